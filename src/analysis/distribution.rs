@@ -1,0 +1,88 @@
+//! Summaries of many values.
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Distribution {
+    pub count: u64,
+    pub mean: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+/// Linear interpolation between the nearest ranks, as numpy does. `sorted` must not be empty.
+pub fn quantile(sorted: &[f64], share: f64) -> f64 {
+    let rank = share * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+    if below == above { below } else { below + (above - below) * rank.fract() }
+}
+
+/// `part ÷ whole`, unless there is no whole.
+pub fn ratio(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| part / whole)
+}
+
+impl Distribution {
+    /// Exact. It leaves the values sorted.
+    pub fn of(values: &mut [f64]) -> Option<Self> {
+        values.sort_unstable_by(f64::total_cmp);
+        let mean = ratio(values.iter().sum(), values.len() as f64)?;
+        Some(Self::new(values.len() as u64, mean, |share| quantile(values, share)))
+    }
+
+    fn new(count: u64, mean: f64, at: impl Fn(f64) -> f64) -> Self {
+        Self { count, mean, p50: at(0.5), p90: at(0.9), p95: at(0.95), p99: at(0.99), max: at(1.0) }
+    }
+}
+
+/// Values too many to keep, in thousandths of their unit. Percentiles are within 0.1%; the mean
+/// and the maximum are exact.
+pub struct Pooled {
+    histogram: Histogram<u64>,
+    sum: f64,
+    max: u64,
+}
+
+impl Default for Pooled {
+    fn default() -> Self {
+        Self {
+            histogram: Histogram::new(3).expect("three digits are a valid precision"),
+            sum: 0.0,
+            max: 0,
+        }
+    }
+}
+
+impl Pooled {
+    pub fn add(&mut self, thousandths: u64, times: u64) {
+        if times > 0 && self.histogram.record_n(thousandths, times).is_ok() {
+            self.sum += thousandths as f64 * times as f64;
+            self.max = self.max.max(thousandths);
+        }
+    }
+
+    pub fn distribution(&self) -> Option<Distribution> {
+        let count = self.histogram.len();
+        let at = |share: f64| {
+            let value = self.histogram.lowest_equivalent(self.histogram.value_at_quantile(share));
+            (if share < 1.0 { value } else { self.max }) as f64 / 1e3
+        };
+        Some(Distribution::new(count, ratio(self.sum / 1e3, count as f64)?, at))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_interpolate_as_numpy_does() {
+        let summary = Distribution::of(&mut [40.0, 10.0, 30.0, 20.0]).unwrap();
+        assert_eq!((summary.mean, summary.p50, summary.p90, summary.max), (25.0, 25.0, 37.0, 40.0));
+        assert_eq!(Distribution::of(&mut []), None);
+    }
+}

@@ -1,0 +1,116 @@
+//! Records to figures and warnings. Nothing here does I/O.
+
+pub mod client;
+pub mod curve;
+pub mod distribution;
+mod request;
+pub mod result;
+mod tally;
+pub mod warning;
+mod window;
+
+use crate::record::{Phase, Record};
+use crate::store::format::{CellFile, FORMAT};
+use anyhow::Result;
+use client::ClientTally;
+use result::{CellResult, Results, ServerReport};
+use std::collections::{BTreeMap, HashMap};
+use tally::Tally;
+use window::Survey;
+
+/// Analyses a cell. `records` is called twice, and must pass on every record each time, so that
+/// they never have to be in memory together.
+pub fn cell(
+    file: &CellFile,
+    records: impl Fn(&mut dyn FnMut(Record)) -> Result<()>,
+) -> Result<CellResult> {
+    let mut survey = Survey::default();
+    records(&mut |record| survey.add(&record))?;
+    let (mut tally, mut client) = (Tally::default(), ClientTally::default());
+    let mut window = survey.window(&file.settings.load);
+    records(&mut |record| {
+        let tokens = survey.tokens_of(&record);
+        window.iter_mut().for_each(|window| window.add(&record, tokens));
+        if record.phase == Phase::Measure {
+            tally.add(&record, tokens);
+            client.add(&record);
+        }
+    })?;
+    let mut cell = CellResult {
+        id: file.id.clone(),
+        started_at: file.started_at.clone(),
+        status: file.status,
+        error: file.error.clone(),
+        simulated: file.server.simulated,
+        labels: file.settings.labels.clone(),
+        concurrency: file.settings.load.concurrency,
+        rate: file.settings.load.rate,
+        settings: file.settings.clone(),
+        peak_in_flight: file.account.as_ref().map(|account| account.peak_in_flight),
+        figures: tally.figures(),
+        steady: window.map(|window| window.steady()),
+        client: client.report(file),
+        server: ServerReport {
+            identity: file.server.clone(),
+            fields: file.fields.clone(),
+            left_out: file.left_out.clone(),
+        },
+        ..CellResult::default()
+    };
+    cell.missing = missing(&cell);
+    cell.warnings = warning::of_cell(&cell);
+    Ok(cell)
+}
+
+pub fn results(cells: Vec<CellResult>) -> Results {
+    Results { format: FORMAT, curves: curve::curves(&cells), cells }
+}
+
+fn missing(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
+    let figures = &cell.figures;
+    let no_stream = figures.ttft_ms.is_none().then_some("the replies were not streamed");
+    let no_decode = no_stream.unwrap_or(if figures.replies.buffered > 0 {
+        "the replies were buffered"
+    } else {
+        "no reply had a second token event"
+    });
+    let reasons = [
+        ("e2e_ms", figures.e2e_ms.is_none(), ""),
+        ("ttft_ms", figures.ttft_ms.is_none(), no_decode),
+        ("tpot_ms", figures.tpot_ms.is_none(), no_decode),
+        ("itl_ms", figures.itl_ms.is_none(), no_decode),
+        ("step_ms", figures.step_ms.is_none(), no_decode),
+        ("time_to_answer_ms", figures.time_to_answer_ms.is_none(), "no reply reached an answer"),
+        (
+            "cache_hit_rate",
+            figures.cache_hit_rate.is_none(),
+            "the server does not report cached tokens",
+        ),
+        (
+            "steady",
+            cell.steady.is_none(),
+            "the window is under three mean request times; raise --requests or --duration",
+        ),
+    ];
+    let explain = |(name, _, reason)| {
+        (name, if figures.requests.ok == 0 { "no request succeeded" } else { reason })
+    };
+    reasons.into_iter().filter(|&(_, absent, _)| absent).map(explain).collect()
+}
+
+/// Groups items by a key, in order of first appearance.
+pub fn group_by<T, K: std::hash::Hash + Eq>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<Vec<T>> {
+    let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<T>>::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
+    }
+    groups
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,121 @@
+//! Figures of a single request.
+
+use crate::record::Record;
+
+/// A reply is taken as buffered on the way if it has at least this many tokens, they came faster
+/// than any engine makes them, and their arrival was a small part of the whole wait.
+const BUFFERED_TOKENS: u32 = 8;
+const BUFFERED_US_PER_TOKEN: u64 = 200;
+
+pub fn ms(microseconds: u64) -> f64 {
+    microseconds as f64 / 1e3
+}
+
+impl Record {
+    pub fn ttft_us(&self) -> Option<u64> {
+        self.events_us.first().copied()
+    }
+
+    /// How long it waited in the client, for a slot or otherwise.
+    pub fn wait_us(&self) -> u64 {
+        self.sent_us.unwrap_or(self.ended_us).saturating_sub(self.planned_us)
+    }
+
+    /// From the first token event to the last.
+    fn decode_us(&self) -> u64 {
+        self.events_us
+            .last()
+            .zip(self.ttft_us())
+            .map_or(0, |(last, first)| last.saturating_sub(first))
+    }
+
+    /// The tokens that came after the first event.
+    pub fn later_tokens(&self) -> u32 {
+        let first = self
+            .event_tokens
+            .as_ref()
+            .and_then(|tokens| tokens.first())
+            .map_or(1, |&first| first.max(1));
+        self.output_tokens.unwrap_or(0).saturating_sub(first)
+    }
+
+    pub fn is_buffered(&self) -> bool {
+        let (tokens, decode_us) = (self.output_tokens.unwrap_or(0), self.decode_us());
+        tokens >= BUFFERED_TOKENS
+            && decode_us < u64::from(tokens) * BUFFERED_US_PER_TOKEN
+            && self.events_us.last().is_some_and(|&last| decode_us.saturating_mul(10) < last)
+    }
+
+    pub fn tpot_ms(&self) -> Option<f64> {
+        let (decode_us, tokens) = (self.decode_us(), self.later_tokens());
+        (decode_us > 0 && tokens > 0 && !self.is_buffered())
+            .then(|| ms(decode_us) / f64::from(tokens))
+    }
+
+    pub fn gaps_us(&self) -> impl Iterator<Item = u64> + '_ {
+        self.events_us.windows(2).map(|pair| pair[1].saturating_sub(pair[0]))
+    }
+
+    /// The tokens in each event. Without counts the first has one and the rest share the others.
+    pub fn tokens_by_event(&self, total: f64) -> impl Iterator<Item = f64> + '_ {
+        let events = self.events_us.len();
+        let first = if events == 1 { total } else { total.min(1.0) };
+        let share = (total - first) / events.saturating_sub(1) as f64;
+        (0..events).map(move |event| match &self.event_tokens {
+            Some(tokens) => tokens.get(event).copied().unwrap_or(0).into(),
+            None if event == 0 => first,
+            None => share,
+        })
+    }
+
+    /// Calls `step` with the time and the tokens of each engine step after the first token.
+    ///
+    /// An event is a step, except on llama.cpp, which sends a step as a burst of events and says
+    /// how many steps there were. Its longest gaps are then the ones between steps.
+    pub fn for_each_step(&self, mut step: impl FnMut(u64, f64)) {
+        let mut tokens = self.tokens_by_event(self.output_tokens.unwrap_or(0).into()).skip(1);
+        let gaps = self.events_us.len().saturating_sub(1);
+        let Some(steps) =
+            self.server.steps.map(|steps| steps as usize).filter(|steps| (1..gaps).contains(steps))
+        else {
+            // An event that adds no token is the second of one step, or one that was hidden.
+            return self
+                .gaps_us()
+                .zip(tokens)
+                .filter(|&(_, tokens)| tokens > 0.0)
+                .for_each(|(gap, tokens)| step(gap, tokens));
+        };
+        let mut ranked: Vec<(u64, usize)> = self.gaps_us().zip(1..).collect();
+        let shortest_between = *ranked.select_nth_unstable(gaps - steps).1;
+        let (mut burst, mut burst_start) = (None, self.events_us[0]);
+        for (gap, event) in self.gaps_us().zip(1..) {
+            if (gap, event) >= shortest_between {
+                burst.inspect(|&(time, tokens)| step(time, tokens));
+                burst = Some((self.events_us[event].saturating_sub(burst_start), 0.0));
+                burst_start = self.events_us[event];
+            }
+            let tokens = tokens.next().unwrap_or(0.0);
+            burst = burst.map(|(time, so_far)| (time, so_far + tokens));
+        }
+        burst.inspect(|&(time, tokens)| step(time, tokens));
+    }
+
+    /// Uncached input tokens a second, and output tokens a second.
+    pub fn phase_rates(&self) -> (Option<f64>, Option<f64>) {
+        let per_second =
+            |tokens: u32, ms: f64| (tokens > 0 && ms > 0.0).then(|| f64::from(tokens) * 1e3 / ms);
+        let uncached =
+            self.input_tokens.unwrap_or(0).saturating_sub(self.cached_tokens.unwrap_or(0));
+        let prefill = self
+            .server
+            .prefill_ms
+            .or(self.ttft_us().map(ms))
+            .filter(|_| self.server.prefill_ms.is_some() || !self.is_buffered());
+        let decode = match self.server.decode_ms {
+            // A server's decode time starts at the first token, too.
+            Some(ms) => per_second(self.output_tokens.unwrap_or(0).saturating_sub(1), ms),
+            None => self.tpot_ms().map(|tpot| 1e3 / tpot),
+        };
+        (prefill.and_then(|ms| per_second(uncached, ms)), decode)
+    }
+}

@@ -1,0 +1,136 @@
+//! The shape of `results.json`. `docs/metrics.md` defines each figure.
+
+use super::client::ClientReport;
+use super::distribution::Distribution;
+use super::warning::Warning;
+use crate::plan::cell::{Cell, Labels};
+use crate::protocol::dialect::Fields;
+use crate::record::Failure;
+use crate::server::discovery::Identity;
+use crate::store::format::CellStatus;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+pub struct Results {
+    pub format: u32,
+    pub cells: Vec<CellResult>,
+    pub curves: Vec<super::curve::Curve>,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct CellResult {
+    pub id: String,
+    pub started_at: Option<String>,
+    pub status: CellStatus,
+    pub error: Option<Failure>,
+    pub simulated: bool,
+    pub labels: Labels,
+    pub concurrency: Option<u32>,
+    pub rate: Option<f64>,
+    pub settings: Cell,
+    pub peak_in_flight: Option<u64>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub steady: Option<Steady>,
+    pub client: ClientReport,
+    pub server: ServerReport,
+    /// Why figures that are null could not be measured.
+    pub missing: BTreeMap<&'static str, &'static str>,
+    pub warnings: Vec<Warning>,
+}
+
+/// What a set of measured requests shows.
+#[derive(Clone, Default, Serialize)]
+pub struct Figures {
+    pub requests: Counts,
+    pub errors: Vec<ErrorGroup>,
+    pub total_input_tokens: u64,
+    pub total_output_tokens: u64,
+    pub duration_s: Option<f64>,
+    pub sent_per_s: Option<f64>,
+    pub requests_per_s: Option<f64>,
+    pub input_tokens_per_s: Option<f64>,
+    pub output_tokens_per_s: Option<f64>,
+    pub ttft_ms: Option<Distribution>,
+    pub e2e_ms: Option<Distribution>,
+    pub ttft_planned_ms: Option<Distribution>,
+    pub e2e_planned_ms: Option<Distribution>,
+    pub time_to_answer_ms: Option<Distribution>,
+    pub tpot_ms: Option<Distribution>,
+    pub per_user_tokens_per_s: Option<Distribution>,
+    pub itl_ms: Option<Distribution>,
+    pub step_ms: Option<Distribution>,
+    pub tokens_per_step: Option<Distribution>,
+    pub prefill_tokens_per_s: Option<Distribution>,
+    pub decode_tokens_per_s: Option<Distribution>,
+    /// Whose clock those two are by: `server`, `client` or `mixed`.
+    pub phase_rates_source: Option<&'static str>,
+    pub cache_hit_rate: Option<f64>,
+    pub replies: Replies,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Counts {
+    pub ok: u64,
+    pub failed: u64,
+    pub cut_off: u64,
+    pub unsent: u64,
+}
+
+impl Counts {
+    pub fn total(self) -> u64 {
+        self.ok + self.failed + self.cut_off + self.unsent
+    }
+}
+
+/// Successful replies with something to remark on.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Replies {
+    pub estimated: u64,
+    pub short: u64,
+    pub no_answer: u64,
+    pub buffered: u64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct ErrorGroup {
+    pub count: u64,
+    #[serde(flatten)]
+    pub example: Failure,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Steady {
+    pub start_s: f64,
+    pub duration_s: f64,
+    pub requests_per_s: f64,
+    pub input_tokens_per_s: f64,
+    pub output_tokens_per_s: f64,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct ServerReport {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub fields: Fields,
+    pub left_out: Fields,
+}
+
+impl CellResult {
+    /// Output tokens a second, and requests a second: steady ones if asked for.
+    pub fn rates(&self, steady: bool) -> (Option<f64>, Option<f64>) {
+        if steady {
+            self.steady.map(|steady| (steady.output_tokens_per_s, steady.requests_per_s)).unzip()
+        } else {
+            (self.figures.output_tokens_per_s, self.figures.requests_per_s)
+        }
+    }
+}
+
+/// Whether every cell that measured anything has steady rates. The two kinds are never mixed.
+pub fn all_steady<'a>(cells: impl IntoIterator<Item = &'a CellResult>) -> bool {
+    let mut measured =
+        cells.into_iter().filter(|cell| cell.figures.output_tokens_per_s.is_some()).peekable();
+    measured.peek().is_some() && measured.all(|cell| cell.steady.is_some())
+}

@@ -1,0 +1,191 @@
+//! Measured requests, folded into figures.
+
+use super::distribution::{Distribution, Pooled, ratio};
+use super::request::ms;
+use super::result::{Counts, ErrorGroup, Figures, Replies};
+use crate::record::{Failure, Record, Status};
+use std::collections::BTreeMap;
+
+/// Further kinds of message are counted with others of the same kind and status.
+const MOST_ERROR_GROUPS: usize = 50;
+
+#[derive(Default)]
+pub struct Tally {
+    requests: Counts,
+    replies: Replies,
+    errors: BTreeMap<Failure, ErrorGroup>,
+    /// Input and output tokens of successful requests.
+    totals: (u64, u64),
+    /// The same with those of cut-off requests.
+    throughput: (f64, f64),
+    /// Cached tokens, and the input tokens of the requests that told theirs.
+    cache: (f64, f64),
+    sent: u64,
+    first_send: Option<u64>,
+    last_send: u64,
+    last_end: u64,
+    server_timed: u64,
+    ttft: Vec<f64>,
+    ttft_planned: Vec<f64>,
+    e2e: Vec<f64>,
+    e2e_planned: Vec<f64>,
+    answer: Vec<f64>,
+    tpot: Vec<f64>,
+    prefill: Vec<f64>,
+    decode: Vec<f64>,
+    gaps: Pooled,
+    step_times: Pooled,
+    step_tokens: Pooled,
+}
+
+impl Tally {
+    /// `tokens` is what the request adds to output throughput.
+    pub fn add(&mut self, record: &Record, tokens: f64) {
+        if let Some(sent) = record.sent_us {
+            self.sent += 1;
+            self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
+            self.last_send = self.last_send.max(sent);
+            self.last_end = self.last_end.max(record.ended_us);
+        }
+        match record.status {
+            Status::Ok => {
+                self.add_output(record, tokens);
+                self.add_finished(record);
+            }
+            Status::CutOff => {
+                self.requests.cut_off += 1;
+                self.add_output(record, tokens);
+            }
+            Status::Failed => {
+                self.requests.failed += 1;
+                record.error.iter().for_each(|failure| self.add_failure(failure));
+            }
+            Status::Unsent => self.requests.unsent += 1,
+        }
+    }
+
+    /// What counts even if the request did not get to finish.
+    fn add_output(&mut self, record: &Record, tokens: f64) {
+        self.throughput.0 += f64::from(record.input_tokens.unwrap_or(0));
+        self.throughput.1 += tokens;
+        if let Some(ttft) = record.ttft_us() {
+            self.ttft.push(ms(ttft));
+            self.ttft_planned.push(ms(ttft.saturating_add(record.wait_us())));
+        }
+        self.answer.extend(record.answer_us.map(ms));
+        if !record.is_buffered() {
+            record.gaps_us().for_each(|gap| self.gaps.add(gap, 1));
+        }
+    }
+
+    fn add_finished(&mut self, record: &Record) {
+        let (input, output) = (record.input_tokens.unwrap_or(0), record.output_tokens.unwrap_or(0));
+        self.requests.ok += 1;
+        self.totals = (self.totals.0 + u64::from(input), self.totals.1 + u64::from(output));
+        if let Some(cached) = record.cached_tokens {
+            self.cache = (self.cache.0 + f64::from(cached), self.cache.1 + f64::from(input));
+        }
+        self.e2e.extend(record.e2e_us().map(ms));
+        self.e2e_planned
+            .extend(record.e2e_us().map(|e2e| ms(e2e.saturating_add(record.wait_us()))));
+        self.tpot.extend(record.tpot_ms());
+        let (prefill, decode) = record.phase_rates();
+        self.prefill.extend(prefill);
+        self.decode.extend(decode);
+        self.server_timed += u64::from(record.server.decode_ms.is_some());
+        self.replies.estimated += u64::from(record.tokens_estimated);
+        self.replies.no_answer += u64::from(record.answer_us.is_none());
+        self.replies.short += u64::from(
+            record.asked.forced
+                && !record.tokens_estimated
+                && Some(output) < record.asked.output_tokens,
+        );
+        if record.is_buffered() {
+            self.replies.buffered += 1;
+        } else {
+            self.add_steps(record);
+        }
+    }
+
+    fn add_steps(&mut self, record: &Record) {
+        // Where llama.cpp took more steps than it sent events, as it does inside a character,
+        // the events cannot show the steps, so all of them are given the request's mean.
+        if let Some(steps) = record
+            .server
+            .steps
+            .map(u64::from)
+            .filter(|&steps| steps >= record.events_us.len().max(1) as u64)
+        {
+            let (gaps, time) =
+                record.gaps_us().fold((0, 0), |(gaps, time), gap| (gaps + 1, time + gap));
+            let tokens = u64::from(record.output_tokens.unwrap_or(0).saturating_sub(1));
+            if gaps + 1 < steps {
+                self.step_times.add(time / steps, steps * gaps.min(1));
+                self.step_tokens.add(tokens * 1000 / steps, steps);
+                return;
+            }
+        }
+        record.for_each_step(|time, tokens| {
+            self.step_times.add(time, 1);
+            self.step_tokens.add((tokens * 1e3).round() as u64, 1);
+        });
+    }
+
+    fn add_failure(&mut self, failure: &Failure) {
+        // Messages that differ only in their numbers are the same complaint.
+        let words =
+            failure.message.split(' ').filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
+        let mut key = Failure { message: words.collect(), ..failure.clone() };
+        if self.errors.len() >= MOST_ERROR_GROUPS && !self.errors.contains_key(&key) {
+            key.message.clear();
+        }
+        self.errors
+            .entry(key)
+            .or_insert_with(|| ErrorGroup { count: 0, example: failure.clone() })
+            .count += 1;
+    }
+
+    pub fn figures(mut self) -> Figures {
+        let seconds_to =
+            |end: u64| self.first_send.map_or(0.0, |first| end.saturating_sub(first) as f64 / 1e6);
+        let duration = seconds_to(self.last_end);
+        // With nothing served there is no rate, which is not the same as a rate of zero.
+        let rate =
+            |amount: f64| ratio(amount, duration).filter(|_| self.requests.ok > 0 || amount > 0.0);
+        let mut errors: Vec<ErrorGroup> = self.errors.into_values().collect();
+        errors.sort_by_key(|group| std::cmp::Reverse(group.count));
+        Figures {
+            requests: self.requests,
+            errors,
+            total_input_tokens: self.totals.0,
+            total_output_tokens: self.totals.1,
+            duration_s: Some(duration).filter(|&duration| duration > 0.0),
+            sent_per_s: ratio(self.sent.saturating_sub(1) as f64, seconds_to(self.last_send)),
+            requests_per_s: rate(self.requests.ok as f64),
+            input_tokens_per_s: rate(self.throughput.0).filter(|&rate| rate > 0.0),
+            output_tokens_per_s: rate(self.throughput.1),
+            ttft_ms: Distribution::of(&mut self.ttft),
+            e2e_ms: Distribution::of(&mut self.e2e),
+            ttft_planned_ms: Distribution::of(&mut self.ttft_planned),
+            e2e_planned_ms: Distribution::of(&mut self.e2e_planned),
+            time_to_answer_ms: Distribution::of(&mut self.answer),
+            tpot_ms: Distribution::of(&mut self.tpot),
+            per_user_tokens_per_s: Distribution::of(
+                &mut self.tpot.into_iter().map(|tpot| 1e3 / tpot).collect::<Vec<_>>(),
+            ),
+            itl_ms: self.gaps.distribution(),
+            step_ms: self.step_times.distribution(),
+            tokens_per_step: self.step_tokens.distribution(),
+            phase_rates_source: match self.server_timed {
+                _ if self.prefill.is_empty() && self.decode.is_empty() => None,
+                0 => Some("client"),
+                timed if timed == self.requests.ok => Some("server"),
+                _ => Some("mixed"),
+            },
+            prefill_tokens_per_s: Distribution::of(&mut self.prefill),
+            decode_tokens_per_s: Distribution::of(&mut self.decode),
+            cache_hit_rate: ratio(self.cache.0, self.cache.1),
+            replies: self.replies,
+        }
+    }
+}

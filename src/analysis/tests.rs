@@ -1,0 +1,263 @@
+//! Figures from records made on a simulated clock.
+
+use super::result::CellResult;
+use super::warning::Code;
+use crate::plan::cell::Load;
+use crate::plan::units::Span;
+use crate::record::{Asked, Phase, Record, ServerFigures, Status};
+use crate::schedule::Schedule;
+use crate::sim::batch::{Batch, Request};
+use crate::store::format::{CellFile, CellStatus};
+use crate::sys::clock::{MILLISECOND, SECOND};
+
+/// A successful request with one token in each event. Times are in milliseconds.
+pub fn request(sent: u64, events: impl IntoIterator<Item = u64>) -> Record {
+    let events_us: Vec<u64> = events.into_iter().map(|ms| ms * 1000).collect();
+    Record {
+        planned_us: sent * 1000,
+        ready_us: sent * 1000,
+        sent_us: Some(sent * 1000),
+        ended_us: sent * 1000 + events_us.last().unwrap(),
+        answer_us: Some(events_us[0]),
+        input_tokens: Some(10),
+        output_tokens: Some(events_us.len() as u32),
+        events_us,
+        ..Record::default()
+    }
+}
+
+/// `tokens` tokens, one every `gap` milliseconds.
+pub fn even(sent: u64, tokens: u64, gap: u64) -> Record {
+    request(sent, (1..=tokens).map(|token| token * gap))
+}
+
+pub fn analyse_at(load: Load, records: &[Record]) -> CellResult {
+    let mut file = CellFile { status: CellStatus::Ok, ..CellFile::default() };
+    file.settings.load = load;
+    file.id = file.settings.id();
+    let replay = |each: &mut dyn FnMut(Record)| {
+        records.iter().cloned().for_each(each);
+        Ok(())
+    };
+    super::cell(&file, replay).unwrap()
+}
+
+fn analyse(records: &[Record]) -> CellResult {
+    analyse_at(Load::default(), records)
+}
+
+fn warns(cell: &CellResult, code: Code) -> bool {
+    cell.warnings.iter().any(|warning| warning.code == code)
+}
+
+#[track_caller]
+pub fn assert_near(value: f64, expected: f64, share: f64) {
+    assert!((value / expected - 1.0).abs() <= share, "{value} is not within {share} of {expected}");
+}
+
+#[test]
+fn tokens_to_an_event_change_itl_and_nothing_else() {
+    let counted =
+        Record { output_tokens: Some(400), event_tokens: Some(vec![4; 100]), ..even(0, 100, 40) };
+    let uncounted = Record { event_tokens: None, ..counted.clone() };
+    for (record, itl) in [(even(0, 400, 10), 10.0), (counted, 40.0), (uncounted, 40.0)] {
+        let figures = analyse(&[record]).figures;
+        assert_eq!(figures.output_tokens_per_s, Some(100.0));
+        assert_near(figures.tpot_ms.unwrap().p50, 10.0, 0.01);
+        assert_near(figures.itl_ms.unwrap().p50, itl, 0.001);
+    }
+}
+
+/// 50 steps of four tokens as llama.cpp sends them: a burst 0.3 ms apart, every `gap` ms.
+fn bursts(gap: u64) -> Record {
+    let steps =
+        (1..=50).flat_map(|step| (0..4).map(move |token| (step + 1) * gap * 1000 + token * 300));
+    let server = ServerFigures { steps: Some(50), ..ServerFigures::default() };
+    Record {
+        events_us: [gap * 1000].into_iter().chain(steps).collect(),
+        output_tokens: Some(201),
+        server,
+        ..even(0, 51, gap)
+    }
+}
+
+#[test]
+fn a_step_is_the_same_as_one_event_or_as_a_burst() {
+    for record in [Record { output_tokens: Some(201), ..even(0, 51, 40) }, bursts(40)] {
+        let figures = analyse(&[record]).figures;
+        assert_eq!(
+            (figures.step_ms.unwrap().mean, figures.tokens_per_step.unwrap().mean),
+            (40.0, 4.0)
+        );
+    }
+}
+
+#[test]
+fn bursts_flatter_itl_but_not_tpot() {
+    let (off, on) = (analyse(&[even(0, 201, 23)]).figures, analyse(&[bursts(92)]).figures);
+    assert_eq!(on.itl_ms.unwrap().p50, 0.3);
+    assert_near(on.tpot_ms.unwrap().p50, off.tpot_ms.unwrap().p50, 0.01);
+}
+
+#[test]
+fn steps_hidden_inside_characters_are_not_speculation() {
+    let server = ServerFigures { steps: Some(39), ..ServerFigures::default() };
+    let figures = analyse(&[Record { output_tokens: Some(40), server, ..even(0, 14, 30) }]).figures;
+    assert_eq!((figures.tokens_per_step.unwrap().mean, figures.step_ms.unwrap().mean), (1.0, 10.0));
+}
+
+#[test]
+fn a_reply_delivered_at_once_has_no_decode_rate() {
+    let cell = analyse(&[request(0, [900; 50])]);
+    assert!(warns(&cell, Code::Buffered) && cell.missing["tpot_ms"].contains("buffered"));
+    assert_eq!(
+        (cell.figures.tpot_ms, cell.figures.decode_tokens_per_s, cell.figures.itl_ms),
+        (None, None, None)
+    );
+    assert!(!warns(
+        &analyse(&[request(0, (0..16).map(|token| 30_000 + token * 2))]),
+        Code::Buffered
+    ));
+}
+
+#[test]
+fn a_straggler_drags_the_whole_run_but_not_the_steady_rate() {
+    let records: Vec<Record> = (0..80)
+        .map(|index| even(index / 8 * 2000, if index == 79 { 2000 } else { 100 }, 20))
+        .collect();
+    let cell = analyse(&records);
+    assert_near(cell.steady.unwrap().output_tokens_per_s, 400.0, 0.01);
+    assert_near(cell.steady.unwrap().requests_per_s, 4.0, 0.01);
+    assert_near(cell.figures.output_tokens_per_s.unwrap(), 170.0, 0.01);
+    assert!(analyse(&records[..24]).steady.is_none());
+}
+
+#[test]
+fn cut_off_requests_count_their_tokens_and_are_no_errors() {
+    let mut records = vec![even(0, 400, 20); 4];
+    records.extend(vec![Record { status: Status::CutOff, ..even(8000, 100, 20) }; 4]);
+    let cell = analyse(&records);
+    let (figures, requests) = (&cell.figures, cell.figures.requests);
+    assert_eq!(
+        (figures.output_tokens_per_s, requests.ok, requests.cut_off, requests.failed),
+        (Some(200.0), 4, 4, 0)
+    );
+    assert_eq!(
+        (
+            figures.ttft_ms.unwrap().count,
+            figures.e2e_ms.unwrap().count,
+            figures.total_output_tokens
+        ),
+        (8, 4, 1600)
+    );
+    assert!(warns(&cell, Code::Censored));
+}
+
+#[test]
+fn failures_stay_out_of_latencies_and_never_read_as_zero() {
+    let failed = Record { status: Status::Failed, ..even(0, 5, 1) };
+    let figures = analyse(&[failed.clone(), even(0, 10, 100)]).figures;
+    assert_eq!((figures.ttft_ms.unwrap().mean, figures.output_tokens_per_s), (100.0, Some(10.0)));
+    let figures = analyse(&[failed]).figures;
+    assert_eq!(
+        (figures.output_tokens_per_s, figures.requests_per_s, figures.ttft_ms),
+        (None, None, None)
+    );
+}
+
+#[test]
+fn one_stall_is_the_longest_gap() {
+    let cell = analyse(&[request(
+        0,
+        (1..=500u64).map(|token| token * 10 + if token > 250 { 1990 } else { 0 }),
+    )]);
+    assert_eq!(cell.figures.itl_ms.unwrap().max, 2000.0);
+}
+
+#[test]
+fn waiting_behind_a_limit_shows_from_planned() {
+    let waited = |index: u64| Record { planned_us: index * 100_000, ..even(index * 500, 5, 100) };
+    let cell = analyse_at(
+        Load { rate: Some(10.0), concurrency: Some(1), ..Load::default() },
+        &(0..8).map(waited).collect::<Vec<_>>(),
+    );
+    assert_eq!(
+        (cell.figures.e2e_ms.unwrap().max, cell.figures.e2e_planned_ms.unwrap().max),
+        (500.0, 3300.0)
+    );
+    assert!(warns(&cell, Code::Backlog) && !warns(&cell, Code::ClientBound));
+}
+
+#[test]
+fn thin_or_short_samples_are_pointed_out() {
+    assert!(warns(&analyse(&vec![even(0, 5, 10); 20]), Code::FewSamples));
+    assert!(analyse(&vec![even(0, 5, 10); 100]).warnings.is_empty());
+    let asked = Asked { output_tokens: Some(512), forced: true, ..Asked::default() };
+    let cell = analyse(&[Record { asked, ..even(0, 24, 10) }]);
+    assert!(warns(&cell, Code::ShortOutput) && cell.figures.total_output_tokens == 24);
+}
+
+/// A closed loop of 1,000 tokens in and 128 out against the simulator's engine, with the
+/// staggered warm-up that the workload gives it.
+fn closed_loop(settings: crate::sim::Settings, load: &Load) -> Vec<Record> {
+    let slots = load.concurrency.unwrap();
+    let (mut batch, mut schedule) = (Batch::new(settings), Schedule::new(load, 0));
+    let (mut records, mut now, mut free) = (Vec::<Record>::new(), 0u64, slots);
+    loop {
+        for ticket in (0..std::mem::take(&mut free)).map_while(|_| schedule.next(now)) {
+            let output_tokens = if ticket.phase == Phase::Warmup {
+                128 * (ticket.index as u32 + 1) / slots
+            } else {
+                128
+            };
+            let owner = records.len();
+            batch.submit(Request {
+                owner,
+                eligible: now,
+                input_tokens: 1000,
+                output_tokens,
+                blocks: Vec::new(),
+                reads_cache: false,
+                seed: 0,
+            });
+            records.push(Record {
+                phase: ticket.phase,
+                sent_us: Some(now / 1000),
+                output_tokens: Some(output_tokens),
+                ..Record::default()
+            });
+        }
+        let next = batch.advance(now, |&owner, progress| {
+            let record = &mut records[owner];
+            record.ended_us = now / 1000;
+            record.events_us.push(record.ended_us - record.sent_us.unwrap());
+            free += u32::from(Some(progress.produced) == record.output_tokens);
+            true
+        });
+        match next {
+            None if free == 0 => return records,
+            next => now = next.unwrap_or(now),
+        }
+    }
+}
+
+#[test]
+fn the_steady_rate_is_the_servers_capacity_for_any_length_of_window() {
+    let settings = crate::sim::Settings {
+        prefill: Span(50_000),
+        step: Span(20 * MILLISECOND),
+        step_per_request: Span(0),
+        ..Default::default()
+    };
+    // Every 32 requests cost 32 prefills of 50 ms, and 127 steps of 20 ms.
+    let capacity = 32.0 * 128.0 / (32.0 * 0.05 + 127.0 * 0.02);
+    for seconds in [None, Some(17u64), Some(19), Some(23), Some(30), Some(61)] {
+        let load = Load {
+            concurrency: Some(32),
+            duration: seconds.map(|seconds| Span(seconds * SECOND)),
+            ..Load::default()
+        };
+        let cell = analyse_at(load.clone(), &closed_loop(settings.clone(), &load));
+        assert_near(cell.steady.unwrap().output_tokens_per_s, capacity, 0.05);
+    }
+}

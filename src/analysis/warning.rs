@@ -1,0 +1,148 @@
+//! Reasons to doubt a cell. Each says what was seen, the likely cause and what to change.
+
+use super::result::CellResult;
+use serde::Serialize;
+
+/// With fewer requests than this, p99 is little more than the maximum.
+const ENOUGH_FOR_P99: u64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    RequestsFailed,
+    ClientBound,
+    Backlog,
+    Censored,
+    Buffered,
+    TokensEstimated,
+    ShortOutput,
+    NoAnswer,
+    FieldsLeftOut,
+    FewSamples,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Warning {
+    pub code: Code,
+    pub message: String,
+}
+
+type Rule = fn(&CellResult) -> Option<String>;
+
+const RULES: [(Code, Rule); 10] = [
+    (Code::RequestsFailed, requests_failed),
+    (Code::ClientBound, client_bound),
+    (Code::Backlog, backlog),
+    (Code::Censored, censored),
+    (Code::Buffered, buffered),
+    (Code::TokensEstimated, tokens_estimated),
+    (Code::ShortOutput, short_output),
+    (Code::NoAnswer, no_answer),
+    (Code::FieldsLeftOut, fields_left_out),
+    (Code::FewSamples, few_samples),
+];
+
+pub fn of_cell(cell: &CellResult) -> Vec<Warning> {
+    RULES.iter().filter_map(|&(code, rule)| Some(Warning { code, message: rule(cell)? })).collect()
+}
+
+/// `3 of 40 replies`, if there are any.
+fn some_replies(count: u64, cell: &CellResult) -> Option<String> {
+    (count > 0).then(|| format!("{count} of {} replies", cell.figures.requests.ok))
+}
+
+fn requests_failed(cell: &CellResult) -> Option<String> {
+    let (requests, commonest) = (cell.figures.requests, cell.figures.errors.first()?);
+    let (failed, total) = (requests.failed, requests.total());
+    let which = if commonest.count == failed {
+        String::new()
+    } else {
+        format!(", {} of them", commonest.count)
+    };
+    let message = crate::protocol::message::shorten(&commonest.example.to_string(), 240);
+    Some(format!(
+        "{failed} of {total} requests failed and are left out of the latencies{which}: {message}"
+    ))
+}
+
+fn client_bound(cell: &CellResult) -> Option<String> {
+    let evidence = cell.client.evidence_against(&cell.figures, cell.rate.is_some());
+    (!evidence.is_empty()).then(|| {
+        let remedy = "Give it cores of its own with --cpus, more --threads, or another machine";
+        format!(
+            "The client could not keep up, so these figures may describe it: {}. {remedy}.",
+            evidence.join("; ")
+        )
+    })
+}
+
+fn backlog(cell: &CellResult) -> Option<String> {
+    let (limit, _) = cell.concurrency.zip(cell.rate)?;
+    let (sent, planned) = cell.figures.e2e_ms.zip(cell.figures.e2e_planned_ms)?;
+    let lag = cell.client.send_lag_ms.map_or(0.0, |lag| lag.mean);
+    (planned.mean - lag > 1.1 * sent.mean).then(|| {
+        format!(
+            "Arrivals waited in the client behind --concurrency {limit}: the slowest took {:.2} s from when it was sent, \
+             and {:.2} s from when it was planned. Raise the limit or lower --rate.",
+            sent.max / 1e3,
+            planned.max / 1e3
+        )
+    })
+}
+
+fn censored(cell: &CellResult) -> Option<String> {
+    let (cut_off, unsent) = (cell.figures.requests.cut_off, cell.figures.requests.unsent);
+    let never_left = if unsent > 0 { format!(" and {unsent} never left") } else { String::new() };
+    (cut_off + unsent > 0).then(|| {
+        format!(
+            "{cut_off} requests were cut off{never_left}. The slowest are among them, so latencies look better than \
+             they are. Let requests finish, with a longer --drain or a lower load."
+        )
+    })
+}
+
+fn buffered(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.buffered, cell)?;
+    Some(format!(
+        "{which} arrived all at once, so their TTFT is the whole reply and they have no decode rate. A proxy is \
+         probably buffering the stream: turn that off (nginx: proxy_buffering off) or go to the server directly."
+    ))
+}
+
+fn tokens_estimated(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.estimated, cell)?;
+    Some(format!(
+        "{which} came without token counts, so theirs are estimates, at a token an event. The server, or a gateway \
+         before it, ignores stream_options.include_usage."
+    ))
+}
+
+fn short_output(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.short, cell)?;
+    let mean = cell.figures.total_output_tokens / cell.figures.requests.ok;
+    Some(format!(
+        "{which} were shorter than asked, and the mean was {mean} tokens; the figures use the real lengths. The \
+         server ignores ignore_eos, or its context is full: check --input-tokens and --output-tokens against it."
+    ))
+}
+
+fn no_answer(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.no_answer, cell)?;
+    Some(format!(
+        "{which} ended with no answer outside reasoning, and have no time to answer. Raise --output-tokens, or turn \
+         thinking off."
+    ))
+}
+
+fn fields_left_out(cell: &CellResult) -> Option<String> {
+    let names: Vec<&str> = cell.server.left_out.iter().map(|field| field.name()).collect();
+    (!names.is_empty()).then(|| {
+        format!("The server rejects these fields, so requests left them out: {}.", names.join(", "))
+    })
+}
+
+fn few_samples(cell: &CellResult) -> Option<String> {
+    let ok = cell.figures.requests.ok;
+    let which = if ok < 20 { "p95 and p99 are" } else { "p99 is" };
+    (1..ENOUGH_FOR_P99).contains(&ok).then(|| format!("With {ok} requests, {which} little more than the slowest one. Use --requests {ENOUGH_FOR_P99} or more."))
+}

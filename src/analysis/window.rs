@@ -1,0 +1,127 @@
+//! The steady window: from the end of warm-up to the last send, when the load is as asked.
+
+use super::distribution::ratio;
+use super::result::Steady;
+use crate::plan::cell::Load;
+use crate::record::{Phase, Record, Status};
+use crate::sys::clock;
+
+/// A window shorter than this many mean request times says too little.
+const FEWEST_TURNOVERS: f64 = 3.0;
+
+/// What must be known of all the records before any can be counted: the first pass over them.
+#[derive(Default)]
+pub struct Survey {
+    first_send: Option<u64>,
+    last_send: u64,
+    first_end: Option<u64>,
+    /// When the last warm-up request had its first token, and so the opening burst was over.
+    warmed: u64,
+    ok: f64,
+    e2e_us: f64,
+    tokens: f64,
+    events: f64,
+}
+
+impl Survey {
+    pub fn add(&mut self, record: &Record) {
+        let Some(sent) = record.sent_us else { return };
+        if record.phase == Phase::Measure {
+            self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
+            self.last_send = self.last_send.max(sent);
+        }
+        if record.status != Status::Ok {
+            return;
+        }
+        self.first_end =
+            Some(self.first_end.map_or(record.ended_us, |first| first.min(record.ended_us)));
+        if record.phase == Phase::Warmup {
+            self.warmed = self.warmed.max(sent.saturating_add(record.ttft_us().unwrap_or(0)));
+        } else {
+            self.ok += 1.0;
+            self.e2e_us += record.e2e_us().unwrap_or(0) as f64;
+            self.tokens += f64::from(record.output_tokens.unwrap_or(0));
+            self.events += record.events_us.len() as f64;
+        }
+    }
+
+    /// The output tokens that count toward throughput. A request that was cut off before the
+    /// server's count came is taken to have as many to an event as the finished ones.
+    pub fn tokens_of(&self, record: &Record) -> f64 {
+        let tokens = f64::from(record.output_tokens.unwrap_or(0));
+        match record.status {
+            Status::CutOff if record.event_tokens.is_none() => {
+                tokens * ratio(self.tokens, self.events).unwrap_or(1.0)
+            }
+            Status::Ok | Status::CutOff => tokens,
+            Status::Failed | Status::Unsent => 0.0,
+        }
+    }
+
+    pub fn window(&self, load: &Load) -> Option<Window> {
+        let mean_e2e_us = ratio(self.e2e_us, self.ok)?;
+        // An open loop is still filling the server until its first request ends.
+        let filled = self.first_end.filter(|_| load.rate.is_some()).unwrap_or(0);
+        let start = self.first_send?.max(self.warmed).max(filled).max(clock::micros(load.ramp.0));
+        let length = self.last_send.checked_sub(start).filter(|&length| length > 0)?;
+        let window = Window {
+            start,
+            end: self.last_send,
+            mean_e2e_us,
+            requests: 0.0,
+            input: 0.0,
+            output: 0.0,
+        };
+        (length as f64 >= FEWEST_TURNOVERS * mean_e2e_us).then_some(window)
+    }
+}
+
+pub struct Window {
+    start: u64,
+    end: u64,
+    mean_e2e_us: f64,
+    requests: f64,
+    input: f64,
+    output: f64,
+}
+
+impl Window {
+    /// Counts each token by when it arrived, and the request by its share of time in the window.
+    pub fn add(&mut self, record: &Record, tokens: f64) {
+        let (Some(sent), Status::Ok | Status::CutOff) = (record.sent_us, record.status) else {
+            return;
+        };
+        let lived = record.ended_us.saturating_sub(sent).max(1) as f64;
+        let lifetime =
+            if record.status == Status::Ok { lived } else { lived.max(self.mean_e2e_us) };
+        let share =
+            record.ended_us.min(self.end).saturating_sub(sent.max(self.start)) as f64 / lifetime;
+        self.requests += share;
+        self.input += share * f64::from(record.input_tokens.unwrap_or(0));
+        if record.events_us.is_empty() || record.is_buffered() {
+            self.output += share * tokens;
+        } else {
+            let inside = |&(&at, _): &(&u64, f64)| {
+                (self.start + 1..=self.end).contains(&sent.saturating_add(at))
+            };
+            self.output += record
+                .events_us
+                .iter()
+                .zip(record.tokens_by_event(tokens))
+                .filter(inside)
+                .map(|(_, tokens)| tokens)
+                .sum::<f64>();
+        }
+    }
+
+    pub fn steady(&self) -> Steady {
+        let duration_s = (self.end - self.start) as f64 / 1e6;
+        Steady {
+            start_s: self.start as f64 / 1e6,
+            duration_s,
+            requests_per_s: self.requests / duration_s,
+            input_tokens_per_s: self.input / duration_s,
+            output_tokens_per_s: self.output / duration_s,
+        }
+    }
+}

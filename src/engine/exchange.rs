@@ -1,0 +1,164 @@
+//! One request: what is gathered while it runs, and the record made of it afterwards.
+
+use super::watch::{Verdict, Watch};
+use crate::plan::cell::Cell;
+use crate::protocol::reply::Reply;
+use crate::record::{Asked, Failure, FailureKind, Reads, Record, Status};
+use crate::schedule::Ticket;
+use crate::sys::clock::{self, Nanos};
+use crate::transport::{Arrival, Sink};
+use std::ops::ControlFlow;
+
+/// Joins the transport to the protocol, and keeps account of how promptly tokens were read.
+pub struct Listener<'a> {
+    pub reply: Reply,
+    pub reads: Reads,
+    watch: &'a Watch,
+    /// The worker's count of token events.
+    events: &'a std::cell::Cell<u64>,
+    /// The latest read that held a token event, and how many it held.
+    latest_read: (u64, usize),
+}
+
+impl<'a> Listener<'a> {
+    pub fn new(
+        most_tokens: Option<u32>,
+        watch: &'a Watch,
+        events: &'a std::cell::Cell<u64>,
+    ) -> Self {
+        Self {
+            reply: Reply::new(most_tokens),
+            reads: Reads::default(),
+            watch,
+            events,
+            latest_read: (0, 0),
+        }
+    }
+
+    fn note_events(&mut self, new: usize, arrival: Arrival) {
+        self.watch.latest_token.set(Some(arrival.at));
+        self.events.set(self.events.get() + new as u64);
+        let held = if self.latest_read.0 == arrival.read { self.latest_read.1 } else { 0 };
+        self.latest_read = (arrival.read, held + new);
+        self.reads.count += u32::from(held == 0);
+        self.reads.merged += u32::from(held < 2 && held + new >= 2);
+        match arrival.lag {
+            Some(lag) => self.reads.worst_lag_us = self.reads.worst_lag_us.max(clock::micros(lag)),
+            None => self.reads.unstamped += u32::from(held == 0),
+        }
+    }
+}
+
+impl Sink for Listener<'_> {
+    fn head(&mut self, status: u16) {
+        self.reply.status = status;
+    }
+
+    fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()> {
+        let before = self.reply.events.len();
+        let more = self.reply.feed(bytes, arrival.at);
+        if let new @ 1.. = self.reply.events.len() - before {
+            self.note_events(new, arrival);
+        }
+        if self.reply.is_done() {
+            self.watch.done_at.set(self.reply.latest);
+        }
+        if more { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+}
+
+/// A request that has ended, as a worker hands it over. Times count from the cell's start.
+pub struct Exchange {
+    pub ticket: Ticket,
+    pub id: String,
+    pub asked: Asked,
+    pub ready: Nanos,
+    pub sent: Option<Nanos>,
+    pub ended: Nanos,
+    pub outcome: Result<Result<(), Failure>, Verdict>,
+    pub reply: Reply,
+    pub reads: Reads,
+}
+
+impl Exchange {
+    /// `origin` is the cell's start on the monotonic clock, which the reply's times are on.
+    pub fn into_record(mut self, cell: &Cell, origin: Nanos) -> Record {
+        let (status, error) = self.judge(cell);
+        let reply = &self.reply;
+        let sent = origin + self.sent.unwrap_or(self.ended);
+        let since_sent = |at: Nanos| clock::micros(at.saturating_sub(sent));
+        let events = reply.events.len() as u32;
+        // A stream that broke off may have left a stale count, or none.
+        let counted = reply.output_tokens.filter(|&tokens| tokens > 0 || events == 0);
+        let began = status == Status::Ok || events > 0;
+        // Without a stream or a count there is only the text, at a typical four bytes a token.
+        let text_bytes = reply.content.len() + reply.reasoning.len() + reply.calls.len();
+        let estimate = if events > 0 { events } else { text_bytes.div_ceil(4) as u32 };
+        let ended = reply
+            .latest
+            .filter(|_| status == Status::Ok)
+            .map_or(self.ended, |at| at.saturating_sub(origin));
+        Record {
+            index: self.ticket.index,
+            phase: self.ticket.phase,
+            status,
+            planned_us: clock::micros(self.ticket.due.unwrap_or(self.ready)),
+            ready_us: clock::micros(self.ready),
+            sent_us: self.sent.map(clock::micros),
+            ended_us: clock::micros(ended),
+            events_us: reply.events.iter().map(|event| since_sent(event.at)).collect(),
+            event_tokens: reply.event_tokens(),
+            answer_us: reply.answer_at().map(since_sent),
+            input_tokens: reply.input_tokens.or(self.asked.input_tokens.filter(|_| began)),
+            output_tokens: counted.or(began.then_some(estimate)),
+            tokens_estimated: began && (counted.is_none() || reply.input_tokens.is_none()),
+            cached_tokens: reply.cached_tokens,
+            reasoning_tokens: reply.reasoning_tokens,
+            finish_reason: reply.finish_reason.clone(),
+            server: reply.server_figures(),
+            reads: self.reads,
+            error,
+            id: self.id,
+            asked: self.asked,
+        }
+    }
+
+    fn judge(&mut self, cell: &Cell) -> (Status, Option<Failure>) {
+        let (timeout, stall) = (cell.timeout, cell.stall_timeout);
+        let cut = match &self.outcome {
+            Ok(outcome) => outcome.clone().err(),
+            Err(Verdict::Stalled) => Some(Failure::new(
+                FailureKind::Stall,
+                format!("no token came for {stall} (--stall-timeout)"),
+            )),
+            Err(_) => Some(Failure::new(
+                FailureKind::Timeout,
+                format!("the reply was not complete within {timeout} (--timeout)"),
+            )),
+        };
+        match self.reply.end(cut) {
+            Ok(()) => (Status::Ok, None),
+            Err(failure)
+                if failure.kind == FailureKind::Timeout && self.outcome == Err(Verdict::CutOff) =>
+            {
+                (if self.sent.is_some() { Status::CutOff } else { Status::Unsent }, None)
+            }
+            Err(failure) => (Status::Failed, Some(failure)),
+        }
+    }
+}
+
+/// The record of a request that was due and never left.
+pub fn unsent(ticket: Ticket, id: String, end: Nanos) -> Record {
+    let (planned_us, ended_us) = (clock::micros(ticket.due.unwrap_or(end)), clock::micros(end));
+    Record {
+        id,
+        index: ticket.index,
+        phase: ticket.phase,
+        status: Status::Unsent,
+        planned_us,
+        ready_us: ended_us,
+        ended_us,
+        ..Record::default()
+    }
+}

@@ -1,0 +1,61 @@
+//! Request bodies, built ahead of need on a thread of their own.
+
+use crate::record::Phase;
+use crate::sys::clock::{self, Nanos};
+use crate::workload::{Job, Workload};
+use std::thread::{Scope, ScopedJoinHandle};
+use std::time::Duration;
+use tokio::sync::mpsc;
+
+/// Jobs travel in batches, so that taking one rarely wakes the builder. At most four batches
+/// exist at once: two queued, one in use and one being built.
+const QUEUED_BATCHES: usize = 2;
+const BATCH_BYTES: usize = 8 << 20;
+
+/// The jobs of one phase, in order.
+pub struct Feed {
+    batches: mpsc::Receiver<Vec<Job>>,
+    batch: std::vec::IntoIter<Job>,
+}
+
+impl Feed {
+    /// Starts building up to `count` jobs, with enough ahead for `burst` to be taken at once.
+    /// The thread returns the CPU time that it used.
+    pub fn start<'scope>(
+        scope: &'scope Scope<'scope, '_>,
+        workload: &'scope Workload,
+        phase: Phase,
+        count: Option<u64>,
+        burst: usize,
+    ) -> (Self, ScopedJoinHandle<'scope, Nanos>) {
+        let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
+        let builder = scope.spawn(move || {
+            let mut jobs = (0..count.unwrap_or(u64::MAX)).map(|index| workload.job(phase, index));
+            loop {
+                let (mut batch, mut bytes) = (Vec::new(), 0);
+                while batch.len() < burst.div_ceil(QUEUED_BATCHES).max(16) && bytes < BATCH_BYTES {
+                    let Some(job) = jobs.next() else { break };
+                    bytes += job.body.len();
+                    batch.push(job);
+                }
+                if batch.is_empty() || sender.blocking_send(batch).is_err() {
+                    return clock::thread_cpu();
+                }
+            }
+        });
+        (Self { batches, batch: Vec::new().into_iter() }, builder)
+    }
+
+    pub fn wait_until_full(&self) {
+        while self.batches.len() < QUEUED_BATCHES && !self.batches.is_closed() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    pub async fn next(&mut self) -> Option<Job> {
+        if self.batch.len() == 0 {
+            self.batch = self.batches.recv().await?.into_iter();
+        }
+        self.batch.next()
+    }
+}

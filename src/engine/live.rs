@@ -1,0 +1,80 @@
+//! Running figures of a cell, for the progress line and for stopping early. Results never use them.
+
+use crate::record::{Failure, Phase, Record, Status};
+use crate::sys::clock::Nanos;
+use hdrhistogram::Histogram;
+
+/// Stopping early looks at this many of the latest requests, and needs at least half as many.
+const RECENT: u32 = u64::BITS;
+
+pub struct Live {
+    pub elapsed: Nanos,
+    pub in_flight: u64,
+    pub warmups: u64,
+    pub ok: u64,
+    pub failed: u64,
+    pub ttft_us: Histogram<u64>,
+    pub(super) events: u64,
+    /// Tokens and events of finished requests, to turn events in flight into tokens.
+    finished: (u64, u64),
+    /// One bit for each of the latest requests, set if it failed.
+    recent_failures: u64,
+    recent: u32,
+    latest_failure: Option<Failure>,
+}
+
+impl Live {
+    pub(super) fn new() -> Self {
+        Self {
+            elapsed: 0,
+            in_flight: 0,
+            warmups: 0,
+            ok: 0,
+            failed: 0,
+            ttft_us: Histogram::new(2).expect("two digits are a valid precision"),
+            events: 0,
+            finished: (0, 0),
+            recent_failures: 0,
+            recent: 0,
+            latest_failure: None,
+        }
+    }
+
+    pub(super) fn add(&mut self, record: &Record) {
+        self.recent_failures =
+            self.recent_failures << 1 | u64::from(record.status == Status::Failed);
+        self.recent = RECENT.min(self.recent + 1);
+        self.latest_failure = record.error.clone().or(self.latest_failure.take());
+        if record.status == Status::Ok {
+            self.finished.0 += u64::from(record.output_tokens.unwrap_or(0));
+            self.finished.1 += record.events_us.len() as u64;
+        }
+        match (record.phase, record.status) {
+            (Phase::Warmup, _) => self.warmups += 1,
+            (_, Status::Failed) => self.failed += 1,
+            (_, Status::Ok) => {
+                self.ok += 1;
+                // A histogram that resizes itself accepts every value.
+                let _ = record.events_us.first().map(|&ttft| self.ttft_us.record(ttft));
+            }
+            _ => {}
+        }
+    }
+
+    /// Output tokens so far, roughly.
+    pub fn tokens(&self) -> f64 {
+        match self.finished {
+            (0, _) => self.events as f64,
+            (tokens, 0) => tokens as f64,
+            (tokens, events) => self.events as f64 * tokens as f64 / events as f64,
+        }
+    }
+
+    /// The latest failure, if most of the recent requests have failed.
+    pub(super) fn mostly_failing(&self) -> Option<&Failure> {
+        let failures = self.recent_failures.count_ones();
+        self.latest_failure
+            .as_ref()
+            .filter(|_| failures >= RECENT / 4 && failures * 3 >= self.recent * 2)
+    }
+}

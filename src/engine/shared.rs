@@ -1,0 +1,103 @@
+//! The little that a cell's threads share. Workers touch it once a request or once a tick, and
+//! never for a token.
+
+use super::feed::Feed;
+use crate::record::Phase;
+use crate::schedule::{Schedule, Ticket};
+use crate::sys::clock::{self, Nanos};
+use crate::workload::Job;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use tokio::sync::Mutex;
+
+/// A time from the cell's start that can only be brought forward.
+pub struct Deadline(AtomicU64);
+
+impl Deadline {
+    pub fn never() -> Self {
+        Self(AtomicU64::new(Nanos::MAX))
+    }
+
+    pub fn get(&self) -> Nanos {
+        self.0.load(Relaxed)
+    }
+
+    pub fn advance(&self, to: Option<Nanos>) {
+        self.0.fetch_min(to.unwrap_or(Nanos::MAX), Relaxed);
+    }
+}
+
+/// The schedule and the bodies move in step, under one lock.
+pub struct Source {
+    pub schedule: Schedule,
+    pub warmup: Feed,
+    pub measure: Feed,
+    pub last_due: Nanos,
+}
+
+pub struct Shared {
+    pub source: Mutex<Source>,
+    /// On the monotonic clock. It is set once every worker has its connections.
+    pub start: OnceLock<Nanos>,
+    /// No request is taken from then on.
+    pub stop: Deadline,
+    /// Requests in flight end then.
+    pub cut_off: Deadline,
+    pub first_latency: OnceLock<Nanos>,
+    pub in_flight: AtomicU64,
+    pub peak_in_flight: AtomicU64,
+    /// Token events so far, for the live display.
+    pub events: AtomicU64,
+}
+
+impl Shared {
+    pub fn new(source: Source) -> Self {
+        Self {
+            source: Mutex::new(source),
+            start: OnceLock::new(),
+            stop: Deadline::never(),
+            cut_off: Deadline::never(),
+            first_latency: OnceLock::new(),
+            in_flight: AtomicU64::new(0),
+            peak_in_flight: AtomicU64::new(0),
+            events: AtomicU64::new(0),
+        }
+    }
+
+    /// Waits for the cell to start, and returns when it did.
+    pub fn origin(&self) -> Nanos {
+        *self.start.wait()
+    }
+
+    /// Time since the cell's start.
+    pub fn elapsed(&self) -> Nanos {
+        clock::now().saturating_sub(self.origin())
+    }
+
+    /// Ends the cell now.
+    pub fn abort(&self) {
+        let now = Some(self.elapsed());
+        self.stop.advance(now);
+        self.cut_off.advance(now);
+    }
+
+    /// The next request to send, or None when the cell has sent its last.
+    pub async fn take(&self) -> Option<(Ticket, Job)> {
+        let mut source = self.source.lock().await;
+        let now = self.elapsed();
+        if now >= self.stop.get() {
+            return None;
+        }
+        if let Some(&latency) = self.first_latency.get() {
+            source.schedule.note_latency(latency);
+        }
+        let ticket = source.schedule.next(now);
+        source.last_due = ticket.and_then(|ticket| ticket.due).unwrap_or(source.last_due);
+        self.stop.advance(source.schedule.deadline());
+        self.cut_off.advance(source.schedule.cut_off(source.last_due));
+        let ticket = ticket?;
+        let feed =
+            if ticket.phase == Phase::Warmup { &mut source.warmup } else { &mut source.measure };
+        Some((ticket, feed.next().await?))
+    }
+}

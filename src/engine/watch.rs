@@ -1,0 +1,84 @@
+//! Time limits on requests in flight.
+//!
+//! A timer per request would have to be polled, and the stall timer reset, for every token.
+//! Instead a request stores the time of its latest token, and its worker looks them all over
+//! a few dozen times a second.
+
+use crate::sys::clock::{MILLISECOND, Nanos};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::{Rc, Weak};
+use std::task::{Poll, Waker};
+
+/// How long a body may stay open after `[DONE]`, for the sake of reusing its connection.
+const GRACE_AFTER_DONE: Nanos = 250 * MILLISECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    TimedOut,
+    Stalled,
+    CutOff,
+}
+
+#[derive(Default)]
+pub struct Watch {
+    began: Nanos,
+    pub latest_token: Cell<Option<Nanos>>,
+    pub done_at: Cell<Option<Nanos>>,
+    verdict: Cell<Option<Verdict>>,
+    waker: OnceCell<Waker>,
+}
+
+impl Watch {
+    /// Runs `work`, which must stay on one task, until it ends or a verdict is reached.
+    pub async fn guard<F: Future>(&self, mut work: Pin<&mut F>) -> Result<F::Output, Verdict> {
+        poll_fn(|cx| {
+            self.waker.get_or_init(|| cx.waker().clone());
+            match (work.as_mut().poll(cx), self.verdict.get()) {
+                (Poll::Pending, Some(verdict)) => Poll::Ready(Err(verdict)),
+                (poll, _) => poll.map(Ok),
+            }
+        })
+        .await
+    }
+}
+
+pub struct Watches {
+    timeout: Nanos,
+    stall_timeout: Nanos,
+    all: RefCell<Vec<Weak<Watch>>>,
+}
+
+impl Watches {
+    pub fn new(timeout: Nanos, stall_timeout: Nanos) -> Self {
+        Self { timeout, stall_timeout, all: RefCell::default() }
+    }
+
+    pub fn add(&self, now: Nanos) -> Rc<Watch> {
+        let watch = Rc::new(Watch { began: now, ..Watch::default() });
+        self.all.borrow_mut().push(Rc::downgrade(&watch));
+        watch
+    }
+
+    pub fn inspect(&self, now: Nanos, cut_off: bool) {
+        let over = |since: Option<Nanos>, limit| {
+            since.is_some_and(|since| now.saturating_sub(since) > limit)
+        };
+        self.all.borrow_mut().retain(|watch| {
+            let Some(watch) = watch.upgrade() else { return false };
+            let verdict = if cut_off || over(watch.done_at.get(), GRACE_AFTER_DONE) {
+                Verdict::CutOff
+            } else if over(watch.latest_token.get(), self.stall_timeout) {
+                Verdict::Stalled
+            } else if over(Some(watch.began), self.timeout) {
+                Verdict::TimedOut
+            } else {
+                return true;
+            };
+            watch.verdict.set(Some(verdict));
+            watch.waker.get().inspect(|waker| waker.wake_by_ref());
+            false
+        });
+    }
+}

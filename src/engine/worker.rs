@@ -1,0 +1,193 @@
+//! A worker thread: one runtime, its own connections, and the one loop that sends every load shape.
+
+use super::account::WorkerAccount;
+use super::exchange::{Exchange, Listener};
+use super::shared::Shared;
+use super::watch::Watches;
+use crate::plan::cell::Cell;
+use crate::schedule::{self, Ticket};
+use crate::sys::clock::{self, MILLISECOND, Nanos};
+use crate::sys::timer::Timer;
+use crate::transport::{Attempt, Demand, Endpoint, Pool};
+use crate::workload::Job;
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::{Request, Uri};
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc::SyncSender};
+use tokio::sync::{Notify, mpsc};
+
+/// How often time limits are checked and the loop's own punctuality is sampled.
+const TICK: Nanos = 20 * MILLISECOND;
+
+/// A tick later than this means that the thread was busy or had no CPU.
+const LATE: Nanos = 5 * MILLISECOND;
+
+pub struct Assignment {
+    pub cell: Cell,
+    pub endpoint: Arc<Endpoint>,
+    pub uri: Uri,
+    /// This worker's share of the cell's slots, by number. None is an open loop with no limit.
+    pub slots: Option<Vec<u32>>,
+    pub demand: Demand,
+    /// Connections to open before the start.
+    pub first_streams: usize,
+    pub cpu: Option<usize>,
+    pub shared: Arc<Shared>,
+    pub finished: SyncSender<Exchange>,
+}
+
+struct Worker {
+    assignment: Assignment,
+    pool: Rc<Pool>,
+    watches: Watches,
+    events: std::cell::Cell<u64>,
+    /// Raised on every tick from the time that sending must stop.
+    stopping: Notify,
+}
+
+/// Runs a worker to the end of the cell. `ready` is dropped once its connections are open.
+pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
+    if let Some(cpu) = assignment.cpu {
+        crate::sys::process::pin(&[cpu]).context("cannot pin a worker")?;
+    }
+    crate::sys::runtime()?.block_on(async {
+        let worker = Rc::new(Worker {
+            pool: Pool::new(assignment.endpoint.clone(), assignment.demand),
+            watches: Watches::new(assignment.cell.timeout.0, assignment.cell.stall_timeout.0),
+            events: 0.into(),
+            stopping: Notify::new(),
+            assignment,
+        });
+        let (send_timer, tick_timer) = (Timer::new()?, Timer::new()?);
+        worker.pool.fill(worker.assignment.first_streams).await;
+        drop(ready);
+        worker.assignment.shared.origin();
+        let (cpu_before, mut late) = (clock::thread_cpu(), 0);
+        // A task of its own, so that the loop takes its turn among the requests.
+        let sending = tokio::task::spawn_local(worker.clone().send_all(send_timer));
+        tokio::select! {
+            outcome = sending => outcome??,
+            outcome = worker.tick(tick_timer, &mut late) => outcome?,
+        }
+        let (cpu_us, late_us) =
+            (clock::micros(clock::thread_cpu() - cpu_before), clock::micros(late));
+        Ok(WorkerAccount { cpu_us, late_us, connections: worker.pool.account() })
+    })
+}
+
+impl Worker {
+    /// Takes a slot, then a request, waits until it is due, and starts it. A closed loop has no
+    /// due times and an open one may have no slots; that is all the difference between them.
+    async fn send_all(self: Rc<Self>, mut timer: Timer) -> std::io::Result<()> {
+        let Assignment { shared, slots, cell, .. } = &self.assignment;
+        // Each request sends back the time at which it freed its slot.
+        let (free, mut freed) = mpsc::unbounded_channel::<Nanos>();
+        let mut unopened =
+            slots.iter().flatten().map(|&slot| schedule::slot_opens(&cell.load, slot)).peekable();
+        loop {
+            let opens = unopened.peek().map(|&opens| shared.origin() + opens);
+            let slot = tokio::select! {
+                biased;
+                () = std::future::ready(()), if slots.is_none() => 0,
+                outcome = timer.sleep_until(opens.unwrap_or(0)), if opens.is_some() => outcome.map(|()| unopened.next().unwrap_or(0))?,
+                Some(at) = freed.recv(), if slots.is_some() => at,
+                () = self.stopping.notified() => break,
+            };
+            let Some((ticket, job)) = shared.take().await else { break };
+            let request = self.request(&job);
+            let ready = slot.max(ticket.due.unwrap_or(0));
+            let cut_short = async {
+                while shared.elapsed() < shared.cut_off.get() {
+                    self.stopping.notified().await;
+                }
+            };
+            tokio::select! {
+                biased;
+                outcome = timer.sleep_until(shared.origin() + ready) => outcome?,
+                () = cut_short => break,
+            }
+            let free = (free.clone(), slots.is_some());
+            tokio::task::spawn_local(self.clone().exchange(ticket, job, request, ready, free));
+            if ticket.due.is_some() {
+                // However far behind the schedule is, replies must still be read.
+                tokio::task::consume_budget().await;
+            }
+        }
+        drop(free);
+        while freed.recv().await.is_some() {}
+        Ok(())
+    }
+
+    fn request(&self, job: &Job) -> Request<Bytes> {
+        let mut request =
+            self.assignment.endpoint.request(&self.assignment.uri, Some(job.body.clone()));
+        request
+            .headers_mut()
+            .insert("x-request-id", job.id.parse().expect("ids are hex digits and a number"));
+        request
+    }
+
+    async fn exchange(
+        self: Rc<Self>,
+        ticket: Ticket,
+        job: Job,
+        request: Request<Bytes>,
+        ready: Nanos,
+        (free, has_slot): (mpsc::UnboundedSender<Nanos>, bool),
+    ) {
+        let Job { id, asked, body } = job;
+        drop(body);
+        let shared = &self.assignment.shared;
+        let watch = self.watches.add(clock::now());
+        let mut listener = Listener::new(asked.output_tokens, &watch, &self.events);
+        let mut attempt = Attempt::default();
+        shared.peak_in_flight.fetch_max(shared.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
+        let outcome =
+            watch.guard(pin!(self.pool.exchange(request, &mut attempt, &mut listener))).await;
+        shared.in_flight.fetch_sub(1, Relaxed);
+        let (origin, ended) = (shared.origin(), shared.elapsed());
+        if has_slot {
+            // The slot was free when the reply's end arrived, however late that was read.
+            let arrived = listener.reply.latest.filter(|_| outcome == Ok(Ok(())));
+            let _ = free.send(arrived.map_or(ended, |at| at.saturating_sub(origin)));
+        }
+        let sent = attempt.sent().map(|at| at.saturating_sub(origin));
+        let Listener { reply, reads, .. } = listener;
+        // The receiver is gone only when the cell has already failed.
+        let _ = self.assignment.finished.send(Exchange {
+            ticket,
+            id,
+            asked,
+            ready,
+            sent,
+            ended,
+            outcome,
+            reply,
+            reads,
+        });
+    }
+
+    /// Never returns unless the timer fails.
+    async fn tick(&self, mut timer: Timer, late: &mut Nanos) -> std::io::Result<()> {
+        let shared = &self.assignment.shared;
+        loop {
+            let now = shared.elapsed();
+            let coming =
+                [shared.stop.get(), shared.cut_off.get()].into_iter().filter(|&at| at > now);
+            let due = coming.fold(now + TICK, Nanos::min);
+            timer.sleep_until(shared.origin() + due).await?;
+            let now = shared.elapsed();
+            *late += (now - due).saturating_sub(LATE);
+            shared.events.fetch_add(self.events.take(), Relaxed);
+            self.watches.inspect(shared.origin() + now, now >= shared.cut_off.get());
+            if now >= shared.stop.get().min(shared.cut_off.get()) {
+                self.stopping.notify_one();
+            } else {
+                self.pool.maintain();
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Ctrl-C and SIGTERM, as a flag that long waits look at.
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+pub const EXIT_CODE: u8 = 130;
+
+#[derive(Clone, Default)]
+pub struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    /// The first signal raises the flag. A second Ctrl-C ends the process at once.
+    pub fn on_signals() -> std::io::Result<Self> {
+        let interrupt = Self::default();
+        flag::register_conditional_shutdown(SIGINT, EXIT_CODE.into(), interrupt.0.clone())?;
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            flag::register(signal, interrupt.0.clone())?;
+        }
+        // With this one handled, a file size limit is a write error instead of sudden death.
+        flag::register(SIGXFSZ, Arc::default())?;
+        Ok(interrupt)
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub async fn raised(&self) {
+        while !self.is_raised() {
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+    }
+}

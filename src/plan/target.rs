@@ -1,0 +1,193 @@
+//! The server to measure and how to speak to it. This holds secrets, so it is never saved.
+
+use super::settings::TargetSettings;
+use super::units::Span;
+use crate::error::{require, usage};
+use crate::protocol::Api;
+use crate::secret::{HIDDEN, Secrets};
+use crate::transport::{Address, HttpVersion, Trust};
+use anyhow::Result;
+use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use serde_json::{Map, Value};
+
+#[derive(Clone)]
+pub enum Location {
+    Url(Address),
+    Sim,
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub location: Location,
+    pub model: Option<String>,
+    pub api: Api,
+    pub stream: bool,
+    pub headers: HeaderMap,
+    pub extra_body: Map<String, Value>,
+    pub http: HttpVersion,
+    pub trust: Trust,
+    pub wait: Span,
+    pub timeout: Span,
+    pub stall_timeout: Span,
+}
+
+impl Target {
+    pub fn new(settings: &TargetSettings, secrets: &mut Secrets) -> Result<Self> {
+        let (location, api_in_url) = match &settings.url {
+            Some(url) => {
+                let mut address =
+                    Address::parse(url).map_err(|reason| usage!("--url: {reason}"))?;
+                address.add_secrets_to(secrets);
+                let api = take_api(&mut address);
+                (Location::Url(address), api)
+            }
+            None if settings.sim => (Location::Sim, None),
+            None => {
+                return Err(usage!(
+                    "give the server with --url, such as --url localhost:8000, or try --sim"
+                ));
+            }
+        };
+        require!(
+            settings.api.zip(api_in_url).is_none_or(|(flag, url)| flag == url),
+            "--url names one endpoint and --api the other; drop --api, or end the URL at /v1"
+        );
+        Ok(Self {
+            location,
+            model: settings.model.clone(),
+            api: settings.api.or(api_in_url).unwrap_or_default(),
+            stream: !settings.no_stream,
+            headers: headers(settings, secrets)?,
+            extra_body: settings
+                .extra_body
+                .as_deref()
+                .map(|json| extra_body(json, secrets))
+                .transpose()?
+                .unwrap_or_default(),
+            http: settings.http,
+            trust: match &settings.ca_file {
+                Some(path) => Trust::File(path.clone()),
+                None if settings.insecure => Trust::Anything,
+                None => Trust::System,
+            },
+            wait: settings.wait.unwrap_or_default(),
+            timeout: settings.timeout,
+            stall_timeout: settings.stall_timeout,
+        })
+    }
+
+    /// The extra fields as they may be saved.
+    pub fn public_extra_body(&self, secrets: &Secrets) -> Map<String, Value> {
+        let mut fields = self.extra_body.clone();
+        fields.values_mut().for_each(|value| secrets.scrub_json(value));
+        fields
+    }
+}
+
+/// Leaves the path at the base that `/models` and the endpoints hang from, usually `/v1`.
+/// Returns the endpoint that it named.
+fn take_api(address: &mut Address) -> Option<Api> {
+    let path = &mut address.path;
+    let named = [Api::Chat, Api::Completions].into_iter().find(|api| path.ends_with(api.path()));
+    if let Some(api) = named {
+        path.truncate(path.len() - api.path().len());
+    } else if path.ends_with("/v1/models") {
+        path.truncate(path.len() - "/models".len());
+    } else if !path
+        .split('/')
+        .any(|part| part.strip_prefix('v').is_some_and(|rest| rest.starts_with(char::is_numeric)))
+    {
+        path.push_str("/v1");
+    }
+    named
+}
+
+fn headers(settings: &TargetSettings, secrets: &mut Secrets) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    if let Some(key) = settings.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
+        secrets.add(key);
+        let value = HeaderValue::try_from(format!("Bearer {key}"));
+        headers.insert(
+            AUTHORIZATION,
+            value.map_err(|_| {
+                usage!("--api-key or OPENAI_API_KEY holds a control character; copy the key again")
+            })?,
+        );
+    }
+    for (position, header) in settings.header.iter().enumerate() {
+        let parse = |(name, value): (&str, &str)| {
+            Some((
+                HeaderName::try_from(name.trim()).ok()?,
+                HeaderValue::try_from(value.trim()).ok()?,
+            ))
+        };
+        let parts = header.split_once([':', '=']);
+        let (name, value) = parts
+            .and_then(parse)
+            .ok_or_else(|| usage!("--header number {}: write it as 'Name: value'", position + 1))?;
+        require!(
+            !["content-length", "transfer-encoding", "accept-encoding", "x-request-id"]
+                .contains(&name.as_str()),
+            "--header {name}: inferload has to control this header; leave it out"
+        );
+        let text = parts.map_or("", |parts| parts.1.trim());
+        secrets.add(text);
+        // A server that quotes a credential leaves out its scheme.
+        secrets.add(text.split_once(' ').map_or("", |(_, credential)| credential));
+        headers.insert(name, value);
+    }
+    Ok(headers)
+}
+
+fn extra_body(json: &str, secrets: &mut Secrets) -> Result<Map<String, Value>> {
+    let remedy = r#"write a JSON object in single quotes, such as '{"top_k": 20}'"#;
+    let value: Value =
+        serde_json::from_str(json).map_err(|error| usage!("--extra-body: {error}; {remedy}"))?;
+    secrets.add_json(&value);
+    let Value::Object(fields) = value else {
+        return Err(usage!("--extra-body is not an object; {remedy}"));
+    };
+    for (key, flag) in [
+        ("stream", "--no-stream"),
+        ("model", "--model"),
+        ("messages", "--input-tokens"),
+        ("prompt", "--input-tokens"),
+        ("max_tokens", "--output-tokens"),
+        ("max_completion_tokens", "--output-tokens"),
+    ] {
+        require!(
+            fields.get(key).is_none_or(Value::is_null),
+            "--extra-body: \"{key}\" would make the results wrong; use {flag}"
+        );
+    }
+    require!(
+        fields.get("n").and_then(Value::as_u64).is_none_or(|n| n == 1),
+        "--extra-body: several choices in one stream cannot be timed; drop \"n\" and raise --concurrency"
+    );
+    require!(
+        !json.contains(HIDDEN),
+        "--extra-body holds {HIDDEN}, copied from a saved run; put the real value back"
+    );
+    Ok(fields)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_url_finds_the_base() {
+        for (url, base, api) in [
+            ("host", "/v1", None),
+            ("host/v1/", "/v1", None),
+            ("host/v1/models", "/v1", None),
+            ("host/llm", "/llm/v1", None),
+            ("host/v1beta/openai", "/v1beta/openai", None),
+            ("host/v1/chat/completions", "/v1", Some(Api::Chat)),
+            ("host/api/completions", "/api", Some(Api::Completions)),
+        ] {
+            let mut address = Address::parse(url).unwrap();
+            assert_eq!((take_api(&mut address), address.path.as_str()), (api, base), "{url}");
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Finding the server's own words in an error body.
+
+use serde_json::Value;
+
+const LONGEST_MESSAGE: usize = 1000;
+
+/// The message in any of the error shapes that servers use, or else the body itself.
+pub fn of_error(body: &[u8]) -> String {
+    let json = serde_json::from_slice::<Value>(body).unwrap_or_default();
+    let places = ["/error/message", "/error", "/message", "/detail", ""];
+    let text = String::from_utf8_lossy(body);
+    let message = places.iter().find_map(|place| json.pointer(place)?.as_str()).unwrap_or(&text);
+    let words: Vec<&str> = message.split_whitespace().collect();
+    match shorten(&words.join(" "), LONGEST_MESSAGE) {
+        message if message.is_empty() => "(no message)".to_owned(),
+        message => message,
+    }
+}
+
+/// At most `characters` of the text. It is cut between words, so that a secret which the server
+/// quotes is either whole, and will be recognised, or gone.
+pub fn shorten(text: &str, characters: usize) -> String {
+    let Some((end, _)) = text.char_indices().nth(characters) else { return text.to_owned() };
+    let end = text[..end].rfind([' ', '"', ',', '<']).unwrap_or(end);
+    format!("{}…", &text[..end])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_error_shape_gives_its_message() {
+        for body in [
+            r#"{"error":{"message":"too long","code":400}}"#,
+            r#"{"object":"error","message":"too long"}"#,
+            r#"{"error":"too long"}"#,
+            r#"{"detail":"too long"}"#,
+            "too\n  long\n",
+        ] {
+            assert_eq!(of_error(body.as_bytes()), "too long");
+        }
+    }
+}

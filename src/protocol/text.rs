@@ -1,0 +1,67 @@
+//! JSON strings, decoded straight into a reply's buffer.
+//!
+//! `serde_json` allocates for any string with an escape, which every line break is, and rejects
+//! half a surrogate pair, which servers do send when a token ends inside a character.
+
+/// Appends the value of a JSON string, given without its quotes.
+pub fn unescape(mut escaped: &str, out: &mut String) {
+    while let Some((plain, rest)) = escaped.split_once('\\') {
+        out.push_str(plain);
+        let mut characters = rest.chars();
+        let code = characters.next().unwrap_or('\\');
+        escaped = characters.as_str();
+        out.push(match code {
+            'n' => '\n',
+            't' => '\t',
+            'r' => '\r',
+            'b' => '\u{8}',
+            'f' => '\u{c}',
+            'u' => code_point(&mut escaped).unwrap_or(char::REPLACEMENT_CHARACTER),
+            other => other,
+        });
+    }
+    out.push_str(escaped);
+}
+
+/// Consumes the digits after `\u`, and the second half of a surrogate pair.
+fn code_point(text: &mut &str) -> Option<char> {
+    let unit = |text: &str| u16::from_str_radix(text.get(..4)?, 16).ok();
+    let first = unit(text)?;
+    *text = &text[4..];
+    let second = text.strip_prefix("\\u").and_then(unit);
+    let character = char::decode_utf16([Some(first), second].into_iter().flatten()).next()?.ok()?;
+    if character.len_utf16() == 2 {
+        *text = &text[6..];
+    }
+    Some(character)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn decoded(escaped: &str) -> String {
+        let mut out = String::new();
+        unescape(escaped, &mut out);
+        out
+    }
+
+    #[test]
+    fn surrogates_pair_up_or_are_replaced() {
+        assert_eq!(
+            decoded(r"\ud83d\ude00 \u003c \ud83d! \ude00\u0041"),
+            "😀 < \u{fffd}! \u{fffd}A"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn it_undoes_serde(text in any::<Vec<char>>()) {
+            let text: String = text.into_iter().collect();
+            let json = serde_json::to_string(&text).unwrap();
+            prop_assert_eq!(decoded(&json[1..json.len() - 1]), text);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Seeded randomness that is the same on every platform and in every release.
+//!
+//! Each use has its own stream, keyed by purpose, so that changing the rate leaves the prompts
+//! alone. The samplers use `libm`, whose results do not depend on the system's C library.
+
+use rand_pcg::Pcg64Mcg;
+use rand_pcg::rand_core::Rng;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+pub struct Random(Pcg64Mcg);
+
+impl Random {
+    pub fn new(seed: u64, purpose: &str, index: u64) -> Self {
+        let key = xxh3_128_with_seed(purpose.as_bytes(), seed) as u64;
+        Self(Pcg64Mcg::new(xxh3_128_with_seed(&index.to_le_bytes(), key)))
+    }
+
+    pub fn bits(&mut self) -> u64 {
+        self.0.next_u64()
+    }
+
+    /// Uniform in `0..bound`.
+    pub fn below(&mut self, bound: u64) -> u64 {
+        ((u128::from(self.bits()) * u128::from(bound)) >> 64) as u64
+    }
+
+    pub fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
+        &items[self.below(items.len() as u64) as usize]
+    }
+
+    /// Uniform strictly between 0 and 1, so that its logarithm is finite.
+    pub fn unit(&mut self) -> f64 {
+        ((self.bits() >> 12) as f64 + 0.5) / (1u64 << 52) as f64
+    }
+
+    /// Standard normal, by the Box-Muller transform.
+    pub fn normal(&mut self) -> f64 {
+        libm::sqrt(-2.0 * libm::log(self.unit())) * libm::cos(std::f64::consts::TAU * self.unit())
+    }
+
+    /// Exponential with mean 1.
+    pub fn exponential(&mut self) -> f64 {
+        -libm::log(self.unit())
+    }
+
+    /// Gamma with scale 1, by Marsaglia and Tsang's method.
+    pub fn gamma(&mut self, shape: f64) -> f64 {
+        if shape < 1.0 {
+            return self.gamma(shape + 1.0) * libm::pow(self.unit(), 1.0 / shape);
+        }
+        let d = shape - 1.0 / 3.0;
+        loop {
+            let x = self.normal();
+            let root = 1.0 + x / libm::sqrt(9.0 * d);
+            let v = root * root * root;
+            if v > 0.0 && libm::log(self.unit()) < x * x / 2.0 + d * (1.0 - v + libm::log(v)) {
+                return d * v;
+            }
+        }
+    }
+}
+
+/// A value that differs in every call and every process.
+pub fn fresh() -> u64 {
+    use std::hash::BuildHasher;
+    std::hash::RandomState::new().hash_one(std::time::SystemTime::now())
+}

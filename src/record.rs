@@ -1,0 +1,155 @@
+//! The record of one request: a line of `requests.jsonl`. Every figure is derived from these.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Warmup,
+    #[default]
+    Measure,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Ok,
+    Failed,
+    /// Still running when the cell ended.
+    CutOff,
+    /// Due, but the cell ended before it could leave.
+    Unsent,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub id: String,
+    pub index: u64,
+    pub phase: Phase,
+    pub status: Status,
+    /// This and the next three count from the cell's start.
+    pub planned_us: u64,
+    /// When it was both due and allowed by the concurrency limit. Any later is the client's lag.
+    pub ready_us: u64,
+    pub sent_us: Option<u64>,
+    pub ended_us: u64,
+    /// Each token event, from `sent_us`.
+    pub events_us: Vec<u64>,
+    pub event_tokens: Option<Vec<u32>>,
+    /// The first content outside reasoning, from `sent_us`.
+    pub answer_us: Option<u64>,
+    pub input_tokens: Option<u32>,
+    pub output_tokens: Option<u32>,
+    /// The server gave no counts, so these are the asked input and the number of events.
+    pub tokens_estimated: bool,
+    pub cached_tokens: Option<u32>,
+    pub reasoning_tokens: Option<u32>,
+    pub asked: Asked,
+    pub finish_reason: Option<String>,
+    pub server: ServerFigures,
+    pub reads: Reads,
+    pub error: Option<Failure>,
+}
+
+impl Record {
+    /// The last token event, from `sent_us`; or the reply's end if it was not streamed.
+    pub fn e2e_us(&self) -> Option<u64> {
+        let whole = self.sent_us.map(|sent| self.ended_us.saturating_sub(sent));
+        self.events_us.last().copied().or(whole)
+    }
+}
+
+/// The lengths that the workload asked for, where it set any.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Asked {
+    pub input_tokens: Option<u32>,
+    pub output_tokens: Option<u32>,
+    /// Whether the output length is a target, and not just a limit.
+    pub forced: bool,
+}
+
+/// What the server said about this request, by its own clock and counters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServerFigures {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decode_ms: Option<f64>,
+    /// Engine steps after the first token, from a server whose events are tokens and not steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<u32>,
+}
+
+/// How promptly the client read this request's token events.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reads {
+    /// Socket reads that held a token event.
+    pub count: u32,
+    /// Those that held several, which then share one time.
+    pub merged: u32,
+    /// Those timed by the process clock, for want of a kernel stamp.
+    pub unstamped: u32,
+    /// The longest that stamped bytes waited in the kernel.
+    pub worst_lag_us: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    Connect,
+    Tls,
+    /// The connection broke before any reply.
+    Network,
+    /// A status other than 2xx.
+    Http,
+    /// An error in the body of a 2xx reply.
+    ErrorEvent,
+    /// A finish reason such as `abort`.
+    Aborted,
+    Truncated,
+    Malformed,
+    TooLarge,
+    Timeout,
+    Stall,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub http_status: Option<u16>,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, http_status: None, message: message.into() }
+    }
+
+    /// Describes an error with its causes, which is where libraries keep the telling part.
+    pub fn from_error(kind: FailureKind, error: &dyn std::error::Error) -> Self {
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            let cause = cause.to_string();
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::new(kind, message)
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.http_status {
+            Some(status) if self.kind == FailureKind::Http => {
+                write!(f, "HTTP {status}: {}", self.message)
+            }
+            _ => f.write_str(&self.message),
+        }
+    }
+}

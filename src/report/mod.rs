@@ -1,0 +1,6 @@
+//! Results, laid out for people. Nothing here does I/O.
+
+pub mod summary;
+mod table;
+pub mod terminal;
+pub mod text;

@@ -1,0 +1,207 @@
+//! The compact view of a run: a heading, one table, and sentences. Every text format shows it.
+
+use super::table::Table;
+use super::text::{count, number, percent, times};
+use crate::analysis::distribution::Distribution;
+use crate::analysis::group_by;
+use crate::analysis::result::{CellResult, Results, all_steady};
+use crate::plan::units::Length;
+use crate::server::discovery::Identity;
+use crate::store::format::CellStatus;
+use std::collections::BTreeSet;
+
+pub struct Summary {
+    pub heading: String,
+    pub table: Table,
+    /// How to read the table, and what it shows.
+    pub answers: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// A setting that may differ from cell to cell.
+struct Dimension {
+    title: String,
+    values: Vec<Option<String>>,
+}
+
+impl Dimension {
+    fn varies(&self) -> bool {
+        self.values.windows(2).any(|pair| pair[0] != pair[1])
+    }
+}
+
+pub fn describe_server(server: &Identity) -> String {
+    let version =
+        server.version.as_ref().filter(|_| !server.simulated).map(|version| format!(" {version}"));
+    let simulated = if server.simulated { "Simulated " } else { "" };
+    let mut parts =
+        vec![format!("{simulated}{}{}", server.kind.name(), version.unwrap_or_default())];
+    parts.extend(server.model.clone());
+    parts.extend(
+        server
+            .slots
+            .map(|slots| format!("{} slot{}", count(slots), if slots == 1 { "" } else { "s" })),
+    );
+    parts.extend(server.context.map(|tokens| format!("context {}", count(tokens))));
+    parts.join(" · ")
+}
+
+fn length(length: &Option<Length>) -> Option<String> {
+    length.as_ref().map(|length| {
+        if length.least() == length.most() {
+            count(length.most().into())
+        } else {
+            length.to_string()
+        }
+    })
+}
+
+impl Summary {
+    pub fn new(results: &Results) -> Self {
+        let cells = &results.cells;
+        let dimensions = dimensions(cells);
+        let steady = all_steady(cells);
+        let mut answers = Vec::new();
+        if cells.iter().any(|cell| cell.figures.output_tokens_per_s.is_some()) {
+            answers.push(
+                if steady {
+                    "Rates are steady ones, without warm-up and drain."
+                } else {
+                    "Rates are over whole cells: some were too short for steady ones."
+                }
+                .to_owned(),
+            );
+        }
+        Self {
+            heading: heading(cells, &dimensions),
+            table: table(cells, &dimensions, steady),
+            answers,
+            warnings: warnings(cells, &dimensions),
+        }
+    }
+}
+
+fn dimensions(cells: &[CellResult]) -> Vec<Dimension> {
+    let of = |title: &str, value: &dyn Fn(&CellResult) -> Option<String>| Dimension {
+        title: title.to_owned(),
+        values: cells.iter().map(value).collect(),
+    };
+    let labels: BTreeSet<&String> = cells.iter().flat_map(|cell| cell.labels.keys()).collect();
+    let mut dimensions: Vec<_> =
+        labels.into_iter().map(|key| of(key, &|cell| cell.labels.get(key).cloned())).collect();
+    dimensions.push(of("in", &|cell| length(&cell.settings.work.input_tokens)));
+    dimensions.push(of("out", &|cell| length(&cell.settings.work.output_tokens)));
+    dimensions
+}
+
+fn heading(cells: &[CellResult], dimensions: &[Dimension]) -> String {
+    let servers =
+        group_by(cells.iter().map(|cell| describe_server(&cell.server.identity)), String::clone);
+    let mut parts = vec![if let [only] = &servers[..] {
+        only[0].clone()
+    } else {
+        format!("{} servers", servers.len())
+    }];
+    let fixed = |title: &str| {
+        let dimension = dimensions
+            .iter()
+            .rfind(|dimension| dimension.title == title)
+            .filter(|dimension| !dimension.varies())?;
+        Some(format!("{} {title}", dimension.values.first()?.as_ref()?))
+    };
+    let lengths: Vec<String> = ["in", "out"].into_iter().filter_map(fixed).collect();
+    parts.extend((!lengths.is_empty()).then(|| lengths.join(", ")));
+    parts.join(" · ")
+}
+
+fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table {
+    let mut table = Table::default();
+    if cells.iter().all(|cell| cell.figures.requests.total() == 0) {
+        return table;
+    }
+    for dimension in dimensions.iter().filter(|dimension| dimension.varies()) {
+        table.figures(&dimension.title, 0, dimension.values.iter().cloned());
+    }
+    let mut add = |title: &str, spare, value: &dyn Fn(&CellResult) -> Option<String>| {
+        table.figures(title, spare, cells.iter().map(value))
+    };
+    let pair = |figure: Option<Distribution>| figure.map(|figure| times(&[figure.p50, figure.p95]));
+    let (open, streamed) = (
+        cells.iter().any(|cell| cell.rate.is_some()),
+        cells.iter().any(|cell| cell.figures.ttft_ms.is_some()),
+    );
+    let by_minute = cells.iter().any(|cell| cell.rates(steady).1.is_some_and(|rate| rate < 1.0));
+    add(if open { "limit" } else { "conc" }, 0, &|cell| {
+        cell.concurrency.map(|streams| streams.to_string())
+    });
+    add("rate", 0, &|cell| cell.rate.map(|rate| rate.to_string()));
+    add("sent/s", 0, &|cell| cell.rate.and(cell.figures.sent_per_s).map(number));
+    add("lag p95", 1, &|cell| cell.rate.and(cell.client.send_lag_ms).map(|lag| times(&[lag.p95])));
+    add("ok/failed", 0, &|cell| {
+        Some(cell.figures.requests)
+            .filter(|requests| requests.total() > 0)
+            .map(|requests| format!("{}/{}", requests.ok, requests.failed))
+    });
+    add(if by_minute { "req/min" } else { "req/s" }, if open { 5 } else { 2 }, &|cell| {
+        cell.rates(steady).1.map(|rate| number(rate * if by_minute { 60.0 } else { 1.0 }))
+    });
+    add("tok/s", 0, &|cell| cell.rates(steady).0.map(number));
+    add("per user", 3, &|cell| cell.figures.per_user_tokens_per_s.map(|speed| number(speed.p50)));
+    add("TTFT p50/p95", 0, &|cell| pair(cell.figures.ttft_ms));
+    add("TPOT p50/p95", 0, &|cell| pair(cell.figures.tpot_ms));
+    add("E2E p50/p95", if streamed { 6 } else { 0 }, &|cell| pair(cell.figures.e2e_ms));
+    add("cached", 4, &|cell| cell.figures.cache_hit_rate.map(percent));
+    table.words(
+        "",
+        cells
+            .iter()
+            .map(|cell| (cell.status != CellStatus::Ok).then(|| cell.status.name().to_owned())),
+    );
+    table
+}
+
+/// One sentence for each kind of trouble, naming the cells that it applies to.
+fn warnings(cells: &[CellResult], dimensions: &[Dimension]) -> Vec<String> {
+    let name = |row: usize| {
+        let varying = dimensions.iter().filter(|dimension| dimension.varies());
+        let settings = varying.filter_map(|dimension| {
+            Some(format!("{} {}", dimension.title, dimension.values[row].as_ref()?))
+        });
+        settings.chain([cells[row].settings.load.describe()]).collect::<Vec<_>>().join(", ")
+    };
+    let sentence = |kind: &str, group: Vec<(usize, &String)>| match (group[0], group.len()) {
+        ((_, message), _) if cells.len() == 1 => format!("{kind}: {message}"),
+        ((row, message), 1) => format!("{kind} ({}): {message}", name(row)),
+        ((_, message), all)
+            if all == cells.len() && group.iter().all(|other| other.1 == message) =>
+        {
+            format!("{kind}: {message}")
+        }
+        ((row, message), many) => {
+            format!("{kind} ({}, and {} more like it): {message}", name(row), many - 1)
+        }
+    };
+    let errors: Vec<_> = cells
+        .iter()
+        .enumerate()
+        .filter_map(|(row, cell)| Some((row, cell.status, cell.error.as_ref()?.to_string())))
+        .collect();
+    let mut sentences = Vec::new();
+    for group in
+        group_by(&errors, |(_, _, message)| message.replace(|c: char| c.is_ascii_digit(), ""))
+    {
+        let kind = if group[0].1 == CellStatus::Skipped { "Skipped" } else { "Failed" };
+        sentences
+            .push(sentence(kind, group.iter().map(|(row, _, message)| (*row, message)).collect()));
+    }
+    let all = cells
+        .iter()
+        .enumerate()
+        .flat_map(|(row, cell)| cell.warnings.iter().map(move |warning| (row, warning)));
+    let mut groups = group_by(all, |(_, warning)| warning.code as u8);
+    groups.sort_by_key(|group| group[0].1.code);
+    sentences.extend(groups.into_iter().map(|group| {
+        sentence("Warning", group.iter().map(|(row, warning)| (*row, &warning.message)).collect())
+    }));
+    sentences
+}

@@ -1,0 +1,43 @@
+//! What is printed on standard output.
+
+use super::summary::{Summary, describe_server};
+use super::text::{paragraph, times};
+use crate::server::check::Check;
+
+pub fn summary(summary: &Summary) -> String {
+    let sentences: String =
+        summary.answers.iter().chain(&summary.warnings).map(|text| paragraph(text)).collect();
+    let parts = [paragraph(&summary.heading), summary.table.terminal(), sentences];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+pub fn check(check: &Check) -> String {
+    let mut lines = Vec::new();
+    if let Some(trial) = &check.trial {
+        lines.push(format!("{} · {}", describe_server(&check.identity), check.identity.url));
+        let counts = match trial.input_tokens.zip(trial.output_tokens) {
+            Some((input, output)) => format!("{input} tokens in, {output} out"),
+            None => "no token counts".to_owned(),
+        };
+        lines.push(format!("A real request worked: {counts}, {}.", times(&[trial.took_ms])));
+    }
+    if !check.left_out.is_empty() {
+        let names: Vec<&str> = check.left_out.iter().map(|field| field.name()).collect();
+        lines.push(format!(
+            "The server rejects these fields, so they are left out: {}.",
+            names.join(", ")
+        ));
+    }
+    if let Some(failure) = &check.error {
+        lines.push(format!(
+            "A trial request to {} failed, so no load was sent.",
+            check.identity.url
+        ));
+        lines.push(format!(
+            "{}: {failure}",
+            if failure.http_status.is_some() { "The server said" } else { "What happened" }
+        ));
+    }
+    lines.extend(check.likely_cause.iter().map(|cause| format!("Likely cause: {cause}")));
+    lines.iter().map(|line| paragraph(line)).collect()
+}

@@ -1,0 +1,188 @@
+//! One real request before any load. A healthy `/health` proves nothing about chat.
+
+use super::diagnosis::likely_cause;
+use super::discovery::{self, Identity};
+use crate::plan::target::Target;
+use crate::protocol::body::{Ask, Template};
+use crate::protocol::dialect::{Field, Fields};
+use crate::protocol::reply::Reply;
+use crate::record::{Failure, FailureKind};
+use crate::secret::Secrets;
+use crate::sys::clock::{self, MILLISECOND, Nanos, SECOND};
+use crate::transport::{Arrival, Client, Sink};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+const TRIAL_TOKENS: u32 = 4;
+
+/// A first request may compile kernels, but one that takes longer than this is stuck.
+const LONGEST_TRIAL: Nanos = 300 * SECOND;
+
+/// The outcome of a check, as it is printed and saved.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Check {
+    pub ok: bool,
+    #[serde(flatten)]
+    pub identity: Identity,
+    /// The optional fields that the server accepts.
+    pub fields: Fields,
+    /// Those that it rejected.
+    pub left_out: Fields,
+    pub trial: Option<Trial>,
+    pub error: Option<Failure>,
+    /// The server's reply to the failed request, as it came.
+    pub body: Option<String>,
+    pub likely_cause: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trial {
+    pub input_tokens: Option<u32>,
+    pub output_tokens: Option<u32>,
+    pub took_ms: f64,
+}
+
+/// A failed request, and the body that came with it.
+pub struct Refusal {
+    pub failure: Failure,
+    body: Vec<u8>,
+}
+
+impl Refusal {
+    fn is_about_the_request(&self) -> bool {
+        matches!(self.failure.http_status, Some(400 | 422))
+    }
+}
+
+impl Sink for Reply {
+    fn head(&mut self, status: u16) {
+        self.status = status;
+    }
+
+    fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()> {
+        if self.feed(bytes, arrival.at) && !self.is_done() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
+    }
+}
+
+/// Sends one request outside any measurement.
+pub fn complete(client: &Client, target: &Target, body: Bytes) -> Result<Reply, Refusal> {
+    let path = format!("{}{}", client.endpoint.address.path, target.api.path());
+    let mut reply = Reply::new(Some(TRIAL_TOKENS));
+    let limit = Duration::from_nanos(target.timeout.0.min(LONGEST_TRIAL));
+    let cut = client.stream(&path, Some(body), limit, &mut reply).err();
+    match reply.end(cut) {
+        Ok(()) => Ok(reply),
+        Err(failure) => Err(Refusal { failure, body: reply.body }),
+    }
+}
+
+impl Check {
+    /// Checks the server, trying again for as long as the target allows while it seems to be
+    /// loading. `waiting` is called between tries, and returns false to give up.
+    pub fn run(
+        client: &Client,
+        target: &Target,
+        secrets: &Secrets,
+        mut waiting: impl FnMut() -> bool,
+    ) -> Self {
+        let deadline = clock::now() + target.wait.0;
+        loop {
+            let check = Self::once(client, target, secrets);
+            let loading = check.error.as_ref().is_some_and(|failure| {
+                matches!(failure.kind, FailureKind::Connect | FailureKind::Network)
+                    || matches!(failure.http_status, Some(502..=504))
+            });
+            if !loading || clock::now() >= deadline || client.interrupt.is_raised() || !waiting() {
+                return check;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// The template of requests to this server, with those of its fields that `wanted` allows.
+    pub fn template(&self, target: &Target, wanted: impl Fn(Field) -> bool) -> Template {
+        Template {
+            api: target.api,
+            model: self.identity.model.clone().unwrap_or_else(|| "default".to_owned()),
+            stream: target.stream,
+            fields: self.fields.iter().copied().filter(|&field| wanted(field)).collect(),
+            extra: target.extra_body.clone(),
+        }
+    }
+
+    fn once(client: &Client, target: &Target, secrets: &Secrets) -> Self {
+        let mut check = Self::default();
+        let outcome = match discovery::identify(client, target.model.as_deref()) {
+            Ok(identity) => {
+                check.identity = identity;
+                check.negotiate(client, target)
+            }
+            Err(failure) => {
+                check.identity.url = client.endpoint.address.to_string();
+                Err(Refusal { failure, body: Vec::new() })
+            }
+        };
+        match outcome {
+            Ok(trial) => (check.ok, check.trial) = (true, Some(trial)),
+            Err(Refusal { failure, body }) => {
+                check.likely_cause = Some(likely_cause(&failure, &check.identity));
+                check.body =
+                    (!body.is_empty()).then(|| secrets.scrub(&String::from_utf8_lossy(&body)));
+                check.error = Some(Failure { message: secrets.scrub(&failure.message), ..failure });
+            }
+        }
+        check
+    }
+
+    /// Tries all the dialect's fields. If they are refused, starts from none and adds them back
+    /// one by one, since the wording of such refusals differs from server to server.
+    fn negotiate(&mut self, client: &Client, target: &Target) -> Result<Trial, Refusal> {
+        let wanted = self.identity.kind.fields();
+        self.fields = wanted.clone();
+        match self.try_request(client, target) {
+            Err(refusal) if refusal.is_about_the_request() => self.fields.clear(),
+            outcome => return outcome,
+        }
+        let mut trial = match self.try_request(client, target) {
+            Err(refusal) if refusal.failure.message.contains(Field::MaxCompletionTokens.name()) => {
+                self.fields.insert(Field::MaxCompletionTokens);
+                self.try_request(client, target)?
+            }
+            outcome => outcome?,
+        };
+        for field in wanted {
+            self.fields.insert(field);
+            match self.try_request(client, target) {
+                Ok(better) => trial = better,
+                Err(refusal) if refusal.is_about_the_request() => {
+                    self.fields.remove(&field);
+                    self.left_out.insert(field);
+                }
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        Ok(trial)
+    }
+
+    fn try_request(&self, client: &Client, target: &Target) -> Result<Trial, Refusal> {
+        let salt = Some(format!("{:x}", crate::random::fresh()));
+        let ask = Ask {
+            prompt: "Count from one to ten.".to_owned(),
+            max_tokens: Some(TRIAL_TOKENS),
+            forced: true,
+            salt,
+        };
+        let start = clock::now();
+        let reply = complete(client, target, self.template(target, |_| true).body(ask))?;
+        let took_ms = (clock::now() - start) as f64 / MILLISECOND as f64;
+        Ok(Trial { input_tokens: reply.input_tokens, output_tokens: reply.output_tokens, took_ms })
+    }
+}

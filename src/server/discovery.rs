@@ -1,0 +1,97 @@
+//! What a server says about itself. Only chosen keys are kept: its pages can hold secrets.
+
+use crate::protocol::dialect::Kind;
+use crate::record::{Failure, FailureKind};
+use crate::transport::Client;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::time::Duration;
+
+const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    /// Without credentials.
+    pub url: String,
+    pub kind: Kind,
+    pub version: Option<String>,
+    /// The model asked for, or else the first one served.
+    pub model: Option<String>,
+    pub models: Vec<String>,
+    /// The most tokens in one request, prompt and reply together.
+    pub context: Option<u64>,
+    /// The most requests that it runs at once.
+    pub slots: Option<u64>,
+    pub simulated: bool,
+}
+
+/// A path beside `/v1`, where servers keep their own pages.
+pub fn root_path(client: &Client, path: &str) -> String {
+    let base = &client.endpoint.address.path;
+    format!("{}{path}", base.strip_suffix("/v1").unwrap_or(base))
+}
+
+/// Fails only if the server cannot be reached. A missing page just leaves facts unknown.
+pub fn identify(client: &Client, model: Option<&str>) -> Result<Identity, Failure> {
+    let address = &client.endpoint.address;
+    let listing = match client.fetch(&format!("{}/models", address.path), None, PAGE_TIMEOUT) {
+        Ok(page) => page.json().unwrap_or_default(),
+        Err(failure) if matches!(failure.kind, FailureKind::Connect | FailureKind::Tls) => {
+            return Err(failure);
+        }
+        Err(_) => Value::Null,
+    };
+    let entries = listing["data"].as_array().map_or(&[][..], Vec::as_slice);
+    let entry = entries
+        .iter()
+        .find(|entry| entry["id"].as_str() == model)
+        .or(entries.first())
+        .unwrap_or(&Value::Null);
+    let mut identity = Identity {
+        url: address.to_string(),
+        kind: Kind::from_owner(entry["owned_by"].as_str().unwrap_or_default()),
+        model: model.map(str::to_owned).or_else(|| text(&entry["id"])),
+        models: entries.iter().filter_map(|entry| text(&entry["id"])).take(100).collect(),
+        context: entry["max_model_len"].as_u64().or(entry["meta"]["n_ctx"].as_u64()),
+        simulated: listing["simulated"] == true,
+        ..Identity::default()
+    };
+    let page = |path| client.fetch(&root_path(client, path), None, PAGE_TIMEOUT).ok()?.json();
+    let page = |path| page(path).unwrap_or_default();
+    match identity.kind {
+        Kind::Vllm | Kind::VllmRust | Kind::TensorRtLlm => {
+            identity.version = text(&page("/version")["version"]);
+            // vLLM tells its limit only in development mode.
+            let config = page("/server_info?config_format=json");
+            identity.slots = config["vllm_config"]["scheduler_config"]["max_num_seqs"].as_u64();
+        }
+        Kind::LlamaCpp => {
+            let props = page("/props");
+            identity.version = text(&props["build_info"]);
+            identity.slots = props["total_slots"].as_u64();
+            identity.context =
+                props["default_generation_settings"]["n_ctx"].as_u64().or(identity.context);
+        }
+        Kind::Sglang => {
+            let info = page("/server_info");
+            identity.version = text(&info["version"]);
+            let states = info["internal_states"].as_array().into_iter().flatten();
+            identity.slots = states
+                .filter_map(|state| state["effective_max_running_requests_per_dp"].as_u64())
+                .reduce(u64::saturating_add);
+        }
+        Kind::Ollama | Kind::Unknown if entry["owned_by"] == "library" => {
+            identity.version = text(&page("/api/version")["version"]);
+            identity.kind = if identity.version.is_some() { Kind::Ollama } else { Kind::Unknown };
+        }
+        Kind::Ollama | Kind::Unknown => {}
+    }
+    identity.context = identity.context.filter(|&tokens| tokens > 0);
+    identity.slots = identity.slots.filter(|&slots| slots > 0);
+    Ok(identity)
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| (1..1000).contains(&text.len())).map(str::to_owned)
+}

@@ -1,0 +1,116 @@
+//! A simulated inference server. It shares no parsing code with the client, so that a mistake in
+//! one cannot hide the same mistake in the other.
+
+pub mod batch;
+mod driver;
+mod listener;
+mod prompt;
+mod reply;
+mod routes;
+mod truth;
+
+use crate::error::usage;
+use crate::plan::units::{self, Span};
+use anyhow::Result;
+use clap::{Parser, value_parser};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Dialect {
+    Vllm,
+    #[value(name = "llama.cpp", alias = "llama", alias = "llamacpp", alias = "llama-cpp")]
+    LlamaCpp,
+}
+
+#[derive(Clone, Parser)]
+pub struct Settings {
+    /// The port on 127.0.0.1; 0 takes any free one
+    #[arg(long, default_value_t = 8000)]
+    pub port: u16,
+
+    /// Whose wire format to speak
+    #[arg(long, default_value = "vllm")]
+    pub dialect: Dialect,
+
+    /// Requests that run at once; the rest queue
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
+    pub slots: u32,
+
+    /// The most tokens in a request, prompt and reply together
+    #[arg(long, value_name = "TOKENS", default_value = "2m", value_parser = units::tokens)]
+    pub context: u32,
+
+    /// A fixed delay before each request joins the queue
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    pub latency: Span,
+
+    /// Prefill time for each uncached prompt token. Prompts take turns, and decoding waits
+    #[arg(long, value_name = "TIME", default_value = "3us")]
+    pub prefill: Span,
+
+    /// The fixed part of a decoding step
+    #[arg(long, value_name = "TIME", default_value = "3ms", value_parser = Span::positive)]
+    pub step: Span,
+
+    /// What each running request adds to a step
+    #[arg(long, value_name = "TIME", default_value = "40us")]
+    pub step_per_request: Span,
+
+    /// Tokens drafted in each step; 0 turns speculation off
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=64))]
+    pub draft_tokens: u32,
+
+    /// The chance that a drafted token is accepted, if those before it were
+    #[arg(long, value_name = "SHARE", default_value_t = 0.7, value_parser = units::share)]
+    pub acceptance: f64,
+
+    /// Record in this file when each request was really received and each token written
+    #[arg(long, value_name = "FILE")]
+    pub truth: Option<PathBuf>,
+
+    /// Serve TLS, with the certificate and private key in this PEM file
+    #[arg(long, value_name = "FILE")]
+    pub tls: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::parse_from(["sim", "--port", "0"])
+    }
+}
+
+/// Serves until the process ends. `listening` is given the URL.
+pub fn serve(settings: Settings, listening: impl FnOnce(String) -> Result<()>) -> Result<()> {
+    let limit = crate::sys::process::raise_open_files();
+    crate::sys::process::reserve_descriptors(limit - 1);
+    crate::sys::runtime()?.block_on(async {
+        let tls = settings.tls.as_deref().map(listener::acceptor).transpose()?;
+        let socket = listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, settings.port)))
+            .map_err(|error| {
+                usage!(
+                    "cannot listen on port {}: {error}; choose another with --port",
+                    settings.port
+                )
+            })?;
+        let engine = driver::Engine::new(settings)?;
+        listening(format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            socket.local_addr()?
+        ))?;
+        tokio::task::spawn_local(listener::accept(socket, tls, engine.clone()));
+        tokio::task::spawn_local(engine.run()).await?
+    })
+}
+
+/// Starts a simulator with the default settings on a thread of this process, and returns its URL.
+pub fn start_in_background() -> Result<String> {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        if let Err(error) = serve(Settings::default(), |url| Ok(sender.send(Ok(url))?)) {
+            let _ = sender.send(Err(error));
+        }
+    });
+    receiver.recv()?
+}

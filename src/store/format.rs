@@ -1,0 +1,77 @@
+//! The documents of an output folder, other than the records and the results made from them.
+
+use crate::engine::account::Account;
+use crate::plan::cell::Cell;
+use crate::protocol::dialect::Fields;
+use crate::record::Failure;
+use crate::server::discovery::Identity;
+use serde::{Deserialize, Serialize};
+
+/// The version of the folder's layout. Adding a field or a file does not change it.
+pub const FORMAT: u32 = 1;
+
+/// `run.json`: what was asked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunFile {
+    pub format: u32,
+    pub version: String,
+    pub command: Vec<String>,
+    pub started_at: String,
+    pub salt: String,
+    pub cells: Vec<Planned>,
+    pub servers: Vec<Identity>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Planned {
+    pub id: String,
+    #[serde(flatten)]
+    pub cell: Cell,
+}
+
+/// `cells/ID/cell.json`: written as the cell starts, and again with its outcome.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CellFile {
+    pub id: String,
+    /// Its place in the run's order.
+    pub position: usize,
+    pub settings: Cell,
+    pub server: Identity,
+    /// The optional request fields that were sent, and those that the server rejected.
+    pub fields: Fields,
+    pub left_out: Fields,
+    pub http: crate::transport::HttpVersion,
+    pub started_at: Option<String>,
+    pub status: CellStatus,
+    pub error: Option<Failure>,
+    /// Missing if the process was killed during the cell.
+    pub account: Option<Account>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CellStatus {
+    Ok,
+    Failed,
+    Skipped,
+    #[default]
+    Interrupted,
+}
+
+impl CellStatus {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::Interrupted => "interrupted",
+        }
+    }
+}
+
+/// The wall clock in RFC 3339, in UTC, to the microsecond.
+pub fn timestamp() -> String {
+    format!("{:.6}", jiff::Timestamp::now())
+}

@@ -1,0 +1,59 @@
+//! Files of one JSON value a line, which stay readable however their writer ends.
+
+use crate::error::usage;
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+pub struct LineWriter {
+    path: PathBuf,
+    file: BufWriter<File>,
+}
+
+impl LineWriter {
+    pub fn create(path: PathBuf) -> Result<Self> {
+        let file = File::create(&path).with_context(|| super::cannot_write(&path))?;
+        Ok(Self { path, file: BufWriter::with_capacity(64 << 10, file) })
+    }
+
+    pub fn append(&mut self, value: &impl Serialize) -> Result<()> {
+        let written = serde_json::to_writer(&mut self.file, value).map_err(std::io::Error::from);
+        written
+            .and_then(|()| self.file.write_all(b"\n"))
+            .with_context(|| super::cannot_write(&self.path))
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.file.flush().with_context(|| super::cannot_write(&self.path))
+    }
+}
+
+/// Calls `each` with every line's value. A missing file has no lines, and a last line that a
+/// kill or a full disk cut short is not one.
+pub fn read<T: DeserializeOwned>(path: &Path, mut each: impl FnMut(T)) -> Result<()> {
+    let unreadable = |error| usage!("cannot read {}: {error}", path.display());
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        file => BufReader::with_capacity(64 << 10, file.map_err(unreadable)?),
+    };
+    let mut line = Vec::new();
+    for number in 1u64.. {
+        line.clear();
+        file.read_until(b'\n', &mut line).map_err(unreadable)?;
+        match serde_json::from_slice(&line) {
+            Ok(value) => each(value),
+            Err(_) if !line.ends_with(b"\n") => break,
+            Err(_) if line.trim_ascii().is_empty() => {}
+            Err(error) => {
+                return Err(usage!(
+                    "{}, line {number}, is damaged ({error}); restore the file or delete that line",
+                    path.display()
+                ));
+            }
+        }
+    }
+    Ok(())
+}

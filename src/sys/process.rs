@@ -1,0 +1,45 @@
+//! Limits and placement of this process.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::io;
+
+/// Raises the soft limit on open files as far as it goes, and returns the limit then in force.
+pub fn raise_open_files() -> u64 {
+    let limit = getrlimit(Resource::Nofile);
+    // Some systems refuse an unlimited soft limit even though the hard one allows it.
+    let wanted = limit.maximum.unwrap_or(1 << 20);
+    match setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }) {
+        Ok(()) => wanted,
+        Err(_) => limit.current.unwrap_or(u64::MAX),
+    }
+}
+
+/// Grows the descriptor table now. In a threaded process each doubling waits out a kernel grace
+/// period of several milliseconds, which would otherwise stall a worker in mid-measurement.
+pub fn reserve_descriptors(count: u64) {
+    // Failure only means that the table grows on demand.
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), count.min(1 << 16) as i32);
+}
+
+/// Confines the calling thread, and those it starts afterwards, to these CPUs.
+#[cfg(target_os = "linux")]
+pub fn pin(cpus: &[usize]) -> io::Result<()> {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+    let missing = || io::Error::other("this process has no such CPU");
+    if cpus.iter().any(|&cpu| cpu >= CpuSet::MAX_CPU) {
+        return Err(missing());
+    }
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    sched_setaffinity(None, &set).map_err(|_| missing())?;
+    if sched_getaffinity(None)? == set { Ok(()) } else { Err(missing()) }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn pin(_: &[usize]) -> io::Result<()> {
+    Err(io::Error::other("pinning needs Linux"))
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -1,0 +1,250 @@
+//! Where a server is, and how to open a connection to it.
+
+use super::socket::{Socket, Stream, Wire};
+use super::tls::Trust;
+use crate::record::{Failure, FailureKind};
+use crate::secret::Secrets;
+use anyhow::Result;
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
+use http::uri::{Authority, Scheme};
+use http::{HeaderMap, HeaderValue, Method, Request, Uri};
+use percent_encoding::percent_decode_str;
+use rustls::pki_types::ServerName;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use tokio::net::TcpStream;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum HttpVersion {
+    #[default]
+    #[value(name = "1.1", alias = "1")]
+    #[serde(rename = "1.1")]
+    One,
+    #[value(name = "2")]
+    #[serde(rename = "2")]
+    Two,
+}
+
+/// A URL, taken apart. It displays without its credentials and query.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    secure: bool,
+    authority: Authority,
+    /// With no trailing slash.
+    pub path: String,
+    query: Option<String>,
+    credentials: Option<String>,
+}
+
+impl Address {
+    /// The error never quotes the URL, which may hold a password.
+    pub fn parse(url: &str) -> Result<Self, String> {
+        let url = url.trim();
+        let (secure, rest) = match url.split_once("://") {
+            None => (false, url),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
+            Some(_) => return Err("the scheme must be http or https".into()),
+        };
+        let invalid = || "it is not a URL; write it like http://localhost:8000".to_owned();
+        let uri: Uri = format!("http://{rest}").parse().map_err(|_| invalid())?;
+        let whole = uri.authority().ok_or_else(invalid)?.as_str();
+        let (credentials, host) =
+            whole.rsplit_once('@').map_or((None, whole), |(user, host)| (Some(user), host));
+        let authority: Authority = host.parse().map_err(|_| invalid())?;
+        if authority.host().is_empty() {
+            return Err(invalid());
+        }
+        if authority.port_u16().is_none_or(|port| port == 0) && authority.host() != host {
+            return Err("the port must be a number from 1 to 65535".into());
+        }
+        Ok(Self {
+            secure,
+            authority,
+            path: uri.path().trim_end_matches('/').to_owned(),
+            query: uri.query().map(str::to_owned),
+            credentials: credentials.map(str::to_owned),
+        })
+    }
+
+    pub fn host(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+
+    pub fn add_secrets_to(&self, secrets: &mut Secrets) {
+        let password = self
+            .credentials
+            .as_deref()
+            .map(|both| both.split_once(':').map_or(both, |pair| pair.1));
+        let values = self
+            .query
+            .iter()
+            .flat_map(|query| query.split('&'))
+            .filter_map(|pair| pair.split_once('='));
+        let encoded = self
+            .credentials
+            .as_deref()
+            .into_iter()
+            .chain(password)
+            .chain(values.map(|pair| pair.1));
+        for secret in encoded {
+            secrets.add(secret);
+            secrets.add(&percent_decode_str(secret).decode_utf8_lossy());
+        }
+        secrets.add(&self.basic_token().unwrap_or_default());
+    }
+
+    fn basic_token(&self) -> Option<String> {
+        let plain: Vec<u8> = percent_decode_str(self.credentials.as_deref()?).collect();
+        Some(data_encoding::BASE64.encode(&plain))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{}://{}{}",
+            if self.secure { "https" } else { "http" },
+            self.authority,
+            self.path
+        )
+    }
+}
+
+pub struct Endpoint {
+    pub address: Address,
+    pub version: HttpVersion,
+    headers: HeaderMap,
+    tls: Option<tokio_rustls::TlsConnector>,
+    /// The first address that answered. Names are never resolved again, so not while measuring.
+    resolved: OnceLock<SocketAddr>,
+}
+
+impl Endpoint {
+    pub fn new(
+        address: Address,
+        version: HttpVersion,
+        trust: &Trust,
+        given: &HeaderMap,
+    ) -> Result<Arc<Self>> {
+        let mut headers = HeaderMap::new();
+        if version == HttpVersion::One {
+            headers.insert(HOST, address.authority.as_str().parse()?);
+        }
+        headers.insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("inferload/", env!("CARGO_PKG_VERSION"))),
+        );
+        headers.insert(ACCEPT, HeaderValue::from_static("*/*"));
+        headers.extend(given.clone());
+        if let Some(token) = address.basic_token() {
+            headers.insert(AUTHORIZATION, format!("Basic {token}").parse()?);
+        }
+        let protocols: &[&[u8]] = match version {
+            HttpVersion::One => &[b"http/1.1"],
+            HttpVersion::Two => &[b"h2", b"http/1.1"],
+        };
+        let tls = address.secure.then(|| trust.config(protocols)).transpose()?.map(Into::into);
+        Ok(Arc::new(Self { address, version, headers, tls, resolved: OnceLock::new() }))
+    }
+
+    /// The request target for an absolute path on this server.
+    pub fn uri(&self, path: &str) -> Result<Uri> {
+        let path = if path.is_empty() { "/" } else { path };
+        let target = self
+            .address
+            .query
+            .as_ref()
+            .map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
+        let builder = Uri::builder().path_and_query(target);
+        let scheme = if self.address.secure { Scheme::HTTPS } else { Scheme::HTTP };
+        Ok(match self.version {
+            HttpVersion::One => builder.build()?,
+            HttpVersion::Two => {
+                builder.scheme(scheme).authority(self.address.authority.clone()).build()?
+            }
+        })
+    }
+
+    /// A POST of a JSON body, or without one a GET.
+    pub fn request(&self, uri: &Uri, body: Option<Bytes>) -> Request<Bytes> {
+        let length = body.as_ref().map(Bytes::len);
+        let mut request = Request::new(body.unwrap_or_default());
+        *request.uri_mut() = uri.clone();
+        *request.headers_mut() = self.headers.clone();
+        if let Some(length) = length {
+            *request.method_mut() = Method::POST;
+            let headers = request.headers_mut();
+            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+            headers.insert(CONTENT_LENGTH, length.into());
+        }
+        request
+    }
+
+    pub(super) async fn connect(&self) -> Result<(Rc<Wire>, Box<dyn Stream>), Failure> {
+        let failed = |reason: &dyn fmt::Display| {
+            Failure::new(
+                FailureKind::Connect,
+                format!("cannot connect to {}: {reason}", self.address.authority),
+            )
+        };
+        let open = async {
+            let wire = self.dial().await.and_then(Wire::new).map_err(|error| failed(&error))?;
+            Ok((wire.clone(), self.secure(Socket(wire)).await?))
+        };
+        tokio::time::timeout(CONNECT_TIMEOUT, open).await.map_err(|_| failed(&"timed out"))?
+    }
+
+    async fn dial(&self) -> std::io::Result<TcpStream> {
+        if let Some(address) = self.resolved.get() {
+            return TcpStream::connect(address).await;
+        }
+        let port =
+            self.address.authority.port_u16().unwrap_or(if self.address.secure { 443 } else { 80 });
+        let stream = TcpStream::connect((self.address.host(), port)).await?;
+        let peer = stream.peer_addr()?;
+        self.resolved.get_or_init(|| peer);
+        Ok(stream)
+    }
+
+    async fn secure(&self, socket: Socket) -> Result<Box<dyn Stream>, Failure> {
+        let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
+        let failed = |reason: &dyn fmt::Display| {
+            Failure::new(FailureKind::Tls, format!("TLS failed: {reason}"))
+        };
+        let name =
+            ServerName::try_from(self.address.host().to_owned()).map_err(|error| failed(&error))?;
+        let stream = tls.connect(name, socket).await.map_err(|error| failed(&error))?;
+        if self.version == HttpVersion::Two && stream.get_ref().1.alpn_protocol() != Some(b"h2") {
+            return Err(Failure::new(FailureKind::Connect, "the server does not offer HTTP/2"));
+        }
+        Ok(Box::new(stream))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_are_taken_as_people_type_them() {
+        for (typed, shown) in [
+            ("localhost:8000", "http://localhost:8000"),
+            (" HTTPS://host/v1/ ", "https://host/v1"),
+            ("http://me:p%40ss@[::1]:9/a?key=k", "http://[::1]:9/a"),
+        ] {
+            assert_eq!(Address::parse(typed).unwrap().to_string(), shown);
+        }
+        for typed in ["", "ftp://host", "host:99999", "host:port", "two words", ":8000"] {
+            assert!(Address::parse(typed).is_err(), "{typed}");
+        }
+    }
+}

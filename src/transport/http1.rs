@@ -1,0 +1,105 @@
+//! HTTP/1.1 on hyper's connection-level API.
+//!
+//! The task that reads the response also drives the connection. hyper reads from the socket only
+//! once the previous frame has been taken, so the wire's latest stamp is that of the frame in
+//! hand; and since the frame is dropped before the next read, hyper reuses its buffer.
+
+use super::socket::{Stream, Wire, WriteMark};
+use super::{Fault, Sink};
+use crate::record::{Failure, FailureKind};
+use crate::sys::clock::{self, SECOND};
+use bytes::Bytes;
+use http::Request;
+use http_body_util::Full;
+use hyper::body::{Body, Incoming};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+
+type Driver = http1::Connection<TokioIo<Box<dyn Stream>>, Full<Bytes>>;
+
+pub struct Connection {
+    wire: Rc<Wire>,
+    sender: http1::SendRequest<Full<Bytes>>,
+    /// Dropped when it finishes, which fails whatever is still waiting on it.
+    driver: Option<Driver>,
+}
+
+impl Connection {
+    pub async fn new(wire: Rc<Wire>, stream: Box<dyn Stream>) -> Result<Self, Failure> {
+        let (sender, driver) = http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(|error| Failure::from_error(FailureKind::Connect, &error))?;
+        Ok(Self { wire, sender, driver: Some(driver) })
+    }
+
+    fn drive(&mut self, cx: &mut Context) {
+        if self.driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(cx).is_ready()) {
+            self.driver = None;
+        }
+    }
+
+    /// False once the server's close has been seen.
+    pub fn is_open(&mut self) -> bool {
+        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.driver.is_some() && self.sender.is_ready()
+    }
+
+    /// Sends the request and returns the response's head. Only `sent` outlives a cancellation.
+    pub async fn send(
+        &mut self,
+        request: Request<Bytes>,
+        sent: &mut WriteMark,
+    ) -> Result<http::Response<Incoming>, Fault> {
+        *sent = self.wire.next_write();
+        let mut response = pin!(self.sender.send_request(request.map(Full::new)));
+        let head = poll_fn(|cx| {
+            self.drive(cx);
+            response.as_mut().poll(cx)
+        });
+        let error = match head.await {
+            Ok(head) => return Ok(head),
+            Err(error) => error,
+        };
+        let failure = Failure::from_error(FailureKind::Network, &error);
+        // A reset that comes much later is something that happened to a request in progress.
+        let stale = match sent.get() {
+            None => true,
+            Some(&at) => {
+                !error.is_parse()
+                    && clock::now() - at < SECOND
+                    && self.wire.was_closed_unread().await
+            }
+        };
+        Err(if stale { Fault::Stale(failure) } else { Fault::Failed(failure) })
+    }
+
+    pub async fn read(&mut self, mut body: Incoming, sink: &mut impl Sink) -> Result<(), Failure> {
+        poll_fn(|cx| {
+            loop {
+                // The frame in hand comes first: driving the connection may read past it.
+                let frame = match Pin::new(&mut body).poll_frame(cx) {
+                    Poll::Ready(frame) => frame,
+                    Poll::Pending => {
+                        self.drive(cx);
+                        ready!(Pin::new(&mut body).poll_frame(cx))
+                    }
+                };
+                let Some(frame) = frame else { return Poll::Ready(Ok(())) };
+                let frame =
+                    frame.map_err(|error| Failure::from_error(FailureKind::Truncated, &error))?;
+                if frame
+                    .data_ref()
+                    .is_some_and(|bytes| sink.data(bytes, self.wire.latest()).is_break())
+                {
+                    self.driver = None;
+                    return Poll::Ready(Ok(()));
+                }
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,100 @@
+//! HTTP/2 on `h2`. A task of its own drives each connection, and streams share its reads.
+
+use super::socket::{Stream, Wire, WriteMark};
+use super::{Fault, Sink};
+use crate::record::{Failure, FailureKind};
+use bytes::Bytes;
+use h2::client::SendRequest;
+use h2::{Ping, Reason, RecvStream};
+use http::Request;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// Streams per connection. More would put a lost packet's delay on more streams at once.
+const MOST_STREAMS: usize = 100;
+
+/// Wide enough that flow control never holds a server back. `h2` also takes its allowance of
+/// small buffered frames, which tokens are, from the connection's window.
+const STREAM_WINDOW: u32 = 4 << 20;
+const CONNECTION_WINDOW: u32 = 64 << 20;
+
+/// Each stream in progress holds a reference, so the reference count is the connection's load.
+pub struct Connection {
+    wire: Rc<Wire>,
+    sender: SendRequest<Bytes>,
+}
+
+impl Connection {
+    pub async fn new(wire: Rc<Wire>, stream: Box<dyn Stream>) -> Result<Rc<Self>, Failure> {
+        let open = async {
+            let (sender, mut driver) = h2::client::Builder::new()
+                .initial_window_size(STREAM_WINDOW)
+                .initial_connection_window_size(CONNECTION_WINDOW)
+                .enable_push(false)
+                .handshake(stream)
+                .await
+                .ok()?;
+            let mut ping = driver.ping_pong()?;
+            tokio::task::spawn_local(driver);
+            // The server's settings precede the pong. Without its stream limit, requests could
+            // queue inside the client and the wait pass for the server's.
+            ping.ping(Ping::opaque()).await.ok()?;
+            Some(Rc::new(Self { wire, sender }))
+        };
+        let opened = tokio::time::timeout(Duration::from_secs(10), open).await.ok().flatten();
+        opened.ok_or_else(|| Failure::new(FailureKind::Connect, "the server does not offer HTTP/2"))
+    }
+
+    pub fn is_open(&self) -> bool {
+        let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
+        !matches!(self.sender.clone().poll_ready(&mut cx), std::task::Poll::Ready(Err(_)))
+    }
+
+    pub fn free_streams(self: &Rc<Self>) -> usize {
+        let in_use = Rc::strong_count(self) - 1;
+        self.sender.current_max_send_streams().min(MOST_STREAMS).saturating_sub(in_use)
+    }
+
+    pub async fn send(
+        &self,
+        request: Request<Bytes>,
+        sent: &mut WriteMark,
+    ) -> Result<http::Response<RecvStream>, Fault> {
+        let failure = |error: &h2::Error| Failure::from_error(FailureKind::Network, error);
+        let (head, body) = request.into_parts();
+        let mut sender =
+            self.sender.clone().ready().await.map_err(|error| Fault::Stale(failure(&error)))?;
+        *sent = self.wire.next_write();
+        let (response, mut upload) = sender
+            .send_request(Request::from_parts(head, ()), body.is_empty())
+            .map_err(|error| Fault::Stale(failure(&error)))?;
+        if !body.is_empty() {
+            // If this fails the response does too, with the better explanation.
+            let _ = upload.send_data(body, true);
+        }
+        response.await.map_err(|error| {
+            // A graceful GOAWAY fails only the streams that the server promises it never processed.
+            let unprocessed =
+                error.is_go_away() && error.is_remote() && error.reason() == Some(Reason::NO_ERROR);
+            if unprocessed { Fault::Stale(failure(&error)) } else { Fault::Failed(failure(&error)) }
+        })
+    }
+
+    pub async fn read(&self, mut body: RecvStream, sink: &mut impl Sink) -> Result<(), Failure> {
+        let truncated = |error| Failure::from_error(FailureKind::Truncated, &error);
+        let mut unreleased = 0;
+        while let Some(bytes) = body.data().await.transpose().map_err(truncated)? {
+            if sink.data(&bytes, self.wire.latest()).is_break() {
+                break;
+            }
+            // Releasing takes the connection's lock, so it is done in bulk.
+            unreleased += bytes.len();
+            if unreleased >= CONNECTION_WINDOW as usize / MOST_STREAMS / 4 {
+                body.flow_control()
+                    .release_capacity(std::mem::take(&mut unreleased))
+                    .map_err(truncated)?;
+            }
+        }
+        Ok(())
+    }
+}

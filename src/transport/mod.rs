@@ -1,0 +1,34 @@
+//! Getting a request to the server and its bytes back, each with the time it arrived.
+//!
+//! Everything here belongs to one thread: a worker owns its [`Pool`] and the pool its connections.
+
+mod client;
+mod endpoint;
+mod http1;
+mod http2;
+mod pool;
+pub mod socket;
+mod tls;
+
+pub use client::Client;
+pub use endpoint::{Address, Endpoint, HttpVersion};
+pub use pool::{Attempt, Demand, Pool, PoolAccount};
+pub use socket::Arrival;
+pub use tls::Trust;
+
+use std::ops::ControlFlow;
+
+/// Takes a response as it arrives.
+pub trait Sink {
+    fn head(&mut self, status: u16);
+
+    /// `bytes` is a view of the read buffer. Breaking abandons the response.
+    fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()>;
+}
+
+/// Why an exchange did not reach the end of its response.
+enum Fault {
+    /// The server had closed the connection and never read the request.
+    Stale(crate::record::Failure),
+    Failed(crate::record::Failure),
+}

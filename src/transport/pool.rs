@@ -1,0 +1,286 @@
+//! A thread's connections to one server: opened ahead of need, reused, and replaced.
+
+use super::endpoint::{Endpoint, HttpVersion};
+use super::socket::WriteMark;
+use super::{Fault, Sink, http1, http2};
+use crate::record::Failure;
+use crate::sys::clock::{self, Nanos, SECOND};
+use bytes::Bytes;
+use http::Request;
+use serde::{Deserialize, Serialize};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use tokio::task::{JoinSet, spawn_local};
+
+/// vLLM, SGLang and llama.cpp all close a connection after five idle seconds.
+const LONGEST_IDLE: Nanos = 4 * SECOND;
+
+/// Connections opened at once before a cell, few enough for any listen backlog.
+const OPENING_AT_ONCE: usize = 64;
+
+/// How many connections a load needs.
+#[derive(Clone, Copy, Default)]
+pub struct Demand {
+    /// The most requests in flight, where that is bounded.
+    pub most: Option<usize>,
+    /// Unused connections to keep ready.
+    pub spare: usize,
+    /// The server is known to close after every reply, whatever its headers say.
+    pub single_use: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolAccount {
+    pub opened: u64,
+    pub connect_us_total: u64,
+    pub connect_us_worst: u64,
+    /// Requests sent again because the server had already closed the connection.
+    pub stale_retries: u64,
+}
+
+impl PoolAccount {
+    pub fn add(&mut self, other: &Self) {
+        self.opened += other.opened;
+        self.connect_us_total += other.connect_us_total;
+        self.connect_us_worst = self.connect_us_worst.max(other.connect_us_worst);
+        self.stale_retries += other.stale_retries;
+    }
+}
+
+/// What is known of a request's sending, even if the exchange is cancelled.
+#[derive(Default)]
+pub struct Attempt(WriteMark);
+
+impl Attempt {
+    pub fn sent(&self) -> Option<Nanos> {
+        self.0.get().copied()
+    }
+}
+
+enum Connection {
+    One(Box<http1::Connection>),
+    Two(Rc<http2::Connection>),
+}
+
+struct Idle {
+    connection: Box<http1::Connection>,
+    since: Nanos,
+    used: bool,
+}
+
+pub struct Pool {
+    endpoint: Arc<Endpoint>,
+    demand: Demand,
+    /// Oldest first, which is also the order in which a thread-per-connection server serves them.
+    idle: RefCell<VecDeque<Idle>>,
+    shared: RefCell<Vec<Rc<http2::Connection>>>,
+    /// Held while opening an HTTP/2 connection, which will serve all who are waiting for one.
+    opening_shared: tokio::sync::Mutex<()>,
+    opening: Cell<usize>,
+    /// Each exchange in progress holds a clone, so cancelled ones are counted out too.
+    busy: Rc<()>,
+    /// Connections found closed after a reply, less those that were reused.
+    closes: Cell<i32>,
+    account: RefCell<PoolAccount>,
+}
+
+impl Pool {
+    pub fn new(endpoint: Arc<Endpoint>, demand: Demand) -> Rc<Self> {
+        Rc::new(Self {
+            endpoint,
+            demand,
+            idle: RefCell::default(),
+            shared: RefCell::default(),
+            opening_shared: tokio::sync::Mutex::new(()),
+            opening: Cell::new(0),
+            busy: Rc::new(()),
+            closes: Cell::new(0),
+            account: RefCell::default(),
+        })
+    }
+
+    pub fn account(&self) -> PoolAccount {
+        self.account.borrow().clone()
+    }
+
+    /// Opens room for `streams` requests. It gives up at the first failure, which the requests
+    /// themselves will then meet and record.
+    pub async fn fill(self: &Rc<Self>, streams: usize) {
+        let at_once = if self.endpoint.version == HttpVersion::One { OPENING_AT_ONCE } else { 1 };
+        for _ in 0..streams {
+            let missing = streams.saturating_sub(self.room());
+            let mut batch = JoinSet::new();
+            for _ in 0..missing.min(at_once) {
+                batch.spawn_local(self.open_spare());
+            }
+            if missing == 0 || batch.join_all().await.contains(&false) {
+                break;
+            }
+        }
+        // However long that took, the first ones opened are about to be used.
+        let now = clock::now();
+        self.idle.borrow_mut().iter_mut().for_each(|idle| idle.since = now);
+    }
+
+    /// Retires connections that the server is about to close, and tops up the spare ones.
+    pub fn maintain(self: &Rc<Self>) {
+        let now = clock::now();
+        while self.idle.borrow_mut().pop_front_if(|idle| now - idle.since > LONGEST_IDLE).is_some()
+        {
+        }
+        let busy = Rc::strong_count(&self.busy) - 1;
+        let wanted = match self.demand.most {
+            Some(most) if !self.is_single_use() => self.demand.spare.min(most.saturating_sub(busy)),
+            _ => self.demand.spare,
+        };
+        let missing = wanted.saturating_sub(self.room());
+        let connections =
+            if self.endpoint.version == HttpVersion::One { missing } else { missing.min(1) };
+        for _ in self.opening.get()..connections {
+            spawn_local(self.open_spare());
+        }
+    }
+
+    /// Sends the request and feeds the response to `sink`.
+    pub async fn exchange(
+        &self,
+        request: Request<Bytes>,
+        attempt: &mut Attempt,
+        sink: &mut impl Sink,
+    ) -> Result<(), Failure> {
+        let _busy = self.busy.clone();
+        let (mut connection, mut used) = match self.take() {
+            Some((connection, used)) => (connection, Some(used)),
+            None => (Box::pin(self.open_needed()).await?, None),
+        };
+        let mut request = Some(request);
+        loop {
+            // Only a connection that was waiting in the pool can have gone stale.
+            let copy =
+                if used.is_some() { request.clone() } else { request.take() }.unwrap_or_default();
+            let fault = match connection {
+                Connection::One(mut connection) => {
+                    match connection.send(copy, &mut attempt.0).await {
+                        Ok(response) => {
+                            drop(request);
+                            self.note_reuse(used, true);
+                            sink.head(response.status().as_u16());
+                            let body = response.into_body();
+                            connection.read(body, sink).await?;
+                            self.put_back(connection);
+                            return Ok(());
+                        }
+                        Err(fault) => fault,
+                    }
+                }
+                Connection::Two(connection) => match connection.send(copy, &mut attempt.0).await {
+                    Ok(response) => {
+                        drop(request);
+                        sink.head(response.status().as_u16());
+                        let body = response.into_body();
+                        return connection.read(body, sink).await;
+                    }
+                    Err(fault) => fault,
+                },
+            };
+            match fault {
+                Fault::Stale(_) if used.is_some() => self.account.borrow_mut().stale_retries += 1,
+                Fault::Stale(failure) | Fault::Failed(failure) => return Err(failure),
+            }
+            self.note_reuse(used.take(), false);
+            *attempt = Attempt::default();
+            connection = Box::pin(self.open_needed()).await?;
+        }
+    }
+
+    /// How many more requests could be sent without opening a connection.
+    fn room(&self) -> usize {
+        self.shared.borrow_mut().retain(|connection| connection.is_open());
+        self.idle.borrow().len()
+            + self.shared.borrow().iter().map(|shared| shared.free_streams()).sum::<usize>()
+    }
+
+    fn is_single_use(&self) -> bool {
+        self.demand.single_use || self.closes.get() >= 8
+    }
+
+    /// Learns that a server closes after every reply, so as to stop racing it.
+    fn note_reuse(&self, used: Option<bool>, worked: bool) {
+        if used == Some(true) && !self.is_single_use() {
+            self.closes.set((self.closes.get() + if worked { -1 } else { 1 }).max(0));
+        }
+    }
+
+    /// A waiting connection, and whether it has carried a request before.
+    fn take(&self) -> Option<(Connection, bool)> {
+        let mut idle = self.idle.borrow_mut();
+        while let Some(Idle { mut connection, used, .. }) = idle.pop_front() {
+            if connection.is_open() {
+                return Some((Connection::One(connection), used));
+            }
+        }
+        let shared = self.shared.borrow();
+        let free = shared
+            .iter()
+            .find(|connection| connection.free_streams() > 0 && connection.is_open())?;
+        Some((Connection::Two(free.clone()), false))
+    }
+
+    fn put_back(&self, mut connection: Box<http1::Connection>) {
+        if !connection.is_open() {
+            self.note_reuse(Some(true), false);
+        } else if !self.is_single_use() {
+            self.idle.borrow_mut().push_back(Idle { connection, since: clock::now(), used: true });
+        }
+    }
+
+    async fn open_needed(&self) -> Result<Connection, Failure> {
+        if self.endpoint.version == HttpVersion::One {
+            return self.open().await;
+        }
+        let _turn = self.opening_shared.lock().await;
+        match self.take() {
+            Some((connection, _)) => Ok(connection),
+            None => self.open().await,
+        }
+    }
+
+    fn open_spare(self: &Rc<Self>) -> impl Future<Output = bool> + use<> {
+        let pool = self.clone();
+        pool.opening.set(pool.opening.get() + 1);
+        async move {
+            let opened = pool.open().await;
+            pool.opening.set(pool.opening.get() - 1);
+            let Ok(Connection::One(connection)) = opened else { return opened.is_ok() };
+            pool.idle.borrow_mut().push_back(Idle { connection, since: clock::now(), used: false });
+            true
+        }
+    }
+
+    async fn open(&self) -> Result<Connection, Failure> {
+        let start = clock::now();
+        let (wire, stream) = self.endpoint.connect().await?;
+        let connection = match self.endpoint.version {
+            HttpVersion::One => {
+                Connection::One(Box::new(http1::Connection::new(wire, stream).await?))
+            }
+            HttpVersion::Two => {
+                let connection = http2::Connection::new(wire, stream).await?;
+                self.shared.borrow_mut().push(connection.clone());
+                Connection::Two(connection)
+            }
+        };
+        let took = clock::micros(clock::now() - start);
+        let one = PoolAccount {
+            opened: 1,
+            connect_us_total: took,
+            connect_us_worst: took,
+            stale_retries: 0,
+        };
+        self.account.borrow_mut().add(&one);
+        Ok(connection)
+    }
+}

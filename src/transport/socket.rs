@@ -1,0 +1,168 @@
+//! A TCP socket that knows when bytes really arrived, and when they were really written.
+
+use crate::sys::clock::{self, Nanos};
+use crate::sys::stamp;
+use std::cell::{Cell, OnceCell};
+use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
+
+/// One read from a socket.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    /// The kernel's receive stamp, or failing that the time of the read.
+    pub at: Nanos,
+    /// How long the bytes waited to be read; known only with a kernel stamp.
+    pub lag: Option<Nanos>,
+    /// Counts the socket's reads, so that events can tell whether they shared one.
+    pub read: u64,
+}
+
+/// Receives the time just before a socket's next write.
+pub type WriteMark = Rc<OnceCell<Nanos>>;
+
+/// The part of a socket that stays in view beneath TLS and HTTP.
+pub struct Wire {
+    stream: TcpStream,
+    latest: Cell<Arrival>,
+    mark: Cell<Option<WriteMark>>,
+    reset: Cell<bool>,
+}
+
+impl Wire {
+    pub fn new(stream: TcpStream) -> io::Result<Rc<Self>> {
+        stream.set_nodelay(true)?;
+        stamp::enable(stream.as_fd());
+        Ok(Rc::new(Self {
+            stream,
+            latest: Cell::default(),
+            mark: Cell::new(None),
+            reset: Cell::new(false),
+        }))
+    }
+
+    pub fn latest(&self) -> Arrival {
+        self.latest.get()
+    }
+
+    pub fn next_write(&self) -> WriteMark {
+        let mark = self.mark.take().unwrap_or_default();
+        self.mark.set(Some(mark.clone()));
+        mark
+    }
+
+    /// After a close with no reply: whether the peer had closed without reading what was sent.
+    ///
+    /// Its kernel then either leaves the bytes unacknowledged or follows the close with a reset.
+    /// A server that read the request and hung up does neither, and that is a real failure.
+    pub async fn was_closed_unread(&self) -> bool {
+        for pause_ms in [0, 1, 4, 20, 75] {
+            if pause_ms > 0 {
+                tokio::time::sleep(Duration::from_millis(pause_ms)).await;
+            }
+            if self.reset.get()
+                || stamp::has_unacknowledged(self.stream.as_fd())
+                || matches!(self.stream.take_error(), Ok(Some(_)))
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn note_read(&self, wall_stamp: Option<Nanos>) {
+        let (now, previous) = (clock::now(), self.latest.get());
+        let stamp = wall_stamp.map(|wall| clock::from_wall(wall, now).clamp(previous.at, now));
+        let (at, lag) = (stamp.unwrap_or(now), stamp.map(|at| now - at));
+        self.latest.set(Arrival { at, lag, read: previous.read + 1 });
+    }
+
+    fn note_error(&self, error: io::Error) -> io::Error {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        self.reset.set(self.reset.get() || matches!(error.kind(), BrokenPipe | ConnectionReset));
+        error
+    }
+}
+
+pub struct Socket(pub Rc<Wire>);
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let wire = &self.0;
+        loop {
+            ready!(wire.stream.poll_read_ready(cx))?;
+            let mut received = None;
+            let outcome = wire.stream.try_io(Interest::READABLE, || {
+                let (count, stamp) = stamp::receive(wire.stream.as_fd(), buffer)?;
+                received = Some((count, stamp));
+                // A short read has emptied the socket. Saying so clears its readiness, which
+                // saves the second system call that would find that out.
+                let emptied = count > 0 && buffer.remaining() > 0;
+                if emptied { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            });
+            match (received, outcome) {
+                (Some((0, _)), _) => return Poll::Ready(Ok(())),
+                (Some((_, stamp)), _) => {
+                    wire.note_read(stamp);
+                    return Poll::Ready(Ok(()));
+                }
+                (None, Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
+                    return Poll::Ready(Err(wire.note_error(error)));
+                }
+                (None, _) => {}
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        parts: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        let wire = &self.0;
+        loop {
+            ready!(wire.stream.poll_write_ready(cx))?;
+            if let Some(mark) = wire.mark.take() {
+                mark.get_or_init(clock::now);
+            }
+            match wire.stream.try_write_vectored(parts) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return Poll::Ready(outcome.map_err(|error| wire.note_error(error))),
+            }
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// The socket closes when its [`Wire`] is dropped. Sending our own close any sooner would
+    /// count as unacknowledged data in [`Wire::was_closed_unread`].
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// A [`Socket`], with or without TLS on top.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}

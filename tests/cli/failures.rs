@@ -1,0 +1,130 @@
+//! A failure never passes for a success, nor a success for a failure.
+
+use crate::mock::{Mock, Response, sleep};
+use crate::support::Run;
+use serde_json::{Value, json};
+
+/// The record of the one request in four that `script` answers, after a first token.
+fn odd_one(flags: &str, script: fn(&mut Response)) -> (Run, Value) {
+    let mock = Mock::start(move |request, response| {
+        response.token("First");
+        if request.index() == Some(1) { script(response) } else { response.finish() }
+    });
+    let run = Run::against(&mock.url, &format!("-c 2 -n 4 {flags}"), 0);
+    let record = run.records().remove(1);
+    (run, record)
+}
+
+#[test]
+fn an_error_event_is_a_failure_with_its_message() {
+    let (run, record) = odd_one("", |response| {
+        response.event(json!({ "error": { "message": "engine \u{1b}[2Jdied" } }));
+        response.event("[DONE]");
+        response.end();
+    });
+    assert_eq!(
+        record["error"],
+        json!({ "kind": "error_event", "http_status": 200, "message": "engine \u{1b}[2Jdied" })
+    );
+    assert_eq!((run.figure("ttft_ms.count"), run.figure("total_output_tokens")), (3.0, 3.0));
+    assert!(
+        !run.output
+            .says("1 of 4 requests failed")
+            .says(r"engine \u{1b}[2Jdied")
+            .stdout
+            .contains('\u{1b}')
+    );
+}
+
+#[test]
+fn a_body_that_just_ends_is_truncated() {
+    for script in [(|response| response.end()) as fn(&mut Response), |response| response.hang_up()]
+    {
+        assert_eq!(odd_one("", script).1["error"]["kind"], "truncated");
+    }
+}
+
+#[test]
+fn a_finish_reason_is_enough_and_so_is_done() {
+    let (_, record) = odd_one("", |response| {
+        response.event(json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }] }));
+        response.hang_up();
+    });
+    assert_eq!(record["status"], "ok");
+    let (run, record) = odd_one("", |response| assert!(response.event("[DONE]")));
+    assert_eq!((&record["status"], &record["output_tokens"]), (&"ok".into(), &1.into()));
+    assert!(run.warns("tokens_estimated"));
+}
+
+#[test]
+fn silence_and_pings_fail_at_the_stall_limit() {
+    fn pings(response: &mut Response) {
+        while response.chunk(": ping\n\n") {
+            sleep(20);
+        }
+    }
+    for script in [pings as fn(&mut Response), |_: &mut Response| sleep(30_000)] {
+        let (run, record) = odd_one("--stall-timeout 1s", script);
+        assert_eq!((&record["error"]["kind"], run.figure("requests.ok")), (&"stall".into(), 3.0));
+    }
+}
+
+#[test]
+fn queueing_in_silence_is_no_stall_but_has_a_limit() {
+    let mock = Mock::start(|request, response| {
+        sleep(if request.index() == Some(0) { 30_000 } else { 1000 });
+        response.complete(0);
+    });
+    let run = Run::against(&mock.url, "-c 3 -n 3 --stall-timeout 700ms --timeout 3s", 0);
+    assert_eq!(
+        (&run.records()[0]["error"]["kind"], run.figure("requests.ok")),
+        (&"timeout".into(), 2.0)
+    );
+}
+
+#[test]
+fn an_endless_event_fails_only_its_request() {
+    let (run, record) =
+        odd_one("", |response| assert!(!(0..100).all(|_| response.chunk(&"x".repeat(1 << 20)))));
+    assert_eq!((&record["error"]["kind"], run.figure("requests.ok")), (&"too_large".into(), 3.0));
+}
+
+#[test]
+fn a_cell_stops_early_when_most_requests_fail() {
+    let mock = Mock::start(|request, response| {
+        sleep(2);
+        if request.index() < Some(10) {
+            response.complete(0)
+        } else {
+            response.page(500, r#"{"error":"engine dead"}"#)
+        }
+    });
+    let run = Run::against(&mock.url, "-c 2 -n 100000", 1);
+    assert_eq!((&run.cell()["status"], run.figure("requests.ok")), (&"failed".into(), 10.0));
+    assert!(mock.load().len() < 5000);
+    run.output.says("HTTP 500: engine dead");
+}
+
+#[test]
+fn a_short_reply_counts_what_came() {
+    let mock = Mock::start(|_, response| {
+        response.tokens(24, 0);
+        response.finish();
+    });
+    let run = Run::against(&mock.url, "-n 2 --output-tokens 512", 0);
+    assert!(run.warns("short_output") && run.figure("total_output_tokens") == 48.0);
+}
+
+#[test]
+fn a_whole_reply_with_null_content_has_tokens_but_no_answer() {
+    let mock = Mock::scripted(|request, response| {
+        assert!(request.body["stream_options"].is_null());
+        let choice = json!({ "message": { "content": null }, "finish_reason": "length" });
+        response.page(200, json!({ "choices": [choice], "usage": { "prompt_tokens": request.prompt_tokens(), "completion_tokens": 4 } }));
+    });
+    let run = Run::against(&mock.url, "-n 2 --no-stream --model m", 0);
+    assert!(
+        run.warns("no_answer") && run.cell()["ttft_ms"].is_null() && run.figure("e2e_ms.p50") > 0.0
+    );
+    assert_eq!(run.figure("total_output_tokens"), 8.0);
+}

@@ -1,0 +1,215 @@
+//! The load sent is the load asked for.
+
+use crate::mock::{Mock, sleep, wait_until};
+use crate::support::{Place, Run, figure};
+use rustix::process::Signal;
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+/// A server that answers nobody until `streams` requests are in flight, and the most it had.
+fn counting(streams: usize) -> (Mock, Arc<AtomicUsize>) {
+    let (now, peak) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+    let (most, gate) = (peak.clone(), std::sync::Barrier::new(streams));
+    let arrivals = AtomicUsize::new(0);
+    let mock = Mock::start(move |_, response| {
+        most.fetch_max(now.fetch_add(1, SeqCst) + 1, SeqCst);
+        if arrivals.fetch_add(1, SeqCst) < streams {
+            gate.wait();
+        }
+        now.fetch_sub(1, SeqCst);
+        response.complete(0);
+    });
+    (mock, peak)
+}
+
+#[test]
+fn the_server_sees_the_concurrency_and_never_more() {
+    let (mock, peak) = counting(512);
+    let run =
+        Run::against(&mock.url, "-c 512 -n 700 --threads 3 --input-tokens 64 --timeout 60s", 0);
+    assert_eq!(
+        (peak.load(SeqCst), run.figure("peak_in_flight"), run.figure("requests.ok")),
+        (512, 512.0, 700.0)
+    );
+}
+
+#[test]
+fn long_prompts_reach_the_full_concurrency() {
+    let (mock, peak) = counting(128);
+    let run = Run::against(&mock.url, "-c 128 -n 128 --input-tokens 100000 --timeout 100s", 0);
+    assert_eq!((peak.load(SeqCst), run.figure("requests.ok")), (128, 128.0));
+}
+
+#[test]
+fn a_slow_request_holds_only_its_own_slot() {
+    let others = AtomicUsize::new(0);
+    let mock = Mock::start(move |request, response| match request.index() {
+        Some(0) if !wait_until(|| others.load(SeqCst) == 9) => {
+            response.page(500, "the others waited")
+        }
+        _ => {
+            response.complete(0);
+            others.fetch_add(1, SeqCst);
+        }
+    });
+    let run = Run::against(&mock.url, "-c 4 -n 10", 0);
+    assert_eq!((run.figure("requests.ok"), mock.load().len()), (10.0, 10));
+}
+
+#[test]
+fn a_constant_rate_is_planned_exactly_and_nothing_leaves_early() {
+    let run =
+        Run::against(&Mock::sound().url, "--rate 200 --arrival constant -n 100 --threads 2", 0);
+    for (record, index) in run.records().iter().zip(0..) {
+        assert_eq!(record["planned_us"], index * 5000);
+        assert!(figure(record, "sent_us") >= figure(record, "planned_us"));
+    }
+    run.output.says("rate sent/s lag p95");
+}
+
+#[test]
+fn waiting_behind_a_limit_is_shown_beside_the_servers_time() {
+    let mock = Mock::start(|_, response| response.complete(25));
+    let run = Run::against(&mock.url, "--rate 100 --arrival constant -c 1 -n 8", 0);
+    assert!(
+        run.figure("e2e_planned_ms.max") >= 730.0
+            && run.figure("e2e_ms.p50") < run.figure("e2e_planned_ms.p50") / 2.0
+    );
+    run.output.says("from when it was planned");
+}
+
+#[test]
+fn arrivals_go_on_when_the_server_stops_answering() {
+    let arrived = AtomicUsize::new(0);
+    let mock = Mock::start(move |_, response| {
+        if arrived.fetch_add(1, SeqCst) < 5 || wait_until(|| arrived.load(SeqCst) == 25) {
+            response.complete(0)
+        } else {
+            response.hang_up()
+        }
+    });
+    assert_eq!(Run::against(&mock.url, "--rate 50 -n 25", 0).figure("requests.ok"), 25.0);
+}
+
+#[test]
+fn a_deadline_accounts_for_every_arrival() {
+    let mock = Mock::start(|_, response| response.tokens(3000, 10));
+    let run = Run::against(&mock.url, "--rate 20 --arrival constant -c 2 -d 1s --drain 0", 0);
+    assert_eq!(
+        run.cell()["requests"],
+        serde_json::json!({ "ok": 0, "failed": 0, "cut_off": 2, "unsent": 18 })
+    );
+    assert!(
+        run.warns("censored")
+            && run.figure("output_tokens_per_s") > 0.0
+            && run.figure("ttft_ms.count") == 2.0
+    );
+}
+
+#[test]
+fn without_a_drain_limit_requests_finish() {
+    let mock = Mock::start(|_, response| response.complete(200));
+    let run = Run::against(&mock.url, "-c 3 -d 700ms", 0);
+    assert_eq!((run.figure("requests.ok"), run.figure("requests.cut_off")), (3.0, 0.0));
+}
+
+#[test]
+fn warmup_is_staggered_and_flows_into_the_measurement() {
+    // The longest warm-up request ends only once measuring has begun, which a drain would prevent.
+    let measured = AtomicUsize::new(0);
+    let mock = Mock::start(move |request, response| {
+        measured.fetch_add(request.index().is_some().into(), SeqCst);
+        if request.body["max_tokens"] != 8 || wait_until(|| measured.load(SeqCst) > 0) {
+            response.complete(1)
+        } else {
+            response.hang_up()
+        }
+    });
+    let run = Run::at(Place::new(), &format!("--url {} -c 4 -n 12 --output-tokens 8", mock.url), 0);
+    let warmups: Vec<_> = run
+        .records()
+        .iter()
+        .filter(|record| record["phase"] == "warmup")
+        .map(|record| figure(record, "output_tokens"))
+        .collect();
+    assert_eq!(
+        (warmups, run.figure("peak_in_flight"), run.figure("total_output_tokens")),
+        (vec![2.0, 4.0, 6.0, 8.0], 4.0, 96.0)
+    );
+}
+
+#[test]
+fn a_ramp_opens_slots_one_by_one() {
+    let mock = Mock::start(|_, response| response.complete(250));
+    let records = Run::against(&mock.url, "-c 4 --ramp 200ms -n 1", 0).records();
+    assert_eq!(
+        records.iter().take(4).map(|record| figure(record, "planned_us")).collect::<Vec<_>>(),
+        [0.0, 5e4, 1e5, 1.5e5]
+    );
+}
+
+#[test]
+fn threads_do_not_change_the_requests_and_runs_do() {
+    let sent = |flags: &str| {
+        let mock = Mock::sound();
+        let run = Run::against(
+            &mock.url,
+            &format!("--rate 500 -n 40 --input-tokens 64..256 --seed 7 {flags}"),
+            0,
+        );
+        let planned: Vec<_> =
+            run.records().iter().map(|record| record["planned_us"].clone()).collect();
+        (mock.load().into_iter().map(|request| request.bytes).collect::<HashSet<_>>(), planned)
+    };
+    let (one, eight, other) =
+        (sent("--salt s --threads 1"), sent("--salt s --threads 8"), sent(""));
+    assert!(one == eight && one.0.len() == 40);
+    assert!(one.0.is_disjoint(&other.0) && one.1 == other.1);
+}
+
+#[test]
+fn lists_give_a_cell_each() {
+    let run =
+        Run::against(&Mock::sound().url, "-c 1,2 --input-tokens 64,1k --output-tokens 2,3 -n 2", 0);
+    assert_eq!((run.cells().len(), run.results["curves"].as_array().unwrap().len()), (8, 4));
+    run.output.says("in out conc");
+}
+
+#[test]
+fn a_starved_client_says_so() {
+    let streaming = Arc::new(Mutex::new(false));
+    let began = streaming.clone();
+    let mock = Mock::start(move |_, response| {
+        *began.lock().unwrap() = true;
+        response.complete(20);
+    });
+    let place = Place::new();
+    let client = place
+        .spawn(&format!("run --url {} -c 4 -n 4 --warmup 0 --output-tokens 60 --json", mock.url));
+    assert!(wait_until(|| *streaming.lock().unwrap()));
+    for _ in 0..6 {
+        client.signal(Signal::STOP);
+        sleep(150);
+        client.signal(Signal::CONT);
+        sleep(20);
+    }
+    client.wait().exits(0).says("client_bound").says("of reads held several events");
+}
+
+#[test]
+fn the_open_file_limit_is_raised_or_refused_before_any_load() {
+    let (mock, peak) = counting(1000);
+    let arguments = format!(
+        "run --url {} -c 1000 -n 1000 --warmup 0 --input-tokens 64 --output-tokens 1 --timeout 60s",
+        mock.url
+    );
+    Place::new()
+        .spawn_after("ulimit -n 256", &arguments)
+        .wait()
+        .exits(2)
+        .says("the hard limit is 256");
+    assert_eq!(mock.seen.connections.load(SeqCst), 0);
+    Place::new().spawn_after("ulimit -Sn 256", &arguments).wait().exits(0).says("1000/0");
+    assert_eq!(peak.load(SeqCst), 1000);
+}

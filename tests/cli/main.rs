@@ -1,0 +1,11 @@
+//! The product, tested through its binary. One test binary, so that it links once.
+
+mod check;
+mod connections;
+mod failures;
+mod folder;
+mod load;
+mod mock;
+mod real;
+mod simulator;
+mod support;

@@ -1,0 +1,229 @@
+//! A scriptable server, for the ways in which real ones misbehave. It has a thread a connection.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+#[derive(Clone)]
+pub struct Request {
+    pub path: String,
+    pub headers: HashMap<String, String>,
+    pub bytes: Vec<u8>,
+    pub body: Value,
+}
+
+impl Request {
+    /// Only requests that belong to a cell have one.
+    pub fn id(&self) -> Option<&str> {
+        self.headers.get("x-request-id").map(String::as_str)
+    }
+
+    /// Its number among the measured requests.
+    pub fn index(&self) -> Option<u64> {
+        self.id()?.split('-').nth(1)?.parse().ok()
+    }
+
+    pub fn prompt(&self) -> String {
+        let messages = self.body["messages"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|message| &message["content"]);
+        messages
+            .chain([&self.body["prompt"]])
+            .filter_map(Value::as_str)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    /// A token for each word and each mark, and 30 for the chat template.
+    pub fn prompt_tokens(&self) -> usize {
+        let text = self.prompt();
+        let template = if self.path.contains("chat") { 30 } else { 0 };
+        template
+            + text.split_whitespace().count()
+            + text.matches(|c: char| c.is_ascii_punctuation()).count()
+    }
+}
+
+pub struct Response<'a> {
+    pub socket: &'a TcpStream,
+    request: &'a Request,
+    streaming: bool,
+    closed: bool,
+    tokens: u64,
+}
+
+pub fn sleep(ms: u64) {
+    std::thread::sleep(Duration::from_millis(ms));
+}
+
+/// Waits for something that a working client brings about soon.
+pub fn wait_until(mut condition: impl FnMut() -> bool) -> bool {
+    (0..6000).any(|_| {
+        condition() || {
+            sleep(5);
+            false
+        }
+    })
+}
+
+impl Response<'_> {
+    /// Returns false once the client has gone.
+    fn write(&mut self, text: &str) -> bool {
+        self.socket.write_all(text.as_bytes()).is_ok()
+    }
+
+    pub fn page(&mut self, status: u16, body: impl ToString) {
+        let body = body.to_string();
+        self.write(&format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len()));
+    }
+
+    pub fn chunk(&mut self, text: &str) -> bool {
+        if !std::mem::replace(&mut self.streaming, true) {
+            self.write(
+                "HTTP/1.1 200 OK\r\nkeep-alive: timeout=5\r\ntransfer-encoding: chunked\r\n\r\n",
+            );
+        }
+        self.write(&format!("{:x}\r\n{text}\r\n", text.len()))
+    }
+
+    pub fn event(&mut self, data: impl ToString) -> bool {
+        self.chunk(&format!("data: {}\n\n", data.to_string()))
+    }
+
+    pub fn token(&mut self, text: &str) -> bool {
+        self.tokens += 1;
+        self.event(json!({ "choices": [{ "delta": { "content": text } }] }))
+    }
+
+    pub fn tokens(&mut self, count: u64, gap_ms: u64) {
+        let _ = (0..count).all(|_| {
+            sleep(gap_ms);
+            self.token(" word")
+        });
+    }
+
+    /// A finish reason, usage and `[DONE]`.
+    pub fn finish(&mut self) {
+        let usage = json!({ "prompt_tokens": self.request.prompt_tokens(), "completion_tokens": self.tokens });
+        self.event(
+            json!({ "choices": [{ "delta": {}, "finish_reason": "length" }], "usage": usage }),
+        );
+        self.event("[DONE]");
+        self.end();
+    }
+
+    /// The whole reply that was asked for.
+    pub fn complete(&mut self, gap_ms: u64) {
+        self.tokens(self.request.body["max_tokens"].as_u64().unwrap_or(4), gap_ms);
+        self.finish();
+    }
+
+    pub fn end(&mut self) {
+        self.chunk("");
+    }
+
+    pub fn hang_up(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Write);
+        self.closed = true;
+    }
+
+    /// What a sound server with one model would say.
+    pub fn usual(&mut self) {
+        match self.request.path.split('?').next().unwrap() {
+            "/v1/models" => self.page(200, json!({ "data": [{ "id": "mock" }] })),
+            "/v1/chat/completions" | "/v1/completions" => self.complete(0),
+            _ => self.page(404, "Not Found"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Seen {
+    pub requests: Mutex<Vec<Request>>,
+    pub connections: AtomicUsize,
+}
+
+pub struct Mock {
+    pub url: String,
+    pub seen: Arc<Seen>,
+}
+
+impl Mock {
+    /// A server that passes the check, and leaves the requests of cells to `script`.
+    pub fn start(script: impl Fn(&Request, &mut Response) + Send + Sync + 'static) -> Self {
+        Self::scripted(move |request, response| {
+            if request.id().is_some() { script(request, response) } else { response.usual() }
+        })
+    }
+
+    pub fn sound() -> Self {
+        Self::scripted(|_, response| response.usual())
+    }
+
+    /// A server that leaves everything to `script`.
+    pub fn scripted(script: impl Fn(&Request, &mut Response) + Send + Sync + 'static) -> Self {
+        // This end of each connection is a file of the test process.
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        rustix::net::listen(&listener, 4096).unwrap();
+        let mock = Self { url: listener.local_addr().unwrap().to_string(), seen: Arc::default() };
+        let (seen, script) = (mock.seen.clone(), Arc::new(script));
+        std::thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let (seen, script) = (seen.clone(), script.clone());
+                seen.connections.fetch_add(1, SeqCst);
+                std::thread::spawn(move || serve(&socket, &seen, &*script));
+            }
+        });
+        mock
+    }
+
+    /// The requests that belonged to cells, in order of arrival.
+    pub fn load(&self) -> Vec<Request> {
+        self.seen
+            .requests
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|request| request.id().is_some())
+            .cloned()
+            .collect()
+    }
+}
+
+fn serve(socket: &TcpStream, seen: &Seen, script: &dyn Fn(&Request, &mut Response)) -> Option<()> {
+    socket.set_nodelay(true).ok()?;
+    let mut reader = BufReader::new(socket);
+    loop {
+        let mut lines = (&mut reader).lines().map_while(Result::ok);
+        let path = lines.next()?.split(' ').nth(1)?.to_owned();
+        let header = |line: String| {
+            line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+        };
+        let headers: HashMap<String, String> = lines.map_while(header).collect();
+        let mut bytes =
+            vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+        reader.read_exact(&mut bytes).ok()?;
+        let request = Request {
+            path,
+            headers,
+            body: serde_json::from_slice(&bytes).unwrap_or_default(),
+            bytes,
+        };
+        seen.requests.lock().unwrap().push(request.clone());
+        let mut response =
+            Response { socket, request: &request, streaming: false, closed: false, tokens: 0 };
+        script(&request, &mut response);
+        if response.closed {
+            return None;
+        }
+    }
+}

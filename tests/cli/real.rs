@@ -1,0 +1,48 @@
+//! Against real llama.cpp, as `scripts/real-servers.sh` starts it. `.ci/run` runs these.
+
+use crate::support::{Place, Run, figure};
+use std::io::{Read, Write};
+
+fn address() -> String {
+    std::env::var("LLAMA_ADDRESS")
+        .expect("set LLAMA_ADDRESS to a running llama.cpp, such as 127.0.0.1:8080")
+}
+
+fn counter(name: &str) -> f64 {
+    let (mut socket, mut page) = (std::net::TcpStream::connect(address()).unwrap(), String::new());
+    socket
+        .write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+        .unwrap();
+    socket.read_to_string(&mut page).unwrap();
+    page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+}
+
+#[test]
+#[ignore = "needs a running llama.cpp"]
+fn llama_cpp_counts_the_same_tokens_as_we_do() {
+    Place::new()
+        .inferload(&format!("check --url {} --wait 2m", address()))
+        .exits(0)
+        .says("llama.cpp")
+        .says("4 slots");
+    for api in ["chat", "completions"] {
+        let before = counter("llamacpp:tokens_predicted_total");
+        let run = Run::against(
+            &address(),
+            &format!("--api {api} -c 1,8 -n 8 --input-tokens 64 --output-tokens 8"),
+            0,
+        );
+        for cell in run.cells() {
+            assert_eq!(
+                (figure(cell, "requests.ok"), figure(cell, "total_output_tokens")),
+                (8.0, 64.0)
+            );
+            assert_eq!(
+                (figure(cell, "cache_hit_rate"), figure(cell, "client.stale_retries")),
+                (0.0, 0.0)
+            );
+        }
+        let trial = figure(&run.place.json("out/servers/1/check.json"), "trial.output_tokens");
+        assert_eq!(counter("llamacpp:tokens_predicted_total") - before, 128.0 + trial);
+    }
+}

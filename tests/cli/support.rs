@@ -1,0 +1,229 @@
+//! Running the binary, and reading what it leaves.
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_inferload");
+
+/// A scratch folder to run in.
+pub struct Place(TempDir);
+
+/// Splits at spaces, except inside single quotes.
+fn words(line: &str) -> Vec<&str> {
+    let parts = line.split('\'').enumerate();
+    parts
+        .flat_map(
+            |(place, part)| {
+                if place % 2 == 1 { vec![part] } else { part.split_whitespace().collect() }
+            },
+        )
+        .collect()
+}
+
+impl Place {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
+    }
+
+    /// Starts the binary after a shell command such as `ulimit -n 256`.
+    pub fn spawn_after(&self, shell: &str, arguments: &str) -> Process {
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", &format!("{shell} && exec \"$0\" \"$@\""), BINARY])
+            .args(words(arguments));
+        command
+            .current_dir(self.0.path())
+            .env_remove("OPENAI_API_KEY")
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        Process(Some(command.spawn().unwrap()))
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Process {
+        self.spawn_after("true", arguments)
+    }
+
+    pub fn inferload(&self, arguments: &str) -> Output {
+        self.spawn(arguments).wait()
+    }
+
+    /// The records of a cell in the folder `out`, by phase and index.
+    pub fn records_in(&self, out: &str, cell: &Value) -> Vec<Value> {
+        let text =
+            self.read(&format!("{out}/cells/{}/requests.jsonl", cell["id"].as_str().unwrap()));
+        let mut records: Vec<Value> =
+            text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        records.sort_by_key(|record| (record["phase"] == "measure", record["index"].as_u64()));
+        records
+    }
+
+    /// Every file's path and text.
+    pub fn files(&self) -> Vec<(PathBuf, String)> {
+        fn walk(path: &Path) -> Vec<(PathBuf, String)> {
+            match std::fs::read_dir(path) {
+                Ok(entries) => entries.flat_map(|entry| walk(&entry.unwrap().path())).collect(),
+                Err(_) => vec![(
+                    path.to_owned(),
+                    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into(),
+                )],
+            }
+        }
+        let mut files = walk(self.0.path());
+        files.sort();
+        files
+    }
+}
+
+/// Killed if it is dropped while running.
+pub struct Process(Option<Child>);
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn wait(mut self) -> Output {
+        let output = self.0.take().unwrap().wait_with_output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!stderr.contains("panicked"), "{stderr}");
+        Output { code: output.status.code(), stdout, stderr }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(|mut child| child.kill().and_then(|()| child.wait()));
+    }
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn exits(&self, code: i32) -> &Self {
+        assert_eq!(self.code, Some(code), "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Wherever lines were wrapped.
+    pub fn has(&self, text: &str) -> bool {
+        format!("{} {}", self.stdout, self.stderr)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .contains(text)
+    }
+
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Self {
+        assert!(self.has(text), "no {text:?} in:\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+/// A finished `inferload run`.
+pub struct Run {
+    pub place: Place,
+    pub output: Output,
+    pub results: Value,
+}
+
+impl Run {
+    pub fn at(place: Place, arguments: &str, code: i32) -> Self {
+        let output = place.inferload(&format!("run -o out {arguments}"));
+        output.exits(code);
+        Self { results: place.json("out/results.json"), place, output }
+    }
+
+    /// Short replies and no warm-up, unless the arguments say otherwise.
+    pub fn against(url: &str, arguments: &str, code: i32) -> Self {
+        let length = if arguments.contains("--output-tokens") { "" } else { "--output-tokens 4" };
+        Self::at(Place::new(), &format!("--url {url} --warmup 0 {length} {arguments}"), code)
+    }
+
+    pub fn cells(&self) -> &[Value] {
+        self.results["cells"].as_array().unwrap()
+    }
+
+    pub fn cell(&self) -> &Value {
+        &self.results["cells"][0]
+    }
+
+    /// A number of the first cell, by a path such as `ttft_ms.p50`.
+    #[track_caller]
+    pub fn figure(&self, path: &str) -> f64 {
+        figure(self.cell(), path)
+    }
+
+    pub fn records(&self) -> Vec<Value> {
+        self.place.records_in("out", self.cell())
+    }
+
+    pub fn warns(&self, code: &str) -> bool {
+        warns(self.cell(), code)
+    }
+}
+
+#[track_caller]
+pub fn figure(value: &Value, path: &str) -> f64 {
+    let number = value.pointer(&format!("/{}", path.replace('.', "/"))).and_then(Value::as_f64);
+    number.unwrap_or_else(|| panic!("no {path} in {value:#}"))
+}
+
+pub fn warns(value: &Value, code: &str) -> bool {
+    value["warnings"].as_array().unwrap().iter().any(|warning| warning["code"] == code)
+}
+
+/// A running `inferload sim`.
+pub struct Sim {
+    pub url: String,
+    pub place: Place,
+    _process: Process,
+}
+
+impl Sim {
+    pub fn start(arguments: &str) -> Self {
+        Self::at(Place::new(), arguments)
+    }
+
+    pub fn at(place: Place, arguments: &str) -> Self {
+        let mut process = place.spawn(&format!("sim --port 0 {arguments}"));
+        let line = BufReader::new(process.0.as_mut().unwrap().stdout.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
+        Self { url: line.rsplit(' ').next().unwrap().to_owned(), place, _process: process }
+    }
+}
