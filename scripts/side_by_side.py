@@ -14,7 +14,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +95,18 @@ def pinned(cpu: int, command: list[str]) -> list[str]:
     return ["taskset", "-c", str(cpu), *command]
 
 
+@contextmanager
+def simulator(binary: str, flags: str) -> Iterator[str]:
+    """Serves on the server's core, and gives the URL."""
+    command = pinned(SERVER_CPU, [binary, "sim", "--port", "0", *flags.split()])
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.terminate()
+
+
 def percentile(values: list[float], share: float) -> float:
     return sorted(values)[round(share * (len(values) - 1))]
 
@@ -106,31 +120,25 @@ def errors(measured: Timings, truth: Timings, load: Load) -> list[float]:
     for name in complete:
         offsets = [ours - true for ours, true in zip(measured[name], truth[name], strict=True)]
         first.append(abs(offsets[0]))
-        gaps.extend(abs(after - before) for before, after in zip(offsets, offsets[1:]))
+        gaps.extend(abs(after - before) for before, after in pairwise(offsets))
     return [percentile(first, 0.5), percentile(first, 0.99), percentile(gaps, 0.99)]
 
 
-def measure(client: Client, load: Load, simulator: str, scratch: Path) -> list[float]:
+def measure(client: Client, load: Load, binary: str, scratch: Path) -> list[float]:
     """One run of one client against a fresh server."""
-    # A request joins the batch at the next step, so half a step less gives a first token at 50 ms.
-    engine = (
-        f"--port 0 --slots {load.streams} --latency {max(50 - load.step_ms / 2, 0)}ms --prefill 0 "
-        f"--step {load.step_ms}ms --step-per-request 0"
-    )
     record, usage, out = scratch / "truth.jsonl", scratch / "usage", scratch / "out"
     out.mkdir()
-    serve = pinned(SERVER_CPU, [simulator, "sim", *engine.split(), "--truth", str(record)])
-    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stdout
-            url = server.stdout.readline().split()[-1]
-            # GNU time, because a child of this process would inherit its peak memory.
-            timed = ["/usr/bin/time", "-f", "%U %S %M", "-o", str(usage)]
-            command = pinned(CLIENT_CPU, timed + client.command(url, load, out))
-            done = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
-            time.sleep(0.3)  # For the server to write the end of its record.
-        finally:
-            server.terminate()
+    # A request joins the batch at the next step, so half a step less gives a first token at 50 ms.
+    engine = (
+        f"--slots {load.streams} --latency {max(50 - load.step_ms / 2, 0)}ms --prefill 0 "
+        f"--step {load.step_ms}ms --step-per-request 0 --truth {record}"
+    )
+    with simulator(binary, engine) as url:
+        # GNU time, because a child of this process would inherit its peak memory.
+        timed = ["/usr/bin/time", "-f", "%U %S %M", "-o", str(usage)]
+        command = pinned(CLIENT_CPU, timed + client.command(url, load, out))
+        done = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
+        time.sleep(0.3)  # For the server to write the end of its record.
     if done.returncode:
         sys.exit(f"{client.name} failed:\n{done.stdout}{done.stderr}")
     truth = {r["id"]: [ns / 1e3 for ns in r["events_ns"]] for r in json_lines(record)}
@@ -144,12 +152,12 @@ def row(name: str, values: list[float], digits: int) -> str:
     return f"| {name} | " + " | ".join(f"{value:,.{digits}f}" for value in values) + " |"
 
 
-def compare(clients: list[Client], load: Load, runs: int, simulator: str) -> None:
+def compare(clients: list[Client], load: Load, runs: int, binary: str) -> None:
     results: dict[str, list[list[float]]] = {client.name: [] for client in clients}
     for _ in range(runs):
         for client in clients:
             with tempfile.TemporaryDirectory() as scratch:
-                results[client.name].append(measure(client, load, simulator, Path(scratch)))
+                results[client.name].append(measure(client, load, binary, Path(scratch)))
             print(row(client.name, results[client.name][-1], 1), file=sys.stderr)
     medians = {name: [statistics.median(c) for c in zip(*rows)] for name, rows in results.items()}
     print(f"\n{load.streams} streams, {load.requests} requests of {load.tokens} tokens, ", end="")

@@ -22,8 +22,11 @@ pub fn decode_event(json: &str) -> bool {
 
 /// When the last of this many Poisson arrivals is due.
 pub fn schedule(requests: u64) -> Option<u64> {
-    let mut schedule =
-        Schedule::new(&Load { rate: Some(1000.0), requests: Some(requests), ..Load::default() }, 0);
+    let mut schedule = Schedule::new(
+        &Load { rate: Some(1000.0), requests: Some(requests), ..Load::default() },
+        0,
+        None,
+    );
     std::iter::from_fn(|| schedule.next(0)).last()?.due
 }
 

@@ -8,6 +8,7 @@ mod campaign;
 mod cli;
 mod engine;
 mod error;
+mod input;
 mod interrupt;
 mod plan;
 mod protocol;

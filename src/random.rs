@@ -28,6 +28,12 @@ impl Random {
         &items[self.below(items.len() as u64) as usize]
     }
 
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        (1..items.len())
+            .rev()
+            .for_each(|last| items.swap(last, self.below(last as u64 + 1) as usize));
+    }
+
     /// Uniform strictly between 0 and 1, so that its logarithm is finite.
     pub fn unit(&mut self) -> f64 {
         ((self.bits() >> 12) as f64 + 0.5) / (1u64 << 52) as f64

@@ -46,7 +46,21 @@ pub struct Record {
     pub tokens_estimated: bool,
     pub cached_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
+    /// The id of the row that it came from, or the row's line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub category: Option<String>,
+    /// In a conversation, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u32>,
     pub asked: Asked,
+    /// Of the reasoning, content and tool calls together.
+    pub output_hash: Option<String>,
+    /// Whether the reply ends by repeating itself.
+    pub loops: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Output>,
     pub finish_reason: Option<String>,
     pub server: ServerFigures,
     pub reads: Reads,
@@ -61,7 +75,15 @@ impl Record {
     }
 }
 
-/// The lengths that the workload asked for, where it set any.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Output {
+    pub content: String,
+    pub reasoning: String,
+    pub tool_calls: String,
+}
+
+/// What the workload knows of a request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Asked {
@@ -69,6 +91,13 @@ pub struct Asked {
     pub output_tokens: Option<u32>,
     /// Whether the output length is a target, and not just a limit.
     pub forced: bool,
+    /// These three are saved at the top level of the record.
+    #[serde(skip)]
+    pub row: Option<String>,
+    #[serde(skip)]
+    pub category: Option<String>,
+    #[serde(skip)]
+    pub turn: Option<u32>,
 }
 
 /// What the server said about this request, by its own clock and counters.
@@ -116,6 +145,8 @@ pub enum FailureKind {
     TooLarge,
     Timeout,
     Stall,
+    /// The server cannot take what a cell asks for.
+    Unsupported,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

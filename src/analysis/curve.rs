@@ -14,7 +14,11 @@ pub struct Curve {
 
 pub fn curves(cells: &[CellResult]) -> Vec<Curve> {
     let key = |cell: &CellResult| {
-        fingerprint(&(&cell.labels, &cell.settings.work, cell.rate.map(|_| cell.concurrency)))
+        fingerprint(&(
+            &cell.labels,
+            &cell.settings.work,
+            cell.settings.load.is_open().then_some(cell.concurrency),
+        ))
     };
     let curve = |cells: Vec<&CellResult>| Curve {
         cells: cells.iter().map(|cell| cell.id.clone()).collect(),

@@ -15,7 +15,7 @@ use anyhow::Result;
 use client::ClientTally;
 use result::{CellResult, Results, ServerReport};
 use std::collections::{BTreeMap, HashMap};
-use tally::Tally;
+use tally::{Groups, Tally};
 use window::Survey;
 
 /// Analyses a cell. `records` is called twice, and must pass on every record each time, so that
@@ -26,7 +26,8 @@ pub fn cell(
 ) -> Result<CellResult> {
     let mut survey = Survey::default();
     records(&mut |record| survey.add(&record))?;
-    let (mut tally, mut client) = (Tally::default(), ClientTally::default());
+    let (mut tally, mut client) = (Tally::new(&file.workload), ClientTally::default());
+    let (mut categories, mut turns) = (Groups::new(), Groups::new());
     let mut window = survey.window(&file.settings.load);
     records(&mut |record| {
         let tokens = survey.tokens_of(&record);
@@ -34,6 +35,8 @@ pub fn cell(
         if record.phase == Phase::Measure {
             tally.add(&record, tokens);
             client.add(&record);
+            categories.add(record.category.as_ref(), &record, &file.workload);
+            turns.add(record.turn.as_ref(), &record, &file.workload);
         }
     })?;
     let mut cell = CellResult {
@@ -49,6 +52,9 @@ pub fn cell(
         peak_in_flight: file.account.as_ref().map(|account| account.peak_in_flight),
         figures: tally.figures(),
         steady: window.map(|window| window.steady()),
+        workload: file.workload.clone(),
+        categories: categories.figures(),
+        turns: turns.figures(),
         client: client.report(file),
         server: ServerReport {
             identity: file.server.clone(),

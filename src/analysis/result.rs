@@ -33,6 +33,9 @@ pub struct CellResult {
     #[serde(flatten)]
     pub figures: Figures,
     pub steady: Option<Steady>,
+    pub workload: crate::workload::Facts,
+    pub categories: BTreeMap<String, Group>,
+    pub turns: BTreeMap<u32, Group>,
     pub client: ClientReport,
     pub server: ServerReport,
     /// Why figures that are null could not be measured.
@@ -47,6 +50,7 @@ pub struct Figures {
     pub errors: Vec<ErrorGroup>,
     pub total_input_tokens: u64,
     pub total_output_tokens: u64,
+    pub total_reasoning_tokens: Option<u64>,
     pub duration_s: Option<f64>,
     pub sent_per_s: Option<f64>,
     pub requests_per_s: Option<f64>,
@@ -70,6 +74,40 @@ pub struct Figures {
     pub replies: Replies,
 }
 
+/// The figures of some of a cell's requests. They share the server, so they have no rates.
+#[derive(Clone, Serialize)]
+pub struct Group {
+    pub requests: Counts,
+    pub total_input_tokens: u64,
+    pub total_output_tokens: u64,
+    pub ttft_ms: Option<Distribution>,
+    pub e2e_ms: Option<Distribution>,
+    pub time_to_answer_ms: Option<Distribution>,
+    pub tpot_ms: Option<Distribution>,
+    pub per_user_tokens_per_s: Option<Distribution>,
+    pub tokens_per_step: Option<Distribution>,
+    pub cache_hit_rate: Option<f64>,
+    pub replies: Replies,
+}
+
+impl From<Figures> for Group {
+    fn from(all: Figures) -> Self {
+        Self {
+            requests: all.requests,
+            total_input_tokens: all.total_input_tokens,
+            total_output_tokens: all.total_output_tokens,
+            ttft_ms: all.ttft_ms,
+            e2e_ms: all.e2e_ms,
+            time_to_answer_ms: all.time_to_answer_ms,
+            tpot_ms: all.tpot_ms,
+            per_user_tokens_per_s: all.per_user_tokens_per_s,
+            tokens_per_step: all.tokens_per_step,
+            cache_hit_rate: all.cache_hit_rate,
+            replies: all.replies,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Counts {
     pub ok: u64,
@@ -91,6 +129,11 @@ pub struct Replies {
     pub short: u64,
     pub no_answer: u64,
     pub buffered: u64,
+    pub looping: u64,
+    /// The server counted the prompt over 1% off what was asked.
+    pub off_length: u64,
+    /// More of the prompt was cached than a chat template explains.
+    pub cache_hits: u64,
 }
 
 #[derive(Clone, Serialize)]

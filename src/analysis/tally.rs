@@ -11,6 +11,9 @@ const MOST_ERROR_GROUPS: usize = 50;
 
 #[derive(Default)]
 pub struct Tally {
+    /// The most cached tokens that a chat template explains.
+    template_tokens: u32,
+    reasoning: Option<u64>,
     requests: Counts,
     replies: Replies,
     errors: BTreeMap<Failure, ErrorGroup>,
@@ -39,6 +42,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn new(workload: &crate::workload::Facts) -> Self {
+        // Where it is not known, allow for a long default system prompt. A tag's first words can match too.
+        Self { template_tokens: workload.template_tokens.unwrap_or(96) + 8, ..Self::default() }
+    }
+
     /// `tokens` is what the request adds to output throughput.
     pub fn add(&mut self, record: &Record, tokens: f64) {
         if let Some(sent) = record.sent_us {
@@ -94,6 +102,19 @@ impl Tally {
         self.decode.extend(decode);
         self.server_timed += u64::from(record.server.decode_ms.is_some());
         self.replies.estimated += u64::from(record.tokens_estimated);
+        self.reasoning = record
+            .reasoning_tokens
+            .map(|tokens| self.reasoning.unwrap_or(0) + u64::from(tokens))
+            .or(self.reasoning);
+        self.replies.looping += u64::from(record.loops);
+        self.replies.off_length += u64::from(
+            record
+                .asked
+                .input_tokens
+                .is_some_and(|asked| asked.abs_diff(input) > (asked / 100).max(1)),
+        );
+        self.replies.cache_hits +=
+            u64::from(record.turn <= Some(1) && record.cached_tokens > Some(self.template_tokens));
         self.replies.no_answer += u64::from(record.answer_us.is_none());
         self.replies.short += u64::from(
             record.asked.forced
@@ -159,6 +180,7 @@ impl Tally {
             errors,
             total_input_tokens: self.totals.0,
             total_output_tokens: self.totals.1,
+            total_reasoning_tokens: self.reasoning,
             duration_s: Some(duration).filter(|&duration| duration > 0.0),
             sent_per_s: ratio(self.sent.saturating_sub(1) as f64, seconds_to(self.last_send)),
             requests_per_s: rate(self.requests.ok as f64),
@@ -187,5 +209,27 @@ impl Tally {
             cache_hit_rate: ratio(self.cache.0, self.cache.1),
             replies: self.replies,
         }
+    }
+}
+
+/// A tally for each category or turn. Past this many, further ones are only in the whole.
+const MOST_GROUPS: usize = 100;
+
+pub struct Groups<K>(BTreeMap<K, Tally>);
+
+impl<K: Ord + Clone> Groups<K> {
+    pub fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    pub fn add(&mut self, key: Option<&K>, record: &Record, workload: &crate::workload::Facts) {
+        if let Some(key) = key.filter(|key| self.0.len() < MOST_GROUPS || self.0.contains_key(key))
+        {
+            self.0.entry(key.clone()).or_insert_with(|| Tally::new(workload)).add(record, 0.0);
+        }
+    }
+
+    pub fn figures(self) -> BTreeMap<K, super::result::Group> {
+        self.0.into_iter().map(|(key, tally)| (key, tally.figures().into())).collect()
     }
 }

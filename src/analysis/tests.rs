@@ -201,7 +201,7 @@ fn thin_or_short_samples_are_pointed_out() {
 /// staggered warm-up that the workload gives it.
 fn closed_loop(settings: crate::sim::Settings, load: &Load) -> Vec<Record> {
     let slots = load.concurrency.unwrap();
-    let (mut batch, mut schedule) = (Batch::new(settings), Schedule::new(load, 0));
+    let (mut batch, mut schedule) = (Batch::new(settings), Schedule::new(load, 0, None));
     let (mut records, mut now, mut free) = (Vec::<Record>::new(), 0u64, slots);
     loop {
         for ticket in (0..std::mem::take(&mut free)).map_while(|_| schedule.next(now)) {

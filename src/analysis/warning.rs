@@ -17,6 +17,11 @@ pub enum Code {
     TokensEstimated,
     ShortOutput,
     NoAnswer,
+    Repetition,
+    CacheHits,
+    CacheMisses,
+    InputLength,
+    RowsUnsendable,
     FieldsLeftOut,
     FewSamples,
 }
@@ -29,7 +34,7 @@ pub struct Warning {
 
 type Rule = fn(&CellResult) -> Option<String>;
 
-const RULES: [(Code, Rule); 10] = [
+const RULES: &[(Code, Rule)] = &[
     (Code::RequestsFailed, requests_failed),
     (Code::ClientBound, client_bound),
     (Code::Backlog, backlog),
@@ -38,6 +43,11 @@ const RULES: [(Code, Rule); 10] = [
     (Code::TokensEstimated, tokens_estimated),
     (Code::ShortOutput, short_output),
     (Code::NoAnswer, no_answer),
+    (Code::Repetition, repetition),
+    (Code::CacheHits, cache_hits),
+    (Code::CacheMisses, cache_misses),
+    (Code::InputLength, input_length),
+    (Code::RowsUnsendable, rows_unsendable),
     (Code::FieldsLeftOut, fields_left_out),
     (Code::FewSamples, few_samples),
 ];
@@ -66,7 +76,7 @@ fn requests_failed(cell: &CellResult) -> Option<String> {
 }
 
 fn client_bound(cell: &CellResult) -> Option<String> {
-    let evidence = cell.client.evidence_against(&cell.figures, cell.rate.is_some());
+    let evidence = cell.client.evidence_against(&cell.figures, cell.settings.load.is_open());
     (!evidence.is_empty()).then(|| {
         let remedy = "Give it cores of its own with --cpus, more --threads, or another machine";
         format!(
@@ -77,7 +87,7 @@ fn client_bound(cell: &CellResult) -> Option<String> {
 }
 
 fn backlog(cell: &CellResult) -> Option<String> {
-    let (limit, _) = cell.concurrency.zip(cell.rate)?;
+    let limit = cell.concurrency.filter(|_| cell.settings.load.is_open())?;
     let (sent, planned) = cell.figures.e2e_ms.zip(cell.figures.e2e_planned_ms)?;
     let lag = cell.client.send_lag_ms.map_or(0.0, |lag| lag.mean);
     (planned.mean - lag > 1.1 * sent.mean).then(|| {
@@ -132,6 +142,62 @@ fn no_answer(cell: &CellResult) -> Option<String> {
         "{which} ended with no answer outside reasoning, and have no time to answer. Raise --output-tokens, or turn \
          thinking off."
     ))
+}
+
+fn repetition(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.looping, cell)?;
+    let cause = if cell.settings.work.ignore_eos {
+        "Forcing a length does that; use --dataset at natural lengths"
+    } else {
+        "Greedy decoding or a damaged model does that; look at them with --save-output"
+    };
+    Some(format!("{which} ended in a loop, which is easier to draft than real text. {cause}."))
+}
+
+fn cache_hits(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.cache_hits, cell)
+        .filter(|_| !cell.workload.shares_prefixes)?;
+    Some(format!(
+        "{which} found more than the chat template in the server's cache ({:.0}% of all input), so TTFT is too low. \
+         Either --salt was used before, a gateway drops cache_salt, or the template puts shared tools first.",
+        cell.figures.cache_hit_rate? * 100.0
+    ))
+}
+
+fn cache_misses(cell: &CellResult) -> Option<String> {
+    let work = &cell.settings.work;
+    let mean_input =
+        (cell.figures.total_input_tokens.checked_div(cell.figures.requests.ok)? as u32).max(1);
+    let shared =
+        work.shared_prefix.map(|prefix| f64::from(prefix.of(mean_input)) / f64::from(mean_input));
+    let expected = (work.cache == crate::plan::cell::Cache::Warm).then_some(1.0).or(shared)?;
+    match cell.figures.cache_hit_rate {
+        None => Some("The server does not report cached tokens, so nothing shows that the cache was hit. On vLLM, add --enable-prompt-tokens-details.".to_owned()),
+        Some(rate) => (rate < expected / 2.0).then(|| format!(
+            "{:.0}% of the input was meant to be cached, and the server found {:.0}%. Its prefix cache is off, too small, or in blocks longer than the prefix.", expected * 100.0, rate * 100.0)),
+    }
+}
+
+fn input_length(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.off_length, cell)?;
+    Some(format!(
+        "{which} had a prompt that the server counted over 1% off the asked length; the figures use its counts. If --tokenizer was given, it is not this model's."
+    ))
+}
+
+fn rows_unsendable(cell: &CellResult) -> Option<String> {
+    let reasons: Vec<String> = cell
+        .workload
+        .unsendable_rows
+        .iter()
+        .map(|(reason, rows)| format!("{rows} because {reason}"))
+        .collect();
+    (!reasons.is_empty()).then(|| {
+        format!(
+            "Rows of the trace were left out, so the load is lighter than recorded: {}.",
+            reasons.join("; ")
+        )
+    })
 }
 
 fn fields_left_out(cell: &CellResult) -> Option<String> {

@@ -26,7 +26,9 @@ pub struct Survey {
 impl Survey {
     pub fn add(&mut self, record: &Record) {
         let Some(sent) = record.sent_us else { return };
-        if record.phase == Phase::Measure {
+        // Later turns go on after the last conversation has begun, under a falling load.
+        let opens = record.turn <= Some(1);
+        if record.phase == Phase::Measure && opens {
             self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
             self.last_send = self.last_send.max(sent);
         }
@@ -36,7 +38,11 @@ impl Survey {
         self.first_end =
             Some(self.first_end.map_or(record.ended_us, |first| first.min(record.ended_us)));
         if record.phase == Phase::Warmup {
-            self.warmed = self.warmed.max(sent.saturating_add(record.ttft_us().unwrap_or(0)));
+            self.warmed = self.warmed.max(if opens {
+                sent.saturating_add(record.ttft_us().unwrap_or(0))
+            } else {
+                0
+            });
         } else {
             self.ok += 1.0;
             self.e2e_us += record.e2e_us().unwrap_or(0) as f64;
@@ -61,7 +67,7 @@ impl Survey {
     pub fn window(&self, load: &Load) -> Option<Window> {
         let mean_e2e_us = ratio(self.e2e_us, self.ok)?;
         // An open loop is still filling the server until its first request ends.
-        let filled = self.first_end.filter(|_| load.rate.is_some()).unwrap_or(0);
+        let filled = self.first_end.filter(|_| load.is_open()).unwrap_or(0);
         let start = self.first_send?.max(self.warmed).max(filled).max(clock::micros(load.ramp.0));
         let length = self.last_send.checked_sub(start).filter(|&length| length > 0)?;
         let window = Window {

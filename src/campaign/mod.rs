@@ -1,11 +1,14 @@
 //! Which cell comes next, and keeping the output folder up to date as they end.
 
+pub mod export;
+mod measure;
 pub mod outputs;
 pub mod session;
 
 use crate::analysis::{self, result::Results};
-use crate::engine::{self, live::Live};
+use crate::engine::live::Live;
 use crate::error::{require, usage};
+use crate::input::Inputs;
 use crate::interrupt::Interrupt;
 use crate::plan::Plan;
 use crate::plan::cell::Cell;
@@ -16,7 +19,7 @@ use crate::store::format::{CellStatus, FORMAT, Planned, RunFile, timestamp};
 use crate::sys::process;
 use crate::transport::HttpVersion;
 use anyhow::Result;
-use session::{Run, Session};
+use session::Session;
 use std::path::Path;
 
 /// Hears how a run is getting on.
@@ -27,6 +30,14 @@ pub trait Progress {
     fn notice(&mut self, text: &str);
     fn cell_begins(&mut self, cell: &Cell, done: usize, of: usize);
     fn tick(&mut self, live: &Live);
+}
+
+/// What all the cells of a run share.
+struct Run<'a> {
+    plan: &'a Plan,
+    inputs: Inputs,
+    folder: Folder,
+    salt: String,
 }
 
 pub struct Finished {
@@ -44,14 +55,15 @@ pub fn run(
     progress: &mut dyn Progress,
 ) -> Result<Finished> {
     make_room(plan)?;
-    let mut session = Session::new(&plan.target, interrupt)?;
+    let inputs = Inputs::load(&plan.files, &plan.cells[0].work)?;
+    inputs.notes.iter().for_each(|note| progress.notice(note));
+    let mut session = Session::new(&plan.target, &plan.secrets, interrupt)?;
     if let Some(cpus) = &plan.client.cpus {
         process::pin(&cpus.0).map_err(|error| {
             usage!("--cpus: {error}; choose among those that `taskset -cp $$` lists")
         })?;
     }
-    let salt = plan.salt.clone().unwrap_or_else(|| format!("{:016x}", crate::random::fresh()));
-    let run = Run { plan, folder: Folder::create(out)?, salt };
+    let run = Run { plan, inputs, folder: Folder::create(out)?, salt: plan.salt() };
     let mut file = RunFile {
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -67,34 +79,59 @@ pub fn run(
     };
     run.folder.write_json("run.json", &file)?;
 
-    session.run_check(&plan.secrets, progress);
-    run.folder.write_json("servers/1/check.json", &session.check)?;
-    file.servers.push(session.check.identity.clone());
+    let models = analysis::group_by(plan.cells.iter().map(|cell| &cell.work.model), |model| {
+        (*model).clone()
+    });
+    let checks: Vec<Check> =
+        models.iter().map(|model| session.check(model[0], progress).clone()).collect();
+    let shown = checks.iter().find(|check| !check.ok).unwrap_or(&checks[0]);
+    run.folder.write_json("servers/1/check.json", shown)?;
+    file.servers.extend(checks.iter().map(|check| check.identity.clone()));
     run.folder.write_json("run.json", &file)?;
-    let refusal = (!session.check.ok && !interrupt.is_raised()).then(|| session.check.clone());
-    if session.check.ok {
-        for (_, reason) in plan.cells.iter().filter_map(|cell| session.obstacle(cell)).take(1) {
-            progress.notice(&format!("Skipping what does not fit: {reason}"));
-        }
-    }
+    let refusal =
+        (checks.iter().all(|check| !check.ok) && !interrupt.is_raised()).then(|| shown.clone());
+    announce_misfits(&mut session, &run, progress)?;
 
     let mut results = analysis::results(Vec::new());
     for (position, cell) in plan.cells.iter().enumerate().take_while(|_| !interrupt.is_raised()) {
         progress.cell_begins(cell, position, plan.cells.len());
-        let measured = session.measure(cell, position, &run, progress)?;
+        let measured = measure::cell(&mut session, cell, position, &run, progress)?;
         results.cells.push(outputs::analyse(&run.folder, &measured)?);
         if measured.account.is_some() {
             results = analysis::results(results.cells);
             outputs::write(&run.folder, &results)?;
             // A server that has died should fail the remaining cells at once, and say why.
-            if measured.status == CellStatus::Failed && position + 1 < plan.cells.len() {
-                session.run_check(&plan.secrets, progress);
+            if measured.status == CellStatus::Failed {
+                session.doubt();
             }
         }
     }
     let results = analysis::results(results.cells);
     outputs::write(&run.folder, &results)?;
     Ok(Finished { folder: run.folder, results, refusal })
+}
+
+/// Says, before any load, what will not fit this server.
+fn announce_misfits(session: &mut Session, run: &Run, progress: &mut dyn Progress) -> Result<()> {
+    let cells = &run.plan.cells;
+    for same_work in analysis::group_by(cells, |cell| crate::plan::cell::fingerprint(&cell.work)) {
+        match session.prepare(same_work[0], &run.inputs, &run.salt, progress)? {
+            Err((CellStatus::Skipped, reason)) if same_work.len() < cells.len() => {
+                progress.notice(&format!("Skipping cells: {reason}"))
+            }
+            Ok(workload) => workload.facts.unsendable_rows.iter().for_each(|(reason, rows)| {
+                progress.notice(&format!(
+                    "Leaving out {rows} rows of the trace, each because {reason}."
+                ))
+            }),
+            Err(_) => {}
+        }
+    }
+    let overlong = session.overlong_rows(&cells[0].work, &run.inputs, progress);
+    if let Some(first) = overlong.first() {
+        progress.notice(&format!("At least {} rows, such as {first}, are longer than the server's context, and will fail.", overlong.len()));
+    }
+    Ok(())
 }
 
 /// Makes sure of enough file descriptors for the widest cell.
@@ -104,7 +141,7 @@ fn make_room(plan: &Plan) -> Result<()> {
         .cells
         .iter()
         .map(|cell| {
-            cell.load.concurrency.map_or_else(|| engine::expected_streams(cell) as u64, u64::from)
+            cell.load.concurrency.map_or(cell.load.rate.unwrap_or(0.0).min(512.0) as u64, u64::from)
         })
         .max()
         .unwrap_or(0);

@@ -1,172 +1,198 @@
-//! A checked server, and measuring one cell on it.
+//! A server that has been checked, and what has been learnt of it.
 
 use super::Progress;
-use crate::engine::live::Live;
-use crate::engine::{self, Ending, Observer};
+use crate::input::Inputs;
 use crate::interrupt::Interrupt;
-use crate::plan::Plan;
-use crate::plan::cell::Cell;
+use crate::plan::cell::{Cell, Work, fingerprint};
 use crate::plan::target::{Location, Target};
+use crate::protocol::body::Template;
 use crate::protocol::dialect::Field;
-use crate::record::{Failure, FailureKind, Phase, Record, Status};
+use crate::record::{Failure, FailureKind};
 use crate::secret::Secrets;
-use crate::server::check::Check;
+use crate::server::check::{Check, complete};
+use crate::server::ruler::ServerRuler;
 use crate::sim;
-use crate::store::Folder;
-use crate::store::format::{CellFile, CellStatus, timestamp};
-use crate::store::lines::LineWriter;
+use crate::store::format::CellStatus;
 use crate::transport::{Address, Client, Endpoint};
 use crate::workload::Workload;
+use crate::workload::calibration::{Method, Ruler, calibrate};
+use crate::workload::fit::Bounds;
+use crate::workload::prose::Prose;
 use anyhow::Result;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+/// Why a cell cannot be measured.
+pub type Obstacle = (CellStatus, Failure);
 
 pub struct Session<'a> {
-    target: &'a Target,
-    client: Client,
-    pub check: Check,
+    pub target: &'a Target,
+    pub client: Client,
+    secrets: &'a Secrets,
+    /// By the model that was asked for.
+    checks: BTreeMap<Option<String>, Check>,
+    /// By the settings that change how a prompt is counted.
+    proses: HashMap<String, Result<(Arc<Prose>, Method), Failure>>,
+}
+
+/// Whether a cell has any use for an optional field.
+pub fn wants(work: &Work, field: Field) -> bool {
+    work.event_counts || !matches!(field, Field::ContinuousUsageStats | Field::TimingsPerToken)
 }
 
 impl<'a> Session<'a> {
     /// Opens no connection yet, so its errors are all the user's to mend before anything starts.
-    pub fn new(target: &'a Target, interrupt: &Interrupt) -> Result<Self> {
+    pub fn new(target: &'a Target, secrets: &'a Secrets, interrupt: &Interrupt) -> Result<Self> {
         let address = match &target.location {
             Location::Url(address) => address.clone(),
             Location::Sim => Address::parse(&format!("{}/v1", sim::start_in_background()?))
                 .map_err(anyhow::Error::msg)?,
         };
         let endpoint = Endpoint::new(address, target.http, &target.trust, &target.headers)?;
-        Ok(Self {
-            target,
-            client: Client::new(endpoint, interrupt.clone())?,
-            check: Check::default(),
+        let client = Client::new(endpoint, interrupt.clone())?;
+        Ok(Self { target, client, secrets, checks: BTreeMap::new(), proses: HashMap::new() })
+    }
+
+    /// The check of a model, which is made the first time that it is asked for.
+    pub fn check(&mut self, model: &Option<String>, progress: &mut dyn Progress) -> &Check {
+        self.checks.entry(model.clone()).or_insert_with(|| {
+            let url = &self.client.endpoint.address;
+            progress.status(&format!("Checking {url}"));
+            Check::run(&self.client, self.target, model.as_deref(), self.secrets, || {
+                progress.status(&format!("Waiting for {url}"));
+                true
+            })
         })
     }
 
-    pub fn run_check(&mut self, secrets: &Secrets, progress: &mut dyn Progress) {
-        let url = self.client.endpoint.address.to_string();
-        progress.status(&format!("Checking {url}"));
-        self.check = Check::run(&self.client, self.target, secrets, || {
-            progress.status(&format!("Waiting for {url}"));
-            true
-        });
+    /// Has the server checked again before it is next used, in case it has died.
+    pub fn doubt(&mut self) {
+        self.checks.clear();
     }
 
-    /// Why the cell cannot be measured here, if it cannot.
-    pub fn obstacle(&self, cell: &Cell) -> Option<(CellStatus, Failure)> {
-        if let Some(failure) = &self.check.error {
-            return Some((CellStatus::Failed, failure.clone()));
-        }
-        let most = |length: &Option<crate::plan::units::Length>| {
-            length.as_ref().map_or(0, |length| u64::from(length.most()))
-        };
-        let (input, output) = (most(&cell.work.input_tokens), most(&cell.work.output_tokens));
-        let context = self.check.identity.context.filter(|&context| input + output > context)?;
-        let message = format!(
-            "{input} tokens in and {output} out do not fit the server's context of {context}. Lower --input-tokens or \
-             --output-tokens, or start the server with a longer context."
-        );
-        Some((CellStatus::Skipped, Failure::new(FailureKind::TooLarge, message)))
-    }
-
-    /// Measures the cell, saving its records and its outcome.
-    pub fn measure(
-        &self,
+    /// Makes a cell's workload for this server, or says why there can be none.
+    pub fn prepare<'i>(
+        &mut self,
         cell: &Cell,
-        position: usize,
-        run: &Run,
+        inputs: &'i Inputs,
+        salt: &str,
         progress: &mut dyn Progress,
-    ) -> Result<CellFile> {
-        let counts_events =
-            |field| matches!(field, Field::ContinuousUsageStats | Field::TimingsPerToken);
-        let template = self
-            .check
-            .template(self.target, |field| cell.work.event_counts || !counts_events(field));
-        let mut file = CellFile {
-            id: cell.id(),
-            position,
-            settings: cell.clone(),
-            server: self.check.identity.clone(),
-            fields: template.fields.clone(),
-            left_out: self
-                .check
-                .left_out
+    ) -> Result<Result<Workload<'i>, Obstacle>> {
+        let (work, target) = (&cell.work, self.target);
+        let check = self.check(&work.model, progress);
+        if let Some(failure) = &check.error {
+            return Ok(Err((CellStatus::Failed, failure.clone())));
+        }
+        let template = Template {
+            generation: work.generation(),
+            ..check.template(target, |field| wants(work, field))
+        };
+        let (kind, context) = (check.identity.kind, check.identity.context);
+        let skipped = |reason: String| {
+            Ok(Err((CellStatus::Skipped, Failure::new(FailureKind::Unsupported, reason))))
+        };
+        let is_synthetic = inputs.dataset.is_none()
+            && inputs.trace.as_ref().is_none_or(|trace| !trace.has_requests);
+        let calibrated = is_synthetic.then(|| {
+            let entry = self.proses.entry(fingerprint(&(
+                &work.model,
+                work.thinking,
+                work.token_ids,
+                &work.corpus,
+            )));
+            let ruler = ServerRuler {
+                client: &self.client,
+                target,
+                kind,
+                template: &template,
+                tokenizer: inputs.tokenizer.as_ref(),
+            };
+            let measure = || {
+                progress.status("Measuring how the server counts tokens");
+                calibrate(&ruler, inputs.corpus.as_deref(), work.token_ids)
+                    .map(|(prose, method)| (Arc::new(prose), method))
+            };
+            entry.or_insert_with(measure).clone()
+        });
+        let prose = match calibrated.transpose() {
+            Ok(prose) => prose,
+            Err(failure) => return Ok(Err(self.failed("measuring prompt lengths", failure))),
+        };
+        if let Some(reason) =
+            Bounds::new(prose.as_ref().map(|(prose, _)| &**prose), context).objection(work)
+        {
+            return skipped(reason);
+        }
+        let workload = Workload::new(cell, inputs, template, prose, context, salt)?;
+        if workload.cell.load.requests == Some(0) {
+            let reasons: Vec<String> = workload
+                .facts
+                .unsendable_rows
                 .iter()
-                .copied()
-                .filter(|&field| cell.work.event_counts || !counts_events(field))
-                .collect(),
-            http: self.target.http,
-            ..CellFile::default()
-        };
-        if let Some((status, failure)) = self.obstacle(cell) {
-            (file.status, file.error) = (status, Some(failure));
-            return run.folder.write_cell(&file).map(|()| file);
+                .map(|(reason, rows)| format!("{rows} because {reason}"))
+                .collect();
+            return skipped(format!("no row of the trace can be sent: {}.", reasons.join("; ")));
         }
-        run.folder.write_cell(&file)?;
-        let endpoint = &self.client.endpoint;
-        let setup = engine::Setup {
-            cell,
-            workload: &Workload::new(cell, template, &run.salt),
-            endpoint,
-            uri: endpoint.uri(&format!("{}{}", endpoint.address.path, self.target.api.path()))?,
-            single_use: self.check.identity.kind.closes_after_stream() && self.target.stream,
-            client: &run.plan.client,
-            interrupt: &self.client.interrupt,
-        };
-        let records = LineWriter::create(run.folder.requests_path(&file.id))?;
-        let mut recorder =
-            Recorder { run, file: &mut file, records, progress, balance: 0, failure: None };
-        let (ending, account) = engine::run(&setup, &mut recorder)?;
-        recorder.records.flush()?;
-        (file.status, file.error) = match ending {
-            Ending::Interrupted => (CellStatus::Interrupted, None),
-            Ending::Failing(failure) => (CellStatus::Failed, Some(failure)),
-            Ending::Completed if recorder.balance < 0 => (CellStatus::Failed, recorder.failure),
-            Ending::Completed => (CellStatus::Ok, None),
-        };
-        file.error
-            .iter_mut()
-            .for_each(|failure| failure.message = run.plan.secrets.scrub(&failure.message));
-        file.account = Some(account);
-        run.folder.write_cell(&file).map(|()| file)
-    }
-}
-
-/// What all the cells of a run share.
-pub struct Run<'a> {
-    pub plan: &'a Plan,
-    pub folder: Folder,
-    pub salt: String,
-}
-
-struct Recorder<'a, 'b> {
-    run: &'a Run<'a>,
-    file: &'a mut CellFile,
-    records: LineWriter,
-    progress: &'a mut (dyn Progress + 'b),
-    /// Measured requests that succeeded, less those that failed.
-    balance: i64,
-    failure: Option<Failure>,
-}
-
-impl Observer for Recorder<'_, '_> {
-    fn started(&mut self) -> Result<()> {
-        self.file.started_at = Some(timestamp());
-        self.run.folder.write_cell(self.file)
+        Ok(Ok(workload))
     }
 
-    fn record(&mut self, mut record: Record) -> Result<()> {
-        if let Some(failure) = &mut record.error {
-            failure.message = self.run.plan.secrets.scrub(&failure.message);
-            self.failure = Some(failure.clone());
+    /// Puts into the server's cache what the workload means to find there.
+    pub fn prime(
+        &self,
+        workload: &Workload,
+        progress: &mut dyn Progress,
+    ) -> Result<Option<Obstacle>> {
+        for body in workload.primers()? {
+            progress.status("Warming the cache");
+            if let Err(refusal) = complete(&self.client, self.target, body?) {
+                return Ok(Some(self.failed("warming the cache", refusal.failure)));
+            }
         }
-        if record.phase == Phase::Measure {
-            self.balance +=
-                i64::from(record.status == Status::Ok) - i64::from(record.status == Status::Failed);
-        }
-        self.records.append(&record)
+        Ok(None)
     }
 
-    fn tick(&mut self, live: &Live) -> Result<()> {
-        self.progress.tick(live);
-        self.records.flush()
+    /// The ids of rows that are too long for the server, as far as tokenizing the longest shows.
+    pub fn overlong_rows(
+        &mut self,
+        work: &Work,
+        inputs: &Inputs,
+        progress: &mut dyn Progress,
+    ) -> Vec<String> {
+        const MOST_TOKENIZED: usize = 50;
+        let (target, check) = (self.target, self.check(&work.model, progress).clone());
+        let (Some(dataset), Some(context)) = (&inputs.dataset, check.identity.context) else {
+            return Vec::new();
+        };
+        let template = check.template(target, |_| false);
+        let ruler = ServerRuler {
+            client: &self.client,
+            target,
+            kind: check.identity.kind,
+            template: &template,
+            tokenizer: inputs.tokenizer.as_ref(),
+        };
+        let mut long: Vec<_> = dataset
+            .rows
+            .iter()
+            .map(|row| (row.texts().map(str::len).sum::<usize>(), row))
+            .filter(|&(bytes, _)| bytes as u64 > context)
+            .collect();
+        long.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
+        let too_long = |row: &&crate::input::row::Row| {
+            ruler
+                .tokenize(&row.texts().collect::<String>())
+                .is_some_and(|(ids, _)| ids.len() as u64 >= context)
+        };
+        long.into_iter()
+            .take(MOST_TOKENIZED)
+            .map(|(_, row)| row)
+            .filter(too_long)
+            .map(|row| row.id.clone())
+            .collect()
+    }
+
+    fn failed(&self, doing: &str, failure: Failure) -> Obstacle {
+        let message = format!("{} (while {doing})", self.secrets.scrub(&failure.message));
+        (CellStatus::Failed, Failure { message, ..failure })
     }
 }

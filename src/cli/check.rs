@@ -24,12 +24,20 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let mut secrets = Secrets::default();
     let target = Target::new(&args.target, &mut secrets)?;
     let (interrupt, mut display) = (Interrupt::on_signals()?, Display::new());
-    let mut session = Session::new(&target, &interrupt)?;
-    session.run_check(&secrets, &mut display);
+    let mut session = Session::new(&target, &secrets, &interrupt)?;
+    let mut models: Vec<_> = args.target.model.iter().cloned().map(Some).collect();
+    models.resize(models.len().max(1), None);
+    let checks: Vec<_> =
+        models.iter().map(|model| session.check(model, &mut display).clone()).collect();
     display.clear();
     if interrupt.is_raised() {
         return Ok(Outcome::Interrupted);
     }
-    if args.json { print_json(&session.check) } else { print(&terminal::check(&session.check)) }?;
-    Ok(if session.check.ok { Outcome::Done } else { Outcome::Failed })
+    let shown = checks.iter().find(|check| !check.ok).unwrap_or(&checks[0]);
+    if args.json {
+        print_json(shown)
+    } else {
+        print(&checks.iter().map(terminal::check).collect::<String>())
+    }?;
+    Ok(if shown.ok { Outcome::Done } else { Outcome::Failed })
 }

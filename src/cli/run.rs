@@ -21,6 +21,10 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR", help_heading = "Output")]
     out: Option<PathBuf>,
 
+    /// Write the requests to this file, to be replayed, instead of sending them
+    #[arg(long, value_name = "FILE", help_heading = "Output", conflicts_with_all = ["out", "json"])]
+    export: Option<PathBuf>,
+
     /// Print results.json instead of the table
     #[arg(long, help_heading = "Output")]
     json: bool,
@@ -29,6 +33,12 @@ pub struct Args {
 pub fn execute(args: &Args) -> Result<Outcome> {
     let plan = Plan::new(&args.settings)?;
     let (interrupt, mut display) = (Interrupt::on_signals()?, Display::new());
+    if let Some(path) = &args.export {
+        let flags = campaign::export::run(&plan, path, &interrupt, &mut display);
+        display.clear();
+        print(&format!("Replay it with: inferload run --url URL {}\n", text::plain(&flags?)))?;
+        return Ok(Outcome::Done);
+    }
     let command: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
     let finished = campaign::run(&plan, args.out.as_deref(), &command, &interrupt, &mut display);

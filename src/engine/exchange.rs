@@ -1,5 +1,6 @@
 //! One request: what is gathered while it runs, and the record made of it afterwards.
 
+use super::output;
 use super::watch::{Verdict, Watch};
 use crate::plan::cell::Cell;
 use crate::protocol::reply::Reply;
@@ -75,15 +76,16 @@ pub struct Exchange {
     pub ready: Nanos,
     pub sent: Option<Nanos>,
     pub ended: Nanos,
-    pub outcome: Result<Result<(), Failure>, Verdict>,
+    pub status: Status,
+    pub error: Option<Failure>,
     pub reply: Reply,
     pub reads: Reads,
 }
 
 impl Exchange {
     /// `origin` is the cell's start on the monotonic clock, which the reply's times are on.
-    pub fn into_record(mut self, cell: &Cell, origin: Nanos) -> Record {
-        let (status, error) = self.judge(cell);
+    pub fn into_record(mut self, origin: Nanos, save_output: bool) -> Record {
+        let (status, error) = (self.status, self.error);
         let reply = &self.reply;
         let sent = origin + self.sent.unwrap_or(self.ended);
         let since_sent = |at: Nanos| clock::micros(at.saturating_sub(sent));
@@ -94,18 +96,16 @@ impl Exchange {
         // Without a stream or a count there is only the text, at a typical four bytes a token.
         let text_bytes = reply.content.len() + reply.reasoning.len() + reply.calls.len();
         let estimate = if events > 0 { events } else { text_bytes.div_ceil(4) as u32 };
-        let ended = reply
-            .latest
-            .filter(|_| status == Status::Ok)
-            .map_or(self.ended, |at| at.saturating_sub(origin));
         Record {
             index: self.ticket.index,
             phase: self.ticket.phase,
             status,
-            planned_us: clock::micros(self.ticket.due.unwrap_or(self.ready)),
+            planned_us: clock::micros(
+                self.ticket.due.filter(|_| self.asked.turn <= Some(1)).unwrap_or(self.ready),
+            ),
             ready_us: clock::micros(self.ready),
             sent_us: self.sent.map(clock::micros),
-            ended_us: clock::micros(ended),
+            ended_us: clock::micros(self.ended),
             events_us: reply.events.iter().map(|event| since_sent(event.at)).collect(),
             event_tokens: reply.event_tokens(),
             answer_us: reply.answer_at().map(since_sent),
@@ -113,7 +113,21 @@ impl Exchange {
             output_tokens: counted.or(began.then_some(estimate)),
             tokens_estimated: began && (counted.is_none() || reply.input_tokens.is_none()),
             cached_tokens: reply.cached_tokens,
-            reasoning_tokens: reply.reasoning_tokens,
+            reasoning_tokens: reply
+                .reasoning_tokens
+                .filter(|&tokens| tokens > 0)
+                .or_else(|| reply.reasoning_by_events())
+                .or(reply.reasoning_tokens),
+            row: self.asked.row.take(),
+            category: self.asked.category.take(),
+            turn: self.asked.turn,
+            output_hash: (status == Status::Ok).then(|| output::hash(reply)),
+            loops: output::loops(if reply.content.is_empty() {
+                &reply.reasoning
+            } else {
+                &reply.content
+            }),
+            output: save_output.then(|| output::text(reply)),
             finish_reason: reply.finish_reason.clone(),
             server: reply.server_figures(),
             reads: self.reads,
@@ -122,29 +136,35 @@ impl Exchange {
             asked: self.asked,
         }
     }
+}
 
-    fn judge(&mut self, cell: &Cell) -> (Status, Option<Failure>) {
-        let (timeout, stall) = (cell.timeout, cell.stall_timeout);
-        let cut = match &self.outcome {
-            Ok(outcome) => outcome.clone().err(),
-            Err(Verdict::Stalled) => Some(Failure::new(
-                FailureKind::Stall,
-                format!("no token came for {stall} (--stall-timeout)"),
-            )),
-            Err(_) => Some(Failure::new(
-                FailureKind::Timeout,
-                format!("the reply was not complete within {timeout} (--timeout)"),
-            )),
-        };
-        match self.reply.end(cut) {
-            Ok(()) => (Status::Ok, None),
-            Err(failure)
-                if failure.kind == FailureKind::Timeout && self.outcome == Err(Verdict::CutOff) =>
-            {
-                (if self.sent.is_some() { Status::CutOff } else { Status::Unsent }, None)
-            }
-            Err(failure) => (Status::Failed, Some(failure)),
+/// How a request turned out, given how its exchange ended.
+pub fn judge(
+    reply: &mut Reply,
+    outcome: &Result<Result<(), Failure>, Verdict>,
+    sent: bool,
+    cell: &Cell,
+) -> (Status, Option<Failure>) {
+    let (timeout, stall) = (cell.timeout, cell.stall_timeout);
+    let cut = match outcome {
+        Ok(outcome) => outcome.clone().err(),
+        Err(Verdict::Stalled) => Some(Failure::new(
+            FailureKind::Stall,
+            format!("no token came for {stall} (--stall-timeout)"),
+        )),
+        Err(_) => Some(Failure::new(
+            FailureKind::Timeout,
+            format!("the reply was not complete within {timeout} (--timeout)"),
+        )),
+    };
+    match reply.end(cut) {
+        Ok(()) => (Status::Ok, None),
+        Err(failure)
+            if failure.kind == FailureKind::Timeout && *outcome == Err(Verdict::CutOff) =>
+        {
+            (if sent { Status::CutOff } else { Status::Unsent }, None)
         }
+        Err(failure) => (Status::Failed, Some(failure)),
     }
 }
 

@@ -2,7 +2,8 @@
 
 use crate::record::Phase;
 use crate::sys::clock::{self, Nanos};
-use crate::workload::{Job, Workload};
+use crate::workload::{Workload, job::Job};
+use anyhow::Result;
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -27,19 +28,21 @@ impl Feed {
         phase: Phase,
         count: Option<u64>,
         burst: usize,
-    ) -> (Self, ScopedJoinHandle<'scope, Nanos>) {
+    ) -> (Self, ScopedJoinHandle<'scope, Result<Nanos>>) {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
         let builder = scope.spawn(move || {
-            let mut jobs = (0..count.unwrap_or(u64::MAX)).map(|index| workload.job(phase, index));
+            let mut jobs = workload.jobs(phase)?.take(count.unwrap_or(u64::MAX) as usize);
             loop {
                 let (mut batch, mut bytes) = (Vec::new(), 0);
-                while batch.len() < burst.div_ceil(QUEUED_BATCHES).max(16) && bytes < BATCH_BYTES {
-                    let Some(job) = jobs.next() else { break };
+                while batch.len() < burst.div_ceil(QUEUED_BATCHES).clamp(16, 512)
+                    && bytes < BATCH_BYTES
+                {
+                    let Some(job) = jobs.next().transpose()? else { break };
                     bytes += job.body.len();
                     batch.push(job);
                 }
                 if batch.is_empty() || sender.blocking_send(batch).is_err() {
-                    return clock::thread_cpu();
+                    return Ok(clock::thread_cpu());
                 }
             }
         });

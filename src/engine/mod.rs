@@ -7,6 +7,7 @@ pub mod account;
 pub mod exchange;
 mod feed;
 pub mod live;
+mod output;
 mod shared;
 pub mod watch;
 mod worker;
@@ -38,7 +39,7 @@ const STREAMS_PER_THREAD: usize = 256;
 
 pub struct Setup<'a> {
     pub cell: &'a Cell,
-    pub workload: &'a Workload,
+    pub workload: &'a Workload<'a>,
     pub endpoint: &'a Arc<Endpoint>,
     pub uri: http::Uri,
     /// The server closes every connection after one reply.
@@ -76,7 +77,7 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
             Feed::start(scope, setup.workload, Phase::Measure, load.requests, setup.streams());
         warmup.wait_until_full();
         measure.wait_until_full();
-        let schedule = Schedule::new(load, setup.cell.work.seed);
+        let schedule = Schedule::new(load, setup.cell.work.seed, setup.workload.times.clone());
         let shared = Arc::new(Shared::new(Source { schedule, warmup, measure, last_due: 0 }));
 
         let (finished, exchanges) = mpsc::sync_channel(QUEUED_EXCHANGES);
@@ -107,18 +108,21 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         }
         // This closes the feeds, which ends their threads.
         drop(shared);
-        let building: u64 =
-            [warmup_builder, builder].into_iter().flat_map(|builder| builder.join()).sum();
-        let workers = workers
+        let building: u64 = [warmup_builder, builder]
             .into_iter()
-            .map(|joined| joined.map_err(|_| anyhow!("a worker thread panicked"))?)
-            .collect::<Result<_>>()?;
+            .map(|builder| joined(builder.join()))
+            .sum::<Result<_>>()?;
+        let workers = workers.into_iter().map(joined).collect::<Result<_>>()?;
         let support_cpu_us = clock::micros(building + clock::thread_cpu() - cpu_before);
         Ok((
             ending,
             Account { wall_us: clock::micros(end), peak_in_flight, workers, support_cpu_us },
         ))
     })
+}
+
+fn joined<T>(thread: std::thread::Result<Result<T>>) -> Result<T> {
+    thread.map_err(|_| anyhow!("a thread of the engine panicked"))?
 }
 
 /// Records exchanges until every worker has gone, ending the cell early if there is cause.
@@ -139,7 +143,7 @@ fn collect(
                     break;
                 }
             };
-            let record = exchange.into_record(setup.cell, shared.origin());
+            let record = exchange.into_record(shared.origin(), setup.client.save_output);
             if let (Status::Ok, Some(e2e_us)) = (record.status, record.e2e_us()) {
                 shared.first_latency.get_or_init(|| e2e_us * MICROSECOND);
             }
@@ -165,32 +169,35 @@ fn collect(
     }
 }
 
-/// The streams to be ready for at the start: the limit, or a second of arrivals.
-pub fn expected_streams(cell: &Cell) -> usize {
-    let arrivals = cell.load.rate.map(|rate| (rate.ceil() as usize).min(4 * STREAMS_PER_THREAD));
-    arrivals
-        .into_iter()
-        .chain(cell.load.concurrency.map(|streams| streams as usize))
-        .min()
-        .unwrap_or(1)
-}
-
 impl Setup<'_> {
+    /// An open loop's mean arrivals a second.
+    fn rate(&self) -> Option<f64> {
+        let of_trace = |times: &[u64]| {
+            times.len() as f64 / clock::seconds(times.last().copied().unwrap_or(0)).max(0.1)
+        };
+        self.cell.load.rate.or(self.workload.times.as_deref().map(of_trace))
+    }
+
+    /// The streams that this many seconds of arrivals make, within the limit on them.
+    fn streams_after(&self, seconds: f64) -> usize {
+        let most = self.cell.load.concurrency.map_or(usize::MAX, |streams| streams as usize);
+        self.rate().map_or(most, |rate| most.min((rate * seconds).ceil().min(8192.0) as usize))
+    }
+
+    /// How many requests may be wanted at once.
     fn streams(&self) -> usize {
-        expected_streams(self.cell)
+        self.streams_after(0.25)
     }
 
     fn threads(&self) -> usize {
-        let most = self.cell.load.concurrency.map_or(usize::MAX, |streams| streams as usize);
         let cores = self
             .client
             .cpus
             .as_ref()
             .map_or_else(|| crate::sys::process::cores() - 1, |cpus| cpus.0.len());
         // Streams pile up in an open loop, to a number that cannot be known beforehand.
-        let streams =
-            self.cell.load.rate.map_or(most, |rate| most.min((rate * 16.0).min(8192.0) as usize));
-        let default = streams.div_ceil(STREAMS_PER_THREAD).min(cores).max(1);
+        let default = self.streams_after(16.0).div_ceil(STREAMS_PER_THREAD).min(cores).max(1);
+        let most = self.cell.load.concurrency.map_or(usize::MAX, |streams| streams as usize);
         self.client.threads.map_or(default, usize::from).min(most)
     }
 
@@ -204,10 +211,13 @@ impl Setup<'_> {
         let slots: Option<Vec<u32>> =
             load.concurrency.map(|streams| (number as u32..streams).step_by(threads).collect());
         let most = slots.as_ref().map(Vec::len);
-        // An open loop gets spares for a tenth of a second of arrivals. A closed one needs them
+        // An open loop gets spares for a tenth of a second of arrivals, and a trace more for its
+        // bursts. A closed one needs them
         // only to replace closed connections, and each idle one holds a thread of llama.cpp's.
-        let spare = match load.rate {
-            Some(rate) => ((rate / 10.0) as usize / threads + 2).min(STREAMS_PER_THREAD),
+        let spare = match self.rate() {
+            Some(rate) => ((rate / 10.0) as usize / threads
+                + if load.speed.is_some() { 32 } else { 2 })
+            .min(STREAMS_PER_THREAD),
             None => most.unwrap_or(0).div_ceil(8),
         };
         Assignment {
@@ -215,7 +225,7 @@ impl Setup<'_> {
             endpoint: self.endpoint.clone(),
             uri: self.uri.clone(),
             first_streams: most
-                .filter(|_| load.rate.is_none() && load.ramp.0 == 0)
+                .filter(|_| !load.is_open() && load.ramp.0 == 0)
                 .unwrap_or(spare.min(most.unwrap_or(spare))),
             slots,
             demand: Demand { most, spare, single_use: self.single_use },

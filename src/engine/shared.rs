@@ -5,7 +5,7 @@ use super::feed::Feed;
 use crate::record::Phase;
 use crate::schedule::{Schedule, Ticket};
 use crate::sys::clock::{self, Nanos};
-use crate::workload::Job;
+use crate::workload::job::Job;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tokio::sync::Mutex;

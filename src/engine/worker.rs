@@ -1,18 +1,19 @@
 //! A worker thread: one runtime, its own connections, and the one loop that sends every load shape.
 
 use super::account::WorkerAccount;
-use super::exchange::{Exchange, Listener};
+use super::exchange::{Exchange, Listener, judge};
 use super::shared::Shared;
 use super::watch::Watches;
 use crate::plan::cell::Cell;
+use crate::record::Status;
 use crate::schedule::{self, Ticket};
 use crate::sys::clock::{self, MILLISECOND, Nanos};
 use crate::sys::timer::Timer;
 use crate::transport::{Attempt, Demand, Endpoint, Pool};
-use crate::workload::Job;
+use crate::workload::job::Job;
 use anyhow::{Context, Result};
-use bytes::Bytes;
-use http::{Request, Uri};
+
+use http::Uri;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -97,7 +98,7 @@ impl Worker {
                 () = self.stopping.notified() => break,
             };
             let Some((ticket, job)) = shared.take().await else { break };
-            let request = self.request(&job);
+
             let ready = slot.max(ticket.due.unwrap_or(0));
             let cut_short = async {
                 while shared.elapsed() < shared.cut_off.get() {
@@ -109,8 +110,7 @@ impl Worker {
                 outcome = timer.sleep_until(shared.origin() + ready) => outcome?,
                 () = cut_short => break,
             }
-            let free = (free.clone(), slots.is_some());
-            tokio::task::spawn_local(self.clone().exchange(ticket, job, request, ready, free));
+            tokio::task::spawn_local(self.clone().occupy_slot(ticket, job, ready, free.clone()));
             if ticket.due.is_some() {
                 // However far behind the schedule is, replies must still be read.
                 tokio::task::consume_budget().await;
@@ -121,26 +121,56 @@ impl Worker {
         Ok(())
     }
 
-    fn request(&self, job: &Job) -> Request<Bytes> {
-        let mut request =
-            self.assignment.endpoint.request(&self.assignment.uri, Some(job.body.clone()));
-        request
-            .headers_mut()
-            .insert("x-request-id", job.id.parse().expect("ids are hex digits and a number"));
-        request
+    /// Sends a request, and any later turns of its conversation.
+    async fn occupy_slot(
+        self: Rc<Self>,
+        ticket: Ticket,
+        mut job: Job,
+        mut ready: Nanos,
+        free: mpsc::UnboundedSender<Nanos>,
+    ) {
+        let Assignment { shared, cell, slots, finished, .. } = &self.assignment;
+        let freed = loop {
+            let rest = job.rest.take();
+            let exchange = self.exchange(ticket, job, ready).await;
+            let (ended, next) = (
+                exchange.ended,
+                rest.filter(|_| exchange.status == Status::Ok)
+                    .map(|rest| (rest, exchange.reply.content.clone())),
+            );
+            // The receiver is gone only when the cell has already failed.
+            let _ = finished.send(exchange);
+            let Some((rest, reply)) = next else { break ended };
+            ready = ended + cell.work.think_time.0;
+            // The history may be long, so the next body is built off this thread.
+            let Ok(next) = tokio::task::spawn_blocking(move || rest.after(&reply)).await else {
+                break ended;
+            };
+            let last_send = || shared.stop.get().min(shared.cut_off.get());
+            while let Some(left @ 1..) = ready.min(last_send()).checked_sub(shared.elapsed()) {
+                tokio::time::sleep(std::time::Duration::from_nanos(left.min(10 * TICK))).await;
+            }
+            if ready >= last_send() {
+                break ended;
+            }
+            job = next;
+        };
+        if slots.is_some() {
+            let _ = free.send(freed);
+        }
     }
 
     async fn exchange(
-        self: Rc<Self>,
+        &self,
         ticket: Ticket,
-        job: Job,
-        request: Request<Bytes>,
+        Job { id, asked, body, .. }: Job,
         ready: Nanos,
-        (free, has_slot): (mpsc::UnboundedSender<Nanos>, bool),
-    ) {
-        let Job { id, asked, body } = job;
-        drop(body);
-        let shared = &self.assignment.shared;
+    ) -> Exchange {
+        let Assignment { shared, cell, endpoint, uri, .. } = &self.assignment;
+        let mut request = endpoint.request(uri, Some(body));
+        request
+            .headers_mut()
+            .insert("x-request-id", id.parse().expect("ids are letters and digits"));
         let watch = self.watches.add(clock::now());
         let mut listener = Listener::new(asked.output_tokens, &watch, &self.events);
         let mut attempt = Attempt::default();
@@ -148,26 +178,16 @@ impl Worker {
         let outcome =
             watch.guard(pin!(self.pool.exchange(request, &mut attempt, &mut listener))).await;
         shared.in_flight.fetch_sub(1, Relaxed);
-        let (origin, ended) = (shared.origin(), shared.elapsed());
-        if has_slot {
-            // The slot was free when the reply's end arrived, however late that was read.
-            let arrived = listener.reply.latest.filter(|_| outcome == Ok(Ok(())));
-            let _ = free.send(arrived.map_or(ended, |at| at.saturating_sub(origin)));
-        }
-        let sent = attempt.sent().map(|at| at.saturating_sub(origin));
-        let Listener { reply, reads, .. } = listener;
-        // The receiver is gone only when the cell has already failed.
-        let _ = self.assignment.finished.send(Exchange {
-            ticket,
-            id,
-            asked,
-            ready,
-            sent,
-            ended,
-            outcome,
-            reply,
-            reads,
-        });
+        let Listener { mut reply, reads, .. } = listener;
+        let since_start = |at: Nanos| at.saturating_sub(shared.origin());
+        let sent = attempt.sent().map(since_start);
+        let (status, error) = judge(&mut reply, &outcome, sent.is_some(), cell);
+        // A reply ended when its last bytes arrived, however late they were read.
+        let ended = reply
+            .latest
+            .filter(|_| status == Status::Ok)
+            .map_or_else(|| shared.elapsed(), since_start);
+        Exchange { ticket, id, asked, ready, sent, ended, status, error, reply, reads }
     }
 
     /// Never returns unless the timer fails.

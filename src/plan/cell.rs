@@ -3,7 +3,7 @@
 //! A cell's id is a hash of these structures as saved, so a field added to them must be left out
 //! when it has its default, or cells of earlier releases would no longer match.
 
-use super::units::{Arrival, Length, Span, Warmup};
+use super::units::{Arrival, Length, Portion, Span, Warmup};
 use crate::protocol::Api;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -23,12 +23,14 @@ pub struct Cell {
     pub repeat: u32,
 }
 
-/// When requests are sent. With no rate the loop is closed.
+/// When requests are sent. With no rate or speed the loop is closed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Load {
     pub concurrency: Option<u32>,
     pub rate: Option<f64>,
+    /// Arrivals are a trace's, this many times faster.
+    pub speed: Option<f64>,
     pub arrival: Arrival,
     pub ramp: Span,
     pub warmup: Option<Warmup>,
@@ -46,10 +48,54 @@ pub struct Work {
     pub stream: bool,
     pub input_tokens: Option<Length>,
     pub output_tokens: Option<Length>,
+    /// This and the next two are the names of files.
+    pub dataset: Option<String>,
+    pub trace: Option<String>,
+    pub corpus: Option<String>,
+    pub field: Option<String>,
+    pub in_order: bool,
+    pub token_ids: bool,
+    pub turns: Option<u32>,
+    pub think_time: Span,
+    pub cache: Cache,
+    pub shared_prefix: Option<Portion>,
+    pub prefix_groups: Option<u32>,
+    pub temperature: f64,
+    pub top_p: Option<f64>,
+    pub top_k: Option<u32>,
+    pub request_seeds: bool,
+    pub ignore_eos: bool,
+    pub thinking: Option<bool>,
     pub seed: u64,
     pub event_counts: bool,
     /// With its secrets hidden; the target has the fields as they are sent.
     pub extra_body: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Cache {
+    /// Nothing
+    #[default]
+    Cold,
+    /// What the rows of a file really have in common, such as a system prompt
+    Natural,
+    /// Their whole prompt, which is sent once beforehand
+    Warm,
+}
+
+impl Work {
+    /// The generation settings, as fields of a request.
+    pub fn generation(&self) -> Map<String, Value> {
+        let thinking = self.thinking.map(|on| serde_json::json!({ "enable_thinking": on }));
+        let fields = [
+            ("temperature", Some(self.temperature.into())),
+            ("top_p", self.top_p.map(Value::from)),
+            ("top_k", self.top_k.map(Value::from)),
+            ("chat_template_kwargs", thinking),
+        ];
+        fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+    }
 }
 
 /// A short, stable hash of anything that is saved.
@@ -64,6 +110,7 @@ impl Cell {
         let mut parts: Vec<String> = self.labels.values().cloned().collect();
         parts.extend(self.load.concurrency.map(|streams| format!("c{streams}")));
         parts.extend(self.load.rate.map(|rate| format!("r{rate}")));
+        parts.extend(self.load.speed.map(|speed| format!("x{speed}")));
         parts.extend(self.work.input_tokens.iter().map(|length| format!("in{length}")));
         parts.extend(self.work.output_tokens.iter().map(|length| format!("out{length}")));
         format!("{}-{}", slug(&parts.join("-")), fingerprint(self))
@@ -80,11 +127,24 @@ pub fn slug(text: &str) -> String {
 }
 
 impl Load {
+    /// Whether requests arrive on a timetable, rather than when a slot is free.
+    pub fn is_open(&self) -> bool {
+        self.rate.is_some() || self.speed.is_some()
+    }
+
+    pub fn closed_slots(&self) -> Option<u32> {
+        self.concurrency.filter(|_| !self.is_open())
+    }
+
     /// The load in a few words, such as `concurrency 8` or `5/s`.
     pub fn describe(&self) -> String {
-        match (self.rate, self.concurrency) {
-            (Some(rate), Some(most)) => format!("{rate}/s, at most {most}"),
-            (Some(rate), None) => format!("{rate}/s"),
+        let pace = self
+            .rate
+            .map(|rate| format!("{rate}/s"))
+            .or(self.speed.map(|speed| format!("speed {speed}")));
+        match (pace, self.concurrency) {
+            (Some(pace), Some(most)) => format!("{pace}, at most {most}"),
+            (Some(pace), None) => pace,
             (None, streams) => format!("concurrency {}", streams.unwrap_or(1)),
         }
     }

@@ -1,8 +1,10 @@
 //! The settings of a run, as typed.
 
-use super::units::{self, Arrival, Cpus, Length, Span, Warmup};
+use super::cell::Cache;
+use super::units::{self, Arrival, Cpus, Length, Portion, Span, Warmup};
 use crate::protocol::Api;
 use crate::transport::HttpVersion;
+use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 use std::path::PathBuf;
 
@@ -14,6 +16,12 @@ pub struct Settings {
     pub load: LoadSettings,
     #[command(flatten)]
     pub work: WorkSettings,
+    #[command(flatten)]
+    pub files: FileSettings,
+    #[command(flatten)]
+    pub cache: CacheSettings,
+    #[command(flatten)]
+    pub generation: GenerationSettings,
     #[command(flatten)]
     pub client: ClientSettings,
 }
@@ -29,9 +37,9 @@ pub struct TargetSettings {
     #[arg(long, conflicts_with = "url")]
     pub sim: bool,
 
-    /// The model to ask for [default: the server's first]
-    #[arg(long, value_name = "NAME")]
-    pub model: Option<String>,
+    /// The models to ask for [default: the server's first]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub model: Vec<String>,
 
     /// The endpoint to use [default: chat, or the one that --url names]
     #[arg(long)]
@@ -93,6 +101,10 @@ pub struct LoadSettings {
     #[arg(long, value_name = "KIND")]
     pub arrival: Option<Arrival>,
 
+    /// How many times faster than recorded to replay a trace; max ignores its times [default: 1]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = units::speed)]
+    pub speed: Vec<f64>,
+
     /// Raise the load from zero over this time, as part of the warm-up
     #[arg(long, value_name = "TIME")]
     pub ramp: Option<Span>,
@@ -117,21 +129,109 @@ pub struct LoadSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Prompts")]
 pub struct WorkSettings {
-    /// Prompt lengths: 512, 2k, a range 512..2k, or a mix 256:3+4k:1 [default: 512]
+    /// Prompt lengths, chat template included: 512, 2k, a range 512..2k, or a mix 256:3+4k:1 [default: 512]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub input_tokens: Vec<Length>,
 
-    /// Reply lengths, written likewise [default: 128, or 32 with --sim]
+    /// Reply lengths, written likewise; with --dataset, the limit for rows without one [default: 128; 32 with --sim; none with --dataset]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub output_tokens: Vec<Length>,
+
+    /// Send synthetic prompts as token ids
+    #[arg(long)]
+    pub token_ids: bool,
+
+    /// Hold conversations of up to this many turns, carrying the server's replies
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    pub turns: Option<u32>,
+
+    /// The pause between a reply and the next turn
+    #[arg(long, value_name = "TIME")]
+    pub think_time: Option<Span>,
+
+    /// The field or column of --dataset that holds the prompt, where that is not clear
+    #[arg(long, value_name = "NAME")]
+    pub field: Option<String>,
+
+    /// Send the rows of --dataset in order, and by default once, instead of sampling them
+    #[arg(long)]
+    pub in_order: bool,
 
     /// Fixes the prompts, their lengths and the arrivals
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = "Prompts")]
+pub struct FileSettings {
+    /// Your own requests, as JSON, JSONL, CSV, TSV, Parquet or text; or `builtin` for 140 varied prompts
+    #[arg(long, value_name = "FILE")]
+    pub dataset: Option<PathBuf>,
+
+    /// Replay recorded traffic: Mooncake, Azure, BurstGPT, or an --export
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+
+    /// Text to make synthetic prompts from
+    #[arg(long, value_name = "FILE")]
+    pub corpus: Option<PathBuf>,
+
+    /// The encoding of those files, such as cp949 [default: detected]
+    #[arg(long, value_name = "NAME", value_parser = units::encoding)]
+    pub encoding: Option<&'static encoding_rs::Encoding>,
+
+    /// A tokenizer.json, its folder, or a Hugging Face name [default: ask the server]
+    #[arg(long, value_name = "NAME")]
+    pub tokenizer: Option<String>,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Prefix cache")]
+pub struct CacheSettings {
+    /// What requests may find in the server's cache
+    #[arg(long, value_name = "STATE", default_value = "cold")]
+    pub cache: Cache,
+
+    /// Start synthetic prompts with a cached prefix, in tokens or as a share: 1k, 75%
+    #[arg(long, value_name = "LENGTH")]
+    pub shared_prefix: Option<Portion>,
+
+    /// How many different shared prefixes there are [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
+    pub prefix_groups: Option<u32>,
 
     /// Keeps requests from hitting the caches of earlier runs [default: fresh for each run]
     #[arg(long, value_name = "TEXT")]
     pub salt: Option<String>,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Generation")]
+pub struct GenerationSettings {
+    /// Always sent, since servers' defaults differ
+    #[arg(long, value_name = "T", default_value_t = 0.0, value_parser = units::temperature)]
+    pub temperature: f64,
+
+    /// Nucleus sampling [default: the server's]
+    #[arg(long, value_name = "P", value_parser = units::share)]
+    pub top_p: Option<f64>,
+
+    /// Top-k sampling [default: the server's]
+    #[arg(long, value_name = "K")]
+    pub top_k: Option<u32>,
+
+    /// Give each request a sampling seed of its own, fixed by --seed
+    #[arg(long)]
+    pub request_seeds: bool,
+
+    /// Generate past the end of each reply, up to its length [default: on, except with --dataset]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub ignore_eos: Option<bool>,
+
+    /// Set the chat template's enable_thinking: on, off or on,off
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub thinking: Vec<bool>,
 
     /// Ask the server to count the tokens in every event, which costs it a little
     #[arg(long)]
@@ -148,4 +248,8 @@ pub struct ClientSettings {
     /// Keep the client on these CPUs, such as 0,2-5, with each worker pinned to one
     #[arg(long, value_name = "CPUS")]
     pub cpus: Option<Cpus>,
+
+    /// Keep each reply's text in its record, and not just a hash of it
+    #[arg(long, help_heading = "Output")]
+    pub save_output: bool,
 }

@@ -19,7 +19,7 @@ pub enum Location {
 #[derive(Clone)]
 pub struct Target {
     pub location: Location,
-    pub model: Option<String>,
+
     pub api: Api,
     pub stream: bool,
     pub headers: HeaderMap,
@@ -54,7 +54,7 @@ impl Target {
         );
         Ok(Self {
             location,
-            model: settings.model.clone(),
+
             api: settings.api.or(api_in_url).unwrap_or_default(),
             stream: !settings.no_stream,
             headers: headers(settings, secrets)?,
@@ -150,8 +150,8 @@ fn extra_body(json: &str, secrets: &mut Secrets) -> Result<Map<String, Value>> {
     for (key, flag) in [
         ("stream", "--no-stream"),
         ("model", "--model"),
-        ("messages", "--input-tokens"),
-        ("prompt", "--input-tokens"),
+        ("messages", "--dataset"),
+        ("prompt", "--dataset"),
         ("max_tokens", "--output-tokens"),
         ("max_completion_tokens", "--output-tokens"),
     ] {

@@ -22,7 +22,7 @@ macro_rules! saved_as_text {
     )*};
 }
 
-saved_as_text!(Span, Length, Warmup, Arrival);
+saved_as_text!(Span, Length, Portion, Warmup, Arrival);
 
 /// A length of time: `250ms`, `30s`, `5m`, `2h`, or a bare number of seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -164,6 +164,40 @@ impl fmt::Display for Length {
     }
 }
 
+/// Part of a prompt: `1k` tokens of it, or `75%`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Portion {
+    Tokens(u32),
+    Share(f64),
+}
+
+impl Portion {
+    pub fn of(self, whole: u32) -> u32 {
+        match self {
+            Self::Tokens(tokens) => tokens,
+            Self::Share(share) => (share * f64::from(whole)).round() as u32,
+        }
+    }
+}
+
+impl FromStr for Portion {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let portion = tokens(text).map(Self::Tokens).or_else(|_| share(text).map(Self::Share));
+        portion.map_err(|_| "write tokens, such as 1k, or a share, such as 75%".into())
+    }
+}
+
+impl fmt::Display for Portion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Tokens(tokens) => tokens.fmt(f),
+            Self::Share(share) => write!(f, "{}%", (share * 1e8).round() / 1e6),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Warmup {
     Requests(u64),
@@ -249,6 +283,35 @@ pub fn rate(text: &str) -> Result<f64, String> {
         "write requests a second, from 0.0001 to 1000000; for no limit use --concurrency alone"
             .into()
     })
+}
+
+/// Infinite for `max`.
+pub fn speed(text: &str) -> Result<f64, String> {
+    let factor = positive(text.trim_end_matches('x')).ok().filter(|&factor| factor >= 1e-3);
+    factor
+        .or((text == "max").then_some(f64::INFINITY))
+        .ok_or_else(|| "write a factor such as 0.5 or 10, or max".into())
+}
+
+pub fn temperature(text: &str) -> Result<f64, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|value| (0.0..=100.0).contains(value))
+        .ok_or_else(|| "write a number from 0 up".into())
+}
+
+pub fn encoding(text: &str) -> Result<&'static encoding_rs::Encoding, String> {
+    let label = match text.to_ascii_lowercase().as_str() {
+        "cp949" | "uhc" => "euc-kr",
+        "cp932" => "shift_jis",
+        "cp936" => "gbk",
+        "cp950" => "big5",
+        "latin-1" => "latin1",
+        _ => text,
+    };
+    encoding_rs::Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or_else(|| "write a name such as utf-8, cp949 or windows-1252".into())
 }
 
 pub fn concurrency(text: &str) -> Result<u32, String> {

@@ -51,13 +51,15 @@ impl Kind {
         use Field::*;
         Fields::from_iter(match self {
             Self::Vllm | Self::VllmRust | Self::Sglang => {
-                vec![IncludeUsage, IgnoreEos, ContinuousUsageStats, CacheSalt]
+                vec![IncludeUsage, Temperature, IgnoreEos, ContinuousUsageStats, CacheSalt]
             }
-            Self::LlamaCpp => vec![IncludeUsage, IgnoreEos, TimingsPerToken, CachePrompt],
+            Self::LlamaCpp => {
+                vec![IncludeUsage, Temperature, IgnoreEos, TimingsPerToken, CachePrompt]
+            }
             Self::TensorRtLlm | Self::Unknown => {
-                vec![IncludeUsage, IgnoreEos, ContinuousUsageStats]
+                vec![IncludeUsage, Temperature, IgnoreEos, ContinuousUsageStats]
             }
-            Self::Ollama => vec![IncludeUsage],
+            Self::Ollama => vec![IncludeUsage, Temperature],
         })
     }
 }
@@ -66,6 +68,7 @@ impl Kind {
 #[serde(rename_all = "snake_case")]
 pub enum Field {
     IncludeUsage,
+    Temperature,
     IgnoreEos,
     ContinuousUsageStats,
     TimingsPerToken,
@@ -81,6 +84,7 @@ impl Field {
     pub fn name(self) -> &'static str {
         match self {
             Self::IncludeUsage => "stream_options.include_usage",
+            Self::Temperature => "temperature",
             Self::IgnoreEos => "ignore_eos",
             Self::ContinuousUsageStats => "stream_options.continuous_usage_stats",
             Self::TimingsPerToken => "timings_per_token",

@@ -214,6 +214,21 @@ impl Reply {
         text.flatten().into_iter().chain(self.first_call).min()
     }
 
+    /// The tokens before the answer, if the reply reasons, for servers that do not count them.
+    pub fn reasoning_by_events(&self) -> Option<u32> {
+        let reasons = !self.reasoning.is_empty()
+            || self.content.contains("</think>")
+            || self.content.trim_start().starts_with("<think>");
+        let (answer, events) = (self.answer_at().unwrap_or(Nanos::MAX), self.events.len() as u64);
+        let before = self.events.iter().take_while(|event| event.at < answer).count();
+        let spread = || {
+            (u64::from(self.output_tokens.unwrap_or(events as u32)) * before as u64 / events) as u32
+        };
+        (reasons && events > 0).then(|| {
+            self.event_tokens().map_or_else(spread, |tokens| tokens[..before].iter().sum())
+        })
+    }
+
     pub fn server_figures(&self) -> ServerFigures {
         let Some(timings) = self.timings else { return ServerFigures::default() };
         let accepted = timings.draft_n_accepted.unwrap_or(0);

@@ -4,7 +4,7 @@ use super::table::Table;
 use super::text::{count, number, percent, times};
 use crate::analysis::distribution::Distribution;
 use crate::analysis::group_by;
-use crate::analysis::result::{CellResult, Results, all_steady};
+use crate::analysis::result::{CellResult, Group, Results, all_steady};
 use crate::plan::units::Length;
 use crate::server::discovery::Identity;
 use crate::store::format::CellStatus;
@@ -13,6 +13,8 @@ use std::collections::BTreeSet;
 pub struct Summary {
     pub heading: String,
     pub table: Table,
+    /// By turn or by category, for a run of one cell.
+    pub breakdown: Table,
     /// How to read the table, and what it shows.
     pub answers: Vec<String>,
     pub warnings: Vec<String>,
@@ -72,7 +74,16 @@ impl Summary {
                 .to_owned(),
             );
         }
+        let from_files = cells
+            .iter()
+            .filter(|cell| cell.settings.work.dataset.is_some() && cell.figures.requests.ok > 0);
+        answers.extend(
+            from_files
+                .take(1)
+                .map(|cell| format!("Cache: {}.", cell.workload.cache_control.describe())),
+        );
         Self {
+            breakdown: if let [cell] = &cells[..] { breakdown(cell) } else { Table::default() },
             heading: heading(cells, &dimensions),
             table: table(cells, &dimensions, steady),
             answers,
@@ -89,6 +100,13 @@ fn dimensions(cells: &[CellResult]) -> Vec<Dimension> {
     let labels: BTreeSet<&String> = cells.iter().flat_map(|cell| cell.labels.keys()).collect();
     let mut dimensions: Vec<_> =
         labels.into_iter().map(|key| of(key, &|cell| cell.labels.get(key).cloned())).collect();
+    dimensions.push(of("model", &|cell| cell.settings.work.model.clone()));
+    dimensions.push(of("thinking", &|cell| {
+        cell.settings.work.thinking.map(|on| if on { "on" } else { "off" }.to_owned())
+    }));
+    dimensions.push(of("prompts", &|cell| {
+        cell.settings.work.dataset.clone().or(cell.settings.work.trace.clone())
+    }));
     dimensions.push(of("in", &|cell| length(&cell.settings.work.input_tokens)));
     dimensions.push(of("out", &|cell| length(&cell.settings.work.output_tokens)));
     dimensions
@@ -109,6 +127,7 @@ fn heading(cells: &[CellResult], dimensions: &[Dimension]) -> String {
             .filter(|dimension| !dimension.varies())?;
         Some(format!("{} {title}", dimension.values.first()?.as_ref()?))
     };
+    parts.extend(fixed("prompts"));
     let lengths: Vec<String> = ["in", "out"].into_iter().filter_map(fixed).collect();
     parts.extend((!lengths.is_empty()).then(|| lengths.join(", ")));
     parts.join(" · ")
@@ -125,9 +144,8 @@ fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table 
     let mut add = |title: &str, spare, value: &dyn Fn(&CellResult) -> Option<String>| {
         table.figures(title, spare, cells.iter().map(value))
     };
-    let pair = |figure: Option<Distribution>| figure.map(|figure| times(&[figure.p50, figure.p95]));
     let (open, streamed) = (
-        cells.iter().any(|cell| cell.rate.is_some()),
+        cells.iter().any(|cell| cell.settings.load.is_open()),
         cells.iter().any(|cell| cell.figures.ttft_ms.is_some()),
     );
     let by_minute = cells.iter().any(|cell| cell.rates(steady).1.is_some_and(|rate| rate < 1.0));
@@ -135,8 +153,11 @@ fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table 
         cell.concurrency.map(|streams| streams.to_string())
     });
     add("rate", 0, &|cell| cell.rate.map(|rate| rate.to_string()));
-    add("sent/s", 0, &|cell| cell.rate.and(cell.figures.sent_per_s).map(number));
-    add("lag p95", 1, &|cell| cell.rate.and(cell.client.send_lag_ms).map(|lag| times(&[lag.p95])));
+    add("speed", 0, &|cell| cell.settings.load.speed.map(|speed| format!("{speed}×")));
+    add("sent/s", 0, &|cell| cell.figures.sent_per_s.filter(|_| open).map(number));
+    add("lag p95", 1, &|cell| {
+        cell.client.send_lag_ms.filter(|_| open).map(|lag| times(&[lag.p95]))
+    });
     add("ok/failed", 0, &|cell| {
         Some(cell.figures.requests)
             .filter(|requests| requests.total() > 0)
@@ -148,6 +169,12 @@ fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table 
     add("tok/s", 0, &|cell| cell.rates(steady).0.map(number));
     add("per user", 3, &|cell| cell.figures.per_user_tokens_per_s.map(|speed| number(speed.p50)));
     add("TTFT p50/p95", 0, &|cell| pair(cell.figures.ttft_ms));
+    add("answer p50", 1, &|cell| {
+        cell.figures
+            .time_to_answer_ms
+            .filter(|_| cell.figures.total_reasoning_tokens > Some(0))
+            .map(|answer| times(&[answer.p50]))
+    });
     add("TPOT p50/p95", 0, &|cell| pair(cell.figures.tpot_ms));
     add("E2E p50/p95", if streamed { 6 } else { 0 }, &|cell| pair(cell.figures.e2e_ms));
     add("cached", 4, &|cell| cell.figures.cache_hit_rate.map(percent));
@@ -157,6 +184,38 @@ fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table 
             .iter()
             .map(|cell| (cell.status != CellStatus::Ok).then(|| cell.status.name().to_owned())),
     );
+    table
+}
+
+fn pair(figure: Option<Distribution>) -> Option<String> {
+    figure.map(|figure| times(&[figure.p50, figure.p95]))
+}
+
+pub fn breakdown(cell: &CellResult) -> Table {
+    const MOST_ROWS: usize = 16;
+    let (title, groups): (_, Vec<(String, &Group)>) = match cell.turns.len() {
+        2.. => ("turn", cell.turns.iter().map(|(turn, group)| (turn.to_string(), group)).collect()),
+        _ => (
+            "category",
+            cell.categories.iter().map(|(name, group)| (name.clone(), group)).collect(),
+        ),
+    };
+    let mut table = Table::default();
+    if (2..=MOST_ROWS).contains(&groups.len()) {
+        table.words(title, groups.iter().map(|(name, _)| Some(name.clone())));
+        let mut add = |title: &str, spare, value: &dyn Fn(&Group) -> Option<String>| {
+            table.figures(title, spare, groups.iter().map(|(_, group)| value(group)))
+        };
+        add("ok/failed", 0, &|group| {
+            Some(format!("{}/{}", group.requests.ok, group.requests.failed))
+        });
+        add("in", 2, &|group| group.total_input_tokens.checked_div(group.requests.ok).map(count));
+        add("out", 2, &|group| group.total_output_tokens.checked_div(group.requests.ok).map(count));
+        add("per user", 0, &|group| group.per_user_tokens_per_s.map(|speed| number(speed.p50)));
+        add("TTFT p50/p95", 0, &|group| pair(group.ttft_ms));
+        add("E2E p50/p95", 1, &|group| pair(group.e2e_ms));
+        add("cached", 3, &|group| group.cache_hit_rate.map(percent));
+    }
     table
 }
 

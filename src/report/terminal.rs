@@ -7,7 +7,12 @@ use crate::server::check::Check;
 pub fn summary(summary: &Summary) -> String {
     let sentences: String =
         summary.answers.iter().chain(&summary.warnings).map(|text| paragraph(text)).collect();
-    let parts = [paragraph(&summary.heading), summary.table.terminal(), sentences];
+    let parts = [
+        paragraph(&summary.heading),
+        summary.table.terminal(),
+        summary.breakdown.terminal(),
+        sentences,
+    ];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 

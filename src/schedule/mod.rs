@@ -31,7 +31,7 @@ pub struct Ticket {
 pub struct Schedule {
     load: Load,
     warmup: Warmup,
-    arrivals: Option<Arrivals>,
+    arrivals: Option<Box<dyn Iterator<Item = Nanos> + Send>>,
     warmups: u64,
     measured: u64,
     measuring_since: Option<Nanos>,
@@ -41,11 +41,18 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(load: &Load, seed: u64) -> Self {
+    /// `times` are a trace's, one for each of the load's requests.
+    pub fn new(load: &Load, seed: u64, times: Option<std::sync::Arc<[Nanos]>>) -> Self {
         Self {
             load: load.clone(),
             warmup: warmup(load),
-            arrivals: load.rate.map(|rate| Arrivals::new(load.arrival, rate, load.ramp, seed)),
+            arrivals: match (times, load.rate) {
+                (Some(times), _) => Some(Box::new((0..times.len()).map(move |row| times[row]))),
+                (None, Some(rate)) => {
+                    Some(Box::new(Arrivals::new(load.arrival, rate, load.ramp, seed)))
+                }
+                (None, None) => None,
+            },
             warmups: 0,
             measured: 0,
             measuring_since: None,
@@ -108,8 +115,8 @@ impl Schedule {
                 || load.duration.is_some_and(|span| elapsed >= span.0);
         }
         let sampled = sent >= ENOUGH_REQUESTS || (sent >= FEWEST_REQUESTS && elapsed >= PATIENCE);
-        let steady = match (load.rate, load.concurrency) {
-            (None, Some(streams)) => sent >= TURNOVERS * u64::from(streams),
+        let steady = match load.closed_slots() {
+            Some(streams) => sent >= TURNOVERS * u64::from(streams),
             // One more turnover, because the window opens only when the first request has ended.
             _ => {
                 elapsed
@@ -133,10 +140,7 @@ pub fn warmup(load: &Load) -> Warmup {
 
 /// When slot number `slot` opens. An open loop ramps its rate instead.
 pub fn slot_opens(load: &Load, slot: u32) -> Nanos {
-    match (load.rate, load.concurrency) {
-        (None, Some(slots)) => load.ramp.0 / u64::from(slots) * u64::from(slot),
-        _ => 0,
-    }
+    load.closed_slots().map_or(0, |slots| load.ramp.0 / u64::from(slots) * u64::from(slot))
 }
 
 #[cfg(test)]
@@ -189,7 +193,7 @@ mod tests {
             requests: Some(5),
             ..Load::default()
         };
-        let mut schedule = Schedule::new(&load, 0);
+        let mut schedule = Schedule::new(&load, 0, None);
         let tickets: Vec<Ticket> = std::iter::from_fn(|| schedule.next(0)).collect();
         assert_eq!(tickets.len(), 55);
         assert_eq!(tickets[50], Ticket { phase: Phase::Measure, index: 0, due: Some(10 * SECOND) });
@@ -205,7 +209,7 @@ mod tests {
             warmup: Some(Warmup::Requests(0)),
             ..Load::default()
         };
-        let mut schedule = Schedule::new(&load, 0);
+        let mut schedule = Schedule::new(&load, 0, None);
         assert!((0..3).all(|_| schedule.next(0).is_some()));
         assert_eq!(
             schedule.unsent(5 * SECOND).map(|ticket| ticket.index).collect::<Vec<_>>(),
@@ -217,7 +221,7 @@ mod tests {
     fn the_default_length_suits_fast_and_slow_servers() {
         let measured = |streams, gap: Nanos| {
             let mut schedule =
-                Schedule::new(&Load { concurrency: Some(streams), ..Load::default() }, 0);
+                Schedule::new(&Load { concurrency: Some(streams), ..Load::default() }, 0, None);
             (0..)
                 .map_while(|step| schedule.next(step * gap))
                 .filter(|ticket| ticket.phase == Phase::Measure)

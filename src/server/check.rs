@@ -3,13 +3,14 @@
 use super::diagnosis::likely_cause;
 use super::discovery::{self, Identity};
 use crate::plan::target::Target;
-use crate::protocol::body::{Ask, Template};
+use crate::protocol::body::{Ask, Prompt, Template};
 use crate::protocol::dialect::{Field, Fields};
 use crate::protocol::reply::Reply;
 use crate::record::{Failure, FailureKind};
 use crate::secret::Secrets;
 use crate::sys::clock::{self, MILLISECOND, Nanos, SECOND};
 use crate::transport::{Arrival, Client, Sink};
+use crate::workload::cache::Means;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
@@ -90,12 +91,13 @@ impl Check {
     pub fn run(
         client: &Client,
         target: &Target,
+        model: Option<&str>,
         secrets: &Secrets,
         mut waiting: impl FnMut() -> bool,
     ) -> Self {
         let deadline = clock::now() + target.wait.0;
         loop {
-            let check = Self::once(client, target, secrets);
+            let check = Self::once(client, target, model, secrets);
             let loading = check.error.as_ref().is_some_and(|failure| {
                 matches!(failure.kind, FailureKind::Connect | FailureKind::Network)
                     || matches!(failure.http_status, Some(502..=504))
@@ -114,13 +116,14 @@ impl Check {
             model: self.identity.model.clone().unwrap_or_else(|| "default".to_owned()),
             stream: target.stream,
             fields: self.fields.iter().copied().filter(|&field| wanted(field)).collect(),
+            generation: crate::plan::cell::Work::default().generation(),
             extra: target.extra_body.clone(),
         }
     }
 
-    fn once(client: &Client, target: &Target, secrets: &Secrets) -> Self {
+    fn once(client: &Client, target: &Target, model: Option<&str>, secrets: &Secrets) -> Self {
         let mut check = Self::default();
-        let outcome = match discovery::identify(client, target.model.as_deref()) {
+        let outcome = match discovery::identify(client, model) {
             Ok(identity) => {
                 check.identity = identity;
                 check.negotiate(client, target)
@@ -173,15 +176,11 @@ impl Check {
     }
 
     fn try_request(&self, client: &Client, target: &Target) -> Result<Trial, Refusal> {
-        let salt = Some(format!("{:x}", crate::random::fresh()));
-        let ask = Ask {
-            prompt: "Count from one to ten.".to_owned(),
-            max_tokens: Some(TRIAL_TOKENS),
-            forced: true,
-            salt,
-        };
+        let salt = Means::choose(&self.fields, false).salt("check");
+        let prompt = Prompt::Text("Count from one to ten.".to_owned());
+        let ask = Ask { forced: true, salt, ..Ask::new(prompt) }.limited_to(TRIAL_TOKENS);
         let start = clock::now();
-        let reply = complete(client, target, self.template(target, |_| true).body(ask))?;
+        let reply = complete(client, target, self.template(target, |_| true).body(&ask))?;
         let took_ms = (clock::now() - start) as f64 / MILLISECOND as f64;
         Ok(Trial { input_tokens: reply.input_tokens, output_tokens: reply.output_tokens, took_ms })
     }

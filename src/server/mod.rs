@@ -3,3 +3,4 @@
 pub mod check;
 mod diagnosis;
 pub mod discovery;
+pub mod ruler;

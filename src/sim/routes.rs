@@ -60,6 +60,10 @@ pub async fn answer(
             }
             return Ok(answer);
         }
+        ("/tokenize", dialect) => {
+            let text = &body[if dialect == Dialect::LlamaCpp { "content" } else { "prompt" }];
+            json!({ "tokens": prompt::tokenize(text.as_str().unwrap_or_default()) })
+        }
         ("/health", _) => json!({ "status": "ok" }),
         ("/v1/models", Dialect::Vllm) => {
             models(json!({ "id": MODEL, "owned_by": "vllm", "max_model_len": settings.context }))

@@ -43,6 +43,7 @@ pub struct CellFile {
     pub fields: Fields,
     pub left_out: Fields,
     pub http: crate::transport::HttpVersion,
+    pub workload: crate::workload::Facts,
     pub started_at: Option<String>,
     pub status: CellStatus,
     pub error: Option<Failure>,

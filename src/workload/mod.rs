@@ -1,69 +1,317 @@
 //! What to send: request *i* as a function of the seed, the salt and *i*.
 
-mod prose;
+pub mod cache;
+pub mod calibration;
+pub mod export;
+pub mod fit;
+pub mod job;
+pub mod prose;
+mod synthetic;
 
-use crate::plan::cell::{Cell, fingerprint};
+use crate::input::Inputs;
+use crate::input::row::{Row, user};
+use crate::input::trace::{Content, Trace};
+use crate::plan::cell::{Cache, Cell, fingerprint};
 use crate::plan::units::Length;
-use crate::protocol::body::{Ask, Template};
+use crate::protocol::body::{Ask, Prompt, Template};
 use crate::random::Random;
 use crate::record::{Asked, Phase};
-use bytes::Bytes;
+use crate::sys::clock::Nanos;
+use anyhow::{Context, Result};
+use cache::Means;
+use calibration::Method;
+use fit::Bounds;
+use job::{Item, Job};
 use prose::Prose;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use synthetic::Writer;
 
-/// One request, ready to send.
-pub struct Job {
-    pub id: String,
-    pub body: Bytes,
-    pub asked: Asked,
+/// What is saved about a cell's workload.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// Equal for cells that send the same prompts. It leaves out the salt, so that runs pair up.
+    pub fingerprint: String,
+    pub lengths_by: Option<Method>,
+    /// What the server adds to every synthetic prompt.
+    pub template_tokens: Option<u32>,
+    pub cache_control: Means,
+    /// Whether requests are meant to find prefixes of earlier ones in the cache.
+    pub shares_prefixes: bool,
+    /// Whether the prompts are made up by inferload.
+    pub synthetic: bool,
+    /// Rows of a trace that could not be sent, by reason.
+    pub unsendable_rows: BTreeMap<String, u64>,
 }
 
-pub struct Workload {
-    cell: Cell,
-    template: Template,
+pub struct Workload<'a> {
+    /// With the number of requests that its file allows.
+    pub cell: Cell,
+    pub facts: Facts,
+    /// When a trace's requests are due.
+    pub times: Option<Arc<[Nanos]>>,
+    template: Arc<Template>,
+    inputs: &'a Inputs,
+    prose: Option<Arc<Prose>>,
+    bounds: Bounds,
     /// The run's salt and the cell's settings together, so that no two cells share it.
     salt: String,
-    prose: Prose,
 }
 
-impl Workload {
-    pub fn new(cell: &Cell, template: Template, run_salt: &str) -> Self {
-        Self {
-            cell: cell.clone(),
-            template,
-            salt: fingerprint(&(run_salt, cell)),
-            prose: Prose::new(),
-        }
+type Items<'a> = Box<dyn Iterator<Item = Result<Item>> + 'a>;
+
+impl<'a> Workload<'a> {
+    pub fn new(
+        cell: &Cell,
+        inputs: &'a Inputs,
+        template: Template,
+        prose: Option<(Arc<Prose>, Method)>,
+        context: Option<u64>,
+        run_salt: &str,
+    ) -> Result<Self> {
+        let (work, (prose, lengths_by)) = (&cell.work, prose.unzip());
+        let bounds = Bounds::new(prose.as_deref(), context);
+        let (times, unsendable_rows) =
+            inputs.trace.as_ref().map(|trace| bounds.timetable(trace, cell)).transpose()?.unzip();
+        let rows = inputs.dataset.as_ref().map(|dataset| &dataset.rows[..]).unwrap_or_default();
+        let shares_prefixes = work.cache != Cache::Cold
+            || work.shared_prefix.is_some()
+            || inputs.trace.as_ref().is_some_and(|trace| trace.has_blocks);
+        let converses = work.turns.is_some_and(|turns| turns > 1)
+            || rows.iter().any(|row| !row.followups.is_empty());
+        let content = (
+            inputs.dataset.as_ref().map(|set| set.fingerprint),
+            inputs.trace.as_ref().map(|trace| trace.fingerprint),
+            &inputs.corpus,
+        );
+        let facts = Facts {
+            fingerprint: fingerprint(&(
+                content,
+                work.seed,
+                &work.input_tokens,
+                work.in_order,
+                work.turns,
+                work.shared_prefix,
+                work.prefix_groups,
+            )),
+            lengths_by,
+            template_tokens: prose.as_ref().map(|prose| prose.overhead),
+            cache_control: if work.cache == Cache::Warm {
+                Means::None
+            } else {
+                Means::choose(&template.fields, shares_prefixes || converses)
+            },
+            shares_prefixes,
+            synthetic: prose.is_some(),
+            unsendable_rows: unsendable_rows.unwrap_or_default(),
+        };
+        let (salt, mut cell) = (fingerprint(&(run_salt, cell)), cell.clone());
+        let once_through =
+            (cell.work.in_order && cell.load.duration.is_none()).then_some(rows.len() as u64);
+        cell.load.requests =
+            times.as_ref().map(|times| times.len() as u64).or(cell.load.requests).or(once_through);
+        let times = times.filter(|_| cell.load.speed.is_some()).map(Arc::from);
+        Ok(Self { cell, facts, times, template: Arc::new(template), inputs, prose, bounds, salt })
     }
 
     pub fn id(&self, phase: Phase, index: u64) -> String {
         format!("{}-{}{index}", self.salt, if phase == Phase::Warmup { "w" } else { "" })
     }
 
-    pub fn job(&self, phase: Phase, index: u64) -> Job {
-        let (work, id) = (&self.cell.work, self.id(phase, index));
-        let random =
-            |purpose: &str| Random::new(work.seed, &format!("{purpose} {}", phase as u8), index);
-        let draw =
-            |length: &Option<Length>, purpose| Some(length.as_ref()?.draw(&mut random(purpose)));
-        let input_tokens = draw(&work.input_tokens, "input");
+    /// The requests of a phase, in order. Only a trace's come to an end.
+    pub fn jobs(&self, phase: Phase) -> Result<impl Iterator<Item = Result<Job>>> {
+        Ok(self.items(phase)?.map(|item| Ok(item?.into_job(&self.template))))
+    }
+
+    /// Requests for one token each, which put into the cache what is meant to be there.
+    pub fn primers(&self) -> Result<impl Iterator<Item = Result<bytes::Bytes>>> {
+        let work = &self.cell.work;
+        let (count, items): (u64, Items) = match (work.cache, &work.input_tokens) {
+            (Cache::Warm, _) => (self.pool(), self.items(Phase::Measure)?),
+            (_, Some(length)) if work.shared_prefix.is_some() => {
+                // Their own stream of prompts, so that only the prefix is there afterwards.
+                let primer =
+                    move |group| self.synthetic(Phase::Measure, group, Some(length.most()));
+                (work.prefix_groups.unwrap_or(1).into(), Box::new((0..).map(primer)))
+            }
+            _ => (0, Box::new(std::iter::empty())),
+        };
+        Ok(items.take(count as usize).map(|item| Ok(self.template.body(&item?.ask.limited_to(1)))))
+    }
+
+    /// With a warm cache, requests cycle through this many prompts.
+    fn pool(&self) -> u64 {
+        let load = &self.cell.load;
+        let rows = self.inputs.dataset.as_ref().map(|dataset| dataset.rows.len() as u64);
+        let wanted = u64::from(load.concurrency.unwrap_or(0)).max(8);
+        rows.unwrap_or(wanted).min(load.requests.unwrap_or(wanted.max(100)))
+    }
+
+    fn items(&self, phase: Phase) -> Result<Items<'_>> {
+        let work = &self.cell.work;
+        if let Some(trace) = &self.inputs.trace {
+            return self.trace_items(trace, phase);
+        }
+        let Some(dataset) = &self.inputs.dataset else {
+            return Ok(Box::new((0..).map(move |index| self.synthetic(phase, index, None))));
+        };
+        // Every pass over the rows has an order of its own, and a scope of its own in the cache.
+        let pass = move |pass: u64| {
+            let mut order: Vec<&Row> = dataset.rows.iter().collect();
+            let (source, number) =
+                if work.cache == Cache::Warm { (Phase::Measure, 0) } else { (phase, pass) };
+            if !work.in_order {
+                self.random("order", source, number).shuffle(&mut order);
+            }
+            order.truncate(if work.cache == Cache::Warm {
+                self.pool() as usize
+            } else {
+                usize::MAX
+            });
+            order.into_iter().map(move |row| (row, pass))
+        };
+        Ok(Box::new(
+            (0..)
+                .flat_map(pass)
+                .zip(0..)
+                .map(move |((row, pass), index)| Ok(self.of_row(row.clone(), phase, index, pass))),
+        ))
+    }
+
+    fn trace_items<'s>(&'s self, trace: &'s Trace, phase: Phase) -> Result<Items<'s>> {
+        let sendable = |entry: &Result<crate::input::trace::Entry>| {
+            entry.as_ref().map_or(true, |entry| self.bounds.against(&entry.content).is_none())
+        };
+        Ok(Box::new(trace.entries(&self.cell.work)?.filter(sendable).zip(0..).map(
+            move |(entry, index)| {
+                let entry = entry?;
+                let (input, output, blocks) = match entry.content {
+                    Content::Request(row) => return Ok(self.of_row(*row, phase, index, 0)),
+                    Content::Lengths { input, output, blocks } => {
+                        (input as u32, output as u32, blocks)
+                    }
+                };
+                let prompt = self.writer()?.of_blocks(input, &blocks, index);
+                let asked = Asked {
+                    input_tokens: Some(input),
+                    output_tokens: Some(output),
+                    row: Some(format!("line {}", entry.line)),
+                    ..Asked::default()
+                };
+                Ok(self.item(Ask::new(prompt), asked, phase, index, &self.salt))
+            },
+        )))
+    }
+
+    fn random(&self, purpose: &str, phase: Phase, index: u64) -> Random {
+        Random::new(self.cell.work.seed, &format!("{purpose} {}", phase as u8), index)
+    }
+
+    fn draw(
+        &self,
+        length: &Option<Length>,
+        purpose: &str,
+        phase: Phase,
+        index: u64,
+    ) -> Option<u32> {
+        Some(length.as_ref()?.draw(&mut self.random(purpose, phase, index)))
+    }
+
+    fn writer(&self) -> Result<Writer<'_>> {
+        let prose = self
+            .prose
+            .as_deref()
+            .context("the trace mixes requests with rows that have only lengths")?;
+        Ok(Writer {
+            prose,
+            work: &self.cell.work,
+            salt: if self.facts.cache_control == Means::Tag { &self.salt } else { "" },
+        })
+    }
+
+    /// `primer` gives a length in place of the drawn one.
+    fn synthetic(&self, phase: Phase, index: u64, primer: Option<u32>) -> Result<Item> {
+        let (work, writer) = (&self.cell.work, self.writer()?);
+        let (source, number) = if work.cache == Cache::Warm {
+            (Phase::Measure, index % self.pool())
+        } else {
+            (phase, index)
+        };
+        let input_tokens =
+            primer.or(self.draw(&work.input_tokens, "input", source, number)).unwrap_or(1);
+        let purpose =
+            if primer.is_some() { "primer".to_owned() } else { format!("{}", source as u8) };
+        let asked = Asked {
+            input_tokens: Some(input_tokens),
+            output_tokens: self.draw(&work.output_tokens, "output", phase, index),
+            ..Asked::default()
+        };
+        let mut item = self.item(
+            Ask::new(writer.prompt(input_tokens, &purpose, number)),
+            asked,
+            phase,
+            index,
+            &self.salt,
+        );
+        if let (Some(turns @ 2..), Prompt::Text(first)) = (work.turns, &mut item.ask.prompt) {
+            item.ask.prompt = Prompt::Messages(vec![user(std::mem::take(first).into())]);
+            let later =
+                |turn| writer.prompt(input_tokens, &format!("{purpose} turn {turn}"), number);
+            item.followups = (2..=turns).map(|turn| user(serde_json::json!(later(turn)))).collect();
+        }
+        Ok(item)
+    }
+
+    fn of_row(&self, row: Row, phase: Phase, index: u64, pass: u64) -> Item {
+        let work = &self.cell.work;
+        let mut ask = Ask { fields: row.fields, ..Ask::new(row.prompt) };
+        let given = self.draw(&work.output_tokens, "output", phase, index);
+        // A row keeps its own limit, unless a length is being forced.
         let output_tokens =
-            draw(&work.output_tokens, "output").map(|tokens| self.stagger(tokens, phase, index));
-        let mut tag = random(if self.template.salts_outside_text() { "tag" } else { &self.salt });
-        let prompt = self.prose.write(input_tokens.unwrap_or(1), &mut tag, &mut random("text"));
-        let body = self.template.body(Ask {
-            prompt,
-            max_tokens: output_tokens,
-            forced: true,
-            salt: Some(id.clone()),
+            if work.ignore_eos { given.or(ask.limit()) } else { ask.limit().or(given) };
+        let asked =
+            Asked { output_tokens, row: Some(row.id), category: row.category, ..Asked::default() };
+        let scope = format!("{}-{}p{pass}", self.salt, phase as u8);
+        if self.facts.cache_control == Means::Tag {
+            cache::tag(
+                &mut ask.prompt,
+                &if self.facts.shares_prefixes { scope.clone() } else { self.id(phase, index) },
+            );
+        }
+        Item { followups: row.followups.into(), ..self.item(ask, asked, phase, index, &scope) }
+    }
+
+    /// Adds what every request has. `shared_scope` is its scope in the cache if prefixes are shared.
+    fn item(
+        &self,
+        mut ask: Ask,
+        mut asked: Asked,
+        phase: Phase,
+        index: u64,
+        shared_scope: &str,
+    ) -> Item {
+        let (work, id) = (&self.cell.work, self.id(phase, index));
+        asked.output_tokens = asked.output_tokens.map(|tokens| self.stagger(tokens, phase, index));
+        ask.forced = work.ignore_eos && asked.output_tokens.is_some();
+        asked.forced = ask.forced || ask.fields.get("ignore_eos").is_some_and(|flag| flag == true);
+        ask.salt = self.facts.cache_control.salt(if self.facts.shares_prefixes {
+            shared_scope
+        } else {
+            &id
         });
-        Job { id, body, asked: Asked { input_tokens, output_tokens, forced: true } }
+        // llama.cpp's seed has 32 bits, and the highest means none.
+        ask.seed = work.request_seeds.then(|| self.random("seed", phase, index).below(1 << 31));
+        let ask = if let Some(tokens) = asked.output_tokens { ask.limited_to(tokens) } else { ask };
+        Item { id, asked, ask, followups: Default::default() }
     }
 
     /// A closed loop of equal requests moves in waves. Giving slot *i* of *c* a first request of
     /// *i*/*c* of the length spreads them out for good.
     fn stagger(&self, tokens: u32, phase: Phase, index: u64) -> u32 {
-        match (phase, self.cell.load.rate, self.cell.load.concurrency.map(u64::from)) {
-            (Phase::Warmup, None, Some(slots)) if index < slots => {
+        match self.cell.load.closed_slots().map(u64::from) {
+            Some(slots) if phase == Phase::Warmup && index < slots => {
                 (u64::from(tokens) * (index + 1)).div_ceil(slots) as u32
             }
             _ => tokens,

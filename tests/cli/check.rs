@@ -35,7 +35,8 @@ fn a_refusal_stops_the_run_and_is_shown_and_saved() {
 fn a_strict_server_gets_only_the_fields_it_accepts() {
     let mock = Mock::scripted(|request, response| {
         let known = |key: &String| {
-            ["model", "messages", "max_tokens", "stream", "stream_options"].contains(&key.as_str())
+            ["model", "messages", "max_tokens", "stream", "stream_options", "temperature"]
+                .contains(&key.as_str())
         };
         match request.body.as_object() {
             _ if request.path != "/v1/chat/completions" => response.page(404, ""),

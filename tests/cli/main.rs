@@ -9,3 +9,4 @@ mod mock;
 mod real;
 mod simulator;
 mod support;
+mod workloads;

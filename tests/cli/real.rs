@@ -3,6 +3,9 @@
 use crate::support::{Place, Run, figure};
 use std::io::{Read, Write};
 
+/// One request, for one token, measures the chat template.
+const CALIBRATION_TOKENS: f64 = 1.0;
+
 fn address() -> String {
     std::env::var("LLAMA_ADDRESS")
         .expect("set LLAMA_ADDRESS to a running llama.cpp, such as 127.0.0.1:8080")
@@ -37,12 +40,16 @@ fn llama_cpp_counts_the_same_tokens_as_we_do() {
                 (figure(cell, "requests.ok"), figure(cell, "total_output_tokens")),
                 (8.0, 64.0)
             );
+            assert_eq!(figure(cell, "total_input_tokens"), 8.0 * 64.0);
             assert_eq!(
                 (figure(cell, "cache_hit_rate"), figure(cell, "client.stale_retries")),
                 (0.0, 0.0)
             );
         }
         let trial = figure(&run.place.json("out/servers/1/check.json"), "trial.output_tokens");
-        assert_eq!(counter("llamacpp:tokens_predicted_total") - before, 128.0 + trial);
+        assert_eq!(
+            counter("llamacpp:tokens_predicted_total") - before,
+            128.0 + trial + CALIBRATION_TOKENS
+        );
     }
 }

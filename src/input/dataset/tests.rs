@@ -1,0 +1,152 @@
+use super::*;
+use crate::protocol::body::Prompt;
+use proptest::prelude::*;
+use serde_json::json;
+use std::io::Write;
+
+fn read_with(name: &str, bytes: &[u8], work: &Work) -> Result<Vec<Row>, String> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), bytes).unwrap();
+    let file = File::new("--dataset", folder.path().join(name), None, &mut Vec::new());
+    file.and_then(|file| Dataset::read(&file, work, &mut Vec::new()))
+        .map(|dataset| dataset.rows)
+        .map_err(|error| error.to_string())
+}
+
+fn prompts(bytes: impl AsRef<[u8]>) -> Vec<String> {
+    read_with("data", bytes.as_ref(), &Work::default())
+        .unwrap()
+        .iter()
+        .map(|row| row.texts().collect())
+        .collect()
+}
+
+const ONE: &str = "안녕하세요, 오늘 날씨가 어떻습니까?";
+const TWO: &str = "Say \"two\"";
+
+#[test]
+fn every_format_gives_the_same_prompts() {
+    let lines = |row: &dyn Fn(&str) -> Value| format!("{}\n\n{}", row(ONE), row(TWO));
+    for text in [
+        lines(&|text| json!({ "prompt": text, "answer": "no" })),
+        lines(&|text| json!({ "Question": text })),
+        lines(&|text| json!({ "turns": [text, "later"], "reference": [["x"]] })),
+        lines(&|text| json!({ "messages": [{ "role": "user", "content": text }, { "role": "assistant", "content": "no" }] })),
+        lines(&|text| json!({ "custom_id": "a", "body": { "model": "m", "messages": [{ "role": "user", "content": text }] } })),
+        format!("{:#}", json!([ONE, TWO])),
+        format!("{:#}", json!({ "version": 1, "data": [{ "prompt": ONE }, { "prompt": TWO }] })),
+        json!([
+            { "conversations": [] },
+            { "conversations": [{ "from": "gpt", "value": "no" }, { "from": "human", "value": ONE }] },
+            { "conversations": [{ "from": "human", "value": TWO }] },
+        ]).to_string(),
+        format!("id,prompt\r\n1,\"{ONE}\"\r\n,\r\n2,\"Say \"\"two\"\"\""),
+        format!("Exported today\n\nID; Prompt ;\n1;{ONE};\n2;{TWO};\n"),
+        format!("prompt\tn\r{ONE}\t1\r{TWO}\t2\r"),
+        format!("prompt\n{ONE}\n{TWO}\n"),
+        format!("\u{feff}{ONE}\r\n\r\n{TWO}"),
+    ] {
+        assert_eq!(prompts(&text), [ONE, TWO], "{text}");
+    }
+}
+
+#[test]
+fn encodings_and_gzip_make_no_difference() {
+    let text = format!("prompt\n{ONE}\n{TWO}\n");
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
+    let mut zipped = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    zipped.write_all(text.as_bytes()).unwrap();
+    for bytes in [
+        utf16(&text),
+        utf16(&format!("\u{feff}{text}")),
+        encoding_rs::EUC_KR.encode(&text).0.into(),
+        zipped.finish().unwrap(),
+    ] {
+        assert_eq!(prompts(bytes), [ONE, TWO]);
+    }
+}
+
+#[test]
+fn parquet_rows_keep_their_nested_messages() {
+    let rows = read_with(
+        "data",
+        include_bytes!("../../../tests/fixtures/prompts.parquet"),
+        &Work::default(),
+    )
+    .unwrap();
+    assert_eq!(
+        rows.iter()
+            .map(|row| (row.id.as_str(), row.texts().collect::<String>()))
+            .collect::<Vec<_>>(),
+        [("7", ONE.into()), ("8", TWO.into())]
+    );
+}
+
+#[test]
+fn a_bad_row_is_named_by_its_line() {
+    for (name, text, expected) in [
+        (
+            "a",
+            &b"{\"prompt\":\"a\"}\n\n{\"prompt\":\"b\"\n{\"prompt\":\"c\"}"[..],
+            "line 3: the value that starts here is not valid JSON",
+        ),
+        (
+            "a",
+            b"[\n{\"prompt\":\"a\"},\n{\"title\":\"b\"}]",
+            "line 3: no prompt was found among its fields (title)",
+        ),
+        ("a", b"[{\"prompt\":\"a\"},\n", "line 2: the array is never closed"),
+        ("a", b"{\"prompt\":\"a\",\"question\":\"b\"}", "line 1: both prompt and question"),
+        ("a", b"{\"prompt\":\"a\",\"max_tokens\":-1}", "line 1: its token limit is -1"),
+        (
+            "a",
+            b"{\"prompt\":\"\xC3\xA9\xC3\xA9\"}\n{\"prompt\":\"\xE9\"}",
+            "line 2: this is not UTF-8",
+        ),
+        ("a", b"id,prompt\n1,\"a\nb\"\n\n2,b,c\n", "line 5: it has 3 cells"),
+        ("a", b"id,prompt\n1,a\n2,\"b\n3,c\n", "line 3: a quote opens here"),
+        ("a", b"id,prompt\n1,\n", "line 2: prompt is empty"),
+        ("a.csv", b"no,ask me\n1,a\n", "(no, ask me); name the right one with --field"),
+        ("a", b"\n", "holds no prompts"),
+        ("a", b"PK\x03\x04\0\0\0\0", "save the sheet as CSV"),
+    ] {
+        let error = read_with(name, text, &Work::default()).err().unwrap();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn field_and_turns_choose_what_is_sent() {
+    let work = Work { field: Some("Ask me".into()), ..Work::default() };
+    assert_eq!(
+        read_with("a", b"prompt,ask me\nno,yes\n", &work).unwrap()[0].texts().collect::<String>(),
+        "yes"
+    );
+    let rows =
+        read_with("a", br#"{"turns":["a","b","c"]}"#, &Work { turns: Some(2), ..Work::default() })
+            .unwrap();
+    assert_eq!(rows[0].prompt, Prompt::Messages(vec![json!({ "role": "user", "content": "a" })]));
+    assert_eq!(
+        (&rows[0].followups[..], rows[0].has_more_turns),
+        (&[json!({ "role": "user", "content": "b" })][..], true)
+    );
+}
+
+#[test]
+fn the_builtin_set_has_twenty_prompts_of_each_kind() {
+    let rows =
+        Dataset::read(&File::builtin(BUILTIN), &Work::default(), &mut Vec::new()).unwrap().rows;
+    let kinds = crate::analysis::group_by(&rows, |row| row.category.clone());
+    assert_eq!(kinds.iter().map(Vec::len).collect::<Vec<_>>(), [20; 7]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+    #[test]
+    fn any_file_is_read_or_refused_by_name(text in r#"(prompt|"prompt":|"turns":|[\[\]{}",;\\\r\n\t a1]){0,30}"#) {
+        match Dataset::read(&File::builtin(&text), &Work::default(), &mut Vec::new()) {
+            Ok(dataset) => prop_assert!(!dataset.rows.is_empty()),
+            Err(error) => prop_assert!(error.to_string().starts_with("--dataset builtin")),
+        }
+    }
+}

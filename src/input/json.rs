@@ -1,0 +1,125 @@
+//! The values of a JSON or JSONL file, one at a time and each with its line.
+//!
+//! `serde_json` can stream a sequence of values, but not the items of an array, and tells no
+//! line for a value that parses. So the file is cut at brackets here, and it parses the pieces.
+
+use super::rows::LARGEST_ROW;
+use super::text::{File, NOT_UTF8};
+use anyhow::Result;
+use serde_json::Value;
+use std::io::{BufRead, Bytes, Read};
+
+/// Whether a file is meant as JSON. Prompts in plain text may start with a bracket too.
+pub fn starts(head: &[u8]) -> bool {
+    let is_comment =
+        |line: &&[u8]| line.trim_ascii().starts_with(b"//") || line.trim_ascii().starts_with(b"#");
+    let lines = head.split(|&byte| byte == b'\n').filter(|line| !is_comment(line));
+    let mut marks = lines.flatten().filter(|byte| !byte.is_ascii_whitespace());
+    match (marks.next(), marks.next()) {
+        (Some(b'{'), Some(b'"' | b'\'' | b'}' | 0xE2))
+        | (Some(b'['), Some(b'{' | b'"' | b'[' | b']')) => true,
+        (Some(b'{'), Some(_)) => {
+            marks.find(|byte| !byte.is_ascii_alphanumeric() && **byte != b'_') == Some(&b':')
+        }
+        _ => false,
+    }
+}
+
+pub struct Values<'a> {
+    file: &'a File,
+    bytes: Bytes<Box<dyn BufRead>>,
+    line: u64,
+    /// Inside an array whose items are the rows.
+    in_array: bool,
+    piece: Vec<u8>,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(file: &'a File, reader: Box<dyn BufRead>) -> Self {
+        Self { file, bytes: reader.bytes(), line: 1, in_array: false, piece: Vec::new() }
+    }
+
+    fn byte(&mut self) -> Result<Option<u8>> {
+        let byte =
+            self.bytes.next().transpose().map_err(|error| self.file.error_at(self.line, error))?;
+        self.line += u64::from(byte == Some(b'\n'));
+        Ok(byte)
+    }
+
+    /// Skips what may stand between values, and returns the first byte of the next.
+    fn first_byte(&mut self) -> Result<Option<u8>> {
+        loop {
+            match self.byte()? {
+                None if self.in_array => {
+                    return Err(self.file.error_at(
+                        self.line,
+                        "the array is never closed; the file may have been cut short",
+                    ));
+                }
+                // Among these are the bytes of a byte order mark, which joining files leaves behind.
+                Some(b' ' | b'\t' | b'\r' | b'\n' | b',' | 0x1A | 0xEF | 0xBB | 0xBF) => {}
+                Some(b'/' | b'#') => while self.byte()?.is_some_and(|byte| byte != b'\n') {},
+                Some(b'[') if !self.in_array => self.in_array = true,
+                Some(b']') if self.in_array => self.in_array = false,
+                first => return Ok(first),
+            }
+        }
+    }
+
+    fn value(&mut self) -> Result<Option<(u64, Value)>> {
+        let mut next = self.first_byte()?;
+        let (start, mut depth, mut in_string, mut escaped) = (self.line, 0usize, false, false);
+        self.piece.clear();
+        while let Some(byte) = next {
+            self.piece.push(byte);
+            match byte {
+                b'\n' if in_string => break,
+                _ if std::mem::take(&mut escaped) => {}
+                b'\\' => escaped = in_string,
+                b'"' => in_string = !in_string,
+                b'{' | b'[' if !in_string => depth += 1,
+                b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            if depth == 0 && !in_string {
+                break;
+            }
+            if self.piece.len() > LARGEST_ROW {
+                return Err(self.file.error_at(
+                    start,
+                    "this value is over 256 MiB, or is never closed; write one object a line",
+                ));
+            }
+            next = self.byte()?;
+        }
+        if self.piece.is_empty() {
+            return Ok(None);
+        }
+        let text =
+            std::str::from_utf8(&self.piece).map_err(|_| self.file.error_at(start, NOT_UTF8))?;
+        match serde_json::from_str::<Value>(text) {
+            Ok(value) if !value.is_number() => Ok(Some((start, value))),
+            outcome => {
+                let reason = outcome
+                    .err()
+                    .map(|error| error.to_string())
+                    .unwrap_or_else(|| "expected an object".into());
+                let reason = reason.split(" at line ").next().unwrap_or_default();
+                Err(self.file.error_at(
+                    start,
+                    format!(
+                        "the value that starts here is not valid JSON ({reason}); mend or remove it"
+                    ),
+                ))
+            }
+        }
+    }
+}
+
+impl Iterator for Values<'_> {
+    type Item = Result<(u64, Value)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.value().transpose()
+    }
+}

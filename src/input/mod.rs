@@ -1,0 +1,54 @@
+//! The files that users bring: data sets, traces, corpora and tokenizers. Each is checked whole
+//! before any load, and its format is recognised from its content.
+
+pub mod dataset;
+mod delimited;
+mod hub;
+mod json;
+pub mod row;
+mod rows;
+pub mod text;
+pub mod tokenizer;
+pub mod trace;
+
+use crate::plan::cell::Work;
+use crate::plan::settings::FileSettings;
+use anyhow::Result;
+use dataset::Dataset;
+use tokenizer::Tokenizer;
+use trace::Trace;
+
+#[derive(Default)]
+pub struct Inputs {
+    pub dataset: Option<Dataset>,
+    pub trace: Option<Trace>,
+    pub corpus: Option<String>,
+    pub tokenizer: Option<Tokenizer>,
+    /// What the user should know of how the files were read.
+    pub notes: Vec<String>,
+}
+
+impl Inputs {
+    pub fn load(files: &FileSettings, work: &Work) -> Result<Self> {
+        let mut notes = Vec::new();
+        let mut file = |flag, path: &Option<_>| {
+            path.clone()
+                .map(|path| text::File::new(flag, path, files.encoding, &mut notes))
+                .transpose()
+        };
+        let builtin = files.dataset.as_deref().is_some_and(dataset::is_builtin);
+        let dataset = if builtin {
+            Some(text::File::builtin(dataset::BUILTIN))
+        } else {
+            file("--dataset", &files.dataset)?
+        };
+        let (trace, corpus) = (file("--trace", &files.trace)?, file("--corpus", &files.corpus)?);
+        Ok(Self {
+            dataset: dataset.map(|file| Dataset::read(&file, work, &mut notes)).transpose()?,
+            trace: trace.map(|file| Trace::check(file, work)).transpose()?,
+            corpus: corpus.map(|file| file.corpus()).transpose()?,
+            tokenizer: files.tokenizer.as_deref().map(Tokenizer::load).transpose()?,
+            notes,
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! A request ready to send, and the conversation that may follow from it.
+
+use crate::protocol::body::{Ask, Prompt, Template};
+use crate::record::Asked;
+use bytes::Bytes;
+use serde_json::{Value, json};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// A request and its later turns, before they are given a server's dialect.
+pub struct Item {
+    pub id: String,
+    pub asked: Asked,
+    pub ask: Ask,
+    pub followups: VecDeque<Value>,
+}
+
+pub struct Job {
+    pub id: String,
+    pub body: Bytes,
+    pub asked: Asked,
+    pub rest: Option<Box<Conversation>>,
+}
+
+pub struct Conversation {
+    item: Item,
+    template: Arc<Template>,
+}
+
+impl Item {
+    pub fn into_job(mut self, template: &Arc<Template>) -> Job {
+        if !self.followups.is_empty() {
+            self.asked.turn.get_or_insert(1);
+        }
+        Job {
+            id: self
+                .asked
+                .turn
+                .filter(|&turn| turn > 1)
+                .map_or_else(|| self.id.clone(), |turn| format!("{}-t{turn}", self.id)),
+            body: template.body(&self.ask),
+            asked: self.asked.clone(),
+            rest: (!self.followups.is_empty())
+                .then(|| Box::new(Conversation { item: self, template: template.clone() })),
+        }
+    }
+}
+
+impl Conversation {
+    /// The next turn, carrying what the server really replied.
+    pub fn after(mut self, reply: &str) -> Job {
+        let item = &mut self.item;
+        if let Prompt::Messages(messages) = &mut item.ask.prompt {
+            messages.push(json!({ "role": "assistant", "content": reply }));
+            messages.extend(item.followups.pop_front());
+        }
+        item.asked = Asked {
+            turn: item.asked.turn.map(|turn| turn + 1),
+            input_tokens: None,
+            ..item.asked.clone()
+        };
+        self.item.into_job(&self.template)
+    }
+}

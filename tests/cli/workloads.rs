@@ -1,0 +1,366 @@
+//! What is sent: lengths, files, traces, conversations and the cache.
+
+use crate::mock::{Mock, Request};
+use crate::support::{Place, Run, Sim, figure, warns};
+use serde_json::{Value, json};
+
+const FOUR_ROWS: usize = 4;
+
+fn with_file(url: &str, text: &str, flags: &str) -> Run {
+    let place = Place::new();
+    place.write("file", text);
+    Run::at(place, &format!("--url {url} {flags}"), 0)
+}
+
+fn long_rows() -> String {
+    (0..FOUR_ROWS).map(|row| format!("Row {row} {}\n", "and so on ".repeat(100))).collect()
+}
+
+fn in_order(mock: &Mock) -> Vec<Request> {
+    let mut requests = mock.load();
+    requests.sort_by_key(Request::index);
+    requests
+}
+
+#[test]
+fn the_server_counts_exactly_the_asked_length() {
+    let (sim, mock, place) = (Sim::start(""), Mock::sound(), Place::new());
+    place.write(
+        "corpus",
+        "Seven extraordinarily patient herons waited, motionless. Why? Nobody knew. ".repeat(5),
+    );
+    let corpus = format!("--corpus {}", place.path("corpus").display());
+    for (url, flags, method) in [
+        (&mock.url, "", "usage"),
+        (&sim.url, "", "server"),
+        (&sim.url, "--api completions --token-ids", "server"),
+        (&sim.url, &corpus, "server"),
+    ] {
+        let run = Run::against(url, &format!("-n 8 --input-tokens 2048,40..200:1+3k:1 {flags}"), 0);
+        assert_eq!(
+            (run.figure("total_input_tokens"), &run.cell()["workload"]["lengths_by"]),
+            (8.0 * 2048.0, &method.into())
+        );
+        assert!(
+            run.place
+                .records_in("out", &run.cells()[1])
+                .iter()
+                .all(|record| record["input_tokens"] == record["asked"]["input_tokens"])
+        );
+    }
+    Run::against(&mock.url, "--input-tokens 16", 1)
+        .output
+        .says("with the chat template the shortest is 33");
+}
+
+#[test]
+fn a_tokenizer_comes_from_a_path_the_cache_or_the_hub() {
+    let model = json!({ "type": "WordLevel", "vocab": { "?": 0 }, "unk_token": "?" });
+    let tokenizer =
+        json!({ "version": "1.0", "pre_tokenizer": { "type": "Whitespace" }, "model": model })
+            .to_string();
+    let served = tokenizer.clone();
+    let hub = Mock::scripted(move |request, response| {
+        let allowed = request.path == "/org/served/resolve/main/tokenizer.json"
+            && request.headers["authorization"] == "Bearer hf_x";
+        response.page(if allowed { 200 } else { 404 }, &served);
+    });
+    let (mock, place) = (Mock::sound(), Place::new());
+    for folder in
+        ["local", "hf/hub/models--org--cached/refs", "hf/hub/models--org--cached/snapshots/abc"]
+    {
+        std::fs::create_dir_all(place.path(folder)).unwrap();
+        place.write(&format!("{folder}/tokenizer.json"), &tokenizer);
+    }
+    place.write("hf/hub/models--org--cached/refs/main", "abc");
+    let run = |name: &str, offline: u8| {
+        let shell = format!(
+            "export HF_HOME=hf HF_HUB_CACHE= XDG_CACHE_HOME=cache HF_TOKEN=hf_x NO_PROXY=127.0.0.1 HF_ENDPOINT=http://{} HF_HUB_OFFLINE={offline}",
+            hub.url
+        );
+        place
+            .spawn_after(
+                &shell,
+                &format!("run --url {} -n 1 --output-tokens 1 --json --tokenizer {name}", mock.url),
+            )
+            .wait()
+    };
+    run("org/served", 1).exits(2).says("HF_HUB_OFFLINE");
+    run("org/absent", 0).exits(2).says("404");
+    for (name, offline) in [
+        ("local", 1),
+        ("local/tokenizer.json", 1),
+        ("org/cached", 1),
+        ("org/served", 0),
+        ("org/served", 1),
+    ] {
+        let cell = &run(name, offline).exits(0).json()["cells"][0];
+        assert_eq!(
+            (figure(cell, "total_input_tokens"), &cell["workload"]["lengths_by"]),
+            (512.0, &"tokenizer".into())
+        );
+    }
+}
+
+#[test]
+fn nothing_gains_from_an_earlier_warmup_cell_pass_or_run() {
+    for (dialect, means) in [("vllm", "cache_salt"), ("llama.cpp", "cache_prompt")] {
+        let sim = Sim::start(&format!("--dialect {dialect}"));
+        for source in ["", "", "--dataset file", "--dataset file"] {
+            let run = with_file(
+                &sim.url,
+                &long_rows(),
+                &format!("-c 1,4 -n 8 --output-tokens 2 {source}"),
+            );
+            assert!(
+                run.cells().iter().all(|cell| cell["cache_hit_rate"] == 0.0
+                    && cell["workload"]["cache_control"] == means)
+            );
+            assert!(source.is_empty() || run.output.has(means));
+        }
+    }
+    let mock = Mock::sound();
+    with_file(&mock.url, &long_rows(), "--dataset file -c 1,2 -n 8").output.says("short tag");
+    let openings: std::collections::HashSet<String> =
+        mock.load().iter().map(|request| request.prompt()[..12].to_owned()).collect();
+    assert_eq!(openings.len(), 1 + 2 + 16);
+}
+
+#[test]
+fn hits_come_when_asked_for_and_are_warned_of_when_not() {
+    for dialect in ["vllm", "llama.cpp"] {
+        let sim = Sim::start(&format!("--dialect {dialect}"));
+        for (flags, expected) in
+            [("--shared-prefix 75% --prefix-groups 3", 0.75), ("--cache warm", 1.0)]
+        {
+            let run = Run::against(&sim.url, &format!("-c 2 -n 9 --input-tokens 1k {flags}"), 0);
+            assert!(
+                (run.figure("cache_hit_rate") - expected).abs() < 0.02 && !run.warns("cache_hits"),
+                "{dialect} {flags}"
+            );
+        }
+    }
+    let sim = Sim::start("");
+    assert_eq!(
+        [(); 2].map(|()| Run::against(&sim.url, "-n 2 --salt same", 0).warns("cache_hits")),
+        [false, true]
+    );
+    let shared = (0..FOUR_ROWS)
+        .map(|row| format!("{} {row}\n", "and so on ".repeat(100)))
+        .collect::<String>();
+    let rate =
+        with_file(&sim.url, &shared, "--dataset file -n 8 --output-tokens 1 --cache natural")
+            .figure("cache_hit_rate");
+    // In each pass, three rows of four find 18 blocks of their 310 tokens.
+    assert_eq!(rate, 3.0 * 288.0 / (4.0 * 310.0));
+}
+
+#[test]
+fn rows_are_sent_unchanged_and_records_join_back_to_them() {
+    let image =
+        json!({ "type": "image_url", "image_url": { "url": "data:image/png;base64,AAAA" } });
+    let row = |id: u64| {
+        let messages = json!([{ "role": "user", "content": [{ "type": "text", "text": format!("row {id}") }, image] }]);
+        json!({ "id": id, "category": (["even", "odd"][id as usize % 2]), "messages": messages, "max_tokens": id, "temperature": 0.5,
+                "tools": [{ "type": "function" }], "response_format": { "type": "json_object" }, "answer": "private" })
+    };
+    let mock = Mock::scripted(|request, response| {
+        if request.path == "/v1/models" {
+            response.page(200, json!({ "data": [{ "id": "m", "owned_by": "vllm" }] }))
+        } else {
+            response.usual()
+        }
+    });
+    let run = with_file(
+        &mock.url,
+        &(1..=50).map(|id| format!("{}\n", row(id))).collect::<String>(),
+        "--dataset file -n 10 --warmup 0 --output-tokens 99",
+    );
+    let ids: Vec<u64> = run
+        .records()
+        .iter()
+        .map(|record| record["row"].as_str().unwrap().parse().unwrap())
+        .collect();
+    for (request, &id) in in_order(&mock).iter().zip(&ids) {
+        assert!(
+            ["messages", "max_tokens", "temperature", "tools", "response_format"]
+                .iter()
+                .all(|field| request.body[field] == row(id)[field])
+        );
+        assert!(request.body["answer"].is_null() && request.body["ignore_eos"].is_null());
+    }
+    assert!(
+        ids.iter().any(|&id| id > 20)
+            && run.figure("categories.odd.requests.ok") + run.figure("categories.even.requests.ok")
+                == 10.0
+    );
+}
+
+#[test]
+fn a_bad_row_stops_the_run_before_any_contact() {
+    let (mock, place) = (Mock::sound(), Place::new());
+    place.write("file", "{\"prompt\": \"fine\"}\n{\"prompt\": 3}\n");
+    place
+        .inferload(&format!("run --url {} --dataset file", mock.url))
+        .exits(2)
+        .says("--dataset file, line 2");
+    assert!(mock.seen.requests.lock().unwrap().is_empty());
+}
+
+#[test]
+fn equal_hash_ids_share_a_prefix_and_only_they_do() {
+    let row = |(id, time): (u64, u64)| {
+        format!(
+            "{}\n",
+            json!({ "timestamp": time, "input_length": 500, "output_length": 2, "hash_ids": [id] })
+        )
+    };
+    let run = with_file(
+        &Sim::start("").url,
+        &[(1, 0), (4_294_967_297, 100), (1, 200)].map(row).concat(),
+        "--trace file -c 1",
+    );
+    assert_eq!(
+        run.records()
+            .iter()
+            .map(|record| (figure(record, "input_tokens"), figure(record, "cached_tokens")))
+            .collect::<Vec<_>>(),
+        [(500.0, 0.0), (500.0, 0.0), (500.0, 496.0)]
+    );
+}
+
+#[test]
+fn traces_keep_their_times_and_count_what_cannot_be_sent() {
+    let azure = "TIMESTAMP,ContextTokens,GeneratedTokens\r\n2023-11-16 18:15:46.6805900,50,2\r\n2023-11-16 18:15:47.0,2,2\r\n\
+                 2023-11-16 18:15:47.1,9000,2\r\n2023-11-16 18:15:47.2,50,0\r\n2023-11-16 18:15:48.6805900+00:00,60,3";
+    let burst = "Timestamp,Session ID,Model,Response tokens,Request tokens\n5,a,m,2,50\n5,a,m,2,2\n6,a,m,2,9000\n6,a,m,0,50\n7,b,m,3,60\n";
+    for trace in [azure, burst] {
+        let run = with_file(&Sim::start("--context 4k").url, trace, "--trace file --speed 10");
+        let sent: Vec<_> = run
+            .records()
+            .iter()
+            .map(|record| {
+                ["planned_us", "input_tokens", "output_tokens"].map(|name| figure(record, name))
+            })
+            .collect();
+        assert_eq!(sent, [[0.0, 50.0, 2.0], [200_000.0, 60.0, 3.0]]);
+        assert_eq!(
+            run.cell()["workload"]["unsendable_rows"]
+                .as_object()
+                .unwrap()
+                .values()
+                .collect::<Vec<_>>(),
+            [1, 1, 1]
+        );
+    }
+}
+
+#[test]
+fn a_conversation_carries_the_real_replies_after_its_think_time() {
+    let mock = Mock::start(|request, response| {
+        response.token(&format!(
+            "reply to {} messages",
+            request.body["messages"].as_array().unwrap().len()
+        ));
+        response.finish();
+    });
+    let run = with_file(
+        &mock.url,
+        r#"{"turns": ["a", "b", "c"]}"#,
+        "--dataset file -n 1 --warmup 0 --turns 3 --think-time 50ms",
+    );
+    assert!(mock.load()[2].prompt().ends_with("a reply to 1 messages b reply to 3 messages c"));
+    let records = run.records();
+    assert_eq!(
+        (
+            figure(&records[1], "planned_us") - figure(&records[0], "ended_us"),
+            run.figure("turns.3.requests.ok")
+        ),
+        (50_000.0, 1.0)
+    );
+    let synthetic = Run::against(&Sim::start("--dialect llama.cpp").url, "-n 2 --turns 2", 0);
+    assert!(
+        synthetic.figure("turns.1.cache_hit_rate") == 0.0
+            && synthetic.figure("turns.2.cache_hit_rate") > 0.45
+    );
+}
+
+#[test]
+fn generation_settings_reach_the_server_and_the_results() {
+    let mock = Mock::start(|request, response| {
+        if request.body["chat_template_kwargs"]["enable_thinking"] == true {
+            response.token("<think>");
+            response.tokens(60, 0);
+        } else {
+            response.token("Yes");
+        }
+        response.finish();
+    });
+    let run = Run::against(
+        &mock.url,
+        "-n 2 --model a,b --thinking on,off --temperature 0.7 --top-p 0.9 --top-k 20 --request-seeds --ignore-eos off --save-output",
+        0,
+    );
+    let (sent, cells) = (mock.load(), run.cells());
+    assert_eq!(
+        [
+            &sent[7].body["model"],
+            &sent[0].body["temperature"],
+            &sent[0].body["top_p"],
+            &sent[0].body["top_k"]
+        ],
+        [&json!("b"), &json!(0.7), &json!(0.9), &json!(20)]
+    );
+    assert!(sent[0].body["seed"] != sent[1].body["seed"] && sent[0].body["ignore_eos"].is_null());
+    assert!(
+        warns(&cells[0], "no_answer")
+            && warns(&cells[0], "repetition")
+            && cells[0]["total_reasoning_tokens"] == 122
+    );
+    assert_eq!(
+        (
+            &cells[1]["settings"]["work"]["top_k"],
+            &run.place.records_in("out", &cells[1])[0]["output"]["content"]
+        ),
+        (&json!(20), &json!("Yes"))
+    );
+}
+
+#[test]
+fn an_exported_workload_replays_the_same_requests_at_the_same_times() {
+    let sim = Sim::start("");
+    for load in ["--rate 200", "-c 2"] {
+        let flags = format!(
+            "--url {} {load} -n 6 --warmup 0 --input-tokens 32..99 --output-tokens 2..9 --turns 2",
+            sim.url
+        );
+        let (original, place) = (Run::at(Place::new(), &flags, 0), Place::new());
+        let exported = place.inferload(&format!("run {flags} --export file"));
+        let replay = Run::at(
+            place,
+            &format!(
+                "--url {} --warmup 0 {}",
+                sim.url,
+                exported.exits(0).stdout.split_once("URL").unwrap().1
+            ),
+            0,
+        );
+        let essence = |run: &Run| {
+            let time = |record: &Value| {
+                record["planned_us"]
+                    .as_u64()
+                    .filter(|_| load.contains("rate") && record["turn"] == 1)
+            };
+            run.records()
+                .iter()
+                .map(|record| {
+                    (time(record), record["input_tokens"].clone(), record["output_hash"].clone())
+                })
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            (essence(&replay), replay.figure("turns.1.cache_hit_rate")),
+            (essence(&original), 0.0)
+        );
+    }
+}
