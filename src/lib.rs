@@ -21,6 +21,7 @@ mod server;
 mod sim;
 mod store;
 mod sys;
+mod telemetry;
 mod transport;
 mod workload;
 

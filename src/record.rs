@@ -105,12 +105,25 @@ pub struct Asked {
 #[serde(default)]
 pub struct ServerFigures {
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub prefill_ms: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decode_ms: Option<f64>,
     /// Engine steps after the first token, from a server whose events are tokens and not steps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steps: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drafts: Option<Drafts>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Drafts {
+    pub drafted: u32,
+    pub accepted: u32,
+    /// How many steps with a draft had 0, 1, 2… of its tokens accepted. Empty if that is unknown.
+    pub histogram: Vec<u32>,
 }
 
 /// How promptly the client read this request's token events.
@@ -145,6 +158,8 @@ pub enum FailureKind {
     TooLarge,
     Timeout,
     Stall,
+    /// A cell's throughput fell away.
+    Collapse,
     /// The server cannot take what a cell asks for.
     Unsupported,
 }

@@ -39,6 +39,22 @@ impl Distribution {
     }
 }
 
+/// A gauge over some time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Level {
+    pub mean: f64,
+    pub max: f64,
+}
+
+impl Level {
+    pub fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
+        let (sum, count, max) = values.fold((0.0, 0.0, f64::MIN), |(sum, count, max), value| {
+            (sum + value, count + 1.0, max.max(value))
+        });
+        Some(Self { mean: ratio(sum, count)?, max })
+    }
+}
+
 /// Values too many to keep, in thousandths of their unit. Percentiles are within 0.1%; the mean
 /// and the maximum are exact.
 pub struct Pooled {

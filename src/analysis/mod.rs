@@ -1,19 +1,31 @@
 //! Records to figures and warnings. Nothing here does I/O.
 
+pub mod bottleneck;
 pub mod client;
 pub mod curve;
 pub mod distribution;
+pub mod engine;
+pub mod gpu;
 mod request;
 pub mod result;
+pub mod series;
+mod slots;
+pub mod speculation;
 mod tally;
 pub mod warning;
 mod window;
 
 use crate::record::{Phase, Record};
 use crate::store::format::{CellFile, FORMAT};
+use crate::telemetry::Sample;
 use anyhow::Result;
 use client::ClientTally;
+use engine::EngineReport;
+use gpu::GpuReport;
 use result::{CellResult, Results, ServerReport};
+use series::Series;
+use slots::Overlap;
+use speculation::Speculation;
 use std::collections::{BTreeMap, HashMap};
 use tally::{Groups, Tally};
 use window::Survey;
@@ -22,16 +34,28 @@ use window::Survey;
 /// they never have to be in memory together.
 pub fn cell(
     file: &CellFile,
+    mut samples: Vec<Sample>,
     records: impl Fn(&mut dyn FnMut(Record)) -> Result<()>,
 ) -> Result<CellResult> {
-    let mut survey = Survey::default();
-    records(&mut |record| survey.add(&record))?;
+    samples.sort_by_key(|sample| sample.at_us);
+    let (mut survey, mut overlap) = (Survey::default(), Overlap::default());
+    records(&mut |record| {
+        survey.add(&record);
+        overlap.add(&record);
+    })?;
+    let peak_in_flight = file.account.as_ref().map(|account| account.peak_in_flight);
+    let inferred_slots = peak_in_flight.and_then(|in_flight| overlap.limit(in_flight));
+    let (mut series, mut measured) = (Series::new(survey.end), survey.measured());
     let (mut tally, mut client) = (Tally::new(&file.workload), ClientTally::default());
     let (mut categories, mut turns) = (Groups::new(), Groups::new());
     let mut window = survey.window(&file.settings.load);
     records(&mut |record| {
         let tokens = survey.tokens_of(&record);
-        window.iter_mut().for_each(|window| window.add(&record, tokens));
+        window
+            .iter_mut()
+            .chain(file.gpus.is_some().then_some(&mut measured))
+            .for_each(|window| window.add(&record, tokens));
+        series.add(&record, tokens);
         if record.phase == Phase::Measure {
             tally.add(&record, tokens);
             client.add(&record);
@@ -45,11 +69,11 @@ pub fn cell(
         status: file.status,
         error: file.error.clone(),
         simulated: file.server.simulated,
-        labels: file.settings.labels.clone(),
+        labels: file.labels.clone().into_iter().chain(file.settings.labels.clone()).collect(),
         concurrency: file.settings.load.concurrency,
         rate: file.settings.load.rate,
         settings: file.settings.clone(),
-        peak_in_flight: file.account.as_ref().map(|account| account.peak_in_flight),
+        peak_in_flight,
         figures: tally.figures(),
         steady: window.map(|window| window.steady()),
         workload: file.workload.clone(),
@@ -60,12 +84,50 @@ pub fn cell(
             identity: file.server.clone(),
             fields: file.fields.clone(),
             left_out: file.left_out.clone(),
+            slot_limit: None,
+            metrics: EngineReport::new(
+                &samples,
+                &measured.span(),
+                survey.sent,
+                file.counters_whole,
+                None,
+            ),
         },
+        gpu: file
+            .gpus
+            .as_ref()
+            .filter(|_| file.started_at.is_some())
+            .map(|gpus| GpuReport::new(gpus, &samples, &measured.span(), measured.output)),
+        series: series.finish(&samples),
         ..CellResult::default()
     };
+    fill_from_counters(&mut cell, survey.sent.requests);
+    cell.server.slot_limit = bottleneck::slot_limit(&cell, inferred_slots);
     cell.missing = missing(&cell);
     cell.warnings = warning::of_cell(&cell);
+    cell.bottleneck = bottleneck::find(&cell);
     Ok(cell)
+}
+
+/// What the requests themselves did not tell may be in the engine's counters, unless those have
+/// someone else's requests in them too.
+fn fill_from_counters(cell: &mut CellResult, requests: u64) {
+    let metrics = cell.server.metrics.as_ref().filter(|metrics| !metrics.served_others());
+    let by_counters = metrics.and_then(Speculation::from_counters);
+    cell.speculation = match cell.figures.speculation.take() {
+        Some(own) if own.acceptance_length.is_some() || by_counters.is_none() => Some(own),
+        _ => by_counters,
+    };
+    let figures = &mut cell.figures;
+    if let Some(metrics) = metrics.filter(|_| figures.cache_hit_rate.is_none()) {
+        figures.cache_hit_rate = metrics.cache_hit_rate;
+        let cached = metrics
+            .cache_hit_rate
+            .zip(metrics.input_tokens)
+            .map_or(0.0, |(rate, input)| rate * input);
+        figures.cache_hits_by_counters = cell.turns.is_empty()
+            && cached > (requests * u64::from(cell.workload.explained_hits())) as f64;
+    }
 }
 
 pub fn results(cells: Vec<CellResult>) -> Results {
@@ -92,6 +154,17 @@ fn missing(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
             figures.cache_hit_rate.is_none(),
             "the server does not report cached tokens",
         ),
+        (
+            "server.metrics",
+            cell.server.metrics.is_none(),
+            "the server has no /metrics; llama.cpp needs --metrics, and SGLang --enable-metrics",
+        ),
+        (
+            "gpu",
+            cell.gpu.is_none(),
+            "no GPU of the server's is visible from here; --dcgm-url reads a remote one",
+        ),
+        ("speculation", cell.speculation.is_none(), "the server reported no drafts"),
         (
             "steady",
             cell.steady.is_none(),

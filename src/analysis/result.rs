@@ -2,7 +2,8 @@
 
 use super::client::ClientReport;
 use super::distribution::Distribution;
-use super::warning::Warning;
+use super::speculation::Speculation;
+use super::warning::{Code, Warning};
 use crate::plan::cell::{Cell, Labels};
 use crate::protocol::dialect::Fields;
 use crate::record::Failure;
@@ -38,6 +39,11 @@ pub struct CellResult {
     pub turns: BTreeMap<u32, Group>,
     pub client: ClientReport,
     pub server: ServerReport,
+    pub gpu: Option<super::gpu::GpuReport>,
+    pub speculation: Option<Speculation>,
+    pub bottleneck: Option<super::bottleneck::Bottleneck>,
+    #[serde(skip)]
+    pub series: Vec<super::series::Bin>,
     /// Why figures that are null could not be measured.
     pub missing: BTreeMap<&'static str, &'static str>,
     pub warnings: Vec<Warning>,
@@ -71,7 +77,14 @@ pub struct Figures {
     /// Whose clock those two are by: `server`, `client` or `mixed`.
     pub phase_rates_source: Option<&'static str>,
     pub cache_hit_rate: Option<f64>,
+    /// By the server's clock, where it tells each request.
+    pub queue_ms: Option<Distribution>,
     pub replies: Replies,
+    #[serde(skip)]
+    pub speculation: Option<Speculation>,
+    /// The engine's counters show more hits than chat templates explain.
+    #[serde(skip)]
+    pub cache_hits_by_counters: bool,
 }
 
 /// The figures of some of a cell's requests. They share the server, so they have no rates.
@@ -88,6 +101,14 @@ pub struct Group {
     pub tokens_per_step: Option<Distribution>,
     pub cache_hit_rate: Option<f64>,
     pub replies: Replies,
+    pub speculation: Option<Speculation>,
+}
+
+impl Figures {
+    /// By Little's law.
+    pub fn mean_in_flight(&self) -> Option<f64> {
+        Some(self.requests_per_s? * self.e2e_ms?.mean / 1e3)
+    }
 }
 
 impl From<Figures> for Group {
@@ -104,6 +125,7 @@ impl From<Figures> for Group {
             tokens_per_step: all.tokens_per_step,
             cache_hit_rate: all.cache_hit_rate,
             replies: all.replies,
+            speculation: all.speculation,
         }
     }
 }
@@ -158,9 +180,16 @@ pub struct ServerReport {
     pub identity: Identity,
     pub fields: Fields,
     pub left_out: Fields,
+    /// The limit on running requests, if this cell's requests queued behind it.
+    pub slot_limit: Option<u64>,
+    pub metrics: Option<super::engine::EngineReport>,
 }
 
 impl CellResult {
+    pub fn warns(&self, code: Code) -> bool {
+        self.warnings.iter().any(|warning| warning.code == code)
+    }
+
     /// Output tokens a second, and requests a second: steady ones if asked for.
     pub fn rates(&self, steady: bool) -> (Option<f64>, Option<f64>) {
         if steady {

@@ -36,6 +36,8 @@ pub struct Tally {
     tpot: Vec<f64>,
     prefill: Vec<f64>,
     decode: Vec<f64>,
+    queue: Vec<f64>,
+    drafts: super::speculation::DraftTally,
     gaps: Pooled,
     step_times: Pooled,
     step_tokens: Pooled,
@@ -43,8 +45,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(workload: &crate::workload::Facts) -> Self {
-        // Where it is not known, allow for a long default system prompt. A tag's first words can match too.
-        Self { template_tokens: workload.template_tokens.unwrap_or(96) + 8, ..Self::default() }
+        Self { template_tokens: workload.explained_hits(), ..Self::default() }
     }
 
     /// `tokens` is what the request adds to output throughput.
@@ -100,6 +101,8 @@ impl Tally {
         let (prefill, decode) = record.phase_rates();
         self.prefill.extend(prefill);
         self.decode.extend(decode);
+        self.queue.extend(record.server.queue_ms);
+        record.server.drafts.iter().for_each(|drafts| self.drafts.add(drafts));
         self.server_timed += u64::from(record.server.decode_ms.is_some());
         self.replies.estimated += u64::from(record.tokens_estimated);
         self.reasoning = record
@@ -207,7 +210,10 @@ impl Tally {
             prefill_tokens_per_s: Distribution::of(&mut self.prefill),
             decode_tokens_per_s: Distribution::of(&mut self.decode),
             cache_hit_rate: ratio(self.cache.0, self.cache.1),
+            queue_ms: Distribution::of(&mut self.queue),
             replies: self.replies,
+            cache_hits_by_counters: false,
+            speculation: self.drafts.speculation(),
         }
     }
 }

@@ -33,21 +33,21 @@ pub fn even(sent: u64, tokens: u64, gap: u64) -> Record {
 
 pub fn analyse_at(load: Load, records: &[Record]) -> CellResult {
     let mut file = CellFile { status: CellStatus::Ok, ..CellFile::default() };
+    file.account = load.concurrency.map(|streams| crate::engine::account::Account {
+        peak_in_flight: streams.into(),
+        ..Default::default()
+    });
     file.settings.load = load;
     file.id = file.settings.id();
     let replay = |each: &mut dyn FnMut(Record)| {
         records.iter().cloned().for_each(each);
         Ok(())
     };
-    super::cell(&file, replay).unwrap()
+    super::cell(&file, Vec::new(), replay).unwrap()
 }
 
 fn analyse(records: &[Record]) -> CellResult {
     analyse_at(Load::default(), records)
-}
-
-fn warns(cell: &CellResult, code: Code) -> bool {
-    cell.warnings.iter().any(|warning| warning.code == code)
 }
 
 #[track_caller]
@@ -109,15 +109,12 @@ fn steps_hidden_inside_characters_are_not_speculation() {
 #[test]
 fn a_reply_delivered_at_once_has_no_decode_rate() {
     let cell = analyse(&[request(0, [900; 50])]);
-    assert!(warns(&cell, Code::Buffered) && cell.missing["tpot_ms"].contains("buffered"));
+    assert!(cell.warns(Code::Buffered) && cell.missing["tpot_ms"].contains("buffered"));
     assert_eq!(
         (cell.figures.tpot_ms, cell.figures.decode_tokens_per_s, cell.figures.itl_ms),
         (None, None, None)
     );
-    assert!(!warns(
-        &analyse(&[request(0, (0..16).map(|token| 30_000 + token * 2))]),
-        Code::Buffered
-    ));
+    assert!(!analyse(&[request(0, (0..16).map(|token| 30_000 + token * 2))]).warns(Code::Buffered));
 }
 
 #[test]
@@ -150,7 +147,7 @@ fn cut_off_requests_count_their_tokens_and_are_no_errors() {
         ),
         (8, 4, 1600)
     );
-    assert!(warns(&cell, Code::Censored));
+    assert!(cell.warns(Code::Censored));
 }
 
 #[test]
@@ -185,16 +182,16 @@ fn waiting_behind_a_limit_shows_from_planned() {
         (cell.figures.e2e_ms.unwrap().max, cell.figures.e2e_planned_ms.unwrap().max),
         (500.0, 3300.0)
     );
-    assert!(warns(&cell, Code::Backlog) && !warns(&cell, Code::ClientBound));
+    assert!(cell.warns(Code::Backlog) && !cell.warns(Code::ClientBound));
 }
 
 #[test]
 fn thin_or_short_samples_are_pointed_out() {
-    assert!(warns(&analyse(&vec![even(0, 5, 10); 20]), Code::FewSamples));
+    assert!(analyse(&vec![even(0, 5, 10); 20]).warns(Code::FewSamples));
     assert!(analyse(&vec![even(0, 5, 10); 100]).warnings.is_empty());
     let asked = Asked { output_tokens: Some(512), forced: true, ..Asked::default() };
     let cell = analyse(&[Record { asked, ..even(0, 24, 10) }]);
-    assert!(warns(&cell, Code::ShortOutput) && cell.figures.total_output_tokens == 24);
+    assert!(cell.warns(Code::ShortOutput) && cell.figures.total_output_tokens == 24);
 }
 
 /// A closed loop of 1,000 tokens in and 128 out against the simulator's engine, with the
@@ -260,4 +257,53 @@ fn the_steady_rate_is_the_servers_capacity_for_any_length_of_window() {
         let cell = analyse_at(load.clone(), &closed_loop(settings.clone(), &load));
         assert_near(cell.steady.unwrap().output_tokens_per_s, capacity, 0.05);
     }
+}
+
+#[test]
+fn the_bins_of_the_time_series_add_up_to_the_total() {
+    let mut records: Vec<Record> = (0..30)
+        .map(|index| Record { output_tokens: Some(333), ..even(index * 700, 100, 13) })
+        .collect();
+    records[0].phase = Phase::Warmup;
+    records[1].status = Status::Failed;
+    records[2].events_us.clear();
+    let cell = analyse(&records);
+    assert_near(
+        cell.series.iter().map(|bin| bin.output_tokens).sum(),
+        cell.figures.total_output_tokens as f64,
+        1e-9,
+    );
+    assert_near(
+        cell.series.iter().map(|bin| bin.in_flight * bin.duration_s).sum(),
+        30.0 * 1.3,
+        1e-9,
+    );
+}
+
+#[test]
+fn a_slot_limit_is_inferred_and_slow_prefill_is_not_taken_for_one() {
+    let limit = |slots, streams| {
+        let load = Load { concurrency: Some(streams), ..Load::default() };
+        analyse_at(
+            load.clone(),
+            &closed_loop(crate::sim::Settings { slots, ..Default::default() }, &load),
+        )
+        .server
+        .slot_limit
+    };
+    assert_eq!(
+        [limit(16, 32), limit(1, 4), limit(16, 16), limit(256, 64)],
+        [Some(16), Some(1), None, None]
+    );
+    // One prompt a second gets through prefill, and then decodes for five.
+    let records: Vec<Record> = (0..100u64)
+        .map(|index| {
+            let sent = if index < 32 { 0 } else { (index - 26) * 1000 };
+            request(sent, (0..=50).map(|token| (index + 1) * 1000 + token * 99 - sent))
+        })
+        .collect();
+    assert_eq!(
+        analyse_at(Load { concurrency: Some(32), ..Load::default() }, &records).server.slot_limit,
+        None
+    );
 }

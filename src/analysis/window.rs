@@ -14,6 +14,10 @@ const FEWEST_TURNOVERS: f64 = 3.0;
 pub struct Survey {
     first_send: Option<u64>,
     last_send: u64,
+    /// The last end of a measured request, and of any.
+    last_end: u64,
+    pub end: u64,
+    pub sent: super::engine::Sent,
     first_end: Option<u64>,
     /// When the last warm-up request had its first token, and so the opening burst was over.
     warmed: u64,
@@ -26,6 +30,18 @@ pub struct Survey {
 impl Survey {
     pub fn add(&mut self, record: &Record) {
         let Some(sent) = record.sent_us else { return };
+        let (is_ok, tokens) = (record.status == Status::Ok, record.output_tokens.unwrap_or(0));
+        self.end = self.end.max(record.ended_us);
+        self.last_end =
+            self.last_end.max(if record.phase == Phase::Measure { record.ended_us } else { 0 });
+        self.sent.requests += u64::from(is_ok);
+        self.sent.output_tokens +=
+            if is_ok && !record.tokens_estimated { tokens.into() } else { 0 };
+        self.sent.output_limit += if is_ok {
+            tokens.into()
+        } else {
+            record.asked.output_tokens.map_or(f64::INFINITY, f64::from)
+        };
         // Later turns go on after the last conversation has begun, under a falling load.
         let opens = record.turn <= Some(1);
         if record.phase == Phase::Measure && opens {
@@ -64,20 +80,22 @@ impl Survey {
         }
     }
 
+    /// From the first measured request's send to the last one's end.
+    pub fn measured(&self) -> Window {
+        Window::new(
+            self.first_send.unwrap_or(self.last_end),
+            self.last_end,
+            ratio(self.e2e_us, self.ok).unwrap_or(0.0),
+        )
+    }
+
     pub fn window(&self, load: &Load) -> Option<Window> {
         let mean_e2e_us = ratio(self.e2e_us, self.ok)?;
         // An open loop is still filling the server until its first request ends.
         let filled = self.first_end.filter(|_| load.is_open()).unwrap_or(0);
         let start = self.first_send?.max(self.warmed).max(filled).max(clock::micros(load.ramp.0));
         let length = self.last_send.checked_sub(start).filter(|&length| length > 0)?;
-        let window = Window {
-            start,
-            end: self.last_send,
-            mean_e2e_us,
-            requests: 0.0,
-            input: 0.0,
-            output: 0.0,
-        };
+        let window = Window::new(start, self.last_send, mean_e2e_us);
         (length as f64 >= FEWEST_TURNOVERS * mean_e2e_us).then_some(window)
     }
 }
@@ -88,10 +106,18 @@ pub struct Window {
     mean_e2e_us: f64,
     requests: f64,
     input: f64,
-    output: f64,
+    pub output: f64,
 }
 
 impl Window {
+    fn new(start: u64, end: u64, mean_e2e_us: f64) -> Self {
+        Self { start, end, mean_e2e_us, requests: 0.0, input: 0.0, output: 0.0 }
+    }
+
+    pub fn span(&self) -> std::ops::RangeInclusive<u64> {
+        self.start..=self.end
+    }
+
     /// Counts each token by when it arrived, and the request by its share of time in the window.
     pub fn add(&mut self, record: &Record, tokens: f64) {
         let (Some(sent), Status::Ok | Status::CutOff) = (record.sent_us, record.status) else {

@@ -8,6 +8,8 @@ use crate::plan::cell::Cell;
 use crate::record::{Failure, Phase, Record, Status};
 use crate::store::format::{CellFile, CellStatus, timestamp};
 use crate::store::lines::LineWriter;
+use crate::sys::clock::{self, Nanos};
+use crate::telemetry::{self, Sample, Sampler, engine::Reading};
 use anyhow::Result;
 
 pub fn cell(
@@ -29,6 +31,8 @@ pub fn cell(
         fields: wanted(&check.fields),
         left_out: wanted(&check.left_out),
         http: session.target.http,
+        gpus: session.gpus.as_ref().map(|gpus| gpus.inventory.clone()),
+        labels: run.plan.labels.clone(),
         ..CellFile::default()
     };
     let prepared = match session.prepare(cell, &run.inputs, &run.salt, progress)? {
@@ -57,10 +61,40 @@ pub fn cell(
         interrupt,
     };
     let records = LineWriter::create(run.folder.requests_path(&file.id))?;
-    let mut recorder =
-        Recorder { run, file: &mut file, records, progress, balance: 0, failure: None };
-    let (ending, account) = engine::run(&setup, &mut recorder)?;
+    let samples = LineWriter::create(run.folder.samples_path(&file.id))?;
+    let (model, period) = (file.server.model.clone(), run.plan.telemetry.period.0);
+    let scrape = || telemetry::scrape(&session.client, model.as_deref());
+    let before = scrape();
+    let mut recorder = Recorder {
+        run,
+        file: &mut file,
+        records,
+        samples,
+        sampler: None,
+        origin: 0,
+        progress,
+        balance: 0,
+        output_tokens: 0,
+        failure: None,
+    };
+    before.iter().try_for_each(|reading| {
+        recorder.samples.append(&Sample { engine: Some(reading.clone()), ..Sample::default() })
+    })?;
+    let (ending, account) = std::thread::scope(|scope| {
+        let engine = before.as_ref().map(|_| (endpoint.clone(), model.clone()));
+        recorder.sampler = Some(Sampler::start(scope, engine, session.gpus.as_ref(), period));
+        let outcome = engine::run(&setup, &mut recorder);
+        recorder.sampler = None;
+        outcome
+    })?;
     recorder.records.flush()?;
+    if let Some(after) = before.and_then(|before| settled(&before, recorder.output_tokens, scrape))
+    {
+        let at_us = clock::micros(clock::now() - recorder.origin);
+        recorder.samples.append(&Sample { at_us, engine: Some(after), ..Sample::default() })?;
+        recorder.file.counters_whole = true;
+    }
+    recorder.samples.flush()?;
     (file.status, file.error) = match ending {
         Ending::Interrupted => (CellStatus::Interrupted, None),
         Ending::Failing(failure) => (CellStatus::Failed, Some(failure)),
@@ -74,10 +108,33 @@ pub fn cell(
     run.folder.write_cell(&file).map(|()| file)
 }
 
+/// The engine's figures after a cell. Counters can lag a reply's end by a step or so, and are
+/// given a moment to reach what we received.
+fn settled(before: &Reading, tokens: u64, scrape: impl Fn() -> Option<Reading>) -> Option<Reading> {
+    let mut after = scrape()?;
+    for pause_ms in [20, 100, 400] {
+        let rise = after
+            .get("output_total")
+            .zip(before.get("output_total"))
+            .map(|(after, before)| after - before);
+        if rise.is_none_or(|rise| rise >= tokens as f64) {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(pause_ms));
+        after = scrape()?;
+    }
+    Some(after)
+}
+
 struct Recorder<'a, 'b> {
     run: &'a Run<'a>,
     file: &'a mut CellFile,
     records: LineWriter,
+    samples: LineWriter,
+    sampler: Option<Sampler>,
+    origin: Nanos,
+    /// Of successful requests, warm-up included.
+    output_tokens: u64,
     progress: &'a mut (dyn Progress + 'b),
     /// Measured requests that succeeded, less those that failed.
     balance: i64,
@@ -85,7 +142,7 @@ struct Recorder<'a, 'b> {
 }
 
 impl Observer for Recorder<'_, '_> {
-    fn started(&mut self) -> Result<()> {
+    fn starting(&mut self) -> Result<()> {
         self.file.started_at = Some(timestamp());
         self.run.folder.write_cell(self.file)
     }
@@ -105,11 +162,20 @@ impl Observer for Recorder<'_, '_> {
             self.balance +=
                 i64::from(record.status == Status::Ok) - i64::from(record.status == Status::Failed);
         }
+        if record.status == Status::Ok {
+            self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
+        }
         self.records.append(&record)
     }
 
     fn tick(&mut self, live: &Live) -> Result<()> {
         self.progress.tick(live);
+        self.origin = live.origin;
+        self.sampler
+            .iter()
+            .flat_map(|sampler| sampler.take(live.origin))
+            .try_for_each(|sample| self.samples.append(&sample))?;
+        self.samples.flush()?;
         self.records.flush()
     }
 }

@@ -63,8 +63,15 @@ pub fn run(
             usage!("--cpus: {error}; choose among those that `taskset -cp $$` lists")
         })?;
     }
-    let run = Run { plan, inputs, folder: Folder::create(out)?, salt: plan.salt() };
-    let mut file = RunFile {
+    let models = analysis::group_by(plan.cells.iter().map(|cell| &cell.work.model), |model| {
+        (*model).clone()
+    });
+    let folder = Folder::create(out)?;
+    let checks: Vec<Check> =
+        models.iter().map(|model| session.check(model[0], progress).clone()).collect();
+    session.find_gpus(&plan.telemetry).inspect_err(|_| folder.abandon())?;
+    let run = Run { plan, inputs, folder, salt: plan.salt() };
+    let file = RunFile {
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: plan.secrets.scrub_command(command),
@@ -75,18 +82,14 @@ pub fn run(
             .iter()
             .map(|cell| Planned { id: cell.id(), cell: cell.clone() })
             .collect(),
-        servers: Vec::new(),
+        servers: checks.iter().map(|check| check.identity.clone()).collect(),
+        labels: plan.labels.clone(),
+        host: crate::telemetry::host::Host::this(),
+        gpus: session.gpus.iter().map(|gpus| gpus.inventory.clone()).collect(),
     };
-    run.folder.write_json("run.json", &file)?;
-
-    let models = analysis::group_by(plan.cells.iter().map(|cell| &cell.work.model), |model| {
-        (*model).clone()
-    });
-    let checks: Vec<Check> =
-        models.iter().map(|model| session.check(model[0], progress).clone()).collect();
     let shown = checks.iter().find(|check| !check.ok).unwrap_or(&checks[0]);
     run.folder.write_json("servers/1/check.json", shown)?;
-    file.servers.extend(checks.iter().map(|check| check.identity.clone()));
+
     run.folder.write_json("run.json", &file)?;
     let refusal =
         (checks.iter().all(|check| !check.ok) && !interrupt.is_raised()).then(|| shown.clone());
@@ -96,7 +99,7 @@ pub fn run(
     for (position, cell) in plan.cells.iter().enumerate().take_while(|_| !interrupt.is_raised()) {
         progress.cell_begins(cell, position, plan.cells.len());
         let measured = measure::cell(&mut session, cell, position, &run, progress)?;
-        results.cells.push(outputs::analyse(&run.folder, &measured)?);
+        results.cells.push(outputs::analyse(&run.folder, &measured, Some(&run.folder))?);
         if measured.account.is_some() {
             results = analysis::results(results.cells);
             outputs::write(&run.folder, &results)?;

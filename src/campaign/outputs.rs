@@ -6,12 +6,26 @@ use crate::store::format::CellFile;
 use crate::store::{Folder, lines};
 use anyhow::Result;
 
-pub fn analyse(folder: &Folder, cell: &CellFile) -> Result<CellResult> {
-    analysis::cell(cell, |each| lines::read(&folder.requests_path(&cell.id), each))
+/// Analyses a cell, and saves its time series in `out`.
+pub fn analyse(folder: &Folder, cell: &CellFile, out: Option<&Folder>) -> Result<CellResult> {
+    let mut samples = Vec::new();
+    lines::read(&folder.samples_path(&cell.id), |sample| samples.push(sample))?;
+    let result =
+        analysis::cell(cell, samples, |each| lines::read(&folder.requests_path(&cell.id), each))?;
+    if let Some(out) = out.filter(|_| !result.series.is_empty()) {
+        let lines = result
+            .series
+            .iter()
+            .map(|bin| Ok(serde_json::to_string(bin)? + "\n"))
+            .collect::<Result<String>>()?;
+        out.write(format!("cells/{}/series.jsonl", cell.id), lines.as_bytes())?;
+    }
+    Ok(result)
 }
 
-pub fn rebuild(folder: &Folder) -> Result<Results> {
-    let cells = folder.cells()?.iter().map(|cell| analyse(folder, cell)).collect::<Result<_>>()?;
+pub fn rebuild(folder: &Folder, out: Option<&Folder>) -> Result<Results> {
+    let cells =
+        folder.cells()?.iter().map(|cell| analyse(folder, cell, out)).collect::<Result<_>>()?;
     Ok(analysis::results(cells))
 }
 

@@ -3,6 +3,7 @@
 use super::Progress;
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
+use crate::plan::Telemetry;
 use crate::plan::cell::{Cell, Work, fingerprint};
 use crate::plan::target::{Location, Target};
 use crate::protocol::body::Template;
@@ -13,6 +14,7 @@ use crate::server::check::{Check, complete};
 use crate::server::ruler::ServerRuler;
 use crate::sim;
 use crate::store::format::CellStatus;
+use crate::telemetry::source::GpuSource;
 use crate::transport::{Address, Client, Endpoint};
 use crate::workload::Workload;
 use crate::workload::calibration::{Method, Ruler, calibrate};
@@ -28,6 +30,7 @@ pub type Obstacle = (CellStatus, Failure);
 pub struct Session<'a> {
     pub target: &'a Target,
     pub client: Client,
+    pub gpus: Option<GpuSource>,
     secrets: &'a Secrets,
     /// By the model that was asked for.
     checks: BTreeMap<Option<String>, Check>,
@@ -37,7 +40,12 @@ pub struct Session<'a> {
 
 /// Whether a cell has any use for an optional field.
 pub fn wants(work: &Work, field: Field) -> bool {
-    work.event_counts || !matches!(field, Field::ContinuousUsageStats | Field::TimingsPerToken)
+    match field {
+        Field::ContinuousUsageStats => work.event_counts.unwrap_or(false),
+        // It costs llama.cpp next to nothing, and is the only source of its acceptance length.
+        Field::TimingsPerToken => work.event_counts.unwrap_or(true),
+        _ => true,
+    }
 }
 
 impl<'a> Session<'a> {
@@ -50,7 +58,14 @@ impl<'a> Session<'a> {
         };
         let endpoint = Endpoint::new(address, target.http, &target.trust, &target.headers)?;
         let client = Client::new(endpoint, interrupt.clone())?;
-        Ok(Self { target, client, secrets, checks: BTreeMap::new(), proses: HashMap::new() })
+        Ok(Self {
+            target,
+            client,
+            gpus: None,
+            secrets,
+            checks: BTreeMap::new(),
+            proses: HashMap::new(),
+        })
     }
 
     /// The check of a model, which is made the first time that it is asked for.
@@ -63,6 +78,26 @@ impl<'a> Session<'a> {
                 true
             })
         })
+    }
+
+    /// Finds the server's GPUs. It must have been reached first.
+    pub fn find_gpus(&mut self, telemetry: &Telemetry) -> Result<()> {
+        let wanted = telemetry.gpus.as_ref();
+        self.gpus = match (&telemetry.dcgm, self.client.endpoint.peer(), &self.target.location) {
+            (Some(address), ..) => {
+                // The server's key is not the exporter's to see.
+                let endpoint = Endpoint::new(
+                    address.clone(),
+                    Default::default(),
+                    &self.target.trust,
+                    &Default::default(),
+                )?;
+                GpuSource::dcgm(endpoint, wanted, &self.client.interrupt)?
+            }
+            (None, Some(peer), Location::Url(_)) => GpuSource::local(peer, wanted, |_| true)?,
+            _ => None,
+        };
+        Ok(())
     }
 
     /// Has the server checked again before it is next used, in case it has died.

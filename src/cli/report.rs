@@ -26,8 +26,8 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<Outcome> {
     let (folder, _) = Folder::open(&args.folder)?;
-    let results = outputs::rebuild(&folder)?;
-    let out = args.out.as_deref().map_or(Ok(folder), |path| Folder::create(Some(path)))?;
+    let out = args.out.as_deref().map_or(Ok(folder.clone()), |path| Folder::create(Some(path)))?;
+    let results = outputs::rebuild(&folder, Some(&out))?;
     outputs::write(&out, &results)?;
     show(&results, &out, args.json)?;
     Ok(Outcome::Done)

@@ -129,7 +129,7 @@ impl Exchange {
             }),
             output: save_output.then(|| output::text(reply)),
             finish_reason: reply.finish_reason.clone(),
-            server: reply.server_figures(),
+            server: reply.statistics.figures(),
             reads: self.reads,
             error,
             id: self.id,

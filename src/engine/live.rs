@@ -8,6 +8,8 @@ use hdrhistogram::Histogram;
 const RECENT: u32 = u64::BITS;
 
 pub struct Live {
+    /// The cell's start, on the monotonic clock.
+    pub origin: Nanos,
     pub elapsed: Nanos,
     pub in_flight: u64,
     pub warmups: u64,
@@ -24,8 +26,9 @@ pub struct Live {
 }
 
 impl Live {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(origin: Nanos) -> Self {
         Self {
+            origin,
             elapsed: 0,
             in_flight: 0,
             warmups: 0,

@@ -10,13 +10,14 @@ pub mod live;
 mod output;
 mod shared;
 pub mod watch;
+mod watchdog;
 mod worker;
 
 use crate::interrupt::Interrupt;
 use crate::plan::cell::Cell;
 use crate::plan::settings::ClientSettings;
 use crate::plan::units::Warmup;
-use crate::record::{Failure, Phase, Record, Status};
+use crate::record::{Failure, FailureKind, Phase, Record, Status};
 use crate::schedule::{self, Schedule};
 use crate::sys::clock::{self, MICROSECOND};
 use crate::transport::{Demand, Endpoint};
@@ -30,6 +31,7 @@ use shared::{Shared, Source};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
+use watchdog::Watchdog;
 use worker::Assignment;
 
 /// The calling thread wakes this often to collect. Workers never have to wake it.
@@ -50,7 +52,8 @@ pub struct Setup<'a> {
 
 /// Takes what a cell produces, on the thread that called [`run`].
 pub trait Observer {
-    fn started(&mut self) -> Result<()>;
+    /// Called when all is ready, just before the first request.
+    fn starting(&mut self) -> Result<()>;
     fn record(&mut self, record: Record) -> Result<()>;
     /// Called a few dozen times a second.
     fn tick(&mut self, live: &Live) -> Result<()>;
@@ -60,7 +63,7 @@ pub trait Observer {
 pub enum Ending {
     Completed,
     Interrupted,
-    /// Stopped early because most requests were failing, like this one.
+    /// Stopped early by the watchdog, or because most requests were failing like this.
     Failing(Failure),
 }
 
@@ -90,7 +93,7 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         drop((finished, ready));
         let _ = all_ready.recv();
 
-        let started = observer.started();
+        let started = observer.starting();
         shared.start.get_or_init(clock::now);
         let cpu_before = clock::thread_cpu();
         let ending = started
@@ -132,7 +135,8 @@ fn collect(
     exchanges: mpsc::Receiver<Exchange>,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
-    let (mut live, mut ending) = (Live::new(), Ending::Completed);
+    let (mut live, mut ending) = (Live::new(shared.origin()), Ending::Completed);
+    let mut watchdog = setup.cell.watchdog.map(|window| Watchdog::new(window.0));
     loop {
         let mut workers_left = true;
         for _ in 0..QUEUED_EXCHANGES {
@@ -157,7 +161,11 @@ fn collect(
             return Ok(ending);
         }
         if ending == Ending::Completed {
-            let failing = live.mostly_failing().cloned().map(Ending::Failing);
+            let collapse = watchdog
+                .as_mut()
+                .and_then(|watchdog| watchdog.observe(live.elapsed, live.tokens(), live.in_flight));
+            let collapse = collapse.map(|message| Failure::new(FailureKind::Collapse, message));
+            let failing = live.mostly_failing().cloned().or(collapse).map(Ending::Failing);
             if let Some(early) =
                 setup.interrupt.is_raised().then_some(Ending::Interrupted).or(failing)
             {

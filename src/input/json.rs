@@ -11,8 +11,9 @@ use std::io::{BufRead, Bytes, Read};
 
 /// Whether a file is meant as JSON. Prompts in plain text may start with a bracket too.
 pub fn starts(head: &[u8]) -> bool {
+    // A file pasted from a chat may be inside a Markdown fence.
     let is_comment =
-        |line: &&[u8]| line.trim_ascii().starts_with(b"//") || line.trim_ascii().starts_with(b"#");
+        |line: &&[u8]| matches!(line.trim_ascii(), [b'/', b'/', ..] | [b'#' | b'`', ..]);
     let lines = head.split(|&byte| byte == b'\n').filter(|line| !is_comment(line));
     let mut marks = lines.flatten().filter(|byte| !byte.is_ascii_whitespace());
     match (marks.next(), marks.next()) {
@@ -58,7 +59,7 @@ impl<'a> Values<'a> {
                 }
                 // Among these are the bytes of a byte order mark, which joining files leaves behind.
                 Some(b' ' | b'\t' | b'\r' | b'\n' | b',' | 0x1A | 0xEF | 0xBB | 0xBF) => {}
-                Some(b'/' | b'#') => while self.byte()?.is_some_and(|byte| byte != b'\n') {},
+                Some(b'/' | b'#' | b'`') => while self.byte()?.is_some_and(|byte| byte != b'\n') {},
                 Some(b'[') if !self.in_array => self.in_array = true,
                 Some(b']') if self.in_array => self.in_array = false,
                 first => return Ok(first),

@@ -89,14 +89,13 @@ fn label(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// A whole number, as JSON or as a spreadsheet writes it: `1200`, `1200.0` or `1,200`.
+/// A whole number, as JSON or as a spreadsheet writes it: `1200`, `1200.0`, `1.2E+03` or `1,200`.
 pub fn whole_number(value: &Value) -> Option<u64> {
-    let Some(text) = value.as_str().map(str::trim) else {
-        return value.as_u64().or(value
-            .as_f64()
-            .filter(|number| number.fract() == 0.0 && *number >= 0.0)
-            .map(|number| number as u64));
-    };
+    let whole = |number: f64| (number.fract() == 0.0 && number >= 0.0).then_some(number as u64);
+    let Some(text) = value.as_str().map(str::trim) else { return whole(value.as_f64()?) };
+    if text.contains(['e', 'E']) {
+        return whole(text.parse().ok()?);
+    }
     let text = [".0", ".00", ",0", ",00"]
         .iter()
         .find_map(|zeros| text.strip_suffix(zeros))

@@ -20,6 +20,7 @@ pub struct Cell {
     pub work: Work,
     pub timeout: Span,
     pub stall_timeout: Span,
+    pub watchdog: Option<Span>,
     pub repeat: u32,
 }
 
@@ -67,7 +68,7 @@ pub struct Work {
     pub ignore_eos: bool,
     pub thinking: Option<bool>,
     pub seed: u64,
-    pub event_counts: bool,
+    pub event_counts: Option<bool>,
     /// With its secrets hidden; the target has the fields as they are sent.
     pub extra_body: Map<String, Value>,
 }

@@ -21,6 +21,7 @@ pub fn cells(settings: &Settings, target: &Target, secrets: &Secrets) -> Result<
         work: base_work(settings, target, secrets),
         timeout: target.timeout,
         stall_timeout: target.stall_timeout,
+        watchdog: load.watchdog,
         ..Cell::default()
     };
     let mut cells = vec![base];

@@ -23,6 +23,8 @@ pub struct Settings {
     #[command(flatten)]
     pub generation: GenerationSettings,
     #[command(flatten)]
+    pub telemetry: TelemetrySettings,
+    #[command(flatten)]
     pub client: ClientSettings,
 }
 
@@ -124,6 +126,10 @@ pub struct LoadSettings {
     /// Unmeasured requests, or time, before each cell [default: one per slot, or 2 s of arrivals]
     #[arg(long, value_name = "N|TIME")]
     pub warmup: Option<Warmup>,
+
+    /// Fail a cell whose throughput over this long falls below a fifth of its best
+    #[arg(long, value_name = "TIME", value_parser = Span::positive)]
+    pub watchdog: Option<Span>,
 }
 
 #[derive(Args, Clone)]
@@ -233,9 +239,29 @@ pub struct GenerationSettings {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub thinking: Vec<bool>,
 
-    /// Ask the server to count the tokens in every event, which costs it a little
-    #[arg(long)]
-    pub event_counts: bool,
+    /// Ask the server to count the tokens in every event [default: on for llama.cpp only]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub event_counts: Option<bool>,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Telemetry")]
+pub struct TelemetrySettings {
+    /// The server's GPUs, by index or UUID; or all, or none [default: those in use, if it runs here]
+    #[arg(long, value_name = "GPUS")]
+    pub gpus: Option<units::Gpus>,
+
+    /// Read GPUs from this DCGM exporter, for a server on another host
+    #[arg(long, value_name = "URL")]
+    pub dcgm_url: Option<String>,
+
+    /// How often to read the server's /metrics; 0 reads it only before and after each cell
+    #[arg(long, value_name = "TIME", default_value = "1s")]
+    pub sample_every: Span,
+
+    /// A note on the set-up, saved with every cell; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = units::pair)]
+    pub label: Vec<(String, String)>,
 }
 
 #[derive(Args, Clone, Default)]

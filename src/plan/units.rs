@@ -319,6 +319,40 @@ pub fn concurrency(text: &str) -> Result<u32, String> {
     streams.ok_or_else(|| "write whole numbers from 1 to 100000, such as 1,8,64".into())
 }
 
+pub fn pair(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+    pair.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
+        .ok_or_else(|| "write it as key=value".into())
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Gpus {
+    All,
+    None,
+    /// Indexes, or the starts of UUIDs.
+    Some(Vec<String>),
+}
+
+impl FromStr for Gpus {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(match text.trim() {
+            "all" => Self::All,
+            "none" => Self::None,
+            uuids if uuids.starts_with("GPU-") => {
+                Self::Some(uuids.split(',').map(|uuid| uuid.trim().to_owned()).collect())
+            }
+            indexes => {
+                let Cpus(indexes) = indexes
+                    .parse()
+                    .map_err(|_| "write GPUs such as 0,1 or 0-3, their UUIDs, all or none")?;
+                Self::Some(indexes.iter().map(usize::to_string).collect())
+            }
+        })
+    }
+}
+
 /// A list of CPUs, such as `0,2-5`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cpus(pub Vec<usize>);

@@ -124,6 +124,9 @@ impl Template {
         if self.stream && has(Field::TimingsPerToken) {
             body["timings_per_token"] = true.into();
         }
+        if has(Field::ReturnSpecTokensDetails) {
+            body["return_spec_tokens_details"] = true.into();
+        }
         if ask.forced && has(Field::IgnoreEos) {
             body["ignore_eos"] = true.into();
         }

@@ -50,7 +50,15 @@ impl Kind {
     pub fn fields(self) -> Fields {
         use Field::*;
         Fields::from_iter(match self {
-            Self::Vllm | Self::VllmRust | Self::Sglang => {
+            Self::Sglang => vec![
+                IncludeUsage,
+                Temperature,
+                IgnoreEos,
+                ContinuousUsageStats,
+                CacheSalt,
+                ReturnSpecTokensDetails,
+            ],
+            Self::Vllm | Self::VllmRust => {
                 vec![IncludeUsage, Temperature, IgnoreEos, ContinuousUsageStats, CacheSalt]
             }
             Self::LlamaCpp => {
@@ -74,6 +82,7 @@ pub enum Field {
     TimingsPerToken,
     CacheSalt,
     CachePrompt,
+    ReturnSpecTokensDetails,
     /// In place of `max_tokens`, for servers that refuse that name.
     MaxCompletionTokens,
 }
@@ -90,6 +99,7 @@ impl Field {
             Self::TimingsPerToken => "timings_per_token",
             Self::CacheSalt => "cache_salt",
             Self::CachePrompt => "cache_prompt",
+            Self::ReturnSpecTokensDetails => "return_spec_tokens_details",
             Self::MaxCompletionTokens => "max_completion_tokens",
         }
     }

@@ -15,6 +15,11 @@ pub struct Chunk<'a> {
     pub usage: Option<Usage>,
     /// llama.cpp's.
     pub timings: Option<Timings>,
+    /// vLLM's and SGLang's figures for the request.
+    #[serde(borrow)]
+    pub metrics: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub sglext: Option<&'a RawValue>,
     #[serde(borrow)]
     pub error: Option<&'a RawValue>,
     /// `error` on servers that put an error's fields at the top level.
@@ -91,6 +96,7 @@ pub struct Timings {
     pub prompt_ms: Option<f64>,
     pub predicted_n: Option<i64>,
     pub predicted_ms: Option<f64>,
+    pub draft_n: Option<u32>,
     pub draft_n_accepted: Option<u32>,
 }
 

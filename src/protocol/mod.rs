@@ -6,6 +6,7 @@ pub mod event;
 pub mod message;
 pub mod reply;
 pub mod sse;
+mod statistics;
 mod text;
 
 use serde::{Deserialize, Serialize};

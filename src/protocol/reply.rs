@@ -1,9 +1,10 @@
 //! One response, built up from its bytes and their times. This is the token path: an ordinary
 //! event allocates nothing.
 
-use super::event::{Chunk, Text, Timings};
+use super::event::{Chunk, Text};
+use super::statistics::Statistics;
 use super::{message, sse};
-use crate::record::{Failure, FailureKind, ServerFigures};
+use crate::record::{Failure, FailureKind};
 use crate::sys::clock::Nanos;
 
 /// Past this a reply is runaway output, and fails rather than exhaust the client's memory.
@@ -61,7 +62,7 @@ pub struct Reply {
     pub latest: Option<Nanos>,
     /// The body, if it is an error or not streamed; else what came before the first event.
     pub body: Vec<u8>,
-    timings: Option<Timings>,
+    pub statistics: Statistics,
     framing: Framing,
     parser: sse::Parser,
     seen_event: bool,
@@ -87,7 +88,7 @@ impl Reply {
             finish_reason: None,
             latest: None,
             body: Vec::new(),
-            timings: None,
+            statistics: Statistics::default(),
             framing: Framing::Unknown,
             parser: sse::Parser::default(),
             seen_event: false,
@@ -229,17 +230,6 @@ impl Reply {
         })
     }
 
-    pub fn server_figures(&self) -> ServerFigures {
-        let Some(timings) = self.timings else { return ServerFigures::default() };
-        let accepted = timings.draft_n_accepted.unwrap_or(0);
-        ServerFigures {
-            prefill_ms: timings.prompt_ms,
-            decode_ms: timings.predicted_ms,
-            steps: count(timings.predicted_n)
-                .map(|tokens| tokens.saturating_sub(1).saturating_sub(accepted)),
-        }
-    }
-
     fn keep(&mut self, bytes: &[u8], most: usize) -> bool {
         let room = most.saturating_sub(self.body.len());
         self.body.extend_from_slice(&bytes[..bytes.len().min(room)]);
@@ -285,6 +275,7 @@ impl Reply {
     fn take_chunk(&mut self, chunk: &Chunk, at: Nanos) {
         let before = self.output_tokens;
         let running = self.take_counts(chunk);
+        chunk.metrics.or(chunk.sglext).inspect(|json| self.statistics.take_extension(json.get()));
         let mut has_text = false;
         if let Some(choice) = &chunk.choices {
             let room = self.events.capacity();
@@ -345,7 +336,7 @@ impl Reply {
     fn take_counts(&mut self, chunk: &Chunk) -> u32 {
         let mut running = None;
         if let Some(timings) = chunk.timings {
-            self.timings = Some(timings);
+            self.statistics.take_timings(timings);
             running = count(timings.predicted_n);
             self.cached_tokens = count(timings.cache_n).or(self.cached_tokens);
             let input = count(timings.prompt_n)

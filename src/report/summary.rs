@@ -15,6 +15,8 @@ pub struct Summary {
     pub table: Table,
     /// By turn or by category, for a run of one cell.
     pub breakdown: Table,
+    /// What the server and its GPUs said.
+    pub inside: Table,
     /// How to read the table, and what it shows.
     pub answers: Vec<String>,
     pub warnings: Vec<String>,
@@ -82,7 +84,20 @@ impl Summary {
                 .take(1)
                 .map(|cell| format!("Cache: {}.", cell.workload.cache_control.describe())),
         );
+        let causes = cells
+            .iter()
+            .enumerate()
+            .filter_map(|(row, cell)| Some((row, cell.bottleneck.as_ref()?)));
+        for group in group_by(causes, |(_, bottleneck)| bottleneck.cause) {
+            answers.push(sentence(
+                "Why it is slow",
+                group.iter().map(|(row, bottleneck)| (*row, &bottleneck.message)).collect(),
+                cells,
+                &dimensions,
+            ));
+        }
         Self {
+            inside: inside(cells, &dimensions),
             breakdown: if let [cell] = &cells[..] { breakdown(cell) } else { Table::default() },
             heading: heading(cells, &dimensions),
             table: table(cells, &dimensions, steady),
@@ -133,14 +148,64 @@ fn heading(cells: &[CellResult], dimensions: &[Dimension]) -> String {
     parts.join(" · ")
 }
 
-fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table {
+/// A table that starts with the columns that tell its rows apart.
+fn keyed(cells: &[CellResult], dimensions: &[Dimension]) -> Table {
     let mut table = Table::default();
-    if cells.iter().all(|cell| cell.figures.requests.total() == 0) {
-        return table;
-    }
     for dimension in dimensions.iter().filter(|dimension| dimension.varies()) {
         table.figures(&dimension.title, 0, dimension.values.iter().cloned());
     }
+    let (loads, open) = (
+        || cells.iter().map(|cell| &cell.settings.load),
+        cells.iter().any(|cell| cell.settings.load.is_open()),
+    );
+    table.figures(
+        if open { "limit" } else { "conc" },
+        0,
+        loads().map(|load| load.concurrency.map(|streams| streams.to_string())),
+    );
+    table.figures("rate", 0, loads().map(|load| load.rate.map(|rate| rate.to_string())));
+    table.figures("speed", 0, loads().map(|load| load.speed.map(|speed| format!("{speed}×"))));
+    table
+}
+
+/// Shown only when there is more to say than the engine's gauges, so that a plain run has one table.
+fn inside(cells: &[CellResult], dimensions: &[Dimension]) -> Table {
+    let speculates = cells.iter().any(|cell| {
+        cell.speculation.is_some()
+            || cell.figures.tokens_per_step.is_some_and(|tokens| tokens.mean >= 1.1)
+    });
+    if !speculates && cells.iter().all(|cell| cell.gpu.is_none()) {
+        return Table::default();
+    }
+    let mut table = keyed(cells, dimensions);
+    let mut add = |title: &str, spare, value: &dyn Fn(&CellResult) -> Option<String>| {
+        table.figures(title, spare, cells.iter().map(value))
+    };
+    let shared =
+        cells.iter().filter_map(|cell| cell.gpu.as_ref()).any(|gpu| gpu.memory_kind == "system");
+    add("accepted", 0, &|cell| cell.speculation.as_ref()?.acceptance_rate.map(percent));
+    add("accept length", 1, &|cell| cell.speculation.as_ref()?.acceptance_length.map(number));
+    add("tok/step", 0, &|cell| {
+        cell.figures.tokens_per_step.filter(|_| speculates).map(|tokens| number(tokens.mean))
+    });
+    add("source", 4, &|cell| Some(cell.speculation.as_ref()?.source.to_owned()));
+    add("waiting", 3, &|cell| {
+        cell.server.metrics.as_ref()?.waiting.map(|waiting| number(waiting.mean))
+    });
+    add("GPU", 0, &|cell| cell.gpu.as_ref()?.utilization.map(|busy| percent(busy.mean / 100.0)));
+    add(if shared { "system GB" } else { "GPU GB" }, 0, &|cell| {
+        cell.gpu.as_ref()?.memory_used_gb.map(number)
+    });
+    add("watts", 0, &|cell| cell.gpu.as_ref()?.power_w.map(number));
+    add("J/token", 2, &|cell| cell.gpu.as_ref()?.joules_per_token.map(number));
+    table
+}
+
+fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table {
+    if cells.iter().all(|cell| cell.figures.requests.total() == 0) {
+        return Table::default();
+    }
+    let mut table = keyed(cells, dimensions);
     let mut add = |title: &str, spare, value: &dyn Fn(&CellResult) -> Option<String>| {
         table.figures(title, spare, cells.iter().map(value))
     };
@@ -149,11 +214,6 @@ fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table 
         cells.iter().any(|cell| cell.figures.ttft_ms.is_some()),
     );
     let by_minute = cells.iter().any(|cell| cell.rates(steady).1.is_some_and(|rate| rate < 1.0));
-    add(if open { "limit" } else { "conc" }, 0, &|cell| {
-        cell.concurrency.map(|streams| streams.to_string())
-    });
-    add("rate", 0, &|cell| cell.rate.map(|rate| rate.to_string()));
-    add("speed", 0, &|cell| cell.settings.load.speed.map(|speed| format!("{speed}×")));
     add("sent/s", 0, &|cell| cell.figures.sent_per_s.filter(|_| open).map(number));
     add("lag p95", 1, &|cell| {
         cell.client.send_lag_ms.filter(|_| open).map(|lag| times(&[lag.p95]))
@@ -177,6 +237,7 @@ fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table 
     });
     add("TPOT p50/p95", 0, &|cell| pair(cell.figures.tpot_ms));
     add("E2E p50/p95", if streamed { 6 } else { 0 }, &|cell| pair(cell.figures.e2e_ms));
+    add("KV", 4, &|cell| cell.server.metrics.as_ref()?.kv_usage.map(|usage| percent(usage.max)));
     add("cached", 4, &|cell| cell.figures.cache_hit_rate.map(percent));
     table.words(
         "",
@@ -214,32 +275,48 @@ pub fn breakdown(cell: &CellResult) -> Table {
         add("per user", 0, &|group| group.per_user_tokens_per_s.map(|speed| number(speed.p50)));
         add("TTFT p50/p95", 0, &|group| pair(group.ttft_ms));
         add("E2E p50/p95", 1, &|group| pair(group.e2e_ms));
+        add("accepted", 0, &|group| group.speculation.as_ref()?.acceptance_rate.map(percent));
+        add("tok/step", 0, &|group| {
+            group
+                .tokens_per_step
+                .filter(|_| cell.speculation.is_some())
+                .map(|tokens| number(tokens.mean))
+        });
         add("cached", 3, &|group| group.cache_hit_rate.map(percent));
     }
     table
 }
 
-/// One sentence for each kind of trouble, naming the cells that it applies to.
+/// Says a message once for the rows that have one like it, naming the first of them.
+fn sentence(
+    kind: &str,
+    group: Vec<(usize, &String)>,
+    cells: &[CellResult],
+    dimensions: &[Dimension],
+) -> String {
+    let (row, message) = group[0];
+    if group.len() == cells.len() && group.iter().all(|other| other.1 == message) {
+        return format!("{kind}: {message}");
+    }
+    let varying = dimensions.iter().filter(|dimension| dimension.varies());
+    let settings = varying.filter_map(|dimension| {
+        Some(format!("{} {}", dimension.title, dimension.values[row].as_ref()?))
+    });
+    let more = (group.len() > 1).then(|| format!("and {} more", group.len() - 1));
+    format!(
+        "{kind} ({}): {message}",
+        settings
+            .chain([cells[row].settings.load.describe()])
+            .chain(more)
+            .collect::<Vec<_>>()
+            .join(", ")
+    )
+}
+
+/// One sentence for each kind of trouble.
 fn warnings(cells: &[CellResult], dimensions: &[Dimension]) -> Vec<String> {
-    let name = |row: usize| {
-        let varying = dimensions.iter().filter(|dimension| dimension.varies());
-        let settings = varying.filter_map(|dimension| {
-            Some(format!("{} {}", dimension.title, dimension.values[row].as_ref()?))
-        });
-        settings.chain([cells[row].settings.load.describe()]).collect::<Vec<_>>().join(", ")
-    };
-    let sentence = |kind: &str, group: Vec<(usize, &String)>| match (group[0], group.len()) {
-        ((_, message), _) if cells.len() == 1 => format!("{kind}: {message}"),
-        ((row, message), 1) => format!("{kind} ({}): {message}", name(row)),
-        ((_, message), all)
-            if all == cells.len() && group.iter().all(|other| other.1 == message) =>
-        {
-            format!("{kind}: {message}")
-        }
-        ((row, message), many) => {
-            format!("{kind} ({}, and {} more like it): {message}", name(row), many - 1)
-        }
-    };
+    let sentence =
+        |kind: &str, group: Vec<(usize, &String)>| sentence(kind, group, cells, dimensions);
     let errors: Vec<_> = cells
         .iter()
         .enumerate()

@@ -10,6 +10,7 @@ pub fn summary(summary: &Summary) -> String {
     let parts = [
         paragraph(&summary.heading),
         summary.table.terminal(),
+        summary.inside.terminal(),
         summary.breakdown.terminal(),
         sentences,
     ];

@@ -32,8 +32,28 @@ pub struct Progress {
     pub decode: Nanos,
 }
 
+/// What `/metrics` shows.
+#[derive(Clone, Default)]
+pub struct Totals {
+    pub running: u64,
+    pub waiting: u64,
+    pub kv_tokens: u64,
+    pub admitted: u64,
+    pub input: u64,
+    pub cached: u64,
+    pub output: u64,
+    pub queue: Nanos,
+    pub prefill: Nanos,
+    pub decode: Nanos,
+    pub draft_steps: u64,
+    pub drafted: u64,
+    pub accepted_at: Vec<u64>,
+}
+
 struct Running<T> {
     owner: T,
+    /// Its room in the KV cache.
+    kv_tokens: u64,
     output_tokens: u32,
     random: Random,
     progress: Progress,
@@ -52,19 +72,36 @@ pub struct Batch<T> {
     waiting: VecDeque<Request<T>>,
     running: Vec<Running<T>>,
     work: Option<Work>,
+    totals: Totals,
     /// The newer and the older half of the cache.
     cache: [HashSet<u64>; 2],
 }
 
 impl<T> Batch<T> {
     pub fn new(settings: Settings) -> Self {
+        let totals =
+            Totals { accepted_at: vec![0; settings.draft_tokens as usize], ..Totals::default() };
         Self {
             settings,
+            totals,
             waiting: VecDeque::new(),
             running: Vec::new(),
             work: None,
             cache: Default::default(),
         }
+    }
+
+    pub fn totals(&self) -> Totals {
+        Totals {
+            running: self.running.len() as u64,
+            waiting: self.waiting.len() as u64,
+            kv_tokens: self.kv_tokens(),
+            ..self.totals.clone()
+        }
+    }
+
+    fn kv_tokens(&self) -> u64 {
+        self.running.iter().map(|running| running.kv_tokens).sum()
     }
 
     pub fn submit(&mut self, request: Request<T>) {
@@ -86,18 +123,24 @@ impl<T> Batch<T> {
             Some(Work::Prefill) => {
                 let mut running = self.running.pop()?;
                 (running.progress.produced, running.first_token) = (1, now);
+                self.totals.output += 1;
                 self.running.extend(Some(running).filter(goes_on));
             }
             Some(Work::Decode) => self.running.retain_mut(|running| {
-                running.step(&self.settings, now);
+                running.step(&self.settings, &mut self.totals, now);
                 goes_on(running)
             }),
             None => {}
         }
-        let has_room = self.running.len() < self.settings.slots as usize;
-        if let Some(request) =
-            self.waiting.pop_front_if(|request| has_room && request.eligible <= now)
-        {
+        let fits = |request: &Request<T>| {
+            self.running.is_empty()
+                || self.kv_tokens() + u64::from(request.input_tokens + request.output_tokens)
+                    <= self.settings.kv_tokens.into()
+        };
+        let admits = self.running.len() < self.settings.slots as usize
+            && self.waiting.front().is_some_and(|request| request.eligible <= now && fits(request));
+        if let Some(request) = self.waiting.pop_front_if(|_| admits) {
+            self.totals.queue += now - request.eligible;
             self.work = Some(Work::Prefill);
             return Some(now + self.admit(request));
         }
@@ -125,7 +168,12 @@ impl<T> Batch<T> {
         }
         self.cache[0].extend(request.blocks);
         let prefill = self.settings.prefill.0 * u64::from(request.input_tokens - cached);
+        let totals = &mut self.totals;
+        (totals.admitted, totals.prefill) = (totals.admitted + 1, totals.prefill + prefill);
+        (totals.input, totals.cached) =
+            (totals.input + u64::from(request.input_tokens), totals.cached + u64::from(cached));
         self.running.push(Running {
+            kv_tokens: (request.input_tokens + request.output_tokens).into(),
             owner: request.owner,
             output_tokens: request.output_tokens,
             random: Random::new(request.seed, "acceptance", 0),
@@ -137,7 +185,7 @@ impl<T> Batch<T> {
 }
 
 impl<T> Running<T> {
-    fn step(&mut self, settings: &Settings, now: Nanos) {
+    fn step(&mut self, settings: &Settings, totals: &mut Totals, now: Nanos) {
         let progress = &mut self.progress;
         let drafted = settings.draft_tokens.min(self.output_tokens - progress.produced - 1);
         let accepted =
@@ -145,6 +193,12 @@ impl<T> Running<T> {
         progress.drafted += drafted;
         progress.accepted += accepted;
         progress.produced += 1 + accepted;
-        progress.decode = now - self.first_token;
+        totals.decode += now
+            - self.first_token
+            - std::mem::replace(&mut progress.decode, now - self.first_token);
+        totals.output += u64::from(1 + accepted);
+        totals.draft_steps += u64::from(drafted > 0);
+        totals.drafted += u64::from(drafted);
+        totals.accepted_at[..accepted as usize].iter_mut().for_each(|count| *count += 1);
     }
 }

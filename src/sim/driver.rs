@@ -31,6 +31,10 @@ impl Engine {
         }))
     }
 
+    pub fn metrics(&self) -> String {
+        super::metrics::page(&self.settings, &self.batch.borrow().totals())
+    }
+
     pub fn submit(&self, request: Request<Owner>) {
         self.batch.borrow_mut().submit(request);
         self.submitted.notify_one();

@@ -4,6 +4,7 @@
 pub mod batch;
 mod driver;
 mod listener;
+mod metrics;
 mod prompt;
 mod reply;
 mod routes;
@@ -40,6 +41,14 @@ pub struct Settings {
     /// The most tokens in a request, prompt and reply together
     #[arg(long, value_name = "TOKENS", default_value = "2m", value_parser = units::tokens)]
     pub context: u32,
+
+    /// The KV cache's size. A request waits until there is room for all of it
+    #[arg(long, value_name = "TOKENS", default_value = "4m", value_parser = units::tokens)]
+    pub kv_tokens: u32,
+
+    /// Serve no /metrics
+    #[arg(long)]
+    pub no_metrics: bool,
 
     /// A fixed delay before each request joins the queue
     #[arg(long, value_name = "TIME", default_value = "0s")]

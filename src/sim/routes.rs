@@ -64,6 +64,9 @@ pub async fn answer(
             let text = &body[if dialect == Dialect::LlamaCpp { "content" } else { "prompt" }];
             json!({ "tokens": prompt::tokenize(text.as_str().unwrap_or_default()) })
         }
+        ("/metrics", _) if !settings.no_metrics => {
+            return Ok(Response::new(Either::Left(engine.metrics().into())));
+        }
         ("/health", _) => json!({ "status": "ok" }),
         ("/v1/models", Dialect::Vllm) => {
             models(json!({ "id": MODEL, "owned_by": "vllm", "max_model_len": settings.context }))

@@ -1,10 +1,11 @@
 //! The documents of an output folder, other than the records and the results made from them.
 
 use crate::engine::account::Account;
-use crate::plan::cell::Cell;
+use crate::plan::cell::{Cell, Labels};
 use crate::protocol::dialect::Fields;
 use crate::record::Failure;
 use crate::server::discovery::Identity;
+use crate::telemetry::{gpu::Inventory, host::Host};
 use serde::{Deserialize, Serialize};
 
 /// The version of the folder's layout. Adding a field or a file does not change it.
@@ -21,6 +22,11 @@ pub struct RunFile {
     pub salt: String,
     pub cells: Vec<Planned>,
     pub servers: Vec<Identity>,
+    pub labels: Labels,
+    /// The machine that sent the load.
+    pub host: Host,
+    /// The servers' GPUs.
+    pub gpus: Vec<Inventory>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,7 +50,12 @@ pub struct CellFile {
     pub left_out: Fields,
     pub http: crate::transport::HttpVersion,
     pub workload: crate::workload::Facts,
+    pub gpus: Option<Inventory>,
+    /// The user's notes on the set-up. Unlike the labels in its settings, they do not make it another cell.
+    pub labels: Labels,
     pub started_at: Option<String>,
+    /// Whether its samples have the engine's counters from both before and after it.
+    pub counters_whole: bool,
     pub status: CellStatus,
     pub error: Option<Failure>,
     /// Missing if the process was killed during the cell.

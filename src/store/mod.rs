@@ -48,6 +48,12 @@ impl Folder {
         Ok(Self { path })
     }
 
+    /// Gives up a folder in which nothing has been saved, so that it can be used again.
+    pub fn abandon(&self) {
+        // Only an empty folder can be removed in this way.
+        let _ = fs::remove_dir(self.path.join("cells")).and_then(|()| fs::remove_dir(&self.path));
+    }
+
     fn new_default() -> std::io::Result<PathBuf> {
         fs::create_dir_all("results")?;
         let time = format!("results/{}", jiff::Timestamp::now().strftime("%Y-%m-%dT%H-%M-%S"));
@@ -105,6 +111,10 @@ impl Folder {
 
     pub fn requests_path(&self, cell_id: &str) -> PathBuf {
         self.path.join("cells").join(cell_id).join("requests.jsonl")
+    }
+
+    pub fn samples_path(&self, cell_id: &str) -> PathBuf {
+        self.requests_path(cell_id).with_file_name("samples.jsonl")
     }
 
     /// The cells that were begun, in the run's order.

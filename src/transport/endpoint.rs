@@ -156,6 +156,11 @@ impl Endpoint {
         Ok(Arc::new(Self { address, version, headers, tls, resolved: OnceLock::new() }))
     }
 
+    /// The address that answered, once one has.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.resolved.get().copied()
+    }
+
     /// The request target for an absolute path on this server.
     pub fn uri(&self, path: &str) -> Result<Uri> {
         let path = if path.is_empty() { "/" } else { path };

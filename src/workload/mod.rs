@@ -46,6 +46,14 @@ pub struct Facts {
     pub unsendable_rows: BTreeMap<String, u64>,
 }
 
+impl Facts {
+    /// The cached tokens in a request that are no sign of trouble. Where the chat template is not
+    /// known, it allows for a long default system prompt. A tag's first words can match too.
+    pub fn explained_hits(&self) -> u32 {
+        self.template_tokens.unwrap_or(96) + 8
+    }
+}
+
 pub struct Workload<'a> {
     /// With the number of requests that its file allows.
     pub cell: Cell,

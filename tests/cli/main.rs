@@ -9,4 +9,5 @@ mod mock;
 mod real;
 mod simulator;
 mod support;
+mod telemetry;
 mod workloads;

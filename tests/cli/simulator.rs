@@ -29,7 +29,10 @@ fn both_dialects_agree_on_every_way_of_asking() {
                 (84.0, 0.0),
                 "{dialect} {flags}"
             );
-            assert_eq!(run.records()[0]["event_tokens"].is_array(), flags == "--event-counts");
+            assert_eq!(
+                run.records()[0]["event_tokens"].is_array(),
+                flags == "--event-counts" || (dialect == "llama.cpp" && flags != "--no-stream")
+            );
             assert!(
                 flags == "--no-stream" || run.figure("tokens_per_step.mean") == 4.0,
                 "{dialect} {flags}"

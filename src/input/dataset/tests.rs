@@ -33,7 +33,7 @@ fn every_format_gives_the_same_prompts() {
         lines(&|text| json!({ "turns": [text, "later"], "reference": [["x"]] })),
         lines(&|text| json!({ "messages": [{ "role": "user", "content": text }, { "role": "assistant", "content": "no" }] })),
         lines(&|text| json!({ "custom_id": "a", "body": { "model": "m", "messages": [{ "role": "user", "content": text }] } })),
-        format!("{:#}", json!([ONE, TWO])),
+        format!("```json\n{:#}\n```", json!([ONE, TWO])),
         format!("{:#}", json!({ "version": 1, "data": [{ "prompt": ONE }, { "prompt": TWO }] })),
         json!([
             { "conversations": [] },

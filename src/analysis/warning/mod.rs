@@ -1,5 +1,7 @@
 //! Reasons to doubt a cell. Each says what was seen, the likely cause and what to change.
 
+mod inside;
+
 use super::result::CellResult;
 use serde::Serialize;
 
@@ -22,6 +24,12 @@ pub enum Code {
     CacheMisses,
     InputLength,
     RowsUnsendable,
+    OtherTraffic,
+    CountersDiffer,
+    Throttled,
+    GpuLost,
+    Drift,
+    SyntheticSpeculation,
     FieldsLeftOut,
     FewSamples,
 }
@@ -48,6 +56,12 @@ const RULES: &[(Code, Rule)] = &[
     (Code::CacheMisses, cache_misses),
     (Code::InputLength, input_length),
     (Code::RowsUnsendable, rows_unsendable),
+    (Code::OtherTraffic, inside::other_traffic),
+    (Code::CountersDiffer, inside::counters_differ),
+    (Code::Throttled, inside::throttled),
+    (Code::GpuLost, inside::gpu_lost),
+    (Code::Drift, inside::drift),
+    (Code::SyntheticSpeculation, inside::synthetic_speculation),
     (Code::FieldsLeftOut, fields_left_out),
     (Code::FewSamples, few_samples),
 ];
@@ -155,7 +169,9 @@ fn repetition(cell: &CellResult) -> Option<String> {
 }
 
 fn cache_hits(cell: &CellResult) -> Option<String> {
+    let by_counters = cell.figures.cache_hits_by_counters.then(|| "Requests".to_owned());
     let which = some_replies(cell.figures.replies.cache_hits, cell)
+        .or(by_counters)
         .filter(|_| !cell.workload.shares_prefixes)?;
     Some(format!(
         "{which} found more than the chat template in the server's cache ({:.0}% of all input), so TTFT is too low. \

@@ -1,0 +1,96 @@
+//! Why a cell was slow, said only where the evidence supports it.
+
+use super::result::CellResult;
+use super::warning::Code;
+use crate::protocol::dialect::Kind;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Client,
+    KvCache,
+    Throttled,
+    Slots,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Bottleneck {
+    pub cause: Cause,
+    pub message: String,
+}
+
+/// The server's setting for how many requests run at once.
+pub fn slots_setting(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Vllm | Kind::VllmRust => "--max-num-seqs",
+        Kind::LlamaCpp => "--parallel",
+        Kind::Sglang => "--max-running-requests",
+        Kind::TensorRtLlm => "--max_batch_size",
+        Kind::Ollama => "OLLAMA_NUM_PARALLEL",
+        Kind::Unknown => "its limit on running requests",
+    }
+}
+
+/// The slot limit that this cell's requests queued behind: the one that the server states, the
+/// one that its streams show, or the one that its gauges show.
+pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
+    let (metrics, offered) = (cell.server.metrics.as_ref(), cell.peak_in_flight?);
+    if metrics.is_some_and(|metrics| metrics.kv_is_full()) || cell.figures.requests.ok == 0 {
+        return None;
+    }
+    let by_gauges = metrics
+        .filter(|_| cell.figures.ttft_ms.is_none())
+        .and_then(|metrics| metrics.running.zip(metrics.waiting));
+    let by_gauges = by_gauges.filter(|(running, waiting)| {
+        running.max > 0.0 && running.mean >= 0.95 * running.max && waiting.mean >= 1.0
+    });
+    // An open loop may pass a stated limit for a moment without that mattering.
+    let in_flight = cell
+        .settings
+        .load
+        .closed_slots()
+        .map_or_else(|| cell.figures.mean_in_flight(), |_| Some(offered as f64));
+    match cell.server.identity.slots {
+        Some(slots) => Some(slots).filter(|&slots| in_flight > Some(slots as f64)),
+        None => inferred.or(by_gauges.map(|(running, _)| running.max as u64)),
+    }
+}
+
+pub fn find(cell: &CellResult) -> Option<Bottleneck> {
+    let found = |cause, message: String| Some(Bottleneck { cause, message });
+    if cell.warns(Code::ClientBound) {
+        return found(Cause::Client, "The client, not the server, is the limit.".to_owned());
+    }
+    if let Some(metrics) = &cell.server.metrics {
+        let (preemptions, peak) =
+            (metrics.preemptions.unwrap_or(0.0), metrics.kv_usage.map(|usage| usage.max));
+        let peak =
+            peak.map(|peak| format!(" (up to {:.0}% in use)", peak * 100.0)).unwrap_or_default();
+        let remedy = "Lower the concurrency or the lengths, or give the cache more memory";
+        if preemptions > 0.0 && metrics.kv_usage.is_none_or(|usage| usage.max >= 0.8) {
+            return found(
+                Cause::KvCache,
+                format!(
+                    "The KV cache is full{peak}, and the server preempted requests {preemptions} times. {remedy}."
+                ),
+            );
+        }
+        if metrics.kv_is_full() && metrics.waiting.is_some_and(|waiting| waiting.mean >= 1.0) {
+            return found(
+                Cause::KvCache,
+                format!("The KV cache is full{peak}, and requests wait for room in it. {remedy}."),
+            );
+        }
+    }
+    if cell.warns(Code::Throttled) {
+        return found(Cause::Throttled, "The GPU is throttled.".to_owned());
+    }
+    let (slots, setting) = (cell.server.slot_limit?, slots_setting(cell.server.identity.kind));
+    found(
+        Cause::Slots,
+        format!(
+            "Requests queue, and their TTFT shows it, because the server runs only {slots} at once ({setting})."
+        ),
+    )
+}

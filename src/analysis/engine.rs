@@ -1,0 +1,143 @@
+//! What the engine's own metrics say of a cell. Counters cover all of it, warm-up too, since
+//! some engines add to them only when a request ends.
+
+use super::distribution::{Level, ratio};
+use crate::telemetry::Sample;
+use crate::telemetry::engine::Reading;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+const GB_PER_GIB: f64 = 1.073_741_824;
+
+#[derive(Clone, Default, Serialize)]
+pub struct EngineReport {
+    pub running: Option<Level>,
+    pub waiting: Option<Level>,
+    /// From 0 to 1.
+    pub kv_usage: Option<Level>,
+    pub kv_capacity_tokens: Option<f64>,
+    pub kv_capacity_gb: Option<f64>,
+    /// The most in use.
+    pub kv_used_gb: Option<f64>,
+    pub cache_hit_rate: Option<f64>,
+    pub cached_tokens_by_tier: BTreeMap<String, f64>,
+    pub preemptions: Option<f64>,
+    /// Means for a request.
+    pub queue_ms: Option<f64>,
+    pub prefill_ms: Option<f64>,
+    pub decode_ms: Option<f64>,
+    pub prefill_tokens_per_s: Option<f64>,
+    pub decode_tokens_per_s: Option<f64>,
+    pub input_tokens: Option<f64>,
+    pub output_tokens: Option<f64>,
+    /// The output tokens of all our requests, to set against the server's count.
+    pub client_output_tokens: u64,
+    /// The most that they can have been, counting unfinished requests in full.
+    #[serde(skip)]
+    pub client_output_limit: f64,
+    /// How far off the count may be only because it is printed to six digits.
+    #[serde(skip)]
+    pub rounding: f64,
+    /// The server restarted, so counts may be short.
+    pub counters_reset: bool,
+    #[serde(skip)]
+    pub rises: Reading,
+}
+
+/// All the requests of a cell, as its counters should have seen them.
+#[derive(Clone, Copy, Default)]
+pub struct Sent {
+    pub requests: u64,
+    pub output_tokens: u64,
+    pub output_limit: f64,
+}
+
+/// How much each counter rose, and whether any started again from zero.
+fn rises(readings: &[(u64, &Reading)]) -> (Reading, bool) {
+    let (mut rises, mut latest, mut reset) = (Reading::new(), BTreeMap::new(), false);
+    for (place, (_, reading)) in readings.iter().enumerate() {
+        for (name, &value) in reading.iter().filter(|(name, _)| name.contains("_total")) {
+            // A counter that appears later began at zero.
+            let Some(before) = latest.insert(name, value).or((place > 0).then_some(0.0)) else {
+                continue;
+            };
+            reset |= value < before;
+            *rises.entry(name.clone()).or_default() +=
+                if value < before { value } else { value - before };
+        }
+    }
+    (rises, reset)
+}
+
+impl EngineReport {
+    /// `kv_gib` is the cache's size where something else, such as the server's log, tells it.
+    pub fn new(
+        samples: &[Sample],
+        window: &RangeInclusive<u64>,
+        sent: Sent,
+        is_whole: bool,
+        kv_gib: Option<f64>,
+    ) -> Option<Self> {
+        let readings: Vec<(u64, &Reading)> = samples
+            .iter()
+            .filter_map(|sample| Some((sample.at_us, sample.engine.as_ref()?)))
+            .collect();
+        let (_, last) = readings.last()?;
+        let (rises, counters_reset) = if is_whole { rises(&readings) } else { Default::default() };
+        let rise = |name: &str| rises.get(name).copied();
+        let over = |part: &str, whole: &str| ratio(rise(part)?, rise(whole)?);
+        let level = |name: &str| {
+            Level::of(
+                readings
+                    .iter()
+                    .filter(|(at, _)| *at > 0 && window.contains(at))
+                    .filter_map(|(_, reading)| reading.get(name).copied()),
+            )
+        };
+        let mean_ms = |name: &str| ratio(rise(name)? * 1e3, sent.requests as f64);
+        let (kv_usage, capacity) =
+            (level("kv_usage"), last.get("kv_gib").copied().or(kv_gib).map(|gib| gib * GB_PER_GIB));
+        let cache_hit_rate =
+            over("cached_total", "input_total").or(over("cache_hits_total", "cache_queries_total"));
+        let tier = |(name, &tokens): (&String, &f64)| {
+            Some((name.strip_prefix("tier_total/")?.to_owned(), tokens)).filter(|_| tokens > 0.0)
+        };
+        Some(Self {
+            running: level("running"),
+            waiting: level("waiting"),
+            kv_usage,
+            kv_capacity_tokens: last.get("kv_tokens").copied(),
+            kv_capacity_gb: capacity,
+            kv_used_gb: kv_usage.zip(capacity).map(|(usage, capacity)| usage.max * capacity),
+            cache_hit_rate,
+            cached_tokens_by_tier: rises.iter().filter_map(tier).collect(),
+            preemptions: rise("preemptions_total"),
+            queue_ms: over("queue_s_total", "queued_total").map(|seconds| seconds * 1e3),
+            prefill_ms: mean_ms("prefill_s_total"),
+            decode_ms: mean_ms("decode_s_total"),
+            prefill_tokens_per_s: over("input_total", "prefill_s_total")
+                .map(|rate| rate * (1.0 - cache_hit_rate.unwrap_or(0.0))),
+            decode_tokens_per_s: rise("output_total").zip(rise("decode_s_total")).and_then(
+                |(tokens, seconds)| ratio((tokens - sent.requests as f64).max(0.0), seconds),
+            ),
+            input_tokens: rise("input_total"),
+            output_tokens: rise("output_total"),
+            client_output_tokens: sent.output_tokens,
+            client_output_limit: sent.output_limit,
+            rounding: last.get("output_total").map_or(0.0, |total| total * 1e-5),
+            counters_reset,
+            rises,
+        })
+    }
+
+    /// Whether the server made tokens that we did not ask for.
+    pub fn served_others(&self) -> bool {
+        self.output_tokens
+            .is_some_and(|theirs| theirs > self.client_output_limit * 1.02 + self.rounding)
+    }
+
+    pub fn kv_is_full(&self) -> bool {
+        self.kv_usage.is_some_and(|usage| usage.max >= 0.9)
+    }
+}

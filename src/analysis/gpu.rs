@@ -1,0 +1,164 @@
+//! GPU readings over the measured window.
+
+use super::distribution::{Distribution, Level, ratio};
+use crate::telemetry::Sample;
+use crate::telemetry::gpu::{Device, Inventory, Reading};
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+/// The reasons that slow a GPU down. The others, such as being idle, are no fault.
+const THROTTLE_REASONS: [(u64, &str); 5] = [
+    (0x4, POWER_CAP),
+    (0x8, "hardware_slowdown"),
+    (0x20, "software_thermal"),
+    (0x40, "hardware_thermal"),
+    (0x80, "power_brake"),
+];
+const POWER_CAP: &str = "power_cap";
+
+#[derive(Clone, Serialize)]
+pub struct GpuReport {
+    pub source: String,
+    pub driver: Option<String>,
+    pub cuda: Option<String>,
+    pub count: usize,
+    /// Percent of time, pooled over the GPUs.
+    pub utilization: Option<Distribution>,
+    /// These are sums over the GPUs, and null unless every one gave the reading. Memory is the
+    /// most in use, and power the mean.
+    pub memory_used_gb: Option<f64>,
+    pub memory_total_gb: Option<f64>,
+    pub power_w: Option<f64>,
+    pub energy_j: Option<f64>,
+    /// `gpu`, or `system` where the GPU shares it.
+    pub memory_kind: &'static str,
+    pub joules_per_token: Option<f64>,
+    pub tokens_per_s_per_gpu: Option<f64>,
+    pub devices: Vec<DeviceReport>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct DeviceReport {
+    #[serde(flatten)]
+    pub device: Device,
+    pub utilization: Option<Level>,
+    pub memory_used_gb: Option<Level>,
+    pub power_w: Option<Level>,
+    pub energy_j: Option<f64>,
+    pub sm_clock_mhz: Option<Level>,
+    pub memory_clock_mhz: Option<Level>,
+    pub temperature_c: Option<Level>,
+    /// The share of readings that had each reason.
+    pub throttled: BTreeMap<&'static str, f64>,
+    /// It answered at first, and not at the end.
+    pub lost: bool,
+}
+
+impl GpuReport {
+    /// `tokens` are all those that arrived in the window.
+    pub fn new(
+        inventory: &Inventory,
+        samples: &[Sample],
+        window: &RangeInclusive<u64>,
+        tokens: f64,
+    ) -> Self {
+        let inside = || {
+            samples
+                .iter()
+                .filter(|sample| window.contains(&sample.at_us))
+                .flat_map(|sample| sample.gpus.iter().map(|reading| (sample.at_us, reading)))
+        };
+        let seconds = window.end().saturating_sub(*window.start()) as f64 / 1e6;
+        let report = |device: &Device| {
+            DeviceReport::new(
+                device,
+                &inside().filter(|(_, reading)| reading.index == device.index).collect::<Vec<_>>(),
+                seconds,
+            )
+        };
+        let devices: Vec<DeviceReport> = inventory.devices.iter().map(report).collect();
+        let total = |value: fn(&DeviceReport) -> Option<f64>| {
+            devices.iter().map(value).sum::<Option<f64>>()
+        };
+        let energy_j = total(|gpu| gpu.energy_j);
+        Self {
+            source: inventory.source.clone(),
+            driver: inventory.driver.clone(),
+            cuda: inventory.cuda.clone(),
+            count: devices.len(),
+            utilization: Distribution::of(
+                &mut inside().filter_map(|(_, reading)| reading.utilization).collect::<Vec<_>>(),
+            ),
+            memory_used_gb: total(|gpu| Some(gpu.memory_used_gb?.max)),
+            memory_total_gb: total(|gpu| gpu.device.memory_total_gb),
+            power_w: total(|gpu| Some(gpu.power_w?.mean)),
+            energy_j,
+            memory_kind: if devices.iter().any(|gpu| gpu.device.system_memory) {
+                "system"
+            } else {
+                "gpu"
+            },
+            joules_per_token: energy_j.and_then(|joules| ratio(joules, tokens)),
+            tokens_per_s_per_gpu: ratio(tokens, seconds * devices.len() as f64)
+                .filter(|_| tokens > 0.0),
+            devices,
+        }
+    }
+}
+
+impl DeviceReport {
+    fn new(device: &Device, readings: &[(u64, &Reading)], seconds: f64) -> Self {
+        let level = |value: fn(&Reading) -> Option<f64>| {
+            Level::of(readings.iter().filter_map(|(_, reading)| value(reading)))
+        };
+        let masks: Vec<u64> = readings.iter().filter_map(|(_, reading)| reading.throttle).collect();
+        let share = |&(bit, name): &(u64, &'static str)| {
+            Some((
+                name,
+                ratio(
+                    masks.iter().filter(|&mask| mask & bit != 0).count() as f64,
+                    masks.len() as f64,
+                )
+                .filter(|&share| share > 0.0)?,
+            ))
+        };
+        let answers =
+            |(_, reading): &(u64, &Reading)| reading.utilization.or(reading.power_w).is_some();
+        let lost = readings.iter().any(answers) && !readings.last().is_some_and(answers);
+        Self {
+            device: device.clone(),
+            utilization: level(|reading| reading.utilization),
+            memory_used_gb: level(|reading| reading.memory_used_gb),
+            power_w: level(|reading| reading.power_w),
+            energy_j: energy(readings, seconds).filter(|_| !lost),
+            sm_clock_mhz: level(|reading| reading.sm_clock_mhz),
+            memory_clock_mhz: level(|reading| reading.memory_clock_mhz),
+            temperature_c: level(|reading| reading.temperature_c),
+            throttled: THROTTLE_REASONS.iter().filter_map(share).collect(),
+            lost,
+        }
+    }
+
+    /// A reason that held it back, and for what share of the time. A busy GPU is often at its
+    /// power cap, so that counts only if it pulled the clock down.
+    pub fn held_back(&self) -> Option<(&'static str, f64)> {
+        let slowed = self.sm_clock_mhz.is_some_and(|clock| clock.mean < 0.9 * clock.max);
+        self.throttled.iter().map(|(&reason, &share)| (reason, share)).find(|&(reason, share)| {
+            if reason == POWER_CAP { share >= 0.5 && slowed } else { share >= 0.1 }
+        })
+    }
+}
+
+/// The counter's rate between the first and last time that it was seen to move, over the whole
+/// window. An exporter repeats a stale value for seconds, so its other readings mean nothing.
+fn energy(readings: &[(u64, &Reading)], seconds: f64) -> Option<f64> {
+    let values: Vec<(u64, f64)> =
+        readings.iter().filter_map(|&(at, reading)| Some((at, reading.energy_j?))).collect();
+    let mut moves = values.windows(2).filter(|pair| pair[1].1 != pair[0].1).map(|pair| pair[1]);
+    let (first, last) = (moves.next()?, moves.next_back()?);
+    let covered = last.0.saturating_sub(first.0) as f64 / 1e6;
+    ratio((last.1 - first.1) * seconds, covered).filter(|_| {
+        covered >= seconds / 3.0 && values.is_sorted_by(|before, after| before.1 <= after.1)
+    })
+}

@@ -1,0 +1,129 @@
+//! Looking inside the server while a cell runs. Each source is sampled on a thread of its own, so
+//! that a slow one delays neither the other nor the load.
+
+mod dcgm;
+pub mod engine;
+pub mod gpu;
+pub mod host;
+mod nvml;
+pub mod prometheus;
+pub mod source;
+
+use crate::interrupt::Interrupt;
+use crate::record::{Failure, FailureKind};
+use crate::server::discovery::root_path;
+use crate::sys::clock::{self, Nanos};
+use crate::transport::{Client, Endpoint};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use source::GpuSource;
+use std::sync::{Arc, mpsc};
+use std::thread::{Scope, Thread};
+use std::time::Duration;
+
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// GPUs are read this many times for each scrape of the engine, since that costs the server nothing.
+const GPU_READINGS_PER_SCRAPE: u64 = 4;
+
+/// A line of `samples.jsonl`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    /// From the cell's start. The reading just before the start has 0.
+    pub at_us: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<engine::Reading>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<gpu::Reading>,
+}
+
+fn fetch_text(client: &Client, path: &str) -> Result<String, Failure> {
+    match client.fetch(path, None, SCRAPE_TIMEOUT)? {
+        page if page.status == 200 => Ok(String::from_utf8_lossy(&page.body).into()),
+        page => Err(Failure::new(FailureKind::Http, format!("it answered {}", page.status))),
+    }
+}
+
+/// The engine's own figures, if it serves any.
+pub fn scrape(client: &Client, model: Option<&str>) -> Option<engine::Reading> {
+    engine::read(&fetch_text(client, &root_path(client, "/metrics")).ok()?, model)
+}
+
+/// The sampling threads of one cell. They end when this is dropped.
+pub struct Sampler {
+    /// Samples whose times are still on the monotonic clock.
+    samples: mpsc::Receiver<Sample>,
+    stop: Interrupt,
+    threads: Vec<Thread>,
+}
+
+impl Sampler {
+    /// With a period of 0 the engine is left alone, and GPUs are read four times a second.
+    pub fn start<'scope>(
+        scope: &'scope Scope<'scope, '_>,
+        engine: Option<(Arc<Endpoint>, Option<String>)>,
+        gpus: Option<&'scope GpuSource>,
+        period: Nanos,
+    ) -> Self {
+        let ((sender, samples), stop) = (mpsc::channel(), Interrupt::default());
+        let mut threads = Vec::new();
+        if let Some((endpoint, model)) = engine.filter(|_| period > 0) {
+            let (sender, stop) = (sender.clone(), stop.clone());
+            let work = move || -> Result<()> {
+                let client = Client::new(endpoint, stop.clone())?;
+                repeat(period, &stop, &sender, || Sample {
+                    engine: scrape(&client, model.as_deref()),
+                    ..Sample::default()
+                });
+                Ok(())
+            };
+            threads.push(scope.spawn(work).thread().clone());
+        }
+        if let Some(gpus) = gpus {
+            let (stop, period) = (
+                stop.clone(),
+                if period > 0 { period } else { clock::SECOND } / GPU_READINGS_PER_SCRAPE,
+            );
+            let work = move || {
+                gpus.reader(&stop).map(|read| {
+                    repeat(period, &stop, &sender, || Sample { gpus: read(), ..Sample::default() })
+                })
+            };
+            threads.push(scope.spawn(work).thread().clone());
+        }
+        Self { samples, stop, threads }
+    }
+
+    /// The samples taken since the last call, timed from `origin`.
+    pub fn take(&self, origin: Nanos) -> impl Iterator<Item = Sample> {
+        self.samples.try_iter().filter_map(move |sample| {
+            Some(Sample { at_us: sample.at_us.checked_sub(clock::micros(origin))?, ..sample })
+        })
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.stop.raise();
+        self.threads.iter().for_each(Thread::unpark);
+    }
+}
+
+/// Rests for the whole period between readings, so that a slow server is never asked non-stop.
+fn repeat(
+    period: Nanos,
+    stop: &Interrupt,
+    samples: &mpsc::Sender<Sample>,
+    read: impl Fn() -> Sample,
+) {
+    // The first comes sooner, so that a short cell has one.
+    std::thread::park_timeout(Duration::from_nanos(period / 4));
+    while !stop.is_raised() {
+        let sample = read();
+        if sample.engine.is_some() || !sample.gpus.is_empty() {
+            let _ = samples.send(Sample { at_us: clock::micros(clock::now()), ..sample });
+        }
+        std::thread::park_timeout(Duration::from_nanos(period));
+    }
+}

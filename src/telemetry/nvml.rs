@@ -1,0 +1,79 @@
+//! This host's GPUs, through the driver's library, which is loaded only if it is there.
+
+use super::gpu::{Device, GB, Inventory, Reading};
+use super::host;
+use nvml_wrapper::Nvml;
+use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
+use nvml_wrapper::error::NvmlError;
+
+pub struct Driver(Nvml);
+
+impl Driver {
+    pub fn load() -> Option<Self> {
+        Nvml::init().ok().map(Self)
+    }
+
+    pub fn inventory(&self) -> Inventory {
+        let device = |index| {
+            let gpu = self.0.device_by_index(index).ok()?;
+            let (name, memory) = (gpu.name().ok(), gpu.memory_info());
+            // Some drivers answer for a GB10's memory, though it has none of its own.
+            let system_memory = matches!(memory, Err(NvmlError::NotSupported))
+                || name.as_ref().is_some_and(|name| name.contains("GB10"));
+            let total = if system_memory {
+                host::memory().map(|memory| memory.total)
+            } else {
+                memory.ok().map(|memory| memory.total)
+            };
+            Some(Device {
+                index,
+                name,
+                uuid: gpu.uuid().ok(),
+                vbios: gpu.vbios_version().ok(),
+                memory_total_gb: total.map(|bytes| bytes as f64 / GB),
+                system_memory,
+            })
+        };
+        Inventory {
+            source: "nvml".to_owned(),
+            driver: self.0.sys_driver_version().ok(),
+            cuda: self
+                .0
+                .sys_cuda_driver_version()
+                .ok()
+                .map(|version| format!("{}.{}", version / 1000, version % 1000 / 10)),
+            devices: (0..self.0.device_count().unwrap_or(0)).filter_map(device).collect(),
+        }
+    }
+
+    /// The processes that compute on a GPU. In a container their ids may be the host's.
+    pub fn processes(&self, index: u32) -> Vec<u32> {
+        let running = self.0.device_by_index(index).and_then(|gpu| gpu.running_compute_processes());
+        running.into_iter().flatten().map(|process| process.pid).collect()
+    }
+
+    pub fn read(&self, device: &Device) -> Reading {
+        let Ok(gpu) = self.0.device_by_index(device.index) else {
+            return Reading { index: device.index, ..Reading::default() };
+        };
+        let used = if device.system_memory {
+            host::memory().map(|memory| memory.total - memory.available)
+        } else {
+            gpu.memory_info().ok().map(|memory| memory.used)
+        };
+        Reading {
+            index: device.index,
+            utilization: gpu.utilization_rates().ok().map(|rates| rates.gpu.into()),
+            memory_used_gb: used.map(|bytes| bytes as f64 / GB),
+            power_w: gpu.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1e3),
+            energy_j: gpu
+                .total_energy_consumption()
+                .ok()
+                .map(|millijoules| millijoules as f64 / 1e3),
+            sm_clock_mhz: gpu.clock_info(Clock::SM).ok().map(f64::from),
+            memory_clock_mhz: gpu.clock_info(Clock::Memory).ok().map(f64::from),
+            temperature_c: gpu.temperature(TemperatureSensor::Gpu).ok().map(f64::from),
+            throttle: gpu.current_throttle_reasons().ok().map(|reasons| reasons.bits()),
+        }
+    }
+}

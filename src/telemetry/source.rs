@@ -1,0 +1,121 @@
+//! Which GPUs are the server's, and where their readings come from.
+
+use super::gpu::{Inventory, Reading};
+use super::nvml::Driver;
+use super::{dcgm, fetch_text, host};
+use crate::error::{require, usage};
+use crate::interrupt::Interrupt;
+use crate::plan::units::Gpus;
+use crate::transport::{Client, Endpoint};
+use anyhow::Result;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+enum Origin {
+    Nvml(Box<Driver>),
+    Dcgm(Arc<Endpoint>),
+}
+
+pub struct GpuSource {
+    origin: Origin,
+    pub inventory: Inventory,
+}
+
+impl GpuSource {
+    pub fn dcgm(
+        endpoint: Arc<Endpoint>,
+        wanted: Option<&Gpus>,
+        interrupt: &Interrupt,
+    ) -> Result<Option<Self>> {
+        let address = &endpoint.address;
+        let page = fetch_text(&Client::new(endpoint.clone(), interrupt.clone())?, &address.path);
+        let (inventory, _) = dcgm::read(&page.map_err(|failure| {
+            usage!("--dcgm-url {address}: {failure}; check that the exporter is running")
+        })?);
+        require!(
+            !inventory.devices.is_empty(),
+            "--dcgm-url {address} shows no GPU; give the exporter's page, such as host:9400/metrics"
+        );
+        Self { origin: Origin::Dcgm(endpoint), inventory }.select(wanted, |_, _| false)
+    }
+
+    /// This host's GPUs, if it has any and the server at `peer` runs on it. Unless some are asked
+    /// for, they are those on which a process that `is_servers` computes, or failing that all.
+    pub fn local(
+        peer: SocketAddr,
+        wanted: Option<&Gpus>,
+        is_servers: impl Fn(u32) -> bool,
+    ) -> Result<Option<Self>> {
+        let named = wanted.is_some_and(|wanted| *wanted != Gpus::None);
+        let is_here = host::owns(peer);
+        require!(
+            is_here || !named,
+            "--gpus selects this host's GPUs, and the server is on another; give --dcgm-url as well"
+        );
+        let driver = (is_here && wanted != Some(&Gpus::None)).then(Driver::load).flatten();
+        require!(
+            driver.is_some() || !named,
+            "--gpus: NVIDIA's driver library cannot be loaded on this host; drop the flag, or give --dcgm-url"
+        );
+        let Some(driver) = driver.filter(|_| named || !host::is_tunnel(peer.port())) else {
+            return Ok(None);
+        };
+        let in_use = |origin: &Origin, index| matches!(origin, Origin::Nvml(driver) if driver.processes(index).into_iter().any(&is_servers));
+        Self { inventory: driver.inventory(), origin: Origin::Nvml(Box::new(driver)) }
+            .select(wanted, in_use)
+    }
+
+    fn select(
+        mut self,
+        wanted: Option<&Gpus>,
+        in_use: impl Fn(&Origin, u32) -> bool,
+    ) -> Result<Option<Self>> {
+        let devices = &mut self.inventory.devices;
+        let chosen: Vec<u32> = match wanted {
+            None => devices
+                .iter()
+                .map(|device| device.index)
+                .filter(|&index| in_use(&self.origin, index))
+                .collect(),
+            Some(Gpus::None) => return Ok(None),
+            Some(Gpus::All) => Vec::new(),
+            Some(Gpus::Some(names)) => {
+                let index = |name: &String| {
+                    let is_named = |device: &&super::gpu::Device| {
+                        device.index.to_string() == *name
+                            || (name.contains('-')
+                                && device.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name)))
+                    };
+                    devices.iter().find(is_named).map(|device| device.index).ok_or_else(|| usage!("--gpus: there is no GPU {name}; choose among the {} that nvidia-smi lists", devices.len()))
+                };
+                names.iter().map(index).collect::<Result<_>>()?
+            }
+        };
+        devices.retain(|device| chosen.is_empty() || chosen.contains(&device.index));
+        Ok((!devices.is_empty()).then_some(self))
+    }
+
+    /// A way to take readings on the calling thread.
+    pub fn reader(&self, stop: &Interrupt) -> Result<Box<dyn Fn() -> Vec<Reading> + '_>> {
+        let devices = &self.inventory.devices;
+        Ok(match &self.origin {
+            Origin::Nvml(driver) => {
+                Box::new(move || devices.iter().map(|device| driver.read(device)).collect())
+            }
+            Origin::Dcgm(endpoint) => {
+                let client = Client::new(endpoint.clone(), stop.clone())?;
+                Box::new(move || {
+                    let (_, readings) = dcgm::read(
+                        &fetch_text(&client, &endpoint.address.path).unwrap_or_default(),
+                    );
+                    readings
+                        .into_iter()
+                        .filter(|reading| {
+                            devices.iter().any(|device| device.index == reading.index)
+                        })
+                        .collect()
+                })
+            }
+        })
+    }
+}
