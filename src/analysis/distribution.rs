@@ -7,6 +7,7 @@ use serde::Serialize;
 pub struct Distribution {
     pub count: u64,
     pub mean: f64,
+    pub std: f64,
     pub p50: f64,
     pub p90: f64,
     pub p95: f64,
@@ -31,11 +32,23 @@ impl Distribution {
     pub fn of(values: &mut [f64]) -> Option<Self> {
         values.sort_unstable_by(f64::total_cmp);
         let mean = ratio(values.iter().sum(), values.len() as f64)?;
-        Some(Self::new(values.len() as u64, mean, |share| quantile(values, share)))
+        let std = (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>()
+            / values.len() as f64)
+            .sqrt();
+        Some(Self::new(values.len() as u64, mean, std, |share| quantile(values, share)))
     }
 
-    fn new(count: u64, mean: f64, at: impl Fn(f64) -> f64) -> Self {
-        Self { count, mean, p50: at(0.5), p90: at(0.9), p95: at(0.95), p99: at(0.99), max: at(1.0) }
+    fn new(count: u64, mean: f64, std: f64, at: impl Fn(f64) -> f64) -> Self {
+        Self {
+            count,
+            mean,
+            std,
+            p50: at(0.5),
+            p90: at(0.9),
+            p95: at(0.95),
+            p99: at(0.99),
+            max: at(1.0),
+        }
     }
 }
 
@@ -87,7 +100,12 @@ impl Pooled {
             let value = self.histogram.lowest_equivalent(self.histogram.value_at_quantile(share));
             (if share < 1.0 { value } else { self.max }) as f64 / 1e3
         };
-        Some(Distribution::new(count, ratio(self.sum / 1e3, count as f64)?, at))
+        Some(Distribution::new(
+            count,
+            ratio(self.sum / 1e3, count as f64)?,
+            self.histogram.stdev() / 1e3,
+            at,
+        ))
     }
 }
 

@@ -2,13 +2,17 @@
 
 pub mod bottleneck;
 pub mod client;
+pub mod compare;
 pub mod curve;
 pub mod distribution;
 pub mod engine;
 pub mod gpu;
+pub mod interval;
 mod request;
 pub mod result;
 pub mod series;
+pub mod setup;
+pub mod slo;
 mod slots;
 pub mod speculation;
 mod tally;
@@ -48,6 +52,9 @@ pub fn cell(
     let (mut series, mut measured) = (Series::new(survey.end), survey.measured());
     let (mut tally, mut client) = (Tally::new(&file.workload), ClientTally::default());
     let (mut categories, mut turns) = (Groups::new(), Groups::new());
+    let is_open = file.settings.load.is_open();
+    let (mut slo, mut backlog) =
+        (slo::SloTally::new(&file.goals.slo, is_open), slo::Backlog::new(survey.arrivals()));
     let mut window = survey.window(&file.settings.load);
     records(&mut |record| {
         let tokens = survey.tokens_of(&record);
@@ -59,6 +66,8 @@ pub fn cell(
         if record.phase == Phase::Measure {
             tally.add(&record, tokens);
             client.add(&record);
+            slo.add(&record);
+            backlog.add(&record);
             categories.add(record.category.as_ref(), &record, &file.workload);
             turns.add(record.turn.as_ref(), &record, &file.workload);
         }
@@ -101,6 +110,11 @@ pub fn cell(
         series: series.finish(&samples),
         ..CellResult::default()
     };
+    let requests = cell.figures.requests;
+    cell.goals = file.goals.clone();
+    cell.slo = slo.report(cell.figures.duration_s);
+    cell.sustained = (is_open && requests.ok > 0)
+        .then(|| !backlog.grows() && requests.unsent * 20 <= requests.total());
     fill_from_counters(&mut cell, survey.sent.requests);
     cell.server.slot_limit = bottleneck::slot_limit(&cell, inferred_slots);
     cell.missing = missing(&cell);
@@ -131,7 +145,12 @@ fn fill_from_counters(cell: &mut CellResult, requests: u64) {
 }
 
 pub fn results(cells: Vec<CellResult>) -> Results {
-    Results { format: FORMAT, curves: curve::curves(&cells), cells }
+    Results {
+        format: FORMAT,
+        curves: curve::curves(&cells),
+        together: curve::together(&cells),
+        cells,
+    }
 }
 
 fn missing(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {

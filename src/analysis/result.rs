@@ -17,6 +17,7 @@ pub struct Results {
     pub format: u32,
     pub cells: Vec<CellResult>,
     pub curves: Vec<super::curve::Curve>,
+    pub together: Vec<super::curve::Together>,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -34,6 +35,14 @@ pub struct CellResult {
     #[serde(flatten)]
     pub figures: Figures,
     pub steady: Option<Steady>,
+    pub slo: Option<super::slo::SloReport>,
+    /// In an open loop: whether the server kept up, with no backlog that went on growing.
+    pub sustained: Option<bool>,
+    #[serde(skip)]
+    pub goals: crate::plan::goals::Goals,
+    /// Which folder it came from, if several were joined.
+    #[serde(skip)]
+    pub source: Option<usize>,
     pub workload: crate::workload::Facts,
     pub categories: BTreeMap<String, Group>,
     pub turns: BTreeMap<u32, Group>,

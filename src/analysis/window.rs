@@ -14,6 +14,7 @@ const FEWEST_TURNOVERS: f64 = 3.0;
 pub struct Survey {
     first_send: Option<u64>,
     last_send: u64,
+    last_planned: u64,
     /// The last end of a measured request, and of any.
     last_end: u64,
     pub end: u64,
@@ -47,6 +48,7 @@ impl Survey {
         if record.phase == Phase::Measure && opens {
             self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
             self.last_send = self.last_send.max(sent);
+            self.last_planned = self.last_planned.max(record.planned_us);
         }
         if record.status != Status::Ok {
             return;
@@ -78,6 +80,11 @@ impl Survey {
             Status::Ok | Status::CutOff => tokens,
             Status::Failed | Status::Unsent => 0.0,
         }
+    }
+
+    /// When the measured requests were due.
+    pub fn arrivals(&self) -> std::ops::RangeInclusive<u64> {
+        self.first_send.unwrap_or(0)..=self.last_planned
     }
 
     /// From the first measured request's send to the last one's end.

@@ -16,9 +16,10 @@ pub fn run(
     plan: &Plan,
     path: &Path,
     interrupt: &Interrupt,
-    progress: &mut dyn Progress,
+    progress: &dyn Progress,
 ) -> Result<String> {
-    let [cell] = &plan.cells[..] else {
+    let scenario = &plan.scenarios[0];
+    let ([cell], None, 1) = (&scenario.cells[..], scenario.search, plan.scenarios.len()) else {
         return Err(usage!("--export writes one cell's requests; give one value of each list"));
     };
     require!(
@@ -26,9 +27,9 @@ pub fn run(
         "--export {}: it exists, and nothing is overwritten; choose another name",
         path.display()
     );
-    let inputs = Inputs::load(&plan.files, &cell.work)?;
+    let inputs = Inputs::load(&scenario.files, &cell.work)?;
     inputs.notes.iter().for_each(|note| progress.notice(note));
-    let mut session = Session::new(&plan.target, &plan.secrets, interrupt)?;
+    let mut session = Session::new(&scenario.targets[0], &plan.secrets, interrupt)?;
     let workload = session
         .prepare(cell, &inputs, &plan.salt(), progress)?
         .map_err(|(_, failure)| anyhow!("{failure}"))?;

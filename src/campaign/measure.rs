@@ -1,6 +1,7 @@
 //! Measuring one cell, and saving its records and its outcome.
 
-use super::session::{Session, wants};
+use super::session::wants;
+use super::visit::Visit;
 use super::{Progress, Run};
 use crate::engine::live::Live;
 use crate::engine::{self, Ending, Observer};
@@ -12,13 +13,9 @@ use crate::sys::clock::{self, Nanos};
 use crate::telemetry::{self, Sample, Sampler, engine::Reading};
 use anyhow::Result;
 
-pub fn cell(
-    session: &mut Session,
-    cell: &Cell,
-    position: usize,
-    run: &Run,
-    progress: &mut dyn Progress,
-) -> Result<CellFile> {
+pub fn cell(visit: &mut Visit, cell: &Cell, position: usize) -> Result<CellFile> {
+    let Visit { run, scenario, inputs, session, party, shows_progress } = visit;
+    let progress = run.progress;
     let check = session.check(&cell.work.model, progress);
     let wanted = |fields: &crate::protocol::dialect::Fields| {
         fields.iter().copied().filter(|&field| wants(&cell.work, field)).collect()
@@ -32,13 +29,15 @@ pub fn cell(
         left_out: wanted(&check.left_out),
         http: session.target.http,
         gpus: session.gpus.as_ref().map(|gpus| gpus.inventory.clone()),
-        labels: run.plan.labels.clone(),
+        labels: scenario.labels.clone(),
+        goals: scenario.goals.clone(),
         ..CellFile::default()
     };
-    let prepared = match session.prepare(cell, &run.inputs, &run.salt, progress)? {
+    let prepared = match session.prepare(cell, inputs, &run.salt, progress)? {
         Ok(workload) => session.prime(&workload, progress)?.map_or(Ok(workload), Err),
         obstacle => obstacle,
     };
+    party.wait();
     let (endpoint, interrupt) = (&session.client.endpoint, &session.client.interrupt);
     let workload = match prepared {
         Ok(workload) => workload,
@@ -57,12 +56,12 @@ pub fn cell(
         endpoint,
         uri: endpoint.uri(&format!("{}{}", endpoint.address.path, cell.work.api.path()))?,
         single_use: file.server.kind.closes_after_stream() && cell.work.stream,
-        client: &run.plan.client,
+        client: &scenario.client,
         interrupt,
     };
     let records = LineWriter::create(run.folder.requests_path(&file.id))?;
     let samples = LineWriter::create(run.folder.samples_path(&file.id))?;
-    let (model, period) = (file.server.model.clone(), run.plan.telemetry.period.0);
+    let (model, period) = (file.server.model.clone(), scenario.telemetry.period.0);
     let scrape = || telemetry::scrape(&session.client, model.as_deref());
     let before = scrape();
     let mut recorder = Recorder {
@@ -72,7 +71,7 @@ pub fn cell(
         samples,
         sampler: None,
         origin: 0,
-        progress,
+        progress: shows_progress.then_some(progress),
         balance: 0,
         output_tokens: 0,
         failure: None,
@@ -126,7 +125,7 @@ fn settled(before: &Reading, tokens: u64, scrape: impl Fn() -> Option<Reading>) 
     Some(after)
 }
 
-struct Recorder<'a, 'b> {
+struct Recorder<'a> {
     run: &'a Run<'a>,
     file: &'a mut CellFile,
     records: LineWriter,
@@ -135,13 +134,13 @@ struct Recorder<'a, 'b> {
     origin: Nanos,
     /// Of successful requests, warm-up included.
     output_tokens: u64,
-    progress: &'a mut (dyn Progress + 'b),
+    progress: Option<&'a dyn Progress>,
     /// Measured requests that succeeded, less those that failed.
     balance: i64,
     failure: Option<Failure>,
 }
 
-impl Observer for Recorder<'_, '_> {
+impl Observer for Recorder<'_> {
     fn starting(&mut self) -> Result<()> {
         self.file.started_at = Some(timestamp());
         self.run.folder.write_cell(self.file)
@@ -169,7 +168,7 @@ impl Observer for Recorder<'_, '_> {
     }
 
     fn tick(&mut self, live: &Live) -> Result<()> {
-        self.progress.tick(live);
+        self.progress.inspect(|progress| progress.tick(live));
         self.origin = live.origin;
         self.sampler
             .iter()

@@ -1,50 +1,62 @@
 //! Which cell comes next, and keeping the output folder up to date as they end.
 
 pub mod export;
+mod gate;
+mod ledger;
 mod measure;
 pub mod outputs;
+mod search;
 pub mod session;
+mod visit;
 
-use crate::analysis::{self, result::Results};
+use crate::analysis::result::Results;
 use crate::engine::live::Live;
 use crate::error::{require, usage};
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
-use crate::plan::Plan;
 use crate::plan::cell::Cell;
 use crate::plan::target::Location;
+use crate::plan::{Plan, Scenario};
 use crate::server::check::Check;
 use crate::store::Folder;
-use crate::store::format::{CellStatus, FORMAT, Planned, RunFile, timestamp};
+use crate::store::format::{FORMAT, Planned, RunFile, timestamp};
 use crate::sys::process;
+use crate::telemetry::host::Host;
 use crate::transport::HttpVersion;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use gate::Gate;
+use ledger::Ledger;
 use session::Session;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use visit::Visit;
 
 /// Hears how a run is getting on.
-pub trait Progress {
+pub trait Progress: Sync {
     /// Something passing, such as a wait.
-    fn status(&mut self, text: &str);
+    fn status(&self, text: &str);
     /// Something that the user should still see afterwards.
-    fn notice(&mut self, text: &str);
-    fn cell_begins(&mut self, cell: &Cell, done: usize, of: usize);
-    fn tick(&mut self, live: &Live);
+    fn notice(&self, text: &str);
+    /// A search does not know how many cells there will be.
+    fn cell_begins(&self, cell: &Cell, done: usize, of: Option<usize>);
+    fn tick(&self, live: &Live);
 }
 
 /// What all the cells of a run share.
 struct Run<'a> {
     plan: &'a Plan,
-    inputs: Inputs,
     folder: Folder,
     salt: String,
+    ledger: Mutex<Ledger>,
+    interrupt: &'a Interrupt,
+    progress: &'a dyn Progress,
 }
 
 pub struct Finished {
     pub folder: Folder,
     pub results: Results,
-    /// The check, if the server failed it before any load.
-    pub refusal: Option<Check>,
+    /// The checks that failed, and where each is saved.
+    pub refusals: Vec<(Check, PathBuf)>,
 }
 
 pub fn run(
@@ -52,113 +64,124 @@ pub fn run(
     out: Option<&Path>,
     command: &[String],
     interrupt: &Interrupt,
-    progress: &mut dyn Progress,
+    progress: &dyn Progress,
 ) -> Result<Finished> {
-    make_room(plan)?;
-    let inputs = Inputs::load(&plan.files, &plan.cells[0].work)?;
-    inputs.notes.iter().for_each(|note| progress.notice(note));
-    let mut session = Session::new(&plan.target, &plan.secrets, interrupt)?;
-    if let Some(cpus) = &plan.client.cpus {
-        process::pin(&cpus.0).map_err(|error| {
-            usage!("--cpus: {error}; choose among those that `taskset -cp $$` lists")
-        })?;
-    }
-    let models = analysis::group_by(plan.cells.iter().map(|cell| &cell.work.model), |model| {
-        (*model).clone()
-    });
-    let folder = Folder::create(out)?;
-    let checks: Vec<Check> =
-        models.iter().map(|model| session.check(model[0], progress).clone()).collect();
-    session.find_gpus(&plan.telemetry).inspect_err(|_| folder.abandon())?;
-    let run = Run { plan, inputs, folder, salt: plan.salt() };
+    let inputs = get_ready(plan, progress)?;
+    let (folder, salt) = (Folder::create(out)?, plan.salt());
     let file = RunFile {
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: plan.secrets.scrub_command(command),
         started_at: timestamp(),
-        salt: run.salt.clone(),
+        salt: salt.clone(),
         cells: plan
-            .cells
+            .scenarios
             .iter()
-            .map(|cell| Planned { id: cell.id(), cell: cell.clone() })
+            .flat_map(Scenario::all_cells)
+            .map(|cell| Planned { id: cell.id(), cell })
             .collect(),
-        servers: checks.iter().map(|check| check.identity.clone()).collect(),
-        labels: plan.labels.clone(),
-        host: crate::telemetry::host::Host::this(),
-        gpus: session.gpus.iter().map(|gpus| gpus.inventory.clone()).collect(),
+        labels: plan.scenarios[0].labels.clone(),
+        host: Host::this(),
+        ..RunFile::default()
     };
-    let shown = checks.iter().find(|check| !check.ok).unwrap_or(&checks[0]);
-    run.folder.write_json("servers/1/check.json", shown)?;
-
-    run.folder.write_json("run.json", &file)?;
-    let refusal =
-        (checks.iter().all(|check| !check.ok) && !interrupt.is_raised()).then(|| shown.clone());
-    announce_misfits(&mut session, &run, progress)?;
-
-    let mut results = analysis::results(Vec::new());
-    for (position, cell) in plan.cells.iter().enumerate().take_while(|_| !interrupt.is_raised()) {
-        progress.cell_begins(cell, position, plan.cells.len());
-        let measured = measure::cell(&mut session, cell, position, &run, progress)?;
-        results.cells.push(outputs::analyse(&run.folder, &measured, Some(&run.folder))?);
-        if measured.account.is_some() {
-            results = analysis::results(results.cells);
-            outputs::write(&run.folder, &results)?;
-            // A server that has died should fail the remaining cells at once, and say why.
-            if measured.status == CellStatus::Failed {
-                session.doubt();
-            }
-        }
+    let run = Run {
+        plan,
+        ledger: Mutex::new(Ledger::new(folder.clone(), file)),
+        folder,
+        salt,
+        interrupt,
+        progress,
+    };
+    for (scenario, inputs) in
+        plan.scenarios.iter().zip(&inputs).take_while(|_| !interrupt.is_raised())
+    {
+        run.scenario(scenario, inputs).inspect_err(|_| run.folder.abandon())?;
     }
-    let results = analysis::results(results.cells);
-    outputs::write(&run.folder, &results)?;
-    Ok(Finished { folder: run.folder, results, refusal })
+    let ledger = run.ledger.into_inner().unwrap_or_else(PoisonError::into_inner);
+    Ok(Finished { results: ledger.finish()?, folder: ledger.folder, refusals: ledger.refusals })
 }
 
-/// Says, before any load, what will not fit this server.
-fn announce_misfits(session: &mut Session, run: &Run, progress: &mut dyn Progress) -> Result<()> {
-    let cells = &run.plan.cells;
-    for same_work in analysis::group_by(cells, |cell| crate::plan::cell::fingerprint(&cell.work)) {
-        match session.prepare(same_work[0], &run.inputs, &run.salt, progress)? {
-            Err((CellStatus::Skipped, reason)) if same_work.len() < cells.len() => {
-                progress.notice(&format!("Skipping cells: {reason}"))
-            }
-            Ok(workload) => workload.facts.unsendable_rows.iter().for_each(|(reason, rows)| {
-                progress.notice(&format!(
-                    "Leaving out {rows} rows of the trace, each because {reason}."
-                ))
-            }),
-            Err(_) => {}
+/// Reads every file and tries every limit, so that nothing of the kind fails hours into a run.
+fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<std::sync::Arc<Inputs>>> {
+    let mut loaded = std::collections::HashMap::new();
+    let ready = |scenario: &Scenario| {
+        make_room(scenario)?;
+        scenario.targets[0].trust.check()?;
+        std::thread::scope(|scope| scope.spawn(|| pin(scenario)).join())
+            .map_err(|_| anyhow!("a thread panicked"))??;
+        let work = &scenario.cells[0].work;
+        let key = format!("{:?}", (&scenario.files, &work.field, work.api, work.turns));
+        if !loaded.contains_key(&key) {
+            let inputs = Inputs::load(&scenario.files, work)?;
+            inputs.notes.iter().for_each(|note| progress.notice(note));
+            loaded.insert(key.clone(), std::sync::Arc::new(inputs));
         }
+        Ok(loaded[&key].clone())
+    };
+    plan.scenarios.iter().map(ready).collect()
+}
+
+/// Confines the calling thread, and those that it starts, to the scenario's CPUs.
+fn pin(scenario: &Scenario) -> Result<()> {
+    let pinned = scenario.client.cpus.as_ref().map_or(Ok(()), |cpus| process::pin(&cpus.0));
+    pinned
+        .map_err(|error| usage!("--cpus: {error}; choose among those that `taskset -cp $$` lists"))
+}
+
+impl Run<'_> {
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
-    let overlong = session.overlong_rows(&cells[0].work, &run.inputs, progress);
-    if let Some(first) = overlong.first() {
-        progress.notice(&format!("At least {} rows, such as {first}, are longer than the server's context, and will fail.", overlong.len()));
+
+    /// Visits the scenario's servers at once, each on a thread.
+    fn scenario(&self, scenario: &Scenario, inputs: &Inputs) -> Result<()> {
+        let gate = Gate::default();
+        let parties: Vec<_> = scenario.targets.iter().map(|_| gate.join()).collect();
+        std::thread::scope(|scope| {
+            let spawn = |((target, party), number)| {
+                scope.spawn(move || {
+                    let session = Session::new(target, &self.plan.secrets, self.interrupt)?;
+                    pin(scenario)?;
+                    Visit {
+                        run: self,
+                        scenario,
+                        inputs,
+                        session,
+                        party,
+                        shows_progress: number == 0,
+                    }
+                    .all(target)
+                })
+            };
+            let visits: Vec<_> = scenario.targets.iter().zip(parties).zip(0..).map(spawn).collect();
+            visits
+                .into_iter()
+                .try_for_each(|visit| visit.join().map_err(|_| anyhow!("a thread panicked"))?)
+        })
     }
-    Ok(())
 }
 
 /// Makes sure of enough file descriptors for the widest cell.
-fn make_room(plan: &Plan) -> Result<()> {
+fn make_room(scenario: &Scenario) -> Result<()> {
     const OTHER_FILES: u64 = 64;
-    let widest = plan
-        .cells
-        .iter()
-        .map(|cell| {
-            cell.load.concurrency.map_or(cell.load.rate.unwrap_or(0.0).min(512.0) as u64, u64::from)
-        })
-        .max()
-        .unwrap_or(0);
-    let sockets = if plan.target.http == HttpVersion::Two {
-        widest.div_ceil(16)
-    } else {
-        widest + widest / 8
+    let streams = |cell: &Cell| {
+        cell.load.concurrency.map_or(cell.load.rate.unwrap_or(0.0).min(512.0) as u64, u64::from)
     };
-    let ends = if matches!(plan.target.location, Location::Sim) { 2 } else { 1 };
+    let searched =
+        scenario.search.filter(|search| !search.over_rate).map(|search| search.most as u64);
+    let (widest, target) = (
+        scenario.cells.iter().map(streams).chain(searched).max().unwrap_or(0),
+        &scenario.targets[0],
+    );
+    let sockets =
+        if target.http == HttpVersion::Two { widest.div_ceil(16) } else { widest + widest / 8 };
+    let ends =
+        if matches!(target.location, Location::Sim) { 2 } else { scenario.targets.len() as u64 };
     let (needed, limit) = (sockets * ends + OTHER_FILES, process::raise_open_files());
     require!(
         needed <= limit,
         "{widest} streams need about {needed} open files, and the hard limit is {limit}; raise it (ulimit -Hn, or \
-         LimitNOFILE under systemd) or lower --concurrency"
+         LimitNOFILE under systemd), or lower --concurrency or --search-limit"
     );
     process::reserve_descriptors(limit - 1);
     Ok(())

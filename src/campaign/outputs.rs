@@ -1,7 +1,9 @@
 //! Everything that is made from a folder's records. A run and `inferload report` share it.
 
 use crate::analysis;
+use crate::analysis::compare::{Measured, Request};
 use crate::analysis::result::{CellResult, Results};
+use crate::plan::settings::GoalSettings;
 use crate::store::format::CellFile;
 use crate::store::{Folder, lines};
 use anyhow::Result;
@@ -23,10 +25,34 @@ pub fn analyse(folder: &Folder, cell: &CellFile, out: Option<&Folder>) -> Result
     Ok(result)
 }
 
-pub fn rebuild(folder: &Folder, out: Option<&Folder>) -> Result<Results> {
-    let cells =
-        folder.cells()?.iter().map(|cell| analyse(folder, cell, out)).collect::<Result<_>>()?;
+/// The results of one or several folders, with `goals` in place of those that they were run with.
+pub fn rebuild(folders: &[Folder], goals: &GoalSettings, out: &Folder) -> Result<Results> {
+    let mut cells = Vec::<CellResult>::new();
+    for (source, folder) in folders.iter().enumerate() {
+        for mut file in folder.cells()? {
+            file.goals = goals.over(&file.goals);
+            let mut cell = analyse(folder, &file, (folders.len() == 1).then_some(out))?;
+            cell.source = (folders.len() > 1).then_some(source);
+            // The same cell from another run is a repeat of it.
+            if cells.iter().any(|earlier| earlier.id == cell.id) {
+                cell.id = format!("{}-{}", source + 1, cell.id);
+            }
+            cells.push(cell);
+        }
+    }
     Ok(analysis::results(cells))
+}
+
+pub fn for_comparison(folder: &Folder) -> Result<Vec<Measured>> {
+    let read = |file: &CellFile| {
+        let mut requests = Vec::new();
+        lines::read(&folder.requests_path(&file.id), |record| {
+            requests.extend(Request::of(record))
+        })?;
+        requests.sort_by_key(|request| request.key);
+        Ok(Measured { cell: analyse(folder, file, None)?, requests })
+    };
+    folder.cells()?.iter().map(read).collect()
 }
 
 pub fn write(folder: &Folder, results: &Results) -> Result<()> {

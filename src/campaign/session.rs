@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
     }
 
     /// The check of a model, which is made the first time that it is asked for.
-    pub fn check(&mut self, model: &Option<String>, progress: &mut dyn Progress) -> &Check {
+    pub fn check(&mut self, model: &Option<String>, progress: &dyn Progress) -> &Check {
         self.checks.entry(model.clone()).or_insert_with(|| {
             let url = &self.client.endpoint.address;
             progress.status(&format!("Checking {url}"));
@@ -111,7 +111,7 @@ impl<'a> Session<'a> {
         cell: &Cell,
         inputs: &'i Inputs,
         salt: &str,
-        progress: &mut dyn Progress,
+        progress: &dyn Progress,
     ) -> Result<Result<Workload<'i>, Obstacle>> {
         let (work, target) = (&cell.work, self.target);
         let check = self.check(&work.model, progress);
@@ -172,11 +172,7 @@ impl<'a> Session<'a> {
     }
 
     /// Puts into the server's cache what the workload means to find there.
-    pub fn prime(
-        &self,
-        workload: &Workload,
-        progress: &mut dyn Progress,
-    ) -> Result<Option<Obstacle>> {
+    pub fn prime(&self, workload: &Workload, progress: &dyn Progress) -> Result<Option<Obstacle>> {
         for body in workload.primers()? {
             progress.status("Warming the cache");
             if let Err(refusal) = complete(&self.client, self.target, body?) {
@@ -191,7 +187,7 @@ impl<'a> Session<'a> {
         &mut self,
         work: &Work,
         inputs: &Inputs,
-        progress: &mut dyn Progress,
+        progress: &dyn Progress,
     ) -> Vec<String> {
         const MOST_TOKENIZED: usize = 50;
         let (target, check) = (self.target, self.check(&work.model, progress).clone());

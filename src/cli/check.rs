@@ -22,13 +22,15 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<Outcome> {
     let mut secrets = Secrets::default();
-    let target = Target::new(&args.target, &mut secrets)?;
-    let (interrupt, mut display) = (Interrupt::on_signals()?, Display::new());
-    let mut session = Session::new(&target, &secrets, &interrupt)?;
+    let targets = Target::all(&args.target, &mut secrets)?;
+    let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
     let mut models: Vec<_> = args.target.model.iter().cloned().map(Some).collect();
     models.resize(models.len().max(1), None);
-    let checks: Vec<_> =
-        models.iter().map(|model| session.check(model, &mut display).clone()).collect();
+    let mut checks = Vec::new();
+    for target in &targets {
+        let mut session = Session::new(target, &secrets, &interrupt)?;
+        checks.extend(models.iter().map(|model| session.check(model, &display).clone()));
+    }
     display.clear();
     if interrupt.is_raised() {
         return Ok(Outcome::Interrupted);

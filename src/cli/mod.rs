@@ -1,6 +1,7 @@
 //! The command line: arguments in, text and an exit code out.
 
 mod check;
+mod compare;
 mod progress;
 mod report;
 mod run;
@@ -32,8 +33,10 @@ enum Command {
     Run(Box<run::Args>),
     /// Say what a server is and whether a real request works
     Check(Box<check::Args>),
-    /// Rebuild a run's results from its records
+    /// Rebuild results from the records, or join partial sweeps
     Report(report::Args),
+    /// Compare runs with the first
+    Compare(compare::Args),
     /// Serve a simulated engine on loopback
     Sim(crate::sim::Settings),
 }
@@ -50,6 +53,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::execute(&args),
         Command::Check(args) => check::execute(&args),
+        Command::Compare(args) => compare::execute(&args),
         Command::Report(args) => report::execute(&args),
         Command::Sim(settings) => crate::sim::serve(settings, |url| {
             print(&format!("Simulated server listening on {url}\n"))

@@ -13,13 +13,17 @@ const REDRAW_EVERY: Nanos = 250 * MILLISECOND;
 /// The live rate is over this long.
 const RATE_WINDOW: Nanos = 3 * SECOND;
 
+pub struct Display(std::sync::Mutex<Screen>);
+
 #[derive(Default)]
-pub struct Display {
+struct Screen {
     is_terminal: bool,
     /// The live line, or where there is none the latest status.
     shown: String,
     cell: String,
     goal: String,
+    /// The number of the first cell, and when it began.
+    first: Option<(usize, Nanos)>,
     /// Times and token totals of recent redraws.
     history: VecDeque<(Nanos, f64)>,
 }
@@ -33,17 +37,44 @@ impl Display {
     pub fn new() -> Self {
         let is_terminal =
             stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        Self { is_terminal, ..Self::default() }
+        Self(Screen { is_terminal, ..Screen::default() }.into())
     }
 
-    pub fn clear(&mut self) {
-        if self.is_terminal && !std::mem::take(&mut self.shown).is_empty() {
-            write("\r\x1b[K");
-        }
+    fn screen(&self) -> std::sync::MutexGuard<'_, Screen> {
+        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    pub fn clear(&self) {
+        self.screen().clear();
     }
 }
 
 impl Progress for Display {
+    fn status(&self, text: &str) {
+        self.screen().status(text);
+    }
+
+    fn notice(&self, text: &str) {
+        self.clear();
+        write(&paragraph(text));
+    }
+
+    fn cell_begins(&self, cell: &Cell, done: usize, of: Option<usize>) {
+        self.screen().cell_begins(cell, done, of);
+    }
+
+    fn tick(&self, live: &Live) {
+        self.screen().tick(live);
+    }
+}
+
+impl Screen {
+    fn clear(&mut self) {
+        if self.is_terminal && !std::mem::take(&mut self.shown).is_empty() {
+            write("\r\x1b[K");
+        }
+    }
+
     fn status(&mut self, text: &str) {
         let text = plain(text);
         if self.is_terminal {
@@ -61,13 +92,26 @@ impl Progress for Display {
         self.shown = text;
     }
 
-    fn notice(&mut self, text: &str) {
-        self.clear();
-        write(&paragraph(text));
-    }
-
-    fn cell_begins(&mut self, cell: &Cell, done: usize, of: usize) {
-        self.cell = format!("[{}/{of}] {}", done + 1, cell.load.describe());
+    fn cell_begins(&mut self, cell: &Cell, done: usize, of: Option<usize>) {
+        let (first_done, since) = *self.first.get_or_insert((done, clock::now()));
+        // From the cells of this process so far, once there are enough to go by.
+        let left = of.filter(|_| done >= first_done + 3).map(|of| {
+            clock::seconds(clock::now() - since) / (done - first_done) as f64
+                * of.saturating_sub(done) as f64
+        });
+        let (of, left) = (
+            of.map(|of| format!("/{of}")),
+            left.map(|left| format!(", {} left", rough_time(left))),
+        );
+        let name: Vec<String> =
+            cell.labels.values().cloned().chain([cell.load.describe()]).collect();
+        self.cell = format!(
+            "[{}{}{}] {}",
+            done + 1,
+            of.unwrap_or_default(),
+            left.unwrap_or_default(),
+            name.join(" ")
+        );
         self.goal = cell.load.requests.map(|requests| format!("/{requests}")).unwrap_or_default();
         self.history = [(0, 0.0)].into();
         self.status(&self.cell.clone());

@@ -1,49 +1,74 @@
-//! `inferload report`.
+//! `inferload report`, and showing results, which `run` does too.
 
 use super::{Outcome, print, print_json};
 use crate::analysis::result::Results;
 use crate::campaign::outputs;
+use crate::plan::settings::GoalSettings;
 use crate::report::summary::Summary;
-use crate::report::{terminal, text};
+use crate::report::{terminal, text, vllm};
 use crate::store::Folder;
 use anyhow::Result;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder that `inferload run` wrote
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    /// Folders that `inferload run` wrote. Several are joined, as parts of one sweep
+    #[arg(value_name = "DIR", required = true)]
+    folders: Vec<PathBuf>,
 
-    /// Write the results here, and leave the run's folder as it is
+    /// Write the results here [default: the run's folder; for several, a new one under results/]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
 
+    #[command(flatten)]
+    goals: GoalSettings,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
     /// Print results.json instead of the table
     #[arg(long)]
-    json: bool,
+    pub json: bool,
+
+    /// Also save each cell as vLLM's result JSON, in cells/ID/vllm.json
+    #[arg(long, alias = "save-result")]
+    vllm_json: bool,
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
-    let (folder, _) = Folder::open(&args.folder)?;
-    let out = args.out.as_deref().map_or(Ok(folder.clone()), |path| Folder::create(Some(path)))?;
-    let results = outputs::rebuild(&folder, Some(&out))?;
+    let folders =
+        args.folders.iter().map(|path| Ok(Folder::open(path)?.0)).collect::<Result<Vec<_>>>()?;
+    let out = match (&args.out, &folders[..]) {
+        (None, [only]) => only.clone(),
+        (out, _) => Folder::for_results(out.as_deref())?,
+    };
+    let results = outputs::rebuild(&folders, &args.goals, &out)?;
     outputs::write(&out, &results)?;
-    show(&results, &out, args.json)?;
+    args.output.show(&results, &out)?;
     Ok(Outcome::Done)
 }
 
-pub fn show(results: &Results, folder: &Folder, json: bool) -> Result<()> {
-    if json {
-        return print_json(results);
+impl Output {
+    pub fn show(&self, results: &Results, folder: &Folder) -> Result<()> {
+        for cell in results.cells.iter().filter(|cell| self.vllm_json && cell.started_at.is_some())
+        {
+            folder.write_json(format!("cells/{}/vllm.json", cell.id), &vllm::result(cell))?;
+        }
+        if self.json {
+            return print_json(results);
+        }
+        let summary = if results.cells.is_empty() {
+            "No cell was measured.\n".to_owned()
+        } else {
+            terminal::summary(&Summary::new(results))
+        };
+        print(&format!(
+            "{summary}Results: {}\n",
+            text::plain(&folder.path.join("results.json").to_string_lossy())
+        ))
     }
-    let summary = if results.cells.is_empty() {
-        "No cell was measured.\n".to_owned()
-    } else {
-        terminal::summary(&Summary::new(results))
-    };
-    print(&format!(
-        "{summary}Results: {}\n",
-        text::plain(&folder.path.join("results.json").to_string_lossy())
-    ))
 }

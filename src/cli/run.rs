@@ -1,7 +1,7 @@
 //! `inferload run`.
 
 use super::progress::Display;
-use super::{Outcome, print, print_json, report};
+use super::{Outcome, print, report};
 use crate::campaign::{self, Progress};
 use crate::interrupt::Interrupt;
 use crate::plan::Plan;
@@ -25,41 +25,43 @@ pub struct Args {
     #[arg(long, value_name = "FILE", help_heading = "Output", conflicts_with_all = ["out", "json"])]
     export: Option<PathBuf>,
 
-    /// Print results.json instead of the table
-    #[arg(long, help_heading = "Output")]
-    json: bool,
+    #[command(flatten)]
+    output: report::Output,
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
     let plan = Plan::new(&args.settings)?;
-    let (interrupt, mut display) = (Interrupt::on_signals()?, Display::new());
+    let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
     if let Some(path) = &args.export {
-        let flags = campaign::export::run(&plan, path, &interrupt, &mut display);
+        let flags = campaign::export::run(&plan, path, &interrupt, &display);
         display.clear();
         print(&format!("Replay it with: inferload run --url URL {}\n", text::plain(&flags?)))?;
         return Ok(Outcome::Done);
     }
     let command: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
-    let finished = campaign::run(&plan, args.out.as_deref(), &command, &interrupt, &mut display);
+    let finished = campaign::run(&plan, args.out.as_deref(), &command, &interrupt, &display);
     display.clear();
     let finished = finished?;
-    match &finished.refusal {
-        Some(check) => {
-            let saved = finished.folder.path.join("servers/1/check.json");
-            let words = format!(
+    let refusals = finished.refusals.iter().filter(|_| !interrupt.is_raised());
+    let words: String = refusals
+        .map(|(check, saved)| {
+            format!(
                 "{}Saved in {}\n",
                 terminal::check(check),
                 text::plain(&saved.to_string_lossy())
-            );
-            if args.json {
-                words.lines().for_each(|line| display.notice(line));
-                print_json(&finished.results)?;
-            } else {
-                print(&words)?;
-            }
-        }
-        None => report::show(&finished.results, &finished.folder, args.json)?,
+            )
+        })
+        .collect();
+    // If no server passed its check there is nothing to put in a table.
+    if !words.is_empty()
+        && !args.output.json
+        && finished.results.cells.iter().all(|cell| cell.started_at.is_none())
+    {
+        print(&words)?;
+    } else {
+        words.lines().for_each(|line| display.notice(line));
+        args.output.show(&finished.results, &finished.folder)?;
     }
     let statuses = || finished.results.cells.iter().map(|cell| cell.status);
     Ok(if interrupt.is_raised() {

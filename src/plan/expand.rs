@@ -33,8 +33,10 @@ pub fn cells(settings: &Settings, target: &Target, secrets: &Secrets) -> Result<
     multiply(&mut cells, &work.output_tokens, |cell, length| {
         cell.work.output_tokens = Some(length)
     })?;
-    multiply(&mut cells, &load.concurrency, |cell, streams| cell.load.concurrency = Some(streams))?;
-    multiply(&mut cells, &load.rate, |cell, rate| cell.load.rate = Some(rate))?;
+    multiply(&mut cells, &load.concurrency, |cell, streams| {
+        cell.load.concurrency = Some(streams.or(1))
+    })?;
+    multiply(&mut cells, &load.rate, |cell, rate| cell.load.rate = Some(rate.or(1.0)))?;
     multiply(&mut cells, &load.speed, |cell, speed| {
         cell.load.speed = Some(speed).filter(|speed| speed.is_finite());
         cell.load.concurrency = cell.load.concurrency.or(speed.is_infinite().then_some(1));

@@ -2,53 +2,138 @@
 
 pub mod cell;
 mod expand;
+pub mod goals;
 pub mod settings;
 pub mod target;
 pub mod units;
+mod vllm;
 
 use crate::error::{require, usage};
 use crate::secret::{Secrets, names_a_secret};
 use crate::transport::Address;
 use anyhow::Result;
 use cell::{Cell, Labels};
+use goals::{Goals, Latency};
 use settings::{ClientSettings, FileSettings, Settings, TelemetrySettings};
 use target::Target;
-use units::{Gpus, Span};
+use units::{Gpus, Level, Span};
 
 pub struct Plan {
-    pub target: Target,
+    pub scenarios: Vec<Scenario>,
+    salt: Option<String>,
+    pub secrets: Secrets,
+}
+
+/// The cells to measure on one server, or on several at once.
+pub struct Scenario {
+    pub targets: Vec<Target>,
+    /// With a search, each is where one search starts.
     pub cells: Vec<Cell>,
+    pub search: Option<Search>,
+    pub repeats: u32,
+    pub goals: Goals,
     pub files: FileSettings,
     pub client: ClientSettings,
     pub telemetry: Telemetry,
     /// The user's notes on the set-up.
     pub labels: Labels,
-    salt: Option<String>,
-    pub secrets: Secrets,
+}
+
+#[derive(Clone, Copy)]
+pub struct Search {
+    /// Otherwise over the concurrency.
+    pub over_rate: bool,
+    pub most: f64,
+    pub time: Span,
 }
 
 impl Plan {
     pub fn new(settings: &Settings) -> Result<Self> {
         let mut secrets = Secrets::default();
-        let target = Target::new(&settings.target, &mut secrets)?;
-        let cells = expand::cells(settings, &target, &secrets)?;
-        let (files, client, salt) =
-            (settings.files.clone(), settings.client.clone(), settings.cache.salt.clone());
-        let telemetry = Telemetry::new(&settings.telemetry, &mut secrets)?;
-        let labels = &settings.telemetry.label;
-        labels
-            .iter()
-            .filter(|(key, _)| names_a_secret(key))
-            .for_each(|(_, value)| secrets.add(value));
-        let labels =
-            labels.iter().map(|(key, value)| (key.clone(), secrets.scrub(value))).collect();
-        Ok(Self { target, cells, telemetry, labels, files, client, salt, secrets })
+        let scenarios = vec![Scenario::new(settings.clone(), &mut secrets)?];
+        Ok(Self { scenarios, salt: settings.cache.salt.clone(), secrets })
     }
 
     /// The salt that was given, or a fresh one.
     pub fn salt(&self) -> String {
         self.salt.clone().unwrap_or_else(|| format!("{:016x}", crate::random::fresh()))
     }
+}
+
+impl Scenario {
+    fn new(settings: Settings, secrets: &mut Secrets) -> Result<Self> {
+        let settings = vllm::translate(settings);
+        let targets = Target::all(&settings.target, secrets)?;
+        let labels = &settings.telemetry.label;
+        labels
+            .iter()
+            .filter(|(key, _)| names_a_secret(key))
+            .for_each(|(_, value)| secrets.add(value));
+        let goals = settings.goals.over(&Goals::default());
+        require!(
+            targets[0].stream || goals.slo.iter().all(|objective| objective.metric == Latency::E2e),
+            "--slo: with --no-stream only e2e can be measured"
+        );
+        Ok(Self {
+            cells: expand::cells(&settings, &targets[0], secrets)?,
+            search: search(&settings)?,
+            repeats: settings.load.repeats,
+            telemetry: Telemetry::new(&settings.telemetry, secrets)?,
+            labels: labels.iter().map(|(key, value)| (key.clone(), secrets.scrub(value))).collect(),
+            files: settings.files,
+            client: settings.client,
+            targets,
+            goals,
+        })
+    }
+
+    /// The cells for one of the targets, in the order to run them. Each repeat goes the other
+    /// way from the last, so that a server that drifts favours no level.
+    pub fn cells_for(&self, target: &Target) -> Vec<Cell> {
+        let round = |repeat: u32| {
+            let mut cells: Vec<Cell> =
+                self.cells.iter().map(|cell| Cell { repeat, ..cell.clone() }).collect();
+            if repeat % 2 == 1 {
+                cells.reverse();
+            }
+            cells
+        };
+        let mut cells: Vec<Cell> =
+            (0..if self.search.is_some() { 1 } else { self.repeats }).flat_map(round).collect();
+        if let (target::Location::Url(address), 2..) = (&target.location, self.targets.len()) {
+            let name = address.to_string();
+            let name = name.trim_start_matches("http://").trim_end_matches("/v1");
+            cells.iter_mut().for_each(|cell| {
+                drop(cell.labels.insert(cell::SERVER_LABEL.to_owned(), name.to_owned()))
+            });
+        }
+        cells
+    }
+
+    pub fn all_cells(&self) -> impl Iterator<Item = Cell> {
+        self.targets.iter().flat_map(|target| self.cells_for(target))
+    }
+}
+
+fn search(settings: &Settings) -> Result<Option<Search>> {
+    let load = &settings.load;
+    let (streams, over_rate) =
+        (load.concurrency.contains(&Level::Auto), load.rate.contains(&Level::Auto));
+    require!(
+        !streams || (load.concurrency.len() == 1 && load.rate.is_empty()),
+        "--concurrency auto stands alone; drop the other values and --rate"
+    );
+    require!(!over_rate || load.rate.len() == 1, "--rate auto stands alone; drop the other values");
+    require!(
+        !streams || settings.files.trace.is_none() || load.speed == [f64::INFINITY],
+        "--concurrency auto on a trace needs --speed max"
+    );
+
+    Ok((streams || over_rate).then_some(Search {
+        over_rate,
+        most: load.search_limit,
+        time: load.search_time,
+    }))
 }
 
 pub struct Telemetry {

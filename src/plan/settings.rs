@@ -1,6 +1,8 @@
 //! The settings of a run, as typed.
 
 use super::cell::Cache;
+use super::goals::{Goals, Slo};
+use super::units::Level;
 use super::units::{self, Arrival, Cpus, Length, Portion, Span, Warmup};
 use crate::protocol::Api;
 use crate::transport::HttpVersion;
@@ -26,14 +28,18 @@ pub struct Settings {
     pub telemetry: TelemetrySettings,
     #[command(flatten)]
     pub client: ClientSettings,
+    #[command(flatten)]
+    pub goals: GoalSettings,
+    #[command(flatten)]
+    pub vllm: super::vllm::VllmSettings,
 }
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Server")]
 pub struct TargetSettings {
-    /// The server, with or without http://, /v1 or a full endpoint path
-    #[arg(long)]
-    pub url: Option<String>,
+    /// The server, with or without http://, /v1 or a full endpoint path. Several are measured at once
+    #[arg(long, alias = "base-url")]
+    pub url: Vec<String>,
 
     /// Measure the built-in simulated server instead
     #[arg(long, conflicts_with = "url")]
@@ -91,13 +97,26 @@ pub struct TargetSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Load")]
 pub struct LoadSettings {
-    /// Requests in flight; with --rate, the most allowed [default: 1]
-    #[arg(short, long, value_name = "LIST", value_delimiter = ',', value_parser = units::concurrency)]
-    pub concurrency: Vec<u32>,
+    /// Requests in flight, or auto to find the best; with --rate, the most allowed [default: 1]
+    #[arg(short, long, alias = "max-concurrency", value_name = "LIST", value_delimiter = ',')]
+    #[arg(value_parser = |text: &str| Level::parse(text, units::concurrency))]
+    pub concurrency: Vec<Level<u32>>,
 
-    /// Requests a second, sent whether or not earlier ones have ended
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = units::rate)]
-    pub rate: Vec<f64>,
+    /// Requests a second, sent whether or not earlier ones have ended; or auto to find the highest
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = |text: &str| Level::parse(text, units::rate))]
+    pub rate: Vec<Level<f64>>,
+
+    /// The highest concurrency or rate that auto may try
+    #[arg(long, value_name = "LOAD", default_value_t = 1024.0, value_parser = |text: &str| units::concurrency(text).map(f64::from))]
+    pub search_limit: f64,
+
+    /// The time after which auto starts no further level
+    #[arg(long, value_name = "TIME", default_value = "1h")]
+    pub search_time: Span,
+
+    /// Measure each cell this many times, for confidence intervals
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100))]
+    pub repeats: u32,
 
     /// The gaps between arrivals: poisson, constant or gamma:SHAPE [default: poisson]
     #[arg(long, value_name = "KIND")]
@@ -136,11 +155,11 @@ pub struct LoadSettings {
 #[command(next_help_heading = "Prompts")]
 pub struct WorkSettings {
     /// Prompt lengths, chat template included: 512, 2k, a range 512..2k, or a mix 256:3+4k:1 [default: 512]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, alias = "random-input-len", value_name = "LIST", value_delimiter = ',')]
     pub input_tokens: Vec<Length>,
 
     /// Reply lengths, written likewise; with --dataset, the limit for rows without one [default: 128; 32 with --sim; none with --dataset]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, alias = "random-output-len", value_name = "LIST", value_delimiter = ',')]
     pub output_tokens: Vec<Length>,
 
     /// Send synthetic prompts as token ids
@@ -168,11 +187,11 @@ pub struct WorkSettings {
     pub seed: u64,
 }
 
-#[derive(Args, Clone, Default, PartialEq)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Prompts")]
 pub struct FileSettings {
     /// Your own requests, as JSON, JSONL, CSV, TSV, Parquet or text; or `builtin` for 140 varied prompts
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, alias = "dataset-path", value_name = "FILE")]
     pub dataset: Option<PathBuf>,
 
     /// Replay recorded traffic: Mooncake, Azure, BurstGPT, or an --export
@@ -278,4 +297,32 @@ pub struct ClientSettings {
     /// Keep each reply's text in its record, and not just a hash of it
     #[arg(long, help_heading = "Output")]
     pub save_output: bool,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Answers")]
+pub struct GoalSettings {
+    /// Latency limits, such as ttft.p99=2s,tpot.p99=100ms; or a preset such as mlperf-llama2-70b
+    #[arg(long, value_name = "LIMITS", value_parser = Slo::parse)]
+    pub slo: Option<Slo>,
+
+    /// The share of the best throughput that the sweet spot must reach [default: 95%]
+    #[arg(long, value_name = "SHARE", value_parser = units::share)]
+    pub sweet_spot: Option<f64>,
+
+    /// Say when a batch of this many requests would finish
+    #[arg(long, value_name = "N")]
+    pub jobs: Option<u64>,
+}
+
+impl GoalSettings {
+    /// These goals, with `earlier` ones for any that are not given.
+    pub fn over(&self, earlier: &Goals) -> Goals {
+        let slo = self.slo.as_ref().map_or(&earlier.slo, |slo| &slo.0).clone();
+        Goals {
+            slo,
+            sweet_spot: self.sweet_spot.unwrap_or(earlier.sweet_spot),
+            jobs: self.jobs.or(earlier.jobs),
+        }
+    }
 }

@@ -32,8 +32,34 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(settings: &TargetSettings, secrets: &mut Secrets) -> Result<Self> {
-        let (location, api_in_url) = match &settings.url {
+    /// One for each URL; never none.
+    pub fn all(settings: &TargetSettings, secrets: &mut Secrets) -> Result<Vec<Self>> {
+        let urls = settings.url.iter().map(Some).chain(settings.url.is_empty().then_some(None));
+        let targets: Vec<Self> =
+            urls.map(|url| Self::new(url, settings, secrets)).collect::<Result<_>>()?;
+        let distinct: std::collections::HashSet<String> = targets
+            .iter()
+            .filter_map(|target| {
+                if let Location::Url(address) = &target.location {
+                    Some(address.to_string())
+                } else {
+                    None
+                }
+            })
+            .collect();
+        require!(
+            distinct.len() == settings.url.len(),
+            "--url names one server twice; give each once"
+        );
+        require!(
+            targets.iter().all(|target| target.api == targets[0].api),
+            "--url: the servers name different endpoints; end each URL at /v1"
+        );
+        Ok(targets)
+    }
+
+    fn new(url: Option<&String>, settings: &TargetSettings, secrets: &mut Secrets) -> Result<Self> {
+        let (location, api_in_url) = match url {
             Some(url) => {
                 let mut address =
                     Address::parse(url).map_err(|reason| usage!("--url: {reason}"))?;

@@ -314,6 +314,23 @@ pub fn encoding(text: &str) -> Result<&'static encoding_rs::Encoding, String> {
         .ok_or_else(|| "write a name such as utf-8, cp949 or windows-1252".into())
 }
 
+/// A load, or the wish to have it found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Level<T> {
+    At(T),
+    Auto,
+}
+
+impl<T> Level<T> {
+    pub fn parse(text: &str, number: fn(&str) -> Result<T, String>) -> Result<Self, String> {
+        if text.trim() == "auto" { Ok(Self::Auto) } else { number(text).map(Self::At) }
+    }
+
+    pub fn or(self, start: T) -> T {
+        if let Self::At(load) = self { load } else { start }
+    }
+}
+
 pub fn concurrency(text: &str) -> Result<u32, String> {
     let streams = text.trim().parse().ok().filter(|streams| (1..=100_000).contains(streams));
     streams.ok_or_else(|| "write whole numbers from 1 to 100000, such as 1,8,64".into())

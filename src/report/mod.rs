@@ -1,6 +1,10 @@
 //! Results, laid out for people. Nothing here does I/O.
 
+mod answers;
+pub mod comparison;
+pub mod markdown;
 pub mod summary;
 mod table;
 pub mod terminal;
 pub mod text;
+pub mod vllm;

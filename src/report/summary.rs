@@ -2,6 +2,8 @@
 
 use super::table::Table;
 use super::text::{count, number, percent, times};
+use crate::analysis::bottleneck::Cause;
+use crate::analysis::curve::{Curve, Level};
 use crate::analysis::distribution::Distribution;
 use crate::analysis::group_by;
 use crate::analysis::result::{CellResult, Group, Results, all_steady};
@@ -12,11 +14,7 @@ use std::collections::BTreeSet;
 
 pub struct Summary {
     pub heading: String,
-    pub table: Table,
-    /// By turn or by category, for a run of one cell.
-    pub breakdown: Table,
-    /// What the server and its GPUs said.
-    pub inside: Table,
+    pub tables: Vec<Table>,
     /// How to read the table, and what it shows.
     pub answers: Vec<String>,
     pub warnings: Vec<String>,
@@ -62,32 +60,40 @@ fn length(length: &Option<Length>) -> Option<String> {
 
 impl Summary {
     pub fn new(results: &Results) -> Self {
-        let cells = &results.cells;
-        let dimensions = dimensions(cells);
-        let steady = all_steady(cells);
-        let mut answers = Vec::new();
-        if cells.iter().any(|cell| cell.figures.output_tokens_per_s.is_some()) {
-            answers.push(
-                if steady {
-                    "Rates are steady ones, without warm-up and drain."
-                } else {
-                    "Rates are over whole cells: some were too short for steady ones."
-                }
-                .to_owned(),
+        // A row for each level, curve by curve. Of its repeats, the one with the median throughput is shown.
+        let levels: Vec<(&Curve, &Level)> = results
+            .curves
+            .iter()
+            .flat_map(|curve| curve.levels.iter().map(move |level| (curve, level)))
+            .collect();
+        let cells: &[CellResult] = &levels
+            .iter()
+            .map(|(_, level)| results.cells[level.typical()].clone())
+            .collect::<Vec<_>>();
+        let (dimensions, steady) = (
+            dimensions(cells),
+            all_steady(cells.iter().filter(|cell| cell.status == CellStatus::Ok)),
+        );
+        let (mut answers, mut warnings) = (Vec::new(), Vec::new());
+        for curve in &results.curves {
+            let row = levels.iter().position(|(of, _)| std::ptr::eq(*of, curve)).unwrap_or(0);
+            let name = Some(name(row, &dimensions).join(", "))
+                .filter(|name| results.curves.len() > 1 && !name.is_empty());
+            let named = |text: String| {
+                name.as_ref().map_or_else(|| text.clone(), |name| format!("[{name}] {text}"))
+            };
+            answers.extend(super::answers::of_curve(curve, &results.cells).into_iter().map(named));
+            warnings.extend(
+                curve.warnings.iter().map(|warning| named(format!("Warning: {}", warning.message))),
             );
         }
-        let from_files = cells
-            .iter()
-            .filter(|cell| cell.settings.work.dataset.is_some() && cell.figures.requests.ok > 0);
-        answers.extend(
-            from_files
-                .take(1)
-                .map(|cell| format!("Cache: {}.", cell.workload.cache_control.describe())),
-        );
-        let causes = cells
-            .iter()
-            .enumerate()
-            .filter_map(|(row, cell)| Some((row, cell.bottleneck.as_ref()?)));
+        answers.extend(super::answers::of_batches(results));
+        // A curve's own sentences say more about a slot limit than a cell's does.
+        let explained =
+            |row: usize, cause| cause == Cause::Slots && levels[row].0.sweet_spot.is_some();
+        let causes = cells.iter().enumerate().filter_map(|(row, cell)| {
+            Some((row, cell.bottleneck.as_ref().filter(|found| !explained(row, found.cause))?))
+        });
         for group in group_by(causes, |(_, bottleneck)| bottleneck.cause) {
             answers.push(sentence(
                 "Why it is slow",
@@ -96,15 +102,45 @@ impl Summary {
                 &dimensions,
             ));
         }
-        Self {
-            inside: inside(cells, &dimensions),
-            breakdown: if let [cell] = &cells[..] { breakdown(cell) } else { Table::default() },
-            heading: heading(cells, &dimensions),
-            table: table(cells, &dimensions, steady),
-            answers,
-            warnings: warnings(cells, &dimensions),
-        }
+        answers.extend(notes(
+            cells,
+            steady,
+            levels.iter().any(|(_, level)| level.places.len() > 1),
+        ));
+        warnings.extend(troubles(&results.cells, &self::dimensions(&results.cells)));
+        let by_group = if let [cell] = cells { breakdown(cell) } else { Table::default() };
+        let tables =
+            vec![table(cells, &levels, &dimensions, steady), inside(cells, &dimensions), by_group];
+        Self { heading: heading(cells, &dimensions), tables, answers, warnings }
     }
+}
+
+/// How to read the table.
+fn notes(cells: &[CellResult], steady: bool, repeated: bool) -> Vec<String> {
+    let measured = || cells.iter().filter(|cell| cell.figures.output_tokens_per_s.is_some());
+    let rates = if steady {
+        "Rates are steady ones, without warm-up and drain."
+    } else {
+        "Rates are over whole cells: some were too short for steady ones."
+    };
+    let repeats = repeated.then(|| {
+        "Each row is its level's median repeat; ± is the 95% interval of the mean throughput."
+            .to_owned()
+    });
+    let cache = measured()
+        .find(|cell| cell.settings.work.dataset.is_some())
+        .map(|cell| format!("Cache: {}.", cell.workload.cache_control.describe()));
+    measured().next().map(|_| rates.to_owned()).into_iter().chain(repeats).chain(cache).collect()
+}
+
+/// The settings in which a row differs from others, apart from its load.
+fn name(row: usize, dimensions: &[Dimension]) -> Vec<String> {
+    let varying = dimensions.iter().filter(|dimension| dimension.varies());
+    varying
+        .filter_map(|dimension| {
+            Some(format!("{} {}", dimension.title, dimension.values[row].as_ref()?))
+        })
+        .collect()
 }
 
 fn dimensions(cells: &[CellResult]) -> Vec<Dimension> {
@@ -201,7 +237,12 @@ fn inside(cells: &[CellResult], dimensions: &[Dimension]) -> Table {
     table
 }
 
-fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table {
+fn table(
+    cells: &[CellResult],
+    levels: &[(&Curve, &Level)],
+    dimensions: &[Dimension],
+    steady: bool,
+) -> Table {
     if cells.iter().all(|cell| cell.figures.requests.total() == 0) {
         return Table::default();
     }
@@ -227,6 +268,18 @@ fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table 
         cell.rates(steady).1.map(|rate| number(rate * if by_minute { 60.0 } else { 1.0 }))
     });
     add("tok/s", 0, &|cell| cell.rates(steady).0.map(number));
+    let margin = |cell: &CellResult| {
+        let mean = levels
+            .iter()
+            .find(|(_, level)| level.cells.contains(&cell.id))?
+            .1
+            .output_tokens_per_s?;
+        Some(format!("±{:.1}%", (mean.high? / mean.value - 1.0) * 100.0))
+    };
+    add("±", 0, &margin);
+    add("in SLO", 0, &|cell| {
+        cell.slo.as_ref()?.attainment.map(|share| format!("{}%", (share * 1000.0).floor() / 10.0))
+    });
     add("per user", 3, &|cell| cell.figures.per_user_tokens_per_s.map(|speed| number(speed.p50)));
     add("TTFT p50/p95", 0, &|cell| pair(cell.figures.ttft_ms));
     add("answer p50", 1, &|cell| {
@@ -239,12 +292,18 @@ fn table(cells: &[CellResult], dimensions: &[Dimension], steady: bool) -> Table 
     add("E2E p50/p95", if streamed { 6 } else { 0 }, &|cell| pair(cell.figures.e2e_ms));
     add("KV", 4, &|cell| cell.server.metrics.as_ref()?.kv_usage.map(|usage| percent(usage.max)));
     add("cached", 4, &|cell| cell.figures.cache_hit_rate.map(percent));
-    table.words(
-        "",
-        cells
-            .iter()
-            .map(|cell| (cell.status != CellStatus::Ok).then(|| cell.status.name().to_owned())),
-    );
+    let mark = |(cell, (curve, level)): (&CellResult, &(&Curve, &Level))| match cell.status {
+        CellStatus::Ok if cell.slo.is_some() && curve.highest_within_slo == Some(level.point) => {
+            Some("← SLO".to_owned())
+        }
+        CellStatus::Ok => curve
+            .sweet_spot
+            .as_ref()
+            .filter(|spot| spot.point == level.point)
+            .map(|_| "← sweet spot".to_owned()),
+        status => Some(status.name().to_owned()),
+    };
+    table.words("", cells.iter().zip(levels).map(mark));
     table
 }
 
@@ -298,10 +357,7 @@ fn sentence(
     if group.len() == cells.len() && group.iter().all(|other| other.1 == message) {
         return format!("{kind}: {message}");
     }
-    let varying = dimensions.iter().filter(|dimension| dimension.varies());
-    let settings = varying.filter_map(|dimension| {
-        Some(format!("{} {}", dimension.title, dimension.values[row].as_ref()?))
-    });
+    let settings = name(row, dimensions).into_iter();
     let more = (group.len() > 1).then(|| format!("and {} more", group.len() - 1));
     format!(
         "{kind} ({}): {message}",
@@ -314,7 +370,7 @@ fn sentence(
 }
 
 /// One sentence for each kind of trouble.
-fn warnings(cells: &[CellResult], dimensions: &[Dimension]) -> Vec<String> {
+fn troubles(cells: &[CellResult], dimensions: &[Dimension]) -> Vec<String> {
     let sentence =
         |kind: &str, group: Vec<(usize, &String)>| sentence(kind, group, cells, dimensions);
     let errors: Vec<_> = cells

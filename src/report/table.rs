@@ -59,6 +59,42 @@ impl Table {
         });
     }
 
+    /// The header and the rows, as they are to be shown.
+    pub fn rows(&self) -> Vec<Vec<String>> {
+        let mut rows =
+            vec![Vec::new(); self.columns.first().map_or(0, |column| column.cells.len() + 1)];
+        self.columns.iter().for_each(|column| {
+            rows.iter_mut().zip(column.texts()).for_each(|(row, text)| row.push(text))
+        });
+        rows
+    }
+
+    pub fn markdown(&self) -> String {
+        let line = |row: &Vec<String>| {
+            format!(
+                "| {} |\n",
+                row.iter()
+                    .map(|text| super::markdown::escape(text))
+                    .collect::<Vec<_>>()
+                    .join(" | ")
+            )
+        };
+        let mut lines: Vec<String> = self.rows().iter().map(line).collect();
+        if !lines.is_empty() {
+            lines.insert(
+                1,
+                format!(
+                    "|{}\n",
+                    self.columns
+                        .iter()
+                        .map(|column| if column.is_text { "---|" } else { "--:|" })
+                        .collect::<String>()
+                ),
+            );
+        }
+        lines.concat()
+    }
+
     pub fn terminal(&self) -> String {
         let mut shown: Vec<(&Column, usize)> =
             self.columns.iter().map(|column| (column, column.width())).collect();

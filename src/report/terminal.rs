@@ -7,14 +7,11 @@ use crate::server::check::Check;
 pub fn summary(summary: &Summary) -> String {
     let sentences: String =
         summary.answers.iter().chain(&summary.warnings).map(|text| paragraph(text)).collect();
-    let parts = [
-        paragraph(&summary.heading),
-        summary.table.terminal(),
-        summary.inside.terminal(),
-        summary.breakdown.terminal(),
-        sentences,
-    ];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    let parts = [paragraph(&summary.heading)]
+        .into_iter()
+        .chain(summary.tables.iter().map(|table| table.terminal()))
+        .chain([sentences]);
+    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 pub fn check(check: &Check) -> String {

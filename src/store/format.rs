@@ -53,6 +53,7 @@ pub struct CellFile {
     pub gpus: Option<Inventory>,
     /// The user's notes on the set-up. Unlike the labels in its settings, they do not make it another cell.
     pub labels: Labels,
+    pub goals: crate::plan::goals::Goals,
     pub started_at: Option<String>,
     /// Whether its samples have the engine's counters from both before and after it.
     pub counters_whole: bool,

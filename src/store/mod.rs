@@ -48,6 +48,31 @@ impl Folder {
         Ok(Self { path })
     }
 
+    /// A folder for results made from other folders. It may hold earlier such results, but no run.
+    pub fn for_results(given: Option<&Path>) -> Result<Self> {
+        match given {
+            Some(path) if path.join("results.json").exists() && !path.join("run.json").exists() => {
+                Ok(Self { path: path.to_owned() })
+            }
+            _ => Self::create(given),
+        }
+    }
+
+    /// Makes a folder for one start or check of a server, numbered so that none is ever reused.
+    /// Returns its path within this folder.
+    pub fn new_server(&self, name: &str) -> Result<PathBuf> {
+        static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let (_turn, servers) = (TURN.lock(), self.path.join("servers"));
+        let number = fs::read_dir(&servers).into_iter().flatten().count() + 1;
+        let folder = if name.is_empty() {
+            number.to_string()
+        } else {
+            format!("{number}-{}", crate::plan::cell::slug(name))
+        };
+        fs::create_dir_all(servers.join(&folder)).with_context(|| cannot_write(&servers))?;
+        Ok(Path::new("servers").join(folder))
+    }
+
     /// Gives up a folder in which nothing has been saved, so that it can be used again.
     pub fn abandon(&self) {
         // Only an empty folder can be removed in this way.

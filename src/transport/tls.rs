@@ -19,6 +19,10 @@ pub enum Trust {
 }
 
 impl Trust {
+    pub fn check(&self) -> Result<()> {
+        if let Self::File(path) = self { read_authorities(path).map(drop) } else { Ok(()) }
+    }
+
     pub(super) fn config(&self, protocols: &[&[u8]]) -> Result<Arc<ClientConfig>> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let builder = ClientConfig::builder_with_provider(provider.clone())

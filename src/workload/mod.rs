@@ -34,6 +34,8 @@ use synthetic::Writer;
 pub struct Facts {
     /// Equal for cells that send the same prompts. It leaves out the salt, so that runs pair up.
     pub fingerprint: String,
+    /// The run's salt and the cell's settings together, so that no two cells share it.
+    pub salt: String,
     pub lengths_by: Option<Method>,
     /// What the server adds to every synthetic prompt.
     pub template_tokens: Option<u32>,
@@ -64,8 +66,6 @@ pub struct Workload<'a> {
     inputs: &'a Inputs,
     prose: Option<Arc<Prose>>,
     bounds: Bounds,
-    /// The run's salt and the cell's settings together, so that no two cells share it.
-    salt: String,
 }
 
 type Items<'a> = Box<dyn Iterator<Item = Result<Item>> + 'a>;
@@ -104,6 +104,7 @@ impl<'a> Workload<'a> {
                 work.shared_prefix,
                 work.prefix_groups,
             )),
+            salt: fingerprint(&(run_salt, cell)),
             lengths_by,
             template_tokens: prose.as_ref().map(|prose| prose.overhead),
             cache_control: if work.cache == Cache::Warm {
@@ -115,17 +116,17 @@ impl<'a> Workload<'a> {
             synthetic: prose.is_some(),
             unsendable_rows: unsendable_rows.unwrap_or_default(),
         };
-        let (salt, mut cell) = (fingerprint(&(run_salt, cell)), cell.clone());
+        let mut cell = cell.clone();
         let once_through =
             (cell.work.in_order && cell.load.duration.is_none()).then_some(rows.len() as u64);
         cell.load.requests =
             times.as_ref().map(|times| times.len() as u64).or(cell.load.requests).or(once_through);
         let times = times.filter(|_| cell.load.speed.is_some()).map(Arc::from);
-        Ok(Self { cell, facts, times, template: Arc::new(template), inputs, prose, bounds, salt })
+        Ok(Self { cell, facts, times, template: Arc::new(template), inputs, prose, bounds })
     }
 
     pub fn id(&self, phase: Phase, index: u64) -> String {
-        format!("{}-{}{index}", self.salt, if phase == Phase::Warmup { "w" } else { "" })
+        format!("{}-{}{index}", self.facts.salt, if phase == Phase::Warmup { "w" } else { "" })
     }
 
     /// The requests of a phase, in order. Only a trace's come to an end.
@@ -208,7 +209,7 @@ impl<'a> Workload<'a> {
                     row: Some(format!("line {}", entry.line)),
                     ..Asked::default()
                 };
-                Ok(self.item(Ask::new(prompt), asked, phase, index, &self.salt))
+                Ok(self.item(Ask::new(prompt), asked, phase, index, &self.facts.salt))
             },
         )))
     }
@@ -235,7 +236,7 @@ impl<'a> Workload<'a> {
         Ok(Writer {
             prose,
             work: &self.cell.work,
-            salt: if self.facts.cache_control == Means::Tag { &self.salt } else { "" },
+            salt: if self.facts.cache_control == Means::Tag { &self.facts.salt } else { "" },
         })
     }
 
@@ -261,7 +262,7 @@ impl<'a> Workload<'a> {
             asked,
             phase,
             index,
-            &self.salt,
+            &self.facts.salt,
         );
         if let (Some(turns @ 2..), Prompt::Text(first)) = (work.turns, &mut item.ask.prompt) {
             item.ask.prompt = Prompt::Messages(vec![user(std::mem::take(first).into())]);
@@ -281,7 +282,7 @@ impl<'a> Workload<'a> {
             if work.ignore_eos { given.or(ask.limit()) } else { ask.limit().or(given) };
         let asked =
             Asked { output_tokens, row: Some(row.id), category: row.category, ..Asked::default() };
-        let scope = format!("{}-{}p{pass}", self.salt, phase as u8);
+        let scope = format!("{}-{}p{pass}", self.facts.salt, phase as u8);
         if self.facts.cache_control == Means::Tag {
             cache::tag(
                 &mut ask.prompt,

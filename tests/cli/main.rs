@@ -1,5 +1,6 @@
 //! The product, tested through its binary. One test binary, so that it links once.
 
+mod answers;
 mod check;
 mod connections;
 mod failures;

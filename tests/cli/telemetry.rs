@@ -253,7 +253,12 @@ fn slowness_is_explained_only_with_evidence() {
         run.cell()["bottleneck"].is_null()
             && figure(&run.cells()[1], "server.metrics.waiting.max") >= 7.0
     );
-    run.output.says("runs only 4 at once (--max-num-seqs)");
+    assert!(
+        run.cells()[1]["bottleneck"]["message"]
+            .as_str()
+            .unwrap()
+            .contains("runs only 4 at once (--max-num-seqs)")
+    );
 }
 
 #[test]

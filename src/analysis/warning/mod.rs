@@ -31,7 +31,12 @@ pub enum Code {
     Drift,
     SyntheticSpeculation,
     FieldsLeftOut,
+    NotSustained,
     FewSamples,
+    /// These two are about a curve, and the last about a comparison.
+    ServerCap,
+    StillRising,
+    Unfair,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -46,6 +51,7 @@ const RULES: &[(Code, Rule)] = &[
     (Code::RequestsFailed, requests_failed),
     (Code::ClientBound, client_bound),
     (Code::Backlog, backlog),
+    (Code::NotSustained, not_sustained),
     (Code::Censored, censored),
     (Code::Buffered, buffered),
     (Code::TokensEstimated, tokens_estimated),
@@ -112,6 +118,11 @@ fn backlog(cell: &CellResult) -> Option<String> {
             planned.max / 1e3
         )
     })
+}
+
+fn not_sustained(cell: &CellResult) -> Option<String> {
+    let message = "The backlog kept growing, so this load is more than the server can do, and its latencies depend on how long it ran. Lower it, or use --rate auto.";
+    (cell.sustained == Some(false)).then(|| message.to_owned())
 }
 
 fn censored(cell: &CellResult) -> Option<String> {

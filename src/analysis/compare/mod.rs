@@ -1,0 +1,452 @@
+//! Comparing runs, cell by cell.
+
+pub mod ratio;
+
+use super::group_by;
+use super::request::ms;
+use super::result::{CellResult, all_steady};
+use super::setup::{self, Difference};
+use super::warning::{Code, Warning};
+use crate::plan::cell::{Cell, fingerprint};
+use crate::record::{Phase, Record, Status};
+use crate::store::format::CellStatus;
+use ratio::{Ratio, Verdict};
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// A cell, with its successful requests in the order of the workload.
+pub struct Measured {
+    pub cell: CellResult,
+    pub requests: Vec<Request>,
+}
+
+pub struct Request {
+    /// Its index and turn.
+    pub key: (u64, u32),
+    category: Option<String>,
+    ttft_ms: Option<f64>,
+    tpot_ms: Option<f64>,
+    answer_ms: Option<f64>,
+    e2e_ms: Option<f64>,
+    input_tokens: Option<u32>,
+    output_hash: Option<String>,
+}
+
+impl Request {
+    pub fn of(record: Record) -> Option<Self> {
+        (record.phase == Phase::Measure && record.status == Status::Ok).then(|| Self {
+            key: (record.index, record.turn.unwrap_or(1)),
+            ttft_ms: record.ttft_us().map(ms),
+            tpot_ms: record.tpot_ms(),
+            answer_ms: record.answer_us.map(ms),
+            e2e_ms: record.e2e_us().map(ms),
+            input_tokens: record.input_tokens,
+            category: record.category,
+            output_hash: record.output_hash,
+        })
+    }
+
+    fn speed(&self) -> Option<f64> {
+        self.tpot_ms.map(|tpot| 1e3 / tpot)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    pub baseline: String,
+    pub other: String,
+    pub cells: Vec<Pair>,
+    pub differences: Vec<Difference>,
+    /// The first concurrency at which a speed-up in throughput is gone.
+    pub speedup_ends_at: Option<u32>,
+    /// The baseline's measured cells that the other run has no good match for.
+    pub unmatched: Vec<String>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Serialize)]
+pub struct Pair {
+    pub name: String,
+    pub concurrency: Option<u32>,
+    pub rate: Option<f64>,
+    pub baseline_cells: Vec<String>,
+    pub other_cells: Vec<String>,
+    /// Whether both sent the same prompts.
+    pub paired: bool,
+    /// Whether the intervals cover the change from one run to the next.
+    pub repeated: bool,
+    pub ratios: BTreeMap<&'static str, Ratio>,
+    pub categories: BTreeMap<String, BTreeMap<&'static str, Ratio>>,
+    /// The share of replies that are the same, under greedy decoding.
+    pub identical_outputs: Option<f64>,
+    /// Of the baseline and the other.
+    pub failed_share: [f64; 2],
+    pub no_answer: [u64; 2],
+    #[serde(skip)]
+    curve: String,
+}
+
+pub const THROUGHPUT: &str = "output_tokens_per_s";
+pub const PER_USER: &str = "per_user_tokens_per_s";
+
+/// What cells are matched by, the strictest first. The first that matches anything is used.
+const KEYS: [fn(&Cell) -> String; 3] = [
+    |cell| {
+        fingerprint(&(
+            &cell.labels,
+            lengths(cell),
+            &cell.work.model,
+            cell.work.thinking,
+            cell.load.describe(),
+        ))
+    },
+    |cell| fingerprint(&(lengths(cell), cell.load.describe())),
+    |cell| cell.load.describe(),
+];
+
+fn lengths(cell: &Cell) -> String {
+    let (input, output) = (
+        cell.work.input_tokens.iter().map(|length| format!("{length} in")),
+        cell.work.output_tokens.iter().map(|length| format!("{length} out")),
+    );
+    input.chain(output).collect::<Vec<_>>().join(", ")
+}
+
+/// A run's good cells, with the repeats of each together.
+fn levels(run: &[Measured]) -> Vec<Vec<&Measured>> {
+    group_by(run.iter().filter(|measured| measured.cell.status == CellStatus::Ok), |measured| {
+        KEYS[0](&measured.cell.settings)
+    })
+}
+
+impl Comparison {
+    pub fn new(
+        [baseline_name, other_name]: [&str; 2],
+        baseline: &[Measured],
+        other: &[Measured],
+    ) -> Self {
+        let (ours, theirs) = (levels(baseline), levels(other));
+        let only = |levels: &'_ [Vec<&Measured>], key: fn(&Cell) -> String, wanted: &str| {
+            let mut found =
+                (0..levels.len()).filter(|&place| key(&levels[place][0].cell.settings) == wanted);
+            found.next().filter(|_| found.next().is_none())
+        };
+        let matches = |key: fn(&Cell) -> String| {
+            let partner = |level: &Vec<&Measured>| {
+                let wanted = key(&level[0].cell.settings);
+                only(&ours, key, &wanted).zip(only(&theirs, key, &wanted))
+            };
+            ours.iter().filter_map(partner).collect::<Vec<_>>()
+        };
+        let mut matched =
+            KEYS.into_iter().map(matches).find(|matched| !matched.is_empty()).unwrap_or_default();
+        let curve = |place: usize| {
+            fingerprint(&(&ours[place][0].cell.settings.labels, &ours[place][0].cell.settings.work))
+        };
+        matched = group_by(matched, |&(place, _)| curve(place))
+            .into_iter()
+            .flat_map(|mut curve| {
+                curve.sort_by(|a, b| {
+                    let load = |place: usize| {
+                        let cell = &ours[place][0].cell;
+                        cell.rate.or(cell.concurrency.map(f64::from)).unwrap_or(0.0)
+                    };
+                    load(a.0).total_cmp(&load(b.0))
+                });
+                curve
+            })
+            .collect();
+        let several = matched.iter().any(|&(place, _)| curve(place) != curve(matched[0].0));
+        let cells: Vec<Pair> = matched
+            .iter()
+            .map(|&(a, b)| Pair::new(&ours[a], &theirs[b], curve(a), several))
+            .collect();
+        let warnings = matched
+            .iter()
+            .zip(&cells)
+            .flat_map(|(&(a, b), pair)| unfairness(ours[a][0], theirs[b][0], pair.paired));
+        Self {
+            baseline: baseline_name.to_owned(),
+            other: other_name.to_owned(),
+            differences: matched
+                .first()
+                .map(|&(a, b)| setup::differences(&[&ours[a][0].cell, &theirs[b][0].cell]))
+                .unwrap_or_default(),
+            speedup_ends_at: cells.chunk_by(|a, b| a.curve == b.curve).find_map(speedup_end),
+            unmatched: (0..ours.len())
+                .filter(|place| matched.iter().all(|pair| pair.0 != *place))
+                .map(|place| ours[place][0].cell.id.clone())
+                .collect(),
+            warnings: group_by(warnings, |(kind, _)| *kind)
+                .into_iter()
+                .map(|same| Warning { code: Code::Unfair, message: same[0].1.clone() })
+                .collect(),
+            cells,
+        }
+    }
+
+    /// What got worse by more than `allowed`, beyond noise. A cell that is gone has got worse too.
+    pub fn regressions(&self, allowed: f64) -> Vec<String> {
+        let mut found: Vec<String> =
+            self.unmatched.iter().map(|id| format!("{id} has no successful match")).collect();
+        for pair in &self.cells {
+            for (name, higher_is_better) in
+                [(THROUGHPUT, true), ("ttft_ms", false), ("tpot_ms", false)]
+            {
+                let Some(Ratio { ratio, verdict, .. }) = pair.ratios.get(name) else { continue };
+                let change = ratio.value - 1.0;
+                if *verdict != Verdict::WithinNoise
+                    && (if higher_is_better { -change } else { change }) > allowed
+                {
+                    found.push(format!(
+                        "{name} changed by {:+.0}% at {}",
+                        change * 100.0,
+                        pair.name
+                    ));
+                }
+            }
+            found.extend((pair.failed_share[1] > pair.failed_share[0] + 0.01).then(|| {
+                format!("{:.0}% of requests failed at {}", pair.failed_share[1] * 100.0, pair.name)
+            }));
+        }
+        found
+    }
+}
+
+fn speedup_end(curve: &[Pair]) -> Option<u32> {
+    let gains = |pair: &&Pair| {
+        pair.ratios.get(THROUGHPUT).is_some_and(|ratio| {
+            ratio.verdict == Verdict::Higher
+                || (ratio.verdict == Verdict::Unknown && ratio.ratio.value > 1.05)
+        })
+    };
+    curve.first().filter(gains)?;
+    curve.iter().filter(|pair| pair.rate.is_none()).find(|pair| !gains(pair))?.concurrency
+}
+
+impl Pair {
+    fn new(baseline: &[&Measured], other: &[&Measured], curve: String, name_curve: bool) -> Self {
+        let (first, second) = (&baseline[0].cell, &other[0].cell);
+        let paired = first.workload.fingerprint == second.workload.fingerprint;
+        let steady = all_steady(baseline.iter().chain(other).map(|measured| &measured.cell));
+        let by_request = |figure: &dyn Fn(&Request) -> Option<f64>| {
+            ratio::of_requests(baseline, other, paired, figure)
+        };
+        let by_cell =
+            |figure: &dyn Fn(&CellResult) -> Option<f64>| ratio::of_cells(baseline, other, figure);
+        let reasons =
+            [first, second].iter().any(|cell| cell.figures.total_reasoning_tokens > Some(0));
+        let ratios = [
+            (THROUGHPUT, ratio::of_throughput(baseline, other, steady)),
+            (PER_USER, by_request(&Request::speed)),
+            ("ttft_ms", by_request(&|request| request.ttft_ms)),
+            ("tpot_ms", by_request(&|request| request.tpot_ms)),
+            ("time_to_answer_ms", by_request(&|request| request.answer_ms.filter(|_| reasons))),
+            ("e2e_ms", by_request(&|request| request.e2e_ms)),
+            ("acceptance_rate", by_cell(&|cell| cell.speculation.as_ref()?.acceptance_rate)),
+            (
+                "tokens_per_step",
+                by_cell(&|cell| {
+                    Some(cell.figures.tokens_per_step?.mean)
+                        .filter(|_| first.speculation.is_some() || second.speculation.is_some())
+                }),
+            ),
+            ("memory_used_gb", by_cell(&|cell| cell.gpu.as_ref()?.memory_used_gb)),
+            ("joules_per_token", by_cell(&|cell| cell.gpu.as_ref()?.joules_per_token)),
+        ];
+        let present = |ratios: &[(&'static str, Option<Ratio>)]| {
+            ratios.iter().filter_map(|&(name, ratio)| Some((name, ratio?))).collect()
+        };
+        let category = |name: &String| {
+            let speed = by_request(&|request| {
+                request.speed().filter(|_| request.category.as_ref() == Some(name))
+            });
+            let acceptance =
+                by_cell(&|cell| cell.categories.get(name)?.speculation.as_ref()?.acceptance_rate);
+            let steps = by_cell(&|cell| Some(cell.categories.get(name)?.tokens_per_step?.mean));
+            (
+                name.clone(),
+                present(&[
+                    (PER_USER, speed),
+                    ("acceptance_rate", acceptance),
+                    ("tokens_per_step", steps),
+                ]),
+            )
+        };
+        let greedy = [first, second].iter().all(|cell| cell.settings.work.temperature == 0.0);
+        // A tag in the text differs from run to run, and so may the replies.
+        let untagged = [first, second]
+            .iter()
+            .all(|cell| cell.workload.cache_control != crate::workload::cache::Means::Tag)
+            || first.workload.salt == second.workload.salt;
+        let settings = &first.settings;
+        let names = settings
+            .labels
+            .values()
+            .cloned()
+            .chain([lengths(settings)])
+            .filter(|name| name_curve && !name.is_empty());
+        let ids = |repeats: &[&Measured]| {
+            repeats.iter().map(|measured| measured.cell.id.clone()).collect()
+        };
+        Self {
+            name: names.chain([settings.load.describe()]).collect::<Vec<_>>().join(", "),
+            concurrency: first.concurrency,
+            rate: first.rate,
+            baseline_cells: ids(baseline),
+            other_cells: ids(other),
+            paired,
+            repeated: baseline.len() > 1 && other.len() > 1,
+            ratios: present(&ratios),
+            categories: first
+                .categories
+                .keys()
+                .filter(|name| second.categories.contains_key(*name))
+                .map(category)
+                .collect(),
+            identical_outputs: share_equal(baseline[0], other[0], |a, b| {
+                a.output_hash == b.output_hash
+            })
+            .filter(|_| paired && greedy && untagged),
+            failed_share: [baseline, other].map(|repeats| {
+                repeats
+                    .iter()
+                    .map(|measured| measured.cell.figures.requests)
+                    .map(|requests| requests.failed as f64 / requests.total().max(1) as f64)
+                    .fold(0.0, f64::max)
+            }),
+            no_answer: [first, second].map(|cell| cell.figures.replies.no_answer),
+            curve,
+        }
+    }
+}
+
+/// The share of the prompts that both answered for which `equal` holds.
+fn share_equal(
+    first: &Measured,
+    second: &Measured,
+    equal: impl Fn(&Request, &Request) -> bool,
+) -> Option<f64> {
+    let others: HashMap<_, _> =
+        second.requests.iter().map(|request| (request.key, request)).collect();
+    let verdicts: Vec<bool> = first
+        .requests
+        .iter()
+        .filter_map(|request| Some(equal(request, others.get(&request.key)?)))
+        .collect();
+    super::distribution::ratio(
+        verdicts.iter().filter(|&&same| same).count() as f64,
+        verdicts.len() as f64,
+    )
+}
+
+/// The ways in which two cells did not do the same job, each with a name for its kind.
+fn unfairness(first: &Measured, second: &Measured, paired: bool) -> Vec<(&'static str, String)> {
+    let (a, b) = (&first.cell, &second.cell);
+    let means = |total: fn(&CellResult) -> u64| {
+        [a, b].map(|cell| total(cell) as f64 / cell.figures.requests.ok.max(1) as f64)
+    };
+    let (input, output) = (
+        means(|cell| cell.figures.total_input_tokens),
+        means(|cell| cell.figures.total_output_tokens),
+    );
+    let apart = |[a, b]: [f64; 2]| (a - b).abs() > 0.1 * a.max(b);
+    let hits = [a, b].map(|cell| cell.figures.cache_hit_rate.unwrap_or(0.0) * 100.0);
+    let counts_alike = |a: &Request, b: &Request| {
+        a.key.1 > 1
+            || a.input_tokens.zip(b.input_tokens).is_none_or(|(a, b)| a.abs_diff(b) <= a / 50)
+    };
+    let changed: BTreeSet<String> =
+        setup::differences(&[a, b]).into_iter().map(|difference| difference.name).collect();
+    let generation: Vec<&str> =
+        ["api", "stream", "temperature", "top_p", "top_k", "ignore_eos", "thinking"]
+            .into_iter()
+            .filter(|name| changed.contains(*name))
+            .collect();
+    let doubted = [a, b].into_iter().flat_map(|cell| &cell.warnings).find(|warning| {
+        matches!(
+            warning.code,
+            Code::ClientBound
+                | Code::OtherTraffic
+                | Code::Buffered
+                | Code::Censored
+                | Code::TokensEstimated
+                | Code::RequestsFailed
+                | Code::SyntheticSpeculation
+        )
+    });
+    let found = [
+        ("prompts", (!paired).then(|| "The runs sent different prompts. Give both the same --dataset, lengths and --seed.".to_owned())),
+        ("input", apart(input).then(|| format!("Prompts averaged {:.0} tokens against {:.0}, which changes TTFT and throughput.", input[0], input[1]))),
+        ("output", apart(output).then(|| format!("Replies averaged {:.0} tokens against {:.0}, so judge by the per-user rate and not by E2E.", output[0], output[1]))),
+        ("cache", ((hits[0] - hits[1]).abs() > 5.0 || a.settings.work.cache != b.settings.work.cache).then(|| format!("The cache was in another state: {:.0}% of the input was cached against {:.0}%. Use the same --cache and a fresh salt.", hits[0], hits[1]))),
+        ("tokenizer", share_equal(first, second, counts_alike).filter(|&share| paired && share < 0.5).map(|_| "The same prompts were counted differently, so the tokenizers or chat templates differ, and tokens may not be the same size.".to_owned())),
+        ("generation", (!generation.is_empty()).then(|| format!("The requests differ in {}.", generation.join(", ")))),
+        ("doubt", doubted.map(|warning| format!("One of the cells is in doubt. {}", warning.message))),
+    ];
+    found.into_iter().filter_map(|(kind, message)| Some((kind, message?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::tests::{analyse_at, request};
+    use crate::plan::cell::Load;
+    use crate::random::Random;
+
+    /// A closed loop of 8 whose batches rise and fall together, and drift from one to the next.
+    /// `luck` is how much whole runs differ.
+    fn simulate(speed: f64, luck: f64, random: &mut Random) -> Measured {
+        let (mut records, mut now, mut mood, run) = (Vec::new(), 0, 0.0, luck * random.normal());
+        for batch in 0..40 {
+            mood = 0.5 * mood + 0.1 * random.normal();
+            let gap = 40.0 / speed * (mood + run).exp();
+            let times = || (1..=10).map(|token| (gap * f64::from(token)).round() as u64);
+            records.extend(
+                (0..8).map(|slot| Record { index: batch * 8 + slot, ..request(now, times()) }),
+            );
+            now += times().next_back().unwrap();
+        }
+        let cell = analyse_at(Load { concurrency: Some(8), ..Load::default() }, &records);
+        Measured { cell, requests: records.into_iter().filter_map(Request::of).collect() }
+    }
+
+    #[test]
+    fn intervals_cover_the_truth_and_noise_is_not_called_a_difference() {
+        const TRIALS: u64 = 200;
+        let trials = |(repeats, luck, speed): (usize, f64, f64)| {
+            let (mut covered, mut different) = ([0; 3], [0; 3]);
+            for trial in 0..TRIALS {
+                let random = &mut Random::new(trial, "comparison", speed.to_bits());
+                let [baseline, other] = [1.0, speed].map(|speed| {
+                    (0..repeats).map(|_| simulate(speed, luck, random)).collect::<Vec<_>>()
+                });
+                let ratios = Comparison::new(["a", "b"], &baseline, &other).cells.remove(0).ratios;
+                for (place, (name, truth)) in
+                    [(THROUGHPUT, speed), (PER_USER, speed), ("ttft_ms", 1.0 / speed)]
+                        .into_iter()
+                        .enumerate()
+                {
+                    let Ratio { ratio, verdict, .. } = ratios[name];
+                    covered[place] +=
+                        u64::from((ratio.low.unwrap()..ratio.high.unwrap()).contains(&truth));
+                    different[place] += u64::from(verdict != Verdict::WithinNoise);
+                }
+            }
+            println!(
+                "{repeats} repeats at {speed}×: covered {covered:?}, called different {different:?}, of {TRIALS}"
+            );
+            assert!(covered.iter().all(|&count| count * 10 >= TRIALS * 9));
+            assert!(different.iter().all(|&count| if speed == 1.0 {
+                count * 10 <= TRIALS
+            } else {
+                count == TRIALS
+            }));
+        };
+        std::thread::scope(|scope| {
+            [(1, 0.0, 1.0), (1, 0.0, 2.0), (3, 0.05, 1.0), (3, 0.05, 2.0)]
+                .into_iter()
+                .for_each(|case| drop(scope.spawn(move || trials(case))))
+        });
+    }
+}

@@ -1,0 +1,153 @@
+//! The ratio of one figure between two set-ups, with its interval.
+
+use super::{Measured, Request};
+use crate::analysis::interval::{Estimate, Mean};
+use crate::analysis::result::CellResult;
+use serde::Serialize;
+use std::collections::HashSet;
+
+/// Without repeats a cell is cut into at most this many blocks, and needs at least this many.
+const MOST_BLOCKS: usize = 6;
+const FEWEST_BLOCKS: usize = 3;
+
+/// A difference smaller than this is never called one, however regular the server.
+const SMALLEST_DIFFERENCE: f64 = 0.02;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Higher,
+    Lower,
+    WithinNoise,
+    /// There is no interval.
+    Unknown,
+}
+
+/// The other set-up's figure ÷ the baseline's.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Ratio {
+    pub baseline: f64,
+    pub other: f64,
+    pub ratio: Estimate,
+    pub verdict: Verdict,
+}
+
+impl Ratio {
+    /// From means of logarithms.
+    fn new(baseline: f64, other: f64, difference: Mean) -> Self {
+        let ratio = difference.estimate(f64::exp);
+        let verdict = match ratio.low.zip(ratio.high) {
+            None => Verdict::Unknown,
+            Some(_) if difference.value.abs() < SMALLEST_DIFFERENCE => Verdict::WithinNoise,
+            Some((low, _)) if low > 1.0 => Verdict::Higher,
+            Some((_, high)) if high < 1.0 => Verdict::Lower,
+            Some(_) => Verdict::WithinNoise,
+        };
+        Self { baseline: baseline.exp(), other: other.exp(), ratio, verdict }
+    }
+
+    fn between(baseline: Mean, other: Mean) -> Self {
+        Self::new(baseline.value, other.value, other.minus(baseline))
+    }
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+/// The means of consecutive blocks of at least `shortest` values.
+fn blocks(values: &[f64], shortest: usize) -> Vec<f64> {
+    let count = (values.len() / shortest.max(1)).clamp(1, MOST_BLOCKS);
+    (0..count)
+        .map(|block| {
+            mean(&values[block * values.len() / count..(block + 1) * values.len() / count])
+        })
+        .collect()
+}
+
+/// The mean of requests' values, in the order sent. A block holds two turnovers of the batch.
+fn over_blocks(values: &[f64], cell: &CellResult) -> Option<Mean> {
+    let share = values.len() as f64 / cell.figures.requests.ok.max(1) as f64;
+    let batch = cell.figures.mean_in_flight().unwrap_or(1.0) * share;
+    Some(Mean::of(&blocks(values, (2.0 * batch).round() as usize), FEWEST_BLOCKS)?.at(mean(values)))
+}
+
+/// For a figure that a cell has one of. Only repeats give it an interval.
+pub fn of_cells(
+    baseline: &[&Measured],
+    other: &[&Measured],
+    figure: impl Fn(&CellResult) -> Option<f64>,
+) -> Option<Ratio> {
+    let side = |repeats: &[&Measured]| {
+        Mean::of(
+            &repeats
+                .iter()
+                .map(|repeat| figure(&repeat.cell).map(f64::ln))
+                .collect::<Option<Vec<_>>>()?,
+            2,
+        )
+    };
+    Some(Ratio::between(side(baseline)?, side(other)?))
+}
+
+pub fn of_throughput(baseline: &[&Measured], other: &[&Measured], steady: bool) -> Option<Ratio> {
+    let side = |repeats: &[&Measured]| {
+        let logs = repeats
+            .iter()
+            .map(|repeat| repeat.cell.rates(steady).0.map(f64::ln))
+            .collect::<Option<Vec<_>>>()?;
+        let ([only], Some(window)) = (repeats, repeats.first()?.cell.steady) else {
+            return Mean::of(&logs, 2);
+        };
+        let inside = only.cell.series.iter().filter(|bin| {
+            bin.start_s >= window.start_s
+                && bin.start_s + bin.duration_s <= window.start_s + window.duration_s
+        });
+        let (rates, widths): (Vec<f64>, Vec<f64>) =
+            inside.map(|bin| (bin.tokens_per_s, bin.duration_s)).unzip();
+        let turnover = only.cell.figures.e2e_ms?.mean / 1e3 / widths.first().unwrap_or(&1.0);
+        let units: Vec<f64> =
+            blocks(&rates, turnover.round() as usize).into_iter().map(f64::ln).collect();
+        Some(Mean::of(&units, FEWEST_BLOCKS).or(Mean::of(&logs, 2))?.at(logs[0]))
+    };
+    Some(Ratio::between(side(baseline)?, side(other)?))
+}
+
+/// For a figure that each request has, by geometric means. With `paired`, only the prompts that
+/// every cell answered count, so that the luck of the prompts cancels.
+pub fn of_requests(
+    baseline: &[&Measured],
+    other: &[&Measured],
+    paired: bool,
+    figure: impl Fn(&Request) -> Option<f64>,
+) -> Option<Ratio> {
+    let figure = |request: &Request| figure(request).filter(|&value| value > 0.0).map(f64::ln);
+    let keys = |repeat: &&Measured| {
+        repeat
+            .requests
+            .iter()
+            .filter(|request| figure(request).is_some())
+            .map(|request| request.key)
+            .collect::<HashSet<_>>()
+    };
+    let common = baseline.iter().chain(other).map(keys).reduce(|all, more| &all & &more)?;
+    let logs = |repeat: &Measured| {
+        repeat
+            .requests
+            .iter()
+            .filter(|request| !paired || common.contains(&request.key))
+            .filter_map(figure)
+            .collect::<Vec<_>>()
+    };
+    let side = |repeats: &[&Measured]| match repeats {
+        [only] => over_blocks(&logs(only), &only.cell),
+        _ => Mean::of(&repeats.iter().map(|repeat| mean(&logs(repeat))).collect::<Vec<_>>(), 2),
+    };
+    let (first, second) = (side(baseline)?, side(other)?);
+    let ([baseline], [other], true) = (baseline, other, paired) else {
+        return Some(Ratio::between(first, second));
+    };
+    let differences: Vec<f64> =
+        logs(other).iter().zip(logs(baseline)).map(|(other, baseline)| other - baseline).collect();
+    Some(Ratio::new(first.value, second.value, over_blocks(&differences, &baseline.cell)?))
+}

@@ -1,0 +1,63 @@
+//! 95% confidence intervals, by Student's t over units that are close to independent: repeats, or
+//! long blocks of one cell. Single requests never are, since those in a batch rise and fall together.
+
+use serde::Serialize;
+
+/// Student's t at 97.5%, from one degree of freedom up.
+const T: [f64; 15] = [
+    12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160,
+    2.145, 2.131,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Estimate {
+    pub value: f64,
+    /// Null if there were too few units.
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+}
+
+/// A mean, its squared standard error, and the degrees of freedom of that.
+#[derive(Clone, Copy)]
+pub struct Mean {
+    pub value: f64,
+    error: Option<(f64, f64)>,
+}
+
+impl Mean {
+    /// With fewer than `fewest` units the error is unknown.
+    pub fn of(units: &[f64], fewest: usize) -> Option<Self> {
+        let count = units.len() as f64;
+        let value = super::distribution::ratio(units.iter().sum(), count)
+            .filter(|value| value.is_finite())?;
+        let variance =
+            || units.iter().map(|unit| (unit - value).powi(2)).sum::<f64>() / (count - 1.0);
+        Some(Self {
+            value,
+            error: (units.len() >= fewest.max(2)).then(|| (variance() / count, count - 1.0)),
+        })
+    }
+
+    pub fn at(self, value: f64) -> Self {
+        Self { value, ..self }
+    }
+
+    /// The difference of two independent means, with Welch's degrees of freedom.
+    pub fn minus(self, other: Self) -> Self {
+        let welch = |((a, a_freedom), (b, b_freedom)): ((f64, f64), (f64, f64))| {
+            (a + b, ((a + b).powi(2) / (a * a / a_freedom + b * b / b_freedom)).max(1.0))
+        };
+        Self { value: self.value - other.value, error: self.error.zip(other.error).map(welch) }
+    }
+
+    /// The interval, passed through a rising function such as `exp`.
+    pub fn estimate(self, back: fn(f64) -> f64) -> Estimate {
+        let t = |freedom: f64| T.get(freedom as usize - 1).copied().unwrap_or(1.96 + 2.6 / freedom);
+        let margin = self.error.map(|(squared, freedom)| t(freedom) * squared.sqrt());
+        Estimate {
+            value: back(self.value),
+            low: margin.map(|margin| back(self.value - margin)),
+            high: margin.map(|margin| back(self.value + margin)),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What differed between the set-ups of cells.
+
+use super::result::CellResult;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Difference {
+    pub name: String,
+    /// One for each set-up.
+    pub values: Vec<Option<String>>,
+}
+
+pub fn describe(cell: &CellResult) -> BTreeMap<String, String> {
+    let (server, gpu) = (&cell.server.identity, cell.gpu.as_ref());
+    let known = json!({
+        "server": server.kind.name(), "version": server.version, "model": server.model, "slots": server.slots,
+        "context": server.context, "simulated": server.simulated.then_some(true), "cache_control": cell.workload.cache_control,
+        "speculation": cell.speculation.as_ref().map(|_| "on"), "http": cell.client.http,
+        "gpus": gpu.map(|gpu| format!("{} × {}", gpu.count, gpu.devices.first().and_then(|first| first.device.name.as_deref()).unwrap_or("GPU"))),
+        "driver": gpu.map(|gpu| &gpu.driver),
+    });
+    let parts = [json!(cell.settings.work), json!(cell.labels), known];
+    let fields =
+        parts.iter().filter_map(Value::as_object).flatten().filter(|(_, value)| !value.is_null());
+    fields
+        .map(|(name, value)| {
+            (name.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        })
+        .collect()
+}
+
+pub fn differences(cells: &[&CellResult]) -> Vec<Difference> {
+    let setups: Vec<_> = cells.iter().map(|cell| describe(cell)).collect();
+    let names: std::collections::BTreeSet<&String> =
+        setups.iter().flat_map(BTreeMap::keys).collect();
+    let of = |name: &String| Difference {
+        name: name.clone(),
+        values: setups.iter().map(|setup| setup.get(name).cloned()).collect(),
+    };
+    names
+        .into_iter()
+        .map(of)
+        .filter(|difference| difference.values.windows(2).any(|pair| pair[0] != pair[1]))
+        .collect()
+}

@@ -1,0 +1,93 @@
+//! `inferload compare`.
+
+use super::{Outcome, print, print_json};
+use crate::analysis::compare::Comparison;
+use crate::campaign::outputs;
+use crate::error::require;
+use crate::plan::units;
+use crate::report::{comparison, markdown, terminal};
+use crate::store::Folder;
+use crate::store::format::FORMAT;
+use anyhow::Result;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The baseline's folder, then those to compare with it
+    #[arg(value_name = "DIR", num_args = 2.., required = true)]
+    folders: Vec<PathBuf>,
+
+    /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5%
+    #[arg(long, value_name = "SHARE", value_parser = units::share)]
+    threshold: Option<f64>,
+
+    /// Print Markdown
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(args: &Args) -> Result<Outcome> {
+    let runs = args
+        .folders
+        .iter()
+        .map(|path| outputs::for_comparison(&Folder::open(path)?.0))
+        .collect::<Result<Vec<_>>>()?;
+    let short = |path: &PathBuf| {
+        path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+    };
+    let clash = args.folders[1..].iter().any(|path| short(path) == short(&args.folders[0]));
+    let names: Vec<String> = args
+        .folders
+        .iter()
+        .map(|path| if clash { path.display().to_string() } else { short(path) })
+        .collect();
+    let comparisons: Vec<_> = names
+        .iter()
+        .zip(&runs)
+        .skip(1)
+        .map(|(name, run)| Comparison::new([&names[0], name], &runs[0], run))
+        .collect();
+    let regressions: Vec<Vec<String>> = comparisons
+        .iter()
+        .map(|comparison| {
+            args.threshold.map(|allowed| comparison.regressions(allowed)).unwrap_or_default()
+        })
+        .collect();
+    for (Comparison { cells, baseline, other, .. }, regressions) in
+        comparisons.iter().zip(&regressions)
+    {
+        require!(
+            !cells.is_empty() || !regressions.is_empty(),
+            "{baseline} and {other} have no successful cell at the same load; run both with the same --concurrency or --rate"
+        );
+    }
+    let mut summaries: Vec<_> = comparisons.iter().map(comparison::summary).collect();
+    for (summary, regressions) in
+        summaries.iter_mut().zip(&regressions).filter(|_| args.threshold.is_some())
+    {
+        summary.warnings.push(if regressions.is_empty() {
+            "The gate passed.".to_owned()
+        } else {
+            format!("The gate failed: {}.", regressions.join("; "))
+        });
+    }
+    let regressions = regressions.concat();
+    if args.json {
+        print_json(
+            &serde_json::json!({ "format": FORMAT, "comparisons": comparisons, "regressions": regressions }),
+        )?;
+    } else {
+        print(
+            &summaries
+                .iter()
+                .map(if args.markdown { markdown::summary } else { terminal::summary })
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )?;
+    }
+    Ok(if regressions.is_empty() { Outcome::Done } else { Outcome::Failed })
+}

@@ -1,0 +1,89 @@
+//! The questions that a run is to answer. They shape the analysis, and not what is sent.
+
+use super::units::Span;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Goals {
+    pub slo: Vec<Objective>,
+    /// The share of the best throughput that the sweet spot must reach.
+    pub sweet_spot: f64,
+    /// The size of a batch whose finishing time is wanted.
+    pub jobs: Option<u64>,
+}
+
+impl Default for Goals {
+    fn default() -> Self {
+        Self { slo: Vec::new(), sweet_spot: 0.95, jobs: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Latency {
+    Ttft,
+    Tpot,
+    E2e,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Objective {
+    pub metric: Latency,
+    pub percentile: f64,
+    pub limit: Span,
+}
+
+/// MLPerf Inference's limits for its server scenario.
+const PRESETS: [(&str, &str); 4] = [
+    ("mlperf-llama2-70b", "ttft=2s,tpot=200ms"),
+    ("mlperf-llama2-70b-interactive", "ttft=450ms,tpot=40ms"),
+    ("mlperf-llama3.1-8b", "ttft=2s,tpot=100ms"),
+    ("mlperf-llama3.1-8b-interactive", "ttft=500ms,tpot=30ms"),
+];
+
+#[derive(Clone, Debug)]
+pub struct Slo(pub Vec<Objective>);
+
+impl Slo {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim().to_ascii_lowercase();
+        let text = PRESETS.iter().find(|preset| preset.0 == text).map_or(&*text, |preset| preset.1);
+        let objective = |part: &str| {
+            let (name, limit) =
+                part.split_once('=').filter(|_| part.trim().ends_with(char::is_alphabetic))?;
+            let (metric, percentile) = name.trim().split_once(".p").unwrap_or((name.trim(), "99"));
+            let metric = match metric {
+                "ttft" => Latency::Ttft,
+                "tpot" => Latency::Tpot,
+                "e2e" | "e2el" => Latency::E2e,
+                _ => return None,
+            };
+            let percentile =
+                percentile.parse().ok().filter(|percentile| (1.0..=100.0).contains(percentile))?;
+            Some(Objective { metric, percentile, limit: Span::positive(limit).ok()? })
+        };
+        text.split(',').map(objective).collect::<Option<_>>().map(Self).ok_or_else(|| {
+            let presets = PRESETS.map(|preset| preset.0).join(", ");
+            format!("write limits on ttft, tpot or e2e with their units, such as ttft.p99=2s,tpot.p95=100ms; or one of {presets}")
+        })
+    }
+
+    /// vLLM's spelling: `ttft:200`, in milliseconds.
+    pub fn parse_goodput(text: &str) -> Result<Self, String> {
+        Self::parse(&format!("{}ms", text.replace(':', "=")))
+            .map_err(|_| "write ttft, tpot or e2el and milliseconds, such as ttft:200".into())
+    }
+}
+
+impl fmt::Display for Objective {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let name = match self.metric {
+            Latency::Ttft => "TTFT",
+            Latency::Tpot => "TPOT",
+            Latency::E2e => "E2E",
+        };
+        write!(f, "{name} p{} ≤ {}", self.percentile, self.limit)
+    }
+}

@@ -1,0 +1,62 @@
+//! The flags of `vllm bench serve` that differ from ours in more than their names.
+
+use super::goals::Slo;
+use super::settings::Settings;
+use super::units::{self, Arrival, Level, Warmup};
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "As in vllm bench serve")]
+pub struct VllmSettings {
+    /// --requests, with no warm-up, and all at once unless a rate or a limit is given
+    #[arg(long, value_name = "N", conflicts_with = "requests", value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
+    num_prompts: Option<u32>,
+
+    /// --rate, or inf for none
+    #[arg(long, value_name = "RATE", conflicts_with = "rate", value_parser = request_rate)]
+    request_rate: Option<f64>,
+
+    /// --arrival gamma:SHAPE
+    #[arg(long, value_name = "SHAPE", conflicts_with = "arrival", value_parser = burstiness)]
+    burstiness: Option<Arrival>,
+
+    /// --slo at p99, written as ttft:200 tpot:50 e2el:3000
+    #[arg(long, value_name = "NAME:MS", num_args = 1.., conflicts_with = "slo", value_parser = Slo::parse_goodput)]
+    goodput: Vec<Slo>,
+}
+
+fn request_rate(text: &str) -> Result<f64, String> {
+    if text.eq_ignore_ascii_case("inf") { Ok(f64::INFINITY) } else { units::rate(text) }
+}
+
+fn burstiness(text: &str) -> Result<Arrival, String> {
+    match units::positive(text) {
+        Ok(1.0) => Ok(Arrival::Poisson),
+        _ if text.eq_ignore_ascii_case("inf") => Ok(Arrival::Constant),
+        _ => format!("gamma:{text}").parse(),
+    }
+}
+
+/// The same settings in our own flags.
+pub fn translate(mut settings: Settings) -> Settings {
+    const DEFAULT_PROMPTS: u32 = 1000;
+    let (theirs, load) = (&settings.vllm, &mut settings.load);
+    load.rate.extend(theirs.request_rate.filter(|rate| rate.is_finite()).map(Level::At));
+    load.arrival = load.arrival.or(theirs.burstiness.filter(|_| !load.rate.is_empty()));
+    if theirs.num_prompts.is_some() || theirs.request_rate.is_some() {
+        load.requests = load.requests.or(theirs
+            .num_prompts
+            .or(load.duration.is_none().then_some(DEFAULT_PROMPTS))
+            .map(u64::from));
+        load.warmup = load.warmup.or(Some(Warmup::Requests(0)));
+        if load.rate.is_empty() && load.concurrency.is_empty() {
+            load.concurrency.push(Level::At(
+                load.requests.unwrap_or(DEFAULT_PROMPTS.into()).min(100_000) as u32,
+            ));
+        }
+    }
+    if !theirs.goodput.is_empty() {
+        settings.goals.slo =
+            Some(Slo(theirs.goodput.iter().flat_map(|slo| slo.0.clone()).collect()));
+    }
+    settings
+}

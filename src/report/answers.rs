@@ -1,0 +1,133 @@
+//! What the curves answer, in sentences.
+
+use super::text::{count, number, percent, rough_time};
+use crate::analysis::curve::{Curve, Level, on_any_server};
+use crate::analysis::group_by;
+use crate::analysis::result::{CellResult, Results};
+use crate::analysis::warning::Code;
+use crate::plan::cell::{SERVER_LABEL, fingerprint};
+
+/// The sentences on one curve, the main answer first.
+pub fn of_curve(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
+    let first = &cells[curve.levels[0].typical()];
+    let mut sentences = Vec::new();
+    if let Some((spot, streams)) =
+        curve.sweet_spot.as_ref().and_then(|spot| Some((spot, spot.point.concurrency?)))
+    {
+        let close = spot
+            .close
+            .zip(spot.close_share)
+            .map(|(close, share)| format!(" {close} is close, at {}.", percent(share)));
+        let share = percent(first.goals.sweet_spot);
+        sentences.push(format!("Sweet spot: {streams}, the smallest concurrency within {share} of the best throughput.{}", close.unwrap_or_default()));
+        if let Some(slots) = curve
+            .slot_limit
+            .filter(|_| curve.warnings.iter().all(|warning| warning.code != Code::ServerCap))
+        {
+            sentences.push(format!("Only {slots} requests run at once, but throughput is flat before that: more slots are unlikely to help."));
+        }
+    }
+    let limits: Vec<String> = first.goals.slo.iter().map(ToString::to_string).collect();
+    if curve.levels.iter().any(|level| level.usable)
+        && (!limits.is_empty() || (first.settings.load.is_open() && curve.levels.len() > 1))
+    {
+        let goal = if limits.is_empty() {
+            "is sustained".to_owned()
+        } else {
+            format!("meets the SLO ({})", limits.join(", "))
+        };
+        let describe = |level: &Level| cells[level.typical()].settings.load.describe();
+        sentences.push(
+            match curve
+                .levels
+                .iter()
+                .rposition(|level| level.passes)
+                .map(|place| &curve.levels[place..])
+            {
+                Some([highest, above, ..]) => format!(
+                    "{} is the highest load that {goal}; {} is too much.",
+                    describe(highest),
+                    describe(above)
+                )
+                .replacen(
+                    "concurrency",
+                    "Concurrency",
+                    usize::from(!first.settings.load.is_open()),
+                ),
+                Some([top]) => format!("The highest load tried, {}, {goal}.", describe(top)),
+                _ => format!("No load that was tried {goal}."),
+            },
+        );
+    }
+    for difference in &curve.differences {
+        let values: Vec<&str> =
+            difference.values.iter().map(|value| value.as_deref().unwrap_or("none")).collect();
+        sentences.push(format!(
+            "The joined runs differ in {}: {}.",
+            difference.name,
+            values.join(", then ")
+        ));
+    }
+    sentences
+}
+
+/// The level to run a batch at: the highest within an SLO, else the sweet spot, else the only one.
+fn working_level(curve: &Curve) -> Option<&Level> {
+    let point = curve.highest_within_slo.or(curve.sweet_spot.as_ref().map(|spot| spot.point));
+    curve
+        .levels
+        .iter()
+        .find(|level| level.usable && (point == Some(level.point) || curve.levels.len() == 1))
+}
+
+/// The sum over servers that were measured at once, and when a batch would finish.
+pub fn of_batches(results: &Results) -> Vec<String> {
+    let working = results
+        .curves
+        .iter()
+        .filter_map(working_level)
+        .map(|level| (&results.cells[level.typical()], level));
+    let workloads = group_by(working, |(cell, _)| {
+        fingerprint(&(&on_any_server(&cell.settings).labels, &cell.settings.work))
+    });
+    let sentence = |servers: &Vec<(&CellResult, &Level)>| {
+        let rate: f64 = servers
+            .iter()
+            .map(|(_, level)| level.requests_per_s.map(|rate| rate.value))
+            .sum::<Option<f64>>()
+            .filter(|&rate| rate > 0.0)?;
+        let tokens: f64 = servers.iter().filter_map(|(_, level)| level.throughput()).sum();
+        let loads: Vec<String> =
+            group_by(servers.iter().map(|(cell, _)| cell.settings.load.describe()), String::clone)
+                .into_iter()
+                .map(|same| same[0].clone())
+                .collect();
+        let (cell, loads) = (servers[0].0, loads.join(" and "));
+        let several = servers.len() > 1 && cell.settings.labels.contains_key(SERVER_LABEL);
+        let pace =
+            format!("{} requests a minute and {} tokens/s", number(rate * 60.0), number(tokens));
+        let finish = cell.goals.jobs.map(|jobs| {
+            format!(" {} jobs would take {}.", count(jobs), rough_time(jobs as f64 / rate))
+        });
+        let subject = if several {
+            format!("Together, {} servers at {loads} give", servers.len())
+        } else {
+            format!("At {loads} the server gives")
+        };
+        let lengths = cell
+            .settings
+            .work
+            .input_tokens
+            .as_ref()
+            .filter(|_| workloads.len() > 1)
+            .map(|length| format!(" with {length} tokens in"));
+        (several || finish.is_some()).then(|| {
+            format!(
+                "{subject} {pace}{}.{}",
+                lengths.unwrap_or_default(),
+                finish.unwrap_or_default()
+            )
+        })
+    };
+    workloads.iter().filter_map(sentence).collect()
+}

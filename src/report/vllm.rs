@@ -1,0 +1,56 @@
+//! A cell in the shape of `vllm bench serve --save-result`, for dashboards that read it.
+
+use crate::analysis::result::CellResult;
+use crate::plan::units::Arrival;
+use crate::protocol::Api;
+use serde_json::{Value, json};
+
+pub fn result(cell: &CellResult) -> Value {
+    let (figures, model) = (&cell.figures, &cell.server.identity.model);
+    let backend = if cell.settings.work.api == Api::Chat { "openai-chat" } else { "openai" };
+    let started = cell.started_at.as_deref().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+    let mut result = json!(cell.labels);
+    let fields = json!({
+        "date": started.map(|time| time.strftime("%Y%m%d-%H%M%S").to_string()),
+        "endpoint_type": backend, "backend": backend, "label": null, "model_id": model, "tokenizer_id": model,
+        "num_prompts": figures.requests.total(),
+        "request_rate": cell.rate.map_or(json!("inf"), Value::from),
+        "burstiness": match cell.settings.load.arrival { Arrival::Poisson => json!(1.0), Arrival::Constant => json!("inf"), Arrival::Gamma(shape) => json!(shape) },
+        "max_concurrency": cell.concurrency, "duration": figures.duration_s,
+        "completed": figures.requests.ok, "failed": figures.requests.failed,
+        "total_input_tokens": figures.total_input_tokens, "total_output_tokens": figures.total_output_tokens,
+        "request_throughput": figures.requests_per_s,
+        "request_goodput": cell.slo.as_ref().map(|slo| slo.goodput_per_s),
+        "output_throughput": figures.output_tokens_per_s,
+        "total_token_throughput": figures.input_tokens_per_s.zip(figures.output_tokens_per_s).map(|(input, output)| input + output),
+        "max_output_tokens_per_s": cell.series.iter().filter(|bin| bin.duration_s >= 1.0).map(|bin| bin.tokens_per_s).reduce(f64::max),
+        "max_concurrent_requests": cell.peak_in_flight,
+    });
+    fields.as_object().into_iter().flatten().for_each(|(name, value)| result[name] = value.clone());
+    for (name, figure) in [
+        ("ttft", figures.ttft_ms),
+        ("tpot", figures.tpot_ms),
+        ("itl", figures.itl_ms),
+        ("e2el", figures.e2e_ms),
+    ] {
+        let values = figure.map(|figure| {
+            [figure.mean, figure.p50, figure.std, figure.p90, figure.p95, figure.p99]
+        });
+        for (place, statistic) in
+            ["mean", "median", "std", "p90", "p95", "p99"].into_iter().enumerate()
+        {
+            result[format!("{statistic}_{name}_ms")] = json!(values.map(|values| values[place]));
+        }
+    }
+    if let Some(speculation) = &cell.speculation {
+        result["spec_decode_acceptance_rate"] =
+            json!(speculation.acceptance_rate.map(|rate| rate * 100.0));
+        result["spec_decode_acceptance_length"] = json!(speculation.acceptance_length);
+        result["spec_decode_num_drafts"] = json!(speculation.draft_steps);
+        result["spec_decode_draft_tokens"] = json!(speculation.drafted_tokens);
+        result["spec_decode_accepted_tokens"] = json!(speculation.accepted_tokens);
+        result["spec_decode_per_position_acceptance_rates"] =
+            json!(speculation.acceptance_by_position);
+    }
+    result
+}
