@@ -160,6 +160,9 @@ pub enum FailureKind {
     Stall,
     /// A cell's throughput fell away.
     Collapse,
+    /// A server that inferload started has ended.
+    Crash,
+    OutOfMemory,
     /// The server cannot take what a cell asks for.
     Unsupported,
 }

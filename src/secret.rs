@@ -5,7 +5,7 @@ use serde_json::Value;
 pub const HIDDEN: &str = "[hidden]";
 
 /// The secret values known to a run. Servers quote them back in error messages.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Secrets(Vec<String>);
 
 impl Secrets {

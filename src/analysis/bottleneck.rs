@@ -45,7 +45,7 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
     let by_gauges = by_gauges.filter(|(running, waiting)| {
         running.max > 0.0 && running.mean >= 0.95 * running.max && waiting.mean >= 1.0
     });
-    // An open loop may pass a stated limit for a moment without that mattering.
+    // An open loop may pass a limit for a moment without that mattering.
     let in_flight = cell
         .settings
         .load
@@ -53,7 +53,9 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
         .map_or_else(|| cell.figures.mean_in_flight(), |_| Some(offered as f64));
     match cell.server.identity.slots {
         Some(slots) => Some(slots).filter(|&slots| in_flight > Some(slots as f64)),
-        None => inferred.or(by_gauges.map(|(running, _)| running.max as u64)),
+        None => inferred
+            .or(by_gauges.map(|(running, _)| running.max as u64))
+            .filter(|&slots| in_flight > Some(1.1 * slots as f64)),
     }
 }
 

@@ -10,6 +10,7 @@ pub mod gpu;
 pub mod interval;
 mod request;
 pub mod result;
+mod scaling;
 pub mod series;
 pub mod setup;
 pub mod slo;
@@ -34,6 +35,8 @@ use std::collections::{BTreeMap, HashMap};
 use tally::{Groups, Tally};
 use window::Survey;
 
+const TIMELINE_REQUESTS: u64 = 100;
+
 /// Analyses a cell. `records` is called twice, and must pass on every record each time, so that
 /// they never have to be in memory together.
 pub fn cell(
@@ -55,6 +58,14 @@ pub fn cell(
     let is_open = file.settings.load.is_open();
     let (mut slo, mut backlog) =
         (slo::SloTally::new(&file.goals.slo, is_open), slo::Backlog::new(survey.arrivals()));
+    // vLLM logs the KV cache of one rank.
+    let ranks = file
+        .settings
+        .labels
+        .get("tensor_parallel")
+        .and_then(|size| size.parse().ok())
+        .unwrap_or(1.0);
+    let mut timeline = Vec::new();
     let mut window = survey.window(&file.settings.load);
     records(&mut |record| {
         let tokens = survey.tokens_of(&record);
@@ -68,6 +79,7 @@ pub fn cell(
             client.add(&record);
             slo.add(&record);
             backlog.add(&record);
+            timeline.extend(record.bar().filter(|_| record.index < TIMELINE_REQUESTS));
             categories.add(record.category.as_ref(), &record, &file.workload);
             turns.add(record.turn.as_ref(), &record, &file.workload);
         }
@@ -94,12 +106,13 @@ pub fn cell(
             fields: file.fields.clone(),
             left_out: file.left_out.clone(),
             slot_limit: None,
+            launch: file.launch.clone(),
             metrics: EngineReport::new(
                 &samples,
                 &measured.span(),
                 survey.sent,
                 file.counters_whole,
-                None,
+                file.launch.as_ref().and_then(|launch| launch.kv_gib).map(|each| each * ranks),
             ),
         },
         gpu: file
@@ -111,7 +124,8 @@ pub fn cell(
         ..CellResult::default()
     };
     let requests = cell.figures.requests;
-    cell.goals = file.goals.clone();
+    timeline.sort_by(|a, b| a.0.total_cmp(&b.0));
+    (cell.goals, cell.timeline) = (file.goals.clone(), timeline);
     cell.slo = slo.report(cell.figures.duration_s);
     cell.sustained = (is_open && requests.ok > 0)
         .then(|| !backlog.grows() && requests.unsent * 20 <= requests.total());
@@ -144,7 +158,8 @@ fn fill_from_counters(cell: &mut CellResult, requests: u64) {
     }
 }
 
-pub fn results(cells: Vec<CellResult>) -> Results {
+pub fn results(mut cells: Vec<CellResult>) -> Results {
+    scaling::fill(&mut cells);
     Results {
         format: FORMAT,
         curves: curve::curves(&cells),

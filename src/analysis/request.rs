@@ -16,6 +16,18 @@ impl Record {
         self.events_us.first().copied()
     }
 
+    /// Seconds to its send, its first token and its end; and whether it succeeded.
+    pub fn bar(&self) -> Option<(f32, f32, f32, bool)> {
+        let (sent, seconds) = (self.sent_us?, |us: u64| us as f32 / 1e6);
+        let first = self.ttft_us().map_or(self.ended_us, |ttft| sent.saturating_add(ttft));
+        Some((
+            seconds(sent),
+            seconds(first),
+            seconds(self.ended_us),
+            self.status == crate::record::Status::Ok,
+        ))
+    }
+
     /// How long it waited in the client, for a slot or otherwise.
     pub fn wait_us(&self) -> u64 {
         self.sent_us.unwrap_or(self.ended_us).saturating_sub(self.planned_us)

@@ -38,6 +38,12 @@ pub struct CellResult {
     pub slo: Option<super::slo::SloReport>,
     /// In an open loop: whether the server kept up, with no backlog that went on growing.
     pub sustained: Option<bool>,
+    pub tp_scaling_efficiency: Option<f64>,
+    /// Throughput over that of the same cell with the baseline's label.
+    pub speedup: Option<f64>,
+    /// For the first requests: seconds to the send, the first token and the end, and success.
+    #[serde(skip)]
+    pub timeline: Vec<(f32, f32, f32, bool)>,
     #[serde(skip)]
     pub goals: crate::plan::goals::Goals,
     /// Which folder it came from, if several were joined.
@@ -191,6 +197,7 @@ pub struct ServerReport {
     pub left_out: Fields,
     /// The limit on running requests, if this cell's requests queued behind it.
     pub slot_limit: Option<u64>,
+    pub launch: Option<crate::server::process::Started>,
     pub metrics: Option<super::engine::EngineReport>,
 }
 

@@ -21,7 +21,14 @@ pub fn describe(cell: &CellResult) -> BTreeMap<String, String> {
         "gpus": gpu.map(|gpu| format!("{} × {}", gpu.count, gpu.devices.first().and_then(|first| first.device.name.as_deref()).unwrap_or("GPU"))),
         "driver": gpu.map(|gpu| &gpu.driver),
     });
-    let parts = [json!(cell.settings.work), json!(cell.labels), known];
+    let launch = cell.server.launch.as_ref().map(|started| &started.launch);
+    let mut started: Value = launch
+        .into_iter()
+        .flat_map(|launch| &launch.env)
+        .map(|(name, value)| (format!("${name}"), value.as_str()))
+        .collect();
+    started["command"] = json!(launch.map(|launch| launch.command.join(" ")));
+    let parts = [json!(cell.settings.work), known, json!(cell.labels), started];
     let fields =
         parts.iter().filter_map(Value::as_object).flatten().filter(|(_, value)| !value.is_null());
     fields

@@ -29,7 +29,7 @@ pub fn run(
     );
     let inputs = Inputs::load(&scenario.files, &cell.work)?;
     inputs.notes.iter().for_each(|note| progress.notice(note));
-    let mut session = Session::new(&scenario.targets[0], &plan.secrets, interrupt)?;
+    let mut session = Session::new(&scenario.targets[0], None, &plan.secrets, interrupt)?;
     let workload = session
         .prepare(cell, &inputs, &plan.salt(), progress)?
         .map_err(|(_, failure)| anyhow!("{failure}"))?;

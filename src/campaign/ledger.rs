@@ -41,6 +41,17 @@ impl Ledger {
         self.folder.write_json("run.json", &self.file)
     }
 
+    /// Takes in a cell that was finished before this run was resumed.
+    pub fn restore(&mut self, file: &CellFile) -> Result<()> {
+        self.cells.push((file.position, outputs::analyse(&self.folder, file, None)?));
+        self.begun += 1;
+        Ok(())
+    }
+
+    pub fn find(&self, id: &str) -> Option<&CellResult> {
+        self.cells.iter().map(|(_, cell)| cell).find(|cell| cell.id == id)
+    }
+
     pub fn add_cell(&mut self, file: &CellFile, result: CellResult) -> Result<()> {
         let place = self.cells.partition_point(|(position, _)| *position <= file.position);
         self.cells.insert(place, (file.position, result));
@@ -58,6 +69,6 @@ impl Ledger {
     pub fn finish(&self) -> Result<Results> {
         let results = self.results();
         self.folder.write_json("run.json", &self.file)?;
-        outputs::write(&self.folder, &results).map(|()| results)
+        outputs::write(&self.folder, &self.file, &results).map(|()| results)
     }
 }

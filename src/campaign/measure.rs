@@ -1,6 +1,6 @@
 //! Measuring one cell, and saving its records and its outcome.
 
-use super::session::wants;
+use super::session::{Session, wants};
 use super::visit::Visit;
 use super::{Progress, Run};
 use crate::engine::live::Live;
@@ -13,8 +13,13 @@ use crate::sys::clock::{self, Nanos};
 use crate::telemetry::{self, Sample, Sampler, engine::Reading};
 use anyhow::Result;
 
-pub fn cell(visit: &mut Visit, cell: &Cell, position: usize) -> Result<CellFile> {
-    let Visit { run, scenario, inputs, session, party, shows_progress } = visit;
+pub fn cell(
+    visit: &Visit,
+    session: &mut Session,
+    cell: &Cell,
+    position: usize,
+) -> Result<CellFile> {
+    let Visit { run, scenario, inputs, party, shows_progress, .. } = visit;
     let progress = run.progress;
     let check = session.check(&cell.work.model, progress);
     let wanted = |fields: &crate::protocol::dialect::Fields| {
@@ -31,6 +36,8 @@ pub fn cell(visit: &mut Visit, cell: &Cell, position: usize) -> Result<CellFile>
         gpus: session.gpus.as_ref().map(|gpus| gpus.inventory.clone()),
         labels: scenario.labels.clone(),
         goals: scenario.goals.clone(),
+        launch: session.process.as_ref().map(|process| process.record()),
+        setup: super::resume::setup(run.plan, scenario, session.target, inputs),
         ..CellFile::default()
     };
     let prepared = match session.prepare(cell, inputs, &run.salt, progress)? {
@@ -80,6 +87,8 @@ pub fn cell(visit: &mut Visit, cell: &Cell, position: usize) -> Result<CellFile>
         recorder.samples.append(&Sample { engine: Some(reading.clone()), ..Sample::default() })
     })?;
     let (ending, account) = std::thread::scope(|scope| {
+        // Only while measuring, or a server started from this thread would inherit the client's CPUs.
+        let _pinned = super::pin(scenario)?;
         let engine = before.as_ref().map(|_| (endpoint.clone(), model.clone()));
         recorder.sampler = Some(Sampler::start(scope, engine, session.gpus.as_ref(), period));
         let outcome = engine::run(&setup, &mut recorder);
@@ -103,6 +112,13 @@ pub fn cell(visit: &mut Visit, cell: &Cell, position: usize) -> Result<CellFile>
     file.error
         .iter_mut()
         .for_each(|failure| failure.message = run.plan.secrets.scrub(&failure.message));
+    if let Some(process) = &mut session.process
+        && (file.status == CellStatus::Failed
+            || (file.status == CellStatus::Ok && process.has_ended()))
+        && let Some(failure) = process.post_mortem()
+    {
+        (file.status, file.error) = (CellStatus::of_failure(&failure), Some(failure));
+    }
     file.account = Some(account);
     run.folder.write_cell(&file).map(|()| file)
 }

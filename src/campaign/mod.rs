@@ -5,6 +5,7 @@ mod gate;
 mod ledger;
 mod measure;
 pub mod outputs;
+mod resume;
 mod search;
 pub mod session;
 mod visit;
@@ -26,7 +27,7 @@ use crate::transport::HttpVersion;
 use anyhow::{Result, anyhow};
 use gate::Gate;
 use ledger::Ledger;
-use session::Session;
+
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use visit::Visit;
@@ -59,24 +60,29 @@ pub struct Finished {
     pub refusals: Vec<(Check, PathBuf)>,
 }
 
+/// Where a run's records go.
+pub enum Destination<'a> {
+    New(Option<&'a Path>),
+    Resume { path: &'a Path, retry_failed: bool },
+}
+
 pub fn run(
     plan: &Plan,
-    out: Option<&Path>,
+    out: Destination,
     command: &[String],
     interrupt: &Interrupt,
     progress: &dyn Progress,
 ) -> Result<Finished> {
     let inputs = get_ready(plan, progress)?;
-    let (folder, salt) = (Folder::create(out)?, plan.salt());
-    let file = RunFile {
+    let salt = plan.salt();
+    let mut file = RunFile {
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: plan.secrets.scrub_command(command),
         started_at: timestamp(),
         salt: salt.clone(),
         cells: plan
-            .scenarios
-            .iter()
+            .selected()
             .flat_map(Scenario::all_cells)
             .map(|cell| Planned { id: cell.id(), cell })
             .collect(),
@@ -84,16 +90,41 @@ pub fn run(
         host: Host::this(),
         ..RunFile::default()
     };
-    let run = Run {
-        plan,
-        ledger: Mutex::new(Ledger::new(folder.clone(), file)),
-        folder,
-        salt,
-        interrupt,
-        progress,
+    let (folder, finished) = match out {
+        // With nothing there yet, resuming is starting, so one command can be run until it is done.
+        Destination::Resume { path, retry_failed } if path.join("run.json").exists() => {
+            let (folder, earlier) = Folder::open(path)?;
+            let finished = resume::finished(plan, &inputs, &folder, retry_failed)?;
+            let known: std::collections::HashSet<String> =
+                file.cells.iter().map(|cell| cell.id.clone()).collect();
+            file.cells.extend(
+                finished
+                    .iter()
+                    .filter(|cell| !known.contains(&cell.id))
+                    .map(|cell| Planned { id: cell.id.clone(), cell: cell.settings.clone() }),
+            );
+            file = RunFile {
+                cells: file.cells,
+                resumed: [earlier.resumed.clone(), vec![(file.started_at, file.salt)]].concat(),
+                ..earlier
+            };
+            (folder, finished)
+        }
+        Destination::Resume { path, .. } => (Folder::create(Some(path))?, Vec::new()),
+        Destination::New(path) => (Folder::create(path)?, Vec::new()),
     };
-    for (scenario, inputs) in
-        plan.scenarios.iter().zip(&inputs).take_while(|_| !interrupt.is_raised())
+    let (_lock, mut ledger) = (folder.lock()?, Ledger::new(folder.clone(), file));
+    if plan.selected().any(|scenario| matches!(scenario.targets[0].location, Location::Launch(_))) {
+        // A kill while the first server loads must leave a folder that can be resumed.
+        folder.write_json("run.json", &ledger.file)?;
+    }
+    finished.iter().try_for_each(|cell| ledger.restore(cell))?;
+    let run = Run { plan, ledger: Mutex::new(ledger), folder, salt, interrupt, progress };
+    for (scenario, inputs) in plan
+        .scenarios
+        .iter()
+        .zip(&inputs)
+        .filter(|(scenario, _)| scenario.is_selected && !interrupt.is_raised())
     {
         run.scenario(scenario, inputs).inspect_err(|_| run.folder.abandon())?;
     }
@@ -105,10 +136,12 @@ pub fn run(
 fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<std::sync::Arc<Inputs>>> {
     let mut loaded = std::collections::HashMap::new();
     let ready = |scenario: &Scenario| {
+        if !scenario.is_selected {
+            return Ok(Default::default());
+        }
         make_room(scenario)?;
         scenario.targets[0].trust.check()?;
-        std::thread::scope(|scope| scope.spawn(|| pin(scenario)).join())
-            .map_err(|_| anyhow!("a thread panicked"))??;
+        drop(pin(scenario)?);
         let work = &scenario.cells[0].work;
         let key = format!("{:?}", (&scenario.files, &work.field, work.api, work.turns));
         if !loaded.contains_key(&key) {
@@ -121,9 +154,9 @@ fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<std::sync::Arc<
     plan.scenarios.iter().map(ready).collect()
 }
 
-/// Confines the calling thread, and those that it starts, to the scenario's CPUs.
-fn pin(scenario: &Scenario) -> Result<()> {
-    let pinned = scenario.client.cpus.as_ref().map_or(Ok(()), |cpus| process::pin(&cpus.0));
+/// Confines the calling thread, and those that it starts, to the scenario's CPUs for a while.
+fn pin(scenario: &Scenario) -> Result<Option<process::Pinned>> {
+    let pinned = scenario.client.cpus.as_ref().map(|cpus| process::pin(&cpus.0)).transpose();
     pinned
         .map_err(|error| usage!("--cpus: {error}; choose among those that `taskset -cp $$` lists"))
 }
@@ -140,17 +173,16 @@ impl Run<'_> {
         std::thread::scope(|scope| {
             let spawn = |((target, party), number)| {
                 scope.spawn(move || {
-                    let session = Session::new(target, &self.plan.secrets, self.interrupt)?;
-                    pin(scenario)?;
                     Visit {
                         run: self,
                         scenario,
                         inputs,
-                        session,
+                        target,
+                        session: None,
                         party,
                         shows_progress: number == 0,
                     }
-                    .all(target)
+                    .all()
                 })
             };
             let visits: Vec<_> = scenario.targets.iter().zip(parties).zip(0..).map(spawn).collect();

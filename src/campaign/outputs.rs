@@ -4,7 +4,12 @@ use crate::analysis;
 use crate::analysis::compare::{Measured, Request};
 use crate::analysis::result::{CellResult, Results};
 use crate::plan::settings::GoalSettings;
-use crate::store::format::CellFile;
+use crate::report::{
+    html, markdown,
+    sheet::{self, Sheet},
+    summary::Summary,
+};
+use crate::store::format::{CellFile, RunFile};
 use crate::store::{Folder, lines};
 use anyhow::Result;
 
@@ -55,6 +60,12 @@ pub fn for_comparison(folder: &Folder) -> Result<Vec<Measured>> {
     folder.cells()?.iter().map(read).collect()
 }
 
-pub fn write(folder: &Folder, results: &Results) -> Result<()> {
-    folder.write_json("results.json", results)
+pub fn write(folder: &Folder, run: &RunFile, results: &Results) -> Result<()> {
+    folder.write_json("results.json", results)?;
+    let (sheet, environment, summary) =
+        (Sheet::new(results), sheet::environment(run, &results.cells), Summary::new(results));
+    folder.write("results.csv", &sheet.csv()?)?;
+    folder.write("results.xlsx", &sheet.workbook(&environment)?)?;
+    folder.write("results.md", markdown::summary(&summary).as_bytes())?;
+    folder.write("report.html", html::run(results, summary, &sheet, &environment).as_bytes())
 }

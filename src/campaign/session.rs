@@ -11,6 +11,7 @@ use crate::protocol::dialect::Field;
 use crate::record::{Failure, FailureKind};
 use crate::secret::Secrets;
 use crate::server::check::{Check, complete};
+use crate::server::process::Process;
 use crate::server::ruler::ServerRuler;
 use crate::sim;
 use crate::store::format::CellStatus;
@@ -30,6 +31,8 @@ pub type Obstacle = (CellStatus, Failure);
 pub struct Session<'a> {
     pub target: &'a Target,
     pub client: Client,
+    /// After the client, so that connections close first: vLLM will not exit before they do.
+    pub process: Option<Process>,
     pub gpus: Option<GpuSource>,
     secrets: &'a Secrets,
     /// By the model that was asked for.
@@ -49,10 +52,20 @@ pub fn wants(work: &Work, field: Field) -> bool {
 }
 
 impl<'a> Session<'a> {
-    /// Opens no connection yet, so its errors are all the user's to mend before anything starts.
-    pub fn new(target: &'a Target, secrets: &'a Secrets, interrupt: &Interrupt) -> Result<Self> {
+    /// `process` is the server, for a target that is one to be started.
+    pub fn new(
+        target: &'a Target,
+        process: Option<Process>,
+        secrets: &'a Secrets,
+        interrupt: &Interrupt,
+    ) -> Result<Self> {
         let address = match &target.location {
             Location::Url(address) => address.clone(),
+            Location::Launch(_) => {
+                process.as_ref().map(|process| process.address.clone()).ok_or_else(|| {
+                    crate::error::usage!("this needs a running server; give it with --url")
+                })?
+            }
             Location::Sim => Address::parse(&format!("{}/v1", sim::start_in_background()?))
                 .map_err(anyhow::Error::msg)?,
         };
@@ -61,6 +74,7 @@ impl<'a> Session<'a> {
         Ok(Self {
             target,
             client,
+            process,
             gpus: None,
             secrets,
             checks: BTreeMap::new(),
@@ -73,11 +87,35 @@ impl<'a> Session<'a> {
         self.checks.entry(model.clone()).or_insert_with(|| {
             let url = &self.client.endpoint.address;
             progress.status(&format!("Checking {url}"));
-            Check::run(&self.client, self.target, model.as_deref(), self.secrets, || {
+            let process = &mut self.process;
+            let never_started = process.as_mut().is_some_and(Process::has_ended);
+            let waiting = || {
                 progress.status(&format!("Waiting for {url}"));
-                true
-            })
+                !process.as_mut().is_some_and(Process::has_ended)
+            };
+            let check = if never_started {
+                Check::default()
+            } else {
+                Check::run(&self.client, self.target, model.as_deref(), self.secrets, waiting)
+            };
+            match process
+                .as_mut()
+                .filter(|_| !check.ok && !self.client.interrupt.is_raised())
+                .and_then(Process::post_mortem)
+            {
+                Some(failure) => Check { error: Some(failure), likely_cause: None, ..check },
+                None => check,
+            }
         })
+    }
+
+    /// Stops a server that was started, and waits for what it held to come free.
+    pub fn close(self) {
+        let Self { client, process, gpus, .. } = self;
+        drop(client);
+        if process.map(drop).is_some() {
+            gpus.iter().for_each(GpuSource::wait_until_free);
+        }
     }
 
     /// Finds the server's GPUs. It must have been reached first.
@@ -94,15 +132,14 @@ impl<'a> Session<'a> {
                 )?;
                 GpuSource::dcgm(endpoint, wanted, &self.client.interrupt)?
             }
-            (None, Some(peer), Location::Url(_)) => GpuSource::local(peer, wanted, |_| true)?,
+            (None, Some(peer), Location::Url(_) | Location::Launch(_)) => GpuSource::local(
+                peer,
+                wanted,
+                &self.process.as_ref().map(Process::ids).unwrap_or_default(),
+            )?,
             _ => None,
         };
         Ok(())
-    }
-
-    /// Has the server checked again before it is next used, in case it has died.
-    pub fn doubt(&mut self) {
-        self.checks.clear();
     }
 
     /// Makes a cell's workload for this server, or says why there can be none.
@@ -116,7 +153,7 @@ impl<'a> Session<'a> {
         let (work, target) = (&cell.work, self.target);
         let check = self.check(&work.model, progress);
         if let Some(failure) = &check.error {
-            return Ok(Err((CellStatus::Failed, failure.clone())));
+            return Ok(Err((CellStatus::of_failure(failure), failure.clone())));
         }
         let template = Template {
             generation: work.generation(),

@@ -8,9 +8,10 @@ use crate::analysis::result::CellResult;
 use crate::analysis::{curve, group_by};
 use crate::input::Inputs;
 use crate::plan::cell::{Cell, fingerprint};
-use crate::plan::target::Target;
+use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
 use crate::server::check::Check;
+use crate::server::process::Process;
 use crate::store::format::CellStatus;
 use crate::sys::clock;
 use anyhow::Result;
@@ -19,46 +20,61 @@ pub struct Visit<'a> {
     pub run: &'a Run<'a>,
     pub scenario: &'a Scenario,
     pub inputs: &'a Inputs,
-    pub session: Session<'a>,
+    pub target: &'a Target,
+    /// Opened for the first cell that has to be measured, and again after one has failed.
+    pub session: Option<Session<'a>>,
     pub party: Party<'a>,
     /// Of several servers measured at once, only one shows its progress.
     pub shows_progress: bool,
 }
 
-impl Visit<'_> {
-    pub fn all(mut self, target: &Target) -> Result<()> {
-        let cells = self.scenario.cells_for(target);
-        self.check(&cells)?;
-        self.announce_misfits(&cells)?;
+impl<'a> Visit<'a> {
+    pub fn all(mut self) -> Result<()> {
+        let cells = self.scenario.cells_for(self.target);
         for cell in cells.iter().take_while(|_| !self.run.interrupt.is_raised()) {
             match self.scenario.search {
                 Some(search) => self.search(cell, search)?,
                 None => drop(self.cell(cell)?),
             }
         }
+        self.session.into_iter().for_each(Session::close);
         Ok(())
     }
 
-    fn check(&mut self, cells: &[Cell]) -> Result<()> {
+    /// Starts the server if it is ours to start, and checks it.
+    fn open(&self) -> Result<Session<'a>> {
+        let (run, cells) = (self.run, &self.scenario.cells);
+        let (name, secrets) =
+            (cells[0].labels.values().cloned().collect::<Vec<_>>().join("-"), &run.plan.secrets);
+        let (mut folder, mut process) = (None, None);
+        if let Location::Launch(launch) = &self.target.location {
+            let log = folder.insert(run.folder.new_server(&name)?).join("server.log");
+            run.progress.notice(&format!(
+                "Starting a server; its log is {}",
+                run.folder.path.join(&log).display()
+            ));
+            process = Some(Process::start(launch, &run.folder.path, log, secrets)?);
+        }
+        let mut session = Session::new(self.target, process, secrets, run.interrupt)?;
         let models = group_by(cells.iter().map(|cell| &cell.work.model), |model| (*model).clone());
-        let checks: Vec<Check> = models
-            .iter()
-            .map(|model| self.session.check(model[0], self.run.progress).clone())
-            .collect();
-        self.session.find_gpus(&self.scenario.telemetry)?;
-        let folder = self.run.folder.new_server("")?;
-        self.run.ledger().add_server(
+        let checks: Vec<Check> =
+            models.iter().map(|model| session.check(model[0], run.progress).clone()).collect();
+        session.find_gpus(&self.scenario.telemetry)?;
+        let folder = folder.map_or_else(|| run.folder.new_server(&name), Ok)?;
+        run.ledger().add_server(
             folder,
             &checks,
-            self.session.gpus.as_ref().map(|gpus| &gpus.inventory),
-        )
+            session.gpus.as_ref().map(|gpus| &gpus.inventory),
+        )?;
+        self.announce_misfits(&mut session, cells)?;
+        Ok(session)
     }
 
     /// Says, before any load, what will not fit this server.
-    fn announce_misfits(&mut self, cells: &[Cell]) -> Result<()> {
+    fn announce_misfits(&self, session: &mut Session, cells: &[Cell]) -> Result<()> {
         let progress = self.run.progress;
         for same_work in group_by(cells, |cell| fingerprint(&cell.work)) {
-            match self.session.prepare(same_work[0], self.inputs, &self.run.salt, progress)? {
+            match session.prepare(same_work[0], self.inputs, &self.run.salt, progress)? {
                 Err((CellStatus::Skipped, reason)) if same_work.len() < cells.len() => {
                     progress.notice(&format!("Skipping cells: {reason}"))
                 }
@@ -72,7 +88,7 @@ impl Visit<'_> {
                 Err(_) => {}
             }
         }
-        let overlong = self.session.overlong_rows(&cells[0].work, self.inputs, progress);
+        let overlong = session.overlong_rows(&cells[0].work, self.inputs, progress);
         if let Some(first) = overlong.first() {
             let rows = overlong.len();
             progress.notice(&format!("At least {rows} rows, such as {first}, are longer than the server's context, and will fail."));
@@ -82,19 +98,25 @@ impl Visit<'_> {
 
     fn cell(&mut self, cell: &Cell) -> Result<CellResult> {
         let (run, mut ledger) = (self.run, self.run.ledger());
+        if let Some(finished) = ledger.find(&cell.id()) {
+            return Ok(finished.clone());
+        }
         let position = ledger.begun;
         ledger.begun += 1;
         let planned = self.scenario.search.is_none().then_some(ledger.file.cells.len());
         drop(ledger);
+        let mut session = self.session.take().map_or_else(|| self.open(), Ok)?;
         if self.shows_progress {
             run.progress.cell_begins(cell, position, planned);
         }
-        let file = measure::cell(self, cell, position)?;
+        let file = measure::cell(self, &mut session, cell, position)?;
         let result = outputs::analyse(&run.folder, &file, Some(&run.folder))?;
         run.ledger().add_cell(&file, result.clone())?;
-        // A server that has died should fail the remaining cells at once, and say why.
-        if file.status == CellStatus::Failed && file.account.is_some() {
-            self.session.doubt();
+        // The server may have died or hung, so the next cell has it started, or checked, afresh.
+        if file.status.is_failure() && file.account.is_some() {
+            session.close()
+        } else {
+            self.session = Some(session)
         }
         Ok(result)
     }

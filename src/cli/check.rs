@@ -22,13 +22,13 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<Outcome> {
     let mut secrets = Secrets::default();
-    let targets = Target::all(&args.target, &mut secrets)?;
+    let targets = Target::all(&args.target, None, &mut secrets)?;
     let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
     let mut models: Vec<_> = args.target.model.iter().cloned().map(Some).collect();
     models.resize(models.len().max(1), None);
     let mut checks = Vec::new();
     for target in &targets {
-        let mut session = Session::new(target, &secrets, &interrupt)?;
+        let mut session = Session::new(target, None, &secrets, &interrupt)?;
         checks.extend(models.iter().map(|model| session.check(model, &display).clone()));
     }
     display.clear();

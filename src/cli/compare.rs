@@ -5,7 +5,7 @@ use crate::analysis::compare::Comparison;
 use crate::campaign::outputs;
 use crate::error::require;
 use crate::plan::units;
-use crate::report::{comparison, markdown, terminal};
+use crate::report::{comparison, html, markdown, terminal};
 use crate::store::Folder;
 use crate::store::format::FORMAT;
 use anyhow::Result;
@@ -20,6 +20,10 @@ pub struct Args {
     /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5%
     #[arg(long, value_name = "SHARE", value_parser = units::share)]
     threshold: Option<f64>,
+
+    /// The folder for report.html [default: a new one under results/]
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
 
     /// Print Markdown
     #[arg(long, conflicts_with = "json")]
@@ -76,6 +80,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
         });
     }
     let regressions = regressions.concat();
+    let out = Folder::for_results(args.out.as_deref())?;
+    out.write("report.html", html::comparison(&comparisons, &summaries).as_bytes())?;
     if args.json {
         print_json(
             &serde_json::json!({ "format": FORMAT, "comparisons": comparisons, "regressions": regressions }),
@@ -88,6 +94,12 @@ pub fn execute(args: &Args) -> Result<Outcome> {
                 .collect::<Vec<_>>()
                 .join("\n"),
         )?;
+    }
+    if !args.json && !args.markdown {
+        print(&format!(
+            "Report: {}\n",
+            crate::report::text::plain(&out.path.join("report.html").to_string_lossy())
+        ))?;
     }
     Ok(if regressions.is_empty() { Outcome::Done } else { Outcome::Failed })
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod compare;
+mod plan;
 mod progress;
 mod report;
 mod run;
@@ -9,7 +10,7 @@ mod run;
 use crate::error::Usage;
 use crate::report::text::paragraph;
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -39,6 +40,9 @@ enum Command {
     Compare(compare::Args),
     /// Serve a simulated engine on loopback
     Sim(crate::sim::Settings),
+    /// The process that watches over a server which a plan starts
+    #[command(hide = true)]
+    Supervise,
 }
 
 /// How a command that ran to its end turned out.
@@ -50,8 +54,15 @@ enum Outcome {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Run(args) => run::execute(&args),
+    let matches = Cli::command().get_matches();
+    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command
+    {
+        Command::Run(args) => {
+            run::execute(&args, matches.subcommand_matches("run").unwrap_or(&matches))
+        }
+        Command::Supervise => crate::server::supervisor::supervise()
+            .and_then(|ending| print(&ending))
+            .map(|()| Outcome::Done),
         Command::Check(args) => check::execute(&args),
         Command::Compare(args) => compare::execute(&args),
         Command::Report(args) => report::execute(&args),

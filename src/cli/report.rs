@@ -40,14 +40,14 @@ pub struct Output {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
-    let folders =
-        args.folders.iter().map(|path| Ok(Folder::open(path)?.0)).collect::<Result<Vec<_>>>()?;
+    let (folders, runs): (Vec<_>, Vec<_>) =
+        args.folders.iter().map(|path| Folder::open(path)).collect::<Result<_>>()?;
     let out = match (&args.out, &folders[..]) {
         (None, [only]) => only.clone(),
         (out, _) => Folder::for_results(out.as_deref())?,
     };
     let results = outputs::rebuild(&folders, &args.goals, &out)?;
-    outputs::write(&out, &results)?;
+    outputs::write(&out, &runs[0], &results)?;
     args.output.show(&results, &out)?;
     Ok(Outcome::Done)
 }
@@ -67,8 +67,8 @@ impl Output {
             terminal::summary(&Summary::new(results))
         };
         print(&format!(
-            "{summary}Results: {}\n",
-            text::plain(&folder.path.join("results.json").to_string_lossy())
+            "{summary}Report: {}\n",
+            text::plain(&folder.path.join("report.html").to_string_lossy())
         ))
     }
 }

@@ -2,10 +2,9 @@
 
 use super::progress::Display;
 use super::{Outcome, print, report};
-use crate::campaign::{self, Progress};
+use crate::campaign::{self, Destination, Progress};
 use crate::interrupt::Interrupt;
-use crate::plan::Plan;
-use crate::plan::settings::Settings;
+
 use crate::report::{terminal, text};
 use crate::store::format::CellStatus;
 use anyhow::Result;
@@ -15,7 +14,19 @@ use std::path::PathBuf;
 #[command(args_override_self = true)]
 pub struct Args {
     #[command(flatten)]
-    settings: Settings,
+    plan: super::plan::PlanArgs,
+
+    /// List the cells and the server starts, and do nothing
+    #[arg(long, help_heading = "Plans")]
+    dry_run: bool,
+
+    /// Go on with the run in --out, repeating no finished cell
+    #[arg(long, requires = "out", help_heading = "Plans")]
+    resume: bool,
+
+    /// With --resume, try failed and skipped cells again
+    #[arg(long, requires = "resume", help_heading = "Plans")]
+    retry_failed: bool,
 
     /// The folder for the records and results [default: a new one under results/]
     #[arg(short, long, value_name = "DIR", help_heading = "Output")]
@@ -29,8 +40,11 @@ pub struct Args {
     output: report::Output,
 }
 
-pub fn execute(args: &Args) -> Result<Outcome> {
-    let plan = Plan::new(&args.settings)?;
+pub fn execute(args: &Args, matches: &clap::ArgMatches) -> Result<Outcome> {
+    let plan = args.plan.plan(matches)?;
+    if args.dry_run {
+        return super::plan::dry_run(&plan, args.output.json).map(|()| Outcome::Done);
+    }
     let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
     if let Some(path) = &args.export {
         let flags = campaign::export::run(&plan, path, &interrupt, &display);
@@ -40,7 +54,11 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     }
     let command: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
-    let finished = campaign::run(&plan, args.out.as_deref(), &command, &interrupt, &display);
+    let out = match args.out.as_deref() {
+        Some(path) if args.resume => Destination::Resume { path, retry_failed: args.retry_failed },
+        path => Destination::New(path),
+    };
+    let finished = campaign::run(&plan, out, &command, &interrupt, &display);
     display.clear();
     let finished = finished?;
     let refusals = finished.refusals.iter().filter(|_| !interrupt.is_raised());
@@ -66,7 +84,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     let statuses = || finished.results.cells.iter().map(|cell| cell.status);
     Ok(if interrupt.is_raised() {
         Outcome::Interrupted
-    } else if statuses().any(|status| status == CellStatus::Failed)
+    } else if statuses().any(CellStatus::is_failure)
         || !statuses().any(|status| status == CellStatus::Ok)
     {
         Outcome::Failed

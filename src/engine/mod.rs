@@ -165,7 +165,17 @@ fn collect(
                 .as_mut()
                 .and_then(|watchdog| watchdog.observe(live.elapsed, live.tokens(), live.in_flight));
             let collapse = collapse.map(|message| Failure::new(FailureKind::Collapse, message));
-            let failing = live.mostly_failing().cloned().or(collapse).map(Ending::Failing);
+            let limit = setup.client.cell_timeout.filter(|limit| {
+                live.elapsed > limit.0 + setup.cell.load.duration.unwrap_or_default().0
+            });
+            let overdue = limit.map(|limit| {
+                Failure::new(
+                    FailureKind::Timeout,
+                    format!("the cell was not done within {limit} (--cell-timeout)"),
+                )
+            });
+            let failing =
+                live.mostly_failing().cloned().or(collapse).or(overdue).map(Ending::Failing);
             if let Some(early) =
                 setup.interrupt.is_raised().then_some(Ending::Interrupted).or(failing)
             {

@@ -51,9 +51,11 @@ struct Worker {
 
 /// Runs a worker to the end of the cell. `ready` is dropped once its connections are open.
 pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
-    if let Some(cpu) = assignment.cpu {
-        crate::sys::process::pin(&[cpu]).context("cannot pin a worker")?;
-    }
+    let _pinned = assignment
+        .cpu
+        .map(|cpu| crate::sys::process::pin(&[cpu]))
+        .transpose()
+        .context("cannot pin a worker")?;
     crate::sys::runtime()?.block_on(async {
         let worker = Rc::new(Worker {
             pool: Pool::new(assignment.endpoint.clone(), assignment.demand),

@@ -29,6 +29,15 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    /// Equal for files that give the same prompts.
+    pub fn fingerprints(&self) -> impl serde::Serialize {
+        (
+            self.dataset.as_ref().map(|set| set.fingerprint),
+            self.trace.as_ref().map(|trace| trace.fingerprint),
+            &self.corpus,
+        )
+    }
+
     pub fn load(files: &FileSettings, work: &Work) -> Result<Self> {
         let mut notes = Vec::new();
         let mut file = |flag, path: &Option<_>| {

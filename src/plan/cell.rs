@@ -13,6 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 /// Tells apart the cells of servers that are measured at once.
 pub const SERVER_LABEL: &str = "url";
 
+pub const SCENARIO_LABEL: &str = "scenario";
+
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

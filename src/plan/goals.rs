@@ -12,11 +12,18 @@ pub struct Goals {
     pub sweet_spot: f64,
     /// The size of a batch whose finishing time is wanted.
     pub jobs: Option<u64>,
+    /// The label and value that speed-ups are against.
+    pub baseline: (String, String),
 }
 
 impl Default for Goals {
     fn default() -> Self {
-        Self { slo: Vec::new(), sweet_spot: 0.95, jobs: None }
+        Self {
+            slo: Vec::new(),
+            sweet_spot: 0.95,
+            jobs: None,
+            baseline: ("precision".into(), "BF16".into()),
+        }
     }
 }
 

@@ -2,7 +2,9 @@
 
 pub mod cell;
 mod expand;
+pub mod file;
 pub mod goals;
+pub mod launch;
 pub mod settings;
 pub mod target;
 pub mod units;
@@ -26,6 +28,8 @@ pub struct Plan {
 
 /// The cells to measure on one server, or on several at once.
 pub struct Scenario {
+    /// False if `--only` leaves it out.
+    pub is_selected: bool,
     pub targets: Vec<Target>,
     /// With a search, each is where one search starts.
     pub cells: Vec<Cell>,
@@ -48,10 +52,50 @@ pub struct Search {
 }
 
 impl Plan {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let mut secrets = Secrets::default();
-        let scenarios = vec![Scenario::new(settings.clone(), &mut secrets)?];
-        Ok(Self { scenarios, salt: settings.cache.salt.clone(), secrets })
+    /// `only` holds scenarios' names and labels. Values of one label are alternatives.
+    pub fn new(arms: Vec<file::Arm>, only: &[String]) -> Result<Self> {
+        let (mut secrets, salt) = (Secrets::default(), arms[0].settings.cache.salt.clone());
+        let mut scenarios: Vec<Scenario> =
+            arms.into_iter().map(|arm| Scenario::new(arm, &mut secrets)).collect::<Result<_>>()?;
+        let wanted: Vec<(&str, &str)> = only
+            .iter()
+            .map(|text| text.split_once('=').unwrap_or((cell::SCENARIO_LABEL, text)))
+            .collect();
+        let has = |scenario: &Scenario, &(key, value): &(&str, &str)| {
+            scenario.cells[0]
+                .labels
+                .get(key)
+                .or(scenario.labels.get(key))
+                .is_some_and(|label| label.eq_ignore_ascii_case(value))
+        };
+        for one in &wanted {
+            require!(
+                scenarios.iter().any(|scenario| has(scenario, one)),
+                "--only: nothing in the plan has {}={}; --dry-run lists what it has",
+                one.0,
+                one.1
+            );
+        }
+        for scenario in &mut scenarios {
+            scenario.is_selected = wanted
+                .iter()
+                .all(|(key, _)| wanted.iter().any(|one| one.0 == *key && has(scenario, one)));
+        }
+        let cells: usize = scenarios
+            .iter()
+            .filter(|scenario| scenario.is_selected)
+            .map(|scenario| scenario.cells.len() * scenario.repeats as usize)
+            .sum();
+        require!(
+            (1..=expand::MOST_CELLS).contains(&cells),
+            "there are {cells} cells to run, and must be from 1 to {}; change the lists or --only",
+            expand::MOST_CELLS
+        );
+        Ok(Self { scenarios, salt, secrets })
+    }
+
+    pub fn selected(&self) -> impl Iterator<Item = &Scenario> {
+        self.scenarios.iter().filter(|scenario| scenario.is_selected)
     }
 
     /// The salt that was given, or a fresh one.
@@ -61,9 +105,12 @@ impl Plan {
 }
 
 impl Scenario {
-    fn new(settings: Settings, secrets: &mut Secrets) -> Result<Self> {
-        let settings = vllm::translate(settings);
-        let targets = Target::all(&settings.target, secrets)?;
+    fn new(arm: file::Arm, secrets: &mut Secrets) -> Result<Self> {
+        let mut settings = vllm::translate(arm.settings);
+        const LAUNCHED_CELL_TIMEOUT: Span = Span(7200 * crate::sys::clock::SECOND);
+        settings.client.cell_timeout =
+            settings.client.cell_timeout.or(arm.launch.as_ref().map(|_| LAUNCHED_CELL_TIMEOUT));
+        let targets = Target::all(&settings.target, arm.launch.as_ref(), secrets)?;
         let labels = &settings.telemetry.label;
         labels
             .iter()
@@ -75,7 +122,11 @@ impl Scenario {
             "--slo: with --no-stream only e2e can be measured"
         );
         Ok(Self {
-            cells: expand::cells(&settings, &targets[0], secrets)?,
+            is_selected: true,
+            cells: expand::cells(&settings, &targets[0], secrets)?
+                .into_iter()
+                .map(|cell| Cell { labels: arm.labels.clone(), ..cell })
+                .collect(),
             search: search(&settings)?,
             repeats: settings.load.repeats,
             telemetry: Telemetry::new(&settings.telemetry, secrets)?,

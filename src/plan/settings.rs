@@ -81,7 +81,7 @@ pub struct TargetSettings {
     #[arg(long, conflicts_with = "ca_file")]
     pub insecure: bool,
 
-    /// Wait this long for a server that is still loading
+    /// Wait this long for a server that is still loading [default: 1h for one that a plan starts]
     #[arg(long, value_name = "TIME")]
     pub wait: Option<Span>,
 
@@ -294,6 +294,10 @@ pub struct ClientSettings {
     #[arg(long, value_name = "CPUS")]
     pub cpus: Option<Cpus>,
 
+    /// Fail a cell that runs this long past any --duration [default: 2h on a server that a plan starts]
+    #[arg(long, value_name = "TIME", value_parser = Span::positive, help_heading = "Load")]
+    pub cell_timeout: Option<Span>,
+
     /// Keep each reply's text in its record, and not just a hash of it
     #[arg(long, help_heading = "Output")]
     pub save_output: bool,
@@ -313,6 +317,10 @@ pub struct GoalSettings {
     /// Say when a batch of this many requests would finish
     #[arg(long, value_name = "N")]
     pub jobs: Option<u64>,
+
+    /// The label that speed-ups are against [default: precision=BF16]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = units::pair)]
+    pub baseline: Option<(String, String)>,
 }
 
 impl GoalSettings {
@@ -323,6 +331,7 @@ impl GoalSettings {
             slo,
             sweet_spot: self.sweet_spot.unwrap_or(earlier.sweet_spot),
             jobs: self.jobs.or(earlier.jobs),
+            baseline: self.baseline.as_ref().unwrap_or(&earlier.baseline).clone(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The server to measure and how to speak to it. This holds secrets, so it is never saved.
 
+use super::launch::Launch;
 use super::settings::TargetSettings;
 use super::units::Span;
 use crate::error::{require, usage};
@@ -14,6 +15,7 @@ use serde_json::{Map, Value};
 pub enum Location {
     Url(Address),
     Sim,
+    Launch(Launch),
 }
 
 #[derive(Clone)]
@@ -33,10 +35,14 @@ pub struct Target {
 
 impl Target {
     /// One for each URL; never none.
-    pub fn all(settings: &TargetSettings, secrets: &mut Secrets) -> Result<Vec<Self>> {
+    pub fn all(
+        settings: &TargetSettings,
+        launch: Option<&Launch>,
+        secrets: &mut Secrets,
+    ) -> Result<Vec<Self>> {
         let urls = settings.url.iter().map(Some).chain(settings.url.is_empty().then_some(None));
         let targets: Vec<Self> =
-            urls.map(|url| Self::new(url, settings, secrets)).collect::<Result<_>>()?;
+            urls.map(|url| Self::new(url, launch, settings, secrets)).collect::<Result<_>>()?;
         let distinct: std::collections::HashSet<String> = targets
             .iter()
             .filter_map(|target| {
@@ -58,17 +64,24 @@ impl Target {
         Ok(targets)
     }
 
-    fn new(url: Option<&String>, settings: &TargetSettings, secrets: &mut Secrets) -> Result<Self> {
-        let (location, api_in_url) = match url {
-            Some(url) => {
-                let mut address =
-                    Address::parse(url).map_err(|reason| usage!("--url: {reason}"))?;
+    fn new(
+        url: Option<&String>,
+        launch: Option<&Launch>,
+        settings: &TargetSettings,
+        secrets: &mut Secrets,
+    ) -> Result<Self> {
+        let (location, api_in_url) = match (url, launch) {
+            (_, Some(launch)) => {
+                launch.add_secrets_to(secrets);
+                (Location::Launch(launch.clone()), base_address(&launch.on_port(1).url)?.1)
+            }
+            (Some(url), None) => {
+                let (address, api) = base_address(url)?;
                 address.add_secrets_to(secrets);
-                let api = take_api(&mut address);
                 (Location::Url(address), api)
             }
-            None if settings.sim => (Location::Sim, None),
-            None => {
+            (None, None) if settings.sim => (Location::Sim, None),
+            (None, None) => {
                 return Err(usage!(
                     "give the server with --url, such as --url localhost:8000, or try --sim"
                 ));
@@ -96,7 +109,7 @@ impl Target {
                 None if settings.insecure => Trust::Anything,
                 None => Trust::System,
             },
-            wait: settings.wait.unwrap_or_default(),
+            wait: settings.wait.or(launch.map(|_| Launch::WAIT)).unwrap_or_default(),
             timeout: settings.timeout,
             stall_timeout: settings.stall_timeout,
         })
@@ -108,6 +121,13 @@ impl Target {
         fields.values_mut().for_each(|value| secrets.scrub_json(value));
         fields
     }
+}
+
+/// A URL's base, and the endpoint that it names.
+pub fn base_address(url: &str) -> Result<(Address, Option<Api>)> {
+    let mut address = Address::parse(url).map_err(|reason| usage!("--url: {reason}"))?;
+    let api = take_api(&mut address);
+    Ok((address, api))
 }
 
 /// Leaves the path at the base that `/models` and the endpoints hang from, usually `/v1`.

@@ -3,9 +3,10 @@
 use super::text::{count, number, percent, rough_time};
 use crate::analysis::curve::{Curve, Level, on_any_server};
 use crate::analysis::group_by;
-use crate::analysis::result::{CellResult, Results};
+use crate::analysis::result::{CellResult, Results, all_steady};
 use crate::analysis::warning::Code;
-use crate::plan::cell::{SERVER_LABEL, fingerprint};
+use crate::plan::cell::{SCENARIO_LABEL, SERVER_LABEL, fingerprint};
+use crate::store::format::CellStatus;
 
 /// The sentences on one curve, the main answer first.
 pub fn of_curve(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
@@ -130,4 +131,80 @@ pub fn of_batches(results: &Results) -> Vec<String> {
         })
     };
     workloads.iter().filter_map(sentence).collect()
+}
+
+/// For each model with several configurations, the best: by the geometric mean of its throughput
+/// against the best in each cell, where a cell that it could not run counts as a tenth.
+pub fn best_configurations(results: &Results) -> Vec<String> {
+    let name = |cell: &CellResult| {
+        let labels = cell.settings.labels.iter().filter(|(key, _)| match key.as_str() {
+            SERVER_LABEL | "model" => false,
+            SCENARIO_LABEL => cell.settings.labels.len() == 1,
+            _ => true,
+        });
+        labels
+            .map(
+                |(key, value)| {
+                    if key == "tensor_parallel" { format!("TP{value}") } else { value.clone() }
+                },
+            )
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let sentence = |cells: Vec<&CellResult>| {
+        let (steady, tasks) = (
+            all_steady(cells.iter().copied()),
+            group_by(cells.iter().copied(), |cell| {
+                fingerprint(&(&cell.settings.work, &cell.settings.load))
+            }),
+        );
+        let contested: Vec<_> = tasks
+            .iter()
+            .filter(|task| task.iter().any(|cell| name(cell) != name(task[0])))
+            .collect();
+        let ranking = |per_gpu: bool| {
+            let rate = |cell: &CellResult| {
+                cell.rates(steady).0.filter(|_| cell.status == CellStatus::Ok).unwrap_or(0.0)
+                    / cell.tensor_parallel().filter(|_| per_gpu).unwrap_or(1.0)
+            };
+            let shares = contested.iter().flat_map(|task| {
+                let best = task.iter().map(|cell| rate(cell)).fold(0.0, f64::max);
+                task.iter().filter(move |_| best > 0.0).map(move |cell| {
+                    (name(cell), (rate(cell) / best).max(0.1).ln(), rate(cell) > 0.0)
+                })
+            });
+            let ran = group_by(shares, |share| share.0.clone())
+                .into_iter()
+                .filter(|same| same.iter().any(|share| share.2));
+            let mut scores: Vec<_> = ran
+                .map(|same| {
+                    (
+                        same[0].0.clone(),
+                        (same.iter().map(|share| share.1).sum::<f64>() / same.len() as f64).exp(),
+                    )
+                })
+                .collect();
+            scores.sort_by(|a, b| b.1.total_cmp(&a.1));
+            (scores.len() > 1).then(|| {
+                scores
+                    .iter()
+                    .take(3)
+                    .map(|(name, score)| format!("{name} ({})", percent(*score)))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            })
+        };
+        let per_gpu = ranking(true)
+            .filter(|_| {
+                cells.iter().any(|cell| cell.tensor_parallel() != cells[0].tensor_parallel())
+            })
+            .map(|best| format!(" For each GPU: {best}."));
+        Some(format!(
+            "Best throughput for {}: {}.{}",
+            cells[0].model()?,
+            ranking(false)?,
+            per_gpu.unwrap_or_default()
+        ))
+    };
+    group_by(&results.cells, |cell| cell.model()).into_iter().filter_map(sentence).collect()
 }

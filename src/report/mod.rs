@@ -2,7 +2,9 @@
 
 mod answers;
 pub mod comparison;
+pub mod html;
 pub mod markdown;
+pub mod sheet;
 pub mod summary;
 mod table;
 pub mod terminal;

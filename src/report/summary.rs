@@ -12,6 +12,9 @@ use crate::server::discovery::Identity;
 use crate::store::format::CellStatus;
 use std::collections::BTreeSet;
 
+/// Past this many, curves are counted instead of each being described.
+const MOST_CURVES: usize = 6;
+
 pub struct Summary {
     pub heading: String,
     pub tables: Vec<Table>,
@@ -74,8 +77,35 @@ impl Summary {
             dimensions(cells),
             all_steady(cells.iter().filter(|cell| cell.status == CellStatus::Ok)),
         );
-        let (mut answers, mut warnings) = (Vec::new(), Vec::new());
-        for curve in &results.curves {
+        let (mut answers, mut warnings) =
+            (super::answers::best_configurations(results), Vec::new());
+        let few = results.curves.len() <= MOST_CURVES;
+        if !few {
+            let by_status = group_by(&results.cells, |cell| cell.status.name())
+                .into_iter()
+                .map(|same| format!("{} {}", same.len(), same[0].status.name()));
+            answers.insert(
+                0,
+                format!(
+                    "{} cells: {}.",
+                    results.cells.len(),
+                    by_status.collect::<Vec<_>>().join(", ")
+                ),
+            );
+            let ends =
+                group_by(results.curves.iter().flat_map(|curve| &curve.warnings), |warning| {
+                    warning.code as u8
+                });
+            warnings.extend(ends.iter().map(|same| {
+                format!(
+                    "Warning ({} of {} curves): {}",
+                    same.len(),
+                    results.curves.len(),
+                    same[0].message
+                )
+            }));
+        }
+        for curve in results.curves.iter().filter(|_| few) {
             let row = levels.iter().position(|(of, _)| std::ptr::eq(*of, curve)).unwrap_or(0);
             let name = Some(name(row, &dimensions).join(", "))
                 .filter(|name| results.curves.len() > 1 && !name.is_empty());
@@ -148,7 +178,13 @@ fn dimensions(cells: &[CellResult]) -> Vec<Dimension> {
         title: title.to_owned(),
         values: cells.iter().map(value).collect(),
     };
-    let labels: BTreeSet<&String> = cells.iter().flat_map(|cell| cell.labels.keys()).collect();
+    // Notes on the set-up tell rows apart only where runs were joined.
+    let labels: BTreeSet<&String> = cells
+        .iter()
+        .flat_map(|cell| {
+            if cell.source.is_some() { cell.labels.keys() } else { cell.settings.labels.keys() }
+        })
+        .collect();
     let mut dimensions: Vec<_> =
         labels.into_iter().map(|key| of(key, &|cell| cell.labels.get(key).cloned())).collect();
     dimensions.push(of("model", &|cell| cell.settings.work.model.clone()));
@@ -164,12 +200,21 @@ fn dimensions(cells: &[CellResult]) -> Vec<Dimension> {
 }
 
 fn heading(cells: &[CellResult], dimensions: &[Dimension]) -> String {
-    let servers =
-        group_by(cells.iter().map(|cell| describe_server(&cell.server.identity)), String::clone);
+    let servers = group_by(
+        cells
+            .iter()
+            .filter(|cell| cell.server.identity.model.is_some())
+            .map(|cell| describe_server(&cell.server.identity)),
+        String::clone,
+    );
     let mut parts = vec![if let [only] = &servers[..] {
         only[0].clone()
     } else {
-        format!("{} servers", servers.len())
+        format!(
+            "{} {}server set-ups",
+            servers.len(),
+            if cells.iter().any(|cell| cell.simulated) { "simulated " } else { "" }
+        )
     }];
     let fixed = |title: &str| {
         let dimension = dimensions

@@ -2,14 +2,24 @@
 
 use super::summary::{Summary, describe_server};
 use super::text::{paragraph, times};
+use crate::record::FailureKind;
 use crate::server::check::Check;
+
+/// A longer table is left to the files.
+const MOST_ROWS: usize = 80;
 
 pub fn summary(summary: &Summary) -> String {
     let sentences: String =
         summary.answers.iter().chain(&summary.warnings).map(|text| paragraph(text)).collect();
     let parts = [paragraph(&summary.heading)]
         .into_iter()
-        .chain(summary.tables.iter().map(|table| table.terminal()))
+        .chain(
+            summary
+                .tables
+                .iter()
+                .map(|table| table.terminal())
+                .filter(|table| table.lines().count() <= MOST_ROWS),
+        )
         .chain([sentences]);
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
@@ -38,7 +48,11 @@ pub fn check(check: &Check) -> String {
         ));
         lines.push(format!(
             "{}: {failure}",
-            if failure.http_status.is_some() { "The server said" } else { "What happened" }
+            if matches!(failure.kind, FailureKind::Http | FailureKind::ErrorEvent) {
+                "The server said"
+            } else {
+                "What happened"
+            }
         ));
     }
     lines.extend(check.likely_cause.iter().map(|cause| format!("Likely cause: {cause}")));

@@ -1,6 +1,9 @@
-//! Finding out what a server is, and that it works, before any load is sent to it.
+//! Starting and stopping a server, and finding out what it is and that it works.
 
 pub mod check;
 mod diagnosis;
 pub mod discovery;
+mod log;
+pub mod process;
 pub mod ruler;
+pub mod supervisor;

@@ -20,6 +20,8 @@ pub struct RunFile {
     pub command: Vec<String>,
     pub started_at: String,
     pub salt: String,
+    /// The time and salt of each resumption. A cell that is begun again must not find itself in the cache.
+    pub resumed: Vec<(String, String)>,
     pub cells: Vec<Planned>,
     pub servers: Vec<Identity>,
     pub labels: Labels,
@@ -54,6 +56,9 @@ pub struct CellFile {
     /// The user's notes on the set-up. Unlike the labels in its settings, they do not make it another cell.
     pub labels: Labels,
     pub goals: crate::plan::goals::Goals,
+    pub launch: Option<crate::server::process::Started>,
+    /// A hash of its server and files, which a resumed run must match.
+    pub setup: String,
     pub started_at: Option<String>,
     /// Whether its samples have the engine's counters from both before and after it.
     pub counters_whole: bool,
@@ -68,16 +73,30 @@ pub struct CellFile {
 pub enum CellStatus {
     Ok,
     Failed,
+    Oom,
     Skipped,
     #[default]
     Interrupted,
 }
 
 impl CellStatus {
+    pub fn of_failure(failure: &Failure) -> Self {
+        if failure.kind == crate::record::FailureKind::OutOfMemory {
+            Self::Oom
+        } else {
+            Self::Failed
+        }
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Oom)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Ok => "ok",
             Self::Failed => "failed",
+            Self::Oom => "oom",
             Self::Skipped => "skipped",
             Self::Interrupted => "interrupted",
         }

@@ -13,7 +13,16 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 /// A folder that has any of these holds a run, or its results.
-const OUR_NAMES: [&str; 4] = ["run.json", "results.json", "cells", "servers"];
+const OUR_NAMES: [&str; 8] = [
+    "run.json",
+    "results.json",
+    "results.csv",
+    "results.xlsx",
+    "results.md",
+    "report.html",
+    "cells",
+    "servers",
+];
 
 #[derive(Clone)]
 pub struct Folder {
@@ -40,7 +49,7 @@ impl Folder {
         fs::create_dir_all(&path).map_err(|error| unusable(&path, error))?;
         require!(
             !OUR_NAMES.iter().any(|name| path.join(name).exists()),
-            "{} already holds a run, and nothing is overwritten; choose another folder with --out",
+            "{} already holds a run, and nothing is overwritten; choose another folder with --out, or add --resume",
             path.display()
         );
         // Of two runs started at once, only one can make this.
@@ -51,7 +60,11 @@ impl Folder {
     /// A folder for results made from other folders. It may hold earlier such results, but no run.
     pub fn for_results(given: Option<&Path>) -> Result<Self> {
         match given {
-            Some(path) if path.join("results.json").exists() && !path.join("run.json").exists() => {
+            Some(path)
+                if path.join("report.html").exists()
+                    && path.join("cells").exists()
+                    && !path.join("run.json").exists() =>
+            {
                 Ok(Self { path: path.to_owned() })
             }
             _ => Self::create(given),
@@ -112,6 +125,18 @@ impl Folder {
             file.display()
         );
         Ok((Self { path: path.to_owned() }, read_json(&file)?))
+    }
+
+    /// Keeps other runs out of the folder for as long as the result is held.
+    pub fn lock(&self) -> Result<fs::File> {
+        let folder = fs::File::open(&self.path)?;
+        // A file system without locks is no reason to refuse.
+        require!(
+            !matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock)),
+            "another run is writing to {}; wait for it, or choose another --out",
+            self.path.display()
+        );
+        Ok(folder)
     }
 
     /// Replaces a file in one step, so that a reader or a kill never meets half of it.

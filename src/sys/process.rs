@@ -21,23 +21,33 @@ pub fn reserve_descriptors(count: u64) {
     let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), count.min(1 << 16) as i32);
 }
 
-/// Confines the calling thread, and those it starts afterwards, to these CPUs.
+/// Gives the thread back its earlier CPUs when dropped.
+pub struct Pinned(#[cfg(target_os = "linux")] rustix::thread::CpuSet);
+
+/// Confines the calling thread, and those it starts meanwhile, to these CPUs.
 #[cfg(target_os = "linux")]
-pub fn pin(cpus: &[usize]) -> io::Result<()> {
+pub fn pin(cpus: &[usize]) -> io::Result<Pinned> {
     use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
     let missing = || io::Error::other("this process has no such CPU");
     if cpus.iter().any(|&cpu| cpu >= CpuSet::MAX_CPU) {
         return Err(missing());
     }
-    let mut set = CpuSet::new();
+    let (pinned, mut set) = (Pinned(sched_getaffinity(None)?), CpuSet::new());
     cpus.iter().for_each(|&cpu| set.set(cpu));
     sched_setaffinity(None, &set).map_err(|_| missing())?;
-    if sched_getaffinity(None)? == set { Ok(()) } else { Err(missing()) }
+    if sched_getaffinity(None)? == set { Ok(pinned) } else { Err(missing()) }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn pin(_: &[usize]) -> io::Result<()> {
+pub fn pin(_: &[usize]) -> io::Result<Pinned> {
     Err(io::Error::other("pinning needs Linux"))
+}
+
+#[cfg(target_os = "linux")]
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let _ = rustix::thread::sched_setaffinity(None, &self.0);
+    }
 }
 
 pub fn cores() -> usize {

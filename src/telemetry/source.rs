@@ -40,12 +40,9 @@ impl GpuSource {
     }
 
     /// This host's GPUs, if it has any and the server at `peer` runs on it. Unless some are asked
-    /// for, they are those on which a process that `is_servers` computes, or failing that all.
-    pub fn local(
-        peer: SocketAddr,
-        wanted: Option<&Gpus>,
-        is_servers: impl Fn(u32) -> bool,
-    ) -> Result<Option<Self>> {
+    /// for, they are those on which a process of the server's `family` computes; or if none can be seen, as with
+    /// a container, those on which any does; or failing that all.
+    pub fn local(peer: SocketAddr, wanted: Option<&Gpus>, family: &[u32]) -> Result<Option<Self>> {
         let named = wanted.is_some_and(|wanted| *wanted != Gpus::None);
         let is_here = host::owns(peer);
         require!(
@@ -60,7 +57,12 @@ impl GpuSource {
         let Some(driver) = driver.filter(|_| named || !host::is_tunnel(peer.port())) else {
             return Ok(None);
         };
-        let in_use = |origin: &Origin, index| matches!(origin, Origin::Nvml(driver) if driver.processes(index).into_iter().any(&is_servers));
+        let computes = |driver: &Driver, index, ours: bool| {
+            driver.processes(index).iter().any(|id| !ours || family.contains(id))
+        };
+        let is_seen =
+            driver.inventory().devices.iter().any(|device| computes(&driver, device.index, true));
+        let in_use = |origin: &Origin, index| matches!(origin, Origin::Nvml(driver) if computes(driver, index, is_seen));
         Self { inventory: driver.inventory(), origin: Origin::Nvml(Box::new(driver)) }
             .select(wanted, in_use)
     }
@@ -93,6 +95,23 @@ impl GpuSource {
         };
         devices.retain(|device| chosen.is_empty() || chosen.contains(&device.index));
         Ok((!devices.is_empty()).then_some(self))
+    }
+
+    /// After a server has stopped: waits while its memory is still being given back.
+    pub fn wait_until_free(&self) {
+        let (Origin::Nvml(driver), mut before) = (&self.origin, f64::INFINITY) else { return };
+        for _ in 0..120 {
+            let used: f64 = self
+                .inventory
+                .devices
+                .iter()
+                .filter_map(|device| driver.read(device).memory_used_gb)
+                .sum();
+            if used > std::mem::replace(&mut before, used) - 0.1 {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
     }
 
     /// A way to take readings on the calling thread.

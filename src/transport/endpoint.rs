@@ -78,6 +78,10 @@ impl Address {
         self.authority.host().trim_matches(['[', ']'])
     }
 
+    pub fn port(&self) -> u16 {
+        self.authority.port_u16().unwrap_or(if self.secure { 443 } else { 80 })
+    }
+
     pub fn add_secrets_to(&self, secrets: &mut Secrets) {
         let password = self
             .credentials
@@ -212,9 +216,7 @@ impl Endpoint {
         if let Some(address) = self.resolved.get() {
             return TcpStream::connect(address).await;
         }
-        let port =
-            self.address.authority.port_u16().unwrap_or(if self.address.secure { 443 } else { 80 });
-        let stream = TcpStream::connect((self.address.host(), port)).await?;
+        let stream = TcpStream::connect((self.address.host(), self.address.port())).await?;
         let peer = stream.peer_addr()?;
         self.resolved.get_or_init(|| peer);
         Ok(stream)

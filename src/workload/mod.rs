@@ -89,11 +89,7 @@ impl<'a> Workload<'a> {
             || inputs.trace.as_ref().is_some_and(|trace| trace.has_blocks);
         let converses = work.turns.is_some_and(|turns| turns > 1)
             || rows.iter().any(|row| !row.followups.is_empty());
-        let content = (
-            inputs.dataset.as_ref().map(|set| set.fingerprint),
-            inputs.trace.as_ref().map(|trace| trace.fingerprint),
-            &inputs.corpus,
-        );
+        let content = inputs.fingerprints();
         let facts = Facts {
             fingerprint: fingerprint(&(
                 content,

@@ -24,11 +24,11 @@ fn a_sweep_past_the_slots_names_the_cap_with_or_without_metrics() {
 
 #[test]
 fn auto_finds_the_highest_concurrency_within_an_slo() {
-    // TPOT is 30 ms for each running request.
-    let sim = Sim::start("--step 1us --step-per-request 30ms --prefill 0");
+    // A request costs three steps of 50 ms, so E2E is 150 ms for each one in flight.
+    let sim = Sim::start("--step 1us --step-per-request 50ms --prefill 0");
     let run = Run::at(
         Place::new(),
-        &format!("--url {} -c auto --slo tpot.p50=110ms --output-tokens 4 -n 20", sim.url),
+        &format!("--url {} -c auto --slo e2e.p50=525ms --output-tokens 4 -n 16", sim.url),
         0,
     );
     assert!(

@@ -7,6 +7,7 @@ mod failures;
 mod folder;
 mod load;
 mod mock;
+mod plans;
 mod real;
 mod simulator;
 mod support;

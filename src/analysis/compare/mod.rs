@@ -82,7 +82,7 @@ pub struct Pair {
     /// Of the baseline and the other.
     pub failed_share: [f64; 2],
     pub no_answer: [u64; 2],
-    #[serde(skip)]
+    /// Equal for pairs that differ only in load.
     curve: String,
 }
 

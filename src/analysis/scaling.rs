@@ -1,0 +1,112 @@
+//! Cells set against the same cell of another configuration.
+
+use super::distribution::ratio;
+use super::group_by;
+use super::result::{CellResult, all_steady};
+use crate::plan::cell::{SCENARIO_LABEL, Work, fingerprint};
+use crate::store::format::CellStatus;
+
+const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
+
+impl CellResult {
+    /// What a report calls the model: its label, or else the name that the server has for it.
+    pub fn model(&self) -> Option<&str> {
+        self.labels.get("model").or(self.server.identity.model.as_ref()).map(String::as_str)
+    }
+
+    pub fn tensor_parallel(&self) -> Option<f64> {
+        TP_LABELS
+            .iter()
+            .find_map(|label| self.labels.get(*label)?.parse().ok())
+            .filter(|&size: &f64| size >= 1.0)
+    }
+}
+
+/// The places of the successful cells that differ only in these labels, each with its throughput.
+fn peers(cells: &[CellResult], axes: &[&str]) -> Vec<Vec<(usize, f64)>> {
+    let key = |&(_, cell): &(usize, &CellResult)| {
+        // A label that was only noted, such as the quantization, may go with the axis; precision never does.
+        let tells_apart = |name: &String| {
+            cell.settings.labels.contains_key(name)
+                || name == "precision"
+                || name == "model"
+                || TP_LABELS.contains(&name.as_str())
+        };
+        let is_kept = |name: &String| {
+            tells_apart(name)
+                && !axes.contains(&name.as_str())
+                && !(name == SCENARIO_LABEL && cell.labels.contains_key("model"))
+        };
+        let labels: Vec<_> = cell.labels.iter().filter(|(name, _)| is_kept(name)).collect();
+        fingerprint(&(
+            labels,
+            Work { model: None, ..cell.settings.work.clone() },
+            &cell.settings.load,
+            cell.settings.repeat,
+        ))
+    };
+    let rates = |group: Vec<(usize, &CellResult)>| {
+        let steady = all_steady(group.iter().map(|&(_, cell)| cell));
+        group.into_iter().filter_map(|(place, cell)| Some((place, cell.rates(steady).0?))).collect()
+    };
+    group_by(cells.iter().enumerate().filter(|(_, cell)| cell.status == CellStatus::Ok), key)
+        .into_iter()
+        .map(rates)
+        .collect()
+}
+
+pub fn fill(cells: &mut [CellResult]) {
+    for group in peers(cells, &TP_LABELS) {
+        let sizes: Vec<_> = group
+            .iter()
+            .filter_map(|&(place, rate)| Some((place, rate, cells[place].tensor_parallel()?)))
+            .collect();
+        let Some(&(_, least_rate, least)) = sizes.iter().min_by(|a, b| a.2.total_cmp(&b.2)) else {
+            continue;
+        };
+        sizes.iter().for_each(|&(place, rate, size)| {
+            cells[place].tp_scaling_efficiency = ratio(rate, least_rate * size / least)
+        });
+    }
+    let Some((axis, value)) = cells.first().map(|cell| cell.goals.baseline.clone()) else { return };
+    for group in peers(cells, &[&axis]) {
+        let is_baseline = |&&(place, _): &&(usize, f64)| {
+            cells[place].labels.get(&axis).is_some_and(|label| label.eq_ignore_ascii_case(&value))
+        };
+        let Some(&(_, baseline)) = group.iter().find(is_baseline) else { continue };
+        group.iter().for_each(|&(place, rate)| cells[place].speedup = ratio(rate, baseline));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn efficiency_is_against_the_smallest_size_and_speedup_against_bf16() {
+        let cell = |(size, precision, throughput): (u32, &str, f64)| {
+            let mut cell = CellResult { status: CellStatus::Ok, ..CellResult::default() };
+            cell.labels = [
+                ("tensor_parallel".into(), size.to_string()),
+                ("precision".into(), precision.into()),
+            ]
+            .into();
+            cell.figures.output_tokens_per_s = Some(throughput);
+            cell
+        };
+        let mut cells = [
+            (1, "BF16", 100.0),
+            (2, "BF16", 185.0),
+            (4, "BF16", 330.0),
+            (8, "BF16", 540.0),
+            (2, "FP8", 370.0),
+        ]
+        .map(cell);
+        fill(&mut cells);
+        assert_eq!(
+            cells.each_ref().map(|cell| cell.tp_scaling_efficiency.unwrap()),
+            [1.0, 0.925, 0.825, 0.675, 1.0]
+        );
+        assert_eq!(cells[4].speedup, Some(2.0));
+    }
+}

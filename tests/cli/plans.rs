@@ -1,0 +1,220 @@
+//! Plan files: the servers that they start, resuming them, and the report that they deliver.
+
+use crate::mock::wait_until;
+use crate::support::{Place, Run, figure};
+use rustix::process::Signal;
+use serde_json::Value;
+
+const WORKLOADS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads");
+const SHORT: &str = "requests = 2\nwarmup = 0\noutput-tokens = 2\n";
+const SIM: &str = r#"["{{inferload}}", "sim", "--port", "{{port}}"]"#;
+
+fn with_plan(text: &str) -> Place {
+    let place = Place::new();
+    place.write("plan.toml", text);
+    place
+}
+
+fn statuses(results: &Value) -> Vec<&str> {
+    results["cells"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|cell| cell["status"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn every_shipped_plan_parses_and_pass_one_has_its_cells() {
+    let place = Place::new();
+    for plan in std::fs::read_dir(WORKLOADS).unwrap() {
+        place.inferload(&format!("run '{}' --dry-run", plan.unwrap().path().display())).exits(0);
+    }
+    let pass_one = format!("run '{WORKLOADS}/b300-pass1.toml' --dry-run");
+    place.inferload(&pass_one).says("324 cells, 28 server starts");
+    place
+        .inferload(&format!("{pass_one} --only llama-70b,precision=FP8 -c 1 --var models=/m"))
+        .says("9 cells, 3 server starts")
+        .says("/m/Llama-3.1-70B-Instruct-FP8");
+}
+
+#[test]
+fn a_mistake_in_a_plan_is_named_by_line() {
+    for (text, expected) in [
+        (
+            "sim = true\n\n[[scenario]]\nconcurency = 4",
+            "plan.toml, line 4: concurency is unknown here; the nearest name is concurrency",
+        ),
+        ("sim = true\nconcurrency = [1, 0]", "line 2: invalid value '0'"),
+        ("sim = true\nurl = [", "line 2: this is not valid TOML"),
+        ("[server]\ncommand = [\"x\", \"{{prot}}\"]", "line 2: the variable prot has no value"),
+        ("[server]\ncommand = \"vllm serve\"", "line 2: no shell is used"),
+        ("sim = true\nmatrix.size = [1, 2]\nexclude = [{ size = 3 }]", "line 3: 3 is unknown here"),
+    ] {
+        with_plan(text).inferload("run plan.toml").exits(2).says(expected);
+    }
+}
+
+#[test]
+fn failures_are_rows_and_the_campaign_goes_on() {
+    let plan = format!(
+        r#"{SHORT}
+        [[scenario]]
+        name = "oom"
+        server.command = ["sh", "-c", "echo key $HF_TOKEN; echo CUDA out of memory; exit 1", "{{{{port}}}}"]
+        server.env = {{ HF_TOKEN = "SECRET-1" }}
+        [[scenario]]
+        name = "absent"
+        server.command = ["no-such-server", "{{{{port}}}}"]
+        [[scenario]]
+        name = "starved"
+        server = {{ command = ["sleep", "{{{{port}}}}"], min-free-memory-gb = 1e9 }}
+        [[scenario]]
+        name = "</script>=1+1"
+        input-tokens = [64, "4k"]
+        label = {{ note = "=1+1" }}
+        server = {{ command = {SIM}, args = ["--context", "1k"], stop = ["touch", "stopped"] }}"#
+    );
+    let run = Run::at(with_plan(&plan), "plan.toml", 1);
+    assert_eq!(statuses(&run.results), ["oom", "failed", "oom", "ok", "skipped"]);
+    run.output.says("CUDA out of memory").says("no-such-server");
+    assert!(
+        run.place.read("out/servers/1-oom/server.log").starts_with("key [hidden]")
+            && run.place.path("stopped").exists()
+    );
+    assert!(
+        run.place
+            .files()
+            .iter()
+            .all(|(path, text)| path.ends_with("plan.toml") || !text.contains("SECRET"))
+    );
+    assert!(
+        run.place.read("out/results.csv").contains(",'=1+1")
+            && run.place.read("out/report.html").matches("</script>").count() == 1
+    );
+}
+
+#[test]
+fn a_server_that_crashes_or_hangs_is_started_again() {
+    // The first start dies once the first cell has a record.
+    let script = "$0 sim --port $1 & [ -e once ] && wait; touch once; until grep -qs . out/cells/c1*/requests.jsonl; do sleep 0.05; done; echo fatal error 7; kill $!; exit 3";
+    let plan = format!(
+        "concurrency = [1, 2]\nduration = \"2s\"\nserver.command = [\"sh\", \"-c\", '{script}', \"{{{{inferload}}}}\", \"{{{{port}}}}\"]"
+    );
+    let run = Run::at(with_plan(&plan), "plan.toml --output-tokens 2", 1);
+    assert_eq!(statuses(&run.results), ["failed", "ok"]);
+    assert!(run.output.has("fatal error 7") && run.place.path("out/servers/2/server.log").exists());
+    Run::at(with_plan(&format!("{SHORT}cell-timeout = \"200ms\"\nserver.command = {SIM}\nserver.args = [\"--prefill\", \"20ms\"]")), "plan.toml", 1).output.says("--cell-timeout");
+}
+
+#[test]
+fn no_server_outlives_a_signal_and_resume_finishes_the_run() {
+    for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
+        // The second server is slow until told otherwise, and a grandchild of the supervisor.
+        let script = "[ $2 = b ] && [ ! -e quick ] && slow=20ms; $0 sim --port $1 --prefill ${slow:-0} & echo $! > $2.pid; wait";
+        let plan = format!(
+            "{SHORT}matrix.arm = [\"a\", \"b\"]\nserver.command = [\"sh\", \"-c\", '{script}', \"{{{{inferload}}}}\", \"{{{{port}}}}\", \"{{{{arm}}}}\"]"
+        );
+        let place = with_plan(&plan);
+        let client = place.spawn("run plan.toml -o out");
+        assert!(wait_until(|| place
+            .files()
+            .iter()
+            .filter(|(path, _)| path.ends_with("requests.jsonl"))
+            .count()
+            == 2));
+        client.signal(signal);
+        client.wait();
+        assert!(wait_until(|| !std::path::Path::new("/proc")
+            .join(place.read("b.pid").trim())
+            .exists()));
+        let (first, id) =
+            (place.json("out/results.json")["cells"][0]["started_at"].clone(), place.read("a.pid"));
+        place.write("quick", "");
+        place
+            .inferload("run plan.toml -o out --resume --output-tokens 3")
+            .exits(2)
+            .says("a setting has changed");
+        let results = place.inferload("run plan.toml -o out --resume --json").exits(0).json();
+        assert_eq!(
+            (statuses(&results), &results["cells"][0]["started_at"], place.read("a.pid")),
+            (vec!["ok", "ok"], &first, id)
+        );
+        assert_eq!(
+            statuses(
+                &place.inferload("run plan.toml -o out --resume -c 1,2 --json").exits(0).json()
+            ),
+            ["ok"; 4]
+        );
+    }
+}
+
+#[test]
+fn failed_cells_are_tried_again_only_on_request() {
+    let place = with_plan(&format!("{SHORT}server.command = [\"false\", \"{{{{port}}}}\"]"));
+    place.inferload("run plan.toml -o out").exits(1);
+    place.write("plan.toml", format!("{SHORT}server.command = {SIM}"));
+    place.inferload("run plan.toml -o out --resume").exits(1);
+    place.inferload("run plan.toml -o out --resume --retry-failed").exits(0);
+}
+
+fn demo() -> Run {
+    Run::at(
+        Place::new(),
+        &format!(
+            "'{WORKLOADS}/demo.toml' -n 8 -c 1,4 --output-tokens 4 --label 'note=</script><b>'"
+        ),
+        0,
+    )
+}
+
+#[test]
+fn the_table_has_every_column_of_a_node_report() {
+    let run = demo();
+    let (table, columns) = (
+        run.place.read("out/results.csv"),
+        "model model_revision precision quantization tensor_parallel pipeline_parallel input_tokens output_tokens \
+        context_length concurrency TTFT_avg TTFT_p50 TTFT_p95 TTFT_p99 ITL_avg ITL_p50 ITL_p95 ITL_p99 E2E_p50 E2E_p95 E2E_p99 input_tok_per_sec output_tok_per_sec \
+        total_tok_per_sec request_per_sec GPU_util_avg GPU_util_p95 HBM_used_GB HBM_util power_W prefill_tok_per_sec decode_tok_per_sec KV_cache_GB KV_cache_hit \
+        OOM error_rate TP_scaling_efficiency",
+    );
+    assert!(
+        columns.split(' ').all(|column| table
+            .lines()
+            .next()
+            .unwrap()
+            .split(',')
+            .any(|name| name == column))
+            && table.lines().count() == 9
+    );
+    assert!(figure(run.cell(), "speedup") == 1.0 && run.output.has("Best throughput for sim"));
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_report_draws_with_no_network_request_and_no_console_error() {
+    let run = demo();
+    let mut chromium = std::process::Command::new("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--enable-logging=stderr",
+        "--dump-dom",
+    ]);
+    chromium
+        .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
+        .arg(format!("--user-data-dir={}", run.place.path("profile").display()));
+    let output = chromium.arg(run.place.path("out/report.html")).output().unwrap();
+    let (page, log) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    // The page's policy forbids every request, and the console reports any that is tried.
+    assert!(page.contains("default-src 'none'") && !log.contains("CONSOLE"), "{log}");
+    assert!(
+        page.matches("<svg").count() >= 6
+            && page.contains("<h2>Definitions</h2>")
+            && page.contains("&lt;/script&gt;&lt;b&gt;")
+    );
+}
