@@ -48,7 +48,7 @@ pub struct Level {
     pub requests_per_s: Option<Estimate>,
     pub ttft_p50_ms: Option<Estimate>,
     pub tpot_p50_ms: Option<Estimate>,
-    /// It ran to its end with at most 1% failures.
+    /// It reached its load, and ran to its end with at most 1% failures.
     pub usable: bool,
     /// It was also sustained, and met any SLO, in every repeat.
     pub passes: bool,
@@ -111,7 +111,8 @@ impl Level {
         let (failed, total) = finished().fold((0, 0), |sum, cell| {
             (sum.0 + cell.figures.requests.failed, sum.1 + cell.figures.requests.total())
         });
-        let usable = finished().all(|cell| cell.status == CellStatus::Ok)
+        let usable = finished()
+            .all(|cell| cell.status == CellStatus::Ok && !cell.warns(Code::LoadNotReached))
             && ratio(failed as f64, total as f64).is_some_and(|share| share <= MOST_FAILURES);
         let first = cells[0].1;
         Self {

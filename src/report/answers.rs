@@ -1,12 +1,29 @@
 //! What the curves answer, in sentences.
 
-use super::text::{count, number, percent, rough_time};
+use super::text::{count, number, percent, rough_time, times};
 use crate::analysis::curve::{Curve, Level, on_any_server};
 use crate::analysis::group_by;
 use crate::analysis::result::{CellResult, Results, all_steady};
 use crate::analysis::warning::Code;
 use crate::plan::cell::{SCENARIO_LABEL, SERVER_LABEL, fingerprint};
 use crate::store::format::CellStatus;
+
+/// The answer of a run that has only one load.
+pub fn of_cell(cell: &CellResult, steady: bool) -> Option<String> {
+    let (figures, total) =
+        (&cell.figures, cell.rates(steady).0.filter(|_| cell.status == CellStatus::Ok)?);
+    let each =
+        figures.per_user_tokens_per_s.map(|speed| format!(", {} for each user", number(speed.p50)));
+    let first =
+        figures.ttft_ms.map(|ttft| format!(", with a median TTFT of {}", times(&[ttft.p50])));
+    Some(format!(
+        "At {} the server gives {} tokens/s{}{}.",
+        cell.settings.load.describe(),
+        number(total),
+        each.unwrap_or_default(),
+        first.unwrap_or_default()
+    ))
+}
 
 /// The sentences on one curve, the main answer first.
 pub fn of_curve(curve: &Curve, cells: &[CellResult]) -> Vec<String> {

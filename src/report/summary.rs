@@ -105,17 +105,31 @@ impl Summary {
                 )
             }));
         }
-        for curve in results.curves.iter().filter(|_| few) {
-            let row = levels.iter().position(|(of, _)| std::ptr::eq(*of, curve)).unwrap_or(0);
-            let name = Some(name(row, &dimensions).join(", "))
-                .filter(|name| results.curves.len() > 1 && !name.is_empty());
-            let named = |text: String| {
-                name.as_ref().map_or_else(|| text.clone(), |name| format!("[{name}] {text}"))
-            };
-            answers.extend(super::answers::of_curve(curve, &results.cells).into_iter().map(named));
-            warnings.extend(
-                curve.warnings.iter().map(|warning| named(format!("Warning: {}", warning.message))),
-            );
+        let names: Vec<String> = results
+            .curves
+            .iter()
+            .map(|curve| {
+                name(
+                    levels.iter().position(|(of, _)| std::ptr::eq(*of, curve)).unwrap_or(0),
+                    &dimensions,
+                )
+                .join(", ")
+            })
+            .collect();
+        if few {
+            answers.extend(by_curve(&results.curves, &names, |curve| {
+                super::answers::of_curve(curve, &results.cells)
+            }));
+            warnings.extend(by_curve(&results.curves, &names, |curve| {
+                curve
+                    .warnings
+                    .iter()
+                    .map(|warning| format!("Warning: {}", warning.message))
+                    .collect()
+            }));
+        }
+        if let [only] = cells {
+            answers.splice(..0, super::answers::of_cell(only, steady));
         }
         answers.extend(super::answers::of_batches(results));
         // A curve's own sentences say more about a slot limit than a cell's does.
@@ -145,6 +159,26 @@ impl Summary {
     }
 }
 
+/// Says each sentence once, naming the curves that it is about unless that is all of them.
+fn by_curve(
+    curves: &[Curve],
+    names: &[String],
+    sentences: impl Fn(&Curve) -> Vec<String>,
+) -> Vec<String> {
+    let all = curves.iter().zip(names).flat_map(|(curve, name)| {
+        sentences(curve).into_iter().map(move |text| (name.as_str(), text))
+    });
+    let once = |same: Vec<(&str, String)>| {
+        let about = same.iter().map(|(name, _)| *name).collect::<Vec<_>>().join("; ");
+        if same.len() == curves.len() || about.is_empty() {
+            same[0].1.clone()
+        } else {
+            format!("[{about}] {}", same[0].1)
+        }
+    };
+    group_by(all, |(_, text)| text.clone()).into_iter().map(once).collect()
+}
+
 /// How to read the table.
 fn notes(cells: &[CellResult], steady: bool, repeated: bool) -> Vec<String> {
     let measured = || cells.iter().filter(|cell| cell.figures.output_tokens_per_s.is_some());
@@ -157,9 +191,10 @@ fn notes(cells: &[CellResult], steady: bool, repeated: bool) -> Vec<String> {
         "Each row is its level's median repeat; ± is the 95% interval of the mean throughput."
             .to_owned()
     });
-    let cache = measured()
-        .find(|cell| cell.settings.work.dataset.is_some())
-        .map(|cell| format!("Cache: {}.", cell.workload.cache_control.describe()));
+    let from_files = measured().filter(|cell| cell.settings.work.dataset.is_some());
+    let means =
+        group_by(from_files.map(|cell| cell.workload.cache_control.describe()), |words| *words);
+    let cache = means.into_iter().map(|same| format!("Cache: {}.", same[0]));
     measured().next().map(|_| rates.to_owned()).into_iter().chain(repeats).chain(cache).collect()
 }
 

@@ -26,12 +26,6 @@ pub struct Identity {
     pub simulated: bool,
 }
 
-/// A path beside `/v1`, where servers keep their own pages.
-pub fn root_path(client: &Client, path: &str) -> String {
-    let base = &client.endpoint.address.path;
-    format!("{}{path}", base.strip_suffix("/v1").unwrap_or(base))
-}
-
 /// Fails only if the server cannot be reached. A missing page just leaves facts unknown.
 pub fn identify(client: &Client, model: Option<&str>) -> Result<Identity, Failure> {
     let address = &client.endpoint.address;
@@ -57,7 +51,7 @@ pub fn identify(client: &Client, model: Option<&str>) -> Result<Identity, Failur
         simulated: listing["simulated"] == true,
         ..Identity::default()
     };
-    let page = |path| client.fetch(&root_path(client, path), None, PAGE_TIMEOUT).ok()?.json();
+    let page = |path| client.fetch(&client.beside_api(path), None, PAGE_TIMEOUT).ok()?.json();
     let page = |path| page(path).unwrap_or_default();
     match identity.kind {
         Kind::Vllm | Kind::VllmRust | Kind::TensorRtLlm => {

@@ -1,7 +1,7 @@
 //! Counting tokens with what is at hand: a local tokenizer, the server's, or real requests.
 
 use super::check::complete;
-use super::discovery::root_path;
+
 use crate::input::tokenizer::Tokenizer;
 use crate::plan::target::Target;
 use crate::protocol::body::{Ask, Prompt, Template};
@@ -34,7 +34,7 @@ impl Ruler for ServerRuler<'_> {
             }
         };
         let page = self.client.fetch(
-            &root_path(self.client, "/tokenize"),
+            &self.client.beside_api("/tokenize"),
             Some(body.to_string().into()),
             Duration::from_secs(30),
         );

@@ -11,7 +11,7 @@ pub mod source;
 
 use crate::interrupt::Interrupt;
 use crate::record::{Failure, FailureKind};
-use crate::server::discovery::root_path;
+
 use crate::sys::clock::{self, Nanos};
 use crate::transport::{Client, Endpoint};
 use anyhow::Result;
@@ -47,7 +47,7 @@ fn fetch_text(client: &Client, path: &str) -> Result<String, Failure> {
 
 /// The engine's own figures, if it serves any.
 pub fn scrape(client: &Client, model: Option<&str>) -> Option<engine::Reading> {
-    engine::read(&fetch_text(client, &root_path(client, "/metrics")).ok()?, model)
+    engine::read(&fetch_text(client, &client.beside_api("/metrics")).ok()?, model)
 }
 
 /// The sampling threads of one cell. They end when this is dropped.

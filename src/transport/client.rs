@@ -56,6 +56,12 @@ impl Client {
         Ok(Self { endpoint, interrupt, pool, runtime: crate::sys::runtime()? })
     }
 
+    /// A path beside `/v1`, where servers keep their own pages.
+    pub fn beside_api(&self, path: &str) -> String {
+        let base = &self.endpoint.address.path;
+        format!("{}{path}", base.strip_suffix("/v1").unwrap_or(base))
+    }
+
     /// GETs `path`, or POSTs `body` to it.
     pub fn fetch(&self, path: &str, body: Option<Bytes>, limit: Duration) -> Result<Page, Failure> {
         let mut page = Page::default();

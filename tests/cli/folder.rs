@@ -139,3 +139,24 @@ fn secrets_reach_the_server_and_nothing_else() {
         }
     }
 }
+
+#[test]
+fn a_folder_of_format_1_opens_whole_and_can_be_resumed() {
+    let (place, fixture) =
+        (Place::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1"));
+    let results = place
+        .spawn_after(&format!("cp -r '{fixture}' out"), "report out --json")
+        .wait()
+        .exits(0)
+        .json();
+    let names = [
+        "requests.ok",
+        "total_input_tokens",
+        "total_output_tokens",
+        "server.metrics.output_tokens",
+    ];
+    assert_eq!(names.map(|name| figure(&results["cells"][0], name)), [3.0, 96.0, 12.0, 16.0]);
+    let resumed = place
+        .inferload("run --sim -n 3 --input-tokens 32 --output-tokens 4 -o out --resume --json");
+    assert_eq!(resumed.exits(0).json(), results);
+}

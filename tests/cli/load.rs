@@ -177,6 +177,12 @@ fn lists_give_a_cell_each() {
 }
 
 #[test]
+fn too_few_requests_to_fill_the_slots_are_pointed_out() {
+    let run = Run::against(&Mock::sound().url, "-c 8,16 -n 2", 0);
+    assert!(run.warns("load_not_reached") && run.results["curves"][0]["sweet_spot"].is_null());
+}
+
+#[test]
 fn a_starved_client_says_so() {
     let streaming = Arc::new(Mutex::new(false));
     let began = streaming.clone();

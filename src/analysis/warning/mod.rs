@@ -13,6 +13,7 @@ const ENOUGH_FOR_P99: u64 = 100;
 pub enum Code {
     RequestsFailed,
     ClientBound,
+    LoadNotReached,
     Backlog,
     Censored,
     Buffered,
@@ -50,6 +51,7 @@ type Rule = fn(&CellResult) -> Option<String>;
 const RULES: &[(Code, Rule)] = &[
     (Code::RequestsFailed, requests_failed),
     (Code::ClientBound, client_bound),
+    (Code::LoadNotReached, load_not_reached),
     (Code::Backlog, backlog),
     (Code::NotSustained, not_sustained),
     (Code::Censored, censored),
@@ -103,6 +105,13 @@ fn client_bound(cell: &CellResult) -> Option<String> {
             "The client could not keep up, so these figures may describe it: {}. {remedy}.",
             evidence.join("; ")
         )
+    })
+}
+
+fn load_not_reached(cell: &CellResult) -> Option<String> {
+    let (slots, sent) = (cell.settings.load.closed_slots()?, cell.figures.requests.total());
+    (cell.peak_in_flight? < slots.into() && (1..slots.into()).contains(&sent)).then(|| {
+        format!("Only {sent} requests were sent, so concurrency {slots} was never reached. Raise --requests, or leave it out.")
     })
 }
 

@@ -49,7 +49,7 @@ function chart(title, xName, lines, { log = false, marks = [] } = {}) {
   const xs = all.map(point => point.x), { x, y, svg } = frame(xs, all.map(point => point.high ?? point.y), xName, log);
   for (const [at, words] of new Map(marks.filter(([at]) => at >= Math.min(...xs) && at <= Math.max(...xs)))) {
     svg.append(make("line", { x1: x.at(at), x2: x.at(at), y1: 14, y2: 222, stroke: "#c0392b", "stroke-dasharray": "4 3" }),
-      make("text", { x: x.at(at) - 4, y: 214, "text-anchor": "end" }, words));
+      make("text", { x: x.at(at) - 4, y: 28, "text-anchor": "end" }, words));
   }
   lines.forEach((line, place) => {
     const stroke = COLOURS[place];
