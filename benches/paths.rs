@@ -30,7 +30,8 @@ fn stages(criterion: &mut Criterion) {
     // The server writes the reply in one go, so this is the path's own work without its wake-ups.
     let chunks = format!("{:x}\r\n{event}\r\n", event.len()).repeat(EVENTS);
     let reply = format!(
-        "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n{chunks}e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n"
+        "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n{chunks}e\r\ndata: \
+         [DONE]\n\n\r\n0\r\n\r\n"
     );
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = listener.local_addr().unwrap().to_string();

@@ -49,7 +49,8 @@ fn allocations(events: usize) -> u64 {
                 r#"{{"prompt_tokens":9,"completion_tokens":{count},"prompt_tokens_details":{{"cached_tokens":0}}}}"#
             );
             let event = format!(
-                "data: {{\"id\":\"x\",\"choices\":[{{\"delta\":{delta},\"logprobs\":null}}],\"usage\":{usage}}}\n\n"
+                "data: {{\"id\":\"x\",\"choices\":[{{\"delta\":{delta},\"logprobs\":null}}],\"\
+                 usage\":{usage}}}\n\n"
             );
             socket.write_all(format!("{:x}\r\n{event}\r\n", event.len()).as_bytes()).unwrap();
             std::thread::sleep(Duration::from_micros(200));

@@ -74,7 +74,8 @@ pub fn find(cell: &CellResult) -> Option<Bottleneck> {
             return found(
                 Cause::KvCache,
                 format!(
-                    "The KV cache is full{peak}, and the server preempted requests {preemptions} times. {remedy}."
+                    "The KV cache is full{peak}, and the server preempted requests {preemptions} \
+                     times. {remedy}."
                 ),
             );
         }
@@ -92,7 +93,8 @@ pub fn find(cell: &CellResult) -> Option<Bottleneck> {
     found(
         Cause::Slots,
         format!(
-            "Requests queue, and their TTFT shows it, because the server runs only {slots} at once ({setting})."
+            "Requests queue, and their TTFT shows it, because the server runs only {slots} at \
+             once ({setting})."
         ),
     )
 }

@@ -218,13 +218,15 @@ impl Curve {
         if let Some(cap) = cap.filter(|&cap| u64::from(spot) as f64 >= 0.85 * cap as f64) {
             let setting = slots_setting(server.kind);
             let message = format!(
-                "The server runs only {cap} requests at once, and nothing shows throughput levelling off before that, so this \
-                 curve ends at a setting and not at the hardware. Raise {setting} and measure the higher levels."
+                "The server runs only {cap} requests at once, and nothing shows throughput \
+                 levelling off before that, so this curve ends at a setting and not at the \
+                 hardware. Raise {setting} and measure the higher levels."
             );
             return Some(Warning { code: Code::ServerCap, message });
         }
         let message = format!(
-            "Throughput was still rising at {spot}, the top level, so the real sweet spot is higher. Measure more levels, or use --concurrency auto."
+            "Throughput was still rising at {spot}, the top level, so the real sweet spot is \
+             higher. Measure more levels, or use --concurrency auto."
         );
         is_top.then_some(Warning { code: Code::StillRising, message })
     }

@@ -212,8 +212,8 @@ fn make_room(scenario: &Scenario) -> Result<()> {
     let (needed, limit) = (sockets * ends + OTHER_FILES, process::raise_open_files());
     require!(
         needed <= limit,
-        "{widest} streams need about {needed} open files, and the hard limit is {limit}; raise it (ulimit -Hn, or \
-         LimitNOFILE under systemd), or lower --concurrency or --search-limit"
+        "{widest} streams need about {needed} open files, and the hard limit is {limit}; raise it \
+         (ulimit -Hn, or LimitNOFILE under systemd), or lower --concurrency or --search-limit"
     );
     process::reserve_descriptors(limit - 1);
     Ok(())

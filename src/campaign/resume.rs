@@ -57,14 +57,17 @@ pub fn finished(
             (as_start(&cell.settings, true), Some(true)),
         ];
         let (found, id) = (keys.iter().find_map(|key| planned.get(key)), &cell.id);
-        let remedy = "cells may only be added. Restore what run.json records, or choose another folder with --out";
+        let remedy = "cells may only be added. Restore what run.json records, or choose another \
+                      folder with --out";
         require!(
             found.is_some(),
-            "--resume: the finished cell {id} is not in this plan, so a setting has changed; {remedy}"
+            "--resume: the finished cell {id} is not in this plan, so a setting has changed; \
+             {remedy}"
         );
         require!(
             found.is_some_and(|setup| setup.as_ref().is_none_or(|setup| *setup == cell.setup)),
-            "--resume: the server, files or labels of the finished cell {id} have changed; {remedy}"
+            "--resume: the server, files or labels of the finished cell {id} have changed; \
+             {remedy}"
         );
     }
     let is_selected =

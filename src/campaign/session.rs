@@ -121,6 +121,10 @@ impl<'a> Session<'a> {
     /// Finds the server's GPUs. It must have been reached first.
     pub fn find_gpus(&mut self, telemetry: &Telemetry) -> Result<()> {
         let wanted = telemetry.gpus.as_ref();
+        let visible = match &self.target.location {
+            Location::Launch(launch) => launch.env.get("CUDA_VISIBLE_DEVICES").map(String::as_str),
+            _ => None,
+        };
         self.gpus = match (&telemetry.dcgm, self.client.endpoint.peer(), &self.target.location) {
             (Some(address), ..) => {
                 // The server's key is not the exporter's to see.
@@ -136,6 +140,7 @@ impl<'a> Session<'a> {
                 peer,
                 wanted,
                 &self.process.as_ref().map(Process::ids).unwrap_or_default(),
+                visible,
             )?,
             _ => None,
         };

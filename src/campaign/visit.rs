@@ -91,7 +91,10 @@ impl<'a> Visit<'a> {
         let overlong = session.overlong_rows(&cells[0].work, self.inputs, progress);
         if let Some(first) = overlong.first() {
             let rows = overlong.len();
-            progress.notice(&format!("At least {rows} rows, such as {first}, are longer than the server's context, and will fail."));
+            progress.notice(&format!(
+                "At least {rows} rows, such as {first}, are longer than the server's context, and \
+                 will fail."
+            ));
         }
         Ok(())
     }

@@ -66,7 +66,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     {
         require!(
             !cells.is_empty() || !regressions.is_empty(),
-            "{baseline} and {other} have no successful cell at the same load; run both with the same --concurrency or --rate"
+            "{baseline} and {other} have no successful cell at the same load; run both with the \
+             same --concurrency or --rate"
         );
     }
     let mut summaries: Vec<_> = comparisons.iter().map(comparison::summary).collect();

@@ -103,7 +103,11 @@ pub fn read(file: &File, header: Header) -> Result<Rows<'_>> {
         ended = record.as_slice() == b"\0";
         if !ended && (record.as_slice().ends_with(END) || table.get_ref().get_ref().0.limit() == 0)
         {
-            return Err(file.error_at(line + 1, "a quote opens here and never closes; close it, or double it if it is part of the text"));
+            return Err(file.error_at(
+                line + 1,
+                "a quote opens here and never closes; close it, or double it if it is part of the \
+                 text",
+            ));
         }
         let cells: Vec<&str> = record
             .iter()

@@ -41,7 +41,8 @@ pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
         .is_some_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()));
     ensure!(
         !offline,
-        "it is no file here and not in the cache, and HF_HUB_OFFLINE is set; give a path, or leave the flag out"
+        "it is no file here and not in the cache, and HF_HUB_OFFLINE is set; give a path, or \
+         leave the flag out"
     );
     let token = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(home.join("token")).ok());
     let bytes = download(model, token.as_deref().map(str::trim))?;
@@ -86,11 +87,13 @@ fn download(model: &str, token: Option<&str>) -> Result<Vec<u8>> {
         Ok(bytes) => Ok(bytes),
         Err(ureq::Error::StatusCode(status @ (401 | 403 | 404))) => {
             bail!(
-                "it is no file here, and the hub answered {status} for its {FILE}; check the name, and set HF_TOKEN if the model is gated"
+                "it is no file here, and the hub answered {status} for its {FILE}; check the \
+                 name, and set HF_TOKEN if the model is gated"
             )
         }
         Err(error) => bail!(
-            "it is no file here, and the hub cannot be reached ({error}); give a path, or leave the flag out"
+            "it is no file here, and the hub cannot be reached ({error}); give a path, or leave \
+             the flag out"
         ),
     }
 }

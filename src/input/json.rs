@@ -109,7 +109,8 @@ impl<'a> Values<'a> {
                 Err(self.file.error_at(
                     start,
                     format!(
-                        "the value that starts here is not valid JSON ({reason}); mend or remove it"
+                        "the value that starts here is not valid JSON ({reason}); mend or remove \
+                         it"
                     ),
                 ))
             }

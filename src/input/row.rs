@@ -171,7 +171,8 @@ impl Row {
             }
             _ => {
                 return Err(format!(
-                    "{key} is neither text nor a list of messages; name the prompt's field with --field"
+                    "{key} is neither text nor a list of messages; name the prompt's field with \
+                     --field"
                 ));
             }
         };

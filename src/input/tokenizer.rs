@@ -15,7 +15,8 @@ impl Tokenizer {
             _ => super::hub::tokenizer_file(name)
                 .map_err(|error| usage!("--tokenizer {name}: {error:#}"))?,
         };
-        let remedy = "give a tokenizer.json, a folder with one, or a Hugging Face name such as Qwen/Qwen3-8B";
+        let remedy = "give a tokenizer.json, a folder with one, or a Hugging Face name such as \
+                      Qwen/Qwen3-8B";
         let failed = |error: &dyn std::fmt::Display| {
             usage!("--tokenizer {}: {error}; {remedy}", path.display())
         };

@@ -106,7 +106,8 @@ impl Trace {
 
 /// A row's time in nanoseconds, and what it asks for.
 fn parse(line: u64, value: Value, work: &Work) -> Result<(i128, Content), String> {
-    let formats = "a trace is Mooncake's JSONL, or Azure's or BurstGPT's CSV with its header; prompts go to --dataset";
+    let formats = "a trace is Mooncake's JSONL, or Azure's or BurstGPT's CSV with its header; \
+                   prompts go to --dataset";
     let object = value.as_object().ok_or(formats)?;
     let stamp =
         find(object, &["timestamp"]).ok_or_else(|| format!("it has no timestamp; {formats}"))?;

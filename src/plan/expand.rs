@@ -47,7 +47,8 @@ pub fn cells(settings: &Settings, target: &Target, secrets: &Secrets) -> Result<
         let shortest = work.input_tokens.as_ref().map_or(0, Length::least);
         require!(
             work.shared_prefix.is_none_or(|prefix| prefix.of(shortest) <= shortest),
-            "--shared-prefix is part of the prompt, and longer than {shortest} tokens; raise --input-tokens"
+            "--shared-prefix is part of the prompt, and longer than {shortest} tokens; raise \
+             --input-tokens"
         );
     }
     Ok(cells)
@@ -80,7 +81,8 @@ fn check(settings: &Settings, target: &Target) -> Result<()> {
             source.filter(|_| given && !(fits_a_trace && files.trace.is_some()))
         {
             return Err(usage!(
-                "{flag} shapes synthetic prompts, and those of {source} are sent as they are; drop one of the two"
+                "{flag} shapes synthetic prompts, and those of {source} are sent as they are; \
+                 drop one of the two"
             ));
         }
     }

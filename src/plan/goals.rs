@@ -73,7 +73,10 @@ impl Slo {
         };
         text.split(',').map(objective).collect::<Option<_>>().map(Self).ok_or_else(|| {
             let presets = PRESETS.map(|preset| preset.0).join(", ");
-            format!("write limits on ttft, tpot or e2e with their units, such as ttft.p99=2s,tpot.p95=100ms; or one of {presets}")
+            format!(
+                "write limits on ttft, tpot or e2e with their units, such as \
+                 ttft.p99=2s,tpot.p95=100ms; or one of {presets}"
+            )
         })
     }
 

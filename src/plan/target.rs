@@ -208,7 +208,8 @@ fn extra_body(json: &str, secrets: &mut Secrets) -> Result<Map<String, Value>> {
     }
     require!(
         fields.get("n").and_then(Value::as_u64).is_none_or(|n| n == 1),
-        "--extra-body: several choices in one stream cannot be timed; drop \"n\" and raise --concurrency"
+        "--extra-body: several choices in one stream cannot be timed; drop \"n\" and raise \
+         --concurrency"
     );
     require!(
         !json.contains(HIDDEN),

@@ -90,8 +90,12 @@ pub fn tokens(text: &str) -> Result<u32, String> {
         _ => (&*lower, 1.0),
     };
     match number.parse::<f64>().map(|number| number * scale) {
-        Ok(count) if count.fract() == 0.0 && (1.0..=MOST_TOKENS.into()).contains(&count) => Ok(count as u32),
-        _ => Err("write a whole number of tokens from 1 to 4m, such as 512 or 2k, with no thousands separator".into()),
+        Ok(count) if count.fract() == 0.0 && (1.0..=MOST_TOKENS.into()).contains(&count) => {
+            Ok(count as u32)
+        }
+        _ => Err("write a whole number of tokens from 1 to 4m, such as 512 or 2k, with no \
+                  thousands separator"
+            .into()),
     }
 }
 
@@ -242,7 +246,9 @@ impl FromStr for Arrival {
             "constant" => Ok(Self::Constant),
             other => match other.strip_prefix("gamma:").map(positive) {
                 Some(Ok(shape)) if (0.01..=1e6).contains(&shape) => Ok(Self::Gamma(shape)),
-                _ => Err("write poisson, constant or gamma:SHAPE, with a shape of 0.01 or more; below 1 is bursty".into()),
+                _ => Err("write poisson, constant or gamma:SHAPE, with a shape of 0.01 or more; \
+                          below 1 is bursty"
+                    .into()),
             },
         }
     }

@@ -130,8 +130,9 @@ mod tests {
 
     #[test]
     fn the_standard_is_followed_wherever_the_stream_is_cut() {
-        let stream = "\u{feff}data: 한\n\n: ping\r\n\r\ndata:a\rdata\rdata:  b\r\rid: 1\nretry: 5\n\n\
-                      event: error\r\ndata: x\r\n\r\nevent: error\n\ndata:\n\ndatax: no\n\ndata: unfinished\n";
+        let stream = "\u{feff}data: 한\n\n: ping\r\n\r\ndata:a\rdata\rdata:  b\r\rid: 1\nretry: \
+                      5\n\nevent: error\r\ndata: x\r\n\r\nevent: error\n\ndata:\n\ndatax: \
+                      no\n\ndata: unfinished\n";
         let expected = [(false, "한"), (false, "a\n\n b"), (true, "x"), (false, "")]
             .map(|(e, d)| (e, d.to_owned()));
         for cut in 0..=stream.len() {

@@ -37,12 +37,19 @@ pub fn of_curve(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
             .zip(spot.close_share)
             .map(|(close, share)| format!(" {close} is close, at {}.", percent(share)));
         let share = percent(first.goals.sweet_spot);
-        sentences.push(format!("Sweet spot: {streams}, the smallest concurrency within {share} of the best throughput.{}", close.unwrap_or_default()));
+        sentences.push(format!(
+            "Sweet spot: {streams}, the smallest concurrency within {share} of the best \
+             throughput.{}",
+            close.unwrap_or_default()
+        ));
         if let Some(slots) = curve
             .slot_limit
             .filter(|_| curve.warnings.iter().all(|warning| warning.code != Code::ServerCap))
         {
-            sentences.push(format!("Only {slots} requests run at once, but throughput is flat before that: more slots are unlikely to help."));
+            sentences.push(format!(
+                "Only {slots} requests run at once, but throughput is flat before that: more \
+                 slots are unlikely to help."
+            ));
         }
     }
     let limits: Vec<String> = first.goals.slo.iter().map(ToString::to_string).collect();

@@ -61,7 +61,8 @@ fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
     let times = format!("{} times the {} of {baseline}", number(ratio.ratio.value), figure.1);
     Some(match (ratio.verdict, range) {
         (Verdict::WithinNoise, Some(range)) => format!(
-            "At {}, the {} of {other} and {baseline} is the same within noise: the ratio is {range}.",
+            "At {}, the {} of {other} and {baseline} is the same within noise: the ratio is \
+             {range}.",
             pair.name, figure.1
         ),
         (_, Some(range)) => format!("At {}, {other} has {times}, {range}.", pair.name),
@@ -128,7 +129,10 @@ pub fn summary(comparison: &Comparison) -> Summary {
     } else {
         format!("The set-ups differ in: {}.", differences.join("; "))
     });
-    answers.extend(pairs.iter().any(|pair| !pair.repeated).then(|| "The intervals cover noise within a run. To cover the change between runs, use --repeats 3.".to_owned()));
+    answers.extend(pairs.iter().any(|pair| !pair.repeated).then(|| {
+        "The intervals cover noise within a run. To cover the change between runs, use --repeats 3."
+            .to_owned()
+    }));
     let mut warnings: Vec<String> =
         comparison.warnings.iter().map(|warning| format!("Unfair: {}", warning.message)).collect();
     warnings.extend((!comparison.unmatched.is_empty()).then(|| {

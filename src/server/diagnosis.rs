@@ -14,17 +14,21 @@ pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
             "The host name is unknown. Check --url."
         }
         (FailureKind::Connect, _) => {
-            "Nothing is listening there. Check the host and port in --url; if the server is still loading, add --wait 10m."
+            "Nothing is listening there. Check the host and port in --url; if the server is still \
+             loading, add --wait 10m."
         }
         (FailureKind::Tls, _) if says(&["not valid for name", "expired"]) => {
-            "The certificate is for another name, or has expired. Use the name that it is for in --url, or --insecure to skip verification."
+            "The certificate is for another name, or has expired. Use the name that it is for in \
+             --url, or --insecure to skip verification."
         }
         (FailureKind::Tls, _) if says(&["certificate"]) => {
-            "The certificate is not from an authority that this system trusts. Give the authority with --ca-file, or use --insecure to skip verification."
+            "The certificate is not from an authority that this system trusts. Give the authority \
+             with --ca-file, or use --insecure to skip verification."
         }
         (FailureKind::Tls, _) => "This port may not speak TLS. Try http:// in --url.",
         (FailureKind::Network, _) => {
-            "The server hung up without a reply. It may have crashed, or the port may want https:// or not be HTTP at all."
+            "The server hung up without a reply. It may have crashed, or the port may want \
+             https:// or not be HTTP at all."
         }
         (FailureKind::Timeout, _) => {
             "The server is stuck or very busy. Look at its log, or raise --timeout."
@@ -33,7 +37,9 @@ pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
             "The API key is missing or wrong. Give it with --api-key or OPENAI_API_KEY."
         }
         _ if says(&["chat template", "chat_template"]) => {
-            "The model has no usable chat template, often because tokenizer_config.json or chat_template.jinja was not copied with it. Start the server with --chat-template, or use --api completions."
+            "The model has no usable chat template, often because tokenizer_config.json or \
+             chat_template.jinja was not copied with it. Start the server with --chat-template, or \
+             use --api completions."
         }
         (_, 400 | 404 | 422) if says(&["model"]) && identity.model.is_none() => {
             "The server does not list its models. Name one with --model."
@@ -61,13 +67,15 @@ pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
         (_, 429) => "The server or its gateway is limiting requests. Raise the quota of this key.",
         (_, 503) => "The server is still loading, or is overloaded. Add --wait 10m.",
         (_, 502 | 504) => {
-            "A proxy answered, and the server behind it did not. Check that it is up, or add --wait 10m."
+            "A proxy answered, and the server behind it did not. Check that it is up, or add \
+             --wait 10m."
         }
         (_, 400..=499) => {
             "The server rejected the request. Check --extra-body and --api against its message."
         }
         (FailureKind::Malformed, _) => {
-            "This does not look like an OpenAI-compatible endpoint. Check the port and path in --url."
+            "This does not look like an OpenAI-compatible endpoint. Check the port and path in \
+             --url."
         }
         _ => "The server failed while answering. Its log should say why.",
     };

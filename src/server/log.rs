@@ -96,7 +96,8 @@ mod tests {
     fn sizes_are_read_from_each_engines_log() {
         assert_eq!(
             sizes(
-                "INFO Model loading took 15.5 GiB memory\nINFO Available KV cache memory: 230.25 GiB"
+                "INFO Model loading took 15.5 GiB memory\nINFO Available KV cache memory: 230.25 \
+                 GiB"
             ),
             (Some(15.5), Some(230.25))
         );

@@ -49,7 +49,8 @@ impl Folder {
         fs::create_dir_all(&path).map_err(|error| unusable(&path, error))?;
         require!(
             !OUR_NAMES.iter().any(|name| path.join(name).exists()),
-            "{} already holds a run, and nothing is overwritten; choose another folder with --out, or add --resume",
+            "{} already holds a run, and nothing is overwritten; choose another folder with \
+             --out, or add --resume",
             path.display()
         );
         // Of two runs started at once, only one can make this.

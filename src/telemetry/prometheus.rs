@@ -51,7 +51,8 @@ mod tests {
 
     #[test]
     fn labels_may_hold_anything_and_odd_values_are_dropped() {
-        let page = "# HELP a b\na:b{x=\"1,\\\"}\",y=\"\\\\\",} 1.5e+06 123\nnan NaN\ninf{le=\"+Inf\"} +Inf\nbroken{x=\"\nplain 2\r\n";
+        let page = "# HELP a b\na:b{x=\"1,\\\"}\",y=\"\\\\\",} 1.5e+06 123\nnan \
+                    NaN\ninf{le=\"+Inf\"} +Inf\nbroken{x=\"\nplain 2\r\n";
         let found: Vec<_> = parse(page)
             .map(|series| (series.name, series.label("x"), series.label("y"), series.value))
             .collect();

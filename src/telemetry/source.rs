@@ -1,6 +1,6 @@
 //! Which GPUs are the server's, and where their readings come from.
 
-use super::gpu::{Inventory, Reading};
+use super::gpu::{Device, Inventory, Reading};
 use super::nvml::Driver;
 use super::{dcgm, fetch_text, host};
 use crate::error::{require, usage};
@@ -21,6 +21,17 @@ pub struct GpuSource {
     pub inventory: Inventory,
 }
 
+/// The GPU with this index, or whose UUID starts like this.
+fn index_of(devices: &[Device], name: &str) -> Option<u32> {
+    let has_uuid = |device: &Device| {
+        name.contains('-') && device.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name))
+    };
+    devices
+        .iter()
+        .find(|device| device.index.to_string() == name || has_uuid(device))
+        .map(|device| device.index)
+}
+
 impl GpuSource {
     pub fn dcgm(
         endpoint: Arc<Endpoint>,
@@ -34,25 +45,34 @@ impl GpuSource {
         })?);
         require!(
             !inventory.devices.is_empty(),
-            "--dcgm-url {address} shows no GPU; give the exporter's page, such as host:9400/metrics"
+            "--dcgm-url {address} shows no GPU; give the exporter's page, such as \
+             host:9400/metrics"
         );
         Self { origin: Origin::Dcgm(endpoint), inventory }.select(wanted, |_, _| false)
     }
 
     /// This host's GPUs, if it has any and the server at `peer` runs on it. Unless some are asked
-    /// for, they are those on which a process of the server's `family` computes; or if none can be seen, as with
-    /// a container, those on which any does; or failing that all.
-    pub fn local(peer: SocketAddr, wanted: Option<&Gpus>, family: &[u32]) -> Result<Option<Self>> {
+    /// for, they are those on which a process of the server's `family` computes. If none can be
+    /// seen, as in a container, they are those `visible` to it by CUDA_VISIBLE_DEVICES, or else
+    /// those on which any process computes, or failing that all.
+    pub fn local(
+        peer: SocketAddr,
+        wanted: Option<&Gpus>,
+        family: &[u32],
+        visible: Option<&str>,
+    ) -> Result<Option<Self>> {
         let named = wanted.is_some_and(|wanted| *wanted != Gpus::None);
         let is_here = host::owns(peer);
         require!(
             is_here || !named,
-            "--gpus selects this host's GPUs, and the server is on another; give --dcgm-url as well"
+            "--gpus selects this host's GPUs, and the server is on another; give --dcgm-url as \
+             well"
         );
         let driver = (is_here && wanted != Some(&Gpus::None)).then(Driver::load).flatten();
         require!(
             driver.is_some() || !named,
-            "--gpus: NVIDIA's driver library cannot be loaded on this host; drop the flag, or give --dcgm-url"
+            "--gpus: NVIDIA's driver library cannot be loaded on this host; drop the flag, or \
+             give --dcgm-url"
         );
         let Some(driver) = driver.filter(|_| named || !host::is_tunnel(peer.port())) else {
             return Ok(None);
@@ -60,11 +80,16 @@ impl GpuSource {
         let computes = |driver: &Driver, index, ours: bool| {
             driver.processes(index).iter().any(|id| !ours || family.contains(id))
         };
-        let is_seen =
-            driver.inventory().devices.iter().any(|device| computes(&driver, device.index, true));
-        let in_use = |origin: &Origin, index| matches!(origin, Origin::Nvml(driver) if computes(driver, index, is_seen));
-        Self { inventory: driver.inventory(), origin: Origin::Nvml(Box::new(driver)) }
-            .select(wanted, in_use)
+        let inventory = driver.inventory();
+        let is_seen = inventory.devices.iter().any(|device| computes(&driver, device.index, true));
+        let visible: Option<Vec<u32>> = visible.filter(|_| !is_seen).map(|names| {
+            names.split(',').filter_map(|name| index_of(&inventory.devices, name.trim())).collect()
+        });
+        let in_use = |origin: &Origin, index| match &visible {
+            Some(visible) => visible.contains(&index),
+            None => matches!(origin, Origin::Nvml(driver) if computes(driver, index, is_seen)),
+        };
+        Self { inventory, origin: Origin::Nvml(Box::new(driver)) }.select(wanted, in_use)
     }
 
     fn select(
@@ -83,12 +108,13 @@ impl GpuSource {
             Some(Gpus::All) => Vec::new(),
             Some(Gpus::Some(names)) => {
                 let index = |name: &String| {
-                    let is_named = |device: &&super::gpu::Device| {
-                        device.index.to_string() == *name
-                            || (name.contains('-')
-                                && device.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name)))
-                    };
-                    devices.iter().find(is_named).map(|device| device.index).ok_or_else(|| usage!("--gpus: there is no GPU {name}; choose among the {} that nvidia-smi lists", devices.len()))
+                    index_of(devices, name).ok_or_else(|| {
+                        usage!(
+                            "--gpus: there is no GPU {name}; choose among the {} that nvidia-smi \
+                             lists",
+                            devices.len()
+                        )
+                    })
                 };
                 names.iter().map(index).collect::<Result<_>>()?
             }

@@ -31,15 +31,16 @@ impl Bounds {
             let each =
                 if turns > 1 { format!(", for each of {turns} turns,") } else { String::new() };
             return Some(format!(
-                "{input} tokens in and {output} out{each} do not fit the server's context of {context}. Lower \
-                 --input-tokens or --output-tokens, or start the server with a longer context."
+                "{input} tokens in and {output} out{each} do not fit the server's context of \
+                 {context}. Lower --input-tokens or --output-tokens, or start the server with a \
+                 longer context."
             ));
         }
         let (least, shortest) = (work.input_tokens.as_ref()?.least(), self.shortest);
         (least < shortest).then(|| {
             format!(
-                "a prompt of {least} tokens cannot be made, since with the chat template the shortest is {shortest}. \
-                 Raise --input-tokens, or use --api completions."
+                "a prompt of {least} tokens cannot be made, since with the chat template the \
+                 shortest is {shortest}. Raise --input-tokens, or use --api completions."
             )
         })
     }

@@ -115,7 +115,13 @@ fn compare_finds_a_speedup_where_it_ends_and_a_regression() {
         ("other", "", 1),
     ] {
         let sim = Sim::start(&format!("{FLAT} {flags}"));
-        place.inferload(&format!("run --url {} --dataset builtin --output-tokens 7 --seed {seed} -c 1,8 -n 16 -o {out}", sim.url)).exits(0);
+        place
+            .inferload(&format!(
+                "run --url {} --dataset builtin --output-tokens 7 --seed {seed} -c 1,8 -n 16 -o \
+                 {out}",
+                sim.url
+            ))
+            .exits(0);
     }
     let output = place.inferload("compare plain fast");
     output

@@ -97,23 +97,37 @@ fn failures_are_rows_and_the_campaign_goes_on() {
 #[test]
 fn a_server_that_crashes_or_hangs_is_started_again() {
     // The first start dies once the first cell has a record.
-    let script = "$0 sim --port $1 & [ -e once ] && wait; touch once; until grep -qs . out/cells/c1*/requests.jsonl; do sleep 0.05; done; echo fatal error 7; kill $!; exit 3";
+    let script = "$0 sim --port $1 & [ -e once ] && wait; touch once; until grep -qs . \
+                  out/cells/c1*/requests.jsonl; do sleep 0.05; done; echo fatal error 7; kill $!; \
+                  exit 3";
     let plan = format!(
-        "concurrency = [1, 2]\nduration = \"2s\"\nserver.command = [\"sh\", \"-c\", '{script}', \"{{{{inferload}}}}\", \"{{{{port}}}}\"]"
+        "concurrency = [1, 2]\nduration = \"2s\"\nserver.command = [\"sh\", \"-c\", '{script}', \
+         \"{{{{inferload}}}}\", \"{{{{port}}}}\"]"
     );
     let run = Run::at(with_plan(&plan), "plan.toml --output-tokens 2", 1);
     assert_eq!(statuses(&run.results), ["failed", "ok"]);
     assert!(run.output.has("fatal error 7") && run.place.path("out/servers/2/server.log").exists());
-    Run::at(with_plan(&format!("{SHORT}cell-timeout = \"200ms\"\nserver.command = {SIM}\nserver.args = [\"--prefill\", \"20ms\"]")), "plan.toml", 1).output.says("--cell-timeout");
+    Run::at(
+        with_plan(&format!(
+            "{SHORT}cell-timeout = \"200ms\"\nserver.command = {SIM}\nserver.args = \
+             [\"--prefill\", \"20ms\"]"
+        )),
+        "plan.toml",
+        1,
+    )
+    .output
+    .says("--cell-timeout");
 }
 
 #[test]
 fn no_server_outlives_a_signal_and_resume_finishes_the_run() {
     for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
         // The second server is slow until told otherwise, and a grandchild of the supervisor.
-        let script = "[ $2 = b ] && [ ! -e quick ] && slow=20ms; $0 sim --port $1 --prefill ${slow:-0} & echo $! > $2.pid; wait";
+        let script = "[ $2 = b ] && [ ! -e quick ] && slow=20ms; $0 sim --port $1 --prefill \
+                      ${slow:-0} & echo $! > $2.pid; wait";
         let plan = format!(
-            "{SHORT}matrix.arm = [\"a\", \"b\"]\nserver.command = [\"sh\", \"-c\", '{script}', \"{{{{inferload}}}}\", \"{{{{port}}}}\", \"{{{{arm}}}}\"]"
+            "{SHORT}matrix.arm = [\"a\", \"b\"]\nserver.command = [\"sh\", \"-c\", '{script}', \
+             \"{{{{inferload}}}}\", \"{{{{port}}}}\", \"{{{{arm}}}}\"]"
         );
         let place = with_plan(&plan);
         let client = place.spawn("run plan.toml -o out");
@@ -173,10 +187,12 @@ fn the_table_has_every_column_of_a_node_report() {
     let run = demo();
     let (table, columns) = (
         run.place.read("out/results.csv"),
-        "model model_revision precision quantization tensor_parallel pipeline_parallel input_tokens output_tokens \
-        context_length concurrency TTFT_avg TTFT_p50 TTFT_p95 TTFT_p99 ITL_avg ITL_p50 ITL_p95 ITL_p99 E2E_p50 E2E_p95 E2E_p99 input_tok_per_sec output_tok_per_sec \
-        total_tok_per_sec request_per_sec GPU_util_avg GPU_util_p95 HBM_used_GB HBM_util power_W prefill_tok_per_sec decode_tok_per_sec KV_cache_GB KV_cache_hit \
-        OOM error_rate TP_scaling_efficiency",
+        "model model_revision precision quantization tensor_parallel pipeline_parallel \
+         input_tokens output_tokens context_length concurrency TTFT_avg TTFT_p50 TTFT_p95 \
+         TTFT_p99 ITL_avg ITL_p50 ITL_p95 ITL_p99 E2E_p50 E2E_p95 E2E_p99 input_tok_per_sec \
+         output_tok_per_sec total_tok_per_sec request_per_sec GPU_util_avg GPU_util_p95 \
+         HBM_used_GB HBM_util power_W prefill_tok_per_sec decode_tok_per_sec KV_cache_GB \
+         KV_cache_hit OOM error_rate TP_scaling_efficiency",
     );
     assert!(
         columns.split(' ').all(|column| table

@@ -6,13 +6,18 @@ use serde_json::{Value, json};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Instant;
 
-/// A run of two seconds on a machine that the stand-in for NVML makes up.
-fn on_gpus(machine: &str, flags: &str) -> (Value, Place, crate::support::Output) {
-    let (place, sim) = (Place::new(), Sim::start(""));
+/// Shell commands that put the stand-in for NVML in place, making up this machine.
+fn stand_in(machine: &str) -> String {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/nvml.c");
-    let shell = format!(
-        "cc -shared -fPIC -o libnvidia-ml.so.1 '{source}' && export LD_LIBRARY_PATH=$PWD STAND_IN_GPUS={machine}"
-    );
+    format!(
+        "cc -shared -fPIC -o libnvidia-ml.so.1 '{source}' && export LD_LIBRARY_PATH=$PWD \
+         STAND_IN_GPUS={machine}"
+    )
+}
+
+/// A run of two seconds on such a machine.
+fn on_gpus(machine: &str, flags: &str) -> (Value, Place, crate::support::Output) {
+    let (place, sim, shell) = (Place::new(), Sim::start(""), stand_in(machine));
     let output = place
         .spawn_after(
             &shell,
@@ -73,6 +78,22 @@ fn gpus_are_those_named_or_else_those_in_use() {
 }
 
 #[test]
+fn a_started_server_has_only_its_own_gpus() {
+    let (place, command) = (Place::new(), r#"["{{inferload}}", "sim", "--port", "{{port}}"]"#);
+    place.write(
+        "plan.toml",
+        format!("[server]\ncommand = {command}\nenv.CUDA_VISIBLE_DEVICES = \"1,3\""),
+    );
+    let output = place
+        .spawn_after(
+            &stand_in("b300 STAND_IN_BUSY=5"),
+            "run plan.toml -d 1s --output-tokens 4 --sample-every 100ms --json",
+        )
+        .wait();
+    assert_eq!(figure(&output.exits(0).json(), "cells.0.gpu.power_w"), 600.0);
+}
+
+#[test]
 fn a_gb10_reports_system_memory_and_misses_readings_one_by_one() {
     let (cell, _, output) = on_gpus("gb10", "");
     assert!(
@@ -108,7 +129,14 @@ fn a_dcgm_exporter_gives_the_same_figures_and_never_sees_the_key() {
             ("TOTAL_ENERGY_CONSUMPTION", millijoules),
         ];
         let gpu = |gpu| {
-            values.map(|(name, value)| format!("DCGM_FI_DEV_{name}{{gpu=\"{gpu}\",modelName=\"H100\",DCGM_FI_DRIVER_VERSION=\"570.1\"}} {value}\n")).concat()
+            values
+                .map(|(name, value)| {
+                    format!(
+                        "DCGM_FI_DEV_{name}{{gpu=\"{gpu}\",modelName=\"H100\",\
+                         DCGM_FI_DRIVER_VERSION=\"570.1\"}} {value}\n"
+                    )
+                })
+                .concat()
         };
         response.page(
             if request.path == "/metrics" && !request.headers.contains_key("authorization") {

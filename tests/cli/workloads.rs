@@ -231,9 +231,12 @@ fn equal_hash_ids_share_a_prefix_and_only_they_do() {
 
 #[test]
 fn traces_keep_their_times_and_count_what_cannot_be_sent() {
-    let azure = "TIMESTAMP,ContextTokens,GeneratedTokens\r\n2023-11-16 18:15:46.6805900,50,2\r\n2023-11-16 18:15:47.0,2,2\r\n\
-                 2023-11-16 18:15:47.1,9000,2\r\n2023-11-16 18:15:47.2,50,0\r\n2023-11-16 18:15:48.6805900+00:00,60,3";
-    let burst = "Timestamp,Session ID,Model,Response tokens,Request tokens\n5,a,m,2,50\n5,a,m,2,2\n6,a,m,2,9000\n6,a,m,0,50\n7,b,m,3,60\n";
+    let azure = "TIMESTAMP,ContextTokens,GeneratedTokens\r\n2023-11-16 \
+                 18:15:46.6805900,50,2\r\n2023-11-16 18:15:47.0,2,2\r\n2023-11-16 \
+                 18:15:47.1,9000,2\r\n2023-11-16 18:15:47.2,50,0\r\n2023-11-16 \
+                 18:15:48.6805900+00:00,60,3";
+    let burst = "Timestamp,Session ID,Model,Response tokens,Request \
+                 tokens\n5,a,m,2,50\n5,a,m,2,2\n6,a,m,2,9000\n6,a,m,0,50\n7,b,m,3,60\n";
     for trace in [azure, burst] {
         let run = with_file(&Sim::start("--context 4k").url, trace, "--trace file --speed 10");
         let sent: Vec<_> = run
@@ -298,7 +301,8 @@ fn generation_settings_reach_the_server_and_the_results() {
     });
     let run = Run::against(
         &mock.url,
-        "-n 2 --model a,b --thinking on,off --temperature 0.7 --top-p 0.9 --top-k 20 --request-seeds --ignore-eos off --save-output",
+        "-n 2 --model a,b --thinking on,off --temperature 0.7 --top-p 0.9 --top-k 20 \
+         --request-seeds --ignore-eos off --save-output",
         0,
     );
     let (sent, cells) = (mock.load(), run.cells());

@@ -376,13 +376,63 @@ fn unfairness(first: &Measured, second: &Measured, paired: bool) -> Vec<(&'stati
         )
     });
     let found = [
-        ("prompts", (!paired).then(|| "The runs sent different prompts. Give both the same --dataset, lengths and --seed.".to_owned())),
-        ("input", apart(input).then(|| format!("Prompts averaged {:.0} tokens against {:.0}, which changes TTFT and throughput.", input[0], input[1]))),
-        ("output", apart(output).then(|| format!("Replies averaged {:.0} tokens against {:.0}, so judge by the per-user rate and not by E2E.", output[0], output[1]))),
-        ("cache", ((hits[0] - hits[1]).abs() > 5.0 || a.settings.work.cache != b.settings.work.cache).then(|| format!("The cache was in another state: {:.0}% of the input was cached against {:.0}%. Use the same --cache and a fresh salt.", hits[0], hits[1]))),
-        ("tokenizer", share_equal(first, second, counts_alike).filter(|&share| paired && share < 0.5).map(|_| "The same prompts were counted differently, so the tokenizers or chat templates differ, and tokens may not be the same size.".to_owned())),
-        ("generation", (!generation.is_empty()).then(|| format!("The requests differ in {}.", generation.join(", ")))),
-        ("doubt", doubted.map(|warning| format!("One of the cells is in doubt. {}", warning.message))),
+        (
+            "prompts",
+            (!paired).then(|| {
+                "The runs sent different prompts. Give both the same --dataset, lengths and --seed."
+                    .to_owned()
+            }),
+        ),
+        (
+            "input",
+            apart(input).then(|| {
+                format!(
+                    "Prompts averaged {:.0} tokens against {:.0}, which changes TTFT and \
+                     throughput.",
+                    input[0], input[1]
+                )
+            }),
+        ),
+        (
+            "output",
+            apart(output).then(|| {
+                format!(
+                    "Replies averaged {:.0} tokens against {:.0}, so judge by the per-user rate \
+                     and not by E2E.",
+                    output[0], output[1]
+                )
+            }),
+        ),
+        (
+            "cache",
+            ((hits[0] - hits[1]).abs() > 5.0 || a.settings.work.cache != b.settings.work.cache)
+                .then(|| {
+                    format!(
+                        "The cache was in another state: {:.0}% of the input was cached against \
+                         {:.0}%. Use the same --cache and a fresh salt.",
+                        hits[0], hits[1]
+                    )
+                }),
+        ),
+        (
+            "tokenizer",
+            share_equal(first, second, counts_alike).filter(|&share| paired && share < 0.5).map(
+                |_| {
+                    "The same prompts were counted differently, so the tokenizers or chat \
+                     templates differ, and tokens may not be the same size."
+                        .to_owned()
+                },
+            ),
+        ),
+        (
+            "generation",
+            (!generation.is_empty())
+                .then(|| format!("The requests differ in {}.", generation.join(", "))),
+        ),
+        (
+            "doubt",
+            doubted.map(|warning| format!("One of the cells is in doubt. {}", warning.message)),
+        ),
     ];
     found.into_iter().filter_map(|(kind, message)| Some((kind, message?))).collect()
 }
@@ -434,7 +484,8 @@ mod tests {
                 }
             }
             println!(
-                "{repeats} repeats at {speed}×: covered {covered:?}, called different {different:?}, of {TRIALS}"
+                "{repeats} repeats at {speed}×: covered {covered:?}, called different \
+                 {different:?}, of {TRIALS}"
             );
             assert!(covered.iter().all(|&count| count * 10 >= TRIALS * 9));
             assert!(different.iter().all(|&count| if speed == 1.0 {

@@ -10,18 +10,26 @@ pub fn other_traffic(cell: &CellResult) -> Option<String> {
         .filter(|metrics| metrics.served_others() && cell.figures.replies.estimated == 0)?;
     let (theirs, ours) = (metrics.output_tokens?, metrics.client_output_tokens);
     Some(format!(
-        "The server made {theirs:.0} tokens during the cell, and {ours} were ours. Someone else is using it, which slows these figures: measure it when it is idle."
+        "The server made {theirs:.0} tokens during the cell, and {ours} were ours. Someone else \
+         is using it, which slows these figures: measure it when it is idle."
     ))
 }
 
 pub fn counters_differ(cell: &CellResult) -> Option<String> {
     let metrics = cell.server.metrics.as_ref()?;
     if metrics.counters_reset {
-        return Some("The server's counters went back during the cell: it restarted, or /metrics is answered by several servers in turn. Figures from them may be off.".to_owned());
+        return Some(
+            "The server's counters went back during the cell: it restarted, or /metrics is \
+             answered by several servers in turn. Figures from them may be off."
+                .to_owned(),
+        );
     }
     let (theirs, ours) = (metrics.output_tokens?, metrics.client_output_tokens);
     (theirs + metrics.rounding < 0.98 * ours as f64).then(|| {
-        format!("We received {ours} tokens, and the server counted {theirs:.0}. Its /metrics may cover only one of several replicas, and then so do the figures from it.")
+        format!(
+            "We received {ours} tokens, and the server counted {theirs:.0}. Its /metrics may \
+             cover only one of several replicas, and then so do the figures from it."
+        )
     })
 }
 
@@ -29,7 +37,8 @@ pub fn throttled(cell: &CellResult) -> Option<String> {
     let (gpu, (reason, share)) =
         cell.gpu.as_ref()?.devices.iter().find_map(|gpu| Some((gpu, gpu.held_back()?)))?;
     Some(format!(
-        "GPU {} was throttled ({}) for {:.0}% of the time, so these figures may not repeat. Check its cooling and power limit.",
+        "GPU {} was throttled ({}) for {:.0}% of the time, so these figures may not repeat. Check \
+         its cooling and power limit.",
         gpu.device.index,
         reason.replace('_', " "),
         share * 100.0
@@ -39,7 +48,8 @@ pub fn throttled(cell: &CellResult) -> Option<String> {
 pub fn gpu_lost(cell: &CellResult) -> Option<String> {
     let index = cell.gpu.as_ref()?.devices.iter().find(|gpu| gpu.lost)?.device.index;
     Some(format!(
-        "GPU {index} stopped answering during the cell, and its figures cover only the time before. Look for an Xid error in the kernel's log."
+        "GPU {index} stopped answering during the cell, and its figures cover only the time \
+         before. Look for an Xid error in the kernel's log."
     ))
 }
 
@@ -51,7 +61,10 @@ pub fn synthetic_speculation(cell: &CellResult) -> Option<String> {
             .is_some_and(|tokens| tokens.mean >= 1.5 && cell.server.metrics.is_none());
     let what = if cell.workload.synthetic { "synthetic prompts" } else { "forced lengths" };
     (speculates && (cell.workload.synthetic || cell.settings.work.ignore_eos)).then(|| {
-        format!("Speculative decoding was measured on {what}, which draft differently from real use. Use --dataset, with your own file or builtin, at natural lengths.")
+        format!(
+            "Speculative decoding was measured on {what}, which draft differently from real use. \
+             Use --dataset, with your own file or builtin, at natural lengths."
+        )
     })
 }
 
@@ -72,6 +85,9 @@ pub fn drift(cell: &CellResult) -> Option<String> {
         .zip(rate(steady.start_s + 2.0 * third))
         .filter(|_| third >= (5.0 * e2e.mean / 1e3).max(10.0))?;
     ((last - first).abs() > 0.2 * first).then(|| {
-        format!("Throughput went from {first:.0} to {last:.0} tokens/s during the cell. The server was still warming up, heating up or filling up: try a longer --warmup.")
+        format!(
+            "Throughput went from {first:.0} to {last:.0} tokens/s during the cell. The server \
+             was still warming up, heating up or filling up: try a longer --warmup."
+        )
     })
 }

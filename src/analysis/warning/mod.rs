@@ -111,7 +111,10 @@ fn client_bound(cell: &CellResult) -> Option<String> {
 fn load_not_reached(cell: &CellResult) -> Option<String> {
     let (slots, sent) = (cell.settings.load.closed_slots()?, cell.figures.requests.total());
     (cell.peak_in_flight? < slots.into() && (1..slots.into()).contains(&sent)).then(|| {
-        format!("Only {sent} requests were sent, so concurrency {slots} was never reached. Raise --requests, or leave it out.")
+        format!(
+            "Only {sent} requests were sent, so concurrency {slots} was never reached. Raise \
+             --requests, or leave it out."
+        )
     })
 }
 
@@ -121,8 +124,9 @@ fn backlog(cell: &CellResult) -> Option<String> {
     let lag = cell.client.send_lag_ms.map_or(0.0, |lag| lag.mean);
     (planned.mean - lag > 1.1 * sent.mean).then(|| {
         format!(
-            "Arrivals waited in the client behind --concurrency {limit}: the slowest took {:.2} s from when it was sent, \
-             and {:.2} s from when it was planned. Raise the limit or lower --rate.",
+            "Arrivals waited in the client behind --concurrency {limit}: the slowest took {:.2} s \
+             from when it was sent, and {:.2} s from when it was planned. Raise the limit or \
+             lower --rate.",
             sent.max / 1e3,
             planned.max / 1e3
         )
@@ -130,7 +134,8 @@ fn backlog(cell: &CellResult) -> Option<String> {
 }
 
 fn not_sustained(cell: &CellResult) -> Option<String> {
-    let message = "The backlog kept growing, so this load is more than the server can do, and its latencies depend on how long it ran. Lower it, or use --rate auto.";
+    let message = "The backlog kept growing, so this load is more than the server can do, and its \
+                   latencies depend on how long it ran. Lower it, or use --rate auto.";
     (cell.sustained == Some(false)).then(|| message.to_owned())
 }
 
@@ -139,8 +144,9 @@ fn censored(cell: &CellResult) -> Option<String> {
     let never_left = if unsent > 0 { format!(" and {unsent} never left") } else { String::new() };
     (cut_off + unsent > 0).then(|| {
         format!(
-            "{cut_off} requests were cut off{never_left}. The slowest are among them, so latencies look better than \
-             they are. Let requests finish, with a longer --drain or a lower load."
+            "{cut_off} requests were cut off{never_left}. The slowest are among them, so \
+             latencies look better than they are. Let requests finish, with a longer --drain or a \
+             lower load."
         )
     })
 }
@@ -148,16 +154,17 @@ fn censored(cell: &CellResult) -> Option<String> {
 fn buffered(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.buffered, cell)?;
     Some(format!(
-        "{which} arrived all at once, so their TTFT is the whole reply and they have no decode rate. A proxy is \
-         probably buffering the stream: turn that off (nginx: proxy_buffering off) or go to the server directly."
+        "{which} arrived all at once, so their TTFT is the whole reply and they have no decode \
+         rate. A proxy is probably buffering the stream: turn that off (nginx: proxy_buffering \
+         off) or go to the server directly."
     ))
 }
 
 fn tokens_estimated(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.estimated, cell)?;
     Some(format!(
-        "{which} came without token counts, so theirs are estimates, at a token an event. The server, or a gateway \
-         before it, ignores stream_options.include_usage."
+        "{which} came without token counts, so theirs are estimates, at a token an event. The \
+         server, or a gateway before it, ignores stream_options.include_usage."
     ))
 }
 
@@ -165,16 +172,17 @@ fn short_output(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.short, cell)?;
     let mean = cell.figures.total_output_tokens / cell.figures.requests.ok;
     Some(format!(
-        "{which} were shorter than asked, and the mean was {mean} tokens; the figures use the real lengths. The \
-         server ignores ignore_eos, or its context is full: check --input-tokens and --output-tokens against it."
+        "{which} were shorter than asked, and the mean was {mean} tokens; the figures use the \
+         real lengths. The server ignores ignore_eos, or its context is full: check \
+         --input-tokens and --output-tokens against it."
     ))
 }
 
 fn no_answer(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.no_answer, cell)?;
     Some(format!(
-        "{which} ended with no answer outside reasoning, and have no time to answer. Raise --output-tokens, or turn \
-         thinking off."
+        "{which} ended with no answer outside reasoning, and have no time to answer. Raise \
+         --output-tokens, or turn thinking off."
     ))
 }
 
@@ -194,8 +202,9 @@ fn cache_hits(cell: &CellResult) -> Option<String> {
         .or(by_counters)
         .filter(|_| !cell.workload.shares_prefixes)?;
     Some(format!(
-        "{which} found more than the chat template in the server's cache ({:.0}% of all input), so TTFT is too low. \
-         Either --salt was used before, a gateway drops cache_salt, or the template puts shared tools first.",
+        "{which} found more than the chat template in the server's cache ({:.0}% of all input), \
+         so TTFT is too low. Either --salt was used before, a gateway drops cache_salt, or the \
+         template puts shared tools first.",
         cell.figures.cache_hit_rate? * 100.0
     ))
 }
@@ -208,16 +217,27 @@ fn cache_misses(cell: &CellResult) -> Option<String> {
         work.shared_prefix.map(|prefix| f64::from(prefix.of(mean_input)) / f64::from(mean_input));
     let expected = (work.cache == crate::plan::cell::Cache::Warm).then_some(1.0).or(shared)?;
     match cell.figures.cache_hit_rate {
-        None => Some("The server does not report cached tokens, so nothing shows that the cache was hit. On vLLM, add --enable-prompt-tokens-details.".to_owned()),
-        Some(rate) => (rate < expected / 2.0).then(|| format!(
-            "{:.0}% of the input was meant to be cached, and the server found {:.0}%. Its prefix cache is off, too small, or in blocks longer than the prefix.", expected * 100.0, rate * 100.0)),
+        None => Some(
+            "The server does not report cached tokens, so nothing shows that the cache was hit. \
+             On vLLM, add --enable-prompt-tokens-details."
+                .to_owned(),
+        ),
+        Some(rate) => (rate < expected / 2.0).then(|| {
+            format!(
+                "{:.0}% of the input was meant to be cached, and the server found {:.0}%. Its \
+                 prefix cache is off, too small, or in blocks longer than the prefix.",
+                expected * 100.0,
+                rate * 100.0
+            )
+        }),
     }
 }
 
 fn input_length(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.off_length, cell)?;
     Some(format!(
-        "{which} had a prompt that the server counted over 1% off the asked length; the figures use its counts. If --tokenizer was given, it is not this model's."
+        "{which} had a prompt that the server counted over 1% off the asked length; the figures \
+         use its counts. If --tokenizer was given, it is not this model's."
     ))
 }
 
@@ -246,5 +266,10 @@ fn fields_left_out(cell: &CellResult) -> Option<String> {
 fn few_samples(cell: &CellResult) -> Option<String> {
     let ok = cell.figures.requests.ok;
     let which = if ok < 20 { "p95 and p99 are" } else { "p99 is" };
-    (1..ENOUGH_FOR_P99).contains(&ok).then(|| format!("With {ok} requests, {which} little more than the slowest one. Use --requests {ENOUGH_FOR_P99} or more."))
+    (1..ENOUGH_FOR_P99).contains(&ok).then(|| {
+        format!(
+            "With {ok} requests, {which} little more than the slowest one. Use --requests \
+             {ENOUGH_FOR_P99} or more."
+        )
+    })
 }

@@ -53,9 +53,12 @@ impl Variables {
                     )));
                 }
                 Some((_, Some(value))) => self.fill_within(value, at, depth - 1)?,
-                Some((name, None)) => return Err(at.error(format!(
-                    "the variable {name} has no value; set it under [vars], or with --var {name}=…"
-                ))),
+                Some((name, None)) => {
+                    return Err(at.error(format!(
+                        "the variable {name} has no value; set it under [vars], or with --var \
+                         {name}=…"
+                    )));
+                }
             };
         }
         Ok(filled + text)
@@ -129,7 +132,10 @@ pub fn arms(
         }
     }
     if arms.is_empty() || arms.len() > MOST_STARTS {
-        return Err(top.error(format!("the plan must have from 1 to {MOST_STARTS} combinations; check its scenarios and exclusions")));
+        return Err(top.error(format!(
+            "the plan must have from 1 to {MOST_STARTS} combinations; check its scenarios and \
+             exclusions"
+        )));
     }
     Ok(arms)
 }
@@ -153,14 +159,20 @@ fn combinations<'a>(
         if axis != "model"
             && command.get_arguments().any(|argument| argument.get_long() == Some(axis))
         {
-            return Err(values.error(format!("{axis} is a setting, and a matrix only names variables; give it a list outside the matrix")));
+            return Err(values.error(format!(
+                "{axis} is a setting, and a matrix only names variables; give it a list outside \
+                 the matrix"
+            )));
         }
         let names: std::collections::BTreeSet<String> =
             values.items().iter().map(name_of).collect::<Result<_>>()?;
         if names.len() != values.items().len()
             || !(1..=MOST_STARTS).contains(&(all.len() * names.len()))
         {
-            return Err(values.error(format!("{axis} needs values that all differ, and the matrix at most {MOST_STARTS} combinations")));
+            return Err(values.error(format!(
+                "{axis} needs values that all differ, and the matrix at most {MOST_STARTS} \
+                 combinations"
+            )));
         }
         all = all
             .iter()
