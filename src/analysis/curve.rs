@@ -7,7 +7,7 @@ use super::interval::{Estimate, Mean};
 use super::result::{CellResult, all_steady};
 use super::setup::{self, Difference};
 use super::warning::{Code, Warning};
-use crate::plan::cell::{Cell, Load, SERVER_LABEL, fingerprint};
+use crate::plan::cell::{Cell, SERVER_LABEL, fingerprint};
 use crate::store::format::CellStatus;
 use serde::Serialize;
 
@@ -87,10 +87,6 @@ fn basis(steady: bool) -> &'static str {
     if steady { "steady" } else { "whole" }
 }
 
-fn load_of(load: &Load) -> f64 {
-    load.rate.or(load.speed).or(load.concurrency.map(f64::from)).unwrap_or(0.0)
-}
-
 impl Level {
     fn new(mut cells: Vec<(usize, &CellResult)>, steady: bool) -> Self {
         cells.sort_by(|a, b| {
@@ -127,7 +123,7 @@ impl Level {
                 && finished().all(|cell| {
                     cell.sustained != Some(false) && cell.slo.as_ref().is_none_or(|slo| slo.met)
                 }),
-            load: load_of(&first.settings.load),
+            load: first.settings.load.level(),
             places: cells.iter().map(|&(place, _)| place).collect(),
         }
     }
@@ -157,7 +153,7 @@ pub fn curves(cells: &[CellResult]) -> Vec<Curve> {
     let mut curves = Vec::new();
     for group in group_by(cells.iter().enumerate(), key) {
         // Runs with other labels join up, unless they measure the same level: then they are rivals.
-        let levels = group_by(&group, |(_, cell)| load_of(&cell.settings.load).to_bits());
+        let levels = group_by(&group, |(_, cell)| cell.settings.load.level().to_bits());
         let rivals = levels
             .iter()
             .any(|level| level.iter().any(|(_, cell)| cell.labels != level[0].1.labels));
@@ -176,7 +172,7 @@ impl Curve {
         let (first, steady) =
             (group[0].1, all_steady(cells().filter(|cell| cell.status == CellStatus::Ok)));
         let by_load =
-            group_by(group.iter().copied(), |(_, cell)| load_of(&cell.settings.load).to_bits());
+            group_by(group.iter().copied(), |(_, cell)| cell.settings.load.level().to_bits());
         let mut levels: Vec<Level> =
             by_load.into_iter().map(|cells| Level::new(cells, steady)).collect();
         levels.sort_by(|a, b| a.load.total_cmp(&b.load));

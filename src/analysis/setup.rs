@@ -12,6 +12,16 @@ pub struct Difference {
     pub values: Vec<Option<String>>,
 }
 
+impl Difference {
+    pub fn joined(&self, joint: &str) -> String {
+        self.values
+            .iter()
+            .map(|value| value.as_deref().unwrap_or("none"))
+            .collect::<Vec<_>>()
+            .join(joint)
+    }
+}
+
 pub fn describe(cell: &CellResult) -> BTreeMap<String, String> {
     let (server, gpu) = (&cell.server.identity, cell.gpu.as_ref());
     let known = json!({

@@ -32,7 +32,7 @@ impl Ledger {
         checks: &[Check],
         gpus: Option<&Inventory>,
     ) -> Result<()> {
-        let shown = checks.iter().find(|check| !check.ok).unwrap_or(&checks[0]);
+        let shown = Check::most_telling(checks);
         let path = folder.join("check.json");
         self.folder.write_json(&path, shown)?;
         self.refusals.extend((!shown.ok).then(|| (shown.clone(), self.folder.path.join(path))));

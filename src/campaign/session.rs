@@ -202,13 +202,8 @@ impl<'a> Session<'a> {
         }
         let workload = Workload::new(cell, inputs, template, prose, context, salt)?;
         if workload.cell.load.requests == Some(0) {
-            let reasons: Vec<String> = workload
-                .facts
-                .unsendable_rows
-                .iter()
-                .map(|(reason, rows)| format!("{rows} because {reason}"))
-                .collect();
-            return skipped(format!("no row of the trace can be sent: {}.", reasons.join("; ")));
+            let reasons = workload.facts.unsendable();
+            return skipped(format!("no row of the trace can be sent: {}.", reasons));
         }
         Ok(Ok(workload))
     }

@@ -8,6 +8,7 @@ use crate::plan::settings::TargetSettings;
 use crate::plan::target::Target;
 use crate::report::terminal;
 use crate::secret::Secrets;
+use crate::server::check::Check;
 use anyhow::Result;
 
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     if interrupt.is_raised() {
         return Ok(Outcome::Interrupted);
     }
-    let shown = checks.iter().find(|check| !check.ok).unwrap_or(&checks[0]);
+    let shown = Check::most_telling(&checks);
     if args.json {
         print_json(shown)
     } else {

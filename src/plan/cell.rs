@@ -142,6 +142,11 @@ impl Load {
         self.concurrency.filter(|_| !self.is_open())
     }
 
+    /// The load as one number, by which the levels of a curve are ordered.
+    pub fn level(&self) -> f64 {
+        self.rate.or(self.speed).or(self.concurrency.map(f64::from)).unwrap_or(0.0)
+    }
+
     /// The load in a few words, such as `concurrency 8` or `5/s`.
     pub fn describe(&self) -> String {
         let pace = self

@@ -85,12 +85,10 @@ pub fn of_curve(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
         );
     }
     for difference in &curve.differences {
-        let values: Vec<&str> =
-            difference.values.iter().map(|value| value.as_deref().unwrap_or("none")).collect();
         sentences.push(format!(
             "The joined runs differ in {}: {}.",
             difference.name,
-            values.join(", then ")
+            difference.joined(", then ")
         ));
     }
     sentences

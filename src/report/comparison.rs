@@ -119,9 +119,7 @@ pub fn summary(comparison: &Comparison) -> Summary {
         }));
     }
     let differ = |difference: &crate::analysis::setup::Difference| {
-        let values: Vec<&str> =
-            difference.values.iter().map(|value| value.as_deref().unwrap_or("none")).collect();
-        format!("{} ({})", difference.name, values.join(" → "))
+        format!("{} ({})", difference.name, difference.joined(" → "))
     };
     let differences: Vec<String> = comparison.differences.iter().map(differ).collect();
     answers.push(if differences.is_empty() {

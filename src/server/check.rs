@@ -109,6 +109,11 @@ impl Check {
         }
     }
 
+    /// Of one or more checks, the first that failed, or else the first.
+    pub fn most_telling(checks: &[Self]) -> &Self {
+        checks.iter().find(|check| !check.ok).unwrap_or(&checks[0])
+    }
+
     /// The template of requests to this server, with those of its fields that `wanted` allows.
     pub fn template(&self, target: &Target, wanted: impl Fn(Field) -> bool) -> Template {
         Template {

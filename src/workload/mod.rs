@@ -49,6 +49,15 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// How many rows of a trace could not be sent, and why, in words. Empty if all could.
+    pub fn unsendable(&self) -> String {
+        self.unsendable_rows
+            .iter()
+            .map(|(reason, rows)| format!("{rows} because {reason}"))
+            .collect::<Vec<_>>()
+            .join("; ")
+    }
+
     /// The cached tokens in a request that are no sign of trouble. Where the chat template is not
     /// known, it allows for a long default system prompt. A tag's first words can match too.
     pub fn explained_hits(&self) -> u32 {

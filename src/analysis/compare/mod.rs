@@ -146,13 +146,8 @@ impl Comparison {
         matched = group_by(matched, |&(place, _)| curve(place))
             .into_iter()
             .flat_map(|mut curve| {
-                curve.sort_by(|a, b| {
-                    let load = |place: usize| {
-                        let cell = &ours[place][0].cell;
-                        cell.rate.or(cell.concurrency.map(f64::from)).unwrap_or(0.0)
-                    };
-                    load(a.0).total_cmp(&load(b.0))
-                });
+                let load = |place: usize| ours[place][0].cell.settings.load.level();
+                curve.sort_by(|a, b| load(a.0).total_cmp(&load(b.0)));
                 curve
             })
             .collect();

@@ -242,16 +242,11 @@ fn input_length(cell: &CellResult) -> Option<String> {
 }
 
 fn rows_unsendable(cell: &CellResult) -> Option<String> {
-    let reasons: Vec<String> = cell
-        .workload
-        .unsendable_rows
-        .iter()
-        .map(|(reason, rows)| format!("{rows} because {reason}"))
-        .collect();
+    let reasons = cell.workload.unsendable();
     (!reasons.is_empty()).then(|| {
         format!(
             "Rows of the trace were left out, so the load is lighter than recorded: {}.",
-            reasons.join("; ")
+            reasons
         )
     })
 }
