@@ -1,0 +1,117 @@
+"""The clients that the benchmarks run: how to start each, and how to read its timings."""
+
+import json
+import subprocess
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+INPUT_TOKENS = 128
+
+# For each request id, the time of each token event from the request's start, in microseconds.
+Timings = dict[str, list[float]]
+
+
+@dataclass
+class Load:
+    streams: int
+    requests: int
+    tokens: int
+    step_ms: float
+
+
+@dataclass
+class Client:
+    name: str
+    command: Callable[[str, Load, Path], list[str]]
+    timings: Callable[[Load, Path], Timings]
+    tls: bool = False
+    # It is a tree of processes, whose costs have to be added up.
+    forks: bool = False
+    # It cannot tell how many events a read held.
+    counts_reads: bool = False
+
+
+def json_lines(path: Path) -> Iterator[Any]:
+    with path.open() as lines:
+        yield from map(json.loads, lines)
+
+
+def floor(scratch: Path) -> Client:
+    source, binary = Path(__file__).parent.parent / "benches/floor.c", scratch / "floor"
+    subprocess.run(["cc", "-O2", "-o", binary, source], check=True)
+
+    def command(url: str, load: Load, out: Path) -> list[str]:
+        sizes = [url.split(":")[-1], load.streams, load.requests, INPUT_TOKENS, load.tokens]
+        return [str(word) for word in [binary, *sizes, out / "times"]]
+
+    def timings(load: Load, out: Path) -> Timings:
+        times, width = array("q", (out / "times").read_bytes()), load.tokens
+        rows = (times[start : start + width] for start in range(0, len(times), width))
+        return {f"floor-{i}": [ns / 1e3 for ns in row if ns] for i, row in enumerate(rows)}
+
+    return Client("floor", command, timings, counts_reads=True)
+
+
+def inferload(binary: str, name: str = "inferload", more: str = "", tls: bool = False) -> Client:
+    def command(url: str, load: Load, out: Path) -> list[str]:
+        flags = (
+            f"--url {url} -c {load.streams} -n {load.requests} --warmup 0 "
+            f"--input-tokens {INPUT_TOKENS} --output-tokens {load.tokens} {more}"
+        )
+        return [binary, "run", *flags.split(), "--out", str(out)]
+
+    def timings(_: Load, out: Path) -> Timings:
+        records = json_lines(next(out.glob("cells/*/requests.jsonl")))
+        return {r["id"]: r["events_us"] for r in records if r["status"] == "ok"}
+
+    return Client(name, command, timings, tls=tls)
+
+
+def vllm_rs(binary: str, tokenizer: str) -> Client:
+    def command(url: str, load: Load, out: Path) -> list[str]:
+        flags = (
+            f"bench serve --backend openai-chat --endpoint /v1/chat/completions --base-url {url} "
+            f"--model sim --max-concurrency {load.streams} --num-prompts {load.requests} "
+            f"--random-input-len {INPUT_TOKENS} --random-output-len {load.tokens} --ignore-eos "
+            "--request-id-prefix peer- --disable-tqdm --save-result --save-detailed "
+            "--result-filename result.json"
+        )
+        return [binary, *flags.split(), "--tokenizer", tokenizer, "--result-dir", str(out)]
+
+    def timings(_: Load, out: Path) -> Timings:
+        result = json.loads((out / "result.json").read_text())
+        return {
+            f"peer-{index}": [seconds * 1e6 for seconds in accumulate(gaps, initial=ttft)]
+            for index, (ttft, gaps) in enumerate(zip(result["ttfts"], result["itls"], strict=True))
+        }
+
+    return Client("vllm-rs", command, timings)
+
+
+def aiperf(binary: str, tokenizer: str) -> Client:
+    def command(url: str, load: Load, out: Path) -> list[str]:
+        flags = (
+            f"profile --url {url} --model sim --endpoint-type chat --streaming --ui-type none "
+            f"--concurrency {load.streams} --request-count {load.requests} --isl {INPUT_TOKENS} "
+            f"--osl {load.tokens} --extra-inputs ignore_eos:true --use-server-token-count "
+            "--no-gpu-telemetry --no-server-metrics"
+        )
+        return [binary, *flags.split(), "--tokenizer", tokenizer, "--artifact-dir", str(out)]
+
+    def timings(_: Load, out: Path) -> Timings:
+        found: Timings = {}
+        for row in json_lines(out / "profile_export.jsonl"):
+            if not row.get("error"):
+                ttft, gaps = (
+                    row["metrics"][name]["value"]
+                    for name in ("time_to_first_token", "inter_chunk_latency")
+                )
+                events = [ms * 1e3 for ms in accumulate(gaps, initial=ttft)]
+                found[row["metadata"]["x_request_id"]] = events
+        return found
+
+    return Client("AIPerf", command, timings, forks=True)

@@ -1,0 +1,84 @@
+"""One core for the client and another for the simulator, and what a client costs there."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+CLIENT_CPU, SERVER_CPU = sorted(os.sched_getaffinity(0))[:2]
+LONGEST_RUN_S = 900
+
+
+@dataclass
+class Cost:
+    seconds: float
+    user_s: float
+    system_s: float
+    peak_mb: float
+
+
+def pinned(cpu: int, command: list[str]) -> list[str]:
+    return ["taskset", "-c", str(cpu), *command]
+
+
+@contextmanager
+def simulator(binary: str, flags: str) -> Iterator[str]:
+    """Serves on the server's core, and gives the URL."""
+    command = pinned(SERVER_CPU, [binary, "sim", "--port", "0", *flags.split()])
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.terminate()
+
+
+def descendants(pid: int) -> Iterator[int]:
+    with suppress(OSError):
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, children.read_text().split()):
+                yield child
+                yield from descendants(child)
+
+
+def watch_tree(root: subprocess.Popen[bytes]) -> tuple[float, float, float]:
+    """User and system seconds and peak megabytes of a tree of processes, sampled until it ends.
+
+    Pages that the processes share are counted once.
+    """
+    ticks: dict[int, tuple[int, int]] = {}
+    peak_kb = 0
+    while root.poll() is None:
+        total_kb = 0
+        for pid in descendants(root.pid):
+            with suppress(OSError, IndexError):
+                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+                ticks[pid] = (int(fields[11]), int(fields[12]))
+                memory = Path(f"/proc/{pid}/smaps_rollup").read_text()
+                total_kb += int(memory.split("Pss:")[1].split()[0])
+        peak_kb = max(peak_kb, total_kb)
+        time.sleep(1)
+    user, system = (sum(column) / os.sysconf("SC_CLK_TCK") for column in zip(*ticks.values()))
+    return user, system, peak_kb
+
+
+def run(command: list[str], folder: Path, forks: bool = False) -> Cost:
+    """Runs a command in a folder, on the client's core, and exits if it fails."""
+    with tempfile.NamedTemporaryFile("r") as usage, tempfile.TemporaryFile("w+") as log:
+        # GNU time, because a child of this process would inherit its peak memory.
+        timed = ["timeout", str(LONGEST_RUN_S), "time", "-f", "%U %S %M", "-o", usage.name]
+        start = time.monotonic()
+        client = subprocess.Popen(
+            pinned(CLIENT_CPU, timed + command), cwd=folder, stdout=log, stderr=log
+        )
+        tree = watch_tree(client) if forks else None
+        if client.wait():
+            log.seek(0)
+            sys.exit(f"{command[0]} failed:\n{log.read()}")
+        user, system, peak_kb = tree or map(float, usage.read().split())
+        return Cost(time.monotonic() - start, user, system, peak_kb * 1024 / 1e6)
