@@ -165,6 +165,8 @@ pub enum FailureKind {
     OutOfMemory,
     /// The server cannot take what a cell asks for.
     Unsupported,
+    /// A cell was not ready by its agreed start.
+    Late,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -9,6 +9,9 @@ use crate::store::format::CellFile;
 use crate::transport::{HttpVersion, PoolAccount};
 use serde::Serialize;
 
+/// A worker that uses more of a core than this has no room for a burst.
+pub const BUSIEST_THREAD: f64 = 0.9;
+
 #[derive(Clone, Default, Serialize)]
 pub struct ClientReport {
     /// `kernel`, `process` or `mixed`.
@@ -95,7 +98,7 @@ impl ClientReport {
     pub fn evidence_against(&self, figures: &Figures, open_loop: bool) -> Vec<String> {
         let percent = |share: f64| format!("{:.0}%", share * 100.0);
         let mut evidence = Vec::new();
-        if let Some(share) = self.busiest_thread_share.filter(|&share| share > 0.9) {
+        if let Some(share) = self.busiest_thread_share.filter(|&share| share > BUSIEST_THREAD) {
             evidence.push(format!("a worker thread used {} of a core", percent(share)));
         }
         if let (Some(lag), Some(e2e)) = (self.send_lag_ms, figures.e2e_ms) {

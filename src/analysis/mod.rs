@@ -1,5 +1,6 @@
 //! Records to figures and warnings. Nothing here does I/O.
 
+pub mod accuracy;
 pub mod bottleneck;
 pub mod client;
 pub mod compare;
@@ -10,7 +11,7 @@ pub mod gpu;
 pub mod interval;
 mod request;
 pub mod result;
-mod scaling;
+pub mod scaling;
 pub mod series;
 pub mod setup;
 pub mod slo;
@@ -31,7 +32,7 @@ use result::{CellResult, Results, ServerReport};
 use series::Series;
 use slots::Overlap;
 use speculation::Speculation;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use tally::{Groups, Tally};
 use window::Survey;
 
@@ -59,12 +60,7 @@ pub fn cell(
     let (mut slo, mut backlog) =
         (slo::SloTally::new(&file.goals.slo, is_open), slo::Backlog::new(survey.arrivals()));
     // vLLM logs the KV cache of one rank.
-    let ranks = file
-        .settings
-        .labels
-        .get("tensor_parallel")
-        .and_then(|size| size.parse().ok())
-        .unwrap_or(1.0);
+    let ranks = scaling::tensor_parallel(&file.settings.labels).unwrap_or(1.0);
     let mut timeline = Vec::new();
     let mut window = survey.window(&file.settings.load);
     records(&mut |record| {
@@ -94,6 +90,7 @@ pub fn cell(
         concurrency: file.settings.load.concurrency,
         rate: file.settings.load.rate,
         settings: file.settings.clone(),
+        shard: file.shard,
         peak_in_flight,
         figures: tally.figures(),
         steady: window.map(|window| window.steady()),
@@ -223,6 +220,12 @@ pub fn group_by<T, K: std::hash::Hash + Eq>(
         groups[place].push(item);
     }
     groups
+}
+
+/// Each value once, in order of first appearance.
+pub fn distinct<T: std::hash::Hash + Eq + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
 }
 
 #[cfg(test)]

@@ -31,6 +31,9 @@ pub struct CellResult {
     pub concurrency: Option<u32>,
     pub rate: Option<f64>,
     pub settings: Cell,
+    /// Set if these are the figures of only one share of the load.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<crate::plan::shard::Shard>,
     pub peak_in_flight: Option<u64>,
     #[serde(flatten)]
     pub figures: Figures,

@@ -3,10 +3,10 @@
 use super::distribution::ratio;
 use super::group_by;
 use super::result::{CellResult, all_steady};
-use crate::plan::cell::{SCENARIO_LABEL, Work, fingerprint};
+use crate::plan::cell::{Labels, SCENARIO_LABEL, Work, fingerprint};
 use crate::store::format::CellStatus;
 
-const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
+pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
 
 impl CellResult {
     /// What a report calls the model: its label, or else the name that the server has for it.
@@ -15,11 +15,12 @@ impl CellResult {
     }
 
     pub fn tensor_parallel(&self) -> Option<f64> {
-        TP_LABELS
-            .iter()
-            .find_map(|label| self.labels.get(*label)?.parse().ok())
-            .filter(|&size: &f64| size >= 1.0)
+        tensor_parallel(&self.labels)
     }
+}
+
+pub fn tensor_parallel(labels: &Labels) -> Option<f64> {
+    TP_LABELS.iter().find_map(|label| labels.get(*label)?.parse().ok()).filter(|&size| size >= 1.0)
 }
 
 /// The places of the successful cells that differ only in these labels, each with its throughput.

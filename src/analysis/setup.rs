@@ -25,9 +25,15 @@ impl Difference {
 pub fn describe(cell: &CellResult) -> BTreeMap<String, String> {
     let (server, gpu) = (&cell.server.identity, cell.gpu.as_ref());
     let known = json!({
-        "server": server.kind.name(), "version": server.version, "model": server.model, "slots": server.slots,
-        "context": server.context, "simulated": server.simulated.then_some(true), "cache_control": cell.workload.cache_control,
-        "speculation": cell.speculation.as_ref().map(|_| "on"), "http": cell.client.http,
+        "server": server.kind.name(),
+        "version": server.version,
+        "model": server.model,
+        "slots": server.slots,
+        "context": server.context,
+        "simulated": server.simulated.then_some(true),
+        "cache_control": cell.workload.cache_control,
+        "speculation": cell.speculation.as_ref().map(|_| "on"),
+        "http": cell.client.http,
         "gpus": gpu.map(|gpu| format!("{} × {}", gpu.count, gpu.devices.first().and_then(|first| first.device.name.as_deref()).unwrap_or("GPU"))),
         "driver": gpu.map(|gpu| &gpu.driver),
     });

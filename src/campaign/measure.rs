@@ -1,17 +1,23 @@
 //! Measuring one cell, and saving its records and its outcome.
 
-use super::session::{Session, wants};
+use super::session::{Obstacle, Session, wants};
 use super::visit::Visit;
 use super::{Progress, Run};
 use crate::engine::live::Live;
 use crate::engine::{self, Ending, Observer};
 use crate::plan::cell::Cell;
+use crate::plan::shard::Shard;
 use crate::record::{Failure, Phase, Record, Status};
 use crate::store::format::{CellFile, CellStatus, timestamp};
 use crate::store::lines::LineWriter;
 use crate::sys::clock::{self, Nanos};
 use crate::telemetry::{self, Sample, Sampler, engine::Reading};
 use anyhow::Result;
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// Connections are opened this long before an agreed start. Servers close them after five seconds.
+const LEAD: Duration = Duration::from_secs(3);
 
 pub fn cell(
     visit: &Visit,
@@ -19,7 +25,7 @@ pub fn cell(
     cell: &Cell,
     position: usize,
 ) -> Result<CellFile> {
-    let Visit { run, scenario, inputs, party, shows_progress, .. } = visit;
+    let Visit { run, scenario, inputs, party, shows_progress, turn, .. } = visit;
     let progress = run.progress;
     let check = session.check(&cell.work.model, progress);
     let wanted = |fields: &crate::protocol::dialect::Fields| {
@@ -38,16 +44,24 @@ pub fn cell(
         goals: scenario.goals.clone(),
         launch: session.process.as_ref().map(|process| process.record()),
         setup: super::resume::setup(run.plan, scenario, session.target, inputs),
+        shard: run.plan.shard,
         ..CellFile::default()
     };
+    let shard = run.plan.shard.unwrap_or(Shard::WHOLE);
     let prepared = match session.prepare(cell, inputs, &run.salt, progress)? {
-        Ok(workload) => session.prime(&workload, progress)?.map_or(Ok(workload), Err),
-        obstacle => obstacle,
+        // The cache is the server's, so one shard warms it for all.
+        Ok(workload) if shard.index == 0 => {
+            session.prime(&workload, progress)?.map_or(Ok(workload), Err)
+        }
+        other => other,
     };
+    let agreed = run.plan.timetable.map(|timetable| timetable.of(*turn));
+    let prepared = prepared
+        .and_then(|workload| Ok((workload, agreed.map(|start| wait_for(start, run)).transpose()?)));
     party.wait();
     let (endpoint, interrupt) = (&session.client.endpoint, &session.client.interrupt);
-    let workload = match prepared {
-        Ok(workload) => workload,
+    let (workload, start) = match prepared {
+        Ok(ready) => ready,
         Err((status, failure)) => {
             if !interrupt.is_raised() {
                 (file.status, file.error) = (status, Some(failure));
@@ -65,6 +79,8 @@ pub fn cell(
         single_use: file.server.kind.closes_after_stream() && cell.work.stream,
         client: &scenario.client,
         interrupt,
+        shard,
+        start,
     };
     let records = LineWriter::create(run.folder.requests_path(&file.id))?;
     let samples = LineWriter::create(run.folder.samples_path(&file.id))?;
@@ -77,6 +93,7 @@ pub fn cell(
         records,
         samples,
         sampler: None,
+        agreed,
         origin: 0,
         progress: shows_progress.then_some(progress),
         balance: 0,
@@ -96,6 +113,8 @@ pub fn cell(
         outcome
     })?;
     recorder.records.flush()?;
+    // What the streams held would otherwise still be resident while the analysis adds to it.
+    mimalloc::collect(true);
     if let Some(after) = before.and_then(|before| settled(&before, recorder.output_tokens, scrape))
     {
         let at_us = clock::micros(clock::now() - recorder.origin);
@@ -123,6 +142,22 @@ pub fn cell(
     run.folder.write_cell(&file).map(|()| file)
 }
 
+/// Waits until it is time to connect, and returns the agreed start on the monotonic clock.
+fn wait_for(start: Timestamp, run: &Run) -> Result<Nanos, Obstacle> {
+    run.progress.status(&format!("Waiting to begin at {start:.0}"));
+    loop {
+        let (ahead, now) = (Timestamp::now().duration_until(start), clock::now());
+        let span = ahead.unsigned_abs();
+        if ahead.is_negative() || run.interrupt.is_raised() {
+            return Err((CellStatus::Failed, engine::late(span.as_nanos() as Nanos)));
+        }
+        if span <= LEAD {
+            return Ok(now + span.as_nanos() as Nanos);
+        }
+        std::thread::sleep((span - LEAD).min(Duration::from_millis(50)));
+    }
+}
+
 /// The engine's figures after a cell. Counters can lag a reply's end by a step or so, and are
 /// given a moment to reach what we received.
 fn settled(before: &Reading, tokens: u64, scrape: impl Fn() -> Option<Reading>) -> Option<Reading> {
@@ -135,7 +170,7 @@ fn settled(before: &Reading, tokens: u64, scrape: impl Fn() -> Option<Reading>) 
         if rise.is_none_or(|rise| rise >= tokens as f64) {
             break;
         }
-        std::thread::sleep(std::time::Duration::from_millis(pause_ms));
+        std::thread::sleep(Duration::from_millis(pause_ms));
         after = scrape()?;
     }
     Some(after)
@@ -147,6 +182,7 @@ struct Recorder<'a> {
     records: LineWriter,
     samples: LineWriter,
     sampler: Option<Sampler>,
+    agreed: Option<Timestamp>,
     origin: Nanos,
     /// Of successful requests, warm-up included.
     output_tokens: u64,
@@ -158,7 +194,7 @@ struct Recorder<'a> {
 
 impl Observer for Recorder<'_> {
     fn starting(&mut self) -> Result<()> {
-        self.file.started_at = Some(timestamp());
+        self.file.started_at = Some(timestamp(self.agreed.unwrap_or_else(Timestamp::now)));
         self.run.folder.write_cell(self.file)
     }
 
@@ -180,6 +216,7 @@ impl Observer for Recorder<'_> {
         if record.status == Status::Ok {
             self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
         }
+        self.file.records += 1;
         self.records.append(&record)
     }
 

@@ -1,9 +1,11 @@
 //! Which cell comes next, and keeping the output folder up to date as they end.
 
+pub mod calibrate;
 pub mod export;
 mod gate;
 mod ledger;
 mod measure;
+pub mod merge;
 pub mod outputs;
 mod resume;
 mod search;
@@ -79,7 +81,7 @@ pub fn run(
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: plan.secrets.scrub_command(command),
-        started_at: timestamp(),
+        started_at: timestamp(jiff::Timestamp::now()),
         salt: salt.clone(),
         cells: plan
             .selected()
@@ -88,6 +90,8 @@ pub fn run(
             .collect(),
         labels: plan.scenarios[0].labels.clone(),
         host: Host::this(),
+        timetable: plan.timetable,
+        shard: plan.shard,
         ..RunFile::default()
     };
     let (folder, finished) = match out {
@@ -111,7 +115,12 @@ pub fn run(
             (folder, finished)
         }
         Destination::Resume { path, .. } => (Folder::create(Some(path))?, Vec::new()),
-        Destination::New(path) => (Folder::create(path)?, Vec::new()),
+        Destination::New(path) => match plan.shard.zip(plan.timetable) {
+            Some((shard, timetable)) => {
+                (Folder::for_shard(path, shard, timetable.start)?, Vec::new())
+            }
+            None => (Folder::create(path)?, Vec::new()),
+        },
     };
     let (_lock, mut ledger) = (folder.lock()?, Ledger::new(folder.clone(), file));
     if plan.selected().any(|scenario| matches!(scenario.targets[0].location, Location::Launch(_))) {
@@ -120,13 +129,15 @@ pub fn run(
     }
     finished.iter().try_for_each(|cell| ledger.restore(cell))?;
     let run = Run { plan, ledger: Mutex::new(ledger), folder, salt, interrupt, progress };
+    let mut turn = 0;
     for (scenario, inputs) in plan
         .scenarios
         .iter()
         .zip(&inputs)
         .filter(|(scenario, _)| scenario.is_selected && !interrupt.is_raised())
     {
-        run.scenario(scenario, inputs).inspect_err(|_| run.folder.abandon())?;
+        run.scenario(scenario, inputs, turn).inspect_err(|_| run.folder.abandon())?;
+        turn += scenario.turns();
     }
     let ledger = run.ledger.into_inner().unwrap_or_else(PoisonError::into_inner);
     Ok(Finished { results: ledger.finish()?, folder: ledger.folder, refusals: ledger.refusals })
@@ -139,7 +150,7 @@ fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<std::sync::Arc<
         if !scenario.is_selected {
             return Ok(Default::default());
         }
-        make_room(scenario)?;
+        make_room(scenario, plan.shard.map_or(1, |shard| shard.count))?;
         scenario.targets[0].trust.check()?;
         drop(pin(scenario)?);
         let work = &scenario.cells[0].work;
@@ -167,7 +178,7 @@ impl Run<'_> {
     }
 
     /// Visits the scenario's servers at once, each on a thread.
-    fn scenario(&self, scenario: &Scenario, inputs: &Inputs) -> Result<()> {
+    fn scenario(&self, scenario: &Scenario, inputs: &Inputs, turn: usize) -> Result<()> {
         let gate = Gate::default();
         let parties: Vec<_> = scenario.targets.iter().map(|_| gate.join()).collect();
         std::thread::scope(|scope| {
@@ -181,6 +192,7 @@ impl Run<'_> {
                         session: None,
                         party,
                         shows_progress: number == 0,
+                        turn,
                     }
                     .all()
                 })
@@ -194,7 +206,7 @@ impl Run<'_> {
 }
 
 /// Makes sure of enough file descriptors for the widest cell.
-fn make_room(scenario: &Scenario) -> Result<()> {
+fn make_room(scenario: &Scenario, shards: u32) -> Result<()> {
     const OTHER_FILES: u64 = 64;
     let streams = |cell: &Cell| {
         cell.load.concurrency.map_or(cell.load.rate.unwrap_or(0.0).min(512.0) as u64, u64::from)
@@ -202,7 +214,14 @@ fn make_room(scenario: &Scenario) -> Result<()> {
     let searched =
         scenario.search.filter(|search| !search.over_rate).map(|search| search.most as u64);
     let (widest, target) = (
-        scenario.cells.iter().map(streams).chain(searched).max().unwrap_or(0),
+        scenario
+            .cells
+            .iter()
+            .map(streams)
+            .chain(searched)
+            .max()
+            .unwrap_or(0)
+            .div_ceil(shards.into()),
         &scenario.targets[0],
     );
     let sockets =

@@ -5,7 +5,7 @@ use super::search::{self, Aim};
 use super::session::Session;
 use super::{Run, measure, outputs};
 use crate::analysis::result::CellResult;
-use crate::analysis::{curve, group_by};
+use crate::analysis::{curve, distinct, group_by};
 use crate::input::Inputs;
 use crate::plan::cell::{Cell, fingerprint};
 use crate::plan::target::{Location, Target};
@@ -26,6 +26,8 @@ pub struct Visit<'a> {
     pub party: Party<'a>,
     /// Of several servers measured at once, only one shows its progress.
     pub shows_progress: bool,
+    /// The next cell's place in the timetable.
+    pub turn: usize,
 }
 
 impl<'a> Visit<'a> {
@@ -36,6 +38,7 @@ impl<'a> Visit<'a> {
                 Some(search) => self.search(cell, search)?,
                 None => drop(self.cell(cell)?),
             }
+            self.turn += 1;
         }
         self.session.into_iter().for_each(Session::close);
         Ok(())
@@ -56,9 +59,9 @@ impl<'a> Visit<'a> {
             process = Some(Process::start(launch, &run.folder.path, log, secrets)?);
         }
         let mut session = Session::new(self.target, process, secrets, run.interrupt)?;
-        let models = group_by(cells.iter().map(|cell| &cell.work.model), |model| (*model).clone());
+        let models = distinct(cells.iter().map(|cell| &cell.work.model));
         let checks: Vec<Check> =
-            models.iter().map(|model| session.check(model[0], run.progress).clone()).collect();
+            models.iter().map(|model| session.check(model, run.progress).clone()).collect();
         session.find_gpus(&self.scenario.telemetry)?;
         let folder = folder.map_or_else(|| run.folder.new_server(&name), Ok)?;
         run.ledger().add_server(

@@ -1,8 +1,8 @@
 //! `inferload compare`.
 
 use super::{Outcome, print, print_json};
-use crate::analysis::compare::Comparison;
-use crate::campaign::outputs;
+use crate::analysis::compare::{self, Comparison, Measured};
+use crate::campaign::{merge, outputs};
 use crate::error::require;
 use crate::plan::units;
 use crate::report::{comparison, html, markdown, terminal};
@@ -13,8 +13,8 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The baseline's folder, then those to compare with it
-    #[arg(value_name = "DIR", num_args = 2.., required = true)]
+    /// The baseline's folder, then those to compare with it; or one folder, to compare a plan's arms
+    #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
 
     /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5%
@@ -34,21 +34,38 @@ pub struct Args {
     json: bool,
 }
 
-pub fn execute(args: &Args) -> Result<Outcome> {
-    let runs = args
-        .folders
-        .iter()
-        .map(|path| outputs::for_comparison(&Folder::open(path)?.0))
-        .collect::<Result<Vec<_>>>()?;
+fn open(path: &PathBuf) -> Result<Vec<Measured>> {
+    let opened = merge::open_all(std::slice::from_ref(path))?;
+    require!(
+        opened[0].1.shard.is_none(),
+        "{} holds shards, and not yet a whole run; merge them with `inferload report`",
+        path.display()
+    );
+    outputs::for_comparison(&opened[0].0)
+}
+
+/// What is to be compared, each with its name, and the baseline first.
+fn runs(folders: &[PathBuf]) -> Result<Vec<(String, Vec<Measured>)>> {
+    if let [only] = folders {
+        let arms = compare::arms(open(only)?);
+        require!(
+            arms.len() > 1,
+            "{} has one set-up; give a second folder, or the folder of a plan with several \
+             scenarios or a matrix",
+            only.display()
+        );
+        return Ok(arms);
+    }
     let short = |path: &PathBuf| {
         path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
     };
-    let clash = args.folders[1..].iter().any(|path| short(path) == short(&args.folders[0]));
-    let names: Vec<String> = args
-        .folders
-        .iter()
-        .map(|path| if clash { path.display().to_string() } else { short(path) })
-        .collect();
+    let clash = folders[1..].iter().any(|path| short(path) == short(&folders[0]));
+    let name = |path: &PathBuf| if clash { path.display().to_string() } else { short(path) };
+    folders.iter().map(|path| Ok((name(path), open(path)?))).collect()
+}
+
+pub fn execute(args: &Args) -> Result<Outcome> {
+    let (names, runs): (Vec<_>, Vec<_>) = runs(&args.folders)?.into_iter().unzip();
     let comparisons: Vec<_> = names
         .iter()
         .zip(&runs)

@@ -1,14 +1,18 @@
 //! The command line: arguments in, text and an exit code out.
 
+mod calibrate;
 mod check;
 mod compare;
+mod examples;
 mod plan;
 mod progress;
 mod report;
 mod run;
 
+use crate::analysis::result::Results;
 use crate::error::Usage;
 use crate::report::text::paragraph;
+use crate::store::format::CellStatus;
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::io::{ErrorKind, Write};
@@ -21,7 +25,7 @@ use std::process::ExitCode;
     name = "inferload",
     version,
     max_term_width = 100,
-    after_help = "Start with: inferload run --url localhost:8000 -c 1,8,32"
+    after_help = examples::TOP
 )]
 struct Cli {
     #[command(subcommand)]
@@ -31,15 +35,25 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Measure a server. Lists of values make a sweep
+    #[command(after_help = examples::RUN)]
     Run(Box<run::Args>),
     /// Say what a server is and whether a real request works
+    #[command(after_help = examples::CHECK)]
     Check(Box<check::Args>),
-    /// Rebuild results from the records, or join partial sweeps
+    /// Rebuild results from the records, or join partial sweeps and shards
+    #[command(after_help = examples::REPORT)]
     Report(report::Args),
     /// Compare runs with the first
+    #[command(after_help = examples::COMPARE)]
     Compare(compare::Args),
+    /// Measure inferload's own error and ceiling on this host, in under 30 s
+    Calibrate(calibrate::Args),
     /// Serve a simulated engine on loopback
+    #[command(after_help = examples::SIM)]
     Sim(crate::sim::Settings),
+    /// Print a shell's completion script
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions { shell: clap_complete::Shell },
     /// The process that watches over a server which a plan starts
     #[command(hide = true)]
     Supervise,
@@ -53,6 +67,15 @@ enum Outcome {
     Interrupted,
 }
 
+impl Outcome {
+    fn of(results: &Results) -> Self {
+        let statuses = || results.cells.iter().map(|cell| cell.status);
+        let has_failed = statuses().any(CellStatus::is_failure)
+            || !statuses().any(|status| status == CellStatus::Ok);
+        if has_failed { Self::Failed } else { Self::Done }
+    }
+}
+
 pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
     let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command
@@ -63,6 +86,8 @@ pub fn main() -> ExitCode {
         Command::Supervise => crate::server::supervisor::supervise()
             .and_then(|ending| print(&ending))
             .map(|()| Outcome::Done),
+        Command::Calibrate(args) => calibrate::execute(&args),
+        Command::Completions { shell } => print(&completions(shell)).map(|()| Outcome::Done),
         Command::Check(args) => check::execute(&args),
         Command::Compare(args) => compare::execute(&args),
         Command::Report(args) => report::execute(&args),
@@ -81,6 +106,16 @@ pub fn main() -> ExitCode {
             if error.is::<Usage>() { 2 } else { 1 }
         }
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let (cli, mut script) = (Cli::command(), Vec::new());
+    // The generators would offer hidden commands too.
+    let shown = cli.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command =
+        clap::Command::new("inferload").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    clap_complete::generate(shell, &mut command, "inferload", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }
 
 /// Writes to standard output. A reader that has gone, such as `head`, is no error.

@@ -86,7 +86,13 @@ pub fn dry_run(plan: &Plan, as_json: bool) -> Result<()> {
         text += &plain(&match &target.location {
             Location::Launch(launch) => {
                 let launch = launch.public(&plan.secrets);
-                servers.push(json!({ "labels": own[0].labels, "command": launch.command, "env": launch.env, "stop": launch.stop, "cells": own.len() }));
+                servers.push(json!({
+                    "labels": own[0].labels,
+                    "command": launch.command,
+                    "env": launch.env,
+                    "stop": launch.stop,
+                    "cells": own.len(),
+                }));
                 format!("Start: {}", launch.line())
             }
             Location::Url(address) => format!("On {address}:"),

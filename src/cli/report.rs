@@ -2,17 +2,19 @@
 
 use super::{Outcome, print, print_json};
 use crate::analysis::result::Results;
+use crate::campaign::merge::{self, Shards};
 use crate::campaign::outputs;
 use crate::plan::settings::GoalSettings;
 use crate::report::summary::Summary;
 use crate::report::{terminal, text, vllm};
 use crate::store::Folder;
+use crate::store::format::RunFile;
 use anyhow::Result;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Folders that `inferload run` wrote. Several are joined, as parts of one sweep
+    /// Folders that `inferload run` wrote. Several are joined, as parts of one sweep or shards of one run
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
 
@@ -40,16 +42,34 @@ pub struct Output {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
-    let (folders, runs): (Vec<_>, Vec<_>) =
-        args.folders.iter().map(|path| Folder::open(path)).collect::<Result<_>>()?;
+    let opened = merge::open_all(&args.folders)?;
+    if opened.iter().any(|(_, run)| run.shard.is_some()) {
+        return merge_shards(args, &Shards::new(opened)?);
+    }
+    let (folders, runs): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
     let out = match (&args.out, &folders[..]) {
         (None, [only]) => only.clone(),
         (out, _) => Folder::for_results(out.as_deref())?,
     };
-    let results = outputs::rebuild(&folders, &args.goals, &out)?;
-    outputs::write(&out, &runs[0], &results)?;
-    args.output.show(&results, &out)?;
-    Ok(Outcome::Done)
+    args.rebuild(&folders, &runs[0], &out).map(|_| Outcome::Done)
+}
+
+/// This is where a sharded run ends, so like `run` it tells of a failed cell by its exit code.
+fn merge_shards(args: &Args, shards: &Shards) -> Result<Outcome> {
+    let out = match (&args.out, &args.folders[..]) {
+        (None, [common]) if !common.join("run.json").exists() => Folder { path: common.clone() },
+        (out, _) => Folder::create(out.as_deref())?,
+    };
+    let run = shards.merge_into(&out)?;
+    Ok(Outcome::of(&args.rebuild(std::slice::from_ref(&out), &run, &out)?))
+}
+
+impl Args {
+    fn rebuild(&self, folders: &[Folder], run: &RunFile, out: &Folder) -> Result<Results> {
+        let results = outputs::rebuild(folders, &self.goals, out)?;
+        outputs::write(out, run, &results)?;
+        self.output.show(&results, out).map(|()| results)
+    }
 }
 
 impl Output {
@@ -60,6 +80,13 @@ impl Output {
         }
         if self.json {
             return print_json(results);
+        }
+        if let Some(shard) = results.cells.first().and_then(|cell| cell.shard) {
+            return print(&terminal::shard(
+                shard,
+                results,
+                folder.path.parent().unwrap_or(&folder.path),
+            ));
         }
         let summary = if results.cells.is_empty() {
             "No cell was measured.\n".to_owned()

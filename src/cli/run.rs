@@ -4,9 +4,8 @@ use super::progress::Display;
 use super::{Outcome, print, report};
 use crate::campaign::{self, Destination, Progress};
 use crate::interrupt::Interrupt;
-
+use crate::plan::shard::{Shard, ShardSettings};
 use crate::report::{terminal, text};
-use crate::store::format::CellStatus;
 use anyhow::Result;
 use std::path::PathBuf;
 
@@ -28,6 +27,9 @@ pub struct Args {
     #[arg(long, requires = "resume", help_heading = "Plans")]
     retry_failed: bool,
 
+    #[command(flatten)]
+    shards: ShardSettings,
+
     /// The folder for the records and results [default: a new one under results/]
     #[arg(short, long, value_name = "DIR", help_heading = "Output")]
     out: Option<PathBuf>,
@@ -41,7 +43,8 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, matches: &clap::ArgMatches) -> Result<Outcome> {
-    let plan = args.plan.plan(matches)?;
+    let (mut plan, environment) = (args.plan.plan(matches)?, |name: &str| std::env::var(name).ok());
+    args.shards.apply(&mut plan, &environment)?;
     if args.dry_run {
         return super::plan::dry_run(&plan, args.output.json).map(|()| Outcome::Done);
     }
@@ -51,6 +54,14 @@ pub fn execute(args: &Args, matches: &clap::ArgMatches) -> Result<Outcome> {
         display.clear();
         print(&format!("Replay it with: inferload run --url URL {}\n", text::plain(&flags?)))?;
         return Ok(Outcome::Done);
+    }
+    if let Some(rank) =
+        Shard::launched(&environment).filter(|rank| rank.count > 1 && plan.shard.is_none())
+    {
+        display.notice(&format!(
+            "This is rank {rank} of a launcher, and sends the whole load; \
+             --shard auto would split it."
+        ));
     }
     let command: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
@@ -81,14 +92,5 @@ pub fn execute(args: &Args, matches: &clap::ArgMatches) -> Result<Outcome> {
         words.lines().for_each(|line| display.notice(line));
         args.output.show(&finished.results, &finished.folder)?;
     }
-    let statuses = || finished.results.cells.iter().map(|cell| cell.status);
-    Ok(if interrupt.is_raised() {
-        Outcome::Interrupted
-    } else if statuses().any(CellStatus::is_failure)
-        || !statuses().any(|status| status == CellStatus::Ok)
-    {
-        Outcome::Failed
-    } else {
-        Outcome::Done
-    })
+    Ok(if interrupt.is_raised() { Outcome::Interrupted } else { Outcome::of(&finished.results) })
 }

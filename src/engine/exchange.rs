@@ -1,11 +1,13 @@
 //! One request: what is gathered while it runs, and the record made of it afterwards.
 
+use super::nap::Traffic;
 use super::output;
 use super::watch::{Verdict, Watch};
 use crate::plan::cell::Cell;
 use crate::protocol::reply::Reply;
 use crate::record::{Asked, Failure, FailureKind, Reads, Record, Status};
 use crate::schedule::Ticket;
+use crate::sys::cache::prefetch;
 use crate::sys::clock::{self, Nanos};
 use crate::transport::{Arrival, Sink};
 use std::ops::ControlFlow;
@@ -15,34 +17,31 @@ pub struct Listener<'a> {
     pub reply: Reply,
     pub reads: Reads,
     watch: &'a Watch,
-    /// The worker's count of token events.
-    events: &'a std::cell::Cell<u64>,
+    traffic: &'a Traffic,
     /// The latest read that held a token event, and how many it held.
     latest_read: (u64, usize),
 }
 
 impl<'a> Listener<'a> {
-    pub fn new(
-        most_tokens: Option<u32>,
-        watch: &'a Watch,
-        events: &'a std::cell::Cell<u64>,
-    ) -> Self {
+    pub fn new(most_tokens: Option<u32>, watch: &'a Watch, traffic: &'a Traffic) -> Self {
         Self {
             reply: Reply::new(most_tokens),
             reads: Reads::default(),
             watch,
-            events,
+            traffic,
             latest_read: (0, 0),
         }
     }
 
     fn note_events(&mut self, new: usize, arrival: Arrival) {
         self.watch.latest_token.set(Some(arrival.at));
-        self.events.set(self.events.get() + new as u64);
         let held = if self.latest_read.0 == arrival.read { self.latest_read.1 } else { 0 };
         self.latest_read = (arrival.read, held + new);
         self.reads.count += u32::from(held == 0);
         self.reads.merged += u32::from(held < 2 && held + new >= 2);
+        let is_exact = held + new == 1 && arrival.lag.is_some();
+        self.traffic.events.update(|events| events + new as u64);
+        self.traffic.inexact.update(|events| events + u64::from(!is_exact));
         match arrival.lag {
             Some(lag) => self.reads.worst_lag_us = self.reads.worst_lag_us.max(clock::micros(lag)),
             None => self.reads.unstamped += u32::from(held == 0),
@@ -53,6 +52,11 @@ impl<'a> Listener<'a> {
 impl Sink for Listener<'_> {
     fn head(&mut self, status: u16) {
         self.reply.status = status;
+    }
+
+    fn expect(&self) {
+        prefetch(self.reply.events.as_ptr_range().end);
+        prefetch(self.reply.content.as_bytes().as_ptr_range().end);
     }
 
     fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()> {

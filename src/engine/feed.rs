@@ -1,8 +1,9 @@
 //! Request bodies, built ahead of need on a thread of their own.
 
+use super::Setup;
 use crate::record::Phase;
 use crate::sys::clock::{self, Nanos};
-use crate::workload::{Workload, job::Job};
+use crate::workload::job::Job;
 use anyhow::Result;
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
@@ -20,18 +21,18 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// Starts building up to `count` jobs, with enough ahead for `burst` to be taken at once.
+    /// Starts building up to `count` jobs, with enough ahead for every stream to take one at once.
     /// The thread returns the CPU time that it used.
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
-        workload: &'scope Workload,
+        setup: &'scope Setup,
         phase: Phase,
         count: Option<u64>,
-        burst: usize,
     ) -> (Self, ScopedJoinHandle<'scope, Result<Nanos>>) {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
+        let (workload, shard, burst) = (setup.workload, setup.shard, setup.streams());
         let builder = scope.spawn(move || {
-            let mut jobs = workload.jobs(phase)?.take(count.unwrap_or(u64::MAX) as usize);
+            let mut jobs = workload.jobs(phase, count, shard)?;
             loop {
                 let (mut batch, mut bytes) = (Vec::new(), 0);
                 while batch.len() < burst.div_ceil(QUEUED_BATCHES).clamp(16, 512)

@@ -7,48 +7,33 @@ pub mod account;
 pub mod exchange;
 mod feed;
 pub mod live;
+pub mod nap;
 mod output;
+mod setup;
 mod shared;
 pub mod watch;
 mod watchdog;
 mod worker;
 
-use crate::interrupt::Interrupt;
-use crate::plan::cell::Cell;
-use crate::plan::settings::ClientSettings;
 use crate::plan::units::Warmup;
 use crate::record::{Failure, FailureKind, Phase, Record, Status};
 use crate::schedule::{self, Schedule};
-use crate::sys::clock::{self, MICROSECOND};
-use crate::transport::{Demand, Endpoint};
-use crate::workload::Workload;
+use crate::sys::clock::{self, MICROSECOND, Nanos};
 use account::Account;
 use anyhow::{Result, anyhow};
 use exchange::Exchange;
 use feed::Feed;
 use live::Live;
+pub use setup::Setup;
 use shared::{Shared, Source};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use watchdog::Watchdog;
-use worker::Assignment;
 
 /// The calling thread wakes this often to collect. Workers never have to wake it.
 const COLLECT_EVERY: Duration = Duration::from_millis(20);
 const QUEUED_EXCHANGES: usize = 4096;
-const STREAMS_PER_THREAD: usize = 256;
-
-pub struct Setup<'a> {
-    pub cell: &'a Cell,
-    pub workload: &'a Workload<'a>,
-    pub endpoint: &'a Arc<Endpoint>,
-    pub uri: http::Uri,
-    /// The server closes every connection after one reply.
-    pub single_use: bool,
-    pub client: &'a ClientSettings,
-    pub interrupt: &'a Interrupt,
-}
 
 /// Takes what a cell produces, on the thread that called [`run`].
 pub trait Observer {
@@ -74,13 +59,12 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
             Warmup::Requests(count) if load.ramp.0 == 0 => Some(count),
             _ => None,
         };
-        let (warmup, warmup_builder) =
-            Feed::start(scope, setup.workload, Phase::Warmup, warmups, setup.streams());
-        let (measure, builder) =
-            Feed::start(scope, setup.workload, Phase::Measure, load.requests, setup.streams());
+        let (warmup, warmup_builder) = Feed::start(scope, setup, Phase::Warmup, warmups);
+        let (measure, builder) = Feed::start(scope, setup, Phase::Measure, load.requests);
         warmup.wait_until_full();
         measure.wait_until_full();
-        let schedule = Schedule::new(load, setup.cell.work.seed, setup.workload.times.clone());
+        let schedule = Schedule::new(load, setup.cell.work.seed, setup.workload.times.clone())
+            .share(setup.shard);
         let shared = Arc::new(Shared::new(Source { schedule, warmup, measure, last_due: 0 }));
 
         let (finished, exchanges) = mpsc::sync_channel(QUEUED_EXCHANGES);
@@ -93,11 +77,17 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         drop((finished, ready));
         let _ = all_ready.recv();
 
-        let started = observer.starting();
-        shared.start.get_or_init(clock::now);
+        let lateness = setup.start.and_then(|agreed| clock::now().checked_sub(agreed));
+        let started = if lateness.is_none() { observer.starting() } else { Ok(()) };
+        if lateness.is_some() {
+            shared.stop.advance(Some(0));
+        }
+        // The workers' own timers wait out what is left until an agreed start.
+        shared.start.get_or_init(|| setup.start.unwrap_or_else(clock::now));
         let cpu_before = clock::thread_cpu();
         let ending = started
             .and_then(|()| collect(setup, &shared, exchanges, observer))
+            .map(|ending| lateness.map_or(ending, |by| Ending::Failing(late(by))))
             .inspect_err(|_| shared.abort());
         let workers: Vec<_> = workers.into_iter().map(|worker| worker.join()).collect();
         let (end, peak_in_flight) = (shared.elapsed(), shared.peak_in_flight.load(Relaxed));
@@ -124,6 +114,16 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
     })
 }
 
+/// The failure of a cell that was ready only this long after its agreed start.
+pub fn late(by: Nanos) -> Failure {
+    let message = format!(
+        "it was {:.1} s late for its agreed start, and sent nothing; give a later --start-at or a \
+         longer --start-every, and check that the machines' clocks agree",
+        clock::seconds(by).max(0.1)
+    );
+    Failure::new(FailureKind::Late, message)
+}
+
 fn joined<T>(thread: std::thread::Result<Result<T>>) -> Result<T> {
     thread.map_err(|_| anyhow!("a thread of the engine panicked"))?
 }
@@ -132,7 +132,7 @@ fn joined<T>(thread: std::thread::Result<Result<T>>) -> Result<T> {
 fn collect(
     setup: &Setup,
     shared: &Shared,
-    exchanges: mpsc::Receiver<Exchange>,
+    exchanges: mpsc::Receiver<Box<Exchange>>,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
     let (mut live, mut ending) = (Live::new(shared.origin()), Ending::Completed);
@@ -184,72 +184,5 @@ fn collect(
             }
         }
         std::thread::sleep(COLLECT_EVERY);
-    }
-}
-
-impl Setup<'_> {
-    /// An open loop's mean arrivals a second.
-    fn rate(&self) -> Option<f64> {
-        let of_trace = |times: &[u64]| {
-            times.len() as f64 / clock::seconds(times.last().copied().unwrap_or(0)).max(0.1)
-        };
-        self.cell.load.rate.or(self.workload.times.as_deref().map(of_trace))
-    }
-
-    /// The streams that this many seconds of arrivals make, within the limit on them.
-    fn streams_after(&self, seconds: f64) -> usize {
-        let most = self.cell.load.concurrency.map_or(usize::MAX, |streams| streams as usize);
-        self.rate().map_or(most, |rate| most.min((rate * seconds).ceil().min(8192.0) as usize))
-    }
-
-    /// How many requests may be wanted at once.
-    fn streams(&self) -> usize {
-        self.streams_after(0.25)
-    }
-
-    fn threads(&self) -> usize {
-        let cores = self
-            .client
-            .cpus
-            .as_ref()
-            .map_or_else(|| crate::sys::process::cores() - 1, |cpus| cpus.0.len());
-        // Streams pile up in an open loop, to a number that cannot be known beforehand.
-        let default = self.streams_after(16.0).div_ceil(STREAMS_PER_THREAD).min(cores).max(1);
-        let most = self.cell.load.concurrency.map_or(usize::MAX, |streams| streams as usize);
-        self.client.threads.map_or(default, usize::from).min(most)
-    }
-
-    fn assign(
-        &self,
-        number: usize,
-        shared: &Arc<Shared>,
-        finished: &mpsc::SyncSender<Exchange>,
-    ) -> Assignment {
-        let (load, threads) = (&self.cell.load, self.threads());
-        let slots: Option<Vec<u32>> =
-            load.concurrency.map(|streams| (number as u32..streams).step_by(threads).collect());
-        let most = slots.as_ref().map(Vec::len);
-        // An open loop gets spares for a tenth of a second of arrivals, and a trace more for its
-        // bursts. A closed one needs them
-        // only to replace closed connections, and each idle one holds a thread of llama.cpp's.
-        let spare = match self.rate() {
-            Some(rate) => ((rate / 10.0) as usize / threads
-                + if load.speed.is_some() { 32 } else { 2 })
-            .min(STREAMS_PER_THREAD),
-            None => most.unwrap_or(0).div_ceil(8),
-        };
-        Assignment {
-            cell: self.cell.clone(),
-            endpoint: self.endpoint.clone(),
-            uri: self.uri.clone(),
-            first_streams: most
-                .filter(|_| !load.is_open() && load.ramp.0 == 0)
-                .unwrap_or(spare.min(most.unwrap_or(spare))),
-            slots,
-            demand: Demand { most, spare, single_use: self.single_use },
-            cpu: self.client.cpus.as_ref().map(|cpus| cpus.0[number % cpus.0.len()]),
-            shared: shared.clone(),
-            finished: finished.clone(),
-        }
     }
 }

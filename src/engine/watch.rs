@@ -61,12 +61,15 @@ impl Watches {
         watch
     }
 
-    pub fn inspect(&self, now: Nanos, cut_off: bool) {
+    /// Ends the requests that are over a limit. Returns how many have had a token since `before`.
+    pub fn inspect(&self, before: Nanos, now: Nanos, cut_off: bool) -> u64 {
+        let mut streaming = 0;
         let over = |since: Option<Nanos>, limit| {
             since.is_some_and(|since| now.saturating_sub(since) > limit)
         };
         self.all.borrow_mut().retain(|watch| {
             let Some(watch) = watch.upgrade() else { return false };
+            streaming += u64::from(watch.latest_token.get() >= Some(before));
             let verdict = if cut_off || over(watch.done_at.get(), GRACE_AFTER_DONE) {
                 Verdict::CutOff
             } else if over(watch.latest_token.get(), self.stall_timeout) {
@@ -80,5 +83,6 @@ impl Watches {
             watch.waker.get().inspect(|waker| waker.wake_by_ref());
             false
         });
+        streaming
     }
 }

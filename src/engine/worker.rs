@@ -2,17 +2,19 @@
 
 use super::account::WorkerAccount;
 use super::exchange::{Exchange, Listener, judge};
+use super::nap::{Nap, Traffic};
 use super::shared::Shared;
 use super::watch::Watches;
 use crate::plan::cell::Cell;
 use crate::record::Status;
 use crate::schedule::{self, Ticket};
+use crate::sys::cache::prefetched;
 use crate::sys::clock::{self, MILLISECOND, Nanos};
 use crate::sys::timer::Timer;
-use crate::transport::{Attempt, Demand, Endpoint, Pool};
-use crate::workload::job::Job;
+use crate::transport::{Attempt, Demand, Endpoint, HttpVersion, Pool};
+use crate::workload::job::{Conversation, Job};
 use anyhow::{Context, Result};
-
+use bytes::Bytes;
 use http::Uri;
 use std::pin::pin;
 use std::rc::Rc;
@@ -37,14 +39,15 @@ pub struct Assignment {
     pub first_streams: usize,
     pub cpu: Option<usize>,
     pub shared: Arc<Shared>,
-    pub finished: SyncSender<Exchange>,
+    pub finished: SyncSender<Box<Exchange>>,
 }
 
 struct Worker {
     assignment: Assignment,
     pool: Rc<Pool>,
     watches: Watches,
-    events: std::cell::Cell<u64>,
+    traffic: Traffic,
+    nap: Arc<Nap>,
     /// Raised on every tick from the time that sending must stop.
     stopping: Notify,
 }
@@ -56,11 +59,14 @@ pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
         .map(|cpu| crate::sys::process::pin(&[cpu]))
         .transpose()
         .context("cannot pin a worker")?;
-    crate::sys::runtime()?.block_on(async {
+    let nap = Arc::<Nap>::default();
+    let hook = nap.clone();
+    crate::sys::runtime_with(move || hook.take())?.block_on(async {
         let worker = Rc::new(Worker {
             pool: Pool::new(assignment.endpoint.clone(), assignment.demand),
             watches: Watches::new(assignment.cell.timeout.0, assignment.cell.stall_timeout.0),
-            events: 0.into(),
+            traffic: Traffic::default(),
+            nap,
             stopping: Notify::new(),
             assignment,
         });
@@ -95,7 +101,9 @@ impl Worker {
             let slot = tokio::select! {
                 biased;
                 () = std::future::ready(()), if slots.is_none() => 0,
-                outcome = timer.sleep_until(opens.unwrap_or(0)), if opens.is_some() => outcome.map(|()| unopened.next().unwrap_or(0))?,
+                outcome = timer.sleep_until(opens.unwrap_or(0)), if opens.is_some() => {
+                    outcome.map(|()| unopened.next().unwrap_or(0))?
+                }
                 Some(at) = freed.recv(), if slots.is_some() => at,
                 () = self.stopping.notified() => break,
             };
@@ -107,12 +115,15 @@ impl Worker {
                     self.stopping.notified().await;
                 }
             };
+            self.nap.wake_by(Some(shared.origin() + ready));
             tokio::select! {
                 biased;
                 outcome = timer.sleep_until(shared.origin() + ready) => outcome?,
                 () = cut_short => break,
             }
-            tokio::task::spawn_local(self.clone().occupy_slot(ticket, job, ready, free.clone()));
+            self.nap.wake_by(None);
+            let request = self.clone().occupy_slot(ticket, Box::new(job), ready, free.clone());
+            tokio::task::spawn_local(prefetched(request));
             if ticket.due.is_some() {
                 // However far behind the schedule is, replies must still be read.
                 tokio::task::consume_budget().await;
@@ -124,63 +135,69 @@ impl Worker {
     }
 
     /// Sends a request, and any later turns of its conversation.
+    ///
+    /// Every token finds this future cold in the CPU's caches, so what tokens do not need is boxed.
     async fn occupy_slot(
         self: Rc<Self>,
         ticket: Ticket,
-        mut job: Job,
+        mut job: Box<Job>,
         mut ready: Nanos,
         free: mpsc::UnboundedSender<Nanos>,
     ) {
-        let Assignment { shared, cell, slots, finished, .. } = &self.assignment;
+        let Assignment { cell, slots, finished, .. } = &self.assignment;
         let freed = loop {
             let rest = job.rest.take();
-            let exchange = self.exchange(ticket, job, ready).await;
-            let (ended, next) = (
-                exchange.ended,
-                rest.filter(|_| exchange.status == Status::Ok)
-                    .map(|rest| (rest, exchange.reply.content.clone())),
-            );
-            // The receiver is gone only when the cell has already failed.
-            let _ = finished.send(exchange);
+            let (ended, next) = {
+                let exchange = self.exchange(ticket, job, ready).await;
+                let rest = rest.filter(|_| exchange.status == Status::Ok);
+                let outcome =
+                    (exchange.ended, rest.map(|rest| (rest, exchange.reply.content.clone())));
+                // The receiver is gone only when the cell has already failed.
+                let _ = finished.send(exchange);
+                outcome
+            };
             let Some((rest, reply)) = next else { break ended };
             ready = ended + cell.work.think_time.0;
-            // The history may be long, so the next body is built off this thread.
-            let Ok(next) = tokio::task::spawn_blocking(move || rest.after(&reply)).await else {
-                break ended;
-            };
-            let last_send = || shared.stop.get().min(shared.cut_off.get());
-            while let Some(left @ 1..) = ready.min(last_send()).checked_sub(shared.elapsed()) {
-                tokio::time::sleep(std::time::Duration::from_nanos(left.min(10 * TICK))).await;
+            match Box::pin(self.next_turn(rest, reply, ready)).await {
+                Some(next) => job = Box::new(next),
+                None => break ended,
             }
-            if ready >= last_send() {
-                break ended;
-            }
-            job = next;
         };
         if slots.is_some() {
             let _ = free.send(freed);
         }
     }
 
-    async fn exchange(
-        &self,
-        ticket: Ticket,
-        Job { id, asked, body, .. }: Job,
-        ready: Nanos,
-    ) -> Exchange {
-        let Assignment { shared, cell, endpoint, uri, .. } = &self.assignment;
-        let mut request = endpoint.request(uri, Some(body));
-        request
-            .headers_mut()
-            .insert("x-request-id", id.parse().expect("ids are letters and digits"));
-        let watch = self.watches.add(clock::now());
-        let mut listener = Listener::new(asked.output_tokens, &watch, &self.events);
+    /// Builds a conversation's next turn and waits until it is due, unless sending stops first.
+    async fn next_turn(&self, rest: Box<Conversation>, reply: String, due: Nanos) -> Option<Job> {
+        let shared = &self.assignment.shared;
+        // The history may be long, so the next body is built off this thread.
+        let next = tokio::task::spawn_blocking(move || rest.after(&reply)).await.ok()?;
+        let last_send = || shared.stop.get().min(shared.cut_off.get());
+        while let Some(left @ 1..) = due.min(last_send()).checked_sub(shared.elapsed()) {
+            tokio::time::sleep(std::time::Duration::from_nanos(left.min(10 * TICK))).await;
+        }
+        (due < last_send()).then_some(next)
+    }
+
+    fn request(&self, job: &mut Job) -> Box<http::Request<Bytes>> {
+        let Assignment { endpoint, uri, .. } = &self.assignment;
+        let mut request = endpoint.request(uri, Some(std::mem::take(&mut job.body)));
+        let id = job.id.parse().expect("ids are letters and digits");
+        request.headers_mut().insert("x-request-id", id);
+        Box::new(request)
+    }
+
+    async fn exchange(&self, ticket: Ticket, mut job: Box<Job>, ready: Nanos) -> Box<Exchange> {
+        let Assignment { shared, cell, .. } = &self.assignment;
+        let (request, watch) = (self.request(&mut job), self.watches.add(clock::now()));
+        let mut listener = Listener::new(job.asked.output_tokens, &watch, &self.traffic);
         let mut attempt = Attempt::default();
         shared.peak_in_flight.fetch_max(shared.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
         let outcome =
             watch.guard(pin!(self.pool.exchange(request, &mut attempt, &mut listener))).await;
         shared.in_flight.fetch_sub(1, Relaxed);
-        let Listener { mut reply, reads, .. } = listener;
+        let (Job { id, asked, .. }, Listener { mut reply, reads, .. }) = (*job, listener);
         let since_start = |at: Nanos| at.saturating_sub(shared.origin());
         let sent = attempt.sent().map(since_start);
         let (status, error) = judge(&mut reply, &outcome, sent.is_some(), cell);
@@ -189,22 +206,28 @@ impl Worker {
             .latest
             .filter(|_| status == Status::Ok)
             .map_or_else(|| shared.elapsed(), since_start);
-        Exchange { ticket, id, asked, ready, sent, ended, status, error, reply, reads }
+        Box::new(Exchange { ticket, id, asked, ready, sent, ended, status, error, reply, reads })
     }
 
     /// Never returns unless the timer fails.
     async fn tick(&self, mut timer: Timer, late: &mut Nanos) -> std::io::Result<()> {
         let shared = &self.assignment.shared;
         loop {
-            let now = shared.elapsed();
+            let before = shared.elapsed();
             let coming =
-                [shared.stop.get(), shared.cut_off.get()].into_iter().filter(|&at| at > now);
-            let due = coming.fold(now + TICK, Nanos::min);
+                [shared.stop.get(), shared.cut_off.get()].into_iter().filter(|&at| at > before);
+            let due = coming.fold(before + TICK, Nanos::min);
             timer.sleep_until(shared.origin() + due).await?;
             let now = shared.elapsed();
             *late += (now - due).saturating_sub(LATE);
-            shared.events.fetch_add(self.events.take(), Relaxed);
-            self.watches.inspect(shared.origin() + now, now >= shared.cut_off.get());
+            let (events, inexact) = (self.traffic.events.take(), self.traffic.inexact.take());
+            shared.events.fetch_add(events, Relaxed);
+            let (origin, cut_off) = (shared.origin(), now >= shared.cut_off.get());
+            let streams = self.watches.inspect(origin + before, origin + now, cut_off);
+            // Over HTTP/2 streams share reads, and a nap would have more of them share a stamp.
+            if self.assignment.endpoint.version == HttpVersion::One {
+                self.nap.review(origin + now, now - before, events, inexact, streams);
+            }
             if now >= shared.stop.get().min(shared.cut_off.get()) {
                 self.stopping.notify_one();
             } else {

@@ -6,6 +6,7 @@ pub mod file;
 pub mod goals;
 pub mod launch;
 pub mod settings;
+pub mod shard;
 pub mod target;
 pub mod units;
 mod vllm;
@@ -17,6 +18,7 @@ use anyhow::Result;
 use cell::{Cell, Labels};
 use goals::{Goals, Latency};
 use settings::{ClientSettings, FileSettings, Settings, TelemetrySettings};
+use shard::{Shard, Timetable};
 use target::Target;
 use units::{Gpus, Level, Span};
 
@@ -24,6 +26,8 @@ pub struct Plan {
     pub scenarios: Vec<Scenario>,
     salt: Option<String>,
     pub secrets: Secrets,
+    pub timetable: Option<Timetable>,
+    pub shard: Option<Shard>,
 }
 
 /// The cells to measure on one server, or on several at once.
@@ -81,17 +85,14 @@ impl Plan {
                 .iter()
                 .all(|(key, _)| wanted.iter().any(|one| one.0 == *key && has(scenario, one)));
         }
-        let cells: usize = scenarios
-            .iter()
-            .filter(|scenario| scenario.is_selected)
-            .map(|scenario| scenario.cells.len() * scenario.repeats as usize)
-            .sum();
+        let cells: usize =
+            scenarios.iter().filter(|scenario| scenario.is_selected).map(Scenario::turns).sum();
         require!(
             (1..=expand::MOST_CELLS).contains(&cells),
             "there are {cells} cells to run, and must be from 1 to {}; change the lists or --only",
             expand::MOST_CELLS
         );
-        Ok(Self { scenarios, salt, secrets })
+        Ok(Self { scenarios, salt, secrets, timetable: None, shard: None })
     }
 
     pub fn selected(&self) -> impl Iterator<Item = &Scenario> {
@@ -100,7 +101,8 @@ impl Plan {
 
     /// The salt that was given, or a fresh one.
     pub fn salt(&self) -> String {
-        self.salt.clone().unwrap_or_else(|| format!("{:016x}", crate::random::fresh()))
+        let agreed = self.timetable.filter(|_| self.shard.is_some()).map(Timetable::salt);
+        self.salt.clone().or(agreed).unwrap_or_else(|| format!("{:016x}", crate::random::fresh()))
     }
 }
 
@@ -159,6 +161,11 @@ impl Scenario {
             });
         }
         cells
+    }
+
+    /// How many cells each of its servers has, one after another.
+    pub fn turns(&self) -> usize {
+        self.cells.len() * self.repeats as usize
     }
 
     pub fn all_cells(&self) -> impl Iterator<Item = Cell> {

@@ -4,6 +4,7 @@ pub mod body;
 pub mod dialect;
 pub mod event;
 pub mod message;
+mod pattern;
 pub mod reply;
 pub mod sse;
 mod statistics;

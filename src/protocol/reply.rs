@@ -2,6 +2,7 @@
 //! event allocates nothing.
 
 use super::event::{Chunk, Text};
+use super::pattern::{Channel, Pattern};
 use super::statistics::Statistics;
 use super::{message, sse};
 use crate::record::{Failure, FailureKind};
@@ -45,8 +46,18 @@ enum Framing {
     Whole,
 }
 
+/// In this order, the fields that every token touches share a few cache lines.
+#[repr(C)]
 pub struct Reply {
     pub status: u16,
+    framing: Framing,
+    seen_event: bool,
+    done: bool,
+    /// When the latest bytes arrived.
+    pub latest: Option<Nanos>,
+    failure: Option<Failure>,
+    parser: sse::Parser,
+    pattern: Option<Pattern>,
     pub events: Vec<TokenEvent>,
     pub content: String,
     pub reasoning: String,
@@ -58,16 +69,9 @@ pub struct Reply {
     pub cached_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
     pub finish_reason: Option<String>,
-    /// When the latest bytes arrived.
-    pub latest: Option<Nanos>,
     /// The body, if it is an error or not streamed; else what came before the first event.
     pub body: Vec<u8>,
-    pub statistics: Statistics,
-    framing: Framing,
-    parser: sse::Parser,
-    seen_event: bool,
-    done: bool,
-    failure: Option<Failure>,
+    pub statistics: Box<Statistics>,
 }
 
 impl Reply {
@@ -88,9 +92,10 @@ impl Reply {
             finish_reason: None,
             latest: None,
             body: Vec::new(),
-            statistics: Statistics::default(),
+            statistics: Box::default(),
             framing: Framing::Unknown,
             parser: sse::Parser::default(),
+            pattern: None,
             seen_event: false,
             done: false,
             failure: None,
@@ -120,6 +125,9 @@ impl Reply {
         }
         let fits = if self.framing == Framing::Whole {
             self.keep(bytes, sse::LARGEST_EVENT)
+        } else if let Some(event) = self.parser.lone_event(bytes) {
+            self.take_event(&event, at);
+            true
         } else {
             let mut parser = std::mem::take(&mut self.parser);
             let fits = parser.feed(bytes, |event| self.take_event(&event, at)).is_ok();
@@ -247,8 +255,19 @@ impl Reply {
             data if event.is_error => self.fail(FailureKind::ErrorEvent, message::of_error(data)),
             b"[DONE]" => self.done = true,
             b"" => {}
-            data => self.take_json(data, at),
+            data => match self.pattern.and_then(|pattern| pattern.text(data)) {
+                Some((channel, text)) => self.take_text(channel, text, at),
+                None => self.take_json(data, at),
+            },
         }
+    }
+
+    fn take_text(&mut self, channel: Channel, text: Text, at: Nanos) {
+        text.append_to(match channel {
+            Channel::Content => &mut self.content,
+            Channel::Reasoning => &mut self.reasoning,
+        });
+        self.add_event(at, 0);
     }
 
     fn take_json(&mut self, json: &[u8], at: Nanos) {
@@ -264,7 +283,10 @@ impl Reply {
             Ok(chunk) if chunk.error.is_some() || chunk.object.0 == "error" => {
                 self.fail(FailureKind::ErrorEvent, message::of_error(json))
             }
-            Ok(chunk) => self.take_chunk(&chunk, at),
+            Ok(chunk) => {
+                self.take_chunk(&chunk, at);
+                self.pattern = Pattern::of(text, &chunk).or(self.pattern);
+            }
             Err(_) => self.fail(
                 FailureKind::Malformed,
                 format!("an event is not a completion chunk: {}", message::shorten(text, 200)),

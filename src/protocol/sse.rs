@@ -33,6 +33,18 @@ pub struct Parser {
 }
 
 impl Parser {
+    /// The event, if `bytes` is exactly one in its usual form. They then need not be fed.
+    pub fn lone_event<'a>(&self, bytes: &'a [u8]) -> Option<Event<'a>> {
+        let value = bytes.strip_prefix(b"data:")?.strip_suffix(b"\n\n")?;
+        let is_idle = self.line.is_empty()
+            && self.data.is_empty()
+            && self.past_first_line
+            && !self.is_error
+            && !self.after_return;
+        (is_idle && bytes.len() < LARGEST_EVENT && memchr2(b'\n', b'\r', value).is_none())
+            .then(|| Event { is_error: false, data: strip_space(value) })
+    }
+
     pub fn feed(&mut self, mut bytes: &[u8], mut emit: impl FnMut(Event)) -> Result<(), TooLarge> {
         if !bytes.is_empty() && std::mem::take(&mut self.after_return) {
             bytes = bytes.strip_prefix(b"\n").unwrap_or(bytes);

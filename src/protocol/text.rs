@@ -5,9 +5,10 @@
 
 /// Appends the value of a JSON string, given without its quotes.
 pub fn unescape(mut escaped: &str, out: &mut String) {
-    while let Some((plain, rest)) = escaped.split_once('\\') {
-        out.push_str(plain);
-        let mut characters = rest.chars();
+    // A token is too short to repay setting up a real search.
+    while let Some(plain) = escaped.bytes().position(|byte| byte == b'\\') {
+        out.push_str(&escaped[..plain]);
+        let mut characters = escaped[plain + 1..].chars();
         let code = characters.next().unwrap_or('\\');
         escaped = characters.as_str();
         out.push(match code {

@@ -2,9 +2,10 @@
 
 use super::text::{count, number, percent, rough_time, times};
 use crate::analysis::curve::{Curve, Level, on_any_server};
-use crate::analysis::group_by;
 use crate::analysis::result::{CellResult, Results, all_steady};
+use crate::analysis::scaling::TP_LABELS;
 use crate::analysis::warning::Code;
+use crate::analysis::{distinct, group_by};
 use crate::plan::cell::{SCENARIO_LABEL, SERVER_LABEL, fingerprint};
 use crate::store::format::CellStatus;
 
@@ -121,9 +122,8 @@ pub fn of_batches(results: &Results) -> Vec<String> {
             .filter(|&rate| rate > 0.0)?;
         let tokens: f64 = servers.iter().filter_map(|(_, level)| level.throughput()).sum();
         let loads: Vec<String> =
-            group_by(servers.iter().map(|(cell, _)| cell.settings.load.describe()), String::clone)
+            distinct(servers.iter().map(|(cell, _)| cell.settings.load.describe()))
                 .into_iter()
-                .map(|same| same[0].clone())
                 .collect();
         let (cell, loads) = (servers[0].0, loads.join(" and "));
         let several = servers.len() > 1 && cell.settings.labels.contains_key(SERVER_LABEL);
@@ -165,11 +165,9 @@ pub fn best_configurations(results: &Results) -> Vec<String> {
             _ => true,
         });
         labels
-            .map(
-                |(key, value)| {
-                    if key == "tensor_parallel" { format!("TP{value}") } else { value.clone() }
-                },
-            )
+            .map(|(key, value)| {
+                if TP_LABELS.contains(&key.as_str()) { format!("TP{value}") } else { value.clone() }
+            })
             .collect::<Vec<_>>()
             .join(" ")
     };

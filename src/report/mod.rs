@@ -1,6 +1,7 @@
 //! Results, laid out for people. Nothing here does I/O.
 
 mod answers;
+pub mod calibration;
 pub mod comparison;
 pub mod html;
 pub mod markdown;

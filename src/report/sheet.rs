@@ -30,10 +30,18 @@ fn row(cell: &CellResult) -> Row {
     let mut row = Row::new();
     let mut add = |fields: Value| row.extend(fields.as_object().cloned().unwrap_or_default());
     add(json!({
-        "model": cell.model(), "model_revision": label("model_revision"), "precision": label("precision"), "quantization": label("quantization"),
-        "tensor_parallel": cell.tensor_parallel(), "pipeline_parallel": label("pipeline_parallel"),
-        "input_tokens": tokens(figures.total_input_tokens, &work.input_tokens), "output_tokens": tokens(figures.total_output_tokens, &work.output_tokens),
-        "context_length": cell.server.identity.context, "concurrency": cell.concurrency, "rate": cell.rate, "status": cell.status,
+        "model": cell.model(),
+        "model_revision": label("model_revision"),
+        "precision": label("precision"),
+        "quantization": label("quantization"),
+        "tensor_parallel": cell.tensor_parallel(),
+        "pipeline_parallel": label("pipeline_parallel"),
+        "input_tokens": tokens(figures.total_input_tokens, &work.input_tokens),
+        "output_tokens": tokens(figures.total_output_tokens, &work.output_tokens),
+        "context_length": cell.server.identity.context,
+        "concurrency": cell.concurrency,
+        "rate": cell.rate,
+        "status": cell.status,
     }));
     for (name, figure) in [
         ("TTFT", figures.ttft_ms),
@@ -51,31 +59,51 @@ fn row(cell: &CellResult) -> Row {
             .collect());
     }
     add(json!({
-        "input_tok_per_sec": figures.input_tokens_per_s, "output_tok_per_sec": figures.output_tokens_per_s,
+        "input_tok_per_sec": figures.input_tokens_per_s,
+        "output_tok_per_sec": figures.output_tokens_per_s,
         "total_tok_per_sec": figures.input_tokens_per_s.zip(figures.output_tokens_per_s).map(|(input, output)| input + output),
-        "request_per_sec": figures.requests_per_s, "steady_output_tok_per_sec": cell.rates(true).0,
+        "request_per_sec": figures.requests_per_s,
+        "steady_output_tok_per_sec": cell.rates(true).0,
         "per_user_tok_per_sec": figures.per_user_tokens_per_s.map(|speed| speed.p50),
-        "GPU_util_avg": mean(gpu.and_then(|gpu| gpu.utilization)), "GPU_util_p95": gpu.and_then(|gpu| Some(gpu.utilization?.p95)),
-        "HBM_used_GB": gpu.and_then(|gpu| gpu.memory_used_gb), "HBM_util": percent(gpu.and_then(|gpu| Some(gpu.memory_used_gb? / gpu.memory_total_gb?))),
-        "memory_kind": gpu.map(|gpu| gpu.memory_kind), "power_W": gpu.and_then(|gpu| gpu.power_w), "joules_per_token": gpu.and_then(|gpu| gpu.joules_per_token),
-        "prefill_tok_per_sec": mean(figures.prefill_tokens_per_s), "decode_tok_per_sec": mean(figures.decode_tokens_per_s),
+        "GPU_util_avg": mean(gpu.and_then(|gpu| gpu.utilization)),
+        "GPU_util_p95": gpu.and_then(|gpu| Some(gpu.utilization?.p95)),
+        "HBM_used_GB": gpu.and_then(|gpu| gpu.memory_used_gb),
+        "HBM_util": percent(gpu.and_then(|gpu| Some(gpu.memory_used_gb? / gpu.memory_total_gb?))),
+        "memory_kind": gpu.map(|gpu| gpu.memory_kind),
+        "power_W": gpu.and_then(|gpu| gpu.power_w),
+        "joules_per_token": gpu.and_then(|gpu| gpu.joules_per_token),
+        "prefill_tok_per_sec": mean(figures.prefill_tokens_per_s),
+        "decode_tok_per_sec": mean(figures.decode_tokens_per_s),
     }));
     add(json!({
-        "KV_cache_GB": metrics.and_then(|metrics| metrics.kv_used_gb), "KV_capacity_GB": metrics.and_then(|metrics| metrics.kv_capacity_gb),
-        "KV_util": percent(metrics.and_then(|metrics| Some(metrics.kv_usage?.max))), "KV_cache_hit": percent(figures.cache_hit_rate),
-        "preemptions": metrics.and_then(|metrics| metrics.preemptions), "OOM": cell.status == CellStatus::Oom,
+        "KV_cache_GB": metrics.and_then(|metrics| metrics.kv_used_gb),
+        "KV_capacity_GB": metrics.and_then(|metrics| metrics.kv_capacity_gb),
+        "KV_util": percent(metrics.and_then(|metrics| Some(metrics.kv_usage?.max))),
+        "KV_cache_hit": percent(figures.cache_hit_rate),
+        "preemptions": metrics.and_then(|metrics| metrics.preemptions),
+        "OOM": cell.status == CellStatus::Oom,
         "error_rate": percent(crate::analysis::distribution::ratio(figures.requests.failed as f64, figures.requests.total() as f64)),
-        "TP_scaling_efficiency": percent(cell.tp_scaling_efficiency), "speedup": cell.speedup,
+        "TP_scaling_efficiency": percent(cell.tp_scaling_efficiency),
+        "speedup": cell.speedup,
         "acceptance_rate": percent(cell.speculation.as_ref().and_then(|found| found.acceptance_rate)),
-        "acceptance_length": cell.speculation.as_ref().and_then(|found| found.acceptance_length), "tokens_per_step": mean(figures.tokens_per_step),
+        "acceptance_length": cell.speculation.as_ref().and_then(|found| found.acceptance_length),
+        "tokens_per_step": mean(figures.tokens_per_step),
         "SLO_attainment": percent(cell.slo.as_ref().and_then(|slo| slo.attainment)),
     }));
     add(json!({
-        "requests_ok": figures.requests.ok, "requests_failed": figures.requests.failed, "repeat": cell.settings.repeat + 1,
-        "server": cell.server.identity.version.as_ref().map(|_| cell.server.identity.kind.name()), "server_version": cell.server.identity.version, "simulated": cell.simulated,
-        "cuda_version": gpu.map(|gpu| &gpu.cuda), "driver_version": gpu.map(|gpu| &gpu.driver), "container": label("container"),
-        "gpu_firmware": gpu.and_then(|gpu| gpu.devices.first()?.device.vbios.as_ref()), "error": cell.error.as_ref().map(ToString::to_string),
-        "warnings": cell.warnings.iter().filter_map(|warning| Some(json!(warning.code).as_str()?.to_owned())).collect::<Vec<_>>().join(" "), "id": cell.id,
+        "requests_ok": figures.requests.ok,
+        "requests_failed": figures.requests.failed,
+        "repeat": cell.settings.repeat + 1,
+        "server": cell.server.identity.version.as_ref().map(|_| cell.server.identity.kind.name()),
+        "server_version": cell.server.identity.version,
+        "simulated": cell.simulated,
+        "cuda_version": gpu.map(|gpu| &gpu.cuda),
+        "driver_version": gpu.map(|gpu| &gpu.driver),
+        "container": label("container"),
+        "gpu_firmware": gpu.and_then(|gpu| gpu.devices.first()?.device.vbios.as_ref()),
+        "error": cell.error.as_ref().map(ToString::to_string),
+        "warnings": cell.warnings.iter().filter_map(|warning| Some(json!(warning.code).as_str()?.to_owned())).collect::<Vec<_>>().join(" "),
+        "id": cell.id,
     }));
     for name in cell.labels.keys() {
         row.entry(name).or_insert_with(|| json!(label(name)));
@@ -91,9 +119,9 @@ pub struct Sheet {
 impl Sheet {
     pub fn new(results: &Results) -> Self {
         let rows: Vec<Row> = results.cells.iter().map(row).collect();
-        let columns = crate::analysis::group_by(rows.iter().flat_map(Row::keys), |name| *name)
+        let columns = crate::analysis::distinct(rows.iter().flat_map(Row::keys))
             .into_iter()
-            .map(|same| same[0].clone())
+            .cloned()
             .collect();
         Self { columns, rows }
     }

@@ -1,9 +1,12 @@
 //! What is printed on standard output.
 
 use super::summary::{Summary, describe_server};
-use super::text::{paragraph, times};
+use super::text::{count, paragraph, plain, times};
+use crate::analysis::result::Results;
+use crate::plan::shard::Shard;
 use crate::record::FailureKind;
 use crate::server::check::Check;
+use std::path::Path;
 
 /// A longer table is left to the files.
 const MOST_ROWS: usize = 80;
@@ -22,6 +25,20 @@ pub fn summary(summary: &Summary) -> String {
         )
         .chain([sentences]);
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// A shard has no figures to show, since they would be of part of the load.
+pub fn shard(shard: Shard, results: &Results, common_folder: &Path) -> String {
+    let lines = results.cells.iter().map(|cell| {
+        let requests = cell.figures.requests;
+        let outcome = match &cell.error {
+            Some(failure) => format!("{}: {failure}", cell.status.name()),
+            None => format!("{} ok, {} failed", count(requests.ok), count(requests.failed)),
+        };
+        paragraph(&format!("Shard {shard}, {}: {outcome}.", cell.settings.load.describe()))
+    });
+    let folder = plain(&common_folder.to_string_lossy());
+    lines.collect::<String>() + &format!("When all have ended: inferload report {folder}\n")
 }
 
 pub fn check(check: &Check) -> String {

@@ -4,6 +4,7 @@
 mod arrivals;
 
 use crate::plan::cell::Load;
+use crate::plan::shard::Shard;
 use crate::plan::units::Warmup;
 use crate::record::Phase;
 use crate::sys::clock::{Nanos, SECOND};
@@ -30,6 +31,7 @@ pub struct Ticket {
 
 pub struct Schedule {
     load: Load,
+    shard: Shard,
     warmup: Warmup,
     arrivals: Option<Box<dyn Iterator<Item = Nanos> + Send>>,
     warmups: u64,
@@ -45,6 +47,7 @@ impl Schedule {
     pub fn new(load: &Load, seed: u64, times: Option<std::sync::Arc<[Nanos]>>) -> Self {
         Self {
             load: load.clone(),
+            shard: Shard::WHOLE,
             warmup: warmup(load),
             arrivals: match (times, load.rate) {
                 (Some(times), _) => Some(Box::new((0..times.len()).map(move |row| times[row]))),
@@ -61,8 +64,22 @@ impl Schedule {
         }
     }
 
+    /// The same schedule, with the other shards' requests passed over.
+    pub fn share(self, shard: Shard) -> Self {
+        Self { shard, ..self }
+    }
+
     /// The next request, for a slot that is free at `now`. None means that there are no more.
     pub fn next(&mut self, now: Nanos) -> Option<Ticket> {
+        loop {
+            let ticket = self.next_of_all(now)?;
+            if self.shard.owns(&self.load, ticket.index) {
+                return Some(ticket);
+            }
+        }
+    }
+
+    fn next_of_all(&mut self, now: Nanos) -> Option<Ticket> {
         if self.stopped_at.is_some() {
             return None;
         }

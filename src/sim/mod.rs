@@ -8,7 +8,7 @@ mod metrics;
 mod prompt;
 mod reply;
 mod routes;
-mod truth;
+pub mod truth;
 
 use crate::error::usage;
 use crate::plan::units::{self, Span};

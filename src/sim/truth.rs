@@ -5,6 +5,7 @@ use crate::store::lines::LineWriter;
 use crate::sys::clock::Nanos;
 use crate::transport::socket::WriteMark;
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -15,6 +16,15 @@ pub struct Entry {
     pub received: Nanos,
     /// One for each token event.
     pub writes: Vec<WriteMark>,
+}
+
+/// A line of the file.
+#[derive(Serialize, Deserialize)]
+pub struct Line {
+    pub id: String,
+    received_ns: Nanos,
+    /// From the request's receipt.
+    pub events_ns: Vec<Nanos>,
 }
 
 pub struct Truth(mpsc::UnboundedSender<Entry>);
@@ -35,7 +45,7 @@ impl Truth {
                         .iter()
                         .filter_map(|write| Some(write.get()?.saturating_sub(received)))
                         .collect();
-                    file.append(&serde_json::json!({ "id": id, "received_ns": received, "events_ns": events_ns }))?;
+                    file.append(&Line { id, received_ns: received, events_ns })?;
                 }
                 file.flush()?;
             }

@@ -2,6 +2,7 @@
 
 use crate::engine::account::Account;
 use crate::plan::cell::{Cell, Labels};
+use crate::plan::shard::{Shard, Timetable};
 use crate::protocol::dialect::Fields;
 use crate::record::Failure;
 use crate::server::discovery::Identity;
@@ -29,6 +30,11 @@ pub struct RunFile {
     pub host: Host,
     /// The servers' GPUs.
     pub gpus: Vec<Inventory>,
+    pub timetable: Option<Timetable>,
+    /// Set if the folder holds only one share of the load.
+    pub shard: Option<Shard>,
+    /// Each shard's machine, if the folder was merged from shards.
+    pub shard_hosts: Vec<Host>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -66,6 +72,9 @@ pub struct CellFile {
     pub error: Option<Failure>,
     /// Missing if the process was killed during the cell.
     pub account: Option<Account>,
+    pub shard: Option<Shard>,
+    /// The lines written to `requests.jsonl`, by which a merge knows an incomplete copy.
+    pub records: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,7 +112,7 @@ impl CellStatus {
     }
 }
 
-/// The wall clock in RFC 3339, in UTC, to the microsecond.
-pub fn timestamp() -> String {
-    format!("{:.6}", jiff::Timestamp::now())
+/// In RFC 3339, in UTC, to the microsecond.
+pub fn timestamp(time: jiff::Timestamp) -> String {
+    format!("{time:.6}")
 }

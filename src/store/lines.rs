@@ -34,6 +34,17 @@ impl LineWriter {
 /// Calls `each` with every line's value. A missing file has no lines, and a last line that a
 /// kill or a full disk cut short is not one.
 pub fn read<T: DeserializeOwned>(path: &Path, mut each: impl FnMut(T)) -> Result<()> {
+    try_read(path, |value| {
+        each(value);
+        Ok(())
+    })
+}
+
+/// The same, stopping at the first error of `each`.
+pub fn try_read<T: DeserializeOwned>(
+    path: &Path,
+    mut each: impl FnMut(T) -> Result<()>,
+) -> Result<()> {
     let unreadable = |error| usage!("cannot read {}: {error}", path.display());
     let mut file = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
@@ -44,7 +55,7 @@ pub fn read<T: DeserializeOwned>(path: &Path, mut each: impl FnMut(T)) -> Result
         line.clear();
         file.read_until(b'\n', &mut line).map_err(unreadable)?;
         match serde_json::from_slice(&line) {
-            Ok(value) => each(value),
+            Ok(value) => each(value)?,
             Err(_) if !line.ends_with(b"\n") => break,
             Err(_) if line.trim_ascii().is_empty() => {}
             Err(error) => {

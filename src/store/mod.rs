@@ -4,6 +4,7 @@ pub mod format;
 pub mod lines;
 
 use crate::error::{require, usage};
+use crate::plan::shard::Shard;
 use anyhow::{Context, Result};
 use format::{CellFile, FORMAT, RunFile};
 use serde::Serialize;
@@ -36,6 +37,26 @@ fn cannot_write(path: &Path) -> String {
     )
 }
 
+fn holds_run(path: &Path) -> bool {
+    OUR_NAMES.iter().any(|name| path.join(name).exists())
+}
+
+fn default_path(time: jiff::Timestamp) -> String {
+    format!("results/{}", time.strftime("%Y-%m-%dT%H-%M-%S"))
+}
+
+/// The shards' folders directly inside this one.
+pub fn shards_in(path: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    let is_shard = |entry: &fs::DirEntry| {
+        entry.file_name().to_string_lossy().starts_with("shard-")
+            && entry.path().join("cells").is_dir()
+    };
+    let mut shards: Vec<PathBuf> = entries.filter(is_shard).map(|entry| entry.path()).collect();
+    shards.sort();
+    shards
+}
+
 impl Folder {
     /// Claims the given folder for a new run, or else a new one under `results/`.
     pub fn create(given: Option<&Path>) -> Result<Self> {
@@ -48,7 +69,7 @@ impl Folder {
         };
         fs::create_dir_all(&path).map_err(|error| unusable(&path, error))?;
         require!(
-            !OUR_NAMES.iter().any(|name| path.join(name).exists()),
+            !holds_run(&path) && shards_in(&path).is_empty(),
             "{} already holds a run, and nothing is overwritten; choose another folder with \
              --out, or add --resume",
             path.display()
@@ -56,6 +77,18 @@ impl Folder {
         // Of two runs started at once, only one can make this.
         fs::create_dir(path.join("cells")).map_err(|error| unusable(&path, error))?;
         Ok(Self { path })
+    }
+
+    /// Claims a shard's own folder, within one that all the shards may be given.
+    pub fn for_shard(given: Option<&Path>, shard: Shard, start: jiff::Timestamp) -> Result<Self> {
+        let common = given.map_or_else(|| default_path(start).into(), Path::to_owned);
+        let own = common.join(shard.folder_name());
+        require!(
+            !holds_run(&common) && !holds_run(&own),
+            "{} already holds a run, and nothing is overwritten; choose another folder with --out",
+            common.display()
+        );
+        Self::create(Some(&own))
     }
 
     /// A folder for results made from other folders. It may hold earlier such results, but no run.
@@ -95,7 +128,7 @@ impl Folder {
 
     fn new_default() -> std::io::Result<PathBuf> {
         fs::create_dir_all("results")?;
-        let time = format!("results/{}", jiff::Timestamp::now().strftime("%Y-%m-%dT%H-%M-%S"));
+        let time = default_path(jiff::Timestamp::now());
         let mut names =
             std::iter::once(time.clone()).chain((2..).map(|number| format!("{time}-{number}")));
         loop {

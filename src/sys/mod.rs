@@ -1,6 +1,7 @@
 //! Small wrappers of system calls. All of the crate's `unsafe` lives here.
 #![allow(unsafe_code)]
 
+pub mod cache;
 pub mod clock;
 pub mod process;
 pub mod stamp;
@@ -8,5 +9,13 @@ pub mod timer;
 
 /// A single-threaded runtime, as every thread that does I/O has.
 pub fn runtime() -> std::io::Result<tokio::runtime::LocalRuntime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())
+    runtime_with(|| ())
+}
+
+/// `idle` is called each time that its tasks are all waiting, before it looks for I/O.
+pub fn runtime_with(
+    idle: impl Fn() + Send + Sync + 'static,
+) -> std::io::Result<tokio::runtime::LocalRuntime> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().on_thread_park(idle).build_local(Default::default())
 }

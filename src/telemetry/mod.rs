@@ -1,7 +1,7 @@
 //! Looking inside the server while a cell runs. Each source is sampled on a thread of its own, so
 //! that a slow one delays neither the other nor the load.
 
-mod dcgm;
+pub mod dcgm;
 pub mod engine;
 pub mod gpu;
 pub mod host;

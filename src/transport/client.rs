@@ -86,7 +86,7 @@ impl Client {
         self.runtime.block_on(async {
             self.pool.maintain();
             tokio::select! {
-                outcome = self.pool.exchange(request, &mut attempt, sink) => outcome,
+                outcome = self.pool.exchange(request.into(), &mut attempt, sink) => outcome,
                 () = tokio::time::sleep(limit) => Err(late()),
                 () = self.interrupt.raised() => Err(Failure::new(FailureKind::Timeout, "interrupted")),
             }

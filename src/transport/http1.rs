@@ -2,27 +2,31 @@
 //!
 //! The task that reads the response also drives the connection. hyper reads from the socket only
 //! once the previous frame has been taken, so the wire's latest stamp is that of the frame in
-//! hand; and since the frame is dropped before the next read, hyper reuses its buffer.
+//! hand; and since the frame is dropped before the next read, hyper reuses its buffer. Between
+//! frames, whole chunks are taken through the [`Tap`].
 
 use super::socket::{Stream, Wire, WriteMark};
+use super::tap::Tap;
 use super::{Fault, Sink};
 use crate::record::{Failure, FailureKind};
+use crate::sys::cache::prefetch;
 use crate::sys::clock::{self, SECOND};
 use bytes::Bytes;
 use http::Request;
 use http_body_util::Full;
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 
-type Driver = http1::Connection<TokioIo<Box<dyn Stream>>, Full<Bytes>>;
+type Driver = http1::Connection<TokioIo<Tap>, Full<Bytes>>;
 
 pub struct Connection {
     wire: Rc<Wire>,
+    tap: Tap,
     sender: http1::SendRequest<Full<Bytes>>,
     /// Dropped when it finishes, which fails whatever is still waiting on it.
     driver: Option<Driver>,
@@ -30,10 +34,11 @@ pub struct Connection {
 
 impl Connection {
     pub async fn new(wire: Rc<Wire>, stream: Box<dyn Stream>) -> Result<Self, Failure> {
-        let (sender, driver) = http1::handshake(TokioIo::new(stream))
+        let tap = Tap::new(stream);
+        let (sender, driver) = http1::handshake(TokioIo::new(tap.clone()))
             .await
             .map_err(|error| Failure::from_error(FailureKind::Connect, &error))?;
-        Ok(Self { wire, sender, driver: Some(driver) })
+        Ok(Self { wire, tap, sender, driver: Some(driver) })
     }
 
     fn drive(&mut self, cx: &mut Context) {
@@ -78,28 +83,42 @@ impl Connection {
     }
 
     pub async fn read(&mut self, mut body: Incoming, sink: &mut impl Sink) -> Result<(), Failure> {
-        poll_fn(|cx| {
-            loop {
-                // The frame in hand comes first: driving the connection may read past it.
-                let frame = match Pin::new(&mut body).poll_frame(cx) {
-                    Poll::Ready(frame) => frame,
-                    Poll::Pending => {
-                        self.drive(cx);
-                        ready!(Pin::new(&mut body).poll_frame(cx))
-                    }
-                };
-                let Some(frame) = frame else { return Poll::Ready(Ok(())) };
-                let frame =
-                    frame.map_err(|error| Failure::from_error(FailureKind::Truncated, &error))?;
-                if frame
-                    .data_ref()
-                    .is_some_and(|bytes| sink.data(bytes, self.wire.latest()).is_break())
-                {
-                    self.driver = None;
-                    return Poll::Ready(Ok(()));
-                }
+        let truncated =
+            |error: &dyn std::error::Error| Failure::from_error(FailureKind::Truncated, error);
+        while let Some(frame) = poll_fn(|cx| self.poll_frame(&mut body, cx)).await {
+            let Ok(bytes) = frame.map_err(|error| truncated(&error))?.into_data() else { continue };
+            let mut flow = sink.data(&bytes, self.wire.latest());
+            if flow.is_continue() && self.tap.is_between_chunks(&bytes) {
+                drop(bytes);
+                // Its own handles, so that a token never has to touch the connection's memory.
+                let (wire, tap, sink) = (&*self.wire, self.tap.clone(), &mut *sink);
+                let chunks = poll_fn(move |cx| {
+                    prefetch(wire);
+                    sink.expect();
+                    tap.poll_chunks(cx, |chunk| sink.data(chunk, wire.latest()))
+                });
+                flow = chunks.await.map_err(|error| truncated(&error))?;
             }
-        })
-        .await
+            if flow.is_break() {
+                self.driver = None;
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn poll_frame(
+        &mut self,
+        body: &mut Incoming,
+        cx: &mut Context,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        // The frame in hand comes first: driving the connection may read past it.
+        match Pin::new(&mut *body).poll_frame(cx) {
+            Poll::Pending => {
+                self.drive(cx);
+                Pin::new(body).poll_frame(cx)
+            }
+            frame => frame,
+        }
     }
 }

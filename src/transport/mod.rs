@@ -8,6 +8,7 @@ mod http1;
 mod http2;
 mod pool;
 pub mod socket;
+mod tap;
 mod tls;
 
 pub use client::Client;
@@ -21,6 +22,9 @@ use std::ops::ControlFlow;
 /// Takes a response as it arrives.
 pub trait Sink {
     fn head(&mut self, status: u16);
+
+    /// A read is about to be made, whose time can hide that of fetching memory.
+    fn expect(&self) {}
 
     /// `bytes` is a view of the read buffer. Breaking abandons the response.
     fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()>;

@@ -6,7 +6,7 @@ use super::{Fault, Sink, http1, http2};
 use crate::record::Failure;
 use crate::sys::clock::{self, Nanos, SECOND};
 use bytes::Bytes;
-use http::Request;
+use http::{Request, StatusCode};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -63,6 +63,12 @@ impl Attempt {
 enum Connection {
     One(Box<http1::Connection>),
     Two(Rc<http2::Connection>),
+}
+
+/// A response's body, with the connection that it comes on.
+enum Body {
+    One(Box<http1::Connection>, hyper::body::Incoming),
+    Two(Rc<http2::Connection>, h2::RecvStream),
 }
 
 struct Idle {
@@ -147,16 +153,34 @@ impl Pool {
     /// Sends the request and feeds the response to `sink`.
     pub async fn exchange(
         &self,
-        request: Request<Bytes>,
+        request: Box<Request<Bytes>>,
         attempt: &mut Attempt,
         sink: &mut impl Sink,
     ) -> Result<(), Failure> {
         let _busy = self.busy.clone();
+        // Sending takes far more room than reading, and is over before the first token.
+        let (status, body) = Box::pin(self.send(request, attempt)).await?;
+        sink.head(status.as_u16());
+        match body {
+            Body::One(mut connection, body) => {
+                connection.read(body, sink).await?;
+                self.put_back(connection);
+                Ok(())
+            }
+            Body::Two(connection, body) => connection.read(body, sink).await,
+        }
+    }
+
+    async fn send(
+        &self,
+        request: Box<Request<Bytes>>,
+        attempt: &mut Attempt,
+    ) -> Result<(StatusCode, Body), Failure> {
         let (mut connection, mut used) = match self.take() {
             Some((connection, used)) => (connection, Some(used)),
             None => (Box::pin(self.open_needed()).await?, None),
         };
-        let mut request = Some(request);
+        let mut request = Some(*request);
         loop {
             // Only a connection that was waiting in the pool can have gone stale.
             let copy =
@@ -164,24 +188,16 @@ impl Pool {
             let fault = match connection {
                 Connection::One(mut connection) => {
                     match connection.send(copy, &mut attempt.0).await {
-                        Ok(response) => {
-                            drop(request);
+                        Ok(head) => {
                             self.note_reuse(used, true);
-                            sink.head(response.status().as_u16());
-                            let body = response.into_body();
-                            connection.read(body, sink).await?;
-                            self.put_back(connection);
-                            return Ok(());
+                            return Ok((head.status(), Body::One(connection, head.into_body())));
                         }
                         Err(fault) => fault,
                     }
                 }
                 Connection::Two(connection) => match connection.send(copy, &mut attempt.0).await {
-                    Ok(response) => {
-                        drop(request);
-                        sink.head(response.status().as_u16());
-                        let body = response.into_body();
-                        return connection.read(body, sink).await;
+                    Ok(head) => {
+                        return Ok((head.status(), Body::Two(connection, head.into_body())));
                     }
                     Err(fault) => fault,
                 },

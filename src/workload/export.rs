@@ -26,7 +26,7 @@ pub fn rows(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> R
     let tickets = std::iter::from_fn(|| schedule.next(u64::MAX / 2))
         .filter(|ticket| ticket.phase == Phase::Measure);
     let mut first = None;
-    for (ticket, item) in tickets.zip(workload.items(Phase::Measure)?) {
+    for (ticket, item) in tickets.zip(workload.items(Phase::Measure, 0..)?) {
         let mut item = item?;
         item.ask.salt = Salt::None;
         let mut row = json!({

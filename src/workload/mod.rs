@@ -12,6 +12,7 @@ use crate::input::Inputs;
 use crate::input::row::{Row, user};
 use crate::input::trace::{Content, Trace};
 use crate::plan::cell::{Cache, Cell, fingerprint};
+use crate::plan::shard::Shard;
 use crate::plan::units::Length;
 use crate::protocol::body::{Ask, Prompt, Template};
 use crate::random::Random;
@@ -134,16 +135,23 @@ impl<'a> Workload<'a> {
         format!("{}-{}{index}", self.facts.salt, if phase == Phase::Warmup { "w" } else { "" })
     }
 
-    /// The requests of a phase, in order. Only a trace's come to an end.
-    pub fn jobs(&self, phase: Phase) -> Result<impl Iterator<Item = Result<Job>>> {
-        Ok(self.items(phase)?.map(|item| Ok(item?.into_job(&self.template))))
+    /// A shard's part of a phase's first `count` requests, in order.
+    pub fn jobs(
+        &self,
+        phase: Phase,
+        count: Option<u64>,
+        shard: Shard,
+    ) -> Result<impl Iterator<Item = Result<Job>>> {
+        let load = &self.cell.load;
+        let own = (0..count.unwrap_or(u64::MAX)).filter(move |&index| shard.owns(load, index));
+        Ok(self.items(phase, own)?.map(|item| Ok(item?.into_job(&self.template))))
     }
 
     /// Requests for one token each, which put into the cache what is meant to be there.
     pub fn primers(&self) -> Result<impl Iterator<Item = Result<bytes::Bytes>>> {
         let work = &self.cell.work;
         let (count, items): (u64, Items) = match (work.cache, &work.input_tokens) {
-            (Cache::Warm, _) => (self.pool(), self.items(Phase::Measure)?),
+            (Cache::Warm, _) => (self.pool(), self.items(Phase::Measure, 0..)?),
             (_, Some(length)) if work.shared_prefix.is_some() => {
                 // Their own stream of prompts, so that only the prefix is there afterwards.
                 let primer =
@@ -163,13 +171,18 @@ impl<'a> Workload<'a> {
         rows.unwrap_or(wanted).min(load.requests.unwrap_or(wanted.max(100)))
     }
 
-    fn items(&self, phase: Phase) -> Result<Items<'_>> {
+    /// The requests at these indices, which must rise. The others are never built.
+    fn items<'s>(
+        &'s self,
+        phase: Phase,
+        indices: impl Iterator<Item = u64> + 's,
+    ) -> Result<Items<'s>> {
         let work = &self.cell.work;
         if let Some(trace) = &self.inputs.trace {
-            return self.trace_items(trace, phase);
+            return self.trace_items(trace, phase, indices);
         }
         let Some(dataset) = &self.inputs.dataset else {
-            return Ok(Box::new((0..).map(move |index| self.synthetic(phase, index, None))));
+            return Ok(Box::new(indices.map(move |index| self.synthetic(phase, index, None))));
         };
         // Every pass over the rows has an order of its own, and a scope of its own in the cache.
         let pass = move |pass: u64| {
@@ -187,18 +200,21 @@ impl<'a> Workload<'a> {
             order.into_iter().map(move |row| (row, pass))
         };
         Ok(Box::new(
-            (0..)
-                .flat_map(pass)
-                .zip(0..)
+            pick((0..).flat_map(pass), indices)
                 .map(move |((row, pass), index)| Ok(self.of_row(row.clone(), phase, index, pass))),
         ))
     }
 
-    fn trace_items<'s>(&'s self, trace: &'s Trace, phase: Phase) -> Result<Items<'s>> {
+    fn trace_items<'s>(
+        &'s self,
+        trace: &'s Trace,
+        phase: Phase,
+        indices: impl Iterator<Item = u64> + 's,
+    ) -> Result<Items<'s>> {
         let sendable = |entry: &Result<crate::input::trace::Entry>| {
             entry.as_ref().map_or(true, |entry| self.bounds.against(&entry.content).is_none())
         };
-        Ok(Box::new(trace.entries(&self.cell.work)?.filter(sendable).zip(0..).map(
+        Ok(Box::new(pick(trace.entries(&self.cell.work)?.filter(sendable), indices).map(
             move |(entry, index)| {
                 let entry = entry?;
                 let (input, output, blocks) = match entry.content {
@@ -331,4 +347,16 @@ impl<'a> Workload<'a> {
             _ => tokens,
         }
     }
+}
+
+/// The items at these rising places, each with its place.
+fn pick<T>(
+    mut all: impl Iterator<Item = T>,
+    places: impl Iterator<Item = u64>,
+) -> impl Iterator<Item = (T, u64)> {
+    let mut passed = 0;
+    places.map_while(move |place| {
+        let skipped = place - std::mem::replace(&mut passed, place + 1);
+        Some((all.nth(skipped as usize)?, place))
+    })
 }

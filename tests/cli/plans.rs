@@ -234,3 +234,18 @@ fn the_report_draws_with_no_network_request_and_no_console_error() {
             && page.contains("&lt;/script&gt;&lt;b&gt;")
     );
 }
+
+#[test]
+fn the_arms_of_one_plan_are_compared_with_its_first() {
+    let arm = |name: &str, step: &str| {
+        format!("[[scenario]]\nname = \"{name}\"\nserver.args = [\"--step\", \"{step}\"]\n")
+    };
+    let defaults = format!("requests = 2\noutput-tokens = 4\nserver.command = {SIM}\n");
+    let place = with_plan(&(defaults + &arm("slow", "200ms") + &arm("fast", "1ms")));
+    place.inferload("run plan.toml -o out").exits(0);
+    let found = &place.inferload("compare out --json").exits(0).json()["comparisons"][0];
+    assert_eq!([&found["baseline"], &found["other"]], ["slow", "fast"]);
+    assert!(crate::support::figure(found, "cells.0.ratios.tpot_ms.ratio.value") < 0.5, "{found:#}");
+    place.inferload("run plan.toml --only fast -o one").exits(0);
+    place.inferload("compare one").exits(2).says("has one set-up");
+}

@@ -1,5 +1,6 @@
 //! Comparing runs, cell by cell.
 
+mod fairness;
 pub mod ratio;
 
 use super::group_by;
@@ -10,9 +11,10 @@ use super::warning::{Code, Warning};
 use crate::plan::cell::{Cell, fingerprint};
 use crate::record::{Phase, Record, Status};
 use crate::store::format::CellStatus;
+use fairness::unfairness;
 use ratio::{Ratio, Verdict};
 use serde::Serialize;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 /// A cell, with its successful requests in the order of the workload.
 pub struct Measured {
@@ -117,6 +119,17 @@ fn levels(run: &[Measured]) -> Vec<Vec<&Measured>> {
     group_by(run.iter().filter(|measured| measured.cell.status == CellStatus::Ok), |measured| {
         KEYS[0](&measured.cell.settings)
     })
+}
+
+/// The cells of each scenario and matrix combination of one run, in the plan's order, by name.
+pub fn arms(run: Vec<Measured>) -> Vec<(String, Vec<Measured>)> {
+    let named = |mut cells: Vec<Measured>| {
+        let name = cells[0].cell.settings.labels.values().cloned().collect::<Vec<_>>().join("-");
+        // The labels have told the arms apart, and would now keep their cells from matching.
+        cells.iter_mut().for_each(|measured| measured.cell.settings.labels.clear());
+        (name, cells)
+    };
+    group_by(run, |measured| measured.cell.settings.labels.clone()).into_iter().map(named).collect()
 }
 
 impl Comparison {
@@ -333,103 +346,6 @@ fn share_equal(
         verdicts.iter().filter(|&&same| same).count() as f64,
         verdicts.len() as f64,
     )
-}
-
-/// The ways in which two cells did not do the same job, each with a name for its kind.
-fn unfairness(first: &Measured, second: &Measured, paired: bool) -> Vec<(&'static str, String)> {
-    let (a, b) = (&first.cell, &second.cell);
-    let means = |total: fn(&CellResult) -> u64| {
-        [a, b].map(|cell| total(cell) as f64 / cell.figures.requests.ok.max(1) as f64)
-    };
-    let (input, output) = (
-        means(|cell| cell.figures.total_input_tokens),
-        means(|cell| cell.figures.total_output_tokens),
-    );
-    let apart = |[a, b]: [f64; 2]| (a - b).abs() > 0.1 * a.max(b);
-    let hits = [a, b].map(|cell| cell.figures.cache_hit_rate.unwrap_or(0.0) * 100.0);
-    let counts_alike = |a: &Request, b: &Request| {
-        a.key.1 > 1
-            || a.input_tokens.zip(b.input_tokens).is_none_or(|(a, b)| a.abs_diff(b) <= a / 50)
-    };
-    let changed: BTreeSet<String> =
-        setup::differences(&[a, b]).into_iter().map(|difference| difference.name).collect();
-    let generation: Vec<&str> =
-        ["api", "stream", "temperature", "top_p", "top_k", "ignore_eos", "thinking"]
-            .into_iter()
-            .filter(|name| changed.contains(*name))
-            .collect();
-    let doubted = [a, b].into_iter().flat_map(|cell| &cell.warnings).find(|warning| {
-        matches!(
-            warning.code,
-            Code::ClientBound
-                | Code::OtherTraffic
-                | Code::Buffered
-                | Code::Censored
-                | Code::TokensEstimated
-                | Code::RequestsFailed
-                | Code::SyntheticSpeculation
-        )
-    });
-    let found = [
-        (
-            "prompts",
-            (!paired).then(|| {
-                "The runs sent different prompts. Give both the same --dataset, lengths and --seed."
-                    .to_owned()
-            }),
-        ),
-        (
-            "input",
-            apart(input).then(|| {
-                format!(
-                    "Prompts averaged {:.0} tokens against {:.0}, which changes TTFT and \
-                     throughput.",
-                    input[0], input[1]
-                )
-            }),
-        ),
-        (
-            "output",
-            apart(output).then(|| {
-                format!(
-                    "Replies averaged {:.0} tokens against {:.0}, so judge by the per-user rate \
-                     and not by E2E.",
-                    output[0], output[1]
-                )
-            }),
-        ),
-        (
-            "cache",
-            ((hits[0] - hits[1]).abs() > 5.0 || a.settings.work.cache != b.settings.work.cache)
-                .then(|| {
-                    format!(
-                        "The cache was in another state: {:.0}% of the input was cached against \
-                         {:.0}%. Use the same --cache and a fresh salt.",
-                        hits[0], hits[1]
-                    )
-                }),
-        ),
-        (
-            "tokenizer",
-            share_equal(first, second, counts_alike).filter(|&share| paired && share < 0.5).map(
-                |_| {
-                    "The same prompts were counted differently, so the tokenizers or chat \
-                     templates differ, and tokens may not be the same size."
-                        .to_owned()
-                },
-            ),
-        ),
-        (
-            "generation",
-            (!generation.is_empty())
-                .then(|| format!("The requests differ in {}.", generation.join(", "))),
-        ),
-        (
-            "doubt",
-            doubted.map(|warning| format!("One of the cells is in doubt. {}", warning.message)),
-        ),
-    ];
-    found.into_iter().filter_map(|(kind, message)| Some((kind, message?))).collect()
 }
 
 #[cfg(test)]

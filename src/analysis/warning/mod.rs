@@ -34,6 +34,7 @@ pub enum Code {
     FieldsLeftOut,
     NotSustained,
     FewSamples,
+    OneShard,
     /// These two are about a curve, and the last about a comparison.
     ServerCap,
     StillRising,
@@ -75,6 +76,13 @@ const RULES: &[(Code, Rule)] = &[
 ];
 
 pub fn of_cell(cell: &CellResult) -> Vec<Warning> {
+    if let Some(shard) = cell.shard {
+        let message = format!(
+            "These are the figures of shard {shard} alone, and not the server's. Merge \
+             the shards with `inferload report`."
+        );
+        return vec![Warning { code: Code::OneShard, message }];
+    }
     RULES.iter().filter_map(|&(code, rule)| Some(Warning { code, message: rule(cell)? })).collect()
 }
 

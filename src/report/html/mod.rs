@@ -60,9 +60,16 @@ pub fn run(
             .map(short)
         });
         cells.push(json!({
-            "row": sheet.rows[level.typical()], "keys": keys, "load": level.load, "open": cell.settings.load.is_open(), "throughput": cell.rates(steady).0,
-            "sweet": curve.sweet_spot.as_ref().is_some_and(|spot| spot.point == level.point), "cap": curve.slot_limit,
-            "positions": cell.speculation.as_ref().map(|found| &found.acceptance_by_position), "series": bins.collect::<Vec<_>>(), "timeline": cell.timeline,
+            "row": sheet.rows[level.typical()],
+            "keys": keys,
+            "load": level.load,
+            "open": cell.settings.load.is_open(),
+            "throughput": cell.rates(steady).0,
+            "sweet": curve.sweet_spot.as_ref().is_some_and(|spot| spot.point == level.point),
+            "cap": curve.slot_limit,
+            "positions": cell.speculation.as_ref().map(|found| &found.acceptance_by_position),
+            "series": bins.collect::<Vec<_>>(),
+            "timeline": cell.timeline,
         }));
     }
     let errors = group_by(results.cells.iter().flat_map(|cell| &cell.figures.errors), |group| {

@@ -1,5 +1,7 @@
 //! Ways in for this repository's benchmarks and tests. They may change in any release.
 
+pub mod fuzz;
+
 use crate::engine::exchange::Listener;
 use crate::engine::watch::Watch;
 use crate::plan::cell::Load;
@@ -37,11 +39,12 @@ pub fn stream_once(url: &str, tokens: u32) -> anyhow::Result<(usize, u32)> {
     let endpoint = Endpoint::new(address, HttpVersion::One, &Trust::System, &Default::default())?;
     let request = endpoint.request(&endpoint.uri("/v1/chat/completions")?, Some("{}".into()));
     let task = async move {
-        let (pool, watch, events) =
+        let (pool, watch, traffic) =
             (Pool::new(endpoint, Demand::default()), Watch::default(), Default::default());
         let (mut listener, mut attempt) =
-            (Listener::new(Some(tokens), &watch, &events), Attempt::default());
-        let outcome = watch.guard(pin!(pool.exchange(request, &mut attempt, &mut listener))).await;
+            (Listener::new(Some(tokens), &watch, &traffic), Attempt::default());
+        let outcome =
+            watch.guard(pin!(pool.exchange(request.into(), &mut attempt, &mut listener))).await;
         listener.reply.end(outcome.ok().and_then(Result::err)).map_err(anyhow::Error::msg)?;
         Ok((listener.reply.events.len(), listener.reads.count))
     };

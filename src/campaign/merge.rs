@@ -1,0 +1,223 @@
+//! Joining the folders of a run's shards into the folder of one run, record by record.
+
+use crate::engine::account::Account;
+use crate::error::{require, usage};
+use crate::record::{Failure, Record};
+use crate::store::format::{CellFile, CellStatus, Planned, RunFile};
+use crate::store::lines::{self, LineWriter};
+use crate::store::{Folder, shards_in};
+use crate::telemetry::Sample;
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+/// Every shard of one run, in order.
+pub struct Shards(Vec<Part>);
+
+struct Part {
+    folder: Folder,
+    run: RunFile,
+    cells: HashMap<String, CellFile>,
+}
+
+/// Opens each folder; or the shards inside it, if that is all that it holds.
+pub fn open_all(paths: &[PathBuf]) -> Result<Vec<(Folder, RunFile)>> {
+    let within = |path: &PathBuf| match shards_in(path) {
+        shards if shards.is_empty() || path.join("run.json").exists() => vec![path.clone()],
+        shards => shards,
+    };
+    paths.iter().flat_map(within).map(|path| Folder::open(&path)).collect()
+}
+
+impl Shards {
+    /// Refuses anything but each shard of one run, once.
+    pub fn new(opened: Vec<(Folder, RunFile)>) -> Result<Self> {
+        let mut parts = Vec::new();
+        for (folder, run) in opened {
+            require!(
+                run.shard.is_some(),
+                "{} is a whole run, and others are shards; merge the shards by themselves first",
+                folder.path.display()
+            );
+            let cells = folder.cells()?.into_iter().map(|cell| (cell.id.clone(), cell)).collect();
+            parts.push(Part { folder, run, cells });
+        }
+        parts.sort_by_key(Part::index);
+        for pair in parts.windows(2) {
+            let [a, b] = [0, 1].map(|which| pair[which].folder.path.display());
+            if let Some(what) = pair[0].difference(&pair[1]) {
+                return Err(usage!(
+                    "{a} and {b} are not shards of one run: they differ in {what}; run every \
+                     shard with the same command, files and version"
+                ));
+            }
+            require!(
+                pair[0].index() != pair[1].index(),
+                "{a} and {b} are the same shard; drop one"
+            );
+        }
+        let count = parts[0].run.shard.map_or(0, |shard| shard.count);
+        if let Some(missing) =
+            (0..count).find(|&i| parts.get(i as usize).map(Part::index) != Some(i))
+        {
+            return Err(usage!(
+                "shard {missing}/{count} is missing, and without it the figures would be wrong; \
+                 give the folders of all {count} shards, or the folder that holds them"
+            ));
+        }
+        parts.iter().try_for_each(Part::check_records)?;
+        Ok(Self(parts))
+    }
+
+    /// Writes the run to `out`. Its `run.json` comes last, so a merge that is cut short is no run.
+    pub fn merge_into(&self, out: &Folder) -> Result<RunFile> {
+        let first = &self.0[0].run;
+        for (position, planned) in first.cells.iter().enumerate() {
+            if self.0.iter().any(|part| part.cells.contains_key(&planned.id)) {
+                out.write_cell(&CellFile { position, ..self.merge_cell(planned, out)? })?;
+            }
+        }
+        let gpus = self.0.iter().map(|part| &part.run.gpus).find(|gpus| !gpus.is_empty());
+        let run = RunFile {
+            shard: None,
+            shard_hosts: self.0.iter().map(|part| part.run.host.clone()).collect(),
+            gpus: gpus.cloned().unwrap_or_default(),
+            ..first.clone()
+        };
+        out.write_json("run.json", &run).map(|()| run)
+    }
+
+    fn merge_cell(
+        &self,
+        Planned { id, cell: settings }: &Planned,
+        out: &Folder,
+    ) -> Result<CellFile> {
+        let unreached =
+            CellFile { id: id.clone(), settings: settings.clone(), ..CellFile::default() };
+        let cells: Vec<&CellFile> =
+            self.0.iter().map(|part| part.cells.get(id).unwrap_or(&unreached)).collect();
+        let wall_us = |cell: &CellFile| cell.account.as_ref().map(|account| account.wall_us);
+        // Each shard watched the same server, so one's samples are all of them. Only the shard
+        // that ended last has the counters from after every request.
+        let watcher =
+            (0..cells.len()).max_by_key(|&i| (cells[i].gpus.is_some(), wall_us(cells[i])));
+        let (watcher, last) = (watcher.unwrap_or(0), cells.iter().copied().map(wall_us).max());
+        let (status, error) = outcome(&cells);
+        let mut merged = CellFile {
+            status,
+            error,
+            counters_whole: cells[watcher].counters_whole && Some(wall_us(cells[watcher])) == last,
+            account: None,
+            shard: None,
+            records: 0,
+            ..cells[watcher].clone()
+        };
+        // What the others sent is part of the load, and would pass for figures of the whole.
+        if cells.iter().any(|cell| cell.started_at.is_none()) {
+            return Ok(CellFile { started_at: None, ..merged });
+        }
+        out.write_cell(&merged)?;
+        let (mut records, mut changes) = (LineWriter::create(out.requests_path(id))?, Vec::new());
+        for part in &self.0 {
+            lines::try_read(&part.folder.requests_path(id), |record: Record| {
+                changes
+                    .extend(record.sent_us.iter().flat_map(|&at| [(at, 1), (record.ended_us, -1)]));
+                merged.records += 1;
+                records.append(&record)
+            })?;
+        }
+        let mut samples = LineWriter::create(out.samples_path(id))?;
+        lines::try_read(&self.0[watcher].folder.samples_path(id), |sample: Sample| {
+            samples.append(&sample)
+        })?;
+        records.flush().and_then(|()| samples.flush())?;
+        let accounts: Option<Vec<_>> = cells.iter().map(|cell| cell.account.as_ref()).collect();
+        merged.account = accounts.map(|accounts| Account {
+            wall_us: last.flatten().unwrap_or(0),
+            peak_in_flight: peak(changes),
+            workers: accounts.iter().flat_map(|account| account.workers.clone()).collect(),
+            support_cpu_us: accounts.iter().map(|account| account.support_cpu_us).sum(),
+        });
+        Ok(merged)
+    }
+}
+
+impl Part {
+    fn index(&self) -> u32 {
+        self.run.shard.map_or(0, |shard| shard.index)
+    }
+
+    /// The first thing in which the two cannot be shards of one run.
+    fn difference(&self, other: &Self) -> Option<&'static str> {
+        let of_run = |run: &RunFile| {
+            vec![
+                ("inferload's version", json!(run.version)),
+                ("the number of shards", json!(run.shard.map(|shard| shard.count))),
+                ("--start-at or --start-every", json!(run.timetable)),
+                ("--salt", json!(run.salt)),
+                ("their settings", json!(run.cells)),
+            ]
+        };
+        let of_cell = |cell: &CellFile| {
+            vec![
+                ("their input files", json!(cell.workload.fingerprint)),
+                ("the server", json!((cell.server.kind, &cell.server.model, &cell.fields))),
+                ("how prompts were counted", json!(cell.workload)),
+                ("--http", json!(cell.http)),
+            ]
+        };
+        let first = |ours: Vec<(&'static str, Value)>, theirs: Vec<_>| {
+            ours.into_iter().zip(theirs).find(|(ours, theirs)| ours != theirs).map(|pair| pair.0.0)
+        };
+        first(of_run(&self.run), of_run(&other.run)).or_else(|| {
+            let both =
+                self.cells.iter().filter_map(|(id, cell)| Some((cell, other.cells.get(id)?)));
+            both.filter(|(ours, theirs)| ours.started_at.is_some() && theirs.started_at.is_some())
+                .find_map(|(ours, theirs)| first(of_cell(ours), of_cell(theirs)))
+        })
+    }
+
+    fn check_records(&self) -> Result<()> {
+        require!(
+            self.folder.path.join("report.html").exists(),
+            "{} is of a shard that has not finished; wait for it, or if it was killed, run all \
+             the shards again",
+            self.folder.path.display()
+        );
+        for cell in self.cells.values() {
+            let (path, mut found) = (self.folder.requests_path(&cell.id), 0);
+            lines::read(&path, |_: Record| found += 1)?;
+            require!(
+                found == cell.records,
+                "{} has {found} records, and its shard wrote {}; copy it again",
+                path.display(),
+                cell.records
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A cell is only as good as its worst shard.
+fn outcome(cells: &[&CellFile]) -> (CellStatus, Option<Failure>) {
+    let failed = cells.iter().position(|cell| cell.status.is_failure());
+    let Some(worst) = failed.or(cells.iter().position(|cell| cell.status != CellStatus::Ok)) else {
+        return (CellStatus::Ok, None);
+    };
+    let name = |failure: &Failure| Failure {
+        message: format!("in shard {worst}/{}, {}", cells.len(), failure.message),
+        ..failure.clone()
+    };
+    (cells[worst].status, cells[worst].error.as_ref().map(name))
+}
+
+/// The most requests in flight at once, given each send as 1 and each end as -1.
+fn peak(mut changes: Vec<(u64, i8)>) -> u64 {
+    changes.sort_unstable();
+    let counts = changes.iter().scan(0, |count, &(_, change)| {
+        *count += i64::from(change);
+        Some(*count)
+    });
+    counts.max().unwrap_or(0).max(0) as u64
+}

@@ -1,0 +1,29 @@
+//! `inferload calibrate`.
+
+use super::progress::Display;
+use super::{Outcome, print, print_json};
+use crate::campaign::calibrate;
+use crate::interrupt::Interrupt;
+use crate::plan::units::Cpus;
+use crate::report::calibration;
+use anyhow::Result;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep the client on these CPUs, as `run --cpus` does
+    #[arg(long, value_name = "CPUS")]
+    cpus: Option<Cpus>,
+
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(args: &Args) -> Result<Outcome> {
+    let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
+    let found = calibrate::run(args.cpus.as_ref(), &interrupt, &display);
+    display.clear();
+    let Some(found) = found? else { return Ok(Outcome::Interrupted) };
+    if args.json { print_json(&found) } else { print(&calibration::terminal(&found)) }?;
+    Ok(if found.ceiling.is_some() { Outcome::Done } else { Outcome::Failed })
+}

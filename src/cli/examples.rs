@@ -1,0 +1,49 @@
+//! The examples at the end of each command's help.
+
+pub const TOP: &str = "\
+Examples:
+  inferload run --sim -c 1,8,64                   Try it with no server
+  inferload check --url localhost:8000            Is the server fit to measure?
+  inferload run --url localhost:8000 -c auto      How many requests at once?
+  inferload compare results/old results/new       Which set-up is faster?";
+
+pub const RUN: &str = "\
+Examples:
+  A saturation curve
+    inferload run --url localhost:8000 -c 1,8,32,128 --input-tokens 2k --output-tokens 512
+  The best concurrency for your own prompts, and when 5,000 of them will be done
+    inferload run --url localhost:8000 --dataset jobs.jsonl -c auto --jobs 5000
+  The highest request rate within an SLO
+    inferload run --url localhost:8000 --rate auto --slo ttft.p99=2s,tpot.p99=100ms
+  A plan that starts its own servers, and can be run again until it is done
+    inferload run plan.toml -o results/nightly --resume
+  One load from four machines
+    srun -N4 inferload run --url gpu1:8000 -c 8192 -d 5m --shard auto \\
+      --start-at $(date -d +1min +%s)";
+
+pub const CHECK: &str = "\
+Examples:
+  inferload check --url localhost:8000
+  inferload check --url https://llm.example.com --model qwen3 --wait 20m";
+
+pub const REPORT: &str = "\
+Examples:
+  inferload report results/sweep --slo ttft.p99=1s    Ask a new question of old records
+  inferload report results/low results/high           Join the parts of a sweep
+  inferload report results/sharded                    Merge the shards in a folder";
+
+pub const COMPARE: &str = "\
+Examples:
+  inferload compare results/llama results/vllm --markdown        A table to publish
+  inferload compare results/main results/patch --threshold 5%    A gate for CI";
+
+pub const SIM: &str = "\
+Examples:
+  inferload sim --slots 16 --step 20ms
+  inferload sim --dialect llama.cpp --draft-tokens 4";
+
+pub const COMPLETIONS: &str = "\
+Examples:
+  inferload completions bash > ~/.local/share/bash-completion/completions/inferload
+  inferload completions zsh > ~/.zfunc/_inferload
+  inferload completions fish > ~/.config/fish/completions/inferload.fish";

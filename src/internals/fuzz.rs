@@ -1,0 +1,111 @@
+//! What the fuzzer in `tests/fuzz` does with its bytes. Each of these must never panic.
+
+use crate::analysis;
+use crate::engine::exchange::Exchange;
+use crate::input::Inputs;
+use crate::plan::Plan;
+use crate::plan::cell::Work;
+use crate::plan::file::{self, flags::Flags};
+use crate::plan::settings::FileSettings;
+use crate::protocol::reply::Reply;
+use crate::protocol::sse;
+use crate::record::{Phase, Record, Status};
+use crate::report::{summary::Summary, terminal};
+use crate::schedule::Ticket;
+use crate::store::format::{CellFile, CellStatus};
+use crate::telemetry::{Sample, dcgm, engine};
+use std::path::Path;
+
+pub type Target = fn(&[u8]);
+
+pub const TARGETS: [(&str, Target); 5] =
+    [("sse", sse), ("event", event), ("metrics", metrics), ("dataset", dataset), ("plan", plan)];
+
+/// The events are the same however the stream is cut into reads.
+fn sse(bytes: &[u8]) {
+    let events = |size: usize| {
+        let (mut parser, mut events) = (sse::Parser::default(), Vec::new());
+        let mut take = |event: sse::Event| events.push((event.is_error, event.data.to_vec()));
+        for read in bytes.chunks(size) {
+            match parser.lone_event(read) {
+                Some(event) => take(event),
+                None => parser.feed(read, &mut take).ok()?,
+            }
+        }
+        Some(events)
+    };
+    let whole = events(usize::MAX);
+    [1, 2, 8, 9].into_iter().for_each(|size| assert_eq!(events(size), whole));
+}
+
+/// Each line is an event. Padding each differently keeps it from fitting the pattern of an earlier
+/// one, which must make no difference to the record.
+fn event(bytes: &[u8]) {
+    let record = |padded: bool| {
+        let mut reply = Reply::new(Some(16));
+        reply.status = 200;
+        for (line, number) in bytes.split(|&byte| byte == b'\n' || byte == b'\r').zip(1..) {
+            let (open, rest) = line.split_at(line.starts_with(b"{").into());
+            let padding = " ".repeat(if padded { number * open.len() } else { 0 });
+            let event = [b"data: ", open, padding.as_bytes(), rest, b"\n\n"].concat();
+            reply.feed(&event, number as u64 * 5_000_000);
+        }
+        let status = if reply.end(None).is_ok() { Status::Ok } else { Status::Failed };
+        let exchange = Exchange {
+            ticket: Ticket { phase: Phase::Measure, index: 0, due: None },
+            id: String::new(),
+            asked: Default::default(),
+            ready: 0,
+            sent: Some(0),
+            ended: reply.latest.unwrap_or(0),
+            status,
+            error: None,
+            reply,
+            reads: Default::default(),
+        };
+        exchange.into_record(0, true)
+    };
+    let (plain, padded) = (record(false), record(true));
+    assert_eq!(format!("{plain:?}"), format!("{padded:?}"));
+    report(Vec::new(), &plain);
+}
+
+/// A NUL parts the page before a cell from the page after it.
+fn metrics(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let sample = |(page, at_us)| Sample {
+        at_us,
+        engine: engine::read(page, Some("m")),
+        gpus: dcgm::read(page).1,
+    };
+    let record = Record { sent_us: Some(0), ended_us: 9, ..Record::default() };
+    report(text.split('\0').zip(0..).map(sample).collect(), &record);
+}
+
+/// Whatever a server says goes on through the analysis.
+fn report(samples: Vec<Sample>, record: &Record) {
+    let file = CellFile { status: CellStatus::Ok, counters_whole: true, ..CellFile::default() };
+    let twice = |each: &mut dyn FnMut(Record)| {
+        [record, record].into_iter().cloned().for_each(each);
+        Ok(())
+    };
+    let cell = analysis::cell(&file, samples, twice).expect("the records are at hand");
+    terminal::summary(&Summary::new(&analysis::results(vec![cell])));
+}
+
+/// The same file as a data set and as a trace.
+fn dataset(bytes: &[u8]) {
+    let file = tempfile::NamedTempFile::new().expect("a temporary file");
+    std::fs::write(&file, bytes).expect("room for it");
+    let path = Some(file.path().to_owned());
+    for (dataset, trace) in [(path.clone(), None), (None, path)] {
+        let files = FileSettings { dataset, trace, corpus: None, encoding: None, tokenizer: None };
+        let _ = Inputs::load(&files, &Work::default());
+    }
+}
+
+fn plan(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let arms = file::arms(Path::new("plan.toml"), &text, &Flags::default(), &[]);
+    let _ = arms.and_then(|arms| Plan::new(arms, &[]));
+}

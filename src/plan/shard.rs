@@ -1,0 +1,233 @@
+//! One machine's share of a load, and the times at which the machines agree to begin.
+
+use super::cell::{Load, fingerprint};
+use super::target::Location;
+use super::units::Span;
+use super::{Plan, Scenario};
+use crate::error::{require, usage};
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+const MOST_SHARDS: u32 = 4096;
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// Each launcher's variables for a process's rank and their number. MPI comes first, because its
+/// ranks inherit the variables of a Slurm job around them. Kubernetes does not tell the number.
+const LAUNCHERS: [(&str, Option<&str>); 4] = [
+    ("OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE")),
+    ("PMI_RANK", Some("PMI_SIZE")),
+    ("SLURM_PROCID", Some("SLURM_STEP_NUM_TASKS")),
+    ("JOB_COMPLETION_INDEX", None),
+];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Several machines")]
+pub struct ShardSettings {
+    /// Send only this share of the load, from 0/N up; auto takes it from Slurm or MPI, and auto/N from Kubernetes
+    #[arg(long, value_name = "I/N", requires = "start_at", conflicts_with = "export")]
+    shard: Option<String>,
+
+    /// Begin at this time, in Unix seconds or as 2027-01-31T14:00:00Z, and fail if not ready by then
+    #[arg(long, value_name = "TIME", value_parser = instant, conflicts_with = "resume")]
+    start_at: Option<Timestamp>,
+
+    /// With --start-at and several cells, the time from one cell's start to the next one's
+    #[arg(long, value_name = "TIME", value_parser = Span::positive, requires = "start_at")]
+    start_every: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u32,
+    pub count: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timetable {
+    pub start: Timestamp,
+    pub every: Span,
+}
+
+/// Looks up an environment variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+impl Shard {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+
+    /// Whether the request, or the slot, of this number is this shard's. Requests are dealt to the
+    /// slots in turn, so that a shard with a slot more than another has work for it.
+    pub fn owns(self, load: &Load, number: u64) -> bool {
+        let slot = load.concurrency.map_or(number, |slots| number % u64::from(slots));
+        slot % u64::from(self.count) == u64::from(self.index)
+    }
+
+    pub fn folder_name(self) -> String {
+        format!("shard-{}-of-{}", self.index, self.count)
+    }
+
+    /// The rank that a launcher gave this process, if it also tells how many there are.
+    pub fn launched(environment: Environment) -> Option<Self> {
+        Self::parse("auto", environment).ok()
+    }
+
+    fn parse(text: &str, environment: Environment) -> Result<Self> {
+        let (index, count) = text.split_once('/').map_or((text, None), |(i, n)| (i, Some(n)));
+        let (mut index, mut count) = (index.trim().to_owned(), count.map(str::to_owned));
+        if index == "auto" {
+            let found = LAUNCHERS.iter().find_map(|(rank, size)| Some((environment(rank)?, size)));
+            let (rank, size) = found.ok_or_else(|| {
+                usage!(
+                    "--shard {text}: no launcher has given this process a rank; start it with \
+                     srun, mpirun or an Indexed Job, or give the share itself, as in --shard 0/2"
+                )
+            })?;
+            (index, count) = (rank, count.or_else(|| environment((*size)?)));
+            require!(
+                count.is_some(),
+                "--shard auto: the launcher does not say how many shards there are; add that, as \
+                 in --shard auto/4"
+            );
+        }
+        match (index.parse(), count.and_then(|count| count.trim().parse().ok())) {
+            (Ok(index), Some(count @ ..=MOST_SHARDS)) if index < count => Ok(Self { index, count }),
+            _ => Err(usage!(
+                "--shard {text}: write I/N, with I from 0 to N - 1 and N at most {MOST_SHARDS}; \
+                 two shards are 0/2 and 1/2"
+            )),
+        }
+    }
+
+    /// Every shard must be able to work out the whole schedule by itself, and get the same.
+    fn check(self, scenario: &Scenario) -> Result<()> {
+        require!(
+            matches!(scenario.targets[0].location, Location::Url(_)),
+            "--shard: each shard would start a server of its own; start one, and give its --url"
+        );
+        for cell in &scenario.cells {
+            let (load, work, shards) = (&cell.load, &cell.work, self.count);
+            require!(
+                load.requests.is_some()
+                    || load.duration.is_some()
+                    || work.trace.is_some()
+                    || work.in_order,
+                "--shard: the shards must agree when to stop; give --requests or --duration"
+            );
+            require!(
+                load.concurrency.is_none_or(|slots| slots >= shards),
+                "--concurrency is that of all the shards together, and {} cannot be split among \
+                 {shards}; raise it, or use fewer shards",
+                load.concurrency.unwrap_or_default()
+            );
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+impl Timetable {
+    /// When the cell that has this turn begins.
+    pub fn of(self, turn: usize) -> Timestamp {
+        let after = SignedDuration::from_nanos(self.every.0 as i64).saturating_mul(turn as i32);
+        self.start.checked_add(after).unwrap_or(Timestamp::MAX)
+    }
+
+    /// The same for every shard of one run, and new for the next run.
+    pub fn salt(self) -> String {
+        fingerprint(&self.start)
+    }
+}
+
+impl ShardSettings {
+    pub fn apply(&self, plan: &mut Plan, environment: Environment) -> Result<()> {
+        let Some(start) = self.start_at else { return Ok(()) };
+        require!(
+            plan.selected().all(|scenario| scenario.search.is_none()),
+            "--start-at needs the cells to be known beforehand; replace auto with a list of levels"
+        );
+        let turns: usize = plan.selected().map(Scenario::turns).sum();
+        require!(
+            turns == 1 || self.start_every.is_some(),
+            "there are {turns} cells, and each needs an agreed start; add --start-every with a \
+             time that is a few seconds longer than the longest cell"
+        );
+        plan.timetable = Some(Timetable { start, every: self.start_every.unwrap_or_default() });
+        plan.shard = self.shard.as_ref().map(|text| Shard::parse(text, environment)).transpose()?;
+        plan.shard.map_or(Ok(()), |shard| plan.selected().try_for_each(|each| shard.check(each)))
+    }
+}
+
+fn instant(text: &str) -> Result<Timestamp, &'static str> {
+    let text = text.trim();
+    let of_seconds = || {
+        let seconds = SignedDuration::try_from_secs_f64(text.parse().ok()?).ok()?;
+        Timestamp::from_duration(seconds).ok()
+    };
+    match text.parse().ok().or_else(of_seconds) {
+        Some(time) if Timestamp::now().duration_until(time) <= LONGEST_WAIT => Ok(time),
+        _ => Err("write a time within the next week, in Unix seconds such as \
+                  $(date -d +1min +%s), or with its zone such as 2027-01-31T14:00:00Z"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(text: &str, variables: &str) -> Option<String> {
+        let lookup = |name: &str| {
+            let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+            pairs.find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
+        };
+        Shard::parse(text, &lookup).ok().map(|shard| shard.to_string())
+    }
+
+    #[test]
+    fn the_rank_comes_from_the_innermost_launcher() {
+        let slurm = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2";
+        let mpi_in_slurm = format!("{slurm} OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4");
+        for (text, variables, shard) in [
+            ("1/2", slurm, Some("1/2")),
+            ("auto", slurm, Some("0/2")),
+            ("auto", &mpi_in_slurm, Some("3/4")),
+            ("auto", "PMI_RANK=1 PMI_SIZE=3", Some("1/3")),
+            ("auto/8", "JOB_COMPLETION_INDEX=5", Some("5/8")),
+            ("auto", "JOB_COMPLETION_INDEX=5", None),
+            ("auto/4", "JOB_COMPLETION_INDEX=5", None),
+            // A batch script is not one of the tasks.
+            ("auto", "SLURM_PROCID=0 SLURM_NTASKS=2", None),
+            ("auto", "", None),
+            ("2/2", "", None),
+            ("0/0", "", None),
+            ("1", "", None),
+        ] {
+            assert_eq!(parsed(text, variables).as_deref(), shard, "{text} with {variables}");
+        }
+    }
+
+    #[test]
+    fn each_request_has_one_owner_and_each_slot_as_much_work() {
+        let shares = |concurrency| {
+            let load = Load { concurrency, ..Load::default() };
+            let shards = [0, 1, 2].map(|index| Shard { index, count: 3 });
+            assert!((0..60).all(|i| shards.iter().filter(|s| s.owns(&load, i)).count() == 1));
+            shards.map(|shard| (0..60).filter(|&index| shard.owns(&load, index)).count())
+        };
+        assert_eq!([shares(None), shares(Some(4))], [[20, 20, 20], [30, 15, 15]]);
+    }
+
+    #[test]
+    fn a_start_is_unix_seconds_or_a_time_with_its_zone() {
+        assert_eq!(instant("1700000000.5"), instant("2023-11-15T07:13:20.5+09:00"));
+        assert!(instant("1700000000").is_ok());
+        for bad in ["2023-11-15T07:13:20", "14:00", "1700000000000", "nan", ""] {
+            assert!(instant(bad).is_err(), "{bad}");
+        }
+    }
+}

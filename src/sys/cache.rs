@@ -1,0 +1,33 @@
+//! Asking the CPU for memory ahead of need.
+//!
+//! With hundreds of streams, each one's state has left the caches by its next token. Misses that
+//! are asked for together overlap, where those that the code runs into are waited out one by one.
+
+const LINE: usize = 64;
+
+/// Starts loading the line that holds this address, which need not be valid.
+pub fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch is a hint: it reads nothing into the program and never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let _ = address;
+}
+
+/// The same future, with all of its state asked for before each poll.
+pub fn prefetched<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    let mut future = Box::pin(future);
+    std::future::poll_fn(move |cx| {
+        let start = (&raw const *future).cast::<u8>();
+        (0..size_of::<F>()).step_by(LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
+        future.as_mut().poll(cx)
+    })
+}

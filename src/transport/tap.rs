@@ -1,0 +1,216 @@
+//! Taking whole chunks of a body from the stream beneath hyper.
+//!
+//! A token nearly always arrives as one read that is one chunk, and passing that through hyper's
+//! buffer, state machine and channel costs more than the rest of the token path. A chunked body
+//! with whole chunks taken out is still a chunked body, so hyper never misses them. All else is left
+//! to it: the head, a chunk that is cut or has extensions, the end, and any error in the framing.
+
+use super::socket::Stream;
+use std::cell::RefCell;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// One copy is hyper's stream, and the other is read around it.
+#[derive(Clone)]
+pub struct Tap(Rc<RefCell<State>>);
+
+struct State {
+    stream: Box<dyn Stream>,
+    /// Bytes that were read here and turned out to be hyper's.
+    left: Vec<u8>,
+    /// The address just past what hyper last read, if nothing is left for it.
+    read_end: Option<usize>,
+    /// The request is still being sent, which only goes on while hyper is polled.
+    is_writing: bool,
+}
+
+impl Tap {
+    pub fn new(stream: Box<dyn Stream>) -> Self {
+        Self(Rc::new(RefCell::new(State {
+            stream,
+            left: Vec::new(),
+            read_end: None,
+            is_writing: false,
+        })))
+    }
+
+    /// Whether the stream is at the start of a chunk, given the frame that hyper has just made.
+    ///
+    /// A frame is a view of hyper's buffer, and stops short of its end only where a chunk does. So
+    /// if two bytes follow it, they are that chunk's line end. A copied frame would never pass.
+    pub fn is_between_chunks(&self, frame: &[u8]) -> bool {
+        let state = self.0.borrow();
+        state.read_end == Some(frame.as_ptr_range().end.addr() + 2) && !state.is_writing
+    }
+
+    /// Passes on chunks until `each` breaks, or something comes that is for hyper.
+    pub fn poll_chunks(
+        &self,
+        cx: &mut Context,
+        mut each: impl FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> Poll<io::Result<ControlFlow<()>>> {
+        let (mut state, mut space) = (self.0.borrow_mut(), [MaybeUninit::uninit(); 2048]);
+        loop {
+            let mut buffer = ReadBuf::uninit(&mut space);
+            ready!(Pin::new(&mut state.stream).poll_read(cx, &mut buffer))?;
+            let mut bytes = buffer.filled();
+            while let Some((chunk, rest)) = split_chunk(bytes) {
+                bytes = rest;
+                if each(chunk).is_break() {
+                    return Poll::Ready(Ok(ControlFlow::Break(())));
+                }
+            }
+            if !bytes.is_empty() || buffer.filled().is_empty() {
+                state.left.extend_from_slice(bytes);
+                return Poll::Ready(Ok(ControlFlow::Continue(())));
+            }
+        }
+    }
+
+    fn write<T>(&self, step: impl FnOnce(Pin<&mut dyn Stream>) -> Poll<T>) -> Poll<T> {
+        let mut state = self.0.borrow_mut();
+        let outcome = step(Pin::new(&mut *state.stream));
+        state.is_writing = outcome.is_pending();
+        outcome
+    }
+}
+
+/// The content of a whole, plain chunk at the start of `bytes`, and what follows it.
+fn split_chunk(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let digits = bytes.iter().take(4).map_while(|&byte| char::from(byte).to_digit(16));
+    let (count, size) = digits.fold((0, 0), |(count, size), digit| (count + 1, size * 16 + digit));
+    let (chunk, rest) = bytes[count..].strip_prefix(b"\r\n")?.split_at_checked(size as usize)?;
+    Some((chunk, rest.strip_prefix(b"\r\n")?)).filter(|_| size > 0)
+}
+
+impl AsyncRead for Tap {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let state = &mut *self.0.borrow_mut();
+        state.read_end = None;
+        if state.left.is_empty() {
+            ready!(Pin::new(&mut state.stream).poll_read(cx, buffer))?;
+        } else {
+            buffer
+                .put_slice(state.left.drain(..state.left.len().min(buffer.remaining())).as_slice());
+        }
+        state.read_end = state.left.is_empty().then(|| buffer.filled().as_ptr_range().end.addr());
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Tap {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.write(|stream| stream.poll_write(cx, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        parts: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        self.write(|stream| stream.poll_write_vectored(cx, parts))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.borrow().stream.is_write_vectored()
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.write(|stream| stream.poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.write(|stream| stream.poll_shutdown(cx))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_chunk;
+    use crate::transport::{Address, Arrival, Attempt, Demand, Endpoint, Pool, Sink, Trust};
+    use std::io::{Read, Write};
+    use std::ops::ControlFlow;
+
+    #[test]
+    fn only_a_whole_plain_chunk_is_split_off() {
+        let bytes = b"A\r\n0123\r\n6789\r\n1";
+        assert_eq!(split_chunk(bytes), Some((&bytes[3..13], &b"1"[..])));
+        assert!((0..15).all(|cut| split_chunk(&bytes[..cut]).is_none()));
+        for other in
+            ["0\r\n\r\n", "\r\n\r\n", "1;a\r\nb\r\n", "1\nb\n", "1\r\nbc\r\n", "+1\r\nb\r\n"]
+        {
+            assert_eq!(split_chunk(other.as_bytes()), None, "{other:?}");
+        }
+    }
+
+    impl Sink for Vec<u8> {
+        fn head(&mut self, _: u16) {}
+
+        fn data(&mut self, bytes: &[u8], _: Arrival) -> ControlFlow<()> {
+            self.extend_from_slice(bytes);
+            ControlFlow::Continue(())
+        }
+    }
+
+    /// What two requests on one connection get, if each reply is written in these parts.
+    fn bodies(parts: &[&str]) -> [Option<String>; 2] {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = Address::parse(&listener.local_addr().unwrap().to_string()).unwrap();
+        let endpoint =
+            Endpoint::new(address, Default::default(), &Trust::System, &Default::default())
+                .unwrap();
+        let parts: Vec<String> = parts.iter().map(|&part| part.to_owned()).collect();
+        std::thread::spawn(move || {
+            let (mut socket, _) = listener.accept().unwrap();
+            drop(listener);
+            socket.set_nodelay(true).unwrap();
+            while socket.read(&mut [0; 4096]).is_ok_and(|count| count > 0) {
+                for part in &parts {
+                    let _ = socket.write_all(part.as_bytes());
+                    std::thread::sleep(std::time::Duration::from_millis(1));
+                }
+            }
+        });
+        let pool = Pool::new(endpoint.clone(), Demand::default());
+        let runtime = crate::sys::runtime().unwrap();
+        [(); 2].map(|()| {
+            let request = endpoint.request(&endpoint.uri("/").unwrap(), None).into();
+            let mut body = Vec::new();
+            runtime.block_on(pool.exchange(request, &mut Attempt::default(), &mut body)).ok()?;
+            String::from_utf8(body).ok()
+        })
+    }
+
+    const CHUNKED: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
+
+    #[test]
+    fn a_body_is_the_same_wherever_it_is_cut_and_the_connection_is_kept() {
+        // The second chunk's content looks like a chunk itself.
+        let rest = "2\r\nbc\r\n8\r\n\r\n1\r\nx\r\n\r\n1;k=v\r\nd\r\n1\r\ne\r\n0\r\nt: 1\r\n\r\n";
+        for cut in 0..rest.len() {
+            let found = bodies(&[CHUNKED, "1\r\na\r\n", &rest[..cut], &rest[cut..]]);
+            let body = Some("abc\r\n1\r\nx\r\nde".to_owned());
+            assert_eq!(found, [body.clone(), body], "cut at {cut}");
+        }
+    }
+
+    #[test]
+    fn a_long_chunk_passes_bad_framing_fails_and_an_unchunked_body_is_left_alone() {
+        let long = format!("1000\r\n{}\r\n", "b".repeat(4096));
+        let found = bodies(&[CHUNKED, "1\r\na\r\n", &long, "1\r\nc\r\n", "0\r\n\r\n"]);
+        assert_eq!(found[1], Some(format!("a{}c", "b".repeat(4096))));
+        assert_eq!(bodies(&[CHUNKED, "1\r\na\r\n", "1\r\nbc\r\n0\r\n\r\n"])[0], None);
+        let sized =
+            bodies(&["HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n", "a\r\n", "1\r\nb\r\n"]);
+        assert_eq!(sized[1].as_deref(), Some("a\r\n1\r\nb\r\n"));
+    }
+}

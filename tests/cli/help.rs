@@ -1,0 +1,22 @@
+//! Help and completions.
+
+use crate::support::Place;
+
+#[test]
+fn completions_offer_the_flags_and_no_hidden_command() {
+    for shell in ["bash", "zsh", "fish"] {
+        let output = Place::new().inferload(&format!("completions {shell}"));
+        assert!(!output.exits(0).says("start-at").says("calibrate").has("supervise"));
+    }
+}
+
+#[test]
+fn the_examples_of_run_are_accepted() {
+    let place = Place::new();
+    place.write("plan.toml", "sim = true");
+    let help = place.inferload("run --help").stdout;
+    let examples = help.lines().filter_map(|line| line.trim().strip_prefix("inferload "));
+    let tried =
+        examples.map(|example| place.inferload(&format!("{example} --dry-run")).exits(0).code);
+    assert_eq!(tried.count(), 4);
+}

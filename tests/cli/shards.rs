@@ -1,0 +1,170 @@
+//! One load from several processes, and merging what they wrote.
+
+use crate::mock::Mock;
+use crate::support::{Output, Place, Run, figure};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Unix seconds, far enough off for a slow machine to be ready.
+fn soon() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 6
+}
+
+/// Runs a shard for each of `own` flags, at once, into the folder `out`.
+fn launch(place: &Place, common: &str, own: &[&str]) -> Vec<Output> {
+    let start = soon();
+    let spawn = |(rank, own)| {
+        let rank = format!("export PMI_RANK={rank} PMI_SIZE=2");
+        place.spawn_after(
+            &rank,
+            &format!("run -o out --shard auto --start-at {start} {common} {own}"),
+        )
+    };
+    let shards: Vec<_> = own.iter().enumerate().map(spawn).collect();
+    shards.into_iter().map(|shard| shard.wait()).collect()
+}
+
+fn bodies(mock: &Mock) -> BTreeMap<String, Vec<u8>> {
+    let load = mock.load();
+    let bodies: BTreeMap<_, _> = load
+        .iter()
+        .map(|request| (request.id().unwrap().to_owned(), request.bytes.clone()))
+        .collect();
+    assert_eq!(bodies.len(), load.len(), "a request was sent twice");
+    bodies
+}
+
+/// Shards send the requests of the whole run, byte for byte, and merge to its totals.
+fn same_as_unsharded(flags: &str, files: &[(&str, String)]) -> [Vec<Value>; 2] {
+    let [(whole_server, whole_place), (server, place)] =
+        [(); 2].map(|()| (Mock::sound(), Place::new()));
+    for (name, text) in files {
+        [&whole_place, &place].iter().for_each(|place| place.write(name, text));
+    }
+    let whole = Run::at(whole_place, &format!("--url {} --salt s {flags}", whole_server.url), 0);
+    for shard in launch(&place, &format!("--url {} --salt s {flags}", server.url), &["", ""]) {
+        assert!(!shard.exits(0).says("inferload report out").has("tok/s"));
+    }
+    assert_eq!(bodies(&server), bodies(&whole_server));
+    let merged = place.inferload("report out --json").exits(0).json();
+    let cell = &merged["cells"][0];
+    for field in ["id", "requests", "total_input_tokens", "total_output_tokens", "concurrency"] {
+        assert_eq!(cell[field], whole.cell()[field], "{field}");
+    }
+    assert!(figure(cell, "peak_in_flight") <= cell["concurrency"].as_f64().unwrap_or(f64::MAX));
+    // The merged folder is a run like any other.
+    assert_eq!(place.inferload("report out --json").exits(0).json(), merged);
+    [place.records_in("out", cell), whole.records()]
+}
+
+#[test]
+fn a_closed_loop_is_split_with_its_warm_up() {
+    let [merged, _] =
+        same_as_unsharded("-c 5 -n 23 --input-tokens 64..200 --output-tokens 2..9", &[]);
+    assert_eq!(merged.len(), 28);
+}
+
+#[test]
+fn an_open_loop_keeps_one_schedule_and_conversations_stay_whole() {
+    let rows = (0..7).map(|row| format!("{{\"turns\":[\"first {row}\",\"second\"]}}\n")).collect();
+    let records = same_as_unsharded("--rate 100 -n 20 --dataset rows --turns 2", &[("rows", rows)]);
+    let [merged, whole] = records.map(|records| {
+        let first_turns = records.into_iter().filter(|record| record["turn"] == 1);
+        first_turns.map(|record| record["planned_us"].clone()).collect::<Vec<_>>()
+    });
+    assert_eq!((merged.len(), merged), (40, whole));
+}
+
+#[test]
+fn a_trace_is_split_by_row() {
+    let rows = (0..9).map(|row| format!("{row},{},3\n", 100 + row)).collect::<String>();
+    let trace = format!("timestamp,input_length,output_length\n{rows}");
+    assert_eq!(same_as_unsharded("--trace trace --speed 100", &[("trace", trace)])[0].len(), 9);
+}
+
+#[test]
+fn each_cell_of_a_sweep_has_its_agreed_start() {
+    let (server, place) = (Mock::sound(), Place::new());
+    let flags = format!("--url {} -c 2,4 -n 4 --output-tokens 2 --start-every 5s", server.url);
+    launch(&place, &flags, &["", ""]).iter().for_each(|shard| _ = shard.exits(0));
+    let merged =
+        place.inferload("report out/shard-1-of-2 out/shard-0-of-2 -o all --json").exits(0).json();
+    let start = |cell: usize| {
+        merged["cells"][cell]["started_at"].as_str().unwrap().parse::<jiff::Timestamp>()
+    };
+    assert_eq!(start(1).unwrap().as_millisecond() - start(0).unwrap().as_millisecond(), 5000);
+}
+
+#[test]
+fn a_late_shard_sends_nothing_and_fails_the_merged_cell() {
+    let (server, place, start) = (Mock::sound(), Place::new(), soon());
+    let shard = |index| {
+        place.inferload(&format!(
+            "run --url {} -c 2 -n 8 -o out --start-at {start} --shard {index}/2",
+            server.url
+        ))
+    };
+    shard(0).exits(0);
+    let sent = server.load().len();
+    shard(1).exits(1).says("late for its agreed start");
+    assert_eq!(server.load().len(), sent);
+    place.inferload("report out").exits(1).says("in shard 1/2");
+    let cell = &place.json("out/results.json")["cells"][0];
+    assert!(cell["error"]["kind"] == "late" && cell["output_tokens_per_s"].is_null(), "{cell:#}");
+}
+
+#[test]
+fn a_missing_doubled_or_cut_shard_is_refused() {
+    let (server, place) = (Mock::sound(), Place::new());
+    launch(&place, &format!("--url {} -c 2 -n 8", server.url), &["", ""]);
+    place.inferload("report out/shard-0-of-2").exits(2).says("shard 1/2 is missing");
+    place.inferload("report out out/shard-1-of-2").exits(2).says("are the same shard");
+    place.inferload("compare out out").exits(2).says("merge them");
+    let is_records = |path: &std::path::Path| path.ends_with("requests.jsonl");
+    let (path, text) = place.files().into_iter().find(|file| is_records(&file.0)).unwrap();
+    std::fs::write(path, &text[..text.len() - 9]).unwrap();
+    place.inferload("report out").exits(2).says("has 4 records, and its shard wrote 5");
+    assert!(!place.path("out/run.json").exists());
+}
+
+#[test]
+fn shards_with_other_settings_or_files_are_refused() {
+    let server = Mock::sound();
+    std::thread::scope(|scope| {
+        for (own, difference) in [
+            (["--seed 1", "--seed 2"], "their settings"),
+            (["--dataset a/rows", "--dataset b/rows"], "their input files"),
+        ] {
+            let flags = format!("--url {} -c 2 -n 2", server.url);
+            scope.spawn(move || {
+                let place = Place::new();
+                for folder in ["a", "b"] {
+                    std::fs::create_dir(place.path(folder)).unwrap();
+                    place.write(&format!("{folder}/rows"), format!("{{\"prompt\":\"{folder}\"}}"));
+                }
+                launch(&place, &flags, &own);
+                place.inferload("report out").exits(2).says(difference);
+            });
+        }
+    });
+}
+
+#[test]
+fn a_load_that_cannot_be_split_is_refused_before_any_is_sent() {
+    let (server, place, start) = (Mock::sound(), Place::new(), soon());
+    for (flags, remedy) in [
+        ("--shard 0/2 -c 4", "give --requests or --duration"),
+        ("--shard 0/2 -n 9", "cannot be split among 2"),
+        ("--shard 2/2 -n 9", "0/2 and 1/2"),
+        ("--shard 0/2 -n 9 -c auto", "a list of levels"),
+        ("--shard 0/2 -n 9 -c 2,4", "--start-every"),
+    ] {
+        place
+            .inferload(&format!("run --url {} --start-at {start} {flags}", server.url))
+            .exits(2)
+            .says(remedy);
+    }
+    place.inferload("run --sim --shard 0/2").exits(2).says("--start-at");
+    assert!(server.seen.requests.lock().unwrap().is_empty() && place.files().is_empty());
+}
