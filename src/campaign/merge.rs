@@ -10,7 +10,7 @@ use crate::telemetry::Sample;
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Every shard of one run, in order.
 pub struct Shards(Vec<Part>);
@@ -70,7 +70,17 @@ impl Shards {
         Ok(Self(parts))
     }
 
-    /// Writes the run to `out`. Its `run.json` comes last, so a merge that is cut short is no run.
+    /// The first shard with cells still to measure: it is running, or was interrupted or killed.
+    pub fn unfinished(&self) -> Option<&Path> {
+        let has_ended = |part: &Part, id| {
+            part.cells.get(id).is_some_and(|cell| cell.status != CellStatus::Interrupted)
+        };
+        let found =
+            self.0.iter().find(|part| !part.run.cells.iter().all(|cell| has_ended(part, &cell.id)));
+        found.map(|part| &*part.folder.path)
+    }
+
+    /// Writes the run's cells to `out`, and returns its `run.json`.
     pub fn merge_into(&self, out: &Folder) -> Result<RunFile> {
         let first = &self.0[0].run;
         for (position, planned) in first.cells.iter().enumerate() {
@@ -79,13 +89,12 @@ impl Shards {
             }
         }
         let gpus = self.0.iter().map(|part| &part.run.gpus).find(|gpus| !gpus.is_empty());
-        let run = RunFile {
+        Ok(RunFile {
             shard: None,
             shard_hosts: self.0.iter().map(|part| part.run.host.clone()).collect(),
             gpus: gpus.cloned().unwrap_or_default(),
             ..first.clone()
-        };
-        out.write_json("run.json", &run).map(|()| run)
+        })
     }
 
     fn merge_cell(
@@ -113,10 +122,11 @@ impl Shards {
             records: 0,
             ..cells[watcher].clone()
         };
-        // What the others sent is part of the load, and would pass for figures of the whole.
-        if cells.iter().any(|cell| cell.started_at.is_none()) {
+        // Without one shard's records, those of the others would pass for the whole load.
+        let accounts = cells.iter().map(|cell| cell.started_at.as_ref().and(cell.account.as_ref()));
+        let Some(accounts) = accounts.collect::<Option<Vec<_>>>() else {
             return Ok(CellFile { started_at: None, ..merged });
-        }
+        };
         out.write_cell(&merged)?;
         let (mut records, mut changes) = (LineWriter::create(out.requests_path(id))?, Vec::new());
         for part in &self.0 {
@@ -132,8 +142,7 @@ impl Shards {
             samples.append(&sample)
         })?;
         records.flush().and_then(|()| samples.flush())?;
-        let accounts: Option<Vec<_>> = cells.iter().map(|cell| cell.account.as_ref()).collect();
-        merged.account = accounts.map(|accounts| Account {
+        merged.account = Some(Account {
             wall_us: last.flatten().unwrap_or(0),
             peak_in_flight: peak(changes),
             workers: accounts.iter().flat_map(|account| account.workers.clone()).collect(),
@@ -179,13 +188,7 @@ impl Part {
     }
 
     fn check_records(&self) -> Result<()> {
-        require!(
-            self.folder.path.join("report.html").exists(),
-            "{} is of a shard that has not finished; wait for it, or if it was killed, run all \
-             the shards again",
-            self.folder.path.display()
-        );
-        for cell in self.cells.values() {
+        for cell in self.cells.values().filter(|cell| cell.account.is_some()) {
             let (path, mut found) = (self.folder.requests_path(&cell.id), 0);
             lines::read(&path, |_: Record| found += 1)?;
             require!(

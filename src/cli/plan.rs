@@ -22,6 +22,9 @@ pub struct PlanArgs {
     #[arg(value_name = "PLAN.toml")]
     plan: Option<PathBuf>,
 
+    #[command(flatten)]
+    settings: Settings,
+
     /// Set one of the plan's variables; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = units::pair, requires = "plan", help_heading = "Plans")]
     var: Vec<(String, String)>,
@@ -35,9 +38,6 @@ pub struct PlanArgs {
         help_heading = "Plans"
     )]
     only: Vec<String>,
-
-    #[command(flatten)]
-    settings: Settings,
 }
 
 impl PlanArgs {

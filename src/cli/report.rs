@@ -9,7 +9,7 @@ use crate::report::summary::Summary;
 use crate::report::{terminal, text, vllm};
 use crate::store::Folder;
 use crate::store::format::RunFile;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -56,12 +56,26 @@ pub fn execute(args: &Args) -> Result<Outcome> {
 
 /// This is where a sharded run ends, so like `run` it tells of a failed cell by its exit code.
 fn merge_shards(args: &Args, shards: &Shards) -> Result<Outcome> {
-    let out = match (&args.out, &args.folders[..]) {
-        (None, [common]) if !common.join("run.json").exists() => Folder { path: common.clone() },
-        (out, _) => Folder::create(out.as_deref())?,
+    let (out, holds_shards) = match (&args.out, &args.folders[..]) {
+        (None, [common]) if !common.join("run.json").exists() => {
+            (Folder { path: common.clone() }, true)
+        }
+        (out, _) => (Folder::create(out.as_deref())?, false),
     };
-    let run = shards.merge_into(&out)?;
-    Ok(Outcome::of(&args.rebuild(std::slice::from_ref(&out), &run, &out)?))
+    let (run, unfinished) = (shards.merge_into(&out)?, shards.unfinished());
+    // Until it has this file, the shards' common folder is merged afresh each time.
+    if unfinished.is_none() || !holds_shards {
+        out.write_json("run.json", &run)?;
+    }
+    let results = args.rebuild(std::slice::from_ref(&out), &run, &out)?;
+    match unfinished {
+        Some(shard) => Err(anyhow!(
+            "{} has not measured all its cells, so only those that every shard finished have \
+             figures; if it is still running, merge again when it has ended",
+            shard.display()
+        )),
+        None => Ok(Outcome::of(&results)),
+    }
 }
 
 impl Args {

@@ -84,7 +84,7 @@ fn a_trace_is_split_by_row() {
 }
 
 #[test]
-fn each_cell_of_a_sweep_has_its_agreed_start() {
+fn each_cell_of_a_sweep_has_its_agreed_start_and_is_merged_by_itself() {
     let (server, place) = (Mock::sound(), Place::new());
     let flags = format!("--url {} -c 2,4 -n 4 --output-tokens 2 --start-every 5s", server.url);
     launch(&place, &flags, &["", ""]).iter().for_each(|shard| _ = shard.exits(0));
@@ -94,6 +94,18 @@ fn each_cell_of_a_sweep_has_its_agreed_start() {
         merged["cells"][cell]["started_at"].as_str().unwrap().parse::<jiff::Timestamp>()
     };
     assert_eq!(start(1).unwrap().as_millisecond() - start(0).unwrap().as_millisecond(), 5000);
+
+    // As if one shard had yet to reach the second cell, and then had finished it.
+    let second = place
+        .path(&format!("out/shard-1-of-2/cells/{}", merged["cells"][1]["id"].as_str().unwrap()));
+    std::fs::rename(&second, place.path("aside")).unwrap();
+    let partial = place.inferload("report out --json").exits(1).says("has not measured all").json();
+    assert_eq!(partial["cells"][0], merged["cells"][0]);
+    assert!(
+        partial["cells"][1]["status"] == "interrupted" && partial["cells"][1]["ttft_ms"].is_null()
+    );
+    std::fs::rename(place.path("aside"), &second).unwrap();
+    assert_eq!(place.inferload("report out --json").exits(0).json(), merged);
 }
 
 #[test]
