@@ -117,7 +117,7 @@ pub fn cell(
     mimalloc::collect(true);
     if let Some(after) = before.and_then(|before| settled(&before, recorder.output_tokens, scrape))
     {
-        let at_us = clock::micros(clock::now() - recorder.origin);
+        let at_us = clock::micros(clock::now().saturating_sub(recorder.origin));
         recorder.samples.append(&Sample { at_us, engine: Some(after), ..Sample::default() })?;
         recorder.file.counters_whole = true;
     }

@@ -70,17 +70,19 @@ impl Shards {
         Ok(Self(parts))
     }
 
-    /// The first shard with cells still to measure: it is running, or was interrupted or killed.
-    pub fn unfinished(&self) -> Option<&Path> {
-        let has_ended = |part: &Part, id| {
-            part.cells.get(id).is_some_and(|cell| cell.status != CellStatus::Interrupted)
+    /// The folder to merge into: one that holds only shards or an earlier merge of these, or a new one.
+    pub fn destination(&self, path: Option<&Path>) -> Result<Folder> {
+        let is_ours = |path: &&Path| match Folder::open(path) {
+            Ok((_, run)) => {
+                !run.shard_hosts.is_empty() && difference(&run, &self.0[0].run).is_none()
+            }
+            Err(_) => !path.join("run.json").exists() && !shards_in(path).is_empty(),
         };
-        let found =
-            self.0.iter().find(|part| !part.run.cells.iter().all(|cell| has_ended(part, &cell.id)));
-        found.map(|part| &*part.folder.path)
+        path.filter(is_ours)
+            .map_or_else(|| Folder::create(path), |path| Ok(Folder { path: path.into() }))
     }
 
-    /// Writes the run's cells to `out`, and returns its `run.json`.
+    /// Writes the run to `out`. Its `run.json` comes last, so a merge that is cut short is no run.
     pub fn merge_into(&self, out: &Folder) -> Result<RunFile> {
         let first = &self.0[0].run;
         for (position, planned) in first.cells.iter().enumerate() {
@@ -89,12 +91,14 @@ impl Shards {
             }
         }
         let gpus = self.0.iter().map(|part| &part.run.gpus).find(|gpus| !gpus.is_empty());
-        Ok(RunFile {
+        let run = RunFile {
             shard: None,
+            is_partial: !self.0.iter().all(Part::has_finished),
             shard_hosts: self.0.iter().map(|part| part.run.host.clone()).collect(),
             gpus: gpus.cloned().unwrap_or_default(),
             ..first.clone()
-        })
+        };
+        out.write_json("run.json", &run).map(|()| run)
     }
 
     fn merge_cell(
@@ -123,7 +127,11 @@ impl Shards {
             ..cells[watcher].clone()
         };
         // Without one shard's records, those of the others would pass for the whole load.
-        let accounts = cells.iter().map(|cell| cell.started_at.as_ref().and(cell.account.as_ref()));
+        let accounts = cells.iter().map(|cell| {
+            cell.account
+                .as_ref()
+                .filter(|_| cell.started_at.is_some() && cell.status != CellStatus::Interrupted)
+        });
         let Some(accounts) = accounts.collect::<Option<Vec<_>>>() else {
             return Ok(CellFile { started_at: None, ..merged });
         };
@@ -157,40 +165,40 @@ impl Part {
         self.run.shard.map_or(0, |shard| shard.index)
     }
 
+    fn has_finished(&self) -> bool {
+        let has_ended =
+            |id| self.cells.get(id).is_some_and(|cell| cell.status != CellStatus::Interrupted);
+        self.run.cells.iter().all(|cell| has_ended(&cell.id))
+    }
+
     /// The first thing in which the two cannot be shards of one run.
     fn difference(&self, other: &Self) -> Option<&'static str> {
-        let of_run = |run: &RunFile| {
-            vec![
-                ("inferload's version", json!(run.version)),
-                ("the number of shards", json!(run.shard.map(|shard| shard.count))),
-                ("--start-at or --start-every", json!(run.timetable)),
-                ("--salt", json!(run.salt)),
-                ("their settings", json!(run.cells)),
-            ]
-        };
         let of_cell = |cell: &CellFile| {
-            vec![
+            [
                 ("their input files", json!(cell.workload.fingerprint)),
                 ("the server", json!((cell.server.kind, &cell.server.model, &cell.fields))),
                 ("how prompts were counted", json!(cell.workload)),
-                ("--http", json!(cell.http)),
+                ("their settings", json!((cell.http, &cell.goals, &cell.labels))),
             ]
         };
-        let first = |ours: Vec<(&'static str, Value)>, theirs: Vec<_>| {
-            ours.into_iter().zip(theirs).find(|(ours, theirs)| ours != theirs).map(|pair| pair.0.0)
-        };
-        first(of_run(&self.run), of_run(&other.run)).or_else(|| {
-            let both =
-                self.cells.iter().filter_map(|(id, cell)| Some((cell, other.cells.get(id)?)));
-            both.filter(|(ours, theirs)| ours.started_at.is_some() && theirs.started_at.is_some())
-                .find_map(|(ours, theirs)| first(of_cell(ours), of_cell(theirs)))
-        })
+        let count = |part: &Self| part.run.shard.map(|shard| shard.count);
+        let both = self.cells.iter().filter_map(|(id, cell)| Some((cell, other.cells.get(id)?)));
+        let mut measured =
+            both.filter(|(ours, theirs)| ours.started_at.is_some() && theirs.started_at.is_some());
+        (count(self) != count(other))
+            .then_some("the number of shards")
+            .or_else(|| difference(&self.run, &other.run))
+            .or_else(|| {
+                measured.find_map(|(ours, theirs)| first_unequal(of_cell(ours), of_cell(theirs)))
+            })
     }
 
     fn check_records(&self) -> Result<()> {
         for cell in self.cells.values().filter(|cell| cell.account.is_some()) {
             let (path, mut found) = (self.folder.requests_path(&cell.id), 0);
             lines::read(&path, |_: Record| found += 1)?;
+            let samples = self.folder.samples_path(&cell.id);
+            require!(samples.exists(), "{} is missing; copy it again", samples.display());
             require!(
                 found == cell.records,
                 "{} has {found} records, and its shard wrote {}; copy it again",
@@ -200,6 +208,24 @@ impl Part {
         }
         Ok(())
     }
+}
+
+fn difference(ours: &RunFile, theirs: &RunFile) -> Option<&'static str> {
+    let of_run = |run: &RunFile| {
+        [
+            ("inferload's version", json!(run.version)),
+            ("--start-at or --start-every", json!(run.timetable)),
+            ("--salt", json!(run.salt)),
+            ("their settings", json!(run.cells)),
+        ]
+    };
+    first_unequal(of_run(ours), of_run(theirs))
+}
+
+type Named<const N: usize> = [(&'static str, Value); N];
+
+fn first_unequal<const N: usize>(ours: Named<N>, theirs: Named<N>) -> Option<&'static str> {
+    ours.into_iter().zip(theirs).find(|(ours, theirs)| ours != theirs).map(|((name, _), _)| name)
 }
 
 /// A cell is only as good as its worst shard.

@@ -7,8 +7,8 @@ use crate::error::require;
 use crate::plan::units;
 use crate::report::{comparison, html, markdown, terminal};
 use crate::store::Folder;
-use crate::store::format::FORMAT;
-use anyhow::Result;
+use crate::store::format::{CellStatus, FORMAT};
+use anyhow::{Result, ensure};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -65,7 +65,19 @@ fn runs(folders: &[PathBuf]) -> Result<Vec<(String, Vec<Measured>)>> {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
-    let (names, runs): (Vec<_>, Vec<_>) = runs(&args.folders)?.into_iter().unzip();
+    let mut runs = runs(&args.folders)?;
+    // A plan goes on past an arm that fails, and so does the comparison of its arms.
+    let has_failed = |(_, cells): &mut (String, Vec<Measured>)| {
+        args.folders.len() == 1
+            && cells.iter().all(|measured| measured.cell.status != CellStatus::Ok)
+    };
+    let failed: Vec<String> = runs.extract_if(.., has_failed).map(|(name, _)| name).collect();
+    let left_out = format!(
+        "these arms have no successful cell, and are left out: {}; `inferload report` says why",
+        failed.join(", ")
+    );
+    ensure!(runs.len() > 1, "{left_out}");
+    let (names, runs): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
     let comparisons: Vec<_> = names
         .iter()
         .zip(&runs)
@@ -119,5 +131,6 @@ pub fn execute(args: &Args) -> Result<Outcome> {
             crate::report::text::plain(&out.path.join("report.html").to_string_lossy())
         ))?;
     }
+    ensure!(failed.is_empty(), "{left_out}");
     Ok(if regressions.is_empty() { Outcome::Done } else { Outcome::Failed })
 }

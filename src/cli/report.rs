@@ -7,9 +7,9 @@ use crate::campaign::outputs;
 use crate::plan::settings::GoalSettings;
 use crate::report::summary::Summary;
 use crate::report::{terminal, text, vllm};
-use crate::store::Folder;
 use crate::store::format::RunFile;
-use anyhow::{Result, anyhow};
+use crate::store::{Folder, shards_in};
+use anyhow::{Result, ensure};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -42,48 +42,40 @@ pub struct Output {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
-    let opened = merge::open_all(&args.folders)?;
-    if opened.iter().any(|(_, run)| run.shard.is_some()) {
-        return merge_shards(args, &Shards::new(opened)?);
+    let mut opened = merge::open_all(&args.folders)?;
+    // Its shards may have got further since.
+    if let [(folder, RunFile { is_partial: true, .. })] = &opened[..]
+        && let shards @ [_, ..] = &shards_in(&folder.path)[..]
+    {
+        opened = merge::open_all(shards)?;
     }
-    let (folders, runs): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
-    let out = match (&args.out, &folders[..]) {
-        (None, [only]) => only.clone(),
-        (out, _) => Folder::for_results(out.as_deref())?,
+    let only = args.folders.first().filter(|_| args.folders.len() == 1);
+    let (folders, run, out) = if opened.iter().any(|(_, run)| run.shard.is_some()) {
+        let shards = Shards::new(opened)?;
+        let common = only.filter(|path| !shards_in(path).is_empty());
+        let out = shards.destination(args.out.as_ref().or(common).map(PathBuf::as_path))?;
+        (vec![out.clone()], shards.merge_into(&out)?, out)
+    } else {
+        let (folders, mut runs): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
+        let out = match (&args.out, only) {
+            (None, Some(_)) => folders[0].clone(),
+            (out, _) => Folder::for_results(out.as_deref())?,
+        };
+        (folders, runs.swap_remove(0), out)
     };
-    args.rebuild(&folders, &runs[0], &out).map(|_| Outcome::Done)
-}
-
-/// This is where a sharded run ends, so like `run` it tells of a failed cell by its exit code.
-fn merge_shards(args: &Args, shards: &Shards) -> Result<Outcome> {
-    let (out, holds_shards) = match (&args.out, &args.folders[..]) {
-        (None, [common]) if !common.join("run.json").exists() => {
-            (Folder { path: common.clone() }, true)
-        }
-        (out, _) => (Folder::create(out.as_deref())?, false),
-    };
-    let (run, unfinished) = (shards.merge_into(&out)?, shards.unfinished());
-    // Until it has this file, the shards' common folder is merged afresh each time.
-    if unfinished.is_none() || !holds_shards {
-        out.write_json("run.json", &run)?;
+    let results = outputs::rebuild(&folders, &args.goals, &out)?;
+    outputs::write(&out, &run, &results)?;
+    args.output.show(&results, &out)?;
+    if folders.len() > 1 || run.shard_hosts.is_empty() {
+        return Ok(Outcome::Done);
     }
-    let results = args.rebuild(std::slice::from_ref(&out), &run, &out)?;
-    match unfinished {
-        Some(shard) => Err(anyhow!(
-            "{} has not measured all its cells, so only those that every shard finished have \
-             figures; if it is still running, merge again when it has ended",
-            shard.display()
-        )),
-        None => Ok(Outcome::of(&results)),
-    }
-}
-
-impl Args {
-    fn rebuild(&self, folders: &[Folder], run: &RunFile, out: &Folder) -> Result<Results> {
-        let results = outputs::rebuild(folders, &self.goals, out)?;
-        outputs::write(out, run, &results)?;
-        self.output.show(&results, out).map(|()| results)
-    }
+    // This is where a sharded run ends, so like `run` it tells of a failed cell by its exit code.
+    ensure!(
+        !run.is_partial,
+        "a shard has not measured all its cells, so only those that every shard finished have \
+         figures; if it is still running or being copied, merge again afterwards"
+    );
+    Ok(Outcome::of(&results))
 }
 
 impl Output {

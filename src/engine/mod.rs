@@ -77,17 +77,16 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         drop((finished, ready));
         let _ = all_ready.recv();
 
-        let lateness = setup.start.and_then(|agreed| clock::now().checked_sub(agreed));
-        let started = if lateness.is_none() { observer.starting() } else { Ok(()) };
-        if lateness.is_some() {
-            shared.stop.advance(Some(0));
-        }
-        // The workers' own timers wait out what is left until an agreed start.
-        shared.start.get_or_init(|| setup.start.unwrap_or_else(clock::now));
+        let start = wait_for_start(setup);
+        let started = if start.is_ok() { observer.starting() } else { Ok(()) };
+        shared.stop.advance(start.is_err().then_some(0));
+        shared
+            .start
+            .get_or_init(|| start.as_ref().ok().copied().flatten().unwrap_or_else(clock::now));
         let cpu_before = clock::thread_cpu();
         let ending = started
             .and_then(|()| collect(setup, &shared, exchanges, observer))
-            .map(|ending| lateness.map_or(ending, |by| Ending::Failing(late(by))))
+            .map(|ending| start.err().unwrap_or(ending))
             .inspect_err(|_| shared.abort());
         let workers: Vec<_> = workers.into_iter().map(|worker| worker.join()).collect();
         let (end, peak_in_flight) = (shared.elapsed(), shared.peak_in_flight.load(Relaxed));
@@ -112,6 +111,21 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
             Account { wall_us: clock::micros(end), peak_in_flight, workers, support_cpu_us },
         ))
     })
+}
+
+/// Returns any agreed start a moment before it comes; the workers' own timers wait out the rest.
+fn wait_for_start(setup: &Setup) -> Result<Option<Nanos>, Ending> {
+    let Some(start) = setup.start else { return Ok(None) };
+    if let Some(by) = clock::now().checked_sub(start) {
+        return Err(Ending::Failing(late(by)));
+    }
+    while Duration::from_nanos(start.saturating_sub(clock::now())) > 5 * COLLECT_EVERY {
+        if setup.interrupt.is_raised() {
+            return Err(Ending::Interrupted);
+        }
+        std::thread::sleep(COLLECT_EVERY);
+    }
+    Ok(Some(start))
 }
 
 /// The failure of a cell that was ready only this long after its agreed start.

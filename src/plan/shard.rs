@@ -1,6 +1,6 @@
 //! One machine's share of a load, and the times at which the machines agree to begin.
 
-use super::cell::{Load, fingerprint};
+use super::cell::{Cache, Load, fingerprint};
 use super::target::Location;
 use super::units::Span;
 use super::{Plan, Scenario};
@@ -29,7 +29,7 @@ pub struct ShardSettings {
     #[arg(long, value_name = "I/N", requires = "start_at", conflicts_with = "export")]
     shard: Option<String>,
 
-    /// Begin at this time, in Unix seconds or as 2027-01-31T14:00:00Z, and fail if not ready by then
+    /// Begin at this time, in Unix seconds or RFC 3339, and fail if not ready by then
     #[arg(long, value_name = "TIME", value_parser = instant, conflicts_with = "resume")]
     start_at: Option<Timestamp>,
 
@@ -100,7 +100,7 @@ impl Shard {
     }
 
     /// Every shard must be able to work out the whole schedule by itself, and get the same.
-    fn check(self, scenario: &Scenario) -> Result<()> {
+    fn check(self, scenario: &Scenario, is_sweep: bool) -> Result<()> {
         require!(
             matches!(scenario.targets[0].location, Location::Url(_)),
             "--shard: each shard would start a server of its own; start one, and give its --url"
@@ -113,6 +113,11 @@ impl Shard {
                     || work.trace.is_some()
                     || work.in_order,
                 "--shard: the shards must agree when to stop; give --requests or --duration"
+            );
+            require!(
+                !is_sweep || (work.cache != Cache::Warm && work.shared_prefix.is_none()),
+                "--shard: warming the cache for one cell could slow shards that are still in the \
+                 one before; with --cache warm or --shared-prefix, launch each cell by itself"
             );
             require!(
                 load.concurrency.is_none_or(|slots| slots >= shards),
@@ -157,9 +162,24 @@ impl ShardSettings {
             "there are {turns} cells, and each needs an agreed start; add --start-every with a \
              time that is a few seconds longer than the longest cell"
         );
+        let timed = plan
+            .selected()
+            .flat_map(|scenario| &scenario.cells)
+            .filter(|cell| cell.load.requests.is_none());
+        if let Some((longest, every)) =
+            timed.filter_map(|cell| cell.load.duration).max().zip(self.start_every)
+        {
+            require!(
+                turns == 1 || every > longest,
+                "--start-every {every} would make every cell after one of {longest} late; add time \
+                 for the warm-up, the last replies and a few seconds more"
+            );
+        }
         plan.timetable = Some(Timetable { start, every: self.start_every.unwrap_or_default() });
         plan.shard = self.shard.as_ref().map(|text| Shard::parse(text, environment)).transpose()?;
-        plan.shard.map_or(Ok(()), |shard| plan.selected().try_for_each(|each| shard.check(each)))
+        plan.shard.map_or(Ok(()), |shard| {
+            plan.selected().try_for_each(|each| shard.check(each, turns > 1))
+        })
     }
 }
 
@@ -172,7 +192,7 @@ fn instant(text: &str) -> Result<Timestamp, &'static str> {
     match text.parse().ok().or_else(of_seconds) {
         Some(time) if Timestamp::now().duration_until(time) <= LONGEST_WAIT => Ok(time),
         _ => Err("write a time within the next week, in Unix seconds such as \
-                  $(date -d +1min +%s), or with its zone such as 2027-01-31T14:00:00Z"),
+                  $(date -d +1min +%s), or with its zone, as YYYY-MM-DDThh:mm:ssZ"),
     }
 }
 

@@ -6,6 +6,7 @@ use crate::analysis::result::Results;
 use crate::plan::shard::Shard;
 use crate::record::FailureKind;
 use crate::server::check::Check;
+use crate::store::format::CellStatus;
 use std::path::Path;
 
 /// A longer table is left to the files.
@@ -33,9 +34,12 @@ pub fn shard(shard: Shard, results: &Results, common_folder: &Path) -> String {
         let requests = cell.figures.requests;
         let outcome = match &cell.error {
             Some(failure) => format!("{}: {failure}", cell.status.name()),
+            None if cell.status != CellStatus::Ok => cell.status.name().to_owned(),
             None => format!("{} ok, {} failed", count(requests.ok), count(requests.failed)),
         };
-        paragraph(&format!("Shard {shard}, {}: {outcome}.", cell.settings.load.describe()))
+        let name: Vec<_> =
+            cell.settings.labels.values().cloned().chain([cell.settings.load.describe()]).collect();
+        paragraph(&format!("Shard {shard}, {}: {outcome}.", name.join(" ")))
     });
     let folder = plain(&common_folder.to_string_lossy());
     lines.collect::<String>() + &format!("When all have ended: inferload report {folder}\n")

@@ -35,6 +35,8 @@ pub struct RunFile {
     pub shard: Option<Shard>,
     /// Each shard's machine, if the folder was merged from shards.
     pub shard_hosts: Vec<Host>,
+    /// Whether it was merged while a shard had cells still to measure.
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

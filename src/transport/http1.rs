@@ -85,10 +85,11 @@ impl Connection {
     pub async fn read(&mut self, mut body: Incoming, sink: &mut impl Sink) -> Result<(), Failure> {
         let truncated =
             |error: &dyn std::error::Error| Failure::from_error(FailureKind::Truncated, error);
+        let has_no_length = body.size_hint().exact().is_none();
         while let Some(frame) = poll_fn(|cx| self.poll_frame(&mut body, cx)).await {
             let Ok(bytes) = frame.map_err(|error| truncated(&error))?.into_data() else { continue };
             let mut flow = sink.data(&bytes, self.wire.latest());
-            if flow.is_continue() && self.tap.is_between_chunks(&bytes) {
+            if flow.is_continue() && has_no_length && self.tap.is_between_chunks(&bytes) {
                 drop(bytes);
                 // Its own handles, so that a token never has to touch the connection's memory.
                 let (wire, tap, sink) = (&*self.wire, self.tap.clone(), &mut *sink);

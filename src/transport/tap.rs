@@ -39,7 +39,8 @@ impl Tap {
         })))
     }
 
-    /// Whether the stream is at the start of a chunk, given the frame that hyper has just made.
+    /// Whether the stream is at the start of a chunk, given the frame that hyper has just made of a
+    /// body with no stated length.
     ///
     /// A frame is a view of hyper's buffer, and stops short of its end only where a chunk does. So
     /// if two bytes follow it, they are that chunk's line end. A copied frame would never pass.
@@ -212,5 +213,7 @@ mod tests {
         let sized =
             bodies(&["HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n", "a\r\n", "1\r\nb\r\n"]);
         assert_eq!(sized[1].as_deref(), Some("a\r\n1\r\nb\r\n"));
+        let stray_line_end = bodies(&["HTTP/1.1 200 OK\r\ncontent-length: 1\r\n\r\na\r\n"]);
+        assert_eq!(stray_line_end[0].as_deref(), Some("a"));
     }
 }

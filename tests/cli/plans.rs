@@ -241,9 +241,11 @@ fn the_arms_of_one_plan_are_compared_with_its_first() {
         format!("[[scenario]]\nname = \"{name}\"\nserver.args = [\"--step\", \"{step}\"]\n")
     };
     let defaults = format!("requests = 2\noutput-tokens = 4\nserver.command = {SIM}\n");
-    let place = with_plan(&(defaults + &arm("slow", "200ms") + &arm("fast", "1ms")));
-    place.inferload("run plan.toml -o out").exits(0);
-    let found = &place.inferload("compare out --json").exits(0).json()["comparisons"][0];
+    let place =
+        with_plan(&(defaults + &arm("slow", "200ms") + &arm("broken", "0") + &arm("fast", "1ms")));
+    place.inferload("run plan.toml -o out").exits(1);
+    let found = &place.inferload("compare out --json").exits(1).says("left out: broken").json()["comparisons"]
+        [0];
     assert_eq!([&found["baseline"], &found["other"]], ["slow", "fast"]);
     assert!(crate::support::figure(found, "cells.0.ratios.tpot_ms.ratio.value") < 0.5, "{found:#}");
     place.inferload("run plan.toml --only fast -o one").exits(0);

@@ -1,6 +1,6 @@
 //! One load from several processes, and merging what they wrote.
 
-use crate::mock::Mock;
+use crate::mock::{Mock, wait_until};
 use crate::support::{Output, Place, Run, figure};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -77,6 +77,26 @@ fn an_open_loop_keeps_one_schedule_and_conversations_stay_whole() {
 }
 
 #[test]
+fn a_shard_may_have_nothing_to_send() {
+    assert_eq!(same_as_unsharded("--rate 5 -n 1 --warmup 0", &[])[0].len(), 1);
+}
+
+#[test]
+fn ctrl_c_just_before_the_start_sends_nothing() {
+    let (server, place) = (Mock::sound(), Place::new());
+    let shard = place.spawn(&format!(
+        "run --url {} --rate 50 -n 8 -o out --shard 0/2 --start-at {}",
+        server.url,
+        soon()
+    ));
+    // This file is made as the connections are opened.
+    assert!(wait_until(|| place.files().iter().any(|(path, _)| path.ends_with("samples.jsonl"))));
+    shard.signal(rustix::process::Signal::INT);
+    shard.wait().exits(130).says("interrupted");
+    assert!(server.load().is_empty());
+}
+
+#[test]
 fn a_trace_is_split_by_row() {
     let rows = (0..9).map(|row| format!("{row},{},3\n", 100 + row)).collect::<String>();
     let trace = format!("timestamp,input_length,output_length\n{rows}");
@@ -121,7 +141,9 @@ fn a_late_shard_sends_nothing_and_fails_the_merged_cell() {
     let sent = server.load().len();
     shard(1).exits(1).says("late for its agreed start");
     assert_eq!(server.load().len(), sent);
-    place.inferload("report out").exits(1).says("in shard 1/2");
+    for _ in 0..2 {
+        place.inferload("report out").exits(1).says("in shard 1/2");
+    }
     let cell = &place.json("out/results.json")["cells"][0];
     assert!(cell["error"]["kind"] == "late" && cell["output_tokens_per_s"].is_null(), "{cell:#}");
 }
@@ -146,6 +168,7 @@ fn shards_with_other_settings_or_files_are_refused() {
     std::thread::scope(|scope| {
         for (own, difference) in [
             (["--seed 1", "--seed 2"], "their settings"),
+            (["--slo ttft=1s", "--slo ttft=2s"], "their settings"),
             (["--dataset a/rows", "--dataset b/rows"], "their input files"),
         ] {
             let flags = format!("--url {} -c 2 -n 2", server.url);
@@ -171,6 +194,8 @@ fn a_load_that_cannot_be_split_is_refused_before_any_is_sent() {
         ("--shard 2/2 -n 9", "0/2 and 1/2"),
         ("--shard 0/2 -n 9 -c auto", "a list of levels"),
         ("--shard 0/2 -n 9 -c 2,4", "--start-every"),
+        ("--shard 0/2 -d 1m -c 2,4 --start-every 30s", "late"),
+        ("--shard 0/2 -n 9 -c 2,4 --start-every 1m --cache warm", "each cell by itself"),
     ] {
         place
             .inferload(&format!("run --url {} --start-at {start} {flags}", server.url))
