@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -33,6 +34,8 @@ class Client:
     forks: bool = False
     # It cannot tell how many events a read held.
     counts_reads: bool = False
+    # For one that takes longer than all the others together.
+    most_runs: int = sys.maxsize
 
 
 def json_lines(path: Path) -> Iterator[Any]:
@@ -114,4 +117,4 @@ def aiperf(binary: str, tokenizer: str) -> Client:
                 found[row["metadata"]["x_request_id"]] = events
         return found
 
-    return Client("AIPerf", command, timings, forks=True)
+    return Client("AIPerf", command, timings, forks=True, most_runs=3)

@@ -20,7 +20,7 @@ from clients import Client, Load, Timings
 
 # From 256 streams up, each is 25,600 events a second, which the simulator's one core can write.
 LOADS = [
-    Load(streams=1, requests=25, tokens=16, step_ms=10),
+    Load(streams=1, requests=20, tokens=50, step_ms=5),
     Load(streams=256, requests=1024, tokens=200, step_ms=10),
     Load(streams=1024, requests=2048, tokens=100, step_ms=40),
     Load(streams=4096, requests=4096, tokens=50, step_ms=160),
@@ -80,7 +80,8 @@ def report(load: Load, results: dict[str, list[list[float]]]) -> None:
     print(f"a step every {load.step_ms:g} ms; medians of {len(results['inferload'])} runs\n")
     print("| | " + " | ".join(COLUMNS) + " |\n|---|" + "--:|" * len(COLUMNS))
     for name, values in medians.items():
-        print(row(name, values, 1))
+        fewer = len(results[name]) < len(results["inferload"])
+        print(row(f"{name} ({len(results[name])} runs)" if fewer else name, values, 1))
     for name in [name for name in medians if not name.startswith("inferload")]:
         pairs = zip(medians["inferload"], medians[name])
         ratios = [ours / theirs if theirs else float("inf") for ours, theirs in pairs]
@@ -125,8 +126,9 @@ def main() -> None:
         for load in (load for load in LOADS if load.streams in args.streams):
             results: dict[str, list[list[float]]] = {client.name: [] for client in field}
             for client in field * args.runs:
-                results[client.name].append(measure(client, load, binary, pem))
-                print(row(client.name, results[client.name][-1], 1), file=sys.stderr)
+                if len(runs := results[client.name]) < client.most_runs:
+                    runs.append(measure(client, load, binary, pem))
+                    print(row(client.name, runs[-1], 1), file=sys.stderr)
             report(load, results)
 
 
