@@ -4,7 +4,7 @@ use super::client::BUSIEST_THREAD;
 use super::distribution::{Distribution, Pooled, ratio};
 use super::result::CellResult;
 use super::warning::Code;
-use crate::record::Record;
+use crate::record::{Phase, Record};
 use crate::sys::clock::{self, Nanos};
 use serde::Serialize;
 
@@ -18,6 +18,8 @@ pub struct Errors {
     gap: Pooled,
     /// Of the true gaps.
     step: Pooled,
+    events: usize,
+    end_us: u64,
 }
 
 /// One load of a calibration.
@@ -53,8 +55,13 @@ pub struct Calibration {
 }
 
 impl Errors {
-    /// `truth` is when each event was written, from the request's receipt.
+    /// `truth` is when each event was written, from the request's receipt; or empty if not known.
     pub fn add(&mut self, record: &Record, truth: &[Nanos]) {
+        self.events += record.events_us.len();
+        self.end_us = self.end_us.max(record.ended_us);
+        if record.phase == Phase::Warmup {
+            return;
+        }
         let both: Vec<(u64, u64)> = record
             .events_us
             .iter()
@@ -85,7 +92,7 @@ impl Errors {
         Stage {
             concurrency: cell.concurrency,
             rate: cell.rate,
-            events_per_s: cell.figures.output_tokens_per_s,
+            events_per_s: ratio(self.events as f64, self.end_us as f64 / 1e6),
             step_ms,
             ttft_error_ms: ttft,
             gap_error_ms: gap,

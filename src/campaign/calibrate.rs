@@ -18,7 +18,7 @@ use anyhow::{Context, Result, bail};
 use clap::FromArgMatches;
 use std::collections::HashMap;
 
-const STAGE_TIME: &str = "1500ms";
+const STAGE_TIME: &str = "2s";
 /// No stage begins after this long, so that a slow host too has its answer within 30 s.
 const LATEST_STAGE: Nanos = 24 * SECOND;
 
@@ -54,7 +54,12 @@ pub fn run(
     let (deadline, mut stages) = (clock::now() + LATEST_STAGE, Vec::new());
     for ((load, slots), step_ms, climbs) in loads.take_while(|_| clock::now() < deadline) {
         progress.status(&format!("Calibrating: {load}, with a token every {step_ms} ms"));
-        let stage = stage(&load, slots, step_ms, cpus, interrupt);
+        let measure = || stage(&load, slots, step_ms, cpus, interrupt);
+        let stage = match measure() {
+            // A real limit shows again, and a passing disturbance does not.
+            Ok(first) if !first.doubts.is_empty() && clock::now() < deadline => measure(),
+            first => first,
+        };
         if interrupt.is_raised() {
             return Ok(None);
         }
@@ -90,9 +95,11 @@ fn stage(
         ..Launch::default()
     };
     // Replies short enough that most of them end within the stage.
-    let tokens = (320.0 / step_ms).min(256.0) as u32;
+    let tokens = (640.0 / step_ms).clamp(24.0, 512.0) as u32;
+    // A closed loop needs its usual warm-up, or it would move in waves that no real run has.
+    let warmup = if load.starts_with("-c") { slots } else { 0 };
     let words = format!(
-        "{load} -d {STAGE_TIME} --drain 0s --warmup 0 --threads 1 --gpus none --wait 10s \
+        "{load} -d {STAGE_TIME} --drain 0s --warmup {warmup} --threads 1 --gpus none --wait 10s \
          --input-tokens 128 --output-tokens {tokens}"
     );
     let mut settings =
@@ -108,7 +115,7 @@ fn stage(
     let (mut truth, mut errors) = (HashMap::new(), Errors::default());
     lines::read(&truth_path, |line: Line| drop(truth.insert(line.id, line.events_ns)))?;
     lines::read(&finished.folder.requests_path(&cell.id), |record: Record| {
-        truth.get(&record.id).inspect(|truth| errors.add(&record, truth));
+        errors.add(&record, truth.get(&record.id).map_or(&[], Vec::as_slice));
     })?;
     Ok(errors.stage(cell))
 }

@@ -9,7 +9,7 @@ fn it_measures_several_loads_and_leaves_nothing_behind() {
     let found = output.json();
     output.exits(found["ceiling"].is_null().into());
     let stages = found["stages"].as_array().unwrap();
-    assert_eq!([0, 1, 2].map(|stage| figure(&stages[stage], "concurrency")), [1.0, 32.0, 256.0]);
+    assert_eq!([0, 1].map(|stage| figure(&stages[stage], "concurrency")), [1.0, 32.0]);
     // An error that took in the simulator's own 10 ms step would be a wrong subtraction.
     assert!(figure(&stages[0], "gap_error_ms.p50") < 5.0, "{found:#}");
     assert!(figure(&stages[0], "send_lag_ms.count") > 0.0);
