@@ -5,6 +5,7 @@ pub mod dataset;
 mod delimited;
 mod hub;
 mod json;
+mod parquet;
 pub mod row;
 mod rows;
 pub mod text;

@@ -21,7 +21,7 @@ pub fn plain_name(name: &str) -> String {
 /// table's header is told from a title above it, and a table from plain text.
 pub fn read<'a>(file: &'a File, is_column: &dyn Fn(&str) -> bool) -> Result<Rows<'a>> {
     if file.is_parquet {
-        return parquet(file);
+        return super::parquet::rows(file);
     }
     let head = text::head(file.open()?).map_err(|error| file.error(error))?;
     if json::starts(&head) {
@@ -64,17 +64,4 @@ fn lines(file: &File, mut reader: Box<dyn BufRead>, old_mac: bool) -> Rows<'_> {
         (!text.is_empty()).then(|| (number, text.into()))
     };
     Box::new((1..).map_while(line).filter_map(move |line| line.map(value).transpose()))
-}
-
-fn parquet(file: &File) -> Result<Rows<'_>> {
-    use parquet::file::reader::SerializedFileReader;
-    let unreadable = |error: &dyn std::fmt::Display| {
-        file.error(format!("{error}; Parquet must be a whole file, not gzipped or piped"))
-    };
-    let opened = std::fs::File::open(&file.path).map_err(|error| unreadable(&error))?;
-    let reader = SerializedFileReader::new(opened).map_err(|error| unreadable(&error))?;
-    let rows = reader.into_iter().zip(1..);
-    Ok(Box::new(rows.map(|(row, number)| {
-        row.map(|row| (number, row.to_json_value())).map_err(|error| file.error_at(number, error))
-    })))
 }

@@ -368,3 +368,12 @@ fn an_exported_workload_replays_the_same_requests_at_the_same_times() {
         );
     }
 }
+
+#[test]
+fn a_parquet_file_that_makes_its_reader_panic_is_refused_by_name() {
+    let place = Place::new();
+    let mut damaged = *include_bytes!("../fixtures/prompts.parquet");
+    damaged[176] = 5;
+    place.write("bad.parquet", damaged);
+    place.inferload("run --sim --dataset bad.parquet").exits(2).says("bad.parquet").says("damaged");
+}

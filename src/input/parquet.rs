@@ -1,0 +1,44 @@
+//! The rows of a Parquet file.
+
+use super::rows::Rows;
+use super::text::File;
+use anyhow::Result;
+use parquet::errors::ParquetError;
+use parquet::file::reader::SerializedFileReader;
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+pub fn rows(file: &File) -> Result<Rows<'_>> {
+    let unreadable = |error: &dyn std::fmt::Display| {
+        file.error(format!("{error}; Parquet must be a whole file, not gzipped or piped"))
+    };
+    let opened = std::fs::File::open(&file.path).map_err(|error| unreadable(&error))?;
+    let mut rows = guarded(|| Ok(SerializedFileReader::new(opened)?.into_iter()))
+        .map_err(|error| unreadable(&error))?;
+    Ok(Box::new((1..).map_while(move |number| {
+        let row = guarded(|| rows.next().map(|row| Ok((number, row?.to_json_value()))).transpose());
+        let damaged =
+            |error| file.error_at(number, format!("{error}; copy or export the file again"));
+        row.map_err(damaged).transpose()
+    })))
+}
+
+/// The reader asserts much of what it reads, so a damaged file can make it panic. Here that is an
+/// error like any other, and prints nothing.
+fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, ParquetError> {
+    thread_local!(static IS_READING: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_READING.get() {
+                usual(panic);
+            }
+        }));
+    });
+    IS_READING.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(read));
+    IS_READING.set(false);
+    outcome.unwrap_or_else(|_| Err(ParquetError::General("the file is damaged".to_owned())))
+}
