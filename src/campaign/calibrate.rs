@@ -45,11 +45,12 @@ pub fn run(
     interrupt: &Interrupt,
     progress: &dyn Progress,
 ) -> Result<Option<Calibration>> {
+    // A closed loop keeps its usual warm-up, or it would move in waves that no real run has.
     let closed = |streams: u32| (format!("-c {streams}"), streams);
     let loads = CONCURRENCIES
         .map(|(streams, step_ms)| (closed(streams), step_ms, false))
         .into_iter()
-        .chain([((format!("--rate {OPEN_LOOP_RATE}"), 1024), 10.0, false)])
+        .chain([((format!("--rate {OPEN_LOOP_RATE} --warmup 0"), 1024), 10.0, false)])
         .chain(CLIMB_STEPS_MS.map(|step_ms| (closed(CLIMB_STREAMS), step_ms, true)));
     let (deadline, mut stages) = (clock::now() + LATEST_STAGE, Vec::new());
     for ((load, slots), step_ms, climbs) in loads.take_while(|_| clock::now() < deadline) {
@@ -96,10 +97,8 @@ fn stage(
     };
     // Replies short enough that most of them end within the stage.
     let tokens = (640.0 / step_ms).clamp(24.0, 512.0) as u32;
-    // A closed loop needs its usual warm-up, or it would move in waves that no real run has.
-    let warmup = if load.starts_with("-c") { slots } else { 0 };
     let words = format!(
-        "{load} -d {STAGE_TIME} --drain 0s --warmup {warmup} --threads 1 --gpus none --wait 10s \
+        "{load} -d {STAGE_TIME} --drain 0s --threads 1 --gpus none --wait 10s \
          --input-tokens 128 --output-tokens {tokens}"
     );
     let mut settings =
