@@ -6,6 +6,7 @@ mod gate;
 mod ledger;
 mod measure;
 pub mod merge;
+mod misfits;
 pub mod outputs;
 mod resume;
 mod search;

@@ -219,46 +219,6 @@ impl<'a> Session<'a> {
         Ok(None)
     }
 
-    /// The ids of rows that are too long for the server, as far as tokenizing the longest shows.
-    pub fn overlong_rows(
-        &mut self,
-        work: &Work,
-        inputs: &Inputs,
-        progress: &dyn Progress,
-    ) -> Vec<String> {
-        const MOST_TOKENIZED: usize = 50;
-        let (target, check) = (self.target, self.check(&work.model, progress).clone());
-        let (Some(dataset), Some(context)) = (&inputs.dataset, check.identity.context) else {
-            return Vec::new();
-        };
-        let template = check.template(target, |_| false);
-        let ruler = ServerRuler {
-            client: &self.client,
-            target,
-            kind: check.identity.kind,
-            template: &template,
-            tokenizer: inputs.tokenizer.as_ref(),
-        };
-        let mut long: Vec<_> = dataset
-            .rows
-            .iter()
-            .map(|row| (row.texts().map(str::len).sum::<usize>(), row))
-            .filter(|&(bytes, _)| bytes as u64 > context)
-            .collect();
-        long.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
-        let too_long = |row: &&crate::input::row::Row| {
-            ruler
-                .tokenize(&row.texts().collect::<String>())
-                .is_some_and(|(ids, _)| ids.len() as u64 >= context)
-        };
-        long.into_iter()
-            .take(MOST_TOKENIZED)
-            .map(|(_, row)| row)
-            .filter(too_long)
-            .map(|row| row.id.clone())
-            .collect()
-    }
-
     fn failed(&self, doing: &str, failure: Failure) -> Obstacle {
         let message = format!("{} (while {doing})", self.secrets.scrub(&failure.message));
         (CellStatus::Failed, Failure { message, ..failure })

@@ -5,14 +5,13 @@ use super::search::{self, Aim};
 use super::session::Session;
 use super::{Run, measure, outputs};
 use crate::analysis::result::CellResult;
-use crate::analysis::{curve, distinct, group_by};
+use crate::analysis::{curve, distinct};
 use crate::input::Inputs;
-use crate::plan::cell::{Cell, fingerprint};
+use crate::plan::cell::Cell;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
 use crate::server::check::Check;
 use crate::server::process::Process;
-use crate::store::format::CellStatus;
 use crate::sys::clock;
 use anyhow::Result;
 
@@ -71,35 +70,6 @@ impl<'a> Visit<'a> {
         )?;
         self.announce_misfits(&mut session, cells)?;
         Ok(session)
-    }
-
-    /// Says, before any load, what will not fit this server.
-    fn announce_misfits(&self, session: &mut Session, cells: &[Cell]) -> Result<()> {
-        let progress = self.run.progress;
-        for same_work in group_by(cells, |cell| fingerprint(&cell.work)) {
-            match session.prepare(same_work[0], self.inputs, &self.run.salt, progress)? {
-                Err((CellStatus::Skipped, reason)) if same_work.len() < cells.len() => {
-                    progress.notice(&format!("Skipping cells: {reason}"))
-                }
-                Ok(workload) => {
-                    for (reason, rows) in &workload.facts.unsendable_rows {
-                        progress.notice(&format!(
-                            "Leaving out {rows} rows of the trace, each because {reason}."
-                        ));
-                    }
-                }
-                Err(_) => {}
-            }
-        }
-        let overlong = session.overlong_rows(&cells[0].work, self.inputs, progress);
-        if let Some(first) = overlong.first() {
-            let rows = overlong.len();
-            progress.notice(&format!(
-                "At least {rows} rows, such as {first}, are longer than the server's context, and \
-                 will fail."
-            ));
-        }
-        Ok(())
     }
 
     fn cell(&mut self, cell: &Cell) -> Result<CellResult> {

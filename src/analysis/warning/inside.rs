@@ -53,21 +53,6 @@ pub fn gpu_lost(cell: &CellResult) -> Option<String> {
     ))
 }
 
-pub fn synthetic_speculation(cell: &CellResult) -> Option<String> {
-    let speculates = cell.speculation.is_some()
-        || cell
-            .figures
-            .tokens_per_step
-            .is_some_and(|tokens| tokens.mean >= 1.5 && cell.server.metrics.is_none());
-    let what = if cell.workload.synthetic { "synthetic prompts" } else { "forced lengths" };
-    (speculates && (cell.workload.synthetic || cell.settings.work.ignore_eos)).then(|| {
-        format!(
-            "Speculative decoding was measured on {what}, which draft differently from real use. \
-             Use --dataset, with your own file or builtin, at natural lengths."
-        )
-    })
-}
-
 pub fn drift(cell: &CellResult) -> Option<String> {
     let (steady, e2e) =
         cell.steady.zip(cell.figures.e2e_ms).filter(|_| !cell.settings.load.is_open())?;

@@ -1,8 +1,12 @@
 //! Reasons to doubt a cell. Each says what was seen, the likely cause and what to change.
 
+mod client;
 mod inside;
+mod load;
+mod replies;
 
 use super::result::CellResult;
+use replies::some_replies;
 use serde::Serialize;
 
 /// With fewer requests than this, p99 is little more than the maximum.
@@ -51,16 +55,16 @@ type Rule = fn(&CellResult) -> Option<String>;
 
 const RULES: &[(Code, Rule)] = &[
     (Code::RequestsFailed, requests_failed),
-    (Code::ClientBound, client_bound),
-    (Code::LoadNotReached, load_not_reached),
-    (Code::Backlog, backlog),
-    (Code::NotSustained, not_sustained),
-    (Code::Censored, censored),
-    (Code::Buffered, buffered),
-    (Code::TokensEstimated, tokens_estimated),
-    (Code::ShortOutput, short_output),
-    (Code::NoAnswer, no_answer),
-    (Code::Repetition, repetition),
+    (Code::ClientBound, client::client_bound),
+    (Code::LoadNotReached, load::load_not_reached),
+    (Code::Backlog, load::backlog),
+    (Code::NotSustained, load::not_sustained),
+    (Code::Censored, load::censored),
+    (Code::Buffered, replies::buffered),
+    (Code::TokensEstimated, replies::tokens_estimated),
+    (Code::ShortOutput, replies::short_output),
+    (Code::NoAnswer, replies::no_answer),
+    (Code::Repetition, replies::repetition),
     (Code::CacheHits, cache_hits),
     (Code::CacheMisses, cache_misses),
     (Code::InputLength, input_length),
@@ -70,7 +74,7 @@ const RULES: &[(Code, Rule)] = &[
     (Code::Throttled, inside::throttled),
     (Code::GpuLost, inside::gpu_lost),
     (Code::Drift, inside::drift),
-    (Code::SyntheticSpeculation, inside::synthetic_speculation),
+    (Code::SyntheticSpeculation, replies::synthetic_speculation),
     (Code::FieldsLeftOut, fields_left_out),
     (Code::FewSamples, few_samples),
 ];
@@ -86,11 +90,6 @@ pub fn of_cell(cell: &CellResult) -> Vec<Warning> {
     RULES.iter().filter_map(|&(code, rule)| Some(Warning { code, message: rule(cell)? })).collect()
 }
 
-/// `3 of 40 replies`, if there are any.
-fn some_replies(count: u64, cell: &CellResult) -> Option<String> {
-    (count > 0).then(|| format!("{count} of {} replies", cell.figures.requests.ok))
-}
-
 fn requests_failed(cell: &CellResult) -> Option<String> {
     let (requests, commonest) = (cell.figures.requests, cell.figures.errors.first()?);
     let (failed, total) = (requests.failed, requests.total());
@@ -103,105 +102,6 @@ fn requests_failed(cell: &CellResult) -> Option<String> {
     Some(format!(
         "{failed} of {total} requests failed and are left out of the latencies{which}: {message}"
     ))
-}
-
-fn client_bound(cell: &CellResult) -> Option<String> {
-    let evidence = cell.client.evidence_against(&cell.figures, cell.settings.load.is_open());
-    (!evidence.is_empty()).then(|| {
-        let remedy = "Give it cores of its own with --cpus, more --threads, or another machine";
-        format!(
-            "The client could not keep up, so these figures may describe it: {}. {remedy}.",
-            evidence.join("; ")
-        )
-    })
-}
-
-fn load_not_reached(cell: &CellResult) -> Option<String> {
-    let (slots, sent) = (cell.settings.load.closed_slots()?, cell.figures.requests.total());
-    (cell.peak_in_flight? < slots.into() && (1..slots.into()).contains(&sent)).then(|| {
-        format!(
-            "Only {sent} requests were sent, so concurrency {slots} was never reached. Raise \
-             --requests, or leave it out."
-        )
-    })
-}
-
-fn backlog(cell: &CellResult) -> Option<String> {
-    let limit = cell.concurrency.filter(|_| cell.settings.load.is_open())?;
-    let (sent, planned) = cell.figures.e2e_ms.zip(cell.figures.e2e_planned_ms)?;
-    let lag = cell.client.send_lag_ms.map_or(0.0, |lag| lag.mean);
-    (planned.mean - lag > 1.1 * sent.mean).then(|| {
-        format!(
-            "Arrivals waited in the client behind --concurrency {limit}: the slowest took {:.2} s \
-             from when it was sent, and {:.2} s from when it was planned. Raise the limit or \
-             lower --rate.",
-            sent.max / 1e3,
-            planned.max / 1e3
-        )
-    })
-}
-
-fn not_sustained(cell: &CellResult) -> Option<String> {
-    let message = "The backlog kept growing, so this load is more than the server can do, and its \
-                   latencies depend on how long it ran. Lower it, or use --rate auto.";
-    (cell.sustained == Some(false)).then(|| message.to_owned())
-}
-
-fn censored(cell: &CellResult) -> Option<String> {
-    let (cut_off, unsent) = (cell.figures.requests.cut_off, cell.figures.requests.unsent);
-    let never_left = if unsent > 0 { format!(" and {unsent} never left") } else { String::new() };
-    (cut_off + unsent > 0).then(|| {
-        format!(
-            "{cut_off} requests were cut off{never_left}. The slowest are among them, so \
-             latencies look better than they are. Let requests finish, with a longer --drain or a \
-             lower load."
-        )
-    })
-}
-
-fn buffered(cell: &CellResult) -> Option<String> {
-    let which = some_replies(cell.figures.replies.buffered, cell)?;
-    Some(format!(
-        "{which} arrived all at once, so their TTFT is the whole reply and they have no decode \
-         rate. A proxy is probably buffering the stream: turn that off (nginx: proxy_buffering \
-         off) or go to the server directly."
-    ))
-}
-
-fn tokens_estimated(cell: &CellResult) -> Option<String> {
-    let which = some_replies(cell.figures.replies.estimated, cell)?;
-    Some(format!(
-        "{which} came without token counts, so theirs are estimates, at a token an event. The \
-         server, or a gateway before it, ignores stream_options.include_usage."
-    ))
-}
-
-fn short_output(cell: &CellResult) -> Option<String> {
-    let which = some_replies(cell.figures.replies.short, cell)?;
-    let mean = cell.figures.total_output_tokens / cell.figures.requests.ok;
-    Some(format!(
-        "{which} were shorter than asked, and the mean was {mean} tokens; the figures use the \
-         real lengths. The server ignores ignore_eos, or its context is full: check \
-         --input-tokens and --output-tokens against it."
-    ))
-}
-
-fn no_answer(cell: &CellResult) -> Option<String> {
-    let which = some_replies(cell.figures.replies.no_answer, cell)?;
-    Some(format!(
-        "{which} ended with no answer outside reasoning, and have no time to answer. Raise \
-         --output-tokens, or turn thinking off."
-    ))
-}
-
-fn repetition(cell: &CellResult) -> Option<String> {
-    let which = some_replies(cell.figures.replies.looping, cell)?;
-    let cause = if cell.settings.work.ignore_eos {
-        "Forcing a length does that; use --dataset at natural lengths"
-    } else {
-        "Greedy decoding or a damaged model does that; look at them with --save-output"
-    };
-    Some(format!("{which} ended in a loop, which is easier to draft than real text. {cause}."))
 }
 
 fn cache_hits(cell: &CellResult) -> Option<String> {

@@ -1,0 +1,68 @@
+//! Warnings about what the replies held, and how they arrived.
+
+use crate::analysis::result::CellResult;
+
+/// `3 of 40 replies`, if there are any.
+pub fn some_replies(count: u64, cell: &CellResult) -> Option<String> {
+    (count > 0).then(|| format!("{count} of {} replies", cell.figures.requests.ok))
+}
+
+pub fn buffered(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.buffered, cell)?;
+    Some(format!(
+        "{which} arrived all at once, so their TTFT is the whole reply and they have no decode \
+         rate. A proxy is probably buffering the stream: turn that off (nginx: proxy_buffering \
+         off) or go to the server directly."
+    ))
+}
+
+pub fn tokens_estimated(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.estimated, cell)?;
+    Some(format!(
+        "{which} came without token counts, so theirs are estimates, at a token an event. The \
+         server, or a gateway before it, ignores stream_options.include_usage."
+    ))
+}
+
+pub fn short_output(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.short, cell)?;
+    let mean = cell.figures.total_output_tokens / cell.figures.requests.ok;
+    Some(format!(
+        "{which} were shorter than asked, and the mean was {mean} tokens; the figures use the \
+         real lengths. The server ignores ignore_eos, or its context is full: check \
+         --input-tokens and --output-tokens against it."
+    ))
+}
+
+pub fn no_answer(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.no_answer, cell)?;
+    Some(format!(
+        "{which} ended with no answer outside reasoning, and have no time to answer. Raise \
+         --output-tokens, or turn thinking off."
+    ))
+}
+
+pub fn repetition(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.looping, cell)?;
+    let cause = if cell.settings.work.ignore_eos {
+        "Forcing a length does that; use --dataset at natural lengths"
+    } else {
+        "Greedy decoding or a damaged model does that; look at them with --save-output"
+    };
+    Some(format!("{which} ended in a loop, which is easier to draft than real text. {cause}."))
+}
+
+pub fn synthetic_speculation(cell: &CellResult) -> Option<String> {
+    let speculates = cell.speculation.is_some()
+        || cell
+            .figures
+            .tokens_per_step
+            .is_some_and(|tokens| tokens.mean >= 1.5 && cell.server.metrics.is_none());
+    let what = if cell.workload.synthetic { "synthetic prompts" } else { "forced lengths" };
+    (speculates && (cell.workload.synthetic || cell.settings.work.ignore_eos)).then(|| {
+        format!(
+            "Speculative decoding was measured on {what}, which draft differently from real use. \
+             Use --dataset, with your own file or builtin, at natural lengths."
+        )
+    })
+}

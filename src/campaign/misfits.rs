@@ -1,0 +1,83 @@
+//! Saying, before any load, what will not fit a server.
+
+use super::Progress;
+use super::session::Session;
+use super::visit::Visit;
+use crate::analysis::group_by;
+use crate::input::Inputs;
+use crate::plan::cell::{Cell, Work, fingerprint};
+use crate::server::ruler::ServerRuler;
+use crate::store::format::CellStatus;
+use anyhow::Result;
+
+impl Visit<'_> {
+    pub fn announce_misfits(&self, session: &mut Session, cells: &[Cell]) -> Result<()> {
+        let progress = self.run.progress;
+        for same_work in group_by(cells, |cell| fingerprint(&cell.work)) {
+            match session.prepare(same_work[0], self.inputs, &self.run.salt, progress)? {
+                Err((CellStatus::Skipped, reason)) if same_work.len() < cells.len() => {
+                    progress.notice(&format!("Skipping cells: {reason}"))
+                }
+                Ok(workload) => {
+                    for (reason, rows) in &workload.facts.unsendable_rows {
+                        progress.notice(&format!(
+                            "Leaving out {rows} rows of the trace, each because {reason}."
+                        ));
+                    }
+                }
+                Err(_) => {}
+            }
+        }
+        let overlong = session.overlong_rows(&cells[0].work, self.inputs, progress);
+        if let Some(first) = overlong.first() {
+            let rows = overlong.len();
+            progress.notice(&format!(
+                "At least {rows} rows, such as {first}, are longer than the server's context, and \
+                 will fail."
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Session<'_> {
+    /// The ids of rows that are too long for the server, as far as tokenizing the longest shows.
+    fn overlong_rows(
+        &mut self,
+        work: &Work,
+        inputs: &Inputs,
+        progress: &dyn Progress,
+    ) -> Vec<String> {
+        const MOST_TOKENIZED: usize = 50;
+        let (target, check) = (self.target, self.check(&work.model, progress).clone());
+        let (Some(dataset), Some(context)) = (&inputs.dataset, check.identity.context) else {
+            return Vec::new();
+        };
+        let template = check.template(target, |_| false);
+        let ruler = ServerRuler {
+            client: &self.client,
+            target,
+            kind: check.identity.kind,
+            template: &template,
+            tokenizer: inputs.tokenizer.as_ref(),
+        };
+        let mut long: Vec<_> = dataset
+            .rows
+            .iter()
+            .map(|row| (row.texts().map(str::len).sum::<usize>(), row))
+            .filter(|&(bytes, _)| bytes as u64 > context)
+            .collect();
+        long.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
+        let too_long = |row: &&crate::input::row::Row| {
+            ruler
+                .tokenize(&row.texts().collect::<String>())
+                .is_some_and(|(ids, _)| ids.len() as u64 >= context)
+        };
+        long.into_iter()
+            .take(MOST_TOKENIZED)
+            .map(|(_, row)| row)
+            .filter(too_long)
+            .map(|row| row.id.clone())
+            .collect()
+    }
+}

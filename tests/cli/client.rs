@@ -1,0 +1,1 @@
+//! The client's own pauses and errors.

@@ -1,0 +1,1 @@
+//! Data sets and traces, judged by the requests that reach the server.

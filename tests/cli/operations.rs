@@ -1,0 +1,1 @@
+//! Work that must not be lost when something around a run goes wrong.

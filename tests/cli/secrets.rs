@@ -1,0 +1,1 @@
+//! Credentials reach no file or message.
