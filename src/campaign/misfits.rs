@@ -8,6 +8,7 @@ use crate::input::Inputs;
 use crate::plan::cell::{Cell, Work, fingerprint};
 use crate::server::ruler::ServerRuler;
 use crate::store::format::CellStatus;
+use crate::workload::calibration::Ruler;
 use anyhow::Result;
 
 impl Visit<'_> {

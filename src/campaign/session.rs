@@ -18,7 +18,7 @@ use crate::store::format::CellStatus;
 use crate::telemetry::source::GpuSource;
 use crate::transport::{Address, Client, Endpoint};
 use crate::workload::Workload;
-use crate::workload::calibration::{Method, Ruler, calibrate};
+use crate::workload::calibration::{Method, calibrate};
 use crate::workload::fit::Bounds;
 use crate::workload::prose::Prose;
 use anyhow::Result;
