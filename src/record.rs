@@ -46,6 +46,11 @@ pub struct Record {
     pub tokens_estimated: bool,
     pub cached_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
+    /// The part of `output_tokens` that was reasoning made before the first event, and never sent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unstreamed_tokens: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unseen: Option<Unseen>,
     /// The id of the row that it came from, or the row's line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub row: Option<String>,
@@ -73,6 +78,20 @@ impl Record {
         let whole = self.sent_us.map(|sent| self.ended_us.saturating_sub(sent));
         self.events_us.last().copied().or(whole)
     }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What a reply's events do not show.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unseen {
+    /// The engine's steps: one that ended inside a character had no event.
+    Steps,
+    /// How many tokens were made while they came: the reasoning was sent only as a summary.
+    Tokens,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -138,6 +157,18 @@ pub struct Reads {
     pub unstamped: u32,
     /// The longest that stamped bytes waited in the kernel.
     pub worst_lag_us: u64,
+    /// Token events that were given a later one's time, because the client was away.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late: u32,
+    /// Whether the first is among them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first_late: bool,
+    /// How often the stream paused with one event just ended and the next begun.
+    #[serde(skip_serializing_if = "is_default")]
+    pub block_ends: u32,
+    /// How long the body stayed open after the reply's last bytes, if a millisecond or more.
+    #[serde(skip_serializing_if = "is_default")]
+    pub end_wait_us: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -28,11 +28,19 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-const DELTAS: [&str; 4] = [
+const DELTAS: [&str; 5] = [
     r#"{"content":" word"}"#,
     r#"{"content":"\n\"\ud55c"}"#,
     r#"{"reasoning_content":"hmm"}"#,
+    r#"{"content":""}"#,
     r#"{"tool_calls":[{"index":0,"function":{"arguments":"{\""}}]}"#,
+];
+
+/// What a gateway may put before an event's data, and in its JSON.
+const EXTRAS: [(&str, &str); 3] = [
+    ("", ""),
+    ("event: message\n: a comment\n", r#""error":null,"code":0,"#),
+    ("data: null\n\n", r#""base_resp":{"status_code":0,"status_msg":""},"#),
 ];
 
 /// The allocations made on this thread while it takes a reply of so many events.
@@ -45,12 +53,13 @@ fn allocations(events: usize) -> u64 {
         assert!(socket.read(&mut [0; 4096]).unwrap() > 0);
         socket.write_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n").unwrap();
         for (delta, count) in DELTAS.iter().cycle().zip(1..=events) {
+            let (framing, fields) = EXTRAS[count % EXTRAS.len()];
             let usage = format!(
                 r#"{{"prompt_tokens":9,"completion_tokens":{count},"prompt_tokens_details":{{"cached_tokens":0}}}}"#
             );
             let event = format!(
-                "data: {{\"id\":\"x\",\"choices\":[{{\"delta\":{delta},\"logprobs\":null}}],\"\
-                 usage\":{usage}}}\n\n"
+                "{framing}data: {{\"id\":\"x\",\"choices\":[{{\"delta\":{delta},\
+                 \"logprobs\":null}}],{fields}\"usage\":{usage}}}\n\n"
             );
             socket.write_all(format!("{:x}\r\n{event}\r\n", event.len()).as_bytes()).unwrap();
             std::thread::sleep(Duration::from_micros(200));

@@ -122,6 +122,8 @@ impl Exchange {
                 .filter(|&tokens| tokens > 0)
                 .or_else(|| reply.reasoning_by_events())
                 .or(reply.reasoning_tokens),
+            unstreamed_tokens: reply.unstreamed_tokens(),
+            unseen: reply.unseen(),
             row: self.asked.row.take(),
             category: self.asked.category.take(),
             turn: self.asked.turn,

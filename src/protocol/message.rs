@@ -4,17 +4,39 @@ use serde_json::Value;
 
 const LONGEST_MESSAGE: usize = 1000;
 
+/// Where servers put an error's message, the most telling first.
+const PLACES: [&str; 15] = [
+    "/error/message",
+    "/error/msg",
+    "/error",
+    "/choices/0/error/message",
+    "/choices/0/error",
+    "/x_groq/error",
+    "/base_resp/status_msg",
+    "/errors/0/message",
+    "/0/error/message",
+    "/error_message",
+    "/error_msg",
+    "/message",
+    "/msg",
+    "/detail",
+    "",
+];
+
 /// The message in any of the error shapes that servers use, or else the body itself.
 pub fn of_error(body: &[u8]) -> String {
     let json = serde_json::from_slice::<Value>(body).unwrap_or_default();
-    let places = ["/error/message", "/error", "/message", "/detail", ""];
     let text = String::from_utf8_lossy(body);
-    let message = places.iter().find_map(|place| json.pointer(place)?.as_str()).unwrap_or(&text);
-    let words: Vec<&str> = message.split_whitespace().collect();
+    let words: Vec<&str> = within(&json).unwrap_or(&text).split_whitespace().collect();
     match shorten(&words.join(" "), LONGEST_MESSAGE) {
         message if message.is_empty() => "(no message)".to_owned(),
         message => message,
     }
+}
+
+pub(super) fn within(json: &Value) -> Option<&str> {
+    let mut messages = PLACES.iter().filter_map(|place| json.pointer(place)?.as_str());
+    messages.find(|message| !message.trim().is_empty())
 }
 
 /// At most `characters` of the text. It is cut between words, so that a secret which the server

@@ -3,8 +3,10 @@
 pub mod body;
 pub mod dialect;
 pub mod event;
+mod fault;
 pub mod message;
 mod pattern;
+mod pieces;
 pub mod reply;
 pub mod sse;
 mod statistics;

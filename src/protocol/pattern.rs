@@ -2,14 +2,9 @@
 //!
 //! Nearly all of a reply's events do, and recognising one costs a fraction of decoding JSON.
 
-use super::event::{Choice, Chunk, Delta, Text};
+use super::event::Text;
+use super::pieces::Channel;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Channel {
-    Content,
-    Reasoning,
-}
 
 /// What lies on either side of an event's text. It is kept as a hash, since with hundreds of
 /// streams a copy would have left the CPU's caches by the next token.
@@ -26,9 +21,8 @@ fn hash(head: &[u8], tail: &[u8]) -> u64 {
 }
 
 impl Pattern {
-    /// None unless all that `json`, decoded as `chunk`, says is one piece of text.
-    pub fn of(json: &str, chunk: &Chunk) -> Option<Self> {
-        let (channel, Text(text)) = only_text(chunk)?;
+    /// For an event, `json`, that said nothing but this one piece of text.
+    pub fn of(json: &str, channel: Channel, Text(text): Text) -> Option<Self> {
         // The text is a view of the JSON.
         let (head, rest) = json.as_bytes().split_at(text.as_ptr().addr() - json.as_ptr().addr());
         let tail = &rest[text.len()..];
@@ -68,44 +62,14 @@ fn is_one_string(mut text: &[u8]) -> bool {
     }
 }
 
-fn only_text<'a>(chunk: &Chunk<'a>) -> Option<(Channel, Text<'a>)> {
-    // No `..` here, so that a field added to an event has to be thought about.
-    let Chunk {
-        choices,
-        usage: None,
-        timings: None,
-        metrics: None,
-        sglext: None,
-        error: None,
-        object: _,
-    } = chunk
-    else {
-        return None;
-    };
-    let Choice { delta, text, finish_reason: Text("") } = choices.as_ref()? else { return None };
-    let texts = match delta {
-        None => [*text, Text(""), Text(""), Text("")],
-        Some(Delta {
-            content,
-            refusal: Text(""),
-            reasoning,
-            reasoning_content,
-            tool_calls: None,
-            function_call: None,
-        }) => [*text, *content, *reasoning, *reasoning_content],
-        Some(_) => return None,
-    };
-    let channels = [Channel::Content, Channel::Content, Channel::Reasoning, Channel::Reasoning];
-    let mut given = channels.into_iter().zip(texts).filter(|(_, text)| !text.is_empty());
-    given.next().filter(|_| given.next().is_none())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// What is found in `event`, after one whose text was the last `a` in `learnt`.
     fn after(learnt: &str, event: &str) -> Option<(Channel, String)> {
-        let pattern = Pattern::of(learnt, &serde_json::from_str(learnt).unwrap())?;
+        let text = Text(&learnt[learnt.rfind('a')?..][..1]);
+        let pattern = Pattern::of(learnt, Channel::Reasoning, text)?;
         pattern.text(event.as_bytes()).map(|(channel, text)| (channel, text.0.to_owned()))
     }
 
@@ -119,17 +83,5 @@ mod tests {
             assert_eq!(after(&event("a"), &event(text)), None, "{text}");
         }
         assert_eq!(after(&event("a"), &event("a").replace("delta", "other")), None);
-    }
-
-    #[test]
-    fn an_event_that_says_more_than_text_is_no_pattern() {
-        for event in [
-            r#"{"choices":[{"text":"a"}],"usage":{"completion_tokens":1}}"#,
-            r#"{"choices":[{"text":"a","finish_reason":"stop"}]}"#,
-            r#"{"choices":[{"delta":{"content":"a","reasoning":"b"}}]}"#,
-            r#"{"choices":[{"delta":{"content":12}}]}"#,
-        ] {
-            assert_eq!((after(event, event), after(event, "word")), (None, None), "{event}");
-        }
     }
 }

@@ -1,12 +1,18 @@
 //! One response, built up from its bytes and their times. This is the token path: an ordinary
 //! event allocates nothing.
 
-use super::event::{Chunk, Text};
-use super::pattern::{Channel, Pattern};
+mod blanks;
+mod chunk;
+mod counts;
+mod outcome;
+
+use super::event::Chunk;
+use super::pattern::Pattern;
+use super::pieces::{Channel, Source};
 use super::statistics::Statistics;
-use super::{message, sse};
+use super::{fault, message, sse};
 use crate::record::{Failure, FailureKind};
-use crate::sys::clock::Nanos;
+use crate::sys::clock::{MILLISECOND, Nanos};
 
 /// Past this a reply is runaway output, and fails rather than exhaust the client's memory.
 const MOST_EVENTS: usize = 1 << 21;
@@ -15,19 +21,8 @@ const LARGEST_TEXT: usize = 64 << 20;
 /// How much of an error body, or of a body that is no event stream, is kept to show.
 const LARGEST_ERROR: usize = 64 << 10;
 
-const NORMAL_FINISHES: [&str; 11] = [
-    "stop",
-    "length",
-    "tool_calls",
-    "function_call",
-    "eos",
-    "eos_token",
-    "stop_sequence",
-    "end_turn",
-    "max_tokens",
-    "model_length",
-    "repetition",
-];
+/// The packets of one write arrive closer together than this.
+const PAUSE: Nanos = MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct TokenEvent {
@@ -72,6 +67,17 @@ pub struct Reply {
     /// The body, if it is an error or not streamed; else what came before the first event.
     pub body: Vec<u8>,
     pub statistics: Box<Statistics>,
+    total_tokens: Option<u32>,
+    /// The best place in which text has come so far.
+    source: Source,
+    /// Events with no text and no count, which may yet turn out to have been tokens.
+    blanks: Vec<blanks::Blank>,
+    /// How many of `events` had no text.
+    textless_events: usize,
+    /// Words that may be an error's, and how many token events had come before them.
+    remark: Option<(String, usize)>,
+    /// Pauses inside an event that began with a token's end, less other pauses inside an event.
+    cuts: i32,
 }
 
 impl Reply {
@@ -93,6 +99,12 @@ impl Reply {
             latest: None,
             body: Vec::new(),
             statistics: Box::default(),
+            total_tokens: None,
+            source: Source::Text,
+            blanks: Vec::new(),
+            textless_events: 0,
+            remark: None,
+            cuts: 0,
             framing: Framing::Unknown,
             parser: sse::Parser::default(),
             pattern: None,
@@ -107,12 +119,17 @@ impl Reply {
         self.done
     }
 
+    /// Whether the server has said, in either way, that the reply is over.
+    pub fn has_finished(&self) -> bool {
+        self.done || self.finish_reason.is_some()
+    }
+
     /// Takes the next bytes of the body. Returns false when there is no use in reading more.
     pub fn feed(&mut self, bytes: &[u8], at: Nanos) -> bool {
         if self.done {
             return self.failure.is_none();
         }
-        self.latest = Some(at);
+        let previous = self.latest.replace(at);
         if !(200..300).contains(&self.status) {
             return self.keep(bytes, LARGEST_ERROR);
         }
@@ -129,6 +146,9 @@ impl Reply {
             self.take_event(&event, at);
             true
         } else {
+            if let Some(previous) = previous {
+                self.note_pause(previous, at);
+            }
             let mut parser = std::mem::take(&mut self.parser);
             let fits = parser.feed(bytes, |event| self.take_event(&event, at)).is_ok();
             self.parser = parser;
@@ -146,61 +166,19 @@ impl Reply {
         self.failure.is_none()
     }
 
-    /// Judges the reply once no more will come. `cut` is why, unless the body ended cleanly.
-    pub fn end(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
-        if self.status != 0 && !(200..300).contains(&self.status) {
-            self.fail(FailureKind::Http, message::of_error(&self.body));
-        } else if self.framing == Framing::Whole && cut.is_none() {
-            let body = std::mem::take(&mut self.body);
-            self.take_json(&body, self.latest.unwrap_or_default());
-            self.body = body;
-            // Its one arrival says nothing about when tokens were made.
-            self.events.clear();
-            self.done = true;
+    /// A buffer that fills passes on the end of one event together with the start of the next, and
+    /// the rest only later. A slow link pauses inside events too, but mostly with none just ended.
+    fn note_pause(&mut self, from: Nanos, until: Nanos) {
+        if !self.parser.awaits_data() || until < from + PAUSE {
+            return;
         }
-        let has_output = !(self.events.is_empty()
-            && self.content.is_empty()
-            && self.reasoning.is_empty()
-            && self.calls.is_empty());
-        let failure = match (self.failure.take(), self.finish_reason.as_deref(), cut) {
-            (Some(failure), ..) => failure,
-            (None, Some(reason), _) if is_normal(reason) => return Ok(()),
-            (None, Some(reason), _) => Failure::new(
-                FailureKind::Aborted,
-                format!("the server ended the reply with finish reason {reason}"),
-            ),
-            (None, None, _) if self.done && has_output => return Ok(()),
-            (None, None, _) if self.done && self.framing == Framing::Events => {
-                Failure::new(FailureKind::Truncated, "the reply had no output and no finish reason")
-            }
-            (None, None, Some(cut)) => cut,
-            (None, None, None) if self.seen_event || self.body.is_empty() => Failure::new(
-                FailureKind::Truncated,
-                "the reply ended with no finish reason and no [DONE]",
-            ),
-            (None, None, None) => Failure::new(
-                FailureKind::Malformed,
-                format!("the reply is not a completion: {}", message::of_error(&self.body)),
-            ),
-        };
-        Err(Failure { http_status: (self.status != 0).then_some(self.status), ..failure })
+        let follows_token = self.events.last().is_some_and(|event| from < event.at + PAUSE);
+        self.cuts = self.cuts.saturating_add(if follows_token { 1 } else { -1 });
     }
 
-    /// The tokens in each event, if the server kept a running count.
-    pub fn event_tokens(&self) -> Option<Vec<u32>> {
-        let counted = self.events.iter().filter(|event| event.count > 0).count();
-        if counted * 2 <= self.events.len() {
-            return None;
-        }
-        let mut before = 0;
-        let rise = |event: &TokenEvent| {
-            let rise = event.count.saturating_sub(before);
-            before += rise;
-            rise
-        };
-        let mut tokens: Vec<u32> = self.events.iter().map(rise).collect();
-        *tokens.last_mut()? += self.output_tokens?.checked_sub(before)?;
-        Some(tokens)
+    /// How often the stream was cut inside an event, as a buffer of a fixed size cuts it.
+    pub fn block_ends(&self) -> u32 {
+        self.cuts.try_into().unwrap_or(0)
     }
 
     /// When the first content outside reasoning, or the first tool call, arrived.
@@ -223,21 +201,6 @@ impl Reply {
         text.flatten().into_iter().chain(self.first_call).min()
     }
 
-    /// The tokens before the answer, if the reply reasons, for servers that do not count them.
-    pub fn reasoning_by_events(&self) -> Option<u32> {
-        let reasons = !self.reasoning.is_empty()
-            || self.content.contains("</think>")
-            || self.content.trim_start().starts_with("<think>");
-        let (answer, events) = (self.answer_at().unwrap_or(Nanos::MAX), self.events.len() as u64);
-        let before = self.events.iter().take_while(|event| event.at < answer).count();
-        let spread = || {
-            (u64::from(self.output_tokens.unwrap_or(events as u32)) * before as u64 / events) as u32
-        };
-        (reasons && events > 0).then(|| {
-            self.event_tokens().map_or_else(spread, |tokens| tokens[..before].iter().sum())
-        })
-    }
-
     fn keep(&mut self, bytes: &[u8], most: usize) -> bool {
         let room = most.saturating_sub(self.body.len());
         self.body.extend_from_slice(&bytes[..bytes.len().min(room)]);
@@ -254,20 +217,27 @@ impl Reply {
             _ if self.done || self.failure.is_some() => {}
             data if event.is_error => self.fail(FailureKind::ErrorEvent, message::of_error(data)),
             b"[DONE]" => self.done = true,
-            b"" => {}
             data => match self.pattern.and_then(|pattern| pattern.text(data)) {
-                Some((channel, text)) => self.take_text(channel, text, at),
+                Some((channel, text)) => {
+                    text.append_to(self.text_mut(channel));
+                    self.add_event(at, 0);
+                }
                 None => self.take_json(data, at),
             },
         }
     }
 
-    fn take_text(&mut self, channel: Channel, text: Text, at: Nanos) {
-        text.append_to(match channel {
+    fn text_mut(&mut self, channel: Channel) -> &mut String {
+        match channel {
             Channel::Content => &mut self.content,
             Channel::Reasoning => &mut self.reasoning,
-        });
-        self.add_event(at, 0);
+            Channel::Calls => &mut self.calls,
+        }
+    }
+
+    /// The bytes of content, reasoning and tool calls together.
+    pub fn text_bytes(&self) -> usize {
+        self.content.len() + self.reasoning.len() + self.calls.len()
     }
 
     fn take_json(&mut self, json: &[u8], at: Nanos) {
@@ -279,71 +249,34 @@ impl Reply {
                 &lossy
             }
         };
-        match serde_json::from_str::<Chunk>(text) {
-            Ok(chunk) if chunk.error.is_some() || chunk.object.0 == "error" => {
-                self.fail(FailureKind::ErrorEvent, message::of_error(json))
-            }
-            Ok(chunk) => {
-                self.take_chunk(&chunk, at);
-                self.pattern = Pattern::of(text, &chunk).or(self.pattern);
-            }
-            Err(_) => self.fail(
-                FailureKind::Malformed,
-                format!("an event is not a completion chunk: {}", message::shorten(text, 200)),
-            ),
+        if carries_nothing(text) {
+            return;
+        }
+        let Ok(chunk) = &serde_json::from_str::<Chunk>(text) else {
+            self.take_complaint(json);
+            let start = message::shorten(text, 200);
+            let message = format!("an event is not a completion chunk: {start}");
+            return self.fail(FailureKind::Malformed, message);
+        };
+        if chunk.is_suspect() {
+            self.take_complaint(json);
+        }
+        if self.failure.is_none() {
+            self.take_chunk(text, chunk, at);
         }
     }
 
-    fn take_chunk(&mut self, chunk: &Chunk, at: Nanos) {
-        let before = self.output_tokens;
-        let running = self.take_counts(chunk);
-        chunk.metrics.or(chunk.sglext).inspect(|json| self.statistics.take_extension(json.get()));
-        let mut has_text = false;
-        if let Some(choice) = &chunk.choices {
-            let room = self.events.capacity();
-            has_text |= append(choice.text, &mut self.content, room);
-            if let Some(delta) = &choice.delta {
-                has_text |= append(delta.content, &mut self.content, room);
-                has_text |= append(delta.refusal, &mut self.content, room);
-                // Some servers send the same reasoning under both keys.
-                let reasoning = if delta.reasoning.is_empty() {
-                    delta.reasoning_content
-                } else {
-                    delta.reasoning
-                };
-                has_text |= append(reasoning, &mut self.reasoning, room);
-                let call = delta
-                    .tool_calls
-                    .as_ref()
-                    .and_then(|call| call.function)
-                    .or(delta.function_call)
-                    .unwrap_or_default();
-                if append(call.name, &mut self.calls, room)
-                    | append(call.arguments, &mut self.calls, room)
-                {
-                    has_text = true;
-                    self.first_call.get_or_insert(at);
-                }
-            }
-            if !choice.finish_reason.is_empty()
-                && self.finish_reason.as_deref().is_none_or(is_normal)
-            {
-                self.finish_reason = Some(message::shorten(choice.finish_reason.0, 60));
-            }
-        }
-        // A total that appears only at the end is not a token arriving then.
-        let in_mid_stream = chunk.choices.is_some() && self.finish_reason.is_none();
-        let count_rose = running > before.unwrap_or(0) && (before.is_some() || in_mid_stream);
-        if has_text || count_rose {
-            self.add_event(at, running);
+    fn take_complaint(&mut self, json: &[u8]) {
+        match fault::find(json) {
+            Some(fault::Complaint::Error(words)) => self.fail(FailureKind::ErrorEvent, words),
+            Some(fault::Complaint::Remark(words)) => self.remark = Some((words, self.events.len())),
+            None => {}
         }
     }
 
     fn add_event(&mut self, at: Nanos, count: u32) {
         self.events.push(TokenEvent { at, count, content_end: self.content.len() as u32 });
-        if self.events.len() > MOST_EVENTS
-            || self.content.len() + self.reasoning.len() + self.calls.len() > LARGEST_TEXT
-        {
+        if self.events.len() > MOST_EVENTS || self.text_bytes() > LARGEST_TEXT {
             self.fail(
                 FailureKind::TooLarge,
                 format!(
@@ -353,59 +286,16 @@ impl Reply {
             );
         }
     }
-
-    /// Returns this chunk's count of output tokens, or 0.
-    fn take_counts(&mut self, chunk: &Chunk) -> u32 {
-        let mut running = None;
-        if let Some(timings) = chunk.timings {
-            self.statistics.take_timings(timings);
-            running = count(timings.predicted_n);
-            self.cached_tokens = count(timings.cache_n).or(self.cached_tokens);
-            let input = count(timings.prompt_n)
-                .map(|fresh| fresh.saturating_add(self.cached_tokens.unwrap_or(0)));
-            self.input_tokens = self.input_tokens.or(input);
-        }
-        if let Some(usage) = &chunk.usage {
-            // Gateways fill in zeros for counts that they do not have.
-            running = usage
-                .completion_tokens
-                .filter(|&tokens| tokens > 0 || self.events.is_empty())
-                .or(running);
-            self.input_tokens =
-                usage.prompt_tokens.filter(|&tokens| tokens > 0).or(self.input_tokens);
-            self.cached_tokens = usage
-                .prompt_tokens_details
-                .and_then(|details| details.cached_tokens)
-                .or(self.cached_tokens);
-            self.reasoning_tokens = usage
-                .completion_tokens_details
-                .and_then(|details| details.reasoning_tokens)
-                .or(self.reasoning_tokens);
-        }
-        self.output_tokens = running.or(self.output_tokens);
-        running.unwrap_or(0)
-    }
 }
 
-/// Adds text to a buffer, first reserving room for `tokens` tokens. Returns whether there was any.
-fn append(text: Text, buffer: &mut String, tokens: usize) -> bool {
-    const BYTES_PER_TOKEN: usize = 8;
-    if text.is_empty() {
+/// Whether an event's data is only there to keep the stream open.
+fn carries_nothing(data: &str) -> bool {
+    if data.starts_with('{') {
         return false;
     }
-    if buffer.capacity() == 0 {
-        buffer.reserve(tokens * BYTES_PER_TOKEN);
-    }
-    text.append_to(buffer);
-    true
-}
-
-fn is_normal(finish_reason: &str) -> bool {
-    NORMAL_FINISHES.iter().any(|normal| normal.eq_ignore_ascii_case(finish_reason))
-}
-
-fn count(signed: Option<i64>) -> Option<u32> {
-    signed?.try_into().ok()
+    let word = data.trim_matches('"');
+    // A gateway may wrap the comments of the server behind it as data.
+    matches!(word, "" | "null") || data.starts_with(':') || sse::is_keep_alive(word.as_bytes())
 }
 
 #[cfg(test)]

@@ -2,11 +2,17 @@
 //!
 //! An event that lies whole in one read is handed out as a view of that read. Only an unfinished
 //! line, or an event that spans reads or has several `data` lines, is copied.
+//!
+//! Servers also put errors where the standard says to ignore them: in comments, in an `error` field,
+//! and in lines that are no field at all. Those are kept.
 
 use memchr::memchr2;
 
 /// The most bytes in one event, or in a reply that is not streamed.
 pub const LARGEST_EVENT: usize = 16 << 20;
+
+/// The most bytes kept of one event's comments, and of a stream's stray lines.
+const LONGEST_NOTE: usize = 64 << 10;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -15,9 +21,25 @@ pub struct TooLarge;
 
 #[derive(Debug, PartialEq)]
 pub struct Event<'a> {
-    /// Whether its type is `error`. No other type changes how it is read.
+    /// An error that has no data is given its comments as data.
     pub is_error: bool,
     pub data: &'a [u8],
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Kind {
+    #[default]
+    Data,
+    Error,
+    KeepAlive,
+}
+
+/// What most streams never have, and so is kept out of the token path's cache lines.
+#[derive(Default)]
+struct Notes {
+    /// Those of the latest event that had any.
+    comments: Vec<u8>,
+    stray_lines: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -26,7 +48,9 @@ pub struct Parser {
     line: Vec<u8>,
     /// The `data` lines of the current event, each followed by a line feed.
     data: Vec<u8>,
-    is_error: bool,
+    notes: Option<Box<Notes>>,
+    kind: Kind,
+    has_comment: bool,
     /// The last read ended in a carriage return, so a line feed now belongs to it.
     after_return: bool,
     past_first_line: bool,
@@ -36,13 +60,23 @@ impl Parser {
     /// The event, if `bytes` is exactly one in its usual form. They then need not be fed.
     pub fn lone_event<'a>(&self, bytes: &'a [u8]) -> Option<Event<'a>> {
         let value = bytes.strip_prefix(b"data:")?.strip_suffix(b"\n\n")?;
-        let is_idle = self.line.is_empty()
-            && self.data.is_empty()
-            && self.past_first_line
-            && !self.is_error
-            && !self.after_return;
+        let is_idle = self.is_between_events() && self.past_first_line && !self.after_return;
         (is_idle && bytes.len() < LARGEST_EVENT && memchr2(b'\n', b'\r', value).is_none())
             .then(|| Event { is_error: false, data: strip_space(value) })
+    }
+
+    fn is_between_events(&self) -> bool {
+        !self.awaits_data() && self.kind == Kind::Data && !self.has_comment
+    }
+
+    /// Whether the bytes so far stop part way through a line or an event's data.
+    pub fn awaits_data(&self) -> bool {
+        !self.line.is_empty() || !self.data.is_empty()
+    }
+
+    /// The lines that were neither fields nor comments, such as an error written without `data:`.
+    pub fn stray_lines(&self) -> &[u8] {
+        self.notes.as_ref().map_or(&[], |notes| &notes.stray_lines)
     }
 
     pub fn feed(&mut self, mut bytes: &[u8], mut emit: impl FnMut(Event)) -> Result<(), TooLarge> {
@@ -59,15 +93,13 @@ impl Parser {
                 self.take_line(&whole, &mut emit);
                 whole.clear();
                 self.line = whole;
-            } else if let (Some(value), [b'\n' | b'\r', ..], []) =
-                (line.strip_prefix(b"data:"), bytes, &*self.data)
+            } else if let Some(value) = line.strip_prefix(b"data:")
+                && matches!(bytes, [b'\n' | b'\r', ..])
+                && self.is_between_events()
             {
                 bytes = self.skip_line_end(bytes);
                 self.past_first_line = true;
-                emit(Event {
-                    is_error: std::mem::take(&mut self.is_error),
-                    data: strip_space(value),
-                });
+                emit(Event { is_error: false, data: strip_space(value) });
             } else {
                 self.take_line(line, &mut emit);
             }
@@ -95,28 +127,91 @@ impl Parser {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         }
         if line.is_empty() {
-            let is_error = std::mem::take(&mut self.is_error);
-            if let Some((_, data)) = self.data.split_last() {
-                emit(Event { is_error, data });
-            }
-            self.data.clear();
-            return;
+            return self.end_event(emit);
         }
         let (field, value) = match memchr::memchr(b':', line) {
             Some(colon) => (&line[..colon], strip_space(&line[colon + 1..])),
             None => (line, &[][..]),
         };
-        // Older llama.cpp builds report errors in a field of their own, which the standard
-        // would ignore and so lose the message.
         match field {
-            b"data" | b"error" => {
-                self.is_error |= field == b"error";
-                self.data.extend_from_slice(value);
-                self.data.push(b'\n');
+            b"data" => self.take_data(value),
+            b"event" if self.kind != Kind::Error => self.kind = Kind::of(value),
+            b"" => self.take_comment(value),
+            // Older llama.cpp builds.
+            b"error" | b"Error" | b"ERROR" => {
+                self.kind = Kind::Error;
+                self.take_data(value);
             }
-            b"event" => self.is_error = value == b"error",
-            _ => {}
+            _ if is_name(field.trim_ascii()) => {}
+            _ => add_note(&mut self.notes.get_or_insert_default().stray_lines, line),
         }
+    }
+
+    fn take_data(&mut self, value: &[u8]) {
+        self.data.extend_from_slice(value);
+        self.data.push(b'\n');
+    }
+
+    fn take_comment(&mut self, comment: &[u8]) {
+        let comments = &mut self.notes.get_or_insert_default().comments;
+        if !self.has_comment {
+            comments.clear();
+        }
+        add_note(comments, comment);
+        self.has_comment = true;
+        let start = comment.strip_prefix(b"{\"").unwrap_or(comment);
+        if start.get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"error")) {
+            self.kind = Kind::Error;
+        }
+    }
+
+    fn end_event(&mut self, emit: &mut impl FnMut(Event)) {
+        let data = self.data.strip_suffix(b"\n");
+        match (self.kind, data) {
+            (Kind::Data, Some(data)) => emit(Event { is_error: false, data }),
+            (Kind::Data, None) | (Kind::KeepAlive, _) => {}
+            (Kind::Error, None | Some(b"" | b"null" | b"{}" | b"[DONE]")) => {
+                let comments = match &self.notes {
+                    Some(notes) if self.has_comment => notes.comments.trim_ascii(),
+                    _ => &[],
+                };
+                emit(Event { is_error: true, data: comments });
+            }
+            (Kind::Error, Some(data)) => emit(Event { is_error: true, data }),
+        }
+        self.data.clear();
+        self.kind = Kind::Data;
+        self.has_comment = false;
+    }
+}
+
+impl Kind {
+    fn of(event_type: &[u8]) -> Self {
+        if super::fault::names_an_error(event_type) {
+            Self::Error
+        } else if is_keep_alive(event_type.trim_ascii()) {
+            Self::KeepAlive
+        } else {
+            Self::Data
+        }
+    }
+}
+
+/// Whether this is a word that servers send, as an event's type or its data, to keep a stream open.
+pub fn is_keep_alive(word: &[u8]) -> bool {
+    ["ping", "keepalive", "keep-alive", "keep_alive", "heartbeat"]
+        .iter()
+        .any(|known| word.eq_ignore_ascii_case(known.as_bytes()))
+}
+
+fn is_name(field: &[u8]) -> bool {
+    field.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+}
+
+fn add_note(note: &mut Vec<u8>, line: &[u8]) {
+    if note.len() < LONGEST_NOTE {
+        note.extend_from_slice(&line[..line.len().min(LONGEST_NOTE)]);
+        note.push(b'\n');
     }
 }
 
@@ -145,13 +240,24 @@ mod tests {
         let stream = "\u{feff}data: 한\n\n: ping\r\n\r\ndata:a\rdata\rdata:  b\r\rid: 1\nretry: \
                       5\n\nevent: error\r\ndata: x\r\n\r\nevent: error\n\ndata:\n\ndatax: \
                       no\n\ndata: unfinished\n";
-        let expected = [(false, "한"), (false, "a\n\n b"), (true, "x"), (false, "")]
+        let expected = [(false, "한"), (false, "a\n\n b"), (true, "x"), (true, ""), (false, "")]
             .map(|(e, d)| (e, d.to_owned()));
         for cut in 0..=stream.len() {
             let (first, second) = stream.as_bytes().split_at(cut);
             assert_eq!(parse([first, second]), expected, "cut at {cut}");
         }
         assert_eq!(parse(stream.as_bytes().chunks(1)), expected);
+    }
+
+    #[test]
+    fn an_error_takes_the_comments_of_its_own_event_only() {
+        let stream = ": old\ndata: a\n\nevent: error\n\n: it\nevent: Stream.Failed\n: broke\n\n\
+                      event: ping\ndata: 12:00\n\n: error: gone\n\n";
+        let expected = [(false, "a"), (true, ""), (true, "it\nbroke"), (true, "error: gone")]
+            .map(|(is_error, data)| (is_error, data.to_owned()));
+        for size in 1..=stream.len() {
+            assert_eq!(parse(stream.as_bytes().chunks(size)), expected, "reads of {size}");
+        }
     }
 
     #[test]

@@ -1,6 +1,8 @@
 use super::*;
 use proptest::prelude::*;
 
+mod dialects;
+
 const STOP: &str = r#"{"choices":[{"delta":{},"finish_reason":"stop"}]}"#;
 
 fn delta(fields: &str) -> String {

@@ -1,0 +1,137 @@
+//! The server's token counts, and how they relate to the events that came.
+
+use super::{Reply, TokenEvent};
+use crate::protocol::event::Chunk;
+use crate::record::Unseen;
+use crate::sys::clock::Nanos;
+
+/// Tags and headers around reasoning are counted and not shown, but there are fewer than this.
+const MOST_MARKUP_TOKENS: usize = 16;
+
+impl Reply {
+    /// Returns this chunk's count of output tokens, or 0.
+    pub(super) fn take_counts(&mut self, chunk: &Chunk) -> u32 {
+        let mut running = None;
+        if let Some(timings) = chunk.timings {
+            self.statistics.take_timings(timings);
+            running = count(timings.predicted_n);
+            self.cached_tokens = count(timings.cache_n).or(self.cached_tokens);
+            let input = count(timings.prompt_n)
+                .map(|fresh| fresh.saturating_add(self.cached_tokens.unwrap_or(0)));
+            self.input_tokens = self.input_tokens.or(input);
+        }
+        // Gateways fill in zeros for counts that they do not have, so a zero replaces nothing.
+        if let Some(usage) = chunk.usage() {
+            let is_first = self.events.is_empty() && self.output_tokens.is_none();
+            running = usage.output().filter(|&tokens| tokens > 0 || is_first).or(running);
+            self.input_tokens = usage.input().filter(|&tokens| tokens > 0).or(self.input_tokens);
+            self.total_tokens = usage.total().max(self.total_tokens);
+            self.cached_tokens = usage.cached().max(self.cached_tokens);
+            self.reasoning_tokens = usage.reasoning().max(self.reasoning_tokens);
+        }
+        self.output_tokens = running.or(self.output_tokens);
+        running.unwrap_or(0)
+    }
+
+    /// Whether the server counted any token as made. Gemini shows its reasoning only in the total.
+    pub(super) fn counted_any(&self) -> bool {
+        self.output_tokens > Some(0)
+            || self.reasoning_tokens > Some(0)
+            || (self.input_tokens.is_some() && self.total_tokens > self.input_tokens)
+    }
+
+    /// The tokens in each event, if the server kept a running count.
+    pub fn event_tokens(&self) -> Option<Vec<u32>> {
+        if !self.has_running_count() {
+            return None;
+        }
+        let mut before = 0;
+        let rise = |event: &TokenEvent| {
+            let rise = event.count.saturating_sub(before);
+            before += rise;
+            rise
+        };
+        let mut tokens: Vec<u32> = self.events.iter().map(rise).collect();
+        *tokens.last_mut()? += self.output_tokens?.checked_sub(before)?;
+        Some(tokens)
+    }
+
+    fn has_running_count(&self) -> bool {
+        self.events.iter().filter(|event| event.count > 0).count() * 2 > self.events.len()
+    }
+
+    fn shows_reasoning(&self) -> bool {
+        !self.reasoning.is_empty()
+            || self.content.contains("</think>")
+            || self.content.trim_start().starts_with("<think>")
+    }
+
+    /// The tokens before the answer, if the reply reasons, for servers that do not count them.
+    pub fn reasoning_by_events(&self) -> Option<u32> {
+        if self.events.is_empty() || !self.shows_reasoning() {
+            return None;
+        }
+        let answer = self.answer_at().unwrap_or(Nanos::MAX);
+        let before = self.events.iter().take_while(|event| event.at < answer).count();
+        if let Some(tokens) = self.event_tokens() {
+            return Some(tokens[..before].iter().sum());
+        }
+        let events = self.events.len() as u64;
+        let tokens = self.output_tokens.map_or(events, u64::from);
+        Some((tokens * before as u64 / events) as u32)
+    }
+
+    /// The reasoning tokens that are part of the output count. OpenAI's are; Gemini and xAI count
+    /// theirs beside it, which shows in the total, or in what would be left for the events.
+    fn reasoning_within_output(&self) -> u32 {
+        let reasoning = self.reasoning_tokens.unwrap_or(0);
+        let output = self.output_tokens.unwrap_or(0);
+        let sum = self.input_tokens.unwrap_or(0).saturating_add(output).saturating_add(reasoning);
+        let is_beside = self.input_tokens.is_some() && self.total_tokens >= Some(sum);
+        if is_beside || reasoning > output { 0 } else { reasoning }
+    }
+
+    /// The output tokens that were reasoning of which nothing was sent.
+    pub fn unstreamed_tokens(&self) -> u32 {
+        let reasoning = self.reasoning_within_output();
+        if reasoning == 0 || self.events.is_empty() || self.shows_reasoning() {
+            return 0;
+        }
+        let answer_tokens = (self.output_tokens.unwrap_or(0) - reasoning) as usize;
+        let events_with_text = self.events.len() - self.textless_events;
+        if answer_tokens < events_with_text { 0 } else { reasoning }
+    }
+
+    /// The counted tokens that events carried.
+    pub(super) fn streamed_tokens(&self) -> Option<u32> {
+        let counted = self.output_tokens.filter(|&tokens| tokens > 0)?;
+        Some(counted - self.unstreamed_tokens())
+    }
+
+    pub(super) fn characters(&self) -> usize {
+        [&self.content, &self.reasoning, &self.calls].iter().map(|text| text.chars().count()).sum()
+    }
+
+    /// What the events cannot show, because the server made tokens that it sent no event for.
+    pub fn unseen(&self) -> Option<Unseen> {
+        // One token more than there are events is the end-of-text token.
+        let tokens = self.streamed_tokens()? as usize - 1;
+        if self.events.is_empty() || tokens <= self.events.len() {
+            return None;
+        }
+        // A token has at least a byte, so reasoning any shorter than its count is a summary.
+        let is_summary = !self.reasoning.is_empty()
+            && self.reasoning_within_output() as usize > self.reasoning.len() + MOST_MARKUP_TOKENS;
+        if is_summary && !self.has_running_count() {
+            return Some(Unseen::Tokens);
+        }
+        let characters = self.characters();
+        let splits_characters = characters < tokens && characters < self.text_bytes();
+        let sends_every_step = self.textless_events > 1;
+        (splits_characters && !sends_every_step).then_some(Unseen::Steps)
+    }
+}
+
+fn count(signed: Option<i64>) -> Option<u32> {
+    signed?.try_into().ok()
+}

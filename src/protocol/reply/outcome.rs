@@ -1,0 +1,125 @@
+//! Whether a reply that has ended was a success.
+
+use super::{Framing, Reply};
+use crate::protocol::fault::{self, Complaint};
+use crate::protocol::message;
+use crate::record::{Failure, FailureKind};
+use serde::de::IgnoredAny;
+
+const NORMAL_FINISHES: [&str; 11] = [
+    "stop",
+    "length",
+    "tool_calls",
+    "function_call",
+    "eos",
+    "eos_token",
+    "stop_sequence",
+    "end_turn",
+    "max_tokens",
+    "model_length",
+    "repetition",
+];
+
+pub fn is_normal(finish_reason: &str) -> bool {
+    NORMAL_FINISHES.iter().any(|normal| normal.eq_ignore_ascii_case(finish_reason))
+}
+
+impl Reply {
+    /// Judges the reply once no more will come. `cut` is why, unless the body ended cleanly.
+    pub fn end(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
+        if self.status != 0 && !(200..300).contains(&self.status) {
+            self.fail(FailureKind::Http, message::of_error(&self.body));
+        } else if self.framing == Framing::Whole {
+            self.end_document(cut.as_ref());
+        } else {
+            self.end_stream(cut.as_ref());
+        }
+        match self.failure.take().or_else(|| self.shortcoming(cut)) {
+            None => Ok(()),
+            Some(failure) => {
+                Err(Failure { http_status: (self.status != 0).then_some(self.status), ..failure })
+            }
+        }
+    }
+
+    fn end_document(&mut self, cut: Option<&Failure>) {
+        let body = std::mem::take(&mut self.body);
+        if cut.is_some() {
+            self.take_complaint(&body);
+        } else {
+            self.take_json(&body, self.latest.unwrap_or_default());
+            self.done = true;
+        }
+        self.body = body;
+        // Its one arrival says nothing about when tokens were made.
+        self.events.clear();
+        self.textless_events = 0;
+    }
+
+    fn end_stream(&mut self, cut: Option<&Failure>) {
+        let at = self.latest.unwrap_or_default();
+        let mut parser = std::mem::take(&mut self.parser);
+        if !self.done && self.failure.is_none() {
+            // The last event may lack its blank line. One too large to end is no loss.
+            let _ = parser.feed(b"\n\n", |event| {
+                let data = event.data.trim_ascii();
+                let is_whole =
+                    data == b"[DONE]" || serde_json::from_slice::<IgnoredAny>(data).is_ok();
+                if event.is_error || (is_whole && cut.is_none()) {
+                    self.take_event(&event, at);
+                } else if matches!(data, [] | [b'{' | b'[', ..]) {
+                    self.take_complaint(data);
+                } else {
+                    self.remark = Some((message::of_error(data), self.events.len()));
+                }
+            });
+        }
+        let stray = parser.stray_lines();
+        if let Some(Complaint::Error(words)) = fault::find(stray) {
+            self.fail(FailureKind::ErrorEvent, words);
+        } else if self.seen_event && !stray.is_empty() {
+            self.remark = Some((message::of_error(stray), self.events.len()));
+        }
+        // The stream went on after it.
+        self.remark.take_if(|(_, events_before)| *events_before < self.events.len());
+        self.settle_blanks();
+    }
+
+    /// Why a reply that reported no error is still no success.
+    fn shortcoming(&mut self, cut: Option<Failure>) -> Option<Failure> {
+        let has_text = self.text_bytes() > 0 || !self.events.is_empty();
+        let remark = self.remark.take().map(|(words, _)| words);
+        let truncated = |message| Failure::new(FailureKind::Truncated, message);
+        let mut failure = match self.finish_reason.as_deref() {
+            Some(reason) if !is_normal(reason) => Failure::new(
+                FailureKind::Aborted,
+                format!("the server ended the reply with finish reason {reason}"),
+            ),
+            Some(_) if has_text || self.counted_any() => return None,
+            Some(_) => match cut {
+                Some(cut) if !self.done => cut,
+                _ => truncated("the reply had no output, and no token was counted"),
+            },
+            None if self.done && has_text && remark.is_none() => return None,
+            None if self.done && has_text => truncated("the reply had no finish reason"),
+            None if self.done && self.framing == Framing::Events => {
+                truncated("the reply had no output and no finish reason")
+            }
+            None => match cut {
+                Some(cut) => cut,
+                None if self.seen_event || self.body.is_empty() => {
+                    truncated("the reply ended with no finish reason and no [DONE]")
+                }
+                None => {
+                    let body = message::of_error(&self.body);
+                    let message = format!("the reply is not a completion: {body}");
+                    return Some(Failure::new(FailureKind::Malformed, message));
+                }
+            },
+        };
+        if let Some(words) = remark {
+            failure.message = format!("{}; the server said: {words}", failure.message);
+        }
+        Some(failure)
+    }
+}
