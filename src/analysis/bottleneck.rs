@@ -62,7 +62,12 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
 pub fn find(cell: &CellResult) -> Option<Bottleneck> {
     let found = |cause, message: String| Some(Bottleneck { cause, message });
     if cell.warns(Code::ClientBound) {
-        return found(Cause::Client, "The client, not the server, is the limit.".to_owned());
+        let message = if cell.client.pauses_s.is_empty() {
+            "The client, not the server, is the limit."
+        } else {
+            "The client did not run for part of the time."
+        };
+        return found(Cause::Client, message.to_owned());
     }
     if let Some(metrics) = &cell.server.metrics {
         let (preemptions, peak) =

@@ -4,13 +4,33 @@ use super::distribution::{Distribution, Pooled, ratio};
 use super::request::ms;
 use super::result::Figures;
 use crate::engine::account::WorkerAccount;
-use crate::record::Record;
+use crate::record::{Record, Status};
 use crate::store::format::CellFile;
 use crate::transport::{HttpVersion, PoolAccount};
 use serde::Serialize;
 
 /// A worker that uses more of a core than this has no room for a burst.
 pub const BUSIEST_THREAD: f64 = 0.9;
+
+/// A late event makes one gap too long and the next too short, so this share of them reaches p99.
+/// The count keeps one hiccup of the host's from condemning a small cell.
+const LATE_EVENTS: Threshold = Threshold { share: 0.004, count: 50, share_alone: 0.1 };
+const LATE_FIRST_EVENTS: Threshold = Threshold { share: 0.01, count: 10, share_alone: 0.5 };
+
+/// Passed by a share that is also a large enough count, or by a larger share whatever the count.
+struct Threshold {
+    share: f64,
+    count: u64,
+    share_alone: f64,
+}
+
+impl Threshold {
+    /// The share, if it passes.
+    fn passed_by(&self, count: u64, share: Option<f64>) -> Option<f64> {
+        let least = if count >= self.count { self.share } else { self.share_alone };
+        share.filter(|&share| share >= least)
+    }
+}
 
 #[derive(Clone, Default, Serialize)]
 pub struct ClientReport {
@@ -23,6 +43,16 @@ pub struct ClientReport {
     /// Each request's worst.
     pub read_lag_ms: Option<Distribution>,
     pub merged_read_share: Option<f64>,
+    /// Token events that were given a later one's time because the client was away.
+    pub late_events: u64,
+    pub late_event_share: Option<f64>,
+    /// The same for requests' first events.
+    pub late_first_events: u64,
+    pub late_first_event_share: Option<f64>,
+    /// The times that the client did not run, in the worker that lost most to them.
+    pub pauses_s: Vec<f64>,
+    /// How long the server kept each successful reply's body open after its last event.
+    pub end_wait_ms: Option<Distribution>,
     pub threads: Option<usize>,
     pub cpu_s: Option<f64>,
     /// Of one core.
@@ -41,6 +71,11 @@ pub struct ClientTally {
     reads: u64,
     merged: u64,
     unstamped: u64,
+    events: u64,
+    late_events: u64,
+    first_events: u64,
+    late_first_events: u64,
+    end_wait: Pooled,
 }
 
 impl ClientTally {
@@ -51,6 +86,13 @@ impl ClientTally {
         self.reads += u64::from(reads.count);
         self.merged += u64::from(reads.merged);
         self.unstamped += u64::from(reads.unstamped);
+        self.events += record.events_us.len() as u64;
+        self.late_events += u64::from(reads.late);
+        self.first_events += u64::from(!record.events_us.is_empty());
+        self.late_first_events += u64::from(reads.first_late);
+        if record.status == Status::Ok {
+            self.end_wait.add(reads.end_wait_us, 1);
+        }
     }
 
     pub fn report(&self, cell: &CellFile) -> ClientReport {
@@ -66,6 +108,11 @@ impl ClientTally {
             send_lag_ms: self.send_lag.distribution(),
             read_lag_ms: self.read_lag.distribution(),
             merged_read_share: ratio(self.merged as f64, self.reads as f64),
+            late_events: self.late_events,
+            late_event_share: ratio(self.late_events as f64, self.events as f64),
+            late_first_events: self.late_first_events,
+            late_first_event_share: ratio(self.late_first_events as f64, self.first_events as f64),
+            end_wait_ms: self.end_wait.distribution(),
             ..ClientReport::default()
         };
         let Some(account) = &cell.account else { return report };
@@ -74,7 +121,11 @@ impl ClientTally {
         };
         let mut pools = PoolAccount::default();
         account.workers.iter().for_each(|worker| pools.add(&worker.connections));
+        let pauses = account.workers.iter().map(|worker| &worker.pauses_us);
+        let pauses =
+            pauses.max_by_key(|pauses| pauses.iter().map(|&us| u128::from(us)).sum::<u128>());
         ClientReport {
+            pauses_s: pauses.into_iter().flatten().map(|&us| ms(us) / 1e3).collect(),
             threads: Some(account.workers.len()),
             cpu_s: Some(
                 (account.support_cpu_us
@@ -115,6 +166,7 @@ impl ClientReport {
                 ));
             }
         }
+        evidence.extend(self.late_events());
         // Kernel stamps make a late read harmless, until the next token overtakes it.
         if let Some(late) = self.late_share.filter(|&late| late > 0.05) {
             let away =
@@ -129,5 +181,48 @@ impl ClientReport {
             }
         }
         evidence
+    }
+
+    fn late_events(&self) -> Option<String> {
+        let all = LATE_EVENTS.passed_by(self.late_events, self.late_event_share);
+        let first =
+            LATE_FIRST_EVENTS.passed_by(self.late_first_events, self.late_first_event_share);
+        let (share, which, figures) = match (all, first) {
+            (Some(share), Some(_)) => (share, "tokens", "TTFT and the gaps"),
+            (Some(share), None) => (share, "tokens", "the gaps"),
+            (None, Some(share)) => (share, "first tokens", "TTFT"),
+            (None, None) => return None,
+        };
+        Some(format!(
+            "{:.1}% of {which} were read too late to be timed, which distorts {figures}",
+            share * 100.0
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Reads;
+
+    /// The evidence from 100 requests of 64 tokens, of which so many were read like this.
+    fn evidence(requests: usize, reads: Reads) -> String {
+        let mut tally = ClientTally::default();
+        for index in 0..100 {
+            let reads = if index < requests { reads } else { Reads::default() };
+            tally.add(&Record { events_us: vec![0; 64], reads, ..Record::default() });
+        }
+        tally.report(&CellFile::default()).evidence_against(&Figures::default(), false).concat()
+    }
+
+    #[test]
+    fn late_reads_are_evidence_once_they_can_move_a_percentile() {
+        let one_late = Reads { late: 1, ..Reads::default() };
+        assert_eq!(evidence(8, one_late), "");
+        assert!(evidence(64, one_late).starts_with("1.0% of tokens"));
+        let first_late = Reads { first_late: true, ..one_late };
+        assert_eq!(evidence(4, first_late), "");
+        assert!(evidence(12, first_late).starts_with("12.0% of first tokens"));
+        assert_eq!(evidence(100, Reads { count: 16, merged: 16, ..Reads::default() }), "");
     }
 }

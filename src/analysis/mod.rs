@@ -170,6 +170,8 @@ fn missing(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
     let no_stream = figures.ttft_ms.is_none().then_some("the replies were not streamed");
     let no_decode = no_stream.unwrap_or(if figures.replies.buffered > 0 {
         "the replies were buffered"
+    } else if figures.replies.steps_unseen > 0 {
+        "the server sent no events for tokens inside characters, or for reasoning that it summarised"
     } else {
         "no reply had a second token event"
     });

@@ -1,11 +1,8 @@
 //! Figures of a single request.
 
-use crate::record::Record;
+mod delivery;
 
-/// A reply is taken as buffered on the way if it has at least this many tokens, they came faster
-/// than any engine makes them, and their arrival was a small part of the whole wait.
-const BUFFERED_TOKENS: u32 = 8;
-const BUFFERED_US_PER_TOKEN: u64 = 200;
+use crate::record::{Record, Unseen};
 
 pub fn ms(microseconds: u64) -> f64 {
     microseconds as f64 / 1e3
@@ -41,37 +38,38 @@ impl Record {
             .map_or(0, |(last, first)| last.saturating_sub(first))
     }
 
-    /// The tokens that came after the first event.
-    pub fn later_tokens(&self) -> u32 {
-        let first = self
-            .event_tokens
-            .as_ref()
-            .and_then(|tokens| tokens.first())
-            .map_or(1, |&first| first.max(1));
-        self.output_tokens.unwrap_or(0).saturating_sub(first)
+    /// The output tokens that events carried.
+    fn streamed_tokens(&self) -> u32 {
+        self.output_tokens.unwrap_or(0).saturating_sub(self.unstreamed_tokens)
     }
 
-    pub fn is_buffered(&self) -> bool {
-        let (tokens, decode_us) = (self.output_tokens.unwrap_or(0), self.decode_us());
-        tokens >= BUFFERED_TOKENS
-            && decode_us < u64::from(tokens) * BUFFERED_US_PER_TOKEN
-            && self.events_us.last().is_some_and(|&last| decode_us.saturating_mul(10) < last)
+    /// The tokens that came after the first event.
+    pub fn later_tokens(&self) -> u32 {
+        match self.event_tokens.as_deref() {
+            Some(&[first, ..]) => self.output_tokens.unwrap_or(0).saturating_sub(first.max(1)),
+            _ => self.streamed_tokens().saturating_sub(1),
+        }
     }
 
     pub fn tpot_ms(&self) -> Option<f64> {
-        let (decode_us, tokens) = (self.decode_us(), self.later_tokens());
-        (decode_us > 0 && tokens > 0 && !self.is_buffered())
-            .then(|| ms(decode_us) / f64::from(tokens))
+        let decode_us = self.decode_us();
+        let tokens = self.later_tokens();
+        if decode_us == 0 || tokens == 0 || self.unseen == Some(Unseen::Tokens) {
+            return None;
+        }
+        (!self.is_buffered()).then(|| ms(decode_us) / f64::from(tokens))
     }
 
     pub fn gaps_us(&self) -> impl Iterator<Item = u64> + '_ {
         self.events_us.windows(2).map(|pair| pair[1].saturating_sub(pair[0]))
     }
 
-    /// The tokens in each event. Without counts the first has one and the rest share the others.
+    /// The tokens in each event. Without counts the first has one, and any that were never
+    /// streamed; the rest share the others.
     pub fn tokens_by_event(&self, total: f64) -> impl Iterator<Item = f64> + '_ {
         let events = self.events_us.len();
-        let first = if events == 1 { total } else { total.min(1.0) };
+        let with_first = 1.0 + f64::from(self.unstreamed_tokens);
+        let first = if events == 1 { total } else { total.min(with_first) };
         let share = (total - first) / events.saturating_sub(1) as f64;
         (0..events).map(move |event| match &self.event_tokens {
             Some(tokens) => tokens.get(event).copied().unwrap_or(0).into(),
@@ -118,11 +116,12 @@ impl Record {
             |tokens: u32, ms: f64| (tokens > 0 && ms > 0.0).then(|| f64::from(tokens) * 1e3 / ms);
         let uncached =
             self.input_tokens.unwrap_or(0).saturating_sub(self.cached_tokens.unwrap_or(0));
-        let prefill = self
-            .server
-            .prefill_ms
-            .or(self.ttft_us().map(ms))
-            .filter(|_| self.server.prefill_ms.is_some() || !self.is_buffered());
+        let prefill = match self.server.prefill_ms {
+            Some(ms) => Some(ms),
+            // The wait for the first event held decoding, too.
+            None if self.unstreamed_tokens > 0 || self.is_buffered() => None,
+            None => self.ttft_us().map(ms),
+        };
         let decode = match self.server.decode_ms {
             // A server's decode time starts at the first token, too.
             Some(ms) => per_second(self.output_tokens.unwrap_or(0).saturating_sub(1), ms),

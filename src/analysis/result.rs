@@ -169,6 +169,8 @@ pub struct Replies {
     pub short: u64,
     pub no_answer: u64,
     pub buffered: u64,
+    /// The server made tokens that it sent no event for, so the events are not its steps.
+    pub steps_unseen: u64,
     pub looping: u64,
     /// The server counted the prompt over 1% off what was asked.
     pub off_length: u64,

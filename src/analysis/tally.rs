@@ -149,6 +149,10 @@ impl Tally {
                 return;
             }
         }
+        if record.unseen.is_some() && record.server.steps.is_none() {
+            self.replies.steps_unseen += 1;
+            return;
+        }
         record.for_each_step(|time, tokens| {
             self.step_times.add(time, 1);
             self.step_tokens.add((tokens * 1e3).round() as u64, 1);

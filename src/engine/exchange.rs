@@ -1,5 +1,6 @@
 //! One request: what is gathered while it runs, and the record made of it afterwards.
 
+use super::absence::Absences;
 use super::nap::Traffic;
 use super::output;
 use super::watch::{Verdict, Watch};
@@ -8,9 +9,12 @@ use crate::protocol::reply::Reply;
 use crate::record::{Asked, Failure, FailureKind, Reads, Record, Status};
 use crate::schedule::Ticket;
 use crate::sys::cache::prefetch;
-use crate::sys::clock::{self, Nanos};
+use crate::sys::clock::{self, MILLISECOND, Nanos};
 use crate::transport::{Arrival, Sink};
 use std::ops::ControlFlow;
+
+/// A body that ends sooner than this after its last event is taken to end with it.
+const SHORTEST_END_WAIT: Nanos = MILLISECOND;
 
 /// Joins the transport to the protocol, and keeps account of how promptly tokens were read.
 pub struct Listener<'a> {
@@ -18,23 +22,50 @@ pub struct Listener<'a> {
     pub reads: Reads,
     watch: &'a Watch,
     traffic: &'a Traffic,
+    absences: &'a Absences,
+    /// When the reply's latest bytes were read.
+    read_at: Nanos,
     /// The latest read that held a token event, and how many it held.
     latest_read: (u64, usize),
 }
 
 impl<'a> Listener<'a> {
-    pub fn new(most_tokens: Option<u32>, watch: &'a Watch, traffic: &'a Traffic) -> Self {
+    pub fn new(
+        most_tokens: Option<u32>,
+        watch: &'a Watch,
+        traffic: &'a Traffic,
+        absences: &'a Absences,
+    ) -> Self {
         Self {
             reply: Reply::new(most_tokens),
             reads: Reads::default(),
             watch,
             traffic,
+            absences,
+            read_at: 0,
             latest_read: (0, 0),
         }
     }
 
+    /// The reply and the account of its reads, for an exchange that ended `now`.
+    pub fn finish(self, sent: Option<Nanos>, now: Nanos) -> (Reply, Reads) {
+        let Self { reply, mut reads, .. } = self;
+        reads.block_ends = reply.block_ends();
+        if let Some(sent) = sent
+            && reads.merged > 0
+        {
+            self.absences.mark_late_events(&reply, sent, &mut reads);
+        }
+        let end_wait = now.saturating_sub(self.read_at);
+        if reply.has_finished() && end_wait >= SHORTEST_END_WAIT {
+            reads.end_wait_us = clock::micros(end_wait);
+        }
+        (reply, reads)
+    }
+
     fn note_events(&mut self, new: usize, arrival: Arrival) {
-        self.watch.latest_token.set(Some(arrival.at));
+        self.watch.latest_token.set(Some(self.read_at));
+        self.absences.note(arrival.at, self.read_at);
         let held = if self.latest_read.0 == arrival.read { self.latest_read.1 } else { 0 };
         self.latest_read = (arrival.read, held + new);
         self.reads.count += u32::from(held == 0);
@@ -61,12 +92,16 @@ impl Sink for Listener<'_> {
 
     fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()> {
         let before = self.reply.events.len();
+        let was_done = self.reply.is_done();
+        if !was_done {
+            self.read_at = arrival.at + arrival.lag.unwrap_or(0);
+        }
         let more = self.reply.feed(bytes, arrival.at);
         if let new @ 1.. = self.reply.events.len() - before {
             self.note_events(new, arrival);
         }
-        if self.reply.is_done() {
-            self.watch.done_at.set(self.reply.latest);
+        if self.reply.is_done() && !was_done {
+            self.watch.done_at.set(Some(self.read_at));
         }
         if more { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     }
@@ -98,8 +133,7 @@ impl Exchange {
         let counted = reply.output_tokens.filter(|&tokens| tokens > 0 || events == 0);
         let began = status == Status::Ok || events > 0;
         // Without a stream or a count there is only the text, at a typical four bytes a token.
-        let text_bytes = reply.content.len() + reply.reasoning.len() + reply.calls.len();
-        let estimate = if events > 0 { events } else { text_bytes.div_ceil(4) as u32 };
+        let estimate = if events > 0 { events } else { reply.text_bytes().div_ceil(4) as u32 };
         Record {
             index: self.ticket.index,
             phase: self.ticket.phase,

@@ -3,6 +3,7 @@
 //! Feed threads build bodies, workers send them and read the replies, and the calling thread
 //! turns what the workers hand over into records. Every queue between them is bounded.
 
+mod absence;
 pub mod account;
 pub mod exchange;
 mod feed;
@@ -29,7 +30,7 @@ use shared::{Shared, Source};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use watchdog::Watchdog;
+use watchdog::Limits;
 
 /// The calling thread wakes this often to collect. Workers never have to wake it.
 const COLLECT_EVERY: Duration = Duration::from_millis(20);
@@ -150,7 +151,7 @@ fn collect(
     observer: &mut impl Observer,
 ) -> Result<Ending> {
     let (mut live, mut ending) = (Live::new(shared.origin()), Ending::Completed);
-    let mut watchdog = setup.cell.watchdog.map(|window| Watchdog::new(window.0));
+    let mut limits = Limits::new(setup);
     loop {
         let mut workers_left = true;
         for _ in 0..QUEUED_EXCHANGES {
@@ -175,21 +176,8 @@ fn collect(
             return Ok(ending);
         }
         if ending == Ending::Completed {
-            let collapse = watchdog
-                .as_mut()
-                .and_then(|watchdog| watchdog.observe(live.elapsed, live.tokens(), live.in_flight));
-            let collapse = collapse.map(|message| Failure::new(FailureKind::Collapse, message));
-            let limit = setup.client.cell_timeout.filter(|limit| {
-                live.elapsed > limit.0 + setup.cell.load.duration.unwrap_or_default().0
-            });
-            let overdue = limit.map(|limit| {
-                Failure::new(
-                    FailureKind::Timeout,
-                    format!("the cell was not done within {limit} (--cell-timeout)"),
-                )
-            });
-            let failing =
-                live.mostly_failing().cloned().or(collapse).or(overdue).map(Ending::Failing);
+            let over_a_limit = limits.check(&live);
+            let failing = live.mostly_failing().cloned().or(over_a_limit).map(Ending::Failing);
             if let Some(early) =
                 setup.interrupt.is_raised().then_some(Ending::Interrupted).or(failing)
             {

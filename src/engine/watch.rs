@@ -23,7 +23,8 @@ pub enum Verdict {
 
 #[derive(Default)]
 pub struct Watch {
-    began: Nanos,
+    began: Cell<Nanos>,
+    /// This and the next are when the bytes were read, which may be long after they came.
     pub latest_token: Cell<Option<Nanos>>,
     pub done_at: Cell<Option<Nanos>>,
     verdict: Cell<Option<Verdict>>,
@@ -56,9 +57,19 @@ impl Watches {
     }
 
     pub fn add(&self, now: Nanos) -> Rc<Watch> {
-        let watch = Rc::new(Watch { began: now, ..Watch::default() });
+        let watch = Rc::new(Watch { began: Cell::new(now), ..Watch::default() });
         self.all.borrow_mut().push(Rc::downgrade(&watch));
         watch
+    }
+
+    /// Takes a time in which the worker did not run, and which ended `now`, off every limit.
+    pub fn excuse(&self, away: Nanos, now: Nanos) {
+        let shifted = |since: Nanos| now.min(since + away);
+        for watch in self.all.borrow().iter().filter_map(Weak::upgrade) {
+            watch.began.update(shifted);
+            watch.latest_token.update(|since| since.map(shifted));
+            watch.done_at.update(|since| since.map(shifted));
+        }
     }
 
     /// Ends the requests that are over a limit. Returns how many have had a token since `before`.
@@ -74,7 +85,7 @@ impl Watches {
                 Verdict::CutOff
             } else if over(watch.latest_token.get(), self.stall_timeout) {
                 Verdict::Stalled
-            } else if over(Some(watch.began), self.timeout) {
+            } else if over(Some(watch.began.get()), self.timeout) {
                 Verdict::TimedOut
             } else {
                 return true;
@@ -84,5 +95,27 @@ impl Watches {
             false
         });
         streaming
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::clock::SECOND;
+
+    #[test]
+    fn time_away_counts_against_no_limit_and_the_rest_still_does() {
+        let watches = Watches::new(5 * SECOND, 2 * SECOND);
+        let streaming = watches.add(0);
+        let queued = watches.add(0);
+        streaming.latest_token.set(Some(SECOND));
+        watches.excuse(60 * SECOND, 62 * SECOND);
+        let verdicts_at = |second| {
+            watches.inspect(0, second * SECOND, false);
+            (streaming.verdict.get(), queued.verdict.get())
+        };
+        assert_eq!(verdicts_at(63), (None, None));
+        assert_eq!(verdicts_at(64), (Some(Verdict::Stalled), None));
+        assert_eq!(verdicts_at(66).1, Some(Verdict::TimedOut));
     }
 }

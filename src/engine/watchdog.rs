@@ -1,41 +1,134 @@
-//! Noticing that a cell's throughput has collapsed.
+//! The limits on a whole cell: `--watchdog` and `--cell-timeout`.
 
-use crate::sys::clock::{self, Nanos};
+use super::Setup;
+use super::live::Live;
+use crate::plan::units::Span;
+use crate::record::{Failure, FailureKind};
+use crate::sys::clock::{self, MILLISECOND, Nanos};
 use std::collections::VecDeque;
 
 /// Throughput has collapsed below this share of its best.
 const COLLAPSE: f64 = 0.2;
 
-pub struct Watchdog {
+/// ...while at least this share of the requests that gave the best were in flight.
+const AS_BUSY: f64 = 0.9;
+
+/// The limits are checked every few hundredths of a second. After longer than this, the client
+/// itself did not run.
+const PAUSE: Nanos = 200 * MILLISECOND;
+
+pub struct Limits {
+    watchdog: Option<Watchdog>,
+    timeout: Option<Span>,
+    /// The time that `timeout` is on top of: the cell's `--duration`, and the client's pauses.
+    allowance: Nanos,
+    latest_check: Nanos,
+}
+
+impl Limits {
+    pub fn new(setup: &Setup) -> Self {
+        Self {
+            watchdog: setup.cell.watchdog.map(|window| Watchdog::new(window.0)),
+            timeout: setup.client.cell_timeout,
+            allowance: setup.cell.load.duration.unwrap_or_default().0,
+            latest_check: 0,
+        }
+    }
+
+    /// The failure of a cell that is over a limit.
+    pub fn check(&mut self, live: &Live) -> Option<Failure> {
+        let now = live.elapsed;
+        let since_check = now - self.latest_check;
+        self.latest_check = now;
+        if since_check > PAUSE {
+            self.allowance += since_check;
+        }
+        if let Some(watchdog) = &mut self.watchdog
+            && let Some(message) = watchdog.observe(now, live.tokens(), live.in_flight)
+        {
+            return Some(Failure::new(FailureKind::Collapse, message));
+        }
+        let timeout = self.timeout?;
+        (now.saturating_sub(self.allowance) > timeout.0).then(|| {
+            let message = format!("the cell was not done within {timeout} (--cell-timeout)");
+            Failure::new(FailureKind::Timeout, message)
+        })
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    at: Nanos,
+    tokens: f64,
+    in_flight: f64,
+    /// Requests in flight, summed over the time so far.
+    request_seconds: f64,
+}
+
+struct Watchdog {
     window: Nanos,
-    /// Times and token totals, reaching back one window.
-    history: VecDeque<(Nanos, f64)>,
-    /// The best rate over a window, and the requests in flight then.
-    best: (f64, u64),
+    latest: Reading,
+    /// Reaching back one window.
+    history: VecDeque<Reading>,
+    /// Readings before this time are of a client catching up.
+    trusted_from: Nanos,
+    /// The best rate over a window, and the mean of the requests in flight during it.
+    best_rate: f64,
+    best_in_flight: f64,
 }
 
 impl Watchdog {
-    pub fn new(window: Nanos) -> Self {
-        Self { window, history: VecDeque::new(), best: (0.0, 0) }
+    fn new(window: Nanos) -> Self {
+        Self {
+            window,
+            latest: Reading::default(),
+            history: VecDeque::new(),
+            trusted_from: 0,
+            best_rate: 0.0,
+            best_in_flight: 0.0,
+        }
     }
 
     /// Says what happened, if throughput has collapsed.
-    pub fn observe(&mut self, now: Nanos, tokens: f64, in_flight: u64) -> Option<String> {
-        self.history.push_back((now, tokens));
-        while self.history.get(1).is_some_and(|&(at, _)| at + self.window <= now) {
-            self.history.pop_front();
+    fn observe(&mut self, now: Nanos, tokens: f64, in_flight: u64) -> Option<String> {
+        let first = self.add(now, tokens, in_flight as f64)?;
+        let seconds = clock::seconds(now - first.at);
+        let rate = (tokens - first.tokens) / seconds;
+        if rate > self.best_rate {
+            self.best_rate = rate;
+            self.best_in_flight = (self.latest.request_seconds - first.request_seconds) / seconds;
         }
-        let (since, before) =
-            self.history.front().copied().filter(|&(at, _)| at + self.window <= now)?;
-        let rate = (tokens - before) / clock::seconds(now - since);
-        if rate > self.best.0 {
-            self.best = (rate, in_flight);
+        if rate >= COLLAPSE * self.best_rate {
+            return None;
         }
-        // When requests drain away, so does throughput, and nothing is wrong.
-        let (best, busy) = self.best;
-        (rate < COLLAPSE * best && in_flight > 0 && in_flight * 10 >= busy * 9).then(|| {
+        // When requests drain away or users think, throughput falls too, and nothing is wrong.
+        let busy = (AS_BUSY * self.best_in_flight).max(1.0);
+        let was_busy_throughout = self.history.iter().all(|reading| reading.in_flight >= busy);
+        was_busy_throughout.then(|| {
+            let best = self.best_rate;
             format!("throughput collapsed from {best:.0} to {rate:.0} tokens/s (--watchdog)")
         })
+    }
+
+    /// Returns the reading of a window ago, if there is one to trust.
+    fn add(&mut self, now: Nanos, tokens: f64, in_flight: f64) -> Option<Reading> {
+        let step = now - self.latest.at;
+        let request_seconds = self.latest.request_seconds + in_flight * clock::seconds(step);
+        self.latest = Reading { at: now, tokens, in_flight, request_seconds };
+        // A pause of the client's looks like a collapse, and the tokens that waited for it like a
+        // rate that the server can never match. A much shorter one than the window does neither.
+        if step > PAUSE.max(self.window / 4) {
+            self.history.clear();
+            self.trusted_from = now + self.window;
+        }
+        if now < self.trusted_from {
+            return None;
+        }
+        self.history.push_back(self.latest);
+        while self.history.get(1).is_some_and(|reading| reading.at + self.window <= now) {
+            self.history.pop_front();
+        }
+        self.history.front().copied().filter(|reading| reading.at + self.window <= now)
     }
 }
 
@@ -44,19 +137,50 @@ mod tests {
     use super::*;
     use crate::sys::clock::SECOND;
 
-    /// The second at which it barks, if 100 tokens/s from 8 streams change to these at 20 s.
-    fn barks_at(rate: u64, in_flight: u64) -> Option<u64> {
+    /// The second at which a watchdog of 10 s barks. `state` gives the tokens made in each second
+    /// and the requests in flight, or None while the client is paused.
+    fn barks_at(state: impl Fn(u64) -> Option<(u64, u64)>) -> Option<u64> {
         let mut watchdog = Watchdog::new(10 * SECOND);
-        (0..60u64).find(|&second| {
-            let tokens = 100 * second.min(20) + rate * second.saturating_sub(20);
-            watchdog
-                .observe(second * SECOND, tokens as f64, if second > 20 { in_flight } else { 8 })
-                .is_some()
-        })
+        let mut tokens = 0;
+        for second in 1..400 {
+            let Some((made, in_flight)) = state(second) else { continue };
+            tokens += made;
+            if watchdog.observe(second * SECOND, tokens as f64, in_flight).is_some() {
+                return Some(second);
+            }
+        }
+        None
     }
 
     #[test]
     fn a_collapse_ends_the_cell_but_a_dip_or_a_drain_does_not() {
-        assert_eq!([barks_at(5, 8), barks_at(50, 8), barks_at(5, 1)], [Some(29), None, None]);
+        let after_20_s =
+            |later| barks_at(|second| Some(if second > 20 { later } else { (100, 8) }));
+        assert_eq!([(5, 8), (50, 8), (5, 1)].map(after_20_s), [Some(29), None, None]);
+    }
+
+    #[test]
+    fn think_time_is_no_collapse_but_a_hang_among_thinking_users_is() {
+        let conversation = |second: u64| match second % 40 {
+            0..6 => (0, 4),
+            6..10 => (400, 4),
+            _ => (0, 0),
+        };
+        assert_eq!(barks_at(|second| Some(conversation(second))), None);
+        let hangs = |second| Some(if second < 80 { conversation(second) } else { (0, 4) });
+        assert_eq!(barks_at(hangs), Some(90));
+    }
+
+    #[test]
+    fn a_pause_of_the_clients_is_no_collapse_and_nor_is_what_follows_its_backlog() {
+        let paused = |second, rate_afterwards| match second {
+            20..220 => None,
+            220 => Some((0, 8)),
+            221 => Some((20_000, 8)),
+            ..300 => Some((100, 8)),
+            _ => Some((rate_afterwards, 8)),
+        };
+        assert_eq!(barks_at(|second| paused(second, 100)), None);
+        assert_eq!(barks_at(|second| paused(second, 0)), Some(308));
     }
 }

@@ -1,5 +1,6 @@
 //! A worker thread: one runtime, its own connections, and the one loop that sends every load shape.
 
+use super::absence::{Absences, LATE};
 use super::account::WorkerAccount;
 use super::exchange::{Exchange, Listener, judge};
 use super::nap::{Nap, Traffic};
@@ -9,7 +10,7 @@ use crate::plan::cell::Cell;
 use crate::record::Status;
 use crate::schedule::{self, Ticket};
 use crate::sys::cache::prefetched;
-use crate::sys::clock::{self, MILLISECOND, Nanos};
+use crate::sys::clock::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::sys::timer::Timer;
 use crate::transport::{Attempt, Demand, Endpoint, HttpVersion, Pool};
 use crate::workload::job::{Conversation, Job};
@@ -20,13 +21,16 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc::SyncSender};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Mutex, Notify, mpsc};
 
 /// How often time limits are checked and the loop's own punctuality is sampled.
 const TICK: Nanos = 20 * MILLISECOND;
 
-/// A tick later than this means that the thread was busy or had no CPU.
-const LATE: Nanos = 5 * MILLISECOND;
+/// A tick later than this is a pause, which the user is told of however long the cell.
+const PAUSE: Nanos = 400 * MILLISECOND;
+
+/// A turn after a body shorter than this is built in about the time that a few tokens take.
+const LONG_BODY: usize = 64 << 10;
 
 pub struct Assignment {
     pub cell: Cell,
@@ -47,6 +51,11 @@ struct Worker {
     pool: Rc<Pool>,
     watches: Watches,
     traffic: Traffic,
+    absences: Absences,
+    /// On the monotonic clock.
+    tick_due: std::cell::Cell<Nanos>,
+    /// Held while a conversation's next turn is built.
+    building: Mutex<()>,
     nap: Arc<Nap>,
     /// Raised on every tick from the time that sending must stop.
     stopping: Notify,
@@ -66,6 +75,9 @@ pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
             pool: Pool::new(assignment.endpoint.clone(), assignment.demand),
             watches: Watches::new(assignment.cell.timeout.0, assignment.cell.stall_timeout.0),
             traffic: Traffic::default(),
+            absences: Absences::default(),
+            tick_due: Default::default(),
+            building: Mutex::new(()),
             nap,
             stopping: Notify::new(),
             assignment,
@@ -73,17 +85,20 @@ pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
         let (send_timer, tick_timer) = (Timer::new()?, Timer::new()?);
         worker.pool.fill(worker.assignment.first_streams).await;
         drop(ready);
-        worker.assignment.shared.origin();
-        let (cpu_before, mut late) = (clock::thread_cpu(), 0);
+        worker.tick_due.set(worker.assignment.shared.origin() + TICK);
+        let cpu_before = clock::thread_cpu();
+        let mut account = WorkerAccount::default();
         // A task of its own, so that the loop takes its turn among the requests.
         let sending = tokio::task::spawn_local(worker.clone().send_all(send_timer));
         tokio::select! {
             outcome = sending => outcome??,
-            outcome = worker.tick(tick_timer, &mut late) => outcome?,
+            outcome = worker.tick(tick_timer, &mut account) => outcome?,
         }
-        let (cpu_us, late_us) =
-            (clock::micros(clock::thread_cpu() - cpu_before), clock::micros(late));
-        Ok(WorkerAccount { cpu_us, late_us, connections: worker.pool.account() })
+        // After a pause the last replies can all end before the next tick.
+        worker.note_lateness(clock::now(), &mut account);
+        account.cpu_us = clock::micros(clock::thread_cpu() - cpu_before);
+        account.connections = worker.pool.account();
+        Ok(account)
     })
 }
 
@@ -147,20 +162,26 @@ impl Worker {
         let Assignment { cell, slots, finished, .. } = &self.assignment;
         let freed = loop {
             let rest = job.rest.take();
-            let (ended, next) = {
+            let body_bytes = job.body.len();
+            let (ended, released, next) = {
                 let exchange = self.exchange(ticket, job, ready).await;
-                let rest = rest.filter(|_| exchange.status == Status::Ok);
-                let outcome =
-                    (exchange.ended, rest.map(|rest| (rest, exchange.reply.content.clone())));
+                let ended = exchange.ended;
+                let mut released = ended;
+                let mut next = None;
+                if exchange.status == Status::Ok {
+                    // The request is in flight until the server ends its body.
+                    released += exchange.reads.end_wait_us * MICROSECOND;
+                    next = rest.map(|rest| (rest, exchange.reply.content.clone()));
+                }
                 // The receiver is gone only when the cell has already failed.
                 let _ = finished.send(exchange);
-                outcome
+                (ended, released, next)
             };
-            let Some((rest, reply)) = next else { break ended };
-            ready = ended + cell.work.think_time.0;
-            match Box::pin(self.next_turn(rest, reply, ready)).await {
+            let Some((rest, reply)) = next else { break released };
+            ready = released.max(ended + cell.work.think_time.0);
+            match Box::pin(self.next_turn(rest, reply, body_bytes, ready)).await {
                 Some(next) => job = Box::new(next),
-                None => break ended,
+                None => break released,
             }
         };
         if slots.is_some() {
@@ -169,10 +190,24 @@ impl Worker {
     }
 
     /// Builds a conversation's next turn and waits until it is due, unless sending stops first.
-    async fn next_turn(&self, rest: Box<Conversation>, reply: String, due: Nanos) -> Option<Job> {
+    async fn next_turn(
+        &self,
+        rest: Box<Conversation>,
+        reply: String,
+        body_bytes: usize,
+        due: Nanos,
+    ) -> Option<Job> {
         let shared = &self.assignment.shared;
-        // The history may be long, so the next body is built off this thread.
-        let next = tokio::task::spawn_blocking(move || rest.after(&reply)).await.ok()?;
+        // Hundreds of replies can end in one engine step. Their turns are built and sent one at a
+        // time, with a look at the sockets before each, or other streams' tokens would pile up.
+        let building = self.building.lock().await;
+        tokio::task::yield_now().await;
+        let next = if body_bytes + reply.len() < LONG_BODY {
+            rest.after(&reply)
+        } else {
+            tokio::task::spawn_blocking(move || rest.after(&reply)).await.ok()?
+        };
+        drop(building);
         let last_send = || shared.stop.get().min(shared.cut_off.get());
         while let Some(left @ 1..) = due.min(last_send()).checked_sub(shared.elapsed()) {
             tokio::time::sleep(std::time::Duration::from_nanos(left.min(10 * TICK))).await;
@@ -191,13 +226,17 @@ impl Worker {
     async fn exchange(&self, ticket: Ticket, mut job: Box<Job>, ready: Nanos) -> Box<Exchange> {
         let Assignment { shared, cell, .. } = &self.assignment;
         let (request, watch) = (self.request(&mut job), self.watches.add(clock::now()));
-        let mut listener = Listener::new(job.asked.output_tokens, &watch, &self.traffic);
+        let mut listener =
+            Listener::new(job.asked.output_tokens, &watch, &self.traffic, &self.absences);
         let mut attempt = Attempt::default();
         shared.peak_in_flight.fetch_max(shared.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
         let outcome =
             watch.guard(pin!(self.pool.exchange(request, &mut attempt, &mut listener))).await;
         shared.in_flight.fetch_sub(1, Relaxed);
-        let (Job { id, asked, .. }, Listener { mut reply, reads, .. }) = (*job, listener);
+        let Job { id, asked, .. } = *job;
+        let now = clock::now();
+        self.absences.note(self.tick_due.get(), now);
+        let (mut reply, reads) = listener.finish(attempt.sent(), now);
         let since_start = |at: Nanos| at.saturating_sub(shared.origin());
         let sent = attempt.sent().map(since_start);
         let (status, error) = judge(&mut reply, &outcome, sent.is_some(), cell);
@@ -209,17 +248,34 @@ impl Worker {
         Box::new(Exchange { ticket, id, asked, ready, sent, ended, status, error, reply, reads })
     }
 
+    /// Takes account of how far the tick is overdue.
+    fn note_lateness(&self, now: Nanos, account: &mut WorkerAccount) {
+        let due = self.tick_due.get();
+        let away = now.saturating_sub(due);
+        if away < LATE {
+            return;
+        }
+        self.absences.note(due, now);
+        self.watches.excuse(away, now);
+        account.late_us += clock::micros(away - LATE);
+        if away >= PAUSE {
+            account.pauses_us.push(clock::micros(away));
+        }
+    }
+
     /// Never returns unless the timer fails.
-    async fn tick(&self, mut timer: Timer, late: &mut Nanos) -> std::io::Result<()> {
+    async fn tick(&self, mut timer: Timer, account: &mut WorkerAccount) -> std::io::Result<()> {
         let shared = &self.assignment.shared;
+        let mut now = 0;
         loop {
-            let before = shared.elapsed();
+            // No time lies between one tick and the next, so no pause can go unseen.
+            let before = now;
             let coming =
                 [shared.stop.get(), shared.cut_off.get()].into_iter().filter(|&at| at > before);
-            let due = coming.fold(before + TICK, Nanos::min);
-            timer.sleep_until(shared.origin() + due).await?;
-            let now = shared.elapsed();
-            *late += (now - due).saturating_sub(LATE);
+            self.tick_due.set(shared.origin() + coming.fold(before + TICK, Nanos::min));
+            timer.sleep_until(self.tick_due.get()).await?;
+            now = shared.elapsed();
+            self.note_lateness(shared.origin() + now, account);
             let (events, inexact) = (self.traffic.events.take(), self.traffic.inexact.take());
             shared.events.fetch_add(events, Relaxed);
             let (origin, cut_off) = (shared.origin(), now >= shared.cut_off.get());

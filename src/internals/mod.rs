@@ -41,8 +41,9 @@ pub fn stream_once(url: &str, tokens: u32) -> anyhow::Result<(usize, u32)> {
     let task = async move {
         let (pool, watch, traffic) =
             (Pool::new(endpoint, Demand::default()), Watch::default(), Default::default());
-        let (mut listener, mut attempt) =
-            (Listener::new(Some(tokens), &watch, &traffic), Attempt::default());
+        let absences = Default::default();
+        let mut listener = Listener::new(Some(tokens), &watch, &traffic, &absences);
+        let mut attempt = Attempt::default();
         let outcome =
             watch.guard(pin!(pool.exchange(request.into(), &mut attempt, &mut listener))).await;
         listener.reply.end(outcome.ok().and_then(Result::err)).map_err(anyhow::Error::msg)?;

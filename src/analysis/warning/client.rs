@@ -2,7 +2,31 @@
 
 use crate::analysis::result::CellResult;
 
+/// No more pauses than this are listed one by one.
+const MOST_NAMED_PAUSES: usize = 4;
+
 pub fn client_bound(cell: &CellResult) -> Option<String> {
+    let sentences: Vec<String> =
+        [paused(&cell.client.pauses_s), fell_behind(cell)].into_iter().flatten().collect();
+    (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+fn paused(pauses_s: &[f64]) -> Option<String> {
+    let longest = pauses_s.iter().copied().reduce(f64::max)?;
+    let lengths = if pauses_s.len() <= MOST_NAMED_PAUSES {
+        let each: Vec<String> = pauses_s.iter().map(|pause| format!("{pause:.1} s")).collect();
+        format!("for {}", each.join(" and for "))
+    } else {
+        let total: f64 = pauses_s.iter().sum();
+        format!("{} times, for up to {longest:.1} s and {total:.1} s in all", pauses_s.len())
+    };
+    Some(format!(
+        "The client was paused {lengths}, and that time is in these figures. It was stopped, \
+         suspended or starved of CPU: measure again."
+    ))
+}
+
+fn fell_behind(cell: &CellResult) -> Option<String> {
     let evidence = cell.client.evidence_against(&cell.figures, cell.settings.load.is_open());
     (!evidence.is_empty()).then(|| {
         let remedy = "Give it cores of its own with --cpus, more --threads, or another machine";

@@ -2,17 +2,37 @@
 
 use crate::analysis::result::CellResult;
 
+/// A body's end is worth a word if it typically comes this late, and adds this share to a request.
+const LATE_END_MS: f64 = 10.0;
+const LATE_END_SHARE: f64 = 0.05;
+
 /// `3 of 40 replies`, if there are any.
 pub fn some_replies(count: u64, cell: &CellResult) -> Option<String> {
     (count > 0).then(|| format!("{count} of {} replies", cell.figures.requests.ok))
 }
 
 pub fn buffered(cell: &CellResult) -> Option<String> {
-    let which = some_replies(cell.figures.replies.buffered, cell)?;
+    let Some(which) = some_replies(cell.figures.replies.buffered, cell) else {
+        return late_ends(cell);
+    };
     Some(format!(
-        "{which} arrived all at once, so their TTFT is the whole reply and they have no decode \
-         rate. A proxy is probably buffering the stream: turn that off (nginx: proxy_buffering \
-         off) or go to the server directly."
+        "{which} arrived in blocks or all at once, so their TTFT is too long and they have no \
+         decode rate. A proxy is probably buffering the stream: turn that off (nginx: \
+         proxy_buffering off) or go to the server directly."
+    ))
+}
+
+fn late_ends(cell: &CellResult) -> Option<String> {
+    // Without a limit on requests in flight, nothing waits for a body to end.
+    cell.concurrency?;
+    let wait = cell.client.end_wait_ms?.p50;
+    if wait < LATE_END_MS.max(LATE_END_SHARE * cell.figures.e2e_ms?.mean) {
+        return None;
+    }
+    Some(format!(
+        "The server, or a proxy before it, kept each reply's body open for {wait:.0} ms after its \
+         last event. That wait is the server's: it is in no latency, but the next request waited \
+         for it, which lowers the rates."
     ))
 }
 
@@ -53,11 +73,8 @@ pub fn repetition(cell: &CellResult) -> Option<String> {
 }
 
 pub fn synthetic_speculation(cell: &CellResult) -> Option<String> {
-    let speculates = cell.speculation.is_some()
-        || cell
-            .figures
-            .tokens_per_step
-            .is_some_and(|tokens| tokens.mean >= 1.5 && cell.server.metrics.is_none());
+    // Several tokens in an event prove nothing: many servers just send them so.
+    let speculates = cell.speculation.is_some();
     let what = if cell.workload.synthetic { "synthetic prompts" } else { "forced lengths" };
     (speculates && (cell.workload.synthetic || cell.settings.work.ignore_eos)).then(|| {
         format!(

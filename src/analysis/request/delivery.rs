@@ -1,0 +1,144 @@
+//! Whether a reply was held back on its way, so that its times are a buffer's and not the server's.
+
+use crate::record::Record;
+
+/// No engine makes a stream's steps faster than this, so events any closer came together.
+const SHORTEST_STEP_US: u64 = 200;
+
+/// Tokens are taken to have come together only if that took under a tenth of the whole wait.
+const WAIT_OVER_ARRIVAL: u64 = 10;
+
+/// A reply of this many tokens is too long to have been one engine step.
+const MANY_TOKENS: u32 = 8;
+
+/// A shorter one must have this many events, and have been awaited for this long a token.
+const FEWEST_EVENTS: usize = 3;
+const USUAL_STEP_US: u64 = 2000;
+
+/// A prefill gives one token, so a reply that opens with this many events at once was held.
+/// Fewer can be a step of drafts that the first token was sent with.
+const LARGE_FIRST_BLOCK: usize = 6;
+
+/// A step of 16 drafts gives this many events, and few drafters try for more.
+const LARGEST_BURST: usize = 17;
+
+/// Where the server says how many steps it took, this many to an arrival were held.
+const STEPS_TO_A_BLOCK: usize = 3;
+
+impl Record {
+    pub fn is_buffered(&self) -> bool {
+        // A client that was away finds its tokens in a heap, too.
+        let late = self.reads.late as usize;
+        if late > 0 && late * 2 >= self.events_us.len() {
+            return false;
+        }
+        self.came_at_once() || self.came_in_blocks()
+    }
+
+    fn came_at_once(&self) -> bool {
+        let Some(&wait_us) = self.events_us.last() else { return false };
+        let tokens = self.streamed_tokens();
+        let decode_us = self.decode_us();
+        if tokens < MANY_TOKENS {
+            return self.events_us.len() >= FEWEST_EVENTS
+                && decode_us == 0
+                && wait_us >= u64::from(tokens) * USUAL_STEP_US;
+        }
+        decode_us < u64::from(tokens) * SHORTEST_STEP_US
+            && decode_us.saturating_mul(WAIT_OVER_ARRIVAL) < wait_us
+    }
+
+    fn came_in_blocks(&self) -> bool {
+        let events = self.events_us.len();
+        let wait_us = self.events_us.last().copied().unwrap_or(0);
+        if events < FEWEST_EVENTS || wait_us < events as u64 * SHORTEST_STEP_US {
+            return false;
+        }
+        let mut together = 0usize;
+        let mut together_us = 0;
+        for gap in self.gaps_us().filter(|&gap| gap < SHORTEST_STEP_US) {
+            together += 1;
+            together_us += gap;
+        }
+        if together_us * WAIT_OVER_ARRIVAL >= wait_us {
+            return false;
+        }
+        let arrivals = events - together.saturating_sub(self.reads.late as usize);
+        // No server stops half way through an event, whatever the size of its bursts.
+        if self.reads.block_ends as usize * 2 >= arrivals {
+            return true;
+        }
+        if let Some(steps) = self.server.steps {
+            return events.min(steps as usize + 1) >= arrivals * STEPS_TO_A_BLOCK;
+        }
+        let first_block = 1 + self.gaps_us().take_while(|&gap| gap < SHORTEST_STEP_US).count();
+        let opens_with_a_block = first_block >= LARGE_FIRST_BLOCK && !self.reads.first_late;
+        (opens_with_a_block && events >= arrivals * STEPS_TO_A_BLOCK)
+            || events > arrivals * LARGEST_BURST
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::record::{Reads, Record, ServerFigures};
+
+    const STEP_US: u64 = 10_000;
+    const EVENT_BYTES: u64 = 200;
+
+    fn reply(events_us: Vec<u64>) -> Record {
+        Record { output_tokens: Some(events_us.len() as u32), events_us, ..Record::default() }
+    }
+
+    /// A token every step, through a buffer that is passed on when it is full and at the end.
+    fn through_buffer(tokens: u64, block_bytes: u64) -> Record {
+        let passed_on = |token: u64| {
+            let block_end = (token * EVENT_BYTES).next_multiple_of(block_bytes);
+            block_end.div_ceil(EVENT_BYTES).min(tokens) * STEP_US
+        };
+        let mut record = reply((1..=tokens).map(passed_on).collect());
+        let mut arrivals = record.events_us.clone();
+        arrivals.dedup();
+        if !block_bytes.is_multiple_of(EVENT_BYTES) {
+            record.reads.block_ends = arrivals.len() as u32 - 1;
+        }
+        record
+    }
+
+    /// The first token, and then steps whose events come at once.
+    fn bursts(steps: u64, size: usize) -> Record {
+        let later = (2..=steps + 1).flat_map(|step| vec![step * STEP_US; size]);
+        reply([STEP_US].into_iter().chain(later).collect())
+    }
+
+    #[test]
+    fn blocks_of_any_size_are_buffering_in_short_and_long_replies() {
+        for tokens in [3, 4, 7, 8, 21, 40, 100, 4000] {
+            for block_bytes in [128, 256, 512, 1024, 1200, 4000, 4096, 16 << 10, 1 << 20] {
+                let is_buffered = through_buffer(tokens, block_bytes).is_buffered();
+                assert!(is_buffered, "{tokens} tokens, {block_bytes} bytes");
+            }
+        }
+    }
+
+    #[test]
+    fn a_servers_own_bursts_are_not() {
+        for size in [1, 2, 5, 9, 17] {
+            assert!(!bursts(20, size).is_buffered(), "{size}");
+        }
+        let with_steps = |steps| Record {
+            server: ServerFigures { steps: Some(steps), ..ServerFigures::default() },
+            ..bursts(4, 48)
+        };
+        assert!(!with_steps(4).is_buffered());
+        assert!(with_steps(192).is_buffered());
+    }
+
+    #[test]
+    fn nor_is_one_hold_up_or_a_very_fast_server_or_a_client_that_was_away() {
+        let held = |token: u64| if (10..40).contains(&token) { 40 } else { token } * STEP_US;
+        assert!(!reply((1..=60).map(held).collect()).is_buffered());
+        assert!(!reply((1..=500).map(|token| token * 50).collect()).is_buffered());
+        let reads = Reads { late: 39, first_late: true, ..Reads::default() };
+        assert!(!Record { reads, ..reply(vec![400_000; 40]) }.is_buffered());
+    }
+}

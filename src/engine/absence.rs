@@ -1,0 +1,148 @@
+//! The times when a worker was away from its sockets, and the tokens that were timed late for it.
+//!
+//! A late read is harmless until the stream's next token overtakes it: the two then share the later
+//! stamp. They look the same when the server sends both at once, so what tells the two apart is
+//! whether the worker was away just then. Its timer, and how long any stream's bytes waited, say so.
+
+use crate::protocol::reply::Reply;
+use crate::record::Reads;
+use crate::sys::clock::{MILLISECOND, Nanos};
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+/// A wait longer than this means that the thread was busy or had no CPU.
+pub const LATE: Nanos = 5 * MILLISECOND;
+
+/// Enough for ten seconds of being late without a break. Older absences are forgotten.
+const MOST_ABSENCES: usize = 2048;
+
+/// Events closer together than this are one burst.
+const BURST_GAP: Nanos = MILLISECOND;
+
+/// Two tokens meet if the worker is away for half the time from the one before to the second.
+/// What is seen of an absence is on average half of it.
+const SHARE_OF_GAP: f64 = 0.25;
+
+/// Where the server sends bursts, only an absence of nearly a whole gap can have joined two.
+const SHARE_OF_GAP_IN_BURSTS: f64 = 0.9;
+
+/// Waits that overlapped.
+#[derive(Clone, Copy)]
+struct Absence {
+    from: Nanos,
+    until: Nanos,
+    longest_wait: Nanos,
+}
+
+/// Oldest first.
+pub struct Absences(RefCell<VecDeque<Absence>>);
+
+impl Default for Absences {
+    fn default() -> Self {
+        Self(RefCell::new(VecDeque::with_capacity(MOST_ABSENCES)))
+    }
+}
+
+impl Absences {
+    /// Something that was ready at `from` was attended to only `now`.
+    pub fn note(&self, from: Nanos, now: Nanos) {
+        if now >= from + LATE {
+            self.add(Absence { from, until: now, longest_wait: now - from });
+        }
+    }
+
+    #[cold]
+    fn add(&self, mut new: Absence) {
+        let mut all = self.0.borrow_mut();
+        // Measuring from the start keeps a worker that is always a little behind from making one
+        // endless absence.
+        while let Some(old) = all.pop_back_if(|old| new.from <= old.from + old.longest_wait) {
+            new.from = new.from.min(old.from);
+            new.until = new.until.max(old.until);
+            new.longest_wait = new.longest_wait.max(old.longest_wait);
+        }
+        if all.len() == MOST_ABSENCES {
+            all.pop_front();
+        }
+        all.push_back(new);
+    }
+
+    /// The longest wait that was going on at this time, or 0.
+    fn wait_at(&self, at: Nanos) -> Nanos {
+        let all = self.0.borrow();
+        let first = all.partition_point(|absence| absence.until < at);
+        let around = all.range(first..).take_while(|absence| absence.from <= at);
+        around.map(|absence| absence.longest_wait).max().unwrap_or(0)
+    }
+
+    /// Marks the events of a finished reply that took a later one's stamp in the worker's absence.
+    pub fn mark_late_events(&self, reply: &Reply, sent: Nanos, reads: &mut Reads) {
+        if self.0.borrow().back().is_none_or(|latest| latest.until < sent) {
+            return;
+        }
+        let share = if self.came_in_bursts(reply) { SHARE_OF_GAP_IN_BURSTS } else { SHARE_OF_GAP };
+        let mut previous = None;
+        for together in reply.events.chunk_by(|a, b| a.at == b.at) {
+            let at = together[0].at;
+            let gap = at.saturating_sub(previous.unwrap_or(sent));
+            if together.len() > 1 && gap >= LATE && self.wait_at(at) as f64 >= share * gap as f64 {
+                reads.late += together.len() as u32 - 1;
+                reads.first_late |= previous.is_none();
+            }
+            previous = Some(at);
+        }
+    }
+
+    /// Whether the server says so, or over a tenth of the gaps do while the worker was attending.
+    fn came_in_bursts(&self, reply: &Reply) -> bool {
+        let figures = reply.statistics.figures();
+        if figures.steps.is_some() && figures.drafts.is_some() {
+            return true;
+        }
+        let close = reply.events.windows(2).filter(|pair| pair[1].at < pair[0].at + BURST_GAP);
+        close.filter(|pair| self.wait_at(pair[1].at) == 0).count() * 10 > reply.events.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The late events, and whether the first is one. Times are in milliseconds.
+    fn late(events: &[u64], waits: &[(u64, u64)]) -> (u32, bool) {
+        let mut reply = Reply::new(None);
+        reply.status = 200;
+        for at in events {
+            reply.feed(b"data: {\"choices\":[{\"text\":\"a\"}]}\n\n", at * MILLISECOND);
+        }
+        let absences = Absences::default();
+        for (from, until) in waits {
+            absences.note(from * MILLISECOND, until * MILLISECOND);
+        }
+        let mut reads = Reads::default();
+        absences.mark_late_events(&reply, 0, &mut reads);
+        (reads.late, reads.first_late)
+    }
+
+    #[test]
+    fn events_that_share_a_stamp_are_late_only_if_the_worker_was_away() {
+        let merged = [10, 20, 40, 40, 50];
+        assert_eq!(late(&merged, &[(33, 41)]), (1, false));
+        assert_eq!(late(&merged, &[(39, 41), (12, 19), (44, 52)]), (0, false));
+        assert_eq!(late(&[10, 20, 30, 40], &[(20, 29)]), (0, false));
+        assert_eq!(late(&[30, 30, 30, 40], &[(11, 31)]), (2, true));
+    }
+
+    #[test]
+    fn a_servers_bursts_and_a_proxys_blocks_are_not_the_workers_doing() {
+        let bursts = [20, 40, 40, 40, 60, 60, 60, 80, 80, 80];
+        assert_eq!(late(&bursts, &[(58, 66)]), (0, false));
+        assert_eq!(late(&[200; 20], &[(195, 215)]), (0, false));
+    }
+
+    #[test]
+    fn a_worker_that_is_always_a_little_behind_is_not_taken_to_be_long_away() {
+        let waits: Vec<_> = (0..300).map(|at| (at, at + 6)).collect();
+        assert_eq!(late(&[100, 200, 200, 300], &waits), (0, false));
+    }
+}
