@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Result<Outcome> {
-    let mut secrets = Secrets::default();
+    let mut secrets = Secrets::inherited();
     let targets = Target::all(&args.target, None, &mut secrets)?;
     let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
     let mut models: Vec<_> = args.target.model.iter().cloned().map(Some).collect();

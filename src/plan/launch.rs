@@ -42,27 +42,16 @@ impl Launch {
     }
 
     pub fn add_secrets_to(&self, secrets: &mut Secrets) {
-        self.env
-            .iter()
-            .filter(|(name, _)| names_a_secret(name))
-            .for_each(|(_, value)| secrets.add(value));
-        let flagged = self
-            .command
-            .windows(2)
-            .filter(|pair| pair[0].starts_with("--") && !pair[1].starts_with('-'))
-            .map(|pair| (&*pair[0], &*pair[1]));
-        let assigned = self.command.iter().filter_map(|word| word.split_once('='));
-        flagged
-            .chain(assigned)
-            .filter(|(name, _)| names_a_secret(name))
-            .for_each(|(_, value)| secrets.add(value));
-        for url in self
-            .command
-            .iter()
-            .chain(self.env.values())
-            .filter_map(|word| word.split_once("://")?.1.split_once('@'))
-        {
-            secrets.add(url.0);
+        for (name, value) in &self.env {
+            secrets.add_named(name, value);
+        }
+        for command in [&self.command, &self.stop] {
+            add_secrets_of_words(command.iter().map(String::as_str), secrets);
+            // A word may be a shell's whole script.
+            for script in command {
+                let words = script.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+                add_secrets_of_words(words, secrets);
+            }
         }
     }
 
@@ -70,6 +59,7 @@ impl Launch {
     pub fn public(&self, secrets: &Secrets) -> Self {
         let mut public = Self {
             command: secrets.scrub_command(&self.command),
+            stop: secrets.scrub_command(&self.stop),
             ..self.map(|text| secrets.scrub(text))
         };
         public
@@ -96,5 +86,24 @@ impl Launch {
             .chain(self.command.iter().map(quote))
             .collect::<Vec<_>>()
             .join(" ")
+    }
+}
+
+fn add_secrets_of_words<'a>(words: impl Iterator<Item = &'a str>, secrets: &mut Secrets) {
+    let mut flag = "";
+    for word in words {
+        // The name is in second place in `--env=HF_TOKEN=…`.
+        for (at, _) in word.match_indices('=').take(2) {
+            secrets.add_named(&word[..at], word[at + 1..].trim_matches(['"', '\'']));
+        }
+        if word.starts_with('-') {
+            flag = if word.starts_with("--") && !word.contains('=') { word } else { "" };
+            continue;
+        }
+        secrets.add_named(flag, word);
+        // vLLM takes several keys after one flag.
+        if flag != "--api-key" {
+            flag = "";
+        }
     }
 }

@@ -58,7 +58,7 @@ pub struct Search {
 impl Plan {
     /// `only` holds scenarios' names and labels. Values of one label are alternatives.
     pub fn new(arms: Vec<file::Arm>, only: &[String]) -> Result<Self> {
-        let (mut secrets, salt) = (Secrets::default(), arms[0].settings.cache.salt.clone());
+        let (mut secrets, salt) = (Secrets::inherited(), arms[0].settings.cache.salt.clone());
         let mut scenarios: Vec<Scenario> =
             arms.into_iter().map(|arm| Scenario::new(arm, &mut secrets)).collect::<Result<_>>()?;
         let wanted: Vec<(&str, &str)> = only

@@ -73,7 +73,9 @@ impl Target {
         let (location, api_in_url) = match (url, launch) {
             (_, Some(launch)) => {
                 launch.add_secrets_to(secrets);
-                (Location::Launch(launch.clone()), base_address(&launch.on_port(1).url)?.1)
+                let (address, api) = base_address(&launch.on_port(1).url)?;
+                address.add_secrets_to(secrets);
+                (Location::Launch(launch.clone()), api)
             }
             (Some(url), None) => {
                 let (address, api) = base_address(url)?;
@@ -176,10 +178,7 @@ fn headers(settings: &TargetSettings, secrets: &mut Secrets) -> Result<HeaderMap
                 .contains(&name.as_str()),
             "--header {name}: inferload has to control this header; leave it out"
         );
-        let text = parts.map_or("", |parts| parts.1.trim());
-        secrets.add(text);
-        // A server that quotes a credential leaves out its scheme.
-        secrets.add(text.split_once(' ').map_or("", |(_, credential)| credential));
+        secrets.add_header(name.as_str(), parts.map_or("", |parts| parts.1.trim()));
         headers.insert(name, value);
     }
     Ok(headers)

@@ -89,14 +89,24 @@ pub fn tokens(text: &str) -> Result<u32, String> {
         (_, Some(number)) => (number, 1024.0 * 1024.0),
         _ => (&*lower, 1.0),
     };
-    match number.parse::<f64>().map(|number| number * scale) {
-        Ok(count) if count.fract() == 0.0 && (1.0..=MOST_TOKENS.into()).contains(&count) => {
-            Ok(count as u32)
-        }
-        _ => Err("write a whole number of tokens from 1 to 4m, such as 512 or 2k, with no \
-                  thousands separator"
-            .into()),
+    let count = number.parse::<f64>().map_or(0.0, |number| number * scale);
+    // Much of the world writes 8.000 for eight thousand.
+    let has_bare_point = lower.contains('.') && !lower.contains(['k', 'm', 'e']);
+    if has_bare_point
+        || is_group_of_thousands(number)
+        || count.fract() != 0.0
+        || !(1.0..=MOST_TOKENS.into()).contains(&count)
+    {
+        return Err("write a whole number of tokens from 1 to 4m, such as 512, 2k or 1.5k, with \
+                    no thousands separator"
+            .into());
     }
+    Ok(count as u32)
+}
+
+/// Whether this is what a list makes of the end of `2,048`.
+fn is_group_of_thousands(text: &str) -> bool {
+    text.len() == 3 && text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// A length in tokens: `512`, the range `512..2k`, or the weighted mix `256:3+2k..4k:1`.
@@ -188,8 +198,16 @@ impl FromStr for Portion {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let portion = tokens(text).map(Self::Tokens).or_else(|_| share(text).map(Self::Share));
-        portion.map_err(|_| "write tokens, such as 1k, or a share, such as 75%".into())
+        let text = text.trim();
+        // `1.000` may be a thousand tokens, so it is no share.
+        let is_share = text.ends_with('%') || text.starts_with(['0', '.']);
+        match (tokens(text), share(text)) {
+            (Ok(tokens), _) => Ok(Self::Tokens(tokens)),
+            (_, Ok(share)) if is_share => Ok(Self::Share(share)),
+            _ => Err("write tokens with no thousands separator, such as 1k, or a share, such as \
+                      75%"
+            .into()),
+        }
     }
 }
 
@@ -338,8 +356,12 @@ impl<T> Level<T> {
 }
 
 pub fn concurrency(text: &str) -> Result<u32, String> {
-    let streams = text.trim().parse().ok().filter(|streams| (1..=100_000).contains(streams));
-    streams.ok_or_else(|| "write whole numbers from 1 to 100000, such as 1,8,64".into())
+    match text.trim().parse() {
+        Ok(streams @ 1..=100_000) if !is_group_of_thousands(text.trim()) => Ok(streams),
+        _ => Err("write whole numbers from 1 to 100000, such as 1,8,64, with no thousands \
+                  separator"
+            .into()),
+    }
 }
 
 pub fn pair(text: &str) -> Result<(String, String), String> {
@@ -429,6 +451,17 @@ mod tests {
                 .all(|text| respelled::<Length>(text).is_none())
         );
         assert!(respelled::<Warmup>("1.5").is_none());
+    }
+
+    #[test]
+    fn thousands_are_never_read_as_a_smaller_number() {
+        for text in ["512.000", "8.000", "1.000..2.000", "256:3+4.000:1", "512.0", "048"] {
+            assert_eq!(respelled::<Length>(text), None, "{text}");
+        }
+        assert_eq!(respelled::<Portion>("1.000"), None);
+        assert!(concurrency("024").is_err());
+        assert_eq!(respelled::<Length>("0.5k").unwrap(), "512");
+        assert_eq!(respelled::<Portion>("0.750").unwrap(), "75%");
     }
 
     #[test]

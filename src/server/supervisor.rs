@@ -20,6 +20,8 @@ const POLL: Duration = Duration::from_millis(25);
 const STOP_COMMAND_TIME: Duration = Duration::from_secs(60);
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(10);
+/// Progress bars redraw one line for as long as a model loads.
+const LONGEST_LINE: u64 = 1 << 20;
 
 pub const LOW_MEMORY: &str = "was stopped because the host was out of memory";
 
@@ -143,9 +145,20 @@ pub fn descendants(root: u32) -> Vec<u32> {
 
 /// Servers log their arguments, keys and all. A full disk must not block the server's output.
 fn copy_scrubbed(output: PipeReader, mut log: std::fs::File, secrets: &Secrets) {
-    let (mut output, mut line) = (BufReader::new(output), Vec::new());
-    while (&mut output).take(1 << 20).read_until(b'\n', &mut line).is_ok_and(|read| read > 0) {
-        let _ = log.write_all(secrets.scrub(&String::from_utf8_lossy(&line)).as_bytes());
-        line.clear();
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
+    loop {
+        let read = (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).unwrap_or(0);
+        if line.is_empty() {
+            return;
+        }
+        // A line that has not ended is cut between words, so that no secret is cut in two.
+        let last_space = line.iter().rposition(u8::is_ascii_whitespace);
+        let end = match last_space {
+            Some(space) if read as u64 == LONGEST_LINE => space + 1,
+            _ => line.len(),
+        };
+        let _ = log.write_all(secrets.scrub(&String::from_utf8_lossy(&line[..end])).as_bytes());
+        line.drain(..end);
     }
 }

@@ -1,0 +1,282 @@
+//! Keeping credentials out of everything that is printed or saved.
+
+mod escape;
+
+use escape::Unescaped;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use std::ops::Range;
+
+pub const HIDDEN: &str = "[hidden]";
+
+/// Replacing a letter or two everywhere would wreck the text and protect nothing.
+const SHORTEST: usize = 4;
+
+/// A gateway quotes, in JSON, a server's JSON, which quotes a URL.
+const DEEPEST_QUOTING: u8 = 3;
+
+/// The values of switches such as `HF_HUB_DISABLE_IMPLICIT_TOKEN`, which are named like credentials.
+const SWITCH_VALUES: [&str; 4] = ["true", "false", "none", "null"];
+
+/// The secret values known to a run. Servers quote them back in error messages.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    /// Those in inferload's own environment, which a server that it starts has too.
+    pub fn inherited() -> Self {
+        let mut secrets = Self::default();
+        for (name, value) in std::env::vars_os() {
+            secrets.add_named(&name.to_string_lossy(), &value.to_string_lossy());
+        }
+        secrets
+    }
+
+    pub fn add(&mut self, secret: &str) {
+        // A log is scrubbed a line at a time, and a query has pluses for spaces.
+        for line in secret.lines().map(str::trim) {
+            for spelling in [line.to_owned(), line.replace(' ', "+")] {
+                if spelling.len() >= SHORTEST && !self.0.contains(&spelling) {
+                    self.0.push(spelling);
+                }
+            }
+        }
+    }
+
+    /// Adds the value of a variable or flag that is named like a credential, and the password of a
+    /// URL under any name.
+    pub fn add_named(&mut self, name: &str, value: &str) {
+        let is_switch = SWITCH_VALUES.iter().any(|word| value.eq_ignore_ascii_case(word));
+        // The shell's PWD is the working directory.
+        if names_a_secret(name) && name != "PWD" && !is_switch {
+            self.add(value);
+        }
+        for after_scheme in value.split("://").skip(1) {
+            let authority = after_scheme.split(['/', ' ']).next().unwrap_or_default();
+            if let Some((login, _)) = authority.rsplit_once('@') {
+                self.add_login(login);
+            }
+        }
+    }
+
+    /// Adds a header's value, and each part of it that a server might quote by itself.
+    pub fn add_header(&mut self, name: &str, value: &str) {
+        self.add(value);
+        if let Some((scheme, credential)) = value.split_once(' ') {
+            self.add(credential);
+            if scheme.eq_ignore_ascii_case("basic")
+                && let Ok(login) = data_encoding::BASE64.decode(credential.trim().as_bytes())
+            {
+                self.add_login(&String::from_utf8_lossy(&login));
+            }
+        }
+        if names_a_secret(name) {
+            // Cookies are parted by semicolons, and the parameters of a scheme by commas.
+            for pair in value.split(';').chain(value.split(',')) {
+                let part = pair.split_once('=').map_or(pair, |(_, part)| part);
+                self.add_encoded(part.trim().trim_matches('"'));
+            }
+        }
+    }
+
+    /// `user:password`, or a token alone.
+    fn add_login(&mut self, login: &str) {
+        self.add_encoded(login);
+        if let Some((_, password)) = login.split_once(':') {
+            self.add_encoded(password);
+        }
+    }
+
+    fn add_encoded(&mut self, secret: &str) {
+        self.add(secret);
+        self.add(&percent_decode_str(secret).decode_utf8_lossy());
+    }
+
+    /// Adds the strings under every key that is named like a credential.
+    pub fn add_json(&mut self, value: &Value) {
+        for item in value.as_array().into_iter().flatten() {
+            self.add_json(item);
+        }
+        for (key, value) in value.as_object().into_iter().flatten() {
+            let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            for text in items.iter().filter_map(Value::as_str) {
+                self.add_named(key, text);
+            }
+            self.add_json(value);
+        }
+    }
+
+    /// The text with every secret hidden, however it is escaped, and all else as it was.
+    pub fn scrub(&self, text: &str) -> String {
+        if self.0.is_empty() {
+            return text.to_owned();
+        }
+        let text = text.as_bytes();
+        let mut places = self.places(text, DEEPEST_QUOTING);
+        places.sort_by_key(|place| place.start);
+        let mut scrubbed = Vec::with_capacity(text.len());
+        let mut done = 0;
+        for place in places {
+            if place.start >= done {
+                scrubbed.extend(&text[done..place.start]);
+                scrubbed.extend(HIDDEN.as_bytes());
+            }
+            done = done.max(place.end);
+        }
+        scrubbed.extend(&text[done..]);
+        String::from_utf8_lossy(&scrubbed).into_owned()
+    }
+
+    /// Where the secrets are, under at most this many layers of escapes. Places may overlap.
+    fn places(&self, text: &[u8], layers: u8) -> Vec<Range<usize>> {
+        let mut places = Vec::new();
+        for secret in &self.0 {
+            let starts = memchr::memmem::find_iter(text, secret);
+            places.extend(starts.map(|start| start..start + secret.len()));
+        }
+        if layers > 0 {
+            for plain in escape::KINDS.into_iter().filter_map(|kind| Unescaped::new(text, kind)) {
+                let within = self.places(&plain.bytes, layers - 1);
+                places.extend(within.into_iter().map(|place| plain.origin(place)));
+            }
+        }
+        places
+    }
+
+    pub fn scrub_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.scrub(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|item| self.scrub_json(item)),
+            _ => {}
+        }
+    }
+
+    /// A command line as it may be recorded. The values of flags named like a credential are
+    /// hidden however short they are.
+    pub fn scrub_command(&self, command: &[String]) -> Vec<String> {
+        let is_secret_flag = |word: &str| word.starts_with("--") && names_a_secret(word);
+        let scrub = |(position, word): (usize, &String)| {
+            let before = position.checked_sub(1).map_or("", |before| &command[before]);
+            match word.split_once('=') {
+                Some((flag, _)) if is_secret_flag(flag) => format!("{flag}={HIDDEN}"),
+                _ if is_secret_flag(before) && !before.contains('=') && !word.starts_with('-') => {
+                    HIDDEN.to_owned()
+                }
+                _ => self.scrub(word),
+            }
+        };
+        command.iter().enumerate().map(scrub).collect()
+    }
+}
+
+/// Whether a flag, header, variable or key is named like a credential: `HF_TOKEN`, but not
+/// `max_tokens` or `--tokenizer`.
+pub fn names_a_secret(name: &str) -> bool {
+    const ANYWHERE: [&str; 9] = [
+        "secret",
+        "password",
+        "passwd",
+        "passphrase",
+        "credential",
+        "apikey",
+        "accesskey",
+        "privatekey",
+        "authorization",
+    ];
+    const LAST_WORD: [&str; 7] = ["key", "keys", "auth", "cookie", "pass", "pat", "pwd"];
+    let name = name.to_ascii_lowercase();
+    // Digits part words too, so that `HF_TOKEN_2` ends in one that tells.
+    let words: Vec<&str> =
+        name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
+    let last_word = words.last().copied().unwrap_or_default();
+    let joined = words.concat();
+    last_word.ends_with("token")
+        || LAST_WORD.contains(&last_word)
+        || ANYWHERE.iter().any(|word| joined.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_told_from_token_counts() {
+        for name in ["HF_TOKEN", "--api-key", "AWS_SECRET_ACCESS_KEY", "apiKey", "Authorization"] {
+            assert!(names_a_secret(name), "{name}");
+        }
+        for name in ["HF_TOKEN_2", "accessToken", "API_KEY_PROD", "GITHUB_PAT"] {
+            assert!(names_a_secret(name), "{name}");
+        }
+        for name in ["--max-num-batched-tokens", "--tokenizer", "TOKENIZERS_PARALLELISM"] {
+            assert!(!names_a_secret(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_command_loses_even_short_keys() {
+        let command = ["run", "--api-key", "x", "--hf-token=y", "-c", "4"].map(String::from);
+        let scrubbed = Secrets::default().scrub_command(&command).join(" ");
+        assert_eq!(scrubbed, "run --api-key [hidden] --hf-token=[hidden] -c 4");
+    }
+
+    fn knowing(secret: &str) -> Secrets {
+        let mut secrets = Secrets::default();
+        secrets.add(secret);
+        secrets
+    }
+
+    #[test]
+    fn a_secret_is_hidden_in_every_escape_and_the_rest_is_kept() {
+        let secrets = knowing("k/e+y é&😀");
+        for quoted in [
+            r"k\/e+y \u00e9\u0026\ud83d\ude00",
+            r"k\\\/e\\u002By é&😀",
+            r"k/e+y \xc3\xa9&\xf0\x9f\x98\x80",
+            "k%2fe%2By+%C3%A9%26%F0%9F%98%80",
+            "k%252Fe%252By%2520é&😀",
+            "k&#x2F;e&#43;y &#233;&amp;😀",
+            r"k\u0026sol;e\u0026plus;y é\u0026amp;😀",
+        ] {
+            let scrubbed = secrets.scrub(&format!(r"50% \/ &lt;{quoted}%21"));
+            assert_eq!(scrubbed, r"50% \/ &lt;[hidden]%21", "{quoted}");
+        }
+    }
+
+    #[test]
+    fn a_header_gives_up_each_of_its_parts() {
+        let mut secrets = Secrets::default();
+        secrets.add_header("cookie", r#"sid=first; csrf="second";next=th%2Fird=="#);
+        secrets.add_header("authorization", "Basic bWU6Zm91cnRo");
+        let scrubbed = secrets.scrub("sid: first, second, th/ird==, fourth");
+        assert_eq!(scrubbed, "sid: [hidden], [hidden], [hidden], [hidden]");
+    }
+
+    #[test]
+    fn only_the_credentials_of_an_environment_are_secret() {
+        let mut secrets = Secrets::default();
+        secrets.add_named("PWD", "/home/me");
+        secrets.add_named("HF_HUB_DISABLE_IMPLICIT_TOKEN", "true");
+        secrets.add_named("HTTPS_PROXY", "http://me:p%40ss@proxy:3128");
+        secrets.add_named("TLS_KEY", "line-one\nline-two\n");
+        let scrubbed = secrets.scrub("/home/me true proxy p@ss line-two");
+        assert_eq!(scrubbed, "/home/me true proxy [hidden] [hidden]");
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn any_secret_is_hidden_in_json_that_quotes_a_url(
+            secret in r#"key[a-f0-9%&#;\\/"+=é]{1,20}z"#,
+            noise in r"[a-f0-9ux%&#;\\é]{0,20}",
+        ) {
+            use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+            let in_url = utf8_percent_encode(&secret, NON_ALPHANUMERIC);
+            let quote = |text: String| Value::from(text).to_string();
+            proptest::prop_assert_eq!(
+                knowing(&secret).scrub(&quote(format!("{noise} {secret} {in_url} {noise}"))),
+                quote(format!("{noise} {HIDDEN} {HIDDEN} {noise}"))
+            );
+        }
+    }
+}
