@@ -19,7 +19,9 @@ Examples:
     inferload run plan.toml -o results/nightly --resume
   One load from four machines
     srun -N4 inferload run --url gpu1:8000 -c 8192 -d 5m --shard auto \\
-      --start-at $(date -d +1min +%s)";
+      --start-at $(date -d +1min +%s)
+
+The arguments of `vllm bench serve` work as they are; see docs/vllm-bench.md.";
 
 pub const CHECK: &str = "\
 Examples:

@@ -8,13 +8,16 @@ mod plan;
 mod progress;
 mod report;
 mod run;
+mod vllm_result;
 
 use crate::analysis::result::Results;
 use crate::error::Usage;
+use crate::plan::vllm::{self, Translation};
 use crate::report::text::paragraph;
 use crate::store::format::CellStatus;
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -77,11 +80,29 @@ impl Outcome {
 }
 
 pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
-    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command
-    {
+    ExitCode::from(match execute() {
+        Ok(Outcome::Done) => 0,
+        Ok(Outcome::Failed) => 1,
+        Ok(Outcome::Interrupted) => crate::interrupt::EXIT_CODE,
+        Err(error) => {
+            let lines: String = format!("error: {error:#}").lines().map(paragraph).collect();
+            let _ = std::io::stderr().write_all(lines.as_bytes());
+            if error.is::<Usage>() { 2 } else { 1 }
+        }
+    })
+}
+
+fn execute() -> Result<Outcome> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let vllm = vllm_line(&words)?;
+    if let Some(translation) = &vllm {
+        words.splice(2.., translation.words.iter().map(OsString::from));
+    }
+    let matches = Cli::command().get_matches_from(words);
+    match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
         Command::Run(args) => {
-            run::execute(&args, matches.subcommand_matches("run").unwrap_or(&matches))
+            let matches = matches.subcommand_matches("run").unwrap_or(&matches);
+            run::execute(&args, matches, vllm.as_ref())
         }
         Command::Supervise => crate::server::supervisor::supervise()
             .and_then(|ending| print(&ending))
@@ -95,17 +116,20 @@ pub fn main() -> ExitCode {
             print(&format!("Simulated server listening on {url}\n"))
         })
         .map(|()| Outcome::Done),
-    };
-    ExitCode::from(match outcome {
-        Ok(Outcome::Done) => 0,
-        Ok(Outcome::Failed) => 1,
-        Ok(Outcome::Interrupted) => crate::interrupt::EXIT_CODE,
-        Err(error) => {
-            let lines: String = format!("error: {error:#}").lines().map(paragraph).collect();
-            let _ = std::io::stderr().write_all(lines.as_bytes());
-            if error.is::<Usage>() { 2 } else { 1 }
+    }
+}
+
+/// The arguments of `run` in inferload's flags, if they were written for `vllm bench serve`.
+fn vllm_line(words: &[OsString]) -> Result<Option<Translation>> {
+    let texts: Option<Vec<String>> =
+        words.iter().skip(1).map(|word| word.to_str().map(str::to_owned)).collect();
+    match texts.as_deref() {
+        Some([command, arguments @ ..]) if command == "run" => {
+            let run = run::Args::augment_args(clap::Command::new("run"));
+            vllm::translate(arguments, &run)
         }
-    })
+        _ => Ok(None),
+    }
 }
 
 fn completions(shell: clap_complete::Shell) -> String {

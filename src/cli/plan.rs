@@ -41,6 +41,10 @@ pub struct PlanArgs {
 }
 
 impl PlanArgs {
+    pub fn is_file(&self) -> bool {
+        self.plan.is_some()
+    }
+
     pub fn plan(&self, matches: &clap::ArgMatches) -> Result<Plan> {
         let Some(path) = &self.plan else {
             return Plan::new(

@@ -1,10 +1,12 @@
 //! `inferload run`.
 
 use super::progress::Display;
-use super::{Outcome, print, report};
+use super::{Outcome, print, report, vllm_result};
 use crate::campaign::{self, Destination, Progress};
+use crate::error::require;
 use crate::interrupt::Interrupt;
 use crate::plan::shard::{Shard, ShardSettings};
+use crate::plan::vllm::Translation;
 use crate::report::{terminal, text};
 use anyhow::Result;
 use std::path::PathBuf;
@@ -42,7 +44,17 @@ pub struct Args {
     output: report::Output,
 }
 
-pub fn execute(args: &Args, matches: &clap::ArgMatches) -> Result<Outcome> {
+/// `vllm` is there if the flags were those of `vllm bench serve`.
+pub fn execute(
+    args: &Args,
+    matches: &clap::ArgMatches,
+    vllm: Option<&Translation>,
+) -> Result<Outcome> {
+    require!(
+        vllm.is_none() || !args.plan.is_file(),
+        "the flags of vllm bench serve bring their own defaults, and do not go with a plan file; \
+         use the flags that `inferload run --help` lists"
+    );
     let (mut plan, environment) = (args.plan.plan(matches)?, |name: &str| std::env::var(name).ok());
     args.shards.apply(&mut plan, &environment)?;
     if args.dry_run {
@@ -62,6 +74,17 @@ pub fn execute(args: &Args, matches: &clap::ArgMatches) -> Result<Outcome> {
             "This is rank {rank} of a launcher, and sends the whole load; \
              --shard auto would split it."
         ));
+    }
+    for notice in vllm.iter().flat_map(|line| &line.notices) {
+        display.notice(notice);
+    }
+    // Shards would write over one another, each with a part of the figures.
+    let result_file = match plan.shard {
+        Some(_) => None,
+        None => vllm.and_then(|line| line.result_file.as_ref()),
+    };
+    if let Some(file) = result_file {
+        vllm_result::check(file)?;
     }
     let command: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
@@ -91,6 +114,9 @@ pub fn execute(args: &Args, matches: &clap::ArgMatches) -> Result<Outcome> {
     } else {
         words.lines().for_each(|line| display.notice(line));
         args.output.show(&finished.results, &finished.folder)?;
+    }
+    if let Some(file) = result_file {
+        vllm_result::save(file, &finished.results)?;
     }
     Ok(if interrupt.is_raised() { Outcome::Interrupted } else { Outcome::of(&finished.results) })
 }

@@ -9,7 +9,7 @@ pub mod settings;
 pub mod shard;
 pub mod target;
 pub mod units;
-mod vllm;
+pub mod vllm;
 
 use crate::error::{require, usage};
 use crate::secret::{Secrets, names_a_secret};
@@ -108,7 +108,7 @@ impl Plan {
 
 impl Scenario {
     fn new(arm: file::Arm, secrets: &mut Secrets) -> Result<Self> {
-        let mut settings = vllm::translate(arm.settings);
+        let mut settings = vllm::pace::translate(arm.settings);
         const LAUNCHED_CELL_TIMEOUT: Span = Span(7200 * crate::sys::clock::SECOND);
         settings.client.cell_timeout =
             settings.client.cell_timeout.or(arm.launch.as_ref().map(|_| LAUNCHED_CELL_TIMEOUT));

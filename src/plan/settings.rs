@@ -31,7 +31,7 @@ pub struct Settings {
     #[command(flatten)]
     pub goals: GoalSettings,
     #[command(flatten)]
-    pub vllm: super::vllm::VllmSettings,
+    pub vllm: super::vllm::pace::VllmSettings,
 }
 
 #[derive(Args, Clone)]

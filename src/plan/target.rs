@@ -184,14 +184,18 @@ fn headers(settings: &TargetSettings, secrets: &mut Secrets) -> Result<HeaderMap
     Ok(headers)
 }
 
-fn extra_body(json: &str, secrets: &mut Secrets) -> Result<Map<String, Value>> {
+pub fn parse_extra_body(json: &str) -> Result<Map<String, Value>> {
     let remedy = r#"write a JSON object in single quotes, such as '{"top_k": 20}'"#;
-    let value: Value =
-        serde_json::from_str(json).map_err(|error| usage!("--extra-body: {error}; {remedy}"))?;
-    secrets.add_json(&value);
-    let Value::Object(fields) = value else {
-        return Err(usage!("--extra-body is not an object; {remedy}"));
-    };
+    match serde_json::from_str(json) {
+        Ok(Value::Object(fields)) => Ok(fields),
+        Ok(_) => Err(usage!("--extra-body is not an object; {remedy}")),
+        Err(error) => Err(usage!("--extra-body: {error}; {remedy}")),
+    }
+}
+
+fn extra_body(json: &str, secrets: &mut Secrets) -> Result<Map<String, Value>> {
+    let fields = parse_extra_body(json)?;
+    secrets.add_json(&Value::Object(fields.clone()));
     for (key, flag) in [
         ("stream", "--no-stream"),
         ("model", "--model"),

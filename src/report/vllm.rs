@@ -1,7 +1,9 @@
 //! A cell in the shape of `vllm bench serve --save-result`, for dashboards that read it.
 
 use crate::analysis::result::CellResult;
+use crate::plan::cell::slug;
 use crate::plan::units::Arrival;
+use crate::plan::vllm::ResultFile;
 use crate::protocol::Api;
 use serde_json::{Value, json};
 
@@ -41,10 +43,10 @@ pub fn result(cell: &CellResult) -> Value {
         ("e2el", figures.e2e_ms),
     ] {
         let values = figure.map(|figure| {
-            [figure.mean, figure.p50, figure.std, figure.p90, figure.p95, figure.p99]
+            [figure.mean, figure.p50, figure.std, figure.p50, figure.p90, figure.p95, figure.p99]
         });
         for (place, statistic) in
-            ["mean", "median", "std", "p90", "p95", "p99"].into_iter().enumerate()
+            ["mean", "median", "std", "p50", "p90", "p95", "p99"].into_iter().enumerate()
         {
             result[format!("{statistic}_{name}_ms")] = json!(values.map(|values| values[place]));
         }
@@ -60,4 +62,36 @@ pub fn result(cell: &CellResult) -> Value {
             json!(speculation.acceptance_by_position);
     }
     result
+}
+
+/// The result with what vLLM's own file repeats of the command line.
+pub fn result_of_line(cell: &CellResult, file: &ResultFile) -> Value {
+    let mut result = result(cell);
+    result["label"] = json!(file.label);
+    if let Some(backend) = &file.backend {
+        result["backend"] = json!(backend);
+        result["endpoint_type"] = json!(backend);
+    }
+    if let Some(model) = &file.model {
+        result["model_id"] = json!(model);
+        result["tokenizer_id"] = json!(model);
+    }
+    if !file.has_concurrency_limit {
+        result["max_concurrency"] = Value::Null;
+    }
+    result
+}
+
+/// vLLM's name for the file, such as `openai-4.0qps-concurrency8-Otter-8B-20260102-030405.json`.
+pub fn file_name(result: &Value) -> String {
+    let text = |name: &str| result[name].as_str().unwrap_or_default();
+    let label = result["label"].as_str().unwrap_or(text("backend"));
+    let rate = result["request_rate"].as_f64().unwrap_or(f64::INFINITY);
+    let limit = match result["max_concurrency"].as_u64() {
+        Some(limit) => format!("-concurrency{limit}"),
+        None => String::new(),
+    };
+    let model = text("model_id").rsplit('/').next().unwrap_or_default();
+    // The model's name may be the server's, so it is made safe.
+    format!("{}-{rate:?}qps{limit}-{}-{}.json", slug(label), slug(model), text("date"))
 }

@@ -20,3 +20,12 @@ fn the_examples_of_run_are_accepted() {
         examples.map(|example| place.inferload(&format!("{example} --dry-run")).exits(0).code);
     assert_eq!(tried.count(), 4);
 }
+
+#[test]
+fn the_short_help_has_none_of_vllms_flags() {
+    let help = Place::new().inferload("run -h");
+    help.exits(0).says("vllm bench serve");
+    for flag in ["--num-prompts", "--request-rate", "--dataset-name", "--backend"] {
+        assert!(!help.has(flag), "{flag}");
+    }
+}

@@ -1,1 +1,74 @@
 //! Credentials reach no file or message.
+
+use crate::mock::Mock;
+use crate::support::{Output, Place};
+
+/// No message, and no file but the plan, has this part of a secret.
+#[track_caller]
+fn assert_hidden(part: &str, place: &Place, output: &Output) {
+    assert!(!output.has(part), "{output:?}");
+    for (path, text) in place.files() {
+        assert!(path.ends_with("plan.toml") || !text.contains(part), "{path:?}: {text}");
+    }
+}
+
+/// Runs against a server that refuses the trial with this body, and one that refuses the load.
+fn assert_never_quoted(flags: &str, body: &'static str, part: &str) {
+    let at_the_trial = Mock::scripted(move |_, response| response.page(401, body));
+    let under_load = Mock::start(move |_, response| response.page(401, body));
+    for mock in [at_the_trial, under_load] {
+        let place = Place::new();
+        let output = place.inferload(&format!("run --url {} -n 2 -o out {flags}", mock.url));
+        output.exits(1).says("has expired");
+        assert_hidden(part, &place, &output);
+    }
+}
+
+#[test]
+fn a_key_is_hidden_in_the_escapes_of_json_urls_and_html() {
+    for body in [
+        r#"{"error": {"message": "sk-abcd\/efgh1234 has expired"}}"#,
+        r#"{"error": "upstream said {\"key\": \"sk-abcd\\u002Fefgh1234\"} has expired"}"#,
+        "/login?key=sk-abcd%2Fefgh1234 has expired",
+        "<p>sk-abcd&#x2F;efgh1234 has expired</p>",
+    ] {
+        assert_never_quoted("--api-key sk-abcd/efgh1234", body, "efgh1234");
+    }
+}
+
+#[test]
+fn each_cookie_is_a_secret_by_itself() {
+    let flags = "--header 'Cookie: sid=abcd1234efgh; csrf=wxyz1234efgh'";
+    assert_never_quoted(flags, "session abcd1234efgh has expired", "1234efgh");
+    assert_never_quoted(flags, "token wxyz1234efgh has expired", "1234efgh");
+}
+
+#[test]
+fn inherited_credentials_are_hidden_in_a_servers_log() {
+    let place = Place::new();
+    // The first key straddles the length at which a long line is cut.
+    let script =
+        r#"printf "%1048570s" ""; echo $HF_TOKEN; echo error: $HF_TOKEN $MY_PROXY in $PWD; exit 1"#;
+    place.write(
+        "plan.toml",
+        format!("server.command = [\"sh\", \"-c\", '{script}', \"{{{{port}}}}\"]"),
+    );
+    let variables = "export HF_TOKEN=hf_abcd1234efgh MY_PROXY=http://me:wxyz1234efgh@proxy";
+    let output = place.spawn_after(variables, "run plan.toml -o out").wait();
+    output.exits(1).says("error: [hidden] http://[hidden]@proxy in /");
+    assert_hidden("1234efgh", &place, &output);
+}
+
+#[test]
+fn keys_anywhere_in_a_servers_commands_are_hidden() {
+    let place = Place::new();
+    place.write(
+        "plan.toml",
+        r#"[server]
+        command = ["docker", "run", "--env=HF_TOKEN=a1234efgh", "--api-key", "b1234efgh", "c1234efgh", "--port", "{{port}}"]
+        stop = ["sh", "-c", "halt --password e1234efgh now; ADMIN_TOKEN=d1234efgh exit"]"#,
+    );
+    let output = place.inferload("run plan.toml --dry-run --json");
+    output.exits(0).says("halt --password [hidden] now");
+    assert_hidden("1234efgh", &place, &output);
+}

@@ -21,14 +21,14 @@ pub fn command() -> Command {
 }
 
 /// The first line of clap's message, which is the one about the value.
+pub fn first_line(error: &clap::Error) -> String {
+    let message = error.to_string();
+    message.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+}
+
+/// A plan's keys have no dashes in front.
 fn complaint(error: &clap::Error) -> String {
-    error
-        .to_string()
-        .lines()
-        .next()
-        .unwrap_or_default()
-        .trim_start_matches("error: ")
-        .replace("'--", "'")
+    first_line(error).replace("'--", "'")
 }
 
 impl Flags {
@@ -58,8 +58,9 @@ impl Flags {
         self.0.contains_key("url") || self.0.get("sim").is_some_and(|words| !words.is_empty())
     }
 
-    pub fn take_url(&mut self) -> Option<String> {
-        Some(self.0.remove("url")?.first()?.strip_prefix("--url=")?.to_owned())
+    pub fn take_urls(&mut self) -> Vec<String> {
+        let words = self.0.remove("url").unwrap_or_default();
+        words.iter().filter_map(|word| word.strip_prefix("--url=")).map(str::to_owned).collect()
     }
 
     pub fn overlay(&mut self, later: &Self) {

@@ -2,6 +2,7 @@
 
 pub mod flags;
 mod node;
+mod slips;
 
 use super::cell::{Labels, SCENARIO_LABEL};
 use super::launch::{Launch, PORT};
@@ -9,7 +10,7 @@ use super::settings::Settings;
 use anyhow::Result;
 use flags::Flags;
 use node::{Content, Node};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 const MOST_STARTS: usize = 10_000;
@@ -73,9 +74,10 @@ pub fn arms(
     given: &[(String, String)],
 ) -> Result<Vec<Arm>> {
     let top = Node::parse(&path.display().to_string(), text)?;
-    if let Some((name, _)) =
-        given.iter().find(|(name, _)| !text.replace(' ', "").contains(&format!("{{{{{name}}}}}")))
-    {
+    if top.entries()?.is_empty() {
+        return Err(top.error("the plan is empty; check that it was saved"));
+    }
+    if let Some((name, _)) = given.iter().find(|(name, _)| !slips::uses_variable(text, name)) {
         return Err(crate::error::usage!(
             "--var {name}: {} has no {{{{{name}}}}}; check the name",
             path.display()
@@ -85,6 +87,7 @@ pub fn arms(
     let scenarios =
         top.get("scenario").map_or(vec![None], |list| list.items().iter().map(Some).collect());
     let (mut arms, mut names) = (Vec::new(), Vec::new());
+    let mut checked_variables = BTreeSet::new();
     for (scenario, number) in scenarios.into_iter().zip(1..) {
         let name = scenario
             .map(|table| table.get("name").map_or(Ok(format!("scenario-{number}")), Node::text))
@@ -118,6 +121,9 @@ pub fn arms(
                 .collect::<Result<Vec<_>>>()?
                 .concat()
             {
+                if checked_variables.insert(name.clone()) {
+                    slips::check_variable(&name, &value, text, &command)?;
+                }
                 variables.0.insert(name, value.text()?);
             }
             variables.0.extend(given.iter().cloned());
@@ -137,6 +143,7 @@ pub fn arms(
              exclusions"
         )));
     }
+    slips::check_baseline(path, &arms)?;
     Ok(arms)
 }
 
@@ -164,8 +171,7 @@ fn combinations<'a>(
                  the matrix"
             )));
         }
-        let names: std::collections::BTreeSet<String> =
-            values.items().iter().map(name_of).collect::<Result<_>>()?;
+        let names: BTreeSet<String> = values.items().iter().map(name_of).collect::<Result<_>>()?;
         if names.len() != values.items().len()
             || !(1..=MOST_STARTS).contains(&(all.len() * names.len()))
         {
@@ -260,7 +266,11 @@ fn launch(
     }
     launch.command.extend(args);
     let has_port = launch.command.iter().chain(launch.env.values()).any(|word| word.contains(PORT));
-    let url = flags.take_url().or(has_port.then(|| format!("127.0.0.1:{PORT}")));
+    let mut urls = flags.take_urls();
+    if urls.len() > 1 {
+        return Err(node.error("this starts one server, and url lists several; give it one"));
+    }
+    let url = urls.pop().or(has_port.then(|| format!("127.0.0.1:{PORT}")));
     launch.url = url.ok_or_else(|| {
         node.error(
             "nothing says where the server will listen; put {{port}} in its command, or set url",

@@ -28,10 +28,13 @@ impl Node {
             Rc::from(format!("{name}, line {}", ends.partition_point(|&end| end < offset) + 1))
         };
         let table = DeTable::parse(text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = text.lines().nth(ends.partition_point(|&end| end < offset));
             usage!(
-                "{}: this is not valid TOML ({}); mend it",
-                place(error.span().map_or(0, |span| span.start)),
-                error.message().trim()
+                "{}: this is not valid TOML ({}); {}",
+                place(offset),
+                error.message().trim(),
+                remedy(line.unwrap_or_default())
             )
         })?;
         Ok(Self::new(&DeValue::Table(table.into_inner()), 0, &place))
@@ -122,5 +125,20 @@ impl Node {
                 entries.iter().map(|(key, node)| (key.clone(), node.json())).collect()
             }
         }
+    }
+}
+
+/// What is copied from a web page, a chat or a word processor can look right, and not be.
+fn remedy(line: &str) -> &'static str {
+    if line.trim_start().starts_with("```") {
+        "remove the Markdown fence"
+    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        "replace the line's non-breaking or wide spaces with plain ones"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "replace the line's curly quotes with straight ones"
+    } else if line.contains('\\') {
+        "put text with backslashes, such as a Windows path, in single quotes"
+    } else {
+        "mend it"
     }
 }

@@ -1,44 +1,50 @@
-//! The flags of `vllm bench serve` that differ from ours in more than their names.
+//! vLLM's flags for how much to send and how fast. Unlike its others they are settings, and so
+//! keys of plans too.
 
-use super::goals::Slo;
-use super::settings::Settings;
-use super::units::{self, Arrival, Level, Warmup};
+use crate::plan::goals::Slo;
+use crate::plan::settings::Settings;
+use crate::plan::units::{self, Arrival, Level, Warmup};
+
+pub const DEFAULT_PROMPTS: u32 = 1000;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "As in vllm bench serve")]
 pub struct VllmSettings {
     /// --requests, with no warm-up, and all at once unless a rate or a limit is given
-    #[arg(long, value_name = "N", conflicts_with = "requests", value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
+    #[arg(long, hide_short_help = true, value_name = "N", conflicts_with = "requests", value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
     num_prompts: Option<u32>,
 
     /// --rate, or inf for none
-    #[arg(long, value_name = "RATE", conflicts_with = "rate", value_parser = request_rate)]
+    #[arg(long, hide_short_help = true, value_name = "RATE", conflicts_with = "rate", value_parser = request_rate)]
     request_rate: Option<f64>,
 
     /// --arrival gamma:SHAPE
-    #[arg(long, value_name = "SHAPE", conflicts_with = "arrival", value_parser = burstiness)]
+    #[arg(long, hide_short_help = true, value_name = "SHAPE", conflicts_with = "arrival", value_parser = burstiness)]
     burstiness: Option<Arrival>,
 
     /// --slo at p99, written as ttft:200 tpot:50 e2el:3000
-    #[arg(long, value_name = "NAME:MS", num_args = 1.., conflicts_with = "slo", value_parser = Slo::parse_goodput)]
+    #[arg(long, hide_short_help = true, value_name = "NAME:MS", num_args = 1.., conflicts_with = "slo", value_parser = Slo::parse_goodput)]
     goodput: Vec<Slo>,
 }
 
+fn is_infinite(text: &str) -> bool {
+    text.parse() == Ok(f64::INFINITY)
+}
+
 fn request_rate(text: &str) -> Result<f64, String> {
-    if text.eq_ignore_ascii_case("inf") { Ok(f64::INFINITY) } else { units::rate(text) }
+    if is_infinite(text) { Ok(f64::INFINITY) } else { units::rate(text) }
 }
 
 fn burstiness(text: &str) -> Result<Arrival, String> {
     match units::positive(text) {
         Ok(1.0) => Ok(Arrival::Poisson),
-        _ if text.eq_ignore_ascii_case("inf") => Ok(Arrival::Constant),
+        _ if is_infinite(text) => Ok(Arrival::Constant),
         _ => format!("gamma:{text}").parse(),
     }
 }
 
 /// The same settings in our own flags.
 pub fn translate(mut settings: Settings) -> Settings {
-    const DEFAULT_PROMPTS: u32 = 1000;
     let (theirs, load) = (&settings.vllm, &mut settings.load);
     load.rate.extend(theirs.request_rate.filter(|rate| rate.is_finite()).map(Level::At));
     load.arrival = load.arrival.or(theirs.burstiness.filter(|_| !load.rate.is_empty()));

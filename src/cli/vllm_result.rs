@@ -1,0 +1,49 @@
+//! The file that a line of `vllm bench serve` asks for with `--save-result`.
+
+use crate::analysis::result::Results;
+use crate::error::{require, usage};
+use crate::plan::vllm::ResultFile;
+use crate::report::vllm;
+use anyhow::{Context, Result};
+use std::io::Write;
+use std::path::Path;
+
+/// Makes the file's folder, and finds out before any load whether it can be written there.
+pub fn check(file: &ResultFile) -> Result<()> {
+    let mut folder = Path::new(".").join(&file.folder);
+    if let Some(name) = &file.name {
+        folder.push(name);
+        require!(!folder.is_dir(), "--result-filename {} is a folder; name a file", name.display());
+        folder.pop();
+    }
+    let trial = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
+    trial.map(drop).map_err(|error| {
+        usage!(
+            "--save-result cannot write in {}: {error}; give another --result-dir",
+            folder.display()
+        )
+    })
+}
+
+/// A line for each cell that was measured, as `--append-result` makes them.
+pub fn save(file: &ResultFile, results: &Results) -> Result<()> {
+    let measured = results.cells.iter().filter(|cell| cell.started_at.is_some());
+    let cells: Vec<_> = measured.map(|cell| vllm::result_of_line(cell, file)).collect();
+    let Some(first) = cells.first() else { return Ok(()) };
+    let name = file.name.clone().unwrap_or_else(|| vllm::file_name(first).into());
+    let path = file.folder.join(name);
+    let lines: Vec<String> = cells.iter().map(ToString::to_string).collect();
+    write(&path, &lines.join("\n"), file.appends).with_context(|| {
+        format!("cannot write {}; the figures are also in each cell's vllm.json", path.display())
+    })
+}
+
+/// vLLM ends no file with a newline, and puts one before what it appends.
+fn write(path: &Path, lines: &str, appends: bool) -> std::io::Result<()> {
+    if !appends {
+        return std::fs::write(path, lines);
+    }
+    let mut file = std::fs::File::options().create(true).append(true).open(path)?;
+    let separator = if file.metadata()?.len() > 0 { "\n" } else { "" };
+    file.write_all(format!("{separator}{lines}").as_bytes())
+}

@@ -1,0 +1,214 @@
+//! vLLM's data sets as inferload's prompts.
+
+use super::Translation;
+use super::line::{Limit, Line};
+use super::pace::DEFAULT_PROMPTS;
+use crate::error::{require, usage};
+use crate::protocol::Api;
+use anyhow::Result;
+
+const DEFAULT_INPUT: u32 = 1024;
+const DEFAULT_OUTPUT: Limit = Limit::Tokens(128);
+const DEFAULT_OUTPUT_FOR_FILES: Limit = Limit::Tokens(256);
+
+/// Whether vLLM puts the data set's prompts into the chat template itself, for completions.
+fn is_templated(line: &Line) -> bool {
+    matches!(line.dataset_name.as_deref(), Some("custom" | "spec_bench"))
+}
+
+/// Chat would add the template that the line asks to leave out.
+pub fn api_for_raw_prompts(line: &Line) -> Option<Api> {
+    (is_templated(line) && line.skip_chat_template).then_some(Api::Completions)
+}
+
+/// How many requests vLLM sends.
+pub fn count(line: &Line) -> Result<i64> {
+    let asked = line.num_prompts.unwrap_or(DEFAULT_PROMPTS.into());
+    require!(
+        asked > 0,
+        "--num-prompts {asked} is not supported; give the number of requests, or replace it with \
+         --in-order to send each row of a file once"
+    );
+    if line.dataset_name.as_deref() != Some("prefix_repetition") {
+        return Ok(asked);
+    }
+    let prefixes = i64::from(line.prefix_repetition_num_prefixes);
+    require!(
+        asked >= prefixes,
+        "--prefix-repetition-num-prefixes is above --num-prompts; lower it"
+    );
+    Ok(asked - asked % prefixes)
+}
+
+impl Translation {
+    pub(super) fn add_prompts(&mut self, line: &Line, api: Option<Api>) -> Result<()> {
+        match line.dataset_name.as_deref() {
+            None if line.dataset_path.is_some() || self.has(&["dataset", "trace"]) => {
+                self.add_own_file(line);
+                Ok(())
+            }
+            None | Some("random") => self.add_random(line),
+            Some("prefix_repetition") => self.add_repeated_prefixes(line),
+            Some("sharegpt") => {
+                let Some(limit @ Limit::Tokens(_)) = line.output_len.or(line.sharegpt_output_len)
+                else {
+                    return Err(usage!(
+                        "--dataset-name sharegpt: limiting each reply to the length of the \
+                         recorded one is not supported; give one limit with --sharegpt-output-len"
+                    ));
+                };
+                self.notices.push(
+                    "vLLM leaves out ShareGPT's prompts of over 1,024 tokens; here they are sent."
+                        .to_owned(),
+                );
+                self.add_file(line, api, "conversations", Some(limit))
+            }
+            Some("custom") => {
+                require!(
+                    !line.skip_tokenizer_init,
+                    "--skip-tokenizer-init makes vLLM ask for one token of each custom prompt; \
+                     drop it, and give --custom-output-len"
+                );
+                self.add_file(line, api, "prompt", line.custom_output_len)
+            }
+            Some("spec_bench") => {
+                require!(
+                    line.spec_bench_category.is_none(),
+                    "--spec-bench-category is not supported; drop it, since the results give \
+                     each category, or cut the file down"
+                );
+                self.add_file(line, api, "turns", line.spec_bench_output_len)
+            }
+            Some(name @ ("burstgpt" | "timed_trace")) => Err(usage!(
+                "--dataset-name {name} is not supported; replay the file with --trace instead"
+            )),
+            Some(name) => Err(usage!(
+                "--dataset-name {name} is not supported; use random, prefix_repetition, sharegpt, \
+                 custom or spec_bench, or save the prompts as a file for --dataset"
+            )),
+        }
+    }
+
+    /// A file with no `--dataset-name` is read as inferload reads any.
+    fn add_own_file(&mut self, line: &Line) {
+        if let Some(path) = &line.dataset_path {
+            self.set("dataset", path);
+        }
+        if let Some(tokens) = line.input_len.or(line.random_input_len) {
+            self.set("input-tokens", tokens);
+        }
+        if let Some(Limit::Tokens(tokens)) = line.output_len.or(line.random_output_len) {
+            self.set("output-tokens", tokens);
+        }
+        if line.disable_shuffle {
+            self.words.push("--in-order".to_owned());
+        }
+    }
+
+    fn add_random(&mut self, line: &Line) -> Result<()> {
+        require!(
+            line.random_batch_size <= 1,
+            "--random-batch-size: several prompts in one request are not supported; drop it"
+        );
+        let input = line.input_len.or(line.random_input_len);
+        let prefix = line.random_prefix_len;
+        let ratio = line.random_range_ratio;
+        if input.is_some() || prefix > 0 || ratio.input > 0.0 || !self.has(&["input-tokens"]) {
+            let (least, most) = range(input.unwrap_or(DEFAULT_INPUT), ratio.input);
+            require!(prefix + least > 0, "--random-input-len leaves some prompts empty; raise it");
+            self.set_length("input-tokens", prefix + least, prefix + most)?;
+        }
+        self.add_synthetic(line, prefix, line.random_output_len, ratio.output)
+    }
+
+    fn add_repeated_prefixes(&mut self, line: &Line) -> Result<()> {
+        let prefix = line.prefix_repetition_prefix_len;
+        let tokens = prefix + line.prefix_repetition_suffix_len;
+        self.set_length("input-tokens", tokens, tokens)?;
+        if prefix > 0 {
+            self.set("prefix-groups", line.prefix_repetition_num_prefixes);
+        }
+        if !self.has(&["ignore-eos"]) {
+            self.set("ignore-eos", "off");
+        }
+        self.add_synthetic(line, prefix, line.prefix_repetition_output_len, 0.0)
+    }
+
+    fn add_synthetic(
+        &mut self,
+        line: &Line,
+        prefix: u32,
+        limit: Option<Limit>,
+        output_ratio: f64,
+    ) -> Result<()> {
+        require!(
+            line.dataset_path.is_none(),
+            "--dataset-path does not go with made-up prompts; give --dataset-name sharegpt or \
+             custom, or drop the path"
+        );
+        if prefix > 0 {
+            self.set("shared-prefix", prefix);
+        }
+        let limit = line.output_len.or(limit);
+        if limit.is_none() && output_ratio == 0.0 && self.has(&["output-tokens"]) {
+            return Ok(());
+        }
+        let Limit::Tokens(tokens) = limit.unwrap_or(DEFAULT_OUTPUT) else {
+            return Err(usage!("an --output-len of -1 is for files; give a number of tokens"));
+        };
+        let (least, most) = range(tokens, output_ratio);
+        self.set_length("output-tokens", least.max(1), most.max(1))
+    }
+
+    /// `field` is the only one of a row that vLLM sends.
+    fn add_file(
+        &mut self,
+        line: &Line,
+        api: Option<Api>,
+        field: &str,
+        limit: Option<Limit>,
+    ) -> Result<()> {
+        let name = line.dataset_name.as_deref().unwrap_or_default();
+        match &line.dataset_path {
+            Some(path) => self.set("dataset", path),
+            None => require!(self.has(&["dataset"]), "--dataset-name {name} needs --dataset-path"),
+        }
+        require!(
+            !is_templated(line) || api != Some(Api::Completions) || line.skip_chat_template,
+            "--dataset-name {name}: applying the chat template in the client is not supported; \
+             use --backend openai-chat with --endpoint /v1/chat/completions, or add \
+             --skip-chat-template"
+        );
+        require!(
+            !line.no_oversample,
+            "--no-oversample is not supported; drop it, and give a --num-prompts of at most the \
+             file's rows"
+        );
+        if !self.has(&["field"]) {
+            self.set("field", field);
+        }
+        if line.disable_shuffle {
+            self.words.push("--in-order".to_owned());
+        }
+        let limit = line.output_len.or(limit);
+        if limit.is_none() && self.has(&["output-tokens"]) {
+            return Ok(());
+        }
+        match limit.unwrap_or(DEFAULT_OUTPUT_FOR_FILES) {
+            Limit::Tokens(tokens) => self.set_length("output-tokens", tokens, tokens),
+            Limit::OfRow => Ok(()),
+        }
+    }
+
+    fn set_length(&mut self, flag: &str, least: u32, most: u32) -> Result<()> {
+        require!(!self.has(&[flag]), "--{flag} and vLLM's flags both give this length; drop one");
+        self.set(flag, format!("{least}..{most}"));
+        Ok(())
+    }
+}
+
+/// The least and the most of the lengths that are drawn.
+fn range(tokens: u32, ratio: f64) -> (u32, u32) {
+    let tokens = f64::from(tokens);
+    ((tokens * (1.0 - ratio)).floor() as u32, (tokens * (1.0 + ratio)).ceil() as u32)
+}

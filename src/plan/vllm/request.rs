@@ -1,0 +1,114 @@
+//! Where a line of vLLM's sends its requests, and what they hold besides a prompt.
+
+use super::Translation;
+use super::line::Line;
+use crate::error::{require, usage};
+use crate::plan::target::parse_extra_body;
+use crate::protocol::Api;
+use anyhow::Result;
+use serde_json::{Map, Value};
+
+/// The API that the line names, if it does.
+pub fn api(line: &Line) -> Result<Option<Api>> {
+    let of_backend = match line.backend.as_deref() {
+        None => None,
+        Some("vllm" | "openai") => Some(Api::Completions),
+        Some("openai-chat") => Some(Api::Chat),
+        Some(other) => {
+            return Err(usage!(
+                "--backend {other} is not supported; use openai, vllm or openai-chat"
+            ));
+        }
+    };
+    let Some(endpoint) = &line.endpoint else { return Ok(of_backend) };
+    let path = endpoint.split('?').next().unwrap_or_default();
+    let Some(api) =
+        [Api::Chat, Api::Completions].into_iter().find(|api| path.ends_with(api.path()))
+    else {
+        return Err(usage!(
+            "--endpoint {path} is not supported; use one that ends in /completions or \
+             /chat/completions"
+        ));
+    };
+    require!(
+        of_backend.is_none_or(|named| named == api),
+        "--backend and --endpoint {path} name different APIs; /chat/completions goes with \
+         openai-chat, and /completions with openai or vllm"
+    );
+    Ok(Some(api))
+}
+
+impl Translation {
+    pub(super) fn add_server(&mut self, line: &Line, api: Option<Api>) {
+        let endpoint = line.endpoint.as_deref().unwrap_or_default();
+        if let Some(base) = &line.base_url {
+            let base = if endpoint.starts_with('/') { base.trim_end_matches('/') } else { base };
+            self.set("url", format!("{base}{endpoint}"));
+        } else if !self.has(&["url", "sim"]) {
+            let host = line.host.trim_matches(['[', ']']);
+            let is_ipv6 = host.parse::<std::net::Ipv6Addr>().is_ok();
+            let host = if is_ipv6 { format!("[{host}]") } else { host.to_owned() };
+            self.set("url", format!("http://{host}:{}{endpoint}", line.port));
+        }
+        match api {
+            Some(Api::Chat) => self.set("api", "chat"),
+            Some(Api::Completions) => self.set("api", "completions"),
+            None => {}
+        }
+        for header in &line.header {
+            self.set("header", header);
+        }
+        let adapter = line.lora_modules.first();
+        if let Some(model) = adapter.or(line.served_model_name.as_ref()).or(line.model.as_ref()) {
+            self.set("model", model);
+        }
+        // vLLM cannot do without a tokenizer. inferload asks the server, so it fetches none.
+        if let Some(path) = &line.tokenizer
+            && (path.is_file() || path.join("tokenizer.json").is_file())
+        {
+            self.set("tokenizer", path.display());
+        }
+    }
+
+    pub(super) fn add_sampling(&mut self, line: &Line, api: Option<Api>) -> Result<()> {
+        let mut fields = Map::new();
+        match line.top_k {
+            Some(top_k @ 0..) => self.set("top-k", top_k),
+            Some(unlimited) => drop(fields.insert("top_k".to_owned(), unlimited.into())),
+            None => {}
+        }
+        for (name, value) in [
+            ("min_p", line.min_p),
+            ("frequency_penalty", line.frequency_penalty),
+            ("presence_penalty", line.presence_penalty),
+            ("repetition_penalty", line.repetition_penalty),
+        ] {
+            fields.extend(value.map(|value| (name.to_owned(), value.into())));
+        }
+        // These two act on vLLM's completions alone. A line that names no API is of that kind
+        // there, and is sent as chat here.
+        match (line.logprobs, api) {
+            (Some(count), Some(Api::Completions)) => {
+                fields.insert("logprobs".to_owned(), count.into());
+            }
+            (Some(count), None) => {
+                fields.insert("logprobs".to_owned(), true.into());
+                fields.insert("top_logprobs".to_owned(), count.into());
+            }
+            _ => {}
+        }
+        if let Some(arguments) = &line.chat_template_kwargs
+            && api.is_none()
+            && line.dataset_name.as_deref() == Some("custom")
+        {
+            fields.insert("chat_template_kwargs".to_owned(), arguments.clone());
+        }
+        if let Some(json) = &line.extra_body {
+            fields.extend(parse_extra_body(json)?);
+        }
+        if !fields.is_empty() {
+            self.set("extra-body", Value::Object(fields));
+        }
+        Ok(())
+    }
+}
