@@ -38,6 +38,80 @@ fn every_shipped_plan_parses_and_pass_one_has_its_cells() {
         .says("/m/Llama-3.1-70B-Instruct-FP8");
 }
 
+fn shipped(name: &str) -> Value {
+    Place::new().inferload(&format!("run '{WORKLOADS}/{name}' --dry-run --json")).exits(0).json()
+}
+
+/// The commands of a shipped plan's servers, each on one line.
+fn commands(name: &str) -> Vec<String> {
+    let line = |server: &Value| {
+        let words = server["command"].as_array().unwrap().iter().filter_map(Value::as_str);
+        words.collect::<Vec<_>>().join(" ")
+    };
+    shipped(name)["servers"].as_array().unwrap().iter().map(line).collect()
+}
+
+/// `scripts/check_plans.py` asks vLLM itself; this holds what it found without vLLM.
+#[test]
+fn the_shipped_plans_give_each_model_what_it_needs() {
+    for plan in std::fs::read_dir(WORKLOADS).unwrap() {
+        for command in commands(plan.unwrap().file_name().to_str().unwrap()) {
+            for (sign, need) in [
+                ("yarn", r#""max_position_embeddings": 131072"#),
+                ("DeepSeek-R1", "--reasoning-parser deepseek_r1"),
+            ] {
+                assert!(!command.contains(sign) || command.contains(need), "{command}");
+            }
+        }
+    }
+}
+
+#[test]
+fn gpt_oss_is_served_from_its_one_official_checkpoint() {
+    for plan in ["b300-pass1", "b300-pass2", "b300-baseline", "suite-a-single"] {
+        let commands = commands(&format!("{plan}.toml")).join("\n");
+        assert!(commands.contains("/gpt-oss-120b ") && !commands.contains("gpt-oss-120b-FP4"));
+    }
+}
+
+#[test]
+fn the_shipped_plans_sample_while_thinking() {
+    for plan in ["reasoning.toml", "spark-dflash.toml"] {
+        assert_eq!(shipped(plan)["cells"][0]["work"]["temperature"], 0.6);
+    }
+}
+
+#[test]
+fn dflash_has_an_arm_that_differs_in_speculation_alone() {
+    let commands = commands("spark-dflash.toml");
+    let (shared, _) = commands.last().unwrap().split_once(" --speculative-config").unwrap();
+    assert!(shared.contains("--attention-backend") && commands.iter().any(|other| other == shared));
+}
+
+#[test]
+fn the_external_kv_store_is_given_the_salt() {
+    assert!(commands("kv-offload.toml")[2].contains("LMCacheMPConnector"));
+}
+
+#[test]
+fn thousands_are_refused_in_flags_and_plans_alike() {
+    for (key, value) in [
+        ("input-tokens", "512.000"),
+        ("output-tokens", "8.000"),
+        ("shared-prefix", "1.000"),
+        ("requests", "1.000"),
+        ("warmup", "1.000"),
+        ("concurrency", "1.024"),
+        ("input-tokens", "\"2,048\""),
+        ("concurrency", "\"1,024\""),
+    ] {
+        let place = with_plan(&format!("sim = true\n{key} = {value}"));
+        place.inferload("run plan.toml --dry-run").exits(2).says("line 2").says(key);
+        let flag = format!("--{key} {}", value.trim_matches('"'));
+        place.inferload(&format!("run --sim {flag} --dry-run")).exits(2).says(key);
+    }
+}
+
 #[test]
 fn a_mistake_in_a_plan_is_named_by_line() {
     for (text, expected) in [
@@ -49,6 +123,14 @@ fn a_mistake_in_a_plan_is_named_by_line() {
         ("sim = true\nurl = [", "line 2: this is not valid TOML"),
         ("[server]\ncommand = [\"x\", \"{{prot}}\"]", "line 2: the variable prot has no value"),
         ("[server]\ncommand = \"vllm serve\"", "line 2: no shell is used"),
+        ("# sim = true", "the plan is empty"),
+        ("```toml\nsim = true\n```", "remove the Markdown fence"),
+        ("sim\u{a0}= true", "non-breaking"),
+        ("url = “localhost”", "curly quotes"),
+        ("dataset = \"C:\\data\\jobs.csv\"", "in single quotes"),
+        ("sim = true\n[vars]\nconcurrency = 8", "line 3: concurrency is under vars"),
+        ("sim = true\nmatrix.kv = [1, 2]\nbaseline = \"kv=3\"", "the baseline is kv=3"),
+        ("url = [\"a\", \"b\"]\nserver.command = [\"x\"]", "url lists several"),
         ("sim = true\nmatrix.size = [1, 2]\nexclude = [{ size = 3 }]", "line 3: 3 is unknown here"),
     ] {
         with_plan(text).inferload("run plan.toml").exits(2).says(expected);
