@@ -1,22 +1,38 @@
 //! Progress on standard error: a live line on a terminal, and elsewhere a line per cell.
 
+mod outbox;
+
 use crate::campaign::Progress;
 use crate::engine::live::Live;
 use crate::plan::cell::Cell;
 use crate::report::text::{number, paragraph, plain, rough_time, times};
 use crate::sys::clock::{self, MILLISECOND, Nanos, SECOND};
+use outbox::Outbox;
 use std::collections::VecDeque;
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{IsTerminal, stderr, stdout};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 use unicode_width::UnicodeWidthChar;
 
 const REDRAW_EVERY: Nanos = 250 * MILLISECOND;
 /// The live rate is over this long.
 const RATE_WINDOW: Nanos = 3 * SECOND;
 
-pub struct Display(std::sync::Mutex<Screen>);
+/// A notice is waited for, so that it comes before what follows on standard output. A write that
+/// takes longer than this is blocked, and is not waited for again.
+const NOTICE_PATIENCE: Duration = Duration::from_millis(100);
+/// The same when the work is over, after which unwritten text may be lost.
+const FINAL_PATIENCE: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
+const ERASE_LINE: &str = "\r\x1b[K";
+
+pub struct Display {
+    screen: Mutex<Screen>,
+    outbox: Arc<Outbox>,
+}
+
 struct Screen {
+    outbox: Arc<Outbox>,
     is_terminal: bool,
     /// The live line, or where there is none the latest status.
     shown: String,
@@ -28,24 +44,39 @@ struct Screen {
     history: VecDeque<(Nanos, f64)>,
 }
 
-/// A closed standard error is no reason to end a measurement.
-fn write(text: &str) {
-    let _ = stderr().write_all(text.as_bytes());
-}
-
 impl Display {
     pub fn new() -> Self {
         let is_terminal =
             stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        Self(Screen { is_terminal, ..Screen::default() }.into())
+        let outbox = Arc::new(Outbox::new(stderr()));
+        let screen = Screen {
+            outbox: outbox.clone(),
+            is_terminal,
+            shown: String::new(),
+            cell: String::new(),
+            goal: String::new(),
+            first: None,
+            history: VecDeque::new(),
+        };
+        Self { screen: screen.into(), outbox }
     }
 
-    fn screen(&self) -> std::sync::MutexGuard<'_, Screen> {
-        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    fn screen(&self) -> MutexGuard<'_, Screen> {
+        self.screen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Makes way for the results.
     pub fn clear(&self) {
         self.screen().clear();
+        // The results would have to wait for the same terminal.
+        let shares_terminal = stderr().is_terminal() && stdout().is_terminal();
+        self.outbox.flush(if shares_terminal { Duration::MAX } else { FINAL_PATIENCE });
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        self.clear();
     }
 }
 
@@ -55,8 +86,8 @@ impl Progress for Display {
     }
 
     fn notice(&self, text: &str) {
-        self.clear();
-        write(&paragraph(text));
+        self.screen().notice(text);
+        self.outbox.flush(NOTICE_PATIENCE);
     }
 
     fn cell_begins(&self, cell: &Cell, done: usize, of: Option<usize>) {
@@ -71,8 +102,13 @@ impl Progress for Display {
 impl Screen {
     fn clear(&mut self) {
         if self.is_terminal && !std::mem::take(&mut self.shown).is_empty() {
-            write("\r\x1b[K");
+            self.outbox.lines(ERASE_LINE);
         }
+    }
+
+    fn notice(&mut self, text: &str) {
+        self.clear();
+        self.outbox.lines(&paragraph(text));
     }
 
     fn status(&mut self, text: &str) {
@@ -85,9 +121,10 @@ impl Screen {
             let fits = |character: &char| {
                 room.checked_sub(character.width().unwrap_or(0)).map(|left| room = left).is_some()
             };
-            write(&format!("\r{}\x1b[K", text.chars().take_while(fits).collect::<String>()));
+            let line: String = text.chars().take_while(fits).collect();
+            self.outbox.redraw(format!("\r{line}\x1b[K"));
         } else if text != self.shown {
-            write(&format!("{text}\n"));
+            self.outbox.lines(&format!("{text}\n"));
         }
         self.shown = text;
     }

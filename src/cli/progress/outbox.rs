@@ -1,0 +1,131 @@
+//! Writing to a stream that may block, as a terminal does after Ctrl-S and a pipe that nobody
+//! reads. A thread of its own does the writing, so that no other has to wait.
+
+use std::io::Write;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// Lines beyond this many bytes are dropped while the stream is blocked.
+const MOST_WAITING: usize = 1 << 20;
+
+pub struct Outbox(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    lines: String,
+    /// Follows the lines. Only the latest is worth drawing.
+    redraw: String,
+    /// When the write in progress began.
+    writing_since: Option<Instant>,
+    is_closed: bool,
+}
+
+impl State {
+    fn has_text(&self) -> bool {
+        !self.lines.is_empty() || !self.redraw.is_empty()
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state());
+        self.changed.notify_all();
+    }
+
+    /// Waits for text to write. There is none once the outbox is closed.
+    fn next_text(&self) -> Option<String> {
+        let is_idle = |state: &mut State| !state.has_text() && !state.is_closed;
+        let mut state = self.changed.wait_while(self.state(), is_idle).ok()?;
+        if state.is_closed {
+            return None;
+        }
+        state.writing_since = Some(Instant::now());
+        let lines = std::mem::take(&mut state.lines);
+        Some(lines + &std::mem::take(&mut state.redraw))
+    }
+}
+
+impl Outbox {
+    pub fn new(mut stream: impl Write + Send + 'static) -> Self {
+        let shared = Arc::<Shared>::default();
+        let outbox = Self(shared.clone());
+        std::thread::spawn(move || {
+            while let Some(text) = shared.next_text() {
+                // A closed stream is no reason to end a measurement.
+                let _ = stream.write_all(text.as_bytes());
+                shared.change(|state| state.writing_since = None);
+            }
+        });
+        outbox
+    }
+
+    /// Sends text that is to stay on the screen, in place of any redraw that still waits.
+    pub fn lines(&self, text: &str) {
+        self.0.change(|state| {
+            state.redraw.clear();
+            if state.lines.len() < MOST_WAITING {
+                state.lines.push_str(text);
+            }
+        });
+    }
+
+    /// Sends text that the next will overwrite.
+    pub fn redraw(&self, text: String) {
+        self.0.change(|state| state.redraw = text);
+    }
+
+    /// Waits until all is written, or until one write has been blocked for `patience`.
+    pub fn flush(&self, patience: Duration) {
+        let mut state = self.0.state();
+        while state.has_text() || state.writing_since.is_some() {
+            let blocked = state.writing_since.map_or(Duration::ZERO, |since| since.elapsed());
+            let Some(left) = patience.checked_sub(blocked) else { return };
+            let woken = self.0.changed.wait_timeout(state, left);
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        self.0.change(|state| state.is_closed = true);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::Read;
+
+    #[test]
+    fn a_blocked_stream_loses_redraws_and_keeps_lines_in_order() {
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let outbox = Outbox::new(writer);
+        let more_than_a_pipe_holds = ".".repeat(MOST_WAITING);
+        outbox.lines(&more_than_a_pipe_holds);
+        outbox.flush(Duration::from_millis(10));
+        outbox.redraw("lost".to_owned());
+        outbox.lines("one ");
+        outbox.lines("two ");
+        outbox.redraw("lost".to_owned());
+        outbox.redraw("three".to_owned());
+        let reading = std::thread::spawn(move || {
+            let mut text = String::new();
+            reader.read_to_string(&mut text).unwrap();
+            text
+        });
+        outbox.flush(Duration::MAX);
+        drop(outbox);
+        assert_eq!(reading.join().unwrap().trim_start_matches('.'), "one two three");
+    }
+}
