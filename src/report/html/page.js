@@ -17,7 +17,8 @@ function lines(cells, along, x, y) {
   const groups = new Map();
   for (const cell of cells.filter(cell => cell.row.status == "ok")) {
     const name = names.filter(name => keys(cell)[name] != null).map(name => `${name.replace("tensor_parallel", "TP")} ${keys(cell)[name]}`).join(", ");
-    groups.set(name, [...groups.get(name) ?? [], { x: x(cell), y: y(cell), ring: along == "load" && cell.sweet }]);
+    if (!groups.has(name)) groups.set(name, []);
+    groups.get(name).push({ x: x(cell), y: y(cell), ring: along == "load" && cell.sweet });
   }
   return [...groups].map(([name, points]) => ({ name, points: along == "load" ? points : points.sort((a, b) => a.x - b.x) }));
 }
@@ -48,15 +49,17 @@ function overview(cells, across) {
 }
 
 function inside(cells) {
-  cells = cells.filter(cell => cell.series.length);
-  if (!cells.length) return [];
+  const isPartial = cells.some(cell => !cell.detail && cell.row.requests_ok > 0);
+  const note = isPartial ? [make("p", {}, "A large run keeps this for only some cells. Each has its own in cells/ID/series.jsonl.")] : [];
+  cells = cells.filter(cell => cell.detail);
+  if (!cells.length) return isPartial ? [make("h2", {}, "Inside a cell"), ...note] : [];
   const holder = make("div"), draw = id => {
-    const cell = cells.find(cell => cell.row.id == id), line = (name, column) => ({ name, points: cell.series.map(bin => ({ x: bin[0], y: bin[column] })) });
-    holder.replaceChildren(charts(chart("Tokens/s, warm-up included", "seconds", [line("", 1)]), timeline(cell.timeline),
+    const cell = cells.find(cell => cell.row.id == id), line = (name, column) => ({ name, points: cell.detail.series.map(bin => ({ x: bin[0], y: bin[column] })) });
+    holder.replaceChildren(charts(chart("Tokens/s, warm-up included", "seconds", [line("", 1)]), timeline(cell.detail.timeline),
       chart("Requests", "seconds", [line("in flight", 2), line("waiting in the server", 3)]), chart("GPU power, W", "seconds", [line("", 4)])));
   };
   draw(cells.at(-1).row.id);
-  return [make("h2", {}, "Inside a cell"), select("cell", cells.map(cell => cell.row.id), cells.at(-1).row.id, draw), holder];
+  return [make("h2", {}, "Inside a cell"), ...note, select("cell", cells.map(cell => cell.row.id), cells.at(-1).row.id, draw), holder];
 }
 
 function figures(cells, names) {
