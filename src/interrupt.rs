@@ -1,5 +1,6 @@
-//! Ctrl-C and SIGTERM, as a flag that long waits look at.
+//! Ctrl-C, SIGTERM and SIGHUP, as a flag that long waits look at.
 
+use crate::sys::process;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 use std::sync::Arc;
@@ -15,8 +16,14 @@ impl Interrupt {
     /// The first signal raises the flag. A second Ctrl-C ends the process at once.
     pub fn on_signals() -> std::io::Result<Self> {
         let interrupt = Self::default();
-        flag::register_conditional_shutdown(SIGINT, EXIT_CODE.into(), interrupt.0.clone())?;
         for signal in [SIGINT, SIGTERM, SIGHUP] {
+            // Whoever started this process, such as `nohup`, meant it to outlive the signal.
+            if process::ignores(signal) {
+                continue;
+            }
+            if signal == SIGINT {
+                flag::register_conditional_shutdown(signal, EXIT_CODE.into(), interrupt.0.clone())?;
+            }
             flag::register(signal, interrupt.0.clone())?;
         }
         // With this one handled, a file size limit is a write error instead of sudden death.

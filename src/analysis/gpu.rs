@@ -1,8 +1,8 @@
 //! GPU readings over the measured window.
 
 use super::distribution::{Distribution, Level, ratio};
-use crate::telemetry::Sample;
 use crate::telemetry::gpu::{Device, Inventory, Reading};
+use crate::telemetry::{Sample, dcgm};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -16,6 +16,11 @@ const THROTTLE_REASONS: [(u64, &str); 5] = [
     (0x80, "power_brake"),
 ];
 const POWER_CAP: &str = "power_cap";
+
+/// A driver or a desktop holds less memory than this, and a model more.
+const EMPTY_GB: f64 = 1.0;
+/// A GPU whose utilisation never reaches this percentage does no inference.
+const IDLE_PERCENT: f64 = 5.0;
 
 #[derive(Clone, Serialize)]
 pub struct GpuReport {
@@ -36,6 +41,10 @@ pub struct GpuReport {
     pub joules_per_token: Option<f64>,
     pub tokens_per_s_per_gpu: Option<f64>,
     pub devices: Vec<DeviceReport>,
+    /// The share of times that the exporter was asked and did not answer.
+    pub missed_share: Option<f64>,
+    /// Those that did no work while others did, and that nothing shows to be the server's.
+    pub idle: Vec<u32>,
 }
 
 #[derive(Clone, Serialize)]
@@ -55,6 +64,35 @@ pub struct DeviceReport {
     pub lost: bool,
 }
 
+/// Keeps only the GPUs that may be the server's, and their readings. Of a whole host's, those that
+/// stayed empty and idle are not. That is judged here, and not when they are first listed, because
+/// an exporter's page can be older than the server.
+pub fn keep_the_servers(inventory: &mut Inventory, samples: &mut [Sample]) {
+    let is_unused = |device: &Device| {
+        let readings = samples.iter().flat_map(|sample| &sample.gpus);
+        let own = || readings.clone().filter(|reading| reading.index == device.index);
+        let memory = Level::of(own().filter_map(|reading| reading.memory_used_gb));
+        let utilization = Level::of(own().filter_map(|reading| reading.utilization));
+        memory.is_some_and(|memory| memory.max < EMPTY_GB)
+            && utilization.is_none_or(|utilization| utilization.max < IDLE_PERCENT)
+    };
+    if inventory.whole_host && !inventory.devices.iter().all(is_unused) {
+        inventory.devices.retain(|device| !is_unused(device));
+    }
+    for sample in samples {
+        sample.gpus.retain(|reading| inventory.has(reading.index));
+    }
+}
+
+fn idle_beside_busy(devices: &[DeviceReport]) -> Vec<u32> {
+    let peak = |gpu: &DeviceReport| gpu.utilization.map(|utilization| utilization.max);
+    if !devices.iter().any(|gpu| peak(gpu) >= Some(IDLE_PERCENT)) {
+        return Vec::new();
+    }
+    let idle = devices.iter().filter(|gpu| peak(gpu).is_some_and(|peak| peak < IDLE_PERCENT));
+    idle.map(|gpu| gpu.device.index).collect()
+}
+
 impl GpuReport {
     /// `tokens` are all those that arrived in the window.
     pub fn new(
@@ -63,10 +101,18 @@ impl GpuReport {
         window: &RangeInclusive<u64>,
         tokens: f64,
     ) -> Self {
+        // An exporter that is silent says nothing about its GPUs, as a driver would.
+        let is_missed = |sample: &&Sample| {
+            inventory.source == dcgm::SOURCE
+                && sample.gpus.iter().all(|reading| *reading == Reading::blank(reading.index))
+        };
+        let (missed, answered): (Vec<&Sample>, Vec<&Sample>) = samples
+            .iter()
+            .filter(|sample| window.contains(&sample.at_us) && !sample.gpus.is_empty())
+            .partition(is_missed);
         let inside = || {
-            samples
+            answered
                 .iter()
-                .filter(|sample| window.contains(&sample.at_us))
                 .flat_map(|sample| sample.gpus.iter().map(|reading| (sample.at_us, reading)))
         };
         let seconds = window.end().saturating_sub(*window.start()) as f64 / 1e6;
@@ -82,6 +128,7 @@ impl GpuReport {
             devices.iter().map(value).sum::<Option<f64>>()
         };
         let energy_j = total(|gpu| gpu.energy_j);
+        let knows_count = !inventory.whole_host || devices.len() == 1 || !answered.is_empty();
         Self {
             source: inventory.source.clone(),
             driver: inventory.driver.clone(),
@@ -101,7 +148,9 @@ impl GpuReport {
             },
             joules_per_token: energy_j.and_then(|joules| ratio(joules, tokens)),
             tokens_per_s_per_gpu: ratio(tokens, seconds * devices.len() as f64)
-                .filter(|_| tokens > 0.0),
+                .filter(|_| tokens > 0.0 && knows_count),
+            missed_share: ratio(missed.len() as f64, (missed.len() + answered.len()) as f64),
+            idle: if inventory.whole_host { idle_beside_busy(&devices) } else { Vec::new() },
             devices,
         }
     }

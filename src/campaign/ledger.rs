@@ -1,28 +1,85 @@
 //! The state of a run that its threads share, and keeping the output folder in step with it.
 
 use super::outputs;
+use super::resume::Precedents;
 use crate::analysis;
 use crate::analysis::result::{CellResult, Results};
 use crate::server::check::Check;
 use crate::store::Folder;
 use crate::store::format::{CellFile, RunFile};
+use crate::sys::clock::{self, Nanos, SECOND};
 use crate::telemetry::gpu::Inventory;
 use anyhow::Result;
+use std::collections::HashMap;
 use std::path::PathBuf;
+
+/// When to save a file that is written whole and grows with the run. Saving it each time that it
+/// has doubled costs twice its final size in all, where saving each addition would cost its square.
+struct Checkpoint {
+    entries: usize,
+    at: Nanos,
+}
+
+impl Checkpoint {
+    /// A run that is this slow can afford more saves, and someone may be watching it.
+    const LONGEST_GAP: Nanos = 300 * SECOND;
+
+    fn new(entries: usize) -> Self {
+        Self { entries, at: clock::now() }
+    }
+
+    fn is_due(&self, entries: usize) -> bool {
+        entries >= 2 * self.entries || clock::now() - self.at >= Self::LONGEST_GAP
+    }
+}
 
 pub struct Ledger {
     pub folder: Folder,
     pub file: RunFile,
-    cells: Vec<(usize, CellResult)>,
+    /// By id, each with its place in the run's order.
+    cells: HashMap<String, (usize, CellResult)>,
+    pub precedents: Precedents,
     /// The checks that failed, and where each is saved.
     pub refusals: Vec<(Check, PathBuf)>,
     /// How many cells have begun.
     pub begun: usize,
+    /// By this process. From then on, no trouble is a reason to give the run up if it can go on.
+    pub has_sent_load: bool,
+    last_server: usize,
+    /// By this process.
+    servers_checked: usize,
+    results_saved: Checkpoint,
+    file_saved: Checkpoint,
 }
 
 impl Ledger {
-    pub fn new(folder: Folder, file: RunFile) -> Self {
-        Self { folder, file, cells: Vec::new(), refusals: Vec::new(), begun: 0 }
+    /// `finished` are the cells that stand from before the run was resumed.
+    pub fn open(folder: Folder, file: RunFile, finished: &[CellFile]) -> Result<Self> {
+        // From here on, a kill leaves a folder that says what it was for.
+        folder.write_json("run.json", &file)?;
+        let mut cells = HashMap::new();
+        for cell in finished {
+            cells.insert(cell.id.clone(), (cell.position, outputs::analyse(&folder, cell, None)?));
+        }
+        Ok(Self {
+            cells,
+            precedents: Precedents::of(finished),
+            refusals: Vec::new(),
+            begun: finished.len(),
+            has_sent_load: false,
+            last_server: folder.last_server(),
+            servers_checked: 0,
+            results_saved: Checkpoint::new(finished.len()),
+            file_saved: Checkpoint::new(0),
+            folder,
+            file,
+        })
+    }
+
+    /// Makes a folder for one start or check of a server, numbered so that none is ever reused.
+    pub fn new_server(&mut self, name: &str) -> Result<PathBuf> {
+        self.last_server += 1;
+        self.folder.new_server(self.last_server, name)
     }
 
     /// Records a server's checks in its folder, and what they found in `run.json`.
@@ -38,32 +95,35 @@ impl Ledger {
         self.refusals.extend((!shown.ok).then(|| (shown.clone(), self.folder.path.join(path))));
         self.file.servers.extend(checks.iter().map(|check| check.identity.clone()));
         self.file.gpus.extend(gpus.filter(|gpus| !self.file.gpus.contains(gpus)).cloned());
-        self.folder.write_json("run.json", &self.file)
-    }
-
-    /// Takes in a cell that was finished before this run was resumed.
-    pub fn restore(&mut self, file: &CellFile) -> Result<()> {
-        self.cells.push((file.position, outputs::analyse(&self.folder, file, None)?));
-        self.begun += 1;
-        Ok(())
-    }
-
-    pub fn find(&self, id: &str) -> Option<&CellResult> {
-        self.cells.iter().map(|(_, cell)| cell).find(|cell| cell.id == id)
-    }
-
-    pub fn add_cell(&mut self, file: &CellFile, result: CellResult) -> Result<()> {
-        let place = self.cells.partition_point(|(position, _)| *position <= file.position);
-        self.cells.insert(place, (file.position, result));
-        // Only measuring takes long enough to be worth saving after.
-        if file.account.is_some() {
-            self.folder.write_json("results.json", &self.results())?;
+        self.servers_checked += 1;
+        if self.file_saved.is_due(self.servers_checked) {
+            self.folder.write_json("run.json", &self.file)?;
+            self.file_saved = Checkpoint::new(self.servers_checked);
         }
         Ok(())
     }
 
+    pub fn find(&self, id: &str) -> Option<&CellResult> {
+        self.cells.get(id).map(|(_, cell)| cell)
+    }
+
+    pub fn add_cell(&mut self, file: &CellFile, result: CellResult) -> Result<()> {
+        self.cells.insert(file.id.clone(), (file.position, result));
+        self.precedents.add(file);
+        self.has_sent_load |= file.started_at.is_some();
+        // Only measuring takes long enough to be worth saving after.
+        if file.account.is_some() && self.results_saved.is_due(self.cells.len()) {
+            self.folder.write_json("results.json", &self.results())?;
+            self.results_saved = Checkpoint::new(self.cells.len());
+        }
+        Ok(())
+    }
+
+    /// In the order of [`Folder::cells`], so that `report` gives the same.
     fn results(&self) -> Results {
-        analysis::results(self.cells.iter().map(|(_, cell)| cell.clone()).collect())
+        let mut cells: Vec<_> = self.cells.values().collect();
+        cells.sort_by_key(|(position, cell)| (position, &cell.id));
+        analysis::results(cells.into_iter().map(|(_, cell)| cell.clone()).collect())
     }
 
     pub fn finish(&self) -> Result<Results> {

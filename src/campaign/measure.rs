@@ -2,12 +2,12 @@
 
 use super::session::{Obstacle, Session, wants};
 use super::visit::Visit;
-use super::{Progress, Run};
+use super::{Progress, Run, resume};
 use crate::engine::live::Live;
 use crate::engine::{self, Ending, Observer};
 use crate::plan::cell::Cell;
 use crate::plan::shard::Shard;
-use crate::record::{Failure, Phase, Record, Status};
+use crate::record::{Failure, FailureKind, Phase, Record, Status};
 use crate::store::format::{CellFile, CellStatus, timestamp};
 use crate::store::lines::LineWriter;
 use crate::sys::clock::{self, Nanos};
@@ -25,7 +25,7 @@ pub fn cell(
     cell: &Cell,
     position: usize,
 ) -> Result<CellFile> {
-    let Visit { run, scenario, inputs, party, shows_progress, turn, .. } = visit;
+    let Visit { run, scenario, inputs, party, number, turn, .. } = visit;
     let progress = run.progress;
     let check = session.check(&cell.work.model, progress);
     let wanted = |fields: &crate::protocol::dialect::Fields| {
@@ -39,16 +39,21 @@ pub fn cell(
         fields: wanted(&check.fields),
         left_out: wanted(&check.left_out),
         http: session.target.http,
-        gpus: session.gpus.as_ref().map(|gpus| gpus.inventory.clone()),
+        gpus: session.inventory().cloned(),
+        gpu_error: session.gpu_error.clone(),
         labels: scenario.labels.clone(),
         goals: scenario.goals.clone(),
         launch: session.process.as_ref().map(|process| process.record()),
-        setup: super::resume::setup(run.plan, scenario, session.target, inputs),
+        setup: resume::setup(run.plan, scenario, session.target, inputs),
         shard: run.plan.shard,
         ..CellFile::default()
     };
     let shard = run.plan.shard.unwrap_or(Shard::WHOLE);
-    let prepared = match session.prepare(cell, inputs, &run.salt, progress)? {
+    let prepared = match change_of_server(visit, &file)? {
+        Some(obstacle) => Err(obstacle),
+        None => session.prepare(cell, inputs, &run.salt, progress)?,
+    };
+    let prepared = match prepared {
         // The cache is the server's, so one shard warms it for all.
         Ok(workload) if shard.index == 0 => {
             session.prime(&workload, progress)?.map_or(Ok(workload), Err)
@@ -58,6 +63,7 @@ pub fn cell(
     let agreed = run.plan.timetable.map(|timetable| timetable.of(*turn));
     let prepared = prepared
         .and_then(|workload| Ok((workload, agreed.map(|start| wait_for(start, run)).transpose()?)));
+    run.folder.clear_cell(&file.id)?;
     party.wait();
     let (endpoint, interrupt) = (&session.client.endpoint, &session.client.interrupt);
     let (workload, start) = match prepared {
@@ -80,6 +86,8 @@ pub fn cell(
         client: &scenario.client,
         interrupt,
         shard,
+        server: *number,
+        servers: scenario.targets.len(),
         start,
     };
     let records = LineWriter::create(run.folder.requests_path(&file.id))?;
@@ -95,7 +103,7 @@ pub fn cell(
         sampler: None,
         agreed,
         origin: 0,
-        progress: shows_progress.then_some(progress),
+        progress: (*number == 0).then_some(progress),
         balance: 0,
         output_tokens: 0,
         failure: None,
@@ -139,7 +147,26 @@ pub fn cell(
         (file.status, file.error) = (CellStatus::of_failure(&failure), Some(failure));
     }
     file.account = Some(account);
-    run.folder.write_cell(&file).map(|()| file)
+    run.folder.write_cell(&file)?;
+    // An exporter that has come back has been sampled since then, and can now say what of.
+    if file.gpu_error.is_some() && session.find_gpus(&scenario.telemetry).is_ok() {
+        file.gpus = session.inventory().cloned();
+        run.folder.write_cell(&file)?;
+    }
+    Ok(file)
+}
+
+/// A cell must be of the same server as the earlier ones of its curve. If it is not, the run is
+/// refused; or, once there is work to lose, the cell fails.
+fn change_of_server(visit: &Visit, file: &CellFile) -> Result<Option<Obstacle>> {
+    let ledger = visit.run.ledger();
+    let Some(change) = ledger.precedents.change(&file.settings, visit.target, &file.server) else {
+        return Ok(None);
+    };
+    if !ledger.has_sent_load {
+        return Err(resume::refusal(&change));
+    }
+    Ok(Some((CellStatus::Failed, Failure::new(FailureKind::Unsupported, change))))
 }
 
 /// Waits until it is time to connect, and returns the agreed start on the monotonic clock.

@@ -22,15 +22,14 @@ use crate::plan::cell::Cell;
 use crate::plan::target::Location;
 use crate::plan::{Plan, Scenario};
 use crate::server::check::Check;
-use crate::store::Folder;
 use crate::store::format::{FORMAT, Planned, RunFile, timestamp};
+use crate::store::{CannotWrite, Folder};
 use crate::sys::process;
 use crate::telemetry::host::Host;
 use crate::transport::HttpVersion;
 use anyhow::{Result, anyhow};
 use gate::Gate;
 use ledger::Ledger;
-
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use visit::Visit;
@@ -95,53 +94,59 @@ pub fn run(
         shard: plan.shard,
         ..RunFile::default()
     };
-    let (folder, finished) = match out {
-        // With nothing there yet, resuming is starting, so one command can be run until it is done.
-        Destination::Resume { path, retry_failed } if path.join("run.json").exists() => {
-            let (folder, earlier) = Folder::open(path)?;
-            let finished = resume::finished(plan, &inputs, &folder, retry_failed)?;
-            let known: std::collections::HashSet<String> =
-                file.cells.iter().map(|cell| cell.id.clone()).collect();
-            file.cells.extend(
-                finished
-                    .iter()
-                    .filter(|cell| !known.contains(&cell.id))
-                    .map(|cell| Planned { id: cell.id.clone(), cell: cell.settings.clone() }),
-            );
-            file = RunFile {
-                cells: file.cells,
-                resumed: [earlier.resumed.clone(), vec![(file.started_at, file.salt)]].concat(),
-                ..earlier
-            };
-            (folder, finished)
+    let folder = match (&out, plan.shard.zip(plan.timetable)) {
+        (Destination::Resume { path, .. }, _) => Folder::for_resuming(path)?,
+        (Destination::New(path), Some((shard, timetable))) => {
+            Folder::for_shard(*path, shard, timetable.start)?
         }
-        Destination::Resume { path, .. } => (Folder::create(Some(path))?, Vec::new()),
-        Destination::New(path) => match plan.shard.zip(plan.timetable) {
-            Some((shard, timetable)) => {
-                (Folder::for_shard(path, shard, timetable.start)?, Vec::new())
-            }
-            None => (Folder::create(path)?, Vec::new()),
-        },
+        (Destination::New(path), None) => Folder::create(*path)?,
     };
-    let (_lock, mut ledger) = (folder.lock()?, Ledger::new(folder.clone(), file));
-    if plan.selected().any(|scenario| matches!(scenario.targets[0].location, Location::Launch(_))) {
-        // A kill while the first server loads must leave a folder that can be resumed.
-        folder.write_json("run.json", &ledger.file)?;
-    }
-    finished.iter().try_for_each(|cell| ledger.restore(cell))?;
-    let run = Run { plan, ledger: Mutex::new(ledger), folder, salt, interrupt, progress };
-    let mut turn = 0;
-    for (scenario, inputs) in plan
-        .scenarios
-        .iter()
-        .zip(&inputs)
-        .filter(|(scenario, _)| scenario.is_selected && !interrupt.is_raised())
+    let _lock = folder.lock()?;
+    let mut finished = Vec::new();
+    if let Destination::Resume { path, retry_failed } = out
+        && path.join("run.json").exists()
     {
-        run.scenario(scenario, inputs, turn).inspect_err(|_| run.folder.abandon())?;
-        turn += scenario.turns();
+        let (_, earlier) = Folder::open(path)?;
+        finished = resume::finished(plan, &inputs, &folder, retry_failed)?;
+        resume::check_servers(plan, &finished, interrupt)?;
+        resume::update_goals(plan, &folder, &mut finished)?;
+        file = resume::continued(earlier, file, &finished);
     }
+    let give_up = |error: anyhow::Error| {
+        folder.abandon();
+        if error.is::<CannotWrite>() { resumable(error, plan, &folder) } else { error }
+    };
+    let ledger = Mutex::new(Ledger::open(folder.clone(), file, &finished).map_err(give_up)?);
+    let run = Run { plan, ledger, folder: folder.clone(), salt, interrupt, progress };
+    let outcome = run.scenarios(&inputs);
     let ledger = run.ledger.into_inner().unwrap_or_else(PoisonError::into_inner);
-    Ok(Finished { results: ledger.finish()?, folder: ledger.folder, refusals: ledger.refusals })
+    match outcome {
+        Ok(()) => {
+            let results = ledger.finish().map_err(give_up)?;
+            Ok(Finished { results, folder, refusals: ledger.refusals })
+        }
+        Err(error) if ledger.has_sent_load => {
+            // If this fails as well, the first error is still the one to tell.
+            let _ = ledger.finish();
+            Err(resumable(error, plan, &folder))
+        }
+        Err(error) => Err(give_up(error)),
+    }
+}
+
+/// The error that ended a run, with the way to go on. It does not count as bad usage, whose exit
+/// code says that no load was sent.
+fn resumable(error: anyhow::Error, plan: &Plan, folder: &Folder) -> anyhow::Error {
+    let path = folder.path.display();
+    if plan.timetable.is_some() {
+        return anyhow!(
+            "{error:#}\nOnce that is mended, run it again with a new --start-at and --out."
+        );
+    }
+    anyhow!(
+        "{error:#}\nOnce that is mended, run the same command with `--out {path} --resume`, which \
+         keeps every cell that has finished."
+    )
 }
 
 /// Reads every file and tries every limit, so that nothing of the kind fails hours into a run.
@@ -178,27 +183,26 @@ impl Run<'_> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn scenarios(&self, inputs: &[std::sync::Arc<Inputs>]) -> Result<()> {
+        let mut turn = 0;
+        for (scenario, inputs) in self.plan.scenarios.iter().zip(inputs) {
+            if scenario.is_selected && !self.interrupt.is_raised() {
+                self.scenario(scenario, inputs, turn)?;
+                turn += scenario.turns();
+            }
+        }
+        Ok(())
+    }
+
     /// Visits the scenario's servers at once, each on a thread.
     fn scenario(&self, scenario: &Scenario, inputs: &Inputs, turn: usize) -> Result<()> {
         let gate = Gate::default();
         let parties: Vec<_> = scenario.targets.iter().map(|_| gate.join()).collect();
         std::thread::scope(|scope| {
-            let spawn = |((target, party), number)| {
-                scope.spawn(move || {
-                    Visit {
-                        run: self,
-                        scenario,
-                        inputs,
-                        target,
-                        session: None,
-                        party,
-                        shows_progress: number == 0,
-                        turn,
-                    }
-                    .all()
-                })
+            let spawn = |(number, party)| {
+                scope.spawn(move || Visit::new(self, scenario, inputs, number, party, turn).all())
             };
-            let visits: Vec<_> = scenario.targets.iter().zip(parties).zip(0..).map(spawn).collect();
+            let visits: Vec<_> = parties.into_iter().enumerate().map(spawn).collect();
             visits
                 .into_iter()
                 .try_for_each(|visit| visit.join().map_err(|_| anyhow!("a thread panicked"))?)

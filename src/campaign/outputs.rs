@@ -12,13 +12,21 @@ use crate::report::{
 use crate::store::format::{CellFile, RunFile};
 use crate::store::{Folder, lines};
 use anyhow::Result;
+use std::collections::HashSet;
 
 /// Analyses a cell, and saves its time series in `out`.
 pub fn analyse(folder: &Folder, cell: &CellFile, out: Option<&Folder>) -> Result<CellResult> {
     let mut samples = Vec::new();
     lines::read(&folder.samples_path(&cell.id), |sample| samples.push(sample))?;
-    let result =
-        analysis::cell(cell, samples, |each| lines::read(&folder.requests_path(&cell.id), each))?;
+    let mut cell = cell.clone();
+    if let Some(gpus) = &mut cell.gpus {
+        analysis::gpu::keep_the_servers(gpus, &mut samples);
+    }
+    let mut result =
+        analysis::cell(&cell, samples, |each| lines::read(&folder.requests_path(&cell.id), each))?;
+    if cell.started_at.is_some() {
+        result.warnings.extend(cell.gpu_error.as_deref().map(analysis::warning::gpus_not_found));
+    }
     if let Some(out) = out.filter(|_| !result.series.is_empty()) {
         let lines = result
             .series
@@ -32,14 +40,15 @@ pub fn analyse(folder: &Folder, cell: &CellFile, out: Option<&Folder>) -> Result
 
 /// The results of one or several folders, with `goals` in place of those that they were run with.
 pub fn rebuild(folders: &[Folder], goals: &GoalSettings, out: &Folder) -> Result<Results> {
-    let mut cells = Vec::<CellResult>::new();
+    let mut cells = Vec::new();
+    let mut ids = HashSet::new();
     for (source, folder) in folders.iter().enumerate() {
         for mut file in folder.cells()? {
             file.goals = goals.over(&file.goals);
             let mut cell = analyse(folder, &file, (folders.len() == 1).then_some(out))?;
             cell.source = (folders.len() > 1).then_some(source);
             // The same cell from another run is a repeat of it.
-            if cells.iter().any(|earlier| earlier.id == cell.id) {
+            if !ids.insert(cell.id.clone()) {
                 cell.id = format!("{}-{}", source + 1, cell.id);
             }
             cells.push(cell);

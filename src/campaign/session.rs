@@ -6,6 +6,7 @@ use crate::interrupt::Interrupt;
 use crate::plan::Telemetry;
 use crate::plan::cell::{Cell, Work, fingerprint};
 use crate::plan::target::{Location, Target};
+use crate::plan::units::Gpus;
 use crate::protocol::body::Template;
 use crate::protocol::dialect::Field;
 use crate::record::{Failure, FailureKind};
@@ -15,13 +16,15 @@ use crate::server::process::Process;
 use crate::server::ruler::ServerRuler;
 use crate::sim;
 use crate::store::format::CellStatus;
+use crate::telemetry::gpu::Inventory;
 use crate::telemetry::source::GpuSource;
-use crate::transport::{Address, Client, Endpoint};
+use crate::transport::{Address, Client, Endpoint, HttpVersion};
 use crate::workload::Workload;
 use crate::workload::calibration::{Method, calibrate};
 use crate::workload::fit::Bounds;
 use crate::workload::prose::Prose;
 use anyhow::Result;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -34,6 +37,8 @@ pub struct Session<'a> {
     /// After the client, so that connections close first: vLLM will not exit before they do.
     pub process: Option<Process>,
     pub gpus: Option<GpuSource>,
+    /// Why the latest try to find them failed.
+    pub gpu_error: Option<String>,
     secrets: &'a Secrets,
     /// By the model that was asked for.
     checks: BTreeMap<Option<String>, Check>,
@@ -48,6 +53,15 @@ pub fn wants(work: &Work, field: Field) -> bool {
         // It costs llama.cpp next to nothing, and is the only source of its acceptance length.
         Field::TimingsPerToken => work.event_counts.unwrap_or(true),
         _ => true,
+    }
+}
+
+/// Whether a later cell could fare better, because the fault was not found with the request.
+fn may_pass(failure: &Failure) -> bool {
+    match failure.http_status {
+        Some(408 | 429) => true,
+        Some(400..=499) => false,
+        _ => failure.kind != FailureKind::Unsupported,
     }
 }
 
@@ -76,6 +90,7 @@ impl<'a> Session<'a> {
             client,
             process,
             gpus: None,
+            gpu_error: None,
             secrets,
             checks: BTreeMap::new(),
             proses: HashMap::new(),
@@ -118,33 +133,42 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Finds the server's GPUs. It must have been reached first.
+    /// Finds the server's GPUs. It must have been reached first. After an error the session can
+    /// go on without them.
     pub fn find_gpus(&mut self, telemetry: &Telemetry) -> Result<()> {
         let wanted = telemetry.gpus.as_ref();
+        let found = match &telemetry.dcgm {
+            _ if wanted == Some(&Gpus::None) => Ok(None),
+            Some(address) => {
+                // The server's key is not the exporter's to see.
+                let headers = http::HeaderMap::new();
+                let trust = &self.target.trust;
+                let endpoint = Endpoint::new(address.clone(), HttpVersion::One, trust, &headers)?;
+                self.gpus = Some(GpuSource::silent_dcgm(endpoint.clone()));
+                GpuSource::dcgm(endpoint, wanted, &self.client.interrupt)
+            }
+            None => self.local_gpus(wanted),
+        };
+        self.gpu_error = found.as_ref().err().map(ToString::to_string);
+        self.gpus = found?;
+        Ok(())
+    }
+
+    fn local_gpus(&self, wanted: Option<&Gpus>) -> Result<Option<GpuSource>> {
         let visible = match &self.target.location {
             Location::Launch(launch) => launch.env.get("CUDA_VISIBLE_DEVICES").map(String::as_str),
-            _ => None,
+            Location::Url(_) => None,
+            Location::Sim => return Ok(None),
         };
-        self.gpus = match (&telemetry.dcgm, self.client.endpoint.peer(), &self.target.location) {
-            (Some(address), ..) => {
-                // The server's key is not the exporter's to see.
-                let endpoint = Endpoint::new(
-                    address.clone(),
-                    Default::default(),
-                    &self.target.trust,
-                    &Default::default(),
-                )?;
-                GpuSource::dcgm(endpoint, wanted, &self.client.interrupt)?
-            }
-            (None, Some(peer), Location::Url(_) | Location::Launch(_)) => GpuSource::local(
-                peer,
-                wanted,
-                &self.process.as_ref().map(Process::ids).unwrap_or_default(),
-                visible,
-            )?,
-            _ => None,
-        };
-        Ok(())
+        let Some(peer) = self.client.endpoint.peer() else { return Ok(None) };
+        let family = self.process.as_ref().map(Process::ids).unwrap_or_default();
+        GpuSource::local(peer, wanted, &family, visible)
+    }
+
+    /// The server's GPUs, if they have been found.
+    pub fn inventory(&self) -> Option<&Inventory> {
+        let inventory = &self.gpus.as_ref()?.inventory;
+        self.gpu_error.is_none().then_some(inventory)
     }
 
     /// Makes a cell's workload for this server, or says why there can be none.
@@ -189,7 +213,16 @@ impl<'a> Session<'a> {
                 calibrate(&ruler, inputs.corpus.as_deref(), work.token_ids)
                     .map(|(prose, method)| (Arc::new(prose), method))
             };
-            entry.or_insert_with(measure).clone()
+            match entry {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(entry) => {
+                    let outcome = measure();
+                    if !outcome.as_ref().is_err_and(may_pass) {
+                        entry.insert(outcome.clone());
+                    }
+                    outcome
+                }
+            }
         });
         let prose = match calibrated.transpose() {
             Ok(prose) => prose,

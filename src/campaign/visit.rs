@@ -12,8 +12,9 @@ use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
 use crate::server::check::Check;
 use crate::server::process::Process;
-use crate::sys::clock;
+use crate::sys::{clock, process};
 use anyhow::Result;
+use std::path::PathBuf;
 
 pub struct Visit<'a> {
     pub run: &'a Run<'a>,
@@ -23,13 +24,38 @@ pub struct Visit<'a> {
     /// Opened for the first cell that has to be measured, and again after one has failed.
     pub session: Option<Session<'a>>,
     pub party: Party<'a>,
-    /// Of several servers measured at once, only one shows its progress.
-    pub shows_progress: bool,
+    /// The target's place among the servers that are measured at once. Only the first shows progress.
+    pub number: usize,
     /// The next cell's place in the timetable.
     pub turn: usize,
+    /// Those that the cells ask for.
+    models: Vec<&'a Option<String>>,
+    has_opened: bool,
 }
 
 impl<'a> Visit<'a> {
+    pub fn new(
+        run: &'a Run<'a>,
+        scenario: &'a Scenario,
+        inputs: &'a Inputs,
+        number: usize,
+        party: Party<'a>,
+        turn: usize,
+    ) -> Self {
+        Self {
+            run,
+            scenario,
+            inputs,
+            target: &scenario.targets[number],
+            session: None,
+            party,
+            number,
+            turn,
+            models: distinct(scenario.cells.iter().map(|cell| &cell.work.model)),
+            has_opened: false,
+        }
+    }
+
     pub fn all(mut self) -> Result<()> {
         let cells = self.scenario.cells_for(self.target);
         for cell in cells.iter().take_while(|_| !self.run.interrupt.is_raised()) {
@@ -44,45 +70,75 @@ impl<'a> Visit<'a> {
     }
 
     /// Starts the server if it is ours to start, and checks it.
-    fn open(&self) -> Result<Session<'a>> {
-        let (run, cells) = (self.run, &self.scenario.cells);
-        let (name, secrets) =
-            (cells[0].labels.values().cloned().collect::<Vec<_>>().join("-"), &run.plan.secrets);
-        let (mut folder, mut process) = (None, None);
-        if let Location::Launch(launch) = &self.target.location {
-            let log = folder.insert(run.folder.new_server(&name)?).join("server.log");
-            run.progress.notice(&format!(
-                "Starting a server; its log is {}",
-                run.folder.path.join(&log).display()
-            ));
-            process = Some(Process::start(launch, &run.folder.path, log, secrets)?);
-        }
-        let mut session = Session::new(self.target, process, secrets, run.interrupt)?;
-        let models = distinct(cells.iter().map(|cell| &cell.work.model));
+    fn open(&mut self) -> Result<Session<'a>> {
+        let run = self.run;
+        let labels = &self.scenario.cells[0].labels;
+        let name = labels.values().cloned().collect::<Vec<_>>().join("-");
+        let (mut session, folder) = self.start(&name)?;
         let checks: Vec<Check> =
-            models.iter().map(|model| session.check(model, run.progress).clone()).collect();
-        session.find_gpus(&self.scenario.telemetry)?;
-        let folder = folder.map_or_else(|| run.folder.new_server(&name), Ok)?;
-        run.ledger().add_server(
-            folder,
-            &checks,
-            session.gpus.as_ref().map(|gpus| &gpus.inventory),
-        )?;
-        self.announce_misfits(&mut session, cells)?;
+            self.models.iter().map(|model| session.check(model, run.progress).clone()).collect();
+        if let Err(error) = session.find_gpus(&self.scenario.telemetry) {
+            // At first this is a mistake to point out. Later it is not worth the rest of the run.
+            if !run.ledger().has_sent_load && !run.interrupt.is_raised() {
+                return Err(error);
+            }
+        }
+        let folder = folder.map_or_else(|| run.ledger().new_server(&name), Ok)?;
+        run.ledger().add_server(folder, &checks, session.inventory())?;
+        if !self.has_opened {
+            self.announce_misfits(&mut session, &self.scenario.cells)?;
+        }
+        self.has_opened = true;
         Ok(session)
+    }
+
+    /// Returns the folder that has the server's log, if it is one that a plan starts.
+    fn start(&self, name: &str) -> Result<(Session<'a>, Option<PathBuf>)> {
+        let run = self.run;
+        let secrets = &run.plan.secrets;
+        let _pinned = self.leave_clients_cpus()?;
+        let Location::Launch(launch) = &self.target.location else {
+            return Ok((Session::new(self.target, None, secrets, run.interrupt)?, None));
+        };
+        let folder = run.ledger().new_server(name)?;
+        let log = folder.join("server.log");
+        let shown = run.folder.path.join(&log);
+        run.progress.notice(&format!("Starting a server; its log is {}", shown.display()));
+        let process = Process::start(launch, &run.folder.path, log, secrets)?;
+        Ok((Session::new(self.target, Some(process), secrets, run.interrupt)?, Some(folder)))
+    }
+
+    /// Moves this thread off the CPUs of `--cpus` for a while, and with it any server that it starts.
+    fn leave_clients_cpus(&self) -> Result<Option<process::Pinned>> {
+        let Some(clients) = &self.scenario.client.cpus else { return Ok(None) };
+        if matches!(self.target.location, Location::Url(_)) {
+            return Ok(None);
+        }
+        let mut others = process::allowed_cpus()?;
+        others.retain(|cpu| !clients.0.contains(cpu));
+        if others.is_empty() {
+            self.run.progress.notice(
+                "--cpus leaves no CPU for the server, so they are shared between it and the client.",
+            );
+            return Ok(None);
+        }
+        Ok(Some(process::pin(&others)?))
     }
 
     fn cell(&mut self, cell: &Cell) -> Result<CellResult> {
         let (run, mut ledger) = (self.run, self.run.ledger());
-        if let Some(finished) = ledger.find(&cell.id()) {
-            return Ok(finished.clone());
+        if let Some(finished) = ledger.find(&cell.id()).cloned() {
+            drop(ledger);
+            // Another server may have this cell still to do, and must not meet our next one.
+            self.party.wait();
+            return Ok(finished);
         }
         let position = ledger.begun;
         ledger.begun += 1;
         let planned = self.scenario.search.is_none().then_some(ledger.file.cells.len());
         drop(ledger);
         let mut session = self.session.take().map_or_else(|| self.open(), Ok)?;
-        if self.shows_progress {
+        if self.number == 0 {
             run.progress.cell_begins(cell, position, planned);
         }
         let file = measure::cell(self, &mut session, cell, position)?;

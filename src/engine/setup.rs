@@ -24,6 +24,9 @@ pub struct Setup<'a> {
     pub client: &'a ClientSettings,
     pub interrupt: &'a Interrupt,
     pub shard: Shard,
+    /// This server's place among the `servers` that are measured at once, and share the CPUs.
+    pub server: usize,
+    pub servers: usize,
     /// The agreed start, on the monotonic clock. With none, the cell starts when it is ready.
     pub start: Option<Nanos>,
 }
@@ -65,10 +68,17 @@ impl Setup<'_> {
             .cpus
             .as_ref()
             .map_or_else(|| crate::sys::process::cores() - 1, |cpus| cpus.0.len());
+        let cores = cores.div_ceil(self.servers);
         // Streams pile up in an open loop, to a number that cannot be known beforehand.
         let default = self.streams_after(16.0).div_ceil(STREAMS_PER_THREAD).min(cores).max(1);
         let most = self.most_streams();
         self.client.threads.map_or(default, usize::from).min(most)
+    }
+
+    /// The CPUs are dealt out to every server's first worker, then to every second one, and so on.
+    fn cpu(&self, worker: usize) -> Option<usize> {
+        let cpus = &self.client.cpus.as_ref()?.0;
+        Some(cpus[(worker * self.servers + self.server) % cpus.len()])
     }
 
     pub(super) fn assign(
@@ -99,7 +109,7 @@ impl Setup<'_> {
                 .unwrap_or(spare.min(most.unwrap_or(spare))),
             slots,
             demand: Demand { most, spare, single_use: self.single_use },
-            cpu: self.client.cpus.as_ref().map(|cpus| cpus.0[number % cpus.0.len()]),
+            cpu: self.cpu(number),
             shared: shared.clone(),
             finished: finished.clone(),
         }

@@ -76,10 +76,10 @@ impl Sink for Reply {
 /// Sends one request outside any measurement.
 pub fn complete(client: &Client, target: &Target, body: Bytes) -> Result<Reply, Refusal> {
     let path = format!("{}{}", client.endpoint.address.path, target.api.path());
-    let mut reply = Reply::new(Some(TRIAL_TOKENS));
-    let limit = Duration::from_nanos(target.timeout.0.min(LONGEST_TRIAL));
-    let cut = client.stream(&path, Some(body), limit, &mut reply).err();
-    match reply.end(cut) {
+    let limits = super::limits(target, Duration::from_nanos(target.timeout.0.min(LONGEST_TRIAL)));
+    let new_reply = || Reply::new(Some(TRIAL_TOKENS));
+    let (mut reply, outcome) = client.stream(&path, Some(body), limits, new_reply);
+    match reply.end(outcome.err()) {
         Ok(()) => Ok(reply),
         Err(failure) => Err(Refusal { failure, body: reply.body }),
     }
@@ -128,17 +128,8 @@ impl Check {
 
     fn once(client: &Client, target: &Target, model: Option<&str>, secrets: &Secrets) -> Self {
         let mut check = Self::default();
-        let outcome = match discovery::identify(client, model) {
-            Ok(identity) => {
-                check.identity = identity;
-                check.negotiate(client, target)
-            }
-            Err(failure) => {
-                check.identity.url = client.endpoint.address.to_string();
-                Err(Refusal { failure, body: Vec::new() })
-            }
-        };
-        match outcome {
+        check.identity.url = client.endpoint.address.to_string();
+        match check.examine(client, target, model) {
             Ok(trial) => (check.ok, check.trial) = (true, Some(trial)),
             Err(Refusal { failure, body }) => {
                 check.likely_cause = Some(likely_cause(&failure, &check.identity));
@@ -148,6 +139,31 @@ impl Check {
             }
         }
         check
+    }
+
+    fn examine(
+        &mut self,
+        client: &Client,
+        target: &Target,
+        model: Option<&str>,
+    ) -> Result<Trial, Refusal> {
+        let identify = || {
+            discovery::identify(client, target, model)
+                .map_err(|failure| Refusal { failure, body: Vec::new() })
+        };
+        let retries_before = client.retries();
+        self.identity = identify()?;
+        let outcome = self.negotiate(client, target);
+        if client.retries() == retries_before {
+            return outcome;
+        }
+        // A server that was not ready at first may have said little of itself then.
+        let Ok(later) = identify() else { return outcome };
+        if later == self.identity || later.models.is_empty() {
+            return outcome;
+        }
+        *self = Self { identity: later, ..Self::default() };
+        self.negotiate(client, target)
     }
 
     /// Tries all the dialect's fields. If they are refused, starts from none and adds them back

@@ -2,11 +2,15 @@
 
 use super::discovery::Identity;
 use crate::record::{Failure, FailureKind};
+use crate::transport::OWN_LIMIT;
 
 pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
     let message = failure.message.to_lowercase();
     let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
     let cause = match (failure.kind, failure.http_status.unwrap_or(0)) {
+        (FailureKind::Connect, _) if says(&[OWN_LIMIT]) => {
+            "The fault is on this machine, and says nothing about the server."
+        }
         (FailureKind::Connect, _) if says(&["http/2"]) => {
             "Only HTTP/1.1 is served here. Leave out --http 2."
         }

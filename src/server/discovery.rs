@@ -1,5 +1,6 @@
 //! What a server says about itself. Only chosen keys are kept: its pages can hold secrets.
 
+use crate::plan::target::Target;
 use crate::protocol::dialect::Kind;
 use crate::record::{Failure, FailureKind};
 use crate::transport::Client;
@@ -26,10 +27,25 @@ pub struct Identity {
     pub simulated: bool,
 }
 
+impl Identity {
+    /// The model that answers. A server with one model may take any name for it.
+    pub fn served_model(&self) -> Option<&String> {
+        match (&self.model, &self.models[..]) {
+            (Some(asked), [only]) if asked != only => Some(only),
+            (asked, _) => asked.as_ref(),
+        }
+    }
+}
+
 /// Fails only if the server cannot be reached. A missing page just leaves facts unknown.
-pub fn identify(client: &Client, model: Option<&str>) -> Result<Identity, Failure> {
+pub fn identify(
+    client: &Client,
+    target: &Target,
+    model: Option<&str>,
+) -> Result<Identity, Failure> {
+    let limits = super::limits(target, PAGE_TIMEOUT);
     let address = &client.endpoint.address;
-    let listing = match client.fetch(&format!("{}/models", address.path), None, PAGE_TIMEOUT) {
+    let listing = match client.fetch(&format!("{}/models", address.path), None, limits) {
         Ok(page) => page.json().unwrap_or_default(),
         Err(failure) if matches!(failure.kind, FailureKind::Connect | FailureKind::Tls) => {
             return Err(failure);
@@ -51,7 +67,7 @@ pub fn identify(client: &Client, model: Option<&str>) -> Result<Identity, Failur
         simulated: listing["simulated"] == true,
         ..Identity::default()
     };
-    let page = |path| client.fetch(&client.beside_api(path), None, PAGE_TIMEOUT).ok()?.json();
+    let page = |path| client.fetch(&client.beside_api(path), None, limits).ok()?.json();
     let page = |path| page(path).unwrap_or_default();
     match identity.kind {
         Kind::Vllm | Kind::VllmRust | Kind::TensorRtLlm => {

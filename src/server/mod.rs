@@ -7,3 +7,15 @@ mod log;
 pub mod process;
 pub mod ruler;
 pub mod supervisor;
+
+use crate::plan::target::Target;
+use crate::transport::Limits;
+use std::time::Duration;
+
+/// Quotas are mostly counted by the minute, so this outlasts one.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The limits on a request that is made before the load.
+fn limits(target: &Target, reply: Duration) -> Limits {
+    Limits { reply, pauses: PATIENCE.max(Duration::from_nanos(target.wait.0)) }
+}

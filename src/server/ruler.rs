@@ -1,17 +1,19 @@
 //! Counting tokens with what is at hand: a local tokenizer, the server's, or real requests.
 
 use super::check::complete;
-
 use crate::input::tokenizer::Tokenizer;
 use crate::plan::target::Target;
 use crate::protocol::body::{Ask, Prompt, Template};
 use crate::protocol::dialect::Kind;
-use crate::record::Failure;
+use crate::protocol::message;
+use crate::record::{Failure, FailureKind};
 use crate::transport::Client;
 use crate::workload::cache::Means;
 use crate::workload::calibration::{Method, Ruler};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::time::Duration;
+
+const TOKENIZE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct ServerRuler<'a> {
     pub client: &'a Client,
@@ -22,13 +24,17 @@ pub struct ServerRuler<'a> {
 }
 
 impl Ruler for ServerRuler<'_> {
-    fn tokenize(&self, text: &str) -> Option<(Vec<u32>, Method)> {
+    fn try_tokenize(&self, text: &str) -> Result<(Vec<u32>, Method), Failure> {
+        let unsupported = |reason: &str| Failure::new(FailureKind::Unsupported, reason);
         if let Some(tokenizer) = self.tokenizer {
-            return Some((tokenizer.encode(text)?, Method::Tokenizer));
+            let ids = tokenizer.encode(text);
+            let ids = ids.ok_or_else(|| unsupported("--tokenizer cannot encode the text"))?;
+            return Ok((ids, Method::Tokenizer));
         }
+        let missing = || unsupported("the server has no /tokenize");
         let body = match self.kind {
             Kind::LlamaCpp => json!({ "model": self.template.model, "content": text }),
-            Kind::Ollama | Kind::TensorRtLlm => return None,
+            Kind::Ollama | Kind::TensorRtLlm => return Err(missing()),
             _ => {
                 json!({ "model": self.template.model, "prompt": text, "add_special_tokens": false })
             }
@@ -36,12 +42,17 @@ impl Ruler for ServerRuler<'_> {
         let page = self.client.fetch(
             &self.client.beside_api("/tokenize"),
             Some(body.to_string().into()),
-            Duration::from_secs(30),
-        );
-        let ids: Vec<u32> =
-            serde_json::from_value(page.ok()?.json()?.get_mut("tokens")?.take()).ok()?;
+            super::limits(self.target, TOKENIZE_TIMEOUT),
+        )?;
+        if !matches!(page.status, 200 | 404 | 405 | 501) {
+            let words = format!("/tokenize said: {}", message::of_error(&page.body));
+            let failure = Failure::new(FailureKind::Http, words);
+            return Err(Failure { http_status: Some(page.status), ..failure });
+        }
+        let tokens = page.json().and_then(|mut json| json.get_mut("tokens").map(Value::take));
+        let ids: Vec<u32> = serde_json::from_value(tokens.unwrap_or_default()).unwrap_or_default();
         // Sent the wrong key, llama.cpp answers with no tokens and no error.
-        (!ids.is_empty()).then_some((ids, Method::Server))
+        if ids.is_empty() { Err(missing()) } else { Ok((ids, Method::Server)) }
     }
 
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure> {

@@ -61,6 +61,9 @@ pub struct CellFile {
     pub http: crate::transport::HttpVersion,
     pub workload: crate::workload::Facts,
     pub gpus: Option<Inventory>,
+    /// Why the GPUs could not be read as it began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_error: Option<String>,
     /// The user's notes on the set-up. Unlike the labels in its settings, they do not make it another cell.
     pub labels: Labels,
     pub goals: crate::plan::goals::Goals,

@@ -1,7 +1,8 @@
 //! Files of one JSON value a line, which stay readable however their writer ends.
 
+use super::cannot_write;
 use crate::error::usage;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fs::File;
@@ -15,19 +16,17 @@ pub struct LineWriter {
 
 impl LineWriter {
     pub fn create(path: PathBuf) -> Result<Self> {
-        let file = File::create(&path).with_context(|| super::cannot_write(&path))?;
+        let file = File::create(&path).map_err(cannot_write(&path))?;
         Ok(Self { path, file: BufWriter::with_capacity(64 << 10, file) })
     }
 
     pub fn append(&mut self, value: &impl Serialize) -> Result<()> {
         let written = serde_json::to_writer(&mut self.file, value).map_err(std::io::Error::from);
-        written
-            .and_then(|()| self.file.write_all(b"\n"))
-            .with_context(|| super::cannot_write(&self.path))
+        written.and_then(|()| self.file.write_all(b"\n")).map_err(cannot_write(&self.path))
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.file.flush().with_context(|| super::cannot_write(&self.path))
+        self.file.flush().map_err(cannot_write(&self.path))
     }
 }
 

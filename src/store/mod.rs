@@ -5,40 +5,67 @@ pub mod lines;
 
 use crate::error::{require, usage};
 use crate::plan::shard::Shard;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use format::{CellFile, FORMAT, RunFile};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
-/// A folder that has any of these holds a run, or its results.
-const OUR_NAMES: [&str; 8] = [
-    "run.json",
-    "results.json",
-    "results.csv",
-    "results.xlsx",
-    "results.md",
-    "report.html",
-    "cells",
-    "servers",
-];
+/// What is made from a run's records.
+const RESULT_NAMES: [&str; 5] =
+    ["results.json", "results.csv", "results.xlsx", "results.md", "report.html"];
 
 #[derive(Clone)]
 pub struct Folder {
     pub path: PathBuf,
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!(
-        "cannot write {} (what was saved before stays readable with `inferload report`)",
-        path.display()
-    )
+/// A file could not be written. It displays with the remedy, where the cause shows one.
+#[derive(Debug)]
+pub struct CannotWrite {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl fmt::Display for CannotWrite {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "cannot write {}: {}", self.path.display(), self.cause)?;
+        remedy(&self.cause).map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
+    }
+}
+
+impl std::error::Error for CannotWrite {}
+
+fn remedy(error: &io::Error) -> Option<&'static str> {
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Some("free some space there"),
+        ErrorKind::FileTooLarge => Some("raise the limit on file size (ulimit -f)"),
+        _ => None,
+    }
+}
+
+fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> anyhow::Error {
+    |cause| CannotWrite { path: path.to_owned(), cause }.into()
+}
+
+fn unusable(path: &Path, error: io::Error) -> anyhow::Error {
+    let remedy = remedy(&error).map(|remedy| format!("{remedy}, or ")).unwrap_or_default();
+    usage!("cannot write to {}: {error}; {remedy}choose another folder with --out", path.display())
 }
 
 fn holds_run(path: &Path) -> bool {
-    OUR_NAMES.iter().any(|name| path.join(name).exists())
+    let mut names = ["run.json", "cells", "servers"].iter().chain(&RESULT_NAMES);
+    names.any(|name| path.join(name).exists())
+}
+
+/// Whether it has more than a run leaves that ends before its first cell.
+fn holds_measurements(path: &Path) -> bool {
+    let has_cells = fs::read_dir(path.join("cells")).is_ok_and(|mut cells| cells.next().is_some());
+    has_cells
+        || RESULT_NAMES.iter().any(|name| path.join(name).exists())
+        || !shards_in(path).is_empty()
 }
 
 fn default_path(time: jiff::Timestamp) -> String {
@@ -60,23 +87,35 @@ pub fn shards_in(path: &Path) -> Vec<PathBuf> {
 impl Folder {
     /// Claims the given folder for a new run, or else a new one under `results/`.
     pub fn create(given: Option<&Path>) -> Result<Self> {
-        let unusable = |path: &Path, error| {
-            usage!("cannot write to {}: {error}; choose another folder with --out", path.display())
-        };
         let path = match given {
             Some(path) => path.to_owned(),
             None => Self::new_default().map_err(|error| unusable(Path::new("results"), error))?,
         };
         fs::create_dir_all(&path).map_err(|error| unusable(&path, error))?;
+        let can_resume = path.join("run.json").exists() || !holds_measurements(&path);
         require!(
             !holds_run(&path) && shards_in(&path).is_empty(),
             "{} already holds a run, and nothing is overwritten; choose another folder with \
-             --out, or add --resume",
-            path.display()
+             --out{}",
+            path.display(),
+            if can_resume { ", or add --resume" } else { "" }
         );
         // Of two runs started at once, only one can make this.
         fs::create_dir(path.join("cells")).map_err(|error| unusable(&path, error))?;
         Ok(Self { path })
+    }
+
+    /// Claims a folder for a run that is resumed, however early that ended. With nothing there
+    /// yet, resuming is starting, so that one command can be run until it is done.
+    pub fn for_resuming(path: &Path) -> Result<Self> {
+        require!(
+            path.join("run.json").exists() || !holds_measurements(path),
+            "--resume: {} holds results but no run.json, and nothing is overwritten; give the \
+             folder that `inferload run` wrote, or a new one",
+            path.display()
+        );
+        fs::create_dir_all(path.join("cells")).map_err(|error| unusable(path, error))?;
+        Ok(Self { path: path.to_owned() })
     }
 
     /// Claims a shard's own folder, within one that all the shards may be given.
@@ -105,23 +144,32 @@ impl Folder {
         }
     }
 
-    /// Makes a folder for one start or check of a server, numbered so that none is ever reused.
-    /// Returns its path within this folder.
-    pub fn new_server(&self, name: &str) -> Result<PathBuf> {
-        static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
-        let (_turn, servers) = (TURN.lock(), self.path.join("servers"));
-        let number = fs::read_dir(&servers).into_iter().flatten().count() + 1;
-        let folder = if name.is_empty() {
-            number.to_string()
-        } else {
-            format!("{number}-{}", crate::plan::cell::slug(name))
-        };
-        fs::create_dir_all(servers.join(&folder)).with_context(|| cannot_write(&servers))?;
-        Ok(Path::new("servers").join(folder))
+    /// The highest number among the servers' folders.
+    pub fn last_server(&self) -> usize {
+        let entries = fs::read_dir(self.path.join("servers")).into_iter().flatten().flatten();
+        let number =
+            |entry: fs::DirEntry| entry.file_name().to_str()?.split('-').next()?.parse().ok();
+        entries.filter_map(number).max().unwrap_or(0)
     }
 
-    /// Gives up a folder in which nothing has been saved, so that it can be used again.
+    /// Makes a folder for one start or check of a server. Returns its path within this folder.
+    pub fn new_server(&self, number: usize, name: &str) -> Result<PathBuf> {
+        let folder = if name.is_empty() {
+            format!("servers/{number}")
+        } else {
+            format!("servers/{number}-{}", crate::plan::cell::slug(name))
+        };
+        let path = self.path.join(&folder);
+        fs::create_dir_all(&path).map_err(cannot_write(&path))?;
+        Ok(folder.into())
+    }
+
+    /// Gives up a folder in which nothing but the plan has been saved, so that it can be used again.
     pub fn abandon(&self) {
+        if holds_measurements(&self.path) || self.path.join("servers").exists() {
+            return;
+        }
+        let _ = fs::remove_file(self.path.join("run.json"));
         // Only an empty folder can be removed in this way.
         let _ = fs::remove_dir(self.path.join("cells")).and_then(|()| fs::remove_dir(&self.path));
     }
@@ -182,7 +230,7 @@ impl Folder {
             fs::write(&draft, bytes)?;
             fs::rename(&draft, &path)
         };
-        write().inspect_err(|_| drop(fs::remove_file(&draft))).with_context(|| cannot_write(&path))
+        write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(cannot_write(&path))
     }
 
     pub fn write_json(&self, name: impl AsRef<Path>, value: &impl Serialize) -> Result<()> {
@@ -191,6 +239,19 @@ impl Folder {
 
     pub fn write_cell(&self, cell: &CellFile) -> Result<()> {
         self.write_json(format!("cells/{}/cell.json", cell.id), cell)
+    }
+
+    /// Removes what an earlier try at a cell left.
+    pub fn clear_cell(&self, cell_id: &str) -> Result<()> {
+        let folder = self.path.join("cells").join(cell_id);
+        // The outcome goes first, so that a kill cannot leave it without its records.
+        for removal in [fs::remove_file(folder.join("cell.json")), fs::remove_dir_all(&folder)] {
+            match removal {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removal => removal.map_err(cannot_write(&folder))?,
+            }
+        }
+        Ok(())
     }
 
     pub fn requests_path(&self, cell_id: &str) -> PathBuf {

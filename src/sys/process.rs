@@ -1,4 +1,4 @@
-//! Limits and placement of this process.
+//! Limits, signals and placement of this process.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io;
@@ -21,6 +21,21 @@ pub fn reserve_descriptors(count: u64) {
     let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), count.min(1 << 16) as i32);
 }
 
+/// The soft limit on open files, if there is one.
+pub fn open_files_limit() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
+pub fn ignores(signal: libc::c_int) -> bool {
+    // SAFETY: all-zero is a valid `sigaction`. Given no new action, the call only writes the
+    // present one to it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// Gives the thread back its earlier CPUs when dropped.
 pub struct Pinned(#[cfg(target_os = "linux")] rustix::thread::CpuSet);
 
@@ -40,6 +55,18 @@ pub fn pin(cpus: &[usize]) -> io::Result<Pinned> {
 
 #[cfg(not(target_os = "linux"))]
 pub fn pin(_: &[usize]) -> io::Result<Pinned> {
+    Err(io::Error::other("pinning needs Linux"))
+}
+
+/// The CPUs that the calling thread may use.
+#[cfg(target_os = "linux")]
+pub fn allowed_cpus() -> io::Result<Vec<usize>> {
+    let set = rustix::thread::sched_getaffinity(None)?;
+    Ok((0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     Err(io::Error::other("pinning needs Linux"))
 }
 

@@ -4,6 +4,8 @@ use super::gpu::{Device, GB, Inventory, Reading};
 use super::prometheus::{self, Series};
 use std::collections::BTreeMap;
 
+pub const SOURCE: &str = "dcgm";
+
 const MIB: f64 = (1 << 20) as f64;
 
 /// DCGM's stand-ins for a missing value are the very largest integers of 32 and 64 bits.
@@ -20,7 +22,7 @@ pub fn read(page: &str) -> (Inventory, Vec<Reading>) {
             gpus.entry(index).or_default().push(series);
         }
     }
-    let mut inventory = Inventory { source: "dcgm".to_owned(), ..Inventory::default() };
+    let mut inventory = Inventory { source: SOURCE.to_owned(), ..Inventory::default() };
     let mut readings = Vec::new();
     for (index, all) in gpus {
         let value = |name: &str| {

@@ -13,6 +13,15 @@ pub struct Inventory {
     /// The newest that the driver supports, which the server need not be using.
     pub cuda: Option<String>,
     pub devices: Vec<Device>,
+    /// These are all the host's, because nothing said which of them are the server's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub whole_host: bool,
+}
+
+impl Inventory {
+    pub fn has(&self, index: u32) -> bool {
+        self.devices.iter().any(|device| device.index == index)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +36,7 @@ pub struct Device {
     pub system_memory: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reading {
     pub index: u32,
@@ -41,4 +50,11 @@ pub struct Reading {
     pub temperature_c: Option<f64>,
     /// NVML's mask of reasons.
     pub throttle: Option<u64>,
+}
+
+impl Reading {
+    /// Of a GPU that was asked, and gave nothing.
+    pub fn blank(index: u32) -> Self {
+        Self { index, ..Self::default() }
+    }
 }

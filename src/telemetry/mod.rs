@@ -13,7 +13,7 @@ use crate::interrupt::Interrupt;
 use crate::record::{Failure, FailureKind};
 
 use crate::sys::clock::{self, Nanos};
-use crate::transport::{Client, Endpoint};
+use crate::transport::{Client, Endpoint, Limits};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use source::GpuSource;
@@ -38,16 +38,26 @@ pub struct Sample {
     pub gpus: Vec<gpu::Reading>,
 }
 
-fn fetch_text(client: &Client, path: &str) -> Result<String, Failure> {
-    match client.fetch(path, None, SCRAPE_TIMEOUT)? {
+/// A reading that is missed in mid-cell is followed by the next.
+const SAMPLE: Limits = Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::ZERO };
+/// A cell's counters rest on the two readings around it, so those get a second try.
+const AROUND_CELL: Limits = Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::from_millis(300) };
+const FIRST_CONTACT: Limits = Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::from_secs(5) };
+
+fn fetch_text(client: &Client, path: &str, limits: Limits) -> Result<String, Failure> {
+    match client.fetch(path, None, limits)? {
         page if page.status == 200 => Ok(String::from_utf8_lossy(&page.body).into()),
         page => Err(Failure::new(FailureKind::Http, format!("it answered {}", page.status))),
     }
 }
 
-/// The engine's own figures, if it serves any.
+/// The engine's own figures before or after a cell, if it serves any.
 pub fn scrape(client: &Client, model: Option<&str>) -> Option<engine::Reading> {
-    engine::read(&fetch_text(client, &client.beside_api("/metrics")).ok()?, model)
+    read_engine(client, model, AROUND_CELL)
+}
+
+fn read_engine(client: &Client, model: Option<&str>, limits: Limits) -> Option<engine::Reading> {
+    engine::read(&fetch_text(client, &client.beside_api("/metrics"), limits).ok()?, model)
 }
 
 /// The sampling threads of one cell. They end when this is dropped.
@@ -73,7 +83,7 @@ impl Sampler {
             let work = move || -> Result<()> {
                 let client = Client::new(endpoint, stop.clone())?;
                 repeat(period, &stop, &sender, || Sample {
-                    engine: scrape(&client, model.as_deref()),
+                    engine: read_engine(&client, model.as_deref(), SAMPLE),
                     ..Sample::default()
                 });
                 Ok(())

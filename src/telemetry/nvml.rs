@@ -43,6 +43,7 @@ impl Driver {
                 .ok()
                 .map(|version| format!("{}.{}", version / 1000, version % 1000 / 10)),
             devices: (0..self.0.device_count().unwrap_or(0)).filter_map(device).collect(),
+            whole_host: false,
         }
     }
 
@@ -54,7 +55,7 @@ impl Driver {
 
     pub fn read(&self, device: &Device) -> Reading {
         let Ok(gpu) = self.0.device_by_index(device.index) else {
-            return Reading { index: device.index, ..Reading::default() };
+            return Reading::blank(device.index);
         };
         let used = if device.system_memory {
             host::memory().map(|memory| memory.total - memory.available)

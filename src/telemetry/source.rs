@@ -2,7 +2,7 @@
 
 use super::gpu::{Device, Inventory, Reading};
 use super::nvml::Driver;
-use super::{dcgm, fetch_text, host};
+use super::{FIRST_CONTACT, SAMPLE, dcgm, fetch_text, host};
 use crate::error::{require, usage};
 use crate::interrupt::Interrupt;
 use crate::plan::units::Gpus;
@@ -39,7 +39,8 @@ impl GpuSource {
         interrupt: &Interrupt,
     ) -> Result<Option<Self>> {
         let address = &endpoint.address;
-        let page = fetch_text(&Client::new(endpoint.clone(), interrupt.clone())?, &address.path);
+        let client = Client::new(endpoint.clone(), interrupt.clone())?;
+        let page = fetch_text(&client, &address.path, FIRST_CONTACT);
         let (inventory, _) = dcgm::read(&page.map_err(|failure| {
             usage!("--dcgm-url {address}: {failure}; check that the exporter is running")
         })?);
@@ -49,6 +50,11 @@ impl GpuSource {
              host:9400/metrics"
         );
         Self { origin: Origin::Dcgm(endpoint), inventory }.select(wanted, |_, _| false)
+    }
+
+    /// An exporter that is not answering. Its GPUs are unknown, so all that it comes to show are read.
+    pub fn silent_dcgm(endpoint: Arc<Endpoint>) -> Self {
+        Self { origin: Origin::Dcgm(endpoint), inventory: Inventory::default() }
     }
 
     /// This host's GPUs, if it has any and the server at `peer` runs on it. Unless some are asked
@@ -120,6 +126,7 @@ impl GpuSource {
             }
         };
         devices.retain(|device| chosen.is_empty() || chosen.contains(&device.index));
+        self.inventory.whole_host = wanted.is_none() && chosen.is_empty();
         Ok((!devices.is_empty()).then_some(self))
     }
 
@@ -150,15 +157,15 @@ impl GpuSource {
             Origin::Dcgm(endpoint) => {
                 let client = Client::new(endpoint.clone(), stop.clone())?;
                 Box::new(move || {
-                    let (_, readings) = dcgm::read(
-                        &fetch_text(&client, &endpoint.address.path).unwrap_or_default(),
-                    );
+                    let page = fetch_text(&client, &endpoint.address.path, SAMPLE);
+                    let (_, mut readings) = dcgm::read(&page.unwrap_or_default());
+                    if readings.is_empty() {
+                        return devices.iter().map(|device| Reading::blank(device.index)).collect();
+                    }
+                    if !devices.is_empty() {
+                        readings.retain(|reading| self.inventory.has(reading.index));
+                    }
                     readings
-                        .into_iter()
-                        .filter(|reading| {
-                            devices.iter().any(|device| device.index == reading.index)
-                        })
-                        .collect()
                 })
             }
         })

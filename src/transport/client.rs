@@ -1,11 +1,14 @@
 //! Blocking requests for everything that is not load, over the same transport as the load.
 
+use super::retry::{self, Setback};
 use super::{Arrival, Attempt, Demand, Endpoint, Pool, Sink};
 use crate::interrupt::Interrupt;
 use crate::record::{Failure, FailureKind};
 use anyhow::Result;
 use bytes::Bytes;
+use http::header::RETRY_AFTER;
 use serde_json::Value;
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -43,17 +46,38 @@ impl Sink for Page {
     }
 }
 
+/// How long a request may take.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// For one try.
+    pub reply: Duration,
+    /// For all the pauses between tries, after trouble that may pass.
+    pub pauses: Duration,
+}
+
 pub struct Client {
     pub endpoint: Arc<Endpoint>,
     pub interrupt: Interrupt,
     pool: Rc<Pool>,
+    retries: Cell<u64>,
     runtime: LocalRuntime,
 }
 
 impl Client {
     pub fn new(endpoint: Arc<Endpoint>, interrupt: Interrupt) -> Result<Self> {
         let pool = Pool::new(endpoint.clone(), Demand::default());
-        Ok(Self { endpoint, interrupt, pool, runtime: crate::sys::runtime()? })
+        Ok(Self {
+            endpoint,
+            interrupt,
+            pool,
+            retries: Cell::new(0),
+            runtime: crate::sys::runtime()?,
+        })
+    }
+
+    /// How often a request has been tried again so far.
+    pub fn retries(&self) -> u64 {
+        self.retries.get()
     }
 
     /// A path beside `/v1`, where servers keep their own pages.
@@ -63,33 +87,77 @@ impl Client {
     }
 
     /// GETs `path`, or POSTs `body` to it.
-    pub fn fetch(&self, path: &str, body: Option<Bytes>, limit: Duration) -> Result<Page, Failure> {
-        let mut page = Page::default();
-        self.stream(path, body, limit, &mut page)?;
-        Ok(page)
+    pub fn fetch(&self, path: &str, body: Option<Bytes>, limits: Limits) -> Result<Page, Failure> {
+        let (page, outcome) = self.stream(path, body, limits, Page::default);
+        outcome.map(|()| page)
     }
 
-    pub fn stream(
+    /// Feeds each try's response to a new sink, and returns the last.
+    pub fn stream<S: Sink>(
+        &self,
+        path: &str,
+        body: Option<Bytes>,
+        limits: Limits,
+        new_sink: impl Fn() -> S,
+    ) -> (S, Result<(), Failure>) {
+        let mut time_for_pauses = limits.pauses;
+        let mut tries = 0;
+        loop {
+            let mut sink = new_sink();
+            let mut attempt = Attempt::default();
+            let outcome = self.once(path, body.clone(), limits.reply, &mut attempt, &mut sink);
+            tries += 1;
+            match setback(&attempt, &outcome).and_then(|setback| setback.pause_after(tries)) {
+                Some(pause) if pause < time_for_pauses && !self.interrupt.is_raised() => {
+                    time_for_pauses -= pause;
+                    self.rest(pause);
+                    self.retries.update(|retries| retries + 1);
+                }
+                _ => return (sink, outcome),
+            }
+        }
+    }
+
+    fn once(
         &self,
         path: &str,
         body: Option<Bytes>,
         limit: Duration,
+        attempt: &mut Attempt,
         sink: &mut impl Sink,
     ) -> Result<(), Failure> {
         let uri = self
             .endpoint
             .uri(path)
             .map_err(|error| Failure::new(FailureKind::Connect, error.to_string()))?;
-        let (request, mut attempt) = (self.endpoint.request(&uri, body), Attempt::default());
+        let request = self.endpoint.request(&uri, body);
         let late =
             || Failure::new(FailureKind::Timeout, format!("no complete reply within {limit:?}"));
         self.runtime.block_on(async {
             self.pool.maintain();
             tokio::select! {
-                outcome = self.pool.exchange(request.into(), &mut attempt, sink) => outcome,
+                outcome = self.pool.exchange(request.into(), attempt, sink) => outcome,
                 () = tokio::time::sleep(limit) => Err(late()),
                 () = self.interrupt.raised() => Err(Failure::new(FailureKind::Timeout, "interrupted")),
             }
         })
+    }
+
+    fn rest(&self, pause: Duration) {
+        self.runtime.block_on(async {
+            let _ = tokio::time::timeout(pause, self.interrupt.raised()).await;
+        });
+    }
+}
+
+fn setback(attempt: &Attempt, outcome: &Result<(), Failure>) -> Option<Setback> {
+    if let Some(head) = &attempt.rejection {
+        let header = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+        let asked = header.and_then(|header| retry::asked_wait(header, jiff::Timestamp::now()));
+        return Setback::of_status(head.status.as_u16(), asked);
+    }
+    match outcome {
+        Err(failure) if failure.kind == FailureKind::Network => Some(Setback::Error),
+        _ => None,
     }
 }

@@ -1,5 +1,6 @@
 //! Where a server is, and how to open a connection to it.
 
+use super::retry::Headway;
 use super::socket::{Socket, Stream, Wire};
 use super::tls::Trust;
 use crate::record::{Failure, FailureKind};
@@ -20,6 +21,9 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Begins the message of each failure to connect that is this machine's doing.
+pub const OWN_LIMIT: &str = "the client has reached its own limit";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum HttpVersion {
@@ -130,6 +134,7 @@ pub struct Endpoint {
     tls: Option<tokio_rustls::TlsConnector>,
     /// The first address that answered. Names are never resolved again, so not while measuring.
     resolved: OnceLock<SocketAddr>,
+    pub(super) headway: Headway,
 }
 
 impl Endpoint {
@@ -157,7 +162,14 @@ impl Endpoint {
             HttpVersion::Two => &[b"h2", b"http/1.1"],
         };
         let tls = address.secure.then(|| trust.config(protocols)).transpose()?.map(Into::into);
-        Ok(Arc::new(Self { address, version, headers, tls, resolved: OnceLock::new() }))
+        Ok(Arc::new(Self {
+            address,
+            version,
+            headers,
+            tls,
+            resolved: OnceLock::new(),
+            headway: Headway::default(),
+        }))
     }
 
     /// The address that answered, once one has.
@@ -206,10 +218,33 @@ impl Endpoint {
             )
         };
         let open = async {
-            let wire = self.dial().await.and_then(Wire::new).map_err(|error| failed(&error))?;
+            let wire = self.dial().await.and_then(Wire::new);
+            let wire =
+                wire.map_err(|error| self.own_limit(&error).unwrap_or_else(|| failed(&error)))?;
             Ok((wire.clone(), self.secure(Socket(wire)).await?))
         };
         tokio::time::timeout(CONNECT_TIMEOUT, open).await.map_err(|_| failed(&"timed out"))?
+    }
+
+    /// The failure, if it was this machine that had no room for another connection.
+    fn own_limit(&self, error: &std::io::Error) -> Option<Failure> {
+        let (limit, remedy) = match error.raw_os_error()? {
+            libc::EMFILE => {
+                let files = crate::sys::process::open_files_limit()?;
+                (format!("of {files} open files"), "ulimit -n, or LimitNOFILE under systemd")
+            }
+            libc::ENFILE => ("on open files, the machine's".to_owned(), "sysctl fs.file-max"),
+            // Before any connection has been made, this means that the address has no route.
+            libc::EADDRNOTAVAIL if self.peer().is_some() => {
+                ("on local ports".to_owned(), "sysctl net.ipv4.ip_local_port_range")
+            }
+            _ => return None,
+        };
+        let message = format!(
+            "{OWN_LIMIT} {limit}; raise it ({remedy}), or bound the requests in flight with \
+             --concurrency"
+        );
+        Some(Failure::new(FailureKind::Connect, message))
     }
 
     async fn dial(&self) -> std::io::Result<TcpStream> {

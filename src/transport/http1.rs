@@ -5,7 +5,7 @@
 //! hand; and since the frame is dropped before the next read, hyper reuses its buffer. Between
 //! frames, whole chunks are taken through the [`Tap`].
 
-use super::socket::{Stream, Wire, WriteMark};
+use super::socket::{Fate, Stream, Wire, WriteMark};
 use super::tap::Tap;
 use super::{Fault, Sink};
 use crate::record::{Failure, FailureKind};
@@ -70,16 +70,16 @@ impl Connection {
             Err(error) => error,
         };
         let failure = Failure::from_error(FailureKind::Network, &error);
+        let Some(&sent_at) = sent.get() else { return Err(Fault::Stale(failure)) };
         // A reset that comes much later is something that happened to a request in progress.
-        let stale = match sent.get() {
-            None => true,
-            Some(&at) => {
-                !error.is_parse()
-                    && clock::now() - at < SECOND
-                    && self.wire.was_closed_unread().await
-            }
-        };
-        Err(if stale { Fault::Stale(failure) } else { Fault::Failed(failure) })
+        if error.is_parse() || clock::now() - sent_at >= SECOND {
+            return Err(Fault::Failed(failure));
+        }
+        Err(match self.wire.fate_of_request().await {
+            Fate::Unread => Fault::Stale(failure),
+            Fate::Unknown => Fault::Reset(failure),
+            Fate::Read => Fault::Failed(failure),
+        })
     }
 
     pub async fn read(&mut self, mut body: Incoming, sink: &mut impl Sink) -> Result<(), Failure> {

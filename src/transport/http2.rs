@@ -63,20 +63,23 @@ impl Connection {
         let failure = |error: &h2::Error| Failure::from_error(FailureKind::Network, error);
         let (head, body) = request.into_parts();
         let mut sender =
-            self.sender.clone().ready().await.map_err(|error| Fault::Stale(failure(&error)))?;
+            self.sender.clone().ready().await.map_err(|error| Fault::Refused(failure(&error)))?;
         *sent = self.wire.next_write();
         let (response, mut upload) = sender
             .send_request(Request::from_parts(head, ()), body.is_empty())
-            .map_err(|error| Fault::Stale(failure(&error)))?;
+            .map_err(|error| Fault::Refused(failure(&error)))?;
         if !body.is_empty() {
             // If this fails the response does too, with the better explanation.
             let _ = upload.send_data(body, true);
         }
         response.await.map_err(|error| {
-            // A graceful GOAWAY fails only the streams that the server promises it never processed.
-            let unprocessed =
-                error.is_go_away() && error.is_remote() && error.reason() == Some(Reason::NO_ERROR);
-            if unprocessed { Fault::Stale(failure(&error)) } else { Fault::Failed(failure(&error)) }
+            // RFC 9113, 8.7. `h2` gives a GOAWAY only to the streams above its last id.
+            let was_refused = error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM);
+            if error.is_remote() && was_refused {
+                Fault::Refused(failure(&error))
+            } else {
+                Fault::Failed(failure(&error))
+            }
         })
     }
 

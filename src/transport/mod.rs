@@ -7,12 +7,13 @@ mod endpoint;
 mod http1;
 mod http2;
 mod pool;
+mod retry;
 pub mod socket;
 mod tap;
 mod tls;
 
-pub use client::Client;
-pub use endpoint::{Address, Endpoint, HttpVersion};
+pub use client::{Client, Limits};
+pub use endpoint::{Address, Endpoint, HttpVersion, OWN_LIMIT};
 pub use pool::{Attempt, Demand, Pool, PoolAccount};
 pub use socket::Arrival;
 pub use tls::Trust;
@@ -34,5 +35,10 @@ pub trait Sink {
 enum Fault {
     /// The server had closed the connection and never read the request.
     Stale(crate::record::Failure),
+    /// The server reset the connection at once. It does so if it closes just as the request
+    /// arrives, and may also do so after reading it: the two look the same from here.
+    Reset(crate::record::Failure),
+    /// An HTTP/2 server promises that it did not process the request.
+    Refused(crate::record::Failure),
     Failed(crate::record::Failure),
 }

@@ -6,6 +6,7 @@ use super::{Fault, Sink, http1, http2};
 use crate::record::Failure;
 use crate::sys::clock::{self, Nanos, SECOND};
 use bytes::Bytes;
+use http::response::Parts;
 use http::{Request, StatusCode};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
@@ -37,8 +38,10 @@ pub struct PoolAccount {
     pub opened: u64,
     pub connect_us_total: u64,
     pub connect_us_worst: u64,
-    /// Requests sent again because the server had already closed the connection.
+    /// Requests sent again because the server had closed the connection, or refused the stream.
     pub stale_retries: u64,
+    /// Those of them that the server may have read the first time.
+    pub doubtful_retries: u64,
 }
 
 impl PoolAccount {
@@ -47,16 +50,21 @@ impl PoolAccount {
         self.connect_us_total += other.connect_us_total;
         self.connect_us_worst = self.connect_us_worst.max(other.connect_us_worst);
         self.stale_retries += other.stale_retries;
+        self.doubtful_retries += other.doubtful_retries;
     }
 }
 
 /// What is known of a request's sending, even if the exchange is cancelled.
 #[derive(Default)]
-pub struct Attempt(WriteMark);
+pub struct Attempt {
+    sent: WriteMark,
+    /// The head of a response that is no success.
+    pub(super) rejection: Option<Box<Parts>>,
+}
 
 impl Attempt {
     pub fn sent(&self) -> Option<Nanos> {
-        self.0.get().copied()
+        self.sent.get().copied()
     }
 }
 
@@ -69,6 +77,25 @@ enum Connection {
 enum Body {
     One(Box<http1::Connection>, hyper::body::Incoming),
     Two(Rc<http2::Connection>, h2::RecvStream),
+}
+
+impl Connection {
+    async fn send(
+        self,
+        request: Request<Bytes>,
+        sent: &mut WriteMark,
+    ) -> Result<(Parts, Body), Fault> {
+        match self {
+            Self::One(mut connection) => {
+                let (head, body) = connection.send(request, sent).await?.into_parts();
+                Ok((head, Body::One(connection, body)))
+            }
+            Self::Two(connection) => {
+                let (head, body) = connection.send(request, sent).await?.into_parts();
+                Ok((head, Body::Two(connection, body)))
+            }
+        }
+    }
 }
 
 struct Idle {
@@ -167,10 +194,14 @@ impl Pool {
                 self.put_back(connection);
                 Ok(())
             }
-            Body::Two(connection, body) => connection.read(body, sink).await,
+            Body::Two(connection, body) => {
+                let _open = self.endpoint.headway.reply_begins(clock::now());
+                connection.read(body, sink).await
+            }
         }
     }
 
+    /// Sends the request until the server takes it, or it may not be sent again.
     async fn send(
         &self,
         request: Box<Request<Bytes>>,
@@ -180,34 +211,46 @@ impl Pool {
             Some((connection, used)) => (connection, Some(used)),
             None => (Box::pin(self.open_needed()).await?, None),
         };
-        let mut request = Some(*request);
+        let mut refusals = 0;
         loop {
-            // Only a connection that was waiting in the pool can have gone stale.
-            let copy =
-                if used.is_some() { request.clone() } else { request.take() }.unwrap_or_default();
-            let fault = match connection {
-                Connection::One(mut connection) => {
-                    match connection.send(copy, &mut attempt.0).await {
-                        Ok(head) => {
-                            self.note_reuse(used, true);
-                            return Ok((head.status(), Body::One(connection, head.into_body())));
-                        }
-                        Err(fault) => fault,
+            // A refusal is the server's doing, so the time that it costs stays in the latency.
+            let sent = match attempt.sent() {
+                Some(_) => &mut WriteMark::default(),
+                None => &mut attempt.sent,
+            };
+            let fault = match connection.send((*request).clone(), sent).await {
+                Ok((head, body)) => {
+                    self.note_reuse(used, true);
+                    let status = head.status;
+                    if !status.is_success() {
+                        attempt.rejection = Some(Box::new(head));
                     }
+                    return Ok((status, body));
                 }
-                Connection::Two(connection) => match connection.send(copy, &mut attempt.0).await {
-                    Ok(head) => {
-                        return Ok((head.status(), Body::Two(connection, head.into_body())));
-                    }
-                    Err(fault) => fault,
-                },
+                Err(fault) => fault,
             };
             match fault {
-                Fault::Stale(_) if used.is_some() => self.account.borrow_mut().stale_retries += 1,
-                Fault::Stale(failure) | Fault::Failed(failure) => return Err(failure),
+                Fault::Refused(failure) => {
+                    refusals += 1;
+                    let pause = self.endpoint.headway.pause_after(refusals, clock::now());
+                    let pause = pause.ok_or(failure)?;
+                    if !pause.is_zero() {
+                        tokio::time::sleep(pause).await;
+                    }
+                }
+                // Only a connection that was waiting in the pool can have gone stale.
+                Fault::Stale(_) | Fault::Reset(_) if used.is_some() => {
+                    if matches!(fault, Fault::Reset(_)) {
+                        self.account.borrow_mut().doubtful_retries += 1;
+                    }
+                    self.note_reuse(used.take(), false);
+                    *attempt = Attempt::default();
+                }
+                Fault::Stale(failure) | Fault::Reset(failure) | Fault::Failed(failure) => {
+                    return Err(failure);
+                }
             }
-            self.note_reuse(used.take(), false);
-            *attempt = Attempt::default();
+            self.account.borrow_mut().stale_retries += 1;
             connection = Box::pin(self.open_needed()).await?;
         }
     }
@@ -294,7 +337,7 @@ impl Pool {
             opened: 1,
             connect_us_total: took,
             connect_us_worst: took,
-            stale_retries: 0,
+            ..PoolAccount::default()
         };
         self.account.borrow_mut().add(&one);
         Ok(connection)

@@ -31,7 +31,19 @@ pub struct Wire {
     stream: TcpStream,
     latest: Cell<Arrival>,
     mark: Cell<Option<WriteMark>>,
-    reset: Cell<bool>,
+    /// How a reset was reported: as a broken pipe if the peer had closed before it.
+    reset: Cell<Option<io::ErrorKind>>,
+    write_failed: Cell<bool>,
+}
+
+/// What became of a request whose connection ended with no reply.
+pub enum Fate {
+    /// The peer had closed before all of it arrived.
+    Unread,
+    /// The peer closed in good order, which it can do only with nothing left to read.
+    Read,
+    /// The peer reset the connection.
+    Unknown,
 }
 
 impl Wire {
@@ -42,7 +54,8 @@ impl Wire {
             stream,
             latest: Cell::default(),
             mark: Cell::new(None),
-            reset: Cell::new(false),
+            reset: Cell::new(None),
+            write_failed: Cell::new(false),
         }))
     }
 
@@ -56,23 +69,28 @@ impl Wire {
         mark
     }
 
-    /// After a close with no reply: whether the peer had closed without reading what was sent.
-    ///
-    /// Its kernel then either leaves the bytes unacknowledged or follows the close with a reset.
-    /// A server that read the request and hung up does neither, and that is a real failure.
-    pub async fn was_closed_unread(&self) -> bool {
+    /// After a close with no reply: whether the peer had read what was sent.
+    pub async fn fate_of_request(&self) -> Fate {
+        // A reset that follows the close may be a moment behind it.
         for pause_ms in [0, 1, 4, 20, 75] {
             if pause_ms > 0 {
                 tokio::time::sleep(Duration::from_millis(pause_ms)).await;
             }
-            if self.reset.get()
-                || stamp::has_unacknowledged(self.stream.as_fd())
-                || matches!(self.stream.take_error(), Ok(Some(_)))
+            if let Ok(Some(error)) = self.stream.take_error() {
+                self.note_reset(&error);
+            }
+            // A close acknowledges all that had arrived by then. A reset acknowledges nothing.
+            let closed_first = self.reset.get() != Some(io::ErrorKind::ConnectionReset);
+            if self.write_failed.get()
+                || (closed_first && stamp::has_unacknowledged(self.stream.as_fd()))
             {
-                return true;
+                return Fate::Unread;
+            }
+            if self.reset.get().is_some() {
+                return Fate::Unknown;
             }
         }
-        false
+        Fate::Read
     }
 
     fn note_read(&self, wall_stamp: Option<Nanos>) {
@@ -82,10 +100,11 @@ impl Wire {
         self.latest.set(Arrival { at, lag, read: previous.read + 1 });
     }
 
-    fn note_error(&self, error: io::Error) -> io::Error {
+    fn note_reset(&self, error: &io::Error) {
         use io::ErrorKind::{BrokenPipe, ConnectionReset};
-        self.reset.set(self.reset.get() || matches!(error.kind(), BrokenPipe | ConnectionReset));
-        error
+        if self.reset.get().is_none() && matches!(error.kind(), BrokenPipe | ConnectionReset) {
+            self.reset.set(Some(error.kind()));
+        }
     }
 }
 
@@ -116,7 +135,8 @@ impl AsyncRead for Socket {
                     return Poll::Ready(Ok(()));
                 }
                 (None, Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
-                    return Poll::Ready(Err(wire.note_error(error)));
+                    wire.note_reset(&error);
+                    return Poll::Ready(Err(error));
                 }
                 (None, _) => {}
             }
@@ -142,7 +162,11 @@ impl AsyncWrite for Socket {
             }
             match wire.stream.try_write_vectored(parts) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                outcome => return Poll::Ready(outcome.map_err(|error| wire.note_error(error))),
+                Err(error) => {
+                    wire.write_failed.set(true);
+                    return Poll::Ready(Err(error));
+                }
+                written => return Poll::Ready(written),
             }
         }
     }
@@ -156,7 +180,7 @@ impl AsyncWrite for Socket {
     }
 
     /// The socket closes when its [`Wire`] is dropped. Sending our own close any sooner would
-    /// count as unacknowledged data in [`Wire::was_closed_unread`].
+    /// count as unacknowledged data in [`Wire::fate_of_request`].
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

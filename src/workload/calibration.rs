@@ -4,7 +4,7 @@
 use super::prose::{Piece, Prose, frame};
 use crate::protocol::body::Prompt;
 use crate::random::Random;
-use crate::record::{Failure, FailureKind};
+use crate::record::Failure;
 use serde::{Deserialize, Serialize};
 
 /// Pieces are measured together up to this many bytes, which fits the smallest contexts.
@@ -25,8 +25,13 @@ pub enum Method {
 
 /// The means of counting tokens.
 pub trait Ruler {
-    /// The tokens of a text by itself, and who made them, if anything can tokenize.
-    fn tokenize(&self, text: &str) -> Option<(Vec<u32>, Method)>;
+    /// The tokens of a text by itself, and who made them.
+    fn try_tokenize(&self, text: &str) -> Result<(Vec<u32>, Method), Failure>;
+
+    /// The same, for a caller that can do without.
+    fn tokenize(&self, text: &str) -> Option<(Vec<u32>, Method)> {
+        self.try_tokenize(text).ok()
+    }
 
     /// The server's count for a real request with this prompt, if it gives counts.
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure>;
@@ -47,6 +52,21 @@ pub fn calibrate(
     as_ids: bool,
 ) -> Result<(Prose, Method), Failure> {
     let method = ruler.tokenize("a b").map_or(Method::Usage, |(_, method)| method);
+    match calibrate_by(method, ruler, corpus, as_ids) {
+        // Real requests can count as well, but cannot give ids.
+        Err(_) if method == Method::Server && !as_ids => {
+            calibrate_by(Method::Usage, ruler, corpus, as_ids)
+        }
+        outcome => outcome,
+    }
+}
+
+fn calibrate_by(
+    method: Method,
+    ruler: &dyn Ruler,
+    corpus: Option<&str>,
+    as_ids: bool,
+) -> Result<(Prose, Method), Failure> {
     // Each sentence of a corpus may cost a call, or a whole request.
     let sentences = match method {
         Method::Tokenizer => 20_000,
@@ -72,21 +92,16 @@ pub fn calibrate(
 }
 
 fn tokenize_pieces(ruler: &dyn Ruler, prose: &mut Prose) -> Result<(), Failure> {
-    let missing = || {
-        Failure::new(
-            FailureKind::Unsupported,
-            "the server has no /tokenize, so --token-ids needs --tokenizer",
-        )
+    let ids = |text: &str| match ruler.try_tokenize(text) {
+        Ok((ids, _)) => Ok(ids),
+        Err(failure) => {
+            let message = format!("{}, so --token-ids needs --tokenizer", failure.message);
+            Err(Failure { message, ..failure })
+        }
     };
-    let start = ruler.tokenize("a").ok_or_else(missing)?.0.len();
+    let start = ids("a")?.len();
     for piece in prose.pieces_mut() {
-        piece.ids = ruler
-            .tokenize(&format!("a{}", piece.text))
-            .ok_or_else(missing)?
-            .0
-            .into_iter()
-            .skip(start)
-            .collect();
+        piece.ids = ids(&format!("a{}", piece.text))?.into_iter().skip(start).collect();
         piece.tokens = piece.ids.len().max(1) as f64;
     }
     prose.as_ids = true;
@@ -149,12 +164,7 @@ impl Measure<'_> {
         let text = frame([&self.anchor].into_iter().chain(pieces).chain([&self.anchor]));
         let tokens = match self.method {
             Method::Usage => self.ruler.usage(Prompt::Text(text))?.unwrap_or(0),
-            _ => self
-                .ruler
-                .tokenize(&text)
-                .ok_or_else(|| Failure::new(FailureKind::Network, "tokenizing failed part way"))?
-                .0
-                .len() as u32,
+            _ => self.ruler.try_tokenize(&text)?.0.len() as u32,
         };
         Ok(f64::from(tokens) - self.base)
     }
@@ -163,13 +173,14 @@ impl Measure<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::record::FailureKind;
 
     /// A server with no `/tokenize`, a template of 30 tokens, and this way of counting.
     struct Counting(fn(&str) -> usize);
 
     impl Ruler for Counting {
-        fn tokenize(&self, _: &str) -> Option<(Vec<u32>, Method)> {
-            None
+        fn try_tokenize(&self, _: &str) -> Result<(Vec<u32>, Method), Failure> {
+            Err(Failure::new(FailureKind::Unsupported, "the server has no /tokenize"))
         }
 
         fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure> {

@@ -86,6 +86,17 @@ fn a_loading_server_is_waited_for_only_on_request() {
 }
 
 #[test]
+fn a_server_that_finishes_loading_during_the_check_is_still_identified() {
+    let trials = AtomicUsize::new(0);
+    let mock = Mock::scripted(move |request, response| {
+        let trials_before = trials.fetch_add(usize::from(!request.body.is_null()), SeqCst);
+        if trials_before == 0 { response.page(503, "Loading model") } else { response.usual() }
+    });
+    let output = Place::new().inferload(&format!("check --url {} --json", mock.url));
+    assert_eq!(output.exits(0).json()["model"], "mock");
+}
+
+#[test]
 fn bad_flags_are_named_and_leave_nothing_behind() {
     let (mock, place) = (Mock::sound(), Place::new());
     for (flags, named) in [

@@ -1,9 +1,11 @@
 //! Connections are reused and replaced, and opening them is never counted as the server's time.
 
+mod http2;
+
 use crate::mock::{Mock, sleep};
 use crate::support::{Place, Run, Sim};
 use std::net::{TcpListener, TcpStream};
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 #[test]
@@ -47,6 +49,25 @@ fn a_request_that_the_server_read_is_never_sent_again() {
         (run.figure("requests.failed"), run.figure("client.stale_retries"), mock.load().len()),
         (1.0, 0.0, 6)
     );
+}
+
+#[test]
+fn a_request_that_is_sent_again_after_a_reset_is_warned_of() {
+    let count = AtomicUsize::new(1);
+    let mock = Mock::start(move |_, response| {
+        if !count.fetch_add(1, SeqCst).is_multiple_of(10) {
+            return response.complete(0);
+        }
+        rustix::net::sockopt::set_socket_linger(response.socket, Some(Duration::ZERO)).unwrap();
+        // The mock's next read fails at once, and it drops the connection.
+        response.socket.set_nonblocking(true).unwrap();
+    });
+    let arguments = format!("--url {} -n 50 --output-tokens 4", mock.url);
+    let run = Run::at(Place::new(), &arguments, 0);
+    // One request is the warm-up.
+    assert_eq!((run.figure("requests.ok"), mock.load().len()), (50.0, 56));
+    assert!(run.warns("sent_again"));
+    run.output.says("5 requests were sent again");
 }
 
 /// A simulator behind a certificate from a private authority, which is in its `ca.pem`.

@@ -1,5 +1,7 @@
 //! What is seen inside the server: its GPUs, its metrics and its speculation.
 
+mod exporter;
+
 use crate::mock::{Mock, sleep};
 use crate::support::{Place, Run, Sim, figure, warns};
 use serde_json::{Value, json};

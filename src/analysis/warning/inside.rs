@@ -53,6 +53,33 @@ pub fn gpu_lost(cell: &CellResult) -> Option<String> {
     ))
 }
 
+pub fn gpus_unread(cell: &CellResult) -> Option<String> {
+    /// Means over the other readings are as good with fewer than this missing.
+    const TOO_MANY: f64 = 0.1;
+    let missed = cell.gpu.as_ref()?.missed_share?;
+    (missed >= TOO_MANY).then(|| {
+        format!(
+            "The exporter at --dcgm-url gave nothing for {:.0}% of the cell's readings, and the \
+             GPU figures cover only the rest. Check that it is running.",
+            missed * 100.0
+        )
+    })
+}
+
+pub fn gpus_idle(cell: &CellResult) -> Option<String> {
+    let gpus = cell.gpu.as_ref()?;
+    let idle: Vec<String> = gpus.idle.iter().map(u32::to_string).collect();
+    (!idle.is_empty()).then(|| {
+        format!(
+            "The GPU figures include {} of {} that did no work (index {}), and may be another \
+             program's. Name the server's with --gpus.",
+            idle.len(),
+            gpus.count,
+            idle.join(", ")
+        )
+    })
+}
+
 pub fn drift(cell: &CellResult) -> Option<String> {
     let (steady, e2e) =
         cell.steady.zip(cell.figures.e2e_ms).filter(|_| !cell.settings.load.is_open())?;

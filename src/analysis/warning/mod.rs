@@ -1,6 +1,7 @@
 //! Reasons to doubt a cell. Each says what was seen, the likely cause and what to change.
 
 mod client;
+mod connections;
 mod inside;
 mod load;
 mod replies;
@@ -33,6 +34,9 @@ pub enum Code {
     CountersDiffer,
     Throttled,
     GpuLost,
+    GpusUnread,
+    GpusIdle,
+    SentAgain,
     Drift,
     SyntheticSpeculation,
     FieldsLeftOut,
@@ -73,6 +77,10 @@ const RULES: &[(Code, Rule)] = &[
     (Code::CountersDiffer, inside::counters_differ),
     (Code::Throttled, inside::throttled),
     (Code::GpuLost, inside::gpu_lost),
+    (Code::GpusUnread, inside::gpus_unread),
+    (Code::GpusIdle, inside::gpus_idle),
+    (Code::SentAgain, connections::sent_again),
+    (Code::ClientBound, connections::own_limit),
     (Code::Drift, inside::drift),
     (Code::SyntheticSpeculation, replies::synthetic_speculation),
     (Code::FieldsLeftOut, fields_left_out),
@@ -157,6 +165,15 @@ fn rows_unsendable(cell: &CellResult) -> Option<String> {
             reasons
         )
     })
+}
+
+/// For a cell that began while its GPUs could not be found.
+pub fn gpus_not_found(reason: &str) -> Warning {
+    let message = format!(
+        "The GPUs could not be read as the cell began, so their figures are missing or cover only \
+         its later part: {reason}."
+    );
+    Warning { code: Code::GpusUnread, message }
 }
 
 fn fields_left_out(cell: &CellResult) -> Option<String> {

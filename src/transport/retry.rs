@@ -1,0 +1,130 @@
+//! When to send a request again, and after how long. Nothing here reads a clock.
+
+use crate::sys::clock::{MILLISECOND, Nanos, SECOND};
+use jiff::Timestamp;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+/// Whether an HTTP/2 server is getting work done, as all the client's threads see it.
+#[derive(Default)]
+pub struct Headway {
+    latest_reply: AtomicU64,
+    open_replies: AtomicUsize,
+}
+
+/// Counts as a reply in progress until it is dropped.
+pub struct OpenReply<'a>(&'a Headway);
+
+impl Headway {
+    /// A server that has no reply in progress, and has begun none for this long, is not merely full.
+    const STANDSTILL: Nanos = 5 * SECOND;
+    /// After a quiet spell there is no recent reply to go by, so a stream always gets these tries.
+    const FEWEST_TRIES: u32 = 8;
+    /// A connection that is being retired says nothing about the next, so these need no pause.
+    const PROMPT_TRIES: u32 = 3;
+    const LONGEST_PAUSE: Nanos = 20 * MILLISECOND;
+
+    pub fn reply_begins(&self, now: Nanos) -> OpenReply<'_> {
+        self.latest_reply.fetch_max(now, Relaxed);
+        self.open_replies.fetch_add(1, Relaxed);
+        OpenReply(self)
+    }
+
+    /// How long a stream that has been refused this often waits, or None if it is to fail.
+    pub fn pause_after(&self, refusals: u32, now: Nanos) -> Option<Duration> {
+        let quiet_for = now.saturating_sub(self.latest_reply.load(Relaxed));
+        let stands_still = self.open_replies.load(Relaxed) == 0 && quiet_for > Self::STANDSTILL;
+        if stands_still && refusals >= Self::FEWEST_TRIES {
+            return None;
+        }
+        let pause = Nanos::from(refusals.saturating_sub(Self::PROMPT_TRIES)) * MILLISECOND;
+        Some(Duration::from_nanos(pause.min(Self::LONGEST_PAUSE)))
+    }
+}
+
+impl Drop for OpenReply<'_> {
+    fn drop(&mut self) {
+        self.0.open_replies.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Trouble outside the load that may pass by itself.
+#[derive(Clone, Copy)]
+pub enum Setback {
+    /// The server asks for patience, and may say how much.
+    Busy(Option<Duration>),
+    /// An error of the server's, or a connection that broke before any reply.
+    Error,
+}
+
+impl Setback {
+    const FIRST_PAUSE: Duration = Duration::from_millis(250);
+    const TRIES_WHILE_BUSY: u32 = 6;
+    /// Few, because most errors are lasting, and the user is waiting to hear of them.
+    const TRIES_AFTER_ERROR: u32 = 3;
+
+    /// None for a status that another try would not change.
+    pub fn of_status(status: u16, retry_after: Option<Duration>) -> Option<Self> {
+        match status {
+            429 => Some(Self::Busy(retry_after)),
+            // These two say what the server lacks.
+            501 | 505 => None,
+            408 | 500..=599 if retry_after.is_some() => Some(Self::Busy(retry_after)),
+            408 | 500..=599 => Some(Self::Error),
+            _ => None,
+        }
+    }
+
+    /// How long to wait after this many tries, or None if they are enough.
+    pub fn pause_after(self, tries: u32) -> Option<Duration> {
+        let (most_tries, asked) = match self {
+            Self::Busy(asked) => (Self::TRIES_WHILE_BUSY, asked),
+            Self::Error => (Self::TRIES_AFTER_ERROR, None),
+        };
+        if tries >= most_tries {
+            return None;
+        }
+        Some(asked.unwrap_or(Self::FIRST_PAUSE * (1 << (tries - 1))))
+    }
+}
+
+/// The wait that a `Retry-After` header asks for, in seconds or as a date (RFC 9110, 10.2.3).
+pub fn asked_wait(header: &str, now: Timestamp) -> Option<Duration> {
+    if let Ok(seconds) = header.trim().parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok()?;
+    now.duration_until(date).try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_stream_fails_only_once_the_server_stands_still() {
+        let headway = Headway::default();
+        let reply = headway.reply_begins(SECOND);
+        assert!(headway.pause_after(1000, 60 * SECOND).is_some());
+        drop(reply);
+        assert!(headway.pause_after(1000, 2 * SECOND).is_some());
+        assert_eq!(headway.pause_after(1, 60 * SECOND), Some(Duration::ZERO));
+        assert_eq!(headway.pause_after(1000, 60 * SECOND), None);
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = "2026-03-01T12:00:00Z".parse().unwrap();
+        for (header, seconds) in [
+            ("2", Some(2.0)),
+            ("0.5", Some(0.5)),
+            ("Sun, 01 Mar 2026 12:00:30 GMT", Some(30.0)),
+            ("Sun, 01 Mar 2026 11:00:00 GMT", None),
+            ("-1", None),
+            ("1e999", None),
+            ("soon", None),
+        ] {
+            assert_eq!(asked_wait(header, now).map(|wait| wait.as_secs_f64()), seconds, "{header}");
+        }
+    }
+}

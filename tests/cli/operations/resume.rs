@@ -1,0 +1,167 @@
+//! A run can be resumed however it ended, and is then still one run.
+
+use super::{SHORT, statuses};
+use crate::mock::{Mock, sleep, wait_until};
+use crate::support::{Place, Run, figure};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+/// A server that is `before` until the flag is set, and then `after`.
+fn changing(
+    before: impl Fn(&crate::mock::Request, &mut crate::mock::Response) + Send + Sync + 'static,
+    after: fn(&mut crate::mock::Response),
+) -> (Mock, Arc<AtomicBool>) {
+    let flag = Arc::new(AtomicBool::new(false));
+    let has_changed = flag.clone();
+    let mock = Mock::scripted(move |request, response| {
+        if has_changed.load(SeqCst) { after(response) } else { before(request, response) }
+    });
+    (mock, flag)
+}
+
+/// A server that lists this one model, which can be replaced.
+fn serving(model: Value) -> (Mock, Arc<Mutex<Value>>) {
+    let model = Arc::new(Mutex::new(model));
+    let listed = model.clone();
+    let mock = Mock::scripted(move |request, response| match request.path.as_str() {
+        "/v1/models" => response.page(200, json!({ "data": [*listed.lock().unwrap()] })),
+        _ => response.usual(),
+    });
+    (mock, model)
+}
+
+#[test]
+fn a_run_that_was_killed_while_waiting_for_its_server_is_resumed() {
+    let (mock, is_up) =
+        changing(|_, response| response.page(503, "Loading"), |response| response.usual());
+    let place = Place::new();
+    let command = format!("run --url {} --wait 1m -o out {SHORT}", mock.url);
+    let client = place.spawn(&command);
+    assert!(wait_until(|| mock.seen.connections.load(SeqCst) > 0));
+    client.signal(Signal::KILL);
+    client.wait();
+    is_up.store(true, SeqCst);
+    place.inferload(&format!("{command} --resume")).exits(0);
+    // A kill a moment sooner leaves only this.
+    place
+        .spawn_after("rm -r out && mkdir -p out/cells", &format!("{command} --resume"))
+        .wait()
+        .exits(0);
+}
+
+#[test]
+fn results_without_a_run_are_not_resumed_over() {
+    let run = Run::at(Place::new(), &format!("--sim {SHORT}"), 0);
+    run.place.inferload("report out --out copy").exits(0);
+    let before = run.place.files();
+    assert!(!run.place.inferload("run --sim -o copy").exits(2).has("--resume"));
+    run.place.inferload("run --sim -o copy --resume").exits(2).says("no run.json");
+    assert!(run.place.files() == before);
+}
+
+#[test]
+fn a_failed_write_says_how_to_go_on_and_that_works() {
+    let url = Mock::sound().url;
+    // A limit on file size fails writes as a full disk does: the first, or one in the second cell.
+    for (blocks, requests_kept) in [(0, false), (100, true)] {
+        let place = Place::new();
+        place.write(
+            "plan.toml",
+            "input-tokens = 64\noutput-tokens = 4\n[[scenario]]\nrequests = 2\n[[scenario]]\nrequests = 400",
+        );
+        let command = format!("run plan.toml --url {url} -o out");
+        let output = place.spawn_after(&format!("ulimit -f {blocks}"), &command).wait();
+        output.exits(1).says("ulimit -f").says("--out out --resume");
+        assert_eq!(place.path("out/results.csv").exists(), requests_kept);
+        let results = place.inferload(&format!("{command} --resume --json")).exits(0).json();
+        assert_eq!(statuses(&results), ["ok", "ok"]);
+        assert_eq!(figure(&results, "cells.1.requests.ok"), 400.0);
+    }
+}
+
+#[test]
+fn a_full_disk_is_named_with_its_remedy() {
+    let place = Place::new();
+    let fill = "mkdir out && ln -s /dev/full out/run.json.partial";
+    let command = format!("run --sim -o out {SHORT}");
+    place.spawn_after(fill, &command).wait().exits(1).says("free some space").says("--resume");
+    place.inferload(&format!("{command} --resume")).exits(0);
+}
+
+#[test]
+fn another_server_behind_the_same_url_is_refused_before_any_load() {
+    let first = json!({ "id": "model-a", "max_model_len": 4096 });
+    for (flags, later, named) in [
+        ("", json!({ "id": "model-b" }), "model was model-a and is now model-b"),
+        ("--model model-a", json!({ "id": "model-b" }), "model was model-a and is now model-b"),
+        ("", json!({ "id": "model-a", "max_model_len": 8192 }), "context was 4096 and is now 8192"),
+    ] {
+        let (mock, model) = serving(first.clone());
+        let flags = format!("--url {} {SHORT} {flags}", mock.url);
+        let run = Run::at(Place::new(), &format!("{flags} -c 1"), 0);
+        let files = run.place.files();
+        let sent = mock.load().len();
+        *model.lock().unwrap() = later;
+        let resume =
+            |levels| run.place.inferload(&format!("run {flags} -o out --resume -c {levels}"));
+        resume("1,2").exits(2).says(named);
+        assert!(run.place.files() == files);
+        resume("auto").exits(2).says(named);
+        assert_eq!(mock.load().len(), sent);
+        *model.lock().unwrap() = first.clone();
+        resume("1,2").exits(0);
+    }
+}
+
+#[test]
+fn a_server_that_comes_back_as_another_fails_the_cells_that_remain() {
+    let has_failed = AtomicBool::new(false);
+    let mock = Mock::scripted(move |request, response| {
+        if request.path == "/v1/models" && has_failed.load(SeqCst) {
+            response.page(200, json!({ "data": [{ "id": "other" }] }))
+        } else if request.id().is_some() && request.body["max_tokens"] == 2 {
+            has_failed.store(true, SeqCst);
+            response.page(500, "dead")
+        } else {
+            response.usual()
+        }
+    });
+    let run = Run::against(&mock.url, "-n 2 --output-tokens 1,2,3", 1);
+    assert_eq!(statuses(&run.results), ["ok", "failed", "failed"]);
+    run.output.says("model was mock and is now other");
+}
+
+#[test]
+fn a_cell_that_is_begun_again_keeps_none_of_its_old_records() {
+    let (mock, is_broken) = changing(
+        |request, response| {
+            sleep(if request.index() == Some(19) { 30_000 } else { 0 });
+            response.usual()
+        },
+        |response| response.page(500, "dead"),
+    );
+    let place = Place::new();
+    let command = format!("run --url {} -o out -n 50 --output-tokens 4 --json", mock.url);
+    let client = place.spawn(&command);
+    assert!(wait_until(|| mock.load().iter().any(|request| request.index() == Some(19))));
+    client.signal(Signal::TERM);
+    assert_eq!(figure(&client.wait().exits(130).json(), "cells.0.requests.ok"), 19.0);
+    is_broken.store(true, SeqCst);
+    let results = place.inferload(&format!("{command} --resume")).exits(1).json();
+    assert_eq!(statuses(&results), ["failed"]);
+    assert_eq!(figure(&results, "cells.0.requests.ok"), 0.0);
+    assert!(results["cells"][0]["ttft_ms"].is_null());
+}
+
+#[test]
+fn a_resumed_curve_is_held_to_one_slo() {
+    let mock = Mock::start(|_, response| response.complete(5));
+    let flags = format!("--url {} {SHORT}", mock.url);
+    let run = Run::at(Place::new(), &format!("{flags} -c 1 --slo e2e.p50=60s"), 0);
+    let command = format!("run {flags} -o out --resume -c 1,2 --slo e2e.p50=1ms --json");
+    let results = run.place.inferload(&command).exits(0).json();
+    assert_eq!(figure(&results, "cells.0.slo.attainment"), 0.0);
+    assert_eq!(run.place.inferload("report out --json").json(), results);
+}
