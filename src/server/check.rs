@@ -154,7 +154,14 @@ impl Check {
         let retries_before = client.retries();
         self.identity = identify()?;
         let outcome = self.negotiate(client, target);
-        if client.retries() == retries_before {
+        let is_ready = match &outcome {
+            Ok(_) => true,
+            // A 404 is what a trial gets that could not name the model.
+            Err(refusal) => {
+                refusal.is_about_the_request() || refusal.failure.http_status == Some(404)
+            }
+        };
+        if !is_ready || client.retries() == retries_before {
             return outcome;
         }
         // A server that was not ready at first may have said little of itself then.
