@@ -62,23 +62,19 @@ impl Session<'_> {
             template: &template,
             tokenizer: inputs.tokenizer.as_ref(),
         };
-        let mut long: Vec<_> = dataset
-            .rows
-            .iter()
-            .map(|row| (row.texts().map(str::len).sum::<usize>(), row))
-            .filter(|&(bytes, _)| bytes as u64 > context)
-            .collect();
-        long.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
-        let too_long = |row: &&crate::input::row::Row| {
-            ruler
-                .tokenize(&row.texts().collect::<String>())
-                .is_some_and(|(ids, _)| ids.len() as u64 >= context)
+        // A token takes at least a byte.
+        let mut long: Vec<usize> =
+            (0..dataset.len()).filter(|&place| dataset.bytes_of(place) as u64 > context).collect();
+        let text_of = |place| -> String {
+            dataset.row(place).map(|row| row.texts().collect()).unwrap_or_default()
         };
-        long.into_iter()
-            .take(MOST_TOKENIZED)
-            .map(|(_, row)| row)
-            .filter(too_long)
-            .map(|row| row.id.clone())
-            .collect()
+        long.sort_by_cached_key(|&place| std::cmp::Reverse(text_of(place).len()));
+        let is_too_long = |&place: &usize| {
+            let text = text_of(place);
+            text.len() as u64 > context
+                && ruler.tokenize(&text).is_some_and(|(ids, _)| ids.len() as u64 >= context)
+        };
+        let too_long = long.into_iter().take(MOST_TOKENIZED).filter(is_too_long);
+        too_long.filter_map(|place| Some(dataset.row(place).ok()?.id)).collect()
     }
 }

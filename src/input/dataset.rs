@@ -1,11 +1,13 @@
 //! A data set: requests held in memory, so that they can be sampled.
 
-use super::row::{Row, is_prompt_name};
-use super::rows::{self, plain_name};
+use super::account::Account;
+use super::row::{Followup, Row, is_prompt_name, user, wrapper};
+use super::rows::{self, Wanted};
 use super::text::File;
 use crate::plan::cell::Work;
-use anyhow::Result;
-use serde_json::Value;
+use crate::protocol::body::Prompt;
+use anyhow::{Context, Result, anyhow};
+use serde_json::{Map, Value};
 use std::path::Path;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -16,78 +18,121 @@ const MOST_ROWS: usize = 2_000_000;
 const LARGEST: usize = 4 << 30;
 
 pub struct Dataset {
-    pub rows: Vec<Row>,
+    /// Each as JSON, which takes a tenth of the memory of a short row's values.
+    rows: Vec<Box<[u8]>>,
     /// Of what the rows send, however the file was saved.
     pub fingerprint: u64,
+    pub has_followups: bool,
 }
 
 pub fn is_builtin(path: &Path) -> bool {
     path.as_os_str() == "builtin"
 }
 
-/// The rows of a file that wraps them in an object, such as `{"data": […]}`; else the one row.
-fn unwrap(value: Value, work: &Work) -> Vec<Value> {
-    let Some(object) = value.as_object() else { return vec![value] };
-    let is_plural = |key: &str| ["prompts", "questions"].contains(&key);
-    let is_row = object.iter().any(|(key, value)| {
-        key == "body"
-            || (is_prompt_name(&plain_name(key), work) && !(is_plural(key) && value.is_array()))
-    });
-    let lists = object.iter().filter_map(|(key, value)| {
-        value.as_array().filter(|items| is_plural(key) || items.iter().all(Value::is_object))
-    });
-    match lists.collect::<Vec<_>>()[..] {
-        [items] if !is_row && !items.is_empty() => items.clone(),
-        _ => vec![value],
+impl Dataset {
+    pub fn read(file: &File, work: &Work, notes: &mut Vec<String>) -> Result<Self> {
+        let wanted = Wanted {
+            is_column: &|name| is_prompt_name(name, work),
+            is_named: work.field.is_some(),
+            is_wrapper: &|object| wrapper::list_key(object, work).is_some(),
+        };
+        let mut builder = Builder::default();
+        // Rows within wrappers are numbered through the file, since many share a line.
+        let mut items = 0;
+        for read in rows::read(file, &wanted, notes)? {
+            let (line, value) = read?;
+            let outcome = if value.as_object().is_some_and(wanted.is_wrapper) {
+                wrapper::unwrap(value, work, &mut |row| {
+                    items += 1;
+                    builder
+                        .add(items, row, work)
+                        .map_err(|problem| format!("item {items}: {problem}"))
+                })
+            } else {
+                builder.add(line, value, work)
+            };
+            outcome.map_err(|problem| file.error_at(line, problem))?;
+        }
+        if builder.rows.is_empty() {
+            return Err(file.error("it holds no prompts"));
+        }
+        if let Some(name) = builder.account.missing() {
+            return Err(file.error(format!("no row has a field named {name}; correct --field")));
+        }
+        notes.extend(builder.account.into_notes(&file.name()));
+        Ok(Self {
+            rows: builder.rows,
+            fingerprint: builder.hash.digest(),
+            has_followups: builder.has_followups,
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// No less than the bytes of a row's text, and known without unpacking it.
+    pub fn bytes_of(&self, place: usize) -> usize {
+        self.rows[place].len()
+    }
+
+    pub fn row(&self, place: usize) -> Result<Row> {
+        unpack(&self.rows[place]).context("a row of the data set is nested too deeply")
     }
 }
 
-impl Dataset {
-    pub fn read(file: &File, work: &Work, notes: &mut Vec<String>) -> Result<Self> {
-        let (mut rows, mut hash, mut bytes, mut empty) = (Vec::new(), Xxh3::new(), 0, 0);
-        for read in rows::read(file, &|name| is_prompt_name(name, work))? {
-            let (line, value) = read?;
-            let values = unwrap(value, work);
-            let wrapped = values.len() > 1;
-            for (value, item) in values.into_iter().zip(1..) {
-                let place =
-                    |problem| if wrapped { format!("item {item}: {problem}") } else { problem };
-                let row = Row::new(if wrapped { item } else { line }, value, work);
-                let Some(row) = row.map_err(|problem| file.error_at(line, place(problem)))? else {
-                    empty += 1;
-                    continue;
-                };
-                let sent = serde_json::to_vec(&(&row.prompt, &row.followups, &row.fields))?;
-                hash.update(&sent);
-                bytes += sent.len();
-                rows.push(row);
-                if rows.len() > MOST_ROWS || bytes > LARGEST {
-                    return Err(file.error(format!(
-                        "it has over {MOST_ROWS} rows or 4 GiB of prompts; take a sample of it"
-                    )));
-                }
-            }
+#[derive(Default)]
+struct Builder {
+    rows: Vec<Box<[u8]>>,
+    hash: Xxh3,
+    bytes: usize,
+    has_followups: bool,
+    account: Account,
+}
+
+impl Builder {
+    fn add(&mut self, number: u64, value: Value, work: &Work) -> Result<(), String> {
+        let Some(row) = Row::new(number, value, work, &mut self.account)? else { return Ok(()) };
+        self.hash.update(&row.sent().map_err(|error| error.to_string())?);
+        self.has_followups |= !row.followups.is_empty();
+        let packed = pack(row).map_err(|error| error.to_string())?;
+        self.bytes += packed.len();
+        // A copy, because shrinking a vector in place may keep its spare room.
+        self.rows.push(packed.as_slice().into());
+        if self.rows.len() > MOST_ROWS || self.bytes > LARGEST {
+            return Err(format!(
+                "the file has over {MOST_ROWS} rows or 4 GiB of prompts; take a sample of it"
+            ));
         }
-        if rows.is_empty() {
-            return Err(file.error("it holds no prompts"));
-        }
-        let count = |has: fn(&Row) -> bool| rows.iter().filter(|row| has(row)).count();
-        let mut note = |count: usize, what: &str| {
-            notes.extend(
-                (count > 0).then(|| format!("{}: {count} rows {what}.", file.path.display())),
-            )
-        };
-        note(empty, "have no message from a user, and are left out");
-        note(
-            count(|row| row.had_reply),
-            "end with the assistant's reply, which is left for the server to write",
-        );
-        note(
-            count(|row| row.has_more_turns),
-            "have more turns than are sent; --turns sets how many",
-        );
-        Ok(Self { rows, fingerprint: hash.digest() })
+        Ok(())
     }
+}
+
+fn pack(mut row: Row) -> serde_json::Result<Vec<u8>> {
+    // The usual row, a user's one message, makes the same request as its text.
+    if let Prompt::Messages(messages) = &row.prompt
+        && let [only] = &messages[..]
+        && let Some(text) = only["content"].as_str()
+        && row.followups.is_empty()
+        && *only == user(text.into())
+    {
+        row.prompt = Prompt::Text(text.to_owned());
+    }
+    serde_json::to_vec(&(row.id, row.category, row.prompt, row.followups, row.fields))
+}
+
+fn unpack(bytes: &[u8]) -> Result<Row> {
+    type Packed = (String, Option<String>, Value, Vec<Value>, Map<String, Value>);
+    let (id, category, prompt, followups, fields): Packed = serde_json::from_slice(bytes)?;
+    let prompt = match prompt {
+        Value::String(text) => Prompt::Text(text),
+        Value::Array(messages) if messages.iter().all(Value::is_object) => {
+            Prompt::Messages(messages)
+        }
+        ids => Prompt::Ids(serde_json::from_value(ids)?),
+    };
+    let followups: Result<_, String> = followups.into_iter().map(Followup::read).collect();
+    Ok(Row { id, category, prompt, followups: followups.map_err(|error| anyhow!(error))?, fields })
 }
 
 #[cfg(test)]

@@ -1,87 +1,15 @@
 //! CSV and its kin, as spreadsheets save them: any delimiter, a title above the header, blank rows.
 
-use super::rows::{LARGEST_ROW, Rows, plain_name};
+use super::header::{Header, reader};
+use super::rows::{LARGEST_ROW, Rows};
 use super::text::{File, NOT_UTF8};
 use anyhow::Result;
-use csv::{ByteRecord, ReaderBuilder};
+use csv::ByteRecord;
 use serde_json::Value;
 use std::io::{BufRead, Read};
 
-/// Stands for no delimiter, so that the commas in a table of one column are text.
-const NONE: u8 = 0x1F;
-const DELIMITERS: [u8; 5] = [b'\t', b';', b',', b'|', NONE];
-
-/// A header is looked for this far down.
-const HEADER_WITHIN: usize = 20;
-
 /// Appended to the file. If it does not come out as a row of its own, a quote was left open.
 const END: &[u8] = b"\n\0\n";
-
-pub struct Header {
-    /// Lines above it, and its first byte.
-    line: u64,
-    offset: usize,
-    delimiter: u8,
-}
-
-fn reader<R: Read>(input: R, delimiter: u8) -> csv::Reader<R> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(input)
-}
-
-fn split(line: &[u8], delimiter: u8) -> Vec<String> {
-    let record =
-        reader(line, delimiter).into_byte_records().next().and_then(Result::ok).unwrap_or_default();
-    record.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect()
-}
-
-/// Whether a cell could name a column, as a sentence could not.
-fn is_name(cell: &str) -> bool {
-    cell.len() <= 60 && cell.split(' ').count() <= 5 && !cell.ends_with(['?', '!'])
-}
-
-pub fn find_header(head: &[u8], is_column: &dyn Fn(&str) -> bool) -> Option<Header> {
-    let (mut offset, ending) = (0, if head.contains(&b'\n') { b'\n' } else { b'\r' });
-    for (line, number) in head.split_inclusive(|&byte| byte == ending).take(HEADER_WITHIN).zip(0..)
-    {
-        let splits = DELIMITERS.map(|delimiter| (split(line, delimiter), delimiter));
-        let is_header = |cells: &[String]| {
-            let named = |cell: &String| is_column(&plain_name(cell)) && !cell.ends_with([':', '.']);
-            cells.iter().any(named) && cells.iter().all(|cell| is_name(cell))
-        };
-        if let Some(&(_, delimiter)) =
-            splits.iter().filter(|(cells, _)| is_header(cells)).max_by_key(|(cells, _)| cells.len())
-        {
-            return Some(Header { line: number, offset, delimiter });
-        }
-        offset += line.len();
-    }
-    None
-}
-
-/// The first row of what is plainly a table, though none of its columns is known. Taking its
-/// rows for plain text would send ids and answers as part of every prompt.
-pub fn unknown_columns(file: &File, head: &[u8]) -> Option<Vec<String>> {
-    let name = file.path.to_string_lossy().to_lowercase();
-    let named_as_table =
-        [".csv", ".tsv"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending));
-    DELIMITERS.into_iter().find_map(|delimiter| {
-        let rows: Vec<ByteRecord> =
-            reader(head, delimiter).into_byte_records().take(HEADER_WITHIN).flatten().collect();
-        let names: Vec<String> =
-            rows.first()?.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect();
-        let is_even = rows.len() > 1 && rows.iter().all(|row| row.len() == names.len());
-        let is_table = match names.len() {
-            1 => {
-                delimiter == NONE
-                    && named_as_table
-                    && !names[0].trim().contains(' ')
-                    && is_name(&names[0])
-            }
-            _ => is_even && (named_as_table || names.iter().all(|name| !name.trim().contains(' '))),
-        };
-        is_table.then_some(names)
-    })
-}
 
 pub fn read(file: &File, header: Header) -> Result<Rows<'_>> {
     let mut input = file.open()?;
@@ -139,14 +67,19 @@ pub fn read(file: &File, header: Header) -> Result<Rows<'_>> {
             );
             return Err(file.error_at(line, problem));
         } else if !ended && cells.iter().any(|cell| !cell.is_empty()) && cells != names {
-            let pairs = names.iter().zip(cells.into_iter().chain(std::iter::repeat("")));
-            return Ok(Some((
-                line,
-                pairs.map(|(name, cell)| (name.clone(), cell)).collect::<Value>(),
-            )));
+            return Ok(Some((line, named(&names, &cells))));
         }
     };
     Ok(Box::new(std::iter::from_fn(move || next().transpose())))
+}
+
+/// A column with no name is given its number, so that what it holds is not lost.
+fn named(names: &[String], cells: &[&str]) -> Value {
+    let pair = |(place, name): (usize, &String)| {
+        let name = if name.is_empty() { format!("column {}", place + 1) } else { name.clone() };
+        (name, cells.get(place).copied().unwrap_or_default())
+    };
+    names.iter().enumerate().map(pair).collect()
 }
 
 /// Turns every kind of line ending into a line feed, inside quoted cells too.

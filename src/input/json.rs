@@ -6,8 +6,16 @@
 use super::rows::LARGEST_ROW;
 use super::text::{File, NOT_UTF8};
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 use std::io::{BufRead, Bytes, Read};
+use std::ops::Range;
+
+/// From this size, a wrapper's rows are parsed one at a time: as values they take ten times more.
+const LARGE_WRAPPER: usize = 1 << 20;
+
+type IsWrapper<'a> = &'a dyn Fn(&Map<String, Value>) -> bool;
 
 /// Whether a file is meant as JSON. Prompts in plain text may start with a bracket too.
 pub fn starts(head: &[u8]) -> bool {
@@ -33,11 +41,50 @@ pub struct Values<'a> {
     /// Inside an array whose items are the rows.
     in_array: bool,
     piece: Vec<u8>,
+    is_wrapper: IsWrapper<'a>,
+    /// The piece, if it is a large wrapper.
+    wrapper: Option<Wrapper>,
+}
+
+/// An object with one list, which is passed on as many objects whose list has one item.
+struct Wrapper {
+    line: u64,
+    others: Map<String, Value>,
+    key: String,
+    /// Where each item lies in the piece.
+    items: std::vec::IntoIter<Range<usize>>,
+}
+
+impl Wrapper {
+    fn new(line: u64, piece: &str, is_wrapper: IsWrapper) -> Option<Self> {
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(piece).ok()?;
+        let (lists, others): (Vec<_>, Vec<_>) =
+            members.into_iter().partition(|(_, raw)| raw.get().starts_with('['));
+        let [(key, list)] = <[_; 1]>::try_from(lists).ok()?;
+        let parsed = |(name, raw): (String, &RawValue)| Some((name, raw.get().parse().ok()?));
+        let others = others.into_iter().map(parsed).collect::<Option<_>>()?;
+        let place = |item: &RawValue| {
+            let start = item.get().as_ptr().addr() - piece.as_ptr().addr();
+            start..start + item.get().len()
+        };
+        let items: Vec<&RawValue> = serde_json::from_str(list.get()).ok()?;
+        let items = items.into_iter().map(place).collect::<Vec<_>>().into_iter();
+        let wrapper = Self { line, others, key, items };
+        let first = wrapper.around(&piece.as_bytes()[wrapper.items.as_slice().first()?.clone()]);
+        is_wrapper(&first.ok()?).then_some(wrapper)
+    }
+
+    fn around(&self, item: &[u8]) -> serde_json::Result<Map<String, Value>> {
+        let mut object = self.others.clone();
+        object.insert(self.key.clone(), Value::Array(vec![serde_json::from_slice(item)?]));
+        Ok(object)
+    }
 }
 
 impl<'a> Values<'a> {
-    pub fn new(file: &'a File, reader: Box<dyn BufRead>) -> Self {
-        Self { file, bytes: reader.bytes(), line: 1, in_array: false, piece: Vec::new() }
+    pub fn new(file: &'a File, reader: Box<dyn BufRead>, is_wrapper: IsWrapper<'a>) -> Self {
+        let bytes = reader.bytes();
+        Self { file, bytes, line: 1, in_array: false, piece: Vec::new(), is_wrapper, wrapper: None }
     }
 
     fn byte(&mut self) -> Result<Option<u8>> {
@@ -68,6 +115,13 @@ impl<'a> Values<'a> {
     }
 
     fn value(&mut self) -> Result<Option<(u64, Value)>> {
+        if let Some(wrapper) = &mut self.wrapper
+            && let Some(item) = wrapper.items.next()
+        {
+            let object = wrapper.around(&self.piece[item]);
+            let object = object.map_err(|error| self.file.error_at(wrapper.line, error))?;
+            return Ok(Some((wrapper.line, object.into())));
+        }
         let mut next = self.first_byte()?;
         let (start, mut depth, mut in_string, mut escaped) = (self.line, 0usize, false, false);
         self.piece.clear();
@@ -98,6 +152,12 @@ impl<'a> Values<'a> {
         }
         let text =
             std::str::from_utf8(&self.piece).map_err(|_| self.file.error_at(start, NOT_UTF8))?;
+        if text.len() >= LARGE_WRAPPER
+            && let Some(wrapper) = Wrapper::new(start, text, self.is_wrapper)
+        {
+            self.wrapper = Some(wrapper);
+            return self.value();
+        }
         match serde_json::from_str::<Value>(text) {
             Ok(value) if !value.is_number() => Ok(Some((start, value))),
             outcome => {

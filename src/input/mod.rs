@@ -1,10 +1,13 @@
 //! The files that users bring: data sets, traces, corpora and tokenizers. Each is checked whole
 //! before any load, and its format is recognised from its content.
 
+mod account;
 pub mod dataset;
 mod delimited;
+mod header;
 mod hub;
 mod json;
+mod object;
 mod parquet;
 pub mod row;
 mod rows;
@@ -55,7 +58,7 @@ impl Inputs {
         let (trace, corpus) = (file("--trace", &files.trace)?, file("--corpus", &files.corpus)?);
         Ok(Self {
             dataset: dataset.map(|file| Dataset::read(&file, work, &mut notes)).transpose()?,
-            trace: trace.map(|file| Trace::check(file, work)).transpose()?,
+            trace: trace.map(|file| Trace::check(file, work, &mut notes)).transpose()?,
             corpus: corpus.map(|file| file.corpus()).transpose()?,
             tokenizer: files.tokenizer.as_deref().map(Tokenizer::load).transpose()?,
             notes,

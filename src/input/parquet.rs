@@ -5,6 +5,8 @@ use super::text::File;
 use anyhow::Result;
 use parquet::errors::ParquetError;
 use parquet::file::reader::SerializedFileReader;
+use parquet::record::{Field, Row};
+use serde_json::Value;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
@@ -17,11 +19,20 @@ pub fn rows(file: &File) -> Result<Rows<'_>> {
     let mut rows = guarded(|| Ok(SerializedFileReader::new(opened)?.into_iter()))
         .map_err(|error| unreadable(&error))?;
     Ok(Box::new((1..).map_while(move |number| {
-        let row = guarded(|| rows.next().map(|row| Ok((number, row?.to_json_value()))).transpose());
+        let row = guarded(|| rows.next().map(|row| Ok((number, to_json(&row?)))).transpose());
         let damaged =
             |error| file.error_at(number, format!("{error}; copy or export the file again"));
         row.map_err(damaged).transpose()
     })))
+}
+
+/// Some writers do not mark their strings as such, and the library would give those as Base64.
+fn to_json(row: &Row) -> Value {
+    let value = |field: &Field| match field {
+        Field::Bytes(bytes) if let Ok(text) = bytes.as_utf8() => text.into(),
+        _ => field.to_json_value(),
+    };
+    row.get_column_iter().map(|(name, field)| (name.clone(), value(field))).collect()
 }
 
 /// The reader asserts much of what it reads, so a damaged file can make it panic. Here that is an

@@ -1,9 +1,9 @@
 //! A file of any format, as a stream of JSON values.
 
 use super::text::{self, File, NOT_UTF8};
-use super::{delimited, json};
+use super::{delimited, header, json};
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::io::{BufRead, Read};
 
 /// The most bytes in one row.
@@ -17,26 +17,39 @@ pub fn plain_name(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// `is_column` says whether a plain name is one that the caller is looking for, which is how a
-/// table's header is told from a title above it, and a table from plain text.
-pub fn read<'a>(file: &'a File, is_column: &dyn Fn(&str) -> bool) -> Result<Rows<'a>> {
+/// What the reader of the rows is looking for.
+pub struct Wanted<'a> {
+    /// Takes a plain name. It is how a table's header is told from a title, and from plain text.
+    pub is_column: &'a dyn Fn(&str) -> bool,
+    /// Only named fields will do, so the file is not plain text.
+    pub is_named: bool,
+    /// Whether an object only wraps a list of rows.
+    pub is_wrapper: &'a dyn Fn(&Map<String, Value>) -> bool,
+}
+
+pub fn read<'a>(file: &'a File, wanted: &Wanted<'a>, notes: &mut Vec<String>) -> Result<Rows<'a>> {
     if file.is_parquet {
         return super::parquet::rows(file);
     }
     let head = text::head(file.open()?).map_err(|error| file.error(error))?;
     if json::starts(&head) {
-        return Ok(Box::new(json::Values::new(file, file.open()?)));
+        return Ok(Box::new(json::Values::new(file, file.open()?, wanted.is_wrapper)));
     }
-    match delimited::find_header(&head, is_column) {
-        Some(header) => delimited::read(file, header),
-        None => match delimited::unknown_columns(file, &head) {
-            Some(names) => Ok(Box::new(std::iter::once(Ok((
-                1,
-                names.into_iter().map(|name| (name, "?")).collect(),
-            ))))),
-            None => Ok(lines(file, file.open()?, !head.contains(&b'\n'))),
-        },
+    if let Some(header) = header::find(file, &head, wanted)? {
+        if header.has_title {
+            notes.push(format!(
+                "{}: line {} is taken as the header, and what is above it as a title.",
+                file.name(),
+                header.line + 1
+            ));
+        }
+        return delimited::read(file, header);
     }
+    if let Some(names) = header::unknown_columns(file, &head) {
+        let row = names.into_iter().map(|name| (name, "?")).collect();
+        return Ok(Box::new(std::iter::once(Ok((1, row)))));
+    }
+    Ok(lines(file, file.open()?, !head.contains(&b'\n')))
 }
 
 /// Each line that is not blank, as a string.

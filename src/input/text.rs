@@ -89,6 +89,11 @@ impl File {
         Ok(file)
     }
 
+    /// Without its folder.
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
     pub fn error(&self, problem: impl Display) -> anyhow::Error {
         usage!("{} {}: {problem}", self.flag, self.path.display())
     }

@@ -1,7 +1,8 @@
 //! A workload as a file: OpenAI's batch format, with each request's time if the loop is open.
 
 use super::Workload;
-use crate::protocol::body::{Salt, Template};
+use super::job::Item;
+use crate::protocol::body::{Prompt, Salt, Template};
 use crate::protocol::dialect::Field;
 use crate::record::Phase;
 use crate::schedule::Schedule;
@@ -30,7 +31,7 @@ pub fn rows(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> R
         let mut item = item?;
         item.ask.salt = Salt::None;
         let mut row = json!({
-            "custom_id": item.asked.row.unwrap_or_else(|| ticket.index.to_string()),
+            "custom_id": item.asked.row.take().unwrap_or_else(|| ticket.index.to_string()),
             "method": "POST",
             "url": format!("/v1{}", template.api.path()),
             "body": serde_json::from_slice::<Value>(&template.body(&item.ask))?,
@@ -38,13 +39,29 @@ pub fn rows(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> R
         if let Some(due) = ticket.due {
             row["timestamp"] = ((due - *first.get_or_insert(due)) as f64 / 1e6).into();
         }
-        if let Some(category) = item.asked.category {
+        if let Some(category) = item.asked.category.take() {
             row["category"] = category.into();
         }
         if !item.followups.is_empty() {
-            row["followups"] = Vec::from(item.followups).into();
+            row["followups"] = followups(item, &template)?;
         }
         each(row)?;
     }
     Ok(())
+}
+
+/// A turn with fields of its own is written as a whole body, with only its own messages.
+fn followups(mut item: Item, template: &Template) -> Result<Value> {
+    let mut written = Vec::new();
+    while let Some(turn) = item.followups.pop_front() {
+        let Some(fields) = turn.fields else {
+            written.push(serde_json::to_value(turn)?);
+            continue;
+        };
+        item.set_fields(fields);
+        item.ask.prompt = Prompt::Messages(turn.messages);
+        written
+            .push(json!({ "body": serde_json::from_slice::<Value>(&template.body(&item.ask))? }));
+    }
+    Ok(written.into())
 }

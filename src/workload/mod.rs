@@ -9,7 +9,8 @@ pub mod prose;
 mod synthetic;
 
 use crate::input::Inputs;
-use crate::input::row::{Row, user};
+use crate::input::dataset::Dataset;
+use crate::input::row::{Followup, Row, user};
 use crate::input::trace::{Content, Trace};
 use crate::plan::cell::{Cache, Cell, fingerprint};
 use crate::plan::shard::Shard;
@@ -93,12 +94,12 @@ impl<'a> Workload<'a> {
         let bounds = Bounds::new(prose.as_deref(), context);
         let (times, unsendable_rows) =
             inputs.trace.as_ref().map(|trace| bounds.timetable(trace, cell)).transpose()?.unzip();
-        let rows = inputs.dataset.as_ref().map(|dataset| &dataset.rows[..]).unwrap_or_default();
+        let rows = inputs.dataset.as_ref().map_or(0, Dataset::len);
         let shares_prefixes = work.cache != Cache::Cold
             || work.shared_prefix.is_some()
-            || inputs.trace.as_ref().is_some_and(|trace| trace.has_blocks);
+            || inputs.trace.as_ref().is_some_and(|trace| trace.block_size.is_some());
         let converses = work.turns.is_some_and(|turns| turns > 1)
-            || rows.iter().any(|row| !row.followups.is_empty());
+            || inputs.dataset.as_ref().is_some_and(|dataset| dataset.has_followups);
         let content = inputs.fingerprints();
         let facts = Facts {
             fingerprint: fingerprint(&(
@@ -124,7 +125,7 @@ impl<'a> Workload<'a> {
         };
         let mut cell = cell.clone();
         let once_through =
-            (cell.work.in_order && cell.load.duration.is_none()).then_some(rows.len() as u64);
+            (cell.work.in_order && cell.load.duration.is_none()).then_some(rows as u64);
         cell.load.requests =
             times.as_ref().map(|times| times.len() as u64).or(cell.load.requests).or(once_through);
         let times = times.filter(|_| cell.load.speed.is_some()).map(Arc::from);
@@ -166,7 +167,7 @@ impl<'a> Workload<'a> {
     /// With a warm cache, requests cycle through this many prompts.
     fn pool(&self) -> u64 {
         let load = &self.cell.load;
-        let rows = self.inputs.dataset.as_ref().map(|dataset| dataset.rows.len() as u64);
+        let rows = self.inputs.dataset.as_ref().map(|dataset| dataset.len() as u64);
         let wanted = u64::from(load.concurrency.unwrap_or(0)).max(8);
         rows.unwrap_or(wanted).min(load.requests.unwrap_or(wanted.max(100)))
     }
@@ -184,25 +185,27 @@ impl<'a> Workload<'a> {
         let Some(dataset) = &self.inputs.dataset else {
             return Ok(Box::new(indices.map(move |index| self.synthetic(phase, index, None))));
         };
-        // Every pass over the rows has an order of its own, and a scope of its own in the cache.
-        let pass = move |pass: u64| {
-            let mut order: Vec<&Row> = dataset.rows.iter().collect();
-            let (source, number) =
-                if work.cache == Cache::Warm { (Phase::Measure, 0) } else { (phase, pass) };
-            if !work.in_order {
-                self.random("order", source, number).shuffle(&mut order);
-            }
-            order.truncate(if work.cache == Cache::Warm {
-                self.pool() as usize
-            } else {
-                usize::MAX
-            });
-            order.into_iter().map(move |row| (row, pass))
+        let item = move |((place, pass), index): ((u32, u64), u64)| {
+            Ok(self.of_row(dataset.row(place as usize)?, phase, index, pass))
         };
-        Ok(Box::new(
-            pick((0..).flat_map(pass), indices)
-                .map(move |((row, pass), index)| Ok(self.of_row(row.clone(), phase, index, pass))),
-        ))
+        // Every pass over the rows has a scope of its own in the cache.
+        let of_pass = |order: Vec<u32>, pass| order.into_iter().map(move |place| (place, pass));
+        if work.cache == Cache::Warm {
+            let pool = self.order(dataset, Phase::Measure, 0)[..self.pool() as usize].to_vec();
+            let places = (0..).flat_map(move |pass| of_pass(pool.clone(), pass));
+            return Ok(Box::new(pick(places, indices).map(item)));
+        }
+        let places = (0..).flat_map(move |pass| of_pass(self.order(dataset, phase, pass), pass));
+        Ok(Box::new(pick(places, indices).map(item)))
+    }
+
+    /// The places of a data set's rows, in the order of one pass over them.
+    fn order(&self, dataset: &Dataset, phase: Phase, pass: u64) -> Vec<u32> {
+        let mut order: Vec<u32> = (0..dataset.len() as u32).collect();
+        if !self.cell.work.in_order {
+            self.random("order", phase, pass).shuffle(&mut order);
+        }
+        order
     }
 
     fn trace_items<'s>(
@@ -223,7 +226,8 @@ impl<'a> Workload<'a> {
                         (input as u32, output as u32, blocks)
                     }
                 };
-                let prompt = self.writer()?.of_blocks(input, &blocks, index);
+                let size = trace.block_size.unwrap_or_default();
+                let prompt = self.writer()?.of_blocks(input, &blocks, size, index);
                 let asked = Asked {
                     input_tokens: Some(input),
                     output_tokens: Some(output),
@@ -250,10 +254,7 @@ impl<'a> Workload<'a> {
     }
 
     fn writer(&self) -> Result<Writer<'_>> {
-        let prose = self
-            .prose
-            .as_deref()
-            .context("the trace mixes requests with rows that have only lengths")?;
+        let prose = self.prose.as_deref().context("no text was measured to make prompts from")?;
         Ok(Writer {
             prose,
             work: &self.cell.work,
@@ -289,7 +290,8 @@ impl<'a> Workload<'a> {
             item.ask.prompt = Prompt::Messages(vec![user(std::mem::take(first).into())]);
             let later =
                 |turn| writer.prompt(input_tokens, &format!("{purpose} turn {turn}"), number);
-            item.followups = (2..=turns).map(|turn| user(serde_json::json!(later(turn)))).collect();
+            item.followups =
+                (2..=turns).map(|turn| Followup::asking(serde_json::json!(later(turn)))).collect();
         }
         Ok(item)
     }
@@ -299,8 +301,16 @@ impl<'a> Workload<'a> {
         let mut ask = Ask { fields: row.fields, ..Ask::new(row.prompt) };
         let given = self.draw(&work.output_tokens, "output", phase, index);
         // A row keeps its own limit, unless a length is being forced.
-        let output_tokens =
-            if work.ignore_eos { given.or(ask.limit()) } else { ask.limit().or(given) };
+        let limit = |own: Option<u32>| if work.ignore_eos { given.or(own) } else { own.or(given) };
+        let output_tokens = limit(ask.limit());
+        let mut followups = row.followups;
+        for fields in followups.iter_mut().filter_map(|followup| followup.fields.as_mut()) {
+            let mut turn = job::ask_with(std::mem::take(fields));
+            if let Some(tokens) = limit(turn.limit()) {
+                turn = turn.limited_to(tokens);
+            }
+            *fields = turn.fields;
+        }
         let asked =
             Asked { output_tokens, row: Some(row.id), category: row.category, ..Asked::default() };
         let scope = format!("{}-{}p{pass}", self.facts.salt, phase as u8);
@@ -310,7 +320,7 @@ impl<'a> Workload<'a> {
                 &if self.facts.shares_prefixes { scope.clone() } else { self.id(phase, index) },
             );
         }
-        Item { followups: row.followups.into(), ..self.item(ask, asked, phase, index, &scope) }
+        Item { followups: followups.into(), ..self.item(ask, asked, phase, index, &scope) }
     }
 
     /// Adds what every request has. `shared_scope` is its scope in the cache if prefixes are shared.
@@ -334,7 +344,7 @@ impl<'a> Workload<'a> {
         // llama.cpp's seed has 32 bits, and the highest means none.
         ask.seed = work.request_seeds.then(|| self.random("seed", phase, index).below(1 << 31));
         let ask = if let Some(tokens) = asked.output_tokens { ask.limited_to(tokens) } else { ask };
-        Item { id, asked, ask, followups: Default::default() }
+        Item { id, asked, ask, followups: Default::default(), forces_limits: work.ignore_eos }
     }
 
     /// A closed loop of equal requests moves in waves. Giving slot *i* of *c* a first request of

@@ -5,9 +5,6 @@ use crate::plan::cell::Work;
 use crate::protocol::body::Prompt;
 use crate::random::Random;
 
-/// The tokens that one of Mooncake's `hash_ids` stands for.
-const TRACE_BLOCK: u32 = 512;
-
 /// The most of a chat template that is taken to follow the prompt. The rest precedes it, and so
 /// is part of any shared prefix.
 const TEMPLATE_TAIL: u32 = 12;
@@ -41,12 +38,12 @@ impl Writer<'_> {
         draft.finish(&mut tag, &mut text)
     }
 
-    /// A prompt whose runs of 512 tokens are the same wherever their ids are.
-    pub fn of_blocks(&self, tokens: u32, blocks: &[u64], index: u64) -> Prompt {
+    /// A prompt whose runs of `size` tokens are the same wherever their ids are.
+    pub fn of_blocks(&self, tokens: u32, blocks: &[u64], size: u32, index: u64) -> Prompt {
         let mut draft = self.prose.draft(tokens);
         for &block in blocks {
             let (mut tag, mut text) = self.streams("block", block);
-            draft.run(TRACE_BLOCK, &mut tag, &mut text);
+            draft.run(size, &mut tag, &mut text);
         }
         if draft.is_full() {
             return draft.into_prompt();

@@ -1,15 +1,18 @@
 use super::*;
-use crate::protocol::body::Prompt;
 use proptest::prelude::*;
 use serde_json::json;
 use std::io::Write;
+
+fn rows_of(dataset: &Dataset) -> Vec<Row> {
+    (0..dataset.len()).map(|place| dataset.row(place).unwrap()).collect()
+}
 
 fn read_with(name: &str, bytes: &[u8], work: &Work) -> Result<Vec<Row>, String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), bytes).unwrap();
     let file = File::new("--dataset", folder.path().join(name), None, &mut Vec::new());
     file.and_then(|file| Dataset::read(&file, work, &mut Vec::new()))
-        .map(|dataset| dataset.rows)
+        .map(|dataset| rows_of(&dataset))
         .map_err(|error| error.to_string())
 }
 
@@ -126,16 +129,13 @@ fn field_and_turns_choose_what_is_sent() {
         read_with("a", br#"{"turns":["a","b","c"]}"#, &Work { turns: Some(2), ..Work::default() })
             .unwrap();
     assert_eq!(rows[0].prompt, Prompt::Messages(vec![json!({ "role": "user", "content": "a" })]));
-    assert_eq!(
-        (&rows[0].followups[..], rows[0].has_more_turns),
-        (&[json!({ "role": "user", "content": "b" })][..], true)
-    );
+    assert_eq!(rows[0].followups, [Followup::asking("b".into())]);
 }
 
 #[test]
 fn the_builtin_set_has_twenty_prompts_of_each_kind() {
-    let rows =
-        Dataset::read(&File::builtin(BUILTIN), &Work::default(), &mut Vec::new()).unwrap().rows;
+    let dataset = Dataset::read(&File::builtin(BUILTIN), &Work::default(), &mut Vec::new());
+    let rows = rows_of(&dataset.unwrap());
     let kinds = crate::analysis::group_by(&rows, |row| row.category.clone());
     assert_eq!(kinds.iter().map(Vec::len).collect::<Vec<_>>(), [20; 7]);
 }
@@ -145,7 +145,7 @@ proptest! {
     #[test]
     fn any_file_is_read_or_refused_by_name(text in r#"(prompt|"prompt":|"turns":|[\[\]{}",;\\\r\n\t a1]){0,30}"#) {
         match Dataset::read(&File::builtin(&text), &Work::default(), &mut Vec::new()) {
-            Ok(dataset) => prop_assert!(!dataset.rows.is_empty()),
+            Ok(dataset) => prop_assert!(!rows_of(&dataset).is_empty()),
             Err(error) => prop_assert!(error.to_string().starts_with("--dataset builtin")),
         }
     }

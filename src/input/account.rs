@@ -1,0 +1,161 @@
+//! What was made of a data set's rows, to be told to the user before any load.
+
+use super::object::Object;
+use super::row::Row;
+use super::rows::plain_name;
+use crate::protocol::body::Prompt;
+use crate::protocol::message::shorten;
+use std::collections::{BTreeMap, HashSet};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// No more names than this are kept, since every row may have new ones.
+const MOST_NAMES: usize = 16;
+
+/// Where in a request a field went.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    System,
+    History,
+    Before,
+    Lead,
+    After,
+    Tools,
+}
+
+/// A way in which a row is not sent as it stands.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Remark {
+    NoUser,
+    OpensWithReply,
+    EndsWithReply,
+    MoreTurns,
+    ToolResults,
+    UndefinedTools,
+    Delay,
+}
+
+impl Remark {
+    fn of_rows(self) -> &'static str {
+        match self {
+            Self::NoUser => "have no message from a user, and are left out",
+            Self::OpensWithReply => "open with a reply of the assistant's, which is left out",
+            Self::EndsWithReply => {
+                "end with the assistant's reply, which is left for the server to write"
+            }
+            Self::MoreTurns => "have more turns than are sent; --turns sets how many",
+            Self::ToolResults => {
+                "have results of tools, which are left out with the recorded replies; a row of \
+                 messages is sent whole without --turns"
+            }
+            Self::UndefinedTools => {
+                "name their tools in involved_classes without defining them, and are sent with \
+                 none; add them as function"
+            }
+            Self::Delay => "have a delay, which is not kept; --think-time sets the pause",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Account {
+    taken: Vec<(Place, String)>,
+    unsent: Vec<String>,
+    /// Each name in a list given to `--field`, and whether any row has had it.
+    wanted: Vec<(String, bool)>,
+    /// The hashes of the conversations' ids so far.
+    conversations: HashSet<u64>,
+    remarks: BTreeMap<Remark, u64>,
+    /// The length of each prompt of text, and of each of token ids.
+    characters: Vec<u32>,
+    tokens: Vec<u32>,
+}
+
+impl Account {
+    pub fn take(&mut self, names: &[(Place, String)]) {
+        for named in names {
+            let is_new = self.taken.iter().all(|(_, name)| *name != named.1);
+            if is_new && self.taken.len() < MOST_NAMES {
+                self.taken.push(named.clone());
+                self.taken.sort_by_key(|(place, _)| *place);
+            }
+        }
+    }
+
+    pub fn leave(&mut self, name: &str) {
+        if self.unsent.len() < MOST_NAMES && self.unsent.iter().all(|known| known != name) {
+            self.unsent.push(name.to_owned());
+        }
+    }
+
+    pub fn look_for(&mut self, names: &[&str], object: &Object) {
+        if self.wanted.is_empty() {
+            self.wanted = names.iter().map(|&name| (name.to_owned(), false)).collect();
+        }
+        for (name, is_found) in &mut self.wanted {
+            *is_found = *is_found || object.has(&plain_name(name));
+        }
+    }
+
+    /// A name given to `--field` that no row has.
+    pub fn missing(&self) -> Option<&str> {
+        self.wanted.iter().find(|(_, is_found)| !is_found).map(|(name, _)| name.as_str())
+    }
+
+    pub fn is_new_conversation(&mut self, id: &str) -> bool {
+        self.conversations.insert(xxh3_64(id.as_bytes()))
+    }
+
+    /// The names that `--field` would need, to take what has been taken so far.
+    pub fn prompt_names(&self) -> Vec<&String> {
+        let is_named = |place: &Place| ![Place::System, Place::Tools].contains(place);
+        self.taken.iter().filter(|(place, _)| is_named(place)).map(|(_, name)| name).collect()
+    }
+
+    /// Counts one row's remarks, each once.
+    pub fn remark(&mut self, remarks: &[Remark]) {
+        let mut remarks = remarks.to_vec();
+        remarks.sort();
+        remarks.dedup();
+        for remark in remarks {
+            *self.remarks.entry(remark).or_default() += 1;
+        }
+    }
+
+    pub fn add(&mut self, row: &Row, remarks: &[Remark]) {
+        self.remark(remarks);
+        match &row.prompt {
+            Prompt::Ids(ids) => self.tokens.push(ids.len() as u32),
+            _ => self.characters.push(row.texts().map(|text| text.chars().count() as u32).sum()),
+        }
+    }
+
+    pub fn into_notes(mut self, file: &str) -> Vec<String> {
+        let rows = self.characters.len() + self.tokens.len();
+        let length = if self.tokens.len() > self.characters.len() {
+            format!("{} tokens", median(&mut self.tokens))
+        } else {
+            format!("{} characters", median(&mut self.characters))
+        };
+        let taken: Vec<&str> = self.taken.iter().map(|(_, name)| name.as_str()).collect();
+        let mut summary = format!(
+            "{file}: {rows} {} from {}, median {length}.",
+            if rows == 1 { "prompt" } else { "prompts" },
+            shorten(&taken.join(" + "), 200)
+        );
+        if !self.unsent.is_empty() {
+            summary += &format!(" Not sent: {}.", shorten(&self.unsent.join(", "), 100));
+        }
+        let remarks = self.remarks.iter();
+        let remarks =
+            remarks.map(|(remark, rows)| format!("{file}: {rows} rows {}.", remark.of_rows()));
+        std::iter::once(summary).chain(remarks).collect()
+    }
+}
+
+/// Of an even number, the mean of the middle two. There must be at least one.
+fn median(lengths: &mut [u32]) -> u32 {
+    let count = lengths.len();
+    let lower = *lengths.select_nth_unstable((count - 1) / 2).1;
+    let upper = *lengths.select_nth_unstable(count / 2).1;
+    lower.midpoint(upper)
+}

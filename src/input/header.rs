@@ -1,0 +1,130 @@
+//! Telling a table from plain text, and its header from the title above it.
+
+use super::rows::{Wanted, plain_name};
+use super::text::File;
+use anyhow::Result;
+use csv::ReaderBuilder;
+use std::io::Read;
+
+/// Stands for no delimiter, so that the commas in a table of one column are text.
+const NONE: u8 = 0x1F;
+const DELIMITERS: [u8; 5] = [b'\t', b';', b',', b'|', NONE];
+
+/// A header is looked for this far down, and judged by as many rows.
+const HEADER_WITHIN: usize = 20;
+
+pub struct Header {
+    /// Lines above it, and its first byte.
+    pub line: u64,
+    pub offset: usize,
+    pub delimiter: u8,
+    /// Whether any line above it has text.
+    pub has_title: bool,
+}
+
+pub fn reader<R: Read>(input: R, delimiter: u8) -> csv::Reader<R> {
+    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(input)
+}
+
+/// The cells of the first few rows.
+fn first_rows(text: &[u8], delimiter: u8) -> impl Iterator<Item = Vec<String>> {
+    let cell = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    let records = reader(text, delimiter).into_byte_records().flatten();
+    let rows = records.map(move |record| record.iter().map(cell).collect::<Vec<_>>());
+    rows.filter(|cells| cells.iter().any(|cell| !cell.is_empty())).take(HEADER_WITHIN)
+}
+
+/// Whether a cell could name a column, as a sentence could not.
+fn is_name(cell: &str) -> bool {
+    cell.len() <= 60 && cell.split(' ').count() <= 5 && !cell.ends_with(['?', '!'])
+}
+
+fn is_named_as_table(file: &File) -> bool {
+    let name = file.name().to_lowercase();
+    [".csv", ".tsv"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending))
+}
+
+/// The delimiter under which a line has the most cells, of those that make it look like a header.
+fn delimiter_of(line: &[u8], wanted: &Wanted) -> Option<u8> {
+    let is_wanted =
+        |cell: &String| (wanted.is_column)(&plain_name(cell)) && !cell.ends_with([':', '.']);
+    let width = |delimiter: u8| {
+        let cells = first_rows(line, delimiter).next()?;
+        // A wide table may have a column or two headed by a question.
+        let sentences = cells.iter().filter(|cell| !is_name(cell) && !is_wanted(cell)).count();
+        (cells.iter().any(is_wanted) && sentences * 3 <= cells.len()).then_some(cells.len())
+    };
+    let widths =
+        DELIMITERS.into_iter().filter_map(|delimiter| Some((width(delimiter)?, delimiter)));
+    widths.max_by_key(|&(width, _)| width).map(|(_, delimiter)| delimiter)
+}
+
+/// Whether at least half of the rows under a header have several cells too.
+fn has_columns(table: &[u8], delimiter: u8) -> bool {
+    let widths: Vec<usize> = first_rows(table, delimiter).skip(1).map(|row| row.len()).collect();
+    2 * widths.iter().filter(|&&width| width > 1).count() >= widths.len()
+}
+
+/// None if no line is a header with a wanted column.
+pub fn find(file: &File, head: &[u8], wanted: &Wanted) -> Result<Option<Header>> {
+    let ending = if head.contains(&b'\n') { b'\n' } else { b'\r' };
+    let must_be_table = is_named_as_table(file) || wanted.is_named;
+    let mut above: Vec<String> = Vec::new();
+    let mut offset = 0;
+    for line in head.split_inclusive(|&byte| byte == ending).take(HEADER_WITHIN) {
+        if let Some(delimiter) = delimiter_of(line, wanted) {
+            let has_title = above.iter().any(|line| !line.is_empty());
+            let is_header = if delimiter != NONE {
+                must_be_table || has_columns(&head[offset..], delimiter)
+            } else if !has_title || wanted.is_named {
+                true
+            } else if above.iter().any(|line| is_sentence(line)) {
+                if must_be_table {
+                    return Err(file.error_at(above.len() as u64 + 1, MAY_BE_HEADER));
+                }
+                false
+            } else {
+                must_be_table || above.last().is_some_and(|line| is_rule(line))
+            };
+            if is_header {
+                return Ok(Some(Header { line: above.len() as u64, offset, delimiter, has_title }));
+            }
+        }
+        above.push(String::from_utf8_lossy(line).trim().to_owned());
+        offset += line.len();
+    }
+    Ok(None)
+}
+
+const MAY_BE_HEADER: &str = "this may be a header, but the lines above it may be prompts; give \
+    its name to --field to skip them, or rename the file to .txt to send every line";
+
+/// A title seldom ends as a prompt does.
+fn is_sentence(line: &str) -> bool {
+    !line.starts_with('#') && line.trim_end_matches('"').ends_with(['.', '?', '!', '。', '？'])
+}
+
+/// Whether a line sets a title off from what follows.
+fn is_rule(line: &str) -> bool {
+    line.is_empty() || line.starts_with('#')
+}
+
+/// The first row of what is plainly a table, though none of its columns is known. Taking its
+/// rows for plain text would send ids and answers as part of every prompt.
+pub fn unknown_columns(file: &File, head: &[u8]) -> Option<Vec<String>> {
+    let named_as_table = is_named_as_table(file);
+    DELIMITERS.into_iter().find_map(|delimiter| {
+        let mut rows: Vec<Vec<String>> = first_rows(head, delimiter).collect();
+        if delimiter == NONE {
+            let name = rows.first()?.first()?;
+            let is_header = named_as_table && !name.contains(' ') && is_name(name);
+            return is_header.then(|| rows.swap_remove(0));
+        }
+        let titles = rows.iter().take_while(|row| row.len() == 1).count();
+        let (names, below) = rows[titles..].split_first()?;
+        let is_even = below.len() > titles && below.iter().all(|row| row.len() == names.len());
+        // People do not put tabs in sentences, as they do commas.
+        let is_plain = delimiter == b'\t' || names.iter().all(|name| !name.contains(' '));
+        (is_even && (named_as_table || is_plain)).then(|| names.clone())
+    })
+}

@@ -1,0 +1,109 @@
+//! A row's named fields, from which a reader takes what it understands. What it leaves can then
+//! be seen, so nothing is lost unnoticed.
+
+use super::rows::plain_name;
+use serde_json::{Map, Value};
+
+pub struct Field {
+    /// As the file spells it.
+    pub name: String,
+    pub plain: String,
+    pub value: Value,
+}
+
+impl Field {
+    pub fn new(name: String, value: Value) -> Self {
+        Self { plain: plain_name(&name), name, value }
+    }
+
+    pub fn is_named(&self, plain_names: &[&str]) -> bool {
+        plain_names.contains(&self.plain.as_str())
+    }
+
+    /// A table has every column in every row, so a blank field is as good as none.
+    pub fn is_blank(&self) -> bool {
+        self.value.is_null() || self.value.as_str().is_some_and(|text| text.trim().is_empty())
+    }
+}
+
+/// Fields are looked up by their plain names.
+pub struct Object {
+    pub fields: Vec<Field>,
+}
+
+impl Object {
+    pub fn new(map: Map<String, Value>) -> Self {
+        Self { fields: map.into_iter().map(|(name, value)| Field::new(name, value)).collect() }
+    }
+
+    /// Whether there is such a field, even a blank one.
+    pub fn has(&self, name: &str) -> bool {
+        self.fields.iter().any(|field| field.plain == name)
+    }
+
+    fn place(&self, names: &[&str]) -> Option<usize> {
+        names.iter().find_map(|&name| {
+            self.fields.iter().position(|field| field.plain == name && !field.is_blank())
+        })
+    }
+
+    /// The first of the named fields that has a value.
+    pub fn get(&self, names: &[&str]) -> Option<&Field> {
+        Some(&self.fields[self.place(names)?])
+    }
+
+    pub fn take(&mut self, names: &[&str]) -> Option<Field> {
+        let place = self.place(names)?;
+        Some(self.fields.remove(place))
+    }
+
+    /// Takes the field only if `read` can make something of it, and gives its name with that.
+    pub fn take_as<T>(
+        &mut self,
+        names: &[&str],
+        read: impl FnOnce(&Field) -> Option<T>,
+    ) -> Option<(String, T)> {
+        let place = self.place(names)?;
+        let meaning = read(&self.fields[place])?;
+        Some((self.fields.remove(place).name, meaning))
+    }
+}
+
+/// A text as it stands, and anything else as JSON.
+pub fn label(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// What a value stands for, given that a table's cell holds its number or list as text.
+pub fn decoded(value: &Value) -> Value {
+    let parsed = value.as_str().and_then(|text| serde_json::from_str(text).ok());
+    parsed.unwrap_or_else(|| value.clone())
+}
+
+/// Every string within a value.
+pub fn strings(value: &Value) -> Box<dyn Iterator<Item = &str> + '_> {
+    match value {
+        Value::String(text) => Box::new(std::iter::once(text.as_str())),
+        Value::Array(items) => Box::new(items.iter().flat_map(strings)),
+        Value::Object(members) => Box::new(members.values().flat_map(strings)),
+        _ => Box::new(std::iter::empty()),
+    }
+}
+
+/// A whole number, as JSON or as a spreadsheet writes it: `1200`, `1200.0`, `1.2E+03` or `1,200`.
+pub fn whole_number(value: &Value) -> Option<u64> {
+    let whole = |number: f64| (number.fract() == 0.0 && number >= 0.0).then_some(number as u64);
+    let Some(text) = value.as_str().map(str::trim) else { return whole(value.as_f64()?) };
+    if text.contains(['e', 'E']) {
+        return whole(text.parse().ok()?);
+    }
+    let text = [".0", ".00", ",0", ",00"]
+        .iter()
+        .find_map(|zeros| text.strip_suffix(zeros))
+        .unwrap_or(text);
+    let mut groups = text.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']);
+    let first = groups.next()?.parse().ok()?;
+    groups.try_fold(first, |number: u64, group| {
+        number.checked_mul(1000)?.checked_add(group.parse().ok().filter(|_| group.len() == 3)?)
+    })
+}

@@ -1,0 +1,104 @@
+//! The options of a multiple-choice question, as lettered lines.
+
+use crate::input::object::{Field, Object, decoded, label};
+use serde_json::Value;
+
+const LIST_NAMES: [&str; 6] =
+    ["choices", "options", "endings", "answerchoices", "candidates", "mc1targets"];
+
+/// A field for each option is named by one of these and a letter or a number.
+const STEMS: [&str; 7] = ["choice", "option", "op", "ending", "sol", "mcanswer", ""];
+
+/// GPQA and SciQ keep the right option apart from these.
+const WRONG_STEMS: [&str; 2] = ["incorrectanswer", "distractor"];
+
+pub struct Choices {
+    pub names: Vec<String>,
+    pub text: String,
+}
+
+pub fn take(object: &mut Object) -> Option<Choices> {
+    if let Some((name, text)) = object.take_as(&LIST_NAMES, of_list) {
+        return Some(Choices { names: vec![name], text });
+    }
+    let fields = take_series(object).or_else(|| take_right_and_wrong(object))?;
+    let text = lettered(fields.iter().map(|field| label(&field.value)));
+    let mut names: Vec<String> = fields.into_iter().map(|field| field.name).collect();
+    names.sort();
+    Some(Choices { names, text })
+}
+
+/// None unless the field is a list of options by its name and its shape.
+pub fn of_list(field: &Field) -> Option<String> {
+    if !field.is_named(&LIST_NAMES) {
+        return None;
+    }
+    let options: Vec<String> = match decoded(&field.value) {
+        Value::Array(items) => items.iter().map(option).collect::<Option<_>>()?,
+        Value::Object(members) => match members.get("text").or(members.get("choices")) {
+            Some(texts) => texts.as_array()?.iter().map(label).collect(),
+            // TruthfulQA maps each option to whether it is right.
+            None if field.plain == "mc1targets" => members.keys().cloned().collect(),
+            None if members.keys().all(|letter| letter.chars().count() == 1) => {
+                members.values().filter(|option| !option.is_null()).map(label).collect()
+            }
+            None => return None,
+        },
+        // A dict in Python's notation may hold the labels too.
+        Value::String(text) if !text.starts_with("{'") => return Some(text),
+        _ => return None,
+    };
+    Some(lettered(options.into_iter()))
+}
+
+/// The `choices` of a logged reply are no options.
+fn option(item: &Value) -> Option<String> {
+    let Value::Object(members) = item else { return Some(label(item)) };
+    if members.contains_key("finish_reason") {
+        return None;
+    }
+    ["text", "value", "content"].iter().find_map(|name| members.get(*name)).map(label)
+}
+
+fn lettered(options: impl Iterator<Item = String>) -> String {
+    let letters = ('A'..='Z').map(String::from);
+    let marks = letters.chain((27..).map(|number: usize| number.to_string()));
+    let lines = marks.zip(options).map(|(mark, option)| format!("{mark}. {option}"));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// Takes the fields named by a stem and each mark in turn, if there are at least `least`.
+fn take_marked(object: &mut Object, stem: &str, marks: &str, least: usize) -> Option<Vec<Field>> {
+    let is_there = |mark: &char| {
+        let is_marked = |rest: &str| rest.len() == 1 && rest.starts_with(*mark);
+        object.fields.iter().any(|field| field.plain.strip_prefix(stem).is_some_and(is_marked))
+    };
+    let count = marks.chars().take_while(is_there).count();
+    if count < least {
+        return None;
+    }
+    let names = marks.chars().take(count).map(|mark| format!("{stem}{mark}"));
+    Some(names.filter_map(|name| object.take(&[&name])).collect())
+}
+
+fn take_series(object: &mut Object) -> Option<Vec<Field>> {
+    const LETTERS: &str = "abcdefghij";
+    for stem in STEMS {
+        let series: &[&str] =
+            if stem.is_empty() { &[LETTERS] } else { &[LETTERS, "0123456789", "123456789"] };
+        if let Some(fields) = series.iter().find_map(|marks| take_marked(object, stem, marks, 2)) {
+            return Some(fields);
+        }
+    }
+    // Social IQa has three of these. Two are a pair of replies to be judged.
+    take_marked(object, "answer", LETTERS, 3)
+}
+
+/// In alphabetical order, which does not tell the right one.
+fn take_right_and_wrong(object: &mut Object) -> Option<Vec<Field>> {
+    let mut fields =
+        WRONG_STEMS.iter().find_map(|stem| take_marked(object, stem, "123456789", 2))?;
+    fields.extend(object.take(&["correctanswer"]));
+    fields.sort_by_key(|field| label(&field.value));
+    Some(fields)
+}

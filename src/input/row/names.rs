@@ -1,0 +1,174 @@
+//! What data sets call things. The lists hold plain names, or single words of names.
+
+/// A talk: several turns, or several messages.
+pub const TALK: [&str; 4] = ["messages", "conversations", "conversation", "turns"];
+
+/// Names for the heart of the prompt, the most telling first. Two from one line are ambiguous.
+pub const LEAD: [&[&str]; 4] = [
+    &TALK,
+    &["prompt", "question", "instruction", "problem", "query"],
+    &["input", "text", "content", "prompts", "questions"],
+    &RARE_LEAD,
+];
+
+/// Each is the name in a well-known data set or tool.
+pub const RARE_LEAD: [&str; 11] = [
+    "textinput",
+    "texts",
+    "inputs",
+    "userprompt",
+    "human",
+    "problemstatement",
+    "questioncontent",
+    "questionstem",
+    "ctx",
+    "goal",
+    "sentence",
+];
+
+/// The leads of AIPerf's rows, whose `extra` holds fields of the request.
+pub const AIPERF_LEAD: [&str; 4] = ["text", "texts", "textinput", "turns"];
+
+pub const SYSTEM: [&str; 4] = ["system", "systemprompt", "systemmessage", "systeminstruction"];
+pub const HISTORY: [&str; 2] = ["history", "chathistory"];
+
+/// What the question is about. It goes first.
+pub const CONTEXT: [&str; 10] = [
+    "context",
+    "contexts",
+    "passage",
+    "passages",
+    "document",
+    "documents",
+    "article",
+    "paragraph",
+    "paragraphs",
+    "story",
+];
+
+/// What a reply is to go on from, in LiveCodeBench and RULER. It goes last.
+pub const CUE: [&str; 2] = ["startercode", "answerprefix"];
+
+pub const IMAGE: [&str; 4] = ["image", "images", "imageurl", "imageurls"];
+pub const ID: [&str; 6] = ["customid", "id", "questionid", "taskid", "promptid", "uid"];
+
+/// What ties the rows of one conversation together.
+pub const CONVERSATION_ID: [&str; 6] =
+    ["conversationid", "sessionid", "dialogueid", "dialogid", "threadid", "chatid"];
+
+/// A name with one of these words is that of an answer, a solution or a label.
+const ANSWER_WORDS: &str = "answer solution response output completion label target truth \
+    groundtruth explanation rationale reasoning cot chosen rejected rubric prediction generation \
+    generated reply expected correct thought thinking assistant gold ideal test classes score \
+    continuation proof canary";
+
+/// These mean an answer only as a name's last word: `reference_text` may be what is asked about.
+const ANSWER_ENDINGS: &str = "reference exp";
+
+/// A name that ends in one of these is that of something to send, as `gold_passage` is.
+const PROMPT_ENDINGS: &str = "prompt question instruction query input context passage document \
+    article hint choice option history message premise hypothesis";
+
+/// A name that ends in one of these is no answer's: `output_format` may tell how to answer.
+const OPEN_ENDINGS: &str = "format template schema prefix suffix example constraint requirement \
+    guideline style audience";
+
+const MEDIA_WORDS: &str = "image img picture audio video";
+const MEDIA_ENDINGS: &str = "url path file base bytes data";
+
+/// In a data set with the first field, names with these words are of its makers' own records.
+const RECORDS_OF: [(&str, &str); 8] = [
+    // GPQA
+    ("incorrectanswer1", "revision revised ev nev writer validator"),
+    // SWE-bench
+    ("problemstatement", "patch hint pass image"),
+    // HumanEval+
+    ("canonicalsolution", "contract base plus"),
+    // MBPP
+    ("testlist", "code"),
+    // BFCL's multi-turn sets
+    ("involvedclasses", "config path missed excluded"),
+    // WildChat
+    ("hashedip", "header"),
+    // MetaMathQA
+    ("originalquestion", "original"),
+    // HellaSwag
+    ("ctxa", "ctx"),
+];
+
+/// A field's name as its words, without numbers: `goldAnswer_2` is `gold` and `answer`.
+pub struct Name(Vec<String>);
+
+fn is_among(word: &str, list: &str) -> bool {
+    let singular = word.strip_suffix('s');
+    list.split(' ').any(|listed| listed == word || Some(listed) == singular)
+}
+
+impl Name {
+    pub fn new(name: &str) -> Self {
+        let mut spaced = String::new();
+        let mut after_lowercase = false;
+        for letter in name.chars() {
+            if !letter.is_alphabetic() || (letter.is_uppercase() && after_lowercase) {
+                spaced.push(' ');
+            }
+            if letter.is_alphabetic() {
+                spaced.extend(letter.to_lowercase());
+            }
+            after_lowercase = letter.is_lowercase();
+        }
+        Self(spaced.split_whitespace().map(str::to_owned).collect())
+    }
+
+    fn has(&self, list: &str) -> bool {
+        self.0.iter().any(|word| is_among(word, list))
+    }
+
+    fn ends_in(&self, list: &str) -> bool {
+        self.0.last().is_some_and(|word| is_among(word, list))
+    }
+
+    pub fn means_prompt(&self) -> bool {
+        let is_bare = self.0.len() == 1 && self.has("text content");
+        is_bare || (self.ends_in(PROMPT_ENDINGS) && !self.means_answer())
+    }
+
+    pub fn means_answer(&self) -> bool {
+        // In these the last word only says what form the answer has.
+        if self.ends_in("choice option message") && self.has("correct chosen gold assistant") {
+            return true;
+        }
+        if self.ends_in(PROMPT_ENDINGS) || self.ends_in(OPEN_ENDINGS) {
+            return false;
+        }
+        self.has(ANSWER_WORDS) || self.ends_in(ANSWER_ENDINGS)
+    }
+
+    /// The answer beside a longer text, but what is asked about beside a short question.
+    pub fn means_summary(&self) -> bool {
+        self.ends_in("summary summaries highlight abstract")
+    }
+
+    pub fn means_media(&self) -> bool {
+        self.ends_in(MEDIA_WORDS) || (self.has(MEDIA_WORDS) && self.ends_in(MEDIA_ENDINGS))
+    }
+
+    /// Whether it says something about its neighbours, as `is_supporting` does.
+    pub fn means_flag(&self) -> bool {
+        self.0.len() > 1 && ["is", "has"].contains(&self.0[0].as_str())
+    }
+
+    pub fn is_among(&self, records: &Records) -> bool {
+        records.0.iter().any(|words| self.has(words))
+    }
+}
+
+/// The words that mark a well-known data set's records of how a row was made or is judged.
+pub struct Records(Vec<&'static str>);
+
+impl Records {
+    pub fn of(has_field: impl Fn(&str) -> bool) -> Self {
+        let known = RECORDS_OF.iter().filter(|(field, _)| has_field(field));
+        Self(known.map(|(_, words)| *words).collect())
+    }
+}

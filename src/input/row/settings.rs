@@ -1,0 +1,195 @@
+//! The fields of a request other than its prompt: tools, limits and sampling.
+
+use super::leftovers::is_long;
+use super::names::Name;
+use super::tools;
+use crate::input::object::{Field, Object, decoded, whole_number};
+use serde_json::{Map, Value};
+
+/// A row's other fields are its answers and notes. Only these belong in a request.
+const REQUEST_FIELDS: [&str; 27] = [
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "functions",
+    "function_call",
+    "response_format",
+    "structured_outputs",
+    "guided_json",
+    "json_schema",
+    "grammar",
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "seed",
+    "stop",
+    "logit_bias",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+    "ignore_eos",
+    "min_tokens",
+    "chat_template_kwargs",
+    "reasoning_effort",
+    "continue_final_message",
+    "add_generation_prompt",
+    "max_completion_tokens",
+];
+
+/// As OpenAI, vLLM, AIPerf, GuideLLM and Hugging Face name the most tokens of a reply.
+const LIMIT_NAMES: [&str; 8] = [
+    "maxtokens",
+    "outputtokens",
+    "outputlength",
+    "outputlen",
+    "expectedoutputlen",
+    "outputtokenscount",
+    "maxoutputtokens",
+    "maxnewtokens",
+];
+
+const NUMBERS: [&str; 10] = [
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "seed",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+    "min_tokens",
+    "max_completion_tokens",
+];
+
+const SWITCHES: [&str; 4] =
+    ["ignore_eos", "parallel_tool_calls", "continue_final_message", "add_generation_prompt"];
+
+/// Objects that may hold fields of the request.
+const BUNDLES: [&str; 6] =
+    ["extra", "extrabody", "samplingparams", "generationconfig", "parameters", "params"];
+
+pub type Settings = Map<String, Value>;
+
+/// How far a row's `extra` is trusted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extra {
+    /// As in AIPerf's rows.
+    ForTheServer,
+    /// It may be notes, so only the known fields in it are sent.
+    Unknown,
+}
+
+fn is_spelling_of(name: &str, field: &Field) -> bool {
+    name.bytes().filter(|&byte| byte != b'_').eq(field.plain.bytes())
+}
+
+pub fn is_setting(field: &Field) -> bool {
+    field.is_named(&LIMIT_NAMES) || REQUEST_FIELDS.iter().any(|name| is_spelling_of(name, field))
+}
+
+pub fn take(object: &mut Object, extra: Extra) -> Result<Settings, String> {
+    let passed_on = unbundle(object, extra);
+    let mut settings = Settings::new();
+    for name in REQUEST_FIELDS {
+        let mut found = object.fields.extract_if(.., |field| is_spelling_of(name, field));
+        if let Some(field) = found.find(|field| !field.is_blank()) {
+            settings.insert(name.to_owned(), typed(name, field.value)?);
+        }
+    }
+    if !settings.contains_key("tools")
+        && let Some((_, tools)) = object.take_as(&["function"], functions)
+    {
+        settings.insert("tools".into(), tools);
+    }
+    if let Some(Field { name, value, .. }) = object.take(&LIMIT_NAMES) {
+        let tokens = whole_number(&value).filter(|&tokens| (1..=u32::MAX.into()).contains(&tokens));
+        let tokens = tokens.ok_or_else(|| {
+            format!("its token limit is {value}; write {name} as a whole number above 0")
+        })?;
+        settings.insert("max_tokens".into(), tokens.into());
+    }
+    settings.extend(of_body(passed_on)?);
+    Ok(settings)
+}
+
+/// The fields of a request as it was written, without those that inferload sets.
+pub fn of_body(fields: Vec<Field>) -> Result<Settings, String> {
+    let mut settings = Settings::new();
+    for Field { name, value, .. } in fields {
+        match name.as_str() {
+            _ if value.is_null() => {}
+            "model" | "stream" | "stream_options" => {}
+            "n" if value != 1 => {
+                return Err("several choices in one stream cannot be timed; remove \"n\"".into());
+            }
+            "max_output_tokens" => drop(settings.insert("max_tokens".into(), value)),
+            _ => drop(settings.insert(name, value)),
+        }
+    }
+    Ok(settings)
+}
+
+/// Moves the known settings out of their bundles, to the front of the row so that they win. Gives
+/// the unknown fields that are meant for the server too.
+fn unbundle(object: &mut Object, extra: Extra) -> Vec<Field> {
+    let mut known = Vec::new();
+    let mut passed_on = Vec::new();
+    for bundle in object.fields.iter_mut().filter(|field| field.is_named(&BUNDLES)) {
+        let Value::Object(members) = decoded(&bundle.value) else { continue };
+        let is_for_server = bundle.plain == "extrabody"
+            || (bundle.plain == "extra" && extra == Extra::ForTheServer);
+        let mut left = Map::new();
+        for field in Object::new(members).fields {
+            if is_setting(&field) {
+                known.push(field);
+            } else if is_for_server && !is_content(&field) {
+                passed_on.push(field);
+            } else {
+                left.insert(field.name, field.value);
+            }
+        }
+        bundle.value = left.into();
+    }
+    object.fields.splice(..0, known);
+    passed_on
+}
+
+/// An answer must not be sent, and a server would ignore a passage that came as a setting.
+fn is_content(field: &Field) -> bool {
+    let name = Name::new(&field.name);
+    let is_switch = field.value.is_boolean();
+    !is_switch && (name.means_answer() || name.means_prompt() || is_long(&field.value))
+}
+
+fn functions(field: &Field) -> Option<Value> {
+    let items = match decoded(&field.value) {
+        Value::Array(items) => items,
+        one => vec![one],
+    };
+    let are_functions = !items.is_empty() && items.iter().all(tools::is_function);
+    are_functions.then(|| items.into_iter().map(tools::tool).collect())
+}
+
+/// A table's cells are all text.
+fn typed(name: &str, value: Value) -> Result<Value, String> {
+    let value = match (name, decoded(&value)) {
+        ("stop", list @ Value::Array(_)) => list,
+        ("stop" | "grammar", _) => return Ok(value),
+        (_, decoded) => decoded,
+    };
+    match value {
+        Value::Array(items) if name == "tools" => Ok(items.into_iter().map(tools::tool).collect()),
+        Value::String(text) if SWITCHES.contains(&name) => {
+            let switch = text.to_lowercase().parse::<bool>();
+            switch.map(Value::from).map_err(|_| format!("{name} is {text:?}; write true or false"))
+        }
+        Value::String(text) if text.starts_with(['[', '{']) => {
+            Err(format!("{name} is not valid JSON; write it as JSON, with double quotes"))
+        }
+        _ if NUMBERS.contains(&name) && !value.is_number() => {
+            Err(format!("{name} is {value}; write a number, with a point for decimals"))
+        }
+        _ => Ok(value),
+    }
+}

@@ -1,0 +1,103 @@
+//! Messages in the shapes that data sets give them, and the turns that they make.
+
+use super::settings::Settings;
+use super::user;
+use crate::input::account::Remark;
+use serde_json::{Value, json};
+
+/// What is added to a conversation before the server is asked to reply.
+#[derive(Default)]
+pub struct Turn {
+    pub messages: Vec<Value>,
+    /// For this turn's request only.
+    pub settings: Settings,
+}
+
+impl Turn {
+    pub fn of(messages: Vec<Value>) -> Self {
+        Self { messages, settings: Settings::new() }
+    }
+
+    pub fn has_user(&self) -> bool {
+        self.messages.iter().any(|message| message["role"] == "user")
+    }
+
+    pub fn append(&mut self, mut other: Turn) {
+        self.messages.append(&mut other.messages);
+        self.settings.append(&mut other.settings);
+    }
+}
+
+/// The role that a speaker's name stands for.
+pub fn role(speaker: &str) -> Option<&'static str> {
+    match speaker.to_lowercase().as_str() {
+        "user" | "human" | "prompter" => Some("user"),
+        "system" => Some("system"),
+        "developer" => Some("developer"),
+        "assistant" | "gpt" | "chatgpt" | "bing" | "bard" | "bot" | "model" | "ai"
+        | "function_call" => Some("assistant"),
+        "tool" | "observation" | "function_response" => Some("tool"),
+        _ => None,
+    }
+}
+
+/// Whether these are the parts of one message's content.
+pub fn are_parts(items: &[Value]) -> bool {
+    const TYPES: [&str; 5] = ["text", "image_url", "input_audio", "audio_url", "video_url"];
+    let is_part = |item: &Value| {
+        item.get("role").is_none()
+            && item["type"].as_str().is_some_and(|kind| TYPES.contains(&kind))
+    };
+    !items.is_empty() && items.iter().all(is_part)
+}
+
+/// One of OpenAI's messages, unchanged; or one made from a string or from ShareGPT's shape.
+pub fn message(item: &Value) -> Option<Value> {
+    if item.is_string() {
+        return Some(user(item.clone()));
+    }
+    if let Some(speaker) = item["role"].as_str()
+        && (item.get("content").is_some() || item.get("tool_calls").is_some())
+    {
+        let mut message = item.clone();
+        message["role"] = role(speaker).unwrap_or(speaker).into();
+        return Some(message);
+    }
+    let speaker = item["from"].as_str()?;
+    let content = item["value"].as_str()?;
+    Some(json!({ "role": role(speaker).unwrap_or(speaker), "content": content }))
+}
+
+/// Cuts a recorded talk into turns, each ending with a user's message. The recorded replies are
+/// left out, since the server gives its own. Each of `said` holds what one item of the talk said.
+pub fn into_turns(said: Vec<Turn>, remarks: &mut Vec<Remark>) -> Result<Vec<Turn>, String> {
+    let mut turns: Vec<Turn> = Vec::new();
+    let mut next = Turn::default();
+    let mut follows_user = false;
+    for item in said {
+        let speaker = item.messages.last().and_then(|last| last["role"].as_str());
+        let speaker = speaker.unwrap_or_default().to_owned();
+        match speaker.as_str() {
+            "user" => {
+                next.append(item);
+                turns.push(std::mem::take(&mut next));
+            }
+            "system" | "developer" => next.append(item),
+            "assistant" if turns.is_empty() => remarks.push(Remark::OpensWithReply),
+            "assistant" => {}
+            "tool" | "function" => remarks.push(Remark::ToolResults),
+            // A reply under the model's own name.
+            _ if follows_user => {}
+            _ => {
+                return Err(format!(
+                    "a message is from {speaker:?}; make that user, system or assistant"
+                ));
+            }
+        }
+        follows_user = speaker == "user";
+    }
+    if let Some(last) = turns.last_mut() {
+        last.append(next);
+    }
+    Ok(turns)
+}

@@ -1,0 +1,76 @@
+//! How many tokens one of a trace's `hash_ids` stands for. Few files say, but a row has an id for
+//! each block of its input, so most sizes can be ruled out.
+
+use super::time::is_bailian;
+use crate::input::object::{Object, whole_number};
+
+pub const MOONCAKE: u32 = 512;
+const BAILIAN: u32 = 16;
+
+/// Caches have blocks of a power of two, and none larger than 2 to this power.
+const LARGEST_POWER: u32 = 12;
+
+pub struct Survey {
+    /// That of the format, going by the first row.
+    usual: u32,
+    /// What the rows' `block_size` says.
+    stated: Option<u32>,
+    /// The sizes that agree with every row so far.
+    fitting: Vec<u32>,
+    /// The first line with more ids than blocks of the usual size.
+    crowded_line: Option<u64>,
+}
+
+impl Survey {
+    pub fn new(first_row: &Object) -> Self {
+        Self {
+            usual: if is_bailian(first_row) { BAILIAN } else { MOONCAKE },
+            stated: None,
+            fitting: (0..=LARGEST_POWER).map(|power| 1 << power).collect(),
+            crowded_line: None,
+        }
+    }
+
+    pub fn add(&mut self, line: u64, row: &Object, input: u64, ids: u64) -> Result<(), String> {
+        if let Some(field) = row.get(&["blocksize"]) {
+            let size = whole_number(&field.value).and_then(|size| u32::try_from(size).ok());
+            let size =
+                size.filter(|&size| size > 0 && self.stated.is_none_or(|first| first == size));
+            self.stated = Some(
+                size.ok_or("block_size must be a whole number above 0, the same in all rows")?,
+            );
+        }
+        if ids == 0 {
+            return Ok(());
+        }
+        // Some traces give the last, partial block an id, and some do not.
+        self.fitting
+            .retain(|&size| (input / u64::from(size)..=input.div_ceil(size.into())).contains(&ids));
+        if ids > input.div_ceil(self.usual.into()) {
+            self.crowded_line.get_or_insert(line);
+        }
+        Ok(())
+    }
+
+    pub fn size(&self) -> Result<u32, String> {
+        if let Some(size) = self.stated {
+            return Ok(size);
+        }
+        let usual = self.usual;
+        let remedy = "give the first row a block_size";
+        match (&self.fitting[..], self.crowded_line) {
+            (sizes, _) if sizes.contains(&usual) => Ok(usual),
+            (&[only], Some(_)) => Ok(only),
+            // The ids cover only the start of some prompts.
+            ([], None) => Ok(usual),
+            ([larger, ..], None) => Err(format!(
+                "its hash_ids may stand for blocks of {larger} tokens, or for the first few of \
+                 {usual}; {remedy}"
+            )),
+            (_, Some(line)) => Err(format!(
+                "line {line} has too many hash_ids for blocks of {usual} tokens, and their size \
+                 cannot be told from the lengths; {remedy}"
+            )),
+        }
+    }
+}

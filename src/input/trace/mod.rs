@@ -1,0 +1,234 @@
+//! Recorded traffic: Mooncake, Bailian, Azure, BurstGPT, or inferload's own export. It is read
+//! from disk each time that it is needed, and never held.
+
+mod blocks;
+mod time;
+
+use super::account::Account;
+use super::object::{Object, decoded, whole_number};
+use super::row::{Row, names};
+use super::rows::{self, Rows, Wanted};
+use super::text::File;
+use crate::plan::cell::Work;
+use crate::sys::clock::{Nanos, SECOND};
+use anyhow::Result;
+use blocks::Survey;
+use serde_json::{Map, Value};
+use time::Clock;
+use xxhash_rust::xxh3::Xxh3;
+
+const INPUT_NAMES: [&str; 4] = ["inputlength", "contexttokens", "requesttokens", "inputtokens"];
+const OUTPUT_NAMES: [&str; 4] =
+    ["outputlength", "generatedtokens", "responsetokens", "outputtokens"];
+
+const FORMATS: &str = "a trace is Mooncake's or Bailian's JSONL, or Azure's or BurstGPT's CSV \
+                       with its header; prompts go to --dataset";
+
+/// Logs are written slightly out of order. A longer step back means that it was sorted otherwise.
+const LONGEST_STEP_BACK: Nanos = SECOND;
+const TEN_YEARS: Nanos = 3650 * 86_400 * SECOND;
+
+pub struct Entry {
+    pub line: u64,
+    /// From the first row.
+    pub at: Nanos,
+    pub content: Content,
+}
+
+pub enum Content {
+    /// Lengths only. Equal `blocks` stand for equal runs of tokens.
+    Lengths {
+        input: u64,
+        output: u64,
+        blocks: Vec<u64>,
+    },
+    Request(Box<Row>),
+}
+
+pub struct Trace {
+    file: File,
+    pub fingerprint: u64,
+    pub has_requests: bool,
+    /// The tokens in a block, if any row has blocks.
+    pub block_size: Option<u32>,
+}
+
+impl Trace {
+    pub fn check(file: File, work: &Work, notes: &mut Vec<String>) -> Result<Self> {
+        let mut entries = Entries::new(&file, work, notes)?;
+        let mut hash = Xxh3::new();
+        let mut rows = 0;
+        let mut has_blocks = false;
+        for entry in entries.by_ref() {
+            let entry = entry?;
+            hash.update(&entry.at.to_le_bytes());
+            match &entry.content {
+                Content::Lengths { input, output, blocks } => {
+                    for number in [input, output].into_iter().chain(blocks) {
+                        hash.update(&number.to_le_bytes());
+                    }
+                    has_blocks |= !blocks.is_empty();
+                }
+                Content::Request(row) => hash.update(&row.sent()?),
+            }
+            rows += 1;
+        }
+        let reading = entries.reading.take().ok_or_else(|| file.error("it holds no rows"))?;
+        drop(entries);
+        let block_size = has_blocks.then(|| reading.blocks.size());
+        let block_size = block_size.transpose().map_err(|problem| file.error(problem))?;
+        if let Some(problem) = reading.clock.objection(block_size == Some(blocks::MOONCAKE)) {
+            return Err(file.error(problem));
+        }
+        if let Some(size) = block_size.filter(|&size| size != blocks::MOONCAKE) {
+            hash.update(&size.to_le_bytes());
+        }
+        notes.push(format!("{}: {}", file.name(), reading.summary(rows, block_size)));
+        Ok(Self {
+            file,
+            fingerprint: hash.digest(),
+            has_requests: reading.has_requests,
+            block_size,
+        })
+    }
+
+    pub fn entries<'a>(&'a self, work: &'a Work) -> Result<Entries<'a>> {
+        Entries::new(&self.file, work, &mut Vec::new())
+    }
+}
+
+pub struct Entries<'a> {
+    file: &'a File,
+    work: &'a Work,
+    rows: Rows<'a>,
+    /// None before the first row.
+    reading: Option<Reading>,
+}
+
+impl<'a> Entries<'a> {
+    fn new(file: &'a File, work: &'a Work, notes: &mut Vec<String>) -> Result<Self> {
+        let wanted =
+            Wanted { is_column: &time::is_time_name, is_named: true, is_wrapper: &|_| false };
+        Ok(Self { file, work, rows: rows::read(file, &wanted, notes)?, reading: None })
+    }
+
+    fn entry(&mut self, line: u64, value: Value) -> Result<Entry, String> {
+        let Value::Object(members) = value else { return Err(FORMATS.into()) };
+        let row = Object::new(members);
+        let stamp = time::field(&row).ok_or_else(|| format!("it has no timestamp; {FORMATS}"))?;
+        let reading = self.reading.get_or_insert_with(|| Reading {
+            clock: Clock::new(&row, stamp),
+            blocks: Survey::new(&row),
+            has_requests: is_request(&row),
+            first: None,
+            latest: 0,
+            unsent: None,
+        });
+        let at = reading.time(&stamp.value)?;
+        if is_request(&row) != reading.has_requests {
+            return Err(
+                "the trace mixes requests with rows that have only lengths; keep one kind".into()
+            );
+        }
+        let content = if reading.has_requests {
+            request(line, row, self.work)?
+        } else {
+            reading.lengths(line, &row)?
+        };
+        Ok(Entry { line, at, content })
+    }
+}
+
+impl Iterator for Entries<'_> {
+    type Item = Result<Entry>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let read = self.rows.next()?;
+        Some(read.and_then(|(line, value)| {
+            self.entry(line, value).map_err(|problem| self.file.error_at(line, problem))
+        }))
+    }
+}
+
+/// What the rows so far have shown.
+struct Reading {
+    clock: Clock,
+    blocks: Survey,
+    has_requests: bool,
+    first: Option<i128>,
+    latest: Nanos,
+    /// A field with a prompt, in a row that is replayed by its lengths.
+    unsent: Option<String>,
+}
+
+impl Reading {
+    fn time(&mut self, stamp: &Value) -> Result<Nanos, String> {
+        let time = self.clock.read(stamp)?;
+        let at = time - *self.first.get_or_insert(time);
+        if at + i128::from(LONGEST_STEP_BACK) < self.latest.into() {
+            return Err("its time is earlier than the row before; sort the trace by time".into());
+        }
+        if at >= TEN_YEARS.into() {
+            return Err("its time is over ten years after the first row's; check its unit".into());
+        }
+        self.latest = self.latest.max(at.max(0) as Nanos);
+        Ok(self.latest)
+    }
+
+    fn lengths(&mut self, line: u64, row: &Object) -> Result<Content, String> {
+        let input = length(row, &INPUT_NAMES)?;
+        let output = length(row, &OUTPUT_NAMES)?;
+        let blocks = match row.get(&["hashids"]) {
+            None => Vec::new(),
+            Some(field) => hash_ids(&field.value)
+                .ok_or("hash_ids must be a list of whole numbers of up to 64 bits")?,
+        };
+        self.blocks.add(line, row, input, blocks.len() as u64)?;
+        if self.unsent.is_none() {
+            let prompt = names::LEAD.iter().find_map(|names| row.get(names));
+            self.unsent = prompt.map(|field| field.name.clone());
+        }
+        Ok(Content::Lengths { input, output, blocks })
+    }
+
+    fn summary(&self, rows: u64, block_size: Option<u32>) -> String {
+        let seconds = self.latest as f64 / SECOND as f64;
+        let mut summary = format!(
+            "{rows} rows over {seconds:.3} s, with times read as {}",
+            self.clock.unit.name()
+        );
+        if let Some(size) = block_size {
+            summary += &format!(" and blocks of {size} tokens");
+        }
+        summary += ".";
+        if let Some(name) = &self.unsent {
+            summary +=
+                &format!(" Prompts are made up from the lengths; --dataset would send {name}.");
+        }
+        summary
+    }
+}
+
+fn is_request(row: &Object) -> bool {
+    row.has("body")
+}
+
+fn request(line: u64, row: Object, work: &Work) -> Result<Content, String> {
+    let members: Map<_, _> =
+        row.fields.into_iter().map(|field| (field.name, field.value)).collect();
+    let row = Row::new(line, members.into(), work, &mut Account::default())?;
+    Ok(Content::Request(Box::new(row.ok_or("it has no message from the user")?)))
+}
+
+fn length(row: &Object, names: &[&str]) -> Result<u64, String> {
+    let field = row
+        .get(names)
+        .ok_or_else(|| format!("it lacks an input or an output length; {FORMATS}"))?;
+    whole_number(&field.value)
+        .ok_or_else(|| format!("{} is not a number of tokens; write a whole number", field.value))
+}
+
+fn hash_ids(value: &Value) -> Option<Vec<u64>> {
+    let id = |id: &Value| id.as_u64().or(id.as_i64().map(i64::cast_unsigned));
+    decoded(value).as_array()?.iter().map(id).collect()
+}
