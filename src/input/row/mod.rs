@@ -128,3 +128,6 @@ pub fn is_prompt_name(plain: &str, work: &Work) -> bool {
         None => names::LEAD.iter().any(|names| names.contains(&plain)),
     }
 }
+
+#[cfg(test)]
+mod tests;

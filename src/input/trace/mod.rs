@@ -232,3 +232,6 @@ fn hash_ids(value: &Value) -> Option<Vec<u64>> {
     let id = |id: &Value| id.as_u64().or(id.as_i64().map(i64::cast_unsigned));
     decoded(value).as_array()?.iter().map(id).collect()
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,232 @@
+//! Model-written rows, in the shapes of public data sets.
+
+use super::*;
+use crate::input::dataset::Dataset;
+use crate::input::text::File;
+
+const LONG: &str =
+    "The ferry ran on a rope until the winter of the great ice, when the rope parted.";
+
+/// `LONG` in the text stands for a long text.
+fn read(text: &str, work: &Work) -> Result<Vec<Row>, String> {
+    let file = File::builtin(&text.replace("LONG", LONG));
+    let dataset = Dataset::read(&file, work, &mut Vec::new()).map_err(|error| error.to_string())?;
+    Ok((0..dataset.len()).map(|place| dataset.row(place).unwrap()).collect())
+}
+
+/// Messages are parted by `|`, and rows by `||`.
+fn sent(text: &str, work: &Work) -> String {
+    let rows = read(text, work).unwrap_or_else(|error| panic!("{text}: {error}"));
+    let rows = rows.iter().map(|row| row.texts().collect::<Vec<_>>().join("|"));
+    rows.collect::<Vec<_>>().join("||").replace(LONG, "LONG")
+}
+
+fn check(cases: &[(&str, &str)]) {
+    for (text, expected) in cases {
+        assert_eq!(sent(text, &Work::default()), *expected, "{text}");
+    }
+}
+
+fn with_field(field: &str) -> Work {
+    Work { field: Some(field.into()), ..Work::default() }
+}
+
+#[test]
+fn what_a_question_is_about_goes_with_it() {
+    check(&[
+        (r#"{"instruction":"Q","input":"I","output":"O","text":"Task: Q\nI\nReply: O"}"#, "Q\n\nI"),
+        (r#"{"title":"T","context":"C","question":"Q","answers":{"text":["LONG"]}}"#, "C\n\nQ"),
+        (r#"{"question":"Q","passage":"C","answer":true}"#, "C\n\nQ"),
+        (r#"{"input":"","context":"C","answers":["LONG"]}"#, "C"),
+        (r#"{"question":"Q","context":[["T",["C1","C2"]]]}"#, "T\n\nC1\n\nC2\n\nQ"),
+        (r#"{"query":"Q","passages":[{"text":"C","is_selected":1}]}"#, "text: C\n\nQ"),
+        (r#"{"query":"Q","context":{"price":12}}"#, "price: 12\n\nQ"),
+        (r#"{"prompt":"LONG Q","context":"LONG"}"#, "LONG Q"),
+        (r#"{"input":"Q","outputs":["7"],"answer_prefix":"It is"}"#, "Q\n\nIt is"),
+        (r#"{"system_prompt":"S","question":"Q","response":"LONG"}"#, "S|Q"),
+        (r#"{"instruction":"Q","history":[["a","b"]],"system":"S"}"#, "S|a|b|Q"),
+        (r#"{"texts":[{"name":"n","contents":["a","b"]}]}"#, "a\n\nb"),
+        (r#"{"input":{"question":"Q","context":"C"}}"#, "C\n\nQ"),
+        (r#"{"body":{"instructions":"S","input":"Q"}}"#, "S|Q"),
+        ("Context;Question;Answer\nC;Q;LONG", "C\n\nQ"),
+    ]);
+}
+
+#[test]
+fn choices_are_lettered_however_they_are_kept() {
+    let rows = [
+        r#"{"question":"Q","options":["x","y","z"],"answer":"A","cot_content":"LONG"}"#,
+        r#"{"question":"Q","choices":{"text":["x","y","z"],"label":["A","B","C"]},"answerKey":"A"}"#,
+        r#"{"question":{"stem":"Q","choices":[{"text":"x","label":"A"},{"text":"y"},{"text":"z"}]}}"#,
+        r#"{"question":"Q","options":{"A":"x","B":"y","C":"z"}}"#,
+        r#"{"question":"Q","choice_A":"x","choice_B":"y","choice_C":"z","answer":"A"}"#,
+        r#"{"question":"Q","opa":"x","opb":"y","opc":"z","cop":1,"exp":"LONG"}"#,
+        r#"{"question":"Q","mc1_targets":{"x":1,"y":0,"z":0},"mc2_targets":{"w":1}}"#,
+        r#"{"ctx":"Q","ctx_a":"LONG","endings":["x","y","z"],"label":"2"}"#,
+        r#"{"sentence":"Q","option1":"x","option2":"y","option3":"z","option4":""}"#,
+        "question,A,B,C,answer\nQ,x,y,z,A",
+        "question,choices\nQ,\"[\"\"x\"\",\"\"y\"\",\"\"z\"\"]\"",
+        "Pre-Revision Question;Question;Correct Answer;Incorrect Answer 1;Incorrect Answer 2;\
+         Explanation;Feedback_EV_1\nLONG;Q;y;z;x;LONG;LONG",
+    ];
+    check(&rows.map(|row| (row, "Q\n\nA. x\nB. y\nC. z")));
+    check(&[("question,choices\nQ,['x' 'y']", "Q\n\n['x' 'y']")]);
+}
+
+#[test]
+fn answers_and_labels_are_neither_sent_nor_a_reason_to_refuse() {
+    let rows = [
+        r#"{"task_id":"0","prompt":"Q","canonical_solution":"LONG","test":"LONG","entry_point":"f"}"#,
+        r#"{"problem_statement":"Q","patch":"LONG","hints_text":"LONG","FAIL_TO_PASS":["LONG"]}"#,
+        r#"{"text":"Q","code":"LONG","test_list":["LONG"]}"#,
+        r#"{"prompt":"Q","chosen":[{"role":"user","content":"LONG"}],"goldAnswer_2":"LONG"}"#,
+        r#"{"prompt":"Q","messages":[{"role":"user","content":"Q"},{"role":"assistant","content":"A"}]}"#,
+        r#"{"prompt":"Q","subject":"high school physics","meta":{"question":"Q","solution":"LONG"}}"#,
+        r#"{"text":"Q","extra":{"answer":"LONG"},"correct_option":"B"}"#,
+    ];
+    for row in rows {
+        check(&[(row, "Q")]);
+        assert!(read(row, &Work::default()).unwrap()[0].fields.is_empty(), "{row}");
+    }
+    check(&[(r#"{"text":"LONG LONG!","summary":"LONG?"}"#, "LONG LONG!")]);
+}
+
+#[test]
+fn a_field_that_may_be_the_prompts_is_named() {
+    for (text, expected) in [
+        (r#"{"question":"Q","evidence":["LONG"]}"#, "evidence holds text"),
+        (r#"{"question":"Q","meta":{"source":{"page":"LONG"}}}"#, "meta.source.page holds text"),
+        (r#"{"question":"Q","gold_passage":"Short."}"#, "gold_passage holds text"),
+        (r#"{"question":"Q","summary":"LONG"}"#, "summary holds text"),
+        (r#"{"instruction":"Q","text":"Bonjour"}"#, "--field text,instruction"),
+        (r#"{"instruction":"Q","code":"LONG","output_format":"x"}"#, "code holds text"),
+        (r#"{"question":"Q?","input":"LONG Q?"}"#, "input holds text"),
+        (
+            r#"{"messages":[{"role":"user","content":"Q"}],"context":"C"}"#,
+            "--field context,messages",
+        ),
+        (r#"{"turns":[{"text":"Q","memo":"LONG"}]}"#, "memo, in one of its turns"),
+        (r#"{"text":"Q","image":"cat.png"}"#, "image belongs to the prompt"),
+        (r#"{"text":"Q","extra":{"memo":"LONG"}}"#, "extra.memo holds text"),
+        (r#"{"memo":"LONG","data":[{"prompt":"Q"}]}"#, "item 1: memo holds text"),
+        (r#"{"questions":["a","b"],"contexts":["c","d"]}"#, "contexts has as many items"),
+        (r#"{"session_id":1,"text":"a"} {"session_id":1,"text":"b"}"#, "session_id of an earlier"),
+        (r#"[{"role":"system","content":"S"},{"role":"user","content":"Q"}]"#, "role system"),
+        (r#"{"conversations":[{"from":"memo","value":"C"}]}"#, "from \"memo\""),
+        ("prompt;;\nQ;LONG;", "--field column_2,prompt"),
+        ("id;messages\n1;[{'role': 'user', 'content': 'Q'}]", "Python's notation"),
+        ("prompt;tools\nQ;[{'name': 'f'}]", "tools is not valid JSON"),
+    ] {
+        let error = read(text, &Work::default()).err().unwrap_or_else(|| panic!("{text} was read"));
+        assert!(error.contains(expected), "{text}: {error}");
+    }
+}
+
+#[test]
+fn field_takes_one_name_or_several() {
+    let row = r#"{"memo":"M","question":"Q","choices":["x"],"context":"C","a, b":"AB"}"#;
+    for (field, expected) in
+        [("question", "Q"), ("question, memo,choices", "Q\n\nM\n\nA. x"), ("a, b", "AB")]
+    {
+        assert_eq!(sent(row, &with_field(field)), expected);
+    }
+    let talk = r#"{"messages":[{"role":"user","content":"Q"}],"context":"C"}"#;
+    assert_eq!(sent(talk, &with_field("context,messages")), "C\n\nQ");
+    assert_eq!(sent(r#"{"instruction":"Q","input":"I"}"#, &with_field("instruction")), "Q\n\nI");
+}
+
+#[test]
+fn a_wrapper_hands_what_it_holds_to_each_row() {
+    let squad = r#"{"version":"2","data":[{"title":"T","paragraphs":[
+        {"context":"C","qas":[{"question":"a","answers":[{"text":"x"}]},{"question":"b"}]},
+        {"context":"D","qas":[]}]}]}"#;
+    check(&[
+        (squad, "C\n\na||C\n\nb"),
+        (r#"{"system":"S","prompts":["a","b"],"answers":["LONG","LONG"]}"#, "S|a||S|b"),
+    ]);
+    let many = json!({ "system": "S", "data": vec![json!({ "prompt": LONG }); 12_000] });
+    let rows = read(&many.to_string(), &Work::default()).unwrap();
+    let last = rows.last().unwrap();
+    assert_eq!(last.id, "line 12000");
+    assert_eq!(last.texts().collect::<Vec<_>>(), ["S", LONG]);
+}
+
+#[test]
+fn messages_go_whole_unless_they_record_a_talk() {
+    let messages = r#"[{"role":"user","content":"a"},{"role":"assistant","content":"b"},
+        {"role":"user","content":"c"}]"#;
+    check(&[
+        (&format!(r#"{{"prompt":{messages}}}"#), "a|b|c"),
+        (&format!(r#"{{"question":[{messages}]}}"#), "a|b|c"),
+        (&json!({ "prompt": messages }).to_string(), "a|b|c"),
+        (&format!(r#"{{"conversation":{messages}}}"#), "a"),
+        (r#"{"turns":[{"content":"a"}]}"#, "a"),
+    ]);
+}
+
+#[test]
+fn a_later_turn_keeps_all_its_messages() {
+    let said = |role, text| json!({ "role": role, "content": text });
+    let later = vec![said("system", "S"), said("user", "b")];
+    let work = Work { turns: Some(3), ..Work::default() };
+    for row in [
+        json!({ "question": [[said("user", "a")], [], later] }),
+        json!({ "messages": [said("user", "a"), said("assistant", "x"), later[0], later[1]] }),
+    ] {
+        let rows = read(&row.to_string(), &work).unwrap();
+        assert_eq!(rows[0].followups, [Followup { messages: later.clone(), fields: None }]);
+    }
+}
+
+#[test]
+fn an_images_url_is_a_part_of_the_message() {
+    let rows = read(r#"{"text":"Q","images":["data:image/png;base64,AA"]}"#, &Work::default());
+    let image = json!({ "type": "image_url", "image_url": { "url": "data:image/png;base64,AA" } });
+    let content = json!([{ "type": "text", "text": "Q" }, image]);
+    assert_eq!(rows.unwrap()[0].prompt, Prompt::Messages(vec![user(content)]));
+}
+
+#[test]
+fn types_are_mended_at_every_depth_and_only_where_they_are_types() {
+    let schema = |[object, array, number]: [&str; 3]| {
+        let list =
+            json!({ "type": array, "items": { "type": number }, "default": { "type": "dict" } });
+        json!({ "type": object, "properties": { "type": list } })
+    };
+    let function = json!({ "name": "f", "parameters": schema(["dict", "tuple", "float"]) });
+    let xlam =
+        json!([{ "name": "f", "parameters": schema(["", "List[float]", "float"])["properties"] }]);
+    for row in [
+        json!({ "prompt": "Q", "function": function }),
+        json!({ "query": "Q", "tools": xlam.to_string() }),
+    ] {
+        let tools = &read(&row.to_string(), &Work::default()).unwrap()[0].fields["tools"];
+        assert_eq!(tools[0]["function"]["parameters"], schema(["object", "array", "number"]));
+    }
+}
+
+#[test]
+fn settings_are_found_in_tables_and_bundles() {
+    for text in [
+        "prompt,Output Length,ignore_eos,top_p\nQ,7,TRUE,0.5",
+        r#"{"prompt":"Q","sampling_params":{"max_new_tokens":7,"ignore_eos":true,"top_p":0.5}}"#,
+        r#"{"text":"Q","top_p":1,"output_length":7,"extra":{"ignore_eos":true,"top_p":0.5}}"#,
+    ] {
+        let fields = read(text, &Work::default()).unwrap().remove(0).fields;
+        assert_eq!(
+            Value::from(fields),
+            json!({ "top_p": 0.5, "ignore_eos": true, "max_tokens": 7 })
+        );
+    }
+}
+
+#[test]
+fn a_title_is_skipped_only_above_a_table() {
+    check(&[
+        ("Our prompts.\nid,prompt\n1,a\n2,b", "a||b"),
+        ("Our prompts\n\nprompt\na\nb", "a||b"),
+        ("Why?\n\nPrompt\nb", "Why?||Prompt||b"),
+        ("name a knot\ntext\nb", "name a knot||text||b"),
+        ("Text, then translate\na\nb, c\nd", "Text, then translate||a||b, c||d"),
+    ]);
+}

@@ -1,0 +1,81 @@
+use super::*;
+use serde_json::json;
+
+fn check(text: &str) -> Result<Trace, String> {
+    let trace = Trace::check(File::builtin(text), &Work::default(), &mut Vec::new());
+    trace.map_err(|error| error.to_string())
+}
+
+fn table(header: &str, times: [&str; 2]) -> String {
+    format!("{header}\n{};100;5\n{};100;5\n", times[0], times[1])
+}
+
+const MOONCAKE: &str = "timestamp;input_length;output_length";
+const AZURE: &str = "TIMESTAMP;ContextTokens;GeneratedTokens";
+const BURST: &str = "Timestamp;Request tokens;Response tokens";
+
+#[test]
+fn two_and_a_half_seconds_are_that_in_every_unit() {
+    for (header, times) in [
+        (MOONCAKE, ["0", "2500"]),
+        (MOONCAKE, ["0.5", "2500.5"]),
+        (MOONCAKE, ["1700000000", "1700000002.5"]),
+        (BURST, ["45600", "45602,5"]),
+        (BURST, ["1700000000000", "1700000002500"]),
+        (AZURE, ["1700000000000000", "1700000002500000"]),
+        (AZURE, ["1700000000000000000", "1700000002500000000"]),
+        (AZURE, ["45600.5", "45600.50002894"]),
+        (AZURE, ["2023-11-16 18:15:46", "2023-11-16 19:15:48.500 +01:00"]),
+        ("timestamp_s;input_length;output_length", ["0", "2.5"]),
+        ("Timestamp (ms);input_tokens;output_tokens", ["0", "2500"]),
+    ] {
+        let trace = check(&table(header, times)).unwrap();
+        let work = Work::default();
+        let last = trace.entries(&work).unwrap().last().unwrap().unwrap();
+        assert!(last.at.abs_diff(2_500_000_000) < 1000, "{header} {times:?}: {}", last.at);
+    }
+}
+
+#[test]
+fn times_that_are_doubtful_or_damaged_are_refused() {
+    for (header, times, expected) in [
+        (MOONCAKE, ["0", "1.25"], "may be seconds"),
+        (BURST, ["45600.5", "45600.50002894"], "may be a spreadsheet's serial days"),
+        (AZURE, ["45600.5", "45600.50003"], "too few decimals"),
+        (AZURE, ["1.7E+12", "1.7E+12"], "lost its last digits"),
+        (AZURE, ["2023-11-16 18:15", "2023-11-16 18:15"], "is not a time"),
+        (AZURE, ["2023-11-16 18:15:46", "45246.76"], "is not in dates"),
+    ] {
+        let error = check(&table(header, times)).err().unwrap();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+fn with_blocks(rows: &[(u64, usize)]) -> String {
+    let row = |&(input, ids): &(u64, usize)| json!({ "timestamp": 0, "input_length": input, "output_length": 1, "hash_ids": vec![1; ids] });
+    rows.iter().map(|lengths| format!("{}\n", row(lengths))).collect()
+}
+
+#[test]
+fn the_size_of_a_block_follows_from_the_lengths() {
+    for (rows, size) in [
+        (&[(6758, 14), (100, 1)][..], 512),
+        (&[(6758, 3), (6758, 14)], 512),
+        (&[(128, 8), (170, 11)], 16),
+        (&[(60, 1), (1000, 15)], 64),
+    ] {
+        assert_eq!(check(&with_blocks(rows)).unwrap().block_size, Some(size));
+    }
+    for rows in [&[(40, 2)][..], &[(4096, 4)], &[(128, 8), (128, 2)], &[(1000, 10)]] {
+        let text = with_blocks(rows);
+        assert!(check(&text).err().unwrap().contains("give the first row a block_size"));
+        let stated = text.replacen('{', "{\"block_size\":100,", 1);
+        assert_eq!(check(&stated).unwrap().block_size, Some(100));
+    }
+}
+
+#[test]
+fn requests_and_lengths_are_not_mixed() {
+    let text = with_blocks(&[(100, 1)]) + r#"{"timestamp":1,"body":{"prompt":"a"}}"#;
+    assert!(check(&text).err().unwrap().contains("line 2: the trace mixes"));
+}
