@@ -40,6 +40,20 @@ def long_trace(binary: Path, run: Run, scratch: Path) -> None:
             print(f"a trace of {rows:,} rows: {cost.peak_mb:.1f} MB, in {cost.seconds:.0f} s")
 
 
+def large_dataset(binary: Path, run: Run, scratch: Path) -> None:
+    with rig.simulator(str(binary), "--prefill 0") as url:
+        for rows in (100_000, 1_000_000):
+            path = scratch / "dataset"
+            with path.open("w") as dataset:
+                for row in range(rows):
+                    print(json.dumps({"prompt": f"{row} {'and so on ' * 10}"}), file=dataset)
+            cost = run(f"{binary} run --url {url} --dataset dataset -n 1 --output-tokens 1")
+            print(
+                f"a data set of {rows:,} rows, {path.stat().st_size / 1e6:.0f} MB: "
+                f"{cost.peak_mb:.0f} MB, in {cost.seconds:.2f} s"
+            )
+
+
 def many_requests(binary: Path, run: Run) -> None:
     with rig.simulator(str(binary), "--prefill 0 --step 5ms --step-per-request 0") as url:
         ours, peaks = f"{binary} run --url {url} --warmup 0 -c 256 --input-tokens 128", []
@@ -87,6 +101,7 @@ def main() -> None:
         many_streams(binary, run, scratch)
         long_prompts(binary, run, args.vllm_rs.resolve(), args.tokenizer.resolve())
         long_trace(binary, run, scratch)
+        large_dataset(binary, run, scratch)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,8 @@ pub struct Account {
     /// The length of each prompt of text, and of each of token ids.
     characters: Vec<u32>,
     tokens: Vec<u32>,
+    /// Whether any prompt is more than a number.
+    has_words: bool,
 }
 
 impl Account {
@@ -101,6 +103,12 @@ impl Account {
         self.wanted.iter().find(|(_, is_found)| !is_found).map(|(name, _)| name.as_str())
     }
 
+    /// Whether the file is a table of lengths, whose `input` was taken for the prompt.
+    pub fn holds_lengths(&self) -> bool {
+        let is_input = matches!(&self.taken[..], [(_, name)] if plain_name(name) == "input");
+        is_input && !self.has_words && self.tokens.is_empty()
+    }
+
     pub fn is_new_conversation(&mut self, id: &str) -> bool {
         self.conversations.insert(xxh3_64(id.as_bytes()))
     }
@@ -123,6 +131,7 @@ impl Account {
 
     pub fn add(&mut self, row: &Row, remarks: &[Remark]) {
         self.remark(remarks);
+        self.has_words = self.has_words || row.texts().any(|text| text.parse::<u64>().is_err());
         match &row.prompt {
             Prompt::Ids(ids) => self.tokens.push(ids.len() as u32),
             _ => self.characters.push(row.texts().map(|text| text.chars().count() as u32).sum()),

@@ -59,6 +59,12 @@ impl Dataset {
         if let Some(name) = builder.account.missing() {
             return Err(file.error(format!("no row has a field named {name}; correct --field")));
         }
+        if work.field.is_none() && builder.account.holds_lengths() {
+            return Err(file.error(
+                "input holds only numbers, which may be lengths; give lengths to --input-tokens \
+                 or --trace, or send the numbers with --field input",
+            ));
+        }
         notes.extend(builder.account.into_notes(&file.name()));
         Ok(Self {
             rows: builder.rows,

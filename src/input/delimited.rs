@@ -1,7 +1,7 @@
 //! CSV and its kin, as spreadsheets save them: any delimiter, a title above the header, blank rows.
 
 use super::header::{Header, reader};
-use super::rows::{LARGEST_ROW, Rows};
+use super::rows::{LARGEST_ROW, Rows, is_fence};
 use super::text::{File, NOT_UTF8};
 use anyhow::Result;
 use csv::ByteRecord;
@@ -66,11 +66,15 @@ pub fn read(file: &File, header: Header) -> Result<Rows<'_>> {
                 names.len()
             );
             return Err(file.error_at(line, problem));
-        } else if !ended && cells.iter().any(|cell| !cell.is_empty()) && cells != names {
+        } else if !ended && has_values(&cells) && cells != names {
             return Ok(Some((line, named(&names, &cells))));
         }
     };
     Ok(Box::new(std::iter::from_fn(move || next().transpose())))
+}
+
+fn has_values(cells: &[&str]) -> bool {
+    cells.iter().any(|cell| !cell.is_empty() && !is_fence(cell))
 }
 
 /// A column with no name is given its number, so that what it holds is not lost.

@@ -1,6 +1,6 @@
 //! Telling a table from plain text, and its header from the title above it.
 
-use super::rows::{Wanted, plain_name};
+use super::rows::{Wanted, is_fence, plain_name};
 use super::text::File;
 use anyhow::Result;
 use csv::ReaderBuilder;
@@ -106,7 +106,7 @@ fn is_sentence(line: &str) -> bool {
 
 /// Whether a line sets a title off from what follows.
 fn is_rule(line: &str) -> bool {
-    line.is_empty() || line.starts_with('#')
+    line.is_empty() || line.starts_with('#') || is_fence(line)
 }
 
 /// The first row of what is plainly a table, though none of its columns is known. Taking its

@@ -97,6 +97,10 @@ pub fn whole_number(value: &Value) -> Option<u64> {
     if text.contains(['e', 'E']) {
         return whole(text.parse().ok()?);
     }
+    // This may be 2 as well as 2000.
+    if text.split_once('.').is_some_and(|(_, rest)| rest == "000") {
+        return None;
+    }
     let text = [".0", ".00", ",0", ",00"]
         .iter()
         .find_map(|zeros| text.strip_suffix(zeros))

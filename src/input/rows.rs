@@ -17,6 +17,11 @@ pub fn plain_name(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+/// Whether a line is the edge of a Markdown code block, as round a file pasted from a chat.
+pub fn is_fence(line: &str) -> bool {
+    line.strip_prefix("```").is_some_and(|language| language.chars().all(char::is_alphanumeric))
+}
+
 /// What the reader of the rows is looking for.
 pub struct Wanted<'a> {
     /// Takes a plain name. It is how a table's header is told from a title, and from plain text.
@@ -74,7 +79,7 @@ fn lines(file: &File, mut reader: Box<dyn BufRead>, old_mac: bool) -> Rows<'_> {
     };
     let value = |(number, text): (u64, String)| {
         let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\x1a');
-        (!text.is_empty()).then(|| (number, text.into()))
+        (!text.is_empty() && !is_fence(text)).then(|| (number, text.into()))
     };
     Box::new((1..).map_while(line).filter_map(move |line| line.map(value).transpose()))
 }

@@ -100,7 +100,10 @@ fn dataset(bytes: &[u8]) {
     let path = Some(file.path().to_owned());
     for (dataset, trace) in [(path.clone(), None), (None, path)] {
         let files = FileSettings { dataset, trace, corpus: None, encoding: None, tokenizer: None };
-        let _ = Inputs::load(&files, &Work::default());
+        let fields = Work { field: Some("context,prompt".into()), ..Work::default() };
+        for work in [Work::default(), Work { turns: Some(2), ..Work::default() }, fields] {
+            let _ = Inputs::load(&files, &work);
+        }
     }
 }
 

@@ -17,6 +17,16 @@ pub struct Choices {
     pub text: String,
 }
 
+impl Choices {
+    /// Whether a prompt lists them already, on lines of its own.
+    pub fn are_in(&self, prompt: &str) -> bool {
+        let Some((_, below)) = prompt.split_once('\n') else { return false };
+        let mut options =
+            self.text.lines().map(|line| line.split_once(". ").unwrap_or(("", line)).1);
+        options.all(|option| below.lines().any(|line| line.trim_end().ends_with(option)))
+    }
+}
+
 pub fn take(object: &mut Object) -> Option<Choices> {
     if let Some((name, text)) = object.take_as(&LIST_NAMES, of_list) {
         return Some(Choices { names: vec![name], text });

@@ -73,15 +73,16 @@ impl Draft {
                 draft.names.push((Place::Before, field.name));
             }
         }
-        // An input that holds the lead, or the reverse, is another form of the same prompt.
-        let is_apart = |input: &str| !input.contains(&lead) && !lead.contains(input);
-        let input = object.get(&["input"]).map(|input| label(&input.value));
-        if input
-            .is_some_and(|input| draft.key == "instruction" || lead.is_empty() || is_apart(&input))
-        {
-            draft.take_input(object);
+        if let Some(input) = object.get(&["input"]).map(|input| label(&input.value)) {
+            // An input that holds the lead, or the reverse, may be another form of one prompt.
+            let overlaps = !lead.is_empty() && (input.contains(&lead) || lead.contains(&input));
+            if draft.key == "instruction" || !overlaps {
+                draft.take_input(object);
+            }
         }
-        if let Some(choices) = choices::take(object) {
+        if let Some(choices) = choices::take(object)
+            && !choices.are_in(&lead)
+        {
             draft.after.push(choices.text);
             draft.names.extend(choices.names.into_iter().map(|name| (Place::After, name)));
         }

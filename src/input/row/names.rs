@@ -67,11 +67,11 @@ const ANSWER_ENDINGS: &str = "reference exp";
 
 /// A name that ends in one of these is that of something to send, as `gold_passage` is.
 const PROMPT_ENDINGS: &str = "prompt question instruction query input context passage document \
-    article hint choice option history message premise hypothesis";
+    article hint choice option history message premise hypothesis background evidence prefix suffix";
 
 /// A name that ends in one of these is no answer's: `output_format` may tell how to answer.
-const OPEN_ENDINGS: &str = "format template schema prefix suffix example constraint requirement \
-    guideline style audience";
+const OPEN_ENDINGS: &str = "format template schema example constraint requirement guideline style \
+    audience doc chunk paragraph page ctx";
 
 const MEDIA_WORDS: &str = "image img picture audio video";
 const MEDIA_ENDINGS: &str = "url path file base bytes data";

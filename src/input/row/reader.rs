@@ -80,14 +80,14 @@ impl<'a> Reader<'a> {
         };
         let turns = match &request.draft.lead {
             Lead::Ids(ids) => {
-                row.prompt = self.ids(ids)?;
-                row.fields = request.settings;
+                row.prompt = self.ids(ids, &request)?;
+                row.fields = request.settings.clone();
                 None
             }
-            Lead::Text(text) => Some((vec![Turn::of(vec![user(text.as_str().into())])], request)),
-            Lead::Talk(items) => Some((self.turns(items, &request)?, request)),
+            Lead::Text(text) => Some(vec![Turn::of(vec![user(text.as_str().into())])]),
+            Lead::Talk(items) => Some(self.turns(items, &request)?),
         };
-        if let Some((turns, request)) = turns {
+        if let Some(turns) = turns {
             if !turns.iter().any(Turn::has_user) {
                 return self.without_user(&request.draft.key);
             }
@@ -210,7 +210,10 @@ impl<'a> Reader<'a> {
         ))
     }
 
-    fn ids(&self, ids: &[Value]) -> Result<Prompt, String> {
+    fn ids(&self, ids: &[Value], request: &Request) -> Result<Prompt, String> {
+        if request.system.is_some() {
+            return Err("a system prompt cannot go with token ids; put its ids among them".into());
+        }
         let ids: Option<Vec<u32>> = ids.iter().map(|id| id.as_u64()?.try_into().ok()).collect();
         match ids {
             Some(ids) if self.work.api == Api::Completions => Ok(Prompt::Ids(ids)),
@@ -304,6 +307,9 @@ impl<'a> Reader<'a> {
         let settings_differ = turns.iter().any(|turn| !turn.settings.is_empty());
         let with_own = |own: Settings| request.settings.clone().into_iter().chain(own).collect();
         let mut first = turns.remove(0);
+        if first.messages.is_empty() {
+            return Err("its first turn has only a reply; mend or remove the row".into());
+        }
         request.complete(&mut first.messages);
         row.fields = with_own(first.settings);
         for turn in turns {

@@ -30,7 +30,7 @@ impl Turn {
 
 /// The role that a speaker's name stands for.
 pub fn role(speaker: &str) -> Option<&'static str> {
-    match speaker.to_lowercase().as_str() {
+    match speaker.trim().to_lowercase().as_str() {
         "user" | "human" | "prompter" => Some("user"),
         "system" => Some("system"),
         "developer" => Some("developer"),

@@ -3,6 +3,8 @@
 use super::*;
 use crate::input::dataset::Dataset;
 use crate::input::text::File;
+use proptest::collection::vec;
+use proptest::prelude::*;
 
 const LONG: &str =
     "The ferry ran on a rope until the winter of the great ice, when the rope parted.";
@@ -70,7 +72,11 @@ fn choices_are_lettered_however_they_are_kept() {
          Explanation;Feedback_EV_1\nLONG;Q;y;z;x;LONG;LONG",
     ];
     check(&rows.map(|row| (row, "Q\n\nA. x\nB. y\nC. z")));
-    check(&[("question,choices\nQ,['x' 'y']", "Q\n\n['x' 'y']")]);
+    check(&[
+        ("question,choices\nQ,['x' 'y']", "Q\n\n['x' 'y']"),
+        (r#"{"prompt":"Q\n1) x\n2) y","options":["x","y"]}"#, "Q\n1) x\n2) y"),
+        (r#"{"prompt":"x or y?","options":["x","y"]}"#, "x or y?\n\nA. x\nB. y"),
+    ]);
 }
 
 #[test]
@@ -113,6 +119,9 @@ fn a_field_that_may_be_the_prompts_is_named() {
         (r#"{"session_id":1,"text":"a"} {"session_id":1,"text":"b"}"#, "session_id of an earlier"),
         (r#"[{"role":"system","content":"S"},{"role":"user","content":"Q"}]"#, "role system"),
         (r#"{"conversations":[{"from":"memo","value":"C"}]}"#, "from \"memo\""),
+        ("input,output\n1024,128\n", "input holds only numbers"),
+        ("prompt,max_tokens\nQ,2.000\n", "its token limit is"),
+        (r#"{"question":"Q","gold_docs":["LONG"]}"#, "gold_docs holds text"),
         ("prompt;;\nQ;LONG;", "--field column_2,prompt"),
         ("id;messages\n1;[{'role': 'user', 'content': 'Q'}]", "Python's notation"),
         ("prompt;tools\nQ;[{'name': 'f'}]", "tools is not valid JSON"),
@@ -225,8 +234,46 @@ fn a_title_is_skipped_only_above_a_table() {
     check(&[
         ("Our prompts.\nid,prompt\n1,a\n2,b", "a||b"),
         ("Our prompts\n\nprompt\na\nb", "a||b"),
+        ("```csv\nprompt\na\nb\n```", "a||b"),
+        ("```\na\nb\n```", "a||b"),
         ("Why?\n\nPrompt\nb", "Why?||Prompt||b"),
         ("name a knot\ntext\nb", "name a knot||text||b"),
         ("Text, then translate\na\nb, c\nd", "Text, then translate||a||b, c||d"),
     ]);
+}
+
+fn any_value() -> impl Strategy<Value = Value> {
+    let name = "prompt|messages|turns|text|texts|role|content|from|value|context|choices|function|\
+                name|parameters|extra|body|followups|history|data|qas|questions|image|system";
+    let leaf = prop_oneof![
+        "user|assistant|system|a|\\[\\]|".prop_map(Value::from),
+        Just(Value::Null),
+        Just(Value::from(7)),
+    ];
+    leaf.prop_recursive(4, 24, 3, move |inner| {
+        prop_oneof![
+            vec(inner.clone(), 0..3).prop_map(Value::from),
+            vec((name, inner), 1..4).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+    #[test]
+    fn any_row_is_refused_by_line_or_has_a_prompt(
+        lead in "prompt|messages|turns|text|conversations",
+        value in any_value(),
+        mut row in any_value(),
+        turns in proptest::option::of(1..3u32),
+    ) {
+        if !row.is_object() {
+            row = json!({});
+        }
+        row[lead] = value;
+        match read(&row.to_string(), &Work { turns, ..Work::default() }) {
+            Ok(rows) => prop_assert!(rows.iter().all(|row| row.prompt != Prompt::Messages(vec![]))),
+            Err(error) => prop_assert!(error.contains("line 1") || error.contains("no prompts")),
+        }
+    }
 }

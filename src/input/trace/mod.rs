@@ -224,13 +224,18 @@ fn length(row: &Object, names: &[&str]) -> Result<u64, String> {
     let field = row
         .get(names)
         .ok_or_else(|| format!("it lacks an input or an output length; {FORMATS}"))?;
-    whole_number(&field.value)
-        .ok_or_else(|| format!("{} is not a number of tokens; write a whole number", field.value))
+    whole_number(&field.value).ok_or_else(|| {
+        format!("{} is not a number of tokens; write it in digits alone", field.value)
+    })
 }
 
 fn hash_ids(value: &Value) -> Option<Vec<u64>> {
     let id = |id: &Value| id.as_u64().or(id.as_i64().map(i64::cast_unsigned));
-    decoded(value).as_array()?.iter().map(id).collect()
+    match value {
+        Value::Array(ids) => ids.iter().map(id).collect(),
+        // In a table's cell.
+        _ => decoded(value).as_array()?.iter().map(id).collect(),
+    }
 }
 
 #[cfg(test)]

@@ -20,6 +20,7 @@ const UNIX_SECONDS: Range<f64> = 1.42e9..2.21e9;
 
 /// The same years as a spreadsheet's serial days.
 const SERIAL_DAYS: Range<f64> = 42_005.0..51_136.0;
+const DAYS_IN_A_YEAR: f64 = 366.0;
 
 /// With this many decimals or fewer, which is what Excel's General format saves, serial days have
 /// lost their fractions of a second.
@@ -155,7 +156,8 @@ impl Clock {
         if !self.is_assumed || !self.has_decimals || span == 0.0 {
             return None;
         }
-        if SERIAL_DAYS.contains(&self.numbers.start) && span < 1.0 {
+        let is_like_days = span < 1.0 || (self.is_fine && span < DAYS_IN_A_YEAR);
+        if SERIAL_DAYS.contains(&self.numbers.start) && is_like_days {
             return Some(format!(
                 "its times may be a spreadsheet's serial days; if so {as_dates}, and if not \
                  {NAME_THE_UNIT}"
