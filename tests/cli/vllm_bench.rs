@@ -152,6 +152,7 @@ fn a_flag_with_no_equal_is_refused_by_name() {
         ("--dataset-name custom --dataset-path f --backend vllm", "add --skip-chat-template"),
         ("--dataset-name custom --dataset-path f --no-oversample", "--no-oversample is not"),
         ("--random-prefix-len 9 --input-tokens 64", "both give this length"),
+        ("--url localhost --port 9000", "both name the server"),
         ("plan.toml --port 1", "do not go with a plan"),
     ] {
         dry_run(line).exits(2).says(name);

@@ -1,5 +1,5 @@
-//! Every flag of `vllm bench serve`, with its default. All are listed, because whether a name cut
-//! short is ambiguous depends on all of them.
+//! Every flag of `vllm bench serve`. All are listed, because whether a name cut short is ambiguous
+//! depends on all of them.
 
 use crate::error::require;
 use crate::plan::units::{self, MOST_TOKENS};
@@ -84,11 +84,10 @@ pub struct Line {
     pub backend: Option<String>,
     #[arg(long)]
     pub base_url: Option<String>,
-    // Not localhost, which may be IPv6's.
-    #[arg(long, default_value = "127.0.0.1")]
-    pub host: String,
-    #[arg(long, default_value_t = 8000, value_parser = value_parser!(u16).range(1..))]
-    pub port: u16,
+    #[arg(long)]
+    pub host: Option<String>,
+    #[arg(long, value_parser = value_parser!(u16).range(1..))]
+    pub port: Option<u16>,
     #[arg(long)]
     pub endpoint: Option<String>,
     #[arg(long, num_args = 0..)]
@@ -111,7 +110,7 @@ pub struct Line {
     pub num_prompts: Option<i64>,
     #[arg(long)]
     pub num_warmups: Option<u32>,
-    #[arg(long, value_parser = units::concurrency)]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=100_000))]
     pub max_concurrency: Option<u32>,
     #[arg(long, default_value_t = 0.0)]
     probe_request_rate: f64,

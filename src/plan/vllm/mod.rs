@@ -127,7 +127,7 @@ impl Translation {
     fn add(&mut self, line: &Line) -> Result<()> {
         line.refuse_other_loads()?;
         let api = request::api(line)?.or(prompts::api_for_raw_prompts(line));
-        self.add_server(line, api);
+        self.add_server(line, api)?;
         self.add_prompts(line, api)?;
         self.add_sampling(line, api)?;
         self.add_pace(line)?;

@@ -8,6 +8,9 @@ use crate::protocol::Api;
 use anyhow::Result;
 use serde_json::{Map, Value};
 
+const DEFAULT_HOST: &str = "127.0.0.1";
+const DEFAULT_PORT: u16 = 8000;
+
 /// The API that the line names, if it does.
 pub fn api(line: &Line) -> Result<Option<Api>> {
     let of_backend = match line.backend.as_deref() {
@@ -39,16 +42,21 @@ pub fn api(line: &Line) -> Result<Option<Api>> {
 }
 
 impl Translation {
-    pub(super) fn add_server(&mut self, line: &Line, api: Option<Api>) {
+    pub(super) fn add_server(&mut self, line: &Line, api: Option<Api>) -> Result<()> {
+        require!(
+            !self.has(&["url"]) || (line.host.is_none() && line.port.is_none()),
+            "--url and --host or --port both name the server; give one of the two"
+        );
         let endpoint = line.endpoint.as_deref().unwrap_or_default();
         if let Some(base) = &line.base_url {
             let base = if endpoint.starts_with('/') { base.trim_end_matches('/') } else { base };
             self.set("url", format!("{base}{endpoint}"));
         } else if !self.has(&["url", "sim"]) {
-            let host = line.host.trim_matches(['[', ']']);
+            let host = line.host.as_deref().unwrap_or(DEFAULT_HOST).trim_matches(['[', ']']);
             let is_ipv6 = host.parse::<std::net::Ipv6Addr>().is_ok();
             let host = if is_ipv6 { format!("[{host}]") } else { host.to_owned() };
-            self.set("url", format!("http://{host}:{}{endpoint}", line.port));
+            let port = line.port.unwrap_or(DEFAULT_PORT);
+            self.set("url", format!("http://{host}:{port}{endpoint}"));
         }
         match api {
             Some(Api::Chat) => self.set("api", "chat"),
@@ -68,6 +76,7 @@ impl Translation {
         {
             self.set("tokenizer", path.display());
         }
+        Ok(())
     }
 
     pub(super) fn add_sampling(&mut self, line: &Line, api: Option<Api>) -> Result<()> {
