@@ -224,6 +224,15 @@ fn the_prompts_of_files_are_sent_with_their_data_sets_limit() {
 }
 
 #[test]
+fn a_difference_that_depends_on_the_file_is_announced() {
+    let place = Place::new();
+    place.write("custom.jsonl", r#"{"prompt": "one", "output_tokens": 3}"#);
+    let line = "run --sim --dataset-name custom --dataset-path custom.jsonl --num-prompts 1";
+    place.inferload(line).exits(0).says("keeps them");
+    assert!(!place.inferload(&format!("{line} --custom-output-len -1")).exits(0).has("keeps them"));
+}
+
+#[test]
 fn the_result_goes_where_the_line_says() {
     let line = "--model larch/Otter --served-model-name otter --num-prompts 2 --input-len 50 \
                 --output-len 3 --result-dir bench";

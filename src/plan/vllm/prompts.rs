@@ -69,7 +69,15 @@ impl Translation {
                     "--skip-tokenizer-init makes vLLM ask for one token of each custom prompt; \
                      drop it, and give --custom-output-len"
                 );
-                self.add_file(line, api, "prompt", line.custom_output_len)
+                let limit = line.output_len.or(line.custom_output_len);
+                if !matches!(limit, Some(Limit::OfRow)) && !self.has(&["ignore-eos"]) {
+                    self.notices.push(
+                        "Any row with output_tokens of its own keeps them, where vLLM would use \
+                         --custom-output-len."
+                            .to_owned(),
+                    );
+                }
+                self.add_file(line, api, "prompt", limit)
             }
             Some("spec_bench") => {
                 require!(
