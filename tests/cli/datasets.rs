@@ -46,9 +46,9 @@ fn prompts(text: &str, flags: &str) -> Vec<String> {
 }
 
 fn refusal(text: &str, flags: &str) -> Output {
-    let mock = vllm();
-    // With a short time, a run that goes wrong ends too.
-    let output = place_with(text).inferload(&format!("run --url {} -d 1s {flags}", mock.url));
+    // Any load fails, so that a run which should have been refused ends too.
+    let mock = Mock::start(|_, response| response.page(500, "no load was expected"));
+    let output = place_with(text).inferload(&format!("run --url {} {flags}", mock.url));
     output.exits(2);
     assert!(mock.seen.requests.lock().unwrap().is_empty());
     output

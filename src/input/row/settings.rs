@@ -89,7 +89,7 @@ pub fn is_setting(field: &Field) -> bool {
 }
 
 pub fn take(object: &mut Object, extra: Extra) -> Result<Settings, String> {
-    let passed_on = unbundle(object, extra);
+    let passed_on = unbundle(object, extra)?;
     let mut settings = Settings::new();
     for name in REQUEST_FIELDS {
         let mut found = object.fields.extract_if(.., |field| is_spelling_of(name, field));
@@ -132,11 +132,15 @@ pub fn of_body(fields: Vec<Field>) -> Result<Settings, String> {
 
 /// Moves the known settings out of their bundles, to the front of the row so that they win. Gives
 /// the unknown fields that are meant for the server too.
-fn unbundle(object: &mut Object, extra: Extra) -> Vec<Field> {
+fn unbundle(object: &mut Object, extra: Extra) -> Result<Vec<Field>, String> {
     let mut known = Vec::new();
     let mut passed_on = Vec::new();
     for bundle in object.fields.iter_mut().filter(|field| field.is_named(&BUNDLES)) {
-        let Value::Object(members) = decoded(&bundle.value) else { continue };
+        let members = match decoded(&bundle.value) {
+            Value::Object(members) => members,
+            Value::String(text) if has_python_setting(&text) => return Err(not_json(&bundle.name)),
+            _ => continue,
+        };
         let is_for_server = bundle.plain == "extrabody"
             || (bundle.plain == "extra" && extra == Extra::ForTheServer);
         let mut left = Map::new();
@@ -152,7 +156,17 @@ fn unbundle(object: &mut Object, extra: Extra) -> Vec<Field> {
         bundle.value = left.into();
     }
     object.fields.splice(..0, known);
-    passed_on
+    Ok(passed_on)
+}
+
+/// pandas saves a column of objects in Python's notation.
+fn has_python_setting(text: &str) -> bool {
+    let is_name = |quoted: &str| is_setting(&Field::new(quoted.to_owned(), Value::Null));
+    text.starts_with("{'") && text.split('\'').any(is_name)
+}
+
+fn not_json(name: &str) -> String {
+    format!("{name} is not valid JSON; write it as JSON, with double quotes")
 }
 
 /// An answer must not be sent, and a server would ignore a passage that came as a setting.
@@ -184,9 +198,7 @@ fn typed(name: &str, value: Value) -> Result<Value, String> {
             let switch = text.to_lowercase().parse::<bool>();
             switch.map(Value::from).map_err(|_| format!("{name} is {text:?}; write true or false"))
         }
-        Value::String(text) if text.starts_with(['[', '{']) => {
-            Err(format!("{name} is not valid JSON; write it as JSON, with double quotes"))
-        }
+        Value::String(text) if text.starts_with(['[', '{']) => Err(not_json(name)),
         _ if NUMBERS.contains(&name) && !value.is_number() => {
             Err(format!("{name} is {value}; write a number, with a point for decimals"))
         }

@@ -124,6 +124,7 @@ fn a_field_that_may_be_the_prompts_is_named() {
         (r#"{"question":"Q","gold_docs":["LONG"]}"#, "gold_docs holds text"),
         ("prompt;;\nQ;LONG;", "--field column_2,prompt"),
         ("id;messages\n1;[{'role': 'user', 'content': 'Q'}]", "Python's notation"),
+        ("text;extra\nQ;{'temperature': 0.8}", "extra is not valid JSON"),
         ("prompt;tools\nQ;[{'name': 'f'}]", "tools is not valid JSON"),
     ] {
         let error = read(text, &Work::default()).err().unwrap_or_else(|| panic!("{text} was read"));
