@@ -10,18 +10,21 @@ use crate::sys::clock::{MILLISECOND, Nanos};
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-/// A wait longer than this means that the thread was busy or had no CPU.
-pub const LATE: Nanos = 5 * MILLISECOND;
+/// A wait this long is far more than waking, a nap or a round of reads takes.
+const SHORTEST_ABSENCE: Nanos = 2 * MILLISECOND;
 
-/// Enough for ten seconds of being late without a break. Older absences are forgotten.
+/// Enough for seconds of being late without a break. Older absences are forgotten.
 const MOST_ABSENCES: usize = 2048;
+
+/// Events that come this soon after the one before cannot be far off.
+const SHORTEST_GAP: Nanos = 5 * MILLISECOND;
 
 /// Events closer together than this are one burst.
 const BURST_GAP: Nanos = MILLISECOND;
 
-/// Two tokens meet if the worker is away for half the time from the one before to the second.
-/// What is seen of an absence is on average half of it.
-const SHARE_OF_GAP: f64 = 0.25;
+/// Only the end of an absence is seen, from the first thing that came to wait for the worker. So
+/// this share of the time that it takes for events to pile up is proof enough.
+const SEEN_SHARE: f64 = 0.25;
 
 /// Where the server sends bursts, only an absence of nearly a whole gap can have joined two.
 const SHARE_OF_GAP_IN_BURSTS: f64 = 0.9;
@@ -46,7 +49,7 @@ impl Default for Absences {
 impl Absences {
     /// Something that was ready at `from` was attended to only `now`.
     pub fn note(&self, from: Nanos, now: Nanos) {
-        if now >= from + LATE {
+        if now >= from + SHORTEST_ABSENCE {
             self.add(Absence { from, until: now, longest_wait: now - from });
         }
     }
@@ -80,14 +83,22 @@ impl Absences {
         if self.0.borrow().back().is_none_or(|latest| latest.until < sent) {
             return;
         }
-        let share = if self.came_in_bursts(reply) { SHARE_OF_GAP_IN_BURSTS } else { SHARE_OF_GAP };
+        let came_in_bursts = self.came_in_bursts(reply);
         let mut previous = None;
         for together in reply.events.chunk_by(|a, b| a.at == b.at) {
             let at = together[0].at;
             let gap = at.saturating_sub(previous.unwrap_or(sent));
-            if together.len() > 1 && gap >= LATE && self.wait_at(at) as f64 >= share * gap as f64 {
-                reads.late += together.len() as u32 - 1;
-                reads.first_late |= previous.is_none();
+            let overtaken = together.len() - 1;
+            if overtaken > 0 && gap >= SHORTEST_GAP {
+                let share_of_gap = if came_in_bursts {
+                    SHARE_OF_GAP_IN_BURSTS
+                } else {
+                    SEEN_SHARE * overtaken as f64 / together.len() as f64
+                };
+                if self.wait_at(at) as f64 >= share_of_gap * gap as f64 {
+                    reads.late += overtaken as u32;
+                    reads.first_late |= previous.is_none();
+                }
             }
             previous = Some(at);
         }
@@ -127,8 +138,8 @@ mod tests {
     #[test]
     fn events_that_share_a_stamp_are_late_only_if_the_worker_was_away() {
         let merged = [10, 20, 40, 40, 50];
-        assert_eq!(late(&merged, &[(33, 41)]), (1, false));
-        assert_eq!(late(&merged, &[(39, 41), (12, 19), (44, 52)]), (0, false));
+        assert_eq!(late(&merged, &[(38, 41)]), (1, false));
+        assert_eq!(late(&merged, &[(12, 19), (39, 41), (44, 52)]), (0, false));
         assert_eq!(late(&[10, 20, 30, 40], &[(20, 29)]), (0, false));
         assert_eq!(late(&[30, 30, 30, 40], &[(11, 31)]), (2, true));
     }

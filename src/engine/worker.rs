@@ -1,6 +1,6 @@
 //! A worker thread: one runtime, its own connections, and the one loop that sends every load shape.
 
-use super::absence::{Absences, LATE};
+use super::absence::Absences;
 use super::account::WorkerAccount;
 use super::exchange::{Exchange, Listener, judge};
 use super::nap::{Nap, Traffic};
@@ -25,6 +25,9 @@ use tokio::sync::{Mutex, Notify, mpsc};
 
 /// How often time limits are checked and the loop's own punctuality is sampled.
 const TICK: Nanos = 20 * MILLISECOND;
+
+/// A tick later than this means that the thread was busy or had no CPU.
+const LATE: Nanos = 5 * MILLISECOND;
 
 /// A tick later than this is a pause, which the user is told of however long the cell.
 const PAUSE: Nanos = 400 * MILLISECOND;
@@ -252,10 +255,10 @@ impl Worker {
     fn note_lateness(&self, now: Nanos, account: &mut WorkerAccount) {
         let due = self.tick_due.get();
         let away = now.saturating_sub(due);
+        self.absences.note(due, now);
         if away < LATE {
             return;
         }
-        self.absences.note(due, now);
         self.watches.excuse(away, now);
         account.late_us += clock::micros(away - LATE);
         if away >= PAUSE {

@@ -19,7 +19,8 @@ pub fn split_events(reads: &[&[u8]]) -> usize {
 
 /// Whether an event's JSON decodes and has a choice.
 pub fn decode_event(json: &str) -> bool {
-    serde_json::from_str::<Chunk>(json).is_ok_and(|chunk| chunk.choices.is_some())
+    let mut chunk = Chunk::default();
+    chunk.read(json).is_ok() && chunk.choice.is_some()
 }
 
 /// When the last of this many Poisson arrivals is due.

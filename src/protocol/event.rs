@@ -2,141 +2,146 @@
 //!
 //! Null, absent and empty all mean the same on every server.
 
+use super::fill::{Fill, First, Object, skip};
 use serde::Deserialize;
-use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
-use std::marker::PhantomData;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default)]
 pub struct Chunk<'a> {
-    #[serde(borrow, deserialize_with = "first")]
-    pub choices: Option<Choice<'a>>,
+    pub choice: Option<Choice<'a>>,
     usage: Option<Usage>,
     /// llama.cpp's.
     pub timings: Option<Timings>,
     /// vLLM's and SGLang's figures for the request.
-    #[serde(borrow)]
-    pub metrics: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub sglext: Option<&'a RawValue>,
-    #[serde(borrow)]
-    x_groq: Option<Groq<'a>>,
-    /// The rest are only signs that [`super::fault`] should look at the event.
-    #[serde(borrow)]
-    error: Text<'a>,
-    #[serde(borrow)]
-    error_code: Text<'a>,
-    #[serde(borrow)]
-    code: Text<'a>,
-    /// MiniMax's.
-    #[serde(borrow)]
-    base_resp: Option<BaseResponse<'a>>,
-    /// `error` on servers that put an error's fields at the top level.
-    #[serde(borrow)]
-    object: Text<'a>,
+    pub extension: Option<&'a RawValue>,
+    has_sign_of_error: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Groq<'a> {
-    usage: Option<Usage>,
-    #[serde(borrow)]
-    error: Text<'a>,
+impl<'a> Fill<'a> for Chunk<'a> {
+    fn field<M: MapAccess<'a>>(&mut self, key: &str, map: &mut M) -> Result<(), M::Error> {
+        match key {
+            "choices" => map.next_value_seed(First(&mut self.choice))?,
+            "usage" => map.next_value_seed(Object(&mut self.usage))?,
+            "timings" => self.timings = map.next_value()?,
+            "metrics" | "sglext" => self.extension = self.extension.or(map.next_value()?),
+            // Groq's holds the usage or an error, and MiniMax's a status code.
+            "x_groq" | "base_resp" => map.next_value_seed(Object(self))?,
+            "object" | "type" | "status" => {
+                let Text(label) = map.next_value()?;
+                self.has_sign_of_error |= matches!(label, "error" | "failed");
+            }
+            "error" | "errors" | "error_code" | "error_message" | "error_msg" | "code"
+            | "status_code" => self.has_sign_of_error |= is_set(map.next_value()?),
+            _ => skip(map)?,
+        }
+        Ok(())
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct BaseResponse<'a> {
-    #[serde(borrow)]
-    status_code: Text<'a>,
+/// Whether a field for errors holds anything but the usual ways of saying that there is none.
+fn is_set(Text(value): Text) -> bool {
+    !matches!(value, "" | "0" | "200" | "false" | "{}")
 }
 
-impl Chunk<'_> {
-    /// Moonshot puts it in the choice, and Groq in a field of its own.
-    pub fn usage(&self) -> Option<&Usage> {
-        let in_choice = self.choices.as_ref().and_then(|choice| choice.usage.as_ref());
-        let in_groq = self.x_groq.as_ref().and_then(|groq| groq.usage.as_ref());
-        let mut given = [self.usage.as_ref(), in_choice, in_groq].into_iter().flatten();
-        given.clone().find(|usage| usage.output() > Some(0)).or(given.next())
+impl<'a> Chunk<'a> {
+    pub fn read(&mut self, json: &'a str) -> serde_json::Result<()> {
+        let mut deserializer = serde_json::Deserializer::from_str(json);
+        Object(self).deserialize(&mut deserializer)?;
+        deserializer.end()
     }
 
-    /// Whether it could be reporting an error. An ordinary event never is.
-    pub fn is_suspect(&self) -> bool {
-        let signs = [
-            Some(self.error),
-            Some(self.error_code),
-            Some(self.code),
-            self.base_resp.as_ref().map(|response| response.status_code),
-            self.x_groq.as_ref().map(|groq| groq.error),
-            self.choices.as_ref().map(|choice| choice.error),
-        ];
-        let is_set = |sign: Text| !matches!(sign.0, "" | "0" | "200" | "false" | "{}");
-        if signs.into_iter().flatten().any(is_set) || self.object.0 == "error" {
-            return true;
+    /// Moonshot puts it in the choice.
+    pub fn usage(&self) -> Option<&Usage> {
+        let in_choice = self.choice.as_ref().and_then(|choice| choice.usage.as_ref());
+        match &self.usage {
+            Some(usage) if usage.output > Some(0) => Some(usage),
+            at_top => in_choice.or(at_top.as_ref()),
         }
-        self.choices.is_none() && self.usage().and_then(Usage::output).unwrap_or(0) == 0
+    }
+
+    /// Whether [`super::fault`] should look at it. An ordinary event is never suspect.
+    pub fn is_suspect(&self) -> bool {
+        self.has_sign_of_error
+            || match &self.choice {
+                Some(choice) => choice.has_sign_of_error,
+                None => self.usage().and_then(|usage| usage.output).unwrap_or(0) == 0,
+            }
     }
 
     /// Whether reading it changes nothing about a reply but the text.
     pub fn has_only_text(&self) -> bool {
         self.usage().is_none()
             && self.timings.is_none()
-            && self.metrics.or(self.sglext).is_none()
-            && self.choices.as_ref().is_some_and(|choice| choice.finish_reason().is_none())
+            && self.extension.is_none()
+            && self.choice.as_ref().is_some_and(|choice| choice.finish_reason.is_none())
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default)]
 pub struct Choice<'a> {
-    #[serde(borrow)]
     pub delta: Option<Delta<'a>>,
-    #[serde(borrow)]
     pub message: Option<Delta<'a>>,
-    #[serde(borrow)]
     pub text: Option<&'a RawValue>,
-    #[serde(borrow)]
-    finish_reason: Text<'a>,
+    pub finish_reason: Option<&'a str>,
     usage: Option<Usage>,
-    #[serde(borrow)]
-    error: Text<'a>,
+    has_sign_of_error: bool,
 }
 
-impl Choice<'_> {
-    /// Some servers spell out that there is none yet.
-    pub fn finish_reason(&self) -> Option<&str> {
-        match self.finish_reason.0 {
-            "" | "null" | "none" | "None" => None,
-            reason => Some(reason),
+impl<'a> Fill<'a> for Choice<'a> {
+    fn field<M: MapAccess<'a>>(&mut self, key: &str, map: &mut M) -> Result<(), M::Error> {
+        match key {
+            "delta" => map.next_value_seed(Object(&mut self.delta))?,
+            "message" => map.next_value_seed(Object(&mut self.message))?,
+            "text" => self.text = map.next_value()?,
+            "finish_reason" => match map.next_value()? {
+                // Some servers spell out that there is none yet.
+                Text("" | "null" | "none" | "None") => {}
+                Text(reason) => self.finish_reason = Some(reason),
+            },
+            "usage" => map.next_value_seed(Object(&mut self.usage))?,
+            "error" => self.has_sign_of_error |= is_set(map.next_value()?),
+            _ => skip(map)?,
         }
+        Ok(())
     }
 }
 
 /// Content and reasoning may be strings or lists of parts; [`super::pieces`] reads them.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default)]
 pub struct Delta<'a> {
-    #[serde(borrow)]
     pub role: Text<'a>,
-    #[serde(borrow)]
     pub content: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub refusal: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub reasoning: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub reasoning_content: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub reasoning_text: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub thinking: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub reasoning_details: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub tool_calls: List<ToolCall<'a>>,
-    #[serde(borrow)]
     pub function_call: Option<Function<'a>>,
+}
+
+impl<'a> Fill<'a> for Delta<'a> {
+    fn field<M: MapAccess<'a>>(&mut self, key: &str, map: &mut M) -> Result<(), M::Error> {
+        match key {
+            "role" => self.role = map.next_value()?,
+            "content" | "refusal" => keep_plainest(&mut self.content, map.next_value()?),
+            "reasoning" | "reasoning_content" | "reasoning_text" | "reasoning_details"
+            | "thinking" => keep_plainest(&mut self.reasoning, map.next_value()?),
+            "tool_calls" => self.tool_calls = map.next_value()?,
+            "function_call" => self.function_call = map.next_value()?,
+            _ => skip(map)?,
+        }
+        Ok(())
+    }
+}
+
+/// Of values that are one text under several names, keeps the first string, or else the first.
+fn keep_plainest<'a>(kept: &mut Option<&'a RawValue>, new: Option<&'a RawValue>) {
+    let rank = |value: Option<&RawValue>| match value.map(RawValue::get) {
+        None | Some("\"\"" | "[]" | "{}" | "false") => 0,
+        Some(json) if json.starts_with('"') => 2,
+        Some(_) => 1,
+    };
+    if rank(new) > rank(*kept) {
+        *kept = new;
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -155,75 +160,40 @@ pub struct Function<'a> {
     pub arguments: Text<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default)]
 pub struct Usage {
-    prompt_tokens: Count,
-    completion_tokens: Count,
-    total_tokens: Count,
-    prompt_tokens_details: Option<Details>,
-    completion_tokens_details: Option<Details>,
-    /// Gateways to other APIs pass these two names on.
-    input_tokens: Count,
-    output_tokens: Count,
-    /// Moonshot's, DeepSeek's, Mistral's and Anthropic's names for the cached input.
-    cached_tokens: Count,
-    prompt_cache_hit_tokens: Count,
-    num_cached_tokens: Count,
-    cache_read_input_tokens: Count,
-    /// SGLang's.
-    reasoning_tokens: Count,
+    pub input: Option<u32>,
+    pub output: Option<u32>,
+    pub total: Option<u32>,
+    pub cached: Option<u32>,
+    pub reasoning: Option<u32>,
 }
 
-/// A server that has several names for a count may fill the others with zeros.
-impl Usage {
-    pub fn input(&self) -> Option<u32> {
-        self.prompt_tokens.0.max(self.input_tokens.0)
-    }
-
-    pub fn output(&self) -> Option<u32> {
-        self.completion_tokens.0.max(self.output_tokens.0)
-    }
-
-    pub fn total(&self) -> Option<u32> {
-        self.total_tokens.0
-    }
-
-    pub fn cached(&self) -> Option<u32> {
-        let counts = [
-            self.prompt_tokens_details.unwrap_or_default().cached_tokens,
-            self.cached_tokens,
-            self.prompt_cache_hit_tokens,
-            self.num_cached_tokens,
-            self.cache_read_input_tokens,
-        ];
-        counts.iter().filter_map(|count| count.0).max()
-    }
-
-    pub fn reasoning(&self) -> Option<u32> {
-        let details = self.completion_tokens_details.unwrap_or_default();
-        details.reasoning_tokens.0.max(self.reasoning_tokens.0)
-    }
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default)]
-struct Details {
-    cached_tokens: Count,
-    reasoning_tokens: Count,
-}
-
-/// Gateways write counts as `5.0`, and as -1 where they have none.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(from = "Option<f64>")]
-struct Count(Option<u32>);
-
-impl From<Option<f64>> for Count {
-    fn from(number: Option<f64>) -> Self {
-        match number {
-            Some(number) if (0.0..=u32::MAX.into()).contains(&number) => Self(Some(number as u32)),
-            _ => Self(None),
+impl<'a> Fill<'a> for Usage {
+    fn field<M: MapAccess<'a>>(&mut self, key: &str, map: &mut M) -> Result<(), M::Error> {
+        let count = match key {
+            "prompt_tokens" | "input_tokens" => &mut self.input,
+            "completion_tokens" | "output_tokens" => &mut self.output,
+            "total_tokens" => &mut self.total,
+            // OpenAI's and Moonshot's, DeepSeek's, Mistral's and Anthropic's.
+            "cached_tokens"
+            | "prompt_cache_hit_tokens"
+            | "num_cached_tokens"
+            | "cache_read_input_tokens" => &mut self.cached,
+            "reasoning_tokens" => &mut self.reasoning,
+            "prompt_tokens_details"
+            | "completion_tokens_details"
+            | "input_tokens_details"
+            | "output_tokens_details" => return map.next_value_seed(Object(self)),
+            _ => return skip(map),
+        };
+        // Gateways write counts as `5.0`, and as -1 or 0 under the names that they do not use.
+        if let Some(number) = map.next_value::<Option<f64>>()?
+            && (0.0..=u32::MAX.into()).contains(&number)
+        {
+            *count = Some(number as u32).max(*count);
         }
+        Ok(())
     }
 }
 
@@ -311,31 +281,4 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
         }
         Ok(self)
     }
-}
-
-/// The first item of an array that may be null. The others are passed over.
-fn first<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    struct First<T>(PhantomData<T>);
-
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for First<T> {
-        type Value = Option<T>;
-
-        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-            f.write_str("an array")
-        }
-
-        fn visit_unit<E>(self) -> Result<Self::Value, E> {
-            Ok(None)
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-            let Some(first) = items.next_element()? else { return Ok(None) };
-            while items.next_element::<IgnoredAny>()?.is_some() {}
-            Ok(first)
-        }
-    }
-
-    deserializer.deserialize_any(First(PhantomData))
 }

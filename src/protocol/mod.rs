@@ -4,6 +4,7 @@ pub mod body;
 pub mod dialect;
 pub mod event;
 mod fault;
+mod fill;
 pub mod message;
 mod pattern;
 mod pieces;

@@ -63,15 +63,8 @@ struct Walk<F> {
 
 impl<'a, F: FnMut(Channel, Text<'a>)> Walk<F> {
     fn delta(&mut self, delta: &Delta<'a>) {
-        let reasoning = [
-            delta.reasoning,
-            delta.reasoning_content,
-            delta.reasoning_text,
-            delta.thinking,
-            delta.reasoning_details,
-        ];
-        self.first_of(&reasoning, Channel::Reasoning, 0);
-        self.first_of(&[delta.content, delta.refusal], Channel::Content, 0);
+        self.value(delta.reasoning, Channel::Reasoning, 0);
+        self.value(delta.content, Channel::Content, 0);
         let before = self.found;
         for function in delta.tool_calls.iter().filter_map(|call| call.function) {
             self.piece(Channel::Calls, function.name);
@@ -82,16 +75,6 @@ impl<'a, F: FnMut(Channel, Text<'a>)> Walk<F> {
         {
             self.piece(Channel::Calls, function.name);
             self.piece(Channel::Calls, function.arguments);
-        }
-    }
-
-    /// These are names for one thing, so only the first that holds text is read.
-    fn first_of(&mut self, values: &[Option<&'a RawValue>], channel: Channel, depth: u32) {
-        let before = self.found;
-        for &value in values {
-            if value.is_some() && self.found == before {
-                self.value(value, channel, depth);
-            }
         }
     }
 
@@ -121,8 +104,13 @@ impl<'a, F: FnMut(Channel, Text<'a>)> Walk<F> {
         if is_reasoning {
             channel = Channel::Reasoning;
         }
-        let values = [part.text, part.thinking, part.summary, part.content, part.refusal];
-        self.first_of(&values, channel, depth);
+        // These are names for one thing, so only the first that holds text is read.
+        let before = self.found;
+        for value in [part.text, part.thinking, part.summary, part.content, part.refusal] {
+            if self.found == before {
+                self.value(value, channel, depth);
+            }
+        }
     }
 
     fn piece(&mut self, channel: Channel, text: Text<'a>) {

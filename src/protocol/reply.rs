@@ -252,17 +252,18 @@ impl Reply {
         if carries_nothing(text) {
             return;
         }
-        let Ok(chunk) = &serde_json::from_str::<Chunk>(text) else {
+        let mut chunk = Chunk::default();
+        if chunk.read(text).is_err() {
             self.take_complaint(json);
             let start = message::shorten(text, 200);
             let message = format!("an event is not a completion chunk: {start}");
             return self.fail(FailureKind::Malformed, message);
-        };
+        }
         if chunk.is_suspect() {
             self.take_complaint(json);
         }
         if self.failure.is_none() {
-            self.take_chunk(text, chunk, at);
+            self.take_chunk(text, &chunk, at);
         }
     }
 

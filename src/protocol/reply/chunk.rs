@@ -23,11 +23,11 @@ impl Reply {
     pub(super) fn take_chunk(&mut self, json: &str, chunk: &Chunk, at: Nanos) {
         let count_before = self.output_tokens;
         let count = self.take_counts(chunk);
-        if let Some(extension) = chunk.metrics.or(chunk.sglext) {
+        if let Some(extension) = chunk.extension {
             self.statistics.take_extension(extension.get());
         }
         let mut added = Added::Nothing;
-        if let Some(choice) = &chunk.choices {
+        if let Some(choice) = &chunk.choice {
             added = self.take_text(choice, at);
             self.take_finish_reason(json, choice);
         }
@@ -94,7 +94,7 @@ impl Reply {
             let buffer = self.text_mut(channel);
             let (old, new) = buffer.split_at(length);
             // The very same text in mid-stream is more likely a repeated token.
-            if new.starts_with(old) && (new != old || choice.finish_reason().is_some()) {
+            if new.starts_with(old) && (new != old || choice.finish_reason.is_some()) {
                 buffer.drain(..length);
             }
         }
@@ -102,7 +102,7 @@ impl Reply {
     }
 
     fn take_finish_reason(&mut self, json: &str, choice: &Choice) {
-        let Some(reason) = choice.finish_reason() else { return };
+        let Some(reason) = choice.finish_reason else { return };
         if !self.finish_reason.as_deref().is_none_or(is_normal) {
             return;
         }
@@ -118,17 +118,17 @@ impl Reply {
     /// An event with no text is a token if the server's running count rose with it. A total that
     /// appears only at the end is not a token arriving then.
     fn take_textless(&mut self, chunk: &Chunk, count_before: Option<u32>, count: u32, at: Nanos) {
-        let in_mid_stream = chunk.choices.is_some() && self.finish_reason.is_none();
+        let in_mid_stream = chunk.choice.is_some() && self.finish_reason.is_none();
         let count_is_running = match self.events.last() {
             Some(latest) => latest.count > 0,
-            None => in_mid_stream || (chunk.choices.is_some() && count_before.is_some()),
+            None => in_mid_stream || (chunk.choice.is_some() && count_before.is_some()),
         };
         if count_is_running && count > count_before.unwrap_or(0) {
             self.textless_events += 1;
             self.add_event(at, count);
             return;
         }
-        let delta = chunk.choices.as_ref().and_then(|choice| choice.delta.as_ref());
+        let delta = chunk.choice.as_ref().and_then(|choice| choice.delta.as_ref());
         let only_opens =
             self.events.is_empty() && delta.is_some_and(|delta| !delta.role.is_empty());
         if in_mid_stream && count == 0 && !only_opens {

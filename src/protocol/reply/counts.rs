@@ -23,11 +23,11 @@ impl Reply {
         // Gateways fill in zeros for counts that they do not have, so a zero replaces nothing.
         if let Some(usage) = chunk.usage() {
             let is_first = self.events.is_empty() && self.output_tokens.is_none();
-            running = usage.output().filter(|&tokens| tokens > 0 || is_first).or(running);
-            self.input_tokens = usage.input().filter(|&tokens| tokens > 0).or(self.input_tokens);
-            self.total_tokens = usage.total().max(self.total_tokens);
-            self.cached_tokens = usage.cached().max(self.cached_tokens);
-            self.reasoning_tokens = usage.reasoning().max(self.reasoning_tokens);
+            running = usage.output.filter(|&tokens| tokens > 0 || is_first).or(running);
+            self.input_tokens = usage.input.filter(|&tokens| tokens > 0).or(self.input_tokens);
+            self.total_tokens = usage.total.max(self.total_tokens);
+            self.cached_tokens = usage.cached.max(self.cached_tokens);
+            self.reasoning_tokens = usage.reasoning.max(self.reasoning_tokens);
         }
         self.output_tokens = running.or(self.output_tokens);
         running.unwrap_or(0)
