@@ -95,11 +95,13 @@ impl Record {
                 .filter(|&(_, tokens)| tokens > 0.0)
                 .for_each(|(gap, tokens)| step(gap, tokens));
         };
-        let mut ranked: Vec<(u64, usize)> = self.gaps_us().zip(1..).collect();
+        // The first token is a step by itself, even if it was read together with the next.
+        let rank = |(gap, event)| (if event == 1 { u64::MAX } else { gap }, event);
+        let mut ranked: Vec<(u64, usize)> = self.gaps_us().zip(1..).map(rank).collect();
         let shortest_between = *ranked.select_nth_unstable(gaps - steps).1;
         let (mut burst, mut burst_start) = (None, self.events_us[0]);
         for (gap, event) in self.gaps_us().zip(1..) {
-            if (gap, event) >= shortest_between {
+            if rank((gap, event)) >= shortest_between {
                 burst.inspect(|&(time, tokens)| step(time, tokens));
                 burst = Some((self.events_us[event].saturating_sub(burst_start), 0.0));
                 burst_start = self.events_us[event];
@@ -128,5 +130,23 @@ impl Record {
             None => self.tpot_ms().map(|tpot| 1e3 / tpot),
         };
         (prefill.and_then(|ms| per_second(uncached, ms)), decode)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::record::{Record, ServerFigures};
+
+    #[test]
+    fn a_first_token_read_with_the_first_burst_loses_no_step_its_tokens() {
+        let record = Record {
+            events_us: vec![20_000, 20_000, 20_000, 30_000, 30_000, 40_000, 40_000],
+            output_tokens: Some(7),
+            server: ServerFigures { steps: Some(3), ..ServerFigures::default() },
+            ..Record::default()
+        };
+        let mut tokens = Vec::new();
+        record.for_each_step(|_, in_step| tokens.push(in_step));
+        assert_eq!(tokens, [2.0; 3]);
     }
 }
