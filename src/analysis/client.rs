@@ -14,7 +14,7 @@ pub const BUSIEST_THREAD: f64 = 0.9;
 
 /// A late event makes one gap too long and the next too short, so this share of them reaches p99.
 /// The count keeps one hiccup of the host's from condemning a small cell.
-const LATE_EVENTS: Threshold = Threshold { share: 0.004, count: 50, share_alone: 0.1 };
+const LATE_EVENTS: Threshold = Threshold { share: 0.004, count: 20, share_alone: 0.1 };
 const LATE_FIRST_EVENTS: Threshold = Threshold { share: 0.01, count: 10, share_alone: 0.5 };
 
 /// Passed by a share that is also a large enough count, or by a larger share whatever the count.
