@@ -18,16 +18,20 @@ pub fn run(
     interrupt: &Interrupt,
     progress: &dyn Progress,
 ) -> Result<String> {
-    let scenario = &plan.scenarios[0];
-    let ([cell], None, 1) = (&scenario.cells[..], scenario.search, plan.scenarios.len()) else {
-        return Err(usage!("--export writes one cell's requests; give one value of each list"));
+    let too_many = || {
+        usage!(
+            "--export writes one cell's requests; give one value of each list and one --dataset, \
+             and choose a plan's scenario with --only"
+        )
     };
+    let [scenario] = plan.selected().collect::<Vec<_>>()[..] else { return Err(too_many()) };
+    let ([cell], None) = (&scenario.cells[..], scenario.search) else { return Err(too_many()) };
     require!(
         !path.exists(),
         "--export {}: it exists, and nothing is overwritten; choose another name",
         path.display()
     );
-    let inputs = Inputs::load(&scenario.files, &cell.work)?;
+    let inputs = Inputs::load(&scenario.sources[0].files, &cell.work)?;
     inputs.notes.iter().for_each(|note| progress.notice(note));
     let mut session = Session::new(&scenario.targets[0], None, &plan.secrets, interrupt)?;
     let workload = session

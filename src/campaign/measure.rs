@@ -26,6 +26,7 @@ pub fn cell(
     position: usize,
 ) -> Result<CellFile> {
     let Visit { run, scenario, inputs, party, number, turn, .. } = visit;
+    let inputs = inputs.of(&cell.work);
     let progress = run.progress;
     let check = session.check(&cell.work.model, progress);
     let wanted = |fields: &crate::protocol::dialect::Fields| {
@@ -51,7 +52,7 @@ pub fn cell(
     let shard = run.plan.shard.unwrap_or(Shard::WHOLE);
     let prepared = match change_of_server(visit, &file)? {
         Some(obstacle) => Err(obstacle),
-        None => session.prepare(cell, inputs, &run.salt, progress)?,
+        None => session.prepare(cell, inputs, scenario.salt_or(&run.salt), progress)?,
     };
     let prepared = match prepared {
         // The cache is the server's, so one shard warms it for all.

@@ -215,7 +215,7 @@ fn difference(ours: &RunFile, theirs: &RunFile) -> Option<&'static str> {
         [
             ("inferload's version", json!(run.version)),
             ("--start-at or --start-every", json!(run.timetable)),
-            ("--salt", json!(run.salt)),
+            ("--salt", json!((&run.salt, &run.scenario_salts))),
             ("their settings", json!(run.cells)),
         ]
     };

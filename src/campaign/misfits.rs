@@ -14,8 +14,10 @@ use anyhow::Result;
 impl Visit<'_> {
     pub fn announce_misfits(&self, session: &mut Session, cells: &[Cell]) -> Result<()> {
         let progress = self.run.progress;
+        let salt = self.scenario.salt_or(&self.run.salt);
         for same_work in group_by(cells, |cell| fingerprint(&cell.work)) {
-            match session.prepare(same_work[0], self.inputs, &self.run.salt, progress)? {
+            let cell = same_work[0];
+            match session.prepare(cell, self.inputs.of(&cell.work), salt, progress)? {
                 Err((CellStatus::Skipped, reason)) if same_work.len() < cells.len() => {
                     progress.notice(&format!("Skipping cells: {reason}"))
                 }
@@ -29,12 +31,15 @@ impl Visit<'_> {
                 Err(_) => {}
             }
         }
-        let overlong = session.overlong_rows(&cells[0].work, self.inputs, progress);
-        if let Some(first) = overlong.first() {
+        for alike in group_by(cells, |cell| (&cell.work.model, &cell.work.dataset)) {
+            let work = &alike[0].work;
+            let overlong = session.overlong_rows(work, self.inputs.of(work), progress);
+            let (Some(first), Some(file)) = (overlong.first(), &work.dataset) else { continue };
             let rows = overlong.len();
+            let whose = work.model.as_deref().unwrap_or("the server");
             progress.notice(&format!(
-                "At least {rows} rows, such as {first}, are longer than the server's context, and \
-                 will fail."
+                "{file}: At least {rows} rows, such as {first}, are longer than {whose}'s context, \
+                 and will fail."
             ));
         }
         Ok(())
@@ -60,7 +65,7 @@ impl Session<'_> {
             target,
             kind: check.identity.kind,
             template: &template,
-            tokenizer: inputs.tokenizer.as_ref(),
+            tokenizer: inputs.tokenizer.as_deref(),
         };
         // A token takes at least a byte.
         let mut long: Vec<usize> =

@@ -11,12 +11,12 @@ pub mod outputs;
 mod resume;
 mod search;
 pub mod session;
+mod shelf;
 mod visit;
 
 use crate::analysis::result::Results;
 use crate::engine::live::Live;
 use crate::error::{require, usage};
-use crate::input::Inputs;
 use crate::interrupt::Interrupt;
 use crate::plan::cell::Cell;
 use crate::plan::target::Location;
@@ -30,6 +30,7 @@ use crate::transport::HttpVersion;
 use anyhow::{Result, anyhow};
 use gate::Gate;
 use ledger::Ledger;
+use shelf::{ScenarioInputs, Shelf};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use visit::Visit;
@@ -83,12 +84,13 @@ pub fn run(
         command: plan.secrets.scrub_command(command),
         started_at: timestamp(jiff::Timestamp::now()),
         salt: salt.clone(),
+        scenario_salts: plan.other_salts(&salt),
         cells: plan
             .selected()
             .flat_map(Scenario::all_cells)
             .map(|cell| Planned { id: cell.id(), cell })
             .collect(),
-        labels: plan.scenarios[0].labels.clone(),
+        labels: plan.labels(),
         host: Host::this(),
         timetable: plan.timetable,
         shard: plan.shard,
@@ -150,8 +152,8 @@ fn resumable(error: anyhow::Error, plan: &Plan, folder: &Folder) -> anyhow::Erro
 }
 
 /// Reads every file and tries every limit, so that nothing of the kind fails hours into a run.
-fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<std::sync::Arc<Inputs>>> {
-    let mut loaded = std::collections::HashMap::new();
+fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<ScenarioInputs>> {
+    let mut shelf = Shelf::default();
     let ready = |scenario: &Scenario| {
         if !scenario.is_selected {
             return Ok(Default::default());
@@ -159,14 +161,7 @@ fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<std::sync::Arc<
         make_room(scenario, plan.shard.map_or(1, |shard| shard.count))?;
         scenario.targets[0].trust.check()?;
         drop(pin(scenario)?);
-        let work = &scenario.cells[0].work;
-        let key = format!("{:?}", (&scenario.files, &work.field, work.api, work.turns));
-        if !loaded.contains_key(&key) {
-            let inputs = Inputs::load(&scenario.files, work)?;
-            inputs.notes.iter().for_each(|note| progress.notice(note));
-            loaded.insert(key.clone(), std::sync::Arc::new(inputs));
-        }
-        Ok(loaded[&key].clone())
+        shelf.read(scenario, progress)
     };
     plan.scenarios.iter().map(ready).collect()
 }
@@ -183,7 +178,7 @@ impl Run<'_> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn scenarios(&self, inputs: &[std::sync::Arc<Inputs>]) -> Result<()> {
+    fn scenarios(&self, inputs: &[ScenarioInputs]) -> Result<()> {
         let mut turn = 0;
         for (scenario, inputs) in self.plan.scenarios.iter().zip(inputs) {
             if scenario.is_selected && !self.interrupt.is_raised() {
@@ -195,7 +190,7 @@ impl Run<'_> {
     }
 
     /// Visits the scenario's servers at once, each on a thread.
-    fn scenario(&self, scenario: &Scenario, inputs: &Inputs, turn: usize) -> Result<()> {
+    fn scenario(&self, scenario: &Scenario, inputs: &ScenarioInputs, turn: usize) -> Result<()> {
         let gate = Gate::default();
         let parties: Vec<_> = scenario.targets.iter().map(|_| gate.join()).collect();
         std::thread::scope(|scope| {

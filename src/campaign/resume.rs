@@ -1,6 +1,7 @@
 //! `--resume`: which cells of a folder stand, and whether the plan and the server are still theirs.
 
 use super::session::Session;
+use super::shelf::ScenarioInputs;
 use crate::analysis::group_by;
 use crate::error::{require, usage};
 use crate::input::Inputs;
@@ -13,7 +14,6 @@ use crate::store::Folder;
 use crate::store::format::{CellFile, CellStatus, Planned, RunFile};
 use anyhow::Result;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 /// A hash of what shapes a cell's figures without being in its settings.
 pub fn setup(plan: &Plan, scenario: &Scenario, target: &Target, inputs: &Inputs) -> String {
@@ -39,18 +39,23 @@ fn as_start(cell: &Cell, over_rate: bool) -> String {
 /// The cells that need not be measured again.
 pub fn finished(
     plan: &Plan,
-    inputs: &[Arc<Inputs>],
+    inputs: &[ScenarioInputs],
     folder: &Folder,
     retry_failed: bool,
 ) -> Result<Vec<CellFile>> {
     let mut planned = HashMap::new();
     for (scenario, inputs) in plan.scenarios.iter().zip(inputs) {
         for target in &scenario.targets {
-            // The files of a scenario that is not selected were not read.
-            let setup = scenario.is_selected.then(|| setup(plan, scenario, target, inputs));
-            planned.extend(scenario.cells_for(target).iter().map(|cell| {
-                ((cell.id(), scenario.search.map(|search| search.over_rate)), setup.clone())
-            }));
+            let over_rate = scenario.search.map(|search| search.over_rate);
+            let cells = scenario.cells_for(target);
+            for same_files in group_by(&cells, |cell| &cell.work.dataset) {
+                // The files of a scenario that is not selected were not read.
+                let setup = scenario
+                    .is_selected
+                    .then(|| setup(plan, scenario, target, inputs.of(&same_files[0].work)));
+                planned
+                    .extend(same_files.iter().map(|cell| ((cell.id(), over_rate), setup.clone())));
+            }
         }
     }
     let mut cells = folder.cells()?;
@@ -92,6 +97,7 @@ pub fn continued(earlier: RunFile, now: RunFile, finished: &[CellFile]) -> RunFi
         cells.push(Planned { id: cell.id.clone(), cell: cell.settings.clone() });
     }
     let mut file = RunFile { cells, ..earlier };
+    file.scenario_salts.extend(now.scenario_salts);
     file.resumed.push((now.started_at, now.salt));
     file
 }

@@ -206,7 +206,7 @@ impl<'a> Session<'a> {
                 target,
                 kind,
                 template: &template,
-                tokenizer: inputs.tokenizer.as_ref(),
+                tokenizer: inputs.tokenizer.as_deref(),
             };
             let measure = || {
                 progress.status("Measuring how the server counts tokens");

@@ -3,10 +3,10 @@
 use super::gate::Party;
 use super::search::{self, Aim};
 use super::session::Session;
+use super::shelf::ScenarioInputs;
 use super::{Run, measure, outputs};
 use crate::analysis::result::CellResult;
 use crate::analysis::{curve, distinct};
-use crate::input::Inputs;
 use crate::plan::cell::Cell;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
@@ -19,7 +19,7 @@ use std::path::PathBuf;
 pub struct Visit<'a> {
     pub run: &'a Run<'a>,
     pub scenario: &'a Scenario,
-    pub inputs: &'a Inputs,
+    pub inputs: &'a ScenarioInputs,
     pub target: &'a Target,
     /// Opened for the first cell that has to be measured, and again after one has failed.
     pub session: Option<Session<'a>>,
@@ -37,7 +37,7 @@ impl<'a> Visit<'a> {
     pub fn new(
         run: &'a Run<'a>,
         scenario: &'a Scenario,
-        inputs: &'a Inputs,
+        inputs: &'a ScenarioInputs,
         number: usize,
         party: Party<'a>,
         turn: usize,

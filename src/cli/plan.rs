@@ -103,9 +103,14 @@ pub fn dry_run(plan: &Plan, as_json: bool) -> Result<()> {
             Location::Sim => "On the simulator:".to_owned(),
         });
         let searches = if scenario.search.is_some() { ", and a search from there" } else { "" };
-        text.extend(
-            own.iter().map(|cell| format!("\n  {}{searches}", cell.id())).chain(["\n".to_owned()]),
-        );
+        for cell in &own {
+            let prompts = match &cell.work.dataset {
+                Some(name) if scenario.sources.len() > 1 => format!(" with {}", plain(name)),
+                _ => String::new(),
+            };
+            text += &format!("\n  {}{prompts}{searches}", cell.id());
+        }
+        text.push('\n');
         cells.extend(own.into_iter().map(|cell| Planned { id: cell.id(), cell }));
     }
     if as_json {

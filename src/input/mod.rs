@@ -19,6 +19,7 @@ use crate::plan::cell::Work;
 use crate::plan::settings::FileSettings;
 use anyhow::Result;
 use dataset::Dataset;
+use std::sync::Arc;
 use tokenizer::Tokenizer;
 use trace::Trace;
 
@@ -27,7 +28,7 @@ pub struct Inputs {
     pub dataset: Option<Dataset>,
     pub trace: Option<Trace>,
     pub corpus: Option<String>,
-    pub tokenizer: Option<Tokenizer>,
+    pub tokenizer: Option<Arc<Tokenizer>>,
     /// What the user should know of how the files were read.
     pub notes: Vec<String>,
 }
@@ -60,7 +61,7 @@ impl Inputs {
             dataset: dataset.map(|file| Dataset::read(&file, work, &mut notes)).transpose()?,
             trace: trace.map(|file| Trace::check(file, work, &mut notes)).transpose()?,
             corpus: corpus.map(|file| file.corpus()).transpose()?,
-            tokenizer: files.tokenizer.as_deref().map(Tokenizer::load).transpose()?,
+            tokenizer: files.tokenizer.as_deref().map(Tokenizer::load).transpose()?.map(Arc::new),
             notes,
         })
     }

@@ -54,7 +54,7 @@ pub struct Work {
     pub stream: bool,
     pub input_tokens: Option<Length>,
     pub output_tokens: Option<Length>,
-    /// This and the next two are the names of files.
+    /// This and the next two are the names of files. Data sets of one name keep their folders.
     pub dataset: Option<String>,
     pub trace: Option<String>,
     pub corpus: Option<String>,

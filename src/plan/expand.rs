@@ -2,18 +2,24 @@
 
 use super::cell::{Cache, Cell, Load, Work};
 use super::settings::Settings;
+use super::sources::{Source, file_name};
 use super::target::Target;
 use super::units::{Length, Warmup};
+use crate::analysis::distinct;
 use crate::error::{require, usage};
 use crate::protocol::Api;
 use crate::secret::Secrets;
 use anyhow::Result;
-use std::path::PathBuf;
 
 pub const MOST_CELLS: usize = 100_000;
 
 /// The load changes fastest, so that a curve stays together.
-pub fn cells(settings: &Settings, target: &Target, secrets: &Secrets) -> Result<Vec<Cell>> {
+pub fn cells(
+    settings: &Settings,
+    sources: &[Source],
+    target: &Target,
+    secrets: &Secrets,
+) -> Result<Vec<Cell>> {
     check(settings, target)?;
     let (load, work, generation) = (&settings.load, &settings.work, &settings.generation);
     let base = Cell {
@@ -26,6 +32,8 @@ pub fn cells(settings: &Settings, target: &Target, secrets: &Secrets) -> Result<
     };
     let mut cells = vec![base];
     multiply(&mut cells, &settings.target.model, |cell, model| cell.work.model = Some(model))?;
+    let datasets: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
+    multiply(&mut cells, &datasets, |cell, name| cell.work.dataset = name)?;
     multiply(&mut cells, &generation.thinking, |cell, thinking| {
         cell.work.thinking = Some(thinking)
     })?;
@@ -61,24 +69,24 @@ fn check(settings: &Settings, target: &Target) -> Result<()> {
         "--arrival shapes an open loop; give --rate as well"
     );
     require!(
-        load.speed.is_empty() || (files.trace.is_some() && load.rate.is_empty()),
+        load.speed.is_empty() || (!files.trace.is_empty() && load.rate.is_empty()),
         "--speed scales the times of a trace; give --trace, and no --rate"
     );
     let source = [("--dataset", &files.dataset), ("--trace", &files.trace)]
         .into_iter()
-        .find(|(_, path)| path.is_some());
+        .find(|(_, paths)| !paths.is_empty());
     require!(
-        files.dataset.is_none() || files.trace.is_none(),
+        files.dataset.is_empty() || files.trace.is_empty(),
         "--dataset and --trace both say what to send; drop one"
     );
     for (flag, given, fits_a_trace) in [
         ("--input-tokens", !work.input_tokens.is_empty(), false),
         ("--shared-prefix", cache.shared_prefix.is_some(), false),
-        ("--corpus", files.corpus.is_some(), true),
+        ("--corpus", !files.corpus.is_empty(), true),
         ("--token-ids", work.token_ids, true),
     ] {
         if let Some((source, _)) =
-            source.filter(|_| given && !(fits_a_trace && files.trace.is_some()))
+            source.filter(|_| given && (!fits_a_trace || files.trace.is_empty()))
         {
             return Err(usage!(
                 "{flag} shapes synthetic prompts, and those of {source} are sent as they are; \
@@ -86,7 +94,7 @@ fn check(settings: &Settings, target: &Target) -> Result<()> {
             ));
         }
     }
-    if files.trace.is_some() {
+    if !files.trace.is_empty() {
         let warms_up =
             load.warmup.is_some_and(|warmup| warmup != Warmup::Requests(0)) || load.ramp.is_some();
         require!(
@@ -99,8 +107,13 @@ fn check(settings: &Settings, target: &Target) -> Result<()> {
         );
     }
     require!(
-        files.dataset.is_some() || !(work.in_order || work.field.is_some()),
+        !files.dataset.is_empty() || (!work.in_order && work.field.is_empty()),
         "--field and --in-order are for a file of prompts; give --dataset"
+    );
+    require!(
+        files.dataset.len() < 2 || work.field.len() < 2,
+        "--field applies to every --dataset, and cannot be paired with one; give one comma list for all, \
+         or write a plan with a scenario for each file"
     );
     require!(
         cache.prefix_groups.is_none() || cache.shared_prefix.is_some(),
@@ -118,7 +131,7 @@ fn check(settings: &Settings, target: &Target) -> Result<()> {
 }
 
 fn base_load(settings: &Settings) -> Load {
-    let (load, replays) = (&settings.load, settings.files.trace.is_some());
+    let (load, replays) = (&settings.load, !settings.files.trace.is_empty());
     Load {
         concurrency: (load.rate.is_empty() && !replays).then_some(1),
         rate: None,
@@ -134,22 +147,18 @@ fn base_load(settings: &Settings) -> Load {
 
 fn base_work(settings: &Settings, target: &Target, secrets: &Secrets) -> Work {
     let Settings { work, files, cache, generation, .. } = settings;
-    // Only the name, so that a cell is the same wherever its file lies.
-    let name = |path: &Option<PathBuf>| {
-        path.as_ref()
-            .map(|path| path.file_name().unwrap_or_default().to_string_lossy().into_owned())
-    };
-    let synthetic = files.dataset.is_none() && files.trace.is_none();
+    let fields = distinct(work.field.iter().map(String::as_str));
+    let synthetic = files.dataset.is_empty() && files.trace.is_empty();
     Work {
         model: None,
         api: target.api,
         stream: target.stream,
         input_tokens: synthetic.then(|| Length::fixed(512)),
         output_tokens: synthetic.then(|| Length::fixed(if settings.target.sim { 32 } else { 128 })),
-        dataset: name(&files.dataset),
-        trace: name(&files.trace),
-        corpus: name(&files.corpus),
-        field: work.field.clone(),
+        dataset: None,
+        trace: files.trace.first().map(|path| file_name(path)),
+        corpus: files.corpus.first().map(|path| file_name(path)),
+        field: (!fields.is_empty()).then(|| fields.join(",")),
         in_order: work.in_order,
         token_ids: work.token_ids,
         turns: work.turns,
@@ -161,7 +170,7 @@ fn base_work(settings: &Settings, target: &Target, secrets: &Secrets) -> Work {
         top_p: generation.top_p,
         top_k: generation.top_k,
         request_seeds: generation.request_seeds,
-        ignore_eos: generation.ignore_eos.unwrap_or(files.dataset.is_none()),
+        ignore_eos: generation.ignore_eos.unwrap_or(files.dataset.is_empty()),
         thinking: None,
         seed: work.seed,
         event_counts: generation.event_counts,

@@ -80,6 +80,20 @@ impl Slo {
         })
     }
 
+    /// All their limits. Where two limit the same percentile of one latency, the later stands.
+    pub fn merge(slos: &[Self]) -> Vec<Objective> {
+        let mut merged: Vec<Objective> = Vec::new();
+        for Self(later) in slos {
+            merged.retain(|old| {
+                !later
+                    .iter()
+                    .any(|new| new.metric == old.metric && new.percentile == old.percentile)
+            });
+            merged.extend(later);
+        }
+        merged
+    }
+
     /// vLLM's spelling: `ttft:200`, in milliseconds.
     pub fn parse_goodput(text: &str) -> Result<Self, String> {
         Self::parse(&format!("{}ms", text.replace(':', "=")))

@@ -7,24 +7,27 @@ pub mod goals;
 pub mod launch;
 pub mod settings;
 pub mod shard;
+pub mod sources;
 pub mod target;
 pub mod units;
 pub mod vllm;
 
+use crate::analysis::distinct;
 use crate::error::{require, usage};
 use crate::secret::{Secrets, names_a_secret};
 use crate::transport::Address;
 use anyhow::Result;
 use cell::{Cell, Labels};
 use goals::{Goals, Latency};
-use settings::{ClientSettings, FileSettings, Settings, TelemetrySettings};
+use settings::{ClientSettings, Settings, TelemetrySettings};
 use shard::{Shard, Timetable};
+use sources::Source;
+use std::collections::BTreeMap;
 use target::Target;
 use units::{Gpus, Level, Span};
 
 pub struct Plan {
     pub scenarios: Vec<Scenario>,
-    salt: Option<String>,
     pub secrets: Secrets,
     pub timetable: Option<Timetable>,
     pub shard: Option<Shard>,
@@ -40,7 +43,9 @@ pub struct Scenario {
     pub search: Option<Search>,
     pub repeats: u32,
     pub goals: Goals,
-    pub files: FileSettings,
+    pub sources: Vec<Source>,
+    /// Used instead of the run's.
+    pub salt: Option<String>,
     pub client: ClientSettings,
     pub telemetry: Telemetry,
     /// The user's notes on the set-up.
@@ -58,7 +63,7 @@ pub struct Search {
 impl Plan {
     /// `only` holds scenarios' names and labels. Values of one label are alternatives.
     pub fn new(arms: Vec<file::Arm>, only: &[String]) -> Result<Self> {
-        let (mut secrets, salt) = (Secrets::inherited(), arms[0].settings.cache.salt.clone());
+        let mut secrets = Secrets::inherited();
         let mut scenarios: Vec<Scenario> =
             arms.into_iter().map(|arm| Scenario::new(arm, &mut secrets)).collect::<Result<_>>()?;
         let wanted: Vec<(&str, &str)> = only
@@ -92,17 +97,38 @@ impl Plan {
             "there are {cells} cells to run, and must be from 1 to {}; change the lists or --only",
             expand::MOST_CELLS
         );
-        Ok(Self { scenarios, salt, secrets, timetable: None, shard: None })
+        Ok(Self { scenarios, secrets, timetable: None, shard: None })
     }
 
     pub fn selected(&self) -> impl Iterator<Item = &Scenario> {
         self.scenarios.iter().filter(|scenario| scenario.is_selected)
     }
 
-    /// The salt that was given, or a fresh one.
+    /// The run's salt: the one that every scenario was given, or a fresh one.
     pub fn salt(&self) -> String {
-        let agreed = self.timetable.filter(|_| self.shard.is_some()).map(Timetable::salt);
-        self.salt.clone().or(agreed).unwrap_or_else(|| format!("{:016x}", crate::random::fresh()))
+        if let [Some(given)] = distinct(self.selected().map(|scenario| &scenario.salt))[..] {
+            return given.clone();
+        }
+        match (self.shard, self.timetable) {
+            (Some(_), Some(timetable)) => timetable.salt(),
+            _ => format!("{:016x}", crate::random::fresh()),
+        }
+    }
+
+    /// The salts that differ from the run's, by their scenarios' names.
+    pub fn other_salts(&self, of_run: &str) -> BTreeMap<String, String> {
+        let others = self.selected().filter(|scenario| scenario.salt_or(of_run) != of_run);
+        others.map(|scenario| (scenario.name(), scenario.salt_or(of_run).to_owned())).collect()
+    }
+
+    /// The notes on the set-up that hold for every scenario.
+    pub fn labels(&self) -> Labels {
+        let mut scenarios = self.selected();
+        let mut shared = scenarios.next().map(|first| first.labels.clone()).unwrap_or_default();
+        for scenario in scenarios {
+            shared.retain(|key, value| scenario.labels.get(key) == Some(value));
+        }
+        shared
     }
 }
 
@@ -123,9 +149,10 @@ impl Scenario {
             targets[0].stream || goals.slo.iter().all(|objective| objective.metric == Latency::E2e),
             "--slo: with --no-stream only e2e can be measured"
         );
+        let sources = sources::all(&settings.files)?;
         Ok(Self {
             is_selected: true,
-            cells: expand::cells(&settings, &targets[0], secrets)?
+            cells: expand::cells(&settings, &sources, &targets[0], secrets)?
                 .into_iter()
                 .map(|cell| Cell { labels: arm.labels.clone(), ..cell })
                 .collect(),
@@ -133,11 +160,22 @@ impl Scenario {
             repeats: settings.load.repeats,
             telemetry: Telemetry::new(&settings.telemetry, secrets)?,
             labels: labels.iter().map(|(key, value)| (key.clone(), secrets.scrub(value))).collect(),
-            files: settings.files,
+            sources,
+            salt: settings.cache.salt,
             client: settings.client,
             targets,
             goals,
         })
+    }
+
+    /// Its scenario's name and its matrix values, as `--only` takes them.
+    pub fn name(&self) -> String {
+        let labels = self.cells[0].labels.iter().map(|(key, value)| format!("{key}={value}"));
+        labels.collect::<Vec<_>>().join(",")
+    }
+
+    pub fn salt_or<'a>(&'a self, of_run: &'a str) -> &'a str {
+        self.salt.as_deref().unwrap_or(of_run)
     }
 
     /// The cells for one of the targets, in the order to run them. Each repeat goes the other
@@ -183,7 +221,7 @@ fn search(settings: &Settings) -> Result<Option<Search>> {
     );
     require!(!over_rate || load.rate.len() == 1, "--rate auto stands alone; drop the other values");
     require!(
-        !streams || settings.files.trace.is_none() || load.speed == [f64::INFINITY],
+        !streams || settings.files.trace.is_empty() || load.speed == [f64::INFINITY],
         "--concurrency auto on a trace needs --speed max"
     );
 
@@ -207,10 +245,15 @@ impl Telemetry {
             period.0 == 0 || period.0 >= 10 * crate::sys::clock::MILLISECOND,
             "--sample-every {period} would be a load in itself; use 10ms or more"
         );
+        // The URLs are not quoted, since they may hold passwords.
+        require!(
+            settings.dcgm_url.windows(2).all(|pair| pair[0] == pair[1]),
+            "--dcgm-url is given twice, and one exporter is read; give one"
+        );
         let mut dcgm = settings
             .dcgm_url
-            .as_deref()
-            .map(Address::parse)
+            .first()
+            .map(|url| Address::parse(url))
             .transpose()
             .map_err(|reason| usage!("--dcgm-url: {reason}"))?;
         if let Some(address) = &mut dcgm {

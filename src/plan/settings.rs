@@ -19,7 +19,7 @@ pub struct Settings {
     #[command(flatten)]
     pub work: WorkSettings,
     #[command(flatten)]
-    pub files: FileSettings,
+    pub files: FileFlags,
     #[command(flatten)]
     pub cache: CacheSettings,
     #[command(flatten)]
@@ -61,9 +61,9 @@ pub struct TargetSettings {
     #[arg(long, value_name = "NAME: VALUE")]
     pub header: Vec<String>,
 
-    /// Fields to add to every request; null removes one of ours
+    /// Fields to add to every request; null removes one of ours. Several are merged
     #[arg(long, value_name = "JSON")]
-    pub extra_body: Option<String>,
+    pub extra_body: Vec<String>,
 
     /// Ask for whole replies instead of streams; there is then no TTFT or TPOT
     #[arg(long)]
@@ -75,7 +75,7 @@ pub struct TargetSettings {
 
     /// Trust the certificate authorities in this file instead of the system's
     #[arg(long, value_name = "FILE")]
-    pub ca_file: Option<PathBuf>,
+    pub ca_file: Vec<PathBuf>,
 
     /// Accept any TLS certificate
     #[arg(long, conflicts_with = "ca_file")]
@@ -174,9 +174,9 @@ pub struct WorkSettings {
     #[arg(long, value_name = "TIME")]
     pub think_time: Option<Span>,
 
-    /// The field or column of --dataset that holds the prompt, where that is not clear
-    #[arg(long, value_name = "NAME")]
-    pub field: Option<String>,
+    /// The fields or columns of --dataset that make the prompt, in order, such as context,question
+    #[arg(long, value_name = "LIST")]
+    pub field: Vec<String>,
 
     /// Send the rows of --dataset in order, and by default once, instead of sampling them
     #[arg(long)]
@@ -187,27 +187,38 @@ pub struct WorkSettings {
     pub seed: u64,
 }
 
-#[derive(Args, Clone, Debug)]
+// Only `--dataset` takes several. The others are lists so that a second is seen, and refused.
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Prompts")]
-pub struct FileSettings {
-    /// Your own requests, as JSON, JSONL, CSV, TSV, Parquet or text; or `builtin` for 140 varied prompts
+pub struct FileFlags {
+    /// Your own requests, as JSON, JSONL, CSV, TSV, Parquet or text; or `builtin` for 140 varied prompts. Repeat it for a curve each
     #[arg(long, alias = "dataset-path", value_name = "FILE")]
-    pub dataset: Option<PathBuf>,
+    pub dataset: Vec<PathBuf>,
 
     /// Replay recorded traffic: Mooncake, Azure, BurstGPT, or an --export
     #[arg(long, value_name = "FILE")]
-    pub trace: Option<PathBuf>,
+    pub trace: Vec<PathBuf>,
 
     /// Text to make synthetic prompts from
     #[arg(long, value_name = "FILE")]
-    pub corpus: Option<PathBuf>,
+    pub corpus: Vec<PathBuf>,
 
     /// The encoding of those files, such as cp949 [default: detected]
     #[arg(long, value_name = "NAME", value_parser = units::encoding)]
-    pub encoding: Option<&'static encoding_rs::Encoding>,
+    pub encoding: Vec<&'static encoding_rs::Encoding>,
 
     /// A tokenizer.json, its folder, or a Hugging Face name [default: ask the server]
     #[arg(long, value_name = "NAME")]
+    pub tokenizer: Vec<String>,
+}
+
+/// The files of one cell.
+#[derive(Clone, Debug)]
+pub struct FileSettings {
+    pub dataset: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
+    pub corpus: Option<PathBuf>,
+    pub encoding: Option<&'static encoding_rs::Encoding>,
     pub tokenizer: Option<String>,
 }
 
@@ -272,7 +283,7 @@ pub struct TelemetrySettings {
 
     /// Read GPUs from this DCGM exporter, for a server on another host
     #[arg(long, value_name = "URL")]
-    pub dcgm_url: Option<String>,
+    pub dcgm_url: Vec<String>,
 
     /// How often to read the server's /metrics; 0 reads it only before and after each cell
     #[arg(long, value_name = "TIME", default_value = "1s")]
@@ -306,15 +317,15 @@ pub struct ClientSettings {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Answers")]
 pub struct GoalSettings {
-    /// Latency limits, such as ttft.p99=2s,tpot.p99=100ms; or a preset such as mlperf-llama2-70b
+    /// Latency limits, such as ttft.p99=2s,tpot.p99=100ms; or a preset such as mlperf-llama2-70b. Several are merged
     #[arg(long, value_name = "LIMITS", value_parser = Slo::parse)]
-    pub slo: Option<Slo>,
+    pub slo: Vec<Slo>,
 
     /// The share of the best throughput that the sweet spot must reach [default: 95%]
     #[arg(long, value_name = "SHARE", value_parser = units::share)]
     pub sweet_spot: Option<f64>,
 
-    /// Say when a batch of this many requests would finish
+    /// Say when a batch of this many requests would finish; with turns, this many conversations
     #[arg(long, value_name = "N")]
     pub jobs: Option<u64>,
 
@@ -326,7 +337,7 @@ pub struct GoalSettings {
 impl GoalSettings {
     /// These goals, with `earlier` ones for any that are not given.
     pub fn over(&self, earlier: &Goals) -> Goals {
-        let slo = self.slo.as_ref().map_or(&earlier.slo, |slo| &slo.0).clone();
+        let slo = if self.slo.is_empty() { earlier.slo.clone() } else { Slo::merge(&self.slo) };
         Goals {
             slo,
             sweet_spot: self.sweet_spot.unwrap_or(earlier.sweet_spot),

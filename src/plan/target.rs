@@ -2,6 +2,7 @@
 
 use super::launch::Launch;
 use super::settings::TargetSettings;
+use super::sources::one_file;
 use super::units::Span;
 use crate::error::{require, usage};
 use crate::protocol::Api;
@@ -93,21 +94,17 @@ impl Target {
             settings.api.zip(api_in_url).is_none_or(|(flag, url)| flag == url),
             "--url names one endpoint and --api the other; drop --api, or end the URL at /v1"
         );
+        let ca_file = one_file("--ca-file", &settings.ca_file, "join them into one file")?;
         Ok(Self {
             location,
 
             api: settings.api.or(api_in_url).unwrap_or_default(),
             stream: !settings.no_stream,
             headers: headers(settings, secrets)?,
-            extra_body: settings
-                .extra_body
-                .as_deref()
-                .map(|json| extra_body(json, secrets))
-                .transpose()?
-                .unwrap_or_default(),
+            extra_body: extra_body(&settings.extra_body, secrets)?,
             http: settings.http,
-            trust: match &settings.ca_file {
-                Some(path) => Trust::File(path.clone()),
+            trust: match ca_file {
+                Some(path) => Trust::File(path),
                 None if settings.insecure => Trust::Anything,
                 None => Trust::System,
             },
@@ -184,18 +181,36 @@ fn headers(settings: &TargetSettings, secrets: &mut Secrets) -> Result<HeaderMap
     Ok(headers)
 }
 
-pub fn parse_extra_body(json: &str) -> Result<Map<String, Value>> {
+/// The fields of all the texts together.
+pub fn parse_extra_body(texts: &[String]) -> Result<Map<String, Value>> {
     let remedy = r#"write a JSON object in single quotes, such as '{"top_k": 20}'"#;
-    match serde_json::from_str(json) {
-        Ok(Value::Object(fields)) => Ok(fields),
-        Ok(_) => Err(usage!("--extra-body is not an object; {remedy}")),
-        Err(error) => Err(usage!("--extra-body: {error}; {remedy}")),
+    let mut merged = Map::new();
+    for json in texts {
+        match serde_json::from_str(json) {
+            Ok(Value::Object(fields)) => merge(&mut merged, fields),
+            Ok(_) => return Err(usage!("--extra-body is not an object; {remedy}")),
+            Err(error) => return Err(usage!("--extra-body: {error}; {remedy}")),
+        }
+    }
+    Ok(merged)
+}
+
+/// Objects are joined key by key. Any other value replaces the earlier one.
+fn merge(earlier: &mut Map<String, Value>, later: Map<String, Value>) {
+    for (key, value) in later {
+        match (earlier.entry(key).or_insert(Value::Null), value) {
+            (Value::Object(earlier), Value::Object(later)) => merge(earlier, later),
+            (place, value) => *place = value,
+        }
     }
 }
 
-fn extra_body(json: &str, secrets: &mut Secrets) -> Result<Map<String, Value>> {
-    let fields = parse_extra_body(json)?;
-    secrets.add_json(&Value::Object(fields.clone()));
+fn extra_body(texts: &[String], secrets: &mut Secrets) -> Result<Map<String, Value>> {
+    // One at a time, because a secret that a later text replaces is still in the saved command.
+    for text in texts.chunks(1) {
+        secrets.add_json(&Value::Object(parse_extra_body(text)?));
+    }
+    let fields = parse_extra_body(texts)?;
     for (key, flag) in [
         ("stream", "--no-stream"),
         ("model", "--model"),
@@ -215,7 +230,7 @@ fn extra_body(json: &str, secrets: &mut Secrets) -> Result<Map<String, Value>> {
          --concurrency"
     );
     require!(
-        !json.contains(HIDDEN),
+        !texts.iter().any(|json| json.contains(HIDDEN)),
         "--extra-body holds {HIDDEN}, copied from a saved run; put the real value back"
     );
     Ok(fields)

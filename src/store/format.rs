@@ -8,6 +8,7 @@ use crate::record::Failure;
 use crate::server::discovery::Identity;
 use crate::telemetry::{gpu::Inventory, host::Host};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// The version of the folder's layout. Adding a field or a file does not change it.
 pub const FORMAT: u32 = 1;
@@ -21,6 +22,9 @@ pub struct RunFile {
     pub command: Vec<String>,
     pub started_at: String,
     pub salt: String,
+    /// Those of the scenarios that have another.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub scenario_salts: BTreeMap<String, String>,
     /// The time and salt of each resumption. A cell that is begun again must not find itself in the cache.
     pub resumed: Vec<(String, String)>,
     pub cells: Vec<Planned>,

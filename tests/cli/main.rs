@@ -15,6 +15,7 @@ mod mock;
 mod operations;
 mod plans;
 mod real;
+mod repeated;
 mod secrets;
 mod shards;
 mod simulator;

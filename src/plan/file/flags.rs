@@ -114,9 +114,7 @@ impl Flags {
                         node.error(format!("{key} is an empty list; give it a value or remove it"))
                     );
                 }
-                (Content::List(_), _)
-                    if repeats || ["cpus", "gpus", "slo"].contains(&key.as_str()) =>
-                {
+                (Content::List(_), _) if repeats || ["cpus", "gpus"].contains(&key.as_str()) => {
                     node.items().iter().map(Node::text).collect::<Result<_>>()?
                 }
                 _ => vec![node.text()?],

@@ -86,16 +86,17 @@ pub fn arms(
     let (mut command, folder) = (flags::command(), path.parent().unwrap_or(Path::new("")));
     let scenarios =
         top.get("scenario").map_or(vec![None], |list| list.items().iter().map(Some).collect());
-    let (mut arms, mut names) = (Vec::new(), Vec::new());
+    let mut arms = Vec::new();
+    let mut names = BTreeSet::new();
     let mut checked_variables = BTreeSet::new();
     for (scenario, number) in scenarios.into_iter().zip(1..) {
         let name = scenario
             .map(|table| table.get("name").map_or(Ok(format!("scenario-{number}")), Node::text))
             .transpose()?;
-        if let Some(table) = scenario.filter(|_| names.contains(&name)) {
+        let is_new = names.insert(name.clone());
+        if !is_new && let Some(table) = scenario {
             return Err(table.error("an earlier scenario has this name too; rename one"));
         }
-        names.push(name.clone());
         let setting = |key| scenario.and_then(|table| table.get(key)).or(top.get(key));
         for combination in combinations(setting("matrix"), setting("exclude"), &command)? {
             let mut labels: Labels = combination
@@ -135,6 +136,9 @@ pub fn arms(
                 launch(&layers, &variables, &mut flags)?.filter(|_| !typed.names_a_server());
             flags.overlay(typed);
             arms.push(Arm { settings: flags.settings(&mut command)?, labels, launch });
+        }
+        if arms.len() > MOST_STARTS {
+            break;
         }
     }
     if arms.is_empty() || arms.len() > MOST_STARTS {

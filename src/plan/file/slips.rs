@@ -4,6 +4,7 @@ use super::Arm;
 use super::node::Node;
 use crate::error::usage;
 use anyhow::Result;
+use std::collections::HashSet;
 use std::path::Path;
 
 /// Whether the plan has `{{name}}` anywhere.
@@ -29,16 +30,19 @@ pub fn check_variable(name: &str, at: &Node, text: &str, settings: &clap::Comman
 
 /// A baseline that is none of the arms would leave every speed-up out.
 pub fn check_baseline(path: &Path, arms: &[Arm]) -> Result<()> {
-    let [first, _, ..] = arms else { return Ok(()) };
-    let Some((key, value)) = &first.settings.goals.baseline else { return Ok(()) };
-    let is_baseline = |arm: &Arm| {
-        let notes = arm.settings.telemetry.label.iter().map(|(key, value)| (key, value));
-        let mut labels = arm.labels.iter().chain(notes);
-        labels.any(|label| label.0 == key && label.1.eq_ignore_ascii_case(value))
-    };
-    if arms.iter().any(is_baseline) {
+    if arms.len() < 2 {
         return Ok(());
     }
+    let mut labels = HashSet::new();
+    for arm in arms {
+        let notes = arm.settings.telemetry.label.iter().map(|(key, value)| (key, value));
+        let own = arm.labels.iter().chain(notes);
+        labels.extend(own.map(|(key, value)| (key, value.to_ascii_lowercase())));
+    }
+    let mut baselines = arms.iter().filter_map(|arm| arm.settings.goals.baseline.as_ref());
+    let missing =
+        baselines.find(|(key, value)| !labels.contains(&(key, value.to_ascii_lowercase())));
+    let Some((key, value)) = missing else { return Ok(()) };
     Err(usage!(
         "{}: the baseline is {key}={value}, and nothing in the plan has that label; correct or \
          remove it",

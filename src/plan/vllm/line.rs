@@ -124,7 +124,7 @@ pub struct Line {
     #[arg(long)]
     pub dataset_name: Option<String>,
     #[arg(long)]
-    pub dataset_path: Option<String>,
+    pub dataset_path: Vec<String>,
     #[arg(long)]
     pub disable_shuffle: bool,
     #[arg(long)]
@@ -180,7 +180,7 @@ pub struct Line {
     pub logprobs: Option<u32>,
     // Read later, because clap's errors quote the value, which may hold a key.
     #[arg(long)]
-    pub extra_body: Option<String>,
+    pub extra_body: Vec<String>,
 
     #[arg(long)]
     pub save_result: bool,

@@ -60,9 +60,6 @@ pub fn translate(mut settings: Settings) -> Settings {
             ));
         }
     }
-    if !theirs.goodput.is_empty() {
-        settings.goals.slo =
-            Some(Slo(theirs.goodput.iter().flat_map(|slo| slo.0.clone()).collect()));
-    }
+    settings.goals.slo.extend(theirs.goodput.iter().cloned());
     settings
 }

@@ -43,7 +43,7 @@ pub fn count(line: &Line) -> Result<i64> {
 impl Translation {
     pub(super) fn add_prompts(&mut self, line: &Line, api: Option<Api>) -> Result<()> {
         match line.dataset_name.as_deref() {
-            None if line.dataset_path.is_some() || self.has(&["dataset", "trace"]) => {
+            None if !line.dataset_path.is_empty() || self.has(&["dataset", "trace"]) => {
                 self.add_own_file(line);
                 Ok(())
             }
@@ -99,7 +99,7 @@ impl Translation {
 
     /// A file with no `--dataset-name` is read as inferload reads any.
     fn add_own_file(&mut self, line: &Line) {
-        if let Some(path) = &line.dataset_path {
+        for path in &line.dataset_path {
             self.set("dataset", path);
         }
         if let Some(tokens) = line.input_len.or(line.random_input_len) {
@@ -150,7 +150,7 @@ impl Translation {
         output_ratio: f64,
     ) -> Result<()> {
         require!(
-            line.dataset_path.is_none(),
+            line.dataset_path.is_empty(),
             "--dataset-path does not go with made-up prompts; give --dataset-name sharegpt or \
              custom, or drop the path"
         );
@@ -177,9 +177,12 @@ impl Translation {
         limit: Option<Limit>,
     ) -> Result<()> {
         let name = line.dataset_name.as_deref().unwrap_or_default();
-        match &line.dataset_path {
-            Some(path) => self.set("dataset", path),
-            None => require!(self.has(&["dataset"]), "--dataset-name {name} needs --dataset-path"),
+        require!(
+            !line.dataset_path.is_empty() || self.has(&["dataset"]),
+            "--dataset-name {name} needs --dataset-path"
+        );
+        for path in &line.dataset_path {
+            self.set("dataset", path);
         }
         require!(
             !is_templated(line) || api != Some(Api::Completions) || line.skip_chat_template,

@@ -112,9 +112,7 @@ impl Translation {
         {
             fields.insert("chat_template_kwargs".to_owned(), arguments.clone());
         }
-        if let Some(json) = &line.extra_body {
-            fields.extend(parse_extra_body(json)?);
-        }
+        fields.extend(parse_extra_body(&line.extra_body)?);
         if !fields.is_empty() {
             self.set("extra-body", Value::Object(fields));
         }

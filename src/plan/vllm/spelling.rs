@@ -98,7 +98,7 @@ fn only_completion<'a>(start: &str, parser: &'a Command) -> Option<&'a Arg> {
     completions.next().is_none().then_some(first)
 }
 
-/// Makes one JSON value of all the dotted flags of a name. As in vLLM it goes last, and so wins.
+/// Makes one JSON value of all the dotted flags of a name. As in vLLM it goes last, so its keys win.
 pub fn join_dotted(flags: Vec<Flag>) -> Result<Vec<Flag>> {
     let mut plain = Vec::new();
     let mut objects = BTreeMap::<String, Value>::new();
