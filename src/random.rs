@@ -7,6 +7,7 @@ use rand_pcg::Pcg64Mcg;
 use rand_pcg::rand_core::Rng;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+#[derive(Clone)]
 pub struct Random(Pcg64Mcg);
 
 impl Random {

@@ -110,6 +110,9 @@ pub struct Asked {
     pub output_tokens: Option<u32>,
     /// Whether the output length is a target, and not just a limit.
     pub forced: bool,
+    /// In a conversation, how many turns it is to have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turns: Option<u32>,
     /// These three are saved at the top level of the record.
     #[serde(skip)]
     pub row: Option<String>,

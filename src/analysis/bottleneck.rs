@@ -1,6 +1,8 @@
 //! Why a cell was slow, said only where the evidence supports it.
 
 use super::result::CellResult;
+use super::standing::Standing;
+use super::verdict::Doubt;
 use super::warning::Code;
 use crate::protocol::dialect::Kind;
 use serde::Serialize;
@@ -51,7 +53,13 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
         .load
         .closed_slots()
         .map_or_else(|| cell.figures.mean_in_flight(), |_| Some(offered as f64));
-    match cell.server.identity.slots {
+    // Behind a balancer, one replica's word is less than what all of them run.
+    let stated = cell.server.identity.slots.filter(|&slots| slots >= cell.server.most_streams);
+    // Requests that failed were in flight without waiting for a slot.
+    let has_failures =
+        matches!(cell.standing, Standing::Refused | Standing::Aside(Doubt::ServerStopped));
+    match stated {
+        None if has_failures => None,
         Some(slots) => Some(slots).filter(|&slots| in_flight > Some(slots as f64)),
         None => inferred
             .or(by_gauges.map(|(running, _)| running.max as u64))
@@ -61,7 +69,7 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
 
 pub fn find(cell: &CellResult) -> Option<Bottleneck> {
     let found = |cause, message: String| Some(Bottleneck { cause, message });
-    if cell.warns(Code::ClientBound) {
+    if cell.standing == Standing::Aside(Doubt::ClientBound) {
         let message = if cell.client.pauses_s.is_empty() {
             "The client, not the server, is the limit."
         } else {

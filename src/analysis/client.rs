@@ -62,6 +62,8 @@ pub struct ClientReport {
     pub connect_ms_mean: Option<f64>,
     pub connect_ms_max: Option<f64>,
     pub stale_retries: Option<u64>,
+    /// Those of them that the server may have read the first time.
+    pub doubtful_retries: Option<u64>,
 }
 
 #[derive(Default)]
@@ -139,13 +141,14 @@ impl ClientTally {
             connect_ms_mean: ratio(ms(pools.connect_us_total), pools.opened as f64),
             connect_ms_max: (pools.opened > 0).then(|| ms(pools.connect_us_worst)),
             stale_retries: Some(pools.stale_retries),
+            doubtful_retries: Some(pools.doubtful_retries),
             ..report
         }
     }
 }
 
 impl ClientReport {
-    /// The signs that the client, and not the server, shaped the figures.
+    /// The signs that the client, and not the server, shaped the load.
     pub fn evidence_against(&self, figures: &Figures, open_loop: bool) -> Vec<String> {
         let percent = |share: f64| format!("{:.0}%", share * 100.0);
         let mut evidence = Vec::new();
@@ -166,7 +169,6 @@ impl ClientReport {
                 ));
             }
         }
-        evidence.extend(self.late_events());
         // Kernel stamps make a late read harmless, until the next token overtakes it.
         if let Some(late) = self.late_share.filter(|&late| late > 0.05) {
             let away =
@@ -183,7 +185,8 @@ impl ClientReport {
         evidence
     }
 
-    fn late_events(&self) -> Option<String> {
+    /// Tokens that were timed late. That is in the latencies, but the load was as asked.
+    pub fn late_events(&self) -> Option<String> {
         let all = LATE_EVENTS.passed_by(self.late_events, self.late_event_share);
         let first =
             LATE_FIRST_EVENTS.passed_by(self.late_first_events, self.late_first_event_share);
@@ -212,7 +215,7 @@ mod tests {
             let reads = if index < requests { reads } else { Reads::default() };
             tally.add(&Record { events_us: vec![0; 64], reads, ..Record::default() });
         }
-        tally.report(&CellFile::default()).evidence_against(&Figures::default(), false).concat()
+        tally.report(&CellFile::default()).late_events().unwrap_or_default()
     }
 
     #[test]

@@ -8,6 +8,8 @@ const T: [f64; 15] = [
     12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160,
     2.145, 2.131,
 ];
+/// What it tends to.
+const NORMAL: f64 = 1.96;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Estimate {
@@ -18,7 +20,7 @@ pub struct Estimate {
 }
 
 /// A mean, its squared standard error, and the degrees of freedom of that.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Mean {
     pub value: f64,
     error: Option<(f64, f64)>,
@@ -50,14 +52,32 @@ impl Mean {
         Self { value: self.value - other.value, error: self.error.zip(other.error).map(welch) }
     }
 
+    /// Half the width of the interval.
+    pub fn margin(self) -> Option<f64> {
+        self.error.map(|(squared, freedom)| t(freedom) * squared.sqrt())
+    }
+
+    /// The standard error that would give the same interval if it were known exactly.
+    pub fn standard_error(self) -> Option<f64> {
+        Some(self.margin()? / NORMAL)
+    }
+
+    /// The margin of a difference of two means, each of `units` units, if each had `more`.
+    pub fn margin_with(self, units: usize, more: usize) -> Option<f64> {
+        let (squared, _) = self.error?;
+        Some(t((2 * more - 2) as f64) * (squared * units as f64 / more as f64).sqrt())
+    }
+
     /// The interval, passed through a rising function such as `exp`.
     pub fn estimate(self, back: fn(f64) -> f64) -> Estimate {
-        let t = |freedom: f64| T.get(freedom as usize - 1).copied().unwrap_or(1.96 + 2.6 / freedom);
-        let margin = self.error.map(|(squared, freedom)| t(freedom) * squared.sqrt());
         Estimate {
             value: back(self.value),
-            low: margin.map(|margin| back(self.value - margin)),
-            high: margin.map(|margin| back(self.value + margin)),
+            low: self.margin().map(|margin| back(self.value - margin)),
+            high: self.margin().map(|margin| back(self.value + margin)),
         }
     }
+}
+
+fn t(freedom: f64) -> f64 {
+    T.get(freedom as usize - 1).copied().unwrap_or(NORMAL + 2.6 / freedom)
 }

@@ -7,17 +7,26 @@ pub mod compare;
 pub mod curve;
 pub mod distribution;
 pub mod engine;
+pub mod findings;
+pub mod flow;
 pub mod gpu;
+pub mod headline;
 pub mod interval;
 mod request;
 pub mod result;
 pub mod scaling;
 pub mod series;
+mod served;
 pub mod setup;
 pub mod slo;
 mod slots;
 pub mod speculation;
+pub mod standing;
+mod survey;
+pub mod sustained;
+mod tail;
 mod tally;
+pub mod verdict;
 pub mod warning;
 mod window;
 
@@ -27,14 +36,21 @@ use crate::telemetry::Sample;
 use anyhow::Result;
 use client::ClientTally;
 use engine::EngineReport;
+use findings::Findings;
+use flow::Flow;
 use gpu::GpuReport;
+use headline::Headline;
 use result::{CellResult, Results, ServerReport};
 use series::Series;
-use slots::Overlap;
+use served::Served;
+use slots::Occupancy;
 use speculation::Speculation;
+use standing::Standing;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use survey::Survey;
 use tally::{Groups, Tally};
-use window::Survey;
+use verdict::{Doubt, Verdict};
+use window::Window;
 
 const TIMELINE_REQUESTS: u64 = 100;
 
@@ -46,23 +62,24 @@ pub fn cell(
     records: impl Fn(&mut dyn FnMut(Record)) -> Result<()>,
 ) -> Result<CellResult> {
     samples.sort_by_key(|sample| sample.at_us);
-    let (mut survey, mut overlap) = (Survey::default(), Overlap::default());
+    let load = &file.settings.load;
+    let mut survey = Survey::default();
+    let mut flow = Flow::default();
     records(&mut |record| {
         survey.add(&record);
-        overlap.add(&record);
+        flow.add(&record);
     })?;
+    flow.count_cut_off_tokens(survey.tokens_per_event());
+    flow.sort();
     let peak_in_flight = file.account.as_ref().map(|account| account.peak_in_flight);
-    let inferred_slots = peak_in_flight.and_then(|in_flight| overlap.limit(in_flight));
-    let (mut series, mut measured) = (Series::new(survey.end), survey.measured());
+    let mut series = Series::new(survey.end);
+    let mut measured = Window::over(&survey.measured(), load);
     let (mut tally, mut client) = (Tally::new(&file.workload), ClientTally::default());
     let (mut categories, mut turns) = (Groups::new(), Groups::new());
-    let is_open = file.settings.load.is_open();
-    let (mut slo, mut backlog) =
-        (slo::SloTally::new(&file.goals.slo, is_open), slo::Backlog::new(survey.arrivals()));
     // vLLM logs the KV cache of one rank.
     let ranks = scaling::tensor_parallel(&file.settings.labels).unwrap_or(1.0);
     let mut timeline = Vec::new();
-    let mut window = survey.window(&file.settings.load);
+    let mut window = Window::steady(&flow, load);
     records(&mut |record| {
         let tokens = survey.tokens_of(&record);
         window
@@ -73,8 +90,6 @@ pub fn cell(
         if record.phase == Phase::Measure {
             tally.add(&record, tokens);
             client.add(&record);
-            slo.add(&record);
-            backlog.add(&record);
             timeline.extend(record.bar().filter(|_| record.index < TIMELINE_REQUESTS));
             categories.add(record.category.as_ref(), &record, &file.workload);
             turns.add(record.turn.as_ref(), &record, &file.workload);
@@ -92,8 +107,10 @@ pub fn cell(
         settings: file.settings.clone(),
         shard: file.shard,
         peak_in_flight,
+        measured_jobs: flow.openers().count() as u64,
+        turns_per_job: flow.turns_per_job(),
         figures: tally.figures(),
-        steady: window.map(|window| window.steady()),
+        steady: window.and_then(|window| window.rates(&Served::new(&flow, load)?)),
         workload: file.workload.clone(),
         categories: categories.figures(),
         turns: turns.figures(),
@@ -103,35 +120,47 @@ pub fn cell(
             fields: file.fields.clone(),
             left_out: file.left_out.clone(),
             slot_limit: None,
+            most_streams: 0,
             launch: file.launch.clone(),
             metrics: EngineReport::new(
                 &samples,
-                &measured.span(),
+                &survey.measured(),
                 survey.sent,
                 file.counters_whole,
                 file.launch.as_ref().and_then(|launch| launch.kv_gib).map(|each| each * ranks),
             ),
         },
-        gpu: file
-            .gpus
-            .as_ref()
-            .filter(|_| file.started_at.is_some())
-            .map(|gpus| GpuReport::new(gpus, &samples, &measured.span(), measured.output)),
+        gpu: file.gpus.as_ref().filter(|_| file.started_at.is_some()).map(|gpus| {
+            GpuReport::new(gpus, &samples, &survey.measured(), measured.output_tokens())
+        }),
         series: series.finish(&samples),
         ..CellResult::default()
     };
-    let requests = cell.figures.requests;
     timeline.sort_by(|a, b| a.0.total_cmp(&b.0));
     (cell.goals, cell.timeline) = (file.goals.clone(), timeline);
-    cell.slo = slo.report(cell.figures.duration_s);
-    cell.sustained = (is_open && requests.ok > 0)
-        .then(|| !backlog.grows() && requests.unsent * 20 <= requests.total());
     fill_from_counters(&mut cell, survey.sent.requests);
-    cell.server.slot_limit = bottleneck::slot_limit(&cell, inferred_slots);
-    cell.missing = missing(&cell);
-    cell.warnings = warning::of_cell(&cell);
-    cell.bottleneck = bottleneck::find(&cell);
+    interpret(&mut cell, &flow);
     Ok(cell)
+}
+
+/// Adds what follows from the figures: warnings, the cell's standing, its verdicts and their causes.
+fn interpret(cell: &mut CellResult, flow: &Flow) {
+    let load = &cell.settings.load;
+    let seconds = cell.figures.duration_s;
+    let findings = Findings::new(flow, load, &cell.goals.slo, seconds, findings::CAUTION);
+    if findings.sustained == Some(Verdict::Unknown(Doubt::TooShort)) {
+        // The server was still filling, and gave less than it would have gone on to.
+        cell.steady = None;
+    }
+    cell.headline = Headline::of(cell);
+    cell.missing = missing(cell);
+    cell.warnings = warning::of_cell(cell);
+    cell.conclude(Standing::of(cell, flow), findings);
+    let occupancy = Occupancy::new(flow);
+    cell.server.most_streams = occupancy.as_ref().map_or(0, Occupancy::most);
+    let inferred = occupancy.and_then(|occupancy| occupancy.limit(cell.peak_in_flight?));
+    cell.server.slot_limit = bottleneck::slot_limit(cell, inferred);
+    cell.bottleneck = bottleneck::find(cell);
 }
 
 /// What the requests themselves did not tell may be in the engine's counters, unless those have
@@ -156,6 +185,7 @@ fn fill_from_counters(cell: &mut CellResult, requests: u64) {
 }
 
 pub fn results(mut cells: Vec<CellResult>) -> Results {
+    standing::set_aside_before_failed_checks(&mut cells);
     scaling::fill(&mut cells);
     Results {
         format: FORMAT,
@@ -201,7 +231,7 @@ fn missing(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
         (
             "steady",
             cell.steady.is_none(),
-            "the window is under three mean request times; raise --requests or --duration",
+            "the cell was too short to reach a steady state; raise --requests or --duration",
         ),
     ];
     let explain = |(name, _, reason)| {

@@ -2,7 +2,10 @@
 
 use super::client::ClientReport;
 use super::distribution::Distribution;
+use super::headline::Headline;
 use super::speculation::Speculation;
+use super::standing::Standing;
+use super::verdict::Verdict;
 use super::warning::{Code, Warning};
 use crate::plan::cell::{Cell, Labels};
 use crate::protocol::dialect::Fields;
@@ -35,12 +38,21 @@ pub struct CellResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<crate::plan::shard::Shard>,
     pub peak_in_flight: Option<u64>,
+    /// Measured conversations, and requests that are in none.
+    #[serde(skip)]
+    pub measured_jobs: u64,
+    /// The mean requests in each of those.
+    #[serde(skip)]
+    pub turns_per_job: f64,
     #[serde(flatten)]
     pub figures: Figures,
     pub steady: Option<Steady>,
+    pub headline: Option<Headline>,
+    #[serde(skip)]
+    pub standing: Standing,
     pub slo: Option<super::slo::SloReport>,
-    /// In an open loop: whether the server kept up, with no backlog that went on growing.
-    pub sustained: Option<bool>,
+    /// In an open loop: whether the server can keep up with the rate.
+    pub sustained: Option<Verdict>,
     pub tp_scaling_efficiency: Option<f64>,
     /// Throughput over that of the same cell with the baseline's label.
     pub speedup: Option<f64>,
@@ -185,13 +197,19 @@ pub struct ErrorGroup {
     pub example: Failure,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Steady {
     pub start_s: f64,
     pub duration_s: f64,
     pub requests_per_s: f64,
     pub input_tokens_per_s: f64,
     pub output_tokens_per_s: f64,
+    /// The standard error of that, as a share.
+    #[serde(skip)]
+    pub error: f64,
+    /// The same rate in each consecutive block of the window.
+    #[serde(skip)]
+    pub blocks: Vec<f64>,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -202,6 +220,9 @@ pub struct ServerReport {
     pub left_out: Fields,
     /// The limit on running requests, if this cell's requests queued behind it.
     pub slot_limit: Option<u64>,
+    /// The most streams that made tokens at once.
+    #[serde(skip)]
+    pub most_streams: u64,
     pub launch: Option<crate::server::process::Started>,
     pub metrics: Option<super::engine::EngineReport>,
 }
@@ -210,20 +231,4 @@ impl CellResult {
     pub fn warns(&self, code: Code) -> bool {
         self.warnings.iter().any(|warning| warning.code == code)
     }
-
-    /// Output tokens a second, and requests a second: steady ones if asked for.
-    pub fn rates(&self, steady: bool) -> (Option<f64>, Option<f64>) {
-        if steady {
-            self.steady.map(|steady| (steady.output_tokens_per_s, steady.requests_per_s)).unzip()
-        } else {
-            (self.figures.output_tokens_per_s, self.figures.requests_per_s)
-        }
-    }
-}
-
-/// Whether every cell that measured anything has steady rates. The two kinds are never mixed.
-pub fn all_steady<'a>(cells: impl IntoIterator<Item = &'a CellResult>) -> bool {
-    let mut measured =
-        cells.into_iter().filter(|cell| cell.figures.output_tokens_per_s.is_some()).peekable();
-    measured.peek().is_some() && measured.all(|cell| cell.steady.is_some())
 }

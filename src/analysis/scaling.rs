@@ -2,9 +2,8 @@
 
 use super::distribution::ratio;
 use super::group_by;
-use super::result::{CellResult, all_steady};
+use super::result::CellResult;
 use crate::plan::cell::{Labels, SCENARIO_LABEL, Work, fingerprint};
-use crate::store::format::CellStatus;
 
 pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
 
@@ -23,37 +22,50 @@ pub fn tensor_parallel(labels: &Labels) -> Option<f64> {
     TP_LABELS.iter().find_map(|label| labels.get(*label)?.parse().ok()).filter(|&size| size >= 1.0)
 }
 
-/// The places of the successful cells that differ only in these labels, each with its throughput.
+/// The places of the sound cells that differ only in these labels, each with its throughput.
 fn peers(cells: &[CellResult], axes: &[&str]) -> Vec<Vec<(usize, f64)>> {
     let key = |&(_, cell): &(usize, &CellResult)| {
         // A label that was only noted, such as the quantization, may go with the axis; precision never does.
-        let tells_apart = |name: &String| {
+        let tells_apart = |name: &str| {
             cell.settings.labels.contains_key(name)
                 || name == "precision"
-                || name == "model"
-                || TP_LABELS.contains(&name.as_str())
+                || TP_LABELS.contains(&name)
         };
-        let is_kept = |name: &String| {
+        let is_kept = |name: &str| {
             tells_apart(name)
-                && !axes.contains(&name.as_str())
+                && !axes.contains(&name)
                 && !(name == SCENARIO_LABEL && cell.labels.contains_key("model"))
         };
         let labels: Vec<_> = cell.labels.iter().filter(|(name, _)| is_kept(name)).collect();
+        // Servers with other names are other models, unless a label says that they are one.
+        let model = if axes.contains(&"model") { None } else { cell.model() };
         fingerprint(&(
             labels,
+            model,
             Work { model: None, ..cell.settings.work.clone() },
             &cell.settings.load,
             cell.settings.repeat,
+            cell.headline.map(|headline| headline.basis),
         ))
     };
-    let rates = |group: Vec<(usize, &CellResult)>| {
-        let steady = all_steady(group.iter().map(|&(_, cell)| cell));
-        group.into_iter().filter_map(|(place, cell)| Some((place, cell.rates(steady).0?))).collect()
+    let on_axis = |cell: &CellResult| -> Vec<Option<String>> {
+        axes.iter().map(|axis| cell.labels.get(*axis).cloned()).collect()
     };
-    group_by(cells.iter().enumerate().filter(|(_, cell)| cell.status == CellStatus::Ok), key)
-        .into_iter()
-        .map(rates)
-        .collect()
+    let sound = cells.iter().enumerate().filter(|(_, cell)| cell.sound_headline().is_some());
+    let mut groups = Vec::new();
+    for group in group_by(sound, key) {
+        // Scenarios that each have a place on the axis, as two engines do, are not one series.
+        let places = group_by(&group, |(_, cell)| on_axis(cell));
+        let has_rivals = places.iter().any(|same| same.len() > 1);
+        let scenario = |(_, cell): &(usize, &CellResult)| {
+            has_rivals.then(|| cell.labels.get(SCENARIO_LABEL).cloned())
+        };
+        groups.extend(group_by(group, scenario));
+    }
+    let rates = |group: Vec<(usize, &CellResult)>| {
+        group.into_iter().filter_map(|(place, cell)| Some((place, cell.throughput()?))).collect()
+    };
+    groups.into_iter().map(rates).collect()
 }
 
 pub fn fill(cells: &mut [CellResult]) {
@@ -86,13 +98,12 @@ mod tests {
     #[test]
     fn efficiency_is_against_the_smallest_size_and_speedup_against_bf16() {
         let cell = |(size, precision, throughput): (u32, &str, f64)| {
-            let mut cell = CellResult { status: CellStatus::Ok, ..CellResult::default() };
+            let mut cell = CellResult::serving(8, throughput);
             cell.labels = [
                 ("tensor_parallel".into(), size.to_string()),
                 ("precision".into(), precision.into()),
             ]
             .into();
-            cell.figures.output_tokens_per_s = Some(throughput);
             cell
         };
         let mut cells = [

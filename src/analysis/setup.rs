@@ -1,6 +1,7 @@
 //! What differed between the set-ups of cells.
 
 use super::result::CellResult;
+use crate::plan::cell::Cell;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -19,6 +20,12 @@ impl Difference {
             .map(|value| value.as_deref().unwrap_or("none"))
             .collect::<Vec<_>>()
             .join(joint)
+    }
+}
+
+impl std::fmt::Display for Difference {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} ({})", self.name, self.joined(" → "))
     }
 }
 
@@ -54,8 +61,33 @@ pub fn describe(cell: &CellResult) -> BTreeMap<String, String> {
         .collect()
 }
 
+/// How the load was sent, other than its level.
+fn describe_load(cell: &CellResult) -> BTreeMap<String, String> {
+    let Cell { load, timeout, stall_timeout, watchdog, .. } = &cell.settings;
+    let settings = [
+        ("arrival", load.rate.map(|_| load.arrival.to_string())),
+        ("ramp", (load.ramp.0 > 0).then(|| load.ramp.to_string())),
+        ("warmup", Some(load.warmup.map_or("the default".to_owned(), |given| given.to_string()))),
+        ("requests", load.requests.map(|count| count.to_string())),
+        ("duration", load.duration.map(|time| time.to_string())),
+        ("drain", load.drain.map(|time| time.to_string())),
+        ("timeout", Some(timeout.to_string())),
+        ("stall-timeout", Some(stall_timeout.to_string())),
+        ("watchdog", watchdog.map(|time| time.to_string())),
+    ];
+    settings.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}
+
+/// In the server and in what it was sent.
 pub fn differences(cells: &[&CellResult]) -> Vec<Difference> {
-    let setups: Vec<_> = cells.iter().map(|cell| describe(cell)).collect();
+    between(&cells.iter().map(|cell| describe(cell)).collect::<Vec<_>>())
+}
+
+pub fn load_differences(cells: &[&CellResult]) -> Vec<Difference> {
+    between(&cells.iter().map(|cell| describe_load(cell)).collect::<Vec<_>>())
+}
+
+fn between(setups: &[BTreeMap<String, String>]) -> Vec<Difference> {
     let names: std::collections::BTreeSet<&String> =
         setups.iter().flat_map(BTreeMap::keys).collect();
     let of = |name: &String| Difference {

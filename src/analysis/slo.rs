@@ -1,19 +1,37 @@
-//! Whether requests met their limits, and whether the server kept up with their arrivals.
+//! Whether a load meets its limits: not only in these requests, but if it went on.
 
 use super::distribution::ratio;
-use super::request::ms;
+use super::flow::{Delivery, Flow, Outcome, Passage};
+use super::tail::Tail;
+use super::verdict::{Doubt, TOLERANCE, Verdict};
+use crate::plan::cell::Load;
 use crate::plan::goals::{Latency, Objective};
-use crate::record::{Record, Status};
+use crate::plan::units::Arrival;
+use crate::sys::clock;
 use serde::Serialize;
-use std::ops::RangeInclusive;
+
+/// A request that was cut off is in doubt if it had taken this much longer than any that finished.
+const OUTLASTED: f64 = 1.1;
+
+/// With fewer requests than this under the full load, those before and after it have to do...
+const FEWEST_UNDER_LOAD: usize = 3;
+/// ...and as they have an easier time, they must be this many times within the limit.
+const EASY_TIME_MARGIN: f64 = 4.0;
+
+/// The least that a latency is taken to rise, as a share, for each factor of e by which its
+/// percentile is rarer than the sample shows. Random arrivals bring collisions that a few lack.
+const UNSEEN_TAIL: f64 = 0.02;
+const UNSEEN_TAIL_OF_RANDOM_ARRIVALS: f64 = 0.2;
 
 #[derive(Clone, Serialize)]
 pub struct SloReport {
-    pub met: bool,
+    pub met: Verdict,
     /// The share of requests within every limit. Failures are misses.
     pub attainment: Option<f64>,
-    /// Those requests, a second.
+    /// Those of them that finished, a second.
     pub goodput_per_s: Option<f64>,
+    /// Requests that may or may not have missed. They count against `attainment`.
+    pub unjudged: u64,
     pub objectives: Vec<ObjectiveReport>,
 }
 
@@ -22,114 +40,207 @@ pub struct ObjectiveReport {
     #[serde(flatten)]
     pub objective: Objective,
     pub attainment: Option<f64>,
-    pub met: bool,
+    pub met: Verdict,
 }
 
-pub struct SloTally<'a> {
-    objectives: &'a [Objective],
-    open_loop: bool,
-    /// Requests within the limit, and requests that could be judged: for each objective, then for all.
-    counts: Vec<(f64, f64)>,
+/// What one request shows of a latency.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    /// In seconds, and infinite for a failure. It may be only as far as the request had got, if
+    /// that was over the limit already.
+    Took(f64),
+    /// It may have been over the limit, and there is cause to think so.
+    InDoubt(Doubt),
+    /// It was cut off while doing as well as any other.
+    TooYoung,
 }
 
-impl<'a> SloTally<'a> {
-    pub fn new(objectives: &'a [Objective], open_loop: bool) -> Self {
-        Self { objectives, open_loop, counts: vec![(0.0, 0.0); objectives.len() + 1] }
-    }
+struct Judge<'a> {
+    flow: &'a Flow,
+    load: &'a Load,
+    objective: Objective,
+    limit: f64,
+    /// The longest that a finished request took.
+    longest: f64,
+}
 
-    pub fn add(&mut self, record: &Record) {
-        let verdicts: Vec<Option<bool>> =
-            self.objectives.iter().map(|objective| self.judge(record, objective)).collect();
-        let all = if verdicts.contains(&Some(false)) {
-            Some(false)
-        } else {
-            (!verdicts.contains(&None)).then_some(true)
-        };
-        for (count, verdict) in self.counts.iter_mut().zip(verdicts.into_iter().chain([all])) {
-            *count = verdict.map_or(*count, |met| (count.0 + f64::from(met), count.1 + 1.0));
+impl SloReport {
+    /// `seconds` is the cell's duration, and `caution` how many standard errors to allow for.
+    pub fn new(
+        objectives: &[Objective],
+        flow: &Flow,
+        load: &Load,
+        seconds: Option<f64>,
+        caution: f64,
+    ) -> Option<Self> {
+        if objectives.is_empty() {
+            return None;
         }
-    }
-
-    /// None for a request that was cut off before it was overdue.
-    fn judge(&self, record: &Record, objective: &Objective) -> Option<bool> {
-        let (limit, wait) = (
-            objective.limit.0 as f64 / 1e6,
-            if self.open_loop { ms(record.wait_us()) } else { 0.0 },
-        );
-        let lived =
-            wait + ms(record.sent_us.map_or(0, |sent| record.ended_us.saturating_sub(sent)));
-        let overdue = (lived > limit).then_some(false);
-        match (record.status, objective.metric) {
-            (Status::Failed, _) => Some(false),
-            (Status::Ok, Latency::Ttft) => {
-                Some(wait + ms(record.ttft_us().or(record.e2e_us())?) <= limit)
-            }
-            (Status::Ok, Latency::E2e) => Some(wait + ms(record.e2e_us()?) <= limit),
-            (Status::Ok, Latency::Tpot) => {
-                Some(!record.is_buffered() && record.tpot_ms().is_none_or(|tpot| tpot <= limit))
-            }
-            (_, Latency::Ttft) => record.ttft_us().map(|ttft| wait + ms(ttft) <= limit).or(overdue),
-            (_, Latency::E2e) => overdue,
-            // Even if all its other tokens had come at once, it would have been too slow.
-            (_, Latency::Tpot) => (lived - wait - ms(record.ttft_us()?)
-                > limit * f64::from(record.asked.output_tokens?))
-            .then_some(false),
+        let judges: Vec<Judge> =
+            objectives.iter().map(|&objective| Judge::new(flow, load, objective)).collect();
+        let mut counts = Counts::default();
+        for passage in flow.measured() {
+            counts.add(passage, &judges);
         }
-    }
-
-    pub fn report(&self, seconds: Option<f64>) -> Option<SloReport> {
-        let report = |(&objective, &(within, judged)): (&Objective, &(f64, f64))| ObjectiveReport {
-            objective,
-            attainment: ratio(within, judged),
-            met: judged > 0.0 && within * 100.0 >= objective.percentile * judged,
-        };
-        let objectives: Vec<_> = self.objectives.iter().zip(&self.counts).map(report).collect();
-        let &(good, judged) = self.counts.last().filter(|_| !objectives.is_empty())?;
-        Some(SloReport {
-            met: objectives.iter().all(|report| report.met),
-            attainment: ratio(good, judged),
-            goodput_per_s: seconds.and_then(|seconds| ratio(good, seconds)),
+        let objectives: Vec<_> = judges.iter().map(|judge| judge.report(caution)).collect();
+        Some(Self {
+            met: objectives.iter().fold(Verdict::Yes, |all, report| all.and(report.met)),
+            attainment: counts.attainment(),
+            goodput_per_s: seconds.and_then(|seconds| ratio(counts.finished_within, seconds)),
+            unjudged: counts.in_doubt as u64,
             objectives,
         })
     }
+
+    /// Replaces the verdict on each limit, and on them all.
+    pub fn amend(&mut self, change: impl Fn(Verdict) -> Verdict) {
+        self.met = change(self.met);
+        for report in &mut self.objectives {
+            report.met = change(report.met);
+        }
+    }
 }
 
-/// The mean time from planned to the end, in each third of an open loop's arrivals.
-pub struct Backlog {
-    arrivals: RangeInclusive<u64>,
-    thirds: [(f64, f64); 3],
+#[derive(Default)]
+struct Counts {
+    within: f64,
+    finished_within: f64,
+    missed: f64,
+    in_doubt: f64,
 }
 
-impl Backlog {
-    pub fn new(arrivals: RangeInclusive<u64>) -> Self {
-        Self { arrivals, thirds: Default::default() }
-    }
-
-    fn span_us(&self) -> f64 {
-        self.arrivals.end().saturating_sub(*self.arrivals.start()).max(1) as f64
-    }
-
-    pub fn add(&mut self, record: &Record) {
-        if record.status == Status::Ok {
-            let place = 3.0 * record.planned_us.saturating_sub(*self.arrivals.start()) as f64
-                / self.span_us();
-            let third = &mut self.thirds[(place as usize).min(2)];
-            *third =
-                (third.0 + record.ended_us.saturating_sub(record.planned_us) as f64, third.1 + 1.0);
+impl Counts {
+    fn add(&mut self, passage: &Passage, judges: &[Judge]) {
+        let readings = || judges.iter().map(|judge| (judge.read(passage), judge.limit));
+        if readings().any(|read| matches!(read, (Reading::Took(time), limit) if time > limit)) {
+            self.missed += 1.0;
+        } else if readings().any(|(reading, _)| matches!(reading, Reading::InDoubt(_))) {
+            self.in_doubt += 1.0;
+        } else if readings().all(|(reading, _)| reading != Reading::TooYoung) {
+            self.within += 1.0;
+            self.finished_within += f64::from(passage.outcome == Outcome::Ok);
         }
     }
 
-    /// A load 2% over capacity adds 0.02 s of waiting each second. A rise that is small beside
-    /// the latency itself, or that does not go on, is only the luck of the arrivals.
-    pub fn grows(&self) -> bool {
-        let [Some(first), Some(middle), Some(last)] =
-            self.thirds.map(|(sum, count)| ratio(sum, count).filter(|_| count >= 3.0))
-        else {
-            return false;
+    fn attainment(&self) -> Option<f64> {
+        ratio(self.within, self.within + self.missed + self.in_doubt)
+    }
+}
+
+impl<'a> Judge<'a> {
+    fn new(flow: &'a Flow, load: &'a Load, objective: Objective) -> Self {
+        let limit = clock::seconds(objective.limit.0);
+        let mut judge = Self { flow, load, objective, limit, longest: 0.0 };
+        judge.longest = flow.succeeded().map(|passage| judge.so_far(passage)).fold(0.0, f64::max);
+        judge
+    }
+
+    /// The latency of a request, or if it did not get that far, the least that it would have been.
+    fn so_far(&self, passage: &Passage) -> f64 {
+        let origin = if self.load.is_open() { passage.planned } else { passage.sent };
+        match (self.objective.metric, passage.outcome) {
+            (Latency::Ttft, _) => passage.first - origin,
+            (Latency::E2e, Outcome::Ok) => passage.last - origin,
+            (Latency::E2e, _) => passage.ended - origin,
+            (Latency::Tpot, Outcome::Ok) => passage.tpot_ms.map_or(0.0, f64::from) / 1e3,
+            // As if all its other tokens had then come at once.
+            (Latency::Tpot, _) => (passage.ended - passage.first) / f64::from(passage.limit),
+        }
+    }
+
+    fn read(&self, passage: &Passage) -> Reading {
+        let time = self.so_far(passage);
+        let metric = self.objective.metric;
+        if passage.has_failed() {
+            Reading::Took(f64::INFINITY)
+        } else if metric == Latency::Tpot && passage.tpot_ms.is_none() {
+            Reading::InDoubt(Doubt::NoTpot)
+        } else if passage.outcome == Outcome::Ok || time > self.limit {
+            Reading::Took(time)
+        } else if passage.final_silence() > self.flow.hang() {
+            Reading::InDoubt(Doubt::Unjudged)
+        } else if metric == Latency::Ttft && passage.delivery != Delivery::Nothing {
+            Reading::Took(time)
+        } else if time > OUTLASTED * self.longest {
+            Reading::InDoubt(Doubt::Unjudged)
+        } else {
+            Reading::TooYoung
+        }
+    }
+
+    fn report(&self, caution: f64) -> ObjectiveReport {
+        let mut counts = Counts::default();
+        for passage in self.flow.measured() {
+            counts.add(passage, std::slice::from_ref(self));
+        }
+        let judged = counts.within + counts.missed + counts.in_doubt;
+        let needed = self.objective.percentile * judged / 100.0;
+        let met = if counts.within + counts.in_doubt < needed {
+            if self.surely_misses(caution) {
+                Verdict::No
+            } else {
+                Verdict::Unknown(Doubt::TooClose)
+            }
+        } else if counts.within < needed || judged == 0.0 {
+            let doubt = self.flow.measured().find_map(|passage| match self.read(passage) {
+                Reading::InDoubt(doubt) => Some(doubt),
+                _ => None,
+            });
+            Verdict::Unknown(doubt.unwrap_or(Doubt::Unjudged))
+        } else {
+            self.surely_meets(caution)
         };
-        let rise = last - first;
-        rise > 0.02 * self.span_us() * 2.0 / 3.0
-            && rise > 0.5 * first
-            && (first + 0.1 * rise..last - 0.1 * rise).contains(&middle)
+        ObjectiveReport { objective: self.objective, attainment: counts.attainment(), met }
+    }
+
+    /// The latencies of some of the measured requests, with `in_doubt` for those not known.
+    fn tail(&self, in_doubt: f64, includes: impl Fn(&Passage) -> bool) -> Tail {
+        let latency = |passage| match self.read(passage) {
+            Reading::Took(time) => Some(time),
+            Reading::InDoubt(_) => Some(in_doubt),
+            Reading::TooYoung => None,
+        };
+        let included = self.flow.measured().filter(|passage| includes(passage));
+        Tail::new(included.filter_map(latency).collect(), self.objective.percentile)
+    }
+
+    /// When requests began to meet the load as it would go on.
+    fn full_load_from(&self) -> f64 {
+        match self.load.closed_slots() {
+            Some(1) => 0.0,
+            Some(slots) => self.flow.opened(slots),
+            // A batch takes several request times to grow to its size.
+            None => self.flow.openers().next_back().map_or(0.0, |last| last.planned / 3.0),
+        }
+    }
+
+    /// A closed loop's first requests all come at once, and miss where later ones would not. An
+    /// open loop's have an easy time, so their misses count.
+    fn surely_misses(&self, caution: f64) -> bool {
+        let from = if self.load.is_open() { 0.0 } else { self.full_load_from() };
+        let later = self.tail(0.0, |passage| passage.sent >= from || passage.has_failed());
+        let even_the_best_missed = self.tail(0.0, |_| true).least() > Some(self.limit);
+        even_the_best_missed || later.lower_bound(caution) > Some(self.limit * (1.0 - TOLERANCE))
+    }
+
+    fn surely_meets(&self, caution: f64) -> Verdict {
+        let from = self.full_load_from();
+        let last_send = self.flow.openers().next_back().map_or(0.0, |last| last.sent);
+        // The load falls away after the last send, and requests that are decoding then speed up.
+        let until = match (self.objective.metric, self.load.closed_slots()) {
+            (Latency::Ttft, _) | (_, Some(1)) => f64::INFINITY,
+            _ => last_send - self.flow.service_time().unwrap_or(0.0),
+        };
+        let is_random = self.load.is_open()
+            && (self.load.arrival != Arrival::Constant || self.load.speed.is_some());
+        let unseen = if is_random { UNSEEN_TAIL_OF_RANDOM_ARRIVALS } else { UNSEEN_TAIL };
+        let loaded = self.tail(f64::INFINITY, |passage| (from..=until).contains(&passage.sent));
+        let (bound, doubt) = if loaded.len() >= FEWEST_UNDER_LOAD {
+            (loaded.upper_bound(caution, unseen), Doubt::TooClose)
+        } else {
+            let all = self.tail(f64::INFINITY, |_| true);
+            (EASY_TIME_MARGIN * all.upper_bound(caution, unseen), Doubt::TooShort)
+        };
+        if bound <= self.limit * (1.0 + TOLERANCE) { Verdict::Yes } else { Verdict::Unknown(doubt) }
     }
 }

@@ -1,64 +1,93 @@
 //! Inferring a server's limit on running requests from how many streams make tokens at once.
 
-use crate::record::{Record, Status};
+use super::flow::{Delivery, Flow, Passage};
 
-#[derive(Default)]
-pub struct Overlap {
-    first_send: Option<u64>,
-    /// Each request's first and last token event.
-    firsts: Vec<u64>,
-    lasts: Vec<u64>,
+/// A limit shows only if this many times as many requests were in flight.
+const OVERSUBSCRIBED: f64 = 1.1;
+/// At a limit, the streams stay near it, which is within this share of it or one fewer...
+const NEAR: f64 = 0.8;
+/// ...for this share of the time while requests are still to start.
+const MOSTLY: f64 = 0.6;
+/// A server bound by prefill also has few streams going, but it takes on its first requests no
+/// faster than its later ones. One bound by slots takes less than this share of the time over each.
+const OPENING_PACE: f64 = 0.8;
+/// The share of replies that may have been held on the way, without hiding how many ran.
+const MOST_HELD: f64 = 0.05;
+
+/// How many streams were making tokens at each time.
+pub struct Occupancy {
+    /// In order: a time, and the streams from then on.
+    changes: Vec<(f64, usize)>,
+    /// Each stream's first token, in order.
+    firsts: Vec<f64>,
+    first_send: f64,
+    /// The first stream's time for a step, as a share of a later one's.
+    opening_step: f64,
 }
 
-impl Overlap {
-    pub fn add(&mut self, record: &Record) {
-        if let (Some(sent), Some(first), Status::Ok | Status::CutOff) =
-            (record.sent_us, record.ttft_us(), record.status)
-        {
-            self.first_send = Some(self.first_send.map_or(sent, |earliest| earliest.min(sent)));
-            self.firsts.push(sent.saturating_add(first));
-            self.lasts.push(sent.saturating_add(record.e2e_us().unwrap_or(first)));
+impl Occupancy {
+    /// None if many replies were held on the way, since those ran for longer than they show.
+    pub fn new(flow: &Flow) -> Option<Self> {
+        let served = || flow.passages.iter().filter(|passage| passage.was_served());
+        let held = served().filter(|passage| passage.delivery == Delivery::Held).count();
+        if held as f64 > MOST_HELD * served().count() as f64 {
+            return None;
         }
+        // One stream's end and the next one's start can be stamped in either order, so a stream
+        // counts from half a step after its first token to half a step before its last.
+        let edges = |passage: &Passage| {
+            let half_step = f64::from(passage.gap) / 2.0;
+            [(passage.first + half_step, 1), (passage.last - half_step, -1)]
+        };
+        let is_long =
+            |passage: &&Passage| passage.last - passage.first > f64::from(passage.gap) * 1.5;
+        let mut edges: Vec<(f64, isize)> = served().filter(is_long).flat_map(edges).collect();
+        edges.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        let mut streams: usize = 0;
+        let mut changes = Vec::with_capacity(edges.len());
+        for (at, change) in edges {
+            streams = streams.saturating_add_signed(change);
+            changes.push((at, streams));
+        }
+        let mut firsts: Vec<f64> = served().map(|passage| passage.first).collect();
+        firsts.sort_unstable_by(f64::total_cmp);
+        let first_send = served().map(|passage| passage.sent).reduce(f64::min)?;
+        let steps: Vec<f64> =
+            served().map(|passage| passage.gap.into()).filter(|&gap| gap > 0.0).collect();
+        let opening_step = steps.first()? / steps[steps.len() / 2];
+        Some(Self { changes, firsts, first_send, opening_step })
     }
 
-    /// The limit, if `in_flight` requests were offered and the count kept to a lower ceiling.
-    pub fn limit(mut self, in_flight: u64) -> Option<u64> {
-        self.firsts.sort_unstable();
-        self.lasts.sort_unstable();
-        // The time spent at each count, for as long as requests were still to start.
-        let (mut time_at, mut ended, mut now) =
-            (vec![0; in_flight as usize + 2], 0, *self.firsts.first()?);
-        let top = time_at.len() - 1;
-        for (started, &first) in self.firsts.iter().enumerate() {
-            while let Some(&last) =
-                self.lasts.get(ended).filter(|&&last| last <= first && ended < started)
-            {
-                time_at[top.min(started - ended)] +=
-                    last.saturating_sub(std::mem::replace(&mut now, last));
-                ended += 1;
-            }
-            time_at[top.min(started - ended)] +=
-                first.saturating_sub(std::mem::replace(&mut now, first));
+    /// The most streams that really ran together.
+    pub fn most(&self) -> u64 {
+        self.changes.iter().map(|&(_, streams)| streams as u64).max().unwrap_or(0)
+    }
+
+    /// The limit, if `in_flight` requests were offered and the streams kept to a lower ceiling.
+    pub fn limit(&self, in_flight: u64) -> Option<u64> {
+        let ceiling = self.most() as usize;
+        let later_starts = self.firsts.len().checked_sub(ceiling)?;
+        if ceiling == 0 || later_starts == 0 || (in_flight as f64) < OVERSUBSCRIBED * ceiling as f64
+        {
+            return None;
         }
-        let (total, from) = (time_at.iter().sum::<u64>() as f64, |count: usize| {
-            time_at[count..].iter().sum::<u64>() as f64
-        });
-        // One stream's end and the next one's start can be stamped in either order.
-        let mut above = 0.0;
-        let ceiling = time_at.iter().rposition(|&time| {
-            above += time as f64;
-            above > 0.03 * total
-        })?;
-        let later =
-            self.firsts.len().checked_sub(ceiling).filter(|&later| later > 0 && ceiling > 0)?;
-        // A server bound by prefill also has few streams going, but it takes on its first
-        // requests no faster than its later ones.
-        let opened = self.firsts[ceiling - 1];
-        let first_pace = opened.saturating_sub(self.first_send?) as f64 / ceiling as f64;
-        let later_pace = (self.firsts.last()? - opened) as f64 / later as f64;
-        let is_limit = (ceiling as f64) < 0.9 * in_flight as f64
-            && from((ceiling * 9).div_ceil(10).min(ceiling - 1).max(1)) >= 0.6 * total
-            && first_pace < 0.8 * later_pace;
+        let filled = self.firsts[ceiling - 1];
+        // Prefill that goes in chunks is quicker at first only because the steps are still short.
+        let opening_pace = (filled - self.first_send) / ceiling as f64 / self.opening_step.min(1.0);
+        let later_pace = (self.firsts.last()? - filled) / later_starts as f64;
+        let near = ((NEAR * ceiling as f64) as usize).clamp(1, (ceiling - 1).max(1));
+        let is_limit =
+            self.share_of_time_with(near) >= MOSTLY && opening_pace < OPENING_PACE * later_pace;
         is_limit.then_some(ceiling as u64)
+    }
+
+    /// The share of the time between the first start and the last with at least so many streams.
+    fn share_of_time_with(&self, streams: usize) -> f64 {
+        let last_start = self.firsts[self.firsts.len() - 1];
+        let mut time = 0.0;
+        for pair in self.changes.windows(2).filter(|pair| pair[0].1 >= streams) {
+            time += pair[1].0.min(last_start) - pair[0].0.min(last_start);
+        }
+        time / (last_start - self.firsts[0])
     }
 }

@@ -1,6 +1,8 @@
 //! Figures from records made on a simulated clock.
 
-use super::result::CellResult;
+use super::headline::Headline;
+use super::result::{CellResult, Steady};
+use super::standing::Standing;
 use super::warning::Code;
 use crate::plan::cell::Load;
 use crate::plan::units::Span;
@@ -44,6 +46,23 @@ pub fn analyse_at(load: Load, records: &[Record]) -> CellResult {
         Ok(())
     };
     super::cell(&file, Vec::new(), replay).unwrap()
+}
+
+impl CellResult {
+    /// A sound cell of a hundred requests with this steady throughput.
+    pub fn serving(streams: u32, output_tokens_per_s: f64) -> Self {
+        let mut cell = Self {
+            status: CellStatus::Ok,
+            standing: Standing::Sound,
+            concurrency: Some(streams),
+            steady: Some(Steady { output_tokens_per_s, ..Steady::default() }),
+            ..Self::default()
+        };
+        cell.settings.load.concurrency = Some(streams);
+        cell.figures.requests.ok = 100;
+        cell.headline = Headline::of(&cell);
+        cell
+    }
 }
 
 fn analyse(records: &[Record]) -> CellResult {
@@ -122,11 +141,14 @@ fn a_straggler_drags_the_whole_run_but_not_the_steady_rate() {
     let records: Vec<Record> = (0..80)
         .map(|index| even(index / 8 * 2000, if index == 79 { 2000 } else { 100 }, 20))
         .collect();
-    let cell = analyse(&records);
-    assert_near(cell.steady.unwrap().output_tokens_per_s, 400.0, 0.01);
-    assert_near(cell.steady.unwrap().requests_per_s, 4.0, 0.01);
+    let load = Load { concurrency: Some(8), ..Load::default() };
+    let cell = analyse_at(load.clone(), &records);
+    let steady = cell.steady.unwrap();
+    assert_near(steady.output_tokens_per_s, 400.0, 0.01);
+    // If the load went on, one request in eighty would be a straggler.
+    assert_near(steady.requests_per_s, 400.0 / 123.75, 0.01);
     assert_near(cell.figures.output_tokens_per_s.unwrap(), 170.0, 0.01);
-    assert!(analyse(&records[..24]).steady.is_none());
+    assert!(analyse_at(load, &records[..8]).steady.is_none());
 }
 
 #[test]
@@ -198,7 +220,7 @@ fn thin_or_short_samples_are_pointed_out() {
 /// staggered warm-up that the workload gives it.
 fn closed_loop(settings: crate::sim::Settings, load: &Load) -> Vec<Record> {
     let slots = load.concurrency.unwrap();
-    let (mut batch, mut schedule) = (Batch::new(settings), Schedule::new(load, 0, None));
+    let (mut batch, mut schedule) = (Batch::new(settings, 0), Schedule::new(load, 0, None));
     let (mut records, mut now, mut free) = (Vec::<Record>::new(), 0u64, slots);
     loop {
         for ticket in (0..std::mem::take(&mut free)).map_while(|_| schedule.next(now)) {

@@ -1,166 +1,153 @@
-//! The steady window: from the end of warm-up to the last send, when the load is as asked.
+//! The steady window: the part of a cell in which the load is as asked and has settled.
 
 use super::distribution::ratio;
+use super::flow::Flow;
+use super::interval::Mean;
 use super::result::Steady;
+use super::served::Served;
 use crate::plan::cell::Load;
-use crate::record::{Phase, Record, Status};
+use crate::record::Record;
 use crate::sys::clock;
+use std::ops::RangeInclusive;
 
-/// A window shorter than this many mean request times says too little.
-const FEWEST_TURNOVERS: f64 = 3.0;
+/// An open loop's window must hold this many request times, and this many arrivals.
+const FEWEST_TURNOVERS: f64 = 2.0;
+const FEWEST_ARRIVALS: usize = 3;
+/// Its batch takes about this many request times to grow to its size. A short cell allows for less.
+const FILLING_TURNOVERS: f64 = 5.0;
 
-/// What must be known of all the records before any can be counted: the first pass over them.
-#[derive(Default)]
-pub struct Survey {
-    first_send: Option<u64>,
-    last_send: u64,
-    last_planned: u64,
-    /// The last end of a measured request, and of any.
-    last_end: u64,
-    pub end: u64,
-    pub sent: super::engine::Sent,
-    first_end: Option<u64>,
-    /// When the last warm-up request had its first token, and so the opening burst was over.
-    warmed: u64,
-    ok: f64,
-    e2e_us: f64,
-    tokens: f64,
-    events: f64,
-}
+/// A closed loop's window is cut into blocks, which show how much its rate varies.
+const MOST_BLOCKS: usize = 6;
+pub const FEWEST_BLOCKS: usize = 3;
+/// The standard error that a window too short for blocks has at least.
+const LEAST_ERROR: f64 = 0.01;
 
-impl Survey {
-    pub fn add(&mut self, record: &Record) {
-        let Some(sent) = record.sent_us else { return };
-        let (is_ok, tokens) = (record.status == Status::Ok, record.output_tokens.unwrap_or(0));
-        self.end = self.end.max(record.ended_us);
-        self.last_end =
-            self.last_end.max(if record.phase == Phase::Measure { record.ended_us } else { 0 });
-        self.sent.requests += u64::from(is_ok);
-        self.sent.output_tokens +=
-            if is_ok && !record.tokens_estimated { tokens.into() } else { 0 };
-        self.sent.output_limit += if is_ok {
-            tokens.into()
-        } else {
-            record.asked.output_tokens.map_or(f64::INFINITY, f64::from)
-        };
-        // Later turns go on after the last conversation has begun, under a falling load.
-        let opens = record.turn <= Some(1);
-        if record.phase == Phase::Measure && opens {
-            self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
-            self.last_send = self.last_send.max(sent);
-            self.last_planned = self.last_planned.max(record.planned_us);
-        }
-        if record.status != Status::Ok {
-            return;
-        }
-        self.first_end =
-            Some(self.first_end.map_or(record.ended_us, |first| first.min(record.ended_us)));
-        if record.phase == Phase::Warmup {
-            self.warmed = self.warmed.max(if opens {
-                sent.saturating_add(record.ttft_us().unwrap_or(0))
-            } else {
-                0
-            });
-        } else {
-            self.ok += 1.0;
-            self.e2e_us += record.e2e_us().unwrap_or(0) as f64;
-            self.tokens += f64::from(record.output_tokens.unwrap_or(0));
-            self.events += record.events_us.len() as f64;
-        }
-    }
-
-    /// The output tokens that count toward throughput. A request that was cut off before the
-    /// server's count came is taken to have as many to an event as the finished ones.
-    pub fn tokens_of(&self, record: &Record) -> f64 {
-        let tokens = f64::from(record.output_tokens.unwrap_or(0));
-        match record.status {
-            Status::CutOff if record.event_tokens.is_none() => {
-                tokens * ratio(self.tokens, self.events).unwrap_or(1.0)
-            }
-            Status::Ok | Status::CutOff => tokens,
-            Status::Failed | Status::Unsent => 0.0,
-        }
-    }
-
-    /// When the measured requests were due.
-    pub fn arrivals(&self) -> std::ops::RangeInclusive<u64> {
-        self.first_send.unwrap_or(0)..=self.last_planned
-    }
-
-    /// From the first measured request's send to the last one's end.
-    pub fn measured(&self) -> Window {
-        Window::new(
-            self.first_send.unwrap_or(self.last_end),
-            self.last_end,
-            ratio(self.e2e_us, self.ok).unwrap_or(0.0),
-        )
-    }
-
-    pub fn window(&self, load: &Load) -> Option<Window> {
-        let mean_e2e_us = ratio(self.e2e_us, self.ok)?;
-        // An open loop is still filling the server until its first request ends.
-        let filled = self.first_end.filter(|_| load.is_open()).unwrap_or(0);
-        let start = self.first_send?.max(self.warmed).max(filled).max(clock::micros(load.ramp.0));
-        let length = self.last_send.checked_sub(start).filter(|&length| length > 0)?;
-        let window = Window::new(start, self.last_send, mean_e2e_us);
-        (length as f64 >= FEWEST_TURNOVERS * mean_e2e_us).then_some(window)
-    }
-}
-
+/// Counts the tokens that arrive between each edge and the next.
 pub struct Window {
-    start: u64,
-    end: u64,
-    mean_e2e_us: f64,
-    requests: f64,
-    input: f64,
-    pub output: f64,
+    /// In microseconds. There are at least two.
+    edges: Vec<u64>,
+    tokens: Vec<f64>,
+    is_closed_loop: bool,
 }
 
 impl Window {
-    fn new(start: u64, end: u64, mean_e2e_us: f64) -> Self {
-        Self { start, end, mean_e2e_us, requests: 0.0, input: 0.0, output: 0.0 }
+    fn with_edges(edges: Vec<u64>, load: &Load) -> Self {
+        Self { tokens: vec![0.0; edges.len() - 1], edges, is_closed_loop: !load.is_open() }
     }
 
-    pub fn span(&self) -> std::ops::RangeInclusive<u64> {
-        self.start..=self.end
+    pub fn over(span: &RangeInclusive<u64>, load: &Load) -> Self {
+        Self::with_edges(vec![*span.start(), *span.end()], load)
     }
 
-    /// Counts each token by when it arrived, and the request by its share of time in the window.
-    pub fn add(&mut self, record: &Record, tokens: f64) {
-        let (Some(sent), Status::Ok | Status::CutOff) = (record.sent_us, record.status) else {
-            return;
+    /// None if the cell is too short to have one. Its edges are sends, so that it holds whole
+    /// requests however few they are. Later turns go on after the last conversation has begun,
+    /// under a falling load, so only first turns count.
+    pub fn steady(flow: &Flow, load: &Load) -> Option<Self> {
+        let mut sends: Vec<f64> = flow.openers().map(|passage| passage.sent).collect();
+        sends.sort_unstable_by(f64::total_cmp);
+        let edges = match load.closed_slots() {
+            Some(slots) => closed_edges(flow, load, slots, &sends)?,
+            None => open_edges(flow, load)?,
         };
-        let lived = record.ended_us.saturating_sub(sent).max(1) as f64;
-        let lifetime =
-            if record.status == Status::Ok { lived } else { lived.max(self.mean_e2e_us) };
-        let share =
-            record.ended_us.min(self.end).saturating_sub(sent.max(self.start)) as f64 / lifetime;
-        self.requests += share;
-        self.input += share * f64::from(record.input_tokens.unwrap_or(0));
-        if record.events_us.is_empty() || record.is_buffered() {
-            self.output += share * tokens;
+        let edges: Vec<u64> = edges.iter().map(|at| (at * 1e6).round() as u64).collect();
+        edges.is_sorted_by(|a, b| a < b).then(|| Self::with_edges(edges, load))
+    }
+
+    /// Counts each token by when it arrived. `tokens` is what the request adds to throughput.
+    pub fn add(&mut self, record: &Record, tokens: f64) {
+        let Some(sent) = record.sent_us else { return };
+        let is_held = record.events_us.is_empty() || record.is_buffered();
+        if tokens == 0.0 {
+        } else if is_held && self.is_closed_loop {
+            // A slot always has a request in hand, so its reply is spread over the time that it took.
+            let lifetime = record.ended_us.saturating_sub(sent).max(1) as f64;
+            for (edges, sum) in self.edges.windows(2).zip(&mut self.tokens) {
+                let inside = record.ended_us.min(edges[1]).saturating_sub(sent.max(edges[0]));
+                *sum += tokens * inside as f64 / lifetime;
+            }
+        } else if record.events_us.is_empty() {
+            self.count(record.ended_us, tokens);
         } else {
-            let inside = |&(&at, _): &(&u64, f64)| {
-                (self.start + 1..=self.end).contains(&sent.saturating_add(at))
-            };
-            self.output += record
-                .events_us
-                .iter()
-                .zip(record.tokens_by_event(tokens))
-                .filter(inside)
-                .map(|(_, tokens)| tokens)
-                .sum::<f64>();
+            for (&after, tokens) in record.events_us.iter().zip(record.tokens_by_event(tokens)) {
+                self.count(sent.saturating_add(after), tokens);
+            }
         }
     }
 
-    pub fn steady(&self) -> Steady {
-        let duration_s = (self.end - self.start) as f64 / 1e6;
-        Steady {
-            start_s: self.start as f64 / 1e6,
-            duration_s,
-            requests_per_s: self.requests / duration_s,
-            input_tokens_per_s: self.input / duration_s,
-            output_tokens_per_s: self.output / duration_s,
+    fn count(&mut self, at: u64, tokens: f64) {
+        let edges_before = self.edges.partition_point(|&edge| edge < at);
+        if let Some(sum) = edges_before.checked_sub(1).and_then(|block| self.tokens.get_mut(block))
+        {
+            *sum += tokens;
         }
     }
+
+    pub fn output_tokens(&self) -> f64 {
+        self.tokens.iter().sum()
+    }
+
+    /// Requests are counted by their tokens, so that neither waiting nor a shortened warm-up
+    /// request passes for progress.
+    pub fn rates(&self, served: &Served) -> Option<Steady> {
+        let during = super::flow::seconds(self.edges[0])..super::flow::seconds(*self.edges.last()?);
+        let duration_s = during.end - during.start;
+        let output_tokens_per_s = ratio(self.output_tokens(), duration_s)?;
+        if output_tokens_per_s == 0.0 {
+            return None;
+        }
+        let block_rate =
+            |(edges, tokens): (&[u64], &f64)| tokens * 1e6 / (edges[1] - edges[0]) as f64;
+        let blocks: Vec<f64> = self.edges.windows(2).zip(&self.tokens).map(block_rate).collect();
+        let by_blocks = Mean::of(&blocks, FEWEST_BLOCKS)?.standard_error();
+        // Failing that: the window may hold more than its share of prefill, or of short replies.
+        let pace = served.pace(&during);
+        let imbalance = (pace.prompts / pace.replies - 1.0).abs();
+        let by_makeup = (imbalance + served.reply_length.error) / 2.0 + LEAST_ERROR;
+        let requests_per_s = output_tokens_per_s / served.reply_length.mean;
+        Some(Steady {
+            start_s: during.start,
+            duration_s,
+            requests_per_s,
+            input_tokens_per_s: requests_per_s
+                * served.prompt_length.map_or(0.0, |input| input.mean),
+            output_tokens_per_s,
+            error: by_blocks.map_or(by_makeup, |error| error / output_tokens_per_s),
+            blocks,
+        })
+    }
+}
+
+/// Requests of one length repeat their pattern with every turnover of the slots, be it a wave or
+/// not. So the window is a whole number of turnovers, back from the last send.
+fn closed_edges(flow: &Flow, load: &Load, slots: u32, sends: &[f64]) -> Option<Vec<f64>> {
+    let has_warm_up = flow.passages.iter().any(|passage| !passage.is_measured());
+    let opened = flow.opened(slots).max(clock::seconds(load.ramp.0));
+    let last = sends.len().checked_sub(1)?;
+    let slots = slots as usize;
+    let settled = sends.partition_point(|&at| at < opened);
+    let turnovers = match last.saturating_sub(settled) / slots {
+        // A single turnover may take in the opening, but not the warm-up's shortened conversations.
+        0 if last >= slots && (!has_warm_up || flow.turns_per_job() == 1.0) => 1,
+        0 => return None,
+        turnovers => turnovers,
+    };
+    let blocks = turnovers.min(MOST_BLOCKS);
+    let edge = |block: usize| sends[last - (turnovers - block * turnovers / blocks) * slots];
+    Some((0..=blocks).map(edge).collect())
+}
+
+fn open_edges(flow: &Flow, load: &Load) -> Option<Vec<f64>> {
+    let arrivals: Vec<f64> = flow.openers().map(|passage| passage.planned).collect();
+    let last = *arrivals.last()?;
+    let service_time = flow.service_time()?;
+    let job_time = service_time * flow.turns_per_job();
+    let filling = (FILLING_TURNOVERS * job_time).min(last / 3.0).max(job_time);
+    let filled = clock::seconds(load.ramp.0) + filling;
+    let inside = &arrivals[arrivals.partition_point(|&at| at < filled)..];
+    if inside.len() < FEWEST_ARRIVALS || last - inside[0] < FEWEST_TURNOVERS * service_time {
+        return None;
+    }
+    let turnovers = ((last - inside[0]) / service_time) as usize;
+    let blocks = turnovers.min(MOST_BLOCKS).min(inside.len() - 1);
+    Some((0..=blocks).map(|block| inside[block * (inside.len() - 1) / blocks]).collect())
 }

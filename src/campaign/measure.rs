@@ -1,5 +1,6 @@
 //! Measuring one cell, and saving its records and its outcome.
 
+use super::referee::Referee;
 use super::session::{Obstacle, Session, wants};
 use super::visit::Visit;
 use super::{Progress, Run, resume};
@@ -108,6 +109,8 @@ pub fn cell(
         balance: 0,
         output_tokens: 0,
         failure: None,
+        referee: Referee::new(&workload.cell.load, &scenario.goals.slo),
+        has_output: false,
     };
     before.iter().try_for_each(|reading| {
         recorder.samples.append(&Sample { engine: Some(reading.clone()), ..Sample::default() })
@@ -135,6 +138,10 @@ pub fn cell(
         Ending::Interrupted => (CellStatus::Interrupted, None),
         Ending::Failing(failure) => (CellStatus::Failed, Some(failure)),
         Ending::Completed if recorder.balance < 0 => (CellStatus::Failed, recorder.failure),
+        // A shard may have had no request to send.
+        Ending::Completed if !recorder.has_output && recorder.file.records > 0 => {
+            (CellStatus::Failed, Some(recorder.failure.unwrap_or_else(no_output)))
+        }
         Ending::Completed => (CellStatus::Ok, None),
     };
     file.error
@@ -168,6 +175,12 @@ fn change_of_server(visit: &Visit, file: &CellFile) -> Result<Option<Obstacle>> 
         return Err(resume::refusal(&change));
     }
     Ok(Some((CellStatus::Failed, Failure::new(FailureKind::Unsupported, change))))
+}
+
+fn no_output() -> Failure {
+    let message = "no request had a token before the cell ended; if the server is only slow, give a \
+                   longer --duration or --drain";
+    Failure::new(FailureKind::Timeout, message)
 }
 
 /// Waits until it is time to connect, and returns the agreed start on the monotonic clock.
@@ -218,6 +231,9 @@ struct Recorder<'a> {
     /// Measured requests that succeeded, less those that failed.
     balance: i64,
     failure: Option<Failure>,
+    referee: Option<Referee>,
+    /// Whether any request had a token, or succeeded.
+    has_output: bool,
 }
 
 impl Observer for Recorder<'_> {
@@ -244,6 +260,10 @@ impl Observer for Recorder<'_> {
         if record.status == Status::Ok {
             self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
         }
+        self.has_output |= record.status == Status::Ok || !record.events_us.is_empty();
+        if let Some(referee) = &mut self.referee {
+            referee.add(&record);
+        }
         self.file.records += 1;
         self.records.append(&record)
     }
@@ -257,5 +277,9 @@ impl Observer for Recorder<'_> {
             .try_for_each(|sample| self.samples.append(&sample))?;
         self.samples.flush()?;
         self.records.flush()
+    }
+
+    fn verdict_is_open(&mut self, elapsed: Nanos) -> bool {
+        self.referee.as_mut().is_some_and(|referee| referee.verdict_is_open(elapsed))
     }
 }

@@ -1,18 +1,49 @@
 //! Which load to try next. It doubles until the answer is bracketed, and then narrows to 10%.
 
 use crate::analysis::curve::Level;
+use crate::analysis::standing::Standing;
+use crate::analysis::verdict::{Doubt, Verdict};
 use crate::plan::Search;
+use crate::plan::cell::Cell;
+use crate::plan::goals::Goals;
 
 /// The answer is close enough when the loads on either side of it are within this factor.
 const CLOSE_ENOUGH: f64 = 1.1;
 const MOST_LEVELS: usize = 20;
 const SLOWEST_RATE: f64 = 0.01;
+/// After this many levels that cannot be told, more of them would not help.
+const MOST_UNDECIDED: usize = 4;
+/// The load is light while each request gets this share of what it got at the lowest level.
+const LIGHT: f64 = 0.8;
+/// A curve that gains more than this from its last doubling may gain several times as much yet.
+const FLAT: f64 = 1.015;
 
 pub enum Aim {
     /// The smallest load that reaches this share of the best throughput.
     SweetSpot(f64),
     /// The highest load that passes.
     Limit,
+}
+
+impl Aim {
+    pub fn of(search: Search, goals: &Goals) -> Self {
+        if search.over_rate || !goals.slo.is_empty() {
+            Self::Limit
+        } else {
+            Self::SweetSpot(goals.sweet_spot)
+        }
+    }
+}
+
+/// The cell that a search measures at this load.
+pub fn cell_at(search: Search, start: &Cell, load: f64) -> Cell {
+    let mut cell = start.clone();
+    if search.over_rate {
+        cell.load.rate = Some(load);
+    } else {
+        cell.load.concurrency = Some(load as u32);
+    }
+    cell
 }
 
 /// `levels` are those measured so far, in order of load.
@@ -33,34 +64,77 @@ pub fn next(search: Search, aim: &Aim, levels: &[Level]) -> Option<f64> {
 fn higher(levels: &[Level]) -> Option<f64> {
     let (lowest, top) = (levels.first()?, levels.last()?);
     let yields = |level: &Level| level.throughput().map(|throughput| throughput / level.load);
-    let is_light = levels.len() > 1 && yields(top)? > 0.8 * yields(lowest)?;
+    let is_light = levels.len() > 1
+        && yields(top).zip(yields(lowest)).is_some_and(|(top, lowest)| top > LIGHT * lowest);
     Some(top.load * if is_light { 4.0 } else { 2.0 })
 }
 
-fn toward_limit(search: Search, levels: &[Level]) -> Option<f64> {
-    match levels.iter().position(|level| !level.passes) {
-        None => higher(levels),
-        Some(0) => search.over_rate.then(|| levels[0].load / 4.0),
-        Some(failing) => {
-            let (low, high) = (levels[failing - 1].load, levels[failing].load);
-            (high / low > CLOSE_ENOUGH).then(|| (low * high).sqrt())
-        }
+/// The load half way between two, by ratio, unless they are close enough.
+fn between(low: &Level, high: &Level) -> Option<f64> {
+    let are_adjacent = low.point.rate.is_none() && high.load - low.load <= 1.0;
+    (high.load / low.load > CLOSE_ENOUGH && !are_adjacent).then(|| (low.load * high.load).sqrt())
+}
+
+/// Whether nothing is to be learnt at a higher load than this level's.
+fn is_ceiling(level: &Level) -> bool {
+    match level.passes {
+        Verdict::Yes | Verdict::Unknown(Doubt::TooClose | Doubt::Disagreement) => false,
+        // A higher rate puts more requests into a short cell.
+        Verdict::Unknown(Doubt::TooShort) => level.point.rate.is_none(),
+        Verdict::No | Verdict::Unknown(_) => true,
     }
 }
 
-fn toward_sweet_spot(search: Search, share: f64, levels: &[Level]) -> Option<f64> {
-    let target = share * levels.iter().filter_map(Level::throughput).reduce(f64::max)?;
-    let reaches = levels.iter().position(|level| level.throughput() >= Some(target))?;
-    if reaches + 1 == levels.len() && levels[reaches].load < search.most {
-        return higher(levels);
-    }
-    let (low, high) = (&levels[reaches.checked_sub(1)?], &levels[reaches]);
-    if high.load / low.load <= CLOSE_ENOUGH || high.load - low.load <= 1.0 {
+fn toward_limit(search: Search, levels: &[Level]) -> Option<f64> {
+    let (below, above) =
+        levels.split_at(levels.iter().position(is_ceiling).unwrap_or(levels.len()));
+    let passing = below.iter().rposition(|level| level.passes == Verdict::Yes);
+    let undecided = passing.map_or(&[][..], |place| &below[place + 1..]);
+    if undecided.len() >= MOST_UNDECIDED {
         return None;
     }
+    let Some(ceiling) = above.first() else { return higher(levels) };
+    let Some(passing) = passing else {
+        let goes_lower =
+            search.over_rate && ceiling.passes == Verdict::No && below.len() < MOST_UNDECIDED;
+        return goes_lower.then(|| levels[0].load / 4.0);
+    };
+    let from_below = between(&below[passing], undecided.first().unwrap_or(ceiling));
+    from_below.or_else(|| between(undecided.last()?, ceiling))
+}
+
+fn toward_sweet_spot(search: Search, share: f64, levels: &[Level]) -> Option<f64> {
+    let counted = levels.iter().take_while(|level| level.throughput().is_some()).count();
+    let (levels, above) = levels.split_at(counted);
+    let top = levels.last()?;
+    let target = share * levels.iter().filter_map(Level::throughput).reduce(f64::max)?;
+    let reaches = levels.iter().position(|level| level.throughput() >= Some(target))?;
+    let well_below = levels.iter().rfind(|level| 1.5 * level.load <= top.load);
+    let gains = top.throughput() > well_below.and_then(Level::throughput).map(|rate| FLAT * rate);
+    if reaches + 1 == levels.len() || (gains && top.slot_limit.is_none()) {
+        let further = match above.first().map(|level| (level, level.standing)) {
+            None if top.load < search.most => higher(levels),
+            Some((failed, Standing::Refused | Standing::Aside(Doubt::ServerStopped))) => {
+                between(top, failed)
+            }
+            // The cell's length or the client is the limit, and finding that says nothing of the server.
+            Some(_) if reaches + 1 == levels.len() && top.slot_limit.is_none() => return None,
+            _ => None,
+        };
+        if further.is_some() {
+            return further;
+        }
+    }
+    narrow(&levels[..reaches], &levels[reaches], target)
+}
+
+/// A load between the highest of those `below` the target and `high`, which reaches it.
+fn narrow(below: &[Level], high: &Level, target: f64) -> Option<f64> {
+    let (low, lower) = below.split_last()?;
+    let middle = between(low, high)?;
     // A step's time is a fixed part plus a part for each request, so 1 ÷ throughput is a straight
     // line in 1 ÷ load. It is drawn through the levels below, as the one above may be past a cap.
-    let known = levels[..reaches].iter().rev().nth(1).unwrap_or(high);
+    let known = lower.last().unwrap_or(high);
     let slope = (1.0 / known.load - 1.0 / low.load)
         / (1.0 / known.throughput()? - 1.0 / low.throughput()?);
     let guess = 1.0 / (1.0 / low.load + slope * (1.0 / target - 1.0 / low.throughput()?));
@@ -70,48 +144,42 @@ fn toward_sweet_spot(search: Search, share: f64, levels: &[Level]) -> Option<f64
         (low.load * CLOSE_ENOUGH).floor().max(low.load + 1.0),
         (high.load / CLOSE_ENOUGH).ceil().min(high.load - 1.0),
     );
-    Some(
-        (if is_inside { guess * 1.02 } else { (low.load * high.load).sqrt() })
-            .ceil()
-            .max(least)
-            .min(most),
-    )
+    Some((if is_inside { guess * 1.02 } else { middle }).ceil().max(least).min(most))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::curve::Point;
-    use crate::analysis::interval::Estimate;
+    use crate::analysis::curve::curves;
+    use crate::analysis::result::CellResult;
+    use crate::plan::cell::Load;
 
-    /// The levels that a search measures on a server with this throughput and this limit.
-    fn explore(
-        over_rate: bool,
-        aim: &Aim,
-        throughput: impl Fn(f64) -> f64,
-        limit: f64,
-    ) -> Vec<Level> {
-        let (mut levels, mut load) = (Vec::<Level>::new(), Some(1.0));
-        while let Some(at) = load {
-            let output_tokens_per_s =
-                Some(Estimate { value: throughput(at), low: None, high: None });
-            let point = Point { concurrency: None, rate: None };
-            levels.push(Level {
-                point,
-                cells: Vec::new(),
-                output_tokens_per_s,
-                requests_per_s: None,
-                ttft_p50_ms: None,
-                tpot_p50_ms: None,
-                usable: true,
-                passes: at <= limit,
-                load: at,
-                places: Vec::new(),
-            });
-            levels.sort_by(|a, b| a.load.total_cmp(&b.load));
-            load = next(Search { over_rate, most: 4096.0, time: Default::default() }, aim, &levels);
+    /// The levels that a search measures on a server that gives these cells.
+    fn explore(over_rate: bool, aim: &Aim, measure: impl Fn(f64) -> CellResult) -> Vec<Level> {
+        let search = Search { over_rate, most: 4096.0, time: Default::default() };
+        let mut cells = vec![measure(1.0)];
+        loop {
+            let levels = curves(&cells).remove(0).levels;
+            match next(search, aim, &levels) {
+                Some(load) => cells.push(measure(load)),
+                None => return levels,
+            }
         }
-        levels
+    }
+
+    fn sweet_spot(levels: &[Level]) -> f64 {
+        let best = levels.iter().filter_map(Level::throughput).fold(0.0, f64::max);
+        levels.iter().find(|level| level.throughput() >= Some(0.95 * best)).unwrap().load
+    }
+
+    #[test]
+    fn the_search_goes_on_between_the_last_good_level_and_one_that_failed() {
+        let levels = explore(false, &Aim::SweetSpot(0.95), |load| {
+            let mut cell = CellResult::serving(load as u32, load);
+            cell.figures.requests.failed = if load > 24.0 { 100 } else { 0 };
+            cell
+        });
+        assert!((22.0..=24.0).contains(&sweet_spot(&levels)) && levels.len() <= 12);
     }
 
     #[test]
@@ -131,10 +199,10 @@ mod tests {
                 .map(f64::from)
                 .find(|&streams| throughput(streams) >= 0.95 * throughput(slots))
                 .unwrap();
-            let levels = explore(false, &Aim::SweetSpot(0.95), throughput, f64::MAX);
-            let best = levels.iter().filter_map(Level::throughput).fold(0.0, f64::max);
-            let found =
-                levels.iter().find(|level| level.throughput() >= Some(0.95 * best)).unwrap().load;
+            let levels = explore(false, &Aim::SweetSpot(0.95), |load| {
+                CellResult::serving(load as u32, throughput(load))
+            });
+            let found = sweet_spot(&levels);
             assert!(
                 (found / truth - 1.0).abs() <= 0.1 && levels.len() <= 12,
                 "{found} for {truth} in {}",
@@ -148,8 +216,16 @@ mod tests {
         for (over_rate, limit) in
             [(false, 3.0), (false, 37.0), (false, 700.0), (true, 0.3), (true, 12.5), (true, 900.0)]
         {
-            let levels = explore(over_rate, &Aim::Limit, |load| load, limit);
-            let found = levels.iter().rfind(|level| level.passes).unwrap().load;
+            let levels = explore(over_rate, &Aim::Limit, |load| {
+                let mut cell = CellResult::serving(load as u32, load);
+                if over_rate {
+                    cell.rate = Some(load);
+                    cell.settings.load = Load { rate: cell.rate, ..Load::default() };
+                }
+                cell.sustained = Some(if load <= limit { Verdict::Yes } else { Verdict::No });
+                cell
+            });
+            let found = levels.iter().rfind(|level| level.passes == Verdict::Yes).unwrap().load;
             assert!(
                 found >= limit / 1.1 && levels.len() <= 12,
                 "{found} for {limit} in {}",

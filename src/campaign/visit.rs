@@ -154,21 +154,11 @@ impl<'a> Visit<'a> {
     }
 
     fn search(&mut self, start: &Cell, search: Search) -> Result<()> {
-        let goals = &self.scenario.goals;
-        let aim = if search.over_rate || !goals.slo.is_empty() {
-            Aim::Limit
-        } else {
-            Aim::SweetSpot(goals.sweet_spot)
-        };
+        let aim = Aim::of(search, &self.scenario.goals);
         let (deadline, mut measured, mut load) =
             (clock::now() + search.time.0, Vec::new(), Some(1f64.min(search.most)));
         while let Some(at) = load {
-            let mut cell = start.clone();
-            if search.over_rate {
-                cell.load.rate = Some(at)
-            } else {
-                cell.load.concurrency = Some(at as u32)
-            }
+            let cell = search::cell_at(search, start, at);
             for repeat in (0..self.scenario.repeats).take_while(|_| !self.run.interrupt.is_raised())
             {
                 measured.push(self.cell(&Cell { repeat, ..cell.clone() })?);

@@ -1,7 +1,9 @@
 //! `inferload compare`.
 
 use super::{Outcome, print, print_json};
+use crate::analysis::compare::gate::Gate;
 use crate::analysis::compare::{self, Comparison, Measured};
+use crate::analysis::warning::{Code, Warning};
 use crate::campaign::{merge, outputs};
 use crate::error::require;
 use crate::plan::units;
@@ -17,7 +19,7 @@ pub struct Args {
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
 
-    /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5%
+    /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5%; with 3 if that cannot be told
     #[arg(long, value_name = "SHARE", value_parser = units::share)]
     threshold: Option<f64>,
 
@@ -78,44 +80,48 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     );
     ensure!(runs.len() > 1, "{left_out}");
     let (names, runs): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
-    let comparisons: Vec<_> = names
+    let mut comparisons: Vec<_> = names
         .iter()
         .zip(&runs)
         .skip(1)
         .map(|(name, run)| Comparison::new([&names[0], name], &runs[0], run))
         .collect();
-    let regressions: Vec<Vec<String>> = comparisons
-        .iter()
-        .map(|comparison| {
-            args.threshold.map(|allowed| comparison.regressions(allowed)).unwrap_or_default()
-        })
-        .collect();
-    for (Comparison { cells, baseline, other, .. }, regressions) in
-        comparisons.iter().zip(&regressions)
-    {
+    let mut summaries = Vec::new();
+    let mut gates = Vec::new();
+    for comparison in &mut comparisons {
+        let gate = args.threshold.map(|allowed| Gate::new(comparison, allowed));
         require!(
-            !cells.is_empty() || !regressions.is_empty(),
-            "{baseline} and {other} have no successful cell at the same load; run both with the \
-             same --concurrency or --rate"
+            !comparison.cells.is_empty() || (gate.is_some() && !comparison.unmatched.is_empty()),
+            "{} and {} have no successful cell at the same load; run both with the same \
+             --concurrency or --rate",
+            comparison.baseline,
+            comparison.other
         );
+        summaries.push(comparison::summary(comparison, gate.as_ref()));
+        if let Some(gate) = gate.as_ref().filter(|gate| gate.passes().is_none()) {
+            let message = comparison::gate_sentence(gate);
+            comparison.warnings.push(Warning { code: Code::Inconclusive, message });
+        }
+        gates.extend(gate);
     }
-    let mut summaries: Vec<_> = comparisons.iter().map(comparison::summary).collect();
-    for (summary, regressions) in
-        summaries.iter_mut().zip(&regressions).filter(|_| args.threshold.is_some())
-    {
-        summary.warnings.push(if regressions.is_empty() {
-            "The gate passed.".to_owned()
-        } else {
-            format!("The gate failed: {}.", regressions.join("; "))
-        });
-    }
-    let regressions = regressions.concat();
+    let regressions: Vec<&String> = gates.iter().flat_map(|gate| &gate.regressions).collect();
+    let (outcome, passed) = if !regressions.is_empty() {
+        (Outcome::Failed, Some(false))
+    } else if gates.iter().any(|gate| gate.passes().is_none()) {
+        (Outcome::Inconclusive, None)
+    } else {
+        (Outcome::Done, args.threshold.map(|_| true))
+    };
     let out = Folder::for_results(args.out.as_deref())?;
     out.write("report.html", html::comparison(&comparisons, &summaries).as_bytes())?;
     if args.json {
-        print_json(
-            &serde_json::json!({ "format": FORMAT, "comparisons": comparisons, "regressions": regressions }),
-        )?;
+        print_json(&serde_json::json!({
+            "format": FORMAT,
+            "comparisons": comparisons,
+            "regressions": regressions,
+            "passed": passed,
+            "repeats_needed": gates.iter().filter_map(|gate| gate.repeats_needed).max(),
+        }))?;
     } else {
         print(
             &summaries
@@ -132,5 +138,5 @@ pub fn execute(args: &Args) -> Result<Outcome> {
         ))?;
     }
     ensure!(failed.is_empty(), "{left_out}");
-    Ok(if regressions.is_empty() { Outcome::Done } else { Outcome::Failed })
+    Ok(outcome)
 }

@@ -67,6 +67,8 @@ enum Command {
 enum Outcome {
     Done,
     Failed,
+    /// A gate could not tell.
+    Inconclusive,
     Interrupted,
 }
 
@@ -83,6 +85,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(match execute() {
         Ok(Outcome::Done) => 0,
         Ok(Outcome::Failed) => 1,
+        Ok(Outcome::Inconclusive) => 3,
         Ok(Outcome::Interrupted) => crate::interrupt::EXIT_CODE,
         Err(error) => {
             let lines: String = format!("error: {error:#}").lines().map(paragraph).collect();

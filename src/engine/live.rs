@@ -26,7 +26,7 @@ pub struct Live {
 }
 
 impl Live {
-    pub(super) fn new(origin: Nanos) -> Self {
+    pub fn new(origin: Nanos) -> Self {
         Self {
             origin,
             elapsed: 0,
@@ -43,7 +43,7 @@ impl Live {
         }
     }
 
-    pub(super) fn add(&mut self, record: &Record) {
+    pub fn add(&mut self, record: &Record) {
         self.recent_failures =
             self.recent_failures << 1 | u64::from(record.status == Status::Failed);
         self.recent = RECENT.min(self.recent + 1);
@@ -74,7 +74,7 @@ impl Live {
     }
 
     /// The latest failure, if most of the recent requests have failed.
-    pub(super) fn mostly_failing(&self) -> Option<&Failure> {
+    pub fn mostly_failing(&self) -> Option<&Failure> {
         let failures = self.recent_failures.count_ones();
         self.latest_failure
             .as_ref()

@@ -43,6 +43,8 @@ pub trait Observer {
     fn record(&mut self, record: Record) -> Result<()>;
     /// Called a few dozen times a second.
     fn tick(&mut self, live: &Live) -> Result<()>;
+    /// Whether more requests are needed to tell a verdict. Asked after each tick.
+    fn verdict_is_open(&mut self, elapsed: Nanos) -> bool;
 }
 
 #[derive(Debug, PartialEq)]
@@ -66,7 +68,7 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         measure.wait_until_full();
         let schedule = Schedule::new(load, setup.cell.work.seed, setup.workload.times.clone())
             .share(setup.shard);
-        let shared = Arc::new(Shared::new(Source { schedule, warmup, measure, last_due: 0 }));
+        let shared = Arc::new(Shared::new(Source { schedule, warmup, measure }));
 
         let (finished, exchanges) = mpsc::sync_channel(QUEUED_EXCHANGES);
         let (ready, all_ready) = mpsc::channel::<()>();
@@ -172,6 +174,7 @@ fn collect(
         (live.elapsed, live.in_flight, live.events) =
             (shared.elapsed(), shared.in_flight.load(Relaxed), shared.events.load(Relaxed));
         observer.tick(&live)?;
+        shared.verdict_is_open.store(observer.verdict_is_open(live.elapsed), Relaxed);
         if !workers_left {
             return Ok(ending);
         }

@@ -3,11 +3,11 @@
 
 use super::feed::Feed;
 use crate::record::Phase;
-use crate::schedule::{Schedule, Ticket};
+use crate::schedule::{Evidence, Schedule, Ticket};
 use crate::sys::clock::{self, Nanos};
 use crate::workload::job::Job;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use tokio::sync::Mutex;
 
 /// A time from the cell's start that can only be brought forward.
@@ -32,7 +32,6 @@ pub struct Source {
     pub schedule: Schedule,
     pub warmup: Feed,
     pub measure: Feed,
-    pub last_due: Nanos,
 }
 
 pub struct Shared {
@@ -44,6 +43,8 @@ pub struct Shared {
     /// Requests in flight end then.
     pub cut_off: Deadline,
     pub first_latency: OnceLock<Nanos>,
+    /// A cell of no given length goes on while this holds.
+    pub verdict_is_open: AtomicBool,
     pub in_flight: AtomicU64,
     pub peak_in_flight: AtomicU64,
     /// Token events so far, for the live display.
@@ -58,6 +59,7 @@ impl Shared {
             stop: Deadline::never(),
             cut_off: Deadline::never(),
             first_latency: OnceLock::new(),
+            verdict_is_open: AtomicBool::new(false),
             in_flight: AtomicU64::new(0),
             peak_in_flight: AtomicU64::new(0),
             events: AtomicU64::new(0),
@@ -88,13 +90,13 @@ impl Shared {
         if now >= self.stop.get() {
             return None;
         }
-        if let Some(&latency) = self.first_latency.get() {
-            source.schedule.note_latency(latency);
-        }
+        source.schedule.note(Evidence {
+            first_latency: self.first_latency.get().copied(),
+            is_open: self.verdict_is_open.load(Relaxed),
+        });
         let ticket = source.schedule.next(now);
-        source.last_due = ticket.and_then(|ticket| ticket.due).unwrap_or(source.last_due);
         self.stop.advance(source.schedule.deadline());
-        self.cut_off.advance(source.schedule.cut_off(source.last_due));
+        self.cut_off.advance(source.schedule.cut_off());
         let ticket = ticket?;
         let feed =
             if ticket.phase == Phase::Warmup { &mut source.warmup } else { &mut source.measure };

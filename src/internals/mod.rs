@@ -1,6 +1,7 @@
 //! Ways in for this repository's benchmarks and tests. They may change in any release.
 
 pub mod fuzz;
+pub mod truth;
 
 use crate::engine::exchange::Listener;
 use crate::engine::watch::Watch;

@@ -138,6 +138,11 @@ impl Load {
         self.rate.is_some() || self.speed.is_some()
     }
 
+    /// Whether the user, or a file, says when to stop.
+    pub fn has_length(&self) -> bool {
+        self.requests.is_some() || self.duration.is_some()
+    }
+
     pub fn closed_slots(&self) -> Option<u32> {
         self.concurrency.filter(|_| !self.is_open())
     }

@@ -3,6 +3,7 @@
 use super::summary::Summary;
 use super::table::Table;
 use super::text::{number, percent};
+use crate::analysis::compare::gate::Gate;
 use crate::analysis::compare::ratio::{Ratio, Verdict};
 use crate::analysis::compare::{Comparison, PER_USER, Pair, THROUGHPUT};
 
@@ -18,6 +19,22 @@ const FIGURES: [(&str, &str); 10] = [
     ("memory_used_gb", "memory GB"),
     ("joules_per_token", "J/token"),
 ];
+
+/// Two figures are called the same only if their ratio is known to be within this factor of 1.
+const SAME_WITHIN: f64 = 1.1;
+
+/// How to describe a ratio whose interval allows for no difference.
+enum Noise {
+    Same,
+    CannotTell,
+}
+
+fn noise(ratio: &Ratio) -> Option<Noise> {
+    let (low, high) = ratio.ratio.low.zip(ratio.ratio.high)?;
+    let is_narrow = low * SAME_WITHIN >= 1.0 && high <= SAME_WITHIN;
+    let noise = if is_narrow { Noise::Same } else { Noise::CannotTell };
+    (ratio.verdict == Verdict::WithinNoise).then_some(noise)
+}
 
 fn interval(ratio: &Ratio) -> Option<String> {
     ratio
@@ -38,15 +55,23 @@ fn table(title: &str, rows: &[(Option<String>, &str, &Ratio)], comparison: &Comp
     add(&comparison.other, &|ratio| Some(number(ratio.other)));
     add("ratio", &|ratio| Some(format!("{}×", number(ratio.ratio.value))));
     add("95% interval", &interval);
-    table.words(
-        "",
-        rows.iter()
-            .map(|row| (row.2.verdict == Verdict::WithinNoise).then(|| "within noise".to_owned())),
-    );
+    let remark = |ratio| match noise(ratio)? {
+        Noise::Same => Some("within noise".to_owned()),
+        Noise::CannotTell => Some("cannot tell".to_owned()),
+    };
+    table.words("", rows.iter().map(|row| remark(row.2)));
     table
 }
 
 fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
+    if let Some(doubt) = pair.doubt() {
+        return Some(format!(
+            "At {}, which is faster cannot be told: a cell {}. {}.",
+            pair.name,
+            doubt.reason(),
+            doubt.remedy()
+        ));
+    }
     let figure = if pair.concurrency == Some(1) && pair.ratios.contains_key(PER_USER) {
         (PER_USER, "decoding speed")
     } else {
@@ -59,8 +84,13 @@ fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
         .zip(ratio.ratio.high)
         .map(|(low, high)| format!("between {} and {}", number(low), number(high)));
     let times = format!("{} times the {} of {baseline}", number(ratio.ratio.value), figure.1);
-    Some(match (ratio.verdict, range) {
-        (Verdict::WithinNoise, Some(range)) => format!(
+    Some(match (noise(ratio), range) {
+        (Some(Noise::CannotTell), Some(range)) => format!(
+            "At {}, which is faster cannot be told: {other} has {times}, but {range}. Measure for \
+             longer, or with more --repeats.",
+            pair.name
+        ),
+        (Some(Noise::Same), Some(range)) => format!(
             "At {}, the {} of {other} and {baseline} is the same within noise: the ratio is \
              {range}.",
             pair.name, figure.1
@@ -73,7 +103,23 @@ fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
     })
 }
 
-pub fn summary(comparison: &Comparison) -> Summary {
+pub fn gate_sentence(gate: &Gate) -> String {
+    match gate.passes() {
+        Some(true) => "The gate passed.".to_owned(),
+        Some(false) => format!("The gate failed: {}.", gate.regressions.join("; ")),
+        None => {
+            let remedy = match gate.repeats_needed {
+                Some(repeats) => {
+                    format!("About {repeats} repeats of both would settle it (--repeats {repeats})")
+                }
+                None => "More repeats will not settle it: mend that, and measure again".to_owned(),
+            };
+            format!("The gate is inconclusive: {}. {remedy}.", gate.doubts.join("; "))
+        }
+    }
+}
+
+pub fn summary(comparison: &Comparison, gate: Option<&Gate>) -> Summary {
     let pairs = &comparison.cells;
     let mut rows = Vec::new();
     for pair in pairs {
@@ -118,10 +164,7 @@ pub fn summary(comparison: &Comparison) -> Summary {
             )
         }));
     }
-    let differ = |difference: &crate::analysis::setup::Difference| {
-        format!("{} ({})", difference.name, difference.joined(" → "))
-    };
-    let differences: Vec<String> = comparison.differences.iter().map(differ).collect();
+    let differences: Vec<String> = comparison.differences.iter().map(ToString::to_string).collect();
     answers.push(if differences.is_empty() {
         "No recorded setting differs.".to_owned()
     } else {
@@ -140,6 +183,7 @@ pub fn summary(comparison: &Comparison) -> Summary {
             comparison.baseline
         )
     }));
+    warnings.extend(gate.map(gate_sentence));
     let by_category = pairs.first().map(|pair| format!("at {}", pair.name)).unwrap_or_default();
     Summary {
         heading: format!("{} against {}", comparison.other, comparison.baseline),

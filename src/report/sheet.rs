@@ -63,7 +63,7 @@ fn row(cell: &CellResult) -> Row {
         "output_tok_per_sec": figures.output_tokens_per_s,
         "total_tok_per_sec": figures.input_tokens_per_s.zip(figures.output_tokens_per_s).map(|(input, output)| input + output),
         "request_per_sec": figures.requests_per_s,
-        "steady_output_tok_per_sec": cell.rates(true).0,
+        "steady_output_tok_per_sec": cell.steady.as_ref().map(|steady| steady.output_tokens_per_s),
         "per_user_tok_per_sec": figures.per_user_tokens_per_s.map(|speed| speed.p50),
         "GPU_util_avg": mean(gpu.and_then(|gpu| gpu.utilization)),
         "GPU_util_p95": gpu.and_then(|gpu| Some(gpu.utilization?.p95)),

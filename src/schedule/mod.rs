@@ -2,22 +2,17 @@
 //! cell's start; nothing here reads a clock.
 
 mod arrivals;
+mod length;
 
 use crate::plan::cell::Load;
 use crate::plan::shard::Shard;
 use crate::plan::units::Warmup;
 use crate::record::Phase;
-use crate::sys::clock::{Nanos, SECOND};
+use crate::sys::clock::{self, Nanos};
 use arrivals::Arrivals;
-
-/// With no `--requests` or `--duration`, a cell sends this many, which is enough for a p99...
-const ENOUGH_REQUESTS: u64 = 100;
-/// ...or on a slow server stops after this long, once it has sent the fewest that are of use.
-const PATIENCE: Nanos = 60 * SECOND;
-const FEWEST_REQUESTS: u64 = 20;
-/// Either way it lasts this many request times, since the steady window needs three.
-const TURNOVERS: u64 = 5;
-const SHORTEST_OPEN_LOOP: Nanos = 10 * SECOND;
+use length::DefaultLength;
+pub use length::Evidence;
+use std::sync::Arc;
 
 /// Leave to send one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,37 +24,47 @@ pub struct Ticket {
     pub due: Option<Nanos>,
 }
 
+/// Where the times at which requests are due come from.
+enum Timing {
+    /// There are none.
+    Closed,
+    Rate(Arrivals),
+    Trace(Arc<[Nanos]>),
+}
+
 pub struct Schedule {
     load: Load,
     shard: Shard,
     warmup: Warmup,
-    arrivals: Option<Box<dyn Iterator<Item = Nanos> + Send>>,
+    timing: Timing,
+    default_length: DefaultLength,
     warmups: u64,
     measured: u64,
     measuring_since: Option<Nanos>,
-    /// How long the first request to succeed took.
-    first_latency: Option<Nanos>,
+    /// When the latest request was due.
+    last_due: Nanos,
     stopped_at: Option<Nanos>,
 }
 
 impl Schedule {
     /// `times` are a trace's, one for each of the load's requests.
-    pub fn new(load: &Load, seed: u64, times: Option<std::sync::Arc<[Nanos]>>) -> Self {
+    pub fn new(load: &Load, seed: u64, times: Option<Arc<[Nanos]>>) -> Self {
         Self {
             load: load.clone(),
             shard: Shard::WHOLE,
             warmup: warmup(load),
-            arrivals: match (times, load.rate) {
-                (Some(times), _) => Some(Box::new((0..times.len()).map(move |row| times[row]))),
+            timing: match (times, load.rate) {
+                (Some(times), _) => Timing::Trace(times),
                 (None, Some(rate)) => {
-                    Some(Box::new(Arrivals::new(load.arrival, rate, load.ramp, seed)))
+                    Timing::Rate(Arrivals::new(load.arrival, rate, load.ramp, seed))
                 }
-                (None, None) => None,
+                (None, None) => Timing::Closed,
             },
+            default_length: DefaultLength::default(),
             warmups: 0,
             measured: 0,
             measuring_since: None,
-            first_latency: None,
+            last_due: 0,
             stopped_at: None,
         }
     }
@@ -74,6 +79,7 @@ impl Schedule {
         loop {
             let ticket = self.next_of_all(now)?;
             if self.shard.owns(&self.load, ticket.index) {
+                self.last_due = ticket.due.unwrap_or(0);
                 return Some(ticket);
             }
         }
@@ -83,7 +89,13 @@ impl Schedule {
         if self.stopped_at.is_some() {
             return None;
         }
-        let due = self.arrivals.as_mut().and_then(Iterator::next);
+        // An open loop of no given length stops only where it has sent exactly its rate.
+        let may_stop = self.begin_stretch_if_due();
+        let due = match &mut self.timing {
+            Timing::Closed => None,
+            Timing::Rate(arrivals) => Some(arrivals.next()),
+            Timing::Trace(times) => times.get((self.warmups + self.measured) as usize).copied(),
+        };
         let at = due.unwrap_or(now);
         let warm = at >= self.load.ramp.0
             && match self.warmup {
@@ -95,7 +107,13 @@ impl Schedule {
             return Some(Ticket { phase: Phase::Warmup, index: self.warmups - 1, due });
         }
         let elapsed = at.saturating_sub(*self.measuring_since.get_or_insert(at));
-        if self.has_enough(elapsed) {
+        let has_enough = if self.load.has_length() {
+            self.load.requests.is_some_and(|count| self.measured >= count)
+                || self.load.duration.is_some_and(|span| elapsed >= span.0)
+        } else {
+            may_stop && self.default_length.is_reached(&self.load, self.measured, elapsed)
+        };
+        if has_enough {
             // If the next arrival lies past the duration, the duration still runs to its end.
             let by_count = self.load.requests.is_some_and(|count| self.measured >= count);
             self.stopped_at = self.deadline().filter(|_| !by_count).or(Some(now));
@@ -105,45 +123,42 @@ impl Schedule {
         Some(Ticket { phase: Phase::Measure, index: self.measured - 1, due })
     }
 
+    /// Returns false in the middle of a stretch of measured arrivals.
+    fn begin_stretch_if_due(&mut self) -> bool {
+        let (Timing::Rate(arrivals), Some(rate)) = (&mut self.timing, self.load.rate) else {
+            return true;
+        };
+        if self.measured == 0 || !arrivals.is_between_stretches() {
+            return false;
+        }
+        let by_count = self.load.requests.map(|count| count.saturating_sub(1));
+        let by_time = self.load.duration.map(|span| (rate * clock::seconds(span.0)).ceil() as u64);
+        arrivals.begin_stretch(match by_count.into_iter().chain(by_time).min() {
+            Some(gaps) => gaps.saturating_sub(self.measured - 1),
+            None => self.default_length.next_stretch(rate, self.measured),
+        });
+        true
+    }
+
     /// When `--duration` ends. It counts from the first measured request.
     pub fn deadline(&self) -> Option<Nanos> {
         Some(self.measuring_since? + self.load.duration?.0)
     }
 
     /// When requests in flight are cut off, once that is known.
-    pub fn cut_off(&self, last_due: Nanos) -> Option<Nanos> {
-        Some(self.stopped_at.map(|at| at.max(last_due)).or(self.deadline())? + self.load.drain?.0)
+    pub fn cut_off(&self) -> Option<Nanos> {
+        let last_send = self.stopped_at.map(|at| at.max(self.last_due)).or(self.deadline())?;
+        Some(last_send + self.load.drain?.0)
     }
 
-    pub fn note_latency(&mut self, latency: Nanos) {
-        self.first_latency.get_or_insert(latency);
+    pub fn note(&mut self, evidence: Evidence) {
+        self.default_length.evidence = evidence;
     }
 
     /// After the cell has ended at `end`: the arrivals that were due by then and never left.
     pub fn unsent(&mut self, end: Nanos) -> impl Iterator<Item = Ticket> {
         std::iter::from_fn(move || self.next(end))
             .take_while(move |ticket| ticket.due.is_some_and(|due| due <= end))
-    }
-
-    fn has_enough(&self, elapsed: Nanos) -> bool {
-        let (load, sent) = (&self.load, self.measured);
-        if load.requests.is_some() || load.duration.is_some() {
-            return load.requests.is_some_and(|count| sent >= count)
-                || load.duration.is_some_and(|span| elapsed >= span.0);
-        }
-        let sampled = sent >= ENOUGH_REQUESTS || (sent >= FEWEST_REQUESTS && elapsed >= PATIENCE);
-        let steady = match load.closed_slots() {
-            Some(streams) => sent >= TURNOVERS * u64::from(streams),
-            // One more turnover, because the window opens only when the first request has ended.
-            _ => {
-                elapsed
-                    >= self
-                        .first_latency
-                        .map_or(PATIENCE, |first| (TURNOVERS + 1) * first)
-                        .max(SHORTEST_OPEN_LOOP)
-            }
-        };
-        sampled && steady
     }
 }
 
@@ -155,6 +170,19 @@ pub fn warmup(load: &Load) -> Warmup {
         .unwrap_or(Warmup::Requests(load.rate.map_or(slots, |rate| arrivals(rate).min(slots))))
 }
 
+/// The length of a request that would otherwise have `tokens`.
+///
+/// A closed loop of equal requests moves in waves. Giving slot *i* of *c* a first request of
+/// *i*/*c* of the length spreads them out for good.
+pub fn stagger(load: &Load, phase: Phase, index: u64, tokens: u32) -> u32 {
+    match load.closed_slots().map(u64::from) {
+        Some(slots) if phase == Phase::Warmup && index < slots => {
+            (u64::from(tokens) * (index + 1)).div_ceil(slots) as u32
+        }
+        _ => tokens,
+    }
+}
+
 /// When slot number `slot` opens. An open loop ramps its rate instead.
 pub fn slot_opens(load: &Load, slot: u32) -> Nanos {
     load.closed_slots().map_or(0, |slots| load.ramp.0 / u64::from(slots) * u64::from(slot))
@@ -164,10 +192,48 @@ pub fn slot_opens(load: &Load, slot: u32) -> Nanos {
 mod tests {
     use super::*;
     use crate::plan::units::{Arrival, Span};
-    use crate::sys::clock::MILLISECOND;
+    use crate::sys::clock::{MILLISECOND, SECOND};
 
-    fn times(kind: Arrival, rate: f64, ramp: Nanos) -> Arrivals {
-        Arrivals::new(kind, rate, Span(ramp), 1)
+    fn times(kind: Arrival, rate: f64, ramp: Nanos) -> impl Iterator<Item = Nanos> {
+        let mut arrivals = Arrivals::new(kind, rate, Span(ramp), 1);
+        std::iter::repeat_with(move || arrivals.next())
+    }
+
+    /// When the measured requests are due, in seconds from the first.
+    fn measured_arrivals(load: &Load, seed: u64, evidence: Evidence) -> Vec<f64> {
+        let mut schedule = Schedule::new(load, seed, None);
+        schedule.note(evidence);
+        let measured =
+            std::iter::from_fn(|| schedule.next(0)).filter(|ticket| ticket.phase == Phase::Measure);
+        let due: Vec<Nanos> = measured.filter_map(|ticket| ticket.due).collect();
+        due.iter().map(|at| clock::seconds(at - due[0])).collect()
+    }
+
+    #[test]
+    fn random_arrivals_offer_the_rate_that_was_asked_for() {
+        let evidence = Evidence { first_latency: Some(3 * SECOND), is_open: false };
+        for (seed, arrival) in (0..20).zip([Arrival::Poisson, Arrival::Gamma(0.2)].iter().cycle()) {
+            let open = Load { rate: Some(5.8), arrival: *arrival, ..Load::default() };
+            for load in [open.clone(), Load { requests: Some(12), ..open.clone() }] {
+                let due = measured_arrivals(&load, seed, evidence);
+                let offered = (due.len() - 1) as f64 / due.last().unwrap();
+                assert!((offered - 5.8).abs() < 1e-6, "{offered} for seed {seed}");
+            }
+            let timed = Load { duration: Some(Span(10 * SECOND)), ..open };
+            assert!((56..=59).contains(&measured_arrivals(&timed, seed, evidence).len()));
+        }
+    }
+
+    #[test]
+    fn an_open_verdict_makes_a_default_cell_longer_but_not_endless() {
+        let seconds = |first_latency, is_open| {
+            let load = Load { rate: Some(20.0), ..Load::default() };
+            let evidence = Evidence { first_latency: Some(first_latency), is_open };
+            *measured_arrivals(&load, 0, evidence).last().unwrap()
+        };
+        assert!((10.0..11.0).contains(&seconds(SECOND, false)));
+        assert!((300.0..420.0).contains(&seconds(SECOND, true)));
+        assert!((600.0..820.0).contains(&seconds(20 * SECOND, true)));
     }
 
     #[test]

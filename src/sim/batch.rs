@@ -54,6 +54,8 @@ struct Running<T> {
     owner: T,
     /// Its room in the KV cache.
     kv_tokens: u64,
+    /// The tokens still to be prefilled.
+    prompt_left: u32,
     output_tokens: u32,
     random: Random,
     progress: Progress,
@@ -64,7 +66,8 @@ struct Running<T> {
 enum Work {
     /// For the newest running request.
     Prefill,
-    Decode,
+    /// Decoding, and any chunk of prefill.
+    Step,
 }
 
 pub struct Batch<T> {
@@ -75,10 +78,12 @@ pub struct Batch<T> {
     totals: Totals,
     /// The newer and the older half of the cache.
     cache: [HashSet<u64>; 2],
+    random: Random,
 }
 
 impl<T> Batch<T> {
-    pub fn new(settings: Settings) -> Self {
+    /// `seed` fixes the jitter.
+    pub fn new(settings: Settings, seed: u64) -> Self {
         let totals =
             Totals { accepted_at: vec![0; settings.draft_tokens as usize], ..Totals::default() };
         Self {
@@ -88,6 +93,7 @@ impl<T> Batch<T> {
             running: Vec::new(),
             work: None,
             cache: Default::default(),
+            random: Random::new(seed, "jitter", 0),
         }
     }
 
@@ -108,30 +114,77 @@ impl<T> Batch<T> {
         self.waiting.push_back(request);
     }
 
+    /// Whether a further request would be over `--queue-limit`.
+    pub fn is_full(&self) -> bool {
+        let held = self.running.len() + self.waiting.len();
+        let slots = self.settings.slots as usize;
+        self.settings.queue_limit.is_some_and(|limit| held >= slots + limit as usize)
+    }
+
     /// Ends the work in hand at `now` and starts the next. Returns when to call again, or None
     /// if the engine is idle. `tell` returns false for an owner who has gone.
-    pub fn advance(
-        &mut self,
-        now: Nanos,
-        mut tell: impl FnMut(&T, Progress) -> bool,
-    ) -> Option<Nanos> {
-        let mut goes_on = |running: &Running<T>| {
+    pub fn advance(&mut self, now: Nanos, tell: impl FnMut(&T, Progress) -> bool) -> Option<Nanos> {
+        self.finish_work(now, tell);
+        let mut prefilled = 0;
+        if let Some(chunk) = self.settings.prefill_chunk {
+            prefilled = self.prefill_up_to(chunk, now);
+        } else if self.admit_next(now) {
+            self.work = Some(Work::Prefill);
+            let tokens = std::mem::take(&mut self.running.last_mut()?.prompt_left);
+            return Some(now + self.jittered(self.settings.prefill.0 * u64::from(tokens)));
+        }
+        if self.running.is_empty() {
+            return self.waiting.front().map(|request| request.eligible);
+        }
+        self.work = Some(Work::Step);
+        Some(now + self.jittered(self.step_time(prefilled)))
+    }
+
+    fn finish_work(&mut self, now: Nanos, mut tell: impl FnMut(&T, Progress) -> bool) {
+        let mut produce = |running: &mut Running<T>| {
+            running.produce(&self.settings, &mut self.totals, now);
             tell(&running.owner, running.progress)
                 && running.progress.produced < running.output_tokens
         };
         match self.work.take() {
-            Some(Work::Prefill) => {
-                let mut running = self.running.pop()?;
-                (running.progress.produced, running.first_token) = (1, now);
-                self.totals.output += 1;
-                self.running.extend(Some(running).filter(goes_on));
+            Some(Work::Prefill) => drop(self.running.pop_if(|newest| !produce(newest))),
+            Some(Work::Step) => {
+                self.running.retain_mut(|running| running.prompt_left > 0 || produce(running));
             }
-            Some(Work::Decode) => self.running.retain_mut(|running| {
-                running.step(&self.settings, &mut self.totals, now);
-                goes_on(running)
-            }),
             None => {}
         }
+    }
+
+    /// Gives a step's room for prefill to prompts in order of arrival. Returns the tokens taken.
+    fn prefill_up_to(&mut self, chunk: u32, now: Nanos) -> u32 {
+        let mut room = chunk;
+        loop {
+            if let Some(newest) = self.running.last_mut() {
+                let tokens = newest.prompt_left.min(room);
+                newest.prompt_left -= tokens;
+                room -= tokens;
+            }
+            if room == 0 || !self.admit_next(now) {
+                return chunk - room;
+            }
+        }
+    }
+
+    fn step_time(&self, prefilled: u32) -> Nanos {
+        let settings = &self.settings;
+        let decoding = self.running.iter().filter(|running| running.progress.produced > 0).count();
+        let batch = (decoding as f64).powf(settings.batch_exponent);
+        let for_batch = (settings.step_per_request.0 as f64 * batch).round() as Nanos;
+        settings.step.0 + for_batch + settings.prefill.0 * u64::from(prefilled)
+    }
+
+    fn jittered(&mut self, time: Nanos) -> Nanos {
+        let deviation = self.settings.jitter * (2.0 * self.random.unit() - 1.0);
+        (time as f64 * (1.0 + deviation)).round() as Nanos
+    }
+
+    /// Starts the first waiting request, if there is room for it.
+    fn admit_next(&mut self, now: Nanos) -> bool {
         let fits = |request: &Request<T>| {
             self.running.is_empty()
                 || self.kv_tokens() + u64::from(request.input_tokens + request.output_tokens)
@@ -141,21 +194,12 @@ impl<T> Batch<T> {
             && self.waiting.front().is_some_and(|request| request.eligible <= now && fits(request));
         if let Some(request) = self.waiting.pop_front_if(|_| admits) {
             self.totals.queue += now - request.eligible;
-            self.work = Some(Work::Prefill);
-            return Some(now + self.admit(request));
+            self.admit(request);
         }
-        if self.running.is_empty() {
-            return self.waiting.front().map(|request| request.eligible);
-        }
-        self.work = Some(Work::Decode);
-        Some(
-            now + self.settings.step.0
-                + self.settings.step_per_request.0 * self.running.len() as u64,
-        )
+        admits
     }
 
-    /// Returns the prefill time.
-    fn admit(&mut self, request: Request<T>) -> Nanos {
+    fn admit(&mut self, request: Request<T>) {
         let is_cached = |block: &&u64| {
             request.reads_cache && self.cache.iter().any(|half| half.contains(block))
         };
@@ -178,15 +222,22 @@ impl<T> Batch<T> {
             output_tokens: request.output_tokens,
             random: Random::new(request.seed, "acceptance", 0),
             progress: Progress { cached, prefill, ..Progress::default() },
+            prompt_left: request.input_tokens - cached,
             first_token: 0,
         });
-        prefill
     }
 }
 
 impl<T> Running<T> {
-    fn step(&mut self, settings: &Settings, totals: &mut Totals, now: Nanos) {
+    /// Makes the first token, or those of one decoding step.
+    fn produce(&mut self, settings: &Settings, totals: &mut Totals, now: Nanos) {
         let progress = &mut self.progress;
+        if progress.produced == 0 {
+            progress.produced = 1;
+            self.first_token = now;
+            totals.output += 1;
+            return;
+        }
         let drafted = settings.draft_tokens.min(self.output_tokens - progress.produced - 1);
         let accepted =
             (0..drafted).take_while(|_| self.random.unit() < settings.acceptance).count() as u32;
@@ -200,5 +251,53 @@ impl<T> Running<T> {
         totals.draft_steps += u64::from(drafted > 0);
         totals.drafted += u64::from(drafted);
         totals.accepted_at[..accepted as usize].iter_mut().for_each(|count| *count += 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::clock::MILLISECOND;
+    use clap::Parser;
+
+    /// When each of these requests, all sent at once, gets its tokens, in milliseconds.
+    fn token_times(flags: &str, lengths: &[(u32, u32)]) -> Vec<Vec<u64>> {
+        let mut batch = Batch::new(Settings::parse_from(flags.split(' ')), 0);
+        for (owner, &(input_tokens, output_tokens)) in lengths.iter().enumerate() {
+            batch.submit(Request {
+                owner,
+                eligible: 0,
+                input_tokens,
+                output_tokens,
+                blocks: Vec::new(),
+                reads_cache: false,
+                seed: 0,
+            });
+        }
+        let mut times = vec![Vec::new(); lengths.len()];
+        let mut next = Some(0);
+        while let Some(now) = next {
+            next = batch.advance(now, |&owner, _| {
+                times[owner].push(now / MILLISECOND);
+                true
+            });
+        }
+        times
+    }
+
+    #[test]
+    fn chunked_prefill_slows_decoding_and_whole_prefill_stops_it() {
+        let flags = "sim --step 10ms --step-per-request 0 --prefill 1ms";
+        let lengths = [(100, 3), (200, 1)];
+        assert_eq!(token_times(flags, &lengths), [vec![100, 310, 320], vec![300]]);
+        let chunked = format!("{flags} --prefill-chunk 128");
+        assert_eq!(token_times(&chunked, &lengths), [vec![138, 276, 330], vec![330]]);
+    }
+
+    #[test]
+    fn a_step_grows_by_the_power_of_the_batch() {
+        let flags = "sim --step 10ms --step-per-request 1ms --prefill 0 --batch-exponent 0.7";
+        // 100 to the power of 0.7 is 25.1.
+        assert_eq!(token_times(flags, &[(1, 2); 100])[0], [0, 35]);
     }
 }

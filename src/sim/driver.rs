@@ -24,7 +24,7 @@ impl Engine {
     pub fn new(settings: Settings) -> Result<Rc<Self>> {
         let truth = settings.truth.clone().map(Truth::start).transpose()?;
         Ok(Rc::new(Self {
-            batch: RefCell::new(Batch::new(settings.clone())),
+            batch: RefCell::new(Batch::new(settings.clone(), 0)),
             settings,
             truth,
             submitted: Notify::new(),
@@ -33,6 +33,10 @@ impl Engine {
 
     pub fn metrics(&self) -> String {
         super::metrics::page(&self.settings, &self.batch.borrow().totals())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.batch.borrow().is_full()
     }
 
     pub fn submit(&self, request: Request<Owner>) {

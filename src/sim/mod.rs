@@ -38,6 +38,10 @@ pub struct Settings {
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
     pub slots: u32,
 
+    /// Requests that may wait for a slot; more get HTTP 429 [default: any number]
+    #[arg(long, value_name = "N")]
+    pub queue_limit: Option<u32>,
+
     /// The most tokens in a request, prompt and reply together
     #[arg(long, value_name = "TOKENS", default_value = "2m", value_parser = units::tokens)]
     pub context: u32,
@@ -58,6 +62,10 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "3us")]
     pub prefill: Span,
 
+    /// Prefill this many tokens within each decoding step instead, as vLLM does
+    #[arg(long, value_name = "TOKENS", value_parser = units::tokens)]
+    pub prefill_chunk: Option<u32>,
+
     /// The fixed part of a decoding step
     #[arg(long, value_name = "TIME", default_value = "3ms", value_parser = Span::positive)]
     pub step: Span,
@@ -65,6 +73,14 @@ pub struct Settings {
     /// What each running request adds to a step
     #[arg(long, value_name = "TIME", default_value = "40us")]
     pub step_per_request: Span,
+
+    /// The power of the batch size by which a step grows; GPUs have about 0.7
+    #[arg(long, value_name = "POWER", default_value_t = 1.0, value_parser = units::share)]
+    pub batch_exponent: f64,
+
+    /// How far each step's time may be from its mean, either way
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = units::share)]
+    pub jitter: f64,
 
     /// Tokens drafted in each step; 0 turns speculation off
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=64))]

@@ -107,6 +107,9 @@ fn complete(
         );
         return error(StatusCode::BAD_REQUEST, &message);
     };
+    if engine.is_full() {
+        return error(StatusCode::TOO_MANY_REQUESTS, "The queue is full.");
+    }
     let limit = body["max_completion_tokens"]
         .as_u64()
         .or(body["max_tokens"].as_u64())

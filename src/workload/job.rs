@@ -48,6 +48,7 @@ impl Item {
     pub fn into_job(mut self, template: &Arc<Template>) -> Job {
         if !self.followups.is_empty() {
             self.asked.turn.get_or_insert(1);
+            self.asked.turns.get_or_insert(self.followups.len() as u32 + 1);
         }
         Job {
             id: self

@@ -333,7 +333,9 @@ impl<'a> Workload<'a> {
         shared_scope: &str,
     ) -> Item {
         let (work, id) = (&self.cell.work, self.id(phase, index));
-        asked.output_tokens = asked.output_tokens.map(|tokens| self.stagger(tokens, phase, index));
+        asked.output_tokens = asked
+            .output_tokens
+            .map(|tokens| crate::schedule::stagger(&self.cell.load, phase, index, tokens));
         ask.forced = work.ignore_eos && asked.output_tokens.is_some();
         asked.forced = ask.forced || ask.fields.get("ignore_eos").is_some_and(|flag| flag == true);
         ask.salt = self.facts.cache_control.salt(if self.facts.shares_prefixes {
@@ -345,17 +347,6 @@ impl<'a> Workload<'a> {
         ask.seed = work.request_seeds.then(|| self.random("seed", phase, index).below(1 << 31));
         let ask = if let Some(tokens) = asked.output_tokens { ask.limited_to(tokens) } else { ask };
         Item { id, asked, ask, followups: Default::default(), forces_limits: work.ignore_eos }
-    }
-
-    /// A closed loop of equal requests moves in waves. Giving slot *i* of *c* a first request of
-    /// *i*/*c* of the length spreads them out for good.
-    fn stagger(&self, tokens: u32, phase: Phase, index: u64) -> u32 {
-        match self.cell.load.closed_slots().map(u64::from) {
-            Some(slots) if phase == Phase::Warmup && index < slots => {
-                (u64::from(tokens) * (index + 1)).div_ceil(slots) as u32
-            }
-            _ => tokens,
-        }
     }
 }
 

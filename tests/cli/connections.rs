@@ -66,7 +66,7 @@ fn a_request_that_is_sent_again_after_a_reset_is_warned_of() {
     let run = Run::at(Place::new(), &arguments, 0);
     // One request is the warm-up.
     assert_eq!((run.figure("requests.ok"), mock.load().len()), (50.0, 56));
-    assert!(run.warns("sent_again"));
+    assert!(run.warns("sent_again") && run.figure("client.doubtful_retries") == 5.0);
     run.output.says("5 requests were sent again");
 }
 

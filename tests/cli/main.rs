@@ -21,5 +21,6 @@ mod shards;
 mod simulator;
 mod support;
 mod telemetry;
+mod verdicts;
 mod vllm_bench;
 mod workloads;

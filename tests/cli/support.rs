@@ -47,9 +47,16 @@ impl Place {
 
     /// Starts the binary after a shell command such as `ulimit -n 256`.
     pub fn spawn_after(&self, shell: &str, arguments: &str) -> Process {
-        let mut command = Command::new("sh");
+        // A shell that starts the tests in the background has them ignore Ctrl-C.
+        let mut command = Command::new("env");
         command
-            .args(["-c", &format!("{shell} && exec \"$0\" \"$@\""), BINARY])
+            .args([
+                "--default-signal=INT,HUP,TERM",
+                "sh",
+                "-c",
+                &format!("{shell} && exec \"$0\" \"$@\""),
+                BINARY,
+            ])
             .args(words(arguments));
         command
             .current_dir(self.0.path())

@@ -6,12 +6,20 @@ use crate::analysis::setup;
 use crate::analysis::warning::Code;
 use std::collections::BTreeSet;
 
-/// The ways in which two cells did not do the same job, each with a name for its kind.
-pub fn unfairness(
-    first: &Measured,
-    second: &Measured,
-    paired: bool,
-) -> Vec<(&'static str, String)> {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Unfair {
+    Prompts,
+    Input,
+    Output,
+    Cache,
+    Tokenizer,
+    Generation,
+    Load,
+    Doubt,
+}
+
+/// The ways in which two cells did not do the same job.
+pub fn unfairness(first: &Measured, second: &Measured, paired: bool) -> Vec<(Unfair, String)> {
     let (a, b) = (&first.cell, &second.cell);
     let means = |total: fn(&CellResult) -> u64| {
         [a, b].map(|cell| total(cell) as f64 / cell.figures.requests.ok.max(1) as f64)
@@ -33,6 +41,8 @@ pub fn unfairness(
             .into_iter()
             .filter(|name| changed.contains(*name))
             .collect();
+    let load: Vec<String> =
+        setup::load_differences(&[a, b]).iter().map(ToString::to_string).collect();
     let doubted = [a, b].into_iter().flat_map(|cell| &cell.warnings).find(|warning| {
         matches!(
             warning.code,
@@ -47,14 +57,14 @@ pub fn unfairness(
     });
     let found = [
         (
-            "prompts",
+            Unfair::Prompts,
             (!paired).then(|| {
                 "The runs sent different prompts. Give both the same --dataset, lengths and --seed."
                     .to_owned()
             }),
         ),
         (
-            "input",
+            Unfair::Input,
             apart(input).then(|| {
                 format!(
                     "Prompts averaged {:.0} tokens against {:.0}, which changes TTFT and \
@@ -64,7 +74,7 @@ pub fn unfairness(
             }),
         ),
         (
-            "output",
+            Unfair::Output,
             apart(output).then(|| {
                 format!(
                     "Replies averaged {:.0} tokens against {:.0}, so judge by the per-user rate \
@@ -74,7 +84,7 @@ pub fn unfairness(
             }),
         ),
         (
-            "cache",
+            Unfair::Cache,
             ((hits[0] - hits[1]).abs() > 5.0 || a.settings.work.cache != b.settings.work.cache)
                 .then(|| {
                     format!(
@@ -85,7 +95,7 @@ pub fn unfairness(
                 }),
         ),
         (
-            "tokenizer",
+            Unfair::Tokenizer,
             share_equal(first, second, counts_alike).filter(|&share| paired && share < 0.5).map(
                 |_| {
                     "The same prompts were counted differently, so the tokenizers or chat \
@@ -95,12 +105,21 @@ pub fn unfairness(
             ),
         ),
         (
-            "generation",
+            Unfair::Generation,
             (!generation.is_empty())
                 .then(|| format!("The requests differ in {}.", generation.join(", "))),
         ),
         (
-            "doubt",
+            Unfair::Load,
+            (!load.is_empty()).then(|| {
+                format!(
+                    "The load was sent in another way: {}. Use the same flags.",
+                    load.join("; ")
+                )
+            }),
+        ),
+        (
+            Unfair::Doubt,
             doubted.map(|warning| format!("One of the cells is in doubt. {}", warning.message)),
         ),
     ];

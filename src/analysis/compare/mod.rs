@@ -1,20 +1,23 @@
 //! Comparing runs, cell by cell.
 
 mod fairness;
+pub mod gate;
 pub mod ratio;
 
-use super::group_by;
 use super::request::ms;
-use super::result::{CellResult, all_steady};
+use super::result::CellResult;
 use super::setup::{self, Difference};
+use super::verdict::Doubt;
 use super::warning::{Code, Warning};
+use super::{distinct, group_by};
 use crate::plan::cell::{Cell, fingerprint};
 use crate::record::{Phase, Record, Status};
 use crate::store::format::CellStatus;
-use fairness::unfairness;
+use fairness::{Unfair, unfairness};
+use gate::Side;
 use ratio::{Ratio, Verdict};
 use serde::Serialize;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// A cell, with its successful requests in the order of the workload.
 pub struct Measured {
@@ -64,6 +67,9 @@ pub struct Comparison {
     /// The baseline's measured cells that the other run has no good match for.
     pub unmatched: Vec<String>,
     pub warnings: Vec<Warning>,
+    /// The kinds of unfairness that those are of.
+    #[serde(skip)]
+    unfair: Vec<Unfair>,
 }
 
 #[derive(Serialize)]
@@ -86,6 +92,9 @@ pub struct Pair {
     pub no_answer: [u64; 2],
     /// Equal for pairs that differ only in load.
     curve: String,
+    /// Of the baseline and the other.
+    #[serde(skip)]
+    sides: [Side; 2],
 }
 
 pub const THROUGHPUT: &str = "output_tokens_per_s";
@@ -114,11 +123,53 @@ fn lengths(cell: &Cell) -> String {
     input.chain(output).collect::<Vec<_>>().join(", ")
 }
 
-/// A run's good cells, with the repeats of each together.
-fn levels(run: &[Measured]) -> Vec<Vec<&Measured>> {
-    group_by(run.iter().filter(|measured| measured.cell.status == CellStatus::Ok), |measured| {
-        KEYS[0](&measured.cell.settings)
-    })
+/// The repeats of one cell.
+struct Repeats<'a> {
+    /// Never empty.
+    good: Vec<&'a Measured>,
+    /// How many more failed.
+    failed: usize,
+}
+
+impl Repeats<'_> {
+    fn cell(&self) -> &CellResult {
+        &self.good[0].cell
+    }
+
+    /// Equal for cells that differ only in load.
+    fn curve(&self) -> String {
+        fingerprint(&(&self.cell().settings.labels, &self.cell().settings.work))
+    }
+}
+
+fn levels(run: &[Measured]) -> Vec<Repeats<'_>> {
+    let mut levels = Vec::new();
+    for mut good in group_by(run, |measured| KEYS[0](&measured.cell.settings)) {
+        let failed = good.iter().filter(|measured| measured.cell.status.is_failure()).count();
+        good.retain(|measured| measured.cell.status == CellStatus::Ok);
+        if !good.is_empty() {
+            levels.push(Repeats { good, failed });
+        }
+    }
+    levels
+}
+
+/// The places of the levels that are alone in their runs in having the same key, curve by curve.
+fn matching(ours: &[Repeats], theirs: &[Repeats], key: fn(&Cell) -> String) -> Vec<(usize, usize)> {
+    let alone = |levels: &[Repeats]| -> Vec<(String, usize)> {
+        let keyed = levels.iter().map(|level| key(&level.cell().settings)).zip(0..);
+        let groups = group_by(keyed, |(key, _)| key.clone());
+        groups.into_iter().filter(|same| same.len() == 1).flatten().collect()
+    };
+    let partners: HashMap<String, usize> = alone(theirs).into_iter().collect();
+    let matched =
+        alone(ours).into_iter().filter_map(|(key, place)| Some((place, *partners.get(&key)?)));
+    let mut curves = group_by(matched, |&(place, _)| ours[place].curve());
+    let load = |place: usize| ours[place].cell().settings.load.level();
+    for curve in &mut curves {
+        curve.sort_by(|a, b| load(a.0).total_cmp(&load(b.0)));
+    }
+    curves.concat()
 }
 
 /// The cells of each scenario and matrix combination of one run, in the plan's order, by name.
@@ -138,105 +189,80 @@ impl Comparison {
         baseline: &[Measured],
         other: &[Measured],
     ) -> Self {
-        let (ours, theirs) = (levels(baseline), levels(other));
-        let only = |levels: &'_ [Vec<&Measured>], key: fn(&Cell) -> String, wanted: &str| {
-            let mut found =
-                (0..levels.len()).filter(|&place| key(&levels[place][0].cell.settings) == wanted);
-            found.next().filter(|_| found.next().is_none())
-        };
-        let matches = |key: fn(&Cell) -> String| {
-            let partner = |level: &Vec<&Measured>| {
-                let wanted = key(&level[0].cell.settings);
-                only(&ours, key, &wanted).zip(only(&theirs, key, &wanted))
-            };
-            ours.iter().filter_map(partner).collect::<Vec<_>>()
-        };
-        let mut matched =
-            KEYS.into_iter().map(matches).find(|matched| !matched.is_empty()).unwrap_or_default();
-        let curve = |place: usize| {
-            fingerprint(&(&ours[place][0].cell.settings.labels, &ours[place][0].cell.settings.work))
-        };
-        matched = group_by(matched, |&(place, _)| curve(place))
-            .into_iter()
-            .flat_map(|mut curve| {
-                let load = |place: usize| ours[place][0].cell.settings.load.level();
-                curve.sort_by(|a, b| load(a.0).total_cmp(&load(b.0)));
-                curve
-            })
-            .collect();
-        let several = matched.iter().any(|&(place, _)| curve(place) != curve(matched[0].0));
-        let cells: Vec<Pair> = matched
-            .iter()
-            .map(|&(a, b)| Pair::new(&ours[a], &theirs[b], curve(a), several))
-            .collect();
-        let warnings = matched
-            .iter()
-            .zip(&cells)
-            .flat_map(|(&(a, b), pair)| unfairness(ours[a][0], theirs[b][0], pair.paired));
+        let ours = levels(baseline);
+        let theirs = levels(other);
+        let mut matchings = KEYS.into_iter().map(|key| matching(&ours, &theirs, key));
+        let matched = matchings.find(|matched| !matched.is_empty()).unwrap_or_default();
+        let has_several_curves = distinct(matched.iter().map(|&(a, _)| ours[a].curve())).len() > 1;
+        let mut cells = Vec::new();
+        let mut differences = Vec::new();
+        let mut unfair = Vec::new();
+        for &(a, b) in &matched {
+            let pair = Pair::new(&ours[a], &theirs[b], has_several_curves);
+            let both = [ours[a].cell(), theirs[b].cell()];
+            differences.extend(setup::differences(&both));
+            differences.extend(setup::load_differences(&both));
+            unfair.extend(unfairness(ours[a].good[0], theirs[b].good[0], pair.paired));
+            cells.push(pair);
+        }
+        let unfair = group_by(unfair, |(kind, _)| *kind);
+        let is_matched: HashSet<usize> = matched.iter().map(|pair| pair.0).collect();
         Self {
             baseline: baseline_name.to_owned(),
             other: other_name.to_owned(),
-            differences: matched
-                .first()
-                .map(|&(a, b)| setup::differences(&[&ours[a][0].cell, &theirs[b][0].cell]))
-                .unwrap_or_default(),
+            differences: group_by(differences, |difference| difference.name.clone())
+                .into_iter()
+                .map(|mut same| same.swap_remove(0))
+                .collect(),
             speedup_ends_at: cells.chunk_by(|a, b| a.curve == b.curve).find_map(speedup_end),
             unmatched: (0..ours.len())
-                .filter(|place| matched.iter().all(|pair| pair.0 != *place))
-                .map(|place| ours[place][0].cell.id.clone())
+                .filter(|place| !is_matched.contains(place))
+                .map(|place| ours[place].cell().id.clone())
                 .collect(),
-            warnings: group_by(warnings, |(kind, _)| *kind)
-                .into_iter()
+            warnings: unfair
+                .iter()
                 .map(|same| Warning { code: Code::Unfair, message: same[0].1.clone() })
                 .collect(),
+            unfair: unfair.iter().map(|same| same[0].0).collect(),
             cells,
         }
     }
-
-    /// What got worse by more than `allowed`, beyond noise. A cell that is gone has got worse too.
-    pub fn regressions(&self, allowed: f64) -> Vec<String> {
-        let mut found: Vec<String> =
-            self.unmatched.iter().map(|id| format!("{id} has no successful match")).collect();
-        for pair in &self.cells {
-            for (name, higher_is_better) in
-                [(THROUGHPUT, true), ("ttft_ms", false), ("tpot_ms", false)]
-            {
-                let Some(Ratio { ratio, verdict, .. }) = pair.ratios.get(name) else { continue };
-                let change = ratio.value - 1.0;
-                if *verdict != Verdict::WithinNoise
-                    && (if higher_is_better { -change } else { change }) > allowed
-                {
-                    found.push(format!(
-                        "{name} changed by {:+.0}% at {}",
-                        change * 100.0,
-                        pair.name
-                    ));
-                }
-            }
-            found.extend((pair.failed_share[1] > pair.failed_share[0] + 0.01).then(|| {
-                format!("{:.0}% of requests failed at {}", pair.failed_share[1] * 100.0, pair.name)
-            }));
-        }
-        found
-    }
 }
 
+/// The first level that is shown to have no gain to speak of, if the lowest has one.
 fn speedup_end(curve: &[Pair]) -> Option<u32> {
-    let gains = |pair: &&Pair| {
-        pair.ratios.get(THROUGHPUT).is_some_and(|ratio| {
-            ratio.verdict == Verdict::Higher
-                || (ratio.verdict == Verdict::Unknown && ratio.ratio.value > 1.05)
-        })
+    const SLIGHT_GAIN: f64 = 1.1;
+    let throughput = |pair: &Pair| match pair.doubt() {
+        None => pair.ratios.get(THROUGHPUT).copied(),
+        Some(_) => None,
     };
-    curve.first().filter(gains)?;
-    curve.iter().filter(|pair| pair.rate.is_none()).find(|pair| !gains(pair))?.concurrency
+    // Without an interval there is only the estimate to go by.
+    let gains = |ratio: Ratio| match ratio.verdict {
+        Verdict::Unknown => ratio.ratio.value > SLIGHT_GAIN,
+        verdict => verdict == Verdict::Higher,
+    };
+    let has_ended = |ratio: Ratio| {
+        !gains(ratio) && ratio.ratio.high.unwrap_or(ratio.ratio.value) <= SLIGHT_GAIN
+    };
+    if !gains(throughput(curve.first()?)?) {
+        return None;
+    }
+    let mut closed = curve.iter().filter(|pair| pair.rate.is_none());
+    closed.find(|pair| throughput(pair).is_some_and(has_ended))?.concurrency
 }
 
 impl Pair {
-    fn new(baseline: &[&Measured], other: &[&Measured], curve: String, name_curve: bool) -> Self {
-        let (first, second) = (&baseline[0].cell, &other[0].cell);
+    /// Why one of its cells cannot bear an answer.
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.sides.iter().find_map(|side| side.doubt)
+    }
+
+    fn new(ours: &Repeats, theirs: &Repeats, name_curve: bool) -> Self {
+        let baseline = &ours.good[..];
+        let other = &theirs.good[..];
+        let first = ours.cell();
+        let second = theirs.cell();
         let paired = first.workload.fingerprint == second.workload.fingerprint;
-        let steady = all_steady(baseline.iter().chain(other).map(|measured| &measured.cell));
         let by_request = |figure: &dyn Fn(&Request) -> Option<f64>| {
             ratio::of_requests(baseline, other, paired, figure)
         };
@@ -245,7 +271,7 @@ impl Pair {
         let reasons =
             [first, second].iter().any(|cell| cell.figures.total_reasoning_tokens > Some(0));
         let ratios = [
-            (THROUGHPUT, ratio::of_throughput(baseline, other, steady)),
+            (THROUGHPUT, ratio::of_throughput(baseline, other)),
             (PER_USER, by_request(&Request::speed)),
             ("ttft_ms", by_request(&|request| request.ttft_ms)),
             ("tpot_ms", by_request(&|request| request.tpot_ms)),
@@ -324,7 +350,8 @@ impl Pair {
                     .fold(0.0, f64::max)
             }),
             no_answer: [first, second].map(|cell| cell.figures.replies.no_answer),
-            curve,
+            curve: ours.curve(),
+            sides: [ours, theirs].map(Side::new),
         }
     }
 }

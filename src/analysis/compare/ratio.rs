@@ -1,14 +1,15 @@
 //! The ratio of one figure between two set-ups, with its interval.
 
 use super::{Measured, Request};
+use crate::analysis::headline::Basis;
 use crate::analysis::interval::{Estimate, Mean};
 use crate::analysis::result::CellResult;
+use crate::analysis::window::FEWEST_BLOCKS;
 use serde::Serialize;
 use std::collections::HashSet;
 
-/// Without repeats a cell is cut into at most this many blocks, and needs at least this many.
+/// Without repeats a cell is cut into at most this many blocks.
 const MOST_BLOCKS: usize = 6;
-const FEWEST_BLOCKS: usize = 3;
 
 /// A difference smaller than this is never called one, however regular the server.
 const SMALLEST_DIFFERENCE: f64 = 0.02;
@@ -30,6 +31,9 @@ pub struct Ratio {
     pub other: f64,
     pub ratio: Estimate,
     pub verdict: Verdict,
+    /// Of the ratio.
+    #[serde(skip)]
+    pub logarithm: Mean,
 }
 
 impl Ratio {
@@ -43,7 +47,7 @@ impl Ratio {
             Some((_, high)) if high < 1.0 => Verdict::Lower,
             Some(_) => Verdict::WithinNoise,
         };
-        Self { baseline: baseline.exp(), other: other.exp(), ratio, verdict }
+        Self { baseline: baseline.exp(), other: other.exp(), ratio, verdict, logarithm: difference }
     }
 
     fn between(baseline: Mean, other: Mean) -> Self {
@@ -65,11 +69,16 @@ fn blocks(values: &[f64], shortest: usize) -> Vec<f64> {
         .collect()
 }
 
-/// The mean of requests' values, in the order sent. A block holds two turnovers of the batch.
+/// The mean of requests' values, in the order sent. A block holds two turnovers of the batch, or
+/// one if the cell is too short for enough of those.
 fn over_blocks(values: &[f64], cell: &CellResult) -> Option<Mean> {
     let share = values.len() as f64 / cell.figures.requests.ok.max(1) as f64;
     let batch = cell.figures.mean_in_flight().unwrap_or(1.0) * share;
-    Some(Mean::of(&blocks(values, (2.0 * batch).round() as usize), FEWEST_BLOCKS)?.at(mean(values)))
+    let mut units = blocks(values, (2.0 * batch).round() as usize);
+    if units.len() < FEWEST_BLOCKS {
+        units = blocks(values, batch.round() as usize);
+    }
+    Some(Mean::of(&units, FEWEST_BLOCKS)?.at(mean(values)))
 }
 
 /// For a figure that a cell has one of. Only repeats give it an interval.
@@ -90,25 +99,21 @@ pub fn of_cells(
     Some(Ratio::between(side(baseline)?, side(other)?))
 }
 
-pub fn of_throughput(baseline: &[&Measured], other: &[&Measured], steady: bool) -> Option<Ratio> {
+pub fn of_throughput(baseline: &[&Measured], other: &[&Measured]) -> Option<Ratio> {
+    let basis = Basis::of_all(baseline.iter().chain(other).map(|measured| &measured.cell));
     let side = |repeats: &[&Measured]| {
-        let logs = repeats
-            .iter()
-            .map(|repeat| repeat.cell.rates(steady).0.map(f64::ln))
-            .collect::<Option<Vec<_>>>()?;
-        let ([only], Some(window)) = (repeats, repeats.first()?.cell.steady) else {
-            return Mean::of(&logs, 2);
-        };
-        let inside = only.cell.series.iter().filter(|bin| {
-            bin.start_s >= window.start_s
-                && bin.start_s + bin.duration_s <= window.start_s + window.duration_s
-        });
-        let (rates, widths): (Vec<f64>, Vec<f64>) =
-            inside.map(|bin| (bin.tokens_per_s, bin.duration_s)).unzip();
-        let turnover = only.cell.figures.e2e_ms?.mean / 1e3 / widths.first().unwrap_or(&1.0);
-        let units: Vec<f64> =
-            blocks(&rates, turnover.round() as usize).into_iter().map(f64::ln).collect();
-        Some(Mean::of(&units, FEWEST_BLOCKS).or(Mean::of(&logs, 2))?.at(logs[0]))
+        let logarithm = |repeat: &&Measured| repeat.cell.throughput().map(f64::ln);
+        let logs = repeats.iter().map(logarithm).collect::<Option<Vec<_>>>()?;
+        match (repeats, basis) {
+            // The two kinds of rate differ by more than any interval would show.
+            (_, Basis::Mixed) => Mean::of(&logs, usize::MAX),
+            ([only], Basis::Steady) => {
+                let steady = only.cell.steady.as_ref()?;
+                let shares = steady.blocks.iter().map(|rate| rate / steady.output_tokens_per_s);
+                Some(Mean::of(&shares.collect::<Vec<_>>(), FEWEST_BLOCKS)?.at(logs[0]))
+            }
+            _ => Mean::of(&logs, 2),
+        }
     };
     Some(Ratio::between(side(baseline)?, side(other)?))
 }

@@ -7,7 +7,10 @@ const MOST_NAMED_PAUSES: usize = 4;
 
 pub fn client_bound(cell: &CellResult) -> Option<String> {
     let sentences: Vec<String> =
-        [paused(&cell.client.pauses_s), fell_behind(cell)].into_iter().flatten().collect();
+        [paused(&cell.client.pauses_s), fell_behind(cell), timed_late(cell)]
+            .into_iter()
+            .flatten()
+            .collect();
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
@@ -35,4 +38,14 @@ fn fell_behind(cell: &CellResult) -> Option<String> {
             evidence.join("; ")
         )
     })
+}
+
+fn timed_late(cell: &CellResult) -> Option<String> {
+    let late = cell.client.late_events()?;
+    Some(format!("In the client, {late}. Give it cores of its own with --cpus."))
+}
+
+/// Whether the load itself was not as asked, and not only some of its times.
+pub fn held_back_the_load(cell: &CellResult) -> bool {
+    !cell.client.pauses_s.is_empty() || fell_behind(cell).is_some()
 }

@@ -1,7 +1,7 @@
 //! Warnings about the connections between the client and the server.
 
 use crate::analysis::result::CellResult;
-use crate::transport::{HttpVersion, OWN_LIMIT};
+use crate::transport::OWN_LIMIT;
 
 pub fn own_limit(cell: &CellResult) -> Option<String> {
     let mut errors = cell.figures.errors.iter();
@@ -14,8 +14,8 @@ pub fn own_limit(cell: &CellResult) -> Option<String> {
 }
 
 pub fn sent_again(cell: &CellResult) -> Option<String> {
-    let count = cell.client.stale_retries?;
-    (count > 0 && cell.client.http == HttpVersion::One).then(|| {
+    let count = cell.client.doubtful_retries?;
+    (count > 0).then(|| {
         format!(
             "{count} requests were sent again, because a connection was reset as they arrived. A \
              server that is closing it does that, and so does one that reads a request and \

@@ -82,7 +82,7 @@ pub fn gpus_idle(cell: &CellResult) -> Option<String> {
 
 pub fn drift(cell: &CellResult) -> Option<String> {
     let (steady, e2e) =
-        cell.steady.zip(cell.figures.e2e_ms).filter(|_| !cell.settings.load.is_open())?;
+        cell.steady.as_ref().zip(cell.figures.e2e_ms).filter(|_| !cell.settings.load.is_open())?;
     let third = steady.duration_s / 3.0;
     let rate = |from: f64| {
         let bins = cell

@@ -1,13 +1,19 @@
 //! Warnings about the load that was offered, and whether the server kept up with it.
 
 use crate::analysis::result::CellResult;
+use crate::analysis::standing::Standing;
+use crate::analysis::verdict::{Doubt, Verdict};
+use crate::store::format::CellStatus;
 
+/// Warm-up requests may have filled the slots, but they are not what is measured.
 pub fn load_not_reached(cell: &CellResult) -> Option<String> {
-    let (slots, sent) = (cell.settings.load.closed_slots()?, cell.figures.requests.total());
-    (cell.peak_in_flight? < slots.into() && (1..slots.into()).contains(&sent)).then(|| {
+    let slots = cell.settings.load.closed_slots()?;
+    let sent = cell.measured_jobs;
+    let jobs = if cell.turns.is_empty() { "requests" } else { "conversations" };
+    (cell.status == CellStatus::Ok && sent < slots.into()).then(|| {
         format!(
-            "Only {sent} requests were sent, so concurrency {slots} was never reached. Raise \
-             --requests, or leave it out."
+            "Only {sent} {jobs} were measured, too few to fill concurrency {slots}. Raise \
+             --requests or --duration, or leave them out."
         )
     })
 }
@@ -28,19 +34,44 @@ pub fn backlog(cell: &CellResult) -> Option<String> {
 }
 
 pub fn not_sustained(cell: &CellResult) -> Option<String> {
-    let message = "The backlog kept growing, so this load is more than the server can do, and its \
-                   latencies depend on how long it ran. Lower it, or use --rate auto.";
-    (cell.sustained == Some(false)).then(|| message.to_owned())
+    let message = if cell.standing == Standing::Refused {
+        "Too many requests failed for this load to count as sustained. Lower it, or use --rate auto."
+    } else {
+        "The backlog kept growing, so this load is more than the server can do, and its latencies \
+         depend on how long it ran. Lower it, or use --rate auto."
+    };
+    (cell.sustained == Some(Verdict::No)).then(|| message.to_owned())
+}
+
+pub fn inconclusive(cell: &CellResult) -> Option<String> {
+    let on_rate = cell.sustained.and_then(Verdict::doubt);
+    let on_slo = cell.slo.as_ref().and_then(|slo| slo.met.doubt());
+    let (question, doubt) = match (on_rate, on_slo, cell.standing.doubt()) {
+        // These cells show their status instead of figures.
+        (.., Some(Doubt::NotMeasured | Doubt::OneShard)) => return None,
+        (_, Some(doubt), _) => ("Whether this load meets the SLO", doubt),
+        (Some(doubt), ..) => ("Whether this rate is sustained", doubt),
+        (.., Some(doubt @ Doubt::ServerStopped)) if cell.status == CellStatus::Ok => {
+            ("What the server gives at this load", doubt)
+        }
+        _ => return None,
+    };
+    Some(format!("{question} cannot be told: the cell {}. {}.", doubt.reason(), doubt.remedy()))
 }
 
 pub fn censored(cell: &CellResult) -> Option<String> {
     let (cut_off, unsent) = (cell.figures.requests.cut_off, cell.figures.requests.unsent);
     let never_left = if unsent > 0 { format!(" and {unsent} never left") } else { String::new() };
+    let remedy = match (cell.status, cell.settings.load.drain) {
+        (CellStatus::Ok, Some(_)) => " Let requests finish, with a longer --drain or a lower load.",
+        (CellStatus::Ok, None) => " Lower the load.",
+        // The cell was ended early, for a reason that has its own message.
+        _ => "",
+    };
     (cut_off + unsent > 0).then(|| {
         format!(
             "{cut_off} requests were cut off{never_left}. The slowest are among them, so \
-             latencies look better than they are. Let requests finish, with a longer --drain or a \
-             lower load."
+             latencies look better than they are.{remedy}"
         )
     })
 }

@@ -7,6 +7,8 @@ mod load;
 mod replies;
 
 use super::result::CellResult;
+pub use client::held_back_the_load;
+pub use connections::own_limit;
 use replies::some_replies;
 use serde::Serialize;
 
@@ -41,6 +43,8 @@ pub enum Code {
     SyntheticSpeculation,
     FieldsLeftOut,
     NotSustained,
+    /// About a cell, a curve or a gate.
+    Inconclusive,
     FewSamples,
     OneShard,
     /// These two are about a curve, and the last about a comparison.
@@ -62,7 +66,6 @@ const RULES: &[(Code, Rule)] = &[
     (Code::ClientBound, client::client_bound),
     (Code::LoadNotReached, load::load_not_reached),
     (Code::Backlog, load::backlog),
-    (Code::NotSustained, load::not_sustained),
     (Code::Censored, load::censored),
     (Code::Buffered, replies::buffered),
     (Code::TokensEstimated, replies::tokens_estimated),
@@ -87,6 +90,18 @@ const RULES: &[(Code, Rule)] = &[
     (Code::FewSamples, few_samples),
 ];
 
+const VERDICT_RULES: &[(Code, Rule)] =
+    &[(Code::NotSustained, load::not_sustained), (Code::Inconclusive, load::inconclusive)];
+
+/// Brings the warnings that follow from a cell's verdicts into line with them.
+pub fn renew_for_verdicts(cell: &mut CellResult) {
+    for &(code, rule) in VERDICT_RULES {
+        cell.warnings.retain(|warning| warning.code != code);
+        cell.warnings.extend(rule(cell).map(|message| Warning { code, message }));
+    }
+}
+
+/// The warnings about a cell's figures.
 pub fn of_cell(cell: &CellResult) -> Vec<Warning> {
     if let Some(shard) = cell.shard {
         let message = format!(

@@ -5,7 +5,8 @@ use super::sheet::{Row, Sheet};
 use super::summary::Summary;
 use crate::analysis::compare::Comparison;
 use crate::analysis::group_by;
-use crate::analysis::result::{Results, all_steady};
+use crate::analysis::headline::Basis;
+use crate::analysis::result::Results;
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
@@ -39,11 +40,11 @@ fn in_detail(results: &Results) -> HashSet<usize> {
     let mut ranked = Vec::new();
     for curve in &results.curves {
         for (depth, level) in curve.levels.iter().rev().enumerate() {
-            let cell = &results.cells[level.typical()];
+            let cell = &results.cells[level.typical];
             let is_sweet = curve.sweet_spot.as_ref().is_some_and(|spot| spot.point == level.point);
             let rank = if is_sweet || cell.status.is_failure() { 0 } else { depth + 1 };
             if !cell.series.is_empty() {
-                ranked.push((rank, level.typical()));
+                ranked.push((rank, level.typical));
             }
         }
     }
@@ -63,7 +64,7 @@ pub fn run(
     sheet: &Sheet,
     environment: &[(String, String)],
 ) -> String {
-    let (mut cells, steady) = (Vec::new(), all_steady(&results.cells));
+    let (mut cells, steady) = (Vec::new(), Basis::of_all(&results.cells) == Basis::Steady);
     let detailed = in_detail(results);
     let columns = used_columns(sheet);
     let short = |value: Option<f64>| value.map(|value| (value * 1e3).round() / 1e3);
@@ -71,7 +72,7 @@ pub fn run(
         results.curves.iter().flat_map(|curve| curve.levels.iter().map(move |level| (curve, level)))
     {
         let (cell, work) =
-            (&results.cells[level.typical()], &results.cells[level.typical()].settings.work);
+            (&results.cells[level.typical], &results.cells[level.typical].settings.work);
         let mut keys = json!(cell.settings.labels);
         keys["input"] = json!(work.input_tokens);
         keys["output"] = json!(work.output_tokens);
@@ -91,19 +92,19 @@ pub fn run(
             ]
             .map(short)
         });
-        let whole_row = &sheet.rows[level.typical()];
+        let whole_row = &sheet.rows[level.typical];
         let row: Row =
             columns.iter().map(|&name| (name.clone(), json!(whole_row.get(name)))).collect();
         let detail = detailed
-            .contains(&level.typical())
+            .contains(&level.typical)
             .then(|| json!({ "series": bins.collect::<Vec<_>>(), "timeline": cell.timeline }));
         cells.push(json!({
             "row": row,
             "keys": keys,
             "load": level.load,
             "open": cell.settings.load.is_open(),
-            "throughput": cell.rates(steady).0,
-            "sweet": curve.sweet_spot.as_ref().is_some_and(|spot| spot.point == level.point),
+            "throughput": cell.throughput(),
+            "sweet": curve.reached_sweet_spot().is_some_and(|spot| spot.point == level.point),
             "cap": curve.slot_limit,
             "positions": cell.speculation.as_ref().map(|found| &found.acceptance_by_position),
             "detail": detail,

@@ -51,7 +51,14 @@ pub fn dimensions(cells: &[CellResult]) -> Vec<Dimension> {
         .collect();
     let mut dimensions: Vec<_> =
         labels.into_iter().map(|key| of(key, &|cell| cell.labels.get(key).cloned())).collect();
-    dimensions.push(of("model", &|cell| cell.settings.work.model.clone()));
+    // Where no label names the model, the servers' own names for it may be what differs.
+    let served = || cells.iter().filter_map(|cell| cell.server.identity.model.as_ref());
+    let differs_unlabelled = cells.iter().all(|cell| !cell.labels.contains_key("model"))
+        && served().zip(served().skip(1)).any(|(one, next)| one != next);
+    dimensions.push(of("model", &|cell| {
+        if differs_unlabelled { &cell.server.identity.model } else { &cell.settings.work.model }
+            .clone()
+    }));
     dimensions.push(of("thinking", &|cell| {
         cell.settings.work.thinking.map(|on| if on { "on" } else { "off" }.to_owned())
     }));

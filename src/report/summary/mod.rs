@@ -7,7 +7,8 @@ use super::table::Table;
 use super::text::count;
 use crate::analysis::bottleneck::Cause;
 use crate::analysis::curve::{Curve, Level};
-use crate::analysis::result::{CellResult, Results, all_steady};
+use crate::analysis::headline::Basis;
+use crate::analysis::result::{CellResult, Results};
 use crate::analysis::{distinct, group_by};
 use crate::server::discovery::Identity;
 use crate::store::format::CellStatus;
@@ -51,12 +52,9 @@ impl Summary {
             .collect();
         let cells: &[CellResult] = &levels
             .iter()
-            .map(|(_, level)| results.cells[level.typical()].clone())
+            .map(|(_, level)| results.cells[level.typical].clone())
             .collect::<Vec<_>>();
-        let (dimensions, steady) = (
-            dimensions(cells),
-            all_steady(cells.iter().filter(|cell| cell.status == CellStatus::Ok)),
-        );
+        let dimensions = dimensions(cells);
         let (mut answers, mut warnings) =
             (super::answers::best_configurations(results), Vec::new());
         let few = results.curves.len() <= MOST_CURVES;
@@ -85,36 +83,28 @@ impl Summary {
                 )
             }));
         }
-        let names: Vec<String> = results
-            .curves
-            .iter()
-            .map(|curve| {
-                name(
-                    levels.iter().position(|(of, _)| std::ptr::eq(*of, curve)).unwrap_or(0),
-                    &dimensions,
-                )
-                .join(", ")
-            })
-            .collect();
         if few {
+            let curve_name = |curve: &Curve| {
+                let row = levels.iter().position(|(of, _)| std::ptr::eq(*of, curve));
+                name(row.unwrap_or(0), &dimensions).join(", ")
+            };
+            let names: Vec<String> = results.curves.iter().map(curve_name).collect();
             answers.extend(by_curve(&results.curves, &names, |curve| {
                 super::answers::of_curve(curve, &results.cells)
             }));
             warnings.extend(by_curve(&results.curves, &names, |curve| {
-                curve
-                    .warnings
-                    .iter()
-                    .map(|warning| format!("Warning: {}", warning.message))
-                    .collect()
+                let others = curve.warnings.iter().filter(|one| !super::answers::is_an_answer(one));
+                others.map(|warning| format!("Warning: {}", warning.message)).collect()
             }));
         }
         if let [only] = cells {
-            answers.splice(..0, super::answers::of_cell(only, steady));
+            answers.splice(..0, super::answers::of_cell(only));
         }
         answers.extend(super::answers::of_batches(results));
         // A curve's own sentences say more about a slot limit than a cell's does.
-        let explained =
-            |row: usize, cause| cause == Cause::Slots && levels[row].0.sweet_spot.is_some();
+        let explained = |row: usize, cause| {
+            cause == Cause::Slots && levels[row].0.reached_sweet_spot().is_some()
+        };
         let causes = cells.iter().enumerate().filter_map(|(row, cell)| {
             Some((row, cell.bottleneck.as_ref().filter(|found| !explained(row, found.cause))?))
         });
@@ -126,15 +116,10 @@ impl Summary {
                 &dimensions,
             ));
         }
-        answers.extend(notes(
-            cells,
-            steady,
-            levels.iter().any(|(_, level)| level.places.len() > 1),
-        ));
+        answers.extend(notes(cells, levels.iter().any(|(_, level)| level.cells.len() > 1)));
         warnings.extend(troubles(&results.cells, &self::dimensions(&results.cells)));
         let by_group = if let [cell] = cells { breakdown(cell) } else { Table::default() };
-        let tables =
-            vec![table(cells, &levels, &dimensions, steady), inside(cells, &dimensions), by_group];
+        let tables = vec![table(cells, &levels, &dimensions), inside(cells, &dimensions), by_group];
         Self { heading: heading(cells, &dimensions), tables, answers, warnings }
     }
 }
@@ -160,12 +145,14 @@ fn by_curve(
 }
 
 /// How to read the table.
-fn notes(cells: &[CellResult], steady: bool, repeated: bool) -> Vec<String> {
-    let measured = || cells.iter().filter(|cell| cell.figures.output_tokens_per_s.is_some());
-    let rates = if steady {
-        "Rates are steady ones, without warm-up and drain."
-    } else {
-        "Rates are over whole cells: some were too short for steady ones."
+fn notes(cells: &[CellResult], repeated: bool) -> Vec<String> {
+    let measured = || cells.iter().filter(|cell| cell.headline.is_some());
+    let rates = match Basis::of_all(cells) {
+        Basis::Steady => "Rates are steady ones, without warm-up and drain.",
+        Basis::Whole => "Rates are over whole cells, which were too short for steady ones.",
+        Basis::Mixed => {
+            "Rates are steady ones; those marked * are over a whole cell, which was too short for that."
+        }
     };
     let repeats = repeated.then(|| {
         "Each row is its level's median repeat; ± is the 95% interval of the mean throughput."

@@ -3,6 +3,7 @@
 use super::dimension::Dimension;
 use crate::analysis::curve::{Curve, Level};
 use crate::analysis::distribution::Distribution;
+use crate::analysis::headline::Basis;
 use crate::analysis::result::{CellResult, Group};
 use crate::report::table::Table;
 use crate::report::text::{count, number, percent, times};
@@ -61,12 +62,7 @@ pub fn inside(cells: &[CellResult], dimensions: &[Dimension]) -> Table {
     table
 }
 
-pub fn table(
-    cells: &[CellResult],
-    levels: &[(&Curve, &Level)],
-    dimensions: &[Dimension],
-    steady: bool,
-) -> Table {
+pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], dimensions: &[Dimension]) -> Table {
     if cells.iter().all(|cell| cell.figures.requests.total() == 0) {
         return Table::default();
     }
@@ -78,7 +74,9 @@ pub fn table(
         cells.iter().any(|cell| cell.settings.load.is_open()),
         cells.iter().any(|cell| cell.figures.ttft_ms.is_some()),
     );
-    let by_minute = cells.iter().any(|cell| cell.rates(steady).1.is_some_and(|rate| rate < 1.0));
+    let by_minute =
+        cells.iter().any(|cell| cell.headline.is_some_and(|rates| rates.requests_per_s < 1.0));
+    let is_mixed = Basis::of_all(cells) == Basis::Mixed;
     add("sent/s", 0, &|cell| cell.figures.sent_per_s.filter(|_| open).map(number));
     add("lag p95", 1, &|cell| {
         cell.client.send_lag_ms.filter(|_| open).map(|lag| times(&[lag.p95]))
@@ -89,18 +87,21 @@ pub fn table(
             .map(|requests| format!("{}/{}", requests.ok, requests.failed))
     });
     add(if by_minute { "req/min" } else { "req/s" }, if open { 5 } else { 2 }, &|cell| {
-        cell.rates(steady).1.map(|rate| number(rate * if by_minute { 60.0 } else { 1.0 }))
+        Some(number(cell.headline?.requests_per_s * if by_minute { 60.0 } else { 1.0 }))
     });
-    add("tok/s", 0, &|cell| cell.rates(steady).0.map(number));
-    let margin = |cell: &CellResult| {
-        let mean = levels
-            .iter()
-            .find(|(_, level)| level.cells.contains(&cell.id))?
-            .1
-            .output_tokens_per_s?;
+    add("tok/s", 0, &|cell| {
+        let headline = cell.headline?;
+        let mark = if is_mixed && headline.basis == Basis::Whole { "*" } else { "" };
+        Some(format!("{mark}{}", number(headline.output_tokens_per_s)))
+    });
+    let margin = |(_, level): &(&Curve, &Level)| {
+        let mean = level.output_tokens_per_s?;
         Some(format!("±{:.1}%", (mean.high? / mean.value - 1.0) * 100.0))
     };
-    add("±", 0, &margin);
+    table.figures("±", 0, levels.iter().map(margin));
+    let mut add = |title: &str, spare, value: &dyn Fn(&CellResult) -> Option<String>| {
+        table.figures(title, spare, cells.iter().map(value))
+    };
     add("in SLO", 0, &|cell| {
         cell.slo.as_ref()?.attainment.map(|share| format!("{}%", (share * 1000.0).floor() / 10.0))
     });
@@ -120,9 +121,9 @@ pub fn table(
         CellStatus::Ok if cell.slo.is_some() && curve.highest_within_slo == Some(level.point) => {
             Some("← SLO".to_owned())
         }
+        CellStatus::Ok if level.standing.doubt().is_some() => Some("set aside".to_owned()),
         CellStatus::Ok => curve
-            .sweet_spot
-            .as_ref()
+            .reached_sweet_spot()
             .filter(|spot| spot.point == level.point)
             .map(|_| "← sweet spot".to_owned()),
         status => Some(status.name().to_owned()),

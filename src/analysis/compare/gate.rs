@@ -1,0 +1,153 @@
+//! A gate for CI. It passes only what the data show to be no regression.
+
+use super::fairness::Unfair;
+use super::ratio::Ratio;
+use super::{Comparison, Pair, Repeats, THROUGHPUT};
+use crate::analysis::verdict::{Doubt, MOST_FAILURES, TOLERANCE, Verdict};
+
+/// The figures that are gated, each with the sign of a change for the worse.
+const GATED: [(&str, f64); 3] = [(THROUGHPUT, -1.0), ("ttft_ms", 1.0), ("tpot_ms", 1.0)];
+
+/// A TTFT is not known better than this many milliseconds, and so no gate waits for that.
+const TTFT_RESOLUTION_MS: f64 = 1.0;
+const FEWEST_REPEATS: usize = 3;
+const MOST_REPEATS: usize = 100;
+
+/// What could hide a regression, by making the other run's work lighter.
+const DISQUALIFYING: [(Unfair, &str); 3] = [
+    (Unfair::Input, "the prompts' lengths differ"),
+    (Unfair::Cache, "the cache was in another state"),
+    (Unfair::Load, "the load was sent in another way"),
+];
+
+/// What a gate needs to know of one run's part in a pair.
+pub struct Side {
+    pub doubt: Option<Doubt>,
+    sustained: Option<Verdict>,
+    failed_repeats: usize,
+    has_tpot: bool,
+    /// When each repeat began, which tells one measurement from another.
+    starts: Vec<Option<String>>,
+}
+
+impl Side {
+    pub(super) fn new(repeats: &Repeats) -> Self {
+        let cells = || repeats.good.iter().map(|measured| &measured.cell);
+        Self {
+            doubt: cells().find_map(|cell| cell.standing.doubt()),
+            sustained: cells().filter_map(|cell| cell.sustained).reduce(Verdict::and),
+            failed_repeats: repeats.failed,
+            has_tpot: cells().all(|cell| cell.figures.tpot_ms.is_some()),
+            starts: cells().map(|cell| cell.started_at.clone()).collect(),
+        }
+    }
+}
+
+pub struct Gate {
+    /// The share by which a figure may get worse.
+    allowed: f64,
+    pub regressions: Vec<String>,
+    /// What may be a regression.
+    pub doubts: Vec<String>,
+    /// The repeats that would settle those that more repeats can.
+    pub repeats_needed: Option<usize>,
+}
+
+impl Gate {
+    pub fn new(comparison: &Comparison, allowed: f64) -> Self {
+        let gone = |id| format!("{id} has no successful match");
+        let regressions = comparison.unmatched.iter().map(gone).collect();
+        let mut gate = Self { allowed, regressions, doubts: Vec::new(), repeats_needed: None };
+        for pair in &comparison.cells {
+            gate.check(pair);
+        }
+        for (kind, reason) in DISQUALIFYING {
+            if comparison.unfair.contains(&kind) {
+                gate.doubts.push(reason.to_owned());
+            }
+        }
+        gate
+    }
+
+    /// None if it is inconclusive.
+    pub fn passes(&self) -> Option<bool> {
+        if !self.regressions.is_empty() {
+            return Some(false);
+        }
+        self.doubts.is_empty().then_some(true)
+    }
+
+    fn check(&mut self, pair: &Pair) {
+        let [baseline, other] = &pair.sides;
+        let name = &pair.name;
+        if baseline.starts == other.starts && baseline.starts[0].is_some() {
+            // A measurement is no worse than itself, however noisy.
+            return;
+        }
+        if other.failed_repeats > baseline.failed_repeats {
+            self.regressions
+                .push(format!("{} of the repeats failed at {name}", other.failed_repeats));
+        }
+        if pair.failed_share[1] > pair.failed_share[0] + MOST_FAILURES {
+            let percent = pair.failed_share[1] * 100.0;
+            self.regressions.push(format!("{percent:.0}% of requests failed at {name}"));
+        }
+        if let Some(doubt) = pair.doubt() {
+            return self.doubts.push(format!("{name} {}", doubt.reason()));
+        }
+        if baseline.has_tpot && !other.has_tpot {
+            self.doubts.push(format!("there is no TPOT to compare at {name}"));
+        }
+        // A server that keeps up gives the rate that it is offered, and only its latencies tell.
+        let kept_up = baseline.sustained == Some(Verdict::Yes);
+        match other.sustained {
+            Some(Verdict::No) if kept_up => {
+                self.regressions.push(format!("{name} is not sustained"))
+            }
+            Some(Verdict::Unknown(doubt)) if kept_up => {
+                self.doubts.push(format!("{name} {}", doubt.reason()));
+            }
+            _ => {}
+        }
+        for (figure, worse) in GATED {
+            if let Some(ratio) = pair.ratios.get(figure)
+                && !(figure == THROUGHPUT && kept_up)
+            {
+                self.check_figure(pair, figure, ratio, worse);
+            }
+        }
+    }
+
+    fn check_figure(&mut self, pair: &Pair, figure: &str, ratio: &Ratio, worse: f64) {
+        // These are logarithms, turned so that more is worse.
+        let worsening = worse * ratio.logarithm.value;
+        let threshold = worse * (worse * self.allowed).ln_1p();
+        let is_past = worsening > threshold;
+        // How far the truth may lie from the estimate without making the verdict wrong.
+        let room = if is_past {
+            worsening - (threshold - TOLERANCE).max(0.0)
+        } else if figure == "ttft_ms" {
+            threshold + TOLERANCE.max((TTFT_RESOLUTION_MS / ratio.baseline).ln_1p()) - worsening
+        } else {
+            threshold + TOLERANCE - worsening
+        };
+        let percent = |ratio: f64| format!("{:+.0}%", (ratio - 1.0) * 100.0);
+        let change = format!("{figure} changed by {} at {}", percent(ratio.ratio.value), pair.name);
+        if ratio.logarithm.margin().is_some_and(|margin| margin <= room) {
+            self.regressions.extend(is_past.then_some(change));
+            return;
+        }
+        self.doubts.push(match ratio.ratio.low.zip(ratio.ratio.high) {
+            Some((low, high)) => {
+                format!("{change}, between {} and {}", percent(low), percent(high))
+            }
+            None => format!("{change}, in cells too short for an interval"),
+        });
+        let repeats = pair.baseline_cells.len().min(pair.other_cells.len());
+        let settles = |&more: &usize| {
+            ratio.logarithm.margin_with(repeats, more).is_none_or(|margin| margin <= room)
+        };
+        let enough = (FEWEST_REPEATS.max(repeats + 1)..MOST_REPEATS).find(settles);
+        self.repeats_needed = self.repeats_needed.max(enough.or(Some(MOST_REPEATS)));
+    }
+}

@@ -1,0 +1,105 @@
+//! Which cells make one curve, and which of those are repeats of one level.
+
+use super::level::Placed;
+use crate::analysis::group_by;
+use crate::analysis::result::CellResult;
+use crate::analysis::setup::{self, Difference};
+use crate::plan::cell::fingerprint;
+
+pub fn by_curve(cells: &[CellResult]) -> Vec<Vec<Placed<'_>>> {
+    let key = |&(_, cell): &Placed| {
+        let load = &cell.settings.load;
+        let server = &cell.server.identity;
+        // Runs on different servers are not parts of one sweep.
+        let server = cell.source.map(|_| (server.kind, &server.model));
+        fingerprint(&(
+            &cell.settings.labels,
+            &cell.settings.work,
+            load.is_open().then_some((load.concurrency, load.arrival)),
+            server,
+        ))
+    };
+    let mut curves = Vec::new();
+    for group in group_by(cells.iter().enumerate(), key) {
+        // Runs with other labels join up, unless they measure the same level: then they are rivals.
+        let has_rivals = by_load(&group)
+            .iter()
+            .any(|level| level.iter().any(|(_, cell)| cell.labels != level[0].1.labels));
+        curves.extend(group_by(group, |(_, cell)| has_rivals.then(|| cell.labels.clone())));
+    }
+    curves
+}
+
+fn by_load<'a>(cells: &[Placed<'a>]) -> Vec<Vec<Placed<'a>>> {
+    group_by(cells.iter().copied(), |(_, cell)| cell.settings.load.level().to_bits())
+}
+
+/// One run's part of a curve.
+struct Part<'a> {
+    cells: Vec<&'a CellResult>,
+    slot_limit: Option<u64>,
+    most_streams: u64,
+}
+
+/// The runs that a curve was joined from, the earliest first.
+pub struct Parts<'a>(Vec<Part<'a>>);
+
+impl<'a> Parts<'a> {
+    pub fn new(curve: &[Placed<'a>]) -> Self {
+        let measured = curve.iter().map(|&(_, cell)| cell).filter(|cell| cell.started_at.is_some());
+        let part = |cells: Vec<&'a CellResult>| Part {
+            slot_limit: cells.iter().filter_map(|cell| cell.server.slot_limit).max(),
+            most_streams: cells.iter().map(|cell| cell.server.most_streams).max().unwrap_or(0),
+            cells,
+        };
+        let mut parts: Vec<Part> =
+            group_by(measured, |cell| cell.source).into_iter().map(part).collect();
+        parts.sort_by_key(|part| &part.cells[0].started_at);
+        Self(parts)
+    }
+
+    /// The curve's levels. Where the server changed between runs, the latest one's figures stand.
+    pub fn levels(&self, curve: &[Placed<'a>]) -> Vec<Vec<Placed<'a>>> {
+        let stands = |&(_, cell): &Placed| {
+            let own = self.0.iter().position(|part| part.cells[0].source == cell.source);
+            let later = own.map_or(&[][..], |own| &self.0[own + 1..]);
+            !later.iter().any(|part| part.supersedes(cell))
+        };
+        by_load(&curve.iter().copied().filter(stands).collect::<Vec<_>>())
+    }
+
+    pub fn differences(&self) -> Vec<Difference> {
+        let firsts: Vec<&CellResult> = self.0.iter().map(|part| part.cells[0]).collect();
+        let mut differences = setup::differences(&firsts);
+        let limit_changed = self
+            .0
+            .windows(2)
+            .any(|pair| pair[0].cells.iter().any(|cell| pair[1].has_another_limit_than(cell)));
+        if limit_changed && differences.iter().all(|difference| difference.name != "slots") {
+            let limit = |part: &Part| {
+                let at_least = || format!("at least {}", part.most_streams);
+                Some(part.slot_limit.map_or_else(at_least, |limit| limit.to_string()))
+            };
+            let name = "the limit on running requests".to_owned();
+            differences.push(Difference { name, values: self.0.iter().map(limit).collect() });
+        }
+        differences
+    }
+}
+
+impl Part<'_> {
+    /// Whether the cell queued behind a limit that this run passed, or passed this run's limit.
+    fn has_another_limit_than(&self, cell: &CellResult) -> bool {
+        let was_raised = cell.server.slot_limit.is_some_and(|limit| self.most_streams > limit);
+        was_raised || self.slot_limit.is_some_and(|limit| cell.server.most_streams > limit)
+    }
+
+    fn supersedes(&self, cell: &CellResult) -> bool {
+        let measures_it_anew = |own: &&CellResult| {
+            own.settings.load.level() == cell.settings.load.level()
+                && own.standing.doubt().is_none()
+                && setup::describe(own) != setup::describe(cell)
+        };
+        self.has_another_limit_than(cell) || self.cells.iter().any(measures_it_anew)
+    }
+}

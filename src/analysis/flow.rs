@@ -1,0 +1,268 @@
+//! When each request of a cell waited and when it was served. Verdicts are worked out from this.
+
+use super::distribution::ratio;
+use super::request::ms;
+use crate::plan::cell::Load;
+use crate::record::{FailureKind, Phase, Record, Status, Unseen};
+
+/// A request has hung if it has been silent this many times as long as any that was answered...
+const HUNG_FACTOR: f64 = 3.0;
+/// ...and for this many seconds, since a short pause can happen to any server.
+const SHORTEST_HANG: f64 = 1.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Ok,
+    CutOff,
+    Unsent,
+    /// The server turned it away, as a working one does when it has too much.
+    Rejected,
+    /// The connection could not be made, or broke.
+    Lost,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    Nothing,
+    Streamed,
+    /// Not streamed, or buffered on the way, so its times do not show when the server began it.
+    Held,
+}
+
+/// One request. Times are in seconds from the cell's start, and any that never came is `ended`.
+#[derive(Clone, Copy)]
+pub struct Passage {
+    pub planned: f64,
+    pub sent: f64,
+    pub first: f64,
+    pub last: f64,
+    pub ended: f64,
+    pub tokens: f32,
+    pub input: f32,
+    /// 0 for a reply of one event, and None where the events do not show it.
+    pub tpot_ms: Option<f32>,
+    /// The mean time between its events, in seconds.
+    pub gap: f32,
+    /// The most tokens that it was allowed.
+    pub limit: f32,
+    pub outcome: Outcome,
+    pub delivery: Delivery,
+    pub phase: Phase,
+    /// It is not a later turn of a conversation.
+    pub opens: bool,
+    /// It was cut off before the server's count came, so `tokens` is its events.
+    is_uncounted: bool,
+}
+
+impl Passage {
+    pub fn is_measured(&self) -> bool {
+        self.phase == Phase::Measure
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.outcome, Outcome::Rejected | Outcome::Lost | Outcome::Failed)
+    }
+
+    /// Whether its tokens count toward throughput.
+    pub fn was_served(&self) -> bool {
+        self.delivery != Delivery::Nothing && !self.has_failed()
+    }
+
+    /// For how long nothing had come when it ended.
+    pub fn final_silence(&self) -> f64 {
+        self.ended - if self.delivery == Delivery::Nothing { self.sent } else { self.last }
+    }
+}
+
+/// The mean of a length, and the standard error of that as a share.
+#[derive(Clone, Copy)]
+pub struct Typical {
+    pub mean: f64,
+    pub error: f64,
+}
+
+#[derive(Clone, Default)]
+pub struct Flow {
+    /// In the order planned, once `sort` has been called.
+    pub passages: Vec<Passage>,
+    /// The longest wait for a token in a request that succeeded.
+    longest_silence: f64,
+    /// The turns that conversations were to have, where their records say.
+    planned_turns: f64,
+    conversations: f64,
+    latest_turn: u32,
+}
+
+pub fn seconds(microseconds: u64) -> f64 {
+    ms(microseconds) / 1e3
+}
+
+fn outcome(record: &Record) -> Outcome {
+    use FailureKind::{Connect, Http, Network, Tls, Truncated};
+    let failure = record.error.as_ref().map(|failure| (failure.kind, failure.http_status));
+    match (record.status, failure) {
+        (Status::Ok, _) => Outcome::Ok,
+        (Status::CutOff, _) => Outcome::CutOff,
+        (Status::Unsent, _) => Outcome::Unsent,
+        (Status::Failed, Some((Http, Some(400..500 | 503 | 529)))) => Outcome::Rejected,
+        (Status::Failed, Some((Connect | Tls | Network | Truncated, _))) => Outcome::Lost,
+        (Status::Failed, _) => Outcome::Failed,
+    }
+}
+
+impl Flow {
+    pub fn add(&mut self, record: &Record) {
+        let outcome = outcome(record);
+        let sent_us = record.sent_us.unwrap_or(record.ended_us);
+        let time = |event: Option<&u64>| {
+            seconds(event.map_or(record.ended_us, |&after| sent_us.saturating_add(after)))
+        };
+        let first = time(record.events_us.first());
+        let last = time(record.events_us.last());
+        let delivery = match record.events_us.len() {
+            0 if outcome != Outcome::Ok => Delivery::Nothing,
+            0 => Delivery::Held,
+            _ if record.is_buffered() => Delivery::Held,
+            _ => Delivery::Streamed,
+        };
+        if outcome == Outcome::Ok {
+            let longest_gap = seconds(record.gaps_us().max().unwrap_or(0));
+            let longest = longest_gap.max(first - seconds(sent_us));
+            self.longest_silence = self.longest_silence.max(longest);
+        }
+        let opens = record.turn <= Some(1);
+        let knows_its_turns = record.turn.is_none() || record.asked.turns.is_some();
+        if opens && knows_its_turns && outcome != Outcome::Unsent {
+            self.planned_turns += f64::from(record.asked.turns.unwrap_or(1));
+            self.conversations += 1.0;
+        }
+        self.latest_turn = self.latest_turn.max(record.turn.unwrap_or(1));
+        let shows_tpot = delivery != Delivery::Held && record.unseen != Some(Unseen::Tokens);
+        let gaps = record.events_us.len().saturating_sub(1) as f64;
+        self.passages.push(Passage {
+            planned: seconds(record.planned_us),
+            sent: seconds(sent_us),
+            first,
+            last,
+            ended: seconds(record.ended_us),
+            tokens: record.output_tokens.unwrap_or(0) as f32,
+            input: record.input_tokens.unwrap_or(0) as f32,
+            tpot_ms: shows_tpot.then(|| record.tpot_ms().unwrap_or(0.0) as f32),
+            gap: ratio(last - first, gaps).unwrap_or(0.0) as f32,
+            limit: record.asked.output_tokens.map_or(f32::INFINITY, |limit| limit as f32),
+            outcome,
+            delivery,
+            phase: record.phase,
+            opens,
+            is_uncounted: outcome == Outcome::CutOff && record.event_tokens.is_none(),
+        });
+    }
+
+    pub fn count_cut_off_tokens(&mut self, tokens_per_event: f64) {
+        for passage in self.passages.iter_mut().filter(|passage| passage.is_uncounted) {
+            passage.tokens *= tokens_per_event as f32;
+        }
+    }
+
+    pub fn sort(&mut self) {
+        self.passages.sort_by(|a, b| a.planned.total_cmp(&b.planned));
+    }
+
+    pub fn measured(&self) -> impl DoubleEndedIterator<Item = &Passage> {
+        self.passages.iter().filter(|passage| passage.is_measured())
+    }
+
+    /// The measured requests that began a job: a conversation, or else the request itself.
+    pub fn openers(&self) -> impl DoubleEndedIterator<Item = &Passage> {
+        self.measured().filter(|passage| passage.opens)
+    }
+
+    pub fn succeeded(&self) -> impl DoubleEndedIterator<Item = &Passage> {
+        self.passages.iter().filter(|passage| passage.outcome == Outcome::Ok)
+    }
+
+    pub fn turns_per_job(&self) -> f64 {
+        let planned = ratio(self.planned_turns, self.conversations);
+        // Folders of format 1 may not say, and then conversations are taken to be equally long.
+        planned.unwrap_or(self.latest_turn.max(1).into())
+    }
+
+    /// A silence longer than this is a hang, and not the wait that a request usually has.
+    pub fn hang(&self) -> f64 {
+        (HUNG_FACTOR * self.longest_silence).max(SHORTEST_HANG)
+    }
+
+    /// When a closed loop's opening burst was over: each of its first requests had had a token,
+    /// and so had every turn of the warm-up's shortened conversations.
+    pub fn opened(&self, slots: u32) -> f64 {
+        let first_sent = self.passages.iter().filter(|passage| passage.opens).take(slots as usize);
+        let warm_up = self.passages.iter().filter(|passage| !passage.is_measured());
+        let served = first_sent.chain(warm_up).filter(|passage| passage.was_served());
+        served.map(|passage| passage.first).fold(0.0, f64::max)
+    }
+
+    /// The requests that have the workload's own lengths, which a closed loop's warm-up has not.
+    fn of_full_length(&self, load: &Load) -> impl Iterator<Item = &Passage> {
+        let is_open = load.is_open();
+        let served = self.passages.iter().filter(|passage| passage.was_served());
+        served.filter(move |passage| is_open || passage.is_measured())
+    }
+
+    /// The tokens of a reply. Long ones are the likeliest to be cut off, so those count for as far
+    /// as they got, by Kaplan and Meier's estimate.
+    pub fn reply_length(&self, load: &Load) -> Option<Typical> {
+        let mut lengths: Vec<(f32, bool)> = self
+            .of_full_length(load)
+            .map(|passage| (passage.tokens, passage.outcome == Outcome::CutOff))
+            .collect();
+        lengths.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        let mut mean = 0.0;
+        let mut share_longer = 1.0;
+        let mut reached = 0.0;
+        for (place, &(tokens, was_cut_off)) in lengths.iter().enumerate() {
+            mean += share_longer * (f64::from(tokens) - reached);
+            reached = tokens.into();
+            if !was_cut_off {
+                share_longer *= 1.0 - 1.0 / (lengths.len() - place) as f64;
+            }
+        }
+        let whole = lengths.iter().filter(|length| !length.1).map(|length| length.0);
+        Some(Typical { mean, ..typical(whole)? })
+    }
+
+    pub fn prompt_length(&self, load: &Load) -> Option<Typical> {
+        let counted = self.of_full_length(load).filter(|passage| passage.input > 0.0);
+        typical(counted.map(|passage| passage.input))
+    }
+
+    /// Under speculation, how far these replies' luck with their drafts may be from the usual.
+    pub fn drafting_error(&self) -> f64 {
+        let steps_per_token = |passage: &Passage| Some(passage.tpot_ms? / 1e3 / passage.gap);
+        let known =
+            self.succeeded().filter(|passage| passage.gap > 0.0).filter_map(steps_per_token);
+        typical(known).map_or(0.0, |typical| typical.error)
+    }
+
+    /// How long the server takes over a request, leaving out any wait in a queue.
+    pub fn service_time(&self) -> Option<f64> {
+        let least_wait =
+            self.succeeded().map(|passage| passage.first - passage.sent).reduce(f64::min)?;
+        let decoding: f64 = self.succeeded().map(|passage| passage.last - passage.first).sum();
+        Some(least_wait + decoding / self.succeeded().count() as f64)
+    }
+}
+
+fn typical(lengths: impl Iterator<Item = f32>) -> Option<Typical> {
+    let mut count = 0.0;
+    let mut sum = 0.0;
+    let mut squares = 0.0;
+    for length in lengths.map(f64::from) {
+        count += 1.0;
+        sum += length;
+        squares += length * length;
+    }
+    let mean = ratio(sum, count)?;
+    let variance = (squares / count - mean * mean).max(0.0);
+    Some(Typical { mean, error: ratio((variance / count).sqrt(), mean)? })
+}

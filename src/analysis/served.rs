@@ -1,0 +1,97 @@
+//! How much work the server had done by any time, in requests' worth.
+
+use super::flow::{Flow, Typical};
+use crate::plan::cell::Load;
+use std::ops::Range;
+
+/// A reply that took less than this many seconds is counted all at once.
+const INSTANT: f64 = 1e-3;
+
+/// Requests a second, counted in two ways. A request costs prefill and decoding, in shares that are
+/// not known, so the rate at which whole ones were served lies between the two.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub prompts: f64,
+    pub replies: f64,
+}
+
+/// A running total that changes at this time.
+#[derive(Clone, Copy, Default)]
+struct Corner {
+    at: f64,
+    prompts: f64,
+    replies: f64,
+    replies_per_s: f64,
+}
+
+pub struct Served {
+    corners: Vec<Corner>,
+    pub reply_length: Typical,
+    pub prompt_length: Option<Typical>,
+    drafting_error: f64,
+}
+
+impl Served {
+    /// A prompt counts at its first token, and a reply evenly from then to its last.
+    pub fn new(flow: &Flow, load: &Load) -> Option<Self> {
+        let reply_length = flow.reply_length(load)?;
+        let prompt_length = flow.prompt_length(load);
+        let mut corners = Vec::new();
+        for passage in flow.passages.iter().filter(|passage| passage.was_served()) {
+            let prompts = match prompt_length {
+                Some(usual) if passage.input > 0.0 => f64::from(passage.input) / usual.mean,
+                _ => 1.0,
+            };
+            let replies = f64::from(passage.tokens) / reply_length.mean;
+            let first = Corner { at: passage.first, prompts, ..Corner::default() };
+            let decoding = passage.last - passage.first;
+            if decoding < INSTANT {
+                corners.push(Corner { replies, ..first });
+            } else {
+                let replies_per_s = replies / decoding;
+                corners.push(Corner { replies_per_s, ..first });
+                let last = Corner { at: passage.last, ..Corner::default() };
+                corners.push(Corner { replies_per_s: -replies_per_s, ..last });
+            }
+        }
+        corners.sort_by(|a, b| a.at.total_cmp(&b.at));
+        let mut total = Corner::default();
+        for corner in &mut corners {
+            total = total.moved_to(corner.at);
+            total.prompts += corner.prompts;
+            total.replies += corner.replies;
+            total.replies_per_s += corner.replies_per_s;
+            *corner = total;
+        }
+        Some(Self { corners, reply_length, prompt_length, drafting_error: flow.drafting_error() })
+    }
+
+    fn total_at(&self, at: f64) -> Corner {
+        let passed = self.corners.partition_point(|corner| corner.at <= at);
+        self.corners[..passed].last().copied().unwrap_or_default().moved_to(at)
+    }
+
+    pub fn pace(&self, during: &Range<f64>) -> Pace {
+        let before = self.total_at(during.start);
+        let after = self.total_at(during.end);
+        let seconds = during.end - during.start;
+        Pace {
+            prompts: (after.prompts - before.prompts) / seconds,
+            replies: (after.replies - before.replies) / seconds,
+        }
+    }
+
+    /// How far each pace may be off only because these requests are a sample of the workload.
+    pub fn sampling_error(&self) -> Pace {
+        Pace {
+            prompts: self.prompt_length.map_or(0.0, |length| length.error),
+            replies: self.reply_length.error.hypot(self.drafting_error),
+        }
+    }
+}
+
+impl Corner {
+    fn moved_to(self, at: f64) -> Self {
+        Self { at, replies: self.replies + self.replies_per_s * (at - self.at), ..self }
+    }
+}

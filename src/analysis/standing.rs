@@ -1,0 +1,98 @@
+//! Whether a cell can bear an answer. This is decided here alone, before any answer is worked out.
+
+use super::flow::{Delivery, Flow, Outcome};
+use super::result::CellResult;
+use super::verdict::{Doubt, MOST_FAILURES};
+use super::warning::{self, Code};
+use crate::record::FailureKind;
+use crate::store::format::CellStatus;
+
+/// One error after the last token may be chance, unless the connection was lost; this many are not.
+const ERRORS_OF_A_DEAD_SERVER: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    /// The server served the load, and the figures describe it.
+    Sound,
+    /// The server was working, and failed too many requests: the load is more than it takes.
+    Refused,
+    /// It says nothing of what the server can do.
+    Aside(Doubt),
+}
+
+impl Default for Standing {
+    fn default() -> Self {
+        Self::Aside(Doubt::NotMeasured)
+    }
+}
+
+impl Standing {
+    /// `cell` has its figures and the warnings about them, and no verdict yet.
+    pub fn of(cell: &CellResult, flow: &Flow) -> Self {
+        let requests = cell.figures.requests;
+        let doubt = if cell.status == CellStatus::Interrupted {
+            Doubt::Interrupted
+        } else if flow.passages.is_empty() {
+            Doubt::NotMeasured
+        } else if cell.shard.is_some() {
+            Doubt::OneShard
+        } else if warning::own_limit(cell).is_some() {
+            Doubt::ClientBound
+        } else if has_ended_badly(cell) || has_stopped_serving(flow) {
+            Doubt::ServerStopped
+        } else if cell.status != CellStatus::Ok
+            || requests.failed as f64 > MOST_FAILURES * requests.total() as f64
+        {
+            return Self::Refused;
+        } else if warning::held_back_the_load(cell) {
+            Doubt::ClientBound
+        } else if cell.warns(Code::LoadNotReached) {
+            Doubt::Unfilled
+        } else if flow.succeeded().next().is_none() {
+            Doubt::NothingFinished
+        } else {
+            return Self::Sound;
+        };
+        Self::Aside(doubt)
+    }
+
+    pub fn doubt(self) -> Option<Doubt> {
+        if let Self::Aside(doubt) = self { Some(doubt) } else { None }
+    }
+}
+
+fn has_ended_badly(cell: &CellResult) -> bool {
+    use FailureKind::{Collapse, Crash, OutOfMemory};
+    cell.error.as_ref().is_some_and(|error| matches!(error.kind, Crash | OutOfMemory | Collapse))
+}
+
+/// Whether the cell ends in a silence, or in errors, with no sign of life after them.
+fn has_stopped_serving(flow: &Flow) -> bool {
+    let with_output = flow.passages.iter().filter(|passage| passage.delivery != Delivery::Nothing);
+    let last_token = with_output.map(|passage| passage.last).fold(0.0, f64::max);
+    let mut errors = 0;
+    for passage in flow.passages.iter().filter(|passage| passage.ended >= last_token) {
+        let silence = passage.ended - passage.sent.max(last_token);
+        match passage.outcome {
+            Outcome::Lost => return true,
+            Outcome::Failed | Outcome::CutOff if silence > flow.hang() => return true,
+            // A request that timed out while its tokens were coming shows a server that is alive.
+            Outcome::Failed if passage.delivery == Delivery::Nothing => errors += 1,
+            _ => {}
+        }
+    }
+    errors >= ERRORS_OF_A_DEAD_SERVER
+}
+
+/// A gateway answers for a dead server with the same 503 as for a busy one. The check before the
+/// next cell tells them apart.
+pub fn set_aside_before_failed_checks(cells: &mut [CellResult]) {
+    for next in 1..cells.len() {
+        let [cell, after] = &mut cells[next - 1..=next] else { continue };
+        let is_same_server = cell.source == after.source && cell.labels == after.labels;
+        let check_failed = after.started_at.is_none() && after.status.is_failure();
+        if cell.standing == Standing::Refused && is_same_server && check_failed {
+            cell.set_aside(Doubt::ServerStopped);
+        }
+    }
+}

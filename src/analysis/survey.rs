@@ -1,0 +1,64 @@
+//! What must be known of all a cell's records before any can be counted: the first pass over them.
+
+use super::distribution::ratio;
+use super::engine::Sent;
+use crate::record::{Phase, Record, Status};
+use std::ops::RangeInclusive;
+
+#[derive(Default)]
+pub struct Survey {
+    /// Of measured requests.
+    first_send: Option<u64>,
+    last_end: u64,
+    /// The last end of any request.
+    pub end: u64,
+    pub sent: Sent,
+    /// Of measured requests that succeeded.
+    tokens: f64,
+    events: f64,
+}
+
+impl Survey {
+    pub fn add(&mut self, record: &Record) {
+        let Some(sent) = record.sent_us else { return };
+        let tokens = record.output_tokens.unwrap_or(0);
+        self.end = self.end.max(record.ended_us);
+        if record.status == Status::Ok {
+            self.sent.requests += 1;
+            self.sent.output_limit += f64::from(tokens);
+            if !record.tokens_estimated {
+                self.sent.output_tokens += u64::from(tokens);
+            }
+        } else {
+            self.sent.output_limit += record.asked.output_tokens.map_or(f64::INFINITY, f64::from);
+        }
+        if record.phase == Phase::Measure {
+            self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
+            self.last_end = self.last_end.max(record.ended_us);
+            if record.status == Status::Ok {
+                self.tokens += f64::from(tokens);
+                self.events += record.events_us.len() as f64;
+            }
+        }
+    }
+
+    /// The output tokens that count toward throughput. A request that was cut off before the
+    /// server's count came is taken to have as many to an event as the finished ones.
+    pub fn tokens_of(&self, record: &Record) -> f64 {
+        let tokens = f64::from(record.output_tokens.unwrap_or(0));
+        match record.status {
+            Status::CutOff if record.event_tokens.is_none() => tokens * self.tokens_per_event(),
+            Status::Ok | Status::CutOff => tokens,
+            Status::Failed | Status::Unsent => 0.0,
+        }
+    }
+
+    pub fn tokens_per_event(&self) -> f64 {
+        ratio(self.tokens, self.events).unwrap_or(1.0)
+    }
+
+    /// From the first measured request's send to the last one's end.
+    pub fn measured(&self) -> RangeInclusive<u64> {
+        self.first_send.unwrap_or(self.last_end)..=self.last_end
+    }
+}

@@ -1,0 +1,109 @@
+//! An answer is yes, no, or "cannot tell".
+
+/// How near to a boundary the truth may be for either answer to do, as a share. Without some such
+/// band, a load at the boundary could be measured for ever.
+pub const TOLERANCE: f64 = 0.03;
+
+/// The share of its requests that a load may fail, and still count as served.
+pub const MOST_FAILURES: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Yes,
+    No,
+    Unknown(Doubt),
+}
+
+/// Why something cannot be told.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    NotMeasured,
+    Interrupted,
+    OneShard,
+    ServerStopped,
+    ClientBound,
+    Unfilled,
+    NothingFinished,
+    TooShort,
+    Unjudged,
+    NoTpot,
+    TooClose,
+    Disagreement,
+}
+
+impl Verdict {
+    /// As it is saved, with null for "cannot tell".
+    pub fn known(self) -> Option<bool> {
+        match self {
+            Self::Yes => Some(true),
+            Self::No => Some(false),
+            Self::Unknown(_) => None,
+        }
+    }
+
+    pub fn doubt(self) -> Option<Doubt> {
+        if let Self::Unknown(doubt) = self { Some(doubt) } else { None }
+    }
+
+    /// Whether both hold.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::No, _) | (_, Self::No) => Self::No,
+            (Self::Unknown(doubt), _) | (_, Self::Unknown(doubt)) => Self::Unknown(doubt),
+            (Self::Yes, Self::Yes) => Self::Yes,
+        }
+    }
+}
+
+impl serde::Serialize for Verdict {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.known().serialize(serializer)
+    }
+}
+
+impl Doubt {
+    /// Completes a sentence that begins with a load, such as "concurrency 8".
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NotMeasured => "was not measured",
+            Self::Interrupted => "was interrupted, and not measured to its end",
+            Self::OneShard => "has the figures of only one shard",
+            Self::ServerStopped => "ended with the server dead or hung, so its limit is unknown",
+            Self::ClientBound => "was held back by the client",
+            Self::Unfilled => "had too few measured requests to fill its slots",
+            Self::NothingFinished => "had no request finish",
+            Self::TooShort => "was too short to reach a steady state",
+            Self::Unjudged => "had requests cut off that might have missed",
+            Self::NoTpot => "had replies with no TPOT, as they were buffered or not all streamed",
+            Self::TooClose => "is too close to call on so few requests",
+            Self::Disagreement => "gave results that disagree",
+        }
+    }
+
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::NotMeasured => "Mend what stopped it, and run again with --resume --retry-failed",
+            Self::Interrupted => "Finish the run with --resume",
+            Self::OneShard => "Merge the shards with `inferload report`",
+            Self::ServerStopped => "Look in the server's log, and measure again",
+            Self::ClientBound => "Give the client more cores, and measure again",
+            Self::NothingFinished | Self::Unjudged => "Let requests finish, with a longer --drain",
+            Self::NoTpot => "Go to the server directly, or set a limit on e2e instead",
+            Self::Unfilled | Self::TooShort | Self::TooClose => {
+                "Measure for longer, with a higher --requests or --duration"
+            }
+            Self::Disagreement => "Measure again, with more --repeats",
+        }
+    }
+}
+
+/// A count that chance seldom passes, where `expected` is usual and `margin` is how many standard
+/// deviations to allow. The square root of a count of rare events varies by a half, whatever its size.
+pub fn most_by_chance(expected: f64, margin: f64) -> f64 {
+    (expected.sqrt() + margin / 2.0).powi(2)
+}
+
+/// Likewise, a count that chance seldom falls short of. It is negative if none is certain.
+pub fn least_by_chance(expected: f64, margin: f64) -> f64 {
+    (expected.sqrt() - margin / 2.0).max(0.0).powi(2) - 1.0
+}

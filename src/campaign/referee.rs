@@ -1,0 +1,84 @@
+//! Watching a cell of no given length, so that it goes on until its verdicts can be told.
+
+use crate::analysis::findings::{CAUTION, Findings};
+use crate::analysis::flow::{Flow, seconds};
+use crate::analysis::sustained;
+use crate::analysis::verdict::Verdict;
+use crate::plan::cell::Load;
+use crate::plan::goals::Objective;
+use crate::record::{Phase, Record, Status};
+use crate::sys::clock::{self, Nanos};
+use std::collections::BTreeMap;
+
+/// Stricter than the analysis, so that the requests still in flight do not reopen the verdict.
+const STOPPING_CAUTION: f64 = 1.3 * CAUTION;
+/// It looks again when the requests have grown by this factor, which keeps the cost linear.
+const GROWTH: f64 = 1.1;
+/// Where more than this share of the requests queue, a queue with a limit may overflow now and then.
+/// It takes this many requests to see whether it does so for one in a hundred.
+const BUSY: f64 = 0.05;
+const REQUESTS_TO_OVERFLOW: u64 = 500;
+
+pub struct Referee {
+    load: Load,
+    objectives: Vec<Objective>,
+    flow: Flow,
+    /// The first so many measured requests have all ended, and the last of them was planned then.
+    complete: u64,
+    complete_until: f64,
+    /// When each later one that has ended was planned.
+    ahead: BTreeMap<u64, f64>,
+    judged: u64,
+    is_open: bool,
+    last_success: f64,
+}
+
+impl Referee {
+    /// None if the cell has a length, or no verdict to wait for.
+    pub fn new(load: &Load, objectives: &[Objective]) -> Option<Self> {
+        let has_verdict = load.is_open() || !objectives.is_empty();
+        (has_verdict && !load.has_length()).then(|| Self {
+            load: load.clone(),
+            objectives: objectives.to_vec(),
+            flow: Flow::default(),
+            complete: 0,
+            complete_until: 0.0,
+            ahead: BTreeMap::new(),
+            judged: 0,
+            is_open: true,
+            last_success: 0.0,
+        })
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        self.flow.add(record);
+        if record.status == Status::Ok {
+            self.last_success = seconds(record.ended_us);
+        }
+        if record.phase == Phase::Measure && record.turn <= Some(1) {
+            self.ahead.insert(record.index, seconds(record.planned_us));
+        }
+        while let Some(planned) = self.ahead.remove(&self.complete) {
+            self.complete += 1;
+            self.complete_until = self.complete_until.max(planned);
+        }
+    }
+
+    pub fn verdict_is_open(&mut self, elapsed: Nanos) -> bool {
+        if self.complete as f64 > GROWTH * self.judged as f64 {
+            self.judged = self.complete;
+            // Short requests end first, so later ones are left out until all before them have ended.
+            let mut flow = self.flow.clone();
+            flow.passages.retain(|passage| passage.planned <= self.complete_until);
+            flow.sort();
+            let findings =
+                Findings::new(&flow, &self.load, &self.objectives, None, STOPPING_CAUTION);
+            let may_overflow = findings.sustained == Some(Verdict::Yes)
+                && self.complete < REQUESTS_TO_OVERFLOW
+                && sustained::queued_share(&flow) > BUSY;
+            self.is_open = findings.are_open() || may_overflow;
+        }
+        // A server that has answered nothing for half the cell will not settle it.
+        self.is_open && self.last_success > clock::seconds(elapsed) / 2.0
+    }
+}

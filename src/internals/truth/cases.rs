@@ -1,0 +1,78 @@
+//! Single servers whose right answers follow from arithmetic.
+
+use super::model::Model;
+use super::virtual_run::{Ran, run};
+use clap::Parser;
+use serde_json::Value;
+
+/// A simulator with these flags, whose requests cost their steps alone, and replies of this length.
+fn ask(simulator: &str, output_tokens: u32, flags: &str) -> Ran {
+    let line = format!("sim --step-per-request 0s --prefill 0s --latency 100us {simulator}");
+    let engine = crate::sim::Settings::parse_from(line.split(' '));
+    let model = Model {
+        seed: 6,
+        engine,
+        input_tokens: 512,
+        output_tokens,
+        spread: 0.0,
+        luck: 0.0,
+        mishap: None,
+    };
+    run(&model, "run", flags)
+}
+
+fn of_cells(ran: &Ran, path: &str) -> Vec<Value> {
+    let results = ran.results();
+    let cells = results["cells"].as_array().unwrap().iter();
+    cells.map(|cell| cell.pointer(path).cloned().unwrap_or_default()).collect()
+}
+
+#[test]
+fn a_slight_overload_of_long_requests_is_not_sustained() {
+    // Sixteen slots of 2 s serve 8 a second.
+    let ran = ask("--slots 16 --step 50ms", 41, "--rate 6,9 --arrival constant");
+    assert_eq!(of_cells(&ran, "/sustained"), [true, false]);
+}
+
+#[test]
+fn a_backlog_from_the_warm_up_does_not_hide_an_overload() {
+    let ran = ask("--slots 4 --step 10ms", 21, "--rate 30 --arrival constant --warmup 10s -d 6s");
+    assert_eq!(of_cells(&ran, "/sustained"), [false]);
+}
+
+#[test]
+fn a_thin_sample_of_arrivals_does_not_pass_for_the_rate() {
+    // This seed's first hundred gaps are over a quarter longer than their mean.
+    let ran = ask("--slots 2 --step 20ms", 21, "--rate 4,5.8");
+    assert_eq!(of_cells(&ran, "/sustained"), [true, false]);
+    assert!((of_cells(&ran, "/sent_per_s")[1].as_f64().unwrap() - 5.8).abs() < 0.01);
+}
+
+#[test]
+fn neither_waiting_nor_a_shortened_request_counts_as_progress() {
+    let overloaded = ask("--slots 4 --step 10ms", 21, "--rate 25 --arrival constant");
+    // A request sent as a step begins waits for it, and then takes 49 of its own.
+    let warmed_up = ask("--step 20ms", 50, "-c 32");
+    for (ran, truth) in [(overloaded, 20.0), (warmed_up, 32.0)] {
+        let rate = of_cells(&ran, "/steady/requests_per_s")[0].as_f64().unwrap();
+        assert!((rate / truth - 1.0).abs() < 0.01, "{rate} for {truth}");
+    }
+}
+
+#[test]
+fn levels_that_the_measured_requests_cannot_fill_leave_no_sweet_spot() {
+    for warm_up in ["", "--warmup 0"] {
+        let ran = ask("--step 20ms", 32, &format!("-c 8,32,128,256 -n 40 {warm_up}"));
+        assert!(ran.results()["curves"][0]["sweet_spot"].is_null());
+        let text = ran.text();
+        assert!(text.contains("The sweet spot cannot be told"), "{text}");
+        assert!(text.contains("too few to fill concurrency 128"), "{text}");
+    }
+}
+
+#[test]
+fn a_search_finds_the_most_that_a_server_takes_without_refusing() {
+    let ran = ask("--slots 24 --queue-limit 0 --step 10ms", 32, "-c auto");
+    let found = ran.results()["curves"][0]["sweet_spot"]["concurrency"].as_u64();
+    assert!((Some(22)..=Some(24)).contains(&found), "{}", ran.text());
+}

@@ -1,0 +1,89 @@
+//! The truth harness: inferload's verdicts on seeded model servers in virtual time, marked against
+//! what those servers do in the long run. `docs/answers.md` has the method and the results.
+
+#[cfg(test)]
+mod cases;
+mod long_run;
+mod model;
+mod questions;
+mod virtual_cell;
+mod virtual_run;
+
+pub use long_run::Server;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Size {
+    Full,
+    /// Few slots and short replies, which an unoptimised build gets through quickly.
+    Small,
+}
+
+/// How long a user lets each cell be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flags {
+    Default,
+    ShortCount,
+    ShortTime,
+}
+
+pub const FLAGS: [Flags; 3] = [Flags::Default, Flags::ShortCount, Flags::ShortTime];
+
+pub type Question = fn(&Server, Flags) -> Trial;
+
+pub const QUESTIONS: [(&str, Question); 7] = [
+    ("sweet spot", questions::sweet_spot),
+    ("-c auto", questions::auto_concurrency),
+    ("--rate auto", questions::auto_rate),
+    ("sustained", questions::sustained),
+    ("SLO", questions::slo),
+    ("slot limit", questions::slot_limit),
+    ("gate", questions::gate),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mark {
+    Right,
+    Wrong,
+    CannotTell,
+}
+
+pub struct Trial {
+    /// The flags of the run, and what it printed.
+    pub flags: String,
+    pub text: String,
+    pub mark: Mark,
+    /// The server stayed up, and the truth is at least 10% from the boundary.
+    pub is_clear: bool,
+    /// Of each steady cell, as shares: the errors in tokens and in requests a second.
+    pub rate_errors: Vec<[f64; 2]>,
+}
+
+#[derive(Debug, Default)]
+pub struct Score {
+    pub trials: usize,
+    pub wrong: usize,
+    pub clear: usize,
+    /// Of the clear ones.
+    pub cannot_tell: usize,
+    steady_cells: usize,
+    rate_errors: [f64; 2],
+}
+
+impl Score {
+    pub fn add(&mut self, trial: &Trial) {
+        self.trials += 1;
+        self.wrong += usize::from(trial.mark == Mark::Wrong);
+        self.clear += usize::from(trial.is_clear);
+        self.cannot_tell += usize::from(trial.is_clear && trial.mark == Mark::CannotTell);
+        for [tokens, requests] in &trial.rate_errors {
+            self.steady_cells += 1;
+            self.rate_errors[0] += tokens;
+            self.rate_errors[1] += requests;
+        }
+    }
+
+    /// The mean errors in steady tokens and requests a second, as shares.
+    pub fn bias(&self) -> Option<[f64; 2]> {
+        (self.steady_cells > 0).then(|| self.rate_errors.map(|sum| sum / self.steady_cells as f64))
+    }
+}

@@ -1,0 +1,141 @@
+//! A seeded server and workload.
+
+use super::Size;
+use crate::plan::units::Span;
+use crate::random::Random;
+use crate::sim::Settings;
+use crate::sim::batch::Request;
+use crate::sys::clock::{MICROSECOND, MILLISECOND, Nanos};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// It stops making tokens, and keeps its connections open.
+    Hang,
+    Death,
+}
+
+#[derive(Clone, Copy)]
+pub struct Mishap {
+    pub fault: Fault,
+    /// It strikes in the cell of this number, as the measured request of this number is sent.
+    pub cell: usize,
+    pub request: u64,
+}
+
+#[derive(Clone)]
+pub struct Model {
+    pub seed: u64,
+    pub engine: Settings,
+    pub input_tokens: u32,
+    pub output_tokens: u32,
+    /// The standard deviation of the logarithms of both lengths; 0 where they are forced.
+    pub spread: f64,
+    /// The same of the whole server's speed, from one cell to the next.
+    pub luck: f64,
+    pub mishap: Option<Mishap>,
+}
+
+/// Evenly spread by ratio.
+pub fn between(random: &mut Random, least: f64, most: f64) -> f64 {
+    least * (most / least).powf(random.unit())
+}
+
+pub fn chance(random: &mut Random, share: f64) -> bool {
+    random.unit() < share
+}
+
+impl Model {
+    pub fn draw(seed: u64, size: Size) -> Self {
+        let random = &mut Random::new(seed, "model", 0);
+        let (most_slots, output_tokens) = match size {
+            Size::Full => (128.0, 24.0..160.0),
+            Size::Small => (12.0, 8.0..16.0),
+        };
+        let slots = between(random, 2.0, most_slots).round() as u32;
+        let step = between(random, 4.0, 40.0) * MILLISECOND as f64;
+        let batch_exponent = if chance(random, 0.7) { 0.7 } else { 1.0 };
+        // What a full batch adds to a step, as a multiple of the fixed part.
+        let full_batch = between(random, 0.1, 4.0);
+        let engine = Settings {
+            slots,
+            queue_limit: chance(random, 0.2).then(|| random.below(2 * u64::from(slots)) as u32),
+            latency: Span(between(random, 100.0, 20_000.0) as Nanos * MICROSECOND),
+            prefill: Span(between(random, 1e3, 60e3) as Nanos),
+            prefill_chunk: chance(random, 0.5).then(|| *random.pick(&[512, 2048, 8192])),
+            step: Span(step as Nanos),
+            step_per_request: Span(
+                (full_batch * step / f64::from(slots).powf(batch_exponent)) as Nanos,
+            ),
+            batch_exponent,
+            jitter: *random.pick(&[0.0, 0.05, 0.3]),
+            draft_tokens: *random.pick(&[0, 0, 0, 4]),
+            ..Settings::default()
+        };
+        Self {
+            seed,
+            engine,
+            input_tokens: between(random, 64.0, 2048.0) as u32,
+            output_tokens: between(random, output_tokens.start, output_tokens.end) as u32,
+            spread: *random.pick(&[0.0, 0.0, 0.0, 0.3, 0.6]),
+            luck: 0.005,
+            mishap: None,
+        }
+    }
+
+    /// One server in eight hangs or dies, in one of the first `cells` cells.
+    pub fn with_mishaps(self, cells: u64) -> Self {
+        let random = &mut Random::new(self.seed, "mishap", 0);
+        let mishap = chance(random, 0.125).then(|| Mishap {
+            fault: *random.pick(&[Fault::Hang, Fault::Death]),
+            cell: random.below(cells) as usize,
+            request: 1 + random.below(40),
+        });
+        Self { mishap, ..self }
+    }
+
+    /// The same server, taking this many times as long over everything.
+    pub fn slowed(&self, factor: f64) -> Self {
+        let mut model = self.clone();
+        let Settings { latency, prefill, step, step_per_request, .. } = &mut model.engine;
+        for time in [latency, prefill, step, step_per_request] {
+            time.0 = (time.0 as f64 * factor).round() as Nanos;
+        }
+        model
+    }
+
+    /// A request of the workload. As in a real run, its lengths depend only on its place there.
+    pub fn request<T>(&self, stream: &str, index: u64, sent: Nanos, owner: T) -> Request<T> {
+        let random = &mut Random::new(self.seed, stream, index);
+        let mut length = |usual: u32| {
+            let factor = (self.spread * random.normal().clamp(-3.0, 3.0)).exp();
+            (f64::from(usual) * factor).round() as u32
+        };
+        Request {
+            owner,
+            eligible: sent + self.engine.latency.0,
+            input_tokens: length(self.input_tokens),
+            output_tokens: length(self.output_tokens),
+            blocks: Vec::new(),
+            reads_cache: false,
+            seed: random.bits(),
+        }
+    }
+
+    /// The most requests that it takes at once.
+    pub fn room(&self) -> u32 {
+        self.engine.queue_limit.map_or(u32::MAX, |limit| self.engine.slots + limit)
+    }
+}
+
+impl std::fmt::Display for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Settings { slots, queue_limit, prefill, prefill_chunk, step, draft_tokens, .. } =
+            &self.engine;
+        let Self { input_tokens, output_tokens, spread, .. } = self;
+        write!(
+            f,
+            "{slots} slots, queue {queue_limit:?}, prefill {prefill} in chunks of {prefill_chunk:?}, step \
+             {step}, {draft_tokens} drafts; {input_tokens} in and {output_tokens} out, spread {spread}"
+        )
+    }
+}

@@ -1,0 +1,245 @@
+//! One cell against a model server in virtual time. It stands in for the engine's threads and
+//! sockets, and for nothing else: the schedule and the rules for stopping are the real ones.
+
+use super::model::{Fault, Mishap, Model};
+use crate::campaign::referee::Referee;
+use crate::engine::live::Live;
+use crate::plan::cell::Cell;
+use crate::plan::goals::Goals;
+use crate::record::{Asked, Failure, FailureKind, Phase, Record, Status};
+use crate::schedule::{self, Evidence, Schedule, Ticket};
+use crate::sim::batch::Batch;
+use crate::sys::clock::{MICROSECOND, MILLISECOND, Nanos, micros};
+use std::collections::BTreeMap;
+
+/// How long a refusal takes to come back.
+const REFUSAL: Nanos = MILLISECOND;
+
+pub struct Outcome {
+    pub records: Vec<Record>,
+    pub peak_in_flight: u64,
+    /// Why it was stopped early.
+    pub failure: Option<Failure>,
+    /// Whether the mishap struck.
+    pub is_broken: bool,
+}
+
+struct VirtualCell<'a> {
+    model: &'a Model,
+    cell: &'a Cell,
+    mishap: Option<Mishap>,
+    fault: Option<Fault>,
+    schedule: Schedule,
+    referee: Option<Referee>,
+    live: Live,
+    batch: Batch<u64>,
+    now: Nanos,
+    /// When the engine next has to be advanced.
+    wake: Option<Nanos>,
+    free_slots: u32,
+    /// The next request, if it has been taken and is not yet due.
+    waiting: Option<Ticket>,
+    is_sending: bool,
+    sent: u64,
+    in_flight: BTreeMap<u64, Record>,
+    /// Requests that are going to fail, by when and their number.
+    doomed: BTreeMap<(Nanos, u64), Failure>,
+    first_latency: Option<Nanos>,
+    outcome: Outcome,
+}
+
+/// `seed` fixes the server's jitter.
+pub fn run(
+    model: &Model,
+    cell: &Cell,
+    goals: &Goals,
+    mishap: Option<Mishap>,
+    seed: u64,
+) -> Outcome {
+    let mut cell = VirtualCell {
+        model,
+        cell,
+        mishap,
+        fault: None,
+        schedule: Schedule::new(&cell.load, cell.work.seed, None),
+        referee: Referee::new(&cell.load, &goals.slo),
+        live: Live::new(0),
+        batch: Batch::new(model.engine.clone(), seed),
+        now: 0,
+        wake: None,
+        free_slots: cell.load.concurrency.unwrap_or(u32::MAX),
+        waiting: None,
+        is_sending: true,
+        sent: 0,
+        in_flight: BTreeMap::new(),
+        doomed: BTreeMap::new(),
+        first_latency: None,
+        outcome: Outcome {
+            records: Vec::new(),
+            peak_in_flight: 0,
+            failure: None,
+            is_broken: false,
+        },
+    };
+    cell.run();
+    cell.outcome
+}
+
+impl VirtualCell<'_> {
+    fn run(&mut self) {
+        while self.outcome.failure.is_none() {
+            self.send_all_that_are_due();
+            let due = self.waiting.and_then(|ticket| ticket.due);
+            let doom = self.doomed.first_key_value().map(|(&(at, _), _)| at);
+            let Some(next) = [self.wake, due, doom].into_iter().flatten().min() else { break };
+            if let Some(cut_off) = self.schedule.cut_off().filter(|&at| at < next) {
+                self.now = self.now.max(cut_off);
+                break;
+            }
+            self.now = next;
+            if self.wake == Some(next) {
+                self.advance();
+            } else if doom == Some(next) {
+                let ((_, number), failure) = self.doomed.pop_first().expect("one is due");
+                self.end(number, Status::Failed, Some(failure));
+            }
+            self.outcome.failure = self.live.mostly_failing().cloned();
+        }
+        while let Some(&number) = self.in_flight.keys().next() {
+            self.end(number, Status::CutOff, None);
+        }
+        let unsent = self.schedule.unsent(self.now);
+        let record = |ticket| crate::engine::exchange::unsent(ticket, String::new(), self.now);
+        self.outcome.records.extend(unsent.map(record));
+    }
+
+    fn send_all_that_are_due(&mut self) {
+        loop {
+            let is_over = self.schedule.deadline().is_some_and(|deadline| self.now >= deadline);
+            if self.waiting.is_none() && self.is_sending && self.free_slots > 0 && !is_over {
+                let is_open =
+                    self.referee.as_mut().is_some_and(|referee| referee.verdict_is_open(self.now));
+                self.schedule.note(Evidence { first_latency: self.first_latency, is_open });
+                self.waiting = self.schedule.next(self.now);
+                self.is_sending = self.waiting.is_some();
+            }
+            let Some(ticket) = self.waiting.take_if(|ticket| ticket.due <= Some(self.now)) else {
+                return;
+            };
+            self.send(ticket);
+        }
+    }
+
+    fn send(&mut self, ticket: Ticket) {
+        let number = self.sent;
+        self.sent += 1;
+        self.free_slots -= 1;
+        let stream = if ticket.phase == Phase::Warmup { "warm-up" } else { "measure" };
+        let mut request = self.model.request(stream, ticket.index, self.now, number);
+        let forced = self.model.spread == 0.0;
+        if forced {
+            request.output_tokens = schedule::stagger(
+                &self.cell.load,
+                ticket.phase,
+                ticket.index,
+                request.output_tokens,
+            );
+        }
+        let record = Record {
+            index: ticket.index,
+            phase: ticket.phase,
+            planned_us: micros(ticket.due.unwrap_or(self.now)),
+            ready_us: micros(self.now),
+            sent_us: Some(micros(self.now)),
+            input_tokens: Some(request.input_tokens),
+            output_tokens: Some(request.output_tokens),
+            asked: Asked {
+                output_tokens: forced.then_some(request.output_tokens),
+                forced,
+                ..Asked::default()
+            },
+            ..Record::default()
+        };
+        self.in_flight.insert(number, record);
+        self.outcome.peak_in_flight = self.outcome.peak_in_flight.max(self.in_flight.len() as u64);
+        let (after, failure) = match self.fault {
+            Some(Fault::Death) => (REFUSAL, Failure::new(FailureKind::Connect, "refused")),
+            Some(Fault::Hang) => (self.cell.timeout.0, Failure::new(FailureKind::Timeout, "late")),
+            None if self.batch.is_full() => (
+                REFUSAL,
+                Failure { http_status: Some(429), ..Failure::new(FailureKind::Http, "full") },
+            ),
+            None => {
+                self.batch.submit(request);
+                self.wake = self.wake.or(Some(self.now));
+                if let Some(mishap) = self.mishap
+                    && ticket.phase == Phase::Measure
+                    && ticket.index >= mishap.request
+                {
+                    self.strike(mishap.fault);
+                }
+                return;
+            }
+        };
+        self.doomed.insert((self.now + after, number), failure);
+    }
+
+    fn strike(&mut self, fault: Fault) {
+        self.fault = Some(fault);
+        self.outcome.is_broken = true;
+        self.wake = None;
+        self.doomed.clear();
+        for (&number, record) in &self.in_flight {
+            let (after, kind) = match fault {
+                Fault::Death => (0, FailureKind::Truncated),
+                Fault::Hang if record.events_us.is_empty() => {
+                    (self.cell.timeout.0, FailureKind::Timeout)
+                }
+                Fault::Hang => (self.cell.stall_timeout.0, FailureKind::Stall),
+            };
+            self.doomed.insert((self.now + after, number), Failure::new(kind, "no more"));
+        }
+    }
+
+    fn advance(&mut self) {
+        let mut finished = Vec::new();
+        self.wake = self.batch.advance(self.now, |number, progress| {
+            let record = self.in_flight.get_mut(number).expect("it is in flight");
+            record.events_us.push(micros(self.now) - record.sent_us.unwrap_or(0));
+            if Some(progress.produced) == record.output_tokens {
+                finished.push(*number);
+            }
+            true
+        });
+        for number in finished {
+            self.end(number, Status::Ok, None);
+        }
+    }
+
+    fn end(&mut self, number: u64, status: Status, error: Option<Failure>) {
+        let mut record = self.in_flight.remove(&number).expect("it is in flight");
+        self.free_slots += 1;
+        record.status = status;
+        record.error = error;
+        record.ended_us = micros(self.now);
+        record.answer_us = record.events_us.first().copied();
+        if status == Status::Ok {
+            self.first_latency =
+                self.first_latency.or(record.e2e_us().map(|e2e| e2e * MICROSECOND));
+        } else {
+            // The server's counts come only at the end of a reply.
+            let events = record.events_us.len() as u32;
+            record.output_tokens = (events > 0).then_some(events);
+            record.input_tokens = if events > 0 {
+                record.asked.forced.then_some(self.model.input_tokens)
+            } else {
+                None
+            };
+        }
+        self.live.add(&record);
+        if let Some(referee) = &mut self.referee {
+            referee.add(&record);
+        }
+        self.outcome.records.push(record);
+    }
+}

@@ -1,0 +1,130 @@
+//! A command line against a model server: the real plan, search, analysis and answers.
+
+use super::model::Model;
+use super::virtual_cell;
+use crate::analysis::compare::{Comparison, Measured, Request, gate::Gate};
+use crate::analysis::result::CellResult;
+use crate::analysis::{self, curve};
+use crate::campaign::search::{self, Aim};
+use crate::engine::account::Account;
+use crate::plan::cell::Cell;
+use crate::plan::file::{Arm, flags};
+use crate::plan::settings::Settings;
+use crate::plan::{Plan, Scenario};
+use crate::random::Random;
+use crate::record::{Failure, FailureKind, Status};
+use crate::report::{summary::Summary, terminal};
+use crate::store::format::{CellFile, CellStatus};
+use clap::FromArgMatches;
+use serde_json::Value;
+
+pub struct VirtualRun<'a> {
+    model: &'a Model,
+    scenario: &'a Scenario,
+    /// Tells this run's luck from that of another on the same server.
+    name: &'a str,
+    measured: Vec<Measured>,
+    is_broken: bool,
+}
+
+pub struct Ran {
+    measured: Vec<Measured>,
+    /// The model, in words.
+    pub server: String,
+    /// Whether the server hung or died.
+    pub is_broken: bool,
+}
+
+/// `flags` are those of `inferload run`.
+pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
+    let line = format!("--url model --seed {} {flags}", model.seed);
+    let matches = flags::command().try_get_matches_from(line.split_whitespace());
+    let settings = matches.and_then(|matches| Settings::from_arg_matches(&matches));
+    let arm =
+        Arm { labels: Default::default(), settings: settings.expect("valid flags"), launch: None };
+    let plan = Plan::new(vec![arm], &[]).expect("valid flags");
+    let scenario = &plan.scenarios[0];
+    let mut run = VirtualRun { model, scenario, name, measured: Vec::new(), is_broken: false };
+    for cell in scenario.all_cells() {
+        match scenario.search {
+            Some(search) => run.search(&cell, search),
+            None => run.measure(&cell),
+        }
+    }
+    Ran { measured: run.measured, server: model.to_string(), is_broken: run.is_broken }
+}
+
+fn cells(measured: &[Measured]) -> Vec<CellResult> {
+    measured.iter().map(|measured| measured.cell.clone()).collect()
+}
+
+impl Ran {
+    /// `results.json`.
+    pub fn results(&self) -> Value {
+        serde_json::to_value(analysis::results(cells(&self.measured))).expect("results serialise")
+    }
+
+    /// What is printed, as one line.
+    pub fn text(&self) -> String {
+        let summary = Summary::new(&analysis::results(cells(&self.measured)));
+        terminal::summary(&summary).split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// Whether it passes `compare --threshold`; None if that is inconclusive.
+    pub fn passes_gate(&self, baseline: &Self, allowed: f64) -> Option<bool> {
+        Gate::new(&Comparison::new(["a", "b"], &baseline.measured, &self.measured), allowed)
+            .passes()
+    }
+}
+
+impl VirtualRun<'_> {
+    fn search(&mut self, start: &Cell, search: crate::plan::Search) {
+        let aim = Aim::of(search, &self.scenario.goals);
+        let mut load = Some(1.0);
+        while let Some(at) = load {
+            self.measure(&search::cell_at(search, start, at));
+            let cells = cells(&self.measured);
+            if cells.last().is_some_and(|cell| cell.started_at.is_none()) {
+                return;
+            }
+            load = search::next(search, &aim, &curve::curves(&cells)[0].levels);
+        }
+    }
+
+    fn measure(&mut self, cell: &Cell) {
+        let number = self.measured.len();
+        let goals = &self.scenario.goals;
+        let mut file = CellFile {
+            id: cell.id(),
+            settings: cell.clone(),
+            goals: goals.clone(),
+            ..CellFile::default()
+        };
+        let mut records = Vec::new();
+        if self.is_broken {
+            file.status = CellStatus::Failed;
+            file.error = Some(Failure::new(FailureKind::Connect, "the check failed"));
+        } else {
+            let random = &mut Random::new(self.model.seed, self.name, number as u64);
+            let model = self.model.slowed((self.model.luck * random.normal()).exp());
+            let mishap = model.mishap.filter(|mishap| mishap.cell == number);
+            let outcome = virtual_cell::run(&model, cell, goals, mishap, random.bits());
+            records = outcome.records;
+            let count = |status| records.iter().filter(|record| record.status == status).count();
+            let has_failed = outcome.failure.is_some() || count(Status::Failed) > count(Status::Ok);
+            file.status = if has_failed { CellStatus::Failed } else { CellStatus::Ok };
+            file.error = outcome.failure;
+            file.started_at = Some(format!("{} {number}", self.name));
+            file.account =
+                Some(Account { peak_in_flight: outcome.peak_in_flight, ..Account::default() });
+            self.is_broken = outcome.is_broken;
+        }
+        let cell = analysis::cell(&file, Vec::new(), |each| {
+            records.iter().cloned().for_each(each);
+            Ok(())
+        });
+        let mut requests: Vec<Request> = records.into_iter().filter_map(Request::of).collect();
+        requests.sort_by_key(|request| request.key);
+        self.measured.push(Measured { cell: cell.expect("the records are in memory"), requests });
+    }
+}

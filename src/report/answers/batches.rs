@@ -1,0 +1,83 @@
+//! The sum over servers that were measured at once, and when a batch would finish.
+
+use crate::analysis::curve::{Curve, Level, on_any_server};
+use crate::analysis::result::{CellResult, Results};
+use crate::analysis::{distinct, group_by};
+use crate::plan::cell::{SERVER_LABEL, fingerprint};
+use crate::report::text::{count, number, rough_time};
+
+/// The level to run a batch at: the highest within an SLO, else the sweet spot, else the fastest.
+fn working_level(curve: &Curve) -> Option<&Level> {
+    let measured = || curve.levels.iter().filter(|level| level.throughput().is_some());
+    let passing = curve.bracket.and_then(|bracket| Some(curve.levels[bracket.passes?].point));
+    let point = passing.or(curve.sweet_spot.as_ref().map(|spot| spot.point));
+    let fastest = || measured().reduce(|a, b| if b.throughput() > a.throughput() { b } else { a });
+    measured().find(|level| Some(level.point) == point).or_else(fastest)
+}
+
+pub fn of_batches(results: &Results) -> Vec<String> {
+    let first_cell = |curve: &Curve| &results.cells[curve.levels[0].typical];
+    let workloads = group_by(&results.curves, |curve| {
+        let cell = first_cell(curve);
+        let labels = on_any_server(&cell.settings).labels;
+        // Only servers that were measured at once add up.
+        let alone = (!cell.settings.labels.contains_key(SERVER_LABEL)).then_some(&cell.id);
+        fingerprint(&(labels, &cell.settings.work, alone))
+    });
+    let sentence = |curves: &Vec<&Curve>| {
+        let working = |curve: &&Curve| Some(&results.cells[working_level(curve)?.typical]);
+        let first = first_cell(curves[0]);
+        let which = if workloads.len() > 1 { distinction(first) } else { String::new() };
+        match curves.iter().map(working).collect::<Option<Vec<_>>>() {
+            Some(cells) => pace(&cells, &which),
+            None => Some(format!(
+                "When {} jobs would finish{which} cannot be told: no level has a steady rate that \
+                 can be trusted.",
+                count(first.goals.jobs?)
+            )),
+        }
+    };
+    workloads.iter().filter_map(sentence).collect()
+}
+
+/// What tells a workload from others, to follow a verb's object.
+fn distinction(cell: &CellResult) -> String {
+    let work = &cell.settings.work;
+    let labels = on_any_server(&cell.settings).labels.into_values();
+    let parts: Vec<String> = labels
+        .chain(work.dataset.clone())
+        .chain(work.input_tokens.iter().map(|length| format!("{length} tokens in")))
+        .chain(work.output_tokens.iter().map(|length| format!("{length} out")))
+        .collect();
+    if parts.is_empty() { String::new() } else { format!(" with {}", parts.join(", ")) }
+}
+
+/// `cells` has one for each server.
+fn pace(cells: &[&CellResult], which: &str) -> Option<String> {
+    let jobs = cells[0].goals.jobs;
+    if cells.len() == 1 && jobs.is_none() {
+        return None;
+    }
+    let mut tokens_per_s = 0.0;
+    let mut jobs_per_s = 0.0;
+    for cell in cells {
+        let headline = cell.headline?;
+        tokens_per_s += headline.output_tokens_per_s;
+        jobs_per_s += headline.requests_per_s / cell.turns_per_job;
+    }
+    let loads = distinct(cells.iter().map(|cell| cell.settings.load.describe())).join(" and ");
+    let subject = match cells.len() {
+        1 => format!("At {loads} the server gives"),
+        servers => format!("Together, {servers} servers at {loads} give"),
+    };
+    let unit = if cells[0].turns_per_job > 1.0 { "conversations" } else { "requests" };
+    let finish = jobs.map(|jobs| {
+        format!(" {} jobs would take {}.", count(jobs), rough_time(jobs as f64 / jobs_per_s))
+    });
+    Some(format!(
+        "{subject} {} {unit} a minute and {} tokens/s{which}.{}",
+        number(jobs_per_s * 60.0),
+        number(tokens_per_s),
+        finish.unwrap_or_default()
+    ))
+}
