@@ -1,8 +1,8 @@
 //! Cells set against the same cell of another configuration.
 
 use super::distribution::ratio;
-use super::group_by;
 use super::result::CellResult;
+use super::{distinct, group_by};
 use crate::plan::cell::{Labels, SCENARIO_LABEL, Work, fingerprint};
 
 pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
@@ -81,13 +81,24 @@ pub fn fill(cells: &mut [CellResult]) {
             cells[place].tp_scaling_efficiency = ratio(rate, least_rate * size / least)
         });
     }
-    let Some((axis, value)) = cells.first().map(|cell| cell.goals.baseline.clone()) else { return };
-    for group in peers(cells, &[&axis]) {
+    for (axis, value) in distinct(cells.iter().map(|cell| cell.goals.baseline.clone())) {
+        fill_speedups(cells, &axis, &value);
+    }
+}
+
+/// Of the cells whose baseline is the one with this value on this axis.
+fn fill_speedups(cells: &mut [CellResult], axis: &str, value: &str) {
+    for group in peers(cells, &[axis]) {
         let is_baseline = |&&(place, _): &&(usize, f64)| {
-            cells[place].labels.get(&axis).is_some_and(|label| label.eq_ignore_ascii_case(&value))
+            cells[place].labels.get(axis).is_some_and(|label| label.eq_ignore_ascii_case(value))
         };
         let Some(&(_, baseline)) = group.iter().find(is_baseline) else { continue };
-        group.iter().for_each(|&(place, rate)| cells[place].speedup = ratio(rate, baseline));
+        for (place, rate) in group {
+            let cell = &mut cells[place];
+            if cell.goals.baseline.0 == axis && cell.goals.baseline.1 == value {
+                cell.speedup = ratio(rate, baseline);
+            }
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Inferring a server's limit on running requests from how many streams make tokens at once.
 
+use super::distribution::ratio;
 use super::flow::{Delivery, Flow, Passage};
 
 /// A limit shows only if this many times as many requests were in flight.
@@ -11,6 +12,10 @@ const MOSTLY: f64 = 0.6;
 /// A server bound by prefill also has few streams going, but it takes on its first requests no
 /// faster than its later ones. One bound by slots takes less than this share of the time over each.
 const OPENING_PACE: f64 = 0.8;
+/// With a slot free, a request waits for the step in hand and for its own. A longer wait is a queue.
+const STEPS_WITHOUT_A_QUEUE: f64 = 2.0;
+/// A slot makes no tokens as it changes hands, so replies of fewer steps keep too many out of sight.
+const FEWEST_STEPS: f64 = 8.0;
 /// The share of replies that may have been held on the way, without hiding how many ran.
 const MOST_HELD: f64 = 0.05;
 
@@ -23,6 +28,8 @@ pub struct Occupancy {
     first_send: f64,
     /// The first stream's time for a step, as a share of a later one's.
     opening_step: f64,
+    /// Whether requests queued, and replies were long enough to count the streams.
+    may_show_a_limit: bool,
 }
 
 impl Occupancy {
@@ -34,14 +41,13 @@ impl Occupancy {
             return None;
         }
         // One stream's end and the next one's start can be stamped in either order, so a stream
-        // counts from half a step after its first token to half a step before its last.
+        // counts from a little after its first token to a little before its last.
         let edges = |passage: &Passage| {
-            let half_step = f64::from(passage.gap) / 2.0;
-            [(passage.first + half_step, 1), (passage.last - half_step, -1)]
+            let margin = f64::from(passage.gap) / 4.0;
+            [(passage.first + margin, 1), (passage.last - margin, -1)]
         };
-        let is_long =
-            |passage: &&Passage| passage.last - passage.first > f64::from(passage.gap) * 1.5;
-        let mut edges: Vec<(f64, isize)> = served().filter(is_long).flat_map(edges).collect();
+        let streams = served().filter(|passage| passage.gap > 0.0);
+        let mut edges: Vec<(f64, isize)> = streams.flat_map(edges).collect();
         edges.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
         let mut streams: usize = 0;
         let mut changes = Vec::with_capacity(edges.len());
@@ -54,8 +60,15 @@ impl Occupancy {
         let first_send = served().map(|passage| passage.sent).reduce(f64::min)?;
         let steps: Vec<f64> =
             served().map(|passage| passage.gap.into()).filter(|&gap| gap > 0.0).collect();
-        let opening_step = steps.first()? / steps[steps.len() / 2];
-        Some(Self { changes, firsts, first_send, opening_step })
+        let step = *steps.get(steps.len() / 2)?;
+        let opening_step = steps[0] / step;
+        let waits = || served().map(|passage| passage.first - passage.sent);
+        let queueing = mean(waits())? - waits().reduce(f64::min)?;
+        let measured = served().filter(|passage| passage.is_measured());
+        let decoding = mean(measured.map(|passage| passage.last - passage.first))?;
+        let may_show_a_limit =
+            queueing > STEPS_WITHOUT_A_QUEUE * step && decoding >= FEWEST_STEPS * step;
+        Some(Self { changes, firsts, first_send, opening_step, may_show_a_limit })
     }
 
     /// The most streams that really ran together.
@@ -67,8 +80,8 @@ impl Occupancy {
     pub fn limit(&self, in_flight: u64) -> Option<u64> {
         let ceiling = self.most() as usize;
         let later_starts = self.firsts.len().checked_sub(ceiling)?;
-        if ceiling == 0 || later_starts == 0 || (in_flight as f64) < OVERSUBSCRIBED * ceiling as f64
-        {
+        let is_oversubscribed = in_flight as f64 >= OVERSUBSCRIBED * ceiling as f64;
+        if ceiling == 0 || later_starts == 0 || !is_oversubscribed || !self.may_show_a_limit {
             return None;
         }
         let filled = self.firsts[ceiling - 1];
@@ -90,4 +103,9 @@ impl Occupancy {
         }
         time / (last_start - self.firsts[0])
     }
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    ratio(sum, count)
 }

@@ -195,7 +195,7 @@ pub struct FileFlags {
     #[arg(long, alias = "dataset-path", value_name = "FILE")]
     pub dataset: Vec<PathBuf>,
 
-    /// Replay recorded traffic: Mooncake, Azure, BurstGPT, or an --export
+    /// Replay recorded traffic: Mooncake, Azure, BurstGPT, Bailian, or an --export
     #[arg(long, value_name = "FILE")]
     pub trace: Vec<PathBuf>,
 

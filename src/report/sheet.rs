@@ -105,6 +105,9 @@ fn row(cell: &CellResult) -> Row {
         "warnings": cell.warnings.iter().filter_map(|warning| Some(json!(warning.code).as_str()?.to_owned())).collect::<Vec<_>>().join(" "),
         "id": cell.id,
     }));
+    if let Some(dataset) = &work.dataset {
+        add(json!({ "dataset": dataset }));
+    }
     for name in cell.labels.keys() {
         row.entry(name).or_insert_with(|| json!(label(name)));
     }

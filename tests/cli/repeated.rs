@@ -208,3 +208,18 @@ fn export_and_the_baseline_look_past_the_first_scenario() {
     place.write("plan.toml", plan.replace(r#""b.txt""#, r#""b.txt", baseline = "kv=3""#));
     place.inferload("run plan.toml --dry-run").exits(2).says("the baseline is kv=3");
 }
+
+#[test]
+fn runs_are_compared_data_set_by_data_set() {
+    let mock = Mock::sound();
+    let place = with_files();
+    for (out, files) in [("first", TWO_FILES), ("second", "--dataset b.txt --dataset a.txt")] {
+        place.inferload(&format!("run --url {} -n 2 -o {out} {files}", mock.url)).exits(0);
+    }
+    let compared = place.inferload("compare first second --json").json();
+    let pairs = compared["comparisons"][0]["cells"].as_array().unwrap();
+    let names: Vec<&str> = pairs.iter().map(|pair| pair["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["a.txt, concurrency 1", "b.txt, concurrency 1"]);
+    assert!(pairs.iter().all(|pair| pair["paired"] == true));
+    assert!(place.read("first/results.csv").lines().nth(2).unwrap().ends_with(",b.txt"));
+}

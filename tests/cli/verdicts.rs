@@ -50,7 +50,7 @@ fn a_curve_that_is_still_rising_has_one_statement_and_no_sweet_spot_in_it() {
         run.place.read("out/report.html"),
     ] {
         assert!(!text.contains("Sweet spot:") && !text.contains("← sweet spot"), "{text}");
-        assert_eq!(text.matches("still rising").count(), 1);
+        assert_eq!(text.matches("sweet spot was not reached").count(), 1);
     }
 }
 
@@ -157,14 +157,21 @@ fn cells_shorter_than_a_conversation_show_no_collapse() {
 
 #[test]
 fn a_join_takes_the_later_servers_figures_where_the_limit_was_raised() {
+    join_after_raising_the_limit(16, "4, then at least 8");
+    // These replies are too short to show a limit, but not that many more of them ran at once.
+    join_after_raising_the_limit(6, "at least 4, then at least");
+}
+
+fn join_after_raising_the_limit(tokens: u32, limits: &str) {
     let place = Place::new();
     for (out, slots, levels) in [("first", 4, "2,4,8"), ("second", 64, "8")] {
         let sim = Sim::start(&format!("--slots {slots} --step 20ms {EXACT}"));
-        let flags = format!("-c {levels} -d 1s --input-tokens 32 --output-tokens 8 -o {out}");
+        let flags =
+            format!("-c {levels} -d 1s --input-tokens 32 --output-tokens {tokens} -o {out}");
         place.inferload(&format!("run --url {} {flags}", sim.url)).exits(0);
     }
     let output = place.inferload("report first second --jobs 50000 -o all");
-    output.exits(0).says("differ in the limit on running requests: 4, then at least 8");
+    output.exits(0).says(&format!("differ in the limit on running requests: {limits}"));
     let level = &place.json("all/results.json")["curves"][0]["levels"][2];
     let later = &place.json("second/results.json")["cells"][0];
     assert_eq!(level["output_tokens_per_s"]["value"], later["steady"]["output_tokens_per_s"]);

@@ -101,19 +101,18 @@ pub const THROUGHPUT: &str = "output_tokens_per_s";
 pub const PER_USER: &str = "per_user_tokens_per_s";
 
 /// What cells are matched by, the strictest first. The first that matches anything is used.
-const KEYS: [fn(&Cell) -> String; 3] = [
-    |cell| {
-        fingerprint(&(
-            &cell.labels,
-            lengths(cell),
-            &cell.work.model,
-            cell.work.thinking,
-            cell.load.describe(),
-        ))
-    },
+const KEYS: [fn(&Cell) -> String; 6] = [
+    |cell| fingerprint(&(set_up(cell), &cell.work.dataset, lengths(cell), cell.load.describe())),
+    |cell| fingerprint(&(set_up(cell), lengths(cell), cell.load.describe())),
+    |cell| fingerprint(&(&cell.work.dataset, lengths(cell), cell.load.describe())),
     |cell| fingerprint(&(lengths(cell), cell.load.describe())),
+    |cell| fingerprint(&(&cell.work.dataset, cell.load.describe())),
     |cell| cell.load.describe(),
 ];
+
+fn set_up(cell: &Cell) -> impl Serialize {
+    (&cell.labels, &cell.work.model, cell.work.thinking)
+}
 
 fn lengths(cell: &Cell) -> String {
     let (input, output) = (
@@ -318,6 +317,7 @@ impl Pair {
             .labels
             .values()
             .cloned()
+            .chain(settings.work.dataset.clone())
             .chain([lengths(settings)])
             .filter(|name| name_curve && !name.is_empty());
         let ids = |repeats: &[&Measured]| {

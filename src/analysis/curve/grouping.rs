@@ -4,7 +4,11 @@ use super::level::Placed;
 use crate::analysis::group_by;
 use crate::analysis::result::CellResult;
 use crate::analysis::setup::{self, Difference};
+use crate::analysis::standing::Standing;
 use crate::plan::cell::fingerprint;
+
+/// One server does not run this many times as many streams in one repeat of a level as in another.
+const OTHER_STREAMS: f64 = 1.5;
 
 pub fn by_curve(cells: &[CellResult]) -> Vec<Vec<Placed<'_>>> {
     let key = |&(_, cell): &Placed| {
@@ -91,7 +95,8 @@ impl Part<'_> {
     /// Whether the cell queued behind a limit that this run passed, or passed this run's limit.
     fn has_another_limit_than(&self, cell: &CellResult) -> bool {
         let was_raised = cell.server.slot_limit.is_some_and(|limit| self.most_streams > limit);
-        was_raised || self.slot_limit.is_some_and(|limit| cell.server.most_streams > limit)
+        let was_lowered = self.slot_limit.is_some_and(|limit| cell.server.most_streams > limit);
+        was_raised || was_lowered || self.cells.iter().any(|own| differ_in_streams(own, cell))
     }
 
     fn supersedes(&self, cell: &CellResult) -> bool {
@@ -102,4 +107,14 @@ impl Part<'_> {
         };
         self.has_another_limit_than(cell) || self.cells.iter().any(measures_it_anew)
     }
+}
+
+/// This shows another limit where neither cell shows what the limit is.
+fn differ_in_streams(first: &CellResult, second: &CellResult) -> bool {
+    let slots = first.settings.load.closed_slots();
+    let is_same_level = slots.is_some() && slots == second.settings.load.closed_slots();
+    let are_sound = [first, second].iter().all(|cell| cell.standing == Standing::Sound);
+    let fewer = first.server.most_streams.min(second.server.most_streams) as f64;
+    let more = first.server.most_streams.max(second.server.most_streams) as f64;
+    is_same_level && are_sound && fewer > 1.0 && more >= OTHER_STREAMS * fewer
 }

@@ -2,13 +2,16 @@
 
 use super::model::Model;
 use super::virtual_run::{Ran, run};
-use clap::Parser;
+use crate::sim::Settings;
+use clap::{CommandFactory, FromArgMatches};
 use serde_json::Value;
 
 /// A simulator with these flags, whose requests cost their steps alone, and replies of this length.
 fn ask(simulator: &str, output_tokens: u32, flags: &str) -> Ran {
     let line = format!("sim --step-per-request 0s --prefill 0s --latency 100us {simulator}");
-    let engine = crate::sim::Settings::parse_from(line.split(' '));
+    let command = Settings::command().args_override_self(true);
+    let engine = Settings::from_arg_matches(&command.get_matches_from(line.split_whitespace()));
+    let engine = engine.unwrap();
     let model = Model {
         seed: 6,
         engine,
@@ -75,4 +78,20 @@ fn a_search_finds_the_most_that_a_server_takes_without_refusing() {
     let ran = ask("--slots 24 --queue-limit 0 --step 10ms", 32, "-c auto");
     let found = ran.results()["curves"][0]["sweet_spot"]["concurrency"].as_u64();
     assert!((Some(22)..=Some(24)).contains(&found), "{}", ran.text());
+}
+
+#[test]
+fn short_replies_and_a_distant_server_give_no_false_slot_limit() {
+    let servers = ["", "--prefill 20us", "--prefill 20us --prefill-chunk 2048", "--latency 80ms"];
+    for server in servers {
+        for tokens in [1, 2, 3, 5, 8, 12, 20] {
+            let ran = ask(&format!("--slots 16 --step 20ms {server}"), tokens, "-c 2,8,16,20,64");
+            let limits = of_cells(&ran, "/server/slot_limit");
+            let (within, over) = limits.split_at(3);
+            let is_right = within.iter().all(Value::is_null)
+                && over.iter().all(|limit| limit.is_null() || limit == 16);
+            assert!(is_right, "{limits:?} with {tokens} tokens and {server}");
+            assert!(tokens < 20 || over[1] == 16, "{limits:?} with {server}");
+        }
+    }
 }
