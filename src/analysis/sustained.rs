@@ -73,9 +73,13 @@ pub fn queued_share(flow: &Flow) -> f64 {
 fn usual_wait(flow: &Flow) -> Option<f64> {
     let first_few: Vec<&Passage> =
         flow.passages.iter().filter(|passage| !passage.has_failed()).take(FIRST_FEW).collect();
+    Some(QUEUED_FACTOR * median_wait(&first_few) + QUEUED_STEPS * late_step(flow)?)
+}
+
+/// The longest that steps took for any of the last fifth of the requests.
+fn late_step(flow: &Flow) -> Option<f64> {
     let latest = flow.succeeded().rev().take(flow.passages.len().div_ceil(5));
-    let step = latest.map(|passage| f64::from(passage.gap)).reduce(f64::max)?;
-    Some(QUEUED_FACTOR * median_wait(&first_few) + QUEUED_STEPS * step)
+    latest.map(|passage| f64::from(passage.gap)).reduce(f64::max)
 }
 
 struct OpenLoop<'a> {
@@ -138,7 +142,9 @@ impl<'a> OpenLoop<'a> {
         };
         if self.best_share() < KEEPS_UP {
             Verdict::Unknown(Doubt::TooShort)
-        } else if queues.iter().any(|queue| queue.end < self.last_arrival && fell_short(queue)) {
+        } else if self.is_slipping()
+            || queues.iter().any(|queue| queue.end < self.last_arrival && fell_short(queue))
+        {
             Verdict::Unknown(Doubt::TooClose)
         } else {
             Verdict::Yes
@@ -168,13 +174,26 @@ impl<'a> OpenLoop<'a> {
         self.flow.passages.iter().filter(|passage| !passage.has_failed())
     }
 
-    /// Whether waits have grown, and are not just long and uneven by nature.
-    fn has_a_backlog(&self) -> bool {
+    /// The usual wait among the first fifth of the requests, and among the last.
+    fn early_and_late_waits(&self) -> (f64, f64) {
         let all: Vec<&Passage> = self.waiting().collect();
         let fifth = all.len().div_ceil(5);
+        (median_wait(&all[..fifth]), median_wait(&all[all.len() - fifth..]))
+    }
+
+    /// Whether waits have grown, and are not just long and uneven by nature.
+    fn has_a_backlog(&self) -> bool {
+        let (early, late) = self.early_and_late_waits();
         // An overload fills a limited queue at once, and then its waits grow no more.
-        is_rejecting(self.flow)
-            || median_wait(&all[all.len() - fifth..]) > QUEUED_FACTOR * median_wait(&all[..fifth])
+        is_rejecting(self.flow) || late > QUEUED_FACTOR * early
+    }
+
+    /// Whether a queue may be just beginning. The best span of a slight overload can be lucky.
+    fn is_slipping(&self) -> bool {
+        let (early, late) = self.early_and_late_waits();
+        let second_half = self.served.pace(&(self.last_arrival / 2.0..self.last_arrival));
+        late > QUEUED_FACTOR * early + late_step(self.flow).unwrap_or(0.0)
+            && self.at_least(second_half) < KEEPS_UP
     }
 
     /// The times for which a queue stood without a break, long enough to show the server's pace.

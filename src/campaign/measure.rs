@@ -26,7 +26,7 @@ pub fn cell(
     cell: &Cell,
     position: usize,
 ) -> Result<CellFile> {
-    let Visit { run, scenario, inputs, party, number, turn, .. } = visit;
+    let Visit { run, scenario, inputs, party, number, turn, had_failures, .. } = visit;
     let inputs = inputs.of(&cell.work);
     let progress = run.progress;
     let check = session.check(&cell.work.model, progress);
@@ -109,7 +109,7 @@ pub fn cell(
         balance: 0,
         output_tokens: 0,
         failure: None,
-        referee: Referee::new(&workload.cell.load, &scenario.goals.slo),
+        referee: Referee::new(&workload.cell.load, &scenario.goals.slo, *had_failures),
         has_output: false,
     };
     before.iter().try_for_each(|reading| {

@@ -22,6 +22,8 @@ const REQUESTS_TO_OVERFLOW: u64 = 500;
 pub struct Referee {
     load: Load,
     objectives: Vec<Objective>,
+    /// The server failed requests in an earlier cell, so it may do so however short its queue.
+    had_failures: bool,
     flow: Flow,
     /// The first so many measured requests have all ended, and the last of them was planned then.
     complete: u64,
@@ -35,11 +37,12 @@ pub struct Referee {
 
 impl Referee {
     /// None if the cell has a length, or no verdict to wait for.
-    pub fn new(load: &Load, objectives: &[Objective]) -> Option<Self> {
+    pub fn new(load: &Load, objectives: &[Objective], had_failures: bool) -> Option<Self> {
         let has_verdict = load.is_open() || !objectives.is_empty();
         (has_verdict && !load.has_length()).then(|| Self {
             load: load.clone(),
             objectives: objectives.to_vec(),
+            had_failures,
             flow: Flow::default(),
             complete: 0,
             complete_until: 0.0,
@@ -75,7 +78,7 @@ impl Referee {
                 Findings::new(&flow, &self.load, &self.objectives, None, STOPPING_CAUTION);
             let may_overflow = findings.sustained == Some(Verdict::Yes)
                 && self.complete < REQUESTS_TO_OVERFLOW
-                && sustained::queued_share(&flow) > BUSY;
+                && (self.had_failures || sustained::queued_share(&flow) > BUSY);
             self.is_open = findings.are_open() || may_overflow;
         }
         // A server that has answered nothing for half the cell will not settle it.

@@ -28,6 +28,8 @@ pub struct Visit<'a> {
     pub number: usize,
     /// The next cell's place in the timetable.
     pub turn: usize,
+    /// Whether any request of an earlier cell failed.
+    pub had_failures: bool,
     /// Those that the cells ask for.
     models: Vec<&'a Option<String>>,
     has_opened: bool,
@@ -51,6 +53,7 @@ impl<'a> Visit<'a> {
             party,
             number,
             turn,
+            had_failures: false,
             models: distinct(scenario.cells.iter().map(|cell| &cell.work.model)),
             has_opened: false,
         }
@@ -131,6 +134,7 @@ impl<'a> Visit<'a> {
             drop(ledger);
             // Another server may have this cell still to do, and must not meet our next one.
             self.party.wait();
+            self.had_failures |= finished.figures.requests.failed > 0;
             return Ok(finished);
         }
         let position = ledger.begun;
@@ -144,6 +148,7 @@ impl<'a> Visit<'a> {
         let file = measure::cell(self, &mut session, cell, position)?;
         let result = outputs::analyse(&run.folder, &file, Some(&run.folder))?;
         run.ledger().add_cell(&file, result.clone())?;
+        self.had_failures |= result.figures.requests.failed > 0;
         // The server may have died or hung, so the next cell has it started, or checked, afresh.
         if file.status.is_failure() && file.account.is_some() {
             session.close()

@@ -5,7 +5,6 @@ use super::model::{Fault, Mishap, Model};
 use crate::campaign::referee::Referee;
 use crate::engine::live::Live;
 use crate::plan::cell::Cell;
-use crate::plan::goals::Goals;
 use crate::record::{Asked, Failure, FailureKind, Phase, Record, Status};
 use crate::schedule::{self, Evidence, Schedule, Ticket};
 use crate::sim::batch::Batch;
@@ -52,7 +51,7 @@ struct VirtualCell<'a> {
 pub fn run(
     model: &Model,
     cell: &Cell,
-    goals: &Goals,
+    referee: Option<Referee>,
     mishap: Option<Mishap>,
     seed: u64,
 ) -> Outcome {
@@ -62,7 +61,7 @@ pub fn run(
         mishap,
         fault: None,
         schedule: Schedule::new(&cell.load, cell.work.seed, None),
-        referee: Referee::new(&cell.load, &goals.slo),
+        referee,
         live: Live::new(0),
         batch: Batch::new(model.engine.clone(), seed),
         now: 0,

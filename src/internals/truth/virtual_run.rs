@@ -5,6 +5,7 @@ use super::virtual_cell;
 use crate::analysis::compare::{Comparison, Measured, Request, gate::Gate};
 use crate::analysis::result::CellResult;
 use crate::analysis::{self, curve};
+use crate::campaign::referee::Referee;
 use crate::campaign::search::{self, Aim};
 use crate::engine::account::Account;
 use crate::plan::cell::Cell;
@@ -108,7 +109,10 @@ impl VirtualRun<'_> {
             let random = &mut Random::new(self.model.seed, self.name, number as u64);
             let model = self.model.slowed((self.model.luck * random.normal()).exp());
             let mishap = model.mishap.filter(|mishap| mishap.cell == number);
-            let outcome = virtual_cell::run(&model, cell, goals, mishap, random.bits());
+            let had_failures =
+                self.measured.iter().any(|earlier| earlier.cell.figures.requests.failed > 0);
+            let referee = Referee::new(&cell.load, &goals.slo, had_failures);
+            let outcome = virtual_cell::run(&model, cell, referee, mishap, random.bits());
             records = outcome.records;
             let count = |status| records.iter().filter(|record| record.status == status).count();
             let has_failed = outcome.failure.is_some() || count(Status::Failed) > count(Status::Ok);
