@@ -11,9 +11,10 @@ mod run;
 mod vllm_result;
 
 use crate::analysis::result::Results;
-use crate::error::Usage;
+use crate::error::{Usage, usage};
 use crate::plan::vllm::{self, Translation};
 use crate::report::text::paragraph;
+use crate::secret::names_a_secret;
 use crate::store::format::CellStatus;
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -97,6 +98,7 @@ pub fn main() -> ExitCode {
 
 fn execute() -> Result<Outcome> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
+    refuse_split_header(&words)?;
     let vllm = vllm_line(&words)?;
     if let Some(translation) = &vllm {
         words.splice(2.., translation.words.iter().map(OsString::from));
@@ -120,6 +122,19 @@ fn execute() -> Result<Outcome> {
         })
         .map(|()| Outcome::Done),
     }
+}
+
+/// Without quotes a header's key is a word of its own, which any later error would print.
+fn refuse_split_header(words: &[OsString]) -> Result<()> {
+    for pair in words.windows(2) {
+        if pair[0] == "--header"
+            && let Some(name) = pair[1].to_str().and_then(|header| header.strip_suffix(':'))
+            && names_a_secret(name)
+        {
+            return Err(usage!("--header {name}: put quotes round it, as in '{name}: value'"));
+        }
+    }
+    Ok(())
 }
 
 /// The arguments of `run` in inferload's flags, if they were written for `vllm bench serve`.

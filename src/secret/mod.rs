@@ -1,6 +1,7 @@
 //! Keeping credentials out of everything that is printed or saved.
 
 mod escape;
+mod pairs;
 
 use escape::Unescaped;
 use percent_encoding::percent_decode_str;
@@ -43,13 +44,19 @@ impl Secrets {
         }
     }
 
-    /// Adds the value of a variable or flag that is named like a credential, and the password of a
-    /// URL under any name.
+    /// Adds the value of a variable or flag that is named like a credential; and under any name,
+    /// the password of a URL and the credentials among JSON or a list of settings.
     pub fn add_named(&mut self, name: &str, value: &str) {
-        let is_switch = SWITCH_VALUES.iter().any(|word| value.eq_ignore_ascii_case(word));
-        // The shell's PWD is the working directory.
-        if names_a_secret(name) && name != "PWD" && !is_switch {
+        if is_credential(name, value) {
             self.add(value);
+        }
+        for (name, value) in pairs::within(value) {
+            if is_credential(name, value) {
+                self.add_encoded(value);
+            }
+        }
+        if let Ok(json) = serde_json::from_str(value) {
+            self.add_json(&json);
         }
         for after_scheme in value.split("://").skip(1) {
             let authority = after_scheme.split(['/', ' ']).next().unwrap_or_default();
@@ -170,11 +177,18 @@ impl Secrets {
     }
 }
 
+fn is_credential(name: &str, value: &str) -> bool {
+    let is_switch = SWITCH_VALUES.iter().any(|word| value.eq_ignore_ascii_case(word));
+    // The shell's PWD is the working directory.
+    names_a_secret(name) && name != "PWD" && !is_switch
+}
+
 /// Whether a flag, header, variable or key is named like a credential: `HF_TOKEN`, but not
 /// `max_tokens` or `--tokenizer`.
 pub fn names_a_secret(name: &str) -> bool {
-    const ANYWHERE: [&str; 9] = [
+    const ANYWHERE: [&str; 10] = [
         "secret",
+        "accountkey",
         "password",
         "passwd",
         "passphrase",
@@ -184,7 +198,8 @@ pub fn names_a_secret(name: &str) -> bool {
         "privatekey",
         "authorization",
     ];
-    const LAST_WORD: [&str; 7] = ["key", "keys", "auth", "cookie", "pass", "pat", "pwd"];
+    const LAST_WORD: [&str; 9] =
+        ["key", "keys", "auth", "cookie", "pass", "pat", "pwd", "sig", "signature"];
     let name = name.to_ascii_lowercase();
     // Digits part words too, so that `HF_TOKEN_2` ends in one that tells.
     let words: Vec<&str> =
@@ -261,6 +276,28 @@ mod tests {
         secrets.add_named("TLS_KEY", "line-one\nline-two\n");
         let scrubbed = secrets.scrub("/home/me true proxy p@ss line-two");
         assert_eq!(scrubbed, "/home/me true proxy [hidden] [hidden]");
+    }
+
+    #[test]
+    fn credentials_are_found_within_a_value_of_any_name() {
+        for (value, shown) in [
+            (
+                r#"{"bucket":"b","s3_secret_access_key":"ab,cd\/ef"}"#,
+                r#""b","s3_secret_access_key""#,
+            ),
+            (r#"serve --config '{"password": "ab,cd/ef", "token": 4096}'"#, r#""token": 4096"#),
+            ("Authorization=Bearer ab%2Ccd/ef,team=blue", ",team=blue"),
+            ("Authorization=Bearer%20ab%2Ccd/ef", "Authorization="),
+            ("AccountName=me;AccountKey=ab%2Ccd/ef;Suffix=core", ";Suffix=core"),
+            ("https://auth:8000/model?sv=2024&sig=ab%2Ccd%2Fef", "auth:8000/model?sv=2024"),
+            ("curl -H 'X-Api-Key: ab%2Ccd/ef' now", " now"),
+        ] {
+            let mut secrets = Secrets::default();
+            secrets.add_named("SETTINGS", value);
+            assert_eq!(secrets.scrub("got ab,cd/ef"), "got [hidden]", "{value}");
+            let scrubbed = secrets.scrub(value);
+            assert!(scrubbed.contains(shown) && !scrubbed.contains("cd"), "{scrubbed}");
+        }
     }
 
     proptest::proptest! {

@@ -72,3 +72,27 @@ fn keys_anywhere_in_a_servers_commands_are_hidden() {
     output.exits(0).says("halt --password [hidden] now");
     assert_hidden("1234efgh", &place, &output);
 }
+
+#[test]
+fn keys_within_a_servers_settings_are_hidden() {
+    let place = Place::new();
+    place.write(
+        "plan.toml",
+        r#"[server]
+        command = ["serve", "--loader", '{"s3_secret_access_key": "a1234efgh"}', "{{port}}"]
+        [server.env]
+        OTEL_EXPORTER_OTLP_HEADERS = "Authorization=Bearer b1234efgh"
+        STORAGE_CONNECTION_STRING = "AccountName=me;AccountKey=c1234efgh==""#,
+    );
+    let output = place.inferload("run plan.toml --dry-run --json");
+    output.exits(0).says("AccountName=me;AccountKey=[hidden]");
+    assert_hidden("1234efgh", &place, &output);
+}
+
+#[test]
+fn a_header_typed_without_quotes_is_not_printed() {
+    let place = Place::new();
+    let output = place.inferload("run --header x-api-key: sk-1234efgh --dry-run");
+    output.exits(2).says("put quotes round it");
+    assert_hidden("1234efgh", &place, &output);
+}
