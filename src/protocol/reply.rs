@@ -68,6 +68,8 @@ pub struct Reply {
     pub body: Vec<u8>,
     pub statistics: Box<Statistics>,
     total_tokens: Option<u32>,
+    /// How many token events had come when `output_tokens` last changed.
+    events_before_count: usize,
     /// The best place in which text has come so far.
     source: Source,
     /// Events with no text and no count, which may yet turn out to have been tokens.
@@ -100,6 +102,7 @@ impl Reply {
             body: Vec::new(),
             statistics: Box::default(),
             total_tokens: None,
+            events_before_count: 0,
             source: Source::Text,
             blanks: Vec::new(),
             textless_events: 0,
@@ -127,6 +130,9 @@ impl Reply {
     /// Takes the next bytes of the body. Returns false when there is no use in reading more.
     pub fn feed(&mut self, bytes: &[u8], at: Nanos) -> bool {
         if self.done {
+            if self.finish_reason.is_none() {
+                self.take_events(bytes, at);
+            }
             return self.failure.is_none();
         }
         let previous = self.latest.replace(at);
@@ -149,9 +155,7 @@ impl Reply {
             if let Some(previous) = previous {
                 self.note_pause(previous, at);
             }
-            let mut parser = std::mem::take(&mut self.parser);
-            let fits = parser.feed(bytes, |event| self.take_event(&event, at)).is_ok();
-            self.parser = parser;
+            let fits = self.take_events(bytes, at);
             if !self.seen_event {
                 self.keep(bytes, LARGEST_ERROR);
             }
@@ -164,6 +168,14 @@ impl Reply {
             );
         }
         self.failure.is_none()
+    }
+
+    /// False if an event is too large.
+    fn take_events(&mut self, bytes: &[u8], at: Nanos) -> bool {
+        let mut parser = std::mem::take(&mut self.parser);
+        let fits = parser.feed(bytes, |event| self.take_event(&event, at)).is_ok();
+        self.parser = parser;
+        fits
     }
 
     /// A buffer that fills passes on the end of one event together with the start of the next, and
@@ -214,8 +226,10 @@ impl Reply {
     fn take_event(&mut self, event: &sse::Event, at: Nanos) {
         self.seen_event = true;
         match event.data.trim_ascii() {
-            _ if self.done || self.failure.is_some() => {}
+            _ if self.failure.is_some() || (self.done && self.finish_reason.is_some()) => {}
             data if event.is_error => self.fail(FailureKind::ErrorEvent, message::of_error(data)),
+            // A gateway may close the stream first, and say why afterwards.
+            data if self.done => self.take_complaint(data),
             b"[DONE]" => self.done = true,
             data => match self.pattern.and_then(|pattern| pattern.text(data)) {
                 Some((channel, text)) => {

@@ -201,9 +201,10 @@ fn fields_left_out(cell: &CellResult) -> Option<String> {
 fn few_samples(cell: &CellResult) -> Option<String> {
     let ok = cell.figures.requests.ok;
     let which = if ok < 20 { "p95 and p99 are" } else { "p99 is" };
+    let noun = if ok == 1 { "request" } else { "requests" };
     (1..ENOUGH_FOR_P99).contains(&ok).then(|| {
         format!(
-            "With {ok} requests, {which} little more than the slowest one. Use --requests \
+            "With {ok} {noun}, {which} little more than the slowest one. Use --requests \
              {ENOUGH_FOR_P99} or more."
         )
     })

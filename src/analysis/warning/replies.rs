@@ -57,8 +57,8 @@ pub fn short_output(cell: &CellResult) -> Option<String> {
 pub fn no_answer(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.no_answer, cell)?;
     Some(format!(
-        "{which} ended with no answer outside reasoning, and have no time to answer. Raise \
-         --output-tokens, or turn thinking off."
+        "{which} ended with no answer, and have no time to answer. If they were still reasoning, \
+         raise --output-tokens or turn thinking off."
     ))
 }
 

@@ -29,8 +29,25 @@ impl Reply {
             self.cached_tokens = usage.cached.max(self.cached_tokens);
             self.reasoning_tokens = usage.reasoning.max(self.reasoning_tokens);
         }
-        self.output_tokens = running.or(self.output_tokens);
+        if running.is_some() && running != self.output_tokens {
+            self.output_tokens = running;
+            self.events_before_count = self.events.len();
+        }
         running.unwrap_or(0)
+    }
+
+    /// Forgets a count that is of only a part of the reply: one given at its start, as Anthropic
+    /// does, or one of each event's own tokens. A total may be below the number of events too, where
+    /// a gateway cuts tokens up, but it comes at the end.
+    pub(super) fn drop_partial_count(&mut self) {
+        let Some(output) = self.output_tokens else { return };
+        let counted = output.saturating_add(self.reasoning_tokens.unwrap_or(0)) as usize;
+        let is_early = self.events_before_count + 1 < self.events.len();
+        let is_of_one_event = self.events.last().is_some_and(|last| last.count == output)
+            && self.most_events_have_counts();
+        if counted < self.events.len() && (is_early || is_of_one_event) {
+            self.output_tokens = None;
+        }
     }
 
     /// Whether the server counted any token as made. Gemini shows its reasoning only in the total.
@@ -57,6 +74,11 @@ impl Reply {
     }
 
     fn has_running_count(&self) -> bool {
+        let highest = self.events.iter().map(|event| event.count).max().unwrap_or(0);
+        self.most_events_have_counts() && highest as usize * 2 > self.events.len()
+    }
+
+    fn most_events_have_counts(&self) -> bool {
         self.events.iter().filter(|event| event.count > 0).count() * 2 > self.events.len()
     }
 

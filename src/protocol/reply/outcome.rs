@@ -6,8 +6,11 @@ use crate::protocol::message;
 use crate::record::{Failure, FailureKind};
 use serde::de::IgnoredAny;
 
-const NORMAL_FINISHES: [&str; 11] = [
+const NORMAL_FINISHES: [&str; 14] = [
     "stop",
+    "complete",
+    "tool_call",
+    "tool_use",
     "length",
     "tool_calls",
     "function_call",
@@ -82,6 +85,7 @@ impl Reply {
         }
         // The stream went on after it.
         self.remark.take_if(|(_, events_before)| *events_before < self.events.len());
+        self.drop_partial_count();
         self.settle_blanks();
     }
 

@@ -75,6 +75,33 @@ fn reasoning_starts_the_output_but_not_the_answer() {
 }
 
 #[test]
+fn a_count_of_a_part_of_the_reply_is_not_its_length() {
+    let counted = |text: &str, count: u32| {
+        let choice = format!(r#"{{"delta":{{"role":"assistant","content":"{text}"}}}}"#);
+        format!(r#"{{"choices":[{choice}],"usage":{{"completion_tokens":{count}}}}}"#)
+    };
+    let length = |events: &[&str]| {
+        let (reply, _) = timed(&events.iter().map(|data| (0, *data)).collect::<Vec<_>>());
+        (reply.output_tokens, reply.event_tokens())
+    };
+    let (plain, one, two) = (content("a"), counted("a", 1), counted("a", 2));
+    assert_eq!(length(&[&counted("", 1), &plain, &plain, &plain, STOP]), (None, None));
+    assert_eq!(length(&[&one, &one, &one, &two, STOP]), (None, None));
+    let total = r#"{"usage":{"completion_tokens":4}}"#;
+    assert_eq!(length(&[&one, &one, &one, &one, STOP, total]), (Some(4), None));
+    // A gateway has cut two tokens into four events.
+    assert_eq!(length(&[&plain, &plain, &plain, &two, STOP]), (Some(2), None));
+}
+
+#[test]
+fn an_error_after_done_fails_a_reply_that_had_not_finished() {
+    let error = r#"{"error":{"message":"lost"}}"#;
+    let lost = Some((FailureKind::ErrorEvent, "lost".into()));
+    assert_eq!(failure(&[&content("a"), "[DONE]", error]), lost);
+    assert_eq!(failure(&[&content("a"), STOP, "[DONE]", error]), None);
+}
+
+#[test]
 fn usage_is_found_wherever_it_comes() {
     let with_usage = |count| {
         format!(
