@@ -26,6 +26,7 @@ pub enum Place {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Remark {
     NoUser,
+    NoSpeakers,
     OpensWithReply,
     EndsWithReply,
     MoreTurns,
@@ -35,23 +36,27 @@ pub enum Remark {
 }
 
 impl Remark {
-    fn of_rows(self) -> &'static str {
+    fn text(self) -> &'static str {
         match self {
-            Self::NoUser => "have no message from a user, and are left out",
-            Self::OpensWithReply => "open with a reply of the assistant's, which is left out",
-            Self::EndsWithReply => {
-                "end with the assistant's reply, which is left for the server to write"
+            Self::NoUser => "no user speaks, so there is nothing to send",
+            Self::NoSpeakers => {
+                "the texts are taken as the user's and the assistant's by turns; name the field \
+                 turns if all are the user's"
             }
-            Self::MoreTurns => "have more turns than are sent; --turns sets how many",
+            Self::OpensWithReply => "the talk opens with a reply, which is left out",
+            Self::EndsWithReply => {
+                "the messages end with the assistant's reply, which is left for the server to write"
+            }
+            Self::MoreTurns => "there are more turns than are sent; --turns sets how many",
             Self::ToolResults => {
-                "have results of tools, which are left out with the recorded replies; a row of \
-                 messages is sent whole without --turns"
+                "results of tools are left out with the recorded replies; a row of messages is \
+                 sent whole without --turns"
             }
             Self::UndefinedTools => {
-                "name their tools in involved_classes without defining them, and are sent with \
-                 none; add them as function"
+                "involved_classes names tools without defining them, so none are sent; add them \
+                 as function"
             }
-            Self::Delay => "have a delay, which is not kept; --think-time sets the pause",
+            Self::Delay => "there is a delay, which is not kept; --think-time sets the pause",
         }
     }
 }
@@ -154,9 +159,10 @@ impl Account {
         if !self.unsent.is_empty() {
             summary += &format!(" Not sent: {}.", shorten(&self.unsent.join(", "), 100));
         }
-        let remarks = self.remarks.iter();
-        let remarks =
-            remarks.map(|(remark, rows)| format!("{file}: {rows} rows {}.", remark.of_rows()));
+        let remarks = self.remarks.iter().map(|(remark, &rows)| {
+            let noun = if rows == 1 { "row" } else { "rows" };
+            format!("{file}: in {rows} {noun}, {}.", remark.text())
+        });
         std::iter::once(summary).chain(remarks).collect()
     }
 }

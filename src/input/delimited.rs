@@ -1,6 +1,7 @@
 //! CSV and its kin, as spreadsheets save them: any delimiter, a title above the header, blank rows.
 
 use super::header::{Header, reader};
+use super::quotes::QuoteCheck;
 use super::rows::{LARGEST_ROW, Rows, is_fence};
 use super::text::{File, NOT_UTF8};
 use anyhow::Result;
@@ -11,16 +12,26 @@ use std::io::{BufRead, Read};
 /// Appended to the file. If it does not come out as a row of its own, a quote was left open.
 const END: &[u8] = b"\n\0\n";
 
+const STRAY_QUOTE: &str = "a cell opens with a quote, and goes on after the next one; put quotes \
+    round the whole cell, and double those within it";
+
 pub fn read(file: &File, header: Header) -> Result<Rows<'_>> {
     let mut input = file.open()?;
     std::io::copy(&mut (&mut input).take(header.offset as u64), &mut std::io::sink())
         .map_err(|error| file.error(error))?;
-    let mut table =
-        reader(LineFeeds { input, after_return: false }.take(0).chain(END), header.delimiter);
+    let input = QuoteCheck::new(LineFeeds { input, after_return: false }, header.delimiter);
+    let mut table = reader(input.take(0).chain(END), header.delimiter);
     let (mut record, mut names, mut ended) = (ByteRecord::new(), Vec::<String>::new(), false);
     let mut next = move || loop {
         table.get_mut().get_mut().0.set_limit(LARGEST_ROW as u64);
-        if ended || !table.read_byte_record(&mut record).map_err(|error| file.error(error))? {
+        if ended {
+            return Ok(None);
+        }
+        let outcome = table.read_byte_record(&mut record);
+        if let Some(line) = table.get_ref().get_ref().0.get_ref().failed_line() {
+            return Err(file.error_at(header.line + line, STRAY_QUOTE));
+        }
+        if !outcome.map_err(|error| file.error(error))? {
             return Ok(None);
         }
         // The reader's own position for a row includes the blank lines before it.
@@ -48,7 +59,11 @@ pub fn read(file: &File, header: Header) -> Result<Rows<'_>> {
                 cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\x1a')
             })
             .collect();
-        if names.is_empty() {
+        if !header.has_names {
+            if !ended && has_values(&cells) {
+                return Ok(Some((line, cells.concat().into())));
+            }
+        } else if names.is_empty() {
             names = cells.iter().map(|&name| name.to_owned()).collect();
             if let Some((_, twice)) = names
                 .iter()

@@ -1,5 +1,6 @@
 //! Telling a table from plain text, and its header from the title above it.
 
+use super::row::names::Name;
 use super::rows::{Wanted, is_fence, plain_name};
 use super::text::File;
 use anyhow::Result;
@@ -20,6 +21,14 @@ pub struct Header {
     pub delimiter: u8,
     /// Whether any line above it has text.
     pub has_title: bool,
+    /// False for one column with no header, in which each cell is a row.
+    pub has_names: bool,
+}
+
+/// For a file with no header that is named as a table: its cells may be in quotes.
+pub fn of_bare_column(file: &File) -> Option<Header> {
+    let header = Header { line: 0, offset: 0, delimiter: NONE, has_title: false, has_names: false };
+    is_named_as_table(file).then_some(header)
 }
 
 pub fn reader<R: Read>(input: R, delimiter: u8) -> csv::Reader<R> {
@@ -87,7 +96,8 @@ pub fn find(file: &File, head: &[u8], wanted: &Wanted) -> Result<Option<Header>>
                 must_be_table || above.last().is_some_and(|line| is_rule(line))
             };
             if is_header {
-                return Ok(Some(Header { line: above.len() as u64, offset, delimiter, has_title }));
+                let line = above.len() as u64;
+                return Ok(Some(Header { line, offset, delimiter, has_title, has_names: true }));
             }
         }
         above.push(String::from_utf8_lossy(line).trim().to_owned());
@@ -109,6 +119,12 @@ fn is_rule(line: &str) -> bool {
     line.is_empty() || line.starts_with('#') || is_fence(line)
 }
 
+/// Whether a lone cell is one word, or a few such as `User message`.
+fn may_head_prompts(cell: &str) -> bool {
+    let words = cell.split(' ').count();
+    is_name(cell) && (words == 1 || (words <= 3 && Name::new(cell).mentions_prompt()))
+}
+
 /// The first row of what is plainly a table, though none of its columns is known. Taking its
 /// rows for plain text would send ids and answers as part of every prompt.
 pub fn unknown_columns(file: &File, head: &[u8]) -> Option<Vec<String>> {
@@ -117,7 +133,7 @@ pub fn unknown_columns(file: &File, head: &[u8]) -> Option<Vec<String>> {
         let mut rows: Vec<Vec<String>> = first_rows(head, delimiter).collect();
         if delimiter == NONE {
             let name = rows.first()?.first()?;
-            let is_header = named_as_table && !name.contains(' ') && is_name(name);
+            let is_header = named_as_table && may_head_prompts(name);
             return is_header.then(|| rows.swap_remove(0));
         }
         let titles = rows.iter().take_while(|row| row.len() == 1).count();

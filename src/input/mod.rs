@@ -9,6 +9,7 @@ mod hub;
 mod json;
 mod object;
 mod parquet;
+mod quotes;
 pub mod row;
 mod rows;
 pub mod text;

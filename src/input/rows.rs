@@ -54,6 +54,9 @@ pub fn read<'a>(file: &'a File, wanted: &Wanted<'a>, notes: &mut Vec<String>) ->
         let row = names.into_iter().map(|name| (name, "?")).collect();
         return Ok(Box::new(std::iter::once(Ok((1, row)))));
     }
+    if let Some(header) = header::of_bare_column(file) {
+        return delimited::read(file, header);
+    }
     Ok(lines(file, file.open()?, !head.contains(&b'\n')))
 }
 

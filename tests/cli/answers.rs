@@ -94,7 +94,7 @@ fn partial_sweeps_join_into_one_curve() {
     for (out, slots, levels) in [("a", 4, "2,4"), ("b", 8, "8,16")] {
         let sim = Sim::start(&format!("{FLAT} --dialect llama.cpp --slots {slots}"));
         place
-            .inferload(&format!("run --url {} {SHORT} -c {levels} -d 500ms -o {out}", sim.url))
+            .inferload(&format!("run --url {} {SHORT} -c {levels} -d 3s -o {out}", sim.url))
             .exits(0);
     }
     place

@@ -113,7 +113,7 @@ fn aiperfs_turns_are_conversations() {
     );
     let system = json!({ "role": "system", "content": "Answer as a harbour pilot would." });
     assert!(requests[..2].iter().all(|request| request.body["messages"][0] == system));
-    output.says("1 rows have a delay, which is not kept");
+    output.says("in 1 row, there is a delay, which is not kept");
 }
 
 #[test]

@@ -54,6 +54,14 @@ fn every_format_gives_the_same_prompts() {
 }
 
 #[test]
+fn a_spreadsheets_bare_column_loses_its_quotes() {
+    let saved = b"Name a knot\r\n\"One, two\r\nthree\"\r\n\"Say \"\"two\"\"\" \r\nA 5\" nail";
+    let rows = read_with("a.csv", saved, &Work::default()).unwrap();
+    let prompts: Vec<String> = rows.iter().map(|row| row.texts().collect()).collect();
+    assert_eq!(prompts, ["Name a knot", "One, two\nthree", TWO, "A 5\" nail"]);
+}
+
+#[test]
 fn encodings_and_gzip_make_no_difference() {
     let text = format!("prompt\n{ONE}\n{TWO}\n");
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
@@ -108,6 +116,10 @@ fn a_bad_row_is_named_by_its_line() {
         ),
         ("a", b"id,prompt\n1,\"a\nb\"\n\n2,b,c\n", "line 5: it has 3 cells"),
         ("a", b"id,prompt\n1,a\n2,\"b\n3,c\n", "line 3: a quote opens here"),
+        ("a", b"id\tprompt\n1\t\"To be\n2\tSay \"hi\"\n", "line 2: a cell opens with a quote"),
+        ("a", b"Title\nid,prompt\n1,a\n2,\"Help\" is by?\n", "line 4: a cell opens with a quote"),
+        ("a.csv", b"User message\nWhy?\n", "(User message); name the right one"),
+        ("a.csv", b"Why?,x,y,A\nHow?,x,y,B\n", "add a header above it"),
         ("a", b"id,prompt\n1,\n", "line 2: prompt is empty"),
         ("a.csv", b"no,ask me\n1,a\n", "(no, ask me); name the right one with --field"),
         ("a", b"\n", "holds no prompts"),

@@ -3,8 +3,24 @@
 use crate::input::object::{Field, Object, decoded, label};
 use serde_json::Value;
 
-const LIST_NAMES: [&str; 6] =
-    ["choices", "options", "endings", "answerchoices", "candidates", "mc1targets"];
+const LIST_NAMES: [&str; 9] = [
+    "choices",
+    "options",
+    "endings",
+    "answerchoices",
+    "answeroptions",
+    "candidates",
+    "mc1targets",
+    "multiplechoicetargets",
+    "targetscores",
+];
+
+/// TruthfulQA and BIG-bench map each option to whether it is right.
+const SCORED_NAMES: [&str; 2] = ["mc1targets", "targetscores"];
+
+/// Fields that say which option is right.
+const KEY_NAMES: [&str; 7] =
+    ["label", "answer", "answerkey", "correct", "correctanswer", "correctoption", "gold"];
 
 /// A field for each option is named by one of these and a letter or a number.
 const STEMS: [&str; 7] = ["choice", "option", "op", "ending", "sol", "mcanswer", ""];
@@ -29,7 +45,8 @@ impl Choices {
 
 pub fn take(object: &mut Object) -> Option<Choices> {
     if let Some((name, text)) = object.take_as(&LIST_NAMES, of_list) {
-        return Some(Choices { names: vec![name], text });
+        // BIG-bench's tasks that have no options have an empty list.
+        return (!text.is_empty()).then(|| Choices { names: vec![name], text });
     }
     let fields = take_series(object).or_else(|| take_right_and_wrong(object))?;
     let text = lettered(fields.iter().map(|field| label(&field.value)));
@@ -47,8 +64,7 @@ pub fn of_list(field: &Field) -> Option<String> {
         Value::Array(items) => items.iter().map(option).collect::<Option<_>>()?,
         Value::Object(members) => match members.get("text").or(members.get("choices")) {
             Some(texts) => texts.as_array()?.iter().map(label).collect(),
-            // TruthfulQA maps each option to whether it is right.
-            None if field.plain == "mc1targets" => members.keys().cloned().collect(),
+            None if field.is_named(&SCORED_NAMES) => members.keys().cloned().collect(),
             None if members.keys().all(|letter| letter.chars().count() == 1) => {
                 members.values().filter(|option| !option.is_null()).map(label).collect()
             }
@@ -67,7 +83,8 @@ fn option(item: &Value) -> Option<String> {
     if members.contains_key("finish_reason") {
         return None;
     }
-    ["text", "value", "content"].iter().find_map(|name| members.get(*name)).map(label)
+    let names = ["text", "value", "content", "option", "choice", "answer"];
+    names.iter().find_map(|name| members.get(*name)).map(label)
 }
 
 fn lettered(options: impl Iterator<Item = String>) -> String {
@@ -92,16 +109,18 @@ fn take_marked(object: &mut Object, stem: &str, marks: &str, least: usize) -> Op
 }
 
 fn take_series(object: &mut Object) -> Option<Vec<Field>> {
-    const LETTERS: &str = "abcdefghij";
+    const SERIES: [&str; 3] = ["abcdefghij", "0123456789", "123456789"];
     for stem in STEMS {
-        let series: &[&str] =
-            if stem.is_empty() { &[LETTERS] } else { &[LETTERS, "0123456789", "123456789"] };
+        let series = if stem.is_empty() { &SERIES[..1] } else { &SERIES[..] };
         if let Some(fields) = series.iter().find_map(|marks| take_marked(object, stem, marks, 2)) {
             return Some(fields);
         }
     }
-    // Social IQa has three of these. Two are a pair of replies to be judged.
-    take_marked(object, "answer", LETTERS, 3)
+    // Social IQa and CosmosQA have three or four of these. Two are a pair of replies to be judged,
+    // and numbered ones may all be right unless a field says which is.
+    let has_key = KEY_NAMES.iter().any(|name| object.has(name));
+    let series = if has_key { &SERIES[..] } else { &SERIES[..1] };
+    series.iter().find_map(|marks| take_marked(object, "answer", marks, 3))
 }
 
 /// In alphabetical order, which does not tell the right one.

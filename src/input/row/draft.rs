@@ -1,5 +1,6 @@
 //! Finding the fields that make up a row's prompt, and putting them in order.
 
+use super::leftovers::is_media;
 use super::names::{self, Name};
 use super::{choices, talk};
 use crate::input::account::Place;
@@ -7,6 +8,9 @@ use crate::input::object::{Field, Object, decoded, label, strings};
 use crate::input::rows::plain_name;
 use crate::protocol::message::shorten;
 use serde_json::{Value, json};
+
+/// A field's name that is longer than this is more likely a prompt.
+const LONGEST_NAME: usize = 60;
 
 /// The heart of a prompt.
 pub enum Lead {
@@ -28,6 +32,8 @@ pub struct Draft {
     pub images: Vec<String>,
     /// The fields that it was made of.
     pub names: Vec<(Place, String)>,
+    /// The members of those fields that were left out.
+    pub withheld: Vec<String>,
 }
 
 impl Draft {
@@ -45,6 +51,7 @@ impl Draft {
             after: Vec::new(),
             images: Vec::new(),
             names: Vec::new(),
+            withheld: Vec::new(),
         }
     }
 
@@ -64,7 +71,11 @@ impl Draft {
             draft.names.push((Place::History, name));
         }
         for name in names::CONTEXT {
-            let Some(field) = object.take(&[name]) else { continue };
+            if object.get(&[name]).is_some_and(|field| is_media(&field.value)) {
+                continue;
+            }
+            let Some(mut field) = object.take(&[name]) else { continue };
+            draft.withhold_answers(&field.name, &mut field.value);
             let text = prose(&field.value);
             let is_in_lead = strings(&field.value).next().is_some()
                 && strings(&field.value).all(|text| lead.contains(text));
@@ -117,7 +128,7 @@ impl Draft {
     pub fn listed(object: &mut Object, names: &[&str]) -> Result<Self, String> {
         let mut draft = Self::blank();
         for name in names {
-            let Some(field) = object.take(&[&plain_name(name)]) else { continue };
+            let Some(mut field) = object.take(&[&plain_name(name)]) else { continue };
             draft.names.push((Place::Lead, field.name.clone()));
             let has_talk = matches!(draft.lead, Lead::Talk(_));
             if let Some(messages) = history(&field) {
@@ -128,14 +139,36 @@ impl Draft {
                 draft.key = field.plain.clone();
                 draft.lead = lead(field)?;
             } else {
+                let text = choices::of_list(&field).unwrap_or_else(|| {
+                    draft.withhold_answers(&field.name, &mut field.value);
+                    prose(&field.value)
+                });
                 let side = if has_talk { &mut draft.after } else { &mut draft.before };
-                side.push(choices::of_list(&field).unwrap_or_else(|| prose(&field.value)));
+                side.push(text);
             }
         }
         if draft.names.is_empty() {
             return Err(no_prompt(object));
         }
         Ok(draft)
+    }
+
+    /// Takes the answers out of a field's value, at any depth.
+    fn withhold_answers(&mut self, field: &str, value: &mut Value) {
+        match value {
+            Value::Array(items) => {
+                items.iter_mut().for_each(|item| self.withhold_answers(field, item));
+            }
+            Value::Object(members) => members.retain(|key, member| {
+                if Name::new(key).gives_answer_away() {
+                    self.withheld.push(format!("{field}.{key}"));
+                    return false;
+                }
+                self.withhold_answers(field, member);
+                true
+            }),
+            _ => {}
+        }
     }
 
     /// In Alpaca's format an instruction may come with an input.
@@ -190,11 +223,13 @@ fn is_empty(name: &str) -> String {
 
 fn no_prompt(object: &Object) -> String {
     let names: Vec<&str> = object.fields.iter().map(|field| field.name.as_str()).collect();
-    format!(
-        "no prompt was found among its fields ({}); name the right one with --field, or several \
-         as in --field context,question",
-        shorten(&names.join(", "), 200)
-    )
+    let are_data = names.iter().any(|name| name.ends_with('?') || name.len() > LONGEST_NAME);
+    let remedy = if are_data {
+        "if those are a table's first row, add a header above it"
+    } else {
+        "name the right one with --field, or several as in --field context,question"
+    };
+    format!("no prompt was found among its fields ({}); {remedy}", shorten(&names.join(", "), 200))
 }
 
 fn take_lead(object: &mut Object) -> Result<Field, String> {
@@ -333,9 +368,7 @@ fn prose(value: &Value) -> String {
         Value::Null => String::new(),
         Value::Array(items) => items.iter().map(prose).collect::<Vec<_>>().join("\n\n"),
         Value::Object(members) => {
-            let shown = members
-                .iter()
-                .filter(|(key, member)| !member.is_null() && !Name::new(key).means_flag());
+            let shown = members.iter().filter(|(_, member)| !member.is_null());
             let lines = shown.map(|(key, member)| format!("{key}: {}", prose(member)));
             lines.collect::<Vec<_>>().join("\n")
         }

@@ -1,11 +1,14 @@
 //! The fields that were not taken into a request: could one of them belong to the prompt?
 
 use super::names::{self, Name, Records};
-use crate::input::object::{Field, Object, strings};
+use crate::input::object::{Field, Object, label, strings};
 use serde_json::Value;
 
 /// From this many bytes of prose, about a dozen words, a field is more than a label.
 const LONG_TEXT: usize = 64;
+
+/// From this many bytes of numbers and single words, a field is a table rather than some labels.
+const LARGE_DATA: usize = 1024;
 
 /// Ids, hashes and paths have no spaces, and are shorter than this. Encoded content is not.
 const LONGEST_ID: usize = 256;
@@ -26,14 +29,45 @@ fn is_text(text: &str) -> bool {
     !text.is_empty() && text.parse::<f64>().is_err()
 }
 
+fn is_links(text: &str) -> bool {
+    text.split_whitespace().all(|word| word.starts_with("http"))
+}
+
 fn prose_bytes(text: &str) -> usize {
     let is_token = text.is_ascii() && !text.trim().contains(char::is_whitespace);
-    let is_links = text.split_whitespace().all(|word| word.starts_with("http"));
-    if is_links || (is_token && text.len() < LONGEST_ID) { 0 } else { text.len() }
+    if is_links(text) || (is_token && text.len() < LONGEST_ID) { 0 } else { text.len() }
 }
 
 pub fn is_long(value: &Value) -> bool {
     strings(value).map(prose_bytes).sum::<usize>() >= LONG_TEXT
+}
+
+/// Whether it has a shape in which Hugging Face keeps audio and images.
+pub fn is_media(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(is_media),
+        Value::Object(members) => {
+            let has = |key| members.contains_key(key);
+            (has("array") && has("sampling_rate")) || (has("bytes") && has("path"))
+        }
+        _ => false,
+    }
+}
+
+fn holds_numbers(value: &Value) -> bool {
+    let is_or_holds = |inner: &Value| inner.is_number() || holds_numbers(inner);
+    match value {
+        Value::Array(items) => items.iter().any(is_or_holds),
+        Value::Object(members) => members.values().any(is_or_holds),
+        _ => false,
+    }
+}
+
+/// How many bytes of a field have been found that are not in the prompt.
+#[derive(Default)]
+struct Found {
+    prose: usize,
+    data: usize,
 }
 
 pub struct Leftovers<'a> {
@@ -44,11 +78,12 @@ pub struct Leftovers<'a> {
 }
 
 impl Leftovers<'_> {
-    /// Those with text that is neither sent nor kept in the request's record.
+    /// Those with text or data that is neither sent nor kept in the request's record.
     pub fn unsent(&self) -> impl Iterator<Item = &Field> {
         self.object.fields.iter().filter(|field| {
             let is_recorded = field.is_named(&names::ID) || field.plain == "category";
-            !is_recorded && self.new_text(&field.value).next().is_some()
+            let has_text = self.new_text(&field.value).next().is_some();
+            !is_recorded && (has_text || holds_numbers(&field.value))
         })
     }
 
@@ -58,10 +93,10 @@ impl Leftovers<'_> {
             if name.is_among(self.records) || self.is_transcript(field) {
                 return None;
             }
-            if name.means_media() {
+            if name.means_media() || (is_media(&field.value) && !name.means_answer()) {
                 return Some(Doubt::Media { field: field.name.clone() });
             }
-            let path = self.search(&field.name, &field.value, &mut 0)?;
+            let path = self.search(&field.name, &field.value, &mut Found::default())?;
             Some(Doubt::Text { field: field.name.clone(), path })
         })
     }
@@ -82,29 +117,41 @@ impl Leftovers<'_> {
         ends_with_answer && self.taken.lines().all(|line| text.contains(line.trim()))
     }
 
-    /// The path to the first text that may be the prompt's. `bytes` adds up the prose so far.
-    fn search(&self, key: &str, value: &Value, bytes: &mut usize) -> Option<String> {
+    /// The path to the first text that may be the prompt's.
+    fn search(&self, key: &str, value: &Value, found: &mut Found) -> Option<String> {
         let name = Name::new(key);
         let is_shorter = || strings(value).map(str::len).sum::<usize>() < self.taken.len();
         if name.means_answer() || (name.means_summary() && is_shorter()) {
             return None;
         }
-        if name.means_prompt() && self.new_text(value).next().is_some() {
+        if name.means_derived() && !is_long(value) {
+            return None;
+        }
+        if name.means_prompt() && (self.new_text(value).next().is_some() || holds_numbers(value)) {
             return Some(key.to_owned());
         }
-        let within = self.search_within(value, bytes)?;
+        if value.is_number() && !self.taken.contains(key) {
+            found.data += key.len();
+        }
+        let within = self.search_within(value, found)?;
         Some(format!("{key}{within}"))
     }
 
-    fn search_within(&self, value: &Value, bytes: &mut usize) -> Option<String> {
+    fn search_within(&self, value: &Value, found: &mut Found) -> Option<String> {
         match value {
-            Value::Array(items) => items.iter().find_map(|item| self.search_within(item, bytes)),
+            Value::Array(items) => items.iter().find_map(|item| self.search_within(item, found)),
             Value::Object(members) => members
                 .iter()
-                .find_map(|(key, member)| Some(format!(".{}", self.search(key, member, bytes)?))),
-            _ => {
-                *bytes += self.new_text(value).map(prose_bytes).sum::<usize>();
-                (*bytes >= LONG_TEXT).then(String::new)
+                .find_map(|(key, member)| Some(format!(".{}", self.search(key, member, found)?))),
+            Value::Null | Value::Bool(_) => None,
+            Value::String(_) | Value::Number(_) => {
+                let text = label(value);
+                if self.taken.contains(text.trim()) {
+                    return None;
+                }
+                found.prose += if is_text(&text) { prose_bytes(&text) } else { 0 };
+                found.data += if is_links(&text) { 0 } else { text.len() + 1 };
+                (found.prose >= LONG_TEXT || found.data >= LARGE_DATA).then(String::new)
             }
         }
     }

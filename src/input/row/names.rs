@@ -73,7 +73,27 @@ const PROMPT_ENDINGS: &str = "prompt question instruction query input context pa
 const OPEN_ENDINGS: &str = "format template schema example constraint requirement guideline style \
     audience doc chunk paragraph page ctx";
 
-const MEDIA_WORDS: &str = "image img picture audio video";
+/// A name that ends in one of these is that of something made from the prompt, however large.
+const DERIVED_ENDINGS: &str = "id mask embedding vector hash logprob logit offset moderation";
+
+/// Within a context only these are taken for answers: its `credit_score` is what is asked about.
+const ANSWERS_IN_CONTEXT: [&str; 13] = [
+    "answer",
+    "answers",
+    "answerkey",
+    "correctanswer",
+    "finalanswer",
+    "goldanswer",
+    "groundtruth",
+    "hasanswer",
+    "isgold",
+    "label",
+    "labels",
+    "solution",
+    "solutions",
+];
+
+const MEDIA_WORDS: &str = "image img picture audio video wav";
 const MEDIA_ENDINGS: &str = "url path file base bytes data";
 
 /// In a data set with the first field, names with these words are of its makers' own records.
@@ -133,6 +153,19 @@ impl Name {
         is_bare || (self.ends_in(PROMPT_ENDINGS) && !self.means_answer())
     }
 
+    pub fn mentions_prompt(&self) -> bool {
+        self.has("prompt question instruction query input message text request")
+    }
+
+    /// Whether it follows the question in a prompt.
+    pub fn goes_last(&self) -> bool {
+        self.ends_in("suffix choice option hint")
+    }
+
+    pub fn means_derived(&self) -> bool {
+        self.ends_in(DERIVED_ENDINGS)
+    }
+
     pub fn means_answer(&self) -> bool {
         // In these the last word only says what form the answer has.
         if self.ends_in("choice option message") && self.has("correct chosen gold assistant") {
@@ -153,9 +186,10 @@ impl Name {
         self.ends_in(MEDIA_WORDS) || (self.has(MEDIA_WORDS) && self.ends_in(MEDIA_ENDINGS))
     }
 
-    /// Whether it says something about its neighbours, as `is_supporting` does.
-    pub fn means_flag(&self) -> bool {
-        self.0.len() > 1 && ["is", "has"].contains(&self.0[0].as_str())
+    /// Whether a context's member is the answer, or points at it as `is_supporting` does.
+    pub fn gives_answer_away(&self) -> bool {
+        let is_flag = self.0.len() > 1 && ["is", "has"].contains(&self.0[0].as_str());
+        is_flag || ANSWERS_IN_CONTEXT.contains(&self.0.concat().as_str())
     }
 
     pub fn is_among(&self, records: &Records) -> bool {

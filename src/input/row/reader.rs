@@ -2,12 +2,12 @@
 
 use super::draft::{Draft, Lead};
 use super::leftovers::{Doubt, Leftovers};
-use super::names::{self, Records};
+use super::names::{self, Name, Records};
 use super::settings::{self, Extra, Settings};
 use super::talk::{self, Turn};
 use super::{Followup, Row, as_flag, field_names, user};
 use crate::input::account::{Account, Place, Remark};
-use crate::input::object::{Object, label};
+use crate::input::object::{Object, label, strings};
 use crate::plan::cell::Work;
 use crate::protocol::Api;
 use crate::protocol::body::Prompt;
@@ -149,6 +149,7 @@ impl<'a> Reader<'a> {
             None => Request::new(self.draft(object, Draft::guess)?, object)?,
         };
         self.account.take(&request.draft.names);
+        request.draft.withheld.iter().for_each(|name| self.account.leave(name));
         if request.settings.contains_key("tools") {
             self.account.take(&[(Place::Tools, "tools".into())]);
         } else if object.has("involvedclasses") {
@@ -157,21 +158,26 @@ impl<'a> Reader<'a> {
         if self.work.field.is_none() && matches!(request.draft.lead, Lead::Text(_)) {
             self.refuse_later_turn(object)?;
         }
-        match self.doubt(object, &records, &request) {
+        match self.doubt(object, &records, || request.text()) {
             Some(doubt) => Err(self.explain(doubt)),
             None => Ok(request),
         }
     }
 
     /// Accounts for what is left of a row or a turn. `--field` settles every doubt.
-    fn doubt(&mut self, object: &Object, records: &Records, request: &Request) -> Option<Doubt> {
+    fn doubt(
+        &mut self,
+        object: &Object,
+        records: &Records,
+        taken: impl FnOnce() -> String,
+    ) -> Option<Doubt> {
         if object.fields.is_empty() {
             return None;
         }
         if object.get(&["delay"]).is_some() {
             self.remarks.push(Remark::Delay);
         }
-        let leftovers = Leftovers { object, records, taken: &request.text() };
+        let leftovers = Leftovers { object, records, taken: &taken() };
         leftovers.unsent().for_each(|field| self.account.leave(&field.name));
         if self.work.field.is_some() {
             return None;
@@ -183,11 +189,15 @@ impl<'a> Reader<'a> {
         let taken = self.account.prompt_names();
         let without = as_flag(&taken);
         match doubt {
-            Doubt::Text { field, path } => format!(
-                "{path} holds text that may belong to the prompt; send it with --field {}, or \
-                 leave it out with --field {without}",
-                as_flag(&[&[&field], &taken[..]].concat())
-            ),
+            Doubt::Text { field, path } => {
+                let mut with = taken.clone();
+                with.insert(if Name::new(&field).goes_last() { taken.len() } else { 0 }, &field);
+                format!(
+                    "{path} holds text that may belong to the prompt; send it with --field {}, or \
+                     leave it out with --field {without}",
+                    as_flag(&with)
+                )
+            }
             Doubt::Media { field } => format!(
                 "{field} belongs to the prompt, and cannot be sent as it is; put it into messages \
                  as a part with a URL, or leave it out with --field {without}"
@@ -242,18 +252,23 @@ impl<'a> Reader<'a> {
         if is_request && self.work.turns.is_none() {
             return Ok(vec![self.whole(items, request)?]);
         }
+        if key.starts_with("conversation") && items.len() > 1 && items.iter().all(Value::is_string)
+        {
+            self.remarks.push(Remark::NoSpeakers);
+            return talk::into_turns(talk::alternating(items), &mut self.remarks);
+        }
         let said = items.iter().map(|item| self.said(item, key)).collect::<Result<_, _>>()?;
         talk::into_turns(said, &mut self.remarks)
     }
 
-    /// Messages that go together, without the reply that ends them.
+    /// Messages that go together, without the replies that end them.
     fn whole(&mut self, items: &[Value], request: &Request) -> Result<Turn, String> {
         let mut turn = Turn::default();
         for item in items {
             turn.append(self.said(item, &request.draft.key)?);
         }
         let continues = request.settings.get("continue_final_message") == Some(&true.into());
-        if !continues && turn.messages.pop_if(|last| last["role"] == "assistant").is_some() {
+        while !continues && turn.messages.pop_if(|last| last["role"] == "assistant").is_some() {
             self.remarks.push(Remark::EndsWithReply);
         }
         Ok(turn)
@@ -268,7 +283,7 @@ impl<'a> Reader<'a> {
         if !(is_turn && has_more)
             && let Some(message) = talk::message(item)
         {
-            return Ok(Turn::of(vec![message]));
+            return Ok(Turn::of(vec![self.without_extras(message, item, key)?]));
         }
         let mut object = Object::new(item.as_object().ok_or(SHAPES)?.clone());
         let speaker = object.take(&["role", "from", "speaker"]).map(|field| label(&field.value));
@@ -276,20 +291,54 @@ impl<'a> Reader<'a> {
         let draft = Draft::guess(&mut object).map_err(|_| SHAPES)?;
         let request = Request::new(draft, &mut object)?;
         let Lead::Text(text) = &request.draft.lead else { return Err(SHAPES.into()) };
-        if let Some(Doubt::Text { path: name, .. } | Doubt::Media { field: name }) =
-            self.doubt(&object, &Records::of(|_| false), &request)
-        {
-            return Err(format!(
-                "{name}, in one of its turns, may belong to the prompt; put it into the turn's \
-                 text, or leave it out with --field {key}"
-            ));
-        }
+        request.draft.withheld.iter().for_each(|name| self.account.leave(name));
+        self.check_turn(&object, key, || request.text())?;
         let mut messages = vec![user(text.as_str().into())];
         request.complete(&mut messages);
         if let Some(last) = messages.last_mut() {
             last["role"] = talk::role(speaker).unwrap_or(speaker).into();
         }
         Ok(Turn { messages, settings: request.settings })
+    }
+
+    /// A server would ignore a passage that stood beside a message's content, and must not be
+    /// given an answer. A request keeps its other keys, which may be a server's own.
+    fn without_extras(
+        &mut self,
+        mut message: Value,
+        item: &Value,
+        key: &str,
+    ) -> Result<Value, String> {
+        if message["role"] == "assistant" {
+            return Ok(message);
+        }
+        let mut extras = talk::extras(item);
+        if !key.starts_with("conversation") {
+            extras.fields.retain(|field| {
+                settings::is_content(field) || Name::new(&field.name).means_media()
+            });
+        }
+        if let Some(members) = message.as_object_mut() {
+            members.retain(|name, _| extras.fields.iter().all(|field| field.name != *name));
+        }
+        self.check_turn(&extras, key, || strings(&message).collect::<Vec<_>>().join("\n"))?;
+        Ok(message)
+    }
+
+    /// Refuses a turn if what is left of it may belong to the prompt.
+    fn check_turn(
+        &mut self,
+        left: &Object,
+        key: &str,
+        taken: impl FnOnce() -> String,
+    ) -> Result<(), String> {
+        match self.doubt(left, &Records::of(|name| left.has(name)), taken) {
+            None => Ok(()),
+            Some(Doubt::Text { path: name, .. } | Doubt::Media { field: name }) => Err(format!(
+                "{name}, in one of its turns, may belong to the prompt; put it into the turn's \
+                 text, or leave it out with --field {key}"
+            )),
+        }
     }
 
     /// Gives a row as many of its turns as were asked for.

@@ -170,7 +170,7 @@ fn not_json(name: &str) -> String {
 }
 
 /// An answer must not be sent, and a server would ignore a passage that came as a setting.
-fn is_content(field: &Field) -> bool {
+pub fn is_content(field: &Field) -> bool {
     let name = Name::new(&field.name);
     let is_switch = field.value.is_boolean();
     !is_switch && (name.means_answer() || name.means_prompt() || is_long(&field.value))

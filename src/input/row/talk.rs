@@ -3,7 +3,20 @@
 use super::settings::Settings;
 use super::user;
 use crate::input::account::Remark;
+use crate::input::object::Object;
 use serde_json::{Value, json};
+
+/// What servers read in a message.
+const MESSAGE_KEYS: [&str; 8] = [
+    "role",
+    "content",
+    "name",
+    "tool_call_id",
+    "tool_calls",
+    "tools",
+    "response_format",
+    "cache_control",
+];
 
 /// What is added to a conversation before the server is asked to reply.
 #[derive(Default)]
@@ -66,6 +79,20 @@ pub fn message(item: &Value) -> Option<Value> {
     let speaker = item["from"].as_str()?;
     let content = item["value"].as_str()?;
     Some(json!({ "role": role(speaker).unwrap_or(speaker), "content": content }))
+}
+
+/// What an item has beside the message that it stands for.
+pub fn extras(item: &Value) -> Object {
+    let is_own = |key: &str| MESSAGE_KEYS.contains(&key) || ["from", "value"].contains(&key);
+    let members = item.as_object().into_iter().flatten().filter(|(key, _)| !is_own(key));
+    Object::new(members.map(|(key, member)| (key.clone(), member.clone())).collect())
+}
+
+/// LIMA's conversations are bare texts, the user's and the assistant's by turns.
+pub fn alternating(texts: &[Value]) -> Vec<Turn> {
+    let roles = ["user", "assistant"].into_iter().cycle();
+    let messages = roles.zip(texts).map(|(role, text)| json!({ "role": role, "content": text }));
+    messages.map(|message| Turn::of(vec![message])).collect()
 }
 
 /// Cuts a recorded talk into turns, each ending with a user's message. The recorded replies are

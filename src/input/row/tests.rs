@@ -42,7 +42,8 @@ fn what_a_question_is_about_goes_with_it() {
         (r#"{"input":"","context":"C","answers":["LONG"]}"#, "C"),
         (r#"{"question":"Q","context":[["T",["C1","C2"]]]}"#, "T\n\nC1\n\nC2\n\nQ"),
         (r#"{"query":"Q","passages":[{"text":"C","is_selected":1}]}"#, "text: C\n\nQ"),
-        (r#"{"query":"Q","context":{"price":12}}"#, "price: 12\n\nQ"),
+        (r#"{"query":"Q","context":{"credit_score":12}}"#, "credit_score: 12\n\nQ"),
+        (r#"{"query":"Q","context":[{"text":"C","answer":"A","isgold":true}]}"#, "text: C\n\nQ"),
         (r#"{"prompt":"LONG Q","context":"LONG"}"#, "LONG Q"),
         (r#"{"input":"Q","outputs":["7"],"answer_prefix":"It is"}"#, "Q\n\nIt is"),
         (r#"{"system_prompt":"S","question":"Q","response":"LONG"}"#, "S|Q"),
@@ -66,6 +67,11 @@ fn choices_are_lettered_however_they_are_kept() {
         r#"{"question":"Q","mc1_targets":{"x":1,"y":0,"z":0},"mc2_targets":{"w":1}}"#,
         r#"{"ctx":"Q","ctx_a":"LONG","endings":["x","y","z"],"label":"2"}"#,
         r#"{"sentence":"Q","option1":"x","option2":"y","option3":"z","option4":""}"#,
+        r#"{"input":"Q","target_scores":{"x":1,"y":0,"z":0}}"#,
+        r#"{"inputs":"Q","targets":["x"],"multiple_choice_targets":["x","y","z"]}"#,
+        r#"{"question":"Q","options":[{"answer":"x","correct":true},{"answer":"y"},{"answer":"z"}]}"#,
+        r#"{"question":"Q","answer0":"x","answer1":"y","answer2":"z","label":1}"#,
+        "Question,Answer 1,Answer 2,Answer 3,Correct\nQ,x,y,z,2",
         "question,A,B,C,answer\nQ,x,y,z,A",
         "question,choices\nQ,\"[\"\"x\"\",\"\"y\"\",\"\"z\"\"]\"",
         "Pre-Revision Question;Question;Correct Answer;Incorrect Answer 1;Incorrect Answer 2;\
@@ -89,6 +95,8 @@ fn answers_and_labels_are_neither_sent_nor_a_reason_to_refuse() {
         r#"{"prompt":"Q","messages":[{"role":"user","content":"Q"},{"role":"assistant","content":"A"}]}"#,
         r#"{"prompt":"Q","subject":"high school physics","meta":{"question":"Q","solution":"LONG"}}"#,
         r#"{"text":"Q","extra":{"answer":"LONG"},"correct_option":"B"}"#,
+        r#"{"question":"Q","answer1":"x","answer2":"y","answer3":"z"}"#,
+        r#"{"inputs":"Q","targets":["x"],"multiple_choice_targets":[]}"#,
     ];
     for row in rows {
         check(&[(row, "Q")]);
@@ -112,7 +120,14 @@ fn a_field_that_may_be_the_prompts_is_named() {
             "--field context,messages",
         ),
         (r#"{"turns":[{"text":"Q","memo":"LONG"}]}"#, "memo, in one of its turns"),
+        (r#"{"conversations":[{"from":"human","value":"Q","context":"C"}]}"#, "context, in one of"),
+        (r#"{"conversations":[{"from":"human","value":"Q","image":"a.png"}]}"#, "image, in one of"),
+        (r#"{"messages":[{"role":"user","content":"Q","memo":"LONG"}]}"#, "memo, in one of"),
         (r#"{"text":"Q","image":"cat.png"}"#, "image belongs to the prompt"),
+        (r#"{"text":"Q","context":{"bytes":"UklGRg==","path":"a.wav"}}"#, "context belongs to"),
+        (r#"{"text":"Q","clip":{"array":[0.5],"sampling_rate":16000}}"#, "clip belongs to"),
+        (r#"{"prompt":"Q","suffix":"S"}"#, "--field prompt,suffix"),
+        (r#"{"prompt":"Q","options":[{"n":1},{"n":2}]}"#, "options holds"),
         (r#"{"text":"Q","extra":{"memo":"LONG"}}"#, "extra.memo holds text"),
         (r#"{"memo":"LONG","data":[{"prompt":"Q"}]}"#, "item 1: memo holds text"),
         (r#"{"questions":["a","b"],"contexts":["c","d"]}"#, "contexts has as many items"),
@@ -130,6 +145,40 @@ fn a_field_that_may_be_the_prompts_is_named() {
         let error = read(text, &Work::default()).err().unwrap_or_else(|| panic!("{text} was read"));
         assert!(error.contains(expected), "{text}: {error}");
     }
+}
+
+#[test]
+fn a_table_is_not_taken_for_labels() {
+    let numbers: Vec<u32> = (1000..1400).collect();
+    let words: Vec<String> = numbers.iter().map(|number| format!("w{number}")).collect();
+    let prices: Value = words.iter().map(|word| (word.clone(), 5)).collect();
+    for table in [json!(numbers), json!([words]), prices] {
+        let row = json!({ "question": "Q", "stock": table }).to_string();
+        let error = read(&row, &Work::default()).err().unwrap();
+        assert!(error.contains("--field stock,question"), "{error}");
+    }
+    let row = json!({ "question": "Q", "input_ids": numbers, "labels": numbers, "size": [4, 5] });
+    check(&[(&row.to_string(), "Q")]);
+}
+
+#[test]
+fn a_message_loses_its_answer_and_a_recorded_one_its_notes() {
+    let message = json!({ "role": "user", "content": "Q", "answer": "A", "language": "English" });
+    let first = |row: Value| read(&row.to_string(), &Work::default()).unwrap().remove(0).prompt;
+    assert_eq!(
+        first(json!({ "messages": [message] })),
+        Prompt::Messages(vec![json!({ "role": "user", "content": "Q", "language": "English" })])
+    );
+    assert_eq!(first(json!({ "conversation": [message] })), Prompt::Text("Q".into()));
+}
+
+#[test]
+fn replies_are_never_sent_as_the_users_turns() {
+    let work = Work { turns: Some(4), ..Work::default() };
+    let rows = read(r#"{"conversations":["a","reply","b","reply"]}"#, &work).unwrap();
+    assert_eq!(rows[0].followups, [Followup::asking("b".into())]);
+    let reply = json!({ "role": "assistant", "content": "reply" });
+    check(&[(&json!({ "messages": [user("Q".into()), reply, reply] }).to_string(), "Q")]);
 }
 
 #[test]
@@ -213,6 +262,14 @@ fn types_are_mended_at_every_depth_and_only_where_they_are_types() {
         let tools = &read(&row.to_string(), &Work::default()).unwrap()[0].fields["tools"];
         assert_eq!(tools[0]["function"]["parameters"], schema(["object", "array", "number"]));
     }
+}
+
+#[test]
+fn a_tool_loses_the_parameters_that_parquet_gave_it() {
+    let tool = |properties| json!({ "type": "function", "function": { "parameters": { "properties": properties } } });
+    let row = json!({ "prompt": "Q", "tools": [tool(json!({ "a": {}, "b": null }))] });
+    let tools = &read(&row.to_string(), &Work::default()).unwrap()[0].fields["tools"];
+    assert_eq!(tools[0], tool(json!({ "a": {} })));
 }
 
 #[test]

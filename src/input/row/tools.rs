@@ -7,8 +7,9 @@ pub fn is_function(item: &Value) -> bool {
     item["name"].is_string() && item.get("function").is_none()
 }
 
-/// One that is in the request's shape already is left as it is.
-pub fn tool(item: Value) -> Value {
+/// One that is in the request's shape already keeps its types.
+pub fn tool(mut item: Value) -> Value {
+    drop_null_properties(&mut item);
     if !is_function(&item) {
         return item;
     }
@@ -33,6 +34,15 @@ pub fn tool(item: Value) -> Value {
     json!({ "type": "function", "function": function })
 }
 
+/// Parquet gives every function the parameters of all the others, as nulls.
+fn drop_null_properties(value: &mut Value) {
+    let Value::Object(members) = value else { return };
+    if let Some(Value::Object(properties)) = members.get_mut("properties") {
+        properties.retain(|_, property| !property.is_null());
+    }
+    members.values_mut().for_each(drop_null_properties);
+}
+
 /// Gives a schema, and those within it, JSON Schema's names for their types.
 fn mend_types(schema: &mut Value) {
     let members: &mut Map<String, Value> = match schema {
@@ -40,7 +50,6 @@ fn mend_types(schema: &mut Value) {
         Value::Object(members) => members,
         _ => return,
     };
-    // Parquet gives every function the parameters of all the others, as nulls.
     members.retain(|name, member| name == "default" || !member.is_null());
     for (name, member) in members {
         match (name.as_str(), member) {

@@ -80,6 +80,9 @@ impl Trace {
         if let Some(problem) = reading.clock.objection(block_size == Some(blocks::MOONCAKE)) {
             return Err(file.error(problem));
         }
+        if reading.longest_step_back * 2 > reading.latest {
+            return Err(file.error("its times are out of order; sort the trace by time"));
+        }
         if let Some(size) = block_size.filter(|&size| size != blocks::MOONCAKE) {
             hash.update(&size.to_le_bytes());
         }
@@ -122,6 +125,7 @@ impl<'a> Entries<'a> {
             has_requests: is_request(&row),
             first: None,
             latest: 0,
+            longest_step_back: 0,
             unsent: None,
         });
         let at = reading.time(&stamp.value)?;
@@ -157,6 +161,7 @@ struct Reading {
     has_requests: bool,
     first: Option<i128>,
     latest: Nanos,
+    longest_step_back: Nanos,
     /// A field with a prompt, in a row that is replayed by its lengths.
     unsent: Option<String>,
 }
@@ -165,9 +170,11 @@ impl Reading {
     fn time(&mut self, stamp: &Value) -> Result<Nanos, String> {
         let time = self.clock.read(stamp)?;
         let at = time - *self.first.get_or_insert(time);
-        if at + i128::from(LONGEST_STEP_BACK) < self.latest.into() {
+        let step_back = (i128::from(self.latest) - at).max(0);
+        if step_back > LONGEST_STEP_BACK.into() {
             return Err("its time is earlier than the row before; sort the trace by time".into());
         }
+        self.longest_step_back = self.longest_step_back.max(step_back as Nanos);
         if at >= TEN_YEARS.into() {
             return Err("its time is over ten years after the first row's; check its unit".into());
         }

@@ -40,6 +40,7 @@ fn two_and_a_half_seconds_are_that_in_every_unit() {
 fn times_that_are_doubtful_or_damaged_are_refused() {
     for (header, times, expected) in [
         (MOONCAKE, ["0", "1.25"], "may be seconds"),
+        (MOONCAKE, ["900", "0"], "sort the trace"),
         (BURST, ["45600.5", "45600.50002894"], "may be a spreadsheet's serial days"),
         (AZURE, ["45600.5", "45600.50003"], "too few decimals"),
         (AZURE, ["1.7E+12", "1.7E+12"], "lost its last digits"),
