@@ -3,11 +3,16 @@
 use crate::sys::process;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
+use signal_hook::low_level::pipe;
+use std::io::{PipeReader, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub const EXIT_CODE: u8 = 130;
+
+/// `timeout` and other wrappers send one signal twice, but closer together than a person can.
+const ECHO: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Default)]
 pub struct Interrupt(Arc<AtomicBool>);
@@ -16,15 +21,18 @@ impl Interrupt {
     /// The first signal raises the flag. A second Ctrl-C ends the process at once.
     pub fn on_signals() -> std::io::Result<Self> {
         let interrupt = Self::default();
+        let (signalled, signals) = std::io::pipe()?;
+        let is_second = raised_after_echoes(signalled)?;
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             // Whoever started this process, such as `nohup`, meant it to outlive the signal.
             if process::ignores(signal) {
                 continue;
             }
             if signal == SIGINT {
-                flag::register_conditional_shutdown(signal, EXIT_CODE.into(), interrupt.0.clone())?;
+                flag::register_conditional_shutdown(signal, EXIT_CODE.into(), is_second.clone())?;
             }
             flag::register(signal, interrupt.0.clone())?;
+            pipe::register(signal, signals.try_clone()?)?;
         }
         // With this one handled, a file size limit is a write error instead of sudden death.
         flag::register(SIGXFSZ, Arc::default())?;
@@ -44,4 +52,17 @@ impl Interrupt {
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
     }
+}
+
+/// A flag that is raised a moment after the first byte comes.
+fn raised_after_echoes(mut signalled: PipeReader) -> std::io::Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    let raised = flag.clone();
+    std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
+        while signalled.read_exact(&mut [0]).is_ok() {
+            std::thread::sleep(ECHO);
+            raised.store(true, Ordering::Relaxed);
+        }
+    })?;
+    Ok(flag)
 }

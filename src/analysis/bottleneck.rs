@@ -103,11 +103,22 @@ pub fn find(cell: &CellResult) -> Option<Bottleneck> {
         return found(Cause::Throttled, "The GPU is throttled.".to_owned());
     }
     let (slots, setting) = (cell.server.slot_limit?, slots_setting(cell.server.identity.kind));
+    let latency = if cell.figures.ttft_ms.is_some() { "TTFT" } else { "E2E" };
     found(
         Cause::Slots,
         format!(
-            "Requests queue, and their TTFT shows it, because the server runs only {slots} at \
-             once ({setting})."
+            "Requests queue, and their {latency} shows it, because the server runs only {slots} at \
+             once ({setting}).{}",
+            slots_caveat(cell)
         ),
     )
+}
+
+/// A sentence to follow one about a limit, if only the streams showed that limit.
+pub fn slots_caveat(cell: &CellResult) -> &'static str {
+    if cell.server.identity.slots.is_none() && cell.server.metrics.is_none() {
+        " A full KV cache can look the same; the server's metrics would tell."
+    } else {
+        ""
+    }
 }

@@ -1,14 +1,18 @@
 //! When each request of a cell waited and when it was served. Verdicts are worked out from this.
 
 use super::distribution::ratio;
+use super::mix::Mixes;
 use super::request::ms;
-use crate::plan::cell::Load;
+use crate::plan::cell::{Load, Work};
 use crate::record::{FailureKind, Phase, Record, Status, Unseen};
 
 /// A request has hung if it has been silent this many times as long as any that was answered...
 const HUNG_FACTOR: f64 = 3.0;
 /// ...and for this many seconds, since a short pause can happen to any server.
 const SHORTEST_HANG: f64 = 1.0;
+
+/// A mean is this many standard errors off only once in twenty times.
+const STANDARD_ERRORS: f64 = 2.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
@@ -86,6 +90,7 @@ pub struct Typical {
 pub struct Flow {
     /// In the order planned, once `sort` has been called.
     pub passages: Vec<Passage>,
+    pub asked: Mixes,
     /// The longest wait for a token in a request that succeeded.
     longest_silence: f64,
     /// The turns that conversations were to have, where their records say.
@@ -112,6 +117,10 @@ fn outcome(record: &Record) -> Outcome {
 }
 
 impl Flow {
+    pub fn new(work: &Work) -> Self {
+        Self { asked: Mixes::asked(work), ..Self::default() }
+    }
+
     pub fn add(&mut self, record: &Record) {
         let outcome = outcome(record);
         let sent_us = record.sent_us.unwrap_or(record.ended_us);
@@ -193,6 +202,21 @@ impl Flow {
         (HUNG_FACTOR * self.longest_silence).max(SHORTEST_HANG)
     }
 
+    /// The share of the measured requests that had hung when they were cut off.
+    pub fn hung_share(&self) -> f64 {
+        let cut_off = self.measured().filter(|passage| passage.outcome == Outcome::CutOff);
+        let hung = cut_off.filter(|passage| passage.final_silence() > self.hang()).count();
+        ratio(hung as f64, self.measured().count() as f64).unwrap_or(0.0)
+    }
+
+    /// The least time for each token that any held reply took, and so its time without a queue.
+    pub fn best_held_pace(&self) -> Option<f64> {
+        let held = self.succeeded().filter(|passage| passage.delivery == Delivery::Held);
+        let paces =
+            held.filter_map(|passage| ratio(passage.ended - passage.sent, passage.tokens.into()));
+        paces.reduce(f64::min)
+    }
+
     /// When a closed loop's opening burst was over: each of its first requests had had a token,
     /// and so had every turn of the warm-up's shortened conversations.
     pub fn opened(&self, slots: u32) -> f64 {
@@ -229,6 +253,15 @@ impl Flow {
         }
         let whole = lengths.iter().filter(|length| !length.1).map(|length| length.0);
         Some(Typical { mean, ..typical(whole)? })
+    }
+
+    /// How far the workload's replies may be from these in mean length, as a share.
+    pub fn reply_length_doubt(&self, load: &Load) -> Option<f64> {
+        let sample = self.reply_length(load)?;
+        Some(match Mixes::of(self).replies {
+            Some(mix) => (mix.mean / sample.mean).max(sample.mean / mix.mean) - 1.0,
+            None => STANDARD_ERRORS * sample.error,
+        })
     }
 
     pub fn prompt_length(&self, load: &Load) -> Option<Typical> {

@@ -12,6 +12,7 @@ pub mod flow;
 pub mod gpu;
 pub mod headline;
 pub mod interval;
+mod mix;
 mod request;
 pub mod result;
 pub mod scaling;
@@ -64,7 +65,7 @@ pub fn cell(
     samples.sort_by_key(|sample| sample.at_us);
     let load = &file.settings.load;
     let mut survey = Survey::default();
-    let mut flow = Flow::default();
+    let mut flow = Flow::new(&file.settings.work);
     records(&mut |record| {
         survey.add(&record);
         flow.add(&record);
@@ -73,7 +74,7 @@ pub fn cell(
     flow.sort();
     let peak_in_flight = file.account.as_ref().map(|account| account.peak_in_flight);
     let mut series = Series::new(survey.end);
-    let mut measured = Window::over(&survey.measured(), load);
+    let mut measured = Window::over(&survey.measured(), &flow, load);
     let (mut tally, mut client) = (Tally::new(&file.workload), ClientTally::default());
     let (mut categories, mut turns) = (Groups::new(), Groups::new());
     // vLLM logs the KV cache of one rank.
@@ -109,8 +110,10 @@ pub fn cell(
         peak_in_flight,
         measured_jobs: flow.openers().count() as u64,
         turns_per_job: flow.turns_per_job(),
+        hung_share: flow.hung_share(),
+        reply_length_doubt: flow.reply_length_doubt(load).unwrap_or(0.0),
         figures: tally.figures(),
-        steady: window.and_then(|window| window.rates(&Served::new(&flow, load)?)),
+        steady: window.and_then(|window| window.rates(&Served::of_sample(&flow, load)?)),
         workload: file.workload.clone(),
         categories: categories.figures(),
         turns: turns.figures(),

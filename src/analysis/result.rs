@@ -44,6 +44,12 @@ pub struct CellResult {
     /// The mean requests in each of those.
     #[serde(skip)]
     pub turns_per_job: f64,
+    /// The measured requests that had hung when they were cut off.
+    #[serde(skip)]
+    pub hung_share: f64,
+    /// How far the workload's replies may be from these in mean length, as a share.
+    #[serde(skip)]
+    pub reply_length_doubt: f64,
     #[serde(flatten)]
     pub figures: Figures,
     pub steady: Option<Steady>,

@@ -1,6 +1,7 @@
 //! How much work the server had done by any time, in requests' worth.
 
 use super::flow::{Flow, Typical};
+use super::mix::{Mix, Mixes};
 use crate::plan::cell::Load;
 use std::ops::Range;
 
@@ -32,10 +33,22 @@ pub struct Served {
 }
 
 impl Served {
+    /// A request's worth is the mean of these requests.
+    pub fn of_sample(flow: &Flow, load: &Load) -> Option<Self> {
+        Some(Self::new(flow, flow.prompt_length(load), flow.reply_length(load)?))
+    }
+
+    /// A request's worth is the mean of the workload, where that is known.
+    pub fn of_workload(flow: &Flow, load: &Load) -> Option<Self> {
+        let mixes = Mixes::of(flow);
+        let exact = |mix: Mix| Typical { mean: mix.mean, error: 0.0 };
+        let prompt_length = flow.prompt_length(load).map(|own| mixes.prompts.map_or(own, exact));
+        let reply_length = mixes.replies.map_or(flow.reply_length(load)?, exact);
+        Some(Self::new(flow, prompt_length, reply_length))
+    }
+
     /// A prompt counts at its first token, and a reply evenly from then to its last.
-    pub fn new(flow: &Flow, load: &Load) -> Option<Self> {
-        let reply_length = flow.reply_length(load)?;
-        let prompt_length = flow.prompt_length(load);
+    fn new(flow: &Flow, prompt_length: Option<Typical>, reply_length: Typical) -> Self {
         let mut corners = Vec::new();
         for passage in flow.passages.iter().filter(|passage| passage.was_served()) {
             let prompts = match prompt_length {
@@ -63,7 +76,7 @@ impl Served {
             total.replies_per_s += corner.replies_per_s;
             *corner = total;
         }
-        Some(Self { corners, reply_length, prompt_length, drafting_error: flow.drafting_error() })
+        Self { corners, reply_length, prompt_length, drafting_error: flow.drafting_error() }
     }
 
     fn total_at(&self, at: f64) -> Corner {

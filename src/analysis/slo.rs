@@ -2,6 +2,7 @@
 
 use super::distribution::ratio;
 use super::flow::{Delivery, Flow, Outcome, Passage};
+use super::mix::{Mix, Mixes};
 use super::tail::Tail;
 use super::verdict::{Doubt, TOLERANCE, Verdict};
 use crate::plan::cell::Load;
@@ -241,6 +242,24 @@ impl<'a> Judge<'a> {
             let all = self.tail(f64::INFINITY, |_| true);
             (EASY_TIME_MARGIN * all.upper_bound(caution, unseen), Doubt::TooShort)
         };
-        if bound <= self.limit * (1.0 + TOLERANCE) { Verdict::Yes } else { Verdict::Unknown(doubt) }
+        if bound * self.unseen_lengths() <= self.limit * (1.0 + TOLERANCE) {
+            Verdict::Yes
+        } else {
+            Verdict::Unknown(doubt)
+        }
+    }
+
+    /// How many times as long the latency could be, for lengths of a mix that were never drawn.
+    fn unseen_lengths(&self) -> f64 {
+        let mixes = Mixes::of(self.flow);
+        let beyond = |mix: Option<Mix>, length: fn(&Passage) -> f32| {
+            mix.map_or(1.0, |mix| mix.beyond(self.flow.measured().map(length)))
+        };
+        let prompts = beyond(mixes.prompts, |passage| passage.input);
+        match self.objective.metric {
+            Latency::Ttft => prompts,
+            Latency::Tpot => 1.0,
+            Latency::E2e => prompts.max(beyond(mixes.replies, |passage| passage.tokens)),
+        }
     }
 }

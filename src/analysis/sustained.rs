@@ -5,6 +5,7 @@
 //! less while requests were queueing, that was all that it could do.
 
 use super::distribution::{quantile, ratio};
+use super::findings::CAUTION;
 use super::flow::{Delivery, Flow, Outcome, Passage};
 use super::served::{Pace, Served};
 use super::verdict::{Doubt, MOST_FAILURES, Verdict, least_by_chance, most_by_chance};
@@ -52,6 +53,7 @@ pub fn judge(flow: &Flow, load: &Load, caution: f64) -> Verdict {
     };
     match verdict {
         Verdict::Yes if failed > allowed => Verdict::Unknown(Doubt::TooClose),
+        Verdict::Yes if flow.hung_share() > MOST_FAILURES => Verdict::Unknown(Doubt::Unjudged),
         Verdict::Yes if Window::steady(flow, load).is_none() => Verdict::Unknown(Doubt::TooShort),
         verdict => verdict,
     }
@@ -111,7 +113,7 @@ impl<'a> OpenLoop<'a> {
         let of_trace = ratio(flow.openers().count() as f64 - 1.0, last_arrival - first_arrival);
         Some(Self {
             flow,
-            served: Served::new(flow, load)?,
+            served: Served::of_workload(flow, load)?,
             rate: load.rate.or(of_trace)? * flow.turns_per_job(),
             service_time: flow.service_time()?,
             last_arrival,
@@ -249,7 +251,9 @@ impl<'a> OpenLoop<'a> {
         let served = self.flow.passages.iter().filter(|passage| passage.was_served());
         let mut firsts: Vec<f64> = served.map(|passage| passage.first).collect();
         firsts.sort_unstable_by(f64::total_cmp);
-        let shortest = (FEWEST_TURNOVERS * self.service_time).max(LONG_SPAN * self.last_arrival);
+        // More caution asks for a longer span, which is still long enough once the cell has grown.
+        let long_span = LONG_SPAN * self.caution / CAUTION * self.last_arrival;
+        let shortest = (FEWEST_TURNOVERS * self.service_time).max(long_span);
         let share = |start: usize| {
             let long_enough = firsts.partition_point(|&at| at < firsts[start] + shortest);
             let end = *firsts.get(long_enough.max(start + FEWEST_REQUESTS))?;

@@ -29,6 +29,7 @@ pub enum Doubt {
     NoTpot,
     TooClose,
     Disagreement,
+    Changed,
 }
 
 impl Verdict {
@@ -77,6 +78,10 @@ impl Doubt {
             Self::NoTpot => "had replies with no TPOT, as they were buffered or not all streamed",
             Self::TooClose => "is too close to call on so few requests",
             Self::Disagreement => "gave results that disagree",
+            Self::Changed => {
+                "gave each request far more than the level below it, so the server's speed changed \
+                 during the run"
+            }
         }
     }
 
@@ -93,6 +98,7 @@ impl Doubt {
                 "Measure for longer, with a higher --requests or --duration"
             }
             Self::Disagreement => "Measure again, with more --repeats",
+            Self::Changed => "Measure again, while nothing else uses the server or its machine",
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The steady window: the part of a cell in which the load is as asked and has settled.
 
 use super::distribution::ratio;
-use super::flow::Flow;
+use super::flow::{Delivery, Flow, Outcome};
 use super::interval::Mean;
 use super::result::Steady;
 use super::served::Served;
@@ -27,16 +27,18 @@ pub struct Window {
     /// In microseconds. There are at least two.
     edges: Vec<u64>,
     tokens: Vec<f64>,
-    is_closed_loop: bool,
+    /// In a closed loop, the seconds that the server is taken to spend on each token of a held reply.
+    held_pace: Option<f64>,
 }
 
 impl Window {
-    fn with_edges(edges: Vec<u64>, load: &Load) -> Self {
-        Self { tokens: vec![0.0; edges.len() - 1], edges, is_closed_loop: !load.is_open() }
+    fn with_edges(edges: Vec<u64>, flow: &Flow, load: &Load) -> Self {
+        let held_pace = if load.is_open() { None } else { flow.best_held_pace() };
+        Self { tokens: vec![0.0; edges.len() - 1], edges, held_pace }
     }
 
-    pub fn over(span: &RangeInclusive<u64>, load: &Load) -> Self {
-        Self::with_edges(vec![*span.start(), *span.end()], load)
+    pub fn over(span: &RangeInclusive<u64>, flow: &Flow, load: &Load) -> Self {
+        Self::with_edges(vec![*span.start(), *span.end()], flow, load)
     }
 
     /// None if the cell is too short to have one. Its edges are sends, so that it holds whole
@@ -46,11 +48,11 @@ impl Window {
         let mut sends: Vec<f64> = flow.openers().map(|passage| passage.sent).collect();
         sends.sort_unstable_by(f64::total_cmp);
         let edges = match load.closed_slots() {
-            Some(slots) => closed_edges(flow, load, slots, &sends)?,
+            Some(slots) => closed_edges(flow, load, slots, before_unseen_work(flow, &sends))?,
             None => open_edges(flow, load)?,
         };
         let edges: Vec<u64> = edges.iter().map(|at| (at * 1e6).round() as u64).collect();
-        edges.is_sorted_by(|a, b| a < b).then(|| Self::with_edges(edges, load))
+        edges.is_sorted_by(|a, b| a < b).then(|| Self::with_edges(edges, flow, load))
     }
 
     /// Counts each token by when it arrived. `tokens` is what the request adds to throughput.
@@ -58,12 +60,13 @@ impl Window {
         let Some(sent) = record.sent_us else { return };
         let is_held = record.events_us.is_empty() || record.is_buffered();
         if tokens == 0.0 {
-        } else if is_held && self.is_closed_loop {
-            // A slot always has a request in hand, so its reply is spread over the time that it took.
-            let lifetime = record.ended_us.saturating_sub(sent).max(1) as f64;
+        } else if is_held && let Some(pace) = self.held_pace {
+            // The reply is spread over the time that it took to make, after any wait in a queue.
+            let began = sent.max(record.ended_us.saturating_sub((tokens * pace * 1e6) as u64));
+            let making = record.ended_us.saturating_sub(began).max(1) as f64;
             for (edges, sum) in self.edges.windows(2).zip(&mut self.tokens) {
-                let inside = record.ended_us.min(edges[1]).saturating_sub(sent.max(edges[0]));
-                *sum += tokens * inside as f64 / lifetime;
+                let inside = record.ended_us.min(edges[1]).saturating_sub(began.max(edges[0]));
+                *sum += tokens * inside as f64 / making;
             }
         } else if record.events_us.is_empty() {
             self.count(record.ended_us, tokens);
@@ -117,17 +120,32 @@ impl Window {
     }
 }
 
+fn is_streamed(flow: &Flow) -> bool {
+    flow.passages.iter().any(|passage| passage.delivery == Delivery::Streamed)
+}
+
+/// A held reply that was cut off shows none of its tokens, so the window ends before any was sent.
+fn before_unseen_work<'a>(flow: &Flow, sends: &'a [f64]) -> &'a [f64] {
+    if is_streamed(flow) {
+        return sends;
+    }
+    let cut_off = flow.passages.iter().filter(|passage| passage.outcome == Outcome::CutOff);
+    let earliest = cut_off.map(|passage| passage.sent).fold(f64::INFINITY, f64::min);
+    &sends[..sends.partition_point(|&at| at <= earliest)]
+}
+
 /// Requests of one length repeat their pattern with every turnover of the slots, be it a wave or
 /// not. So the window is a whole number of turnovers, back from the last send.
 fn closed_edges(flow: &Flow, load: &Load, slots: u32, sends: &[f64]) -> Option<Vec<f64>> {
     let has_warm_up = flow.passages.iter().any(|passage| !passage.is_measured());
+    let warm_up_is_plain = flow.turns_per_job() == 1.0 && is_streamed(flow);
     let opened = flow.opened(slots).max(clock::seconds(load.ramp.0));
     let last = sends.len().checked_sub(1)?;
     let slots = slots as usize;
     let settled = sends.partition_point(|&at| at < opened);
     let turnovers = match last.saturating_sub(settled) / slots {
-        // A single turnover may take in the opening, but not the warm-up's shortened conversations.
-        0 if last >= slots && (!has_warm_up || flow.turns_per_job() == 1.0) => 1,
+        // A single turnover may take in the opening, if the warm-up's tokens are seen one by one.
+        0 if last >= slots && (!has_warm_up || warm_up_is_plain) => 1,
         0 => return None,
         turnovers => turnovers,
     };

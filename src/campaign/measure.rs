@@ -109,7 +109,7 @@ pub fn cell(
         balance: 0,
         output_tokens: 0,
         failure: None,
-        referee: Referee::new(&workload.cell.load, &scenario.goals.slo, *had_failures),
+        referee: Referee::new(&workload.cell, &scenario.goals.slo, *had_failures),
         has_output: false,
     };
     before.iter().try_for_each(|reading| {

@@ -4,7 +4,7 @@ use crate::analysis::findings::{CAUTION, Findings};
 use crate::analysis::flow::{Flow, seconds};
 use crate::analysis::sustained;
 use crate::analysis::verdict::Verdict;
-use crate::plan::cell::Load;
+use crate::plan::cell::{Cell, Load};
 use crate::plan::goals::Objective;
 use crate::record::{Phase, Record, Status};
 use crate::sys::clock::{self, Nanos};
@@ -37,13 +37,14 @@ pub struct Referee {
 
 impl Referee {
     /// None if the cell has a length, or no verdict to wait for.
-    pub fn new(load: &Load, objectives: &[Objective], had_failures: bool) -> Option<Self> {
+    pub fn new(cell: &Cell, objectives: &[Objective], had_failures: bool) -> Option<Self> {
+        let load = &cell.load;
         let has_verdict = load.is_open() || !objectives.is_empty();
         (has_verdict && !load.has_length()).then(|| Self {
             load: load.clone(),
             objectives: objectives.to_vec(),
             had_failures,
-            flow: Flow::default(),
+            flow: Flow::new(&cell.work),
             complete: 0,
             complete_until: 0.0,
             ahead: BTreeMap::new(),

@@ -133,6 +133,12 @@ impl Length {
         self.0.iter().map(|part| part.most).max().unwrap_or(0)
     }
 
+    pub fn mean(&self) -> f64 {
+        let middle = |part: &Part| f64::from(part.least).midpoint(part.most.into());
+        let sum: f64 = self.0.iter().map(|part| part.weight * middle(part)).sum();
+        sum / self.0.iter().map(|part| part.weight).sum::<f64>()
+    }
+
     pub fn draw(&self, random: &mut Random) -> u32 {
         let mut left = random.unit() * self.0.iter().map(|part| part.weight).sum::<f64>();
         let reached = |part: &&Part| {

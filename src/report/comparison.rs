@@ -72,8 +72,11 @@ fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
             doubt.remedy()
         ));
     }
-    let figure = if pair.concurrency == Some(1) && pair.ratios.contains_key(PER_USER) {
+    let is_light = pair.concurrency == Some(1) || pair.both_kept_up();
+    let figure = if is_light && pair.ratios.contains_key(PER_USER) {
         (PER_USER, "decoding speed")
+    } else if pair.both_kept_up() {
+        ("e2e_ms", "latency")
     } else {
         (THROUGHPUT, "throughput")
     };

@@ -117,7 +117,7 @@ fn compare_finds_a_speedup_where_it_ends_and_a_regression() {
         let sim = Sim::start(&format!("{FLAT} {flags}"));
         place
             .inferload(&format!(
-                "run --url {} --dataset builtin --output-tokens 7 --seed {seed} -c 1,8 -n 16 -o \
+                "run --url {} --dataset builtin --output-tokens 7 --seed {seed} -c 1,8 -n 48 -o \
                  {out}",
                 sim.url
             ))

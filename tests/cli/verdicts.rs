@@ -276,3 +276,37 @@ fn engine_and_precision_are_ranked_together() {
     let run = Run::at(place, "plan.toml -n 4 --input-tokens 64 --output-tokens 4", 0);
     run.output.says("Best throughput for m: vllm FP8 (100%), vllm BF16");
 }
+
+/// Every tenth request waits this long before its first token.
+fn with_stragglers(wait_ms: u64) -> Mock {
+    Mock::start(move |request, response| {
+        let is_straggler = request.index().is_some_and(|index| index % 10 == 5);
+        sleep(if is_straggler { wait_ms } else { 100 });
+        response.complete(10);
+    })
+}
+
+#[test]
+fn requests_that_hang_fail_the_gate_and_a_new_tail_holds_it() {
+    let place = Place::new();
+    let flags = "--rate 10 --arrival constant -n 40 --warmup 0 --drain 0s";
+    for (out, wait_ms) in [("a", 100), ("hung", 60_000), ("slow", 2000)] {
+        measure(&place, &with_stragglers(wait_ms), &format!("{flags} -o {out}"));
+    }
+    place.inferload("compare a hung --threshold 5%").exits(1).says("% of requests hung");
+    assert!(place.json("hung/results.json")["cells"][0]["sustained"].is_null());
+    place.inferload("compare a slow --threshold 50%").exits(3).says("the p99 of ttft_ms went from");
+}
+
+#[test]
+fn a_join_takes_the_later_servers_figures_where_its_speed_changed() {
+    let place = Place::new();
+    for (out, gap_ms) in [("a", &[60]), ("b", &[15])] {
+        measure(&place, &paced("m", gap_ms), &format!("-c 2 -n 12 -o {out}"));
+    }
+    place.inferload("report a b -o both").exits(0).says("TPOT at the same number of streams");
+    assert_eq!(
+        place.json("both/results.json")["curves"][0]["levels"][0]["output_tokens_per_s"]["value"],
+        place.json("b/results.json")["cells"][0]["headline"]["output_tokens_per_s"]
+    );
+}

@@ -3,13 +3,19 @@
 use super::fairness::Unfair;
 use super::ratio::Ratio;
 use super::{Comparison, Pair, Repeats, THROUGHPUT};
+use crate::analysis::distribution::Distribution;
 use crate::analysis::verdict::{Doubt, MOST_FAILURES, TOLERANCE, Verdict};
 
 /// The figures that are gated, each with the sign of a change for the worse.
 const GATED: [(&str, f64); 3] = [(THROUGHPUT, -1.0), ("ttft_ms", 1.0), ("tpot_ms", 1.0)];
 
-/// A TTFT is not known better than this many milliseconds, and so no gate waits for that.
-const TTFT_RESOLUTION_MS: f64 = 1.0;
+/// Where there is no TPOT, this shows the time for decoding.
+const WITHOUT_TPOT: &str = "e2e_ms";
+
+/// A latency is not known better than this many milliseconds, and so no gate waits for that.
+const RESOLUTION_MS: f64 = 1.0;
+/// A p99 this many times the baseline's slowest request is a tail that the baseline did not have.
+const NEW_TAIL: f64 = 2.0;
 const FEWEST_REPEATS: usize = 3;
 const MOST_REPEATS: usize = 100;
 
@@ -26,6 +32,10 @@ pub struct Side {
     sustained: Option<Verdict>,
     failed_repeats: usize,
     has_tpot: bool,
+    hung_share: f64,
+    /// Of each repeat.
+    ttfts: Vec<Distribution>,
+    e2es: Vec<Distribution>,
     /// When each repeat began, which tells one measurement from another.
     starts: Vec<Option<String>>,
 }
@@ -38,8 +48,16 @@ impl Side {
             sustained: cells().filter_map(|cell| cell.sustained).reduce(Verdict::and),
             failed_repeats: repeats.failed,
             has_tpot: cells().all(|cell| cell.figures.tpot_ms.is_some()),
+            hung_share: cells().map(|cell| cell.hung_share).fold(0.0, f64::max),
+            ttfts: cells().filter_map(|cell| cell.figures.ttft_ms).collect(),
+            e2es: cells().filter_map(|cell| cell.figures.e2e_ms).collect(),
             starts: cells().map(|cell| cell.started_at.clone()).collect(),
         }
+    }
+
+    /// Such a server gives the rate that it is offered, and only its latencies tell.
+    pub fn kept_up(&self) -> bool {
+        self.sustained == Some(Verdict::Yes)
     }
 }
 
@@ -59,7 +77,7 @@ impl Gate {
         let regressions = comparison.unmatched.iter().map(gone).collect();
         let mut gate = Self { allowed, regressions, doubts: Vec::new(), repeats_needed: None };
         for pair in &comparison.cells {
-            gate.check(pair);
+            gate.check(pair, !comparison.unfair.contains(&Unfair::Output));
         }
         for (kind, reason) in DISQUALIFYING {
             if comparison.unfair.contains(&kind) {
@@ -77,7 +95,7 @@ impl Gate {
         self.doubts.is_empty().then_some(true)
     }
 
-    fn check(&mut self, pair: &Pair) {
+    fn check(&mut self, pair: &Pair, replies_are_alike: bool) {
         let [baseline, other] = &pair.sides;
         let name = &pair.name;
         if baseline.starts == other.starts && baseline.starts[0].is_some() {
@@ -98,8 +116,11 @@ impl Gate {
         if baseline.has_tpot && !other.has_tpot {
             self.doubts.push(format!("there is no TPOT to compare at {name}"));
         }
-        // A server that keeps up gives the rate that it is offered, and only its latencies tell.
-        let kept_up = baseline.sustained == Some(Verdict::Yes);
+        if other.hung_share > baseline.hung_share + MOST_FAILURES {
+            let percent = other.hung_share * 100.0;
+            self.regressions.push(format!("{percent:.0}% of requests hung at {name}"));
+        }
+        let kept_up = baseline.kept_up();
         match other.sustained {
             Some(Verdict::No) if kept_up => {
                 self.regressions.push(format!("{name} is not sustained"))
@@ -116,6 +137,42 @@ impl Gate {
                 self.check_figure(pair, figure, ratio, worse);
             }
         }
+        self.check_tail(pair, "ttft_ms", [&baseline.ttfts, &other.ttfts]);
+        if replies_are_alike {
+            self.check_tail(pair, "e2e_ms", [&baseline.e2es, &other.e2es]);
+        }
+        if !baseline.has_tpot {
+            match pair.ratios.get(WITHOUT_TPOT) {
+                Some(ratio) if replies_are_alike => {
+                    self.check_figure(pair, WITHOUT_TPOT, ratio, 1.0);
+                }
+                _ => {
+                    self.doubts.push(format!("{name} has neither a TPOT nor replies of one length"))
+                }
+            }
+        }
+    }
+
+    /// A few very slow requests hardly move a geometric mean. One run may have met a passing pause,
+    /// so it takes repeats to call them a regression.
+    fn check_tail(&mut self, pair: &Pair, figure: &str, [baseline, other]: [&[Distribution]; 2]) {
+        let slowest = baseline.iter().map(|one| one.max).fold(0.0, f64::max);
+        let mean = baseline.iter().map(|one| one.mean).fold(0.0, f64::max);
+        let allowed_mean = mean * (1.0 + self.allowed + TOLERANCE) + RESOLUTION_MS;
+        let has_tail = |one: &Distribution| one.p99 > NEW_TAIL * slowest && one.mean > allowed_mean;
+        if baseline.is_empty() || other.is_empty() || !other.iter().all(has_tail) {
+            return;
+        }
+        let change = format!(
+            "the p99 of {figure} went from {:.0} to {:.0} at {}",
+            baseline[0].p99, other[0].p99, pair.name
+        );
+        if pair.repeated {
+            self.regressions.push(change);
+        } else {
+            self.doubts.push(change);
+            self.repeats_needed = self.repeats_needed.max(Some(FEWEST_REPEATS));
+        }
     }
 
     fn check_figure(&mut self, pair: &Pair, figure: &str, ratio: &Ratio, worse: f64) {
@@ -126,8 +183,8 @@ impl Gate {
         // How far the truth may lie from the estimate without making the verdict wrong.
         let room = if is_past {
             worsening - (threshold - TOLERANCE).max(0.0)
-        } else if figure == "ttft_ms" {
-            threshold + TOLERANCE.max((TTFT_RESOLUTION_MS / ratio.baseline).ln_1p()) - worsening
+        } else if ["ttft_ms", WITHOUT_TPOT].contains(&figure) {
+            threshold + TOLERANCE.max((RESOLUTION_MS / ratio.baseline).ln_1p()) - worsening
         } else {
             threshold + TOLERANCE - worsening
         };

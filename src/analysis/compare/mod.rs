@@ -256,6 +256,11 @@ impl Pair {
         self.sides.iter().find_map(|side| side.doubt)
     }
 
+    /// Whether both servers gave the rate that they were offered, whatever their speed.
+    pub fn both_kept_up(&self) -> bool {
+        self.sides.iter().all(Side::kept_up)
+    }
+
     fn new(ours: &Repeats, theirs: &Repeats, name_curve: bool) -> Self {
         let baseline = &ours.good[..];
         let other = &theirs.good[..];

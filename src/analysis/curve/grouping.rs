@@ -6,9 +6,13 @@ use crate::analysis::result::CellResult;
 use crate::analysis::setup::{self, Difference};
 use crate::analysis::standing::Standing;
 use crate::plan::cell::fingerprint;
+use std::collections::BTreeMap;
 
 /// One server does not run this many times as many streams in one repeat of a level as in another.
 const OTHER_STREAMS: f64 = 1.5;
+
+/// Nor does it take this many times as long over a token, with as many streams.
+const OTHER_SPEED: f64 = 1.3;
 
 pub fn by_curve(cells: &[CellResult]) -> Vec<Vec<Placed<'_>>> {
     let key = |&(_, cell): &Placed| {
@@ -43,6 +47,8 @@ struct Part<'a> {
     cells: Vec<&'a CellResult>,
     slot_limit: Option<u64>,
     most_streams: u64,
+    /// The median TPOT, by the number of streams that ran.
+    tpots: BTreeMap<u64, f64>,
 }
 
 /// The runs that a curve was joined from, the earliest first.
@@ -54,6 +60,7 @@ impl<'a> Parts<'a> {
         let part = |cells: Vec<&'a CellResult>| Part {
             slot_limit: cells.iter().filter_map(|cell| cell.server.slot_limit).max(),
             most_streams: cells.iter().map(|cell| cell.server.most_streams).max().unwrap_or(0),
+            tpots: cells.iter().filter_map(|cell| streams_and_tpot(cell)).collect(),
             cells,
         };
         let mut parts: Vec<Part> =
@@ -67,7 +74,10 @@ impl<'a> Parts<'a> {
         let stands = |&(_, cell): &Placed| {
             let own = self.0.iter().position(|part| part.cells[0].source == cell.source);
             let later = own.map_or(&[][..], |own| &self.0[own + 1..]);
-            !later.iter().any(|part| part.supersedes(cell))
+            let own = own.map(|own| &self.0[own]);
+            let is_another_server =
+                |part: &Part| own.is_some_and(|own| own.other_speed(part).is_some());
+            !later.iter().any(|part| part.supersedes(cell) || is_another_server(part))
         };
         by_load(&curve.iter().copied().filter(stands).collect::<Vec<_>>())
     }
@@ -87,6 +97,11 @@ impl<'a> Parts<'a> {
             let name = "the limit on running requests".to_owned();
             differences.push(Difference { name, values: self.0.iter().map(limit).collect() });
         }
+        let change_of_speed = self.0.windows(2).find_map(|pair| pair[0].other_speed(&pair[1]));
+        differences.extend(change_of_speed.map(|tpots| Difference {
+            name: "TPOT at the same number of streams".to_owned(),
+            values: tpots.map(|tpot| Some(format!("{tpot:.1} ms"))).into(),
+        }));
         differences
     }
 }
@@ -99,6 +114,14 @@ impl Part<'_> {
         was_raised || was_lowered || self.cells.iter().any(|own| differ_in_streams(own, cell))
     }
 
+    /// A TPOT of this run's and one of the other's, if they show a server of another speed.
+    fn other_speed(&self, other: &Self) -> Option<[f64; 2]> {
+        other.tpots.iter().find_map(|(streams, &theirs)| {
+            let ours = *self.tpots.get(streams)?;
+            (ours.max(theirs) >= OTHER_SPEED * ours.min(theirs)).then_some([ours, theirs])
+        })
+    }
+
     fn supersedes(&self, cell: &CellResult) -> bool {
         let measures_it_anew = |own: &&CellResult| {
             own.settings.load.level() == cell.settings.load.level()
@@ -107,6 +130,13 @@ impl Part<'_> {
         };
         self.has_another_limit_than(cell) || self.cells.iter().any(measures_it_anew)
     }
+}
+
+fn streams_and_tpot(cell: &CellResult) -> Option<(u64, f64)> {
+    let streams = cell.server.most_streams;
+    let is_steady_batch = !cell.settings.load.is_open() && cell.steady.is_some() && streams > 0;
+    (is_steady_batch && cell.standing == Standing::Sound)
+        .then_some((streams, cell.figures.tpot_ms?.p50))
 }
 
 /// This shows another limit where neither cell shows what the limit is.

@@ -5,7 +5,7 @@ mod grouping;
 mod level;
 mod sweet_spot;
 
-use super::bottleneck::slots_setting;
+use super::bottleneck::{slots_caveat, slots_setting};
 use super::group_by;
 use super::headline::{Basis, Headline};
 use super::result::CellResult;
@@ -138,7 +138,8 @@ impl Curve {
             let message = format!(
                 "The server runs only {cap} requests at once, and nothing shows throughput \
                  levelling off before that, so this curve ends at a setting and not at the \
-                 hardware. Raise {setting} and measure the higher levels."
+                 hardware. Raise {setting} and measure the higher levels.{}",
+                slots_caveat(&all[top.typical])
             );
             return Some(Warning { code: Code::ServerCap, message });
         }
@@ -229,6 +230,13 @@ mod tests {
             (Some(24), Some(24), Some(16))
         );
         assert!((long.close_share.unwrap() - 0.924).abs() < 0.001);
+    }
+
+    #[test]
+    fn a_curve_that_no_one_server_could_give_has_no_sweet_spot() {
+        let curve = curve(&[(8, 398.0, 0), (30, 199.0, 0), (32, 796.0, 0), (64, 795.0, 0)]);
+        assert!(curve.sweet_spot.is_none());
+        assert!(curve.warnings[0].message.contains("concurrency 32 gave each request far more"));
     }
 
     #[test]

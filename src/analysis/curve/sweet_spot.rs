@@ -12,6 +12,9 @@ const CLOSE: f64 = 0.9;
 /// levels share their prompts, and so much of their luck.
 const CAUTION: f64 = 0.7;
 
+/// A larger batch may suit a kernel better, but it does not make each request this much faster.
+const MOST_GAIN_EACH: f64 = 1.4;
+
 #[derive(Clone, Serialize)]
 pub struct SweetSpot {
     #[serde(flatten)]
@@ -43,6 +46,11 @@ pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Obstacle<
         .iter()
         .filter_map(|level| Some(Measured { level, throughput: level.throughput()? }))
         .collect();
+    let yields = |one: &Measured| one.throughput / one.level.load;
+    let leaps = |pair: &&[Measured]| yields(&pair[1]) > MOST_GAIN_EACH * yields(&pair[0]);
+    if let Some(pair) = measured.windows(2).find(leaps) {
+        return Err(Obstacle { level: pair[1].level, doubt: Doubt::Changed });
+    }
     // Nothing above a load that is too much could be the best.
     let within_reach = levels.iter().take_while(|level| level.standing != Standing::Refused);
     let mut unmeasured =

@@ -8,11 +8,15 @@ use serde_json::Value;
 
 /// A simulator with these flags, whose requests cost their steps alone, and replies of this length.
 fn ask(simulator: &str, output_tokens: u32, flags: &str) -> Ran {
+    run(&model(simulator, output_tokens), "run", flags)
+}
+
+fn model(simulator: &str, output_tokens: u32) -> Model {
     let line = format!("sim --step-per-request 0s --prefill 0s --latency 100us {simulator}");
     let command = Settings::command().args_override_self(true);
     let engine = Settings::from_arg_matches(&command.get_matches_from(line.split_whitespace()));
     let engine = engine.unwrap();
-    let model = Model {
+    Model {
         seed: 6,
         engine,
         input_tokens: 512,
@@ -20,8 +24,7 @@ fn ask(simulator: &str, output_tokens: u32, flags: &str) -> Ran {
         spread: 0.0,
         luck: 0.0,
         mishap: None,
-    };
-    run(&model, "run", flags)
+    }
 }
 
 fn of_cells(ran: &Ran, path: &str) -> Vec<Value> {
@@ -93,5 +96,47 @@ fn short_replies_and_a_distant_server_give_no_false_slot_limit() {
             assert!(is_right, "{limits:?} with {tokens} tokens and {server}");
             assert!(tokens < 20 || over[1] == 16, "{limits:?} with {server}");
         }
+    }
+}
+
+#[test]
+fn whole_replies_that_queue_give_the_servers_own_rate() {
+    // Eight slots of 0.48 s serve 417 tokens a second.
+    for length in ["", "-n 100", "-d 3s", "-d 10s --drain 0s", "-d 10s --drain 0s --warmup 0"] {
+        let ran = ask("--slots 8 --step 20ms", 25, &format!("--no-stream -c 16,64 {length}"));
+        let rates = of_cells(&ran, "/steady/output_tokens_per_s");
+        assert!(rates[0].is_number(), "{length}");
+        for rate in rates.iter().filter_map(Value::as_f64) {
+            assert!((rate / 417.0 - 1.0).abs() < 0.03, "{rate} with {length}");
+        }
+    }
+}
+
+#[test]
+fn a_sample_that_lacks_a_mixs_long_replies_does_not_pass_for_it() {
+    // Replies have 35.2 tokens on average, so eight slots serve 11.7 a second.
+    let with_mix = |seed, flags: &str| {
+        let model = Model { seed, ..model("--slots 8 --step 20ms", 0) };
+        run(&model, "run", &format!("--output-tokens 16:19+400:1 {flags}"))
+    };
+    for seed in 0..12 {
+        assert_ne!(of_cells(&with_mix(seed, "--rate 14 -n 40"), "/sustained"), [true], "{seed}");
+        assert_ne!(of_cells(&with_mix(seed, "-c 4 -n 20 --slo e2e=2s"), "/slo/met"), [true]);
+        assert_eq!(of_cells(&with_mix(seed, "--rate 4"), "/sustained"), [true], "{seed}");
+    }
+    let lacking = (0..12).map(|seed| with_mix(seed, "-c 4 -n 20 --jobs 1000"));
+    let lacking = lacking.filter(|ran| of_cells(ran, "/total_output_tokens") == [20 * 16]);
+    let texts: Vec<String> = lacking.map(|ran| ran.text()).collect();
+    assert!(!texts.is_empty() && texts.iter().all(|text| text.contains("would take between")));
+}
+
+#[test]
+fn the_gate_sees_a_slower_server_in_whole_replies() {
+    let server = model("--slots 8 --step 20ms", 25);
+    let flags = "--no-stream --rate 2 -d 30s";
+    let baseline = run(&server, "baseline", flags);
+    for (slowdown, passes) in [(1.0, true), (1.2, false)] {
+        let other = run(&server.slowed(slowdown), "other", flags);
+        assert_eq!(other.passes_gate(&baseline, 0.05), Some(passes));
     }
 }

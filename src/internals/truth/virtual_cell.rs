@@ -5,6 +5,7 @@ use super::model::{Fault, Mishap, Model};
 use crate::campaign::referee::Referee;
 use crate::engine::live::Live;
 use crate::plan::cell::Cell;
+use crate::random::Random;
 use crate::record::{Asked, Failure, FailureKind, Phase, Record, Status};
 use crate::schedule::{self, Evidence, Schedule, Ticket};
 use crate::sim::batch::Batch;
@@ -135,6 +136,11 @@ impl VirtualCell<'_> {
         self.free_slots -= 1;
         let stream = if ticket.phase == Phase::Warmup { "warm-up" } else { "measure" };
         let mut request = self.model.request(stream, ticket.index, self.now, number);
+        let mix = self.cell.work.output_tokens.as_ref().filter(|mix| mix.least() < mix.most());
+        if let Some(mix) = mix {
+            request.output_tokens =
+                mix.draw(&mut Random::new(self.model.seed, stream, ticket.index));
+        }
         let forced = self.model.spread == 0.0;
         if forced {
             request.output_tokens = schedule::stagger(
@@ -221,6 +227,9 @@ impl VirtualCell<'_> {
         record.status = status;
         record.error = error;
         record.ended_us = micros(self.now);
+        if !self.cell.work.stream {
+            record.events_us.clear();
+        }
         record.answer_us = record.events_us.first().copied();
         if status == Status::Ok {
             self.first_latency =

@@ -111,7 +111,7 @@ impl VirtualRun<'_> {
             let mishap = model.mishap.filter(|mishap| mishap.cell == number);
             let had_failures =
                 self.measured.iter().any(|earlier| earlier.cell.figures.requests.failed > 0);
-            let referee = Referee::new(&cell.load, &goals.slo, had_failures);
+            let referee = Referee::new(cell, &goals.slo, had_failures);
             let outcome = virtual_cell::run(&model, cell, referee, mishap, random.bits());
             records = outcome.records;
             let count = |status| records.iter().filter(|record| record.status == status).count();

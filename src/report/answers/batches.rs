@@ -6,6 +6,9 @@ use crate::analysis::{distinct, group_by};
 use crate::plan::cell::{SERVER_LABEL, fingerprint};
 use crate::report::text::{count, number, rough_time};
 
+/// A time that may be off by more than this share is given as a range.
+const NOTABLE_DOUBT: f64 = 0.2;
+
 /// The level to run a batch at: the highest within an SLO, else the sweet spot, else the fastest.
 fn working_level(curve: &Curve) -> Option<&Level> {
     let measured = || curve.levels.iter().filter(|level| level.throughput().is_some());
@@ -71,8 +74,9 @@ fn pace(cells: &[&CellResult], which: &str) -> Option<String> {
         servers => format!("Together, {servers} servers at {loads} give"),
     };
     let unit = if cells[0].turns_per_job > 1.0 { "conversations" } else { "requests" };
+    let doubt = cells.iter().map(|cell| cell.reply_length_doubt).fold(0.0, f64::max);
     let finish = jobs.map(|jobs| {
-        format!(" {} jobs would take {}.", count(jobs), rough_time(jobs as f64 / jobs_per_s))
+        format!(" {} jobs would take {}.", count(jobs), duration(jobs as f64 / jobs_per_s, doubt))
     });
     Some(format!(
         "{subject} {} {unit} a minute and {} tokens/s{which}.{}",
@@ -80,4 +84,17 @@ fn pace(cells: &[&CellResult], which: &str) -> Option<String> {
         number(tokens_per_s),
         finish.unwrap_or_default()
     ))
+}
+
+/// `doubt` is the share by which the workload's replies may be longer or shorter than those measured.
+fn duration(seconds: f64, doubt: f64) -> String {
+    if doubt <= NOTABLE_DOUBT {
+        return rough_time(seconds);
+    }
+    format!(
+        "between {} and {}: the replies vary too much in length for so few to tell, so measure for \
+         longer",
+        rough_time(seconds / (1.0 + doubt)),
+        rough_time(seconds * (1.0 + doubt))
+    )
 }
