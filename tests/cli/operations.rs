@@ -43,6 +43,20 @@ fn a_signal_that_was_ignored_at_the_start_stays_ignored() {
     }
 }
 
+/// `timeout -s INT` signals the process, and then its group.
+#[test]
+fn the_echo_of_a_signal_is_not_a_second_ctrl_c() {
+    let mock = Mock::start(|_, response| response.complete(750));
+    let place = Place::new();
+    let client = place.spawn(&format!("run --url {} -o out {SHORT}", mock.url));
+    assert!(wait_until(|| !mock.load().is_empty()));
+    client.signal(Signal::INT);
+    std::thread::sleep(Duration::from_millis(1));
+    client.signal(Signal::INT);
+    client.wait().exits(130);
+    assert_eq!(statuses(&place.json("out/results.json")), ["interrupted"]);
+}
+
 #[test]
 fn a_blocked_standard_error_holds_up_neither_the_load_nor_the_plan() {
     let place = Place::new();
@@ -169,13 +183,19 @@ fn an_outage_while_measuring_lengths_is_not_kept_for_later_cells() {
 
 #[test]
 fn running_out_of_files_is_put_down_to_the_client() {
-    let mock = Mock::start(|_, response| response.complete(750));
-    let arguments = format!(
-        "run --url {} -o out --rate 100 -n 300 --input-tokens 64 --output-tokens 4",
-        mock.url
-    );
-    let place = Place::new();
-    let output = place.spawn_after("ulimit -n 200", &arguments).wait();
-    output.says("the client has reached its own limit of 200 open files").says("ulimit -n");
-    assert!(crate::support::warns(&place.json("out/results.json")["cells"][0], "client_bound"));
+    // The files run out among the measured requests, or before the first of them.
+    for warm_up in [0, 300] {
+        let mock = Mock::start(|_, response| response.complete(1000));
+        let arguments = format!(
+            "run --url {} -o out --rate 100 -n 300 --warmup {warm_up} --input-tokens 64 \
+             --output-tokens 4",
+            mock.url
+        );
+        let place = Place::new();
+        let output = place.spawn_after("ulimit -n 200", &arguments).wait();
+        output.says("the client has reached its own limit of 200 open files").says("ulimit -n");
+        let cell = &place.json("out/results.json")["cells"][0];
+        assert!(crate::support::warns(cell, "client_bound"), "{cell}");
+        assert_eq!(cell["sustained"], Value::Null);
+    }
 }

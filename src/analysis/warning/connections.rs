@@ -1,15 +1,19 @@
 //! Warnings about the connections between the client and the server.
 
 use crate::analysis::result::CellResult;
+use crate::record::Failure;
 use crate::transport::OWN_LIMIT;
 
 pub fn own_limit(cell: &CellResult) -> Option<String> {
-    let mut errors = cell.figures.errors.iter();
-    let group = errors.find(|group| group.example.message.starts_with(OWN_LIMIT))?;
+    let is_own = |failure: &Failure| failure.message.starts_with(OWN_LIMIT);
+    let which = match cell.figures.errors.iter().find(|group| is_own(&group.example)) {
+        Some(group) => format!("{} requests", group.count),
+        // A cell that ended during its warm-up has no measured request to show it.
+        None if cell.error.as_ref().is_some_and(is_own) => "Some requests".to_owned(),
+        None => return None,
+    };
     Some(format!(
-        "{} requests never left this machine, so these figures describe the client and not the \
-         server.",
-        group.count
+        "{which} never left this machine, so these figures describe the client and not the server."
     ))
 }
 
