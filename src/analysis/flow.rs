@@ -175,7 +175,8 @@ impl Flow {
     }
 
     pub fn sort(&mut self) {
-        self.passages.sort_by(|a, b| a.planned.total_cmp(&b.planned));
+        // This needs no second copy of the passages. Times that are not negative sort as their bits.
+        self.passages.sort_by_cached_key(|passage| passage.planned.to_bits());
     }
 
     pub fn measured(&self) -> impl DoubleEndedIterator<Item = &Passage> {
