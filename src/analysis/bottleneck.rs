@@ -41,12 +41,8 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
     if metrics.is_some_and(|metrics| metrics.kv_is_full()) || cell.figures.requests.ok == 0 {
         return None;
     }
-    let by_gauges = metrics
-        .filter(|_| cell.figures.ttft_ms.is_none())
-        .and_then(|metrics| metrics.running.zip(metrics.waiting));
-    let by_gauges = by_gauges.filter(|(running, waiting)| {
-        running.max > 0.0 && running.mean >= 0.95 * running.max && waiting.mean >= 1.0
-    });
+    let is_streamed = cell.figures.ttft_ms.is_some();
+    let by_gauges = if is_streamed { None } else { metrics.and_then(|metrics| metrics.full_batch) };
     // An open loop may pass a limit for a moment without that mattering.
     let in_flight = cell
         .settings
@@ -61,9 +57,7 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
     match stated {
         None if has_failures => None,
         Some(slots) => Some(slots).filter(|&slots| in_flight > Some(slots as f64)),
-        None => inferred
-            .or(by_gauges.map(|(running, _)| running.max as u64))
-            .filter(|&slots| in_flight > Some(1.1 * slots as f64)),
+        None => inferred.or(by_gauges).filter(|&slots| in_flight > Some(1.1 * slots as f64)),
     }
 }
 

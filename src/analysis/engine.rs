@@ -10,10 +10,18 @@ use std::ops::RangeInclusive;
 
 const GB_PER_GIB: f64 = 1.073_741_824;
 
+/// A queue in fewer readings than this, or in less than half of them, may have been a passing one.
+const FEWEST_QUEUED: usize = 3;
+/// A batch at its limit is this full, allowing for requests that have just ended.
+const FULL: f64 = 0.95;
+
 #[derive(Clone, Default, Serialize)]
 pub struct EngineReport {
     pub running: Option<Level>,
     pub waiting: Option<Level>,
+    /// How many requests ran whenever others waited, if a queue stood and that number held.
+    #[serde(skip)]
+    pub full_batch: Option<u64>,
     /// From 0 to 1.
     pub kv_usage: Option<Level>,
     pub kv_capacity_tokens: Option<f64>,
@@ -70,6 +78,19 @@ fn rises(readings: &[(u64, &Reading)]) -> (Reading, bool) {
     (rises, reset)
 }
 
+/// Only readings with a queue count, since the batch empties as the cell drains.
+fn full_batch(readings: &[&Reading], running: Option<Level>) -> Option<u64> {
+    let most = running?.max;
+    let queued: Vec<f64> = readings
+        .iter()
+        .filter(|reading| reading.get("waiting") >= Some(&1.0))
+        .filter_map(|reading| reading.get("running").copied())
+        .collect();
+    let queue_stood = queued.len() >= FEWEST_QUEUED.max(readings.len() / 2);
+    let was_full = most > 0.0 && Level::of(queued.into_iter())?.mean >= FULL * most;
+    (queue_stood && was_full).then_some(most as u64)
+}
+
 impl EngineReport {
     /// `kv_gib` is the cache's size where something else, such as the server's log, tells it.
     pub fn new(
@@ -87,13 +108,13 @@ impl EngineReport {
         let (rises, counters_reset) = if is_whole { rises(&readings) } else { Default::default() };
         let rise = |name: &str| rises.get(name).copied();
         let over = |part: &str, whole: &str| ratio(rise(part)?, rise(whole)?);
+        let measured: Vec<&Reading> = readings
+            .iter()
+            .filter(|(at, _)| *at > 0 && window.contains(at))
+            .map(|&(_, reading)| reading)
+            .collect();
         let level = |name: &str| {
-            Level::of(
-                readings
-                    .iter()
-                    .filter(|(at, _)| *at > 0 && window.contains(at))
-                    .filter_map(|(_, reading)| reading.get(name).copied()),
-            )
+            Level::of(measured.iter().filter_map(|reading| reading.get(name).copied()))
         };
         let mean_ms = |name: &str| ratio(rise(name)? * 1e3, sent.requests as f64);
         let (kv_usage, capacity) =
@@ -106,6 +127,7 @@ impl EngineReport {
         Some(Self {
             running: level("running"),
             waiting: level("waiting"),
+            full_batch: full_batch(&measured, level("running")),
             kv_usage,
             kv_capacity_tokens: last.get("kv_tokens").copied(),
             kv_capacity_gb: capacity,
@@ -139,5 +161,31 @@ impl EngineReport {
 
     pub fn kv_is_full(&self) -> bool {
         self.kv_usage.is_some_and(|usage| usage.max >= 0.9)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each pair is the requests running and waiting, a second after the one before.
+    fn batch_shown_by(gauges: &[(u8, u8)]) -> Option<u64> {
+        let sample = |(second, &(running, waiting)): (u64, &(u8, u8))| Sample {
+            at_us: second * 1_000_000,
+            engine: Some(Reading::from([
+                ("running".to_owned(), running.into()),
+                ("waiting".to_owned(), waiting.into()),
+            ])),
+            ..Sample::default()
+        };
+        let samples: Vec<Sample> = (1..).zip(gauges).map(sample).collect();
+        EngineReport::new(&samples, &(0..=u64::MAX), Sent::default(), true, None)?.full_batch
+    }
+
+    #[test]
+    fn gauges_show_a_limit_in_spite_of_the_drain_but_not_from_a_passing_queue() {
+        assert_eq!(batch_shown_by(&[(0, 0), (4, 4), (4, 4), (4, 4), (4, 1), (2, 0)]), Some(4));
+        assert_eq!(batch_shown_by(&[(2, 6)]), None);
+        assert_eq!(batch_shown_by(&[(2, 6), (4, 4), (6, 2), (8, 0)]), None);
     }
 }

@@ -127,13 +127,19 @@ impl Curve {
 
     /// Why the curve ends where it does, if that is not the hardware.
     fn ending(&self, all: &[CellResult]) -> Option<Warning> {
-        let spot = self.sweet_spot.as_ref()?.point.concurrency?;
+        let sweet_spot = self.sweet_spot.as_ref()?;
+        let spot = sweet_spot.point.concurrency?;
         let top = self.levels.last()?;
         let server = &all[top.typical].server.identity;
         let is_top = top.point.concurrency == Some(spot);
         let fills_the_slots = is_top && server.slots == Some(spot.into());
         let cap = self.slot_limit.or(fills_the_slots.then_some(spot.into()));
         if let Some(cap) = cap.filter(|&cap| f64::from(spot) >= NEAR_THE_CAP * cap as f64) {
+            let has_levelled_off =
+                sweet_spot.close.is_some_and(|close| u64::from(close) <= cap / 2);
+            if has_levelled_off {
+                return None;
+            }
             let setting = slots_setting(server.kind);
             let message = format!(
                 "The server runs only {cap} requests at once, and nothing shows throughput \
@@ -230,6 +236,18 @@ mod tests {
             (Some(24), Some(24), Some(16))
         );
         assert!((long.close_share.unwrap() - 0.924).abs() < 0.001);
+    }
+
+    #[test]
+    fn slots_are_not_blamed_where_half_as_many_come_close() {
+        let is_blamed = |single_stream: f64| {
+            let rows = [(1, single_stream), (4, 30.4), (8, 30.7)];
+            let mut cells = rows.map(|(streams, rate)| CellResult::serving(streams, rate));
+            cells[2].server.slot_limit = Some(4);
+            curves(&cells)[0].warns(Code::ServerCap)
+        };
+        assert!(is_blamed(15.0));
+        assert!(!is_blamed(28.6));
     }
 
     #[test]
