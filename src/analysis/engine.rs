@@ -124,10 +124,11 @@ impl EngineReport {
         let tier = |(name, &tokens): (&String, &f64)| {
             Some((name.strip_prefix("tier_total/")?.to_owned(), tokens)).filter(|_| tokens > 0.0)
         };
+        let running = level("running");
         Some(Self {
-            running: level("running"),
+            running,
             waiting: level("waiting"),
-            full_batch: full_batch(&measured, level("running")),
+            full_batch: full_batch(&measured, running),
             kv_usage,
             kv_capacity_tokens: last.get("kv_tokens").copied(),
             kv_capacity_gb: capacity,

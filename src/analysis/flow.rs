@@ -74,7 +74,7 @@ impl Passage {
     }
 
     /// For how long nothing had come when it ended.
-    pub fn final_silence(&self) -> f64 {
+    fn final_silence(&self) -> f64 {
         self.ended - if self.delivery == Delivery::Nothing { self.sent } else { self.last }
     }
 }
@@ -203,10 +203,14 @@ impl Flow {
         (HUNG_FACTOR * self.longest_silence).max(SHORTEST_HANG)
     }
 
+    pub fn has_hung(&self, passage: &Passage) -> bool {
+        passage.final_silence() > self.hang()
+    }
+
     /// The share of the measured requests that had hung when they were cut off.
     pub fn hung_share(&self) -> f64 {
         let cut_off = self.measured().filter(|passage| passage.outcome == Outcome::CutOff);
-        let hung = cut_off.filter(|passage| passage.final_silence() > self.hang()).count();
+        let hung = cut_off.filter(|passage| self.has_hung(passage)).count();
         ratio(hung as f64, self.measured().count() as f64).unwrap_or(0.0)
     }
 

@@ -22,7 +22,7 @@ pub struct Mixes {
 }
 
 fn mix(length: &Option<Length>) -> Option<Mix> {
-    let varied = length.as_ref().filter(|length| length.least() < length.most())?;
+    let varied = length.as_ref().filter(|length| !length.is_fixed())?;
     Some(Mix { mean: varied.mean(), most: varied.most().into() })
 }
 

@@ -158,7 +158,7 @@ impl<'a> Judge<'a> {
             Reading::InDoubt(Doubt::NoTpot)
         } else if passage.outcome == Outcome::Ok || time > self.limit {
             Reading::Took(time)
-        } else if passage.final_silence() > self.flow.hang() {
+        } else if self.flow.has_hung(passage) {
             Reading::InDoubt(Doubt::Unjudged)
         } else if metric == Latency::Ttft && passage.delivery != Delivery::Nothing {
             Reading::Took(time)

@@ -133,6 +133,10 @@ impl Length {
         self.0.iter().map(|part| part.most).max().unwrap_or(0)
     }
 
+    pub fn is_fixed(&self) -> bool {
+        self.least() == self.most()
+    }
+
     pub fn mean(&self) -> f64 {
         let middle = |part: &Part| f64::from(part.least).midpoint(part.most.into());
         let sum: f64 = self.0.iter().map(|part| part.weight * middle(part)).sum();

@@ -19,7 +19,7 @@ fn row(cell: &CellResult) -> Row {
     let tokens = |total: u64, asked: &Option<crate::plan::units::Length>| {
         asked
             .as_ref()
-            .filter(|length| length.least() == length.most())
+            .filter(|length| length.is_fixed())
             .map(|length| u64::from(length.most()))
             .or(total.checked_div(figures.requests.ok))
     };

@@ -232,7 +232,7 @@ impl<'a> Reader<'a> {
     }
 
     fn without_user(self, key: &str) -> Result<Option<Row>, String> {
-        if !key.starts_with("conversation") {
+        if !is_recorded_talk(key) {
             return Err(format!("{key} has no message from the user; add one or remove the row"));
         }
         self.account.remark(&[Remark::NoUser]);
@@ -252,8 +252,7 @@ impl<'a> Reader<'a> {
         if is_request && self.work.turns.is_none() {
             return Ok(vec![self.whole(items, request)?]);
         }
-        if key.starts_with("conversation") && items.len() > 1 && items.iter().all(Value::is_string)
-        {
+        if is_recorded_talk(key) && items.len() > 1 && items.iter().all(Value::is_string) {
             self.remarks.push(Remark::NoSpeakers);
             return talk::into_turns(talk::alternating(items), &mut self.remarks);
         }
@@ -313,7 +312,7 @@ impl<'a> Reader<'a> {
             return Ok(message);
         }
         let mut extras = talk::extras(item);
-        if !key.starts_with("conversation") {
+        if !is_recorded_talk(key) {
             extras.fields.retain(|field| {
                 settings::is_content(field) || Name::new(&field.name).means_media()
             });
@@ -390,6 +389,11 @@ impl<'a> Reader<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether a field's name says that it was recorded, as ShareGPT's is, and not written as a request.
+fn is_recorded_talk(key: &str) -> bool {
+    key.starts_with("conversation")
 }
 
 /// Files with a row for each message, such as MLPerf's agentic set and OpenAssistant.

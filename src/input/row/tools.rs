@@ -50,6 +50,7 @@ fn mend_types(schema: &mut Value) {
         Value::Object(members) => members,
         _ => return,
     };
+    // Parquet fills in the keywords of every other schema, as nulls.
     members.retain(|name, member| name == "default" || !member.is_null());
     for (name, member) in members {
         match (name.as_str(), member) {

@@ -136,7 +136,7 @@ impl VirtualCell<'_> {
         self.free_slots -= 1;
         let stream = if ticket.phase == Phase::Warmup { "warm-up" } else { "measure" };
         let mut request = self.model.request(stream, ticket.index, self.now, number);
-        let mix = self.cell.work.output_tokens.as_ref().filter(|mix| mix.least() < mix.most());
+        let mix = self.cell.work.output_tokens.as_ref().filter(|mix| !mix.is_fixed());
         if let Some(mix) = mix {
             request.output_tokens =
                 mix.draw(&mut Random::new(self.model.seed, stream, ticket.index));

@@ -120,7 +120,7 @@ impl Reply {
     fn take_textless(&mut self, chunk: &Chunk, count_before: Option<u32>, count: u32, at: Nanos) {
         let in_mid_stream = chunk.choice.is_some() && self.finish_reason.is_none();
         let count_is_running = match self.events.last() {
-            Some(latest) => latest.count as usize * 2 > self.events.len(),
+            Some(latest) => self.keeps_up_with_events(latest.count),
             None => in_mid_stream || (chunk.choice.is_some() && count_before.is_some()),
         };
         if count_is_running && count > count_before.unwrap_or(0) {

@@ -75,7 +75,12 @@ impl Reply {
 
     fn has_running_count(&self) -> bool {
         let highest = self.events.iter().map(|event| event.count).max().unwrap_or(0);
-        self.most_events_have_counts() && highest as usize * 2 > self.events.len()
+        self.most_events_have_counts() && self.keeps_up_with_events(highest)
+    }
+
+    /// A running count does, and a count of one event's own tokens soon does not.
+    pub(super) fn keeps_up_with_events(&self, count: u32) -> bool {
+        count as usize * 2 > self.events.len()
     }
 
     fn most_events_have_counts(&self) -> bool {

@@ -84,7 +84,9 @@ fn a_count_of_a_part_of_the_reply_is_not_its_length() {
         let (reply, _) = timed(&events.iter().map(|data| (0, *data)).collect::<Vec<_>>());
         (reply.output_tokens, reply.event_tokens())
     };
-    let (plain, one, two) = (content("a"), counted("a", 1), counted("a", 2));
+    let plain = content("a");
+    let one = counted("a", 1);
+    let two = counted("a", 2);
     assert_eq!(length(&[&counted("", 1), &plain, &plain, &plain, STOP]), (None, None));
     assert_eq!(length(&[&one, &one, &one, &two, STOP]), (None, None));
     let total = r#"{"usage":{"completion_tokens":4}}"#;

@@ -19,11 +19,7 @@ impl Dimension {
 
 fn length(length: &Option<Length>) -> Option<String> {
     length.as_ref().map(|length| {
-        if length.least() == length.most() {
-            count(length.most().into())
-        } else {
-            length.to_string()
-        }
+        if length.is_fixed() { count(length.most().into()) } else { length.to_string() }
     })
 }
 
