@@ -9,6 +9,7 @@ mod datasets;
 mod dialects;
 mod failures;
 mod folder;
+mod golden;
 mod help;
 mod load;
 mod mock;

@@ -29,6 +29,15 @@ impl Place {
         Self(TempDir::new().unwrap())
     }
 
+    /// One that starts with a copy of what is in this folder.
+    pub fn holding(folder: &str) -> Self {
+        let place = Self::new();
+        let mut copy = Command::new("cp");
+        copy.arg("-r").arg(format!("{folder}/.")).arg(place.0.path());
+        assert!(copy.status().unwrap().success());
+        place
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
