@@ -4,16 +4,20 @@
 //! `docs/architecture.md` describes the modules and how data flows through them.
 
 mod analysis;
+mod calibrate;
 mod campaign;
 mod cli;
 mod engine;
 mod error;
+mod export;
 mod input;
 mod interrupt;
+mod launch;
+mod model;
 mod plan;
+mod progress;
 mod protocol;
 mod random;
-mod record;
 mod report;
 mod schedule;
 mod secret;

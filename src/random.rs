@@ -3,6 +3,7 @@
 //! Each use has its own stream, keyed by purpose, so that changing the rate leaves the prompts
 //! alone. The samplers use `libm`, whose results do not depend on the system's C library.
 
+use crate::model::length::Length;
 use rand_pcg::Pcg64Mcg;
 use rand_pcg::rand_core::Rng;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
@@ -23,6 +24,12 @@ impl Random {
     /// Uniform in `0..bound`.
     pub fn below(&mut self, bound: u64) -> u64 {
         ((u128::from(self.bits()) * u128::from(bound)) >> 64) as u64
+    }
+
+    /// A length from a range or a mix.
+    pub fn length(&mut self, length: &Length) -> u32 {
+        let range = length.range_at(self.unit());
+        range.start() + self.below(u64::from(range.end() - range.start()) + 1) as u32
     }
 
     pub fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
@@ -71,4 +78,19 @@ impl Random {
 pub fn fresh() -> u64 {
     use std::hash::BuildHasher;
     std::hash::RandomState::new().hash_one(std::time::SystemTime::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mix_is_drawn_by_weight() {
+        let (mix, mut random) =
+            ("10:3+100..200:1".parse::<Length>().unwrap(), Random::new(0, "test", 0));
+        let drawn: Vec<u32> = (0..4000).map(|_| random.length(&mix)).collect();
+        assert!((2900..3100).contains(&drawn.iter().filter(|&&length| length == 10).count()));
+        assert_eq!(drawn.iter().filter(|&&length| length != 10).min(), Some(&100));
+        assert_eq!(drawn.iter().max(), Some(&200));
+    }
 }

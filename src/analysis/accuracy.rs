@@ -4,8 +4,8 @@ use super::client::BUSIEST_THREAD;
 use super::distribution::{Distribution, Pooled, ratio};
 use super::result::CellResult;
 use super::warning::Code;
-use crate::record::{Phase, Record};
-use crate::sys::clock::{self, Nanos};
+use crate::model::record::{Phase, Record};
+use crate::model::time::{self, Nanos};
 use serde::Serialize;
 
 /// Figures are trusted while the p99 errors are within this much of a TTFT and this share of a gap.
@@ -66,7 +66,7 @@ impl Errors {
             .events_us
             .iter()
             .zip(truth)
-            .map(|(&ours, &ns)| (ours, clock::micros(ns)))
+            .map(|(&ours, &ns)| (ours, time::micros(ns)))
             .collect();
         both.first().inspect(|(ours, real)| self.ttft.add(ours.abs_diff(*real), 1));
         for pair in both.windows(2) {

@@ -4,7 +4,7 @@ use super::result::CellResult;
 use super::standing::Standing;
 use super::verdict::Doubt;
 use super::warning::Code;
-use crate::protocol::dialect::Kind;
+use crate::model::server::Kind;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]

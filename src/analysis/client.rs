@@ -1,12 +1,12 @@
 //! The client's account of itself, and whether it got into the figures.
 
 use super::distribution::{Distribution, Pooled, ratio};
-use super::request::ms;
 use super::result::Figures;
-use crate::engine::account::WorkerAccount;
-use crate::record::{Record, Status};
-use crate::store::format::CellFile;
-use crate::transport::{HttpVersion, PoolAccount};
+use crate::model::account::{PoolAccount, WorkerAccount};
+use crate::model::folder::CellFile;
+use crate::model::record::{Record, Status};
+use crate::model::server::HttpVersion;
+use crate::model::time::ms_of_micros;
 use serde::Serialize;
 
 /// A worker that uses more of a core than this has no room for a burst.
@@ -127,7 +127,7 @@ impl ClientTally {
         let pauses =
             pauses.max_by_key(|pauses| pauses.iter().map(|&us| u128::from(us)).sum::<u128>());
         ClientReport {
-            pauses_s: pauses.into_iter().flatten().map(|&us| ms(us) / 1e3).collect(),
+            pauses_s: pauses.into_iter().flatten().map(|&us| ms_of_micros(us) / 1e3).collect(),
             threads: Some(account.workers.len()),
             cpu_s: Some(
                 (account.support_cpu_us
@@ -138,8 +138,8 @@ impl ClientTally {
             busiest_thread_share: worst_share(|worker| worker.cpu_us),
             late_share: worst_share(|worker| worker.late_us),
             connections_opened: Some(pools.opened),
-            connect_ms_mean: ratio(ms(pools.connect_us_total), pools.opened as f64),
-            connect_ms_max: (pools.opened > 0).then(|| ms(pools.connect_us_worst)),
+            connect_ms_mean: ratio(ms_of_micros(pools.connect_us_total), pools.opened as f64),
+            connect_ms_max: (pools.opened > 0).then(|| ms_of_micros(pools.connect_us_worst)),
             stale_retries: Some(pools.stale_retries),
             doubtful_retries: Some(pools.doubtful_retries),
             ..report
@@ -206,7 +206,7 @@ impl ClientReport {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::Reads;
+    use crate::model::record::Reads;
 
     /// The evidence from 100 requests of 64 tokens, of which so many were read like this.
     fn evidence(requests: usize, reads: Reads) -> String {

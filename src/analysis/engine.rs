@@ -2,8 +2,7 @@
 //! some engines add to them only when a request ends.
 
 use super::distribution::{Level, ratio};
-use crate::telemetry::Sample;
-use crate::telemetry::engine::Reading;
+use crate::model::sample::{EngineReading, Sample};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -50,7 +49,7 @@ pub struct EngineReport {
     /// The server restarted, so counts may be short.
     pub counters_reset: bool,
     #[serde(skip)]
-    pub rises: Reading,
+    pub rises: EngineReading,
 }
 
 /// All the requests of a cell, as its counters should have seen them.
@@ -62,8 +61,8 @@ pub struct Sent {
 }
 
 /// How much each counter rose, and whether any started again from zero.
-fn rises(readings: &[(u64, &Reading)]) -> (Reading, bool) {
-    let (mut rises, mut latest, mut reset) = (Reading::new(), BTreeMap::new(), false);
+fn rises(readings: &[(u64, &EngineReading)]) -> (EngineReading, bool) {
+    let (mut rises, mut latest, mut reset) = (EngineReading::new(), BTreeMap::new(), false);
     for (place, (_, reading)) in readings.iter().enumerate() {
         for (name, &value) in reading.iter().filter(|(name, _)| name.contains("_total")) {
             // A counter that appears later began at zero.
@@ -79,7 +78,7 @@ fn rises(readings: &[(u64, &Reading)]) -> (Reading, bool) {
 }
 
 /// Only readings with a queue count, since the batch empties as the cell drains.
-fn full_batch(readings: &[&Reading], running: Option<Level>) -> Option<u64> {
+fn full_batch(readings: &[&EngineReading], running: Option<Level>) -> Option<u64> {
     let most = running?.max;
     let queued: Vec<f64> = readings
         .iter()
@@ -100,7 +99,7 @@ impl EngineReport {
         is_whole: bool,
         kv_gib: Option<f64>,
     ) -> Option<Self> {
-        let readings: Vec<(u64, &Reading)> = samples
+        let readings: Vec<(u64, &EngineReading)> = samples
             .iter()
             .filter_map(|sample| Some((sample.at_us, sample.engine.as_ref()?)))
             .collect();
@@ -108,7 +107,7 @@ impl EngineReport {
         let (rises, counters_reset) = if is_whole { rises(&readings) } else { Default::default() };
         let rise = |name: &str| rises.get(name).copied();
         let over = |part: &str, whole: &str| ratio(rise(part)?, rise(whole)?);
-        let measured: Vec<&Reading> = readings
+        let measured: Vec<&EngineReading> = readings
             .iter()
             .filter(|(at, _)| *at > 0 && window.contains(at))
             .map(|&(_, reading)| reading)
@@ -173,7 +172,7 @@ mod tests {
     fn batch_shown_by(gauges: &[(u8, u8)]) -> Option<u64> {
         let sample = |(second, &(running, waiting)): (u64, &(u8, u8))| Sample {
             at_us: second * 1_000_000,
-            engine: Some(Reading::from([
+            engine: Some(EngineReading::from([
                 ("running".to_owned(), running.into()),
                 ("waiting".to_owned(), waiting.into()),
             ])),

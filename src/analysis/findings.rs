@@ -6,9 +6,9 @@ use super::slo::SloReport;
 use super::standing::Standing;
 use super::verdict::{Doubt, Verdict};
 use super::{sustained, warning};
-use crate::plan::cell::Load;
-use crate::plan::goals::Objective;
-use crate::store::format::CellStatus;
+use crate::model::folder::CellStatus;
+use crate::model::goals::Objective;
+use crate::model::load::Load;
 
 /// How many standard errors a verdict allows for.
 pub const CAUTION: f64 = 1.5;

@@ -2,9 +2,11 @@
 
 use super::distribution::ratio;
 use super::mix::Mixes;
-use super::request::ms;
-use crate::plan::cell::{Load, Work};
-use crate::record::{FailureKind, Phase, Record, Status, Unseen};
+use crate::model::failure::FailureKind;
+use crate::model::load::Load;
+use crate::model::record::{Phase, Record, Status, Unseen};
+use crate::model::time::seconds_of_micros;
+use crate::model::work::Work;
 
 /// A request has hung if it has been silent this many times as long as any that was answered...
 const HUNG_FACTOR: f64 = 3.0;
@@ -99,10 +101,6 @@ pub struct Flow {
     latest_turn: u32,
 }
 
-pub fn seconds(microseconds: u64) -> f64 {
-    ms(microseconds) / 1e3
-}
-
 fn outcome(record: &Record) -> Outcome {
     use FailureKind::{Connect, Http, Network, Tls, Truncated};
     let failure = record.error.as_ref().map(|failure| (failure.kind, failure.http_status));
@@ -125,7 +123,7 @@ impl Flow {
         let outcome = outcome(record);
         let sent_us = record.sent_us.unwrap_or(record.ended_us);
         let time = |event: Option<&u64>| {
-            seconds(event.map_or(record.ended_us, |&after| sent_us.saturating_add(after)))
+            seconds_of_micros(event.map_or(record.ended_us, |&after| sent_us.saturating_add(after)))
         };
         let first = time(record.events_us.first());
         let last = time(record.events_us.last());
@@ -136,8 +134,8 @@ impl Flow {
             _ => Delivery::Streamed,
         };
         if outcome == Outcome::Ok {
-            let longest_gap = seconds(record.gaps_us().max().unwrap_or(0));
-            let longest = longest_gap.max(first - seconds(sent_us));
+            let longest_gap = seconds_of_micros(record.gaps_us().max().unwrap_or(0));
+            let longest = longest_gap.max(first - seconds_of_micros(sent_us));
             self.longest_silence = self.longest_silence.max(longest);
         }
         let opens = record.turn <= Some(1);
@@ -150,11 +148,11 @@ impl Flow {
         let shows_tpot = delivery != Delivery::Held && record.unseen != Some(Unseen::Tokens);
         let gaps = record.events_us.len().saturating_sub(1) as f64;
         self.passages.push(Passage {
-            planned: seconds(record.planned_us),
-            sent: seconds(sent_us),
+            planned: seconds_of_micros(record.planned_us),
+            sent: seconds_of_micros(sent_us),
             first,
             last,
-            ended: seconds(record.ended_us),
+            ended: seconds_of_micros(record.ended_us),
             tokens: record.output_tokens.unwrap_or(0) as f32,
             input: record.input_tokens.unwrap_or(0) as f32,
             tpot_ms: shows_tpot.then(|| record.tpot_ms().unwrap_or(0.0) as f32),

@@ -1,8 +1,8 @@
 //! GPU readings over the measured window.
 
 use super::distribution::{Distribution, Level, ratio};
-use crate::telemetry::gpu::{Device, Inventory, Reading};
-use crate::telemetry::{Sample, dcgm};
+use crate::model::gpu::{DCGM, Device, GpuReading, Inventory};
+use crate::model::sample::Sample;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -103,8 +103,8 @@ impl GpuReport {
     ) -> Self {
         // An exporter that is silent says nothing about its GPUs, as a driver would.
         let is_missed = |sample: &&Sample| {
-            inventory.source == dcgm::SOURCE
-                && sample.gpus.iter().all(|reading| *reading == Reading::blank(reading.index))
+            inventory.source == DCGM
+                && sample.gpus.iter().all(|reading| *reading == GpuReading::blank(reading.index))
         };
         let (missed, answered): (Vec<&Sample>, Vec<&Sample>) = samples
             .iter()
@@ -157,8 +157,8 @@ impl GpuReport {
 }
 
 impl DeviceReport {
-    fn new(device: &Device, readings: &[(u64, &Reading)], seconds: f64) -> Self {
-        let level = |value: fn(&Reading) -> Option<f64>| {
+    fn new(device: &Device, readings: &[(u64, &GpuReading)], seconds: f64) -> Self {
+        let level = |value: fn(&GpuReading) -> Option<f64>| {
             Level::of(readings.iter().filter_map(|(_, reading)| value(reading)))
         };
         let masks: Vec<u64> = readings.iter().filter_map(|(_, reading)| reading.throttle).collect();
@@ -173,7 +173,7 @@ impl DeviceReport {
             ))
         };
         let answers =
-            |(_, reading): &(u64, &Reading)| reading.utilization.or(reading.power_w).is_some();
+            |(_, reading): &(u64, &GpuReading)| reading.utilization.or(reading.power_w).is_some();
         let lost = readings.iter().any(answers) && !readings.last().is_some_and(answers);
         Self {
             device: device.clone(),
@@ -201,7 +201,7 @@ impl DeviceReport {
 
 /// The counter's rate between the first and last time that it was seen to move, over the whole
 /// window. An exporter repeats a stale value for seconds, so its other readings mean nothing.
-fn energy(readings: &[(u64, &Reading)], seconds: f64) -> Option<f64> {
+fn energy(readings: &[(u64, &GpuReading)], seconds: f64) -> Option<f64> {
     let values: Vec<(u64, f64)> =
         readings.iter().filter_map(|&(at, reading)| Some((at, reading.energy_j?))).collect();
     let mut moves = values.windows(2).filter(|pair| pair[1].1 != pair[0].1).map(|pair| pair[1]);

@@ -2,7 +2,7 @@
 
 use super::result::CellResult;
 use super::standing::Standing;
-use crate::store::format::CellStatus;
+use crate::model::folder::CellStatus;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]

@@ -2,8 +2,8 @@
 //! sample that happens to lack the long ones need not pass for the workload.
 
 use super::flow::{Flow, Outcome};
-use crate::plan::cell::{Cache, Work};
-use crate::plan::units::Length;
+use crate::model::length::Length;
+use crate::model::work::{Cache, Work};
 
 /// The share of replies that must have had the length asked, for the mix to describe them.
 const OBEYED: f64 = 0.95;
@@ -21,22 +21,26 @@ pub struct Mixes {
     pub replies: Option<Mix>,
 }
 
-fn mix(length: &Option<Length>) -> Option<Mix> {
-    let varied = length.as_ref().filter(|length| !length.is_fixed())?;
+fn mix(length: Option<&Length>) -> Option<Mix> {
+    let varied = length.filter(|length| !length.is_fixed())?;
     Some(Mix { mean: varied.mean(), most: varied.most().into() })
 }
 
 impl Mixes {
     pub fn asked(work: &Work) -> Self {
-        if work.trace.is_some() {
+        if work.trace().is_some() {
             return Self::default();
         }
-        let is_synthetic = work.dataset.is_none();
+        let is_synthetic = work.dataset().is_none();
         // A later turn carries the earlier ones, and a warm cache repeats a few prompts.
         let prompts_are_drawn = is_synthetic && work.turns <= Some(1) && work.cache != Cache::Warm;
         Self {
-            prompts: if prompts_are_drawn { mix(&work.input_tokens) } else { None },
-            replies: if is_synthetic || work.ignore_eos { mix(&work.output_tokens) } else { None },
+            prompts: if prompts_are_drawn { mix(work.input_tokens()) } else { None },
+            replies: if is_synthetic || work.ignore_eos {
+                mix(work.output_tokens.as_ref())
+            } else {
+                None
+            },
         }
     }
 

@@ -13,7 +13,6 @@ pub mod gpu;
 pub mod headline;
 pub mod interval;
 mod mix;
-mod request;
 pub mod result;
 pub mod scaling;
 pub mod series;
@@ -31,9 +30,9 @@ pub mod verdict;
 pub mod warning;
 mod window;
 
-use crate::record::{Phase, Record};
-use crate::store::format::{CellFile, FORMAT};
-use crate::telemetry::Sample;
+use crate::model::folder::{CellFile, FORMAT};
+use crate::model::record::{Phase, Record};
+use crate::model::sample::Sample;
 use anyhow::Result;
 use client::ClientTally;
 use engine::EngineReport;
@@ -47,7 +46,7 @@ use served::Served;
 use slots::Occupancy;
 use speculation::Speculation;
 use standing::Standing;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use survey::Survey;
 use tally::{Groups, Tally};
 use verdict::{Doubt, Verdict};
@@ -103,8 +102,8 @@ pub fn cell(
         error: file.error.clone(),
         simulated: file.server.simulated,
         labels: file.labels.clone().into_iter().chain(file.settings.labels.clone()).collect(),
-        concurrency: file.settings.load.concurrency,
-        rate: file.settings.load.rate,
+        concurrency: file.settings.load.concurrency(),
+        rate: file.settings.load.rate(),
         settings: file.settings.clone(),
         shard: file.shard,
         peak_in_flight,
@@ -241,26 +240,6 @@ fn missing(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
         (name, if figures.requests.ok == 0 { "no request succeeded" } else { reason })
     };
     reasons.into_iter().filter(|&(_, absent, _)| absent).map(explain).collect()
-}
-
-/// Groups items by a key, in order of first appearance.
-pub fn group_by<T, K: std::hash::Hash + Eq>(
-    items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> Vec<Vec<T>> {
-    let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<T>>::new());
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(item);
-    }
-    groups
-}
-
-/// Each value once, in order of first appearance.
-pub fn distinct<T: std::hash::Hash + Eq + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
 }
 
 #[cfg(test)]

@@ -7,11 +7,11 @@ use super::speculation::Speculation;
 use super::standing::Standing;
 use super::verdict::Verdict;
 use super::warning::{Code, Warning};
-use crate::plan::cell::{Cell, Labels};
-use crate::protocol::dialect::Fields;
-use crate::record::Failure;
-use crate::server::discovery::Identity;
-use crate::store::format::CellStatus;
+use crate::model::cell::{Cell, Labels};
+use crate::model::failure::Failure;
+use crate::model::field::Fields;
+use crate::model::folder::CellStatus;
+use crate::model::server::Identity;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ pub struct CellResult {
     pub settings: Cell,
     /// Set if these are the figures of only one share of the load.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub shard: Option<crate::plan::shard::Shard>,
+    pub shard: Option<crate::model::shard::Shard>,
     pub peak_in_flight: Option<u64>,
     /// Measured conversations, and requests that are in none.
     #[serde(skip)]
@@ -66,11 +66,11 @@ pub struct CellResult {
     #[serde(skip)]
     pub timeline: Vec<(f32, f32, f32, bool)>,
     #[serde(skip)]
-    pub goals: crate::plan::goals::Goals,
+    pub goals: crate::model::goals::Goals,
     /// Which folder it came from, if several were joined.
     #[serde(skip)]
     pub source: Option<usize>,
-    pub workload: crate::workload::Facts,
+    pub workload: crate::model::workload::WorkloadFacts,
     pub categories: BTreeMap<String, Group>,
     pub turns: BTreeMap<u32, Group>,
     pub client: ClientReport,
@@ -229,7 +229,7 @@ pub struct ServerReport {
     /// The most streams that made tokens at once.
     #[serde(skip)]
     pub most_streams: u64,
-    pub launch: Option<crate::server::process::Started>,
+    pub launch: Option<crate::model::launch::Started>,
     pub metrics: Option<super::engine::EngineReport>,
 }
 

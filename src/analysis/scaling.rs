@@ -2,8 +2,10 @@
 
 use super::distribution::ratio;
 use super::result::CellResult;
-use super::{distinct, group_by};
-use crate::plan::cell::{Labels, SCENARIO_LABEL, Work, fingerprint};
+use crate::model::cell::{Labels, SCENARIO_LABEL, fingerprint};
+use crate::model::group::group_by;
+use crate::model::work::Work;
+use itertools::Itertools;
 
 pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
 
@@ -81,7 +83,9 @@ pub fn fill(cells: &mut [CellResult]) {
             cells[place].tp_scaling_efficiency = ratio(rate, least_rate * size / least)
         });
     }
-    for (axis, value) in distinct(cells.iter().map(|cell| cell.goals.baseline.clone())) {
+    for (axis, value) in
+        cells.iter().map(|cell| cell.goals.baseline.clone()).unique().collect::<Vec<_>>()
+    {
         fill_speedups(cells, &axis, &value);
     }
 }

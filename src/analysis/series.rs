@@ -1,8 +1,8 @@
 //! A cell as a time series.
 
 use super::distribution::Level;
-use crate::record::{Phase, Record};
-use crate::telemetry::Sample;
+use crate::model::record::{Phase, Record};
+use crate::model::sample::Sample;
 use serde::Serialize;
 
 const MOST_BINS: u64 = 300;

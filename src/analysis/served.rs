@@ -2,7 +2,7 @@
 
 use super::flow::{Flow, Typical};
 use super::mix::{Mix, Mixes};
-use crate::plan::cell::Load;
+use crate::model::load::Load;
 use std::ops::Range;
 
 /// A reply that took less than this many seconds is counted all at once.

@@ -1,7 +1,7 @@
 //! What differed between the set-ups of cells.
 
 use super::result::CellResult;
-use crate::plan::cell::Cell;
+use crate::model::cell::Cell;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -65,7 +65,7 @@ pub fn describe(cell: &CellResult) -> BTreeMap<String, String> {
 fn describe_load(cell: &CellResult) -> BTreeMap<String, String> {
     let Cell { load, timeout, stall_timeout, watchdog, .. } = &cell.settings;
     let settings = [
-        ("arrival", load.rate.map(|_| load.arrival.to_string())),
+        ("arrival", load.arrival().map(|arrival| arrival.to_string())),
         ("ramp", (load.ramp.0 > 0).then(|| load.ramp.to_string())),
         ("warmup", Some(load.warmup.map_or("the default".to_owned(), |given| given.to_string()))),
         ("requests", load.requests.map(|count| count.to_string())),

@@ -5,10 +5,9 @@ use super::flow::{Delivery, Flow, Outcome, Passage};
 use super::mix::{Mix, Mixes};
 use super::tail::Tail;
 use super::verdict::{Doubt, TOLERANCE, Verdict};
-use crate::plan::cell::Load;
-use crate::plan::goals::{Latency, Objective};
-use crate::plan::units::Arrival;
-use crate::sys::clock;
+use crate::model::goals::{Latency, Objective};
+use crate::model::load::{Arrival, Load};
+use crate::model::time;
 use serde::Serialize;
 
 /// A request that was cut off is in doubt if it had taken this much longer than any that finished.
@@ -130,7 +129,7 @@ impl Counts {
 
 impl<'a> Judge<'a> {
     fn new(flow: &'a Flow, load: &'a Load, objective: Objective) -> Self {
-        let limit = clock::seconds(objective.limit.0);
+        let limit = time::seconds(objective.limit.0);
         let mut judge = Self { flow, load, objective, limit, longest: 0.0 };
         judge.longest = flow.succeeded().map(|passage| judge.so_far(passage)).fold(0.0, f64::max);
         judge
@@ -232,8 +231,7 @@ impl<'a> Judge<'a> {
             (Latency::Ttft, _) | (_, Some(1)) => f64::INFINITY,
             _ => last_send - self.flow.service_time().unwrap_or(0.0),
         };
-        let is_random = self.load.is_open()
-            && (self.load.arrival != Arrival::Constant || self.load.speed.is_some());
+        let is_random = self.load.is_open() && self.load.arrival() != Some(Arrival::Constant);
         let unseen = if is_random { UNSEEN_TAIL_OF_RANDOM_ARRIVALS } else { UNSEEN_TAIL };
         let loaded = self.tail(f64::INFINITY, |passage| (from..=until).contains(&passage.sent));
         let (bound, doubt) = if loaded.len() >= FEWEST_UNDER_LOAD {

@@ -2,7 +2,7 @@
 
 use super::distribution::ratio;
 use super::engine::EngineReport;
-use crate::record::Drafts;
+use crate::model::record::Drafts;
 use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]

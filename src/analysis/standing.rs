@@ -4,8 +4,8 @@ use super::flow::{Delivery, Flow, Outcome};
 use super::result::CellResult;
 use super::verdict::{Doubt, MOST_FAILURES};
 use super::warning::{self, Code};
-use crate::record::FailureKind;
-use crate::store::format::CellStatus;
+use crate::model::failure::FailureKind;
+use crate::model::folder::CellStatus;
 
 /// One error after the last token may be chance, unless the connection was lost; this many are not.
 const ERRORS_OF_A_DEAD_SERVER: usize = 3;

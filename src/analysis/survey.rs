@@ -2,7 +2,7 @@
 
 use super::distribution::ratio;
 use super::engine::Sent;
-use crate::record::{Phase, Record, Status};
+use crate::model::record::{Phase, Record, Status};
 use std::ops::RangeInclusive;
 
 #[derive(Default)]

@@ -10,7 +10,7 @@ use super::flow::{Delivery, Flow, Outcome, Passage};
 use super::served::{Pace, Served};
 use super::verdict::{Doubt, MOST_FAILURES, Verdict, least_by_chance, most_by_chance};
 use super::window::Window;
-use crate::plan::cell::Load;
+use crate::model::load::Load;
 use std::ops::Range;
 
 /// Serving this share of the rate is keeping up with it.
@@ -114,7 +114,7 @@ impl<'a> OpenLoop<'a> {
         Some(Self {
             flow,
             served: Served::of_workload(flow, load)?,
-            rate: load.rate.or(of_trace)? * flow.turns_per_job(),
+            rate: load.rate().or(of_trace)? * flow.turns_per_job(),
             service_time: flow.service_time()?,
             last_arrival,
             caution,

@@ -1,9 +1,10 @@
 //! Measured requests, folded into figures.
 
 use super::distribution::{Distribution, Pooled, ratio};
-use super::request::ms;
 use super::result::{Counts, ErrorGroup, Figures, Replies};
-use crate::record::{Failure, Record, Status};
+use crate::model::failure::Failure;
+use crate::model::record::{Record, Status};
+use crate::model::time::ms_of_micros;
 use std::collections::BTreeMap;
 
 /// Further kinds of message are counted with others of the same kind and status.
@@ -44,7 +45,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(workload: &crate::workload::Facts) -> Self {
+    pub fn new(workload: &crate::model::workload::WorkloadFacts) -> Self {
         Self { template_tokens: workload.explained_hits(), ..Self::default() }
     }
 
@@ -78,10 +79,10 @@ impl Tally {
         self.throughput.0 += f64::from(record.input_tokens.unwrap_or(0));
         self.throughput.1 += tokens;
         if let Some(ttft) = record.ttft_us() {
-            self.ttft.push(ms(ttft));
-            self.ttft_planned.push(ms(ttft.saturating_add(record.wait_us())));
+            self.ttft.push(ms_of_micros(ttft));
+            self.ttft_planned.push(ms_of_micros(ttft.saturating_add(record.wait_us())));
         }
-        self.answer.extend(record.answer_us.map(ms));
+        self.answer.extend(record.answer_us.map(ms_of_micros));
         if !record.is_buffered() {
             record.gaps_us().for_each(|gap| self.gaps.add(gap, 1));
         }
@@ -94,9 +95,9 @@ impl Tally {
         if let Some(cached) = record.cached_tokens {
             self.cache = (self.cache.0 + f64::from(cached), self.cache.1 + f64::from(input));
         }
-        self.e2e.extend(record.e2e_us().map(ms));
+        self.e2e.extend(record.e2e_us().map(ms_of_micros));
         self.e2e_planned
-            .extend(record.e2e_us().map(|e2e| ms(e2e.saturating_add(record.wait_us()))));
+            .extend(record.e2e_us().map(|e2e| ms_of_micros(e2e.saturating_add(record.wait_us()))));
         self.tpot.extend(record.tpot_ms());
         let (prefill, decode) = record.phase_rates();
         self.prefill.extend(prefill);
@@ -232,7 +233,12 @@ impl<K: Ord + Clone> Groups<K> {
         Self(BTreeMap::new())
     }
 
-    pub fn add(&mut self, key: Option<&K>, record: &Record, workload: &crate::workload::Facts) {
+    pub fn add(
+        &mut self,
+        key: Option<&K>,
+        record: &Record,
+        workload: &crate::model::workload::WorkloadFacts,
+    ) {
         if let Some(key) = key.filter(|key| self.0.len() < MOST_GROUPS || self.0.contains_key(key))
         {
             self.0.entry(key.clone()).or_insert_with(|| Tally::new(workload)).add(record, 0.0);

@@ -4,13 +4,13 @@ use super::headline::Headline;
 use super::result::{CellResult, Steady};
 use super::standing::Standing;
 use super::warning::Code;
-use crate::plan::cell::Load;
-use crate::plan::units::Span;
-use crate::record::{Asked, Phase, Record, ServerFigures, Status};
+use crate::model::folder::{CellFile, CellStatus};
+use crate::model::load::{Arrival, Load, Pacing};
+use crate::model::record::{Asked, Phase, Record, ServerFigures, Status};
+use crate::model::span::Span;
+use crate::model::time::{MILLISECOND, SECOND};
 use crate::schedule::Schedule;
 use crate::sim::batch::{Batch, Request};
-use crate::store::format::{CellFile, CellStatus};
-use crate::sys::clock::{MILLISECOND, SECOND};
 
 /// A successful request with one token in each event. Times are in milliseconds.
 pub fn request(sent: u64, events: impl IntoIterator<Item = u64>) -> Record {
@@ -35,7 +35,7 @@ pub fn even(sent: u64, tokens: u64, gap: u64) -> Record {
 
 pub fn analyse_at(load: Load, records: &[Record]) -> CellResult {
     let mut file = CellFile { status: CellStatus::Ok, ..CellFile::default() };
-    file.account = load.concurrency.map(|streams| crate::engine::account::Account {
+    file.account = load.concurrency().map(|streams| crate::model::account::Account {
         peak_in_flight: streams.into(),
         ..Default::default()
     });
@@ -58,7 +58,7 @@ impl CellResult {
             steady: Some(Steady { output_tokens_per_s, ..Steady::default() }),
             ..Self::default()
         };
-        cell.settings.load.concurrency = Some(streams);
+        cell.settings.load = Load::closed(streams);
         cell.figures.requests.ok = 100;
         cell.headline = Headline::of(&cell);
         cell
@@ -141,7 +141,7 @@ fn a_straggler_drags_the_whole_run_but_not_the_steady_rate() {
     let records: Vec<Record> = (0..80)
         .map(|index| even(index / 8 * 2000, if index == 79 { 2000 } else { 100 }, 20))
         .collect();
-    let load = Load { concurrency: Some(8), ..Load::default() };
+    let load = Load::closed(8);
     let cell = analyse_at(load.clone(), &records);
     let steady = cell.steady.unwrap();
     assert_near(steady.output_tokens_per_s, 400.0, 0.01);
@@ -197,7 +197,10 @@ fn one_stall_is_the_longest_gap() {
 fn waiting_behind_a_limit_shows_from_planned() {
     let waited = |index: u64| Record { planned_us: index * 100_000, ..even(index * 500, 5, 100) };
     let cell = analyse_at(
-        Load { rate: Some(10.0), concurrency: Some(1), ..Load::default() },
+        Load {
+            pacing: Pacing::Open { rate: 10.0, arrival: Arrival::Poisson, most: Some(1) },
+            ..Load::default()
+        },
         &(0..8).map(waited).collect::<Vec<_>>(),
     );
     assert_eq!(
@@ -219,7 +222,7 @@ fn thin_or_short_samples_are_pointed_out() {
 /// A closed loop of 1,000 tokens in and 128 out against the simulator's engine, with the
 /// staggered warm-up that the workload gives it.
 fn closed_loop(settings: crate::sim::Settings, load: &Load) -> Vec<Record> {
-    let slots = load.concurrency.unwrap();
+    let slots = load.concurrency().unwrap();
     let (mut batch, mut schedule) = (Batch::new(settings, 0), Schedule::new(load, 0, None));
     let (mut records, mut now, mut free) = (Vec::<Record>::new(), 0u64, slots);
     loop {
@@ -271,11 +274,8 @@ fn the_steady_rate_is_the_servers_capacity_for_any_length_of_window() {
     // Every 32 requests cost 32 prefills of 50 ms, and 127 steps of 20 ms.
     let capacity = 32.0 * 128.0 / (32.0 * 0.05 + 127.0 * 0.02);
     for seconds in [None, Some(17u64), Some(19), Some(23), Some(30), Some(61)] {
-        let load = Load {
-            concurrency: Some(32),
-            duration: seconds.map(|seconds| Span(seconds * SECOND)),
-            ..Load::default()
-        };
+        let load =
+            Load { duration: seconds.map(|seconds| Span(seconds * SECOND)), ..Load::closed(32) };
         let cell = analyse_at(load.clone(), &closed_loop(settings.clone(), &load));
         assert_near(cell.steady.unwrap().output_tokens_per_s, capacity, 0.05);
     }
@@ -305,7 +305,7 @@ fn the_bins_of_the_time_series_add_up_to_the_total() {
 #[test]
 fn a_slot_limit_is_inferred_and_slow_prefill_is_not_taken_for_one() {
     let limit = |slots, streams| {
-        let load = Load { concurrency: Some(streams), ..Load::default() };
+        let load = Load::closed(streams);
         analyse_at(
             load.clone(),
             &closed_loop(crate::sim::Settings { slots, ..Default::default() }, &load),
@@ -324,8 +324,5 @@ fn a_slot_limit_is_inferred_and_slow_prefill_is_not_taken_for_one() {
             request(sent, (0..=50).map(|token| (index + 1) * 1000 + token * 99 - sent))
         })
         .collect();
-    assert_eq!(
-        analyse_at(Load { concurrency: Some(32), ..Load::default() }, &records).server.slot_limit,
-        None
-    );
+    assert_eq!(analyse_at(Load::closed(32), &records).server.slot_limit, None);
 }

@@ -5,9 +5,9 @@ use super::flow::{Delivery, Flow, Outcome};
 use super::interval::Mean;
 use super::result::Steady;
 use super::served::Served;
-use crate::plan::cell::Load;
-use crate::record::Record;
-use crate::sys::clock;
+use crate::model::load::Load;
+use crate::model::record::Record;
+use crate::model::time::{self, seconds_of_micros};
 use std::ops::RangeInclusive;
 
 /// An open loop's window must hold this many request times, and this many arrivals.
@@ -92,7 +92,7 @@ impl Window {
     /// Requests are counted by their tokens, so that neither waiting nor a shortened warm-up
     /// request passes for progress.
     pub fn rates(&self, served: &Served) -> Option<Steady> {
-        let during = super::flow::seconds(self.edges[0])..super::flow::seconds(*self.edges.last()?);
+        let during = seconds_of_micros(self.edges[0])..seconds_of_micros(*self.edges.last()?);
         let duration_s = during.end - during.start;
         let output_tokens_per_s = ratio(self.output_tokens(), duration_s)?;
         if output_tokens_per_s == 0.0 {
@@ -139,7 +139,7 @@ fn before_unseen_work<'a>(flow: &Flow, sends: &'a [f64]) -> &'a [f64] {
 fn closed_edges(flow: &Flow, load: &Load, slots: u32, sends: &[f64]) -> Option<Vec<f64>> {
     let has_warm_up = flow.passages.iter().any(|passage| !passage.is_measured());
     let warm_up_is_plain = flow.turns_per_job() == 1.0 && is_streamed(flow);
-    let opened = flow.opened(slots).max(clock::seconds(load.ramp.0));
+    let opened = flow.opened(slots).max(time::seconds(load.ramp.0));
     let last = sends.len().checked_sub(1)?;
     let slots = slots as usize;
     let settled = sends.partition_point(|&at| at < opened);
@@ -160,7 +160,7 @@ fn open_edges(flow: &Flow, load: &Load) -> Option<Vec<f64>> {
     let service_time = flow.service_time()?;
     let job_time = service_time * flow.turns_per_job();
     let filling = (FILLING_TURNOVERS * job_time).min(last / 3.0).max(job_time);
-    let filled = clock::seconds(load.ramp.0) + filling;
+    let filled = time::seconds(load.ramp.0) + filling;
     let inside = &arrivals[arrivals.partition_point(|&at| at < filled)..];
     if inside.len() < FEWEST_ARRIVALS || last - inside[0] < FEWEST_TURNOVERS * service_time {
         return None;

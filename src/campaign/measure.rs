@@ -1,18 +1,22 @@
 //! Measuring one cell, and saving its records and its outcome.
 
 use super::referee::Referee;
-use super::session::{Obstacle, Session, wants};
 use super::visit::Visit;
-use super::{Progress, Run, resume};
+use super::{Run, resume};
 use crate::engine::live::Live;
 use crate::engine::{self, Ending, Observer};
-use crate::plan::cell::Cell;
-use crate::plan::shard::Shard;
-use crate::record::{Failure, FailureKind, Phase, Record, Status};
-use crate::store::format::{CellFile, CellStatus, timestamp};
+use crate::model::cell::Cell;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::folder::{CellFile, CellStatus};
+use crate::model::record::{Phase, Record, Status};
+use crate::model::sample::{EngineReading, Sample};
+use crate::model::shard::Shard;
+use crate::model::time::{self, Nanos, timestamp};
+use crate::progress::Progress;
+use crate::server::session::{Obstacle, Session, wants};
 use crate::store::lines::LineWriter;
-use crate::sys::clock::{self, Nanos};
-use crate::telemetry::{self, Sample, Sampler, engine::Reading};
+use crate::sys::clock;
+use crate::telemetry::{self, Sampler};
 use anyhow::Result;
 use jiff::Timestamp;
 use std::time::Duration;
@@ -30,7 +34,7 @@ pub fn cell(
     let inputs = inputs.of(&cell.work);
     let progress = run.progress;
     let check = session.check(&cell.work.model, progress);
-    let wanted = |fields: &crate::protocol::dialect::Fields| {
+    let wanted = |fields: &crate::model::field::Fields| {
         fields.iter().copied().filter(|&field| wants(&cell.work, field)).collect()
     };
     let mut file = CellFile {
@@ -129,7 +133,7 @@ pub fn cell(
     mimalloc::collect(true);
     if let Some(after) = before.and_then(|before| settled(&before, recorder.output_tokens, scrape))
     {
-        let at_us = clock::micros(clock::now().saturating_sub(recorder.origin));
+        let at_us = time::micros(clock::now().saturating_sub(recorder.origin));
         recorder.samples.append(&Sample { at_us, engine: Some(after), ..Sample::default() })?;
         recorder.file.counters_whole = true;
     }
@@ -201,7 +205,11 @@ fn wait_for(start: Timestamp, run: &Run) -> Result<Nanos, Obstacle> {
 
 /// The engine's figures after a cell. Counters can lag a reply's end by a step or so, and are
 /// given a moment to reach what we received.
-fn settled(before: &Reading, tokens: u64, scrape: impl Fn() -> Option<Reading>) -> Option<Reading> {
+fn settled(
+    before: &EngineReading,
+    tokens: u64,
+    scrape: impl Fn() -> Option<EngineReading>,
+) -> Option<EngineReading> {
     let mut after = scrape()?;
     for pause_ms in [20, 100, 400] {
         let rise = after

@@ -1,13 +1,14 @@
 //! Saying, before any load, what will not fit a server.
 
-use super::Progress;
-use super::session::Session;
 use super::visit::Visit;
-use crate::analysis::group_by;
 use crate::input::Inputs;
-use crate::plan::cell::{Cell, Work, fingerprint};
+use crate::model::cell::{Cell, fingerprint};
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::work::Work;
+use crate::progress::Progress;
 use crate::server::ruler::ServerRuler;
-use crate::store::format::CellStatus;
+use crate::server::session::Session;
 use crate::workload::calibration::Ruler;
 use anyhow::Result;
 
@@ -31,10 +32,10 @@ impl Visit<'_> {
                 Err(_) => {}
             }
         }
-        for alike in group_by(cells, |cell| (&cell.work.model, &cell.work.dataset)) {
+        for alike in group_by(cells, |cell| (&cell.work.model, cell.work.dataset())) {
             let work = &alike[0].work;
             let overlong = session.overlong_rows(work, self.inputs.of(work), progress);
-            let (Some(first), Some(file)) = (overlong.first(), &work.dataset) else { continue };
+            let (Some(first), Some(file)) = (overlong.first(), work.dataset()) else { continue };
             let rows = overlong.len();
             let whose = work.model.as_deref().unwrap_or("the server");
             progress.notice(&format!(

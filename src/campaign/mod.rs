@@ -1,51 +1,37 @@
 //! Which cell comes next, and keeping the output folder up to date as they end.
 
-pub mod calibrate;
-pub mod export;
-mod gate;
+mod barrier;
 mod ledger;
 mod measure;
-pub mod merge;
 mod misfits;
 pub mod outputs;
 pub mod referee;
 mod resume;
 pub mod search;
-pub mod session;
 mod shelf;
 mod visit;
 
 use crate::analysis::result::Results;
-use crate::engine::live::Live;
 use crate::error::{require, usage};
 use crate::interrupt::Interrupt;
-use crate::plan::cell::Cell;
+use crate::model::cell::Cell;
+use crate::model::check::Check;
+use crate::model::folder::{FORMAT, Planned, RunFile};
+use crate::model::server::HttpVersion;
+use crate::model::time::timestamp;
 use crate::plan::target::Location;
 use crate::plan::{Plan, Scenario};
-use crate::server::check::Check;
-use crate::store::format::{FORMAT, Planned, RunFile, timestamp};
+use crate::progress::Progress;
 use crate::store::{CannotWrite, Folder};
 use crate::sys::process;
-use crate::telemetry::host::Host;
-use crate::transport::HttpVersion;
+use crate::telemetry::host;
 use anyhow::{Result, anyhow};
-use gate::Gate;
+use barrier::Barrier;
 use ledger::Ledger;
 use shelf::{ScenarioInputs, Shelf};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use visit::Visit;
-
-/// Hears how a run is getting on.
-pub trait Progress: Sync {
-    /// Something passing, such as a wait.
-    fn status(&self, text: &str);
-    /// Something that the user should still see afterwards.
-    fn notice(&self, text: &str);
-    /// A search does not know how many cells there will be.
-    fn cell_begins(&self, cell: &Cell, done: usize, of: Option<usize>);
-    fn tick(&self, live: &Live);
-}
 
 /// What all the cells of a run share.
 struct Run<'a> {
@@ -92,7 +78,7 @@ pub fn run(
             .map(|cell| Planned { id: cell.id(), cell })
             .collect(),
         labels: plan.labels(),
-        host: Host::this(),
+        host: host::describe(),
         timetable: plan.timetable,
         shard: plan.shard,
         ..RunFile::default()
@@ -192,8 +178,8 @@ impl Run<'_> {
 
     /// Visits the scenario's servers at once, each on a thread.
     fn scenario(&self, scenario: &Scenario, inputs: &ScenarioInputs, turn: usize) -> Result<()> {
-        let gate = Gate::default();
-        let parties: Vec<_> = scenario.targets.iter().map(|_| gate.join()).collect();
+        let barrier = Barrier::default();
+        let parties: Vec<_> = scenario.targets.iter().map(|_| barrier.join()).collect();
         std::thread::scope(|scope| {
             let spawn = |(number, party)| {
                 scope.spawn(move || Visit::new(self, scenario, inputs, number, party, turn).all())
@@ -210,7 +196,7 @@ impl Run<'_> {
 fn make_room(scenario: &Scenario, shards: u32) -> Result<()> {
     const OTHER_FILES: u64 = 64;
     let streams = |cell: &Cell| {
-        cell.load.concurrency.map_or(cell.load.rate.unwrap_or(0.0).min(512.0) as u64, u64::from)
+        cell.load.concurrency().map_or(cell.load.rate().unwrap_or(0.0).min(512.0) as u64, u64::from)
     };
     let searched =
         scenario.search.filter(|search| !search.over_rate).map(|search| search.most as u64);

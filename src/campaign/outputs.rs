@@ -3,13 +3,11 @@
 use crate::analysis;
 use crate::analysis::compare::{Measured, Request};
 use crate::analysis::result::{CellResult, Results};
+use crate::model::folder::{CellFile, RunFile};
 use crate::plan::settings::GoalSettings;
-use crate::report::{
-    html, markdown,
-    sheet::{self, Sheet},
-    summary::Summary,
-};
-use crate::store::format::{CellFile, RunFile};
+use crate::report::sheet::{self, Sheet};
+use crate::report::summary::Summary;
+use crate::report::{html, markdown};
 use crate::store::{Folder, lines};
 use anyhow::Result;
 use std::collections::HashSet;

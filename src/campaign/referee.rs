@@ -1,13 +1,14 @@
 //! Watching a cell of no given length, so that it goes on until its verdicts can be told.
 
 use crate::analysis::findings::{CAUTION, Findings};
-use crate::analysis::flow::{Flow, seconds};
+use crate::analysis::flow::Flow;
 use crate::analysis::sustained;
 use crate::analysis::verdict::Verdict;
-use crate::plan::cell::{Cell, Load};
-use crate::plan::goals::Objective;
-use crate::record::{Phase, Record, Status};
-use crate::sys::clock::{self, Nanos};
+use crate::model::cell::Cell;
+use crate::model::goals::Objective;
+use crate::model::load::Load;
+use crate::model::record::{Phase, Record, Status};
+use crate::model::time::{self, Nanos, seconds_of_micros};
 use std::collections::BTreeMap;
 
 /// Stricter than the analysis, so that the requests still in flight do not reopen the verdict.
@@ -57,10 +58,10 @@ impl Referee {
     pub fn add(&mut self, record: &Record) {
         self.flow.add(record);
         if record.status == Status::Ok {
-            self.last_success = seconds(record.ended_us);
+            self.last_success = seconds_of_micros(record.ended_us);
         }
         if record.phase == Phase::Measure && record.turn <= Some(1) {
-            self.ahead.insert(record.index, seconds(record.planned_us));
+            self.ahead.insert(record.index, seconds_of_micros(record.planned_us));
         }
         while let Some(planned) = self.ahead.remove(&self.complete) {
             self.complete += 1;
@@ -83,6 +84,6 @@ impl Referee {
             self.is_open = findings.are_open() || may_overflow;
         }
         // A server that has answered nothing for half the cell will not settle it.
-        self.is_open && self.last_success > clock::seconds(elapsed) / 2.0
+        self.is_open && self.last_success > time::seconds(elapsed) / 2.0
     }
 }

@@ -1,17 +1,19 @@
 //! `--resume`: which cells of a folder stand, and whether the plan and the server are still theirs.
 
-use super::session::Session;
 use super::shelf::ScenarioInputs;
-use crate::analysis::group_by;
 use crate::error::{require, usage};
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
-use crate::plan::cell::{Cell, Labels, fingerprint};
+use crate::model::cell::{Cell, Labels, fingerprint};
+use crate::model::folder::{CellFile, CellStatus, Planned, RunFile};
+use crate::model::group::group_by;
+use crate::model::server::Identity;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Plan, Scenario};
-use crate::server::discovery::{self, Identity};
+use crate::secret;
+use crate::server::discovery;
+use crate::server::session::Session;
 use crate::store::Folder;
-use crate::store::format::{CellFile, CellStatus, Planned, RunFile};
 use anyhow::Result;
 use std::collections::{HashMap, HashSet};
 
@@ -20,20 +22,14 @@ pub fn setup(plan: &Plan, scenario: &Scenario, target: &Target, inputs: &Inputs)
     let server = match &target.location {
         Location::Url(address) => address.to_string(),
         Location::Sim => String::new(),
-        Location::Launch(launch) => launch.public(&plan.secrets).line(),
+        Location::Launch(launch) => secret::launch::public(launch, &plan.secrets).line(),
     };
     fingerprint(&(server, target.http, &scenario.labels, inputs.fingerprints()))
 }
 
-/// A cell as the start of the search that would come to it.
-fn as_start(cell: &Cell, over_rate: bool) -> String {
-    let mut cell = Cell { repeat: 0, ..cell.clone() };
-    if over_rate {
-        cell.load.rate = Some(1.0)
-    } else {
-        cell.load.concurrency = Some(1)
-    }
-    cell.id()
+/// The id of the cell at the start of the search that would come to this one.
+fn as_start(cell: &Cell) -> String {
+    Cell { repeat: 0, load: cell.load.at_level(1.0), ..cell.clone() }.id()
 }
 
 /// The cells that need not be measured again.
@@ -46,25 +42,21 @@ pub fn finished(
     let mut planned = HashMap::new();
     for (scenario, inputs) in plan.scenarios.iter().zip(inputs) {
         for target in &scenario.targets {
-            let over_rate = scenario.search.map(|search| search.over_rate);
+            let is_search = scenario.search.is_some();
             let cells = scenario.cells_for(target);
-            for same_files in group_by(&cells, |cell| &cell.work.dataset) {
+            for same_files in group_by(&cells, |cell| cell.work.dataset()) {
                 // The files of a scenario that is not selected were not read.
                 let setup = scenario
                     .is_selected
                     .then(|| setup(plan, scenario, target, inputs.of(&same_files[0].work)));
                 planned
-                    .extend(same_files.iter().map(|cell| ((cell.id(), over_rate), setup.clone())));
+                    .extend(same_files.iter().map(|cell| ((cell.id(), is_search), setup.clone())));
             }
         }
     }
     let mut cells = folder.cells()?;
     for cell in cells.iter().filter(|cell| cell.status == CellStatus::Ok) {
-        let keys = [
-            (cell.id.clone(), None),
-            (as_start(&cell.settings, false), Some(false)),
-            (as_start(&cell.settings, true), Some(true)),
-        ];
+        let keys = [(cell.id.clone(), false), (as_start(&cell.settings), true)];
         let (found, id) = (keys.iter().find_map(|key| planned.get(key)), &cell.id);
         let remedy = "cells may only be added. Restore what run.json records, or choose another \
                       folder with --out";
@@ -80,7 +72,7 @@ pub fn finished(
         );
     }
     let is_selected =
-        |cell: &CellFile| planned.get(&(cell.id.clone(), None)).is_none_or(Option::is_some);
+        |cell: &CellFile| planned.get(&(cell.id.clone(), false)).is_none_or(Option::is_some);
     cells.retain(|cell| {
         !is_selected(cell)
             || cell.status == CellStatus::Ok

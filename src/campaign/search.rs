@@ -3,9 +3,9 @@
 use crate::analysis::curve::Level;
 use crate::analysis::standing::Standing;
 use crate::analysis::verdict::{Doubt, Verdict};
+use crate::model::cell::Cell;
+use crate::model::goals::Goals;
 use crate::plan::Search;
-use crate::plan::cell::Cell;
-use crate::plan::goals::Goals;
 
 /// The answer is close enough when the loads on either side of it are within this factor.
 const CLOSE_ENOUGH: f64 = 1.1;
@@ -36,14 +36,8 @@ impl Aim {
 }
 
 /// The cell that a search measures at this load.
-pub fn cell_at(search: Search, start: &Cell, load: f64) -> Cell {
-    let mut cell = start.clone();
-    if search.over_rate {
-        cell.load.rate = Some(load);
-    } else {
-        cell.load.concurrency = Some(load as u32);
-    }
-    cell
+pub fn cell_at(start: &Cell, load: f64) -> Cell {
+    Cell { load: start.load.at_level(load), ..start.clone() }
 }
 
 /// `levels` are those measured so far, in order of load.
@@ -152,7 +146,7 @@ mod tests {
     use super::*;
     use crate::analysis::curve::curves;
     use crate::analysis::result::CellResult;
-    use crate::plan::cell::Load;
+    use crate::model::load::Load;
 
     /// The levels that a search measures on a server that gives these cells.
     fn explore(over_rate: bool, aim: &Aim, measure: impl Fn(f64) -> CellResult) -> Vec<Level> {
@@ -220,7 +214,7 @@ mod tests {
                 let mut cell = CellResult::serving(load as u32, load);
                 if over_rate {
                     cell.rate = Some(load);
-                    cell.settings.load = Load { rate: cell.rate, ..Load::default() };
+                    cell.settings.load = Load::open(load);
                 }
                 cell.sustained = Some(if load <= limit { Verdict::Yes } else { Verdict::No });
                 cell

@@ -1,11 +1,11 @@
 //! The files of a run, each read once and before any load.
 
-use super::Progress;
 use crate::input::Inputs;
 use crate::input::tokenizer::Tokenizer;
+use crate::model::work::Work;
 use crate::plan::Scenario;
-use crate::plan::cell::Work;
 use crate::plan::settings::FileSettings;
+use crate::progress::Progress;
 use anyhow::Result;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub struct ScenarioInputs(HashMap<Option<String>, Arc<Inputs>>);
 impl ScenarioInputs {
     /// The work must be that of one of the scenario's cells.
     pub fn of(&self, work: &Work) -> &Inputs {
-        &self.0[&work.dataset]
+        &self.0[&work.dataset().map(str::to_owned)]
     }
 }
 
@@ -35,7 +35,7 @@ impl Shelf {
         let work = &scenario.cells[0].work;
         let mut by_dataset = HashMap::new();
         for source in &scenario.sources {
-            let key = format!("{:?}", (&source.files, &work.field, work.api, work.turns));
+            let key = format!("{:?}", (&source.files, work.field(), work.api, work.turns));
             if !self.inputs.contains_key(&key) {
                 let inputs = self.load(&source.files, work)?;
                 inputs.notes.iter().for_each(|note| progress.notice(note));

@@ -1,19 +1,20 @@
 //! A scenario's cells on one server: checking it, then sweeping or searching.
 
-use super::gate::Party;
+use super::barrier::Party;
 use super::search::{self, Aim};
-use super::session::Session;
 use super::shelf::ScenarioInputs;
 use super::{Run, measure, outputs};
+use crate::analysis::curve;
 use crate::analysis::result::CellResult;
-use crate::analysis::{curve, distinct};
-use crate::plan::cell::Cell;
+use crate::launch::Process;
+use crate::model::cell::Cell;
+use crate::model::check::Check;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
-use crate::server::check::Check;
-use crate::server::process::Process;
+use crate::server::session::Session;
 use crate::sys::{clock, process};
 use anyhow::Result;
+use itertools::Itertools;
 use std::path::PathBuf;
 
 pub struct Visit<'a> {
@@ -54,7 +55,7 @@ impl<'a> Visit<'a> {
             number,
             turn,
             had_failures: false,
-            models: distinct(scenario.cells.iter().map(|cell| &cell.work.model)),
+            models: scenario.cells.iter().map(|cell| &cell.work.model).unique().collect::<Vec<_>>(),
             has_opened: false,
         }
     }
@@ -163,7 +164,7 @@ impl<'a> Visit<'a> {
         let (deadline, mut measured, mut load) =
             (clock::now() + search.time.0, Vec::new(), Some(1f64.min(search.most)));
         while let Some(at) = load {
-            let cell = search::cell_at(search, start, at);
+            let cell = search::cell_at(start, at);
             for repeat in (0..self.scenario.repeats).take_while(|_| !self.run.interrupt.is_raised())
             {
                 measured.push(self.cell(&Cell { repeat, ..cell.clone() })?);

@@ -2,7 +2,7 @@
 
 use super::progress::Display;
 use super::{Outcome, print, print_json};
-use crate::campaign::calibrate;
+use crate::calibrate;
 use crate::interrupt::Interrupt;
 use crate::plan::units::Cpus;
 use crate::report::calibration;

@@ -2,13 +2,13 @@
 
 use super::progress::Display;
 use super::{Outcome, print, print_json};
-use crate::campaign::session::Session;
 use crate::interrupt::Interrupt;
+use crate::model::check::Check;
 use crate::plan::settings::TargetSettings;
 use crate::plan::target::Target;
 use crate::report::terminal;
 use crate::secret::Secrets;
-use crate::server::check::Check;
+use crate::server::session::Session;
 use anyhow::Result;
 
 #[derive(clap::Args)]

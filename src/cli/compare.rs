@@ -4,12 +4,12 @@ use super::{Outcome, print, print_json};
 use crate::analysis::compare::gate::Gate;
 use crate::analysis::compare::{self, Comparison, Measured};
 use crate::analysis::warning::{Code, Warning};
-use crate::campaign::{merge, outputs};
+use crate::campaign::outputs;
 use crate::error::require;
-use crate::plan::units;
+use crate::model::folder::{CellStatus, FORMAT};
+use crate::model::number;
 use crate::report::{comparison, html, markdown, terminal};
-use crate::store::Folder;
-use crate::store::format::{CellStatus, FORMAT};
+use crate::store::{Folder, merge};
 use anyhow::{Result, ensure};
 use std::path::PathBuf;
 
@@ -20,7 +20,7 @@ pub struct Args {
     folders: Vec<PathBuf>,
 
     /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5%; with 3 if that cannot be told
-    #[arg(long, value_name = "SHARE", value_parser = units::share)]
+    #[arg(long, value_name = "SHARE", value_parser = number::share)]
     threshold: Option<f64>,
 
     /// The folder for report.html [default: a new one under results/]

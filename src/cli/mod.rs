@@ -12,10 +12,10 @@ mod vllm_result;
 
 use crate::analysis::result::Results;
 use crate::error::{Usage, usage};
+use crate::model::folder::CellStatus;
 use crate::plan::vllm::{self, Translation};
 use crate::report::text::paragraph;
 use crate::secret::names_a_secret;
-use crate::store::format::CellStatus;
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::ffi::OsString;
@@ -109,7 +109,7 @@ fn execute() -> Result<Outcome> {
             let matches = matches.subcommand_matches("run").unwrap_or(&matches);
             run::execute(&args, matches, vllm.as_ref())
         }
-        Command::Supervise => crate::server::supervisor::supervise()
+        Command::Supervise => crate::launch::supervisor::supervise()
             .and_then(|ending| print(&ending))
             .map(|()| Outcome::Done),
         Command::Calibrate(args) => calibrate::execute(&args),

@@ -3,12 +3,14 @@
 use super::{print, print_json};
 use crate::error::require;
 use crate::input::text::File;
-use crate::plan::file::{self, Arm, flags::Flags};
+use crate::model::folder::Planned;
+use crate::plan::file::flags::Flags;
+use crate::plan::file::{self, Arm};
 use crate::plan::settings::Settings;
 use crate::plan::target::Location;
 use crate::plan::{Plan, units};
 use crate::report::text::plain;
-use crate::store::format::Planned;
+use crate::secret;
 use anyhow::Result;
 use serde_json::json;
 use std::io::Read;
@@ -89,7 +91,7 @@ pub fn dry_run(plan: &Plan, as_json: bool) -> Result<()> {
         let own = scenario.cells_for(target);
         text += &plain(&match &target.location {
             Location::Launch(launch) => {
-                let launch = launch.public(&plan.secrets);
+                let launch = secret::launch::public(launch, &plan.secrets);
                 servers.push(json!({
                     "labels": own[0].labels,
                     "command": launch.command,
@@ -104,7 +106,7 @@ pub fn dry_run(plan: &Plan, as_json: bool) -> Result<()> {
         });
         let searches = if scenario.search.is_some() { ", and a search from there" } else { "" };
         for cell in &own {
-            let prompts = match &cell.work.dataset {
+            let prompts = match cell.work.dataset() {
                 Some(name) if scenario.sources.len() > 1 => format!(" with {}", plain(name)),
                 _ => String::new(),
             };

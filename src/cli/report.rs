@@ -2,12 +2,12 @@
 
 use super::{Outcome, print, print_json};
 use crate::analysis::result::Results;
-use crate::campaign::merge::{self, Shards};
 use crate::campaign::outputs;
+use crate::model::folder::RunFile;
 use crate::plan::settings::GoalSettings;
 use crate::report::summary::Summary;
 use crate::report::{terminal, text, vllm};
-use crate::store::format::RunFile;
+use crate::store::merge::{self, Shards};
 use crate::store::{Folder, shards_in};
 use anyhow::{Result, ensure};
 use std::path::PathBuf;
@@ -26,12 +26,12 @@ pub struct Args {
     goals: GoalSettings,
 
     #[command(flatten)]
-    output: Output,
+    output: OutputFlags,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
-pub struct Output {
+pub struct OutputFlags {
     /// Print results.json instead of the table
     #[arg(long)]
     pub json: bool,
@@ -78,7 +78,7 @@ pub fn execute(args: &Args) -> Result<Outcome> {
     Ok(Outcome::of(&results))
 }
 
-impl Output {
+impl OutputFlags {
     pub fn show(&self, results: &Results, folder: &Folder) -> Result<()> {
         for cell in results.cells.iter().filter(|cell| self.vllm_json && cell.started_at.is_some())
         {

@@ -2,11 +2,13 @@
 
 use super::progress::Display;
 use super::{Outcome, print, report, vllm_result};
-use crate::campaign::{self, Destination, Progress};
+use crate::campaign::{self, Destination};
 use crate::error::require;
+use crate::export;
 use crate::interrupt::Interrupt;
-use crate::plan::shard::{Shard, ShardSettings};
+use crate::plan::shard::{self, ShardSettings};
 use crate::plan::vllm::Translation;
+use crate::progress::Progress;
 use crate::report::{terminal, text};
 use anyhow::Result;
 use std::path::PathBuf;
@@ -41,7 +43,7 @@ pub struct Args {
     export: Option<PathBuf>,
 
     #[command(flatten)]
-    output: report::Output,
+    output: report::OutputFlags,
 }
 
 /// `vllm` is there if the flags were those of `vllm bench serve`.
@@ -62,13 +64,13 @@ pub fn execute(
     }
     let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
     if let Some(path) = &args.export {
-        let flags = campaign::export::run(&plan, path, &interrupt, &display);
+        let flags = export::run(&plan, path, &interrupt, &display);
         display.clear();
         print(&format!("Replay it with: inferload run --url URL {}\n", text::plain(&flags?)))?;
         return Ok(Outcome::Done);
     }
     if let Some(rank) =
-        Shard::launched(&environment).filter(|rank| rank.count > 1 && plan.shard.is_none())
+        shard::launched_as(&environment).filter(|rank| rank.count > 1 && plan.shard.is_none())
     {
         display.notice(&format!(
             "This is rank {rank} of a launcher, and sends the whole load; \

@@ -4,9 +4,9 @@
 //! stamp. They look the same when the server sends both at once, so what tells the two apart is
 //! whether the worker was away just then. Its timer, and how long any stream's bytes waited, say so.
 
+use crate::model::record::Reads;
+use crate::model::time::{MILLISECOND, Nanos};
 use crate::protocol::reply::Reply;
-use crate::record::Reads;
-use crate::sys::clock::{MILLISECOND, Nanos};
 use std::cell::RefCell;
 use std::collections::VecDeque;
 

@@ -3,13 +3,14 @@
 use super::absence::Absences;
 use super::nap::Traffic;
 use super::output;
-use super::watch::{Verdict, Watch};
-use crate::plan::cell::Cell;
+use super::watch::{Overrun, Watch};
+use crate::model::cell::Cell;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::record::{Asked, Reads, Record, Status};
+use crate::model::time::{self, MILLISECOND, Nanos};
 use crate::protocol::reply::Reply;
-use crate::record::{Asked, Failure, FailureKind, Reads, Record, Status};
 use crate::schedule::Ticket;
 use crate::sys::cache::prefetch;
-use crate::sys::clock::{self, MILLISECOND, Nanos};
 use crate::transport::{Arrival, Sink};
 use std::ops::ControlFlow;
 
@@ -58,7 +59,7 @@ impl<'a> Listener<'a> {
         }
         let end_wait = now.saturating_sub(self.read_at);
         if reply.has_finished() && end_wait >= SHORTEST_END_WAIT {
-            reads.end_wait_us = clock::micros(end_wait);
+            reads.end_wait_us = time::micros(end_wait);
         }
         (reply, reads)
     }
@@ -74,7 +75,7 @@ impl<'a> Listener<'a> {
         self.traffic.events.update(|events| events + new as u64);
         self.traffic.inexact.update(|events| events + u64::from(!is_exact));
         match arrival.lag {
-            Some(lag) => self.reads.worst_lag_us = self.reads.worst_lag_us.max(clock::micros(lag)),
+            Some(lag) => self.reads.worst_lag_us = self.reads.worst_lag_us.max(time::micros(lag)),
             None => self.reads.unstamped += u32::from(held == 0),
         }
     }
@@ -127,7 +128,7 @@ impl Exchange {
         let (status, error) = (self.status, self.error);
         let reply = &self.reply;
         let sent = origin + self.sent.unwrap_or(self.ended);
-        let since_sent = |at: Nanos| clock::micros(at.saturating_sub(sent));
+        let since_sent = |at: Nanos| time::micros(at.saturating_sub(sent));
         let events = reply.events.len() as u32;
         // A stream that broke off may have left a stale count, or none.
         let counted = reply.output_tokens.filter(|&tokens| tokens > 0 || events == 0);
@@ -138,12 +139,12 @@ impl Exchange {
             index: self.ticket.index,
             phase: self.ticket.phase,
             status,
-            planned_us: clock::micros(
+            planned_us: time::micros(
                 self.ticket.due.filter(|_| self.asked.turn <= Some(1)).unwrap_or(self.ready),
             ),
-            ready_us: clock::micros(self.ready),
-            sent_us: self.sent.map(clock::micros),
-            ended_us: clock::micros(self.ended),
+            ready_us: time::micros(self.ready),
+            sent_us: self.sent.map(time::micros),
+            ended_us: time::micros(self.ended),
             events_us: reply.events.iter().map(|event| since_sent(event.at)).collect(),
             event_tokens: reply.event_tokens(),
             answer_us: reply.answer_at().map(since_sent),
@@ -181,14 +182,14 @@ impl Exchange {
 /// How a request turned out, given how its exchange ended.
 pub fn judge(
     reply: &mut Reply,
-    outcome: &Result<Result<(), Failure>, Verdict>,
+    outcome: &Result<Result<(), Failure>, Overrun>,
     sent: bool,
     cell: &Cell,
 ) -> (Status, Option<Failure>) {
     let (timeout, stall) = (cell.timeout, cell.stall_timeout);
     let cut = match outcome {
         Ok(outcome) => outcome.clone().err(),
-        Err(Verdict::Stalled) => Some(Failure::new(
+        Err(Overrun::Stalled) => Some(Failure::new(
             FailureKind::Stall,
             format!("no token came for {stall} (--stall-timeout)"),
         )),
@@ -200,7 +201,7 @@ pub fn judge(
     match reply.end(cut) {
         Ok(()) => (Status::Ok, None),
         Err(failure)
-            if failure.kind == FailureKind::Timeout && *outcome == Err(Verdict::CutOff) =>
+            if failure.kind == FailureKind::Timeout && *outcome == Err(Overrun::CutOff) =>
         {
             (if sent { Status::CutOff } else { Status::Unsent }, None)
         }
@@ -210,7 +211,7 @@ pub fn judge(
 
 /// The record of a request that was due and never left.
 pub fn unsent(ticket: Ticket, id: String, end: Nanos) -> Record {
-    let (planned_us, ended_us) = (clock::micros(ticket.due.unwrap_or(end)), clock::micros(end));
+    let (planned_us, ended_us) = (time::micros(ticket.due.unwrap_or(end)), time::micros(end));
     Record {
         id,
         index: ticket.index,

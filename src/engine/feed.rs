@@ -1,8 +1,9 @@
 //! Request bodies, built ahead of need on a thread of their own.
 
 use super::Setup;
-use crate::record::Phase;
-use crate::sys::clock::{self, Nanos};
+use crate::model::record::Phase;
+use crate::model::time::Nanos;
+use crate::sys::clock;
 use crate::workload::job::Job;
 use anyhow::Result;
 use std::thread::{Scope, ScopedJoinHandle};

@@ -1,7 +1,8 @@
 //! Running figures of a cell, for the progress line and for stopping early. Results never use them.
 
-use crate::record::{Failure, Phase, Record, Status};
-use crate::sys::clock::Nanos;
+use crate::model::failure::Failure;
+use crate::model::record::{Phase, Record, Status};
+use crate::model::time::Nanos;
 use hdrhistogram::Histogram;
 
 /// Stopping early looks at this many of the latest requests, and needs at least half as many.

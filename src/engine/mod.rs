@@ -4,7 +4,6 @@
 //! turns what the workers hand over into records. Every queue between them is bounded.
 
 mod absence;
-pub mod account;
 pub mod exchange;
 mod feed;
 pub mod live;
@@ -16,11 +15,13 @@ pub mod watch;
 mod watchdog;
 mod worker;
 
-use crate::plan::units::Warmup;
-use crate::record::{Failure, FailureKind, Phase, Record, Status};
+use crate::model::account::Account;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::load::Warmup;
+use crate::model::record::{Phase, Record, Status};
+use crate::model::time::{self, MICROSECOND, Nanos};
 use crate::schedule::{self, Schedule};
-use crate::sys::clock::{self, MICROSECOND, Nanos};
-use account::Account;
+use crate::sys::clock;
 use anyhow::{Result, anyhow};
 use exchange::Exchange;
 use feed::Feed;
@@ -108,10 +109,10 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
             .map(|builder| joined(builder.join()))
             .sum::<Result<_>>()?;
         let workers = workers.into_iter().map(joined).collect::<Result<_>>()?;
-        let support_cpu_us = clock::micros(building + clock::thread_cpu() - cpu_before);
+        let support_cpu_us = time::micros(building + clock::thread_cpu() - cpu_before);
         Ok((
             ending,
-            Account { wall_us: clock::micros(end), peak_in_flight, workers, support_cpu_us },
+            Account { wall_us: time::micros(end), peak_in_flight, workers, support_cpu_us },
         ))
     })
 }
@@ -136,7 +137,7 @@ pub fn late(by: Nanos) -> Failure {
     let message = format!(
         "it was {:.1} s late for its agreed start, and sent nothing; give a later --start-at or a \
          longer --start-every, and check that the machines' clocks agree",
-        clock::seconds(by).max(0.1)
+        time::seconds(by).max(0.1)
     );
     Failure::new(FailureKind::Late, message)
 }

@@ -4,9 +4,11 @@
 //! worker loses nothing by sleeping a moment and then reading several, as long as each stream is
 //! read before its next token. A worker naps only while all the evidence says that this holds.
 
-use crate::sys::clock::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::sys::clock;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 const LENGTH: Nanos = 200 * MICROSECOND;

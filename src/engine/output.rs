@@ -1,7 +1,7 @@
 //! What is kept of a reply's text. It is looked at only after the request has ended.
 
+use crate::model::record::ReplyText;
 use crate::protocol::reply::Reply;
-use crate::record::Output;
 use xxhash_rust::xxh3::Xxh3;
 
 /// A reply loops if it ends with one passage, of up to this many bytes...
@@ -18,8 +18,8 @@ pub fn hash(reply: &Reply) -> String {
     format!("{:016x}", hash.digest())
 }
 
-pub fn text(reply: &Reply) -> Output {
-    Output {
+pub fn text(reply: &Reply) -> ReplyText {
+    ReplyText {
         content: reply.content.clone(),
         reasoning: reply.reasoning.clone(),
         tool_calls: reply.calls.clone(),

@@ -4,10 +4,10 @@ use super::exchange::Exchange;
 use super::shared::Shared;
 use super::worker::Assignment;
 use crate::interrupt::Interrupt;
-use crate::plan::cell::Cell;
+use crate::model::cell::Cell;
+use crate::model::shard::Shard;
+use crate::model::time::{self, Nanos};
 use crate::plan::settings::ClientSettings;
-use crate::plan::shard::Shard;
-use crate::sys::clock::{self, Nanos};
 use crate::transport::{Demand, Endpoint};
 use crate::workload::Workload;
 use std::sync::{Arc, mpsc};
@@ -35,16 +35,16 @@ impl Setup<'_> {
     /// An open loop's mean arrivals a second.
     fn rate(&self) -> Option<f64> {
         let of_trace = |times: &[u64]| {
-            times.len() as f64 / clock::seconds(times.last().copied().unwrap_or(0)).max(0.1)
+            times.len() as f64 / time::seconds(times.last().copied().unwrap_or(0)).max(0.1)
         };
-        let of_all = self.cell.load.rate.or(self.workload.times.as_deref().map(of_trace));
+        let of_all = self.cell.load.rate().or(self.workload.times.as_deref().map(of_trace));
         of_all.map(|rate| rate / f64::from(self.shard.count))
     }
 
     /// The numbers of this shard's slots, where requests in flight are limited.
     fn slots(&self) -> Option<impl Iterator<Item = u32>> {
         let load = &self.cell.load;
-        Some((0..load.concurrency?).filter(|&slot| self.shard.owns(load, slot.into())))
+        Some((0..load.concurrency()?).filter(|&slot| self.shard.owns(load, slot.into())))
     }
 
     fn most_streams(&self) -> usize {
@@ -96,7 +96,7 @@ impl Setup<'_> {
         // holds a thread of llama.cpp's.
         let spare = match self.rate() {
             Some(rate) => ((rate / 10.0) as usize / threads
-                + if load.speed.is_some() { 32 } else { 2 })
+                + if load.speed().is_some() { 32 } else { 2 })
             .min(STREAMS_PER_THREAD),
             None => most.unwrap_or(0).div_ceil(8),
         };

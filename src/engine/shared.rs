@@ -2,12 +2,14 @@
 //! never for a token.
 
 use super::feed::Feed;
-use crate::record::Phase;
+use crate::model::record::Phase;
+use crate::model::time::Nanos;
 use crate::schedule::{Evidence, Schedule, Ticket};
-use crate::sys::clock::{self, Nanos};
+use crate::sys::clock;
 use crate::workload::job::Job;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use tokio::sync::Mutex;
 
 /// A time from the cell's start that can only be brought forward.

@@ -4,7 +4,7 @@
 //! Instead a request stores the time of its latest token, and its worker looks them all over
 //! a few dozen times a second.
 
-use crate::sys::clock::{MILLISECOND, Nanos};
+use crate::model::time::{MILLISECOND, Nanos};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -15,7 +15,7 @@ use std::task::{Poll, Waker};
 const GRACE_AFTER_DONE: Nanos = 250 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Overrun {
     TimedOut,
     Stalled,
     CutOff,
@@ -27,13 +27,13 @@ pub struct Watch {
     /// This and the next are when the bytes were read, which may be long after they came.
     pub latest_token: Cell<Option<Nanos>>,
     pub done_at: Cell<Option<Nanos>>,
-    verdict: Cell<Option<Verdict>>,
+    verdict: Cell<Option<Overrun>>,
     waker: OnceCell<Waker>,
 }
 
 impl Watch {
     /// Runs `work`, which must stay on one task, until it ends or a verdict is reached.
-    pub async fn guard<F: Future>(&self, mut work: Pin<&mut F>) -> Result<F::Output, Verdict> {
+    pub async fn guard<F: Future>(&self, mut work: Pin<&mut F>) -> Result<F::Output, Overrun> {
         poll_fn(|cx| {
             self.waker.get_or_init(|| cx.waker().clone());
             match (work.as_mut().poll(cx), self.verdict.get()) {
@@ -82,11 +82,11 @@ impl Watches {
             let Some(watch) = watch.upgrade() else { return false };
             streaming += u64::from(watch.latest_token.get() >= Some(before));
             let verdict = if cut_off || over(watch.done_at.get(), GRACE_AFTER_DONE) {
-                Verdict::CutOff
+                Overrun::CutOff
             } else if over(watch.latest_token.get(), self.stall_timeout) {
-                Verdict::Stalled
+                Overrun::Stalled
             } else if over(Some(watch.began.get()), self.timeout) {
-                Verdict::TimedOut
+                Overrun::TimedOut
             } else {
                 return true;
             };
@@ -101,7 +101,7 @@ impl Watches {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::clock::SECOND;
+    use crate::model::time::SECOND;
 
     #[test]
     fn time_away_counts_against_no_limit_and_the_rest_still_does() {
@@ -115,7 +115,7 @@ mod tests {
             (streaming.verdict.get(), queued.verdict.get())
         };
         assert_eq!(verdicts_at(63), (None, None));
-        assert_eq!(verdicts_at(64), (Some(Verdict::Stalled), None));
-        assert_eq!(verdicts_at(66).1, Some(Verdict::TimedOut));
+        assert_eq!(verdicts_at(64), (Some(Overrun::Stalled), None));
+        assert_eq!(verdicts_at(66).1, Some(Overrun::TimedOut));
     }
 }

@@ -2,9 +2,9 @@
 
 use super::Setup;
 use super::live::Live;
-use crate::plan::units::Span;
-use crate::record::{Failure, FailureKind};
-use crate::sys::clock::{self, MILLISECOND, Nanos};
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::span::Span;
+use crate::model::time::{self, MILLISECOND, Nanos};
 use std::collections::VecDeque;
 
 /// Throughput has collapsed below this share of its best.
@@ -92,7 +92,7 @@ impl Watchdog {
     /// Says what happened, if throughput has collapsed.
     fn observe(&mut self, now: Nanos, tokens: f64, in_flight: u64) -> Option<String> {
         let first = self.add(now, tokens, in_flight as f64)?;
-        let seconds = clock::seconds(now - first.at);
+        let seconds = time::seconds(now - first.at);
         let rate = (tokens - first.tokens) / seconds;
         if rate > self.best_rate {
             self.best_rate = rate;
@@ -113,7 +113,7 @@ impl Watchdog {
     /// Returns the reading of a window ago, if there is one to trust.
     fn add(&mut self, now: Nanos, tokens: f64, in_flight: f64) -> Option<Reading> {
         let step = now - self.latest.at;
-        let request_seconds = self.latest.request_seconds + in_flight * clock::seconds(step);
+        let request_seconds = self.latest.request_seconds + in_flight * time::seconds(step);
         self.latest = Reading { at: now, tokens, in_flight, request_seconds };
         // A pause of the client's looks like a collapse, and the tokens that waited for it like a
         // rate that the server can never match. A much shorter one than the window does neither.
@@ -135,7 +135,7 @@ impl Watchdog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::clock::SECOND;
+    use crate::model::time::SECOND;
 
     /// The second at which a watchdog of 10 s barks. `state` gives the tokens made in each second
     /// and the requests in flight, or None while the client is paused.

@@ -1,26 +1,29 @@
 //! A worker thread: one runtime, its own connections, and the one loop that sends every load shape.
 
 use super::absence::Absences;
-use super::account::WorkerAccount;
 use super::exchange::{Exchange, Listener, judge};
 use super::nap::{Nap, Traffic};
 use super::shared::Shared;
 use super::watch::Watches;
-use crate::plan::cell::Cell;
-use crate::record::Status;
+use crate::model::account::WorkerAccount;
+use crate::model::cell::Cell;
+use crate::model::record::Status;
+use crate::model::server::HttpVersion;
+use crate::model::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::schedule::{self, Ticket};
 use crate::sys::cache::prefetched;
-use crate::sys::clock::{self, MICROSECOND, MILLISECOND, Nanos};
+use crate::sys::clock;
 use crate::sys::timer::Timer;
-use crate::transport::{Attempt, Demand, Endpoint, HttpVersion, Pool};
+use crate::transport::{Attempt, Demand, Endpoint, Pool};
 use crate::workload::job::{Conversation, Job};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use http::Uri;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc::SyncSender};
+use std::sync::mpsc::SyncSender;
 use tokio::sync::{Mutex, Notify, mpsc};
 
 /// How often time limits are checked and the loop's own punctuality is sampled.
@@ -99,7 +102,7 @@ pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
         }
         // After a pause the last replies can all end before the next tick.
         worker.note_lateness(clock::now(), &mut account);
-        account.cpu_us = clock::micros(clock::thread_cpu() - cpu_before);
+        account.cpu_us = time::micros(clock::thread_cpu() - cpu_before);
         account.connections = worker.pool.account();
         Ok(account)
     })
@@ -260,9 +263,9 @@ impl Worker {
             return;
         }
         self.watches.excuse(away, now);
-        account.late_us += clock::micros(away - LATE);
+        account.late_us += time::micros(away - LATE);
         if away >= PAUSE {
-            account.pauses_us.push(clock::micros(away));
+            account.pauses_us.push(time::micros(away));
         }
     }
 

@@ -3,8 +3,8 @@
 use super::object::Object;
 use super::row::Row;
 use super::rows::plain_name;
+use crate::model::text::shorten;
 use crate::protocol::body::Prompt;
-use crate::protocol::message::shorten;
 use std::collections::{BTreeMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;
 

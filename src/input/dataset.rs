@@ -4,7 +4,7 @@ use super::account::Account;
 use super::row::{Followup, Row, is_prompt_name, user, wrapper};
 use super::rows::{self, Wanted};
 use super::text::File;
-use crate::plan::cell::Work;
+use crate::model::work::Work;
 use crate::protocol::body::Prompt;
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value};
@@ -33,7 +33,7 @@ impl Dataset {
     pub fn read(file: &File, work: &Work, notes: &mut Vec<String>) -> Result<Self> {
         let wanted = Wanted {
             is_column: &|name| is_prompt_name(name, work),
-            is_named: work.field.is_some(),
+            is_named: work.field().is_some(),
             is_wrapper: &|object| wrapper::list_key(object, work).is_some(),
         };
         let mut builder = Builder::default();
@@ -59,7 +59,7 @@ impl Dataset {
         if let Some(name) = builder.account.missing() {
             return Err(file.error(format!("no row has a field named {name}; correct --field")));
         }
-        if work.field.is_none() && builder.account.holds_lengths() {
+        if work.field().is_none() && builder.account.holds_lengths() {
             return Err(file.error(
                 "input holds only numbers, which may be lengths; give lengths to --input-tokens \
                  or --trace, or send the numbers with --field input",

@@ -16,7 +16,7 @@ pub mod text;
 pub mod tokenizer;
 pub mod trace;
 
-use crate::plan::cell::Work;
+use crate::model::work::Work;
 use crate::plan::settings::FileSettings;
 use anyhow::Result;
 use dataset::Dataset;

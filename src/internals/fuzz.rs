@@ -3,17 +3,19 @@
 use crate::analysis;
 use crate::engine::exchange::Exchange;
 use crate::input::Inputs;
-use crate::plan::Plan;
-use crate::plan::cell::Work;
-use crate::plan::file::{self, flags::Flags};
+use crate::model::folder::{CellFile, CellStatus};
+use crate::model::record::{Phase, Record, Status};
+use crate::model::sample::Sample;
+use crate::model::work::Work;
+use crate::plan::file::flags::Flags;
 use crate::plan::settings::FileSettings;
+use crate::plan::{Plan, file};
 use crate::protocol::reply::Reply;
 use crate::protocol::sse;
-use crate::record::{Phase, Record, Status};
-use crate::report::{summary::Summary, terminal};
+use crate::report::summary::Summary;
+use crate::report::terminal;
 use crate::schedule::Ticket;
-use crate::store::format::{CellFile, CellStatus};
-use crate::telemetry::{Sample, dcgm, engine};
+use crate::telemetry::{dcgm, engine};
 use std::path::Path;
 
 pub type Target = fn(&[u8]);
@@ -100,7 +102,7 @@ fn dataset(bytes: &[u8]) {
     let path = Some(file.path().to_owned());
     for (dataset, trace) in [(path.clone(), None), (None, path)] {
         let files = FileSettings { dataset, trace, corpus: None, encoding: None, tokenizer: None };
-        let fields = Work { field: Some("context,prompt".into()), ..Work::default() };
+        let fields = Work::of_dataset(Some("context,prompt"));
         for work in [Work::default(), Work { turns: Some(2), ..Work::default() }, fields] {
             let _ = Inputs::load(&files, &work);
         }

@@ -5,10 +5,12 @@ pub mod truth;
 
 use crate::engine::exchange::Listener;
 use crate::engine::watch::Watch;
-use crate::plan::cell::Load;
-use crate::protocol::{event::Chunk, sse};
+use crate::model::load::Load;
+use crate::model::server::HttpVersion;
+use crate::protocol::event::Chunk;
+use crate::protocol::sse;
 use crate::schedule::Schedule;
-use crate::transport::{Address, Attempt, Demand, Endpoint, HttpVersion, Pool, Trust};
+use crate::transport::{Address, Attempt, Demand, Endpoint, Pool, Trust};
 use std::pin::pin;
 
 /// Splits reads into events, and counts them.
@@ -26,11 +28,8 @@ pub fn decode_event(json: &str) -> bool {
 
 /// When the last of this many Poisson arrivals is due.
 pub fn schedule(requests: u64) -> Option<u64> {
-    let mut schedule = Schedule::new(
-        &Load { rate: Some(1000.0), requests: Some(requests), ..Load::default() },
-        0,
-        None,
-    );
+    let mut schedule =
+        Schedule::new(&Load { requests: Some(requests), ..Load::open(1000.0) }, 0, None);
     std::iter::from_fn(|| schedule.next(0)).last()?.due
 }
 

@@ -1,17 +1,22 @@
 //! Settings to cells: every combination of the lists, once the flags are known to go together.
 
-use super::cell::{Cache, Cell, Load, Work};
 use super::settings::Settings;
 use super::sources::{Source, file_name};
 use super::target::Target;
-use super::units::{Length, Warmup};
-use crate::analysis::distinct;
 use crate::error::{require, usage};
-use crate::protocol::Api;
+use crate::model::cell::Cell;
+use crate::model::length::Length;
+use crate::model::load::{Load, Pacing, Warmup};
+use crate::model::work::{Api, Cache, Filler, Generation, Prompts, Work};
 use crate::secret::Secrets;
 use anyhow::Result;
+use itertools::{Itertools, iproduct};
 
 pub const MOST_CELLS: usize = 100_000;
+
+const DEFAULT_OUTPUT_TOKENS: u32 = 128;
+/// Short enough for a first try to be over in seconds.
+const DEFAULT_SIMULATED_OUTPUT_TOKENS: u32 = 32;
 
 /// The load changes fastest, so that a curve stays together.
 pub fn cells(
@@ -21,45 +26,48 @@ pub fn cells(
     secrets: &Secrets,
 ) -> Result<Vec<Cell>> {
     check(settings, target)?;
-    let (load, work, generation) = (&settings.load, &settings.work, &settings.generation);
-    let base = Cell {
-        load: base_load(settings),
-        work: base_work(settings, target, secrets),
+    let Settings { load, work, generation, .. } = settings;
+    let list_lengths = [
+        settings.target.model.len(),
+        sources.len(),
+        generation.thinking.len(),
+        work.input_tokens.len(),
+        work.output_tokens.len(),
+        load.concurrency.len(),
+        load.rate.len(),
+        load.speed.len(),
+    ];
+    let count =
+        list_lengths.iter().fold(1, |count: usize, &length| count.saturating_mul(length.max(1)));
+    require!(
+        count <= MOST_CELLS,
+        "the lists multiply to more than {MOST_CELLS} cells; shorten them"
+    );
+
+    let works = works(settings, sources, target, secrets);
+    works.iter().try_for_each(check_prefix)?;
+    let cells = iproduct!(works, loads(settings)).map(|(work, load)| Cell {
+        load,
+        work,
         timeout: target.timeout,
         stall_timeout: target.stall_timeout,
-        watchdog: load.watchdog,
+        watchdog: settings.load.watchdog,
         ..Cell::default()
+    });
+    Ok(cells.unique_by(Cell::id).collect())
+}
+
+fn check_prefix(work: &Work) -> Result<()> {
+    let (Some(prefix), Some(length)) = (work.shared_prefix(), work.input_tokens()) else {
+        return Ok(());
     };
-    let mut cells = vec![base];
-    multiply(&mut cells, &settings.target.model, |cell, model| cell.work.model = Some(model))?;
-    let datasets: Vec<_> = sources.iter().map(|source| source.name.clone()).collect();
-    multiply(&mut cells, &datasets, |cell, name| cell.work.dataset = name)?;
-    multiply(&mut cells, &generation.thinking, |cell, thinking| {
-        cell.work.thinking = Some(thinking)
-    })?;
-    multiply(&mut cells, &work.input_tokens, |cell, length| cell.work.input_tokens = Some(length))?;
-    multiply(&mut cells, &work.output_tokens, |cell, length| {
-        cell.work.output_tokens = Some(length)
-    })?;
-    multiply(&mut cells, &load.concurrency, |cell, streams| {
-        cell.load.concurrency = Some(streams.or(1))
-    })?;
-    multiply(&mut cells, &load.rate, |cell, rate| cell.load.rate = Some(rate.or(1.0)))?;
-    multiply(&mut cells, &load.speed, |cell, speed| {
-        cell.load.speed = Some(speed).filter(|speed| speed.is_finite());
-        cell.load.concurrency = cell.load.concurrency.or(speed.is_infinite().then_some(1));
-    })?;
-    let mut seen = std::collections::HashSet::new();
-    cells.retain(|cell| seen.insert(cell.id()));
-    for work in cells.iter().map(|cell| &cell.work) {
-        let shortest = work.input_tokens.as_ref().map_or(0, Length::least);
-        require!(
-            work.shared_prefix.is_none_or(|prefix| prefix.of(shortest) <= shortest),
-            "--shared-prefix is part of the prompt, and longer than {shortest} tokens; raise \
-             --input-tokens"
-        );
-    }
-    Ok(cells)
+    let shortest = length.least();
+    require!(
+        prefix.of(shortest) <= shortest,
+        "--shared-prefix is part of the prompt, and longer than {shortest} tokens; raise \
+         --input-tokens"
+    );
+    Ok(())
 }
 
 fn check(settings: &Settings, target: &Target) -> Result<()> {
@@ -130,72 +138,102 @@ fn check(settings: &Settings, target: &Target) -> Result<()> {
     Ok(())
 }
 
-fn base_load(settings: &Settings) -> Load {
-    let (load, replays) = (&settings.load, !settings.files.trace.is_empty());
-    Load {
-        concurrency: (load.rate.is_empty() && !replays).then_some(1),
-        rate: None,
-        speed: (replays && load.rate.is_empty()).then_some(1.0),
-        arrival: load.arrival.unwrap_or_default(),
-        ramp: load.ramp.unwrap_or_default(),
-        warmup: load.warmup.or(replays.then_some(Warmup::Requests(0))),
-        requests: load.requests,
-        duration: load.duration,
-        drain: load.drain,
-    }
+/// Each value of a list; or, if none was given, one None that stands for the default.
+fn each<T: Clone>(values: &[T]) -> Vec<Option<T>> {
+    if values.is_empty() { vec![None] } else { values.iter().cloned().map(Some).collect() }
 }
 
-fn base_work(settings: &Settings, target: &Target, secrets: &Secrets) -> Work {
-    let Settings { work, files, cache, generation, .. } = settings;
-    let fields = distinct(work.field.iter().map(String::as_str));
-    let synthetic = files.dataset.is_empty() && files.trace.is_empty();
-    Work {
-        model: None,
-        api: target.api,
-        stream: target.stream,
-        input_tokens: synthetic.then(|| Length::fixed(512)),
-        output_tokens: synthetic.then(|| Length::fixed(if settings.target.sim { 32 } else { 128 })),
-        dataset: None,
-        trace: files.trace.first().map(|path| file_name(path)),
-        corpus: files.corpus.first().map(|path| file_name(path)),
-        field: (!fields.is_empty()).then(|| fields.join(",")),
-        in_order: work.in_order,
-        token_ids: work.token_ids,
-        turns: work.turns,
-        think_time: work.think_time.unwrap_or_default(),
-        cache: cache.cache,
-        shared_prefix: cache.shared_prefix,
-        prefix_groups: cache.prefix_groups,
-        temperature: generation.temperature,
-        top_p: generation.top_p,
-        top_k: generation.top_k,
-        request_seeds: generation.request_seeds,
-        ignore_eos: generation.ignore_eos.unwrap_or(files.dataset.is_empty()),
-        thinking: None,
-        seed: work.seed,
-        event_counts: generation.event_counts,
-        extra_body: target.public_extra_body(secrets),
-    }
-}
-
-/// Replaces each cell with one per value. An empty list leaves the default.
-fn multiply<T: Clone>(
-    cells: &mut Vec<Cell>,
-    values: &[T],
-    set: impl Fn(&mut Cell, T),
-) -> Result<()> {
-    require!(
-        cells.len() * values.len() <= MOST_CELLS,
-        "the lists multiply to more than {MOST_CELLS} cells; shorten them"
-    );
-    if !values.is_empty() {
-        let with = |cell: &Cell, value: &T| {
-            let mut cell = cell.clone();
-            set(&mut cell, value.clone());
-            cell
+fn loads(settings: &Settings) -> Vec<Load> {
+    let flags = &settings.load;
+    let replays = !settings.files.trace.is_empty();
+    let mut loads = Vec::new();
+    for (concurrency, rate, speed) in
+        iproduct!(each(&flags.concurrency), each(&flags.rate), each(&flags.speed))
+    {
+        // A search begins at 1.
+        let most = concurrency.map(|streams| streams.or(1));
+        let speed = speed.unwrap_or(1.0);
+        let pacing = match rate {
+            Some(rate) => Pacing::Open {
+                rate: rate.or(1.0),
+                arrival: flags.arrival.unwrap_or_default(),
+                most,
+            },
+            None if replays && speed.is_finite() => Pacing::Replayed { speed, most },
+            None => Pacing::Closed { slots: most.unwrap_or(1) },
         };
-        *cells =
-            cells.iter().flat_map(|cell| values.iter().map(|value| with(cell, value))).collect();
+        loads.push(Load {
+            pacing,
+            ramp: flags.ramp.unwrap_or_default(),
+            warmup: if replays { Some(Warmup::Requests(0)) } else { flags.warmup },
+            requests: flags.requests,
+            duration: flags.duration,
+            drain: flags.drain,
+        });
     }
-    Ok(())
+    loads
+}
+
+fn works(settings: &Settings, sources: &[Source], target: &Target, secrets: &Secrets) -> Vec<Work> {
+    let Settings { work, generation, .. } = settings;
+    let extra_body = target.public_extra_body(secrets);
+    let combinations = iproduct!(
+        each(&settings.target.model),
+        sources,
+        each(&generation.thinking),
+        each(&work.input_tokens),
+        each(&work.output_tokens)
+    );
+    let mut works = Vec::new();
+    for (model, source, thinking, input_tokens, output_tokens) in combinations {
+        let prompts = prompts(settings, source, input_tokens);
+        let default_output = match prompts {
+            Prompts::Synthetic { .. } if settings.target.sim => {
+                Some(DEFAULT_SIMULATED_OUTPUT_TOKENS)
+            }
+            Prompts::Synthetic { .. } => Some(DEFAULT_OUTPUT_TOKENS),
+            Prompts::Dataset { .. } | Prompts::Trace { .. } => None,
+        };
+        works.push(Work {
+            model,
+            api: target.api,
+            stream: target.stream,
+            prompts,
+            output_tokens: output_tokens.or(default_output.map(Length::fixed)),
+            ignore_eos: generation.ignore_eos.unwrap_or(source.name.is_none()),
+            turns: work.turns,
+            think_time: work.think_time.unwrap_or_default(),
+            cache: settings.cache.cache,
+            generation: Generation {
+                temperature: generation.temperature,
+                top_p: generation.top_p,
+                top_k: generation.top_k,
+                thinking,
+            },
+            request_seeds: generation.request_seeds,
+            seed: work.seed,
+            event_counts: generation.event_counts,
+            extra_body: extra_body.clone(),
+        });
+    }
+    works
+}
+
+fn prompts(settings: &Settings, source: &Source, input_tokens: Option<Length>) -> Prompts {
+    let Settings { work, cache, .. } = settings;
+    if let Some(name) = source.name.clone() {
+        let field = (!work.field.is_empty()).then(|| work.field.iter().unique().join(","));
+        return Prompts::Dataset { name, field, in_order: work.in_order };
+    }
+    let filler =
+        Filler { corpus: source.files.corpus.as_deref().map(file_name), token_ids: work.token_ids };
+    match &source.files.trace {
+        Some(path) => Prompts::Trace { name: file_name(path), filler },
+        None => Prompts::Synthetic {
+            input_tokens: input_tokens.unwrap_or(Length::fixed(Prompts::DEFAULT_TOKENS)),
+            shared_prefix: cache.shared_prefix,
+            prefix_groups: cache.prefix_groups,
+            filler,
+        },
+    }
 }

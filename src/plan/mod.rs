@@ -1,30 +1,30 @@
 //! What to measure: settings checked once and expanded into cells. Later code does not check again.
 
-pub mod cell;
 mod expand;
 pub mod file;
-pub mod goals;
-pub mod launch;
 pub mod settings;
 pub mod shard;
+pub mod slo;
 pub mod sources;
 pub mod target;
 pub mod units;
 pub mod vllm;
 
-use crate::analysis::distinct;
 use crate::error::{require, usage};
+use crate::model::cell::{Cell, Labels, SCENARIO_LABEL, SERVER_LABEL};
+use crate::model::goals::{Goals, Latency};
+use crate::model::shard::{Shard, Timetable};
+use crate::model::span::Span;
+use crate::model::time::{MILLISECOND, SECOND};
 use crate::secret::{Secrets, names_a_secret};
 use crate::transport::Address;
 use anyhow::Result;
-use cell::{Cell, Labels};
-use goals::{Goals, Latency};
+use itertools::Itertools;
 use settings::{ClientSettings, Settings, TelemetrySettings};
-use shard::{Shard, Timetable};
 use sources::Source;
 use std::collections::BTreeMap;
 use target::Target;
-use units::{Gpus, Level, Span};
+use units::{Gpus, LoadValue};
 
 pub struct Plan {
     pub scenarios: Vec<Scenario>,
@@ -68,7 +68,7 @@ impl Plan {
             arms.into_iter().map(|arm| Scenario::new(arm, &mut secrets)).collect::<Result<_>>()?;
         let wanted: Vec<(&str, &str)> = only
             .iter()
-            .map(|text| text.split_once('=').unwrap_or((cell::SCENARIO_LABEL, text)))
+            .map(|text| text.split_once('=').unwrap_or((SCENARIO_LABEL, text)))
             .collect();
         let has = |scenario: &Scenario, &(key, value): &(&str, &str)| {
             scenario.cells[0]
@@ -106,7 +106,9 @@ impl Plan {
 
     /// The run's salt: the one that every scenario was given, or a fresh one.
     pub fn salt(&self) -> String {
-        if let [Some(given)] = distinct(self.selected().map(|scenario| &scenario.salt))[..] {
+        if let [Some(given)] =
+            self.selected().map(|scenario| &scenario.salt).unique().collect::<Vec<_>>()[..]
+        {
             return given.clone();
         }
         match (self.shard, self.timetable) {
@@ -135,7 +137,7 @@ impl Plan {
 impl Scenario {
     fn new(arm: file::Arm, secrets: &mut Secrets) -> Result<Self> {
         let mut settings = vllm::pace::translate(arm.settings);
-        const LAUNCHED_CELL_TIMEOUT: Span = Span(7200 * crate::sys::clock::SECOND);
+        const LAUNCHED_CELL_TIMEOUT: Span = Span(7200 * SECOND);
         settings.client.cell_timeout =
             settings.client.cell_timeout.or(arm.launch.as_ref().map(|_| LAUNCHED_CELL_TIMEOUT));
         let targets = Target::all(&settings.target, arm.launch.as_ref(), secrets)?;
@@ -195,7 +197,7 @@ impl Scenario {
             let name = address.to_string();
             let name = name.trim_start_matches("http://").trim_end_matches("/v1");
             cells.iter_mut().for_each(|cell| {
-                drop(cell.labels.insert(cell::SERVER_LABEL.to_owned(), name.to_owned()))
+                drop(cell.labels.insert(SERVER_LABEL.to_owned(), name.to_owned()))
             });
         }
         cells
@@ -214,7 +216,7 @@ impl Scenario {
 fn search(settings: &Settings) -> Result<Option<Search>> {
     let load = &settings.load;
     let (streams, over_rate) =
-        (load.concurrency.contains(&Level::Auto), load.rate.contains(&Level::Auto));
+        (load.concurrency.contains(&LoadValue::Auto), load.rate.contains(&LoadValue::Auto));
     require!(
         !streams || (load.concurrency.len() == 1 && load.rate.is_empty()),
         "--concurrency auto stands alone; drop the other values and --rate"
@@ -242,7 +244,7 @@ impl Telemetry {
     fn new(settings: &TelemetrySettings, secrets: &mut Secrets) -> Result<Self> {
         let period = settings.sample_every;
         require!(
-            period.0 == 0 || period.0 >= 10 * crate::sys::clock::MILLISECOND,
+            period.0 == 0 || period.0 >= 10 * MILLISECOND,
             "--sample-every {period} would be a load in itself; use 10ms or more"
         );
         // The URLs are not quoted, since they may hold passwords.

@@ -1,11 +1,14 @@
 //! The settings of a run, as typed.
 
-use super::cell::Cache;
-use super::goals::{Goals, Slo};
-use super::units::Level;
-use super::units::{self, Arrival, Cpus, Length, Portion, Span, Warmup};
-use crate::protocol::Api;
-use crate::transport::HttpVersion;
+use super::slo::Slo;
+use super::units::{self, Cpus, LoadValue};
+use crate::model::goals::Goals;
+use crate::model::length::{Length, Portion};
+use crate::model::load::{Arrival, Warmup};
+use crate::model::number;
+use crate::model::server::HttpVersion;
+use crate::model::span::Span;
+use crate::model::work::{Api, Cache};
 use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 use std::path::PathBuf;
@@ -99,12 +102,12 @@ pub struct TargetSettings {
 pub struct LoadSettings {
     /// Requests in flight, or auto to find the best; with --rate, the most allowed [default: 1]
     #[arg(short, long, alias = "max-concurrency", value_name = "LIST", value_delimiter = ',')]
-    #[arg(value_parser = |text: &str| Level::parse(text, units::concurrency))]
-    pub concurrency: Vec<Level<u32>>,
+    #[arg(value_parser = |text: &str| LoadValue::parse(text, units::concurrency))]
+    pub concurrency: Vec<LoadValue<u32>>,
 
     /// Requests a second, sent whether or not earlier ones have ended; or auto to find the highest
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = |text: &str| Level::parse(text, units::rate))]
-    pub rate: Vec<Level<f64>>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = |text: &str| LoadValue::parse(text, units::rate))]
+    pub rate: Vec<LoadValue<f64>>,
 
     /// The highest concurrency or rate that auto may try
     #[arg(long, value_name = "LOAD", default_value_t = 1024.0, value_parser = |text: &str| units::concurrency(text).map(f64::from))]
@@ -250,7 +253,7 @@ pub struct GenerationSettings {
     pub temperature: f64,
 
     /// Nucleus sampling [default: the server's]
-    #[arg(long, value_name = "P", value_parser = units::share)]
+    #[arg(long, value_name = "P", value_parser = number::share)]
     pub top_p: Option<f64>,
 
     /// Top-k sampling [default: the server's]
@@ -322,7 +325,7 @@ pub struct GoalSettings {
     pub slo: Vec<Slo>,
 
     /// The share of the best throughput that the sweet spot must reach [default: 95%]
-    #[arg(long, value_name = "SHARE", value_parser = units::share)]
+    #[arg(long, value_name = "SHARE", value_parser = number::share)]
     pub sweet_spot: Option<f64>,
 
     /// Say when a batch of this many requests would finish; with turns, this many conversations

@@ -1,14 +1,13 @@
-//! One machine's share of a load, and the times at which the machines agree to begin.
+//! The flags that split a load among machines.
 
-use super::cell::{Cache, Load, fingerprint};
 use super::target::Location;
-use super::units::Span;
 use super::{Plan, Scenario};
 use crate::error::{require, usage};
+use crate::model::shard::{Shard, Timetable};
+use crate::model::span::Span;
+use crate::model::work::Cache;
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
-use std::fmt;
 
 const MOST_SHARDS: u32 = 4096;
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -38,115 +37,69 @@ pub struct ShardSettings {
     start_every: Option<Span>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Shard {
-    pub index: u32,
-    pub count: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Timetable {
-    pub start: Timestamp,
-    pub every: Span,
-}
-
 /// Looks up an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-impl Shard {
-    pub const WHOLE: Self = Self { index: 0, count: 1 };
+/// The rank that a launcher gave this process, if it also tells how many there are.
+pub fn launched_as(environment: Environment) -> Option<Shard> {
+    parse("auto", environment).ok()
+}
 
-    /// Whether the request, or the slot, of this number is this shard's. Requests are dealt to the
-    /// slots in turn, so that a shard with a slot more than another has work for it.
-    pub fn owns(self, load: &Load, number: u64) -> bool {
-        let slot = load.concurrency.map_or(number, |slots| number % u64::from(slots));
-        slot % u64::from(self.count) == u64::from(self.index)
-    }
-
-    pub fn folder_name(self) -> String {
-        format!("shard-{}-of-{}", self.index, self.count)
-    }
-
-    /// The rank that a launcher gave this process, if it also tells how many there are.
-    pub fn launched(environment: Environment) -> Option<Self> {
-        Self::parse("auto", environment).ok()
-    }
-
-    fn parse(text: &str, environment: Environment) -> Result<Self> {
-        let (index, count) = text.split_once('/').map_or((text, None), |(i, n)| (i, Some(n)));
-        let (mut index, mut count) = (index.trim().to_owned(), count.map(str::to_owned));
-        if index == "auto" {
-            let found = LAUNCHERS.iter().find_map(|(rank, size)| Some((environment(rank)?, size)));
-            let (rank, size) = found.ok_or_else(|| {
-                usage!(
-                    "--shard {text}: no launcher has given this process a rank; start it with \
-                     srun, mpirun or an Indexed Job, or give the share itself, as in --shard 0/2"
-                )
-            })?;
-            (index, count) = (rank, count.or_else(|| environment((*size)?)));
-            require!(
-                count.is_some(),
-                "--shard auto: the launcher does not say how many shards there are; add that, as \
-                 in --shard auto/4"
-            );
-        }
-        match (index.parse(), count.and_then(|count| count.trim().parse().ok())) {
-            (Ok(index), Some(count @ ..=MOST_SHARDS)) if index < count => Ok(Self { index, count }),
-            _ => Err(usage!(
-                "--shard {text}: write I/N, with I from 0 to N - 1 and N at most {MOST_SHARDS}; \
-                 two shards are 0/2 and 1/2"
-            )),
-        }
-    }
-
-    /// Every shard must be able to work out the whole schedule by itself, and get the same.
-    fn check(self, scenario: &Scenario, is_sweep: bool) -> Result<()> {
+fn parse(text: &str, environment: Environment) -> Result<Shard> {
+    let (index, count) = text.split_once('/').map_or((text, None), |(i, n)| (i, Some(n)));
+    let (mut index, mut count) = (index.trim().to_owned(), count.map(str::to_owned));
+    if index == "auto" {
+        let found = LAUNCHERS.iter().find_map(|(rank, size)| Some((environment(rank)?, size)));
+        let (rank, size) = found.ok_or_else(|| {
+            usage!(
+                "--shard {text}: no launcher has given this process a rank; start it with \
+                 srun, mpirun or an Indexed Job, or give the share itself, as in --shard 0/2"
+            )
+        })?;
+        (index, count) = (rank, count.or_else(|| environment((*size)?)));
         require!(
-            matches!(scenario.targets[0].location, Location::Url(_)),
-            "--shard: each shard would start a server of its own; start one, and give its --url"
+            count.is_some(),
+            "--shard auto: the launcher does not say how many shards there are; add that, as \
+             in --shard auto/4"
         );
-        for cell in &scenario.cells {
-            let (load, work, shards) = (&cell.load, &cell.work, self.count);
-            require!(
-                load.requests.is_some()
-                    || load.duration.is_some()
-                    || work.trace.is_some()
-                    || work.in_order,
-                "--shard: the shards must agree when to stop; give --requests or --duration"
-            );
-            require!(
-                !is_sweep || (work.cache != Cache::Warm && work.shared_prefix.is_none()),
-                "--shard: warming the cache for one cell could slow shards that are still in the \
-                 one before; with --cache warm or --shared-prefix, launch each cell by itself"
-            );
-            require!(
-                load.concurrency.is_none_or(|slots| slots >= shards),
-                "--concurrency is that of all the shards together, and {} cannot be split among \
-                 {shards}; raise it, or use fewer shards",
-                load.concurrency.unwrap_or_default()
-            );
-        }
-        Ok(())
+    }
+    match (index.parse(), count.and_then(|count| count.trim().parse().ok())) {
+        (Ok(index), Some(count @ ..=MOST_SHARDS)) if index < count => Ok(Shard { index, count }),
+        _ => Err(usage!(
+            "--shard {text}: write I/N, with I from 0 to N - 1 and N at most {MOST_SHARDS}; \
+             two shards are 0/2 and 1/2"
+        )),
     }
 }
 
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.index, self.count)
+/// Every shard must be able to work out the whole schedule by itself, and get the same.
+fn check(shard: Shard, scenario: &Scenario, is_sweep: bool) -> Result<()> {
+    require!(
+        matches!(scenario.targets[0].location, Location::Url(_)),
+        "--shard: each shard would start a server of its own; start one, and give its --url"
+    );
+    for cell in &scenario.cells {
+        let (load, work, shards) = (&cell.load, &cell.work, shard.count);
+        require!(
+            load.requests.is_some()
+                || load.duration.is_some()
+                || work.trace().is_some()
+                || work.is_in_order(),
+            "--shard: the shards must agree when to stop; give --requests or --duration"
+        );
+        require!(
+            !is_sweep || (work.cache != Cache::Warm && work.shared_prefix().is_none()),
+            "--shard: warming the cache for one cell could slow shards that are still in the \
+             one before; with --cache warm or --shared-prefix, launch each cell by itself"
+        );
+        require!(
+            load.concurrency().is_none_or(|slots| slots >= shards),
+            "--concurrency is that of all the shards together, and {} cannot be split among \
+             {shards}; raise it, or use fewer shards",
+            load.concurrency().unwrap_or_default()
+        );
     }
-}
-
-impl Timetable {
-    /// When the cell that has this turn begins.
-    pub fn of(self, turn: usize) -> Timestamp {
-        let after = SignedDuration::from_nanos(self.every.0 as i64).saturating_mul(turn as i32);
-        self.start.checked_add(after).unwrap_or(Timestamp::MAX)
-    }
-
-    /// The same for every shard of one run, and new for the next run.
-    pub fn salt(self) -> String {
-        fingerprint(&self.start)
-    }
+    Ok(())
 }
 
 impl ShardSettings {
@@ -176,9 +129,9 @@ impl ShardSettings {
             );
         }
         plan.timetable = Some(Timetable { start, every: self.start_every.unwrap_or_default() });
-        plan.shard = self.shard.as_ref().map(|text| Shard::parse(text, environment)).transpose()?;
+        plan.shard = self.shard.as_ref().map(|text| parse(text, environment)).transpose()?;
         plan.shard.map_or(Ok(()), |shard| {
-            plan.selected().try_for_each(|each| shard.check(each, turns > 1))
+            plan.selected().try_for_each(|each| check(shard, each, turns > 1))
         })
     }
 }
@@ -199,13 +152,14 @@ fn instant(text: &str) -> Result<Timestamp, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::load::Load;
 
     fn parsed(text: &str, variables: &str) -> Option<String> {
         let lookup = |name: &str| {
             let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
             pairs.find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
         };
-        Shard::parse(text, &lookup).ok().map(|shard| shard.to_string())
+        parse(text, &lookup).ok().map(|shard| shard.to_string())
     }
 
     #[test]
@@ -233,13 +187,15 @@ mod tests {
 
     #[test]
     fn each_request_has_one_owner_and_each_slot_as_much_work() {
-        let shares = |concurrency| {
-            let load = Load { concurrency, ..Load::default() };
+        let shares = |load: Load| {
             let shards = [0, 1, 2].map(|index| Shard { index, count: 3 });
             assert!((0..60).all(|i| shards.iter().filter(|s| s.owns(&load, i)).count() == 1));
             shards.map(|shard| (0..60).filter(|&index| shard.owns(&load, index)).count())
         };
-        assert_eq!([shares(None), shares(Some(4))], [[20, 20, 20], [30, 15, 15]]);
+        assert_eq!(
+            [shares(Load::open(1.0)), shares(Load::closed(4))],
+            [[20, 20, 20], [30, 15, 15]]
+        );
     }
 
     #[test]

@@ -1,16 +1,21 @@
 //! The server to measure and how to speak to it. This holds secrets, so it is never saved.
 
-use super::launch::Launch;
 use super::settings::TargetSettings;
 use super::sources::one_file;
-use super::units::Span;
 use crate::error::{require, usage};
-use crate::protocol::Api;
-use crate::secret::{HIDDEN, Secrets};
-use crate::transport::{Address, HttpVersion, Trust};
+use crate::model::launch::Launch;
+use crate::model::server::HttpVersion;
+use crate::model::span::Span;
+use crate::model::time::SECOND;
+use crate::model::work::Api;
+use crate::secret::{self, HIDDEN, Secrets};
+use crate::transport::{Address, Trust};
 use anyhow::Result;
 use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
+
+/// A large model can take this long to load.
+const WAIT_FOR_LAUNCH: Span = Span(3600 * SECOND);
 
 #[derive(Clone)]
 pub enum Location {
@@ -73,7 +78,7 @@ impl Target {
     ) -> Result<Self> {
         let (location, api_in_url) = match (url, launch) {
             (_, Some(launch)) => {
-                launch.add_secrets_to(secrets);
+                secret::launch::add_secrets(launch, secrets);
                 let (address, api) = base_address(&launch.on_port(1).url)?;
                 address.add_secrets_to(secrets);
                 (Location::Launch(launch.clone()), api)
@@ -108,7 +113,7 @@ impl Target {
                 None if settings.insecure => Trust::Anything,
                 None => Trust::System,
             },
-            wait: settings.wait.or(launch.map(|_| Launch::WAIT)).unwrap_or_default(),
+            wait: settings.wait.or(launch.map(|_| WAIT_FOR_LAUNCH)).unwrap_or_default(),
             timeout: settings.timeout,
             stall_timeout: settings.stall_timeout,
         })

@@ -1,7 +1,7 @@
 //! Request bodies.
 
-use super::Api;
-use super::dialect::{Field, Fields};
+use crate::model::field::{Field, Fields};
+use crate::model::work::{Api, Generation};
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -168,4 +168,16 @@ fn overlay(base: &mut Value, fields: &Map<String, Value>) {
             _ => drop(base.insert(key.clone(), value.clone())),
         }
     }
+}
+
+/// The generation settings, as fields of a request.
+pub fn generation_fields(generation: Generation) -> Map<String, Value> {
+    let thinking = generation.thinking.map(|on| serde_json::json!({ "enable_thinking": on }));
+    let fields = [
+        ("temperature", Some(generation.temperature.into())),
+        ("top_p", generation.top_p.map(Value::from)),
+        ("top_k", generation.top_k.map(Value::from)),
+        ("chat_template_kwargs", thinking),
+    ];
+    fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }

@@ -1,5 +1,6 @@
 //! Finding the server's own words in an error body.
 
+use crate::model::text::shorten;
 use serde_json::Value;
 
 const LONGEST_MESSAGE: usize = 1000;
@@ -37,14 +38,6 @@ pub fn of_error(body: &[u8]) -> String {
 pub(super) fn within(json: &Value) -> Option<&str> {
     let mut messages = PLACES.iter().filter_map(|place| json.pointer(place)?.as_str());
     messages.find(|message| !message.trim().is_empty())
-}
-
-/// At most `characters` of the text. It is cut between words, so that a secret which the server
-/// quotes is either whole, and will be recognised, or gone.
-pub fn shorten(text: &str, characters: usize) -> String {
-    let Some((end, _)) = text.char_indices().nth(characters) else { return text.to_owned() };
-    let end = text[..end].rfind([' ', '"', ',', '<']).unwrap_or(end);
-    format!("{}…", &text[..end])
 }
 
 #[cfg(test)]

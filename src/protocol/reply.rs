@@ -11,8 +11,9 @@ use super::pattern::Pattern;
 use super::pieces::{Channel, Source};
 use super::statistics::Statistics;
 use super::{fault, message, sse};
-use crate::record::{Failure, FailureKind};
-use crate::sys::clock::{MILLISECOND, Nanos};
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::text::shorten;
+use crate::model::time::{MILLISECOND, Nanos};
 
 /// Past this a reply is runaway output, and fails rather than exhaust the client's memory.
 const MOST_EVENTS: usize = 1 << 21;
@@ -269,7 +270,7 @@ impl Reply {
         let mut chunk = Chunk::default();
         if chunk.read(text).is_err() {
             self.take_complaint(json);
-            let start = message::shorten(text, 200);
+            let start = shorten(text, 200);
             let message = format!("an event is not a completion chunk: {start}");
             return self.fail(FailureKind::Malformed, message);
         }

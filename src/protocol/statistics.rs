@@ -1,7 +1,7 @@
 //! The figures that servers put in a stream about the request itself.
 
 use super::event::Timings;
-use crate::record::{Drafts, ServerFigures};
+use crate::model::record::{Drafts, ServerFigures};
 use serde_json::Value;
 
 /// No drafter proposes this many tokens in a step.

@@ -1,9 +1,10 @@
 //! A calibration as a table and its answer.
 
 use super::table::Table;
-use super::text::{count, number, paragraph, percent};
+use super::text::paragraph;
 use crate::analysis::accuracy::{Calibration, Ceiling, Stage};
 use crate::analysis::distribution::Distribution;
+use crate::model::text::{count, number, percent};
 
 pub fn terminal(Calibration { stages, ceiling }: &Calibration) -> String {
     let micros = |ms: f64| count((ms * 1e3).round() as u64);

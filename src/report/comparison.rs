@@ -2,10 +2,10 @@
 
 use super::summary::Summary;
 use super::table::Table;
-use super::text::{number, percent};
 use crate::analysis::compare::gate::Gate;
 use crate::analysis::compare::ratio::{Ratio, Verdict};
 use crate::analysis::compare::{Comparison, PER_USER, Pair, THROUGHPUT};
+use crate::model::text::{number, percent};
 
 const FIGURES: [(&str, &str); 10] = [
     (THROUGHPUT, "tok/s"),

@@ -3,8 +3,11 @@
 use crate::analysis::distribution::Distribution;
 use crate::analysis::result::{CellResult, Results};
 use crate::analysis::setup;
-use crate::store::format::{CellStatus, RunFile};
+use crate::model::folder::{CellStatus, RunFile};
+use crate::model::length::Length;
+use crate::model::text::shorten;
 use anyhow::Result;
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 pub type Row = Map<String, Value>;
@@ -16,7 +19,7 @@ fn row(cell: &CellResult) -> Row {
     let label = |name: &str| {
         cell.labels.get(name).map(|text| text.parse::<u32>().map_or(json!(text), Value::from))
     };
-    let tokens = |total: u64, asked: &Option<crate::plan::units::Length>| {
+    let tokens = |total: u64, asked: Option<&Length>| {
         asked
             .as_ref()
             .filter(|length| length.is_fixed())
@@ -36,8 +39,8 @@ fn row(cell: &CellResult) -> Row {
         "quantization": label("quantization"),
         "tensor_parallel": cell.tensor_parallel(),
         "pipeline_parallel": label("pipeline_parallel"),
-        "input_tokens": tokens(figures.total_input_tokens, &work.input_tokens),
-        "output_tokens": tokens(figures.total_output_tokens, &work.output_tokens),
+        "input_tokens": tokens(figures.total_input_tokens, work.input_tokens()),
+        "output_tokens": tokens(figures.total_output_tokens, work.output_tokens.as_ref()),
         "context_length": cell.server.identity.context,
         "concurrency": cell.concurrency,
         "rate": cell.rate,
@@ -105,7 +108,7 @@ fn row(cell: &CellResult) -> Row {
         "warnings": cell.warnings.iter().filter_map(|warning| Some(json!(warning.code).as_str()?.to_owned())).collect::<Vec<_>>().join(" "),
         "id": cell.id,
     }));
-    if let Some(dataset) = &work.dataset {
+    if let Some(dataset) = work.dataset() {
         add(json!({ "dataset": dataset }));
     }
     for name in cell.labels.keys() {
@@ -122,7 +125,11 @@ pub struct Sheet {
 impl Sheet {
     pub fn new(results: &Results) -> Self {
         let rows: Vec<Row> = results.cells.iter().map(row).collect();
-        let columns = crate::analysis::distinct(rows.iter().flat_map(Row::keys))
+        let columns = rows
+            .iter()
+            .flat_map(Row::keys)
+            .unique()
+            .collect::<Vec<_>>()
             .into_iter()
             .cloned()
             .collect();
@@ -184,7 +191,7 @@ impl Sheet {
                         (Value::String(text), _) => sheet.write_string(
                             row,
                             column,
-                            crate::protocol::message::shorten(&super::text::plain(text), 30_000),
+                            shorten(&super::text::plain(text), 30_000),
                         ),
                         _ => continue,
                     }?;
@@ -218,14 +225,15 @@ pub fn environment(run: &RunFile, cells: &[CellResult]) -> Vec<(String, String)>
         .flat_map(setup::describe)
         .chain(of_gpus)
         .collect();
-    let joined = crate::analysis::group_by(all, |(name, _)| name.clone()).into_iter().map(|same| {
-        (
-            same[0].0.clone(),
-            same.iter()
-                .map(|(_, value)| value.as_str())
-                .collect::<Vec<_>>()
-                .join(if same[0].0 == "command" { "\n" } else { ", " }),
-        )
-    });
+    let joined =
+        crate::model::group::group_by(all, |(name, _)| name.clone()).into_iter().map(|same| {
+            (
+                same[0].0.clone(),
+                same.iter()
+                    .map(|(_, value)| value.as_str())
+                    .collect::<Vec<_>>()
+                    .join(if same[0].0 == "command" { "\n" } else { ", " }),
+            )
+        });
     own.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(joined).collect()
 }

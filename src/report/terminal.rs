@@ -1,12 +1,13 @@
 //! What is printed on standard output.
 
 use super::summary::{Summary, describe_server};
-use super::text::{count, paragraph, plain, times};
+use super::text::{paragraph, plain};
 use crate::analysis::result::Results;
-use crate::plan::shard::Shard;
-use crate::record::FailureKind;
-use crate::server::check::Check;
-use crate::store::format::CellStatus;
+use crate::model::check::Check;
+use crate::model::failure::FailureKind;
+use crate::model::folder::CellStatus;
+use crate::model::shard::Shard;
+use crate::model::text::{count, times};
 use std::path::Path;
 
 /// A longer table is left to the files.

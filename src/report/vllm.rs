@@ -1,10 +1,10 @@
 //! A cell in the shape of `vllm bench serve --save-result`, for dashboards that read it.
 
 use crate::analysis::result::CellResult;
-use crate::plan::cell::slug;
-use crate::plan::units::Arrival;
+use crate::model::cell::slug;
+use crate::model::load::Arrival;
+use crate::model::work::Api;
 use crate::plan::vllm::ResultFile;
-use crate::protocol::Api;
 use serde_json::{Value, json};
 
 pub fn result(cell: &CellResult) -> Value {
@@ -21,7 +21,7 @@ pub fn result(cell: &CellResult) -> Value {
         "tokenizer_id": model,
         "num_prompts": figures.requests.total(),
         "request_rate": cell.rate.map_or(json!("inf"), Value::from),
-        "burstiness": match cell.settings.load.arrival { Arrival::Poisson => json!(1.0), Arrival::Constant => json!("inf"), Arrival::Gamma(shape) => json!(shape) },
+        "burstiness": match cell.settings.load.arrival().unwrap_or_default() { Arrival::Poisson => json!(1.0), Arrival::Constant => json!("inf"), Arrival::Gamma(shape) => json!(shape) },
         "max_concurrency": cell.concurrency,
         "duration": figures.duration_s,
         "completed": figures.requests.ok,

@@ -4,9 +4,10 @@
 //! for would then rest on another rate. So gaps come in stretches, each scaled to have exactly the
 //! asked mean. For Poisson arrivals that is the same process, given the number that arrived.
 
-use crate::plan::units::{Arrival, Span};
+use crate::model::load::Arrival;
+use crate::model::span::Span;
+use crate::model::time::{self, Nanos, SECOND};
 use crate::random::Random;
-use crate::sys::clock::{self, Nanos};
 
 /// A stretch is drawn twice, so it is kept short enough to delay no send. Its mean is then 1% off
 /// at most before it is scaled.
@@ -40,7 +41,7 @@ impl Arrivals {
         Self {
             kind,
             rate,
-            ramp_seconds: clock::seconds(ramp.0),
+            ramp_seconds: time::seconds(ramp.0),
             random: Random::new(seed, "arrivals", 0),
             position: None,
             gaps_left: 0,
@@ -75,6 +76,6 @@ impl Arrivals {
         } else {
             unramped + ramp / 2.0
         };
-        (seconds * clock::SECOND as f64).round() as Nanos
+        (seconds * SECOND as f64).round() as Nanos
     }
 }

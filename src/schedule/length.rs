@@ -1,7 +1,7 @@
 //! How long a cell lasts when neither `--requests` nor `--duration` says.
 
-use crate::plan::cell::Load;
-use crate::sys::clock::{self, Nanos, SECOND};
+use crate::model::load::Load;
+use crate::model::time::{self, Nanos, SECOND};
 
 /// A cell sends this many, which is enough for a p99...
 const ENOUGH_REQUESTS: u64 = 100;
@@ -52,7 +52,7 @@ impl DefaultLength {
 
     /// The gaps between an open loop's arrivals after which to consider stopping again.
     pub fn next_stretch(&self, rate: f64, sent: u64) -> u64 {
-        let gaps_in = |time: Nanos| (rate * clock::seconds(time)).ceil() as u64;
+        let gaps_in = |time: Nanos| (rate * time::seconds(time)).ceil() as u64;
         let sampled = gaps_in(PATIENCE).clamp(FEWEST_REQUESTS - 1, ENOUGH_REQUESTS - 1);
         let time = match self.evidence.first_latency {
             Some(_) => self.shortest_open_loop(),

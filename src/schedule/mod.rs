@@ -4,11 +4,10 @@
 mod arrivals;
 mod length;
 
-use crate::plan::cell::Load;
-use crate::plan::shard::Shard;
-use crate::plan::units::Warmup;
-use crate::record::Phase;
-use crate::sys::clock::{self, Nanos};
+use crate::model::load::{Load, Warmup};
+use crate::model::record::Phase;
+use crate::model::shard::Shard;
+use crate::model::time::{self, Nanos};
 use arrivals::Arrivals;
 use length::DefaultLength;
 pub use length::Evidence;
@@ -53,11 +52,14 @@ impl Schedule {
             load: load.clone(),
             shard: Shard::WHOLE,
             warmup: warmup(load),
-            timing: match (times, load.rate) {
+            timing: match (times, load.rate()) {
                 (Some(times), _) => Timing::Trace(times),
-                (None, Some(rate)) => {
-                    Timing::Rate(Arrivals::new(load.arrival, rate, load.ramp, seed))
-                }
+                (None, Some(rate)) => Timing::Rate(Arrivals::new(
+                    load.arrival().unwrap_or_default(),
+                    rate,
+                    load.ramp,
+                    seed,
+                )),
                 (None, None) => Timing::Closed,
             },
             default_length: DefaultLength::default(),
@@ -125,14 +127,14 @@ impl Schedule {
 
     /// Returns false in the middle of a stretch of measured arrivals.
     fn begin_stretch_if_due(&mut self) -> bool {
-        let (Timing::Rate(arrivals), Some(rate)) = (&mut self.timing, self.load.rate) else {
+        let (Timing::Rate(arrivals), Some(rate)) = (&mut self.timing, self.load.rate()) else {
             return true;
         };
         if self.measured == 0 || !arrivals.is_between_stretches() {
             return false;
         }
         let by_count = self.load.requests.map(|count| count.saturating_sub(1));
-        let by_time = self.load.duration.map(|span| (rate * clock::seconds(span.0)).ceil() as u64);
+        let by_time = self.load.duration.map(|span| (rate * time::seconds(span.0)).ceil() as u64);
         arrivals.begin_stretch(match by_count.into_iter().chain(by_time).min() {
             Some(gaps) => gaps.saturating_sub(self.measured - 1),
             None => self.default_length.next_stretch(rate, self.measured),
@@ -164,10 +166,10 @@ impl Schedule {
 
 /// The warm-up in force.
 pub fn warmup(load: &Load) -> Warmup {
-    let slots = load.concurrency.map_or(u64::MAX, u64::from);
+    let slots = load.concurrency().map_or(u64::MAX, u64::from);
     let arrivals = |rate: f64| ((2.0 * rate).ceil() as u64).min(load.requests.unwrap_or(u64::MAX));
     load.warmup
-        .unwrap_or(Warmup::Requests(load.rate.map_or(slots, |rate| arrivals(rate).min(slots))))
+        .unwrap_or(Warmup::Requests(load.rate().map_or(slots, |rate| arrivals(rate).min(slots))))
 }
 
 /// The length of a request that would otherwise have `tokens`.
@@ -191,8 +193,10 @@ pub fn slot_opens(load: &Load, slot: u32) -> Nanos {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::units::{Arrival, Span};
-    use crate::sys::clock::{MILLISECOND, SECOND};
+    use crate::model::load::{Arrival, Pacing};
+    use crate::model::span::Span;
+    use crate::model::time::MILLISECOND;
+    use crate::model::time::SECOND;
 
     fn times(kind: Arrival, rate: f64, ramp: Nanos) -> impl Iterator<Item = Nanos> {
         let mut arrivals = Arrivals::new(kind, rate, Span(ramp), 1);
@@ -206,14 +210,17 @@ mod tests {
         let measured =
             std::iter::from_fn(|| schedule.next(0)).filter(|ticket| ticket.phase == Phase::Measure);
         let due: Vec<Nanos> = measured.filter_map(|ticket| ticket.due).collect();
-        due.iter().map(|at| clock::seconds(at - due[0])).collect()
+        due.iter().map(|at| time::seconds(at - due[0])).collect()
     }
 
     #[test]
     fn random_arrivals_offer_the_rate_that_was_asked_for() {
         let evidence = Evidence { first_latency: Some(3 * SECOND), is_open: false };
         for (seed, arrival) in (0..20).zip([Arrival::Poisson, Arrival::Gamma(0.2)].iter().cycle()) {
-            let open = Load { rate: Some(5.8), arrival: *arrival, ..Load::default() };
+            let open = Load {
+                pacing: Pacing::Open { rate: 5.8, arrival: *arrival, most: None },
+                ..Load::default()
+            };
             for load in [open.clone(), Load { requests: Some(12), ..open.clone() }] {
                 let due = measured_arrivals(&load, seed, evidence);
                 let offered = (due.len() - 1) as f64 / due.last().unwrap();
@@ -227,7 +234,7 @@ mod tests {
     #[test]
     fn an_open_verdict_makes_a_default_cell_longer_but_not_endless() {
         let seconds = |first_latency, is_open| {
-            let load = Load { rate: Some(20.0), ..Load::default() };
+            let load = Load::open(20.0);
             let evidence = Evidence { first_latency: Some(first_latency), is_open };
             *measured_arrivals(&load, 0, evidence).last().unwrap()
         };
@@ -270,8 +277,7 @@ mod tests {
     #[test]
     fn a_ramp_sends_half_the_rate_and_counts_as_warmup() {
         let load = Load {
-            rate: Some(10.0),
-            arrival: Arrival::Constant,
+            pacing: Pacing::Open { rate: 10.0, arrival: Arrival::Constant, most: None },
             ramp: Span(10 * SECOND),
             requests: Some(5),
             ..Load::default()
@@ -286,8 +292,7 @@ mod tests {
     #[test]
     fn arrivals_left_behind_at_the_deadline_are_unsent() {
         let load = Load {
-            rate: Some(10.0),
-            arrival: Arrival::Constant,
+            pacing: Pacing::Open { rate: 10.0, arrival: Arrival::Constant, most: None },
             duration: Some(Span(SECOND)),
             warmup: Some(Warmup::Requests(0)),
             ..Load::default()
@@ -303,8 +308,7 @@ mod tests {
     #[test]
     fn the_default_length_suits_fast_and_slow_servers() {
         let measured = |streams, gap: Nanos| {
-            let mut schedule =
-                Schedule::new(&Load { concurrency: Some(streams), ..Load::default() }, 0, None);
+            let mut schedule = Schedule::new(&Load::closed(streams), 0, None);
             (0..)
                 .map_while(|step| schedule.next(step * gap))
                 .filter(|ticket| ticket.phase == Phase::Measure)

@@ -1,6 +1,7 @@
 //! Keeping credentials out of everything that is printed or saved.
 
 mod escape;
+pub mod launch;
 mod pairs;
 
 use escape::Unescaped;

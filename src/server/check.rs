@@ -1,18 +1,20 @@
 //! One real request before any load. A healthy `/health` proves nothing about chat.
 
 use super::diagnosis::likely_cause;
-use super::discovery::{self, Identity};
+use super::discovery;
+use crate::model::check::{Check, Trial};
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::field::Field;
+use crate::model::time::{MILLISECOND, Nanos, SECOND};
+use crate::model::work::Generation;
 use crate::plan::target::Target;
-use crate::protocol::body::{Ask, Prompt, Template};
-use crate::protocol::dialect::{Field, Fields};
+use crate::protocol::body::{Ask, Prompt, Template, generation_fields};
 use crate::protocol::reply::Reply;
-use crate::record::{Failure, FailureKind};
 use crate::secret::Secrets;
-use crate::sys::clock::{self, MILLISECOND, Nanos, SECOND};
+use crate::sys::clock;
 use crate::transport::{Arrival, Client, Sink};
-use crate::workload::cache::Means;
+use crate::workload::cache;
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -20,32 +22,6 @@ const TRIAL_TOKENS: u32 = 4;
 
 /// A first request may compile kernels, but one that takes longer than this is stuck.
 const LONGEST_TRIAL: Nanos = 300 * SECOND;
-
-/// The outcome of a check, as it is printed and saved.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Check {
-    pub ok: bool,
-    #[serde(flatten)]
-    pub identity: Identity,
-    /// The optional fields that the server accepts.
-    pub fields: Fields,
-    /// Those that it rejected.
-    pub left_out: Fields,
-    pub trial: Option<Trial>,
-    pub error: Option<Failure>,
-    /// The server's reply to the failed request, as it came.
-    pub body: Option<String>,
-    pub likely_cause: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Trial {
-    pub input_tokens: Option<u32>,
-    pub output_tokens: Option<u32>,
-    pub took_ms: f64,
-}
 
 /// A failed request, and the body that came with it.
 pub struct Refusal {
@@ -109,11 +85,6 @@ impl Check {
         }
     }
 
-    /// Of one or more checks, the first that failed, or else the first.
-    pub fn most_telling(checks: &[Self]) -> &Self {
-        checks.iter().find(|check| !check.ok).unwrap_or(&checks[0])
-    }
-
     /// The template of requests to this server, with those of its fields that `wanted` allows.
     pub fn template(&self, target: &Target, wanted: impl Fn(Field) -> bool) -> Template {
         Template {
@@ -121,7 +92,7 @@ impl Check {
             model: self.identity.model.clone().unwrap_or_else(|| "default".to_owned()),
             stream: target.stream,
             fields: self.fields.iter().copied().filter(|&field| wanted(field)).collect(),
-            generation: crate::plan::cell::Work::default().generation(),
+            generation: generation_fields(Generation::default()),
             extra: target.extra_body.clone(),
         }
     }
@@ -204,7 +175,7 @@ impl Check {
     }
 
     fn try_request(&self, client: &Client, target: &Target) -> Result<Trial, Refusal> {
-        let salt = Means::choose(&self.fields, false).salt("check");
+        let salt = cache::salt(cache::choose(&self.fields, false), "check");
         let prompt = Prompt::Text("Count from one to ten.".to_owned());
         let ask = Ask { forced: true, salt, ..Ask::new(prompt) }.limited_to(TRIAL_TOKENS);
         let start = clock::now();

@@ -1,8 +1,7 @@
 //! The likely cause of a failed check, and what to do about it.
 
-use super::discovery::Identity;
-use crate::record::{Failure, FailureKind};
-use crate::transport::OWN_LIMIT;
+use crate::model::failure::{Failure, FailureKind, OWN_LIMIT};
+use crate::model::server::Identity;
 
 pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
     let message = failure.message.to_lowercase();

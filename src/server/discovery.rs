@@ -1,41 +1,13 @@
 //! What a server says about itself. Only chosen keys are kept: its pages can hold secrets.
 
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::server::{Identity, Kind};
 use crate::plan::target::Target;
-use crate::protocol::dialect::Kind;
-use crate::record::{Failure, FailureKind};
 use crate::transport::Client;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::time::Duration;
 
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Identity {
-    /// Without credentials.
-    pub url: String,
-    pub kind: Kind,
-    pub version: Option<String>,
-    /// The model asked for, or else the first one served.
-    pub model: Option<String>,
-    pub models: Vec<String>,
-    /// The most tokens in one request, prompt and reply together.
-    pub context: Option<u64>,
-    /// The most requests that it runs at once.
-    pub slots: Option<u64>,
-    pub simulated: bool,
-}
-
-impl Identity {
-    /// The model that answers. A server with one model may take any name for it.
-    pub fn served_model(&self) -> Option<&String> {
-        match (&self.model, &self.models[..]) {
-            (Some(asked), [only]) if asked != only => Some(only),
-            (asked, _) => asked.as_ref(),
-        }
-    }
-}
 
 /// Fails only if the server cannot be reached. A missing page just leaves facts unknown.
 pub fn identify(

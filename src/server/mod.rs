@@ -1,12 +1,10 @@
-//! Starting and stopping a server, and finding out what it is and that it works.
+//! Finding out what a server is, and that it works.
 
 pub mod check;
 mod diagnosis;
 pub mod discovery;
-mod log;
-pub mod process;
 pub mod ruler;
-pub mod supervisor;
+pub mod session;
 
 use crate::plan::target::Target;
 use crate::transport::Limits;

@@ -2,14 +2,15 @@
 
 use super::check::complete;
 use crate::input::tokenizer::Tokenizer;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::server::Kind;
+use crate::model::workload::LengthMethod;
 use crate::plan::target::Target;
 use crate::protocol::body::{Ask, Prompt, Template};
-use crate::protocol::dialect::Kind;
 use crate::protocol::message;
-use crate::record::{Failure, FailureKind};
 use crate::transport::Client;
-use crate::workload::cache::Means;
-use crate::workload::calibration::{Method, Ruler};
+use crate::workload::cache;
+use crate::workload::calibration::Ruler;
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -24,12 +25,12 @@ pub struct ServerRuler<'a> {
 }
 
 impl Ruler for ServerRuler<'_> {
-    fn try_tokenize(&self, text: &str) -> Result<(Vec<u32>, Method), Failure> {
+    fn try_tokenize(&self, text: &str) -> Result<(Vec<u32>, LengthMethod), Failure> {
         let unsupported = |reason: &str| Failure::new(FailureKind::Unsupported, reason);
         if let Some(tokenizer) = self.tokenizer {
             let ids = tokenizer.encode(text);
             let ids = ids.ok_or_else(|| unsupported("--tokenizer cannot encode the text"))?;
-            return Ok((ids, Method::Tokenizer));
+            return Ok((ids, LengthMethod::Tokenizer));
         }
         let missing = || unsupported("the server has no /tokenize");
         let body = match self.kind {
@@ -52,11 +53,11 @@ impl Ruler for ServerRuler<'_> {
         let tokens = page.json().and_then(|mut json| json.get_mut("tokens").map(Value::take));
         let ids: Vec<u32> = serde_json::from_value(tokens.unwrap_or_default()).unwrap_or_default();
         // Sent the wrong key, llama.cpp answers with no tokens and no error.
-        if ids.is_empty() { Err(missing()) } else { Ok((ids, Method::Server)) }
+        if ids.is_empty() { Err(missing()) } else { Ok((ids, LengthMethod::Server)) }
     }
 
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure> {
-        let salt = Means::choose(&self.template.fields, false).salt("calibration");
+        let salt = cache::salt(cache::choose(&self.template.fields, false), "calibration");
         let body = self.template.body(&Ask { salt, ..Ask::new(prompt) }.limited_to(1));
         complete(self.client, self.target, body)
             .map(|reply| reply.input_tokens)

@@ -1,8 +1,8 @@
 //! Continuous batching as a state machine. The caller supplies the time.
 
 use super::Settings;
+use crate::model::time::Nanos;
 use crate::random::Random;
-use crate::sys::clock::Nanos;
 use std::collections::{HashSet, VecDeque};
 
 /// The prefix cache works in blocks of this many tokens, and forgets old ones past this many.
@@ -23,7 +23,7 @@ pub struct Request<T> {
 
 /// A request's state, as told to its owner with each step.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct Advance {
     pub cached: u32,
     pub produced: u32,
     pub drafted: u32,
@@ -58,12 +58,12 @@ struct Running<T> {
     prompt_left: u32,
     output_tokens: u32,
     random: Random,
-    progress: Progress,
+    progress: Advance,
     first_token: Nanos,
 }
 
 /// What the engine is busy with.
-enum Work {
+enum Task {
     /// For the newest running request.
     Prefill,
     /// Decoding, and any chunk of prefill.
@@ -74,7 +74,7 @@ pub struct Batch<T> {
     settings: Settings,
     waiting: VecDeque<Request<T>>,
     running: Vec<Running<T>>,
-    work: Option<Work>,
+    work: Option<Task>,
     totals: Totals,
     /// The newer and the older half of the cache.
     cache: [HashSet<u64>; 2],
@@ -123,32 +123,32 @@ impl<T> Batch<T> {
 
     /// Ends the work in hand at `now` and starts the next. Returns when to call again, or None
     /// if the engine is idle. `tell` returns false for an owner who has gone.
-    pub fn advance(&mut self, now: Nanos, tell: impl FnMut(&T, Progress) -> bool) -> Option<Nanos> {
+    pub fn advance(&mut self, now: Nanos, tell: impl FnMut(&T, Advance) -> bool) -> Option<Nanos> {
         self.finish_work(now, tell);
         let mut prefilled = 0;
         if let Some(chunk) = self.settings.prefill_chunk {
             prefilled = self.prefill_up_to(chunk, now);
         } else if self.admit_next(now) {
-            self.work = Some(Work::Prefill);
+            self.work = Some(Task::Prefill);
             let tokens = std::mem::take(&mut self.running.last_mut()?.prompt_left);
             return Some(now + self.jittered(self.settings.prefill.0 * u64::from(tokens)));
         }
         if self.running.is_empty() {
             return self.waiting.front().map(|request| request.eligible);
         }
-        self.work = Some(Work::Step);
+        self.work = Some(Task::Step);
         Some(now + self.jittered(self.step_time(prefilled)))
     }
 
-    fn finish_work(&mut self, now: Nanos, mut tell: impl FnMut(&T, Progress) -> bool) {
+    fn finish_work(&mut self, now: Nanos, mut tell: impl FnMut(&T, Advance) -> bool) {
         let mut produce = |running: &mut Running<T>| {
             running.produce(&self.settings, &mut self.totals, now);
             tell(&running.owner, running.progress)
                 && running.progress.produced < running.output_tokens
         };
         match self.work.take() {
-            Some(Work::Prefill) => drop(self.running.pop_if(|newest| !produce(newest))),
-            Some(Work::Step) => {
+            Some(Task::Prefill) => drop(self.running.pop_if(|newest| !produce(newest))),
+            Some(Task::Step) => {
                 self.running.retain_mut(|running| running.prompt_left > 0 || produce(running));
             }
             None => {}
@@ -221,7 +221,7 @@ impl<T> Batch<T> {
             owner: request.owner,
             output_tokens: request.output_tokens,
             random: Random::new(request.seed, "acceptance", 0),
-            progress: Progress { cached, prefill, ..Progress::default() },
+            progress: Advance { cached, prefill, ..Advance::default() },
             prompt_left: request.input_tokens - cached,
             first_token: 0,
         });
@@ -257,7 +257,7 @@ impl<T> Running<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::clock::MILLISECOND;
+    use crate::model::time::MILLISECOND;
     use clap::Parser;
 
     /// When each of these requests, all sent at once, gets its tokens, in milliseconds.

@@ -1,7 +1,7 @@
 //! Runs the batch on the real clock.
 
 use super::Settings;
-use super::batch::{Batch, Progress, Request};
+use super::batch::{Advance, Batch, Request};
 use super::truth::Truth;
 use crate::sys::clock;
 use crate::sys::timer::Timer;
@@ -11,7 +11,7 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
-pub type Owner = UnboundedSender<Progress>;
+pub type Owner = UnboundedSender<Advance>;
 
 pub struct Engine {
     pub settings: Settings,

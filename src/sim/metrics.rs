@@ -3,7 +3,7 @@
 use super::batch::Totals;
 use super::routes::MODEL;
 use super::{Dialect, Settings};
-use crate::sys::clock::seconds;
+use crate::model::time::seconds;
 
 /// What a token takes in the KV cache of an 8B model.
 const KV_BYTES_PER_TOKEN: u64 = 128 << 10;

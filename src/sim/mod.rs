@@ -11,7 +11,8 @@ mod routes;
 pub mod truth;
 
 use crate::error::usage;
-use crate::plan::units::{self, Span};
+use crate::model::span::Span;
+use crate::model::{length, number};
 use anyhow::Result;
 use clap::{Parser, value_parser};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -43,11 +44,11 @@ pub struct Settings {
     pub queue_limit: Option<u32>,
 
     /// The most tokens in a request, prompt and reply together
-    #[arg(long, value_name = "TOKENS", default_value = "2m", value_parser = units::tokens)]
+    #[arg(long, value_name = "TOKENS", default_value = "2m", value_parser = length::tokens)]
     pub context: u32,
 
     /// The KV cache's size. A request waits until there is room for all of it
-    #[arg(long, value_name = "TOKENS", default_value = "4m", value_parser = units::tokens)]
+    #[arg(long, value_name = "TOKENS", default_value = "4m", value_parser = length::tokens)]
     pub kv_tokens: u32,
 
     /// Serve no /metrics
@@ -63,7 +64,7 @@ pub struct Settings {
     pub prefill: Span,
 
     /// Prefill this many tokens within each decoding step instead, as vLLM does
-    #[arg(long, value_name = "TOKENS", value_parser = units::tokens)]
+    #[arg(long, value_name = "TOKENS", value_parser = length::tokens)]
     pub prefill_chunk: Option<u32>,
 
     /// The fixed part of a decoding step
@@ -75,11 +76,11 @@ pub struct Settings {
     pub step_per_request: Span,
 
     /// The power of the batch size by which a step grows; GPUs have about 0.7
-    #[arg(long, value_name = "POWER", default_value_t = 1.0, value_parser = units::share)]
+    #[arg(long, value_name = "POWER", default_value_t = 1.0, value_parser = number::share)]
     pub batch_exponent: f64,
 
     /// How far each step's time may be from its mean, either way
-    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = units::share)]
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = number::share)]
     pub jitter: f64,
 
     /// Tokens drafted in each step; 0 turns speculation off
@@ -87,7 +88,7 @@ pub struct Settings {
     pub draft_tokens: u32,
 
     /// The chance that a drafted token is accepted, if those before it were
-    #[arg(long, value_name = "SHARE", default_value_t = 0.7, value_parser = units::share)]
+    #[arg(long, value_name = "SHARE", default_value_t = 0.7, value_parser = number::share)]
     pub acceptance: f64,
 
     /// Record in this file when each request was really received and each token written

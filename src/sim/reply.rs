@@ -1,11 +1,11 @@
 //! A simulated reply's bytes, in vLLM's or llama.cpp's shape.
 
-use super::batch::Progress;
+use super::batch::Advance;
 use super::driver::Engine;
 use super::routes::MODEL;
 use super::truth::Entry;
+use crate::model::time::{MILLISECOND, Nanos};
 use crate::random::Random;
-use crate::sys::clock::{MILLISECOND, Nanos};
 use crate::transport::socket::{Wire, WriteMark};
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
@@ -34,8 +34,8 @@ pub struct Style {
 
 pub struct Reply {
     style: Style,
-    steps: UnboundedReceiver<Progress>,
-    progress: Progress,
+    steps: UnboundedReceiver<Advance>,
+    progress: Advance,
     words: Random,
     /// The fields that every chunk starts with.
     envelope: String,
@@ -50,7 +50,7 @@ impl Reply {
     pub fn new(
         style: Style,
         seed: u64,
-        steps: UnboundedReceiver<Progress>,
+        steps: UnboundedReceiver<Advance>,
         (id, received): (&str, Nanos),
         wire: Rc<Wire>,
         engine: Rc<Engine>,
@@ -68,7 +68,7 @@ impl Reply {
         Self {
             style,
             steps,
-            progress: Progress::default(),
+            progress: Advance::default(),
             words,
             envelope,
             id: id.to_owned(),
@@ -95,7 +95,7 @@ impl Reply {
     }
 
     fn usage(&self) -> String {
-        let (input, Progress { produced, cached, .. }) = (self.style.input_tokens, self.progress);
+        let (input, Advance { produced, cached, .. }) = (self.style.input_tokens, self.progress);
         let total = input + produced;
         format!(
             r#","usage":{{"prompt_tokens":{input},"total_tokens":{total},"completion_tokens":{produced},"prompt_tokens_details":{{"cached_tokens":{cached}}}}}"#
@@ -104,7 +104,7 @@ impl Reply {
 
     /// Empty on vLLM.
     fn timings(&self, produced: u32) -> String {
-        let Progress { cached, drafted, accepted, prefill, decode, .. } = self.progress;
+        let Advance { cached, drafted, accepted, prefill, decode, .. } = self.progress;
         if !self.style.llama {
             return String::new();
         }

@@ -1,8 +1,8 @@
 //! The simulator's own record of each request, against which a client's error can be measured.
 
 use crate::error::usage;
+use crate::model::time::Nanos;
 use crate::store::lines::LineWriter;
-use crate::sys::clock::Nanos;
 use crate::transport::socket::WriteMark;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};

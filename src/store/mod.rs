@@ -1,12 +1,12 @@
 //! The output folder. `docs/results.md` describes its layout.
 
-pub mod format;
 pub mod lines;
+pub mod merge;
 
 use crate::error::{require, usage};
-use crate::plan::shard::Shard;
+use crate::model::folder::{CellFile, FORMAT, RunFile};
+use crate::model::shard::Shard;
 use anyhow::Result;
-use format::{CellFile, FORMAT, RunFile};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io::{self, ErrorKind};
@@ -157,7 +157,7 @@ impl Folder {
         let folder = if name.is_empty() {
             format!("servers/{number}")
         } else {
-            format!("servers/{number}-{}", crate::plan::cell::slug(name))
+            format!("servers/{number}-{}", crate::model::cell::slug(name))
         };
         let path = self.path.join(&folder);
         fs::create_dir_all(&path).map_err(cannot_write(&path))?;

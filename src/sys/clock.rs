@@ -1,14 +1,8 @@
 //! The monotonic clock that every time in the crate is on, and its relation to the wall clock.
 
+use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use rustix::time::{ClockId, clock_gettime};
 use std::cell::Cell;
-
-/// An instant on the monotonic clock, or a length of time, in nanoseconds.
-pub type Nanos = u64;
-
-pub const MICROSECOND: Nanos = 1_000;
-pub const MILLISECOND: Nanos = 1_000_000;
-pub const SECOND: Nanos = 1_000_000_000;
 
 fn read(clock: ClockId) -> Nanos {
     let time = clock_gettime(clock);
@@ -22,15 +16,6 @@ pub fn now() -> Nanos {
 /// CPU time used so far by the calling thread.
 pub fn thread_cpu() -> Nanos {
     read(ClockId::ThreadCPUTime)
-}
-
-/// Rounds to the nearest microsecond.
-pub fn micros(time: Nanos) -> u64 {
-    (time + MICROSECOND / 2) / MICROSECOND
-}
-
-pub fn seconds(time: Nanos) -> f64 {
-    time as f64 / SECOND as f64
 }
 
 /// Converts a wall-clock time, such as a kernel receive stamp, to the monotonic clock.

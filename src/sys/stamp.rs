@@ -1,6 +1,6 @@
 //! Reading a TCP socket together with the time at which the kernel received the bytes.
 
-use super::clock::Nanos;
+use crate::model::time::Nanos;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use tokio::io::ReadBuf;
@@ -61,7 +61,7 @@ unsafe fn stamp_of(message: &libc::msghdr) -> Option<Nanos> {
         }
         libc::CMSG_DATA(header).cast::<libc::timespec>().read_unaligned()
     };
-    Some(time.tv_sec as u64 * super::clock::SECOND + time.tv_nsec as u64)
+    Some(time.tv_sec as u64 * crate::model::time::SECOND + time.tv_nsec as u64)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -1,6 +1,7 @@
 //! A timer good to some tens of microseconds. Tokio's own fires about a millisecond late.
 
-use super::clock::{self, Nanos};
+use super::clock;
+use crate::model::time::{Nanos, SECOND};
 use std::io;
 
 #[cfg(target_os = "linux")]
@@ -23,7 +24,7 @@ impl Timer {
         if clock::now() >= deadline {
             return Ok(());
         }
-        let (tv_sec, tv_nsec) = ((deadline / clock::SECOND) as _, (deadline % clock::SECOND) as _);
+        let (tv_sec, tv_nsec) = ((deadline / SECOND) as _, (deadline % SECOND) as _);
         let once = Itimerspec {
             it_interval: Timespec { tv_sec: 0, tv_nsec: 0 },
             it_value: Timespec { tv_sec, tv_nsec },

@@ -1,10 +1,8 @@
 //! Another host's GPUs, from the page of its DCGM exporter.
 
-use super::gpu::{Device, GB, Inventory, Reading};
 use super::prometheus::{self, Series};
+use crate::model::gpu::{DCGM, Device, GB, GpuReading, Inventory};
 use std::collections::BTreeMap;
-
-pub const SOURCE: &str = "dcgm";
 
 const MIB: f64 = (1 << 20) as f64;
 
@@ -13,7 +11,7 @@ fn is_blank(value: f64) -> bool {
     (f64::from(0x7FFF_FFF0)..=f64::from(i32::MAX)).contains(&value) || value >= 1.4e14
 }
 
-pub fn read(page: &str) -> (Inventory, Vec<Reading>) {
+pub fn read(page: &str) -> (Inventory, Vec<GpuReading>) {
     let mut gpus = BTreeMap::<u32, Vec<Series>>::new();
     for series in prometheus::parse(page)
         .filter(|series| series.name.starts_with("DCGM_FI_") && !is_blank(series.value))
@@ -22,7 +20,7 @@ pub fn read(page: &str) -> (Inventory, Vec<Reading>) {
             gpus.entry(index).or_default().push(series);
         }
     }
-    let mut inventory = Inventory { source: SOURCE.to_owned(), ..Inventory::default() };
+    let mut inventory = Inventory { source: DCGM.to_owned(), ..Inventory::default() };
     let mut readings = Vec::new();
     for (index, all) in gpus {
         let value = |name: &str| {
@@ -44,7 +42,7 @@ pub fn read(page: &str) -> (Inventory, Vec<Reading>) {
             memory_total_gb: total.map(|mib| mib * MIB / GB),
             system_memory: false,
         });
-        readings.push(Reading {
+        readings.push(GpuReading {
             index,
             utilization: value("GPU_UTIL"),
             memory_used_gb: value("FB_USED").map(|mib| mib * MIB / GB),

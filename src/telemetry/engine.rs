@@ -1,11 +1,7 @@
 //! The `/metrics` pages of vLLM, SGLang and llama.cpp, under one set of names.
 
 use super::prometheus::{self, Series};
-use std::collections::BTreeMap;
-
-/// Gauges, and counters whose names end in `_total`. A name may carry a part after a slash, such
-/// as a cache tier or a draft position.
-pub type Reading = BTreeMap<String, f64>;
+use crate::model::sample::EngineReading;
 
 /// Our name, then the engines' names without their prefixes. The first that a page has is used.
 const NAMES: &[(&str, &[&str])] = &[
@@ -42,7 +38,7 @@ const PARTED: &[(&str, &str, &str)] = &[
 const GIB: f64 = (1u64 << 30) as f64;
 
 /// None if the page is not an inference engine's.
-pub fn read(page: &str, model: Option<&str>) -> Option<Reading> {
+pub fn read(page: &str, model: Option<&str>) -> Option<EngineReading> {
     let all: Vec<Series> = prometheus::parse(page).filter_map(without_prefix).collect();
     let has_model = model.is_some() && all.iter().any(|series| series.label("model_name") == model);
     let counts = |series: &&Series| {
@@ -60,7 +56,7 @@ pub fn read(page: &str, model: Option<&str>) -> Option<Reading> {
         }
         found
     };
-    let mut reading = Reading::new();
+    let mut reading = EngineReading::new();
     let mut add = |name: String, value: f64| *reading.entry(name).or_default() += value;
     for (ours, theirs) in NAMES {
         let found = theirs

@@ -1,32 +1,21 @@
 //! The machine that inferload runs on, and whether a server runs on it too.
 
-use serde::{Deserialize, Serialize};
+use crate::model::gpu::GB;
+use crate::model::host::Host;
 use std::fs;
 use std::net::{SocketAddr, UdpSocket};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Host {
-    pub name: String,
-    pub system: String,
-    pub cpu: Option<String>,
-    pub cores: usize,
-    pub memory_gb: Option<f64>,
-}
-
-impl Host {
-    pub fn this() -> Self {
-        let names = rustix::system::uname();
-        Self {
-            name: names.nodename().to_string_lossy().into(),
-            system: [names.sysname(), names.release(), names.machine()]
-                .map(|name| name.to_string_lossy())
-                .join(" "),
-            cpu: entry(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default(), "model name")
-                .map(str::to_owned),
-            cores: crate::sys::process::cores(),
-            memory_gb: memory().map(|memory| memory.total as f64 / super::gpu::GB),
-        }
+pub fn describe() -> Host {
+    let names = rustix::system::uname();
+    Host {
+        name: names.nodename().to_string_lossy().into(),
+        system: [names.sysname(), names.release(), names.machine()]
+            .map(|name| name.to_string_lossy())
+            .join(" "),
+        cpu: entry(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default(), "model name")
+            .map(str::to_owned),
+        cores: crate::sys::process::cores(),
+        memory_gb: memory().map(|memory| memory.total as f64 / GB),
     }
 }
 

@@ -3,19 +3,18 @@
 
 pub mod dcgm;
 pub mod engine;
-pub mod gpu;
 pub mod host;
 mod nvml;
 pub mod prometheus;
 pub mod source;
 
 use crate::interrupt::Interrupt;
-use crate::record::{Failure, FailureKind};
-
-use crate::sys::clock::{self, Nanos};
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::sample::{EngineReading, Sample};
+use crate::model::time::{self, Nanos, SECOND};
+use crate::sys::clock;
 use crate::transport::{Client, Endpoint, Limits};
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use source::GpuSource;
 use std::sync::{Arc, mpsc};
 use std::thread::{Scope, Thread};
@@ -25,18 +24,6 @@ const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// GPUs are read this many times for each scrape of the engine, since that costs the server nothing.
 const GPU_READINGS_PER_SCRAPE: u64 = 4;
-
-/// A line of `samples.jsonl`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Sample {
-    /// From the cell's start. The reading just before the start has 0.
-    pub at_us: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub engine: Option<engine::Reading>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub gpus: Vec<gpu::Reading>,
-}
 
 /// A reading that is missed in mid-cell is followed by the next.
 const SAMPLE: Limits = Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::ZERO };
@@ -52,11 +39,11 @@ fn fetch_text(client: &Client, path: &str, limits: Limits) -> Result<String, Fai
 }
 
 /// The engine's own figures before or after a cell, if it serves any.
-pub fn scrape(client: &Client, model: Option<&str>) -> Option<engine::Reading> {
+pub fn scrape(client: &Client, model: Option<&str>) -> Option<EngineReading> {
     read_engine(client, model, AROUND_CELL)
 }
 
-fn read_engine(client: &Client, model: Option<&str>, limits: Limits) -> Option<engine::Reading> {
+fn read_engine(client: &Client, model: Option<&str>, limits: Limits) -> Option<EngineReading> {
     engine::read(&fetch_text(client, &client.beside_api("/metrics"), limits).ok()?, model)
 }
 
@@ -91,10 +78,8 @@ impl Sampler {
             threads.push(scope.spawn(work).thread().clone());
         }
         if let Some(gpus) = gpus {
-            let (stop, period) = (
-                stop.clone(),
-                if period > 0 { period } else { clock::SECOND } / GPU_READINGS_PER_SCRAPE,
-            );
+            let (stop, period) =
+                (stop.clone(), if period > 0 { period } else { SECOND } / GPU_READINGS_PER_SCRAPE);
             let work = move || {
                 gpus.reader(&stop).map(|read| {
                     repeat(period, &stop, &sender, || Sample { gpus: read(), ..Sample::default() })
@@ -108,7 +93,7 @@ impl Sampler {
     /// The samples taken since the last call, timed from `origin`.
     pub fn take(&self, origin: Nanos) -> impl Iterator<Item = Sample> {
         self.samples.try_iter().filter_map(move |sample| {
-            Some(Sample { at_us: sample.at_us.checked_sub(clock::micros(origin))?, ..sample })
+            Some(Sample { at_us: sample.at_us.checked_sub(time::micros(origin))?, ..sample })
         })
     }
 }
@@ -132,7 +117,7 @@ fn repeat(
     while !stop.is_raised() {
         let sample = read();
         if sample.engine.is_some() || !sample.gpus.is_empty() {
-            let _ = samples.send(Sample { at_us: clock::micros(clock::now()), ..sample });
+            let _ = samples.send(Sample { at_us: time::micros(clock::now()), ..sample });
         }
         std::thread::park_timeout(Duration::from_nanos(period));
     }

@@ -1,7 +1,7 @@
 //! This host's GPUs, through the driver's library, which is loaded only if it is there.
 
-use super::gpu::{Device, GB, Inventory, Reading};
 use super::host;
+use crate::model::gpu::{Device, GB, GpuReading, Inventory};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
@@ -53,16 +53,16 @@ impl Driver {
         running.into_iter().flatten().map(|process| process.pid).collect()
     }
 
-    pub fn read(&self, device: &Device) -> Reading {
+    pub fn read(&self, device: &Device) -> GpuReading {
         let Ok(gpu) = self.0.device_by_index(device.index) else {
-            return Reading::blank(device.index);
+            return GpuReading::blank(device.index);
         };
         let used = if device.system_memory {
             host::memory().map(|memory| memory.total - memory.available)
         } else {
             gpu.memory_info().ok().map(|memory| memory.used)
         };
-        Reading {
+        GpuReading {
             index: device.index,
             utilization: gpu.utilization_rates().ok().map(|rates| rates.gpu.into()),
             memory_used_gb: used.map(|bytes| bytes as f64 / GB),

@@ -1,10 +1,10 @@
 //! Which GPUs are the server's, and where their readings come from.
 
-use super::gpu::{Device, Inventory, Reading};
 use super::nvml::Driver;
 use super::{FIRST_CONTACT, SAMPLE, dcgm, fetch_text, host};
 use crate::error::{require, usage};
 use crate::interrupt::Interrupt;
+use crate::model::gpu::{Device, GpuReading, Inventory};
 use crate::plan::units::Gpus;
 use crate::transport::{Client, Endpoint};
 use anyhow::Result;
@@ -148,7 +148,7 @@ impl GpuSource {
     }
 
     /// A way to take readings on the calling thread.
-    pub fn reader(&self, stop: &Interrupt) -> Result<Box<dyn Fn() -> Vec<Reading> + '_>> {
+    pub fn reader(&self, stop: &Interrupt) -> Result<Box<dyn Fn() -> Vec<GpuReading> + '_>> {
         let devices = &self.inventory.devices;
         Ok(match &self.origin {
             Origin::Nvml(driver) => {
@@ -160,7 +160,10 @@ impl GpuSource {
                     let page = fetch_text(&client, &endpoint.address.path, SAMPLE);
                     let (_, mut readings) = dcgm::read(&page.unwrap_or_default());
                     if readings.is_empty() {
-                        return devices.iter().map(|device| Reading::blank(device.index)).collect();
+                        return devices
+                            .iter()
+                            .map(|device| GpuReading::blank(device.index))
+                            .collect();
                     }
                     if !devices.is_empty() {
                         readings.retain(|reading| self.inventory.has(reading.index));

@@ -3,7 +3,7 @@
 use super::retry::{self, Setback};
 use super::{Arrival, Attempt, Demand, Endpoint, Pool, Sink};
 use crate::interrupt::Interrupt;
-use crate::record::{Failure, FailureKind};
+use crate::model::failure::{Failure, FailureKind};
 use anyhow::Result;
 use bytes::Bytes;
 use http::header::RETRY_AFTER;

@@ -3,7 +3,8 @@
 use super::retry::Headway;
 use super::socket::{Socket, Stream, Wire};
 use super::tls::Trust;
-use crate::record::{Failure, FailureKind};
+use crate::model::failure::{Failure, FailureKind, OWN_LIMIT};
+use crate::model::server::HttpVersion;
 use crate::secret::Secrets;
 use anyhow::Result;
 use bytes::Bytes;
@@ -12,7 +13,6 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri};
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
-use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -21,20 +21,6 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Begins the message of each failure to connect that is this machine's doing.
-pub const OWN_LIMIT: &str = "the client has reached its own limit";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum HttpVersion {
-    #[default]
-    #[value(name = "1.1", alias = "1")]
-    #[serde(rename = "1.1")]
-    One,
-    #[value(name = "2")]
-    #[serde(rename = "2")]
-    Two,
-}
 
 /// A URL, taken apart. It displays without its credentials and query.
 #[derive(Clone, Debug, PartialEq)]

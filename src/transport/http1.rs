@@ -8,9 +8,10 @@
 use super::socket::{Fate, Stream, Wire, WriteMark};
 use super::tap::Tap;
 use super::{Fault, Sink};
-use crate::record::{Failure, FailureKind};
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::time::SECOND;
 use crate::sys::cache::prefetch;
-use crate::sys::clock::{self, SECOND};
+use crate::sys::clock;
 use bytes::Bytes;
 use http::Request;
 use http_body_util::Full;

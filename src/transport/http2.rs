@@ -2,7 +2,7 @@
 
 use super::socket::{Stream, Wire, WriteMark};
 use super::{Fault, Sink};
-use crate::record::{Failure, FailureKind};
+use crate::model::failure::{Failure, FailureKind};
 use bytes::Bytes;
 use h2::client::SendRequest;
 use h2::{Ping, Reason, RecvStream};

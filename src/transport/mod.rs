@@ -13,8 +13,8 @@ mod tap;
 mod tls;
 
 pub use client::{Client, Limits};
-pub use endpoint::{Address, Endpoint, HttpVersion, OWN_LIMIT};
-pub use pool::{Attempt, Demand, Pool, PoolAccount};
+pub use endpoint::{Address, Endpoint};
+pub use pool::{Attempt, Demand, Pool};
 pub use socket::Arrival;
 pub use tls::Trust;
 
@@ -34,11 +34,11 @@ pub trait Sink {
 /// Why an exchange did not reach the end of its response.
 enum Fault {
     /// The server had closed the connection and never read the request.
-    Stale(crate::record::Failure),
+    Stale(crate::model::failure::Failure),
     /// The server reset the connection at once. It does so if it closes just as the request
     /// arrives, and may also do so after reading it: the two look the same from here.
-    Reset(crate::record::Failure),
+    Reset(crate::model::failure::Failure),
     /// An HTTP/2 server promises that it did not process the request.
-    Refused(crate::record::Failure),
-    Failed(crate::record::Failure),
+    Refused(crate::model::failure::Failure),
+    Failed(crate::model::failure::Failure),
 }

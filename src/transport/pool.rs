@@ -1,14 +1,16 @@
 //! A thread's connections to one server: opened ahead of need, reused, and replaced.
 
-use super::endpoint::{Endpoint, HttpVersion};
+use super::endpoint::Endpoint;
 use super::socket::WriteMark;
 use super::{Fault, Sink, http1, http2};
-use crate::record::Failure;
-use crate::sys::clock::{self, Nanos, SECOND};
+use crate::model::account::PoolAccount;
+use crate::model::failure::Failure;
+use crate::model::server::HttpVersion;
+use crate::model::time::{self, Nanos, SECOND};
+use crate::sys::clock;
 use bytes::Bytes;
 use http::response::Parts;
 use http::{Request, StatusCode};
-use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -30,28 +32,6 @@ pub struct Demand {
     pub spare: usize,
     /// The server is known to close after every reply, whatever its headers say.
     pub single_use: bool,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PoolAccount {
-    pub opened: u64,
-    pub connect_us_total: u64,
-    pub connect_us_worst: u64,
-    /// Requests sent again because the server had closed the connection, or refused the stream.
-    pub stale_retries: u64,
-    /// Those of them that the server may have read the first time.
-    pub doubtful_retries: u64,
-}
-
-impl PoolAccount {
-    pub fn add(&mut self, other: &Self) {
-        self.opened += other.opened;
-        self.connect_us_total += other.connect_us_total;
-        self.connect_us_worst = self.connect_us_worst.max(other.connect_us_worst);
-        self.stale_retries += other.stale_retries;
-        self.doubtful_retries += other.doubtful_retries;
-    }
 }
 
 /// What is known of a request's sending, even if the exchange is cancelled.
@@ -332,7 +312,7 @@ impl Pool {
                 Connection::Two(connection)
             }
         };
-        let took = clock::micros(clock::now() - start);
+        let took = time::micros(clock::now() - start);
         let one = PoolAccount {
             opened: 1,
             connect_us_total: took,

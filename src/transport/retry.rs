@@ -1,8 +1,9 @@
 //! When to send a request again, and after how long. Nothing here reads a clock.
 
-use crate::sys::clock::{MILLISECOND, Nanos, SECOND};
+use crate::model::time::{MILLISECOND, Nanos, SECOND};
 use jiff::Timestamp;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 /// Whether an HTTP/2 server is getting work done, as all the client's threads see it.

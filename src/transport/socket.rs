@@ -1,7 +1,7 @@
 //! A TCP socket that knows when bytes really arrived, and when they were really written.
 
-use crate::sys::clock::{self, Nanos};
-use crate::sys::stamp;
+use crate::model::time::Nanos;
+use crate::sys::{clock, stamp};
 use std::cell::{Cell, OnceCell};
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;

@@ -4,7 +4,8 @@ use crate::error::{require, usage};
 use anyhow::Result;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -67,7 +68,7 @@ fn read_authorities(path: &Path) -> Result<RootCertStore> {
 #[derive(Debug)]
 struct AcceptAny(Arc<CryptoProvider>);
 
-type Verdict<T> = Result<T, rustls::Error>;
+type Checked<T> = Result<T, rustls::Error>;
 
 impl ServerCertVerifier for AcceptAny {
     fn verify_server_cert(
@@ -77,7 +78,7 @@ impl ServerCertVerifier for AcceptAny {
         _: &ServerName,
         _: &[u8],
         _: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
+    ) -> Checked<ServerCertVerified> {
         Ok(ServerCertVerified::assertion())
     }
 
@@ -86,7 +87,7 @@ impl ServerCertVerifier for AcceptAny {
         _: &[u8],
         _: &CertificateDer,
         _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> Checked<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 
@@ -95,7 +96,7 @@ impl ServerCertVerifier for AcceptAny {
         _: &[u8],
         _: &CertificateDer,
         _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> Checked<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 

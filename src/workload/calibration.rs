@@ -2,34 +2,21 @@
 //! cell starts.
 
 use super::prose::{Piece, Prose, frame};
+use crate::model::failure::Failure;
+use crate::model::workload::LengthMethod;
 use crate::protocol::body::Prompt;
 use crate::random::Random;
-use crate::record::Failure;
-use serde::{Deserialize, Serialize};
 
 /// Pieces are measured together up to this many bytes, which fits the smallest contexts.
 const BATCH_BYTES: usize = 1200;
 
-/// How prompt lengths were arrived at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Method {
-    Tokenizer,
-    /// The server's `/tokenize`.
-    Server,
-    /// Requests for one token, and the prompt counts that came back.
-    Usage,
-    /// A token a word, for want of any count.
-    Estimate,
-}
-
 /// The means of counting tokens.
 pub trait Ruler {
     /// The tokens of a text by itself, and who made them.
-    fn try_tokenize(&self, text: &str) -> Result<(Vec<u32>, Method), Failure>;
+    fn try_tokenize(&self, text: &str) -> Result<(Vec<u32>, LengthMethod), Failure>;
 
     /// The same, for a caller that can do without.
-    fn tokenize(&self, text: &str) -> Option<(Vec<u32>, Method)> {
+    fn tokenize(&self, text: &str) -> Option<(Vec<u32>, LengthMethod)> {
         self.try_tokenize(text).ok()
     }
 
@@ -39,7 +26,7 @@ pub trait Ruler {
 
 struct Measure<'a> {
     ruler: &'a dyn Ruler,
-    method: Method,
+    method: LengthMethod,
     /// The count of a prompt with only the anchor.
     base: f64,
     /// A word on each side of what is measured, so that it never touches the opening or closing.
@@ -50,35 +37,35 @@ pub fn calibrate(
     ruler: &dyn Ruler,
     corpus: Option<&str>,
     as_ids: bool,
-) -> Result<(Prose, Method), Failure> {
-    let method = ruler.tokenize("a b").map_or(Method::Usage, |(_, method)| method);
+) -> Result<(Prose, LengthMethod), Failure> {
+    let method = ruler.tokenize("a b").map_or(LengthMethod::Usage, |(_, method)| method);
     match calibrate_by(method, ruler, corpus, as_ids) {
         // Real requests can count as well, but cannot give ids.
-        Err(_) if method == Method::Server && !as_ids => {
-            calibrate_by(Method::Usage, ruler, corpus, as_ids)
+        Err(_) if method == LengthMethod::Server && !as_ids => {
+            calibrate_by(LengthMethod::Usage, ruler, corpus, as_ids)
         }
         outcome => outcome,
     }
 }
 
 fn calibrate_by(
-    method: Method,
+    method: LengthMethod,
     ruler: &dyn Ruler,
     corpus: Option<&str>,
     as_ids: bool,
-) -> Result<(Prose, Method), Failure> {
+) -> Result<(Prose, LengthMethod), Failure> {
     // Each sentence of a corpus may cost a call, or a whole request.
     let sentences = match method {
-        Method::Tokenizer => 20_000,
-        Method::Server => 2000,
-        Method::Usage | Method::Estimate => 64,
+        LengthMethod::Tokenizer => 20_000,
+        LengthMethod::Server => 2000,
+        LengthMethod::Usage | LengthMethod::Estimate => 64,
     };
     let mut prose = Prose::new(corpus, sentences);
     let mut measure = Measure { ruler, method, base: 0.0, anchor: prose.words[0].clone() };
     if as_ids {
         tokenize_pieces(ruler, &mut prose)?;
     } else if !measure.pieces(&mut prose)? {
-        return Ok((Prose::new(corpus, sentences), Method::Estimate));
+        return Ok((Prose::new(corpus, sentences), LengthMethod::Estimate));
     }
     // One real request settles the template's share, with whatever the server adds unasked.
     const SAMPLE: u32 = 32;
@@ -163,7 +150,7 @@ impl Measure<'_> {
     fn count(&self, pieces: &[Piece]) -> Result<f64, Failure> {
         let text = frame([&self.anchor].into_iter().chain(pieces).chain([&self.anchor]));
         let tokens = match self.method {
-            Method::Usage => self.ruler.usage(Prompt::Text(text))?.unwrap_or(0),
+            LengthMethod::Usage => self.ruler.usage(Prompt::Text(text))?.unwrap_or(0),
             _ => self.ruler.try_tokenize(&text)?.0.len() as u32,
         };
         Ok(f64::from(tokens) - self.base)
@@ -173,13 +160,13 @@ impl Measure<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::FailureKind;
+    use crate::model::failure::FailureKind;
 
     /// A server with no `/tokenize`, a template of 30 tokens, and this way of counting.
     struct Counting(fn(&str) -> usize);
 
     impl Ruler for Counting {
-        fn try_tokenize(&self, _: &str) -> Result<(Vec<u32>, Method), Failure> {
+        fn try_tokenize(&self, _: &str) -> Result<(Vec<u32>, LengthMethod), Failure> {
             Err(Failure::new(FailureKind::Unsupported, "the server has no /tokenize"))
         }
 
@@ -231,6 +218,6 @@ mod tests {
 
     #[test]
     fn a_count_that_never_changes_is_not_believed() {
-        assert_eq!(calibrate(&Counting(|_| 5), None, false).unwrap().1, Method::Estimate);
+        assert_eq!(calibrate(&Counting(|_| 5), None, false).unwrap().1, LengthMethod::Estimate);
     }
 }

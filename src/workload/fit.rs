@@ -2,9 +2,10 @@
 
 use super::prose::Prose;
 use crate::input::trace::{Content, Trace};
-use crate::plan::cell::{Cell, Work};
-use crate::plan::units::{Length, MOST_TOKENS};
-use crate::sys::clock::Nanos;
+use crate::model::cell::Cell;
+use crate::model::length::{Length, MOST_TOKENS};
+use crate::model::time::Nanos;
+use crate::model::work::Work;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -23,9 +24,8 @@ impl Bounds {
 
     /// Why the lengths that a cell asks for cannot be sent.
     pub fn objection(self, work: &Work) -> Option<String> {
-        let most =
-            |length: &Option<Length>| length.as_ref().map_or(0, |length| u64::from(length.most()));
-        let (input, output) = (most(&work.input_tokens), most(&work.output_tokens));
+        let most = |length: Option<&Length>| length.map_or(0, |length| u64::from(length.most()));
+        let (input, output) = (most(work.input_tokens()), most(work.output_tokens.as_ref()));
         let turns = work.turns.filter(|_| input > 0).map_or(1, u64::from);
         if let Some(context) = self.context.filter(|&context| turns * (input + output) > context) {
             let each =
@@ -36,7 +36,7 @@ impl Bounds {
                  longer context."
             ));
         }
-        let (least, shortest) = (work.input_tokens.as_ref()?.least(), self.shortest);
+        let (least, shortest) = (work.input_tokens()?.least(), self.shortest);
         (least < shortest).then(|| {
             format!(
                 "a prompt of {least} tokens cannot be made, since with the chat template the \
@@ -76,7 +76,7 @@ impl Bounds {
                 continue;
             }
             let due = ((entry.at - *first.get_or_insert(entry.at)) as f64
-                / cell.load.speed.unwrap_or(f64::INFINITY))
+                / cell.load.speed().unwrap_or(f64::INFINITY))
             .round() as Nanos;
             times.push(due);
             if cell.load.requests == Some(times.len() as u64)

@@ -1,8 +1,8 @@
 //! A request ready to send, and the conversation that may follow from it.
 
 use crate::input::row::Followup;
+use crate::model::record::Asked;
 use crate::protocol::body::{Ask, Prompt, Template};
-use crate::record::Asked;
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 use std::collections::VecDeque;

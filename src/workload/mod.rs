@@ -2,7 +2,6 @@
 
 pub mod cache;
 pub mod calibration;
-pub mod export;
 pub mod fit;
 pub mod job;
 pub mod prose;
@@ -12,68 +11,29 @@ use crate::input::Inputs;
 use crate::input::dataset::Dataset;
 use crate::input::row::{Followup, Row, user};
 use crate::input::trace::{Content, Trace};
-use crate::plan::cell::{Cache, Cell, fingerprint};
-use crate::plan::shard::Shard;
-use crate::plan::units::Length;
+use crate::model::cell::{Cell, fingerprint};
+use crate::model::length::Length;
+use crate::model::record::{Asked, Phase};
+use crate::model::shard::Shard;
+use crate::model::time::Nanos;
+use crate::model::work::Cache;
+use crate::model::workload::{CacheControl, LengthMethod, WorkloadFacts};
 use crate::protocol::body::{Ask, Prompt, Template};
 use crate::random::Random;
-use crate::record::{Asked, Phase};
-use crate::sys::clock::Nanos;
 use anyhow::{Context, Result};
-use cache::Means;
-use calibration::Method;
 use fit::Bounds;
 use job::{Item, Job};
 use prose::Prose;
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use synthetic::Writer;
-
-/// What is saved about a cell's workload.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Facts {
-    /// Equal for cells that send the same prompts. It leaves out the salt, so that runs pair up.
-    pub fingerprint: String,
-    /// The run's salt and the cell's settings together, so that no two cells share it.
-    pub salt: String,
-    pub lengths_by: Option<Method>,
-    /// What the server adds to every synthetic prompt.
-    pub template_tokens: Option<u32>,
-    pub cache_control: Means,
-    /// Whether requests are meant to find prefixes of earlier ones in the cache.
-    pub shares_prefixes: bool,
-    /// Whether the prompts are made up by inferload.
-    pub synthetic: bool,
-    /// Rows of a trace that could not be sent, by reason.
-    pub unsendable_rows: BTreeMap<String, u64>,
-}
-
-impl Facts {
-    /// How many rows of a trace could not be sent, and why, in words. Empty if all could.
-    pub fn unsendable(&self) -> String {
-        self.unsendable_rows
-            .iter()
-            .map(|(reason, rows)| format!("{rows} because {reason}"))
-            .collect::<Vec<_>>()
-            .join("; ")
-    }
-
-    /// The cached tokens in a request that are no sign of trouble. Where the chat template is not
-    /// known, it allows for a long default system prompt. A tag's first words can match too.
-    pub fn explained_hits(&self) -> u32 {
-        self.template_tokens.unwrap_or(96) + 8
-    }
-}
 
 pub struct Workload<'a> {
     /// With the number of requests that its file allows.
     pub cell: Cell,
-    pub facts: Facts,
+    pub facts: WorkloadFacts,
     /// When a trace's requests are due.
     pub times: Option<Arc<[Nanos]>>,
-    template: Arc<Template>,
+    pub template: Arc<Template>,
     inputs: &'a Inputs,
     prose: Option<Arc<Prose>>,
     bounds: Bounds,
@@ -86,7 +46,7 @@ impl<'a> Workload<'a> {
         cell: &Cell,
         inputs: &'a Inputs,
         template: Template,
-        prose: Option<(Arc<Prose>, Method)>,
+        prose: Option<(Arc<Prose>, LengthMethod)>,
         context: Option<u64>,
         run_salt: &str,
     ) -> Result<Self> {
@@ -96,28 +56,28 @@ impl<'a> Workload<'a> {
             inputs.trace.as_ref().map(|trace| bounds.timetable(trace, cell)).transpose()?.unzip();
         let rows = inputs.dataset.as_ref().map_or(0, Dataset::len);
         let shares_prefixes = work.cache != Cache::Cold
-            || work.shared_prefix.is_some()
+            || work.shared_prefix().is_some()
             || inputs.trace.as_ref().is_some_and(|trace| trace.block_size.is_some());
         let converses = work.turns.is_some_and(|turns| turns > 1)
             || inputs.dataset.as_ref().is_some_and(|dataset| dataset.has_followups);
         let content = inputs.fingerprints();
-        let facts = Facts {
+        let facts = WorkloadFacts {
             fingerprint: fingerprint(&(
                 content,
                 work.seed,
-                &work.input_tokens,
-                work.in_order,
+                work.input_tokens(),
+                work.is_in_order(),
                 work.turns,
-                work.shared_prefix,
-                work.prefix_groups,
+                work.shared_prefix(),
+                work.prefix_groups(),
             )),
             salt: fingerprint(&(run_salt, cell)),
             lengths_by,
             template_tokens: prose.as_ref().map(|prose| prose.overhead),
             cache_control: if work.cache == Cache::Warm {
-                Means::None
+                CacheControl::None
             } else {
-                Means::choose(&template.fields, shares_prefixes || converses)
+                cache::choose(&template.fields, shares_prefixes || converses)
             },
             shares_prefixes,
             synthetic: prose.is_some(),
@@ -125,10 +85,10 @@ impl<'a> Workload<'a> {
         };
         let mut cell = cell.clone();
         let once_through =
-            (cell.work.in_order && cell.load.duration.is_none()).then_some(rows as u64);
+            (cell.work.is_in_order() && cell.load.duration.is_none()).then_some(rows as u64);
         cell.load.requests =
             times.as_ref().map(|times| times.len() as u64).or(cell.load.requests).or(once_through);
-        let times = times.filter(|_| cell.load.speed.is_some()).map(Arc::from);
+        let times = times.filter(|_| cell.load.speed().is_some()).map(Arc::from);
         Ok(Self { cell, facts, times, template: Arc::new(template), inputs, prose, bounds })
     }
 
@@ -151,13 +111,13 @@ impl<'a> Workload<'a> {
     /// Requests for one token each, which put into the cache what is meant to be there.
     pub fn primers(&self) -> Result<impl Iterator<Item = Result<bytes::Bytes>>> {
         let work = &self.cell.work;
-        let (count, items): (u64, Items) = match (work.cache, &work.input_tokens) {
+        let (count, items): (u64, Items) = match (work.cache, work.input_tokens()) {
             (Cache::Warm, _) => (self.pool(), self.items(Phase::Measure, 0..)?),
-            (_, Some(length)) if work.shared_prefix.is_some() => {
+            (_, Some(length)) if work.shared_prefix().is_some() => {
                 // Their own stream of prompts, so that only the prefix is there afterwards.
                 let primer =
                     move |group| self.synthetic(Phase::Measure, group, Some(length.most()));
-                (work.prefix_groups.unwrap_or(1).into(), Box::new((0..).map(primer)))
+                (work.prefix_groups().unwrap_or(1).into(), Box::new((0..).map(primer)))
             }
             _ => (0, Box::new(std::iter::empty())),
         };
@@ -168,12 +128,12 @@ impl<'a> Workload<'a> {
     fn pool(&self) -> u64 {
         let load = &self.cell.load;
         let rows = self.inputs.dataset.as_ref().map(|dataset| dataset.len() as u64);
-        let wanted = u64::from(load.concurrency.unwrap_or(0)).max(8);
+        let wanted = u64::from(load.concurrency().unwrap_or(0)).max(8);
         rows.unwrap_or(wanted).min(load.requests.unwrap_or(wanted.max(100)))
     }
 
     /// The requests at these indices, which must rise. The others are never built.
-    fn items<'s>(
+    pub fn items<'s>(
         &'s self,
         phase: Phase,
         indices: impl Iterator<Item = u64> + 's,
@@ -202,7 +162,7 @@ impl<'a> Workload<'a> {
     /// The places of a data set's rows, in the order of one pass over them.
     fn order(&self, dataset: &Dataset, phase: Phase, pass: u64) -> Vec<u32> {
         let mut order: Vec<u32> = (0..dataset.len() as u32).collect();
-        if !self.cell.work.in_order {
+        if !self.cell.work.is_in_order() {
             self.random("order", phase, pass).shuffle(&mut order);
         }
         order
@@ -245,12 +205,12 @@ impl<'a> Workload<'a> {
 
     fn draw(
         &self,
-        length: &Option<Length>,
+        length: Option<&Length>,
         purpose: &str,
         phase: Phase,
         index: u64,
     ) -> Option<u32> {
-        Some(length.as_ref()?.draw(&mut self.random(purpose, phase, index)))
+        Some(self.random(purpose, phase, index).length(length?))
     }
 
     fn writer(&self) -> Result<Writer<'_>> {
@@ -258,7 +218,7 @@ impl<'a> Workload<'a> {
         Ok(Writer {
             prose,
             work: &self.cell.work,
-            salt: if self.facts.cache_control == Means::Tag { &self.facts.salt } else { "" },
+            salt: if self.facts.cache_control == CacheControl::Tag { &self.facts.salt } else { "" },
         })
     }
 
@@ -271,12 +231,12 @@ impl<'a> Workload<'a> {
             (phase, index)
         };
         let input_tokens =
-            primer.or(self.draw(&work.input_tokens, "input", source, number)).unwrap_or(1);
+            primer.or(self.draw(work.input_tokens(), "input", source, number)).unwrap_or(1);
         let purpose =
             if primer.is_some() { "primer".to_owned() } else { format!("{}", source as u8) };
         let asked = Asked {
             input_tokens: Some(input_tokens),
-            output_tokens: self.draw(&work.output_tokens, "output", phase, index),
+            output_tokens: self.draw(work.output_tokens.as_ref(), "output", phase, index),
             ..Asked::default()
         };
         let mut item = self.item(
@@ -299,7 +259,7 @@ impl<'a> Workload<'a> {
     fn of_row(&self, row: Row, phase: Phase, index: u64, pass: u64) -> Item {
         let work = &self.cell.work;
         let mut ask = Ask { fields: row.fields, ..Ask::new(row.prompt) };
-        let given = self.draw(&work.output_tokens, "output", phase, index);
+        let given = self.draw(work.output_tokens.as_ref(), "output", phase, index);
         // A row keeps its own limit, unless a length is being forced.
         let limit = |own: Option<u32>| if work.ignore_eos { given.or(own) } else { own.or(given) };
         let output_tokens = limit(ask.limit());
@@ -314,7 +274,7 @@ impl<'a> Workload<'a> {
         let asked =
             Asked { output_tokens, row: Some(row.id), category: row.category, ..Asked::default() };
         let scope = format!("{}-{}p{pass}", self.facts.salt, phase as u8);
-        if self.facts.cache_control == Means::Tag {
+        if self.facts.cache_control == CacheControl::Tag {
             cache::tag(
                 &mut ask.prompt,
                 &if self.facts.shares_prefixes { scope.clone() } else { self.id(phase, index) },
@@ -338,11 +298,10 @@ impl<'a> Workload<'a> {
             .map(|tokens| crate::schedule::stagger(&self.cell.load, phase, index, tokens));
         ask.forced = work.ignore_eos && asked.output_tokens.is_some();
         asked.forced = ask.forced || ask.fields.get("ignore_eos").is_some_and(|flag| flag == true);
-        ask.salt = self.facts.cache_control.salt(if self.facts.shares_prefixes {
-            shared_scope
-        } else {
-            &id
-        });
+        ask.salt = cache::salt(
+            self.facts.cache_control,
+            if self.facts.shares_prefixes { shared_scope } else { &id },
+        );
         // llama.cpp's seed has 32 bits, and the highest means none.
         ask.seed = work.request_seeds.then(|| self.random("seed", phase, index).below(1 << 31));
         let ask = if let Some(tokens) = asked.output_tokens { ask.limited_to(tokens) } else { ask };

@@ -1,7 +1,7 @@
 //! Prompts made to a length: fresh ones, ones that share a prefix, and a trace's.
 
 use super::prose::Prose;
-use crate::plan::cell::Work;
+use crate::model::work::Work;
 use crate::protocol::body::Prompt;
 use crate::random::Random;
 
@@ -28,10 +28,10 @@ impl Writer<'_> {
     /// Prompt number `index` of those for `purpose`.
     pub fn prompt(&self, tokens: u32, purpose: &str, index: u64) -> Prompt {
         let mut draft = self.prose.draft(tokens);
-        if let Some(prefix) = self.work.shared_prefix {
+        if let Some(prefix) = self.work.shared_prefix() {
             let template_head = self.prose.overhead.saturating_sub(TEMPLATE_TAIL);
             let (mut tag, mut text) =
-                self.streams("prefix", index % u64::from(self.work.prefix_groups.unwrap_or(1)));
+                self.streams("prefix", index % u64::from(self.work.prefix_groups().unwrap_or(1)));
             draft.run(prefix.of(tokens).saturating_sub(template_head), &mut tag, &mut text);
         }
         let (mut tag, mut text) = self.streams(purpose, index);

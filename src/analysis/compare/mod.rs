@@ -4,17 +4,18 @@ mod fairness;
 pub mod gate;
 pub mod ratio;
 
-use super::request::ms;
 use super::result::CellResult;
 use super::setup::{self, Difference};
 use super::verdict::Doubt;
 use super::warning::{Code, Warning};
-use super::{distinct, group_by};
-use crate::plan::cell::{Cell, fingerprint};
-use crate::record::{Phase, Record, Status};
-use crate::store::format::CellStatus;
+use crate::model::cell::{Cell, fingerprint};
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::record::{Phase, Record, Status};
+use crate::model::time::ms_of_micros;
 use fairness::{Unfair, unfairness};
 use gate::Side;
+use itertools::Itertools;
 use ratio::{Ratio, Verdict};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -41,10 +42,10 @@ impl Request {
     pub fn of(record: Record) -> Option<Self> {
         (record.phase == Phase::Measure && record.status == Status::Ok).then(|| Self {
             key: (record.index, record.turn.unwrap_or(1)),
-            ttft_ms: record.ttft_us().map(ms),
+            ttft_ms: record.ttft_us().map(ms_of_micros),
             tpot_ms: record.tpot_ms(),
-            answer_ms: record.answer_us.map(ms),
-            e2e_ms: record.e2e_us().map(ms),
+            answer_ms: record.answer_us.map(ms_of_micros),
+            e2e_ms: record.e2e_us().map(ms_of_micros),
             input_tokens: record.input_tokens,
             category: record.category,
             output_hash: record.output_hash,
@@ -102,21 +103,21 @@ pub const PER_USER: &str = "per_user_tokens_per_s";
 
 /// What cells are matched by, the strictest first. The first that matches anything is used.
 const KEYS: [fn(&Cell) -> String; 6] = [
-    |cell| fingerprint(&(set_up(cell), &cell.work.dataset, lengths(cell), cell.load.describe())),
+    |cell| fingerprint(&(set_up(cell), cell.work.dataset(), lengths(cell), cell.load.describe())),
     |cell| fingerprint(&(set_up(cell), lengths(cell), cell.load.describe())),
-    |cell| fingerprint(&(&cell.work.dataset, lengths(cell), cell.load.describe())),
+    |cell| fingerprint(&(cell.work.dataset(), lengths(cell), cell.load.describe())),
     |cell| fingerprint(&(lengths(cell), cell.load.describe())),
-    |cell| fingerprint(&(&cell.work.dataset, cell.load.describe())),
+    |cell| fingerprint(&(cell.work.dataset(), cell.load.describe())),
     |cell| cell.load.describe(),
 ];
 
 fn set_up(cell: &Cell) -> impl Serialize {
-    (&cell.labels, &cell.work.model, cell.work.thinking)
+    (&cell.labels, &cell.work.model, cell.work.generation.thinking)
 }
 
 fn lengths(cell: &Cell) -> String {
     let (input, output) = (
-        cell.work.input_tokens.iter().map(|length| format!("{length} in")),
+        cell.work.input_tokens().into_iter().map(|length| format!("{length} in")),
         cell.work.output_tokens.iter().map(|length| format!("{length} out")),
     );
     input.chain(output).collect::<Vec<_>>().join(", ")
@@ -192,7 +193,8 @@ impl Comparison {
         let theirs = levels(other);
         let mut matchings = KEYS.into_iter().map(|key| matching(&ours, &theirs, key));
         let matched = matchings.find(|matched| !matched.is_empty()).unwrap_or_default();
-        let has_several_curves = distinct(matched.iter().map(|&(a, _)| ours[a].curve())).len() > 1;
+        let has_several_curves =
+            matched.iter().map(|&(a, _)| ours[a].curve()).unique().collect::<Vec<_>>().len() > 1;
         let mut cells = Vec::new();
         let mut differences = Vec::new();
         let mut unfair = Vec::new();
@@ -311,18 +313,19 @@ impl Pair {
                 ]),
             )
         };
-        let greedy = [first, second].iter().all(|cell| cell.settings.work.temperature == 0.0);
+        let greedy =
+            [first, second].iter().all(|cell| cell.settings.work.generation.temperature == 0.0);
         // A tag in the text differs from run to run, and so may the replies.
         let untagged = [first, second]
             .iter()
-            .all(|cell| cell.workload.cache_control != crate::workload::cache::Means::Tag)
+            .all(|cell| cell.workload.cache_control != crate::model::workload::CacheControl::Tag)
             || first.workload.salt == second.workload.salt;
         let settings = &first.settings;
         let names = settings
             .labels
             .values()
             .cloned()
-            .chain(settings.work.dataset.clone())
+            .chain(settings.work.dataset().map(str::to_owned))
             .chain([lengths(settings)])
             .filter(|name| name_curve && !name.is_empty());
         let ids = |repeats: &[&Measured]| {
@@ -384,7 +387,7 @@ fn share_equal(
 mod tests {
     use super::*;
     use crate::analysis::tests::{analyse_at, request};
-    use crate::plan::cell::Load;
+    use crate::model::load::Load;
     use crate::random::Random;
 
     /// A closed loop of 8 whose batches rise and fall together, and drift from one to the next.
@@ -400,7 +403,7 @@ mod tests {
             );
             now += times().next_back().unwrap();
         }
-        let cell = analyse_at(Load { concurrency: Some(8), ..Load::default() }, &records);
+        let cell = analyse_at(Load::closed(8), &records);
         Measured { cell, requests: records.into_iter().filter_map(Request::of).collect() }
     }
 

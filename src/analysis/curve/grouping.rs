@@ -1,11 +1,11 @@
 //! Which cells make one curve, and which of those are repeats of one level.
 
 use super::level::Placed;
-use crate::analysis::group_by;
 use crate::analysis::result::CellResult;
 use crate::analysis::setup::{self, Difference};
 use crate::analysis::standing::Standing;
-use crate::plan::cell::fingerprint;
+use crate::model::cell::fingerprint;
+use crate::model::group::group_by;
 use std::collections::BTreeMap;
 
 /// One server does not run this many times as many streams in one repeat of a level as in another.
@@ -23,7 +23,7 @@ pub fn by_curve(cells: &[CellResult]) -> Vec<Vec<Placed<'_>>> {
         fingerprint(&(
             &cell.settings.labels,
             &cell.settings.work,
-            load.is_open().then_some((load.concurrency, load.arrival)),
+            load.is_open().then_some((load.concurrency(), load.arrival())),
             server,
         ))
     };

@@ -5,7 +5,7 @@ use crate::analysis::interval::{Estimate, Mean};
 use crate::analysis::result::CellResult;
 use crate::analysis::standing::Standing;
 use crate::analysis::verdict::{Doubt, MOST_FAILURES, Verdict};
-use crate::store::format::CellStatus;
+use crate::model::folder::CellStatus;
 use serde::Serialize;
 
 /// Two repeats can be close by chance, so it takes this many to show how far they vary.

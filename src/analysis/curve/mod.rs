@@ -6,13 +6,13 @@ mod level;
 mod sweet_spot;
 
 use super::bottleneck::{slots_caveat, slots_setting};
-use super::group_by;
 use super::headline::{Basis, Headline};
 use super::result::CellResult;
 use super::setup::Difference;
 use super::verdict::Doubt;
 use super::warning::{Code, Warning};
-use crate::plan::cell::{Cell, SERVER_LABEL};
+use crate::model::cell::{Cell, SERVER_LABEL};
+use crate::model::group::group_by;
 pub use bracket::Bracket;
 use grouping::Parts;
 use level::Placed;
@@ -177,7 +177,7 @@ pub fn on_any_server(cell: &Cell) -> Cell {
 pub fn together(cells: &[CellResult]) -> Vec<Together> {
     let several = cells.iter().filter(|cell| {
         cell.settings.labels.contains_key(SERVER_LABEL)
-            && cell.status == crate::store::format::CellStatus::Ok
+            && cell.status == crate::model::folder::CellStatus::Ok
     });
     let sum = |group: Vec<&CellResult>| {
         let total =

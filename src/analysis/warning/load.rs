@@ -3,7 +3,7 @@
 use crate::analysis::result::CellResult;
 use crate::analysis::standing::Standing;
 use crate::analysis::verdict::{Doubt, Verdict};
-use crate::store::format::CellStatus;
+use crate::model::folder::CellStatus;
 
 /// Warm-up requests may have filled the slots, but they are not what is measured.
 pub fn load_not_reached(cell: &CellResult) -> Option<String> {

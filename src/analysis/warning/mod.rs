@@ -7,6 +7,7 @@ mod load;
 mod replies;
 
 use super::result::CellResult;
+use crate::model::text::shorten;
 pub use client::held_back_the_load;
 pub use connections::own_limit;
 use replies::some_replies;
@@ -121,7 +122,7 @@ fn requests_failed(cell: &CellResult) -> Option<String> {
     } else {
         format!(", {} of them", commonest.count)
     };
-    let message = crate::protocol::message::shorten(&commonest.example.to_string(), 240);
+    let message = shorten(&commonest.example.to_string(), 240);
     Some(format!(
         "{failed} of {total} requests failed and are left out of the latencies{which}: {message}"
     ))
@@ -145,8 +146,8 @@ fn cache_misses(cell: &CellResult) -> Option<String> {
     let mean_input =
         (cell.figures.total_input_tokens.checked_div(cell.figures.requests.ok)? as u32).max(1);
     let shared =
-        work.shared_prefix.map(|prefix| f64::from(prefix.of(mean_input)) / f64::from(mean_input));
-    let expected = (work.cache == crate::plan::cell::Cache::Warm).then_some(1.0).or(shared)?;
+        work.shared_prefix().map(|prefix| f64::from(prefix.of(mean_input)) / f64::from(mean_input));
+    let expected = (work.cache == crate::model::work::Cache::Warm).then_some(1.0).or(shared)?;
     match cell.figures.cache_hit_rate {
         None => Some(
             "The server does not report cached tokens, so nothing shows that the cache was hit. \

@@ -2,11 +2,13 @@
 
 mod outbox;
 
-use crate::campaign::Progress;
 use crate::engine::live::Live;
-use crate::plan::cell::Cell;
-use crate::report::text::{number, paragraph, plain, rough_time, times};
-use crate::sys::clock::{self, MILLISECOND, Nanos, SECOND};
+use crate::model::cell::Cell;
+use crate::model::text::{number, rough_time, times};
+use crate::model::time::{self, MILLISECOND, Nanos, SECOND};
+use crate::progress::Progress;
+use crate::report::text::{paragraph, plain};
+use crate::sys::clock;
 use outbox::Outbox;
 use std::collections::VecDeque;
 use std::io::{IsTerminal, stderr, stdout};
@@ -133,7 +135,7 @@ impl Screen {
         let (first_done, since) = *self.first.get_or_insert((done, clock::now()));
         // From the cells of this process so far, once there are enough to go by.
         let left = of.filter(|_| done >= first_done + 3).map(|of| {
-            clock::seconds(clock::now() - since) / (done - first_done) as f64
+            time::seconds(clock::now() - since) / (done - first_done) as f64
                 * of.saturating_sub(done) as f64
         });
         let (of, left) = (
@@ -163,8 +165,8 @@ impl Screen {
         self.history.retain(|&(at, _)| at + RATE_WINDOW >= live.elapsed);
         let (since, before) = self.history.front().copied().unwrap_or_default();
         self.history.push_back((live.elapsed, live.tokens()));
-        let rate = (live.tokens() - before).max(0.0) / clock::seconds(live.elapsed - since);
-        let mut parts = vec![self.cell.clone(), rough_time(clock::seconds(live.elapsed))];
+        let rate = (live.tokens() - before).max(0.0) / time::seconds(live.elapsed - since);
+        let mut parts = vec![self.cell.clone(), rough_time(time::seconds(live.elapsed))];
         parts.push(match (live.ok, live.failed) {
             (0, 0) => "starting".to_owned(),
             (ok, 0) => format!("{ok}{} ok", self.goal),

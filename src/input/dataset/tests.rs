@@ -132,7 +132,7 @@ fn a_bad_row_is_named_by_its_line() {
 
 #[test]
 fn field_and_turns_choose_what_is_sent() {
-    let work = Work { field: Some("Ask me".into()), ..Work::default() };
+    let work = Work::of_dataset(Some("Ask me"));
     assert_eq!(
         read_with("a", b"prompt,ask me\nno,yes\n", &work).unwrap()[0].texts().collect::<String>(),
         "yes"
@@ -148,7 +148,7 @@ fn field_and_turns_choose_what_is_sent() {
 fn the_builtin_set_has_twenty_prompts_of_each_kind() {
     let dataset = Dataset::read(&File::builtin(BUILTIN), &Work::default(), &mut Vec::new());
     let rows = rows_of(&dataset.unwrap());
-    let kinds = crate::analysis::group_by(&rows, |row| row.category.clone());
+    let kinds = crate::model::group::group_by(&rows, |row| row.category.clone());
     assert_eq!(kinds.iter().map(Vec::len).collect::<Vec<_>>(), [20; 7]);
 }
 

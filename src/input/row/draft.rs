@@ -6,7 +6,7 @@ use super::{choices, talk};
 use crate::input::account::Place;
 use crate::input::object::{Field, Object, decoded, label, strings};
 use crate::input::rows::plain_name;
-use crate::protocol::message::shorten;
+use crate::model::text::shorten;
 use serde_json::{Value, json};
 
 /// A field's name that is longer than this is more likely a prompt.

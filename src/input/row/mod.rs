@@ -13,7 +13,7 @@ pub mod wrapper;
 use super::account::Account;
 use super::object::Object;
 use super::rows::plain_name;
-use crate::plan::cell::Work;
+use crate::model::work::Work;
 use crate::protocol::body::Prompt;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
@@ -120,9 +120,9 @@ fn as_flag(names: &[&String]) -> String {
 }
 
 pub fn is_prompt_name(plain: &str, work: &Work) -> bool {
-    match &work.field {
+    match work.field() {
         Some(field) => {
-            let mut names = field_names(field).into_iter().chain([field.as_str()]);
+            let mut names = field_names(field).into_iter().chain([field]);
             names.any(|name| plain_name(name) == plain)
         }
         None => names::LEAD.iter().any(|names| names.contains(&plain)),

@@ -8,8 +8,7 @@ use super::talk::{self, Turn};
 use super::{Followup, Row, as_flag, field_names, user};
 use crate::input::account::{Account, Place, Remark};
 use crate::input::object::{Object, label, strings};
-use crate::plan::cell::Work;
-use crate::protocol::Api;
+use crate::model::work::{Api, Work};
 use crate::protocol::body::Prompt;
 use serde_json::{Map, Value, json};
 
@@ -102,7 +101,7 @@ impl<'a> Reader<'a> {
     }
 
     fn object(&self, value: Value) -> Result<Object, String> {
-        match (value, &self.work.field) {
+        match (value, self.work.field()) {
             (Value::Object(members), _) => Ok(Object::new(members)),
             (value @ (Value::String(_) | Value::Array(_)), None) => {
                 let mut object = Object::new(Map::from_iter([("prompt".to_owned(), value)]));
@@ -121,7 +120,7 @@ impl<'a> Reader<'a> {
         object: &mut Object,
         guess: fn(&mut Object) -> Result<Draft, String>,
     ) -> Result<Draft, String> {
-        let Some(field) = &self.work.field else { return guess(object) };
+        let Some(field) = self.work.field() else { return guess(object) };
         // A column's own name may have a comma in it.
         let is_whole = object.fields.iter().any(|own| own.name == *field);
         match field_names(field)[..] {
@@ -136,7 +135,7 @@ impl<'a> Reader<'a> {
 
     fn request(&mut self, object: &mut Object) -> Result<Request, String> {
         let records = Records::of(|name| object.has(name));
-        if self.work.field.is_none() {
+        if self.work.field().is_none() {
             refuse_lone_message(object)?;
         }
         let body = object.take_as(&["body"], |field| field.value.as_object().cloned());
@@ -155,7 +154,7 @@ impl<'a> Reader<'a> {
         } else if object.has("involvedclasses") {
             self.remarks.push(Remark::UndefinedTools);
         }
-        if self.work.field.is_none() && matches!(request.draft.lead, Lead::Text(_)) {
+        if self.work.field().is_none() && matches!(request.draft.lead, Lead::Text(_)) {
             self.refuse_later_turn(object)?;
         }
         match self.doubt(object, &records, || request.text()) {
@@ -179,7 +178,7 @@ impl<'a> Reader<'a> {
         }
         let leftovers = Leftovers { object, records, taken: &taken() };
         leftovers.unsent().for_each(|field| self.account.leave(&field.name));
-        if self.work.field.is_some() {
+        if self.work.field().is_some() {
             return None;
         }
         leftovers.doubt()

@@ -30,7 +30,7 @@ fn check(cases: &[(&str, &str)]) {
 }
 
 fn with_field(field: &str) -> Work {
-    Work { field: Some(field.into()), ..Work::default() }
+    Work::of_dataset(Some(field))
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::names::{self, Name};
 use super::{is_prompt_name, settings};
 use crate::input::object::Field;
 use crate::input::rows::plain_name;
-use crate::plan::cell::Work;
+use crate::model::work::Work;
 use serde_json::{Map, Value};
 
 /// Lists of rows by their names, though the rows may be mere strings.
@@ -89,7 +89,7 @@ fn shared(
             continue;
         }
         let is_column = rows > 1 && field.value.as_array().is_some_and(|list| list.len() == rows);
-        let matters = match work.field {
+        let matters = match work.field() {
             Some(_) => is_prompt_name(&field.plain, work),
             None => name.means_prompt() || is_long(&field.value),
         };

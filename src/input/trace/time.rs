@@ -2,7 +2,7 @@
 //! its fields and the size of its number. A file whose times then belie that is refused.
 
 use crate::input::object::{Field, Object};
-use crate::sys::clock::{MILLISECOND, Nanos, SECOND};
+use crate::model::time::{MILLISECOND, Nanos, SECOND};
 use serde_json::Value;
 use std::ops::Range;
 

@@ -3,9 +3,9 @@
 
 use super::Size;
 use super::model::Model;
+use crate::model::time::{Nanos, SECOND, seconds};
 use crate::random::Random;
 use crate::sim::batch::Batch;
-use crate::sys::clock::{Nanos, SECOND, seconds};
 use std::cell::OnceCell;
 
 /// A load is served if at most this share of its requests is turned away.

@@ -1,11 +1,11 @@
 //! A seeded server and workload.
 
 use super::Size;
-use crate::plan::units::Span;
+use crate::model::span::Span;
+use crate::model::time::{MICROSECOND, MILLISECOND, Nanos};
 use crate::random::Random;
 use crate::sim::Settings;
 use crate::sim::batch::Request;
-use crate::sys::clock::{MICROSECOND, MILLISECOND, Nanos};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fault {

@@ -4,12 +4,13 @@
 use super::model::{Fault, Mishap, Model};
 use crate::campaign::referee::Referee;
 use crate::engine::live::Live;
-use crate::plan::cell::Cell;
+use crate::model::cell::Cell;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::record::{Asked, Phase, Record, Status};
+use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, micros};
 use crate::random::Random;
-use crate::record::{Asked, Failure, FailureKind, Phase, Record, Status};
 use crate::schedule::{self, Evidence, Schedule, Ticket};
 use crate::sim::batch::Batch;
-use crate::sys::clock::{MICROSECOND, MILLISECOND, Nanos, micros};
 use std::collections::BTreeMap;
 
 /// How long a refusal takes to come back.
@@ -67,7 +68,7 @@ pub fn run(
         batch: Batch::new(model.engine.clone(), seed),
         now: 0,
         wake: None,
-        free_slots: cell.load.concurrency.unwrap_or(u32::MAX),
+        free_slots: cell.load.concurrency().unwrap_or(u32::MAX),
         waiting: None,
         is_sending: true,
         sent: 0,
@@ -138,8 +139,7 @@ impl VirtualCell<'_> {
         let mut request = self.model.request(stream, ticket.index, self.now, number);
         let mix = self.cell.work.output_tokens.as_ref().filter(|mix| !mix.is_fixed());
         if let Some(mix) = mix {
-            request.output_tokens =
-                mix.draw(&mut Random::new(self.model.seed, stream, ticket.index));
+            request.output_tokens = Random::new(self.model.seed, stream, ticket.index).length(mix);
         }
         let forced = self.model.spread == 0.0;
         if forced {

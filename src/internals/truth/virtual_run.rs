@@ -2,20 +2,23 @@
 
 use super::model::Model;
 use super::virtual_cell;
-use crate::analysis::compare::{Comparison, Measured, Request, gate::Gate};
+use crate::analysis::compare::gate::Gate;
+use crate::analysis::compare::{Comparison, Measured, Request};
 use crate::analysis::result::CellResult;
 use crate::analysis::{self, curve};
 use crate::campaign::referee::Referee;
 use crate::campaign::search::{self, Aim};
-use crate::engine::account::Account;
-use crate::plan::cell::Cell;
+use crate::model::account::Account;
+use crate::model::cell::Cell;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::folder::{CellFile, CellStatus};
+use crate::model::record::Status;
 use crate::plan::file::{Arm, flags};
 use crate::plan::settings::Settings;
 use crate::plan::{Plan, Scenario};
 use crate::random::Random;
-use crate::record::{Failure, FailureKind, Status};
-use crate::report::{summary::Summary, terminal};
-use crate::store::format::{CellFile, CellStatus};
+use crate::report::summary::Summary;
+use crate::report::terminal;
 use clap::FromArgMatches;
 use serde_json::Value;
 
@@ -83,7 +86,7 @@ impl VirtualRun<'_> {
         let aim = Aim::of(search, &self.scenario.goals);
         let mut load = Some(1.0);
         while let Some(at) = load {
-            self.measure(&search::cell_at(search, start, at));
+            self.measure(&search::cell_at(start, at));
             let cells = cells(&self.measured);
             if cells.last().is_some_and(|cell| cell.started_at.is_none()) {
                 return;

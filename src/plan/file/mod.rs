@@ -4,9 +4,10 @@ pub mod flags;
 mod node;
 mod slips;
 
-use super::cell::{Labels, SCENARIO_LABEL};
-use super::launch::{Launch, PORT};
 use super::settings::Settings;
+use crate::model::cell::{Labels, SCENARIO_LABEL};
+use crate::model::launch::{Launch, PORT};
+use crate::model::number;
 use anyhow::Result;
 use flags::Flags;
 use node::{Content, Node};
@@ -253,10 +254,8 @@ fn launch(
                     }
                 }
                 "min-free-memory-gb" => {
-                    launch.min_free_memory_gb = Some(
-                        super::units::positive(&node.text()?)
-                            .map_err(|remedy| node.error(remedy))?,
-                    )
+                    launch.min_free_memory_gb =
+                        Some(number::positive(&node.text()?).map_err(|remedy| node.error(remedy))?)
                 }
                 _ => return Err(node.unknown(key, SERVER_KEYS.into_iter())),
             }

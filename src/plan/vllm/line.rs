@@ -2,7 +2,8 @@
 //! depends on all of them.
 
 use crate::error::require;
-use crate::plan::units::{self, MOST_TOKENS};
+use crate::model::length::MOST_TOKENS;
+use crate::plan::units;
 use anyhow::Result;
 use clap::{Arg, ArgAction, Args, Command, value_parser};
 use serde_json::Value;

@@ -1,9 +1,11 @@
 //! vLLM's flags for how much to send and how fast. Unlike its others they are settings, and so
 //! keys of plans too.
 
-use crate::plan::goals::Slo;
+use crate::model::load::{Arrival, Warmup};
+use crate::model::number;
 use crate::plan::settings::Settings;
-use crate::plan::units::{self, Arrival, Level, Warmup};
+use crate::plan::slo::Slo;
+use crate::plan::units::{self, LoadValue};
 
 pub const DEFAULT_PROMPTS: u32 = 1000;
 
@@ -36,7 +38,7 @@ fn request_rate(text: &str) -> Result<f64, String> {
 }
 
 fn burstiness(text: &str) -> Result<Arrival, String> {
-    match units::positive(text) {
+    match number::positive(text) {
         Ok(1.0) => Ok(Arrival::Poisson),
         _ if is_infinite(text) => Ok(Arrival::Constant),
         _ => format!("gamma:{text}").parse(),
@@ -46,7 +48,7 @@ fn burstiness(text: &str) -> Result<Arrival, String> {
 /// The same settings in our own flags.
 pub fn translate(mut settings: Settings) -> Settings {
     let (theirs, load) = (&settings.vllm, &mut settings.load);
-    load.rate.extend(theirs.request_rate.filter(|rate| rate.is_finite()).map(Level::At));
+    load.rate.extend(theirs.request_rate.filter(|rate| rate.is_finite()).map(LoadValue::At));
     load.arrival = load.arrival.or(theirs.burstiness.filter(|_| !load.rate.is_empty()));
     if theirs.num_prompts.is_some() || theirs.request_rate.is_some() {
         load.requests = load.requests.or(theirs
@@ -55,7 +57,7 @@ pub fn translate(mut settings: Settings) -> Settings {
             .map(u64::from));
         load.warmup = load.warmup.or(Some(Warmup::Requests(0)));
         if load.rate.is_empty() && load.concurrency.is_empty() {
-            load.concurrency.push(Level::At(
+            load.concurrency.push(LoadValue::At(
                 load.requests.unwrap_or(DEFAULT_PROMPTS.into()).min(100_000) as u32,
             ));
         }

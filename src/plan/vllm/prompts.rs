@@ -4,7 +4,7 @@ use super::Translation;
 use super::line::{Limit, Line};
 use super::pace::DEFAULT_PROMPTS;
 use crate::error::{require, usage};
-use crate::protocol::Api;
+use crate::model::work::Api;
 use anyhow::Result;
 
 const DEFAULT_INPUT: u32 = 1024;

@@ -3,8 +3,8 @@
 use super::Translation;
 use super::line::Line;
 use crate::error::{require, usage};
+use crate::model::work::Api;
 use crate::plan::target::parse_extra_body;
-use crate::protocol::Api;
 use anyhow::Result;
 use serde_json::{Map, Value};
 

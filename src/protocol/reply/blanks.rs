@@ -4,7 +4,7 @@
 //! them to keep a stream open. Only the end of the reply tells which they were.
 
 use super::{MOST_EVENTS, Reply, TokenEvent};
-use crate::sys::clock::Nanos;
+use crate::model::time::Nanos;
 
 /// With fewer blanks between tokens than this, one keep-alive could pass for the end-of-text token.
 const FEWEST_BLANKS: usize = 2;

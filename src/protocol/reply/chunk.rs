@@ -2,11 +2,12 @@
 
 use super::Reply;
 use super::outcome::is_normal;
+use crate::model::text::shorten;
+use crate::model::time::Nanos;
 use crate::protocol::event::{Choice, Chunk, Text};
+use crate::protocol::fault;
 use crate::protocol::pattern::Pattern;
 use crate::protocol::pieces::{self, Channel, Source};
-use crate::protocol::{fault, message};
-use crate::sys::clock::Nanos;
 
 /// The room reserved for each token's text.
 const BYTES_PER_TOKEN: usize = 8;
@@ -106,7 +107,7 @@ impl Reply {
         if !self.finish_reason.as_deref().is_none_or(is_normal) {
             return;
         }
-        self.finish_reason = Some(message::shorten(reason, 60));
+        self.finish_reason = Some(shorten(reason, 60));
         if !is_normal(reason)
             && let Some(cause) = fault::cause_of_finish(json, reason)
         {

@@ -1,9 +1,9 @@
 //! The server's token counts, and how they relate to the events that came.
 
 use super::{Reply, TokenEvent};
+use crate::model::record::Unseen;
+use crate::model::time::Nanos;
 use crate::protocol::event::Chunk;
-use crate::record::Unseen;
-use crate::sys::clock::Nanos;
 
 /// Tags and headers around reasoning are counted and not shown, but there are fewer than this.
 const MOST_MARKUP_TOKENS: usize = 16;

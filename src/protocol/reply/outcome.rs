@@ -1,9 +1,9 @@
 //! Whether a reply that has ended was a success.
 
 use super::{Framing, Reply};
+use crate::model::failure::{Failure, FailureKind};
 use crate::protocol::fault::{self, Complaint};
 use crate::protocol::message;
-use crate::record::{Failure, FailureKind};
 use serde::de::IgnoredAny;
 
 const NORMAL_FINISHES: [&str; 14] = [

@@ -2,9 +2,10 @@
 
 use crate::analysis::curve::{Curve, Level, on_any_server};
 use crate::analysis::result::{CellResult, Results};
-use crate::analysis::{distinct, group_by};
-use crate::plan::cell::{SERVER_LABEL, fingerprint};
-use crate::report::text::{count, number, rough_time};
+use crate::model::cell::{SERVER_LABEL, fingerprint};
+use crate::model::group::group_by;
+use crate::model::text::{count, number, rough_time};
+use itertools::Itertools;
 
 /// A time that may be off by more than this share is given as a range.
 const NOTABLE_DOUBT: f64 = 0.2;
@@ -48,8 +49,8 @@ fn distinction(cell: &CellResult) -> String {
     let work = &cell.settings.work;
     let labels = on_any_server(&cell.settings).labels.into_values();
     let parts: Vec<String> = labels
-        .chain(work.dataset.clone())
-        .chain(work.input_tokens.iter().map(|length| format!("{length} tokens in")))
+        .chain(work.dataset().map(str::to_owned))
+        .chain(work.input_tokens().into_iter().map(|length| format!("{length} tokens in")))
         .chain(work.output_tokens.iter().map(|length| format!("{length} out")))
         .collect();
     if parts.is_empty() { String::new() } else { format!(" with {}", parts.join(", ")) }
@@ -68,7 +69,12 @@ fn pace(cells: &[&CellResult], which: &str) -> Option<String> {
         tokens_per_s += headline.output_tokens_per_s;
         jobs_per_s += headline.requests_per_s / cell.turns_per_job;
     }
-    let loads = distinct(cells.iter().map(|cell| cell.settings.load.describe())).join(" and ");
+    let loads = cells
+        .iter()
+        .map(|cell| cell.settings.load.describe())
+        .unique()
+        .collect::<Vec<_>>()
+        .join(" and ");
     let subject = match cells.len() {
         1 => format!("At {loads} the server gives"),
         servers => format!("Together, {servers} servers at {loads} give"),

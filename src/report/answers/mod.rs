@@ -3,12 +3,12 @@
 mod batches;
 mod ranking;
 
-use super::text::{number, percent, times};
 use crate::analysis::curve::{Bracket, Curve};
 use crate::analysis::headline::Basis;
 use crate::analysis::result::CellResult;
 use crate::analysis::standing::Standing;
 use crate::analysis::warning::{Code, Warning};
+use crate::model::text::{number, percent, times};
 pub use batches::of_batches;
 pub use ranking::best_configurations;
 

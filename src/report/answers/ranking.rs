@@ -1,12 +1,12 @@
 //! Each model's best configurations.
 
-use crate::analysis::group_by;
 use crate::analysis::headline::Basis;
 use crate::analysis::result::{CellResult, Results};
 use crate::analysis::scaling::TP_LABELS;
-use crate::plan::cell::{SCENARIO_LABEL, SERVER_LABEL, fingerprint};
-use crate::report::text::percent;
-use crate::store::format::CellStatus;
+use crate::model::cell::{SCENARIO_LABEL, SERVER_LABEL, fingerprint};
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::text::percent;
 
 /// What a configuration scores on a task that it could not run.
 const COULD_NOT_RUN: f64 = 0.1;

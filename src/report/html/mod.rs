@@ -4,9 +4,9 @@
 use super::sheet::{Row, Sheet};
 use super::summary::Summary;
 use crate::analysis::compare::Comparison;
-use crate::analysis::group_by;
 use crate::analysis::headline::Basis;
 use crate::analysis::result::Results;
+use crate::model::group::group_by;
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
@@ -74,9 +74,9 @@ pub fn run(
         let (cell, work) =
             (&results.cells[level.typical], &results.cells[level.typical].settings.work);
         let mut keys = json!(cell.settings.labels);
-        keys["input"] = json!(work.input_tokens);
+        keys["input"] = json!(work.input_tokens());
         keys["output"] = json!(work.output_tokens);
-        keys["thinking"] = json!(work.thinking);
+        keys["thinking"] = json!(work.generation.thinking);
         keys["served model"] = json!(work.model);
         cell.labels
             .iter()

@@ -1,8 +1,8 @@
 //! The settings that tell the rows of a summary apart.
 
 use crate::analysis::result::CellResult;
-use crate::plan::units::Length;
-use crate::report::text::count;
+use crate::model::length::Length;
+use crate::model::text::count;
 use std::collections::BTreeSet;
 
 /// A setting that may differ from cell to cell.
@@ -17,10 +17,12 @@ impl Dimension {
     }
 }
 
-fn length(length: &Option<Length>) -> Option<String> {
-    length.as_ref().map(|length| {
-        if length.is_fixed() { count(length.most().into()) } else { length.to_string() }
-    })
+fn length(length: Option<&Length>) -> Option<String> {
+    length.map(
+        |length| {
+            if length.is_fixed() { count(length.most().into()) } else { length.to_string() }
+        },
+    )
 }
 
 /// The settings in which a row differs from others, apart from its load.
@@ -56,12 +58,16 @@ pub fn dimensions(cells: &[CellResult]) -> Vec<Dimension> {
             .clone()
     }));
     dimensions.push(of("thinking", &|cell| {
-        cell.settings.work.thinking.map(|on| if on { "on" } else { "off" }.to_owned())
+        cell.settings.work.generation.thinking.map(|on| if on { "on" } else { "off" }.to_owned())
     }));
     dimensions.push(of("prompts", &|cell| {
-        cell.settings.work.dataset.clone().or(cell.settings.work.trace.clone())
+        cell.settings.work.dataset().map(str::to_owned).or(cell
+            .settings
+            .work
+            .trace()
+            .map(str::to_owned))
     }));
-    dimensions.push(of("in", &|cell| length(&cell.settings.work.input_tokens)));
-    dimensions.push(of("out", &|cell| length(&cell.settings.work.output_tokens)));
+    dimensions.push(of("in", &|cell| length(cell.settings.work.input_tokens())));
+    dimensions.push(of("out", &|cell| length(cell.settings.work.output_tokens.as_ref())));
     dimensions
 }

@@ -4,15 +4,16 @@ mod dimension;
 mod tables;
 
 use super::table::Table;
-use super::text::count;
 use crate::analysis::bottleneck::Cause;
 use crate::analysis::curve::{Curve, Level};
 use crate::analysis::headline::Basis;
 use crate::analysis::result::{CellResult, Results};
-use crate::analysis::{distinct, group_by};
-use crate::server::discovery::Identity;
-use crate::store::format::CellStatus;
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::server::Identity;
+use crate::model::text::count;
 use dimension::{Dimension, dimensions, name};
+use itertools::Itertools;
 use tables::{breakdown, inside, table};
 
 /// Past this many, curves are counted instead of each being described.
@@ -158,19 +159,20 @@ fn notes(cells: &[CellResult], repeated: bool) -> Vec<String> {
         "Each row is its level's median repeat; ± is the 95% interval of the mean throughput."
             .to_owned()
     });
-    let from_files = measured().filter(|cell| cell.settings.work.dataset.is_some());
-    let means = distinct(from_files.map(|cell| cell.workload.cache_control.describe()));
+    let from_files = measured().filter(|cell| cell.settings.work.dataset().is_some());
+    let means =
+        from_files.map(|cell| cell.workload.cache_control.describe()).unique().collect::<Vec<_>>();
     let cache = means.into_iter().map(|means| format!("Cache: {means}."));
     measured().next().map(|_| rates.to_owned()).into_iter().chain(repeats).chain(cache).collect()
 }
 
 fn heading(cells: &[CellResult], dimensions: &[Dimension]) -> String {
-    let servers = distinct(
-        cells
-            .iter()
-            .filter(|cell| cell.server.identity.model.is_some())
-            .map(|cell| describe_server(&cell.server.identity)),
-    );
+    let servers = cells
+        .iter()
+        .filter(|cell| cell.server.identity.model.is_some())
+        .map(|cell| describe_server(&cell.server.identity))
+        .unique()
+        .collect::<Vec<_>>();
     let mut parts = vec![if let [only] = &servers[..] {
         only.clone()
     } else {

@@ -5,9 +5,9 @@ use crate::analysis::curve::{Curve, Level};
 use crate::analysis::distribution::Distribution;
 use crate::analysis::headline::Basis;
 use crate::analysis::result::{CellResult, Group};
+use crate::model::folder::CellStatus;
+use crate::model::text::{count, number, percent, times};
 use crate::report::table::Table;
-use crate::report::text::{count, number, percent, times};
-use crate::store::format::CellStatus;
 
 /// A table that starts with the columns that tell its rows apart.
 fn keyed(cells: &[CellResult], dimensions: &[Dimension]) -> Table {
@@ -22,10 +22,10 @@ fn keyed(cells: &[CellResult], dimensions: &[Dimension]) -> Table {
     table.figures(
         if open { "limit" } else { "conc" },
         0,
-        loads().map(|load| load.concurrency.map(|streams| streams.to_string())),
+        loads().map(|load| load.concurrency().map(|streams| streams.to_string())),
     );
-    table.figures("rate", 0, loads().map(|load| load.rate.map(|rate| rate.to_string())));
-    table.figures("speed", 0, loads().map(|load| load.speed.map(|speed| format!("{speed}×"))));
+    table.figures("rate", 0, loads().map(|load| load.rate().map(|rate| rate.to_string())));
+    table.figures("speed", 0, loads().map(|load| load.speed().map(|speed| format!("{speed}×"))));
     table
 }
 

@@ -1,7 +1,7 @@
 //! The many ways in which servers and gateways say the same thing.
 
 use super::*;
-use crate::record::Unseen;
+use crate::model::record::Unseen;
 
 const DONE: &str = "data: [DONE]\n\n";
 

@@ -5,9 +5,10 @@
 //! reach only the direct child.
 
 use crate::interrupt::Interrupt;
-use crate::plan::launch::Launch;
+use crate::model::gpu::GB;
+use crate::model::launch::Launch;
 use crate::secret::Secrets;
-use crate::telemetry::{gpu::GB, host};
+use crate::telemetry::host;
 use anyhow::Result;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group};
 use serde::{Deserialize, Serialize};

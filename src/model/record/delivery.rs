@@ -1,6 +1,6 @@
 //! Whether a reply was held back on its way, so that its times are a buffer's and not the server's.
 
-use crate::record::Record;
+use super::Record;
 
 /// No engine makes a stream's steps faster than this, so events any closer came together.
 const SHORTEST_STEP_US: u64 = 200;
@@ -80,7 +80,7 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
-    use crate::record::{Reads, Record, ServerFigures};
+    use crate::model::record::{Reads, Record, ServerFigures};
 
     const STEP_US: u64 = 10_000;
     const EVENT_BYTES: u64 = 200;

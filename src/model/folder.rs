@@ -1,12 +1,13 @@
 //! The documents of an output folder, other than the records and the results made from them.
 
-use crate::engine::account::Account;
-use crate::plan::cell::{Cell, Labels};
-use crate::plan::shard::{Shard, Timetable};
-use crate::protocol::dialect::Fields;
-use crate::record::Failure;
-use crate::server::discovery::Identity;
-use crate::telemetry::{gpu::Inventory, host::Host};
+use super::account::Account;
+use super::cell::{Cell, Labels};
+use super::failure::Failure;
+use super::field::Fields;
+use super::gpu::Inventory;
+use super::host::Host;
+use super::server::Identity;
+use super::shard::{Shard, Timetable};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -62,16 +63,16 @@ pub struct CellFile {
     /// The optional request fields that were sent, and those that the server rejected.
     pub fields: Fields,
     pub left_out: Fields,
-    pub http: crate::transport::HttpVersion,
-    pub workload: crate::workload::Facts,
+    pub http: crate::model::server::HttpVersion,
+    pub workload: crate::model::workload::WorkloadFacts,
     pub gpus: Option<Inventory>,
     /// Why the GPUs could not be read as it began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_error: Option<String>,
     /// The user's notes on the set-up. Unlike the labels in its settings, they do not make it another cell.
     pub labels: Labels,
-    pub goals: crate::plan::goals::Goals,
-    pub launch: Option<crate::server::process::Started>,
+    pub goals: crate::model::goals::Goals,
+    pub launch: Option<crate::model::launch::Started>,
     /// A hash of its server and files, which a resumed run must match.
     pub setup: String,
     pub started_at: Option<String>,
@@ -99,7 +100,7 @@ pub enum CellStatus {
 
 impl CellStatus {
     pub fn of_failure(failure: &Failure) -> Self {
-        if failure.kind == crate::record::FailureKind::OutOfMemory {
+        if failure.kind == crate::model::failure::FailureKind::OutOfMemory {
             Self::Oom
         } else {
             Self::Failed
@@ -119,9 +120,4 @@ impl CellStatus {
             Self::Interrupted => "interrupted",
         }
     }
-}
-
-/// In RFC 3339, in UTC, to the microsecond.
-pub fn timestamp(time: jiff::Timestamp) -> String {
-    format!("{time:.6}")
 }

@@ -1,17 +1,17 @@
 //! A workload as a file: OpenAI's batch format, with each request's time if the loop is open.
 
-use super::Workload;
-use super::job::Item;
+use crate::model::field::Field;
+use crate::model::record::Phase;
 use crate::protocol::body::{Prompt, Salt, Template};
-use crate::protocol::dialect::Field;
-use crate::record::Phase;
 use crate::schedule::Schedule;
+use crate::workload::Workload;
+use crate::workload::job::Item;
 use anyhow::Result;
 use serde_json::{Value, json};
 
 /// Passes on each measured request as a row. The fields that defeat caches are left out, so that
 /// a replay is as cold as the original.
-pub fn rows(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> Result<()> {
+pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> Result<()> {
     let portable = |field: &Field| matches!(field, Field::IgnoreEos | Field::Temperature);
     let template = &*workload.template;
     let fields = template.fields.iter().copied().filter(portable).collect();

@@ -1,21 +1,22 @@
 //! Joining the folders of a run's shards into the folder of one run, record by record.
 
-use crate::engine::account::Account;
+use super::lines::{self, LineWriter};
+use super::{Folder, shards_in};
 use crate::error::{require, usage};
-use crate::record::{Failure, Record};
-use crate::store::format::{CellFile, CellStatus, Planned, RunFile};
-use crate::store::lines::{self, LineWriter};
-use crate::store::{Folder, shards_in};
-use crate::telemetry::Sample;
+use crate::model::account::Account;
+use crate::model::failure::Failure;
+use crate::model::folder::{CellFile, CellStatus, Planned, RunFile};
+use crate::model::record::Record;
+use crate::model::sample::Sample;
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 /// Every shard of one run, in order.
-pub struct Shards(Vec<Part>);
+pub struct Shards(Vec<ShardFolder>);
 
-struct Part {
+struct ShardFolder {
     folder: Folder,
     run: RunFile,
     cells: HashMap<String, CellFile>,
@@ -41,9 +42,9 @@ impl Shards {
                 folder.path.display()
             );
             let cells = folder.cells()?.into_iter().map(|cell| (cell.id.clone(), cell)).collect();
-            parts.push(Part { folder, run, cells });
+            parts.push(ShardFolder { folder, run, cells });
         }
-        parts.sort_by_key(Part::index);
+        parts.sort_by_key(ShardFolder::index);
         for pair in parts.windows(2) {
             let [a, b] = [0, 1].map(|which| pair[which].folder.path.display());
             if let Some(what) = pair[0].difference(&pair[1]) {
@@ -59,14 +60,14 @@ impl Shards {
         }
         let count = parts[0].run.shard.map_or(0, |shard| shard.count);
         if let Some(missing) =
-            (0..count).find(|&i| parts.get(i as usize).map(Part::index) != Some(i))
+            (0..count).find(|&i| parts.get(i as usize).map(ShardFolder::index) != Some(i))
         {
             return Err(usage!(
                 "shard {missing}/{count} is missing, and without it the figures would be wrong; \
                  give the folders of all {count} shards, or the folder that holds them"
             ));
         }
-        parts.iter().try_for_each(Part::check_records)?;
+        parts.iter().try_for_each(ShardFolder::check_records)?;
         Ok(Self(parts))
     }
 
@@ -93,7 +94,7 @@ impl Shards {
         let gpus = self.0.iter().map(|part| &part.run.gpus).find(|gpus| !gpus.is_empty());
         let run = RunFile {
             shard: None,
-            is_partial: !self.0.iter().all(Part::has_finished),
+            is_partial: !self.0.iter().all(ShardFolder::has_finished),
             shard_hosts: self.0.iter().map(|part| part.run.host.clone()).collect(),
             gpus: gpus.cloned().unwrap_or_default(),
             ..first.clone()
@@ -160,7 +161,7 @@ impl Shards {
     }
 }
 
-impl Part {
+impl ShardFolder {
     fn index(&self) -> u32 {
         self.run.shard.map_or(0, |shard| shard.index)
     }

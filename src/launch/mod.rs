@@ -1,33 +1,21 @@
 //! A server that inferload has started. It is stopped when this is dropped.
 
-use super::log;
-use super::supervisor::{LOW_MEMORY, Orders, descendants, wait_for};
-use crate::plan::launch::Launch;
+mod log;
+pub mod supervisor;
+
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::launch::{Launch, Started};
 use crate::plan::target::base_address;
-use crate::record::{Failure, FailureKind};
-use crate::secret::Secrets;
+use crate::secret::{self, Secrets};
 use crate::transport::Address;
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
-
-/// What is saved of a start.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Started {
-    /// Without secrets, and with the port left as a variable.
-    #[serde(flatten)]
-    pub launch: Launch,
-    pub log: PathBuf,
-    /// For each GPU, as the log gives them.
-    pub weights_gib: Option<f64>,
-    pub kv_gib: Option<f64>,
-}
+use supervisor::{LOW_MEMORY, Orders, descendants, wait_for};
 
 pub struct Process {
     pub address: Address,
@@ -47,8 +35,11 @@ impl Process {
     pub fn start(launch: &Launch, folder: &Path, log: PathBuf, secrets: &Secrets) -> Result<Self> {
         let concrete = launch.on_port(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
         let (address, _) = base_address(&concrete.url)?;
-        let started =
-            Started { launch: launch.public(secrets), log: log.clone(), ..Started::default() };
+        let started = Started {
+            launch: secret::launch::public(launch, secrets),
+            log: log.clone(),
+            ..Started::default()
+        };
         let mut process =
             Self { address, started, log: folder.join(log), supervisor: None, ending: None };
         if is_listening(&process.address) {

@@ -1,7 +1,34 @@
-//! Kinds of server, and the fields beyond the portable request that each one understands.
+//! What a server says about itself, and how it is spoken to.
 
+use super::field::Fields;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    /// Without credentials.
+    pub url: String,
+    pub kind: Kind,
+    pub version: Option<String>,
+    /// The model asked for, or else the first one served.
+    pub model: Option<String>,
+    pub models: Vec<String>,
+    /// The most tokens in one request, prompt and reply together.
+    pub context: Option<u64>,
+    /// The most requests that it runs at once.
+    pub slots: Option<u64>,
+    pub simulated: bool,
+}
+
+impl Identity {
+    /// The model that answers. A server with one model may take any name for it.
+    pub fn served_model(&self) -> Option<&String> {
+        match (&self.model, &self.models[..]) {
+            (Some(asked), [only]) if asked != only => Some(only),
+            (asked, _) => asked.as_ref(),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,7 +75,7 @@ impl Kind {
 
     /// The fields worth trying. The check drops any that the server turns out to reject.
     pub fn fields(self) -> Fields {
-        use Field::*;
+        use super::field::Field::*;
         Fields::from_iter(match self {
             Self::Sglang => vec![
                 IncludeUsage,
@@ -72,35 +99,13 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Field {
-    IncludeUsage,
-    Temperature,
-    IgnoreEos,
-    ContinuousUsageStats,
-    TimingsPerToken,
-    CacheSalt,
-    CachePrompt,
-    ReturnSpecTokensDetails,
-    /// In place of `max_tokens`, for servers that refuse that name.
-    MaxCompletionTokens,
-}
-
-pub type Fields = BTreeSet<Field>;
-
-impl Field {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::IncludeUsage => "stream_options.include_usage",
-            Self::Temperature => "temperature",
-            Self::IgnoreEos => "ignore_eos",
-            Self::ContinuousUsageStats => "stream_options.continuous_usage_stats",
-            Self::TimingsPerToken => "timings_per_token",
-            Self::CacheSalt => "cache_salt",
-            Self::CachePrompt => "cache_prompt",
-            Self::ReturnSpecTokensDetails => "return_spec_tokens_details",
-            Self::MaxCompletionTokens => "max_completion_tokens",
-        }
-    }
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum HttpVersion {
+    #[default]
+    #[value(name = "1.1", alias = "1")]
+    #[serde(rename = "1.1")]
+    One,
+    #[value(name = "2")]
+    #[serde(rename = "2")]
+    Two,
 }

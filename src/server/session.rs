@@ -1,26 +1,30 @@
 //! A server that has been checked, and what has been learnt of it.
 
-use super::Progress;
+use super::check::complete;
+use super::ruler::ServerRuler;
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
+use crate::launch::Process;
+use crate::model::cell::{Cell, fingerprint};
+use crate::model::check::Check;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::field::Field;
+use crate::model::folder::CellStatus;
+use crate::model::gpu::Inventory;
+use crate::model::server::HttpVersion;
+use crate::model::work::Work;
+use crate::model::workload::LengthMethod;
 use crate::plan::Telemetry;
-use crate::plan::cell::{Cell, Work, fingerprint};
 use crate::plan::target::{Location, Target};
 use crate::plan::units::Gpus;
-use crate::protocol::body::Template;
-use crate::protocol::dialect::Field;
-use crate::record::{Failure, FailureKind};
+use crate::progress::Progress;
+use crate::protocol::body::{Template, generation_fields};
 use crate::secret::Secrets;
-use crate::server::check::{Check, complete};
-use crate::server::process::Process;
-use crate::server::ruler::ServerRuler;
 use crate::sim;
-use crate::store::format::CellStatus;
-use crate::telemetry::gpu::Inventory;
 use crate::telemetry::source::GpuSource;
-use crate::transport::{Address, Client, Endpoint, HttpVersion};
+use crate::transport::{Address, Client, Endpoint};
 use crate::workload::Workload;
-use crate::workload::calibration::{Method, calibrate};
+use crate::workload::calibration::calibrate;
 use crate::workload::fit::Bounds;
 use crate::workload::prose::Prose;
 use anyhow::Result;
@@ -43,7 +47,7 @@ pub struct Session<'a> {
     /// By the model that was asked for.
     checks: BTreeMap<Option<String>, Check>,
     /// By the settings that change how a prompt is counted.
-    proses: HashMap<String, Result<(Arc<Prose>, Method), Failure>>,
+    proses: HashMap<String, Result<(Arc<Prose>, LengthMethod), Failure>>,
 }
 
 /// Whether a cell has any use for an optional field.
@@ -185,21 +189,22 @@ impl<'a> Session<'a> {
             return Ok(Err((CellStatus::of_failure(failure), failure.clone())));
         }
         let template = Template {
-            generation: work.generation(),
+            generation: generation_fields(work.generation),
             ..check.template(target, |field| wants(work, field))
         };
         let (kind, context) = (check.identity.kind, check.identity.context);
         let skipped = |reason: String| {
             Ok(Err((CellStatus::Skipped, Failure::new(FailureKind::Unsupported, reason))))
         };
+        let filler = work.filler().cloned().unwrap_or_default();
         let is_synthetic = inputs.dataset.is_none()
             && inputs.trace.as_ref().is_none_or(|trace| !trace.has_requests);
         let calibrated = is_synthetic.then(|| {
             let entry = self.proses.entry(fingerprint(&(
                 &work.model,
-                work.thinking,
-                work.token_ids,
-                &work.corpus,
+                work.generation.thinking,
+                filler.token_ids,
+                &filler.corpus,
             )));
             let ruler = ServerRuler {
                 client: &self.client,
@@ -210,7 +215,7 @@ impl<'a> Session<'a> {
             };
             let measure = || {
                 progress.status("Measuring how the server counts tokens");
-                calibrate(&ruler, inputs.corpus.as_deref(), work.token_ids)
+                calibrate(&ruler, inputs.corpus.as_deref(), filler.token_ids)
                     .map(|(prose, method)| (Arc::new(prose), method))
             };
             match entry {

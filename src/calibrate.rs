@@ -1,19 +1,21 @@
 //! Calibration: ordinary runs against a simulator in another process, checked against its record.
 
-use super::{Destination, Progress};
 use crate::analysis::accuracy::{Calibration, Errors, Stage};
+use crate::campaign::{self, Destination};
 use crate::engine::live::Live;
 use crate::interrupt::Interrupt;
+use crate::model::cell::Cell;
+use crate::model::launch::{Launch, PORT};
+use crate::model::record::Record;
+use crate::model::time::{Nanos, SECOND};
 use crate::plan::Plan;
-use crate::plan::cell::Cell;
 use crate::plan::file::{Arm, flags};
-use crate::plan::launch::{Launch, PORT};
 use crate::plan::settings::Settings;
 use crate::plan::units::Cpus;
-use crate::record::Record;
+use crate::progress::Progress;
 use crate::sim::truth::Line;
 use crate::store::lines;
-use crate::sys::clock::{self, Nanos, SECOND};
+use crate::sys::clock;
 use anyhow::{Context, Result, bail};
 use clap::FromArgMatches;
 use std::collections::HashMap;
@@ -106,7 +108,7 @@ fn stage(
     settings.client.cpus = cpus.cloned();
     let plan =
         Plan::new(vec![Arm { labels: Default::default(), settings, launch: Some(launch) }], &[])?;
-    let finished = super::run(&plan, Destination::New(Some(&out)), &[], interrupt, &Quiet)?;
+    let finished = campaign::run(&plan, Destination::New(Some(&out)), &[], interrupt, &Quiet)?;
     let cell = finished.results.cells.first().context("the simulator was not measured")?;
     if let (None, Some(failure)) = (&cell.started_at, &cell.error) {
         bail!("the simulator could not be measured: {failure}");

@@ -1,6 +1,5 @@
 //! What the engine knows about a finished cell beyond its records. It is saved with the cell.
 
-use crate::transport::PoolAccount;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -23,4 +22,26 @@ pub struct WorkerAccount {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pauses_us: Vec<u64>,
     pub connections: PoolAccount,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolAccount {
+    pub opened: u64,
+    pub connect_us_total: u64,
+    pub connect_us_worst: u64,
+    /// Requests sent again because the server had closed the connection, or refused the stream.
+    pub stale_retries: u64,
+    /// Those of them that the server may have read the first time.
+    pub doubtful_retries: u64,
+}
+
+impl PoolAccount {
+    pub fn add(&mut self, other: &Self) {
+        self.opened += other.opened;
+        self.connect_us_total += other.connect_us_total;
+        self.connect_us_worst = self.connect_us_worst.max(other.connect_us_worst);
+        self.stale_retries += other.stale_retries;
+        self.doubtful_retries += other.doubtful_retries;
+    }
 }

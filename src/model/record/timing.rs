@@ -1,12 +1,7 @@
 //! Figures of a single request.
 
-mod delivery;
-
-use crate::record::{Record, Unseen};
-
-pub fn ms(microseconds: u64) -> f64 {
-    microseconds as f64 / 1e3
-}
+use super::{Record, Unseen};
+use crate::model::time::ms_of_micros;
 
 impl Record {
     pub fn ttft_us(&self) -> Option<u64> {
@@ -21,7 +16,7 @@ impl Record {
             seconds(sent),
             seconds(first),
             seconds(self.ended_us),
-            self.status == crate::record::Status::Ok,
+            self.status == crate::model::record::Status::Ok,
         ))
     }
 
@@ -31,7 +26,7 @@ impl Record {
     }
 
     /// From the first token event to the last.
-    fn decode_us(&self) -> u64 {
+    pub(super) fn decode_us(&self) -> u64 {
         self.events_us
             .last()
             .zip(self.ttft_us())
@@ -39,7 +34,7 @@ impl Record {
     }
 
     /// The output tokens that events carried.
-    fn streamed_tokens(&self) -> u32 {
+    pub(super) fn streamed_tokens(&self) -> u32 {
         self.output_tokens.unwrap_or(0).saturating_sub(self.unstreamed_tokens)
     }
 
@@ -57,7 +52,7 @@ impl Record {
         if decode_us == 0 || tokens == 0 || self.unseen == Some(Unseen::Tokens) {
             return None;
         }
-        (!self.is_buffered()).then(|| ms(decode_us) / f64::from(tokens))
+        (!self.is_buffered()).then(|| ms_of_micros(decode_us) / f64::from(tokens))
     }
 
     pub fn gaps_us(&self) -> impl Iterator<Item = u64> + '_ {
@@ -122,7 +117,7 @@ impl Record {
             Some(ms) => Some(ms),
             // The wait for the first event held decoding, too.
             None if self.unstreamed_tokens > 0 || self.is_buffered() => None,
-            None => self.ttft_us().map(ms),
+            None => self.ttft_us().map(ms_of_micros),
         };
         let decode = match self.server.decode_ms {
             // A server's decode time starts at the first token, too.
@@ -135,7 +130,7 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
-    use crate::record::{Record, ServerFigures};
+    use crate::model::record::{Record, ServerFigures};
 
     #[test]
     fn a_first_token_read_with_the_first_burst_loses_no_step_its_tokens() {

@@ -1,6 +1,6 @@
 //! What a server's log says of its sizes and of its death.
 
-use crate::protocol::message::shorten;
+use crate::model::text::shorten;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 

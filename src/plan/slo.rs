@@ -1,46 +1,7 @@
-//! The questions that a run is to answer. They shape the analysis, and not what is sent.
+//! Latency limits as they are typed.
 
-use super::units::Span;
-use serde::{Deserialize, Serialize};
-use std::fmt;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Goals {
-    pub slo: Vec<Objective>,
-    /// The share of the best throughput that the sweet spot must reach.
-    pub sweet_spot: f64,
-    /// The size of a batch whose finishing time is wanted.
-    pub jobs: Option<u64>,
-    /// The label and value that speed-ups are against.
-    pub baseline: (String, String),
-}
-
-impl Default for Goals {
-    fn default() -> Self {
-        Self {
-            slo: Vec::new(),
-            sweet_spot: 0.95,
-            jobs: None,
-            baseline: ("precision".into(), "BF16".into()),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Latency {
-    Ttft,
-    Tpot,
-    E2e,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Objective {
-    pub metric: Latency,
-    pub percentile: f64,
-    pub limit: Span,
-}
+use crate::model::goals::{Latency, Objective};
+use crate::model::span::Span;
 
 /// MLPerf Inference's limits for its server scenario.
 const PRESETS: [(&str, &str); 4] = [
@@ -98,16 +59,5 @@ impl Slo {
     pub fn parse_goodput(text: &str) -> Result<Self, String> {
         Self::parse(&format!("{}ms", text.replace(':', "=")))
             .map_err(|_| "write ttft, tpot or e2el and milliseconds, such as ttft:200".into())
-    }
-}
-
-impl fmt::Display for Objective {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = match self.metric {
-            Latency::Ttft => "TTFT",
-            Latency::Tpot => "TPOT",
-            Latency::E2e => "E2E",
-        };
-        write!(f, "{name} p{} ≤ {}", self.percentile, self.limit)
     }
 }

@@ -1,5 +1,9 @@
 //! The record of one request: a line of `requests.jsonl`. Every figure is derived from these.
 
+mod delivery;
+mod timing;
+
+use super::failure::Failure;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +69,7 @@ pub struct Record {
     /// Whether the reply ends by repeating itself.
     pub loops: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub output: Option<Output>,
+    pub output: Option<ReplyText>,
     pub finish_reason: Option<String>,
     pub server: ServerFigures,
     pub reads: Reads,
@@ -96,7 +100,7 @@ pub enum Unseen {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Output {
+pub struct ReplyText {
     pub content: String,
     pub reasoning: String,
     pub tool_calls: String,
@@ -172,69 +176,4 @@ pub struct Reads {
     /// How long the body stayed open after the reply's last bytes, if a millisecond or more.
     #[serde(skip_serializing_if = "is_default")]
     pub end_wait_us: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FailureKind {
-    Connect,
-    Tls,
-    /// The connection broke before any reply.
-    Network,
-    /// A status other than 2xx.
-    Http,
-    /// An error in the body of a 2xx reply.
-    ErrorEvent,
-    /// A finish reason such as `abort`.
-    Aborted,
-    Truncated,
-    Malformed,
-    TooLarge,
-    Timeout,
-    Stall,
-    /// A cell's throughput fell away.
-    Collapse,
-    /// A server that inferload started has ended.
-    Crash,
-    OutOfMemory,
-    /// The server cannot take what a cell asks for.
-    Unsupported,
-    /// A cell was not ready by its agreed start.
-    Late,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Failure {
-    pub kind: FailureKind,
-    pub http_status: Option<u16>,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, http_status: None, message: message.into() }
-    }
-
-    /// Describes an error with its causes, which is where libraries keep the telling part.
-    pub fn from_error(kind: FailureKind, error: &dyn std::error::Error) -> Self {
-        let mut message = error.to_string();
-        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-            let cause = cause.to_string();
-            if !message.contains(&cause) {
-                message = format!("{message}: {cause}");
-            }
-        }
-        Self::new(kind, message)
-    }
-}
-
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self.http_status {
-            Some(status) if self.kind == FailureKind::Http => {
-                write!(f, "HTTP {status}: {}", self.message)
-            }
-            _ => f.write_str(&self.message),
-        }
-    }
 }

@@ -4,15 +4,15 @@ use std::sync::{Condvar, Mutex, PoisonError};
 
 /// A barrier that a party may leave for good, as one whose server has failed does.
 #[derive(Default)]
-pub struct Gate {
+pub struct Barrier {
     /// The parties, those waiting, and how many times it has opened.
     state: Mutex<(usize, usize, u64)>,
     changed: Condvar,
 }
 
-pub struct Party<'a>(&'a Gate);
+pub struct Party<'a>(&'a Barrier);
 
-impl Gate {
+impl Barrier {
     pub fn join(&self) -> Party<'_> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner).0 += 1;
         Party(self)

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 pub const GB: f64 = 1e9;
 
+/// The source of readings that came from an exporter.
+pub const DCGM: &str = "dcgm";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inventory {
@@ -38,7 +41,7 @@ pub struct Device {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Reading {
+pub struct GpuReading {
     pub index: u32,
     pub utilization: Option<f64>,
     pub memory_used_gb: Option<f64>,
@@ -52,7 +55,7 @@ pub struct Reading {
     pub throttle: Option<u64>,
 }
 
-impl Reading {
+impl GpuReading {
     /// Of a GPU that was asked, and gave nothing.
     pub fn blank(index: u32) -> Self {
         Self { index, ..Self::default() }

@@ -1,13 +1,14 @@
 //! `--export`: writing a cell's requests to a file instead of sending them.
 
-use super::Progress;
-use super::session::Session;
+mod rows;
+
 use crate::error::{require, usage};
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
 use crate::plan::Plan;
+use crate::progress::Progress;
+use crate::server::session::Session;
 use crate::store::lines::LineWriter;
-use crate::workload::export;
 use anyhow::{Result, anyhow};
 use std::path::Path;
 
@@ -45,13 +46,16 @@ pub fn run(
     let mut file = LineWriter::create(path.to_owned()).map_err(|error| {
         usage!("--export {}: {}; choose another place", path.display(), error.root_cause())
     })?;
-    export::rows(&workload, |row| {
+    rows::write(&workload, |row| {
         if interrupt.is_raised() { Err(anyhow!("interrupted")) } else { file.append(&row) }
     })?;
     file.flush()?;
-    let api =
-        if cell.work.api == crate::protocol::Api::Completions { " --api completions" } else { "" };
-    let limit = load.concurrency.map(|streams| format!(" -c {streams}")).unwrap_or_default();
+    let api = if cell.work.api == crate::model::work::Api::Completions {
+        " --api completions"
+    } else {
+        ""
+    };
+    let limit = load.concurrency().map(|streams| format!(" -c {streams}")).unwrap_or_default();
     Ok(if load.is_open() {
         format!("--trace {}{limit}{api}", path.display())
     } else {

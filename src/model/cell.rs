@@ -1,0 +1,62 @@
+//! A cell: one load point on one workload.
+//!
+//! A cell's id is a hash of these structures as saved, so a field added to them must be left out
+//! when it has its default, or cells of earlier releases would no longer match.
+
+use super::load::Load;
+use super::span::Span;
+use super::work::Work;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Tells apart the cells of servers that are measured at once.
+pub const SERVER_LABEL: &str = "url";
+
+pub const SCENARIO_LABEL: &str = "scenario";
+
+/// Leaves room for a hash within the 255 bytes that a file's name may have.
+const LONGEST_SLUG: usize = 100;
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cell {
+    pub labels: Labels,
+    pub load: Load,
+    pub work: Work,
+    pub timeout: Span,
+    pub stall_timeout: Span,
+    pub watchdog: Option<Span>,
+    pub repeat: u32,
+}
+
+/// A short, stable hash of anything that is saved.
+pub fn fingerprint(value: &impl Serialize) -> String {
+    let saved = serde_json::to_vec(value).expect("settings always serialise");
+    format!("{:010x}", xxh3_64(&saved) >> 24)
+}
+
+impl Cell {
+    /// Readable, safe as a folder name, and ending in a hash of every setting.
+    pub fn id(&self) -> String {
+        let mut parts: Vec<String> = self.labels.values().cloned().collect();
+        parts.extend(self.load.concurrency().map(|streams| format!("c{streams}")));
+        parts.extend(self.load.rate().map(|rate| format!("r{rate}")));
+        parts.extend(self.load.speed().map(|speed| format!("x{speed}")));
+        parts.extend(self.work.input_tokens().into_iter().map(|length| format!("in{length}")));
+        parts.extend(self.work.output_tokens.iter().map(|length| format!("out{length}")));
+        format!("{}-{}", slug(&parts.join("-")), fingerprint(self))
+    }
+}
+
+/// The text as part of a file name.
+pub fn slug(text: &str) -> String {
+    let safe = |c: char| if c.is_ascii_alphanumeric() || c == '-' || c == '.' { c } else { '_' };
+    let short: String = text.chars().map(safe).take(LONGEST_SLUG).collect();
+    match short.replace("..", "to").trim_start_matches(['.', '-']) {
+        "" => "_".to_owned(),
+        slug => slug.to_owned(),
+    }
+}

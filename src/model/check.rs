@@ -1,0 +1,39 @@
+//! The outcome of the trial request that comes before any load: `check.json`.
+
+use super::failure::Failure;
+use super::field::Fields;
+use super::server::Identity;
+use serde::{Deserialize, Serialize};
+
+/// The outcome of a check, as it is printed and saved.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Check {
+    pub ok: bool,
+    #[serde(flatten)]
+    pub identity: Identity,
+    /// The optional fields that the server accepts.
+    pub fields: Fields,
+    /// Those that it rejected.
+    pub left_out: Fields,
+    pub trial: Option<Trial>,
+    pub error: Option<Failure>,
+    /// The server's reply to the failed request, as it came.
+    pub body: Option<String>,
+    pub likely_cause: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trial {
+    pub input_tokens: Option<u32>,
+    pub output_tokens: Option<u32>,
+    pub took_ms: f64,
+}
+
+impl Check {
+    /// Of one or more checks, the first that failed, or else the first.
+    pub fn most_telling(checks: &[Self]) -> &Self {
+        checks.iter().find(|check| !check.ok).unwrap_or(&checks[0])
+    }
+}

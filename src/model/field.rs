@@ -1,0 +1,37 @@
+//! The fields beyond the portable request that a server may understand.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Field {
+    IncludeUsage,
+    Temperature,
+    IgnoreEos,
+    ContinuousUsageStats,
+    TimingsPerToken,
+    CacheSalt,
+    CachePrompt,
+    ReturnSpecTokensDetails,
+    /// In place of `max_tokens`, for servers that refuse that name.
+    MaxCompletionTokens,
+}
+
+pub type Fields = BTreeSet<Field>;
+
+impl Field {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::IncludeUsage => "stream_options.include_usage",
+            Self::Temperature => "temperature",
+            Self::IgnoreEos => "ignore_eos",
+            Self::ContinuousUsageStats => "stream_options.continuous_usage_stats",
+            Self::TimingsPerToken => "timings_per_token",
+            Self::CacheSalt => "cache_salt",
+            Self::CachePrompt => "cache_prompt",
+            Self::ReturnSpecTokensDetails => "return_spec_tokens_details",
+            Self::MaxCompletionTokens => "max_completion_tokens",
+        }
+    }
+}

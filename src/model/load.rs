@@ -1,0 +1,236 @@
+//! When the requests of a cell are sent.
+
+use super::number::positive;
+use super::span::Span;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "SavedLoad", into = "SavedLoad")]
+pub struct Load {
+    pub pacing: Pacing,
+    pub ramp: Span,
+    pub warmup: Option<Warmup>,
+    pub requests: Option<u64>,
+    pub duration: Option<Span>,
+    pub drain: Option<Span>,
+}
+
+/// What makes the next request leave. `most` limits the requests in flight.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pacing {
+    /// One of these slots comes free.
+    Closed { slots: u32 },
+    /// It is due, at this many a second, whether or not earlier ones have ended.
+    Open { rate: f64, arrival: Arrival, most: Option<u32> },
+    /// It is due by the times of a trace, which pass this many times faster.
+    Replayed { speed: f64, most: Option<u32> },
+}
+
+impl Default for Pacing {
+    fn default() -> Self {
+        Self::Closed { slots: 1 }
+    }
+}
+
+impl Load {
+    /// Whether requests arrive on a timetable, rather than when a slot is free.
+    pub fn is_open(&self) -> bool {
+        self.closed_slots().is_none()
+    }
+
+    /// Whether the user, or a file, says when to stop.
+    pub fn has_length(&self) -> bool {
+        self.requests.is_some() || self.duration.is_some()
+    }
+
+    pub fn closed_slots(&self) -> Option<u32> {
+        match self.pacing {
+            Pacing::Closed { slots } => Some(slots),
+            Pacing::Open { .. } | Pacing::Replayed { .. } => None,
+        }
+    }
+
+    /// The most requests that may be in flight.
+    pub fn concurrency(&self) -> Option<u32> {
+        match self.pacing {
+            Pacing::Closed { slots } => Some(slots),
+            Pacing::Open { most, .. } | Pacing::Replayed { most, .. } => most,
+        }
+    }
+
+    pub fn rate(&self) -> Option<f64> {
+        if let Pacing::Open { rate, .. } = self.pacing { Some(rate) } else { None }
+    }
+
+    pub fn arrival(&self) -> Option<Arrival> {
+        if let Pacing::Open { arrival, .. } = self.pacing { Some(arrival) } else { None }
+    }
+
+    pub fn speed(&self) -> Option<f64> {
+        if let Pacing::Replayed { speed, .. } = self.pacing { Some(speed) } else { None }
+    }
+
+    /// The load as one number, by which the levels of a curve are ordered.
+    pub fn level(&self) -> f64 {
+        match self.pacing {
+            Pacing::Closed { slots } => slots.into(),
+            Pacing::Open { rate, .. } => rate,
+            Pacing::Replayed { speed, .. } => speed,
+        }
+    }
+
+    /// The same kind of load at another level.
+    pub fn at_level(&self, level: f64) -> Self {
+        let mut load = self.clone();
+        match &mut load.pacing {
+            Pacing::Closed { slots } => *slots = level as u32,
+            Pacing::Open { rate, .. } => *rate = level,
+            Pacing::Replayed { speed, .. } => *speed = level,
+        }
+        load
+    }
+
+    /// The load in a few words, such as `concurrency 8` or `5/s`.
+    pub fn describe(&self) -> String {
+        let pace = match self.pacing {
+            Pacing::Closed { slots } => return format!("concurrency {slots}"),
+            Pacing::Open { rate, .. } => format!("{rate}/s"),
+            Pacing::Replayed { speed, .. } => format!("speed {speed}"),
+        };
+        match self.concurrency() {
+            Some(most) => format!("{pace}, at most {most}"),
+            None => pace,
+        }
+    }
+}
+
+#[cfg(any(test, feature = "internals"))]
+impl Load {
+    pub fn closed(slots: u32) -> Self {
+        Self { pacing: Pacing::Closed { slots }, ..Self::default() }
+    }
+
+    /// Poisson arrivals, with no limit on the requests in flight.
+    pub fn open(rate: f64) -> Self {
+        Self {
+            pacing: Pacing::Open { rate, arrival: Arrival::Poisson, most: None },
+            ..Self::default()
+        }
+    }
+}
+
+/// The flat form on disk. Cell ids hash it, so its fields and their order must stay as they are.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct SavedLoad {
+    concurrency: Option<u32>,
+    rate: Option<f64>,
+    speed: Option<f64>,
+    arrival: Arrival,
+    ramp: Span,
+    warmup: Option<Warmup>,
+    requests: Option<u64>,
+    duration: Option<Span>,
+    drain: Option<Span>,
+}
+
+impl From<Load> for SavedLoad {
+    fn from(load: Load) -> Self {
+        Self {
+            concurrency: load.concurrency(),
+            rate: load.rate(),
+            speed: load.speed(),
+            arrival: load.arrival().unwrap_or_default(),
+            ramp: load.ramp,
+            warmup: load.warmup,
+            requests: load.requests,
+            duration: load.duration,
+            drain: load.drain,
+        }
+    }
+}
+
+impl From<SavedLoad> for Load {
+    fn from(saved: SavedLoad) -> Self {
+        let most = saved.concurrency;
+        let pacing = match (saved.rate, saved.speed) {
+            (Some(rate), _) => Pacing::Open { rate, arrival: saved.arrival, most },
+            (None, Some(speed)) => Pacing::Replayed { speed, most },
+            (None, None) => Pacing::Closed { slots: most.unwrap_or(1) },
+        };
+        Self {
+            pacing,
+            ramp: saved.ramp,
+            warmup: saved.warmup,
+            requests: saved.requests,
+            duration: saved.duration,
+            drain: saved.drain,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Warmup {
+    Requests(u64),
+    Time(Span),
+}
+
+impl FromStr for Warmup {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let time =
+            || text.parse().ok().filter(|_| text.ends_with(char::is_alphabetic)).map(Self::Time);
+        let warmup = text.trim().parse().ok().map(Self::Requests).or_else(time);
+        warmup.ok_or_else(|| "write a number of requests, a time such as 10s, or 0 for none".into())
+    }
+}
+
+impl fmt::Display for Warmup {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Requests(count) => count.fmt(f),
+            Self::Time(span) => span.fmt(f),
+        }
+    }
+}
+
+/// How the gaps between arrivals are distributed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Arrival {
+    #[default]
+    Poisson,
+    Constant,
+    Gamma(f64),
+}
+
+impl FromStr for Arrival {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "poisson" => Ok(Self::Poisson),
+            "constant" => Ok(Self::Constant),
+            other => match other.strip_prefix("gamma:").map(positive) {
+                Some(Ok(shape)) if (0.01..=1e6).contains(&shape) => Ok(Self::Gamma(shape)),
+                _ => Err("write poisson, constant or gamma:SHAPE, with a shape of 0.01 or more; \
+                          below 1 is bursty"
+                    .into()),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Arrival {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Poisson => f.write_str("poisson"),
+            Self::Constant => f.write_str("constant"),
+            Self::Gamma(shape) => write!(f, "gamma:{shape}"),
+        }
+    }
+}
+
+saved_as_text!(Warmup, Arrival);

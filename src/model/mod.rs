@@ -1,0 +1,46 @@
+//! Everything that is saved, as plain types. It imports nothing else of ours, so that the code
+//! which reads results does not depend on the code which measures.
+
+/// Implements serde for a type through its `Display` and `FromStr`.
+macro_rules! saved_as_text {
+    ($($name:ty),*) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+
+pub mod account;
+pub mod cell;
+pub mod check;
+pub mod failure;
+pub mod field;
+pub mod folder;
+pub mod goals;
+pub mod gpu;
+pub mod group;
+pub mod host;
+pub mod launch;
+pub mod length;
+pub mod load;
+pub mod number;
+pub mod record;
+pub mod sample;
+pub mod server;
+pub mod shard;
+pub mod span;
+pub mod text;
+pub mod time;
+pub mod work;
+pub mod workload;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,271 @@
+//! What the requests of a cell ask for.
+
+use super::length::{Length, Portion};
+use super::span::Span;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "SavedWork", into = "SavedWork")]
+pub struct Work {
+    pub model: Option<String>,
+    pub api: Api,
+    pub stream: bool,
+    pub prompts: Prompts,
+    pub output_tokens: Option<Length>,
+    pub ignore_eos: bool,
+    pub turns: Option<u32>,
+    pub think_time: Span,
+    pub cache: Cache,
+    pub generation: Generation,
+    pub request_seeds: bool,
+    pub seed: u64,
+    pub event_counts: Option<bool>,
+    /// With its secrets hidden; the target has the fields as they are sent.
+    pub extra_body: Map<String, Value>,
+}
+
+/// Where the prompts come from. Files go by their names, so that a cell is the same wherever they
+/// lie; data sets of one name keep their folders.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Prompts {
+    Synthetic {
+        input_tokens: Length,
+        shared_prefix: Option<Portion>,
+        prefix_groups: Option<u32>,
+        filler: Filler,
+    },
+    Dataset {
+        name: String,
+        field: Option<String>,
+        in_order: bool,
+    },
+    /// `filler` is for the rows that give only lengths.
+    Trace {
+        name: String,
+        filler: Filler,
+    },
+}
+
+impl Prompts {
+    pub const DEFAULT_TOKENS: u32 = 512;
+
+    pub fn synthetic(input_tokens: Length) -> Self {
+        let filler = Filler::default();
+        Self::Synthetic { input_tokens, shared_prefix: None, prefix_groups: None, filler }
+    }
+}
+
+impl Default for Prompts {
+    fn default() -> Self {
+        Self::synthetic(Length::fixed(Self::DEFAULT_TOKENS))
+    }
+}
+
+/// What a prompt that is made to a length is made of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Filler {
+    pub corpus: Option<String>,
+    pub token_ids: bool,
+}
+
+/// How the server is to choose each token, for requests that do not say.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Generation {
+    pub temperature: f64,
+    pub top_p: Option<f64>,
+    pub top_k: Option<u32>,
+    pub thinking: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Cache {
+    /// Nothing
+    #[default]
+    Cold,
+    /// What the rows of a file really have in common, such as a system prompt
+    Natural,
+    /// Their whole prompt, which is sent once beforehand
+    Warm,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    #[default]
+    Chat,
+    Completions,
+}
+
+impl Api {
+    /// The endpoint's path below `/v1`.
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Chat => "/chat/completions",
+            Self::Completions => "/completions",
+        }
+    }
+}
+
+impl Work {
+    pub fn input_tokens(&self) -> Option<&Length> {
+        match &self.prompts {
+            Prompts::Synthetic { input_tokens, .. } => Some(input_tokens),
+            _ => None,
+        }
+    }
+
+    pub fn shared_prefix(&self) -> Option<Portion> {
+        match self.prompts {
+            Prompts::Synthetic { shared_prefix, .. } => shared_prefix,
+            _ => None,
+        }
+    }
+
+    pub fn prefix_groups(&self) -> Option<u32> {
+        match self.prompts {
+            Prompts::Synthetic { prefix_groups, .. } => prefix_groups,
+            _ => None,
+        }
+    }
+
+    pub fn filler(&self) -> Option<&Filler> {
+        match &self.prompts {
+            Prompts::Synthetic { filler, .. } | Prompts::Trace { filler, .. } => Some(filler),
+            Prompts::Dataset { .. } => None,
+        }
+    }
+
+    pub fn dataset(&self) -> Option<&str> {
+        if let Prompts::Dataset { name, .. } = &self.prompts { Some(name) } else { None }
+    }
+
+    /// The fields of the data set that make the prompt, if the user named them.
+    pub fn field(&self) -> Option<&str> {
+        if let Prompts::Dataset { field, .. } = &self.prompts { field.as_deref() } else { None }
+    }
+
+    pub fn is_in_order(&self) -> bool {
+        matches!(self.prompts, Prompts::Dataset { in_order: true, .. })
+    }
+
+    pub fn trace(&self) -> Option<&str> {
+        if let Prompts::Trace { name, .. } = &self.prompts { Some(name) } else { None }
+    }
+}
+
+#[cfg(any(test, feature = "internals"))]
+impl Work {
+    pub fn of_dataset(field: Option<&str>) -> Self {
+        let field = field.map(str::to_owned);
+        Self {
+            prompts: Prompts::Dataset { name: String::new(), field, in_order: false },
+            ..Self::default()
+        }
+    }
+}
+
+/// The flat form on disk. Cell ids hash it, so its fields and their order must stay as they are,
+/// and a new one must be left out while it has its default.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct SavedWork {
+    model: Option<String>,
+    api: Api,
+    stream: bool,
+    input_tokens: Option<Length>,
+    output_tokens: Option<Length>,
+    dataset: Option<String>,
+    trace: Option<String>,
+    corpus: Option<String>,
+    field: Option<String>,
+    in_order: bool,
+    token_ids: bool,
+    turns: Option<u32>,
+    think_time: Span,
+    cache: Cache,
+    shared_prefix: Option<Portion>,
+    prefix_groups: Option<u32>,
+    temperature: f64,
+    top_p: Option<f64>,
+    top_k: Option<u32>,
+    request_seeds: bool,
+    ignore_eos: bool,
+    thinking: Option<bool>,
+    seed: u64,
+    event_counts: Option<bool>,
+    extra_body: Map<String, Value>,
+}
+
+impl From<Work> for SavedWork {
+    fn from(work: Work) -> Self {
+        let filler = work.filler().cloned().unwrap_or_default();
+        Self {
+            input_tokens: work.input_tokens().cloned(),
+            dataset: work.dataset().map(str::to_owned),
+            trace: work.trace().map(str::to_owned),
+            corpus: filler.corpus,
+            field: work.field().map(str::to_owned),
+            in_order: work.is_in_order(),
+            token_ids: filler.token_ids,
+            shared_prefix: work.shared_prefix(),
+            prefix_groups: work.prefix_groups(),
+            model: work.model,
+            api: work.api,
+            stream: work.stream,
+            output_tokens: work.output_tokens,
+            turns: work.turns,
+            think_time: work.think_time,
+            cache: work.cache,
+            temperature: work.generation.temperature,
+            top_p: work.generation.top_p,
+            top_k: work.generation.top_k,
+            thinking: work.generation.thinking,
+            request_seeds: work.request_seeds,
+            ignore_eos: work.ignore_eos,
+            seed: work.seed,
+            event_counts: work.event_counts,
+            extra_body: work.extra_body,
+        }
+    }
+}
+
+impl From<SavedWork> for Work {
+    fn from(saved: SavedWork) -> Self {
+        let filler = Filler { corpus: saved.corpus, token_ids: saved.token_ids };
+        let prompts = match (saved.dataset, saved.trace) {
+            (Some(name), _) => {
+                Prompts::Dataset { name, field: saved.field, in_order: saved.in_order }
+            }
+            (None, Some(name)) => Prompts::Trace { name, filler },
+            (None, None) => Prompts::Synthetic {
+                input_tokens: saved.input_tokens.unwrap_or(Length::fixed(Prompts::DEFAULT_TOKENS)),
+                shared_prefix: saved.shared_prefix,
+                prefix_groups: saved.prefix_groups,
+                filler,
+            },
+        };
+        Self {
+            model: saved.model,
+            api: saved.api,
+            stream: saved.stream,
+            prompts,
+            output_tokens: saved.output_tokens,
+            ignore_eos: saved.ignore_eos,
+            turns: saved.turns,
+            think_time: saved.think_time,
+            cache: saved.cache,
+            generation: Generation {
+                temperature: saved.temperature,
+                top_p: saved.top_p,
+                top_k: saved.top_k,
+                thinking: saved.thinking,
+            },
+            request_seeds: saved.request_seeds,
+            seed: saved.seed,
+            event_counts: saved.event_counts,
+            extra_body: saved.extra_body,
+        }
+    }
+}

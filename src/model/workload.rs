@@ -1,0 +1,82 @@
+//! What is saved about the requests that a cell sent.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// What is saved about a cell's workload.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkloadFacts {
+    /// Equal for cells that send the same prompts. It leaves out the salt, so that runs pair up.
+    pub fingerprint: String,
+    /// The run's salt and the cell's settings together, so that no two cells share it.
+    pub salt: String,
+    pub lengths_by: Option<LengthMethod>,
+    /// What the server adds to every synthetic prompt.
+    pub template_tokens: Option<u32>,
+    pub cache_control: CacheControl,
+    /// Whether requests are meant to find prefixes of earlier ones in the cache.
+    pub shares_prefixes: bool,
+    /// Whether the prompts are made up by inferload.
+    pub synthetic: bool,
+    /// Rows of a trace that could not be sent, by reason.
+    pub unsendable_rows: BTreeMap<String, u64>,
+}
+
+impl WorkloadFacts {
+    /// How many rows of a trace could not be sent, and why, in words. Empty if all could.
+    pub fn unsendable(&self) -> String {
+        self.unsendable_rows
+            .iter()
+            .map(|(reason, rows)| format!("{rows} because {reason}"))
+            .collect::<Vec<_>>()
+            .join("; ")
+    }
+
+    /// The cached tokens in a request that are no sign of trouble. Where the chat template is not
+    /// known, it allows for a long default system prompt. A tag's first words can match too.
+    pub fn explained_hits(&self) -> u32 {
+        self.template_tokens.unwrap_or(96) + 8
+    }
+}
+
+/// How requests that must not share a prefix are kept apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CacheControl {
+    CacheSalt,
+    CachePrompt,
+    /// A few tokens at the start of the text.
+    Tag,
+    /// They are not: the cache is meant to be warm.
+    #[default]
+    None,
+}
+
+impl CacheControl {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::CacheSalt => {
+                "cache_salt keeps the prompts apart in the cache, so their text is unchanged"
+            }
+            Self::CachePrompt => "cache_prompt is off, so the prompts' text is unchanged",
+            Self::Tag => {
+                "each prompt starts with a short tag, which keeps it from hitting the cache"
+            }
+            Self::None => "the cache is warmed on purpose",
+        }
+    }
+}
+
+/// How prompt lengths were arrived at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LengthMethod {
+    Tokenizer,
+    /// The server's `/tokenize`.
+    Server,
+    /// Requests for one token, and the prompt counts that came back.
+    Usage,
+    /// A token a word, for want of any count.
+    Estimate,
+}

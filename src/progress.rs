@@ -1,0 +1,15 @@
+//! How the code that measures tells the user what it is doing.
+
+use crate::engine::live::Live;
+use crate::model::cell::Cell;
+
+/// Hears how a run is getting on.
+pub trait Progress: Sync {
+    /// Something passing, such as a wait.
+    fn status(&self, text: &str);
+    /// Something that the user should still see afterwards.
+    fn notice(&self, text: &str);
+    /// A search does not know how many cells there will be.
+    fn cell_begins(&self, cell: &Cell, done: usize, of: Option<usize>);
+    fn tick(&self, live: &Live);
+}
