@@ -4,6 +4,7 @@
 //! `docs/architecture.md` describes the modules and how data flows through them.
 
 mod analysis;
+mod answers;
 mod calibrate;
 mod campaign;
 mod cli;

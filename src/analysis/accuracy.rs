@@ -1,10 +1,11 @@
 //! The client's own error, against the simulator's record of what really happened.
 
 use super::client::BUSIEST_THREAD;
-use super::distribution::{Distribution, Pooled, ratio};
-use super::result::CellResult;
-use super::warning::Code;
+use super::pooled::Pooled;
 use crate::model::record::{Phase, Record};
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::{Distribution, ratio};
+use crate::model::results::warning::Code;
 use crate::model::time::{self, Nanos};
 use serde::Serialize;
 
@@ -90,8 +91,8 @@ impl Errors {
             (cell.warnings.iter().any(|warning| warning.code == Code::ClientBound), "fell behind"),
         ];
         Stage {
-            concurrency: cell.concurrency,
-            rate: cell.rate,
+            concurrency: cell.point.concurrency,
+            rate: cell.point.rate,
             events_per_s: ratio(self.events as f64, self.end_us as f64 / 1e6),
             step_ms,
             ttft_error_ms: ttft,

@@ -1,38 +1,8 @@
 //! Why a cell was slow, said only where the evidence supports it.
 
-use super::result::CellResult;
-use super::standing::Standing;
-use super::verdict::Doubt;
-use super::warning::Code;
-use crate::model::server::Kind;
-use serde::Serialize;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    Client,
-    KvCache,
-    Throttled,
-    Slots,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Bottleneck {
-    pub cause: Cause,
-    pub message: String,
-}
-
-/// The server's setting for how many requests run at once.
-pub fn slots_setting(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Vllm | Kind::VllmRust => "--max-num-seqs",
-        Kind::LlamaCpp => "--parallel",
-        Kind::Sglang => "--max-running-requests",
-        Kind::TensorRtLlm => "--max_batch_size",
-        Kind::Ollama => "OLLAMA_NUM_PARALLEL",
-        Kind::Unknown => "its limit on running requests",
-    }
-}
+use crate::model::results::cell::CellResult;
+use crate::model::results::verdict::{Doubt, Standing};
+use crate::model::results::warning::{Bottleneck, Cause, Code};
 
 /// The slot limit that this cell's requests queued behind: the one that the server states, the
 /// one that its streams show, or the one that its gauges show.
@@ -41,7 +11,7 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
     if metrics.is_some_and(|metrics| metrics.kv_is_full()) || cell.figures.requests.ok == 0 {
         return None;
     }
-    let is_streamed = cell.figures.ttft_ms.is_some();
+    let is_streamed = cell.is_streamed();
     let by_gauges = if is_streamed { None } else { metrics.and_then(|metrics| metrics.full_batch) };
     // An open loop may pass a limit for a moment without that mattering.
     let in_flight = cell
@@ -53,7 +23,7 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
     let stated = cell.server.identity.slots.filter(|&slots| slots >= cell.server.most_streams);
     // Requests that failed were in flight without waiting for a slot.
     let has_failures =
-        matches!(cell.standing, Standing::Refused | Standing::Aside(Doubt::ServerStopped));
+        matches!(cell.verdicts.standing, Standing::Refused | Standing::Aside(Doubt::ServerStopped));
     match stated {
         None if has_failures => None,
         Some(slots) => Some(slots).filter(|&slots| in_flight > Some(slots as f64)),
@@ -63,7 +33,7 @@ pub fn slot_limit(cell: &CellResult, inferred: Option<u64>) -> Option<u64> {
 
 pub fn find(cell: &CellResult) -> Option<Bottleneck> {
     let found = |cause, message: String| Some(Bottleneck { cause, message });
-    if cell.standing == Standing::Aside(Doubt::ClientBound) {
+    if cell.verdicts.standing == Standing::Aside(Doubt::ClientBound) {
         let message = if cell.client.pauses_s.is_empty() {
             "The client, not the server, is the limit."
         } else {
@@ -96,8 +66,8 @@ pub fn find(cell: &CellResult) -> Option<Bottleneck> {
     if cell.warns(Code::Throttled) {
         return found(Cause::Throttled, "The GPU is throttled.".to_owned());
     }
-    let (slots, setting) = (cell.server.slot_limit?, slots_setting(cell.server.identity.kind));
-    let latency = if cell.figures.ttft_ms.is_some() { "TTFT" } else { "E2E" };
+    let (slots, setting) = (cell.server.slot_limit?, cell.server.identity.kind.slots_setting());
+    let latency = if cell.is_streamed() { "TTFT" } else { "E2E" };
     found(
         Cause::Slots,
         format!(

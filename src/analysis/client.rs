@@ -1,13 +1,15 @@
 //! The client's account of itself, and whether it got into the figures.
 
-use super::distribution::{Distribution, Pooled, ratio};
-use super::result::Figures;
+use super::pooled::Pooled;
 use crate::model::account::{PoolAccount, WorkerAccount};
 use crate::model::folder::CellFile;
+use crate::model::metric::{E2E, TTFT};
 use crate::model::record::{Record, Status};
+use crate::model::results::client::ClientReport;
+use crate::model::results::distribution::ratio;
+use crate::model::results::figures::Figures;
 use crate::model::server::HttpVersion;
 use crate::model::time::ms_of_micros;
-use serde::Serialize;
 
 /// A worker that uses more of a core than this has no room for a burst.
 pub const BUSIEST_THREAD: f64 = 0.9;
@@ -30,40 +32,6 @@ impl Threshold {
         let least = if count >= self.count { self.share } else { self.share_alone };
         share.filter(|&share| share >= least)
     }
-}
-
-#[derive(Clone, Default, Serialize)]
-pub struct ClientReport {
-    /// `kernel`, `process` or `mixed`.
-    pub timestamp_source: Option<&'static str>,
-    pub http: HttpVersion,
-    /// Over HTTP/2 one read, and so one stamp, can serve several streams.
-    pub stamps_shared: bool,
-    pub send_lag_ms: Option<Distribution>,
-    /// Each request's worst.
-    pub read_lag_ms: Option<Distribution>,
-    pub merged_read_share: Option<f64>,
-    /// Token events that were given a later one's time because the client was away.
-    pub late_events: u64,
-    pub late_event_share: Option<f64>,
-    /// The same for requests' first events.
-    pub late_first_events: u64,
-    pub late_first_event_share: Option<f64>,
-    /// The times that the client did not run, in the worker that lost most to them.
-    pub pauses_s: Vec<f64>,
-    /// How long the server kept each successful reply's body open after its last event.
-    pub end_wait_ms: Option<Distribution>,
-    pub threads: Option<usize>,
-    pub cpu_s: Option<f64>,
-    /// Of one core.
-    pub busiest_thread_share: Option<f64>,
-    pub late_share: Option<f64>,
-    pub connections_opened: Option<u64>,
-    pub connect_ms_mean: Option<f64>,
-    pub connect_ms_max: Option<f64>,
-    pub stale_retries: Option<u64>,
-    /// Those of them that the server may have read the first time.
-    pub doubtful_retries: Option<u64>,
 }
 
 #[derive(Default)]
@@ -147,60 +115,57 @@ impl ClientTally {
     }
 }
 
-impl ClientReport {
-    /// The signs that the client, and not the server, shaped the load.
-    pub fn evidence_against(&self, figures: &Figures, open_loop: bool) -> Vec<String> {
-        let percent = |share: f64| format!("{:.0}%", share * 100.0);
-        let mut evidence = Vec::new();
-        if let Some(share) = self.busiest_thread_share.filter(|&share| share > BUSIEST_THREAD) {
-            evidence.push(format!("a worker thread used {} of a core", percent(share)));
-        }
-        if let (Some(lag), Some(e2e)) = (self.send_lag_ms, figures.e2e_ms) {
-            // Late sends distort an open loop's arrivals; in a closed one they leave slots idle.
-            let first = figures.ttft_ms.unwrap_or(e2e).p50;
-            if if open_loop {
-                lag.p95 > (0.1 * first).max(10.0)
-            } else {
-                lag.mean > (0.05 * e2e.mean).max(2.0)
-            } {
-                evidence.push(format!(
-                    "requests left {:.0} ms late on average and {:.0} ms at p95",
-                    lag.mean, lag.p95
-                ));
-            }
-        }
-        // Kernel stamps make a late read harmless, until the next token overtakes it.
-        if let Some(late) = self.late_share.filter(|&late| late > 0.05) {
-            let away =
-                format!("a worker was away from its sockets for {} of the time", percent(late));
-            match self.merged_read_share.filter(|&merged| merged > 0.02) {
-                Some(merged) => evidence
-                    .push(format!("{away}, and {} of reads held several events", percent(merged))),
-                None if self.stamps_shared || self.timestamp_source != Some("kernel") => {
-                    evidence.push(format!("{away}, with no kernel stamp for each stream"))
-                }
-                None => {}
-            }
-        }
-        evidence
+/// The signs that the client, and not the server, shaped the load.
+pub fn evidence_against(client: &ClientReport, figures: &Figures, open_loop: bool) -> Vec<String> {
+    let percent = |share: f64| format!("{:.0}%", share * 100.0);
+    let mut evidence = Vec::new();
+    if let Some(share) = client.busiest_thread_share.filter(|&share| share > BUSIEST_THREAD) {
+        evidence.push(format!("a worker thread used {} of a core", percent(share)));
     }
+    if let (Some(lag), Some(e2e)) = (client.send_lag_ms, figures.of(&E2E)) {
+        // Late sends distort an open loop's arrivals; in a closed one they leave slots idle.
+        let first = figures.of(&TTFT).unwrap_or(e2e).p50;
+        if if open_loop {
+            lag.p95 > (0.1 * first).max(10.0)
+        } else {
+            lag.mean > (0.05 * e2e.mean).max(2.0)
+        } {
+            evidence.push(format!(
+                "requests left {:.0} ms late on average and {:.0} ms at p95",
+                lag.mean, lag.p95
+            ));
+        }
+    }
+    // Kernel stamps make a late read harmless, until the next token overtakes it.
+    if let Some(late) = client.late_share.filter(|&late| late > 0.05) {
+        let away = format!("a worker was away from its sockets for {} of the time", percent(late));
+        match client.merged_read_share.filter(|&merged| merged > 0.02) {
+            Some(merged) => evidence
+                .push(format!("{away}, and {} of reads held several events", percent(merged))),
+            None if client.stamps_shared || client.timestamp_source != Some("kernel") => {
+                evidence.push(format!("{away}, with no kernel stamp for each stream"))
+            }
+            None => {}
+        }
+    }
+    evidence
+}
 
-    /// Tokens that were timed late. That is in the latencies, but the load was as asked.
-    pub fn late_events(&self) -> Option<String> {
-        let all = LATE_EVENTS.passed_by(self.late_events, self.late_event_share);
-        let first =
-            LATE_FIRST_EVENTS.passed_by(self.late_first_events, self.late_first_event_share);
-        let (share, which, figures) = match (all, first) {
-            (Some(share), Some(_)) => (share, "tokens", "TTFT and the gaps"),
-            (Some(share), None) => (share, "tokens", "the gaps"),
-            (None, Some(share)) => (share, "first tokens", "TTFT"),
-            (None, None) => return None,
-        };
-        Some(format!(
-            "{:.1}% of {which} were read too late to be timed, which distorts {figures}",
-            share * 100.0
-        ))
-    }
+/// Tokens that were timed late. That is in the latencies, but the load was as asked.
+pub fn late_events(client: &ClientReport) -> Option<String> {
+    let all = LATE_EVENTS.passed_by(client.late_events, client.late_event_share);
+    let first =
+        LATE_FIRST_EVENTS.passed_by(client.late_first_events, client.late_first_event_share);
+    let (share, which, figures) = match (all, first) {
+        (Some(share), Some(_)) => (share, "tokens", "TTFT and the gaps"),
+        (Some(share), None) => (share, "tokens", "the gaps"),
+        (None, Some(share)) => (share, "first tokens", "TTFT"),
+        (None, None) => return None,
+    };
+    Some(format!(
+        "{:.1}% of {which} were read too late to be timed, which distorts {figures}",
+        share * 100.0
+    ))
 }
 
 #[cfg(test)]
@@ -215,7 +180,7 @@ mod tests {
             let reads = if index < requests { reads } else { Reads::default() };
             tally.add(&Record { events_us: vec![0; 64], reads, ..Record::default() });
         }
-        tally.report(&CellFile::default()).late_events().unwrap_or_default()
+        late_events(&tally.report(&CellFile::default())).unwrap_or_default()
     }
 
     #[test]

@@ -1,14 +1,13 @@
 //! The verdicts on one cell: whether its rate is sustained, and whether it meets the SLO.
 
 use super::flow::Flow;
-use super::result::CellResult;
-use super::slo::SloReport;
-use super::standing::Standing;
-use super::verdict::{Doubt, Verdict};
-use super::{sustained, warning};
+use super::{slo, sustained, warning};
 use crate::model::folder::CellStatus;
 use crate::model::goals::Objective;
 use crate::model::load::Load;
+use crate::model::results::cell::CellResult;
+use crate::model::results::slo::SloReport;
+use crate::model::results::verdict::{Doubt, Standing, Verdict};
 
 /// How many standard errors a verdict allows for.
 pub const CAUTION: f64 = 1.5;
@@ -29,7 +28,7 @@ impl Findings {
         caution: f64,
     ) -> Self {
         let sustained = load.is_open().then(|| sustained::judge(flow, load, caution));
-        let mut slo = SloReport::new(objectives, flow, load, seconds, caution);
+        let mut slo = slo::report(objectives, flow, load, seconds, caution);
         if let (Some(slo), Some(sustained)) = (&mut slo, sustained) {
             // Under a load that the server cannot keep up with, any latency is only a matter of time.
             slo.amend(|met| met.and(sustained));
@@ -44,41 +43,27 @@ impl Findings {
     }
 }
 
-impl CellResult {
-    /// Takes on the findings, as far as the cell's standing allows.
-    pub(super) fn conclude(&mut self, standing: Standing, findings: Findings) {
-        self.standing = standing;
-        self.sustained = findings.sustained;
-        self.slo = findings.slo;
-        match standing {
-            Standing::Aside(doubt) => self.overrule(Verdict::Unknown(doubt)),
-            Standing::Refused if self.status != CellStatus::Ok => self.overrule(Verdict::No),
-            Standing::Refused | Standing::Sound => {}
-        }
-        warning::renew_for_verdicts(self);
+/// Takes on the findings, as far as the cell's standing allows.
+pub fn conclude(cell: &mut CellResult, standing: Standing, findings: Findings) {
+    cell.verdicts.standing = standing;
+    cell.verdicts.sustained = findings.sustained;
+    cell.verdicts.slo = findings.slo;
+    match standing {
+        Standing::Aside(doubt) => overrule(cell, Verdict::Unknown(doubt)),
+        Standing::Refused if cell.status != CellStatus::Ok => overrule(cell, Verdict::No),
+        Standing::Refused | Standing::Sound => {}
     }
+    warning::renew_for_verdicts(cell);
+}
 
-    pub(super) fn set_aside(&mut self, doubt: Doubt) {
-        let findings = Findings { sustained: self.sustained, slo: self.slo.take() };
-        self.conclude(Standing::Aside(doubt), findings);
-    }
+pub fn set_aside(cell: &mut CellResult, doubt: Doubt) {
+    let findings = Findings { sustained: cell.verdicts.sustained, slo: cell.verdicts.slo.take() };
+    conclude(cell, Standing::Aside(doubt), findings);
+}
 
-    fn overrule(&mut self, verdict: Verdict) {
-        self.sustained = self.sustained.and(Some(verdict));
-        if let Some(slo) = &mut self.slo {
-            slo.amend(|_| verdict);
-        }
-    }
-
-    /// Whether the load is one to run at: served, sustained, and within any SLO.
-    pub fn passes(&self) -> Verdict {
-        let served = match self.standing {
-            Standing::Sound => Verdict::Yes,
-            // An open loop's own verdict allows for failures that came by chance.
-            Standing::Refused => self.sustained.unwrap_or(Verdict::No),
-            Standing::Aside(doubt) => return Verdict::Unknown(doubt),
-        };
-        let slo = self.slo.as_ref().map(|slo| slo.met);
-        self.sustained.into_iter().chain(slo).fold(served, Verdict::and)
+fn overrule(cell: &mut CellResult, verdict: Verdict) {
+    cell.verdicts.sustained = cell.verdicts.sustained.and(Some(verdict));
+    if let Some(slo) = &mut cell.verdicts.slo {
+        slo.amend(|_| verdict);
     }
 }

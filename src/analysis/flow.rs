@@ -1,10 +1,10 @@
 //! When each request of a cell waited and when it was served. Verdicts are worked out from this.
 
-use super::distribution::ratio;
 use super::mix::Mixes;
 use crate::model::failure::FailureKind;
 use crate::model::load::Load;
 use crate::model::record::{Phase, Record, Status, Unseen};
+use crate::model::results::distribution::ratio;
 use crate::model::time::seconds_of_micros;
 use crate::model::work::Work;
 

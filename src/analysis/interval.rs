@@ -1,7 +1,7 @@
 //! 95% confidence intervals, by Student's t over units that are close to independent: repeats, or
 //! long blocks of one cell. Single requests never are, since those in a batch rise and fall together.
 
-use serde::Serialize;
+use crate::model::results::distribution::{Estimate, ratio};
 
 /// Student's t at 97.5%, from one degree of freedom up.
 const T: [f64; 15] = [
@@ -10,14 +10,6 @@ const T: [f64; 15] = [
 ];
 /// What it tends to.
 const NORMAL: f64 = 1.96;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Estimate {
-    pub value: f64,
-    /// Null if there were too few units.
-    pub low: Option<f64>,
-    pub high: Option<f64>,
-}
 
 /// A mean, its squared standard error, and the degrees of freedom of that.
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +22,7 @@ impl Mean {
     /// With fewer than `fewest` units the error is unknown.
     pub fn of(units: &[f64], fewest: usize) -> Option<Self> {
         let count = units.len() as f64;
-        let value = super::distribution::ratio(units.iter().sum(), count)
-            .filter(|value| value.is_finite())?;
+        let value = ratio(units.iter().sum(), count).filter(|value| value.is_finite())?;
         let variance =
             || units.iter().map(|unit| (unit - value).powi(2)).sum::<f64>() / (count - 1.0);
         Some(Self {

@@ -1,23 +1,19 @@
-//! Records to figures and warnings. Nothing here does I/O.
+//! One cell's records to its figures and warnings. Only `saved` touches the disk.
 
 pub mod accuracy;
 pub mod bottleneck;
+mod chance;
 pub mod client;
-pub mod compare;
-pub mod curve;
-pub mod distribution;
 pub mod engine;
 pub mod findings;
 pub mod flow;
 pub mod gpu;
-pub mod headline;
 pub mod interval;
 mod mix;
-pub mod result;
-pub mod scaling;
+pub mod pooled;
+pub mod saved;
 pub mod series;
 mod served;
-pub mod setup;
 pub mod slo;
 mod slots;
 pub mod speculation;
@@ -26,30 +22,29 @@ mod survey;
 pub mod sustained;
 mod tail;
 mod tally;
-pub mod verdict;
 pub mod warning;
-mod window;
+pub mod window;
 
-use crate::model::folder::{CellFile, FORMAT};
+use crate::model::cell::tensor_parallel;
+use crate::model::folder::CellFile;
+use crate::model::metric::{CACHE_HITS, E2E, ITL, TIME_TO_ANSWER, TPOT, TTFT};
 use crate::model::record::{Phase, Record};
+use crate::model::results::cell::{CellResult, Jobs, ServerReport};
+use crate::model::results::curve::Point;
+use crate::model::results::detail::Detail;
+use crate::model::results::headline::Headline;
+use crate::model::results::verdict::{Doubt, Verdict};
 use crate::model::sample::Sample;
 use anyhow::Result;
 use client::ClientTally;
-use engine::EngineReport;
 use findings::Findings;
 use flow::Flow;
-use gpu::GpuReport;
-use headline::Headline;
-use result::{CellResult, Results, ServerReport};
-use series::Series;
+use series::Binning;
 use served::Served;
 use slots::Occupancy;
-use speculation::Speculation;
-use standing::Standing;
 use std::collections::BTreeMap;
 use survey::Survey;
 use tally::{Groups, Tally};
-use verdict::{Doubt, Verdict};
 use window::Window;
 
 const TIMELINE_REQUESTS: u64 = 100;
@@ -72,12 +67,12 @@ pub fn cell(
     flow.count_cut_off_tokens(survey.tokens_per_event());
     flow.sort();
     let peak_in_flight = file.account.as_ref().map(|account| account.peak_in_flight);
-    let mut series = Series::new(survey.end);
+    let mut series = Binning::new(survey.end);
     let mut measured = Window::over(&survey.measured(), &flow, load);
     let (mut tally, mut client) = (Tally::new(&file.workload), ClientTally::default());
     let (mut categories, mut turns) = (Groups::new(), Groups::new());
     // vLLM logs the KV cache of one rank.
-    let ranks = scaling::tensor_parallel(&file.settings.labels).unwrap_or(1.0);
+    let ranks = tensor_parallel(&file.settings.labels).unwrap_or(1.0);
     let mut timeline = Vec::new();
     let mut window = Window::steady(&flow, load);
     records(&mut |record| {
@@ -95,51 +90,54 @@ pub fn cell(
             turns.add(record.turn.as_ref(), &record, &file.workload);
         }
     })?;
-    let mut cell = CellResult {
-        id: file.id.clone(),
-        started_at: file.started_at.clone(),
-        status: file.status,
-        error: file.error.clone(),
-        simulated: file.server.simulated,
-        labels: file.labels.clone().into_iter().chain(file.settings.labels.clone()).collect(),
-        concurrency: file.settings.load.concurrency(),
-        rate: file.settings.load.rate(),
-        settings: file.settings.clone(),
-        shard: file.shard,
-        peak_in_flight,
-        measured_jobs: flow.openers().count() as u64,
-        turns_per_job: flow.turns_per_job(),
-        hung_share: flow.hung_share(),
-        reply_length_doubt: flow.reply_length_doubt(load).unwrap_or(0.0),
-        figures: tally.figures(),
-        steady: window.and_then(|window| window.rates(&Served::of_sample(&flow, load)?)),
-        workload: file.workload.clone(),
-        categories: categories.figures(),
-        turns: turns.figures(),
-        client: client.report(file),
-        server: ServerReport {
-            identity: file.server.clone(),
-            fields: file.fields.clone(),
-            left_out: file.left_out.clone(),
-            slot_limit: None,
-            most_streams: 0,
-            launch: file.launch.clone(),
-            metrics: EngineReport::new(
-                &samples,
-                &survey.measured(),
-                survey.sent,
-                file.counters_whole,
-                file.launch.as_ref().and_then(|launch| launch.kv_gib).map(|each| each * ranks),
-            ),
-        },
-        gpu: file.gpus.as_ref().filter(|_| file.started_at.is_some()).map(|gpus| {
-            GpuReport::new(gpus, &samples, &survey.measured(), measured.output_tokens())
-        }),
-        series: series.finish(&samples),
-        ..CellResult::default()
-    };
     timeline.sort_by(|a, b| a.0.total_cmp(&b.0));
-    (cell.goals, cell.timeline) = (file.goals.clone(), timeline);
+    let mut cell =
+        CellResult {
+            id: file.id.clone(),
+            started_at: file.started_at.clone(),
+            status: file.status,
+            error: file.error.clone(),
+            simulated: file.server.simulated,
+            labels: file.labels.clone().into_iter().chain(file.settings.labels.clone()).collect(),
+            point: Point { concurrency: load.concurrency(), rate: load.rate() },
+            settings: file.settings.clone(),
+            shard: file.shard,
+            peak_in_flight,
+            jobs: Jobs {
+                measured: flow.openers().count() as u64,
+                turns: flow.turns_per_job(),
+                hung_share: flow.hung_share(),
+                reply_length_doubt: flow.reply_length_doubt(load).unwrap_or(0.0),
+            },
+            figures: tally.figures(),
+            steady: window.and_then(|window| window.rates(&Served::of_sample(&flow, load)?)),
+            workload: file.workload.clone(),
+            categories: categories.figures(),
+            turns: turns.figures(),
+            client: client.report(file),
+            server: ServerReport {
+                identity: file.server.clone(),
+                fields: file.fields.clone(),
+                left_out: file.left_out.clone(),
+                slot_limit: None,
+                most_streams: 0,
+                launch: file.launch.clone(),
+                metrics: engine::report(
+                    &samples,
+                    &survey.measured(),
+                    survey.sent,
+                    file.counters_whole,
+                    file.launch.as_ref().and_then(|launch| launch.kv_gib).map(|each| each * ranks),
+                ),
+            },
+            gpu: file.gpus.as_ref().filter(|_| file.started_at.is_some()).map(|gpus| {
+                gpu::report(gpus, &samples, &survey.measured(), measured.output_tokens())
+            }),
+            detail: Detail { series: series.finish(&samples), timeline },
+            goals: file.goals.clone(),
+            ..CellResult::default()
+        };
+
     fill_from_counters(&mut cell, survey.sent.requests);
     interpret(&mut cell, &flow);
     Ok(cell)
@@ -148,7 +146,7 @@ pub fn cell(
 /// Adds what follows from the figures: warnings, the cell's standing, its verdicts and their causes.
 fn interpret(cell: &mut CellResult, flow: &Flow) {
     let load = &cell.settings.load;
-    let seconds = cell.figures.duration_s;
+    let seconds = cell.figures.rates.duration_s;
     let findings = Findings::new(flow, load, &cell.goals.slo, seconds, findings::CAUTION);
     if findings.sustained == Some(Verdict::Unknown(Doubt::TooShort)) {
         // The server was still filling, and gave less than it would have gone on to.
@@ -157,7 +155,8 @@ fn interpret(cell: &mut CellResult, flow: &Flow) {
     cell.headline = Headline::of(cell);
     cell.missing = missing(cell);
     cell.warnings = warning::of_cell(cell);
-    cell.conclude(Standing::of(cell, flow), findings);
+    let standing = standing::of(cell, flow);
+    findings::conclude(cell, standing, findings);
     let occupancy = Occupancy::new(flow);
     cell.server.most_streams = occupancy.as_ref().map_or(0, Occupancy::most);
     let inferred = occupancy.and_then(|occupancy| occupancy.limit(cell.peak_in_flight?));
@@ -169,7 +168,7 @@ fn interpret(cell: &mut CellResult, flow: &Flow) {
 /// someone else's requests in them too.
 fn fill_from_counters(cell: &mut CellResult, requests: u64) {
     let metrics = cell.server.metrics.as_ref().filter(|metrics| !metrics.served_others());
-    let by_counters = metrics.and_then(Speculation::from_counters);
+    let by_counters = metrics.and_then(speculation::from_counters);
     cell.speculation = match cell.figures.speculation.take() {
         Some(own) if own.acceptance_length.is_some() || by_counters.is_none() => Some(own),
         _ => by_counters,
@@ -186,20 +185,9 @@ fn fill_from_counters(cell: &mut CellResult, requests: u64) {
     }
 }
 
-pub fn results(mut cells: Vec<CellResult>) -> Results {
-    standing::set_aside_before_failed_checks(&mut cells);
-    scaling::fill(&mut cells);
-    Results {
-        format: FORMAT,
-        curves: curve::curves(&cells),
-        together: curve::together(&cells),
-        cells,
-    }
-}
-
 fn missing(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
     let figures = &cell.figures;
-    let no_stream = figures.ttft_ms.is_none().then_some("the replies were not streamed");
+    let no_stream = figures.of(&TTFT).is_none().then_some("the replies were not streamed");
     let no_decode = no_stream.unwrap_or(if figures.replies.buffered > 0 {
         "the replies were buffered"
     } else if figures.replies.steps_unseen > 0 {
@@ -208,15 +196,15 @@ fn missing(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
         "no reply had a second token event"
     });
     let reasons = [
-        ("e2e_ms", figures.e2e_ms.is_none(), ""),
-        ("ttft_ms", figures.ttft_ms.is_none(), no_decode),
-        ("tpot_ms", figures.tpot_ms.is_none(), no_decode),
-        ("itl_ms", figures.itl_ms.is_none(), no_decode),
-        ("step_ms", figures.step_ms.is_none(), no_decode),
-        ("time_to_answer_ms", figures.time_to_answer_ms.is_none(), "no reply reached an answer"),
+        (E2E.key, E2E.value(cell).is_none(), ""),
+        (TTFT.key, TTFT.value(cell).is_none(), no_decode),
+        (TPOT.key, TPOT.value(cell).is_none(), no_decode),
+        (ITL.key, ITL.value(cell).is_none(), no_decode),
+        ("step_ms", figures.stream.step_ms.is_none(), no_decode),
+        (TIME_TO_ANSWER.key, TIME_TO_ANSWER.value(cell).is_none(), "no reply reached an answer"),
         (
-            "cache_hit_rate",
-            figures.cache_hit_rate.is_none(),
+            CACHE_HITS.key,
+            CACHE_HITS.value(cell).is_none(),
             "the server does not report cached tokens",
         ),
         (
@@ -243,4 +231,4 @@ fn missing(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -1,37 +1,19 @@
 //! A cell as a time series.
 
-use super::distribution::Level;
 use crate::model::record::{Phase, Record};
-use crate::model::sample::Sample;
-use serde::Serialize;
+use crate::model::results::detail::Bin;
+use crate::model::results::distribution::Gauge;
+use crate::model::sample::{Quantity, Sample};
 
 const MOST_BINS: u64 = 300;
 
-/// A line of `series.jsonl`.
-#[derive(Clone, Default, Serialize)]
-pub struct Bin {
-    pub start_s: f64,
-    pub duration_s: f64,
-    /// Of measured requests. These add up to the cell's total.
-    pub output_tokens: f64,
-    pub warmup_tokens: f64,
-    /// Both together.
-    pub tokens_per_s: f64,
-    pub in_flight: f64,
-    pub running: Option<f64>,
-    pub waiting: Option<f64>,
-    pub kv_usage: Option<f64>,
-    pub gpu_utilization: Option<f64>,
-    pub power_w: Option<f64>,
-}
-
-pub struct Series {
+pub struct Binning {
     width_us: u64,
     end_us: u64,
     bins: Vec<Bin>,
 }
 
-impl Series {
+impl Binning {
     pub fn new(end_us: u64) -> Self {
         let round_widths =
             (0..13).flat_map(|power| [1, 2, 5].map(|digit| digit * 100_000 * 10u64.pow(power)));
@@ -85,16 +67,16 @@ impl Series {
             let within = &samples[samples.partition_point(|sample| sample.at_us <= start)
                 ..samples.partition_point(|sample| sample.at_us <= end)];
             let mean = |value: &dyn Fn(&Sample) -> Option<f64>| {
-                Level::of(within.iter().filter_map(value)).map(|level| level.mean)
+                Gauge::of(within.iter().filter_map(value)).map(|level| level.mean)
             };
-            let engine = |name: &str| mean(&|sample| sample.engine.as_ref()?.get(name).copied());
+            let engine = |name| mean(&|sample| sample.engine.as_ref()?.get(name));
             (bin.start_s, bin.duration_s) = (start as f64 / 1e6, (end - start) as f64 / 1e6);
             bin.tokens_per_s = (bin.output_tokens + bin.warmup_tokens) / bin.duration_s;
             bin.in_flight /= bin.duration_s;
             (bin.running, bin.waiting, bin.kv_usage) =
-                (engine("running"), engine("waiting"), engine("kv_usage"));
+                (engine(Quantity::RUNNING), engine(Quantity::WAITING), engine(Quantity::KV_USAGE));
             bin.gpu_utilization = mean(&|sample| {
-                Level::of(sample.gpus.iter().filter_map(|gpu| gpu.utilization))
+                Gauge::of(sample.gpus.iter().filter_map(|gpu| gpu.utilization))
                     .map(|level| level.mean)
             });
             bin.power_w = mean(&|sample| {

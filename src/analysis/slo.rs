@@ -1,14 +1,14 @@
 //! Whether a load meets its limits: not only in these requests, but if it went on.
 
-use super::distribution::ratio;
 use super::flow::{Delivery, Flow, Outcome, Passage};
 use super::mix::{Mix, Mixes};
 use super::tail::Tail;
-use super::verdict::{Doubt, TOLERANCE, Verdict};
 use crate::model::goals::{Latency, Objective};
 use crate::model::load::{Arrival, Load};
+use crate::model::results::distribution::ratio;
+use crate::model::results::slo::{ObjectiveReport, SloReport};
+use crate::model::results::verdict::{Doubt, TOLERANCE, Verdict};
 use crate::model::time;
-use serde::Serialize;
 
 /// A request that was cut off is in doubt if it had taken this much longer than any that finished.
 const OUTLASTED: f64 = 1.1;
@@ -23,29 +23,9 @@ const EASY_TIME_MARGIN: f64 = 4.0;
 const UNSEEN_TAIL: f64 = 0.02;
 const UNSEEN_TAIL_OF_RANDOM_ARRIVALS: f64 = 0.2;
 
-#[derive(Clone, Serialize)]
-pub struct SloReport {
-    pub met: Verdict,
-    /// The share of requests within every limit. Failures are misses.
-    pub attainment: Option<f64>,
-    /// Those of them that finished, a second.
-    pub goodput_per_s: Option<f64>,
-    /// Requests that may or may not have missed. They count against `attainment`.
-    pub unjudged: u64,
-    pub objectives: Vec<ObjectiveReport>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct ObjectiveReport {
-    #[serde(flatten)]
-    pub objective: Objective,
-    pub attainment: Option<f64>,
-    pub met: Verdict,
-}
-
 /// What one request shows of a latency.
 #[derive(Clone, Copy, PartialEq)]
-enum Reading {
+enum Observed {
     /// In seconds, and infinite for a failure. It may be only as far as the request had got, if
     /// that was over the limit already.
     Took(f64),
@@ -64,59 +44,49 @@ struct Judge<'a> {
     longest: f64,
 }
 
-impl SloReport {
-    /// `seconds` is the cell's duration, and `caution` how many standard errors to allow for.
-    pub fn new(
-        objectives: &[Objective],
-        flow: &Flow,
-        load: &Load,
-        seconds: Option<f64>,
-        caution: f64,
-    ) -> Option<Self> {
-        if objectives.is_empty() {
-            return None;
-        }
-        let judges: Vec<Judge> =
-            objectives.iter().map(|&objective| Judge::new(flow, load, objective)).collect();
-        let mut counts = Counts::default();
-        for passage in flow.measured() {
-            counts.add(passage, &judges);
-        }
-        let objectives: Vec<_> = judges.iter().map(|judge| judge.report(caution)).collect();
-        Some(Self {
-            met: objectives.iter().fold(Verdict::Yes, |all, report| all.and(report.met)),
-            attainment: counts.attainment(),
-            goodput_per_s: seconds.and_then(|seconds| ratio(counts.finished_within, seconds)),
-            unjudged: counts.in_doubt as u64,
-            objectives,
-        })
+/// `seconds` is the cell's duration, and `caution` how many standard errors to allow for.
+pub fn report(
+    objectives: &[Objective],
+    flow: &Flow,
+    load: &Load,
+    seconds: Option<f64>,
+    caution: f64,
+) -> Option<SloReport> {
+    if objectives.is_empty() {
+        return None;
     }
-
-    /// Replaces the verdict on each limit, and on them all.
-    pub fn amend(&mut self, change: impl Fn(Verdict) -> Verdict) {
-        self.met = change(self.met);
-        for report in &mut self.objectives {
-            report.met = change(report.met);
-        }
+    let judges: Vec<Judge> =
+        objectives.iter().map(|&objective| Judge::new(flow, load, objective)).collect();
+    let mut counts = Judged::default();
+    for passage in flow.measured() {
+        counts.add(passage, &judges);
     }
+    let objectives: Vec<_> = judges.iter().map(|judge| judge.report(caution)).collect();
+    Some(SloReport {
+        met: objectives.iter().fold(Verdict::Yes, |all, report| all.and(report.met)),
+        attainment: counts.attainment(),
+        goodput_per_s: seconds.and_then(|seconds| ratio(counts.finished_within, seconds)),
+        unjudged: counts.in_doubt as u64,
+        objectives,
+    })
 }
 
 #[derive(Default)]
-struct Counts {
+struct Judged {
     within: f64,
     finished_within: f64,
     missed: f64,
     in_doubt: f64,
 }
 
-impl Counts {
+impl Judged {
     fn add(&mut self, passage: &Passage, judges: &[Judge]) {
         let readings = || judges.iter().map(|judge| (judge.read(passage), judge.limit));
-        if readings().any(|read| matches!(read, (Reading::Took(time), limit) if time > limit)) {
+        if readings().any(|read| matches!(read, (Observed::Took(time), limit) if time > limit)) {
             self.missed += 1.0;
-        } else if readings().any(|(reading, _)| matches!(reading, Reading::InDoubt(_))) {
+        } else if readings().any(|(reading, _)| matches!(reading, Observed::InDoubt(_))) {
             self.in_doubt += 1.0;
-        } else if readings().all(|(reading, _)| reading != Reading::TooYoung) {
+        } else if readings().all(|(reading, _)| reading != Observed::TooYoung) {
             self.within += 1.0;
             self.finished_within += f64::from(passage.outcome == Outcome::Ok);
         }
@@ -148,28 +118,28 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn read(&self, passage: &Passage) -> Reading {
+    fn read(&self, passage: &Passage) -> Observed {
         let time = self.so_far(passage);
         let metric = self.objective.metric;
         if passage.has_failed() {
-            Reading::Took(f64::INFINITY)
+            Observed::Took(f64::INFINITY)
         } else if metric == Latency::Tpot && passage.tpot_ms.is_none() {
-            Reading::InDoubt(Doubt::NoTpot)
+            Observed::InDoubt(Doubt::NoTpot)
         } else if passage.outcome == Outcome::Ok || time > self.limit {
-            Reading::Took(time)
+            Observed::Took(time)
         } else if self.flow.has_hung(passage) {
-            Reading::InDoubt(Doubt::Unjudged)
+            Observed::InDoubt(Doubt::Unjudged)
         } else if metric == Latency::Ttft && passage.delivery != Delivery::Nothing {
-            Reading::Took(time)
+            Observed::Took(time)
         } else if time > OUTLASTED * self.longest {
-            Reading::InDoubt(Doubt::Unjudged)
+            Observed::InDoubt(Doubt::Unjudged)
         } else {
-            Reading::TooYoung
+            Observed::TooYoung
         }
     }
 
     fn report(&self, caution: f64) -> ObjectiveReport {
-        let mut counts = Counts::default();
+        let mut counts = Judged::default();
         for passage in self.flow.measured() {
             counts.add(passage, std::slice::from_ref(self));
         }
@@ -183,7 +153,7 @@ impl<'a> Judge<'a> {
             }
         } else if counts.within < needed || judged == 0.0 {
             let doubt = self.flow.measured().find_map(|passage| match self.read(passage) {
-                Reading::InDoubt(doubt) => Some(doubt),
+                Observed::InDoubt(doubt) => Some(doubt),
                 _ => None,
             });
             Verdict::Unknown(doubt.unwrap_or(Doubt::Unjudged))
@@ -196,9 +166,9 @@ impl<'a> Judge<'a> {
     /// The latencies of some of the measured requests, with `in_doubt` for those not known.
     fn tail(&self, in_doubt: f64, includes: impl Fn(&Passage) -> bool) -> Tail {
         let latency = |passage| match self.read(passage) {
-            Reading::Took(time) => Some(time),
-            Reading::InDoubt(_) => Some(in_doubt),
-            Reading::TooYoung => None,
+            Observed::Took(time) => Some(time),
+            Observed::InDoubt(_) => Some(in_doubt),
+            Observed::TooYoung => None,
         };
         let included = self.flow.measured().filter(|passage| includes(passage));
         Tail::new(included.filter_map(latency).collect(), self.objective.percentile)

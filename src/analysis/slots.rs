@@ -1,7 +1,7 @@
 //! Inferring a server's limit on running requests from how many streams make tokens at once.
 
-use super::distribution::ratio;
 use super::flow::{Delivery, Flow, Passage};
+use crate::model::results::distribution::ratio;
 
 /// A limit shows only if this many times as many requests were in flight.
 const OVERSUBSCRIBED: f64 = 1.1;

@@ -1,64 +1,44 @@
 //! Whether a cell can bear an answer. This is decided here alone, before any answer is worked out.
 
+use super::findings::set_aside;
 use super::flow::{Delivery, Flow, Outcome};
-use super::result::CellResult;
-use super::verdict::{Doubt, MOST_FAILURES};
-use super::warning::{self, Code};
+use super::warning;
 use crate::model::failure::FailureKind;
 use crate::model::folder::CellStatus;
+use crate::model::results::cell::CellResult;
+use crate::model::results::verdict::{Doubt, MOST_FAILURES, Standing};
+use crate::model::results::warning::Code;
 
 /// One error after the last token may be chance, unless the connection was lost; this many are not.
 const ERRORS_OF_A_DEAD_SERVER: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
-    /// The server served the load, and the figures describe it.
-    Sound,
-    /// The server was working, and failed too many requests: the load is more than it takes.
-    Refused,
-    /// It says nothing of what the server can do.
-    Aside(Doubt),
-}
-
-impl Default for Standing {
-    fn default() -> Self {
-        Self::Aside(Doubt::NotMeasured)
-    }
-}
-
-impl Standing {
-    /// `cell` has its figures and the warnings about them, and no verdict yet.
-    pub fn of(cell: &CellResult, flow: &Flow) -> Self {
-        let requests = cell.figures.requests;
-        let doubt = if cell.status == CellStatus::Interrupted {
-            Doubt::Interrupted
-        } else if flow.passages.is_empty() {
-            Doubt::NotMeasured
-        } else if cell.shard.is_some() {
-            Doubt::OneShard
-        } else if warning::own_limit(cell).is_some() {
-            Doubt::ClientBound
-        } else if has_ended_badly(cell) || has_stopped_serving(flow) {
-            Doubt::ServerStopped
-        } else if cell.status != CellStatus::Ok
-            || requests.failed as f64 > MOST_FAILURES * requests.total() as f64
-        {
-            return Self::Refused;
-        } else if warning::held_back_the_load(cell) {
-            Doubt::ClientBound
-        } else if cell.warns(Code::LoadNotReached) {
-            Doubt::Unfilled
-        } else if flow.succeeded().next().is_none() {
-            Doubt::NothingFinished
-        } else {
-            return Self::Sound;
-        };
-        Self::Aside(doubt)
-    }
-
-    pub fn doubt(self) -> Option<Doubt> {
-        if let Self::Aside(doubt) = self { Some(doubt) } else { None }
-    }
+/// `cell` has its figures and the warnings about them, and no verdict yet.
+pub fn of(cell: &CellResult, flow: &Flow) -> Standing {
+    let requests = cell.figures.requests;
+    let doubt = if cell.status == CellStatus::Interrupted {
+        Doubt::Interrupted
+    } else if flow.passages.is_empty() {
+        Doubt::NotMeasured
+    } else if cell.shard.is_some() {
+        Doubt::OneShard
+    } else if warning::own_limit(cell).is_some() {
+        Doubt::ClientBound
+    } else if has_ended_badly(cell) || has_stopped_serving(flow) {
+        Doubt::ServerStopped
+    } else if cell.status != CellStatus::Ok
+        || requests.failed as f64 > MOST_FAILURES * requests.total() as f64
+    {
+        return Standing::Refused;
+    } else if warning::held_back_the_load(cell) {
+        Doubt::ClientBound
+    } else if cell.warns(Code::LoadNotReached) {
+        Doubt::Unfilled
+    } else if flow.succeeded().next().is_none() {
+        Doubt::NothingFinished
+    } else {
+        return Standing::Sound;
+    };
+    Standing::Aside(doubt)
 }
 
 fn has_ended_badly(cell: &CellResult) -> bool {
@@ -91,8 +71,8 @@ pub fn set_aside_before_failed_checks(cells: &mut [CellResult]) {
         let [cell, after] = &mut cells[next - 1..=next] else { continue };
         let is_same_server = cell.source == after.source && cell.labels == after.labels;
         let check_failed = after.started_at.is_none() && after.status.is_failure();
-        if cell.standing == Standing::Refused && is_same_server && check_failed {
-            cell.set_aside(Doubt::ServerStopped);
+        if cell.verdicts.standing == Standing::Refused && is_same_server && check_failed {
+            set_aside(cell, Doubt::ServerStopped);
         }
     }
 }

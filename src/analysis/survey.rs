@@ -1,8 +1,8 @@
 //! What must be known of all a cell's records before any can be counted: the first pass over them.
 
-use super::distribution::ratio;
 use super::engine::Sent;
 use crate::model::record::{Phase, Record, Status};
+use crate::model::results::distribution::ratio;
 use std::ops::RangeInclusive;
 
 #[derive(Default)]

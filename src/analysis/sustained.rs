@@ -4,13 +4,14 @@
 //! arrivals. What the server did does. If it served the rate for a while, it can; and if it served
 //! less while requests were queueing, that was all that it could do.
 
-use super::distribution::{quantile, ratio};
+use super::chance::{least_by_chance, most_by_chance};
 use super::findings::CAUTION;
 use super::flow::{Delivery, Flow, Outcome, Passage};
 use super::served::{Pace, Served};
-use super::verdict::{Doubt, MOST_FAILURES, Verdict, least_by_chance, most_by_chance};
 use super::window::Window;
 use crate::model::load::Load;
+use crate::model::results::distribution::{quantile, ratio};
+use crate::model::results::verdict::{Doubt, MOST_FAILURES, Verdict};
 use std::ops::Range;
 
 /// Serving this share of the rate is keeping up with it.

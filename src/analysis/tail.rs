@@ -1,6 +1,7 @@
 //! Bounds on a percentile of a latency, from a sample that may be too small to hold it.
 
-use super::verdict::{least_by_chance, most_by_chance};
+use super::chance::{least_by_chance, most_by_chance};
+use crate::model::results::distribution::ratio;
 
 /// The slowest tenth shows how steep the tail is, and how its requests cluster.
 const TAIL_SHARE: f64 = 0.1;
@@ -87,7 +88,5 @@ fn clustering(latencies: &[f64], slow: f64) -> f64 {
     let mean = counts.iter().sum::<f64>() / BLOCKS as f64;
     let squares: f64 = counts.iter().map(|count| (count - mean).powi(2)).sum();
     let if_independent = mean * (1.0 - mean / size as f64);
-    super::distribution::ratio(squares / (BLOCKS - 1) as f64, if_independent)
-        .unwrap_or(1.0)
-        .max(1.0)
+    ratio(squares / (BLOCKS - 1) as f64, if_independent).unwrap_or(1.0).max(1.0)
 }

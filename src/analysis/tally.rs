@@ -1,10 +1,13 @@
 //! Measured requests, folded into figures.
 
-use super::distribution::{Distribution, Pooled, ratio};
-use super::result::{Counts, ErrorGroup, Figures, Replies};
+use super::pooled::Pooled;
 use crate::model::failure::Failure;
+use crate::model::metric::{self, Metric};
 use crate::model::record::{Record, Status};
-use crate::model::time::ms_of_micros;
+use crate::model::results::distribution::{Distribution, ratio};
+use crate::model::results::figures::{
+    Counts, ErrorGroup, Figures, Group, PhaseRates, Rates, Replies, StreamFigures, Totals,
+};
 use std::collections::BTreeMap;
 
 /// Further kinds of message are counted with others of the same kind and status.
@@ -14,27 +17,22 @@ const MOST_ERROR_GROUPS: usize = 50;
 pub struct Tally {
     /// The most cached tokens that a chat template explains.
     template_tokens: u32,
-    reasoning: Option<u64>,
     requests: Counts,
     replies: Replies,
     errors: BTreeMap<Failure, ErrorGroup>,
-    /// Input and output tokens of successful requests.
-    totals: (u64, u64),
-    /// The same with those of cut-off requests.
-    throughput: (f64, f64),
-    /// Cached tokens, and the input tokens of the requests that told theirs.
-    cache: (f64, f64),
+    totals: Totals,
+    /// The tokens of successful requests, with those of cut-off ones.
+    input_served: f64,
+    output_served: f64,
+    cached: f64,
+    /// The input tokens of the requests that told how many of them were cached.
+    input_with_cache_counts: f64,
     sent: u64,
     first_send: Option<u64>,
     last_send: u64,
     last_end: u64,
     server_timed: u64,
-    ttft: Vec<f64>,
-    ttft_planned: Vec<f64>,
-    e2e: Vec<f64>,
-    e2e_planned: Vec<f64>,
-    answer: Vec<f64>,
-    tpot: Vec<f64>,
+    by_request: Vec<(&'static Metric, Vec<f64>)>,
     prefill: Vec<f64>,
     decode: Vec<f64>,
     queue: Vec<f64>,
@@ -46,7 +44,11 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(workload: &crate::model::workload::WorkloadFacts) -> Self {
-        Self { template_tokens: workload.explained_hits(), ..Self::default() }
+        Self {
+            template_tokens: workload.explained_hits(),
+            by_request: metric::of_requests().map(|metric| (metric, Vec::new())).collect(),
+            ..Self::default()
+        }
     }
 
     /// `tokens` is what the request adds to output throughput.
@@ -76,13 +78,11 @@ impl Tally {
 
     /// What counts even if the request did not get to finish.
     fn add_output(&mut self, record: &Record, tokens: f64) {
-        self.throughput.0 += f64::from(record.input_tokens.unwrap_or(0));
-        self.throughput.1 += tokens;
-        if let Some(ttft) = record.ttft_us() {
-            self.ttft.push(ms_of_micros(ttft));
-            self.ttft_planned.push(ms_of_micros(ttft.saturating_add(record.wait_us())));
+        self.input_served += f64::from(record.input_tokens.unwrap_or(0));
+        self.output_served += tokens;
+        for (metric, values) in &mut self.by_request {
+            values.extend(metric.of_request(record));
         }
-        self.answer.extend(record.answer_us.map(ms_of_micros));
         if !record.is_buffered() {
             record.gaps_us().for_each(|gap| self.gaps.add(gap, 1));
         }
@@ -91,14 +91,15 @@ impl Tally {
     fn add_finished(&mut self, record: &Record) {
         let (input, output) = (record.input_tokens.unwrap_or(0), record.output_tokens.unwrap_or(0));
         self.requests.ok += 1;
-        self.totals = (self.totals.0 + u64::from(input), self.totals.1 + u64::from(output));
-        if let Some(cached) = record.cached_tokens {
-            self.cache = (self.cache.0 + f64::from(cached), self.cache.1 + f64::from(input));
+        self.totals.input += u64::from(input);
+        self.totals.output += u64::from(output);
+        if let Some(tokens) = record.reasoning_tokens {
+            *self.totals.reasoning.get_or_insert(0) += u64::from(tokens);
         }
-        self.e2e.extend(record.e2e_us().map(ms_of_micros));
-        self.e2e_planned
-            .extend(record.e2e_us().map(|e2e| ms_of_micros(e2e.saturating_add(record.wait_us()))));
-        self.tpot.extend(record.tpot_ms());
+        if let Some(cached) = record.cached_tokens {
+            self.cached += f64::from(cached);
+            self.input_with_cache_counts += f64::from(input);
+        }
         let (prefill, decode) = record.phase_rates();
         self.prefill.extend(prefill);
         self.decode.extend(decode);
@@ -106,10 +107,6 @@ impl Tally {
         record.server.drafts.iter().for_each(|drafts| self.drafts.add(drafts));
         self.server_timed += u64::from(record.server.decode_ms.is_some());
         self.replies.estimated += u64::from(record.tokens_estimated);
-        self.reasoning = record
-            .reasoning_tokens
-            .map(|tokens| self.reasoning.unwrap_or(0) + u64::from(tokens))
-            .or(self.reasoning);
         self.replies.looping += u64::from(record.loops);
         self.replies.off_length += u64::from(
             record
@@ -186,35 +183,35 @@ impl Tally {
         Figures {
             requests: self.requests,
             errors,
-            total_input_tokens: self.totals.0,
-            total_output_tokens: self.totals.1,
-            total_reasoning_tokens: self.reasoning,
-            duration_s: Some(duration).filter(|&duration| duration > 0.0),
-            sent_per_s: ratio(self.sent.saturating_sub(1) as f64, seconds_to(self.last_send)),
-            requests_per_s: rate(self.requests.ok as f64),
-            input_tokens_per_s: rate(self.throughput.0).filter(|&rate| rate > 0.0),
-            output_tokens_per_s: rate(self.throughput.1),
-            ttft_ms: Distribution::of(&mut self.ttft),
-            e2e_ms: Distribution::of(&mut self.e2e),
-            ttft_planned_ms: Distribution::of(&mut self.ttft_planned),
-            e2e_planned_ms: Distribution::of(&mut self.e2e_planned),
-            time_to_answer_ms: Distribution::of(&mut self.answer),
-            tpot_ms: Distribution::of(&mut self.tpot),
-            per_user_tokens_per_s: Distribution::of(
-                &mut self.tpot.into_iter().map(|tpot| 1e3 / tpot).collect::<Vec<_>>(),
-            ),
-            itl_ms: self.gaps.distribution(),
-            step_ms: self.step_times.distribution(),
-            tokens_per_step: self.step_tokens.distribution(),
-            phase_rates_source: match self.server_timed {
-                _ if self.prefill.is_empty() && self.decode.is_empty() => None,
-                0 => Some("client"),
-                timed if timed == self.requests.ok => Some("server"),
-                _ => Some("mixed"),
+            totals: self.totals,
+            rates: Rates {
+                duration_s: Some(duration).filter(|&duration| duration > 0.0),
+                sent_per_s: ratio(self.sent.saturating_sub(1) as f64, seconds_to(self.last_send)),
+                requests_per_s: rate(self.requests.ok as f64),
+                input_tokens_per_s: rate(self.input_served).filter(|&rate| rate > 0.0),
+                output_tokens_per_s: rate(self.output_served),
             },
-            prefill_tokens_per_s: Distribution::of(&mut self.prefill),
-            decode_tokens_per_s: Distribution::of(&mut self.decode),
-            cache_hit_rate: ratio(self.cache.0, self.cache.1),
+            by_request: self
+                .by_request
+                .into_iter()
+                .map(|(metric, mut values)| (metric, Distribution::of(&mut values)))
+                .collect(),
+            stream: StreamFigures {
+                itl_ms: self.gaps.distribution(),
+                step_ms: self.step_times.distribution(),
+                tokens_per_step: self.step_tokens.distribution(),
+            },
+            phases: PhaseRates {
+                phase_rates_source: match self.server_timed {
+                    _ if self.prefill.is_empty() && self.decode.is_empty() => None,
+                    0 => Some("client"),
+                    timed if timed == self.requests.ok => Some("server"),
+                    _ => Some("mixed"),
+                },
+                prefill_tokens_per_s: Distribution::of(&mut self.prefill),
+                decode_tokens_per_s: Distribution::of(&mut self.decode),
+            },
+            cache_hit_rate: ratio(self.cached, self.input_with_cache_counts),
             queue_ms: Distribution::of(&mut self.queue),
             replies: self.replies,
             cache_hits_by_counters: false,
@@ -245,7 +242,7 @@ impl<K: Ord + Clone> Groups<K> {
         }
     }
 
-    pub fn figures(self) -> BTreeMap<K, super::result::Group> {
+    pub fn figures(self) -> BTreeMap<K, Group> {
         self.0.into_iter().map(|(key, tally)| (key, tally.figures().into())).collect()
     }
 }

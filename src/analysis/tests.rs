@@ -1,12 +1,15 @@
 //! Figures from records made on a simulated clock.
 
-use super::headline::Headline;
-use super::result::{CellResult, Steady};
-use super::standing::Standing;
-use super::warning::Code;
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::load::{Arrival, Load, Pacing};
+use crate::model::metric::{E2E, E2E_PLANNED, TPOT, TTFT};
 use crate::model::record::{Asked, Phase, Record, ServerFigures, Status};
+use crate::model::results::cell::{CellResult, Verdicts};
+use crate::model::results::curve::Point;
+use crate::model::results::figures::Steady;
+use crate::model::results::headline::Headline;
+use crate::model::results::verdict::Standing;
+use crate::model::results::warning::Code;
 use crate::model::span::Span;
 use crate::model::time::{MILLISECOND, SECOND};
 use crate::schedule::Schedule;
@@ -53,8 +56,8 @@ impl CellResult {
     pub fn serving(streams: u32, output_tokens_per_s: f64) -> Self {
         let mut cell = Self {
             status: CellStatus::Ok,
-            standing: Standing::Sound,
-            concurrency: Some(streams),
+            verdicts: Verdicts { standing: Standing::Sound, ..Verdicts::default() },
+            point: Point { concurrency: Some(streams), rate: None },
             steady: Some(Steady { output_tokens_per_s, ..Steady::default() }),
             ..Self::default()
         };
@@ -81,9 +84,9 @@ fn tokens_to_an_event_change_itl_and_nothing_else() {
     let uncounted = Record { event_tokens: None, ..counted.clone() };
     for (record, itl) in [(even(0, 400, 10), 10.0), (counted, 40.0), (uncounted, 40.0)] {
         let figures = analyse(&[record]).figures;
-        assert_eq!(figures.output_tokens_per_s, Some(100.0));
-        assert_near(figures.tpot_ms.unwrap().p50, 10.0, 0.01);
-        assert_near(figures.itl_ms.unwrap().p50, itl, 0.001);
+        assert_eq!(figures.rates.output_tokens_per_s, Some(100.0));
+        assert_near(figures.of(&TPOT).unwrap().p50, 10.0, 0.01);
+        assert_near(figures.stream.itl_ms.unwrap().p50, itl, 0.001);
     }
 }
 
@@ -105,7 +108,7 @@ fn a_step_is_the_same_as_one_event_or_as_a_burst() {
     for record in [Record { output_tokens: Some(201), ..even(0, 51, 40) }, bursts(40)] {
         let figures = analyse(&[record]).figures;
         assert_eq!(
-            (figures.step_ms.unwrap().mean, figures.tokens_per_step.unwrap().mean),
+            (figures.stream.step_ms.unwrap().mean, figures.stream.tokens_per_step.unwrap().mean),
             (40.0, 4.0)
         );
     }
@@ -114,15 +117,18 @@ fn a_step_is_the_same_as_one_event_or_as_a_burst() {
 #[test]
 fn bursts_flatter_itl_but_not_tpot() {
     let (off, on) = (analyse(&[even(0, 201, 23)]).figures, analyse(&[bursts(92)]).figures);
-    assert_eq!(on.itl_ms.unwrap().p50, 0.3);
-    assert_near(on.tpot_ms.unwrap().p50, off.tpot_ms.unwrap().p50, 0.01);
+    assert_eq!(on.stream.itl_ms.unwrap().p50, 0.3);
+    assert_near(on.of(&TPOT).unwrap().p50, off.of(&TPOT).unwrap().p50, 0.01);
 }
 
 #[test]
 fn steps_hidden_inside_characters_are_not_speculation() {
     let server = ServerFigures { steps: Some(39), ..ServerFigures::default() };
     let figures = analyse(&[Record { output_tokens: Some(40), server, ..even(0, 14, 30) }]).figures;
-    assert_eq!((figures.tokens_per_step.unwrap().mean, figures.step_ms.unwrap().mean), (1.0, 10.0));
+    assert_eq!(
+        (figures.stream.tokens_per_step.unwrap().mean, figures.stream.step_ms.unwrap().mean),
+        (1.0, 10.0)
+    );
 }
 
 #[test]
@@ -130,7 +136,11 @@ fn a_reply_delivered_at_once_has_no_decode_rate() {
     let cell = analyse(&[request(0, [900; 50])]);
     assert!(cell.warns(Code::Buffered) && cell.missing["tpot_ms"].contains("buffered"));
     assert_eq!(
-        (cell.figures.tpot_ms, cell.figures.decode_tokens_per_s, cell.figures.itl_ms),
+        (
+            cell.figures.of(&TPOT),
+            cell.figures.phases.decode_tokens_per_s,
+            cell.figures.stream.itl_ms
+        ),
         (None, None, None)
     );
     assert!(!analyse(&[request(0, (0..16).map(|token| 30_000 + token * 2))]).warns(Code::Buffered));
@@ -147,7 +157,7 @@ fn a_straggler_drags_the_whole_run_but_not_the_steady_rate() {
     assert_near(steady.output_tokens_per_s, 400.0, 0.01);
     // If the load went on, one request in eighty would be a straggler.
     assert_near(steady.requests_per_s, 400.0 / 123.75, 0.01);
-    assert_near(cell.figures.output_tokens_per_s.unwrap(), 170.0, 0.01);
+    assert_near(cell.figures.rates.output_tokens_per_s.unwrap(), 170.0, 0.01);
     assert!(analyse_at(load, &records[..8]).steady.is_none());
 }
 
@@ -158,15 +168,11 @@ fn cut_off_requests_count_their_tokens_and_are_no_errors() {
     let cell = analyse(&records);
     let (figures, requests) = (&cell.figures, cell.figures.requests);
     assert_eq!(
-        (figures.output_tokens_per_s, requests.ok, requests.cut_off, requests.failed),
+        (figures.rates.output_tokens_per_s, requests.ok, requests.cut_off, requests.failed),
         (Some(200.0), 4, 4, 0)
     );
     assert_eq!(
-        (
-            figures.ttft_ms.unwrap().count,
-            figures.e2e_ms.unwrap().count,
-            figures.total_output_tokens
-        ),
+        (figures.of(&TTFT).unwrap().count, figures.of(&E2E).unwrap().count, figures.totals.output),
         (8, 4, 1600)
     );
     assert!(cell.warns(Code::Censored));
@@ -176,10 +182,13 @@ fn cut_off_requests_count_their_tokens_and_are_no_errors() {
 fn failures_stay_out_of_latencies_and_never_read_as_zero() {
     let failed = Record { status: Status::Failed, ..even(0, 5, 1) };
     let figures = analyse(&[failed.clone(), even(0, 10, 100)]).figures;
-    assert_eq!((figures.ttft_ms.unwrap().mean, figures.output_tokens_per_s), (100.0, Some(10.0)));
+    assert_eq!(
+        (figures.of(&TTFT).unwrap().mean, figures.rates.output_tokens_per_s),
+        (100.0, Some(10.0))
+    );
     let figures = analyse(&[failed]).figures;
     assert_eq!(
-        (figures.output_tokens_per_s, figures.requests_per_s, figures.ttft_ms),
+        (figures.rates.output_tokens_per_s, figures.rates.requests_per_s, figures.of(&TTFT)),
         (None, None, None)
     );
 }
@@ -190,7 +199,7 @@ fn one_stall_is_the_longest_gap() {
         0,
         (1..=500u64).map(|token| token * 10 + if token > 250 { 1990 } else { 0 }),
     )]);
-    assert_eq!(cell.figures.itl_ms.unwrap().max, 2000.0);
+    assert_eq!(cell.figures.stream.itl_ms.unwrap().max, 2000.0);
 }
 
 #[test]
@@ -204,7 +213,7 @@ fn waiting_behind_a_limit_shows_from_planned() {
         &(0..8).map(waited).collect::<Vec<_>>(),
     );
     assert_eq!(
-        (cell.figures.e2e_ms.unwrap().max, cell.figures.e2e_planned_ms.unwrap().max),
+        (cell.figures.of(&E2E).unwrap().max, cell.figures.of(&E2E_PLANNED).unwrap().max),
         (500.0, 3300.0)
     );
     assert!(cell.warns(Code::Backlog) && !cell.warns(Code::ClientBound));
@@ -216,7 +225,7 @@ fn thin_or_short_samples_are_pointed_out() {
     assert!(analyse(&vec![even(0, 5, 10); 100]).warnings.is_empty());
     let asked = Asked { output_tokens: Some(512), forced: true, ..Asked::default() };
     let cell = analyse(&[Record { asked, ..even(0, 24, 10) }]);
-    assert!(cell.warns(Code::ShortOutput) && cell.figures.total_output_tokens == 24);
+    assert!(cell.warns(Code::ShortOutput) && cell.figures.totals.output == 24);
 }
 
 /// A closed loop of 1,000 tokens in and 128 out against the simulator's engine, with the
@@ -291,12 +300,12 @@ fn the_bins_of_the_time_series_add_up_to_the_total() {
     records[2].events_us.clear();
     let cell = analyse(&records);
     assert_near(
-        cell.series.iter().map(|bin| bin.output_tokens).sum(),
-        cell.figures.total_output_tokens as f64,
+        cell.detail.series.iter().map(|bin| bin.output_tokens).sum(),
+        cell.figures.totals.output as f64,
         1e-9,
     );
     assert_near(
-        cell.series.iter().map(|bin| bin.in_flight * bin.duration_s).sum(),
+        cell.detail.series.iter().map(|bin| bin.in_flight * bin.duration_s).sum(),
         30.0 * 1.3,
         1e-9,
     );

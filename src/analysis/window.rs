@@ -1,12 +1,12 @@
 //! The steady window: the part of a cell in which the load is as asked and has settled.
 
-use super::distribution::ratio;
 use super::flow::{Delivery, Flow, Outcome};
 use super::interval::Mean;
-use super::result::Steady;
 use super::served::Served;
 use crate::model::load::Load;
 use crate::model::record::Record;
+use crate::model::results::distribution::ratio;
+use crate::model::results::figures::Steady;
 use crate::model::time::{self, seconds_of_micros};
 use std::ops::RangeInclusive;
 

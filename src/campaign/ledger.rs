@@ -1,13 +1,15 @@
 //! The state of a run that its threads share, and keeping the output folder in step with it.
 
-use super::outputs;
 use super::resume::Precedents;
-use crate::analysis;
-use crate::analysis::result::{CellResult, Results};
+use crate::analysis::saved::analyse;
+use crate::answers;
 use crate::model::check::Check;
 use crate::model::folder::{CellFile, RunFile};
 use crate::model::gpu::Inventory;
+use crate::model::results::Results;
+use crate::model::results::cell::CellResult;
 use crate::model::time::{Nanos, SECOND};
+use crate::report::files;
 use crate::store::Folder;
 use crate::sys::clock;
 use anyhow::Result;
@@ -60,7 +62,7 @@ impl Ledger {
         folder.write_json("run.json", &file)?;
         let mut cells = HashMap::new();
         for cell in finished {
-            cells.insert(cell.id.clone(), (cell.position, outputs::analyse(&folder, cell, None)?));
+            cells.insert(cell.id.clone(), (cell.position, analyse(&folder, cell, None)?));
         }
         Ok(Self {
             cells,
@@ -124,12 +126,12 @@ impl Ledger {
     fn results(&self) -> Results {
         let mut cells: Vec<_> = self.cells.values().collect();
         cells.sort_by_key(|(position, cell)| (position, &cell.id));
-        analysis::results(cells.into_iter().map(|(_, cell)| cell.clone()).collect())
+        answers::results(cells.into_iter().map(|(_, cell)| cell.clone()).collect())
     }
 
     pub fn finish(&self) -> Result<Results> {
         let results = self.results();
         self.folder.write_json("run.json", &self.file)?;
-        outputs::write(&self.folder, &self.file, &results).map(|()| results)
+        files::write(&self.folder, &self.file, &results).map(|()| results)
     }
 }

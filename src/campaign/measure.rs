@@ -9,7 +9,7 @@ use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::{Phase, Record, Status};
-use crate::model::sample::{EngineReading, Sample};
+use crate::model::sample::{EngineReading, Quantity, Sample};
 use crate::model::shard::Shard;
 use crate::model::time::{self, Nanos, timestamp};
 use crate::progress::Progress;
@@ -213,8 +213,8 @@ fn settled(
     let mut after = scrape()?;
     for pause_ms in [20, 100, 400] {
         let rise = after
-            .get("output_total")
-            .zip(before.get("output_total"))
+            .get(Quantity::OUTPUT)
+            .zip(before.get(Quantity::OUTPUT))
             .map(|(after, before)| after - before);
         if rise.is_none_or(|rise| rise >= tokens as f64) {
             break;

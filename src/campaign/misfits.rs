@@ -7,6 +7,7 @@ use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::work::Work;
 use crate::progress::Progress;
+use crate::server::check;
 use crate::server::ruler::ServerRuler;
 use crate::server::session::Session;
 use crate::workload::calibration::Ruler;
@@ -60,7 +61,7 @@ impl Session<'_> {
         let (Some(dataset), Some(context)) = (&inputs.dataset, check.identity.context) else {
             return Vec::new();
         };
-        let template = check.template(target, |_| false);
+        let template = check::template(&check, target, |_| false);
         let ruler = ServerRuler {
             client: &self.client,
             target,

@@ -3,11 +3,11 @@
 use crate::analysis::findings::{CAUTION, Findings};
 use crate::analysis::flow::Flow;
 use crate::analysis::sustained;
-use crate::analysis::verdict::Verdict;
 use crate::model::cell::Cell;
 use crate::model::goals::Objective;
 use crate::model::load::Load;
 use crate::model::record::{Phase, Record, Status};
+use crate::model::results::verdict::Verdict;
 use crate::model::time::{self, Nanos, seconds_of_micros};
 use std::collections::BTreeMap;
 

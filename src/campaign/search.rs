@@ -1,10 +1,9 @@
 //! Which load to try next. It doubles until the answer is bracketed, and then narrows to 10%.
 
-use crate::analysis::curve::Level;
-use crate::analysis::standing::Standing;
-use crate::analysis::verdict::{Doubt, Verdict};
 use crate::model::cell::Cell;
 use crate::model::goals::Goals;
+use crate::model::results::curve::Level;
+use crate::model::results::verdict::{Doubt, Standing, Verdict};
 use crate::plan::Search;
 
 /// The answer is close enough when the loads on either side of it are within this factor.
@@ -144,9 +143,9 @@ fn narrow(below: &[Level], high: &Level, target: f64) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::curve::curves;
-    use crate::analysis::result::CellResult;
+    use crate::answers::curve::curves;
     use crate::model::load::Load;
+    use crate::model::results::cell::CellResult;
 
     /// The levels that a search measures on a server that gives these cells.
     fn explore(over_rate: bool, aim: &Aim, measure: impl Fn(f64) -> CellResult) -> Vec<Level> {
@@ -213,10 +212,11 @@ mod tests {
             let levels = explore(over_rate, &Aim::Limit, |load| {
                 let mut cell = CellResult::serving(load as u32, load);
                 if over_rate {
-                    cell.rate = Some(load);
+                    cell.point.rate = Some(load);
                     cell.settings.load = Load::open(load);
                 }
-                cell.sustained = Some(if load <= limit { Verdict::Yes } else { Verdict::No });
+                cell.verdicts.sustained =
+                    Some(if load <= limit { Verdict::Yes } else { Verdict::No });
                 cell
             });
             let found = levels.iter().rfind(|level| level.passes == Verdict::Yes).unwrap().load;

@@ -3,12 +3,13 @@
 use super::barrier::Party;
 use super::search::{self, Aim};
 use super::shelf::ScenarioInputs;
-use super::{Run, measure, outputs};
-use crate::analysis::curve;
-use crate::analysis::result::CellResult;
+use super::{Run, measure};
+use crate::analysis::saved::analyse;
+use crate::answers::curve;
 use crate::launch::Process;
 use crate::model::cell::Cell;
 use crate::model::check::Check;
+use crate::model::results::cell::CellResult;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
 use crate::server::session::Session;
@@ -147,7 +148,7 @@ impl<'a> Visit<'a> {
             run.progress.cell_begins(cell, position, planned);
         }
         let file = measure::cell(self, &mut session, cell, position)?;
-        let result = outputs::analyse(&run.folder, &file, Some(&run.folder))?;
+        let result = analyse(&run.folder, &file, Some(&run.folder))?;
         run.ledger().add_cell(&file, result.clone())?;
         self.had_failures |= result.figures.requests.failed > 0;
         // The server may have died or hung, so the next cell has it started, or checked, afresh.

@@ -1,13 +1,12 @@
 //! `inferload compare`.
 
 use super::{Outcome, print, print_json};
-use crate::analysis::compare::gate::Gate;
-use crate::analysis::compare::{self, Comparison, Measured};
-use crate::analysis::warning::{Code, Warning};
-use crate::campaign::outputs;
+use crate::answers::compare::gate::Gate;
+use crate::answers::compare::{self, Comparison, Measured};
 use crate::error::require;
 use crate::model::folder::{CellStatus, FORMAT};
-use crate::model::number;
+use crate::model::numeral;
+use crate::model::results::warning::{Code, Warning};
 use crate::report::{comparison, html, markdown, terminal};
 use crate::store::{Folder, merge};
 use anyhow::{Result, ensure};
@@ -20,7 +19,7 @@ pub struct Args {
     folders: Vec<PathBuf>,
 
     /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5%; with 3 if that cannot be told
-    #[arg(long, value_name = "SHARE", value_parser = number::share)]
+    #[arg(long, value_name = "SHARE", value_parser = numeral::share)]
     threshold: Option<f64>,
 
     /// The folder for report.html [default: a new one under results/]
@@ -43,7 +42,7 @@ fn open(path: &PathBuf) -> Result<Vec<Measured>> {
         "{} holds shards, and not yet a whole run; merge them with `inferload report`",
         path.display()
     );
-    outputs::for_comparison(&opened[0].0)
+    compare::read(&opened[0].0)
 }
 
 /// What is to be compared, each with its name, and the baseline first.

@@ -10,9 +10,9 @@ mod report;
 mod run;
 mod vllm_result;
 
-use crate::analysis::result::Results;
 use crate::error::{Usage, usage};
 use crate::model::folder::CellStatus;
+use crate::model::results::Results;
 use crate::plan::vllm::{self, Translation};
 use crate::report::text::paragraph;
 use crate::secret::names_a_secret;

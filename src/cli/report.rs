@@ -1,12 +1,12 @@
 //! `inferload report`, and showing results, which `run` does too.
 
 use super::{Outcome, print, print_json};
-use crate::analysis::result::Results;
-use crate::campaign::outputs;
+use crate::answers;
 use crate::model::folder::RunFile;
+use crate::model::results::Results;
 use crate::plan::settings::GoalSettings;
 use crate::report::summary::Summary;
-use crate::report::{terminal, text, vllm};
+use crate::report::{files, terminal, text, vllm};
 use crate::store::merge::{self, Shards};
 use crate::store::{Folder, shards_in};
 use anyhow::{Result, ensure};
@@ -63,8 +63,8 @@ pub fn execute(args: &Args) -> Result<Outcome> {
         };
         (folders, runs.swap_remove(0), out)
     };
-    let results = outputs::rebuild(&folders, &args.goals, &out)?;
-    outputs::write(&out, &run, &results)?;
+    let results = answers::of_folders(&folders, |saved| args.goals.over(saved), &out)?;
+    files::write(&out, &run, &results)?;
     args.output.show(&results, &out)?;
     if folders.len() > 1 || run.shard_hosts.is_empty() {
         return Ok(Outcome::Done);

@@ -1,9 +1,8 @@
 //! The file that a line of `vllm bench serve` asks for with `--save-result`.
 
-use crate::analysis::result::Results;
 use crate::error::{require, usage};
-use crate::plan::vllm::ResultFile;
-use crate::report::vllm;
+use crate::model::results::Results;
+use crate::report::vllm::{self, ResultFile};
 use anyhow::{Context, Result};
 use std::io::Write;
 use std::path::Path;

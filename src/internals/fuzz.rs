@@ -1,6 +1,5 @@
 //! What the fuzzer in `tests/fuzz` does with its bytes. Each of these must never panic.
 
-use crate::analysis;
 use crate::engine::exchange::Exchange;
 use crate::input::Inputs;
 use crate::model::folder::{CellFile, CellStatus};
@@ -16,6 +15,7 @@ use crate::report::summary::Summary;
 use crate::report::terminal;
 use crate::schedule::Ticket;
 use crate::telemetry::{dcgm, engine};
+use crate::{analysis, answers};
 use std::path::Path;
 
 pub type Target = fn(&[u8]);
@@ -92,7 +92,7 @@ fn report(samples: Vec<Sample>, record: &Record) {
         Ok(())
     };
     let cell = analysis::cell(&file, samples, twice).expect("the records are at hand");
-    terminal::summary(&Summary::new(&analysis::results(vec![cell])));
+    terminal::summary(&Summary::new(&answers::results(vec![cell])));
 }
 
 /// The same file as a data set and as a trace.

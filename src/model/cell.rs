@@ -18,6 +18,8 @@ pub const SCENARIO_LABEL: &str = "scenario";
 /// Leaves room for a hash within the 255 bytes that a file's name may have.
 const LONGEST_SLUG: usize = 100;
 
+pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
+
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,4 +61,9 @@ pub fn slug(text: &str) -> String {
         "" => "_".to_owned(),
         slug => slug.to_owned(),
     }
+}
+
+/// The size that a label gives, under either of its names.
+pub fn tensor_parallel(labels: &Labels) -> Option<f64> {
+    TP_LABELS.iter().find_map(|label| labels.get(*label)?.parse().ok()).filter(|&size| size >= 1.0)
 }

@@ -1,5 +1,6 @@
 //! The questions that a run is to answer. They shape the analysis, and not what is sent.
 
+use super::metric::{E2E, Metric, TPOT, TTFT};
 use super::span::Span;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -44,11 +45,17 @@ pub struct Objective {
 
 impl fmt::Display for Objective {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = match self.metric {
-            Latency::Ttft => "TTFT",
-            Latency::Tpot => "TPOT",
-            Latency::E2e => "E2E",
-        };
+        let name = self.metric.row().label;
         write!(f, "{name} p{} ≤ {}", self.percentile, self.limit)
+    }
+}
+
+impl Latency {
+    pub fn row(self) -> &'static Metric {
+        match self {
+            Self::Ttft => &TTFT,
+            Self::Tpot => &TPOT,
+            Self::E2e => &E2E,
+        }
     }
 }

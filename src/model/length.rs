@@ -1,6 +1,6 @@
 //! Lengths in tokens, as people type them and as they are saved.
 
-use super::number::{positive, share};
+use super::numeral::{positive, share};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;

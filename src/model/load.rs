@@ -1,6 +1,6 @@
 //! When the requests of a cell are sent.
 
-use super::number::positive;
+use super::numeral::positive;
 use super::span::Span;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -108,6 +108,7 @@ impl Load {
 
 #[cfg(any(test, feature = "internals"))]
 impl Load {
+    #[cfg(test)]
     pub fn closed(slots: u32) -> Self {
         Self { pacing: Pacing::Closed { slots }, ..Self::default() }
     }

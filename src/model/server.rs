@@ -56,7 +56,7 @@ impl Kind {
         }
     }
 
-    pub fn name(self) -> &'static str {
+    pub fn name(&self) -> &str {
         match self {
             Self::Vllm => "vLLM",
             Self::VllmRust => "vLLM (Rust front end)",
@@ -65,6 +65,18 @@ impl Kind {
             Self::TensorRtLlm => "TensorRT-LLM",
             Self::Ollama => "Ollama",
             Self::Unknown => "OpenAI-compatible server",
+        }
+    }
+
+    /// The server's setting for how many requests run at once.
+    pub fn slots_setting(&self) -> &str {
+        match self {
+            Kind::Vllm | Kind::VllmRust => "--max-num-seqs",
+            Kind::LlamaCpp => "--parallel",
+            Kind::Sglang => "--max-running-requests",
+            Kind::TensorRtLlm => "--max_batch_size",
+            Kind::Ollama => "OLLAMA_NUM_PARALLEL",
+            Kind::Unknown => "its limit on running requests",
         }
     }
 

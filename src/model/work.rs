@@ -99,6 +99,13 @@ pub enum Api {
 }
 
 impl Api {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Chat => "chat",
+            Self::Completions => "completions",
+        }
+    }
+
     /// The endpoint's path below `/v1`.
     pub fn path(self) -> &'static str {
         match self {

@@ -5,7 +5,7 @@ use super::units::{self, Cpus, LoadValue};
 use crate::model::goals::Goals;
 use crate::model::length::{Length, Portion};
 use crate::model::load::{Arrival, Warmup};
-use crate::model::number;
+use crate::model::numeral;
 use crate::model::server::HttpVersion;
 use crate::model::span::Span;
 use crate::model::work::{Api, Cache};
@@ -253,7 +253,7 @@ pub struct GenerationSettings {
     pub temperature: f64,
 
     /// Nucleus sampling [default: the server's]
-    #[arg(long, value_name = "P", value_parser = number::share)]
+    #[arg(long, value_name = "P", value_parser = numeral::share)]
     pub top_p: Option<f64>,
 
     /// Top-k sampling [default: the server's]
@@ -325,7 +325,7 @@ pub struct GoalSettings {
     pub slo: Vec<Slo>,
 
     /// The share of the best throughput that the sweet spot must reach [default: 95%]
-    #[arg(long, value_name = "SHARE", value_parser = number::share)]
+    #[arg(long, value_name = "SHARE", value_parser = numeral::share)]
     pub sweet_spot: Option<f64>,
 
     /// Say when a batch of this many requests would finish; with turns, this many conversations

@@ -1,7 +1,7 @@
 //! Parsers for the values of flags. Those that are saved as they were typed are in `model`.
 
 use crate::model::length::is_group_of_thousands;
-use crate::model::number::positive;
+use crate::model::numeral::positive;
 use std::str::FromStr;
 
 /// Requests a second.

@@ -3,7 +3,7 @@
 use super::table::Table;
 use super::text::paragraph;
 use crate::analysis::accuracy::{Calibration, Ceiling, Stage};
-use crate::analysis::distribution::Distribution;
+use crate::model::results::distribution::Distribution;
 use crate::model::text::{count, number, percent};
 
 pub fn terminal(Calibration { stages, ceiling }: &Calibration) -> String {

@@ -2,23 +2,11 @@
 
 use super::summary::Summary;
 use super::table::Table;
-use crate::analysis::compare::gate::Gate;
-use crate::analysis::compare::ratio::{Ratio, Verdict};
-use crate::analysis::compare::{Comparison, PER_USER, Pair, THROUGHPUT};
+use crate::answers::compare::gate::Gate;
+use crate::answers::compare::ratio::{Change, Ratio};
+use crate::answers::compare::{Comparison, Pair, Ratios};
+use crate::model::metric::{self, E2E, Metric, PER_USER, THROUGHPUT};
 use crate::model::text::{number, percent};
-
-const FIGURES: [(&str, &str); 10] = [
-    (THROUGHPUT, "tok/s"),
-    (PER_USER, "per user tok/s"),
-    ("ttft_ms", "TTFT ms"),
-    ("tpot_ms", "TPOT ms"),
-    ("time_to_answer_ms", "answer ms"),
-    ("e2e_ms", "E2E ms"),
-    ("acceptance_rate", "acceptance"),
-    ("tokens_per_step", "tok/step"),
-    ("memory_used_gb", "memory GB"),
-    ("joules_per_token", "J/token"),
-];
 
 /// Two figures are called the same only if their ratio is known to be within this factor of 1.
 const SAME_WITHIN: f64 = 1.1;
@@ -33,7 +21,7 @@ fn noise(ratio: &Ratio) -> Option<Noise> {
     let (low, high) = ratio.ratio.low.zip(ratio.ratio.high)?;
     let is_narrow = low * SAME_WITHIN >= 1.0 && high <= SAME_WITHIN;
     let noise = if is_narrow { Noise::Same } else { Noise::CannotTell };
-    (ratio.verdict == Verdict::WithinNoise).then_some(noise)
+    (ratio.verdict == Change::WithinNoise).then_some(noise)
 }
 
 fn interval(ratio: &Ratio) -> Option<String> {
@@ -44,12 +32,32 @@ fn interval(ratio: &Ratio) -> Option<String> {
         .map(|(low, high)| format!("{} to {}", number(low), number(high)))
 }
 
-fn table(title: &str, rows: &[(Option<String>, &str, &Ratio)], comparison: &Comparison) -> Table {
+struct Row<'a> {
+    /// Only the first of a group of rows has one.
+    heading: Option<String>,
+    metric: &'static Metric,
+    ratio: &'a Ratio,
+}
+
+/// A row for each of `ratios` that the whole pair has too.
+fn rows<'a>(heading: &str, ratios: &'a Ratios, pair: &Pair) -> Vec<Row<'a>> {
+    let mut rows = Vec::new();
+    for (metric, _) in metric::compared() {
+        if let Some(ratio) = ratios.get(metric)
+            && pair.ratios.contains_key(metric)
+        {
+            rows.push(Row { heading: rows.is_empty().then(|| heading.to_owned()), metric, ratio });
+        }
+    }
+    rows
+}
+
+fn table(title: &str, rows: &[Row], comparison: &Comparison) -> Table {
     let mut table = Table::default();
-    table.words(title, rows.iter().map(|row| row.0.clone()));
-    table.words("figure", rows.iter().map(|row| Some(row.1.to_owned())));
+    table.words(title, rows.iter().map(|row| row.heading.clone()));
+    table.words("figure", rows.iter().map(|row| Some(row.metric.title())));
     let mut add = |title: &str, value: &dyn Fn(&Ratio) -> Option<String>| {
-        table.figures(title, 0, rows.iter().map(|row| value(row.2)))
+        table.figures(title, 0, rows.iter().map(|row| value(row.ratio)))
     };
     add(&comparison.baseline, &|ratio| Some(number(ratio.baseline)));
     add(&comparison.other, &|ratio| Some(number(ratio.other)));
@@ -59,7 +67,7 @@ fn table(title: &str, rows: &[(Option<String>, &str, &Ratio)], comparison: &Comp
         Noise::Same => Some("within noise".to_owned()),
         Noise::CannotTell => Some("cannot tell".to_owned()),
     };
-    table.words("", rows.iter().map(|row| remark(row.2)));
+    table.words("", rows.iter().map(|row| remark(row.ratio)));
     table
 }
 
@@ -73,12 +81,12 @@ fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
         ));
     }
     let is_light = pair.concurrency == Some(1) || pair.both_kept_up();
-    let figure = if is_light && pair.ratios.contains_key(PER_USER) {
-        (PER_USER, "decoding speed")
+    let figure = if is_light && pair.ratios.contains_key(&PER_USER) {
+        (&PER_USER, "decoding speed")
     } else if pair.both_kept_up() {
-        ("e2e_ms", "latency")
+        (&E2E, "latency")
     } else {
-        (THROUGHPUT, "throughput")
+        (&THROUGHPUT, "throughput")
     };
     let (ratio, Comparison { baseline, other, .. }) = (pair.ratios.get(figure.0)?, comparison);
     let range = ratio
@@ -124,25 +132,13 @@ pub fn gate_sentence(gate: &Gate) -> String {
 
 pub fn summary(comparison: &Comparison, gate: Option<&Gate>) -> Summary {
     let pairs = &comparison.cells;
-    let mut rows = Vec::new();
-    for pair in pairs {
-        let figures =
-            FIGURES.iter().filter_map(|(name, title)| Some((*title, pair.ratios.get(name)?)));
-        rows.extend(figures.zip(0..).map(|((title, ratio), place)| {
-            ((place == 0).then(|| pair.name.clone()), title, ratio)
-        }));
-    }
+    let by_load: Vec<Row> =
+        pairs.iter().flat_map(|pair| rows(&pair.name, &pair.ratios, pair)).collect();
     let mut categories = Vec::new();
-    for (name, ratios) in pairs.iter().take(1).flat_map(|pair| &pair.categories) {
-        let figures = FIGURES
-            .iter()
-            .filter(|(figure, _)| pairs[0].ratios.contains_key(figure))
-            .filter_map(|(figure, title)| Some((*title, ratios.get(figure)?)));
-        categories.extend(
-            figures
-                .zip(0..)
-                .map(|((title, ratio), place)| ((place == 0).then(|| name.clone()), title, ratio)),
-        );
+    if let Some(first) = pairs.first() {
+        for (name, ratios) in &first.categories {
+            categories.extend(rows(name, ratios, first));
+        }
     }
     let ends = [pairs.first(), pairs.last().filter(|_| pairs.len() > 1)];
     let mut answers: Vec<String> =
@@ -191,7 +187,7 @@ pub fn summary(comparison: &Comparison, gate: Option<&Gate>) -> Summary {
     Summary {
         heading: format!("{} against {}", comparison.other, comparison.baseline),
         tables: vec![
-            table("load", &rows, comparison),
+            table("load", &by_load, comparison),
             table(&by_category, &categories, comparison),
         ],
         answers,

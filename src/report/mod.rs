@@ -1,8 +1,8 @@
-//! Results, laid out for people. Nothing here does I/O.
+//! Results, laid out for people. Only `files` touches the disk.
 
-mod answers;
 pub mod calibration;
 pub mod comparison;
+pub mod files;
 pub mod html;
 pub mod markdown;
 pub mod sheet;

@@ -1,10 +1,11 @@
 //! The full table, a row a cell, as typed values: for CSV, the workbook and the page's charts.
 
-use crate::analysis::distribution::Distribution;
-use crate::analysis::result::{CellResult, Results};
-use crate::analysis::setup;
+use crate::model::dimension::{Aspect, Dimensions};
 use crate::model::folder::{CellStatus, RunFile};
 use crate::model::length::Length;
+use crate::model::metric::{self, Columns, MEMORY_SHARE, Metric, PREEMPTIONS, Unit};
+use crate::model::results::Results;
+use crate::model::results::cell::CellResult;
 use crate::model::text::shorten;
 use anyhow::Result;
 use itertools::Itertools;
@@ -12,109 +13,102 @@ use serde_json::{Map, Value, json};
 
 pub type Row = Map<String, Value>;
 
-/// Times are in milliseconds, and shares in percent.
 fn row(cell: &CellResult) -> Row {
-    let (figures, gpu, metrics, work) =
-        (&cell.figures, cell.gpu.as_ref(), cell.server.metrics.as_ref(), &cell.settings.work);
-    let label = |name: &str| {
-        cell.labels.get(name).map(|text| text.parse::<u32>().map_or(json!(text), Value::from))
-    };
-    let tokens = |total: u64, asked: Option<&Length>| {
-        asked
-            .as_ref()
-            .filter(|length| length.is_fixed())
-            .map(|length| u64::from(length.most()))
-            .or(total.checked_div(figures.requests.ok))
-    };
-    let (percent, mean) = (
-        |share: Option<f64>| share.map(|share| share * 100.0),
-        |figure: Option<Distribution>| figure.map(|figure| figure.mean),
-    );
     let mut row = Row::new();
-    let mut add = |fields: Value| row.extend(fields.as_object().cloned().unwrap_or_default());
-    add(json!({
-        "model": cell.model(),
-        "model_revision": label("model_revision"),
-        "precision": label("precision"),
-        "quantization": label("quantization"),
-        "tensor_parallel": cell.tensor_parallel(),
-        "pipeline_parallel": label("pipeline_parallel"),
-        "input_tokens": tokens(figures.total_input_tokens, work.input_tokens()),
-        "output_tokens": tokens(figures.total_output_tokens, work.output_tokens.as_ref()),
-        "context_length": cell.server.identity.context,
-        "concurrency": cell.concurrency,
-        "rate": cell.rate,
-        "status": cell.status,
-    }));
-    for (name, figure) in [
-        ("TTFT", figures.ttft_ms),
-        ("ITL", figures.itl_ms),
-        ("E2E", figures.e2e_ms),
-        ("TPOT", figures.tpot_ms),
-    ] {
-        let values = figure.map(|figure| [figure.mean, figure.p50, figure.p95, figure.p99]);
-        add(["avg", "p50", "p95", "p99"]
-            .iter()
-            .enumerate()
-            .map(|(place, statistic)| {
-                (format!("{name}_{statistic}"), json!(values.map(|values| values[place])))
-            })
-            .collect());
+    add(&mut row, settings(cell));
+    for metric in metric::ALL {
+        add_metric(&mut row, metric, cell);
+        // These two are not numbers, and stand beside the figures that they explain.
+        if **metric == MEMORY_SHARE {
+            add(&mut row, json!({ "memory_kind": cell.gpu.as_ref().map(|gpu| gpu.memory_kind) }));
+        } else if **metric == PREEMPTIONS {
+            add(&mut row, json!({ "OOM": cell.status == CellStatus::Oom }));
+        }
     }
-    add(json!({
-        "input_tok_per_sec": figures.input_tokens_per_s,
-        "output_tok_per_sec": figures.output_tokens_per_s,
-        "total_tok_per_sec": figures.input_tokens_per_s.zip(figures.output_tokens_per_s).map(|(input, output)| input + output),
-        "request_per_sec": figures.requests_per_s,
-        "steady_output_tok_per_sec": cell.steady.as_ref().map(|steady| steady.output_tokens_per_s),
-        "per_user_tok_per_sec": figures.per_user_tokens_per_s.map(|speed| speed.p50),
-        "GPU_util_avg": mean(gpu.and_then(|gpu| gpu.utilization)),
-        "GPU_util_p95": gpu.and_then(|gpu| Some(gpu.utilization?.p95)),
-        "HBM_used_GB": gpu.and_then(|gpu| gpu.memory_used_gb),
-        "HBM_util": percent(gpu.and_then(|gpu| Some(gpu.memory_used_gb? / gpu.memory_total_gb?))),
-        "memory_kind": gpu.map(|gpu| gpu.memory_kind),
-        "power_W": gpu.and_then(|gpu| gpu.power_w),
-        "joules_per_token": gpu.and_then(|gpu| gpu.joules_per_token),
-        "prefill_tok_per_sec": mean(figures.prefill_tokens_per_s),
-        "decode_tok_per_sec": mean(figures.decode_tokens_per_s),
-    }));
-    add(json!({
-        "KV_cache_GB": metrics.and_then(|metrics| metrics.kv_used_gb),
-        "KV_capacity_GB": metrics.and_then(|metrics| metrics.kv_capacity_gb),
-        "KV_util": percent(metrics.and_then(|metrics| Some(metrics.kv_usage?.max))),
-        "KV_cache_hit": percent(figures.cache_hit_rate),
-        "preemptions": metrics.and_then(|metrics| metrics.preemptions),
-        "OOM": cell.status == CellStatus::Oom,
-        "error_rate": percent(crate::analysis::distribution::ratio(figures.requests.failed as f64, figures.requests.total() as f64)),
-        "TP_scaling_efficiency": percent(cell.tp_scaling_efficiency),
-        "speedup": cell.speedup,
-        "acceptance_rate": percent(cell.speculation.as_ref().and_then(|found| found.acceptance_rate)),
-        "acceptance_length": cell.speculation.as_ref().and_then(|found| found.acceptance_length),
-        "tokens_per_step": mean(figures.tokens_per_step),
-        "SLO_attainment": percent(cell.slo.as_ref().and_then(|slo| slo.attainment)),
-    }));
-    add(json!({
-        "requests_ok": figures.requests.ok,
-        "requests_failed": figures.requests.failed,
+    add(&mut row, provenance(cell));
+    if let Some(dataset) = cell.settings.work.dataset() {
+        add(&mut row, json!({ "dataset": dataset }));
+    }
+    for name in cell.labels.keys() {
+        row.entry(name).or_insert_with(|| label(cell, name));
+    }
+    row
+}
+
+fn add(row: &mut Row, fields: Value) {
+    if let Value::Object(fields) = fields {
+        row.extend(fields);
+    }
+}
+
+/// Times are in milliseconds, and shares in percent.
+fn add_metric(row: &mut Row, metric: &'static Metric, cell: &CellResult) {
+    let scale = if metric.unit == Unit::Share { 100.0 } else { 1.0 };
+    match metric.columns {
+        Columns::None => {}
+        Columns::One(name) => {
+            row.insert(name.to_owned(), json!(metric.value(cell).map(|value| value * scale)));
+        }
+        Columns::Several(name, statistics) => {
+            for statistic in statistics {
+                let value = metric.distribution(cell).map(|all| statistic.of(all) * scale);
+                row.insert(format!("{name}_{}", statistic.suffix()), json!(value));
+            }
+        }
+    }
+}
+
+/// A whole number stays one, so that a spreadsheet sorts by it.
+fn label(cell: &CellResult, name: &str) -> Value {
+    match cell.labels.get(name) {
+        Some(text) => text.parse::<u32>().map_or(json!(text), Value::from),
+        None => Value::Null,
+    }
+}
+
+fn settings(cell: &CellResult) -> Value {
+    let work = &cell.settings.work;
+    let figures = &cell.figures;
+    let tokens = |asked: Option<&Length>, total: u64| match asked {
+        Some(length) if length.is_fixed() => Some(u64::from(length.most())),
+        _ => total.checked_div(figures.requests.ok),
+    };
+    json!({
+        "model": cell.model(),
+        "model_revision": label(cell, "model_revision"),
+        "precision": label(cell, "precision"),
+        "quantization": label(cell, "quantization"),
+        "tensor_parallel": cell.tensor_parallel(),
+        "pipeline_parallel": label(cell, "pipeline_parallel"),
+        "input_tokens": tokens(work.input_tokens(), figures.totals.input),
+        "output_tokens": tokens(work.output_tokens.as_ref(), figures.totals.output),
+        "context_length": cell.server.identity.context,
+        "concurrency": cell.point.concurrency,
+        "rate": cell.point.rate,
+        "status": cell.status,
+    })
+}
+
+/// What the figures rest on, and where they came from.
+fn provenance(cell: &CellResult) -> Value {
+    let server = &cell.server.identity;
+    let gpu = cell.gpu.as_ref();
+    let codes: Vec<Value> = cell.warnings.iter().map(|warning| json!(warning.code)).collect();
+    json!({
+        "requests_ok": cell.figures.requests.ok,
+        "requests_failed": cell.figures.requests.failed,
         "repeat": cell.settings.repeat + 1,
-        "server": cell.server.identity.version.as_ref().map(|_| cell.server.identity.kind.name()),
-        "server_version": cell.server.identity.version,
+        "server": server.version.is_some().then(|| server.kind.name()),
+        "server_version": server.version,
         "simulated": cell.simulated,
         "cuda_version": gpu.map(|gpu| &gpu.cuda),
         "driver_version": gpu.map(|gpu| &gpu.driver),
-        "container": label("container"),
+        "container": label(cell, "container"),
         "gpu_firmware": gpu.and_then(|gpu| gpu.devices.first()?.device.vbios.as_ref()),
         "error": cell.error.as_ref().map(ToString::to_string),
-        "warnings": cell.warnings.iter().filter_map(|warning| Some(json!(warning.code).as_str()?.to_owned())).collect::<Vec<_>>().join(" "),
+        "warnings": codes.iter().filter_map(Value::as_str).join(" "),
         "id": cell.id,
-    }));
-    if let Some(dataset) = work.dataset() {
-        add(json!({ "dataset": dataset }));
-    }
-    for name in cell.labels.keys() {
-        row.entry(name).or_insert_with(|| json!(label(name)));
-    }
-    row
+    })
 }
 
 pub struct Sheet {
@@ -222,7 +216,7 @@ pub fn environment(run: &RunFile, cells: &[CellResult]) -> Vec<(String, String)>
     let all: std::collections::BTreeSet<(String, String)> = cells
         .iter()
         .filter(|cell| cell.started_at.is_some())
-        .flat_map(setup::describe)
+        .flat_map(|cell| Dimensions::of(cell, Aspect::is_set_up).by_name())
         .chain(of_gpus)
         .collect();
     let joined =

@@ -2,10 +2,10 @@
 
 use super::summary::{Summary, describe_server};
 use super::text::{paragraph, plain};
-use crate::analysis::result::Results;
 use crate::model::check::Check;
 use crate::model::failure::FailureKind;
 use crate::model::folder::CellStatus;
+use crate::model::results::Results;
 use crate::model::shard::Shard;
 use crate::model::text::{count, times};
 use std::path::Path;

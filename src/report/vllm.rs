@@ -1,15 +1,30 @@
 //! A cell in the shape of `vllm bench serve --save-result`, for dashboards that read it.
 
-use crate::analysis::result::CellResult;
 use crate::model::cell::slug;
 use crate::model::load::Arrival;
-use crate::model::work::Api;
-use crate::plan::vllm::ResultFile;
+use crate::model::metric::{E2E, TPOT, TTFT};
+use crate::model::results::cell::CellResult;
 use serde_json::{Value, json};
+use std::path::PathBuf;
+
+/// Where `--save-result` writes, and what the file repeats of the line.
+pub struct ResultFile {
+    pub folder: PathBuf,
+    pub name: Option<PathBuf>,
+    pub appends: bool,
+    pub label: Option<String>,
+    pub backend: Option<String>,
+    pub model: Option<String>,
+    pub has_concurrency_limit: bool,
+}
 
 pub fn result(cell: &CellResult) -> Value {
     let (figures, model) = (&cell.figures, &cell.server.identity.model);
-    let backend = if cell.settings.work.api == Api::Chat { "openai-chat" } else { "openai" };
+    let backend = match cell.settings.work.api.name() {
+        "chat" => "openai-chat",
+        "completions" => "openai",
+        other => other,
+    };
     let started = cell.started_at.as_deref().and_then(|time| time.parse::<jiff::Timestamp>().ok());
     let mut result = json!(cell.labels);
     let fields = json!({
@@ -20,27 +35,27 @@ pub fn result(cell: &CellResult) -> Value {
         "model_id": model,
         "tokenizer_id": model,
         "num_prompts": figures.requests.total(),
-        "request_rate": cell.rate.map_or(json!("inf"), Value::from),
+        "request_rate": cell.point.rate.map_or(json!("inf"), Value::from),
         "burstiness": match cell.settings.load.arrival().unwrap_or_default() { Arrival::Poisson => json!(1.0), Arrival::Constant => json!("inf"), Arrival::Gamma(shape) => json!(shape) },
-        "max_concurrency": cell.concurrency,
-        "duration": figures.duration_s,
+        "max_concurrency": cell.point.concurrency,
+        "duration": figures.rates.duration_s,
         "completed": figures.requests.ok,
         "failed": figures.requests.failed,
-        "total_input_tokens": figures.total_input_tokens,
-        "total_output_tokens": figures.total_output_tokens,
-        "request_throughput": figures.requests_per_s,
-        "request_goodput": cell.slo.as_ref().map(|slo| slo.goodput_per_s),
-        "output_throughput": figures.output_tokens_per_s,
-        "total_token_throughput": figures.input_tokens_per_s.zip(figures.output_tokens_per_s).map(|(input, output)| input + output),
-        "max_output_tokens_per_s": cell.series.iter().filter(|bin| bin.duration_s >= 1.0).map(|bin| bin.tokens_per_s).reduce(f64::max),
+        "total_input_tokens": figures.totals.input,
+        "total_output_tokens": figures.totals.output,
+        "request_throughput": figures.rates.requests_per_s,
+        "request_goodput": cell.verdicts.slo.as_ref().map(|slo| slo.goodput_per_s),
+        "output_throughput": figures.rates.output_tokens_per_s,
+        "total_token_throughput": figures.rates.input_tokens_per_s.zip(figures.rates.output_tokens_per_s).map(|(input, output)| input + output),
+        "max_output_tokens_per_s": cell.detail.series.iter().filter(|bin| bin.duration_s >= 1.0).map(|bin| bin.tokens_per_s).reduce(f64::max),
         "max_concurrent_requests": cell.peak_in_flight,
     });
     fields.as_object().into_iter().flatten().for_each(|(name, value)| result[name] = value.clone());
     for (name, figure) in [
-        ("ttft", figures.ttft_ms),
-        ("tpot", figures.tpot_ms),
-        ("itl", figures.itl_ms),
-        ("e2el", figures.e2e_ms),
+        ("ttft", figures.of(&TTFT)),
+        ("tpot", figures.of(&TPOT)),
+        ("itl", figures.stream.itl_ms),
+        ("e2el", figures.of(&E2E)),
     ] {
         let values = figure.map(|figure| {
             [figure.mean, figure.p50, figure.std, figure.p50, figure.p90, figure.p95, figure.p99]

@@ -61,126 +61,121 @@ pub fn complete(client: &Client, target: &Target, body: Bytes) -> Result<Reply, 
     }
 }
 
-impl Check {
-    /// Checks the server, trying again for as long as the target allows while it seems to be
-    /// loading. `waiting` is called between tries, and returns false to give up.
-    pub fn run(
-        client: &Client,
-        target: &Target,
-        model: Option<&str>,
-        secrets: &Secrets,
-        mut waiting: impl FnMut() -> bool,
-    ) -> Self {
-        let deadline = clock::now() + target.wait.0;
-        loop {
-            let check = Self::once(client, target, model, secrets);
-            let loading = check.error.as_ref().is_some_and(|failure| {
-                matches!(failure.kind, FailureKind::Connect | FailureKind::Network)
-                    || matches!(failure.http_status, Some(502..=504))
-            });
-            if !loading || clock::now() >= deadline || client.interrupt.is_raised() || !waiting() {
-                return check;
-            }
-            std::thread::sleep(Duration::from_millis(100));
+/// Checks the server, trying again for as long as the target allows while it seems to be
+/// loading. `waiting` is called between tries, and returns false to give up.
+pub fn run(
+    client: &Client,
+    target: &Target,
+    model: Option<&str>,
+    secrets: &Secrets,
+    mut waiting: impl FnMut() -> bool,
+) -> Check {
+    let deadline = clock::now() + target.wait.0;
+    loop {
+        let check = once(client, target, model, secrets);
+        let loading = check.error.as_ref().is_some_and(|failure| {
+            matches!(failure.kind, FailureKind::Connect | FailureKind::Network)
+                || matches!(failure.http_status, Some(502..=504))
+        });
+        if !loading || clock::now() >= deadline || client.interrupt.is_raised() || !waiting() {
+            return check;
         }
+        std::thread::sleep(Duration::from_millis(100));
     }
+}
 
-    /// The template of requests to this server, with those of its fields that `wanted` allows.
-    pub fn template(&self, target: &Target, wanted: impl Fn(Field) -> bool) -> Template {
-        Template {
-            api: target.api,
-            model: self.identity.model.clone().unwrap_or_else(|| "default".to_owned()),
-            stream: target.stream,
-            fields: self.fields.iter().copied().filter(|&field| wanted(field)).collect(),
-            generation: generation_fields(Generation::default()),
-            extra: target.extra_body.clone(),
-        }
+/// The template of requests to this server, with those of its fields that `wanted` allows.
+pub fn template(check: &Check, target: &Target, wanted: impl Fn(Field) -> bool) -> Template {
+    Template {
+        api: target.api,
+        model: check.identity.model.clone().unwrap_or_else(|| "default".to_owned()),
+        stream: target.stream,
+        fields: check.fields.iter().copied().filter(|&field| wanted(field)).collect(),
+        generation: generation_fields(Generation::default()),
+        extra: target.extra_body.clone(),
     }
+}
 
-    fn once(client: &Client, target: &Target, model: Option<&str>, secrets: &Secrets) -> Self {
-        let mut check = Self::default();
-        check.identity.url = client.endpoint.address.to_string();
-        match check.examine(client, target, model) {
-            Ok(trial) => (check.ok, check.trial) = (true, Some(trial)),
-            Err(Refusal { failure, body }) => {
-                check.likely_cause = Some(likely_cause(&failure, &check.identity));
-                check.body =
-                    (!body.is_empty()).then(|| secrets.scrub(&String::from_utf8_lossy(&body)));
-                check.error = Some(Failure { message: secrets.scrub(&failure.message), ..failure });
-            }
+fn once(client: &Client, target: &Target, model: Option<&str>, secrets: &Secrets) -> Check {
+    let mut check = Check::default();
+    check.identity.url = client.endpoint.address.to_string();
+    match examine(&mut check, client, target, model) {
+        Ok(trial) => (check.ok, check.trial) = (true, Some(trial)),
+        Err(Refusal { failure, body }) => {
+            check.likely_cause = Some(likely_cause(&failure, &check.identity));
+            check.body = (!body.is_empty()).then(|| secrets.scrub(&String::from_utf8_lossy(&body)));
+            check.error = Some(Failure { message: secrets.scrub(&failure.message), ..failure });
         }
-        check
     }
+    check
+}
 
-    fn examine(
-        &mut self,
-        client: &Client,
-        target: &Target,
-        model: Option<&str>,
-    ) -> Result<Trial, Refusal> {
-        let identify = || {
-            discovery::identify(client, target, model)
-                .map_err(|failure| Refusal { failure, body: Vec::new() })
-        };
-        let retries_before = client.retries();
-        self.identity = identify()?;
-        let outcome = self.negotiate(client, target);
-        let is_ready = match &outcome {
-            Ok(_) => true,
-            // A 404 is what a trial gets that could not name the model.
-            Err(refusal) => {
-                refusal.is_about_the_request() || refusal.failure.http_status == Some(404)
-            }
-        };
-        if !is_ready || client.retries() == retries_before {
-            return outcome;
-        }
-        // A server that was not ready at first may have said little of itself then.
-        let Ok(later) = identify() else { return outcome };
-        if later == self.identity || later.models.is_empty() {
-            return outcome;
-        }
-        *self = Self { identity: later, ..Self::default() };
-        self.negotiate(client, target)
+fn examine(
+    check: &mut Check,
+    client: &Client,
+    target: &Target,
+    model: Option<&str>,
+) -> Result<Trial, Refusal> {
+    let identify = || {
+        discovery::identify(client, target, model)
+            .map_err(|failure| Refusal { failure, body: Vec::new() })
+    };
+    let retries_before = client.retries();
+    check.identity = identify()?;
+    let outcome = negotiate(check, client, target);
+    let is_ready = match &outcome {
+        Ok(_) => true,
+        // A 404 is what a trial gets that could not name the model.
+        Err(refusal) => refusal.is_about_the_request() || refusal.failure.http_status == Some(404),
+    };
+    if !is_ready || client.retries() == retries_before {
+        return outcome;
     }
+    // A server that was not ready at first may have said little of itself then.
+    let Ok(later) = identify() else { return outcome };
+    if later == check.identity || later.models.is_empty() {
+        return outcome;
+    }
+    *check = Check { identity: later, ..Check::default() };
+    negotiate(check, client, target)
+}
 
-    /// Tries all the dialect's fields. If they are refused, starts from none and adds them back
-    /// one by one, since the wording of such refusals differs from server to server.
-    fn negotiate(&mut self, client: &Client, target: &Target) -> Result<Trial, Refusal> {
-        let wanted = self.identity.kind.fields();
-        self.fields = wanted.clone();
-        match self.try_request(client, target) {
-            Err(refusal) if refusal.is_about_the_request() => self.fields.clear(),
-            outcome => return outcome,
-        }
-        let mut trial = match self.try_request(client, target) {
-            Err(refusal) if refusal.failure.message.contains(Field::MaxCompletionTokens.name()) => {
-                self.fields.insert(Field::MaxCompletionTokens);
-                self.try_request(client, target)?
-            }
-            outcome => outcome?,
-        };
-        for field in wanted {
-            self.fields.insert(field);
-            match self.try_request(client, target) {
-                Ok(better) => trial = better,
-                Err(refusal) if refusal.is_about_the_request() => {
-                    self.fields.remove(&field);
-                    self.left_out.insert(field);
-                }
-                Err(refusal) => return Err(refusal),
-            }
-        }
-        Ok(trial)
+/// Tries all the dialect's fields. If they are refused, starts from none and adds them back
+/// one by one, since the wording of such refusals differs from server to server.
+fn negotiate(check: &mut Check, client: &Client, target: &Target) -> Result<Trial, Refusal> {
+    let wanted = check.identity.kind.fields();
+    check.fields = wanted.clone();
+    match try_request(check, client, target) {
+        Err(refusal) if refusal.is_about_the_request() => check.fields.clear(),
+        outcome => return outcome,
     }
+    let mut trial = match try_request(check, client, target) {
+        Err(refusal) if refusal.failure.message.contains(Field::MaxCompletionTokens.name()) => {
+            check.fields.insert(Field::MaxCompletionTokens);
+            try_request(check, client, target)?
+        }
+        outcome => outcome?,
+    };
+    for field in wanted {
+        check.fields.insert(field);
+        match try_request(check, client, target) {
+            Ok(better) => trial = better,
+            Err(refusal) if refusal.is_about_the_request() => {
+                check.fields.remove(&field);
+                check.left_out.insert(field);
+            }
+            Err(refusal) => return Err(refusal),
+        }
+    }
+    Ok(trial)
+}
 
-    fn try_request(&self, client: &Client, target: &Target) -> Result<Trial, Refusal> {
-        let salt = cache::salt(cache::choose(&self.fields, false), "check");
-        let prompt = Prompt::Text("Count from one to ten.".to_owned());
-        let ask = Ask { forced: true, salt, ..Ask::new(prompt) }.limited_to(TRIAL_TOKENS);
-        let start = clock::now();
-        let reply = complete(client, target, self.template(target, |_| true).body(&ask))?;
-        let took_ms = (clock::now() - start) as f64 / MILLISECOND as f64;
-        Ok(Trial { input_tokens: reply.input_tokens, output_tokens: reply.output_tokens, took_ms })
-    }
+fn try_request(check: &Check, client: &Client, target: &Target) -> Result<Trial, Refusal> {
+    let salt = cache::salt(cache::choose(&check.fields, false), "check");
+    let prompt = Prompt::Text("Count from one to ten.".to_owned());
+    let ask = Ask { forced: true, salt, ..Ask::new(prompt) }.limited_to(TRIAL_TOKENS);
+    let start = clock::now();
+    let reply = complete(client, target, template(check, target, |_| true).body(&ask))?;
+    let took_ms = (clock::now() - start) as f64 / MILLISECOND as f64;
+    Ok(Trial { input_tokens: reply.input_tokens, output_tokens: reply.output_tokens, took_ms })
 }

@@ -1,6 +1,6 @@
 //! A server that has been checked, and what has been learnt of it.
 
-use super::check::complete;
+use super::check::{self, complete};
 use super::ruler::ServerRuler;
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
@@ -115,7 +115,7 @@ impl<'a> Session<'a> {
             let check = if never_started {
                 Check::default()
             } else {
-                Check::run(&self.client, self.target, model.as_deref(), self.secrets, waiting)
+                check::run(&self.client, self.target, model.as_deref(), self.secrets, waiting)
             };
             match process
                 .as_mut()
@@ -190,7 +190,7 @@ impl<'a> Session<'a> {
         }
         let template = Template {
             generation: generation_fields(work.generation),
-            ..check.template(target, |field| wants(work, field))
+            ..check::template(check, target, |field| wants(work, field))
         };
         let (kind, context) = (check.identity.kind, check.identity.context);
         let skipped = |reason: String| {

@@ -12,7 +12,7 @@ pub mod truth;
 
 use crate::error::usage;
 use crate::model::span::Span;
-use crate::model::{length, number};
+use crate::model::{length, numeral};
 use anyhow::Result;
 use clap::{Parser, value_parser};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -76,11 +76,11 @@ pub struct Settings {
     pub step_per_request: Span,
 
     /// The power of the batch size by which a step grows; GPUs have about 0.7
-    #[arg(long, value_name = "POWER", default_value_t = 1.0, value_parser = number::share)]
+    #[arg(long, value_name = "POWER", default_value_t = 1.0, value_parser = numeral::share)]
     pub batch_exponent: f64,
 
     /// How far each step's time may be from its mean, either way
-    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = number::share)]
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = numeral::share)]
     pub jitter: f64,
 
     /// Tokens drafted in each step; 0 turns speculation off
@@ -88,7 +88,7 @@ pub struct Settings {
     pub draft_tokens: u32,
 
     /// The chance that a drafted token is accepted, if those before it were
-    #[arg(long, value_name = "SHARE", default_value_t = 0.7, value_parser = number::share)]
+    #[arg(long, value_name = "SHARE", default_value_t = 0.7, value_parser = numeral::share)]
     pub acceptance: f64,
 
     /// Record in this file when each request was really received and each token written

@@ -2,6 +2,7 @@
 
 use super::prometheus::{self, Series};
 use crate::model::sample::EngineReading;
+use std::collections::BTreeMap;
 
 /// Our name, then the engines' names without their prefixes. The first that a page has is used.
 const NAMES: &[(&str, &[&str])] = &[
@@ -56,7 +57,7 @@ pub fn read(page: &str, model: Option<&str>) -> Option<EngineReading> {
         }
         found
     };
-    let mut reading = EngineReading::new();
+    let mut reading = BTreeMap::<String, f64>::new();
     let mut add = |name: String, value: f64| *reading.entry(name).or_default() += value;
     for (ours, theirs) in NAMES {
         let found = theirs
@@ -101,7 +102,7 @@ pub fn read(page: &str, model: Option<&str>) -> Option<EngineReading> {
         add("input_total".into(), cached.value);
     }
     reading.retain(|_, value| value.is_finite());
-    (!reading.is_empty()).then_some(reading)
+    (!reading.is_empty()).then_some(EngineReading(reading))
 }
 
 fn without_prefix(mut series: Series) -> Option<Series> {
@@ -117,7 +118,7 @@ mod tests {
 
     fn values<const N: usize>(page: &str, names: [&str; N]) -> [f64; N] {
         let reading = read(page, Some("m")).unwrap();
-        names.map(|name| reading[name])
+        names.map(|name| reading.0[name])
     }
 
     #[test]

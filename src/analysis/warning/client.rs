@@ -1,6 +1,7 @@
 //! Warnings about the client itself.
 
-use crate::analysis::result::CellResult;
+use crate::analysis::client::{evidence_against, late_events};
+use crate::model::results::cell::CellResult;
 
 /// No more pauses than this are listed one by one.
 const MOST_NAMED_PAUSES: usize = 4;
@@ -30,7 +31,7 @@ fn paused(pauses_s: &[f64]) -> Option<String> {
 }
 
 fn fell_behind(cell: &CellResult) -> Option<String> {
-    let evidence = cell.client.evidence_against(&cell.figures, cell.settings.load.is_open());
+    let evidence = evidence_against(&cell.client, &cell.figures, cell.settings.load.is_open());
     (!evidence.is_empty()).then(|| {
         let remedy = "Give it cores of its own with --cpus, more --threads, or another machine";
         format!(
@@ -41,7 +42,7 @@ fn fell_behind(cell: &CellResult) -> Option<String> {
 }
 
 fn timed_late(cell: &CellResult) -> Option<String> {
-    let late = cell.client.late_events()?;
+    let late = late_events(&cell.client)?;
     Some(format!("In the client, {late}. Give it cores of its own with --cpus."))
 }
 

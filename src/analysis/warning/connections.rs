@@ -1,7 +1,7 @@
 //! Warnings about the connections between the client and the server.
 
-use crate::analysis::result::CellResult;
 use crate::model::failure::{Failure, OWN_LIMIT};
+use crate::model::results::cell::CellResult;
 
 pub fn own_limit(cell: &CellResult) -> Option<String> {
     let is_own = |failure: &Failure| failure.message.starts_with(OWN_LIMIT);

@@ -1,6 +1,9 @@
 //! Warnings that come from looking inside the server.
 
-use crate::analysis::result::CellResult;
+use crate::analysis::gpu::held_back;
+use crate::model::metric::E2E;
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::Gauge;
 
 pub fn other_traffic(cell: &CellResult) -> Option<String> {
     let metrics = cell
@@ -35,7 +38,7 @@ pub fn counters_differ(cell: &CellResult) -> Option<String> {
 
 pub fn throttled(cell: &CellResult) -> Option<String> {
     let (gpu, (reason, share)) =
-        cell.gpu.as_ref()?.devices.iter().find_map(|gpu| Some((gpu, gpu.held_back()?)))?;
+        cell.gpu.as_ref()?.devices.iter().find_map(|gpu| Some((gpu, held_back(gpu)?)))?;
     Some(format!(
         "GPU {} was throttled ({}) for {:.0}% of the time, so these figures may not repeat. Check \
          its cooling and power limit.",
@@ -81,16 +84,19 @@ pub fn gpus_idle(cell: &CellResult) -> Option<String> {
 }
 
 pub fn drift(cell: &CellResult) -> Option<String> {
-    let (steady, e2e) =
-        cell.steady.as_ref().zip(cell.figures.e2e_ms).filter(|_| !cell.settings.load.is_open())?;
+    let (steady, e2e) = cell
+        .steady
+        .as_ref()
+        .zip(cell.figures.of(&E2E))
+        .filter(|_| !cell.settings.load.is_open())?;
     let third = steady.duration_s / 3.0;
     let rate = |from: f64| {
         let bins = cell
+            .detail
             .series
             .iter()
             .filter(|bin| (from..from + third - bin.duration_s).contains(&bin.start_s));
-        crate::analysis::distribution::Level::of(bins.map(|bin| bin.tokens_per_s))
-            .map(|level| level.mean)
+        Gauge::of(bins.map(|bin| bin.tokens_per_s)).map(|level| level.mean)
     };
     // A shorter third would show the waves of a closed loop, and not a trend.
     let (first, last) = rate(steady.start_s)

@@ -1,14 +1,14 @@
 //! Warnings about the load that was offered, and whether the server kept up with it.
 
-use crate::analysis::result::CellResult;
-use crate::analysis::standing::Standing;
-use crate::analysis::verdict::{Doubt, Verdict};
 use crate::model::folder::CellStatus;
+use crate::model::metric::{E2E, E2E_PLANNED};
+use crate::model::results::cell::CellResult;
+use crate::model::results::verdict::{Doubt, Standing, Verdict};
 
 /// Warm-up requests may have filled the slots, but they are not what is measured.
 pub fn load_not_reached(cell: &CellResult) -> Option<String> {
     let slots = cell.settings.load.closed_slots()?;
-    let sent = cell.measured_jobs;
+    let sent = cell.jobs.measured;
     let jobs = if cell.turns.is_empty() { "requests" } else { "conversations" };
     (cell.status == CellStatus::Ok && sent < slots.into()).then(|| {
         format!(
@@ -19,8 +19,8 @@ pub fn load_not_reached(cell: &CellResult) -> Option<String> {
 }
 
 pub fn backlog(cell: &CellResult) -> Option<String> {
-    let limit = cell.concurrency.filter(|_| cell.settings.load.is_open())?;
-    let (sent, planned) = cell.figures.e2e_ms.zip(cell.figures.e2e_planned_ms)?;
+    let limit = cell.point.concurrency.filter(|_| cell.settings.load.is_open())?;
+    let (sent, planned) = cell.figures.of(&E2E).zip(cell.figures.of(&E2E_PLANNED))?;
     let lag = cell.client.send_lag_ms.map_or(0.0, |lag| lag.mean);
     (planned.mean - lag > 1.1 * sent.mean).then(|| {
         format!(
@@ -34,19 +34,19 @@ pub fn backlog(cell: &CellResult) -> Option<String> {
 }
 
 pub fn not_sustained(cell: &CellResult) -> Option<String> {
-    let message = if cell.standing == Standing::Refused {
+    let message = if cell.verdicts.standing == Standing::Refused {
         "Too many requests failed for this load to count as sustained. Lower it, or use --rate auto."
     } else {
         "The backlog kept growing, so this load is more than the server can do, and its latencies \
          depend on how long it ran. Lower it, or use --rate auto."
     };
-    (cell.sustained == Some(Verdict::No)).then(|| message.to_owned())
+    (cell.verdicts.sustained == Some(Verdict::No)).then(|| message.to_owned())
 }
 
 pub fn inconclusive(cell: &CellResult) -> Option<String> {
-    let on_rate = cell.sustained.and_then(Verdict::doubt);
-    let on_slo = cell.slo.as_ref().and_then(|slo| slo.met.doubt());
-    let (question, doubt) = match (on_rate, on_slo, cell.standing.doubt()) {
+    let on_rate = cell.verdicts.sustained.and_then(Verdict::doubt);
+    let on_slo = cell.verdicts.slo.as_ref().and_then(|slo| slo.met.doubt());
+    let (question, doubt) = match (on_rate, on_slo, cell.verdicts.standing.doubt()) {
         // These cells show their status instead of figures.
         (.., Some(Doubt::NotMeasured | Doubt::OneShard)) => return None,
         (_, Some(doubt), _) => ("Whether this load meets the SLO", doubt),

@@ -1,4 +1,4 @@
-//! Reasons to doubt a cell. Each says what was seen, the likely cause and what to change.
+//! The rules that raise warnings about a cell.
 
 mod client;
 mod connections;
@@ -6,59 +6,15 @@ mod inside;
 mod load;
 mod replies;
 
-use super::result::CellResult;
+use crate::model::results::cell::CellResult;
+use crate::model::results::warning::{Code, Warning};
 use crate::model::text::shorten;
 pub use client::held_back_the_load;
 pub use connections::own_limit;
 use replies::some_replies;
-use serde::Serialize;
 
 /// With fewer requests than this, p99 is little more than the maximum.
 const ENOUGH_FOR_P99: u64 = 100;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Code {
-    RequestsFailed,
-    ClientBound,
-    LoadNotReached,
-    Backlog,
-    Censored,
-    Buffered,
-    TokensEstimated,
-    ShortOutput,
-    NoAnswer,
-    Repetition,
-    CacheHits,
-    CacheMisses,
-    InputLength,
-    RowsUnsendable,
-    OtherTraffic,
-    CountersDiffer,
-    Throttled,
-    GpuLost,
-    GpusUnread,
-    GpusIdle,
-    SentAgain,
-    Drift,
-    SyntheticSpeculation,
-    FieldsLeftOut,
-    NotSustained,
-    /// About a cell, a curve or a gate.
-    Inconclusive,
-    FewSamples,
-    OneShard,
-    /// These two are about a curve, and the last about a comparison.
-    ServerCap,
-    StillRising,
-    Unfair,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Warning {
-    pub code: Code,
-    pub message: String,
-}
 
 type Rule = fn(&CellResult) -> Option<String>;
 
@@ -144,7 +100,7 @@ fn cache_hits(cell: &CellResult) -> Option<String> {
 fn cache_misses(cell: &CellResult) -> Option<String> {
     let work = &cell.settings.work;
     let mean_input =
-        (cell.figures.total_input_tokens.checked_div(cell.figures.requests.ok)? as u32).max(1);
+        (cell.figures.totals.input.checked_div(cell.figures.requests.ok)? as u32).max(1);
     let shared =
         work.shared_prefix().map(|prefix| f64::from(prefix.of(mean_input)) / f64::from(mean_input));
     let expected = (work.cache == crate::model::work::Cache::Warm).then_some(1.0).or(shared)?;

@@ -1,6 +1,7 @@
 //! Warnings about what the replies held, and how they arrived.
 
-use crate::analysis::result::CellResult;
+use crate::model::metric::E2E;
+use crate::model::results::cell::CellResult;
 
 /// A body's end is worth a word if it typically comes this late, and adds this share to a request.
 const LATE_END_MS: f64 = 10.0;
@@ -24,9 +25,9 @@ pub fn buffered(cell: &CellResult) -> Option<String> {
 
 fn late_ends(cell: &CellResult) -> Option<String> {
     // Without a limit on requests in flight, nothing waits for a body to end.
-    cell.concurrency?;
+    cell.point.concurrency?;
     let wait = cell.client.end_wait_ms?.p50;
-    if wait < LATE_END_MS.max(LATE_END_SHARE * cell.figures.e2e_ms?.mean) {
+    if wait < LATE_END_MS.max(LATE_END_SHARE * cell.figures.of(&E2E)?.mean) {
         return None;
     }
     Some(format!(
@@ -46,7 +47,7 @@ pub fn tokens_estimated(cell: &CellResult) -> Option<String> {
 
 pub fn short_output(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.short, cell)?;
-    let mean = cell.figures.total_output_tokens / cell.figures.requests.ok;
+    let mean = cell.figures.totals.output / cell.figures.requests.ok;
     Some(format!(
         "{which} were shorter than asked, and the mean was {mean} tokens; the figures use the \
          real lengths. The server ignores ignore_eos, or its context is full: check \

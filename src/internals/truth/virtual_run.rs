@@ -2,10 +2,10 @@
 
 use super::model::Model;
 use super::virtual_cell;
-use crate::analysis::compare::gate::Gate;
-use crate::analysis::compare::{Comparison, Measured, Request};
-use crate::analysis::result::CellResult;
-use crate::analysis::{self, curve};
+use crate::analysis;
+use crate::answers::compare::gate::Gate;
+use crate::answers::compare::{Answered, Comparison, Measured};
+use crate::answers::{self, curve};
 use crate::campaign::referee::Referee;
 use crate::campaign::search::{self, Aim};
 use crate::model::account::Account;
@@ -13,6 +13,7 @@ use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::Status;
+use crate::model::results::cell::CellResult;
 use crate::plan::file::{Arm, flags};
 use crate::plan::settings::Settings;
 use crate::plan::{Plan, Scenario};
@@ -65,12 +66,12 @@ fn cells(measured: &[Measured]) -> Vec<CellResult> {
 impl Ran {
     /// `results.json`.
     pub fn results(&self) -> Value {
-        serde_json::to_value(analysis::results(cells(&self.measured))).expect("results serialise")
+        serde_json::to_value(answers::results(cells(&self.measured))).expect("results serialise")
     }
 
     /// What is printed, as one line.
     pub fn text(&self) -> String {
-        let summary = Summary::new(&analysis::results(cells(&self.measured)));
+        let summary = Summary::new(&answers::results(cells(&self.measured)));
         terminal::summary(&summary).split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
@@ -130,7 +131,7 @@ impl VirtualRun<'_> {
             records.iter().cloned().for_each(each);
             Ok(())
         });
-        let mut requests: Vec<Request> = records.into_iter().filter_map(Request::of).collect();
+        let mut requests: Vec<Answered> = records.into_iter().filter_map(Answered::of).collect();
         requests.sort_by_key(|request| request.key);
         self.measured.push(Measured { cell: cell.expect("the records are in memory"), requests });
     }

@@ -1,6 +1,6 @@
 //! Figures of a single request.
 
-use super::{Record, Unseen};
+use super::{Record, Status, Unseen};
 use crate::model::time::ms_of_micros;
 
 impl Record {
@@ -20,9 +20,15 @@ impl Record {
         ))
     }
 
-    /// How long it waited in the client, for a slot or otherwise.
-    pub fn wait_us(&self) -> u64 {
-        self.sent_us.unwrap_or(self.ended_us).saturating_sub(self.planned_us)
+    /// Itself, for a figure that a request which was cut off does not have.
+    pub fn if_finished(&self) -> Option<&Self> {
+        (self.status == Status::Ok).then_some(self)
+    }
+
+    /// A time from its send, with the wait in the client before that, for a slot or otherwise.
+    pub fn ms_from_planned(&self, from_sent_us: u64) -> f64 {
+        let wait_us = self.sent_us.unwrap_or(self.ended_us).saturating_sub(self.planned_us);
+        ms_of_micros(from_sent_us.saturating_add(wait_us))
     }
 
     /// From the first token event to the last.

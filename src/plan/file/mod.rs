@@ -7,7 +7,7 @@ mod slips;
 use super::settings::Settings;
 use crate::model::cell::{Labels, SCENARIO_LABEL};
 use crate::model::launch::{Launch, PORT};
-use crate::model::number;
+use crate::model::numeral;
 use anyhow::Result;
 use flags::Flags;
 use node::{Content, Node};
@@ -254,8 +254,9 @@ fn launch(
                     }
                 }
                 "min-free-memory-gb" => {
-                    launch.min_free_memory_gb =
-                        Some(number::positive(&node.text()?).map_err(|remedy| node.error(remedy))?)
+                    launch.min_free_memory_gb = Some(
+                        numeral::positive(&node.text()?).map_err(|remedy| node.error(remedy))?,
+                    )
                 }
                 _ => return Err(node.unknown(key, SERVER_KEYS.into_iter())),
             }

@@ -11,6 +11,7 @@ mod spelling;
 
 use super::file::flags;
 use crate::error::usage;
+use crate::report::vllm::ResultFile;
 use anyhow::Result;
 use clap::{Command, FromArgMatches};
 use line::Line;
@@ -43,17 +44,6 @@ pub struct Translation {
     pub result_file: Option<ResultFile>,
     /// The long names of the flags on the line that go to inferload's parser as they are.
     own_flags: Vec<String>,
-}
-
-/// Where `--save-result` writes, and what the file repeats of the line.
-pub struct ResultFile {
-    pub folder: PathBuf,
-    pub name: Option<PathBuf>,
-    pub appends: bool,
-    pub label: Option<String>,
-    pub backend: Option<String>,
-    pub model: Option<String>,
-    pub has_concurrency_limit: bool,
 }
 
 /// None if the words are a line of inferload's own. `run` is the parser of those.

@@ -2,7 +2,7 @@
 //! keys of plans too.
 
 use crate::model::load::{Arrival, Warmup};
-use crate::model::number;
+use crate::model::numeral;
 use crate::plan::settings::Settings;
 use crate::plan::slo::Slo;
 use crate::plan::units::{self, LoadValue};
@@ -38,7 +38,7 @@ fn request_rate(text: &str) -> Result<f64, String> {
 }
 
 fn burstiness(text: &str) -> Result<Arrival, String> {
-    match number::positive(text) {
+    match numeral::positive(text) {
         Ok(1.0) => Ok(Arrival::Poisson),
         _ if is_infinite(text) => Ok(Arrival::Constant),
         _ => format!("gamma:{text}").parse(),

@@ -3,10 +3,10 @@
 
 use super::sheet::{Row, Sheet};
 use super::summary::Summary;
-use crate::analysis::compare::Comparison;
-use crate::analysis::headline::Basis;
-use crate::analysis::result::Results;
+use crate::answers::compare::Comparison;
 use crate::model::group::group_by;
+use crate::model::results::Results;
+use crate::model::results::headline::Basis;
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
@@ -43,7 +43,7 @@ fn in_detail(results: &Results) -> HashSet<usize> {
             let cell = &results.cells[level.typical];
             let is_sweet = curve.sweet_spot.as_ref().is_some_and(|spot| spot.point == level.point);
             let rank = if is_sweet || cell.status.is_failure() { 0 } else { depth + 1 };
-            if !cell.series.is_empty() {
+            if !cell.detail.series.is_empty() {
                 ranked.push((rank, level.typical));
             }
         }
@@ -82,7 +82,7 @@ pub fn run(
             .iter()
             .filter(|_| cell.source.is_some() && results.curves.len() > 1)
             .for_each(|(name, value)| keys[name] = json!(value));
-        let bins = cell.series.iter().map(|bin| {
+        let bins = cell.detail.series.iter().map(|bin| {
             [
                 Some(bin.start_s + bin.duration_s / 2.0),
                 Some(bin.tokens_per_s),
@@ -95,9 +95,9 @@ pub fn run(
         let whole_row = &sheet.rows[level.typical];
         let row: Row =
             columns.iter().map(|&name| (name.clone(), json!(whole_row.get(name)))).collect();
-        let detail = detailed
-            .contains(&level.typical)
-            .then(|| json!({ "series": bins.collect::<Vec<_>>(), "timeline": cell.timeline }));
+        let detail = detailed.contains(&level.typical).then(
+            || json!({ "series": bins.collect::<Vec<_>>(), "timeline": cell.detail.timeline }),
+        );
         cells.push(json!({
             "row": row,
             "keys": keys,

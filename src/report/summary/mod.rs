@@ -1,19 +1,21 @@
 //! The compact view of a run: a heading, one table, and sentences. Every text format shows it.
 
-mod dimension;
+mod row_keys;
 mod tables;
 
 use super::table::Table;
-use crate::analysis::bottleneck::Cause;
-use crate::analysis::curve::{Curve, Level};
-use crate::analysis::headline::Basis;
-use crate::analysis::result::{CellResult, Results};
+use crate::answers;
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
+use crate::model::results::Results;
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::{Curve, Level};
+use crate::model::results::headline::Basis;
+use crate::model::results::warning::Cause;
 use crate::model::server::Identity;
 use crate::model::text::count;
-use dimension::{Dimension, dimensions, name};
 use itertools::Itertools;
+use row_keys::{RowKey, name};
 use tables::{breakdown, inside, table};
 
 /// Past this many, curves are counted instead of each being described.
@@ -55,9 +57,10 @@ impl Summary {
             .iter()
             .map(|(_, level)| results.cells[level.typical].clone())
             .collect::<Vec<_>>();
-        let dimensions = dimensions(cells);
-        let (mut answers, mut warnings) =
-            (super::answers::best_configurations(results), Vec::new());
+        let row_keys = row_keys::of(cells);
+        let mut answers: Vec<String> =
+            answers::ALL.iter().flat_map(|answer| answer.overview(results)).collect();
+        let mut warnings = Vec::new();
         let few = results.curves.len() <= MOST_CURVES;
         if !few {
             let by_status = group_by(&results.cells, |cell| cell.status.name())
@@ -87,21 +90,21 @@ impl Summary {
         if few {
             let curve_name = |curve: &Curve| {
                 let row = levels.iter().position(|(of, _)| std::ptr::eq(*of, curve));
-                name(row.unwrap_or(0), &dimensions).join(", ")
+                name(row.unwrap_or(0), &row_keys).join(", ")
             };
             let names: Vec<String> = results.curves.iter().map(curve_name).collect();
             answers.extend(by_curve(&results.curves, &names, |curve| {
-                super::answers::of_curve(curve, &results.cells)
+                answers::ALL
+                    .iter()
+                    .flat_map(|answer| answer.of_curve(curve, &results.cells))
+                    .collect()
             }));
             warnings.extend(by_curve(&results.curves, &names, |curve| {
-                let others = curve.warnings.iter().filter(|one| !super::answers::is_an_answer(one));
+                let others = curve.warnings.iter().filter(|one| !one.is_an_answer());
                 others.map(|warning| format!("Warning: {}", warning.message)).collect()
             }));
         }
-        if let [only] = cells {
-            answers.splice(..0, super::answers::of_cell(only));
-        }
-        answers.extend(super::answers::of_batches(results));
+        answers.extend(answers::ALL.iter().flat_map(|answer| answer.conclusion(results)));
         // A curve's own sentences say more about a slot limit than a cell's does.
         let explained = |row: usize, cause| {
             cause == Cause::Slots && levels[row].0.reached_sweet_spot().is_some()
@@ -114,14 +117,14 @@ impl Summary {
                 "Why it is slow",
                 group.iter().map(|(row, bottleneck)| (*row, &bottleneck.message)).collect(),
                 cells,
-                &dimensions,
+                &row_keys,
             ));
         }
         answers.extend(notes(cells, levels.iter().any(|(_, level)| level.cells.len() > 1)));
-        warnings.extend(troubles(&results.cells, &self::dimensions(&results.cells)));
+        warnings.extend(troubles(&results.cells, &row_keys::of(&results.cells)));
         let by_group = if let [cell] = cells { breakdown(cell) } else { Table::default() };
-        let tables = vec![table(cells, &levels, &dimensions), inside(cells, &dimensions), by_group];
-        Self { heading: heading(cells, &dimensions), tables, answers, warnings }
+        let tables = vec![table(cells, &levels, &row_keys), inside(cells, &row_keys), by_group];
+        Self { heading: heading(cells, &row_keys), tables, answers, warnings }
     }
 }
 
@@ -166,7 +169,7 @@ fn notes(cells: &[CellResult], repeated: bool) -> Vec<String> {
     measured().next().map(|_| rates.to_owned()).into_iter().chain(repeats).chain(cache).collect()
 }
 
-fn heading(cells: &[CellResult], dimensions: &[Dimension]) -> String {
+fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
     let servers = cells
         .iter()
         .filter(|cell| cell.server.identity.model.is_some())
@@ -183,11 +186,8 @@ fn heading(cells: &[CellResult], dimensions: &[Dimension]) -> String {
         )
     }];
     let fixed = |title: &str| {
-        let dimension = dimensions
-            .iter()
-            .rfind(|dimension| dimension.title == title)
-            .filter(|dimension| !dimension.varies())?;
-        Some(format!("{} {title}", dimension.values.first()?.as_ref()?))
+        let key = row_keys.iter().rfind(|key| key.title == title).filter(|key| !key.varies())?;
+        Some(format!("{} {title}", key.values.first()?.as_ref()?))
     };
     parts.extend(fixed("prompts"));
     let lengths: Vec<String> = ["in", "out"].into_iter().filter_map(fixed).collect();
@@ -200,13 +200,13 @@ fn sentence(
     kind: &str,
     group: Vec<(usize, &String)>,
     cells: &[CellResult],
-    dimensions: &[Dimension],
+    row_keys: &[RowKey],
 ) -> String {
     let (row, message) = group[0];
     if group.len() == cells.len() && group.iter().all(|other| other.1 == message) {
         return format!("{kind}: {message}");
     }
-    let settings = name(row, dimensions).into_iter();
+    let settings = name(row, row_keys).into_iter();
     let more = (group.len() > 1).then(|| format!("and {} more", group.len() - 1));
     format!(
         "{kind} ({}): {message}",
@@ -219,9 +219,9 @@ fn sentence(
 }
 
 /// One sentence for each kind of trouble.
-fn troubles(cells: &[CellResult], dimensions: &[Dimension]) -> Vec<String> {
+fn troubles(cells: &[CellResult], row_keys: &[RowKey]) -> Vec<String> {
     let sentence =
-        |kind: &str, group: Vec<(usize, &String)>| sentence(kind, group, cells, dimensions);
+        |kind: &str, group: Vec<(usize, &String)>| sentence(kind, group, cells, row_keys);
     let errors: Vec<_> = cells
         .iter()
         .enumerate()

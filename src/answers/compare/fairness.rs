@@ -1,10 +1,13 @@
 //! The ways in which two cells may not be comparable.
 
-use super::{Measured, Request, share_equal};
-use crate::analysis::result::CellResult;
-use crate::analysis::setup;
-use crate::analysis::warning::Code;
-use std::collections::BTreeSet;
+use super::{Answered, Measured, share_equal};
+use crate::model::dimension::{Aspect, differences};
+use crate::model::results::cell::CellResult;
+use crate::model::results::warning::Code;
+
+/// The settings that change how a reply is made.
+const GENERATION: [&str; 7] =
+    ["api", "stream", "temperature", "top_p", "top_k", "ignore_eos", "thinking"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Unfair {
@@ -24,25 +27,19 @@ pub fn unfairness(first: &Measured, second: &Measured, paired: bool) -> Vec<(Unf
     let means = |total: fn(&CellResult) -> u64| {
         [a, b].map(|cell| total(cell) as f64 / cell.figures.requests.ok.max(1) as f64)
     };
-    let (input, output) = (
-        means(|cell| cell.figures.total_input_tokens),
-        means(|cell| cell.figures.total_output_tokens),
-    );
+    let (input, output) =
+        (means(|cell| cell.figures.totals.input), means(|cell| cell.figures.totals.output));
     let apart = |[a, b]: [f64; 2]| (a - b).abs() > 0.1 * a.max(b);
     let hits = [a, b].map(|cell| cell.figures.cache_hit_rate.unwrap_or(0.0) * 100.0);
-    let counts_alike = |a: &Request, b: &Request| {
+    let counts_alike = |a: &Answered, b: &Answered| {
         a.key.1 > 1
             || a.input_tokens.zip(b.input_tokens).is_none_or(|(a, b)| a.abs_diff(b) <= a / 50)
     };
-    let changed: BTreeSet<String> =
-        setup::differences(&[a, b]).into_iter().map(|difference| difference.name).collect();
+    let changed = differences(&[a, b], |aspect| matches!(aspect, Aspect::Work(_)));
     let generation: Vec<&str> =
-        ["api", "stream", "temperature", "top_p", "top_k", "ignore_eos", "thinking"]
-            .into_iter()
-            .filter(|name| changed.contains(*name))
-            .collect();
+        GENERATION.into_iter().filter(|name| changed.iter().any(|one| one.name == *name)).collect();
     let load: Vec<String> =
-        setup::load_differences(&[a, b]).iter().map(ToString::to_string).collect();
+        differences(&[a, b], Aspect::is_manner_of_load).iter().map(ToString::to_string).collect();
     let doubted = [a, b].into_iter().flat_map(|cell| &cell.warnings).find(|warning| {
         matches!(
             warning.code,

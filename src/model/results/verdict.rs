@@ -103,13 +103,25 @@ impl Doubt {
     }
 }
 
-/// A count that chance seldom passes, where `expected` is usual and `margin` is how many standard
-/// deviations to allow. The square root of a count of rare events varies by a half, whatever its size.
-pub fn most_by_chance(expected: f64, margin: f64) -> f64 {
-    (expected.sqrt() + margin / 2.0).powi(2)
+/// Whether a cell can bear an answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    /// The server served the load, and the figures describe it.
+    Sound,
+    /// The server was working, and failed too many requests: the load is more than it takes.
+    Refused,
+    /// It says nothing of what the server can do.
+    Aside(Doubt),
 }
 
-/// Likewise, a count that chance seldom falls short of. It is negative if none is certain.
-pub fn least_by_chance(expected: f64, margin: f64) -> f64 {
-    (expected.sqrt() - margin / 2.0).max(0.0).powi(2) - 1.0
+impl Default for Standing {
+    fn default() -> Self {
+        Self::Aside(Doubt::NotMeasured)
+    }
+}
+
+impl Standing {
+    pub fn doubt(self) -> Option<Doubt> {
+        if let Self::Aside(doubt) = self { Some(doubt) } else { None }
+    }
 }

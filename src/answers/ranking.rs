@@ -1,11 +1,13 @@
 //! Each model's best configurations.
 
-use crate::analysis::headline::Basis;
-use crate::analysis::result::{CellResult, Results};
-use crate::analysis::scaling::TP_LABELS;
-use crate::model::cell::{SCENARIO_LABEL, SERVER_LABEL, fingerprint};
+use super::Answer;
+use crate::model::cell::{SCENARIO_LABEL, SERVER_LABEL, TP_LABELS};
+use crate::model::dimension::{Aspect, Dimensions};
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
+use crate::model::results::Results;
+use crate::model::results::cell::CellResult;
+use crate::model::results::headline::Basis;
 use crate::model::text::percent;
 
 /// What a configuration scores on a task that it could not run.
@@ -17,9 +19,13 @@ type Task<'a> = Vec<(String, &'a CellResult)>;
 
 /// For each model with several configurations, the best: by the geometric mean of its throughput
 /// against the best in each task.
-pub fn best_configurations(results: &Results) -> Vec<String> {
-    let by_model = group_by(&results.cells, |cell| cell.model());
-    by_model.iter().filter_map(|cells| of_model(cells)).collect()
+pub struct Ranking;
+
+impl Answer for Ranking {
+    fn overview(&self, results: &Results) -> Vec<String> {
+        let by_model = group_by(&results.cells, |cell| cell.model());
+        by_model.iter().filter_map(|cells| of_model(cells)).collect()
+    }
 }
 
 fn of_model(cells: &[&CellResult]) -> Option<String> {
@@ -35,7 +41,7 @@ fn of_model(cells: &[&CellResult]) -> Option<String> {
 
 fn contested_tasks<'a>(cells: &[&'a CellResult]) -> Vec<Task<'a>> {
     let tasks = group_by(cells.iter().copied(), |cell| {
-        fingerprint(&(&cell.settings.work, &cell.settings.load))
+        Dimensions::of(cell, |aspect| matches!(aspect, Aspect::Work(_) | Aspect::Load(_)))
     });
     // Scenarios that do the same task are rivals, as engines are. Others only divide up the tasks.
     let scenario = |cell: &'a CellResult| cell.settings.labels.get(SCENARIO_LABEL);
@@ -62,7 +68,7 @@ fn contested_tasks<'a>(cells: &[&'a CellResult]) -> Vec<Task<'a>> {
 /// A configuration that failed has lost. One whose cell says nothing has not, and voids the task.
 fn is_fair(task: &Task) -> bool {
     let says_nothing = |cell: &CellResult| match cell.status {
-        CellStatus::Ok | CellStatus::Interrupted => cell.standing.doubt().is_some(),
+        CellStatus::Ok | CellStatus::Interrupted => cell.verdicts.standing.doubt().is_some(),
         CellStatus::Failed | CellStatus::Oom | CellStatus::Skipped => false,
     };
     let cells = || task.iter().map(|&(_, cell)| cell);

@@ -2,15 +2,10 @@
 
 use super::fairness::Unfair;
 use super::ratio::Ratio;
-use super::{Comparison, Pair, Repeats, THROUGHPUT};
-use crate::analysis::distribution::Distribution;
-use crate::analysis::verdict::{Doubt, MOST_FAILURES, TOLERANCE, Verdict};
-
-/// The figures that are gated, each with the sign of a change for the worse.
-const GATED: [(&str, f64); 3] = [(THROUGHPUT, -1.0), ("ttft_ms", 1.0), ("tpot_ms", 1.0)];
-
-/// Where there is no TPOT, this shows the time for decoding.
-const WITHOUT_TPOT: &str = "e2e_ms";
+use super::{Comparison, Pair, Repeats};
+use crate::model::metric::{self, Better, E2E, Metric, THROUGHPUT, TPOT, TTFT};
+use crate::model::results::distribution::Distribution;
+use crate::model::results::verdict::{Doubt, MOST_FAILURES, TOLERANCE, Verdict};
 
 /// A latency is not known better than this many milliseconds, and so no gate waits for that.
 const RESOLUTION_MS: f64 = 1.0;
@@ -44,13 +39,13 @@ impl Side {
     pub(super) fn new(repeats: &Repeats) -> Self {
         let cells = || repeats.good.iter().map(|measured| &measured.cell);
         Self {
-            doubt: cells().find_map(|cell| cell.standing.doubt()),
-            sustained: cells().filter_map(|cell| cell.sustained).reduce(Verdict::and),
+            doubt: cells().find_map(|cell| cell.verdicts.standing.doubt()),
+            sustained: cells().filter_map(|cell| cell.verdicts.sustained).reduce(Verdict::and),
             failed_repeats: repeats.failed,
-            has_tpot: cells().all(|cell| cell.figures.tpot_ms.is_some()),
-            hung_share: cells().map(|cell| cell.hung_share).fold(0.0, f64::max),
-            ttfts: cells().filter_map(|cell| cell.figures.ttft_ms).collect(),
-            e2es: cells().filter_map(|cell| cell.figures.e2e_ms).collect(),
+            has_tpot: cells().all(|cell| cell.figures.of(&TPOT).is_some()),
+            hung_share: cells().map(|cell| cell.jobs.hung_share).fold(0.0, f64::max),
+            ttfts: cells().filter_map(|cell| cell.figures.of(&TTFT)).collect(),
+            e2es: cells().filter_map(|cell| cell.figures.of(&E2E)).collect(),
             starts: cells().map(|cell| cell.started_at.clone()).collect(),
         }
     }
@@ -130,21 +125,22 @@ impl Gate {
             }
             _ => {}
         }
-        for (figure, worse) in GATED {
-            if let Some(ratio) = pair.ratios.get(figure)
-                && !(figure == THROUGHPUT && kept_up)
+        for (metric, _) in metric::compared().filter(|(_, compared)| compared.is_gated) {
+            if let Some(ratio) = pair.ratios.get(metric)
+                && !(*metric == THROUGHPUT && kept_up)
             {
-                self.check_figure(pair, figure, ratio, worse);
+                self.check_figure(pair, metric, ratio);
             }
         }
-        self.check_tail(pair, "ttft_ms", [&baseline.ttfts, &other.ttfts]);
+        self.check_tail(pair, &TTFT, [&baseline.ttfts, &other.ttfts]);
         if replies_are_alike {
-            self.check_tail(pair, "e2e_ms", [&baseline.e2es, &other.e2es]);
+            self.check_tail(pair, &E2E, [&baseline.e2es, &other.e2es]);
         }
         if !baseline.has_tpot {
-            match pair.ratios.get(WITHOUT_TPOT) {
+            // E2E then shows the time for decoding.
+            match pair.ratios.get(&E2E) {
                 Some(ratio) if replies_are_alike => {
-                    self.check_figure(pair, WITHOUT_TPOT, ratio, 1.0);
+                    self.check_figure(pair, &E2E, ratio);
                 }
                 _ => {
                     self.doubts.push(format!("{name} has neither a TPOT nor replies of one length"))
@@ -155,7 +151,12 @@ impl Gate {
 
     /// A few very slow requests hardly move a geometric mean. One run may have met a passing pause,
     /// so it takes repeats to call them a regression.
-    fn check_tail(&mut self, pair: &Pair, figure: &str, [baseline, other]: [&[Distribution]; 2]) {
+    fn check_tail(
+        &mut self,
+        pair: &Pair,
+        metric: &Metric,
+        [baseline, other]: [&[Distribution]; 2],
+    ) {
         let slowest = baseline.iter().map(|one| one.max).fold(0.0, f64::max);
         let mean = baseline.iter().map(|one| one.mean).fold(0.0, f64::max);
         let allowed_mean = mean * (1.0 + self.allowed + TOLERANCE) + RESOLUTION_MS;
@@ -164,8 +165,8 @@ impl Gate {
             return;
         }
         let change = format!(
-            "the p99 of {figure} went from {:.0} to {:.0} at {}",
-            baseline[0].p99, other[0].p99, pair.name
+            "the p99 of {} went from {:.0} to {:.0} at {}",
+            metric.key, baseline[0].p99, other[0].p99, pair.name
         );
         if pair.repeated {
             self.regressions.push(change);
@@ -175,7 +176,9 @@ impl Gate {
         }
     }
 
-    fn check_figure(&mut self, pair: &Pair, figure: &str, ratio: &Ratio, worse: f64) {
+    fn check_figure(&mut self, pair: &Pair, metric: &Metric, ratio: &Ratio) {
+        let figure = metric.key;
+        let worse = if metric.better == Better::Higher { -1.0 } else { 1.0 };
         // These are logarithms, turned so that more is worse.
         let worsening = worse * ratio.logarithm.value;
         let threshold = worse * (worse * self.allowed).ln_1p();
@@ -183,7 +186,7 @@ impl Gate {
         // How far the truth may lie from the estimate without making the verdict wrong.
         let room = if is_past {
             worsening - (threshold - TOLERANCE).max(0.0)
-        } else if ["ttft_ms", WITHOUT_TPOT].contains(&figure) {
+        } else if [&TTFT, &E2E].contains(&metric) {
             threshold + TOLERANCE.max((RESOLUTION_MS / ratio.baseline).ln_1p()) - worsening
         } else {
             threshold + TOLERANCE - worsening

@@ -1,10 +1,11 @@
 //! The ratio of one figure between two set-ups, with its interval.
 
-use super::{Measured, Request};
-use crate::analysis::headline::Basis;
-use crate::analysis::interval::{Estimate, Mean};
-use crate::analysis::result::CellResult;
+use super::{Answered, Measured};
+use crate::analysis::interval::Mean;
 use crate::analysis::window::FEWEST_BLOCKS;
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::Estimate;
+use crate::model::results::headline::Basis;
 use serde::Serialize;
 use std::collections::HashSet;
 
@@ -16,7 +17,7 @@ const SMALLEST_DIFFERENCE: f64 = 0.02;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum Change {
     Higher,
     Lower,
     WithinNoise,
@@ -30,7 +31,7 @@ pub struct Ratio {
     pub baseline: f64,
     pub other: f64,
     pub ratio: Estimate,
-    pub verdict: Verdict,
+    pub verdict: Change,
     /// Of the ratio.
     #[serde(skip)]
     pub logarithm: Mean,
@@ -41,11 +42,11 @@ impl Ratio {
     fn new(baseline: f64, other: f64, difference: Mean) -> Self {
         let ratio = difference.estimate(f64::exp);
         let verdict = match ratio.low.zip(ratio.high) {
-            None => Verdict::Unknown,
-            Some(_) if difference.value.abs() < SMALLEST_DIFFERENCE => Verdict::WithinNoise,
-            Some((low, _)) if low > 1.0 => Verdict::Higher,
-            Some((_, high)) if high < 1.0 => Verdict::Lower,
-            Some(_) => Verdict::WithinNoise,
+            None => Change::Unknown,
+            Some(_) if difference.value.abs() < SMALLEST_DIFFERENCE => Change::WithinNoise,
+            Some((low, _)) if low > 1.0 => Change::Higher,
+            Some((_, high)) if high < 1.0 => Change::Lower,
+            Some(_) => Change::WithinNoise,
         };
         Self { baseline: baseline.exp(), other: other.exp(), ratio, verdict, logarithm: difference }
     }
@@ -124,9 +125,9 @@ pub fn of_requests(
     baseline: &[&Measured],
     other: &[&Measured],
     paired: bool,
-    figure: impl Fn(&Request) -> Option<f64>,
+    figure: impl Fn(&Answered) -> Option<f64>,
 ) -> Option<Ratio> {
-    let figure = |request: &Request| figure(request).filter(|&value| value > 0.0).map(f64::ln);
+    let figure = |request: &Answered| figure(request).filter(|&value| value > 0.0).map(f64::ln);
     let keys = |repeat: &&Measured| {
         repeat
             .requests

@@ -1,7 +1,6 @@
 //! Which of a cell's rates is its headline. Every table, chart and answer takes it from here.
 
-use super::result::CellResult;
-use super::standing::Standing;
+use super::cell::CellResult;
 use crate::model::folder::CellStatus;
 use serde::Serialize;
 
@@ -36,21 +35,10 @@ impl Headline {
             },
             None => Self {
                 basis: Basis::Whole,
-                output_tokens_per_s: cell.figures.output_tokens_per_s?,
-                requests_per_s: cell.figures.requests_per_s?,
+                output_tokens_per_s: cell.figures.rates.output_tokens_per_s?,
+                requests_per_s: cell.figures.rates.requests_per_s?,
             },
         })
-    }
-}
-
-impl CellResult {
-    pub fn throughput(&self) -> Option<f64> {
-        Some(self.headline?.output_tokens_per_s)
-    }
-
-    /// The headline, if the cell can bear an answer.
-    pub fn sound_headline(&self) -> Option<Headline> {
-        if self.standing == Standing::Sound { self.headline } else { None }
     }
 }
 

@@ -4,56 +4,61 @@ mod fairness;
 pub mod gate;
 pub mod ratio;
 
-use super::result::CellResult;
-use super::setup::{self, Difference};
-use super::verdict::Doubt;
-use super::warning::{Code, Warning};
+use crate::analysis::saved::analyse;
 use crate::model::cell::{Cell, fingerprint};
-use crate::model::folder::CellStatus;
+use crate::model::dimension::{self, Aspect, Difference, Dimensions, OfLoad, OfWork};
+use crate::model::folder::{CellFile, CellStatus};
 use crate::model::group::group_by;
+use crate::model::metric::{self, ACCEPTANCE, Metric, PER_USER, THROUGHPUT, TOKENS_PER_STEP};
 use crate::model::record::{Phase, Record, Status};
-use crate::model::time::ms_of_micros;
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution;
+use crate::model::results::verdict::Doubt;
+use crate::model::results::warning::{Code, Warning};
+use crate::store::{Folder, lines};
+use anyhow::Result;
 use fairness::{Unfair, unfairness};
 use gate::Side;
 use itertools::Itertools;
-use ratio::{Ratio, Verdict};
+use ratio::{Change, Ratio};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// A cell, with its successful requests in the order of the workload.
 pub struct Measured {
     pub cell: CellResult,
-    pub requests: Vec<Request>,
+    pub requests: Vec<Answered>,
 }
 
-pub struct Request {
+pub struct Answered {
     /// Its index and turn.
     pub key: (u64, u32),
     category: Option<String>,
-    ttft_ms: Option<f64>,
-    tpot_ms: Option<f64>,
-    answer_ms: Option<f64>,
-    e2e_ms: Option<f64>,
+    /// Of the metrics that are compared request by request.
+    values: Vec<(&'static Metric, f64)>,
     input_tokens: Option<u32>,
     output_hash: Option<String>,
 }
 
-impl Request {
+impl Answered {
     pub fn of(record: Record) -> Option<Self> {
-        (record.phase == Phase::Measure && record.status == Status::Ok).then(|| Self {
+        if record.phase != Phase::Measure || record.status != Status::Ok {
+            return None;
+        }
+        let compared = metric::of_requests().filter(|metric| metric.compared.is_some());
+        Some(Self {
             key: (record.index, record.turn.unwrap_or(1)),
-            ttft_ms: record.ttft_us().map(ms_of_micros),
-            tpot_ms: record.tpot_ms(),
-            answer_ms: record.answer_us.map(ms_of_micros),
-            e2e_ms: record.e2e_us().map(ms_of_micros),
+            values: compared
+                .filter_map(|metric| Some((metric, metric.of_request(&record)?)))
+                .collect(),
             input_tokens: record.input_tokens,
             category: record.category,
             output_hash: record.output_hash,
         })
     }
 
-    fn speed(&self) -> Option<f64> {
-        self.tpot_ms.map(|tpot| 1e3 / tpot)
+    fn value(&self, wanted: &Metric) -> Option<f64> {
+        self.values.iter().find(|(metric, _)| *metric == wanted).map(|&(_, value)| value)
     }
 }
 
@@ -84,8 +89,8 @@ pub struct Pair {
     pub paired: bool,
     /// Whether the intervals cover the change from one run to the next.
     pub repeated: bool,
-    pub ratios: BTreeMap<&'static str, Ratio>,
-    pub categories: BTreeMap<String, BTreeMap<&'static str, Ratio>>,
+    pub ratios: Ratios,
+    pub categories: BTreeMap<String, Ratios>,
     /// The share of replies that are the same, under greedy decoding.
     pub identical_outputs: Option<f64>,
     /// Of the baseline and the other.
@@ -98,21 +103,37 @@ pub struct Pair {
     sides: [Side; 2],
 }
 
-pub const THROUGHPUT: &str = "output_tokens_per_s";
-pub const PER_USER: &str = "per_user_tokens_per_s";
+pub type Ratios = BTreeMap<&'static Metric, Ratio>;
 
-/// What cells are matched by, the strictest first. The first that matches anything is used.
-const KEYS: [fn(&Cell) -> String; 6] = [
-    |cell| fingerprint(&(set_up(cell), cell.work.dataset(), lengths(cell), cell.load.describe())),
-    |cell| fingerprint(&(set_up(cell), lengths(cell), cell.load.describe())),
-    |cell| fingerprint(&(cell.work.dataset(), lengths(cell), cell.load.describe())),
-    |cell| fingerprint(&(lengths(cell), cell.load.describe())),
-    |cell| fingerprint(&(cell.work.dataset(), cell.load.describe())),
-    |cell| cell.load.describe(),
+/// What cells must have in common to be matched, beside the level of their load.
+#[derive(Clone, Copy)]
+struct Likeness {
+    /// Their labels, their model, and whether they think.
+    set_up: bool,
+    dataset: bool,
+    lengths: bool,
+}
+
+/// The strictest first. The first that matches anything is used.
+const LIKENESSES: [Likeness; 6] = [
+    Likeness { set_up: true, dataset: true, lengths: true },
+    Likeness { set_up: true, dataset: false, lengths: true },
+    Likeness { set_up: false, dataset: true, lengths: true },
+    Likeness { set_up: false, dataset: false, lengths: true },
+    Likeness { set_up: false, dataset: true, lengths: false },
+    Likeness { set_up: false, dataset: false, lengths: false },
 ];
 
-fn set_up(cell: &Cell) -> impl Serialize {
-    (&cell.labels, &cell.work.model, cell.work.generation.thinking)
+impl Likeness {
+    fn of(self, cell: &CellResult) -> Dimensions {
+        Dimensions::of(cell, |aspect| match aspect {
+            Aspect::Load(OfLoad::Level) => true,
+            Aspect::Label | Aspect::Work(OfWork::Model | OfWork::Thinking) => self.set_up,
+            Aspect::Work(OfWork::Dataset) => self.dataset,
+            Aspect::Work(OfWork::Length) => self.lengths,
+            _ => false,
+        })
+    }
 }
 
 fn lengths(cell: &Cell) -> String {
@@ -144,7 +165,7 @@ impl Repeats<'_> {
 
 fn levels(run: &[Measured]) -> Vec<Repeats<'_>> {
     let mut levels = Vec::new();
-    for mut good in group_by(run, |measured| KEYS[0](&measured.cell.settings)) {
+    for mut good in group_by(run, |measured| LIKENESSES[0].of(&measured.cell)) {
         let failed = good.iter().filter(|measured| measured.cell.status.is_failure()).count();
         good.retain(|measured| measured.cell.status == CellStatus::Ok);
         if !good.is_empty() {
@@ -155,13 +176,13 @@ fn levels(run: &[Measured]) -> Vec<Repeats<'_>> {
 }
 
 /// The places of the levels that are alone in their runs in having the same key, curve by curve.
-fn matching(ours: &[Repeats], theirs: &[Repeats], key: fn(&Cell) -> String) -> Vec<(usize, usize)> {
-    let alone = |levels: &[Repeats]| -> Vec<(String, usize)> {
-        let keyed = levels.iter().map(|level| key(&level.cell().settings)).zip(0..);
+fn matching(ours: &[Repeats], theirs: &[Repeats], likeness: Likeness) -> Vec<(usize, usize)> {
+    let alone = |levels: &[Repeats]| -> Vec<(Dimensions, usize)> {
+        let keyed = levels.iter().map(|level| likeness.of(level.cell())).zip(0..);
         let groups = group_by(keyed, |(key, _)| key.clone());
         groups.into_iter().filter(|same| same.len() == 1).flatten().collect()
     };
-    let partners: HashMap<String, usize> = alone(theirs).into_iter().collect();
+    let partners: HashMap<Dimensions, usize> = alone(theirs).into_iter().collect();
     let matched =
         alone(ours).into_iter().filter_map(|(key, place)| Some((place, *partners.get(&key)?)));
     let mut curves = group_by(matched, |&(place, _)| ours[place].curve());
@@ -191,7 +212,8 @@ impl Comparison {
     ) -> Self {
         let ours = levels(baseline);
         let theirs = levels(other);
-        let mut matchings = KEYS.into_iter().map(|key| matching(&ours, &theirs, key));
+        let mut matchings =
+            LIKENESSES.into_iter().map(|likeness| matching(&ours, &theirs, likeness));
         let matched = matchings.find(|matched| !matched.is_empty()).unwrap_or_default();
         let has_several_curves =
             matched.iter().map(|&(a, _)| ours[a].curve()).unique().collect::<Vec<_>>().len() > 1;
@@ -201,8 +223,8 @@ impl Comparison {
         for &(a, b) in &matched {
             let pair = Pair::new(&ours[a], &theirs[b], has_several_curves);
             let both = [ours[a].cell(), theirs[b].cell()];
-            differences.extend(setup::differences(&both));
-            differences.extend(setup::load_differences(&both));
+            differences.extend(dimension::differences(&both, Aspect::is_set_up));
+            differences.extend(dimension::differences(&both, Aspect::is_manner_of_load));
             unfair.extend(unfairness(ours[a].good[0], theirs[b].good[0], pair.paired));
             cells.push(pair);
         }
@@ -234,13 +256,13 @@ impl Comparison {
 fn speedup_end(curve: &[Pair]) -> Option<u32> {
     const SLIGHT_GAIN: f64 = 1.1;
     let throughput = |pair: &Pair| match pair.doubt() {
-        None => pair.ratios.get(THROUGHPUT).copied(),
+        None => pair.ratios.get(&THROUGHPUT).copied(),
         Some(_) => None,
     };
     // Without an interval there is only the estimate to go by.
     let gains = |ratio: Ratio| match ratio.verdict {
-        Verdict::Unknown => ratio.ratio.value > SLIGHT_GAIN,
-        verdict => verdict == Verdict::Higher,
+        Change::Unknown => ratio.ratio.value > SLIGHT_GAIN,
+        verdict => verdict == Change::Higher,
     };
     let has_ended = |ratio: Ratio| {
         !gains(ratio) && ratio.ratio.high.unwrap_or(ratio.ratio.value) <= SLIGHT_GAIN
@@ -269,50 +291,6 @@ impl Pair {
         let first = ours.cell();
         let second = theirs.cell();
         let paired = first.workload.fingerprint == second.workload.fingerprint;
-        let by_request = |figure: &dyn Fn(&Request) -> Option<f64>| {
-            ratio::of_requests(baseline, other, paired, figure)
-        };
-        let by_cell =
-            |figure: &dyn Fn(&CellResult) -> Option<f64>| ratio::of_cells(baseline, other, figure);
-        let reasons =
-            [first, second].iter().any(|cell| cell.figures.total_reasoning_tokens > Some(0));
-        let ratios = [
-            (THROUGHPUT, ratio::of_throughput(baseline, other)),
-            (PER_USER, by_request(&Request::speed)),
-            ("ttft_ms", by_request(&|request| request.ttft_ms)),
-            ("tpot_ms", by_request(&|request| request.tpot_ms)),
-            ("time_to_answer_ms", by_request(&|request| request.answer_ms.filter(|_| reasons))),
-            ("e2e_ms", by_request(&|request| request.e2e_ms)),
-            ("acceptance_rate", by_cell(&|cell| cell.speculation.as_ref()?.acceptance_rate)),
-            (
-                "tokens_per_step",
-                by_cell(&|cell| {
-                    Some(cell.figures.tokens_per_step?.mean)
-                        .filter(|_| first.speculation.is_some() || second.speculation.is_some())
-                }),
-            ),
-            ("memory_used_gb", by_cell(&|cell| cell.gpu.as_ref()?.memory_used_gb)),
-            ("joules_per_token", by_cell(&|cell| cell.gpu.as_ref()?.joules_per_token)),
-        ];
-        let present = |ratios: &[(&'static str, Option<Ratio>)]| {
-            ratios.iter().filter_map(|&(name, ratio)| Some((name, ratio?))).collect()
-        };
-        let category = |name: &String| {
-            let speed = by_request(&|request| {
-                request.speed().filter(|_| request.category.as_ref() == Some(name))
-            });
-            let acceptance =
-                by_cell(&|cell| cell.categories.get(name)?.speculation.as_ref()?.acceptance_rate);
-            let steps = by_cell(&|cell| Some(cell.categories.get(name)?.tokens_per_step?.mean));
-            (
-                name.clone(),
-                present(&[
-                    (PER_USER, speed),
-                    ("acceptance_rate", acceptance),
-                    ("tokens_per_step", steps),
-                ]),
-            )
-        };
         let greedy =
             [first, second].iter().all(|cell| cell.settings.work.generation.temperature == 0.0);
         // A tag in the text differs from run to run, and so may the replies.
@@ -333,18 +311,18 @@ impl Pair {
         };
         Self {
             name: names.chain([settings.load.describe()]).collect::<Vec<_>>().join(", "),
-            concurrency: first.concurrency,
-            rate: first.rate,
+            concurrency: first.point.concurrency,
+            rate: first.point.rate,
             baseline_cells: ids(baseline),
             other_cells: ids(other),
             paired,
             repeated: baseline.len() > 1 && other.len() > 1,
-            ratios: present(&ratios),
+            ratios: ratios(baseline, other, paired),
             categories: first
                 .categories
                 .keys()
                 .filter(|name| second.categories.contains_key(*name))
-                .map(category)
+                .map(|name| (name.clone(), ratios_in_category(name, baseline, other, paired)))
                 .collect(),
             identical_outputs: share_equal(baseline[0], other[0], |a, b| {
                 a.output_hash == b.output_hash
@@ -364,11 +342,48 @@ impl Pair {
     }
 }
 
+fn ratios(baseline: &[&Measured], other: &[&Measured], paired: bool) -> Ratios {
+    let mut ratios = Ratios::new();
+    for (metric, compared) in metric::compared() {
+        if !(compared.matters)(&baseline[0].cell) && !(compared.matters)(&other[0].cell) {
+            continue;
+        }
+        let ratio = if *metric == THROUGHPUT {
+            ratio::of_throughput(baseline, other)
+        } else if metric.is_of_requests() {
+            ratio::of_requests(baseline, other, paired, |request| request.value(metric))
+        } else {
+            ratio::of_cells(baseline, other, |cell| metric.value(cell))
+        };
+        ratios.extend(ratio.map(|ratio| (metric, ratio)));
+    }
+    ratios
+}
+
+fn ratios_in_category(
+    name: &String,
+    baseline: &[&Measured],
+    other: &[&Measured],
+    paired: bool,
+) -> Ratios {
+    let speed = ratio::of_requests(baseline, other, paired, |request| {
+        if request.category.as_ref() == Some(name) { request.value(&PER_USER) } else { None }
+    });
+    let acceptance = ratio::of_cells(baseline, other, |cell| {
+        cell.categories.get(name)?.speculation.as_ref()?.acceptance_rate
+    });
+    let steps = ratio::of_cells(baseline, other, |cell| {
+        Some(cell.categories.get(name)?.tokens_per_step?.mean)
+    });
+    let all = [(&PER_USER, speed), (&ACCEPTANCE, acceptance), (&TOKENS_PER_STEP, steps)];
+    all.into_iter().filter_map(|(metric, ratio)| Some((metric, ratio?))).collect()
+}
+
 /// The share of the prompts that both answered for which `equal` holds.
 fn share_equal(
     first: &Measured,
     second: &Measured,
-    equal: impl Fn(&Request, &Request) -> bool,
+    equal: impl Fn(&Answered, &Answered) -> bool,
 ) -> Option<f64> {
     let others: HashMap<_, _> =
         second.requests.iter().map(|request| (request.key, request)).collect();
@@ -377,10 +392,20 @@ fn share_equal(
         .iter()
         .filter_map(|request| Some(equal(request, others.get(&request.key)?)))
         .collect();
-    super::distribution::ratio(
-        verdicts.iter().filter(|&&same| same).count() as f64,
-        verdicts.len() as f64,
-    )
+    distribution::ratio(verdicts.iter().filter(|&&same| same).count() as f64, verdicts.len() as f64)
+}
+
+/// The cells of a folder, with their requests.
+pub fn read(folder: &Folder) -> Result<Vec<Measured>> {
+    let read = |file: &CellFile| {
+        let mut requests = Vec::new();
+        lines::read(&folder.requests_path(&file.id), |record| {
+            requests.extend(Answered::of(record))
+        })?;
+        requests.sort_by_key(|request| request.key);
+        Ok(Measured { cell: analyse(folder, file, None)?, requests })
+    };
+    folder.cells()?.iter().map(read).collect()
 }
 
 #[cfg(test)]
@@ -388,6 +413,7 @@ mod tests {
     use super::*;
     use crate::analysis::tests::{analyse_at, request};
     use crate::model::load::Load;
+    use crate::model::metric::TTFT;
     use crate::random::Random;
 
     /// A closed loop of 8 whose batches rise and fall together, and drift from one to the next.
@@ -404,7 +430,7 @@ mod tests {
             now += times().next_back().unwrap();
         }
         let cell = analyse_at(Load::closed(8), &records);
-        Measured { cell, requests: records.into_iter().filter_map(Request::of).collect() }
+        Measured { cell, requests: records.into_iter().filter_map(Answered::of).collect() }
     }
 
     #[test]
@@ -419,14 +445,14 @@ mod tests {
                 });
                 let ratios = Comparison::new(["a", "b"], &baseline, &other).cells.remove(0).ratios;
                 for (place, (name, truth)) in
-                    [(THROUGHPUT, speed), (PER_USER, speed), ("ttft_ms", 1.0 / speed)]
+                    [(&THROUGHPUT, speed), (&PER_USER, speed), (&TTFT, 1.0 / speed)]
                         .into_iter()
                         .enumerate()
                 {
                     let Ratio { ratio, verdict, .. } = ratios[name];
                     covered[place] +=
                         u64::from((ratio.low.unwrap()..ratio.high.unwrap()).contains(&truth));
-                    different[place] += u64::from(verdict != Verdict::WithinNoise);
+                    different[place] += u64::from(verdict != Change::WithinNoise);
                 }
             }
             println!(

@@ -1,6 +1,5 @@
 //! Summaries of many values.
 
-use hdrhistogram::Histogram;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -38,7 +37,8 @@ impl Distribution {
         Some(Self::new(values.len() as u64, mean, std, |share| quantile(values, share)))
     }
 
-    fn new(count: u64, mean: f64, std: f64, at: impl Fn(f64) -> f64) -> Self {
+    /// `at` gives the value at a share of the way through them.
+    pub fn new(count: u64, mean: f64, std: f64, at: impl Fn(f64) -> f64) -> Self {
         Self {
             count,
             mean,
@@ -54,12 +54,12 @@ impl Distribution {
 
 /// A gauge over some time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Level {
+pub struct Gauge {
     pub mean: f64,
     pub max: f64,
 }
 
-impl Level {
+impl Gauge {
     pub fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
         let (sum, count, max) = values.fold((0.0, 0.0, f64::MIN), |(sum, count, max), value| {
             (sum + value, count + 1.0, max.max(value))
@@ -68,45 +68,13 @@ impl Level {
     }
 }
 
-/// Values too many to keep, in thousandths of their unit. Percentiles are within 0.1%; the mean
-/// and the maximum are exact.
-pub struct Pooled {
-    histogram: Histogram<u64>,
-    sum: f64,
-    max: u64,
-}
-
-impl Default for Pooled {
-    fn default() -> Self {
-        Self {
-            histogram: Histogram::new(3).expect("three digits are a valid precision"),
-            sum: 0.0,
-            max: 0,
-        }
-    }
-}
-
-impl Pooled {
-    pub fn add(&mut self, thousandths: u64, times: u64) {
-        if times > 0 && self.histogram.record_n(thousandths, times).is_ok() {
-            self.sum += thousandths as f64 * times as f64;
-            self.max = self.max.max(thousandths);
-        }
-    }
-
-    pub fn distribution(&self) -> Option<Distribution> {
-        let count = self.histogram.len();
-        let at = |share: f64| {
-            let value = self.histogram.lowest_equivalent(self.histogram.value_at_quantile(share));
-            (if share < 1.0 { value } else { self.max }) as f64 / 1e3
-        };
-        Some(Distribution::new(
-            count,
-            ratio(self.sum / 1e3, count as f64)?,
-            self.histogram.stdev() / 1e3,
-            at,
-        ))
-    }
+/// A value with its 95% interval.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Estimate {
+    pub value: f64,
+    /// Null if there were too few units.
+    pub low: Option<f64>,
+    pub high: Option<f64>,
 }
 
 #[cfg(test)]

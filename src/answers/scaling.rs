@@ -1,32 +1,17 @@
 //! Cells set against the same cell of another configuration.
 
-use super::distribution::ratio;
-use super::result::CellResult;
-use crate::model::cell::{Labels, SCENARIO_LABEL, fingerprint};
+use super::Answer;
+use crate::model::cell::{SCENARIO_LABEL, TP_LABELS};
+use crate::model::dimension::{Aspect, Dimensions, OfWork};
 use crate::model::group::group_by;
-use crate::model::work::Work;
+use crate::model::results::Results;
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::ratio;
 use itertools::Itertools;
 
-pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
-
-impl CellResult {
-    /// What a report calls the model: its label, or else the name that the server has for it.
-    pub fn model(&self) -> Option<&str> {
-        self.labels.get("model").or(self.server.identity.model.as_ref()).map(String::as_str)
-    }
-
-    pub fn tensor_parallel(&self) -> Option<f64> {
-        tensor_parallel(&self.labels)
-    }
-}
-
-pub fn tensor_parallel(labels: &Labels) -> Option<f64> {
-    TP_LABELS.iter().find_map(|label| labels.get(*label)?.parse().ok()).filter(|&size| size >= 1.0)
-}
-
 /// The places of the sound cells that differ only in these labels, each with its throughput.
-fn peers(cells: &[CellResult], axes: &[&str]) -> Vec<Vec<(usize, f64)>> {
-    let key = |&(_, cell): &(usize, &CellResult)| {
+fn peers<'a>(cells: &'a [CellResult], axes: &[&str]) -> Vec<Vec<(usize, f64)>> {
+    let key = |&(_, cell): &(usize, &'a CellResult)| {
         // A label that was only noted, such as the quantization, may go with the axis; precision never does.
         let tells_apart = |name: &str| {
             cell.settings.labels.contains_key(name)
@@ -41,14 +26,12 @@ fn peers(cells: &[CellResult], axes: &[&str]) -> Vec<Vec<(usize, f64)>> {
         let labels: Vec<_> = cell.labels.iter().filter(|(name, _)| is_kept(name)).collect();
         // Servers with other names are other models, unless a label says that they are one.
         let model = if axes.contains(&"model") { None } else { cell.model() };
-        fingerprint(&(
-            labels,
-            model,
-            Work { model: None, ..cell.settings.work.clone() },
-            &cell.settings.load,
-            cell.settings.repeat,
-            cell.headline.map(|headline| headline.basis),
-        ))
+        let task = Dimensions::of(cell, |aspect| match aspect {
+            Aspect::Work(part) => part != OfWork::Model,
+            Aspect::Load(_) | Aspect::Repeat => true,
+            _ => false,
+        });
+        (labels, model, task, cell.headline.map(|headline| headline.basis))
     };
     let on_axis = |cell: &CellResult| -> Vec<Option<String>> {
         axes.iter().map(|axis| cell.labels.get(*axis).cloned()).collect()
@@ -70,7 +53,15 @@ fn peers(cells: &[CellResult], axes: &[&str]) -> Vec<Vec<(usize, f64)>> {
     groups.into_iter().map(rates).collect()
 }
 
-pub fn fill(cells: &mut [CellResult]) {
+pub struct Speedups;
+
+impl Answer for Speedups {
+    fn work_out(&self, results: &mut Results) {
+        fill(&mut results.cells);
+    }
+}
+
+fn fill(cells: &mut [CellResult]) {
     for group in peers(cells, &TP_LABELS) {
         let sizes: Vec<_> = group
             .iter()
@@ -80,7 +71,7 @@ pub fn fill(cells: &mut [CellResult]) {
             continue;
         };
         sizes.iter().for_each(|&(place, rate, size)| {
-            cells[place].tp_scaling_efficiency = ratio(rate, least_rate * size / least)
+            cells[place].scaling.tp_scaling_efficiency = ratio(rate, least_rate * size / least)
         });
     }
     for (axis, value) in
@@ -100,7 +91,7 @@ fn fill_speedups(cells: &mut [CellResult], axis: &str, value: &str) {
         for (place, rate) in group {
             let cell = &mut cells[place];
             if cell.goals.baseline.0 == axis && cell.goals.baseline.1 == value {
-                cell.speedup = ratio(rate, baseline);
+                cell.scaling.speedup = ratio(rate, baseline);
             }
         }
     }
@@ -131,9 +122,9 @@ mod tests {
         .map(cell);
         fill(&mut cells);
         assert_eq!(
-            cells.each_ref().map(|cell| cell.tp_scaling_efficiency.unwrap()),
+            cells.each_ref().map(|cell| cell.scaling.tp_scaling_efficiency.unwrap()),
             [1.0, 0.925, 0.825, 0.675, 1.0]
         );
-        assert_eq!(cells[4].speedup, Some(2.0));
+        assert_eq!(cells[4].scaling.speedup, Some(2.0));
     }
 }

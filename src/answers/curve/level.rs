@@ -1,0 +1,94 @@
+//! One load of a curve, over its repeats.
+
+use crate::analysis::interval::Mean;
+use crate::model::folder::CellStatus;
+use crate::model::metric::{TPOT, TTFT};
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Level;
+use crate::model::results::headline::Basis;
+use crate::model::results::verdict::{Doubt, MOST_FAILURES, Standing, Verdict};
+
+/// Two repeats can be close by chance, so it takes this many to show how far they vary.
+const REPEATS_FOR_AN_ERROR: usize = 3;
+
+/// A cell, and where it is in the results.
+pub type Placed<'a> = (usize, &'a CellResult);
+
+pub fn of_repeats(all: &[Placed]) -> Level {
+    let mut counted = repeats_that_count(all);
+    let throughput = |cell: &CellResult| cell.throughput().unwrap_or(0.0);
+    counted.sort_by(|a, b| throughput(a.1).total_cmp(&throughput(b.1)));
+    let (typical, median) = counted[(counted.len() - 1) / 2];
+    let cells: Vec<&CellResult> = counted.iter().map(|&(_, cell)| cell).collect();
+    let mean = |value: &dyn Fn(&CellResult) -> Option<f64>| {
+        let finished = cells.iter().filter(|cell| cell.status != CellStatus::Interrupted);
+        let values: Vec<f64> = finished.filter_map(|cell| value(cell)).collect();
+        Some(Mean::of(&values, 2)?.estimate(|value| value.max(0.0)))
+    };
+    let standing = standing(&cells);
+    Level {
+        point: median.point,
+        cells: all.iter().map(|(_, cell)| cell.id.clone()).collect(),
+        basis: Basis::of_all(cells.iter().copied()),
+        output_tokens_per_s: mean(&CellResult::throughput),
+        requests_per_s: mean(&|cell| Some(cell.headline?.requests_per_s)),
+        ttft_p50_ms: mean(&|cell| Some(cell.figures.of(&TTFT)?.p50)),
+        tpot_p50_ms: mean(&|cell| Some(cell.figures.of(&TPOT)?.p50)),
+        usable: standing == Standing::Sound,
+        passes: standing.doubt().map_or_else(|| passes(&cells), Verdict::Unknown),
+        standing,
+        load: median.settings.load.level(),
+        name: median.settings.load.describe(),
+        error: error(&cells).unwrap_or(0.0),
+        typical,
+        slot_limit: median.server.slot_limit,
+    }
+}
+
+/// A repeat that says nothing of the server gives way to the others. One that it died in does not.
+fn repeats_that_count<'a>(all: &[Placed<'a>]) -> Vec<Placed<'a>> {
+    let says_something = |(_, cell): &Placed| {
+        matches!(cell.verdicts.standing.doubt(), None | Some(Doubt::ServerStopped))
+    };
+    let telling: Vec<Placed> = all.iter().copied().filter(says_something).collect();
+    if telling.is_empty() { all.to_vec() } else { telling }
+}
+
+fn standing(cells: &[&CellResult]) -> Standing {
+    if let Some(doubt) = cells.iter().find_map(|cell| cell.verdicts.standing.doubt()) {
+        return Standing::Aside(doubt);
+    }
+    let failed: u64 = cells.iter().map(|cell| cell.figures.requests.failed).sum();
+    let total: u64 = cells.iter().map(|cell| cell.figures.requests.total()).sum();
+    let all_ended_well = cells.iter().all(|cell| cell.status == CellStatus::Ok);
+    if all_ended_well && failed as f64 <= MOST_FAILURES * total as f64 {
+        Standing::Sound
+    } else {
+        Standing::Refused
+    }
+}
+
+/// What at least half of the repeats say, if none says the opposite.
+fn passes(cells: &[&CellResult]) -> Verdict {
+    let verdicts: Vec<Verdict> = cells.iter().map(|cell| cell.passes()).collect();
+    let count = |wanted| verdicts.iter().filter(|&&verdict| verdict == wanted).count();
+    match (count(Verdict::Yes), count(Verdict::No)) {
+        (1.., 1..) => Verdict::Unknown(Doubt::Disagreement),
+        (yes, 0) if 2 * yes >= verdicts.len() => Verdict::Yes,
+        (0, no) if 2 * no >= verdicts.len() => Verdict::No,
+        _ => {
+            Verdict::Unknown(verdicts.iter().find_map(|one| one.doubt()).unwrap_or(Doubt::TooClose))
+        }
+    }
+}
+
+fn error(cells: &[&CellResult]) -> Option<f64> {
+    let rates: Vec<f64> = cells.iter().filter_map(|cell| cell.throughput()).collect();
+    let mean = Mean::of(&rates, REPEATS_FOR_AN_ERROR)?;
+    if let Some(error) = mean.standard_error() {
+        return Some(error / mean.value);
+    }
+    let within = cells.iter().filter_map(|cell| cell.steady.as_ref()).map(|steady| steady.error);
+    let between = (rates[0] / mean.value - 1.0).abs();
+    Some(within.fold(between, f64::max))
+}

@@ -1,0 +1,46 @@
+//! Sorting cells into curves and levels, for the answers to work on.
+
+mod grouping;
+mod level;
+
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::{Curve, Level};
+use crate::model::results::headline::Basis;
+use crate::model::results::verdict::Doubt;
+use crate::model::results::warning::{Code, Warning};
+use grouping::JoinedRuns;
+use level::Placed;
+
+/// The curves, with nothing answered yet.
+pub fn curves(cells: &[CellResult]) -> Vec<Curve> {
+    grouping::by_curve(cells).iter().map(|group| curve(group)).collect()
+}
+
+fn curve(group: &[Placed]) -> Curve {
+    let runs = JoinedRuns::new(group);
+    let mut levels: Vec<Level> =
+        runs.levels(group).iter().map(|repeats| level::of_repeats(repeats)).collect();
+    levels.sort_by(|a, b| a.load.total_cmp(&b.load));
+    Curve {
+        cells: group.iter().map(|(_, cell)| cell.id.clone()).collect(),
+        basis: Basis::of_all(group.iter().map(|&(_, cell)| cell)),
+        sweet_spot: None,
+        highest_within_slo: None,
+        slot_limit: levels.iter().rfind(|level| level.usable).and_then(|top| top.slot_limit),
+        differences: runs.differences(),
+        warnings: Vec::new(),
+        bracket: None,
+        levels,
+    }
+}
+
+/// The warning that a question about a curve cannot be answered, because of this level.
+pub fn inconclusive(question: &str, level: &Level, doubt: Doubt) -> Warning {
+    let message = format!(
+        "{question} cannot be told: {} {}. {}.",
+        level.name,
+        doubt.reason(),
+        doubt.remedy()
+    );
+    Warning { code: Code::Inconclusive, message }
+}

@@ -1,0 +1,88 @@
+//! Many cells to a decision. Each question has a file, and an entry in [`ALL`]; comparing runs is
+//! a command of its own.
+
+mod batches;
+mod caveats;
+pub mod compare;
+pub mod curve;
+mod limit;
+mod lone_cell;
+mod ranking;
+mod scaling;
+mod sweet_spot;
+
+use crate::analysis::saved::analyse;
+use crate::analysis::standing::set_aside_before_failed_checks;
+use crate::model::folder::FORMAT;
+use crate::model::goals::Goals;
+use crate::model::results::Results;
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Curve;
+use crate::store::Folder;
+use anyhow::Result;
+use std::collections::HashSet;
+
+/// In the order in which they are worked out and said.
+pub const ALL: &[&dyn Answer] = &[
+    &lone_cell::LoneCell,
+    &scaling::Speedups,
+    &ranking::Ranking,
+    &sweet_spot::BestConcurrency,
+    &limit::HighestLoad,
+    &caveats::Caveats,
+    &batches::Batches,
+];
+
+/// A question that is asked of every run. It has nothing to say of a run that it does not fit.
+pub trait Answer {
+    /// Adds to the results whatever of the answer is saved.
+    fn work_out(&self, _results: &mut Results) {}
+
+    /// Sentences on the whole run, which come before those on its curves.
+    fn overview(&self, _results: &Results) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn of_curve(&self, _curve: &Curve, _cells: &[CellResult]) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Sentences on the whole run, which come after those on its curves.
+    fn conclusion(&self, _results: &Results) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// The cells of a run, in its order, with all that they answer.
+pub fn results(mut cells: Vec<CellResult>) -> Results {
+    set_aside_before_failed_checks(&mut cells);
+    let curves = curve::curves(&cells);
+    let mut results = Results { format: FORMAT, cells, curves, together: Vec::new() };
+    for answer in ALL {
+        answer.work_out(&mut results);
+    }
+    results
+}
+
+/// The results of one or several folders, with `goals` changing those that they were run with.
+pub fn of_folders(
+    folders: &[Folder],
+    goals: impl Fn(&Goals) -> Goals,
+    out: &Folder,
+) -> Result<Results> {
+    let mut cells = Vec::new();
+    let mut ids = HashSet::new();
+    for (source, folder) in folders.iter().enumerate() {
+        for mut file in folder.cells()? {
+            file.goals = goals(&file.goals);
+            let mut cell = analyse(folder, &file, (folders.len() == 1).then_some(out))?;
+            cell.source = (folders.len() > 1).then_some(source);
+            // The same cell from another run is a repeat of it.
+            if !ids.insert(cell.id.clone()) {
+                cell.id = format!("{}-{}", source + 1, cell.id);
+            }
+            cells.push(cell);
+        }
+    }
+    Ok(results(cells))
+}

@@ -1,0 +1,267 @@
+//! The smallest concurrency that comes close enough to the best throughput.
+
+use super::Answer;
+use super::curve::inconclusive;
+use crate::analysis::bottleneck::slots_caveat;
+use crate::model::results::Results;
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::{Curve, Level, SweetSpot};
+use crate::model::results::verdict::{Doubt, Standing, TOLERANCE};
+use crate::model::results::warning::{Code, Warning};
+use crate::model::text::percent;
+
+/// A smaller level is close if it reaches this share of the best.
+const CLOSE: f64 = 0.9;
+/// How many standard errors to allow for. They are widened already for coming from few blocks, and
+/// levels share their prompts, and so much of their luck.
+const CAUTION: f64 = 0.7;
+
+/// A larger batch may suit a kernel better, but it does not make each request this much faster.
+const MOST_GAIN_EACH: f64 = 1.4;
+
+/// A sweet spot at this share of the server's limit or more may be only that limit's doing.
+const NEAR_THE_CAP: f64 = 0.85;
+/// A failed level that is this many times the sweet spot leaves room for a better one between them.
+const WIDE_GAP: f64 = 1.5;
+
+pub struct BestConcurrency;
+
+impl Answer for BestConcurrency {
+    fn work_out(&self, results: &mut Results) {
+        for curve in &mut results.curves {
+            let cell = curve.any_cell(&results.cells);
+            if !curve.was_measured() || cell.settings.load.is_open() || curve.levels.len() < 2 {
+                continue;
+            }
+            match find(&curve.levels, cell.goals.sweet_spot) {
+                Ok(spot) => {
+                    curve.sweet_spot = spot;
+                    curve.warnings.extend(ending(curve, &results.cells));
+                }
+                Err(Obstacle { level, doubt }) => {
+                    curve.warnings.push(inconclusive("The sweet spot", level, doubt));
+                }
+            }
+        }
+    }
+
+    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
+        sentences(curve, curve.any_cell(cells).goals.sweet_spot)
+    }
+}
+
+/// The level that keeps an answer from being told, and why.
+struct Obstacle<'a> {
+    level: &'a Level,
+    doubt: Doubt,
+}
+
+/// A level that counts.
+#[derive(Clone, Copy)]
+struct Counted<'a> {
+    level: &'a Level,
+    throughput: f64,
+}
+
+/// None if every level was too much. `levels` are in order of load.
+fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Obstacle<'_>> {
+    let measured: Vec<Counted> = levels
+        .iter()
+        .filter_map(|level| Some(Counted { level, throughput: level.throughput()? }))
+        .collect();
+    let yields = |one: &Counted| one.throughput / one.level.load;
+    let leaps = |pair: &&[Counted]| yields(&pair[1]) > MOST_GAIN_EACH * yields(&pair[0]);
+    if let Some(pair) = measured.windows(2).find(leaps) {
+        return Err(Obstacle { level: pair[1].level, doubt: Doubt::Changed });
+    }
+    // Nothing above a load that is too much could be the best.
+    let within_reach = levels.iter().take_while(|level| level.standing != Standing::Refused);
+    let mut unmeasured =
+        within_reach.filter_map(|level| Some(Obstacle { level, doubt: level.doubt()? }));
+    let Some(&best) = measured.iter().max_by(|a, b| a.throughput.total_cmp(&b.throughput)) else {
+        return unmeasured.next().map_or(Ok(None), Err);
+    };
+    let reaching = |share: f64| {
+        let mut enough = measured.iter().filter(|one| one.throughput >= share * best.throughput);
+        *enough.next().unwrap_or(&best)
+    };
+    let spot = reaching(share);
+    // Whether the answer would be another if this level's throughput were that high.
+    let would_change = |level: &Level, throughput: f64| {
+        if level.load < spot.level.load {
+            throughput > (share + TOLERANCE).min(1.0 - f64::EPSILON) * best.throughput
+        } else {
+            level.load > spot.level.load && spot.throughput < (share - TOLERANCE) * throughput
+        }
+    };
+    let matters = |one: &Obstacle| would_change(one.level, most_possible(one.level, &measured));
+    if let Some(obstacle) = unmeasured.find(matters) {
+        return Err(obstacle);
+    }
+    for one in &measured {
+        let against = if one.level.load < spot.level.load { best } else { spot };
+        let margin = CAUTION * one.level.error.hypot(against.level.error);
+        if would_change(one.level, one.throughput * (1.0 + margin)) {
+            return Err(Obstacle { level: one.level, doubt: Doubt::TooClose });
+        }
+    }
+    let close = Some(reaching(CLOSE)).filter(|close| close.level.load < spot.level.load);
+    Ok(Some(SweetSpot {
+        point: spot.level.point,
+        basis: spot.level.basis,
+        output_tokens_per_s: spot.throughput,
+        requests_per_s: spot.level.requests_per_s.map(|rate| rate.value),
+        close: close.and_then(|close| close.level.point.concurrency),
+        close_share: close.map(|close| close.throughput / best.throughput),
+    }))
+}
+
+/// The most that a level which was not measured could give. A curve flattens as it rises, so it
+/// rises no faster there than it did below, and no higher than it is at the next level.
+fn most_possible(level: &Level, measured: &[Counted]) -> f64 {
+    let (below, above) =
+        measured.split_at(measured.partition_point(|one| one.level.load < level.load));
+    let ceiling = above.first().map_or(f64::INFINITY, |next| next.throughput);
+    let Some((last, earlier)) = below.split_last() else { return ceiling };
+    let power = match earlier.last() {
+        _ if last.level.slot_limit.is_some() => 0.0,
+        Some(before) => {
+            (last.throughput / before.throughput).ln() / (last.level.load / before.level.load).ln()
+        }
+        None => 1.0,
+    };
+    ceiling.min(last.throughput * (level.load / last.level.load).powf(power.clamp(0.0, 1.0)))
+}
+
+/// Why the curve ends where it does, if that is not the hardware.
+fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
+    let sweet_spot = curve.sweet_spot.as_ref()?;
+    let spot = sweet_spot.point.concurrency?;
+    let top = curve.levels.last()?;
+    let server = &all[top.typical].server.identity;
+    let is_top = top.point.concurrency == Some(spot);
+    let fills_the_slots = is_top && server.slots == Some(spot.into());
+    let cap = curve.slot_limit.or(fills_the_slots.then_some(spot.into()));
+    if let Some(cap) = cap.filter(|&cap| f64::from(spot) >= NEAR_THE_CAP * cap as f64) {
+        let has_levelled_off = sweet_spot.close.is_some_and(|close| u64::from(close) <= cap / 2);
+        if has_levelled_off {
+            return None;
+        }
+        let setting = server.kind.slots_setting();
+        let message = format!(
+            "The server runs only {cap} requests at once, and nothing shows throughput \
+                 levelling off before that, so this curve ends at a setting and not at the \
+                 hardware. Raise {setting} and measure the higher levels.{}",
+            slots_caveat(&all[top.typical])
+        );
+        return Some(Warning { code: Code::ServerCap, message });
+    }
+    let message = format!(
+        "The sweet spot was not reached: of these levels it takes at least {spot}, where \
+             throughput was still rising. Measure higher ones, or use --concurrency auto."
+    );
+    is_top.then_some(Warning { code: Code::StillRising, message })
+}
+
+fn sentences(curve: &Curve, share: f64) -> Vec<String> {
+    let Some(spot) = curve.reached_sweet_spot() else { return Vec::new() };
+    let streams = spot.point.concurrency.unwrap_or_default();
+    let mut sentence = format!(
+        "Sweet spot: {streams}, the smallest concurrency within {} of the best throughput.",
+        percent(share)
+    );
+    if let Some((close, share)) = spot.close.zip(spot.close_share) {
+        sentence += &format!(" {close} is close, at {}.", percent(share));
+    }
+    let next = curve.levels.iter().find(|level| level.load > streams.into());
+    if let Some(failed) = next.filter(|level| level.standing == Standing::Refused) {
+        sentence += &format!(" At {} too many requests fail", failed.load);
+        let leaves_room = failed.load >= WIDE_GAP * f64::from(streams);
+        sentence += if leaves_room { "; --concurrency auto would search between." } else { "." };
+    }
+    let mut sentences = vec![sentence];
+    if let Some(slots) = curve.slot_limit
+        && !curve.warns(Code::ServerCap)
+    {
+        sentences.push(format!(
+            "Only {slots} requests run at once, but throughput is flat before that: more slots are \
+             unlikely to help."
+        ));
+    }
+    sentences
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::answers::results;
+
+    fn curve(rows: &[(u32, f64, u64)]) -> Curve {
+        let cell = |&(streams, throughput, failed): &(u32, f64, u64)| {
+            let mut cell = CellResult::serving(streams, throughput);
+            cell.figures.requests.ok = 64 - failed;
+            cell.figures.requests.failed = failed;
+            cell
+        };
+        results(rows.iter().map(cell).collect()).curves.remove(0)
+    }
+
+    #[test]
+    fn an_operators_two_tables_both_give_24() {
+        let short = curve(&[
+            (1, 36.1, 0),
+            (4, 75.7, 0),
+            (8, 101.5, 0),
+            (16, 132.4, 0),
+            (24, 147.0, 0),
+            (32, 147.1, 0),
+        ]);
+        let long = curve(&[
+            (1, 36.8, 0),
+            (4, 83.1, 0),
+            (8, 112.6, 0),
+            (16, 150.8, 0),
+            (24, 163.2, 0),
+            (32, 149.7, 8),
+        ]);
+        assert!(short.warnings.is_empty() && long.warnings.is_empty());
+        let (short, long) = (short.sweet_spot.unwrap(), long.sweet_spot.unwrap());
+        assert_eq!(
+            (short.point.concurrency, long.point.concurrency, long.close),
+            (Some(24), Some(24), Some(16))
+        );
+        assert!((long.close_share.unwrap() - 0.924).abs() < 0.001);
+    }
+
+    #[test]
+    fn slots_are_not_blamed_where_half_as_many_come_close() {
+        let is_blamed = |single_stream: f64| {
+            let rows = [(1, single_stream), (4, 30.4), (8, 30.7)];
+            let mut cells = rows.map(|(streams, rate)| CellResult::serving(streams, rate));
+            cells[2].server.slot_limit = Some(4);
+            results(cells.into()).curves[0].warns(Code::ServerCap)
+        };
+        assert!(is_blamed(15.0));
+        assert!(!is_blamed(28.6));
+    }
+
+    #[test]
+    fn a_curve_that_no_one_server_could_give_has_no_sweet_spot() {
+        let curve = curve(&[(8, 398.0, 0), (30, 199.0, 0), (32, 796.0, 0), (64, 795.0, 0)]);
+        assert!(curve.sweet_spot.is_none());
+        assert!(curve.warnings[0].message.contains("concurrency 32 gave each request far more"));
+    }
+
+    #[test]
+    fn a_failing_level_is_never_the_best_and_a_short_sweep_is_still_rising() {
+        assert_eq!(
+            curve(&[(1, 10.0, 0), (2, 20.0, 0), (4, 99.0, 1)])
+                .sweet_spot
+                .unwrap()
+                .point
+                .concurrency,
+            Some(2)
+        );
+        assert_eq!(curve(&[(8, 101.5, 0), (16, 132.4, 0)]).warnings[0].code, Code::StillRising);
+    }
+}

@@ -1,0 +1,232 @@
+//! The ways in which one cell can differ from another. Curves are grouped, cells are matched and
+//! set-ups are told apart by choosing among them.
+
+use super::cell::Cell;
+use super::launch::Started;
+use super::results::cell::CellResult;
+use super::work::Work;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::fmt;
+
+/// What a dimension is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Aspect {
+    /// A label in the cell's settings, such as its scenario or a value of a matrix.
+    Label,
+    /// A label that only describes the set-up.
+    Note,
+    Work(OfWork),
+    Load(OfLoad),
+    Timeout,
+    Repeat,
+    Server(OfServer),
+    /// The command and the environment of a server that a plan started.
+    Launch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OfWork {
+    Model,
+    Thinking,
+    Dataset,
+    Length,
+
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OfLoad {
+    Level,
+    /// An open loop's limit on requests in flight.
+    Limit,
+    Arrival,
+    /// How the load begins and ends.
+    Extent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OfServer {
+    /// Its kind and its model.
+    Identity,
+    Detail,
+}
+
+impl Aspect {
+    /// All that is in a cell's id.
+    pub fn is_setting(self) -> bool {
+        !matches!(self, Self::Note | Self::Server(_) | Self::Launch)
+    }
+
+    pub fn is_label_or_work(self) -> bool {
+        matches!(self, Self::Label | Self::Work(_))
+    }
+
+    /// The server, and what it was sent.
+    pub fn is_set_up(self) -> bool {
+        !matches!(self, Self::Load(_) | Self::Timeout | Self::Repeat)
+    }
+
+    /// How the load was sent, other than its level.
+    pub fn is_manner_of_load(self) -> bool {
+        matches!(self, Self::Load(OfLoad::Arrival | OfLoad::Extent) | Self::Timeout)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Dimension {
+    aspect: Aspect,
+    name: String,
+    value: String,
+}
+
+/// Equal for cells that agree in the aspects that were chosen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Dimensions(Vec<Dimension>);
+
+impl Dimensions {
+    pub fn of(cell: &CellResult, wanted: impl Fn(Aspect) -> bool) -> Self {
+        let mut all = Self::default();
+        all.add_work(&cell.settings.work);
+        all.add_load(&cell.settings);
+        all.add_server(cell);
+        for (name, value) in &cell.labels {
+            let is_setting = cell.settings.labels.contains_key(name);
+            all.add(if is_setting { Aspect::Label } else { Aspect::Note }, name, value);
+        }
+        if let Some(Started { launch, .. }) = &cell.server.launch {
+            for (name, value) in &launch.env {
+                all.add(Aspect::Launch, &format!("${name}"), value);
+            }
+            all.add(Aspect::Launch, "command", launch.command.join(" "));
+        }
+        all.0.retain(|dimension| wanted(dimension.aspect));
+        all
+    }
+
+    pub fn without(mut self, name: &str) -> Self {
+        self.0.retain(|dimension| dimension.name != name);
+        self
+    }
+
+    pub fn into_values(self) -> impl Iterator<Item = String> {
+        self.0.into_iter().map(|dimension| dimension.value)
+    }
+
+    /// Where several have one name, as the model does, a label wins over what the server says, and
+    /// that over what was asked for.
+    pub fn by_name(self) -> IndexMap<String, String> {
+        self.0.into_iter().map(|dimension| (dimension.name, dimension.value)).collect()
+    }
+
+    /// A value that is not set adds nothing.
+    fn add(&mut self, aspect: Aspect, name: &str, value: impl Serialize) {
+        let value = match json!(value) {
+            Value::Null => return,
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        self.0.push(Dimension { aspect, name: name.to_owned(), value });
+    }
+
+    /// From the saved form, so that no setting can be forgotten.
+    fn add_work(&mut self, work: &Work) {
+        for (name, value) in json!(work).as_object().into_iter().flatten() {
+            let part = match name.as_str() {
+                "model" => OfWork::Model,
+                "thinking" => OfWork::Thinking,
+                "dataset" => OfWork::Dataset,
+                "input_tokens" | "output_tokens" => OfWork::Length,
+
+                _ => OfWork::Other,
+            };
+            self.add(Aspect::Work(part), name, value);
+        }
+    }
+
+    fn add_load(&mut self, settings: &Cell) {
+        let load = &settings.load;
+        self.add(Aspect::Load(OfLoad::Level), "load", load.describe());
+        if load.is_open() {
+            self.add(Aspect::Load(OfLoad::Limit), "limit", load.concurrency().unwrap_or(u32::MAX));
+        }
+        self.add(Aspect::Load(OfLoad::Arrival), "arrival", load.arrival());
+
+        let extent = Aspect::Load(OfLoad::Extent);
+        if load.ramp.0 > 0 {
+            self.add(extent, "ramp", load.ramp);
+        }
+        match load.warmup {
+            Some(warmup) => self.add(extent, "warmup", warmup),
+            None => self.add(extent, "warmup", "the default"),
+        }
+        self.add(extent, "requests", load.requests);
+        self.add(extent, "duration", load.duration);
+        self.add(extent, "drain", load.drain);
+
+        self.add(Aspect::Timeout, "timeout", settings.timeout);
+        self.add(Aspect::Timeout, "stall-timeout", settings.stall_timeout);
+        self.add(Aspect::Timeout, "watchdog", settings.watchdog);
+        self.add(Aspect::Repeat, "repeat", settings.repeat);
+    }
+
+    fn add_server(&mut self, cell: &CellResult) {
+        let server = &cell.server.identity;
+        self.add(Aspect::Server(OfServer::Identity), "server", server.kind.name());
+        self.add(Aspect::Server(OfServer::Identity), "model", &server.model);
+
+        let detail = Aspect::Server(OfServer::Detail);
+        self.add(detail, "version", &server.version);
+        self.add(detail, "slots", server.slots);
+        self.add(detail, "context", server.context);
+        if server.simulated {
+            self.add(detail, "simulated", true);
+        }
+        self.add(detail, "cache_control", cell.workload.cache_control);
+        if cell.speculation.is_some() {
+            self.add(detail, "speculation", "on");
+        }
+        self.add(detail, "http", cell.client.http);
+        if let Some(gpus) = &cell.gpu {
+            let name = gpus.devices.first().and_then(|first| first.device.name.as_deref());
+            self.add(detail, "gpus", format!("{} × {}", gpus.count, name.unwrap_or("GPU")));
+            self.add(detail, "driver", &gpus.driver);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Difference {
+    pub name: String,
+    /// One for each set-up.
+    pub values: Vec<Option<String>>,
+}
+
+impl Difference {
+    pub fn joined(&self, joint: &str) -> String {
+        self.values.iter().map(|value| value.as_deref().unwrap_or("none")).join(joint)
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} ({})", self.name, self.joined(" → "))
+    }
+}
+
+/// The dimensions in which the cells are not all alike, in the order of the alphabet.
+pub fn differences(cells: &[&CellResult], wanted: fn(Aspect) -> bool) -> Vec<Difference> {
+    let all: Vec<_> = cells.iter().map(|cell| Dimensions::of(cell, wanted).by_name()).collect();
+    let names: BTreeSet<&String> = all.iter().flat_map(IndexMap::keys).collect();
+    let mut differences = Vec::new();
+    for name in names {
+        let values: Vec<_> = all.iter().map(|one| one.get(name).cloned()).collect();
+        if !values.iter().all_equal() {
+            differences.push(Difference { name: name.clone(), values });
+        }
+    }
+    differences
+}

@@ -1,0 +1,159 @@
+//! All that is known of one cell. In `results.json` the groups of fields lie flat.
+
+use super::client::ClientReport;
+use super::curve::Point;
+use super::detail::Detail;
+use super::engine::EngineReport;
+use super::figures::{Figures, Group, Steady};
+use super::gpu::GpuReport;
+use super::headline::Headline;
+use super::slo::SloReport;
+use super::speculation::Speculation;
+use super::verdict::{Standing, Verdict};
+use super::warning::{Bottleneck, Code, Warning};
+use crate::model::cell::{Cell, Labels, tensor_parallel};
+use crate::model::failure::Failure;
+use crate::model::field::Fields;
+use crate::model::folder::CellStatus;
+use crate::model::goals::Goals;
+use crate::model::launch::Started;
+use crate::model::metric::TTFT;
+use crate::model::server::Identity;
+use crate::model::shard::Shard;
+use crate::model::workload::WorkloadFacts;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Default, Serialize)]
+pub struct CellResult {
+    pub id: String,
+    pub started_at: Option<String>,
+    pub status: CellStatus,
+    pub error: Option<Failure>,
+    pub simulated: bool,
+    /// Those of its settings, and the user's notes.
+    pub labels: Labels,
+    #[serde(flatten)]
+    pub point: Point,
+    pub settings: Cell,
+    /// Set if these are the figures of only one share of the load.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    pub peak_in_flight: Option<u64>,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub steady: Option<Steady>,
+    pub headline: Option<Headline>,
+    #[serde(flatten)]
+    pub verdicts: Verdicts,
+    #[serde(flatten)]
+    pub scaling: Scaling,
+    pub workload: WorkloadFacts,
+    pub categories: BTreeMap<String, Group>,
+    pub turns: BTreeMap<u32, Group>,
+    pub client: ClientReport,
+    pub server: ServerReport,
+    pub gpu: Option<GpuReport>,
+    pub speculation: Option<Speculation>,
+    pub bottleneck: Option<Bottleneck>,
+    /// Why figures that are null could not be measured.
+    pub missing: BTreeMap<&'static str, &'static str>,
+    pub warnings: Vec<Warning>,
+    #[serde(skip)]
+    pub jobs: Jobs,
+    #[serde(skip)]
+    pub detail: Detail,
+    #[serde(skip)]
+    pub goals: Goals,
+    /// Which folder it came from, if several were joined.
+    #[serde(skip)]
+    pub source: Option<usize>,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Verdicts {
+    #[serde(skip)]
+    pub standing: Standing,
+    pub slo: Option<SloReport>,
+    /// In an open loop: whether the server can keep up with the rate.
+    pub sustained: Option<Verdict>,
+}
+
+/// Against the same cell of other configurations.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Scaling {
+    pub tp_scaling_efficiency: Option<f64>,
+    /// Throughput over that of the same cell with the baseline's label.
+    pub speedup: Option<f64>,
+}
+
+/// A job is a conversation, or a request that is in none.
+#[derive(Clone, Copy, Default)]
+pub struct Jobs {
+    pub measured: u64,
+    /// The mean requests in each.
+    pub turns: f64,
+    /// The measured requests that had hung when they were cut off.
+    pub hung_share: f64,
+    /// How far the workload's replies may be from these in mean length, as a share.
+    pub reply_length_doubt: f64,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct ServerReport {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub fields: Fields,
+    pub left_out: Fields,
+    /// The limit on running requests, if this cell's requests queued behind it.
+    pub slot_limit: Option<u64>,
+    /// The most streams that made tokens at once.
+    #[serde(skip)]
+    pub most_streams: u64,
+    pub launch: Option<Started>,
+    pub metrics: Option<EngineReport>,
+}
+
+impl CellResult {
+    pub fn warns(&self, code: Code) -> bool {
+        self.warnings.iter().any(|warning| warning.code == code)
+    }
+
+    /// What a report calls the model: its label, or else the name that the server has for it.
+    pub fn model(&self) -> Option<&str> {
+        self.labels.get("model").or(self.server.identity.model.as_ref()).map(String::as_str)
+    }
+
+    pub fn tensor_parallel(&self) -> Option<f64> {
+        tensor_parallel(&self.labels)
+    }
+
+    pub fn throughput(&self) -> Option<f64> {
+        Some(self.headline?.output_tokens_per_s)
+    }
+
+    /// The headline, if the cell can bear an answer.
+    pub fn sound_headline(&self) -> Option<Headline> {
+        if self.verdicts.standing == Standing::Sound { self.headline } else { None }
+    }
+
+    /// Whether the load is one to run at: served, sustained, and within any SLO.
+    pub fn passes(&self) -> Verdict {
+        let served = match self.verdicts.standing {
+            Standing::Sound => Verdict::Yes,
+            // An open loop's own verdict allows for failures that came by chance.
+            Standing::Refused => self.verdicts.sustained.unwrap_or(Verdict::No),
+            Standing::Aside(doubt) => return Verdict::Unknown(doubt),
+        };
+        let slo = self.verdicts.slo.as_ref().map(|slo| slo.met);
+        self.verdicts.sustained.into_iter().chain(slo).fold(served, Verdict::and)
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.figures.of(&TTFT).is_some()
+    }
+
+    pub fn reasons(&self) -> bool {
+        self.figures.totals.reasoning > Some(0)
+    }
+}

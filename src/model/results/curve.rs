@@ -1,0 +1,139 @@
+//! Curves, which are the cells that differ only in load, and what they answer.
+
+use super::cell::CellResult;
+use super::distribution::Estimate;
+use super::headline::Basis;
+use super::verdict::{Doubt, Standing, Verdict};
+use super::warning::{Code, Warning};
+use crate::model::dimension::Difference;
+use serde::Serialize;
+
+#[derive(Clone, Serialize)]
+pub struct Curve {
+    /// Their ids.
+    pub cells: Vec<String>,
+    pub basis: Basis,
+    pub levels: Vec<Level>,
+    /// Under `still_rising` it is the top level, and only a lower bound.
+    pub sweet_spot: Option<SweetSpot>,
+    /// The highest load that meets the SLO; in an open loop without one, that is sustained.
+    pub highest_within_slo: Option<Point>,
+    /// The limit on running requests, if the top level queued behind it.
+    pub slot_limit: Option<u64>,
+    /// Between cells that were joined from several runs.
+    pub differences: Vec<Difference>,
+    pub warnings: Vec<Warning>,
+    /// None if there is no SLO or rate to pass.
+    #[serde(skip)]
+    pub bracket: Option<Bracket>,
+}
+
+impl Curve {
+    pub fn warns(&self, code: Code) -> bool {
+        self.warnings.iter().any(|warning| warning.code == code)
+    }
+
+    /// The level that may be called the sweet spot.
+    pub fn reached_sweet_spot(&self) -> Option<&SweetSpot> {
+        if self.warns(Code::StillRising) { None } else { self.sweet_spot.as_ref() }
+    }
+
+    /// Whether any of its levels was measured. If none was, each has its own message.
+    pub fn was_measured(&self) -> bool {
+        self.levels.iter().any(|level| level.doubt() != Some(Doubt::NotMeasured))
+    }
+
+    /// One of its cells, for what they all share.
+    pub fn any_cell<'a>(&self, cells: &'a [CellResult]) -> &'a CellResult {
+        &cells[self.levels[0].typical]
+    }
+}
+
+/// A load, by the numbers that users give.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Point {
+    pub concurrency: Option<u32>,
+    pub rate: Option<f64>,
+}
+
+/// One load of a curve, over its repeats.
+#[derive(Clone, Serialize)]
+pub struct Level {
+    #[serde(flatten)]
+    pub point: Point,
+    pub cells: Vec<String>,
+    pub basis: Basis,
+    pub output_tokens_per_s: Option<Estimate>,
+    pub requests_per_s: Option<Estimate>,
+    pub ttft_p50_ms: Option<Estimate>,
+    pub tpot_p50_ms: Option<Estimate>,
+    /// It can bear an answer, and had at most 1% failures.
+    pub usable: bool,
+    /// It was also sustained, and met any SLO.
+    pub passes: Verdict,
+    #[serde(skip)]
+    pub standing: Standing,
+    /// The load as one number, and in words.
+    #[serde(skip)]
+    pub load: f64,
+    #[serde(skip)]
+    pub name: String,
+    /// The standard error of its throughput, as a share.
+    #[serde(skip)]
+    pub error: f64,
+    /// Where the repeat with the median throughput is in the results; the slower, if two share it.
+    #[serde(skip)]
+    pub typical: usize,
+    #[serde(skip)]
+    pub slot_limit: Option<u64>,
+}
+
+impl Level {
+    /// Why it has no throughput to set against those of other levels, unless it was too much.
+    pub fn doubt(&self) -> Option<Doubt> {
+        match self.standing {
+            Standing::Aside(doubt) => Some(doubt),
+            Standing::Sound if self.basis != Basis::Steady => Some(Doubt::TooShort),
+            Standing::Sound | Standing::Refused => None,
+        }
+    }
+
+    pub fn throughput(&self) -> Option<f64> {
+        let counts = self.usable && self.basis == Basis::Steady;
+        if counts { Some(self.output_tokens_per_s?.value) } else { None }
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct SweetSpot {
+    #[serde(flatten)]
+    pub point: Point,
+    pub basis: Basis,
+    pub output_tokens_per_s: f64,
+    pub requests_per_s: Option<f64>,
+    /// The smallest level that comes close, and its share of the best.
+    pub close: Option<u32>,
+    pub close_share: Option<f64>,
+}
+
+/// Places among the levels, which are in order of load.
+#[derive(Clone, Copy, Default)]
+pub struct Bracket {
+    /// The highest that passes, below any that is too much.
+    pub passes: Option<usize>,
+    /// The lowest that is too much.
+    pub too_much: Option<usize>,
+    /// The one that keeps the limit from being known, and why.
+    pub obstacle: Option<(usize, Doubt)>,
+}
+
+/// Several servers that were measured at once.
+#[derive(Serialize)]
+pub struct Together {
+    #[serde(flatten)]
+    pub point: Point,
+    pub cells: Vec<String>,
+    pub basis: Basis,
+    pub output_tokens_per_s: Option<f64>,
+    pub requests_per_s: Option<f64>,
+}

@@ -1,0 +1,56 @@
+//! What the engine's own metrics say of a cell.
+
+use super::distribution::Gauge;
+use crate::model::sample::EngineReading;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Default, Serialize)]
+pub struct EngineReport {
+    pub running: Option<Gauge>,
+    pub waiting: Option<Gauge>,
+    /// How many requests ran whenever others waited, if a queue stood and that number held.
+    #[serde(skip)]
+    pub full_batch: Option<u64>,
+    /// From 0 to 1.
+    pub kv_usage: Option<Gauge>,
+    pub kv_capacity_tokens: Option<f64>,
+    pub kv_capacity_gb: Option<f64>,
+    /// The most in use.
+    pub kv_used_gb: Option<f64>,
+    pub cache_hit_rate: Option<f64>,
+    pub cached_tokens_by_tier: BTreeMap<String, f64>,
+    pub preemptions: Option<f64>,
+    /// Means for a request.
+    pub queue_ms: Option<f64>,
+    pub prefill_ms: Option<f64>,
+    pub decode_ms: Option<f64>,
+    pub prefill_tokens_per_s: Option<f64>,
+    pub decode_tokens_per_s: Option<f64>,
+    pub input_tokens: Option<f64>,
+    pub output_tokens: Option<f64>,
+    /// The output tokens of all our requests, to set against the server's count.
+    pub client_output_tokens: u64,
+    /// The most that they can have been, counting unfinished requests in full.
+    #[serde(skip)]
+    pub client_output_limit: f64,
+    /// How far off the count may be only because it is printed to six digits.
+    #[serde(skip)]
+    pub rounding: f64,
+    /// The server restarted, so counts may be short.
+    pub counters_reset: bool,
+    #[serde(skip)]
+    pub rises: EngineReading,
+}
+
+impl EngineReport {
+    /// Whether the server made tokens that we did not ask for.
+    pub fn served_others(&self) -> bool {
+        self.output_tokens
+            .is_some_and(|theirs| theirs > self.client_output_limit * 1.02 + self.rounding)
+    }
+
+    pub fn kv_is_full(&self) -> bool {
+        self.kv_usage.is_some_and(|usage| usage.max >= 0.9)
+    }
+}

@@ -1,0 +1,181 @@
+//! What a set of measured requests shows. `docs/metrics.md` defines each figure.
+
+use super::distribution::{Distribution, ratio};
+use super::speculation::Speculation;
+use crate::model::failure::Failure;
+use crate::model::metric::{E2E, Metric, PER_USER, TIME_TO_ANSWER, TPOT, TTFT};
+use indexmap::IndexMap;
+use serde::Serialize;
+
+#[derive(Clone, Default, Serialize)]
+pub struct Figures {
+    pub requests: Counts,
+    pub errors: Vec<ErrorGroup>,
+    #[serde(flatten)]
+    pub totals: Totals,
+    #[serde(flatten)]
+    pub rates: Rates,
+    /// One for each metric that is taken from every request, in the order of the metric table.
+    #[serde(flatten)]
+    pub by_request: IndexMap<&'static Metric, Option<Distribution>>,
+    #[serde(flatten)]
+    pub stream: StreamFigures,
+    #[serde(flatten)]
+    pub phases: PhaseRates,
+    pub cache_hit_rate: Option<f64>,
+    /// By the server's clock, where it tells each request.
+    pub queue_ms: Option<Distribution>,
+    pub replies: Replies,
+    #[serde(skip)]
+    pub speculation: Option<Speculation>,
+    /// The engine's counters show more hits than chat templates explain.
+    #[serde(skip)]
+    pub cache_hits_by_counters: bool,
+}
+
+/// The tokens of the requests that succeeded.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Totals {
+    #[serde(rename = "total_input_tokens")]
+    pub input: u64,
+    #[serde(rename = "total_output_tokens")]
+    pub output: u64,
+    #[serde(rename = "total_reasoning_tokens")]
+    pub reasoning: Option<u64>,
+}
+
+/// Over the whole cell, from its first measured send to its last end.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Rates {
+    pub duration_s: Option<f64>,
+    pub sent_per_s: Option<f64>,
+    pub requests_per_s: Option<f64>,
+    pub input_tokens_per_s: Option<f64>,
+    pub output_tokens_per_s: Option<f64>,
+}
+
+/// Pooled over the events of all the requests.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct StreamFigures {
+    pub itl_ms: Option<Distribution>,
+    pub step_ms: Option<Distribution>,
+    pub tokens_per_step: Option<Distribution>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct PhaseRates {
+    pub prefill_tokens_per_s: Option<Distribution>,
+    pub decode_tokens_per_s: Option<Distribution>,
+    /// Whose clock they are by: `server`, `client` or `mixed`.
+    pub phase_rates_source: Option<&'static str>,
+}
+
+impl Figures {
+    /// For a metric that is taken from every request.
+    pub fn of(&self, metric: &'static Metric) -> Option<Distribution> {
+        *self.by_request.get(&metric)?
+    }
+
+    /// By Little's law.
+    pub fn mean_in_flight(&self) -> Option<f64> {
+        Some(self.rates.requests_per_s? * self.of(&E2E)?.mean / 1e3)
+    }
+}
+
+impl Rates {
+    pub fn total_tokens_per_s(self) -> Option<f64> {
+        Some(self.input_tokens_per_s? + self.output_tokens_per_s?)
+    }
+}
+
+/// The figures of some of a cell's requests. They share the server, so they have no rates.
+#[derive(Clone, Serialize)]
+pub struct Group {
+    pub requests: Counts,
+    pub total_input_tokens: u64,
+    pub total_output_tokens: u64,
+    pub ttft_ms: Option<Distribution>,
+    pub e2e_ms: Option<Distribution>,
+    pub time_to_answer_ms: Option<Distribution>,
+    pub tpot_ms: Option<Distribution>,
+    pub per_user_tokens_per_s: Option<Distribution>,
+    pub tokens_per_step: Option<Distribution>,
+    pub cache_hit_rate: Option<f64>,
+    pub replies: Replies,
+    pub speculation: Option<Speculation>,
+}
+
+impl From<Figures> for Group {
+    fn from(all: Figures) -> Self {
+        Self {
+            requests: all.requests,
+            total_input_tokens: all.totals.input,
+            total_output_tokens: all.totals.output,
+            ttft_ms: all.of(&TTFT),
+            e2e_ms: all.of(&E2E),
+            time_to_answer_ms: all.of(&TIME_TO_ANSWER),
+            tpot_ms: all.of(&TPOT),
+            per_user_tokens_per_s: all.of(&PER_USER),
+            tokens_per_step: all.stream.tokens_per_step,
+            cache_hit_rate: all.cache_hit_rate,
+            replies: all.replies,
+            speculation: all.speculation,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Counts {
+    pub ok: u64,
+    pub failed: u64,
+    pub cut_off: u64,
+    pub unsent: u64,
+}
+
+impl Counts {
+    pub fn failed_share(self) -> Option<f64> {
+        ratio(self.failed as f64, self.total() as f64)
+    }
+
+    pub fn total(self) -> u64 {
+        self.ok + self.failed + self.cut_off + self.unsent
+    }
+}
+
+/// Successful replies with something to remark on.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Replies {
+    pub estimated: u64,
+    pub short: u64,
+    pub no_answer: u64,
+    pub buffered: u64,
+    /// The server made tokens that it sent no event for, so the events are not its steps.
+    pub steps_unseen: u64,
+    pub looping: u64,
+    /// The server counted the prompt over 1% off what was asked.
+    pub off_length: u64,
+    /// More of the prompt was cached than a chat template explains.
+    pub cache_hits: u64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct ErrorGroup {
+    pub count: u64,
+    #[serde(flatten)]
+    pub example: Failure,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Steady {
+    pub start_s: f64,
+    pub duration_s: f64,
+    pub requests_per_s: f64,
+    pub input_tokens_per_s: f64,
+    pub output_tokens_per_s: f64,
+    /// The standard error of that, as a share.
+    #[serde(skip)]
+    pub error: f64,
+    /// The same rate in each consecutive block of the window.
+    #[serde(skip)]
+    pub blocks: Vec<f64>,
+}

@@ -1,0 +1,27 @@
+//! The shape of `results.json`.
+
+pub mod cell;
+pub mod client;
+pub mod curve;
+pub mod detail;
+pub mod distribution;
+pub mod engine;
+pub mod figures;
+pub mod gpu;
+pub mod headline;
+pub mod slo;
+pub mod speculation;
+pub mod verdict;
+pub mod warning;
+
+use cell::CellResult;
+use curve::{Curve, Together};
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Results {
+    pub format: u32,
+    pub cells: Vec<CellResult>,
+    pub curves: Vec<Curve>,
+    pub together: Vec<Together>,
+}

@@ -1,0 +1,35 @@
+//! How a cell did against its latency limits.
+
+use super::verdict::Verdict;
+use crate::model::goals::Objective;
+use serde::Serialize;
+
+#[derive(Clone, Serialize)]
+pub struct SloReport {
+    pub met: Verdict,
+    /// The share of requests within every limit. Failures are misses.
+    pub attainment: Option<f64>,
+    /// Those of them that finished, a second.
+    pub goodput_per_s: Option<f64>,
+    /// Requests that may or may not have missed. They count against `attainment`.
+    pub unjudged: u64,
+    pub objectives: Vec<ObjectiveReport>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct ObjectiveReport {
+    #[serde(flatten)]
+    pub objective: Objective,
+    pub attainment: Option<f64>,
+    pub met: Verdict,
+}
+
+impl SloReport {
+    /// Replaces the verdict on each limit, and on them all.
+    pub fn amend(&mut self, change: impl Fn(Verdict) -> Verdict) {
+        self.met = change(self.met);
+        for report in &mut self.objectives {
+            report.met = change(report.met);
+        }
+    }
+}

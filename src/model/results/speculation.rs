@@ -1,0 +1,18 @@
+//! Speculative decoding, by the same definitions on every engine.
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Speculation {
+    /// `requests`, for the statistics that came with each measured request; or `counters`.
+    pub source: &'static str,
+    /// Accepted ÷ drafted.
+    pub acceptance_rate: Option<f64>,
+    /// 1 + accepted ÷ the steps that had a draft.
+    pub acceptance_length: Option<f64>,
+    /// The share of those steps in which the token at each position was accepted.
+    pub acceptance_by_position: Vec<f64>,
+    pub drafted_tokens: Option<f64>,
+    pub accepted_tokens: f64,
+    pub draft_steps: Option<f64>,
+}

@@ -1,0 +1,68 @@
+//! Reasons to doubt a result. Each says what was seen, the likely cause and what to change.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    RequestsFailed,
+    ClientBound,
+    LoadNotReached,
+    Backlog,
+    Censored,
+    Buffered,
+    TokensEstimated,
+    ShortOutput,
+    NoAnswer,
+    Repetition,
+    CacheHits,
+    CacheMisses,
+    InputLength,
+    RowsUnsendable,
+    OtherTraffic,
+    CountersDiffer,
+    Throttled,
+    GpuLost,
+    GpusUnread,
+    GpusIdle,
+    SentAgain,
+    Drift,
+    SyntheticSpeculation,
+    FieldsLeftOut,
+    NotSustained,
+    /// About a cell, a curve or a gate.
+    Inconclusive,
+    FewSamples,
+    OneShard,
+    /// These two are about a curve, and the last about a comparison.
+    ServerCap,
+    StillRising,
+    Unfair,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Warning {
+    pub code: Code,
+    pub message: String,
+}
+
+impl Warning {
+    /// Whether a curve's warning is itself the answer to a question, and is said in that place alone.
+    pub fn is_an_answer(&self) -> bool {
+        matches!(self.code, Code::StillRising | Code::Inconclusive)
+    }
+}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Client,
+    KvCache,
+    Throttled,
+    Slots,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Bottleneck {
+    pub cause: Cause,
+    pub message: String,
+}
