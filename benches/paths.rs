@@ -41,7 +41,9 @@ fn stages(criterion: &mut Criterion) {
         }
     });
     group.bench_function("token path", |bench| {
-        bench.iter(|| assert_eq!(internals::stream_once(&url, EVENTS as u32).unwrap().0, EVENTS))
+        bench.iter(|| {
+            assert_eq!(internals::stream_once(&url, "chat", EVENTS as u32).unwrap().0, EVENTS)
+        })
     });
 }
 

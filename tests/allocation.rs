@@ -67,7 +67,7 @@ fn allocations(events: usize) -> u64 {
         socket.write_all(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n").unwrap();
     });
     let before = ALLOCATIONS.get();
-    assert_eq!(inferload::internals::stream_once(&url, events as u32).unwrap().0, events);
+    assert_eq!(inferload::internals::stream_once(&url, "chat", events as u32).unwrap().0, events);
     ALLOCATIONS.get() - before
 }
 

@@ -13,6 +13,8 @@ use crate::model::sample::{EngineReading, Quantity, Sample};
 use crate::model::shard::Shard;
 use crate::model::time::{self, Nanos, timestamp};
 use crate::progress::Progress;
+use crate::protocol::api::Api;
+use crate::server::kinds;
 use crate::server::session::{Obstacle, Session, wants};
 use crate::store::lines::LineWriter;
 use crate::sys::clock;
@@ -87,8 +89,8 @@ pub fn cell(
         cell: &workload.cell,
         workload: &workload,
         endpoint,
-        uri: endpoint.uri(&format!("{}{}", endpoint.address.path, cell.work.api.path()))?,
-        single_use: file.server.kind.closes_after_stream() && cell.work.stream,
+        uri: endpoint.uri(&format!("{}{}", endpoint.address.path, Api::of(&cell.work).path))?,
+        single_use: kinds::of(&file.server).closes_after_stream && cell.work.stream,
         client: &scenario.client,
         interrupt,
         shard,

@@ -7,9 +7,9 @@ use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::work::Work;
 use crate::progress::Progress;
-use crate::server::check;
 use crate::server::ruler::ServerRuler;
 use crate::server::session::Session;
+use crate::server::{check, kinds};
 use crate::workload::calibration::Ruler;
 use anyhow::Result;
 
@@ -65,7 +65,7 @@ impl Session<'_> {
         let ruler = ServerRuler {
             client: &self.client,
             target,
-            kind: check.identity.kind,
+            kind: kinds::of(&check.identity),
             template: &template,
             tokenizer: inputs.tokenizer.as_deref(),
         };

@@ -35,7 +35,7 @@ impl Shelf {
         let work = &scenario.cells[0].work;
         let mut by_dataset = HashMap::new();
         for source in &scenario.sources {
-            let key = format!("{:?}", (&source.files, work.field(), work.api, work.turns));
+            let key = format!("{:?}", (&source.files, work.field(), &work.api, work.turns));
             if !self.inputs.contains_key(&key) {
                 let inputs = self.load(&source.files, work)?;
                 inputs.notes.iter().for_each(|note| progress.notice(note));

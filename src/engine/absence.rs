@@ -118,10 +118,11 @@ impl Absences {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::api::chat;
 
     /// The late events, and whether the first is one. Times are in milliseconds.
     fn late(events: &[u64], waits: &[(u64, u64)]) -> (u32, bool) {
-        let mut reply = Reply::new(None);
+        let mut reply = Reply::new(&chat::API, None);
         reply.status = 200;
         for at in events {
             reply.feed(b"data: {\"choices\":[{\"text\":\"a\"}]}\n\n", at * MILLISECOND);

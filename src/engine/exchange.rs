@@ -32,13 +32,13 @@ pub struct Listener<'a> {
 
 impl<'a> Listener<'a> {
     pub fn new(
-        most_tokens: Option<u32>,
+        reply: Reply,
         watch: &'a Watch,
         traffic: &'a Traffic,
         absences: &'a Absences,
     ) -> Self {
         Self {
-            reply: Reply::new(most_tokens),
+            reply,
             reads: Reads::default(),
             watch,
             traffic,

@@ -4,7 +4,7 @@ use super::Setup;
 use crate::model::record::Phase;
 use crate::model::time::Nanos;
 use crate::sys::clock;
-use crate::workload::job::Job;
+use crate::workload::script::Job;
 use anyhow::Result;
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;

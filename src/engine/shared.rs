@@ -6,7 +6,7 @@ use crate::model::record::Phase;
 use crate::model::time::Nanos;
 use crate::schedule::{Evidence, Schedule, Ticket};
 use crate::sys::clock;
-use crate::workload::job::Job;
+use crate::workload::script::Job;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};

@@ -10,12 +10,14 @@ use crate::model::cell::Cell;
 use crate::model::record::Status;
 use crate::model::server::HttpVersion;
 use crate::model::time::{self, MICROSECOND, MILLISECOND, Nanos};
+use crate::protocol::api::Api;
+use crate::protocol::reply::Reply;
 use crate::schedule::{self, Ticket};
 use crate::sys::cache::prefetched;
 use crate::sys::clock;
 use crate::sys::timer::Timer;
 use crate::transport::{Attempt, Demand, Endpoint, Pool};
-use crate::workload::job::{Conversation, Job};
+use crate::workload::script::{Conversation, Job};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use http::Uri;
@@ -54,6 +56,7 @@ pub struct Assignment {
 
 struct Worker {
     assignment: Assignment,
+    api: &'static Api,
     pool: Rc<Pool>,
     watches: Watches,
     traffic: Traffic,
@@ -78,6 +81,7 @@ pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
     let hook = nap.clone();
     crate::sys::runtime_with(move || hook.take())?.block_on(async {
         let worker = Rc::new(Worker {
+            api: Api::of(&assignment.cell.work),
             pool: Pool::new(assignment.endpoint.clone(), assignment.demand),
             watches: Watches::new(assignment.cell.timeout.0, assignment.cell.stall_timeout.0),
             traffic: Traffic::default(),
@@ -165,7 +169,7 @@ impl Worker {
         mut ready: Nanos,
         free: mpsc::UnboundedSender<Nanos>,
     ) {
-        let Assignment { cell, slots, finished, .. } = &self.assignment;
+        let Assignment { slots, finished, .. } = &self.assignment;
         let freed = loop {
             let rest = job.rest.take();
             let body_bytes = job.body.len();
@@ -184,7 +188,7 @@ impl Worker {
                 (ended, released, next)
             };
             let Some((rest, reply)) = next else { break released };
-            ready = released.max(ended + cell.work.think_time.0);
+            ready = released.max(ended + rest.pause());
             match Box::pin(self.next_turn(rest, reply, body_bytes, ready)).await {
                 Some(next) => job = Box::new(next),
                 None => break released,
@@ -209,9 +213,9 @@ impl Worker {
         let building = self.building.lock().await;
         tokio::task::yield_now().await;
         let next = if body_bytes + reply.len() < LONG_BODY {
-            rest.after(&reply)
+            rest.after(reply)
         } else {
-            tokio::task::spawn_blocking(move || rest.after(&reply)).await.ok()?
+            tokio::task::spawn_blocking(move || rest.after(reply)).await.ok()?
         };
         drop(building);
         let last_send = || shared.stop.get().min(shared.cut_off.get());
@@ -232,8 +236,8 @@ impl Worker {
     async fn exchange(&self, ticket: Ticket, mut job: Box<Job>, ready: Nanos) -> Box<Exchange> {
         let Assignment { shared, cell, .. } = &self.assignment;
         let (request, watch) = (self.request(&mut job), self.watches.add(clock::now()));
-        let mut listener =
-            Listener::new(job.asked.output_tokens, &watch, &self.traffic, &self.absences);
+        let reply = Reply::new(self.api, job.asked.output_tokens);
+        let mut listener = Listener::new(reply, &watch, &self.traffic, &self.absences);
         let mut attempt = Attempt::default();
         shared.peak_in_flight.fetch_max(shared.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
         let outcome =

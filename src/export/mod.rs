@@ -5,6 +5,7 @@ mod rows;
 use crate::error::{require, usage};
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
+use crate::model::work::ApiName;
 use crate::plan::Plan;
 use crate::progress::Progress;
 use crate::server::session::Session;
@@ -50,10 +51,10 @@ pub fn run(
         if interrupt.is_raised() { Err(anyhow!("interrupted")) } else { file.append(&row) }
     })?;
     file.flush()?;
-    let api = if cell.work.api == crate::model::work::Api::Completions {
-        " --api completions"
+    let api = if cell.work.api == ApiName::default() {
+        String::new()
     } else {
-        ""
+        format!(" --api {}", cell.work.api.name())
     };
     let limit = load.concurrency().map(|streams| format!(" -c {streams}")).unwrap_or_default();
     Ok(if load.is_open() {

@@ -2,66 +2,74 @@
 
 use crate::model::field::Field;
 use crate::model::record::Phase;
-use crate::protocol::body::{Prompt, Salt, Template};
+use crate::model::time::{MILLISECOND, Nanos};
+use crate::protocol::api::chat;
+use crate::protocol::ask::{Prompt, Salt};
+use crate::protocol::template::Template;
 use crate::schedule::Schedule;
 use crate::workload::Workload;
-use crate::workload::job::Item;
+use crate::workload::script::Script;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-/// Passes on each measured request as a row. The fields that defeat caches are left out, so that
-/// a replay is as cold as the original.
+/// A timed warm-up in a closed loop would never end on a clock that stood at zero.
+const LONG_AFTER_ANY_WARM_UP: Nanos = u64::MAX / 2;
+
+/// Passes on each measured request as a row.
 pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> Result<()> {
-    let portable = |field: &Field| matches!(field, Field::IgnoreEos | Field::Temperature);
-    let template = &*workload.template;
-    let fields = template.fields.iter().copied().filter(portable).collect();
-    let template = Template {
-        stream: false,
-        fields,
-        extra: workload.cell.work.extra_body.clone(),
-        ..template.clone()
-    };
-    let mut schedule =
-        Schedule::new(&workload.cell.load, workload.cell.work.seed, workload.times.clone());
-    // A timed warm-up in a closed loop would never end on a clock that stands still.
-    let tickets = std::iter::from_fn(|| schedule.next(u64::MAX / 2))
-        .filter(|ticket| ticket.phase == Phase::Measure);
-    let mut first = None;
-    for (ticket, item) in tickets.zip(workload.items(Phase::Measure, 0..)?) {
-        let mut item = item?;
-        item.ask.salt = Salt::None;
+    let template = portable(workload);
+    let cell = &workload.cell;
+    let mut schedule = Schedule::new(&cell.load, cell.work.seed, workload.times.clone());
+    let tickets = std::iter::from_fn(|| schedule.next(LONG_AFTER_ANY_WARM_UP));
+    let measured = tickets.filter(|ticket| ticket.phase == Phase::Measure);
+    let mut first_due = None;
+    for (ticket, script) in measured.zip(workload.scripts(Phase::Measure, 0..)?) {
+        let mut script = script?;
+        script.ask.salt = Salt::None;
         let mut row = json!({
-            "custom_id": item.asked.row.take().unwrap_or_else(|| ticket.index.to_string()),
+            "custom_id": script.asked.row.take().unwrap_or_else(|| ticket.index.to_string()),
             "method": "POST",
-            "url": format!("/v1{}", template.api.path()),
-            "body": serde_json::from_slice::<Value>(&template.body(&item.ask))?,
+            "url": format!("/v1{}", template.api.path),
+            "body": template.json(&script.ask),
         });
         if let Some(due) = ticket.due {
-            row["timestamp"] = ((due - *first.get_or_insert(due)) as f64 / 1e6).into();
+            let since_first = due - *first_due.get_or_insert(due);
+            row["timestamp"] = (since_first as f64 / MILLISECOND as f64).into();
         }
-        if let Some(category) = item.asked.category.take() {
+        if let Some(category) = script.asked.category.take() {
             row["category"] = category.into();
         }
-        if !item.followups.is_empty() {
-            row["followups"] = followups(item, &template)?;
+        if !script.later.is_empty() {
+            row["followups"] = followups(script, &template);
         }
         each(row)?;
     }
     Ok(())
 }
 
-/// A turn with fields of its own is written as a whole body, with only its own messages.
-fn followups(mut item: Item, template: &Template) -> Result<Value> {
+/// Without the fields that are one server's. Those that defeat caches are among them, so that a
+/// replay chooses its own, and is as cold as the original.
+fn portable(workload: &Workload) -> Template {
+    let mut template = Template::clone(&workload.template);
+    template.stream = false;
+    template.fields.retain(|field| matches!(field, Field::IgnoreEos | Field::Temperature));
+    template.extra = workload.cell.work.extra_body.clone();
+    template
+}
+
+/// A turn is its message or a list of them; or with options of its own, a body with only its messages.
+fn followups(mut script: Script, template: &Template) -> Value {
     let mut written = Vec::new();
-    while let Some(turn) = item.followups.pop_front() {
-        let Some(fields) = turn.fields else {
-            written.push(serde_json::to_value(turn)?);
-            continue;
-        };
-        item.set_fields(fields);
-        item.ask.prompt = Prompt::Messages(turn.messages);
-        written
-            .push(json!({ "body": serde_json::from_slice::<Value>(&template.body(&item.ask))? }));
+    while let Some(turn) = script.later.pop_front() {
+        written.push(match (turn.options, &turn.messages[..]) {
+            (None, [only]) => chat::message(only),
+            (None, several) => several.iter().map(chat::message).collect(),
+            (Some(options), _) => {
+                script.set_options(options);
+                script.ask.prompt = Prompt::Messages(turn.messages);
+                json!({ "body": template.json(&script.ask) })
+            }
+        });
     }
-    Ok(written.into())
+    written.into()
 }

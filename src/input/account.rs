@@ -1,10 +1,9 @@
 //! What was made of a data set's rows, to be told to the user before any load.
 
 use super::object::Object;
-use super::row::Row;
+use super::row::{Row, RowPrompt};
 use super::rows::plain_name;
 use crate::model::text::shorten;
-use crate::protocol::body::Prompt;
 use std::collections::{BTreeMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -138,7 +137,7 @@ impl Account {
         self.remark(remarks);
         self.has_words = self.has_words || row.texts().any(|text| text.parse::<u64>().is_err());
         match &row.prompt {
-            Prompt::Ids(ids) => self.tokens.push(ids.len() as u32),
+            RowPrompt::Ids(ids) => self.tokens.push(ids.len() as u32),
             _ => self.characters.push(row.texts().map(|text| text.chars().count() as u32).sum()),
         }
     }

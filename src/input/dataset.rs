@@ -1,11 +1,10 @@
 //! A data set: requests held in memory, so that they can be sampled.
 
 use super::account::Account;
-use super::row::{Followup, Row, is_prompt_name, user, wrapper};
+use super::row::{Followup, Row, RowPrompt, is_prompt_name, user, wrapper};
 use super::rows::{self, Wanted};
 use super::text::File;
 use crate::model::work::Work;
-use crate::protocol::body::Prompt;
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value};
 use std::path::Path;
@@ -116,13 +115,13 @@ impl Builder {
 
 fn pack(mut row: Row) -> serde_json::Result<Vec<u8>> {
     // The usual row, a user's one message, makes the same request as its text.
-    if let Prompt::Messages(messages) = &row.prompt
+    if let RowPrompt::Messages(messages) = &row.prompt
         && let [only] = &messages[..]
         && let Some(text) = only["content"].as_str()
         && row.followups.is_empty()
         && *only == user(text.into())
     {
-        row.prompt = Prompt::Text(text.to_owned());
+        row.prompt = RowPrompt::Text(text.to_owned());
     }
     serde_json::to_vec(&(row.id, row.category, row.prompt, row.followups, row.fields))
 }
@@ -131,11 +130,11 @@ fn unpack(bytes: &[u8]) -> Result<Row> {
     type Packed = (String, Option<String>, Value, Vec<Value>, Map<String, Value>);
     let (id, category, prompt, followups, fields): Packed = serde_json::from_slice(bytes)?;
     let prompt = match prompt {
-        Value::String(text) => Prompt::Text(text),
+        Value::String(text) => RowPrompt::Text(text),
         Value::Array(messages) if messages.iter().all(Value::is_object) => {
-            Prompt::Messages(messages)
+            RowPrompt::Messages(messages)
         }
-        ids => Prompt::Ids(serde_json::from_value(ids)?),
+        ids => RowPrompt::Ids(serde_json::from_value(ids)?),
     };
     let followups: Result<_, String> = followups.into_iter().map(Followup::read).collect();
     Ok(Row { id, category, prompt, followups: followups.map_err(|error| anyhow!(error))?, fields })

@@ -4,17 +4,20 @@ use crate::engine::exchange::Exchange;
 use crate::input::Inputs;
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::{Phase, Record, Status};
+use crate::model::results::engine;
 use crate::model::sample::Sample;
 use crate::model::work::Work;
 use crate::plan::file::flags::Flags;
 use crate::plan::settings::FileSettings;
 use crate::plan::{Plan, file};
+use crate::protocol::api::chat;
 use crate::protocol::reply::Reply;
 use crate::protocol::sse;
 use crate::report::summary::Summary;
 use crate::report::terminal;
 use crate::schedule::Ticket;
-use crate::telemetry::{dcgm, engine};
+use crate::server::kinds;
+use crate::telemetry::dcgm;
 use crate::{analysis, answers};
 use std::path::Path;
 
@@ -27,7 +30,7 @@ pub const TARGETS: [(&str, Target); 5] =
 fn sse(bytes: &[u8]) {
     let events = |size: usize| {
         let (mut parser, mut events) = (sse::Parser::default(), Vec::new());
-        let mut take = |event: sse::Event| events.push((event.is_error, event.data.to_vec()));
+        let mut take = |event: sse::Frame| events.push((event.is_error, event.data.to_vec()));
         for read in bytes.chunks(size) {
             match parser.lone_event(read) {
                 Some(event) => take(event),
@@ -44,7 +47,7 @@ fn sse(bytes: &[u8]) {
 /// one, which must make no difference to the record.
 fn event(bytes: &[u8]) {
     let record = |padded: bool| {
-        let mut reply = Reply::new(Some(16));
+        let mut reply = Reply::new(&chat::API, Some(16));
         reply.status = 200;
         for (line, number) in bytes.split(|&byte| byte == b'\n' || byte == b'\r').zip(1..) {
             let (open, rest) = line.split_at(line.starts_with(b"{").into());
@@ -77,7 +80,7 @@ fn metrics(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let sample = |(page, at_us)| Sample {
         at_us,
-        engine: engine::read(page, Some("m")),
+        engine: kinds::read_metrics(page, Some("m")),
         gpus: dcgm::read(page).1,
     };
     let record = Record { sent_us: Some(0), ended_us: 9, ..Record::default() };

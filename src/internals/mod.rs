@@ -7,10 +7,13 @@ use crate::engine::exchange::Listener;
 use crate::engine::watch::Watch;
 use crate::model::load::Load;
 use crate::model::server::HttpVersion;
-use crate::protocol::event::Chunk;
+use crate::protocol::api::{Api, chat};
+use crate::protocol::event::{Event, Step};
+use crate::protocol::reply::Reply;
 use crate::protocol::sse;
 use crate::schedule::Schedule;
 use crate::transport::{Address, Attempt, Demand, Endpoint, Pool, Trust};
+use anyhow::Context;
 use std::pin::pin;
 
 /// Splits reads into events, and counts them.
@@ -20,10 +23,10 @@ pub fn split_events(reads: &[&[u8]]) -> usize {
     events
 }
 
-/// Whether an event's JSON decodes and has a choice.
+/// Whether an event's JSON decodes as a step of a chat.
 pub fn decode_event(json: &str) -> bool {
-    let mut chunk = Chunk::default();
-    chunk.read(json).is_ok() && chunk.choice.is_some()
+    let mut event = Event::default();
+    (chat::API.decode)(json, &mut event).is_ok() && event.step != Step::No
 }
 
 /// When the last of this many Poisson arrivals is due.
@@ -35,15 +38,17 @@ pub fn schedule(requests: u64) -> Option<u64> {
 
 /// Makes one request of up to `tokens` tokens on this thread, along the path that a worker takes
 /// from the socket to the reply. Returns its token events and the reads that held them.
-pub fn stream_once(url: &str, tokens: u32) -> anyhow::Result<(usize, u32)> {
+pub fn stream_once(url: &str, api: &str, tokens: u32) -> anyhow::Result<(usize, u32)> {
+    let api = Api::named(api).context("no such API")?;
     let address = Address::parse(url).map_err(anyhow::Error::msg)?;
     let endpoint = Endpoint::new(address, HttpVersion::One, &Trust::System, &Default::default())?;
-    let request = endpoint.request(&endpoint.uri("/v1/chat/completions")?, Some("{}".into()));
+    let request = endpoint.request(&endpoint.uri(&format!("/v1{}", api.path))?, Some("{}".into()));
     let task = async move {
         let (pool, watch, traffic) =
             (Pool::new(endpoint, Demand::default()), Watch::default(), Default::default());
         let absences = Default::default();
-        let mut listener = Listener::new(Some(tokens), &watch, &traffic, &absences);
+        let mut listener =
+            Listener::new(Reply::new(api, Some(tokens)), &watch, &traffic, &absences);
         let mut attempt = Attempt::default();
         let outcome =
             watch.guard(pin!(pool.exchange(request.into(), &mut attempt, &mut listener))).await;

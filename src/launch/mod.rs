@@ -7,6 +7,7 @@ use crate::model::failure::{Failure, FailureKind};
 use crate::model::launch::{Launch, Started};
 use crate::plan::target::base_address;
 use crate::secret::{self, Secrets};
+use crate::server::kinds::{self, Sizes};
 use crate::transport::Address;
 use anyhow::{Context, Result};
 use std::io::{Read, Write};
@@ -85,7 +86,7 @@ impl Process {
     }
 
     pub fn record(&self) -> Started {
-        let (weights_gib, kv_gib) = log::sizes(&log::part(&self.log, false));
+        let Sizes { weights_gib, kv_gib } = kinds::read_sizes(&log::head(&self.log));
         Started { weights_gib, kv_gib, ..self.started.clone() }
     }
 
@@ -94,7 +95,7 @@ impl Process {
         if !is_listening(&self.address) {
             wait_for(Duration::from_secs(15), || self.has_ended());
         }
-        let (tail, ended) = (log::part(&self.log, true), self.has_ended());
+        let (tail, ended) = (log::tail(&self.log), self.has_ended());
         let out_of_memory = log::says_out_of_memory(&tail)
             || self.ending.as_ref().is_some_and(|ending| ending.starts_with(LOW_MEMORY));
         let lines = Some(log::telling_lines(&tail))

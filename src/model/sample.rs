@@ -70,6 +70,14 @@ impl EngineReading {
         })
     }
 
+    pub fn add(&mut self, quantity: Quantity, value: f64) {
+        *self.0.entry(quantity.0.to_owned()).or_default() += value;
+    }
+
+    pub fn add_part(&mut self, quantity: Quantity, part: &str, value: f64) {
+        *self.0.entry(format!("{}/{part}", quantity.0)).or_default() += value;
+    }
+
     /// Each counter and each part of one, by its saved name.
     pub fn counters(&self) -> impl Iterator<Item = (&String, &f64)> {
         self.0.iter().filter(|(name, _)| name.contains("_total"))

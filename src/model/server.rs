@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct Identity {
     /// Without credentials.
     pub url: String,
+    #[serde(flatten)]
     pub kind: Kind,
     pub version: Option<String>,
     /// The model asked for, or else the first one served.
@@ -30,84 +31,72 @@ impl Identity {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Vllm,
-    VllmRust,
-    LlamaCpp,
-    Sglang,
-    TensorRtLlm,
-    Ollama,
-    #[default]
-    Unknown,
+/// A kind of server, with the words that reports need of it. They are saved with it, so that a
+/// folder can be read without knowing every kind.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "SavedKind")]
+pub struct Kind {
+    #[serde(rename = "kind")]
+    pub key: String,
+    #[serde(rename = "kind_name", skip_serializing)]
+    name: String,
+    #[serde(skip_serializing)]
+    slots_setting: String,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SavedKind {
+    kind: String,
+    kind_name: Option<String>,
+    slots_setting: Option<String>,
+}
+
+/// The key, the name and the setting of each kind that folders may have without its words. This is
+/// a migration: a new kind needs no row.
+const SAVED_BY_KEY_ALONE: [(&str, &str, &str); 6] = [
+    ("vllm", "vLLM", "--max-num-seqs"),
+    ("vllm_rust", "vLLM (Rust front end)", "--max-num-seqs"),
+    ("llama_cpp", "llama.cpp", "--parallel"),
+    ("sglang", "SGLang", "--max-running-requests"),
+    ("tensor_rt_llm", "TensorRT-LLM", "--max_batch_size"),
+    ("ollama", "Ollama", "OLLAMA_NUM_PARALLEL"),
+];
+
 impl Kind {
-    /// From `owned_by` in `/v1/models`.
-    pub fn from_owner(owner: &str) -> Self {
-        match owner {
-            "vllm" => Self::Vllm,
-            "vllm-frontend-rs" => Self::VllmRust,
-            "llamacpp" => Self::LlamaCpp,
-            "sglang" => Self::Sglang,
-            "tensorrt_llm" => Self::TensorRtLlm,
-            _ => Self::Unknown,
-        }
+    pub const UNKNOWN_KEY: &str = "unknown";
+    pub const UNKNOWN_NAME: &str = "OpenAI-compatible server";
+    pub const UNKNOWN_SETTING: &str = "its limit on running requests";
+
+    pub fn new(key: &str, name: &str, slots_setting: &str) -> Self {
+        Self { key: key.to_owned(), name: name.to_owned(), slots_setting: slots_setting.to_owned() }
     }
 
     pub fn name(&self) -> &str {
-        match self {
-            Self::Vllm => "vLLM",
-            Self::VllmRust => "vLLM (Rust front end)",
-            Self::LlamaCpp => "llama.cpp",
-            Self::Sglang => "SGLang",
-            Self::TensorRtLlm => "TensorRT-LLM",
-            Self::Ollama => "Ollama",
-            Self::Unknown => "OpenAI-compatible server",
-        }
+        &self.name
     }
 
     /// The server's setting for how many requests run at once.
     pub fn slots_setting(&self) -> &str {
-        match self {
-            Kind::Vllm | Kind::VllmRust => "--max-num-seqs",
-            Kind::LlamaCpp => "--parallel",
-            Kind::Sglang => "--max-running-requests",
-            Kind::TensorRtLlm => "--max_batch_size",
-            Kind::Ollama => "OLLAMA_NUM_PARALLEL",
-            Kind::Unknown => "its limit on running requests",
+        &self.slots_setting
+    }
+}
+
+impl Default for Kind {
+    fn default() -> Self {
+        Self::new(Self::UNKNOWN_KEY, Self::UNKNOWN_NAME, Self::UNKNOWN_SETTING)
+    }
+}
+
+impl From<SavedKind> for Kind {
+    fn from(saved: SavedKind) -> Self {
+        if let (Some(name), Some(slots_setting)) = (saved.kind_name, saved.slots_setting) {
+            return Self { key: saved.kind, name, slots_setting };
         }
-    }
-
-    /// llama.cpp closes after every stream, although its headers promise to keep alive.
-    pub fn closes_after_stream(self) -> bool {
-        self == Self::LlamaCpp
-    }
-
-    /// The fields worth trying. The check drops any that the server turns out to reject.
-    pub fn fields(self) -> Fields {
-        use super::field::Field::*;
-        Fields::from_iter(match self {
-            Self::Sglang => vec![
-                IncludeUsage,
-                Temperature,
-                IgnoreEos,
-                ContinuousUsageStats,
-                CacheSalt,
-                ReturnSpecTokensDetails,
-            ],
-            Self::Vllm | Self::VllmRust => {
-                vec![IncludeUsage, Temperature, IgnoreEos, ContinuousUsageStats, CacheSalt]
-            }
-            Self::LlamaCpp => {
-                vec![IncludeUsage, Temperature, IgnoreEos, TimingsPerToken, CachePrompt]
-            }
-            Self::TensorRtLlm | Self::Unknown => {
-                vec![IncludeUsage, Temperature, IgnoreEos, ContinuousUsageStats]
-            }
-            Self::Ollama => vec![IncludeUsage, Temperature],
-        })
+        match SAVED_BY_KEY_ALONE.into_iter().find(|&(key, ..)| key == saved.kind) {
+            Some((key, name, slots_setting)) => Self::new(key, name, slots_setting),
+            None => Self::default(),
+        }
     }
 }
 

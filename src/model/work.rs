@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 #[serde(from = "SavedWork", into = "SavedWork")]
 pub struct Work {
     pub model: Option<String>,
-    pub api: Api,
+    pub api: ApiName,
     pub stream: bool,
     pub prompts: Prompts,
     pub output_tokens: Option<Length>,
@@ -90,28 +90,19 @@ pub enum Cache {
     Warm,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Api {
-    #[default]
-    Chat,
-    Completions,
+/// As `--api` takes it. Only the code that measures needs to know more of an API than this.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApiName(pub String);
+
+impl ApiName {
+    pub fn name(&self) -> &str {
+        &self.0
+    }
 }
 
-impl Api {
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Chat => "chat",
-            Self::Completions => "completions",
-        }
-    }
-
-    /// The endpoint's path below `/v1`.
-    pub fn path(self) -> &'static str {
-        match self {
-            Self::Chat => "/chat/completions",
-            Self::Completions => "/completions",
-        }
+impl Default for ApiName {
+    fn default() -> Self {
+        Self("chat".to_owned())
     }
 }
 
@@ -179,7 +170,7 @@ impl Work {
 #[serde(default)]
 struct SavedWork {
     model: Option<String>,
-    api: Api,
+    api: ApiName,
     stream: bool,
     input_tokens: Option<Length>,
     output_tokens: Option<Length>,

@@ -7,7 +7,8 @@ use crate::error::{require, usage};
 use crate::model::cell::Cell;
 use crate::model::length::Length;
 use crate::model::load::{Load, Pacing, Warmup};
-use crate::model::work::{Api, Cache, Filler, Generation, Prompts, Work};
+use crate::model::work::{ApiName, Cache, Filler, Generation, Prompts, Work};
+use crate::protocol::api::Api;
 use crate::secret::Secrets;
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
@@ -127,12 +128,9 @@ fn check(settings: &Settings, target: &Target) -> Result<()> {
         cache.prefix_groups.is_none() || cache.shared_prefix.is_some(),
         "--prefix-groups needs --shared-prefix"
     );
+    require!(!work.token_ids || !target.api.converses, "--token-ids needs --api completions");
     require!(
-        !work.token_ids || target.api == Api::Completions,
-        "--token-ids needs --api completions"
-    );
-    require!(
-        target.api == Api::Chat || (work.turns.unwrap_or(1) == 1 && generation.thinking.is_empty()),
+        target.api.converses || (work.turns.unwrap_or(1) == 1 && generation.thinking.is_empty()),
         "--turns and --thinking work through the chat template; use --api chat"
     );
     Ok(())
@@ -196,7 +194,7 @@ fn works(settings: &Settings, sources: &[Source], target: &Target, secrets: &Sec
         };
         works.push(Work {
             model,
-            api: target.api,
+            api: ApiName(target.api.name.to_owned()),
             stream: target.stream,
             prompts,
             output_tokens: output_tokens.or(default_output.map(Length::fixed)),

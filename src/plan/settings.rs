@@ -8,7 +8,8 @@ use crate::model::load::{Arrival, Warmup};
 use crate::model::numeral;
 use crate::model::server::HttpVersion;
 use crate::model::span::Span;
-use crate::model::work::{Api, Cache};
+use crate::model::work::Cache;
+use crate::protocol::api::Api;
 use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 use std::path::PathBuf;
@@ -53,8 +54,8 @@ pub struct TargetSettings {
     pub model: Vec<String>,
 
     /// The endpoint to use [default: chat, or the one that --url names]
-    #[arg(long)]
-    pub api: Option<Api>,
+    #[arg(long, value_parser = units::known_api())]
+    pub api: Option<&'static Api>,
 
     /// Sent as a bearer token, and never saved
     #[arg(long, value_name = "KEY", env = "OPENAI_API_KEY", hide_env_values = true)]

@@ -7,7 +7,7 @@ use crate::model::launch::Launch;
 use crate::model::server::HttpVersion;
 use crate::model::span::Span;
 use crate::model::time::SECOND;
-use crate::model::work::Api;
+use crate::protocol::api::{Api, chat, completions};
 use crate::secret::{self, HIDDEN, Secrets};
 use crate::transport::{Address, Trust};
 use anyhow::Result;
@@ -28,7 +28,7 @@ pub enum Location {
 pub struct Target {
     pub location: Location,
 
-    pub api: Api,
+    pub api: &'static Api,
     pub stream: bool,
     pub headers: HeaderMap,
     pub extra_body: Map<String, Value>,
@@ -103,7 +103,7 @@ impl Target {
         Ok(Self {
             location,
 
-            api: settings.api.or(api_in_url).unwrap_or_default(),
+            api: settings.api.or(api_in_url).unwrap_or(&chat::API),
             stream: !settings.no_stream,
             headers: headers(settings, secrets)?,
             extra_body: extra_body(&settings.extra_body, secrets)?,
@@ -128,7 +128,7 @@ impl Target {
 }
 
 /// A URL's base, and the endpoint that it names.
-pub fn base_address(url: &str) -> Result<(Address, Option<Api>)> {
+pub fn base_address(url: &str) -> Result<(Address, Option<&'static Api>)> {
     let mut address = Address::parse(url).map_err(|reason| usage!("--url: {reason}"))?;
     let api = take_api(&mut address);
     Ok((address, api))
@@ -136,11 +136,11 @@ pub fn base_address(url: &str) -> Result<(Address, Option<Api>)> {
 
 /// Leaves the path at the base that `/models` and the endpoints hang from, usually `/v1`.
 /// Returns the endpoint that it named.
-fn take_api(address: &mut Address) -> Option<Api> {
+fn take_api(address: &mut Address) -> Option<&'static Api> {
     let path = &mut address.path;
-    let named = [Api::Chat, Api::Completions].into_iter().find(|api| path.ends_with(api.path()));
+    let named = Api::at_end_of(path);
     if let Some(api) = named {
-        path.truncate(path.len() - api.path().len());
+        path.truncate(path.len() - api.path.len());
     } else if path.ends_with("/v1/models") {
         path.truncate(path.len() - "/models".len());
     } else if !path
@@ -253,8 +253,8 @@ mod tests {
             ("host/v1/models", "/v1", None),
             ("host/llm", "/llm/v1", None),
             ("host/v1beta/openai", "/v1beta/openai", None),
-            ("host/v1/chat/completions", "/v1", Some(Api::Chat)),
-            ("host/api/completions", "/api", Some(Api::Completions)),
+            ("host/v1/chat/completions", "/v1", Some(&chat::API)),
+            ("host/api/completions", "/api", Some(&completions::API)),
         ] {
             let mut address = Address::parse(url).unwrap();
             assert_eq!((take_api(&mut address), address.path.as_str()), (api, base), "{url}");

@@ -2,6 +2,8 @@
 
 use crate::model::length::is_group_of_thousands;
 use crate::model::numeral::positive;
+use crate::protocol::api::{self, Api};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::str::FromStr;
 
 /// Requests a second.
@@ -123,6 +125,10 @@ impl FromStr for Cpus {
     }
 }
 
+pub fn known_api() -> impl TypedValueParser<Value = &'static Api> {
+    let names = PossibleValuesParser::new(api::ALL.iter().map(|api| api.name));
+    names.try_map(|name| Api::named(&name).ok_or("it is no API"))
+}
 #[cfg(test)]
 mod tests {
     use super::*;

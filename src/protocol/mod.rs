@@ -1,13 +1,17 @@
-//! The OpenAI-compatible wire protocol. Nothing here reads a clock or touches a socket.
+//! The wire: asks to request bodies, and a response's bytes to a reply. Nothing here reads a clock
+//! or touches a socket.
 
-pub mod body;
+pub mod api;
+pub mod ask;
+mod counts;
 pub mod event;
 mod fault;
 mod fill;
 pub mod message;
 mod pattern;
-mod pieces;
+pub mod prometheus;
 pub mod reply;
 pub mod sse;
 mod statistics;
+pub mod template;
 mod text;

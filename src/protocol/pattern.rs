@@ -2,8 +2,8 @@
 //!
 //! Nearly all of a reply's events do, and recognising one costs a fraction of decoding JSON.
 
-use super::event::Text;
-use super::pieces::Channel;
+use super::event::Channel;
+use super::text::Text;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// What lies on either side of an event's text. It is kept as a hash, since with hundreds of

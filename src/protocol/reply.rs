@@ -2,18 +2,19 @@
 //! event allocates nothing.
 
 mod blanks;
-mod chunk;
 mod counts;
+mod decoded;
 mod outcome;
 
-use super::event::Chunk;
+use super::api::Api;
+use super::event::{Channel, Event, TextSource};
 use super::pattern::Pattern;
-use super::pieces::{Channel, Source};
 use super::statistics::Statistics;
 use super::{fault, message, sse};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::text::shorten;
 use crate::model::time::{MILLISECOND, Nanos};
+use std::borrow::Cow;
 
 /// Past this a reply is runaway output, and fails rather than exhaust the client's memory.
 const MOST_EVENTS: usize = 1 << 21;
@@ -22,6 +23,13 @@ const LARGEST_TEXT: usize = 64 << 20;
 /// How much of an error body, or of a body that is no event stream, is kept to show.
 const LARGEST_ERROR: usize = 64 << 10;
 
+/// Room is reserved for this many tokens if a reply has no limit, and never for more than the next.
+const USUAL_TOKENS: u32 = 1024;
+const MOST_RESERVED: u32 = 1 << 17;
+/// A server may send an event or two more than it has tokens.
+const SPARE_EVENTS: usize = 2;
+/// How much of an event that cannot be read is quoted.
+const QUOTED_CHARACTERS: usize = 200;
 /// The packets of one write arrive closer together than this.
 const PAUSE: Nanos = MILLISECOND;
 
@@ -54,6 +62,7 @@ pub struct Reply {
     failure: Option<Failure>,
     parser: sse::Parser,
     pattern: Option<Pattern>,
+    api: &'static Api,
     pub events: Vec<TokenEvent>,
     pub content: String,
     pub reasoning: String,
@@ -65,6 +74,8 @@ pub struct Reply {
     pub cached_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
     pub finish_reason: Option<String>,
+    /// Whether that reason is one for which the reply has failed.
+    was_aborted: bool,
     /// The body, if it is an error or not streamed; else what came before the first event.
     pub body: Vec<u8>,
     pub statistics: Box<Statistics>,
@@ -72,7 +83,7 @@ pub struct Reply {
     /// How many token events had come when `output_tokens` last changed.
     events_before_count: usize,
     /// The best place in which text has come so far.
-    source: Source,
+    source: TextSource,
     /// Events with no text and no count, which may yet turn out to have been tokens.
     blanks: Vec<blanks::Blank>,
     /// How many of `events` had no text.
@@ -85,9 +96,10 @@ pub struct Reply {
 
 impl Reply {
     /// Reserves room for a reply of up to `tokens` tokens.
-    pub fn new(tokens: Option<u32>) -> Self {
-        let tokens = tokens.map_or(1024, |tokens| tokens.min(1 << 17) as usize) + 2;
+    pub fn new(api: &'static Api, tokens: Option<u32>) -> Self {
+        let tokens = tokens.unwrap_or(USUAL_TOKENS).min(MOST_RESERVED) as usize + SPARE_EVENTS;
         Self {
+            api,
             status: 0,
             events: Vec::with_capacity(tokens),
             content: String::new(),
@@ -99,12 +111,13 @@ impl Reply {
             cached_tokens: None,
             reasoning_tokens: None,
             finish_reason: None,
+            was_aborted: false,
             latest: None,
             body: Vec::new(),
             statistics: Box::default(),
             total_tokens: None,
             events_before_count: 0,
-            source: Source::Text,
+            source: TextSource::Bare,
             blanks: Vec::new(),
             textless_events: 0,
             remark: None,
@@ -132,7 +145,7 @@ impl Reply {
     pub fn feed(&mut self, bytes: &[u8], at: Nanos) -> bool {
         if self.done {
             if self.finish_reason.is_none() {
-                self.take_events(bytes, at);
+                self.take_frames(bytes, at);
             }
             return self.failure.is_none();
         }
@@ -150,13 +163,13 @@ impl Reply {
         let fits = if self.framing == Framing::Whole {
             self.keep(bytes, sse::LARGEST_EVENT)
         } else if let Some(event) = self.parser.lone_event(bytes) {
-            self.take_event(&event, at);
+            self.take_frame(&event, at);
             true
         } else {
             if let Some(previous) = previous {
                 self.note_pause(previous, at);
             }
-            let fits = self.take_events(bytes, at);
+            let fits = self.take_frames(bytes, at);
             if !self.seen_event {
                 self.keep(bytes, LARGEST_ERROR);
             }
@@ -172,9 +185,9 @@ impl Reply {
     }
 
     /// False if an event is too large.
-    fn take_events(&mut self, bytes: &[u8], at: Nanos) -> bool {
+    fn take_frames(&mut self, bytes: &[u8], at: Nanos) -> bool {
         let mut parser = std::mem::take(&mut self.parser);
-        let fits = parser.feed(bytes, |event| self.take_event(&event, at)).is_ok();
+        let fits = parser.feed(bytes, |event| self.take_frame(&event, at)).is_ok();
         self.parser = parser;
         fits
     }
@@ -196,22 +209,24 @@ impl Reply {
 
     /// When the first content outside reasoning, or the first tool call, arrived.
     pub fn answer_at(&self) -> Option<Nanos> {
+        self.first_text_of_answer().into_iter().chain(self.first_call).min()
+    }
+
+    fn first_text_of_answer(&self) -> Option<Nanos> {
         let content = &self.content;
         // A chat template may have opened the tag already, so the closing one is enough.
-        let after_thinking = match content.find("</think>") {
-            Some(close) => close + "</think>".len(),
-            None if content.trim_start().starts_with("<think>") => content.len(),
-            None => 0,
+        let answer = match content.split_once("</think>") {
+            Some((_, answer)) => answer.trim_start(),
+            None if content.trim_start().starts_with("<think>") => "",
+            None => content.trim_start(),
         };
-        let start = content.len() - content[after_thinking..].trim_start().len();
-        let text = (start < content.len()).then(|| {
-            self.events
-                .iter()
-                .find(|event| event.content_end as usize > start)
-                .map(|event| event.at)
-                .or(self.latest)
-        });
-        text.flatten().into_iter().chain(self.first_call).min()
+        if answer.is_empty() {
+            return None;
+        }
+        let start = content.len() - answer.len();
+        let first = self.events.iter().find(|event| event.content_end as usize > start);
+        // A reply that was not streamed has no events.
+        first.map(|event| event.at).or(self.latest)
     }
 
     fn keep(&mut self, bytes: &[u8], most: usize) -> bool {
@@ -224,21 +239,24 @@ impl Reply {
         self.failure.get_or_insert(Failure::new(kind, message));
     }
 
-    fn take_event(&mut self, event: &sse::Event, at: Nanos) {
+    fn take_frame(&mut self, frame: &sse::Frame, at: Nanos) {
         self.seen_event = true;
-        match event.data.trim_ascii() {
-            _ if self.failure.is_some() || (self.done && self.finish_reason.is_some()) => {}
-            data if event.is_error => self.fail(FailureKind::ErrorEvent, message::of_error(data)),
+        if self.failure.is_some() || (self.done && self.finish_reason.is_some()) {
+            return;
+        }
+        let data = frame.data.trim_ascii();
+        if frame.is_error {
+            self.fail(FailureKind::ErrorEvent, message::of_error(data));
+        } else if self.done {
             // A gateway may close the stream first, and say why afterwards.
-            data if self.done => self.take_complaint(data),
-            b"[DONE]" => self.done = true,
-            data => match self.pattern.and_then(|pattern| pattern.text(data)) {
-                Some((channel, text)) => {
-                    text.append_to(self.text_mut(channel));
-                    self.add_event(at, 0);
-                }
-                None => self.take_json(data, at),
-            },
+            self.take_complaint(data);
+        } else if data == b"[DONE]" {
+            self.done = true;
+        } else if let Some((channel, text)) = self.pattern.and_then(|pattern| pattern.text(data)) {
+            text.append_to(self.text_mut(channel));
+            self.add_event(at, 0);
+        } else {
+            self.take_json(data, at);
         }
     }
 
@@ -256,29 +274,25 @@ impl Reply {
     }
 
     fn take_json(&mut self, json: &[u8], at: Nanos) {
-        let lossy;
-        let text = match std::str::from_utf8(json) {
-            Ok(text) => text,
-            Err(_) => {
-                lossy = String::from_utf8_lossy(json);
-                &lossy
-            }
-        };
+        // Checking is far quicker than converting, and all that nearly every event needs.
+        let text =
+            str::from_utf8(json).map_or_else(|_| String::from_utf8_lossy(json), Cow::Borrowed);
+        let text = &*text;
         if carries_nothing(text) {
             return;
         }
-        let mut chunk = Chunk::default();
-        if chunk.read(text).is_err() {
+        let mut event = Event::default();
+        if (self.api.decode)(text, &mut event).is_err() {
             self.take_complaint(json);
-            let start = shorten(text, 200);
+            let start = shorten(text, QUOTED_CHARACTERS);
             let message = format!("an event is not a completion chunk: {start}");
             return self.fail(FailureKind::Malformed, message);
         }
-        if chunk.is_suspect() {
+        if event.is_suspect {
             self.take_complaint(json);
         }
         if self.failure.is_none() {
-            self.take_chunk(text, &chunk, at);
+            self.take_decoded(text, &event, at);
         }
     }
 

@@ -19,15 +19,16 @@ const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 #[derive(Debug, PartialEq)]
 pub struct TooLarge;
 
+/// One event as it came, before its data is read.
 #[derive(Debug, PartialEq)]
-pub struct Event<'a> {
+pub struct Frame<'a> {
     /// An error that has no data is given its comments as data.
     pub is_error: bool,
     pub data: &'a [u8],
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Kind {
+enum FrameType {
     #[default]
     Data,
     Error,
@@ -49,7 +50,7 @@ pub struct Parser {
     /// The `data` lines of the current event, each followed by a line feed.
     data: Vec<u8>,
     notes: Option<Box<Notes>>,
-    kind: Kind,
+    kind: FrameType,
     has_comment: bool,
     /// The last read ended in a carriage return, so a line feed now belongs to it.
     after_return: bool,
@@ -58,15 +59,15 @@ pub struct Parser {
 
 impl Parser {
     /// The event, if `bytes` is exactly one in its usual form. They then need not be fed.
-    pub fn lone_event<'a>(&self, bytes: &'a [u8]) -> Option<Event<'a>> {
+    pub fn lone_event<'a>(&self, bytes: &'a [u8]) -> Option<Frame<'a>> {
         let value = bytes.strip_prefix(b"data:")?.strip_suffix(b"\n\n")?;
         let is_idle = self.is_between_events() && self.past_first_line && !self.after_return;
         (is_idle && bytes.len() < LARGEST_EVENT && memchr2(b'\n', b'\r', value).is_none())
-            .then(|| Event { is_error: false, data: strip_space(value) })
+            .then(|| Frame { is_error: false, data: strip_space(value) })
     }
 
     fn is_between_events(&self) -> bool {
-        !self.awaits_data() && self.kind == Kind::Data && !self.has_comment
+        !self.awaits_data() && self.kind == FrameType::Data && !self.has_comment
     }
 
     /// Whether the bytes so far stop part way through a line or an event's data.
@@ -79,7 +80,7 @@ impl Parser {
         self.notes.as_ref().map_or(&[], |notes| &notes.stray_lines)
     }
 
-    pub fn feed(&mut self, mut bytes: &[u8], mut emit: impl FnMut(Event)) -> Result<(), TooLarge> {
+    pub fn feed(&mut self, mut bytes: &[u8], mut emit: impl FnMut(Frame)) -> Result<(), TooLarge> {
         if !bytes.is_empty() && std::mem::take(&mut self.after_return) {
             bytes = bytes.strip_prefix(b"\n").unwrap_or(bytes);
         }
@@ -99,7 +100,7 @@ impl Parser {
             {
                 bytes = self.skip_line_end(bytes);
                 self.past_first_line = true;
-                emit(Event { is_error: false, data: strip_space(value) });
+                emit(Frame { is_error: false, data: strip_space(value) });
             } else {
                 self.take_line(line, &mut emit);
             }
@@ -122,7 +123,7 @@ impl Parser {
         &bytes[if bytes.starts_with(b"\r\n") { 2 } else { 1 }..]
     }
 
-    fn take_line(&mut self, mut line: &[u8], emit: &mut impl FnMut(Event)) {
+    fn take_line(&mut self, mut line: &[u8], emit: &mut impl FnMut(Frame)) {
         if !std::mem::replace(&mut self.past_first_line, true) {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         }
@@ -135,11 +136,11 @@ impl Parser {
         };
         match field {
             b"data" => self.take_data(value),
-            b"event" if self.kind != Kind::Error => self.kind = Kind::of(value),
+            b"event" if self.kind != FrameType::Error => self.kind = FrameType::of(value),
             b"" => self.take_comment(value),
             // Older llama.cpp builds.
             b"error" | b"Error" | b"ERROR" => {
-                self.kind = Kind::Error;
+                self.kind = FrameType::Error;
                 self.take_data(value);
             }
             _ if is_name(field.trim_ascii()) => {}
@@ -161,31 +162,31 @@ impl Parser {
         self.has_comment = true;
         let start = comment.strip_prefix(b"{\"").unwrap_or(comment);
         if start.get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"error")) {
-            self.kind = Kind::Error;
+            self.kind = FrameType::Error;
         }
     }
 
-    fn end_event(&mut self, emit: &mut impl FnMut(Event)) {
+    fn end_event(&mut self, emit: &mut impl FnMut(Frame)) {
         let data = self.data.strip_suffix(b"\n");
         match (self.kind, data) {
-            (Kind::Data, Some(data)) => emit(Event { is_error: false, data }),
-            (Kind::Data, None) | (Kind::KeepAlive, _) => {}
-            (Kind::Error, None | Some(b"" | b"null" | b"{}" | b"[DONE]")) => {
+            (FrameType::Data, Some(data)) => emit(Frame { is_error: false, data }),
+            (FrameType::Data, None) | (FrameType::KeepAlive, _) => {}
+            (FrameType::Error, None | Some(b"" | b"null" | b"{}" | b"[DONE]")) => {
                 let comments = match &self.notes {
                     Some(notes) if self.has_comment => notes.comments.trim_ascii(),
                     _ => &[],
                 };
-                emit(Event { is_error: true, data: comments });
+                emit(Frame { is_error: true, data: comments });
             }
-            (Kind::Error, Some(data)) => emit(Event { is_error: true, data }),
+            (FrameType::Error, Some(data)) => emit(Frame { is_error: true, data }),
         }
         self.data.clear();
-        self.kind = Kind::Data;
+        self.kind = FrameType::Data;
         self.has_comment = false;
     }
 }
 
-impl Kind {
+impl FrameType {
     fn of(event_type: &[u8]) -> Self {
         if super::fault::names_an_error(event_type) {
             Self::Error
@@ -227,7 +228,7 @@ mod tests {
     fn parse<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> Vec<(bool, String)> {
         let (mut parser, mut events) = (Parser::default(), Vec::new());
         for read in reads {
-            let emit = |event: Event| {
+            let emit = |event: Frame| {
                 events.push((event.is_error, String::from_utf8_lossy(event.data).into()))
             };
             parser.feed(read, emit).unwrap();

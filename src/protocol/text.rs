@@ -3,8 +3,37 @@
 //! `serde_json` allocates for any string with an escape, which every line break is, and rejects
 //! half a surrogate pair, which servers do send when a token ends inside a character.
 
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+/// A string still in its JSON escapes, without the quotes. Null is empty; any other value, such
+/// as tool arguments given as an object, stands as its JSON.
+#[derive(Clone, Copy, Default)]
+pub struct Text<'a>(pub &'a str);
+
+impl Text<'_> {
+    pub fn is_empty(self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn append_to(self, out: &mut String) {
+        unescape(self.0, out);
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = <&RawValue>::deserialize(deserializer)?.get();
+        Ok(Self(match raw.as_bytes() {
+            [b'"', .., b'"'] => &raw[1..raw.len() - 1],
+            b"null" | b"[]" => "",
+            _ => raw,
+        }))
+    }
+}
+
 /// Appends the value of a JSON string, given without its quotes.
-pub fn unescape(mut escaped: &str, out: &mut String) {
+fn unescape(mut escaped: &str, out: &mut String) {
     // A token is too short to repay setting up a real search.
     while let Some(plain) = escaped.bytes().position(|byte| byte == b'\\') {
         out.push_str(&escaped[..plain]);

@@ -4,6 +4,7 @@ mod escape;
 pub mod launch;
 mod pairs;
 
+use crate::protocol::api::Api;
 use escape::Unescaped;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;

@@ -1,15 +1,16 @@
 //! One real request before any load. A healthy `/health` proves nothing about chat.
 
 use super::diagnosis::likely_cause;
-use super::discovery;
+use super::{discovery, kinds};
 use crate::model::check::{Check, Trial};
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::field::Field;
+use crate::model::field::{Field, Fields};
 use crate::model::time::{MILLISECOND, Nanos, SECOND};
 use crate::model::work::Generation;
 use crate::plan::target::Target;
-use crate::protocol::body::{Ask, Prompt, Template, generation_fields};
+use crate::protocol::ask::{Ask, Prompt};
 use crate::protocol::reply::Reply;
+use crate::protocol::template::Template;
 use crate::secret::Secrets;
 use crate::sys::clock;
 use crate::transport::{Arrival, Client, Sink};
@@ -51,9 +52,9 @@ impl Sink for Reply {
 
 /// Sends one request outside any measurement.
 pub fn complete(client: &Client, target: &Target, body: Bytes) -> Result<Reply, Refusal> {
-    let path = format!("{}{}", client.endpoint.address.path, target.api.path());
+    let path = format!("{}{}", client.endpoint.address.path, target.api.path);
     let limits = super::limits(target, Duration::from_nanos(target.timeout.0.min(LONGEST_TRIAL)));
-    let new_reply = || Reply::new(Some(TRIAL_TOKENS));
+    let new_reply = || Reply::new(target.api, Some(TRIAL_TOKENS));
     let (mut reply, outcome) = client.stream(&path, Some(body), limits, new_reply);
     match reply.end(outcome.err()) {
         Ok(()) => Ok(reply),
@@ -91,7 +92,7 @@ pub fn template(check: &Check, target: &Target, wanted: impl Fn(Field) -> bool) 
         model: check.identity.model.clone().unwrap_or_else(|| "default".to_owned()),
         stream: target.stream,
         fields: check.fields.iter().copied().filter(|&field| wanted(field)).collect(),
-        generation: generation_fields(Generation::default()),
+        generation: Generation::default(),
         extra: target.extra_body.clone(),
     }
 }
@@ -143,7 +144,8 @@ fn examine(
 /// Tries all the dialect's fields. If they are refused, starts from none and adds them back
 /// one by one, since the wording of such refusals differs from server to server.
 fn negotiate(check: &mut Check, client: &Client, target: &Target) -> Result<Trial, Refusal> {
-    let wanted = check.identity.kind.fields();
+    let known = kinds::of(&check.identity).fields.iter().copied();
+    let wanted: Fields = known.filter(|field| target.api.fields.contains(field)).collect();
     check.fields = wanted.clone();
     match try_request(check, client, target) {
         Err(refusal) if refusal.is_about_the_request() => check.fields.clear(),
@@ -171,7 +173,7 @@ fn negotiate(check: &mut Check, client: &Client, target: &Target) -> Result<Tria
 }
 
 fn try_request(check: &Check, client: &Client, target: &Target) -> Result<Trial, Refusal> {
-    let salt = cache::salt(cache::choose(&check.fields, false), "check");
+    let salt = cache::salt(cache::one_by_one(&check.fields), "check");
     let prompt = Prompt::Text("Count from one to ten.".to_owned());
     let ask = Ask { forced: true, salt, ..Ask::new(prompt) }.limited_to(TRIAL_TOKENS);
     let start = clock::now();

@@ -1,13 +1,31 @@
 //! What a server says about itself. Only chosen keys are kept: its pages can hold secrets.
 
+use super::kinds::{self, Pages, short_text};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::server::{Identity, Kind};
 use crate::plan::target::Target;
-use crate::transport::Client;
+use crate::transport::{Client, Limits};
 use serde_json::Value;
 use std::time::Duration;
 
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A gateway may list thousands of models, and a message can offer only some.
+const MOST_MODELS: usize = 100;
+
+struct ServerPages<'a> {
+    client: &'a Client,
+    limits: Limits,
+}
+
+impl Pages for ServerPages<'_> {
+    fn text(&self, path: &str) -> String {
+        match self.client.fetch(&self.client.beside_api(path), None, self.limits) {
+            Ok(page) if page.status == 200 => String::from_utf8_lossy(&page.body).into(),
+            _ => String::new(),
+        }
+    }
+}
 
 /// Fails only if the server cannot be reached. A missing page just leaves facts unknown.
 pub fn identify(
@@ -25,55 +43,26 @@ pub fn identify(
         Err(_) => Value::Null,
     };
     let entries = listing["data"].as_array().map_or(&[][..], Vec::as_slice);
-    let entry = entries
-        .iter()
-        .find(|entry| entry["id"].as_str() == model)
-        .or(entries.first())
-        .unwrap_or(&Value::Null);
+    let asked_for = entries.iter().find(|entry| entry["id"].as_str() == model);
+    let entry = asked_for.or(entries.first()).unwrap_or(&Value::Null);
+
+    let pages = ServerPages { client, limits };
+    let kind = kinds::recognise(entry["owned_by"].as_str().unwrap_or_default(), &pages);
     let mut identity = Identity {
         url: address.to_string(),
-        kind: Kind::from_owner(entry["owned_by"].as_str().unwrap_or_default()),
-        model: model.map(str::to_owned).or_else(|| text(&entry["id"])),
-        models: entries.iter().filter_map(|entry| text(&entry["id"])).take(100).collect(),
+        kind: kind.saved(),
+        model: model.map(str::to_owned).or_else(|| short_text(&entry["id"])),
+        models: entries
+            .iter()
+            .filter_map(|entry| short_text(&entry["id"]))
+            .take(MOST_MODELS)
+            .collect(),
         context: entry["max_model_len"].as_u64().or(entry["meta"]["n_ctx"].as_u64()),
         simulated: listing["simulated"] == true,
         ..Identity::default()
     };
-    let page = |path| client.fetch(&client.beside_api(path), None, limits).ok()?.json();
-    let page = |path| page(path).unwrap_or_default();
-    match identity.kind {
-        Kind::Vllm | Kind::VllmRust | Kind::TensorRtLlm => {
-            identity.version = text(&page("/version")["version"]);
-            // vLLM tells its limit only in development mode.
-            let config = page("/server_info?config_format=json");
-            identity.slots = config["vllm_config"]["scheduler_config"]["max_num_seqs"].as_u64();
-        }
-        Kind::LlamaCpp => {
-            let props = page("/props");
-            identity.version = text(&props["build_info"]);
-            identity.slots = props["total_slots"].as_u64();
-            identity.context =
-                props["default_generation_settings"]["n_ctx"].as_u64().or(identity.context);
-        }
-        Kind::Sglang => {
-            let info = page("/server_info");
-            identity.version = text(&info["version"]);
-            let states = info["internal_states"].as_array().into_iter().flatten();
-            identity.slots = states
-                .filter_map(|state| state["effective_max_running_requests_per_dp"].as_u64())
-                .reduce(u64::saturating_add);
-        }
-        Kind::Ollama | Kind::Unknown if entry["owned_by"] == "library" => {
-            identity.version = text(&page("/api/version")["version"]);
-            identity.kind = if identity.version.is_some() { Kind::Ollama } else { Kind::Unknown };
-        }
-        Kind::Ollama | Kind::Unknown => {}
-    }
+    (kind.describe)(&pages, &mut identity);
     identity.context = identity.context.filter(|&tokens| tokens > 0);
     identity.slots = identity.slots.filter(|&slots| slots > 0);
     Ok(identity)
-}
-
-fn text(value: &Value) -> Option<String> {
-    value.as_str().filter(|text| (1..1000).contains(&text.len())).map(str::to_owned)
 }

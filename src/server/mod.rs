@@ -3,6 +3,7 @@
 pub mod check;
 mod diagnosis;
 pub mod discovery;
+pub mod kinds;
 pub mod ruler;
 pub mod session;
 

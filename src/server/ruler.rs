@@ -1,13 +1,15 @@
 //! Counting tokens with what is at hand: a local tokenizer, the server's, or real requests.
 
 use super::check::complete;
+use super::kinds::ServerKind;
 use crate::input::tokenizer::Tokenizer;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::server::Kind;
 use crate::model::workload::LengthMethod;
 use crate::plan::target::Target;
-use crate::protocol::body::{Ask, Prompt, Template};
+use crate::protocol::ask::{Ask, Prompt};
 use crate::protocol::message;
+use crate::protocol::template::Template;
 use crate::transport::Client;
 use crate::workload::cache;
 use crate::workload::calibration::Ruler;
@@ -19,7 +21,7 @@ const TOKENIZE_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct ServerRuler<'a> {
     pub client: &'a Client,
     pub target: &'a Target,
-    pub kind: Kind,
+    pub kind: &'static ServerKind,
     pub template: &'a Template,
     pub tokenizer: Option<&'a Tokenizer>,
 }
@@ -33,13 +35,7 @@ impl Ruler for ServerRuler<'_> {
             return Ok((ids, LengthMethod::Tokenizer));
         }
         let missing = || unsupported("the server has no /tokenize");
-        let body = match self.kind {
-            Kind::LlamaCpp => json!({ "model": self.template.model, "content": text }),
-            Kind::Ollama | Kind::TensorRtLlm => return Err(missing()),
-            _ => {
-                json!({ "model": self.template.model, "prompt": text, "add_special_tokens": false })
-            }
-        };
+        let body = self.kind.tokenize.ok_or_else(missing)?(&self.template.model, text);
         let page = self.client.fetch(
             &self.client.beside_api("/tokenize"),
             Some(body.to_string().into()),
@@ -57,7 +53,7 @@ impl Ruler for ServerRuler<'_> {
     }
 
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure> {
-        let salt = cache::salt(cache::choose(&self.template.fields, false), "calibration");
+        let salt = cache::salt(cache::one_by_one(&self.template.fields), "calibration");
         let body = self.template.body(&Ask { salt, ..Ask::new(prompt) }.limited_to(1));
         complete(self.client, self.target, body)
             .map(|reply| reply.input_tokens)

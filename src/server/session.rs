@@ -1,6 +1,7 @@
 //! A server that has been checked, and what has been learnt of it.
 
 use super::check::{self, complete};
+use super::kinds;
 use super::ruler::ServerRuler;
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
@@ -18,7 +19,7 @@ use crate::plan::Telemetry;
 use crate::plan::target::{Location, Target};
 use crate::plan::units::Gpus;
 use crate::progress::Progress;
-use crate::protocol::body::{Template, generation_fields};
+use crate::protocol::template::Template;
 use crate::secret::Secrets;
 use crate::sim;
 use crate::telemetry::source::GpuSource;
@@ -189,10 +190,11 @@ impl<'a> Session<'a> {
             return Ok(Err((CellStatus::of_failure(failure), failure.clone())));
         }
         let template = Template {
-            generation: generation_fields(work.generation),
+            generation: work.generation,
             ..check::template(check, target, |field| wants(work, field))
         };
-        let (kind, context) = (check.identity.kind, check.identity.context);
+        let kind = kinds::of(&check.identity);
+        let context = check.identity.context;
         let skipped = |reason: String| {
             Ok(Err((CellStatus::Skipped, Failure::new(FailureKind::Unsupported, reason))))
         };

@@ -32,7 +32,7 @@ pub struct Style {
     pub output_tokens: u32,
 }
 
-pub struct Reply {
+pub struct ReplyBody {
     style: Style,
     steps: UnboundedReceiver<Advance>,
     progress: Advance,
@@ -46,7 +46,7 @@ pub struct Reply {
     engine: Rc<Engine>,
 }
 
-impl Reply {
+impl ReplyBody {
     pub fn new(
         style: Style,
         seed: u64,
@@ -173,7 +173,7 @@ impl Reply {
     }
 }
 
-impl Body for Reply {
+impl Body for ReplyBody {
     type Data = Bytes;
     type Error = Infallible;
 
@@ -198,7 +198,7 @@ impl Body for Reply {
     }
 }
 
-impl Drop for Reply {
+impl Drop for ReplyBody {
     fn drop(&mut self) {
         if let Some(truth) = &self.engine.truth {
             truth.add(Entry {

@@ -2,7 +2,7 @@
 
 use super::batch::Request;
 use super::driver::Engine;
-use super::reply::{Reply, Style};
+use super::reply::{ReplyBody, Style};
 use super::{Dialect, prompt};
 use crate::model::time::Nanos;
 use crate::random::Random;
@@ -19,7 +19,7 @@ use std::rc::Rc;
 pub const MODEL: &str = "sim";
 const LARGEST_REQUEST: usize = 256 << 20;
 
-type Answer = Response<Either<Full<Bytes>, Reply>>;
+type Answer = Response<Either<Full<Bytes>, ReplyBody>>;
 
 fn page(status: StatusCode, body: &Value) -> Answer {
     let mut response = Response::new(Either::Left(body.to_string().into()));
@@ -150,8 +150,14 @@ fn complete(
         output_tokens,
     };
     let kind = if style.stream { "text/event-stream" } else { "application/json" };
-    let mut response =
-        Response::new(Either::Right(Reply::new(style, seed, steps, (id, received), wire, engine)));
+    let mut response = Response::new(Either::Right(ReplyBody::new(
+        style,
+        seed,
+        steps,
+        (id, received),
+        wire,
+        engine,
+    )));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     response
 }

@@ -177,7 +177,7 @@ impl ShardFolder {
         let of_cell = |cell: &CellFile| {
             [
                 ("their input files", json!(cell.workload.fingerprint)),
-                ("the server", json!((cell.server.kind, &cell.server.model, &cell.fields))),
+                ("the server", json!((&cell.server.kind, &cell.server.model, &cell.fields))),
                 ("how prompts were counted", json!(cell.workload)),
                 ("their settings", json!((cell.http, &cell.goals, &cell.labels))),
             ]

@@ -1,7 +1,7 @@
 //! Another host's GPUs, from the page of its DCGM exporter.
 
-use super::prometheus::{self, Series};
 use crate::model::gpu::{DCGM, Device, GB, GpuReading, Inventory};
+use crate::protocol::prometheus::{self, Series};
 use std::collections::BTreeMap;
 
 const MIB: f64 = (1 << 20) as f64;

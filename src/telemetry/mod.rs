@@ -2,16 +2,15 @@
 //! that a slow one delays neither the other nor the load.
 
 pub mod dcgm;
-pub mod engine;
 pub mod host;
 mod nvml;
-pub mod prometheus;
 pub mod source;
 
 use crate::interrupt::Interrupt;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::sample::{EngineReading, Sample};
 use crate::model::time::{self, Nanos, SECOND};
+use crate::server::kinds;
 use crate::sys::clock;
 use crate::transport::{Client, Endpoint, Limits};
 use anyhow::Result;
@@ -44,7 +43,7 @@ pub fn scrape(client: &Client, model: Option<&str>) -> Option<EngineReading> {
 }
 
 fn read_engine(client: &Client, model: Option<&str>, limits: Limits) -> Option<EngineReading> {
-    engine::read(&fetch_text(client, &client.beside_api("/metrics"), limits).ok()?, model)
+    kinds::read_metrics(&fetch_text(client, &client.beside_api("/metrics"), limits).ok()?, model)
 }
 
 /// The sampling threads of one cell. They end when this is dropped.

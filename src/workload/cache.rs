@@ -2,24 +2,31 @@
 
 use crate::model::field::{Field, Fields};
 use crate::model::workload::CacheControl;
-use crate::protocol::body::{Prompt, Salt};
-use serde_json::{Value, json};
+use crate::protocol::ask::{Content, Part, Prompt, Salt};
+use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64;
 
-/// Prefers what leaves the text alone. `cache_prompt` is all or nothing, so it will not do
-/// where some requests are meant to share.
-pub fn choose(fields: &Fields, some_share: bool) -> CacheControl {
-    if fields.contains(&Field::CacheSalt) {
-        CacheControl::CacheSalt
-    } else if fields.contains(&Field::CachePrompt) && !some_share {
-        CacheControl::CachePrompt
-    } else {
-        CacheControl::Tag
+/// A tag has this many bytes of a hash, which is enough for no two in a run to be alike.
+const TAG_BYTES: usize = 5;
+/// Ids from here to 255 higher are in every vocabulary, and past its special tokens.
+const FIRST_TAG_ID: u32 = 300;
+
+/// How to keep every request apart from every other. What leaves the text alone is preferred.
+pub fn one_by_one(fields: &Fields) -> CacheControl {
+    match by_groups(fields) {
+        CacheControl::Tag if fields.contains(&Field::CachePrompt) => CacheControl::CachePrompt,
+        control => control,
     }
 }
 
+/// The same where some requests are meant to share, for which `cache_prompt` is too blunt.
+pub fn by_groups(fields: &Fields) -> CacheControl {
+    if fields.contains(&Field::CacheSalt) { CacheControl::CacheSalt } else { CacheControl::Tag }
+}
+
 /// `scope` is equal for just those requests that may share.
-pub fn salt(means: CacheControl, scope: &str) -> Salt {
-    match means {
+pub fn salt(control: CacheControl, scope: &str) -> Salt {
+    match control {
         CacheControl::CacheSalt => Salt::Field(scope.to_owned()),
         CacheControl::CachePrompt => Salt::NoCache,
         CacheControl::Tag | CacheControl::None => Salt::None,
@@ -28,19 +35,20 @@ pub fn salt(means: CacheControl, scope: &str) -> Salt {
 
 /// Starts a user's prompt with a mark of its scope.
 pub fn tag(prompt: &mut Prompt, scope: &str) {
-    let hash = xxhash_rust::xxh3::xxh3_64(scope.as_bytes());
-    let mark = format!("[{:010x}] ", hash >> 24);
+    let hash = xxh3_64(scope.as_bytes());
+    let mark = format!("[{:010x}] ", hash >> (64 - 8 * TAG_BYTES));
     match prompt {
         Prompt::Text(text) => text.insert_str(0, &mark),
-        // Ids this low are in every vocabulary, and past its special tokens.
         Prompt::Ids(ids) => {
-            drop(ids.splice(..0, hash.to_le_bytes()[..5].iter().map(|&byte| 300 + u32::from(byte))))
+            let bytes = hash.to_le_bytes().into_iter().take(TAG_BYTES);
+            ids.splice(..0, bytes.map(|byte| FIRST_TAG_ID + u32::from(byte)));
         }
-        Prompt::Messages(messages) => match messages.first_mut().map(|first| &mut first["content"])
-        {
-            Some(Value::String(text)) => text.insert_str(0, &mark),
-            Some(Value::Array(parts)) => parts.insert(0, json!({ "type": "text", "text": mark })),
-            _ => {}
+        Prompt::Messages(messages) => match messages.first_mut().map(|first| &mut first.content) {
+            Some(Content::Text(text)) => text.insert_str(0, &mark),
+            Some(Content::Parts(parts)) => {
+                parts.insert(0, Part::Text { text: mark, rest: Value::Null })
+            }
+            Some(Content::None) | None => {}
         },
     }
 }

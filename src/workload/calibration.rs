@@ -4,7 +4,7 @@
 use super::prose::{Piece, Prose, frame};
 use crate::model::failure::Failure;
 use crate::model::workload::LengthMethod;
-use crate::protocol::body::Prompt;
+use crate::protocol::ask::Prompt;
 use crate::random::Random;
 
 /// Pieces are measured together up to this many bytes, which fits the smallest contexts.

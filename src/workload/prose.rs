@@ -5,7 +5,7 @@
 //! their own token counts when they are joined. Once a few hundred such pieces have been measured,
 //! a prompt of any length is put together by addition, with no tokenizing at all.
 
-use crate::protocol::body::Prompt;
+use crate::protocol::ask::Prompt;
 use crate::random::Random;
 
 /// Every prompt starts and ends with these, so that it meets the chat template in one way only.

@@ -1,54 +1,62 @@
-//! Prompts made to a length: fresh ones, ones that share a prefix, and a trace's.
+//! Scripts whose prompts are made up, to the lengths that the cell asks for.
 
-use super::prose::Prose;
-use crate::model::work::Work;
-use crate::protocol::body::Prompt;
-use crate::random::Random;
+use super::script::{Script, Turn};
+use super::{Position, Workload};
+use crate::model::length::Length;
+use crate::model::record::{Asked, Phase};
+use crate::model::work::Cache;
+use crate::protocol::ask::{Ask, Prompt};
+use anyhow::{Context, Result};
+use std::collections::VecDeque;
 
-/// The most of a chat template that is taken to follow the prompt. The rest precedes it, and so
-/// is part of any shared prefix.
-const TEMPLATE_TAIL: u32 = 12;
-
-pub struct Writer<'a> {
-    pub prose: &'a Prose,
-    pub work: &'a Work,
-    /// Goes into every tag. Empty where the cache is defeated outside the text.
-    pub salt: &'a str,
+pub fn script(workload: &Workload, at: Position) -> Result<Script> {
+    let prompt_at = prompt_position(workload, at);
+    let tokens = workload.random("input", prompt_at).length(lengths(workload)?);
+    let purpose = (prompt_at.phase as u8).to_string();
+    of_length(workload, at, tokens, &purpose)
 }
 
-impl Writer<'_> {
-    fn streams(&self, purpose: &str, index: u64) -> (Random, Random) {
-        let seed = self.work.seed;
-        (
-            Random::new(seed, &format!("tag {purpose} {}", self.salt), index),
-            Random::new(seed, &format!("text {purpose}"), index),
-        )
-    }
+/// It has the prefix of its group, and then text that no measured request has.
+pub fn primer(workload: &Workload, group: u64) -> Result<Script> {
+    let at = Position { phase: Phase::Measure, index: group };
+    of_length(workload, at, lengths(workload)?.most(), "primer")
+}
 
-    /// Prompt number `index` of those for `purpose`.
-    pub fn prompt(&self, tokens: u32, purpose: &str, index: u64) -> Prompt {
-        let mut draft = self.prose.draft(tokens);
-        if let Some(prefix) = self.work.shared_prefix() {
-            let template_head = self.prose.overhead.saturating_sub(TEMPLATE_TAIL);
-            let (mut tag, mut text) =
-                self.streams("prefix", index % u64::from(self.work.prefix_groups().unwrap_or(1)));
-            draft.run(prefix.of(tokens).saturating_sub(template_head), &mut tag, &mut text);
-        }
-        let (mut tag, mut text) = self.streams(purpose, index);
-        draft.finish(&mut tag, &mut text)
-    }
+fn lengths<'a>(workload: &'a Workload) -> Result<&'a Length> {
+    workload.cell.work.input_tokens().context("the cell has no length for its prompts")
+}
 
-    /// A prompt whose runs of `size` tokens are the same wherever their ids are.
-    pub fn of_blocks(&self, tokens: u32, blocks: &[u64], size: u32, index: u64) -> Prompt {
-        let mut draft = self.prose.draft(tokens);
-        for &block in blocks {
-            let (mut tag, mut text) = self.streams("block", block);
-            draft.run(size, &mut tag, &mut text);
-        }
-        if draft.is_full() {
-            return draft.into_prompt();
-        }
-        let (mut tag, mut text) = self.streams("trace", index);
-        draft.finish(&mut tag, &mut text)
+/// The request whose prompt this one has: itself, or with a warm cache one of the pool.
+fn prompt_position(workload: &Workload, at: Position) -> Position {
+    match workload.cell.work.cache {
+        Cache::Warm => Position { phase: Phase::Measure, index: at.index % workload.pool() },
+        Cache::Cold | Cache::Natural => at,
     }
+}
+
+/// Prompts for different purposes have nothing in common but a shared prefix.
+fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> Result<Script> {
+    let work = &workload.cell.work;
+    let writer = workload.writer()?;
+    let number = prompt_position(workload, at).index;
+    let mut prompt = writer.prompt(tokens, purpose, number);
+    let mut later = VecDeque::new();
+    for turn in 2..=work.turns.unwrap_or(1) {
+        let said = writer.prompt(tokens, &format!("{purpose} turn {turn}"), number);
+        later.push_back(Turn {
+            pause: work.think_time.0,
+            messages: said.messages().into(),
+            options: None,
+        });
+    }
+    if !later.is_empty() {
+        prompt = Prompt::Messages(prompt.messages().into());
+    }
+    let asked = Asked {
+        input_tokens: Some(tokens),
+        output_tokens: workload.output_tokens(at),
+        ..Asked::default()
+    };
+    let scope = workload.scope(at, &workload.facts.salt);
+    Ok(Script { later, ..workload.script(Ask::new(prompt), asked, at, &scope) })
 }

@@ -8,13 +8,13 @@ mod reader;
 mod settings;
 mod talk;
 mod tools;
+pub mod typed;
 pub mod wrapper;
 
 use super::account::Account;
 use super::object::Object;
 use super::rows::plain_name;
 use crate::model::work::Work;
-use crate::protocol::body::Prompt;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
@@ -22,9 +22,19 @@ pub struct Row {
     /// Its own id, or else its line.
     pub id: String,
     pub category: Option<String>,
-    pub prompt: Prompt,
+    pub prompt: RowPrompt,
     pub followups: Vec<Followup>,
     pub fields: Map<String, Value>,
+}
+
+/// Rows are held in chat's format, which most data sets are written in. [`typed`] makes asks of them.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum RowPrompt {
+    /// In a conversation, the user's one message.
+    Text(String),
+    Ids(Vec<u32>),
+    Messages(Vec<Value>),
 }
 
 /// A later turn, sent after the reply to the one before.
@@ -49,9 +59,9 @@ impl Row {
     /// The text of the first request, without its images.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         let (text, messages) = match &self.prompt {
-            Prompt::Text(text) => (Some(text.as_str()), &[][..]),
-            Prompt::Messages(messages) => (None, &messages[..]),
-            Prompt::Ids(_) => (None, &[][..]),
+            RowPrompt::Text(text) => (Some(text.as_str()), &[][..]),
+            RowPrompt::Messages(messages) => (None, &messages[..]),
+            RowPrompt::Ids(_) => (None, &[][..]),
         };
         let parts = messages.iter().map(|message| &message["content"]).flat_map(|content| {
             content.as_array().into_iter().flatten().map(|part| &part["text"]).chain([content])
@@ -66,10 +76,6 @@ impl Row {
 }
 
 impl Followup {
-    pub fn asking(content: Value) -> Self {
-        Self { messages: vec![user(content)], fields: None }
-    }
-
     /// The reverse of its serialised form.
     pub fn read(mut item: Value) -> Result<Self, String> {
         const SHAPES: &str = "a followup needs role and content; mend or remove the row";

@@ -5,11 +5,11 @@ use super::leftovers::{Doubt, Leftovers};
 use super::names::{self, Name, Records};
 use super::settings::{self, Extra, Settings};
 use super::talk::{self, Turn};
-use super::{Followup, Row, as_flag, field_names, user};
+use super::{Followup, Row, RowPrompt, as_flag, field_names, user};
 use crate::input::account::{Account, Place, Remark};
 use crate::input::object::{Object, label, strings};
-use crate::model::work::{Api, Work};
-use crate::protocol::body::Prompt;
+use crate::model::work::Work;
+use crate::protocol::api::Api;
 use serde_json::{Map, Value, json};
 
 /// What a row, or one of its turns, holds for the server.
@@ -54,13 +54,14 @@ impl Request {
 
 pub struct Reader<'a> {
     work: &'a Work,
+    api: &'static Api,
     account: &'a mut Account,
     remarks: Vec<Remark>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(work: &'a Work, account: &'a mut Account) -> Self {
-        Self { work, account, remarks: Vec::new() }
+        Self { work, api: Api::of(work), account, remarks: Vec::new() }
     }
 
     /// None for a conversation in which no user speaks; public data sets have some.
@@ -73,7 +74,7 @@ impl<'a> Reader<'a> {
         let mut row = Row {
             id: id.unwrap_or_else(|| format!("line {line}")),
             category,
-            prompt: Prompt::Text(String::new()),
+            prompt: RowPrompt::Text(String::new()),
             followups: Vec::new(),
             fields: Map::new(),
         };
@@ -219,13 +220,13 @@ impl<'a> Reader<'a> {
         ))
     }
 
-    fn ids(&self, ids: &[Value], request: &Request) -> Result<Prompt, String> {
+    fn ids(&self, ids: &[Value], request: &Request) -> Result<RowPrompt, String> {
         if request.system.is_some() {
             return Err("a system prompt cannot go with token ids; put its ids among them".into());
         }
         let ids: Option<Vec<u32>> = ids.iter().map(|id| id.as_u64()?.try_into().ok()).collect();
         match ids {
-            Some(ids) if self.work.api == Api::Completions => Ok(Prompt::Ids(ids)),
+            Some(ids) if !self.api.converses => Ok(RowPrompt::Ids(ids)),
             _ => Err("a prompt of token ids needs whole numbers and --api completions".into()),
         }
     }
@@ -363,12 +364,10 @@ impl<'a> Reader<'a> {
             let fields = settings_differ.then(|| with_own(turn.settings));
             row.followups.push(Followup { messages: turn.messages, fields });
         }
-        row.prompt = match (self.work.api, &first.messages[..]) {
-            (Api::Chat, _) => Prompt::Messages(first.messages),
-            (Api::Completions, [only]) if only["content"].is_string() => {
-                Prompt::Text(label(&only["content"]))
-            }
-            (Api::Completions, _) => {
+        row.prompt = match &first.messages[..] {
+            _ if self.api.converses => RowPrompt::Messages(first.messages),
+            [only] if only["content"].is_string() => RowPrompt::Text(label(&only["content"])),
+            _ => {
                 return Err("it has several messages, or parts, which need --api chat".into());
             }
         };
@@ -376,7 +375,7 @@ impl<'a> Reader<'a> {
     }
 
     fn check_api(&self, row: &Row) -> Result<(), String> {
-        if self.work.api == Api::Chat {
+        if self.api.converses {
             return Ok(());
         }
         if !row.followups.is_empty() {

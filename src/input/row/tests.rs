@@ -167,9 +167,9 @@ fn a_message_loses_its_answer_and_a_recorded_one_its_notes() {
     let first = |row: Value| read(&row.to_string(), &Work::default()).unwrap().remove(0).prompt;
     assert_eq!(
         first(json!({ "messages": [message] })),
-        Prompt::Messages(vec![json!({ "role": "user", "content": "Q", "language": "English" })])
+        RowPrompt::Messages(vec![json!({ "role": "user", "content": "Q", "language": "English" })])
     );
-    assert_eq!(first(json!({ "conversation": [message] })), Prompt::Text("Q".into()));
+    assert_eq!(first(json!({ "conversation": [message] })), RowPrompt::Text("Q".into()));
 }
 
 #[test]
@@ -242,7 +242,7 @@ fn an_images_url_is_a_part_of_the_message() {
     let rows = read(r#"{"text":"Q","images":["data:image/png;base64,AA"]}"#, &Work::default());
     let image = json!({ "type": "image_url", "image_url": { "url": "data:image/png;base64,AA" } });
     let content = json!([{ "type": "text", "text": "Q" }, image]);
-    assert_eq!(rows.unwrap()[0].prompt, Prompt::Messages(vec![user(content)]));
+    assert_eq!(rows.unwrap()[0].prompt, RowPrompt::Messages(vec![user(content)]));
 }
 
 #[test]
@@ -294,7 +294,7 @@ fn a_title_is_skipped_only_above_a_table() {
         ("Our prompts\n\nprompt\na\nb", "a||b"),
         ("```csv\nprompt\na\nb\n```", "a||b"),
         ("```\na\nb\n```", "a||b"),
-        ("Why?\n\nPrompt\nb", "Why?||Prompt||b"),
+        ("Why?\n\nPrompt\nb", "Why?||RowPrompt||b"),
         ("name a knot\ntext\nb", "name a knot||text||b"),
         ("Text, then translate\na\nb, c\nd", "Text, then translate||a||b, c||d"),
     ]);
@@ -330,7 +330,7 @@ proptest! {
         }
         row[lead] = value;
         match read(&row.to_string(), &Work { turns, ..Work::default() }) {
-            Ok(rows) => prop_assert!(rows.iter().all(|row| row.prompt != Prompt::Messages(vec![]))),
+            Ok(rows) => prop_assert!(rows.iter().all(|row| row.prompt != RowPrompt::Messages(vec![]))),
             Err(error) => prop_assert!(error.contains("line 1") || error.contains("no prompts")),
         }
     }

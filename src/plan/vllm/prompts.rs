@@ -4,7 +4,7 @@ use super::Translation;
 use super::line::{Limit, Line};
 use super::pace::DEFAULT_PROMPTS;
 use crate::error::{require, usage};
-use crate::model::work::Api;
+use crate::protocol::api::{Api, completions};
 use anyhow::Result;
 
 const DEFAULT_INPUT: u32 = 1024;
@@ -17,8 +17,8 @@ fn is_templated(line: &Line) -> bool {
 }
 
 /// Chat would add the template that the line asks to leave out.
-pub fn api_for_raw_prompts(line: &Line) -> Option<Api> {
-    (is_templated(line) && line.skip_chat_template).then_some(Api::Completions)
+pub fn api_for_raw_prompts(line: &Line) -> Option<&'static Api> {
+    (is_templated(line) && line.skip_chat_template).then_some(&completions::API)
 }
 
 /// How many requests vLLM sends.
@@ -41,7 +41,7 @@ pub fn count(line: &Line) -> Result<i64> {
 }
 
 impl Translation {
-    pub(super) fn add_prompts(&mut self, line: &Line, api: Option<Api>) -> Result<()> {
+    pub(super) fn add_prompts(&mut self, line: &Line, api: Option<&'static Api>) -> Result<()> {
         match line.dataset_name.as_deref() {
             None if !line.dataset_path.is_empty() || self.has(&["dataset", "trace"]) => {
                 self.add_own_file(line);
@@ -172,7 +172,7 @@ impl Translation {
     fn add_file(
         &mut self,
         line: &Line,
-        api: Option<Api>,
+        api: Option<&'static Api>,
         field: &str,
         limit: Option<Limit>,
     ) -> Result<()> {
@@ -185,7 +185,7 @@ impl Translation {
             self.set("dataset", path);
         }
         require!(
-            !is_templated(line) || api != Some(Api::Completions) || line.skip_chat_template,
+            !is_templated(line) || api != Some(&completions::API) || line.skip_chat_template,
             "--dataset-name {name}: applying the chat template in the client is not supported; \
              use --backend openai-chat with --endpoint /v1/chat/completions, or add \
              --skip-chat-template"

@@ -3,8 +3,8 @@
 use super::Translation;
 use super::line::Line;
 use crate::error::{require, usage};
-use crate::model::work::Api;
 use crate::plan::target::parse_extra_body;
+use crate::protocol::api::{Api, chat, completions};
 use anyhow::Result;
 use serde_json::{Map, Value};
 
@@ -12,11 +12,11 @@ const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 8000;
 
 /// The API that the line names, if it does.
-pub fn api(line: &Line) -> Result<Option<Api>> {
+pub fn api(line: &Line) -> Result<Option<&'static Api>> {
     let of_backend = match line.backend.as_deref() {
         None => None,
-        Some("vllm" | "openai") => Some(Api::Completions),
-        Some("openai-chat") => Some(Api::Chat),
+        Some("vllm" | "openai") => Some(&completions::API),
+        Some("openai-chat") => Some(&chat::API),
         Some(other) => {
             return Err(usage!(
                 "--backend {other} is not supported; use openai, vllm or openai-chat"
@@ -26,7 +26,7 @@ pub fn api(line: &Line) -> Result<Option<Api>> {
     let Some(endpoint) = &line.endpoint else { return Ok(of_backend) };
     let path = endpoint.split('?').next().unwrap_or_default();
     let Some(api) =
-        [Api::Chat, Api::Completions].into_iter().find(|api| path.ends_with(api.path()))
+        [&chat::API, &completions::API].into_iter().find(|api| path.ends_with(api.path))
     else {
         return Err(usage!(
             "--endpoint {path} is not supported; use one that ends in /completions or \
@@ -42,7 +42,7 @@ pub fn api(line: &Line) -> Result<Option<Api>> {
 }
 
 impl Translation {
-    pub(super) fn add_server(&mut self, line: &Line, api: Option<Api>) -> Result<()> {
+    pub(super) fn add_server(&mut self, line: &Line, api: Option<&'static Api>) -> Result<()> {
         require!(
             !self.has(&["url"]) || (line.host.is_none() && line.port.is_none()),
             "--url and --host or --port both name the server; give one of the two"
@@ -58,10 +58,8 @@ impl Translation {
             let port = line.port.unwrap_or(DEFAULT_PORT);
             self.set("url", format!("http://{host}:{port}{endpoint}"));
         }
-        match api {
-            Some(Api::Chat) => self.set("api", "chat"),
-            Some(Api::Completions) => self.set("api", "completions"),
-            None => {}
+        if let Some(api) = api {
+            self.set("api", api.name);
         }
         for header in &line.header {
             self.set("header", header);
@@ -79,7 +77,7 @@ impl Translation {
         Ok(())
     }
 
-    pub(super) fn add_sampling(&mut self, line: &Line, api: Option<Api>) -> Result<()> {
+    pub(super) fn add_sampling(&mut self, line: &Line, api: Option<&'static Api>) -> Result<()> {
         let mut fields = Map::new();
         match line.top_k {
             Some(top_k @ 0..) => self.set("top-k", top_k),
@@ -97,7 +95,7 @@ impl Translation {
         // These two act on vLLM's completions alone. A line that names no API is of that kind
         // there, and is sent as chat here.
         match (line.logprobs, api) {
-            (Some(count), Some(Api::Completions)) => {
+            (Some(count), Some(api)) if !api.converses => {
                 fields.insert("logprobs".to_owned(), count.into());
             }
             (Some(count), None) => {

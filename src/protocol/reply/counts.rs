@@ -3,16 +3,16 @@
 use super::{Reply, TokenEvent};
 use crate::model::record::Unseen;
 use crate::model::time::Nanos;
-use crate::protocol::event::Chunk;
+use crate::protocol::event::Event;
 
 /// Tags and headers around reasoning are counted and not shown, but there are fewer than this.
 const MOST_MARKUP_TOKENS: usize = 16;
 
 impl Reply {
-    /// Returns this chunk's count of output tokens, or 0.
-    pub(super) fn take_counts(&mut self, chunk: &Chunk) -> u32 {
+    /// Returns this event's count of output tokens, or 0.
+    pub(super) fn take_counts(&mut self, event: &Event) -> u32 {
         let mut running = None;
-        if let Some(timings) = chunk.timings {
+        if let Some(timings) = event.timings {
             self.statistics.take_timings(timings);
             running = count(timings.predicted_n);
             self.cached_tokens = count(timings.cache_n).or(self.cached_tokens);
@@ -21,7 +21,7 @@ impl Reply {
             self.input_tokens = self.input_tokens.or(input);
         }
         // Gateways fill in zeros for counts that they do not have, so a zero replaces nothing.
-        if let Some(usage) = chunk.usage() {
+        if let Some(usage) = event.counts {
             let is_first = self.events.is_empty() && self.output_tokens.is_none();
             running = usage.output.filter(|&tokens| tokens > 0 || is_first).or(running);
             self.input_tokens = usage.input.filter(|&tokens| tokens > 0).or(self.input_tokens);

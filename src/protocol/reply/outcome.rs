@@ -6,27 +6,6 @@ use crate::protocol::fault::{self, Complaint};
 use crate::protocol::message;
 use serde::de::IgnoredAny;
 
-const NORMAL_FINISHES: [&str; 14] = [
-    "stop",
-    "complete",
-    "tool_call",
-    "tool_use",
-    "length",
-    "tool_calls",
-    "function_call",
-    "eos",
-    "eos_token",
-    "stop_sequence",
-    "end_turn",
-    "max_tokens",
-    "model_length",
-    "repetition",
-];
-
-pub fn is_normal(finish_reason: &str) -> bool {
-    NORMAL_FINISHES.iter().any(|normal| normal.eq_ignore_ascii_case(finish_reason))
-}
-
 impl Reply {
     /// Judges the reply once no more will come. `cut` is why, unless the body ended cleanly.
     pub fn end(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
@@ -69,7 +48,7 @@ impl Reply {
                 let is_whole =
                     data == b"[DONE]" || serde_json::from_slice::<IgnoredAny>(data).is_ok();
                 if event.is_error || (is_whole && cut.is_none()) {
-                    self.take_event(&event, at);
+                    self.take_frame(&event, at);
                 } else if matches!(data, [] | [b'{' | b'[', ..]) {
                     self.take_complaint(data);
                 } else {
@@ -95,7 +74,7 @@ impl Reply {
         let remark = self.remark.take().map(|(words, _)| words);
         let truncated = |message| Failure::new(FailureKind::Truncated, message);
         let mut failure = match self.finish_reason.as_deref() {
-            Some(reason) if !is_normal(reason) => Failure::new(
+            Some(reason) if self.was_aborted => Failure::new(
                 FailureKind::Aborted,
                 format!("the server ended the reply with finish reason {reason}"),
             ),

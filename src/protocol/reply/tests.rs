@@ -1,4 +1,5 @@
 use super::*;
+use crate::protocol::api::chat;
 use proptest::prelude::*;
 
 mod dialects;
@@ -14,7 +15,7 @@ fn content(text: &str) -> String {
 }
 
 fn read<'a>(reads: impl IntoIterator<Item = (Nanos, &'a [u8])>) -> (Reply, Result<(), Failure>) {
-    let mut reply = Reply { status: 200, ..Reply::new(None) };
+    let mut reply = Reply { status: 200, ..Reply::new(&chat::API, None) };
     let _ = reads.into_iter().all(|(at, bytes)| reply.feed(bytes, at));
     let outcome = reply.end(None);
     (reply, outcome)

@@ -1,32 +1,18 @@
 //! The pieces of text in a choice, wherever the server has put them.
 
-use super::event::{Choice, Delta, Text};
+use super::chunk::{Choice, Delta};
+use crate::protocol::event::{Channel, Event, TextSource};
+use crate::protocol::text::Text;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// Mistral's reasoning is a list in a part in a list. Nothing real goes much deeper.
 const DEEPEST: u32 = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Channel {
-    Content,
-    Reasoning,
-    /// The names and arguments of tool calls.
-    Calls,
-}
-
-/// Where in a choice text can be, the best last. A server that fills several says the same in each.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Source {
-    Text,
-    Message,
-    Delta,
-}
-
 /// One of the parts that content may be a list of.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Part<'a> {
+struct ContentPart<'a> {
     #[serde(borrow, rename = "type")]
     kind: Text<'a>,
     #[serde(borrow)]
@@ -43,47 +29,49 @@ struct Part<'a> {
     thought: Option<bool>,
 }
 
-/// Calls `each` with every piece in one source, in order. None is empty.
-pub fn for_each<'a>(choice: &Choice<'a>, source: Source, each: impl FnMut(Channel, Text<'a>)) {
-    let mut walk = Walk { each, found: 0 };
-    let delta = match source {
-        Source::Text => return walk.value(choice.text, Channel::Content, 0),
-        Source::Message => &choice.message,
-        Source::Delta => &choice.delta,
-    };
-    if let Some(delta) = delta {
-        walk.delta(delta);
+/// Adds to the event the pieces in the most trusted place that has any.
+pub fn gather<'a>(choice: &Choice<'a>, event: &mut Event<'a>) {
+    for (source, delta) in
+        [(TextSource::Delta, &choice.delta), (TextSource::Message, &choice.message)]
+    {
+        if let Some(delta) = delta {
+            Walk(event).delta(delta);
+        }
+        if !event.pieces.is_empty() {
+            event.source = source;
+            return;
+        }
     }
+    event.source = TextSource::Bare;
+    Walk(event).value(choice.text, Channel::Content, 0);
 }
 
-struct Walk<F> {
-    each: F,
-    found: usize,
-}
+struct Walk<'e, 'a>(&'e mut Event<'a>);
 
-impl<'a, F: FnMut(Channel, Text<'a>)> Walk<F> {
+impl<'a> Walk<'_, 'a> {
     fn delta(&mut self, delta: &Delta<'a>) {
         self.value(delta.reasoning, Channel::Reasoning, 0);
         self.value(delta.content, Channel::Content, 0);
-        let before = self.found;
-        for function in delta.tool_calls.iter().filter_map(|call| call.function) {
-            self.piece(Channel::Calls, function.name);
-            self.piece(Channel::Calls, function.arguments);
+        let before = self.0.pieces.len();
+        for function in delta.tool_calls.iter().flatten().flatten().filter_map(|call| call.function)
+        {
+            self.0.add(Channel::Calls, function.name);
+            self.0.add(Channel::Calls, function.arguments);
         }
         if let Some(function) = delta.function_call
-            && self.found == before
+            && self.0.pieces.len() == before
         {
-            self.piece(Channel::Calls, function.name);
-            self.piece(Channel::Calls, function.arguments);
+            self.0.add(Channel::Calls, function.name);
+            self.0.add(Channel::Calls, function.arguments);
         }
     }
 
     fn value(&mut self, value: Option<&'a RawValue>, channel: Channel, depth: u32) {
         let Some(json) = value.map(RawValue::get) else { return };
         match json.as_bytes() {
-            [b'"', .., b'"'] => self.piece(channel, Text(&json[1..json.len() - 1])),
+            [b'"', .., b'"'] => self.0.add(channel, Text(&json[1..json.len() - 1])),
             // Some gateways decode a token that looks like a number.
-            [b'-' | b'0'..=b'9', ..] => self.piece(channel, Text(json)),
+            [b'-' | b'0'..=b'9', ..] => self.0.add(channel, Text(json)),
             [b'[', ..] if depth < DEEPEST => {
                 for item in serde_json::from_str::<Vec<_>>(json).unwrap_or_default() {
                     self.value(item, channel, depth + 1);
@@ -97,7 +85,7 @@ impl<'a, F: FnMut(Channel, Text<'a>)> Walk<F> {
     }
 
     /// A part with no text, such as an image or a citation, adds nothing.
-    fn part(&mut self, part: &Part<'a>, mut channel: Channel, depth: u32) {
+    fn part(&mut self, part: &ContentPart<'a>, mut channel: Channel, depth: u32) {
         let is_reasoning = part.kind.0.contains("thinking")
             || part.kind.0.contains("reasoning")
             || part.thought == Some(true);
@@ -105,18 +93,11 @@ impl<'a, F: FnMut(Channel, Text<'a>)> Walk<F> {
             channel = Channel::Reasoning;
         }
         // These are names for one thing, so only the first that holds text is read.
-        let before = self.found;
+        let before = self.0.pieces.len();
         for value in [part.text, part.thinking, part.summary, part.content, part.refusal] {
-            if self.found == before {
+            if self.0.pieces.len() == before {
                 self.value(value, channel, depth);
             }
-        }
-    }
-
-    fn piece(&mut self, channel: Channel, text: Text<'a>) {
-        if !text.is_empty() {
-            self.found += 1;
-            (self.each)(channel, text);
         }
     }
 }

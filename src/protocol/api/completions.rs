@@ -1,0 +1,36 @@
+//! OpenAI's completions: a prompt of text or token ids, with no chat template.
+
+use super::{Api, openai};
+use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::template::Template;
+use serde_json::{Value, json};
+
+pub static API: Api = Api {
+    name: "completions",
+    path: "/completions",
+    converses: false,
+    fields: openai::FIELDS,
+    prompt,
+    settings,
+    decode: openai::decode,
+};
+
+fn prompt(prompt: &Prompt) -> Value {
+    match prompt {
+        Prompt::Text(text) => json!({ "prompt": text }),
+        Prompt::Ids(ids) => json!({ "prompt": ids }),
+        Prompt::Messages(_) => {
+            unreachable!("messages are refused for an API that does not converse")
+        }
+    }
+}
+
+fn settings(template: &Template, ask: &Ask) -> Value {
+    let mut body = openai::extensions(template, ask);
+    // Completions stop at 16 tokens unless told that there is no limit.
+    if ask.options.limit.is_none() {
+        body["max_tokens"] = Value::Null;
+    }
+    openai::add_generation(&mut body, template, ask);
+    body
+}

@@ -1,0 +1,62 @@
+//! The APIs that inferload speaks. Each is a file that turns an [`Ask`] into JSON, and the JSON of
+//! an event into an [`Event`]. Nothing else knows one API from another.
+
+pub mod chat;
+pub mod completions;
+mod openai;
+
+use super::ask::{Ask, Prompt};
+use super::event::Event;
+use super::template::Template;
+use crate::model::field::Field;
+use crate::model::work::Work;
+use serde_json::Value;
+use std::fmt;
+
+pub static ALL: &[&Api] = &[&chat::API, &completions::API];
+
+pub struct Api {
+    /// As `--api` takes it, and as it is saved.
+    pub name: &'static str,
+    /// The endpoint's path below `/v1`.
+    pub path: &'static str,
+    /// Whether it takes messages and tools, which the server puts through a chat template.
+    pub converses: bool,
+    /// The optional fields that it has a place for. Those that the server's kind knows are tried.
+    pub fields: &'static [Field],
+    /// The members of a request's body that hold its prompt.
+    pub prompt: fn(&Prompt) -> Value,
+    /// Its other members, but for the model.
+    pub settings: fn(&Template, &Ask) -> Value,
+    /// Reads one event of a stream, or a whole reply. A token's event must allocate nothing.
+    pub decode: for<'a> fn(&'a str, &mut Event<'a>) -> serde_json::Result<()>,
+}
+
+impl Api {
+    /// The one that a cell names. Cells are made from the table, so it is there.
+    pub fn of(work: &Work) -> &'static Self {
+        Self::named(work.api.name()).expect("a planned cell has a known API")
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        ALL.iter().copied().find(|api| api.name == name)
+    }
+
+    /// The one whose endpoint a path ends in. Chat's ends in that of completions, so the longest wins.
+    pub fn at_end_of(path: &str) -> Option<&'static Self> {
+        let fitting = ALL.iter().copied().filter(|api| path.ends_with(api.path));
+        fitting.max_by_key(|api| api.path.len())
+    }
+}
+
+impl PartialEq for Api {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Debug for Api {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}

@@ -1,0 +1,9 @@
+//! What chat and completions have in common: their settings, and replies that hold `choices`. Most
+//! servers and gateways speak these, each in its own way.
+
+mod chunk;
+mod pieces;
+mod settings;
+
+pub use chunk::decode;
+pub use settings::{FIELDS, add_generation, extensions};

@@ -1,0 +1,200 @@
+//! What a request asks for, in no API's spelling.
+//!
+//! What comes from a user's file may say more than these types do. Each therefore has a `rest`: the
+//! JSON that it was read from, with null in the place of each member that has become a field here.
+//! So a row in chat's format is sent to chat as it was written, to the order of its keys.
+
+use serde_json::{Map, Value};
+use std::borrow::Cow;
+
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub prompt: Prompt,
+    pub options: Options,
+    /// Keep generating past the end of the reply, up to the limit, if the server can.
+    pub forced: bool,
+    pub salt: Salt,
+    pub seed: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Prompt {
+    /// In a conversation, the user's one message.
+    Text(String),
+    Ids(Vec<u32>),
+    Messages(Vec<Message>),
+}
+
+/// What keeps a request apart from others in the prefix cache, other than its text.
+#[derive(Clone, Debug)]
+pub enum Salt {
+    None,
+    Field(String),
+    NoCache,
+}
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub role: Role,
+    pub content: Content,
+    /// An assistant's.
+    pub calls: Vec<Call>,
+    /// A tool's: the id of the call that this is the result of.
+    pub answers: Option<String>,
+    pub rest: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    System,
+    Developer,
+    User,
+    Assistant,
+    Tool,
+    /// Its name is in the message's `rest`.
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    None,
+    Text(String),
+    Parts(Vec<Part>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Part {
+    Text {
+        text: String,
+        rest: Value,
+    },
+    /// `url` may be a `data:` one.
+    Image {
+        url: String,
+        rest: Value,
+    },
+    Other(Value),
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub id: String,
+    pub name: String,
+    /// As JSON text.
+    pub arguments: String,
+    pub rest: Value,
+}
+
+/// The settings that are one request's own. They win over those of the cell.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The most tokens of the reply, and the fewest.
+    pub limit: Option<u32>,
+    pub least: Option<u32>,
+    pub ignore_eos: Option<bool>,
+    pub tools: Vec<Tool>,
+    pub tool_choice: Option<ToolChoice>,
+    pub parallel_calls: Option<bool>,
+    pub stop: Option<Stop>,
+    pub format: Option<Format>,
+    /// How hard to reason, such as `low`.
+    pub effort: Option<String>,
+    /// What is not null here, such as `temperature`, has one name in every API that has it.
+    pub rest: Map<String, Value>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub name: String,
+    pub description: Option<String>,
+    /// A JSON schema.
+    pub parameters: Option<Value>,
+    pub strict: Option<bool>,
+    pub rest: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum ToolChoice {
+    Auto,
+    None,
+    Required,
+    Named { name: String, rest: Value },
+}
+
+#[derive(Clone, Debug)]
+pub enum Stop {
+    One(String),
+    Several(Vec<String>),
+}
+
+/// The reply must be JSON.
+#[derive(Clone, Debug)]
+pub enum Format {
+    AnyObject,
+    Schema { name: Option<String>, schema: Value, strict: Option<bool>, rest: Value },
+}
+
+impl Ask {
+    pub fn new(prompt: Prompt) -> Self {
+        Self { prompt, options: Options::default(), forced: false, salt: Salt::None, seed: None }
+    }
+
+    pub fn limited_to(mut self, tokens: u32) -> Self {
+        self.options.limit_to(tokens);
+        self
+    }
+
+    /// Whether the reply is to reach its limit, by the cell's wish or the request's own.
+    pub fn wants_full_length(&self) -> bool {
+        self.forced || self.options.ignore_eos == Some(true)
+    }
+}
+
+impl Prompt {
+    /// As a conversation. Token ids are refused for an API that wants one.
+    pub fn messages(&self) -> Cow<'_, [Message]> {
+        match self {
+            Self::Text(text) => vec![Message::new(Role::User, text.clone())].into(),
+            Self::Ids(_) => unreachable!("token ids need an API that does not converse"),
+            Self::Messages(messages) => messages.into(),
+        }
+    }
+}
+
+impl Options {
+    pub fn limit_to(&mut self, tokens: u32) {
+        self.limit = Some(tokens);
+        // Servers refuse a minimum above the limit.
+        if self.least > Some(tokens) {
+            self.least = None;
+        }
+    }
+}
+
+impl Message {
+    pub fn new(role: Role, text: String) -> Self {
+        Self {
+            role,
+            content: Content::Text(text),
+            calls: Vec::new(),
+            answers: None,
+            rest: Value::Null,
+        }
+    }
+}
+
+impl Role {
+    pub const NAMED: [Self; 5] =
+        [Self::System, Self::Developer, Self::User, Self::Assistant, Self::Tool];
+
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::System => Some("system"),
+            Self::Developer => Some("developer"),
+            Self::User => Some("user"),
+            Self::Assistant => Some("assistant"),
+            Self::Tool => Some("tool"),
+            Self::Other => None,
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! A server's token counts, under the many names that OpenAI's APIs and their imitators give them.
+
+use super::fill::{Fill, Object, skip};
+use serde::de::MapAccess;
+
+#[derive(Clone, Copy, Default)]
+pub struct TokenCounts {
+    pub input: Option<u32>,
+    pub output: Option<u32>,
+    pub total: Option<u32>,
+    pub cached: Option<u32>,
+    pub reasoning: Option<u32>,
+}
+
+impl<'a> Fill<'a> for TokenCounts {
+    fn field<M: MapAccess<'a>>(&mut self, key: &str, map: &mut M) -> Result<(), M::Error> {
+        let count = match key {
+            "prompt_tokens" | "input_tokens" => &mut self.input,
+            "completion_tokens" | "output_tokens" => &mut self.output,
+            "total_tokens" => &mut self.total,
+            // OpenAI's and Moonshot's, DeepSeek's, Mistral's and Anthropic's.
+            "cached_tokens"
+            | "prompt_cache_hit_tokens"
+            | "num_cached_tokens"
+            | "cache_read_input_tokens" => &mut self.cached,
+            "reasoning_tokens" => &mut self.reasoning,
+            "prompt_tokens_details"
+            | "completion_tokens_details"
+            | "input_tokens_details"
+            | "output_tokens_details" => return map.next_value_seed(Object(self)),
+            _ => return skip(map),
+        };
+        // Gateways write counts as `5.0`, and as -1 or 0 under the names that they do not use.
+        if let Some(number) = map.next_value::<Option<f64>>()?
+            && (0.0..=u32::MAX.into()).contains(&number)
+        {
+            *count = Some(number as u32).max(*count);
+        }
+        Ok(())
+    }
+}

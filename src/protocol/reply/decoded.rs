@@ -1,0 +1,119 @@
+//! Adding a decoded event to a reply.
+
+use super::Reply;
+use crate::model::text::shorten;
+use crate::model::time::Nanos;
+use crate::protocol::event::{Channel, Event, Finish, Piece, Step, TextSource};
+use crate::protocol::fault;
+use crate::protocol::pattern::Pattern;
+
+/// The room reserved for each token's text.
+const BYTES_PER_TOKEN: usize = 8;
+/// A finish reason is a word or two. A longer one is cut to this many characters.
+const LONGEST_REASON: usize = 60;
+
+impl Reply {
+    /// `event` is what `json` decodes to.
+    pub(super) fn take_decoded(&mut self, json: &str, event: &Event, at: Nanos) {
+        let count_before = self.output_tokens;
+        let count = self.take_counts(event);
+        if let Some(extension) = event.extension {
+            self.statistics.take_extension(extension.get());
+        }
+        let has_text = self.take_text(event, at);
+        if let Some(finish) = event.finish {
+            self.take_finish(json, finish);
+        }
+        if !has_text {
+            return self.take_textless(event.step, count_before, count, at);
+        }
+        if let Some(piece) = event.only_text() {
+            self.pattern = Pattern::of(json, piece.channel, piece.text).or(self.pattern);
+        }
+        self.add_event(at, count);
+    }
+
+    /// Returns whether the event had any text that is new.
+    fn take_text(&mut self, event: &Event, at: Nanos) -> bool {
+        if event.pieces.is_empty() || event.source < self.source {
+            return false;
+        }
+        let bytes_before = self.text_bytes();
+        let calls_before = self.calls.len();
+        if event.source == TextSource::Message {
+            self.append_message(event);
+        } else {
+            self.append(&event.pieces);
+        }
+        if self.text_bytes() == bytes_before {
+            return false;
+        }
+        if event.source > self.source {
+            self.source = event.source;
+            self.pattern = None;
+        }
+        if self.calls.len() > calls_before {
+            self.first_call.get_or_insert(at);
+        }
+        true
+    }
+
+    fn append(&mut self, pieces: &[Piece]) {
+        let room = self.events.capacity() * BYTES_PER_TOKEN;
+        for piece in pieces {
+            let buffer = self.text_mut(piece.channel);
+            if buffer.capacity() == 0 {
+                buffer.reserve(room);
+            }
+            piece.text.append_to(buffer);
+        }
+    }
+
+    /// Text that starts with all of the reply so far takes the place of that.
+    fn append_message(&mut self, event: &Event) {
+        let channels = [Channel::Content, Channel::Reasoning, Channel::Calls];
+        let lengths = channels.map(|channel| self.text_mut(channel).len());
+        self.append(&event.pieces);
+        for (channel, length) in channels.into_iter().zip(lengths) {
+            let buffer = self.text_mut(channel);
+            let (old, new) = buffer.split_at(length);
+            // The very same text in mid-stream is more likely a repeated token.
+            if new.starts_with(old) && (new != old || event.finish.is_some()) {
+                buffer.drain(..length);
+            }
+        }
+    }
+
+    /// A later reason replaces an earlier one, unless that was a failure.
+    fn take_finish(&mut self, json: &str, finish: Finish) {
+        if self.was_aborted {
+            return;
+        }
+        self.finish_reason = Some(shorten(finish.reason, LONGEST_REASON));
+        self.was_aborted = !finish.is_normal;
+        if self.was_aborted
+            && let Some(cause) = fault::cause_of_finish(json, finish.reason)
+        {
+            // The event itself may still be counted as a token.
+            self.remark = Some((cause, self.events.len() + 1));
+        }
+    }
+
+    /// An event with no text is a token if the server's running count rose with it. A total that
+    /// appears only at the end is not a token arriving then.
+    fn take_textless(&mut self, step: Step, count_before: Option<u32>, count: u32, at: Nanos) {
+        let in_mid_stream = step != Step::No && self.finish_reason.is_none();
+        let count_is_running = match self.events.last() {
+            Some(latest) => self.keeps_up_with_events(latest.count),
+            None => in_mid_stream || (step != Step::No && count_before.is_some()),
+        };
+        if count_is_running && count > count_before.unwrap_or(0) {
+            self.textless_events += 1;
+            return self.add_event(at, count);
+        }
+        let only_opens = self.events.is_empty() && step == Step::Opening;
+        if in_mid_stream && count == 0 && !only_opens {
+            self.add_blank(at);
+        }
+    }
+}

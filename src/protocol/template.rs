@@ -1,0 +1,83 @@
+//! What all the requests of a cell share, and the bytes of one of them.
+
+use super::api::Api;
+use super::ask::{Ask, Salt};
+use crate::model::field::{Field, Fields};
+use crate::model::work::Generation;
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+
+#[derive(Clone)]
+pub struct Template {
+    pub api: &'static Api,
+    pub model: String,
+    pub stream: bool,
+    /// The optional fields that may be sent.
+    pub fields: Fields,
+    pub generation: Generation,
+    /// The user's own fields, which win over all others. Null removes a field.
+    pub extra: Map<String, Value>,
+}
+
+impl Template {
+    pub fn body(&self, ask: &Ask) -> Bytes {
+        serde_json::to_vec(&self.json(ask)).expect("JSON always serialises").into()
+    }
+
+    pub fn json(&self, ask: &Ask) -> Value {
+        let mut settings = (self.api.settings)(self, ask);
+        overlay(&mut settings, &self.extra);
+        let mut body = Map::from_iter([("model".to_owned(), json!(self.model))]);
+        for part in [(self.api.prompt)(&ask.prompt), settings] {
+            if let Value::Object(fields) = part {
+                body.extend(fields);
+            }
+        }
+        body.into()
+    }
+
+    pub fn has(&self, field: Field) -> bool {
+        self.fields.contains(&field)
+    }
+
+    /// Adds how tokens are sampled, which every API spells alike.
+    pub fn add_sampling(&self, body: &mut Value) {
+        if self.has(Field::Temperature) {
+            body["temperature"] = self.generation.temperature.into();
+        }
+        set(body, "top_p", self.generation.top_p);
+        set(body, "top_k", self.generation.top_k);
+    }
+}
+
+/// Adds what keeps a request apart in the cache, which every API that has it spells alike.
+pub fn add_salt(body: &mut Value, salt: &Salt) {
+    match salt {
+        Salt::Field(salt) => body["cache_salt"] = salt.as_str().into(),
+        Salt::NoCache => body["cache_prompt"] = false.into(),
+        Salt::None => {}
+    }
+}
+
+/// Sets a member of an object, if there is a value for it.
+pub fn set(object: &mut Value, key: &str, value: Option<impl Into<Value>>) {
+    if let Some(value) = value {
+        object[key] = value.into();
+    }
+}
+
+/// Lays fields over an object, merging the objects within it. Null removes a field.
+pub fn overlay(base: &mut Value, fields: &Map<String, Value>) {
+    let Some(base) = base.as_object_mut() else { return };
+    for (key, value) in fields {
+        match (base.get_mut(key), value) {
+            (_, Value::Null) => {
+                base.shift_remove(key);
+            }
+            (Some(inner @ Value::Object(_)), Value::Object(fields)) => overlay(inner, fields),
+            _ => {
+                base.insert(key.clone(), value.clone());
+            }
+        }
+    }
+}

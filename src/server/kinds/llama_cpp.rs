@@ -1,0 +1,76 @@
+//! llama.cpp's `llama-server`.
+
+use super::page::{MetricsPage, Names};
+use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
+use crate::model::field::Field;
+use crate::model::sample::{EngineReading, Quantity};
+use crate::model::server::Identity;
+use crate::protocol::prometheus::Series;
+use itertools::Itertools;
+use serde_json::json;
+
+pub const KIND: ServerKind = ServerKind {
+    key: "llama_cpp",
+    name: "llama.cpp",
+    slots_setting: "--parallel",
+    is_it: |owner, _| owner == "llamacpp",
+    describe,
+    fields: &[
+        Field::IncludeUsage,
+        Field::Temperature,
+        Field::IgnoreEos,
+        Field::TimingsPerToken,
+        Field::CachePrompt,
+    ],
+    tokenize: Some(|model, text| json!({ "model": model, "content": text })),
+    // Although its headers promise to keep the connection alive.
+    closes_after_stream: true,
+    read_metrics,
+    out_of_memory: &["cudamalloc failed", "failed to allocate"],
+    read_sizes,
+};
+
+const MIB_PER_GIB: f64 = 1024.0;
+
+const NAMES: &Names = &[
+    (Quantity::RUNNING, &["requests_processing"]),
+    (Quantity::WAITING, &["requests_deferred"]),
+    (Quantity::KV_USAGE, &["kv_cache_usage_ratio"]),
+    (Quantity::INPUT, &["prompt_tokens_total"]),
+    (Quantity::OUTPUT, &["tokens_predicted_total"]),
+    (Quantity::CACHED, &["prompt_tokens_cached_total"]),
+    (Quantity::PREFILL_SECONDS, &["prompt_seconds_total"]),
+    (Quantity::DECODE_SECONDS, &["tokens_predicted_seconds_total"]),
+    (Quantity::DRAFT_STEPS, &["spec_decode_num_drafts_total"]),
+    (Quantity::DRAFTED, &["spec_decode_num_draft_tokens_total"]),
+    (Quantity::ACCEPTED, &["spec_decode_num_accepted_tokens_total"]),
+];
+
+fn describe(pages: &dyn Pages, server: &mut Identity) {
+    let props = pages.json("/props");
+    server.version = short_text(&props["build_info"]);
+    server.slots = props["total_slots"].as_u64();
+    server.context = props["default_generation_settings"]["n_ctx"].as_u64().or(server.context);
+}
+
+fn read_metrics(page: &str, _: Option<&str>) -> EngineReading {
+    let page = MetricsPage::new(page, &["llamacpp:"]);
+    let mut reading = page.read(NAMES);
+    page.read_parts(
+        &mut reading,
+        Quantity::ACCEPTED_BY_POSITION,
+        "spec_decode_num_accepted_tokens_per_pos_total",
+        "position",
+    );
+    // Unlike the others, it leaves cached tokens out of its count of the input.
+    if let Some(cached) = reading.get(Quantity::CACHED) {
+        reading.add(Quantity::INPUT, cached);
+    }
+    reading
+}
+
+/// It has a line for each buffer.
+fn read_sizes(log: &str) -> Sizes {
+    let total_gib = |words| Some(numbers_after(log, words).sum1::<f64>()? / MIB_PER_GIB);
+    Sizes { weights_gib: total_gib("model buffer size ="), kv_gib: total_gib("KV buffer size =") }
+}

@@ -1,0 +1,139 @@
+//! The kinds of server. Each is a file that says how to recognise it, what it takes, and how to read
+//! its metrics and its log. Nothing else knows one kind from another.
+
+mod llama_cpp;
+mod ollama;
+mod page;
+mod sglang;
+mod tensorrt_llm;
+mod vllm;
+
+use crate::model::field::Field;
+use crate::model::sample::EngineReading;
+use crate::model::server::{Identity, Kind};
+use serde_json::{Value, json};
+
+static ALL: &[&ServerKind] = &[
+    &vllm::KIND,
+    &vllm::RUST_FRONT_END,
+    &llama_cpp::KIND,
+    &sglang::KIND,
+    &tensorrt_llm::KIND,
+    &ollama::KIND,
+];
+
+pub struct ServerKind {
+    /// As it is saved.
+    key: &'static str,
+    name: &'static str,
+    /// Its setting for how many requests run at once.
+    slots_setting: &'static str,
+    /// Given `owned_by` from `/v1/models`.
+    is_it: fn(owner: &str, &dyn Pages) -> bool,
+    /// Adds what its own pages tell, such as its version and its limits.
+    pub describe: fn(&dyn Pages, &mut Identity),
+    /// The optional fields worth trying. The check drops any that it turns out to reject.
+    pub fields: &'static [Field],
+    /// The body of a request to `/tokenize`, if it has that.
+    pub tokenize: Option<fn(model: &str, text: &str) -> Value>,
+    pub closes_after_stream: bool,
+    /// Empty if the page has none of its metrics.
+    read_metrics: fn(page: &str, model: Option<&str>) -> EngineReading,
+    /// What its log says, in lower case, when memory has run out.
+    out_of_memory: &'static [&'static str],
+    /// From the start of its log.
+    read_sizes: fn(log: &str) -> Sizes,
+}
+
+/// A server's pages, by their paths beside the API. One that cannot be had is empty.
+pub trait Pages {
+    fn text(&self, path: &str) -> String;
+
+    fn json(&self, path: &str) -> Value {
+        serde_json::from_str(&self.text(path)).unwrap_or_default()
+    }
+}
+
+/// For each GPU, in GiB.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sizes {
+    pub weights_gib: Option<f64>,
+    pub kv_gib: Option<f64>,
+}
+
+/// What is assumed of a server that is not recognised. Each kind says where it differs from this.
+const UNKNOWN: ServerKind = ServerKind {
+    key: Kind::UNKNOWN_KEY,
+    name: Kind::UNKNOWN_NAME,
+    slots_setting: Kind::UNKNOWN_SETTING,
+    is_it: |_, _| false,
+    describe: |_, _| {},
+    fields: &[
+        Field::IncludeUsage,
+        Field::Temperature,
+        Field::IgnoreEos,
+        Field::ContinuousUsageStats,
+    ],
+    tokenize: Some(
+        |model, text| json!({ "model": model, "prompt": text, "add_special_tokens": false }),
+    ),
+    closes_after_stream: false,
+    read_metrics: |_, _| EngineReading::default(),
+    out_of_memory: &[],
+    read_sizes: |_| Sizes::default(),
+};
+
+/// What CUDA and PyTorch say under any server.
+const OUT_OF_MEMORY: [&str; 2] = ["out of memory", "outofmemoryerror"];
+/// A longer text is not a name or a version.
+const LONGEST_TEXT: usize = 1000;
+
+pub fn recognise(owner: &str, pages: &dyn Pages) -> &'static ServerKind {
+    ALL.iter().copied().find(|kind| (kind.is_it)(owner, pages)).unwrap_or(&UNKNOWN)
+}
+
+pub fn of(server: &Identity) -> &'static ServerKind {
+    ALL.iter().copied().find(|kind| kind.key == server.kind.key).unwrap_or(&UNKNOWN)
+}
+
+impl ServerKind {
+    pub fn saved(&self) -> Kind {
+        Kind::new(self.key, self.name, self.slots_setting)
+    }
+}
+
+// A gateway hides a server's kind and may still pass on its metrics, and a log is read before the
+// server can be asked what it is. So these three try every kind.
+
+/// None if the page is not an inference engine's.
+pub fn read_metrics(page: &str, model: Option<&str>) -> Option<EngineReading> {
+    ALL.iter().find_map(|kind| {
+        let mut reading = (kind.read_metrics)(page, model);
+        reading.0.retain(|_, value| value.is_finite());
+        (!reading.0.is_empty()).then_some(reading)
+    })
+}
+
+pub fn read_sizes(log: &str) -> Sizes {
+    let mut found = ALL.iter().map(|kind| (kind.read_sizes)(log));
+    found.find(|sizes| *sizes != Sizes::default()).unwrap_or_default()
+}
+
+/// In lower case.
+pub fn signs_of_no_memory() -> impl Iterator<Item = &'static str> {
+    OUT_OF_MEMORY.into_iter().chain(ALL.iter().flat_map(|kind| kind.out_of_memory).copied())
+}
+
+/// A name or a version from one of a server's pages.
+pub fn short_text(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| (1..LONGEST_TEXT).contains(&text.len())).map(str::to_owned)
+}
+
+/// The number that follows these words, in each line of a log that has one there.
+fn numbers_after<'a>(log: &'a str, words: &'a str) -> impl Iterator<Item = f64> + 'a {
+    log.lines()
+        .filter_map(move |line| line.split_once(words)?.1.split_whitespace().next()?.parse().ok())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,21 @@
+//! Ollama. It has no metrics, and ignores the fields that it does not know.
+
+use super::page::{MetricsPage, Names};
+use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
+use crate::model::field::Field;
+use crate::protocol::prometheus::Series;
+
+pub const KIND: ServerKind = ServerKind {
+    key: "ollama",
+    name: "Ollama",
+    slots_setting: "OLLAMA_NUM_PARALLEL",
+    is_it: |owner, pages| owner == "library" && version(pages).is_some(),
+    describe: |pages, server| server.version = version(pages),
+    fields: &[Field::IncludeUsage, Field::Temperature],
+    tokenize: None,
+    ..UNKNOWN
+};
+
+fn version(pages: &dyn Pages) -> Option<String> {
+    short_text(&pages.json("/api/version")["version"])
+}

@@ -1,0 +1,61 @@
+//! One engine's series on a page of metrics.
+
+use crate::model::sample::{EngineReading, Quantity};
+use crate::protocol::prometheus::{self, Series};
+
+/// What we call a quantity, and what an engine may. The first of its names that a page has is used.
+pub type Names = [(Quantity, &'static [&'static str])];
+
+/// The series, by their names without the engine's prefix.
+pub struct MetricsPage<'a>(pub Vec<Series<'a>>);
+
+impl<'a> MetricsPage<'a> {
+    pub fn new(page: &'a str, prefixes: &[&str]) -> Self {
+        let own = prometheus::parse(page).filter_map(|mut series| {
+            series.name = prefixes.iter().find_map(|prefix| series.name.strip_prefix(prefix))?;
+            // Histograms' buckets are most of a page, and none is read.
+            (!series.name.ends_with("_bucket")).then_some(series)
+        });
+        Self(own.collect())
+    }
+
+    /// Leaves out other models' series, if any series has this model under this label.
+    pub fn of_model(mut self, label: &str, model: Option<&str>) -> Self {
+        if model.is_some() && self.0.iter().any(|series| series.label(label) == model) {
+            self.0.retain(|series| series.label(label).is_none_or(|name| Some(name) == model));
+        }
+        self
+    }
+
+    pub fn named(&self, name: &str) -> Vec<&Series<'a>> {
+        self.0.iter().filter(|series| series.name == name).collect()
+    }
+
+    /// Several series of one name are those of replicas. They add up, but shares are averaged.
+    pub fn read(&self, names: &Names) -> EngineReading {
+        let mut reading = EngineReading::default();
+        for &(quantity, spellings) in names {
+            let mut candidates = spellings.iter().map(|name| self.named(name));
+            let found = candidates.find(|found| !found.is_empty()).unwrap_or_default();
+            let divisor = if quantity == Quantity::KV_USAGE { found.len() as f64 } else { 1.0 };
+            for series in found {
+                reading.add(quantity, series.value / divisor);
+            }
+        }
+        reading
+    }
+
+    /// Adds the series of this name as the parts of a quantity, each under its value of the label.
+    pub fn read_parts(
+        &self,
+        reading: &mut EngineReading,
+        quantity: Quantity,
+        name: &str,
+        label: &str,
+    ) {
+        for series in self.named(name) {
+            // A cache with no tiers is on the device.
+            reading.add_part(quantity, series.label(label).unwrap_or("device"), series.value);
+        }
+    }
+}

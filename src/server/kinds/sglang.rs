@@ -1,0 +1,92 @@
+//! SGLang.
+
+use super::page::{MetricsPage, Names};
+use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
+use crate::model::field::Field;
+use crate::model::sample::{EngineReading, Quantity};
+use crate::model::server::Identity;
+use crate::protocol::prometheus::Series;
+use std::collections::HashSet;
+
+pub const KIND: ServerKind = ServerKind {
+    key: "sglang",
+    name: "SGLang",
+    slots_setting: "--max-running-requests",
+    is_it: |owner, _| owner == "sglang",
+    describe,
+    fields: &[
+        Field::IncludeUsage,
+        Field::Temperature,
+        Field::IgnoreEos,
+        Field::ContinuousUsageStats,
+        Field::CacheSalt,
+        Field::ReturnSpecTokensDetails,
+    ],
+    read_metrics,
+    out_of_memory: &["not enough memory. please try", "leave no gpu memory for the kv cache"],
+    read_sizes,
+    ..UNKNOWN
+};
+
+/// The labels that tell apart the GPUs of one scheduler.
+const RANK_LABELS: [&str; 3] = ["tp_rank", "pp_rank", "moe_ep_rank"];
+
+const NAMES: &Names = &[
+    (Quantity::RUNNING, &["num_running_reqs"]),
+    (Quantity::WAITING, &["num_queue_reqs"]),
+    (Quantity::KV_USAGE, &["token_usage"]),
+    (Quantity::KV_TOKENS, &["max_total_num_tokens"]),
+    (Quantity::KV_GIB, &["kv_cache_memory_usage_gb"]),
+    (Quantity::INPUT, &["prompt_tokens_total"]),
+    (Quantity::OUTPUT, &["generation_tokens_total"]),
+    (Quantity::CACHED, &["cached_tokens_total"]),
+    (Quantity::PREEMPTIONS, &["num_retracted_requests_total"]),
+    (Quantity::QUEUE_SECONDS, &["queue_time_seconds_sum"]),
+    (Quantity::QUEUED, &["queue_time_seconds_count"]),
+    (Quantity::DRAFT_STEPS, &["spec_verify_calls_total"]),
+];
+
+fn describe(pages: &dyn Pages, server: &mut Identity) {
+    let info = pages.json("/server_info");
+    server.version = short_text(&info["version"]);
+    let schedulers = info["internal_states"].as_array().into_iter().flatten();
+    let limits =
+        schedulers.filter_map(|state| state["effective_max_running_requests_per_dp"].as_u64());
+    server.slots = limits.reduce(u64::saturating_add);
+}
+
+fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
+    let mut page = MetricsPage::new(page, &["sglang:", "sglang_"]).of_model("model_name", model);
+    keep_one_rank(&mut page);
+    keep_totals_over_priorities(&mut page);
+    let mut reading = page.read(NAMES);
+    page.read_parts(&mut reading, Quantity::CACHED_BY_TIER, "cached_tokens_total", "cache_source");
+    for stage in page.named("per_stage_req_latency_seconds_sum") {
+        if stage.label("stage") == Some("prefill_forward") {
+            reading.add(Quantity::PREFILL_SECONDS, stage.value);
+        }
+    }
+    reading
+}
+
+/// Every rank of one scheduler reports the same figures.
+fn keep_one_rank(page: &mut MetricsPage) {
+    page.0.retain(|series| {
+        RANK_LABELS.iter().all(|rank| series.label(rank).is_none_or(|rank| rank == "0"))
+    });
+}
+
+/// A series with an empty priority is the sum of those that have one.
+fn keep_totals_over_priorities(page: &mut MetricsPage) {
+    let is_total = |series: &Series| series.label("priority") == Some("");
+    let totalled: HashSet<&str> =
+        page.0.iter().filter(|series| is_total(series)).map(|series| series.name).collect();
+    page.0.retain(|series| is_total(series) || !totalled.contains(series.name));
+}
+
+fn read_sizes(log: &str) -> Sizes {
+    Sizes {
+        weights_gib: numbers_after(log, "mem usage=").next(),
+        kv_gib: numbers_after(log, "KV size:").next(),
+    }
+}

@@ -1,0 +1,15 @@
+//! TensorRT-LLM's `trtllm-serve`.
+
+use super::page::{MetricsPage, Names};
+use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
+use crate::protocol::prometheus::Series;
+
+pub const KIND: ServerKind = ServerKind {
+    key: "tensor_rt_llm",
+    name: "TensorRT-LLM",
+    slots_setting: "--max_batch_size",
+    is_it: |owner, _| owner == "tensorrt_llm",
+    describe: |pages, server| server.version = short_text(&pages.json("/version")["version"]),
+    tokenize: None,
+    ..UNKNOWN
+};

@@ -1,0 +1,115 @@
+//! vLLM, with its Python front end or its Rust one.
+
+use super::page::{MetricsPage, Names};
+use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
+use crate::model::field::Field;
+use crate::model::sample::{EngineReading, Quantity};
+use crate::model::server::Identity;
+use crate::protocol::prometheus::Series;
+
+pub const KIND: ServerKind = ServerKind {
+    key: "vllm",
+    name: "vLLM",
+    slots_setting: "--max-num-seqs",
+    is_it: |owner, _| owner == "vllm",
+    describe,
+    fields: &[
+        Field::IncludeUsage,
+        Field::Temperature,
+        Field::IgnoreEos,
+        Field::ContinuousUsageStats,
+        Field::CacheSalt,
+    ],
+    read_metrics,
+    out_of_memory: &[
+        "no available memory for the cache blocks",
+        "to serve at least one request with the model's max seq len",
+        "is less than desired gpu memory utilization",
+        "cannot auto-fit max_model_len",
+    ],
+    read_sizes,
+    ..UNKNOWN
+};
+
+pub const RUST_FRONT_END: ServerKind = ServerKind {
+    key: "vllm_rust",
+    name: "vLLM (Rust front end)",
+    is_it: |owner, _| owner == "vllm-frontend-rs",
+    ..KIND
+};
+
+const GIB: f64 = (1u64 << 30) as f64;
+
+/// Names that start with `gpu_` are those of older versions.
+const NAMES: &Names = &[
+    (Quantity::RUNNING, &["num_requests_running"]),
+    (Quantity::WAITING, &["num_requests_waiting"]),
+    (Quantity::KV_USAGE, &["kv_cache_usage_perc", "gpu_cache_usage_perc"]),
+    (Quantity::INPUT, &["prompt_tokens_total"]),
+    (Quantity::OUTPUT, &["generation_tokens_total"]),
+    (Quantity::CACHED, &["prompt_tokens_cached_total"]),
+    (Quantity::CACHE_HITS, &["prefix_cache_hits_total", "gpu_prefix_cache_hits_total"]),
+    (Quantity::CACHE_QUERIES, &["prefix_cache_queries_total", "gpu_prefix_cache_queries_total"]),
+    (Quantity::PREEMPTIONS, &["num_preemptions_total"]),
+    (Quantity::QUEUE_SECONDS, &["request_queue_time_seconds_sum"]),
+    (Quantity::QUEUED, &["request_queue_time_seconds_count"]),
+    (Quantity::PREFILL_SECONDS, &["request_prefill_time_seconds_sum"]),
+    (Quantity::DECODE_SECONDS, &["request_decode_time_seconds_sum"]),
+    (Quantity::DRAFT_STEPS, &["spec_decode_num_drafts_total"]),
+    (Quantity::DRAFTED, &["spec_decode_num_draft_tokens_total"]),
+    (Quantity::ACCEPTED, &["spec_decode_num_accepted_tokens_total"]),
+];
+
+fn describe(pages: &dyn Pages, server: &mut Identity) {
+    server.version = short_text(&pages.json("/version")["version"]);
+    // It tells its configuration only in development mode.
+    let config = &pages.json("/server_info?config_format=json")["vllm_config"];
+    server.slots = config["scheduler_config"]["max_num_seqs"].as_u64();
+}
+
+fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
+    let page = MetricsPage::new(page, &["vllm:"]).of_model("model_name", model);
+    let mut reading = page.read(NAMES);
+    page.read_parts(
+        &mut reading,
+        Quantity::ACCEPTED_BY_POSITION,
+        "spec_decode_num_accepted_tokens_per_pos_total",
+        "position",
+    );
+    page.read_parts(
+        &mut reading,
+        Quantity::CACHED_BY_TIER,
+        "prompt_tokens_cached_by_source_total",
+        "source",
+    );
+    if reading.parts(Quantity::CACHED_BY_TIER).next().is_none() {
+        for series in page.named("external_prefix_cache_hits_total") {
+            reading.add_part(Quantity::CACHED_BY_TIER, "external", series.value);
+        }
+    }
+    for config in page.named("cache_config_info") {
+        add_cache_size(&mut reading, config);
+    }
+    reading
+}
+
+/// The series is always 1, and has the cache's settings as its labels.
+fn add_cache_size(reading: &mut EngineReading, config: &Series) {
+    let number =
+        |label| config.label(label)?.parse::<f64>().ok().filter(|number| number.is_finite());
+    // This misleads on hybrid models, so it is only for versions that say no better.
+    let in_blocks = || Some(number("num_gpu_blocks")? * number("block_size")?);
+    if let Some(tokens) = number("kv_cache_size_tokens").or_else(in_blocks) {
+        reading.add(Quantity::KV_TOKENS, tokens);
+    }
+    if let Some(bytes) = number("kv_cache_memory_bytes") {
+        reading.add(Quantity::KV_GIB, bytes / GIB);
+    }
+}
+
+fn read_sizes(log: &str) -> Sizes {
+    Sizes {
+        weights_gib: numbers_after(log, "Model loading took").next(),
+        kv_gib: numbers_after(log, "Available KV cache memory:").next(),
+    }
+}

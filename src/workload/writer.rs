@@ -1,0 +1,54 @@
+//! Prompts made to a length: fresh ones, ones that share a prefix, and a trace's.
+
+use super::prose::Prose;
+use crate::model::work::Work;
+use crate::protocol::ask::Prompt;
+use crate::random::Random;
+
+/// The most of a chat template that is taken to follow the prompt. The rest precedes it, and so
+/// is part of any shared prefix.
+const TEMPLATE_TAIL: u32 = 12;
+
+pub struct Writer<'a> {
+    pub prose: &'a Prose,
+    pub work: &'a Work,
+    /// Goes into every tag. Empty where the cache is defeated outside the text.
+    pub salt: &'a str,
+}
+
+impl Writer<'_> {
+    fn streams(&self, purpose: &str, index: u64) -> (Random, Random) {
+        let seed = self.work.seed;
+        (
+            Random::new(seed, &format!("tag {purpose} {}", self.salt), index),
+            Random::new(seed, &format!("text {purpose}"), index),
+        )
+    }
+
+    /// Prompt number `index` of those for `purpose`.
+    pub fn prompt(&self, tokens: u32, purpose: &str, index: u64) -> Prompt {
+        let mut draft = self.prose.draft(tokens);
+        if let Some(prefix) = self.work.shared_prefix() {
+            let template_head = self.prose.overhead.saturating_sub(TEMPLATE_TAIL);
+            let (mut tag, mut text) =
+                self.streams("prefix", index % u64::from(self.work.prefix_groups().unwrap_or(1)));
+            draft.run(prefix.of(tokens).saturating_sub(template_head), &mut tag, &mut text);
+        }
+        let (mut tag, mut text) = self.streams(purpose, index);
+        draft.finish(&mut tag, &mut text)
+    }
+
+    /// A prompt whose runs of `size` tokens are the same wherever their ids are.
+    pub fn of_blocks(&self, tokens: u32, blocks: &[u64], size: u32, index: u64) -> Prompt {
+        let mut draft = self.prose.draft(tokens);
+        for &block in blocks {
+            let (mut tag, mut text) = self.streams("block", block);
+            draft.run(size, &mut tag, &mut text);
+        }
+        if draft.is_full() {
+            return draft.into_prompt();
+        }
+        let (mut tag, mut text) = self.streams("trace", index);
+        draft.finish(&mut tag, &mut text)
+    }
+}
