@@ -57,7 +57,7 @@ fn failures_miss_the_slo() {
     let mock = crate::mock::Mock::start(|request, response| {
         if request.index() == Some(0) { response.page(500, "no") } else { response.complete(0) }
     });
-    let run = Run::against(&mock.url, "-n 4 --slo e2e=60s", 0);
+    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 4 --slo e2e=60s", 0);
     assert!(run.figure("slo.attainment") == 0.75 && run.cell()["slo"]["met"] == false);
     assert_eq!(run.figure("slo.goodput_per_s"), run.figure("requests_per_s"));
 }

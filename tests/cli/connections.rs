@@ -11,7 +11,8 @@ use std::time::Duration;
 #[test]
 fn many_requests_share_a_connection_a_slot() {
     let sim = Sim::start("--prefill 0");
-    let run = Run::against(&sim.url, "-c 64 -n 40000 --input-tokens 16 --output-tokens 1", 0);
+    let run =
+        Run::against(&sim.url, "--warmup 0 -c 64 -n 40000 --input-tokens 16 --output-tokens 1", 0);
     assert_eq!(run.figure("requests.ok"), 40_000.0);
     assert!((64.0..=80.0).contains(&run.figure("client.connections_opened")));
 }
@@ -24,7 +25,7 @@ fn a_server_that_closes_after_every_stream_causes_no_failure() {
             sleep(pause);
             response.hang_up();
         });
-        let run = Run::against(&mock.url, "-c 4 -n 100", 0);
+        let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -c 4 -n 100", 0);
         assert_eq!((run.figure("requests.ok"), mock.load().len()), (100.0, 100));
     }
 }
@@ -35,7 +36,11 @@ fn a_server_that_closes_idle_connections_causes_no_failure() {
         response.complete(0);
         response.socket.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
     });
-    assert_eq!(Run::against(&mock.url, "--rate 50 -c 1 -n 40", 0).figure("requests.ok"), 40.0);
+    assert_eq!(
+        Run::against(&mock.url, "--warmup 0 --output-tokens 4 --rate 50 -c 1 -n 40", 0)
+            .figure("requests.ok"),
+        40.0
+    );
     assert!(mock.seen.connections.load(SeqCst) > 2);
 }
 
@@ -44,7 +49,7 @@ fn a_request_that_the_server_read_is_never_sent_again() {
     let mock = Mock::start(|request, response| {
         if request.index() == Some(2) { response.hang_up() } else { response.complete(0) }
     });
-    let run = Run::against(&mock.url, "-n 6", 0);
+    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 6", 0);
     assert_eq!(
         (run.figure("requests.failed"), run.figure("client.stale_retries"), mock.load().len()),
         (1.0, 0.0, 6)
@@ -92,10 +97,11 @@ fn secure_sim(arguments: &str) -> Sim {
 #[test]
 fn a_private_authority_needs_its_file_or_the_insecure_flag() {
     let sim = secure_sim("");
-    Run::against(&sim.url, "-n 1", 1).output.says("--ca-file");
+    Run::against(&sim.url, "--warmup 0 --output-tokens 4 -n 1", 1).output.says("--ca-file");
     let trusted = format!("--ca-file {}", sim.place.path("ca.pem").display());
     for flags in [&*trusted, "--insecure", "--insecure --http 2"] {
-        let run = Run::against(&sim.url, &format!("-c 2 -n 4 {flags}"), 0);
+        let run =
+            Run::against(&sim.url, &format!("--warmup 0 --output-tokens 4 -c 2 -n 4 {flags}"), 0);
         assert_eq!(
             (run.figure("total_output_tokens"), &run.cell()["client"]["timestamp_source"]),
             (16.0, &"kernel".into())
@@ -122,7 +128,11 @@ fn a_slow_handshake_is_not_in_ttft() {
             }
         }
     });
-    let run = Run::against(&url, "--insecure --rate 100 -n 12 --input-tokens 64", 0);
+    let run = Run::against(
+        &url,
+        "--warmup 0 --output-tokens 4 --insecure --rate 100 -n 12 --input-tokens 64",
+        0,
+    );
     assert!(
         (100.0..600.0).contains(&run.figure("ttft_ms.p90"))
             && run.figure("client.connect_ms_mean") >= 700.0
@@ -132,7 +142,11 @@ fn a_slow_handshake_is_not_in_ttft() {
 #[test]
 fn http2_spreads_streams_over_enough_connections() {
     let sim = Sim::start("--latency 500ms --slots 512");
-    let run = Run::against(&sim.url, "--http 2 -c 300 -n 300 --threads 1 --input-tokens 64", 0);
+    let run = Run::against(
+        &sim.url,
+        "--warmup 0 --output-tokens 4 --http 2 -c 300 -n 300 --threads 1 --input-tokens 64",
+        0,
+    );
     assert_eq!((run.figure("requests.ok"), run.figure("client.connections_opened")), (300.0, 3.0));
     assert_eq!(run.cell()["client"]["stamps_shared"], true);
 }

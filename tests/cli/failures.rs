@@ -10,7 +10,8 @@ fn odd_one(flags: &str, script: fn(&mut Response)) -> (Run, Value) {
         response.token("First");
         if request.index() == Some(1) { script(response) } else { response.finish() }
     });
-    let run = Run::against(&mock.url, &format!("-c 2 -n 4 {flags}"), 0);
+    let run =
+        Run::against(&mock.url, &format!("--warmup 0 --output-tokens 4 -c 2 -n 4 {flags}"), 0);
     let record = run.records().remove(1);
     (run, record)
 }
@@ -75,7 +76,11 @@ fn queueing_in_silence_is_no_stall_but_has_a_limit() {
         sleep(if request.index() == Some(0) { 30_000 } else { 1000 });
         response.complete(0);
     });
-    let run = Run::against(&mock.url, "-c 3 -n 3 --stall-timeout 700ms --timeout 3s", 0);
+    let run = Run::against(
+        &mock.url,
+        "--warmup 0 --output-tokens 4 -c 3 -n 3 --stall-timeout 700ms --timeout 3s",
+        0,
+    );
     assert_eq!(
         (&run.records()[0]["error"]["kind"], run.figure("requests.ok")),
         (&"timeout".into(), 2.0)
@@ -99,7 +104,7 @@ fn a_cell_stops_early_when_most_requests_fail() {
             response.page(500, r#"{"error":"engine dead"}"#)
         }
     });
-    let run = Run::against(&mock.url, "-c 2 -n 100000", 1);
+    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -c 2 -n 100000", 1);
     assert_eq!((&run.cell()["status"], run.figure("requests.ok")), (&"failed".into(), 10.0));
     assert!(mock.load().len() < 5000);
     run.output.says("HTTP 500: engine dead");
@@ -111,7 +116,7 @@ fn a_short_reply_counts_what_came() {
         response.tokens(24, 0);
         response.finish();
     });
-    let run = Run::against(&mock.url, "-n 2 --output-tokens 512", 0);
+    let run = Run::against(&mock.url, "--warmup 0 -n 2 --output-tokens 512", 0);
     assert!(run.warns("short_output") && run.figure("total_output_tokens") == 48.0);
 }
 
@@ -122,7 +127,7 @@ fn a_whole_reply_with_null_content_has_tokens_but_no_answer() {
         let choice = json!({ "message": { "content": null }, "finish_reason": "length" });
         response.page(200, json!({ "choices": [choice], "usage": { "prompt_tokens": request.prompt_tokens(), "completion_tokens": 4 } }));
     });
-    let run = Run::against(&mock.url, "-n 2 --no-stream --model m", 0);
+    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 2 --no-stream --model m", 0);
     assert!(
         run.warns("no_answer") && run.cell()["ttft_ms"].is_null() && run.figure("e2e_ms.p50") > 0.0
     );

@@ -55,7 +55,7 @@ fn report_rebuilds_the_same_results_from_the_records() {
 
 #[test]
 fn a_damaged_or_foreign_folder_is_named() {
-    let run = Run::against(&Mock::sound().url, "-n 2", 0);
+    let run = Run::against(&Mock::sound().url, "--warmup 0 --output-tokens 4 -n 2", 0);
     let records = format!("out/cells/{}/requests.jsonl", run.cell()["id"].as_str().unwrap());
     run.place.write(&records, run.place.read(&records) + "{oops\n");
     run.place.inferload("report out").exits(2).says("requests.jsonl, line 3");
@@ -67,7 +67,7 @@ fn a_damaged_or_foreign_folder_is_named() {
 #[test]
 fn an_unusable_folder_is_refused_before_any_load() {
     let mock = Mock::sound();
-    let run = Run::against(&mock.url, "-n 1", 0);
+    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 1", 0);
     let before = run.place.files();
     for (out, reason) in [("out", "already holds a run"), ("out/run.json/below", "cannot write to")]
     {

@@ -26,8 +26,11 @@ fn counting(streams: usize) -> (Mock, Arc<AtomicUsize>) {
 #[test]
 fn the_server_sees_the_concurrency_and_never_more() {
     let (mock, peak) = counting(512);
-    let run =
-        Run::against(&mock.url, "-c 512 -n 700 --threads 3 --input-tokens 64 --timeout 60s", 0);
+    let run = Run::against(
+        &mock.url,
+        "--warmup 0 --output-tokens 4 -c 512 -n 700 --threads 3 --input-tokens 64 --timeout 60s",
+        0,
+    );
     assert_eq!(
         (peak.load(SeqCst), run.figure("peak_in_flight"), run.figure("requests.ok")),
         (512, 512.0, 700.0)
@@ -37,7 +40,11 @@ fn the_server_sees_the_concurrency_and_never_more() {
 #[test]
 fn long_prompts_reach_the_full_concurrency() {
     let (mock, peak) = counting(128);
-    let run = Run::against(&mock.url, "-c 128 -n 128 --input-tokens 100000 --timeout 100s", 0);
+    let run = Run::against(
+        &mock.url,
+        "--warmup 0 --output-tokens 4 -c 128 -n 128 --input-tokens 100000 --timeout 100s",
+        0,
+    );
     assert_eq!((peak.load(SeqCst), run.figure("requests.ok")), (128, 128.0));
 }
 
@@ -53,14 +60,17 @@ fn a_slow_request_holds_only_its_own_slot() {
             others.fetch_add(1, SeqCst);
         }
     });
-    let run = Run::against(&mock.url, "-c 4 -n 10", 0);
+    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -c 4 -n 10", 0);
     assert_eq!((run.figure("requests.ok"), mock.load().len()), (10.0, 10));
 }
 
 #[test]
 fn a_constant_rate_is_planned_exactly_and_nothing_leaves_early() {
-    let run =
-        Run::against(&Mock::sound().url, "--rate 200 --arrival constant -n 100 --threads 2", 0);
+    let run = Run::against(
+        &Mock::sound().url,
+        "--warmup 0 --output-tokens 4 --rate 200 --arrival constant -n 100 --threads 2",
+        0,
+    );
     for (record, index) in run.records().iter().zip(0..) {
         assert_eq!(record["planned_us"], index * 5000);
         assert!(figure(record, "sent_us") >= figure(record, "planned_us"));
@@ -71,7 +81,11 @@ fn a_constant_rate_is_planned_exactly_and_nothing_leaves_early() {
 #[test]
 fn waiting_behind_a_limit_is_shown_beside_the_servers_time() {
     let mock = Mock::start(|_, response| response.complete(25));
-    let run = Run::against(&mock.url, "--rate 100 --arrival constant -c 1 -n 8", 0);
+    let run = Run::against(
+        &mock.url,
+        "--warmup 0 --output-tokens 4 --rate 100 --arrival constant -c 1 -n 8",
+        0,
+    );
     assert!(
         run.figure("e2e_planned_ms.max") >= 730.0
             && run.figure("e2e_ms.p50") < run.figure("e2e_planned_ms.p50") / 2.0
@@ -89,13 +103,21 @@ fn arrivals_go_on_when_the_server_stops_answering() {
             response.hang_up()
         }
     });
-    assert_eq!(Run::against(&mock.url, "--rate 50 -n 25", 0).figure("requests.ok"), 25.0);
+    assert_eq!(
+        Run::against(&mock.url, "--warmup 0 --output-tokens 4 --rate 50 -n 25", 0)
+            .figure("requests.ok"),
+        25.0
+    );
 }
 
 #[test]
 fn a_deadline_accounts_for_every_arrival() {
     let mock = Mock::start(|_, response| response.tokens(3000, 10));
-    let run = Run::against(&mock.url, "--rate 20 --arrival constant -c 2 -d 1s --drain 0", 0);
+    let run = Run::against(
+        &mock.url,
+        "--warmup 0 --output-tokens 4 --rate 20 --arrival constant -c 2 -d 1s --drain 0",
+        0,
+    );
     assert_eq!(
         run.cell()["requests"],
         serde_json::json!({ "ok": 0, "failed": 0, "cut_off": 2, "unsent": 18 })
@@ -110,7 +132,7 @@ fn a_deadline_accounts_for_every_arrival() {
 #[test]
 fn without_a_drain_limit_requests_finish() {
     let mock = Mock::start(|_, response| response.complete(200));
-    let run = Run::against(&mock.url, "-c 3 -d 700ms", 0);
+    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -c 3 -d 700ms", 0);
     assert_eq!((run.figure("requests.ok"), run.figure("requests.cut_off")), (3.0, 0.0));
 }
 
@@ -142,7 +164,8 @@ fn warmup_is_staggered_and_flows_into_the_measurement() {
 #[test]
 fn a_ramp_opens_slots_one_by_one() {
     let mock = Mock::start(|_, response| response.complete(250));
-    let records = Run::against(&mock.url, "-c 4 --ramp 200ms -n 1", 0).records();
+    let records =
+        Run::against(&mock.url, "--warmup 0 --output-tokens 4 -c 4 --ramp 200ms -n 1", 0).records();
     assert_eq!(
         records.iter().take(4).map(|record| figure(record, "planned_us")).collect::<Vec<_>>(),
         [0.0, 5e4, 1e5, 1.5e5]
@@ -155,7 +178,9 @@ fn threads_do_not_change_the_requests_and_runs_do() {
         let mock = Mock::sound();
         let run = Run::against(
             &mock.url,
-            &format!("--rate 500 -n 40 --input-tokens 64..256 --seed 7 {flags}"),
+            &format!(
+                "--warmup 0 --output-tokens 4 --rate 500 -n 40 --input-tokens 64..256 --seed 7 {flags}"
+            ),
             0,
         );
         let planned: Vec<_> =
@@ -170,15 +195,18 @@ fn threads_do_not_change_the_requests_and_runs_do() {
 
 #[test]
 fn lists_give_a_cell_each() {
-    let run =
-        Run::against(&Mock::sound().url, "-c 1,2 --input-tokens 64,1k --output-tokens 2,3 -n 2", 0);
+    let run = Run::against(
+        &Mock::sound().url,
+        "--warmup 0 -c 1,2 --input-tokens 64,1k --output-tokens 2,3 -n 2",
+        0,
+    );
     assert_eq!((run.cells().len(), run.results["curves"].as_array().unwrap().len()), (8, 4));
     run.output.says("in out conc");
 }
 
 #[test]
 fn too_few_requests_to_fill_the_slots_are_pointed_out() {
-    let run = Run::against(&Mock::sound().url, "-c 8,16 -n 2", 0);
+    let run = Run::against(&Mock::sound().url, "--warmup 0 --output-tokens 4 -c 8,16 -n 2", 0);
     assert!(run.warns("load_not_reached") && run.results["curves"][0]["sweet_spot"].is_null());
 }
 

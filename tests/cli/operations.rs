@@ -107,11 +107,13 @@ fn a_429_under_load_is_a_failure_and_a_lasting_one_ends_the_check() {
         Some(1) => too_many_requests(response, "0"),
         _ => response.usual(),
     });
-    let run = Run::against(&mock.url, "-n 4", 0);
+    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 4", 0);
     assert_eq!((run.figure("requests.failed"), mock.load().len()), (1.0, 4));
     for retry_after in ["0", "86400"] {
         let mock = Mock::scripted(move |_, response| too_many_requests(response, retry_after));
-        Run::against(&mock.url, "-n 4", 1).output.says("HTTP 429: slow");
+        Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 4", 1)
+            .output
+            .says("HTTP 429: slow");
     }
 }
 
@@ -160,7 +162,7 @@ fn tokenizing_is_tried_again_and_then_done_without() {
         assert!(mock.load().iter().all(|request| request.prompt_tokens() == 64));
     }
     let mock = tokenizing_fails(3..usize::MAX);
-    Run::against(&mock.url, "-n 1 --api completions --token-ids", 1)
+    Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 1 --api completions --token-ids", 1)
         .output
         .says("tokenizer pool is restarting");
 }

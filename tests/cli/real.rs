@@ -32,7 +32,7 @@ fn llama_cpp_counts_the_same_tokens_as_we_do() {
         let before = counter("llamacpp:tokens_predicted_total");
         let run = Run::against(
             &address(),
-            &format!("--api {api} -c 1,8 -n 8 --input-tokens 64 --output-tokens 8"),
+            &format!("--warmup 0 --api {api} -c 1,8 -n 8 --input-tokens 64 --output-tokens 8"),
             0,
         );
         for cell in run.cells() {

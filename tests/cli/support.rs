@@ -182,10 +182,9 @@ impl Run {
         Self { results: place.json("out/results.json"), place, output }
     }
 
-    /// Short replies and no warm-up, unless the arguments say otherwise.
+    /// Like every helper it adds only addresses, so that a test shows the flags that it runs with.
     pub fn against(url: &str, arguments: &str, code: i32) -> Self {
-        let length = if arguments.contains("--output-tokens") { "" } else { "--output-tokens 4" };
-        Self::at(Place::new(), &format!("--url {url} --warmup 0 {length} {arguments}"), code)
+        Self::at(Place::new(), &format!("--url {url} {arguments}"), code)
     }
 
     pub fn cells(&self) -> &[Value] {

@@ -151,7 +151,10 @@ fn a_dcgm_exporter_gives_the_same_figures_and_never_sees_the_key() {
     });
     let run = Run::against(
         &Sim::start("").url,
-        &format!("-d 2s --sample-every 100ms --api-key key --dcgm-url {}", exporter.url),
+        &format!(
+            "--warmup 0 --output-tokens 4 -d 2s --sample-every 100ms --api-key key --dcgm-url {}",
+            exporter.url
+        ),
         0,
     );
     assert_eq!(
@@ -174,7 +177,7 @@ fn both_dialects_give_the_same_speculation_and_none_when_it_is_off() {
     let figures = ["vllm", "llama.cpp"].map(|dialect| {
         let run = Run::against(
             &Sim::start(&format!("--dialect {dialect} --draft-tokens 4")).url,
-            "-c 4 -n 20 --output-tokens 64",
+            "--warmup 0 -c 4 -n 20 --output-tokens 64",
             0,
         );
         assert!(
@@ -202,7 +205,7 @@ fn both_dialects_give_the_same_speculation_and_none_when_it_is_off() {
     );
     let silent = Run::against(
         &Sim::start("--draft-tokens 4 --no-metrics").url,
-        "-n 4 --output-tokens 64",
+        "--warmup 0 -n 4 --output-tokens 64",
         0,
     );
     assert!(
@@ -245,7 +248,7 @@ fn with_metrics(page: fn(u64, u64) -> String) -> Run {
             response.complete(50);
         }
     });
-    Run::against(&mock.url, "-n 4 --sample-every 20ms", 0)
+    Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 4 --sample-every 20ms", 0)
 }
 
 #[test]
@@ -276,7 +279,7 @@ fn slowness_is_explained_only_with_evidence() {
     full.output.says("The KV cache is full (up to 99% in use)");
     let run = Run::against(
         &Sim::start("--slots 4 --step 20ms").url,
-        "-c 2,12 -n 24 --output-tokens 10 --sample-every 50ms",
+        "--warmup 0 -c 2,12 -n 24 --output-tokens 10 --sample-every 50ms",
         0,
     );
     assert!(
@@ -296,5 +299,7 @@ fn the_watchdog_ends_a_cell_that_has_collapsed() {
     let mock = Mock::start(|request, response| {
         response.complete(if request.index() < Some(20) { 2 } else { 10_000 })
     });
-    Run::against(&mock.url, "-d 60s --watchdog 1s", 1).output.says("throughput collapsed");
+    Run::against(&mock.url, "--warmup 0 --output-tokens 4 -d 60s --watchdog 1s", 1)
+        .output
+        .says("throughput collapsed");
 }

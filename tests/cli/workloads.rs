@@ -36,7 +36,13 @@ fn the_server_counts_exactly_the_asked_length() {
         (&sim.url, "--api completions --token-ids", "server"),
         (&sim.url, &corpus, "server"),
     ] {
-        let run = Run::against(url, &format!("-n 8 --input-tokens 2048,40..200:1+3k:1 {flags}"), 0);
+        let run = Run::against(
+            url,
+            &format!(
+                "--warmup 0 --output-tokens 4 -n 8 --input-tokens 2048,40..200:1+3k:1 {flags}"
+            ),
+            0,
+        );
         assert_eq!(
             (run.figure("total_input_tokens"), &run.cell()["workload"]["lengths_by"]),
             (8.0 * 2048.0, &method.into())
@@ -48,7 +54,7 @@ fn the_server_counts_exactly_the_asked_length() {
                 .all(|record| record["input_tokens"] == record["asked"]["input_tokens"])
         );
     }
-    Run::against(&mock.url, "--input-tokens 16", 1)
+    Run::against(&mock.url, "--warmup 0 --output-tokens 4 --input-tokens 16", 1)
         .output
         .says("with the chat template the shortest is 33");
 }
@@ -133,7 +139,11 @@ fn hits_come_when_asked_for_and_are_warned_of_when_not() {
         for (flags, expected) in
             [("--shared-prefix 75% --prefix-groups 3", 0.75), ("--cache warm", 1.0)]
         {
-            let run = Run::against(&sim.url, &format!("-c 2 -n 9 --input-tokens 1k {flags}"), 0);
+            let run = Run::against(
+                &sim.url,
+                &format!("--warmup 0 --output-tokens 4 -c 2 -n 9 --input-tokens 1k {flags}"),
+                0,
+            );
             assert!(
                 (run.figure("cache_hit_rate") - expected).abs() < 0.02 && !run.warns("cache_hits"),
                 "{dialect} {flags}"
@@ -142,7 +152,12 @@ fn hits_come_when_asked_for_and_are_warned_of_when_not() {
     }
     let sim = Sim::start("");
     assert_eq!(
-        [(); 2].map(|()| Run::against(&sim.url, "-n 2 --salt same", 0).warns("cache_hits")),
+        [(); 2].map(|()| Run::against(
+            &sim.url,
+            "--warmup 0 --output-tokens 4 -n 2 --salt same",
+            0
+        )
+        .warns("cache_hits")),
         [false, true]
     );
     let shared = (0..FOUR_ROWS)
@@ -281,7 +296,11 @@ fn a_conversation_carries_the_real_replies_after_its_think_time() {
         ),
         (50_000.0, 1.0)
     );
-    let synthetic = Run::against(&Sim::start("--dialect llama.cpp").url, "-n 2 --turns 2", 0);
+    let synthetic = Run::against(
+        &Sim::start("--dialect llama.cpp").url,
+        "--warmup 0 --output-tokens 4 -n 2 --turns 2",
+        0,
+    );
     assert!(
         synthetic.figure("turns.1.cache_hit_rate") == 0.0
             && synthetic.figure("turns.2.cache_hit_rate") > 0.45
@@ -301,7 +320,7 @@ fn generation_settings_reach_the_server_and_the_results() {
     });
     let run = Run::against(
         &mock.url,
-        "-n 2 --model a,b --thinking on,off --temperature 0.7 --top-p 0.9 --top-k 20 \
+        "--warmup 0 --output-tokens 4 -n 2 --model a,b --thinking on,off --temperature 0.7 --top-p 0.9 --top-k 20 \
          --request-seeds --ignore-eos off --save-output",
         0,
     );

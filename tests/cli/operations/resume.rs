@@ -128,7 +128,7 @@ fn a_server_that_comes_back_as_another_fails_the_cells_that_remain() {
             response.usual()
         }
     });
-    let run = Run::against(&mock.url, "-n 2 --output-tokens 1,2,3", 1);
+    let run = Run::against(&mock.url, "--warmup 0 -n 2 --output-tokens 1,2,3", 1);
     assert_eq!(statuses(&run.results), ["ok", "failed", "failed"]);
     run.output.says("model was mock and is now other");
 }
