@@ -1,24 +1,26 @@
-//! Sweet spots, limits and comparisons, against a simulator whose true answers are known.
+//! Sweet spots, limits and comparisons, of servers whose true answers are known.
 
+use crate::mock::{Mock, wait_until};
+use crate::recorded::{Server, Shows, assert_is, record, report};
 use crate::support::{Place, Run, Sim, figure, warns};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-/// A step takes 20 ms however many run, so throughput rises in proportion up to the slots.
-const FLAT: &str = "--step 20ms --step-per-request 0 --prefill 0";
-const SHORT: &str = "--input-tokens 32 --output-tokens 16";
-
-fn run(url: &str, flags: &str) -> Run {
-    Run::at(Place::new(), &format!("--url {url} {SHORT} {flags}"), 0)
-}
+/// Each busy slot gives 50 tokens a second, so throughput rises in proportion up to the slots.
+const FLAT: Server = Server::with_step(20);
 
 #[test]
 fn a_sweep_past_the_slots_names_the_cap_with_or_without_metrics() {
-    for flags in ["", "--no-metrics"] {
-        let run = run(&Sim::start(&format!("{FLAT} --slots 16 {flags}")).url, "-c 8,16,32 -d 2s");
-        assert!(
-            warns(&run.results["curves"][0], "server_cap")
-                && figure(&run.results, "curves.0.slot_limit") == 16.0
-        );
+    for shows in [Shows::Metrics, Shows::Nothing] {
+        let run = report(&[Server { slots: 16, shows, ..FLAT }], "-c 8,16,32 -d 30s", "");
+        let curve = &run.results["curves"][0];
+        assert!(warns(curve, "server_cap"));
+        assert_eq!(curve["slot_limit"], 16);
+        for (cell, rate) in run.cells().iter().zip([400.0, 800.0, 800.0]) {
+            assert_is(figure(cell, "steady.output_tokens_per_s"), rate);
+        }
         run.output.says("runs only 16 requests at once").says("Raise --max-num-seqs");
+        assert_eq!(run.output.has("A full KV cache can look the same"), shows == Shows::Nothing);
     }
 }
 
@@ -26,76 +28,97 @@ fn a_sweep_past_the_slots_names_the_cap_with_or_without_metrics() {
 fn auto_finds_the_highest_concurrency_within_an_slo() {
     // A request costs three steps of 50 ms, so E2E is 150 ms for each one in flight.
     let sim = Sim::start("--step 1us --step-per-request 50ms --prefill 0");
-    let run = Run::at(
-        Place::new(),
-        &format!("--url {} -c auto --slo e2e.p50=525ms --output-tokens 4 -n 16", sim.url),
-        0,
-    );
-    assert!(
-        figure(&run.results, "curves.0.highest_within_slo.concurrency") == 3.0
-            && run.cells().len() <= 12
-    );
+    let run = Run::against(&sim.url, "-c auto --slo e2e.p50=525ms --output-tokens 4 -n 16", 0);
+    assert_eq!(figure(&run.results, "curves.0.highest_within_slo.concurrency"), 3.0);
+    assert!(run.cells().len() <= 12);
     run.output.says("Concurrency 3 is the highest load that meets the SLO");
 }
 
 #[test]
 fn a_rate_above_capacity_is_not_sustained_and_misses_from_planned() {
-    // Four slots of 0.3 s serve 13 requests a second.
-    let run = run(
-        &Sim::start(&format!("{FLAT} --slots 4")).url,
-        "--rate 5,40 --arrival constant -c 4 -n 24 --warmup 0 --slo ttft.p90=500ms",
-    );
-    assert_eq!(
-        [&run.cells()[0]["sustained"], &run.cells()[1]["sustained"], &run.cells()[1]["slo"]["met"]],
-        [true, false, false]
-    );
+    // Four slots of 320 ms serve 12.5 requests a second.
+    let flags = "--rate 5,40 --arrival constant -c 4 -n 24 --output-tokens 16";
+    let run = report(&[Server { slots: 4, ..FLAT }], flags, "--slo ttft.p90=500ms");
+    let [low, high] = run.cells() else { panic!("{:#}", run.results) };
+    assert_eq!([&low["sustained"], &high["sustained"], &high["slo"]["met"]], [true, false, false]);
     assert_eq!(figure(&run.results, "curves.0.highest_within_slo.rate"), 5.0);
+    // Each four wait 220 ms longer in the client than the four before, so only two fours are in time.
+    assert_is(figure(high, "ttft_ms.max"), 20.0);
+    assert_is(figure(high, "ttft_planned_ms.max"), 6.0 * 220.0 + 20.0);
+    assert_is(figure(high, "slo.attainment"), 8.0 / 24.0);
 }
 
 #[test]
 fn failures_miss_the_slo() {
-    let mock = crate::mock::Mock::start(|request, response| {
+    let mock = Mock::start(|request, response| {
         if request.index() == Some(0) { response.page(500, "no") } else { response.complete(0) }
     });
-    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 4 --slo e2e=60s", 0);
+    let run = Run::against(&mock.url, "-n 4 --slo e2e=60s", 0);
     assert!(run.figure("slo.attainment") == 0.75 && run.cell()["slo"]["met"] == false);
     assert_eq!(run.figure("slo.goodput_per_s"), run.figure("requests_per_s"));
 }
 
 #[test]
-fn repeats_alternate_and_give_intervals() {
-    let run = run(&Sim::start("").url, "-c 1,2 -n 4 --repeats 3");
-    assert_eq!(
-        run.cells().iter().map(|cell| figure(cell, "concurrency")).collect::<Vec<_>>(),
-        [1.0, 2.0, 2.0, 1.0, 1.0, 2.0]
-    );
-    let level = &run.results["curves"][0]["levels"][0]["output_tokens_per_s"];
-    assert!(figure(level, "low") < figure(level, "value") && run.output.has("±"));
+fn repeats_alternate() {
+    let run = Run::against(&Mock::sound().url, "-c 1,2 -n 4 --repeats 3", 0);
+    let levels: Vec<f64> = run.cells().iter().map(|cell| figure(cell, "concurrency")).collect();
+    assert_eq!(levels, [1.0, 2.0, 2.0, 1.0, 1.0, 2.0]);
 }
 
 #[test]
-fn several_servers_run_at_once_and_add_up() {
-    let sims = [Sim::start(FLAT), Sim::start(FLAT)];
-    let run = run(&sims[0].url, &format!("--url {} -c 4 -d 2s --jobs 100000", sims[1].url));
-    let starts: Vec<jiff::Timestamp> = run
-        .cells()
-        .iter()
-        .map(|cell| cell["started_at"].as_str().unwrap().parse().unwrap())
-        .collect();
-    assert!(starts[0].duration_until(starts[1]).abs().as_secs_f64() < 1.5);
-    let each: f64 = run.cells().iter().map(|cell| figure(cell, "output_tokens_per_s")).sum();
-    assert!((figure(&run.results, "together.0.output_tokens_per_s") / each - 1.0).abs() < 0.3);
-    run.output.says("Together, 2 servers").says("100,000 jobs would take");
+fn repeats_give_intervals() {
+    // The rates are 50, 40 and 40: a mean of 130/3, with a standard error of 10/3.
+    let run = report(&[20, 25, 25].map(Server::with_step), "-n 20 --repeats 3", "");
+    let level = &run.results["curves"][0]["levels"][0]["output_tokens_per_s"];
+    let students_t = 4.303;
+    assert_is(figure(level, "value"), 130.0 / 3.0);
+    assert_is(figure(level, "low"), (130.0 - students_t * 10.0) / 3.0);
+    assert_is(figure(level, "high"), (130.0 + students_t * 10.0) / 3.0);
+    run.output.says("±");
+}
+
+#[test]
+fn several_servers_run_at_once() {
+    // Neither answers until both have a request.
+    let have_load = Arc::new([AtomicBool::new(false), AtomicBool::new(false)]);
+    let mocks = [0, 1].map(|own| {
+        let have_load = have_load.clone();
+        Mock::start(move |_, response| {
+            have_load[own].store(true, SeqCst);
+            if wait_until(|| have_load[1 - own].load(SeqCst)) {
+                response.complete(0)
+            } else {
+                response.page(500, "the other server was idle")
+            }
+        })
+    });
+    let flags = format!("--url {} -c 4 -n 4 --jobs 100000", mocks[1].url);
+    let run = Run::against(&mocks[0].url, &flags, 0);
+    assert_eq!(run.results["together"][0]["cells"].as_array().unwrap().len(), 2);
+    for cell in run.cells() {
+        let records = run.place.records_in("out", cell);
+        assert_eq!(records.iter().filter(|record| record["status"] == "ok").count(), 4 + 4);
+        let saved =
+            run.place.json(&format!("out/cells/{}/cell.json", cell["id"].as_str().unwrap()));
+        assert_eq!(saved["goals"]["jobs"], 100_000);
+    }
+}
+
+#[test]
+fn several_servers_add_up() {
+    let flags = format!("--url {} -c 4 -d 10s --output-tokens 16", Mock::sound().url);
+    let run = report(&[FLAT, Server::with_step(40)], &flags, "--jobs 100000");
+    assert_is(figure(&run.results, "together.0.output_tokens_per_s"), 200.0 + 100.0);
+    // 1,600,000 tokens at 300 a second take 89 minutes.
+    run.output.says("Together, 2 servers").says("100,000 jobs would take 89 min");
 }
 
 #[test]
 fn partial_sweeps_join_into_one_curve() {
     let place = Place::new();
     for (out, slots, levels) in [("a", 4, "2,4"), ("b", 8, "8,16")] {
-        let sim = Sim::start(&format!("{FLAT} --dialect llama.cpp --slots {slots}"));
-        place
-            .inferload(&format!("run --url {} {SHORT} -c {levels} -d 3s -o {out}", sim.url))
-            .exits(0);
+        let server = Server { slots, shows: Shows::Slots, ..FLAT };
+        record(&place, out, &[server], &format!("-c {levels} -d 30s"));
     }
     place
         .inferload("report a b -o joined --sweet-spot 75%")
@@ -109,38 +132,49 @@ fn partial_sweeps_join_into_one_curve() {
 fn compare_finds_a_speedup_where_it_ends_and_a_regression() {
     let place = Place::new();
     // The second is three times as fast for one user, but serves only one at a time.
-    for (out, flags, seed) in [
-        ("plain", "", 0),
-        ("fast", "--draft-tokens 2 --acceptance 1 --slots 1", 0),
-        ("other", "", 1),
-    ] {
-        let sim = Sim::start(&format!("{FLAT} {flags}"));
-        place
-            .inferload(&format!(
-                "run --url {} --dataset builtin --output-tokens 7 --seed {seed} -c 1,8 -n 48 -o \
-                 {out}",
-                sim.url
-            ))
-            .exits(0);
+    for (out, server) in [("plain", FLAT), ("fast", Server { drafts: 2, slots: 1, ..FLAT })] {
+        record(&place, out, &[server], "-c 1,8 -n 48 --output-tokens 7");
     }
     let output = place.inferload("compare plain fast");
-    output
-        .exits(0)
-        .says("The speed-up ends at concurrency 8")
-        .says("100% of replies are identical")
-        .says("speculation (none → on)");
-    let pair = &place.inferload("compare plain fast --json").json()["comparisons"][0]["cells"][0];
-    assert!(
-        (2.0..4.5).contains(&figure(pair, "ratios.per_user_tokens_per_s.ratio.value"))
-            && !pair["categories"].as_object().unwrap().is_empty()
-    );
+    output.exits(0).says("The speed-up ends at concurrency 8").says("speculation (none → on)");
+    let pairs = &place.inferload("compare plain fast --json").json()["comparisons"][0]["cells"];
+    assert_is(figure(pairs, "0.ratios.per_user_tokens_per_s.ratio.value"), 3.0);
+    // A reply takes three steps in place of seven.
+    assert_is(figure(pairs, "0.ratios.output_tokens_per_s.ratio.value"), 7.0 / 3.0);
+    assert_is(figure(pairs, "1.ratios.output_tokens_per_s.ratio.value"), 7.0 / 3.0 / 8.0);
     place
         .inferload("compare plain fast --threshold 10% --markdown")
         .exits(1)
         .says("| ratio |")
         .says("The gate failed");
     place.inferload("compare plain plain --threshold 1%").exits(0).says("within noise");
+}
+
+#[test]
+fn compare_pairs_the_replies_to_equal_prompts() {
+    let place = Place::new();
+    for (out, flags, seed) in
+        [("plain", "", 0), ("fast", "--draft-tokens 2 --acceptance 1", 0), ("other", "", 1)]
+    {
+        let sim = Sim::start(&format!("--step 1ms {flags}"));
+        let flags = format!("--dataset builtin --output-tokens 7 --seed {seed} -c 8 -n 48");
+        place.inferload(&format!("run --url {} {flags} -o {out}", sim.url)).exits(0);
+    }
+    let output = place.inferload("compare plain fast");
+    output.exits(0).says("100% of replies are identical").says("speculation (none → on)");
+    let pair = &place.inferload("compare plain fast --json").json()["comparisons"][0]["cells"][0];
+    assert!(!pair["categories"].as_object().unwrap().is_empty());
     place.inferload("compare plain other").exits(0).says("Unfair: The runs sent different prompts");
+}
+
+#[test]
+fn each_arm_of_a_plan_is_set_against_the_first() {
+    let place = Place::new();
+    place.write("plan.toml", "scenario = [{ name = 'slow' }, { name = 'fast' }]");
+    record(&place, "out", &[200, 10].map(Server::with_step), "plan.toml -n 2");
+    let found = &place.inferload("compare out --json").exits(0).json()["comparisons"][0];
+    assert_eq!([&found["baseline"], &found["other"]], ["slow", "fast"]);
+    assert_is(figure(found, "cells.0.ratios.tpot_ms.ratio.value"), 10.0 / 200.0);
 }
 
 #[test]

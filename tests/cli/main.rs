@@ -16,6 +16,7 @@ mod mock;
 mod operations;
 mod plans;
 mod real;
+mod recorded;
 mod repeated;
 mod secrets;
 mod shards;

@@ -28,6 +28,10 @@ impl Request {
         self.id()?.split('-').nth(1)?.parse().ok()
     }
 
+    pub fn is_measured(&self) -> bool {
+        self.index().is_some()
+    }
+
     pub fn prompt(&self) -> String {
         let messages = self.body["messages"]
             .as_array()
@@ -64,13 +68,20 @@ pub fn sleep(ms: u64) {
 }
 
 /// Waits for something that a working client brings about soon.
-pub fn wait_until(mut condition: impl FnMut() -> bool) -> bool {
-    (0..6000).any(|_| {
-        condition() || {
-            sleep(5);
-            false
+pub fn wait_until(condition: impl Fn() -> bool) -> bool {
+    for _ in 0..6000 {
+        if condition() {
+            return true;
         }
-    })
+        sleep(5);
+    }
+    false
+}
+
+/// Waits until a count has risen by so much from what it is now.
+pub fn wait_for_more(more: usize, count: impl Fn() -> usize) -> bool {
+    let target = count() + more;
+    wait_until(|| count() >= target)
 }
 
 impl Response<'_> {
@@ -103,10 +114,12 @@ impl Response<'_> {
     }
 
     pub fn tokens(&mut self, count: u64, gap_ms: u64) {
-        let _ = (0..count).all(|_| {
+        for _ in 0..count {
             sleep(gap_ms);
-            self.token(" word")
-        });
+            if !self.token(" word") {
+                return;
+            }
+        }
     }
 
     /// A finish reason, usage and `[DONE]`.
@@ -127,6 +140,11 @@ impl Response<'_> {
 
     pub fn end(&mut self) {
         self.chunk("");
+    }
+
+    /// Says no more, until the client closes the connection or sends another request on it.
+    pub fn fall_silent(&mut self) {
+        let _ = self.socket.peek(&mut [0]);
     }
 
     pub fn hang_up(&mut self) {
@@ -196,6 +214,13 @@ impl Mock {
             .filter(|request| request.id().is_some())
             .cloned()
             .collect()
+    }
+
+    /// The same without the warm-up.
+    pub fn measured(&self) -> Vec<Request> {
+        let mut requests = self.load();
+        requests.retain(Request::is_measured);
+        requests
     }
 }
 

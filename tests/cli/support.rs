@@ -205,6 +205,13 @@ impl Run {
         self.place.records_in("out", self.cell())
     }
 
+    /// The first cell's records without those of its warm-up.
+    pub fn measured(&self) -> Vec<Value> {
+        let mut records = self.records();
+        records.retain(|record| record["phase"] == "measure");
+        records
+    }
+
     pub fn warns(&self, code: &str) -> bool {
         warns(self.cell(), code)
     }
