@@ -2,11 +2,20 @@
 
 mod exporter;
 
-use crate::mock::{Mock, sleep};
-use crate::support::{Place, Run, Sim, figure, warns};
+use crate::mock::{Mock, wait_for_more, wait_until};
+use crate::recorded::{Server, Shows, report};
+use crate::support::{Output, Place, Run, Sim, figure, warns};
 use serde_json::{Value, json};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Instant;
+
+/// One request, which a server holds for as many readings as a test needs. They come 25 ms apart.
+const SAMPLED: &str = "-n 1 --sample-every 100ms";
+
+/// Enough for a mean.
+const FEW_READINGS: usize = 4;
+/// Enough that a late one hardly moves the rate of an energy counter.
+const MANY_READINGS: usize = 40;
 
 /// Shell commands that put the stand-in for NVML in place, making up this machine.
 fn stand_in(machine: &str) -> String {
@@ -17,28 +26,35 @@ fn stand_in(machine: &str) -> String {
     )
 }
 
-/// A run of two seconds on such a machine.
-fn on_gpus(machine: &str, flags: &str) -> (Value, Place, crate::support::Output) {
-    let (place, sim, shell) = (Place::new(), Sim::start(""), stand_in(machine));
-    let output = place
-        .spawn_after(
-            &shell,
-            &format!(
-                "run --url {} -o out -c 4 -d 2s --output-tokens 16 --sample-every 100ms {flags}",
-                sim.url
-            ),
-        )
-        .wait();
-    let cell =
-        serde_json::from_str::<Value>(&place.read("out/results.json")).unwrap_or_default()["cells"]
-            [0]
-        .clone();
-    (cell, place, output)
+/// The readings of GPUs that a run has saved in this folder so far.
+fn gpu_readings(out: &std::path::Path) -> usize {
+    let cells = std::fs::read_dir(out.join("cells")).unwrap();
+    let samples = cells.map(|cell| cell.unwrap().path().join("samples.jsonl"));
+    samples.map(|path| std::fs::read_to_string(path).unwrap().matches("gpus").count()).sum()
+}
+
+/// A run on such a machine, whose measured requests each last for so many readings.
+fn on_gpus(machine: &str, readings: usize, flags: &str) -> (Value, Place, Output) {
+    let place = Place::new();
+    let out = place.path("out");
+    let mock = Mock::start(move |request, response| {
+        if request.is_measured() {
+            // Those that are saved next may have been taken before the request.
+            wait_for_more(1, || gpu_readings(&out));
+            wait_for_more(readings, || gpu_readings(&out));
+        }
+        response.complete(0);
+    });
+    let arguments = format!("run --url {} -o out {flags}", mock.url);
+    let output = place.spawn_after(&stand_in(machine), &arguments).wait();
+    let results: Value = serde_json::from_str(&place.read("out/results.json")).unwrap_or_default();
+    (results["cells"][0].clone(), place, output)
 }
 
 #[test]
 fn eight_gpus_are_reported_each_and_in_total() {
-    let (cell, place, output) = on_gpus("b300", "--label site=lab");
+    let (cell, place, output) =
+        on_gpus("b300", MANY_READINGS, &format!("{SAMPLED} --label site=lab"));
     let totals = [
         "count",
         "utilization.p95",
@@ -74,14 +90,17 @@ fn eight_gpus_are_reported_each_and_in_total() {
 
 #[test]
 fn gpus_are_those_named_or_else_those_in_use() {
-    assert_eq!(figure(&on_gpus("b300", "--gpus 1,3").0, "gpu.power_w"), 600.0);
-    assert_eq!(figure(&on_gpus("b300 STAND_IN_BUSY=5", "").0, "gpu.power_w"), 600.0);
-    on_gpus("b300", "--gpus 8").2.exits(2).says("there is no GPU 8");
+    let (named, ..) = on_gpus("b300", FEW_READINGS, &format!("{SAMPLED} --gpus 1,3"));
+    assert_eq!(figure(&named, "gpu.power_w"), 600.0);
+    let (in_use, ..) = on_gpus("b300 STAND_IN_BUSY=5", FEW_READINGS, SAMPLED);
+    assert_eq!(figure(&in_use, "gpu.power_w"), 600.0);
+    on_gpus("b300", 0, "--gpus 8").2.exits(2).says("there is no GPU 8");
 }
 
 #[test]
 fn a_started_server_has_only_its_own_gpus() {
-    let (place, command) = (Place::new(), r#"["{{inferload}}", "sim", "--port", "{{port}}"]"#);
+    let place = Place::new();
+    let command = r#"["{{inferload}}", "sim", "--port", "{{port}}"]"#;
     place.write(
         "plan.toml",
         format!("[server]\ncommand = {command}\nenv.CUDA_VISIBLE_DEVICES = \"1,3\""),
@@ -97,7 +116,7 @@ fn a_started_server_has_only_its_own_gpus() {
 
 #[test]
 fn a_gb10_reports_system_memory_and_misses_readings_one_by_one() {
-    let (cell, _, output) = on_gpus("gb10", "");
+    let (cell, _, output) = on_gpus("gb10", FEW_READINGS, SAMPLED);
     assert!(
         cell["gpu"]["memory_kind"] == "system"
             && figure(&cell, "gpu.memory_used_gb") < figure(&cell, "gpu.memory_total_gb")
@@ -111,10 +130,11 @@ fn a_gb10_reports_system_memory_and_misses_readings_one_by_one() {
 
 #[test]
 fn a_lost_or_hot_gpu_is_pointed_out() {
-    let (cell, _, output) = on_gpus("lost", "--warmup 0");
+    // The stand-in loses its GPU after nine readings or so, which a warm-up could use up.
+    let (cell, _, output) = on_gpus("lost", 20, &format!("{SAMPLED} --warmup 0"));
     output.exits(0).says("GPU 3 stopped answering");
     assert!(cell["gpu"]["energy_j"].is_null() && figure(&cell, "gpu.devices.2.energy_j") > 0.0);
-    on_gpus("hot", "").2.says("GPU 0 was throttled (hardware thermal)");
+    on_gpus("hot", FEW_READINGS, SAMPLED).2.says("GPU 0 was throttled (hardware thermal)");
 }
 
 #[test]
@@ -149,14 +169,9 @@ fn a_dcgm_exporter_gives_the_same_figures_and_never_sees_the_key() {
             gpu(0) + &gpu(1),
         );
     });
-    let run = Run::against(
-        &Sim::start("").url,
-        &format!(
-            "--warmup 0 --output-tokens 4 -d 2s --sample-every 100ms --api-key key --dcgm-url {}",
-            exporter.url
-        ),
-        0,
-    );
+    let server = exporter::held_for(MANY_READINGS, &exporter);
+    let flags = format!("{SAMPLED} --api-key key --dcgm-url {}", exporter.url);
+    let run = Run::against(&server.url, &flags, 0);
     assert_eq!(
         ["gpu.power_w", "gpu.utilization.mean", "gpu.memory_used_gb"].map(|name| run.figure(name)),
         [1000.0, 80.0, 2.147483648]
@@ -177,7 +192,8 @@ fn both_dialects_give_the_same_speculation_and_none_when_it_is_off() {
     let figures = ["vllm", "llama.cpp"].map(|dialect| {
         let run = Run::against(
             &Sim::start(&format!("--dialect {dialect} --draft-tokens 4")).url,
-            "--warmup 0 -c 4 -n 20 --output-tokens 64",
+            // The counters would take in a warm-up, and the requests' own statistics would not.
+            "-c 4 -n 20 --warmup 0 --output-tokens 64",
             0,
         );
         assert!(
@@ -205,7 +221,7 @@ fn both_dialects_give_the_same_speculation_and_none_when_it_is_off() {
     );
     let silent = Run::against(
         &Sim::start("--draft-tokens 4 --no-metrics").url,
-        "--warmup 0 -n 4 --output-tokens 64",
+        "-n 4 --output-tokens 64",
         0,
     );
     assert!(
@@ -235,71 +251,89 @@ fn acceptance_is_given_by_category_from_each_requests_statistics() {
     assert!(!run.warns("synthetic_speculation"));
 }
 
-/// A run against a server whose `/metrics` is this function of the scrape's number and our tokens.
-fn with_metrics(page: fn(u64, u64) -> String) -> Run {
-    let (scrapes, tokens) = (AtomicU64::new(0), AtomicU64::new(0));
-    let mock = Mock::scripted(move |request, response| match request.id() {
-        None if request.path == "/metrics" => {
-            response.page(200, page(scrapes.fetch_add(1, SeqCst), tokens.load(SeqCst)))
+/// Five requests of 128 tokens, with the warm-up.
+const SCRAPED: &str = "-n 4 --sample-every 20ms";
+
+/// A server whose `/metrics` is this function of the scrape's number and our tokens. At None the
+/// scrape gets no answer. Its first measured request lasts until a scrape is left unanswered, or
+/// else for a whole one.
+fn with_metrics(page: fn(usize, usize) -> Option<String>) -> Mock {
+    let scrapes = AtomicUsize::new(0);
+    let tokens = AtomicUsize::new(0);
+    let is_stuck = AtomicBool::new(false);
+    Mock::scripted(move |request, response| {
+        if request.path == "/metrics" {
+            let number = scrapes.fetch_add(1, SeqCst);
+            if let Some(page) = page(number, tokens.load(SeqCst)) {
+                return response.page(200, page);
+            }
+            is_stuck.store(true, SeqCst);
+            return response.fall_silent();
         }
-        None => response.usual(),
-        Some(_) => {
-            tokens.fetch_add(4, SeqCst);
-            response.complete(50);
+        if request.index() == Some(0) {
+            let before = scrapes.load(SeqCst);
+            wait_until(|| is_stuck.load(SeqCst) || scrapes.load(SeqCst) >= before + 2);
         }
-    });
-    Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 4 --sample-every 20ms", 0)
+        if request.id().is_some() {
+            tokens.fetch_add(128, SeqCst);
+        }
+        response.usual();
+    })
 }
 
 #[test]
 fn counters_show_other_users_and_survive_resets_and_slow_scrapes() {
-    with_metrics(|_, tokens| format!("vllm:generation_tokens_total {}", 3 * tokens))
-        .output
-        .says("Someone else is using it");
+    let shared =
+        with_metrics(|_, tokens| Some(format!("vllm:generation_tokens_total {}", 3 * tokens)));
+    Run::against(&shared.url, SCRAPED, 0).output.says("Someone else is using it");
+
     let reset = with_metrics(|scrape, tokens| {
-        format!("vllm:generation_tokens_total {}", if scrape == 0 { 1000 } else { tokens })
+        Some(format!("vllm:generation_tokens_total {}", if scrape == 0 { 1000 } else { tokens }))
     });
-    assert!(reset.warns("counters_differ") && reset.figure("server.metrics.output_tokens") == 16.0);
+    let run = Run::against(&reset.url, SCRAPED, 0);
+    assert!(run.warns("counters_differ"));
+    assert_eq!(run.figure("server.metrics.output_tokens"), 640.0);
+
     let slow = with_metrics(|scrape, tokens| {
-        sleep(if scrape == 1 { 30_000 } else { 0 });
-        format!("llamacpp:tokens_predicted_total {tokens}")
+        if scrape == 1 { None } else { Some(format!("llamacpp:tokens_predicted_total {tokens}")) }
     });
-    assert!(
-        slow.figure("server.metrics.output_tokens") == 16.0
-            && !slow.warns("other_traffic")
-            && !slow.warns("counters_differ")
-    );
+    let run = Run::against(&slow.url, SCRAPED, 0);
+    assert_eq!(run.figure("server.metrics.output_tokens"), 640.0);
+    assert!(!run.warns("other_traffic") && !run.warns("counters_differ"));
+}
+
+#[test]
+fn the_cache_and_the_queue_are_read_while_a_cell_runs() {
+    let full = with_metrics(|scrape, _| {
+        Some(format!("vllm:kv_cache_usage_perc 0.99\nvllm:num_preemptions_total {scrape}"))
+    });
+    let run = Run::against(&full.url, SCRAPED, 0);
+    assert_eq!(run.figure("server.metrics.kv_usage.max"), 0.99);
+    assert!(run.figure("server.metrics.preemptions") > 0.0);
+
+    let sim = Sim::start("--slots 4 --step 20ms");
+    let run = Run::against(&sim.url, "-c 12 -n 24 --output-tokens 10 --sample-every 50ms", 0);
+    assert_eq!(run.figure("server.metrics.running.max"), 4.0);
+    assert!(run.figure("server.metrics.waiting.max") >= 7.0);
 }
 
 #[test]
 fn slowness_is_explained_only_with_evidence() {
-    let full = with_metrics(|scrape, _| {
-        format!("vllm:kv_cache_usage_perc 0.99\nvllm:num_preemptions_total {scrape}")
-    });
+    let server = Server { slots: 4, ..Server::with_step(20) };
+    let full = report(&[Server { shows: Shows::FullCache, ..server }], "-n 4", "");
     full.output.says("The KV cache is full (up to 99% in use)");
-    let run = Run::against(
-        &Sim::start("--slots 4 --step 20ms").url,
-        "--warmup 0 -c 2,12 -n 24 --output-tokens 10 --sample-every 50ms",
-        0,
-    );
-    assert!(
-        run.cell()["bottleneck"].is_null()
-            && figure(&run.cells()[1], "server.metrics.waiting.max") >= 7.0
-    );
-    assert!(
-        run.cells()[1]["bottleneck"]["message"]
-            .as_str()
-            .unwrap()
-            .contains("runs only 4 at once (--max-num-seqs)")
-    );
+    let run = report(&[server], "-c 2,12 -n 24", "");
+    let [below, above] = run.cells() else { panic!("{:#}", run.results) };
+    assert!(below["bottleneck"].is_null());
+    assert_eq!(figure(above, "server.metrics.waiting.max"), 8.0);
+    let message = above["bottleneck"]["message"].as_str().unwrap();
+    assert!(message.contains("runs only 4 at once (--max-num-seqs)"), "{message}");
 }
 
 #[test]
 fn the_watchdog_ends_a_cell_that_has_collapsed() {
     let mock = Mock::start(|request, response| {
-        response.complete(if request.index() < Some(20) { 2 } else { 10_000 })
+        if request.index() < Some(20) { response.complete(0) } else { response.fall_silent() }
     });
-    Run::against(&mock.url, "--warmup 0 --output-tokens 4 -d 60s --watchdog 1s", 1)
-        .output
-        .says("throughput collapsed");
+    Run::against(&mock.url, "-d 60s --watchdog 1s", 1).output.says("throughput collapsed");
 }

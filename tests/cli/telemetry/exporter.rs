@@ -1,6 +1,7 @@
 //! A DCGM exporter shows all its host's GPUs, and may go away.
 
-use crate::mock::Mock;
+use super::{FEW_READINGS, SAMPLED};
+use crate::mock::{Mock, Request, wait_for_more};
 use crate::support::{Place, Run, figure, warns};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -12,8 +13,6 @@ const BUSY: Gpu = [96, 70_000, 600];
 const EMPTY: Gpu = [0, 0, 70];
 const LOADED_BUT_IDLE: Gpu = [0, 70_000, 100];
 
-const SAMPLED: &str = "-d 1s --input-tokens 64 --output-tokens 4 --sample-every 100ms";
-
 fn page(gpus: &[Gpu]) -> String {
     let mut page = String::new();
     for (index, gpu) in gpus.iter().enumerate() {
@@ -24,6 +23,17 @@ fn page(gpus: &[Gpu]) -> String {
     page
 }
 
+/// A server whose measured requests each last until the exporter has been asked so many times.
+pub fn held_for(readings: usize, exporter: &Mock) -> Mock {
+    let asked = exporter.seen.clone();
+    Mock::start(move |request, response| {
+        if request.is_measured() {
+            wait_for_more(readings, || asked.requests.lock().unwrap().len());
+        }
+        response.complete(0);
+    })
+}
+
 fn on_host(gpus: &[Gpu], flags: &str) -> Run {
     // The first page is from before the server loaded its model.
     let is_first = AtomicBool::new(true);
@@ -31,38 +41,38 @@ fn on_host(gpus: &[Gpu], flags: &str) -> Run {
     let exporter = Mock::scripted(move |_, response| {
         response.page(200, &pages[usize::from(is_first.swap(false, SeqCst))])
     });
-    let server = Mock::start(|_, response| response.complete(5));
-    let arguments = format!("--url {} --dcgm-url {} {SAMPLED} {flags}", server.url, exporter.url);
-    Run::at(Place::new(), &arguments, 0)
+    let server = held_for(FEW_READINGS, &exporter);
+    Run::against(&server.url, &format!("--dcgm-url {} {flags}", exporter.url), 0)
 }
 
 #[test]
 fn empty_gpus_are_left_out_unless_they_are_asked_for() {
     let gpus = [EMPTY, EMPTY, BUSY, BUSY, EMPTY, EMPTY, EMPTY, EMPTY];
     let names = ["gpu.count", "gpu.utilization.mean", "gpu.power_w"];
-    let run = on_host(&gpus, "");
+    let run = on_host(&gpus, SAMPLED);
     assert_eq!(names.map(|name| run.figure(name)), [2.0, 96.0, 1200.0]);
     let series = format!("out/cells/{}/series.jsonl", run.cell()["id"].as_str().unwrap());
     assert!(run.place.read(&series).contains("\"power_w\":1200.0") && !run.warns("gpus_idle"));
-    let all = on_host(&gpus, "--gpus all");
+    let all = on_host(&gpus, &format!("{SAMPLED} --gpus all"));
     assert_eq!(names.map(|name| all.figure(name)), [8.0, 24.0, 1620.0]);
 }
 
 #[test]
 fn an_idle_gpu_that_holds_a_model_is_included_and_pointed_out() {
-    let run = on_host(&[BUSY, LOADED_BUT_IDLE, EMPTY], "");
+    let run = on_host(&[BUSY, LOADED_BUT_IDLE, EMPTY], SAMPLED);
     assert!(run.figure("gpu.count") == 2.0 && run.warns("gpus_idle"));
     run.output.says("1 of 2 that did no work (index 1)").says("--gpus");
 }
 
 /// Three scenarios, whose replies have 1, 2 and 3 tokens. The exporter is down whenever the
 /// server's latest request was one that `is_down` picks.
-fn with_outage(is_down: fn(&crate::mock::Request) -> Option<bool>) -> Run {
+fn with_outage(flags: &str, is_down: fn(&Request) -> Option<bool>) -> Run {
     let flag = Arc::new(AtomicBool::new(false));
     let down = flag.clone();
     let exporter = Mock::scripted(move |_, response| {
         if down.load(SeqCst) { response.page(503, "") } else { response.page(200, page(&[BUSY])) }
     });
+    let asked = exporter.seen.clone();
     let has_had_load = AtomicBool::new(false);
     let server = Mock::scripted(move |request, response| {
         if has_had_load.fetch_or(request.id().is_some(), SeqCst)
@@ -70,18 +80,22 @@ fn with_outage(is_down: fn(&crate::mock::Request) -> Option<bool>) -> Run {
         {
             flag.store(is_down, SeqCst);
         }
-        if request.id().is_some() { response.complete(5) } else { response.usual() }
+        if request.is_measured() {
+            // So many that one from before the exporter's change is under a tenth of them.
+            wait_for_more(12, || asked.requests.lock().unwrap().len());
+        }
+        response.usual()
     });
     let place = Place::new();
     let scenarios = [1, 2, 3].map(|tokens| format!("[[scenario]]\noutput-tokens = {tokens}\n"));
     place.write("plan.toml", scenarios.concat());
     let urls = format!("--url {} --dcgm-url {}", server.url, exporter.url);
-    Run::at(place, &format!("plan.toml {urls} -d 1s --input-tokens 64 --sample-every 100ms"), 0)
+    Run::at(place, &format!("plan.toml {urls} {flags}"), 0)
 }
 
 #[test]
 fn an_exporter_that_is_down_between_scenarios_is_read_again_once_it_is_back() {
-    let run = with_outage(|request| Some(request.id().is_none()));
+    let run = with_outage(SAMPLED, |request| Some(request.id().is_none()));
     for cell in &run.cells()[1..] {
         assert!(figure(cell, "gpu.power_w") == 600.0 && warns(cell, "gpus_unread"));
     }
@@ -91,7 +105,7 @@ fn an_exporter_that_is_down_between_scenarios_is_read_again_once_it_is_back() {
 
 #[test]
 fn a_cell_without_its_exporter_has_a_warning_in_place_of_gpu_figures() {
-    let run = with_outage(|request| {
+    let run = with_outage(SAMPLED, |request| {
         request.id()?;
         Some(request.body["max_tokens"] == 2)
     });
