@@ -2,27 +2,56 @@
 
 use crate::mock::{Mock, wait_until};
 use crate::support::{Output, Place, Run, figure};
+use jiff::Timestamp;
 use serde_json::Value;
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-/// Unix seconds, far enough off for a slow machine to be ready.
-fn soon() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 6
+/// How far ahead a start is agreed. If the machine is too busy for one, the next is tried.
+const LEADS_S: [u64; 3] = [1, 4, 16];
+
+fn in_seconds(seconds: u64) -> Timestamp {
+    Timestamp::now() + Duration::from_secs(seconds)
 }
 
-/// Runs a shard for each of `own` flags, at once, into the folder `out`.
-fn launch(place: &Place, common: &str, own: &[&str]) -> Vec<Output> {
-    let start = soon();
-    let spawn = |(rank, own)| {
-        let rank = format!("export PMI_RANK={rank} PMI_SIZE=2");
-        place.spawn_after(
-            &rank,
-            &format!("run -o out --shard auto --start-at {start} {common} {own}"),
-        )
-    };
-    let shards: Vec<_> = own.iter().enumerate().map(spawn).collect();
-    shards.into_iter().map(|shard| shard.wait()).collect()
+/// Shards that have ended, in the folder `out`.
+struct Launch {
+    server: Mock,
+    place: Place,
+    lead_s: u64,
+    start: Timestamp,
+    outputs: Vec<Output>,
+}
+
+fn place_with(files: &[(&str, String)]) -> Place {
+    let place = Place::new();
+    for (name, text) in files {
+        std::fs::create_dir_all(place.path(name).parent().unwrap()).unwrap();
+        place.write(name, text);
+    }
+    place
+}
+
+/// Runs a process for each of `flags` at once, as the ranks of a job of two, with an agreed start.
+/// LEAD stands for the time until then.
+fn launch(files: &[(&str, String)], flags: &[&str]) -> Launch {
+    for lead_s in LEADS_S {
+        let server = Mock::sound();
+        let place = place_with(files);
+        let start = in_seconds(lead_s);
+        let mut shards = Vec::new();
+        for (rank, flags) in flags.iter().enumerate() {
+            let flags = flags.replace("LEAD", &format!("{lead_s}s"));
+            let arguments = format!("run --url {} -o out --start-at {start} {flags}", server.url);
+            shards
+                .push(place.spawn_after(&format!("export PMI_RANK={rank} PMI_SIZE=2"), &arguments));
+        }
+        let outputs: Vec<Output> = shards.into_iter().map(|shard| shard.wait()).collect();
+        if !outputs.iter().any(|output| output.has("late for its agreed start")) {
+            return Launch { server, place, lead_s, start, outputs };
+        }
+    }
+    panic!("a shard was late for every start");
 }
 
 fn bodies(mock: &Mock) -> BTreeMap<String, Vec<u8>> {
@@ -35,15 +64,13 @@ fn bodies(mock: &Mock) -> BTreeMap<String, Vec<u8>> {
     bodies
 }
 
-/// Shards send the requests of the whole run, byte for byte, and merge to its totals.
+/// With `--shard auto`, two send the requests of the whole run, byte for byte, and merge to its totals.
 fn same_as_unsharded(flags: &str, files: &[(&str, String)]) -> [Vec<Value>; 2] {
-    let [(whole_server, whole_place), (server, place)] =
-        [(); 2].map(|()| (Mock::sound(), Place::new()));
-    for (name, text) in files {
-        [&whole_place, &place].iter().for_each(|place| place.write(name, text));
-    }
-    let whole = Run::at(whole_place, &format!("--url {} --salt s {flags}", whole_server.url), 0);
-    for shard in launch(&place, &format!("--url {} --salt s {flags}", server.url), &["", ""]) {
+    let whole_server = Mock::sound();
+    let whole = Run::at(place_with(files), &format!("--url {} {flags}", whole_server.url), 0);
+    let sharded = format!("--shard auto {flags}");
+    let Launch { server, place, outputs, .. } = launch(files, &[&sharded, &sharded]);
+    for shard in outputs {
         assert!(!shard.exits(0).says("inferload report out").has("tok/s"));
     }
     assert_eq!(bodies(&server), bodies(&whole_server));
@@ -61,14 +88,15 @@ fn same_as_unsharded(flags: &str, files: &[(&str, String)]) -> [Vec<Value>; 2] {
 #[test]
 fn a_closed_loop_is_split_with_its_warm_up() {
     let [merged, _] =
-        same_as_unsharded("-c 5 -n 23 --input-tokens 64..200 --output-tokens 2..9", &[]);
+        same_as_unsharded("--salt s -c 5 -n 23 --input-tokens 64..200 --output-tokens 2..9", &[]);
     assert_eq!(merged.len(), 28);
 }
 
 #[test]
 fn an_open_loop_keeps_one_schedule_and_conversations_stay_whole() {
     let rows = (0..7).map(|row| format!("{{\"turns\":[\"first {row}\",\"second\"]}}\n")).collect();
-    let records = same_as_unsharded("--rate 100 -n 20 --dataset rows --turns 2", &[("rows", rows)]);
+    let records =
+        same_as_unsharded("--salt s --rate 100 -n 20 --dataset rows --turns 2", &[("rows", rows)]);
     let [merged, whole] = records.map(|records| {
         let first_turns = records.into_iter().filter(|record| record["turn"] == 1);
         first_turns.map(|record| record["planned_us"].clone()).collect::<Vec<_>>()
@@ -78,18 +106,21 @@ fn an_open_loop_keeps_one_schedule_and_conversations_stay_whole() {
 
 #[test]
 fn a_shard_may_have_nothing_to_send() {
-    assert_eq!(same_as_unsharded("--rate 5 -n 1 --warmup 0", &[])[0].len(), 1);
+    // With no warm-up the whole run is one request.
+    let [merged, _] = same_as_unsharded("--salt s --rate 5 -n 1 --warmup 0", &[]);
+    assert_eq!(merged.len(), 1);
 }
 
 #[test]
 fn ctrl_c_just_before_the_start_sends_nothing() {
-    let (server, place) = (Mock::sound(), Place::new());
+    let server = Mock::sound();
+    let place = Place::new();
     let shard = place.spawn(&format!(
         "run --url {} --rate 50 -n 8 -o out --shard 0/2 --start-at {}",
         server.url,
-        soon()
+        in_seconds(4)
     ));
-    // This file is made as the connections are opened.
+    // This file is made as the connections are opened, three seconds before the start.
     assert!(wait_until(|| place.files().iter().any(|(path, _)| path.ends_with("samples.jsonl"))));
     shard.signal(rustix::process::Signal::INT);
     shard.wait().exits(130).says("interrupted");
@@ -100,20 +131,25 @@ fn ctrl_c_just_before_the_start_sends_nothing() {
 fn a_trace_is_split_by_row() {
     let rows = (0..9).map(|row| format!("{row},{},3\n", 100 + row)).collect::<String>();
     let trace = format!("timestamp,input_length,output_length\n{rows}");
-    assert_eq!(same_as_unsharded("--trace trace --speed 100", &[("trace", trace)])[0].len(), 9);
+    assert_eq!(
+        same_as_unsharded("--salt s --trace trace --speed 100", &[("trace", trace)])[0].len(),
+        9
+    );
 }
 
 #[test]
 fn each_cell_of_a_sweep_has_its_agreed_start_and_is_merged_by_itself() {
-    let (server, place) = (Mock::sound(), Place::new());
-    let flags = format!("--url {} -c 2,4 -n 4 --output-tokens 2 --start-every 5s", server.url);
-    launch(&place, &flags, &["", ""]).iter().for_each(|shard| _ = shard.exits(0));
+    let Launch { place, lead_s, outputs, .. } =
+        launch(&[], &["--shard auto -c 2,4 -n 4 --start-every LEAD"; 2]);
+    for shard in outputs {
+        shard.exits(0);
+    }
     let merged =
         place.inferload("report out/shard-1-of-2 out/shard-0-of-2 -o all --json").exits(0).json();
     let start = |cell: usize| {
-        merged["cells"][cell]["started_at"].as_str().unwrap().parse::<jiff::Timestamp>()
+        merged["cells"][cell]["started_at"].as_str().unwrap().parse::<Timestamp>().unwrap()
     };
-    assert_eq!(start(1).unwrap().as_millisecond() - start(0).unwrap().as_millisecond(), 5000);
+    assert_eq!(start(1), start(0) + Duration::from_secs(lead_s));
 
     // As if one shard had yet to reach the second cell, and then had finished it.
     let second = place
@@ -130,16 +166,11 @@ fn each_cell_of_a_sweep_has_its_agreed_start_and_is_merged_by_itself() {
 
 #[test]
 fn a_late_shard_sends_nothing_and_fails_the_merged_cell() {
-    let (server, place, start) = (Mock::sound(), Place::new(), soon());
-    let shard = |index| {
-        place.inferload(&format!(
-            "run --url {} -c 2 -n 8 -o out --start-at {start} --shard {index}/2",
-            server.url
-        ))
-    };
-    shard(0).exits(0);
+    let Launch { server, place, start, outputs, .. } = launch(&[], &["--shard 0/2 -c 2 -n 8"]);
+    outputs[0].exits(0);
     let sent = server.load().len();
-    shard(1).exits(1).says("late for its agreed start");
+    let late = format!("run --url {} -o out --start-at {start} --shard 1/2 -c 2 -n 8", server.url);
+    place.inferload(&late).exits(1).says("late for its agreed start");
     assert_eq!(server.load().len(), sent);
     for _ in 0..2 {
         place.inferload("report out").exits(1).says("in shard 1/2");
@@ -150,8 +181,7 @@ fn a_late_shard_sends_nothing_and_fails_the_merged_cell() {
 
 #[test]
 fn a_missing_doubled_or_cut_shard_is_refused() {
-    let (server, place) = (Mock::sound(), Place::new());
-    launch(&place, &format!("--url {} -c 2 -n 8", server.url), &["", ""]);
+    let place = launch(&[], &["--shard auto -c 2 -n 8"; 2]).place;
     place.inferload("report out/shard-0-of-2").exits(2).says("shard 1/2 is missing");
     place.inferload("report out out/shard-1-of-2").exits(2).says("are the same shard");
     place.inferload("compare out out").exits(2).says("merge them");
@@ -164,30 +194,23 @@ fn a_missing_doubled_or_cut_shard_is_refused() {
 
 #[test]
 fn shards_with_other_settings_or_files_are_refused() {
-    let server = Mock::sound();
-    std::thread::scope(|scope| {
-        for (own, difference) in [
-            (["--seed 1", "--seed 2"], "their settings"),
-            (["--slo ttft=1s", "--slo ttft=2s"], "their settings"),
-            (["--dataset a/rows", "--dataset b/rows"], "their input files"),
-        ] {
-            let flags = format!("--url {} -c 2 -n 2", server.url);
-            scope.spawn(move || {
-                let place = Place::new();
-                for folder in ["a", "b"] {
-                    std::fs::create_dir(place.path(folder)).unwrap();
-                    place.write(&format!("{folder}/rows"), format!("{{\"prompt\":\"{folder}\"}}"));
-                }
-                launch(&place, &flags, &own);
-                place.inferload("report out").exits(2).says(difference);
-            });
-        }
-    });
+    let files =
+        [("a/rows", r#"{"prompt":"a"}"#.to_owned()), ("b/rows", r#"{"prompt":"b"}"#.to_owned())];
+    for (own, difference) in [
+        (["--seed 1", "--seed 2"], "their settings"),
+        (["--slo ttft=1s", "--slo ttft=2s"], "their settings"),
+        (["--dataset a/rows", "--dataset b/rows"], "their input files"),
+    ] {
+        let [first, second] = own.map(|own| format!("--shard auto -c 2 -n 2 {own}"));
+        launch(&files, &[&first, &second]).place.inferload("report out").exits(2).says(difference);
+    }
 }
 
 #[test]
 fn a_load_that_cannot_be_split_is_refused_before_any_is_sent() {
-    let (server, place, start) = (Mock::sound(), Place::new(), soon());
+    let server = Mock::sound();
+    let place = Place::new();
+    let start = in_seconds(60).as_second();
     for (flags, remedy) in [
         ("--shard 0/2 -c 4", "give --requests or --duration"),
         ("--shard 0/2 -n 9", "cannot be split among 2"),
