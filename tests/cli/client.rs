@@ -1,7 +1,7 @@
 //! The client's own pauses and errors.
 
 use crate::mock::{Mock, sleep, wait_until};
-use crate::support::{Place, Process, Run, Sim, figure, warns};
+use crate::support::{Place, Process, Run, Sim, warns};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -47,6 +47,7 @@ fn a_pause_of_the_client_counts_against_no_limit() {
         for limit in limits {
             scope.spawn(move || {
                 // The replies last past the pause, so the limit is checked while they are in flight.
+                // The pause would fall in a warm-up.
                 let flags = format!("-c 4 -n 4 --warmup 0 --output-tokens 300 {limit}");
                 let cell = disturbed(&flags, 4 * 60, |client| pause(client, 4000));
                 assert_eq!(cell["status"], "ok", "{limit}");
@@ -70,6 +71,7 @@ fn a_pause_is_named_with_its_length() {
 #[test]
 fn tokens_read_too_late_to_be_timed_are_reported() {
     // The client is away for under 5% of the time, but often enough to reach p99.
+    // The pauses would fall in a warm-up.
     let cell = disturbed("-c 32 -n 32 --warmup 0 --output-tokens 250", 32 * 20, |client| {
         for _ in 0..3 {
             pause(client, 70);
@@ -89,7 +91,7 @@ fn a_body_that_ends_after_done_is_the_servers_wait() {
         sleep(100);
         response.end();
     });
-    let run = Run::at(Place::new(), &format!("--url {} -c 4 -n 20 --output-tokens 2", mock.url), 0);
+    let run = Run::against(&mock.url, "-c 4 -n 20 --output-tokens 2", 0);
     assert!(run.figure("client.send_lag_ms.p50") < 50.0);
     assert!(run.figure("client.end_wait_ms.p50") > 50.0);
     assert!(message(run.cell(), "buffered").contains("That wait is the server's"));
@@ -99,8 +101,9 @@ fn a_body_that_ends_after_done_is_the_servers_wait() {
 #[test]
 fn think_time_is_no_collapse() {
     let sim = Sim::start("--step 10ms");
-    let flags = "-c 4 --turns 3 --think-time 2s --output-tokens 32 -d 5s --watchdog 1s";
-    let run = Run::at(Place::new(), &format!("--url {} {flags}", sim.url), 0);
+    // All four users think at once, for longer than the watchdog's time.
+    let flags = "-c 4 -n 4 --turns 2 --think-time 1500ms --output-tokens 32 --watchdog 1s";
+    let run = Run::against(&sim.url, flags, 0);
     assert_eq!(run.cell()["status"], "ok");
-    assert!(figure(run.cell(), "requests.ok") > 0.0);
+    assert_eq!(run.figure("requests.ok"), 8.0);
 }

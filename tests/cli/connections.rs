@@ -11,22 +11,24 @@ use std::time::Duration;
 #[test]
 fn many_requests_share_a_connection_a_slot() {
     let sim = Sim::start("--prefill 0");
-    let run =
-        Run::against(&sim.url, "--warmup 0 -c 64 -n 40000 --input-tokens 16 --output-tokens 1", 0);
+    let run = Run::against(&sim.url, "-c 64 -n 40000 --input-tokens 16 --output-tokens 1", 0);
     assert_eq!(run.figure("requests.ok"), 40_000.0);
     assert!((64.0..=80.0).contains(&run.figure("client.connections_opened")));
 }
 
 #[test]
 fn a_server_that_closes_after_every_stream_causes_no_failure() {
-    for pause in [0, 5] {
+    // It closes at once, or only when the next request is already on its way.
+    for is_late in [false, true] {
         let mock = Mock::scripted(move |_, response| {
             response.usual();
-            sleep(pause);
+            if is_late {
+                response.fall_silent();
+            }
             response.hang_up();
         });
-        let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -c 4 -n 100", 0);
-        assert_eq!((run.figure("requests.ok"), mock.load().len()), (100.0, 100));
+        let run = Run::against(&mock.url, "-c 4 -n 100", 0);
+        assert_eq!((run.figure("requests.ok"), mock.measured().len()), (100.0, 100));
     }
 }
 
@@ -36,11 +38,7 @@ fn a_server_that_closes_idle_connections_causes_no_failure() {
         response.complete(0);
         response.socket.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
     });
-    assert_eq!(
-        Run::against(&mock.url, "--warmup 0 --output-tokens 4 --rate 50 -c 1 -n 40", 0)
-            .figure("requests.ok"),
-        40.0
-    );
+    assert_eq!(Run::against(&mock.url, "--rate 50 -c 1 -n 40", 0).figure("requests.ok"), 40.0);
     assert!(mock.seen.connections.load(SeqCst) > 2);
 }
 
@@ -49,9 +47,9 @@ fn a_request_that_the_server_read_is_never_sent_again() {
     let mock = Mock::start(|request, response| {
         if request.index() == Some(2) { response.hang_up() } else { response.complete(0) }
     });
-    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 6", 0);
+    let run = Run::against(&mock.url, "-n 6", 0);
     assert_eq!(
-        (run.figure("requests.failed"), run.figure("client.stale_retries"), mock.load().len()),
+        (run.figure("requests.failed"), run.figure("client.stale_retries"), mock.measured().len()),
         (1.0, 0.0, 6)
     );
 }
@@ -67,8 +65,7 @@ fn a_request_that_is_sent_again_after_a_reset_is_warned_of() {
         // The mock's next read fails at once, and it drops the connection.
         response.socket.set_nonblocking(true).unwrap();
     });
-    let arguments = format!("--url {} -n 50 --output-tokens 4", mock.url);
-    let run = Run::at(Place::new(), &arguments, 0);
+    let run = Run::against(&mock.url, "-n 50", 0);
     // One request is the warm-up.
     assert_eq!((run.figure("requests.ok"), mock.load().len()), (50.0, 56));
     assert!(run.warns("sent_again") && run.figure("client.doubtful_retries") == 5.0);
@@ -97,11 +94,10 @@ fn secure_sim(arguments: &str) -> Sim {
 #[test]
 fn a_private_authority_needs_its_file_or_the_insecure_flag() {
     let sim = secure_sim("");
-    Run::against(&sim.url, "--warmup 0 --output-tokens 4 -n 1", 1).output.says("--ca-file");
+    Run::against(&sim.url, "-n 1", 1).output.says("--ca-file");
     let trusted = format!("--ca-file {}", sim.place.path("ca.pem").display());
     for flags in [&*trusted, "--insecure", "--insecure --http 2"] {
-        let run =
-            Run::against(&sim.url, &format!("--warmup 0 --output-tokens 4 -c 2 -n 4 {flags}"), 0);
+        let run = Run::against(&sim.url, &format!("-c 2 -n 4 --output-tokens 4 {flags}"), 0);
         assert_eq!(
             (run.figure("total_output_tokens"), &run.cell()["client"]["timestamp_source"]),
             (16.0, &"kernel".into())
@@ -112,8 +108,8 @@ fn a_private_authority_needs_its_file_or_the_insecure_flag() {
 #[test]
 fn a_slow_handshake_is_not_in_ttft() {
     let sim = secure_sim("--latency 100ms");
-    let (relay, server) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), sim.url.replace("https://", ""));
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = sim.url.replace("https://", "");
     let url = format!("https://{}", relay.local_addr().unwrap());
     std::thread::spawn(move || {
         for near in relay.incoming().flatten() {
@@ -128,11 +124,9 @@ fn a_slow_handshake_is_not_in_ttft() {
             }
         }
     });
-    let run = Run::against(
-        &url,
-        "--warmup 0 --output-tokens 4 --insecure --rate 100 -n 12 --input-tokens 64",
-        0,
-    );
+    // A warm-up would open the connections before any request was measured.
+    let flags = "--insecure --rate 100 -n 12 --warmup 0 --input-tokens 64 --output-tokens 4";
+    let run = Run::against(&url, flags, 0);
     assert!(
         (100.0..600.0).contains(&run.figure("ttft_ms.p90"))
             && run.figure("client.connect_ms_mean") >= 700.0
@@ -142,11 +136,8 @@ fn a_slow_handshake_is_not_in_ttft() {
 #[test]
 fn http2_spreads_streams_over_enough_connections() {
     let sim = Sim::start("--latency 500ms --slots 512");
-    let run = Run::against(
-        &sim.url,
-        "--warmup 0 --output-tokens 4 --http 2 -c 300 -n 300 --threads 1 --input-tokens 64",
-        0,
-    );
+    let flags = "--http 2 -c 300 -n 300 --threads 1 --input-tokens 64 --output-tokens 4";
+    let run = Run::against(&sim.url, flags, 0);
     assert_eq!((run.figure("requests.ok"), run.figure("client.connections_opened")), (300.0, 3.0));
     assert_eq!(run.cell()["client"]["stamps_shared"], true);
 }

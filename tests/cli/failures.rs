@@ -4,21 +4,22 @@ use crate::mock::{Mock, Response, sleep};
 use crate::support::Run;
 use serde_json::{Value, json};
 
+const FOUR: &str = "-c 2 -n 4";
+
 /// The record of the one request in four that `script` answers, after a first token.
 fn odd_one(flags: &str, script: fn(&mut Response)) -> (Run, Value) {
     let mock = Mock::start(move |request, response| {
         response.token("First");
         if request.index() == Some(1) { script(response) } else { response.finish() }
     });
-    let run =
-        Run::against(&mock.url, &format!("--warmup 0 --output-tokens 4 -c 2 -n 4 {flags}"), 0);
-    let record = run.records().remove(1);
+    let run = Run::against(&mock.url, flags, 0);
+    let record = run.measured().remove(1);
     (run, record)
 }
 
 #[test]
 fn an_error_event_is_a_failure_with_its_message() {
-    let (run, record) = odd_one("", |response| {
+    let (run, record) = odd_one(FOUR, |response| {
         response.event(json!({ "error": { "message": "engine \u{1b}[2Jdied" } }));
         response.event("[DONE]");
         response.end();
@@ -41,18 +42,18 @@ fn an_error_event_is_a_failure_with_its_message() {
 fn a_body_that_just_ends_is_truncated() {
     for script in [(|response| response.end()) as fn(&mut Response), |response| response.hang_up()]
     {
-        assert_eq!(odd_one("", script).1["error"]["kind"], "truncated");
+        assert_eq!(odd_one(FOUR, script).1["error"]["kind"], "truncated");
     }
 }
 
 #[test]
 fn a_finish_reason_is_enough_and_so_is_done() {
-    let (_, record) = odd_one("", |response| {
+    let (_, record) = odd_one(FOUR, |response| {
         response.event(json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }] }));
         response.hang_up();
     });
     assert_eq!(record["status"], "ok");
-    let (run, record) = odd_one("", |response| assert!(response.event("[DONE]")));
+    let (run, record) = odd_one(FOUR, |response| assert!(response.event("[DONE]")));
     assert_eq!((&record["status"], &record["output_tokens"]), (&"ok".into(), &1.into()));
     assert!(run.warns("tokens_estimated"));
 }
@@ -64,8 +65,8 @@ fn silence_and_pings_fail_at_the_stall_limit() {
             sleep(20);
         }
     }
-    for script in [pings as fn(&mut Response), |_: &mut Response| sleep(30_000)] {
-        let (run, record) = odd_one("--stall-timeout 1s", script);
+    for script in [pings as fn(&mut Response), |response: &mut Response| response.fall_silent()] {
+        let (run, record) = odd_one(&format!("{FOUR} --stall-timeout 1s"), script);
         assert_eq!((&record["error"]["kind"], run.figure("requests.ok")), (&"stall".into(), 3.0));
     }
 }
@@ -73,16 +74,16 @@ fn silence_and_pings_fail_at_the_stall_limit() {
 #[test]
 fn queueing_in_silence_is_no_stall_but_has_a_limit() {
     let mock = Mock::start(|request, response| {
-        sleep(if request.index() == Some(0) { 30_000 } else { 1000 });
+        match request.index() {
+            Some(0) => return response.fall_silent(),
+            Some(_) => sleep(1000),
+            None => {}
+        }
         response.complete(0);
     });
-    let run = Run::against(
-        &mock.url,
-        "--warmup 0 --output-tokens 4 -c 3 -n 3 --stall-timeout 700ms --timeout 3s",
-        0,
-    );
+    let run = Run::against(&mock.url, "-c 3 -n 3 --stall-timeout 700ms --timeout 3s", 0);
     assert_eq!(
-        (&run.records()[0]["error"]["kind"], run.figure("requests.ok")),
+        (&run.measured()[0]["error"]["kind"], run.figure("requests.ok")),
         (&"timeout".into(), 2.0)
     );
 }
@@ -90,24 +91,21 @@ fn queueing_in_silence_is_no_stall_but_has_a_limit() {
 #[test]
 fn an_endless_event_fails_only_its_request() {
     let (run, record) =
-        odd_one("", |response| assert!(!(0..100).all(|_| response.chunk(&"x".repeat(1 << 20)))));
+        odd_one(FOUR, |response| assert!(!(0..100).all(|_| response.chunk(&"x".repeat(1 << 20)))));
     assert_eq!((&record["error"]["kind"], run.figure("requests.ok")), (&"too_large".into(), 3.0));
 }
 
 #[test]
 fn a_cell_stops_early_when_most_requests_fail() {
-    let mock = Mock::start(|request, response| {
-        sleep(2);
-        if request.index() < Some(10) {
-            response.complete(0)
-        } else {
-            response.page(500, r#"{"error":"engine dead"}"#)
-        }
+    // A client that has not stopped by the thousandth request waits there for its time limit.
+    let mock = Mock::start(|request, response| match request.index() {
+        None | Some(0..10) => response.complete(0),
+        Some(10..1000) => response.page(500, r#"{"error":"engine dead"}"#),
+        Some(_) => response.fall_silent(),
     });
-    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -c 2 -n 100000", 1);
+    let run = Run::against(&mock.url, "-c 2 -n 100000 --cell-timeout 20s", 1);
     assert_eq!((&run.cell()["status"], run.figure("requests.ok")), (&"failed".into(), 10.0));
-    assert!(mock.load().len() < 5000);
-    run.output.says("HTTP 500: engine dead");
+    assert!(!run.output.says("HTTP 500: engine dead").has("--cell-timeout"));
 }
 
 #[test]
@@ -116,7 +114,7 @@ fn a_short_reply_counts_what_came() {
         response.tokens(24, 0);
         response.finish();
     });
-    let run = Run::against(&mock.url, "--warmup 0 -n 2 --output-tokens 512", 0);
+    let run = Run::against(&mock.url, "-n 2 --output-tokens 512", 0);
     assert!(run.warns("short_output") && run.figure("total_output_tokens") == 48.0);
 }
 
@@ -127,7 +125,7 @@ fn a_whole_reply_with_null_content_has_tokens_but_no_answer() {
         let choice = json!({ "message": { "content": null }, "finish_reason": "length" });
         response.page(200, json!({ "choices": [choice], "usage": { "prompt_tokens": request.prompt_tokens(), "completion_tokens": 4 } }));
     });
-    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 2 --no-stream --model m", 0);
+    let run = Run::against(&mock.url, "-n 2 --no-stream --model m", 0);
     assert!(
         run.warns("no_answer") && run.cell()["ttft_ms"].is_null() && run.figure("e2e_ms.p50") > 0.0
     );

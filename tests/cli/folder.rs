@@ -1,6 +1,6 @@
 //! Work is never lost, and secrets are never kept.
 
-use crate::mock::{Mock, sleep, wait_until};
+use crate::mock::{Mock, wait_until};
 use crate::support::{Place, Run, figure};
 use rustix::process::Signal;
 
@@ -10,18 +10,15 @@ fn a_signal_in_the_third_cell_leaves_the_first_two_whole() {
         [(Signal::INT, Some(130)), (Signal::TERM, Some(130)), (Signal::KILL, None)]
     {
         let mock = Mock::start(|request, response| {
-            sleep(if request.body["max_tokens"] == 3 && request.index() == Some(2) {
-                30_000
+            if request.body["max_tokens"] == 3 && request.index() == Some(2) {
+                response.fall_silent()
             } else {
-                0
-            });
-            response.complete(0);
+                response.complete(0)
+            }
         });
         let place = Place::new();
-        let client = place.spawn(&format!(
-            "run --url {} -o out -n 3 --warmup 0 --output-tokens 1,2,3,4,5",
-            mock.url
-        ));
+        let client =
+            place.spawn(&format!("run --url {} -o out -n 3 --output-tokens 1,2,3,4,5", mock.url));
         let saved = || {
             place
                 .files()
@@ -30,7 +27,8 @@ fn a_signal_in_the_third_cell_leaves_the_first_two_whole() {
                 .map(|(_, text)| text.lines().count())
                 .sum::<usize>()
         };
-        assert!(wait_until(|| mock.load().len() == 9 && saved() == 8));
+        // Each cell has a warm-up request and three more.
+        assert!(wait_until(|| mock.load().len() == 12 && saved() == 11));
         client.signal(signal);
         let output = client.wait();
         assert_eq!((output.code, output.has("interrupted")), (code, code.is_some()));
@@ -55,10 +53,10 @@ fn report_rebuilds_the_same_results_from_the_records() {
 
 #[test]
 fn a_damaged_or_foreign_folder_is_named() {
-    let run = Run::against(&Mock::sound().url, "--warmup 0 --output-tokens 4 -n 2", 0);
+    let run = Run::against(&Mock::sound().url, "-n 2", 0);
     let records = format!("out/cells/{}/requests.jsonl", run.cell()["id"].as_str().unwrap());
     run.place.write(&records, run.place.read(&records) + "{oops\n");
-    run.place.inferload("report out").exits(2).says("requests.jsonl, line 3");
+    run.place.inferload("report out").exits(2).says("requests.jsonl, line 4");
     run.place.write("out/run.json", r#"{"format": 99}"#);
     run.place.inferload("report out").exits(2).says("upgrade inferload");
     run.place.inferload("report nowhere").exits(2).says("nowhere has no run.json");
@@ -67,7 +65,7 @@ fn a_damaged_or_foreign_folder_is_named() {
 #[test]
 fn an_unusable_folder_is_refused_before_any_load() {
     let mock = Mock::sound();
-    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 1", 0);
+    let run = Run::against(&mock.url, "-n 1", 0);
     let before = run.place.files();
     for (out, reason) in [("out", "already holds a run"), ("out/run.json/below", "cannot write to")]
     {
@@ -77,7 +75,7 @@ fn an_unusable_folder_is_refused_before_any_load() {
             .says(reason)
             .says("--out");
     }
-    assert!(run.place.files() == before && mock.load().len() == 1);
+    assert!(run.place.files() == before && mock.measured().len() == 1);
 }
 
 #[test]
@@ -142,8 +140,8 @@ fn secrets_reach_the_server_and_nothing_else() {
 
 #[test]
 fn a_folder_of_format_1_opens_whole_and_can_be_resumed() {
-    let (place, fixture) =
-        (Place::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1"));
+    let place = Place::new();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
     let results = place
         .spawn_after(&format!("cp -r '{fixture}' out"), "report out --json")
         .wait()

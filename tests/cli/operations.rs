@@ -4,7 +4,7 @@ mod cost;
 mod cpus;
 mod resume;
 
-use crate::mock::{Mock, Request, Response, wait_until};
+use crate::mock::{Mock, Request, Response, sleep, wait_until};
 use crate::support::{Place, Run};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -31,7 +31,7 @@ fn a_signal_that_was_ignored_at_the_start_stays_ignored() {
         let may_answer = was_signalled.clone();
         let mock = Mock::start(move |_, response| {
             wait_until(|| may_answer.load(SeqCst));
-            response.complete(50);
+            if status == "ok" { response.complete(0) } else { response.fall_silent() }
         });
         let place = Place::new();
         let client = place.spawn_after(shell, &format!("run --url {} -o out {SHORT}", mock.url));
@@ -46,12 +46,13 @@ fn a_signal_that_was_ignored_at_the_start_stays_ignored() {
 /// `timeout -s INT` signals the process, and then its group.
 #[test]
 fn the_echo_of_a_signal_is_not_a_second_ctrl_c() {
-    let mock = Mock::start(|_, response| response.complete(750));
+    let mock = Mock::start(|_, response| response.fall_silent());
     let place = Place::new();
     let client = place.spawn(&format!("run --url {} -o out {SHORT}", mock.url));
     assert!(wait_until(|| !mock.load().is_empty()));
     client.signal(Signal::INT);
-    std::thread::sleep(Duration::from_millis(1));
+    // Two signals that are pending together would be delivered as one.
+    sleep(1);
     client.signal(Signal::INT);
     client.wait().exits(130);
     assert_eq!(statuses(&place.json("out/results.json")), ["interrupted"]);
@@ -94,7 +95,7 @@ fn a_429_outside_the_load_is_waited_out_as_asked() {
             }
             response.usual();
         });
-        let run = Run::at(Place::new(), &format!("--url {} -c 1,2,4 {SHORT}", mock.url), 0);
+        let run = Run::against(&mock.url, &format!("-c 1,2,4 {SHORT}"), 0);
         assert_eq!(statuses(&run.results), ["ok"; 3]);
         let times = times.lock().unwrap();
         assert!(times[limited + 1] - times[limited] >= Duration::from_secs(1));
@@ -107,13 +108,11 @@ fn a_429_under_load_is_a_failure_and_a_lasting_one_ends_the_check() {
         Some(1) => too_many_requests(response, "0"),
         _ => response.usual(),
     });
-    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 4", 0);
-    assert_eq!((run.figure("requests.failed"), mock.load().len()), (1.0, 4));
+    let run = Run::against(&mock.url, "-n 4", 0);
+    assert_eq!((run.figure("requests.failed"), mock.measured().len()), (1.0, 4));
     for retry_after in ["0", "86400"] {
         let mock = Mock::scripted(move |_, response| too_many_requests(response, retry_after));
-        Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 4", 1)
-            .output
-            .says("HTTP 429: slow");
+        Run::against(&mock.url, "-n 4", 1).output.says("HTTP 429: slow");
     }
 }
 
@@ -132,7 +131,7 @@ fn one_error_on_any_request_outside_the_load_costs_nothing() {
                 response.usual()
             }
         });
-        let run = Run::at(Place::new(), &format!("--url {} {SHORT}", mock.url), 0);
+        let run = Run::against(&mock.url, SHORT, 0);
         assert_eq!(run.cell()["server"]["model"], "mock");
         assert_eq!(run.figure("server.metrics.preemptions"), 0.0);
     }
@@ -156,13 +155,13 @@ fn tokenizing_fails(calls: std::ops::Range<usize>) -> Mock {
 fn tokenizing_is_tried_again_and_then_done_without() {
     for (calls, method) in [(3..4, "server"), (3..usize::MAX, "usage")] {
         let mock = tokenizing_fails(calls);
-        let run = Run::at(Place::new(), &format!("--url {} -c 1,2,4 {SHORT}", mock.url), 0);
+        let run = Run::against(&mock.url, &format!("-c 1,2,4 {SHORT}"), 0);
         assert_eq!(statuses(&run.results), ["ok"; 3]);
         assert_eq!(run.cell()["workload"]["lengths_by"], method);
         assert!(mock.load().iter().all(|request| request.prompt_tokens() == 64));
     }
     let mock = tokenizing_fails(3..usize::MAX);
-    Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 1 --api completions --token-ids", 1)
+    Run::against(&mock.url, "-n 1 --api completions --token-ids", 1)
         .output
         .says("tokenizer pool is restarting");
 }
@@ -178,7 +177,7 @@ fn an_outage_while_measuring_lengths_is_not_kept_for_later_cells() {
             response.usual()
         }
     });
-    let run = Run::at(Place::new(), &format!("--url {} -c 1,2,4 {SHORT}", mock.url), 1);
+    let run = Run::against(&mock.url, &format!("-c 1,2,4 {SHORT}"), 1);
     assert_eq!(statuses(&run.results), ["failed", "ok", "ok"]);
     run.output.says("engine is restarting");
 }
@@ -186,13 +185,9 @@ fn an_outage_while_measuring_lengths_is_not_kept_for_later_cells() {
 #[test]
 fn running_out_of_files_is_put_down_to_the_client() {
     // The files run out among the measured requests, or before the first of them.
-    for warm_up in [0, 300] {
-        let mock = Mock::start(|_, response| response.complete(1000));
-        let arguments = format!(
-            "run --url {} -o out --rate 100 -n 300 --warmup {warm_up} --input-tokens 64 \
-             --output-tokens 4",
-            mock.url
-        );
+    for warm_up in ["--warmup 0", ""] {
+        let mock = Mock::start(|_, response| response.fall_silent());
+        let arguments = format!("run --url {} -o out --rate 100 -n 300 {warm_up}", mock.url);
         let place = Place::new();
         let output = place.spawn_after("ulimit -n 200", &arguments).wait();
         output.says("the client has reached its own limit of 200 open files").says("ulimit -n");

@@ -1,6 +1,6 @@
 //! Streams that an HTTP/2 server turns away unprocessed are sent again (RFC 9113, 8.7).
 
-use crate::support::{Place, Run};
+use crate::support::Run;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::io::{Read, Write};
@@ -31,6 +31,7 @@ const STATUS_404: u8 = 0x8d;
 
 /// Tells the load from the requests before it, since headers are not decoded.
 const LOAD_TOKENS: u64 = 5;
+const LOAD: &str = "--http 2 --input-tokens 64 --output-tokens 5";
 
 #[derive(Clone, Copy)]
 enum Habit {
@@ -123,15 +124,14 @@ fn run_against(habit: Habit, flags: &str, code: i32) -> (Run, usize) {
             std::thread::spawn(move || serve(&socket, habit, &counts));
         }
     });
-    let lengths = format!("--input-tokens 64 --output-tokens {LOAD_TOKENS}");
-    let arguments = format!("--url {url} --http 2 --warmup 0 {lengths} {flags}");
-    (Run::at(Place::new(), &arguments, code), counts.answered.load(SeqCst))
+    (Run::against(&url.to_string(), flags, code), counts.answered.load(SeqCst))
 }
 
 #[test]
 fn streams_above_a_goaway_are_sent_again_until_each_is_answered_once() {
     for habit in [Habit::GoAway(20, NO_ERROR), Habit::GoAway(3, ENHANCE_YOUR_CALM)] {
-        let (run, answered) = run_against(habit, "-c 64 -n 300", 0);
+        // The server would not know the shortened requests of a warm-up for load.
+        let (run, answered) = run_against(habit, &format!("{LOAD} -c 64 -n 300 --warmup 0"), 0);
         assert_eq!((run.figure("requests.ok"), answered), (300.0, 300));
         assert!(run.figure("client.stale_retries") > 0.0 && !run.warns("sent_again"));
     }
@@ -139,17 +139,18 @@ fn streams_above_a_goaway_are_sent_again_until_each_is_answered_once() {
 
 #[test]
 fn a_refused_stream_is_sent_again_and_one_that_is_otherwise_reset_is_not() {
-    let (run, answered) = run_against(Habit::Reset(10, REFUSED_STREAM), "-n 100", 0);
-    assert_eq!((run.figure("requests.ok"), answered), (100.0, 100));
-    // The hundredth answer is to the 111th stream.
+    let (run, answered) =
+        run_against(Habit::Reset(10, REFUSED_STREAM), &format!("{LOAD} -n 100"), 0);
+    // One request is the warm-up, and the 101st answer is to the 112th stream.
+    assert_eq!((run.figure("requests.ok"), answered), (100.0, 101));
     assert_eq!(run.figure("client.stale_retries"), 11.0);
-    let (run, _) = run_against(Habit::Reset(10, INTERNAL_ERROR), "-n 100", 0);
+    let (run, _) = run_against(Habit::Reset(10, INTERNAL_ERROR), &format!("{LOAD} -n 100"), 0);
     assert_eq!((run.figure("requests.failed"), run.figure("client.stale_retries")), (10.0, 0.0));
 }
 
 #[test]
 fn a_server_that_refuses_every_stream_fails_the_cell() {
-    let (run, _) = run_against(Habit::Reset(1, REFUSED_STREAM), "-n 3", 1);
+    let (run, _) = run_against(Habit::Reset(1, REFUSED_STREAM), &format!("{LOAD} -n 3"), 1);
     assert_eq!(run.figure("requests.failed"), 3.0);
     run.output.says("refused stream");
 }

@@ -1,7 +1,7 @@
 //! `--cpus` keeps the client's workers apart from a server, and from each other.
 
 use super::SHORT;
-use crate::mock::{Mock, sleep, wait_until};
+use crate::mock::{Mock, wait_until};
 use crate::support::{Place, Run};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -40,7 +40,7 @@ fn a_started_server_gets_the_other_cpus_or_is_said_to_share_them() {
 fn the_workers_of_several_servers_are_spread_over_the_cpus() {
     let cpus = our_cpus();
     let [first, second, ..] = &cpus[..] else { return };
-    let mocks = [(); 2].map(|()| Mock::start(|_, _| sleep(30_000)));
+    let mocks = [(); 2].map(|()| Mock::start(|_, response| response.fall_silent()));
     let place = Place::new();
     let urls = format!("--url {} --url {}", mocks[0].url, mocks[1].url);
     let _client =

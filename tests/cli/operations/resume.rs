@@ -1,7 +1,7 @@
 //! A run can be resumed however it ended, and is then still one run.
 
 use super::{SHORT, statuses};
-use crate::mock::{Mock, sleep, wait_until};
+use crate::mock::{Mock, wait_until};
 use crate::support::{Place, Run, figure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -128,7 +128,7 @@ fn a_server_that_comes_back_as_another_fails_the_cells_that_remain() {
             response.usual()
         }
     });
-    let run = Run::against(&mock.url, "--warmup 0 -n 2 --output-tokens 1,2,3", 1);
+    let run = Run::against(&mock.url, "-n 2 --output-tokens 1,2,3", 1);
     assert_eq!(statuses(&run.results), ["ok", "failed", "failed"]);
     run.output.says("model was mock and is now other");
 }
@@ -137,8 +137,7 @@ fn a_server_that_comes_back_as_another_fails_the_cells_that_remain() {
 fn a_cell_that_is_begun_again_keeps_none_of_its_old_records() {
     let (mock, is_broken) = changing(
         |request, response| {
-            sleep(if request.index() == Some(19) { 30_000 } else { 0 });
-            response.usual()
+            if request.index() == Some(19) { response.fall_silent() } else { response.usual() }
         },
         |response| response.page(500, "dead"),
     );
@@ -157,10 +156,10 @@ fn a_cell_that_is_begun_again_keeps_none_of_its_old_records() {
 
 #[test]
 fn a_resumed_curve_is_held_to_one_slo() {
-    let mock = Mock::start(|_, response| response.complete(5));
+    let mock = Mock::sound();
     let flags = format!("--url {} {SHORT}", mock.url);
     let run = Run::at(Place::new(), &format!("{flags} -c 1 --slo e2e.p50=60s"), 0);
-    let command = format!("run {flags} -o out --resume -c 1,2 --slo e2e.p50=1ms --json");
+    let command = format!("run {flags} -o out --resume -c 1,2 --slo e2e.p50=1us --json");
     let results = run.place.inferload(&command).exits(0).json();
     assert_eq!(figure(&results, "cells.0.slo.attainment"), 0.0);
     assert_eq!(run.place.inferload("report out --json").json(), results);
