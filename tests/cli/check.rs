@@ -16,7 +16,7 @@ fn a_refusal_stops_the_run_and_is_shown_and_saved() {
         let mock = Mock::scripted(move |request, response| {
             if request.body.is_null() { response.usual() } else { response.page(status, body) }
         });
-        let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -c 1,2", 1);
+        let run = Run::against(&mock.url, "-c 1,2", 1);
         assert!(
             !run.output.says(&format!("HTTP {status}")).says(words).says(cause).has("tok/s")
                 && mock.load().is_empty()
@@ -44,7 +44,7 @@ fn a_strict_server_gets_only_the_fields_it_accepts() {
             _ => response.page(400, "Extra inputs are not permitted"),
         }
     });
-    let run = Run::against(&mock.url, "--warmup 0 --output-tokens 4 -n 2 --model gemma4:e4b", 0);
+    let run = Run::against(&mock.url, "-n 2 --model gemma4:e4b", 0);
     run.output.says("2/0").says("left them out: ignore_eos");
     assert!(mock.load().iter().all(|request| request.body["model"] == "gemma4:e4b"
         && request.body["stream_options"]["include_usage"] == true));
@@ -59,7 +59,7 @@ fn check_names_the_server_and_its_limits() {
         .exits(0)
         .says("llama.cpp · sim · 4 slots · context 2,048");
     assert_eq!(place.inferload(&format!("check --url {} --json", sim.url)).json()["slots"], 4);
-    let run = Run::against(&sim.url, "--warmup 0 --output-tokens 4 -n 1 --input-tokens 64,2k", 0);
+    let run = Run::against(&sim.url, "-n 1 --input-tokens 64,2k --output-tokens 4", 0);
     assert_eq!(
         run.cells().iter().map(|cell| cell["status"].clone()).collect::<Vec<_>>(),
         ["ok", "skipped"]
@@ -98,7 +98,8 @@ fn a_server_that_finishes_loading_during_the_check_is_still_identified() {
 
 #[test]
 fn bad_flags_are_named_and_leave_nothing_behind() {
-    let (mock, place) = (Mock::sound(), Place::new());
+    let mock = Mock::sound();
+    let place = Place::new();
     for (flags, named) in [
         ("-c 0", "--concurrency"),
         ("--rate inf", "--rate"),

@@ -5,6 +5,8 @@ use crate::mock::{Mock, Request};
 use crate::support::{Output, Place, Run, Sim, figure};
 use serde_json::{Value, json};
 
+const IN_ORDER: &str = "--dataset file --in-order";
+
 fn fixture(name: &str) -> String {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/files");
     std::fs::read_to_string(format!("{folder}/{name}")).unwrap()
@@ -31,14 +33,12 @@ fn vllm() -> Mock {
     })
 }
 
-/// The measured requests of a run over a file in order, and what the run said.
+/// The measured requests of a run beside a file with this text, and what the run said.
 fn send(text: &str, flags: &str) -> (Vec<Request>, Output) {
     let mock = vllm();
-    let arguments = format!("--url {} --dataset file --in-order {flags}", mock.url);
+    let arguments = format!("--url {} {flags}", mock.url);
     let run = Run::at(place_with(text), &arguments, 0);
-    let mut requests = mock.load();
-    requests.retain(|request| request.index().is_some());
-    (requests, run.output)
+    (mock.measured(), run.output)
 }
 
 fn prompts(text: &str, flags: &str) -> Vec<String> {
@@ -63,11 +63,14 @@ fn longbench_is_sent_with_its_context_and_a_line_says_so() {
     let file = fixture("longbench.jsonl");
     let join = |row: &Value| format!("{}\n\n{}", text(&row["context"]), text(&row["input"]));
     let expected: Vec<String> = json_rows(&file).iter().map(join).collect();
-    let (requests, output) = send(&file, "");
+    let (requests, output) = send(&file, IN_ORDER);
     assert_eq!(requests.iter().map(Request::prompt).collect::<Vec<_>>(), expected);
     let median = (expected[0].len() + expected[1].len()) / 2;
     output.says(&format!("file: 2 prompts from context + input, median {median} characters."));
-    assert_eq!(prompts(&file, "--field input")[0], "Why was the launch laid up?");
+    assert_eq!(
+        prompts(&file, &format!("{IN_ORDER} --field input"))[0],
+        "Why was the launch laid up?"
+    );
 }
 
 #[test]
@@ -75,13 +78,13 @@ fn dolly_has_a_context_in_the_rows_that_have_one() {
     let file = fixture("dolly.jsonl");
     let context = &json_rows(&file)[0]["context"];
     let first = format!("{}\n\nWhy was the launch laid up?", text(context));
-    assert_eq!(prompts(&file, ""), [&first, "Suggest three names for a rowing boat."]);
+    assert_eq!(prompts(&file, IN_ORDER), [&first, "Suggest three names for a rowing boat."]);
 }
 
 #[test]
 fn mmlu_is_sent_with_its_choices() {
     assert_eq!(
-        prompts(&fixture("mmlu.jsonl"), "")[1],
+        prompts(&fixture("mmlu.jsonl"), IN_ORDER)[1],
         "Which statement is true of every square?\n\nA. Its diagonals are equal\nB. Its area is a \
          whole number\nC. It has one axis of symmetry\nD. Its angles add up to 180 degrees"
     );
@@ -94,13 +97,13 @@ fn limits_and_temperatures(requests: &[Request]) -> Value {
 
 #[test]
 fn aiperfs_rows_keep_their_limits_and_extra_fields() {
-    let (requests, _) = send(&fixture("aiperf-single.jsonl"), "");
+    let (requests, _) = send(&fixture("aiperf-single.jsonl"), IN_ORDER);
     assert_eq!(limits_and_temperatures(&requests), json!([[12, 0.0], [300, 0.8]]));
 }
 
 #[test]
 fn aiperfs_turns_are_conversations() {
-    let (requests, output) = send(&fixture("aiperf-turns.jsonl"), "--turns 2");
+    let (requests, output) = send(&fixture("aiperf-turns.jsonl"), &format!("{IN_ORDER} --turns 2"));
     let last_messages: Vec<&str> = requests
         .iter()
         .map(|request| {
@@ -124,19 +127,20 @@ fn a_turns_own_settings_hold_for_that_turn_and_survive_an_export() {
         { "text": "c", "output_length": 5 },
     ]);
     let file = json!({ "turns": turns }).to_string();
-    let flags = "--turns 3 --output-tokens 9";
+    let flags = format!("{IN_ORDER} --turns 3 --output-tokens 9");
     let expected = json!([[3, 0.5], [9, 0.0], [5, 0.0]]);
-    assert_eq!(limits_and_temperatures(&send(&file, flags).0), expected);
+    assert_eq!(limits_and_temperatures(&send(&file, &flags).0), expected);
 
-    let (mock, place) = (vllm(), place_with(&file));
-    let export = format!("run --url {} --dataset file --in-order {flags} --export out", mock.url);
+    let mock = vllm();
+    let place = place_with(&file);
+    let export = format!("run --url {} {flags} --export out", mock.url);
     place.inferload(&export).exits(0);
-    assert_eq!(limits_and_temperatures(&send(&place.read("out"), "").0), expected);
+    assert_eq!(limits_and_temperatures(&send(&place.read("out"), IN_ORDER).0), expected);
 }
 
 #[test]
 fn bfcls_functions_go_as_tools() {
-    let (requests, _) = send(&fixture("bfcl.json"), "");
+    let (requests, _) = send(&fixture("bfcl.json"), IN_ORDER);
     let parameters = json!({
         "type": "object", "properties": { "port": { "type": "string" } }, "required": ["port"],
     });
@@ -163,7 +167,7 @@ fn a_file_with_a_row_for_each_message_is_refused() {
 #[test]
 fn a_line_of_plain_text_is_not_taken_for_a_header() {
     let file = fixture("plain-lines.txt");
-    assert_eq!(prompts(&file, ""), file.lines().collect::<Vec<_>>());
+    assert_eq!(prompts(&file, IN_ORDER), file.lines().collect::<Vec<_>>());
 }
 
 #[test]
@@ -173,8 +177,11 @@ fn unknown_long_text_in_a_late_row_stops_the_run_and_both_remedies_work() {
     refusal(&file, "--dataset file")
         .says("line 2: memo holds text")
         .says("send it with --field memo,question, or leave it out with --field question");
-    assert_eq!(prompts(&file, "--field memo,question"), ["a", &format!("{memo}\n\nb")]);
-    send(&file, "--field question").1.says("Not sent: memo.");
+    assert_eq!(
+        prompts(&file, &format!("{IN_ORDER} --field memo,question")),
+        ["a", &format!("{memo}\n\nb")]
+    );
+    send(&file, &format!("{IN_ORDER} --field question")).1.says("Not sent: memo.");
     refusal(&file, "--dataset file --field meno,question").says("no row has a field named meno");
 }
 
@@ -207,12 +214,11 @@ fn a_spreadsheets_serial_days_are_dates() {
 }
 
 /// The peak memory of a run, in bytes, by the time that it sends its request.
-fn peak_memory(text: &str) -> usize {
+fn peak_memory(text: &str, flags: &str) -> usize {
     let (sender, arrivals) = std::sync::mpsc::channel();
     let mock = Mock::start(move |_, _| _ = sender.send(()));
     let place = place_with(text);
-    let _process =
-        place.spawn_after("echo $$ > pid", &format!("run --url {} --dataset file -n 1", mock.url));
+    let _process = place.spawn_after("echo $$ > pid", &format!("run --url {} {flags}", mock.url));
     arrivals.recv_timeout(std::time::Duration::from_secs(300)).unwrap();
     let status = std::fs::read_to_string(format!("/proc/{}/status", place.read("pid").trim()));
     let status = status.unwrap();
@@ -224,6 +230,7 @@ fn peak_memory(text: &str) -> usize {
 fn short_rows_take_little_more_memory_than_their_file() {
     let row = |number| format!("{{\"prompt\": \"{number} {}\"}}\n", "and so on ".repeat(10));
     let file: String = (0..60_000).map(row).collect();
-    let added = peak_memory(&file).saturating_sub(peak_memory(&row(0)));
+    let flags = "--dataset file -n 1";
+    let added = peak_memory(&file, flags).saturating_sub(peak_memory(&row(0), flags));
     assert!(added < 4 * file.len(), "{added} bytes for a file of {}", file.len());
 }

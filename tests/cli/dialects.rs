@@ -1,105 +1,106 @@
 //! The replies of other servers and gateways. The streams in `fixtures/streams` are model-written.
 
 use crate::mock::{Mock, Response, sleep};
-use crate::support::{Place, Run, Sim};
+use crate::support::{Run, Sim};
 use serde_json::{Value, json};
+
+const SAVED: &str = "--dataset builtin -n 2 --save-output";
 
 fn stream(name: &str) -> String {
     let path = format!("{}/tests/fixtures/streams/{name}.sse", env!("CARGO_MANIFEST_DIR"));
     std::fs::read_to_string(path).unwrap()
 }
 
-fn replay(stream: &str, response: &mut Response) {
+fn replay(stream: &str, gap_ms: u64, response: &mut Response) {
     for event in stream.split_inclusive("\n\n") {
-        sleep(5);
+        sleep(gap_ms);
         response.chunk(event);
     }
     response.end();
 }
 
-fn run(mock: &Mock, flags: &str) -> Run {
-    Run::at(Place::new(), &format!("--url {} {flags}", mock.url), 0)
-}
-
-/// A run against a server that answers even the trial with this stream.
-fn served(name: &str, flags: &str) -> Run {
+/// A server that answers even the trial with this stream. A gap gives each event a stamp of its own.
+fn replaying(name: &str, gap_ms: u64) -> Mock {
     let stream = stream(name);
-    let mock = Mock::scripted(move |request, response| {
+    Mock::scripted(move |request, response| {
         if request.path.ends_with("completions") {
-            replay(&stream, response)
+            replay(&stream, gap_ms, response)
         } else {
             response.usual()
         }
-    });
-    run(&mock, &format!("--dataset builtin -n 2 --save-output {flags}"))
+    })
+}
+
+fn served(name: &str, flags: &str) -> Run {
+    Run::against(&replaying(name, 0).url, flags, 0)
 }
 
 fn last_record(run: &Run) -> Value {
     run.records().pop().unwrap()
 }
 
-/// The message of the one request in four that `script` answers, which must fail.
+/// The message of the last of four requests, which `script` answers and which alone must fail.
 fn failure(flags: &str, script: impl Fn(&mut Response) + Send + Sync + 'static) -> String {
     let mock = Mock::start(move |request, response| {
         if request.index() == Some(3) { script(response) } else { response.complete(0) }
     });
-    let run = run(&mock, &format!("-n 4 --output-tokens 2 {flags}"));
+    let run = Run::against(&mock.url, flags, 0);
     assert_eq!((run.figure("requests.ok"), run.figure("requests.failed")), (3.0, 1.0));
     last_record(&run)["error"]["message"].as_str().unwrap().to_owned()
 }
 
-fn failure_of(stream: String) -> String {
-    failure("", move |response| replay(&stream, response))
+fn failure_of(flags: &str, stream: String) -> String {
+    failure(flags, move |response| replay(&stream, 0, response))
 }
 
 #[test]
 fn an_error_in_a_comment_fails_with_its_words() {
     let whole = stream("error-in-comment");
     for stream in [whole.replace("data: [DONE]\n\n", ""), whole] {
-        assert_eq!(failure_of(stream), "worker 3 stopped answering");
+        assert_eq!(failure_of("-n 4", stream), "worker 3 stopped answering");
     }
 }
 
 #[test]
 fn an_error_in_base_resp_fails_streamed_or_not() {
-    assert_eq!(failure_of(stream("error-in-base-resp")), "too many requests this minute");
+    assert_eq!(failure_of("-n 4", stream("error-in-base-resp")), "too many requests this minute");
     let whole = json!({
         "choices": [{ "message": { "content": "Tides" }, "finish_reason": "stop" }],
         "base_resp": { "status_code": 1027, "status_msg": "output withheld" },
     });
     assert_eq!(
-        failure("--no-stream", move |response| response.page(200, &whole)),
+        failure("-n 4 --no-stream", move |response| response.page(200, &whole)),
         "output withheld"
     );
 }
 
 #[test]
 fn a_reply_with_no_output_and_no_count_fails() {
-    assert!(failure_of(stream("empty-reply")).contains("no output"));
+    assert!(failure_of("-n 4", stream("empty-reply")).contains("no output"));
 }
 
 #[test]
 fn a_null_event_changes_nothing() {
-    let record = last_record(&served("null-event", ""));
+    let record = last_record(&served("null-event", SAVED));
     assert_eq!((&record["status"], &record["output_tokens"]), (&"ok".into(), &5.into()));
 }
 
 #[test]
 fn a_message_beside_the_delta_changes_nothing() {
-    let record = last_record(&served("message-and-delta", ""));
+    let record = last_record(&served("message-and-delta", SAVED));
     assert_eq!(record["output"]["content"], "Tides follow the moon.");
     assert_eq!(record["output_tokens"], 4);
 }
 
 #[test]
 fn text_beside_the_delta_counts_once() {
-    let record = last_record(&served("text-and-delta", ""));
+    let record = last_record(&served("text-and-delta", SAVED));
     assert_eq!(record["output"]["content"], "Tides follow the moon.");
 }
 
 #[test]
 fn content_in_parts_is_text_and_reasoning() {
-    let record = last_record(&served("content-parts", ""));
+    let record = last_record(&Run::against(&replaying("content-parts", 5).url, SAVED, 0));
     assert_eq!(record["output"]["reasoning"], "They ask about tides.");
     assert_eq!(record["output"]["content"], "Tides follow the moon.");
     assert_eq!(record["answer_us"], record["events_us"][4]);
@@ -107,19 +108,20 @@ fn content_in_parts_is_text_and_reasoning() {
 
 #[test]
 fn usage_in_the_choice_is_exact() {
-    let run = served("usage-in-choice", "");
+    let run = served("usage-in-choice", SAVED);
     assert_eq!((run.figure("total_input_tokens"), run.figure("total_output_tokens")), (80.0, 10.0));
     assert!(!run.warns("tokens_estimated"));
 }
 
 #[test]
 fn cached_tokens_beside_the_totals_are_found() {
-    assert_eq!(last_record(&served("cached-beside-totals", ""))["cached_tokens"], 32);
+    assert_eq!(last_record(&served("cached-beside-totals", SAVED))["cached_tokens"], 32);
 }
 
 #[test]
 fn many_tokens_in_an_event_are_not_called_speculation() {
-    let run = served("many-tokens-an-event", "--ignore-eos --output-tokens 44");
+    let mock = replaying("many-tokens-an-event", 5);
+    let run = Run::against(&mock.url, &format!("{SAVED} --ignore-eos --output-tokens 44"), 0);
     assert!(run.figure("total_output_tokens") == 88.0 && !run.warns("synthetic_speculation"));
 }
 
@@ -156,7 +158,8 @@ fn behind_buffer(block_bytes: usize) -> Mock {
 #[test]
 fn a_stream_passed_on_in_blocks_is_buffered() {
     for (block_bytes, tokens) in [(4096, 40), (4096, 6), (1024, 100), (512, 12)] {
-        let run = run(&behind_buffer(block_bytes), &format!("-c 4 -n 8 --output-tokens {tokens}"));
+        let flags = format!("-c 8 -n 8 --output-tokens {tokens}");
+        let run = Run::against(&behind_buffer(block_bytes).url, &flags, 0);
         // A stall of the test's own machine can excuse a reply.
         assert!(run.figure("replies.buffered") >= 4.0, "{block_bytes} bytes, {tokens} tokens");
         assert!(run.warns("buffered"));
@@ -166,12 +169,12 @@ fn a_stream_passed_on_in_blocks_is_buffered() {
 #[test]
 fn llama_cpps_bursts_of_drafts_are_not_buffering() {
     let sim = Sim::start("--dialect llama.cpp --draft-tokens 8 --acceptance 1 --step 30ms");
-    let run = Run::at(Place::new(), &format!("--url {} -c 4 -n 8 --output-tokens 100", sim.url), 0);
+    let run = Run::against(&sim.url, "-c 8 -n 8 --output-tokens 100", 0);
     assert!(!run.warns("buffered") && run.figure("tokens_per_step.mean") == 9.0);
 }
 
 /// A run against a server that sends these texts 10 ms apart, and then this usage.
-fn paced(texts: Vec<&'static str>, usage: Value) -> Run {
+fn paced(flags: &str, texts: Vec<&'static str>, usage: Value) -> Run {
     let mock = Mock::start(move |_, response| {
         for text in &texts {
             sleep(10);
@@ -180,7 +183,7 @@ fn paced(texts: Vec<&'static str>, usage: Value) -> Run {
         response.chunk(&ending(usage.clone()));
         response.end();
     });
-    run(&mock, "-c 2 -n 4 --output-tokens 100")
+    Run::against(&mock.url, flags, 0)
 }
 
 /// The mock's events are its steps of one token, however late a busy machine makes them.
@@ -203,7 +206,7 @@ fn reasoning_that_was_never_streamed_is_not_in_the_pace() {
             "total_tokens": total,
             "completion_tokens_details": { "reasoning_tokens": 80 },
         });
-        let run = paced(vec![" word"; 20], usage);
+        let run = paced("-c 4 -n 4 --output-tokens 100", vec![" word"; 20], usage);
         assert_a_token_a_step(&run);
         assert_eq!(last_record(&run)["output_tokens"], completion);
     }
@@ -212,8 +215,8 @@ fn reasoning_that_was_never_streamed_is_not_in_the_pace() {
 #[test]
 fn tokens_inside_characters_are_steps_of_their_own_or_unknown() {
     let usage = json!({ "prompt_tokens": 10, "completion_tokens": 30 });
-    assert_a_token_a_step(&paced(["", "", "한"].repeat(10), usage.clone()));
-    let run = paced(vec!["한"; 10], usage);
+    assert_a_token_a_step(&paced("-c 4 -n 4", ["", "", "한"].repeat(10), usage.clone()));
+    let run = paced("-c 4 -n 4", vec!["한"; 10], usage);
     assert!(run.cell()["tokens_per_step"].is_null() && run.cell()["step_ms"].is_null());
     assert!(run.cell()["missing"]["step_ms"].as_str().unwrap().contains("inside characters"));
 }

@@ -12,7 +12,8 @@ fn address() -> String {
 }
 
 fn counter(name: &str) -> f64 {
-    let (mut socket, mut page) = (std::net::TcpStream::connect(address()).unwrap(), String::new());
+    let mut socket = std::net::TcpStream::connect(address()).unwrap();
+    let mut page = String::new();
     socket
         .write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
         .unwrap();
@@ -30,9 +31,10 @@ fn llama_cpp_counts_the_same_tokens_as_we_do() {
         .says("4 slots");
     for api in ["chat", "completions"] {
         let before = counter("llamacpp:tokens_predicted_total");
+        // With no warm-up, the server's counter rises by the measured tokens alone.
         let run = Run::against(
             &address(),
-            &format!("--warmup 0 --api {api} -c 1,8 -n 8 --input-tokens 64 --output-tokens 8"),
+            &format!("--api {api} -c 1,8 -n 8 --warmup 0 --input-tokens 64 --output-tokens 8"),
             0,
         );
         for cell in run.cells() {

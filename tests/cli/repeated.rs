@@ -145,7 +145,6 @@ fn salted_plan(place: &Place, mock: &Mock) {
         r#"url = "{}"
            requests = 2
            concurrency = 2
-           warmup = 0
            dataset = "a.txt"
            label = {{ site = "lab" }}
            scenario = [
@@ -167,7 +166,7 @@ fn each_scenario_keeps_its_own_salt() {
     for flags in ["-o a", "-o b --only one", "-o b --resume"] {
         place.inferload(&format!("run plan.toml {flags}")).exits(0);
     }
-    let load = mock.load();
+    let load = mock.measured();
     let prompts = |cell: &[Request]| {
         let mut prompts: Vec<String> = cell.iter().map(Request::prompt).collect();
         prompts.sort();

@@ -18,7 +18,7 @@ fn assert_never_quoted(flags: &str, body: &'static str, part: &str) {
     let under_load = Mock::start(move |_, response| response.page(401, body));
     for mock in [at_the_trial, under_load] {
         let place = Place::new();
-        let output = place.inferload(&format!("run --url {} -n 2 -o out {flags}", mock.url));
+        let output = place.inferload(&format!("run --url {} -o out {flags}", mock.url));
         output.exits(1).says("has expired");
         assert_hidden(part, &place, &output);
     }
@@ -32,13 +32,13 @@ fn a_key_is_hidden_in_the_escapes_of_json_urls_and_html() {
         "/login?key=sk-abcd%2Fefgh1234 has expired",
         "<p>sk-abcd&#x2F;efgh1234 has expired</p>",
     ] {
-        assert_never_quoted("--api-key sk-abcd/efgh1234", body, "efgh1234");
+        assert_never_quoted("-n 2 --api-key sk-abcd/efgh1234", body, "efgh1234");
     }
 }
 
 #[test]
 fn each_cookie_is_a_secret_by_itself() {
-    let flags = "--header 'Cookie: sid=abcd1234efgh; csrf=wxyz1234efgh'";
+    let flags = "-n 2 --header 'Cookie: sid=abcd1234efgh; csrf=wxyz1234efgh'";
     assert_never_quoted(flags, "session abcd1234efgh has expired", "1234efgh");
     assert_never_quoted(flags, "token wxyz1234efgh has expired", "1234efgh");
 }

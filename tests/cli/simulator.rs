@@ -23,18 +23,14 @@ fn both_dialects_agree_on_every_way_of_asking() {
         let sim =
             Sim::start(&format!("--dialect {dialect} --draft-tokens 3 --acceptance 1 --step 10ms"));
         for flags in ["", "--api completions", "--event-counts", "--no-stream"] {
-            let run = Run::against(
-                &sim.url,
-                &format!("--warmup 0 -c 2 -n 4 --output-tokens 21 {flags}"),
-                0,
-            );
+            let run = Run::against(&sim.url, &format!("-c 2 -n 4 --output-tokens 21 {flags}"), 0);
             assert_eq!(
                 (run.figure("total_output_tokens"), run.figure("cache_hit_rate")),
                 (84.0, 0.0),
                 "{dialect} {flags}"
             );
             assert_eq!(
-                run.records()[0]["event_tokens"].is_array(),
+                run.measured()[0]["event_tokens"].is_array(),
                 flags == "--event-counts" || (dialect == "llama.cpp" && flags != "--no-stream")
             );
             assert!(
@@ -48,9 +44,9 @@ fn both_dialects_agree_on_every_way_of_asking() {
 #[test]
 fn the_clients_times_bracket_the_servers_own_record() {
     let sim = Sim::start("--truth truth.jsonl --latency 20ms --step 20ms");
-    let run = Run::against(&sim.url, "--warmup 0 --output-tokens 4 -c 4 -n 12", 0);
+    let run = Run::against(&sim.url, "-c 4 -n 12 --output-tokens 4", 0);
     assert_eq!(run.cell()["client"]["timestamp_source"], "kernel");
-    for record in run.records() {
+    for record in run.measured() {
         let line = || {
             sim.place
                 .read("truth.jsonl")

@@ -17,14 +17,16 @@ fn long_rows() -> String {
 }
 
 fn in_order(mock: &Mock) -> Vec<Request> {
-    let mut requests = mock.load();
+    let mut requests = mock.measured();
     requests.sort_by_key(Request::index);
     requests
 }
 
 #[test]
 fn the_server_counts_exactly_the_asked_length() {
-    let (sim, mock, place) = (Sim::start(""), Mock::sound(), Place::new());
+    let sim = Sim::start("");
+    let mock = Mock::sound();
+    let place = Place::new();
     place.write(
         "corpus",
         "Seven extraordinarily patient herons waited, motionless. Why? Nobody knew. ".repeat(5),
@@ -36,13 +38,8 @@ fn the_server_counts_exactly_the_asked_length() {
         (&sim.url, "--api completions --token-ids", "server"),
         (&sim.url, &corpus, "server"),
     ] {
-        let run = Run::against(
-            url,
-            &format!(
-                "--warmup 0 --output-tokens 4 -n 8 --input-tokens 2048,40..200:1+3k:1 {flags}"
-            ),
-            0,
-        );
+        let flags = format!("-n 8 --input-tokens 2048,40..200:1+3k:1 --output-tokens 4 {flags}");
+        let run = Run::against(url, &flags, 0);
         assert_eq!(
             (run.figure("total_input_tokens"), &run.cell()["workload"]["lengths_by"]),
             (8.0 * 2048.0, &method.into())
@@ -54,7 +51,7 @@ fn the_server_counts_exactly_the_asked_length() {
                 .all(|record| record["input_tokens"] == record["asked"]["input_tokens"])
         );
     }
-    Run::against(&mock.url, "--warmup 0 --output-tokens 4 --input-tokens 16", 1)
+    Run::against(&mock.url, "--input-tokens 16", 1)
         .output
         .says("with the chat template the shortest is 33");
 }
@@ -71,7 +68,8 @@ fn a_tokenizer_comes_from_a_path_the_cache_or_the_hub() {
             && request.headers["authorization"] == "Bearer hf_x";
         response.page(if allowed { 200 } else { 404 }, &served);
     });
-    let (mock, place) = (Mock::sound(), Place::new());
+    let mock = Mock::sound();
+    let place = Place::new();
     for folder in
         ["local", "hf/hub/models--org--cached/refs", "hf/hub/models--org--cached/snapshots/abc"]
     {
@@ -139,11 +137,8 @@ fn hits_come_when_asked_for_and_are_warned_of_when_not() {
         for (flags, expected) in
             [("--shared-prefix 75% --prefix-groups 3", 0.75), ("--cache warm", 1.0)]
         {
-            let run = Run::against(
-                &sim.url,
-                &format!("--warmup 0 --output-tokens 4 -c 2 -n 9 --input-tokens 1k {flags}"),
-                0,
-            );
+            let flags = format!("-c 2 -n 9 --input-tokens 1k --output-tokens 4 {flags}");
+            let run = Run::against(&sim.url, &flags, 0);
             assert!(
                 (run.figure("cache_hit_rate") - expected).abs() < 0.02 && !run.warns("cache_hits"),
                 "{dialect} {flags}"
@@ -151,15 +146,10 @@ fn hits_come_when_asked_for_and_are_warned_of_when_not() {
         }
     }
     let sim = Sim::start("");
-    assert_eq!(
-        [(); 2].map(|()| Run::against(
-            &sim.url,
-            "--warmup 0 --output-tokens 4 -n 2 --salt same",
-            0
-        )
-        .warns("cache_hits")),
-        [false, true]
-    );
+    for is_second in [false, true] {
+        let run = Run::against(&sim.url, "-n 2 --output-tokens 4 --salt same", 0);
+        assert_eq!(run.warns("cache_hits"), is_second);
+    }
     let shared = (0..FOUR_ROWS)
         .map(|row| format!("{} {row}\n", "and so on ".repeat(100)))
         .collect::<String>();
@@ -189,10 +179,10 @@ fn rows_are_sent_unchanged_and_records_join_back_to_them() {
     let run = with_file(
         &mock.url,
         &(1..=50).map(|id| format!("{}\n", row(id))).collect::<String>(),
-        "--dataset file -n 10 --warmup 0 --output-tokens 99",
+        "--dataset file -n 10 --output-tokens 99",
     );
     let ids: Vec<u64> = run
-        .records()
+        .measured()
         .iter()
         .map(|record| record["row"].as_str().unwrap().parse().unwrap())
         .collect();
@@ -213,7 +203,8 @@ fn rows_are_sent_unchanged_and_records_join_back_to_them() {
 
 #[test]
 fn a_bad_row_stops_the_run_before_any_contact() {
-    let (mock, place) = (Mock::sound(), Place::new());
+    let mock = Mock::sound();
+    let place = Place::new();
     place.write("file", "{\"prompt\": \"fine\"}\n{\"prompt\": 3}\n");
     place
         .inferload(&format!("run --url {} --dataset file", mock.url))
@@ -285,10 +276,10 @@ fn a_conversation_carries_the_real_replies_after_its_think_time() {
     let run = with_file(
         &mock.url,
         r#"{"turns": ["a", "b", "c"]}"#,
-        "--dataset file -n 1 --warmup 0 --turns 3 --think-time 50ms",
+        "--dataset file -n 1 --turns 3 --think-time 50ms",
     );
-    assert!(mock.load()[2].prompt().ends_with("a reply to 1 messages b reply to 3 messages c"));
-    let records = run.records();
+    assert!(mock.measured()[2].prompt().ends_with("a reply to 1 messages b reply to 3 messages c"));
+    let records = run.measured();
     assert_eq!(
         (
             figure(&records[1], "planned_us") - figure(&records[0], "ended_us"),
@@ -296,11 +287,8 @@ fn a_conversation_carries_the_real_replies_after_its_think_time() {
         ),
         (50_000.0, 1.0)
     );
-    let synthetic = Run::against(
-        &Sim::start("--dialect llama.cpp").url,
-        "--warmup 0 --output-tokens 4 -n 2 --turns 2",
-        0,
-    );
+    let synthetic =
+        Run::against(&Sim::start("--dialect llama.cpp").url, "-n 2 --turns 2 --output-tokens 4", 0);
     assert!(
         synthetic.figure("turns.1.cache_hit_rate") == 0.0
             && synthetic.figure("turns.2.cache_hit_rate") > 0.45
@@ -320,11 +308,12 @@ fn generation_settings_reach_the_server_and_the_results() {
     });
     let run = Run::against(
         &mock.url,
-        "--warmup 0 --output-tokens 4 -n 2 --model a,b --thinking on,off --temperature 0.7 --top-p 0.9 --top-k 20 \
+        "-n 2 --model a,b --thinking on,off --temperature 0.7 --top-p 0.9 --top-k 20 \
          --request-seeds --ignore-eos off --save-output",
         0,
     );
-    let (sent, cells) = (mock.load(), run.cells());
+    let sent = mock.measured();
+    let cells = run.cells();
     assert_eq!(
         [
             &sent[7].body["model"],
@@ -352,17 +341,19 @@ fn generation_settings_reach_the_server_and_the_results() {
 #[test]
 fn an_exported_workload_replays_the_same_requests_at_the_same_times() {
     let sim = Sim::start("");
-    for load in ["--rate 200", "-c 2"] {
+    // After a warm-up the times would count from another moment, and be rounded otherwise.
+    for (load, warm_up) in [("--rate 200", "--warmup 0"), ("-c 2", "")] {
         let flags = format!(
-            "--url {} {load} -n 6 --warmup 0 --input-tokens 32..99 --output-tokens 2..9 --turns 2",
+            "--url {} {load} {warm_up} -n 6   --input-tokens 32..99 --output-tokens 2..9 --turns 2",
             sim.url
         );
-        let (original, place) = (Run::at(Place::new(), &flags, 0), Place::new());
+        let original = Run::at(Place::new(), &flags, 0);
+        let place = Place::new();
         let exported = place.inferload(&format!("run {flags} --export file"));
         let replay = Run::at(
             place,
             &format!(
-                "--url {} --warmup 0 {}",
+                "--url {} {warm_up} {}",
                 sim.url,
                 exported.exits(0).stdout.split_once("URL").unwrap().1
             ),
@@ -370,11 +361,13 @@ fn an_exported_workload_replays_the_same_requests_at_the_same_times() {
         );
         let essence = |run: &Run| {
             let time = |record: &Value| {
-                record["planned_us"]
-                    .as_u64()
-                    .filter(|_| load.contains("rate") && record["turn"] == 1)
+                if load.contains("rate") && record["turn"] == 1 {
+                    record["planned_us"].as_u64()
+                } else {
+                    None
+                }
             };
-            run.records()
+            run.measured()
                 .iter()
                 .map(|record| {
                     (time(record), record["input_tokens"].clone(), record["output_hash"].clone())
