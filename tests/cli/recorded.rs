@@ -52,6 +52,10 @@ pub enum Trouble {
         which: fn(u64) -> bool,
         after_tokens: usize,
     },
+    /// It hangs up on the requests in flight and on every later one, which fails the cell.
+    Dies {
+        at_ms: u64,
+    },
     /// The user presses Ctrl-C, so this cell is the run's last.
     Interrupted {
         at_ms: u64,
@@ -190,6 +194,7 @@ struct Request {
     /// Each event's time and tokens.
     events: Vec<(u64, u64)>,
     ended: u64,
+    is_lost: bool,
 }
 
 impl Request {
@@ -289,8 +294,20 @@ impl Cell {
             events.truncate(after_tokens);
             now = NEVER;
         }
+        let is_lost = now > self.death();
+        if is_lost {
+            events.retain(|(at, _)| *at <= self.death());
+            now = began.max(self.death()) + MILLISECOND;
+        }
         *slot = now;
-        Request { job, turn, planned, sent, began, events, ended: now }
+        Request { job, turn, planned, sent, began, events, ended: now, is_lost }
+    }
+
+    fn death(&self) -> u64 {
+        match self.server.trouble {
+            Trouble::Dies { at_ms } => at_ms * MILLISECOND,
+            _ => NEVER,
+        }
     }
 
     fn has_metrics(&self) -> bool {
@@ -309,6 +326,7 @@ impl Cell {
             server["slots"] = self.server.slots.into();
         }
         let status = match self.server.trouble {
+            Trouble::Dies { .. } => "failed",
             Trouble::Interrupted { .. } => "interrupted",
             _ => "ok",
         };
@@ -365,7 +383,11 @@ impl Cell {
         if self.load.turns.is_some() {
             record["turn"] = request.turn.into();
         }
-        if request.ended > self.end {
+        if request.is_lost {
+            let kind = if request.events.is_empty() { "network" } else { "truncated" };
+            record["status"] = "failed".into();
+            record["error"] = json!({ "kind": kind, "message": "connection closed" });
+        } else if request.ended > self.end {
             record["status"] = "cut_off".into();
             record["tokens_estimated"] = true.into();
         } else if self.server.drafts > 0 {

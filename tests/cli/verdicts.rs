@@ -56,8 +56,17 @@ fn an_interrupted_level_is_not_too_much() {
 
 #[test]
 fn a_server_that_dies_has_an_unknown_limit() {
+    let dying = [3000, 0].map(|at_ms| Server { trouble: Trouble::Dies { at_ms }, ..QUICK });
+    let run = report(&[QUICK, dying[0], dying[1]], "-c 1,2,4 -n 10", "--slo ttft=10s");
+    run.output.says("concurrency 2 ended with the server dead or hung, so its limit is unknown");
+    assert!(!run.output.has("too much") && !run.output.has("Sweet spot:"));
+    assert!(curve(&run)["highest_within_slo"].is_null());
+}
+
+#[test]
+fn a_server_that_dies_fails_its_cell_and_those_after_it() {
     let served = AtomicUsize::new(0);
-    // The first cell is a warm-up request and ten more.
+    // The first cell is a warm-up request and ten more, and the second begins with two.
     let mock = Mock::scripted(move |request, response| {
         if served.fetch_add(request.id().is_some().into(), SeqCst) < 16 {
             response.usual();
@@ -66,7 +75,9 @@ fn a_server_that_dies_has_an_unknown_limit() {
         }
     });
     let run = Run::against(&mock.url, "-c 1,2,4 -n 10 --slo ttft=10s", 1);
-    run.output.says("concurrency 2 ended with the server dead or hung, so its limit is unknown");
+    let statuses: Vec<&Value> = run.cells().iter().map(|cell| &cell["status"]).collect();
+    assert_eq!(statuses, ["ok", "failed", "failed"]);
+    assert_eq!(run.cells()[1]["error"]["kind"], "network");
     assert!(!run.output.has("too much") && !run.output.has("Sweet spot:"));
     assert!(curve(&run)["highest_within_slo"].is_null());
 }
