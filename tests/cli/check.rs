@@ -59,7 +59,7 @@ fn check_names_the_server_and_its_limits() {
         .exits(0)
         .says("llama.cpp · sim · 4 slots · context 2,048");
     assert_eq!(place.inferload(&format!("check --url {} --json", sim.url)).json()["slots"], 4);
-    let run = Run::against(&sim.url, "-n 1 --input-tokens 64,2k", 0);
+    let run = Run::against(&sim.url, "-n 1 --input-tokens 64,2k --output-tokens 4", 0);
     assert_eq!(
         run.cells().iter().map(|cell| cell["status"].clone()).collect::<Vec<_>>(),
         ["ok", "skipped"]
@@ -98,7 +98,8 @@ fn a_server_that_finishes_loading_during_the_check_is_still_identified() {
 
 #[test]
 fn bad_flags_are_named_and_leave_nothing_behind() {
-    let (mock, place) = (Mock::sound(), Place::new());
+    let mock = Mock::sound();
+    let place = Place::new();
     for (flags, named) in [
         ("-c 0", "--concurrency"),
         ("--rate inf", "--rate"),

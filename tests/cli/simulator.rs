@@ -30,7 +30,7 @@ fn both_dialects_agree_on_every_way_of_asking() {
                 "{dialect} {flags}"
             );
             assert_eq!(
-                run.records()[0]["event_tokens"].is_array(),
+                run.measured()[0]["event_tokens"].is_array(),
                 flags == "--event-counts" || (dialect == "llama.cpp" && flags != "--no-stream")
             );
             assert!(
@@ -44,9 +44,9 @@ fn both_dialects_agree_on_every_way_of_asking() {
 #[test]
 fn the_clients_times_bracket_the_servers_own_record() {
     let sim = Sim::start("--truth truth.jsonl --latency 20ms --step 20ms");
-    let run = Run::against(&sim.url, "-c 4 -n 12", 0);
+    let run = Run::against(&sim.url, "-c 4 -n 12 --output-tokens 4", 0);
     assert_eq!(run.cell()["client"]["timestamp_source"], "kernel");
-    for record in run.records() {
+    for record in run.measured() {
         let line = || {
             sim.place
                 .read("truth.jsonl")
