@@ -4,7 +4,6 @@ use crate::engine::exchange::Exchange;
 use crate::input::Inputs;
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::{Phase, Record, Status};
-use crate::model::results::engine;
 use crate::model::sample::Sample;
 use crate::model::work::Work;
 use crate::plan::file::flags::Flags;

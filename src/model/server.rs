@@ -1,6 +1,5 @@
 //! What a server says about itself, and how it is spoken to.
 
-use super::field::Fields;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

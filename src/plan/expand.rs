@@ -8,7 +8,6 @@ use crate::model::cell::Cell;
 use crate::model::length::Length;
 use crate::model::load::{Load, Pacing, Warmup};
 use crate::model::work::{ApiName, Cache, Filler, Generation, Prompts, Work};
-use crate::protocol::api::Api;
 use crate::secret::Secrets;
 use anyhow::Result;
 use itertools::{Itertools, iproduct};

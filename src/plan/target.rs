@@ -7,7 +7,7 @@ use crate::model::launch::Launch;
 use crate::model::server::HttpVersion;
 use crate::model::span::Span;
 use crate::model::time::SECOND;
-use crate::protocol::api::{Api, chat, completions};
+use crate::protocol::api::{Api, chat};
 use crate::secret::{self, HIDDEN, Secrets};
 use crate::transport::{Address, Trust};
 use anyhow::Result;
@@ -244,6 +244,7 @@ fn extra_body(texts: &[String], secrets: &mut Secrets) -> Result<Map<String, Val
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::api::completions;
 
     #[test]
     fn every_form_of_url_finds_the_base() {

@@ -4,7 +4,6 @@ mod escape;
 pub mod launch;
 mod pairs;
 
-use crate::protocol::api::Api;
 use escape::Unescaped;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
@@ -216,6 +215,7 @@ pub fn names_a_secret(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::api::Api;
 
     #[test]
     fn credentials_are_told_from_token_counts() {

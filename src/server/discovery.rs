@@ -2,7 +2,7 @@
 
 use super::kinds::{self, Pages, short_text};
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::server::{Identity, Kind};
+use crate::model::server::Identity;
 use crate::plan::target::Target;
 use crate::transport::{Client, Limits};
 use serde_json::Value;

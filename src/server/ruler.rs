@@ -4,7 +4,6 @@ use super::check::complete;
 use super::kinds::ServerKind;
 use crate::input::tokenizer::Tokenizer;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::server::Kind;
 use crate::model::workload::LengthMethod;
 use crate::plan::target::Target;
 use crate::protocol::ask::{Ask, Prompt};
@@ -13,7 +12,7 @@ use crate::protocol::template::Template;
 use crate::transport::Client;
 use crate::workload::cache;
 use crate::workload::calibration::Ruler;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::time::Duration;
 
 const TOKENIZE_TIMEOUT: Duration = Duration::from_secs(30);

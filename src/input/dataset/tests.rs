@@ -144,7 +144,7 @@ fn field_and_turns_choose_what_is_sent() {
         rows[0].prompt,
         RowPrompt::Messages(vec![json!({ "role": "user", "content": "a" })])
     );
-    assert_eq!(rows[0].followups, [Followup::asking("b".into())]);
+    assert_eq!(rows[0].followups, [Followup { messages: vec![user("b".into())], fields: None }]);
 }
 
 #[test]

@@ -176,7 +176,7 @@ fn a_message_loses_its_answer_and_a_recorded_one_its_notes() {
 fn replies_are_never_sent_as_the_users_turns() {
     let work = Work { turns: Some(4), ..Work::default() };
     let rows = read(r#"{"conversations":["a","reply","b","reply"]}"#, &work).unwrap();
-    assert_eq!(rows[0].followups, [Followup::asking("b".into())]);
+    assert_eq!(rows[0].followups, [Followup { messages: vec![user("b".into())], fields: None }]);
     let reply = json!({ "role": "assistant", "content": "reply" });
     check(&[(&json!({ "messages": [user("Q".into()), reply, reply] }).to_string(), "Q")]);
 }

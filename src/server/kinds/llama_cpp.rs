@@ -1,11 +1,10 @@
 //! llama.cpp's `llama-server`.
 
 use super::page::{MetricsPage, Names};
-use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
+use super::{Pages, ServerKind, Sizes, numbers_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::Identity;
-use crate::protocol::prometheus::Series;
 use itertools::Itertools;
 use serde_json::json;
 

@@ -1,9 +1,7 @@
 //! Ollama. It has no metrics, and ignores the fields that it does not know.
 
-use super::page::{MetricsPage, Names};
-use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
+use super::{Pages, ServerKind, UNKNOWN, short_text};
 use crate::model::field::Field;
-use crate::protocol::prometheus::Series;
 
 pub const KIND: ServerKind = ServerKind {
     key: "ollama",

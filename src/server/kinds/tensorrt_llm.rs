@@ -1,8 +1,6 @@
 //! TensorRT-LLM's `trtllm-serve`.
 
-use super::page::{MetricsPage, Names};
-use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
-use crate::protocol::prometheus::Series;
+use super::{ServerKind, UNKNOWN, short_text};
 
 pub const KIND: ServerKind = ServerKind {
     key: "tensor_rt_llm",

@@ -8,7 +8,7 @@ use crate::protocol::event::{Event, Finish, Step, Timings};
 use crate::protocol::fill::{Fill, First, Object, skip};
 use crate::protocol::text::Text;
 use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, MapAccess};
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
 
