@@ -215,7 +215,6 @@ pub fn names_a_secret(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::api::Api;
 
     #[test]
     fn credentials_are_told_from_token_counts() {

@@ -44,7 +44,7 @@ fn every_format_gives_the_same_prompts() {
             { "conversations": [{ "from": "human", "value": TWO }] },
         ]).to_string(),
         format!("id,prompt\r\n1,\"{ONE}\"\r\n,\r\n2,\"Say \"\"two\"\"\""),
-        format!("Exported today\n\nID; RowPrompt ;\n1;{ONE};\n2;{TWO};\n"),
+        format!("Exported today\n\nID; Prompt ;\n1;{ONE};\n2;{TWO};\n"),
         format!("prompt\tn\r{ONE}\t1\r{TWO}\t2\r"),
         format!("prompt\n{ONE}\n{TWO}\n"),
         format!("\u{feff}{ONE}\r\n\r\n{TWO}"),

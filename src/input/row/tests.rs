@@ -294,7 +294,7 @@ fn a_title_is_skipped_only_above_a_table() {
         ("Our prompts\n\nprompt\na\nb", "a||b"),
         ("```csv\nprompt\na\nb\n```", "a||b"),
         ("```\na\nb\n```", "a||b"),
-        ("Why?\n\nPrompt\nb", "Why?||RowPrompt||b"),
+        ("Why?\n\nPrompt\nb", "Why?||Prompt||b"),
         ("name a knot\ntext\nb", "name a knot||text||b"),
         ("Text, then translate\na\nb, c\nd", "Text, then translate||a||b, c||d"),
     ]);
