@@ -43,8 +43,47 @@ const EXTRAS: [(&str, &str); 3] = [
     ("data: null\n\n", r#""base_resp":{"status_code":0,"status_msg":""},"#),
 ];
 
+/// A stream of one API: its token events by their number, from 1, and its ending.
+struct Stream {
+    api: &'static str,
+    event: fn(usize) -> String,
+    ending: &'static str,
+}
+
+const CHAT: Stream = Stream { api: "chat", event: chat_event, ending: "data: [DONE]\n\n" };
+
+fn chat_event(count: usize) -> String {
+    let delta = DELTAS[count % DELTAS.len()];
+    let (framing, fields) = EXTRAS[count % EXTRAS.len()];
+    let usage = format!(
+        r#"{{"prompt_tokens":9,"completion_tokens":{count},"prompt_tokens_details":{{"cached_tokens":0}}}}"#
+    );
+    format!(
+        "{framing}data: {{\"id\":\"x\",\"choices\":[{{\"delta\":{delta},\"logprobs\":null}}],{fields}\"usage\":{usage}}}\n\n"
+    )
+}
+
+const MESSAGES: Stream = Stream {
+    api: "messages",
+    event: messages_event,
+    ending: "data: {\"type\":\"message_delta\",\"delta\":{\"stop_reason\":\"end_turn\"}}\n\n\
+             data: {\"type\":\"message_stop\"}\n\n",
+};
+
+fn messages_event(count: usize) -> String {
+    let deltas = [
+        r#"{"type":"text_delta","text":" word"}"#,
+        r#"{"type":"text_delta","text":"\n\"\ud55c"}"#,
+        r#"{"type":"thinking_delta","thinking":"hmm"}"#,
+        r#"{"type":"input_json_delta","partial_json":"{\""}"#,
+    ];
+    let delta = deltas[count % deltas.len()];
+    let kind = "content_block_delta";
+    format!("event: {kind}\ndata: {{\"type\":\"{kind}\",\"index\":0,\"delta\":{delta}}}\n\n")
+}
+
 /// The allocations made on this thread while it takes a reply of so many events.
-fn allocations(events: usize) -> u64 {
+fn allocations(stream: &'static Stream, events: usize) -> u64 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
@@ -52,29 +91,25 @@ fn allocations(events: usize) -> u64 {
         socket.set_nodelay(true).unwrap();
         assert!(socket.read(&mut [0; 4096]).unwrap() > 0);
         socket.write_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n").unwrap();
-        for (delta, count) in DELTAS.iter().cycle().zip(1..=events) {
-            let (framing, fields) = EXTRAS[count % EXTRAS.len()];
-            let usage = format!(
-                r#"{{"prompt_tokens":9,"completion_tokens":{count},"prompt_tokens_details":{{"cached_tokens":0}}}}"#
-            );
-            let event = format!(
-                "{framing}data: {{\"id\":\"x\",\"choices\":[{{\"delta\":{delta},\
-                 \"logprobs\":null}}],{fields}\"usage\":{usage}}}\n\n"
-            );
-            socket.write_all(format!("{:x}\r\n{event}\r\n", event.len()).as_bytes()).unwrap();
+        for chunk in (1..=events).map(stream.event).chain([stream.ending, ""].map(String::from)) {
+            socket.write_all(format!("{:x}\r\n{chunk}\r\n", chunk.len()).as_bytes()).unwrap();
             std::thread::sleep(Duration::from_micros(200));
         }
-        socket.write_all(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n").unwrap();
     });
     let before = ALLOCATIONS.get();
-    assert_eq!(inferload::internals::stream_once(&url, "chat", events as u32).unwrap().0, events);
+    let (taken, _) = inferload::internals::stream_once(&url, stream.api, events as u32).unwrap();
+    assert_eq!(taken, events);
     ALLOCATIONS.get() - before
 }
 
 #[test]
 fn a_reply_of_many_more_events_costs_no_more_allocations() {
-    let (few, many) = (allocations(40), allocations(4000));
-    println!("{few} allocations for 40 events, {many} for 4,000");
-    // If this thread is held up, events pile up and the read buffer grows a few times.
-    assert!(many <= few + 20, "{few} allocations for 40 events, {many} for 4,000");
+    for stream in [&CHAT, &MESSAGES] {
+        let few = allocations(stream, 40);
+        let many = allocations(stream, 4000);
+        let found = format!("{}: {few} allocations for 40 events, {many} for 4,000", stream.api);
+        println!("{found}");
+        // If this thread is held up, events pile up and the read buffer grows a few times.
+        assert!(many <= few + 20, "{found}");
+    }
 }

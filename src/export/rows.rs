@@ -53,6 +53,11 @@ fn portable(workload: &Workload) -> Template {
     let mut template = Template::clone(&workload.template);
     template.stream = false;
     template.fields.retain(|field| matches!(field, Field::IgnoreEos | Field::Temperature));
+    // Data sets are read in chat's format, whichever API they are then sent to.
+    if template.api.converses && *template.api != chat::API {
+        template.api = &chat::API;
+        template.fields.insert(Field::IgnoreEos);
+    }
     template.extra = workload.cell.work.extra_body.clone();
     template
 }

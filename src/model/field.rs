@@ -16,6 +16,14 @@ pub enum Field {
     ReturnSpecTokensDetails,
     /// In place of `max_tokens`, for servers that refuse that name.
     MaxCompletionTokens,
+    /// Set to the limit, to force a length where there is no `ignore_eos`.
+    MinTokens,
+    /// llama.cpp's own settings, under an API that has no place for them.
+    ExtraParams,
+    /// The switch for thinking, under an API whose own switch not every server follows.
+    ChatTemplateKwargs,
+    /// Anthropic caches a prompt only when asked to.
+    CacheControl,
 }
 
 pub type Fields = BTreeSet<Field>;
@@ -32,6 +40,10 @@ impl Field {
             Self::CachePrompt => "cache_prompt",
             Self::ReturnSpecTokensDetails => "return_spec_tokens_details",
             Self::MaxCompletionTokens => "max_completion_tokens",
+            Self::MinTokens => "min_tokens",
+            Self::ExtraParams => "extra_params",
+            Self::ChatTemplateKwargs => "chat_template_kwargs",
+            Self::CacheControl => "cache_control",
         }
     }
 }

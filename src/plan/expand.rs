@@ -127,6 +127,11 @@ fn check(settings: &Settings, target: &Target) -> Result<()> {
         cache.prefix_groups.is_none() || cache.shared_prefix.is_some(),
         "--prefix-groups needs --shared-prefix"
     );
+    require!(
+        !generation.request_seeds || target.api.takes_seeds,
+        "--request-seeds: --api {} has no seeds; drop the flag, or use --api chat",
+        target.api.name
+    );
     require!(!work.token_ids || !target.api.converses, "--token-ids needs --api completions");
     require!(
         target.api.converses || (work.turns.unwrap_or(1) == 1 && generation.thinking.is_empty()),

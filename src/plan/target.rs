@@ -12,10 +12,14 @@ use crate::secret::{self, HIDDEN, Secrets};
 use crate::transport::{Address, Trust};
 use anyhow::Result;
 use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 /// A large model can take this long to load.
 const WAIT_FOR_LAUNCH: Span = Span(3600 * SECOND);
+
+const OWN_HEADERS: [&str; 4] =
+    ["content-length", "transfer-encoding", "accept-encoding", "x-request-id"];
 
 #[derive(Clone)]
 pub enum Location {
@@ -46,21 +50,19 @@ impl Target {
         launch: Option<&Launch>,
         secrets: &mut Secrets,
     ) -> Result<Vec<Self>> {
-        let urls = settings.url.iter().map(Some).chain(settings.url.is_empty().then_some(None));
-        let targets: Vec<Self> =
-            urls.map(|url| Self::new(url, launch, settings, secrets)).collect::<Result<_>>()?;
-        let distinct: std::collections::HashSet<String> = targets
-            .iter()
-            .filter_map(|target| {
-                if let Location::Url(address) = &target.location {
-                    Some(address.to_string())
-                } else {
-                    None
-                }
-            })
-            .collect();
+        if settings.url.is_empty() {
+            return Ok(vec![Self::new(None, launch, settings, secrets)?]);
+        }
+        let mut targets = Vec::new();
+        for url in &settings.url {
+            targets.push(Self::new(Some(url), launch, settings, secrets)?);
+        }
+        let addresses = targets.iter().filter_map(|target| match &target.location {
+            Location::Url(address) => Some(address.to_string()),
+            Location::Sim | Location::Launch(_) => None,
+        });
         require!(
-            distinct.len() == settings.url.len(),
+            addresses.unique().count() == targets.len(),
             "--url names one server twice; give each once"
         );
         require!(
@@ -97,16 +99,17 @@ impl Target {
         };
         require!(
             settings.api.zip(api_in_url).is_none_or(|(flag, url)| flag == url),
-            "--url names one endpoint and --api the other; drop --api, or end the URL at /v1"
+            "--url names one endpoint and --api another; drop --api, or end the URL at /v1"
         );
+        let api = settings.api.or(api_in_url).unwrap_or(&chat::API);
         let ca_file = one_file("--ca-file", &settings.ca_file, "join them into one file")?;
         Ok(Self {
             location,
 
-            api: settings.api.or(api_in_url).unwrap_or(&chat::API),
+            api,
             stream: !settings.no_stream,
-            headers: headers(settings, secrets)?,
-            extra_body: extra_body(&settings.extra_body, secrets)?,
+            headers: headers(settings, api, secrets)?,
+            extra_body: extra_body(&settings.extra_body, api, secrets)?,
             http: settings.http,
             trust: match ca_file {
                 Some(path) => Trust::File(path),
@@ -143,44 +146,39 @@ fn take_api(address: &mut Address) -> Option<&'static Api> {
         path.truncate(path.len() - api.path.len());
     } else if path.ends_with("/v1/models") {
         path.truncate(path.len() - "/models".len());
-    } else if !path
-        .split('/')
-        .any(|part| part.strip_prefix('v').is_some_and(|rest| rest.starts_with(char::is_numeric)))
-    {
+    } else if !path.split('/').any(is_version) {
         path.push_str("/v1");
     }
     named
 }
 
-fn headers(settings: &TargetSettings, secrets: &mut Secrets) -> Result<HeaderMap> {
+fn is_version(segment: &str) -> bool {
+    segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(char::is_numeric))
+}
+
+fn headers(settings: &TargetSettings, api: &Api, secrets: &mut Secrets) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
+    for &(name, value) in api.headers {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
     if let Some(key) = settings.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
         secrets.add(key);
-        let value = HeaderValue::try_from(format!("Bearer {key}"));
-        headers.insert(
-            AUTHORIZATION,
-            value.map_err(|_| {
-                usage!("--api-key or OPENAI_API_KEY holds a control character; copy the key again")
-            })?,
-        );
+        let bearer = HeaderValue::try_from(format!("Bearer {key}")).map_err(|_| {
+            usage!("--api-key or OPENAI_API_KEY holds a control character; copy the key again")
+        })?;
+        headers.insert(AUTHORIZATION, bearer);
     }
-    for (position, header) in settings.header.iter().enumerate() {
-        let parse = |(name, value): (&str, &str)| {
-            Some((
-                HeaderName::try_from(name.trim()).ok()?,
-                HeaderValue::try_from(value.trim()).ok()?,
-            ))
-        };
-        let parts = header.split_once([':', '=']);
-        let (name, value) = parts
-            .and_then(parse)
-            .ok_or_else(|| usage!("--header number {}: write it as 'Name: value'", position + 1))?;
+    for (header, number) in settings.header.iter().zip(1..) {
+        // The header is not quoted, since it may be a secret.
+        let malformed = || usage!("--header number {number}: write it as 'Name: value'");
+        let (name, text) = header.split_once([':', '=']).ok_or_else(malformed)?;
+        let name = HeaderName::try_from(name.trim()).map_err(|_| malformed())?;
+        let value = HeaderValue::try_from(text.trim()).map_err(|_| malformed())?;
         require!(
-            !["content-length", "transfer-encoding", "accept-encoding", "x-request-id"]
-                .contains(&name.as_str()),
+            !OWN_HEADERS.contains(&name.as_str()),
             "--header {name}: inferload has to control this header; leave it out"
         );
-        secrets.add_header(name.as_str(), parts.map_or("", |parts| parts.1.trim()));
+        secrets.add_header(name.as_str(), text.trim());
         headers.insert(name, value);
     }
     Ok(headers)
@@ -210,20 +208,14 @@ fn merge(earlier: &mut Map<String, Value>, later: Map<String, Value>) {
     }
 }
 
-fn extra_body(texts: &[String], secrets: &mut Secrets) -> Result<Map<String, Value>> {
+fn extra_body(texts: &[String], api: &Api, secrets: &mut Secrets) -> Result<Map<String, Value>> {
     // One at a time, because a secret that a later text replaces is still in the saved command.
     for text in texts.chunks(1) {
         secrets.add_json(&Value::Object(parse_extra_body(text)?));
     }
     let fields = parse_extra_body(texts)?;
-    for (key, flag) in [
-        ("stream", "--no-stream"),
-        ("model", "--model"),
-        ("messages", "--dataset"),
-        ("prompt", "--dataset"),
-        ("max_tokens", "--output-tokens"),
-        ("max_completion_tokens", "--output-tokens"),
-    ] {
+    for &(key, flag) in [("stream", "--no-stream"), ("model", "--model")].iter().chain(api.reserved)
+    {
         require!(
             fields.get(key).is_none_or(Value::is_null),
             "--extra-body: \"{key}\" would make the results wrong; use {flag}"
@@ -255,6 +247,7 @@ mod tests {
             ("host/llm", "/llm/v1", None),
             ("host/v1beta/openai", "/v1beta/openai", None),
             ("host/v1/chat/completions", "/v1", Some(&chat::API)),
+            ("host/v1/messages", "/v1", Api::named("messages")),
             ("host/api/completions", "/api", Some(&completions::API)),
         ] {
             let mut address = Address::parse(url).unwrap();

@@ -4,7 +4,7 @@
 //! JSON that it was read from, with null in the place of each member that has become a field here.
 //! So a row in chat's format is sent to chat as it was written, to the order of its keys.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use std::borrow::Cow;
 
 #[derive(Clone, Debug)]
@@ -14,6 +14,8 @@ pub struct Ask {
     /// Keep generating past the end of the reply, up to the limit, if the server can.
     pub forced: bool,
     pub salt: Salt,
+    /// Whether a later request is meant to find its prompt in the cache.
+    pub is_reusable: bool,
     pub seed: Option<u64>,
 }
 
@@ -136,7 +138,14 @@ pub enum Format {
 
 impl Ask {
     pub fn new(prompt: Prompt) -> Self {
-        Self { prompt, options: Options::default(), forced: false, salt: Salt::None, seed: None }
+        Self {
+            prompt,
+            options: Options::default(),
+            forced: false,
+            salt: Salt::None,
+            is_reusable: false,
+            seed: None,
+        }
     }
 
     pub fn limited_to(mut self, tokens: u32) -> Self {
@@ -171,6 +180,15 @@ impl Options {
     }
 }
 
+impl Stop {
+    pub fn texts(&self) -> &[String] {
+        match self {
+            Self::One(text) => std::slice::from_ref(text),
+            Self::Several(texts) => texts,
+        }
+    }
+}
+
 impl Message {
     pub fn new(role: Role, text: String) -> Self {
         Self {
@@ -197,4 +215,10 @@ impl Role {
             Self::Other => None,
         }
     }
+}
+
+/// Whether a member of a `rest` has any effect. Files are full of empty lists, and of the default
+/// format spelt out.
+pub fn says_something(json: &Value) -> bool {
+    !json.is_null() && *json != json!([]) && *json != json!({ "type": "text" })
 }

@@ -39,3 +39,27 @@ impl<'a> Fill<'a> for TokenCounts {
         Ok(())
     }
 }
+
+/// The prompt's tokens, from an API that counts them in parts and may give each part at another time.
+#[derive(Clone, Copy, Default)]
+pub struct InputParts {
+    pub uncached: Option<u32>,
+    pub read_from_cache: Option<u32>,
+    pub written_to_cache: Option<u32>,
+}
+
+impl InputParts {
+    /// Each part of these, or else of the earlier ones.
+    pub fn or(self, earlier: Self) -> Self {
+        Self {
+            uncached: self.uncached.or(earlier.uncached),
+            read_from_cache: self.read_from_cache.or(earlier.read_from_cache),
+            written_to_cache: self.written_to_cache.or(earlier.written_to_cache),
+        }
+    }
+
+    pub fn total(self) -> u32 {
+        let parts = [self.uncached, self.read_from_cache, self.written_to_cache];
+        parts.into_iter().flatten().fold(0, u32::saturating_add)
+    }
+}

@@ -1,6 +1,6 @@
 //! What one event of a stream says, in no API's spelling. It borrows from the read buffer.
 
-use super::counts::TokenCounts;
+use super::counts::{InputParts, TokenCounts};
 use super::text::Text;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -14,7 +14,12 @@ pub struct Event<'a> {
     pub pieces: SmallVec<[Piece<'a>; 3]>,
     pub source: TextSource,
     pub finish: Option<Finish<'a>>,
+    /// Nothing but the end of the body follows it.
+    pub is_last: bool,
+    /// The part of it that says what went wrong, if it reports an error.
+    pub error: Option<&'a RawValue>,
     pub counts: Option<TokenCounts>,
+    pub input_parts: Option<InputParts>,
     /// llama.cpp's.
     pub timings: Option<Timings>,
     /// vLLM's and SGLang's figures for the request.
@@ -91,7 +96,9 @@ impl<'a> Event<'a> {
     /// Its one piece of text, if reading it changes nothing else about a reply.
     pub fn only_text(&self) -> Option<Piece<'a>> {
         let [piece] = self.pieces[..] else { return None };
-        let says_more = self.counts.is_some()
+        let says_more = self.is_last
+            || self.input_parts.is_some()
+            || self.counts.is_some()
             || self.timings.is_some()
             || self.extension.is_some()
             || self.finish.is_some();

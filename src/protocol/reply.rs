@@ -7,6 +7,7 @@ mod decoded;
 mod outcome;
 
 use super::api::Api;
+use super::counts::InputParts;
 use super::event::{Channel, Event, TextSource};
 use super::pattern::Pattern;
 use super::statistics::Statistics;
@@ -80,6 +81,7 @@ pub struct Reply {
     pub body: Vec<u8>,
     pub statistics: Box<Statistics>,
     total_tokens: Option<u32>,
+    input_parts: InputParts,
     /// How many token events had come when `output_tokens` last changed.
     events_before_count: usize,
     /// The best place in which text has come so far.
@@ -116,6 +118,7 @@ impl Reply {
             body: Vec::new(),
             statistics: Box::default(),
             total_tokens: None,
+            input_parts: InputParts::default(),
             events_before_count: 0,
             source: TextSource::Bare,
             blanks: Vec::new(),
@@ -131,7 +134,7 @@ impl Reply {
         }
     }
 
-    /// Whether the server has said `[DONE]`, after which only the body's end is to come.
+    /// Whether the server has sent its last event, after which only the body's end is to come.
     pub fn is_done(&self) -> bool {
         self.done
     }
@@ -246,7 +249,7 @@ impl Reply {
         }
         let data = frame.data.trim_ascii();
         if frame.is_error {
-            self.fail(FailureKind::ErrorEvent, message::of_error(data));
+            self.take_error_frame(data);
         } else if self.done {
             // A gateway may close the stream first, and say why afterwards.
             self.take_complaint(data);
@@ -258,6 +261,15 @@ impl Reply {
         } else {
             self.take_json(data, at);
         }
+    }
+
+    /// The API may know which part of the data has the error's words.
+    fn take_error_frame(&mut self, data: &[u8]) {
+        let text = String::from_utf8_lossy(data);
+        let mut event = Event::default();
+        let _ = (self.api.decode)(&text, &mut event);
+        let error = event.error.map_or(data, |error| error.get().as_bytes());
+        self.fail(FailureKind::ErrorEvent, message::of_error(error));
     }
 
     fn text_mut(&mut self, channel: Channel) -> &mut String {
@@ -288,7 +300,9 @@ impl Reply {
             let message = format!("an event is not a completion chunk: {start}");
             return self.fail(FailureKind::Malformed, message);
         }
-        if event.is_suspect {
+        if let Some(error) = event.error {
+            self.fail(FailureKind::ErrorEvent, message::of_error(error.get().as_bytes()));
+        } else if event.is_suspect {
             self.take_complaint(json);
         }
         if self.failure.is_none() {

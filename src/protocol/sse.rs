@@ -60,7 +60,7 @@ pub struct Parser {
 impl Parser {
     /// The event, if `bytes` is exactly one in its usual form. They then need not be fed.
     pub fn lone_event<'a>(&self, bytes: &'a [u8]) -> Option<Frame<'a>> {
-        let value = bytes.strip_prefix(b"data:")?.strip_suffix(b"\n\n")?;
+        let value = after_usual_type(bytes)?.strip_prefix(b"data:")?.strip_suffix(b"\n\n")?;
         let is_idle = self.is_between_events() && self.past_first_line && !self.after_return;
         (is_idle && bytes.len() < LARGEST_EVENT && memchr2(b'\n', b'\r', value).is_none())
             .then(|| Frame { is_error: false, data: strip_space(value) })
@@ -196,6 +196,13 @@ impl FrameType {
             Self::Data
         }
     }
+}
+
+/// The bytes after a first line that gives a type, unless that type needs the full parser.
+fn after_usual_type(bytes: &[u8]) -> Option<&[u8]> {
+    let Some(rest) = bytes.strip_prefix(b"event:") else { return Some(bytes) };
+    let (name, rest) = rest.split_at(memchr2(b'\n', b'\r', rest)?);
+    if FrameType::of(name) == FrameType::Data { rest.strip_prefix(b"\n") } else { None }
 }
 
 /// Whether this is a word that servers send, as an event's type or its data, to keep a stream open.

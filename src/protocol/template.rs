@@ -1,7 +1,7 @@
 //! What all the requests of a cell share, and the bytes of one of them.
 
 use super::api::Api;
-use super::ask::{Ask, Salt};
+use super::ask::{Ask, Options, Salt, says_something};
 use crate::model::field::{Field, Fields};
 use crate::model::work::Generation;
 use bytes::Bytes;
@@ -11,6 +11,8 @@ use serde_json::{Map, Value, json};
 pub struct Template {
     pub api: &'static Api,
     pub model: String,
+    /// The most tokens in a request and its reply, if the server told.
+    pub context: Option<u64>,
     pub stream: bool,
     /// The optional fields that may be sent.
     pub fields: Fields,
@@ -57,6 +59,13 @@ pub fn add_salt(body: &mut Value, salt: &Salt) {
         Salt::NoCache => body["cache_prompt"] = false.into(),
         Salt::None => {}
     }
+}
+
+/// Adds a request's settings that have one name in every API, over any of the cell's.
+pub fn add_untyped(body: &mut Value, options: &Options) {
+    let mut untyped = options.rest.clone();
+    untyped.retain(|_, value| says_something(value));
+    overlay(body, &untyped);
 }
 
 /// Sets a member of an object, if there is a value for it.

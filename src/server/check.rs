@@ -90,6 +90,7 @@ pub fn template(check: &Check, target: &Target, wanted: impl Fn(Field) -> bool) 
     Template {
         api: target.api,
         model: check.identity.model.clone().unwrap_or_else(|| "default".to_owned()),
+        context: check.identity.context,
         stream: target.stream,
         fields: check.fields.iter().copied().filter(|&field| wanted(field)).collect(),
         generation: Generation::default(),
@@ -175,7 +176,8 @@ fn negotiate(check: &mut Check, client: &Client, target: &Target) -> Result<Tria
 fn try_request(check: &Check, client: &Client, target: &Target) -> Result<Trial, Refusal> {
     let salt = cache::salt(cache::one_by_one(&check.fields), "check");
     let prompt = Prompt::Text("Count from one to ten.".to_owned());
-    let ask = Ask { forced: true, salt, ..Ask::new(prompt) }.limited_to(TRIAL_TOKENS);
+    let ask =
+        Ask { forced: true, salt, is_reusable: true, ..Ask::new(prompt) }.limited_to(TRIAL_TOKENS);
     let start = clock::now();
     let reply = complete(client, target, template(check, target, |_| true).body(&ask))?;
     let took_ms = (clock::now() - start) as f64 / MILLISECOND as f64;

@@ -62,7 +62,7 @@ pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
             return format!("The server has no model of that name. Set --model to: {served}.");
         }
         (_, 404 | 405 | 501) => {
-            "The server has no such endpoint. Check the path in --url, or try the other --api."
+            "The server has no such endpoint. Check the path in --url, or try another --api."
         }
         (_, 300..=399) => {
             "The URL redirects. Give the final address in --url, which is often the https:// one."

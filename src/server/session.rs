@@ -57,6 +57,7 @@ pub fn wants(work: &Work, field: Field) -> bool {
         Field::ContinuousUsageStats => work.event_counts.unwrap_or(false),
         // It costs llama.cpp next to nothing, and is the only source of its acceptance length.
         Field::TimingsPerToken => work.event_counts.unwrap_or(true),
+        Field::ChatTemplateKwargs => work.generation.thinking.is_some(),
         _ => true,
     }
 }
@@ -240,7 +241,7 @@ impl<'a> Session<'a> {
         {
             return skipped(reason);
         }
-        let workload = Workload::new(cell, inputs, template, prose, context, salt)?;
+        let workload = Workload::new(cell, inputs, template, prose, salt)?;
         if workload.cell.load.requests == Some(0) {
             let reasons = workload.facts.unsendable();
             return skipped(format!("no row of the trace can be sent: {}.", reasons));

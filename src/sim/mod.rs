@@ -3,6 +3,7 @@
 
 pub mod batch;
 mod driver;
+mod format;
 mod listener;
 mod metrics;
 mod prompt;

@@ -1,5 +1,6 @@
 //! The simulated tokenizer and chat template.
 
+use super::batch::BLOCK;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -19,7 +20,8 @@ pub fn tokenize(text: &str) -> Vec<u32> {
     tokens
 }
 
-pub fn apply_template(messages: &[Value]) -> String {
+/// The tokens of a conversation, in the chat template.
+pub fn of_messages<'a>(messages: impl IntoIterator<Item = &'a Value>) -> Vec<u32> {
     let mut text = String::new();
     for message in messages {
         text += &format!("<{}> ", message["role"].as_str().unwrap_or("user"));
@@ -27,26 +29,18 @@ pub fn apply_template(messages: &[Value]) -> String {
         text.extend(parts.chain([&message["content"]]).filter_map(Value::as_str));
         text += " <end>\n";
     }
-    text + "<assistant>"
-}
-
-/// The tokens of a request's `messages`, or of its `prompt` as text or as ids.
-pub fn tokens_of(request: &Value) -> Option<Vec<u32>> {
-    match (&request["messages"], &request["prompt"]) {
-        (Value::Array(messages), _) => Some(tokenize(&apply_template(messages))),
-        (_, Value::String(text)) => Some(tokenize(text)),
-        (_, Value::Array(ids)) => ids.iter().map(|id| id.as_u64()?.try_into().ok()).collect(),
-        _ => None,
-    }
+    tokenize(&(text + "<assistant>"))
 }
 
 /// A chain of hashes over the prompt's whole blocks, starting from the cache salt.
 pub fn blocks(tokens: &[u32], salt: &str) -> Vec<u64> {
-    let link = |hash: &mut u64, block: &[u32]| {
-        *hash = fold(*hash, block);
-        Some(*hash)
-    };
-    tokens.chunks_exact(super::batch::BLOCK).scan(xxh3_64(salt.as_bytes()), link).collect()
+    let mut hash = xxh3_64(salt.as_bytes());
+    let mut chain = Vec::new();
+    for block in tokens.chunks_exact(BLOCK) {
+        hash = fold(hash, block);
+        chain.push(hash);
+    }
+    chain
 }
 
 pub fn fold(start: u64, tokens: &[u32]) -> u64 {

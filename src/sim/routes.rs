@@ -1,8 +1,9 @@
 //! The simulator's endpoints.
 
-use super::batch::Request;
+use super::batch::{Advance, Request};
 use super::driver::Engine;
-use super::reply::{ReplyBody, Style};
+use super::format::{self, Format, State};
+use super::reply::{Caller, ReplyBody};
 use super::{Dialect, prompt};
 use crate::model::time::Nanos;
 use crate::random::Random;
@@ -18,6 +19,9 @@ use std::rc::Rc;
 
 pub const MODEL: &str = "sim";
 const LARGEST_REQUEST: usize = 256 << 20;
+/// A reply that may end by itself has at least this many tokens, and fewer than so many more.
+const SHORTEST_REPLY: u64 = 32;
+const SPREAD_OF_REPLIES: u64 = 96;
 
 type Answer = Response<Either<Full<Bytes>, ReplyBody>>;
 
@@ -47,19 +51,16 @@ pub async fn answer(
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     let settings = &engine.settings;
     let version = concat!("sim-", env!("CARGO_PKG_VERSION"));
-    let json = match (head.uri.path(), settings.dialect) {
-        (path @ ("/v1/chat/completions" | "/v1/completions"), dialect) => {
-            let id = head
-                .headers
-                .get("x-request-id")
-                .and_then(|id| id.to_str().ok())
-                .unwrap_or_default();
-            let mut answer = complete(&body, path.contains("chat"), (id, received), wire, engine);
-            if dialect == Dialect::LlamaCpp && head.version == Version::HTTP_11 {
-                answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            }
-            return Ok(answer);
+    if let Some(format) = format::at(head.uri.path()) {
+        let id = head.headers.get("x-request-id").and_then(|id| id.to_str().ok());
+        let caller = Caller { id: id.unwrap_or_default().to_owned(), received, wire };
+        let mut answer = complete(format, &body, caller, &engine);
+        if settings.dialect == Dialect::LlamaCpp && head.version == Version::HTTP_11 {
+            answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
+        return Ok(answer);
+    }
+    let json = match (head.uri.path(), settings.dialect) {
         ("/tokenize", dialect) => {
             let text = &body[if dialect == Dialect::LlamaCpp { "content" } else { "prompt" }];
             json!({ "tokens": prompt::tokenize(text.as_str().unwrap_or_default()) })
@@ -88,18 +89,17 @@ fn models(model: Value) -> Value {
 }
 
 fn complete(
+    format: &'static dyn Format,
     body: &Value,
-    chat: bool,
-    (id, received): (&str, Nanos),
-    wire: Rc<Wire>,
-    engine: Rc<Engine>,
+    caller: Caller,
+    engine: &Rc<Engine>,
 ) -> Answer {
     let settings = &engine.settings;
-    let llama = settings.dialect == Dialect::LlamaCpp;
-    let Some(tokens) = prompt::tokens_of(body).filter(|tokens| !tokens.is_empty()) else {
+    let is_llama = settings.dialect == Dialect::LlamaCpp;
+    let Some(tokens) = format.prompt(body).filter(|tokens| !tokens.is_empty()) else {
         return error(StatusCode::BAD_REQUEST, "The body must be JSON with messages or a prompt.");
     };
-    let (input_tokens, seed) = (tokens.len() as u32, prompt::fold(0, &tokens));
+    let input_tokens = tokens.len() as u32;
     let Some(room @ 1..) = settings.context.checked_sub(input_tokens) else {
         let message = format!(
             "The maximum context length is {} tokens, and the prompt has {input_tokens}.",
@@ -110,54 +110,41 @@ fn complete(
     if engine.is_full() {
         return error(StatusCode::TOO_MANY_REQUESTS, "The queue is full.");
     }
-    let limit = body["max_completion_tokens"]
-        .as_u64()
-        .or(body["max_tokens"].as_u64())
-        .unwrap_or(u64::MAX)
-        .clamp(1, room.into());
-    let natural = if body["ignore_eos"] == true {
-        limit
-    } else {
-        32 + Random::new(seed, "length", 0).below(96)
-    };
-    let output_tokens = limit.min(natural) as u32;
+    let seed = prompt::fold(0, &tokens);
+    let limit = format.limit(body).unwrap_or(u64::MAX).clamp(1, room.into());
+    let natural = SHORTEST_REPLY + Random::new(seed, "length", 0).below(SPREAD_OF_REPLIES);
+    let reaches_limit = format.is_forced(body, is_llama) || natural >= limit;
+    let output_tokens = if reaches_limit { limit } else { natural } as u32;
+    let salt = if is_llama { "" } else { body["cache_salt"].as_str().unwrap_or_default() };
+
     let (owner, steps) = tokio::sync::mpsc::unbounded_channel();
     engine.submit(Request {
         owner,
-        eligible: received + settings.latency.0,
+        eligible: caller.received + settings.latency.0,
         input_tokens,
         output_tokens,
-        blocks: prompt::blocks(
-            &tokens,
-            body["cache_salt"].as_str().filter(|_| !llama).unwrap_or_default(),
-        ),
-        reads_cache: !(llama && body["cache_prompt"] == false),
+        blocks: prompt::blocks(&tokens, salt),
+        reads_cache: !(is_llama && body["cache_prompt"] == false),
         seed,
     });
     let options = &body["stream_options"];
-    let style = Style {
-        llama,
-        chat,
-        stream: body["stream"] == true,
-        usage: options["include_usage"] == true,
-        running_counts: if llama {
-            body["timings_per_token"] == true
-        } else {
-            options["continuous_usage_stats"] == true
-        },
-        finish_reason: if natural < limit { "stop" } else { "length" },
+    let running_counts =
+        if is_llama { &body["timings_per_token"] } else { &options["continuous_usage_stats"] };
+    let state = State {
+        is_llama,
+        is_streamed: body["stream"] == true,
+        wants_usage: options["include_usage"] == true,
+        wants_running_counts: *running_counts == true,
+        seed,
+        created: jiff::Timestamp::now().as_second(),
         input_tokens,
         output_tokens,
+        reaches_limit,
+        progress: Advance::default(),
     };
-    let kind = if style.stream { "text/event-stream" } else { "application/json" };
-    let mut response = Response::new(Either::Right(ReplyBody::new(
-        style,
-        seed,
-        steps,
-        (id, received),
-        wire,
-        engine,
-    )));
+    let kind = if state.is_streamed { "text/event-stream" } else { "application/json" };
+    let reply = ReplyBody::new(format, state, steps, caller, engine.clone());
+    let mut response = Response::new(Either::Right(reply));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     response
 }

@@ -60,17 +60,16 @@ struct Position {
 type Scripts<'a> = Box<dyn Iterator<Item = Result<Script>> + 'a>;
 
 impl<'a> Workload<'a> {
-    /// `prose` is there if prompts are to be made to a length, and `context` if the server told it.
+    /// `prose` is there if prompts are to be made to a length.
     pub fn new(
         cell: &Cell,
         inputs: &'a Inputs,
         template: Template,
         prose: Option<(Arc<Prose>, LengthMethod)>,
-        context: Option<u64>,
         run_salt: &str,
     ) -> Result<Self> {
         let (prose, lengths_by) = prose.unzip();
-        let bounds = Bounds::new(prose.as_deref(), context);
+        let bounds = Bounds::new(prose.as_deref(), template.context);
         let mut facts = WorkloadFacts {
             lengths_by,
             template_tokens: prose.as_ref().map(|prose| prose.overhead),
@@ -181,6 +180,7 @@ impl<'a> Workload<'a> {
         }
         asked.forced = ask.wants_full_length();
         ask.salt = cache::salt(self.facts.cache_control, scope);
+        ask.is_reusable = self.facts.shares_prefixes;
         if work.request_seeds {
             ask.seed = Some(self.random("seed", at).below(SEEDS));
         }

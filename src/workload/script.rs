@@ -53,6 +53,7 @@ impl Script {
     pub fn into_job(mut self, template: &Arc<Template>) -> Job {
         let goes_on = !self.later.is_empty();
         if goes_on {
+            self.ask.is_reusable = true;
             self.asked.turn.get_or_insert(1);
             self.asked.turns.get_or_insert(self.later.len() as u32 + 1);
         }

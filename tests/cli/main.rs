@@ -1,6 +1,7 @@
 //! The product, tested through its binary. One test binary, so that it links once.
 
 mod answers;
+mod apis;
 mod calibrate;
 mod check;
 mod client;

@@ -29,7 +29,7 @@ fn llama_cpp_counts_the_same_tokens_as_we_do() {
         .exits(0)
         .says("llama.cpp")
         .says("4 slots");
-    for api in ["chat", "completions"] {
+    for api in ["chat", "completions", "messages"] {
         let before = counter("llamacpp:tokens_predicted_total");
         // With no warm-up, the server's counter rises by the measured tokens alone.
         let run = Run::against(
@@ -38,20 +38,21 @@ fn llama_cpp_counts_the_same_tokens_as_we_do() {
             0,
         );
         for cell in run.cells() {
-            assert_eq!(
-                (figure(cell, "requests.ok"), figure(cell, "total_output_tokens")),
-                (8.0, 64.0)
-            );
+            assert_eq!(figure(cell, "requests.ok"), 8.0);
             assert_eq!(figure(cell, "total_input_tokens"), 8.0 * 64.0);
-            assert_eq!(
-                (figure(cell, "cache_hit_rate"), figure(cell, "client.stale_retries")),
-                (0.0, 0.0)
-            );
+            assert_eq!(figure(cell, "client.stale_retries"), 0.0);
+            // Under Messages this version neither forces a length nor turns its cache off.
+            if api != "messages" {
+                assert_eq!(figure(cell, "total_output_tokens"), 64.0);
+                assert_eq!(figure(cell, "cache_hit_rate"), 0.0);
+            }
         }
+        let measured: f64 =
+            run.cells().iter().map(|cell| figure(cell, "total_output_tokens")).sum();
         let trial = figure(&run.place.json("out/servers/1/check.json"), "trial.output_tokens");
         assert_eq!(
             counter("llamacpp:tokens_predicted_total") - before,
-            128.0 + trial + CALIBRATION_TOKENS
+            measured + trial + CALIBRATION_TOKENS
         );
     }
 }

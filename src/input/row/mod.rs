@@ -1,5 +1,6 @@
 //! One row of a data set, in any of the shapes that data sets have, as a request.
 
+mod chat_only;
 mod choices;
 mod draft;
 mod leftovers;

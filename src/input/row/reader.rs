@@ -5,11 +5,11 @@ use super::leftovers::{Doubt, Leftovers};
 use super::names::{self, Name, Records};
 use super::settings::{self, Extra, Settings};
 use super::talk::{self, Turn};
-use super::{Followup, Row, RowPrompt, as_flag, field_names, user};
+use super::{Followup, Row, RowPrompt, as_flag, chat_only, field_names, user};
 use crate::input::account::{Account, Place, Remark};
 use crate::input::object::{Object, label, strings};
 use crate::model::work::Work;
-use crate::protocol::api::Api;
+use crate::protocol::api::{Api, chat};
 use serde_json::{Map, Value, json};
 
 /// What a row, or one of its turns, holds for the server.
@@ -375,8 +375,15 @@ impl<'a> Reader<'a> {
     }
 
     fn check_api(&self, row: &Row) -> Result<(), String> {
-        if self.api.converses {
+        if *self.api == chat::API {
             return Ok(());
+        }
+        if self.api.converses {
+            let Some(thing) = chat_only::find(row) else { return Ok(()) };
+            return Err(format!(
+                "it has {thing}, which --api {} cannot send; remove that, or use --api chat",
+                self.api.name
+            ));
         }
         if !row.followups.is_empty() {
             return Err("it has followups, and a conversation needs --api chat".into());

@@ -66,7 +66,7 @@ fn take_all<T>(json: &mut Value, pointer: &str, read: fn(Value) -> Option<T>) ->
     take_with(json, pointer, read_all).unwrap_or_default()
 }
 
-fn message(mut json: Value) -> Message {
+pub fn message(mut json: Value) -> Message {
     let role = take_with(&mut json, "/role", |name| {
         Role::NAMED.into_iter().find(|role| role.name() == name.as_str())
     });

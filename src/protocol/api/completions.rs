@@ -8,10 +8,14 @@ use serde_json::{Value, json};
 pub static API: Api = Api {
     name: "completions",
     path: "/completions",
+    headers: &[],
     converses: false,
+    takes_seeds: true,
+    reserved: openai::RESERVED,
     fields: openai::FIELDS,
     prompt,
     settings,
+    last_event: None,
     decode: openai::decode,
 };
 

@@ -3,6 +3,7 @@
 
 pub mod chat;
 pub mod completions;
+mod messages;
 mod openai;
 
 use super::ask::{Ask, Prompt};
@@ -13,21 +14,30 @@ use crate::model::work::Work;
 use serde_json::Value;
 use std::fmt;
 
-pub static ALL: &[&Api] = &[&chat::API, &completions::API];
+pub static ALL: &[&Api] = &[&chat::API, &completions::API, &messages::API];
 
 pub struct Api {
     /// As `--api` takes it, and as it is saved.
     pub name: &'static str,
     /// The endpoint's path below `/v1`.
     pub path: &'static str,
+    /// Sent with every request, unless the user gives one of the same name.
+    pub headers: &'static [(&'static str, &'static str)],
     /// Whether it takes messages and tools, which the server puts through a chat template.
     pub converses: bool,
+    /// Whether a request can have a sampling seed.
+    pub takes_seeds: bool,
+    /// Its own names for what a flag decides, each with that flag. `--extra-body` may not set them.
+    pub reserved: &'static [(&'static str, &'static str)],
     /// The optional fields that it has a place for. Those that the server's kind knows are tried.
     pub fields: &'static [Field],
     /// The members of a request's body that hold its prompt.
     pub prompt: fn(&Prompt) -> Value,
     /// Its other members, but for the model.
     pub settings: fn(&Template, &Ask) -> Value,
+    /// The type of the event that must end a stream, after a finish reason. With none, either a
+    /// finish reason or `[DONE]` will do.
+    pub last_event: Option<&'static str>,
     /// Reads one event of a stream, or a whole reply. A token's event must allocate nothing.
     pub decode: for<'a> fn(&'a str, &mut Event<'a>) -> serde_json::Result<()>,
 }

@@ -29,6 +29,13 @@ impl Reply {
             self.cached_tokens = usage.cached.max(self.cached_tokens);
             self.reasoning_tokens = usage.reasoning.max(self.reasoning_tokens);
         }
+        if let Some(parts) = event.input_parts
+            && parts.total() > 0
+        {
+            self.input_parts = parts.or(self.input_parts);
+            self.input_tokens = Some(self.input_parts.total());
+            self.cached_tokens = self.input_parts.read_from_cache;
+        }
         if running.is_some() && running != self.output_tokens {
             self.output_tokens = running;
             self.events_before_count = self.events.len();

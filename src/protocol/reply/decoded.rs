@@ -24,6 +24,7 @@ impl Reply {
         if let Some(finish) = event.finish {
             self.take_finish(json, finish);
         }
+        self.done |= event.is_last;
         if !has_text {
             return self.take_textless(event.step, count_before, count, at);
         }

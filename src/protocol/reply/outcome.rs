@@ -70,39 +70,63 @@ impl Reply {
 
     /// Why a reply that reported no error is still no success.
     fn shortcoming(&mut self, cut: Option<Failure>) -> Option<Failure> {
-        let has_text = self.text_bytes() > 0 || !self.events.is_empty();
-        let remark = self.remark.take().map(|(words, _)| words);
-        let truncated = |message| Failure::new(FailureKind::Truncated, message);
-        let mut failure = match self.finish_reason.as_deref() {
-            Some(reason) if self.was_aborted => Failure::new(
-                FailureKind::Aborted,
-                format!("the server ended the reply with finish reason {reason}"),
-            ),
-            Some(_) if has_text || self.counted_any() => return None,
-            Some(_) => match cut {
-                Some(cut) if !self.done => cut,
-                _ => truncated("the reply had no output, and no token was counted"),
-            },
-            None if self.done && has_text && remark.is_none() => return None,
-            None if self.done && has_text => truncated("the reply had no finish reason"),
-            None if self.done && self.framing == Framing::Events => {
-                truncated("the reply had no output and no finish reason")
+        let mut failure = match &self.finish_reason {
+            Some(reason) if self.was_aborted => {
+                let message = format!("the server ended the reply with finish reason {reason}");
+                Failure::new(FailureKind::Aborted, message)
             }
-            None => match cut {
-                Some(cut) => cut,
-                None if self.seen_event || self.body.is_empty() => {
-                    truncated("the reply ended with no finish reason and no [DONE]")
-                }
-                None => {
-                    let body = message::of_error(&self.body);
-                    let message = format!("the reply is not a completion: {body}");
-                    return Some(Failure::new(FailureKind::Malformed, message));
-                }
-            },
+            Some(_) => self.fault_with_finish_reason(cut)?,
+            None => self.fault_without_finish_reason(cut)?,
         };
-        if let Some(words) = remark {
+        if let Some((words, _)) = self.remark.take() {
             failure.message = format!("{}; the server said: {words}", failure.message);
         }
         Some(failure)
     }
+
+    fn has_output(&self) -> bool {
+        self.text_bytes() > 0 || !self.events.is_empty()
+    }
+
+    fn fault_with_finish_reason(&self, cut: Option<Failure>) -> Option<Failure> {
+        if let Some(last_event) = self.api.last_event
+            && !self.done
+        {
+            return Some(
+                cut.unwrap_or_else(|| truncated(format!("the reply ended with no {last_event}"))),
+            );
+        }
+        if self.has_output() || self.counted_any() {
+            return None;
+        }
+        Some(match cut {
+            Some(cut) if !self.done => cut,
+            _ => truncated("the reply had no output, and no token was counted"),
+        })
+    }
+
+    fn fault_without_finish_reason(&self, cut: Option<Failure>) -> Option<Failure> {
+        if self.done && self.has_output() {
+            let done_is_enough = self.api.last_event.is_none() && self.remark.is_none();
+            return (!done_is_enough).then(|| truncated("the reply had no finish reason"));
+        }
+        if self.done && self.framing == Framing::Events {
+            return Some(truncated("the reply had no output and no finish reason"));
+        }
+        if cut.is_some() {
+            return cut;
+        }
+        if self.seen_event || self.body.is_empty() {
+            let last_event = self.api.last_event.unwrap_or("[DONE]");
+            return Some(truncated(format!(
+                "the reply ended with no finish reason and no {last_event}"
+            )));
+        }
+        let message = format!("the reply is not a completion: {}", message::of_error(&self.body));
+        Some(Failure::new(FailureKind::Malformed, message))
+    }
+}
+
+fn truncated(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::Truncated, message)
 }

@@ -1,8 +1,8 @@
 use super::*;
-use crate::protocol::api::chat;
 use proptest::prelude::*;
 
 mod dialects;
+mod messages;
 
 const STOP: &str = r#"{"choices":[{"delta":{},"finish_reason":"stop"}]}"#;
 
@@ -15,7 +15,39 @@ fn content(text: &str) -> String {
 }
 
 fn read<'a>(reads: impl IntoIterator<Item = (Nanos, &'a [u8])>) -> (Reply, Result<(), Failure>) {
-    let mut reply = Reply { status: 200, ..Reply::new(&chat::API, None) };
+    read_as("chat", reads)
+}
+
+/// A stream with each event's type in both places, at the times 1, 2, 3 and so on. It must come to
+/// the same however it is cut into reads.
+#[track_caller]
+fn typed(api: &str, events: &[serde_json::Value]) -> (Reply, Result<(), Failure>) {
+    let frame = |event: &serde_json::Value| match event["type"].as_str() {
+        Some(kind) => format!("event: {kind}\ndata: {event}\n\n"),
+        None => format!("data: {event}\n\n"),
+    };
+    let frames: Vec<String> = events.iter().map(frame).collect();
+    let reads = || (1..).zip(frames.iter().map(String::as_bytes));
+    let (reply, outcome) = read_as(api, reads());
+    let (cut, cut_outcome) =
+        read_as(api, reads().flat_map(|(at, bytes)| bytes.chunks(1).map(move |byte| (at, byte))));
+    assert_eq!(
+        (times(&cut), counts(&cut), &cut_outcome),
+        (times(&reply), counts(&reply), &outcome)
+    );
+    (reply, outcome)
+}
+
+/// In, cached and out.
+fn counts(reply: &Reply) -> [Option<u32>; 3] {
+    [reply.input_tokens, reply.cached_tokens, reply.output_tokens]
+}
+
+fn read_as<'a>(
+    api: &str,
+    reads: impl IntoIterator<Item = (Nanos, &'a [u8])>,
+) -> (Reply, Result<(), Failure>) {
+    let mut reply = Reply { status: 200, ..Reply::new(Api::named(api).unwrap(), None) };
     let _ = reads.into_iter().all(|(at, bytes)| reply.feed(bytes, at));
     let outcome = reply.end(None);
     (reply, outcome)

@@ -20,6 +20,8 @@ pub const KIND: ServerKind = ServerKind {
         Field::IgnoreEos,
         Field::TimingsPerToken,
         Field::CachePrompt,
+        Field::ExtraParams,
+        Field::ChatTemplateKwargs,
     ],
     tokenize: Some(|model, text| json!({ "model": model, "content": text })),
     // Although its headers promise to keep the connection alive.

@@ -73,6 +73,7 @@ const UNKNOWN: ServerKind = ServerKind {
         Field::Temperature,
         Field::IgnoreEos,
         Field::ContinuousUsageStats,
+        Field::CacheControl,
     ],
     tokenize: Some(
         |model, text| json!({ "model": model, "prompt": text, "add_special_tokens": false }),

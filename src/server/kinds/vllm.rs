@@ -19,6 +19,8 @@ pub const KIND: ServerKind = ServerKind {
         Field::IgnoreEos,
         Field::ContinuousUsageStats,
         Field::CacheSalt,
+        Field::MinTokens,
+        Field::ChatTemplateKwargs,
     ],
     read_metrics,
     out_of_memory: &[

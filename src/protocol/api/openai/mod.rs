@@ -6,4 +6,4 @@ mod pieces;
 mod settings;
 
 pub use chunk::decode;
-pub use settings::{FIELDS, add_generation, extensions};
+pub use settings::{FIELDS, RESERVED, add_generation, extensions};

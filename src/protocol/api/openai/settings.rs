@@ -17,6 +17,13 @@ pub const FIELDS: &[Field] = &[
     Field::MaxCompletionTokens,
 ];
 
+pub const RESERVED: &[(&str, &str)] = &[
+    ("messages", "--dataset"),
+    ("prompt", "--dataset"),
+    ("max_tokens", "--output-tokens"),
+    ("max_completion_tokens", "--output-tokens"),
+];
+
 /// How to stream, what to report, and how to treat the cache.
 pub fn extensions(template: &Template, ask: &Ask) -> Value {
     let mut body = json!({ "stream": template.stream });

@@ -1,0 +1,68 @@
+//! What a row may hold that only chat can send. Another API would drop it, and measure other work.
+
+use super::typed::{message, options};
+use super::{Row, RowPrompt};
+use crate::protocol::ask::{Call, Content, Message, Options, Part, Role, says_something};
+use serde_json::Map;
+
+/// Settings that shape a reply, and that other APIs spell otherwise or lack. Any that is still in a
+/// row's JSON once the row has been read would be lost on them.
+const CHAT_SETTINGS: [&str; 13] = [
+    "tools",
+    "tool_choice",
+    "functions",
+    "function_call",
+    "response_format",
+    "structured_outputs",
+    "guided_json",
+    "json_schema",
+    "grammar",
+    "logit_bias",
+    "stop",
+    "continue_final_message",
+    "add_generation_prompt",
+];
+
+/// The first thing in a row that only chat can send, in a few words.
+pub fn find(row: &Row) -> Option<String> {
+    let opening = if let RowPrompt::Messages(opening) = &row.prompt { &opening[..] } else { &[] };
+    let later = row.followups.iter().flat_map(|turn| &turn.messages);
+    let found = opening.iter().chain(later).find_map(|json| in_message(&message(json.clone())));
+    let mut all_fields = row.followups.iter().flat_map(|turn| &turn.fields).chain([&row.fields]);
+    found.or_else(|| all_fields.find_map(|fields| in_options(&options(fields.clone()))))
+}
+
+fn in_message(message: &Message) -> Option<String> {
+    if message.role == Role::Other {
+        return Some(format!("a message from {}", message.rest["role"]));
+    }
+    if message.role == Role::Tool && message.answers.is_none() {
+        return Some("a tool's message with no tool_call_id".to_owned());
+    }
+    if let Content::Parts(parts) = &message.content {
+        for part in parts {
+            if let Part::Other(json) = part {
+                return Some(format!("a part of type {}", json["type"]));
+            }
+        }
+    }
+    let has_arguments = |call: &Call| {
+        call.arguments.is_empty() || serde_json::from_str::<Map<_, _>>(&call.arguments).is_ok()
+    };
+    if !message.calls.iter().all(has_arguments) || says_something(&message.rest["tool_calls"]) {
+        return Some(
+            "a tool call without an id, a name and a JSON object as text for its arguments"
+                .to_owned(),
+        );
+    }
+    let unread = ["content", "function_call", "tools"]
+        .into_iter()
+        .find(|&name| says_something(&message.rest[name]));
+    unread.map(|name| format!("a message with {name} of this shape"))
+}
+
+fn in_options(options: &Options) -> Option<String> {
+    let unread =
+        CHAT_SETTINGS.into_iter().find(|&name| options.rest.get(name).is_some_and(says_something));
+    unread.map(|name| format!("this {name}"))
+}

@@ -1,0 +1,290 @@
+//! Anthropic's Messages.
+
+use super::Api;
+use crate::model::field::Field;
+use crate::protocol::ask::{
+    Ask, Content, Format, Message, Options, Part, Prompt, Role, Stop, Tool, ToolChoice,
+};
+use crate::protocol::counts::{InputParts, TokenCounts};
+use crate::protocol::event::{Channel, Event, Finish, Step};
+use crate::protocol::template::{Template, add_salt, add_untyped, set};
+use crate::protocol::text::Text;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+pub static API: Api = Api {
+    name: "messages",
+    path: "/messages",
+    headers: &[("anthropic-version", "2023-06-01")],
+    converses: true,
+    takes_seeds: false,
+    reserved: &[("messages", "--dataset"), ("max_tokens", "--output-tokens")],
+    fields: &[
+        Field::Temperature,
+        Field::CacheSalt,
+        Field::MinTokens,
+        Field::ExtraParams,
+        Field::ChatTemplateKwargs,
+        Field::CacheControl,
+    ],
+    prompt,
+    settings,
+    last_event: Some("message_stop"),
+    decode,
+};
+
+/// A request must have a limit. One that has none gets this, which few replies reach, or half the
+/// context if that is less, since servers refuse a limit that does not fit beside the prompt.
+const DEFAULT_LIMIT: u64 = 8192;
+
+/// Any other, such as `refusal` or `pause_turn`, ends a reply before its time.
+const NORMAL_STOPS: [&str; 5] =
+    ["end_turn", "max_tokens", "stop_sequence", "tool_use", "model_context_window_exceeded"];
+
+fn prompt(prompt: &Prompt) -> Value {
+    let all = prompt.messages();
+    let instructions = all
+        .iter()
+        .take_while(|message| matches!(message.role, Role::System | Role::Developer))
+        .count();
+    let (system, talk) = all.split_at(instructions);
+    let mut body = json!({});
+    match system {
+        [] => {}
+        [only] => body["system"] = content(only),
+        several => body["system"] = several.iter().flat_map(blocks).collect(),
+    }
+    // The results of one round of calls go together, as one message from the user.
+    let turns = talk.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool);
+    body["messages"] = turns.map(turn).collect();
+    body
+}
+
+fn turn(messages: &[Message]) -> Value {
+    let (role, content) = match messages[0].role {
+        Role::Tool => ("user", messages.iter().map(tool_result).collect()),
+        Role::Assistant => ("assistant", content(&messages[0])),
+        Role::System | Role::Developer => ("system", content(&messages[0])),
+        Role::User | Role::Other => ("user", content(&messages[0])),
+    };
+    let mut turn = json!({ "role": role });
+    turn["content"] = content;
+    turn
+}
+
+fn tool_result(message: &Message) -> Value {
+    json!({ "type": "tool_result", "tool_use_id": message.answers, "content": content(message) })
+}
+
+fn content(message: &Message) -> Value {
+    match &message.content {
+        Content::Text(text) if message.calls.is_empty() => text.as_str().into(),
+        _ => blocks(message).into(),
+    }
+}
+
+fn blocks(message: &Message) -> Vec<Value> {
+    let mut blocks = match &message.content {
+        Content::Text(text) if !text.is_empty() => vec![json!({ "type": "text", "text": text })],
+        Content::Text(_) | Content::None => Vec::new(),
+        Content::Parts(parts) => parts.iter().map(block).collect(),
+    };
+    for call in &message.calls {
+        // A call of a function with no parameters may have an empty text for them.
+        let input: Map<String, Value> = serde_json::from_str(&call.arguments).unwrap_or_default();
+        blocks
+            .push(json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": input }));
+    }
+    blocks
+}
+
+fn block(part: &Part) -> Value {
+    let (mut block, rest) = match part {
+        Part::Text { text, rest } => (json!({ "type": "text", "text": text }), rest),
+        Part::Image { url, rest } => {
+            (json!({ "type": "image", "source": image_source(url) }), rest)
+        }
+        Part::Other(json) => return json.clone(),
+    };
+    set(&mut block, "cache_control", rest.get("cache_control").cloned());
+    block
+}
+
+fn image_source(url: &str) -> Value {
+    match url.strip_prefix("data:").and_then(|inline| inline.split_once(";base64,")) {
+        Some((media_type, data)) => {
+            json!({ "type": "base64", "media_type": media_type, "data": data })
+        }
+        None => json!({ "type": "url", "url": url }),
+    }
+}
+
+fn settings(template: &Template, ask: &Ask) -> Value {
+    let options = &ask.options;
+    let default_limit =
+        template.context.map_or(DEFAULT_LIMIT, |context| DEFAULT_LIMIT.min(context / 2));
+    let mut body = json!({ "stream": template.stream, "max_tokens": options.limit.map_or(default_limit, u64::from) });
+    let is_forced = ask.wants_full_length();
+    if template.has(Field::MinTokens) {
+        set(&mut body, "min_tokens", if is_forced { options.limit } else { options.least });
+    }
+    if is_forced && template.has(Field::ExtraParams) {
+        body["extra_params"]["ignore_eos"] = true.into();
+    }
+    add_salt(&mut body, &ask.salt);
+    if ask.is_reusable && template.has(Field::CacheControl) {
+        body["cache_control"] = json!({ "type": "ephemeral" });
+    }
+    template.add_sampling(&mut body);
+    match template.generation.thinking {
+        None => {}
+        Some(on) if template.has(Field::ChatTemplateKwargs) => {
+            body["chat_template_kwargs"]["enable_thinking"] = on.into()
+        }
+        Some(on) => body["thinking"]["type"] = if on { "adaptive" } else { "disabled" }.into(),
+    }
+    add_tools(&mut body, options);
+    set(&mut body, "stop_sequences", options.stop.as_ref().map(Stop::texts));
+    if let Some(format) = &options.format {
+        let schema = match format {
+            Format::AnyObject => json!({ "type": "object" }),
+            Format::Schema { schema, .. } => schema.clone(),
+        };
+        body["output_config"]["format"] = json!({ "type": "json_schema", "schema": schema });
+    }
+    if let Some(effort) = &options.effort {
+        body["output_config"]["effort"] = effort.as_str().into();
+    }
+    add_untyped(&mut body, options);
+    body
+}
+
+fn add_tools(body: &mut Value, options: &Options) {
+    if options.tools.is_empty() {
+        return;
+    }
+    body["tools"] = options.tools.iter().map(tool).collect();
+    // Servers' defaults differ, and in chat it is this.
+    body["tool_choice"] = match options.tool_choice.as_ref().unwrap_or(&ToolChoice::Auto) {
+        ToolChoice::Auto => json!({ "type": "auto" }),
+        ToolChoice::None => json!({ "type": "none" }),
+        ToolChoice::Required => json!({ "type": "any" }),
+        ToolChoice::Named { name, .. } => json!({ "type": "tool", "name": name }),
+    };
+    if options.parallel_calls == Some(false) && body["tool_choice"]["type"] != "none" {
+        body["tool_choice"]["disable_parallel_tool_use"] = true.into();
+    }
+}
+
+fn tool(tool: &Tool) -> Value {
+    let mut json = json!({ "name": tool.name });
+    set(&mut json, "description", tool.description.as_deref());
+    json["input_schema"] = tool.parameters.clone().unwrap_or_else(|| json!({ "type": "object" }));
+    set(&mut json, "strict", tool.strict);
+    json
+}
+
+/// Any event, or a whole message. Its type says which of these members it has.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Wire<'a> {
+    #[serde(rename = "type")]
+    kind: Text<'a>,
+    message: Option<Start>,
+    content_block: Option<Block<'a>>,
+    delta: Option<Block<'a>>,
+    content: Option<Vec<Block<'a>>>,
+    stop_reason: Text<'a>,
+    usage: Option<Usage>,
+    error: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Start {
+    usage: Option<Usage>,
+}
+
+/// A block of content, or what an event adds to a block or to the message.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Block<'a> {
+    #[serde(rename = "type")]
+    kind: Text<'a>,
+    text: Text<'a>,
+    thinking: Text<'a>,
+    name: Text<'a>,
+    input: Text<'a>,
+    partial_json: Text<'a>,
+    stop_reason: Text<'a>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct Usage {
+    input_tokens: Option<u32>,
+    cache_read_input_tokens: Option<u32>,
+    cache_creation_input_tokens: Option<u32>,
+    output_tokens: Option<u32>,
+}
+
+fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
+    let wire: Wire = serde_json::from_str(json)?;
+    match wire.kind.0 {
+        // Its count of the output is a placeholder, and it is no token.
+        "message_start" => {
+            event.input_parts = wire.message.and_then(|start| start.usage).map(Usage::input)
+        }
+        "content_block_start" => add_block(event, &wire.content_block.unwrap_or_default()),
+        "content_block_delta" => {
+            let delta = wire.delta.unwrap_or_default();
+            add_block(event, &delta);
+            if delta.kind.0 != "signature_delta" {
+                event.step = Step::Yes;
+            }
+        }
+        "content_block_stop" => {}
+        "message_delta" => {
+            add_ending(event, wire.delta.unwrap_or_default().stop_reason, wire.usage)
+        }
+        "message_stop" => event.is_last = true,
+        "message" => {
+            for block in wire.content.iter().flatten() {
+                add_block(event, block);
+            }
+            add_ending(event, wire.stop_reason, wire.usage);
+        }
+        "error" if wire.error.is_some() => event.error = wire.error,
+        _ => event.is_suspect = true,
+    }
+    Ok(())
+}
+
+fn add_block<'a>(event: &mut Event<'a>, block: &Block<'a>) {
+    event.add(Channel::Reasoning, block.thinking);
+    event.add(Channel::Content, block.text);
+    event.add(Channel::Calls, block.name);
+    // In a stream a call starts with an empty input, and its arguments follow in pieces.
+    if block.input.0 != "{}" {
+        event.add(Channel::Calls, block.input);
+    }
+    event.add(Channel::Calls, block.partial_json);
+}
+
+fn add_ending<'a>(event: &mut Event<'a>, Text(reason): Text<'a>, usage: Option<Usage>) {
+    if !reason.is_empty() {
+        event.finish = Some(Finish { reason, is_normal: NORMAL_STOPS.contains(&reason) });
+    }
+    event.input_parts = usage.map(Usage::input);
+    event.counts =
+        usage.map(|usage| TokenCounts { output: usage.output_tokens, ..TokenCounts::default() });
+}
+
+impl Usage {
+    fn input(self) -> InputParts {
+        InputParts {
+            uncached: self.input_tokens,
+            read_from_cache: self.cache_read_input_tokens,
+            written_to_cache: self.cache_creation_input_tokens,
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The APIs beside chat and completions: each takes every workload, and is sent what its own
+//! reference describes.
+
+use crate::mock::{Mock, Request};
+use crate::support::{Place, Run, Sim, figure};
+use serde_json::{Value, json};
+
+const APIS: [&str; 1] = ["messages"];
+const ROWS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/golden/rows.jsonl");
+
+/// The simulator's replies depend only on the tokens of the prompt, so they show any slip in one.
+#[test]
+fn every_workload_gives_the_tokens_that_chat_gives() {
+    let workloads = [
+        "--input-tokens 100 --output-tokens 140 --shared-prefix 64",
+        "--input-tokens 40 --output-tokens 3 --turns 3",
+        "--input-tokens 40 --output-tokens 3 --no-stream",
+        "--dataset builtin --cache warm",
+    ];
+    for dialect in ["vllm", "llama.cpp"] {
+        for workload in workloads {
+            let totals = |api: &str| {
+                let sim = Sim::start(&format!("--dialect {dialect} --step 200us"));
+                let run = Run::against(&sim.url, &format!("--api {api} -n 3 {workload}"), 0);
+                assert!(!run.warns("tokens_estimated") && !run.warns("short_output"), "{api}");
+                let is_cached = run.figure("cache_hit_rate") > 0.4;
+                (
+                    ["requests.ok", "total_input_tokens", "total_output_tokens"]
+                        .map(|name| run.figure(name)),
+                    is_cached,
+                )
+            };
+            let chat = totals("chat");
+            for api in APIS {
+                assert_eq!(totals(api), chat, "{api} on {dialect}: {workload}");
+            }
+        }
+    }
+}
+
+/// The requests that a server of this owner's kind is sent, by a run whose URL names the API.
+fn sent(api: &'static str, owner: &'static str, flags: &str) -> Vec<Request> {
+    let mock = Mock::scripted(move |request, response| {
+        match request.path.as_str() {
+        "/v1/models" => response.page(200, json!({ "data": [{ "id": "m", "owned_by": owner, "max_model_len": 2000 }] })),
+        "/v1/messages" => response.page(200, json!({ "type": "message", "content": [{ "text": "Yes." }], "stop_reason": "end_turn" })),
+        _ => response.page(404, ""),
+    }
+    });
+    Run::against(&format!("{}/v1/{api}", mock.url), flags, 0);
+    mock.load()
+}
+
+/// The members of a body that have these names, which are parted by spaces.
+fn members(request: &Request, names: &str) -> Value {
+    let present = names.split(' ').filter_map(|name| Some((name, request.body.get(name)?.clone())));
+    present.collect()
+}
+
+#[test]
+fn rows_in_chats_format_are_sent_as_messages() {
+    let rows = sent("messages", "vllm", &format!("--dataset {ROWS} --in-order --warmup 0"));
+    assert_eq!(rows[0].headers["anthropic-version"], "2023-06-01");
+    assert_eq!(
+        members(&rows[0], "messages max_tokens stream_options"),
+        json!({ "messages": [{ "role": "user", "content": "Name a river." }], "max_tokens": 1000 })
+    );
+    assert_eq!(
+        members(&rows[1], "system max_tokens temperature"),
+        json!({ "system": "Be brief.", "max_tokens": 3, "temperature": 1 })
+    );
+    assert_eq!(
+        members(&rows[2], "max_tokens min_tokens max_completion_tokens ignore_eos"),
+        json!({ "max_tokens": 5, "min_tokens": 5 })
+    );
+    assert_eq!(
+        rows[3].body["messages"][0]["content"],
+        json!([
+            { "type": "text", "text": "What is this?", "cache_control": { "type": "ephemeral" } },
+            { "type": "image", "source": { "type": "base64", "media_type": "image/png", "data": "AAAA" } },
+        ])
+    );
+    let call = |id, city| json!({ "type": "tool_use", "id": id, "name": "weather", "input": { "city": city } });
+    let result = |id, text| json!({ "type": "tool_result", "tool_use_id": id, "content": text });
+    let schema = json!({ "type": "object", "properties": { "city": { "type": "string" } } });
+    assert_eq!(
+        members(&rows[4], "system messages tools tool_choice parallel_tool_calls"),
+        json!({
+            "system": "Use tools.",
+            "messages": [
+                { "role": "user", "content": "Is it raining in Oslo and Bergen?" },
+                { "role": "assistant", "content": [call("a", "Oslo"), call("b", "Bergen")] },
+                { "role": "user", "content": [result("a", "dry"), result("b", "wet")] },
+            ],
+            "tools": [{ "name": "weather", "description": "The weather now.", "input_schema": schema, "strict": true }],
+            "tool_choice": { "type": "tool", "name": "weather", "disable_parallel_tool_use": true },
+        })
+    );
+    let format = json!({ "type": "json_schema", "schema": { "type": "object" } });
+    assert_eq!(
+        members(&rows[5], "output_config response_format reasoning_effort"),
+        json!({ "output_config": { "format": format, "effort": "low" } })
+    );
+    assert_eq!(members(&rows[5], "stop stop_sequences"), json!({ "stop_sequences": ["}}", "]]"] }));
+    assert_eq!(rows[8].body["messages"][1], json!({ "role": "assistant", "content": "Yes." }));
+}
+
+#[test]
+fn each_kind_of_server_gets_its_own_way_to_force_think_and_cache_under_messages() {
+    let flags =
+        "--dataset builtin -n 1 --output-tokens 7 --ignore-eos --thinking off --cache natural";
+    let names = "min_tokens ignore_eos extra_params chat_template_kwargs thinking cache_control";
+    let switch = json!({ "enable_thinking": false });
+    for (owner, expected) in [
+        ("vllm", json!({ "min_tokens": 7, "chat_template_kwargs": switch })),
+        (
+            "llamacpp",
+            json!({ "extra_params": { "ignore_eos": true }, "chat_template_kwargs": switch }),
+        ),
+        ("sglang", json!({ "thinking": { "type": "disabled" } })),
+        (
+            "anthropic",
+            json!({ "thinking": { "type": "disabled" }, "cache_control": { "type": "ephemeral" } }),
+        ),
+    ] {
+        assert_eq!(
+            members(sent("messages", owner, flags).last().unwrap(), names),
+            expected,
+            "{owner}"
+        );
+    }
+    let cold = sent("messages", "anthropic", "--dataset builtin -n 1");
+    assert_eq!(members(&cold[0], names), json!({}));
+}
+
+#[test]
+fn what_only_chat_can_send_is_refused_by_its_line() {
+    let audio =
+        json!([{ "role": "user", "content": [{ "type": "input_audio", "input_audio": {} }] }]);
+    let call = json!({ "id": "a", "function": { "name": "f", "arguments": "[1]" } });
+    let calls = json!([{ "role": "user", "content": "a" }, { "role": "assistant", "tool_calls": [call] }, { "role": "user", "content": "b" }]);
+    for (row, thing) in [
+        (json!({ "messages": audio }), "a part of type \"input_audio\""),
+        (json!({ "messages": calls }), "a tool call without"),
+        (json!({ "prompt": "a", "guided_json": { "type": "object" } }), "this guided_json"),
+    ] {
+        let place = Place::new();
+        place.write("rows.jsonl", format!("{{\"prompt\": \"a\", \"tools\": []}}\n{row}\n"));
+        place.inferload("run --sim --dataset rows.jsonl -n 2 --output-tokens 2").exits(0);
+        for api in APIS {
+            let output = place.inferload(&format!("run --sim --dataset rows.jsonl --api {api}"));
+            output.exits(2).says("line 2").says(thing).says("--api chat");
+        }
+    }
+    Place::new().inferload("run --sim --api messages --request-seeds").exits(2).says("no seeds");
+}
+
+#[test]
+fn an_export_replays_as_the_same_requests() {
+    let sim = Sim::start("--step 200us");
+    for api in APIS {
+        let flags = format!("--api {api} -n 2 --turns 2 --input-tokens 40 --output-tokens 150");
+        let place = Place::new();
+        let replay = format!("--dataset rows.jsonl --in-order -c 1 --api {api}");
+        place
+            .inferload(&format!("run --url {} {flags} --export rows.jsonl", sim.url))
+            .exits(0)
+            .says(&replay);
+        let replayed = Run::at(place, &format!("--url {} {replay}", sim.url), 0);
+        let original = Run::against(&sim.url, &flags, 0);
+        for name in ["total_input_tokens", "total_output_tokens"] {
+            assert_eq!(replayed.figure(name), figure(original.cell(), name), "{api}");
+        }
+    }
+}
