@@ -82,6 +82,21 @@ fn messages_event(count: usize) -> String {
     format!("event: {kind}\ndata: {{\"type\":\"{kind}\",\"index\":0,\"delta\":{delta}}}\n\n")
 }
 
+const RESPONSES: Stream = Stream {
+    api: "responses",
+    event: responses_event,
+    ending: "data: {\"type\":\"response.completed\",\"response\":{}}\n\n",
+};
+
+/// As vLLM writes them.
+fn responses_event(count: usize) -> String {
+    let channel = ["output_text", "reasoning_text", "function_call_arguments"][count % 3];
+    let text = [" word", r#"\n\"\ud55c"#][count % 2];
+    let kind = format!("response.{channel}.delta");
+    let rest = format!(r#""item_id":"x","logprobs":[],"sequence_number":{count},"type":"{kind}""#);
+    format!("event: {kind}\ndata: {{\"content_index\":0,\"delta\":\"{text}\",{rest}}}\n\n")
+}
+
 /// The allocations made on this thread while it takes a reply of so many events.
 fn allocations(stream: &'static Stream, events: usize) -> u64 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -104,7 +119,7 @@ fn allocations(stream: &'static Stream, events: usize) -> u64 {
 
 #[test]
 fn a_reply_of_many_more_events_costs_no_more_allocations() {
-    for stream in [&CHAT, &MESSAGES] {
+    for stream in [&CHAT, &MESSAGES, &RESPONSES] {
         let few = allocations(stream, 40);
         let many = allocations(stream, 4000);
         let found = format!("{}: {few} allocations for 40 events, {many} for 4,000", stream.api);

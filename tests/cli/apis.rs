@@ -5,7 +5,7 @@ use crate::mock::{Mock, Request};
 use crate::support::{Place, Run, Sim, figure};
 use serde_json::{Value, json};
 
-const APIS: [&str; 1] = ["messages"];
+const APIS: [&str; 2] = ["messages", "responses"];
 const ROWS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/golden/rows.jsonl");
 
 /// The simulator's replies depend only on the tokens of the prompt, so they show any slip in one.
@@ -44,7 +44,8 @@ fn sent(api: &'static str, owner: &'static str, flags: &str) -> Vec<Request> {
         match request.path.as_str() {
         "/v1/models" => response.page(200, json!({ "data": [{ "id": "m", "owned_by": owner, "max_model_len": 2000 }] })),
         "/v1/messages" => response.page(200, json!({ "type": "message", "content": [{ "text": "Yes." }], "stop_reason": "end_turn" })),
-        _ => response.page(404, ""),
+        "/v1/responses" => response.page(200, json!({ "object": "response", "status": "completed", "output": [{ "content": [{ "text": "Yes." }] }] })),
+_ => response.page(404, ""),
     }
     });
     Run::against(&format!("{}/v1/{api}", mock.url), flags, 0);
@@ -131,6 +132,68 @@ fn each_kind_of_server_gets_its_own_way_to_force_think_and_cache_under_messages(
     }
     let cold = sent("messages", "anthropic", "--dataset builtin -n 1");
     assert_eq!(members(&cold[0], names), json!({}));
+}
+
+#[test]
+fn rows_in_chats_format_are_sent_as_responses() {
+    let rows = sent("responses", "vllm", &format!("--dataset {ROWS} --in-order --warmup 0"));
+    let said = |role, content| json!({ "type": "message", "role": role, "content": content });
+    assert_eq!(
+        members(&rows[0], "input store max_output_tokens stream_options"),
+        json!({ "input": [said("user", "Name a river.")], "store": false })
+    );
+    assert_eq!(
+        members(&rows[1], "instructions max_output_tokens max_tokens temperature"),
+        json!({ "instructions": "Be brief.", "max_output_tokens": 3, "temperature": 1 })
+    );
+    assert_eq!(
+        members(&rows[2], "max_output_tokens min_tokens max_completion_tokens ignore_eos"),
+        json!({ "max_output_tokens": 5, "ignore_eos": true })
+    );
+    assert_eq!(
+        rows[3].body["input"][0]["content"],
+        json!([
+            { "type": "input_text", "text": "What is this?" },
+            { "type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "low" },
+        ])
+    );
+    let call = |id, city| json!({ "type": "function_call", "call_id": id, "name": "weather", "arguments": format!("{{\"city\": \"{city}\"}}") });
+    let result =
+        |id, text| json!({ "type": "function_call_output", "call_id": id, "output": text });
+    let schema = json!({ "type": "object", "properties": { "city": { "type": "string" } } });
+    assert_eq!(
+        members(&rows[4], "input tools tool_choice parallel_tool_calls"),
+        json!({
+            "input": [
+                said("developer", "Use tools."),
+                said("user", "Is it raining in Oslo and Bergen?"),
+                call("a", "Oslo"),
+                call("b", "Bergen"),
+                result("a", "dry"),
+                result("b", "wet"),
+            ],
+            "tools": [{ "type": "function", "name": "weather", "description": "The weather now.", "parameters": schema, "strict": true }],
+            "tool_choice": { "type": "function", "name": "weather" },
+            "parallel_tool_calls": false,
+        })
+    );
+    let format = json!({ "type": "json_schema", "name": "city", "schema": { "type": "object" } });
+    assert_eq!(
+        members(&rows[5], "text reasoning response_format reasoning_effort stop seed"),
+        json!({ "text": { "format": format }, "reasoning": { "effort": "low" }, "stop": ["}}", "]]"], "seed": 7 })
+    );
+    assert_eq!(rows[8].body["input"][1], said("assistant", "Yes."));
+}
+
+#[test]
+fn thinking_is_switched_by_the_template_or_else_by_the_effort_under_responses() {
+    for (owner, expected) in [
+        ("vllm", json!({ "chat_template_kwargs": { "enable_thinking": false } })),
+        ("openai", json!({ "reasoning": { "effort": "none" } })),
+    ] {
+        let requests = sent("responses", owner, "--dataset builtin -n 1 --thinking off");
+        assert_eq!(members(&requests[0], "chat_template_kwargs reasoning"), expected, "{owner}");
+    }
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn llama_cpp_counts_the_same_tokens_as_we_do() {
         .exits(0)
         .says("llama.cpp")
         .says("4 slots");
-    for api in ["chat", "completions", "messages"] {
+    for api in ["chat", "completions", "messages", "responses"] {
         let before = counter("llamacpp:tokens_predicted_total");
         // With no warm-up, the server's counter rises by the measured tokens alone.
         let run = Run::against(

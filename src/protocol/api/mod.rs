@@ -5,6 +5,7 @@ pub mod chat;
 pub mod completions;
 mod messages;
 mod openai;
+mod responses;
 
 use super::ask::{Ask, Prompt};
 use super::event::Event;
@@ -14,7 +15,7 @@ use crate::model::work::Work;
 use serde_json::Value;
 use std::fmt;
 
-pub static ALL: &[&Api] = &[&chat::API, &completions::API, &messages::API];
+pub static ALL: &[&Api] = &[&chat::API, &completions::API, &messages::API, &responses::API];
 
 pub struct Api {
     /// As `--api` takes it, and as it is saved.

@@ -3,6 +3,7 @@ use proptest::prelude::*;
 
 mod dialects;
 mod messages;
+mod responses;
 
 const STOP: &str = r#"{"choices":[{"delta":{},"finish_reason":"stop"}]}"#;
 

@@ -2,6 +2,7 @@
 
 mod choices;
 mod messages;
+mod responses;
 
 use super::batch::Advance;
 use serde_json::Value;
@@ -49,6 +50,7 @@ pub fn at(path: &str) -> Option<&'static dyn Format> {
         "/v1/chat/completions" => &choices::Choices::Chat,
         "/v1/completions" => &choices::Choices::Completions,
         "/v1/messages" => &messages::Messages,
+        "/v1/responses" => &responses::Responses,
         _ => return None,
     })
 }
