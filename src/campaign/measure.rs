@@ -100,8 +100,9 @@ pub fn cell(
     };
     let records = LineWriter::create(run.folder.requests_path(&file.id))?;
     let samples = LineWriter::create(run.folder.samples_path(&file.id))?;
-    let (model, period) = (file.server.model.clone(), scenario.telemetry.period.0);
-    let scrape = || telemetry::scrape(&session.client, model.as_deref());
+    let server = file.server.clone();
+    let period = scenario.telemetry.period.0;
+    let scrape = || telemetry::scrape(&session.client, &server);
     let before = scrape();
     let mut recorder = Recorder {
         run,
@@ -124,7 +125,7 @@ pub fn cell(
     let (ending, account) = std::thread::scope(|scope| {
         // Only while measuring, or a server started from this thread would inherit the client's CPUs.
         let _pinned = super::pin(scenario)?;
-        let engine = before.as_ref().map(|_| (endpoint.clone(), model.clone()));
+        let engine = before.as_ref().map(|_| (endpoint.clone(), server.clone()));
         recorder.sampler = Some(Sampler::start(scope, engine, session.gpus.as_ref(), period));
         let outcome = engine::run(&setup, &mut recorder);
         recorder.sampler = None;

@@ -86,7 +86,7 @@ impl Process {
     }
 
     pub fn record(&self) -> Started {
-        let Sizes { weights_gib, kv_gib } = kinds::read_sizes(&log::head(&self.log));
+        let Sizes { weights_gib, kv_gib, .. } = kinds::read_sizes(&log::head(&self.log));
         Started { weights_gib, kv_gib, ..self.started.clone() }
     }
 

@@ -16,6 +16,9 @@ pub struct Check {
     pub fields: Fields,
     /// Those that it rejected.
     pub left_out: Fields,
+    /// The lowest limit on a reply that it was seen to take, if it refused a lower one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub least_limit: Option<u32>,
     pub trial: Option<Trial>,
     pub error: Option<Failure>,
     /// The server's reply to the failed request, as it came.

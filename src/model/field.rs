@@ -24,6 +24,10 @@ pub enum Field {
     ChatTemplateKwargs,
     /// Anthropic caches a prompt only when asked to.
     CacheControl,
+    /// The switch for thinking, on a server that takes no settings for its chat template.
+    ReasoningEffort,
+    /// On each image, to keep it out of the caches that `cache_salt` does not cover.
+    ImageUuid,
 }
 
 pub type Fields = BTreeSet<Field>;
@@ -44,6 +48,8 @@ impl Field {
             Self::ExtraParams => "extra_params",
             Self::ChatTemplateKwargs => "chat_template_kwargs",
             Self::CacheControl => "cache_control",
+            Self::ReasoningEffort => "reasoning_effort",
+            Self::ImageUuid => "uuid",
         }
     }
 }

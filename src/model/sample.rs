@@ -29,6 +29,8 @@ impl Quantity {
     /// The cache's size.
     pub const KV_TOKENS: Self = Self("kv_tokens");
     pub const KV_GIB: Self = Self("kv_gib");
+    /// In one part, which is named for the type of the cache's numbers.
+    pub const KV_TYPE: Self = Self("kv_type");
     /// Prompt tokens, cached ones included.
     pub const INPUT: Self = Self("input_total");
     pub const OUTPUT: Self = Self("output_total");

@@ -17,7 +17,17 @@ pub struct Identity {
     pub context: Option<u64>,
     /// The most requests that it runs at once.
     pub slots: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Ranks>,
     pub simulated: bool,
+}
+
+/// How a server is spread over GPUs. Engines give many of their sizes for one GPU alone.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranks {
+    pub gpus: u64,
+    /// The data-parallel groups of them, each with a scheduler and a KV cache of its own.
+    pub replicas: u64,
 }
 
 impl Identity {
@@ -37,9 +47,8 @@ impl Identity {
 pub struct Kind {
     #[serde(rename = "kind")]
     pub key: String,
-    #[serde(rename = "kind_name", skip_serializing)]
+    #[serde(rename = "kind_name")]
     name: String,
-    #[serde(skip_serializing)]
     slots_setting: String,
 }
 

@@ -148,11 +148,6 @@ impl Ask {
         }
     }
 
-    pub fn limited_to(mut self, tokens: u32) -> Self {
-        self.options.limit_to(tokens);
-        self
-    }
-
     /// Whether the reply is to reach its limit, by the cell's wish or the request's own.
     pub fn wants_full_length(&self) -> bool {
         self.forced || self.options.ignore_eos == Some(true)

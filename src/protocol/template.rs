@@ -13,6 +13,8 @@ pub struct Template {
     pub model: String,
     /// The most tokens in a request and its reply, if the server told.
     pub context: Option<u64>,
+    /// It refuses a lower limit on a reply. Only limits that inferload chooses are raised to this.
+    pub least_limit: u32,
     pub stream: bool,
     /// The optional fields that may be sent.
     pub fields: Fields,
@@ -30,7 +32,7 @@ impl Template {
         let mut settings = (self.api.settings)(self, ask);
         overlay(&mut settings, &self.extra);
         let mut body = Map::from_iter([("model".to_owned(), json!(self.model))]);
-        for part in [(self.api.prompt)(&ask.prompt), settings] {
+        for part in [(self.api.prompt)(self, ask), settings] {
             if let Value::Object(fields) = part {
                 body.extend(fields);
             }
@@ -66,6 +68,11 @@ pub fn add_untyped(body: &mut Value, options: &Options) {
     let mut untyped = options.rest.clone();
     untyped.retain(|_, value| says_something(value));
     overlay(body, &untyped);
+}
+
+/// Thinking on or off, as an effort of reasoning.
+pub fn effort_for(thinks: bool) -> &'static str {
+    if thinks { "medium" } else { "none" }
 }
 
 /// Sets a member of an object, if there is a value for it.

@@ -1,9 +1,14 @@
 //! The likely cause of a failed check, and what to do about it.
 
+use super::kinds;
 use crate::model::failure::{Failure, FailureKind, OWN_LIMIT};
 use crate::model::server::Identity;
 
 pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
+    if let Some(advice) = kinds::of(identity).advice_on(failure) {
+        return advice.to_owned();
+    }
+    let is_unlisted = identity.model.as_ref().is_some_and(|model| !identity.models.contains(model));
     let message = failure.message.to_lowercase();
     let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
     let cause = match (failure.kind, failure.http_status.unwrap_or(0)) {
@@ -47,13 +52,7 @@ pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
         (_, 400 | 404 | 422) if says(&["model"]) && identity.model.is_none() => {
             "The server does not list its models. Name one with --model."
         }
-        (_, 400 | 404)
-            if says(&["model"])
-                && identity
-                    .model
-                    .as_ref()
-                    .is_some_and(|model| !identity.models.contains(model)) =>
-        {
+        (_, 400 | 404) if says(&["model"]) && is_unlisted => {
             let served = if identity.models.is_empty() {
                 "the name that it serves".to_owned()
             } else {

@@ -1,5 +1,6 @@
 //! Finding out what a server is, and that it works.
 
+mod brief;
 pub mod check;
 mod diagnosis;
 pub mod discovery;

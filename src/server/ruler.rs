@@ -1,6 +1,6 @@
 //! Counting tokens with what is at hand: a local tokenizer, the server's, or real requests.
 
-use super::check::complete;
+use super::brief;
 use super::kinds::ServerKind;
 use crate::input::tokenizer::Tokenizer;
 use crate::model::failure::{Failure, FailureKind};
@@ -53,9 +53,10 @@ impl Ruler for ServerRuler<'_> {
 
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure> {
         let salt = cache::salt(cache::one_by_one(&self.template.fields), "calibration");
-        let body = self.template.body(&Ask { salt, ..Ask::new(prompt) }.limited_to(1));
-        complete(self.client, self.target, body)
-            .map(|reply| reply.input_tokens)
-            .map_err(|refusal| refusal.failure)
+        let ask = Ask { salt, ..Ask::new(prompt) };
+        match brief::send(self.client, self.target, self.template, ask, 1) {
+            Ok(answer) => Ok(answer.reply.input_tokens),
+            Err(refusal) => Err(refusal.failure),
+        }
     }
 }

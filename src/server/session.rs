@@ -1,19 +1,20 @@
 //! A server that has been checked, and what has been learnt of it.
 
-use super::check::{self, complete};
-use super::kinds;
+use super::kinds::{self, ServerKind};
 use super::ruler::ServerRuler;
+use super::{brief, check};
+use crate::error::usage;
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
 use crate::launch::Process;
-use crate::model::cell::{Cell, fingerprint};
+use crate::model::cell::Cell;
 use crate::model::check::Check;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::field::Field;
 use crate::model::folder::CellStatus;
 use crate::model::gpu::Inventory;
 use crate::model::server::HttpVersion;
-use crate::model::work::Work;
+use crate::model::work::{Filler, Work};
 use crate::model::workload::LengthMethod;
 use crate::plan::Telemetry;
 use crate::plan::target::{Location, Target};
@@ -29,7 +30,6 @@ use crate::workload::calibration::calibrate;
 use crate::workload::fit::Bounds;
 use crate::workload::prose::Prose;
 use anyhow::Result;
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -47,8 +47,17 @@ pub struct Session<'a> {
     secrets: &'a Secrets,
     /// By the model that was asked for.
     checks: BTreeMap<Option<String>, Check>,
-    /// By the settings that change how a prompt is counted.
-    proses: HashMap<String, Result<(Arc<Prose>, LengthMethod), Failure>>,
+    proses: HashMap<ProseKey, Result<MeasuredProse, Failure>>,
+}
+
+type MeasuredProse = (Arc<Prose>, LengthMethod);
+
+/// The settings that change how a prompt is counted.
+#[derive(PartialEq, Eq, Hash)]
+struct ProseKey {
+    model: Option<String>,
+    thinking: Option<bool>,
+    filler: Option<Filler>,
 }
 
 /// Whether a cell has any use for an optional field.
@@ -57,7 +66,9 @@ pub fn wants(work: &Work, field: Field) -> bool {
         Field::ContinuousUsageStats => work.event_counts.unwrap_or(false),
         // It costs llama.cpp next to nothing, and is the only source of its acceptance length.
         Field::TimingsPerToken => work.event_counts.unwrap_or(true),
-        Field::ChatTemplateKwargs => work.generation.thinking.is_some(),
+        Field::ChatTemplateKwargs | Field::ReasoningEffort => work.generation.thinking.is_some(),
+        // Only a file can have images.
+        Field::ImageUuid => work.input_tokens().is_none(),
         _ => true,
     }
 }
@@ -81,11 +92,10 @@ impl<'a> Session<'a> {
     ) -> Result<Self> {
         let address = match &target.location {
             Location::Url(address) => address.clone(),
-            Location::Launch(_) => {
-                process.as_ref().map(|process| process.address.clone()).ok_or_else(|| {
-                    crate::error::usage!("this needs a running server; give it with --url")
-                })?
-            }
+            Location::Launch(_) => process
+                .as_ref()
+                .map(|process| process.address.clone())
+                .ok_or_else(|| usage!("this needs a running server; give it with --url"))?,
             Location::Sim => Address::parse(&format!("{}/v1", sim::start_in_background()?))
                 .map_err(anyhow::Error::msg)?,
         };
@@ -105,37 +115,42 @@ impl<'a> Session<'a> {
 
     /// The check of a model, which is made the first time that it is asked for.
     pub fn check(&mut self, model: &Option<String>, progress: &dyn Progress) -> &Check {
-        self.checks.entry(model.clone()).or_insert_with(|| {
-            let url = &self.client.endpoint.address;
-            progress.status(&format!("Checking {url}"));
-            let process = &mut self.process;
-            let never_started = process.as_mut().is_some_and(Process::has_ended);
-            let waiting = || {
+        if !self.checks.contains_key(model) {
+            let check = self.new_check(model.as_deref(), progress);
+            self.checks.insert(model.clone(), check);
+        }
+        &self.checks[model]
+    }
+
+    fn new_check(&mut self, model: Option<&str>, progress: &dyn Progress) -> Check {
+        let url = &self.client.endpoint.address;
+        progress.status(&format!("Checking {url}"));
+        let mut has_ended = || self.process.as_mut().is_some_and(Process::has_ended);
+        let check = if has_ended() {
+            Check::default()
+        } else {
+            check::run(&self.client, self.target, model, self.secrets, || {
                 progress.status(&format!("Waiting for {url}"));
-                !process.as_mut().is_some_and(Process::has_ended)
-            };
-            let check = if never_started {
-                Check::default()
-            } else {
-                check::run(&self.client, self.target, model.as_deref(), self.secrets, waiting)
-            };
-            match process
-                .as_mut()
-                .filter(|_| !check.ok && !self.client.interrupt.is_raised())
-                .and_then(Process::post_mortem)
-            {
-                Some(failure) => Check { error: Some(failure), likely_cause: None, ..check },
-                None => check,
-            }
-        })
+                !has_ended()
+            })
+        };
+        if check.ok || self.client.interrupt.is_raised() {
+            return check;
+        }
+        // A server that we started and that has died explains more than the failed request does.
+        match self.process.as_mut().and_then(Process::post_mortem) {
+            Some(failure) => Check { error: Some(failure), likely_cause: None, ..check },
+            None => check,
+        }
     }
 
     /// Stops a server that was started, and waits for what it held to come free.
     pub fn close(self) {
-        let Self { client, process, gpus, .. } = self;
-        drop(client);
-        if process.map(drop).is_some() {
-            gpus.iter().for_each(GpuSource::wait_until_free);
+        drop(self.client);
+        let Some(process) = self.process else { return };
+        drop(process);
+        if let Some(gpus) = self.gpus {
+            gpus.wait_until_free();
         }
     }
 
@@ -185,75 +200,74 @@ impl<'a> Session<'a> {
         salt: &str,
         progress: &dyn Progress,
     ) -> Result<Result<Workload<'i>, Obstacle>> {
-        let (work, target) = (&cell.work, self.target);
+        let work = &cell.work;
+        let target = self.target;
         let check = self.check(&work.model, progress);
         if let Some(failure) = &check.error {
             return Ok(Err((CellStatus::of_failure(failure), failure.clone())));
         }
-        let template = Template {
-            generation: work.generation,
-            ..check::template(check, target, |field| wants(work, field))
-        };
         let kind = kinds::of(&check.identity);
-        let context = check.identity.context;
-        let skipped = |reason: String| {
-            Ok(Err((CellStatus::Skipped, Failure::new(FailureKind::Unsupported, reason))))
-        };
-        let filler = work.filler().cloned().unwrap_or_default();
-        let is_synthetic = inputs.dataset.is_none()
-            && inputs.trace.as_ref().is_none_or(|trace| !trace.has_requests);
-        let calibrated = is_synthetic.then(|| {
-            let entry = self.proses.entry(fingerprint(&(
-                &work.model,
-                work.generation.thinking,
-                filler.token_ids,
-                &filler.corpus,
-            )));
-            let ruler = ServerRuler {
-                client: &self.client,
-                target,
-                kind,
-                template: &template,
-                tokenizer: inputs.tokenizer.as_deref(),
-            };
-            let measure = || {
-                progress.status("Measuring how the server counts tokens");
-                calibrate(&ruler, inputs.corpus.as_deref(), filler.token_ids)
-                    .map(|(prose, method)| (Arc::new(prose), method))
-            };
-            match entry {
-                Entry::Occupied(known) => known.get().clone(),
-                Entry::Vacant(entry) => {
-                    let outcome = measure();
-                    if !outcome.as_ref().is_err_and(may_pass) {
-                        entry.insert(outcome.clone());
-                    }
-                    outcome
-                }
+        let mut template = check::template(check, target, |field| wants(work, field));
+        template.generation = work.generation;
+
+        let has_own_prompts = inputs.dataset.is_some()
+            || inputs.trace.as_ref().is_some_and(|trace| trace.has_requests);
+        let mut prose = None;
+        if !has_own_prompts {
+            match self.prose(work, inputs, kind, &template, progress) {
+                Ok(measured) => prose = Some(measured),
+                Err(failure) => return Ok(Err(self.failed("measuring prompt lengths", failure))),
             }
-        });
-        let prose = match calibrated.transpose() {
-            Ok(prose) => prose,
-            Err(failure) => return Ok(Err(self.failed("measuring prompt lengths", failure))),
-        };
-        if let Some(reason) =
-            Bounds::new(prose.as_ref().map(|(prose, _)| &**prose), context).objection(work)
-        {
-            return skipped(reason);
+        }
+        let bounds = Bounds::new(prose.as_ref().map(|(prose, _)| &**prose), template.context);
+        if let Some(reason) = bounds.objection(work) {
+            return Ok(Err(skipped(reason)));
         }
         let workload = Workload::new(cell, inputs, template, prose, salt)?;
         if workload.cell.load.requests == Some(0) {
             let reasons = workload.facts.unsendable();
-            return skipped(format!("no row of the trace can be sent: {}.", reasons));
+            return Ok(Err(skipped(format!("no row of the trace can be sent: {reasons}."))));
         }
         Ok(Ok(workload))
     }
 
+    /// Text whose tokens have been counted as this server counts them. That is done once.
+    fn prose(
+        &mut self,
+        work: &Work,
+        inputs: &Inputs,
+        kind: &'static ServerKind,
+        template: &Template,
+        progress: &dyn Progress,
+    ) -> Result<MeasuredProse, Failure> {
+        let key = ProseKey {
+            model: work.model.clone(),
+            thinking: work.generation.thinking,
+            filler: work.filler().cloned(),
+        };
+        if let Some(known) = self.proses.get(&key) {
+            return known.clone();
+        }
+        progress.status("Measuring how the server counts tokens");
+        let tokenizer = inputs.tokenizer.as_deref();
+        let ruler =
+            ServerRuler { client: &self.client, target: self.target, kind, template, tokenizer };
+        let as_ids = work.filler().is_some_and(|filler| filler.token_ids);
+        let outcome = calibrate(&ruler, inputs.corpus.as_deref(), as_ids)
+            .map(|(prose, method)| (Arc::new(prose), method));
+        if !outcome.as_ref().is_err_and(may_pass) {
+            self.proses.insert(key, outcome.clone());
+        }
+        outcome
+    }
+
     /// Puts into the server's cache what the workload means to find there.
     pub fn prime(&self, workload: &Workload, progress: &dyn Progress) -> Result<Option<Obstacle>> {
-        for body in workload.primers()? {
+        for ask in workload.primers()? {
             progress.status("Warming the cache");
-            if let Err(refusal) = complete(&self.client, self.target, body?) {
+            if let Err(refusal) =
+                brief::send(&self.client, self.target, &workload.template, ask?, 1)
+            {
                 return Ok(Some(self.failed("warming the cache", refusal.failure)));
             }
         }
@@ -264,4 +278,8 @@ impl<'a> Session<'a> {
         let message = format!("{} (while {doing})", self.secrets.scrub(&failure.message));
         (CellStatus::Failed, Failure { message, ..failure })
     }
+}
+
+fn skipped(reason: String) -> Obstacle {
+    (CellStatus::Skipped, Failure::new(FailureKind::Unsupported, reason))
 }

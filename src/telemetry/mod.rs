@@ -9,6 +9,7 @@ pub mod source;
 use crate::interrupt::Interrupt;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::sample::{EngineReading, Sample};
+use crate::model::server::Identity;
 use crate::model::time::{self, Nanos, SECOND};
 use crate::server::kinds;
 use crate::sys::clock;
@@ -23,6 +24,8 @@ const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// GPUs are read this many times for each scrape of the engine, since that costs the server nothing.
 const GPU_READINGS_PER_SCRAPE: u64 = 4;
+/// The first reading comes this many times sooner than the rest, so that a short cell has one.
+const FIRST_READING_SOONER_BY: u32 = 4;
 
 /// A reading that is missed in mid-cell is followed by the next.
 const SAMPLE: Limits = Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::ZERO };
@@ -38,12 +41,14 @@ fn fetch_text(client: &Client, path: &str, limits: Limits) -> Result<String, Fai
 }
 
 /// The engine's own figures before or after a cell, if it serves any.
-pub fn scrape(client: &Client, model: Option<&str>) -> Option<EngineReading> {
-    read_engine(client, model, AROUND_CELL)
+pub fn scrape(client: &Client, server: &Identity) -> Option<EngineReading> {
+    read_engine(client, server, AROUND_CELL)
 }
 
-fn read_engine(client: &Client, model: Option<&str>, limits: Limits) -> Option<EngineReading> {
-    kinds::read_metrics(&fetch_text(client, &client.beside_api("/metrics"), limits).ok()?, model)
+fn read_engine(client: &Client, server: &Identity, limits: Limits) -> Option<EngineReading> {
+    let path = (kinds::of(server).metrics_path)(server);
+    let page = fetch_text(client, &client.beside_api(&path), limits).ok()?;
+    kinds::read_metrics(&page, server.model.as_deref())
 }
 
 /// The sampling threads of one cell. They end when this is dropped.
@@ -55,36 +60,29 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// With a period of 0 the engine is left alone, and GPUs are read four times a second.
+    /// With a period of 0 the engine is left alone, and GPUs are read as if it were a second.
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
-        engine: Option<(Arc<Endpoint>, Option<String>)>,
+        engine: Option<(Arc<Endpoint>, Identity)>,
         gpus: Option<&'scope GpuSource>,
         period: Nanos,
     ) -> Self {
-        let ((sender, samples), stop) = (mpsc::channel(), Interrupt::default());
+        let (sender, samples) = mpsc::channel();
+        let stop = Interrupt::default();
         let mut threads = Vec::new();
-        if let Some((endpoint, model)) = engine.filter(|_| period > 0) {
-            let (sender, stop) = (sender.clone(), stop.clone());
-            let work = move || -> Result<()> {
-                let client = Client::new(endpoint, stop.clone())?;
-                repeat(period, &stop, &sender, || Sample {
-                    engine: read_engine(&client, model.as_deref(), SAMPLE),
-                    ..Sample::default()
-                });
-                Ok(())
-            };
-            threads.push(scope.spawn(work).thread().clone());
+        if period > 0
+            && let Some((endpoint, server)) = engine
+        {
+            let routine = Routine { period, stop: stop.clone(), samples: sender.clone() };
+            let thread = scope.spawn(move || routine.sample_engine(endpoint, &server));
+            threads.push(thread.thread().clone());
         }
         if let Some(gpus) = gpus {
-            let (stop, period) =
-                (stop.clone(), if period > 0 { period } else { SECOND } / GPU_READINGS_PER_SCRAPE);
-            let work = move || {
-                gpus.reader(&stop).map(|read| {
-                    repeat(period, &stop, &sender, || Sample { gpus: read(), ..Sample::default() })
-                })
-            };
-            threads.push(scope.spawn(work).thread().clone());
+            let between_scrapes = if period > 0 { period } else { SECOND };
+            let period = between_scrapes / GPU_READINGS_PER_SCRAPE;
+            let routine = Routine { period, stop: stop.clone(), samples: sender };
+            let thread = scope.spawn(move || routine.sample_gpus(gpus));
+            threads.push(thread.thread().clone());
         }
         Self { samples, stop, threads }
     }
@@ -104,20 +102,40 @@ impl Drop for Sampler {
     }
 }
 
-/// Rests for the whole period between readings, so that a slow server is never asked non-stop.
-fn repeat(
+/// What one sampling thread does.
+struct Routine {
     period: Nanos,
-    stop: &Interrupt,
-    samples: &mpsc::Sender<Sample>,
-    read: impl Fn() -> Sample,
-) {
-    // The first comes sooner, so that a short cell has one.
-    std::thread::park_timeout(Duration::from_nanos(period / 4));
-    while !stop.is_raised() {
-        let sample = read();
-        if sample.engine.is_some() || !sample.gpus.is_empty() {
-            let _ = samples.send(Sample { at_us: time::micros(clock::now()), ..sample });
+    stop: Interrupt,
+    samples: mpsc::Sender<Sample>,
+}
+
+impl Routine {
+    fn sample_engine(&self, endpoint: Arc<Endpoint>, server: &Identity) -> Result<()> {
+        let client = Client::new(endpoint, self.stop.clone())?;
+        self.repeat(|| Sample {
+            engine: read_engine(&client, server, SAMPLE),
+            ..Sample::default()
+        });
+        Ok(())
+    }
+
+    fn sample_gpus(&self, gpus: &GpuSource) -> Result<()> {
+        let read = gpus.reader(&self.stop)?;
+        self.repeat(|| Sample { gpus: read(), ..Sample::default() });
+        Ok(())
+    }
+
+    /// Rests for the whole period between readings, so that a slow server is never asked non-stop.
+    fn repeat(&self, read: impl Fn() -> Sample) {
+        let period = Duration::from_nanos(self.period);
+        std::thread::park_timeout(period / FIRST_READING_SOONER_BY);
+        while !self.stop.is_raised() {
+            let sample = read();
+            if sample.engine.is_some() || !sample.gpus.is_empty() {
+                // Nobody takes it if the cell has just ended.
+                let _ = self.samples.send(Sample { at_us: time::micros(clock::now()), ..sample });
+            }
+            std::thread::park_timeout(period);
         }
-        std::thread::park_timeout(Duration::from_nanos(period));
     }
 }

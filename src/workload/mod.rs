@@ -23,7 +23,6 @@ use crate::protocol::template::Template;
 use crate::random::Random;
 use crate::schedule;
 use anyhow::{Context, Result};
-use bytes::Bytes;
 use fit::Bounds;
 use prose::Prose;
 use script::{Job, Script};
@@ -123,8 +122,8 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// Requests for one token each, which put into the cache what is meant to be there.
-    pub fn primers(&self) -> Result<impl Iterator<Item = Result<Bytes>>> {
+    /// Requests that put into the cache what is meant to be there.
+    pub fn primers(&self) -> Result<impl Iterator<Item = Result<Ask>>> {
         let work = &self.cell.work;
         let scripts: Scripts = if work.cache == Cache::Warm {
             self.scripts(Phase::Measure, 0..self.pool())?
@@ -134,7 +133,7 @@ impl<'a> Workload<'a> {
         } else {
             Box::new(std::iter::empty())
         };
-        Ok(scripts.map(|script| Ok(self.template.body(&script?.ask.limited_to(1)))))
+        Ok(scripts.map(|script| Ok(script?.ask)))
     }
 
     /// With a warm cache, requests cycle through this many prompts.
@@ -174,7 +173,8 @@ impl<'a> Workload<'a> {
     fn script(&self, mut ask: Ask, mut asked: Asked, at: Position, scope: &str) -> Script {
         let work = &self.cell.work;
         if let Some(tokens) = &mut asked.output_tokens {
-            *tokens = schedule::stagger(&self.cell.load, at.phase, at.index, *tokens);
+            let staggered = schedule::stagger(&self.cell.load, at.phase, at.index, *tokens);
+            *tokens = staggered.max(self.template.least_limit.min(*tokens));
             ask.options.limit_to(*tokens);
             ask.forced = work.ignore_eos;
         }

@@ -1,9 +1,11 @@
 //! OpenAI's chat completions.
 
 use super::{Api, openai};
-use crate::protocol::ask::{Ask, Call, Content, Message, Part, Prompt};
+use crate::model::field::Field;
+use crate::protocol::ask::{Ask, Call, Content, Message, Part, Salt};
 use crate::protocol::template::{Template, set};
 use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
 
 pub static API: Api = Api {
     name: "chat",
@@ -19,10 +21,26 @@ pub static API: Api = Api {
     decode: openai::decode,
 };
 
-fn prompt(prompt: &Prompt) -> Value {
+fn prompt(template: &Template, ask: &Ask) -> Value {
+    let mut messages: Vec<Value> = ask.prompt.messages().iter().map(message).collect();
+    if let Salt::Field(salt) = &ask.salt
+        && template.has(Field::ImageUuid)
+    {
+        let parts = messages.iter_mut().filter_map(|json| json.get_mut("content")?.as_array_mut());
+        for part in parts.flatten() {
+            salt_image(part, salt);
+        }
+    }
     let mut body = json!({});
-    body["messages"] = prompt.messages().iter().map(message).collect();
+    body["messages"] = messages.into();
     body
+}
+
+/// vLLM keeps an image's encoding under its `uuid`, or else under a hash of its bytes alone.
+fn salt_image(part: &mut Value, salt: &str) {
+    if let Some(url) = part["image_url"]["url"].as_str() {
+        part["uuid"] = format!("{salt}-{:016x}", xxh3_64(url.as_bytes())).into();
+    }
 }
 
 fn settings(template: &Template, ask: &Ask) -> Value {

@@ -19,8 +19,8 @@ pub static API: Api = Api {
     decode: openai::decode,
 };
 
-fn prompt(prompt: &Prompt) -> Value {
-    match prompt {
+fn prompt(_: &Template, ask: &Ask) -> Value {
+    match &ask.prompt {
         Prompt::Text(text) => json!({ "prompt": text }),
         Prompt::Ids(ids) => json!({ "prompt": ids }),
         Prompt::Messages(_) => {

@@ -3,7 +3,7 @@
 use super::Api;
 use crate::model::field::Field;
 use crate::protocol::ask::{
-    Ask, Content, Format, Message, Options, Part, Prompt, Role, Stop, Tool, ToolChoice,
+    Ask, Content, Format, Message, Options, Part, Role, Stop, Tool, ToolChoice,
 };
 use crate::protocol::counts::{InputParts, TokenCounts};
 use crate::protocol::event::{Channel, Event, Finish, Step};
@@ -42,8 +42,8 @@ const DEFAULT_LIMIT: u64 = 8192;
 const NORMAL_STOPS: [&str; 5] =
     ["end_turn", "max_tokens", "stop_sequence", "tool_use", "model_context_window_exceeded"];
 
-fn prompt(prompt: &Prompt) -> Value {
-    let all = prompt.messages();
+fn prompt(_: &Template, ask: &Ask) -> Value {
+    let all = ask.prompt.messages();
     let instructions = all
         .iter()
         .take_while(|message| matches!(message.role, Role::System | Role::Developer))

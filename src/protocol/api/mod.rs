@@ -7,7 +7,7 @@ mod messages;
 mod openai;
 mod responses;
 
-use super::ask::{Ask, Prompt};
+use super::ask::Ask;
 use super::event::Event;
 use super::template::Template;
 use crate::model::field::Field;
@@ -33,7 +33,7 @@ pub struct Api {
     /// The optional fields that it has a place for. Those that the server's kind knows are tried.
     pub fields: &'static [Field],
     /// The members of a request's body that hold its prompt.
-    pub prompt: fn(&Prompt) -> Value,
+    pub prompt: fn(&Template, &Ask) -> Value,
     /// Its other members, but for the model.
     pub settings: fn(&Template, &Ask) -> Value,
     /// The type of the event that must end a stream, after a finish reason. With none, either a

@@ -3,11 +3,11 @@
 use super::Api;
 use crate::model::field::Field;
 use crate::protocol::ask::{
-    Ask, Call, Content, Format, Message, Part, Prompt, Role, Stop, Tool, ToolChoice,
+    Ask, Call, Content, Format, Message, Part, Role, Stop, Tool, ToolChoice,
 };
 use crate::protocol::event::{Channel, Event, Finish, Step, Timings};
 use crate::protocol::fill::Object;
-use crate::protocol::template::{Template, add_salt, add_untyped, set};
+use crate::protocol::template::{Template, add_salt, add_untyped, effort_for, set};
 use crate::protocol::text::Text;
 use serde::Deserialize;
 use serde::de::DeserializeSeed;
@@ -39,8 +39,8 @@ pub static API: Api = Api {
     decode,
 };
 
-fn prompt(prompt: &Prompt) -> Value {
-    let all = prompt.messages();
+fn prompt(_: &Template, ask: &Ask) -> Value {
+    let all = ask.prompt.messages();
     let mut body = json!({});
     let talk = match &all[..] {
         [Message { role: Role::System, content: Content::Text(text), .. }, talk @ ..] => {
@@ -116,7 +116,7 @@ fn settings(template: &Template, ask: &Ask) -> Value {
         Some(on) if template.has(Field::ChatTemplateKwargs) => {
             body["chat_template_kwargs"]["enable_thinking"] = on.into()
         }
-        Some(on) => body["reasoning"]["effort"] = if on { "medium" } else { "none" }.into(),
+        Some(on) => body["reasoning"]["effort"] = effort_for(on).into(),
     }
     if let Some(effort) = &options.effort {
         body["reasoning"]["effort"] = effort.as_str().into();

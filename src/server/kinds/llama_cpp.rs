@@ -6,6 +6,7 @@ use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::Identity;
 use itertools::Itertools;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 pub const KIND: ServerKind = ServerKind {
@@ -26,9 +27,14 @@ pub const KIND: ServerKind = ServerKind {
     tokenize: Some(|model, text| json!({ "model": model, "content": text })),
     // Although its headers promise to keep the connection alive.
     closes_after_stream: true,
+    metrics_path: |server| for_model("/metrics", server),
     read_metrics,
     out_of_memory: &["cudamalloc failed", "failed to allocate"],
     read_sizes,
+    advice: &[(
+        "Context size has been exceeded",
+        "Without -np, all of llama.cpp's slots share one context: set -np, and -c to that many times the longest request.",
+    )],
 };
 
 const MIB_PER_GIB: f64 = 1024.0;
@@ -47,8 +53,16 @@ const NAMES: &Names = &[
     (Quantity::ACCEPTED, &["spec_decode_num_accepted_tokens_total"]),
 ];
 
+/// As a router of several models, it answers only for one that is named. Otherwise it ignores this.
+fn for_model(path: &str, server: &Identity) -> String {
+    match &server.model {
+        Some(model) => format!("{path}?model={}", utf8_percent_encode(model, NON_ALPHANUMERIC)),
+        None => path.to_owned(),
+    }
+}
+
 fn describe(pages: &dyn Pages, server: &mut Identity) {
-    let props = pages.json("/props");
+    let props = pages.json(&for_model("/props", server));
     server.version = short_text(&props["build_info"]);
     server.slots = props["total_slots"].as_u64();
     server.context = props["default_generation_settings"]["n_ctx"].as_u64().or(server.context);
@@ -73,5 +87,9 @@ fn read_metrics(page: &str, _: Option<&str>) -> EngineReading {
 /// It has a line for each buffer.
 fn read_sizes(log: &str) -> Sizes {
     let total_gib = |words| Some(numbers_after(log, words).sum1::<f64>()? / MIB_PER_GIB);
-    Sizes { weights_gib: total_gib("model buffer size ="), kv_gib: total_gib("KV buffer size =") }
+    Sizes {
+        weights_gib: total_gib("model buffer size ="),
+        kv_gib: total_gib("KV buffer size ="),
+        ranks: None,
+    }
 }

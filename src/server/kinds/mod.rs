@@ -8,9 +8,10 @@ mod sglang;
 mod tensorrt_llm;
 mod vllm;
 
+use crate::model::failure::Failure;
 use crate::model::field::Field;
 use crate::model::sample::EngineReading;
-use crate::model::server::{Identity, Kind};
+use crate::model::server::{Identity, Kind, Ranks};
 use serde_json::{Value, json};
 
 static ALL: &[&ServerKind] = &[
@@ -37,12 +38,16 @@ pub struct ServerKind {
     /// The body of a request to `/tokenize`, if it has that.
     pub tokenize: Option<fn(model: &str, text: &str) -> Value>,
     pub closes_after_stream: bool,
+    /// Where its metrics are, beside the API.
+    pub metrics_path: fn(&Identity) -> String,
     /// Empty if the page has none of its metrics.
     read_metrics: fn(page: &str, model: Option<&str>) -> EngineReading,
     /// What its log says, in lower case, when memory has run out.
     out_of_memory: &'static [&'static str],
     /// From the start of its log.
     read_sizes: fn(log: &str) -> Sizes,
+    /// Words in its errors that do not say what to change, each with a sentence that does.
+    advice: &'static [(&'static str, &'static str)],
 }
 
 /// A server's pages, by their paths beside the API. One that cannot be had is empty.
@@ -59,6 +64,7 @@ pub trait Pages {
 pub struct Sizes {
     pub weights_gib: Option<f64>,
     pub kv_gib: Option<f64>,
+    pub ranks: Option<Ranks>,
 }
 
 /// What is assumed of a server that is not recognised. Each kind says where it differs from this.
@@ -79,9 +85,11 @@ const UNKNOWN: ServerKind = ServerKind {
         |model, text| json!({ "model": model, "prompt": text, "add_special_tokens": false }),
     ),
     closes_after_stream: false,
+    metrics_path: |_| "/metrics".to_owned(),
     read_metrics: |_, _| EngineReading::default(),
     out_of_memory: &[],
     read_sizes: |_| Sizes::default(),
+    advice: &[],
 };
 
 /// What CUDA and PyTorch say under any server.
@@ -98,6 +106,11 @@ pub fn of(server: &Identity) -> &'static ServerKind {
 }
 
 impl ServerKind {
+    pub fn advice_on(&self, failure: &Failure) -> Option<&'static str> {
+        let fitting = self.advice.iter().find(|(words, _)| failure.message.contains(words));
+        fitting.map(|&(_, advice)| advice)
+    }
+
     pub fn saved(&self) -> Kind {
         Kind::new(self.key, self.name, self.slots_setting)
     }
@@ -132,8 +145,12 @@ pub fn short_text(value: &Value) -> Option<String> {
 
 /// The number that follows these words, in each line of a log that has one there.
 fn numbers_after<'a>(log: &'a str, words: &'a str) -> impl Iterator<Item = f64> + 'a {
-    log.lines()
-        .filter_map(move |line| line.split_once(words)?.1.split_whitespace().next()?.parse().ok())
+    log.lines().filter_map(move |line| number_after(line, words))
+}
+
+fn number_after(line: &str, words: &str) -> Option<f64> {
+    let (_, rest) = line.split_once(words)?;
+    rest.split_whitespace().next()?.trim_end_matches(',').parse().ok()
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ pub const KIND: ServerKind = ServerKind {
     slots_setting: "OLLAMA_NUM_PARALLEL",
     is_it: |owner, pages| owner == "library" && version(pages).is_some(),
     describe: |pages, server| server.version = version(pages),
-    fields: &[Field::IncludeUsage, Field::Temperature],
+    fields: &[Field::IncludeUsage, Field::Temperature, Field::ReasoningEffort],
     tokenize: None,
     ..UNKNOWN
 };

@@ -1,12 +1,13 @@
 //! SGLang.
 
 use super::page::{MetricsPage, Names};
-use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
+use super::{Pages, ServerKind, Sizes, UNKNOWN, number_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
-use crate::model::server::Identity;
+use crate::model::server::{Identity, Ranks};
 use crate::protocol::prometheus::Series;
-use std::collections::HashSet;
+use serde_json::Value;
+use std::collections::{HashMap, HashSet};
 
 pub const KIND: ServerKind = ServerKind {
     key: "sglang",
@@ -53,6 +54,15 @@ fn describe(pages: &dyn Pages, server: &mut Identity) {
     let limits =
         schedulers.filter_map(|state| state["effective_max_running_requests_per_dp"].as_u64());
     server.slots = limits.reduce(u64::saturating_add);
+    server.ranks = ranks(&info);
+}
+
+fn ranks(info: &Value) -> Option<Ranks> {
+    let replicas = info["dp_size"].as_u64().unwrap_or(1);
+    let gpus = info["tp_size"].as_u64()?.checked_mul(info["pp_size"].as_u64().unwrap_or(1))?;
+    // With data-parallel attention the replicas are groups within those GPUs, and not copies of them.
+    let copies = if info["enable_dp_attention"] == true { 1 } else { replicas };
+    Some(Ranks { gpus: gpus.checked_mul(copies)?, replicas })
 }
 
 fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
@@ -69,11 +79,16 @@ fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
     reading
 }
 
-/// Every rank of one scheduler reports the same figures.
+/// Every rank of one scheduler reports the same figures, so only the lowest is kept. There is a
+/// scheduler for each `dp_rank`, whose lowest rank need not be 0.
 fn keep_one_rank(page: &mut MetricsPage) {
-    page.0.retain(|series| {
-        RANK_LABELS.iter().all(|rank| series.label(rank).is_none_or(|rank| rank == "0"))
-    });
+    let rank = |series: &Series| RANK_LABELS.map(|label| series.label(label)?.parse::<u32>().ok());
+    let mut lowest = HashMap::new();
+    for series in &page.0 {
+        let so_far = lowest.entry((series.name, series.label("dp_rank"))).or_insert(rank(series));
+        *so_far = rank(series).min(*so_far);
+    }
+    page.0.retain(|series| lowest[&(series.name, series.label("dp_rank"))] == rank(series));
 }
 
 /// A series with an empty priority is the sum of those that have one.
@@ -85,8 +100,15 @@ fn keep_totals_over_priorities(page: &mut MetricsPage) {
 }
 
 fn read_sizes(log: &str) -> Sizes {
+    // An earlier line gives the memory that was in use before loading, in the same words.
+    let loaded = log.lines().find(|line| line.contains("Load weight end"));
+    let kv_size = |line| {
+        let in_halves = || Some(number_after(line, "K size:")? + number_after(line, "V size:")?);
+        number_after(line, "KV size:").or_else(in_halves)
+    };
     Sizes {
-        weights_gib: numbers_after(log, "mem usage=").next(),
-        kv_gib: numbers_after(log, "KV size:").next(),
+        weights_gib: loaded.and_then(|line| number_after(line, "mem usage=")),
+        kv_gib: log.lines().find_map(kv_size),
+        ranks: None,
     }
 }

@@ -4,7 +4,7 @@ use super::page::{MetricsPage, Names};
 use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
-use crate::model::server::Identity;
+use crate::model::server::{Identity, Ranks};
 use crate::protocol::prometheus::Series;
 
 pub const KIND: ServerKind = ServerKind {
@@ -21,6 +21,7 @@ pub const KIND: ServerKind = ServerKind {
         Field::CacheSalt,
         Field::MinTokens,
         Field::ChatTemplateKwargs,
+        Field::ImageUuid,
     ],
     read_metrics,
     out_of_memory: &[
@@ -66,7 +67,27 @@ fn describe(pages: &dyn Pages, server: &mut Identity) {
     server.version = short_text(&pages.json("/version")["version"]);
     // It tells its configuration only in development mode.
     let config = &pages.json("/server_info?config_format=json")["vllm_config"];
-    server.slots = config["scheduler_config"]["max_num_seqs"].as_u64();
+    let parallel = &config["parallel_config"];
+    // Behind a balancer of the user's own, this address reaches only some of the replicas.
+    let replicas = if parallel["data_parallel_external_lb"] == true {
+        Some(1)
+    } else if parallel["data_parallel_hybrid_lb"] == true {
+        parallel["data_parallel_size_local"].as_u64()
+    } else {
+        parallel["data_parallel_size"].as_u64()
+    };
+    // Each replica has a scheduler of its own.
+    let slots_of_each = config["scheduler_config"]["max_num_seqs"].as_u64();
+    server.slots = slots_of_each.map(|slots| slots.saturating_mul(replicas.unwrap_or(1)));
+    server.ranks = ranks(|size| parallel[size].as_u64(), replicas);
+}
+
+/// `size` gives a parallel size by its name.
+fn ranks(size: impl Fn(&str) -> Option<u64>, replicas: Option<u64>) -> Option<Ranks> {
+    let each =
+        size("tensor_parallel_size")?.checked_mul(size("pipeline_parallel_size").unwrap_or(1))?;
+    let replicas = replicas.unwrap_or(1);
+    Some(Ranks { gpus: each.checked_mul(replicas)?, replicas })
 }
 
 fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
@@ -90,13 +111,13 @@ fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
         }
     }
     for config in page.named("cache_config_info") {
-        add_cache_size(&mut reading, config);
+        add_cache_config(&mut reading, config);
     }
     reading
 }
 
 /// The series is always 1, and has the cache's settings as its labels.
-fn add_cache_size(reading: &mut EngineReading, config: &Series) {
+fn add_cache_config(reading: &mut EngineReading, config: &Series) {
     let number =
         |label| config.label(label)?.parse::<f64>().ok().filter(|number| number.is_finite());
     // This misleads on hybrid models, so it is only for versions that say no better.
@@ -104,13 +125,19 @@ fn add_cache_size(reading: &mut EngineReading, config: &Series) {
     if let Some(tokens) = number("kv_cache_size_tokens").or_else(in_blocks) {
         reading.add(Quantity::KV_TOKENS, tokens);
     }
+    // A checkpoint can turn on an FP8 cache with no flag.
+    if let Some(kind) = config.label("cache_dtype") {
+        reading.add_part(Quantity::KV_TYPE, kind, 1.0);
+    }
     if let Some(bytes) = number("kv_cache_memory_bytes") {
         reading.add(Quantity::KV_GIB, bytes / GIB);
     }
 }
 
 fn read_sizes(log: &str) -> Sizes {
+    let size = |name: &str| Some(numbers_after(log, &format!(" {name}=")).next()? as u64);
     Sizes {
+        ranks: ranks(size, size("data_parallel_size")),
         weights_gib: numbers_after(log, "Model loading took").next(),
         kv_gib: numbers_after(log, "Available KV cache memory:").next(),
     }

@@ -2,7 +2,7 @@
 
 use crate::model::field::Field;
 use crate::protocol::ask::{Ask, Format, Options, Stop, Tool, ToolChoice};
-use crate::protocol::template::{Template, add_salt, overlay, set};
+use crate::protocol::template::{Template, add_salt, effort_for, overlay, set};
 use serde_json::{Value, json};
 
 pub const FIELDS: &[Field] = &[
@@ -15,6 +15,8 @@ pub const FIELDS: &[Field] = &[
     Field::CachePrompt,
     Field::ReturnSpecTokensDetails,
     Field::MaxCompletionTokens,
+    Field::ReasoningEffort,
+    Field::ImageUuid,
 ];
 
 pub const RESERVED: &[(&str, &str)] = &[
@@ -50,8 +52,12 @@ pub fn extensions(template: &Template, ask: &Ask) -> Value {
 /// Adds the cell's settings for generation, and over them the request's own.
 pub fn add_generation(body: &mut Value, template: &Template, ask: &Ask) {
     template.add_sampling(body);
-    if let Some(thinking) = template.generation.thinking {
-        body["chat_template_kwargs"]["enable_thinking"] = thinking.into();
+    match template.generation.thinking {
+        None => {}
+        Some(on) if template.has(Field::ReasoningEffort) => {
+            body["reasoning_effort"] = effort_for(on).into()
+        }
+        Some(on) => body["chat_template_kwargs"]["enable_thinking"] = on.into(),
     }
     if let Value::Object(own) = options(&ask.options) {
         overlay(body, &own);

@@ -1,0 +1,95 @@
+//! A request outside any measurement, for as few tokens as the server will agree to make.
+
+use crate::model::failure::Failure;
+use crate::model::time::{Nanos, SECOND};
+use crate::plan::target::Target;
+use crate::protocol::ask::Ask;
+use crate::protocol::reply::Reply;
+use crate::protocol::template::Template;
+use crate::sys::clock;
+use crate::transport::{Arrival, Client, Sink};
+use bytes::Bytes;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+/// A first request may compile kernels, but one that takes longer than this is stuck.
+const LONGEST_WAIT: Nanos = 300 * SECOND;
+/// The limits to try when a lower one is refused. OpenAI's Responses takes none below the first,
+/// and a model that reasons unseen may need the others to get as far as a token of its answer.
+const HIGHER_LIMITS: [u32; 3] = [16, 256, 2048];
+/// A refusal of a low limit has one of the first words, and one of the second.
+const NAMES_OF_THE_LIMIT: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+const WORDS_FOR_MORE: [&str; 6] = ["higher", "minimum", "at least", "greater", ">=", "too low"];
+
+pub struct BriefReply {
+    pub reply: Reply,
+    /// The one that was accepted.
+    pub limit: u32,
+    pub took: Nanos,
+}
+
+/// A failed request, and the body that came with it.
+pub struct Refusal {
+    pub failure: Failure,
+    pub body: Vec<u8>,
+}
+
+impl Refusal {
+    pub fn is_about_the_request(&self) -> bool {
+        matches!(self.failure.http_status, Some(400 | 422))
+    }
+
+    fn wants_a_higher_limit(&self) -> bool {
+        let message = self.failure.message.to_lowercase();
+        let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
+        says(&NAMES_OF_THE_LIMIT) && says(&WORDS_FOR_MORE)
+    }
+}
+
+/// Asks for this many tokens, or for more if the server refuses so few.
+pub fn send(
+    client: &Client,
+    target: &Target,
+    template: &Template,
+    mut ask: Ask,
+    tokens: u32,
+) -> Result<BriefReply, Refusal> {
+    let mut limit = tokens.max(template.least_limit);
+    loop {
+        ask.options.limit_to(limit);
+        let start = clock::now();
+        let refusal = match complete(client, target, template.body(&ask), limit) {
+            Ok(reply) => return Ok(BriefReply { reply, limit, took: clock::now() - start }),
+            Err(refusal) => refusal,
+        };
+        match HIGHER_LIMITS.into_iter().find(|&higher| higher > limit) {
+            Some(higher) if refusal.wants_a_higher_limit() => limit = higher,
+            _ => return Err(refusal),
+        }
+    }
+}
+
+fn complete(client: &Client, target: &Target, body: Bytes, limit: u32) -> Result<Reply, Refusal> {
+    let path = format!("{}{}", client.endpoint.address.path, target.api.path);
+    let limits = super::limits(target, Duration::from_nanos(target.timeout.0.min(LONGEST_WAIT)));
+    let (mut reply, outcome) =
+        client.stream(&path, Some(body), limits, || Reply::new(target.api, Some(limit)));
+    match reply.end(outcome.err()) {
+        Ok(()) => Ok(reply),
+        Err(failure) => Err(Refusal { failure, body: reply.body }),
+    }
+}
+
+impl Sink for Reply {
+    fn head(&mut self, status: u16) {
+        self.status = status;
+    }
+
+    fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()> {
+        if self.feed(bytes, arrival.at) && !self.is_done() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
+    }
+}
