@@ -1,13 +1,16 @@
 //! Files of one JSON value a line, which stay readable however their writer ends.
 
-use super::cannot_write;
+use super::unwritable::cannot_write;
 use crate::error::usage;
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+
+/// For reading and for writing.
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct LineWriter {
     path: PathBuf,
@@ -17,12 +20,14 @@ pub struct LineWriter {
 impl LineWriter {
     pub fn create(path: PathBuf) -> Result<Self> {
         let file = File::create(&path).map_err(cannot_write(&path))?;
-        Ok(Self { path, file: BufWriter::with_capacity(64 << 10, file) })
+        Ok(Self { path, file: BufWriter::with_capacity(BUFFER_BYTES, file) })
     }
 
     pub fn append(&mut self, value: &impl Serialize) -> Result<()> {
-        let written = serde_json::to_writer(&mut self.file, value).map_err(std::io::Error::from);
-        written.and_then(|()| self.file.write_all(b"\n")).map_err(cannot_write(&self.path))
+        serde_json::to_writer(&mut self.file, value)
+            .map_err(io::Error::from)
+            .map_err(cannot_write(&self.path))?;
+        self.file.write_all(b"\n").map_err(cannot_write(&self.path))
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -44,10 +49,11 @@ pub fn try_read<T: DeserializeOwned>(
     path: &Path,
     mut each: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
-    let unreadable = |error| usage!("cannot read {}: {error}", path.display());
+    let unreadable = |error: io::Error| usage!("cannot read {}: {error}", path.display());
     let mut file = match File::open(path) {
+        Ok(file) => BufReader::with_capacity(BUFFER_BYTES, file),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        file => BufReader::with_capacity(64 << 10, file.map_err(unreadable)?),
+        Err(error) => return Err(unreadable(error)),
     };
     let mut line = Vec::new();
     for number in 1u64.. {

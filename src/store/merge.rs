@@ -1,5 +1,7 @@
 //! Joining the folders of a run's shards into the folder of one run, record by record.
 
+mod agreement;
+
 use super::lines::{self, LineWriter};
 use super::{Folder, shards_in};
 use crate::error::{require, usage};
@@ -9,7 +11,7 @@ use crate::model::folder::{CellFile, CellStatus, Planned, RunFile};
 use crate::model::record::Record;
 use crate::model::sample::Sample;
 use anyhow::Result;
-use serde_json::{Value, json};
+use itertools::Itertools;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -22,13 +24,26 @@ struct ShardFolder {
     cells: HashMap<String, CellFile>,
 }
 
+/// A request's send or its end. An end sorts before a send at the same time.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct InFlightChange {
+    at_us: u64,
+    by: i8,
+}
+
 /// Opens each folder; or the shards inside it, if that is all that it holds.
 pub fn open_all(paths: &[PathBuf]) -> Result<Vec<(Folder, RunFile)>> {
-    let within = |path: &PathBuf| match shards_in(path) {
-        shards if shards.is_empty() || path.join("run.json").exists() => vec![path.clone()],
-        shards => shards,
-    };
-    paths.iter().flat_map(within).map(|path| Folder::open(&path)).collect()
+    let mut opened = Vec::new();
+    for path in paths {
+        if holds_only_shards(path) {
+            for shard in shards_in(path) {
+                opened.push(Folder::open(&shard)?);
+            }
+        } else {
+            opened.push(Folder::open(path)?);
+        }
+    }
+    Ok(opened)
 }
 
 impl Shards {
@@ -45,42 +60,29 @@ impl Shards {
             parts.push(ShardFolder { folder, run, cells });
         }
         parts.sort_by_key(ShardFolder::index);
-        for pair in parts.windows(2) {
-            let [a, b] = [0, 1].map(|which| pair[which].folder.path.display());
-            if let Some(what) = pair[0].difference(&pair[1]) {
-                return Err(usage!(
-                    "{a} and {b} are not shards of one run: they differ in {what}; run every \
-                     shard with the same command, files and version"
-                ));
-            }
-            require!(
-                pair[0].index() != pair[1].index(),
-                "{a} and {b} are the same shard; drop one"
-            );
+        for (part, next) in parts.iter().tuple_windows() {
+            part.check_against(next)?;
         }
-        let count = parts[0].run.shard.map_or(0, |shard| shard.count);
-        if let Some(missing) =
-            (0..count).find(|&i| parts.get(i as usize).map(ShardFolder::index) != Some(i))
-        {
-            return Err(usage!(
-                "shard {missing}/{count} is missing, and without it the figures would be wrong; \
-                 give the folders of all {count} shards, or the folder that holds them"
-            ));
+        check_none_is_missing(&parts)?;
+        for part in &parts {
+            part.check_records()?;
         }
-        parts.iter().try_for_each(ShardFolder::check_records)?;
         Ok(Self(parts))
     }
 
-    /// The folder to merge into: one that holds only shards or an earlier merge of these, or a new one.
+    /// The folder to merge into: one that holds only shards or an earlier merge of these, or a
+    /// new one.
     pub fn destination(&self, path: Option<&Path>) -> Result<Folder> {
-        let is_ours = |path: &&Path| match Folder::open(path) {
-            Ok((_, run)) => {
-                !run.shard_hosts.is_empty() && difference(&run, &self.0[0].run).is_none()
-            }
-            Err(_) => !path.join("run.json").exists() && !shards_in(path).is_empty(),
-        };
-        path.filter(is_ours)
-            .map_or_else(|| Folder::create(path), |path| Ok(Folder { path: path.into() }))
+        match path {
+            Some(path) if self.may_reuse(path) => Ok(Folder { path: path.into() }),
+            _ => Folder::create(path),
+        }
+    }
+
+    fn may_reuse(&self, path: &Path) -> bool {
+        let Ok((_, run)) = Folder::open(path) else { return holds_only_shards(path) };
+        let is_merged = !run.shard_hosts.is_empty();
+        is_merged && agreement::difference_of_runs(&run, &self.0[0].run).is_none()
     }
 
     /// Writes the run to `out`. Its `run.json` comes last, so a merge that is cut short is no run.
@@ -99,65 +101,71 @@ impl Shards {
             gpus: gpus.cloned().unwrap_or_default(),
             ..first.clone()
         };
-        out.write_json("run.json", &run).map(|()| run)
+        out.write_json("run.json", &run)?;
+        Ok(run)
     }
 
-    fn merge_cell(
-        &self,
-        Planned { id, cell: settings }: &Planned,
-        out: &Folder,
-    ) -> Result<CellFile> {
+    fn merge_cell(&self, planned: &Planned, out: &Folder) -> Result<CellFile> {
+        let id = &planned.id;
         let unreached =
-            CellFile { id: id.clone(), settings: settings.clone(), ..CellFile::default() };
+            CellFile { id: id.clone(), settings: planned.cell.clone(), ..CellFile::default() };
         let cells: Vec<&CellFile> =
             self.0.iter().map(|part| part.cells.get(id).unwrap_or(&unreached)).collect();
-        let wall_us = |cell: &CellFile| cell.account.as_ref().map(|account| account.wall_us);
-        // Each shard watched the same server, so one's samples are all of them. Only the shard
-        // that ended last has the counters from after every request.
-        let watcher =
-            (0..cells.len()).max_by_key(|&i| (cells[i].gpus.is_some(), wall_us(cells[i])));
-        let (watcher, last) = (watcher.unwrap_or(0), cells.iter().copied().map(wall_us).max());
+        let watcher = best_watcher(&cells);
+        let longest_us = cells.iter().filter_map(|cell| wall_us(cell)).max();
         let (status, error) = outcome(&cells);
         let mut merged = CellFile {
             status,
             error,
-            counters_whole: cells[watcher].counters_whole && Some(wall_us(cells[watcher])) == last,
+            // Only the shard that ended last has the counters from after every request.
+            counters_whole: cells[watcher].counters_whole && wall_us(cells[watcher]) == longest_us,
             account: None,
             shard: None,
             records: 0,
             ..cells[watcher].clone()
         };
-        // Without one shard's records, those of the others would pass for the whole load.
-        let accounts = cells.iter().map(|cell| {
-            cell.account
-                .as_ref()
-                .filter(|_| cell.started_at.is_some() && cell.status != CellStatus::Interrupted)
-        });
-        let Some(accounts) = accounts.collect::<Option<Vec<_>>>() else {
+        let accounts: Option<Vec<&Account>> =
+            cells.iter().map(|cell| account_if_complete(cell)).collect();
+        let Some(accounts) = accounts else {
+            // Without one shard's records, those of the others would pass for the whole load.
             return Ok(CellFile { started_at: None, ..merged });
         };
         out.write_cell(&merged)?;
-        let (mut records, mut changes) = (LineWriter::create(out.requests_path(id))?, Vec::new());
-        for part in &self.0 {
-            lines::try_read(&part.folder.requests_path(id), |record: Record| {
-                changes
-                    .extend(record.sent_us.iter().flat_map(|&at| [(at, 1), (record.ended_us, -1)]));
-                merged.records += 1;
-                records.append(&record)
-            })?;
-        }
-        let mut samples = LineWriter::create(out.samples_path(id))?;
-        lines::try_read(&self.0[watcher].folder.samples_path(id), |sample: Sample| {
-            samples.append(&sample)
-        })?;
-        records.flush().and_then(|()| samples.flush())?;
+        let changes = self.copy_lines(&mut merged, &self.0[watcher].folder, out)?;
         merged.account = Some(Account {
-            wall_us: last.flatten().unwrap_or(0),
+            wall_us: longest_us.unwrap_or(0),
             peak_in_flight: peak(changes),
             workers: accounts.iter().flat_map(|account| account.workers.clone()).collect(),
             support_cpu_us: accounts.iter().map(|account| account.support_cpu_us).sum(),
         });
         Ok(merged)
+    }
+
+    /// Copies every shard's records, counting them in `merged`, and the watcher's samples.
+    fn copy_lines(
+        &self,
+        merged: &mut CellFile,
+        watcher: &Folder,
+        out: &Folder,
+    ) -> Result<Vec<InFlightChange>> {
+        let id = &merged.id;
+        let mut records = LineWriter::create(out.requests_path(id))?;
+        let mut changes = Vec::new();
+        for part in &self.0 {
+            lines::try_read(&part.folder.requests_path(id), |record: Record| {
+                if let Some(sent_us) = record.sent_us {
+                    changes.push(InFlightChange { at_us: sent_us, by: 1 });
+                    changes.push(InFlightChange { at_us: record.ended_us, by: -1 });
+                }
+                merged.records += 1;
+                records.append(&record)
+            })?;
+        }
+        let mut samples = LineWriter::create(out.samples_path(id))?;
+        lines::try_read(&watcher.samples_path(id), |sample: Sample| samples.append(&sample))?;
+        records.flush()?;
+        samples.flush()?;
+        Ok(changes)
     }
 }
 
@@ -166,37 +174,47 @@ impl ShardFolder {
         self.run.shard.map_or(0, |shard| shard.index)
     }
 
+    /// How many shards its run has.
+    fn count(&self) -> u32 {
+        self.run.shard.map_or(0, |shard| shard.count)
+    }
+
     fn has_finished(&self) -> bool {
         let has_ended =
             |id| self.cells.get(id).is_some_and(|cell| cell.status != CellStatus::Interrupted);
         self.run.cells.iter().all(|cell| has_ended(&cell.id))
     }
 
+    /// Refuses anything but another shard of the same run.
+    fn check_against(&self, other: &Self) -> Result<()> {
+        let ours = self.folder.path.display();
+        let theirs = other.folder.path.display();
+        if let Some(what) = self.difference(other) {
+            return Err(usage!(
+                "{ours} and {theirs} are not shards of one run: they differ in {what}; run every \
+                 shard with the same command, files and version"
+            ));
+        }
+        require!(self.index() != other.index(), "{ours} and {theirs} are the same shard; drop one");
+        Ok(())
+    }
+
     /// The first thing in which the two cannot be shards of one run.
     fn difference(&self, other: &Self) -> Option<&'static str> {
-        let of_cell = |cell: &CellFile| {
-            [
-                ("their input files", json!(cell.workload.fingerprint)),
-                ("the server", json!((cell.server.kind, &cell.server.model, &cell.fields))),
-                ("how prompts were counted", json!(cell.workload)),
-                ("their settings", json!((cell.http, &cell.goals, &cell.labels))),
-            ]
-        };
-        let count = |part: &Self| part.run.shard.map(|shard| shard.count);
-        let both = self.cells.iter().filter_map(|(id, cell)| Some((cell, other.cells.get(id)?)));
-        let mut measured =
-            both.filter(|(ours, theirs)| ours.started_at.is_some() && theirs.started_at.is_some());
-        (count(self) != count(other))
-            .then_some("the number of shards")
-            .or_else(|| difference(&self.run, &other.run))
-            .or_else(|| {
-                measured.find_map(|(ours, theirs)| first_unequal(of_cell(ours), of_cell(theirs)))
-            })
+        if self.count() != other.count() {
+            return Some("the number of shards");
+        }
+        if let Some(what) = agreement::difference_of_runs(&self.run, &other.run) {
+            return Some(what);
+        }
+        let mut cells = self.cells.iter();
+        cells.find_map(|(id, ours)| agreement::difference_of_cells(ours, other.cells.get(id)?))
     }
 
     fn check_records(&self) -> Result<()> {
         for cell in self.cells.values().filter(|cell| cell.account.is_some()) {
-            let (path, mut found) = (self.folder.requests_path(&cell.id), 0);
+            let path = self.folder.requests_path(&cell.id);
+            let mut found = 0;
             lines::read(&path, |_: Record| found += 1)?;
             let samples = self.folder.samples_path(&cell.id);
             require!(samples.exists(), "{} is missing; copy it again", samples.display());
@@ -211,22 +229,39 @@ impl ShardFolder {
     }
 }
 
-fn difference(ours: &RunFile, theirs: &RunFile) -> Option<&'static str> {
-    let of_run = |run: &RunFile| {
-        [
-            ("inferload's version", json!(run.version)),
-            ("--start-at or --start-every", json!(run.timetable)),
-            ("--salt", json!((&run.salt, &run.scenario_salts))),
-            ("their settings", json!(run.cells)),
-        ]
-    };
-    first_unequal(of_run(ours), of_run(theirs))
+fn holds_only_shards(path: &Path) -> bool {
+    !path.join("run.json").exists() && !shards_in(path).is_empty()
 }
 
-type Named<const N: usize> = [(&'static str, Value); N];
+/// `parts` are in order, and no two are the same shard.
+fn check_none_is_missing(parts: &[ShardFolder]) -> Result<()> {
+    let count = parts[0].count();
+    for index in 0..count {
+        require!(
+            parts.get(index as usize).is_some_and(|part| part.index() == index),
+            "shard {index}/{count} is missing, and without it the figures would be wrong; \
+             give the folders of all {count} shards, or the folder that holds them"
+        );
+    }
+    Ok(())
+}
 
-fn first_unequal<const N: usize>(ours: Named<N>, theirs: Named<N>) -> Option<&'static str> {
-    ours.into_iter().zip(theirs).find(|(ours, theirs)| ours != theirs).map(|((name, _), _)| name)
+fn wall_us(cell: &CellFile) -> Option<u64> {
+    Some(cell.account.as_ref()?.wall_us)
+}
+
+/// Each shard watched the same server, so one's samples are all of them. This is the place of the
+/// one that saw most: it had the GPUs in view, and ran longest.
+fn best_watcher(cells: &[&CellFile]) -> usize {
+    cells.iter().position_max_by_key(|cell| (cell.gpus.is_some(), wall_us(cell))).unwrap_or(0)
+}
+
+/// None unless the shard began the cell and saw it to its end.
+fn account_if_complete(cell: &CellFile) -> Option<&Account> {
+    if cell.started_at.is_none() || cell.status == CellStatus::Interrupted {
+        return None;
+    }
+    cell.account.as_ref()
 }
 
 /// A cell is only as good as its worst shard.
@@ -242,12 +277,14 @@ fn outcome(cells: &[&CellFile]) -> (CellStatus, Option<Failure>) {
     (cells[worst].status, cells[worst].error.as_ref().map(name))
 }
 
-/// The most requests in flight at once, given each send as 1 and each end as -1.
-fn peak(mut changes: Vec<(u64, i8)>) -> u64 {
+/// The most requests in flight at once.
+fn peak(mut changes: Vec<InFlightChange>) -> u64 {
     changes.sort_unstable();
-    let counts = changes.iter().scan(0, |count, &(_, change)| {
-        *count += i64::from(change);
-        Some(*count)
-    });
-    counts.max().unwrap_or(0).max(0) as u64
+    let mut in_flight: i64 = 0;
+    let mut most = 0;
+    for change in changes {
+        in_flight += i64::from(change.by);
+        most = most.max(in_flight);
+    }
+    most as u64
 }

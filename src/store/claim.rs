@@ -1,0 +1,133 @@
+//! Claiming a folder to write in, so that no run is ever overwritten.
+
+use super::unwritable::unusable;
+use super::{Folder, shards_in};
+use crate::error::require;
+use crate::model::shard::Shard;
+use anyhow::Result;
+use jiff::Timestamp;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+/// What is made from a run's records.
+const RESULT_NAMES: [&str; 5] =
+    ["results.json", "results.csv", "results.xlsx", "results.md", "report.html"];
+
+impl Folder {
+    /// Claims the given folder for a new run, or else a new one under `results/`.
+    pub fn create(given: Option<&Path>) -> Result<Self> {
+        let path = match given {
+            Some(path) => path.to_owned(),
+            None => create_default().map_err(|error| unusable(Path::new("results"), error))?,
+        };
+        fs::create_dir_all(&path).map_err(|error| unusable(&path, error))?;
+        let can_resume = path.join("run.json").exists() || !holds_measurements(&path);
+        require!(
+            !holds_run(&path) && shards_in(&path).is_empty(),
+            "{} already holds a run, and nothing is overwritten; choose another folder with \
+             --out{}",
+            path.display(),
+            if can_resume { ", or add --resume" } else { "" }
+        );
+        // Of two runs started at once, only one can make this.
+        fs::create_dir(path.join("cells")).map_err(|error| unusable(&path, error))?;
+        Ok(Self { path })
+    }
+
+    /// Claims a folder for a run that is resumed, however early that ended. With nothing there
+    /// yet, resuming is starting, so that one command can be run until it is done.
+    pub fn for_resuming(path: &Path) -> Result<Self> {
+        require!(
+            path.join("run.json").exists() || !holds_measurements(path),
+            "--resume: {} holds results but no run.json, and nothing is overwritten; give the \
+             folder that `inferload run` wrote, or a new one",
+            path.display()
+        );
+        fs::create_dir_all(path.join("cells")).map_err(|error| unusable(path, error))?;
+        Ok(Self { path: path.to_owned() })
+    }
+
+    /// Claims a shard's own folder, within one that all the shards may be given.
+    pub fn for_shard(given: Option<&Path>, shard: Shard, start: Timestamp) -> Result<Self> {
+        let common = given.map_or_else(|| default_path(start).into(), Path::to_owned);
+        let own = common.join(shard.folder_name());
+        require!(
+            !holds_run(&common) && !holds_run(&own),
+            "{} already holds a run, and nothing is overwritten; choose another folder with --out",
+            common.display()
+        );
+        Self::create(Some(&own))
+    }
+
+    /// A folder for results made from other folders. It may hold earlier such results, but no run.
+    pub fn for_results(given: Option<&Path>) -> Result<Self> {
+        match given {
+            Some(path) if holds_only_results(path) => Ok(Self { path: path.to_owned() }),
+            _ => Self::create(given),
+        }
+    }
+
+    /// Keeps other runs out of the folder for as long as the result is held.
+    pub fn lock(&self) -> Result<fs::File> {
+        let folder = fs::File::open(&self.path)?;
+        // A file system without locks is no reason to refuse.
+        require!(
+            !matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock)),
+            "another run is writing to {}; wait for it, or choose another --out",
+            self.path.display()
+        );
+        Ok(folder)
+    }
+
+    /// Gives up a folder in which nothing but the plan has been saved, so that it can be used again.
+    pub fn abandon(&self) {
+        if holds_measurements(&self.path) || self.path.join("servers").exists() {
+            return;
+        }
+        let _ = fs::remove_file(self.path.join("run.json"));
+        // Only an empty folder can be removed in this way.
+        if fs::remove_dir(self.path.join("cells")).is_ok() {
+            let _ = fs::remove_dir(&self.path);
+        }
+    }
+}
+
+fn holds_run(path: &Path) -> bool {
+    let mut names = ["run.json", "cells", "servers"].iter().chain(&RESULT_NAMES);
+    names.any(|name| path.join(name).exists())
+}
+
+fn holds_only_results(path: &Path) -> bool {
+    let has = |name: &str| path.join(name).exists();
+    has("report.html") && has("cells") && !has("run.json")
+}
+
+/// Whether it has more than a run leaves that ends before its first cell.
+fn holds_measurements(path: &Path) -> bool {
+    let has_cells = fs::read_dir(path.join("cells")).is_ok_and(|mut cells| cells.next().is_some());
+    has_cells
+        || RESULT_NAMES.iter().any(|name| path.join(name).exists())
+        || !shards_in(path).is_empty()
+}
+
+fn default_path(time: Timestamp) -> String {
+    format!("results/{}", time.strftime("%Y-%m-%dT%H-%M-%S"))
+}
+
+/// Makes a folder that is named for the time, with a number after it if that name is taken.
+fn create_default() -> io::Result<PathBuf> {
+    fs::create_dir_all("results")?;
+    let plain_name = default_path(Timestamp::now());
+    let mut name = plain_name.clone();
+    let mut number = 1;
+    loop {
+        match fs::create_dir(&name) {
+            Ok(()) => return Ok(name.into()),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+        number += 1;
+        name = format!("{plain_name}-{number}");
+    }
+}

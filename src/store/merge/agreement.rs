@@ -1,0 +1,47 @@
+//! What the shards of one run must have in common.
+
+use crate::model::folder::{CellFile, RunFile};
+use serde_json::{Value, json};
+
+/// Values, each with what a message calls it.
+type Named = [(&'static str, Value); 4];
+
+/// The name of the first thing in which they differ.
+pub fn difference_of_runs(ours: &RunFile, theirs: &RunFile) -> Option<&'static str> {
+    first_unequal(of_run(ours), of_run(theirs))
+}
+
+/// Likewise, for two shards' parts of one cell. A part that never began has nothing to compare.
+pub fn difference_of_cells(ours: &CellFile, theirs: &CellFile) -> Option<&'static str> {
+    if ours.started_at.is_none() || theirs.started_at.is_none() {
+        return None;
+    }
+    first_unequal(of_cell(ours), of_cell(theirs))
+}
+
+fn of_run(run: &RunFile) -> Named {
+    [
+        ("inferload's version", json!(run.version)),
+        ("--start-at or --start-every", json!(run.timetable)),
+        ("--salt", json!([run.salt, run.scenario_salts])),
+        ("their settings", json!(run.cells)),
+    ]
+}
+
+fn of_cell(cell: &CellFile) -> Named {
+    [
+        ("their input files", json!(cell.workload.fingerprint)),
+        ("the server", json!([cell.server.kind, cell.server.model, cell.fields])),
+        ("how prompts were counted", json!(cell.workload)),
+        ("their settings", json!([cell.http, cell.goals, cell.labels])),
+    ]
+}
+
+fn first_unequal(ours: Named, theirs: Named) -> Option<&'static str> {
+    for ((name, ours), (_, theirs)) in ours.into_iter().zip(theirs) {
+        if ours != theirs {
+            return Some(name);
+        }
+    }
+    None
+}

@@ -1,0 +1,44 @@
+//! The errors of a file or folder that cannot be written, each with its remedy.
+
+use crate::error::usage;
+use std::error::Error;
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+/// A file could not be written. It displays with the remedy, where the cause shows one.
+#[derive(Debug)]
+pub struct CannotWrite {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl fmt::Display for CannotWrite {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "cannot write {}: {}", self.path.display(), self.cause)?;
+        if let Some(remedy) = remedy(&self.cause) {
+            write!(f, "; {remedy}")?;
+        }
+        Ok(())
+    }
+}
+
+impl Error for CannotWrite {}
+
+pub fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> anyhow::Error {
+    |cause| CannotWrite { path: path.to_owned(), cause }.into()
+}
+
+/// For a folder that fails before anything is measured, when the user can still choose another.
+pub fn unusable(path: &Path, error: io::Error) -> anyhow::Error {
+    let remedy = remedy(&error).map(|remedy| format!("{remedy}, or ")).unwrap_or_default();
+    usage!("cannot write to {}: {error}; {remedy}choose another folder with --out", path.display())
+}
+
+fn remedy(error: &io::Error) -> Option<&'static str> {
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Some("free some space there"),
+        ErrorKind::FileTooLarge => Some("raise the limit on file size (ulimit -f)"),
+        _ => None,
+    }
+}
