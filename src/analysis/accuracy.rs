@@ -7,12 +7,14 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{Distribution, ratio};
 use crate::model::results::warning::Code;
 use crate::model::time::{self, Nanos};
+use itertools::Itertools;
 use serde::Serialize;
 
 /// Figures are trusted while the p99 errors are within this much of a TTFT and this share of a gap.
 const WORST_TTFT_ERROR_MS: f64 = 1.0;
 const WORST_GAP_SHARE: f64 = 0.1;
 
+/// How far the times that the client recorded are from the true ones.
 #[derive(Default)]
 pub struct Errors {
     ttft: Pooled,
@@ -55,6 +57,15 @@ pub struct Calibration {
     pub ceiling: Option<Ceiling>,
 }
 
+/// What one closed loop shows of the ceiling.
+#[derive(Clone, Copy)]
+struct Attempt {
+    events_per_s: f64,
+    /// The worker's share of a core.
+    busy_share: Option<f64>,
+    is_trusted: bool,
+}
+
 impl Errors {
     /// `truth` is when each event was written, from the request's receipt; or empty if not known.
     pub fn add(&mut self, record: &Record, truth: &[Nanos]) {
@@ -63,33 +74,37 @@ impl Errors {
         if record.phase == Phase::Warmup {
             return;
         }
-        let both: Vec<(u64, u64)> = record
-            .events_us
-            .iter()
-            .zip(truth)
-            .map(|(&ours, &ns)| (ours, time::micros(ns)))
-            .collect();
-        both.first().inspect(|(ours, real)| self.ttft.add(ours.abs_diff(*real), 1));
-        for pair in both.windows(2) {
-            let (ours, real) = (pair[1].0.abs_diff(pair[0].0), pair[1].1.abs_diff(pair[0].1));
+        if let (Some(ours), Some(&real)) = (record.ttft_us(), truth.first()) {
+            self.ttft.add(ours.abs_diff(time::micros(real)), 1);
+        }
+        let our_gaps = record.events_us.iter().tuple_windows().map(|(&a, &b)| b.abs_diff(a));
+        let real_times = truth.iter().map(|&at| time::micros(at));
+        let real_gaps = real_times.tuple_windows().map(|(a, b)| b.abs_diff(a));
+        for (ours, real) in our_gaps.zip(real_gaps) {
             self.gap.add(ours.abs_diff(real), 1);
             self.step.add(real, 1);
         }
     }
 
     pub fn stage(&self, cell: &CellResult) -> Stage {
-        let (ttft, gap) = (self.ttft.distribution(), self.gap.distribution());
+        let ttft = self.ttft.distribution();
+        let gap = self.gap.distribution();
         let step_ms = self.step.distribution().map(|step| step.mean);
-        let doubts = [
-            (cell.figures.requests.failed > 0, "requests failed"),
-            (ttft.is_none(), "no request finished"),
-            (ttft.is_some_and(|ttft| ttft.p99 > WORST_TTFT_ERROR_MS), "TTFT error"),
-            (
-                gap.zip(step_ms).is_some_and(|(gap, step)| gap.p99 > WORST_GAP_SHARE * step),
-                "gap error",
-            ),
-            (cell.warnings.iter().any(|warning| warning.code == Code::ClientBound), "fell behind"),
-        ];
+        let mut doubts = Vec::new();
+        if cell.figures.requests.failed > 0 {
+            doubts.push("requests failed");
+        }
+        match ttft {
+            None => doubts.push("no request finished"),
+            Some(ttft) if ttft.p99 > WORST_TTFT_ERROR_MS => doubts.push("TTFT error"),
+            Some(_) => {}
+        }
+        if gap.zip(step_ms).is_some_and(|(gap, step)| gap.p99 > WORST_GAP_SHARE * step) {
+            doubts.push("gap error");
+        }
+        if cell.warns(Code::ClientBound) {
+            doubts.push("fell behind");
+        }
         Stage {
             concurrency: cell.point.concurrency,
             rate: cell.point.rate,
@@ -100,35 +115,45 @@ impl Errors {
             send_lag_ms: cell.client.send_lag_ms,
             busiest_thread_share: cell.client.busiest_thread_share,
             timestamp_source: cell.client.timestamp_source,
-            doubts: doubts
-                .into_iter()
-                .filter_map(|(holds, doubt)| holds.then_some(doubt))
-                .collect(),
+            doubts,
         }
     }
 }
 
 impl Calibration {
     pub fn new(stages: Vec<Stage>) -> Self {
-        let rates = stages.iter().filter(|stage| stage.rate.is_none()).map(|stage| {
-            (stage.events_per_s.unwrap_or(0.0), stage.busiest_thread_share, stage.doubts.is_empty())
-        });
-        Self { ceiling: ceiling(rates.collect()), stages }
+        let closed_loops = stages.iter().filter(|stage| stage.rate.is_none());
+        let attempts: Vec<Attempt> = closed_loops.map(Attempt::of).collect();
+        Self { ceiling: ceiling(&attempts), stages }
     }
 }
 
-/// From each closed loop's event rate, its worker's share of a core, and whether it was trusted.
-fn ceiling(mut loads: Vec<(f64, Option<f64>, bool)>) -> Option<Ceiling> {
+impl Attempt {
+    fn of(stage: &Stage) -> Self {
+        Self {
+            events_per_s: stage.events_per_s.unwrap_or(0.0),
+            busy_share: stage.busiest_thread_share,
+            is_trusted: stage.doubts.is_empty(),
+        }
+    }
+}
+
+fn ceiling(attempts: &[Attempt]) -> Option<Ceiling> {
     // A load in doubt caps the ceiling, even if a faster one happened to pass.
-    let doubted = loads.iter().filter(|load| !load.2).map(|load| load.0).min_by(f64::total_cmp);
-    loads.retain(|load| load.2 && doubted.is_none_or(|doubted| load.0 < doubted));
-    let &(verified, busy, _) = loads.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let by_cpu = busy.filter(|_| doubted.is_none()).and_then(|busy| ratio(verified, busy));
-    Some(Ceiling {
-        events_per_s: by_cpu.map_or(verified, |rate| (rate * BUSIEST_THREAD).max(verified)),
-        verified_events_per_s: verified,
-        reached: doubted.is_some(),
-    })
+    let doubted = attempts.iter().filter(|attempt| !attempt.is_trusted);
+    let cap = doubted.map(|attempt| attempt.events_per_s).min_by(f64::total_cmp);
+    let fastest = attempts
+        .iter()
+        .filter(|attempt| attempt.is_trusted && cap.is_none_or(|cap| attempt.events_per_s < cap))
+        .max_by(|a, b| a.events_per_s.total_cmp(&b.events_per_s))?;
+    let verified = fastest.events_per_s;
+    let reached = cap.is_some();
+    let with_a_whole_core = fastest.busy_share.and_then(|busy| ratio(verified, busy));
+    let events_per_s = match with_a_whole_core {
+        Some(rate) if !reached => (rate * BUSIEST_THREAD).max(verified),
+        _ => verified,
+    };
+    Some(Ceiling { events_per_s, verified_events_per_s: verified, reached })
 }
 
 #[cfg(test)]
@@ -154,11 +179,17 @@ mod tests {
 
     #[test]
     fn the_ceiling_is_below_the_first_doubt_or_else_estimated() {
-        let (slow, fast) = ((100.0, Some(0.01), true), (50e3, Some(0.45), true));
-        let found = |loads| ceiling(loads).map(|found| (found.events_per_s.round(), found.reached));
-        assert_eq!(found(vec![slow, fast]), Some((100e3, false)));
-        assert_eq!(found(vec![slow, fast, (90e3, Some(1.0), false)]), Some((50e3, true)));
-        assert_eq!(found(vec![slow, (25e3, Some(0.2), false), fast]), Some((100.0, true)));
-        assert_eq!(found(vec![(100.0, Some(0.01), false), fast]), None);
+        let trusted =
+            |events_per_s, busy| Attempt { events_per_s, busy_share: Some(busy), is_trusted: true };
+        let doubted = |rate, busy| Attempt { is_trusted: false, ..trusted(rate, busy) };
+        let found = |attempts: &[Attempt]| {
+            ceiling(attempts).map(|found| (found.events_per_s.round(), found.reached))
+        };
+        let slow = trusted(100.0, 0.01);
+        let fast = trusted(50e3, 0.45);
+        assert_eq!(found(&[slow, fast]), Some((100e3, false)));
+        assert_eq!(found(&[slow, fast, doubted(90e3, 1.0)]), Some((50e3, true)));
+        assert_eq!(found(&[slow, doubted(25e3, 0.2), fast]), Some((100.0, true)));
+        assert_eq!(found(&[doubted(100.0, 0.01), fast]), None);
     }
 }

@@ -1,7 +1,8 @@
 //! How far chance may move a count of rare events.
 
 /// A count that chance seldom passes, where `expected` is usual and `margin` is how many standard
-/// deviations to allow. The square root of a count of rare events varies by a half, whatever its size.
+/// deviations to allow. The square root of a count of rare events varies by a half, whatever its
+/// size.
 pub fn most_by_chance(expected: f64, margin: f64) -> f64 {
     (expected.sqrt() + margin / 2.0).powi(2)
 }

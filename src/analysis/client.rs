@@ -1,15 +1,16 @@
 //! The client's account of itself, and whether it got into the figures.
 
 use super::pooled::Pooled;
-use crate::model::account::{PoolAccount, WorkerAccount};
+use crate::model::account::{Account, PoolAccount, WorkerAccount};
 use crate::model::folder::CellFile;
 use crate::model::metric::{E2E, TTFT};
 use crate::model::record::{Record, Status};
+use crate::model::results::cell::CellResult;
 use crate::model::results::client::ClientReport;
 use crate::model::results::distribution::ratio;
-use crate::model::results::figures::Figures;
 use crate::model::server::HttpVersion;
-use crate::model::time::ms_of_micros;
+use crate::model::text::percent;
+use crate::model::time::{ms_of_micros, seconds_of_micros};
 
 /// A worker that uses more of a core than this has no room for a burst.
 pub const BUSIEST_THREAD: f64 = 0.9;
@@ -18,6 +19,18 @@ pub const BUSIEST_THREAD: f64 = 0.9;
 /// The count keeps one hiccup of the host's from condemning a small cell.
 const LATE_EVENTS: Threshold = Threshold { share: 0.004, count: 20, share_alone: 0.1 };
 const LATE_FIRST_EVENTS: Threshold = Threshold { share: 0.01, count: 10, share_alone: 0.5 };
+
+/// Late sends distort an open loop's arrivals, once their p95 passes both of these.
+const OPEN_LAG_MS: f64 = 10.0;
+const OPEN_LAG_SHARE_OF_TTFT: f64 = 0.1;
+/// In a closed loop they leave slots idle, which counts once their mean passes both of these.
+const CLOSED_LAG_MS: f64 = 2.0;
+const CLOSED_LAG_SHARE_OF_E2E: f64 = 0.05;
+
+/// A worker may be away from its sockets for this share of the time...
+const MOST_TIME_AWAY: f64 = 0.05;
+/// ...and for longer, if kernel stamps time its reads and no more than this share are merged.
+const MOST_MERGED_READS: f64 = 0.02;
 
 /// Passed by a share that is also a large enough count, or by a larger share whatever the count.
 struct Threshold {
@@ -51,8 +64,13 @@ pub struct ClientTally {
 impl ClientTally {
     pub fn add(&mut self, record: &Record) {
         let reads = record.reads;
-        record.sent_us.inspect(|sent| self.send_lag.add(sent.saturating_sub(record.ready_us), 1));
-        self.read_lag.add(reads.worst_lag_us, (reads.count > reads.unstamped).into());
+        if let Some(sent) = record.sent_us {
+            self.send_lag.add(sent.saturating_sub(record.ready_us), 1);
+        }
+        let has_a_stamped_read = reads.count > reads.unstamped;
+        if has_a_stamped_read {
+            self.read_lag.add(reads.worst_lag_us, 1);
+        }
         self.reads += u64::from(reads.count);
         self.merged += u64::from(reads.merged);
         self.unstamped += u64::from(reads.unstamped);
@@ -67,12 +85,7 @@ impl ClientTally {
 
     pub fn report(&self, cell: &CellFile) -> ClientReport {
         let report = ClientReport {
-            timestamp_source: match self.unstamped {
-                _ if self.reads == 0 => None,
-                0 => Some("kernel"),
-                unstamped if unstamped == self.reads => Some("process"),
-                _ => Some("mixed"),
-            },
+            timestamp_source: self.timestamp_source(),
             http: cell.http,
             stamps_shared: cell.http == HttpVersion::Two,
             send_lag_ms: self.send_lag.distribution(),
@@ -85,70 +98,97 @@ impl ClientTally {
             end_wait_ms: self.end_wait.distribution(),
             ..ClientReport::default()
         };
-        let Some(account) = &cell.account else { return report };
-        let worst_share = |time: fn(&WorkerAccount) -> u64| {
-            ratio(account.workers.iter().map(time).max()? as f64, account.wall_us as f64)
-        };
-        let mut pools = PoolAccount::default();
-        account.workers.iter().for_each(|worker| pools.add(&worker.connections));
-        let pauses = account.workers.iter().map(|worker| &worker.pauses_us);
-        let pauses =
-            pauses.max_by_key(|pauses| pauses.iter().map(|&us| u128::from(us)).sum::<u128>());
-        ClientReport {
-            pauses_s: pauses.into_iter().flatten().map(|&us| ms_of_micros(us) / 1e3).collect(),
-            threads: Some(account.workers.len()),
-            cpu_s: Some(
-                (account.support_cpu_us
-                    + account.workers.iter().map(|worker| worker.cpu_us).sum::<u64>())
-                    as f64
-                    / 1e6,
-            ),
-            busiest_thread_share: worst_share(|worker| worker.cpu_us),
-            late_share: worst_share(|worker| worker.late_us),
-            connections_opened: Some(pools.opened),
-            connect_ms_mean: ratio(ms_of_micros(pools.connect_us_total), pools.opened as f64),
-            connect_ms_max: (pools.opened > 0).then(|| ms_of_micros(pools.connect_us_worst)),
-            stale_retries: Some(pools.stale_retries),
-            doubtful_retries: Some(pools.doubtful_retries),
-            ..report
+        match &cell.account {
+            Some(account) => with_account(report, account),
+            None => report,
+        }
+    }
+
+    fn timestamp_source(&self) -> Option<&'static str> {
+        if self.reads == 0 {
+            None
+        } else if self.unstamped == 0 {
+            Some("kernel")
+        } else if self.unstamped == self.reads {
+            Some("process")
+        } else {
+            Some("mixed")
         }
     }
 }
 
+/// Adds what the engine knew of its threads and connections.
+fn with_account(report: ClientReport, account: &Account) -> ClientReport {
+    let worst_share = |time: fn(&WorkerAccount) -> u64| {
+        ratio(account.workers.iter().map(time).max()? as f64, account.wall_us as f64)
+    };
+    let mut pools = PoolAccount::default();
+    for worker in &account.workers {
+        pools.add(&worker.connections);
+    }
+    let workers_cpu_us: u64 = account.workers.iter().map(|worker| worker.cpu_us).sum();
+    ClientReport {
+        pauses_s: pauses_of_worst_worker(account),
+        threads: Some(account.workers.len()),
+        cpu_s: Some((account.support_cpu_us + workers_cpu_us) as f64 / 1e6),
+        busiest_thread_share: worst_share(|worker| worker.cpu_us),
+        late_share: worst_share(|worker| worker.late_us),
+        connections_opened: Some(pools.opened),
+        connect_ms_mean: ratio(ms_of_micros(pools.connect_us_total), pools.opened as f64),
+        connect_ms_max: (pools.opened > 0).then(|| ms_of_micros(pools.connect_us_worst)),
+        stale_retries: Some(pools.stale_retries),
+        doubtful_retries: Some(pools.doubtful_retries),
+        ..report
+    }
+}
+
+/// In seconds, for the worker that lost most time to them.
+fn pauses_of_worst_worker(account: &Account) -> Vec<f64> {
+    let time_lost =
+        |worker: &&WorkerAccount| worker.pauses_us.iter().copied().map(u128::from).sum::<u128>();
+    let Some(worst) = account.workers.iter().max_by_key(time_lost) else { return Vec::new() };
+    worst.pauses_us.iter().copied().map(seconds_of_micros).collect()
+}
+
 /// The signs that the client, and not the server, shaped the load.
-pub fn evidence_against(client: &ClientReport, figures: &Figures, open_loop: bool) -> Vec<String> {
-    let percent = |share: f64| format!("{:.0}%", share * 100.0);
-    let mut evidence = Vec::new();
-    if let Some(share) = client.busiest_thread_share.filter(|&share| share > BUSIEST_THREAD) {
-        evidence.push(format!("a worker thread used {} of a core", percent(share)));
+pub fn evidence_against(cell: &CellResult) -> Vec<String> {
+    let signs = [busy_worker(&cell.client), late_sends(cell), absent_worker(&cell.client)];
+    signs.into_iter().flatten().collect()
+}
+
+fn busy_worker(client: &ClientReport) -> Option<String> {
+    let share = client.busiest_thread_share?;
+    (share > BUSIEST_THREAD).then(|| format!("a worker thread used {} of a core", percent(share)))
+}
+
+fn late_sends(cell: &CellResult) -> Option<String> {
+    let lag = cell.client.send_lag_ms?;
+    let e2e = cell.figures.of(&E2E)?;
+    let matters = if cell.settings.load.is_open() {
+        let ttft = cell.figures.of(&TTFT).unwrap_or(e2e);
+        lag.p95 > (OPEN_LAG_SHARE_OF_TTFT * ttft.p50).max(OPEN_LAG_MS)
+    } else {
+        lag.mean > (CLOSED_LAG_SHARE_OF_E2E * e2e.mean).max(CLOSED_LAG_MS)
+    };
+    if !matters {
+        return None;
     }
-    if let (Some(lag), Some(e2e)) = (client.send_lag_ms, figures.of(&E2E)) {
-        // Late sends distort an open loop's arrivals; in a closed one they leave slots idle.
-        let first = figures.of(&TTFT).unwrap_or(e2e).p50;
-        if if open_loop {
-            lag.p95 > (0.1 * first).max(10.0)
-        } else {
-            lag.mean > (0.05 * e2e.mean).max(2.0)
-        } {
-            evidence.push(format!(
-                "requests left {:.0} ms late on average and {:.0} ms at p95",
-                lag.mean, lag.p95
-            ));
-        }
+    Some(format!("requests left {:.0} ms late on average and {:.0} ms at p95", lag.mean, lag.p95))
+}
+
+/// Kernel stamps make a late read harmless, until the next token overtakes it.
+fn absent_worker(client: &ClientReport) -> Option<String> {
+    let late = client.late_share.filter(|&late| late > MOST_TIME_AWAY)?;
+    let away = format!("a worker was away from its sockets for {} of the time", percent(late));
+    if let Some(merged) = client.merged_read_share
+        && merged > MOST_MERGED_READS
+    {
+        return Some(format!("{away}, and {} of reads held several events", percent(merged)));
     }
-    // Kernel stamps make a late read harmless, until the next token overtakes it.
-    if let Some(late) = client.late_share.filter(|&late| late > 0.05) {
-        let away = format!("a worker was away from its sockets for {} of the time", percent(late));
-        match client.merged_read_share.filter(|&merged| merged > 0.02) {
-            Some(merged) => evidence
-                .push(format!("{away}, and {} of reads held several events", percent(merged))),
-            None if client.stamps_shared || client.timestamp_source != Some("kernel") => {
-                evidence.push(format!("{away}, with no kernel stamp for each stream"))
-            }
-            None => {}
-        }
+    if client.stamps_shared || client.timestamp_source != Some("kernel") {
+        return Some(format!("{away}, with no kernel stamp for each stream"));
     }
-    evidence
+    None
 }
 
 /// Tokens that were timed late. That is in the latencies, but the load was as asked.
@@ -156,16 +196,18 @@ pub fn late_events(client: &ClientReport) -> Option<String> {
     let all = LATE_EVENTS.passed_by(client.late_events, client.late_event_share);
     let first =
         LATE_FIRST_EVENTS.passed_by(client.late_first_events, client.late_first_event_share);
-    let (share, which, figures) = match (all, first) {
-        (Some(share), Some(_)) => (share, "tokens", "TTFT and the gaps"),
-        (Some(share), None) => (share, "tokens", "the gaps"),
-        (None, Some(share)) => (share, "first tokens", "TTFT"),
-        (None, None) => return None,
+    let sentence = |share: f64, which: &str, figures: &str| {
+        format!(
+            "{:.1}% of {which} were read too late to be timed, which distorts {figures}",
+            share * 100.0
+        )
     };
-    Some(format!(
-        "{:.1}% of {which} were read too late to be timed, which distorts {figures}",
-        share * 100.0
-    ))
+    match (all, first) {
+        (Some(share), Some(_)) => Some(sentence(share, "tokens", "TTFT and the gaps")),
+        (Some(share), None) => Some(sentence(share, "tokens", "the gaps")),
+        (None, Some(share)) => Some(sentence(share, "first tokens", "TTFT")),
+        (None, None) => None,
+    }
 }
 
 #[cfg(test)]

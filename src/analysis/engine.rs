@@ -1,6 +1,8 @@
 //! What the engine's own metrics say of a cell. Counters cover all of it, warm-up too, since
 //! some engines add to them only when a request ends.
 
+use crate::model::cell::tensor_parallel;
+use crate::model::folder::CellFile;
 use crate::model::results::distribution::{Gauge, ratio};
 use crate::model::results::engine::EngineReport;
 use crate::model::sample::{EngineReading, Quantity, Sample};
@@ -14,29 +16,125 @@ const FEWEST_QUEUED: usize = 3;
 /// A batch at its limit is this full, allowing for requests that have just ended.
 const FULL: f64 = 0.95;
 
+/// A counter that is printed to six digits may be off by this share.
+const ROUNDING: f64 = 1e-5;
+
 /// All the requests of a cell, as its counters should have seen them.
 #[derive(Clone, Copy, Default)]
-pub struct Sent {
+pub struct ClientTotals {
+    /// Those that succeeded.
     pub requests: u64,
     pub output_tokens: u64,
+    /// The most that their output can have been, counting unfinished requests in full.
     pub output_limit: f64,
 }
 
-/// How much each counter rose, and whether any started again from zero.
-fn rises(readings: &[(u64, &EngineReading)]) -> (EngineReading, bool) {
-    let (mut rises, mut latest, mut reset) = (EngineReading::default(), BTreeMap::new(), false);
-    for (place, (_, reading)) in readings.iter().enumerate() {
-        for (name, &value) in reading.counters() {
-            // A counter that appears later began at zero.
-            let Some(before) = latest.insert(name, value).or((place > 0).then_some(0.0)) else {
-                continue;
-            };
-            reset |= value < before;
-            *rises.0.entry(name.clone()).or_default() +=
-                if value < before { value } else { value - before };
+/// How much each counter rose over a cell.
+#[derive(Default)]
+struct Rises {
+    amounts: EngineReading,
+    /// Some counter started again from zero.
+    was_reset: bool,
+}
+
+/// Gauges are read within `window`. None if the engine was never read.
+pub fn report(
+    file: &CellFile,
+    samples: &[Sample],
+    window: &RangeInclusive<u64>,
+    ours: ClientTotals,
+) -> Option<EngineReport> {
+    let mut readings = samples.iter().filter_map(|sample| sample.engine.as_ref());
+    let last = readings.next_back()?;
+    let measured: Vec<&EngineReading> = samples
+        .iter()
+        .filter(|sample| sample.at_us > 0 && window.contains(&sample.at_us))
+        .filter_map(|sample| sample.engine.as_ref())
+        .collect();
+    let gauge = |name| Gauge::of(measured.iter().filter_map(|reading| reading.get(name)));
+    let running = gauge(Quantity::RUNNING);
+    let kv_usage = gauge(Quantity::KV_USAGE);
+    let kv_gib = last.get(Quantity::KV_GIB).or(kv_gib_in_log(file));
+    let kv_capacity_gb = kv_gib.map(|gib| gib * GB_PER_GIB);
+    let rises = if file.counters_whole { Rises::over(samples) } else { Rises::default() };
+    Some(EngineReport {
+        running,
+        waiting: gauge(Quantity::WAITING),
+        full_batch: full_batch(&measured, running),
+        kv_usage,
+        kv_capacity_tokens: last.get(Quantity::KV_TOKENS),
+        kv_capacity_gb,
+        kv_used_gb: kv_usage.zip(kv_capacity_gb).map(|(usage, capacity)| usage.max * capacity),
+        rounding: last.get(Quantity::OUTPUT).map_or(0.0, |total| total * ROUNDING),
+        ..of_counters(rises, ours)
+    })
+}
+
+/// The part of the report that comes from counters.
+fn of_counters(rises: Rises, ours: ClientTotals) -> EngineReport {
+    let rise = |name| rises.amounts.get(name);
+    let over = |part, whole| ratio(rise(part)?, rise(whole)?);
+    let mean_ms = |name| ratio(rise(name)? * 1e3, ours.requests as f64);
+    let cache_hit_rate = over(Quantity::CACHED, Quantity::INPUT)
+        .or(over(Quantity::CACHE_HITS, Quantity::CACHE_QUERIES));
+    let uncached_share = 1.0 - cache_hit_rate.unwrap_or(0.0);
+    let tiers = rises.amounts.parts(Quantity::CACHED_BY_TIER).filter(|&(_, tokens)| tokens > 0.0);
+    // Each request's first token comes from its prefill.
+    let decoded = rise(Quantity::OUTPUT).map(|tokens| (tokens - ours.requests as f64).max(0.0));
+    EngineReport {
+        cache_hit_rate,
+        cached_tokens_by_tier: tiers.map(|(tier, tokens)| (tier.to_owned(), tokens)).collect(),
+        preemptions: rise(Quantity::PREEMPTIONS),
+        queue_ms: over(Quantity::QUEUE_SECONDS, Quantity::QUEUED).map(|seconds| seconds * 1e3),
+        prefill_ms: mean_ms(Quantity::PREFILL_SECONDS),
+        decode_ms: mean_ms(Quantity::DECODE_SECONDS),
+        prefill_tokens_per_s: over(Quantity::INPUT, Quantity::PREFILL_SECONDS)
+            .map(|rate| rate * uncached_share),
+        decode_tokens_per_s: decoded
+            .and_then(|tokens| ratio(tokens, rise(Quantity::DECODE_SECONDS)?)),
+        input_tokens: rise(Quantity::INPUT),
+        output_tokens: rise(Quantity::OUTPUT),
+        client_output_tokens: ours.output_tokens,
+        client_output_limit: ours.output_limit,
+        counters_reset: rises.was_reset,
+        rises: rises.amounts,
+        ..EngineReport::default()
+    }
+}
+
+impl Rises {
+    fn over(samples: &[Sample]) -> Self {
+        let mut rises = Self::default();
+        let mut latest = BTreeMap::new();
+        let readings = samples.iter().filter_map(|sample| sample.engine.as_ref());
+        for (place, reading) in readings.enumerate() {
+            for (name, &value) in reading.counters() {
+                match latest.insert(name, value) {
+                    Some(before) => rises.add(name, before, value),
+                    // A counter that appears later began at zero.
+                    None if place > 0 => rises.add(name, 0.0, value),
+                    None => {}
+                }
+            }
+        }
+        rises
+    }
+
+    fn add(&mut self, name: &str, before: f64, after: f64) {
+        let amount = self.amounts.0.entry(name.to_owned()).or_default();
+        if after < before {
+            self.was_reset = true;
+            *amount += after;
+        } else {
+            *amount += after - before;
         }
     }
-    (rises, reset)
+}
+
+/// The size of the KV cache over all ranks. vLLM logs that of one.
+fn kv_gib_in_log(file: &CellFile) -> Option<f64> {
+    let of_one_rank = file.launch.as_ref()?.kv_gib?;
+    Some(of_one_rank * tensor_parallel(&file.settings.labels).unwrap_or(1.0))
 }
 
 /// Only readings with a queue count, since the batch empties as the cell drains.
@@ -52,80 +150,20 @@ fn full_batch(readings: &[&EngineReading], running: Option<Gauge>) -> Option<u64
     (queue_stood && was_full).then_some(most as u64)
 }
 
-/// `kv_gib` is the cache's size where something else, such as the server's log, tells it.
-pub fn report(
-    samples: &[Sample],
-    window: &RangeInclusive<u64>,
-    sent: Sent,
-    is_whole: bool,
-    kv_gib: Option<f64>,
-) -> Option<EngineReport> {
-    let readings: Vec<(u64, &EngineReading)> =
-        samples.iter().filter_map(|sample| Some((sample.at_us, sample.engine.as_ref()?))).collect();
-    let (_, last) = readings.last()?;
-    let (rises, counters_reset) = if is_whole { rises(&readings) } else { Default::default() };
-    let rise = |name| rises.get(name);
-    let over = |part, whole| ratio(rise(part)?, rise(whole)?);
-    let measured: Vec<&EngineReading> = readings
-        .iter()
-        .filter(|(at, _)| *at > 0 && window.contains(at))
-        .map(|&(_, reading)| reading)
-        .collect();
-    let level = |name| Gauge::of(measured.iter().filter_map(|reading| reading.get(name)));
-    let mean_ms = |name| ratio(rise(name)? * 1e3, sent.requests as f64);
-    let (kv_usage, capacity) = (
-        level(Quantity::KV_USAGE),
-        last.get(Quantity::KV_GIB).or(kv_gib).map(|gib| gib * GB_PER_GIB),
-    );
-    let cache_hit_rate = over(Quantity::CACHED, Quantity::INPUT)
-        .or(over(Quantity::CACHE_HITS, Quantity::CACHE_QUERIES));
-    let tiers = rises.parts(Quantity::CACHED_BY_TIER).filter(|&(_, tokens)| tokens > 0.0);
-    let running = level(Quantity::RUNNING);
-    Some(EngineReport {
-        running,
-        waiting: level(Quantity::WAITING),
-        full_batch: full_batch(&measured, running),
-        kv_usage,
-        kv_capacity_tokens: last.get(Quantity::KV_TOKENS),
-        kv_capacity_gb: capacity,
-        kv_used_gb: kv_usage.zip(capacity).map(|(usage, capacity)| usage.max * capacity),
-        cache_hit_rate,
-        cached_tokens_by_tier: tiers.map(|(tier, tokens)| (tier.to_owned(), tokens)).collect(),
-        preemptions: rise(Quantity::PREEMPTIONS),
-        queue_ms: over(Quantity::QUEUE_SECONDS, Quantity::QUEUED).map(|seconds| seconds * 1e3),
-        prefill_ms: mean_ms(Quantity::PREFILL_SECONDS),
-        decode_ms: mean_ms(Quantity::DECODE_SECONDS),
-        prefill_tokens_per_s: over(Quantity::INPUT, Quantity::PREFILL_SECONDS)
-            .map(|rate| rate * (1.0 - cache_hit_rate.unwrap_or(0.0))),
-        decode_tokens_per_s: rise(Quantity::OUTPUT)
-            .zip(rise(Quantity::DECODE_SECONDS))
-            .and_then(|(tokens, seconds)| ratio((tokens - sent.requests as f64).max(0.0), seconds)),
-        input_tokens: rise(Quantity::INPUT),
-        output_tokens: rise(Quantity::OUTPUT),
-        client_output_tokens: sent.output_tokens,
-        client_output_limit: sent.output_limit,
-        rounding: last.get(Quantity::OUTPUT).map_or(0.0, |total| total * 1e-5),
-        counters_reset,
-        rises,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// Each pair is the requests running and waiting, a second after the one before.
     fn batch_shown_by(gauges: &[(u8, u8)]) -> Option<u64> {
-        let sample = |(second, &(running, waiting)): (u64, &(u8, u8))| Sample {
-            at_us: second * 1_000_000,
-            engine: Some(EngineReading(
-                [("running".to_owned(), running.into()), ("waiting".to_owned(), waiting.into())]
-                    .into(),
-            )),
-            ..Sample::default()
-        };
-        let samples: Vec<Sample> = (1..).zip(gauges).map(sample).collect();
-        report(&samples, &(0..=u64::MAX), Sent::default(), true, None)?.full_batch
+        let mut samples = Vec::new();
+        for (second, &(running, waiting)) in (1..).zip(gauges) {
+            let values =
+                [("running".to_owned(), running.into()), ("waiting".to_owned(), waiting.into())];
+            let engine = Some(EngineReading(values.into()));
+            samples.push(Sample { at_us: second * 1_000_000, engine, ..Sample::default() });
+        }
+        report(&CellFile::default(), &samples, &(0..=u64::MAX), ClientTotals::default())?.full_batch
     }
 
     #[test]

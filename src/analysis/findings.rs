@@ -20,6 +20,7 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// `seconds` is the cell's duration, and `caution` how many standard errors to allow for.
     pub fn new(
         flow: &Flow,
         load: &Load,
@@ -56,13 +57,16 @@ pub fn conclude(cell: &mut CellResult, standing: Standing, findings: Findings) {
     warning::renew_for_verdicts(cell);
 }
 
+/// Withdraws the verdicts of a cell that has turned out unable to bear an answer.
 pub fn set_aside(cell: &mut CellResult, doubt: Doubt) {
     let findings = Findings { sustained: cell.verdicts.sustained, slo: cell.verdicts.slo.take() };
     conclude(cell, Standing::Aside(doubt), findings);
 }
 
 fn overrule(cell: &mut CellResult, verdict: Verdict) {
-    cell.verdicts.sustained = cell.verdicts.sustained.and(Some(verdict));
+    if let Some(sustained) = &mut cell.verdicts.sustained {
+        *sustained = verdict;
+    }
     if let Some(slo) = &mut cell.verdicts.slo {
         slo.amend(|_| verdict);
     }

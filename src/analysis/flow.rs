@@ -1,7 +1,7 @@
 //! When each request of a cell waited and when it was served. Verdicts are worked out from this.
 
 use super::mix::Mixes;
-use crate::model::failure::FailureKind;
+use crate::model::failure::{Failure, FailureKind};
 use crate::model::load::Load;
 use crate::model::record::{Phase, Record, Status, Unseen};
 use crate::model::results::distribution::ratio;
@@ -16,8 +16,9 @@ const SHORTEST_HANG: f64 = 1.0;
 /// A mean is this many standard errors off only once in twenty times.
 const STANDARD_ERRORS: f64 = 2.0;
 
+/// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
+pub enum Ending {
     Ok,
     CutOff,
     Unsent,
@@ -28,12 +29,47 @@ pub enum Outcome {
     Failed,
 }
 
+/// How a request's output came.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delivery {
     Nothing,
     Streamed,
     /// Not streamed, or buffered on the way, so its times do not show when the server began it.
     Held,
+}
+
+impl Ending {
+    fn of(record: &Record) -> Self {
+        match record.status {
+            Status::Ok => Self::Ok,
+            Status::CutOff => Self::CutOff,
+            Status::Unsent => Self::Unsent,
+            Status::Failed => record.error.as_ref().map_or(Self::Failed, Self::of_failure),
+        }
+    }
+
+    fn of_failure(failure: &Failure) -> Self {
+        use FailureKind::{Connect, Http, Network, Tls, Truncated};
+        match (failure.kind, failure.http_status) {
+            // 503 and 529 are what an overloaded server says.
+            (Http, Some(400..500 | 503 | 529)) => Self::Rejected,
+            (Connect | Tls | Network | Truncated, _) => Self::Lost,
+            _ => Self::Failed,
+        }
+    }
+}
+
+impl Delivery {
+    fn of(record: &Record) -> Self {
+        let has_events = !record.events_us.is_empty();
+        if !has_events && record.status != Status::Ok {
+            Self::Nothing
+        } else if !has_events || record.is_buffered() {
+            Self::Held
+        } else {
+            Self::Streamed
+        }
+    }
 }
 
 /// One request. Times are in seconds from the cell's start, and any that never came is `ended`.
@@ -52,7 +88,7 @@ pub struct Passage {
     pub gap: f32,
     /// The most tokens that it was allowed.
     pub limit: f32,
-    pub outcome: Outcome,
+    pub ending: Ending,
     pub delivery: Delivery,
     pub phase: Phase,
     /// It is not a later turn of a conversation.
@@ -62,12 +98,42 @@ pub struct Passage {
 }
 
 impl Passage {
+    fn of(record: &Record) -> Self {
+        let sent_us = record.sent_us.unwrap_or(record.ended_us);
+        let time = |event: Option<&u64>| {
+            seconds_of_micros(event.map_or(record.ended_us, |&after| sent_us.saturating_add(after)))
+        };
+        let first = time(record.events_us.first());
+        let last = time(record.events_us.last());
+        let gaps = record.events_us.len().saturating_sub(1) as f64;
+        let ending = Ending::of(record);
+        let delivery = Delivery::of(record);
+        let shows_tpot = delivery != Delivery::Held && record.unseen != Some(Unseen::Tokens);
+        Self {
+            planned: seconds_of_micros(record.planned_us),
+            sent: seconds_of_micros(sent_us),
+            first,
+            last,
+            ended: seconds_of_micros(record.ended_us),
+            tokens: record.output_tokens.unwrap_or(0) as f32,
+            input: record.input_tokens.unwrap_or(0) as f32,
+            tpot_ms: shows_tpot.then(|| record.tpot_ms().unwrap_or(0.0) as f32),
+            gap: ratio(last - first, gaps).unwrap_or(0.0) as f32,
+            limit: record.asked.output_tokens.map_or(f32::INFINITY, |limit| limit as f32),
+            ending,
+            delivery,
+            phase: record.phase,
+            opens: record.turn <= Some(1),
+            is_uncounted: ending == Ending::CutOff && record.event_tokens.is_none(),
+        }
+    }
+
     pub fn is_measured(&self) -> bool {
         self.phase == Phase::Measure
     }
 
     pub fn has_failed(&self) -> bool {
-        matches!(self.outcome, Outcome::Rejected | Outcome::Lost | Outcome::Failed)
+        matches!(self.ending, Ending::Rejected | Ending::Lost | Ending::Failed)
     }
 
     /// Whether its tokens count toward throughput.
@@ -77,7 +143,8 @@ impl Passage {
 
     /// For how long nothing had come when it ended.
     fn final_silence(&self) -> f64 {
-        self.ended - if self.delivery == Delivery::Nothing { self.sent } else { self.last }
+        let since = if self.delivery == Delivery::Nothing { self.sent } else { self.last };
+        self.ended - since
     }
 }
 
@@ -88,6 +155,13 @@ pub struct Typical {
     pub error: f64,
 }
 
+/// A reply's length, which is only a lower bound if it was cut off.
+struct ReplyLength {
+    tokens: f32,
+    was_cut_off: bool,
+}
+
+/// Every request of a cell, warm-up included.
 #[derive(Clone, Default)]
 pub struct Flow {
     /// In the order planned, once `sort` has been called.
@@ -101,71 +175,28 @@ pub struct Flow {
     latest_turn: u32,
 }
 
-fn outcome(record: &Record) -> Outcome {
-    use FailureKind::{Connect, Http, Network, Tls, Truncated};
-    let failure = record.error.as_ref().map(|failure| (failure.kind, failure.http_status));
-    match (record.status, failure) {
-        (Status::Ok, _) => Outcome::Ok,
-        (Status::CutOff, _) => Outcome::CutOff,
-        (Status::Unsent, _) => Outcome::Unsent,
-        (Status::Failed, Some((Http, Some(400..500 | 503 | 529)))) => Outcome::Rejected,
-        (Status::Failed, Some((Connect | Tls | Network | Truncated, _))) => Outcome::Lost,
-        (Status::Failed, _) => Outcome::Failed,
-    }
-}
-
 impl Flow {
     pub fn new(work: &Work) -> Self {
         Self { asked: Mixes::asked(work), ..Self::default() }
     }
 
     pub fn add(&mut self, record: &Record) {
-        let outcome = outcome(record);
-        let sent_us = record.sent_us.unwrap_or(record.ended_us);
-        let time = |event: Option<&u64>| {
-            seconds_of_micros(event.map_or(record.ended_us, |&after| sent_us.saturating_add(after)))
-        };
-        let first = time(record.events_us.first());
-        let last = time(record.events_us.last());
-        let delivery = match record.events_us.len() {
-            0 if outcome != Outcome::Ok => Delivery::Nothing,
-            0 => Delivery::Held,
-            _ if record.is_buffered() => Delivery::Held,
-            _ => Delivery::Streamed,
-        };
-        if outcome == Outcome::Ok {
+        let passage = Passage::of(record);
+        if passage.ending == Ending::Ok {
             let longest_gap = seconds_of_micros(record.gaps_us().max().unwrap_or(0));
-            let longest = longest_gap.max(first - seconds_of_micros(sent_us));
+            let longest = longest_gap.max(passage.first - passage.sent);
             self.longest_silence = self.longest_silence.max(longest);
         }
-        let opens = record.turn <= Some(1);
         let knows_its_turns = record.turn.is_none() || record.asked.turns.is_some();
-        if opens && knows_its_turns && outcome != Outcome::Unsent {
+        if passage.opens && knows_its_turns && passage.ending != Ending::Unsent {
             self.planned_turns += f64::from(record.asked.turns.unwrap_or(1));
             self.conversations += 1.0;
         }
         self.latest_turn = self.latest_turn.max(record.turn.unwrap_or(1));
-        let shows_tpot = delivery != Delivery::Held && record.unseen != Some(Unseen::Tokens);
-        let gaps = record.events_us.len().saturating_sub(1) as f64;
-        self.passages.push(Passage {
-            planned: seconds_of_micros(record.planned_us),
-            sent: seconds_of_micros(sent_us),
-            first,
-            last,
-            ended: seconds_of_micros(record.ended_us),
-            tokens: record.output_tokens.unwrap_or(0) as f32,
-            input: record.input_tokens.unwrap_or(0) as f32,
-            tpot_ms: shows_tpot.then(|| record.tpot_ms().unwrap_or(0.0) as f32),
-            gap: ratio(last - first, gaps).unwrap_or(0.0) as f32,
-            limit: record.asked.output_tokens.map_or(f32::INFINITY, |limit| limit as f32),
-            outcome,
-            delivery,
-            phase: record.phase,
-            opens,
-            is_uncounted: outcome == Outcome::CutOff && record.event_tokens.is_none(),
-        });
+        self.passages.push(passage);
     }
 
+    /// Estimates the tokens of the replies that were cut off before the server's count came.
     pub fn count_cut_off_tokens(&mut self, tokens_per_event: f64) {
         for passage in self.passages.iter_mut().filter(|passage| passage.is_uncounted) {
             passage.tokens *= tokens_per_event as f32;
@@ -187,7 +218,7 @@ impl Flow {
     }
 
     pub fn succeeded(&self) -> impl DoubleEndedIterator<Item = &Passage> {
-        self.passages.iter().filter(|passage| passage.outcome == Outcome::Ok)
+        self.passages.iter().filter(|passage| passage.ending == Ending::Ok)
     }
 
     pub fn turns_per_job(&self) -> f64 {
@@ -207,7 +238,7 @@ impl Flow {
 
     /// The share of the measured requests that had hung when they were cut off.
     pub fn hung_share(&self) -> f64 {
-        let cut_off = self.measured().filter(|passage| passage.outcome == Outcome::CutOff);
+        let cut_off = self.measured().filter(|passage| passage.ending == Ending::CutOff);
         let hung = cut_off.filter(|passage| self.has_hung(passage)).count();
         ratio(hung as f64, self.measured().count() as f64).unwrap_or(0.0)
     }
@@ -239,22 +270,25 @@ impl Flow {
     /// The tokens of a reply. Long ones are the likeliest to be cut off, so those count for as far
     /// as they got, by Kaplan and Meier's estimate.
     pub fn reply_length(&self, load: &Load) -> Option<Typical> {
-        let mut lengths: Vec<(f32, bool)> = self
-            .of_full_length(load)
-            .map(|passage| (passage.tokens, passage.outcome == Outcome::CutOff))
-            .collect();
-        lengths.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        let length_of = |passage: &Passage| ReplyLength {
+            tokens: passage.tokens,
+            was_cut_off: passage.ending == Ending::CutOff,
+        };
+        let mut lengths: Vec<ReplyLength> = self.of_full_length(load).map(length_of).collect();
+        lengths.sort_unstable_by(|a, b| {
+            a.tokens.total_cmp(&b.tokens).then(a.was_cut_off.cmp(&b.was_cut_off))
+        });
         let mut mean = 0.0;
         let mut share_longer = 1.0;
         let mut reached = 0.0;
-        for (place, &(tokens, was_cut_off)) in lengths.iter().enumerate() {
-            mean += share_longer * (f64::from(tokens) - reached);
-            reached = tokens.into();
-            if !was_cut_off {
+        for (place, length) in lengths.iter().enumerate() {
+            mean += share_longer * (f64::from(length.tokens) - reached);
+            reached = length.tokens.into();
+            if !length.was_cut_off {
                 share_longer *= 1.0 - 1.0 / (lengths.len() - place) as f64;
             }
         }
-        let whole = lengths.iter().filter(|length| !length.1).map(|length| length.0);
+        let whole = lengths.iter().filter(|length| !length.was_cut_off).map(|length| length.tokens);
         Some(Typical { mean, ..typical(whole)? })
     }
 

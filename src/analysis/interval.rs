@@ -11,11 +11,21 @@ const T: [f64; 15] = [
 /// What it tends to.
 const NORMAL: f64 = 1.96;
 
-/// A mean, its squared standard error, and the degrees of freedom of that.
+/// It takes this many units to show any spread.
+pub const FEWEST_UNITS: usize = 2;
+
+/// A mean, and how well it is known.
 #[derive(Clone, Copy, Debug)]
 pub struct Mean {
     pub value: f64,
-    error: Option<(f64, f64)>,
+    error: Option<SquaredError>,
+}
+
+/// The square of a standard error, and its degrees of freedom.
+#[derive(Clone, Copy, Debug)]
+struct SquaredError {
+    value: f64,
+    freedom: f64,
 }
 
 impl Mean {
@@ -23,29 +33,28 @@ impl Mean {
     pub fn of(units: &[f64], fewest: usize) -> Option<Self> {
         let count = units.len() as f64;
         let value = ratio(units.iter().sum(), count).filter(|value| value.is_finite())?;
-        let variance =
-            || units.iter().map(|unit| (unit - value).powi(2)).sum::<f64>() / (count - 1.0);
-        Some(Self {
-            value,
-            error: (units.len() >= fewest.max(2)).then(|| (variance() / count, count - 1.0)),
-        })
+        if units.len() < fewest.max(FEWEST_UNITS) {
+            return Some(Self { value, error: None });
+        }
+        let freedom = count - 1.0;
+        let variance = units.iter().map(|unit| (unit - value).powi(2)).sum::<f64>() / freedom;
+        Some(Self { value, error: Some(SquaredError { value: variance / count, freedom }) })
     }
 
+    /// The same error, around another value.
     pub fn at(self, value: f64) -> Self {
         Self { value, ..self }
     }
 
-    /// The difference of two independent means, with Welch's degrees of freedom.
+    /// The difference of two independent means.
     pub fn minus(self, other: Self) -> Self {
-        let welch = |((a, a_freedom), (b, b_freedom)): ((f64, f64), (f64, f64))| {
-            (a + b, ((a + b).powi(2) / (a * a / a_freedom + b * b / b_freedom)).max(1.0))
-        };
-        Self { value: self.value - other.value, error: self.error.zip(other.error).map(welch) }
+        let error = self.error.zip(other.error).map(|(ours, theirs)| ours.plus(theirs));
+        Self { value: self.value - other.value, error }
     }
 
     /// Half the width of the interval.
     pub fn margin(self) -> Option<f64> {
-        self.error.map(|(squared, freedom)| t(freedom) * squared.sqrt())
+        self.error.map(|error| t(error.freedom) * error.value.sqrt())
     }
 
     /// The standard error that would give the same interval if it were known exactly.
@@ -55,8 +64,9 @@ impl Mean {
 
     /// The margin of a difference of two means, each of `units` units, if each had `more`.
     pub fn margin_with(self, units: usize, more: usize) -> Option<f64> {
-        let (squared, _) = self.error?;
-        Some(t((2 * more - 2) as f64) * (squared * units as f64 / more as f64).sqrt())
+        let squared = self.error?.value * units as f64 / more as f64;
+        let freedom = (2 * more - 2) as f64;
+        Some(t(freedom) * squared.sqrt())
     }
 
     /// The interval, passed through a rising function such as `exp`.
@@ -66,6 +76,15 @@ impl Mean {
             low: self.margin().map(|margin| back(self.value - margin)),
             high: self.margin().map(|margin| back(self.value + margin)),
         }
+    }
+}
+
+impl SquaredError {
+    /// That of a sum or a difference, with Welch's degrees of freedom.
+    fn plus(self, other: Self) -> Self {
+        let value = self.value + other.value;
+        let part = |error: Self| error.value * error.value / error.freedom;
+        Self { value, freedom: (value.powi(2) / (part(self) + part(other))).max(1.0) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Lengths that are drawn from a range or a mix. What they are in the long run is known, so a
 //! sample that happens to lack the long ones need not pass for the workload.
 
-use super::flow::{Flow, Outcome};
+use super::flow::{Ending, Flow};
 use crate::model::length::Length;
 use crate::model::work::{Cache, Work};
 
@@ -21,11 +21,6 @@ pub struct Mixes {
     pub replies: Option<Mix>,
 }
 
-fn mix(length: Option<&Length>) -> Option<Mix> {
-    let varied = length.filter(|length| !length.is_fixed())?;
-    Some(Mix { mean: varied.mean(), most: varied.most().into() })
-}
-
 impl Mixes {
     pub fn asked(work: &Work) -> Self {
         if work.trace().is_some() {
@@ -34,19 +29,16 @@ impl Mixes {
         let is_synthetic = work.dataset().is_none();
         // A later turn carries the earlier ones, and a warm cache repeats a few prompts.
         let prompts_are_drawn = is_synthetic && work.turns <= Some(1) && work.cache != Cache::Warm;
+        let replies_are_forced = is_synthetic || work.ignore_eos;
         Self {
-            prompts: if prompts_are_drawn { mix(work.input_tokens()) } else { None },
-            replies: if is_synthetic || work.ignore_eos {
-                mix(work.output_tokens.as_ref())
-            } else {
-                None
-            },
+            prompts: if prompts_are_drawn { Mix::of(work.input_tokens()) } else { None },
+            replies: if replies_are_forced { Mix::of(work.output_tokens.as_ref()) } else { None },
         }
     }
 
     /// Those that the server kept to.
     pub fn of(flow: &Flow) -> Self {
-        let finished = || flow.measured().filter(|passage| passage.outcome == Outcome::Ok);
+        let finished = || flow.measured().filter(|passage| passage.ending == Ending::Ok);
         let whole = finished().filter(|passage| passage.tokens == passage.limit).count();
         let was_obeyed = whole as f64 >= OBEYED * finished().count() as f64;
         Self { replies: if was_obeyed { flow.asked.replies } else { None }, ..flow.asked }
@@ -54,6 +46,12 @@ impl Mixes {
 }
 
 impl Mix {
+    /// None for a length that does not vary.
+    fn of(length: Option<&Length>) -> Option<Self> {
+        let varied = length.filter(|length| !length.is_fixed())?;
+        Some(Self { mean: varied.mean(), most: varied.most().into() })
+    }
+
     /// How many times as long as any of these a length may be; at least 1.
     pub fn beyond(self, seen: impl Iterator<Item = f32>) -> f64 {
         (self.most / f64::from(seen.fold(1.0, f32::max))).max(1.0)

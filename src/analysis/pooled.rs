@@ -3,6 +3,9 @@
 use crate::model::results::distribution::{Distribution, ratio};
 use hdrhistogram::Histogram;
 
+/// These keep percentiles within 0.1%.
+const SIGNIFICANT_DIGITS: u8 = 3;
+
 /// Values too many to keep, in thousandths of their unit. Percentiles are within 0.1%; the mean
 /// and the maximum are exact.
 pub struct Pooled {
@@ -14,7 +17,8 @@ pub struct Pooled {
 impl Default for Pooled {
     fn default() -> Self {
         Self {
-            histogram: Histogram::new(3).expect("three digits are a valid precision"),
+            histogram: Histogram::new(SIGNIFICANT_DIGITS)
+                .expect("three digits are a valid precision"),
             sum: 0.0,
             max: 0,
         }
@@ -31,15 +35,16 @@ impl Pooled {
 
     pub fn distribution(&self) -> Option<Distribution> {
         let count = self.histogram.len();
-        let at = |share: f64| {
-            let value = self.histogram.lowest_equivalent(self.histogram.value_at_quantile(share));
-            (if share < 1.0 { value } else { self.max }) as f64 / 1e3
-        };
-        Some(Distribution::new(
-            count,
-            ratio(self.sum / 1e3, count as f64)?,
-            self.histogram.stdev() / 1e3,
-            at,
-        ))
+        let mean = ratio(self.sum / 1e3, count as f64)?;
+        let std = self.histogram.stdev() / 1e3;
+        Some(Distribution::new(count, mean, std, |share| self.thousandths_at(share) as f64 / 1e3))
+    }
+
+    fn thousandths_at(&self, share: f64) -> u64 {
+        if share < 1.0 {
+            self.histogram.lowest_equivalent(self.histogram.value_at_quantile(share))
+        } else {
+            self.max
+        }
     }
 }

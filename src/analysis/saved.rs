@@ -1,7 +1,9 @@
 //! Analysing a cell from its files, as a run and `inferload report` both do.
 
+use super::{gpu, warning};
 use crate::model::folder::CellFile;
 use crate::model::results::cell::CellResult;
+use crate::model::results::detail::Bin;
 use crate::store::{Folder, lines};
 use anyhow::Result;
 
@@ -11,21 +13,29 @@ pub fn analyse(folder: &Folder, cell: &CellFile, out: Option<&Folder>) -> Result
     lines::read(&folder.samples_path(&cell.id), |sample| samples.push(sample))?;
     let mut cell = cell.clone();
     if let Some(gpus) = &mut cell.gpus {
-        super::gpu::keep_the_servers(gpus, &mut samples);
+        gpu::keep_the_servers(gpus, &mut samples);
     }
     let mut result =
         super::cell(&cell, samples, |each| lines::read(&folder.requests_path(&cell.id), each))?;
-    if cell.started_at.is_some() {
-        result.warnings.extend(cell.gpu_error.as_deref().map(super::warning::gpus_not_found));
+    if let Some(reason) = &cell.gpu_error
+        && cell.started_at.is_some()
+    {
+        result.warnings.push(warning::gpus_not_found(reason));
     }
-    if let Some(out) = out.filter(|_| !result.detail.series.is_empty()) {
-        let lines = result
-            .detail
-            .series
-            .iter()
-            .map(|bin| Ok(serde_json::to_string(bin)? + "\n"))
-            .collect::<Result<String>>()?;
-        out.write(format!("cells/{}/series.jsonl", cell.id), lines.as_bytes())?;
+    if let Some(out) = out {
+        save_series(out, &cell.id, &result.detail.series)?;
     }
     Ok(result)
+}
+
+fn save_series(out: &Folder, cell_id: &str, series: &[Bin]) -> Result<()> {
+    if series.is_empty() {
+        return Ok(());
+    }
+    let mut lines = String::new();
+    for bin in series {
+        lines += &serde_json::to_string(bin)?;
+        lines.push('\n');
+    }
+    out.write(format!("cells/{cell_id}/series.jsonl"), lines.as_bytes())
 }

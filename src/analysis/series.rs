@@ -2,92 +2,121 @@
 
 use crate::model::record::{Phase, Record};
 use crate::model::results::detail::Bin;
-use crate::model::results::distribution::Gauge;
+use crate::model::results::distribution::mean;
 use crate::model::sample::{Quantity, Sample};
 
+/// The narrowest bin. Wider ones are 2, 5, 10, 20… times this.
+const NARROWEST_US: u64 = 100_000;
+/// Widths are tried over this many powers of ten, which is as far as a `u64` goes.
+const DECADES: u32 = 13;
+const SECOND_US: u64 = 1_000_000;
+
+/// A longer cell has wider bins, so that its series stays small.
 const MOST_BINS: u64 = 300;
+/// A bin should hold many steps, so only a cell that needs fewer than this has bins under a second.
+const MOST_NARROW_BINS: u64 = 40;
 
 pub struct Binning {
     width_us: u64,
     end_us: u64,
+    /// Until `finish`, each one's `in_flight` is the seconds that requests spent in it.
     bins: Vec<Bin>,
 }
 
 impl Binning {
     pub fn new(end_us: u64) -> Self {
-        let round_widths =
-            (0..13).flat_map(|power| [1, 2, 5].map(|digit| digit * 100_000 * 10u64.pow(power)));
-        // Whole seconds unless the cell is short, since a bin should hold many steps.
-        let mut fitting = round_widths
-            .filter(|width| end_us / width < if *width < 1_000_000 { 40 } else { MOST_BINS });
-        let width_us = fitting.next().unwrap_or(end_us);
+        let width_us = bin_width(end_us);
         Self { width_us, end_us, bins: vec![Bin::default(); end_us.div_ceil(width_us) as usize] }
-    }
-
-    fn bin(&mut self, at_us: u64) -> Option<&mut Bin> {
-        let last = self.bins.len().checked_sub(1)?;
-        self.bins.get_mut(last.min((at_us / self.width_us) as usize))
     }
 
     /// `tokens` is what the request adds to throughput.
     pub fn add(&mut self, record: &Record, tokens: f64) {
         let Some(sent) = record.sent_us else { return };
-        let (width, ended) = (self.width_us, record.ended_us);
-        for start in (sent / width * width..ended).step_by(width as usize) {
-            self.bin(start).into_iter().for_each(|bin| {
-                bin.in_flight +=
-                    ended.min(start.saturating_add(width)).saturating_sub(sent.max(start)) as f64
-                        / 1e6
-            });
-        }
-        let mut count = |at_us: u64, tokens: f64| {
-            self.bin(at_us).into_iter().for_each(|bin| {
-                *if record.phase == Phase::Measure {
-                    &mut bin.output_tokens
-                } else {
-                    &mut bin.warmup_tokens
-                } += tokens
-            });
-        };
+        self.add_time_in_flight(sent, record.ended_us);
         if record.events_us.is_empty() {
-            count(ended, tokens);
+            self.add_tokens(record.phase, record.ended_us, tokens);
         } else if tokens > 0.0 {
-            record
-                .events_us
-                .iter()
-                .zip(record.tokens_by_event(tokens))
-                .for_each(|(&at, tokens)| count(sent.saturating_add(at), tokens));
+            for (&after, tokens) in record.events_us.iter().zip(record.tokens_by_event(tokens)) {
+                self.add_tokens(record.phase, sent.saturating_add(after), tokens);
+            }
         }
     }
 
     /// `samples` are in order of time.
     pub fn finish(mut self, samples: &[Sample]) -> Vec<Bin> {
-        for (bin, start) in self.bins.iter_mut().zip((0..).step_by(self.width_us as usize)) {
+        let samples_until = |time: u64| samples.partition_point(|sample| sample.at_us <= time);
+        let starts = (0..).step_by(self.width_us as usize);
+        for (bin, start) in self.bins.iter_mut().zip(starts) {
             let end = self.end_us.min(self.width_us.saturating_add(start));
-            let within = &samples[samples.partition_point(|sample| sample.at_us <= start)
-                ..samples.partition_point(|sample| sample.at_us <= end)];
-            let mean = |value: &dyn Fn(&Sample) -> Option<f64>| {
-                Gauge::of(within.iter().filter_map(value)).map(|level| level.mean)
-            };
-            let engine = |name| mean(&|sample| sample.engine.as_ref()?.get(name));
-            (bin.start_s, bin.duration_s) = (start as f64 / 1e6, (end - start) as f64 / 1e6);
+            bin.start_s = start as f64 / 1e6;
+            bin.duration_s = (end - start) as f64 / 1e6;
             bin.tokens_per_s = (bin.output_tokens + bin.warmup_tokens) / bin.duration_s;
             bin.in_flight /= bin.duration_s;
-            (bin.running, bin.waiting, bin.kv_usage) =
-                (engine(Quantity::RUNNING), engine(Quantity::WAITING), engine(Quantity::KV_USAGE));
-            bin.gpu_utilization = mean(&|sample| {
-                Gauge::of(sample.gpus.iter().filter_map(|gpu| gpu.utilization))
-                    .map(|level| level.mean)
-            });
-            bin.power_w = mean(&|sample| {
-                sample
-                    .gpus
-                    .iter()
-                    .map(|gpu| gpu.power_w)
-                    .sum::<Option<f64>>()
-                    .filter(|_| !sample.gpus.is_empty())
-            });
+            add_readings(bin, &samples[samples_until(start)..samples_until(end)]);
         }
         self.bins
     }
+
+    fn add_time_in_flight(&mut self, sent: u64, ended: u64) {
+        let width = self.width_us;
+        let first_start = sent / width * width;
+        for start in (first_start..ended).step_by(width as usize) {
+            let end = start.saturating_add(width);
+            let overlap_us = ended.min(end).saturating_sub(sent.max(start));
+            if let Some(bin) = self.bin_at(start) {
+                bin.in_flight += overlap_us as f64 / 1e6;
+            }
+        }
+    }
+
+    fn add_tokens(&mut self, phase: Phase, at_us: u64, tokens: f64) {
+        let Some(bin) = self.bin_at(at_us) else { return };
+        match phase {
+            Phase::Measure => bin.output_tokens += tokens,
+            Phase::Warmup => bin.warmup_tokens += tokens,
+        }
+    }
+
+    /// A time past the end falls in the last bin.
+    fn bin_at(&mut self, at_us: u64) -> Option<&mut Bin> {
+        let last = self.bins.len().checked_sub(1)?;
+        self.bins.get_mut(last.min((at_us / self.width_us) as usize))
+    }
+}
+
+/// The narrowest round width that does not make too many bins.
+fn bin_width(end_us: u64) -> u64 {
+    for decade in 0..DECADES {
+        for digit in [1, 2, 5] {
+            let width = digit * NARROWEST_US * 10u64.pow(decade);
+            let most = if width < SECOND_US { MOST_NARROW_BINS } else { MOST_BINS };
+            if end_us / width < most {
+                return width;
+            }
+        }
+    }
+    end_us
+}
+
+/// Gives a bin the means of the samples that were taken during it.
+fn add_readings(bin: &mut Bin, samples: &[Sample]) {
+    let of_engine =
+        |name| mean(samples.iter().filter_map(|sample| sample.engine.as_ref()?.get(name)));
+    bin.running = of_engine(Quantity::RUNNING);
+    bin.waiting = of_engine(Quantity::WAITING);
+    bin.kv_usage = of_engine(Quantity::KV_USAGE);
+    bin.gpu_utilization = mean(samples.iter().filter_map(mean_utilization));
+    bin.power_w = mean(samples.iter().filter_map(total_power));
+}
+
+fn mean_utilization(sample: &Sample) -> Option<f64> {
+    mean(sample.gpus.iter().filter_map(|gpu| gpu.utilization))
+}
+
+/// None unless there are GPUs, and every one gave its power.
+fn total_power(sample: &Sample) -> Option<f64> {
+    if sample.gpus.is_empty() {
+        return None;
+    }
+    sample.gpus.iter().map(|gpu| gpu.power_w).sum()
 }

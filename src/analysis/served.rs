@@ -25,7 +25,14 @@ struct Corner {
     replies_per_s: f64,
 }
 
+impl Corner {
+    fn moved_to(self, at: f64) -> Self {
+        Self { at, replies: self.replies + self.replies_per_s * (at - self.at), ..self }
+    }
+}
+
 pub struct Served {
+    /// In order of time.
     corners: Vec<Corner>,
     pub reply_length: Typical,
     pub prompt_length: Option<Typical>,
@@ -49,7 +56,7 @@ impl Served {
 
     /// A prompt counts at its first token, and a reply evenly from then to its last.
     fn new(flow: &Flow, prompt_length: Option<Typical>, reply_length: Typical) -> Self {
-        let mut corners = Vec::new();
+        let mut changes = Vec::new();
         for passage in flow.passages.iter().filter(|passage| passage.was_served()) {
             let prompts = match prompt_length {
                 Some(usual) if passage.input > 0.0 => f64::from(passage.input) / usual.mean,
@@ -59,23 +66,15 @@ impl Served {
             let first = Corner { at: passage.first, prompts, ..Corner::default() };
             let decoding = passage.last - passage.first;
             if decoding < INSTANT {
-                corners.push(Corner { replies, ..first });
+                changes.push(Corner { replies, ..first });
             } else {
                 let replies_per_s = replies / decoding;
-                corners.push(Corner { replies_per_s, ..first });
+                changes.push(Corner { replies_per_s, ..first });
                 let last = Corner { at: passage.last, ..Corner::default() };
-                corners.push(Corner { replies_per_s: -replies_per_s, ..last });
+                changes.push(Corner { replies_per_s: -replies_per_s, ..last });
             }
         }
-        corners.sort_by(|a, b| a.at.total_cmp(&b.at));
-        let mut total = Corner::default();
-        for corner in &mut corners {
-            total = total.moved_to(corner.at);
-            total.prompts += corner.prompts;
-            total.replies += corner.replies;
-            total.replies_per_s += corner.replies_per_s;
-            *corner = total;
-        }
+        let corners = running_totals(changes);
         Self { corners, reply_length, prompt_length, drafting_error: flow.drafting_error() }
     }
 
@@ -103,8 +102,16 @@ impl Served {
     }
 }
 
-impl Corner {
-    fn moved_to(self, at: f64) -> Self {
-        Self { at, replies: self.replies + self.replies_per_s * (at - self.at), ..self }
+/// Puts changes in order of time, and replaces each with the total up to and including it.
+fn running_totals(mut corners: Vec<Corner>) -> Vec<Corner> {
+    corners.sort_by(|a, b| a.at.total_cmp(&b.at));
+    let mut total = Corner::default();
+    for corner in &mut corners {
+        total = total.moved_to(corner.at);
+        total.prompts += corner.prompts;
+        total.replies += corner.replies;
+        total.replies_per_s += corner.replies_per_s;
+        *corner = total;
     }
+    corners
 }

@@ -1,14 +1,16 @@
 //! Whether a load meets its limits: not only in these requests, but if it went on.
 
-use super::flow::{Delivery, Flow, Outcome, Passage};
+use super::flow::{Delivery, Ending, Flow, Passage};
 use super::mix::{Mix, Mixes};
 use super::tail::Tail;
+use super::window::CELL_OVER_FILLING;
 use crate::model::goals::{Latency, Objective};
 use crate::model::load::{Arrival, Load};
 use crate::model::results::distribution::ratio;
 use crate::model::results::slo::{ObjectiveReport, SloReport};
 use crate::model::results::verdict::{Doubt, TOLERANCE, Verdict};
 use crate::model::time;
+use std::slice;
 
 /// A request that was cut off is in doubt if it had taken this much longer than any that finished.
 const OUTLASTED: f64 = 1.1;
@@ -35,6 +37,7 @@ enum Observed {
     TooYoung,
 }
 
+/// Judges a cell's requests against one limit.
 struct Judge<'a> {
     flow: &'a Flow,
     load: &'a Load,
@@ -42,6 +45,15 @@ struct Judge<'a> {
     limit: f64,
     /// The longest that a finished request took.
     longest: f64,
+}
+
+/// How many requests were within the limits, and how many were not.
+#[derive(Default)]
+struct Judged {
+    within: f64,
+    finished_within: f64,
+    missed: f64,
+    in_doubt: f64,
 }
 
 /// `seconds` is the cell's duration, and `caution` how many standard errors to allow for.
@@ -71,29 +83,27 @@ pub fn report(
     })
 }
 
-#[derive(Default)]
-struct Judged {
-    within: f64,
-    finished_within: f64,
-    missed: f64,
-    in_doubt: f64,
-}
-
 impl Judged {
     fn add(&mut self, passage: &Passage, judges: &[Judge]) {
-        let readings = || judges.iter().map(|judge| (judge.read(passage), judge.limit));
-        if readings().any(|read| matches!(read, (Observed::Took(time), limit) if time > limit)) {
+        let readings = || judges.iter().map(|judge| judge.read(passage));
+        if judges.iter().any(|judge| judge.finds_a_miss(passage)) {
             self.missed += 1.0;
-        } else if readings().any(|(reading, _)| matches!(reading, Observed::InDoubt(_))) {
+        } else if readings().any(|reading| matches!(reading, Observed::InDoubt(_))) {
             self.in_doubt += 1.0;
-        } else if readings().all(|(reading, _)| reading != Observed::TooYoung) {
+        } else if readings().all(|reading| reading != Observed::TooYoung) {
             self.within += 1.0;
-            self.finished_within += f64::from(passage.outcome == Outcome::Ok);
+            if passage.ending == Ending::Ok {
+                self.finished_within += 1.0;
+            }
         }
     }
 
     fn attainment(&self) -> Option<f64> {
-        ratio(self.within, self.within + self.missed + self.in_doubt)
+        ratio(self.within, self.total())
+    }
+
+    fn total(&self) -> f64 {
+        self.within + self.missed + self.in_doubt
     }
 }
 
@@ -108,11 +118,11 @@ impl<'a> Judge<'a> {
     /// The latency of a request, or if it did not get that far, the least that it would have been.
     fn so_far(&self, passage: &Passage) -> f64 {
         let origin = if self.load.is_open() { passage.planned } else { passage.sent };
-        match (self.objective.metric, passage.outcome) {
+        match (self.objective.metric, passage.ending) {
             (Latency::Ttft, _) => passage.first - origin,
-            (Latency::E2e, Outcome::Ok) => passage.last - origin,
+            (Latency::E2e, Ending::Ok) => passage.last - origin,
             (Latency::E2e, _) => passage.ended - origin,
-            (Latency::Tpot, Outcome::Ok) => passage.tpot_ms.map_or(0.0, f64::from) / 1e3,
+            (Latency::Tpot, Ending::Ok) => passage.tpot_ms.map_or(0.0, f64::from) / 1e3,
             // As if all its other tokens had then come at once.
             (Latency::Tpot, _) => (passage.ended - passage.first) / f64::from(passage.limit),
         }
@@ -125,7 +135,7 @@ impl<'a> Judge<'a> {
             Observed::Took(f64::INFINITY)
         } else if metric == Latency::Tpot && passage.tpot_ms.is_none() {
             Observed::InDoubt(Doubt::NoTpot)
-        } else if passage.outcome == Outcome::Ok || time > self.limit {
+        } else if passage.ending == Ending::Ok || time > self.limit {
             Observed::Took(time)
         } else if self.flow.has_hung(passage) {
             Observed::InDoubt(Doubt::Unjudged)
@@ -138,12 +148,16 @@ impl<'a> Judge<'a> {
         }
     }
 
+    fn finds_a_miss(&self, passage: &Passage) -> bool {
+        matches!(self.read(passage), Observed::Took(time) if time > self.limit)
+    }
+
     fn report(&self, caution: f64) -> ObjectiveReport {
         let mut counts = Judged::default();
         for passage in self.flow.measured() {
-            counts.add(passage, std::slice::from_ref(self));
+            counts.add(passage, slice::from_ref(self));
         }
-        let judged = counts.within + counts.missed + counts.in_doubt;
+        let judged = counts.total();
         let needed = self.objective.percentile * judged / 100.0;
         let met = if counts.within + counts.in_doubt < needed {
             if self.surely_misses(caution) {
@@ -180,7 +194,9 @@ impl<'a> Judge<'a> {
             Some(1) => 0.0,
             Some(slots) => self.flow.opened(slots),
             // A batch takes several request times to grow to its size.
-            None => self.flow.openers().next_back().map_or(0.0, |last| last.planned / 3.0),
+            None => {
+                self.flow.openers().next_back().map_or(0.0, |last| last.planned / CELL_OVER_FILLING)
+            }
         }
     }
 
@@ -204,17 +220,15 @@ impl<'a> Judge<'a> {
         let is_random = self.load.is_open() && self.load.arrival() != Some(Arrival::Constant);
         let unseen = if is_random { UNSEEN_TAIL_OF_RANDOM_ARRIVALS } else { UNSEEN_TAIL };
         let loaded = self.tail(f64::INFINITY, |passage| (from..=until).contains(&passage.sent));
-        let (bound, doubt) = if loaded.len() >= FEWEST_UNDER_LOAD {
-            (loaded.upper_bound(caution, unseen), Doubt::TooClose)
-        } else {
-            let all = self.tail(f64::INFINITY, |_| true);
-            (EASY_TIME_MARGIN * all.upper_bound(caution, unseen), Doubt::TooShort)
+        let verdict = |bound: f64, doubt| {
+            let is_within = bound * self.unseen_lengths() <= self.limit * (1.0 + TOLERANCE);
+            if is_within { Verdict::Yes } else { Verdict::Unknown(doubt) }
         };
-        if bound * self.unseen_lengths() <= self.limit * (1.0 + TOLERANCE) {
-            Verdict::Yes
-        } else {
-            Verdict::Unknown(doubt)
+        if loaded.len() >= FEWEST_UNDER_LOAD {
+            return verdict(loaded.upper_bound(caution, unseen), Doubt::TooClose);
         }
+        let all = self.tail(f64::INFINITY, |_| true);
+        verdict(EASY_TIME_MARGIN * all.upper_bound(caution, unseen), Doubt::TooShort)
     }
 
     /// How many times as long the latency could be, for lengths of a mix that were never drawn.

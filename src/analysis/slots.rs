@@ -1,10 +1,11 @@
 //! Inferring a server's limit on running requests from how many streams make tokens at once.
 
 use super::flow::{Delivery, Flow, Passage};
-use crate::model::results::distribution::ratio;
+use crate::model::results::distribution::mean;
+use itertools::Itertools;
 
 /// A limit shows only if this many times as many requests were in flight.
-const OVERSUBSCRIBED: f64 = 1.1;
+pub const OVERSUBSCRIBED: f64 = 1.1;
 /// At a limit, the streams stay near it, which is within this share of it or one fewer...
 const NEAR: f64 = 0.8;
 /// ...for this share of the time while requests are still to start.
@@ -19,10 +20,26 @@ const FEWEST_STEPS: f64 = 8.0;
 /// The share of replies that may have been held on the way, without hiding how many ran.
 const MOST_HELD: f64 = 0.05;
 
+/// One stream's end and the next one's start can be stamped in either order, so a stream counts
+/// from this share of a step after its first token, to as long before its last.
+const EDGE_MARGIN: f64 = 0.25;
+
+/// A stream's start or its end.
+struct Edge {
+    at: f64,
+    change: isize,
+}
+
+/// The number of streams from this time until the next.
+struct Stretch {
+    from: f64,
+    streams: usize,
+}
+
 /// How many streams were making tokens at each time.
 pub struct Occupancy {
-    /// In order: a time, and the streams from then on.
-    changes: Vec<(f64, usize)>,
+    /// In order of time.
+    stretches: Vec<Stretch>,
     /// Each stream's first token, in order.
     firsts: Vec<f64>,
     first_send: f64,
@@ -40,21 +57,7 @@ impl Occupancy {
         if held as f64 > MOST_HELD * served().count() as f64 {
             return None;
         }
-        // One stream's end and the next one's start can be stamped in either order, so a stream
-        // counts from a little after its first token to a little before its last.
-        let edges = |passage: &Passage| {
-            let margin = f64::from(passage.gap) / 4.0;
-            [(passage.first + margin, 1), (passage.last - margin, -1)]
-        };
-        let streams = served().filter(|passage| passage.gap > 0.0);
-        let mut edges: Vec<(f64, isize)> = streams.flat_map(edges).collect();
-        edges.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-        let mut streams: usize = 0;
-        let mut changes = Vec::with_capacity(edges.len());
-        for (at, change) in edges {
-            streams = streams.saturating_add_signed(change);
-            changes.push((at, streams));
-        }
+        let stretches = stretches(served());
         let mut firsts: Vec<f64> = served().map(|passage| passage.first).collect();
         firsts.sort_unstable_by(f64::total_cmp);
         let first_send = served().map(|passage| passage.sent).reduce(f64::min)?;
@@ -68,12 +71,12 @@ impl Occupancy {
         let decoding = mean(measured.map(|passage| passage.last - passage.first))?;
         let may_show_a_limit =
             queueing > STEPS_WITHOUT_A_QUEUE * step && decoding >= FEWEST_STEPS * step;
-        Some(Self { changes, firsts, first_send, opening_step, may_show_a_limit })
+        Some(Self { stretches, firsts, first_send, opening_step, may_show_a_limit })
     }
 
     /// The most streams that really ran together.
     pub fn most(&self) -> u64 {
-        self.changes.iter().map(|&(_, streams)| streams as u64).max().unwrap_or(0)
+        self.stretches.iter().map(|stretch| stretch.streams as u64).max().unwrap_or(0)
     }
 
     /// The limit, if `in_flight` requests were offered and the streams kept to a lower ceiling.
@@ -88,7 +91,8 @@ impl Occupancy {
         // Prefill that goes in chunks is quicker at first only because the steps are still short.
         let opening_pace = (filled - self.first_send) / ceiling as f64 / self.opening_step.min(1.0);
         let later_pace = (self.firsts.last()? - filled) / later_starts as f64;
-        let near = ((NEAR * ceiling as f64) as usize).clamp(1, (ceiling - 1).max(1));
+        let one_fewer = (ceiling - 1).max(1);
+        let near = ((NEAR * ceiling as f64) as usize).clamp(1, one_fewer);
         let is_limit =
             self.share_of_time_with(near) >= MOSTLY && opening_pace < OPENING_PACE * later_pace;
         is_limit.then_some(ceiling as u64)
@@ -98,14 +102,28 @@ impl Occupancy {
     fn share_of_time_with(&self, streams: usize) -> f64 {
         let last_start = self.firsts[self.firsts.len() - 1];
         let mut time = 0.0;
-        for pair in self.changes.windows(2).filter(|pair| pair[0].1 >= streams) {
-            time += pair[1].0.min(last_start) - pair[0].0.min(last_start);
+        for (stretch, next) in self.stretches.iter().tuple_windows() {
+            if stretch.streams >= streams {
+                time += next.from.min(last_start) - stretch.from.min(last_start);
+            }
         }
         time / (last_start - self.firsts[0])
     }
 }
 
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    ratio(sum, count)
+fn stretches<'a>(served: impl Iterator<Item = &'a Passage>) -> Vec<Stretch> {
+    let mut edges = Vec::new();
+    for passage in served.filter(|passage| passage.gap > 0.0) {
+        let margin = f64::from(passage.gap) * EDGE_MARGIN;
+        edges.push(Edge { at: passage.first + margin, change: 1 });
+        edges.push(Edge { at: passage.last - margin, change: -1 });
+    }
+    edges.sort_unstable_by(|a, b| a.at.total_cmp(&b.at).then(a.change.cmp(&b.change)));
+    let mut streams: usize = 0;
+    let mut stretches = Vec::with_capacity(edges.len());
+    for edge in edges {
+        streams = streams.saturating_add_signed(edge.change);
+        stretches.push(Stretch { from: edge.at, streams });
+    }
+    stretches
 }

@@ -6,6 +6,61 @@ use crate::model::results::engine::EngineReport;
 use crate::model::results::speculation::Speculation;
 use crate::model::sample::Quantity;
 
+/// The sum of requests' own statistics.
+#[derive(Default)]
+pub struct DraftTally {
+    drafted: u64,
+    accepted: u64,
+    histogram: Vec<u64>,
+    /// Some request drafted without saying in how many steps.
+    steps_unknown: bool,
+}
+
+impl DraftTally {
+    pub fn add(&mut self, drafts: &Drafts) {
+        self.drafted += u64::from(drafts.drafted);
+        self.accepted += u64::from(drafts.accepted);
+        self.steps_unknown |= drafts.drafted > 0 && drafts.histogram.is_empty();
+        self.histogram.resize(self.histogram.len().max(drafts.histogram.len()), 0);
+        for (sum, &steps) in self.histogram.iter_mut().zip(&drafts.histogram) {
+            *sum += u64::from(steps);
+        }
+    }
+
+    /// None if nothing was drafted.
+    pub fn speculation(&self) -> Option<Speculation> {
+        if self.drafted == 0 {
+            return None;
+        }
+        let steps_with_at_least =
+            |accepted: usize| self.histogram[accepted..].iter().sum::<u64>() as f64;
+        let steps = if self.steps_unknown { None } else { Some(steps_with_at_least(0)) };
+        let by_position = (1..self.histogram.len()).map(steps_with_at_least);
+        let drafted = Some(self.drafted as f64);
+        Some(of_totals("requests", drafted, self.accepted as f64, steps, by_position))
+    }
+}
+
+/// None if the counters show no drafts.
+pub fn from_counters(engine: &EngineReport) -> Option<Speculation> {
+    let rise = |name| engine.rises.get(name);
+    let steps = rise(Quantity::DRAFT_STEPS);
+    let drafted = rise(Quantity::DRAFTED);
+    let has_drafted = steps.or(drafted).is_some_and(|count| count > 0.0);
+    if !has_drafted {
+        return None;
+    }
+    let accepted = match rise(Quantity::ACCEPTED) {
+        Some(accepted) => accepted,
+        // SGLang counts only steps. Each gives a token of its own, and so does each prefill.
+        None => (rise(Quantity::OUTPUT)? - steps? - rise(Quantity::QUEUED)?).max(0.0),
+    };
+    let by_position =
+        (0..).map_while(|position| engine.rises.part(Quantity::ACCEPTED_BY_POSITION, position));
+    Some(of_totals("counters", drafted, accepted, steps, by_position))
+}
+
+/// `by_position` has the tokens that were accepted at each position of a draft.
 fn of_totals(
     source: &'static str,
     drafted: Option<f64>,
@@ -23,55 +78,5 @@ fn of_totals(
         drafted_tokens: drafted,
         accepted_tokens: accepted,
         draft_steps: steps,
-    }
-}
-
-pub fn from_counters(engine: &EngineReport) -> Option<Speculation> {
-    let rise = |name| engine.rises.get(name);
-    let steps = rise(Quantity::DRAFT_STEPS);
-    // SGLang counts only steps. Each gives a token of its own, and so does each prefill.
-    let implied = || Some((rise(Quantity::OUTPUT)? - steps? - rise(Quantity::QUEUED)?).max(0.0));
-    let accepted = rise(Quantity::ACCEPTED)
-        .or_else(implied)
-        .filter(|_| steps.or(rise(Quantity::DRAFTED)) > Some(0.0))?;
-    let by_position =
-        (0..).map_while(|position| engine.rises.part(Quantity::ACCEPTED_BY_POSITION, position));
-    Some(of_totals("counters", rise(Quantity::DRAFTED), accepted, steps, by_position))
-}
-
-/// The sum of requests' own statistics.
-#[derive(Default)]
-pub struct DraftTally {
-    drafted: u64,
-    accepted: u64,
-    histogram: Vec<u64>,
-    /// Some request drafted without saying in how many steps.
-    steps_unknown: bool,
-}
-
-impl DraftTally {
-    pub fn add(&mut self, drafts: &Drafts) {
-        self.drafted += u64::from(drafts.drafted);
-        self.accepted += u64::from(drafts.accepted);
-        self.steps_unknown |= drafts.drafted > 0 && drafts.histogram.is_empty();
-        self.histogram.resize(self.histogram.len().max(drafts.histogram.len()), 0);
-        self.histogram
-            .iter_mut()
-            .zip(&drafts.histogram)
-            .for_each(|(sum, &steps)| *sum += u64::from(steps));
-    }
-
-    pub fn speculation(&self) -> Option<Speculation> {
-        let from = |accepted: usize| self.histogram[accepted..].iter().sum::<u64>() as f64;
-        let steps = (!self.steps_unknown).then(|| from(0));
-        (self.drafted > 0).then(|| {
-            of_totals(
-                "requests",
-                Some(self.drafted as f64),
-                self.accepted as f64,
-                steps,
-                (1..self.histogram.len()).map(from),
-            )
-        })
     }
 }

@@ -1,7 +1,7 @@
 //! Whether a cell can bear an answer. This is decided here alone, before any answer is worked out.
 
 use super::findings::set_aside;
-use super::flow::{Delivery, Flow, Outcome};
+use super::flow::{Delivery, Ending, Flow};
 use super::warning;
 use crate::model::failure::FailureKind;
 use crate::model::folder::CellStatus;
@@ -53,11 +53,11 @@ fn has_stopped_serving(flow: &Flow) -> bool {
     let mut errors = 0;
     for passage in flow.passages.iter().filter(|passage| passage.ended >= last_token) {
         let silence = passage.ended - passage.sent.max(last_token);
-        match passage.outcome {
-            Outcome::Lost => return true,
-            Outcome::Failed | Outcome::CutOff if silence > flow.hang() => return true,
+        match passage.ending {
+            Ending::Lost => return true,
+            Ending::Failed | Ending::CutOff if silence > flow.hang() => return true,
             // A request that timed out while its tokens were coming shows a server that is alive.
-            Outcome::Failed if passage.delivery == Delivery::Nothing => errors += 1,
+            Ending::Failed if passage.delivery == Delivery::Nothing => errors += 1,
             _ => {}
         }
     }
@@ -68,11 +68,12 @@ fn has_stopped_serving(flow: &Flow) -> bool {
 /// next cell tells them apart.
 pub fn set_aside_before_failed_checks(cells: &mut [CellResult]) {
     for next in 1..cells.len() {
-        let [cell, after] = &mut cells[next - 1..=next] else { continue };
+        let cell = &cells[next - 1];
+        let after = &cells[next];
         let is_same_server = cell.source == after.source && cell.labels == after.labels;
         let check_failed = after.started_at.is_none() && after.status.is_failure();
         if cell.verdicts.standing == Standing::Refused && is_same_server && check_failed {
-            set_aside(cell, Doubt::ServerStopped);
+            set_aside(&mut cells[next - 1], Doubt::ServerStopped);
         }
     }
 }

@@ -6,7 +6,7 @@
 
 use super::chance::{least_by_chance, most_by_chance};
 use super::findings::CAUTION;
-use super::flow::{Delivery, Flow, Outcome, Passage};
+use super::flow::{Delivery, Ending, Flow, Passage};
 use super::served::{Pace, Served};
 use super::window::Window;
 use crate::model::load::Load;
@@ -37,6 +37,40 @@ const FIRST_FEW: usize = 4;
 /// Rejections come in bursts, so chance moves their count further than that of single events.
 const FAILURE_MARGIN: f64 = 2.5;
 
+/// Waits and steps are taken from the first and the last of this many parts of the requests.
+const PARTS: usize = 5;
+
+/// Requests pile up if the time in flight grows by this factor with each third of the cell...
+const PILING_GROWTH: f64 = 1.3;
+/// ...while throughput grows by less than this one from the middle third to the last...
+const PILING_FLAT: f64 = 1.02;
+/// ...and stays below this share of the rate.
+const PILING_SHORTFALL: f64 = 0.95;
+/// Thirds with fewer requests than this are not compared.
+const REQUESTS_IN_A_THIRD: f64 = 20.0;
+
+struct OpenLoop<'a> {
+    flow: &'a Flow,
+    served: Served,
+    /// Requests a second, later turns included.
+    rate: f64,
+    service_time: f64,
+    last_arrival: f64,
+    caution: f64,
+}
+
+/// A time for which some request was always waiting.
+struct Queue {
+    during: Range<f64>,
+    requests: usize,
+}
+
+/// The median wait among the first fifth of the requests, and among the last.
+struct Waits {
+    early: f64,
+    late: f64,
+}
+
 /// `caution` is how many standard errors of the lengths to allow for.
 pub fn judge(flow: &Flow, load: &Load, caution: f64) -> Verdict {
     let total = flow.measured().count() as f64;
@@ -60,51 +94,12 @@ pub fn judge(flow: &Flow, load: &Load, caution: f64) -> Verdict {
     }
 }
 
-fn is_rejecting(flow: &Flow) -> bool {
-    flow.passages.iter().any(|passage| passage.outcome == Outcome::Rejected)
-}
-
 /// The share of the requests that had to queue.
 pub fn queued_share(flow: &Flow) -> f64 {
     let Some(usual_wait) = usual_wait(flow) else { return 0.0 };
     let queued =
         flow.passages.iter().filter(|passage| began(passage) - passage.planned > usual_wait);
     queued.count() as f64 / flow.passages.len() as f64
-}
-
-/// The longest that a request waits for its first token without having queued.
-fn usual_wait(flow: &Flow) -> Option<f64> {
-    let first_few: Vec<&Passage> =
-        flow.passages.iter().filter(|passage| !passage.has_failed()).take(FIRST_FEW).collect();
-    Some(QUEUED_FACTOR * median_wait(&first_few) + QUEUED_STEPS * late_step(flow)?)
-}
-
-/// The longest that steps took for any of the last fifth of the requests.
-fn late_step(flow: &Flow) -> Option<f64> {
-    let latest = flow.succeeded().rev().take(flow.passages.len().div_ceil(5));
-    latest.map(|passage| f64::from(passage.gap)).reduce(f64::max)
-}
-
-struct OpenLoop<'a> {
-    flow: &'a Flow,
-    served: Served,
-    /// Requests a second, later turns included.
-    rate: f64,
-    service_time: f64,
-    last_arrival: f64,
-    caution: f64,
-}
-
-/// When a request's wait is known to have ended. A held reply shows only the wait in the client.
-fn began(passage: &Passage) -> f64 {
-    if passage.delivery == Delivery::Held { passage.sent } else { passage.first }
-}
-
-fn median_wait(passages: &[&Passage]) -> f64 {
-    let mut waits: Vec<f64> =
-        passages.iter().map(|passage| began(passage) - passage.planned).collect();
-    waits.sort_unstable_by(f64::total_cmp);
-    quantile(&waits, 0.5)
 }
 
 impl<'a> OpenLoop<'a> {
@@ -125,7 +120,9 @@ impl<'a> OpenLoop<'a> {
     fn judge(&self) -> Verdict {
         let queues = self.queues();
         let standing = queues.iter().find(|queue| queue.end >= self.last_arrival);
-        if let Some(queue) = standing.filter(|_| self.has_a_backlog()) {
+        if let Some(queue) = standing
+            && self.has_a_backlog()
+        {
             let pace = self.served.pace(queue);
             if self.at_most(pace) < KEEPS_UP {
                 return Verdict::No;
@@ -140,14 +137,13 @@ impl<'a> OpenLoop<'a> {
         }
         // A lull in the arrivals may have cleared such a queue, or the server may have sped up.
         let fell_short = |queue: &Range<f64>| {
-            queue.end - queue.start >= LONG_SPAN * self.last_arrival
+            queue.end < self.last_arrival
+                && queue.end - queue.start >= LONG_SPAN * self.last_arrival
                 && self.at_most(self.served.pace(queue)) < KEEPS_UP
         };
         if self.best_share() < KEEPS_UP {
             Verdict::Unknown(Doubt::TooShort)
-        } else if self.is_slipping()
-            || queues.iter().any(|queue| queue.end < self.last_arrival && fell_short(queue))
-        {
+        } else if self.is_slipping() || queues.iter().any(fell_short) {
             Verdict::Unknown(Doubt::TooClose)
         } else {
             Verdict::Yes
@@ -162,6 +158,7 @@ impl<'a> OpenLoop<'a> {
         prompts.min(replies) / self.rate
     }
 
+    /// The most of the rate that a pace can be.
     fn at_most(&self, pace: Pace) -> f64 {
         let error = self.served.sampling_error();
         let prompts = pace.prompts * (1.0 + self.allowance(error.prompts));
@@ -177,23 +174,22 @@ impl<'a> OpenLoop<'a> {
         self.flow.passages.iter().filter(|passage| !passage.has_failed())
     }
 
-    /// The usual wait among the first fifth of the requests, and among the last.
-    fn early_and_late_waits(&self) -> (f64, f64) {
+    fn waits(&self) -> Waits {
         let all: Vec<&Passage> = self.waiting().collect();
-        let fifth = all.len().div_ceil(5);
-        (median_wait(&all[..fifth]), median_wait(&all[all.len() - fifth..]))
+        let part = all.len().div_ceil(PARTS);
+        Waits { early: median_wait(&all[..part]), late: median_wait(&all[all.len() - part..]) }
     }
 
     /// Whether waits have grown, and are not just long and uneven by nature.
     fn has_a_backlog(&self) -> bool {
-        let (early, late) = self.early_and_late_waits();
+        let Waits { early, late } = self.waits();
         // An overload fills a limited queue at once, and then its waits grow no more.
         is_rejecting(self.flow) || late > QUEUED_FACTOR * early
     }
 
     /// Whether a queue may be just beginning. The best span of a slight overload can be lucky.
     fn is_slipping(&self) -> bool {
-        let (early, late) = self.early_and_late_waits();
+        let Waits { early, late } = self.waits();
         let second_half = self.served.pace(&(self.last_arrival / 2.0..self.last_arrival));
         late > QUEUED_FACTOR * early + late_step(self.flow).unwrap_or(0.0)
             && self.at_least(second_half) < KEEPS_UP
@@ -203,29 +199,26 @@ impl<'a> OpenLoop<'a> {
     fn queues(&self) -> Vec<Range<f64>> {
         let Some(usual_wait) = usual_wait(self.flow) else { return Vec::new() };
         let waits = self.waiting().map(|passage| passage.planned + usual_wait..began(passage));
-        let mut queues: Vec<(Range<f64>, usize)> = Vec::new();
+        let mut queues: Vec<Queue> = Vec::new();
         for wait in waits.filter(|wait| !wait.is_empty()) {
             match queues.last_mut() {
-                Some((queue, requests)) if wait.start <= queue.end => {
-                    queue.end = queue.end.max(wait.end);
-                    *requests += 1;
+                Some(queue) if wait.start <= queue.during.end => {
+                    queue.during.end = queue.during.end.max(wait.end);
+                    queue.requests += 1;
                 }
-                _ => queues.push((wait, 1)),
+                _ => queues.push(Queue { during: wait, requests: 1 }),
             }
         }
-        queues.retain(|(queue, requests)| {
-            *requests >= FEWEST_REQUESTS && queue.end - queue.start >= self.service_time
+        queues.retain(|queue| {
+            let seconds = queue.during.end - queue.during.start;
+            queue.requests >= FEWEST_REQUESTS && seconds >= self.service_time
         });
-        queues.into_iter().map(|(queue, _)| queue).collect()
+        queues.into_iter().map(|queue| queue.during).collect()
     }
 
     /// Whether ever more requests were in flight, and throughput stayed short of the rate. This is
     /// how an overload looks where replies are not streamed, or the server shares itself among all.
     fn piles_up(&self) -> bool {
-        const GROWTH: f64 = 1.3;
-        const FLAT: f64 = 1.02;
-        const SHORTFALL: f64 = 0.95;
-        const REQUESTS_IN_A_THIRD: f64 = 20.0;
         let third = self.last_arrival / 3.0;
         if third < FEWEST_TURNOVERS * self.service_time || third * self.rate < REQUESTS_IN_A_THIRD {
             return false;
@@ -234,10 +227,10 @@ impl<'a> OpenLoop<'a> {
         let [early, middle, late] = thirds.each_ref().map(|during| self.time_in_flight(during));
         let [_, before, after] = thirds.each_ref().map(|during| self.served.pace(during).replies);
         let allowance = self.allowance(self.served.sampling_error().replies);
-        middle > GROWTH * early
-            && late > GROWTH * middle
-            && after < FLAT * before
-            && before.max(after) * (1.0 + allowance) < SHORTFALL * self.rate
+        middle > PILING_GROWTH * early
+            && late > PILING_GROWTH * middle
+            && after < PILING_FLAT * before
+            && before.max(after) * (1.0 + allowance) < PILING_SHORTFALL * self.rate
     }
 
     fn time_in_flight(&self, during: &Range<f64>) -> f64 {
@@ -263,4 +256,33 @@ impl<'a> OpenLoop<'a> {
         let starts = (0..firsts.len()).step_by(firsts.len().div_ceil(MOST_STARTS).max(1));
         starts.filter_map(share).fold(0.0, f64::max)
     }
+}
+
+fn is_rejecting(flow: &Flow) -> bool {
+    flow.passages.iter().any(|passage| passage.ending == Ending::Rejected)
+}
+
+/// The longest that a request waits for its first token without having queued.
+fn usual_wait(flow: &Flow) -> Option<f64> {
+    let first_few: Vec<&Passage> =
+        flow.passages.iter().filter(|passage| !passage.has_failed()).take(FIRST_FEW).collect();
+    Some(QUEUED_FACTOR * median_wait(&first_few) + QUEUED_STEPS * late_step(flow)?)
+}
+
+/// The longest that steps took for any of the last fifth of the requests.
+fn late_step(flow: &Flow) -> Option<f64> {
+    let latest = flow.succeeded().rev().take(flow.passages.len().div_ceil(PARTS));
+    latest.map(|passage| f64::from(passage.gap)).reduce(f64::max)
+}
+
+/// When a request's wait is known to have ended. A held reply shows only the wait in the client.
+fn began(passage: &Passage) -> f64 {
+    if passage.delivery == Delivery::Held { passage.sent } else { passage.first }
+}
+
+fn median_wait(passages: &[&Passage]) -> f64 {
+    let mut waits: Vec<f64> =
+        passages.iter().map(|passage| began(passage) - passage.planned).collect();
+    waits.sort_unstable_by(f64::total_cmp);
+    quantile(&waits, 0.5)
 }

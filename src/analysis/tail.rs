@@ -73,8 +73,8 @@ impl Tail {
     fn steepness(&self) -> f64 {
         let count = ((TAIL_SHARE * self.len() as f64) as usize).max(FEWEST_IN_TAIL);
         let count = count.min(self.len() - 1);
-        let excess =
-            self.slowest_first[..count].iter().map(|slow| slow - self.slowest_first[count]);
+        let next_slowest = self.slowest_first[count];
+        let excess = self.slowest_first[..count].iter().map(|slow| slow - next_slowest);
         excess.sum::<f64>() / count.max(1) as f64
     }
 }

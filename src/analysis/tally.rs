@@ -1,17 +1,26 @@
 //! Measured requests, folded into figures.
 
 use super::pooled::Pooled;
+use super::speculation::DraftTally;
 use crate::model::failure::Failure;
 use crate::model::metric::{self, Metric};
 use crate::model::record::{Record, Status};
 use crate::model::results::distribution::{Distribution, ratio};
 use crate::model::results::figures::{
-    Counts, ErrorGroup, Figures, Group, PhaseRates, Rates, Replies, StreamFigures, Totals,
+    Counts, ErrorGroup, Figures, Group, PhaseRates, Rates, Replies, StreamFigures, TokenTotals,
 };
+use crate::model::workload::WorkloadFacts;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// Further kinds of message are counted with others of the same kind and status.
 const MOST_ERROR_GROUPS: usize = 50;
+
+/// Further categories or turns are counted only in the whole.
+const MOST_GROUPS: usize = 100;
+
+/// A prompt has the length that was asked if it is within one part in this many, or one token.
+const LENGTH_PARTS: u32 = 100;
 
 #[derive(Default)]
 pub struct Tally {
@@ -20,7 +29,7 @@ pub struct Tally {
     requests: Counts,
     replies: Replies,
     errors: BTreeMap<Failure, ErrorGroup>,
-    totals: Totals,
+    totals: TokenTotals,
     /// The tokens of successful requests, with those of cut-off ones.
     input_served: f64,
     output_served: f64,
@@ -31,19 +40,20 @@ pub struct Tally {
     first_send: Option<u64>,
     last_send: u64,
     last_end: u64,
+    /// The requests whose decoding the server timed itself.
     server_timed: u64,
     by_request: Vec<(&'static Metric, Vec<f64>)>,
     prefill: Vec<f64>,
     decode: Vec<f64>,
     queue: Vec<f64>,
-    drafts: super::speculation::DraftTally,
+    drafts: DraftTally,
     gaps: Pooled,
     step_times: Pooled,
     step_tokens: Pooled,
 }
 
 impl Tally {
-    pub fn new(workload: &crate::model::workload::WorkloadFacts) -> Self {
+    pub fn new(workload: &WorkloadFacts) -> Self {
         Self {
             template_tokens: workload.explained_hits(),
             by_request: metric::of_requests().map(|metric| (metric, Vec::new())).collect(),
@@ -70,7 +80,9 @@ impl Tally {
             }
             Status::Failed => {
                 self.requests.failed += 1;
-                record.error.iter().for_each(|failure| self.add_failure(failure));
+                if let Some(failure) = &record.error {
+                    self.add_failure(failure);
+                }
             }
             Status::Unsent => self.requests.unsent += 1,
         }
@@ -84,15 +96,17 @@ impl Tally {
             values.extend(metric.of_request(record));
         }
         if !record.is_buffered() {
-            record.gaps_us().for_each(|gap| self.gaps.add(gap, 1));
+            for gap in record.gaps_us() {
+                self.gaps.add(gap, 1);
+            }
         }
     }
 
     fn add_finished(&mut self, record: &Record) {
-        let (input, output) = (record.input_tokens.unwrap_or(0), record.output_tokens.unwrap_or(0));
+        let input = record.input_tokens.unwrap_or(0);
         self.requests.ok += 1;
         self.totals.input += u64::from(input);
-        self.totals.output += u64::from(output);
+        self.totals.output += u64::from(record.output_tokens.unwrap_or(0));
         if let Some(tokens) = record.reasoning_tokens {
             *self.totals.reasoning.get_or_insert(0) += u64::from(tokens);
         }
@@ -100,28 +114,14 @@ impl Tally {
             self.cached += f64::from(cached);
             self.input_with_cache_counts += f64::from(input);
         }
-        let (prefill, decode) = record.phase_rates();
-        self.prefill.extend(prefill);
-        self.decode.extend(decode);
+        self.prefill.extend(record.prefill_rate());
+        self.decode.extend(record.decode_rate());
         self.queue.extend(record.server.queue_ms);
-        record.server.drafts.iter().for_each(|drafts| self.drafts.add(drafts));
+        if let Some(drafts) = &record.server.drafts {
+            self.drafts.add(drafts);
+        }
         self.server_timed += u64::from(record.server.decode_ms.is_some());
-        self.replies.estimated += u64::from(record.tokens_estimated);
-        self.replies.looping += u64::from(record.loops);
-        self.replies.off_length += u64::from(
-            record
-                .asked
-                .input_tokens
-                .is_some_and(|asked| asked.abs_diff(input) > (asked / 100).max(1)),
-        );
-        self.replies.cache_hits +=
-            u64::from(record.turn <= Some(1) && record.cached_tokens > Some(self.template_tokens));
-        self.replies.no_answer += u64::from(record.answer_us.is_none());
-        self.replies.short += u64::from(
-            record.asked.forced
-                && !record.tokens_estimated
-                && Some(output) < record.asked.output_tokens,
-        );
+        self.add_remarks(record);
         if record.is_buffered() {
             self.replies.buffered += 1;
         } else {
@@ -129,23 +129,25 @@ impl Tally {
         }
     }
 
+    fn add_remarks(&mut self, record: &Record) {
+        let opens = record.turn <= Some(1);
+        let hit_the_cache = opens && record.cached_tokens > Some(self.template_tokens);
+        let replies = &mut self.replies;
+        replies.estimated += u64::from(record.tokens_estimated);
+        replies.looping += u64::from(record.loops);
+        replies.off_length += u64::from(has_prompt_off_length(record));
+        replies.cache_hits += u64::from(hit_the_cache);
+        replies.no_answer += u64::from(record.answer_us.is_none());
+        replies.short += u64::from(is_short(record));
+    }
+
     fn add_steps(&mut self, record: &Record) {
-        // Where llama.cpp took more steps than it sent events, as it does inside a character,
-        // the events cannot show the steps, so all of them are given the request's mean.
-        if let Some(steps) = record
-            .server
-            .steps
-            .map(u64::from)
-            .filter(|&steps| steps >= record.events_us.len().max(1) as u64)
+        // llama.cpp takes more steps than it sends events when one ends inside a character.
+        if let Some(steps) = record.server.steps
+            && steps as usize > record.events_us.len().max(1)
         {
-            let (gaps, time) =
-                record.gaps_us().fold((0, 0), |(gaps, time), gap| (gaps + 1, time + gap));
-            let tokens = u64::from(record.output_tokens.unwrap_or(0).saturating_sub(1));
-            if gaps + 1 < steps {
-                self.step_times.add(time / steps, steps * gaps.min(1));
-                self.step_tokens.add(tokens * 1000 / steps, steps);
-                return;
-            }
+            self.add_mean_steps(record, steps.into());
+            return;
         }
         if record.unseen.is_some() && record.server.steps.is_none() {
             self.replies.steps_unseen += 1;
@@ -157,6 +159,16 @@ impl Tally {
         });
     }
 
+    /// For a request whose events cannot show its steps: each is given the mean.
+    fn add_mean_steps(&mut self, record: &Record, steps: u64) {
+        if record.events_us.len() > 1 {
+            let time: u64 = record.gaps_us().sum();
+            self.step_times.add(time / steps, steps);
+        }
+        let tokens = u64::from(record.output_tokens.unwrap_or(0).saturating_sub(1));
+        self.step_tokens.add(tokens * 1000 / steps, steps);
+    }
+
     fn add_failure(&mut self, failure: &Failure) {
         // Messages that differ only in their numbers are the same complaint.
         let words =
@@ -165,32 +177,24 @@ impl Tally {
         if self.errors.len() >= MOST_ERROR_GROUPS && !self.errors.contains_key(&key) {
             key.message.clear();
         }
-        self.errors
-            .entry(key)
-            .or_insert_with(|| ErrorGroup { count: 0, example: failure.clone() })
-            .count += 1;
+        let new_group = || ErrorGroup { count: 0, example: failure.clone() };
+        self.errors.entry(key).or_insert_with(new_group).count += 1;
     }
 
     pub fn figures(mut self) -> Figures {
-        let seconds_to =
-            |end: u64| self.first_send.map_or(0.0, |first| end.saturating_sub(first) as f64 / 1e6);
-        let duration = seconds_to(self.last_end);
-        // With nothing served there is no rate, which is not the same as a rate of zero.
-        let rate =
-            |amount: f64| ratio(amount, duration).filter(|_| self.requests.ok > 0 || amount > 0.0);
+        let rates = self.rates();
+        let phases = PhaseRates {
+            phase_rates_source: self.phase_rates_source(),
+            prefill_tokens_per_s: Distribution::of(&mut self.prefill),
+            decode_tokens_per_s: Distribution::of(&mut self.decode),
+        };
         let mut errors: Vec<ErrorGroup> = self.errors.into_values().collect();
-        errors.sort_by_key(|group| std::cmp::Reverse(group.count));
+        errors.sort_by_key(|group| Reverse(group.count));
         Figures {
             requests: self.requests,
             errors,
             totals: self.totals,
-            rates: Rates {
-                duration_s: Some(duration).filter(|&duration| duration > 0.0),
-                sent_per_s: ratio(self.sent.saturating_sub(1) as f64, seconds_to(self.last_send)),
-                requests_per_s: rate(self.requests.ok as f64),
-                input_tokens_per_s: rate(self.input_served).filter(|&rate| rate > 0.0),
-                output_tokens_per_s: rate(self.output_served),
-            },
+            rates,
             by_request: self
                 .by_request
                 .into_iter()
@@ -201,16 +205,7 @@ impl Tally {
                 step_ms: self.step_times.distribution(),
                 tokens_per_step: self.step_tokens.distribution(),
             },
-            phases: PhaseRates {
-                phase_rates_source: match self.server_timed {
-                    _ if self.prefill.is_empty() && self.decode.is_empty() => None,
-                    0 => Some("client"),
-                    timed if timed == self.requests.ok => Some("server"),
-                    _ => Some("mixed"),
-                },
-                prefill_tokens_per_s: Distribution::of(&mut self.prefill),
-                decode_tokens_per_s: Distribution::of(&mut self.decode),
-            },
+            phases,
             cache_hit_rate: ratio(self.cached, self.input_with_cache_counts),
             queue_ms: Distribution::of(&mut self.queue),
             replies: self.replies,
@@ -218,11 +213,39 @@ impl Tally {
             speculation: self.drafts.speculation(),
         }
     }
+
+    fn rates(&self) -> Rates {
+        let seconds_to =
+            |end: u64| self.first_send.map_or(0.0, |first| end.saturating_sub(first) as f64 / 1e6);
+        let duration = seconds_to(self.last_end);
+        let rate = |amount: f64| {
+            // With nothing served there is no rate, which is not the same as a rate of zero.
+            let was_served = self.requests.ok > 0 || amount > 0.0;
+            if was_served { ratio(amount, duration) } else { None }
+        };
+        Rates {
+            duration_s: (duration > 0.0).then_some(duration),
+            sent_per_s: ratio(self.sent.saturating_sub(1) as f64, seconds_to(self.last_send)),
+            requests_per_s: rate(self.requests.ok as f64),
+            input_tokens_per_s: rate(self.input_served).filter(|&rate| rate > 0.0),
+            output_tokens_per_s: rate(self.output_served),
+        }
+    }
+
+    fn phase_rates_source(&self) -> Option<&'static str> {
+        if self.prefill.is_empty() && self.decode.is_empty() {
+            None
+        } else if self.server_timed == 0 {
+            Some("client")
+        } else if self.server_timed == self.requests.ok {
+            Some("server")
+        } else {
+            Some("mixed")
+        }
+    }
 }
 
-/// A tally for each category or turn. Past this many, further ones are only in the whole.
-const MOST_GROUPS: usize = 100;
-
+/// A tally for each category or turn.
 pub struct Groups<K>(BTreeMap<K, Tally>);
 
 impl<K: Ord + Clone> Groups<K> {
@@ -230,19 +253,28 @@ impl<K: Ord + Clone> Groups<K> {
         Self(BTreeMap::new())
     }
 
-    pub fn add(
-        &mut self,
-        key: Option<&K>,
-        record: &Record,
-        workload: &crate::model::workload::WorkloadFacts,
-    ) {
-        if let Some(key) = key.filter(|key| self.0.len() < MOST_GROUPS || self.0.contains_key(key))
-        {
-            self.0.entry(key.clone()).or_insert_with(|| Tally::new(workload)).add(record, 0.0);
+    pub fn add(&mut self, key: &K, record: &Record, workload: &WorkloadFacts) {
+        if self.0.len() >= MOST_GROUPS && !self.0.contains_key(key) {
+            return;
         }
+        let tally = self.0.entry(key.clone()).or_insert_with(|| Tally::new(workload));
+        // A group has no rates, so nothing counts toward its throughput.
+        tally.add(record, 0.0);
     }
 
     pub fn figures(self) -> BTreeMap<K, Group> {
         self.0.into_iter().map(|(key, tally)| (key, tally.figures().into())).collect()
     }
+}
+
+fn has_prompt_off_length(record: &Record) -> bool {
+    let Some(asked) = record.asked.input_tokens else { return false };
+    let counted = record.input_tokens.unwrap_or(0);
+    asked.abs_diff(counted) > (asked / LENGTH_PARTS).max(1)
+}
+
+/// Whether the server's own count is less than a length that was forced.
+fn is_short(record: &Record) -> bool {
+    let Some(asked) = record.asked.output_tokens else { return false };
+    record.asked.forced && !record.tokens_estimated && record.output_tokens.unwrap_or(0) < asked
 }

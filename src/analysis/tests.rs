@@ -1,5 +1,6 @@
 //! Figures from records made on a simulated clock.
 
+use crate::model::account::Account;
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::load::{Arrival, Load, Pacing};
 use crate::model::metric::{E2E, E2E_PLANNED, TPOT, TTFT};
@@ -13,7 +14,9 @@ use crate::model::results::warning::Code;
 use crate::model::span::Span;
 use crate::model::time::{MILLISECOND, SECOND};
 use crate::schedule::Schedule;
+use crate::sim::Settings;
 use crate::sim::batch::{Batch, Request};
+use std::mem;
 
 /// A successful request with one token in each event. Times are in milliseconds.
 pub fn request(sent: u64, events: impl IntoIterator<Item = u64>) -> Record {
@@ -38,10 +41,9 @@ pub fn even(sent: u64, tokens: u64, gap: u64) -> Record {
 
 pub fn analyse_at(load: Load, records: &[Record]) -> CellResult {
     let mut file = CellFile { status: CellStatus::Ok, ..CellFile::default() };
-    file.account = load.concurrency().map(|streams| crate::model::account::Account {
-        peak_in_flight: streams.into(),
-        ..Default::default()
-    });
+    if let Some(streams) = load.concurrency() {
+        file.account = Some(Account { peak_in_flight: streams.into(), ..Account::default() });
+    }
     file.settings.load = load;
     file.id = file.settings.id();
     let replay = |each: &mut dyn FnMut(Record)| {
@@ -107,16 +109,15 @@ fn bursts(gap: u64) -> Record {
 fn a_step_is_the_same_as_one_event_or_as_a_burst() {
     for record in [Record { output_tokens: Some(201), ..even(0, 51, 40) }, bursts(40)] {
         let figures = analyse(&[record]).figures;
-        assert_eq!(
-            (figures.stream.step_ms.unwrap().mean, figures.stream.tokens_per_step.unwrap().mean),
-            (40.0, 4.0)
-        );
+        assert_eq!(figures.stream.step_ms.unwrap().mean, 40.0);
+        assert_eq!(figures.stream.tokens_per_step.unwrap().mean, 4.0);
     }
 }
 
 #[test]
 fn bursts_flatter_itl_but_not_tpot() {
-    let (off, on) = (analyse(&[even(0, 201, 23)]).figures, analyse(&[bursts(92)]).figures);
+    let off = analyse(&[even(0, 201, 23)]).figures;
+    let on = analyse(&[bursts(92)]).figures;
     assert_eq!(on.stream.itl_ms.unwrap().p50, 0.3);
     assert_near(on.of(&TPOT).unwrap().p50, off.of(&TPOT).unwrap().p50, 0.01);
 }
@@ -125,24 +126,17 @@ fn bursts_flatter_itl_but_not_tpot() {
 fn steps_hidden_inside_characters_are_not_speculation() {
     let server = ServerFigures { steps: Some(39), ..ServerFigures::default() };
     let figures = analyse(&[Record { output_tokens: Some(40), server, ..even(0, 14, 30) }]).figures;
-    assert_eq!(
-        (figures.stream.tokens_per_step.unwrap().mean, figures.stream.step_ms.unwrap().mean),
-        (1.0, 10.0)
-    );
+    assert_eq!(figures.stream.tokens_per_step.unwrap().mean, 1.0);
+    assert_eq!(figures.stream.step_ms.unwrap().mean, 10.0);
 }
 
 #[test]
 fn a_reply_delivered_at_once_has_no_decode_rate() {
     let cell = analyse(&[request(0, [900; 50])]);
     assert!(cell.warns(Code::Buffered) && cell.missing["tpot_ms"].contains("buffered"));
-    assert_eq!(
-        (
-            cell.figures.of(&TPOT),
-            cell.figures.phases.decode_tokens_per_s,
-            cell.figures.stream.itl_ms
-        ),
-        (None, None, None)
-    );
+    assert_eq!(cell.figures.of(&TPOT), None);
+    assert_eq!(cell.figures.phases.decode_tokens_per_s, None);
+    assert_eq!(cell.figures.stream.itl_ms, None);
     assert!(!analyse(&[request(0, (0..16).map(|token| 30_000 + token * 2))]).warns(Code::Buffered));
 }
 
@@ -166,15 +160,15 @@ fn cut_off_requests_count_their_tokens_and_are_no_errors() {
     let mut records = vec![even(0, 400, 20); 4];
     records.extend(vec![Record { status: Status::CutOff, ..even(8000, 100, 20) }; 4]);
     let cell = analyse(&records);
-    let (figures, requests) = (&cell.figures, cell.figures.requests);
-    assert_eq!(
-        (figures.rates.output_tokens_per_s, requests.ok, requests.cut_off, requests.failed),
-        (Some(200.0), 4, 4, 0)
-    );
-    assert_eq!(
-        (figures.of(&TTFT).unwrap().count, figures.of(&E2E).unwrap().count, figures.totals.output),
-        (8, 4, 1600)
-    );
+    let figures = &cell.figures;
+    let requests = figures.requests;
+    assert_eq!(figures.rates.output_tokens_per_s, Some(200.0));
+    assert_eq!(requests.ok, 4);
+    assert_eq!(requests.cut_off, 4);
+    assert_eq!(requests.failed, 0);
+    assert_eq!(figures.of(&TTFT).unwrap().count, 8);
+    assert_eq!(figures.of(&E2E).unwrap().count, 4);
+    assert_eq!(figures.totals.output, 1600);
     assert!(cell.warns(Code::Censored));
 }
 
@@ -182,40 +176,29 @@ fn cut_off_requests_count_their_tokens_and_are_no_errors() {
 fn failures_stay_out_of_latencies_and_never_read_as_zero() {
     let failed = Record { status: Status::Failed, ..even(0, 5, 1) };
     let figures = analyse(&[failed.clone(), even(0, 10, 100)]).figures;
-    assert_eq!(
-        (figures.of(&TTFT).unwrap().mean, figures.rates.output_tokens_per_s),
-        (100.0, Some(10.0))
-    );
+    assert_eq!(figures.of(&TTFT).unwrap().mean, 100.0);
+    assert_eq!(figures.rates.output_tokens_per_s, Some(10.0));
     let figures = analyse(&[failed]).figures;
-    assert_eq!(
-        (figures.rates.output_tokens_per_s, figures.rates.requests_per_s, figures.of(&TTFT)),
-        (None, None, None)
-    );
+    assert_eq!(figures.rates.output_tokens_per_s, None);
+    assert_eq!(figures.rates.requests_per_s, None);
+    assert_eq!(figures.of(&TTFT), None);
 }
 
 #[test]
 fn one_stall_is_the_longest_gap() {
-    let cell = analyse(&[request(
-        0,
-        (1..=500u64).map(|token| token * 10 + if token > 250 { 1990 } else { 0 }),
-    )]);
+    let stall = |token: u64| if token > 250 { 1990 } else { 0 };
+    let cell = analyse(&[request(0, (1..=500).map(|token| token * 10 + stall(token)))]);
     assert_eq!(cell.figures.stream.itl_ms.unwrap().max, 2000.0);
 }
 
 #[test]
 fn waiting_behind_a_limit_shows_from_planned() {
     let waited = |index: u64| Record { planned_us: index * 100_000, ..even(index * 500, 5, 100) };
-    let cell = analyse_at(
-        Load {
-            pacing: Pacing::Open { rate: 10.0, arrival: Arrival::Poisson, most: Some(1) },
-            ..Load::default()
-        },
-        &(0..8).map(waited).collect::<Vec<_>>(),
-    );
-    assert_eq!(
-        (cell.figures.of(&E2E).unwrap().max, cell.figures.of(&E2E_PLANNED).unwrap().max),
-        (500.0, 3300.0)
-    );
+    let pacing = Pacing::Open { rate: 10.0, arrival: Arrival::Poisson, most: Some(1) };
+    let records: Vec<Record> = (0..8).map(waited).collect();
+    let cell = analyse_at(Load { pacing, ..Load::default() }, &records);
+    assert_eq!(cell.figures.of(&E2E).unwrap().max, 500.0);
+    assert_eq!(cell.figures.of(&E2E_PLANNED).unwrap().max, 3300.0);
     assert!(cell.warns(Code::Backlog) && !cell.warns(Code::ClientBound));
 }
 
@@ -230,12 +213,16 @@ fn thin_or_short_samples_are_pointed_out() {
 
 /// A closed loop of 1,000 tokens in and 128 out against the simulator's engine, with the
 /// staggered warm-up that the workload gives it.
-fn closed_loop(settings: crate::sim::Settings, load: &Load) -> Vec<Record> {
+fn closed_loop(settings: Settings, load: &Load) -> Vec<Record> {
     let slots = load.concurrency().unwrap();
-    let (mut batch, mut schedule) = (Batch::new(settings, 0), Schedule::new(load, 0, None));
-    let (mut records, mut now, mut free) = (Vec::<Record>::new(), 0u64, slots);
+    let mut batch = Batch::new(settings, 0);
+    let mut schedule = Schedule::new(load, 0, None);
+    let mut records: Vec<Record> = Vec::new();
+    let mut now = 0;
+    let mut free = slots;
     loop {
-        for ticket in (0..std::mem::take(&mut free)).map_while(|_| schedule.next(now)) {
+        for _ in 0..mem::take(&mut free) {
+            let Some(ticket) = schedule.next(now) else { break };
             let output_tokens = if ticket.phase == Phase::Warmup {
                 128 * (ticket.index as u32 + 1) / slots
             } else {
@@ -266,15 +253,16 @@ fn closed_loop(settings: crate::sim::Settings, load: &Load) -> Vec<Record> {
             true
         });
         match next {
+            Some(next) => now = next,
             None if free == 0 => return records,
-            next => now = next.unwrap_or(now),
+            None => {}
         }
     }
 }
 
 #[test]
 fn the_steady_rate_is_the_servers_capacity_for_any_length_of_window() {
-    let settings = crate::sim::Settings {
+    let settings = Settings {
         prefill: Span(50_000),
         step: Span(20 * MILLISECOND),
         step_per_request: Span(0),
@@ -299,28 +287,19 @@ fn the_bins_of_the_time_series_add_up_to_the_total() {
     records[1].status = Status::Failed;
     records[2].events_us.clear();
     let cell = analyse(&records);
-    assert_near(
-        cell.detail.series.iter().map(|bin| bin.output_tokens).sum(),
-        cell.figures.totals.output as f64,
-        1e-9,
-    );
-    assert_near(
-        cell.detail.series.iter().map(|bin| bin.in_flight * bin.duration_s).sum(),
-        30.0 * 1.3,
-        1e-9,
-    );
+    let bins = &cell.detail.series;
+    let tokens = bins.iter().map(|bin| bin.output_tokens).sum();
+    assert_near(tokens, cell.figures.totals.output as f64, 1e-9);
+    let seconds_in_flight = bins.iter().map(|bin| bin.in_flight * bin.duration_s).sum();
+    assert_near(seconds_in_flight, 30.0 * 1.3, 1e-9);
 }
 
 #[test]
 fn a_slot_limit_is_inferred_and_slow_prefill_is_not_taken_for_one() {
     let limit = |slots, streams| {
         let load = Load::closed(streams);
-        analyse_at(
-            load.clone(),
-            &closed_loop(crate::sim::Settings { slots, ..Default::default() }, &load),
-        )
-        .server
-        .slot_limit
+        let records = closed_loop(Settings { slots, ..Settings::default() }, &load);
+        analyse_at(load, &records).server.slot_limit
     };
     assert_eq!(
         [limit(16, 32), limit(1, 4), limit(16, 16), limit(256, 64)],

@@ -1,6 +1,6 @@
 //! The steady window: the part of a cell in which the load is as asked and has settled.
 
-use super::flow::{Delivery, Flow, Outcome};
+use super::flow::{Delivery, Ending, Flow};
 use super::interval::Mean;
 use super::served::Served;
 use crate::model::load::Load;
@@ -15,8 +15,10 @@ const FEWEST_TURNOVERS: f64 = 2.0;
 const FEWEST_ARRIVALS: usize = 3;
 /// Its batch takes about this many request times to grow to its size. A short cell allows for less.
 const FILLING_TURNOVERS: f64 = 5.0;
+/// A short cell is this many times as long as the time that it allows for filling.
+pub const CELL_OVER_FILLING: f64 = 3.0;
 
-/// A closed loop's window is cut into blocks, which show how much its rate varies.
+/// A window is cut into blocks, which show how much its rate varies.
 const MOST_BLOCKS: usize = 6;
 pub const FEWEST_BLOCKS: usize = 3;
 /// The standard error that a window too short for blocks has at least.
@@ -58,16 +60,15 @@ impl Window {
     /// Counts each token by when it arrived. `tokens` is what the request adds to throughput.
     pub fn add(&mut self, record: &Record, tokens: f64) {
         let Some(sent) = record.sent_us else { return };
-        let is_held = record.events_us.is_empty() || record.is_buffered();
         if tokens == 0.0 {
-        } else if is_held && let Some(pace) = self.held_pace {
+            return;
+        }
+        let is_held = record.events_us.is_empty() || record.is_buffered();
+        if is_held && let Some(pace) = self.held_pace {
             // The reply is spread over the time that it took to make, after any wait in a queue.
-            let began = sent.max(record.ended_us.saturating_sub((tokens * pace * 1e6) as u64));
-            let making = record.ended_us.saturating_sub(began).max(1) as f64;
-            for (edges, sum) in self.edges.windows(2).zip(&mut self.tokens) {
-                let inside = record.ended_us.min(edges[1]).saturating_sub(began.max(edges[0]));
-                *sum += tokens * inside as f64 / making;
-            }
+            let making_us = (tokens * pace * 1e6) as u64;
+            let began = sent.max(record.ended_us.saturating_sub(making_us));
+            self.spread(began, record.ended_us, tokens);
         } else if record.events_us.is_empty() {
             self.count(record.ended_us, tokens);
         } else {
@@ -77,10 +78,19 @@ impl Window {
         }
     }
 
+    /// Counts tokens that were made evenly between two times.
+    fn spread(&mut self, began: u64, ended: u64, tokens: f64) {
+        let making = ended.saturating_sub(began).max(1) as f64;
+        for (edges, sum) in self.edges.windows(2).zip(&mut self.tokens) {
+            let inside = ended.min(edges[1]).saturating_sub(began.max(edges[0]));
+            *sum += tokens * inside as f64 / making;
+        }
+    }
+
     fn count(&mut self, at: u64, tokens: f64) {
         let edges_before = self.edges.partition_point(|&edge| edge < at);
-        if let Some(sum) = edges_before.checked_sub(1).and_then(|block| self.tokens.get_mut(block))
-        {
+        let Some(block) = edges_before.checked_sub(1) else { return };
+        if let Some(sum) = self.tokens.get_mut(block) {
             *sum += tokens;
         }
     }
@@ -129,7 +139,7 @@ fn before_unseen_work<'a>(flow: &Flow, sends: &'a [f64]) -> &'a [f64] {
     if is_streamed(flow) {
         return sends;
     }
-    let cut_off = flow.passages.iter().filter(|passage| passage.outcome == Outcome::CutOff);
+    let cut_off = flow.passages.iter().filter(|passage| passage.ending == Ending::CutOff);
     let earliest = cut_off.map(|passage| passage.sent).fold(f64::INFINITY, f64::min);
     &sends[..sends.partition_point(|&at| at <= earliest)]
 }
@@ -150,7 +160,10 @@ fn closed_edges(flow: &Flow, load: &Load, slots: u32, sends: &[f64]) -> Option<V
         turnovers => turnovers,
     };
     let blocks = turnovers.min(MOST_BLOCKS);
-    let edge = |block: usize| sends[last - (turnovers - block * turnovers / blocks) * slots];
+    let edge = |block: usize| {
+        let turnovers_after = turnovers - block * turnovers / blocks;
+        sends[last - turnovers_after * slots]
+    };
     Some((0..=blocks).map(edge).collect())
 }
 
@@ -159,7 +172,7 @@ fn open_edges(flow: &Flow, load: &Load) -> Option<Vec<f64>> {
     let last = *arrivals.last()?;
     let service_time = flow.service_time()?;
     let job_time = service_time * flow.turns_per_job();
-    let filling = (FILLING_TURNOVERS * job_time).min(last / 3.0).max(job_time);
+    let filling = (FILLING_TURNOVERS * job_time).min(last / CELL_OVER_FILLING).max(job_time);
     let filled = time::seconds(load.ramp.0) + filling;
     let inside = &arrivals[arrivals.partition_point(|&at| at < filled)..];
     if inside.len() < FEWEST_ARRIVALS || last - inside[0] < FEWEST_TURNOVERS * service_time {

@@ -15,10 +15,15 @@ pub const SERVER_LABEL: &str = "url";
 
 pub const SCENARIO_LABEL: &str = "scenario";
 
+pub const MODEL_LABEL: &str = "model";
+
+pub const PRECISION_LABEL: &str = "precision";
+
+/// The two names for the tensor-parallel size.
+pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
+
 /// Leaves room for a hash within the 255 bytes that a file's name may have.
 const LONGEST_SLUG: usize = 100;
-
-pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -34,12 +39,6 @@ pub struct Cell {
     pub repeat: u32,
 }
 
-/// A short, stable hash of anything that is saved.
-pub fn fingerprint(value: &impl Serialize) -> String {
-    let saved = serde_json::to_vec(value).expect("settings always serialise");
-    format!("{:010x}", xxh3_64(&saved) >> 24)
-}
-
 impl Cell {
     /// Readable, safe as a folder name, and ending in a hash of every setting.
     pub fn id(&self) -> String {
@@ -47,10 +46,16 @@ impl Cell {
         parts.extend(self.load.concurrency().map(|streams| format!("c{streams}")));
         parts.extend(self.load.rate().map(|rate| format!("r{rate}")));
         parts.extend(self.load.speed().map(|speed| format!("x{speed}")));
-        parts.extend(self.work.input_tokens().into_iter().map(|length| format!("in{length}")));
-        parts.extend(self.work.output_tokens.iter().map(|length| format!("out{length}")));
+        parts.extend(self.work.input_tokens().map(|length| format!("in{length}")));
+        parts.extend(self.work.output_tokens.as_ref().map(|length| format!("out{length}")));
         format!("{}-{}", slug(&parts.join("-")), fingerprint(self))
     }
+}
+
+/// A short, stable hash of anything that is saved: the top 40 bits, as ten hex digits.
+pub fn fingerprint(value: &impl Serialize) -> String {
+    let saved = serde_json::to_vec(value).expect("settings always serialise");
+    format!("{:010x}", xxh3_64(&saved) >> 24)
 }
 
 /// The text as part of a file name.
@@ -65,5 +70,6 @@ pub fn slug(text: &str) -> String {
 
 /// The size that a label gives, under either of its names.
 pub fn tensor_parallel(labels: &Labels) -> Option<f64> {
-    TP_LABELS.iter().find_map(|label| labels.get(*label)?.parse().ok()).filter(|&size| size >= 1.0)
+    let size: f64 = TP_LABELS.iter().find_map(|label| labels.get(*label)?.parse().ok())?;
+    (size >= 1.0).then_some(size)
 }

@@ -34,7 +34,6 @@ pub enum OfWork {
     Thinking,
     Dataset,
     Length,
-
     Other,
 }
 
@@ -140,7 +139,6 @@ impl Dimensions {
                 "thinking" => OfWork::Thinking,
                 "dataset" => OfWork::Dataset,
                 "input_tokens" | "output_tokens" => OfWork::Length,
-
                 _ => OfWork::Other,
             };
             self.add(Aspect::Work(part), name, value);
@@ -198,6 +196,7 @@ impl Dimensions {
     }
 }
 
+/// A dimension in which some set-ups are not all alike.
 #[derive(Clone, Debug, Serialize)]
 pub struct Difference {
     pub name: String,

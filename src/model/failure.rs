@@ -1,6 +1,9 @@
 //! Why a request, a check or a cell failed.
 
 use serde::{Deserialize, Serialize};
+use std::error::Error;
+use std::fmt;
+use std::iter::successors;
 
 /// Begins the message of each failure to connect that is this machine's doing.
 pub const OWN_LIMIT: &str = "the client has reached its own limit";
@@ -47,9 +50,9 @@ impl Failure {
     }
 
     /// Describes an error with its causes, which is where libraries keep the telling part.
-    pub fn from_error(kind: FailureKind, error: &dyn std::error::Error) -> Self {
+    pub fn from_error(kind: FailureKind, error: &dyn Error) -> Self {
         let mut message = error.to_string();
-        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        for cause in successors(error.source(), |&cause| cause.source()) {
             let cause = cause.to_string();
             if !message.contains(&cause) {
                 message = format!("{message}: {cause}");
@@ -59,8 +62,8 @@ impl Failure {
     }
 }
 
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.http_status {
             Some(status) if self.kind == FailureKind::Http => {
                 write!(f, "HTTP {status}: {}", self.message)

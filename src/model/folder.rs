@@ -2,12 +2,15 @@
 
 use super::account::Account;
 use super::cell::{Cell, Labels};
-use super::failure::Failure;
+use super::failure::{Failure, FailureKind};
 use super::field::Fields;
+use super::goals::Goals;
 use super::gpu::Inventory;
 use super::host::Host;
-use super::server::Identity;
+use super::launch::Started;
+use super::server::{HttpVersion, Identity};
 use super::shard::{Shard, Timetable};
+use super::workload::WorkloadFacts;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -26,7 +29,8 @@ pub struct RunFile {
     /// Those of the scenarios that have another.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub scenario_salts: BTreeMap<String, String>,
-    /// The time and salt of each resumption. A cell that is begun again must not find itself in the cache.
+    /// The time and salt of each resumption. A cell that is begun again must not find itself in
+    /// the cache.
     pub resumed: Vec<(String, String)>,
     pub cells: Vec<Planned>,
     pub servers: Vec<Identity>,
@@ -63,16 +67,17 @@ pub struct CellFile {
     /// The optional request fields that were sent, and those that the server rejected.
     pub fields: Fields,
     pub left_out: Fields,
-    pub http: crate::model::server::HttpVersion,
-    pub workload: crate::model::workload::WorkloadFacts,
+    pub http: HttpVersion,
+    pub workload: WorkloadFacts,
     pub gpus: Option<Inventory>,
     /// Why the GPUs could not be read as it began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_error: Option<String>,
-    /// The user's notes on the set-up. Unlike the labels in its settings, they do not make it another cell.
+    /// The user's notes on the set-up. Unlike the labels in its settings, they do not make it
+    /// another cell.
     pub labels: Labels,
-    pub goals: crate::model::goals::Goals,
-    pub launch: Option<crate::model::launch::Started>,
+    pub goals: Goals,
+    pub launch: Option<Started>,
     /// A hash of its server and files, which a resumed run must match.
     pub setup: String,
     pub started_at: Option<String>,
@@ -100,11 +105,7 @@ pub enum CellStatus {
 
 impl CellStatus {
     pub fn of_failure(failure: &Failure) -> Self {
-        if failure.kind == crate::model::failure::FailureKind::OutOfMemory {
-            Self::Oom
-        } else {
-            Self::Failed
-        }
+        if failure.kind == FailureKind::OutOfMemory { Self::Oom } else { Self::Failed }
     }
 
     pub fn is_failure(self) -> bool {

@@ -1,5 +1,6 @@
 //! The questions that a run is to answer. They shape the analysis, and not what is sent.
 
+use super::cell::PRECISION_LABEL;
 use super::metric::{E2E, Metric, TPOT, TTFT};
 use super::span::Span;
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,7 @@ impl Default for Goals {
             slo: Vec::new(),
             sweet_spot: 0.95,
             jobs: None,
-            baseline: ("precision".into(), "BF16".into()),
+            baseline: (PRECISION_LABEL.into(), "BF16".into()),
         }
     }
 }
@@ -36,6 +37,18 @@ pub enum Latency {
     E2e,
 }
 
+impl Latency {
+    /// Its row in the metric table.
+    pub fn row(self) -> &'static Metric {
+        match self {
+            Self::Ttft => &TTFT,
+            Self::Tpot => &TPOT,
+            Self::E2e => &E2E,
+        }
+    }
+}
+
+/// One limit of an SLO.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Objective {
     pub metric: Latency,
@@ -47,15 +60,5 @@ impl fmt::Display for Objective {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let name = self.metric.row().label;
         write!(f, "{name} p{} ≤ {}", self.percentile, self.limit)
-    }
-}
-
-impl Latency {
-    pub fn row(self) -> &'static Metric {
-        match self {
-            Self::Ttft => &TTFT,
-            Self::Tpot => &TPOT,
-            Self::E2e => &E2E,
-        }
     }
 }

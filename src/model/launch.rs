@@ -1,5 +1,6 @@
 //! A server that inferload starts itself.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -40,20 +41,9 @@ impl Launch {
 
     /// As it would be typed into a shell.
     pub fn line(&self) -> String {
-        let quote = |word: &String| {
-            let is_plain = !word.is_empty()
-                && word
-                    .replace(PORT, "")
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || "-_./:=,@+".contains(c));
-            if is_plain { word.clone() } else { format!("'{}'", word.replace('\'', "'\\''")) }
-        };
-        self.env
-            .iter()
-            .map(|(name, value)| format!("{name}={}", quote(value)))
-            .chain(self.command.iter().map(quote))
-            .collect::<Vec<_>>()
-            .join(" ")
+        let env = self.env.iter().map(|(name, value)| format!("{name}={}", quoted(value)));
+        let command = self.command.iter().map(|word| quoted(word));
+        env.chain(command).join(" ")
     }
 }
 
@@ -68,4 +58,13 @@ pub struct Started {
     /// For each GPU, as the log gives them.
     pub weights_gib: Option<f64>,
     pub kv_gib: Option<f64>,
+}
+
+/// The word, in quotes if a shell would need them.
+fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./:=,@+".contains(c);
+    if !word.is_empty() && word.replace(PORT, "").chars().all(is_plain) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', "'\\''"))
 }

@@ -4,7 +4,11 @@ use super::numeral::positive;
 use super::span::Span;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
+
+/// The shapes of a gamma distribution that are accepted, from very bursty to all but constant.
+const GAMMA_SHAPES: RangeInclusive<f64> = 0.01..=1e6;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "SavedLoad", into = "SavedLoad")]
@@ -182,10 +186,14 @@ impl FromStr for Warmup {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let time =
-            || text.parse().ok().filter(|_| text.ends_with(char::is_alphabetic)).map(Self::Time);
-        let warmup = text.trim().parse().ok().map(Self::Requests).or_else(time);
-        warmup.ok_or_else(|| "write a number of requests, a time such as 10s, or 0 for none".into())
+        if let Ok(count) = text.trim().parse() {
+            return Ok(Self::Requests(count));
+        }
+        let has_unit = text.ends_with(char::is_alphabetic);
+        if has_unit && let Ok(time) = text.parse() {
+            return Ok(Self::Time(time));
+        }
+        Err("write a number of requests, a time such as 10s, or 0 for none".into())
     }
 }
 
@@ -215,7 +223,7 @@ impl FromStr for Arrival {
             "poisson" => Ok(Self::Poisson),
             "constant" => Ok(Self::Constant),
             other => match other.strip_prefix("gamma:").map(positive) {
-                Some(Ok(shape)) if (0.01..=1e6).contains(&shape) => Ok(Self::Gamma(shape)),
+                Some(Ok(shape)) if GAMMA_SHAPES.contains(&shape) => Ok(Self::Gamma(shape)),
                 _ => Err("write poisson, constant or gamma:SHAPE, with a shape of 0.01 or more; \
                           below 1 is bursty"
                     .into()),

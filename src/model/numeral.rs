@@ -1,18 +1,21 @@
 //! Numbers as people type them.
 
 pub fn positive(text: &str) -> Result<f64, String> {
-    let number =
-        text.trim().parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
-    number.ok_or_else(|| "write a number above 0".into())
+    match text.trim().parse::<f64>() {
+        Ok(number) if number.is_finite() && number > 0.0 => Ok(number),
+        _ => Err("write a number above 0".into()),
+    }
 }
 
+/// From 0 to 1, typed as that or as a percentage.
 pub fn share(text: &str) -> Result<f64, String> {
-    let (number, scale) =
-        text.trim().strip_suffix('%').map_or((text.trim(), 1.0), |number| (number, 100.0));
-    let share = number
-        .parse()
-        .ok()
-        .map(|number: f64| number / scale)
-        .filter(|share| (0.0..=1.0).contains(share));
-    share.ok_or_else(|| "write a share from 0 to 1, or a percentage such as 75%".into())
+    let text = text.trim();
+    let parsed = match text.strip_suffix('%') {
+        Some(percent) => percent.parse::<f64>().map(|percent| percent / 100.0),
+        None => text.parse(),
+    };
+    match parsed {
+        Ok(share) if (0.0..=1.0).contains(&share) => Ok(share),
+        _ => Err("write a share from 0 to 1, or a percentage such as 75%".into()),
+    }
 }

@@ -76,18 +76,6 @@ pub struct Record {
     pub error: Option<Failure>,
 }
 
-impl Record {
-    /// The last token event, from `sent_us`; or the reply's end if it was not streamed.
-    pub fn e2e_us(&self) -> Option<u64> {
-        let whole = self.sent_us.map(|sent| self.ended_us.saturating_sub(sent));
-        self.events_us.last().copied().or(whole)
-    }
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 /// What a reply's events do not show.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -176,4 +164,8 @@ pub struct Reads {
     /// How long the body stayed open after the reply's last bytes, if a millisecond or more.
     #[serde(skip_serializing_if = "is_default")]
     pub end_wait_us: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

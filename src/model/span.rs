@@ -4,10 +4,7 @@ use super::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use std::fmt;
 use std::str::FromStr;
 
-/// A length of time: `250ms`, `30s`, `5m`, `2h`, or a bare number of seconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span(pub Nanos);
-
+/// A time is shown in the first of these that divides it, so `min` is only ever read.
 const TIME_UNITS: [(&str, Nanos); 7] = [
     ("h", 3600 * SECOND),
     ("m", 60 * SECOND),
@@ -18,14 +15,21 @@ const TIME_UNITS: [(&str, Nanos); 7] = [
     ("min", 60 * SECOND),
 ];
 
-impl Span {
-    const LONGEST: Nanos = 30 * 24 * 3600 * SECOND;
+/// The longest time that is accepted: 30 days.
+const LONGEST: Nanos = 30 * 24 * 3600 * SECOND;
 
+/// A length of time: `250ms`, `30s`, `5m`, `2h`, or a bare number of seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(pub Nanos);
+
+impl Span {
     /// For flags where zero would make no sense.
     pub fn positive(text: &str) -> Result<Self, String> {
-        Some(text.parse()?)
-            .filter(|span: &Self| span.0 > 0)
-            .ok_or_else(|| "it must be more than 0".into())
+        let span: Self = text.parse()?;
+        if span.0 == 0 {
+            return Err("it must be more than 0".into());
+        }
+        Ok(span)
     }
 }
 
@@ -33,15 +37,8 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
-        let number = text.trim_end_matches(char::is_alphabetic);
-        let unit = Some(&text[number.len()..]).filter(|unit| !unit.is_empty()).unwrap_or("s");
-        let scale = TIME_UNITS
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(unit))
-            .map(|unit| unit.1 as f64);
-        match number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale) {
-            Some(nanos) if (0.0..=Self::LONGEST as f64).contains(&nanos) => {
+        match nanoseconds(text.trim()) {
+            Some(nanos) if (0.0..=LONGEST as f64).contains(&nanos) => {
                 Ok(Self(nanos.round() as Nanos))
             }
             _ => Err("write a time such as 500ms, 30s, 5m or 2h, of at most 30 days".into()),
@@ -59,3 +56,15 @@ impl fmt::Display for Span {
 }
 
 saved_as_text!(Span);
+
+/// None unless the text is a number, with a known unit or with none.
+fn nanoseconds(text: &str) -> Option<f64> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = match &text[number.len()..] {
+        "" => "s",
+        unit => unit,
+    };
+    let &(_, scale) = TIME_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
+    let number: f64 = number.trim().parse().ok()?;
+    Some(number * scale as f64)
+}

@@ -23,16 +23,12 @@ fn values_have_one_spelling() {
 
 #[test]
 fn nonsense_is_refused() {
-    assert!(
-        ["", "-1s", "nan", "inf", "5 parsecs", "9999h"]
-            .iter()
-            .all(|text| respelled::<Span>(text).is_none())
-    );
-    assert!(
-        ["0", "1.5", "2k..1k", "5m", "8:0", "1.."]
-            .iter()
-            .all(|text| respelled::<Length>(text).is_none())
-    );
+    for text in ["", "-1s", "nan", "inf", "5 parsecs", "9999h"] {
+        assert_eq!(respelled::<Span>(text), None, "{text}");
+    }
+    for text in ["0", "1.5", "2k..1k", "5m", "8:0", "1.."] {
+        assert_eq!(respelled::<Length>(text), None, "{text}");
+    }
     assert!(respelled::<Warmup>("1.5").is_none());
 }
 

@@ -2,24 +2,21 @@
 
 use crate::analysis::client::{evidence_against, late_events};
 use crate::model::results::cell::CellResult;
+use itertools::Itertools;
 
 /// No more pauses than this are listed one by one.
 const MOST_NAMED_PAUSES: usize = 4;
 
 pub fn client_bound(cell: &CellResult) -> Option<String> {
-    let sentences: Vec<String> =
-        [paused(&cell.client.pauses_s), fell_behind(cell), timed_late(cell)]
-            .into_iter()
-            .flatten()
-            .collect();
+    let signs = [paused(&cell.client.pauses_s), fell_behind(cell), timed_late(cell)];
+    let sentences: Vec<String> = signs.into_iter().flatten().collect();
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
 fn paused(pauses_s: &[f64]) -> Option<String> {
     let longest = pauses_s.iter().copied().reduce(f64::max)?;
     let lengths = if pauses_s.len() <= MOST_NAMED_PAUSES {
-        let each: Vec<String> = pauses_s.iter().map(|pause| format!("{pause:.1} s")).collect();
-        format!("for {}", each.join(" and for "))
+        pauses_s.iter().map(|pause| format!("for {pause:.1} s")).join(" and ")
     } else {
         let total: f64 = pauses_s.iter().sum();
         format!("{} times, for up to {longest:.1} s and {total:.1} s in all", pauses_s.len())
@@ -31,14 +28,15 @@ fn paused(pauses_s: &[f64]) -> Option<String> {
 }
 
 fn fell_behind(cell: &CellResult) -> Option<String> {
-    let evidence = evidence_against(&cell.client, &cell.figures, cell.settings.load.is_open());
-    (!evidence.is_empty()).then(|| {
-        let remedy = "Give it cores of its own with --cpus, more --threads, or another machine";
-        format!(
-            "The client could not keep up, so these figures may describe it: {}. {remedy}.",
-            evidence.join("; ")
-        )
-    })
+    let evidence = evidence_against(cell);
+    if evidence.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "The client could not keep up, so these figures may describe it: {}. Give it cores of its \
+         own with --cpus, more --threads, or another machine.",
+        evidence.join("; ")
+    ))
 }
 
 fn timed_late(cell: &CellResult) -> Option<String> {

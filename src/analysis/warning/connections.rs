@@ -18,11 +18,12 @@ pub fn own_limit(cell: &CellResult) -> Option<String> {
 
 pub fn sent_again(cell: &CellResult) -> Option<String> {
     let count = cell.client.doubtful_retries?;
-    (count > 0).then(|| {
-        format!(
-            "{count} requests were sent again, because a connection was reset as they arrived. A \
-             server that is closing it does that, and so does one that reads a request and \
-             drops it: they may be failures. Look for resets in its log, or its proxy's."
-        )
-    })
+    if count == 0 {
+        return None;
+    }
+    Some(format!(
+        "{count} requests were sent again, because a connection was reset as they arrived. A \
+         server that is closing it does that, and so does one that reads a request and \
+         drops it: they may be failures. Look for resets in its log, or its proxy's."
+    ))
 }

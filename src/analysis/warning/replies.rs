@@ -76,11 +76,13 @@ pub fn repetition(cell: &CellResult) -> Option<String> {
 pub fn synthetic_speculation(cell: &CellResult) -> Option<String> {
     // Several tokens in an event prove nothing: many servers just send them so.
     let speculates = cell.speculation.is_some();
+    let is_artificial = cell.workload.synthetic || cell.settings.work.ignore_eos;
+    if !speculates || !is_artificial {
+        return None;
+    }
     let what = if cell.workload.synthetic { "synthetic prompts" } else { "forced lengths" };
-    (speculates && (cell.workload.synthetic || cell.settings.work.ignore_eos)).then(|| {
-        format!(
-            "Speculative decoding was measured on {what}, which draft differently from real use. \
-             Use --dataset, with your own file or builtin, at natural lengths."
-        )
-    })
+    Some(format!(
+        "Speculative decoding was measured on {what}, which draft differently from real use. \
+         Use --dataset, with your own file or builtin, at natural lengths."
+    ))
 }

@@ -8,7 +8,7 @@ use super::record::Record;
 use super::results::cell::CellResult;
 use super::results::distribution::Distribution;
 use itertools::Itertools;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
@@ -19,7 +19,7 @@ pub struct Metric {
     pub label: &'static str,
     pub unit: Unit,
     pub better: Better,
-    pub source: Source,
+    pub derivation: Derivation,
     pub columns: Columns,
     pub compared: Option<Compared>,
 }
@@ -45,7 +45,8 @@ pub enum Better {
     Neither,
 }
 
-pub enum Source {
+/// What a metric is worked out from.
+pub enum Derivation {
     /// A value from each measured request that did not fail. The analysis gathers them, and saves
     /// their distribution under the metric's key. Its median is the cell's value.
     Requests(fn(&Record) -> Option<f64>),
@@ -83,28 +84,28 @@ pub struct Compared {
 
 impl Metric {
     pub fn distribution(&'static self, cell: &CellResult) -> Option<Distribution> {
-        match self.source {
-            Source::Requests(_) => cell.figures.of(self),
-            Source::Pooled(distribution) => distribution(cell),
-            Source::Cell(_) => None,
+        match self.derivation {
+            Derivation::Requests(_) => cell.figures.of(self),
+            Derivation::Pooled(distribution) => distribution(cell),
+            Derivation::Cell(_) => None,
         }
     }
 
     /// The one number that stands for the cell.
     pub fn value(&'static self, cell: &CellResult) -> Option<f64> {
-        match self.source {
-            Source::Requests(_) => Some(cell.figures.of(self)?.p50),
-            Source::Pooled(distribution) => Some(distribution(cell)?.mean),
-            Source::Cell(value) => value(cell),
+        match self.derivation {
+            Derivation::Requests(_) => Some(cell.figures.of(self)?.p50),
+            Derivation::Pooled(distribution) => Some(distribution(cell)?.mean),
+            Derivation::Cell(value) => value(cell),
         }
     }
 
     pub fn is_of_requests(&self) -> bool {
-        matches!(self.source, Source::Requests(_))
+        matches!(self.derivation, Derivation::Requests(_))
     }
 
     pub fn of_request(&self, record: &Record) -> Option<f64> {
-        if let Source::Requests(value) = self.source { value(record) } else { None }
+        if let Derivation::Requests(value) = self.derivation { value(record) } else { None }
     }
 
     /// Its label and its unit, to stand beside bare numbers.
@@ -117,17 +118,6 @@ impl Metric {
         };
         format!("{}{unit}", self.label)
     }
-}
-
-/// The metrics that are taken from every request.
-pub fn of_requests() -> impl Iterator<Item = &'static Metric> {
-    ALL.iter().copied().filter(|metric| metric.is_of_requests())
-}
-
-/// The metrics that `inferload compare` shows, in its order.
-pub fn compared() -> impl Iterator<Item = (&'static Metric, &'static Compared)> {
-    let all = ALL.iter().filter_map(|&metric| Some((metric, metric.compared.as_ref()?)));
-    all.sorted_by_key(|(_, compared)| compared.place)
 }
 
 impl Statistic {
@@ -179,9 +169,20 @@ impl Hash for Metric {
 }
 
 impl Serialize for Metric {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.key)
     }
+}
+
+/// The metrics that are taken from every request.
+pub fn of_requests() -> impl Iterator<Item = &'static Metric> {
+    ALL.iter().copied().filter(|metric| metric.is_of_requests())
+}
+
+/// The metrics that `inferload compare` shows, in its order.
+pub fn compared() -> impl Iterator<Item = (&'static Metric, &'static Compared)> {
+    let all = ALL.iter().filter_map(|&metric| Some((metric, metric.compared.as_ref()?)));
+    all.sorted_by_key(|(_, compared)| compared.place)
 }
 
 #[cfg(test)]

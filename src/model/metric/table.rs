@@ -1,7 +1,7 @@
 //! The metric table: a row for each figure. `docs/metrics.md` defines them.
 
 use super::Better::{Higher, Lower, Neither};
-use super::Source::{Cell, Pooled, Requests};
+use super::Derivation::{Cell, Pooled, Requests};
 use super::{Columns, Compared, Metric, Statistic, Unit};
 use crate::model::results::cell::CellResult;
 use crate::model::time::ms_of_micros;
@@ -46,6 +46,7 @@ pub static ALL: &[&Metric] = &[
 
 const LATENCY: &[Statistic] = &[Statistic::Mean, Statistic::P50, Statistic::P95, Statistic::P99];
 
+/// `inferload compare` shows it, at this place among its rows.
 const fn shown(place: u8) -> Option<Compared> {
     shown_if(place, |_| true)
 }
@@ -54,6 +55,7 @@ const fn shown_if(place: u8, matters: fn(&CellResult) -> bool) -> Option<Compare
     Some(Compared { place, is_gated: false, matters })
 }
 
+/// It is shown, and `--threshold` applies to it.
 const fn gated(place: u8) -> Option<Compared> {
     Some(Compared { place, is_gated: true, matters: |_| true })
 }
@@ -63,7 +65,7 @@ pub static TTFT: Metric = Metric {
     label: "TTFT",
     unit: Unit::Milliseconds,
     better: Lower,
-    source: Requests(|request| request.ttft_us().map(ms_of_micros)),
+    derivation: Requests(|request| request.ttft_us().map(ms_of_micros)),
     columns: Columns::Several("TTFT", LATENCY),
     compared: gated(3),
 };
@@ -73,7 +75,7 @@ pub static ITL: Metric = Metric {
     label: "ITL",
     unit: Unit::Milliseconds,
     better: Lower,
-    source: Pooled(|cell| cell.figures.stream.itl_ms),
+    derivation: Pooled(|cell| cell.figures.stream.itl_ms),
     columns: Columns::Several("ITL", LATENCY),
     compared: None,
 };
@@ -83,7 +85,7 @@ pub static E2E: Metric = Metric {
     label: "E2E",
     unit: Unit::Milliseconds,
     better: Lower,
-    source: Requests(|request| request.if_finished()?.e2e_us().map(ms_of_micros)),
+    derivation: Requests(|request| request.if_finished()?.e2e_us().map(ms_of_micros)),
     columns: Columns::Several("E2E", LATENCY),
     compared: shown(6),
 };
@@ -93,7 +95,7 @@ pub static TTFT_PLANNED: Metric = Metric {
     label: "planned TTFT",
     unit: Unit::Milliseconds,
     better: Lower,
-    source: Requests(|request| Some(request.ms_from_planned(request.ttft_us()?))),
+    derivation: Requests(|request| Some(request.ms_from_planned(request.ttft_us()?))),
     columns: Columns::None,
     compared: None,
 };
@@ -103,7 +105,7 @@ pub static E2E_PLANNED: Metric = Metric {
     label: "planned E2E",
     unit: Unit::Milliseconds,
     better: Lower,
-    source: Requests(|request| Some(request.ms_from_planned(request.if_finished()?.e2e_us()?))),
+    derivation: Requests(|request| Some(request.ms_from_planned(request.if_finished()?.e2e_us()?))),
     columns: Columns::None,
     compared: None,
 };
@@ -113,7 +115,7 @@ pub static TIME_TO_ANSWER: Metric = Metric {
     label: "answer",
     unit: Unit::Milliseconds,
     better: Lower,
-    source: Requests(|request| request.answer_us.map(ms_of_micros)),
+    derivation: Requests(|request| request.answer_us.map(ms_of_micros)),
     columns: Columns::None,
     compared: shown_if(5, CellResult::reasons),
 };
@@ -123,7 +125,7 @@ pub static TPOT: Metric = Metric {
     label: "TPOT",
     unit: Unit::Milliseconds,
     better: Lower,
-    source: Requests(|request| request.if_finished()?.tpot_ms()),
+    derivation: Requests(|request| request.if_finished()?.tpot_ms()),
     columns: Columns::Several("TPOT", LATENCY),
     compared: gated(4),
 };
@@ -134,7 +136,7 @@ pub static THROUGHPUT: Metric = Metric {
     label: "tok/s",
     unit: Unit::Plain,
     better: Higher,
-    source: Cell(CellResult::throughput),
+    derivation: Cell(CellResult::throughput),
     columns: Columns::None,
     compared: gated(1),
 };
@@ -144,7 +146,7 @@ pub static INPUT_RATE: Metric = Metric {
     label: "input",
     unit: Unit::TokensPerSecond,
     better: Higher,
-    source: Cell(|cell| cell.figures.rates.input_tokens_per_s),
+    derivation: Cell(|cell| cell.figures.rates.input_tokens_per_s),
     columns: Columns::One("input_tok_per_sec"),
     compared: None,
 };
@@ -154,7 +156,7 @@ pub static OUTPUT_RATE: Metric = Metric {
     label: "output",
     unit: Unit::TokensPerSecond,
     better: Higher,
-    source: Cell(|cell| cell.figures.rates.output_tokens_per_s),
+    derivation: Cell(|cell| cell.figures.rates.output_tokens_per_s),
     columns: Columns::One("output_tok_per_sec"),
     compared: None,
 };
@@ -164,7 +166,7 @@ pub static TOTAL_RATE: Metric = Metric {
     label: "total",
     unit: Unit::TokensPerSecond,
     better: Higher,
-    source: Cell(|cell| cell.figures.rates.total_tokens_per_s()),
+    derivation: Cell(|cell| cell.figures.rates.total_tokens_per_s()),
     columns: Columns::One("total_tok_per_sec"),
     compared: None,
 };
@@ -174,7 +176,7 @@ pub static REQUEST_RATE: Metric = Metric {
     label: "req/s",
     unit: Unit::Plain,
     better: Higher,
-    source: Cell(|cell| cell.figures.rates.requests_per_s),
+    derivation: Cell(|cell| cell.figures.rates.requests_per_s),
     columns: Columns::One("request_per_sec"),
     compared: None,
 };
@@ -184,7 +186,7 @@ pub static STEADY_RATE: Metric = Metric {
     label: "steady",
     unit: Unit::TokensPerSecond,
     better: Higher,
-    source: Cell(|cell| Some(cell.steady.as_ref()?.output_tokens_per_s)),
+    derivation: Cell(|cell| Some(cell.steady.as_ref()?.output_tokens_per_s)),
     columns: Columns::One("steady_output_tok_per_sec"),
     compared: None,
 };
@@ -194,7 +196,7 @@ pub static PER_USER: Metric = Metric {
     label: "per user",
     unit: Unit::TokensPerSecond,
     better: Higher,
-    source: Requests(|request| Some(1e3 / request.if_finished()?.tpot_ms()?)),
+    derivation: Requests(|request| Some(1e3 / request.if_finished()?.tpot_ms()?)),
     columns: Columns::One("per_user_tok_per_sec"),
     compared: shown(2),
 };
@@ -204,7 +206,7 @@ pub static GPU_USE: Metric = Metric {
     label: "GPU",
     unit: Unit::Percent,
     better: Neither,
-    source: Pooled(|cell| cell.gpu.as_ref()?.utilization),
+    derivation: Pooled(|cell| cell.gpu.as_ref()?.utilization),
     columns: Columns::Several("GPU_util", &[Statistic::Mean, Statistic::P95]),
     compared: None,
 };
@@ -214,7 +216,7 @@ pub static MEMORY: Metric = Metric {
     label: "memory",
     unit: Unit::Gigabytes,
     better: Lower,
-    source: Cell(|cell| cell.gpu.as_ref()?.memory_used_gb),
+    derivation: Cell(|cell| cell.gpu.as_ref()?.memory_used_gb),
     columns: Columns::One("HBM_used_GB"),
     compared: shown(9),
 };
@@ -224,8 +226,9 @@ pub static MEMORY_SHARE: Metric = Metric {
     label: "memory",
     unit: Unit::Share,
     better: Neither,
-    source: Cell(|cell| {
-        Some(cell.gpu.as_ref()?.memory_used_gb? / cell.gpu.as_ref()?.memory_total_gb?)
+    derivation: Cell(|cell| {
+        let gpus = cell.gpu.as_ref()?;
+        Some(gpus.memory_used_gb? / gpus.memory_total_gb?)
     }),
     columns: Columns::One("HBM_util"),
     compared: None,
@@ -236,7 +239,7 @@ pub static POWER: Metric = Metric {
     label: "watts",
     unit: Unit::Plain,
     better: Lower,
-    source: Cell(|cell| cell.gpu.as_ref()?.power_w),
+    derivation: Cell(|cell| cell.gpu.as_ref()?.power_w),
     columns: Columns::One("power_W"),
     compared: None,
 };
@@ -246,7 +249,7 @@ pub static ENERGY: Metric = Metric {
     label: "J/token",
     unit: Unit::Plain,
     better: Lower,
-    source: Cell(|cell| cell.gpu.as_ref()?.joules_per_token),
+    derivation: Cell(|cell| cell.gpu.as_ref()?.joules_per_token),
     columns: Columns::One("joules_per_token"),
     compared: shown(10),
 };
@@ -256,7 +259,7 @@ pub static PREFILL_RATE: Metric = Metric {
     label: "prefill",
     unit: Unit::TokensPerSecond,
     better: Higher,
-    source: Pooled(|cell| cell.figures.phases.prefill_tokens_per_s),
+    derivation: Pooled(|cell| cell.figures.phases.prefill_tokens_per_s),
     columns: Columns::One("prefill_tok_per_sec"),
     compared: None,
 };
@@ -266,7 +269,7 @@ pub static DECODE_RATE: Metric = Metric {
     label: "decode",
     unit: Unit::TokensPerSecond,
     better: Higher,
-    source: Pooled(|cell| cell.figures.phases.decode_tokens_per_s),
+    derivation: Pooled(|cell| cell.figures.phases.decode_tokens_per_s),
     columns: Columns::One("decode_tok_per_sec"),
     compared: None,
 };
@@ -276,7 +279,7 @@ pub static KV_USED: Metric = Metric {
     label: "KV used",
     unit: Unit::Gigabytes,
     better: Neither,
-    source: Cell(|cell| cell.server.metrics.as_ref()?.kv_used_gb),
+    derivation: Cell(|cell| cell.server.metrics.as_ref()?.kv_used_gb),
     columns: Columns::One("KV_cache_GB"),
     compared: None,
 };
@@ -286,7 +289,7 @@ pub static KV_CAPACITY: Metric = Metric {
     label: "KV size",
     unit: Unit::Gigabytes,
     better: Higher,
-    source: Cell(|cell| cell.server.metrics.as_ref()?.kv_capacity_gb),
+    derivation: Cell(|cell| cell.server.metrics.as_ref()?.kv_capacity_gb),
     columns: Columns::One("KV_capacity_GB"),
     compared: None,
 };
@@ -296,7 +299,7 @@ pub static KV_SHARE: Metric = Metric {
     label: "KV",
     unit: Unit::Share,
     better: Neither,
-    source: Cell(|cell| Some(cell.server.metrics.as_ref()?.kv_usage?.max)),
+    derivation: Cell(|cell| Some(cell.server.metrics.as_ref()?.kv_usage?.max)),
     columns: Columns::One("KV_util"),
     compared: None,
 };
@@ -306,7 +309,7 @@ pub static CACHE_HITS: Metric = Metric {
     label: "cached",
     unit: Unit::Share,
     better: Neither,
-    source: Cell(|cell| cell.figures.cache_hit_rate),
+    derivation: Cell(|cell| cell.figures.cache_hit_rate),
     columns: Columns::One("KV_cache_hit"),
     compared: None,
 };
@@ -316,7 +319,7 @@ pub static WAITING: Metric = Metric {
     label: "waiting",
     unit: Unit::Plain,
     better: Lower,
-    source: Cell(|cell| Some(cell.server.metrics.as_ref()?.waiting?.mean)),
+    derivation: Cell(|cell| Some(cell.server.metrics.as_ref()?.waiting?.mean)),
     columns: Columns::None,
     compared: None,
 };
@@ -326,7 +329,7 @@ pub static PREEMPTIONS: Metric = Metric {
     label: "preemptions",
     unit: Unit::Plain,
     better: Lower,
-    source: Cell(|cell| cell.server.metrics.as_ref()?.preemptions),
+    derivation: Cell(|cell| cell.server.metrics.as_ref()?.preemptions),
     columns: Columns::One("preemptions"),
     compared: None,
 };
@@ -336,7 +339,7 @@ pub static FAILURES: Metric = Metric {
     label: "failed",
     unit: Unit::Share,
     better: Lower,
-    source: Cell(|cell| cell.figures.requests.failed_share()),
+    derivation: Cell(|cell| cell.figures.requests.failed_share()),
     columns: Columns::One("error_rate"),
     compared: None,
 };
@@ -346,7 +349,7 @@ pub static TP_EFFICIENCY: Metric = Metric {
     label: "TP efficiency",
     unit: Unit::Share,
     better: Higher,
-    source: Cell(|cell| cell.scaling.tp_scaling_efficiency),
+    derivation: Cell(|cell| cell.scaling.tp_scaling_efficiency),
     columns: Columns::One("TP_scaling_efficiency"),
     compared: None,
 };
@@ -356,7 +359,7 @@ pub static SPEEDUP: Metric = Metric {
     label: "speed-up",
     unit: Unit::Plain,
     better: Higher,
-    source: Cell(|cell| cell.scaling.speedup),
+    derivation: Cell(|cell| cell.scaling.speedup),
     columns: Columns::One("speedup"),
     compared: None,
 };
@@ -366,7 +369,7 @@ pub static ACCEPTANCE: Metric = Metric {
     label: "acceptance",
     unit: Unit::Share,
     better: Higher,
-    source: Cell(|cell| cell.speculation.as_ref()?.acceptance_rate),
+    derivation: Cell(|cell| cell.speculation.as_ref()?.acceptance_rate),
     columns: Columns::One("acceptance_rate"),
     compared: shown(7),
 };
@@ -376,7 +379,7 @@ pub static ACCEPTANCE_LENGTH: Metric = Metric {
     label: "accept length",
     unit: Unit::Plain,
     better: Higher,
-    source: Cell(|cell| cell.speculation.as_ref()?.acceptance_length),
+    derivation: Cell(|cell| cell.speculation.as_ref()?.acceptance_length),
     columns: Columns::One("acceptance_length"),
     compared: None,
 };
@@ -386,7 +389,7 @@ pub static TOKENS_PER_STEP: Metric = Metric {
     label: "tok/step",
     unit: Unit::Plain,
     better: Higher,
-    source: Pooled(|cell| cell.figures.stream.tokens_per_step),
+    derivation: Pooled(|cell| cell.figures.stream.tokens_per_step),
     columns: Columns::One("tokens_per_step"),
     compared: shown_if(8, |cell| cell.speculation.is_some()),
 };
@@ -396,7 +399,7 @@ pub static ATTAINMENT: Metric = Metric {
     label: "in SLO",
     unit: Unit::Share,
     better: Higher,
-    source: Cell(|cell| cell.verdicts.slo.as_ref()?.attainment),
+    derivation: Cell(|cell| cell.verdicts.slo.as_ref()?.attainment),
     columns: Columns::One("SLO_attainment"),
     compared: None,
 };

@@ -29,7 +29,8 @@ impl Record {
     pub fn is_buffered(&self) -> bool {
         // A client that was away finds its tokens in a heap, too.
         let late = self.reads.late as usize;
-        if late > 0 && late * 2 >= self.events_us.len() {
+        let was_mostly_read_late = late > 0 && late * 2 >= self.events_us.len();
+        if was_mostly_read_late {
             return false;
         }
         self.came_at_once() || self.came_in_blocks()
@@ -65,7 +66,8 @@ impl Record {
         }
         let arrivals = events - together.saturating_sub(self.reads.late as usize);
         // No server stops half way through an event, whatever the size of its bursts.
-        if self.reads.block_ends as usize * 2 >= arrivals {
+        let mostly_paused_in_an_event = self.reads.block_ends as usize * 2 >= arrivals;
+        if mostly_paused_in_an_event {
             return true;
         }
         if let Some(steps) = self.server.steps {
@@ -135,7 +137,10 @@ mod tests {
 
     #[test]
     fn nor_is_one_hold_up_or_a_very_fast_server_or_a_client_that_was_away() {
-        let held = |token: u64| if (10..40).contains(&token) { 40 } else { token } * STEP_US;
+        let held = |token: u64| {
+            let step = if (10..40).contains(&token) { 40 } else { token };
+            step * STEP_US
+        };
         assert!(!reply((1..=60).map(held).collect()).is_buffered());
         assert!(!reply((1..=500).map(|token| token * 50).collect()).is_buffered());
         let reads = Reads { late: 39, first_late: true, ..Reads::default() };

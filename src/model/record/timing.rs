@@ -1,23 +1,45 @@
 //! Figures of a single request.
 
 use super::{Record, Status, Unseen};
+use crate::model::results::detail::Bar;
 use crate::model::time::ms_of_micros;
+
+/// The gap before an event. Of two that are equally long, the later ranks higher.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct RankedGap {
+    length_us: u64,
+    event: usize,
+}
+
+/// The events of one engine step.
+struct Burst {
+    /// From the start of the burst before it.
+    time_us: u64,
+    tokens: f64,
+}
 
 impl Record {
     pub fn ttft_us(&self) -> Option<u64> {
         self.events_us.first().copied()
     }
 
-    /// Seconds to its send, its first token and its end; and whether it succeeded.
-    pub fn bar(&self) -> Option<(f32, f32, f32, bool)> {
-        let (sent, seconds) = (self.sent_us?, |us: u64| us as f32 / 1e6);
-        let first = self.ttft_us().map_or(self.ended_us, |ttft| sent.saturating_add(ttft));
-        Some((
-            seconds(sent),
-            seconds(first),
-            seconds(self.ended_us),
-            self.status == crate::model::record::Status::Ok,
-        ))
+    /// The last token event, from `sent_us`; or the reply's end if it was not streamed.
+    pub fn e2e_us(&self) -> Option<u64> {
+        let whole = self.sent_us.map(|sent| self.ended_us.saturating_sub(sent));
+        self.events_us.last().copied().or(whole)
+    }
+
+    /// None if it never left.
+    pub fn bar(&self) -> Option<Bar> {
+        let seconds = |us: u64| us as f32 / 1e6;
+        let sent_us = self.sent_us?;
+        let first_us = self.ttft_us().map_or(self.ended_us, |ttft| sent_us.saturating_add(ttft));
+        Some(Bar {
+            sent_s: seconds(sent_us),
+            first_token_s: seconds(first_us),
+            ended_s: seconds(self.ended_us),
+            succeeded: self.status == Status::Ok,
+        })
     }
 
     /// Itself, for a figure that a request which was cut off does not have.
@@ -33,10 +55,10 @@ impl Record {
 
     /// From the first token event to the last.
     pub(super) fn decode_us(&self) -> u64 {
-        self.events_us
-            .last()
-            .zip(self.ttft_us())
-            .map_or(0, |(last, first)| last.saturating_sub(first))
+        match self.events_us[..] {
+            [first, .., last] => last.saturating_sub(first),
+            _ => 0,
+        }
     }
 
     /// The output tokens that events carried.
@@ -55,10 +77,11 @@ impl Record {
     pub fn tpot_ms(&self) -> Option<f64> {
         let decode_us = self.decode_us();
         let tokens = self.later_tokens();
-        if decode_us == 0 || tokens == 0 || self.unseen == Some(Unseen::Tokens) {
+        let tokens_are_unseen = self.unseen == Some(Unseen::Tokens);
+        if decode_us == 0 || tokens == 0 || tokens_are_unseen || self.is_buffered() {
             return None;
         }
-        (!self.is_buffered()).then(|| ms_of_micros(decode_us) / f64::from(tokens))
+        Some(ms_of_micros(decode_us) / f64::from(tokens))
     }
 
     pub fn gaps_us(&self) -> impl Iterator<Item = u64> + '_ {
@@ -83,55 +106,85 @@ impl Record {
     ///
     /// An event is a step, except on llama.cpp, which sends a step as a burst of events and says
     /// how many steps there were. Its longest gaps are then the ones between steps.
-    pub fn for_each_step(&self, mut step: impl FnMut(u64, f64)) {
-        let mut tokens = self.tokens_by_event(self.output_tokens.unwrap_or(0).into()).skip(1);
+    pub fn for_each_step(&self, step: impl FnMut(u64, f64)) {
         let gaps = self.events_us.len().saturating_sub(1);
-        let Some(steps) =
-            self.server.steps.map(|steps| steps as usize).filter(|steps| (1..gaps).contains(steps))
-        else {
-            // An event that adds no token is the second of one step, or one that was hidden.
-            return self
-                .gaps_us()
-                .zip(tokens)
-                .filter(|&(_, tokens)| tokens > 0.0)
-                .for_each(|(gap, tokens)| step(gap, tokens));
-        };
-        // The first token is a step by itself, even if it was read together with the next.
-        let rank = |(gap, event)| (if event == 1 { u64::MAX } else { gap }, event);
-        let mut ranked: Vec<(u64, usize)> = self.gaps_us().zip(1..).map(rank).collect();
-        let shortest_between = *ranked.select_nth_unstable(gaps - steps).1;
-        let (mut burst, mut burst_start) = (None, self.events_us[0]);
-        for (gap, event) in self.gaps_us().zip(1..) {
-            if rank((gap, event)) >= shortest_between {
-                burst.inspect(|&(time, tokens)| step(time, tokens));
-                burst = Some((self.events_us[event].saturating_sub(burst_start), 0.0));
-                burst_start = self.events_us[event];
-            }
-            let tokens = tokens.next().unwrap_or(0.0);
-            burst = burst.map(|(time, so_far)| (time, so_far + tokens));
+        match self.server.steps.map(|steps| steps as usize) {
+            Some(steps) if (1..gaps).contains(&steps) => self.for_each_burst(steps, step),
+            _ => self.for_each_later_event(step),
         }
-        burst.inspect(|&(time, tokens)| step(time, tokens));
     }
 
-    /// Uncached input tokens a second, and output tokens a second.
-    pub fn phase_rates(&self) -> (Option<f64>, Option<f64>) {
-        let per_second =
-            |tokens: u32, ms: f64| (tokens > 0 && ms > 0.0).then(|| f64::from(tokens) * 1e3 / ms);
-        let uncached =
-            self.input_tokens.unwrap_or(0).saturating_sub(self.cached_tokens.unwrap_or(0));
-        let prefill = match self.server.prefill_ms {
-            Some(ms) => Some(ms),
+    fn for_each_later_event(&self, mut step: impl FnMut(u64, f64)) {
+        for (gap, tokens) in self.gaps_us().zip(self.tokens_by_later_event()) {
+            // An event that adds no token is the second of one step, or one that was hidden.
+            if tokens > 0.0 {
+                step(gap, tokens);
+            }
+        }
+    }
+
+    /// Parts the events after the first into `steps` bursts, at the longest gaps.
+    fn for_each_burst(&self, steps: usize, mut step: impl FnMut(u64, f64)) {
+        let mut gaps: Vec<RankedGap> = self.ranked_gaps().collect();
+        let gaps_within_bursts = gaps.len() - steps;
+        let (_, &mut shortest_between, _) = gaps.select_nth_unstable(gaps_within_bursts);
+
+        let mut burst: Option<Burst> = None;
+        let mut burst_start = self.events_us[0];
+        for (gap, tokens) in self.ranked_gaps().zip(self.tokens_by_later_event()) {
+            if gap >= shortest_between {
+                if let Some(ended) = burst {
+                    step(ended.time_us, ended.tokens);
+                }
+                let at = self.events_us[gap.event];
+                burst = Some(Burst { time_us: at.saturating_sub(burst_start), tokens: 0.0 });
+                burst_start = at;
+            }
+            if let Some(burst) = &mut burst {
+                burst.tokens += tokens;
+            }
+        }
+        if let Some(last) = burst {
+            step(last.time_us, last.tokens);
+        }
+    }
+
+    fn ranked_gaps(&self) -> impl Iterator<Item = RankedGap> + '_ {
+        self.gaps_us().zip(1..).map(|(gap, event)| {
+            // The first token is a step by itself, even if it was read together with the next.
+            let length_us = if event == 1 { u64::MAX } else { gap };
+            RankedGap { length_us, event }
+        })
+    }
+
+    fn tokens_by_later_event(&self) -> impl Iterator<Item = f64> + '_ {
+        self.tokens_by_event(self.output_tokens.unwrap_or(0).into()).skip(1)
+    }
+
+    /// Uncached input tokens a second.
+    pub fn prefill_rate(&self) -> Option<f64> {
+        let ms = match self.server.prefill_ms {
+            Some(ms) => ms,
             // The wait for the first event held decoding, too.
-            None if self.unstreamed_tokens > 0 || self.is_buffered() => None,
-            None => self.ttft_us().map(ms_of_micros),
+            None if self.unstreamed_tokens > 0 || self.is_buffered() => return None,
+            None => ms_of_micros(self.ttft_us()?),
         };
-        let decode = match self.server.decode_ms {
+        let input = self.input_tokens.unwrap_or(0);
+        per_second(input.saturating_sub(self.cached_tokens.unwrap_or(0)), ms)
+    }
+
+    /// Output tokens a second.
+    pub fn decode_rate(&self) -> Option<f64> {
+        match self.server.decode_ms {
             // A server's decode time starts at the first token, too.
             Some(ms) => per_second(self.output_tokens.unwrap_or(0).saturating_sub(1), ms),
             None => self.tpot_ms().map(|tpot| 1e3 / tpot),
-        };
-        (prefill.and_then(|ms| per_second(uncached, ms)), decode)
+        }
     }
+}
+
+fn per_second(tokens: u32, ms: f64) -> Option<f64> {
+    (tokens > 0 && ms > 0.0).then(|| f64::from(tokens) * 1e3 / ms)
 }
 
 #[cfg(test)]

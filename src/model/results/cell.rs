@@ -11,7 +11,7 @@ use super::slo::SloReport;
 use super::speculation::Speculation;
 use super::verdict::{Standing, Verdict};
 use super::warning::{Bottleneck, Code, Warning};
-use crate::model::cell::{Cell, Labels, tensor_parallel};
+use crate::model::cell::{Cell, Labels, MODEL_LABEL, tensor_parallel};
 use crate::model::failure::Failure;
 use crate::model::field::Fields;
 use crate::model::folder::CellStatus;
@@ -121,7 +121,7 @@ impl CellResult {
 
     /// What a report calls the model: its label, or else the name that the server has for it.
     pub fn model(&self) -> Option<&str> {
-        self.labels.get("model").or(self.server.identity.model.as_ref()).map(String::as_str)
+        self.labels.get(MODEL_LABEL).or(self.server.identity.model.as_ref()).map(String::as_str)
     }
 
     pub fn tensor_parallel(&self) -> Option<f64> {
@@ -153,6 +153,7 @@ impl CellResult {
         self.figures.of(&TTFT).is_some()
     }
 
+    /// Whether the model made any tokens of reasoning.
     pub fn reasons(&self) -> bool {
         self.figures.totals.reasoning > Some(0)
     }

@@ -1,12 +1,29 @@
 //! A cell over time: `series.jsonl`, and the charts of the page.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 #[derive(Clone, Default)]
 pub struct Detail {
     pub series: Vec<Bin>,
-    /// For the first requests: seconds to the send, the first token and the end, and success.
-    pub timeline: Vec<(f32, f32, f32, bool)>,
+    /// The first measured requests, in the order sent.
+    pub timeline: Vec<Bar>,
+}
+
+/// One request on the timeline. Times count from the cell's start.
+#[derive(Clone, Copy)]
+pub struct Bar {
+    pub sent_s: f32,
+    /// Its end, if no token came.
+    pub first_token_s: f32,
+    pub ended_s: f32,
+    pub succeeded: bool,
+}
+
+/// As an array, because a page holds thousands and their names would be most of it.
+impl Serialize for Bar {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.sent_s, self.first_token_s, self.ended_s, self.succeeded).serialize(serializer)
+    }
 }
 
 /// A line of `series.jsonl`.

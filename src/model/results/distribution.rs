@@ -14,26 +14,13 @@ pub struct Distribution {
     pub max: f64,
 }
 
-/// Linear interpolation between the nearest ranks, as numpy does. `sorted` must not be empty.
-pub fn quantile(sorted: &[f64], share: f64) -> f64 {
-    let rank = share * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
-    if below == above { below } else { below + (above - below) * rank.fract() }
-}
-
-/// `part ÷ whole`, unless there is no whole.
-pub fn ratio(part: f64, whole: f64) -> Option<f64> {
-    (whole > 0.0).then(|| part / whole)
-}
-
 impl Distribution {
     /// Exact. It leaves the values sorted.
     pub fn of(values: &mut [f64]) -> Option<Self> {
         values.sort_unstable_by(f64::total_cmp);
         let mean = ratio(values.iter().sum(), values.len() as f64)?;
-        let std = (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>()
-            / values.len() as f64)
-            .sqrt();
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        let std = (squares / values.len() as f64).sqrt();
         Some(Self::new(values.len() as u64, mean, std, |share| quantile(values, share)))
     }
 
@@ -61,9 +48,14 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
-        let (sum, count, max) = values.fold((0.0, 0.0, f64::MIN), |(sum, count, max), value| {
-            (sum + value, count + 1.0, max.max(value))
-        });
+        let mut sum = 0.0;
+        let mut count = 0.0;
+        let mut max = f64::MIN;
+        for value in values {
+            sum += value;
+            count += 1.0;
+            max = max.max(value);
+        }
         Some(Self { mean: ratio(sum, count)?, max })
     }
 }
@@ -75,6 +67,31 @@ pub struct Estimate {
     /// Null if there were too few units.
     pub low: Option<f64>,
     pub high: Option<f64>,
+}
+
+impl Estimate {
+    /// Its low end and its high one.
+    pub fn interval(self) -> Option<(f64, f64)> {
+        self.low.zip(self.high)
+    }
+}
+
+/// Linear interpolation between the nearest ranks, as numpy does. `sorted` must not be empty.
+pub fn quantile(sorted: &[f64], share: f64) -> f64 {
+    let rank = share * (sorted.len() - 1) as f64;
+    let below = sorted[rank.floor() as usize];
+    let above = sorted[rank.ceil() as usize];
+    if below == above { below } else { below + (above - below) * rank.fract() }
+}
+
+/// None if there are no values.
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    Gauge::of(values).map(|gauge| gauge.mean)
+}
+
+/// `part ÷ whole`, unless there is no whole.
+pub fn ratio(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| part / whole)
 }
 
 #[cfg(test)]

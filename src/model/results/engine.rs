@@ -5,6 +5,12 @@ use crate::model::sample::EngineReading;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
+/// A server that made more than this many times our tokens made some for someone else.
+const MOST_OUTPUT_OVER_OURS: f64 = 1.02;
+
+/// A KV cache counts as full once this share of it has been in use.
+const FULL_KV_CACHE: f64 = 0.9;
+
 #[derive(Clone, Default, Serialize)]
 pub struct EngineReport {
     pub running: Option<Gauge>,
@@ -39,6 +45,7 @@ pub struct EngineReport {
     pub rounding: f64,
     /// The server restarted, so counts may be short.
     pub counters_reset: bool,
+    /// How much each counter rose over the cell.
     #[serde(skip)]
     pub rises: EngineReading,
 }
@@ -46,11 +53,11 @@ pub struct EngineReport {
 impl EngineReport {
     /// Whether the server made tokens that we did not ask for.
     pub fn served_others(&self) -> bool {
-        self.output_tokens
-            .is_some_and(|theirs| theirs > self.client_output_limit * 1.02 + self.rounding)
+        let most = self.client_output_limit * MOST_OUTPUT_OVER_OURS + self.rounding;
+        self.output_tokens.is_some_and(|theirs| theirs > most)
     }
 
     pub fn kv_is_full(&self) -> bool {
-        self.kv_usage.is_some_and(|usage| usage.max >= 0.9)
+        self.kv_usage.is_some_and(|usage| usage.max >= FULL_KV_CACHE)
     }
 }

@@ -12,7 +12,7 @@ pub struct Figures {
     pub requests: Counts,
     pub errors: Vec<ErrorGroup>,
     #[serde(flatten)]
-    pub totals: Totals,
+    pub totals: TokenTotals,
     #[serde(flatten)]
     pub rates: Rates,
     /// One for each metric that is taken from every request, in the order of the metric table.
@@ -33,9 +33,21 @@ pub struct Figures {
     pub cache_hits_by_counters: bool,
 }
 
+impl Figures {
+    /// For a metric that is taken from every request.
+    pub fn of(&self, metric: &'static Metric) -> Option<Distribution> {
+        *self.by_request.get(&metric)?
+    }
+
+    /// By Little's law.
+    pub fn mean_in_flight(&self) -> Option<f64> {
+        Some(self.rates.requests_per_s? * self.of(&E2E)?.mean / 1e3)
+    }
+}
+
 /// The tokens of the requests that succeeded.
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Totals {
+pub struct TokenTotals {
     #[serde(rename = "total_input_tokens")]
     pub input: u64,
     #[serde(rename = "total_output_tokens")]
@@ -54,6 +66,12 @@ pub struct Rates {
     pub output_tokens_per_s: Option<f64>,
 }
 
+impl Rates {
+    pub fn total_tokens_per_s(self) -> Option<f64> {
+        Some(self.input_tokens_per_s? + self.output_tokens_per_s?)
+    }
+}
+
 /// Pooled over the events of all the requests.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct StreamFigures {
@@ -68,24 +86,6 @@ pub struct PhaseRates {
     pub decode_tokens_per_s: Option<Distribution>,
     /// Whose clock they are by: `server`, `client` or `mixed`.
     pub phase_rates_source: Option<&'static str>,
-}
-
-impl Figures {
-    /// For a metric that is taken from every request.
-    pub fn of(&self, metric: &'static Metric) -> Option<Distribution> {
-        *self.by_request.get(&metric)?
-    }
-
-    /// By Little's law.
-    pub fn mean_in_flight(&self) -> Option<f64> {
-        Some(self.rates.requests_per_s? * self.of(&E2E)?.mean / 1e3)
-    }
-}
-
-impl Rates {
-    pub fn total_tokens_per_s(self) -> Option<f64> {
-        Some(self.input_tokens_per_s? + self.output_tokens_per_s?)
-    }
 }
 
 /// The figures of some of a cell's requests. They share the server, so they have no rates.
@@ -165,6 +165,7 @@ pub struct ErrorGroup {
     pub example: Failure,
 }
 
+/// Rates over the steady window.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Steady {
     pub start_s: f64,

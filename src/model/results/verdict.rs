@@ -1,5 +1,7 @@
 //! An answer is yes, no, or "cannot tell".
 
+use serde::{Serialize, Serializer};
+
 /// How near to a boundary the truth may be for either answer to do, as a share. Without some such
 /// band, a load at the boundary could be measured for ever.
 pub const TOLERANCE: f64 = 0.03;
@@ -56,8 +58,8 @@ impl Verdict {
     }
 }
 
-impl serde::Serialize for Verdict {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+impl Serialize for Verdict {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.known().serialize(serializer)
     }
 }

@@ -1,8 +1,9 @@
-//! Reasons to doubt a result. Each says what was seen, the likely cause and what to change.
+//! Reasons to doubt a result, and why a cell was slow. Each message says what was seen, the likely
+//! cause and what to change.
 
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     RequestsFailed,
@@ -47,11 +48,13 @@ pub struct Warning {
 }
 
 impl Warning {
-    /// Whether a curve's warning is itself the answer to a question, and is said in that place alone.
+    /// Whether a curve's warning is itself the answer to a question, and is said in that place
+    /// alone.
     pub fn is_an_answer(&self) -> bool {
         matches!(self.code, Code::StillRising | Code::Inconclusive)
     }
 }
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
@@ -61,6 +64,7 @@ pub enum Cause {
     Slots,
 }
 
+/// Why a cell was slow.
 #[derive(Clone, Debug, Serialize)]
 pub struct Bottleneck {
     pub cause: Cause,

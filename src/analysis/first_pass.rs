@@ -1,36 +1,36 @@
 //! What must be known of all a cell's records before any can be counted: the first pass over them.
 
-use super::engine::Sent;
+use super::engine::ClientTotals;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::distribution::ratio;
 use std::ops::RangeInclusive;
 
 #[derive(Default)]
-pub struct Survey {
+pub struct FirstPass {
     /// Of measured requests.
     first_send: Option<u64>,
     last_end: u64,
     /// The last end of any request.
     pub end: u64,
-    pub sent: Sent,
+    pub totals: ClientTotals,
     /// Of measured requests that succeeded.
     tokens: f64,
     events: f64,
 }
 
-impl Survey {
+impl FirstPass {
     pub fn add(&mut self, record: &Record) {
         let Some(sent) = record.sent_us else { return };
         let tokens = record.output_tokens.unwrap_or(0);
         self.end = self.end.max(record.ended_us);
         if record.status == Status::Ok {
-            self.sent.requests += 1;
-            self.sent.output_limit += f64::from(tokens);
+            self.totals.requests += 1;
+            self.totals.output_limit += f64::from(tokens);
             if !record.tokens_estimated {
-                self.sent.output_tokens += u64::from(tokens);
+                self.totals.output_tokens += u64::from(tokens);
             }
         } else {
-            self.sent.output_limit += record.asked.output_tokens.map_or(f64::INFINITY, f64::from);
+            self.totals.output_limit += record.asked.output_tokens.map_or(f64::INFINITY, f64::from);
         }
         if record.phase == Phase::Measure {
             self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
