@@ -15,15 +15,6 @@ use itertools::Itertools;
 /// A time that may be off by more than this share is given as a range.
 const NOTABLE_DOUBT: f64 = 0.2;
 
-/// The level to run a batch at: the highest within an SLO, else the sweet spot, else the fastest.
-fn working_level(curve: &Curve) -> Option<&Level> {
-    let measured = || curve.levels.iter().filter(|level| level.throughput().is_some());
-    let passing = curve.bracket.and_then(|bracket| Some(curve.levels[bracket.passes?].point));
-    let point = passing.or(curve.sweet_spot.as_ref().map(|spot| spot.point));
-    let fastest = || measured().reduce(|a, b| if b.throughput() > a.throughput() { b } else { a });
-    measured().find(|level| Some(level.point) == point).or_else(fastest)
-}
-
 pub struct Batches;
 
 impl Answer for Batches {
@@ -45,11 +36,15 @@ impl Answer for Batches {
             let alone = (!is_one_of_several(cell)).then_some(&cell.id);
             (alone, on_any_server(cell, Aspect::is_label_or_work))
         });
-        let has_several = workloads.len() > 1;
-        workloads
-            .iter()
-            .filter_map(|curves| sentence(curves, &results.cells, has_several))
-            .collect()
+        let mut sentences = Vec::new();
+        for curves in &workloads {
+            let which = match workloads.len() {
+                1 => String::new(),
+                _ => distinction(curves[0].any_cell(&results.cells)),
+            };
+            sentences.extend(sentence(curves, &results.cells, &which));
+        }
+        sentences
     }
 }
 
@@ -72,13 +67,12 @@ fn sum(cells: &[&CellResult]) -> Together {
     }
 }
 
-/// `curves` has one for each server that had the workload.
-fn sentence(curves: &[&Curve], cells: &[CellResult], names_workload: bool) -> Option<String> {
+/// `curves` has one for each server that had the workload, and `which` tells that from others.
+fn sentence(curves: &[&Curve], cells: &[CellResult], which: &str) -> Option<String> {
     let first = curves[0].any_cell(cells);
-    let which = if names_workload { distinction(first) } else { String::new() };
     let working = |curve: &&Curve| Some(&cells[working_level(curve)?.typical]);
     match curves.iter().map(working).collect::<Option<Vec<_>>>() {
-        Some(working) => pace(&working, &which),
+        Some(working) => pace(&working, which),
         None => Some(format!(
             "When {} jobs would finish{which} cannot be told: no level has a steady rate that \
              can be trusted.",
@@ -87,15 +81,26 @@ fn sentence(curves: &[&Curve], cells: &[CellResult], names_workload: bool) -> Op
     }
 }
 
+/// The level to run a batch at: the highest within an SLO, else the sweet spot, else the fastest.
+fn working_level(curve: &Curve) -> Option<&Level> {
+    let measured = || curve.levels.iter().filter(|level| level.throughput().is_some());
+    let passing = curve.bracket.and_then(|bracket| Some(curve.levels[bracket.passes?].point));
+    let point = passing.or(curve.sweet_spot.as_ref().map(|spot| spot.point));
+    let fastest = || {
+        measured()
+            .reduce(|best, level| if level.throughput() > best.throughput() { level } else { best })
+    };
+    measured().find(|level| Some(level.point) == point).or_else(fastest)
+}
+
 /// What tells a workload from others, to follow a verb's object.
 fn distinction(cell: &CellResult) -> String {
     let work = &cell.settings.work;
-    let labels = on_any_server(cell, |aspect| aspect == Aspect::Label).into_values();
-    let parts: Vec<String> = labels
-        .chain(work.dataset().map(str::to_owned))
-        .chain(work.input_tokens().into_iter().map(|length| format!("{length} tokens in")))
-        .chain(work.output_tokens.iter().map(|length| format!("{length} out")))
-        .collect();
+    let labels = on_any_server(cell, |aspect| aspect == Aspect::Label);
+    let mut parts: Vec<String> = labels.into_values().collect();
+    parts.extend(work.dataset().map(str::to_owned));
+    parts.extend(work.input_tokens().map(|length| format!("{length} tokens in")));
+    parts.extend(work.output_tokens.as_ref().map(|length| format!("{length} out")));
     if parts.is_empty() { String::new() } else { format!(" with {}", parts.join(", ")) }
 }
 
@@ -112,30 +117,27 @@ fn pace(cells: &[&CellResult], which: &str) -> Option<String> {
         tokens_per_s += headline.output_tokens_per_s;
         jobs_per_s += headline.requests_per_s / cell.jobs.turns;
     }
-    let loads = cells
-        .iter()
-        .map(|cell| cell.settings.load.describe())
-        .unique()
-        .collect::<Vec<_>>()
-        .join(" and ");
+    let loads = cells.iter().map(|cell| cell.settings.load.describe()).unique().join(" and ");
     let subject = match cells.len() {
         1 => format!("At {loads} the server gives"),
         servers => format!("Together, {servers} servers at {loads} give"),
     };
     let unit = if cells[0].jobs.turns > 1.0 { "conversations" } else { "requests" };
-    let doubt = cells.iter().map(|cell| cell.jobs.reply_length_doubt).fold(0.0, f64::max);
-    let finish = jobs.map(|jobs| {
-        format!(" {} jobs would take {}.", count(jobs), duration(jobs as f64 / jobs_per_s, doubt))
-    });
-    Some(format!(
-        "{subject} {} {unit} a minute and {} tokens/s{which}.{}",
+    let mut sentence = format!(
+        "{subject} {} {unit} a minute and {} tokens/s{which}.",
         number(jobs_per_s * 60.0),
-        number(tokens_per_s),
-        finish.unwrap_or_default()
-    ))
+        number(tokens_per_s)
+    );
+    if let Some(jobs) = jobs {
+        let doubt = cells.iter().map(|cell| cell.jobs.reply_length_doubt).fold(0.0, f64::max);
+        let time = duration(jobs as f64 / jobs_per_s, doubt);
+        sentence += &format!(" {} jobs would take {time}.", count(jobs));
+    }
+    Some(sentence)
 }
 
-/// `doubt` is the share by which the workload's replies may be longer or shorter than those measured.
+/// `doubt` is the share by which the workload's replies may be longer or shorter than those
+/// measured.
 fn duration(seconds: f64, doubt: f64) -> String {
     if doubt <= NOTABLE_DOUBT {
         return rough_time(seconds);

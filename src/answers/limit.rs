@@ -35,7 +35,7 @@ impl Answer for HighestLoad {
         } else {
             return Vec::new();
         };
-        curve.bracket.and_then(|bracket| sentence(curve, bracket, &goal)).into_iter().collect()
+        Vec::from_iter(sentence(curve, &goal))
     }
 }
 
@@ -71,7 +71,8 @@ fn bracket(levels: &[Level]) -> Bracket {
 }
 
 /// What is known of the highest load that reaches `goal`. A warning says what is not.
-fn sentence(curve: &Curve, bracket: Bracket, goal: &str) -> Option<String> {
+fn sentence(curve: &Curve, goal: &str) -> Option<String> {
+    let bracket = curve.bracket?;
     let name = |place: Option<usize>| place.map(|place| curve.levels[place].name.as_str());
     let sentence = match (name(bracket.passes), name(bracket.too_much), bracket.obstacle) {
         (Some(highest), Some(above), None) => {
@@ -84,9 +85,8 @@ fn sentence(curve: &Curve, bracket: Bracket, goal: &str) -> Option<String> {
         (None, Some(above), Some(_)) => format!("{above} is too much."),
         (None, None, Some(_)) => return None,
     };
-    Some(
-        sentence
-            .strip_prefix("concurrency")
-            .map_or(sentence.clone(), |rest| format!("Concurrency{rest}")),
-    )
+    Some(match sentence.strip_prefix("concurrency") {
+        Some(rest) => format!("Concurrency{rest}"),
+        None => sentence,
+    })
 }

@@ -13,7 +13,7 @@ impl Answer for LoneCell {
     fn overview(&self, results: &Results) -> Vec<String> {
         let [curve] = &results.curves[..] else { return Vec::new() };
         let [level] = &curve.levels[..] else { return Vec::new() };
-        sentence(&results.cells[level.typical]).into_iter().collect()
+        Vec::from_iter(sentence(&results.cells[level.typical]))
     }
 }
 
@@ -25,14 +25,14 @@ fn sentence(cell: &CellResult) -> Option<String> {
     let figures = &cell.figures;
     let subject =
         if headline.basis == Basis::Steady { "the server gives" } else { "this cell averaged" };
-    let each = figures.of(&PER_USER).map(|speed| format!(", {} for each user", number(speed.p50)));
-    let first =
-        figures.of(&TTFT).map(|ttft| format!(", with a median TTFT of {}", times(&[ttft.p50])));
-    Some(format!(
-        "At {} {subject} {} tokens/s{}{}.",
-        cell.settings.load.describe(),
-        number(headline.output_tokens_per_s),
-        each.unwrap_or_default(),
-        first.unwrap_or_default()
-    ))
+    let load = cell.settings.load.describe();
+    let mut sentence =
+        format!("At {load} {subject} {} tokens/s", number(headline.output_tokens_per_s));
+    if let Some(speed) = figures.of(&PER_USER) {
+        sentence += &format!(", {} for each user", number(speed.p50));
+    }
+    if let Some(ttft) = figures.of(&TTFT) {
+        sentence += &format!(", with a median TTFT of {}", times(&[ttft.p50]));
+    }
+    Some(sentence + ".")
 }

@@ -7,6 +7,7 @@ pub mod compare;
 pub mod curve;
 mod limit;
 mod lone_cell;
+mod placed;
 mod ranking;
 mod scaling;
 mod sweet_spot;
@@ -43,6 +44,7 @@ pub trait Answer {
         Vec::new()
     }
 
+    /// Sentences on one curve. `cells` are all those of the run.
     fn of_curve(&self, _curve: &Curve, _cells: &[CellResult]) -> Vec<String> {
         Vec::new()
     }
@@ -70,13 +72,15 @@ pub fn of_folders(
     goals: impl Fn(&Goals) -> Goals,
     out: &Folder,
 ) -> Result<Results> {
+    let is_joined = folders.len() > 1;
+    let series_folder = if is_joined { None } else { Some(out) };
     let mut cells = Vec::new();
     let mut ids = HashSet::new();
     for (source, folder) in folders.iter().enumerate() {
         for mut file in folder.cells()? {
             file.goals = goals(&file.goals);
-            let mut cell = analyse(folder, &file, (folders.len() == 1).then_some(out))?;
-            cell.source = (folders.len() > 1).then_some(source);
+            let mut cell = analyse(folder, &file, series_folder)?;
+            cell.source = is_joined.then_some(source);
             // The same cell from another run is a repeat of it.
             if !ids.insert(cell.id.clone()) {
                 cell.id = format!("{}-{}", source + 1, cell.id);

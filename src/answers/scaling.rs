@@ -1,59 +1,33 @@
 //! Cells set against the same cell of another configuration.
 
 use super::Answer;
-use crate::model::cell::{SCENARIO_LABEL, TP_LABELS};
+use super::placed::{Placed, placed};
+use crate::model::cell::{MODEL_LABEL, PRECISION_LABEL, SCENARIO_LABEL, TP_LABELS};
 use crate::model::dimension::{Aspect, Dimensions, OfWork};
 use crate::model::group::group_by;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::ratio;
+use crate::model::results::headline::Basis;
 use itertools::Itertools;
 
-/// The places of the sound cells that differ only in these labels, each with its throughput.
-fn peers<'a>(cells: &'a [CellResult], axes: &[&str]) -> Vec<Vec<(usize, f64)>> {
-    let key = |&(_, cell): &(usize, &'a CellResult)| {
-        // A label that was only noted, such as the quantization, may go with the axis; precision never does.
-        let tells_apart = |name: &str| {
-            cell.settings.labels.contains_key(name)
-                || name == "precision"
-                || TP_LABELS.contains(&name)
-        };
-        let is_kept = |name: &str| {
-            tells_apart(name)
-                && !axes.contains(&name)
-                && !(name == SCENARIO_LABEL && cell.labels.contains_key("model"))
-        };
-        let labels: Vec<_> = cell.labels.iter().filter(|(name, _)| is_kept(name)).collect();
-        // Servers with other names are other models, unless a label says that they are one.
-        let model = if axes.contains(&"model") { None } else { cell.model() };
-        let task = Dimensions::of(cell, |aspect| match aspect {
-            Aspect::Work(part) => part != OfWork::Model,
-            Aspect::Load(_) | Aspect::Repeat => true,
-            _ => false,
-        });
-        (labels, model, task, cell.headline.map(|headline| headline.basis))
-    };
-    let on_axis = |cell: &CellResult| -> Vec<Option<String>> {
-        axes.iter().map(|axis| cell.labels.get(*axis).cloned()).collect()
-    };
-    let sound = cells.iter().enumerate().filter(|(_, cell)| cell.sound_headline().is_some());
-    let mut groups = Vec::new();
-    for group in group_by(sound, key) {
-        // Scenarios that each have a place on the axis, as two engines do, are not one series.
-        let places = group_by(&group, |(_, cell)| on_axis(cell));
-        let has_rivals = places.iter().any(|same| same.len() > 1);
-        let scenario = |(_, cell): &(usize, &CellResult)| {
-            has_rivals.then(|| cell.labels.get(SCENARIO_LABEL).cloned())
-        };
-        groups.extend(group_by(group, scenario));
-    }
-    let rates = |group: Vec<(usize, &CellResult)>| {
-        group.into_iter().filter_map(|(place, cell)| Some((place, cell.throughput()?))).collect()
-    };
-    groups.into_iter().map(rates).collect()
+pub struct Speedups;
+
+/// A sound cell, among those that it can be set against.
+#[derive(Clone, Copy)]
+struct Peer {
+    place: usize,
+    throughput: f64,
 }
 
-pub struct Speedups;
+/// What peers have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct PeerKey<'a> {
+    labels: Vec<(&'a String, &'a String)>,
+    model: Option<&'a str>,
+    task: Dimensions,
+    basis: Option<Basis>,
+}
 
 impl Answer for Speedups {
     fn work_out(&self, results: &mut Results) {
@@ -63,38 +37,94 @@ impl Answer for Speedups {
 
 fn fill(cells: &mut [CellResult]) {
     for group in peers(cells, &TP_LABELS) {
-        let sizes: Vec<_> = group
-            .iter()
-            .filter_map(|&(place, rate)| Some((place, rate, cells[place].tensor_parallel()?)))
-            .collect();
-        let Some(&(_, least_rate, least)) = sizes.iter().min_by(|a, b| a.2.total_cmp(&b.2)) else {
-            continue;
-        };
-        sizes.iter().for_each(|&(place, rate, size)| {
-            cells[place].scaling.tp_scaling_efficiency = ratio(rate, least_rate * size / least)
-        });
+        fill_efficiencies(cells, &group);
     }
-    for (axis, value) in
-        cells.iter().map(|cell| cell.goals.baseline.clone()).unique().collect::<Vec<_>>()
-    {
-        fill_speedups(cells, &axis, &value);
+    let baselines: Vec<_> =
+        cells.iter().map(|cell| &cell.goals.baseline).unique().cloned().collect();
+    for baseline in &baselines {
+        fill_speedups(cells, baseline);
     }
 }
 
-/// Of the cells whose baseline is the one with this value on this axis.
-fn fill_speedups(cells: &mut [CellResult], axis: &str, value: &str) {
+/// Against the peer of the smallest tensor-parallel size.
+fn fill_efficiencies(cells: &mut [CellResult], group: &[Peer]) {
+    let with_size = |&peer: &Peer| Some((peer, cells[peer.place].tensor_parallel()?));
+    let sized: Vec<(Peer, f64)> = group.iter().filter_map(with_size).collect();
+    let Some(&(smallest, least_size)) = sized.iter().min_by(|(_, a), (_, b)| a.total_cmp(b)) else {
+        return;
+    };
+    for (peer, size) in sized {
+        let ideal = smallest.throughput * size / least_size;
+        cells[peer.place].scaling.tp_scaling_efficiency = ratio(peer.throughput, ideal);
+    }
+}
+
+/// For the cells whose goals have this baseline: a label, and its value.
+fn fill_speedups(cells: &mut [CellResult], baseline: &(String, String)) {
+    let (axis, value) = baseline;
     for group in peers(cells, &[axis]) {
-        let is_baseline = |&&(place, _): &&(usize, f64)| {
-            cells[place].labels.get(axis).is_some_and(|label| label.eq_ignore_ascii_case(value))
+        let has_the_value = |peer: &&Peer| {
+            let label = cells[peer.place].labels.get(axis);
+            label.is_some_and(|label| label.eq_ignore_ascii_case(value))
         };
-        let Some(&(_, baseline)) = group.iter().find(is_baseline) else { continue };
-        for (place, rate) in group {
-            let cell = &mut cells[place];
-            if cell.goals.baseline.0 == axis && cell.goals.baseline.1 == value {
-                cell.scaling.speedup = ratio(rate, baseline);
+        let Some(reference) = group.iter().find(has_the_value) else { continue };
+        for peer in &group {
+            let cell = &mut cells[peer.place];
+            if cell.goals.baseline == *baseline {
+                cell.scaling.speedup = ratio(peer.throughput, reference.throughput);
             }
         }
     }
+}
+
+/// The groups of sound cells that differ only in these labels.
+fn peers(cells: &[CellResult], axes: &[&str]) -> Vec<Vec<Peer>> {
+    let sound = placed(cells).filter(|one| one.cell.sound_headline().is_some());
+    let mut groups = Vec::new();
+    for group in group_by(sound, |one| PeerKey::of(one.cell, axes)) {
+        // Scenarios that each have a place on the axis, as two engines do, are not one series.
+        let has_rivals = !group.iter().map(|one| values_on(axes, one.cell)).all_unique();
+        if has_rivals {
+            groups.extend(group_by(group, |one| one.cell.labels.get(SCENARIO_LABEL)));
+        } else {
+            groups.push(group);
+        }
+    }
+    let peer = |one: &Placed| Some(Peer { place: one.place, throughput: one.cell.throughput()? });
+    groups.iter().map(|group| group.iter().filter_map(peer).collect()).collect()
+}
+
+fn values_on<'a>(axes: &[&str], cell: &'a CellResult) -> Vec<Option<&'a String>> {
+    axes.iter().map(|axis| cell.labels.get(*axis)).collect()
+}
+
+impl<'a> PeerKey<'a> {
+    fn of(cell: &'a CellResult, axes: &[&str]) -> Self {
+        let must_match = |name: &str| !axes.contains(&name) && tells_apart(cell, name);
+        Self {
+            labels: cell.labels.iter().filter(|(name, _)| must_match(name)).collect(),
+            // Servers with other names are other models, unless a label says that they are one.
+            model: if axes.contains(&MODEL_LABEL) { None } else { cell.model() },
+            task: Dimensions::of(cell, |aspect| match aspect {
+                Aspect::Work(part) => part != OfWork::Model,
+                Aspect::Load(_) | Aspect::Repeat => true,
+                _ => false,
+            }),
+            basis: cell.headline.map(|headline| headline.basis),
+        }
+    }
+}
+
+/// Whether another value of this label makes another configuration.
+fn tells_apart(cell: &CellResult, label: &str) -> bool {
+    if label == SCENARIO_LABEL && cell.labels.contains_key(MODEL_LABEL) {
+        return false;
+    }
+    // A label that was only noted, such as the quantization, may go with the axis. Precision and
+    // the tensor-parallel size never do.
+    cell.settings.labels.contains_key(label)
+        || label == PRECISION_LABEL
+        || TP_LABELS.contains(&label)
 }
 
 #[cfg(test)]
@@ -103,7 +133,7 @@ mod tests {
 
     #[test]
     fn efficiency_is_against_the_smallest_size_and_speedup_against_bf16() {
-        let cell = |(size, precision, throughput): (u32, &str, f64)| {
+        let cell = |size: u32, precision: &str, throughput: f64| {
             let mut cell = CellResult::serving(8, throughput);
             cell.labels = [
                 ("tensor_parallel".into(), size.to_string()),
@@ -113,13 +143,12 @@ mod tests {
             cell
         };
         let mut cells = [
-            (1, "BF16", 100.0),
-            (2, "BF16", 185.0),
-            (4, "BF16", 330.0),
-            (8, "BF16", 540.0),
-            (2, "FP8", 370.0),
-        ]
-        .map(cell);
+            cell(1, "BF16", 100.0),
+            cell(2, "BF16", 185.0),
+            cell(4, "BF16", 330.0),
+            cell(8, "BF16", 540.0),
+            cell(2, "FP8", 370.0),
+        ];
         fill(&mut cells);
         assert_eq!(
             cells.each_ref().map(|cell| cell.scaling.tp_scaling_efficiency.unwrap()),

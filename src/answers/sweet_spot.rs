@@ -9,6 +9,7 @@ use crate::model::results::curve::{Curve, Level, SweetSpot};
 use crate::model::results::verdict::{Doubt, Standing, TOLERANCE};
 use crate::model::results::warning::{Code, Warning};
 use crate::model::text::percent;
+use itertools::Itertools;
 
 /// A smaller level is close if it reaches this share of the best.
 const CLOSE: f64 = 0.9;
@@ -26,6 +27,27 @@ const WIDE_GAP: f64 = 1.5;
 
 pub struct BestConcurrency;
 
+/// The level that keeps an answer from being told, and why.
+struct InDoubt<'a> {
+    level: &'a Level,
+    doubt: Doubt,
+}
+
+/// A level that counts.
+#[derive(Clone, Copy)]
+struct Counted<'a> {
+    level: &'a Level,
+    throughput: f64,
+}
+
+/// The sweet spot, if the levels that count are taken at their word.
+struct Candidate<'a> {
+    spot: Counted<'a>,
+    best: Counted<'a>,
+    /// The share of the best that it had to reach.
+    share: f64,
+}
+
 impl Answer for BestConcurrency {
     fn work_out(&self, results: &mut Results) {
         for curve in &mut results.curves {
@@ -38,7 +60,7 @@ impl Answer for BestConcurrency {
                     curve.sweet_spot = spot;
                     curve.warnings.extend(ending(curve, &results.cells));
                 }
-                Err(Obstacle { level, doubt }) => {
+                Err(InDoubt { level, doubt }) => {
                     curve.warnings.push(inconclusive("The sweet spot", level, doubt));
                 }
             }
@@ -50,62 +72,43 @@ impl Answer for BestConcurrency {
     }
 }
 
-/// The level that keeps an answer from being told, and why.
-struct Obstacle<'a> {
-    level: &'a Level,
-    doubt: Doubt,
-}
-
-/// A level that counts.
-#[derive(Clone, Copy)]
-struct Counted<'a> {
-    level: &'a Level,
-    throughput: f64,
-}
-
 /// None if every level was too much. `levels` are in order of load.
-fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Obstacle<'_>> {
+fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, InDoubt<'_>> {
     let measured: Vec<Counted> = levels
         .iter()
         .filter_map(|level| Some(Counted { level, throughput: level.throughput()? }))
         .collect();
-    let yields = |one: &Counted| one.throughput / one.level.load;
-    let leaps = |pair: &&[Counted]| yields(&pair[1]) > MOST_GAIN_EACH * yields(&pair[0]);
-    if let Some(pair) = measured.windows(2).find(leaps) {
-        return Err(Obstacle { level: pair[1].level, doubt: Doubt::Changed });
+    let for_each_request = |one: &Counted| one.throughput / one.level.load;
+    for (lower, higher) in measured.iter().tuple_windows() {
+        if for_each_request(higher) > MOST_GAIN_EACH * for_each_request(lower) {
+            return Err(InDoubt { level: higher.level, doubt: Doubt::Changed });
+        }
     }
     // Nothing above a load that is too much could be the best.
     let within_reach = levels.iter().take_while(|level| level.standing != Standing::Refused);
     let mut unmeasured =
-        within_reach.filter_map(|level| Some(Obstacle { level, doubt: level.doubt()? }));
+        within_reach.filter_map(|level| Some(InDoubt { level, doubt: level.doubt()? }));
     let Some(&best) = measured.iter().max_by(|a, b| a.throughput.total_cmp(&b.throughput)) else {
-        return unmeasured.next().map_or(Ok(None), Err);
+        return match unmeasured.next() {
+            Some(in_doubt) => Err(in_doubt),
+            None => Ok(None),
+        };
     };
-    let reaching = |share: f64| {
-        let mut enough = measured.iter().filter(|one| one.throughput >= share * best.throughput);
-        *enough.next().unwrap_or(&best)
+    let first_to_reach = |share: f64| {
+        *measured.iter().find(|one| one.throughput >= share * best.throughput).unwrap_or(&best)
     };
-    let spot = reaching(share);
-    // Whether the answer would be another if this level's throughput were that high.
-    let would_change = |level: &Level, throughput: f64| {
-        if level.load < spot.level.load {
-            throughput > (share + TOLERANCE).min(1.0 - f64::EPSILON) * best.throughput
-        } else {
-            level.load > spot.level.load && spot.throughput < (share - TOLERANCE) * throughput
-        }
-    };
-    let matters = |one: &Obstacle| would_change(one.level, most_possible(one.level, &measured));
-    if let Some(obstacle) = unmeasured.find(matters) {
-        return Err(obstacle);
-    }
-    for one in &measured {
-        let against = if one.level.load < spot.level.load { best } else { spot };
-        let margin = CAUTION * one.level.error.hypot(against.level.error);
-        if would_change(one.level, one.throughput * (1.0 + margin)) {
-            return Err(Obstacle { level: one.level, doubt: Doubt::TooClose });
+    let spot = first_to_reach(share);
+    let candidate = Candidate { spot, best, share };
+    for in_doubt in unmeasured {
+        if candidate.would_change(in_doubt.level, most_possible(in_doubt.level, &measured)) {
+            return Err(in_doubt);
         }
     }
-    let close = Some(reaching(CLOSE)).filter(|close| close.level.load < spot.level.load);
+    if let Some(one) = measured.iter().find(|one| candidate.is_too_close_to(one)) {
+        return Err(InDoubt { level: one.level, doubt: Doubt::TooClose });
+    }
+    let close = first_to_reach(CLOSE);
+    let close = (close.level.load < spot.level.load).then_some(close);
     Ok(Some(SweetSpot {
         point: spot.level.point,
         basis: spot.level.basis,
@@ -114,6 +117,25 @@ fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Obstacle<'_>>
         close: close.and_then(|close| close.level.point.concurrency),
         close_share: close.map(|close| close.throughput / best.throughput),
     }))
+}
+
+impl Candidate<'_> {
+    /// Whether the answer would be another if this level's throughput were that high.
+    fn would_change(&self, level: &Level, throughput: f64) -> bool {
+        let Self { spot, best, share } = self;
+        if level.load < spot.level.load {
+            throughput > (share + TOLERANCE).min(1.0 - f64::EPSILON) * best.throughput
+        } else {
+            level.load > spot.level.load && spot.throughput < (share - TOLERANCE) * throughput
+        }
+    }
+
+    /// Whether the error of this level's throughput could change the answer.
+    fn is_too_close_to(&self, one: &Counted) -> bool {
+        let against = if one.level.load < self.spot.level.load { self.best } else { self.spot };
+        let margin = CAUTION * one.level.error.hypot(against.level.error);
+        self.would_change(one.level, one.throughput * (1.0 + margin))
+    }
 }
 
 /// The most that a level which was not measured could give. A curve flattens as it rises, so it
@@ -142,7 +164,9 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
     let is_top = top.point.concurrency == Some(spot);
     let fills_the_slots = is_top && server.slots == Some(spot.into());
     let cap = curve.slot_limit.or(fills_the_slots.then_some(spot.into()));
-    if let Some(cap) = cap.filter(|&cap| f64::from(spot) >= NEAR_THE_CAP * cap as f64) {
+    if let Some(cap) = cap
+        && f64::from(spot) >= NEAR_THE_CAP * cap as f64
+    {
         let has_levelled_off = sweet_spot.close.is_some_and(|close| u64::from(close) <= cap / 2);
         if has_levelled_off {
             return None;
@@ -150,17 +174,20 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
         let setting = server.kind.slots_setting();
         let message = format!(
             "The server runs only {cap} requests at once, and nothing shows throughput \
-                 levelling off before that, so this curve ends at a setting and not at the \
-                 hardware. Raise {setting} and measure the higher levels.{}",
+             levelling off before that, so this curve ends at a setting and not at the \
+             hardware. Raise {setting} and measure the higher levels.{}",
             slots_caveat(&all[top.typical])
         );
         return Some(Warning { code: Code::ServerCap, message });
     }
+    if !is_top {
+        return None;
+    }
     let message = format!(
         "The sweet spot was not reached: of these levels it takes at least {spot}, where \
-             throughput was still rising. Measure higher ones, or use --concurrency auto."
+         throughput was still rising. Measure higher ones, or use --concurrency auto."
     );
-    is_top.then_some(Warning { code: Code::StillRising, message })
+    Some(Warning { code: Code::StillRising, message })
 }
 
 fn sentences(curve: &Curve, share: f64) -> Vec<String> {
@@ -196,40 +223,45 @@ mod tests {
     use super::*;
     use crate::answers::results;
 
-    fn curve(rows: &[(u32, f64, u64)]) -> Curve {
-        let cell = |&(streams, throughput, failed): &(u32, f64, u64)| {
-            let mut cell = CellResult::serving(streams, throughput);
-            cell.figures.requests.ok = 64 - failed;
-            cell.figures.requests.failed = failed;
-            cell
-        };
-        results(rows.iter().map(cell).collect()).curves.remove(0)
+    fn with_failures(streams: u32, throughput: f64, failed: u64) -> CellResult {
+        let mut cell = CellResult::serving(streams, throughput);
+        cell.figures.requests.ok = 64 - failed;
+        cell.figures.requests.failed = failed;
+        cell
+    }
+
+    fn level(streams: u32, throughput: f64) -> CellResult {
+        with_failures(streams, throughput, 0)
+    }
+
+    fn curve(cells: &[CellResult]) -> Curve {
+        results(cells.to_vec()).curves.remove(0)
     }
 
     #[test]
     fn an_operators_two_tables_both_give_24() {
         let short = curve(&[
-            (1, 36.1, 0),
-            (4, 75.7, 0),
-            (8, 101.5, 0),
-            (16, 132.4, 0),
-            (24, 147.0, 0),
-            (32, 147.1, 0),
+            level(1, 36.1),
+            level(4, 75.7),
+            level(8, 101.5),
+            level(16, 132.4),
+            level(24, 147.0),
+            level(32, 147.1),
         ]);
         let long = curve(&[
-            (1, 36.8, 0),
-            (4, 83.1, 0),
-            (8, 112.6, 0),
-            (16, 150.8, 0),
-            (24, 163.2, 0),
-            (32, 149.7, 8),
+            level(1, 36.8),
+            level(4, 83.1),
+            level(8, 112.6),
+            level(16, 150.8),
+            level(24, 163.2),
+            with_failures(32, 149.7, 8),
         ]);
         assert!(short.warnings.is_empty() && long.warnings.is_empty());
-        let (short, long) = (short.sweet_spot.unwrap(), long.sweet_spot.unwrap());
-        assert_eq!(
-            (short.point.concurrency, long.point.concurrency, long.close),
-            (Some(24), Some(24), Some(16))
-        );
+        let short = short.sweet_spot.unwrap();
+        let long = long.sweet_spot.unwrap();
+        assert_eq!(short.point.concurrency, Some(24));
+        assert_eq!(long.point.concurrency, Some(24));
+        assert_eq!(long.close, Some(16));
         assert!((long.close_share.unwrap() - 0.924).abs() < 0.001);
     }
 
@@ -247,21 +279,15 @@ mod tests {
 
     #[test]
     fn a_curve_that_no_one_server_could_give_has_no_sweet_spot() {
-        let curve = curve(&[(8, 398.0, 0), (30, 199.0, 0), (32, 796.0, 0), (64, 795.0, 0)]);
+        let curve = curve(&[level(8, 398.0), level(30, 199.0), level(32, 796.0), level(64, 795.0)]);
         assert!(curve.sweet_spot.is_none());
         assert!(curve.warnings[0].message.contains("concurrency 32 gave each request far more"));
     }
 
     #[test]
     fn a_failing_level_is_never_the_best_and_a_short_sweep_is_still_rising() {
-        assert_eq!(
-            curve(&[(1, 10.0, 0), (2, 20.0, 0), (4, 99.0, 1)])
-                .sweet_spot
-                .unwrap()
-                .point
-                .concurrency,
-            Some(2)
-        );
-        assert_eq!(curve(&[(8, 101.5, 0), (16, 132.4, 0)]).warnings[0].code, Code::StillRising);
+        let failing = curve(&[level(1, 10.0), level(2, 20.0), with_failures(4, 99.0, 1)]);
+        assert_eq!(failing.sweet_spot.unwrap().point.concurrency, Some(2));
+        assert_eq!(curve(&[level(8, 101.5), level(16, 132.4)]).warnings[0].code, Code::StillRising);
     }
 }

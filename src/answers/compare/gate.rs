@@ -1,16 +1,19 @@
 //! A gate for CI. It passes only what the data show to be no regression.
 
 use super::fairness::Unfair;
+use super::matching::Repeats;
 use super::ratio::Ratio;
-use super::{Comparison, Pair, Repeats};
+use super::{Comparison, Pair};
 use crate::model::metric::{self, Better, E2E, Metric, THROUGHPUT, TPOT, TTFT};
 use crate::model::results::distribution::Distribution;
 use crate::model::results::verdict::{Doubt, MOST_FAILURES, TOLERANCE, Verdict};
+use crate::model::text::percent;
 
 /// A latency is not known better than this many milliseconds, and so no gate waits for that.
 const RESOLUTION_MS: f64 = 1.0;
 /// A p99 this many times the baseline's slowest request is a tail that the baseline did not have.
 const NEW_TAIL: f64 = 2.0;
+/// The repeats that a gate advises lie between these.
 const FEWEST_REPEATS: usize = 3;
 const MOST_REPEATS: usize = 100;
 
@@ -20,6 +23,23 @@ const DISQUALIFYING: [(Unfair, &str); 3] = [
     (Unfair::Cache, "the cache was in another state"),
     (Unfair::Load, "the load was sent in another way"),
 ];
+
+pub struct Gate {
+    /// The share by which a figure may get worse.
+    allowed: f64,
+    pub regressions: Vec<String>,
+    /// What may be a regression.
+    pub doubts: Vec<String>,
+    /// The repeats that would settle those that more repeats can.
+    pub repeats_needed: Option<usize>,
+}
+
+/// E2E can be compared only between replies of about one length.
+#[derive(Clone, Copy, PartialEq)]
+enum ReplyLengths {
+    Alike,
+    Apart,
+}
 
 /// What a gate needs to know of one run's part in a pair.
 pub struct Side {
@@ -56,23 +76,18 @@ impl Side {
     }
 }
 
-pub struct Gate {
-    /// The share by which a figure may get worse.
-    allowed: f64,
-    pub regressions: Vec<String>,
-    /// What may be a regression.
-    pub doubts: Vec<String>,
-    /// The repeats that would settle those that more repeats can.
-    pub repeats_needed: Option<usize>,
-}
-
 impl Gate {
     pub fn new(comparison: &Comparison, allowed: f64) -> Self {
         let gone = |id| format!("{id} has no successful match");
         let regressions = comparison.unmatched.iter().map(gone).collect();
         let mut gate = Self { allowed, regressions, doubts: Vec::new(), repeats_needed: None };
+        let reply_lengths = if comparison.unfair.contains(&Unfair::Output) {
+            ReplyLengths::Apart
+        } else {
+            ReplyLengths::Alike
+        };
         for pair in &comparison.cells {
-            gate.check(pair, !comparison.unfair.contains(&Unfair::Output));
+            gate.check(pair, reply_lengths);
         }
         for (kind, reason) in DISQUALIFYING {
             if comparison.unfair.contains(&kind) {
@@ -90,62 +105,77 @@ impl Gate {
         self.doubts.is_empty().then_some(true)
     }
 
-    fn check(&mut self, pair: &Pair, replies_are_alike: bool) {
+    fn check(&mut self, pair: &Pair, reply_lengths: ReplyLengths) {
         let [baseline, other] = &pair.sides;
         let name = &pair.name;
         if baseline.starts == other.starts && baseline.starts[0].is_some() {
             // A measurement is no worse than itself, however noisy.
             return;
         }
-        if other.failed_repeats > baseline.failed_repeats {
-            self.regressions
-                .push(format!("{} of the repeats failed at {name}", other.failed_repeats));
-        }
-        if pair.failed_share[1] > pair.failed_share[0] + MOST_FAILURES {
-            let percent = pair.failed_share[1] * 100.0;
-            self.regressions.push(format!("{percent:.0}% of requests failed at {name}"));
-        }
+        self.check_failures(pair);
         if let Some(doubt) = pair.doubt() {
-            return self.doubts.push(format!("{name} {}", doubt.reason()));
+            self.doubts.push(format!("{name} {}", doubt.reason()));
+            return;
         }
         if baseline.has_tpot && !other.has_tpot {
             self.doubts.push(format!("there is no TPOT to compare at {name}"));
         }
         if other.hung_share > baseline.hung_share + MOST_FAILURES {
-            let percent = other.hung_share * 100.0;
-            self.regressions.push(format!("{percent:.0}% of requests hung at {name}"));
+            let hung = percent(other.hung_share);
+            self.regressions.push(format!("{hung} of requests hung at {name}"));
         }
-        let kept_up = baseline.kept_up();
-        match other.sustained {
-            Some(Verdict::No) if kept_up => {
-                self.regressions.push(format!("{name} is not sustained"))
-            }
-            Some(Verdict::Unknown(doubt)) if kept_up => {
-                self.doubts.push(format!("{name} {}", doubt.reason()));
-            }
-            _ => {}
+        if baseline.kept_up() {
+            self.check_sustained(name, other);
         }
-        for (metric, _) in metric::compared().filter(|(_, compared)| compared.is_gated) {
-            if let Some(ratio) = pair.ratios.get(metric)
-                && !(*metric == THROUGHPUT && kept_up)
+        for (metric, compared) in metric::compared() {
+            let is_the_offered_rate = *metric == THROUGHPUT && baseline.kept_up();
+            if compared.is_gated
+                && !is_the_offered_rate
+                && let Some(ratio) = pair.ratios.get(metric)
             {
                 self.check_figure(pair, metric, ratio);
             }
         }
         self.check_tail(pair, &TTFT, [&baseline.ttfts, &other.ttfts]);
-        if replies_are_alike {
+        if reply_lengths == ReplyLengths::Alike {
             self.check_tail(pair, &E2E, [&baseline.e2es, &other.e2es]);
         }
         if !baseline.has_tpot {
-            // E2E then shows the time for decoding.
-            match pair.ratios.get(&E2E) {
-                Some(ratio) if replies_are_alike => {
-                    self.check_figure(pair, &E2E, ratio);
-                }
-                _ => {
-                    self.doubts.push(format!("{name} has neither a TPOT nor replies of one length"))
-                }
-            }
+            self.check_decoding_by_e2e(pair, reply_lengths);
+        }
+    }
+
+    fn check_failures(&mut self, pair: &Pair) {
+        let [baseline, other] = &pair.sides;
+        let name = &pair.name;
+        if other.failed_repeats > baseline.failed_repeats {
+            let failed = other.failed_repeats;
+            self.regressions.push(format!("{failed} of the repeats failed at {name}"));
+        }
+        let [baseline_share, other_share] = pair.failed_share;
+        if other_share > baseline_share + MOST_FAILURES {
+            let failed = percent(other_share);
+            self.regressions.push(format!("{failed} of requests failed at {name}"));
+        }
+    }
+
+    fn check_sustained(&mut self, name: &str, other: &Side) {
+        match other.sustained {
+            Some(Verdict::No) => self.regressions.push(format!("{name} is not sustained")),
+            Some(Verdict::Unknown(doubt)) => self.doubts.push(format!("{name} {}", doubt.reason())),
+            Some(Verdict::Yes) | None => {}
+        }
+    }
+
+    /// Where there is no TPOT, E2E shows the time for decoding.
+    fn check_decoding_by_e2e(&mut self, pair: &Pair, reply_lengths: ReplyLengths) {
+        if let Some(ratio) = pair.ratios.get(&E2E)
+            && reply_lengths == ReplyLengths::Alike
+        {
+            self.check_figure(pair, &E2E, ratio);
+        } else {
+            let name = &pair.name;
+            self.doubts.push(format!("{name} has neither a TPOT nor replies of one length"));
         }
     }
 
@@ -177,7 +207,6 @@ impl Gate {
     }
 
     fn check_figure(&mut self, pair: &Pair, metric: &Metric, ratio: &Ratio) {
-        let figure = metric.key;
         let worse = if metric.better == Better::Higher { -1.0 } else { 1.0 };
         // These are logarithms, turned so that more is worse.
         let worsening = worse * ratio.logarithm.value;
@@ -191,23 +220,36 @@ impl Gate {
         } else {
             threshold + TOLERANCE - worsening
         };
-        let percent = |ratio: f64| format!("{:+.0}%", (ratio - 1.0) * 100.0);
-        let change = format!("{figure} changed by {} at {}", percent(ratio.ratio.value), pair.name);
-        if ratio.logarithm.margin().is_some_and(|margin| margin <= room) {
-            self.regressions.extend(is_past.then_some(change));
+        let size = signed_percent(ratio.ratio.value);
+        let change = format!("{} changed by {size} at {}", metric.key, pair.name);
+        let is_settled = ratio.logarithm.margin().is_some_and(|margin| margin <= room);
+        if is_settled {
+            if is_past {
+                self.regressions.push(change);
+            }
             return;
         }
-        self.doubts.push(match ratio.ratio.low.zip(ratio.ratio.high) {
+        self.doubts.push(match ratio.ratio.interval() {
             Some((low, high)) => {
-                format!("{change}, between {} and {}", percent(low), percent(high))
+                format!("{change}, between {} and {}", signed_percent(low), signed_percent(high))
             }
             None => format!("{change}, in cells too short for an interval"),
         });
-        let repeats = pair.baseline_cells.len().min(pair.other_cells.len());
-        let settles = |&more: &usize| {
-            ratio.logarithm.margin_with(repeats, more).is_none_or(|margin| margin <= room)
-        };
-        let enough = (FEWEST_REPEATS.max(repeats + 1)..MOST_REPEATS).find(settles);
-        self.repeats_needed = self.repeats_needed.max(enough.or(Some(MOST_REPEATS)));
+        self.repeats_needed = self.repeats_needed.max(Some(repeats_to_settle(pair, ratio, room)));
     }
+}
+
+/// The repeats with which the margin of the ratio's logarithm would be within `room`.
+fn repeats_to_settle(pair: &Pair, ratio: &Ratio, room: f64) -> usize {
+    let repeats = pair.baseline_cells.len().min(pair.other_cells.len());
+    let settles = |&more: &usize| {
+        ratio.logarithm.margin_with(repeats, more).is_none_or(|margin| margin <= room)
+    };
+    let fewest = FEWEST_REPEATS.max(repeats + 1);
+    (fewest..MOST_REPEATS).find(settles).unwrap_or(MOST_REPEATS)
+}
+
+/// A ratio of 1.25 is `+25%`.
+fn signed_percent(ratio: f64) -> String {
+    format!("{:+.0}%", (ratio - 1.0) * 100.0)
 }

@@ -1,7 +1,8 @@
 //! The ratio of one figure between two set-ups, with its interval.
 
+use super::measured::RequestKey;
 use super::{Answered, Measured};
-use crate::analysis::interval::Mean;
+use crate::analysis::interval::{FEWEST_UNITS, Mean};
 use crate::analysis::window::FEWEST_BLOCKS;
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::Estimate;
@@ -41,7 +42,7 @@ impl Ratio {
     /// From means of logarithms.
     fn new(baseline: f64, other: f64, difference: Mean) -> Self {
         let ratio = difference.estimate(f64::exp);
-        let verdict = match ratio.low.zip(ratio.high) {
+        let verdict = match ratio.interval() {
             None => Change::Unknown,
             Some(_) if difference.value.abs() < SMALLEST_DIFFERENCE => Change::WithinNoise,
             Some((low, _)) if low > 1.0 => Change::Higher,
@@ -56,18 +57,79 @@ impl Ratio {
     }
 }
 
-fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len() as f64
+/// For a figure that a cell has one of. Only repeats give it an interval.
+pub fn of_cells(
+    baseline: &[&Measured],
+    other: &[&Measured],
+    figure: impl Fn(&CellResult) -> Option<f64>,
+) -> Option<Ratio> {
+    let side = |repeats: &[&Measured]| Mean::of(&logarithms(repeats, &figure)?, FEWEST_UNITS);
+    Some(Ratio::between(side(baseline)?, side(other)?))
 }
 
-/// The means of consecutive blocks of at least `shortest` values.
-fn blocks(values: &[f64], shortest: usize) -> Vec<f64> {
-    let count = (values.len() / shortest.max(1)).clamp(1, MOST_BLOCKS);
-    (0..count)
-        .map(|block| {
-            mean(&values[block * values.len() / count..(block + 1) * values.len() / count])
-        })
-        .collect()
+pub fn of_throughput(baseline: &[&Measured], other: &[&Measured]) -> Option<Ratio> {
+    let basis = Basis::of_all(baseline.iter().chain(other).map(|measured| &measured.cell));
+    Some(Ratio::between(mean_throughput(baseline, basis)?, mean_throughput(other, basis)?))
+}
+
+/// For a figure that each request has, by geometric means. If both sent the same prompts, only
+/// those that every cell answered count, so that the luck of the prompts cancels.
+pub fn of_requests(
+    baseline: &[&Measured],
+    other: &[&Measured],
+    figure: impl Fn(&Answered) -> Option<f64>,
+) -> Option<Ratio> {
+    let is_paired = baseline[0].has_the_prompts_of(other[0]);
+    let logarithm = |request: &Answered| figure(request).filter(|&value| value > 0.0).map(f64::ln);
+    let keys = |repeat: &&Measured| -> HashSet<RequestKey> {
+        let with_figure = repeat.requests.iter().filter(|request| logarithm(request).is_some());
+        with_figure.map(|request| request.key).collect()
+    };
+    let common = baseline.iter().chain(other).map(keys).reduce(|all, more| &all & &more)?;
+    let logs = |repeat: &Measured| -> Vec<f64> {
+        let counts = |request: &&Answered| !is_paired || common.contains(&request.key);
+        repeat.requests.iter().filter(counts).filter_map(logarithm).collect()
+    };
+    let side = |repeats: &[&Measured]| {
+        if let [only] = repeats {
+            return over_blocks(&logs(only), &only.cell);
+        }
+        let means: Vec<f64> = repeats.iter().map(|repeat| mean(&logs(repeat))).collect();
+        Mean::of(&means, FEWEST_UNITS)
+    };
+    let our_mean = side(baseline)?;
+    let their_mean = side(other)?;
+    if is_paired && let ([ours], [theirs]) = (baseline, other) {
+        let differences: Vec<f64> =
+            logs(theirs).iter().zip(logs(ours)).map(|(theirs, ours)| theirs - ours).collect();
+        let difference = over_blocks(&differences, &ours.cell)?;
+        return Some(Ratio::new(our_mean.value, their_mean.value, difference));
+    }
+    Some(Ratio::between(our_mean, their_mean))
+}
+
+/// One for each repeat. None if any lacks the figure.
+fn logarithms(
+    repeats: &[&Measured],
+    figure: impl Fn(&CellResult) -> Option<f64>,
+) -> Option<Vec<f64>> {
+    repeats.iter().map(|repeat| figure(&repeat.cell).map(f64::ln)).collect()
+}
+
+/// As a logarithm. `basis` is that of both set-ups together.
+fn mean_throughput(repeats: &[&Measured], basis: Basis) -> Option<Mean> {
+    let logs = logarithms(repeats, CellResult::throughput)?;
+    match (repeats, basis) {
+        // The two kinds of rate differ by more than any interval would show, so there is none.
+        (_, Basis::Mixed) => Mean::of(&logs, usize::MAX),
+        ([only], Basis::Steady) => {
+            let steady = only.cell.steady.as_ref()?;
+            let shares: Vec<f64> =
+                steady.blocks.iter().map(|rate| rate / steady.output_tokens_per_s).collect();
+            Some(Mean::of(&shares, FEWEST_BLOCKS)?.at(logs[0]))
+        }
+        _ => Mean::of(&logs, FEWEST_UNITS),
+    }
 }
 
 /// The mean of requests' values, in the order sent. A block holds two turnovers of the batch, or
@@ -82,78 +144,13 @@ fn over_blocks(values: &[f64], cell: &CellResult) -> Option<Mean> {
     Some(Mean::of(&units, FEWEST_BLOCKS)?.at(mean(values)))
 }
 
-/// For a figure that a cell has one of. Only repeats give it an interval.
-pub fn of_cells(
-    baseline: &[&Measured],
-    other: &[&Measured],
-    figure: impl Fn(&CellResult) -> Option<f64>,
-) -> Option<Ratio> {
-    let side = |repeats: &[&Measured]| {
-        Mean::of(
-            &repeats
-                .iter()
-                .map(|repeat| figure(&repeat.cell).map(f64::ln))
-                .collect::<Option<Vec<_>>>()?,
-            2,
-        )
-    };
-    Some(Ratio::between(side(baseline)?, side(other)?))
+/// The means of consecutive blocks of at least `shortest` values.
+fn blocks(values: &[f64], shortest: usize) -> Vec<f64> {
+    let count = (values.len() / shortest.max(1)).clamp(1, MOST_BLOCKS);
+    let edge = |block: usize| block * values.len() / count;
+    (0..count).map(|block| mean(&values[edge(block)..edge(block + 1)])).collect()
 }
 
-pub fn of_throughput(baseline: &[&Measured], other: &[&Measured]) -> Option<Ratio> {
-    let basis = Basis::of_all(baseline.iter().chain(other).map(|measured| &measured.cell));
-    let side = |repeats: &[&Measured]| {
-        let logarithm = |repeat: &&Measured| repeat.cell.throughput().map(f64::ln);
-        let logs = repeats.iter().map(logarithm).collect::<Option<Vec<_>>>()?;
-        match (repeats, basis) {
-            // The two kinds of rate differ by more than any interval would show.
-            (_, Basis::Mixed) => Mean::of(&logs, usize::MAX),
-            ([only], Basis::Steady) => {
-                let steady = only.cell.steady.as_ref()?;
-                let shares = steady.blocks.iter().map(|rate| rate / steady.output_tokens_per_s);
-                Some(Mean::of(&shares.collect::<Vec<_>>(), FEWEST_BLOCKS)?.at(logs[0]))
-            }
-            _ => Mean::of(&logs, 2),
-        }
-    };
-    Some(Ratio::between(side(baseline)?, side(other)?))
-}
-
-/// For a figure that each request has, by geometric means. With `paired`, only the prompts that
-/// every cell answered count, so that the luck of the prompts cancels.
-pub fn of_requests(
-    baseline: &[&Measured],
-    other: &[&Measured],
-    paired: bool,
-    figure: impl Fn(&Answered) -> Option<f64>,
-) -> Option<Ratio> {
-    let figure = |request: &Answered| figure(request).filter(|&value| value > 0.0).map(f64::ln);
-    let keys = |repeat: &&Measured| {
-        repeat
-            .requests
-            .iter()
-            .filter(|request| figure(request).is_some())
-            .map(|request| request.key)
-            .collect::<HashSet<_>>()
-    };
-    let common = baseline.iter().chain(other).map(keys).reduce(|all, more| &all & &more)?;
-    let logs = |repeat: &Measured| {
-        repeat
-            .requests
-            .iter()
-            .filter(|request| !paired || common.contains(&request.key))
-            .filter_map(figure)
-            .collect::<Vec<_>>()
-    };
-    let side = |repeats: &[&Measured]| match repeats {
-        [only] => over_blocks(&logs(only), &only.cell),
-        _ => Mean::of(&repeats.iter().map(|repeat| mean(&logs(repeat))).collect::<Vec<_>>(), 2),
-    };
-    let (first, second) = (side(baseline)?, side(other)?);
-    let ([baseline], [other], true) = (baseline, other, paired) else {
-        return Some(Ratio::between(first, second));
-    };
-    let differences: Vec<f64> =
-        logs(other).iter().zip(logs(baseline)).map(|(other, baseline)| other - baseline).collect();
-    Some(Ratio::new(first.value, second.value, over_blocks(&differences, &baseline.cell)?))
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
 }

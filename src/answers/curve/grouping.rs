@@ -1,11 +1,12 @@
 //! Which cells make one curve, and which of those are repeats of one level.
 
-use super::level::Placed;
+use crate::answers::placed::{Placed, placed};
 use crate::model::dimension::{Aspect, Difference, Dimensions, OfLoad, OfServer, differences};
 use crate::model::group::group_by;
 use crate::model::metric::TPOT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::verdict::Standing;
+use itertools::Itertools;
 use std::collections::BTreeMap;
 
 /// One server does not run this many times as many streams in one repeat of a level as in another.
@@ -14,32 +15,8 @@ const OTHER_STREAMS: f64 = 1.5;
 /// Nor does it take this many times as long over a token, with as many streams.
 const OTHER_SPEED: f64 = 1.3;
 
-pub fn by_curve(cells: &[CellResult]) -> Vec<Vec<Placed<'_>>> {
-    let key = |&(_, cell): &Placed| {
-        Dimensions::of(cell, |aspect| match aspect {
-            Aspect::Label | Aspect::Work(_) | Aspect::Load(OfLoad::Limit | OfLoad::Arrival) => true,
-            // Runs on different servers are not parts of one sweep.
-            Aspect::Server(OfServer::Identity) => cell.source.is_some(),
-            _ => false,
-        })
-    };
-    let mut curves = Vec::new();
-    for group in group_by(cells.iter().enumerate(), key) {
-        // Runs with other labels join up, unless they measure the same level: then they are rivals.
-        let has_rivals = by_load(&group)
-            .iter()
-            .any(|level| level.iter().any(|(_, cell)| cell.labels != level[0].1.labels));
-        curves.extend(group_by(group, |(_, cell)| has_rivals.then(|| cell.labels.clone())));
-    }
-    curves
-}
-
-fn by_load<'a>(cells: &[Placed<'a>]) -> Vec<Vec<Placed<'a>>> {
-    group_by(cells.iter().copied(), |(_, cell)| cell.settings.load.level().to_bits())
-}
-
 /// One run's part of a curve.
-struct Run<'a> {
+struct JoinedRun<'a> {
     cells: Vec<&'a CellResult>,
     slot_limit: Option<u64>,
     most_streams: u64,
@@ -48,61 +25,108 @@ struct Run<'a> {
 }
 
 /// The runs that a curve was joined from, the earliest first.
-pub struct JoinedRuns<'a>(Vec<Run<'a>>);
+pub struct JoinedRuns<'a>(Vec<JoinedRun<'a>>);
+
+pub fn by_curve(cells: &[CellResult]) -> Vec<Vec<Placed<'_>>> {
+    let mut curves = Vec::new();
+    for group in group_by(placed(cells), |one| curve_key(one.cell)) {
+        // Runs with other labels join up, unless they measure the same level: then they are rivals.
+        let labels_differ =
+            |level: &Vec<Placed>| !level.iter().map(|one| &one.cell.labels).all_equal();
+        if by_load(group.iter().copied()).iter().any(labels_differ) {
+            curves.extend(group_by(group, |one| &one.cell.labels));
+        } else {
+            curves.push(group);
+        }
+    }
+    curves
+}
+
+/// What the cells of one curve have in common.
+fn curve_key(cell: &CellResult) -> Dimensions {
+    Dimensions::of(cell, |aspect| match aspect {
+        Aspect::Label | Aspect::Work(_) | Aspect::Load(OfLoad::Limit | OfLoad::Arrival) => true,
+        // Runs on different servers are not parts of one sweep.
+        Aspect::Server(OfServer::Identity) => cell.source.is_some(),
+        _ => false,
+    })
+}
+
+fn by_load<'a>(cells: impl Iterator<Item = Placed<'a>>) -> Vec<Vec<Placed<'a>>> {
+    group_by(cells, |one| one.cell.settings.load.level().to_bits())
+}
 
 impl<'a> JoinedRuns<'a> {
     pub fn new(curve: &[Placed<'a>]) -> Self {
-        let measured = curve.iter().map(|&(_, cell)| cell).filter(|cell| cell.started_at.is_some());
-        let run = |cells: Vec<&'a CellResult>| Run {
-            slot_limit: cells.iter().filter_map(|cell| cell.server.slot_limit).max(),
-            most_streams: cells.iter().map(|cell| cell.server.most_streams).max().unwrap_or(0),
-            tpots: cells.iter().filter_map(|cell| streams_and_tpot(cell)).collect(),
-            cells,
-        };
-        let mut runs: Vec<Run> =
-            group_by(measured, |cell| cell.source).into_iter().map(run).collect();
+        let measured = curve.iter().map(|one| one.cell).filter(|cell| cell.started_at.is_some());
+        let mut runs: Vec<JoinedRun> =
+            group_by(measured, |cell| cell.source).into_iter().map(JoinedRun::new).collect();
         runs.sort_by_key(|run| &run.cells[0].started_at);
         Self(runs)
     }
 
     /// The curve's levels. Where the server changed between runs, the latest one's figures stand.
     pub fn levels(&self, curve: &[Placed<'a>]) -> Vec<Vec<Placed<'a>>> {
-        let stands = |&(_, cell): &Placed| {
-            let own = self.0.iter().position(|run| run.cells[0].source == cell.source);
-            let later = own.map_or(&[][..], |own| &self.0[own + 1..]);
-            let own = own.map(|own| &self.0[own]);
-            let is_another_server =
-                |run: &Run| own.is_some_and(|own| own.other_speed(run).is_some());
-            !later.iter().any(|run| run.supersedes(cell) || is_another_server(run))
-        };
-        by_load(&curve.iter().copied().filter(stands).collect::<Vec<_>>())
+        by_load(curve.iter().copied().filter(|one| !self.is_superseded(one.cell)))
+    }
+
+    fn is_superseded(&self, cell: &CellResult) -> bool {
+        let mut from_own = self.0.iter().skip_while(|run| run.cells[0].source != cell.source);
+        let Some(own) = from_own.next() else { return false };
+        from_own.any(|later| later.supersedes(cell) || own.other_speed(later).is_some())
     }
 
     pub fn differences(&self) -> Vec<Difference> {
         let firsts: Vec<&CellResult> = self.0.iter().map(|run| run.cells[0]).collect();
         let mut differences = differences(&firsts, Aspect::is_set_up);
-        let limit_changed = self
-            .0
-            .windows(2)
-            .any(|pair| pair[0].cells.iter().any(|cell| pair[1].has_another_limit_than(cell)));
-        if limit_changed && differences.iter().all(|difference| difference.name != "slots") {
-            let limit = |run: &Run| {
-                let at_least = || format!("at least {}", run.most_streams);
-                Some(run.slot_limit.map_or_else(at_least, |limit| limit.to_string()))
-            };
-            let name = "the limit on running requests".to_owned();
-            differences.push(Difference { name, values: self.0.iter().map(limit).collect() });
+        let states_its_slots = differences.iter().any(|difference| difference.name == "slots");
+        if !states_its_slots {
+            differences.extend(self.change_of_limit());
         }
-        let change_of_speed = self.0.windows(2).find_map(|pair| pair[0].other_speed(&pair[1]));
-        differences.extend(change_of_speed.map(|tpots| Difference {
+        differences.extend(self.change_of_speed());
+        differences
+    }
+
+    fn change_of_limit(&self) -> Option<Difference> {
+        let has_changed = self.0.iter().tuple_windows().any(|(earlier, later)| {
+            earlier.cells.iter().any(|cell| later.has_another_limit_than(cell))
+        });
+        if !has_changed {
+            return None;
+        }
+        Some(Difference {
+            name: "the limit on running requests".to_owned(),
+            values: self.0.iter().map(|run| Some(run.describe_limit())).collect(),
+        })
+    }
+
+    fn change_of_speed(&self) -> Option<Difference> {
+        let mut pairs = self.0.iter().tuple_windows();
+        let tpots = pairs.find_map(|(earlier, later)| earlier.other_speed(later))?;
+        Some(Difference {
             name: "TPOT at the same number of streams".to_owned(),
             values: tpots.map(|tpot| Some(format!("{tpot:.1} ms"))).into(),
-        }));
-        differences
+        })
     }
 }
 
-impl Run<'_> {
+impl<'a> JoinedRun<'a> {
+    fn new(cells: Vec<&'a CellResult>) -> Self {
+        Self {
+            slot_limit: cells.iter().filter_map(|cell| cell.server.slot_limit).max(),
+            most_streams: cells.iter().map(|cell| cell.server.most_streams).max().unwrap_or(0),
+            tpots: cells.iter().filter_map(|cell| streams_and_tpot(cell)).collect(),
+            cells,
+        }
+    }
+
+    fn describe_limit(&self) -> String {
+        match self.slot_limit {
+            Some(limit) => limit.to_string(),
+            None => format!("at least {}", self.most_streams),
+        }
+    }
+
     /// Whether the cell queued behind a limit that this run passed, or passed this run's limit.
     fn has_another_limit_than(&self, cell: &CellResult) -> bool {
         let was_raised = cell.server.slot_limit.is_some_and(|limit| self.most_streams > limit);
@@ -131,8 +155,10 @@ impl Run<'_> {
 fn streams_and_tpot(cell: &CellResult) -> Option<(u64, f64)> {
     let streams = cell.server.most_streams;
     let is_steady_batch = !cell.settings.load.is_open() && cell.steady.is_some() && streams > 0;
-    (is_steady_batch && cell.verdicts.standing == Standing::Sound)
-        .then_some((streams, cell.figures.of(&TPOT)?.p50))
+    if !is_steady_batch || cell.verdicts.standing != Standing::Sound {
+        return None;
+    }
+    Some((streams, cell.figures.of(&TPOT)?.p50))
 }
 
 /// This shows another limit where neither cell shows what the limit is.

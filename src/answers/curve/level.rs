@@ -1,6 +1,7 @@
 //! One load of a curve, over its repeats.
 
-use crate::analysis::interval::Mean;
+use crate::analysis::interval::{FEWEST_UNITS, Mean};
+use crate::answers::placed::Placed;
 use crate::model::folder::CellStatus;
 use crate::model::metric::{TPOT, TTFT};
 use crate::model::results::cell::CellResult;
@@ -11,24 +12,21 @@ use crate::model::results::verdict::{Doubt, MOST_FAILURES, Standing, Verdict};
 /// Two repeats can be close by chance, so it takes this many to show how far they vary.
 const REPEATS_FOR_AN_ERROR: usize = 3;
 
-/// A cell, and where it is in the results.
-pub type Placed<'a> = (usize, &'a CellResult);
-
 pub fn of_repeats(all: &[Placed]) -> Level {
     let mut counted = repeats_that_count(all);
     let throughput = |cell: &CellResult| cell.throughput().unwrap_or(0.0);
-    counted.sort_by(|a, b| throughput(a.1).total_cmp(&throughput(b.1)));
-    let (typical, median) = counted[(counted.len() - 1) / 2];
-    let cells: Vec<&CellResult> = counted.iter().map(|&(_, cell)| cell).collect();
+    counted.sort_by(|a, b| throughput(a.cell).total_cmp(&throughput(b.cell)));
+    let Placed { place: typical, cell: median } = counted[(counted.len() - 1) / 2];
+    let cells: Vec<&CellResult> = counted.iter().map(|one| one.cell).collect();
     let mean = |value: &dyn Fn(&CellResult) -> Option<f64>| {
         let finished = cells.iter().filter(|cell| cell.status != CellStatus::Interrupted);
         let values: Vec<f64> = finished.filter_map(|cell| value(cell)).collect();
-        Some(Mean::of(&values, 2)?.estimate(|value| value.max(0.0)))
+        Some(Mean::of(&values, FEWEST_UNITS)?.estimate(|value| value.max(0.0)))
     };
     let standing = standing(&cells);
     Level {
         point: median.point,
-        cells: all.iter().map(|(_, cell)| cell.id.clone()).collect(),
+        cells: all.iter().map(|one| one.cell.id.clone()).collect(),
         basis: Basis::of_all(cells.iter().copied()),
         output_tokens_per_s: mean(&CellResult::throughput),
         requests_per_s: mean(&|cell| Some(cell.headline?.requests_per_s)),
@@ -47,8 +45,8 @@ pub fn of_repeats(all: &[Placed]) -> Level {
 
 /// A repeat that says nothing of the server gives way to the others. One that it died in does not.
 fn repeats_that_count<'a>(all: &[Placed<'a>]) -> Vec<Placed<'a>> {
-    let says_something = |(_, cell): &Placed| {
-        matches!(cell.verdicts.standing.doubt(), None | Some(Doubt::ServerStopped))
+    let says_something = |one: &Placed| {
+        matches!(one.cell.verdicts.standing.doubt(), None | Some(Doubt::ServerStopped))
     };
     let telling: Vec<Placed> = all.iter().copied().filter(says_something).collect();
     if telling.is_empty() { all.to_vec() } else { telling }
@@ -72,16 +70,20 @@ fn standing(cells: &[&CellResult]) -> Standing {
 fn passes(cells: &[&CellResult]) -> Verdict {
     let verdicts: Vec<Verdict> = cells.iter().map(|cell| cell.passes()).collect();
     let count = |wanted| verdicts.iter().filter(|&&verdict| verdict == wanted).count();
-    match (count(Verdict::Yes), count(Verdict::No)) {
-        (1.., 1..) => Verdict::Unknown(Doubt::Disagreement),
-        (yes, 0) if 2 * yes >= verdicts.len() => Verdict::Yes,
-        (0, no) if 2 * no >= verdicts.len() => Verdict::No,
-        _ => {
-            Verdict::Unknown(verdicts.iter().find_map(|one| one.doubt()).unwrap_or(Doubt::TooClose))
-        }
+    let yes = count(Verdict::Yes);
+    let no = count(Verdict::No);
+    if yes > 0 && no > 0 {
+        Verdict::Unknown(Doubt::Disagreement)
+    } else if 2 * yes >= verdicts.len() {
+        Verdict::Yes
+    } else if 2 * no >= verdicts.len() {
+        Verdict::No
+    } else {
+        Verdict::Unknown(verdicts.iter().find_map(|one| one.doubt()).unwrap_or(Doubt::TooClose))
     }
 }
 
+/// The standard error of the level's throughput, as a share.
 fn error(cells: &[&CellResult]) -> Option<f64> {
     let rates: Vec<f64> = cells.iter().filter_map(|cell| cell.throughput()).collect();
     let mean = Mean::of(&rates, REPEATS_FOR_AN_ERROR)?;

@@ -3,13 +3,13 @@
 mod grouping;
 mod level;
 
+use super::placed::Placed;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
 use crate::model::results::verdict::Doubt;
 use crate::model::results::warning::{Code, Warning};
 use grouping::JoinedRuns;
-use level::Placed;
 
 /// The curves, with nothing answered yet.
 pub fn curves(cells: &[CellResult]) -> Vec<Curve> {
@@ -22,8 +22,8 @@ fn curve(group: &[Placed]) -> Curve {
         runs.levels(group).iter().map(|repeats| level::of_repeats(repeats)).collect();
     levels.sort_by(|a, b| a.load.total_cmp(&b.load));
     Curve {
-        cells: group.iter().map(|(_, cell)| cell.id.clone()).collect(),
-        basis: Basis::of_all(group.iter().map(|&(_, cell)| cell)),
+        cells: group.iter().map(|one| one.cell.id.clone()).collect(),
+        basis: Basis::of_all(group.iter().map(|one| one.cell)),
         sweet_spot: None,
         highest_within_slo: None,
         slot_limit: levels.iter().rfind(|level| level.usable).and_then(|top| top.slot_limit),

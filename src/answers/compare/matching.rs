@@ -1,0 +1,109 @@
+//! Which cell of one run is to be set against which of another.
+
+use super::Measured;
+use crate::model::cell::fingerprint;
+use crate::model::dimension::{Aspect, Dimensions, OfLoad, OfWork};
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::results::cell::CellResult;
+use indexmap::IndexMap;
+
+/// The strictest first. The first that matches anything is used.
+const LIKENESSES: [Likeness; 6] = [
+    Likeness { set_up: true, dataset: true, lengths: true },
+    Likeness { set_up: true, dataset: false, lengths: true },
+    Likeness { set_up: false, dataset: true, lengths: true },
+    Likeness { set_up: false, dataset: false, lengths: true },
+    Likeness { set_up: false, dataset: true, lengths: false },
+    Likeness { set_up: false, dataset: false, lengths: false },
+];
+
+/// What cells must have in common to be matched, beside the level of their load.
+#[derive(Clone, Copy)]
+struct Likeness {
+    /// Their labels, their model, and whether they think.
+    set_up: bool,
+    dataset: bool,
+    lengths: bool,
+}
+
+/// The repeats of one cell.
+pub struct Repeats<'a> {
+    /// Never empty.
+    pub good: Vec<&'a Measured>,
+    /// How many more failed.
+    pub failed: usize,
+}
+
+/// The places of two levels that belong together, each among those of its own run.
+#[derive(Clone, Copy)]
+pub struct Match {
+    pub ours: usize,
+    pub theirs: usize,
+}
+
+/// A run's cells, with repeats together. Those that never succeeded are left out.
+pub fn levels(run: &[Measured]) -> Vec<Repeats<'_>> {
+    let mut levels = Vec::new();
+    for mut good in group_by(run, |measured| LIKENESSES[0].of(&measured.cell)) {
+        let failed = good.iter().filter(|measured| measured.cell.status.is_failure()).count();
+        good.retain(|measured| measured.cell.status == CellStatus::Ok);
+        if !good.is_empty() {
+            levels.push(Repeats { good, failed });
+        }
+    }
+    levels
+}
+
+/// Curve by curve, and in order of load within each.
+pub fn matches(ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
+    let mut by_strictness = LIKENESSES.into_iter().map(|likeness| likeness.matches(ours, theirs));
+    let matches = by_strictness.find(|matches| !matches.is_empty()).unwrap_or_default();
+    let mut curves = group_by(matches, |one| ours[one.ours].curve());
+    let load = |one: &Match| ours[one.ours].cell().settings.load.level();
+    for curve in &mut curves {
+        curve.sort_by(|a, b| load(a).total_cmp(&load(b)));
+    }
+    curves.concat()
+}
+
+impl Likeness {
+    fn matches(self, ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
+        let partners = self.unique_levels(theirs);
+        let mut matches = Vec::new();
+        for (key, ours) in self.unique_levels(ours) {
+            if let Some(&theirs) = partners.get(&key) {
+                matches.push(Match { ours, theirs });
+            }
+        }
+        matches
+    }
+
+    /// The place of each level that is like no other in its run, by what it is like.
+    fn unique_levels(self, levels: &[Repeats]) -> IndexMap<Dimensions, usize> {
+        let keyed = levels.iter().map(|level| self.of(level.cell())).zip(0..);
+        let groups = group_by(keyed, |(key, _)| key.clone());
+        groups.into_iter().filter(|same| same.len() == 1).flatten().collect()
+    }
+
+    fn of(self, cell: &CellResult) -> Dimensions {
+        Dimensions::of(cell, |aspect| match aspect {
+            Aspect::Load(OfLoad::Level) => true,
+            Aspect::Label | Aspect::Work(OfWork::Model | OfWork::Thinking) => self.set_up,
+            Aspect::Work(OfWork::Dataset) => self.dataset,
+            Aspect::Work(OfWork::Length) => self.lengths,
+            _ => false,
+        })
+    }
+}
+
+impl Repeats<'_> {
+    pub fn cell(&self) -> &CellResult {
+        &self.good[0].cell
+    }
+
+    /// Equal for cells that differ only in load.
+    pub fn curve(&self) -> String {
+        fingerprint(&(&self.cell().settings.labels, &self.cell().settings.work))
+    }
+}
