@@ -1,7 +1,16 @@
 //! A summary as Markdown.
 
 use super::summary::Summary;
+use super::table::Table;
 use super::text::plain;
+
+pub fn summary(summary: &Summary) -> String {
+    let mut parts = vec![format!("## {}\n", escape(&summary.heading))];
+    parts.extend(summary.tables.iter().map(Table::markdown));
+    parts.push(summary.sentences().map(|text| format!("- {}\n", escape(text))).collect());
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
 
 /// Text that stays text: nothing in it can start a tag, a link, emphasis or a table cell.
 pub fn escape(text: &str) -> String {
@@ -12,18 +21,4 @@ pub fn escape(text: &str) -> String {
         _ => c.to_string(),
     };
     plain(text).chars().map(escaped).collect()
-}
-
-pub fn summary(summary: &Summary) -> String {
-    let sentences = summary
-        .answers
-        .iter()
-        .chain(&summary.warnings)
-        .map(|text| format!("- {}\n", escape(text)))
-        .collect();
-    let parts = [format!("## {}\n", escape(&summary.heading))]
-        .into_iter()
-        .chain(summary.tables.iter().map(|table| table.markdown()))
-        .chain([sentences]);
-    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }

@@ -2,12 +2,14 @@
 
 pub mod calibration;
 pub mod comparison;
+mod environment;
 pub mod files;
 pub mod html;
 pub mod markdown;
-pub mod sheet;
+mod sheet;
 pub mod summary;
 mod table;
 pub mod terminal;
 pub mod text;
 pub mod vllm;
+mod workbook;

@@ -1,20 +1,73 @@
 //! The full table, a row a cell, as typed values: for CSV, the workbook and the page's charts.
 
-use crate::model::dimension::{Aspect, Dimensions};
-use crate::model::folder::{CellStatus, RunFile};
+use super::text::plain;
+use crate::model::folder::CellStatus;
 use crate::model::length::Length;
 use crate::model::metric::{self, Columns, MEMORY_SHARE, Metric, PREEMPTIONS, Unit};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
-use crate::model::text::shorten;
 use anyhow::Result;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
+use std::iter;
 
-pub type Row = Map<String, Value>;
+/// Excel needs this at the start of a file to read it as UTF-8.
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-fn row(cell: &CellResult) -> Row {
-    let mut row = Row::new();
+/// A spreadsheet would run a text that begins with one of these as a formula.
+const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
+
+pub type SheetRow = Map<String, Value>;
+
+pub struct Sheet {
+    columns: Vec<String>,
+    pub rows: Vec<SheetRow>,
+}
+
+impl Sheet {
+    pub fn new(results: &Results) -> Self {
+        let rows: Vec<SheetRow> = results.cells.iter().map(row).collect();
+        let columns = rows.iter().flat_map(SheetRow::keys).unique().cloned().collect();
+        Self { columns, rows }
+    }
+
+    /// The header, and then each row with a value in every column.
+    pub fn lines(&self) -> impl Iterator<Item = Vec<Value>> {
+        let header = self.columns.iter().map(|name| json!(name)).collect();
+        let line = |row: &SheetRow| {
+            self.columns.iter().map(|name| row.get(name).cloned().unwrap_or_default()).collect()
+        };
+        iter::once(header).chain(self.rows.iter().map(line))
+    }
+
+    pub fn csv(&self) -> Result<Vec<u8>> {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        for line in self.lines() {
+            writer.write_record(line.iter().map(csv_field))?;
+        }
+        let bytes = writer.into_inner()?;
+        // Scripts are better off without the mark.
+        Ok(if bytes.is_ascii() { bytes } else { [BYTE_ORDER_MARK, &bytes].concat() })
+    }
+}
+
+/// A number has at most six decimal places.
+fn csv_field(value: &Value) -> String {
+    if let Some(number) = value.as_f64() {
+        return ((number * 1e6).round() / 1e6).to_string();
+    }
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) if text.trim_start().starts_with(FORMULA_STARTS) => {
+            format!("'{}", plain(text))
+        }
+        Value::String(text) => plain(text),
+        other => other.to_string(),
+    }
+}
+
+fn row(cell: &CellResult) -> SheetRow {
+    let mut row = SheetRow::new();
     add(&mut row, settings(cell));
     for metric in metric::ALL {
         add_metric(&mut row, metric, cell);
@@ -35,14 +88,14 @@ fn row(cell: &CellResult) -> Row {
     row
 }
 
-fn add(row: &mut Row, fields: Value) {
+fn add(row: &mut SheetRow, fields: Value) {
     if let Value::Object(fields) = fields {
         row.extend(fields);
     }
 }
 
 /// Times are in milliseconds, and shares in percent.
-fn add_metric(row: &mut Row, metric: &'static Metric, cell: &CellResult) {
+fn add_metric(row: &mut SheetRow, metric: &'static Metric, cell: &CellResult) {
     let scale = if metric.unit == Unit::Share { 100.0 } else { 1.0 };
     match metric.columns {
         Columns::None => {}
@@ -109,125 +162,4 @@ fn provenance(cell: &CellResult) -> Value {
         "warnings": codes.iter().filter_map(Value::as_str).join(" "),
         "id": cell.id,
     })
-}
-
-pub struct Sheet {
-    columns: Vec<String>,
-    pub rows: Vec<Row>,
-}
-
-impl Sheet {
-    pub fn new(results: &Results) -> Self {
-        let rows: Vec<Row> = results.cells.iter().map(row).collect();
-        let columns = rows
-            .iter()
-            .flat_map(Row::keys)
-            .unique()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .cloned()
-            .collect();
-        Self { columns, rows }
-    }
-
-    fn lines(&self) -> impl Iterator<Item = Vec<Value>> {
-        let header = self.columns.iter().map(|name| json!(name)).collect();
-        [header].into_iter().chain(self.rows.iter().map(|row| {
-            self.columns.iter().map(|name| row.get(name).cloned().unwrap_or_default()).collect()
-        }))
-    }
-
-    pub fn csv(&self) -> Result<Vec<u8>> {
-        let text = |value: Value| match value {
-            Value::Null => String::new(),
-            // A spreadsheet would run this as a formula.
-            Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
-                format!("'{}", super::text::plain(&text))
-            }
-            Value::String(text) => super::text::plain(&text),
-            other => other.as_f64().map_or_else(
-                || other.to_string(),
-                |number| ((number * 1e6).round() / 1e6).to_string(),
-            ),
-        };
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        self.lines().try_for_each(|line| writer.write_record(line.into_iter().map(text)))?;
-        let bytes = writer.into_inner()?;
-        // Excel needs the mark to read UTF-8, and scripts are better off without it.
-        Ok(if bytes.is_ascii() { bytes } else { [b"\xEF\xBB\xBF", &bytes[..]].concat() })
-    }
-
-    pub fn workbook(&self, environment: &[(String, String)]) -> Result<Vec<u8>> {
-        use rust_xlsxwriter::{Format, Workbook};
-        let (mut book, bold, decimals) =
-            (Workbook::new(), Format::new().set_bold(), Format::new().set_num_format("#,##0.00"));
-        let setup = [vec![json!("name"), json!("value")]]
-            .into_iter()
-            .chain(environment.iter().map(|(name, value)| vec![json!(name), json!(value)]));
-        for (name, lines) in
-            [("results", self.lines().collect::<Vec<_>>()), ("environment", setup.collect())]
-        {
-            let sheet = book
-                .add_worksheet()
-                .set_name(name)?
-                .set_freeze_panes(1, 0)?
-                .set_row_format(0, &bold)?;
-            for (line, row) in lines.iter().zip(0..) {
-                for (value, column) in line.iter().zip(0..) {
-                    match (value, value.as_f64()) {
-                        (_, Some(number)) if number.fract() == 0.0 => {
-                            sheet.write_number(row, column, number)
-                        }
-                        (_, Some(number)) => {
-                            sheet.write_number_with_format(row, column, number, &decimals)
-                        }
-                        (Value::Bool(flag), _) => sheet.write_boolean(row, column, *flag),
-                        (Value::String(text), _) => sheet.write_string(
-                            row,
-                            column,
-                            shorten(&super::text::plain(text), 30_000),
-                        ),
-                        _ => continue,
-                    }?;
-                }
-            }
-            sheet.autofit();
-        }
-        Ok(book.save_to_buffer()?)
-    }
-}
-
-/// The set-up as names and values: the run's, then every value that its cells had.
-pub fn environment(run: &RunFile, cells: &[CellResult]) -> Vec<(String, String)> {
-    let host = &run.host;
-    let own = [
-        ("inferload", run.version.clone()),
-        ("started", run.started_at.clone()),
-        ("run by", run.command.join(" ")),
-        ("client host", format!("{}, {}, {} cores", host.name, host.system, host.cores)),
-    ];
-    let of_gpus = run.gpus.iter().flat_map(|gpus| {
-        [
-            ("CUDA", gpus.cuda.clone()),
-            ("GPU firmware", gpus.devices.first().and_then(|gpu| gpu.vbios.clone())),
-        ]
-    });
-    let of_gpus = of_gpus.filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    let all: std::collections::BTreeSet<(String, String)> = cells
-        .iter()
-        .filter(|cell| cell.started_at.is_some())
-        .flat_map(|cell| Dimensions::of(cell, Aspect::is_set_up).by_name())
-        .chain(of_gpus)
-        .collect();
-    let joined =
-        crate::model::group::group_by(all, |(name, _)| name.clone()).into_iter().map(|same| {
-            (
-                same[0].0.clone(),
-                same.iter()
-                    .map(|(_, value)| value.as_str())
-                    .collect::<Vec<_>>()
-                    .join(if same[0].0 == "command" { "\n" } else { ", " }),
-            )
-        });
-    own.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(joined).collect()
 }

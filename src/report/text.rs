@@ -1,5 +1,7 @@
 //! Untrusted text, made safe to show.
 
+use textwrap::{Options, WordSplitter};
+
 /// The width that terminal output keeps to.
 pub const WIDTH: usize = 100;
 
@@ -25,8 +27,9 @@ pub fn plain(text: &str) -> String {
 
 /// A paragraph of untrusted text, wrapped for the terminal.
 pub fn paragraph(text: &str) -> String {
-    let options = textwrap::Options::new(WIDTH)
+    let options = Options::new(WIDTH)
         .subsequent_indent("  ")
-        .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(&plain(text), options.break_words(false)) + "\n"
+        .word_splitter(WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::fill(&plain(text), options) + "\n"
 }

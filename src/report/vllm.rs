@@ -4,6 +4,9 @@ use crate::model::cell::slug;
 use crate::model::load::Arrival;
 use crate::model::metric::{E2E, TPOT, TTFT};
 use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::Distribution;
+use crate::model::results::speculation::Speculation;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -19,62 +22,16 @@ pub struct ResultFile {
 }
 
 pub fn result(cell: &CellResult) -> Value {
-    let (figures, model) = (&cell.figures, &cell.server.identity.model);
-    let backend = match cell.settings.work.api.name() {
-        "chat" => "openai-chat",
-        "completions" => "openai",
-        other => other,
-    };
-    let started = cell.started_at.as_deref().and_then(|time| time.parse::<jiff::Timestamp>().ok());
     let mut result = json!(cell.labels);
-    let fields = json!({
-        "date": started.map(|time| time.strftime("%Y%m%d-%H%M%S").to_string()),
-        "endpoint_type": backend,
-        "backend": backend,
-        "label": null,
-        "model_id": model,
-        "tokenizer_id": model,
-        "num_prompts": figures.requests.total(),
-        "request_rate": cell.point.rate.map_or(json!("inf"), Value::from),
-        "burstiness": match cell.settings.load.arrival().unwrap_or_default() { Arrival::Poisson => json!(1.0), Arrival::Constant => json!("inf"), Arrival::Gamma(shape) => json!(shape) },
-        "max_concurrency": cell.point.concurrency,
-        "duration": figures.rates.duration_s,
-        "completed": figures.requests.ok,
-        "failed": figures.requests.failed,
-        "total_input_tokens": figures.totals.input,
-        "total_output_tokens": figures.totals.output,
-        "request_throughput": figures.rates.requests_per_s,
-        "request_goodput": cell.verdicts.slo.as_ref().map(|slo| slo.goodput_per_s),
-        "output_throughput": figures.rates.output_tokens_per_s,
-        "total_token_throughput": figures.rates.input_tokens_per_s.zip(figures.rates.output_tokens_per_s).map(|(input, output)| input + output),
-        "max_output_tokens_per_s": cell.detail.series.iter().filter(|bin| bin.duration_s >= 1.0).map(|bin| bin.tokens_per_s).reduce(f64::max),
-        "max_concurrent_requests": cell.peak_in_flight,
-    });
-    fields.as_object().into_iter().flatten().for_each(|(name, value)| result[name] = value.clone());
-    for (name, figure) in [
-        ("ttft", figures.of(&TTFT)),
-        ("tpot", figures.of(&TPOT)),
-        ("itl", figures.stream.itl_ms),
-        ("e2el", figures.of(&E2E)),
-    ] {
-        let values = figure.map(|figure| {
-            [figure.mean, figure.p50, figure.std, figure.p50, figure.p90, figure.p95, figure.p99]
-        });
-        for (place, statistic) in
-            ["mean", "median", "std", "p50", "p90", "p95", "p99"].into_iter().enumerate()
-        {
-            result[format!("{statistic}_{name}_ms")] = json!(values.map(|values| values[place]));
-        }
-    }
+    add(&mut result, settings(cell));
+    add(&mut result, totals(cell));
+    let figures = &cell.figures;
+    add_latency(&mut result, "ttft", figures.of(&TTFT));
+    add_latency(&mut result, "tpot", figures.of(&TPOT));
+    add_latency(&mut result, "itl", figures.stream.itl_ms);
+    add_latency(&mut result, "e2el", figures.of(&E2E));
     if let Some(speculation) = &cell.speculation {
-        result["spec_decode_acceptance_rate"] =
-            json!(speculation.acceptance_rate.map(|rate| rate * 100.0));
-        result["spec_decode_acceptance_length"] = json!(speculation.acceptance_length);
-        result["spec_decode_num_drafts"] = json!(speculation.draft_steps);
-        result["spec_decode_draft_tokens"] = json!(speculation.drafted_tokens);
-        result["spec_decode_accepted_tokens"] = json!(speculation.accepted_tokens);
-        result["spec_decode_per_position_acceptance_rates"] =
-            json!(speculation.acceptance_by_position);
+        add(&mut result, drafts(speculation));
     }
     result
 }
@@ -109,4 +66,81 @@ pub fn file_name(result: &Value) -> String {
     let model = text("model_id").rsplit('/').next().unwrap_or_default();
     // The model's name may be the server's, so it is made safe.
     format!("{}-{rate:?}qps{limit}-{}-{}.json", slug(label), slug(model), text("date"))
+}
+
+fn add(result: &mut Value, fields: Value) {
+    if let (Value::Object(result), Value::Object(fields)) = (result, fields) {
+        result.extend(fields);
+    }
+}
+
+fn settings(cell: &CellResult) -> Value {
+    let model = &cell.server.identity.model;
+    let backend = match cell.settings.work.api.name() {
+        "chat" => "openai-chat",
+        "completions" => "openai",
+        other => other,
+    };
+    let started = cell.started_at.as_deref().and_then(|time| time.parse::<Timestamp>().ok());
+    let burstiness = match cell.settings.load.arrival().unwrap_or_default() {
+        Arrival::Poisson => json!(1.0),
+        Arrival::Constant => json!("inf"),
+        Arrival::Gamma(shape) => json!(shape),
+    };
+    json!({
+        "date": started.map(|time| time.strftime("%Y%m%d-%H%M%S").to_string()),
+        "endpoint_type": backend,
+        "backend": backend,
+        "label": null,
+        "model_id": model,
+        "tokenizer_id": model,
+        "num_prompts": cell.figures.requests.total(),
+        "request_rate": cell.point.rate.map_or(json!("inf"), Value::from),
+        "burstiness": burstiness,
+        "max_concurrency": cell.point.concurrency,
+    })
+}
+
+fn totals(cell: &CellResult) -> Value {
+    let figures = &cell.figures;
+    let bins_of_a_second = cell.detail.series.iter().filter(|bin| bin.duration_s >= 1.0);
+    let peak_tokens_per_s = bins_of_a_second.map(|bin| bin.tokens_per_s).reduce(f64::max);
+    json!({
+        "duration": figures.rates.duration_s,
+        "completed": figures.requests.ok,
+        "failed": figures.requests.failed,
+        "total_input_tokens": figures.totals.input,
+        "total_output_tokens": figures.totals.output,
+        "request_throughput": figures.rates.requests_per_s,
+        "request_goodput": cell.verdicts.slo.as_ref().map(|slo| slo.goodput_per_s),
+        "output_throughput": figures.rates.output_tokens_per_s,
+        "total_token_throughput": figures.rates.total_tokens_per_s(),
+        "max_output_tokens_per_s": peak_tokens_per_s,
+        "max_concurrent_requests": cell.peak_in_flight,
+    })
+}
+
+/// A latency that was not measured still has its fields, as nulls.
+fn add_latency(result: &mut Value, name: &str, latency: Option<Distribution>) {
+    let mut add_statistic = |statistic: &str, value: fn(Distribution) -> f64| {
+        result[format!("{statistic}_{name}_ms")] = json!(latency.map(value));
+    };
+    add_statistic("mean", |all| all.mean);
+    add_statistic("median", |all| all.p50);
+    add_statistic("std", |all| all.std);
+    add_statistic("p50", |all| all.p50);
+    add_statistic("p90", |all| all.p90);
+    add_statistic("p95", |all| all.p95);
+    add_statistic("p99", |all| all.p99);
+}
+
+fn drafts(speculation: &Speculation) -> Value {
+    json!({
+        "spec_decode_acceptance_rate": speculation.acceptance_rate.map(|rate| rate * 100.0),
+        "spec_decode_acceptance_length": speculation.acceptance_length,
+        "spec_decode_num_drafts": speculation.draft_steps,
+        "spec_decode_draft_tokens": speculation.drafted_tokens,
+        "spec_decode_accepted_tokens": speculation.accepted_tokens,
+        "spec_decode_per_position_acceptance_rates": speculation.acceptance_by_position,
+    })
 }

@@ -1,22 +1,23 @@
-//! The compact view of a run: a heading, one table, and sentences. Every text format shows it.
+//! The compact view of a run: a heading, tables and sentences. Every text format shows it.
 
+mod heading;
+mod remarks;
 mod row_keys;
 mod tables;
 
+pub use heading::describe_server;
+
 use super::table::Table;
 use crate::answers;
-use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
-use crate::model::results::warning::Cause;
-use crate::model::server::Identity;
-use crate::model::text::count;
+use heading::heading;
+use indexmap::IndexMap;
 use itertools::Itertools;
-use row_keys::{RowKey, name};
-use tables::{breakdown, inside, table};
+use row_keys::RowKey;
 
 /// Past this many, curves are counted instead of each being described.
 const MOST_CURVES: usize = 6;
@@ -29,220 +30,137 @@ pub struct Summary {
     pub warnings: Vec<String>,
 }
 
-pub fn describe_server(server: &Identity) -> String {
-    let version =
-        server.version.as_ref().filter(|_| !server.simulated).map(|version| format!(" {version}"));
-    let simulated = if server.simulated { "Simulated " } else { "" };
-    let mut parts =
-        vec![format!("{simulated}{}{}", server.kind.name(), version.unwrap_or_default())];
-    parts.extend(server.model.clone());
-    parts.extend(
-        server
-            .slots
-            .map(|slots| format!("{} slot{}", count(slots), if slots == 1 { "" } else { "s" })),
-    );
-    parts.extend(server.context.map(|tokens| format!("context {}", count(tokens))));
-    parts.join(" · ")
-}
-
 impl Summary {
+    /// The tables have a row for each level, curve by curve, which shows its typical repeat.
     pub fn new(results: &Results) -> Self {
-        // A row for each level, curve by curve. Of its repeats, the one with the median throughput is shown.
-        let levels: Vec<(&Curve, &Level)> = results
-            .curves
-            .iter()
-            .flat_map(|curve| curve.levels.iter().map(move |level| (curve, level)))
-            .collect();
-        let cells: &[CellResult] = &levels
-            .iter()
-            .map(|(_, level)| results.cells[level.typical].clone())
-            .collect::<Vec<_>>();
-        let row_keys = row_keys::of(cells);
-        let mut answers: Vec<String> =
-            answers::ALL.iter().flat_map(|answer| answer.overview(results)).collect();
-        let mut warnings = Vec::new();
-        let few = results.curves.len() <= MOST_CURVES;
-        if !few {
-            let by_status = group_by(&results.cells, |cell| cell.status.name())
-                .into_iter()
-                .map(|same| format!("{} {}", same.len(), same[0].status.name()));
-            answers.insert(
-                0,
-                format!(
-                    "{} cells: {}.",
-                    results.cells.len(),
-                    by_status.collect::<Vec<_>>().join(", ")
-                ),
-            );
-            let ends =
-                group_by(results.curves.iter().flat_map(|curve| &curve.warnings), |warning| {
-                    warning.code as u8
-                });
-            warnings.extend(ends.iter().map(|same| {
-                format!(
-                    "Warning ({} of {} curves): {}",
-                    same.len(),
-                    results.curves.len(),
-                    same[0].message
-                )
-            }));
+        let mut levels: Vec<(&Curve, &Level)> = Vec::new();
+        for curve in &results.curves {
+            levels.extend(curve.levels.iter().map(|level| (curve, level)));
         }
-        if few {
-            let curve_name = |curve: &Curve| {
-                let row = levels.iter().position(|(of, _)| std::ptr::eq(*of, curve));
-                name(row.unwrap_or(0), &row_keys).join(", ")
-            };
-            let names: Vec<String> = results.curves.iter().map(curve_name).collect();
-            answers.extend(by_curve(&results.curves, &names, |curve| {
-                answers::ALL
-                    .iter()
-                    .flat_map(|answer| answer.of_curve(curve, &results.cells))
-                    .collect()
-            }));
-            warnings.extend(by_curve(&results.curves, &names, |curve| {
-                let others = curve.warnings.iter().filter(|one| !one.is_an_answer());
-                others.map(|warning| format!("Warning: {}", warning.message)).collect()
-            }));
+        let cells: Vec<CellResult> =
+            levels.iter().map(|(_, level)| results.cells[level.typical].clone()).collect();
+        let row_keys = row_keys::of(&cells);
+
+        let overview = answers::ALL.iter().flat_map(|answer| answer.overview(results));
+        let mut answers = Vec::new();
+        let mut warnings = Vec::new();
+        if results.curves.len() > MOST_CURVES {
+            answers.push(count_by_status(&results.cells));
+            answers.extend(overview);
+            warnings.extend(count_warnings(&results.curves));
+        } else {
+            let names = curve_names(&results.curves, &row_keys);
+            answers.extend(overview);
+            answers.extend(by_curve(&results.curves, &names, |curve| answers_of(curve, results)));
+            warnings.extend(by_curve(&results.curves, &names, warnings_of));
         }
         answers.extend(answers::ALL.iter().flat_map(|answer| answer.conclusion(results)));
-        // A curve's own sentences say more about a slot limit than a cell's does.
-        let explained = |row: usize, cause| {
-            cause == Cause::Slots && levels[row].0.reached_sweet_spot().is_some()
-        };
-        let causes = cells.iter().enumerate().filter_map(|(row, cell)| {
-            Some((row, cell.bottleneck.as_ref().filter(|found| !explained(row, found.cause))?))
-        });
-        for group in group_by(causes, |(_, bottleneck)| bottleneck.cause) {
-            answers.push(sentence(
-                "Why it is slow",
-                group.iter().map(|(row, bottleneck)| (*row, &bottleneck.message)).collect(),
-                cells,
-                &row_keys,
-            ));
-        }
-        answers.extend(notes(cells, levels.iter().any(|(_, level)| level.cells.len() > 1)));
-        warnings.extend(troubles(&results.cells, &row_keys::of(&results.cells)));
-        let by_group = if let [cell] = cells { breakdown(cell) } else { Table::default() };
-        let tables = vec![table(cells, &levels, &row_keys), inside(cells, &row_keys), by_group];
-        Self { heading: heading(cells, &row_keys), tables, answers, warnings }
+        answers.extend(remarks::causes(&cells, &levels, &row_keys));
+        answers.extend(notes(&cells, &levels));
+        warnings.extend(remarks::troubles(&results.cells));
+
+        let tables = vec![
+            tables::table(&cells, &levels, &row_keys),
+            tables::inside(&cells, &row_keys),
+            if let [only] = &cells[..] { tables::breakdown(only) } else { Table::default() },
+        ];
+        Self { heading: heading(&cells, &row_keys), tables, answers, warnings }
     }
+
+    /// The answers, and then the warnings.
+    pub fn sentences(&self) -> impl Iterator<Item = &str> {
+        self.answers.iter().chain(&self.warnings).map(String::as_str)
+    }
+}
+
+fn count_by_status(cells: &[CellResult]) -> String {
+    let by_status = group_by(cells, |cell| cell.status.name());
+    let mut counts =
+        by_status.iter().map(|same| format!("{} {}", same.len(), same[0].status.name()));
+    format!("{} cells: {}.", cells.len(), counts.join(", "))
+}
+
+/// The first warning of each kind, with how many curves have one like it.
+fn count_warnings(curves: &[Curve]) -> Vec<String> {
+    let all = curves.iter().flat_map(|curve| &curve.warnings);
+    let mut sentences = Vec::new();
+    for same in group_by(all, |warning| warning.code) {
+        let message = &same[0].message;
+        sentences.push(format!("Warning ({} of {} curves): {message}", same.len(), curves.len()));
+    }
+    sentences
+}
+
+/// Each curve is named after its first row.
+fn curve_names(curves: &[Curve], row_keys: &[RowKey]) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut first_row = 0;
+    for curve in curves {
+        names.push(row_keys::name(first_row, row_keys).join(", "));
+        first_row += curve.levels.len();
+    }
+    names
+}
+
+fn answers_of(curve: &Curve, results: &Results) -> Vec<String> {
+    answers::ALL.iter().flat_map(|answer| answer.of_curve(curve, &results.cells)).collect()
+}
+
+fn warnings_of(curve: &Curve) -> Vec<String> {
+    let not_yet_said = curve.warnings.iter().filter(|warning| !warning.is_an_answer());
+    not_yet_said.map(|warning| format!("Warning: {}", warning.message)).collect()
 }
 
 /// Says each sentence once, naming the curves that it is about unless that is all of them.
 fn by_curve(
     curves: &[Curve],
     names: &[String],
-    sentences: impl Fn(&Curve) -> Vec<String>,
+    sentences_of: impl Fn(&Curve) -> Vec<String>,
 ) -> Vec<String> {
-    let all = curves.iter().zip(names).flat_map(|(curve, name)| {
-        sentences(curve).into_iter().map(move |text| (name.as_str(), text))
-    });
-    let once = |same: Vec<(&str, String)>| {
-        let about = same.iter().map(|(name, _)| *name).collect::<Vec<_>>().join("; ");
-        if same.len() == curves.len() || about.is_empty() {
-            same[0].1.clone()
-        } else {
-            format!("[{about}] {}", same[0].1)
+    let mut names_by_sentence: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for (curve, name) in curves.iter().zip(names) {
+        for sentence in sentences_of(curve) {
+            names_by_sentence.entry(sentence).or_default().push(name);
         }
-    };
-    group_by(all, |(_, text)| text.clone()).into_iter().map(once).collect()
+    }
+    let mut sentences = Vec::new();
+    for (sentence, names) in names_by_sentence {
+        let about = names.join("; ");
+        if names.len() == curves.len() || about.is_empty() {
+            sentences.push(sentence);
+        } else {
+            sentences.push(format!("[{about}] {sentence}"));
+        }
+    }
+    sentences
 }
 
 /// How to read the table.
-fn notes(cells: &[CellResult], repeated: bool) -> Vec<String> {
-    let measured = || cells.iter().filter(|cell| cell.headline.is_some());
-    let rates = match Basis::of_all(cells) {
+fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
+    let measured: Vec<&CellResult> = cells.iter().filter(|cell| cell.headline.is_some()).collect();
+    let mut notes = Vec::new();
+    if !measured.is_empty() {
+        notes.push(describe_rates(Basis::of_all(cells)).to_owned());
+    }
+    if levels.iter().any(|(_, level)| level.cells.len() > 1) {
+        let note =
+            "Each row is its level's median repeat; ± is the 95% interval of the mean throughput.";
+        notes.push(note.to_owned());
+    }
+    let from_files = measured.iter().filter(|cell| cell.settings.work.dataset().is_some());
+    for means in from_files.map(|cell| cell.workload.cache_control.describe()).unique() {
+        notes.push(format!("Cache: {means}."));
+    }
+    notes
+}
+
+fn describe_rates(basis: Basis) -> &'static str {
+    match basis {
         Basis::Steady => "Rates are steady ones, without warm-up and drain.",
         Basis::Whole => "Rates are over whole cells, which were too short for steady ones.",
         Basis::Mixed => {
-            "Rates are steady ones; those marked * are over a whole cell, which was too short for that."
+            "Rates are steady ones; those marked * are over a whole cell, which was too short for \
+             that."
         }
-    };
-    let repeats = repeated.then(|| {
-        "Each row is its level's median repeat; ± is the 95% interval of the mean throughput."
-            .to_owned()
-    });
-    let from_files = measured().filter(|cell| cell.settings.work.dataset().is_some());
-    let means =
-        from_files.map(|cell| cell.workload.cache_control.describe()).unique().collect::<Vec<_>>();
-    let cache = means.into_iter().map(|means| format!("Cache: {means}."));
-    measured().next().map(|_| rates.to_owned()).into_iter().chain(repeats).chain(cache).collect()
-}
-
-fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
-    let servers = cells
-        .iter()
-        .filter(|cell| cell.server.identity.model.is_some())
-        .map(|cell| describe_server(&cell.server.identity))
-        .unique()
-        .collect::<Vec<_>>();
-    let mut parts = vec![if let [only] = &servers[..] {
-        only.clone()
-    } else {
-        format!(
-            "{} {}server set-ups",
-            servers.len(),
-            if cells.iter().any(|cell| cell.simulated) { "simulated " } else { "" }
-        )
-    }];
-    let fixed = |title: &str| {
-        let key = row_keys.iter().rfind(|key| key.title == title).filter(|key| !key.varies())?;
-        Some(format!("{} {title}", key.values.first()?.as_ref()?))
-    };
-    parts.extend(fixed("prompts"));
-    let lengths: Vec<String> = ["in", "out"].into_iter().filter_map(fixed).collect();
-    parts.extend((!lengths.is_empty()).then(|| lengths.join(", ")));
-    parts.join(" · ")
-}
-
-/// Says a message once for the rows that have one like it, naming the first of them.
-fn sentence(
-    kind: &str,
-    group: Vec<(usize, &String)>,
-    cells: &[CellResult],
-    row_keys: &[RowKey],
-) -> String {
-    let (row, message) = group[0];
-    if group.len() == cells.len() && group.iter().all(|other| other.1 == message) {
-        return format!("{kind}: {message}");
     }
-    let settings = name(row, row_keys).into_iter();
-    let more = (group.len() > 1).then(|| format!("and {} more", group.len() - 1));
-    format!(
-        "{kind} ({}): {message}",
-        settings
-            .chain([cells[row].settings.load.describe()])
-            .chain(more)
-            .collect::<Vec<_>>()
-            .join(", ")
-    )
-}
-
-/// One sentence for each kind of trouble.
-fn troubles(cells: &[CellResult], row_keys: &[RowKey]) -> Vec<String> {
-    let sentence =
-        |kind: &str, group: Vec<(usize, &String)>| sentence(kind, group, cells, row_keys);
-    let errors: Vec<_> = cells
-        .iter()
-        .enumerate()
-        .filter_map(|(row, cell)| Some((row, cell.status, cell.error.as_ref()?.to_string())))
-        .collect();
-    let mut sentences = Vec::new();
-    for group in
-        group_by(&errors, |(_, _, message)| message.replace(|c: char| c.is_ascii_digit(), ""))
-    {
-        let kind = if group[0].1 == CellStatus::Skipped { "Skipped" } else { "Failed" };
-        sentences
-            .push(sentence(kind, group.iter().map(|(row, _, message)| (*row, message)).collect()));
-    }
-    let all = cells
-        .iter()
-        .enumerate()
-        .flat_map(|(row, cell)| cell.warnings.iter().map(move |warning| (row, warning)));
-    let mut groups = group_by(all, |(_, warning)| warning.code as u8);
-    groups.sort_by_key(|group| group[0].1.code);
-    sentences.extend(groups.into_iter().map(|group| {
-        sentence("Warning", group.iter().map(|(row, warning)| (*row, &warning.message)).collect())
-    }));
-    sentences
 }

@@ -1,8 +1,10 @@
 //! The settings that tell the rows of a summary apart.
 
+use crate::model::cell::{Labels, MODEL_LABEL};
 use crate::model::length::Length;
 use crate::model::results::cell::CellResult;
 use crate::model::text::count;
+use itertools::Itertools;
 use std::collections::BTreeSet;
 
 /// A setting that may differ from cell to cell.
@@ -13,16 +15,31 @@ pub struct RowKey {
 
 impl RowKey {
     pub fn varies(&self) -> bool {
-        self.values.windows(2).any(|pair| pair[0] != pair[1])
+        !self.values.iter().all_equal()
     }
 }
 
-fn length(length: Option<&Length>) -> Option<String> {
-    length.map(
-        |length| {
-            if length.is_fixed() { count(length.most().into()) } else { length.to_string() }
-        },
-    )
+pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
+    let key = |title: &str, value: &dyn Fn(&CellResult) -> Option<String>| RowKey {
+        title: title.to_owned(),
+        values: cells.iter().map(value).collect(),
+    };
+    let labels: BTreeSet<&String> =
+        cells.iter().flat_map(|cell| telling_labels(cell).keys()).collect();
+    let mut row_keys = Vec::new();
+    for label in labels {
+        row_keys.push(key(label, &|cell| cell.labels.get(label).cloned()));
+    }
+    if only_servers_tell_models_apart(cells) {
+        row_keys.push(key("model", &|cell| cell.server.identity.model.clone()));
+    } else {
+        row_keys.push(key("model", &|cell| cell.settings.work.model.clone()));
+    }
+    row_keys.push(key("thinking", &thinking));
+    row_keys.push(key("prompts", &prompts_file));
+    row_keys.push(key("in", &|cell| cell.settings.work.input_tokens().map(length)));
+    row_keys.push(key("out", &|cell| cell.settings.work.output_tokens.as_ref().map(length)));
+    row_keys
 }
 
 /// The settings in which a row differs from others, apart from its load.
@@ -31,39 +48,28 @@ pub fn name(row: usize, row_keys: &[RowKey]) -> Vec<String> {
     varying.filter_map(|key| Some(format!("{} {}", key.title, key.values[row].as_ref()?))).collect()
 }
 
-pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
-    let of = |title: &str, value: &dyn Fn(&CellResult) -> Option<String>| RowKey {
-        title: title.to_owned(),
-        values: cells.iter().map(value).collect(),
-    };
-    // Notes on the set-up tell rows apart only where runs were joined.
-    let labels: BTreeSet<&String> = cells
-        .iter()
-        .flat_map(|cell| {
-            if cell.source.is_some() { cell.labels.keys() } else { cell.settings.labels.keys() }
-        })
-        .collect();
-    let mut row_keys: Vec<_> =
-        labels.into_iter().map(|key| of(key, &|cell| cell.labels.get(key).cloned())).collect();
-    // Where no label names the model, the servers' own names for it may be what differs.
-    let served = || cells.iter().filter_map(|cell| cell.server.identity.model.as_ref());
-    let differs_unlabelled = cells.iter().all(|cell| !cell.labels.contains_key("model"))
-        && served().zip(served().skip(1)).any(|(one, next)| one != next);
-    row_keys.push(of("model", &|cell| {
-        if differs_unlabelled { &cell.server.identity.model } else { &cell.settings.work.model }
-            .clone()
-    }));
-    row_keys.push(of("thinking", &|cell| {
-        cell.settings.work.generation.thinking.map(|on| if on { "on" } else { "off" }.to_owned())
-    }));
-    row_keys.push(of("prompts", &|cell| {
-        cell.settings.work.dataset().map(str::to_owned).or(cell
-            .settings
-            .work
-            .trace()
-            .map(str::to_owned))
-    }));
-    row_keys.push(of("in", &|cell| length(cell.settings.work.input_tokens())));
-    row_keys.push(of("out", &|cell| length(cell.settings.work.output_tokens.as_ref())));
-    row_keys
+/// Notes on the set-up tell rows apart only where runs were joined.
+fn telling_labels(cell: &CellResult) -> &Labels {
+    if cell.source.is_some() { &cell.labels } else { &cell.settings.labels }
+}
+
+/// Where no label names the model, the servers' own names for it may be what differs.
+fn only_servers_tell_models_apart(cells: &[CellResult]) -> bool {
+    let is_labelled = cells.iter().any(|cell| cell.labels.contains_key(MODEL_LABEL));
+    let mut served = cells.iter().filter_map(|cell| cell.server.identity.model.as_ref());
+    !is_labelled && !served.all_equal()
+}
+
+fn thinking(cell: &CellResult) -> Option<String> {
+    let word = if cell.settings.work.generation.thinking? { "on" } else { "off" };
+    Some(word.to_owned())
+}
+
+fn prompts_file(cell: &CellResult) -> Option<String> {
+    let work = &cell.settings.work;
+    work.dataset().or(work.trace()).map(str::to_owned)
+}
+
+fn length(length: &Length) -> String {
+    if length.is_fixed() { count(length.most().into()) } else { length.to_string() }
 }

@@ -10,61 +10,76 @@ use crate::model::metric::{
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::distribution::Distribution;
-use crate::model::results::figures::Group;
+use crate::model::results::figures::{Counts, Group};
 use crate::model::results::headline::Basis;
 use crate::model::text::{count, number, percent, times};
+use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
+use std::collections::BTreeMap;
 
 /// A mean of this many tokens to a step shows speculation that the server did not report.
 const SEVERAL_TOKENS_A_STEP: f64 = 1.1;
 
-/// A table with a row for each cell. `spare` is as in [`Table::figures`].
-struct Rows<'a> {
+/// A cell with more turns or categories than this has no table of them.
+const MOST_GROUPS: usize = 16;
+
+/// A table with a row for each cell.
+struct CellTable<'a> {
     cells: &'a [CellResult],
     table: Table,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> CellTable<'a> {
     /// Starts with the columns that tell the rows apart.
     fn new(cells: &'a [CellResult], row_keys: &[RowKey]) -> Self {
         let mut rows = Self { cells, table: Table::default() };
         for key in row_keys.iter().filter(|key| key.varies()) {
-            rows.table.figures(&key.title, 0, key.values.iter().cloned());
+            rows.table.figures(&key.title, Essential, key.values.iter().cloned());
         }
         let limit = if has_open_loop(cells) { "limit" } else { "conc" };
-        rows.column(limit, 0, |cell| Some(cell.point.concurrency?.to_string()));
-        rows.column("rate", 0, |cell| Some(cell.point.rate?.to_string()));
-        rows.column("speed", 0, |cell| Some(format!("{}×", cell.settings.load.speed()?)));
+        rows.column(limit, Essential, |cell| Some(cell.point.concurrency?.to_string()));
+        rows.column("rate", Essential, |cell| Some(cell.point.rate?.to_string()));
+        rows.column("speed", Essential, |cell| Some(format!("{}×", cell.settings.load.speed()?)));
         rows
     }
 
-    fn column(&mut self, title: &str, spare: u8, text: impl Fn(&CellResult) -> Option<String>) {
-        self.table.figures(title, spare, self.cells.iter().map(text));
+    fn column(&mut self, title: &str, need: Need, text: impl Fn(&CellResult) -> Option<String>) {
+        self.table.figures(title, need, self.cells.iter().map(text));
     }
 
-    fn metric(&mut self, metric: &'static Metric, spare: u8) {
-        self.column(metric.label, spare, |cell| shown(metric, cell));
+    fn metric(&mut self, metric: &'static Metric, need: Need) {
+        self.column(metric.label, need, |cell| shown(metric, cell));
     }
 
-    fn latency(&mut self, metric: &'static Metric, spare: u8) {
-        self.column(&format!("{} p50/p95", metric.label), spare, |cell| {
-            pair(metric.distribution(cell))
-        });
+    fn latency(&mut self, metric: &'static Metric, need: Need) {
+        let title = format!("{} p50/p95", metric.label);
+        self.column(&title, need, |cell| pair(metric.distribution(cell)));
     }
 }
 
-fn has_open_loop(cells: &[CellResult]) -> bool {
-    cells.iter().any(|cell| cell.settings.load.is_open())
-}
-
-fn shown(metric: &'static Metric, cell: &CellResult) -> Option<String> {
-    let value = metric.value(cell)?;
-    Some(match metric.unit {
-        Unit::Milliseconds => times(&[value]),
-        Unit::Share => percent(value),
-        Unit::Percent => percent(value / 100.0),
-        Unit::TokensPerSecond | Unit::Gigabytes | Unit::Plain => number(value),
-    })
+/// The main table. `levels` has the curve and the level of each cell.
+pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowKey]) -> Table {
+    if cells.iter().all(|cell| cell.figures.requests.total() == 0) {
+        return Table::default();
+    }
+    let mut rows = CellTable::new(cells, row_keys);
+    add_rates(&mut rows);
+    rows.table.figures("±", Essential, levels.iter().map(|(_, level)| margin(level)));
+    // Rounded down, so that a miss never shows as 100%.
+    rows.column(ATTAINMENT.label, Essential, |cell| {
+        Some(format!("{}%", (ATTAINMENT.value(cell)? * 1000.0).floor() / 10.0))
+    });
+    rows.metric(&PER_USER, Spare(3));
+    rows.latency(&TTFT, Essential);
+    rows.column("answer p50", Spare(1), time_to_answer);
+    rows.latency(&TPOT, Essential);
+    let has_other_latencies = cells.iter().any(CellResult::is_streamed);
+    rows.latency(&E2E, if has_other_latencies { Spare(6) } else { Essential });
+    rows.metric(&KV_SHARE, Spare(4));
+    rows.metric(&CACHE_HITS, Spare(4));
+    let marks = cells.iter().zip(levels).map(|(cell, (curve, level))| mark(cell, curve, level));
+    rows.table.words("", marks);
+    rows.table
 }
 
 /// Shown only when there is more to say than the engine's gauges, so that a plain run has one table.
@@ -77,69 +92,80 @@ pub fn inside(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     }
     let shares_memory =
         cells.iter().flat_map(|cell| &cell.gpu).any(|gpu| gpu.memory_kind == "system");
-    let mut rows = Rows::new(cells, row_keys);
-    rows.column("accepted", 0, |cell| shown(&ACCEPTANCE, cell));
-    rows.metric(&ACCEPTANCE_LENGTH, 1);
+    let mut rows = CellTable::new(cells, row_keys);
+    rows.column("accepted", Essential, |cell| shown(&ACCEPTANCE, cell));
+    rows.metric(&ACCEPTANCE_LENGTH, Spare(1));
     if speculates {
-        rows.metric(&TOKENS_PER_STEP, 0);
+        rows.metric(&TOKENS_PER_STEP, Essential);
     }
-    rows.column("source", 4, |cell| Some(cell.speculation.as_ref()?.source.to_owned()));
-    rows.metric(&WAITING, 3);
-    rows.metric(&GPU_USE, 0);
-    rows.column(if shares_memory { "system GB" } else { "GPU GB" }, 0, |cell| shown(&MEMORY, cell));
-    rows.metric(&POWER, 0);
-    rows.metric(&ENERGY, 2);
+    rows.column("source", Spare(4), |cell| Some(cell.speculation.as_ref()?.source.to_owned()));
+    rows.metric(&WAITING, Spare(3));
+    rows.metric(&GPU_USE, Essential);
+    let memory_title = if shares_memory { "system GB" } else { "GPU GB" };
+    rows.column(memory_title, Essential, |cell| shown(&MEMORY, cell));
+    rows.metric(&POWER, Essential);
+    rows.metric(&ENERGY, Spare(2));
     rows.table
 }
 
-pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowKey]) -> Table {
-    if cells.iter().all(|cell| cell.figures.requests.total() == 0) {
-        return Table::default();
+/// A row for each turn of one cell's conversations, or else for each of its categories.
+pub fn breakdown(cell: &CellResult) -> Table {
+    if cell.turns.len() > 1 {
+        by_group("turn", &cell.turns, cell)
+    } else {
+        by_group("category", &cell.categories, cell)
     }
-    let mut rows = Rows::new(cells, row_keys);
-    add_rates(&mut rows);
-    rows.table.figures("±", 0, levels.iter().map(|(_, level)| margin(level)));
-    // Rounded down, so that a miss never shows as 100%.
-    rows.column(ATTAINMENT.label, 0, |cell| {
-        Some(format!("{}%", (ATTAINMENT.value(cell)? * 1000.0).floor() / 10.0))
-    });
-    rows.metric(&PER_USER, 3);
-    rows.latency(&TTFT, 0);
-    rows.column(
-        "answer p50",
-        1,
-        |cell| if cell.reasons() { shown(&TIME_TO_ANSWER, cell) } else { None },
-    );
-    rows.latency(&TPOT, 0);
-    rows.latency(&E2E, if cells.iter().any(CellResult::is_streamed) { 6 } else { 0 });
-    rows.metric(&KV_SHARE, 4);
-    rows.metric(&CACHE_HITS, 4);
-    let marks = cells.iter().zip(levels).map(|(cell, (curve, level))| mark(cell, curve, level));
-    rows.table.words("", marks);
-    rows.table
 }
 
-fn add_rates(rows: &mut Rows) {
+fn by_group(title: &str, groups: &BTreeMap<impl ToString, Group>, cell: &CellResult) -> Table {
+    let mut table = Table::default();
+    if !(2..=MOST_GROUPS).contains(&groups.len()) {
+        return table;
+    }
+    table.words(title, groups.keys().map(|name| Some(name.to_string())));
+    let mut add = |title: &str, need, text: fn(&Group) -> Option<String>| {
+        table.figures(title, need, groups.values().map(text));
+    };
+    add("ok/failed", Essential, |group| Some(ok_and_failed(group.requests)));
+    add("in", Spare(2), |group| mean_length(group.total_input_tokens, group));
+    add("out", Spare(2), |group| mean_length(group.total_output_tokens, group));
+    add("per user", Essential, |group| Some(number(group.per_user_tokens_per_s?.p50)));
+    add("TTFT p50/p95", Essential, |group| pair(group.ttft_ms));
+    add("E2E p50/p95", Spare(1), |group| pair(group.e2e_ms));
+    add("accepted", Essential, |group| group.speculation.as_ref()?.acceptance_rate.map(percent));
+    if cell.speculation.is_some() {
+        add("tok/step", Essential, |group| Some(number(group.tokens_per_step?.mean)));
+    }
+    add("cached", Spare(3), |group| group.cache_hit_rate.map(percent));
+    table
+}
+
+fn add_rates(rows: &mut CellTable) {
     let is_open = has_open_loop(rows.cells);
     if is_open {
-        rows.column("sent/s", 0, |cell| cell.figures.rates.sent_per_s.map(number));
-        rows.column("lag p95", 1, |cell| Some(times(&[cell.client.send_lag_ms?.p95])));
+        rows.column("sent/s", Essential, |cell| cell.figures.rates.sent_per_s.map(number));
+        rows.column("lag p95", Spare(1), |cell| Some(times(&[cell.client.send_lag_ms?.p95])));
     }
-    rows.column("ok/failed", 0, |cell| {
+    rows.column("ok/failed", Essential, |cell| {
         let requests = cell.figures.requests;
-        (requests.total() > 0).then(|| format!("{}/{}", requests.ok, requests.failed))
+        (requests.total() > 0).then(|| ok_and_failed(requests))
     });
     let is_slow =
         rows.cells.iter().flat_map(|cell| cell.headline).any(|rates| rates.requests_per_s < 1.0);
     let (title, seconds) = if is_slow { ("req/min", 60.0) } else { ("req/s", 1.0) };
-    rows.column(title, if is_open { 5 } else { 2 }, |cell| {
+    rows.column(title, if is_open { Spare(5) } else { Spare(2) }, |cell| {
         Some(number(cell.headline?.requests_per_s * seconds))
     });
     let is_mixed = Basis::of_all(rows.cells) == Basis::Mixed;
-    rows.column(THROUGHPUT.label, 0, |cell| {
+    rows.column(THROUGHPUT.label, Essential, |cell| {
         let star = if is_mixed && cell.headline?.basis == Basis::Whole { "*" } else { "" };
         Some(format!("{star}{}", shown(&THROUGHPUT, cell)?))
     });
+}
+
+/// Without reasoning it would only repeat TTFT.
+fn time_to_answer(cell: &CellResult) -> Option<String> {
+    if cell.reasons() { shown(&TIME_TO_ANSWER, cell) } else { None }
 }
 
 /// Half the interval of a level's throughput, if it has repeats.
@@ -168,37 +194,24 @@ fn pair(figure: Option<Distribution>) -> Option<String> {
     figure.map(|figure| times(&[figure.p50, figure.p95]))
 }
 
-pub fn breakdown(cell: &CellResult) -> Table {
-    const MOST_ROWS: usize = 16;
-    let (title, groups): (_, Vec<(String, &Group)>) = match cell.turns.len() {
-        2.. => ("turn", cell.turns.iter().map(|(turn, group)| (turn.to_string(), group)).collect()),
-        _ => (
-            "category",
-            cell.categories.iter().map(|(name, group)| (name.clone(), group)).collect(),
-        ),
-    };
-    let mut table = Table::default();
-    if (2..=MOST_ROWS).contains(&groups.len()) {
-        table.words(title, groups.iter().map(|(name, _)| Some(name.clone())));
-        let mut add = |title: &str, spare, value: &dyn Fn(&Group) -> Option<String>| {
-            table.figures(title, spare, groups.iter().map(|(_, group)| value(group)))
-        };
-        add("ok/failed", 0, &|group| {
-            Some(format!("{}/{}", group.requests.ok, group.requests.failed))
-        });
-        add("in", 2, &|group| group.total_input_tokens.checked_div(group.requests.ok).map(count));
-        add("out", 2, &|group| group.total_output_tokens.checked_div(group.requests.ok).map(count));
-        add("per user", 0, &|group| group.per_user_tokens_per_s.map(|speed| number(speed.p50)));
-        add("TTFT p50/p95", 0, &|group| pair(group.ttft_ms));
-        add("E2E p50/p95", 1, &|group| pair(group.e2e_ms));
-        add("accepted", 0, &|group| group.speculation.as_ref()?.acceptance_rate.map(percent));
-        add("tok/step", 0, &|group| {
-            group
-                .tokens_per_step
-                .filter(|_| cell.speculation.is_some())
-                .map(|tokens| number(tokens.mean))
-        });
-        add("cached", 3, &|group| group.cache_hit_rate.map(percent));
-    }
-    table
+fn has_open_loop(cells: &[CellResult]) -> bool {
+    cells.iter().any(|cell| cell.settings.load.is_open())
+}
+
+fn shown(metric: &'static Metric, cell: &CellResult) -> Option<String> {
+    let value = metric.value(cell)?;
+    Some(match metric.unit {
+        Unit::Milliseconds => times(&[value]),
+        Unit::Share => percent(value),
+        Unit::Percent => percent(value / 100.0),
+        Unit::TokensPerSecond | Unit::Gigabytes | Unit::Plain => number(value),
+    })
+}
+
+fn ok_and_failed(requests: Counts) -> String {
+    format!("{}/{}", requests.ok, requests.failed)
+}
+
+fn mean_length(tokens: u64, group: &Group) -> Option<String> {
+    tokens.checked_div(group.requests.ok).map(count)
 }

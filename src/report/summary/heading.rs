@@ -1,0 +1,53 @@
+//! The first line of a summary: the server, and what all the rows have in common.
+
+use super::row_keys::RowKey;
+use crate::model::results::cell::CellResult;
+use crate::model::server::Identity;
+use crate::model::text::count;
+use itertools::Itertools;
+
+pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
+    let common = |title: &str| {
+        // A label may have the same title, and labels come first.
+        let key = row_keys.iter().rfind(|key| key.title == title)?;
+        let value = key.values.iter().all_equal_value().ok()?.as_ref()?;
+        Some(format!("{value} {title}"))
+    };
+    let mut parts = vec![describe_servers(cells)];
+    parts.extend(common("prompts"));
+    let lengths: Vec<String> = ["in", "out"].into_iter().filter_map(common).collect();
+    if !lengths.is_empty() {
+        parts.push(lengths.join(", "));
+    }
+    parts.join(" · ")
+}
+
+fn describe_servers(cells: &[CellResult]) -> String {
+    let identities = cells.iter().map(|cell| &cell.server.identity);
+    let known = identities.filter(|server| server.model.is_some());
+    let servers: Vec<String> = known.map(describe_server).unique().collect();
+    if let [only] = &servers[..] {
+        return only.clone();
+    }
+    let simulated = if cells.iter().any(|cell| cell.simulated) { "simulated " } else { "" };
+    format!("{} {simulated}server set-ups", servers.len())
+}
+
+pub fn describe_server(server: &Identity) -> String {
+    let kind = server.kind.name();
+    let name = match &server.version {
+        _ if server.simulated => format!("Simulated {kind}"),
+        Some(version) => format!("{kind} {version}"),
+        None => kind.to_owned(),
+    };
+    let mut parts = vec![name];
+    parts.extend(server.model.clone());
+    if let Some(slots) = server.slots {
+        let noun = if slots == 1 { "slot" } else { "slots" };
+        parts.push(format!("{} {noun}", count(slots)));
+    }
+    if let Some(tokens) = server.context {
+        parts.push(format!("context {}", count(tokens)));
+    }
+    parts.join(" · ")
+}

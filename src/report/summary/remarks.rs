@@ -1,0 +1,76 @@
+//! What is said of single cells. A message that several have is said once.
+
+use super::row_keys::{self, RowKey};
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::{Curve, Level};
+use crate::model::results::warning::{Cause, Code};
+use indexmap::IndexMap;
+use std::collections::BTreeMap;
+
+/// A message about the cell in this row.
+struct Remark {
+    row: usize,
+    message: String,
+}
+
+/// One sentence for each cause of slowness. `levels` has the curve and the level of each cell.
+pub fn causes(
+    cells: &[CellResult],
+    levels: &[(&Curve, &Level)],
+    row_keys: &[RowKey],
+) -> Vec<String> {
+    let mut by_cause: IndexMap<Cause, Vec<Remark>> = IndexMap::new();
+    for (row, (cell, (curve, _))) in cells.iter().zip(levels).enumerate() {
+        let Some(bottleneck) = &cell.bottleneck else { continue };
+        // A curve's own sentences say more about a slot limit than a cell's does.
+        if bottleneck.cause == Cause::Slots && curve.reached_sweet_spot().is_some() {
+            continue;
+        }
+        let remark = Remark { row, message: bottleneck.message.clone() };
+        by_cause.entry(bottleneck.cause).or_default().push(remark);
+    }
+    by_cause.values().map(|alike| sentence("Why it is slow", alike, cells, row_keys)).collect()
+}
+
+/// One sentence for each kind of failure, and then for each kind of warning.
+pub fn troubles(cells: &[CellResult]) -> Vec<String> {
+    let row_keys = row_keys::of(cells);
+    let mut errors = Vec::new();
+    let mut warnings: BTreeMap<Code, Vec<Remark>> = BTreeMap::new();
+    for (row, cell) in cells.iter().enumerate() {
+        if let Some(error) = &cell.error {
+            errors.push(Remark { row, message: error.to_string() });
+        }
+        for warning in &cell.warnings {
+            let remark = Remark { row, message: warning.message.clone() };
+            warnings.entry(warning.code).or_default().push(remark);
+        }
+    }
+    let mut sentences = Vec::new();
+    let without_digits = |error: &Remark| error.message.replace(|c: char| c.is_ascii_digit(), "");
+    for alike in group_by(errors, without_digits) {
+        let was_skipped = cells[alike[0].row].status == CellStatus::Skipped;
+        let kind = if was_skipped { "Skipped" } else { "Failed" };
+        sentences.push(sentence(kind, &alike, cells, &row_keys));
+    }
+    for alike in warnings.values() {
+        sentences.push(sentence("Warning", alike, cells, &row_keys));
+    }
+    sentences
+}
+
+/// Says the first of some remarks, and names its row unless every row has the same.
+fn sentence(kind: &str, alike: &[Remark], cells: &[CellResult], row_keys: &[RowKey]) -> String {
+    let Remark { row, message } = &alike[0];
+    if alike.len() == cells.len() && alike.iter().all(|other| other.message == *message) {
+        return format!("{kind}: {message}");
+    }
+    let mut about = row_keys::name(*row, row_keys);
+    about.push(cells[*row].settings.load.describe());
+    if alike.len() > 1 {
+        about.push(format!("and {} more", alike.len() - 1));
+    }
+    format!("{kind} ({}): {message}", about.join(", "))
+}
