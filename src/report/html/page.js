@@ -1,7 +1,321 @@
-// The page: the answer first, then what it rests on.
-const add = (...nodes) => document.body.append(...nodes.flat().filter(Boolean));
-const charts = (...figures) => make("div", { class: "charts" }, figures);
-const distinct = values => [...new Set(values.filter(value => value != null).map(String))];
+// The page: the answer first, then what it rests on. A cell's `row` has only those columns of the
+// sheet whose names appear somewhere in this file, so each must be written out in full.
+
+// The places of the values in a bin of a cell's series.
+const BIN = { seconds: 0, tokensPerSecond: 1, inFlight: 2, waiting: 3, watts: 4 };
+
+// The choice that turns a filter off.
+const ALL = "all";
+
+// These filters come first, in this order.
+const FIRST_FILTERS = ["scenario", "input", "output"];
+
+// The table of cells: each column of the sheet, and its title.
+const COLUMNS = {
+  concurrency: "concurrency",
+  rate: "rate",
+  status: "status",
+  requests_ok: "ok",
+  requests_failed: "failed",
+  output_tok_per_sec: "tok/s",
+  steady_output_tok_per_sec: "steady tok/s",
+  per_user_tok_per_sec: "per user",
+  TTFT_p50: "TTFT p50 ms",
+  TTFT_p95: "TTFT p95 ms",
+  TPOT_p50: "TPOT p50 ms",
+  E2E_p95: "E2E p95 ms",
+  KV_cache_hit: "cached %",
+  HBM_used_GB: "memory GB",
+  power_W: "W",
+  acceptance_rate: "accepted %",
+  TP_scaling_efficiency: "TP %",
+  speedup: "speed-up",
+};
+
+const DEFINITIONS = [
+  ["Figure", "Meaning"],
+  ["TTFT, E2E", "From sending a request to its first, and its last, token"],
+  ["TPOT", "A request's time for each token after the first; per user is its inverse"],
+  ["Steady", "From the end of warm-up to the last send"],
+  [
+    "Sweet spot",
+    "The smallest concurrency that comes within the chosen share, by default 95%, of the best " +
+      "throughput",
+  ],
+  [
+    "TP efficiency",
+    "Throughput ÷ (that at the smallest tensor-parallel size × the ratio of the sizes)",
+  ],
+  ["Acceptance", "Accepted ÷ drafted tokens"],
+  ["–", "Not measured. Failed requests are in no latency or rate"],
+];
+
+function drawPage() {
+  const body = document.body;
+  for (const [place, summary] of data.summaries.entries()) {
+    body.append(...summaryPart(summary));
+    if (data.comparisons) {
+      body.append(...comparisonPart(data.comparisons[place], summary));
+    }
+  }
+  if (data.errors?.length) {
+    body.append(heading("Errors"), table([["requests", "message"], ...data.errors], "words"));
+  }
+  if (data.cells?.length) {
+    body.append(explorer(data.cells));
+  }
+  if (data.cells?.length == 1) {
+    // The explorer's own table stands in for the first.
+    body.append(...data.summaries[0].tables.slice(1).map(rows => table(rows)));
+  }
+  if (data.environment) {
+    body.append(heading("Set-up"), table([["name", "value"], ...data.environment], "words"));
+  }
+  body.append(heading("Definitions"), table(DEFINITIONS, "words"));
+}
+
+function summaryPart(summary) {
+  return [
+    make("h1", {}, summary.heading),
+    ...summary.answers.map(text => make("p", { class: "answer" }, text)),
+    ...summary.warnings.map(text => make("p", { class: "warning" }, text)),
+  ];
+}
+
+function comparisonPart(comparison, summary) {
+  return [
+    heading("Ratios"),
+    charts(
+      ratioChart(comparison, "output_tokens_per_s", "Throughput"),
+      ratioChart(comparison, "per_user_tokens_per_s", "Each user's speed"),
+    ),
+    ...summary.tables.map(rows => table(rows)),
+  ];
+}
+
+function ratioChart(comparison, metric, title) {
+  const point = pair => {
+    const ratio = pair.ratios[metric]?.ratio;
+    const load = pair.rate ?? pair.concurrency;
+    return { x: load, y: ratio?.value, low: ratio?.low, high: ratio?.high };
+  };
+  const lines = distinct(comparison.cells.map(pair => pair.curve)).map(curve => ({
+    name: "",
+    points: comparison.cells.filter(pair => pair.curve == curve).map(point),
+  }));
+  const caption = `${title}, ${comparison.other} ÷ ${comparison.baseline}`;
+  return chart(caption, "load", lines, { xAxis: logAxis });
+}
+
+// A choice of value for each key in which the cells differ.
+class Filters {
+  constructor(cells) {
+    this.cells = cells;
+    this.names = varyingNames(cells.map(cell => cell.keys));
+    this.names.sort((a, b) => filterRank(a) - filterRank(b));
+    this.chosen = {};
+    // Start with few enough curves to tell apart.
+    for (const name of this.names) {
+      const passing = this.passing();
+      const curves = distinct(passing.map(cell => JSON.stringify(cell.keys)));
+      if (curves.length > COLOURS.length) {
+        this.chosen[name] = valuesOf(name, passing)[0];
+      }
+    }
+  }
+
+  choice(name) {
+    return this.chosen[name] ?? ALL;
+  }
+
+  // The cells that pass every filter, other than any that is named as `ignored`.
+  passing(ignored) {
+    const active = this.names.filter(name => name != ignored && this.choice(name) != ALL);
+    const passes = cell => active.every(name => String(cell.keys[name]) == this.choice(name));
+    return this.cells.filter(passes);
+  }
+
+  // A box for each filter, with the values that the others leave.
+  boxes(changed) {
+    return this.names.map(name => {
+      const values = [ALL, ...valuesOf(name, this.passing(name))];
+      return select(name, values, this.choice(name), value => {
+        this.chosen[name] = value;
+        changed();
+      });
+    });
+  }
+}
+
+function filterRank(name) {
+  return FIRST_FILTERS.includes(name) ? FIRST_FILTERS.indexOf(name) : FIRST_FILTERS.length;
+}
+
+function valuesOf(name, cells) {
+  return distinct(cells.map(cell => cell.keys[name]));
+}
+
+// The filters, and the charts and the table of the cells that pass them.
+function explorer(allCells) {
+  const filters = new Filters(allCells);
+  const holder = make("div");
+  function draw() {
+    const cells = filters.passing();
+    const isNarrowed = cells.length < allCells.length;
+    holder.replaceChildren(
+      make("div", { class: "filters" }, filters.boxes(draw)),
+      overview(cells, filters),
+      ...inside(cells),
+      heading(isNarrowed ? `Cells: ${cells.length} of ${allCells.length}` : "Cells"),
+      cellTable(cells, filters.names),
+    );
+  }
+  draw();
+  return holder;
+}
+
+function overview(cells, filters) {
+  // Other axes are drawn at one load: the highest that is shown.
+  const topLoad = Math.max(...cells.map(cell => cell.load));
+  const anyInput = filters.passing("input");
+  const throughputTitle = data.steady ? "Output tokens/s, steady" : "Output tokens/s";
+  return charts(
+    chartByLoad(throughputTitle, cells, cell => cell.throughput),
+    chartByLoad("TTFT p95, ms", cells, column("TTFT_p95")),
+    chartByLoad("TPOT p95, ms", cells, column("TPOT_p95")),
+    perUserChart(cells),
+    chartByLength("TTFT p50, ms,", anyInput, topLoad, column("TTFT_p50")),
+    chartByLength("KV cache in use, GB,", anyInput, topLoad, column("KV_cache_GB")),
+    chartByLength("Memory in use, GB,", anyInput, topLoad, column("HBM_used_GB")),
+    efficiencyChart(filters.passing("tensor_parallel"), topLoad),
+    chartByLoad("Speed-up over the baseline, ×", cells, column("speedup")),
+    chartByLoad("Draft acceptance, %", cells, column("acceptance_rate")),
+    acceptanceChart(cells, topLoad),
+  );
+}
+
+function chartByLoad(title, cells, y) {
+  const xName = cells.some(cell => cell.open) ? "requests a second, or speed" : "concurrency";
+  const capped = cells.filter(cell => cell.cap && !cell.open);
+  const marks = capped.map(cell => [cell.cap, `server's limit: ${cell.cap}`]);
+  const lines = linesAlong("load", cells, cell => cell.load, y);
+  return chart(title, xName, lines, { xAxis: logAxis, marks });
+}
+
+function perUserChart(cells) {
+  const lines = linesAlong("load", cells, cell => cell.throughput, column("per_user_tok_per_sec"));
+  return chart("Each user's tokens/s against the total", "output tokens/s", lines);
+}
+
+// It marks the cliff: the shortest input at which, under any load, a cell failed or preempted.
+function chartByLength(title, cells, load, y) {
+  const lines = linesAlong("input", atLoad(cells, load), column("input_tokens"), y);
+  const rows = cells.map(cell => cell.row);
+  const troubled = rows.filter(row => row.status != "ok" || row.preemptions > 0);
+  const [cliff] = troubled.sort((a, b) => a.input_tokens - b.input_tokens);
+  let caption = `${title} at load ${load}`;
+  const marks = [];
+  if (cliff) {
+    const trouble = cliff.status == "ok" ? "preempting" : cliff.status;
+    caption += `; ${trouble} from ${shown(cliff.input_tokens)} tokens`;
+    marks.push([cliff.input_tokens, "cliff"]);
+  }
+  return chart(caption, "input tokens", lines, { xAxis: logAxis, marks });
+}
+
+function efficiencyChart(cells, load) {
+  const size = column("tensor_parallel");
+  const efficiency = column("TP_scaling_efficiency");
+  const lines = linesAlong("tensor_parallel", atLoad(cells, load), size, efficiency);
+  return chart(`TP efficiency, %, at load ${load}`, "tensor parallel", lines, { xAxis: logAxis });
+}
+
+function acceptanceChart(cells, load) {
+  const drafting = atLoad(cells, load).filter(cell => cell.positions?.length);
+  const lines = drafting.map(cell => ({
+    name: Object.values(cell.keys).filter(Boolean).join(", "),
+    points: cell.positions.map((share, place) => ({ x: place + 1, y: share * 100 })),
+  }));
+  return chart("Acceptance by position, %", "position in the draft", lines, { xAxis: logAxis });
+}
+
+// Lines of `y` against `x`, one for each combination of the keys that vary, other than `along`.
+function linesAlong(along, cells, x, y) {
+  const keysOf = cell => ({ ...cell.keys, load: cell.load });
+  const names = varyingNames(cells.map(keysOf)).filter(name => name != along);
+  const lines = new Map();
+  for (const cell of cells.filter(cell => cell.row.status == "ok")) {
+    const name = lineName(keysOf(cell), names);
+    if (!lines.has(name)) {
+      lines.set(name, { name, points: [] });
+    }
+    lines.get(name).points.push({ x: x(cell), y: y(cell), ring: along == "load" && cell.sweet });
+  }
+  // Cells come in order of load already, and a line along the load keeps to that.
+  if (along != "load") {
+    for (const line of lines.values()) {
+      line.points.sort((a, b) => a.x - b.x);
+    }
+  }
+  return [...lines.values()];
+}
+
+function lineName(keys, names) {
+  const known = names.filter(name => keys[name] != null);
+  return known.map(name => `${name.replace("tensor_parallel", "TP")} ${keys[name]}`).join(", ");
+}
+
+// One cell over time, with a box to choose it by.
+function inside(cells) {
+  const parts = [];
+  if (cells.some(cell => !cell.detail && cell.row.requests_ok > 0)) {
+    const note =
+      "A large run keeps this for only some cells. Each has its own in cells/ID/series.jsonl.";
+    parts.push(make("p", {}, note));
+  }
+  const detailed = cells.filter(cell => cell.detail);
+  if (detailed.length > 0) {
+    const ids = detailed.map(cell => cell.row.id);
+    const holder = make("div");
+    const draw = id => holder.replaceChildren(detailCharts(detailed[ids.indexOf(id)].detail));
+    draw(ids.at(-1));
+    parts.push(select("cell", ids, ids.at(-1), draw), holder);
+  }
+  return parts.length > 0 ? [heading("Inside a cell"), ...parts] : [];
+}
+
+function detailCharts(detail) {
+  const line = (name, place) => ({
+    name,
+    points: detail.series.map(bin => ({ x: bin[BIN.seconds], y: bin[place] })),
+  });
+  const requests = [line("in flight", BIN.inFlight), line("waiting in the server", BIN.waiting)];
+  return charts(
+    chart("Tokens/s, warm-up included", "seconds", [line("", BIN.tokensPerSecond)]),
+    timeline(detail.timeline),
+    chart("Requests", "seconds", requests),
+    chart("GPU power, W", "seconds", [line("", BIN.watts)]),
+  );
+}
+
+// `keyNames` tell the cells apart. Columns that no cell has a value in are left out.
+function cellTable(cells, keyNames) {
+  const columns = Object.keys(COLUMNS).filter(name => cells.some(cell => cell.row[name] != null));
+  const header = [...keyNames, ...columns.map(name => COLUMNS[name])];
+  const rows = cells.map(cell => [
+    ...keyNames.map(name => cell.keys[name]),
+    ...columns.map(name => cell.row[name]),
+  ]);
+  return table([header, ...rows]);
+}
+
+function heading(words) {
+  return make("h2", {}, words);
+}
+
+function charts(...figures) {
+  return make("div", { class: "charts" }, figures);
+}
 
 function select(name, values, chosen, changed) {
   const box = make("select", {}, values.map(value => make("option", {}, value)));
@@ -10,99 +324,24 @@ function select(name, values, chosen, changed) {
   return make("label", {}, `${name} `, box);
 }
 
-// Lines of `y` against `x`, one for each combination of the keys that vary, other than `along`.
-function lines(cells, along, x, y) {
-  const keys = cell => ({ ...cell.keys, load: cell.load });
-  const names = distinct(cells.flatMap(cell => Object.keys(keys(cell)))).filter(name => name != along && distinct(cells.map(cell => keys(cell)[name])).length > 1);
-  const groups = new Map();
-  for (const cell of cells.filter(cell => cell.row.status == "ok")) {
-    const name = names.filter(name => keys(cell)[name] != null).map(name => `${name.replace("tensor_parallel", "TP")} ${keys(cell)[name]}`).join(", ");
-    if (!groups.has(name)) groups.set(name, []);
-    groups.get(name).push({ x: x(cell), y: y(cell), ring: along == "load" && cell.sweet });
-  }
-  return [...groups].map(([name, points]) => ({ name, points: along == "load" ? points : points.sort((a, b) => a.x - b.x) }));
+// A function that reads this column of a cell.
+function column(name) {
+  return cell => cell.row[name];
 }
 
-// `cells` pass every filter; `across(name)` gives those that pass all but that one.
-function overview(cells, across) {
-  const loadName = cells.some(cell => cell.open) ? "requests a second, or speed" : "concurrency";
-  const caps = cells.filter(cell => cell.cap && !cell.open).map(cell => [cell.cap, `server's limit: ${cell.cap}`]);
-  const byLoad = (title, y) => chart(title, loadName, lines(cells, "load", cell => cell.load, y), { log: true, marks: caps });
-  // Other axes are drawn at one load: the highest that is shown.
-  const top = Math.max(...cells.map(cell => cell.load)), atTop = name => across(name).filter(cell => cell.load == top);
-  const cliff = across("input").filter(cell => cell.row.status != "ok" || cell.row.preemptions > 0).sort((a, b) => a.row.input_tokens - b.row.input_tokens)[0];
-  const byLength = (title, column) => {
-    const drawn = lines(atTop("input"), "input", cell => cell.row.input_tokens, cell => cell.row[column]);
-    const words = cliff ? `; ${cliff.row.status == "ok" ? "preempting" : cliff.row.status} from ${shown(cliff.row.input_tokens)} tokens` : "";
-    return chart(`${title} at load ${top}${words}`, "input tokens", drawn, { log: true, marks: cliff ? [[cliff.row.input_tokens, "cliff"]] : [] });
-  };
-  const drafts = cells.filter(cell => cell.positions?.length && cell.load == top).map(cell => ({
-    name: Object.values(cell.keys).filter(Boolean).join(", "), points: cell.positions.map((share, place) => ({ x: place + 1, y: share * 100 })) }));
-  return charts(
-    byLoad(`Output tokens/s${data.steady ? ", steady" : ""}`, cell => cell.throughput),
-    byLoad("TTFT p95, ms", cell => cell.row.TTFT_p95), byLoad("TPOT p95, ms", cell => cell.row.TPOT_p95),
-    chart("Each user's tokens/s against the total", "output tokens/s", lines(cells, "load", cell => cell.throughput, cell => cell.row.per_user_tok_per_sec)),
-    byLength("TTFT p50, ms,", "TTFT_p50"), byLength("KV cache in use, GB,", "KV_cache_GB"), byLength("Memory in use, GB,", "HBM_used_GB"),
-    chart(`TP efficiency, %, at load ${top}`, "tensor parallel", lines(atTop("tensor_parallel"), "tensor_parallel", cell => cell.row.tensor_parallel, cell => cell.row.TP_scaling_efficiency), { log: true }),
-    byLoad("Speed-up over the baseline, ×", cell => cell.row.speedup), byLoad("Draft acceptance, %", cell => cell.row.acceptance_rate),
-    chart("Acceptance by position, %", "position in the draft", drafts, { log: true }));
+function atLoad(cells, load) {
+  return cells.filter(cell => cell.load == load);
 }
 
-function inside(cells) {
-  const isPartial = cells.some(cell => !cell.detail && cell.row.requests_ok > 0);
-  const note = isPartial ? [make("p", {}, "A large run keeps this for only some cells. Each has its own in cells/ID/series.jsonl.")] : [];
-  cells = cells.filter(cell => cell.detail);
-  if (!cells.length) return isPartial ? [make("h2", {}, "Inside a cell"), ...note] : [];
-  const holder = make("div"), draw = id => {
-    const cell = cells.find(cell => cell.row.id == id), line = (name, column) => ({ name, points: cell.detail.series.map(bin => ({ x: bin[0], y: bin[column] })) });
-    holder.replaceChildren(charts(chart("Tokens/s, warm-up included", "seconds", [line("", 1)]), timeline(cell.detail.timeline),
-      chart("Requests", "seconds", [line("in flight", 2), line("waiting in the server", 3)]), chart("GPU power, W", "seconds", [line("", 4)])));
-  };
-  draw(cells.at(-1).row.id);
-  return [make("h2", {}, "Inside a cell"), ...note, select("cell", cells.map(cell => cell.row.id), cells.at(-1).row.id, draw), holder];
+// The names under which these objects have more than one value.
+function varyingNames(objects) {
+  const names = distinct(objects.flatMap(Object.keys));
+  return names.filter(name => distinct(objects.map(object => object[name])).length > 1);
 }
 
-function figures(cells, names) {
-  const columns = [["concurrency"], ["rate"], ["status"], ["requests_ok", "ok"], ["requests_failed", "failed"], ["output_tok_per_sec", "tok/s"],
-    ["steady_output_tok_per_sec", "steady tok/s"], ["per_user_tok_per_sec", "per user"], ["TTFT_p50", "TTFT p50 ms"], ["TTFT_p95", "TTFT p95 ms"], ["TPOT_p50", "TPOT p50 ms"],
-    ["E2E_p95", "E2E p95 ms"], ["KV_cache_hit", "cached %"], ["HBM_used_GB", "memory GB"], ["power_W", "W"], ["acceptance_rate", "accepted %"],
-    ["TP_scaling_efficiency", "TP %"], ["speedup", "speed-up"]].filter(([name]) => cells.some(cell => cell.row[name] != null));
-  return table([[...names, ...columns.map(([name, title]) => title ?? name)], ...cells.map(cell => [...names.map(name => cell.keys[name]), ...columns.map(([name]) => cell.row[name])])]);
+// As text, in order of first appearance, and without nulls.
+function distinct(values) {
+  return [...new Set(values.filter(value => value != null).map(String))];
 }
 
-function explorer(all) {
-  const values = (name, cells = all) => distinct(cells.map(cell => cell.keys[name]));
-  const order = name => ["scenario", "input", "output"].indexOf(name) >>> 0;
-  const names = distinct(all.flatMap(cell => Object.keys(cell.keys))).filter(name => values(name).length > 1).sort((a, b) => order(a) - order(b));
-  const chosen = {}, holder = make("div");
-  const across = free => all.filter(cell => names.every(name => name == free || (chosen[name] ?? "all") == "all" || String(cell.keys[name]) == chosen[name]));
-  // Start with few enough curves to tell apart.
-  for (const name of names) if (distinct(across().map(cell => JSON.stringify(cell.keys))).length > COLOURS.length) chosen[name] = values(name, across())[0];
-  const draw = () => {
-    const cells = across(), filter = name => select(name, ["all", ...values(name, across(name))], chosen[name] ?? "all", value => { chosen[name] = value; draw(); });
-    const drawn = overview(cells, across);
-    holder.replaceChildren(make("div", { class: "filters" }, names.map(filter)), drawn, ...inside(cells),
-      make("h2", {}, cells.length < all.length ? `Cells: ${cells.length} of ${all.length}` : "Cells"), figures(cells, names));
-  };
-  draw();
-  return holder;
-}
-
-const DEFINITIONS = [["Figure", "Meaning"], ["TTFT, E2E", "From sending a request to its first, and its last, token"],
-  ["TPOT", "A request's time for each token after the first; per user is its inverse"], ["Steady", "From the end of warm-up to the last send"],
-  ["Sweet spot", "The smallest concurrency that comes within the chosen share, by default 95%, of the best throughput"],
-  ["TP efficiency", "Throughput ÷ (that at the smallest tensor-parallel size × the ratio of the sizes)"],
-  ["Acceptance", "Accepted ÷ drafted tokens"], ["–", "Not measured. Failed requests are in no latency or rate"]];
-
-data.summaries.forEach((summary, place) => {
-  add(make("h1", {}, summary.heading), summary.answers.map(text => make("p", { class: "answer" }, text)), summary.warnings.map(text => make("p", { class: "warning" }, text)));
-  const comparison = data.comparisons?.[place];
-  if (!comparison) return;
-  const ratio = (name, title) => chart(`${title}, ${comparison.other} ÷ ${comparison.baseline}`, "load", distinct(comparison.cells.map(pair => pair.curve)).map(curve => ({
-    name: "", points: comparison.cells.filter(pair => pair.curve == curve).map(pair => ({ x: pair.rate ?? pair.concurrency, y: pair.ratios[name]?.ratio.value, ...pair.ratios[name]?.ratio })) })), { log: true });
-  add(make("h2", {}, "Ratios"), charts(ratio("output_tokens_per_s", "Throughput"), ratio("per_user_tokens_per_s", "Each user's speed")), summary.tables.map(rows => table(rows)));
-});
-if (data.errors?.length) add(make("h2", {}, "Errors"), table([["requests", "message"], ...data.errors], "words"));
-if (data.cells?.length) add(explorer(data.cells), data.cells.length == 1 && data.summaries[0].tables.slice(1).map(rows => table(rows)));
-if (data.environment) add(make("h2", {}, "Set-up"), table([["name", "value"], ...data.environment], "words"));
-add(make("h2", {}, "Definitions"), table(DEFINITIONS, "words"));
+drawPage();
