@@ -1,23 +1,116 @@
 //! A plan's keys as flags, so that both have one definition and one parser.
 
-use super::Variables;
-use super::node::{Content, Node};
+use super::Layer;
+use super::node::{Node, Shape};
+use super::variables::Variables;
 use crate::error::usage;
 use crate::plan::settings::Settings;
 use anyhow::Result;
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// The words of each flag that is set, by its name. Later layers replace earlier ones.
+/// A later layer adds to these flags, where it replaces any other.
+const ACCUMULATING: [&str; 2] = ["label", "header"];
+
+/// Each takes one value, which is itself a list with commas, and so may be written as a list.
+const COMMA_LISTS: [&str; 2] = ["cpus", "gpus"];
+
+/// The words of each flag that is set, by its name.
 #[derive(Clone, Default)]
 pub struct Flags(BTreeMap<String, Vec<String>>);
 
+impl Flags {
+    /// Those that were typed on the command line.
+    pub fn typed(matches: &ArgMatches) -> Self {
+        let mut flags = Self::default();
+        for argument in command().get_arguments() {
+            let id = argument.get_id().as_str();
+            if matches.value_source(id) != Some(ValueSource::CommandLine) {
+                continue;
+            }
+            let name = argument.get_long().unwrap_or_default();
+            let mut words = Vec::new();
+            for value in matches.get_raw(id).into_iter().flatten() {
+                if argument.get_action().takes_values() {
+                    words.push(format!("--{name}={}", value.to_string_lossy()));
+                } else {
+                    words.push(format!("--{name}"));
+                }
+            }
+            flags.0.insert(name.to_owned(), words);
+        }
+        flags
+    }
+
+    /// Those in one table of a plan. Files are found from the plan's `folder`.
+    pub(super) fn of_layer(
+        layer: &Layer,
+        variables: &Variables,
+        folder: &Path,
+        parser: &mut Command,
+    ) -> Result<Self> {
+        let mut flags = Self::default();
+        for (key, node) in layer.table.entries()? {
+            if layer.own_keys.contains(&key.as_str()) {
+                continue;
+            }
+            let Some(argument) = setting(parser, key) else {
+                let settings = parser.get_arguments().filter_map(Arg::get_long);
+                return Err(node.unknown(key, settings.chain(layer.own_keys.iter().copied())));
+            };
+            let words = words(key, node, argument.get_action(), variables, folder)?;
+            // Each key is parsed by itself first, so that an error can name its line.
+            if let Err(error) = parser.try_get_matches_from_mut(&words) {
+                return Err(node.error(complaint(&error)));
+            }
+            flags.0.insert(key.clone(), words);
+        }
+        Ok(flags)
+    }
+
+    pub(super) fn names_a_server(&self) -> bool {
+        self.0.contains_key("url") || self.0.get("sim").is_some_and(|words| !words.is_empty())
+    }
+
+    pub(super) fn take_urls(&mut self) -> Vec<String> {
+        let words = self.0.remove("url").unwrap_or_default();
+        words.iter().filter_map(|word| word.strip_prefix("--url=")).map(str::to_owned).collect()
+    }
+
+    pub(super) fn overlay(&mut self, later: &Self) {
+        if later.names_a_server() {
+            self.0.remove("url");
+            self.0.remove("sim");
+        }
+        for (name, later_words) in &later.0 {
+            let words = self.0.entry(name.clone()).or_default();
+            if !ACCUMULATING.contains(&name.as_str()) {
+                words.clear();
+            }
+            words.extend_from_slice(later_words);
+        }
+    }
+
+    pub(super) fn settings(&self, parser: &mut Command) -> Result<Settings> {
+        let matches = parser.try_get_matches_from_mut(self.0.values().flatten());
+        matches
+            .and_then(|matches| Settings::from_arg_matches(&matches))
+            .map_err(|error| usage!("{}", complaint(&error)))
+    }
+}
+
+/// The parser of the settings alone.
 pub fn command() -> Command {
     Settings::augment_args(
         Command::new("plan").no_binary_name(true).disable_help_flag(true).args_override_self(true),
     )
+}
+
+/// The flag with this long name.
+pub(super) fn setting<'a>(parser: &'a Command, name: &str) -> Option<&'a Arg> {
+    parser.get_arguments().find(|argument| argument.get_long() == Some(name))
 }
 
 /// The first line of clap's message, which is the one about the value.
@@ -31,127 +124,59 @@ fn complaint(error: &clap::Error) -> String {
     first_line(error).replace("'--", "'")
 }
 
-impl Flags {
-    /// Those that were typed on the command line.
-    pub fn typed(matches: &ArgMatches) -> Self {
-        let mut flags = Self::default();
-        for argument in command().get_arguments().filter(|argument| {
-            matches.value_source(argument.get_id().as_str()) == Some(ValueSource::CommandLine)
-        }) {
-            let (name, values) = (
-                argument.get_long().unwrap_or_default(),
-                matches.get_raw(argument.get_id().as_str()).into_iter().flatten(),
-            );
-            let word = |value: &std::ffi::OsStr| {
-                if argument.get_action().takes_values() {
-                    format!("--{name}={}", value.to_string_lossy())
-                } else {
-                    format!("--{name}")
-                }
-            };
-            flags.0.insert(name.to_owned(), values.map(word).collect());
+/// What would be typed for one key. A switch that is off has no words.
+fn words(
+    key: &str,
+    node: &Node,
+    action: &ArgAction,
+    variables: &Variables,
+    folder: &Path,
+) -> Result<Vec<String>> {
+    let values = values(key, node, action)?;
+    if !action.takes_values() {
+        return match node.json().as_bool() {
+            Some(true) => Ok(vec![format!("--{key}")]),
+            Some(false) => Ok(Vec::new()),
+            None => Err(node.error(format!("write {key} = true or false, without quotes"))),
+        };
+    }
+    let mut words = Vec::new();
+    for value in values {
+        let value = variables.fill(&value, node)?;
+        words.push(format!("--{key}={}", located(key, value, folder)));
+    }
+    Ok(words)
+}
+
+/// One for each time that the flag would be typed.
+fn values(key: &str, node: &Node, action: &ArgAction) -> Result<Vec<String>> {
+    let repeats = matches!(action, ArgAction::Append);
+    match &node.shape {
+        Shape::Table(_) if key == "extra-body" => Ok(vec![node.json().to_string()]),
+        Shape::Table(entries) if key == "label" => pairs(entries, "="),
+        Shape::Table(entries) if key == "header" => pairs(entries, ": "),
+        Shape::List(items) if items.is_empty() => {
+            Err(node.error(format!("{key} is an empty list; give it a value or remove it")))
         }
-        flags
+        Shape::List(_) if repeats => node.texts(),
+        Shape::List(_) if COMMA_LISTS.contains(&key) => Ok(vec![node.texts()?.join(",")]),
+        _ => Ok(vec![node.text()?]),
     }
+}
 
-    pub fn names_a_server(&self) -> bool {
-        self.0.contains_key("url") || self.0.get("sim").is_some_and(|words| !words.is_empty())
-    }
+fn pairs(entries: &[(String, Node)], joint: &str) -> Result<Vec<String>> {
+    entries.iter().map(|(name, value)| Ok(format!("{name}{joint}{}", value.text()?))).collect()
+}
 
-    pub fn take_urls(&mut self) -> Vec<String> {
-        let words = self.0.remove("url").unwrap_or_default();
-        words.iter().filter_map(|word| word.strip_prefix("--url=")).map(str::to_owned).collect()
-    }
-
-    pub fn overlay(&mut self, later: &Self) {
-        if later.names_a_server() {
-            self.0.retain(|name, _| name != "url" && name != "sim");
-        }
-        for (name, words) in &later.0 {
-            let earlier = self
-                .0
-                .remove(name)
-                .filter(|_| name == "label" || name == "header")
-                .unwrap_or_default();
-            self.0.insert(name.clone(), [earlier, words.clone()].concat());
-        }
-    }
-
-    /// The keys of a table, other than its `own`. Files are found from the plan's `folder`.
-    pub fn of_table(
-        table: &Node,
-        own: &[&str],
-        variables: &Variables,
-        folder: &Path,
-        command: &mut Command,
-    ) -> Result<Self> {
-        let mut flags = Self::default();
-        for (key, node) in table.entries()?.iter().filter(|(key, _)| !own.contains(&key.as_str())) {
-            let Some(argument) =
-                command.get_arguments().find(|argument| argument.get_long() == Some(key))
-            else {
-                return Err(node.unknown(
-                    key,
-                    command
-                        .get_arguments()
-                        .filter_map(clap::Arg::get_long)
-                        .chain(own.iter().copied()),
-                ));
-            };
-            let repeats = matches!(argument.get_action(), clap::ArgAction::Append);
-            let pairs = |joint: &str| {
-                node.entries()?
-                    .iter()
-                    .map(|(name, value)| Ok(format!("{name}{joint}{}", value.text()?)))
-                    .collect::<Result<Vec<_>>>()
-            };
-            let mut values = match (&node.content, key.as_str()) {
-                (Content::Table(_), "extra-body") => vec![node.json().to_string()],
-                (Content::Table(_), "label") => pairs("=")?,
-                (Content::Table(_), "header") => pairs(": ")?,
-                (Content::List(items), _) if items.is_empty() => {
-                    return Err(
-                        node.error(format!("{key} is an empty list; give it a value or remove it"))
-                    );
-                }
-                (Content::List(_), _) if repeats || ["cpus", "gpus"].contains(&key.as_str()) => {
-                    node.items().iter().map(Node::text).collect::<Result<_>>()?
-                }
-                _ => vec![node.text()?],
-            };
-            if !repeats {
-                values = vec![values.join(",")];
-            }
-            let word = |value: &String| {
-                let value = variables.fill(value, node)?;
-                let beside = folder.join(&value);
-                let is_file = ["trace", "corpus", "ca-file"].contains(&key.as_str())
-                    || (key == "dataset" && value != "builtin")
-                    || (key == "tokenizer" && beside.exists());
-                Ok(format!(
-                    "--{key}={}",
-                    if is_file { beside.display().to_string() } else { value }
-                ))
-            };
-            let words = match (argument.get_action().takes_values(), node.json().as_bool()) {
-                (true, _) => values.iter().map(word).collect::<Result<_>>()?,
-                (false, Some(on)) => on.then(|| format!("--{key}")).into_iter().collect::<Vec<_>>(),
-                (false, None) => {
-                    return Err(node.error(format!("write {key} = true or false, without quotes")));
-                }
-            };
-            command
-                .try_get_matches_from_mut(&words)
-                .map_err(|error| node.error(complaint(&error)))?;
-            flags.0.insert(key.clone(), words);
-        }
-        Ok(flags)
-    }
-
-    pub fn settings(&self, command: &mut Command) -> Result<Settings> {
-        let matches = command.try_get_matches_from_mut(self.0.values().flatten());
-        matches
-            .and_then(|matches| Settings::from_arg_matches(&matches))
-            .map_err(|error| usage!("{}", complaint(&error)))
-    }
+/// A value that names a file, as a path from the plan's folder; any other as it is.
+fn located(key: &str, value: String, folder: &Path) -> String {
+    let path = folder.join(&value);
+    let is_file = match key {
+        "trace" | "corpus" | "ca-file" => true,
+        "dataset" => value != "builtin",
+        // Otherwise it is a name on Hugging Face.
+        "tokenizer" => path.exists(),
+        _ => false,
+    };
+    if is_file { path.display().to_string() } else { value }
 }

@@ -1,26 +1,31 @@
 //! Plan files: defaults, scenarios and matrices, as the settings of each server start.
 
 pub mod flags;
+mod matrix;
 mod node;
+mod server;
 mod slips;
+mod variables;
 
 use super::settings::Settings;
+use crate::error::require;
 use crate::model::cell::{Labels, SCENARIO_LABEL};
-use crate::model::launch::{Launch, PORT};
-use crate::model::numeral;
+use crate::model::launch::Launch;
 use anyhow::Result;
 use flags::Flags;
-use node::{Content, Node};
-use std::collections::{BTreeMap, BTreeSet};
+use matrix::Choice;
+use node::Node;
+use std::collections::BTreeSet;
 use std::path::Path;
+use variables::Variables;
 
-const MOST_STARTS: usize = 10_000;
+/// A matrix multiplies, and every arm is held in memory, so a plan with more is refused.
+const MOST_ARMS: usize = 10_000;
 
 /// The keys of each kind of table that are not flags.
 const TOP_KEYS: [&str; 5] = ["scenario", "vars", "server", "matrix", "exclude"];
 const SCENARIO_KEYS: [&str; 5] = ["name", "vars", "server", "matrix", "exclude"];
-const VALUE_KEYS: [&str; 5] = ["name", "vars", "server", "args", "env"];
-const SERVER_KEYS: [&str; 5] = ["command", "args", "env", "stop", "min-free-memory-gb"];
+const MATRIX_VALUE_KEYS: [&str; 5] = ["name", "vars", "server", "args", "env"];
 
 /// One combination of one scenario's matrix.
 pub struct Arm {
@@ -29,42 +34,30 @@ pub struct Arm {
     pub launch: Option<Launch>,
 }
 
-#[derive(Default)]
-pub struct Variables(BTreeMap<String, String>);
+/// A `[[scenario]]` table.
+struct ScenarioTable<'a> {
+    name: String,
+    table: &'a Node,
+}
 
-impl Variables {
-    /// Replaces each `{{name}}`, except the port. Other braces are left alone, since arguments hold JSON.
-    fn fill(&self, text: &str, at: &Node) -> Result<String> {
-        self.fill_within(text, at, 8)
-    }
+/// A table that has a say in an arm. Later layers override earlier ones.
+struct Layer<'a> {
+    table: &'a Node,
+    /// Its keys that are not flags.
+    own_keys: &'static [&'static str],
+}
 
-    fn fill_within(&self, mut text: &str, at: &Node, depth: u8) -> Result<String> {
-        let mut filled = String::new();
-        while let Some(start) = text.find("{{") {
-            let name = text[start + 2..].split_once("}}").map(|(name, _)| name).filter(|name| {
-                !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_- ".contains(c))
-            });
-            filled += &text[..start];
-            text = &text[start + name.map_or(1, |name| name.len() + 4)..];
-            filled += &match name.map(|name| (name.trim(), self.0.get(name.trim()))) {
-                None => "{".to_owned(),
-                Some(("port", _)) => PORT.to_owned(),
-                Some((name, _)) if depth == 0 || filled.len() > 1 << 16 => {
-                    return Err(at.error(format!(
-                        "the variable {name} is defined by itself, or is too long"
-                    )));
-                }
-                Some((_, Some(value))) => self.fill_within(value, at, depth - 1)?,
-                Some((name, None)) => {
-                    return Err(at.error(format!(
-                        "the variable {name} has no value; set it under [vars], or with --var \
-                         {name}=…"
-                    )));
-                }
-            };
-        }
-        Ok(filled + text)
-    }
+/// A plan and its command line: what all the arms are made from.
+struct PlanFile<'a> {
+    top: &'a Node,
+    text: &'a str,
+    /// Where the files that it names are found from.
+    folder: &'a Path,
+    typed: &'a Flags,
+    given: &'a [(String, String)],
+    parser: clap::Command,
+    /// Checking a variable reads the whole text, so it is not done again for every arm.
+    checked_variables: BTreeSet<String>,
 }
 
 /// `typed` and `given` are the flags and the variables of the command line, which win.
@@ -78,73 +71,26 @@ pub fn arms(
     if top.entries()?.is_empty() {
         return Err(top.error("the plan is empty; check that it was saved"));
     }
-    if let Some((name, _)) = given.iter().find(|(name, _)| !slips::uses_variable(text, name)) {
-        return Err(crate::error::usage!(
+    for (name, _) in given {
+        require!(
+            slips::uses_variable(text, name),
             "--var {name}: {} has no {{{{{name}}}}}; check the name",
             path.display()
-        ));
+        );
     }
-    let (mut command, folder) = (flags::command(), path.parent().unwrap_or(Path::new("")));
-    let scenarios =
-        top.get("scenario").map_or(vec![None], |list| list.items().iter().map(Some).collect());
-    let mut arms = Vec::new();
-    let mut names = BTreeSet::new();
-    let mut checked_variables = BTreeSet::new();
-    for (scenario, number) in scenarios.into_iter().zip(1..) {
-        let name = scenario
-            .map(|table| table.get("name").map_or(Ok(format!("scenario-{number}")), Node::text))
-            .transpose()?;
-        let is_new = names.insert(name.clone());
-        if !is_new && let Some(table) = scenario {
-            return Err(table.error("an earlier scenario has this name too; rename one"));
-        }
-        let setting = |key| scenario.and_then(|table| table.get(key)).or(top.get(key));
-        for combination in combinations(setting("matrix"), setting("exclude"), &command)? {
-            let mut labels: Labels = combination
-                .iter()
-                .map(|&(axis, value)| Ok((axis.to_owned(), name_of(value)?)))
-                .collect::<Result<_>>()?;
-            labels.extend(name.clone().map(|name| (SCENARIO_LABEL.to_owned(), name)));
-            let values = combination
-                .iter()
-                .filter(|(_, value)| matches!(value.content, Content::Table(_)))
-                .map(|&(_, value)| (value, &VALUE_KEYS));
-            let layers: Vec<(&Node, &[&str; 5])> = [(&top, &TOP_KEYS)]
-                .into_iter()
-                .chain(scenario.map(|table| (table, &SCENARIO_KEYS)))
-                .chain(values)
-                .collect();
-            let mut variables = Variables(labels.clone());
-            variables.0.insert("inferload".into(), std::env::current_exe()?.display().to_string());
-            for (name, value) in layers
-                .iter()
-                .filter_map(|(table, _)| table.get("vars"))
-                .map(Node::entries)
-                .collect::<Result<Vec<_>>>()?
-                .concat()
-            {
-                if checked_variables.insert(name.clone()) {
-                    slips::check_variable(&name, &value, text, &command)?;
-                }
-                variables.0.insert(name, value.text()?);
-            }
-            variables.0.extend(given.iter().cloned());
-            let mut flags = Flags::default();
-            for (table, own) in &layers {
-                flags.overlay(&Flags::of_table(table, *own, &variables, folder, &mut command)?);
-            }
-            let launch =
-                launch(&layers, &variables, &mut flags)?.filter(|_| !typed.names_a_server());
-            flags.overlay(typed);
-            arms.push(Arm { settings: flags.settings(&mut command)?, labels, launch });
-        }
-        if arms.len() > MOST_STARTS {
-            break;
-        }
-    }
-    if arms.is_empty() || arms.len() > MOST_STARTS {
+    let mut file = PlanFile {
+        top: &top,
+        text,
+        folder: path.parent().unwrap_or(Path::new("")),
+        typed,
+        given,
+        parser: flags::command(),
+        checked_variables: BTreeSet::new(),
+    };
+    let arms = file.arms()?;
+    if arms.is_empty() || arms.len() > MOST_ARMS {
         return Err(top.error(format!(
-            "the plan must have from 1 to {MOST_STARTS} combinations; check its scenarios and \
+            "the plan must have from 1 to {MOST_ARMS} combinations; check its scenarios and \
              exclusions"
         )));
     }
@@ -152,133 +98,98 @@ pub fn arms(
     Ok(arms)
 }
 
-fn name_of(value: &Node) -> Result<String> {
-    match &value.content {
-        Content::Table(_) => {
-            value.get("name").ok_or_else(|| value.error("a table in a matrix needs a name"))?.text()
+impl PlanFile<'_> {
+    /// Stops early once there are too many.
+    fn arms(&mut self) -> Result<Vec<Arm>> {
+        let Some(scenarios) = self.top.get("scenario") else { return self.arms_of(None) };
+        let mut arms = Vec::new();
+        let mut names = BTreeSet::new();
+        for (table, number) in scenarios.items().iter().zip(1..) {
+            let name = match table.get("name") {
+                Some(name) => name.text()?,
+                None => format!("scenario-{number}"),
+            };
+            if !names.insert(name.clone()) {
+                return Err(table.error("an earlier scenario has this name too; rename one"));
+            }
+            arms.extend(self.arms_of(Some(&ScenarioTable { name, table }))?);
+            if arms.len() > MOST_ARMS {
+                break;
+            }
         }
-        _ => value.text(),
+        Ok(arms)
+    }
+
+    /// `scenario` is None in a plan that has none.
+    fn arms_of(&mut self, scenario: Option<&ScenarioTable>) -> Result<Vec<Arm>> {
+        let top = self.top;
+        let innermost = |key| scenario.and_then(|it| it.table.get(key)).or(top.get(key));
+        let combinations =
+            matrix::combinations(innermost("matrix"), innermost("exclude"), &self.parser)?;
+        let mut arms = Vec::new();
+        for combination in combinations {
+            arms.push(self.arm(scenario, &combination)?);
+        }
+        Ok(arms)
+    }
+
+    fn arm(&mut self, scenario: Option<&ScenarioTable>, combination: &[Choice]) -> Result<Arm> {
+        let labels = labels(scenario, combination)?;
+        let layers = layers(self.top, scenario, combination);
+        let variables = self.variables(&labels, &layers)?;
+        let mut flags = Flags::default();
+        for layer in &layers {
+            flags.overlay(&Flags::of_layer(layer, &variables, self.folder, &mut self.parser)?);
+        }
+        let described = server::launch(&layers, &variables, &mut flags)?;
+        let launch = if self.typed.names_a_server() { None } else { described };
+        flags.overlay(self.typed);
+        Ok(Arm { labels, settings: flags.settings(&mut self.parser)?, launch })
+    }
+
+    /// An arm's labels, then each layer's `vars`, then the command line's.
+    fn variables(&mut self, labels: &Labels, layers: &[Layer]) -> Result<Variables> {
+        let mut values = labels.clone();
+        values.insert("inferload".into(), std::env::current_exe()?.display().to_string());
+        let mut definitions = Vec::new();
+        for layer in layers {
+            definitions.extend(layer.table.entries_under("vars")?);
+        }
+        for (name, value) in definitions {
+            if self.checked_variables.insert(name.clone()) {
+                slips::check_variable(name, value, self.text, &self.parser)?;
+            }
+            values.insert(name.clone(), value.text()?);
+        }
+        values.extend(self.given.iter().cloned());
+        Ok(Variables(values))
     }
 }
 
-fn combinations<'a>(
-    matrix: Option<&'a Node>,
-    exclude: Option<&Node>,
-    command: &clap::Command,
-) -> Result<Vec<Vec<(&'a str, &'a Node)>>> {
-    let (axes, mut all) = (matrix.map_or(Ok(&[][..]), Node::entries)?, vec![Vec::new()]);
-    for (axis, values) in axes {
-        if axis != "model"
-            && command.get_arguments().any(|argument| argument.get_long() == Some(axis))
-        {
-            return Err(values.error(format!(
-                "{axis} is a setting, and a matrix only names variables; give it a list outside \
-                 the matrix"
-            )));
-        }
-        let names: BTreeSet<String> = values.items().iter().map(name_of).collect::<Result<_>>()?;
-        if names.len() != values.items().len()
-            || !(1..=MOST_STARTS).contains(&(all.len() * names.len()))
-        {
-            return Err(values.error(format!(
-                "{axis} needs values that all differ, and the matrix at most {MOST_STARTS} \
-                 combinations"
-            )));
-        }
-        all = all
-            .iter()
-            .flat_map(|so_far| {
-                values
-                    .items()
-                    .iter()
-                    .map(move |value| [&so_far[..], &[(axis.as_str(), value)]].concat())
-            })
-            .collect();
+fn labels(scenario: Option<&ScenarioTable>, combination: &[Choice]) -> Result<Labels> {
+    let mut labels = Labels::new();
+    for choice in combination {
+        labels.insert(choice.axis.to_owned(), matrix::name_of(choice.value)?);
     }
-    for rule in exclude.map_or(&[][..], Node::items) {
-        let mut banned = Vec::new();
-        for (axis, values) in rule.entries()? {
-            let known = &axes
-                .iter()
-                .find(|known| known.0 == *axis)
-                .ok_or_else(|| values.unknown(axis, axes.iter().map(|known| known.0.as_str())))?
-                .1;
-            let (known, names): (Vec<String>, Vec<String>) = (
-                known.items().iter().map(name_of).collect::<Result<_>>()?,
-                values.items().iter().map(Node::text).collect::<Result<_>>()?,
-            );
-            if let Some(name) = names.iter().find(|name| !known.contains(name)) {
-                return Err(values.unknown(name, known.iter().map(String::as_str)));
-            }
-            banned.push((axis, names));
-        }
-        let has = |combination: &[(&str, &Node)], (axis, names): &(&String, Vec<String>)| {
-            combination.iter().any(|(its, value)| {
-                its == axis && name_of(value).is_ok_and(|name| names.contains(&name))
-            })
-        };
-        all.retain(|combination| !banned.iter().all(|ban| has(combination, ban)));
+    if let Some(scenario) = scenario {
+        labels.insert(SCENARIO_LABEL.to_owned(), scenario.name.clone());
     }
-    Ok(all)
+    Ok(labels)
 }
 
-/// The server that the layers describe: the last command, with the arguments and environment of all.
-fn launch(
-    layers: &[(&Node, &[&str; 5])],
-    variables: &Variables,
-    flags: &mut Flags,
-) -> Result<Option<Launch>> {
-    let (mut launch, mut args, mut described) = (Launch::default(), Vec::new(), None);
-    let words = |node: &Node| match &node.content {
-        Content::List(items) => {
-            items.iter().map(|item| variables.fill(&item.text()?, item)).collect::<Result<Vec<_>>>()
-        }
-        _ => {
-            Err(node
-                .error("no shell is used, so write a list of words, such as [\"vllm\", \"serve\"]"))
-        }
-    };
-    for (table, _) in layers {
-        let direct = table.entries()?.iter().filter(|(key, _)| key == "args" || key == "env");
-        for (key, node) in
-            table.get("server").map_or(Ok(&[][..]), Node::entries)?.iter().chain(direct)
-        {
-            described = described.filter(|_| key != "command").or(Some(node));
-            match key.as_str() {
-                "command" => launch.command = words(node)?,
-                "args" => args.extend(words(node)?),
-                "stop" => launch.stop = words(node)?,
-                "env" => {
-                    for (name, value) in node.entries()? {
-                        launch.env.insert(name.clone(), variables.fill(&value.text()?, value)?);
-                    }
-                }
-                "min-free-memory-gb" => {
-                    launch.min_free_memory_gb = Some(
-                        numeral::positive(&node.text()?).map_err(|remedy| node.error(remedy))?,
-                    )
-                }
-                _ => return Err(node.unknown(key, SERVER_KEYS.into_iter())),
-            }
+fn layers<'a>(
+    top: &'a Node,
+    scenario: Option<&ScenarioTable<'a>>,
+    combination: &[Choice<'a>],
+) -> Vec<Layer<'a>> {
+    let mut layers = vec![Layer { table: top, own_keys: &TOP_KEYS }];
+    if let Some(scenario) = scenario {
+        layers.push(Layer { table: scenario.table, own_keys: &SCENARIO_KEYS });
+    }
+    for choice in combination {
+        if choice.value.is_table() {
+            layers.push(Layer { table: choice.value, own_keys: &MATRIX_VALUE_KEYS });
         }
     }
-    let Some(node) = described else { return Ok(None) };
-    if launch.command.is_empty() {
-        return Err(
-            node.error("the server has no command; give one under [server] or [scenario.server]")
-        );
-    }
-    launch.command.extend(args);
-    let has_port = launch.command.iter().chain(launch.env.values()).any(|word| word.contains(PORT));
-    let mut urls = flags.take_urls();
-    if urls.len() > 1 {
-        return Err(node.error("this starts one server, and url lists several; give it one"));
-    }
-    let url = urls.pop().or(has_port.then(|| format!("127.0.0.1:{PORT}")));
-    launch.url = url.ok_or_else(|| {
-        node.error(
-            "nothing says where the server will listen; put {{port}} in its command, or set url",
-        )
-    })?;
-    Ok(Some(launch))
+    layers
 }

@@ -2,88 +2,74 @@
 
 use crate::error::usage;
 use anyhow::Result;
+use itertools::Itertools;
 use serde_json::Value;
-use std::rc::Rc;
-use toml::de::{DeTable, DeValue};
+use std::fmt::Display;
+use toml::de::{DeInteger, DeTable, DeValue};
 
-#[derive(Clone)]
 pub struct Node {
     /// The file and line, for messages.
-    place: Rc<str>,
-    pub content: Content,
+    place: String,
+    pub shape: Shape,
 }
 
-#[derive(Clone)]
-pub enum Content {
+pub enum Shape {
     Scalar(Value),
     List(Vec<Node>),
     /// In the order written.
     Table(Vec<(String, Node)>),
 }
 
+/// Finds the line of an offset in a file.
+struct LineIndex<'a> {
+    file_name: &'a str,
+    line_ends: Vec<usize>,
+}
+
 impl Node {
-    pub fn parse(name: &str, text: &str) -> Result<Self> {
-        let ends: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let place = |offset: usize| {
-            Rc::from(format!("{name}, line {}", ends.partition_point(|&end| end < offset) + 1))
-        };
+    pub fn parse(file_name: &str, text: &str) -> Result<Self> {
+        let lines = LineIndex::new(file_name, text);
         let table = DeTable::parse(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            let line = text.lines().nth(ends.partition_point(|&end| end < offset));
+            let line = text.lines().nth(lines.before(offset)).unwrap_or_default();
             usage!(
                 "{}: this is not valid TOML ({}); {}",
-                place(offset),
+                lines.place(offset),
                 error.message().trim(),
-                remedy(line.unwrap_or_default())
+                remedy(line)
             )
         })?;
-        Ok(Self::new(&DeValue::Table(table.into_inner()), 0, &place))
+        Ok(Self::new(&DeValue::Table(table.into_inner()), 0, &lines))
     }
 
-    fn new(value: &DeValue, offset: usize, place: &dyn Fn(usize) -> Rc<str>) -> Self {
-        let number = |text: String| {
-            Content::Scalar(
-                serde_json::from_str(text.trim_start_matches('+')).unwrap_or(Value::String(text)),
-            )
-        };
-        let content = match value {
-            DeValue::String(text) => Content::Scalar(text.to_string().into()),
-            DeValue::Integer(integer) => number(
-                i128::from_str_radix(integer.as_str(), integer.radix())
-                    .map_or_else(|_| integer.to_string(), |whole| whole.to_string()),
-            ),
-            DeValue::Float(float) => number(float.as_str().to_owned()),
-            DeValue::Boolean(flag) => Content::Scalar((*flag).into()),
-            DeValue::Datetime(time) => Content::Scalar(time.to_string().into()),
-            DeValue::Array(items) => Content::List(
-                items
-                    .iter()
-                    .map(|item| Self::new(item.get_ref(), item.span().start, place))
-                    .collect(),
-            ),
+    fn new(value: &DeValue, offset: usize, lines: &LineIndex) -> Self {
+        let shape = match value {
+            DeValue::String(text) => Shape::Scalar(text.to_string().into()),
+            DeValue::Integer(integer) => Shape::Scalar(number(in_decimal(integer))),
+            DeValue::Float(float) => Shape::Scalar(number(float.as_str().to_owned())),
+            DeValue::Boolean(flag) => Shape::Scalar((*flag).into()),
+            DeValue::Datetime(time) => Shape::Scalar(time.to_string().into()),
+            DeValue::Array(items) => {
+                let nodes = items.iter().map(|it| Self::new(it.get_ref(), it.span().start, lines));
+                Shape::List(nodes.collect())
+            }
             DeValue::Table(table) => {
-                let mut entries: Vec<_> = table.iter().collect();
-                entries.sort_by_key(|(key, _)| key.span().start);
-                Content::Table(
-                    entries
-                        .into_iter()
-                        .map(|(key, value)| {
-                            (
-                                key.get_ref().to_string(),
-                                Self::new(value.get_ref(), key.span().start, place),
-                            )
-                        })
-                        .collect(),
-                )
+                let mut entries = Vec::new();
+                for (key, value) in table.iter().sorted_by_key(|(key, _)| key.span().start) {
+                    let node = Self::new(value.get_ref(), key.span().start, lines);
+                    entries.push((key.get_ref().to_string(), node));
+                }
+                Shape::Table(entries)
             }
         };
-        Self { place: place(offset), content }
+        Self { place: lines.place(offset), shape }
     }
 
-    pub fn error(&self, problem: impl std::fmt::Display) -> anyhow::Error {
+    pub fn error(&self, problem: impl Display) -> anyhow::Error {
         usage!("{}: {problem}", self.place)
     }
 
+    /// The error for a name that is none of the `known` ones.
     pub fn unknown<'a>(&self, key: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
         let nearest = known
             .min_by_key(|name| strsim::damerau_levenshtein(name, &key.to_lowercase()))
@@ -91,8 +77,12 @@ impl Node {
         self.error(format!("{key} is unknown here; the nearest name is {nearest}"))
     }
 
+    pub fn is_table(&self) -> bool {
+        matches!(self.shape, Shape::Table(_))
+    }
+
     pub fn entries(&self) -> Result<&[(String, Node)]> {
-        if let Content::Table(entries) = &self.content {
+        if let Shape::Table(entries) = &self.shape {
             Ok(entries)
         } else {
             Err(self.error("a table belongs here, such as { name = \"value\" }"))
@@ -100,32 +90,73 @@ impl Node {
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let Content::Table(entries) = &self.content else { return None };
-        entries.iter().find(|entry| entry.0 == key).map(|entry| &entry.1)
+        let Shape::Table(entries) = &self.shape else { return None };
+        entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    /// Those of the table with this key, which need not be there.
+    pub fn entries_under(&self, key: &str) -> Result<&[(String, Node)]> {
+        match self.get(key) {
+            Some(table) => table.entries(),
+            None => Ok(&[]),
+        }
     }
 
     /// A list's items; anything else is a list of one.
     pub fn items(&self) -> &[Node] {
-        if let Content::List(items) = &self.content { items } else { std::slice::from_ref(self) }
+        if let Shape::List(items) = &self.shape { items } else { std::slice::from_ref(self) }
     }
 
     pub fn text(&self) -> Result<String> {
-        match &self.content {
-            Content::Scalar(Value::String(text)) => Ok(text.clone()),
-            Content::Scalar(other) => Ok(other.to_string()),
+        match &self.shape {
+            Shape::Scalar(Value::String(text)) => Ok(text.clone()),
+            Shape::Scalar(other) => Ok(other.to_string()),
             _ => Err(self.error("a single value belongs here, not a list or a table")),
         }
     }
 
+    /// The text of each item.
+    pub fn texts(&self) -> Result<Vec<String>> {
+        self.items().iter().map(Self::text).collect()
+    }
+
     pub fn json(&self) -> Value {
-        match &self.content {
-            Content::Scalar(value) => value.clone(),
-            Content::List(items) => items.iter().map(Self::json).collect(),
-            Content::Table(entries) => {
+        match &self.shape {
+            Shape::Scalar(value) => value.clone(),
+            Shape::List(items) => items.iter().map(Self::json).collect(),
+            Shape::Table(entries) => {
                 entries.iter().map(|(key, node)| (key.clone(), node.json())).collect()
             }
         }
     }
+}
+
+impl<'a> LineIndex<'a> {
+    fn new(file_name: &'a str, text: &str) -> Self {
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Self { file_name, line_ends }
+    }
+
+    /// How many lines end before the offset.
+    fn before(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset)
+    }
+
+    fn place(&self, offset: usize) -> String {
+        format!("{}, line {}", self.file_name, self.before(offset) + 1)
+    }
+}
+
+fn in_decimal(integer: &DeInteger) -> String {
+    match i128::from_str_radix(integer.as_str(), integer.radix()) {
+        Ok(whole) => whole.to_string(),
+        Err(_) => integer.to_string(),
+    }
+}
+
+/// One that JSON lacks, such as `inf`, stays text.
+fn number(text: String) -> Value {
+    serde_json::from_str(text.trim_start_matches('+')).unwrap_or(Value::String(text))
 }
 
 /// What is copied from a web page, a chat or a word processor can look right, and not be.

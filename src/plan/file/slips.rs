@@ -1,8 +1,8 @@
 //! Plans that are valid, but cannot be what their authors meant.
 
-use super::Arm;
 use super::node::Node;
-use crate::error::usage;
+use super::{Arm, flags};
+use crate::error::require;
 use anyhow::Result;
 use std::collections::HashSet;
 use std::path::Path;
@@ -17,9 +17,8 @@ pub fn uses_variable(text: &str, name: &str) -> bool {
 }
 
 /// In TOML, a setting that is written below `[vars]` belongs to that table.
-pub fn check_variable(name: &str, at: &Node, text: &str, settings: &clap::Command) -> Result<()> {
-    let is_setting = settings.get_arguments().any(|setting| setting.get_long() == Some(name));
-    if is_setting && !uses_variable(text, name) {
+pub fn check_variable(name: &str, at: &Node, text: &str, parser: &clap::Command) -> Result<()> {
+    if flags::setting(parser, name).is_some() && !uses_variable(text, name) {
         return Err(at.error(format!(
             "{name} is under vars, and no {{{{{name}}}}} uses it; if it is meant as a setting, \
              move it above [vars]"
@@ -39,13 +38,13 @@ pub fn check_baseline(path: &Path, arms: &[Arm]) -> Result<()> {
         let own = arm.labels.iter().chain(notes);
         labels.extend(own.map(|(key, value)| (key, value.to_ascii_lowercase())));
     }
-    let mut baselines = arms.iter().filter_map(|arm| arm.settings.goals.baseline.as_ref());
-    let missing =
-        baselines.find(|(key, value)| !labels.contains(&(key, value.to_ascii_lowercase())));
-    let Some((key, value)) = missing else { return Ok(()) };
-    Err(usage!(
-        "{}: the baseline is {key}={value}, and nothing in the plan has that label; correct or \
-         remove it",
-        path.display()
-    ))
+    for (key, value) in arms.iter().filter_map(|arm| arm.settings.goals.baseline.as_ref()) {
+        require!(
+            labels.contains(&(key, value.to_ascii_lowercase())),
+            "{}: the baseline is {key}={value}, and nothing in the plan has that label; correct or \
+             remove it",
+            path.display()
+        );
+    }
+    Ok(())
 }

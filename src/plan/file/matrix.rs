@@ -1,0 +1,104 @@
+//! A plan's `matrix`, multiplied out, less what its `exclude` rules take away.
+
+use super::node::Node;
+use super::{MOST_ARMS, flags};
+use anyhow::Result;
+use itertools::{Itertools, iproduct};
+
+/// The value that a combination has on one axis.
+#[derive(Clone, Copy)]
+pub struct Choice<'a> {
+    pub axis: &'a str,
+    pub value: &'a Node,
+}
+
+/// One key of an `exclude` rule. A rule takes away the combinations that meet all of its keys.
+struct Condition<'a> {
+    axis: &'a str,
+    names: Vec<String>,
+}
+
+/// The last axis changes fastest. Without a matrix there is one combination, of no choices.
+pub fn combinations<'a>(
+    matrix: Option<&'a Node>,
+    exclude: Option<&Node>,
+    parser: &clap::Command,
+) -> Result<Vec<Vec<Choice<'a>>>> {
+    let axes = match matrix {
+        Some(matrix) => matrix.entries()?,
+        None => &[],
+    };
+    let mut combinations = vec![Vec::new()];
+    for (axis, values) in axes {
+        check_axis(axis, values, combinations.len(), parser)?;
+        let mut longer = Vec::new();
+        for (so_far, value) in iproduct!(&combinations, values.items()) {
+            let mut combination = so_far.clone();
+            combination.push(Choice { axis, value });
+            longer.push(combination);
+        }
+        combinations = longer;
+    }
+    for rule in exclude.map(Node::items).unwrap_or_default() {
+        let conditions = conditions(rule, axes)?;
+        combinations.retain(|combination| !conditions.iter().all(|it| it.is_met_by(combination)));
+    }
+    Ok(combinations)
+}
+
+/// What a value of an axis goes by, in labels and in rules.
+pub fn name_of(value: &Node) -> Result<String> {
+    if !value.is_table() {
+        return value.text();
+    }
+    match value.get("name") {
+        Some(name) => name.text(),
+        None => Err(value.error("a table in a matrix needs a name")),
+    }
+}
+
+fn names_of(values: &Node) -> Result<Vec<String>> {
+    values.items().iter().map(name_of).collect()
+}
+
+/// `so_far` is the number of combinations of the axes before this one.
+fn check_axis(axis: &str, values: &Node, so_far: usize, parser: &clap::Command) -> Result<()> {
+    if axis != "model" && flags::setting(parser, axis).is_some() {
+        return Err(values.error(format!(
+            "{axis} is a setting, and a matrix only names variables; give it a list outside the \
+             matrix"
+        )));
+    }
+    let names = names_of(values)?;
+    let combinations = so_far * names.len();
+    if !names.iter().all_unique() || !(1..=MOST_ARMS).contains(&combinations) {
+        return Err(values.error(format!(
+            "{axis} needs values that all differ, and the matrix at most {MOST_ARMS} combinations"
+        )));
+    }
+    Ok(())
+}
+
+/// A rule may name only axes and values that the matrix has.
+fn conditions<'a>(rule: &'a Node, axes: &[(String, Node)]) -> Result<Vec<Condition<'a>>> {
+    let mut conditions = Vec::new();
+    for (axis, excluded) in rule.entries()? {
+        let Some((_, values)) = axes.iter().find(|(name, _)| name == axis) else {
+            return Err(excluded.unknown(axis, axes.iter().map(|(name, _)| name.as_str())));
+        };
+        let known = names_of(values)?;
+        let names = excluded.texts()?;
+        if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+            return Err(excluded.unknown(name, known.iter().map(String::as_str)));
+        }
+        conditions.push(Condition { axis, names });
+    }
+    Ok(conditions)
+}
+
+impl Condition<'_> {
+    fn is_met_by(&self, combination: &[Choice]) -> bool {
+        let is_named = |value| name_of(value).is_ok_and(|name| self.names.contains(&name));
+        combination.iter().any(|choice| choice.axis == self.axis && is_named(choice.value))
+    }
+}
