@@ -3,7 +3,7 @@
 use super::settings::Settings;
 use super::sources::{Source, file_name};
 use super::target::Target;
-use crate::error::{require, usage};
+use crate::error::require;
 use crate::model::cell::Cell;
 use crate::model::length::Length;
 use crate::model::load::{Load, Pacing, Warmup};
@@ -12,8 +12,10 @@ use crate::secret::Secrets;
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
+/// Lists multiply, and every cell is held in memory, so a run with more is refused.
 pub const MOST_CELLS: usize = 100_000;
 
+/// The length of the reply to a synthetic prompt.
 const DEFAULT_OUTPUT_TOKENS: u32 = 128;
 /// Short enough for a first try to be over in seconds.
 const DEFAULT_SIMULATED_OUTPUT_TOKENS: u32 = 32;
@@ -25,22 +27,13 @@ pub fn cells(
     target: &Target,
     secrets: &Secrets,
 ) -> Result<Vec<Cell>> {
-    check(settings, target)?;
-    let Settings { load, work, generation, .. } = settings;
-    let list_lengths = [
-        settings.target.model.len(),
-        sources.len(),
-        generation.thinking.len(),
-        work.input_tokens.len(),
-        work.output_tokens.len(),
-        load.concurrency.len(),
-        load.rate.len(),
-        load.speed.len(),
-    ];
-    let count =
-        list_lengths.iter().fold(1, |count: usize, &length| count.saturating_mul(length.max(1)));
+    check_pacing(settings)?;
+    check_prompt_source(settings)?;
+    check_replay(settings)?;
+    check_prompt_flags(settings)?;
+    check_api(settings, target)?;
     require!(
-        count <= MOST_CELLS,
+        count(settings, sources) <= MOST_CELLS,
         "the lists multiply to more than {MOST_CELLS} cells; shorten them"
     );
 
@@ -57,6 +50,110 @@ pub fn cells(
     Ok(cells.unique_by(Cell::id).collect())
 }
 
+/// How many combinations there are, found without making them.
+fn count(settings: &Settings, sources: &[Source]) -> usize {
+    let Settings { load, work, generation, .. } = settings;
+    let list_lengths = [
+        settings.target.model.len(),
+        sources.len(),
+        generation.thinking.len(),
+        work.input_tokens.len(),
+        work.output_tokens.len(),
+        load.concurrency.len(),
+        load.rate.len(),
+        load.speed.len(),
+    ];
+    list_lengths.iter().fold(1, |count, &length| count.saturating_mul(length.max(1)))
+}
+
+fn check_pacing(settings: &Settings) -> Result<()> {
+    let Settings { load, files, .. } = settings;
+    require!(
+        load.arrival.is_none() || !load.rate.is_empty(),
+        "--arrival shapes an open loop; give --rate as well"
+    );
+    require!(
+        load.speed.is_empty() || (!files.trace.is_empty() && load.rate.is_empty()),
+        "--speed scales the times of a trace; give --trace, and no --rate"
+    );
+    Ok(())
+}
+
+/// Prompts come from a data set, from a trace, or from the flags that shape synthetic ones.
+fn check_prompt_source(settings: &Settings) -> Result<()> {
+    let Settings { work, files, cache, .. } = settings;
+    let has_dataset = !files.dataset.is_empty();
+    let has_trace = !files.trace.is_empty();
+    if !has_dataset && !has_trace {
+        return Ok(());
+    }
+    require!(!(has_dataset && has_trace), "--dataset and --trace both say what to send; drop one");
+    let source = if has_dataset { "--dataset" } else { "--trace" };
+    // The last two fit a trace, whose prompts may be made up from its lengths.
+    for (flag, conflicts) in [
+        ("--input-tokens", !work.input_tokens.is_empty()),
+        ("--shared-prefix", cache.shared_prefix.is_some()),
+        ("--corpus", has_dataset && !files.corpus.is_empty()),
+        ("--token-ids", has_dataset && work.token_ids),
+    ] {
+        require!(
+            !conflicts,
+            "{flag} shapes synthetic prompts, and those of {source} are sent as they are; drop \
+             one of the two"
+        );
+    }
+    Ok(())
+}
+
+fn check_replay(settings: &Settings) -> Result<()> {
+    let Settings { load, work, files, cache, .. } = settings;
+    if files.trace.is_empty() {
+        return Ok(());
+    }
+    let warms_up = load.warmup.is_some_and(|warmup| warmup != Warmup::Requests(0));
+    require!(
+        !warms_up && load.ramp.is_none() && cache.cache != Cache::Warm,
+        "a trace is replayed as it was recorded; drop --warmup, --ramp and --cache warm"
+    );
+    require!(
+        work.output_tokens.is_empty() && work.turns.is_none(),
+        "a trace has its own lengths; drop --output-tokens and --turns"
+    );
+    Ok(())
+}
+
+/// The flags that only qualify another.
+fn check_prompt_flags(settings: &Settings) -> Result<()> {
+    let Settings { work, files, cache, .. } = settings;
+    require!(
+        !files.dataset.is_empty() || (!work.in_order && work.field.is_empty()),
+        "--field and --in-order are for a file of prompts; give --dataset"
+    );
+    require!(
+        files.dataset.len() < 2 || work.field.len() < 2,
+        "--field applies to every --dataset, and cannot be paired with one; give one comma list \
+         for all, or write a plan with a scenario for each file"
+    );
+    require!(
+        cache.prefix_groups.is_none() || cache.shared_prefix.is_some(),
+        "--prefix-groups needs --shared-prefix"
+    );
+    Ok(())
+}
+
+fn check_api(settings: &Settings, target: &Target) -> Result<()> {
+    let Settings { work, generation, .. } = settings;
+    if target.api.converses {
+        require!(!work.token_ids, "--token-ids needs --api completions");
+    } else {
+        require!(
+            work.turns.unwrap_or(1) == 1 && generation.thinking.is_empty(),
+            "--turns and --thinking work through the chat template; use --api chat"
+        );
+    }
+    Ok(())
+}
+
 fn check_prefix(work: &Work) -> Result<()> {
     let (Some(prefix), Some(length)) = (work.shared_prefix(), work.input_tokens()) else {
         return Ok(());
@@ -66,71 +163,6 @@ fn check_prefix(work: &Work) -> Result<()> {
         prefix.of(shortest) <= shortest,
         "--shared-prefix is part of the prompt, and longer than {shortest} tokens; raise \
          --input-tokens"
-    );
-    Ok(())
-}
-
-fn check(settings: &Settings, target: &Target) -> Result<()> {
-    let Settings { load, work, files, cache, generation, .. } = settings;
-    require!(
-        load.arrival.is_none() || !load.rate.is_empty(),
-        "--arrival shapes an open loop; give --rate as well"
-    );
-    require!(
-        load.speed.is_empty() || (!files.trace.is_empty() && load.rate.is_empty()),
-        "--speed scales the times of a trace; give --trace, and no --rate"
-    );
-    let source = [("--dataset", &files.dataset), ("--trace", &files.trace)]
-        .into_iter()
-        .find(|(_, paths)| !paths.is_empty());
-    require!(
-        files.dataset.is_empty() || files.trace.is_empty(),
-        "--dataset and --trace both say what to send; drop one"
-    );
-    for (flag, given, fits_a_trace) in [
-        ("--input-tokens", !work.input_tokens.is_empty(), false),
-        ("--shared-prefix", cache.shared_prefix.is_some(), false),
-        ("--corpus", !files.corpus.is_empty(), true),
-        ("--token-ids", work.token_ids, true),
-    ] {
-        if let Some((source, _)) =
-            source.filter(|_| given && (!fits_a_trace || files.trace.is_empty()))
-        {
-            return Err(usage!(
-                "{flag} shapes synthetic prompts, and those of {source} are sent as they are; \
-                 drop one of the two"
-            ));
-        }
-    }
-    if !files.trace.is_empty() {
-        let warms_up =
-            load.warmup.is_some_and(|warmup| warmup != Warmup::Requests(0)) || load.ramp.is_some();
-        require!(
-            !warms_up && cache.cache != Cache::Warm,
-            "a trace is replayed as it was recorded; drop --warmup, --ramp and --cache warm"
-        );
-        require!(
-            work.output_tokens.is_empty() && work.turns.is_none(),
-            "a trace has its own lengths; drop --output-tokens and --turns"
-        );
-    }
-    require!(
-        !files.dataset.is_empty() || (!work.in_order && work.field.is_empty()),
-        "--field and --in-order are for a file of prompts; give --dataset"
-    );
-    require!(
-        files.dataset.len() < 2 || work.field.len() < 2,
-        "--field applies to every --dataset, and cannot be paired with one; give one comma list for all, \
-         or write a plan with a scenario for each file"
-    );
-    require!(
-        cache.prefix_groups.is_none() || cache.shared_prefix.is_some(),
-        "--prefix-groups needs --shared-prefix"
-    );
-    require!(!work.token_ids || !target.api.converses, "--token-ids needs --api completions");
-    require!(
-        target.api.converses || (work.turns.unwrap_or(1) == 1 && generation.thinking.is_empty()),
-        "--turns and --thinking work through the chat template; use --api chat"
     );
     Ok(())
 }

@@ -15,16 +15,25 @@ use crate::model::cell::{Cell, Labels, SCENARIO_LABEL, SERVER_LABEL};
 use crate::model::goals::{Goals, Latency};
 use crate::model::shard::{Shard, Timetable};
 use crate::model::span::Span;
-use crate::model::time::{MILLISECOND, SECOND};
+use crate::model::time::{MILLISECOND, Nanos, SECOND};
+use crate::random;
 use crate::secret::{Secrets, names_a_secret};
 use crate::transport::Address;
 use anyhow::Result;
+use expand::MOST_CELLS;
 use itertools::Itertools;
 use settings::{ClientSettings, Settings, TelemetrySettings};
 use sources::Source;
 use std::collections::BTreeMap;
-use target::Target;
+use target::{Location, Target};
 use units::{Gpus, LoadValue};
+
+/// The `--cell-timeout` on a server that a plan starts, so that one hung cell does not hold up all
+/// the rest.
+const LAUNCHED_CELL_TIMEOUT: Span = Span(7200 * SECOND);
+
+/// Reading a server's metrics more often than this would be a load in itself.
+const SHORTEST_SAMPLE_PERIOD: Nanos = 10 * MILLISECOND;
 
 pub struct Plan {
     pub scenarios: Vec<Scenario>,
@@ -60,42 +69,33 @@ pub struct Search {
     pub time: Span,
 }
 
+pub struct Telemetry {
+    pub gpus: Option<Gpus>,
+    pub dcgm: Option<Address>,
+    pub period: Span,
+}
+
+/// One item of `--only`.
+struct Selector<'a> {
+    key: &'a str,
+    value: &'a str,
+}
+
 impl Plan {
     /// `only` holds scenarios' names and labels. Values of one label are alternatives.
     pub fn new(arms: Vec<file::Arm>, only: &[String]) -> Result<Self> {
         let mut secrets = Secrets::inherited();
-        let mut scenarios: Vec<Scenario> =
-            arms.into_iter().map(|arm| Scenario::new(arm, &mut secrets)).collect::<Result<_>>()?;
-        let wanted: Vec<(&str, &str)> = only
-            .iter()
-            .map(|text| text.split_once('=').unwrap_or((SCENARIO_LABEL, text)))
-            .collect();
-        let has = |scenario: &Scenario, &(key, value): &(&str, &str)| {
-            scenario.cells[0]
-                .labels
-                .get(key)
-                .or(scenario.labels.get(key))
-                .is_some_and(|label| label.eq_ignore_ascii_case(value))
-        };
-        for one in &wanted {
-            require!(
-                scenarios.iter().any(|scenario| has(scenario, one)),
-                "--only: nothing in the plan has {}={}; --dry-run lists what it has",
-                one.0,
-                one.1
-            );
+        let mut scenarios = Vec::new();
+        for arm in arms {
+            scenarios.push(Scenario::new(arm, &mut secrets)?);
         }
-        for scenario in &mut scenarios {
-            scenario.is_selected = wanted
-                .iter()
-                .all(|(key, _)| wanted.iter().any(|one| one.0 == *key && has(scenario, one)));
-        }
+        select(&mut scenarios, only)?;
         let cells: usize =
             scenarios.iter().filter(|scenario| scenario.is_selected).map(Scenario::turns).sum();
         require!(
-            (1..=expand::MOST_CELLS).contains(&cells),
-            "there are {cells} cells to run, and must be from 1 to {}; change the lists or --only",
-            expand::MOST_CELLS
+            (1..=MOST_CELLS).contains(&cells),
+            "there are {cells} cells to run, and must be from 1 to {MOST_CELLS}; change the lists \
+             or --only"
         );
         Ok(Self { scenarios, secrets, timetable: None, shard: None })
     }
@@ -106,14 +106,12 @@ impl Plan {
 
     /// The run's salt: the one that every scenario was given, or a fresh one.
     pub fn salt(&self) -> String {
-        if let [Some(given)] =
-            self.selected().map(|scenario| &scenario.salt).unique().collect::<Vec<_>>()[..]
-        {
+        if let Ok(Some(given)) = self.selected().map(|scenario| &scenario.salt).all_equal_value() {
             return given.clone();
         }
         match (self.shard, self.timetable) {
             (Some(_), Some(timetable)) => timetable.salt(),
-            _ => format!("{:016x}", crate::random::fresh()),
+            _ => format!("{:016x}", random::fresh()),
         }
     }
 
@@ -137,28 +135,30 @@ impl Plan {
 impl Scenario {
     fn new(arm: file::Arm, secrets: &mut Secrets) -> Result<Self> {
         let mut settings = vllm::pace::translate(arm.settings);
-        const LAUNCHED_CELL_TIMEOUT: Span = Span(7200 * SECOND);
-        settings.client.cell_timeout =
-            settings.client.cell_timeout.or(arm.launch.as_ref().map(|_| LAUNCHED_CELL_TIMEOUT));
+        if arm.launch.is_some() {
+            settings.client.cell_timeout.get_or_insert(LAUNCHED_CELL_TIMEOUT);
+        }
         let targets = Target::all(&settings.target, arm.launch.as_ref(), secrets)?;
         let labels = &settings.telemetry.label;
-        labels
-            .iter()
-            .filter(|(key, _)| names_a_secret(key))
-            .for_each(|(_, value)| secrets.add(value));
+        for (key, value) in labels {
+            if names_a_secret(key) {
+                secrets.add(value);
+            }
+        }
         let goals = settings.goals.over(&Goals::default());
         require!(
             targets[0].stream || goals.slo.iter().all(|objective| objective.metric == Latency::E2e),
             "--slo: with --no-stream only e2e can be measured"
         );
         let sources = sources::all(&settings.files)?;
+        let mut cells = expand::cells(&settings, &sources, &targets[0], secrets)?;
+        for cell in &mut cells {
+            cell.labels = arm.labels.clone();
+        }
         Ok(Self {
             is_selected: true,
-            cells: expand::cells(&settings, &sources, &targets[0], secrets)?
-                .into_iter()
-                .map(|cell| Cell { labels: arm.labels.clone(), ..cell })
-                .collect(),
-            search: search(&settings)?,
+            cells,
+            search: Search::new(&settings)?,
             repeats: settings.load.repeats,
             telemetry: Telemetry::new(&settings.telemetry, secrets)?,
             labels: labels.iter().map(|(key, value)| (key.clone(), secrets.scrub(value))).collect(),
@@ -172,8 +172,7 @@ impl Scenario {
 
     /// Its scenario's name and its matrix values, as `--only` takes them.
     pub fn name(&self) -> String {
-        let labels = self.cells[0].labels.iter().map(|(key, value)| format!("{key}={value}"));
-        labels.collect::<Vec<_>>().join(",")
+        self.cells[0].labels.iter().map(|(key, value)| format!("{key}={value}")).join(",")
     }
 
     pub fn salt_or<'a>(&'a self, of_run: &'a str) -> &'a str {
@@ -183,22 +182,24 @@ impl Scenario {
     /// The cells for one of the targets, in the order to run them. Each repeat goes the other
     /// way from the last, so that a server that drifts favours no level.
     pub fn cells_for(&self, target: &Target) -> Vec<Cell> {
-        let round = |repeat: u32| {
-            let mut cells: Vec<Cell> =
-                self.cells.iter().map(|cell| Cell { repeat, ..cell.clone() }).collect();
-            if repeat % 2 == 1 {
-                cells.reverse();
+        let rounds = if self.search.is_some() { 1 } else { self.repeats };
+        let mut cells = Vec::new();
+        for repeat in 0..rounds {
+            let round = self.cells.iter().map(|cell| Cell { repeat, ..cell.clone() });
+            if repeat % 2 == 0 {
+                cells.extend(round);
+            } else {
+                cells.extend(round.rev());
             }
-            cells
-        };
-        let mut cells: Vec<Cell> =
-            (0..if self.search.is_some() { 1 } else { self.repeats }).flat_map(round).collect();
-        if let (target::Location::Url(address), 2..) = (&target.location, self.targets.len()) {
-            let name = address.to_string();
-            let name = name.trim_start_matches("http://").trim_end_matches("/v1");
-            cells.iter_mut().for_each(|cell| {
-                drop(cell.labels.insert(SERVER_LABEL.to_owned(), name.to_owned()))
-            });
+        }
+        if self.targets.len() > 1
+            && let Location::Url(address) = &target.location
+        {
+            let url = address.to_string();
+            let name = url.trim_start_matches("http://").trim_end_matches("/v1");
+            for cell in &mut cells {
+                cell.labels.insert(SERVER_LABEL.to_owned(), name.to_owned());
+            }
         }
         cells
     }
@@ -213,57 +214,88 @@ impl Scenario {
     }
 }
 
-fn search(settings: &Settings) -> Result<Option<Search>> {
-    let load = &settings.load;
-    let (streams, over_rate) =
-        (load.concurrency.contains(&LoadValue::Auto), load.rate.contains(&LoadValue::Auto));
-    require!(
-        !streams || (load.concurrency.len() == 1 && load.rate.is_empty()),
-        "--concurrency auto stands alone; drop the other values and --rate"
-    );
-    require!(!over_rate || load.rate.len() == 1, "--rate auto stands alone; drop the other values");
-    require!(
-        !streams || settings.files.trace.is_empty() || load.speed == [f64::INFINITY],
-        "--concurrency auto on a trace needs --speed max"
-    );
-
-    Ok((streams || over_rate).then_some(Search {
-        over_rate,
-        most: load.search_limit,
-        time: load.search_time,
-    }))
-}
-
-pub struct Telemetry {
-    pub gpus: Option<Gpus>,
-    pub dcgm: Option<Address>,
-    pub period: Span,
+impl Search {
+    /// None unless the concurrency or the rate is `auto`.
+    fn new(settings: &Settings) -> Result<Option<Self>> {
+        let load = &settings.load;
+        let over_concurrency = load.concurrency.contains(&LoadValue::Auto);
+        let over_rate = load.rate.contains(&LoadValue::Auto);
+        if over_concurrency {
+            require!(
+                load.concurrency.len() == 1 && load.rate.is_empty(),
+                "--concurrency auto stands alone; drop the other values and --rate"
+            );
+            require!(
+                settings.files.trace.is_empty() || load.speed == [f64::INFINITY],
+                "--concurrency auto on a trace needs --speed max"
+            );
+        } else if over_rate {
+            require!(load.rate.len() == 1, "--rate auto stands alone; drop the other values");
+        } else {
+            return Ok(None);
+        }
+        Ok(Some(Self { over_rate, most: load.search_limit, time: load.search_time }))
+    }
 }
 
 impl Telemetry {
     fn new(settings: &TelemetrySettings, secrets: &mut Secrets) -> Result<Self> {
         let period = settings.sample_every;
         require!(
-            period.0 == 0 || period.0 >= 10 * MILLISECOND,
+            period.0 == 0 || period.0 >= SHORTEST_SAMPLE_PERIOD,
             "--sample-every {period} would be a load in itself; use 10ms or more"
         );
         // The URLs are not quoted, since they may hold passwords.
         require!(
-            settings.dcgm_url.windows(2).all(|pair| pair[0] == pair[1]),
+            settings.dcgm_url.iter().all_equal(),
             "--dcgm-url is given twice, and one exporter is read; give one"
         );
-        let mut dcgm = settings
-            .dcgm_url
-            .first()
-            .map(|url| Address::parse(url))
-            .transpose()
-            .map_err(|reason| usage!("--dcgm-url: {reason}"))?;
-        if let Some(address) = &mut dcgm {
-            address.add_secrets_to(secrets);
-            if address.path.is_empty() {
-                address.path.push_str("/metrics");
-            }
-        }
+        let dcgm = match settings.dcgm_url.first() {
+            Some(url) => Some(exporter_address(url, secrets)?),
+            None => None,
+        };
         Ok(Self { gpus: settings.gpus.clone(), dcgm, period })
     }
+}
+
+fn exporter_address(url: &str, secrets: &mut Secrets) -> Result<Address> {
+    let mut address = Address::parse(url).map_err(|reason| usage!("--dcgm-url: {reason}"))?;
+    address.add_secrets_to(secrets);
+    if address.path.is_empty() {
+        address.path.push_str("/metrics");
+    }
+    Ok(address)
+}
+
+impl<'a> Selector<'a> {
+    /// `key=value`, or a scenario's name alone.
+    fn new(text: &'a str) -> Self {
+        let (key, value) = text.split_once('=').unwrap_or((SCENARIO_LABEL, text));
+        Self { key, value }
+    }
+
+    fn matches(&self, scenario: &Scenario) -> bool {
+        let label = scenario.cells[0].labels.get(self.key).or(scenario.labels.get(self.key));
+        label.is_some_and(|label| label.eq_ignore_ascii_case(self.value))
+    }
+}
+
+/// Selects the scenarios that have, for every key in `only`, one of the values given for it.
+fn select(scenarios: &mut [Scenario], only: &[String]) -> Result<()> {
+    let selectors: Vec<Selector> = only.iter().map(|text| Selector::new(text)).collect();
+    for selector in &selectors {
+        require!(
+            scenarios.iter().any(|scenario| selector.matches(scenario)),
+            "--only: nothing in the plan has {}={}; --dry-run lists what it has",
+            selector.key,
+            selector.value
+        );
+    }
+    let by_key = selectors.iter().into_group_map_by(|selector| selector.key);
+    for scenario in scenarios {
+        scenario.is_selected = by_key
+            .values()
+            .all(|alternatives| alternatives.iter().any(|selector| selector.matches(scenario)));
+    }
+    Ok(())
 }

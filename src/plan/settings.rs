@@ -1,7 +1,8 @@
 //! The settings of a run, as typed.
 
 use super::slo::Slo;
-use super::units::{self, Cpus, LoadValue};
+use super::units::{self, Cpus, Gpus, LoadValue};
+use super::vllm::pace::VllmSettings;
 use crate::model::goals::Goals;
 use crate::model::length::{Length, Portion};
 use crate::model::load::{Arrival, Warmup};
@@ -12,7 +13,15 @@ use crate::model::work::Cache;
 use crate::protocol::api::Api;
 use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
+use encoding_rs::Encoding;
 use std::path::PathBuf;
+
+// Values past these bounds are taken for slips, and refused.
+const MOST_REPEATS: i64 = 100;
+const MOST_REQUESTS: u64 = 1_000_000_000;
+const MOST_TURNS: i64 = 1000;
+pub const MOST_PREFIX_GROUPS: i64 = 100_000;
+const MOST_THREADS: i64 = 1024;
 
 #[derive(Args, Clone)]
 pub struct Settings {
@@ -35,7 +44,7 @@ pub struct Settings {
     #[command(flatten)]
     pub goals: GoalSettings,
     #[command(flatten)]
-    pub vllm: super::vllm::pace::VllmSettings,
+    pub vllm: VllmSettings,
 }
 
 #[derive(Args, Clone)]
@@ -119,7 +128,7 @@ pub struct LoadSettings {
     pub search_time: Span,
 
     /// Measure each cell this many times, for confidence intervals
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MOST_REPEATS))]
     pub repeats: u32,
 
     /// The gaps between arrivals: poisson, constant or gamma:SHAPE [default: poisson]
@@ -135,7 +144,7 @@ pub struct LoadSettings {
     pub ramp: Option<Span>,
 
     /// Measure this many requests in each cell [default: enough for steady figures]
-    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000))]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_REQUESTS))]
     pub requests: Option<u64>,
 
     /// Stop sending after this long; with --requests, whichever comes first
@@ -171,7 +180,7 @@ pub struct WorkSettings {
     pub token_ids: bool,
 
     /// Hold conversations of up to this many turns, carrying the server's replies
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_TURNS))]
     pub turns: Option<u32>,
 
     /// The pause between a reply and the next turn
@@ -209,7 +218,7 @@ pub struct FileFlags {
 
     /// The encoding of those files, such as cp949 [default: detected]
     #[arg(long, value_name = "NAME", value_parser = units::encoding)]
-    pub encoding: Vec<&'static encoding_rs::Encoding>,
+    pub encoding: Vec<&'static Encoding>,
 
     /// A tokenizer.json, its folder, or a Hugging Face name [default: ask the server]
     #[arg(long, value_name = "NAME")]
@@ -222,7 +231,7 @@ pub struct FileSettings {
     pub dataset: Option<PathBuf>,
     pub trace: Option<PathBuf>,
     pub corpus: Option<PathBuf>,
-    pub encoding: Option<&'static encoding_rs::Encoding>,
+    pub encoding: Option<&'static Encoding>,
     pub tokenizer: Option<String>,
 }
 
@@ -238,7 +247,7 @@ pub struct CacheSettings {
     pub shared_prefix: Option<Portion>,
 
     /// How many different shared prefixes there are [default: 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_PREFIX_GROUPS))]
     pub prefix_groups: Option<u32>,
 
     /// Keeps requests from hitting the caches of earlier runs [default: fresh for each run]
@@ -283,7 +292,7 @@ pub struct GenerationSettings {
 pub struct TelemetrySettings {
     /// The server's GPUs, by index or UUID; or all, or none [default: those in use, if it runs here]
     #[arg(long, value_name = "GPUS")]
-    pub gpus: Option<units::Gpus>,
+    pub gpus: Option<Gpus>,
 
     /// Read GPUs from this DCGM exporter, for a server on another host
     #[arg(long, value_name = "URL")]
@@ -302,7 +311,7 @@ pub struct TelemetrySettings {
 #[command(next_help_heading = "Client")]
 pub struct ClientSettings {
     /// Worker threads [default: one per 256 streams, leaving a core free]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MOST_THREADS))]
     pub threads: Option<u16>,
 
     /// Keep the client on these CPUs, such as 0,2-5, with each worker pinned to one

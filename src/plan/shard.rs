@@ -3,23 +3,33 @@
 use super::target::Location;
 use super::{Plan, Scenario};
 use crate::error::{require, usage};
+use crate::model::cell::Cell;
 use crate::model::shard::{Shard, Timetable};
 use crate::model::span::Span;
 use crate::model::work::Cache;
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
+/// A larger number of shards is refused.
 const MOST_SHARDS: u32 = 4096;
+
+/// A start that is further off is taken for a slip, such as a time in milliseconds.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-/// Each launcher's variables for a process's rank and their number. MPI comes first, because its
-/// ranks inherit the variables of a Slurm job around them. Kubernetes does not tell the number.
-const LAUNCHERS: [(&str, Option<&str>); 4] = [
-    ("OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE")),
-    ("PMI_RANK", Some("PMI_SIZE")),
-    ("SLURM_PROCID", Some("SLURM_STEP_NUM_TASKS")),
-    ("JOB_COMPLETION_INDEX", None),
+/// MPI comes first, because its ranks inherit the variables of a Slurm job around them.
+const LAUNCHERS: [Launcher; 4] = [
+    Launcher { rank: "OMPI_COMM_WORLD_RANK", count: Some("OMPI_COMM_WORLD_SIZE") },
+    Launcher { rank: "PMI_RANK", count: Some("PMI_SIZE") },
+    Launcher { rank: "SLURM_PROCID", count: Some("SLURM_STEP_NUM_TASKS") },
+    // Kubernetes
+    Launcher { rank: "JOB_COMPLETION_INDEX", count: None },
 ];
+
+/// The variables in which a launcher tells a process its rank, and how many ranks there are.
+struct Launcher {
+    rank: &'static str,
+    count: Option<&'static str>,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Several machines")]
@@ -40,68 +50,6 @@ pub struct ShardSettings {
 /// Looks up an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// The rank that a launcher gave this process, if it also tells how many there are.
-pub fn launched_as(environment: Environment) -> Option<Shard> {
-    parse("auto", environment).ok()
-}
-
-fn parse(text: &str, environment: Environment) -> Result<Shard> {
-    let (index, count) = text.split_once('/').map_or((text, None), |(i, n)| (i, Some(n)));
-    let (mut index, mut count) = (index.trim().to_owned(), count.map(str::to_owned));
-    if index == "auto" {
-        let found = LAUNCHERS.iter().find_map(|(rank, size)| Some((environment(rank)?, size)));
-        let (rank, size) = found.ok_or_else(|| {
-            usage!(
-                "--shard {text}: no launcher has given this process a rank; start it with \
-                 srun, mpirun or an Indexed Job, or give the share itself, as in --shard 0/2"
-            )
-        })?;
-        (index, count) = (rank, count.or_else(|| environment((*size)?)));
-        require!(
-            count.is_some(),
-            "--shard auto: the launcher does not say how many shards there are; add that, as \
-             in --shard auto/4"
-        );
-    }
-    match (index.parse(), count.and_then(|count| count.trim().parse().ok())) {
-        (Ok(index), Some(count @ ..=MOST_SHARDS)) if index < count => Ok(Shard { index, count }),
-        _ => Err(usage!(
-            "--shard {text}: write I/N, with I from 0 to N - 1 and N at most {MOST_SHARDS}; \
-             two shards are 0/2 and 1/2"
-        )),
-    }
-}
-
-/// Every shard must be able to work out the whole schedule by itself, and get the same.
-fn check(shard: Shard, scenario: &Scenario, is_sweep: bool) -> Result<()> {
-    require!(
-        matches!(scenario.targets[0].location, Location::Url(_)),
-        "--shard: each shard would start a server of its own; start one, and give its --url"
-    );
-    for cell in &scenario.cells {
-        let (load, work, shards) = (&cell.load, &cell.work, shard.count);
-        require!(
-            load.requests.is_some()
-                || load.duration.is_some()
-                || work.trace().is_some()
-                || work.is_in_order(),
-            "--shard: the shards must agree when to stop; give --requests or --duration"
-        );
-        require!(
-            !is_sweep || (work.cache != Cache::Warm && work.shared_prefix().is_none()),
-            "--shard: warming the cache for one cell could slow shards that are still in the \
-             one before; with --cache warm or --shared-prefix, launch each cell by itself"
-        );
-        require!(
-            load.concurrency().is_none_or(|slots| slots >= shards),
-            "--concurrency is that of all the shards together, and {} cannot be split among \
-             {shards}; raise it, or use fewer shards",
-            load.concurrency().unwrap_or_default()
-        );
-    }
-    Ok(())
-}
-
 impl ShardSettings {
     pub fn apply(&self, plan: &mut Plan, environment: Environment) -> Result<()> {
         let Some(start) = self.start_at else { return Ok(()) };
@@ -110,43 +58,134 @@ impl ShardSettings {
             "--start-at needs the cells to be known beforehand; replace auto with a list of levels"
         );
         let turns: usize = plan.selected().map(Scenario::turns).sum();
-        require!(
-            turns == 1 || self.start_every.is_some(),
-            "there are {turns} cells, and each needs an agreed start; add --start-every with a \
-             time that is a few seconds longer than the longest cell"
-        );
-        let timed = plan
-            .selected()
-            .flat_map(|scenario| &scenario.cells)
-            .filter(|cell| cell.load.requests.is_none());
-        if let Some((longest, every)) =
-            timed.filter_map(|cell| cell.load.duration).max().zip(self.start_every)
-        {
+        if turns > 1 {
+            self.check_interval(plan, turns)?;
+        }
+        plan.timetable = Some(Timetable { start, every: self.start_every.unwrap_or_default() });
+        if let Some(text) = &self.shard {
+            let shard = parse(text, environment)?;
+            for scenario in plan.selected() {
+                check(shard, scenario, turns)?;
+            }
+            plan.shard = Some(shard);
+        }
+        Ok(())
+    }
+
+    /// Several cells need `--start-every`, and it must outlast any that only a duration ends.
+    fn check_interval(&self, plan: &Plan, turns: usize) -> Result<()> {
+        let Some(every) = self.start_every else {
+            return Err(usage!(
+                "there are {turns} cells, and each needs an agreed start; add --start-every with a \
+                 time that is a few seconds longer than the longest cell"
+            ));
+        };
+        let cells = plan.selected().flat_map(|scenario| &scenario.cells);
+        let timed = cells.filter(|cell| cell.load.requests.is_none());
+        if let Some(longest) = timed.filter_map(|cell| cell.load.duration).max() {
             require!(
-                turns == 1 || every > longest,
+                every > longest,
                 "--start-every {every} would make every cell after one of {longest} late; add time \
                  for the warm-up, the last replies and a few seconds more"
             );
         }
-        plan.timetable = Some(Timetable { start, every: self.start_every.unwrap_or_default() });
-        plan.shard = self.shard.as_ref().map(|text| parse(text, environment)).transpose()?;
-        plan.shard.map_or(Ok(()), |shard| {
-            plan.selected().try_for_each(|each| check(shard, each, turns > 1))
-        })
+        Ok(())
     }
+}
+
+/// The rank that a launcher gave this process, if it also tells how many there are.
+pub fn launched_as(environment: Environment) -> Option<Shard> {
+    parse("auto", environment).ok()
+}
+
+/// `I/N`, `auto` or `auto/N`.
+fn parse(text: &str, environment: Environment) -> Result<Shard> {
+    let (index, count) = match text.split_once('/') {
+        Some((index, count)) => (index.trim(), Some(count)),
+        None => (text.trim(), None),
+    };
+    if index != "auto" {
+        return numbered(text, index, count.unwrap_or_default());
+    }
+    let Some((launcher, rank)) = find_launcher(environment) else {
+        return Err(usage!(
+            "--shard {text}: no launcher has given this process a rank; start it with srun, \
+             mpirun or an Indexed Job, or give the share itself, as in --shard 0/2"
+        ));
+    };
+    let launchers_count = launcher.count.and_then(environment);
+    let Some(count) = count.or(launchers_count.as_deref()) else {
+        return Err(usage!(
+            "--shard auto: the launcher does not say how many shards there are; add that, as in \
+             --shard auto/4"
+        ));
+    };
+    numbered(text, &rank, count)
+}
+
+/// The innermost launcher, and the rank that it gave.
+fn find_launcher(environment: Environment) -> Option<(&'static Launcher, String)> {
+    LAUNCHERS.iter().find_map(|launcher| Some((launcher, environment(launcher.rank)?)))
+}
+
+/// `text` is the flag's value, for the message.
+fn numbered(text: &str, index: &str, count: &str) -> Result<Shard> {
+    match (index.parse(), count.trim().parse()) {
+        (Ok(index), Ok(count)) if index < count && count <= MOST_SHARDS => {
+            Ok(Shard { index, count })
+        }
+        _ => Err(usage!(
+            "--shard {text}: write I/N, with I from 0 to N - 1 and N at most {MOST_SHARDS}; \
+             two shards are 0/2 and 1/2"
+        )),
+    }
+}
+
+/// Every shard must be able to work out the whole schedule by itself, and get the same.
+/// `turns` is the number of cells in the whole plan.
+fn check(shard: Shard, scenario: &Scenario, turns: usize) -> Result<()> {
+    require!(
+        matches!(scenario.targets[0].location, Location::Url(_)),
+        "--shard: each shard would start a server of its own; start one, and give its --url"
+    );
+    for Cell { load, work, .. } in &scenario.cells {
+        require!(
+            load.requests.is_some()
+                || load.duration.is_some()
+                || work.trace().is_some()
+                || work.is_in_order(),
+            "--shard: the shards must agree when to stop; give --requests or --duration"
+        );
+        let warms_cache = work.cache == Cache::Warm || work.shared_prefix().is_some();
+        require!(
+            turns == 1 || !warms_cache,
+            "--shard: warming the cache for one cell could slow shards that are still in the \
+             one before; with --cache warm or --shared-prefix, launch each cell by itself"
+        );
+        if let Some(slots) = load.concurrency() {
+            require!(
+                slots >= shard.count,
+                "--concurrency is that of all the shards together, and {slots} cannot be split \
+                 among {}; raise it, or use fewer shards",
+                shard.count
+            );
+        }
+    }
+    Ok(())
 }
 
 fn instant(text: &str) -> Result<Timestamp, &'static str> {
     let text = text.trim();
-    let of_seconds = || {
-        let seconds = SignedDuration::try_from_secs_f64(text.parse().ok()?).ok()?;
-        Timestamp::from_duration(seconds).ok()
-    };
-    match text.parse().ok().or_else(of_seconds) {
+    match text.parse().ok().or_else(|| unix_time(text)) {
         Some(time) if Timestamp::now().duration_until(time) <= LONGEST_WAIT => Ok(time),
         _ => Err("write a time within the next week, in Unix seconds such as \
                   $(date -d +1min +%s), or with its zone, as YYYY-MM-DDThh:mm:ssZ"),
     }
+}
+
+fn unix_time(seconds: &str) -> Option<Timestamp> {
+    let since_epoch = SignedDuration::try_from_secs_f64(seconds.parse().ok()?).ok()?;
+    Timestamp::from_duration(since_epoch).ok()
 }
 
 #[cfg(test)]
@@ -157,7 +196,7 @@ mod tests {
     fn parsed(text: &str, variables: &str) -> Option<String> {
         let lookup = |name: &str| {
             let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
-            pairs.find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
+            pairs.find(|(key, _)| *key == name).map(|(_, value)| value.to_owned())
         };
         parse(text, &lookup).ok().map(|shard| shard.to_string())
     }
@@ -192,10 +231,8 @@ mod tests {
             assert!((0..60).all(|i| shards.iter().filter(|s| s.owns(&load, i)).count() == 1));
             shards.map(|shard| (0..60).filter(|&index| shard.owns(&load, index)).count())
         };
-        assert_eq!(
-            [shares(Load::open(1.0)), shares(Load::closed(4))],
-            [[20, 20, 20], [30, 15, 15]]
-        );
+        assert_eq!(shares(Load::open(1.0)), [20, 20, 20]);
+        assert_eq!(shares(Load::closed(4)), [30, 15, 15]);
     }
 
     #[test]

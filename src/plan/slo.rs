@@ -2,6 +2,7 @@
 
 use crate::model::goals::{Latency, Objective};
 use crate::model::span::Span;
+use itertools::Itertools;
 
 /// MLPerf Inference's limits for its server scenario.
 const PRESETS: [(&str, &str); 4] = [
@@ -11,48 +12,27 @@ const PRESETS: [(&str, &str); 4] = [
     ("mlperf-llama3.1-8b-interactive", "ttft=500ms,tpot=30ms"),
 ];
 
+/// Of a limit that names none.
+const DEFAULT_PERCENTILE: f64 = 99.0;
+
 #[derive(Clone, Debug)]
 pub struct Slo(pub Vec<Objective>);
 
 impl Slo {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim().to_ascii_lowercase();
-        let text = PRESETS.iter().find(|preset| preset.0 == text).map_or(&*text, |preset| preset.1);
-        let objective = |part: &str| {
-            let (name, limit) =
-                part.split_once('=').filter(|_| part.trim().ends_with(char::is_alphabetic))?;
-            let (metric, percentile) = name.trim().split_once(".p").unwrap_or((name.trim(), "99"));
-            let metric = match metric {
-                "ttft" => Latency::Ttft,
-                "tpot" => Latency::Tpot,
-                "e2e" | "e2el" => Latency::E2e,
-                _ => return None,
-            };
-            let percentile =
-                percentile.parse().ok().filter(|percentile| (1.0..=100.0).contains(percentile))?;
-            Some(Objective { metric, percentile, limit: Span::positive(limit).ok()? })
+        let limits = match PRESETS.iter().find(|(name, _)| *name == text) {
+            Some((_, limits)) => limits,
+            None => text.as_str(),
         };
-        text.split(',').map(objective).collect::<Option<_>>().map(Self).ok_or_else(|| {
-            let presets = PRESETS.map(|preset| preset.0).join(", ");
-            format!(
+        let Some(objectives) = limits.split(',').map(objective).collect() else {
+            let presets = PRESETS.iter().map(|(name, _)| name).join(", ");
+            return Err(format!(
                 "write limits on ttft, tpot or e2e with their units, such as \
                  ttft.p99=2s,tpot.p95=100ms; or one of {presets}"
-            )
-        })
-    }
-
-    /// All their limits. Where two limit the same percentile of one latency, the later stands.
-    pub fn merge(slos: &[Self]) -> Vec<Objective> {
-        let mut merged: Vec<Objective> = Vec::new();
-        for Self(later) in slos {
-            merged.retain(|old| {
-                !later
-                    .iter()
-                    .any(|new| new.metric == old.metric && new.percentile == old.percentile)
-            });
-            merged.extend(later);
-        }
-        merged
+            ));
+        };
+        Ok(Self(objectives))
     }
 
     /// vLLM's spelling: `ttft:200`, in milliseconds.
@@ -60,4 +40,42 @@ impl Slo {
         Self::parse(&format!("{}ms", text.replace(':', "=")))
             .map_err(|_| "write ttft, tpot or e2el and milliseconds, such as ttft:200".into())
     }
+
+    /// All their limits. Where two limit the same percentile of one latency, the later stands.
+    pub fn merge(slos: &[Self]) -> Vec<Objective> {
+        let mut merged: Vec<Objective> = Vec::new();
+        for Self(later) in slos {
+            merged.retain(|old| !later.iter().any(|new| replaces(new, old)));
+            merged.extend(later);
+        }
+        merged
+    }
+}
+
+/// One limit, such as `ttft.p95=2s` or `ttft=2s`.
+fn objective(text: &str) -> Option<Objective> {
+    let (name, limit) = text.split_once('=')?;
+    let has_unit = limit.trim_end().ends_with(char::is_alphabetic);
+    if !has_unit {
+        return None;
+    }
+    let name = name.trim();
+    let (metric, percentile) = match name.split_once(".p") {
+        Some((metric, digits)) => (metric, digits.parse().ok()?),
+        None => (name, DEFAULT_PERCENTILE),
+    };
+    if !(1.0..=100.0).contains(&percentile) {
+        return None;
+    }
+    let metric = match metric {
+        "ttft" => Latency::Ttft,
+        "tpot" => Latency::Tpot,
+        "e2e" | "e2el" => Latency::E2e,
+        _ => return None,
+    };
+    Some(Objective { metric, percentile, limit: Span::positive(limit).ok()? })
+}
+
+fn replaces(new: &Objective, old: &Objective) -> bool {
+    new.metric == old.metric && new.percentile == old.percentile
 }

@@ -7,6 +7,8 @@ use anyhow::Result;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+const ONE_EACH: &str = "give one, or write a plan with a scenario for each";
+
 /// The files of some of a scenario's cells.
 pub struct Source {
     /// The `dataset` in those cells' settings.
@@ -16,7 +18,6 @@ pub struct Source {
 
 /// One for each data set; never none.
 pub fn all(flags: &FileFlags) -> Result<Vec<Source>> {
-    const ONE_EACH: &str = "give one, or write a plan with a scenario for each";
     let shared = FileSettings {
         dataset: None,
         trace: one_file("--trace", &flags.trace, ONE_EACH)?,
@@ -77,7 +78,11 @@ fn named(paths: &[PathBuf]) -> Vec<(String, &PathBuf)> {
         }
         let folder = whole.parent().unwrap_or(Path::new(""));
         let shared = shared_by_name.entry(file_name(path)).or_insert_with(|| folder.to_owned());
-        while !folder.starts_with(&shared) && shared.pop() {}
+        while !folder.starts_with(&shared) {
+            if !shared.pop() {
+                break;
+            }
+        }
         files.push((whole, path));
     }
     let mut named = Vec::new();

@@ -4,46 +4,16 @@ use crate::model::length::is_group_of_thousands;
 use crate::model::numeral::positive;
 use crate::protocol::api::{self, Api};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use encoding_rs::Encoding;
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-/// Requests a second.
-pub fn rate(text: &str) -> Result<f64, String> {
-    let rate =
-        positive(text.trim_end_matches("/s")).ok().filter(|rate| (1e-4..=1e6).contains(rate));
-    rate.ok_or_else(|| {
-        "write requests a second, from 0.0001 to 1000000; for no limit use --concurrency alone"
-            .into()
-    })
-}
-
-/// Infinite for `max`.
-pub fn speed(text: &str) -> Result<f64, String> {
-    let factor = positive(text.trim_end_matches('x')).ok().filter(|&factor| factor >= 1e-3);
-    factor
-        .or((text == "max").then_some(f64::INFINITY))
-        .ok_or_else(|| "write a factor such as 0.5 or 10, or max".into())
-}
-
-pub fn temperature(text: &str) -> Result<f64, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|value| (0.0..=100.0).contains(value))
-        .ok_or_else(|| "write a number from 0 up".into())
-}
-
-pub fn encoding(text: &str) -> Result<&'static encoding_rs::Encoding, String> {
-    let label = match text.to_ascii_lowercase().as_str() {
-        "cp949" | "uhc" => "euc-kr",
-        "cp932" => "shift_jis",
-        "cp936" => "gbk",
-        "cp950" => "big5",
-        "latin-1" => "latin1",
-        _ => text,
-    };
-    encoding_rs::Encoding::for_label_no_replacement(label.as_bytes())
-        .ok_or_else(|| "write a name such as utf-8, cp949 or windows-1252".into())
-}
+// Values past these bounds are taken for slips, and refused.
+pub const MOST_CONCURRENCY: u32 = 100_000;
+const RATES: RangeInclusive<f64> = 1e-4..=1e6;
+const SLOWEST_SPEED: f64 = 1e-3;
+const TEMPERATURES: RangeInclusive<f64> = 0.0..=100.0;
 
 /// A load, or the wish to have it found.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,21 +30,6 @@ impl<T> LoadValue<T> {
     pub fn or(self, start: T) -> T {
         if let Self::At(load) = self { load } else { start }
     }
-}
-
-pub fn concurrency(text: &str) -> Result<u32, String> {
-    match text.trim().parse() {
-        Ok(streams @ 1..=100_000) if !is_group_of_thousands(text.trim()) => Ok(streams),
-        _ => Err("write whole numbers from 1 to 100000, such as 1,8,64, with no thousands \
-                  separator"
-            .into()),
-    }
-}
-
-pub fn pair(text: &str) -> Result<(String, String), String> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
-    pair.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
-        .ok_or_else(|| "write it as key=value".into())
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,15 +68,73 @@ impl FromStr for Cpus {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let range = |part: &str| {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let (first, last): (u16, u16) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-            (first <= last).then_some(usize::from(first)..=usize::from(last))
-        };
-        let ranges: Vec<_> =
-            text.split(',').map(range).collect::<Option<_>>().ok_or("write CPUs such as 0,2-5")?;
-        let distinct: std::collections::BTreeSet<usize> = ranges.into_iter().flatten().collect();
-        Ok(Self(distinct.into_iter().collect()))
+        let mut cpus = BTreeSet::new();
+        for part in text.split(',') {
+            cpus.extend(cpu_range(part).ok_or("write CPUs such as 0,2-5")?);
+        }
+        Ok(Self(cpus.into_iter().collect()))
+    }
+}
+
+/// Requests a second.
+pub fn rate(text: &str) -> Result<f64, String> {
+    match positive(text.trim_end_matches("/s")) {
+        Ok(rate) if RATES.contains(&rate) => Ok(rate),
+        _ => Err(format!(
+            "write requests a second, from {} to {}; for no limit use --concurrency alone",
+            RATES.start(),
+            RATES.end()
+        )),
+    }
+}
+
+/// Infinite for `max`.
+pub fn speed(text: &str) -> Result<f64, String> {
+    if text == "max" {
+        return Ok(f64::INFINITY);
+    }
+    match positive(text.trim_end_matches('x')) {
+        Ok(factor) if factor >= SLOWEST_SPEED => Ok(factor),
+        _ => Err("write a factor such as 0.5 or 10, or max".into()),
+    }
+}
+
+pub fn temperature(text: &str) -> Result<f64, String> {
+    match text.trim().parse() {
+        Ok(temperature) if TEMPERATURES.contains(&temperature) => Ok(temperature),
+        _ => Err("write a number from 0 up".into()),
+    }
+}
+
+pub fn encoding(text: &str) -> Result<&'static Encoding, String> {
+    let label = match text.to_ascii_lowercase().as_str() {
+        "cp949" | "uhc" => "euc-kr",
+        "cp932" => "shift_jis",
+        "cp936" => "gbk",
+        "cp950" => "big5",
+        "latin-1" => "latin1",
+        _ => text,
+    };
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or_else(|| "write a name such as utf-8, cp949 or windows-1252".into())
+}
+
+pub fn concurrency(text: &str) -> Result<u32, String> {
+    match text.trim().parse() {
+        Ok(streams @ 1..=MOST_CONCURRENCY) if !is_group_of_thousands(text.trim()) => Ok(streams),
+        _ => Err(format!(
+            "write whole numbers from 1 to {MOST_CONCURRENCY}, such as 1,8,64, with no thousands \
+             separator"
+        )),
+    }
+}
+
+pub fn pair(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => {
+            Ok((key.trim().to_owned(), value.trim().to_owned()))
+        }
+        _ => Err("write it as key=value".into()),
     }
 }
 
@@ -129,6 +142,18 @@ pub fn known_api() -> impl TypedValueParser<Value = &'static Api> {
     let names = PossibleValuesParser::new(api::ALL.iter().map(|api| api.name));
     names.try_map(|name| Api::named(&name).ok_or("it is no API"))
 }
+
+/// `2-5`, or `2` alone.
+fn cpu_range(text: &str) -> Option<RangeInclusive<usize>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let first: u16 = first.trim().parse().ok()?;
+    let last: u16 = last.trim().parse().ok()?;
+    if first > last {
+        return None;
+    }
+    Some(first.into()..=last.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

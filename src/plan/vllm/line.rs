@@ -3,7 +3,8 @@
 
 use crate::error::require;
 use crate::model::length::MOST_TOKENS;
-use crate::plan::units;
+use crate::plan::settings::MOST_PREFIX_GROUPS;
+use crate::plan::units::{self, MOST_CONCURRENCY};
 use anyhow::Result;
 use clap::{Arg, ArgAction, Args, Command, value_parser};
 use serde_json::Value;
@@ -66,18 +67,6 @@ const IDLE_OPTIONS: [&str; 30] = [
     "tokenizer-mode",
 ];
 
-pub fn parser() -> Command {
-    let named = |name: &'static str| Arg::new(name).long(name);
-    let command = Command::new("vllm bench serve")
-        .no_binary_name(true)
-        .disable_help_flag(true)
-        .args_override_self(true)
-        .args(SAME.map(named))
-        .args(IDLE_SWITCHES.map(|name| named(name).action(ArgAction::SetTrue)))
-        .args(IDLE_OPTIONS.map(named));
-    Line::augment_args(command)
-}
-
 /// The flags that take translating. The aliases are names from earlier releases of vLLM.
 #[derive(Args)]
 pub struct Line {
@@ -111,7 +100,7 @@ pub struct Line {
     pub num_prompts: Option<i64>,
     #[arg(long)]
     pub num_warmups: Option<u32>,
-    #[arg(long, value_parser = value_parser!(u32).range(1..=100_000))]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=i64::from(MOST_CONCURRENCY)))]
     pub max_concurrency: Option<u32>,
     #[arg(long, default_value_t = 0.0)]
     probe_request_rate: f64,
@@ -162,7 +151,7 @@ pub struct Line {
     pub prefix_repetition_prefix_len: u32,
     #[arg(long, default_value = "256", value_parser = length)]
     pub prefix_repetition_suffix_len: u32,
-    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=100_000))]
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=MOST_PREFIX_GROUPS))]
     pub prefix_repetition_num_prefixes: u32,
     #[arg(long, value_parser = limit)]
     pub prefix_repetition_output_len: Option<Limit>,
@@ -205,6 +194,33 @@ pub struct Line {
     pub plot_dataset_stats: bool,
 }
 
+/// The most tokens in a reply.
+#[derive(Clone, Copy)]
+pub enum Limit {
+    Tokens(u32),
+    /// Each row of the file has its own.
+    OfRow,
+}
+
+/// How far lengths stray from the given ones, as a share of them.
+#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
+pub struct RangeRatio {
+    pub input: f64,
+    pub output: f64,
+}
+
+pub fn parser() -> Command {
+    let named = |name: &'static str| Arg::new(name).long(name);
+    let command = Command::new("vllm bench serve")
+        .no_binary_name(true)
+        .disable_help_flag(true)
+        .args_override_self(true)
+        .args(SAME.map(named))
+        .args(IDLE_SWITCHES.map(|name| named(name).action(ArgAction::SetTrue)))
+        .args(IDLE_OPTIONS.map(named));
+    Line::augment_args(command)
+}
+
 impl Line {
     /// Refuses the flags that ask for a kind of load that inferload does not make.
     pub fn refuse_other_loads(&self) -> Result<()> {
@@ -229,21 +245,6 @@ impl Line {
         );
         Ok(())
     }
-}
-
-/// The most tokens in a reply.
-#[derive(Clone, Copy)]
-pub enum Limit {
-    Tokens(u32),
-    /// Each row of the file has its own.
-    OfRow,
-}
-
-/// How far lengths stray from the given ones, as a share of them.
-#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
-pub struct RangeRatio {
-    pub input: f64,
-    pub output: f64,
 }
 
 fn length(text: &str) -> Result<u32, String> {

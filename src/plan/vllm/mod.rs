@@ -16,6 +16,7 @@ use anyhow::Result;
 use clap::{Command, FromArgMatches};
 use line::Line;
 use spelling::Flag;
+use std::fmt::Display;
 use std::path::PathBuf;
 
 /// vLLM's names that inferload's own parser takes too.
@@ -82,12 +83,15 @@ pub fn translate(words: &[String], run: &Command) -> Result<Option<Translation>>
 
 /// Whether only vLLM's parser takes the flag. `--input` is more likely a slip for one of ours.
 fn is_foreign(flag: &Flag, run: &Command) -> bool {
-    let is_slip = run
-        .get_arguments()
-        .filter_map(clap::Arg::get_long)
-        .filter(|long| !BORROWED.contains(long) && flag.theirs.as_deref() != Some(&flag.typed))
-        .any(|long| long.starts_with(&flag.typed));
-    flag.theirs.is_some() && flag.ours.is_none() && !is_slip
+    let Some(theirs) = &flag.theirs else { return false };
+    if flag.ours.is_some() {
+        return false;
+    }
+    let is_cut_short = *theirs != flag.typed;
+    let mut our_names = run.get_arguments().filter_map(clap::Arg::get_long);
+    let starts_one_of_ours =
+        our_names.any(|name| !BORROWED.contains(&name) && name.starts_with(&flag.typed));
+    !(is_cut_short && starts_one_of_ours)
 }
 
 /// Whether a line that either parser may take was written for vLLM: it has a name that came from
@@ -122,10 +126,11 @@ impl Translation {
         self.add_sampling(line, api)?;
         self.add_pace(line)?;
         self.add_outputs(line);
+        self.add_notices(line);
         Ok(())
     }
 
-    fn set(&mut self, flag: &str, value: impl std::fmt::Display) {
+    fn set(&mut self, flag: &str, value: impl Display) {
         self.words.push(format!("--{flag}={value}"));
     }
 
@@ -171,6 +176,9 @@ impl Translation {
                 has_concurrency_limit: line.max_concurrency.is_some() || self.has(&["concurrency"]),
             });
         }
+    }
+
+    fn add_notices(&mut self, line: &Line) {
         let wants_others = line.metric_percentiles.iter().any(|one| !PERCENTILES.contains(one));
         for (is_asked, notice) in [
             (

@@ -3,17 +3,21 @@
 
 use crate::model::load::{Arrival, Warmup};
 use crate::model::numeral;
-use crate::plan::settings::Settings;
+use crate::plan::settings::{LoadSettings, Settings};
 use crate::plan::slo::Slo;
-use crate::plan::units::{self, LoadValue};
+use crate::plan::units::{self, LoadValue, MOST_CONCURRENCY};
 
+/// vLLM's default for `--num-prompts`.
 pub const DEFAULT_PROMPTS: u32 = 1000;
+
+/// A larger `--num-prompts` is taken for a slip, and refused.
+const MOST_PROMPTS: i64 = 100_000_000;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "As in vllm bench serve")]
 pub struct VllmSettings {
     /// --requests, with no warm-up, and all at once unless a rate or a limit is given
-    #[arg(long, hide_short_help = true, value_name = "N", conflicts_with = "requests", value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
+    #[arg(long, hide_short_help = true, value_name = "N", conflicts_with = "requests", value_parser = clap::value_parser!(u32).range(1..=MOST_PROMPTS))]
     num_prompts: Option<u32>,
 
     /// --rate, or inf for none
@@ -27,6 +31,39 @@ pub struct VllmSettings {
     /// --slo at p99, written as ttft:200 tpot:50 e2el:3000
     #[arg(long, hide_short_help = true, value_name = "NAME:MS", num_args = 1.., conflicts_with = "slo", value_parser = Slo::parse_goodput)]
     goodput: Vec<Slo>,
+}
+
+/// The same settings in our own flags.
+pub fn translate(mut settings: Settings) -> Settings {
+    let theirs = &settings.vllm;
+    let load = &mut settings.load;
+    if let Some(rate) = theirs.request_rate
+        && rate.is_finite()
+    {
+        load.rate.push(LoadValue::At(rate));
+    }
+    if !load.rate.is_empty() {
+        load.arrival = load.arrival.or(theirs.burstiness);
+    }
+    if theirs.num_prompts.is_some() || theirs.request_rate.is_some() {
+        default_as_vllm_does(load, theirs.num_prompts);
+    }
+    settings.goals.slo.extend(theirs.goodput.iter().cloned());
+    settings
+}
+
+/// vLLM sends a fixed number of requests with no warm-up, and all at once unless it is told not to.
+fn default_as_vllm_does(load: &mut LoadSettings, num_prompts: Option<u32>) {
+    load.requests = load.requests.or(num_prompts.map(u64::from));
+    if load.requests.is_none() && load.duration.is_none() {
+        load.requests = Some(DEFAULT_PROMPTS.into());
+    }
+    load.warmup.get_or_insert(Warmup::Requests(0));
+    if load.rate.is_empty() && load.concurrency.is_empty() {
+        let requests = load.requests.unwrap_or(DEFAULT_PROMPTS.into());
+        let at_once = requests.min(MOST_CONCURRENCY.into()) as u32;
+        load.concurrency.push(LoadValue::At(at_once));
+    }
 }
 
 fn is_infinite(text: &str) -> bool {
@@ -43,25 +80,4 @@ fn burstiness(text: &str) -> Result<Arrival, String> {
         _ if is_infinite(text) => Ok(Arrival::Constant),
         _ => format!("gamma:{text}").parse(),
     }
-}
-
-/// The same settings in our own flags.
-pub fn translate(mut settings: Settings) -> Settings {
-    let (theirs, load) = (&settings.vllm, &mut settings.load);
-    load.rate.extend(theirs.request_rate.filter(|rate| rate.is_finite()).map(LoadValue::At));
-    load.arrival = load.arrival.or(theirs.burstiness.filter(|_| !load.rate.is_empty()));
-    if theirs.num_prompts.is_some() || theirs.request_rate.is_some() {
-        load.requests = load.requests.or(theirs
-            .num_prompts
-            .or(load.duration.is_none().then_some(DEFAULT_PROMPTS))
-            .map(u64::from));
-        load.warmup = load.warmup.or(Some(Warmup::Requests(0)));
-        if load.rate.is_empty() && load.concurrency.is_empty() {
-            load.concurrency.push(LoadValue::At(
-                load.requests.unwrap_or(DEFAULT_PROMPTS.into()).min(100_000) as u32,
-            ));
-        }
-    }
-    settings.goals.slo.extend(theirs.goodput.iter().cloned());
-    settings
 }

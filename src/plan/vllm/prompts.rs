@@ -7,6 +7,7 @@ use crate::error::{require, usage};
 use crate::protocol::api::{Api, completions};
 use anyhow::Result;
 
+// vLLM's defaults, in tokens.
 const DEFAULT_INPUT: u32 = 1024;
 const DEFAULT_OUTPUT: Limit = Limit::Tokens(128);
 const DEFAULT_OUTPUT_FOR_FILES: Limit = Limit::Tokens(256);
@@ -49,36 +50,8 @@ impl Translation {
             }
             None | Some("random") => self.add_random(line),
             Some("prefix_repetition") => self.add_repeated_prefixes(line),
-            Some("sharegpt") => {
-                let Some(limit @ Limit::Tokens(_)) = line.output_len.or(line.sharegpt_output_len)
-                else {
-                    return Err(usage!(
-                        "--dataset-name sharegpt: limiting each reply to the length of the \
-                         recorded one is not supported; give one limit with --sharegpt-output-len"
-                    ));
-                };
-                self.notices.push(
-                    "vLLM leaves out ShareGPT's prompts of over 1,024 tokens; here they are sent."
-                        .to_owned(),
-                );
-                self.add_file(line, api, "conversations", Some(limit))
-            }
-            Some("custom") => {
-                require!(
-                    !line.skip_tokenizer_init,
-                    "--skip-tokenizer-init makes vLLM ask for one token of each custom prompt; \
-                     drop it, and give --custom-output-len"
-                );
-                let limit = line.output_len.or(line.custom_output_len);
-                if !matches!(limit, Some(Limit::OfRow)) && !self.has(&["ignore-eos"]) {
-                    self.notices.push(
-                        "Any row with output_tokens of its own keeps them, where vLLM would use \
-                         --custom-output-len."
-                            .to_owned(),
-                    );
-                }
-                self.add_file(line, api, "prompt", limit)
-            }
+            Some("sharegpt") => self.add_sharegpt(line, api),
+            Some("custom") => self.add_custom(line, api),
             Some("spec_bench") => {
                 require!(
                     line.spec_bench_category.is_none(),
@@ -95,6 +68,37 @@ impl Translation {
                  custom or spec_bench, or save the prompts as a file for --dataset"
             )),
         }
+    }
+
+    fn add_sharegpt(&mut self, line: &Line, api: Option<&'static Api>) -> Result<()> {
+        let limit = line.output_len.or(line.sharegpt_output_len);
+        require!(
+            matches!(limit, Some(Limit::Tokens(_))),
+            "--dataset-name sharegpt: limiting each reply to the length of the recorded one is \
+             not supported; give one limit with --sharegpt-output-len"
+        );
+        self.notices.push(
+            "vLLM leaves out ShareGPT's prompts of over 1,024 tokens; here they are sent."
+                .to_owned(),
+        );
+        self.add_file(line, api, "conversations", limit)
+    }
+
+    fn add_custom(&mut self, line: &Line, api: Option<&'static Api>) -> Result<()> {
+        require!(
+            !line.skip_tokenizer_init,
+            "--skip-tokenizer-init makes vLLM ask for one token of each custom prompt; drop it, \
+             and give --custom-output-len"
+        );
+        let limit = line.output_len.or(line.custom_output_len);
+        if !matches!(limit, Some(Limit::OfRow)) && !self.has(&["ignore-eos"]) {
+            self.notices.push(
+                "Any row with output_tokens of its own keeps them, where vLLM would use \
+                 --custom-output-len."
+                    .to_owned(),
+            );
+        }
+        self.add_file(line, api, "prompt", limit)
     }
 
     /// A file with no `--dataset-name` is read as inferload reads any.

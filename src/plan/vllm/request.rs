@@ -7,7 +7,9 @@ use crate::plan::target::parse_extra_body;
 use crate::protocol::api::{Api, chat, completions};
 use anyhow::Result;
 use serde_json::{Map, Value};
+use std::net::Ipv6Addr;
 
+// vLLM's defaults.
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 8000;
 
@@ -53,7 +55,7 @@ impl Translation {
             self.set("url", format!("{base}{endpoint}"));
         } else if !self.has(&["url", "sim"]) {
             let host = line.host.as_deref().unwrap_or(DEFAULT_HOST).trim_matches(['[', ']']);
-            let is_ipv6 = host.parse::<std::net::Ipv6Addr>().is_ok();
+            let is_ipv6 = host.parse::<Ipv6Addr>().is_ok();
             let host = if is_ipv6 { format!("[{host}]") } else { host.to_owned() };
             let port = line.port.unwrap_or(DEFAULT_PORT);
             self.set("url", format!("http://{host}:{port}{endpoint}"));
@@ -81,7 +83,9 @@ impl Translation {
         let mut fields = Map::new();
         match line.top_k {
             Some(top_k @ 0..) => self.set("top-k", top_k),
-            Some(unlimited) => drop(fields.insert("top_k".to_owned(), unlimited.into())),
+            Some(unlimited) => {
+                fields.insert("top_k".to_owned(), unlimited.into());
+            }
             None => {}
         }
         for (name, value) in [
@@ -90,7 +94,9 @@ impl Translation {
             ("presence_penalty", line.presence_penalty),
             ("repetition_penalty", line.repetition_penalty),
         ] {
-            fields.extend(value.map(|value| (name.to_owned(), value.into())));
+            if let Some(value) = value {
+                fields.insert(name.to_owned(), value.into());
+            }
         }
         // These two act on vLLM's completions alone. A line that names no API is of that kind
         // there, and is sent as chat here.

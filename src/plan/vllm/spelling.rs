@@ -4,8 +4,13 @@
 use crate::error::usage;
 use anyhow::Result;
 use clap::{Arg, Command};
+use itertools::Itertools;
 use serde_json::Value;
 use std::collections::BTreeMap;
+
+/// The letters that may end a count.
+const SCALES: [(char, f64); 6] =
+    [('k', 1e3), ('m', 1e6), ('g', 1e9), ('K', 1024.0), ('M', 1048576.0), ('G', 1073741824.0)];
 
 /// A flag and the words up to the next one.
 #[derive(Default)]
@@ -91,11 +96,8 @@ fn is_named(argument: &Arg, name: &str) -> bool {
 }
 
 fn only_completion<'a>(start: &str, parser: &'a Command) -> Option<&'a Arg> {
-    let mut completions = parser
-        .get_arguments()
-        .filter(|argument| argument.get_long().is_some_and(|long| long.starts_with(start)));
-    let first = completions.next()?;
-    completions.next().is_none().then_some(first)
+    let completes = |argument: &&Arg| argument.get_long().is_some_and(|it| it.starts_with(start));
+    parser.get_arguments().filter(completes).exactly_one().ok()
 }
 
 /// Makes one JSON value of all the dotted flags of a name. As in vLLM it goes last, so its keys win.
@@ -110,32 +112,38 @@ pub fn join_dotted(flags: Vec<Flag>) -> Result<Vec<Flag>> {
         let [text] = &flag.values[..] else {
             return Err(usage!("--{name}.{keys} takes one value; put quotes around it"));
         };
-        let mut place = objects.entry(name.clone()).or_default();
-        for key in keys.trim_end_matches('+').split('.') {
-            if !place.is_object() {
-                *place = Value::Null;
-            }
-            place = &mut place[key];
-        }
-        if keys.ends_with('+') {
-            let earlier = place.as_array().cloned().unwrap_or_default();
-            *place = earlier.into_iter().chain(text.split(',').map(Value::from)).collect();
-        } else {
-            *place = value_of(text);
-        }
+        set_at(objects.entry(name.clone()).or_default(), keys, text);
     }
-    plain.extend(objects.into_iter().map(|(name, object)| Flag {
-        theirs: Some(name),
-        values: vec![object.to_string()],
-        ..Flag::default()
-    }));
+    for (name, object) in objects {
+        plain.push(Flag {
+            theirs: Some(name),
+            values: vec![object.to_string()],
+            ..Flag::default()
+        });
+    }
     Ok(plain)
+}
+
+/// Sets the value that dotted keys lead to. With a `+` after them, adds to a list there instead.
+fn set_at(object: &mut Value, keys: &str, text: &str) {
+    let mut place = object;
+    for key in keys.trim_end_matches('+').split('.') {
+        if !place.is_object() {
+            // Indexing makes an object of null, and panics on anything else.
+            *place = Value::Null;
+        }
+        place = &mut place[key];
+    }
+    if keys.ends_with('+') {
+        let earlier = place.as_array().cloned().unwrap_or_default();
+        *place = earlier.into_iter().chain(text.split(',').map(Value::from)).collect();
+    } else {
+        *place = value_of(text);
+    }
 }
 
 /// JSON, or a count in which `k` is 1,000 and `K` is 1,024, or else a string.
 fn value_of(text: &str) -> Value {
-    const SCALES: [(char, f64); 6] =
-        [('k', 1e3), ('m', 1e6), ('g', 1e9), ('K', 1024.0), ('M', 1048576.0), ('G', 1073741824.0)];
     let scaled = SCALES.iter().find_map(|&(unit, scale)| {
         let number: f64 = text.strip_suffix(unit)?.parse().ok()?;
         Some(Value::from((number * scale) as u64))
