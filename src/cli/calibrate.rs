@@ -1,7 +1,7 @@
 //! `inferload calibrate`.
 
 use super::progress::Display;
-use super::{Outcome, print, print_json};
+use super::{Exit, print, print_json};
 use crate::calibrate;
 use crate::interrupt::Interrupt;
 use crate::plan::units::Cpus;
@@ -19,11 +19,16 @@ pub struct Args {
     json: bool,
 }
 
-pub fn execute(args: &Args) -> Result<Outcome> {
-    let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
+pub fn execute(args: &Args) -> Result<Exit> {
+    let interrupt = Interrupt::on_signals()?;
+    let display = Display::new();
     let found = calibrate::run(args.cpus.as_ref(), &interrupt, &display);
     display.clear();
-    let Some(found) = found? else { return Ok(Outcome::Interrupted) };
-    if args.json { print_json(&found) } else { print(&calibration::terminal(&found)) }?;
-    Ok(if found.ceiling.is_some() { Outcome::Done } else { Outcome::Failed })
+    let Some(found) = found? else { return Ok(Exit::Interrupted) };
+    if args.json {
+        print_json(&found)?;
+    } else {
+        print(&calibration::terminal(&found))?;
+    }
+    Ok(if found.ceiling.is_some() { Exit::Done } else { Exit::Failed })
 }

@@ -1,7 +1,7 @@
 //! `inferload check`.
 
 use super::progress::Display;
-use super::{Outcome, print, print_json};
+use super::{Exit, print, print_json};
 use crate::interrupt::Interrupt;
 use crate::model::check::Check;
 use crate::plan::settings::TargetSettings;
@@ -21,26 +21,32 @@ pub struct Args {
     json: bool,
 }
 
-pub fn execute(args: &Args) -> Result<Outcome> {
+pub fn execute(args: &Args) -> Result<Exit> {
     let mut secrets = Secrets::inherited();
     let targets = Target::all(&args.target, None, &mut secrets)?;
-    let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
+    let interrupt = Interrupt::on_signals()?;
+    let display = Display::new();
     let mut models: Vec<_> = args.target.model.iter().cloned().map(Some).collect();
-    models.resize(models.len().max(1), None);
+    if models.is_empty() {
+        // None asks for the server's first.
+        models.push(None);
+    }
     let mut checks = Vec::new();
     for target in &targets {
         let mut session = Session::new(target, None, &secrets, &interrupt)?;
-        checks.extend(models.iter().map(|model| session.check(model, &display).clone()));
+        for model in &models {
+            checks.push(session.check(model, &display).clone());
+        }
     }
     display.clear();
     if interrupt.is_raised() {
-        return Ok(Outcome::Interrupted);
+        return Ok(Exit::Interrupted);
     }
     let shown = Check::most_telling(&checks);
     if args.json {
-        print_json(shown)
+        print_json(shown)?;
     } else {
-        print(&checks.iter().map(terminal::check).collect::<String>())
-    }?;
-    Ok(if shown.ok { Outcome::Done } else { Outcome::Failed })
+        print(&checks.iter().map(terminal::check).collect::<String>())?;
+    }
+    Ok(if shown.ok { Exit::Done } else { Exit::Failed })
 }

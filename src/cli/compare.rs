@@ -1,16 +1,19 @@
 //! `inferload compare`.
 
-use super::{Outcome, print, print_json};
+use super::{Exit, print, print_json, report_line};
 use crate::answers::compare::gate::Gate;
 use crate::answers::compare::{self, Comparison, Measured};
 use crate::error::require;
 use crate::model::folder::{CellStatus, FORMAT};
 use crate::model::numeral;
 use crate::model::results::warning::{Code, Warning};
+use crate::report::summary::Summary;
 use crate::report::{comparison, html, markdown, terminal};
 use crate::store::{Folder, merge};
 use anyhow::{Result, ensure};
-use std::path::PathBuf;
+use itertools::Itertools;
+use serde_json::json;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,107 +38,158 @@ pub struct Args {
     json: bool,
 }
 
-fn open(path: &PathBuf) -> Result<Vec<Measured>> {
-    let opened = merge::open_all(std::slice::from_ref(path))?;
+/// One of the things compared: a run, or an arm of one.
+struct Contender {
+    name: String,
+    cells: Vec<Measured>,
+}
+
+/// How each of the others did against the baseline.
+#[derive(Default)]
+struct Findings {
+    comparisons: Vec<Comparison>,
+    summaries: Vec<Summary>,
+    /// Empty without `--threshold`.
+    gates: Vec<Gate>,
+}
+
+pub fn execute(args: &Args) -> Result<Exit> {
+    let mut contenders;
+    let mut failed = Vec::new();
+    if let [only] = &args.folders[..] {
+        contenders = arms(only)?;
+        // A plan goes on past an arm that fails, and so does the comparison of its arms.
+        failed.extend(contenders.extract_if(.., |arm| arm.has_failed()));
+    } else {
+        contenders = runs(&args.folders)?;
+    }
+    let left_out = format!(
+        "these arms have no successful cell, and are left out: {}; `inferload report` says why",
+        failed.iter().map(|arm| &arm.name).join(", ")
+    );
+    ensure!(contenders.len() > 1, "{left_out}");
+
+    let mut findings = Findings::default();
+    for other in &contenders[1..] {
+        findings.add(&contenders[0], other, args.threshold)?;
+    }
+    let out = Folder::for_results(args.out.as_deref())?;
+    let page = html::comparison(&findings.comparisons, &findings.summaries);
+    out.write("report.html", page.as_bytes())?;
+    if args.json {
+        print_json(&findings.json())?;
+    } else if args.markdown {
+        print(&findings.summaries.iter().map(markdown::summary).join("\n"))?;
+    } else {
+        print(&findings.summaries.iter().map(terminal::summary).join("\n"))?;
+        print(&report_line(&out))?;
+    }
+    ensure!(failed.is_empty(), "{left_out}");
+    Ok(findings.exit())
+}
+
+/// The arms of one plan's run, with the baseline first.
+fn arms(folder: &Path) -> Result<Vec<Contender>> {
+    let arms = compare::arms(open(folder)?);
     require!(
-        opened[0].1.shard.is_none(),
+        arms.len() > 1,
+        "{} has one set-up; give a second folder, or the folder of a plan with several scenarios \
+         or a matrix",
+        folder.display()
+    );
+    Ok(arms.into_iter().map(|(name, cells)| Contender { name, cells }).collect())
+}
+
+/// Each goes by its folder's name, or by its path if another has the baseline's name.
+fn runs(folders: &[PathBuf]) -> Result<Vec<Contender>> {
+    let baseline_name = folder_name(&folders[0]);
+    let names_clash = folders[1..].iter().any(|path| folder_name(path) == baseline_name);
+    let mut runs = Vec::new();
+    for path in folders {
+        let name = if names_clash { path.display().to_string() } else { folder_name(path) };
+        runs.push(Contender { name, cells: open(path)? });
+    }
+    Ok(runs)
+}
+
+fn folder_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
+fn open(path: &Path) -> Result<Vec<Measured>> {
+    let opened = merge::open_all(&[path.to_owned()])?;
+    let (folder, run) = &opened[0];
+    require!(
+        run.shard.is_none(),
         "{} holds shards, and not yet a whole run; merge them with `inferload report`",
         path.display()
     );
-    compare::read(&opened[0].0)
+    compare::read(folder)
 }
 
-/// What is to be compared, each with its name, and the baseline first.
-fn runs(folders: &[PathBuf]) -> Result<Vec<(String, Vec<Measured>)>> {
-    if let [only] = folders {
-        let arms = compare::arms(open(only)?);
-        require!(
-            arms.len() > 1,
-            "{} has one set-up; give a second folder, or the folder of a plan with several \
-             scenarios or a matrix",
-            only.display()
-        );
-        return Ok(arms);
+impl Contender {
+    fn has_failed(&self) -> bool {
+        self.cells.iter().all(|measured| measured.cell.status != CellStatus::Ok)
     }
-    let short = |path: &PathBuf| {
-        path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
-    };
-    let clash = folders[1..].iter().any(|path| short(path) == short(&folders[0]));
-    let name = |path: &PathBuf| if clash { path.display().to_string() } else { short(path) };
-    folders.iter().map(|path| Ok((name(path), open(path)?))).collect()
 }
 
-pub fn execute(args: &Args) -> Result<Outcome> {
-    let mut runs = runs(&args.folders)?;
-    // A plan goes on past an arm that fails, and so does the comparison of its arms.
-    let has_failed = |(_, cells): &mut (String, Vec<Measured>)| {
-        args.folders.len() == 1
-            && cells.iter().all(|measured| measured.cell.status != CellStatus::Ok)
-    };
-    let failed: Vec<String> = runs.extract_if(.., has_failed).map(|(name, _)| name).collect();
-    let left_out = format!(
-        "these arms have no successful cell, and are left out: {}; `inferload report` says why",
-        failed.join(", ")
-    );
-    ensure!(runs.len() > 1, "{left_out}");
-    let (names, runs): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
-    let mut comparisons: Vec<_> = names
-        .iter()
-        .zip(&runs)
-        .skip(1)
-        .map(|(name, run)| Comparison::new([&names[0], name], &runs[0], run))
-        .collect();
-    let mut summaries = Vec::new();
-    let mut gates = Vec::new();
-    for comparison in &mut comparisons {
-        let gate = args.threshold.map(|allowed| Gate::new(comparison, allowed));
+impl Findings {
+    fn add(
+        &mut self,
+        baseline: &Contender,
+        other: &Contender,
+        threshold: Option<f64>,
+    ) -> Result<()> {
+        let mut comparison =
+            Comparison::new([&baseline.name, &other.name], &baseline.cells, &other.cells);
+        let gate = threshold.map(|allowed| Gate::new(&comparison, allowed));
+        // To a gate, a cell that has no match is a finding in itself.
+        let gate_has_findings = gate.is_some() && !comparison.unmatched.is_empty();
         require!(
-            !comparison.cells.is_empty() || (gate.is_some() && !comparison.unmatched.is_empty()),
+            !comparison.cells.is_empty() || gate_has_findings,
             "{} and {} have no successful cell at the same load; run both with the same \
              --concurrency or --rate",
             comparison.baseline,
             comparison.other
         );
-        summaries.push(comparison::summary(comparison, gate.as_ref()));
-        if let Some(gate) = gate.as_ref().filter(|gate| gate.passes().is_none()) {
-            let message = comparison::gate_sentence(gate);
-            comparison.warnings.push(Warning { code: Code::Inconclusive, message });
+        self.summaries.push(comparison::summary(&comparison, gate.as_ref()));
+        if let Some(gate) = gate {
+            if gate.passes().is_none() {
+                let message = comparison::gate_sentence(&gate);
+                comparison.warnings.push(Warning { code: Code::Inconclusive, message });
+            }
+            self.gates.push(gate);
         }
-        gates.extend(gate);
+        self.comparisons.push(comparison);
+        Ok(())
     }
-    let regressions: Vec<&String> = gates.iter().flat_map(|gate| &gate.regressions).collect();
-    let (outcome, passed) = if !regressions.is_empty() {
-        (Outcome::Failed, Some(false))
-    } else if gates.iter().any(|gate| gate.passes().is_none()) {
-        (Outcome::Inconclusive, None)
-    } else {
-        (Outcome::Done, args.threshold.map(|_| true))
-    };
-    let out = Folder::for_results(args.out.as_deref())?;
-    out.write("report.html", html::comparison(&comparisons, &summaries).as_bytes())?;
-    if args.json {
-        print_json(&serde_json::json!({
+
+    fn regressions(&self) -> Vec<&String> {
+        self.gates.iter().flat_map(|gate| &gate.regressions).collect()
+    }
+
+    fn exit(&self) -> Exit {
+        if !self.regressions().is_empty() {
+            Exit::Failed
+        } else if self.gates.iter().any(|gate| gate.passes().is_none()) {
+            Exit::Inconclusive
+        } else {
+            Exit::Done
+        }
+    }
+
+    fn json(&self) -> serde_json::Value {
+        let passed = match self.exit() {
+            Exit::Failed => Some(false),
+            Exit::Done if !self.gates.is_empty() => Some(true),
+            _ => None,
+        };
+        json!({
             "format": FORMAT,
-            "comparisons": comparisons,
-            "regressions": regressions,
+            "comparisons": self.comparisons,
+            "regressions": self.regressions(),
             "passed": passed,
-            "repeats_needed": gates.iter().filter_map(|gate| gate.repeats_needed).max(),
-        }))?;
-    } else {
-        print(
-            &summaries
-                .iter()
-                .map(if args.markdown { markdown::summary } else { terminal::summary })
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )?;
+            "repeats_needed": self.gates.iter().filter_map(|gate| gate.repeats_needed).max(),
+        })
     }
-    if !args.json && !args.markdown {
-        print(&format!(
-            "Report: {}\n",
-            crate::report::text::plain(&out.path.join("report.html").to_string_lossy())
-        ))?;
-    }
-    ensure!(failed.is_empty(), "{left_out}");
-    Ok(outcome)
 }

@@ -11,13 +11,18 @@ mod run;
 mod vllm_result;
 
 use crate::error::{Usage, usage};
+use crate::interrupt;
+use crate::launch::supervisor;
 use crate::model::folder::CellStatus;
 use crate::model::results::Results;
 use crate::plan::vllm::{self, Translation};
-use crate::report::text::paragraph;
+use crate::report::text::{paragraph, plain};
 use crate::secret::names_a_secret;
+use crate::sim;
+use crate::store::Folder;
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use itertools::Itertools;
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -54,7 +59,7 @@ enum Command {
     Calibrate(calibrate::Args),
     /// Serve a simulated engine on loopback
     #[command(after_help = examples::SIM)]
-    Sim(crate::sim::Settings),
+    Sim(sim::Settings),
     /// Print a shell's completion script
     #[command(after_help = examples::COMPLETIONS)]
     Completions { shell: clap_complete::Shell },
@@ -65,7 +70,7 @@ enum Command {
 
 /// How a command that ran to its end turned out.
 #[derive(Clone, Copy)]
-enum Outcome {
+enum Exit {
     Done,
     Failed,
     /// A gate could not tell.
@@ -73,7 +78,7 @@ enum Outcome {
     Interrupted,
 }
 
-impl Outcome {
+impl Exit {
     fn of(results: &Results) -> Self {
         let statuses = || results.cells.iter().map(|cell| cell.status);
         let has_failed = statuses().any(CellStatus::is_failure)
@@ -84,10 +89,10 @@ impl Outcome {
 
 pub fn main() -> ExitCode {
     ExitCode::from(match execute() {
-        Ok(Outcome::Done) => 0,
-        Ok(Outcome::Failed) => 1,
-        Ok(Outcome::Inconclusive) => 3,
-        Ok(Outcome::Interrupted) => crate::interrupt::EXIT_CODE,
+        Ok(Exit::Done) => 0,
+        Ok(Exit::Failed) => 1,
+        Ok(Exit::Inconclusive) => 3,
+        Ok(Exit::Interrupted) => interrupt::EXIT_CODE,
         Err(error) => {
             let lines: String = format!("error: {error:#}").lines().map(paragraph).collect();
             let _ = std::io::stderr().write_all(lines.as_bytes());
@@ -96,7 +101,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn execute() -> Result<Outcome> {
+fn execute() -> Result<Exit> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
     refuse_split_header(&words)?;
     let vllm = vllm_line(&words)?;
@@ -104,31 +109,37 @@ fn execute() -> Result<Outcome> {
         words.splice(2.., translation.words.iter().map(OsString::from));
     }
     let matches = Cli::command().get_matches_from(words);
-    match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match cli.command {
         Command::Run(args) => {
             let matches = matches.subcommand_matches("run").unwrap_or(&matches);
             run::execute(&args, matches, vllm.as_ref())
         }
-        Command::Supervise => crate::launch::supervisor::supervise()
-            .and_then(|ending| print(&ending))
-            .map(|()| Outcome::Done),
-        Command::Calibrate(args) => calibrate::execute(&args),
-        Command::Completions { shell } => print(&completions(shell)).map(|()| Outcome::Done),
         Command::Check(args) => check::execute(&args),
-        Command::Compare(args) => compare::execute(&args),
         Command::Report(args) => report::execute(&args),
-        Command::Sim(settings) => crate::sim::serve(settings, |url| {
-            print(&format!("Simulated server listening on {url}\n"))
-        })
-        .map(|()| Outcome::Done),
+        Command::Compare(args) => compare::execute(&args),
+        Command::Calibrate(args) => calibrate::execute(&args),
+        Command::Sim(settings) => {
+            sim::serve(settings, |url| print(&format!("Simulated server listening on {url}\n")))?;
+            Ok(Exit::Done)
+        }
+        Command::Completions { shell } => {
+            print(&completions(shell))?;
+            Ok(Exit::Done)
+        }
+        Command::Supervise => {
+            let ending = supervisor::supervise()?;
+            print(&ending)?;
+            Ok(Exit::Done)
+        }
     }
 }
 
 /// Without quotes a header's key is a word of its own, which any later error would print.
 fn refuse_split_header(words: &[OsString]) -> Result<()> {
-    for pair in words.windows(2) {
-        if pair[0] == "--header"
-            && let Some(name) = pair[1].to_str().and_then(|header| header.strip_suffix(':'))
+    for (flag, value) in words.iter().tuple_windows() {
+        if flag == "--header"
+            && let Some(name) = value.to_str().and_then(|header| header.strip_suffix(':'))
             && names_a_secret(name)
         {
             return Err(usage!("--header {name}: put quotes round it, as in '{name}: value'"));
@@ -151,11 +162,12 @@ fn vllm_line(words: &[OsString]) -> Result<Option<Translation>> {
 }
 
 fn completions(shell: clap_complete::Shell) -> String {
-    let (cli, mut script) = (Cli::command(), Vec::new());
+    let cli = Cli::command();
     // The generators would offer hidden commands too.
     let shown = cli.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =
         clap::Command::new("inferload").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "inferload", &mut script);
     String::from_utf8_lossy(&script).into_owned()
 }
@@ -172,4 +184,9 @@ fn print(text: &str) -> Result<()> {
 
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// The line that says where a folder's `report.html` is.
+fn report_line(folder: &Folder) -> String {
+    format!("Report: {}\n", plain(&folder.path.join("report.html").to_string_lossy()))
 }

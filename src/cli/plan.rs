@@ -1,22 +1,26 @@
 //! Making the plan of `inferload run`, and `--dry-run`.
 
-use super::{print, print_json};
 use crate::error::require;
 use crate::input::text::File;
+use crate::model::cell::{Cell, Labels};
 use crate::model::folder::Planned;
 use crate::plan::file::flags::Flags;
 use crate::plan::file::{self, Arm};
 use crate::plan::settings::Settings;
 use crate::plan::target::Location;
-use crate::plan::{Plan, units};
+use crate::plan::{Plan, Scenario, units};
 use crate::report::text::plain;
-use crate::secret;
+use crate::secret::{self, Secrets, names_a_secret};
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+/// A plan is read whole, so a file of more bytes than this is refused.
 const LARGEST_PLAN: u64 = 1 << 20;
+
+/// Ctrl-Z, with which some Windows tools end a text file.
+const END_OF_FILE_MARK: char = '\x1a';
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
@@ -49,75 +53,92 @@ impl PlanArgs {
 
     pub fn plan(&self, matches: &clap::ArgMatches) -> Result<Plan> {
         let Some(path) = &self.plan else {
-            return Plan::new(
-                vec![Arm {
-                    labels: Default::default(),
-                    settings: self.settings.clone(),
-                    launch: None,
-                }],
-                &[],
-            );
+            let arm = Arm { labels: Labels::new(), settings: self.settings.clone(), launch: None };
+            return Plan::new(vec![arm], &[]);
         };
-        let (file, mut text) =
-            (File::new("the plan", path.clone(), None, &mut Vec::new())?, String::new());
-        file.open()?
-            .take(LARGEST_PLAN + 1)
-            .read_to_string(&mut text)
-            .map_err(|error| file.error(error))?;
-        require!(
-            text.len() as u64 <= LARGEST_PLAN,
-            "the plan {} is over 1 MiB; use a matrix",
-            path.display()
-        );
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let mut plan = Plan::new(
-            file::arms(path, text.trim_end_matches('\x1a'), &Flags::typed(matches), &self.var)?,
-            &self.only,
-        )?;
-        self.var
-            .iter()
-            .filter(|(name, _)| crate::secret::names_a_secret(name))
-            .for_each(|(_, value)| plan.secrets.add(value));
+        let arms = file::arms(path, &read(path)?, &Flags::typed(matches), &self.var)?;
+        let mut plan = Plan::new(arms, &self.only)?;
+        for (name, value) in &self.var {
+            if names_a_secret(name) {
+                plan.secrets.add(value);
+            }
+        }
         Ok(plan)
     }
 }
 
-pub fn dry_run(plan: &Plan, as_json: bool) -> Result<()> {
-    let (mut cells, mut servers, mut text) = (Vec::new(), Vec::new(), String::new());
-    for (scenario, target) in plan
-        .selected()
-        .flat_map(|scenario| scenario.targets.iter().map(move |target| (scenario, target)))
-    {
-        let own = scenario.cells_for(target);
-        text += &plain(&match &target.location {
+/// A plan's text, with plain line ends whichever system saved it.
+fn read(path: &Path) -> Result<String> {
+    let file = File::new("the plan", path.to_owned(), None, &mut Vec::new())?;
+    let mut text = String::new();
+    let mut start = file.open()?.take(LARGEST_PLAN + 1);
+    start.read_to_string(&mut text).map_err(|error| file.error(error))?;
+    require!(
+        text.len() as u64 <= LARGEST_PLAN,
+        "the plan {} is over 1 MiB; use a matrix",
+        path.display()
+    );
+    Ok(text.trim_end_matches(END_OF_FILE_MARK).replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// What `--dry-run` shows: the cells and the server starts, in order.
+#[derive(Default)]
+pub struct DryRun {
+    text: String,
+    cells: Vec<Planned>,
+    servers: Vec<Value>,
+}
+
+impl DryRun {
+    pub fn new(plan: &Plan) -> Self {
+        let mut listing = Self::default();
+        for scenario in plan.selected() {
+            for target in &scenario.targets {
+                let cells = scenario.cells_for(target);
+                listing.add_server(&target.location, &cells, &plan.secrets);
+                for cell in cells {
+                    listing.add_cell(cell, scenario);
+                }
+            }
+        }
+        listing
+    }
+
+    fn add_server(&mut self, location: &Location, cells: &[Cell], secrets: &Secrets) {
+        let heading = match location {
             Location::Launch(launch) => {
-                let launch = secret::launch::public(launch, &plan.secrets);
-                servers.push(json!({
-                    "labels": own[0].labels,
+                let launch = secret::launch::public(launch, secrets);
+                self.servers.push(json!({
+                    "labels": cells[0].labels,
                     "command": launch.command,
                     "env": launch.env,
                     "stop": launch.stop,
-                    "cells": own.len(),
+                    "cells": cells.len(),
                 }));
                 format!("Start: {}", launch.line())
             }
             Location::Url(address) => format!("On {address}:"),
             Location::Sim => "On the simulator:".to_owned(),
-        });
-        let searches = if scenario.search.is_some() { ", and a search from there" } else { "" };
-        for cell in &own {
-            let prompts = match cell.work.dataset() {
-                Some(name) if scenario.sources.len() > 1 => format!(" with {}", plain(name)),
-                _ => String::new(),
-            };
-            text += &format!("\n  {}{prompts}{searches}", cell.id());
-        }
-        text.push('\n');
-        cells.extend(own.into_iter().map(|cell| Planned { id: cell.id(), cell }));
+        };
+        self.text += &format!("{}\n", plain(&heading));
     }
-    if as_json {
-        print_json(&json!({ "cells": cells, "servers": servers }))
-    } else {
-        print(&format!("{text}{} cells, {} server starts\n", cells.len(), servers.len()))
+
+    fn add_cell(&mut self, cell: Cell, scenario: &Scenario) {
+        let id = cell.id();
+        let prompts = match cell.work.dataset() {
+            Some(name) if scenario.sources.len() > 1 => format!(" with {}", plain(name)),
+            _ => String::new(),
+        };
+        let searches = if scenario.search.is_some() { ", and a search from there" } else { "" };
+        self.text += &format!("  {id}{prompts}{searches}\n");
+        self.cells.push(Planned { id, cell });
+    }
+
+    pub fn json(&self) -> Value {
+        json!({ "cells": self.cells, "servers": self.servers })
+    }
+
+    pub fn text(&self) -> String {
+        format!("{}{} cells, {} server starts\n", self.text, self.cells.len(), self.servers.len())
     }
 }

@@ -1,12 +1,12 @@
 //! `inferload report`, and showing results, which `run` does too.
 
-use super::{Outcome, print, print_json};
+use super::{Exit, print, print_json, report_line};
 use crate::answers;
 use crate::model::folder::RunFile;
 use crate::model::results::Results;
 use crate::plan::settings::GoalSettings;
 use crate::report::summary::Summary;
-use crate::report::{files, terminal, text, vllm};
+use crate::report::{files, terminal, vllm};
 use crate::store::merge::{self, Shards};
 use crate::store::{Folder, shards_in};
 use anyhow::{Result, ensure};
@@ -41,33 +41,23 @@ pub struct OutputFlags {
     vllm_json: bool,
 }
 
-pub fn execute(args: &Args) -> Result<Outcome> {
-    let mut opened = merge::open_all(&args.folders)?;
-    // Its shards may have got further since.
-    if let [(folder, RunFile { is_partial: true, .. })] = &opened[..]
-        && let shards @ [_, ..] = &shards_in(&folder.path)[..]
-    {
-        opened = merge::open_all(shards)?;
-    }
-    let only = args.folders.first().filter(|_| args.folders.len() == 1);
-    let (folders, run, out) = if opened.iter().any(|(_, run)| run.shard.is_some()) {
-        let shards = Shards::new(opened)?;
-        let common = only.filter(|path| !shards_in(path).is_empty());
-        let out = shards.destination(args.out.as_ref().or(common).map(PathBuf::as_path))?;
-        (vec![out.clone()], shards.merge_into(&out)?, out)
-    } else {
-        let (folders, mut runs): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
-        let out = match (&args.out, only) {
-            (None, Some(_)) => folders[0].clone(),
-            (out, _) => Folder::for_results(out.as_deref())?,
-        };
-        (folders, runs.swap_remove(0), out)
-    };
+/// What a report is made from, and where it goes.
+struct Material {
+    folders: Vec<Folder>,
+    run: RunFile,
+    out: Folder,
+}
+
+pub fn execute(args: &Args) -> Result<Exit> {
+    let opened = open(&args.folders)?;
+    let has_shards = opened.iter().any(|(_, run)| run.shard.is_some());
+    let Material { folders, run, out } =
+        if has_shards { args.merge_shards(opened)? } else { args.join_runs(opened)? };
     let results = answers::of_folders(&folders, |saved| args.goals.over(saved), &out)?;
     files::write(&out, &run, &results)?;
     args.output.show(&results, &out)?;
     if folders.len() > 1 || run.shard_hosts.is_empty() {
-        return Ok(Outcome::Done);
+        return Ok(Exit::Done);
     }
     // This is where a sharded run ends, so like `run` it tells of a failed cell by its exit code.
     ensure!(
@@ -75,33 +65,66 @@ pub fn execute(args: &Args) -> Result<Outcome> {
         "a shard has not measured all its cells, so only those that every shard finished have \
          figures; if it is still running or being copied, merge again afterwards"
     );
-    Ok(Outcome::of(&results))
+    Ok(Exit::of(&results))
+}
+
+/// A partial merge is opened as its shards, which may have got further since.
+fn open(paths: &[PathBuf]) -> Result<Vec<(Folder, RunFile)>> {
+    let opened = merge::open_all(paths)?;
+    if let [(folder, run)] = &opened[..]
+        && run.is_partial
+    {
+        let shards = shards_in(&folder.path);
+        if !shards.is_empty() {
+            return merge::open_all(&shards);
+        }
+    }
+    Ok(opened)
+}
+
+impl Args {
+    fn merge_shards(&self, opened: Vec<(Folder, RunFile)>) -> Result<Material> {
+        let shards = Shards::new(opened)?;
+        let holder_of_all = match &self.folders[..] {
+            [only] if !shards_in(only).is_empty() => Some(only.as_path()),
+            _ => None,
+        };
+        let out = shards.destination(self.out.as_deref().or(holder_of_all))?;
+        let run = shards.merge_into(&out)?;
+        Ok(Material { folders: vec![out.clone()], run, out })
+    }
+
+    /// The first run's file stands for all.
+    fn join_runs(&self, opened: Vec<(Folder, RunFile)>) -> Result<Material> {
+        let (folders, mut runs): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
+        let out = if self.out.is_none() && self.folders.len() == 1 {
+            folders[0].clone()
+        } else {
+            Folder::for_results(self.out.as_deref())?
+        };
+        Ok(Material { folders, run: runs.swap_remove(0), out })
+    }
 }
 
 impl OutputFlags {
     pub fn show(&self, results: &Results, folder: &Folder) -> Result<()> {
-        for cell in results.cells.iter().filter(|cell| self.vllm_json && cell.started_at.is_some())
-        {
-            folder.write_json(format!("cells/{}/vllm.json", cell.id), &vllm::result(cell))?;
+        if self.vllm_json {
+            for cell in results.cells.iter().filter(|cell| cell.started_at.is_some()) {
+                folder.write_json(format!("cells/{}/vllm.json", cell.id), &vllm::result(cell))?;
+            }
         }
         if self.json {
             return print_json(results);
         }
         if let Some(shard) = results.cells.first().and_then(|cell| cell.shard) {
-            return print(&terminal::shard(
-                shard,
-                results,
-                folder.path.parent().unwrap_or(&folder.path),
-            ));
+            let holder_of_all = folder.path.parent().unwrap_or(&folder.path);
+            return print(&terminal::shard(shard, results, holder_of_all));
         }
         let summary = if results.cells.is_empty() {
             "No cell was measured.\n".to_owned()
         } else {
             terminal::summary(&Summary::new(results))
         };
-        print(&format!(
-            "{summary}Report: {}\n",
-            text::plain(&folder.path.join("report.html").to_string_lossy())
-        ))
+        print(&(summary + &report_line(folder)))
     }
 }

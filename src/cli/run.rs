@@ -1,23 +1,26 @@
 //! `inferload run`.
 
+use super::plan::{DryRun, PlanArgs};
 use super::progress::Display;
-use super::{Outcome, print, report, vllm_result};
-use crate::campaign::{self, Destination};
+use super::report::OutputFlags;
+use super::{Exit, print, print_json, vllm_result};
+use crate::campaign::{self, Destination, Finished};
 use crate::error::require;
 use crate::export;
 use crate::interrupt::Interrupt;
+use crate::plan::Plan;
 use crate::plan::shard::{self, ShardSettings};
 use crate::plan::vllm::Translation;
 use crate::progress::Progress;
 use crate::report::{terminal, text};
 use anyhow::Result;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Args {
     #[command(flatten)]
-    plan: super::plan::PlanArgs,
+    plan: PlanArgs,
 
     /// List the cells and the server starts, and do nothing
     #[arg(long, help_heading = "Plans")]
@@ -43,7 +46,7 @@ pub struct Args {
     export: Option<PathBuf>,
 
     #[command(flatten)]
-    output: report::OutputFlags,
+    output: OutputFlags,
 }
 
 /// `vllm` is there if the flags were those of `vllm bench serve`.
@@ -51,35 +54,46 @@ pub fn execute(
     args: &Args,
     matches: &clap::ArgMatches,
     vllm: Option<&Translation>,
-) -> Result<Outcome> {
+) -> Result<Exit> {
     require!(
         vllm.is_none() || !args.plan.is_file(),
         "the flags of vllm bench serve bring their own defaults, and do not go with a plan file; \
          use the flags that `inferload run --help` lists"
     );
-    let (mut plan, environment) = (args.plan.plan(matches)?, |name: &str| std::env::var(name).ok());
-    args.shards.apply(&mut plan, &environment)?;
+    let mut plan = args.plan.plan(matches)?;
+    args.shards.apply(&mut plan, &environment_variable)?;
     if args.dry_run {
-        return super::plan::dry_run(&plan, args.output.json).map(|()| Outcome::Done);
+        let listing = DryRun::new(&plan);
+        if args.output.json {
+            print_json(&listing.json())?;
+        } else {
+            print(&listing.text())?;
+        }
+        return Ok(Exit::Done);
     }
-    let (interrupt, display) = (Interrupt::on_signals()?, Display::new());
-    if let Some(path) = &args.export {
-        let flags = export::run(&plan, path, &interrupt, &display);
-        display.clear();
-        print(&format!("Replay it with: inferload run --url URL {}\n", text::plain(&flags?)))?;
-        return Ok(Outcome::Done);
+    match &args.export {
+        Some(path) => write_requests(&plan, path),
+        None => measure(args, &plan, vllm),
     }
-    if let Some(rank) =
-        shard::launched_as(&environment).filter(|rank| rank.count > 1 && plan.shard.is_none())
-    {
-        display.notice(&format!(
-            "This is rank {rank} of a launcher, and sends the whole load; \
-             --shard auto would split it."
-        ));
-    }
-    for notice in vllm.iter().flat_map(|line| &line.notices) {
-        display.notice(notice);
-    }
+}
+
+fn environment_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+fn write_requests(plan: &Plan, path: &Path) -> Result<Exit> {
+    let interrupt = Interrupt::on_signals()?;
+    let display = Display::new();
+    let flags = export::run(plan, path, &interrupt, &display);
+    display.clear();
+    print(&format!("Replay it with: inferload run --url URL {}\n", text::plain(&flags?)))?;
+    Ok(Exit::Done)
+}
+
+fn measure(args: &Args, plan: &Plan, vllm: Option<&Translation>) -> Result<Exit> {
+    let interrupt = Interrupt::on_signals()?;
+    let display = Display::new();
+    give_notices(plan, vllm, &display);
     // Shards would write over one another, each with a part of the figures.
     let result_file = match plan.shard {
         Some(_) => None,
@@ -94,31 +108,56 @@ pub fn execute(
         Some(path) if args.resume => Destination::Resume { path, retry_failed: args.retry_failed },
         path => Destination::New(path),
     };
-    let finished = campaign::run(&plan, out, &command, &interrupt, &display);
+    let finished = campaign::run(plan, out, &command, &interrupt, &display);
     display.clear();
     let finished = finished?;
-    let refusals = finished.refusals.iter().filter(|_| !interrupt.is_raised());
-    let words: String = refusals
-        .map(|(check, saved)| {
-            format!(
-                "{}Saved in {}\n",
-                terminal::check(check),
-                text::plain(&saved.to_string_lossy())
-            )
-        })
-        .collect();
-    // If no server passed its check there is nothing to put in a table.
-    if !words.is_empty()
-        && !args.output.json
-        && finished.results.cells.iter().all(|cell| cell.started_at.is_none())
-    {
-        print(&words)?;
-    } else {
-        words.lines().for_each(|line| display.notice(line));
-        args.output.show(&finished.results, &finished.folder)?;
-    }
+    let refusals = if interrupt.is_raised() { String::new() } else { refusals(&finished) };
+    show(&finished, &refusals, &args.output, &display)?;
     if let Some(file) = result_file {
         vllm_result::save(file, &finished.results)?;
     }
-    Ok(if interrupt.is_raised() { Outcome::Interrupted } else { Outcome::of(&finished.results) })
+    Ok(if interrupt.is_raised() { Exit::Interrupted } else { Exit::of(&finished.results) })
+}
+
+/// Says where the run will not do what the user may expect.
+fn give_notices(plan: &Plan, vllm: Option<&Translation>, display: &Display) {
+    if plan.shard.is_none()
+        && let Some(rank) = shard::launched_as(&environment_variable)
+        && rank.count > 1
+    {
+        display.notice(&format!(
+            "This is rank {rank} of a launcher, and sends the whole load; \
+             --shard auto would split it."
+        ));
+    }
+    for notice in vllm.iter().flat_map(|line| &line.notices) {
+        display.notice(notice);
+    }
+}
+
+/// The checks that servers failed, as text.
+fn refusals(finished: &Finished) -> String {
+    let mut refusals = String::new();
+    for (check, saved) in &finished.refusals {
+        refusals += &terminal::check(check);
+        refusals += &format!("Saved in {}\n", text::plain(&saved.to_string_lossy()));
+    }
+    refusals
+}
+
+fn show(
+    finished: &Finished,
+    refusals: &str,
+    output: &OutputFlags,
+    display: &Display,
+) -> Result<()> {
+    let nothing_started = finished.results.cells.iter().all(|cell| cell.started_at.is_none());
+    // If no server passed its check there is nothing to put in a table.
+    if nothing_started && !refusals.is_empty() && !output.json {
+        return print(refusals);
+    }
+    for line in refusals.lines() {
+        display.notice(line);
+    }
+    output.show(&finished.results, &finished.folder)
 }

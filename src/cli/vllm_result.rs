@@ -4,7 +4,9 @@ use crate::error::{require, usage};
 use crate::model::results::Results;
 use crate::report::vllm::{self, ResultFile};
 use anyhow::{Context, Result};
-use std::io::Write;
+use itertools::Itertools;
+use std::fs;
+use std::io::{self, Write};
 use std::path::Path;
 
 /// Makes the file's folder, and finds out before any load whether it can be written there.
@@ -15,13 +17,13 @@ pub fn check(file: &ResultFile) -> Result<()> {
         require!(!folder.is_dir(), "--result-filename {} is a folder; name a file", name.display());
         folder.pop();
     }
-    let trial = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
-    trial.map(drop).map_err(|error| {
-        usage!(
+    if let Err(error) = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder)) {
+        return Err(usage!(
             "--save-result cannot write in {}: {error}; give another --result-dir",
             folder.display()
-        )
-    })
+        ));
+    }
+    Ok(())
 }
 
 /// A line for each cell that was measured, as `--append-result` makes them.
@@ -31,18 +33,16 @@ pub fn save(file: &ResultFile, results: &Results) -> Result<()> {
     let Some(first) = cells.first() else { return Ok(()) };
     let name = file.name.clone().unwrap_or_else(|| vllm::file_name(first).into());
     let path = file.folder.join(name);
-    let lines: Vec<String> = cells.iter().map(ToString::to_string).collect();
-    write(&path, &lines.join("\n"), file.appends).with_context(|| {
+    let lines = cells.iter().join("\n");
+    let written = if file.appends { append(&path, &lines) } else { fs::write(&path, &lines) };
+    written.with_context(|| {
         format!("cannot write {}; the figures are also in each cell's vllm.json", path.display())
     })
 }
 
 /// vLLM ends no file with a newline, and puts one before what it appends.
-fn write(path: &Path, lines: &str, appends: bool) -> std::io::Result<()> {
-    if !appends {
-        return std::fs::write(path, lines);
-    }
-    let mut file = std::fs::File::options().create(true).append(true).open(path)?;
+fn append(path: &Path, lines: &str) -> io::Result<()> {
+    let mut file = fs::File::options().create(true).append(true).open(path)?;
     let separator = if file.metadata()?.len() > 0 { "\n" } else { "" };
     file.write_all(format!("{separator}{lines}").as_bytes())
 }

@@ -9,13 +9,16 @@ use crate::model::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::progress::Progress;
 use crate::report::text::{paragraph, plain};
 use crate::sys::clock;
+use itertools::Itertools;
 use outbox::Outbox;
+use rustix::termios::tcgetwinsize;
 use std::collections::VecDeque;
 use std::io::{IsTerminal, stderr, stdout};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use unicode_width::UnicodeWidthChar;
 
+/// The least time between two drawings of the live line.
 const REDRAW_EVERY: Nanos = 250 * MILLISECOND;
 /// The live rate is over this long.
 const RATE_WINDOW: Nanos = 3 * SECOND;
@@ -25,6 +28,12 @@ const RATE_WINDOW: Nanos = 3 * SECOND;
 const NOTICE_PATIENCE: Duration = Duration::from_millis(100);
 /// The same when the work is over, after which unwritten text may be lost.
 const FINAL_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The time left is told once this many cells are there to go by.
+const CELLS_FOR_ESTIMATE: usize = 3;
+
+/// The width of a terminal that does not tell its own.
+const DEFAULT_COLUMNS: usize = 80;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 
@@ -38,12 +47,26 @@ struct Screen {
     is_terminal: bool,
     /// The live line, or where there is none the latest status.
     shown: String,
-    cell: String,
+    /// The running cell's number and name.
+    heading: String,
+    /// Follows the count of requests that succeeded, as in `/100`.
     goal: String,
-    /// The number of the first cell, and when it began.
-    first: Option<(usize, Nanos)>,
-    /// Times and token totals of recent redraws.
-    history: VecDeque<(Nanos, f64)>,
+    first_cell: Option<CellStart>,
+    /// The redraws within the rate's window.
+    history: VecDeque<Redraw>,
+}
+
+#[derive(Clone, Copy)]
+struct CellStart {
+    /// How many cells were done before it. A resumed run has some.
+    done: usize,
+    at: Nanos,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Redraw {
+    elapsed: Nanos,
+    tokens: f64,
 }
 
 impl Display {
@@ -55,9 +78,9 @@ impl Display {
             outbox: outbox.clone(),
             is_terminal,
             shown: String::new(),
-            cell: String::new(),
+            heading: String::new(),
             goal: String::new(),
-            first: None,
+            first_cell: None,
             history: VecDeque::new(),
         };
         Self { screen: screen.into(), outbox }
@@ -103,7 +126,8 @@ impl Progress for Display {
 
 impl Screen {
     fn clear(&mut self) {
-        if self.is_terminal && !std::mem::take(&mut self.shown).is_empty() {
+        if self.is_terminal && !self.shown.is_empty() {
+            self.shown.clear();
             self.outbox.lines(ERASE_LINE);
         }
     }
@@ -117,13 +141,7 @@ impl Screen {
         let text = plain(text);
         if self.is_terminal {
             // A line that wrapped could not be redrawn in place.
-            let columns =
-                rustix::termios::tcgetwinsize(stderr()).map_or(0, |size| usize::from(size.ws_col));
-            let mut room = if columns == 0 { 79 } else { columns - 1 };
-            let fits = |character: &char| {
-                room.checked_sub(character.width().unwrap_or(0)).map(|left| room = left).is_some()
-            };
-            let line: String = text.chars().take_while(fits).collect();
+            let line = cut_to_width(&text, terminal_columns() - 1);
             self.outbox.redraw(format!("\r{line}\x1b[K"));
         } else if text != self.shown {
             self.outbox.lines(&format!("{text}\n"));
@@ -132,53 +150,73 @@ impl Screen {
     }
 
     fn cell_begins(&mut self, cell: &Cell, done: usize, of: Option<usize>) {
-        let (first_done, since) = *self.first.get_or_insert((done, clock::now()));
-        // From the cells of this process so far, once there are enough to go by.
-        let left = of.filter(|_| done >= first_done + 3).map(|of| {
-            time::seconds(clock::now() - since) / (done - first_done) as f64
-                * of.saturating_sub(done) as f64
-        });
-        let (of, left) = (
-            of.map(|of| format!("/{of}")),
-            left.map(|left| format!(", {} left", rough_time(left))),
-        );
-        let name: Vec<String> =
-            cell.labels.values().cloned().chain([cell.load.describe()]).collect();
-        self.cell = format!(
-            "[{}{}{}] {}",
-            done + 1,
-            of.unwrap_or_default(),
-            left.unwrap_or_default(),
-            name.join(" ")
-        );
+        let first = *self.first_cell.get_or_insert(CellStart { done, at: clock::now() });
+        let mut position = (done + 1).to_string();
+        if let Some(of) = of {
+            position += &format!("/{of}");
+            if done >= first.done + CELLS_FOR_ESTIMATE {
+                let each = time::seconds(clock::now() - first.at) / (done - first.done) as f64;
+                let left = each * of.saturating_sub(done) as f64;
+                position += &format!(", {} left", rough_time(left));
+            }
+        }
+        let name = cell.labels.values().cloned().chain([cell.load.describe()]).join(" ");
+        self.heading = format!("[{position}] {name}");
         self.goal = cell.load.requests.map(|requests| format!("/{requests}")).unwrap_or_default();
-        self.history = [(0, 0.0)].into();
-        self.status(&self.cell.clone());
+        self.history = [Redraw::default()].into();
+        self.status(&self.heading.clone());
     }
 
     fn tick(&mut self, live: &Live) {
-        if !self.is_terminal
-            || self.history.back().is_some_and(|&(drawn, _)| live.elapsed < drawn + REDRAW_EVERY)
-        {
+        let is_due =
+            self.history.back().is_none_or(|last| live.elapsed >= last.elapsed + REDRAW_EVERY);
+        if !self.is_terminal || !is_due {
             return;
         }
-        self.history.retain(|&(at, _)| at + RATE_WINDOW >= live.elapsed);
-        let (since, before) = self.history.front().copied().unwrap_or_default();
-        self.history.push_back((live.elapsed, live.tokens()));
-        let rate = (live.tokens() - before).max(0.0) / time::seconds(live.elapsed - since);
-        let mut parts = vec![self.cell.clone(), rough_time(time::seconds(live.elapsed))];
-        parts.push(match (live.ok, live.failed) {
+        self.history.retain(|redraw| redraw.elapsed + RATE_WINDOW >= live.elapsed);
+        let oldest = self.history.front().copied().unwrap_or_default();
+        self.history.push_back(Redraw { elapsed: live.elapsed, tokens: live.tokens() });
+        let tokens = (live.tokens() - oldest.tokens).max(0.0);
+        let rate = tokens / time::seconds(live.elapsed - oldest.elapsed);
+        self.status(&self.live_line(live, rate));
+    }
+
+    fn live_line(&self, live: &Live, tokens_per_second: f64) -> String {
+        let counts = match (live.ok, live.failed) {
             (0, 0) => "starting".to_owned(),
             (ok, 0) => format!("{ok}{} ok", self.goal),
             (ok, failed) => format!("{ok}{} ok, {failed} failed", self.goal),
-        });
-        parts.push(format!("{} in flight · {} tok/s", live.in_flight, number(rate)));
+        };
+        let mut parts = vec![
+            self.heading.clone(),
+            rough_time(time::seconds(live.elapsed)),
+            counts,
+            format!("{} in flight", live.in_flight),
+            format!("{} tok/s", number(tokens_per_second)),
+        ];
         if !live.ttft_us.is_empty() {
-            parts.push(format!(
-                "TTFT {}",
-                times(&[live.ttft_us.value_at_quantile(0.5) as f64 / 1e3])
-            ));
+            let median_ms = time::ms_of_micros(live.ttft_us.value_at_quantile(0.5));
+            parts.push(format!("TTFT {}", times(&[median_ms])));
         }
-        self.status(&parts.join(" · "));
+        parts.join(" · ")
     }
+}
+
+fn terminal_columns() -> usize {
+    match tcgetwinsize(stderr()) {
+        Ok(size) if size.ws_col > 0 => size.ws_col.into(),
+        _ => DEFAULT_COLUMNS,
+    }
+}
+
+/// The start of the text that fits in this many columns.
+fn cut_to_width(text: &str, columns: usize) -> &str {
+    let mut width = 0;
+    for (offset, character) in text.char_indices() {
+        width += character.width().unwrap_or(0);
+        if width > columns {
+            return &text[..offset];
+        }
+    }
+    text
 }

@@ -8,16 +8,19 @@ use std::time::{Duration, Instant};
 /// Lines beyond this many bytes are dropped while the stream is blocked.
 const MOST_WAITING: usize = 1 << 20;
 
-pub struct Outbox(Arc<Shared>);
+pub struct Outbox {
+    mailbox: Arc<Mailbox>,
+}
 
+/// What the outbox shares with its writing thread.
 #[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
+struct Mailbox {
+    pending: Mutex<Pending>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Pending {
     lines: String,
     /// Follows the lines. Only the latest is worth drawing.
     redraw: String,
@@ -26,44 +29,44 @@ struct State {
     is_closed: bool,
 }
 
-impl State {
+impl Pending {
     fn has_text(&self) -> bool {
         !self.lines.is_empty() || !self.redraw.is_empty()
     }
 }
 
-impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+impl Mailbox {
+    fn pending(&self) -> MutexGuard<'_, Pending> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn change(&self, change: impl FnOnce(&mut State)) {
-        change(&mut self.state());
+    fn change(&self, change: impl FnOnce(&mut Pending)) {
+        change(&mut self.pending());
         self.changed.notify_all();
     }
 
     /// Waits for text to write. There is none once the outbox is closed.
     fn next_text(&self) -> Option<String> {
-        let is_idle = |state: &mut State| !state.has_text() && !state.is_closed;
-        let mut state = self.changed.wait_while(self.state(), is_idle).ok()?;
-        if state.is_closed {
+        let is_idle = |pending: &mut Pending| !pending.has_text() && !pending.is_closed;
+        let mut pending = self.changed.wait_while(self.pending(), is_idle).ok()?;
+        if pending.is_closed {
             return None;
         }
-        state.writing_since = Some(Instant::now());
-        let lines = std::mem::take(&mut state.lines);
-        Some(lines + &std::mem::take(&mut state.redraw))
+        pending.writing_since = Some(Instant::now());
+        let lines = std::mem::take(&mut pending.lines);
+        Some(lines + &std::mem::take(&mut pending.redraw))
     }
 }
 
 impl Outbox {
     pub fn new(mut stream: impl Write + Send + 'static) -> Self {
-        let shared = Arc::<Shared>::default();
-        let outbox = Self(shared.clone());
+        let mailbox = Arc::<Mailbox>::default();
+        let outbox = Self { mailbox: mailbox.clone() };
         std::thread::spawn(move || {
-            while let Some(text) = shared.next_text() {
+            while let Some(text) = mailbox.next_text() {
                 // A closed stream is no reason to end a measurement.
                 let _ = stream.write_all(text.as_bytes());
-                shared.change(|state| state.writing_since = None);
+                mailbox.change(|pending| pending.writing_since = None);
             }
         });
         outbox
@@ -71,34 +74,34 @@ impl Outbox {
 
     /// Sends text that is to stay on the screen, in place of any redraw that still waits.
     pub fn lines(&self, text: &str) {
-        self.0.change(|state| {
-            state.redraw.clear();
-            if state.lines.len() < MOST_WAITING {
-                state.lines.push_str(text);
+        self.mailbox.change(|pending| {
+            pending.redraw.clear();
+            if pending.lines.len() < MOST_WAITING {
+                pending.lines.push_str(text);
             }
         });
     }
 
     /// Sends text that the next will overwrite.
     pub fn redraw(&self, text: String) {
-        self.0.change(|state| state.redraw = text);
+        self.mailbox.change(|pending| pending.redraw = text);
     }
 
     /// Waits until all is written, or until one write has been blocked for `patience`.
     pub fn flush(&self, patience: Duration) {
-        let mut state = self.0.state();
-        while state.has_text() || state.writing_since.is_some() {
-            let blocked = state.writing_since.map_or(Duration::ZERO, |since| since.elapsed());
+        let mut pending = self.mailbox.pending();
+        while pending.has_text() || pending.writing_since.is_some() {
+            let blocked = pending.writing_since.map_or(Duration::ZERO, |since| since.elapsed());
             let Some(left) = patience.checked_sub(blocked) else { return };
-            let woken = self.0.changed.wait_timeout(state, left);
-            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+            let woken = self.mailbox.changed.wait_timeout(pending, left);
+            (pending, _) = woken.unwrap_or_else(PoisonError::into_inner);
         }
     }
 }
 
 impl Drop for Outbox {
     fn drop(&mut self) {
-        self.0.change(|state| state.is_closed = true);
+        self.mailbox.change(|pending| pending.is_closed = true);
     }
 }
 
