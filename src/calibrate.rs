@@ -4,7 +4,7 @@ use crate::analysis::accuracy::{Calibration, Errors, Stage};
 use crate::campaign::{self, Destination};
 use crate::engine::live::Live;
 use crate::interrupt::Interrupt;
-use crate::model::cell::Cell;
+use crate::model::cell::{Cell, Labels};
 use crate::model::launch::{Launch, PORT};
 use crate::model::record::Record;
 use crate::model::time::{Nanos, SECOND};
@@ -19,17 +19,49 @@ use crate::sys::clock;
 use anyhow::{Context, Result, bail};
 use clap::FromArgMatches;
 use std::collections::HashMap;
+use std::path::Path;
 
+/// Short enough for every stage to fit in the time that calibration may take.
 const STAGE_TIME: &str = "2s";
 /// No stage begins after this long, so that a slow host too has its answer within 30 s.
 const LATEST_STAGE: Nanos = 24 * SECOND;
 
-/// Streams, and the milliseconds between their tokens: loads like those of real servers.
-const CONCURRENCIES: [(u32, f64); 4] = [(1, 10.0), (32, 10.0), (256, 10.0), (1024, 40.0)];
-const OPEN_LOOP_RATE: u32 = 500;
+/// Loads like those of real servers. Every one is tried.
+const USUAL_LOADS: [StageLoad; 5] = [
+    StageLoad::closed(1, 10.0),
+    StageLoad::closed(32, 10.0),
+    StageLoad::closed(256, 10.0),
+    StageLoad::closed(1024, 40.0),
+    StageLoad { rate: Some(500), slots: 1024, step_ms: 10.0 },
+];
+
 /// Then the event rate doubles, until the client or the simulator gives out.
-const CLIMB_STREAMS: u32 = 256;
-const CLIMB_STEPS_MS: [f64; 5] = [5.0, 2.5, 1.25, 0.625, 0.3125];
+const CLIMB: [StageLoad; 5] = [
+    StageLoad::closed(256, 5.0),
+    StageLoad::closed(256, 2.5),
+    StageLoad::closed(256, 1.25),
+    StageLoad::closed(256, 0.625),
+    StageLoad::closed(256, 0.3125),
+];
+
+/// The simulator has given out when its steps take this many times as long as they should.
+const MOST_SLOWDOWN: f64 = 1.5;
+
+/// Replies last about this long, so that most of them end within the stage.
+const REPLY_MS: f64 = 640.0;
+/// Whatever the step, a reply's length stays within these.
+const FEWEST_REPLY_TOKENS: f64 = 24.0;
+const MOST_REPLY_TOKENS: f64 = 512.0;
+
+/// What one stage asks of the client and the simulator.
+struct StageLoad {
+    /// Requests a second. None for a closed loop, which keeps every slot busy.
+    rate: Option<u32>,
+    /// The streams that the simulator runs at once.
+    slots: u32,
+    /// The time between a stream's tokens.
+    step_ms: f64,
+}
 
 /// The stages say for themselves what they are doing.
 struct Quiet;
@@ -47,76 +79,105 @@ pub fn run(
     interrupt: &Interrupt,
     progress: &dyn Progress,
 ) -> Result<Option<Calibration>> {
-    // A closed loop keeps its usual warm-up, or it would move in waves that no real run has.
-    let closed = |streams: u32| (format!("-c {streams}"), streams);
-    let loads = CONCURRENCIES
-        .map(|(streams, step_ms)| (closed(streams), step_ms, false))
-        .into_iter()
-        .chain([((format!("--rate {OPEN_LOOP_RATE} --warmup 0"), 1024), 10.0, false)])
-        .chain(CLIMB_STEPS_MS.map(|step_ms| (closed(CLIMB_STREAMS), step_ms, true)));
-    let (deadline, mut stages) = (clock::now() + LATEST_STAGE, Vec::new());
-    for ((load, slots), step_ms, climbs) in loads.take_while(|_| clock::now() < deadline) {
-        progress.status(&format!("Calibrating: {load}, with a token every {step_ms} ms"));
-        let measure = || stage(&load, slots, step_ms, cpus, interrupt);
-        let stage = match measure() {
-            // A real limit shows again, and a passing disturbance does not.
-            Ok(first) if !first.doubts.is_empty() && clock::now() < deadline => measure(),
-            first => first,
-        };
+    let deadline = clock::now() + LATEST_STAGE;
+    let mut stages = Vec::new();
+    for (number, load) in USUAL_LOADS.iter().chain(&CLIMB).enumerate() {
+        if clock::now() >= deadline {
+            break;
+        }
+        progress.status(&format!(
+            "Calibrating: {}, with a token every {} ms",
+            load.flags(),
+            load.step_ms
+        ));
+        let mut stage = measure(load, cpus, interrupt);
+        // A real limit shows again, and a passing disturbance does not.
+        let is_in_doubt = stage.as_ref().is_ok_and(|first| !first.doubts.is_empty());
+        if is_in_doubt && clock::now() < deadline {
+            stage = measure(load, cpus, interrupt);
+        }
         if interrupt.is_raised() {
             return Ok(None);
         }
         let stage = stage?;
-        let gave_out = !stage.doubts.is_empty() || stage.step_ms > Some(1.5 * step_ms);
+        let is_climbing = number >= USUAL_LOADS.len();
+        let has_slowed = stage.step_ms.is_some_and(|step| step > MOST_SLOWDOWN * load.step_ms);
+        let gave_out = has_slowed || !stage.doubts.is_empty();
         stages.push(stage);
-        if climbs && gave_out {
+        if is_climbing && gave_out {
             break;
         }
     }
     Ok(Some(Calibration::new(stages)))
 }
 
-fn stage(
-    load: &str,
-    slots: u32,
-    step_ms: f64,
-    cpus: Option<&Cpus>,
-    interrupt: &Interrupt,
-) -> Result<Stage> {
+fn measure(load: &StageLoad, cpus: Option<&Cpus>, interrupt: &Interrupt) -> Result<Stage> {
     let scratch = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
-    let (truth_path, out) = (scratch.path().join("truth.jsonl"), scratch.path().join("run"));
-    let engine = format!(
-        "sim --port {PORT} --slots {slots} --prefill 0 --step {step_ms}ms --step-per-request 0 --truth"
-    );
-    let command = [std::env::current_exe()?.display().to_string()]
-        .into_iter()
-        .chain(engine.split(' ').map(str::to_owned))
-        .chain([truth_path.display().to_string()]);
-    let launch = Launch {
-        command: command.collect(),
-        url: format!("127.0.0.1:{PORT}"),
-        ..Launch::default()
-    };
-    // Replies short enough that most of them end within the stage.
-    let tokens = (640.0 / step_ms).clamp(24.0, 512.0) as u32;
-    let words = format!(
-        "{load} -d {STAGE_TIME} --drain 0s --threads 1 --gpus none --wait 10s \
-         --input-tokens 128 --output-tokens {tokens}"
-    );
-    let mut settings =
-        Settings::from_arg_matches(&flags::command().try_get_matches_from(words.split(' '))?)?;
-    settings.client.cpus = cpus.cloned();
-    let plan =
-        Plan::new(vec![Arm { labels: Default::default(), settings, launch: Some(launch) }], &[])?;
+    let truth_path = scratch.path().join("truth.jsonl");
+    let out = scratch.path().join("run");
+    let launch = load.simulator(&truth_path)?;
+    let arm = Arm { labels: Labels::new(), settings: load.settings(cpus)?, launch: Some(launch) };
+    let plan = Plan::new(vec![arm], &[])?;
     let finished = campaign::run(&plan, Destination::New(Some(&out)), &[], interrupt, &Quiet)?;
     let cell = finished.results.cells.first().context("the simulator was not measured")?;
-    if let (None, Some(failure)) = (&cell.started_at, &cell.error) {
+    if cell.started_at.is_none()
+        && let Some(failure) = &cell.error
+    {
         bail!("the simulator could not be measured: {failure}");
     }
-    let (mut truth, mut errors) = (HashMap::new(), Errors::default());
-    lines::read(&truth_path, |line: Line| drop(truth.insert(line.id, line.events_ns)))?;
-    lines::read(&finished.folder.requests_path(&cell.id), |record: Record| {
+    let errors = errors(&finished.folder.requests_path(&cell.id), &truth_path)?;
+    Ok(errors.stage(cell))
+}
+
+/// How far the client's records are from the simulator's own.
+fn errors(requests_path: &Path, truth_path: &Path) -> Result<Errors> {
+    let mut truth = HashMap::new();
+    lines::read(truth_path, |line: Line| {
+        truth.insert(line.id, line.events_ns);
+    })?;
+    let mut errors = Errors::default();
+    lines::read(requests_path, |record: Record| {
         errors.add(&record, truth.get(&record.id).map_or(&[], Vec::as_slice));
     })?;
-    Ok(errors.stage(cell))
+    Ok(errors)
+}
+
+impl StageLoad {
+    const fn closed(streams: u32, step_ms: f64) -> Self {
+        Self { rate: None, slots: streams, step_ms }
+    }
+
+    fn flags(&self) -> String {
+        match self.rate {
+            Some(rate) => format!("--rate {rate} --warmup 0"),
+            // It keeps its usual warm-up, or it would move in waves that no real run has.
+            None => format!("-c {}", self.slots),
+        }
+    }
+
+    fn settings(&self, cpus: Option<&Cpus>) -> Result<Settings> {
+        let tokens = (REPLY_MS / self.step_ms).clamp(FEWEST_REPLY_TOKENS, MOST_REPLY_TOKENS) as u32;
+        let words = format!(
+            "{} -d {STAGE_TIME} --drain 0s --threads 1 --gpus none --wait 10s \
+             --input-tokens 128 --output-tokens {tokens}",
+            self.flags()
+        );
+        let matches = flags::command().try_get_matches_from(words.split(' '))?;
+        let mut settings = Settings::from_arg_matches(&matches)?;
+        settings.client.cpus = cpus.cloned();
+        Ok(settings)
+    }
+
+    /// It records at `truth_path` when it sent each event.
+    fn simulator(&self, truth_path: &Path) -> Result<Launch> {
+        let Self { slots, step_ms, .. } = self;
+        let words = format!(
+            "sim --port {PORT} --slots {slots} --prefill 0 --step {step_ms}ms \
+             --step-per-request 0 --truth"
+        );
+        let mut command = vec![std::env::current_exe()?.display().to_string()];
+        command.extend(words.split(' ').map(str::to_owned));
+        command.push(truth_path.display().to_string());
+        Ok(Launch { command, url: format!("127.0.0.1:{PORT}"), ..Launch::default() })
+    }
 }

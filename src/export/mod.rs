@@ -5,12 +5,15 @@ mod rows;
 use crate::error::{require, usage};
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
+use crate::model::cell::Cell;
+use crate::model::load::Load;
 use crate::model::work::ApiName;
-use crate::plan::Plan;
+use crate::plan::{Plan, Scenario};
 use crate::progress::Progress;
 use crate::server::session::Session;
 use crate::store::lines::LineWriter;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use itertools::Itertools;
 use std::path::Path;
 
 /// Returns the flags that replay the file.
@@ -20,21 +23,21 @@ pub fn run(
     interrupt: &Interrupt,
     progress: &dyn Progress,
 ) -> Result<String> {
-    let too_many = || {
-        usage!(
+    let Some((scenario, cell)) = only_cell(plan) else {
+        return Err(usage!(
             "--export writes one cell's requests; give one value of each list and one --dataset, \
              and choose a plan's scenario with --only"
-        )
+        ));
     };
-    let [scenario] = plan.selected().collect::<Vec<_>>()[..] else { return Err(too_many()) };
-    let ([cell], None) = (&scenario.cells[..], scenario.search) else { return Err(too_many()) };
     require!(
         !path.exists(),
         "--export {}: it exists, and nothing is overwritten; choose another name",
         path.display()
     );
     let inputs = Inputs::load(&scenario.sources[0].files, &cell.work)?;
-    inputs.notes.iter().for_each(|note| progress.notice(note));
+    for note in &inputs.notes {
+        progress.notice(note);
+    }
     let mut session = Session::new(&scenario.targets[0], None, &plan.secrets, interrupt)?;
     let workload = session
         .prepare(cell, &inputs, &plan.salt(), progress)?
@@ -48,18 +51,33 @@ pub fn run(
         usage!("--export {}: {}; choose another place", path.display(), error.root_cause())
     })?;
     rows::write(&workload, |row| {
-        if interrupt.is_raised() { Err(anyhow!("interrupted")) } else { file.append(&row) }
+        ensure!(!interrupt.is_raised(), "interrupted");
+        file.append(&row)
     })?;
     file.flush()?;
-    let api = if cell.work.api == ApiName::default() {
-        String::new()
+    Ok(replay_flags(path, load, &cell.work.api))
+}
+
+/// None if the plan has several cells, or searches.
+fn only_cell(plan: &Plan) -> Option<(&Scenario, &Cell)> {
+    let scenario = plan.selected().exactly_one().ok()?;
+    match &scenario.cells[..] {
+        [cell] if scenario.search.is_none() => Some((scenario, cell)),
+        _ => None,
+    }
+}
+
+fn replay_flags(path: &Path, load: &Load, api: &ApiName) -> String {
+    let mut flags = if load.is_open() {
+        format!("--trace {}", path.display())
     } else {
-        format!(" --api {}", cell.work.api.name())
+        format!("--dataset {} --in-order", path.display())
     };
-    let limit = load.concurrency().map(|streams| format!(" -c {streams}")).unwrap_or_default();
-    Ok(if load.is_open() {
-        format!("--trace {}{limit}{api}", path.display())
-    } else {
-        format!("--dataset {} --in-order{limit}{api}", path.display())
-    })
+    if let Some(streams) = load.concurrency() {
+        flags += &format!(" -c {streams}");
+    }
+    if *api != ApiName::default() {
+        flags += &format!(" --api {}", api.name());
+    }
+    flags
 }

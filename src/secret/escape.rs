@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-/// Reads the escape that the text starts with: the bytes that it stands for, and its length.
-type Reader = fn(&[u8]) -> Option<(Vec<u8>, usize)>;
-
-/// Each kind of escape, by the byte that opens it.
-pub const KINDS: [(u8, Reader); 3] = [(b'\\', backslashed), (b'%', percent), (b'&', entity)];
+pub const KINDS: [EscapeKind; 3] = [
+    EscapeKind { opener: b'\\', read: backslashed },
+    EscapeKind { opener: b'%', read: percent },
+    EscapeKind { opener: b'&', read: entity },
+];
 
 /// HTML's names for the marks that credentials hold.
 const ENTITIES: [(&str, char); 16] = [
@@ -31,6 +31,19 @@ const ENTITIES: [(&str, char); 16] = [
 /// Such as `&#x0010FFFF;`.
 const LONGEST_ENTITY: usize = 12;
 
+pub struct EscapeKind {
+    opener: u8,
+    /// Reads the escape that the text starts with, if it is one.
+    read: fn(&[u8]) -> Option<Escape>,
+}
+
+struct Escape {
+    /// The bytes that it stands for.
+    meant: Vec<u8>,
+    /// The bytes that it takes up.
+    length: usize,
+}
+
 /// A text with one kind of escape undone.
 pub struct Unescaped {
     pub bytes: Vec<u8>,
@@ -40,15 +53,15 @@ pub struct Unescaped {
 
 impl Unescaped {
     /// None if the text has no escape of this kind.
-    pub fn new(text: &[u8], (opener, read): (u8, Reader)) -> Option<Self> {
-        memchr::memchr(opener, text)?;
+    pub fn new(text: &[u8], kind: EscapeKind) -> Option<Self> {
+        memchr::memchr(kind.opener, text)?;
         let mut bytes = Vec::with_capacity(text.len());
         let mut origins = Vec::with_capacity(text.len() + 1);
         let mut at = 0;
         while at < text.len() {
             let start = at;
-            if text[at] == opener
-                && let Some((meant, length)) = read(&text[at..])
+            if text[at] == kind.opener
+                && let Some(Escape { meant, length }) = (kind.read)(&text[at..])
             {
                 bytes.extend(meant);
                 at += length;
@@ -77,26 +90,26 @@ fn utf8(character: char) -> Vec<u8> {
 }
 
 /// As in JSON, and in Python's quoted strings.
-fn backslashed(text: &[u8]) -> Option<(Vec<u8>, usize)> {
+fn backslashed(text: &[u8]) -> Option<Escape> {
     match *text.get(1)? {
         b'u' => {
             // A character past the first plane takes two of these escapes.
             let units = [hex(text, 2..6)?, hex(text, 8..12).unwrap_or_default()];
             let character = char::decode_utf16(units).next()?.ok()?;
-            Some((utf8(character), 6 * character.len_utf16()))
+            Some(Escape { meant: utf8(character), length: 6 * character.len_utf16() })
         }
-        b'x' => Some((vec![hex(text, 2..4)? as u8], 4)),
-        b't' => Some((vec![b'\t'], 2)),
-        mark if mark.is_ascii_punctuation() => Some((vec![mark], 2)),
+        b'x' => Some(Escape { meant: vec![hex(text, 2..4)? as u8], length: 4 }),
+        b't' => Some(Escape { meant: vec![b'\t'], length: 2 }),
+        mark if mark.is_ascii_punctuation() => Some(Escape { meant: vec![mark], length: 2 }),
         _ => None,
     }
 }
 
-fn percent(text: &[u8]) -> Option<(Vec<u8>, usize)> {
-    Some((vec![hex(text, 1..3)? as u8], 3))
+fn percent(text: &[u8]) -> Option<Escape> {
+    Some(Escape { meant: vec![hex(text, 1..3)? as u8], length: 3 })
 }
 
-fn entity(text: &[u8]) -> Option<(Vec<u8>, usize)> {
+fn entity(text: &[u8]) -> Option<Escape> {
     let end = text.iter().take(LONGEST_ENTITY).position(|&byte| byte == b';')?;
     let name = str::from_utf8(&text[1..end]).ok()?.to_ascii_lowercase();
     let character = if let Some(digits) = name.strip_prefix("#x") {
@@ -104,7 +117,8 @@ fn entity(text: &[u8]) -> Option<(Vec<u8>, usize)> {
     } else if let Some(digits) = name.strip_prefix('#') {
         char::from_u32(digits.parse().ok()?)?
     } else {
-        ENTITIES.iter().find(|known| known.0 == name)?.1
+        let (_, character) = ENTITIES.iter().find(|(known, _)| *known == name)?;
+        *character
     };
-    Some((utf8(character), end + 1))
+    Some(Escape { meant: utf8(character), length: end + 1 })
 }

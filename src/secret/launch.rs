@@ -24,11 +24,11 @@ pub fn public(launch: &Launch, secrets: &Secrets) -> Launch {
         stop: secrets.scrub_command(&launch.stop),
         ..launch.map(|text| secrets.scrub(text))
     };
-    public
-        .env
-        .iter_mut()
-        .filter(|(name, _)| names_a_secret(name))
-        .for_each(|(_, value)| *value = HIDDEN.to_owned());
+    for (name, value) in &mut public.env {
+        if names_a_secret(name) {
+            *value = HIDDEN.to_owned();
+        }
+    }
     public
 }
 

@@ -20,6 +20,24 @@ const DEEPEST_QUOTING: u8 = 3;
 /// The values of switches such as `HF_HUB_DISABLE_IMPLICIT_TOKEN`, which are named like credentials.
 const SWITCH_VALUES: [&str; 4] = ["true", "false", "none", "null"];
 
+/// These mark a credential wherever they are in its name, even across its words.
+const ANYWHERE: [&str; 10] = [
+    "secret",
+    "accountkey",
+    "password",
+    "passwd",
+    "passphrase",
+    "credential",
+    "apikey",
+    "accesskey",
+    "privatekey",
+    "authorization",
+];
+
+/// These mark one only as the last word of its name.
+const LAST_WORD: [&str; 9] =
+    ["key", "keys", "auth", "cookie", "pass", "pat", "pwd", "sig", "signature"];
+
 /// The secret values known to a run. Servers quote them back in error messages.
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Secrets(Vec<String>);
@@ -154,8 +172,16 @@ impl Secrets {
     pub fn scrub_json(&self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.scrub(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub_json(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|item| self.scrub_json(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.scrub_json(item);
+                }
+            }
+            Value::Object(fields) => {
+                for field in fields.values_mut() {
+                    self.scrub_json(field);
+                }
+            }
             _ => {}
         }
     }
@@ -164,17 +190,17 @@ impl Secrets {
     /// hidden however short they are.
     pub fn scrub_command(&self, command: &[String]) -> Vec<String> {
         let is_secret_flag = |word: &str| word.starts_with("--") && names_a_secret(word);
-        let scrub = |(position, word): (usize, &String)| {
-            let before = position.checked_sub(1).map_or("", |before| &command[before]);
-            match word.split_once('=') {
+        let mut scrubbed = Vec::new();
+        let mut awaits_secret = false;
+        for word in command {
+            scrubbed.push(match word.split_once('=') {
                 Some((flag, _)) if is_secret_flag(flag) => format!("{flag}={HIDDEN}"),
-                _ if is_secret_flag(before) && !before.contains('=') && !word.starts_with('-') => {
-                    HIDDEN.to_owned()
-                }
+                _ if awaits_secret && !word.starts_with('-') => HIDDEN.to_owned(),
                 _ => self.scrub(word),
-            }
-        };
-        command.iter().enumerate().map(scrub).collect()
+            });
+            awaits_secret = is_secret_flag(word) && !word.contains('=');
+        }
+        scrubbed
     }
 }
 
@@ -187,20 +213,6 @@ fn is_credential(name: &str, value: &str) -> bool {
 /// Whether a flag, header, variable or key is named like a credential: `HF_TOKEN`, but not
 /// `max_tokens` or `--tokenizer`.
 pub fn names_a_secret(name: &str) -> bool {
-    const ANYWHERE: [&str; 10] = [
-        "secret",
-        "accountkey",
-        "password",
-        "passwd",
-        "passphrase",
-        "credential",
-        "apikey",
-        "accesskey",
-        "privatekey",
-        "authorization",
-    ];
-    const LAST_WORD: [&str; 9] =
-        ["key", "keys", "auth", "cookie", "pass", "pat", "pwd", "sig", "signature"];
     let name = name.to_ascii_lowercase();
     // Digits part words too, so that `HF_TOKEN_2` ends in one that tells.
     let words: Vec<&str> =

@@ -10,16 +10,22 @@ const LONGEST_VALUE: usize = 16 << 10;
 
 /// Each `name=value`, `name: value` and `"name":"value"`.
 pub fn within(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.match_indices(['=', ':']).filter_map(|(at, mark)| {
-        let after = &text[at + 1..];
-        let after = &after[..after.floor_char_boundary(LONGEST_VALUE)];
-        let value = value_at(after.trim_start_matches([' ', '\\']));
-        // A colon also comes before a port, and before JSON's numbers, lists and objects.
-        let is_text = after.starts_with([' ', '"', '\'', '\\'])
-            && !value.starts_with(['[', '{'])
-            && value.parse::<f64>().is_err();
-        (mark == "=" || is_text).then(|| (name_before(&text[..at]), value))
-    })
+    text.match_indices(['=', ':']).filter_map(|(at, mark)| pair_around(text, at, mark))
+}
+
+/// `mark` is the `=` or `:` at this offset.
+fn pair_around<'a>(text: &'a str, at: usize, mark: &str) -> Option<(&'a str, &'a str)> {
+    let after = &text[at + 1..];
+    let after = &after[..after.floor_char_boundary(LONGEST_VALUE)];
+    let value = value_at(after.trim_start_matches([' ', '\\']));
+    // A colon also comes before a port, and before JSON's numbers, lists and objects.
+    let is_text = after.starts_with([' ', '"', '\'', '\\'])
+        && !value.starts_with(['[', '{'])
+        && value.parse::<f64>().is_err();
+    if mark == ":" && !is_text {
+        return None;
+    }
+    Some((name_before(&text[..at]), value))
 }
 
 fn name_before(text: &str) -> &str {
@@ -38,8 +44,12 @@ fn value_at(text: &str) -> &str {
 }
 
 fn without_scheme(value: &str) -> &str {
-    let parted = [" ", "%20"].into_iter().filter_map(|space| value.split_once(space));
-    let mut credentials =
-        parted.filter(|(word, _)| SCHEMES.iter().any(|scheme| scheme.eq_ignore_ascii_case(word)));
-    credentials.next().map_or(value, |(_, credential)| credential)
+    for space in [" ", "%20"] {
+        if let Some((word, credential)) = value.split_once(space)
+            && SCHEMES.iter().any(|scheme| scheme.eq_ignore_ascii_case(word))
+        {
+            return credential;
+        }
+    }
+    value
 }
