@@ -4,11 +4,16 @@ use super::object::Object;
 use super::row::{Row, RowPrompt};
 use super::rows::plain_name;
 use crate::model::text::shorten;
+use itertools::Itertools;
 use std::collections::{BTreeMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// No more names than this are kept, since every row may have new ones.
 const MOST_NAMES: usize = 16;
+
+/// The lists of fields that were sent, and were not, are cut to these lengths in the summary.
+const LONGEST_SENT_LIST: usize = 200;
+const LONGEST_UNSENT_LIST: usize = 100;
 
 /// Where in a request a field went.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,12 +65,18 @@ impl Remark {
     }
 }
 
+/// One of a list given to `--field`.
+struct WantedName {
+    name: String,
+    /// Whether any row has had it.
+    is_found: bool,
+}
+
 #[derive(Default)]
 pub struct Account {
     taken: Vec<(Place, String)>,
     unsent: Vec<String>,
-    /// Each name in a list given to `--field`, and whether any row has had it.
-    wanted: Vec<(String, bool)>,
+    wanted: Vec<WantedName>,
     /// The hashes of the conversations' ids so far.
     conversations: HashSet<u64>,
     remarks: BTreeMap<Remark, u64>,
@@ -78,10 +89,10 @@ pub struct Account {
 
 impl Account {
     pub fn take(&mut self, names: &[(Place, String)]) {
-        for named in names {
-            let is_new = self.taken.iter().all(|(_, name)| *name != named.1);
+        for (place, name) in names {
+            let is_new = self.taken.iter().all(|(_, known)| known != name);
             if is_new && self.taken.len() < MOST_NAMES {
-                self.taken.push(named.clone());
+                self.taken.push((*place, name.clone()));
                 self.taken.sort_by_key(|(place, _)| *place);
             }
         }
@@ -95,16 +106,18 @@ impl Account {
 
     pub fn look_for(&mut self, names: &[&str], object: &Object) {
         if self.wanted.is_empty() {
-            self.wanted = names.iter().map(|&name| (name.to_owned(), false)).collect();
+            for &name in names {
+                self.wanted.push(WantedName { name: name.to_owned(), is_found: false });
+            }
         }
-        for (name, is_found) in &mut self.wanted {
+        for WantedName { name, is_found } in &mut self.wanted {
             *is_found = *is_found || object.has(&plain_name(name));
         }
     }
 
     /// A name given to `--field` that no row has.
     pub fn missing(&self) -> Option<&str> {
-        self.wanted.iter().find(|(_, is_found)| !is_found).map(|(name, _)| name.as_str())
+        self.wanted.iter().find(|wanted| !wanted.is_found).map(|wanted| wanted.name.as_str())
     }
 
     /// Whether the file is a table of lengths, whose `input` was taken for the prompt.
@@ -125,10 +138,7 @@ impl Account {
 
     /// Counts one row's remarks, each once.
     pub fn remark(&mut self, remarks: &[Remark]) {
-        let mut remarks = remarks.to_vec();
-        remarks.sort();
-        remarks.dedup();
-        for remark in remarks {
+        for &remark in remarks.iter().sorted().dedup() {
             *self.remarks.entry(remark).or_default() += 1;
         }
     }
@@ -149,14 +159,15 @@ impl Account {
         } else {
             format!("{} characters", median(&mut self.characters))
         };
-        let taken: Vec<&str> = self.taken.iter().map(|(_, name)| name.as_str()).collect();
+        let taken = self.taken.iter().map(|(_, name)| name).join(" + ");
         let mut summary = format!(
             "{file}: {rows} {} from {}, median {length}.",
             if rows == 1 { "prompt" } else { "prompts" },
-            shorten(&taken.join(" + "), 200)
+            shorten(&taken, LONGEST_SENT_LIST)
         );
         if !self.unsent.is_empty() {
-            summary += &format!(" Not sent: {}.", shorten(&self.unsent.join(", "), 100));
+            summary +=
+                &format!(" Not sent: {}.", shorten(&self.unsent.join(", "), LONGEST_UNSENT_LIST));
         }
         let remarks = self.remarks.iter().map(|(remark, &rows)| {
             let noun = if rows == 1 { "row" } else { "rows" };
@@ -169,7 +180,7 @@ impl Account {
 /// Of an even number, the mean of the middle two. There must be at least one.
 fn median(lengths: &mut [u32]) -> u32 {
     let count = lengths.len();
-    let lower = *lengths.select_nth_unstable((count - 1) / 2).1;
-    let upper = *lengths.select_nth_unstable(count / 2).1;
+    let (_, &mut lower, _) = lengths.select_nth_unstable((count - 1) / 2);
+    let (_, &mut upper, _) = lengths.select_nth_unstable(count / 2);
     lower.midpoint(upper)
 }

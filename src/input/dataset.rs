@@ -13,8 +13,9 @@ use xxhash_rust::xxh3::Xxh3;
 /// Model-written prompts, for comparing set-ups where no data set can be had.
 pub const BUILTIN: &str = include_str!("builtin.jsonl");
 
+// A data set is held in memory, so one of more rows or bytes than these is refused.
 const MOST_ROWS: usize = 2_000_000;
-const LARGEST: usize = 4 << 30;
+const MOST_BYTES: usize = 4 << 30;
 
 pub struct Dataset {
     /// Each as JSON, which takes a tenth of the memory of a short row's values.
@@ -22,10 +23,6 @@ pub struct Dataset {
     /// Of what the rows send, however the file was saved.
     pub fingerprint: u64,
     pub has_followups: bool,
-}
-
-pub fn is_builtin(path: &Path) -> bool {
-    path.as_os_str() == "builtin"
 }
 
 impl Dataset {
@@ -104,7 +101,7 @@ impl Builder {
         self.bytes += packed.len();
         // A copy, because shrinking a vector in place may keep its spare room.
         self.rows.push(packed.as_slice().into());
-        if self.rows.len() > MOST_ROWS || self.bytes > LARGEST {
+        if self.rows.len() > MOST_ROWS || self.bytes > MOST_BYTES {
             return Err(format!(
                 "the file has over {MOST_ROWS} rows or 4 GiB of prompts; take a sample of it"
             ));
@@ -113,6 +110,11 @@ impl Builder {
     }
 }
 
+pub fn is_builtin(path: &Path) -> bool {
+    path.as_os_str() == "builtin"
+}
+
+/// A row as a JSON list of its parts, which spends no memory on their names.
 fn pack(mut row: Row) -> serde_json::Result<Vec<u8>> {
     // The usual row, a user's one message, makes the same request as its text.
     if let RowPrompt::Messages(messages) = &row.prompt

@@ -106,8 +106,12 @@ pub fn whole_number(value: &Value) -> Option<u64> {
         .find_map(|zeros| text.strip_suffix(zeros))
         .unwrap_or(text);
     let mut groups = text.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']);
-    let first = groups.next()?.parse().ok()?;
-    groups.try_fold(first, |number: u64, group| {
-        number.checked_mul(1000)?.checked_add(group.parse().ok().filter(|_| group.len() == 3)?)
-    })
+    let mut number: u64 = groups.next()?.parse().ok()?;
+    for thousands in groups {
+        if thousands.len() != 3 {
+            return None;
+        }
+        number = number.checked_mul(1000)?.checked_add(thousands.parse().ok()?)?;
+    }
+    Some(number)
 }

@@ -5,25 +5,36 @@ use super::text::File;
 use anyhow::Result;
 use parquet::errors::ParquetError;
 use parquet::file::reader::SerializedFileReader;
+use parquet::record::reader::RowIter;
 use parquet::record::{Field, Row};
 use serde_json::Value;
 use std::cell::Cell;
+use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
 pub fn rows(file: &File) -> Result<Rows<'_>> {
-    let unreadable = |error: &dyn std::fmt::Display| {
+    let unreadable = |error: &dyn Display| {
         file.error(format!("{error}; Parquet must be a whole file, not gzipped or piped"))
     };
     let opened = std::fs::File::open(&file.path).map_err(|error| unreadable(&error))?;
     let mut rows = guarded(|| Ok(SerializedFileReader::new(opened)?.into_iter()))
         .map_err(|error| unreadable(&error))?;
-    Ok(Box::new((1..).map_while(move |number| {
-        let row = guarded(|| rows.next().map(|row| Ok((number, to_json(&row?)))).transpose());
-        let damaged =
-            |error| file.error_at(number, format!("{error}; copy or export the file again"));
-        row.map_err(damaged).transpose()
+    let mut number = 0;
+    Ok(Box::new(std::iter::from_fn(move || {
+        number += 1;
+        match guarded(|| next_row(&mut rows)).transpose()? {
+            Ok(row) => Some(Ok((number, row))),
+            Err(error) => {
+                Some(Err(file.error_at(number, format!("{error}; copy or export the file again"))))
+            }
+        }
     })))
+}
+
+fn next_row(rows: &mut RowIter) -> Result<Option<Value>, ParquetError> {
+    let Some(row) = rows.next() else { return Ok(None) };
+    Ok(Some(to_json(&row?)))
 }
 
 /// Some writers do not mark their strings as such, and the library would give those as Base64.

@@ -4,7 +4,7 @@
 use std::io::{self, Read};
 
 #[derive(Clone, Copy)]
-enum Place {
+enum Position {
     CellStart,
     Unquoted,
     Quoted,
@@ -17,7 +17,7 @@ enum Place {
 pub struct QuoteCheck<R> {
     input: R,
     delimiter: u8,
-    place: Place,
+    position: Position,
     lines: u64,
     lines_before_quote: u64,
     has_failed: bool,
@@ -26,8 +26,8 @@ pub struct QuoteCheck<R> {
 impl<R> QuoteCheck<R> {
     /// Lines must end in line feeds.
     pub fn new(input: R, delimiter: u8) -> Self {
-        let place = Place::CellStart;
-        Self { input, delimiter, place, lines: 0, lines_before_quote: 0, has_failed: false }
+        let position = Position::CellStart;
+        Self { input, delimiter, position, lines: 0, lines_before_quote: 0, has_failed: false }
     }
 
     /// The line, from 1, on which the cell that failed the check opens.
@@ -38,17 +38,17 @@ impl<R> QuoteCheck<R> {
     fn accepts(&mut self, byte: u8) -> bool {
         let ends_cell = byte == self.delimiter || byte == b'\n';
         self.lines += u64::from(byte == b'\n');
-        self.place = match (self.place, byte) {
-            (Place::Quoted, b'"') => Place::AtQuote,
-            (Place::Quoted, _) | (Place::AtQuote, b'"') => Place::Quoted,
-            _ if ends_cell => Place::CellStart,
-            (Place::CellStart, b'"') => {
+        self.position = match (self.position, byte) {
+            (Position::Quoted, b'"') => Position::AtQuote,
+            (Position::Quoted, _) | (Position::AtQuote, b'"') => Position::Quoted,
+            _ if ends_cell => Position::CellStart,
+            (Position::CellStart, b'"') => {
                 self.lines_before_quote = self.lines;
-                Place::Quoted
+                Position::Quoted
             }
-            (Place::CellStart | Place::Unquoted, _) => Place::Unquoted,
-            (Place::AtQuote | Place::Closed, ..=b' ') => Place::Closed,
-            (Place::AtQuote | Place::Closed, _) => return false,
+            (Position::CellStart | Position::Unquoted, _) => Position::Unquoted,
+            (Position::AtQuote | Position::Closed, ..=b' ') => Position::Closed,
+            (Position::AtQuote | Position::Closed, _) => return false,
         };
         true
     }
@@ -57,9 +57,11 @@ impl<R> QuoteCheck<R> {
 impl<R: Read> Read for QuoteCheck<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.input.read(buffer)?;
-        if !buffer[..read].iter().all(|&byte| self.accepts(byte)) {
-            self.has_failed = true;
-            return Err(io::ErrorKind::InvalidData.into());
+        for &byte in &buffer[..read] {
+            if !self.accepts(byte) {
+                self.has_failed = true;
+                return Err(io::ErrorKind::InvalidData.into());
+            }
         }
         Ok(read)
     }

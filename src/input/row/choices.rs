@@ -1,6 +1,7 @@
 //! The options of a multiple-choice question, as lettered lines.
 
 use crate::input::object::{Field, Object, decoded, label};
+use itertools::Itertools;
 use serde_json::Value;
 
 const LIST_NAMES: [&str; 9] = [
@@ -28,6 +29,19 @@ const STEMS: [&str; 7] = ["choice", "option", "op", "ending", "sol", "mcanswer",
 /// GPQA and SciQ keep the right option apart from these.
 const WRONG_STEMS: [&str; 2] = ["incorrectanswer", "distractor"];
 
+/// The ways in which those fields are marked, one mark for each in turn.
+const LETTERS: &str = "abcdefghij";
+const FROM_ZERO: &str = "0123456789";
+const FROM_ONE: &str = "123456789";
+const ALL_MARKS: [&str; 3] = [LETTERS, FROM_ZERO, FROM_ONE];
+
+/// One field alone is no choice.
+const FEWEST_OPTIONS: usize = 2;
+
+/// Social IQa and CosmosQA have three or four fields named `answer` and a mark. Two are a pair of
+/// replies to be judged.
+const FEWEST_ANSWERS: usize = 3;
+
 pub struct Choices {
     pub names: Vec<String>,
     pub text: String,
@@ -37,8 +51,7 @@ impl Choices {
     /// Whether a prompt lists them already, on lines of its own.
     pub fn are_in(&self, prompt: &str) -> bool {
         let Some((_, below)) = prompt.split_once('\n') else { return false };
-        let mut options =
-            self.text.lines().map(|line| line.split_once(". ").unwrap_or(("", line)).1);
+        let mut options = self.text.lines().map(without_mark);
         options.all(|option| below.lines().any(|line| line.trim_end().ends_with(option)))
     }
 }
@@ -46,7 +59,10 @@ impl Choices {
 pub fn take(object: &mut Object) -> Option<Choices> {
     if let Some((name, text)) = object.take_as(&LIST_NAMES, of_list) {
         // BIG-bench's tasks that have no options have an empty list.
-        return (!text.is_empty()).then(|| Choices { names: vec![name], text });
+        if text.is_empty() {
+            return None;
+        }
+        return Some(Choices { names: vec![name], text });
     }
     let fields = take_series(object).or_else(|| take_right_and_wrong(object))?;
     let text = lettered(fields.iter().map(|field| label(&field.value)));
@@ -90,8 +106,11 @@ fn option(item: &Value) -> Option<String> {
 fn lettered(options: impl Iterator<Item = String>) -> String {
     let letters = ('A'..='Z').map(String::from);
     let marks = letters.chain((27..).map(|number: usize| number.to_string()));
-    let lines = marks.zip(options).map(|(mark, option)| format!("{mark}. {option}"));
-    lines.collect::<Vec<_>>().join("\n")
+    marks.zip(options).map(|(mark, option)| format!("{mark}. {option}")).join("\n")
+}
+
+fn without_mark(line: &str) -> &str {
+    line.split_once(". ").map_or(line, |(_, option)| option)
 }
 
 /// Takes the fields named by a stem and each mark in turn, if there are at least `least`.
@@ -104,30 +123,41 @@ fn take_marked(object: &mut Object, stem: &str, marks: &str, least: usize) -> Op
     if count < least {
         return None;
     }
-    let names = marks.chars().take(count).map(|mark| format!("{stem}{mark}"));
-    Some(names.filter_map(|name| object.take(&[&name])).collect())
+    let mut fields = Vec::new();
+    for mark in marks.chars().take(count) {
+        fields.extend(object.take(&[&format!("{stem}{mark}")]));
+    }
+    Some(fields)
 }
 
 fn take_series(object: &mut Object) -> Option<Vec<Field>> {
-    const SERIES: [&str; 3] = ["abcdefghij", "0123456789", "123456789"];
     for stem in STEMS {
-        let series = if stem.is_empty() { &SERIES[..1] } else { &SERIES[..] };
-        if let Some(fields) = series.iter().find_map(|marks| take_marked(object, stem, marks, 2)) {
+        let series = if stem.is_empty() { &[LETTERS][..] } else { &ALL_MARKS[..] };
+        for marks in series {
+            if let Some(fields) = take_marked(object, stem, marks, FEWEST_OPTIONS) {
+                return Some(fields);
+            }
+        }
+    }
+    // Numbered answers may all be right, unless a field says which is.
+    let has_key = KEY_NAMES.iter().any(|name| object.has(name));
+    let series = if has_key { &ALL_MARKS[..] } else { &[LETTERS][..] };
+    for marks in series {
+        if let Some(fields) = take_marked(object, "answer", marks, FEWEST_ANSWERS) {
             return Some(fields);
         }
     }
-    // Social IQa and CosmosQA have three or four of these. Two are a pair of replies to be judged,
-    // and numbered ones may all be right unless a field says which is.
-    let has_key = KEY_NAMES.iter().any(|name| object.has(name));
-    let series = if has_key { &SERIES[..] } else { &SERIES[..1] };
-    series.iter().find_map(|marks| take_marked(object, "answer", marks, 3))
+    None
 }
 
 /// In alphabetical order, which does not tell the right one.
 fn take_right_and_wrong(object: &mut Object) -> Option<Vec<Field>> {
-    let mut fields =
-        WRONG_STEMS.iter().find_map(|stem| take_marked(object, stem, "123456789", 2))?;
-    fields.extend(object.take(&["correctanswer"]));
-    fields.sort_by_key(|field| label(&field.value));
-    Some(fields)
+    for stem in WRONG_STEMS {
+        if let Some(mut fields) = take_marked(object, stem, FROM_ONE, FEWEST_OPTIONS) {
+            fields.extend(object.take(&["correctanswer"]));
+            fields.sort_by_key(|field| label(&field.value));
+            return Some(fields);
+        }
+    }
+    None
 }

@@ -24,45 +24,6 @@ pub enum Doubt {
     },
 }
 
-fn is_text(text: &str) -> bool {
-    let text = text.trim();
-    !text.is_empty() && text.parse::<f64>().is_err()
-}
-
-fn is_links(text: &str) -> bool {
-    text.split_whitespace().all(|word| word.starts_with("http"))
-}
-
-fn prose_bytes(text: &str) -> usize {
-    let is_token = text.is_ascii() && !text.trim().contains(char::is_whitespace);
-    if is_links(text) || (is_token && text.len() < LONGEST_ID) { 0 } else { text.len() }
-}
-
-pub fn is_long(value: &Value) -> bool {
-    strings(value).map(prose_bytes).sum::<usize>() >= LONG_TEXT
-}
-
-/// Whether it has a shape in which Hugging Face keeps audio and images.
-pub fn is_media(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.iter().any(is_media),
-        Value::Object(members) => {
-            let has = |key| members.contains_key(key);
-            (has("array") && has("sampling_rate")) || (has("bytes") && has("path"))
-        }
-        _ => false,
-    }
-}
-
-fn holds_numbers(value: &Value) -> bool {
-    let is_or_holds = |inner: &Value| inner.is_number() || holds_numbers(inner);
-    match value {
-        Value::Array(items) => items.iter().any(is_or_holds),
-        Value::Object(members) => members.values().any(is_or_holds),
-        _ => false,
-    }
-}
-
 /// How many bytes of a field have been found that are not in the prompt.
 #[derive(Default)]
 struct Found {
@@ -107,9 +68,10 @@ impl Leftovers<'_> {
 
     /// Alpaca's `text` is the whole row again, with its answer, in a template for training.
     fn is_transcript(&self, field: &Field) -> bool {
-        let Some(text) = field.value.as_str().filter(|_| field.plain == "text") else {
+        if field.plain != "text" {
             return false;
-        };
+        }
+        let Some(text) = field.value.as_str() else { return false };
         let ends_with_answer = self.object.fields.iter().any(|answer| {
             let ends_it = |answer: &str| text.trim_end().ends_with(answer.trim_end());
             answer.is_named(&["output", "response"]) && answer.value.as_str().is_some_and(ends_it)
@@ -137,22 +99,89 @@ impl Leftovers<'_> {
         Some(format!("{key}{within}"))
     }
 
+    /// The rest of that path, below the value. It is empty if the value is itself the text.
     fn search_within(&self, value: &Value, found: &mut Found) -> Option<String> {
         match value {
-            Value::Array(items) => items.iter().find_map(|item| self.search_within(item, found)),
-            Value::Object(members) => members
-                .iter()
-                .find_map(|(key, member)| Some(format!(".{}", self.search(key, member, found)?))),
-            Value::Null | Value::Bool(_) => None,
+            Value::Array(items) => {
+                for item in items {
+                    if let Some(path) = self.search_within(item, found) {
+                        return Some(path);
+                    }
+                }
+            }
+            Value::Object(members) => {
+                for (key, member) in members {
+                    if let Some(path) = self.search(key, member, found) {
+                        return Some(format!(".{path}"));
+                    }
+                }
+            }
             Value::String(_) | Value::Number(_) => {
                 let text = label(value);
                 if self.taken.contains(text.trim()) {
                     return None;
                 }
-                found.prose += if is_text(&text) { prose_bytes(&text) } else { 0 };
-                found.data += if is_links(&text) { 0 } else { text.len() + 1 };
-                (found.prose >= LONG_TEXT || found.data >= LARGE_DATA).then(String::new)
+                found.add(&text);
+                if found.is_more_than_labels() {
+                    return Some(String::new());
+                }
             }
+            Value::Null | Value::Bool(_) => {}
         }
+        None
+    }
+}
+
+impl Found {
+    fn add(&mut self, text: &str) {
+        if is_text(text) {
+            self.prose += prose_bytes(text);
+        }
+        if !is_links(text) {
+            self.data += text.len() + 1;
+        }
+    }
+
+    fn is_more_than_labels(&self) -> bool {
+        self.prose >= LONG_TEXT || self.data >= LARGE_DATA
+    }
+}
+
+fn is_text(text: &str) -> bool {
+    let text = text.trim();
+    !text.is_empty() && text.parse::<f64>().is_err()
+}
+
+fn is_links(text: &str) -> bool {
+    text.split_whitespace().all(|word| word.starts_with("http"))
+}
+
+fn prose_bytes(text: &str) -> usize {
+    let is_token = text.is_ascii() && !text.trim().contains(char::is_whitespace);
+    if is_links(text) || (is_token && text.len() < LONGEST_ID) { 0 } else { text.len() }
+}
+
+pub fn is_long(value: &Value) -> bool {
+    strings(value).map(prose_bytes).sum::<usize>() >= LONG_TEXT
+}
+
+/// Whether it has a shape in which Hugging Face keeps audio and images.
+pub fn is_media(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(is_media),
+        Value::Object(members) => {
+            let has = |key| members.contains_key(key);
+            (has("array") && has("sampling_rate")) || (has("bytes") && has("path"))
+        }
+        _ => false,
+    }
+}
+
+fn holds_numbers(value: &Value) -> bool {
+    let is_or_holds = |inner: &Value| inner.is_number() || holds_numbers(inner);
+    match value {
+        Value::Array(items) => items.iter().any(is_or_holds),
+        Value::Object(members) => members.values().any(is_or_holds),
+        _ => false,
     }
 }

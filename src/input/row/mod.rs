@@ -2,6 +2,7 @@
 
 mod choices;
 mod draft;
+mod lead;
 mod leftovers;
 pub mod names;
 mod reader;
@@ -15,6 +16,7 @@ use super::account::Account;
 use super::object::Object;
 use super::rows::plain_name;
 use crate::model::work::Work;
+use itertools::Itertools;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
@@ -121,8 +123,7 @@ fn field_names(field: &str) -> Vec<&str> {
 fn as_flag(names: &[&String]) -> String {
     let is_safe = |letter: char| letter.is_alphanumeric() || "_-.".contains(letter);
     // Names are matched without their punctuation, so it can be replaced.
-    let names = names.iter().map(|name| name.replace(|letter| !is_safe(letter), "_"));
-    names.collect::<Vec<_>>().join(",")
+    names.iter().map(|name| name.replace(|letter| !is_safe(letter), "_")).join(",")
 }
 
 pub fn is_prompt_name(plain: &str, work: &Work) -> bool {

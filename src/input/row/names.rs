@@ -117,8 +117,11 @@ const RECORDS_OF: [(&str, &str); 8] = [
 ];
 
 /// A field's name as its words, without numbers: `goldAnswer_2` is `gold` and `answer`.
-pub struct Name(Vec<String>);
+pub struct Name {
+    words: Vec<String>,
+}
 
+/// Whether the word, or its singular, is in a list that is parted by spaces.
 fn is_among(word: &str, list: &str) -> bool {
     let singular = word.strip_suffix('s');
     list.split(' ').any(|listed| listed == word || Some(listed) == singular)
@@ -137,19 +140,19 @@ impl Name {
             }
             after_lowercase = letter.is_lowercase();
         }
-        Self(spaced.split_whitespace().map(str::to_owned).collect())
+        Self { words: spaced.split_whitespace().map(str::to_owned).collect() }
     }
 
     fn has(&self, list: &str) -> bool {
-        self.0.iter().any(|word| is_among(word, list))
+        self.words.iter().any(|word| is_among(word, list))
     }
 
     fn ends_in(&self, list: &str) -> bool {
-        self.0.last().is_some_and(|word| is_among(word, list))
+        self.words.last().is_some_and(|word| is_among(word, list))
     }
 
     pub fn means_prompt(&self) -> bool {
-        let is_bare = self.0.len() == 1 && self.has("text content");
+        let is_bare = self.words.len() == 1 && self.has("text content");
         is_bare || (self.ends_in(PROMPT_ENDINGS) && !self.means_answer())
     }
 
@@ -188,21 +191,23 @@ impl Name {
 
     /// Whether a context's member is the answer, or points at it as `is_supporting` does.
     pub fn gives_answer_away(&self) -> bool {
-        let is_flag = self.0.len() > 1 && ["is", "has"].contains(&self.0[0].as_str());
-        is_flag || ANSWERS_IN_CONTEXT.contains(&self.0.concat().as_str())
+        let is_flag = self.words.len() > 1 && ["is", "has"].contains(&self.words[0].as_str());
+        is_flag || ANSWERS_IN_CONTEXT.contains(&self.words.concat().as_str())
     }
 
     pub fn is_among(&self, records: &Records) -> bool {
-        records.0.iter().any(|words| self.has(words))
+        records.word_lists.iter().any(|words| self.has(words))
     }
 }
 
 /// The words that mark a well-known data set's records of how a row was made or is judged.
-pub struct Records(Vec<&'static str>);
+pub struct Records {
+    word_lists: Vec<&'static str>,
+}
 
 impl Records {
     pub fn of(has_field: impl Fn(&str) -> bool) -> Self {
         let known = RECORDS_OF.iter().filter(|(field, _)| has_field(field));
-        Self(known.map(|(_, words)| *words).collect())
+        Self { word_lists: known.map(|(_, words)| *words).collect() }
     }
 }

@@ -103,10 +103,11 @@ pub fn take(object: &mut Object, extra: Extra) -> Result<Settings, String> {
         settings.insert("tools".into(), tools);
     }
     if let Some(Field { name, value, .. }) = object.take(&LIMIT_NAMES) {
-        let tokens = whole_number(&value).filter(|&tokens| (1..=u32::MAX.into()).contains(&tokens));
-        let tokens = tokens.ok_or_else(|| {
-            format!("its token limit is {value}; write {name} as a whole number above 0")
-        })?;
+        let Some(Ok(tokens @ 1..)) = whole_number(&value).map(u32::try_from) else {
+            return Err(format!(
+                "its token limit is {value}; write {name} as a whole number above 0"
+            ));
+        };
         settings.insert("max_tokens".into(), tokens.into());
     }
     settings.extend(of_body(passed_on)?);
@@ -123,8 +124,12 @@ pub fn of_body(fields: Vec<Field>) -> Result<Settings, String> {
             "n" if value != 1 => {
                 return Err("several choices in one stream cannot be timed; remove \"n\"".into());
             }
-            "max_output_tokens" => drop(settings.insert("max_tokens".into(), value)),
-            _ => drop(settings.insert(name, value)),
+            "max_output_tokens" => {
+                settings.insert("max_tokens".into(), value);
+            }
+            _ => {
+                settings.insert(name, value);
+            }
         }
     }
     Ok(settings)

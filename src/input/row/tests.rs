@@ -19,8 +19,7 @@ fn read(text: &str, work: &Work) -> Result<Vec<Row>, String> {
 /// Messages are parted by `|`, and rows by `||`.
 fn sent(text: &str, work: &Work) -> String {
     let rows = read(text, work).unwrap_or_else(|error| panic!("{text}: {error}"));
-    let rows = rows.iter().map(|row| row.texts().collect::<Vec<_>>().join("|"));
-    rows.collect::<Vec<_>>().join("||").replace(LONG, "LONG")
+    rows.iter().map(|row| row.texts().join("|")).join("||").replace(LONG, "LONG")
 }
 
 fn check(cases: &[(&str, &str)]) {
@@ -266,7 +265,10 @@ fn types_are_mended_at_every_depth_and_only_where_they_are_types() {
 
 #[test]
 fn a_tool_loses_the_parameters_that_parquet_gave_it() {
-    let tool = |properties| json!({ "type": "function", "function": { "parameters": { "properties": properties } } });
+    let tool = |properties| {
+        let function = json!({ "parameters": { "properties": properties } });
+        json!({ "type": "function", "function": function })
+    };
     let row = json!({ "prompt": "Q", "tools": [tool(json!({ "a": {}, "b": null }))] });
     let tools = &read(&row.to_string(), &Work::default()).unwrap()[0].fields["tools"];
     assert_eq!(tools[0], tool(json!({ "a": {} })));

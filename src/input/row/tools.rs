@@ -46,7 +46,10 @@ fn drop_null_properties(value: &mut Value) {
 /// Gives a schema, and those within it, JSON Schema's names for their types.
 fn mend_types(schema: &mut Value) {
     let members: &mut Map<String, Value> = match schema {
-        Value::Array(schemas) => return schemas.iter_mut().for_each(mend_types),
+        Value::Array(schemas) => {
+            schemas.iter_mut().for_each(mend_types);
+            return;
+        }
         Value::Object(members) => members,
         _ => return,
     };

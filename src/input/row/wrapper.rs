@@ -7,6 +7,7 @@ use super::{is_prompt_name, settings};
 use crate::input::object::Field;
 use crate::input::rows::plain_name;
 use crate::model::work::Work;
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 /// Lists of rows by their names, though the rows may be mere strings.
@@ -17,23 +18,21 @@ pub fn list_key<'a>(object: &'a Map<String, Value>, work: &Work) -> Option<&'a s
     if object.get("qas").is_some_and(Value::is_array) {
         return Some("qas");
     }
-    let marks_row = |(key, value): (&String, &Value)| {
-        let plain = plain_name(key);
-        let may_hold_rows = PLURALS.contains(&key.as_str())
-            || (names::RARE_LEAD.contains(&plain.as_str())
-                && value[0].is_object()
-                && key != "texts");
-        let is_prompt = is_prompt_name(&plain, work) && !(may_hold_rows && value.is_array());
-        is_prompt || key == "body" || key == "role"
-    };
-    if object.iter().any(marks_row) {
+    if object.iter().any(|(key, value)| marks_row(key, value, work)) {
         return None;
     }
-    let mut lists = object.iter().filter(|(key, value)| holds_rows(key, value));
-    match (lists.next(), lists.next()) {
-        (Some((key, _)), None) => Some(key),
-        _ => None,
-    }
+    let lists = object.iter().filter(|(key, value)| holds_rows(key, value));
+    let (key, _) = lists.exactly_one().ok()?;
+    Some(key)
+}
+
+/// Whether an object with this member is a row itself.
+fn marks_row(key: &str, value: &Value, work: &Work) -> bool {
+    let plain = plain_name(key);
+    let may_hold_rows = PLURALS.contains(&key)
+        || (names::RARE_LEAD.contains(&plain.as_str()) && value[0].is_object() && key != "texts");
+    let is_prompt = is_prompt_name(&plain, work) && !(may_hold_rows && value.is_array());
+    is_prompt || key == "body" || key == "role"
 }
 
 fn holds_rows(key: &str, value: &Value) -> bool {
@@ -65,7 +64,11 @@ pub fn unwrap(
             row.entry(name).or_insert_with(|| value.clone());
         }
         // What a row was handed does not make it a wrapper.
-        if is_leaf { each(row.into())? } else { unwrap(row.into(), work, each)? }
+        if is_leaf {
+            each(row.into())?;
+        } else {
+            unwrap(row.into(), work, each)?;
+        }
     }
     Ok(())
 }

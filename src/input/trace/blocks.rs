@@ -4,13 +4,15 @@
 use super::time::is_bailian;
 use crate::input::object::{Object, whole_number};
 
+// The tokens in a block, in the traces that each has published.
 pub const MOONCAKE: u32 = 512;
 const BAILIAN: u32 = 16;
 
 /// Caches have blocks of a power of two, and none larger than 2 to this power.
 const LARGEST_POWER: u32 = 12;
 
-pub struct Survey {
+/// What the rows so far say of the size of a block.
+pub struct BlockSizes {
     /// That of the format, going by the first row.
     usual: u32,
     /// What the rows' `block_size` says.
@@ -21,7 +23,7 @@ pub struct Survey {
     crowded_line: Option<u64>,
 }
 
-impl Survey {
+impl BlockSizes {
     pub fn new(first_row: &Object) -> Self {
         Self {
             usual: if is_bailian(first_row) { BAILIAN } else { MOONCAKE },
@@ -34,18 +36,18 @@ impl Survey {
     pub fn add(&mut self, line: u64, row: &Object, input: u64, ids: u64) -> Result<(), String> {
         if let Some(field) = row.get(&["blocksize"]) {
             let size = whole_number(&field.value).and_then(|size| u32::try_from(size).ok());
-            let size =
-                size.filter(|&size| size > 0 && self.stated.is_none_or(|first| first == size));
-            self.stated = Some(
-                size.ok_or("block_size must be a whole number above 0, the same in all rows")?,
-            );
+            let agrees = self.stated.is_none() || self.stated == size;
+            if !agrees || size.is_none_or(|size| size == 0) {
+                return Err(
+                    "block_size must be a whole number above 0, the same in all rows".into()
+                );
+            }
+            self.stated = size;
         }
         if ids == 0 {
             return Ok(());
         }
-        // Some traces give the last, partial block an id, and some do not.
-        self.fitting
-            .retain(|&size| (input / u64::from(size)..=input.div_ceil(size.into())).contains(&ids));
+        self.fitting.retain(|&size| fits(size.into(), input, ids));
         if ids > input.div_ceil(self.usual.into()) {
             self.crowded_line.get_or_insert(line);
         }
@@ -73,4 +75,9 @@ impl Survey {
             )),
         }
     }
+}
+
+/// Some traces give the last, partial block an id, and some do not.
+fn fits(size: u64, input: u64, ids: u64) -> bool {
+    ids == input / size || ids == input.div_ceil(size)
 }

@@ -5,14 +5,14 @@ mod blocks;
 mod time;
 
 use super::account::Account;
-use super::object::{Object, decoded, whole_number};
+use super::object::{Field, Object, decoded, whole_number};
 use super::row::{Row, names};
 use super::rows::{self, Rows, Wanted};
 use super::text::File;
-use crate::model::time::{Nanos, SECOND};
+use crate::model::time::{Nanos, SECOND, seconds};
 use crate::model::work::Work;
 use anyhow::Result;
-use blocks::Survey;
+use blocks::BlockSizes;
 use serde_json::{Map, Value};
 use time::Clock;
 use xxhash_rust::xxh3::Xxh3;
@@ -26,6 +26,8 @@ const FORMATS: &str = "a trace is Mooncake's or Bailian's JSONL, or Azure's or B
 
 /// Logs are written slightly out of order. A longer step back means that it was sorted otherwise.
 const LONGEST_STEP_BACK: Nanos = SECOND;
+
+/// No trace is this long, so its times must be in another unit than they were read in.
 const TEN_YEARS: Nanos = 3650 * 86_400 * SECOND;
 
 pub struct Entry {
@@ -53,46 +55,59 @@ pub struct Trace {
     pub block_size: Option<u32>,
 }
 
+pub struct Entries<'a> {
+    file: &'a File,
+    work: &'a Work,
+    rows: Rows<'a>,
+    /// None before the first row.
+    so_far: Option<SoFar>,
+}
+
+/// What the rows so far have shown.
+struct SoFar {
+    clock: Clock,
+    blocks: BlockSizes,
+    has_requests: bool,
+    /// The first row's time, in nanoseconds on the file's own clock.
+    first: Option<i128>,
+    latest: Nanos,
+    longest_step_back: Nanos,
+    /// A field with a prompt, in a row that is replayed by its lengths.
+    unsent: Option<String>,
+}
+
 impl Trace {
     pub fn check(file: File, work: &Work, notes: &mut Vec<String>) -> Result<Self> {
         let mut entries = Entries::new(&file, work, notes)?;
         let mut hash = Xxh3::new();
         let mut rows = 0;
         let mut has_blocks = false;
-        for entry in entries.by_ref() {
+        for entry in &mut entries {
             let entry = entry?;
-            hash.update(&entry.at.to_le_bytes());
-            match &entry.content {
-                Content::Lengths { input, output, blocks } => {
-                    for number in [input, output].into_iter().chain(blocks) {
-                        hash.update(&number.to_le_bytes());
-                    }
-                    has_blocks |= !blocks.is_empty();
-                }
-                Content::Request(row) => hash.update(&row.sent()?),
+            entry.add_to(&mut hash)?;
+            if let Content::Lengths { blocks, .. } = &entry.content {
+                has_blocks |= !blocks.is_empty();
             }
             rows += 1;
         }
-        let reading = entries.reading.take().ok_or_else(|| file.error("it holds no rows"))?;
-        drop(entries);
-        let block_size = has_blocks.then(|| reading.blocks.size());
-        let block_size = block_size.transpose().map_err(|problem| file.error(problem))?;
-        if let Some(problem) = reading.clock.objection(block_size == Some(blocks::MOONCAKE)) {
+        let so_far = entries.into_so_far().ok_or_else(|| file.error("it holds no rows"))?;
+        let mut block_size = None;
+        if has_blocks {
+            block_size = Some(so_far.blocks.size().map_err(|problem| file.error(problem))?);
+        }
+        if let Some(problem) = so_far.clock.objection(block_size) {
             return Err(file.error(problem));
         }
-        if reading.longest_step_back * 2 > reading.latest {
+        if so_far.is_out_of_order() {
             return Err(file.error("its times are out of order; sort the trace by time"));
         }
-        if let Some(size) = block_size.filter(|&size| size != blocks::MOONCAKE) {
+        if let Some(size) = block_size
+            && size != blocks::MOONCAKE
+        {
             hash.update(&size.to_le_bytes());
         }
-        notes.push(format!("{}: {}", file.name(), reading.summary(rows, block_size)));
-        Ok(Self {
-            file,
-            fingerprint: hash.digest(),
-            has_requests: reading.has_requests,
-            block_size,
-        })
+        notes.push(format!("{}: {}", file.name(), so_far.summary(rows, block_size)));
+        Ok(Self { file, fingerprint: hash.digest(), has_requests: so_far.has_requests, block_size })
     }
 
     pub fn entries<'a>(&'a self, work: &'a Work) -> Result<Entries<'a>> {
@@ -100,44 +115,48 @@ impl Trace {
     }
 }
 
-pub struct Entries<'a> {
-    file: &'a File,
-    work: &'a Work,
-    rows: Rows<'a>,
-    /// None before the first row.
-    reading: Option<Reading>,
+impl Entry {
+    /// Adds what it sends, and when, to a trace's fingerprint.
+    fn add_to(&self, hash: &mut Xxh3) -> Result<()> {
+        hash.update(&self.at.to_le_bytes());
+        match &self.content {
+            Content::Lengths { input, output, blocks } => {
+                for number in [input, output].into_iter().chain(blocks) {
+                    hash.update(&number.to_le_bytes());
+                }
+            }
+            Content::Request(row) => hash.update(&row.sent()?),
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Entries<'a> {
     fn new(file: &'a File, work: &'a Work, notes: &mut Vec<String>) -> Result<Self> {
         let wanted =
             Wanted { is_column: &time::is_time_name, is_named: true, is_wrapper: &|_| false };
-        Ok(Self { file, work, rows: rows::read(file, &wanted, notes)?, reading: None })
+        Ok(Self { file, work, rows: rows::read(file, &wanted, notes)?, so_far: None })
+    }
+
+    fn into_so_far(self) -> Option<SoFar> {
+        self.so_far
     }
 
     fn entry(&mut self, line: u64, value: Value) -> Result<Entry, String> {
         let Value::Object(members) = value else { return Err(FORMATS.into()) };
         let row = Object::new(members);
         let stamp = time::field(&row).ok_or_else(|| format!("it has no timestamp; {FORMATS}"))?;
-        let reading = self.reading.get_or_insert_with(|| Reading {
-            clock: Clock::new(&row, stamp),
-            blocks: Survey::new(&row),
-            has_requests: is_request(&row),
-            first: None,
-            latest: 0,
-            longest_step_back: 0,
-            unsent: None,
-        });
-        let at = reading.time(&stamp.value)?;
-        if is_request(&row) != reading.has_requests {
+        let so_far = self.so_far.get_or_insert_with(|| SoFar::new(&row, stamp));
+        let at = so_far.time(&stamp.value)?;
+        if is_request(&row) != so_far.has_requests {
             return Err(
                 "the trace mixes requests with rows that have only lengths; keep one kind".into()
             );
         }
-        let content = if reading.has_requests {
+        let content = if so_far.has_requests {
             request(line, row, self.work)?
         } else {
-            reading.lengths(line, &row)?
+            so_far.lengths(line, &row)?
         };
         Ok(Entry { line, at, content })
     }
@@ -154,19 +173,20 @@ impl Iterator for Entries<'_> {
     }
 }
 
-/// What the rows so far have shown.
-struct Reading {
-    clock: Clock,
-    blocks: Survey,
-    has_requests: bool,
-    first: Option<i128>,
-    latest: Nanos,
-    longest_step_back: Nanos,
-    /// A field with a prompt, in a row that is replayed by its lengths.
-    unsent: Option<String>,
-}
+impl SoFar {
+    fn new(first_row: &Object, stamp: &Field) -> Self {
+        Self {
+            clock: Clock::new(first_row, stamp),
+            blocks: BlockSizes::new(first_row),
+            has_requests: is_request(first_row),
+            first: None,
+            latest: 0,
+            longest_step_back: 0,
+            unsent: None,
+        }
+    }
 
-impl Reading {
+    /// From the first row, and never before the row above.
     fn time(&mut self, stamp: &Value) -> Result<Nanos, String> {
         let time = self.clock.read(stamp)?;
         let at = time - *self.first.get_or_insert(time);
@@ -180,6 +200,11 @@ impl Reading {
         }
         self.latest = self.latest.max(at.max(0) as Nanos);
         Ok(self.latest)
+    }
+
+    /// In a short trace even a small step back is disorder, if it is over half of the whole.
+    fn is_out_of_order(&self) -> bool {
+        self.longest_step_back * 2 > self.latest
     }
 
     fn lengths(&mut self, line: u64, row: &Object) -> Result<Content, String> {
@@ -199,7 +224,7 @@ impl Reading {
     }
 
     fn summary(&self, rows: u64, block_size: Option<u32>) -> String {
-        let seconds = self.latest as f64 / SECOND as f64;
+        let seconds = seconds(self.latest);
         let mut summary = format!(
             "{rows} rows over {seconds:.3} s, with times read as {}",
             self.clock.unit.name()

@@ -1,5 +1,11 @@
+//! Traces in each format and unit, and those that must be refused.
+
 use super::*;
 use serde_json::json;
+
+const MOONCAKE: &str = "timestamp;input_length;output_length";
+const AZURE: &str = "TIMESTAMP;ContextTokens;GeneratedTokens";
+const BURST: &str = "Timestamp;Request tokens;Response tokens";
 
 fn check(text: &str) -> Result<Trace, String> {
     let trace = Trace::check(File::builtin(text), &Work::default(), &mut Vec::new());
@@ -9,10 +15,6 @@ fn check(text: &str) -> Result<Trace, String> {
 fn table(header: &str, times: [&str; 2]) -> String {
     format!("{header}\n{};100;5\n{};100;5\n", times[0], times[1])
 }
-
-const MOONCAKE: &str = "timestamp;input_length;output_length";
-const AZURE: &str = "TIMESTAMP;ContextTokens;GeneratedTokens";
-const BURST: &str = "Timestamp;Request tokens;Response tokens";
 
 #[test]
 fn two_and_a_half_seconds_are_that_in_every_unit() {
@@ -52,9 +54,16 @@ fn times_that_are_doubtful_or_damaged_are_refused() {
     }
 }
 
+/// Each row is its input length and its number of ids.
 fn with_blocks(rows: &[(u64, usize)]) -> String {
-    let row = |&(input, ids): &(u64, usize)| json!({ "timestamp": 0, "input_length": input, "output_length": 1, "hash_ids": vec![1; ids] });
-    rows.iter().map(|lengths| format!("{}\n", row(lengths))).collect()
+    let mut text = String::new();
+    for &(input, ids) in rows {
+        let ids = vec![1; ids];
+        let row =
+            json!({ "timestamp": 0, "input_length": input, "output_length": 1, "hash_ids": ids });
+        text += &format!("{row}\n");
+    }
+    text
 }
 
 #[test]

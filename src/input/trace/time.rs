@@ -1,18 +1,21 @@
 //! A trace's times. Few files say their unit, so it is told from the first row: by the names of
 //! its fields and the size of its number. A file whose times then belie that is refused.
 
+use super::blocks::MOONCAKE;
 use crate::input::object::{Field, Object};
-use crate::model::time::{MILLISECOND, Nanos, SECOND};
+use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use jiff::Timestamp;
+use jiff::tz::Offset;
 use serde_json::Value;
 use std::ops::Range;
 
 /// Names that say the unit, and so settle any doubt.
-const NAMED_UNITS: [(&str, Unit); 5] = [
-    ("timestamps", Unit::Seconds),
-    ("timestampsec", Unit::Seconds),
-    ("timestampms", Unit::Milliseconds),
-    ("timestampus", Unit::Microseconds),
-    ("timestampns", Unit::Nanoseconds),
+const NAMED_UNITS: [(&str, TimeUnit); 5] = [
+    ("timestamps", TimeUnit::Seconds),
+    ("timestampsec", TimeUnit::Seconds),
+    ("timestampms", TimeUnit::Milliseconds),
+    ("timestampus", TimeUnit::Microseconds),
+    ("timestampns", TimeUnit::Nanoseconds),
 ];
 
 /// Unix times from 2015 to 2040, in seconds.
@@ -21,10 +24,20 @@ const UNIX_SECONDS: Range<f64> = 1.42e9..2.21e9;
 /// The same years as a spreadsheet's serial days.
 const SERIAL_DAYS: Range<f64> = 42_005.0..51_136.0;
 const DAYS_IN_A_YEAR: f64 = 366.0;
+const MILLISECONDS_IN_A_DAY: f64 = 86_400_000.0;
 
 /// With this many decimals or fewer, which is what Excel's General format saves, serial days have
 /// lost their fractions of a second.
 const COARSE_DAY_DECIMALS: i32 = 5;
+
+/// A remainder below this share of the last of those decimals is only the error of a float.
+const FLOAT_ERROR: f64 = 1e-4;
+
+/// More than any Unix time in nanoseconds, and small enough to be scaled without overflow.
+const LARGEST_NUMBER: f64 = 1e19;
+
+/// A Unix time that is written with fewer digits than this has lost whole seconds.
+const DIGITS_OF_UNIX_SECONDS: usize = 10;
 
 /// Times with decimals that are this close on average, if read as milliseconds, may be seconds.
 const DOUBTFUL_GAP_MS: f64 = 10.0;
@@ -32,7 +45,7 @@ const DOUBTFUL_GAP_MS: f64 = 10.0;
 const NAME_THE_UNIT: &str = "rename the field to timestamp_s or timestamp_ms to say which";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Unit {
+pub enum TimeUnit {
     Dates,
     Days,
     Seconds,
@@ -41,7 +54,7 @@ pub enum Unit {
     Nanoseconds,
 }
 
-impl Unit {
+impl TimeUnit {
     pub fn name(self) -> &'static str {
         match self {
             Self::Dates => "dates",
@@ -59,36 +72,27 @@ impl Unit {
         match self {
             Self::Dates => None,
             // A spreadsheet keeps times to the millisecond; the rest is the rounding of decimals.
-            Self::Days => Some((number * 86_400_000.0).round() as i128 * i128::from(MILLISECOND)),
+            Self::Days => {
+                Some((number * MILLISECONDS_IN_A_DAY).round() as i128 * i128::from(MILLISECOND))
+            }
             Self::Seconds => Some(scaled(SECOND)),
             Self::Milliseconds => Some(scaled(MILLISECOND)),
-            Self::Microseconds => Some(scaled(1000)),
+            Self::Microseconds => Some(scaled(MICROSECOND)),
             Self::Nanoseconds => Some(scaled(1)),
         }
     }
 }
 
-pub fn is_time_name(plain: &str) -> bool {
-    plain == "timestamp" || NAMED_UNITS.iter().any(|(name, _)| *name == plain)
-}
-
-pub fn field(row: &Object) -> Option<&Field> {
-    row.get(&NAMED_UNITS.map(|(name, _)| name)).or_else(|| row.get(&["timestamp"]))
-}
-
-/// Alibaba's Bailian traces have Mooncake's fields and these.
-pub fn is_bailian(row: &Object) -> bool {
-    row.has("chatid") || row.has("parentchatid")
-}
-
 /// Reads the times of one file, in order.
 pub struct Clock {
-    pub unit: Unit,
+    pub unit: TimeUnit,
     /// The unit is only the usual one for a file with these fields.
     is_assumed: bool,
+    /// From the first time to the greatest, as they are written.
     numbers: Range<f64>,
     count: u64,
     has_decimals: bool,
+    /// Whether any time has more decimals than coarse serial days have.
     is_fine: bool,
 }
 
@@ -98,12 +102,13 @@ impl Clock {
         let named = NAMED_UNITS.iter().find(|(name, _)| *name == stamp.plain);
         let is_azure = first_row.has("contexttokens");
         let known = match (first, named) {
-            (None, _) => Some(Unit::Dates),
+            (None, _) => Some(TimeUnit::Dates),
             (Some(_), Some(&(_, unit))) => Some(unit),
-            (Some(first), None) if is_azure && SERIAL_DAYS.contains(&first) => Some(Unit::Days),
+            (Some(first), None) if is_azure && SERIAL_DAYS.contains(&first) => Some(TimeUnit::Days),
             (Some(first), None) => unix_unit(first).or(unit_of_format(first_row)),
         };
-        let usual = if first_row.has("inputlength") { Unit::Milliseconds } else { Unit::Seconds };
+        let usual =
+            if first_row.has("inputlength") { TimeUnit::Milliseconds } else { TimeUnit::Seconds };
         let first = first.unwrap_or_default();
         Self {
             unit: known.unwrap_or(usual),
@@ -124,7 +129,7 @@ impl Clock {
             || format!("{stamp} is not in {}, as the first row's time is", self.unit.name());
         let Some(number) = number(stamp) else {
             let time = stamp.as_str().and_then(date).ok_or_else(unreadable)?;
-            return if self.unit == Unit::Dates { Ok(time) } else { Err(mixed()) };
+            return if self.unit == TimeUnit::Dates { Ok(time) } else { Err(mixed()) };
         };
         let time = self.unit.nanos(number).ok_or_else(mixed)?;
         if stamp.as_str().is_some_and(|text| has_lost_digits(text, number)) {
@@ -133,21 +138,22 @@ impl Clock {
             ));
         }
         let coarse = number * 10f64.powi(COARSE_DAY_DECIMALS);
-        self.is_fine |= (coarse - coarse.round()).abs() > 1e-4;
+        self.is_fine |= (coarse - coarse.round()).abs() > FLOAT_ERROR;
         self.has_decimals |= number.fract() != 0.0;
         self.numbers.end = self.numbers.end.max(number);
         self.count += 1;
         Ok(time)
     }
 
-    /// What is wrong with the unit, once all times are read. `is_mooncake` if its blocks show that.
-    pub fn objection(&self, is_mooncake: bool) -> Option<String> {
+    /// What is wrong with the unit, once all times are read. Blocks of Mooncake's size vouch
+    /// for Mooncake's unit.
+    pub fn objection(&self, block_size: Option<u32>) -> Option<String> {
         let span = self.numbers.end - self.numbers.start;
         if self.count < 2 {
             return None;
         }
         let as_dates = "format the column as yyyy-mm-dd hh:mm:ss.000 and save it again";
-        if self.unit == Unit::Days && !self.is_fine {
+        if self.unit == TimeUnit::Days && !self.is_fine {
             return Some(format!(
                 "its times look like a spreadsheet's serial days, with too few decimals to tell \
                  fractions of a second; {as_dates}, or if they are seconds rename it to timestamp_s"
@@ -164,27 +170,42 @@ impl Clock {
             ));
         }
         let is_dense = span / ((self.count - 1) as f64) < DOUBTFUL_GAP_MS;
-        (self.unit == Unit::Milliseconds && is_dense && !is_mooncake).then(|| {
-            format!(
+        if self.unit == TimeUnit::Milliseconds && is_dense && block_size != Some(MOONCAKE) {
+            return Some(format!(
                 "its times may be seconds, though its fields are those of Mooncake, which counts \
                  milliseconds; {NAME_THE_UNIT}"
-            )
-        })
+            ));
+        }
+        None
     }
 }
 
-fn unit_of_format(row: &Object) -> Option<Unit> {
+pub fn is_time_name(plain: &str) -> bool {
+    plain == "timestamp" || NAMED_UNITS.iter().any(|(name, _)| *name == plain)
+}
+
+pub fn field(row: &Object) -> Option<&Field> {
+    row.get(&NAMED_UNITS.map(|(name, _)| name)).or_else(|| row.get(&["timestamp"]))
+}
+
+/// Alibaba's Bailian traces have Mooncake's fields and these.
+pub fn is_bailian(row: &Object) -> bool {
+    row.has("chatid") || row.has("parentchatid")
+}
+
+fn unit_of_format(row: &Object) -> Option<TimeUnit> {
     if row.has("body") {
-        Some(Unit::Milliseconds)
+        Some(TimeUnit::Milliseconds)
     } else if is_bailian(row) {
-        Some(Unit::Seconds)
+        Some(TimeUnit::Seconds)
     } else {
         None
     }
 }
 
-fn unix_unit(number: f64) -> Option<Unit> {
-    let units = [Unit::Seconds, Unit::Milliseconds, Unit::Microseconds, Unit::Nanoseconds];
+fn unix_unit(number: f64) -> Option<TimeUnit> {
+    let units =
+        [TimeUnit::Seconds, TimeUnit::Milliseconds, TimeUnit::Microseconds, TimeUnit::Nanoseconds];
     let is_recent = |nanos: i128| UNIX_SECONDS.contains(&(nanos as f64 / SECOND as f64));
     units.into_iter().find(|unit| unit.nanos(number).is_some_and(is_recent))
 }
@@ -200,12 +221,11 @@ fn number(value: &Value) -> Option<f64> {
             _ => text.parse().ok()?,
         },
     };
-    (number.abs() < 1e19).then_some(number)
+    (number.abs() < LARGEST_NUMBER).then_some(number)
 }
 
 /// A spreadsheet saves a Unix time in milliseconds as `1.70016E+12`.
 fn has_lost_digits(text: &str, number: f64) -> bool {
-    const DIGITS_OF_UNIX_SECONDS: usize = 10;
     let Some((mantissa, _)) = text.split_once(['e', 'E']) else { return false };
     let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
     unix_unit(number).is_some() && digits < DIGITS_OF_UNIX_SECONDS
@@ -219,6 +239,6 @@ fn date(text: &str) -> Option<i128> {
     }
     // Parquet's times come with a space before their offset.
     let text = text.replace(" +", "+");
-    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
-    Some(text.parse::<jiff::Timestamp>().ok().or_else(in_utc)?.as_nanosecond())
+    let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    Some(text.parse::<Timestamp>().ok().or_else(in_utc)?.as_nanosecond())
 }
