@@ -1,44 +1,60 @@
 //! Starting a cell on several servers at the same moment.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 /// A barrier that a party may leave for good, as one whose server has failed does.
 #[derive(Default)]
 pub struct Barrier {
-    /// The parties, those waiting, and how many times it has opened.
-    state: Mutex<(usize, usize, u64)>,
+    attendance: Mutex<Attendance>,
     changed: Condvar,
 }
 
-pub struct Party<'a>(&'a Barrier);
+#[derive(Default)]
+struct Attendance {
+    parties: usize,
+    waiting: usize,
+    /// How many times the barrier has opened.
+    openings: u64,
+}
+
+/// It leaves the barrier when it is dropped.
+pub struct Party<'a> {
+    barrier: &'a Barrier,
+}
 
 impl Barrier {
     pub fn join(&self) -> Party<'_> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner).0 += 1;
-        Party(self)
+        self.lock().parties += 1;
+        Party { barrier: self }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Attendance> {
+        self.attendance.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Party<'_> {
+    /// Returns once every party that has not left is waiting too.
     pub fn wait(&self) {
-        let mut state = self.0.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let opened = state.2;
-        state.1 += 1;
-        let mut state = self
-            .0
-            .changed
-            .wait_while(state, |state| state.2 == opened && state.1 < state.0)
-            .unwrap_or_else(PoisonError::into_inner);
-        if state.2 == opened {
-            *state = (state.0, 0, opened + 1);
-            self.0.changed.notify_all();
+        let changed = &self.barrier.changed;
+        let mut attendance = self.barrier.lock();
+        let openings_before = attendance.openings;
+        attendance.waiting += 1;
+        while attendance.openings == openings_before {
+            if attendance.waiting < attendance.parties {
+                attendance = changed.wait(attendance).unwrap_or_else(PoisonError::into_inner);
+            } else {
+                attendance.waiting = 0;
+                attendance.openings += 1;
+                changed.notify_all();
+            }
         }
     }
 }
 
 impl Drop for Party<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner).0 -= 1;
-        self.0.changed.notify_all();
+        self.barrier.lock().parties -= 1;
+        self.barrier.changed.notify_all();
     }
 }

@@ -1,6 +1,6 @@
 //! The state of a run that its threads share, and keeping the output folder in step with it.
 
-use super::resume::Precedents;
+use super::precedents::Precedents;
 use crate::analysis::saved::analyse;
 use crate::answers;
 use crate::model::check::Check;
@@ -16,43 +16,40 @@ use anyhow::Result;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-/// When to save a file that is written whole and grows with the run. Saving it each time that it
-/// has doubled costs twice its final size in all, where saving each addition would cost its square.
-struct Checkpoint {
-    entries: usize,
-    at: Nanos,
-}
-
-impl Checkpoint {
-    /// A run that is this slow can afford more saves, and someone may be watching it.
-    const LONGEST_GAP: Nanos = 300 * SECOND;
-
-    fn new(entries: usize) -> Self {
-        Self { entries, at: clock::now() }
-    }
-
-    fn is_due(&self, entries: usize) -> bool {
-        entries >= 2 * self.entries || clock::now() - self.at >= Self::LONGEST_GAP
-    }
-}
+/// A run that goes this long between saves can afford another, and someone may be watching it.
+const LONGEST_UNSAVED: Nanos = 300 * SECOND;
 
 pub struct Ledger {
-    pub folder: Folder,
-    pub file: RunFile,
-    /// By id, each with its place in the run's order.
-    cells: HashMap<String, (usize, CellResult)>,
+    folder: Folder,
+    file: RunFile,
+    /// By id.
+    cells: HashMap<String, EndedCell>,
     pub precedents: Precedents,
     /// The checks that failed, and where each is saved.
     pub refusals: Vec<(Check, PathBuf)>,
     /// How many cells have begun.
-    pub begun: usize,
+    begun: usize,
     /// By this process. From then on, no trouble is a reason to give the run up if it can go on.
     pub has_sent_load: bool,
+    /// The number of the latest folder of a server.
     last_server: usize,
     /// By this process.
     servers_checked: usize,
     results_saved: Checkpoint,
     file_saved: Checkpoint,
+}
+
+struct EndedCell {
+    /// Its place in the run's order.
+    position: usize,
+    result: CellResult,
+}
+
+/// When to save a file that is written whole and grows with the run. Saving it each time that it
+/// has doubled costs twice its final size in all, where saving each addition would cost its square.
+struct Checkpoint {
+    entries: usize,
+    at: Nanos,
 }
 
 impl Ledger {
@@ -62,7 +59,8 @@ impl Ledger {
         folder.write_json("run.json", &file)?;
         let mut cells = HashMap::new();
         for cell in finished {
-            cells.insert(cell.id.clone(), (cell.position, analyse(&folder, cell, None)?));
+            let result = analyse(&folder, cell, None)?;
+            cells.insert(cell.id.clone(), EndedCell { position: cell.position, result });
         }
         Ok(Self {
             cells,
@@ -95,9 +93,15 @@ impl Ledger {
         let shown = Check::most_telling(checks);
         let path = folder.join("check.json");
         self.folder.write_json(&path, shown)?;
-        self.refusals.extend((!shown.ok).then(|| (shown.clone(), self.folder.path.join(path))));
+        if !shown.ok {
+            self.refusals.push((shown.clone(), self.folder.path.join(path)));
+        }
         self.file.servers.extend(checks.iter().map(|check| check.identity.clone()));
-        self.file.gpus.extend(gpus.filter(|gpus| !self.file.gpus.contains(gpus)).cloned());
+        if let Some(gpus) = gpus
+            && !self.file.gpus.contains(gpus)
+        {
+            self.file.gpus.push(gpus.clone());
+        }
         self.servers_checked += 1;
         if self.file_saved.is_due(self.servers_checked) {
             self.folder.write_json("run.json", &self.file)?;
@@ -107,11 +111,22 @@ impl Ledger {
     }
 
     pub fn find(&self, id: &str) -> Option<&CellResult> {
-        self.cells.get(id).map(|(_, cell)| cell)
+        self.cells.get(id).map(|cell| &cell.result)
+    }
+
+    pub fn planned_cells(&self) -> usize {
+        self.file.cells.len()
+    }
+
+    /// Returns the cell's place in the run's order.
+    pub fn begin_cell(&mut self) -> usize {
+        let position = self.begun;
+        self.begun += 1;
+        position
     }
 
     pub fn add_cell(&mut self, file: &CellFile, result: CellResult) -> Result<()> {
-        self.cells.insert(file.id.clone(), (file.position, result));
+        self.cells.insert(file.id.clone(), EndedCell { position: file.position, result });
         self.precedents.add(file);
         self.has_sent_load |= file.started_at.is_some();
         // Only measuring takes long enough to be worth saving after.
@@ -125,13 +140,24 @@ impl Ledger {
     /// In the order of [`Folder::cells`], so that `report` gives the same.
     fn results(&self) -> Results {
         let mut cells: Vec<_> = self.cells.values().collect();
-        cells.sort_by_key(|(position, cell)| (position, &cell.id));
-        answers::results(cells.into_iter().map(|(_, cell)| cell.clone()).collect())
+        cells.sort_by_key(|cell| (cell.position, &cell.result.id));
+        answers::results(cells.into_iter().map(|cell| cell.result.clone()).collect())
     }
 
     pub fn finish(&self) -> Result<Results> {
         let results = self.results();
         self.folder.write_json("run.json", &self.file)?;
-        files::write(&self.folder, &self.file, &results).map(|()| results)
+        files::write(&self.folder, &self.file, &results)?;
+        Ok(results)
+    }
+}
+
+impl Checkpoint {
+    fn new(entries: usize) -> Self {
+        Self { entries, at: clock::now() }
+    }
+
+    fn is_due(&self, entries: usize) -> bool {
+        entries >= 2 * self.entries || clock::now() - self.at >= LONGEST_UNSAVED
     }
 }

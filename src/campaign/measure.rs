@@ -1,24 +1,24 @@
-//! Measuring one cell, and saving its records and its outcome.
+//! Measuring one cell: getting it ready, sending its load, and saving how it turned out.
 
+use super::recorder::Recorder;
 use super::referee::Referee;
 use super::visit::Visit;
-use super::{Run, resume};
-use crate::engine::live::Live;
-use crate::engine::{self, Ending, Observer};
+use super::{Run, pin, resume};
+use crate::engine;
+use crate::launch::Process;
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
+use crate::model::field::Fields;
 use crate::model::folder::{CellFile, CellStatus};
-use crate::model::record::{Phase, Record, Status};
-use crate::model::sample::{EngineReading, Quantity, Sample};
+use crate::model::sample::{EngineReading, Quantity};
 use crate::model::shard::Shard;
-use crate::model::time::{self, Nanos, timestamp};
-use crate::progress::Progress;
+use crate::model::time::Nanos;
 use crate::protocol::api::Api;
 use crate::server::kinds;
 use crate::server::session::{Obstacle, Session, wants};
-use crate::store::lines::LineWriter;
 use crate::sys::clock;
 use crate::telemetry::{self, Sampler};
+use crate::workload::Workload;
 use anyhow::Result;
 use jiff::Timestamp;
 use std::time::Duration;
@@ -26,20 +26,68 @@ use std::time::Duration;
 /// Connections are opened this long before an agreed start. Servers close them after five seconds.
 const LEAD: Duration = Duration::from_secs(3);
 
+/// While waiting for an agreed start, the wall clock and Ctrl-C are looked at this often.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+/// An engine's counters can lag a reply's end by a step or so. They are given these pauses, one
+/// after another, to reach what we received.
+const SETTLING_PAUSES_MS: [u64; 3] = [20, 100, 400];
+
+/// A cell whose load can be sent.
+struct Ready<'a> {
+    workload: Workload<'a>,
+    /// The agreed start, on the monotonic clock.
+    start: Option<Nanos>,
+}
+
+/// Measures a cell, or finds why it cannot be. Returns its file, as saved.
 pub fn cell(
     visit: &Visit,
     session: &mut Session,
     cell: &Cell,
     position: usize,
 ) -> Result<CellFile> {
-    let Visit { run, scenario, inputs, party, number, turn, had_failures, .. } = visit;
-    let inputs = inputs.of(&cell.work);
-    let progress = run.progress;
-    let check = session.check(&cell.work.model, progress);
-    let wanted = |fields: &crate::model::field::Fields| {
+    let run = visit.run;
+    let mut file = new_file(visit, session, cell, position);
+    let prepared = prepare(visit, session, &file)?;
+    run.folder.clear_cell(&file.id)?;
+    visit.party.wait();
+    let ready = match prepared {
+        Ok(ready) => ready,
+        Err((status, failure)) => {
+            if !run.interrupt.is_raised() {
+                file.status = status;
+                file.error = Some(failure);
+            }
+            run.folder.write_cell(&file)?;
+            return Ok(file);
+        }
+    };
+    file.workload = ready.workload.facts.clone();
+    run.folder.write_cell(&file)?;
+
+    send_load(visit, session, &ready, &mut file)?;
+    if let Some(process) = &mut session.process {
+        note_death(process, &mut file);
+    }
+    run.folder.write_cell(&file)?;
+
+    // An exporter that has come back has been sampled since then, and can now say what of.
+    if file.gpu_error.is_some() && session.find_gpus(&visit.scenario.telemetry).is_ok() {
+        file.gpus = session.inventory().cloned();
+        run.folder.write_cell(&file)?;
+    }
+    Ok(file)
+}
+
+/// What is known of a cell before it begins.
+fn new_file(visit: &Visit, session: &mut Session, cell: &Cell, position: usize) -> CellFile {
+    let Visit { run, scenario, inputs, .. } = visit;
+    let check = session.check(&cell.work.model, run.progress);
+    let wanted = |fields: &Fields| -> Fields {
         fields.iter().copied().filter(|&field| wants(&cell.work, field)).collect()
     };
-    let mut file = CellFile {
+    CellFile {
         id: cell.id(),
         position,
         settings: cell.clone(),
@@ -51,123 +99,38 @@ pub fn cell(
         gpu_error: session.gpu_error.clone(),
         labels: scenario.labels.clone(),
         goals: scenario.goals.clone(),
-        launch: session.process.as_ref().map(|process| process.record()),
-        setup: resume::setup(run.plan, scenario, session.target, inputs),
+        launch: session.process.as_ref().map(Process::record),
+        setup: resume::setup(run.plan, scenario, session.target, inputs.of(&cell.work)),
         shard: run.plan.shard,
         ..CellFile::default()
-    };
-    let shard = run.plan.shard.unwrap_or(Shard::WHOLE);
-    let prepared = match change_of_server(visit, &file)? {
-        Some(obstacle) => Err(obstacle),
-        None => session.prepare(cell, inputs, scenario.salt_or(&run.salt), progress)?,
-    };
-    let prepared = match prepared {
-        // The cache is the server's, so one shard warms it for all.
-        Ok(workload) if shard.index == 0 => {
-            session.prime(&workload, progress)?.map_or(Ok(workload), Err)
-        }
-        other => other,
-    };
-    let agreed = run.plan.timetable.map(|timetable| timetable.of(*turn));
-    let prepared = prepared
-        .and_then(|workload| Ok((workload, agreed.map(|start| wait_for(start, run)).transpose()?)));
-    run.folder.clear_cell(&file.id)?;
-    party.wait();
-    let (endpoint, interrupt) = (&session.client.endpoint, &session.client.interrupt);
-    let (workload, start) = match prepared {
-        Ok(ready) => ready,
-        Err((status, failure)) => {
-            if !interrupt.is_raised() {
-                (file.status, file.error) = (status, Some(failure));
-            }
-            return run.folder.write_cell(&file).map(|()| file);
-        }
-    };
-    file.workload = workload.facts.clone();
-    run.folder.write_cell(&file)?;
-    let setup = engine::Setup {
-        cell: &workload.cell,
-        workload: &workload,
-        endpoint,
-        uri: endpoint.uri(&format!("{}{}", endpoint.address.path, Api::of(&cell.work).path))?,
-        single_use: kinds::of(&file.server).closes_after_stream && cell.work.stream,
-        client: &scenario.client,
-        interrupt,
-        shard,
-        server: *number,
-        servers: scenario.targets.len(),
-        start,
-    };
-    let records = LineWriter::create(run.folder.requests_path(&file.id))?;
-    let samples = LineWriter::create(run.folder.samples_path(&file.id))?;
-    let (model, period) = (file.server.model.clone(), scenario.telemetry.period.0);
-    let scrape = || telemetry::scrape(&session.client, model.as_deref());
-    let before = scrape();
-    let mut recorder = Recorder {
-        run,
-        file: &mut file,
-        records,
-        samples,
-        sampler: None,
-        agreed,
-        origin: 0,
-        progress: (*number == 0).then_some(progress),
-        balance: 0,
-        output_tokens: 0,
-        failure: None,
-        referee: Referee::new(&workload.cell, &scenario.goals.slo, *had_failures),
-        has_output: false,
-    };
-    before.iter().try_for_each(|reading| {
-        recorder.samples.append(&Sample { engine: Some(reading.clone()), ..Sample::default() })
-    })?;
-    let (ending, account) = std::thread::scope(|scope| {
-        // Only while measuring, or a server started from this thread would inherit the client's CPUs.
-        let _pinned = super::pin(scenario)?;
-        let engine = before.as_ref().map(|_| (endpoint.clone(), model.clone()));
-        recorder.sampler = Some(Sampler::start(scope, engine, session.gpus.as_ref(), period));
-        let outcome = engine::run(&setup, &mut recorder);
-        recorder.sampler = None;
-        outcome
-    })?;
-    recorder.records.flush()?;
-    // What the streams held would otherwise still be resident while the analysis adds to it.
-    mimalloc::collect(true);
-    if let Some(after) = before.and_then(|before| settled(&before, recorder.output_tokens, scrape))
-    {
-        let at_us = time::micros(clock::now().saturating_sub(recorder.origin));
-        recorder.samples.append(&Sample { at_us, engine: Some(after), ..Sample::default() })?;
-        recorder.file.counters_whole = true;
     }
-    recorder.samples.flush()?;
-    (file.status, file.error) = match ending {
-        Ending::Interrupted => (CellStatus::Interrupted, None),
-        Ending::Failing(failure) => (CellStatus::Failed, Some(failure)),
-        Ending::Completed if recorder.balance < 0 => (CellStatus::Failed, recorder.failure),
-        // A shard may have had no request to send.
-        Ending::Completed if !recorder.has_output && recorder.file.records > 0 => {
-            (CellStatus::Failed, Some(recorder.failure.unwrap_or_else(no_output)))
-        }
-        Ending::Completed => (CellStatus::Ok, None),
+}
+
+/// Makes the workload, warms the server's cache, and waits for any agreed start. An obstacle ends
+/// only the cell, and an error the run.
+fn prepare<'a>(
+    visit: &Visit<'a>,
+    session: &mut Session,
+    file: &CellFile,
+) -> Result<Result<Ready<'a>, Obstacle>> {
+    let run = visit.run;
+    let cell = &file.settings;
+    if let Some(obstacle) = change_of_server(visit, file)? {
+        return Ok(Err(obstacle));
+    }
+    let inputs = visit.inputs.of(&cell.work);
+    let salt = visit.scenario.salt_or(&run.salt);
+    let workload = match session.prepare(cell, inputs, salt, run.progress)? {
+        Ok(workload) => workload,
+        Err(obstacle) => return Ok(Err(obstacle)),
     };
-    file.error
-        .iter_mut()
-        .for_each(|failure| failure.message = run.plan.secrets.scrub(&failure.message));
-    if let Some(process) = &mut session.process
-        && (file.status == CellStatus::Failed
-            || (file.status == CellStatus::Ok && process.has_ended()))
-        && let Some(failure) = process.post_mortem()
-    {
-        (file.status, file.error) = (CellStatus::of_failure(&failure), Some(failure));
+    // The cache is the server's, so one shard warms it for all.
+    let is_first_shard = run.plan.shard.is_none_or(|shard| shard.index == 0);
+    if is_first_shard && let Some(obstacle) = session.prime(&workload, run.progress)? {
+        return Ok(Err(obstacle));
     }
-    file.account = Some(account);
-    run.folder.write_cell(&file)?;
-    // An exporter that has come back has been sampled since then, and can now say what of.
-    if file.gpu_error.is_some() && session.find_gpus(&scenario.telemetry).is_ok() {
-        file.gpus = session.inventory().cloned();
-        run.folder.write_cell(&file)?;
-    }
-    Ok(file)
+    let start = visit.agreed_start().map(|start| wait_for(start, run)).transpose();
+    Ok(start.map(|start| Ready { workload, start }))
 }
 
 /// A cell must be of the same server as the earlier ones of its curve. If it is not, the run is
@@ -183,17 +146,12 @@ fn change_of_server(visit: &Visit, file: &CellFile) -> Result<Option<Obstacle>> 
     Ok(Some((CellStatus::Failed, Failure::new(FailureKind::Unsupported, change))))
 }
 
-fn no_output() -> Failure {
-    let message = "no request had a token before the cell ended; if the server is only slow, give a \
-                   longer --duration or --drain";
-    Failure::new(FailureKind::Timeout, message)
-}
-
 /// Waits until it is time to connect, and returns the agreed start on the monotonic clock.
 fn wait_for(start: Timestamp, run: &Run) -> Result<Nanos, Obstacle> {
     run.progress.status(&format!("Waiting to begin at {start:.0}"));
     loop {
-        let (ahead, now) = (Timestamp::now().duration_until(start), clock::now());
+        let ahead = Timestamp::now().duration_until(start);
+        let now = clock::now();
         let span = ahead.unsigned_abs();
         if ahead.is_negative() || run.interrupt.is_raised() {
             return Err((CellStatus::Failed, engine::late(span.as_nanos() as Nanos)));
@@ -201,24 +159,79 @@ fn wait_for(start: Timestamp, run: &Run) -> Result<Nanos, Obstacle> {
         if span <= LEAD {
             return Ok(now + span.as_nanos() as Nanos);
         }
-        std::thread::sleep((span - LEAD).min(Duration::from_millis(50)));
+        std::thread::sleep((span - LEAD).min(LOOK_EVERY));
     }
 }
 
-/// The engine's figures after a cell. Counters can lag a reply's end by a step or so, and are
-/// given a moment to reach what we received.
+/// Sends the load, saves its records and samples, and enters the outcome in `file`.
+fn send_load(visit: &Visit, session: &Session, ready: &Ready, file: &mut CellFile) -> Result<()> {
+    let scenario = visit.scenario;
+    let setup = engine_setup(visit, session, ready, file)?;
+    let model = file.server.model.clone();
+    let scrape = || telemetry::scrape(&session.client, model.as_deref());
+    let referee = Referee::new(setup.cell, &scenario.goals.slo, visit.had_failures);
+    let mut recorder = Recorder::new(visit, file, referee)?;
+
+    let before = scrape();
+    if let Some(before) = &before {
+        recorder.add_opening_reading(before.clone())?;
+    }
+    let (ending, account) = std::thread::scope(|scope| {
+        // Only while measuring, or a server started from this thread would inherit the client's CPUs.
+        let _pinned = pin(scenario)?;
+        let metrics = before.is_some().then(|| (setup.endpoint.clone(), model.clone()));
+        let period = scenario.telemetry.period.0;
+        let sampler = Sampler::start(scope, metrics, session.gpus.as_ref(), period);
+        recorder.run_engine(&setup, sampler)
+    })?;
+    // What the streams held would otherwise still be resident while the analysis adds to it.
+    mimalloc::collect(true);
+    if let Some(before) = &before
+        && let Some(after) = settled(before, recorder.output_tokens(), scrape)
+    {
+        recorder.add_closing_reading(after)?;
+    }
+    recorder.finish(ending, account)
+}
+
+fn engine_setup<'a>(
+    visit: &'a Visit,
+    session: &'a Session,
+    ready: &'a Ready,
+    file: &CellFile,
+) -> Result<engine::Setup<'a>> {
+    let endpoint = &session.client.endpoint;
+    let work = &file.settings.work;
+    Ok(engine::Setup {
+        cell: &ready.workload.cell,
+        workload: &ready.workload,
+        endpoint,
+        uri: endpoint.uri(&format!("{}{}", endpoint.address.path, Api::of(work).path))?,
+        single_use: kinds::of(&file.server).closes_after_stream && work.stream,
+        client: &visit.scenario.client,
+        interrupt: &session.client.interrupt,
+        shard: visit.run.plan.shard.unwrap_or(Shard::WHOLE),
+        server: visit.number,
+        servers: visit.scenario.targets.len(),
+        start: ready.start,
+    })
+}
+
+/// The engine's figures after a cell, once they count the `tokens` that we received or have had
+/// their time to.
 fn settled(
     before: &EngineReading,
     tokens: u64,
     scrape: impl Fn() -> Option<EngineReading>,
 ) -> Option<EngineReading> {
+    let lags = |after: &EngineReading| {
+        let counts = after.get(Quantity::OUTPUT).zip(before.get(Quantity::OUTPUT));
+        let has_caught_up = counts.is_none_or(|(after, before)| after - before >= tokens as f64);
+        !has_caught_up
+    };
     let mut after = scrape()?;
-    for pause_ms in [20, 100, 400] {
-        let rise = after
-            .get(Quantity::OUTPUT)
-            .zip(before.get(Quantity::OUTPUT))
-            .map(|(after, before)| after - before);
-        if rise.is_none_or(|rise| rise >= tokens as f64) {
+    for pause_ms in SETTLING_PAUSES_MS {
+        if !lags(&after) {
             break;
         }
         std::thread::sleep(Duration::from_millis(pause_ms));
@@ -227,69 +240,15 @@ fn settled(
     Some(after)
 }
 
-struct Recorder<'a> {
-    run: &'a Run<'a>,
-    file: &'a mut CellFile,
-    records: LineWriter,
-    samples: LineWriter,
-    sampler: Option<Sampler>,
-    agreed: Option<Timestamp>,
-    origin: Nanos,
-    /// Of successful requests, warm-up included.
-    output_tokens: u64,
-    progress: Option<&'a dyn Progress>,
-    /// Measured requests that succeeded, less those that failed.
-    balance: i64,
-    failure: Option<Failure>,
-    referee: Option<Referee>,
-    /// Whether any request had a token, or succeeded.
-    has_output: bool,
-}
-
-impl Observer for Recorder<'_> {
-    fn starting(&mut self) -> Result<()> {
-        self.file.started_at = Some(timestamp(self.agreed.unwrap_or_else(Timestamp::now)));
-        self.run.folder.write_cell(self.file)
-    }
-
-    fn record(&mut self, mut record: Record) -> Result<()> {
-        let secrets = &self.run.plan.secrets;
-        if let Some(failure) = &mut record.error {
-            failure.message = secrets.scrub(&failure.message);
-            self.failure = Some(failure.clone());
-        }
-        if let Some(output) = &mut record.output {
-            [&mut output.content, &mut output.reasoning, &mut output.tool_calls]
-                .into_iter()
-                .for_each(|text| *text = secrets.scrub(text));
-        }
-        if record.phase == Phase::Measure {
-            self.balance +=
-                i64::from(record.status == Status::Ok) - i64::from(record.status == Status::Failed);
-        }
-        if record.status == Status::Ok {
-            self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
-        }
-        self.has_output |= record.status == Status::Ok || !record.events_us.is_empty();
-        if let Some(referee) = &mut self.referee {
-            referee.add(&record);
-        }
-        self.file.records += 1;
-        self.records.append(&record)
-    }
-
-    fn tick(&mut self, live: &Live) -> Result<()> {
-        self.progress.inspect(|progress| progress.tick(live));
-        self.origin = live.origin;
-        self.sampler
-            .iter()
-            .flat_map(|sampler| sampler.take(live.origin))
-            .try_for_each(|sample| self.samples.append(&sample))?;
-        self.samples.flush()?;
-        self.records.flush()
-    }
-
-    fn verdict_is_open(&mut self, elapsed: Nanos) -> bool {
-        self.referee.as_mut().is_some_and(|referee| referee.verdict_is_open(elapsed))
+/// If the server that we started has ended or run out of memory, that is the cell's outcome.
+fn note_death(process: &mut Process, file: &mut CellFile) {
+    let is_suspect = match file.status {
+        CellStatus::Failed => true,
+        CellStatus::Ok => process.has_ended(),
+        _ => false,
+    };
+    if is_suspect && let Some(failure) = process.post_mortem() {
+        file.status = CellStatus::of_failure(&failure);
+        file.error = Some(failure);
     }
 }

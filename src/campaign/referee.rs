@@ -16,8 +16,8 @@ const STOPPING_CAUTION: f64 = 1.3 * CAUTION;
 /// It looks again when the requests have grown by this factor, which keeps the cost linear.
 const GROWTH: f64 = 1.1;
 /// Where more than this share of the requests queue, a queue with a limit may overflow now and then.
-/// It takes this many requests to see whether it does so for one in a hundred.
 const BUSY: f64 = 0.05;
+/// It takes this many requests to see whether it does so for one in a hundred.
 const REQUESTS_TO_OVERFLOW: u64 = 500;
 
 pub struct Referee {
@@ -31,8 +31,10 @@ pub struct Referee {
     complete_until: f64,
     /// When each later one that has ended was planned.
     ahead: BTreeMap<u64, f64>,
+    /// How many were complete when it last looked, and whether a verdict was open then.
     judged: u64,
     is_open: bool,
+    /// When the latest successful request ended. Times here are seconds from the cell's start.
     last_success: f64,
 }
 
@@ -41,7 +43,10 @@ impl Referee {
     pub fn new(cell: &Cell, objectives: &[Objective], had_failures: bool) -> Option<Self> {
         let load = &cell.load;
         let has_verdict = load.is_open() || !objectives.is_empty();
-        (has_verdict && !load.has_length()).then(|| Self {
+        if !has_verdict || load.has_length() {
+            return None;
+        }
+        Some(Self {
             load: load.clone(),
             objectives: objectives.to_vec(),
             had_failures,
@@ -72,18 +77,21 @@ impl Referee {
     pub fn verdict_is_open(&mut self, elapsed: Nanos) -> bool {
         if self.complete as f64 > GROWTH * self.judged as f64 {
             self.judged = self.complete;
-            // Short requests end first, so later ones are left out until all before them have ended.
-            let mut flow = self.flow.clone();
-            flow.passages.retain(|passage| passage.planned <= self.complete_until);
-            flow.sort();
-            let findings =
-                Findings::new(&flow, &self.load, &self.objectives, None, STOPPING_CAUTION);
-            let may_overflow = findings.sustained == Some(Verdict::Yes)
-                && self.complete < REQUESTS_TO_OVERFLOW
-                && (self.had_failures || sustained::queued_share(&flow) > BUSY);
-            self.is_open = findings.are_open() || may_overflow;
+            self.is_open = self.needs_more_requests();
         }
         // A server that has answered nothing for half the cell will not settle it.
         self.is_open && self.last_success > time::seconds(elapsed) / 2.0
+    }
+
+    fn needs_more_requests(&self) -> bool {
+        // Short requests end first, so later ones are left out until all before them have ended.
+        let mut flow = self.flow.clone();
+        flow.passages.retain(|passage| passage.planned <= self.complete_until);
+        flow.sort();
+        let findings = Findings::new(&flow, &self.load, &self.objectives, None, STOPPING_CAUTION);
+        let may_overflow = findings.sustained == Some(Verdict::Yes)
+            && self.complete < REQUESTS_TO_OVERFLOW
+            && (self.had_failures || sustained::queued_share(&flow) > BUSY);
+        findings.are_open() || may_overflow
     }
 }

@@ -8,7 +8,9 @@ use crate::plan::Search;
 
 /// The answer is close enough when the loads on either side of it are within this factor.
 const CLOSE_ENOUGH: f64 = 1.1;
+/// A search ends after this many levels, whatever they show.
 const MOST_LEVELS: usize = 20;
+/// No lower rate is tried, in requests a second.
 const SLOWEST_RATE: f64 = 0.01;
 /// After this many levels that cannot be told, more of them would not help.
 const MOST_UNDECIDED: usize = 4;
@@ -16,6 +18,14 @@ const MOST_UNDECIDED: usize = 4;
 const LIGHT: f64 = 0.8;
 /// A curve that gains more than this from its last doubling may gain several times as much yet.
 const FLAT: f64 = 1.015;
+/// That gain is taken from a level at least this many times lower, as narrowing leaves some close.
+const WELL_BELOW: f64 = 1.5;
+/// The factor between levels while the answer is not yet bracketed...
+const STEP: f64 = 2.0;
+/// ...and where it seems far off: the load is light, or even the lowest rate fails.
+const LONG_STEP: f64 = 4.0;
+/// A guess at the sweet spot is raised by this factor, so that it most likely becomes the answer.
+const JUST_OVER: f64 = 1.02;
 
 pub enum Aim {
     /// The smallest load that reaches this share of the best throughput.
@@ -41,31 +51,41 @@ pub fn cell_at(start: &Cell, load: f64) -> Cell {
 
 /// `levels` are those measured so far, in order of load.
 pub fn next(search: Search, aim: &Aim, levels: &[Level]) -> Option<f64> {
-    let load = match *aim {
-        _ if levels.len() >= MOST_LEVELS => return None,
+    if levels.len() >= MOST_LEVELS {
+        return None;
+    }
+    let exact = match *aim {
         Aim::SweetSpot(share) => toward_sweet_spot(search, share, levels)?,
         Aim::Limit => toward_limit(search, levels)?,
     };
-    let digits = 10f64.powf(2.0 - load.log10().floor());
-    let load = if search.over_rate { (load * digits).round() / digits } else { load.round() }
-        .min(search.most);
+    let rounded = if search.over_rate { to_three_digits(exact) } else { exact.round() };
+    let load = rounded.min(search.most);
     let lowest = if search.over_rate { SLOWEST_RATE } else { 1.0 };
-    (load >= lowest && levels.iter().all(|level| level.load != load)).then_some(load)
+    let is_new = levels.iter().all(|level| level.load != load);
+    (load >= lowest && is_new).then_some(load)
 }
 
-/// Twice the top load, or four times while requests are hardly slower than at the lowest.
+fn to_three_digits(rate: f64) -> f64 {
+    let scale = 10f64.powf(2.0 - rate.log10().floor());
+    (rate * scale).round() / scale
+}
+
+/// A step above the top load: a long one while requests are hardly slower than at the lowest.
 fn higher(levels: &[Level]) -> Option<f64> {
-    let (lowest, top) = (levels.first()?, levels.last()?);
+    let lowest = levels.first()?;
+    let top = levels.last()?;
     let yields = |level: &Level| level.throughput().map(|throughput| throughput / level.load);
     let is_light = levels.len() > 1
         && yields(top).zip(yields(lowest)).is_some_and(|(top, lowest)| top > LIGHT * lowest);
-    Some(top.load * if is_light { 4.0 } else { 2.0 })
+    let step = if is_light { LONG_STEP } else { STEP };
+    Some(top.load * step)
 }
 
 /// The load half way between two, by ratio, unless they are close enough.
 fn between(low: &Level, high: &Level) -> Option<f64> {
     let are_adjacent = low.point.rate.is_none() && high.load - low.load <= 1.0;
-    (high.load / low.load > CLOSE_ENOUGH && !are_adjacent).then(|| (low.load * high.load).sqrt())
+    let are_apart = high.load / low.load > CLOSE_ENOUGH && !are_adjacent;
+    are_apart.then(|| (low.load * high.load).sqrt())
 }
 
 /// Whether nothing is to be learnt at a higher load than this level's.
@@ -79,10 +99,13 @@ fn is_ceiling(level: &Level) -> bool {
 }
 
 fn toward_limit(search: Search, levels: &[Level]) -> Option<f64> {
-    let (below, above) =
-        levels.split_at(levels.iter().position(is_ceiling).unwrap_or(levels.len()));
+    let ceiling_at = levels.iter().position(is_ceiling).unwrap_or(levels.len());
+    let (below, above) = levels.split_at(ceiling_at);
     let passing = below.iter().rposition(|level| level.passes == Verdict::Yes);
-    let undecided = passing.map_or(&[][..], |place| &below[place + 1..]);
+    let undecided = match passing {
+        Some(place) => &below[place + 1..],
+        None => &[],
+    };
     if undecided.len() >= MOST_UNDECIDED {
         return None;
     }
@@ -90,7 +113,7 @@ fn toward_limit(search: Search, levels: &[Level]) -> Option<f64> {
     let Some(passing) = passing else {
         let goes_lower =
             search.over_rate && ceiling.passes == Verdict::No && below.len() < MOST_UNDECIDED;
-        return goes_lower.then(|| levels[0].load / 4.0);
+        return goes_lower.then(|| levels[0].load / LONG_STEP);
     };
     let from_below = between(&below[passing], undecided.first().unwrap_or(ceiling));
     from_below.or_else(|| between(undecided.last()?, ceiling))
@@ -100,18 +123,17 @@ fn toward_sweet_spot(search: Search, share: f64, levels: &[Level]) -> Option<f64
     let counted = levels.iter().take_while(|level| level.throughput().is_some()).count();
     let (levels, above) = levels.split_at(counted);
     let top = levels.last()?;
-    let target = share * levels.iter().filter_map(Level::throughput).reduce(f64::max)?;
+    let best = levels.iter().filter_map(Level::throughput).reduce(f64::max)?;
+    let target = share * best;
     let reaches = levels.iter().position(|level| level.throughput() >= Some(target))?;
-    let well_below = levels.iter().rfind(|level| 1.5 * level.load <= top.load);
-    let gains = top.throughput() > well_below.and_then(Level::throughput).map(|rate| FLAT * rate);
-    if reaches + 1 == levels.len() || (gains && top.slot_limit.is_none()) {
-        let further = match above.first().map(|level| (level, level.standing)) {
+    let only_top_reaches = reaches + 1 == levels.len();
+    let has_free_slots = top.slot_limit.is_none();
+    if only_top_reaches || (has_free_slots && is_gaining(top, levels)) {
+        let further = match above.first() {
             None if top.load < search.most => higher(levels),
-            Some((failed, Standing::Refused | Standing::Aside(Doubt::ServerStopped))) => {
-                between(top, failed)
-            }
+            Some(level) if server_failed(level) => between(top, level),
             // The cell's length or the client is the limit, and finding that says nothing of the server.
-            Some(_) if reaches + 1 == levels.len() && top.slot_limit.is_none() => return None,
+            Some(_) if only_top_reaches && has_free_slots => return None,
             _ => None,
         };
         if further.is_some() {
@@ -121,23 +143,36 @@ fn toward_sweet_spot(search: Search, share: f64, levels: &[Level]) -> Option<f64
     narrow(&levels[..reaches], &levels[reaches], target)
 }
 
+/// Whether the curve is not yet flat at its `top` level. It is taken to gain if no level is well below.
+fn is_gaining(top: &Level, levels: &[Level]) -> bool {
+    let well_below = levels.iter().rfind(|level| WELL_BELOW * level.load <= top.load);
+    top.throughput() > well_below.and_then(Level::throughput).map(|rate| FLAT * rate)
+}
+
+fn server_failed(level: &Level) -> bool {
+    matches!(level.standing, Standing::Refused | Standing::Aside(Doubt::ServerStopped))
+}
+
 /// A load between the highest of those `below` the target and `high`, which reaches it.
 fn narrow(below: &[Level], high: &Level, target: f64) -> Option<f64> {
     let (low, lower) = below.split_last()?;
     let middle = between(low, high)?;
-    // A step's time is a fixed part plus a part for each request, so 1 ÷ throughput is a straight
-    // line in 1 ÷ load. It is drawn through the levels below, as the one above may be past a cap.
-    let known = lower.last().unwrap_or(high);
-    let slope = (1.0 / known.load - 1.0 / low.load)
-        / (1.0 / known.throughput()? - 1.0 / low.throughput()?);
-    let guess = 1.0 / (1.0 / low.load + slope * (1.0 / target - 1.0 / low.throughput()?));
+    // The levels below are the better guide, as the one above may be past a cap.
+    let guess = load_that_gives(target, low, lower.last().unwrap_or(high))?;
     let is_inside = guess > low.load && guess < high.load;
-    // Just over the guess, so that it most likely becomes the answer; and never next to a known end.
-    let (least, most) = (
-        (low.load * CLOSE_ENOUGH).floor().max(low.load + 1.0),
-        (high.load / CLOSE_ENOUGH).ceil().min(high.load - 1.0),
-    );
-    Some((if is_inside { guess * 1.02 } else { middle }).ceil().max(least).min(most))
+    let load = if is_inside { guess * JUST_OVER } else { middle };
+    // Never next to a known end.
+    let least = (low.load * CLOSE_ENOUGH).floor().max(low.load + 1.0);
+    let most = (high.load / CLOSE_ENOUGH).ceil().min(high.load - 1.0);
+    Some(load.ceil().max(least).min(most))
+}
+
+/// A step's time is a fixed part plus a part for each request, so 1 ÷ throughput is a straight line
+/// in 1 ÷ load. This draws it through two levels.
+fn load_that_gives(throughput: f64, one: &Level, other: &Level) -> Option<f64> {
+    let slope = (1.0 / other.load - 1.0 / one.load)
+        / (1.0 / other.throughput()? - 1.0 / one.throughput()?);
+    Some(1.0 / (1.0 / one.load + slope * (1.0 / throughput - 1.0 / one.throughput()?)))
 }
 
 #[cfg(test)]
@@ -172,7 +207,8 @@ mod tests {
             cell.figures.requests.failed = if load > 24.0 { 100 } else { 0 };
             cell
         });
-        assert!((22.0..=24.0).contains(&sweet_spot(&levels)) && levels.len() <= 12);
+        assert!((22.0..=24.0).contains(&sweet_spot(&levels)));
+        assert!(levels.len() <= 12);
     }
 
     #[test]

@@ -38,7 +38,9 @@ impl Shelf {
             let key = format!("{:?}", (&source.files, work.field(), &work.api, work.turns));
             if !self.inputs.contains_key(&key) {
                 let inputs = self.load(&source.files, work)?;
-                inputs.notes.iter().for_each(|note| progress.notice(note));
+                for note in &inputs.notes {
+                    progress.notice(note);
+                }
                 self.inputs.insert(key.clone(), Arc::new(inputs));
             }
             by_dataset.insert(source.name.clone(), self.inputs[&key].clone());
@@ -53,7 +55,11 @@ impl Shelf {
             return Ok(Inputs { tokenizer: Some(known.clone()), ..Inputs::load(&others, work)? });
         }
         let inputs = Inputs::load(files, work)?;
-        self.tokenizers.extend(files.tokenizer.clone().zip(inputs.tokenizer.clone()));
+        if let Some(name) = &files.tokenizer
+            && let Some(tokenizer) = &inputs.tokenizer
+        {
+            self.tokenizers.insert(name.clone(), tokenizer.clone());
+        }
         Ok(inputs)
     }
 }

@@ -3,12 +3,11 @@
 use super::barrier::Party;
 use super::search::{self, Aim};
 use super::shelf::ScenarioInputs;
-use super::{Run, measure};
+use super::{Run, measure, misfits};
 use crate::analysis::saved::analyse;
 use crate::answers::curve;
 use crate::launch::Process;
 use crate::model::cell::Cell;
-use crate::model::check::Check;
 use crate::model::results::cell::CellResult;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
@@ -16,6 +15,7 @@ use crate::server::session::Session;
 use crate::sys::{clock, process};
 use anyhow::Result;
 use itertools::Itertools;
+use jiff::Timestamp;
 use std::path::PathBuf;
 
 pub struct Visit<'a> {
@@ -24,12 +24,12 @@ pub struct Visit<'a> {
     pub inputs: &'a ScenarioInputs,
     pub target: &'a Target,
     /// Opened for the first cell that has to be measured, and again after one has failed.
-    pub session: Option<Session<'a>>,
+    session: Option<Session<'a>>,
     pub party: Party<'a>,
-    /// The target's place among the servers that are measured at once. Only the first shows progress.
+    /// The target's place among the servers that are measured at once.
     pub number: usize,
     /// The next cell's place in the timetable.
-    pub turn: usize,
+    turn: usize,
     /// Whether any request of an earlier cell failed.
     pub had_failures: bool,
     /// Those that the cells ask for.
@@ -56,48 +56,140 @@ impl<'a> Visit<'a> {
             number,
             turn,
             had_failures: false,
-            models: scenario.cells.iter().map(|cell| &cell.work.model).unique().collect::<Vec<_>>(),
+            models: scenario.cells.iter().map(|cell| &cell.work.model).unique().collect(),
             has_opened: false,
         }
     }
 
+    /// Measures each of the scenario's cells, or makes the search that starts at it.
     pub fn all(mut self) -> Result<()> {
-        let cells = self.scenario.cells_for(self.target);
-        for cell in cells.iter().take_while(|_| !self.run.interrupt.is_raised()) {
-            match self.scenario.search {
-                Some(search) => self.search(cell, search)?,
-                None => drop(self.cell(cell)?),
+        for cell in &self.scenario.cells_for(self.target) {
+            if self.run.interrupt.is_raised() {
+                break;
+            }
+            if let Some(search) = self.scenario.search {
+                self.search(cell, search)?;
+            } else {
+                self.cell(cell)?;
             }
             self.turn += 1;
         }
-        self.session.into_iter().for_each(Session::close);
+        if let Some(session) = self.session {
+            session.close();
+        }
         Ok(())
+    }
+
+    /// When the next cell is to begin, if the run keeps to a timetable.
+    pub fn agreed_start(&self) -> Option<Timestamp> {
+        self.run.plan.timetable.map(|timetable| timetable.of(self.turn))
+    }
+
+    /// Of the servers that are measured at once, only the first does.
+    pub fn shows_progress(&self) -> bool {
+        self.number == 0
+    }
+
+    fn search(&mut self, start: &Cell, search: Search) -> Result<()> {
+        let interrupt = self.run.interrupt;
+        let aim = Aim::of(search, &self.scenario.goals);
+        let deadline = clock::now() + search.time.0;
+        let mut measured = Vec::new();
+        let mut load = search.most.min(1.0);
+        loop {
+            let cell = search::cell_at(start, load);
+            for repeat in 0..self.scenario.repeats {
+                if interrupt.is_raised() {
+                    break;
+                }
+                measured.push(self.cell(&Cell { repeat, ..cell.clone() })?);
+            }
+            let has_started = measured.last().is_some_and(|cell| cell.started_at.is_some());
+            if interrupt.is_raised() || !has_started {
+                return Ok(());
+            }
+            let curves = curve::curves(&measured);
+            let next = curves.first().and_then(|curve| search::next(search, &aim, &curve.levels));
+            let Some(next) = next else { return Ok(()) };
+            if clock::now() > deadline {
+                self.run.progress.notice(&format!(
+                    "The search stopped at --search-time {}, before it had narrowed to 10%.",
+                    search.time
+                ));
+                return Ok(());
+            }
+            load = next;
+        }
+    }
+
+    /// The cell's result, which is measured unless the run has it already.
+    fn cell(&mut self, cell: &Cell) -> Result<CellResult> {
+        let finished = self.run.ledger().find(&cell.id()).cloned();
+        let result = match finished {
+            Some(result) => {
+                // Another server may have this cell still to do, and must not meet our next one.
+                self.party.wait();
+                result
+            }
+            None => self.measure(cell)?,
+        };
+        self.had_failures |= result.figures.requests.failed > 0;
+        Ok(result)
+    }
+
+    fn measure(&mut self, cell: &Cell) -> Result<CellResult> {
+        let run = self.run;
+        let position = run.ledger().begin_cell();
+        let mut session = match self.session.take() {
+            Some(session) => session,
+            None => self.open()?,
+        };
+        if self.shows_progress() {
+            // A search does not know how many cells it will take.
+            let planned = self.scenario.search.is_none().then(|| run.ledger().planned_cells());
+            run.progress.cell_begins(cell, position, planned);
+        }
+        let file = measure::cell(self, &mut session, cell, position)?;
+        let result = analyse(&run.folder, &file, Some(&run.folder))?;
+        run.ledger().add_cell(&file, result.clone())?;
+        // The server may have died or hung, so the next cell has it started, or checked, afresh.
+        if file.status.is_failure() && file.account.is_some() {
+            session.close();
+        } else {
+            self.session = Some(session);
+        }
+        Ok(result)
     }
 
     /// Starts the server if it is ours to start, and checks it.
     fn open(&mut self) -> Result<Session<'a>> {
         let run = self.run;
         let labels = &self.scenario.cells[0].labels;
-        let name = labels.values().cloned().collect::<Vec<_>>().join("-");
+        let name = labels.values().join("-");
         let (mut session, folder) = self.start(&name)?;
-        let checks: Vec<Check> =
-            self.models.iter().map(|model| session.check(model, run.progress).clone()).collect();
+        let mut checks = Vec::new();
+        for model in &self.models {
+            checks.push(session.check(model, run.progress).clone());
+        }
         if let Err(error) = session.find_gpus(&self.scenario.telemetry) {
             // At first this is a mistake to point out. Later it is not worth the rest of the run.
             if !run.ledger().has_sent_load && !run.interrupt.is_raised() {
                 return Err(error);
             }
         }
-        let folder = folder.map_or_else(|| run.ledger().new_server(&name), Ok)?;
+        let folder = match folder {
+            Some(folder) => folder,
+            None => run.ledger().new_server(&name)?,
+        };
         run.ledger().add_server(folder, &checks, session.inventory())?;
         if !self.has_opened {
-            self.announce_misfits(&mut session, &self.scenario.cells)?;
+            misfits::announce(self, &mut session)?;
         }
         self.has_opened = true;
         Ok(session)
     }
 
-    /// Returns the folder that has the server's log, if it is one that a plan starts.
+    /// Opens a session. If the server is one that a plan starts, the folder is that of its log.
     fn start(&self, name: &str) -> Result<(Session<'a>, Option<PathBuf>)> {
         let run = self.run;
         let secrets = &run.plan.secrets;
@@ -128,62 +220,5 @@ impl<'a> Visit<'a> {
             return Ok(None);
         }
         Ok(Some(process::pin(&others)?))
-    }
-
-    fn cell(&mut self, cell: &Cell) -> Result<CellResult> {
-        let (run, mut ledger) = (self.run, self.run.ledger());
-        if let Some(finished) = ledger.find(&cell.id()).cloned() {
-            drop(ledger);
-            // Another server may have this cell still to do, and must not meet our next one.
-            self.party.wait();
-            self.had_failures |= finished.figures.requests.failed > 0;
-            return Ok(finished);
-        }
-        let position = ledger.begun;
-        ledger.begun += 1;
-        let planned = self.scenario.search.is_none().then_some(ledger.file.cells.len());
-        drop(ledger);
-        let mut session = self.session.take().map_or_else(|| self.open(), Ok)?;
-        if self.number == 0 {
-            run.progress.cell_begins(cell, position, planned);
-        }
-        let file = measure::cell(self, &mut session, cell, position)?;
-        let result = analyse(&run.folder, &file, Some(&run.folder))?;
-        run.ledger().add_cell(&file, result.clone())?;
-        self.had_failures |= result.figures.requests.failed > 0;
-        // The server may have died or hung, so the next cell has it started, or checked, afresh.
-        if file.status.is_failure() && file.account.is_some() {
-            session.close()
-        } else {
-            self.session = Some(session)
-        }
-        Ok(result)
-    }
-
-    fn search(&mut self, start: &Cell, search: Search) -> Result<()> {
-        let aim = Aim::of(search, &self.scenario.goals);
-        let (deadline, mut measured, mut load) =
-            (clock::now() + search.time.0, Vec::new(), Some(1f64.min(search.most)));
-        while let Some(at) = load {
-            let cell = search::cell_at(start, at);
-            for repeat in (0..self.scenario.repeats).take_while(|_| !self.run.interrupt.is_raised())
-            {
-                measured.push(self.cell(&Cell { repeat, ..cell.clone() })?);
-            }
-            let goes_on = !self.run.interrupt.is_raised()
-                && measured.last().is_some_and(|cell| cell.started_at.is_some());
-            load = curve::curves(&measured)
-                .first()
-                .filter(|_| goes_on)
-                .and_then(|curve| search::next(search, &aim, &curve.levels));
-            if load.is_some() && clock::now() > deadline {
-                self.run.progress.notice(&format!(
-                    "The search stopped at --search-time {}, before it had narrowed to 10%.",
-                    search.time
-                ));
-                break;
-            }
-        }
-        Ok(())
     }
 }

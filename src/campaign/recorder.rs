@@ -1,0 +1,200 @@
+//! Saving a cell's records and samples as they come, and telling from them whether it succeeded.
+
+use super::Run;
+use super::referee::Referee;
+use super::visit::Visit;
+use crate::engine::live::Live;
+use crate::engine::{self, Ending, Observer};
+use crate::model::account::Account;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::folder::{CellFile, CellStatus};
+use crate::model::record::{Phase, Record, Status};
+use crate::model::sample::{EngineReading, Sample};
+use crate::model::time::{self, Nanos, timestamp};
+use crate::progress::Progress;
+use crate::secret::Secrets;
+use crate::store::lines::LineWriter;
+use crate::sys::clock;
+use crate::telemetry::Sampler;
+use anyhow::Result;
+use jiff::Timestamp;
+
+pub struct Recorder<'a> {
+    run: &'a Run<'a>,
+    file: &'a mut CellFile,
+    records: LineWriter,
+    samples: LineWriter,
+    /// There is one only while the engine runs.
+    sampler: Option<Sampler>,
+    agreed_start: Option<Timestamp>,
+    /// The cell's start, on the monotonic clock.
+    origin: Nanos,
+    progress: Option<&'a dyn Progress>,
+    referee: Option<Referee>,
+    so_far: RecordsSoFar,
+}
+
+/// What the records say of the cell as a whole.
+#[derive(Default)]
+struct RecordsSoFar {
+    measured_ok: u64,
+    measured_failed: u64,
+    /// Of successful requests, warm-up included.
+    output_tokens: u64,
+    /// Whether any request had a token, or succeeded.
+    has_output: bool,
+    latest_failure: Option<Failure>,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(
+        visit: &Visit<'a>,
+        file: &'a mut CellFile,
+        referee: Option<Referee>,
+    ) -> Result<Self> {
+        let run = visit.run;
+        Ok(Self {
+            run,
+            records: LineWriter::create(run.folder.requests_path(&file.id))?,
+            samples: LineWriter::create(run.folder.samples_path(&file.id))?,
+            file,
+            sampler: None,
+            agreed_start: visit.agreed_start(),
+            origin: 0,
+            progress: visit.shows_progress().then_some(run.progress),
+            referee,
+            so_far: RecordsSoFar::default(),
+        })
+    }
+
+    /// Saves the server's figures from before the cell.
+    pub fn add_opening_reading(&mut self, reading: EngineReading) -> Result<()> {
+        self.samples.append(&Sample { engine: Some(reading), ..Sample::default() })
+    }
+
+    /// Runs the cell, saving what it and the sampler produce. The sampler ends with it.
+    pub fn run_engine(
+        &mut self,
+        setup: &engine::Setup,
+        sampler: Sampler,
+    ) -> Result<(Ending, Account)> {
+        self.sampler = Some(sampler);
+        let outcome = engine::run(setup, self);
+        self.sampler = None;
+        let outcome = outcome?;
+        self.records.flush()?;
+        Ok(outcome)
+    }
+
+    /// Of successful requests, warm-up included.
+    pub fn output_tokens(&self) -> u64 {
+        self.so_far.output_tokens
+    }
+
+    /// Saves the server's figures from after the cell. With them its counters cover the whole of it.
+    pub fn add_closing_reading(&mut self, reading: EngineReading) -> Result<()> {
+        let at_us = time::micros(clock::now().saturating_sub(self.origin));
+        self.samples.append(&Sample { at_us, engine: Some(reading), ..Sample::default() })?;
+        self.file.counters_whole = true;
+        Ok(())
+    }
+
+    /// Enters the outcome in the cell's file, which the caller is to save.
+    pub fn finish(mut self, ending: Ending, account: Account) -> Result<()> {
+        self.samples.flush()?;
+        let (status, mut error) = match ending {
+            Ending::Interrupted => (CellStatus::Interrupted, None),
+            Ending::Failing(failure) => (CellStatus::Failed, Some(failure)),
+            Ending::Completed => self.so_far.outcome(self.file.records),
+        };
+        if let Some(failure) = &mut error {
+            failure.message = self.run.plan.secrets.scrub(&failure.message);
+        }
+        self.file.status = status;
+        self.file.error = error;
+        self.file.account = Some(account);
+        Ok(())
+    }
+}
+
+impl Observer for Recorder<'_> {
+    fn starting(&mut self) -> Result<()> {
+        self.file.started_at = Some(timestamp(self.agreed_start.unwrap_or_else(Timestamp::now)));
+        self.run.folder.write_cell(self.file)
+    }
+
+    fn record(&mut self, mut record: Record) -> Result<()> {
+        scrub(&mut record, &self.run.plan.secrets);
+        self.so_far.add(&record);
+        if let Some(referee) = &mut self.referee {
+            referee.add(&record);
+        }
+        self.file.records += 1;
+        self.records.append(&record)
+    }
+
+    fn tick(&mut self, live: &Live) -> Result<()> {
+        if let Some(progress) = self.progress {
+            progress.tick(live);
+        }
+        self.origin = live.origin;
+        if let Some(sampler) = &self.sampler {
+            for sample in sampler.take(live.origin) {
+                self.samples.append(&sample)?;
+            }
+        }
+        self.samples.flush()?;
+        self.records.flush()
+    }
+
+    fn verdict_is_open(&mut self, elapsed: Nanos) -> bool {
+        self.referee.as_mut().is_some_and(|referee| referee.verdict_is_open(elapsed))
+    }
+}
+
+impl RecordsSoFar {
+    fn add(&mut self, record: &Record) {
+        if let Some(failure) = &record.error {
+            self.latest_failure = Some(failure.clone());
+        }
+        match (record.phase, record.status) {
+            (Phase::Measure, Status::Ok) => self.measured_ok += 1,
+            (Phase::Measure, Status::Failed) => self.measured_failed += 1,
+            _ => {}
+        }
+        if record.status == Status::Ok {
+            self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
+        }
+        self.has_output |= record.status == Status::Ok || !record.events_us.is_empty();
+    }
+
+    /// Of a cell that ran to its end, and made this many records.
+    fn outcome(self, records: u64) -> (CellStatus, Option<Failure>) {
+        if self.measured_failed > self.measured_ok {
+            return (CellStatus::Failed, self.latest_failure);
+        }
+        // A shard may have had no request to send.
+        if !self.has_output && records > 0 {
+            return (CellStatus::Failed, Some(self.latest_failure.unwrap_or_else(no_output)));
+        }
+        (CellStatus::Ok, None)
+    }
+}
+
+/// Takes the secrets out of all that the server wrote.
+fn scrub(record: &mut Record, secrets: &Secrets) {
+    if let Some(failure) = &mut record.error {
+        failure.message = secrets.scrub(&failure.message);
+    }
+    if let Some(output) = &mut record.output {
+        for text in [&mut output.content, &mut output.reasoning, &mut output.tool_calls] {
+            *text = secrets.scrub(text);
+        }
+    }
+}
+
+fn no_output() -> Failure {
+    let message = "no request had a token before the cell ended; if the server is only slow, give a \
+                   longer --duration or --drain";
+    Failure::new(FailureKind::Timeout, message)
+}

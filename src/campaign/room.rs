@@ -1,0 +1,61 @@
+//! Making sure, before any load, of enough file descriptors for a scenario's widest cell.
+
+use crate::error::require;
+use crate::model::cell::Cell;
+use crate::model::server::HttpVersion;
+use crate::plan::Scenario;
+use crate::plan::target::Location;
+use crate::sys::process;
+use anyhow::Result;
+
+/// For all that is not a connection under load: the output folder's files, timers and pipes.
+const OTHER_FILES: u64 = 64;
+
+/// An open loop's streams cannot be known beforehand. They are taken to be a second's arrivals, but
+/// no more than this, so that a mere guess does not refuse a high rate.
+const MOST_GUESSED_STREAMS: f64 = 512.0;
+
+/// What an HTTP/2 connection is taken to carry, since the server's own limit is not yet known.
+const STREAMS_PER_SHARED_SOCKET: u64 = 16;
+
+/// Over HTTP/1.1 a closed loop keeps a spare connection for every so many streams.
+const STREAMS_PER_SPARE: u64 = 8;
+
+/// Raises the limit on open files, and refuses the scenario if that is not enough for one shard.
+pub fn make(scenario: &Scenario, shards: u32) -> Result<()> {
+    let widest = most_streams(scenario).div_ceil(shards.into());
+    let target = &scenario.targets[0];
+    let sockets = match target.http {
+        HttpVersion::One => widest + widest / STREAMS_PER_SPARE,
+        HttpVersion::Two => widest.div_ceil(STREAMS_PER_SHARED_SOCKET),
+    };
+    let copies = match target.location {
+        // It runs in this process, which then holds both ends of each connection.
+        Location::Sim => 2,
+        _ => scenario.targets.len() as u64,
+    };
+    let needed = sockets * copies + OTHER_FILES;
+    let limit = process::raise_open_files();
+    require!(
+        needed <= limit,
+        "{widest} streams need about {needed} open files, and the hard limit is {limit}; raise it \
+         (ulimit -Hn, or LimitNOFILE under systemd), or lower --concurrency or --search-limit"
+    );
+    process::reserve_descriptors(limit - 1);
+    Ok(())
+}
+
+fn most_streams(scenario: &Scenario) -> u64 {
+    let planned = scenario.cells.iter().map(streams).max().unwrap_or(0);
+    match scenario.search {
+        Some(search) if !search.over_rate => planned.max(search.most as u64),
+        _ => planned,
+    }
+}
+
+fn streams(cell: &Cell) -> u64 {
+    match cell.load.concurrency() {
+        Some(most) => most.into(),
+        None => cell.load.rate().unwrap_or(0.0).min(MOST_GUESSED_STREAMS) as u64,
+    }
+}
