@@ -22,6 +22,9 @@ const SHORTEST_GAP: Nanos = 5 * MILLISECOND;
 /// Events closer together than this are one burst.
 const BURST_GAP: Nanos = MILLISECOND;
 
+/// A server sends bursts if there is such a gap for more than one event in this many.
+const EVENTS_PER_BURST_GAP: usize = 10;
+
 /// Only the end of an absence is seen, from the first thing that came to wait for the worker. So
 /// this share of the time that it takes for events to pile up is proof enough.
 const SEEN_SHARE: f64 = 0.25;
@@ -104,14 +107,15 @@ impl Absences {
         }
     }
 
-    /// Whether the server says so, or over a tenth of the gaps do while the worker was attending.
+    /// Whether the server says so, or enough of the gaps do while the worker was attending.
     fn came_in_bursts(&self, reply: &Reply) -> bool {
         let figures = reply.statistics.figures();
         if figures.steps.is_some() && figures.drafts.is_some() {
             return true;
         }
         let close = reply.events.windows(2).filter(|pair| pair[1].at < pair[0].at + BURST_GAP);
-        close.filter(|pair| self.wait_at(pair[1].at) == 0).count() * 10 > reply.events.len()
+        let attended = close.filter(|pair| self.wait_at(pair[1].at) == 0).count();
+        attended * EVENTS_PER_BURST_GAP > reply.events.len()
     }
 }
 

@@ -17,6 +17,9 @@ use std::ops::ControlFlow;
 /// A body that ends sooner than this after its last event is taken to end with it.
 const SHORTEST_END_WAIT: Nanos = MILLISECOND;
 
+/// Without a stream or a count there is only the text, which typically has this many bytes a token.
+const BYTES_PER_TOKEN: usize = 4;
+
 /// Joins the transport to the protocol, and keeps account of how promptly tokens were read.
 pub struct Listener<'a> {
     pub reply: Reply,
@@ -26,8 +29,9 @@ pub struct Listener<'a> {
     absences: &'a Absences,
     /// When the reply's latest bytes were read.
     read_at: Nanos,
-    /// The latest read that held a token event, and how many it held.
-    latest_read: (u64, usize),
+    /// The number of the latest read that held a token event, and how many it held.
+    latest_read: u64,
+    events_in_latest_read: usize,
 }
 
 impl<'a> Listener<'a> {
@@ -44,7 +48,8 @@ impl<'a> Listener<'a> {
             traffic,
             absences,
             read_at: 0,
-            latest_read: (0, 0),
+            latest_read: 0,
+            events_in_latest_read: 0,
         }
     }
 
@@ -67,16 +72,21 @@ impl<'a> Listener<'a> {
     fn note_events(&mut self, new: usize, arrival: Arrival) {
         self.watch.latest_token.set(Some(self.read_at));
         self.absences.note(arrival.at, self.read_at);
-        let held = if self.latest_read.0 == arrival.read { self.latest_read.1 } else { 0 };
-        self.latest_read = (arrival.read, held + new);
-        self.reads.count += u32::from(held == 0);
-        self.reads.merged += u32::from(held < 2 && held + new >= 2);
-        let is_exact = held + new == 1 && arrival.lag.is_some();
+        let held_before =
+            if self.latest_read == arrival.read { self.events_in_latest_read } else { 0 };
+        let held = held_before + new;
+        self.latest_read = arrival.read;
+        self.events_in_latest_read = held;
+        let is_new_read = held_before == 0;
+        let has_just_merged = held_before < 2 && held >= 2;
+        self.reads.count += u32::from(is_new_read);
+        self.reads.merged += u32::from(has_just_merged);
+        let is_exact = held == 1 && arrival.lag.is_some();
         self.traffic.events.update(|events| events + new as u64);
         self.traffic.inexact.update(|events| events + u64::from(!is_exact));
         match arrival.lag {
             Some(lag) => self.reads.worst_lag_us = self.reads.worst_lag_us.max(time::micros(lag)),
-            None => self.reads.unstamped += u32::from(held == 0),
+            None => self.reads.unstamped += u32::from(is_new_read),
         }
     }
 }
@@ -98,7 +108,8 @@ impl Sink for Listener<'_> {
             self.read_at = arrival.at + arrival.lag.unwrap_or(0);
         }
         let more = self.reply.feed(bytes, arrival.at);
-        if let new @ 1.. = self.reply.events.len() - before {
+        let new = self.reply.events.len() - before;
+        if new > 0 {
             self.note_events(new, arrival);
         }
         if self.reply.is_done() && !was_done {
@@ -122,60 +133,92 @@ pub struct Exchange {
     pub reads: Reads,
 }
 
+/// The tokens that a record gives for a request.
+struct RecordedTokens {
+    input: Option<u32>,
+    output: Option<u32>,
+    are_estimated: bool,
+}
+
 impl Exchange {
     /// `origin` is the cell's start on the monotonic clock, which the reply's times are on.
     pub fn into_record(mut self, origin: Nanos, save_output: bool) -> Record {
-        let (status, error) = (self.status, self.error);
         let reply = &self.reply;
+        let succeeded = self.status == Status::Ok;
         let sent = origin + self.sent.unwrap_or(self.ended);
         let since_sent = |at: Nanos| time::micros(at.saturating_sub(sent));
-        let events = reply.events.len() as u32;
-        // A stream that broke off may have left a stale count, or none.
-        let counted = reply.output_tokens.filter(|&tokens| tokens > 0 || events == 0);
-        let began = status == Status::Ok || events > 0;
-        // Without a stream or a count there is only the text, at a typical four bytes a token.
-        let estimate = if events > 0 { events } else { reply.text_bytes().div_ceil(4) as u32 };
+        let tokens = self.tokens();
+        let text = if reply.content.is_empty() { &reply.reasoning } else { &reply.content };
         Record {
             index: self.ticket.index,
             phase: self.ticket.phase,
-            status,
-            planned_us: time::micros(
-                self.ticket.due.filter(|_| self.asked.turn <= Some(1)).unwrap_or(self.ready),
-            ),
+            status: self.status,
+            planned_us: time::micros(self.planned()),
             ready_us: time::micros(self.ready),
             sent_us: self.sent.map(time::micros),
             ended_us: time::micros(self.ended),
             events_us: reply.events.iter().map(|event| since_sent(event.at)).collect(),
             event_tokens: reply.event_tokens(),
             answer_us: reply.answer_at().map(since_sent),
-            input_tokens: reply.input_tokens.or(self.asked.input_tokens.filter(|_| began)),
-            output_tokens: counted.or(began.then_some(estimate)),
-            tokens_estimated: began && (counted.is_none() || reply.input_tokens.is_none()),
+            input_tokens: tokens.input,
+            output_tokens: tokens.output,
+            tokens_estimated: tokens.are_estimated,
             cached_tokens: reply.cached_tokens,
-            reasoning_tokens: reply
-                .reasoning_tokens
-                .filter(|&tokens| tokens > 0)
-                .or_else(|| reply.reasoning_by_events())
-                .or(reply.reasoning_tokens),
+            reasoning_tokens: reasoning_tokens(reply),
             unstreamed_tokens: reply.unstreamed_tokens(),
             unseen: reply.unseen(),
             row: self.asked.row.take(),
             category: self.asked.category.take(),
             turn: self.asked.turn,
-            output_hash: (status == Status::Ok).then(|| output::hash(reply)),
-            loops: output::loops(if reply.content.is_empty() {
-                &reply.reasoning
-            } else {
-                &reply.content
-            }),
+            output_hash: succeeded.then(|| output::hash(reply)),
+            loops: output::loops(text),
             output: save_output.then(|| output::text(reply)),
             finish_reason: reply.finish_reason.clone(),
             server: reply.statistics.figures(),
             reads: self.reads,
-            error,
+            error: self.error,
             id: self.id,
             asked: self.asked,
         }
+    }
+
+    /// Only the first turn of a conversation has a time in the schedule.
+    fn planned(&self) -> Nanos {
+        match self.ticket.due {
+            Some(due) if self.asked.turn <= Some(1) => due,
+            _ => self.ready,
+        }
+    }
+
+    /// The server's counts. Where it began a reply and gave none, they are estimated.
+    fn tokens(&self) -> RecordedTokens {
+        let reply = &self.reply;
+        let events = reply.events.len() as u32;
+        // A stream that broke off may have left a stale count, or none.
+        let counted = reply.output_tokens.filter(|&tokens| tokens > 0 || events == 0);
+        let began = self.status == Status::Ok || events > 0;
+        if !began {
+            return RecordedTokens {
+                input: reply.input_tokens,
+                output: counted,
+                are_estimated: false,
+            };
+        }
+        let estimate =
+            if events > 0 { events } else { reply.text_bytes().div_ceil(BYTES_PER_TOKEN) as u32 };
+        RecordedTokens {
+            input: reply.input_tokens.or(self.asked.input_tokens),
+            output: Some(counted.unwrap_or(estimate)),
+            are_estimated: counted.is_none() || reply.input_tokens.is_none(),
+        }
+    }
+}
+
+/// The server's count, unless it is missing or 0 and the events give one.
+fn reasoning_tokens(reply: &Reply) -> Option<u32> {
+    match reply.reasoning_tokens {
+        Some(tokens) if tokens > 0 => Some(tokens),
+        none_or_zero => reply.reasoning_by_events().or(none_or_zero),
     }
 }
 
@@ -183,35 +226,39 @@ impl Exchange {
 pub fn judge(
     reply: &mut Reply,
     outcome: &Result<Result<(), Failure>, Overrun>,
-    sent: bool,
+    sent: Option<Nanos>,
     cell: &Cell,
 ) -> (Status, Option<Failure>) {
-    let (timeout, stall) = (cell.timeout, cell.stall_timeout);
     let cut = match outcome {
         Ok(outcome) => outcome.clone().err(),
-        Err(Overrun::Stalled) => Some(Failure::new(
-            FailureKind::Stall,
-            format!("no token came for {stall} (--stall-timeout)"),
-        )),
-        Err(_) => Some(Failure::new(
-            FailureKind::Timeout,
-            format!("the reply was not complete within {timeout} (--timeout)"),
-        )),
+        Err(overrun) => Some(failure_of(*overrun, cell)),
     };
-    match reply.end(cut) {
-        Ok(()) => (Status::Ok, None),
-        Err(failure)
-            if failure.kind == FailureKind::Timeout && *outcome == Err(Overrun::CutOff) =>
-        {
-            (if sent { Status::CutOff } else { Status::Unsent }, None)
+    let Err(failure) = reply.end(cut) else { return (Status::Ok, None) };
+    let was_cut_off = failure.kind == FailureKind::Timeout && *outcome == Err(Overrun::CutOff);
+    if !was_cut_off {
+        return (Status::Failed, Some(failure));
+    }
+    let status = if sent.is_some() { Status::CutOff } else { Status::Unsent };
+    (status, None)
+}
+
+fn failure_of(overrun: Overrun, cell: &Cell) -> Failure {
+    match overrun {
+        Overrun::Stalled => {
+            let message = format!("no token came for {} (--stall-timeout)", cell.stall_timeout);
+            Failure::new(FailureKind::Stall, message)
         }
-        Err(failure) => (Status::Failed, Some(failure)),
+        Overrun::TimedOut | Overrun::CutOff => {
+            let message = format!("the reply was not complete within {} (--timeout)", cell.timeout);
+            Failure::new(FailureKind::Timeout, message)
+        }
     }
 }
 
 /// The record of a request that was due and never left.
 pub fn unsent(ticket: Ticket, id: String, end: Nanos) -> Record {
-    let (planned_us, ended_us) = (time::micros(ticket.due.unwrap_or(end)), time::micros(end));
+    let planned_us = time::micros(ticket.due.unwrap_or(end));
+    let ended_us = time::micros(end);
     Record {
         id,
         index: ticket.index,

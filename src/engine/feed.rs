@@ -13,7 +13,11 @@ use tokio::sync::mpsc;
 /// Jobs travel in batches, so that taking one rarely wakes the builder. At most four batches
 /// exist at once: two queued, one in use and one being built.
 const QUEUED_BATCHES: usize = 2;
+/// A batch ends once its bodies come to this, which bounds the memory that long prompts take.
 const BATCH_BYTES: usize = 8 << 20;
+/// Short of that, it has between these numbers of jobs.
+const FEWEST_JOBS: usize = 16;
+const MOST_JOBS: usize = 512;
 
 /// The jobs of one phase, in order.
 pub struct Feed {
@@ -31,18 +35,13 @@ impl Feed {
         count: Option<u64>,
     ) -> (Self, ScopedJoinHandle<'scope, Result<Nanos>>) {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
-        let (workload, shard, burst) = (setup.workload, setup.shard, setup.streams());
+        let workload = setup.workload;
+        let shard = setup.shard;
+        let batch_size = setup.streams().div_ceil(QUEUED_BATCHES).clamp(FEWEST_JOBS, MOST_JOBS);
         let builder = scope.spawn(move || {
             let mut jobs = workload.jobs(phase, count, shard)?;
             loop {
-                let (mut batch, mut bytes) = (Vec::new(), 0);
-                while batch.len() < burst.div_ceil(QUEUED_BATCHES).clamp(16, 512)
-                    && bytes < BATCH_BYTES
-                {
-                    let Some(job) = jobs.next().transpose()? else { break };
-                    bytes += job.body.len();
-                    batch.push(job);
-                }
+                let batch = next_batch(&mut jobs, batch_size)?;
                 if batch.is_empty() || sender.blocking_send(batch).is_err() {
                     return Ok(clock::thread_cpu());
                 }
@@ -63,4 +62,16 @@ impl Feed {
         }
         self.batch.next()
     }
+}
+
+/// Up to `size` jobs. It is empty when there are no more.
+fn next_batch(jobs: &mut impl Iterator<Item = Result<Job>>, size: usize) -> Result<Vec<Job>> {
+    let mut batch = Vec::new();
+    let mut bytes = 0;
+    while batch.len() < size && bytes < BATCH_BYTES {
+        let Some(job) = jobs.next().transpose()? else { break };
+        bytes += job.body.len();
+        batch.push(job);
+    }
+    Ok(batch)
 }

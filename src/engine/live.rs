@@ -5,8 +5,10 @@ use crate::model::record::{Phase, Record, Status};
 use crate::model::time::Nanos;
 use hdrhistogram::Histogram;
 
-/// Stopping early looks at this many of the latest requests, and needs at least half as many.
+/// Stopping early looks at this many of the latest requests.
 const RECENT: u32 = u64::BITS;
+/// It needs at least this many of them to have failed, or the first failure of a cell would do it.
+const FEWEST_FAILURES: u32 = 16;
 
 pub struct Live {
     /// The cell's start, on the monotonic clock.
@@ -17,11 +19,14 @@ pub struct Live {
     pub ok: u64,
     pub failed: u64,
     pub ttft_us: Histogram<u64>,
+    /// Token events so far, those of requests in flight included.
     pub(super) events: u64,
-    /// Tokens and events of finished requests, to turn events in flight into tokens.
-    finished: (u64, u64),
+    /// Tokens and events of successful requests, to turn events in flight into tokens.
+    finished_tokens: u64,
+    finished_events: u64,
     /// One bit for each of the latest requests, set if it failed.
     recent_failures: u64,
+    /// How many of those bits are in use.
     recent: u32,
     latest_failure: Option<Failure>,
 }
@@ -37,7 +42,8 @@ impl Live {
             failed: 0,
             ttft_us: Histogram::new(2).expect("two digits are a valid precision"),
             events: 0,
-            finished: (0, 0),
+            finished_tokens: 0,
+            finished_events: 0,
             recent_failures: 0,
             recent: 0,
             latest_failure: None,
@@ -48,18 +54,22 @@ impl Live {
         self.recent_failures =
             self.recent_failures << 1 | u64::from(record.status == Status::Failed);
         self.recent = RECENT.min(self.recent + 1);
-        self.latest_failure = record.error.clone().or(self.latest_failure.take());
+        if let Some(failure) = &record.error {
+            self.latest_failure = Some(failure.clone());
+        }
         if record.status == Status::Ok {
-            self.finished.0 += u64::from(record.output_tokens.unwrap_or(0));
-            self.finished.1 += record.events_us.len() as u64;
+            self.finished_tokens += u64::from(record.output_tokens.unwrap_or(0));
+            self.finished_events += record.events_us.len() as u64;
         }
         match (record.phase, record.status) {
             (Phase::Warmup, _) => self.warmups += 1,
             (_, Status::Failed) => self.failed += 1,
             (_, Status::Ok) => {
                 self.ok += 1;
-                // A histogram that resizes itself accepts every value.
-                let _ = record.events_us.first().map(|&ttft| self.ttft_us.record(ttft));
+                if let Some(&ttft_us) = record.events_us.first() {
+                    // A histogram that resizes itself accepts every value.
+                    let _ = self.ttft_us.record(ttft_us);
+                }
             }
             _ => {}
         }
@@ -67,18 +77,19 @@ impl Live {
 
     /// Output tokens so far, roughly.
     pub fn tokens(&self) -> f64 {
-        match self.finished {
+        match (self.finished_tokens, self.finished_events) {
             (0, _) => self.events as f64,
             (tokens, 0) => tokens as f64,
             (tokens, events) => self.events as f64 * tokens as f64 / events as f64,
         }
     }
 
-    /// The latest failure, if most of the recent requests have failed.
+    /// The latest failure, if two thirds of the recent requests have failed.
     pub fn mostly_failing(&self) -> Option<&Failure> {
         let failures = self.recent_failures.count_ones();
-        self.latest_failure
-            .as_ref()
-            .filter(|_| failures >= RECENT / 4 && failures * 3 >= self.recent * 2)
+        if failures < FEWEST_FAILURES || failures * 3 < self.recent * 2 {
+            return None;
+        }
+        self.latest_failure.as_ref()
     }
 }

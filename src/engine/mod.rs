@@ -4,6 +4,7 @@
 //! turns what the workers hand over into records. Every queue between them is bounded.
 
 mod absence;
+mod collector;
 pub mod exchange;
 mod feed;
 pub mod live;
@@ -15,27 +16,33 @@ pub mod watch;
 mod watchdog;
 mod worker;
 
-use crate::model::account::Account;
+use crate::model::account::{Account, WorkerAccount};
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::load::Warmup;
-use crate::model::record::{Phase, Record, Status};
-use crate::model::time::{self, MICROSECOND, Nanos};
+use crate::model::load::{Load, Warmup};
+use crate::model::record::{Phase, Record};
+use crate::model::time::{self, Nanos};
 use crate::schedule::{self, Schedule};
 use crate::sys::clock;
 use anyhow::{Result, anyhow};
+use collector::QUEUED_EXCHANGES;
 use exchange::Exchange;
 use feed::Feed;
 use live::Live;
 pub use setup::Setup;
-use shared::{Shared, Source};
+use shared::{Shared, Supply};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
+use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
-use watchdog::Limits;
 
-/// The calling thread wakes this often to collect. Workers never have to wake it.
-const COLLECT_EVERY: Duration = Duration::from_millis(20);
-const QUEUED_EXCHANGES: usize = 4096;
+/// This long before an agreed start the workers are let go, and their own timers wait out the rest.
+const HEAD_START: Duration = Duration::from_millis(100);
+
+/// Until then, Ctrl-C is looked at this often.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+/// The message of a late cell has one decimal, and must not say that it was 0.0 s late.
+const LEAST_LATENESS_SECONDS: f64 = 0.1;
 
 /// Takes what a cell produces, on the thread that called [`run`].
 pub trait Observer {
@@ -56,80 +63,122 @@ pub enum Ending {
     Failing(Failure),
 }
 
+/// A cell's workers, and the queue on which they hand over the requests that have ended.
+struct Crew<'scope> {
+    workers: Vec<ScopedJoinHandle<'scope, Result<WorkerAccount>>>,
+    exchanges: mpsc::Receiver<Box<Exchange>>,
+}
+
 pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Account)> {
     let load = &setup.cell.load;
     std::thread::scope(|scope| {
-        let warmups = match schedule::warmup(load) {
-            Warmup::Requests(count) if load.ramp.0 == 0 => Some(count),
-            _ => None,
-        };
-        let (warmup, warmup_builder) = Feed::start(scope, setup, Phase::Warmup, warmups);
-        let (measure, builder) = Feed::start(scope, setup, Phase::Measure, load.requests);
+        let (warmup, warmup_builder) = Feed::start(scope, setup, Phase::Warmup, warmup_count(load));
+        let (measure, measure_builder) = Feed::start(scope, setup, Phase::Measure, load.requests);
         warmup.wait_until_full();
         measure.wait_until_full();
         let schedule = Schedule::new(load, setup.cell.work.seed, setup.workload.times.clone())
             .share(setup.shard);
-        let shared = Arc::new(Shared::new(Source { schedule, warmup, measure }));
+        let shared = Arc::new(Shared::new(Supply { schedule, warmup, measure }));
+        let Crew { workers, exchanges } = start_workers(scope, setup, &shared);
 
-        let (finished, exchanges) = mpsc::sync_channel(QUEUED_EXCHANGES);
-        let (ready, all_ready) = mpsc::channel::<()>();
-        let spawn = |number| {
-            let (assignment, ready) = (setup.assign(number, &shared, &finished), ready.clone());
-            scope.spawn(move || worker::run(assignment, ready))
-        };
-        let workers: Vec<_> = (0..setup.threads()).map(spawn).collect();
-        drop((finished, ready));
-        let _ = all_ready.recv();
-
-        let start = wait_for_start(setup);
-        let started = if start.is_ok() { observer.starting() } else { Ok(()) };
-        shared.stop.advance(start.is_err().then_some(0));
-        shared
-            .start
-            .get_or_init(|| start.as_ref().ok().copied().flatten().unwrap_or_else(clock::now));
+        let started = start(setup, &shared, observer);
         let cpu_before = clock::thread_cpu();
-        let ending = started
-            .and_then(|()| collect(setup, &shared, exchanges, observer))
-            .map(|ending| start.err().unwrap_or(ending))
-            .inspect_err(|_| shared.abort());
-        let workers: Vec<_> = workers.into_iter().map(|worker| worker.join()).collect();
-        let (end, peak_in_flight) = (shared.elapsed(), shared.peak_in_flight.load(Relaxed));
-        let ending = ending?;
-        for ticket in shared.source.blocking_lock().schedule.unsent(end.min(shared.stop.get())) {
-            observer.record(exchange::unsent(
-                ticket,
-                setup.workload.id(ticket.phase, ticket.index),
-                end,
-            ))?;
+        let ending = started.and_then(|called_off| {
+            let ending = collector::collect(setup, &shared, exchanges, observer)?;
+            Ok(called_off.unwrap_or(ending))
+        });
+        if ending.is_err() {
+            shared.abort();
         }
+        let workers: Vec<_> = workers.into_iter().map(ScopedJoinHandle::join).collect();
+        let end = shared.elapsed();
+        let peak_in_flight = shared.peak_in_flight.load(Relaxed);
+        let ending = ending?;
+        record_unsent(setup, &shared, end, observer)?;
+
         // This closes the feeds, which ends their threads.
         drop(shared);
-        let building: u64 = [warmup_builder, builder]
-            .into_iter()
-            .map(|builder| joined(builder.join()))
-            .sum::<Result<_>>()?;
-        let workers = workers.into_iter().map(joined).collect::<Result<_>>()?;
-        let support_cpu_us = time::micros(building + clock::thread_cpu() - cpu_before);
-        Ok((
-            ending,
-            Account { wall_us: time::micros(end), peak_in_flight, workers, support_cpu_us },
-        ))
+        let building_cpu = joined(warmup_builder.join())? + joined(measure_builder.join())?;
+        let account = Account {
+            wall_us: time::micros(end),
+            peak_in_flight,
+            workers: workers.into_iter().map(joined).collect::<Result<_>>()?,
+            support_cpu_us: time::micros(building_cpu + clock::thread_cpu() - cpu_before),
+        };
+        Ok((ending, account))
     })
 }
 
-/// Returns any agreed start a moment before it comes; the workers' own timers wait out the rest.
-fn wait_for_start(setup: &Setup) -> Result<Option<Nanos>, Ending> {
-    let Some(start) = setup.start else { return Ok(None) };
+/// How many requests the warm-up takes, unless that depends on how long they last.
+fn warmup_count(load: &Load) -> Option<u64> {
+    match schedule::warmup(load) {
+        Warmup::Requests(count) if load.ramp.0 == 0 => Some(count),
+        _ => None,
+    }
+}
+
+/// Returns once every worker has opened its connections.
+fn start_workers<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    setup: &Setup,
+    shared: &Arc<Shared>,
+) -> Crew<'scope> {
+    let (finished, exchanges) = mpsc::sync_channel(QUEUED_EXCHANGES);
+    // Nothing is sent on this one. It closes when the last worker drops its sender.
+    let (ready, all_ready) = mpsc::channel::<()>();
+    let mut workers = Vec::new();
+    for number in 0..setup.threads() {
+        let assignment = setup.assign(number, shared, &finished);
+        let ready = ready.clone();
+        workers.push(scope.spawn(move || worker::run(assignment, ready)));
+    }
+    drop(ready);
+    let _ = all_ready.recv();
+    Crew { workers, exchanges }
+}
+
+/// Lets the workers go, as it must in every case or they would wait for ever. Returns the ending
+/// of a cell that is called off before it has sent anything.
+fn start(setup: &Setup, shared: &Shared, observer: &mut impl Observer) -> Result<Option<Ending>> {
+    if let Some(called_off) = wait_for_agreed_start(setup) {
+        shared.stop.advance(Some(0));
+        shared.start.get_or_init(clock::now);
+        return Ok(Some(called_off));
+    }
+    let told = observer.starting();
+    shared.start.get_or_init(|| setup.start.unwrap_or_else(clock::now));
+    told?;
+    Ok(None)
+}
+
+/// Waits until a moment before any agreed start. Returns an ending if the cell is not to start.
+fn wait_for_agreed_start(setup: &Setup) -> Option<Ending> {
+    let start = setup.start?;
     if let Some(by) = clock::now().checked_sub(start) {
-        return Err(Ending::Failing(late(by)));
+        return Some(Ending::Failing(late(by)));
     }
-    while Duration::from_nanos(start.saturating_sub(clock::now())) > 5 * COLLECT_EVERY {
+    while Duration::from_nanos(start.saturating_sub(clock::now())) > HEAD_START {
         if setup.interrupt.is_raised() {
-            return Err(Ending::Interrupted);
+            return Some(Ending::Interrupted);
         }
-        std::thread::sleep(COLLECT_EVERY);
+        std::thread::sleep(LOOK_EVERY);
     }
-    Ok(Some(start))
+    None
+}
+
+/// Records the arrivals that were due before the cell's `end`, and never left.
+fn record_unsent(
+    setup: &Setup,
+    shared: &Shared,
+    end: Nanos,
+    observer: &mut impl Observer,
+) -> Result<()> {
+    let mut supply = shared.supply.blocking_lock();
+    for ticket in supply.schedule.unsent(end.min(shared.stop.get())) {
+        let id = setup.workload.id(ticket.phase, ticket.index);
+        observer.record(exchange::unsent(ticket, id, end))?;
+    }
+    Ok(())
 }
 
 /// The failure of a cell that was ready only this long after its agreed start.
@@ -137,58 +186,11 @@ pub fn late(by: Nanos) -> Failure {
     let message = format!(
         "it was {:.1} s late for its agreed start, and sent nothing; give a later --start-at or a \
          longer --start-every, and check that the machines' clocks agree",
-        time::seconds(by).max(0.1)
+        time::seconds(by).max(LEAST_LATENESS_SECONDS)
     );
     Failure::new(FailureKind::Late, message)
 }
 
 fn joined<T>(thread: std::thread::Result<Result<T>>) -> Result<T> {
     thread.map_err(|_| anyhow!("a thread of the engine panicked"))?
-}
-
-/// Records exchanges until every worker has gone, ending the cell early if there is cause.
-fn collect(
-    setup: &Setup,
-    shared: &Shared,
-    exchanges: mpsc::Receiver<Box<Exchange>>,
-    observer: &mut impl Observer,
-) -> Result<Ending> {
-    let (mut live, mut ending) = (Live::new(shared.origin()), Ending::Completed);
-    let mut limits = Limits::new(setup);
-    loop {
-        let mut workers_left = true;
-        for _ in 0..QUEUED_EXCHANGES {
-            let exchange = match exchanges.try_recv() {
-                Ok(exchange) => exchange,
-                Err(reason) => {
-                    workers_left = reason == mpsc::TryRecvError::Empty;
-                    break;
-                }
-            };
-            let record = exchange.into_record(shared.origin(), setup.client.save_output);
-            if let (Status::Ok, Some(e2e_us)) = (record.status, record.e2e_us()) {
-                shared.first_latency.get_or_init(|| e2e_us * MICROSECOND);
-            }
-            live.add(&record);
-            observer.record(record)?;
-        }
-        (live.elapsed, live.in_flight, live.events) =
-            (shared.elapsed(), shared.in_flight.load(Relaxed), shared.events.load(Relaxed));
-        observer.tick(&live)?;
-        shared.verdict_is_open.store(observer.verdict_is_open(live.elapsed), Relaxed);
-        if !workers_left {
-            return Ok(ending);
-        }
-        if ending == Ending::Completed {
-            let over_a_limit = limits.check(&live);
-            let failing = live.mostly_failing().cloned().or(over_a_limit).map(Ending::Failing);
-            if let Some(early) =
-                setup.interrupt.is_raised().then_some(Ending::Interrupted).or(failing)
-            {
-                ending = early;
-                shared.abort();
-            }
-        }
-        std::thread::sleep(COLLECT_EVERY);
-    }
 }

@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+/// How long one nap is.
 const LENGTH: Nanos = 200 * MICROSECOND;
 /// How far the kernel may let a sleep run over.
 const OVERSLEEP: Nanos = 150 * MICROSECOND;
@@ -19,8 +20,13 @@ const OVERSLEEP: Nanos = 150 * MICROSECOND;
 const FEWEST_EVENTS: u64 = 10_000;
 /// Streams must be this slow, on average, so that a nap is far shorter than a gap.
 const SHORTEST_GAP: Nanos = 4 * MILLISECOND;
-/// No nap is taken for this long after over 1% of events had no stamp of their own.
+/// If more than one event in this many had no stamp of its own...
+const EVENTS_PER_INEXACT: u64 = 100;
+/// ...no nap is taken for this long.
 const PAUSE: Nanos = SECOND;
+/// A busy period allows naps for this long, since a slow engine's steps come in bursts, with whole
+/// periods of nothing between them.
+const ALLOWANCE: Nanos = SECOND;
 
 /// A worker's token events since it last looked.
 #[derive(Default)]
@@ -42,15 +48,15 @@ pub struct Nap {
 impl Nap {
     /// Decides for the coming `period`, from the events that so many streams had in the last one.
     pub fn review(&self, now: Nanos, period: Nanos, events: u64, inexact: u64, streams: u64) {
-        if inexact * 100 > events {
+        if inexact * EVENTS_PER_INEXACT > events {
             self.paused_until.store(now + PAUSE, Relaxed);
         }
         let is_busy = events * SECOND >= FEWEST_EVENTS * period;
-        if events * SHORTEST_GAP > streams * period || now < self.paused_until.load(Relaxed) {
+        let streams_are_fast = events * SHORTEST_GAP > streams * period;
+        if streams_are_fast || now < self.paused_until.load(Relaxed) {
             self.allowed_until.store(0, Relaxed);
         } else if is_busy {
-            // A slow engine's steps come in bursts, with whole periods of nothing between them.
-            self.allowed_until.store(now + PAUSE, Relaxed);
+            self.allowed_until.store(now + ALLOWANCE, Relaxed);
         }
     }
 
@@ -93,7 +99,8 @@ mod tests {
         let nap = Nap::default();
         nap.review(SECOND, PERIOD, 512, 0, 256);
         nap.wake_by(Some(SECOND + MILLISECOND));
-        assert!(nap.is_safe(SECOND) && !nap.is_safe(SECOND + 700 * MICROSECOND));
+        assert!(nap.is_safe(SECOND));
+        assert!(!nap.is_safe(SECOND + 700 * MICROSECOND));
         nap.wake_by(None);
         let naps_at = |now, inexact| {
             nap.review(now, PERIOD, 512, inexact, 256);

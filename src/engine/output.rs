@@ -12,9 +12,9 @@ const SHORTEST_LOOP: usize = 240;
 
 pub fn hash(reply: &Reply) -> String {
     let mut hash = Xxh3::new();
-    [&reply.reasoning, &reply.content, &reply.calls]
-        .iter()
-        .for_each(|text| hash.update(text.as_bytes()));
+    for text in [&reply.reasoning, &reply.content, &reply.calls] {
+        hash.update(text.as_bytes());
+    }
     format!("{:016x}", hash.digest())
 }
 
@@ -30,9 +30,8 @@ pub fn loops(text: &str) -> bool {
     let text = text.as_bytes();
     (1..=LONGEST_PERIOD).any(|period| {
         let length = (period * FEWEST_REPEATS).max(SHORTEST_LOOP);
-        text.len()
-            .checked_sub(length)
-            .is_some_and(|start| text[start + period..] == text[start..text.len() - period])
+        let Some(start) = text.len().checked_sub(length) else { return false };
+        text[start + period..] == text[start..text.len() - period]
     })
 }
 
@@ -42,13 +41,12 @@ mod tests {
 
     #[test]
     fn only_a_reply_that_ends_in_repeats_loops() {
-        let (prose, line) =
-            (include_str!("../workload/phrases.txt"), "I am sorry, I cannot help with that. ");
-        assert!(loops(&format!("{prose}{}I am", line.repeat(8))) && loops(&"하".repeat(100)));
-        assert!(
-            !loops(prose)
-                && !loops(&format!("{prose}{}", line.repeat(3)))
-                && !loops(&(line.repeat(8) + prose))
-        );
+        let prose = include_str!("../workload/phrases.txt");
+        let line = "I am sorry, I cannot help with that. ";
+        assert!(loops(&format!("{prose}{}I am", line.repeat(8))));
+        assert!(loops(&"하".repeat(100)));
+        assert!(!loops(prose));
+        assert!(!loops(&format!("{prose}{}", line.repeat(3))));
+        assert!(!loops(&(line.repeat(8) + prose)));
     }
 }

@@ -8,11 +8,37 @@ use crate::model::cell::Cell;
 use crate::model::shard::Shard;
 use crate::model::time::{self, Nanos};
 use crate::plan::settings::ClientSettings;
+use crate::sys::process;
 use crate::transport::{Demand, Endpoint};
 use crate::workload::Workload;
 use std::sync::{Arc, mpsc};
 
+/// By default there is a worker for every so many streams.
 const STREAMS_PER_THREAD: usize = 256;
+
+/// Streams pile up in an open loop, to a number that cannot be known beforehand. Its workers are
+/// chosen for this many seconds of arrivals.
+const PILE_UP_SECONDS: f64 = 16.0;
+
+/// An open loop may want this many seconds of arrivals at once, so their bodies are built ahead.
+const BURST_SECONDS: f64 = 0.25;
+
+/// However high the rate, no more streams than this are provided for.
+const MOST_EXPECTED_STREAMS: f64 = 8192.0;
+
+/// A trace is taken to last at least this long, so that one whose rows come at once has a rate.
+const SHORTEST_TRACE_SECONDS: f64 = 0.1;
+
+/// An open loop gets a spare connection for every so many arrivals a second, which is a tenth of a
+/// second's worth...
+const RATE_PER_SPARE: f64 = 10.0;
+/// ...and each worker these besides: a few, or for a trace's bursts more.
+const EXTRA_SPARES: usize = 2;
+const EXTRA_SPARES_OF_TRACE: usize = 32;
+
+/// A closed loop gets one for every so many slots. It needs them only to replace closed
+/// connections, and each idle one holds a thread of llama.cpp's.
+const SLOTS_PER_SPARE: usize = 8;
 
 pub struct Setup<'a> {
     pub cell: &'a Cell,
@@ -34,11 +60,11 @@ pub struct Setup<'a> {
 impl Setup<'_> {
     /// An open loop's mean arrivals a second.
     fn rate(&self) -> Option<f64> {
-        let of_trace = |times: &[u64]| {
-            times.len() as f64 / time::seconds(times.last().copied().unwrap_or(0)).max(0.1)
+        let of_all_shards = match self.cell.load.rate() {
+            Some(rate) => rate,
+            None => rate_of_trace(self.workload.times.as_deref()?),
         };
-        let of_all = self.cell.load.rate().or(self.workload.times.as_deref().map(of_trace));
-        of_all.map(|rate| rate / f64::from(self.shard.count))
+        Some(of_all_shards / f64::from(self.shard.count))
     }
 
     /// The numbers of this shard's slots, where requests in flight are limited.
@@ -54,25 +80,26 @@ impl Setup<'_> {
     /// The streams that this many seconds of arrivals make, within the limit on them.
     fn streams_after(&self, seconds: f64) -> usize {
         let most = self.most_streams();
-        self.rate().map_or(most, |rate| most.min((rate * seconds).ceil().min(8192.0) as usize))
+        let Some(rate) = self.rate() else { return most };
+        let arrivals = (rate * seconds).ceil().min(MOST_EXPECTED_STREAMS);
+        most.min(arrivals as usize)
     }
 
     /// How many requests may be wanted at once.
     pub(super) fn streams(&self) -> usize {
-        self.streams_after(0.25)
+        self.streams_after(BURST_SECONDS)
     }
 
     pub(super) fn threads(&self) -> usize {
-        let cores = self
-            .client
-            .cpus
-            .as_ref()
-            .map_or_else(|| crate::sys::process::cores() - 1, |cpus| cpus.0.len());
+        let cores = match &self.client.cpus {
+            Some(cpus) => cpus.0.len(),
+            // One is left for the threads that are not workers.
+            None => process::cores() - 1,
+        };
         let cores = cores.div_ceil(self.servers);
-        // Streams pile up in an open loop, to a number that cannot be known beforehand.
-        let default = self.streams_after(16.0).div_ceil(STREAMS_PER_THREAD).min(cores).max(1);
-        let most = self.most_streams();
-        self.client.threads.map_or(default, usize::from).min(most)
+        let wanted = self.streams_after(PILE_UP_SECONDS).div_ceil(STREAMS_PER_THREAD);
+        let default = wanted.min(cores).max(1);
+        self.client.threads.map_or(default, usize::from).min(self.most_streams())
     }
 
     /// The CPUs are dealt out to every server's first worker, then to every second one, and so on.
@@ -81,32 +108,41 @@ impl Setup<'_> {
         Some(cpus[(worker * self.servers + self.server) % cpus.len()])
     }
 
+    /// The unused connections to keep ready, for one of `threads` workers that has `slots`.
+    fn spare_connections(&self, slots: Option<usize>, threads: usize) -> usize {
+        let Some(rate) = self.rate() else {
+            return slots.unwrap_or(0).div_ceil(SLOTS_PER_SPARE);
+        };
+        let is_trace = self.cell.load.speed().is_some();
+        let extra = if is_trace { EXTRA_SPARES_OF_TRACE } else { EXTRA_SPARES };
+        let for_arrivals = (rate / RATE_PER_SPARE) as usize / threads;
+        (for_arrivals + extra).min(STREAMS_PER_THREAD)
+    }
+
+    /// The share of the cell that falls to the worker of this number.
     pub(super) fn assign(
         &self,
         number: usize,
         shared: &Arc<Shared>,
         finished: &mpsc::SyncSender<Box<Exchange>>,
     ) -> Assignment {
-        let (load, threads) = (&self.cell.load, self.threads());
+        let load = &self.cell.load;
+        let threads = self.threads();
         let slots: Option<Vec<u32>> =
             self.slots().map(|slots| slots.skip(number).step_by(threads).collect());
         let most = slots.as_ref().map(Vec::len);
-        // An open loop gets spares for a tenth of a second of arrivals, and a trace more for its
-        // bursts. A closed one needs them only to replace closed connections, and each idle one
-        // holds a thread of llama.cpp's.
-        let spare = match self.rate() {
-            Some(rate) => ((rate / 10.0) as usize / threads
-                + if load.speed().is_some() { 32 } else { 2 })
-            .min(STREAMS_PER_THREAD),
-            None => most.unwrap_or(0).div_ceil(8),
+        let spare = self.spare_connections(most, threads);
+        let all_start_at_once = !load.is_open() && load.ramp.0 == 0;
+        let first_streams = match most {
+            Some(most) if all_start_at_once => most,
+            Some(most) => spare.min(most),
+            None => spare,
         };
         Assignment {
             cell: self.cell.clone(),
             endpoint: self.endpoint.clone(),
             uri: self.uri.clone(),
-            first_streams: most
-                .filter(|_| !load.is_open() && load.ramp.0 == 0)
-                .unwrap_or(spare.min(most.unwrap_or(spare))),
+            first_streams,
             slots,
             demand: Demand { most, spare, single_use: self.single_use },
             cpu: self.cpu(number),
@@ -114,4 +150,10 @@ impl Setup<'_> {
             finished: finished.clone(),
         }
     }
+}
+
+/// The mean arrivals a second of a trace whose rows are due at these times.
+fn rate_of_trace(times: &[Nanos]) -> f64 {
+    let length = time::seconds(times.last().copied().unwrap_or(0));
+    times.len() as f64 / length.max(SHORTEST_TRACE_SECONDS)
 }

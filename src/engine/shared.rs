@@ -30,20 +30,21 @@ impl Deadline {
 }
 
 /// The schedule and the bodies move in step, under one lock.
-pub struct Source {
+pub struct Supply {
     pub schedule: Schedule,
     pub warmup: Feed,
     pub measure: Feed,
 }
 
 pub struct Shared {
-    pub source: Mutex<Source>,
+    pub supply: Mutex<Supply>,
     /// On the monotonic clock. It is set once every worker has its connections.
     pub start: OnceLock<Nanos>,
     /// No request is taken from then on.
     pub stop: Deadline,
     /// Requests in flight end then.
     pub cut_off: Deadline,
+    /// How long the first request to succeed took.
     pub first_latency: OnceLock<Nanos>,
     /// A cell of no given length goes on while this holds.
     pub verdict_is_open: AtomicBool,
@@ -54,9 +55,9 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(source: Source) -> Self {
+    pub fn new(supply: Supply) -> Self {
         Self {
-            source: Mutex::new(source),
+            supply: Mutex::new(supply),
             start: OnceLock::new(),
             stop: Deadline::never(),
             cut_off: Deadline::never(),
@@ -87,21 +88,23 @@ impl Shared {
 
     /// The next request to send, or None when the cell has sent its last.
     pub async fn take(&self) -> Option<(Ticket, Job)> {
-        let mut source = self.source.lock().await;
+        let mut supply = self.supply.lock().await;
         let now = self.elapsed();
         if now >= self.stop.get() {
             return None;
         }
-        source.schedule.note(Evidence {
+        supply.schedule.note(Evidence {
             first_latency: self.first_latency.get().copied(),
             is_open: self.verdict_is_open.load(Relaxed),
         });
-        let ticket = source.schedule.next(now);
-        self.stop.advance(source.schedule.deadline());
-        self.cut_off.advance(source.schedule.cut_off());
+        let ticket = supply.schedule.next(now);
+        self.stop.advance(supply.schedule.deadline());
+        self.cut_off.advance(supply.schedule.cut_off());
         let ticket = ticket?;
-        let feed =
-            if ticket.phase == Phase::Warmup { &mut source.warmup } else { &mut source.measure };
+        let feed = match ticket.phase {
+            Phase::Warmup => &mut supply.warmup,
+            Phase::Measure => &mut supply.measure,
+        };
         Some((ticket, feed.next().await?))
     }
 }

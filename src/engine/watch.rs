@@ -75,26 +75,33 @@ impl Watches {
     /// Ends the requests that are over a limit. Returns how many have had a token since `before`.
     pub fn inspect(&self, before: Nanos, now: Nanos, cut_off: bool) -> u64 {
         let mut streaming = 0;
-        let over = |since: Option<Nanos>, limit| {
-            since.is_some_and(|since| now.saturating_sub(since) > limit)
-        };
         self.all.borrow_mut().retain(|watch| {
             let Some(watch) = watch.upgrade() else { return false };
             streaming += u64::from(watch.latest_token.get() >= Some(before));
-            let verdict = if cut_off || over(watch.done_at.get(), GRACE_AFTER_DONE) {
-                Overrun::CutOff
-            } else if over(watch.latest_token.get(), self.stall_timeout) {
-                Overrun::Stalled
-            } else if over(Some(watch.began.get()), self.timeout) {
-                Overrun::TimedOut
-            } else {
-                return true;
-            };
+            let verdict = if cut_off { Some(Overrun::CutOff) } else { self.overrun(&watch, now) };
+            let Some(verdict) = verdict else { return true };
             watch.verdict.set(Some(verdict));
-            watch.waker.get().inspect(|waker| waker.wake_by_ref());
+            if let Some(waker) = watch.waker.get() {
+                waker.wake_by_ref();
+            }
             false
         });
         streaming
+    }
+
+    fn overrun(&self, watch: &Watch, now: Nanos) -> Option<Overrun> {
+        let over = |since: Option<Nanos>, limit| {
+            since.is_some_and(|since| now.saturating_sub(since) > limit)
+        };
+        if over(watch.done_at.get(), GRACE_AFTER_DONE) {
+            Some(Overrun::CutOff)
+        } else if over(watch.latest_token.get(), self.stall_timeout) {
+            Some(Overrun::Stalled)
+        } else if over(Some(watch.began.get()), self.timeout) {
+            Some(Overrun::TimedOut)
+        } else {
+            None
+        }
     }
 }
 

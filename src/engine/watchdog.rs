@@ -17,7 +17,10 @@ const AS_BUSY: f64 = 0.9;
 /// itself did not run.
 const PAUSE: Nanos = 200 * MILLISECOND;
 
-pub struct Limits {
+/// A pause disturbs the watchdog only if it is longer than one of this many parts of its window.
+const PARTS_OF_WINDOW: u64 = 4;
+
+pub struct CellLimits {
     watchdog: Option<Watchdog>,
     timeout: Option<Span>,
     /// The time that `timeout` is on top of: the cell's `--duration`, and the client's pauses.
@@ -25,7 +28,7 @@ pub struct Limits {
     latest_check: Nanos,
 }
 
-impl Limits {
+impl CellLimits {
     pub fn new(setup: &Setup) -> Self {
         Self {
             watchdog: setup.cell.watchdog.map(|window| Watchdog::new(window.0)),
@@ -49,15 +52,16 @@ impl Limits {
             return Some(Failure::new(FailureKind::Collapse, message));
         }
         let timeout = self.timeout?;
-        (now.saturating_sub(self.allowance) > timeout.0).then(|| {
-            let message = format!("the cell was not done within {timeout} (--cell-timeout)");
-            Failure::new(FailureKind::Timeout, message)
-        })
+        if now.saturating_sub(self.allowance) <= timeout.0 {
+            return None;
+        }
+        let message = format!("the cell was not done within {timeout} (--cell-timeout)");
+        Some(Failure::new(FailureKind::Timeout, message))
     }
 }
 
 #[derive(Clone, Copy, Default)]
-struct Reading {
+struct Checkup {
     at: Nanos,
     tokens: f64,
     in_flight: f64,
@@ -67,10 +71,10 @@ struct Reading {
 
 struct Watchdog {
     window: Nanos,
-    latest: Reading,
+    latest: Checkup,
     /// Reaching back one window.
-    history: VecDeque<Reading>,
-    /// Readings before this time are of a client catching up.
+    history: VecDeque<Checkup>,
+    /// Checkups before this time are of a client catching up.
     trusted_from: Nanos,
     /// The best rate over a window, and the mean of the requests in flight during it.
     best_rate: f64,
@@ -81,7 +85,7 @@ impl Watchdog {
     fn new(window: Nanos) -> Self {
         Self {
             window,
-            latest: Reading::default(),
+            latest: Checkup::default(),
             history: VecDeque::new(),
             trusted_from: 0,
             best_rate: 0.0,
@@ -103,21 +107,22 @@ impl Watchdog {
         }
         // When requests drain away or users think, throughput falls too, and nothing is wrong.
         let busy = (AS_BUSY * self.best_in_flight).max(1.0);
-        let was_busy_throughout = self.history.iter().all(|reading| reading.in_flight >= busy);
-        was_busy_throughout.then(|| {
-            let best = self.best_rate;
-            format!("throughput collapsed from {best:.0} to {rate:.0} tokens/s (--watchdog)")
-        })
+        let was_busy_throughout = self.history.iter().all(|checkup| checkup.in_flight >= busy);
+        if !was_busy_throughout {
+            return None;
+        }
+        let best = self.best_rate;
+        Some(format!("throughput collapsed from {best:.0} to {rate:.0} tokens/s (--watchdog)"))
     }
 
-    /// Returns the reading of a window ago, if there is one to trust.
-    fn add(&mut self, now: Nanos, tokens: f64, in_flight: f64) -> Option<Reading> {
+    /// Returns the checkup of a window ago, if there is one to trust.
+    fn add(&mut self, now: Nanos, tokens: f64, in_flight: f64) -> Option<Checkup> {
         let step = now - self.latest.at;
         let request_seconds = self.latest.request_seconds + in_flight * time::seconds(step);
-        self.latest = Reading { at: now, tokens, in_flight, request_seconds };
+        self.latest = Checkup { at: now, tokens, in_flight, request_seconds };
         // A pause of the client's looks like a collapse, and the tokens that waited for it like a
         // rate that the server can never match. A much shorter one than the window does neither.
-        if step > PAUSE.max(self.window / 4) {
+        if step > PAUSE.max(self.window / PARTS_OF_WINDOW) {
             self.history.clear();
             self.trusted_from = now + self.window;
         }
@@ -125,10 +130,10 @@ impl Watchdog {
             return None;
         }
         self.history.push_back(self.latest);
-        while self.history.get(1).is_some_and(|reading| reading.at + self.window <= now) {
+        while self.history.get(1).is_some_and(|checkup| checkup.at + self.window <= now) {
             self.history.pop_front();
         }
-        self.history.front().copied().filter(|reading| reading.at + self.window <= now)
+        self.history.front().copied().filter(|checkup| checkup.at + self.window <= now)
     }
 }
 

@@ -14,8 +14,8 @@ use crate::protocol::api::Api;
 use crate::protocol::reply::Reply;
 use crate::schedule::{self, Ticket};
 use crate::sys::cache::prefetched;
-use crate::sys::clock;
 use crate::sys::timer::Timer;
+use crate::sys::{self, clock, process};
 use crate::transport::{Attempt, Demand, Endpoint, Pool};
 use crate::workload::script::{Conversation, Job};
 use anyhow::{Context, Result};
@@ -26,6 +26,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::SyncSender;
+use std::time::Duration;
 use tokio::sync::{Mutex, Notify, mpsc};
 
 /// How often time limits are checked and the loop's own punctuality is sampled.
@@ -40,6 +41,10 @@ const PAUSE: Nanos = 400 * MILLISECOND;
 /// A turn after a body shorter than this is built in about the time that a few tokens take.
 const LONG_BODY: usize = 64 << 10;
 
+/// While a turn waits out its user's pause, it looks this often at whether sending has stopped.
+const LOOK_EVERY: Nanos = 10 * TICK;
+
+/// One worker's share of a cell.
 pub struct Assignment {
     pub cell: Cell,
     pub endpoint: Arc<Endpoint>,
@@ -72,27 +77,16 @@ struct Worker {
 
 /// Runs a worker to the end of the cell. `ready` is dropped once its connections are open.
 pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
-    let _pinned = assignment
-        .cpu
-        .map(|cpu| crate::sys::process::pin(&[cpu]))
-        .transpose()
-        .context("cannot pin a worker")?;
+    let _pinned = match assignment.cpu {
+        Some(cpu) => Some(process::pin(&[cpu]).context("cannot pin a worker")?),
+        None => None,
+    };
     let nap = Arc::<Nap>::default();
     let hook = nap.clone();
-    crate::sys::runtime_with(move || hook.take())?.block_on(async {
-        let worker = Rc::new(Worker {
-            api: Api::of(&assignment.cell.work),
-            pool: Pool::new(assignment.endpoint.clone(), assignment.demand),
-            watches: Watches::new(assignment.cell.timeout.0, assignment.cell.stall_timeout.0),
-            traffic: Traffic::default(),
-            absences: Absences::default(),
-            tick_due: Default::default(),
-            building: Mutex::new(()),
-            nap,
-            stopping: Notify::new(),
-            assignment,
-        });
-        let (send_timer, tick_timer) = (Timer::new()?, Timer::new()?);
+    sys::runtime_with(move || hook.take())?.block_on(async {
+        let worker = Rc::new(Worker::new(assignment, nap));
+        let send_timer = Timer::new()?;
+        let tick_timer = Timer::new()?;
         worker.pool.fill(worker.assignment.first_streams).await;
         drop(ready);
         worker.tick_due.set(worker.assignment.shared.origin() + TICK);
@@ -113,6 +107,21 @@ pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
 }
 
 impl Worker {
+    fn new(assignment: Assignment, nap: Arc<Nap>) -> Self {
+        Self {
+            api: Api::of(&assignment.cell.work),
+            pool: Pool::new(assignment.endpoint.clone(), assignment.demand),
+            watches: Watches::new(assignment.cell.timeout.0, assignment.cell.stall_timeout.0),
+            traffic: Traffic::default(),
+            absences: Absences::default(),
+            tick_due: Default::default(),
+            building: Mutex::new(()),
+            nap,
+            stopping: Notify::new(),
+            assignment,
+        }
+    }
+
     /// Takes a slot, then a request, waits until it is due, and starts it. A closed loop has no
     /// due times and an open one may have no slots; that is all the difference between them.
     async fn send_all(self: Rc<Self>, mut timer: Timer) -> std::io::Result<()> {
@@ -123,18 +132,19 @@ impl Worker {
             slots.iter().flatten().map(|&slot| schedule::slot_opens(&cell.load, slot)).peekable();
         loop {
             let opens = unopened.peek().map(|&opens| shared.origin() + opens);
-            let slot = tokio::select! {
+            let free_since = tokio::select! {
                 biased;
                 () = std::future::ready(()), if slots.is_none() => 0,
                 outcome = timer.sleep_until(opens.unwrap_or(0)), if opens.is_some() => {
-                    outcome.map(|()| unopened.next().unwrap_or(0))?
+                    outcome?;
+                    unopened.next().unwrap_or(0)
                 }
                 Some(at) = freed.recv(), if slots.is_some() => at,
                 () = self.stopping.notified() => break,
             };
             let Some((ticket, job)) = shared.take().await else { break };
 
-            let ready = slot.max(ticket.due.unwrap_or(0));
+            let ready = free_since.max(ticket.due.unwrap_or(0));
             let cut_short = async {
                 while shared.elapsed() < shared.cut_off.get() {
                     self.stopping.notified().await;
@@ -154,6 +164,7 @@ impl Worker {
                 tokio::task::consume_budget().await;
             }
         }
+        // The channel closes when the last request in flight drops its sender.
         drop(free);
         while freed.recv().await.is_some() {}
         Ok(())
@@ -173,6 +184,7 @@ impl Worker {
         let freed = loop {
             let rest = job.rest.take();
             let body_bytes = job.body.len();
+            // A block of its own, so that the future need not keep room for the exchange.
             let (ended, released, next) = {
                 let exchange = self.exchange(ticket, job, ready).await;
                 let ended = exchange.ended;
@@ -220,7 +232,7 @@ impl Worker {
         drop(building);
         let last_send = || shared.stop.get().min(shared.cut_off.get());
         while let Some(left @ 1..) = due.min(last_send()).checked_sub(shared.elapsed()) {
-            tokio::time::sleep(std::time::Duration::from_nanos(left.min(10 * TICK))).await;
+            tokio::time::sleep(Duration::from_nanos(left.min(LOOK_EVERY))).await;
         }
         (due < last_send()).then_some(next)
     }
@@ -235,7 +247,8 @@ impl Worker {
 
     async fn exchange(&self, ticket: Ticket, mut job: Box<Job>, ready: Nanos) -> Box<Exchange> {
         let Assignment { shared, cell, .. } = &self.assignment;
-        let (request, watch) = (self.request(&mut job), self.watches.add(clock::now()));
+        let request = self.request(&mut job);
+        let watch = self.watches.add(clock::now());
         let reply = Reply::new(self.api, job.asked.output_tokens);
         let mut listener = Listener::new(reply, &watch, &self.traffic, &self.absences);
         let mut attempt = Attempt::default();
@@ -249,12 +262,12 @@ impl Worker {
         let (mut reply, reads) = listener.finish(attempt.sent(), now);
         let since_start = |at: Nanos| at.saturating_sub(shared.origin());
         let sent = attempt.sent().map(since_start);
-        let (status, error) = judge(&mut reply, &outcome, sent.is_some(), cell);
+        let (status, error) = judge(&mut reply, &outcome, sent, cell);
         // A reply ended when its last bytes arrived, however late they were read.
-        let ended = reply
-            .latest
-            .filter(|_| status == Status::Ok)
-            .map_or_else(|| shared.elapsed(), since_start);
+        let ended = match reply.latest {
+            Some(latest) if status == Status::Ok => since_start(latest),
+            _ => shared.elapsed(),
+        };
         Box::new(Exchange { ticket, id, asked, ready, sent, ended, status, error, reply, reads })
     }
 
@@ -273,22 +286,29 @@ impl Worker {
         }
     }
 
-    /// Never returns unless the timer fails.
+    /// When the next tick is due: at its usual time, or sooner to meet a deadline exactly.
+    fn tick_after(&self, latest: Nanos) -> Nanos {
+        let shared = &self.assignment.shared;
+        let deadlines = [shared.stop.get(), shared.cut_off.get()];
+        deadlines.into_iter().filter(|&at| at > latest).fold(latest + TICK, Nanos::min)
+    }
+
+    /// Enforces the time limits and looks after the pool. Never returns unless the timer fails.
     async fn tick(&self, mut timer: Timer, account: &mut WorkerAccount) -> std::io::Result<()> {
         let shared = &self.assignment.shared;
+        let origin = shared.origin();
         let mut now = 0;
         loop {
             // No time lies between one tick and the next, so no pause can go unseen.
             let before = now;
-            let coming =
-                [shared.stop.get(), shared.cut_off.get()].into_iter().filter(|&at| at > before);
-            self.tick_due.set(shared.origin() + coming.fold(before + TICK, Nanos::min));
+            self.tick_due.set(origin + self.tick_after(before));
             timer.sleep_until(self.tick_due.get()).await?;
             now = shared.elapsed();
-            self.note_lateness(shared.origin() + now, account);
-            let (events, inexact) = (self.traffic.events.take(), self.traffic.inexact.take());
+            self.note_lateness(origin + now, account);
+            let events = self.traffic.events.take();
+            let inexact = self.traffic.inexact.take();
             shared.events.fetch_add(events, Relaxed);
-            let (origin, cut_off) = (shared.origin(), now >= shared.cut_off.get());
+            let cut_off = now >= shared.cut_off.get();
             let streams = self.watches.inspect(origin + before, origin + now, cut_off);
             // Over HTTP/2 streams share reads, and a nap would have more of them share a stamp.
             if self.assignment.endpoint.version == HttpVersion::One {

@@ -27,15 +27,6 @@ pub struct Arrivals {
     scale: f64,
 }
 
-fn gap(kind: Arrival, random: &mut Random) -> f64 {
-    match kind {
-        Arrival::Constant => 1.0,
-        Arrival::Poisson => random.exponential(),
-        // The burstiest shapes can give 0, which no scale would stretch.
-        Arrival::Gamma(shape) => (random.gamma(shape) / shape).max(f64::EPSILON),
-    }
-}
-
 impl Arrivals {
     pub fn new(kind: Arrival, rate: f64, ramp: Span, seed: u64) -> Self {
         Self {
@@ -77,5 +68,15 @@ impl Arrivals {
             unramped + ramp / 2.0
         };
         (seconds * SECOND as f64).round() as Nanos
+    }
+}
+
+/// One gap, of mean 1.
+fn gap(kind: Arrival, random: &mut Random) -> f64 {
+    match kind {
+        Arrival::Constant => 1.0,
+        Arrival::Poisson => random.exponential(),
+        // The burstiest shapes can give 0, which no scale would stretch.
+        Arrival::Gamma(shape) => (random.gamma(shape) / shape).max(f64::EPSILON),
     }
 }

@@ -18,6 +18,10 @@ const MOST_EXTENSION: u64 = 30;
 const LONG_CELL: Nanos = 600 * SECOND;
 const LONG_CELL_EXTENSION: u64 = 3;
 
+/// A later stretch of arrivals is at least one part in this many of those sent. Short stretches
+/// would even out the bursts that the arrivals are meant to have.
+const SENT_PER_STRETCH: u64 = 3;
+
 /// What the requests that have ended say about how long to go on.
 #[derive(Clone, Copy, Default)]
 pub struct Evidence {
@@ -60,8 +64,7 @@ impl DefaultLength {
         };
         // One gap more, so that rounding cannot leave it just short of the time.
         let least = sampled.max(gaps_in(time) + 1);
-        // Short stretches would even out the bursts that the arrivals are meant to have.
-        least.saturating_sub(sent - 1).max(sent / 3)
+        least.saturating_sub(sent - 1).max(sent / SENT_PER_STRETCH)
     }
 
     fn shortest_open_loop(&self) -> Nanos {

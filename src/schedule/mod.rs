@@ -13,7 +13,10 @@ use length::DefaultLength;
 pub use length::Evidence;
 use std::sync::Arc;
 
-/// Leave to send one request.
+/// By default an open loop warms up with this many seconds of arrivals.
+const WARMUP_SECONDS: f64 = 2.0;
+
+/// Permission to send one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ticket {
     pub phase: Phase,
@@ -87,6 +90,7 @@ impl Schedule {
         }
     }
 
+    /// The next request, whichever shard it falls to.
     fn next_of_all(&mut self, now: Nanos) -> Option<Ticket> {
         if self.stopped_at.is_some() {
             return None;
@@ -99,37 +103,47 @@ impl Schedule {
             Timing::Trace(times) => times.get((self.warmups + self.measured) as usize).copied(),
         };
         let at = due.unwrap_or(now);
-        let warm = at >= self.load.ramp.0
-            && match self.warmup {
-                Warmup::Requests(count) => self.warmups >= count,
-                Warmup::Time(span) => at >= span.0,
-            };
-        if !warm && self.measuring_since.is_none() {
+        if self.measuring_since.is_none() && !self.is_warm(at) {
             self.warmups += 1;
             return Some(Ticket { phase: Phase::Warmup, index: self.warmups - 1, due });
         }
         let elapsed = at.saturating_sub(*self.measuring_since.get_or_insert(at));
-        let has_enough = if self.load.has_length() {
-            self.load.requests.is_some_and(|count| self.measured >= count)
-                || self.load.duration.is_some_and(|span| elapsed >= span.0)
+        if self.has_its_count() {
+            self.stopped_at = Some(now);
+            return None;
+        }
+        let is_long_enough = if self.load.has_length() {
+            self.load.duration.is_some_and(|span| elapsed >= span.0)
         } else {
             may_stop && self.default_length.is_reached(&self.load, self.measured, elapsed)
         };
-        if has_enough {
+        if is_long_enough {
             // If the next arrival lies past the duration, the duration still runs to its end.
-            let by_count = self.load.requests.is_some_and(|count| self.measured >= count);
-            self.stopped_at = self.deadline().filter(|_| !by_count).or(Some(now));
+            self.stopped_at = Some(self.deadline().unwrap_or(now));
             return None;
         }
         self.measured += 1;
         Some(Ticket { phase: Phase::Measure, index: self.measured - 1, due })
     }
 
+    /// Whether a request sent at this time comes after the ramp and the warm-up.
+    fn is_warm(&self, at: Nanos) -> bool {
+        let has_warmed_up = match self.warmup {
+            Warmup::Requests(count) => self.warmups >= count,
+            Warmup::Time(span) => at >= span.0,
+        };
+        has_warmed_up && at >= self.load.ramp.0
+    }
+
+    /// Whether all of `--requests` have been given out.
+    fn has_its_count(&self) -> bool {
+        self.load.requests.is_some_and(|count| self.measured >= count)
+    }
+
     /// Returns false in the middle of a stretch of measured arrivals.
     fn begin_stretch_if_due(&mut self) -> bool {
-        let (Timing::Rate(arrivals), Some(rate)) = (&mut self.timing, self.load.rate()) else {
-            return true;
-        };
+        let Timing::Rate(arrivals) = &mut self.timing else { return true };
+        let Some(rate) = self.load.rate() else { return true };
         if self.measured == 0 || !arrivals.is_between_stretches() {
             return false;
         }
@@ -149,7 +163,10 @@ impl Schedule {
 
     /// When requests in flight are cut off, once that is known.
     pub fn cut_off(&self) -> Option<Nanos> {
-        let last_send = self.stopped_at.map(|at| at.max(self.last_due)).or(self.deadline())?;
+        let last_send = match self.stopped_at {
+            Some(at) => at.max(self.last_due),
+            None => self.deadline()?,
+        };
         Some(last_send + self.load.drain?.0)
     }
 
@@ -166,10 +183,14 @@ impl Schedule {
 
 /// The warm-up in force.
 pub fn warmup(load: &Load) -> Warmup {
+    if let Some(given) = load.warmup {
+        return given;
+    }
     let slots = load.concurrency().map_or(u64::MAX, u64::from);
-    let arrivals = |rate: f64| ((2.0 * rate).ceil() as u64).min(load.requests.unwrap_or(u64::MAX));
-    load.warmup
-        .unwrap_or(Warmup::Requests(load.rate().map_or(slots, |rate| arrivals(rate).min(slots))))
+    let Some(rate) = load.rate() else { return Warmup::Requests(slots) };
+    let arrivals = (WARMUP_SECONDS * rate).ceil() as u64;
+    let measured = load.requests.unwrap_or(u64::MAX);
+    Warmup::Requests(arrivals.min(measured).min(slots))
 }
 
 /// The length of a request that would otherwise have `tokens`.
@@ -195,8 +216,7 @@ mod tests {
     use super::*;
     use crate::model::load::{Arrival, Pacing};
     use crate::model::span::Span;
-    use crate::model::time::MILLISECOND;
-    use crate::model::time::SECOND;
+    use crate::model::time::{MILLISECOND, SECOND};
 
     fn times(kind: Arrival, rate: f64, ramp: Nanos) -> impl Iterator<Item = Nanos> {
         let mut arrivals = Arrivals::new(kind, rate, Span(ramp), 1);
