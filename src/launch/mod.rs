@@ -1,6 +1,7 @@
 //! A server that inferload has started. It is stopped when this is dropped.
 
 mod log;
+mod relatives;
 pub mod supervisor;
 
 use crate::model::failure::{Failure, FailureKind};
@@ -16,7 +17,13 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
-use supervisor::{LOW_MEMORY, Orders, descendants, wait_for};
+use supervisor::{LOW_MEMORY, Orders, wait_for};
+
+/// A server that no longer listens is given this long to end, so that its exit status can be told.
+const TIME_TO_END: Duration = Duration::from_secs(15);
+
+/// A stopped server is given this long to free its port, which the next one may need.
+const TIME_TO_FREE_PORT: Duration = Duration::from_secs(30);
 
 pub struct Process {
     pub address: Address,
@@ -24,17 +31,14 @@ pub struct Process {
     log: PathBuf,
     /// None if it was never started.
     supervisor: Option<Child>,
+    /// What became of it, in words that follow "the server". None while it runs.
     ending: Option<String>,
-}
-
-fn is_listening(address: &Address) -> bool {
-    TcpStream::connect((address.host(), address.port())).is_ok()
 }
 
 impl Process {
     /// `log` is a path within the run's `folder`.
     pub fn start(launch: &Launch, folder: &Path, log: PathBuf, secrets: &Secrets) -> Result<Self> {
-        let concrete = launch.on_port(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+        let concrete = launch.on_port(free_port()?);
         let (address, _) = base_address(&concrete.url)?;
         let started = Started {
             launch: secret::launch::public(launch, secrets),
@@ -50,41 +54,31 @@ impl Process {
             ));
             return Ok(process);
         }
-        // Its own group, so that Ctrl-C reaches only inferload, which closes its connections first.
-        let mut supervisor = Command::new(std::env::current_exe()?)
-            .arg("supervise")
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .context("cannot start the supervisor")?;
-        let orders = serde_json::to_string(&Orders {
-            launch: concrete,
-            log: process.log.clone(),
-            secrets: secrets.clone(),
-        })?;
-        writeln!(supervisor.stdin.as_mut().context("the supervisor has no pipe")?, "{orders}")?;
-        process.supervisor = Some(supervisor);
+        let orders =
+            Orders { launch: concrete, log: process.log.clone(), secrets: secrets.clone() };
+        process.supervisor = Some(start_supervisor(&orders)?);
         Ok(process)
     }
 
     pub fn has_ended(&mut self) -> bool {
-        if let Some(supervisor) = self.supervisor.as_mut().filter(|_| self.ending.is_none())
-            && !matches!(supervisor.try_wait(), Ok(None))
+        if self.ending.is_none()
+            && let Some(supervisor) = &mut self.supervisor
+            && supervisor::has_exited(supervisor)
         {
-            let mut words = String::new();
-            let _ = supervisor.stdout.take().map(|mut pipe| pipe.read_to_string(&mut words));
-            self.ending =
-                Some(if words.is_empty() { "ended".to_owned() } else { words.trim().to_owned() });
+            self.ending = Some(last_words(supervisor));
         }
         self.ending.is_some()
     }
 
+    /// Of the server's processes.
     pub fn ids(&self) -> Vec<u32> {
-        self.supervisor.as_ref().map(|supervisor| descendants(supervisor.id())).unwrap_or_default()
+        match &self.supervisor {
+            Some(supervisor) => relatives::descendants(supervisor.id()),
+            None => Vec::new(),
+        }
     }
 
+    /// How it was started, and the sizes that it has logged.
     pub fn record(&self) -> Started {
         let Sizes { weights_gib, kv_gib } = kinds::read_sizes(&log::head(&self.log));
         Started { weights_gib, kv_gib, ..self.started.clone() }
@@ -93,34 +87,63 @@ impl Process {
     /// After something has failed: the server's part in it, if it has ended or run out of memory.
     pub fn post_mortem(&mut self) -> Option<Failure> {
         if !is_listening(&self.address) {
-            wait_for(Duration::from_secs(15), || self.has_ended());
+            wait_for(TIME_TO_END, || self.has_ended());
         }
-        let (tail, ended) = (log::tail(&self.log), self.has_ended());
+        let tail = log::tail(&self.log);
+        let has_ended = self.has_ended();
         let out_of_memory = log::says_out_of_memory(&tail)
             || self.ending.as_ref().is_some_and(|ending| ending.starts_with(LOW_MEMORY));
-        let lines = Some(log::telling_lines(&tail))
-            .filter(|lines| !lines.is_empty())
-            .map(|lines| format!(": {lines}"));
-        let message = format!(
-            "the server {}{} (see {})",
-            self.ending.as_deref().unwrap_or("ran out of memory"),
-            lines.unwrap_or_default(),
-            self.started.log.display()
-        );
-        (ended || out_of_memory).then(|| {
-            Failure::new(
-                if out_of_memory { FailureKind::OutOfMemory } else { FailureKind::Crash },
-                message,
-            )
-        })
+        if !has_ended && !out_of_memory {
+            return None;
+        }
+        let ending = self.ending.as_deref().unwrap_or("ran out of memory");
+        let lines = log::telling_lines(&tail);
+        let colon = if lines.is_empty() { "" } else { ": " };
+        let log = self.started.log.display();
+        let kind = if out_of_memory { FailureKind::OutOfMemory } else { FailureKind::Crash };
+        Some(Failure::new(kind, format!("the server {ending}{colon}{lines} (see {log})")))
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
+        let Some(supervisor) = &mut self.supervisor else { return };
         // Waiting closes the pipe first, which is the order to stop.
-        if self.supervisor.as_mut().is_some_and(|supervisor| supervisor.wait().is_ok()) {
-            wait_for(Duration::from_secs(30), || !is_listening(&self.address));
+        if supervisor.wait().is_ok() {
+            wait_for(TIME_TO_FREE_PORT, || !is_listening(&self.address));
         }
     }
+}
+
+fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+fn is_listening(address: &Address) -> bool {
+    TcpStream::connect((address.host(), address.port())).is_ok()
+}
+
+fn start_supervisor(orders: &Orders) -> Result<Child> {
+    // Its own group, so that Ctrl-C reaches only inferload, which closes its connections first.
+    let mut supervisor = Command::new(std::env::current_exe()?)
+        .arg("supervise")
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .context("cannot start the supervisor")?;
+    let orders = serde_json::to_string(orders)?;
+    let pipe = supervisor.stdin.as_mut().context("the supervisor has no pipe")?;
+    writeln!(pipe, "{orders}")?;
+    Ok(supervisor)
+}
+
+/// What a supervisor that has exited says became of its server.
+fn last_words(supervisor: &mut Child) -> String {
+    let mut words = String::new();
+    if let Some(mut pipe) = supervisor.stdout.take() {
+        let _ = pipe.read_to_string(&mut words);
+    }
+    if words.is_empty() { "ended".to_owned() } else { words.trim().to_owned() }
 }

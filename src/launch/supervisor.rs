@@ -4,6 +4,7 @@
 //! it adopts every orphan of the server's, so it can end them all. A parent-death signal would
 //! reach only the direct child.
 
+use super::relatives::descendants;
 use crate::interrupt::Interrupt;
 use crate::model::gpu::GB;
 use crate::model::launch::Launch;
@@ -12,15 +13,23 @@ use crate::telemetry::host;
 use anyhow::Result;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group};
 use serde::{Deserialize, Serialize};
-use std::io::{BufRead, BufReader, PipeReader, Read, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+/// Every wait here looks at its condition this often.
 const POLL: Duration = Duration::from_millis(25);
+/// A plan's `stop` command gets this long before the signals are sent.
 const STOP_COMMAND_TIME: Duration = Duration::from_secs(60);
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(10);
+/// SIGKILL is repeated for up to this long, until nothing of the server's is left.
+const TIME_TO_KILL: Duration = Duration::from_secs(10);
+/// The last of the server's output gets this long to reach the log.
+const TIME_TO_COPY: Duration = Duration::from_secs(2);
 /// Progress bars redraw one line for as long as a model loads.
 const LONGEST_LINE: u64 = 1 << 20;
 
@@ -30,77 +39,108 @@ pub const LOW_MEMORY: &str = "was stopped because the host was out of memory";
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
     pub launch: Launch,
-    pub log: std::path::PathBuf,
+    pub log: PathBuf,
     pub secrets: Secrets,
 }
 
 /// Runs the server until it ends or the pipe closes. Returns what became of it.
 pub fn supervise() -> Result<String> {
-    let (closed, mut line) = (Interrupt::on_signals()?, String::new());
-    std::io::stdin().read_line(&mut line)?;
+    let closed = Interrupt::on_signals()?;
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
     let Orders { launch, log, secrets } = serde_json::from_str(&line)?;
-    let watcher = closed.clone();
-    std::thread::spawn(move || {
-        let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-        watcher.raise();
-    });
+    raise_when_pipe_closes(closed.clone());
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let ((output, writer), log) = (std::io::pipe()?, std::fs::File::create_new(log)?);
+    let (output, writer) = io::pipe()?;
+    let log = File::create_new(log)?;
     let copier = std::thread::spawn(move || copy_scrubbed(output, log, &secrets));
-    let spawn = |words: &[String]| -> std::io::Result<Child> {
-        Command::new(&words[0])
-            .args(&words[1..])
-            .envs(&launch.env)
-            .process_group(0)
-            .stdin(Stdio::null())
-            .stdout(writer.try_clone()?)
-            .stderr(writer.try_clone()?)
-            .spawn()
-    };
-    let mut server = match spawn(&launch.command) {
+
+    let mut server = match spawn(&launch.command, &launch, &writer) {
         Ok(server) => server,
         Err(error) => return Ok(format!("could not be started ({}: {error})", launch.command[0])),
     };
-    let is_starved = || {
-        launch
-            .min_free_memory_gb
-            .zip(host::memory())
-            .is_some_and(|(least, memory)| (memory.available as f64) < least * GB)
-    };
-    let ending = loop {
-        match server.try_wait()? {
-            // A command such as `docker run -d` returns while its server goes on.
-            Some(status) if !status.success() || launch.stop.is_empty() => {
-                break format!("ended with {status}");
-            }
-            _ if closed.is_raised() => break "was stopped".to_owned(),
-            _ if is_starved() => break format!("{LOW_MEMORY} (min-free-memory-gb)"),
-            _ => std::thread::sleep(POLL),
-        }
-    };
+    let ending = watch(&mut server, &launch, &closed)?;
+    if !launch.stop.is_empty()
+        && let Ok(mut stopper) = spawn(&launch.stop, &launch, &writer)
+    {
+        wait_for(STOP_COMMAND_TIME, || has_exited(&mut stopper));
+    }
     let grace = if ending.starts_with(LOW_MEMORY) { Duration::ZERO } else { GRACE };
-    if let Some(Ok(mut stopper)) = (!launch.stop.is_empty()).then(|| spawn(&launch.stop)) {
-        wait_for(STOP_COMMAND_TIME, || !matches!(stopper.try_wait(), Ok(None)));
-    }
-    let _ = kill_process_group(Pid::from_child(&server), Signal::TERM);
-    if !wait_for(grace, all_reaped) {
-        wait_for(GRACE, || {
-            let _ = kill_process_group(Pid::from_child(&server), Signal::KILL);
-            for id in descendants(std::process::id())
-                .into_iter()
-                .filter_map(|id| Pid::from_raw(id as i32))
-            {
-                let _ = kill_process(id, Signal::KILL);
-            }
-            all_reaped()
-        });
-    }
+    end_all(&server, grace);
     drop(writer);
-    wait_for(Duration::from_secs(2), || copier.is_finished());
+    wait_for(TIME_TO_COPY, || copier.is_finished());
     Ok(ending)
 }
 
+fn raise_when_pipe_closes(closed: Interrupt) {
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        closed.raise();
+    });
+}
+
+/// Starts one of the launch's commands, in a process group of its own.
+fn spawn(words: &[String], launch: &Launch, output: &PipeWriter) -> io::Result<Child> {
+    Command::new(&words[0])
+        .args(&words[1..])
+        .envs(&launch.env)
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(output.try_clone()?)
+        .stderr(output.try_clone()?)
+        .spawn()
+}
+
+/// Waits until the server has ended or must be stopped, and says which.
+fn watch(server: &mut Child, launch: &Launch, closed: &Interrupt) -> io::Result<String> {
+    loop {
+        if let Some(status) = server.try_wait()? {
+            // A command such as `docker run -d` returns while its server goes on.
+            let has_detached = status.success() && !launch.stop.is_empty();
+            if !has_detached {
+                return Ok(format!("ended with {status}"));
+            }
+        }
+        if closed.is_raised() {
+            return Ok("was stopped".to_owned());
+        }
+        if is_starved(launch) {
+            return Ok(format!("{LOW_MEMORY} (min-free-memory-gb)"));
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+fn is_starved(launch: &Launch) -> bool {
+    let Some(least_gb) = launch.min_free_memory_gb else { return false };
+    host::memory().is_some_and(|memory| (memory.available as f64) < least_gb * GB)
+}
+
+/// Asks the server's group to end, and after `grace` kills whatever is left, in the group or not.
+fn end_all(server: &Child, grace: Duration) {
+    let group = Pid::from_child(server);
+    let _ = kill_process_group(group, Signal::TERM);
+    if wait_for(grace, all_reaped) {
+        return;
+    }
+    wait_for(TIME_TO_KILL, || {
+        let _ = kill_process_group(group, Signal::KILL);
+        for id in descendants(std::process::id()) {
+            if let Some(id) = Pid::from_raw(id as i32) {
+                let _ = kill_process(id, Signal::KILL);
+            }
+        }
+        all_reaped()
+    });
+}
+
+/// A child that cannot be asked counts as gone.
+pub fn has_exited(child: &mut Child) -> bool {
+    !matches!(child.try_wait(), Ok(None))
+}
+
+/// Returns whether the condition came to hold within the limit.
 pub fn wait_for(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + limit;
     while !condition() {
@@ -112,40 +152,19 @@ pub fn wait_for(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     true
 }
 
+/// Reaps the children that have ended, and says whether none is left.
 fn all_reaped() -> bool {
     loop {
         match rustix::process::wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
-            outcome => return outcome.is_err(),
+            Ok(None) => return false,
+            Err(_) => return true,
         }
     }
 }
 
-pub fn descendants(root: u32) -> Vec<u32> {
-    let parent = |id: u32| {
-        Some((
-            id,
-            std::fs::read_to_string(format!("/proc/{id}/stat"))
-                .ok()?
-                .rsplit_once(')')?
-                .1
-                .split_whitespace()
-                .nth(1)?
-                .parse::<u32>()
-                .ok()?,
-        ))
-    };
-    let (all, mut found, mut next): (Vec<_>, _, _) =
-        (host::process_ids().filter_map(parent).collect(), vec![root], 0);
-    while let Some(&id) = found.get(next) {
-        found.extend(all.iter().filter(|pair| pair.1 == id).map(|pair| pair.0));
-        next += 1;
-    }
-    found.split_off(1)
-}
-
 /// Servers log their arguments, keys and all. A full disk must not block the server's output.
-fn copy_scrubbed(output: PipeReader, mut log: std::fs::File, secrets: &Secrets) {
+fn copy_scrubbed(output: PipeReader, mut log: File, secrets: &Secrets) {
     let mut output = BufReader::new(output);
     let mut line = Vec::new();
     loop {

@@ -2,22 +2,17 @@
 
 use crate::model::gpu::GB;
 use crate::model::host::Host;
+use crate::sys::process;
 use std::fs;
 use std::net::{SocketAddr, UdpSocket};
+use std::path::PathBuf;
 
-pub fn describe() -> Host {
-    let names = rustix::system::uname();
-    Host {
-        name: names.nodename().to_string_lossy().into(),
-        system: [names.sysname(), names.release(), names.machine()]
-            .map(|name| name.to_string_lossy())
-            .join(" "),
-        cpu: entry(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default(), "model name")
-            .map(str::to_owned),
-        cores: crate::sys::process::cores(),
-        memory_gb: memory().map(|memory| memory.total as f64 / GB),
-    }
-}
+/// Programs that forward a local port to another machine, as `/proc` names them.
+const FORWARDERS: [&str; 8] =
+    ["ssh", "sshd", "autossh", "kubectl", "oc", "socat", "cloudflared", "session-manager"];
+
+/// The state of a listening socket in `/proc/net/tcp`.
+const LISTENING: &str = "0A";
 
 /// In bytes.
 pub struct Memory {
@@ -25,6 +20,21 @@ pub struct Memory {
     pub available: u64,
 }
 
+pub fn describe() -> Host {
+    let cpu_page = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let names = rustix::system::uname();
+    Host {
+        name: names.nodename().to_string_lossy().into(),
+        system: [names.sysname(), names.release(), names.machine()]
+            .map(|name| name.to_string_lossy())
+            .join(" "),
+        cpu: entry(&cpu_page, "model name").map(str::to_owned),
+        cores: process::cores(),
+        memory_gb: memory().map(|memory| memory.total as f64 / GB),
+    }
+}
+
+/// The value on the first line that reads `name: value`.
 fn entry<'a>(page: &'a str, name: &str) -> Option<&'a str> {
     page.lines()
         .filter_map(|line| line.split_once(':'))
@@ -52,25 +62,31 @@ pub fn owns(address: SocketAddr) -> bool {
 
 /// Whether a local port is held by a program that forwards it to another machine.
 pub fn is_tunnel(port: u16) -> bool {
-    const FORWARDERS: [&str; 8] =
-        ["ssh", "sshd", "autossh", "kubectl", "oc", "socat", "cloudflared", "session-manager"];
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
         .map(|path| fs::read_to_string(path).unwrap_or_default())
         .concat();
-    let listener = |line: &str| {
-        let fields: Vec<&str> = line.split_whitespace().collect();
-        (fields.get(1)?.ends_with(&format!(":{port:04X}")) && *fields.get(3)? == "0A")
-            .then_some(format!("socket:[{}]", fields.get(9)?))
-    };
-    let sockets: Vec<String> = tables.lines().filter_map(listener).collect();
-    let forwards = |id: &u32| {
-        fs::read_to_string(format!("/proc/{id}/comm"))
-            .is_ok_and(|name| FORWARDERS.contains(&name.trim()))
-    };
-    let files = process_ids()
-        .filter(forwards)
-        .flat_map(|id| fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten());
-    files
-        .filter_map(|file| fs::read_link(file.ok()?.path()).ok())
-        .any(|link| sockets.iter().any(|socket| link.as_os_str() == socket.as_str()))
+    let sockets: Vec<PathBuf> = tables.lines().filter_map(|line| listener_on(port, line)).collect();
+    let forwarders = process_ids().filter(|&id| is_forwarder(id));
+    forwarders.flat_map(open_files).any(|file| sockets.contains(&file))
+}
+
+/// If this line of `/proc/net/tcp` is of a socket that listens on the port, the name that the socket
+/// has among a process's open files.
+fn listener_on(port: u16, line: &str) -> Option<PathBuf> {
+    let fields: Vec<&str> = line.split_whitespace().collect();
+    let local_address = *fields.get(1)?;
+    let state = *fields.get(3)?;
+    let inode = *fields.get(9)?;
+    let listens = state == LISTENING && local_address.ends_with(&format!(":{port:04X}"));
+    listens.then(|| format!("socket:[{inode}]").into())
+}
+
+fn is_forwarder(id: u32) -> bool {
+    let name = fs::read_to_string(format!("/proc/{id}/comm")).unwrap_or_default();
+    FORWARDERS.contains(&name.trim())
+}
+
+fn open_files(id: u32) -> impl Iterator<Item = PathBuf> {
+    let links = fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten();
+    links.filter_map(|link| fs::read_link(link.ok()?.path()).ok())
 }

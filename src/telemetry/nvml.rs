@@ -2,9 +2,9 @@
 
 use super::host;
 use crate::model::gpu::{Device, GB, GpuReading, Inventory};
-use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Nvml, cuda_driver_version_major, cuda_driver_version_minor};
 
 pub struct Driver(Nvml);
 
@@ -14,37 +14,43 @@ impl Driver {
     }
 
     pub fn inventory(&self) -> Inventory {
-        let device = |index| {
-            let gpu = self.0.device_by_index(index).ok()?;
-            let (name, memory) = (gpu.name().ok(), gpu.memory_info());
-            // Some drivers answer for a GB10's memory, though it has none of its own.
-            let system_memory = matches!(memory, Err(NvmlError::NotSupported))
-                || name.as_ref().is_some_and(|name| name.contains("GB10"));
-            let total = if system_memory {
-                host::memory().map(|memory| memory.total)
-            } else {
-                memory.ok().map(|memory| memory.total)
-            };
-            Some(Device {
-                index,
-                name,
-                uuid: gpu.uuid().ok(),
-                vbios: gpu.vbios_version().ok(),
-                memory_total_gb: total.map(|bytes| bytes as f64 / GB),
-                system_memory,
-            })
-        };
+        let count = self.0.device_count().unwrap_or(0);
         Inventory {
             source: "nvml".to_owned(),
             driver: self.0.sys_driver_version().ok(),
-            cuda: self
-                .0
-                .sys_cuda_driver_version()
-                .ok()
-                .map(|version| format!("{}.{}", version / 1000, version % 1000 / 10)),
-            devices: (0..self.0.device_count().unwrap_or(0)).filter_map(device).collect(),
+            cuda: self.cuda_version(),
+            devices: (0..count).filter_map(|index| self.device(index)).collect(),
             whole_host: false,
         }
+    }
+
+    fn cuda_version(&self) -> Option<String> {
+        let version = self.0.sys_cuda_driver_version().ok()?;
+        let major = cuda_driver_version_major(version);
+        let minor = cuda_driver_version_minor(version);
+        Some(format!("{major}.{minor}"))
+    }
+
+    fn device(&self, index: u32) -> Option<Device> {
+        let gpu = self.0.device_by_index(index).ok()?;
+        let name = gpu.name().ok();
+        let memory = gpu.memory_info();
+        // Some drivers answer for a GB10's memory, though it has none of its own.
+        let system_memory = matches!(memory, Err(NvmlError::NotSupported))
+            || name.as_ref().is_some_and(|name| name.contains("GB10"));
+        let total = if system_memory {
+            host::memory().map(|memory| memory.total)
+        } else {
+            memory.ok().map(|memory| memory.total)
+        };
+        Some(Device {
+            index,
+            name,
+            uuid: gpu.uuid().ok(),
+            vbios: gpu.vbios_version().ok(),
+            memory_total_gb: total.map(|bytes| bytes as f64 / GB),
+            system_memory,
+        })
     }
 
     /// The processes that compute on a GPU. In a container their ids may be the host's.

@@ -10,6 +10,13 @@ use crate::transport::{Client, Endpoint};
 use anyhow::Result;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// After a server has stopped, the memory in use is read this often, and at most this many times.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const MOST_LOOKS: usize = 120;
+/// Memory is still being given back while it falls by this much from one look to the next.
+const LEAST_FALL_GB: f64 = 0.1;
 
 enum Origin {
     Nvml(Box<Driver>),
@@ -21,18 +28,8 @@ pub struct GpuSource {
     pub inventory: Inventory,
 }
 
-/// The GPU with this index, or whose UUID starts like this.
-fn index_of(devices: &[Device], name: &str) -> Option<u32> {
-    let has_uuid = |device: &Device| {
-        name.contains('-') && device.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name))
-    };
-    devices
-        .iter()
-        .find(|device| device.index.to_string() == name || has_uuid(device))
-        .map(|device| device.index)
-}
-
 impl GpuSource {
+    /// The GPUs that a DCGM exporter shows.
     pub fn dcgm(
         endpoint: Arc<Endpoint>,
         wanted: Option<&Gpus>,
@@ -40,16 +37,16 @@ impl GpuSource {
     ) -> Result<Option<Self>> {
         let address = &endpoint.address;
         let client = Client::new(endpoint.clone(), interrupt.clone())?;
-        let page = fetch_text(&client, &address.path, FIRST_CONTACT);
-        let (inventory, _) = dcgm::read(&page.map_err(|failure| {
+        let page = fetch_text(&client, &address.path, FIRST_CONTACT).map_err(|failure| {
             usage!("--dcgm-url {address}: {failure}; check that the exporter is running")
-        })?);
+        })?;
+        let (inventory, _) = dcgm::read(&page);
         require!(
             !inventory.devices.is_empty(),
             "--dcgm-url {address} shows no GPU; give the exporter's page, such as \
              host:9400/metrics"
         );
-        Self { origin: Origin::Dcgm(endpoint), inventory }.select(wanted, |_, _| false)
+        Self { origin: Origin::Dcgm(endpoint), inventory }.select(wanted, Vec::new())
     }
 
     /// An exporter that is not answering. Its GPUs are unknown, so all that it comes to show are read.
@@ -58,9 +55,7 @@ impl GpuSource {
     }
 
     /// This host's GPUs, if it has any and the server at `peer` runs on it. Unless some are asked
-    /// for, they are those on which a process of the server's `family` computes. If none can be
-    /// seen, as in a container, they are those `visible` to it by CUDA_VISIBLE_DEVICES, or else
-    /// those on which any process computes, or failing that all.
+    /// for, they are those that [`in_use`] finds, or failing that all.
     pub fn local(
         peer: SocketAddr,
         wanted: Option<&Gpus>,
@@ -74,76 +69,58 @@ impl GpuSource {
             "--gpus selects this host's GPUs, and the server is on another; give --dcgm-url as \
              well"
         );
-        let driver = (is_here && wanted != Some(&Gpus::None)).then(Driver::load).flatten();
+        if !is_here || wanted == Some(&Gpus::None) {
+            return Ok(None);
+        }
+        let driver = Driver::load();
         require!(
             driver.is_some() || !named,
             "--gpus: NVIDIA's driver library cannot be loaded on this host; drop the flag, or \
              give --dcgm-url"
         );
-        let Some(driver) = driver.filter(|_| named || !host::is_tunnel(peer.port())) else {
+        let Some(driver) = driver else { return Ok(None) };
+        if !named && host::is_tunnel(peer.port()) {
             return Ok(None);
-        };
-        let computes = |driver: &Driver, index, ours: bool| {
-            driver.processes(index).iter().any(|id| !ours || family.contains(id))
-        };
+        }
         let inventory = driver.inventory();
-        let is_seen = inventory.devices.iter().any(|device| computes(&driver, device.index, true));
-        let visible: Option<Vec<u32>> = visible.filter(|_| !is_seen).map(|names| {
-            names.split(',').filter_map(|name| index_of(&inventory.devices, name.trim())).collect()
-        });
-        let in_use = |origin: &Origin, index| match &visible {
-            Some(visible) => visible.contains(&index),
-            None => matches!(origin, Origin::Nvml(driver) if computes(driver, index, is_seen)),
+        let in_use = match wanted {
+            Some(_) => Vec::new(),
+            None => in_use(&driver, &inventory.devices, family, visible),
         };
         Self { inventory, origin: Origin::Nvml(Box::new(driver)) }.select(wanted, in_use)
     }
 
-    fn select(
-        mut self,
-        wanted: Option<&Gpus>,
-        in_use: impl Fn(&Origin, u32) -> bool,
-    ) -> Result<Option<Self>> {
+    /// Keeps the GPUs that are `wanted`, or by default those `in_use`, or if none is, all.
+    fn select(mut self, wanted: Option<&Gpus>, in_use: Vec<u32>) -> Result<Option<Self>> {
         let devices = &mut self.inventory.devices;
-        let chosen: Vec<u32> = match wanted {
-            None => devices
-                .iter()
-                .map(|device| device.index)
-                .filter(|&index| in_use(&self.origin, index))
-                .collect(),
+        let chosen = match wanted {
+            None => in_use,
             Some(Gpus::None) => return Ok(None),
             Some(Gpus::All) => Vec::new(),
-            Some(Gpus::Some(names)) => {
-                let index = |name: &String| {
-                    index_of(devices, name).ok_or_else(|| {
-                        usage!(
-                            "--gpus: there is no GPU {name}; choose among the {} that nvidia-smi \
-                             lists",
-                            devices.len()
-                        )
-                    })
-                };
-                names.iter().map(index).collect::<Result<_>>()?
-            }
+            Some(Gpus::Some(names)) => indices_of(devices, names)?,
         };
-        devices.retain(|device| chosen.is_empty() || chosen.contains(&device.index));
+        if !chosen.is_empty() {
+            devices.retain(|device| chosen.contains(&device.index));
+        }
+        if devices.is_empty() {
+            return Ok(None);
+        }
         self.inventory.whole_host = wanted.is_none() && chosen.is_empty();
-        Ok((!devices.is_empty()).then_some(self))
+        Ok(Some(self))
     }
 
     /// After a server has stopped: waits while its memory is still being given back.
     pub fn wait_until_free(&self) {
-        let (Origin::Nvml(driver), mut before) = (&self.origin, f64::INFINITY) else { return };
-        for _ in 0..120 {
-            let used: f64 = self
-                .inventory
-                .devices
-                .iter()
-                .filter_map(|device| driver.read(device).memory_used_gb)
-                .sum();
-            if used > std::mem::replace(&mut before, used) - 0.1 {
+        let Origin::Nvml(driver) = &self.origin else { return };
+        let mut used_before = f64::INFINITY;
+        for _ in 0..MOST_LOOKS {
+            let readings = self.inventory.devices.iter().map(|device| driver.read(device));
+            let used: f64 = readings.filter_map(|reading| reading.memory_used_gb).sum();
+            if used > used_before - LEAST_FALL_GB {
                 break;
             }
-            std::thread::sleep(std::time::Duration::from_millis(500));
+            used_before = used;
+            std::thread::sleep(LOOK_EVERY);
         }
     }
 
@@ -156,21 +133,64 @@ impl GpuSource {
             }
             Origin::Dcgm(endpoint) => {
                 let client = Client::new(endpoint.clone(), stop.clone())?;
-                Box::new(move || {
-                    let page = fetch_text(&client, &endpoint.address.path, SAMPLE);
-                    let (_, mut readings) = dcgm::read(&page.unwrap_or_default());
-                    if readings.is_empty() {
-                        return devices
-                            .iter()
-                            .map(|device| GpuReading::blank(device.index))
-                            .collect();
-                    }
-                    if !devices.is_empty() {
-                        readings.retain(|reading| self.inventory.has(reading.index));
-                    }
-                    readings
-                })
+                Box::new(move || self.read_exporter(&client))
             }
         })
     }
+
+    /// If the exporter shows nothing, each GPU gets a blank reading.
+    fn read_exporter(&self, client: &Client) -> Vec<GpuReading> {
+        let devices = &self.inventory.devices;
+        let page = fetch_text(client, &client.endpoint.address.path, SAMPLE).unwrap_or_default();
+        let (_, mut readings) = dcgm::read(&page);
+        if readings.is_empty() {
+            return devices.iter().map(|device| GpuReading::blank(device.index)).collect();
+        }
+        if !devices.is_empty() {
+            readings.retain(|reading| self.inventory.has(reading.index));
+        }
+        readings
+    }
+}
+
+/// The GPUs on which a process of the server's `family` computes. If none can be seen, as in a
+/// container, they are those `visible` to it by CUDA_VISIBLE_DEVICES, or else those on which any
+/// process computes.
+fn in_use(driver: &Driver, devices: &[Device], family: &[u32], visible: Option<&str>) -> Vec<u32> {
+    let indices = || devices.iter().map(|device| device.index);
+    let has_family = |&index: &u32| driver.processes(index).iter().any(|id| family.contains(id));
+    let of_family: Vec<u32> = indices().filter(has_family).collect();
+    if !of_family.is_empty() {
+        return of_family;
+    }
+    match visible {
+        Some(names) => names.split(',').filter_map(|name| index_of(devices, name.trim())).collect(),
+        None => indices().filter(|&index| !driver.processes(index).is_empty()).collect(),
+    }
+}
+
+/// The GPUs that `--gpus` names.
+fn indices_of(devices: &[Device], names: &[String]) -> Result<Vec<u32>> {
+    let count = devices.len();
+    let mut indices = Vec::new();
+    for name in names {
+        let Some(index) = index_of(devices, name) else {
+            return Err(usage!(
+                "--gpus: there is no GPU {name}; choose among the {count} that nvidia-smi lists"
+            ));
+        };
+        indices.push(index);
+    }
+    Ok(indices)
+}
+
+/// The GPU with this index, or whose UUID starts like this.
+fn index_of(devices: &[Device], name: &str) -> Option<u32> {
+    let has_uuid = |device: &Device| {
+        name.contains('-') && device.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name))
+    };
+    devices
+        .iter()
+        .find(|device| device.index.to_string() == name || has_uuid(device))
+        .map(|device| device.index)
 }
