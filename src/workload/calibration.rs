@@ -1,14 +1,34 @@
 //! Measuring the pieces of synthetic text as the server counts them. It all happens before a
 //! cell starts.
 
-use super::prose::{Piece, Prose, frame};
+use super::prose::{FRAME_TOKENS, Prose, ProsePiece, frame};
 use crate::model::failure::Failure;
 use crate::model::workload::LengthMethod;
 use crate::protocol::ask::Prompt;
 use crate::random::Random;
+use std::ops::Range;
 
 /// Pieces are measured together up to this many bytes, which fits the smallest contexts.
 const BATCH_BYTES: usize = 1200;
+
+/// The most sentences that are taken from a corpus. With a tokenizer at hand they cost little, but
+/// otherwise each may cost a call to the server, or a whole request.
+const SENTENCES_BY_TOKENIZER: usize = 20_000;
+const SENTENCES_BY_CALL: usize = 2000;
+const SENTENCES_BY_REQUEST: usize = 64;
+
+/// This many common words are counted first, to see what kind of tokenizer it is.
+const TRIAL_WORDS: usize = 128;
+/// A count of fewer tokens a word than this is not of the text.
+const FEWEST_TOKENS_PER_WORD: f64 = 0.25;
+/// Within this range, nearly every common word is one token.
+const A_TOKEN_A_WORD: Range<f64> = 1.0..1.1;
+
+/// Tags and the ends of prompts are made of words of one token, and need more than this many.
+const TOO_FEW_WORDS: usize = 16;
+
+/// The length of the one real request that settles the chat template's share.
+const SAMPLE_TOKENS: u32 = 32;
 
 /// The means of counting tokens.
 pub trait Ruler {
@@ -24,15 +44,17 @@ pub trait Ruler {
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure>;
 }
 
-struct Measure<'a> {
+/// Counts what pieces add to a prompt.
+struct Counter<'a> {
     ruler: &'a dyn Ruler,
     method: LengthMethod,
     /// The count of a prompt with only the anchor.
     base: f64,
     /// A word on each side of what is measured, so that it never touches the opening or closing.
-    anchor: Piece,
+    anchor: ProsePiece,
 }
 
+/// Text whose pieces have been measured, and how they were. `as_ids` is for prompts of token ids.
 pub fn calibrate(
     ruler: &dyn Ruler,
     corpus: Option<&str>,
@@ -54,30 +76,40 @@ fn calibrate_by(
     corpus: Option<&str>,
     as_ids: bool,
 ) -> Result<(Prose, LengthMethod), Failure> {
-    // Each sentence of a corpus may cost a call, or a whole request.
     let sentences = match method {
-        LengthMethod::Tokenizer => 20_000,
-        LengthMethod::Server => 2000,
-        LengthMethod::Usage | LengthMethod::Estimate => 64,
+        LengthMethod::Tokenizer => SENTENCES_BY_TOKENIZER,
+        LengthMethod::Server => SENTENCES_BY_CALL,
+        LengthMethod::Usage | LengthMethod::Estimate => SENTENCES_BY_REQUEST,
     };
     let mut prose = Prose::new(corpus, sentences);
-    let mut measure = Measure { ruler, method, base: 0.0, anchor: prose.words[0].clone() };
     if as_ids {
         tokenize_pieces(ruler, &mut prose)?;
-    } else if !measure.pieces(&mut prose)? {
-        return Ok((Prose::new(corpus, sentences), LengthMethod::Estimate));
+    } else {
+        let counter = Counter::new(ruler, method, prose.words[0].clone())?;
+        let is_usable = counter.measure(&mut prose)?;
+        if !is_usable {
+            return Ok((Prose::new(corpus, sentences), LengthMethod::Estimate));
+        }
     }
-    // One real request settles the template's share, with whatever the server adds unasked.
-    const SAMPLE: u32 = 32;
-    prose.overhead = 0;
-    let sample =
-        prose.draft(SAMPLE).finish(&mut Random::new(0, "tag", 0), &mut Random::new(0, "text", 0));
-    let counted = ruler.usage(sample)?;
-    prose.overhead =
-        counted.map_or(if as_ids { 0 } else { 2 }, |counted| counted.saturating_sub(SAMPLE));
+    measure_overhead(ruler, &mut prose)?;
     Ok((prose, method))
 }
 
+/// One real request settles the template's share, with whatever the server adds unasked.
+fn measure_overhead(ruler: &dyn Ruler, prose: &mut Prose) -> Result<(), Failure> {
+    prose.overhead = 0;
+    let mut tag = Random::new(0, "tag", 0);
+    let mut text = Random::new(0, "text", 0);
+    let sample = prose.draft(SAMPLE_TOKENS).finish(&mut tag, &mut text);
+    prose.overhead = match ruler.usage(sample)? {
+        Some(counted) => counted.saturating_sub(SAMPLE_TOKENS),
+        None if prose.as_ids => 0,
+        None => FRAME_TOKENS,
+    };
+    Ok(())
+}
+
+/// Gives each piece the ids that it has when it follows a word.
 fn tokenize_pieces(ruler: &dyn Ruler, prose: &mut Prose) -> Result<(), Failure> {
     let ids = |text: &str| match ruler.try_tokenize(text) {
         Ok((ids, _)) => Ok(ids),
@@ -95,47 +127,55 @@ fn tokenize_pieces(ruler: &dyn Ruler, prose: &mut Prose) -> Result<(), Failure> 
     Ok(())
 }
 
-impl Measure<'_> {
-    /// Returns false if the counts say nothing about the text.
-    fn pieces(&mut self, prose: &mut Prose) -> Result<bool, Failure> {
-        self.base = self.count(&[])?;
-        let words = &prose.words[..128];
-        let (counted, bytes) =
-            (self.count(words)?, words.iter().map(|word| word.text.len()).sum::<usize>());
-        if counted < words.len() as f64 / 4.0 {
+impl<'a> Counter<'a> {
+    fn new(
+        ruler: &'a dyn Ruler,
+        method: LengthMethod,
+        anchor: ProsePiece,
+    ) -> Result<Self, Failure> {
+        let mut counter = Self { ruler, method, base: 0.0, anchor };
+        counter.base = counter.count(&[])?;
+        Ok(counter)
+    }
+
+    /// Gives each piece its count. Returns false if the counts say nothing about the text.
+    fn measure(&self, prose: &mut Prose) -> Result<bool, Failure> {
+        let words = &prose.words[..TRIAL_WORDS];
+        let counted = self.count(words)?;
+        let tokens_per_word = counted / words.len() as f64;
+        if tokens_per_word < FEWEST_TOKENS_PER_WORD {
             return Ok(false);
         }
-        if !(1.0..1.1).contains(&(counted / words.len() as f64)) {
+        if !A_TOKEN_A_WORD.contains(&tokens_per_word) {
             // Common words are not tokens here, so the count must go by characters.
-            prose
-                .pieces_mut()
-                .for_each(|piece| piece.tokens = piece.text.len() as f64 * counted / bytes as f64);
+            let bytes: usize = words.iter().map(|word| word.text.len()).sum();
+            for piece in prose.pieces_mut() {
+                piece.tokens = piece.text.len() as f64 * counted / bytes as f64;
+            }
             return Ok(true);
         }
-        // A full stop starts with no space, and would merge with the piece before it in a batch.
+        // Each group by itself: a full stop starts with no space, and would merge with the piece
+        // before it in a batch.
         for group in prose.parts.iter_mut().chain([&mut prose.tasks, &mut prose.words]) {
-            let mut bytes = 0;
-            let same_batch = |piece: &Piece, _: &Piece| {
-                bytes = if bytes > BATCH_BYTES { 0 } else { bytes + piece.text.len() };
-                bytes > 0
-            };
-            for batch in group.chunk_by_mut(same_batch) {
-                let total = self.count(batch)?;
-                self.share_out(batch, total)?;
-            }
+            self.measure_in_batches(group)?;
         }
         prose.words.retain(|word| word.tokens == 1.0);
-        Ok(prose.words.len() > 16
-            && prose
-                .parts
-                .iter()
-                .all(|part| part.iter().any(|piece| piece.tokens > 0.0) || part.len() == 1)
-            && prose.parts[0].iter().all(|piece| piece.tokens > 0.0))
+        Ok(can_make_prompts(prose))
+    }
+
+    fn measure_in_batches(&self, mut pieces: &mut [ProsePiece]) -> Result<(), Failure> {
+        while !pieces.is_empty() {
+            let (batch, rest) = pieces.split_at_mut(batch_length(pieces));
+            let total = self.count(batch)?;
+            self.share_out(batch, total)?;
+            pieces = rest;
+        }
+        Ok(())
     }
 
     /// Finds each piece's count from their total. Most are a token a word, the least possible, so
     /// a total that adds up settles all of them at once, and only the rest need halving.
-    fn share_out(&self, pieces: &mut [Piece], total: f64) -> Result<(), Failure> {
+    fn share_out(&self, pieces: &mut [ProsePiece], total: f64) -> Result<(), Failure> {
         if let [only] = pieces {
             only.tokens = total.max(0.0);
         } else if total != pieces.iter().map(|piece| piece.tokens).sum::<f64>() {
@@ -147,7 +187,7 @@ impl Measure<'_> {
         Ok(())
     }
 
-    fn count(&self, pieces: &[Piece]) -> Result<f64, Failure> {
+    fn count(&self, pieces: &[ProsePiece]) -> Result<f64, Failure> {
         let text = frame([&self.anchor].into_iter().chain(pieces).chain([&self.anchor]));
         let tokens = match self.method {
             LengthMethod::Usage => self.ruler.usage(Prompt::Text(text))?.unwrap_or(0),
@@ -155,6 +195,26 @@ impl Measure<'_> {
         };
         Ok(f64::from(tokens) - self.base)
     }
+}
+
+/// How many pieces make the next batch. It ends with the first that has over [`BATCH_BYTES`] before it.
+fn batch_length(pieces: &[ProsePiece]) -> usize {
+    let mut bytes_before = 0;
+    for (place, piece) in pieces.iter().enumerate() {
+        if bytes_before > BATCH_BYTES {
+            return place + 1;
+        }
+        bytes_before += piece.text.len();
+    }
+    pieces.len()
+}
+
+/// Whether the counts leave enough words, and make every sentence add to a prompt.
+fn can_make_prompts(prose: &Prose) -> bool {
+    let adds = |piece: &ProsePiece| piece.tokens > 0.0;
+    // A part of one piece is the full stop, which may well add nothing.
+    let parts_add = prose.parts.iter().all(|part| part.len() == 1 || part.iter().any(adds));
+    prose.words.len() > TOO_FEW_WORDS && parts_add && prose.parts[0].iter().all(adds)
 }
 
 #[cfg(test)]
@@ -178,13 +238,16 @@ mod tests {
 
     fn worst_error(server: &Counting, corpus: Option<&str>, lengths: &[u32]) -> f64 {
         let (prose, _) = calibrate(server, corpus, false).unwrap();
-        let error = |(&tokens, index): (&u32, u64)| {
-            let prompt = prose
-                .draft(tokens)
-                .finish(&mut Random::new(1, "tag", index), &mut Random::new(1, "text", index));
-            (f64::from(server.usage(prompt).unwrap().unwrap()) / f64::from(tokens) - 1.0).abs()
-        };
-        lengths.iter().zip(0..).map(error).fold(0.0, f64::max)
+        let mut worst = 0.0;
+        for (&tokens, index) in lengths.iter().zip(0..) {
+            let mut tag = Random::new(1, "tag", index);
+            let mut text = Random::new(1, "text", index);
+            let prompt = prose.draft(tokens).finish(&mut tag, &mut text);
+            let counted = server.usage(prompt).unwrap().unwrap();
+            let error = f64::from(counted) / f64::from(tokens) - 1.0;
+            worst = error.abs().max(worst);
+        }
+        worst
     }
 
     #[test]
@@ -194,18 +257,10 @@ mod tests {
             text.split(' ').map(|word| word.trim_end_matches('.').len().div_ceil(7)).sum::<usize>()
                 + text.matches('.').count()
         };
+        let corpus = "A corpus, with extraordinarily long words. 한국어 문장입니다! ".repeat(9);
         for server in [Counting(subwords), Counting(|text| text.split(' ').count())] {
             assert_eq!(worst_error(&server, None, &lengths), 0.0);
-            assert_eq!(
-                worst_error(
-                    &server,
-                    Some(
-                        &"A corpus, with extraordinarily long words. 한국어 문장입니다! ".repeat(9)
-                    ),
-                    &lengths
-                ),
-                0.0
-            );
+            assert_eq!(worst_error(&server, Some(&corpus), &lengths), 0.0);
         }
     }
 
@@ -218,6 +273,7 @@ mod tests {
 
     #[test]
     fn a_count_that_never_changes_is_not_believed() {
-        assert_eq!(calibrate(&Counting(|_| 5), None, false).unwrap().1, LengthMethod::Estimate);
+        let (_, method) = calibrate(&Counting(|_| 5), None, false).unwrap();
+        assert_eq!(method, LengthMethod::Estimate);
     }
 }

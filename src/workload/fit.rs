@@ -24,40 +24,52 @@ impl Bounds {
 
     /// Why the lengths that a cell asks for cannot be sent.
     pub fn objection(self, work: &Work) -> Option<String> {
+        self.too_long(work).or_else(|| self.too_short(work))
+    }
+
+    fn too_long(self, work: &Work) -> Option<String> {
+        let context = self.context?;
         let most = |length: Option<&Length>| length.map_or(0, |length| u64::from(length.most()));
-        let (input, output) = (most(work.input_tokens()), most(work.output_tokens.as_ref()));
-        let turns = work.turns.filter(|_| input > 0).map_or(1, u64::from);
-        if let Some(context) = self.context.filter(|&context| turns * (input + output) > context) {
-            let each =
-                if turns > 1 { format!(", for each of {turns} turns,") } else { String::new() };
-            return Some(format!(
-                "{input} tokens in and {output} out{each} do not fit the server's context of \
-                 {context}. Lower --input-tokens or --output-tokens, or start the server with a \
-                 longer context."
-            ));
+        let input = most(work.input_tokens());
+        let output = most(work.output_tokens.as_ref());
+        let turns = match work.turns {
+            Some(turns) if input > 0 => u64::from(turns),
+            _ => 1,
+        };
+        if turns * (input + output) <= context {
+            return None;
         }
-        let (least, shortest) = (work.input_tokens()?.least(), self.shortest);
-        (least < shortest).then(|| {
-            format!(
-                "a prompt of {least} tokens cannot be made, since with the chat template the \
-                 shortest is {shortest}. Raise --input-tokens, or use --api completions."
-            )
-        })
+        let each = if turns > 1 { format!(", for each of {turns} turns,") } else { String::new() };
+        Some(format!(
+            "{input} tokens in and {output} out{each} do not fit the server's context of \
+             {context}. Lower --input-tokens or --output-tokens, or start the server with a \
+             longer context."
+        ))
+    }
+
+    fn too_short(self, work: &Work) -> Option<String> {
+        let least = work.input_tokens()?.least();
+        let shortest = self.shortest;
+        if least >= shortest {
+            return None;
+        }
+        Some(format!(
+            "a prompt of {least} tokens cannot be made, since with the chat template the \
+             shortest is {shortest}. Raise --input-tokens, or use --api completions."
+        ))
     }
 
     /// Why a row of a trace cannot be sent.
     pub fn against(self, content: &Content) -> Option<&'static str> {
-        match *content {
-            Content::Request(_) => None,
-            Content::Lengths { output: 0, .. } => {
-                Some("it has no output, so it failed when it was recorded")
-            }
-            Content::Lengths { input, .. } if input < self.shortest.into() => {
-                Some("it is shorter than the chat template")
-            }
-            Content::Lengths { input, output, .. } => (input.saturating_add(output)
-                > self.context.unwrap_or(MOST_TOKENS.into()))
-            .then_some("it does not fit the server's context"),
+        let Content::Lengths { input, output, .. } = *content else { return None };
+        if output == 0 {
+            Some("it has no output, so it failed when it was recorded")
+        } else if input < self.shortest.into() {
+            Some("it is shorter than the chat template")
+        } else if input.saturating_add(output) > self.context.unwrap_or(MOST_TOKENS.into()) {
+            Some("it does not fit the server's context")
+        } else {
+            None
         }
     }
 
@@ -67,7 +79,10 @@ impl Bounds {
         trace: &Trace,
         cell: &Cell,
     ) -> Result<(Vec<Nanos>, BTreeMap<String, u64>)> {
-        let (mut times, mut unsendable) = (Vec::new(), BTreeMap::new());
+        // Where the trace's own times are not followed, every row is due at once.
+        let speed = cell.load.speed().unwrap_or(f64::INFINITY);
+        let mut times = Vec::new();
+        let mut unsendable = BTreeMap::new();
         let mut first = None;
         for entry in trace.entries(&cell.work)? {
             let entry = entry?;
@@ -75,13 +90,12 @@ impl Bounds {
                 *unsendable.entry(reason.to_owned()).or_default() += 1;
                 continue;
             }
-            let due = ((entry.at - *first.get_or_insert(entry.at)) as f64
-                / cell.load.speed().unwrap_or(f64::INFINITY))
-            .round() as Nanos;
+            let since_first = entry.at - *first.get_or_insert(entry.at);
+            let due = (since_first as f64 / speed).round() as Nanos;
             times.push(due);
-            if cell.load.requests == Some(times.len() as u64)
-                || cell.load.duration.is_some_and(|duration| due >= duration.0)
-            {
+            let has_its_count = cell.load.requests == Some(times.len() as u64);
+            let is_past_the_end = cell.load.duration.is_some_and(|duration| due >= duration.0);
+            if has_its_count || is_past_the_end {
                 break;
             }
         }

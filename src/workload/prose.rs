@@ -11,6 +11,8 @@ use crate::random::Random;
 /// Every prompt starts and ends with these, so that it meets the chat template in one way only.
 const OPENING: &str = "Notes";
 const CLOSING: &str = ".";
+/// What those two are taken to count, until the server says.
+pub const FRAME_TOKENS: u32 = 2;
 
 /// Words that make a run of text unique, at 8 bits each.
 const TAG_WORDS: u32 = 6;
@@ -18,8 +20,12 @@ const TAG_WORDS: u32 = 6;
 /// A sentence of a corpus is cut at about this many bytes.
 const LONGEST_PIECE: usize = 240;
 
+/// Counts may be approximate, so a length is met when it is within this of the one asked for.
+const HALF_A_TOKEN: f64 = 0.5;
+
+/// A word, a phrase or a sentence, with the space before it.
 #[derive(Clone)]
-pub struct Piece {
+pub struct ProsePiece {
     pub text: String,
     /// What it adds to a prompt. Whole, unless the tokenizer could only be approximated.
     pub tokens: f64,
@@ -27,7 +33,7 @@ pub struct Piece {
     pub ids: Vec<u32>,
 }
 
-impl Piece {
+impl ProsePiece {
     /// At a token a word, which is the least that it can be.
     fn new(text: &str) -> Self {
         Self { text: format!(" {text}"), tokens: text.split(' ').count() as f64, ids: Vec::new() }
@@ -37,79 +43,56 @@ impl Piece {
 #[derive(Clone)]
 pub struct Prose {
     /// One piece from each in turn makes a sentence. A corpus is a single part, read in order.
-    pub parts: Vec<Vec<Piece>>,
-    pub tasks: Vec<Piece>,
-    pub words: Vec<Piece>,
+    pub parts: Vec<Vec<ProsePiece>>,
+    pub tasks: Vec<ProsePiece>,
+    pub words: Vec<ProsePiece>,
     /// What the server counts beyond the pieces: the chat template, the opening and the closing.
     pub overhead: u32,
     pub as_ids: bool,
 }
 
-fn section(name: &str) -> impl Iterator<Item = &'static str> {
-    let lines = include_str!("phrases.txt")
-        .lines()
-        .skip_while(move |line| line.trim_matches(['[', ']']) != name);
-    lines.skip(1).take_while(|line| !line.starts_with('['))
-}
-
-fn sentences(corpus: &str, most: usize) -> Vec<Piece> {
-    let (mut pieces, mut sentence) = (Vec::new(), String::new());
-    // Scripts that use no spaces are cut at their full stops, or failing that anywhere.
-    for word in corpus.split_whitespace().flat_map(|word| word.split_inclusive('。')) {
-        sentence.extend((!sentence.is_empty()).then_some(' '));
-        sentence.push_str(&word[..word.floor_char_boundary(LONGEST_PIECE)]);
-        if word.ends_with(['.', '?', '!', '。']) || sentence.len() >= LONGEST_PIECE {
-            pieces.push(Piece::new(&std::mem::take(&mut sentence)));
-        }
-        if pieces.len() == most {
-            break;
-        }
-    }
-    pieces.extend((!sentence.is_empty()).then(|| Piece::new(&sentence)));
-    pieces
-}
-
-/// The text of a prompt with these pieces.
-pub fn frame<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> String {
-    let pieces = pieces.into_iter().map(|piece| piece.text.as_str());
-    std::iter::once(OPENING).chain(pieces).chain([CLOSING]).collect()
-}
-
 impl Prose {
     /// From the built-in phrases, or from the first `most` sentences of a corpus. Unmeasured.
     pub fn new(corpus: Option<&str>, most: usize) -> Self {
-        let full_stop = Piece { text: ".".to_owned(), ..Piece::new("") };
-        let phrases =
-            ["subjects", "actions", "endings"].map(|name| section(name).map(Piece::new).collect());
+        let full_stop = ProsePiece { text: ".".to_owned(), ..ProsePiece::new("") };
+        let parts = match corpus {
+            Some(corpus) => vec![sentences(corpus, most)],
+            None => {
+                vec![phrases("subjects"), phrases("actions"), phrases("endings"), vec![full_stop]]
+            }
+        };
         Self {
-            parts: corpus.map_or_else(
-                || phrases.into_iter().chain([vec![full_stop]]).collect(),
-                |corpus| vec![sentences(corpus, most)],
-            ),
-            tasks: section("tasks").map(Piece::new).collect(),
-            words: section("words").flat_map(str::split_whitespace).map(Piece::new).collect(),
-            overhead: 2,
+            parts,
+            tasks: phrases("tasks"),
+            words: section("words").flat_map(str::split_whitespace).map(ProsePiece::new).collect(),
+            overhead: FRAME_TOKENS,
             as_ids: false,
         }
     }
 
-    pub fn pieces_mut(&mut self) -> impl Iterator<Item = &mut Piece> {
+    pub fn pieces_mut(&mut self) -> impl Iterator<Item = &mut ProsePiece> {
         self.parts.iter_mut().flatten().chain(&mut self.tasks).chain(&mut self.words)
     }
 
     /// Starts a prompt that the server will count as `tokens` tokens.
-    pub fn draft(&self, tokens: u32) -> Draft<'_> {
-        Draft { prose: self, pieces: Vec::new(), left: tokens.saturating_sub(self.overhead).into() }
+    pub fn draft(&self, tokens: u32) -> PromptDraft<'_> {
+        PromptDraft {
+            prose: self,
+            pieces: Vec::new(),
+            left: tokens.saturating_sub(self.overhead).into(),
+        }
     }
 }
 
-pub struct Draft<'a> {
+/// A prompt that is being put together.
+pub struct PromptDraft<'a> {
     prose: &'a Prose,
-    pieces: Vec<&'a Piece>,
+    pieces: Vec<&'a ProsePiece>,
+    /// The tokens still to add.
     left: f64,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PromptDraft<'a> {
     /// Adds up to `tokens` tokens: a tag drawn from `tag`, then sentences drawn from `random`. It
     /// ends in a word, and a shorter run from the same streams is nearly a prefix of a longer one.
     pub fn run(&mut self, tokens: u32, tag: &mut Random, random: &mut Random) {
@@ -123,6 +106,7 @@ impl<'a> Draft<'a> {
             } else {
                 random.pick(part)
             };
+            // A token is kept back for the word that ends the run.
             if self.left - piece.tokens < end + 1.0 {
                 break;
             }
@@ -133,16 +117,20 @@ impl<'a> Draft<'a> {
 
     /// Fills the rest with a run, and if there is room a task that invites a long reply.
     pub fn finish(mut self, tag: &mut Random, random: &mut Random) -> Prompt {
-        let task = Some(random.pick(&self.prose.tasks))
-            .filter(|task| task.tokens + f64::from(TAG_WORDS) <= self.left);
-        self.left -= task.map_or(0.0, |task| task.tokens);
+        let task = random.pick(&self.prose.tasks);
+        let has_room = task.tokens + f64::from(TAG_WORDS) <= self.left;
+        if has_room {
+            self.left -= task.tokens;
+        }
         self.run(u32::MAX, tag, random);
-        self.pieces.extend(task);
+        if has_room {
+            self.pieces.push(task);
+        }
         self.into_prompt()
     }
 
     pub fn is_full(&self) -> bool {
-        self.left < 0.5
+        self.left < HALF_A_TOKEN
     }
 
     pub fn into_prompt(self) -> Prompt {
@@ -153,7 +141,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn push(&mut self, piece: &'a Piece) {
+    fn push(&mut self, piece: &'a ProsePiece) {
         self.pieces.push(piece);
         self.left -= piece.tokens;
     }
@@ -161,14 +149,55 @@ impl<'a> Draft<'a> {
     /// Adds words until `end` tokens are left, to the nearest token.
     fn words(&mut self, end: f64, random: &mut Random) {
         let words = &self.prose.words;
-        while self.left - end >= 0.5 {
+        while self.left - end >= HALF_A_TOKEN {
             let from = random.below(words.len() as u64) as usize;
             let fits = words[from..]
                 .iter()
                 .chain(&words[..from])
-                .find(|word| word.tokens < self.left - end + 0.5);
+                .find(|word| word.tokens < self.left - end + HALF_A_TOKEN);
             let Some(word) = fits else { break };
             self.push(word);
         }
     }
+}
+
+/// The text of a prompt with these pieces.
+pub fn frame<'a>(pieces: impl IntoIterator<Item = &'a ProsePiece>) -> String {
+    let pieces = pieces.into_iter().map(|piece| piece.text.as_str());
+    std::iter::once(OPENING).chain(pieces).chain([CLOSING]).collect()
+}
+
+/// The lines under `[name]` in the built-in text.
+fn section(name: &str) -> impl Iterator<Item = &'static str> {
+    let lines = include_str!("phrases.txt").lines();
+    let from_heading = lines.skip_while(move |line| line.trim_matches(['[', ']']) != name);
+    from_heading.skip(1).take_while(|line| !line.starts_with('['))
+}
+
+fn phrases(name: &str) -> Vec<ProsePiece> {
+    section(name).map(ProsePiece::new).collect()
+}
+
+/// The first `most` sentences of a corpus.
+fn sentences(corpus: &str, most: usize) -> Vec<ProsePiece> {
+    let mut pieces = Vec::new();
+    let mut sentence = String::new();
+    // Scripts that use no spaces are cut at their full stops, or failing that anywhere.
+    for word in corpus.split_whitespace().flat_map(|word| word.split_inclusive('。')) {
+        if !sentence.is_empty() {
+            sentence.push(' ');
+        }
+        sentence.push_str(&word[..word.floor_char_boundary(LONGEST_PIECE)]);
+        if word.ends_with(['.', '?', '!', '。']) || sentence.len() >= LONGEST_PIECE {
+            pieces.push(ProsePiece::new(&sentence));
+            sentence.clear();
+        }
+        if pieces.len() == most {
+            break;
+        }
+    }
+    if !sentence.is_empty() {
+        pieces.push(ProsePiece::new(&sentence));
+    }
+    pieces
 }

@@ -17,21 +17,13 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn streams(&self, purpose: &str, index: u64) -> (Random, Random) {
-        let seed = self.work.seed;
-        (
-            Random::new(seed, &format!("tag {purpose} {}", self.salt), index),
-            Random::new(seed, &format!("text {purpose}"), index),
-        )
-    }
-
     /// Prompt number `index` of those for `purpose`.
     pub fn prompt(&self, tokens: u32, purpose: &str, index: u64) -> Prompt {
         let mut draft = self.prose.draft(tokens);
         if let Some(prefix) = self.work.shared_prefix() {
             let template_head = self.prose.overhead.saturating_sub(TEMPLATE_TAIL);
-            let (mut tag, mut text) =
-                self.streams("prefix", index % u64::from(self.work.prefix_groups().unwrap_or(1)));
+            let group = index % u64::from(self.work.prefix_groups().unwrap_or(1));
+            let (mut tag, mut text) = self.streams("prefix", group);
             draft.run(prefix.of(tokens).saturating_sub(template_head), &mut tag, &mut text);
         }
         let (mut tag, mut text) = self.streams(purpose, index);
@@ -50,5 +42,13 @@ impl Writer<'_> {
         }
         let (mut tag, mut text) = self.streams("trace", index);
         draft.finish(&mut tag, &mut text)
+    }
+
+    /// The randomness for a run's tag, which depends on the salt, and for its text, which does not.
+    fn streams(&self, purpose: &str, index: u64) -> (Random, Random) {
+        let seed = self.work.seed;
+        let tag = Random::new(seed, &format!("tag {purpose} {}", self.salt), index);
+        let text = Random::new(seed, &format!("text {purpose}"), index);
+        (tag, text)
     }
 }
