@@ -9,10 +9,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+/// What a shell gives for a process that Ctrl-C ended: 128 plus the number of SIGINT.
 pub const EXIT_CODE: u8 = 130;
 
 /// `timeout` and other wrappers send one signal twice, but closer together than a person can.
 const ECHO: Duration = Duration::from_millis(100);
+
+/// A task that waits for the flag looks at it this often.
+const LOOK_EVERY: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Default)]
 pub struct Interrupt(Arc<AtomicBool>);
@@ -49,7 +53,7 @@ impl Interrupt {
 
     pub async fn raised(&self) {
         while !self.is_raised() {
-            tokio::time::sleep(Duration::from_millis(25)).await;
+            tokio::time::sleep(LOOK_EVERY).await;
         }
     }
 }

@@ -6,6 +6,8 @@
 use crate::model::length::Length;
 use rand_pcg::Pcg64Mcg;
 use rand_pcg::rand_core::Rng;
+use std::hash::{BuildHasher, RandomState};
+use std::time::SystemTime;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 #[derive(Clone)]
@@ -37,9 +39,10 @@ impl Random {
     }
 
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
-        (1..items.len())
-            .rev()
-            .for_each(|last| items.swap(last, self.below(last as u64 + 1) as usize));
+        for last in (1..items.len()).rev() {
+            let other = self.below(last as u64 + 1) as usize;
+            items.swap(last, other);
+        }
     }
 
     /// Uniform strictly between 0 and 1, so that its logarithm is finite.
@@ -76,8 +79,7 @@ impl Random {
 
 /// A value that differs in every call and every process.
 pub fn fresh() -> u64 {
-    use std::hash::BuildHasher;
-    std::hash::RandomState::new().hash_one(std::time::SystemTime::now())
+    RandomState::new().hash_one(SystemTime::now())
 }
 
 #[cfg(test)]
@@ -86,8 +88,8 @@ mod tests {
 
     #[test]
     fn a_mix_is_drawn_by_weight() {
-        let (mix, mut random) =
-            ("10:3+100..200:1".parse::<Length>().unwrap(), Random::new(0, "test", 0));
+        let mix: Length = "10:3+100..200:1".parse().unwrap();
+        let mut random = Random::new(0, "test", 0);
         let drawn: Vec<u32> = (0..4000).map(|_| random.length(&mix)).collect();
         assert!((2900..3100).contains(&drawn.iter().filter(|&&length| length == 10).count()));
         assert_eq!(drawn.iter().filter(|&&length| length != 10).min(), Some(&100));

@@ -3,6 +3,7 @@
 //! With hundreds of streams, each one's state has left the caches by its next token. Misses that
 //! are asked for together overlap, where those that the code runs into are waited out one by one.
 
+/// The bytes in a line of the cache.
 const LINE: usize = 64;
 
 /// Starts loading the line that holds this address, which need not be valid.
@@ -27,7 +28,9 @@ pub fn prefetched<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let mut future = Box::pin(future);
     std::future::poll_fn(move |cx| {
         let start = (&raw const *future).cast::<u8>();
-        (0..size_of::<F>()).step_by(LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
+        for offset in (0..size_of::<F>()).step_by(LINE) {
+            prefetch(start.wrapping_add(offset));
+        }
         future.as_mut().poll(cx)
     })
 }

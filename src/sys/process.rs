@@ -3,11 +3,17 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io;
 
+/// The soft limit on open files where there is no hard one. Some systems refuse an unlimited soft
+/// limit even then.
+const FILES_IF_UNLIMITED: u64 = 1 << 20;
+
+/// The descriptor table takes memory, so it is grown ahead of need only this far.
+const MOST_RESERVED: u64 = 1 << 16;
+
 /// Raises the soft limit on open files as far as it goes, and returns the limit then in force.
 pub fn raise_open_files() -> u64 {
     let limit = getrlimit(Resource::Nofile);
-    // Some systems refuse an unlimited soft limit even though the hard one allows it.
-    let wanted = limit.maximum.unwrap_or(1 << 20);
+    let wanted = limit.maximum.unwrap_or(FILES_IF_UNLIMITED);
     match setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }) {
         Ok(()) => wanted,
         Err(_) => limit.current.unwrap_or(u64::MAX),
@@ -18,7 +24,7 @@ pub fn raise_open_files() -> u64 {
 /// period of several milliseconds, which would otherwise stall a worker in mid-measurement.
 pub fn reserve_descriptors(count: u64) {
     // Failure only means that the table grows on demand.
-    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), count.min(1 << 16) as i32);
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), count.min(MOST_RESERVED) as i32);
 }
 
 /// The soft limit on open files, if there is one.
@@ -26,6 +32,7 @@ pub fn open_files_limit() -> Option<u64> {
     getrlimit(Resource::Nofile).current
 }
 
+/// Whether this process is set to ignore the signal.
 pub fn ignores(signal: libc::c_int) -> bool {
     // SAFETY: all-zero is a valid `sigaction`. Given no new action, the call only writes the
     // present one to it.
@@ -47,8 +54,11 @@ pub fn pin(cpus: &[usize]) -> io::Result<Pinned> {
     if cpus.iter().any(|&cpu| cpu >= CpuSet::MAX_CPU) {
         return Err(missing());
     }
-    let (pinned, mut set) = (Pinned(sched_getaffinity(None)?), CpuSet::new());
-    cpus.iter().for_each(|&cpu| set.set(cpu));
+    let pinned = Pinned(sched_getaffinity(None)?);
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        set.set(cpu);
+    }
     sched_setaffinity(None, &set).map_err(|_| missing())?;
     if sched_getaffinity(None)? == set { Ok(pinned) } else { Err(missing()) }
 }

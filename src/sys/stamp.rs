@@ -1,6 +1,8 @@
 //! Reading a TCP socket together with the time at which the kernel received the bytes.
 
 use crate::model::time::Nanos;
+#[cfg(target_os = "linux")]
+use crate::model::time::SECOND;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use tokio::io::ReadBuf;
@@ -10,7 +12,8 @@ pub fn enable(socket: BorrowedFd) {
     #[cfg(target_os = "linux")]
     {
         let on: libc::c_int = 1;
-        let (value, size) = ((&raw const on).cast(), size_of_val(&on) as libc::socklen_t);
+        let value = (&raw const on).cast();
+        let size = size_of_val(&on) as libc::socklen_t;
         // SAFETY: `value` points at `size` readable bytes for the length of the call.
         unsafe {
             libc::setsockopt(
@@ -28,6 +31,7 @@ pub fn enable(socket: BorrowedFd) {
 
 /// Reads into `buffer`. Returns the byte count and the wall-clock stamp of the last segment read.
 pub fn receive(socket: BorrowedFd, buffer: &mut ReadBuf) -> io::Result<(usize, Option<Nanos>)> {
+    // Room for one stamp and its header, aligned as they must be.
     let mut control = [0u64; 8];
     // SAFETY: the kernel only writes initialised bytes to the unfilled part of `buffer`, and says
     // how many. `message` points at locals that outlive the call; all-zero is a valid `msghdr`.
@@ -61,7 +65,7 @@ unsafe fn stamp_of(message: &libc::msghdr) -> Option<Nanos> {
         }
         libc::CMSG_DATA(header).cast::<libc::timespec>().read_unaligned()
     };
-    Some(time.tv_sec as u64 * crate::model::time::SECOND + time.tv_nsec as u64)
+    Some(time.tv_sec as u64 * SECOND + time.tv_nsec as u64)
 }
 
 #[cfg(not(target_os = "linux"))]

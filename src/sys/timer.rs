@@ -24,7 +24,8 @@ impl Timer {
         if clock::now() >= deadline {
             return Ok(());
         }
-        let (tv_sec, tv_nsec) = ((deadline / SECOND) as _, (deadline % SECOND) as _);
+        let tv_sec = (deadline / SECOND) as _;
+        let tv_nsec = (deadline % SECOND) as _;
         let once = Itimerspec {
             it_interval: Timespec { tv_sec: 0, tv_nsec: 0 },
             it_value: Timespec { tv_sec, tv_nsec },

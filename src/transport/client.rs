@@ -4,6 +4,7 @@ use super::retry::{self, Setback};
 use super::{Arrival, Attempt, Demand, Endpoint, Pool, Sink};
 use crate::interrupt::Interrupt;
 use crate::model::failure::{Failure, FailureKind};
+use crate::sys;
 use anyhow::Result;
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::LocalRuntime;
 
+/// A response is abandoned past this many bytes, so that an endless one cannot fill the memory.
 const LARGEST_PAGE: usize = 64 << 20;
 
 /// A whole response.
@@ -27,7 +29,10 @@ pub struct Page {
 impl Page {
     /// The body of a successful response, if it is JSON.
     pub fn json(&self) -> Option<Value> {
-        (self.status == 200).then(|| serde_json::from_slice(&self.body).ok())?
+        if self.status != 200 {
+            return None;
+        }
+        serde_json::from_slice(&self.body).ok()
     }
 }
 
@@ -66,13 +71,7 @@ pub struct Client {
 impl Client {
     pub fn new(endpoint: Arc<Endpoint>, interrupt: Interrupt) -> Result<Self> {
         let pool = Pool::new(endpoint.clone(), Demand::default());
-        Ok(Self {
-            endpoint,
-            interrupt,
-            pool,
-            retries: Cell::new(0),
-            runtime: crate::sys::runtime()?,
-        })
+        Ok(Self { endpoint, interrupt, pool, retries: Cell::new(0), runtime: sys::runtime()? })
     }
 
     /// How often a request has been tried again so far.

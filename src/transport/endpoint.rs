@@ -6,6 +6,7 @@ use super::tls::Trust;
 use crate::model::failure::{Failure, FailureKind, OWN_LIMIT};
 use crate::model::server::HttpVersion;
 use crate::secret::Secrets;
+use crate::sys::process;
 use anyhow::Result;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
@@ -20,6 +21,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::net::TcpStream;
 
+/// For the TCP and TLS handshakes together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A URL, taken apart. It displays without its credentials and query.
@@ -46,8 +48,10 @@ impl Address {
         let invalid = || "it is not a URL; write it like http://localhost:8000".to_owned();
         let uri: Uri = format!("http://{rest}").parse().map_err(|_| invalid())?;
         let whole = uri.authority().ok_or_else(invalid)?.as_str();
-        let (credentials, host) =
-            whole.rsplit_once('@').map_or((None, whole), |(user, host)| (Some(user), host));
+        let (credentials, host) = match whole.rsplit_once('@') {
+            Some((credentials, host)) => (Some(credentials), host),
+            None => (None, whole),
+        };
         let authority: Authority = host.parse().map_err(|_| invalid())?;
         if authority.host().is_empty() {
             return Err(invalid());
@@ -73,21 +77,15 @@ impl Address {
     }
 
     pub fn add_secrets_to(&self, secrets: &mut Secrets) {
-        let password = self
-            .credentials
-            .as_deref()
-            .map(|both| both.split_once(':').map_or(both, |pair| pair.1));
-        let values = self
-            .query
-            .iter()
-            .flat_map(|query| query.split('&'))
-            .filter_map(|pair| pair.split_once('='));
-        let encoded = self
-            .credentials
-            .as_deref()
-            .into_iter()
-            .chain(password)
-            .chain(values.map(|pair| pair.1));
+        let mut encoded = Vec::new();
+        if let Some(both) = self.credentials.as_deref() {
+            let password = both.split_once(':').map_or(both, |(_, password)| password);
+            encoded.extend([both, password]);
+        }
+        if let Some(query) = &self.query {
+            let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+            encoded.extend(pairs.map(|(_, value)| value));
+        }
         for secret in encoded {
             secrets.add(secret);
             secrets.add(&percent_decode_str(secret).decode_utf8_lossy());
@@ -103,13 +101,8 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "{}://{}{}",
-            if self.secure { "https" } else { "http" },
-            self.authority,
-            self.path
-        )
+        let scheme = if self.secure { "https" } else { "http" };
+        write!(f, "{scheme}://{}{}", self.authority, self.path)
     }
 }
 
@@ -147,7 +140,7 @@ impl Endpoint {
             HttpVersion::One => &[b"http/1.1"],
             HttpVersion::Two => &[b"h2", b"http/1.1"],
         };
-        let tls = address.secure.then(|| trust.config(protocols)).transpose()?.map(Into::into);
+        let tls = if address.secure { Some(trust.config(protocols)?.into()) } else { None };
         Ok(Arc::new(Self {
             address,
             version,
@@ -166,11 +159,10 @@ impl Endpoint {
     /// The request target for an absolute path on this server.
     pub fn uri(&self, path: &str) -> Result<Uri> {
         let path = if path.is_empty() { "/" } else { path };
-        let target = self
-            .address
-            .query
-            .as_ref()
-            .map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
+        let target = match &self.address.query {
+            Some(query) => format!("{path}?{query}"),
+            None => path.to_owned(),
+        };
         let builder = Uri::builder().path_and_query(target);
         let scheme = if self.address.secure { Scheme::HTTPS } else { Scheme::HTTP };
         Ok(match self.version {
@@ -216,7 +208,7 @@ impl Endpoint {
     fn own_limit(&self, error: &std::io::Error) -> Option<Failure> {
         let (limit, remedy) = match error.raw_os_error()? {
             libc::EMFILE => {
-                let files = crate::sys::process::open_files_limit()?;
+                let files = process::open_files_limit()?;
                 (format!("of {files} open files"), "ulimit -n, or LimitNOFILE under systemd")
             }
             libc::ENFILE => ("on open files, the machine's".to_owned(), "sysctl fs.file-max"),
@@ -251,7 +243,8 @@ impl Endpoint {
         let name =
             ServerName::try_from(self.address.host().to_owned()).map_err(|error| failed(&error))?;
         let stream = tls.connect(name, socket).await.map_err(|error| failed(&error))?;
-        if self.version == HttpVersion::Two && stream.get_ref().1.alpn_protocol() != Some(b"h2") {
+        let (_, session) = stream.get_ref();
+        if self.version == HttpVersion::Two && session.alpn_protocol() != Some(b"h2") {
             return Err(Failure::new(FailureKind::Connect, "the server does not offer HTTP/2"));
         }
         Ok(Box::new(stream))

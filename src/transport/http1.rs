@@ -9,7 +9,7 @@ use super::socket::{Fate, Stream, Wire, WriteMark};
 use super::tap::Tap;
 use super::{Fault, Sink};
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::time::SECOND;
+use crate::model::time::{Nanos, SECOND};
 use crate::sys::cache::prefetch;
 use crate::sys::clock;
 use bytes::Bytes;
@@ -23,14 +23,17 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-type Driver = http1::Connection<TokioIo<Tap>, Full<Bytes>>;
+/// A reset that comes this long after the send is something that happened to a request in progress.
+const LATE_RESET: Nanos = SECOND;
+
+type HyperConnection = http1::Connection<TokioIo<Tap>, Full<Bytes>>;
 
 pub struct Connection {
     wire: Rc<Wire>,
     tap: Tap,
     sender: http1::SendRequest<Full<Bytes>>,
     /// Dropped when it finishes, which fails whatever is still waiting on it.
-    driver: Option<Driver>,
+    driver: Option<HyperConnection>,
 }
 
 impl Connection {
@@ -72,8 +75,7 @@ impl Connection {
         };
         let failure = Failure::from_error(FailureKind::Network, &error);
         let Some(&sent_at) = sent.get() else { return Err(Fault::Stale(failure)) };
-        // A reset that comes much later is something that happened to a request in progress.
-        if error.is_parse() || clock::now() - sent_at >= SECOND {
+        if error.is_parse() || clock::now() - sent_at >= LATE_RESET {
             return Err(Fault::Failed(failure));
         }
         Err(match self.wire.fate_of_request().await {
@@ -93,7 +95,9 @@ impl Connection {
             if flow.is_continue() && has_no_length && self.tap.is_between_chunks(&bytes) {
                 drop(bytes);
                 // Its own handles, so that a token never has to touch the connection's memory.
-                let (wire, tap, sink) = (&*self.wire, self.tap.clone(), &mut *sink);
+                let wire = &*self.wire;
+                let tap = self.tap.clone();
+                let sink = &mut *sink;
                 let chunks = poll_fn(move |cx| {
                     prefetch(wire);
                     sink.expect();

@@ -8,6 +8,7 @@ use h2::client::SendRequest;
 use h2::{Ping, Reason, RecvStream};
 use http::Request;
 use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 /// Streams per connection. More would put a lost packet's delay on more streams at once.
@@ -17,6 +18,13 @@ const MOST_STREAMS: usize = 100;
 /// small buffered frames, which tokens are, from the connection's window.
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 64 << 20;
+
+/// Releasing bytes to the window takes the connection's lock, so it is done this many at a time.
+/// All the streams together then hold back about a quarter of the window at most.
+const RELEASED_AT_ONCE: usize = CONNECTION_WINDOW as usize / MOST_STREAMS / 4;
+
+/// A server that has not answered the first ping by then is taken not to speak HTTP/2.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Each stream in progress holds a reference, so the reference count is the connection's load.
 pub struct Connection {
@@ -41,13 +49,13 @@ impl Connection {
             ping.ping(Ping::opaque()).await.ok()?;
             Some(Rc::new(Self { wire, sender }))
         };
-        let opened = tokio::time::timeout(Duration::from_secs(10), open).await.ok().flatten();
+        let opened = tokio::time::timeout(HANDSHAKE_TIMEOUT, open).await.ok().flatten();
         opened.ok_or_else(|| Failure::new(FailureKind::Connect, "the server does not offer HTTP/2"))
     }
 
     pub fn is_open(&self) -> bool {
-        let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
-        !matches!(self.sender.clone().poll_ready(&mut cx), std::task::Poll::Ready(Err(_)))
+        let mut cx = Context::from_waker(Waker::noop());
+        !matches!(self.sender.clone().poll_ready(&mut cx), Poll::Ready(Err(_)))
     }
 
     pub fn free_streams(self: &Rc<Self>) -> usize {
@@ -90,9 +98,8 @@ impl Connection {
             if sink.data(&bytes, self.wire.latest()).is_break() {
                 break;
             }
-            // Releasing takes the connection's lock, so it is done in bulk.
             unreleased += bytes.len();
-            if unreleased >= CONNECTION_WINDOW as usize / MOST_STREAMS / 4 {
+            if unreleased >= RELEASED_AT_ONCE {
                 body.flow_control()
                     .release_capacity(std::mem::take(&mut unreleased))
                     .map_err(truncated)?;

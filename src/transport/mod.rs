@@ -18,6 +18,7 @@ pub use pool::{Attempt, Demand, Pool};
 pub use socket::Arrival;
 pub use tls::Trust;
 
+use crate::model::failure::Failure;
 use std::ops::ControlFlow;
 
 /// Takes a response as it arrives.
@@ -34,11 +35,11 @@ pub trait Sink {
 /// Why an exchange did not reach the end of its response.
 enum Fault {
     /// The server had closed the connection and never read the request.
-    Stale(crate::model::failure::Failure),
+    Stale(Failure),
     /// The server reset the connection at once. It does so if it closes just as the request
     /// arrives, and may also do so after reading it: the two look the same from here.
-    Reset(crate::model::failure::Failure),
+    Reset(Failure),
     /// An HTTP/2 server promises that it did not process the request.
-    Refused(crate::model::failure::Failure),
-    Failed(crate::model::failure::Failure),
+    Refused(Failure),
+    Failed(Failure),
 }

@@ -23,6 +23,9 @@ const LONGEST_IDLE: Nanos = 4 * SECOND;
 /// Connections opened at once before a cell, few enough for any listen backlog.
 const OPENING_AT_ONCE: usize = 64;
 
+/// A server is taken to close after every reply once it has done so this many times more than not.
+const CLOSES_TO_LEARN: i32 = 8;
+
 /// How many connections a load needs.
 #[derive(Clone, Copy, Default)]
 pub struct Demand {
@@ -81,7 +84,18 @@ impl Connection {
 struct Idle {
     connection: Box<http1::Connection>,
     since: Nanos,
-    used: bool,
+    history: History,
+}
+
+/// Where a connection was before the request at hand.
+#[derive(Clone, Copy, PartialEq)]
+enum History {
+    /// Nowhere: it was opened for this request.
+    JustOpened,
+    /// In the pool, and not known to have carried a request.
+    Spare,
+    /// In the pool, after carrying a request.
+    Used,
 }
 
 pub struct Pool {
@@ -135,15 +149,14 @@ impl Pool {
         }
         // However long that took, the first ones opened are about to be used.
         let now = clock::now();
-        self.idle.borrow_mut().iter_mut().for_each(|idle| idle.since = now);
+        for idle in self.idle.borrow_mut().iter_mut() {
+            idle.since = now;
+        }
     }
 
     /// Retires connections that the server is about to close, and tops up the spare ones.
     pub fn maintain(self: &Rc<Self>) {
-        let now = clock::now();
-        while self.idle.borrow_mut().pop_front_if(|idle| now - idle.since > LONGEST_IDLE).is_some()
-        {
-        }
+        self.retire_idle();
         let busy = Rc::strong_count(&self.busy) - 1;
         let wanted = match self.demand.most {
             Some(most) if !self.is_single_use() => self.demand.spare.min(most.saturating_sub(busy)),
@@ -154,6 +167,14 @@ impl Pool {
             if self.endpoint.version == HttpVersion::One { missing } else { missing.min(1) };
         for _ in self.opening.get()..connections {
             spawn_local(self.open_spare());
+        }
+    }
+
+    fn retire_idle(&self) {
+        let now = clock::now();
+        let mut idle = self.idle.borrow_mut();
+        while idle.front().is_some_and(|oldest| now - oldest.since > LONGEST_IDLE) {
+            idle.pop_front();
         }
     }
 
@@ -187,9 +208,9 @@ impl Pool {
         request: Box<Request<Bytes>>,
         attempt: &mut Attempt,
     ) -> Result<(StatusCode, Body), Failure> {
-        let (mut connection, mut used) = match self.take() {
-            Some((connection, used)) => (connection, Some(used)),
-            None => (Box::pin(self.open_needed()).await?, None),
+        let (mut connection, mut history) = match self.take() {
+            Some(waiting) => waiting,
+            None => (Box::pin(self.open_needed()).await?, History::JustOpened),
         };
         let mut refusals = 0;
         loop {
@@ -200,7 +221,9 @@ impl Pool {
             };
             let fault = match connection.send((*request).clone(), sent).await {
                 Ok((head, body)) => {
-                    self.note_reuse(used, true);
+                    if history == History::Used {
+                        self.note_reuse();
+                    }
                     let status = head.status;
                     if !status.is_success() {
                         attempt.rejection = Some(Box::new(head));
@@ -219,11 +242,14 @@ impl Pool {
                     }
                 }
                 // Only a connection that was waiting in the pool can have gone stale.
-                Fault::Stale(_) | Fault::Reset(_) if used.is_some() => {
+                Fault::Stale(_) | Fault::Reset(_) if history != History::JustOpened => {
                     if matches!(fault, Fault::Reset(_)) {
                         self.account.borrow_mut().doubtful_retries += 1;
                     }
-                    self.note_reuse(used.take(), false);
+                    if history == History::Used {
+                        self.note_close();
+                    }
+                    history = History::JustOpened;
                     *attempt = Attempt::default();
                 }
                 Fault::Stale(failure) | Fault::Reset(failure) | Fault::Failed(failure) => {
@@ -243,39 +269,50 @@ impl Pool {
     }
 
     fn is_single_use(&self) -> bool {
-        self.demand.single_use || self.closes.get() >= 8
+        self.demand.single_use || self.closes.get() >= CLOSES_TO_LEARN
     }
 
     /// Learns that a server closes after every reply, so as to stop racing it.
-    fn note_reuse(&self, used: Option<bool>, worked: bool) {
-        if used == Some(true) && !self.is_single_use() {
-            self.closes.set((self.closes.get() + if worked { -1 } else { 1 }).max(0));
+    fn note_close(&self) {
+        if !self.is_single_use() {
+            self.closes.update(|closes| closes + 1);
         }
     }
 
-    /// A waiting connection, and whether it has carried a request before.
-    fn take(&self) -> Option<(Connection, bool)> {
+    fn note_reuse(&self) {
+        if !self.is_single_use() {
+            self.closes.update(|closes| (closes - 1).max(0));
+        }
+    }
+
+    /// A waiting connection, if there is one.
+    fn take(&self) -> Option<(Connection, History)> {
         let mut idle = self.idle.borrow_mut();
-        while let Some(Idle { mut connection, used, .. }) = idle.pop_front() {
+        while let Some(Idle { mut connection, history, .. }) = idle.pop_front() {
             if connection.is_open() {
-                return Some((Connection::One(connection), used));
+                return Some((Connection::One(connection), history));
             }
         }
         let shared = self.shared.borrow();
         let free = shared
             .iter()
             .find(|connection| connection.free_streams() > 0 && connection.is_open())?;
-        Some((Connection::Two(free.clone()), false))
+        Some((Connection::Two(free.clone()), History::Spare))
     }
 
     fn put_back(&self, mut connection: Box<http1::Connection>) {
         if !connection.is_open() {
-            self.note_reuse(Some(true), false);
+            self.note_close();
         } else if !self.is_single_use() {
-            self.idle.borrow_mut().push_back(Idle { connection, since: clock::now(), used: true });
+            self.keep(connection, History::Used);
         }
     }
 
+    fn keep(&self, connection: Box<http1::Connection>, history: History) {
+        self.idle.borrow_mut().push_back(Idle { connection, since: clock::now(), history });
+    }
+
+    /// A connection for a request that is waiting for one.
     async fn open_needed(&self) -> Result<Connection, Failure> {
         if self.endpoint.version == HttpVersion::One {
             return self.open().await;
@@ -287,6 +324,7 @@ impl Pool {
         }
     }
 
+    /// Counts as opening from the call, not from the first poll. Yields whether it opened.
     fn open_spare(self: &Rc<Self>) -> impl Future<Output = bool> + use<> {
         let pool = self.clone();
         pool.opening.set(pool.opening.get() + 1);
@@ -294,7 +332,7 @@ impl Pool {
             let opened = pool.open().await;
             pool.opening.set(pool.opening.get() - 1);
             let Ok(Connection::One(connection)) = opened else { return opened.is_ok() };
-            pool.idle.borrow_mut().push_back(Idle { connection, since: clock::now(), used: false });
+            pool.keep(connection, History::Spare);
             true
         }
     }

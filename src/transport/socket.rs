@@ -12,6 +12,9 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
+/// A reset that follows a close may be a moment behind it, so it is looked for after each of these.
+const RESET_PAUSES_MS: [u64; 5] = [0, 1, 4, 20, 75];
+
 /// One read from a socket.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrival {
@@ -71,8 +74,7 @@ impl Wire {
 
     /// After a close with no reply: whether the peer had read what was sent.
     pub async fn fate_of_request(&self) -> Fate {
-        // A reset that follows the close may be a moment behind it.
-        for pause_ms in [0, 1, 4, 20, 75] {
+        for pause_ms in RESET_PAUSES_MS {
             if pause_ms > 0 {
                 tokio::time::sleep(Duration::from_millis(pause_ms)).await;
             }
@@ -94,9 +96,11 @@ impl Wire {
     }
 
     fn note_read(&self, wall_stamp: Option<Nanos>) {
-        let (now, previous) = (clock::now(), self.latest.get());
+        let now = clock::now();
+        let previous = self.latest.get();
         let stamp = wall_stamp.map(|wall| clock::from_wall(wall, now).clamp(previous.at, now));
-        let (at, lag) = (stamp.unwrap_or(now), stamp.map(|at| now - at));
+        let at = stamp.unwrap_or(now);
+        let lag = stamp.map(|at| now - at);
         self.latest.set(Arrival { at, lag, read: previous.read + 1 });
     }
 

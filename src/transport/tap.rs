@@ -15,11 +15,17 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+/// The most that is read at a time. A chunk that does not fit is left to hyper.
+const READ_BYTES: usize = 2048;
+
+/// A chunk whose size has more hexadecimal digits than this is left to hyper too.
+const MOST_SIZE_DIGITS: usize = 4;
+
 /// One copy is hyper's stream, and the other is read around it.
 #[derive(Clone)]
-pub struct Tap(Rc<RefCell<State>>);
+pub struct Tap(Rc<RefCell<TapState>>);
 
-struct State {
+struct TapState {
     stream: Box<dyn Stream>,
     /// Bytes that were read here and turned out to be hyper's.
     left: Vec<u8>,
@@ -31,7 +37,7 @@ struct State {
 
 impl Tap {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self(Rc::new(RefCell::new(State {
+        Self(Rc::new(RefCell::new(TapState {
             stream,
             left: Vec::new(),
             read_end: None,
@@ -55,7 +61,8 @@ impl Tap {
         cx: &mut Context,
         mut each: impl FnMut(&[u8]) -> ControlFlow<()>,
     ) -> Poll<io::Result<ControlFlow<()>>> {
-        let (mut state, mut space) = (self.0.borrow_mut(), [MaybeUninit::uninit(); 2048]);
+        let mut state = self.0.borrow_mut();
+        let mut space = [MaybeUninit::uninit(); READ_BYTES];
         loop {
             let mut buffer = ReadBuf::uninit(&mut space);
             ready!(Pin::new(&mut state.stream).poll_read(cx, &mut buffer))?;
@@ -83,10 +90,18 @@ impl Tap {
 
 /// The content of a whole, plain chunk at the start of `bytes`, and what follows it.
 fn split_chunk(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let digits = bytes.iter().take(4).map_while(|&byte| char::from(byte).to_digit(16));
-    let (count, size) = digits.fold((0, 0), |(count, size), digit| (count + 1, size * 16 + digit));
-    let (chunk, rest) = bytes[count..].strip_prefix(b"\r\n")?.split_at_checked(size as usize)?;
-    Some((chunk, rest.strip_prefix(b"\r\n")?)).filter(|_| size > 0)
+    let mut digits = 0;
+    let mut size = 0;
+    for &byte in bytes.iter().take(MOST_SIZE_DIGITS) {
+        let Some(digit) = char::from(byte).to_digit(16) else { break };
+        digits += 1;
+        size = size * 16 + digit as usize;
+    }
+    if size == 0 {
+        return None;
+    }
+    let (chunk, rest) = bytes[digits..].strip_prefix(b"\r\n")?.split_at_checked(size)?;
+    Some((chunk, rest.strip_prefix(b"\r\n")?))
 }
 
 impl AsyncRead for Tap {
@@ -100,8 +115,8 @@ impl AsyncRead for Tap {
         if state.left.is_empty() {
             ready!(Pin::new(&mut state.stream).poll_read(cx, buffer))?;
         } else {
-            buffer
-                .put_slice(state.left.drain(..state.left.len().min(buffer.remaining())).as_slice());
+            let count = state.left.len().min(buffer.remaining());
+            buffer.put_slice(state.left.drain(..count).as_slice());
         }
         state.read_end = state.left.is_empty().then(|| buffer.filled().as_ptr_range().end.addr());
         Poll::Ready(Ok(()))
@@ -137,6 +152,7 @@ impl AsyncWrite for Tap {
 #[cfg(test)]
 mod tests {
     use super::split_chunk;
+    use crate::sys;
     use crate::transport::{Address, Arrival, Attempt, Demand, Endpoint, Pool, Sink, Trust};
     use std::io::{Read, Write};
     use std::ops::ControlFlow;
@@ -182,7 +198,7 @@ mod tests {
             }
         });
         let pool = Pool::new(endpoint.clone(), Demand::default());
-        let runtime = crate::sys::runtime().unwrap();
+        let runtime = sys::runtime().unwrap();
         [(); 2].map(|()| {
             let request = endpoint.request(&endpoint.uri("/").unwrap(), None).into();
             let mut body = Vec::new();
