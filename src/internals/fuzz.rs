@@ -5,6 +5,7 @@ use crate::input::Inputs;
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::{Phase, Record, Status};
 use crate::model::sample::Sample;
+use crate::model::time::MILLISECOND;
 use crate::model::work::Work;
 use crate::plan::file::flags::Flags;
 use crate::plan::settings::FileSettings;
@@ -28,7 +29,8 @@ pub const TARGETS: [(&str, Target); 5] =
 /// The events are the same however the stream is cut into reads.
 fn sse(bytes: &[u8]) {
     let events = |size: usize| {
-        let (mut parser, mut events) = (sse::Parser::default(), Vec::new());
+        let mut parser = sse::Parser::default();
+        let mut events = Vec::new();
         let mut take = |event: sse::Frame| events.push((event.is_error, event.data.to_vec()));
         for read in bytes.chunks(size) {
             match parser.lone_event(read) {
@@ -39,58 +41,70 @@ fn sse(bytes: &[u8]) {
         Some(events)
     };
     let whole = events(usize::MAX);
-    [1, 2, 8, 9].into_iter().for_each(|size| assert_eq!(events(size), whole));
+    for size in [1, 2, 8, 9] {
+        assert_eq!(events(size), whole);
+    }
 }
 
 /// Each line is an event. Padding each differently keeps it from fitting the pattern of an earlier
 /// one, which must make no difference to the record.
 fn event(bytes: &[u8]) {
-    let record = |padded: bool| {
-        let mut reply = Reply::new(&chat::API, Some(16));
-        reply.status = 200;
-        for (line, number) in bytes.split(|&byte| byte == b'\n' || byte == b'\r').zip(1..) {
-            let (open, rest) = line.split_at(line.starts_with(b"{").into());
-            let padding = " ".repeat(if padded { number * open.len() } else { 0 });
-            let event = [b"data: ", open, padding.as_bytes(), rest, b"\n\n"].concat();
-            reply.feed(&event, number as u64 * 5_000_000);
-        }
-        let status = if reply.end(None).is_ok() { Status::Ok } else { Status::Failed };
-        let exchange = Exchange {
-            ticket: Ticket { phase: Phase::Measure, index: 0, due: None },
-            id: String::new(),
-            asked: Default::default(),
-            ready: 0,
-            sent: Some(0),
-            ended: reply.latest.unwrap_or(0),
-            status,
-            error: None,
-            reply,
-            reads: Default::default(),
-        };
-        exchange.into_record(0, true)
-    };
-    let (plain, padded) = (record(false), record(true));
+    let plain = record_of_lines(bytes, |_| 0);
+    let padded = record_of_lines(bytes, |number| number);
     assert_eq!(format!("{plain:?}"), format!("{padded:?}"));
     report(Vec::new(), &plain);
+}
+
+/// `padding` gives the spaces to put after the opening brace of the line of each number.
+fn record_of_lines(bytes: &[u8], padding: fn(usize) -> usize) -> Record {
+    let mut reply = Reply::new(&chat::API, Some(16));
+    reply.status = 200;
+    for (line, number) in bytes.split(|&byte| byte == b'\n' || byte == b'\r').zip(1..) {
+        let mut event = b"data: ".to_vec();
+        if let Some(rest) = line.strip_prefix(b"{") {
+            event.push(b'{');
+            event.extend(b" ".repeat(padding(number)));
+            event.extend(rest);
+        } else {
+            event.extend(line);
+        }
+        event.extend(b"\n\n");
+        reply.feed(&event, number as u64 * 5 * MILLISECOND);
+    }
+    let status = if reply.end(None).is_ok() { Status::Ok } else { Status::Failed };
+    let exchange = Exchange {
+        ticket: Ticket { phase: Phase::Measure, index: 0, due: None },
+        id: String::new(),
+        asked: Default::default(),
+        ready: 0,
+        sent: Some(0),
+        ended: reply.latest.unwrap_or(0),
+        status,
+        error: None,
+        reply,
+        reads: Default::default(),
+    };
+    exchange.into_record(0, true)
 }
 
 /// A NUL parts the page before a cell from the page after it.
 fn metrics(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let sample = |(page, at_us)| Sample {
-        at_us,
-        engine: kinds::read_metrics(page, Some("m")),
-        gpus: dcgm::read(page).1,
-    };
+    let mut samples = Vec::new();
+    for (page, at_us) in text.split('\0').zip(0..) {
+        let (_, gpus) = dcgm::read(page);
+        samples.push(Sample { at_us, engine: kinds::read_metrics(page, Some("m")), gpus });
+    }
     let record = Record { sent_us: Some(0), ended_us: 9, ..Record::default() };
-    report(text.split('\0').zip(0..).map(sample).collect(), &record);
+    report(samples, &record);
 }
 
 /// Whatever a server says goes on through the analysis.
 fn report(samples: Vec<Sample>, record: &Record) {
     let file = CellFile { status: CellStatus::Ok, counters_whole: true, ..CellFile::default() };
     let twice = |each: &mut dyn FnMut(Record)| {
-        [record, record].into_iter().cloned().for_each(each);
+        each(record.clone());
+        each(record.clone());
         Ok(())
     };
     let cell = analysis::cell(&file, samples, twice).expect("the records are at hand");
@@ -113,6 +127,7 @@ fn dataset(bytes: &[u8]) {
 
 fn plan(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let arms = file::arms(Path::new("plan.toml"), &text, &Flags::default(), &[]);
-    let _ = arms.and_then(|arms| Plan::new(arms, &[]));
+    if let Ok(arms) = file::arms(Path::new("plan.toml"), &text, &Flags::default(), &[]) {
+        let _ = Plan::new(arms, &[]);
+    }
 }

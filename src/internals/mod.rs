@@ -4,6 +4,7 @@ pub mod fuzz;
 pub mod truth;
 
 use crate::engine::exchange::Listener;
+use crate::engine::nap::Traffic;
 use crate::engine::watch::Watch;
 use crate::model::load::Load;
 use crate::model::server::HttpVersion;
@@ -12,14 +13,18 @@ use crate::protocol::event::{Event, Step};
 use crate::protocol::reply::Reply;
 use crate::protocol::sse;
 use crate::schedule::Schedule;
+use crate::sys;
 use crate::transport::{Address, Attempt, Demand, Endpoint, Pool, Trust};
 use anyhow::Context;
 use std::pin::pin;
 
 /// Splits reads into events, and counts them.
 pub fn split_events(reads: &[&[u8]]) -> usize {
-    let (mut parser, mut events) = (sse::Parser::default(), 0);
-    reads.iter().for_each(|read| drop(parser.feed(read, |_| events += 1)));
+    let mut parser = sse::Parser::default();
+    let mut events = 0;
+    for read in reads {
+        let _ = parser.feed(read, |_| events += 1);
+    }
     events
 }
 
@@ -44,8 +49,9 @@ pub fn stream_once(url: &str, api: &str, tokens: u32) -> anyhow::Result<(usize, 
     let endpoint = Endpoint::new(address, HttpVersion::One, &Trust::System, &Default::default())?;
     let request = endpoint.request(&endpoint.uri(&format!("/v1{}", api.path))?, Some("{}".into()));
     let task = async move {
-        let (pool, watch, traffic) =
-            (Pool::new(endpoint, Demand::default()), Watch::default(), Default::default());
+        let pool = Pool::new(endpoint, Demand::default());
+        let watch = Watch::default();
+        let traffic = Traffic::default();
         let absences = Default::default();
         let mut listener =
             Listener::new(Reply::new(api, Some(tokens)), &watch, &traffic, &absences);
@@ -55,6 +61,6 @@ pub fn stream_once(url: &str, api: &str, tokens: u32) -> anyhow::Result<(usize, 
         listener.reply.end(outcome.ok().and_then(Result::err)).map_err(anyhow::Error::msg)?;
         Ok((listener.reply.events.len(), listener.reads.count))
     };
-    let runtime = crate::sys::runtime()?;
+    let runtime = sys::runtime()?;
     runtime.block_on(runtime.spawn_local(task))?
 }

@@ -127,7 +127,8 @@ fn a_sample_that_lacks_a_mixs_long_replies_does_not_pass_for_it() {
     let lacking = (0..12).map(|seed| with_mix(seed, "-c 4 -n 20 --jobs 1000"));
     let lacking = lacking.filter(|ran| of_cells(ran, "/total_output_tokens") == [20 * 16]);
     let texts: Vec<String> = lacking.map(|ran| ran.text()).collect();
-    assert!(!texts.is_empty() && texts.iter().all(|text| text.contains("would take between")));
+    assert!(!texts.is_empty());
+    assert!(texts.iter().all(|text| text.contains("would take between")));
 }
 
 #[test]

@@ -10,7 +10,14 @@ use std::cell::OnceCell;
 
 /// A load is served if at most this share of its requests is turned away.
 const MOST_REJECTED: f64 = 0.01;
+/// Capacity is what a server gives when it is offered this multiple of its saturated rate.
 const SLIGHT_OVERLOAD: f64 = 1.1;
+/// Where its queue has a limit, capacity is searched for from this share of that rate upward...
+const LOWEST_SHARE: f64 = 1.0 / 64.0;
+/// ...until it is known to within this factor.
+const PRECISION: f64 = 1.005;
+/// A closed loop's long run has at least this many requests for each stream.
+const FEWEST_TURNOVERS: u64 = 24;
 
 #[derive(Clone, Copy)]
 pub enum Offer {
@@ -28,97 +35,175 @@ pub struct LongRun {
     pub tokens_per_s: f64,
     pub requests_per_s: f64,
     pub rejected_share: f64,
-    /// In seconds, for each request: its TTFT, TPOT and E2E. A rejected one's are infinite.
-    latencies: Vec<[f64; 3]>,
+    times: Vec<RequestTimes>,
 }
 
-#[derive(Clone, Copy)]
-struct Sent {
-    index: u64,
+/// In seconds.
+pub struct RequestTimes {
+    pub ttft: f64,
+    pub tpot: f64,
+    pub e2e: f64,
+}
+
+impl RequestTimes {
+    const REJECTED: Self = Self { ttft: f64::INFINITY, tpot: f64::INFINITY, e2e: f64::INFINITY };
+}
+
+/// A request of a long run, and how far it has come.
+struct Offered {
     at: Nanos,
     tokens: u32,
+    produced: u32,
+    first_token_at: Nanos,
+}
+
+/// A long run in progress.
+struct Experiment<'a> {
+    model: &'a Model,
+    offer: Offer,
+    random: Random,
+    /// It knows each request by its place in `offered`.
+    batch: Batch<usize>,
+    offered: Vec<Offered>,
+    now: Nanos,
+    /// When the engine next has to be advanced.
+    wake: Option<Nanos>,
+    /// A closed loop has the first of these, and an open one the second.
+    free_streams: u32,
+    next_arrival: Option<Nanos>,
+    /// The place of the first request that counts, when it was sent, and the tokens made since.
+    counted_from: usize,
+    counted_since: Nanos,
+    tokens: u64,
+    times: Vec<RequestTimes>,
 }
 
 impl LongRun {
     fn new(model: &Model, offer: Offer, requests: u64) -> Self {
+        let counted_from = requests / 4;
+        let mut experiment = Experiment::new(model, offer, counted_from as usize);
+        while (experiment.offered.len() as u64) < requests {
+            experiment.step();
+        }
+        let Experiment { now, counted_since, tokens, times, .. } = experiment;
+        let counted = (requests - counted_from) as f64;
+        let rejected = times.iter().filter(|times| times.ttft.is_infinite()).count() as f64;
+        let length = |index| f64::from(model.request("long run", index, 0, ()).output_tokens);
+        let mean_length = (counted_from..requests).map(length).sum::<f64>() / counted;
+        let tokens_per_s = tokens as f64 / seconds(now - counted_since);
+        Self {
+            tokens_per_s,
+            requests_per_s: tokens_per_s / mean_length,
+            rejected_share: rejected / counted,
+            times,
+        }
+    }
+
+    pub fn percentile(&self, metric: fn(&RequestTimes) -> f64, percentile: f64) -> f64 {
+        let mut values: Vec<f64> = self.times.iter().map(metric).collect();
+        let rank = (percentile / 100.0 * values.len() as f64).ceil() as usize - 1;
+        let (_, value, _) = values.select_nth_unstable_by(rank, f64::total_cmp);
+        *value
+    }
+}
+
+impl<'a> Experiment<'a> {
+    fn new(model: &'a Model, offer: Offer, counted_from: usize) -> Self {
         let mut random = Random::new(model.seed, "long run", 0);
-        let mut batch = Batch::<Sent>::new(model.engine.clone(), random.bits());
-        let mut run = Self::default();
-        let mut first_tokens: Vec<(Nanos, u32)> = Vec::new();
-        let (mut free, mut arrival) = match offer {
+        let batch = Batch::new(model.engine.clone(), random.bits());
+        let (free_streams, next_arrival) = match offer {
             Offer::Streams(streams) | Offer::Wave(streams) => (streams, None),
             Offer::Poisson(_) | Offer::Constant(_) => (0, Some(0)),
         };
-        let counted_from = requests / 4;
-        let (mut now, mut wake, mut start, mut tokens) = (0, None, 0, 0);
-        while (first_tokens.len() as u64) < requests {
-            let index = first_tokens.len() as u64;
-            if free > 0 || arrival == Some(now) {
-                let mut request =
-                    model.request("long run", index, now, Sent { index, at: now, tokens: 0 });
-                match offer {
-                    Offer::Streams(streams) if index < streams.into() => {
-                        request.output_tokens =
-                            1 + random.below(request.output_tokens.into()) as u32;
-                    }
-                    Offer::Poisson(rate) => arrival = Some(now + gap(random.exponential() / rate)),
-                    Offer::Constant(rate) => arrival = Some(now + gap(1.0 / rate)),
-                    _ => {}
-                }
-                free = free.saturating_sub(1);
-                first_tokens.push((0, 0));
-                request.owner.tokens = request.output_tokens;
-                if index == counted_from {
-                    (start, tokens) = (now, 0);
-                }
-                if !batch.is_full() {
-                    batch.submit(request);
-                    wake = wake.or(Some(now));
-                } else if index >= counted_from {
-                    run.latencies.push([f64::INFINITY; 3]);
-                }
-                continue;
-            }
-            now = wake.into_iter().chain(arrival).min().expect("something is always to come");
-            if wake != Some(now) {
-                continue;
-            }
-            wake = batch.advance(now, |sent, progress| {
-                let (first, so_far) = &mut first_tokens[sent.index as usize];
-                if *so_far == 0 {
-                    *first = now;
-                }
-                tokens +=
-                    u64::from(progress.produced - std::mem::replace(so_far, progress.produced));
-                if progress.produced == sent.tokens {
-                    free += u32::from(arrival.is_none());
-                    if sent.index >= counted_from {
-                        let tpot = seconds(now - *first) / f64::from(sent.tokens.max(2) - 1);
-                        run.latencies.push([
-                            seconds(*first - sent.at),
-                            tpot,
-                            seconds(now - sent.at),
-                        ]);
-                    }
-                }
-                true
-            });
+        Self {
+            model,
+            offer,
+            random,
+            batch,
+            offered: Vec::new(),
+            now: 0,
+            wake: None,
+            free_streams,
+            next_arrival,
+            counted_from,
+            counted_since: 0,
+            tokens: 0,
+            times: Vec::new(),
         }
-        let counted = (requests - counted_from) as f64;
-        let rejected = run.latencies.iter().filter(|times| times[0].is_infinite()).count() as f64;
-        let length = |index| f64::from(model.request("long run", index, 0, ()).output_tokens);
-        let mean_length = (counted_from..requests).map(length).sum::<f64>() / counted;
-        run.tokens_per_s = tokens as f64 / seconds(now - start);
-        run.requests_per_s = run.tokens_per_s / mean_length;
-        run.rejected_share = rejected / counted;
-        run
     }
 
-    /// `metric` is 0 for TTFT, 1 for TPOT and 2 for E2E.
-    pub fn percentile(&self, metric: usize, percentile: f64) -> f64 {
-        let mut values: Vec<f64> = self.latencies.iter().map(|times| times[metric]).collect();
-        let rank = (percentile / 100.0 * values.len() as f64).ceil() as usize - 1;
-        *values.select_nth_unstable_by(rank, f64::total_cmp).1
+    /// Sends a request if one is due, and otherwise moves on to whatever happens next.
+    fn step(&mut self) {
+        if self.free_streams > 0 || self.next_arrival == Some(self.now) {
+            self.send();
+            return;
+        }
+        let coming = self.wake.into_iter().chain(self.next_arrival);
+        self.now = coming.min().expect("something is always to come");
+        if self.wake == Some(self.now) {
+            self.advance();
+        }
+    }
+
+    fn send(&mut self) {
+        let now = self.now;
+        let place = self.offered.len();
+        let mut request = self.model.request("long run", place as u64, now, place);
+        match self.offer {
+            Offer::Streams(streams) if place < streams as usize => {
+                request.output_tokens = 1 + self.random.below(request.output_tokens.into()) as u32;
+            }
+            Offer::Streams(_) | Offer::Wave(_) => {}
+            Offer::Poisson(rate) => {
+                self.next_arrival = Some(now + gap(self.random.exponential() / rate));
+            }
+            Offer::Constant(rate) => self.next_arrival = Some(now + gap(1.0 / rate)),
+        }
+        self.free_streams = self.free_streams.saturating_sub(1);
+        let tokens = request.output_tokens;
+        self.offered.push(Offered { at: now, tokens, produced: 0, first_token_at: 0 });
+        if place == self.counted_from {
+            self.counted_since = now;
+            self.tokens = 0;
+        }
+        if !self.batch.is_full() {
+            self.batch.submit(request);
+            self.wake = self.wake.or(Some(now));
+        } else if place >= self.counted_from {
+            self.times.push(RequestTimes::REJECTED);
+        }
+    }
+
+    fn advance(&mut self) {
+        let now = self.now;
+        self.wake = self.batch.advance(now, |place, progress| {
+            let request = &mut self.offered[*place];
+            if request.produced == 0 {
+                request.first_token_at = now;
+            }
+            self.tokens += u64::from(progress.produced - request.produced);
+            request.produced = progress.produced;
+            if request.produced == request.tokens {
+                if self.next_arrival.is_none() {
+                    self.free_streams += 1;
+                }
+                if *place >= self.counted_from {
+                    self.times.push(request.times(now));
+                }
+            }
+            true
+        });
+    }
+}
+
+impl Offered {
+    fn times(&self, ended: Nanos) -> RequestTimes {
+        let gaps = self.tokens.max(2) - 1;
+        RequestTimes {
+            ttft: seconds(self.first_token_at - self.at),
+            tpot: seconds(ended - self.first_token_at) / f64::from(gaps),
+            e2e: seconds(ended - self.at),
+        }
     }
 }
 
@@ -139,18 +224,19 @@ pub struct Server {
 
 impl Server {
     pub fn draw(seed: u64, size: Size) -> Self {
-        Self::new(Model::draw(seed, size), if size == Size::Full { 40_000 } else { 8000 })
+        let requests = match size {
+            Size::Full => 40_000,
+            Size::Small => 8000,
+        };
+        Self::new(Model::draw(seed, size), requests)
     }
 
     fn new(model: Model, requests: u64) -> Self {
         let mut unlimited = model.clone();
         unlimited.engine.queue_limit = None;
+        let offer = Offer::Streams(model.saturating_streams());
         Self {
-            saturated: LongRun::new(
-                &unlimited,
-                Offer::Streams(2 * model.engine.slots + 2),
-                requests,
-            ),
+            saturated: LongRun::new(&unlimited, offer, requests),
             model,
             requests,
             poisson_capacity: OnceCell::new(),
@@ -164,43 +250,51 @@ impl Server {
 
     /// None if it turns requests away. Rates settle sooner than percentiles, above all at one length.
     pub(super) fn with_streams(&self, streams: u32) -> Option<LongRun> {
-        let requests = self.requests / if self.model.spread > 0.0 { 3 } else { 20 };
-        let requests = requests.max(24 * u64::from(streams));
-        (streams <= self.model.room())
-            .then(|| LongRun::new(&self.model, Offer::Streams(streams), requests))
+        if streams > self.model.room() {
+            return None;
+        }
+        let shortening = if self.model.spread > 0.0 { 3 } else { 20 };
+        let requests = (self.requests / shortening).max(FEWEST_TURNOVERS * u64::from(streams));
+        Some(LongRun::new(&self.model, Offer::Streams(streams), requests))
     }
 
     /// The highest rate that it sustains, with arrivals of this kind.
     pub(super) fn capacity(&self, offer: fn(f64) -> Offer) -> f64 {
-        let most = self.saturated.requests_per_s;
         let is_poisson = matches!(offer(1.0), Offer::Poisson(_));
         let known = if is_poisson { &self.poisson_capacity } else { &self.constant_capacity };
-        *known.get_or_init(|| {
-            if self.model.engine.queue_limit.is_none() {
-                // With chunked prefill, what a full server gives depends a little on how it was filled.
-                return self.under(offer(SLIGHT_OVERLOAD * most)).requests_per_s;
+        *known.get_or_init(|| self.find_capacity(offer))
+    }
+
+    fn find_capacity(&self, offer: fn(f64) -> Offer) -> f64 {
+        let most = self.saturated.requests_per_s;
+        if self.model.engine.queue_limit.is_none() {
+            // With chunked prefill, what a full server gives depends a little on how it was filled.
+            return self.under(offer(SLIGHT_OVERLOAD * most)).requests_per_s;
+        }
+        let mut low = most * LOWEST_SHARE;
+        let mut high = most * (1.0 + 2.0 * MOST_REJECTED);
+        while high > PRECISION * low {
+            let rate = (low * high).sqrt();
+            if self.under(offer(rate)).rejected_share <= MOST_REJECTED {
+                low = rate;
+            } else {
+                high = rate;
             }
-            let mut low = most / 64.0;
-            let mut high = most * (1.0 + 2.0 * MOST_REJECTED);
-            while high > 1.005 * low {
-                let rate = (low * high).sqrt();
-                let is_served = self.under(offer(rate)).rejected_share <= MOST_REJECTED;
-                *if is_served { &mut low } else { &mut high } = rate;
-            }
-            low
-        })
+        }
+        low
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sim::Settings;
     use clap::Parser;
 
     #[test]
     fn the_long_run_agrees_with_arithmetic() {
         let flags = "sim --slots 32 --step 20ms --step-per-request 0 --prefill 50us";
-        let engine = crate::sim::Settings::parse_from(flags.split(' '));
+        let engine = Settings::parse_from(flags.split(' '));
         let model = Model {
             engine,
             input_tokens: 1000,
@@ -213,7 +307,9 @@ mod tests {
         let expected = 32.0 / (32.0 * 0.05 + 63.0 * 0.02);
         assert!((server.capacity(Offer::Poisson) / expected - 1.0).abs() < 0.005);
         let alone = server.under(Offer::Constant(0.5));
-        let latencies = [0, 1, 2].map(|metric| (alone.percentile(metric, 99.0) * 1e3).round());
-        assert_eq!(latencies, [50.0, 20.0, 1310.0]);
+        let p99_ms = |metric| (alone.percentile(metric, 99.0) * 1e3).round();
+        assert_eq!(p99_ms(|times| times.ttft), 50.0);
+        assert_eq!(p99_ms(|times| times.tpot), 20.0);
+        assert_eq!(p99_ms(|times| times.e2e), 1310.0);
     }
 }

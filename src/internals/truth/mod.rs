@@ -54,8 +54,15 @@ pub struct Trial {
     pub mark: Mark,
     /// The server stayed up, and the truth is at least 10% from the boundary.
     pub is_clear: bool,
-    /// Of each steady cell, as shares: the errors in tokens and in requests a second.
-    pub rate_errors: Vec<[f64; 2]>,
+    /// Of each steady cell.
+    rate_errors: Vec<RateErrors>,
+}
+
+/// How far steady tokens and requests a second are off, as shares of the truth.
+#[derive(Debug, Default)]
+struct RateErrors {
+    tokens: f64,
+    requests: f64,
 }
 
 #[derive(Debug, Default)]
@@ -66,7 +73,8 @@ pub struct Score {
     /// Of the clear ones.
     pub cannot_tell: usize,
     steady_cells: usize,
-    rate_errors: [f64; 2],
+    /// Summed over those cells.
+    rate_errors: RateErrors,
 }
 
 impl Score {
@@ -75,15 +83,19 @@ impl Score {
         self.wrong += usize::from(trial.mark == Mark::Wrong);
         self.clear += usize::from(trial.is_clear);
         self.cannot_tell += usize::from(trial.is_clear && trial.mark == Mark::CannotTell);
-        for [tokens, requests] in &trial.rate_errors {
+        for RateErrors { tokens, requests } in &trial.rate_errors {
             self.steady_cells += 1;
-            self.rate_errors[0] += tokens;
-            self.rate_errors[1] += requests;
+            self.rate_errors.tokens += tokens;
+            self.rate_errors.requests += requests;
         }
     }
 
     /// The mean errors in steady tokens and requests a second, as shares.
     pub fn bias(&self) -> Option<[f64; 2]> {
-        (self.steady_cells > 0).then(|| self.rate_errors.map(|sum| sum / self.steady_cells as f64))
+        if self.steady_cells == 0 {
+            return None;
+        }
+        let cells = self.steady_cells as f64;
+        Some([self.rate_errors.tokens / cells, self.rate_errors.requests / cells])
     }
 }

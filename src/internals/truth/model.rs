@@ -6,9 +6,10 @@ use crate::model::time::{MICROSECOND, MILLISECOND, Nanos};
 use crate::random::Random;
 use crate::sim::Settings;
 use crate::sim::batch::Request;
+use std::fmt;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fault {
+pub enum Breakdown {
     /// It stops making tokens, and keeps its connections open.
     Hang,
     Death,
@@ -16,7 +17,7 @@ pub enum Fault {
 
 #[derive(Clone, Copy)]
 pub struct Mishap {
-    pub fault: Fault,
+    pub breakdown: Breakdown,
     /// It strikes in the cell of this number, as the measured request of this number is sent.
     pub cell: usize,
     pub request: u64,
@@ -33,15 +34,6 @@ pub struct Model {
     /// The same of the whole server's speed, from one cell to the next.
     pub luck: f64,
     pub mishap: Option<Mishap>,
-}
-
-/// Evenly spread by ratio.
-pub fn between(random: &mut Random, least: f64, most: f64) -> f64 {
-    least * (most / least).powf(random.unit())
-}
-
-pub fn chance(random: &mut Random, share: f64) -> bool {
-    random.unit() < share
 }
 
 impl Model {
@@ -86,7 +78,7 @@ impl Model {
     pub fn with_mishaps(self, cells: u64) -> Self {
         let random = &mut Random::new(self.seed, "mishap", 0);
         let mishap = chance(random, 0.125).then(|| Mishap {
-            fault: *random.pick(&[Fault::Hang, Fault::Death]),
+            breakdown: *random.pick(&[Breakdown::Hang, Breakdown::Death]),
             cell: random.below(cells) as usize,
             request: 1 + random.below(40),
         });
@@ -121,14 +113,19 @@ impl Model {
         }
     }
 
+    /// Enough streams that a request is always waiting for a slot.
+    pub fn saturating_streams(&self) -> u32 {
+        2 * self.engine.slots + 2
+    }
+
     /// The most requests that it takes at once.
     pub fn room(&self) -> u32 {
         self.engine.queue_limit.map_or(u32::MAX, |limit| self.engine.slots + limit)
     }
 }
 
-impl std::fmt::Display for Model {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Settings { slots, queue_limit, prefill, prefill_chunk, step, draft_tokens, .. } =
             &self.engine;
         let Self { input_tokens, output_tokens, spread, .. } = self;
@@ -138,4 +135,13 @@ impl std::fmt::Display for Model {
              {step}, {draft_tokens} drafts; {input_tokens} in and {output_tokens} out, spread {spread}"
         )
     }
+}
+
+/// Evenly spread by ratio.
+pub fn between(random: &mut Random, least: f64, most: f64) -> f64 {
+    least * (most / least).powf(random.unit())
+}
+
+pub fn chance(random: &mut Random, share: f64) -> bool {
+    random.unit() < share
 }

@@ -1,30 +1,50 @@
 //! Each question that inferload answers, asked of a seeded server and marked against the truth.
 
-use super::long_run::{LongRun, Offer, Server};
+use super::long_run::{LongRun, Offer, RequestTimes, Server};
 use super::model::{Model, between, chance};
 use super::virtual_run::{self, Ran};
-use super::{Flags, Mark, Trial};
+use super::{Flags, Mark, RateErrors, Trial};
 use crate::random::Random;
+use itertools::Itertools;
 use serde_json::Value;
 
 /// Within this share of a boundary, either side is right.
 const EITHER_SIDE: f64 = 0.03;
 /// At least this far from it, the truth is clear.
 const CLEAR: f64 = 0.1;
+/// The default of `--sweet-spot`.
 const SWEET_SPOT: f64 = 0.95;
 /// What a search promises to narrow to, and what it may leave if a level is too close to call.
 const SEARCH_STEP: f64 = 1.1;
 const WIDEST_BRACKET: f64 = 1.25;
+
+/// In seconds. A limit is made from this where the true latency is longer, or infinite.
+const ENDLESS: f64 = 1e3;
+
+/// Pairs of phrases that no output may have both of.
+const CONTRADICTIONS: [(&str, &str); 4] = [
+    ("Sweet spot:", "still rising"),
+    ("Sweet spot:", "sweet spot cannot be told"),
+    ("← sweet spot", "still rising"),
+    ("is the highest load that", "The highest load that"),
+];
+
+/// What an SLO can limit, by its name in `--slo`.
+const METRICS: [(&str, TimeOf); 3] =
+    [("ttft", |times| times.ttft), ("tpot", |times| times.tpot), ("e2e", |times| times.e2e)];
+
+type TimeOf = fn(&RequestTimes) -> f64;
 
 impl Flags {
     /// As a user would give them for a cell of about `streams` in flight, each taking `seconds`.
     fn words(self, random: &mut Random, streams: f64, seconds: f64) -> String {
         let words = match self {
             Self::Default => return String::new(),
-            Self::ShortCount => format!(
-                "-n {}",
-                (between(random, 0.5, 6.0) * streams).max(between(random, 8.0, 64.0)) as u32
-            ),
+            Self::ShortCount => {
+                let turnovers = between(random, 0.5, 6.0);
+                let fewest = between(random, 8.0, 64.0);
+                format!("-n {}", (turnovers * streams).max(fewest) as u32)
+            }
             Self::ShortTime => {
                 let drain = *random.pick(&["", "", " --drain 0s", " --drain 1s"]);
                 format!("-d {:.2}s{drain}", between(random, 1.0, 12.0) * seconds)
@@ -72,13 +92,7 @@ impl Trial {
     fn new(flags: String, ran: &Ran, mark: Mark, is_clear: bool) -> Self {
         let text = ran.text();
         let contradicts = |(a, b): &(&str, &str)| text.contains(a) && text.contains(b);
-        let contradictions = [
-            ("Sweet spot:", "still rising"),
-            ("Sweet spot:", "sweet spot cannot be told"),
-            ("← sweet spot", "still rising"),
-            ("is the highest load that", "The highest load that"),
-        ];
-        let mark = if contradictions.iter().any(contradicts) { Mark::Wrong } else { mark };
+        let mark = if CONTRADICTIONS.iter().any(contradicts) { Mark::Wrong } else { mark };
         Self {
             flags,
             mark,
@@ -94,7 +108,10 @@ impl Trial {
         if let Some((tokens, requests)) = rate("output_tokens_per_s").zip(rate("requests_per_s"))
             && cell["requests"]["failed"] == 0
         {
-            self.rate_errors.push([tokens / tokens_per_s - 1.0, requests / requests_per_s - 1.0]);
+            self.rate_errors.push(RateErrors {
+                tokens: tokens / tokens_per_s - 1.0,
+                requests: requests / requests_per_s - 1.0,
+            });
         }
     }
 }
@@ -104,11 +121,9 @@ pub fn sweet_spot(server: &Server, flags: Flags) -> Trial {
     let model = server.model.clone().with_mishaps(5);
     let top = (f64::from(model.engine.slots) * between(random, 0.5, 4.0)).max(2.0);
     let factor: f64 = *random.pick(&[1.5, 2.0, 4.0]);
-    let mut levels: Vec<u32> =
-        (0..5).rev().map(|below| (top / factor.powi(below)).ceil() as u32).collect();
-    levels.dedup();
-    let list: Vec<String> = levels.iter().map(u32::to_string).collect();
-    let flags = format!("-c {} {}", list.join(","), flags.for_server(random, server));
+    let levels: Vec<u32> =
+        (0..5).rev().map(|below| (top / factor.powi(below)).ceil() as u32).dedup().collect();
+    let flags = format!("-c {} {}", levels.iter().join(","), flags.for_server(random, server));
     let ran = virtual_run::run(&model, "run", &flags);
     let results = ran.results();
     let truths: Vec<Option<LongRun>> =
@@ -125,10 +140,12 @@ pub fn sweet_spot(server: &Server, flags: Flags) -> Trial {
         right_if(is_least && (is_enough || warns(curve, "still_rising")))
     });
     let near = (SWEET_SPOT - CLEAR) * best..(SWEET_SPOT + EITHER_SIDE) * best;
-    let mut trial =
-        Trial::new(flags, &ran, mark, best > 0.0 && !rates.iter().any(|rate| near.contains(rate)));
+    let is_clear = best > 0.0 && !rates.iter().any(|rate| near.contains(rate));
+    let mut trial = Trial::new(flags, &ran, mark, is_clear);
     for (place, truth) in truths.iter().enumerate() {
-        if let (Some(truth), false) = (truth, ran.is_broken) {
+        if let Some(truth) = truth
+            && !ran.is_broken
+        {
             trial.note_rates(&results["cells"][place], truth.tokens_per_s, truth.requests_per_s);
         }
     }
@@ -141,7 +158,7 @@ pub fn auto_concurrency(server: &Server, flags: Flags) -> Trial {
     let flags = format!("-c auto {}", flags.for_server(random, server));
     let ran = virtual_run::run(&model, "run", &flags);
     let curve = &ran.results()["curves"][0];
-    let best = throughput(server, model.room().min(2 * model.engine.slots + 2));
+    let best = throughput(server, model.room().min(model.saturating_streams()));
     let mark = curve["sweet_spot"]["concurrency"].as_u64().map_or(Mark::CannotTell, |found| {
         let lower = (found as f64 / SEARCH_STEP).ceil() as u32 - 1;
         let is_enough = throughput(server, found as u32) >= (SWEET_SPOT - EITHER_SIDE) * best;
@@ -151,6 +168,7 @@ pub fn auto_concurrency(server: &Server, flags: Flags) -> Trial {
     Trial::new(flags, &ran, mark, true)
 }
 
+/// A kind of arrivals, and the flag that asks for it.
 fn arrivals(random: &mut Random) -> (fn(f64) -> Offer, &'static str) {
     if chance(random, 0.7) { (Offer::Poisson, "") } else { (Offer::Constant, "--arrival constant") }
 }
@@ -202,13 +220,12 @@ pub fn slo(server: &Server, flags: Flags) -> Trial {
         let rate = between(random, 0.2, 0.85) * server.capacity(offer);
         (format!("--rate {rate:.4} {arrival}"), offer(rate))
     };
-    let metric = random.below(3) as usize;
+    let (name, metric) = *random.pick(&METRICS);
     let percentile = *random.pick(&[50.0, 90.0, 99.0, 99.0]);
     let truth = server.under(offer).percentile(metric, percentile);
     let excess = between(random, 1.0 / 3.0, 3.0);
-    let name = ["ttft", "tpot", "e2e"][metric];
     let flags =
-        format!("{load} --slo {name}.p{percentile}={:.6}s {words}", truth.min(1e3) / excess);
+        format!("{load} --slo {name}.p{percentile}={:.6}s {words}", truth.min(ENDLESS) / excess);
     let ran = virtual_run::run(&model, "run", &flags);
     let answer = ran.results()["cells"][0]["slo"]["met"].as_bool();
     let excess = if ran.is_broken || truth.is_infinite() { f64::INFINITY } else { excess };

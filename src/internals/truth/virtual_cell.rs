@@ -1,8 +1,9 @@
 //! One cell against a model server in virtual time. It stands in for the engine's threads and
 //! sockets, and for nothing else: the schedule and the rules for stopping are the real ones.
 
-use super::model::{Fault, Mishap, Model};
+use super::model::{Breakdown, Mishap, Model};
 use crate::campaign::referee::Referee;
+use crate::engine::exchange;
 use crate::engine::live::Live;
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
@@ -10,13 +11,13 @@ use crate::model::record::{Asked, Phase, Record, Status};
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, micros};
 use crate::random::Random;
 use crate::schedule::{self, Evidence, Schedule, Ticket};
-use crate::sim::batch::Batch;
+use crate::sim::batch::{Batch, Request};
 use std::collections::BTreeMap;
 
 /// How long a refusal takes to come back.
 const REFUSAL: Nanos = MILLISECOND;
 
-pub struct Outcome {
+pub struct CellOutcome {
     pub records: Vec<Record>,
     pub peak_in_flight: u64,
     /// Why it was stopped early.
@@ -29,7 +30,7 @@ struct VirtualCell<'a> {
     model: &'a Model,
     cell: &'a Cell,
     mishap: Option<Mishap>,
-    fault: Option<Fault>,
+    breakdown: Option<Breakdown>,
     schedule: Schedule,
     referee: Option<Referee>,
     live: Live,
@@ -46,7 +47,7 @@ struct VirtualCell<'a> {
     /// Requests that are going to fail, by when and their number.
     doomed: BTreeMap<(Nanos, u64), Failure>,
     first_latency: Option<Nanos>,
-    outcome: Outcome,
+    outcome: CellOutcome,
 }
 
 /// `seed` fixes the server's jitter.
@@ -56,12 +57,12 @@ pub fn run(
     referee: Option<Referee>,
     mishap: Option<Mishap>,
     seed: u64,
-) -> Outcome {
+) -> CellOutcome {
     let mut cell = VirtualCell {
         model,
         cell,
         mishap,
-        fault: None,
+        breakdown: None,
         schedule: Schedule::new(&cell.load, cell.work.seed, None),
         referee,
         live: Live::new(0),
@@ -75,7 +76,7 @@ pub fn run(
         in_flight: BTreeMap::new(),
         doomed: BTreeMap::new(),
         first_latency: None,
-        outcome: Outcome {
+        outcome: CellOutcome {
             records: Vec::new(),
             peak_in_flight: 0,
             failure: None,
@@ -93,7 +94,9 @@ impl VirtualCell<'_> {
             let due = self.waiting.and_then(|ticket| ticket.due);
             let doom = self.doomed.first_key_value().map(|(&(at, _), _)| at);
             let Some(next) = [self.wake, due, doom].into_iter().flatten().min() else { break };
-            if let Some(cut_off) = self.schedule.cut_off().filter(|&at| at < next) {
+            if let Some(cut_off) = self.schedule.cut_off()
+                && cut_off < next
+            {
                 self.now = self.now.max(cut_off);
                 break;
             }
@@ -110,7 +113,7 @@ impl VirtualCell<'_> {
             self.end(number, Status::CutOff, None);
         }
         let unsent = self.schedule.unsent(self.now);
-        let record = |ticket| crate::engine::exchange::unsent(ticket, String::new(), self.now);
+        let record = |ticket| exchange::unsent(ticket, String::new(), self.now);
         self.outcome.records.extend(unsent.map(record));
     }
 
@@ -135,22 +138,46 @@ impl VirtualCell<'_> {
         let number = self.sent;
         self.sent += 1;
         self.free_slots -= 1;
-        let stream = if ticket.phase == Phase::Warmup { "warm-up" } else { "measure" };
-        let mut request = self.model.request(stream, ticket.index, self.now, number);
-        let mix = self.cell.work.output_tokens.as_ref().filter(|mix| !mix.is_fixed());
-        if let Some(mix) = mix {
-            request.output_tokens = Random::new(self.model.seed, stream, ticket.index).length(mix);
+        let request = self.request(ticket, number);
+        self.in_flight.insert(number, self.new_record(ticket, &request));
+        self.outcome.peak_in_flight = self.outcome.peak_in_flight.max(self.in_flight.len() as u64);
+        if let Some((after, failure)) = self.doom_of_new_request() {
+            self.doomed.insert((self.now + after, number), failure);
+            return;
         }
-        let forced = self.model.spread == 0.0;
-        if forced {
-            request.output_tokens = schedule::stagger(
-                &self.cell.load,
-                ticket.phase,
-                ticket.index,
-                request.output_tokens,
-            );
+        self.batch.submit(request);
+        self.wake = self.wake.or(Some(self.now));
+        if let Some(mishap) = self.mishap
+            && ticket.phase == Phase::Measure
+            && ticket.index >= mishap.request
+        {
+            self.strike(mishap.breakdown);
         }
-        let record = Record {
+    }
+
+    fn forces_lengths(&self) -> bool {
+        self.model.spread == 0.0
+    }
+
+    fn request(&self, ticket: Ticket, number: u64) -> Request<u64> {
+        let Ticket { phase, index, .. } = ticket;
+        let stream = if phase == Phase::Warmup { "warm-up" } else { "measure" };
+        let mut request = self.model.request(stream, index, self.now, number);
+        if let Some(mix) = &self.cell.work.output_tokens
+            && !mix.is_fixed()
+        {
+            request.output_tokens = Random::new(self.model.seed, stream, index).length(mix);
+        }
+        if self.forces_lengths() {
+            request.output_tokens =
+                schedule::stagger(&self.cell.load, phase, index, request.output_tokens);
+        }
+        request
+    }
+
+    fn new_record(&self, ticket: Ticket, request: &Request<u64>) -> Record {
+        let forced = self.forces_lengths();
+        Record {
             index: ticket.index,
             phase: ticket.phase,
             planned_us: micros(ticket.due.unwrap_or(self.now)),
@@ -164,43 +191,38 @@ impl VirtualCell<'_> {
                 ..Asked::default()
             },
             ..Record::default()
-        };
-        self.in_flight.insert(number, record);
-        self.outcome.peak_in_flight = self.outcome.peak_in_flight.max(self.in_flight.len() as u64);
-        let (after, failure) = match self.fault {
-            Some(Fault::Death) => (REFUSAL, Failure::new(FailureKind::Connect, "refused")),
-            Some(Fault::Hang) => (self.cell.timeout.0, Failure::new(FailureKind::Timeout, "late")),
-            None if self.batch.is_full() => (
-                REFUSAL,
-                Failure { http_status: Some(429), ..Failure::new(FailureKind::Http, "full") },
-            ),
-            None => {
-                self.batch.submit(request);
-                self.wake = self.wake.or(Some(self.now));
-                if let Some(mishap) = self.mishap
-                    && ticket.phase == Phase::Measure
-                    && ticket.index >= mishap.request
-                {
-                    self.strike(mishap.fault);
-                }
-                return;
-            }
-        };
-        self.doomed.insert((self.now + after, number), failure);
+        }
     }
 
-    fn strike(&mut self, fault: Fault) {
-        self.fault = Some(fault);
+    /// How long a request that is sent now takes to fail, and how, if the server does not take it.
+    fn doom_of_new_request(&self) -> Option<(Nanos, Failure)> {
+        match self.breakdown {
+            Some(Breakdown::Death) => {
+                Some((REFUSAL, Failure::new(FailureKind::Connect, "refused")))
+            }
+            Some(Breakdown::Hang) => {
+                Some((self.cell.timeout.0, Failure::new(FailureKind::Timeout, "late")))
+            }
+            None if self.batch.is_full() => {
+                let failure = Failure::new(FailureKind::Http, "full");
+                Some((REFUSAL, Failure { http_status: Some(429), ..failure }))
+            }
+            None => None,
+        }
+    }
+
+    fn strike(&mut self, breakdown: Breakdown) {
+        self.breakdown = Some(breakdown);
         self.outcome.is_broken = true;
         self.wake = None;
         self.doomed.clear();
         for (&number, record) in &self.in_flight {
-            let (after, kind) = match fault {
-                Fault::Death => (0, FailureKind::Truncated),
-                Fault::Hang if record.events_us.is_empty() => {
+            let (after, kind) = match breakdown {
+                Breakdown::Death => (0, FailureKind::Truncated),
+                Breakdown::Hang if record.events_us.is_empty() => {
                     (self.cell.timeout.0, FailureKind::Timeout)
                 }
-                Fault::Hang => (self.cell.stall_timeout.0, FailureKind::Stall),
+                Breakdown::Hang => (self.cell.stall_timeout.0, FailureKind::Stall),
             };
             self.doomed.insert((self.now + after, number), Failure::new(kind, "no more"));
         }
@@ -238,11 +260,8 @@ impl VirtualCell<'_> {
             // The server's counts come only at the end of a reply.
             let events = record.events_us.len() as u32;
             record.output_tokens = (events > 0).then_some(events);
-            record.input_tokens = if events > 0 {
-                record.asked.forced.then_some(self.model.input_tokens)
-            } else {
-                None
-            };
+            let input_is_known = events > 0 && record.asked.forced;
+            record.input_tokens = input_is_known.then_some(self.model.input_tokens);
         }
         self.live.add(&record);
         if let Some(referee) = &mut self.referee {

@@ -1,7 +1,7 @@
 //! A command line against a model server: the real plan, search, analysis and answers.
 
 use super::model::Model;
-use super::virtual_cell;
+use super::virtual_cell::{self, CellOutcome};
 use crate::analysis;
 use crate::answers::compare::gate::Gate;
 use crate::answers::compare::{Answered, Comparison, Measured};
@@ -16,14 +16,15 @@ use crate::model::record::Status;
 use crate::model::results::cell::CellResult;
 use crate::plan::file::{Arm, flags};
 use crate::plan::settings::Settings;
-use crate::plan::{Plan, Scenario};
+use crate::plan::{Plan, Scenario, Search};
 use crate::random::Random;
 use crate::report::summary::Summary;
 use crate::report::terminal;
 use clap::FromArgMatches;
+use itertools::Itertools;
 use serde_json::Value;
 
-pub struct VirtualRun<'a> {
+struct VirtualRun<'a> {
     model: &'a Model,
     scenario: &'a Scenario,
     /// Tells this run's luck from that of another on the same server.
@@ -72,7 +73,7 @@ impl Ran {
     /// What is printed, as one line.
     pub fn text(&self) -> String {
         let summary = Summary::new(&answers::results(cells(&self.measured)));
-        terminal::summary(&summary).split_whitespace().collect::<Vec<_>>().join(" ")
+        terminal::summary(&summary).split_whitespace().join(" ")
     }
 
     /// Whether it passes `compare --threshold`; None if that is inconclusive.
@@ -83,7 +84,7 @@ impl Ran {
 }
 
 impl VirtualRun<'_> {
-    fn search(&mut self, start: &Cell, search: crate::plan::Search) {
+    fn search(&mut self, start: &Cell, search: Search) {
         let aim = Aim::of(search, &self.scenario.goals);
         let mut load = Some(1.0);
         while let Some(at) = load {
@@ -110,13 +111,7 @@ impl VirtualRun<'_> {
             file.status = CellStatus::Failed;
             file.error = Some(Failure::new(FailureKind::Connect, "the check failed"));
         } else {
-            let random = &mut Random::new(self.model.seed, self.name, number as u64);
-            let model = self.model.slowed((self.model.luck * random.normal()).exp());
-            let mishap = model.mishap.filter(|mishap| mishap.cell == number);
-            let had_failures =
-                self.measured.iter().any(|earlier| earlier.cell.figures.requests.failed > 0);
-            let referee = Referee::new(cell, &goals.slo, had_failures);
-            let outcome = virtual_cell::run(&model, cell, referee, mishap, random.bits());
+            let outcome = self.send_load(cell, number);
             records = outcome.records;
             let count = |status| records.iter().filter(|record| record.status == status).count();
             let has_failed = outcome.failure.is_some() || count(Status::Failed) > count(Status::Ok);
@@ -134,5 +129,16 @@ impl VirtualRun<'_> {
         let mut requests: Vec<Answered> = records.into_iter().filter_map(Answered::of).collect();
         requests.sort_by_key(|request| request.key);
         self.measured.push(Measured { cell: cell.expect("the records are in memory"), requests });
+    }
+
+    /// Runs the cell of this number, on a server whose speed is off by the cell's luck.
+    fn send_load(&self, cell: &Cell, number: usize) -> CellOutcome {
+        let random = &mut Random::new(self.model.seed, self.name, number as u64);
+        let model = self.model.slowed((self.model.luck * random.normal()).exp());
+        let mishap = model.mishap.filter(|mishap| mishap.cell == number);
+        let had_failures =
+            self.measured.iter().any(|earlier| earlier.cell.figures.requests.failed > 0);
+        let referee = Referee::new(cell, &self.scenario.goals.slo, had_failures);
+        virtual_cell::run(&model, cell, referee, mishap, random.bits())
     }
 }
