@@ -154,7 +154,8 @@ impl Worker {
             tokio::select! {
                 biased;
                 outcome = timer.sleep_until(shared.origin() + ready) => outcome?,
-                () = cut_short => break,
+                // With no drain, the cut-off is the very time that the last request is due.
+                () = cut_short => if shared.elapsed() < ready { break },
             }
             self.nap.wake_by(None);
             let request = self.clone().occupy_slot(ticket, Box::new(job), ready, free.clone());

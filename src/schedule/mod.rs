@@ -85,6 +85,10 @@ impl Schedule {
             let ticket = self.next_of_all(now)?;
             if self.shard.owns(&self.load, ticket.index) {
                 self.last_due = ticket.due.unwrap_or(0);
+                // The drain must start now: if every slot hangs, no other request is asked for.
+                if self.is_shards_last(ticket) {
+                    self.stopped_at = Some(now);
+                }
                 return Some(ticket);
             }
         }
@@ -133,6 +137,13 @@ impl Schedule {
             Warmup::Time(span) => at >= span.0,
         };
         has_warmed_up && at >= self.load.ramp.0
+    }
+
+    /// Whether this is the last of `--requests` that falls to this shard.
+    fn is_shards_last(&self, ticket: Ticket) -> bool {
+        let Some(count) = self.load.requests else { return false };
+        let mut later = ticket.index + 1..count;
+        ticket.phase == Phase::Measure && !later.any(|index| self.shard.owns(&self.load, index))
     }
 
     /// Whether all of `--requests` have been given out.
@@ -323,6 +334,27 @@ mod tests {
             schedule.unsent(5 * SECOND).map(|ticket| ticket.index).collect::<Vec<_>>(),
             [3, 4, 5, 6, 7, 8, 9]
         );
+    }
+
+    #[test]
+    fn the_drain_counts_from_a_shards_last_request_without_another_being_asked_for() {
+        let load = Load {
+            requests: Some(4),
+            warmup: Some(Warmup::Requests(0)),
+            drain: Some(Span(SECOND)),
+            ..Load::closed(4)
+        };
+        for (shard, its_requests) in [(Shard::WHOLE, 4), (Shard { index: 0, count: 2 }, 2)] {
+            let mut schedule = Schedule::new(&load, 0, None).share(shard);
+            for second in 1..=its_requests {
+                assert_eq!(schedule.cut_off(), None);
+                assert!(schedule.next(second * SECOND).is_some());
+            }
+            let cut_off = Some((its_requests + 1) * SECOND);
+            assert_eq!(schedule.cut_off(), cut_off);
+            assert_eq!(schedule.next(60 * SECOND), None);
+            assert_eq!(schedule.cut_off(), cut_off);
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod client;
 mod connections;
 mod datasets;
 mod dialects;
+mod drain;
 mod failures;
 mod folder;
 mod golden;
