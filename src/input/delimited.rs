@@ -1,13 +1,15 @@
 //! CSV and its kin, as spreadsheets save them: any delimiter, a title above the header, blank rows.
 
-use super::header::{Header, reader};
+use super::header::{self, Header, reader};
 use super::quotes::QuoteCheck;
-use super::rows::{LARGEST_ROW, Rows, is_fence};
+use super::rows::{Format, LARGEST_ROW, Rows, Source, is_fence, is_padding};
 use super::text::{File, NOT_UTF8};
 use anyhow::Result;
 use csv::ByteRecord;
+use itertools::Itertools;
 use serde_json::Value;
-use std::io::{BufRead, Read};
+use std::io::{BufRead, Chain, Read, Take};
+use std::str::Utf8Error;
 
 /// Appended to the file. If it does not come out as a row of its own, a quote was left open.
 const END: &[u8] = b"\n\0\n";
@@ -15,77 +17,121 @@ const END: &[u8] = b"\n\0\n";
 const STRAY_QUOTE: &str = "a cell opens with a quote, and goes on after the next one; put quotes \
     round the whole cell, and double those within it";
 
-pub fn read(file: &File, header: Header) -> Result<Rows<'_>> {
+const OPEN_QUOTE: &str =
+    "a quote opens here and never closes; close it, or double it if it is part of the text";
+
+/// The file's text, limited anew for each row, and then `END`.
+type Input = Chain<Take<QuoteCheck<LineFeeds>>, &'static [u8]>;
+
+struct Table<'a> {
+    file: &'a File,
+    header: Header,
+    reader: csv::Reader<Input>,
+    /// Empty until the header has been read.
+    names: Vec<String>,
+}
+
+pub const FORMAT: Format = Format { magic: None, read };
+
+fn read<'a>(source: &mut Source<'a, '_>) -> Result<Option<Rows<'a>>> {
+    let file = source.file;
+    if let Some(header) = header::find(file, &source.head, source.wanted)? {
+        if header.has_title {
+            source.notes.push(format!(
+                "{}: line {} is taken as the header, and what is above it as a title.",
+                file.name(),
+                header.line + 1
+            ));
+        }
+        return rows_below(file, header).map(Some);
+    }
+    if let Some(names) = header::unknown_columns(file, &source.head) {
+        // A row that has only these is refused with their names, which is what the user needs.
+        let row = names.into_iter().map(|name| (name, "?")).collect();
+        return Ok(Some(Box::new(std::iter::once(Ok((1, row))))));
+    }
+    header::of_bare_column(file).map(|header| rows_below(file, header)).transpose()
+}
+
+fn rows_below(file: &File, header: Header) -> Result<Rows<'_>> {
     let mut input = file.open()?;
-    std::io::copy(&mut (&mut input).take(header.offset as u64), &mut std::io::sink())
-        .map_err(|error| file.error(error))?;
+    let mut title = (&mut input).take(header.offset as u64);
+    std::io::copy(&mut title, &mut std::io::sink()).map_err(|error| file.error(error))?;
     let input = QuoteCheck::new(LineFeeds { input, after_return: false }, header.delimiter);
-    let mut table = reader(input.take(0).chain(END), header.delimiter);
-    let (mut record, mut names, mut ended) = (ByteRecord::new(), Vec::<String>::new(), false);
-    let mut next = move || loop {
-        table.get_mut().get_mut().0.set_limit(LARGEST_ROW as u64);
-        if ended {
-            return Ok(None);
+    let reader = reader(input.take(0).chain(END), header.delimiter);
+    let mut table = Table { file, header, reader, names: Vec::new() };
+    Ok(Box::new(std::iter::from_fn(move || table.next_row().transpose())))
+}
+
+impl Table<'_> {
+    /// Skips blank rows, and a header that is repeated where files were joined.
+    fn next_row(&mut self) -> Result<Option<(u64, Value)>> {
+        let mut record = ByteRecord::new();
+        while let Some(line) = self.read_record(&mut record)? {
+            let cells = cells(&record).map_err(|_| self.file.error_at(line, NOT_UTF8))?;
+            if !self.header.has_names {
+                if has_values(&cells) {
+                    return Ok(Some((line, cells.concat().into())));
+                }
+            } else if self.names.is_empty() {
+                self.take_names(line, &cells)?;
+            } else {
+                self.check_width(line, &cells)?;
+                if has_values(&cells) && cells != self.names {
+                    return Ok(Some((line, named(&self.names, &cells))));
+                }
+            }
         }
-        let outcome = table.read_byte_record(&mut record);
-        if let Some(line) = table.get_ref().get_ref().0.get_ref().failed_line() {
-            return Err(file.error_at(header.line + line, STRAY_QUOTE));
+        Ok(None)
+    }
+
+    /// Returns the line that the record starts on, or None at the end of the file.
+    fn read_record(&mut self, record: &mut ByteRecord) -> Result<Option<u64>> {
+        let (text, _) = self.reader.get_mut().get_mut();
+        text.set_limit(LARGEST_ROW as u64);
+        let outcome = self.reader.read_byte_record(record);
+
+        let (text, _) = self.reader.get_ref().get_ref();
+        if let Some(line) = text.get_ref().failed_line() {
+            return Err(self.file.error_at(self.header.line + line, STRAY_QUOTE));
         }
-        if !outcome.map_err(|error| file.error(error))? {
+        let was_read = outcome.map_err(|error| self.file.error(error))?;
+        if !was_read || record.as_slice() == END.trim_ascii() {
             return Ok(None);
         }
         // The reader's own position for a row includes the blank lines before it.
-        let line = header.line
-            + table.position().line().saturating_sub(
-                1 + record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64,
-            );
-        ended = record.as_slice() == b"\0";
-        if !ended && (record.as_slice().ends_with(END) || table.get_ref().get_ref().0.limit() == 0)
-        {
-            return Err(file.error_at(
-                line + 1,
-                "a quote opens here and never closes; close it, or double it if it is part of the \
-                 text",
-            ));
+        let lines_taken = 1 + memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
+        let line = self.header.line + self.reader.position().line().saturating_sub(lines_taken);
+        if record.as_slice().ends_with(END) || text.limit() == 0 {
+            return Err(self.file.error_at(line + 1, OPEN_QUOTE));
         }
-        let cells: Vec<&str> = record
-            .iter()
-            .map(std::str::from_utf8)
-            .collect::<Result<_, _>>()
-            .map_err(|_| file.error_at(line, NOT_UTF8))?;
-        let cells: Vec<&str> = cells
-            .into_iter()
-            .map(|cell| {
-                cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\x1a')
-            })
-            .collect();
-        if !header.has_names {
-            if !ended && has_values(&cells) {
-                return Ok(Some((line, cells.concat().into())));
-            }
-        } else if names.is_empty() {
-            names = cells.iter().map(|&name| name.to_owned()).collect();
-            if let Some((_, twice)) = names
-                .iter()
-                .enumerate()
-                .find(|&(place, name)| !name.is_empty() && names[..place].contains(name))
-            {
-                return Err(
-                    file.error_at(line, format!("two columns are named {twice}; rename one"))
-                );
-            }
-        } else if cells.iter().skip(names.len()).any(|cell| !cell.is_empty()) {
-            let problem = format!(
-                "it has {} cells and the header {}; put quotes round text that holds the delimiter",
-                cells.len(),
-                names.len()
-            );
-            return Err(file.error_at(line, problem));
-        } else if !ended && has_values(&cells) && cells != names {
-            return Ok(Some((line, named(&names, &cells))));
+        Ok(Some(line))
+    }
+
+    fn take_names(&mut self, line: u64, cells: &[&str]) -> Result<()> {
+        if let Some(twice) = cells.iter().filter(|name| !name.is_empty()).duplicates().next() {
+            let problem = format!("two columns are named {twice}; rename one");
+            return Err(self.file.error_at(line, problem));
         }
-    };
-    Ok(Box::new(std::iter::from_fn(move || next().transpose())))
+        self.names = cells.iter().map(|&name| name.to_owned()).collect();
+        Ok(())
+    }
+
+    fn check_width(&self, line: u64, cells: &[&str]) -> Result<()> {
+        if cells.iter().skip(self.names.len()).all(|cell| cell.is_empty()) {
+            return Ok(());
+        }
+        let problem = format!(
+            "it has {} cells and the header {}; put quotes round text that holds the delimiter",
+            cells.len(),
+            self.names.len()
+        );
+        Err(self.file.error_at(line, problem))
+    }
+}
+
+fn cells(record: &ByteRecord) -> Result<Vec<&str>, Utf8Error> {
+    record.iter().map(|cell| Ok(str::from_utf8(cell)?.trim_matches(is_padding))).collect()
 }
 
 fn has_values(cells: &[&str]) -> bool {
@@ -110,13 +156,16 @@ struct LineFeeds {
 impl Read for LineFeeds {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         loop {
-            let (read, mut kept) = (self.input.read(buffer)?, 0);
+            let read = self.input.read(buffer)?;
+            let mut kept = 0;
             for place in 0..read {
                 let byte = buffer[place];
-                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                kept += usize::from(
-                    !(std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n'),
-                );
+                let completes_a_pair = self.after_return && byte == b'\n';
+                self.after_return = byte == b'\r';
+                if !completes_a_pair {
+                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
             }
             if kept > 0 || read == 0 {
                 return Ok(kept);

@@ -1,14 +1,17 @@
 //! Finding a model's `tokenizer.json`: in Hugging Face's cache, in ours, or on the hub.
 
 use anyhow::{Context, Result, bail, ensure};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
 
-const FILE: &str = "tokenizer.json";
+pub const FILE: &str = "tokenizer.json";
+/// The largest tokenizers are about an eighth of this.
 const LARGEST: u64 = 256 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -23,44 +26,69 @@ pub fn is_model_name(name: &str) -> bool {
 }
 
 pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
-    let caches = variable("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
-        .unwrap_or_else(std::env::temp_dir);
-    let home = variable("HF_HOME").map_or_else(|| caches.join("huggingface"), PathBuf::from);
     let folder = format!("models--{}", model.replace('/', "--"));
-    let standard =
-        variable("HF_HUB_CACHE").map_or_else(|| home.join("hub"), PathBuf::from).join(&folder);
-    let revision = std::fs::read_to_string(standard.join("refs/main")).unwrap_or_default();
-    let ours = caches.join("inferload").join(&folder);
-    let cached = [standard.join("snapshots").join(revision.trim()).join(FILE), ours.join(FILE)];
-    if let Some(path) = cached.into_iter().find(|path| path.is_file()) {
-        return Ok(path);
+    let theirs = in_hugging_faces_cache(&folder);
+    if theirs.is_file() {
+        return Ok(theirs);
     }
-    let offline = variable("HF_HUB_OFFLINE")
-        .is_some_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()));
-    ensure!(
-        !offline,
-        "it is no file here and not in the cache, and HF_HUB_OFFLINE is set; give a path, or \
-         leave the flag out"
-    );
-    let token = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(home.join("token")).ok());
-    let bytes = download(model, token.as_deref().map(str::trim))?;
-    ensure!(
-        serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).is_ok(),
-        "what the hub sent is not JSON; check HF_ENDPOINT and any proxy"
-    );
-    let draft = ours.join(format!("{FILE}.{}", std::process::id()));
-    let saved = std::fs::create_dir_all(&ours)
-        .and_then(|()| std::fs::write(&draft, bytes))
-        .and_then(|()| std::fs::rename(&draft, ours.join(FILE)));
-    saved.with_context(|| {
-        format!("cannot save it in {}; set XDG_CACHE_HOME to a writable folder", ours.display())
-    })?;
-    Ok(ours.join(FILE))
+    let our_folder = caches().join("inferload").join(&folder);
+    if !our_folder.join(FILE).is_file() {
+        ensure!(
+            !is_offline(),
+            "it is no file here and not in the cache, and HF_HUB_OFFLINE is set; give a path, or \
+             leave the flag out"
+        );
+        let bytes = download(model)?;
+        ensure!(
+            serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).is_ok(),
+            "what the hub sent is not JSON; check HF_ENDPOINT and any proxy"
+        );
+        save(&our_folder, &bytes).with_context(|| {
+            let folder = our_folder.display();
+            format!("cannot save it in {folder}; set XDG_CACHE_HOME to a writable folder")
+        })?;
+    }
+    Ok(our_folder.join(FILE))
 }
 
-fn download(model: &str, token: Option<&str>) -> Result<Vec<u8>> {
+fn caches() -> PathBuf {
+    variable("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
+        .unwrap_or_else(std::env::temp_dir)
+}
+
+fn hugging_face_home() -> PathBuf {
+    variable("HF_HOME").map_or_else(|| caches().join("huggingface"), PathBuf::from)
+}
+
+/// Where Hugging Face's own tools would have put it.
+fn in_hugging_faces_cache(folder: &str) -> PathBuf {
+    let cache =
+        variable("HF_HUB_CACHE").map_or_else(|| hugging_face_home().join("hub"), PathBuf::from);
+    let model = cache.join(folder);
+    let revision = std::fs::read_to_string(model.join("refs/main")).unwrap_or_default();
+    model.join("snapshots").join(revision.trim()).join(FILE)
+}
+
+fn is_offline() -> bool {
+    let value = variable("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+    matches!(value.as_str(), "1" | "true" | "yes" | "on")
+}
+
+fn token() -> Option<String> {
+    variable("HF_TOKEN").or_else(|| std::fs::read_to_string(hugging_face_home().join("token")).ok())
+}
+
+/// Whole or not at all, since several runs may share the cache.
+fn save(folder: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let draft = folder.join(format!("{FILE}.{}", std::process::id()));
+    std::fs::create_dir_all(folder)?;
+    std::fs::write(&draft, bytes)?;
+    std::fs::rename(&draft, folder.join(FILE))
+}
+
+fn download(model: &str) -> Result<Vec<u8>> {
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let tls = TlsConfig::builder()
@@ -71,19 +99,18 @@ fn download(model: &str, token: Option<&str>) -> Result<Vec<u8>> {
         .tls_config(tls)
         // Large files are served from another host, which must not see the token.
         .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-        .timeout_connect(Some(Duration::from_secs(10)))
-        .timeout_global(Some(Duration::from_secs(300)))
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .timeout_global(Some(DOWNLOAD_TIMEOUT))
         .build()
         .new_agent();
     let mut request =
         agent.get(format!("{}/{model}/resolve/main/{FILE}", endpoint.trim_end_matches('/')));
-    if let Some(token) = token {
-        request = request.header("authorization", format!("Bearer {token}"));
+    if let Some(token) = token() {
+        request = request.header("authorization", format!("Bearer {}", token.trim()));
     }
-    match request
-        .call()
-        .and_then(|response| response.into_body().into_with_config().limit(LARGEST).read_to_vec())
-    {
+    let body =
+        request.call().map(|response| response.into_body().into_with_config().limit(LARGEST));
+    match body.and_then(|body| body.read_to_vec()) {
         Ok(bytes) => Ok(bytes),
         Err(ureq::Error::StatusCode(status @ (401 | 403 | 404))) => {
             bail!(

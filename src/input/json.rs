@@ -3,7 +3,7 @@
 //! `serde_json` can stream a sequence of values, but not the items of an array, and tells no
 //! line for a value that parses. So the file is cut at brackets here, and it parses the pieces.
 
-use super::rows::LARGEST_ROW;
+use super::rows::{Format, LARGEST_ROW, MARKS_OF_JOINED_FILES, Rows, Source};
 use super::text::{File, NOT_UTF8};
 use anyhow::Result;
 use serde_json::value::RawValue;
@@ -15,26 +15,38 @@ use std::ops::Range;
 /// From this size, a wrapper's rows are parsed one at a time: as values they take ten times more.
 const LARGE_WRAPPER: usize = 1 << 20;
 
+/// The first byte of the quotes that a word processor puts in place of plain ones.
+const CURLY_QUOTE_START: u8 = "“".as_bytes()[0];
+
 type IsWrapper<'a> = &'a dyn Fn(&Map<String, Value>) -> bool;
 
+pub const FORMAT: Format = Format { magic: None, read };
+
+fn read<'a>(source: &mut Source<'a, '_>) -> Result<Option<Rows<'a>>> {
+    if !starts(&source.head) {
+        return Ok(None);
+    }
+    Ok(Some(Box::new(Values::new(source.file, source.file.open()?, source.wanted.is_wrapper))))
+}
+
 /// Whether a file is meant as JSON. Prompts in plain text may start with a bracket too.
-pub fn starts(head: &[u8]) -> bool {
+fn starts(head: &[u8]) -> bool {
     // A file pasted from a chat may be inside a Markdown fence.
     let is_comment =
         |line: &&[u8]| matches!(line.trim_ascii(), [b'/', b'/', ..] | [b'#' | b'`', ..]);
     let lines = head.split(|&byte| byte == b'\n').filter(|line| !is_comment(line));
-    let mut marks = lines.flatten().filter(|byte| !byte.is_ascii_whitespace());
+    let mut marks = lines.flatten().copied().filter(|byte| !byte.is_ascii_whitespace());
     match (marks.next(), marks.next()) {
-        (Some(b'{'), Some(b'"' | b'\'' | b'}' | 0xE2))
+        (Some(b'{'), Some(b'"' | b'\'' | b'}' | CURLY_QUOTE_START))
         | (Some(b'['), Some(b'{' | b'"' | b'[' | b']')) => true,
         (Some(b'{'), Some(_)) => {
-            marks.find(|byte| !byte.is_ascii_alphanumeric() && **byte != b'_') == Some(&b':')
+            marks.find(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_') == Some(b':')
         }
         _ => false,
     }
 }
 
-pub struct Values<'a> {
+struct Values<'a> {
     file: &'a File,
     bytes: Bytes<Box<dyn BufRead>>,
     line: u64,
@@ -82,7 +94,7 @@ impl Wrapper {
 }
 
 impl<'a> Values<'a> {
-    pub fn new(file: &'a File, reader: Box<dyn BufRead>, is_wrapper: IsWrapper<'a>) -> Self {
+    fn new(file: &'a File, reader: Box<dyn BufRead>, is_wrapper: IsWrapper<'a>) -> Self {
         let bytes = reader.bytes();
         Self { file, bytes, line: 1, in_array: false, piece: Vec::new(), is_wrapper, wrapper: None }
     }
@@ -104,8 +116,8 @@ impl<'a> Values<'a> {
                         "the array is never closed; the file may have been cut short",
                     ));
                 }
-                // Among these are the bytes of a byte order mark, which joining files leaves behind.
-                Some(b' ' | b'\t' | b'\r' | b'\n' | b',' | 0x1A | 0xEF | 0xBB | 0xBF) => {}
+                Some(byte) if byte.is_ascii_whitespace() || byte == b',' => {}
+                Some(byte) if MARKS_OF_JOINED_FILES.as_bytes().contains(&byte) => {}
                 Some(b'/' | b'#' | b'`') => while self.byte()?.is_some_and(|byte| byte != b'\n') {},
                 Some(b'[') if !self.in_array => self.in_array = true,
                 Some(b']') if self.in_array => self.in_array = false,
@@ -122,21 +134,36 @@ impl<'a> Values<'a> {
             let object = object.map_err(|error| self.file.error_at(wrapper.line, error))?;
             return Ok(Some((wrapper.line, object.into())));
         }
-        let mut next = self.first_byte()?;
-        let (start, mut depth, mut in_string, mut escaped) = (self.line, 0usize, false, false);
+        let Some(start) = self.cut_piece()? else { return Ok(None) };
+        let text = str::from_utf8(&self.piece).map_err(|_| self.file.error_at(start, NOT_UTF8))?;
+        if text.len() >= LARGE_WRAPPER
+            && let Some(wrapper) = Wrapper::new(start, text, self.is_wrapper)
+        {
+            self.wrapper = Some(wrapper);
+            return self.value();
+        }
+        let reason = match serde_json::from_str::<Value>(text) {
+            Ok(Value::Number(_)) => "expected an object".to_owned(),
+            Ok(value) => return Ok(Some((start, value))),
+            Err(error) => error.to_string(),
+        };
+        // The parser counts lines within the piece, which would mislead.
+        let reason = reason.split(" at line ").next().unwrap_or_default();
+        let problem =
+            format!("the value that starts here is not valid JSON ({reason}); mend or remove it");
+        Err(self.file.error_at(start, problem))
+    }
+
+    /// Reads the next value's bytes into `piece`, and returns the line that it starts on.
+    fn cut_piece(&mut self) -> Result<Option<u64>> {
+        let Some(first) = self.first_byte()? else { return Ok(None) };
+        let start = self.line;
+        let mut nesting = Nesting::default();
+        let mut next = Some(first);
         self.piece.clear();
         while let Some(byte) = next {
             self.piece.push(byte);
-            match byte {
-                b'\n' if in_string => break,
-                _ if std::mem::take(&mut escaped) => {}
-                b'\\' => escaped = in_string,
-                b'"' => in_string = !in_string,
-                b'{' | b'[' if !in_string => depth += 1,
-                b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
-                _ => {}
-            }
-            if depth == 0 && !in_string {
+            if nesting.ends_with(byte) {
                 break;
             }
             if self.piece.len() > LARGEST_ROW {
@@ -147,34 +174,33 @@ impl<'a> Values<'a> {
             }
             next = self.byte()?;
         }
-        if self.piece.is_empty() {
-            return Ok(None);
+        Ok(Some(start))
+    }
+}
+
+/// How far inside a value its bytes have led.
+#[derive(Default)]
+struct Nesting {
+    depth: usize,
+    in_string: bool,
+    after_backslash: bool,
+}
+
+impl Nesting {
+    /// Takes the value's next byte, and says whether that is its last.
+    fn ends_with(&mut self, byte: u8) -> bool {
+        let is_escaped = std::mem::take(&mut self.after_backslash);
+        match byte {
+            // No string holds one, so this value is broken, and must not swallow the next.
+            b'\n' if self.in_string => return true,
+            _ if is_escaped => {}
+            b'\\' => self.after_backslash = self.in_string,
+            b'"' => self.in_string = !self.in_string,
+            b'{' | b'[' if !self.in_string => self.depth += 1,
+            b'}' | b']' if !self.in_string => self.depth = self.depth.saturating_sub(1),
+            _ => {}
         }
-        let text =
-            std::str::from_utf8(&self.piece).map_err(|_| self.file.error_at(start, NOT_UTF8))?;
-        if text.len() >= LARGE_WRAPPER
-            && let Some(wrapper) = Wrapper::new(start, text, self.is_wrapper)
-        {
-            self.wrapper = Some(wrapper);
-            return self.value();
-        }
-        match serde_json::from_str::<Value>(text) {
-            Ok(value) if !value.is_number() => Ok(Some((start, value))),
-            outcome => {
-                let reason = outcome
-                    .err()
-                    .map(|error| error.to_string())
-                    .unwrap_or_else(|| "expected an object".into());
-                let reason = reason.split(" at line ").next().unwrap_or_default();
-                Err(self.file.error_at(
-                    start,
-                    format!(
-                        "the value that starts here is not valid JSON ({reason}); mend or remove \
-                         it"
-                    ),
-                ))
-            }
-        }
+        self.depth == 0 && !self.in_string
     }
 }
 

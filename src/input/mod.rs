@@ -7,6 +7,7 @@ mod delimited;
 mod header;
 mod hub;
 mod json;
+mod lines;
 mod object;
 mod parquet;
 mod quotes;
@@ -21,6 +22,7 @@ use crate::plan::settings::FileSettings;
 use anyhow::Result;
 use dataset::Dataset;
 use std::sync::Arc;
+use text::File;
 use tokenizer::Tokenizer;
 use trace::Trace;
 
@@ -45,25 +47,27 @@ impl Inputs {
     }
 
     pub fn load(files: &FileSettings, work: &Work) -> Result<Self> {
-        let mut notes = Vec::new();
-        let mut file = |flag, path: &Option<_>| {
-            path.clone()
-                .map(|path| text::File::new(flag, path, files.encoding, &mut notes))
-                .transpose()
-        };
-        let builtin = files.dataset.as_deref().is_some_and(dataset::is_builtin);
-        let dataset = if builtin {
-            Some(text::File::builtin(dataset::BUILTIN))
-        } else {
-            file("--dataset", &files.dataset)?
-        };
-        let (trace, corpus) = (file("--trace", &files.trace)?, file("--corpus", &files.corpus)?);
-        Ok(Self {
-            dataset: dataset.map(|file| Dataset::read(&file, work, &mut notes)).transpose()?,
-            trace: trace.map(|file| Trace::check(file, work, &mut notes)).transpose()?,
-            corpus: corpus.map(|file| file.corpus()).transpose()?,
-            tokenizer: files.tokenizer.as_deref().map(Tokenizer::load).transpose()?.map(Arc::new),
-            notes,
-        })
+        let mut inputs = Self::default();
+        let notes = &mut inputs.notes;
+        if let Some(path) = &files.dataset {
+            let file = if dataset::is_builtin(path) {
+                File::builtin(dataset::BUILTIN)
+            } else {
+                File::new("--dataset", path.clone(), files.encoding, notes)?
+            };
+            inputs.dataset = Some(Dataset::read(&file, work, notes)?);
+        }
+        if let Some(path) = &files.trace {
+            let file = File::new("--trace", path.clone(), files.encoding, notes)?;
+            inputs.trace = Some(Trace::check(file, work, notes)?);
+        }
+        if let Some(path) = &files.corpus {
+            let file = File::new("--corpus", path.clone(), files.encoding, notes)?;
+            inputs.corpus = Some(file.corpus()?);
+        }
+        if let Some(name) = &files.tokenizer {
+            inputs.tokenizer = Some(Arc::new(Tokenizer::load(name)?));
+        }
+        Ok(inputs)
     }
 }

@@ -1,7 +1,6 @@
 //! The rows of a Parquet file.
 
-use super::rows::Rows;
-use super::text::File;
+use super::rows::{Format, Rows, Source};
 use anyhow::Result;
 use parquet::errors::ParquetError;
 use parquet::file::reader::SerializedFileReader;
@@ -13,7 +12,10 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-pub fn rows(file: &File) -> Result<Rows<'_>> {
+pub const FORMAT: Format = Format { magic: Some(b"PAR1"), read };
+
+fn read<'a>(source: &mut Source<'a, '_>) -> Result<Option<Rows<'a>>> {
+    let file = source.file;
     let unreadable = |error: &dyn Display| {
         file.error(format!("{error}; Parquet must be a whole file, not gzipped or piped"))
     };
@@ -21,7 +23,7 @@ pub fn rows(file: &File) -> Result<Rows<'_>> {
     let mut rows = guarded(|| Ok(SerializedFileReader::new(opened)?.into_iter()))
         .map_err(|error| unreadable(&error))?;
     let mut number = 0;
-    Ok(Box::new(std::iter::from_fn(move || {
+    Ok(Some(Box::new(std::iter::from_fn(move || {
         number += 1;
         match guarded(|| next_row(&mut rows)).transpose()? {
             Ok(row) => Some(Ok((number, row))),
@@ -29,7 +31,7 @@ pub fn rows(file: &File) -> Result<Rows<'_>> {
                 Some(Err(file.error_at(number, format!("{error}; copy or export the file again"))))
             }
         }
-    })))
+    }))))
 }
 
 fn next_row(rows: &mut RowIter) -> Result<Option<Value>, ParquetError> {

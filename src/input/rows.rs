@@ -1,13 +1,26 @@
 //! A file of any format, as a stream of JSON values.
 
-use super::text::{self, File, NOT_UTF8};
-use super::{delimited, header, json};
+use super::text::{self, File};
+use super::{delimited, json, lines, parquet};
 use anyhow::Result;
 use serde_json::{Map, Value};
-use std::io::{BufRead, Read};
+
+/// In the order in which they are tried.
+const FORMATS: &[Format] = &[parquet::FORMAT, json::FORMAT, delimited::FORMAT, lines::FORMAT];
+
+pub struct Format {
+    /// The bytes that its files start with, if it is not text.
+    pub magic: Option<&'static [u8]>,
+    /// None if the file is not of this format.
+    pub read: for<'a> fn(&mut Source<'a, '_>) -> Result<Option<Rows<'a>>>,
+}
 
 /// The most bytes in one row.
 pub const LARGEST_ROW: usize = 256 << 20;
+
+/// The decoder drops a byte order mark at a file's start. Joining files leaves others in the middle,
+/// and DOS's mark for a file's end.
+pub const MARKS_OF_JOINED_FILES: &str = "\u{feff}\x1a";
 
 /// Each value with the line that it starts on.
 pub type Rows<'a> = Box<dyn Iterator<Item = Result<(u64, Value)>> + 'a>;
@@ -22,6 +35,11 @@ pub fn is_fence(line: &str) -> bool {
     line.strip_prefix("```").is_some_and(|language| language.chars().all(char::is_alphanumeric))
 }
 
+/// What may lie round a line, a cell or a value and is no part of it.
+pub fn is_padding(character: char) -> bool {
+    character.is_whitespace() || MARKS_OF_JOINED_FILES.contains(character)
+}
+
 /// What the reader of the rows is looking for.
 pub struct Wanted<'a> {
     /// Takes a plain name. It is how a table's header is told from a title, and from plain text.
@@ -32,57 +50,29 @@ pub struct Wanted<'a> {
     pub is_wrapper: &'a dyn Fn(&Map<String, Value>) -> bool,
 }
 
-pub fn read<'a>(file: &'a File, wanted: &Wanted<'a>, notes: &mut Vec<String>) -> Result<Rows<'a>> {
-    if file.is_parquet {
-        return super::parquet::rows(file);
-    }
-    let head = text::head(file.open()?).map_err(|error| file.error(error))?;
-    if json::starts(&head) {
-        return Ok(Box::new(json::Values::new(file, file.open()?, wanted.is_wrapper)));
-    }
-    if let Some(header) = header::find(file, &head, wanted)? {
-        if header.has_title {
-            notes.push(format!(
-                "{}: line {} is taken as the header, and what is above it as a title.",
-                file.name(),
-                header.line + 1
-            ));
-        }
-        return delimited::read(file, header);
-    }
-    if let Some(names) = header::unknown_columns(file, &head) {
-        let row = names.into_iter().map(|name| (name, "?")).collect();
-        return Ok(Box::new(std::iter::once(Ok((1, row)))));
-    }
-    if let Some(header) = header::of_bare_column(file) {
-        return delimited::read(file, header);
-    }
-    Ok(lines(file, file.open()?, !head.contains(&b'\n')))
+/// A file that is about to be read.
+pub struct Source<'a, 'b> {
+    pub file: &'a File,
+    /// The start of its text, as UTF-8.
+    pub head: Vec<u8>,
+    pub wanted: &'b Wanted<'a>,
+    /// What the user should know of how it was read.
+    pub notes: &'b mut Vec<String>,
 }
 
-/// Each line that is not blank, as a string.
-fn lines(file: &File, mut reader: Box<dyn BufRead>, old_mac: bool) -> Rows<'_> {
-    let line = move |number| {
-        let mut bytes = Vec::new();
-        match (&mut reader)
-            .take(LARGEST_ROW as u64)
-            .read_until(if old_mac { b'\r' } else { b'\n' }, &mut bytes)
-        {
-            Ok(0) => None,
-            Ok(LARGEST_ROW) => {
-                Some(Err(file.error_at(number, "it is over 256 MiB; put one prompt on each line")))
-            }
-            Ok(_) => Some(
-                String::from_utf8(bytes)
-                    .map(|text| (number, text))
-                    .map_err(|_| file.error_at(number, NOT_UTF8)),
-            ),
-            Err(error) => Some(Err(file.error_at(number, error))),
+/// Whether a file that starts so is of a format that is not text.
+pub fn is_binary(head: &[u8]) -> bool {
+    FORMATS.iter().any(|format| format.magic.is_some_and(|magic| head.starts_with(magic)))
+}
+
+pub fn read<'a>(file: &'a File, wanted: &Wanted<'a>, notes: &mut Vec<String>) -> Result<Rows<'a>> {
+    let head = text::head(file.open()?).map_err(|error| file.error(error))?;
+    let mut source = Source { file, head, wanted, notes };
+    for format in FORMATS {
+        let may_fit = format.magic.is_none_or(|magic| source.head.starts_with(magic));
+        if may_fit && let Some(rows) = (format.read)(&mut source)? {
+            return Ok(rows);
         }
-    };
-    let value = |(number, text): (u64, String)| {
-        let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\x1a');
-        (!text.is_empty() && !is_fence(text)).then(|| (number, text.into()))
-    };
-    Box::new((1..).map_while(line).filter_map(move |line| line.map(value).transpose()))
+    }
+    unreachable!("the last format takes any text")
 }

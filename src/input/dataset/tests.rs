@@ -68,13 +68,28 @@ fn encodings_and_gzip_make_no_difference() {
     let mut zipped = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     zipped.write_all(text.as_bytes()).unwrap();
     for bytes in [
-        utf16(&text),
         utf16(&format!("\u{feff}{text}")),
         encoding_rs::EUC_KR.encode(&text).0.into(),
         zipped.finish().unwrap(),
     ] {
         assert_eq!(prompts(bytes), [ONE, TWO]);
     }
+    let unmarked = read_with("a.csv", &utf16(&text), &Work::default()).err().unwrap();
+    assert!(unmarked.to_string().contains("--encoding utf-16le"), "{unmarked}");
+}
+
+#[test]
+fn damaged_utf8_is_announced_and_the_flag_that_is_named_finds_its_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    std::fs::write(&path, b"{\"prompt\":\"\xC3\xA9\xC3\xA9\"}\n{\"prompt\":\"\xE9\"}").unwrap();
+    let mut notes = Vec::new();
+    File::new("--dataset", path.clone(), None, &mut notes).unwrap();
+    assert!(notes[0].contains("is not UTF-8") && notes[0].contains("--encoding utf-8"));
+
+    let file = File::new("--dataset", path, Some(encoding_rs::UTF_8), &mut notes).unwrap();
+    let error = Dataset::read(&file, &Work::default(), &mut notes).err().unwrap();
+    assert!(error.to_string().contains("line 2: this is not UTF-8"), "{error}");
 }
 
 #[test]
@@ -109,11 +124,6 @@ fn a_bad_row_is_named_by_its_line() {
         ("a", b"[{\"prompt\":\"a\"},\n", "line 2: the array is never closed"),
         ("a", b"{\"prompt\":\"a\",\"question\":\"b\"}", "line 1: both prompt and question"),
         ("a", b"{\"prompt\":\"a\",\"max_tokens\":-1}", "line 1: its token limit is -1"),
-        (
-            "a",
-            b"{\"prompt\":\"\xC3\xA9\xC3\xA9\"}\n{\"prompt\":\"\xE9\"}",
-            "line 2: this is not UTF-8",
-        ),
         ("a", b"id,prompt\n1,\"a\nb\"\n\n2,b,c\n", "line 5: it has 3 cells"),
         ("a", b"id,prompt\n1,a\n2,\"b\n3,c\n", "line 3: a quote opens here"),
         ("a", b"id\tprompt\n1\t\"To be\n2\tSay \"hi\"\n", "line 2: a cell opens with a quote"),

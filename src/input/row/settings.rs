@@ -93,7 +93,7 @@ pub fn take(object: &mut Object, extra: Extra) -> Result<Settings, String> {
     let mut settings = Settings::new();
     for name in REQUEST_FIELDS {
         let mut found = object.fields.extract_if(.., |field| is_spelling_of(name, field));
-        if let Some(field) = found.find(|field| !field.is_blank()) {
+        if let Some(field) = found.find(|field| is_given(name, field)) {
             settings.insert(name.to_owned(), typed(name, field.value)?);
         }
     }
@@ -112,6 +112,12 @@ pub fn take(object: &mut Object, extra: Extra) -> Result<Settings, String> {
     }
     settings.extend(of_body(passed_on)?);
     Ok(settings)
+}
+
+/// A table has an empty cell for a setting that a row lacks. A line break is a real `stop`, though.
+fn is_given(name: &str, field: &Field) -> bool {
+    let has_line_break = field.value.as_str().is_some_and(|text| text.contains('\n'));
+    !field.is_blank() || (name == "stop" && has_line_break)
 }
 
 /// The fields of a request as it was written, without those that inferload sets.

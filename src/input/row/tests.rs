@@ -290,6 +290,13 @@ fn settings_are_found_in_tables_and_bundles() {
 }
 
 #[test]
+fn a_line_break_is_a_stop_and_an_empty_cell_is_none() {
+    let fields = |text| Value::from(read(text, &Work::default()).unwrap().remove(0).fields);
+    assert_eq!(fields(r#"{"prompt":"Q","stop":"\n"}"#), json!({ "stop": "\n" }));
+    assert_eq!(fields("prompt,stop,top_p\nQ, ,"), json!({}));
+}
+
+#[test]
 fn a_title_is_skipped_only_above_a_table() {
     check(&[
         ("Our prompts.\nid,prompt\n1,a\n2,b", "a||b"),
