@@ -6,6 +6,7 @@ use crate::model::folder::CellFile;
 use crate::model::results::distribution::{Gauge, ratio};
 use crate::model::results::engine::EngineReport;
 use crate::model::sample::{EngineReading, Quantity, Sample};
+use crate::model::server::Ranks;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -54,8 +55,7 @@ pub fn report(
     let gauge = |name| Gauge::of(measured.iter().filter_map(|reading| reading.get(name)));
     let running = gauge(Quantity::RUNNING);
     let kv_usage = gauge(Quantity::KV_USAGE);
-    let kv_gib = last.get(Quantity::KV_GIB).or(kv_gib_in_log(file));
-    let kv_capacity_gb = kv_gib.map(|gib| gib * GB_PER_GIB);
+    let kv_capacity_gb = kv_gib(file, last).map(|gib| gib * GB_PER_GIB);
     let rises = if file.counters_whole { Rises::over(samples) } else { Rises::default() };
     Some(EngineReport {
         running,
@@ -63,6 +63,7 @@ pub fn report(
         full_batch: full_batch(&measured, running),
         kv_usage,
         kv_capacity_tokens: last.get(Quantity::KV_TOKENS),
+        kv_cache_dtype: last.parts(Quantity::KV_TYPE).next().map(|(name, _)| name.to_owned()),
         kv_capacity_gb,
         kv_used_gb: kv_usage.zip(kv_capacity_gb).map(|(usage, capacity)| usage.max * capacity),
         rounding: last.get(Quantity::OUTPUT).map_or(0.0, |total| total * ROUNDING),
@@ -131,10 +132,26 @@ impl Rises {
     }
 }
 
-/// The size of the KV cache over all ranks. vLLM logs that of one.
-fn kv_gib_in_log(file: &CellFile) -> Option<f64> {
-    let of_one_rank = file.launch.as_ref()?.kv_gib?;
-    Some(of_one_rank * tensor_parallel(&file.settings.labels).unwrap_or(1.0))
+/// The size of the KV cache on all the server's GPUs. Engines tell it for one GPU: their metrics once
+/// for each replica, which a reading adds up, and their logs once.
+fn kv_gib(file: &CellFile, reading: &EngineReading) -> Option<f64> {
+    let Ranks { gpus, replicas } = ranks(file)?;
+    match reading.get(Quantity::KV_GIB) {
+        Some(one_of_each_replica) => ratio(one_of_each_replica * gpus as f64, replicas as f64),
+        None => Some(file.launch.as_ref()?.kv_gib? * gpus as f64),
+    }
+}
+
+/// By the server's word, its log's or a label's. With none of these it is taken to have one GPU,
+/// unless several were seen at work: then nothing tells how it is spread over them.
+fn ranks(file: &CellFile) -> Option<Ranks> {
+    let logged = file.launch.as_ref().and_then(|launch| launch.ranks);
+    let labelled = tensor_parallel(&file.settings.labels)
+        .or(tensor_parallel(&file.labels))
+        .map(|size| Ranks { gpus: size as u64, replicas: 1 });
+    let has_several_gpus = file.gpus.as_ref().is_some_and(|gpus| gpus.devices.len() > 1);
+    let assumed = if has_several_gpus { None } else { Some(Ranks::ONE) };
+    file.server.ranks.or(logged).or(labelled).or(assumed)
 }
 
 /// Only readings with a queue count, since the batch empties as the cell drains.
@@ -153,6 +170,8 @@ fn full_batch(readings: &[&EngineReading], running: Option<Gauge>) -> Option<u64
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::gpu::{Device, Inventory};
+    use crate::model::launch::Started;
 
     /// Each pair is the requests running and waiting, a second after the one before.
     fn batch_shown_by(gauges: &[(u8, u8)]) -> Option<u64> {
@@ -164,6 +183,22 @@ mod tests {
             samples.push(Sample { at_us: second * 1_000_000, engine, ..Sample::default() });
         }
         report(&CellFile::default(), &samples, &(0..=u64::MAX), ClientTotals::default())?.full_batch
+    }
+
+    #[test]
+    fn the_kv_caches_size_is_that_on_every_gpu() {
+        let of_two_replicas = EngineReading([("kv_gib".to_owned(), 2.0 * 30.0)].into());
+        let mut file = CellFile::default();
+        assert_eq!(kv_gib(&file, &of_two_replicas), Some(60.0));
+        file.gpus = Some(Inventory { devices: vec![Device::default(); 8], ..Inventory::default() });
+        assert_eq!(kv_gib(&file, &of_two_replicas), None);
+        file.labels.insert("tp".into(), "4".into());
+        assert_eq!(kv_gib(&file, &of_two_replicas), Some(8.0 * 30.0));
+
+        let ranks = Some(Ranks { gpus: 16, replicas: 2 });
+        file.launch = Some(Started { kv_gib: Some(10.0), ranks, ..Started::default() });
+        assert_eq!(kv_gib(&file, &of_two_replicas), Some(16.0 * 30.0));
+        assert_eq!(kv_gib(&file, &EngineReading::default()), Some(16.0 * 10.0));
     }
 
     #[test]

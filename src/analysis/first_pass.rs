@@ -16,6 +16,8 @@ pub struct FirstPass {
     /// Of measured requests that succeeded.
     tokens: f64,
     events: f64,
+    /// Some reply showed that the chat template ends inside a think tag.
+    replies_begin_thinking: bool,
 }
 
 impl FirstPass {
@@ -23,6 +25,7 @@ impl FirstPass {
         let Some(sent) = record.sent_us else { return };
         let tokens = record.output_tokens.unwrap_or(0);
         self.end = self.end.max(record.ended_us);
+        self.replies_begin_thinking |= record.think_tag_unopened;
         if record.status == Status::Ok {
             self.totals.requests += 1;
             self.totals.output_limit += f64::from(tokens);
@@ -39,6 +42,17 @@ impl FirstPass {
                 self.tokens += f64::from(tokens);
                 self.events += record.events_us.len() as f64;
             }
+        }
+    }
+
+    /// Where replies begin inside a think tag, one that was stopped before it closed the tag is all
+    /// reasoning. By itself it has no tag, and looks like an answer.
+    pub fn correct(&self, record: &mut Record) {
+        let was_stopped = record.reached_its_limit() || record.status == Status::CutOff;
+        let showed_reasoning = record.think_tag_unopened || record.reasoning_tokens > Some(0);
+        if self.replies_begin_thinking && was_stopped && !showed_reasoning {
+            record.answer_us = None;
+            record.reasoning_tokens = record.output_tokens;
         }
     }
 

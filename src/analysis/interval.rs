@@ -2,13 +2,11 @@
 //! long blocks of one cell. Single requests never are, since those in a batch rise and fall together.
 
 use crate::model::results::distribution::{Estimate, ratio};
+use distrs::StudentsT;
 
-/// Student's t at 97.5%, from one degree of freedom up.
-const T: [f64; 15] = [
-    12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160,
-    2.145, 2.131,
-];
-/// What it tends to.
+/// A 95% interval reaches up to this quantile.
+const UPPER_QUANTILE: f64 = 0.975;
+/// What Student's t at that quantile tends to.
 const NORMAL: f64 = 1.96;
 
 /// It takes this many units to show any spread.
@@ -88,6 +86,28 @@ impl SquaredError {
     }
 }
 
+/// Welch's degrees of freedom are themselves an estimate, so they are rounded down to be safe.
 fn t(freedom: f64) -> f64 {
-    T.get(freedom as usize - 1).copied().unwrap_or(NORMAL + 2.6 / freedom)
+    StudentsT::ppf(UPPER_QUANTILE, freedom.floor())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn margin(mean: Mean) -> String {
+        format!("{:.3}", mean.margin().unwrap())
+    }
+
+    /// The values of t are those of printed tables: 12.706, 2.776 and 2.306 at 1, 4 and 8.
+    #[test]
+    fn margins_are_those_worked_out_from_a_table() {
+        assert_eq!(margin(Mean::of(&[1.0, 3.0], 2).unwrap()), "12.706");
+        // Its standard error is 1.
+        let five = Mean::of(&[7.0, 9.0, 10.0, 11.0, 13.0], 2).unwrap();
+        assert_eq!(margin(five), "2.776");
+        let difference = five.at(14.0).minus(five);
+        assert_eq!((difference.value, margin(difference)), (4.0, "3.261".to_owned()));
+        assert_eq!(Mean::of(&[1.0, 3.0], 3).unwrap().margin(), None);
+    }
 }

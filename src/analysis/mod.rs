@@ -59,7 +59,10 @@ pub fn cell(
     flow.sort();
 
     let mut second_pass = SecondPass::new(file, &first_pass, &flow);
-    records(&mut |record| second_pass.add(&record))?;
+    records(&mut |mut record| {
+        first_pass.correct(&mut record);
+        second_pass.add(&record);
+    })?;
     let mut cell = second_pass.finish(&samples);
 
     fill_from_counters(&mut cell, first_pass.totals.requests);

@@ -22,6 +22,9 @@ const MOST_GROUPS: usize = 100;
 /// A prompt has the length that was asked if it is within one part in this many, or one token.
 const LENGTH_PARTS: u32 = 100;
 
+/// A model that is told not to think may still write an empty pair of think tags.
+const MOST_TOKENS_OF_TAGS: u32 = 4;
+
 #[derive(Default)]
 pub struct Tally {
     /// The most cached tokens that a chat template explains.
@@ -138,6 +141,7 @@ impl Tally {
         replies.off_length += u64::from(has_prompt_off_length(record));
         replies.cache_hits += u64::from(hit_the_cache);
         replies.no_answer += u64::from(record.answer_us.is_none());
+        replies.reasoned += u64::from(record.reasoning_tokens > Some(MOST_TOKENS_OF_TAGS));
         replies.short += u64::from(is_short(record));
     }
 

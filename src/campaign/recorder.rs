@@ -13,6 +13,7 @@ use crate::model::sample::{EngineReading, Sample};
 use crate::model::time::{self, Nanos, timestamp};
 use crate::progress::Progress;
 use crate::secret::Secrets;
+use crate::server::kinds;
 use crate::store::lines::LineWriter;
 use crate::sys::clock;
 use crate::telemetry::Sampler;
@@ -104,7 +105,10 @@ impl<'a> Recorder<'a> {
         self.samples.flush()?;
         let (status, mut error) = match ending {
             Ending::Interrupted => (CellStatus::Interrupted, None),
-            Ending::Failing(failure) => (CellStatus::Failed, Some(failure)),
+            Ending::Failing(mut failure) => {
+                kinds::of(&self.file.server).add_advice(&mut failure);
+                (CellStatus::Failed, Some(failure))
+            }
             Ending::Completed => self.so_far.outcome(self.file.records),
         };
         if let Some(failure) = &mut error {
@@ -125,6 +129,9 @@ impl Observer for Recorder<'_> {
 
     fn record(&mut self, mut record: Record) -> Result<()> {
         scrub(&mut record, &self.run.plan.secrets);
+        if let Some(failure) = &mut record.error {
+            kinds::of(&self.file.server).add_advice(failure);
+        }
         self.so_far.add(&record);
         if let Some(referee) = &mut self.referee {
             referee.add(&record);

@@ -100,10 +100,9 @@ fn arms(folder: &Path) -> Result<Vec<Contender>> {
     Ok(arms.into_iter().map(|(name, cells)| Contender { name, cells }).collect())
 }
 
-/// Each goes by its folder's name, or by its path if another has the baseline's name.
+/// Each goes by its folder's name, or by its path if two folders have one name.
 fn runs(folders: &[PathBuf]) -> Result<Vec<Contender>> {
-    let baseline_name = folder_name(&folders[0]);
-    let names_clash = folders[1..].iter().any(|path| folder_name(path) == baseline_name);
+    let names_clash = !folders.iter().map(|path| folder_name(path)).all_unique();
     let mut runs = Vec::new();
     for path in folders {
         let name = if names_clash { path.display().to_string() } else { folder_name(path) };

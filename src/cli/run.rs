@@ -86,6 +86,10 @@ fn write_requests(plan: &Plan, path: &Path) -> Result<Exit> {
     let display = Display::new();
     let flags = export::run(plan, path, &interrupt, &display);
     display.clear();
+    if flags.is_err() && interrupt.is_raised() {
+        display.notice("Interrupted; nothing was written.");
+        return Ok(Exit::Interrupted);
+    }
     print(&format!("Replay it with: inferload run --url URL {}\n", text::plain(&flags?)))?;
     Ok(Exit::Done)
 }

@@ -167,6 +167,7 @@ impl Exchange {
             reasoning_tokens: reasoning_tokens(reply),
             unstreamed_tokens: reply.unstreamed_tokens(),
             unseen: reply.unseen(),
+            think_tag_unopened: reply.closes_unopened_think_tag(),
             row: self.asked.row.take(),
             category: self.asked.category.take(),
             turn: self.asked.turn,

@@ -50,11 +50,15 @@ pub fn run(
     let mut file = LineWriter::create(path.to_owned()).map_err(|error| {
         usage!("--export {}: {}; choose another place", path.display(), error.root_cause())
     })?;
-    rows::write(&workload, |row| {
+    let written = rows::write(&workload, |row| {
         ensure!(!interrupt.is_raised(), "interrupted");
         file.append(&row)
-    })?;
-    file.flush()?;
+    });
+    if let Err(error) = written.and_then(|()| file.flush()) {
+        // A part of the requests would pass for all of them.
+        let _ = std::fs::remove_file(path);
+        return Err(error);
+    }
     Ok(replay_flags(path, load, &cell.work.api))
 }
 

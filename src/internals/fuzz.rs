@@ -10,7 +10,7 @@ use crate::model::work::Work;
 use crate::plan::file::flags::Flags;
 use crate::plan::settings::FileSettings;
 use crate::plan::{Plan, file};
-use crate::protocol::api::chat;
+use crate::protocol::api::{self, Api};
 use crate::protocol::reply::Reply;
 use crate::protocol::sse;
 use crate::report::summary::Summary;
@@ -46,18 +46,20 @@ fn sse(bytes: &[u8]) {
     }
 }
 
-/// Each line is an event. Padding each differently keeps it from fitting the pattern of an earlier
-/// one, which must make no difference to the record.
+/// Each line is an event, of any API. Padding each differently keeps it from fitting the pattern of
+/// an earlier one, which must make no difference to the record.
 fn event(bytes: &[u8]) {
-    let plain = record_of_lines(bytes, |_| 0);
-    let padded = record_of_lines(bytes, |number| number);
-    assert_eq!(format!("{plain:?}"), format!("{padded:?}"));
-    report(Vec::new(), &plain);
+    for api in api::ALL {
+        let plain = record_of_lines(api, bytes, |_| 0);
+        let padded = record_of_lines(api, bytes, |number| number);
+        assert_eq!(format!("{plain:?}"), format!("{padded:?}"));
+        report(Vec::new(), &plain);
+    }
 }
 
 /// `padding` gives the spaces to put after the opening brace of the line of each number.
-fn record_of_lines(bytes: &[u8], padding: fn(usize) -> usize) -> Record {
-    let mut reply = Reply::new(&chat::API, Some(16));
+fn record_of_lines(api: &'static Api, bytes: &[u8], padding: fn(usize) -> usize) -> Record {
+    let mut reply = Reply::new(api, Some(16));
     reply.status = 200;
     for (line, number) in bytes.split(|&byte| byte == b'\n' || byte == b'\r').zip(1..) {
         let mut event = b"data: ".to_vec();

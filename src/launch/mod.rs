@@ -80,8 +80,8 @@ impl Process {
 
     /// How it was started, and the sizes that it has logged.
     pub fn record(&self) -> Started {
-        let Sizes { weights_gib, kv_gib, .. } = kinds::read_sizes(&log::head(&self.log));
-        Started { weights_gib, kv_gib, ..self.started.clone() }
+        let Sizes { weights_gib, kv_gib, ranks } = kinds::read_sizes(&log::head(&self.log));
+        Started { weights_gib, kv_gib, ranks, ..self.started.clone() }
     }
 
     /// After something has failed: the server's part in it, if it has ended or run out of memory.

@@ -187,6 +187,9 @@ impl Dimensions {
         if cell.speculation.is_some() {
             self.add(detail, "speculation", "on");
         }
+        let kv_type =
+            cell.server.metrics.as_ref().and_then(|metrics| metrics.kv_cache_dtype.as_ref());
+        self.add(detail, "kv_cache_dtype", kv_type.filter(|&name| name != "auto"));
         self.add(detail, "http", cell.client.http);
         if let Some(gpus) = &cell.gpu {
             let name = gpus.devices.first().and_then(|first| first.device.name.as_deref());

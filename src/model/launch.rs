@@ -1,5 +1,6 @@
 //! A server that inferload starts itself.
 
+use super::server::Ranks;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -58,6 +59,8 @@ pub struct Started {
     /// For each GPU, as the log gives them.
     pub weights_gib: Option<f64>,
     pub kv_gib: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Ranks>,
 }
 
 /// The word, in quotes if a shell would need them.

@@ -224,7 +224,7 @@ impl FromStr for Arrival {
             "constant" => Ok(Self::Constant),
             other => match other.strip_prefix("gamma:").map(positive) {
                 Some(Ok(shape)) if GAMMA_SHAPES.contains(&shape) => Ok(Self::Gamma(shape)),
-                _ => Err("write poisson, constant or gamma:SHAPE, with a shape of 0.01 or more; \
+                _ => Err("write poisson, constant or gamma:SHAPE, with a shape from 0.01 to 1e6; \
                           below 1 is bursty"
                     .into()),
             },

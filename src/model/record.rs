@@ -6,6 +6,10 @@ mod timing;
 use super::failure::Failure;
 use serde::{Deserialize, Serialize};
 
+/// Finish reasons are saved in the server's own words.
+const LIMIT_REASONS: [&str; 5] =
+    ["length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
@@ -44,6 +48,9 @@ pub struct Record {
     pub event_tokens: Option<Vec<u32>>,
     /// The first content outside reasoning, from `sent_us`.
     pub answer_us: Option<u64>,
+    /// The content closed a think tag that the chat template must have opened.
+    #[serde(skip_serializing_if = "is_default")]
+    pub think_tag_unopened: bool,
     pub input_tokens: Option<u32>,
     pub output_tokens: Option<u32>,
     /// The server gave no counts, so these are the asked input and the number of events.
@@ -74,6 +81,13 @@ pub struct Record {
     pub server: ServerFigures,
     pub reads: Reads,
     pub error: Option<Failure>,
+}
+
+impl Record {
+    /// Whether the reply was stopped by a limit on its length or on the context.
+    pub fn reached_its_limit(&self) -> bool {
+        self.finish_reason.as_deref().is_some_and(|reason| LIMIT_REASONS.contains(&reason))
+    }
 }
 
 /// What a reply's events do not show.

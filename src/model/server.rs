@@ -30,6 +30,10 @@ pub struct Ranks {
     pub replicas: u64,
 }
 
+impl Ranks {
+    pub const ONE: Self = Self { gpus: 1, replicas: 1 };
+}
+
 impl Identity {
     /// The model that answers. A server with one model may take any name for it.
     pub fn served_model(&self) -> Option<&String> {

@@ -1,7 +1,13 @@
 //! What is saved about the requests that a cell sent.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+/// What is allowed for a chat template that was not measured. It may have a long system prompt.
+const UNKNOWN_TEMPLATE_TOKENS: u32 = 96;
+/// The first words of the tags that keep prompts apart can match too.
+const TAG_TOKENS: u32 = 8;
 
 /// What is saved about a cell's workload.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,14 +35,12 @@ impl WorkloadFacts {
         self.unsendable_rows
             .iter()
             .map(|(reason, rows)| format!("{rows} because {reason}"))
-            .collect::<Vec<_>>()
             .join("; ")
     }
 
-    /// The cached tokens in a request that are no sign of trouble. Where the chat template is not
-    /// known, it allows for a long default system prompt. A tag's first words can match too.
+    /// The cached tokens in a request that are no sign of trouble.
     pub fn explained_hits(&self) -> u32 {
-        self.template_tokens.unwrap_or(96) + 8
+        self.template_tokens.unwrap_or(UNKNOWN_TEMPLATE_TOKENS) + TAG_TOKENS
     }
 }
 

@@ -1,15 +1,17 @@
 //! Prometheus and OpenMetrics text. The crates for it cannot read names with a colon, as vLLM's have.
 
+/// Names and values. Values keep their escapes.
+type Labels<'a> = Vec<(&'a str, &'a str)>;
+
 pub struct Series<'a> {
     pub name: &'a str,
-    /// Values keep their escapes.
-    labels: Vec<(&'a str, &'a str)>,
+    labels: Labels<'a>,
     pub value: f64,
 }
 
 impl<'a> Series<'a> {
     pub fn label(&self, name: &str) -> Option<&'a str> {
-        self.labels.iter().find(|label| label.0 == name).map(|label| label.1)
+        self.labels.iter().find(|(key, _)| *key == name).map(|&(_, value)| value)
     }
 }
 
@@ -19,29 +21,41 @@ pub fn parse(page: &str) -> impl Iterator<Item = Series<'_>> {
 }
 
 fn series(line: &str) -> Option<Series<'_>> {
-    let (name, mut rest) = line.split_at(line.find(['{', ' ', '\t'])?);
-    let mut labels = Vec::new();
-    if let Some(mut inside) = rest.trim_start().strip_prefix('{') {
-        rest = loop {
-            inside = inside.trim_start_matches([',', ' ']);
-            if let Some(after) = inside.strip_prefix('}') {
-                break after;
-            }
-            let (key, quoted) = inside.split_once('=')?;
-            let (value, mut escaped) = (quoted.trim_start().strip_prefix('"')?, false);
-            let end = value.bytes().position(|byte| {
-                let closes = byte == b'"' && !escaped;
-                escaped = byte == b'\\' && !escaped;
-                closes
-            })?;
-            labels.push((key.trim(), &value[..end]));
-            inside = &value[end + 1..];
-        };
-    }
+    let (name, after_name) = line.split_at(line.find(['{', ' ', '\t'])?);
+    let (labels, after_labels) = match after_name.trim_start().strip_prefix('{') {
+        Some(inside) => labels(inside)?,
+        None => (Vec::new(), after_name),
+    };
     // A timestamp or an exemplar may follow the value.
-    let value =
-        rest.split_whitespace().next()?.parse().ok().filter(|value: &f64| value.is_finite())?;
-    Some(Series { name, labels, value })
+    let value: f64 = after_labels.split_whitespace().next()?.parse().ok()?;
+    value.is_finite().then_some(Series { name, labels, value })
+}
+
+/// Reads up to the closing brace, and gives what follows it too.
+fn labels(mut text: &str) -> Option<(Labels<'_>, &str)> {
+    let mut labels = Vec::new();
+    loop {
+        text = text.trim_start_matches([',', ' ']);
+        if let Some(after) = text.strip_prefix('}') {
+            return Some((labels, after));
+        }
+        let (key, quoted) = text.split_once('=')?;
+        let value = quoted.trim_start().strip_prefix('"')?;
+        let end = closing_quote(value)?;
+        labels.push((key.trim(), &value[..end]));
+        text = &value[end + 1..];
+    }
+}
+
+fn closing_quote(text: &str) -> Option<usize> {
+    let mut is_escaped = false;
+    for (place, byte) in text.bytes().enumerate() {
+        if byte == b'"' && !is_escaped {
+            return Some(place);
+        }
+        is_escaped = byte == b'\\' && !is_escaped;
+    }
+    None
 }
 
 #[cfg(test)]

@@ -31,6 +31,9 @@ const MOST_RESERVED: u32 = 1 << 17;
 const SPARE_EVENTS: usize = 2;
 /// How much of an event that cannot be read is quoted.
 const QUOTED_CHARACTERS: usize = 200;
+/// A server with no parser for reasoning leaves it in the content, between these.
+const THINK_START: &str = "<think>";
+const THINK_END: &str = "</think>";
 /// The packets of one write arrive closer together than this.
 const PAUSE: Nanos = MILLISECOND;
 
@@ -218,9 +221,9 @@ impl Reply {
     fn first_text_of_answer(&self) -> Option<Nanos> {
         let content = &self.content;
         // A chat template may have opened the tag already, so the closing one is enough.
-        let answer = match content.split_once("</think>") {
+        let answer = match content.split_once(THINK_END) {
             Some((_, answer)) => answer.trim_start(),
-            None if content.trim_start().starts_with("<think>") => "",
+            None if self.opens_think_tag() => "",
             None => content.trim_start(),
         };
         if answer.is_empty() {
@@ -230,6 +233,15 @@ impl Reply {
         let first = self.events.iter().find(|event| event.content_end as usize > start);
         // A reply that was not streamed has no events.
         first.map(|event| event.at).or(self.latest)
+    }
+
+    fn opens_think_tag(&self) -> bool {
+        self.content.trim_start().starts_with(THINK_START)
+    }
+
+    /// Which shows that the chat template had opened it.
+    pub fn closes_unopened_think_tag(&self) -> bool {
+        self.content.contains(THINK_END) && !self.opens_think_tag()
     }
 
     fn keep(&mut self, bytes: &[u8], most: usize) -> bool {

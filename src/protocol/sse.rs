@@ -233,7 +233,8 @@ mod tests {
     use proptest::prelude::*;
 
     fn parse<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> Vec<(bool, String)> {
-        let (mut parser, mut events) = (Parser::default(), Vec::new());
+        let mut parser = Parser::default();
+        let mut events = Vec::new();
         for read in reads {
             let emit = |event: Frame| {
                 events.push((event.is_error, String::from_utf8_lossy(event.data).into()))

@@ -12,22 +12,57 @@ pub struct Statistics {
     figures: ServerFigures,
     /// llama.cpp's latest.
     timings: Option<Timings>,
+    /// Steps, by how many drafted tokens each had accepted.
     histogram: Vec<u32>,
     /// Timings came with the first token, so every step's draft can be told apart.
     follows_steps: bool,
 }
 
+/// Where a server puts a request's drafts in its figures.
+struct DraftNames {
+    object: &'static str,
+    drafted: &'static str,
+    accepted: &'static str,
+    histogram: &'static str,
+}
+
+const VLLM_DRAFTS: DraftNames = DraftNames {
+    object: "speculative_decoding",
+    drafted: "num_draft_tokens",
+    accepted: "num_accepted_draft_tokens",
+    histogram: "acceptance_histogram",
+};
+
+const SGLANG_DRAFTS: DraftNames = DraftNames {
+    object: "spec_tokens_details",
+    drafted: "spec_num_proposed_drafts",
+    accepted: "spec_num_correct_drafts",
+    histogram: "spec_correct_drafts_histogram",
+};
+
+impl DraftNames {
+    fn read(&self, fields: &Value) -> Option<Drafts> {
+        let object = &fields[self.object];
+        let count = |value: &Value| u32::try_from(value.as_u64()?).ok();
+        let bins = object[self.histogram].as_array().into_iter().flatten();
+        Some(Drafts {
+            drafted: count(&object[self.drafted])?,
+            accepted: count(&object[self.accepted])?,
+            histogram: bins.take(LONGEST_DRAFT).map_while(count).collect(),
+        })
+    }
+}
+
 impl Statistics {
+    /// llama.cpp's counts are running totals, so their rise since the last event is one step's.
     pub fn take_timings(&mut self, timings: Timings) {
-        let drafts = |timings: Timings| {
-            (timings.draft_n.unwrap_or(0), timings.draft_n_accepted.unwrap_or(0))
-        };
-        let (before, now) = (self.timings.replace(timings).map(drafts), drafts(timings));
-        self.follows_steps |= now.0 == 0;
-        if let Some(before) = before.filter(|before| now.0 > before.0) {
-            let accepted = LONGEST_DRAFT.min(now.1.saturating_sub(before.1) as usize);
-            let drafted = LONGEST_DRAFT.min((now.0 - before.0) as usize);
-            self.histogram.resize(self.histogram.len().max(drafted.max(accepted) + 1), 0);
+        self.follows_steps |= timings.draft_n.unwrap_or(0) == 0;
+        let Some(before) = self.timings.replace(timings) else { return };
+        let drafted = rise(before.draft_n, timings.draft_n);
+        let accepted = rise(before.draft_n_accepted, timings.draft_n_accepted);
+        if drafted > 0 {
+            let bins = self.histogram.len().max(drafted.max(accepted) + 1);
+            self.histogram.resize(bins, 0);
             self.histogram[accepted] += 1;
         }
     }
@@ -40,49 +75,28 @@ impl Statistics {
         figures.queue_ms = fields["queue_time_ms"].as_f64().or(figures.queue_ms);
         figures.prefill_ms = fields["time_to_first_token_ms"].as_f64().or(figures.prefill_ms);
         figures.decode_ms = fields["generation_time_ms"].as_f64().or(figures.decode_ms);
-        let drafts = |object: &Value, [drafted, accepted, histogram]: [&str; 3]| {
-            let count = |value: &Value| u32::try_from(value.as_u64()?).ok();
-            let histogram = object[histogram]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .take(LONGEST_DRAFT)
-                .map_while(count)
-                .collect();
-            Some(Drafts {
-                drafted: count(&object[drafted])?,
-                accepted: count(&object[accepted])?,
-                histogram,
-            })
-        };
-        let vllm = drafts(
-            &fields["speculative_decoding"],
-            ["num_draft_tokens", "num_accepted_draft_tokens", "acceptance_histogram"],
-        );
-        let sglang = drafts(
-            &fields["spec_tokens_details"],
-            [
-                "spec_num_proposed_drafts",
-                "spec_num_correct_drafts",
-                "spec_correct_drafts_histogram",
-            ],
-        );
-        figures.drafts = vllm.or(sglang).or(figures.drafts.take());
+        if let Some(drafts) = VLLM_DRAFTS.read(&fields).or(SGLANG_DRAFTS.read(&fields)) {
+            figures.drafts = Some(drafts);
+        }
     }
 
     pub fn figures(&self) -> ServerFigures {
         let Some(timings) = self.timings else { return self.figures.clone() };
         let accepted = timings.draft_n_accepted.unwrap_or(0);
         let histogram = if self.follows_steps { self.histogram.clone() } else { Vec::new() };
+        let tokens = timings.predicted_n.and_then(|tokens| u32::try_from(tokens).ok());
         ServerFigures {
             queue_ms: None,
             prefill_ms: timings.prompt_ms,
             decode_ms: timings.predicted_ms,
-            steps: timings
-                .predicted_n
-                .and_then(|tokens| u32::try_from(tokens).ok())
-                .map(|tokens| tokens.saturating_sub(1).saturating_sub(accepted)),
+            // The first token comes of the prefill, and an accepted one takes no step of its own.
+            steps: tokens.map(|tokens| tokens.saturating_sub(1).saturating_sub(accepted)),
             drafts: timings.draft_n.map(|drafted| Drafts { drafted, accepted, histogram }),
         }
     }
+}
+
+fn rise(before: Option<u32>, now: Option<u32>) -> usize {
+    let tokens = now.unwrap_or(0).saturating_sub(before.unwrap_or(0));
+    LONGEST_DRAFT.min(tokens as usize)
 }

@@ -9,19 +9,30 @@ use crate::model::time::seconds;
 const KV_BYTES_PER_TOKEN: u64 = 128 << 10;
 
 pub fn page(settings: &Settings, totals: &Totals) -> String {
-    let count = |value: u64| value as f64;
-    if settings.dialect == Dialect::LlamaCpp {
-        let series = [
-            ("requests_processing", count(totals.running)),
-            ("requests_deferred", count(totals.waiting)),
-            ("prompt_tokens_total", count(totals.input - totals.cached)),
-            ("prompt_tokens_cached_total", count(totals.cached)),
-            ("prompt_seconds_total", seconds(totals.prefill)),
-            ("tokens_predicted_total", count(totals.output)),
-            ("tokens_predicted_seconds_total", seconds(totals.decode)),
-        ];
-        return series.map(|(name, value)| format!("llamacpp:{name} {value}\n")).concat();
+    match settings.dialect {
+        Dialect::LlamaCpp => llama_cpp(totals),
+        Dialect::Vllm => vllm(settings, totals),
     }
+}
+
+fn count(value: u64) -> f64 {
+    value as f64
+}
+
+fn llama_cpp(totals: &Totals) -> String {
+    let series = [
+        ("requests_processing", count(totals.running)),
+        ("requests_deferred", count(totals.waiting)),
+        ("prompt_tokens_total", count(totals.input - totals.cached)),
+        ("prompt_tokens_cached_total", count(totals.cached)),
+        ("prompt_seconds_total", seconds(totals.prefill)),
+        ("tokens_predicted_total", count(totals.output)),
+        ("tokens_predicted_seconds_total", seconds(totals.decode)),
+    ];
+    series.map(|(name, value)| format!("llamacpp:{name} {value}\n")).concat()
+}
+
+fn vllm(settings: &Settings, totals: &Totals) -> String {
     let line = |name: &str, labels: &str, value: f64| {
         format!("vllm:{name}{{engine=\"0\",model_name=\"{MODEL}\"{labels}}} {value}\n")
     };
@@ -55,7 +66,8 @@ pub fn page(settings: &Settings, totals: &Totals) -> String {
             count(accepted),
         );
     }
-    let (tokens, bytes) = (settings.kv_tokens, u64::from(settings.kv_tokens) * KV_BYTES_PER_TOKEN);
+    let tokens = settings.kv_tokens;
+    let bytes = u64::from(tokens) * KV_BYTES_PER_TOKEN;
     page +=
         &line("prompt_tokens_cached_by_source_total", ",source=\"device\"", count(totals.cached));
     page + &line(

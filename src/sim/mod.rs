@@ -121,11 +121,8 @@ pub fn serve(settings: Settings, listening: impl FnOnce(String) -> Result<()>) -
                 )
             })?;
         let engine = driver::Engine::new(settings)?;
-        listening(format!(
-            "{}://{}",
-            if tls.is_some() { "https" } else { "http" },
-            socket.local_addr()?
-        ))?;
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        listening(format!("{scheme}://{}", socket.local_addr()?))?;
         tokio::task::spawn_local(listener::accept(socket, tls, engine.clone()));
         tokio::task::spawn_local(engine.run()).await?
     })

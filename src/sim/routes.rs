@@ -23,16 +23,16 @@ const LARGEST_REQUEST: usize = 256 << 20;
 const SHORTEST_REPLY: u64 = 32;
 const SPREAD_OF_REPLIES: u64 = 96;
 
-type Answer = Response<Either<Full<Bytes>, ReplyBody>>;
+type HttpReply = Response<Either<Full<Bytes>, ReplyBody>>;
 
-fn page(status: StatusCode, body: &Value) -> Answer {
+fn page(status: StatusCode, body: &Value) -> HttpReply {
     let mut response = Response::new(Either::Left(body.to_string().into()));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }
 
-fn error(status: StatusCode, message: &str) -> Answer {
+fn error(status: StatusCode, message: &str) -> HttpReply {
     page(status, &json!({ "error": { "message": message, "code": status.as_u16() } }))
 }
 
@@ -41,7 +41,7 @@ pub async fn answer(
     received: Nanos,
     wire: Rc<Wire>,
     engine: Rc<Engine>,
-) -> Result<Answer, Infallible> {
+) -> Result<HttpReply, Infallible> {
     let (head, body) = request.into_parts();
     let body = Limited::new(body, LARGEST_REQUEST)
         .collect()
@@ -93,7 +93,7 @@ fn complete(
     body: &Value,
     caller: Caller,
     engine: &Rc<Engine>,
-) -> Answer {
+) -> HttpReply {
     let settings = &engine.settings;
     let is_llama = settings.dialect == Dialect::LlamaCpp;
     let Some(tokens) = format.prompt(body).filter(|tokens| !tokens.is_empty()) else {

@@ -207,7 +207,7 @@ impl ShardFolder {
         if let Some(what) = agreement::difference_of_runs(&self.run, &other.run) {
             return Some(what);
         }
-        let mut cells = self.cells.iter();
+        let mut cells = self.cells.iter().sorted_by_key(|&(id, _)| id);
         cells.find_map(|(id, ours)| agreement::difference_of_cells(ours, other.cells.get(id)?))
     }
 

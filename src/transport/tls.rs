@@ -51,8 +51,9 @@ fn store(certificates: Vec<CertificateDer>) -> RootCertStore {
 fn read_authorities(path: &Path) -> Result<RootCertStore> {
     let name = path.display();
     let bytes = std::fs::read(path).map_err(|error| usage!("--ca-file {name}: {error}"))?;
-    let pem = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
-    let mut certificates: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().collect();
+    let (pem, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let mut certificates: Vec<_> =
+        CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
     if certificates.is_empty() {
         // Windows exports DER unless told otherwise.
         certificates.push(CertificateDer::from(bytes));

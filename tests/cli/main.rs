@@ -21,6 +21,7 @@ mod real;
 mod recorded;
 mod repeated;
 mod secrets;
+mod servers;
 mod shards;
 mod simulator;
 mod support;

@@ -235,12 +235,14 @@ fn requests_that_hang_fail_the_gate_and_a_new_tail_holds_it() {
     for (out, trouble) in [
         ("a", Trouble::None),
         ("hung", Trouble::Hangs { which, after_tokens: 0 }),
+        ("dead", Trouble::Hangs { which: |index| index >= 10, after_tokens: 0 }),
         ("slow", Trouble::Delays { which, ms: 2000 }),
     ] {
         let flags = "--rate 10 --arrival constant -n 40 --output-tokens 4 --drain 0s";
         record(&place, out, &[Server { trouble, ..Server::with_step(50) }], flags);
     }
     place.inferload("compare a hung --threshold 5%").exits(1).says("% of requests hung");
+    place.inferload("compare a dead --threshold 5%").exits(1).says("% of requests hung");
     assert!(place.inferload("report hung --json").json()["cells"][0]["sustained"].is_null());
     let output = place.inferload("compare a slow --threshold 50%");
     output.exits(3).says("the p99 of ttft_ms went from 50 to 2050");

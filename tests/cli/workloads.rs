@@ -187,11 +187,12 @@ fn rows_are_sent_unchanged_and_records_join_back_to_them() {
         .map(|record| record["row"].as_str().unwrap().parse().unwrap())
         .collect();
     for (request, &id) in in_order(&mock).iter().zip(&ids) {
-        assert!(
-            ["messages", "max_tokens", "temperature", "tools", "response_format"]
-                .iter()
-                .all(|field| request.body[field] == row(id)[field])
-        );
+        let mut sent = request.body.clone();
+        let image = sent["messages"][0]["content"][1].as_object_mut().unwrap();
+        assert!(image.remove("uuid").is_some(), "it keeps vLLM's cache of images cold");
+        for field in ["messages", "max_tokens", "temperature", "tools", "response_format"] {
+            assert_eq!(sent[field], row(id)[field]);
+        }
         assert!(request.body["answer"].is_null() && request.body["ignore_eos"].is_null());
     }
     assert!(

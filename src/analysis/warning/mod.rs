@@ -34,6 +34,7 @@ const RULES: &[(Code, Rule)] = &[
     (Code::TokensEstimated, replies::tokens_estimated),
     (Code::ShortOutput, replies::short_output),
     (Code::NoAnswer, replies::no_answer),
+    (Code::ThinkingIgnored, replies::thinking_ignored),
     (Code::Repetition, replies::repetition),
     (Code::CacheHits, prompts::cache_hits),
     (Code::CacheMisses, prompts::cache_misses),

@@ -41,7 +41,8 @@ pub fn tokens_estimated(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.estimated, cell)?;
     Some(format!(
         "{which} came without token counts, so theirs are estimates, at a token an event. The \
-         server, or a gateway before it, ignores stream_options.include_usage."
+         server, or a gateway before it, leaves out usage; under chat and completions it is asked \
+         for with stream_options.include_usage."
     ))
 }
 
@@ -50,8 +51,8 @@ pub fn short_output(cell: &CellResult) -> Option<String> {
     let mean = cell.figures.totals.output / cell.figures.requests.ok;
     Some(format!(
         "{which} were shorter than asked, and the mean was {mean} tokens; the figures use the \
-         real lengths. The server ignores ignore_eos, or its context is full: check \
-         --input-tokens and --output-tokens against it."
+         real lengths. The server will not force a length under this --api, or its context is \
+         full: check --input-tokens and --output-tokens against it."
     ))
 }
 
@@ -60,6 +61,18 @@ pub fn no_answer(cell: &CellResult) -> Option<String> {
     Some(format!(
         "{which} ended with no answer, and have no time to answer. If they were still reasoning, \
          raise --output-tokens or turn thinking off."
+    ))
+}
+
+pub fn thinking_ignored(cell: &CellResult) -> Option<String> {
+    if cell.settings.work.generation.thinking != Some(false) {
+        return None;
+    }
+    let which = some_replies(cell.figures.replies.reasoned, cell)?;
+    Some(format!(
+        "{which} reasoned although thinking was off, so these are not the figures of the model \
+         without it. Some models, such as DeepSeek-R1 and gpt-oss, have no such switch: drop \
+         --thinking, or lower the model's own effort with --extra-body."
     ))
 }
 

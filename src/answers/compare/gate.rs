@@ -120,10 +120,6 @@ impl Gate {
         if baseline.has_tpot && !other.has_tpot {
             self.doubts.push(format!("there is no TPOT to compare at {name}"));
         }
-        if other.hung_share > baseline.hung_share + MOST_FAILURES {
-            let hung = percent(other.hung_share);
-            self.regressions.push(format!("{hung} of requests hung at {name}"));
-        }
         if baseline.kept_up() {
             self.check_sustained(name, other);
         }
@@ -156,6 +152,10 @@ impl Gate {
         if other_share > baseline_share + MOST_FAILURES {
             let failed = percent(other_share);
             self.regressions.push(format!("{failed} of requests failed at {name}"));
+        }
+        if other.hung_share > baseline.hung_share + MOST_FAILURES {
+            let hung = percent(other.hung_share);
+            self.regressions.push(format!("{hung} of requests hung at {name}"));
         }
     }
 

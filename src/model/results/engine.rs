@@ -21,6 +21,9 @@ pub struct EngineReport {
     /// From 0 to 1.
     pub kv_usage: Option<Gauge>,
     pub kv_capacity_tokens: Option<f64>,
+    /// As the server names it. `auto` is the type of the model's weights.
+    pub kv_cache_dtype: Option<String>,
+    /// On all its GPUs.
     pub kv_capacity_gb: Option<f64>,
     /// The most in use.
     pub kv_used_gb: Option<f64>,

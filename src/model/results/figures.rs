@@ -148,6 +148,8 @@ pub struct Replies {
     pub estimated: u64,
     pub short: u64,
     pub no_answer: u64,
+    #[serde(skip)]
+    pub reasoned: u64,
     pub buffered: u64,
     /// The server made tokens that it sent no event for, so the events are not its steps.
     pub steps_unseen: u64,

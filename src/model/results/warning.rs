@@ -15,6 +15,7 @@ pub enum Code {
     TokensEstimated,
     ShortOutput,
     NoAnswer,
+    ThinkingIgnored,
     Repetition,
     CacheHits,
     CacheMisses,

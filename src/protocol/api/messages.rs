@@ -124,7 +124,8 @@ fn settings(template: &Template, ask: &Ask) -> Value {
     let options = &ask.options;
     let default_limit =
         template.context.map_or(DEFAULT_LIMIT, |context| DEFAULT_LIMIT.min(context / 2));
-    let mut body = json!({ "stream": template.stream, "max_tokens": options.limit.map_or(default_limit, u64::from) });
+    let limit = options.limit.map_or(default_limit, u64::from);
+    let mut body = json!({ "stream": template.stream, "max_tokens": limit });
     let is_forced = ask.wants_full_length();
     if template.has(Field::MinTokens) {
         set(&mut body, "min_tokens", if is_forced { options.limit } else { options.least });

@@ -1,34 +1,19 @@
 //! The server's token counts, and how they relate to the events that came.
 
-use super::{Reply, TokenEvent};
+use super::{Reply, THINK_END};
 use crate::model::record::Unseen;
 use crate::model::time::Nanos;
-use crate::protocol::event::Event;
+use crate::protocol::counts::TokenCounts;
+use crate::protocol::event::{Event, Timings};
 
 /// Tags and headers around reasoning are counted and not shown, but there are fewer than this.
 const MOST_MARKUP_TOKENS: usize = 16;
 
 impl Reply {
-    /// Returns this event's count of output tokens, or 0.
+    /// Returns the output tokens so far as this event counts them, or 0 if it does not.
     pub(super) fn take_counts(&mut self, event: &Event) -> u32 {
-        let mut running = None;
-        if let Some(timings) = event.timings {
-            self.statistics.take_timings(timings);
-            running = count(timings.predicted_n);
-            self.cached_tokens = count(timings.cache_n).or(self.cached_tokens);
-            let input = count(timings.prompt_n)
-                .map(|fresh| fresh.saturating_add(self.cached_tokens.unwrap_or(0)));
-            self.input_tokens = self.input_tokens.or(input);
-        }
-        // Gateways fill in zeros for counts that they do not have, so a zero replaces nothing.
-        if let Some(usage) = event.counts {
-            let is_first = self.events.is_empty() && self.output_tokens.is_none();
-            running = usage.output.filter(|&tokens| tokens > 0 || is_first).or(running);
-            self.input_tokens = usage.input.filter(|&tokens| tokens > 0).or(self.input_tokens);
-            self.total_tokens = usage.total.max(self.total_tokens);
-            self.cached_tokens = usage.cached.max(self.cached_tokens);
-            self.reasoning_tokens = usage.reasoning.max(self.reasoning_tokens);
-        }
+        let by_timings = event.timings.and_then(|timings| self.take_timings(timings));
+        let by_usage = event.counts.and_then(|usage| self.take_usage(usage));
         if let Some(parts) = event.input_parts
             && parts.total() > 0
         {
@@ -36,11 +21,33 @@ impl Reply {
             self.input_tokens = Some(self.input_parts.total());
             self.cached_tokens = self.input_parts.read_from_cache;
         }
+        let running = by_usage.or(by_timings);
         if running.is_some() && running != self.output_tokens {
             self.output_tokens = running;
             self.events_before_count = self.events.len();
         }
         running.unwrap_or(0)
+    }
+
+    /// llama.cpp's figures. Returns their count of output tokens.
+    fn take_timings(&mut self, timings: Timings) -> Option<u32> {
+        self.statistics.take_timings(timings);
+        self.cached_tokens = count(timings.cache_n).or(self.cached_tokens);
+        let cached = self.cached_tokens.unwrap_or(0);
+        let input = count(timings.prompt_n).map(|fresh| fresh.saturating_add(cached));
+        self.input_tokens = self.input_tokens.or(input);
+        count(timings.predicted_n)
+    }
+
+    /// Returns its count of output tokens. Gateways fill in zeros for counts that they do not have,
+    /// so a zero replaces nothing.
+    fn take_usage(&mut self, usage: TokenCounts) -> Option<u32> {
+        self.input_tokens = usage.input.filter(|&tokens| tokens > 0).or(self.input_tokens);
+        self.total_tokens = usage.total.max(self.total_tokens);
+        self.cached_tokens = usage.cached.max(self.cached_tokens);
+        self.reasoning_tokens = usage.reasoning.max(self.reasoning_tokens);
+        let is_first = self.events.is_empty() && self.output_tokens.is_none();
+        usage.output.filter(|&tokens| tokens > 0 || is_first)
     }
 
     /// Forgets a count that is of only a part of the reply: one given at its start, as Anthropic
@@ -70,12 +77,11 @@ impl Reply {
             return None;
         }
         let mut before = 0;
-        let rise = |event: &TokenEvent| {
-            let rise = event.count.saturating_sub(before);
-            before += rise;
-            rise
-        };
-        let mut tokens: Vec<u32> = self.events.iter().map(rise).collect();
+        let mut tokens = Vec::with_capacity(self.events.len());
+        for event in &self.events {
+            tokens.push(event.count.saturating_sub(before));
+            before = before.max(event.count);
+        }
         *tokens.last_mut()? += self.output_tokens?.checked_sub(before)?;
         Some(tokens)
     }
@@ -95,9 +101,7 @@ impl Reply {
     }
 
     fn shows_reasoning(&self) -> bool {
-        !self.reasoning.is_empty()
-            || self.content.contains("</think>")
-            || self.content.trim_start().starts_with("<think>")
+        !self.reasoning.is_empty() || self.content.contains(THINK_END) || self.opens_think_tag()
     }
 
     /// The tokens before the answer, if the reply reasons, for servers that do not count them.

@@ -4,7 +4,7 @@ use super::page::{MetricsPage, Names};
 use super::{Pages, ServerKind, Sizes, numbers_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
-use crate::model::server::Identity;
+use crate::model::server::{Identity, Ranks};
 use itertools::Itertools;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
@@ -33,7 +33,8 @@ pub const KIND: ServerKind = ServerKind {
     read_sizes,
     advice: &[(
         "Context size has been exceeded",
-        "Without -np, all of llama.cpp's slots share one context: set -np, and -c to that many times the longest request.",
+        "Without -np, all of llama.cpp's slots share one context: set -np, and -c to that many \
+         times the longest request.",
     )],
 };
 
@@ -84,12 +85,13 @@ fn read_metrics(page: &str, _: Option<&str>) -> EngineReading {
     reading
 }
 
-/// It has a line for each buffer.
+/// It has a line for each buffer on each GPU. Added up, they are those of a single rank.
 fn read_sizes(log: &str) -> Sizes {
     let total_gib = |words| Some(numbers_after(log, words).sum1::<f64>()? / MIB_PER_GIB);
+    let kv_gib = total_gib("KV buffer size =");
     Sizes {
         weights_gib: total_gib("model buffer size ="),
-        kv_gib: total_gib("KV buffer size ="),
-        ranks: None,
+        kv_gib,
+        ranks: kv_gib.map(|_| Ranks::ONE),
     }
 }

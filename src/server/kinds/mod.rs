@@ -111,6 +111,12 @@ impl ServerKind {
         fitting.map(|&(_, advice)| advice)
     }
 
+    pub fn add_advice(&self, failure: &mut Failure) {
+        if let Some(advice) = self.advice_on(failure) {
+            failure.message = format!("{}. {advice}", failure.message.trim_end_matches('.'));
+        }
+    }
+
     pub fn saved(&self) -> Kind {
         Kind::new(self.key, self.name, self.slots_setting)
     }

@@ -92,7 +92,12 @@ fn vllms_slots_and_gpus_are_those_of_every_replica_behind_the_url() {
         ("data_parallel_hybrid_lb", 128, Ranks { gpus: 4, replicas: 2 }),
         ("data_parallel_external_lb", 64, Ranks { gpus: 2, replicas: 1 }),
     ] {
-        let parallel = json!({ "tensor_parallel_size": 2, "data_parallel_size": 4, "data_parallel_size_local": 2, balancer: true });
+        let parallel = json!({
+            "tensor_parallel_size": 2,
+            "data_parallel_size": 4,
+            "data_parallel_size_local": 2,
+            balancer: true,
+        });
         let config =
             json!({ "scheduler_config": { "max_num_seqs": 64 }, "parallel_config": parallel });
         let server = described(
@@ -101,7 +106,8 @@ fn vllms_slots_and_gpus_are_those_of_every_replica_behind_the_url() {
         );
         assert_eq!((server.slots, server.ranks), (Some(slots), Some(ranks)), "{balancer}");
     }
-    let log = "config: draft_tensor_parallel_size=1, tensor_parallel_size=4, pipeline_parallel_size=2, data_parallel_size=1, x";
+    let log = "config: draft_tensor_parallel_size=1, tensor_parallel_size=4, \
+               pipeline_parallel_size=2, data_parallel_size=1, x";
     assert_eq!(read_sizes(log).ranks, Some(Ranks { gpus: 8, replicas: 1 }));
 }
 
@@ -125,7 +131,8 @@ fn sglangs_data_parallel_groups_add_up_once_each() {
 
 #[test]
 fn sglangs_sizes_are_those_after_loading() {
-    let loading = "Init torch distributed ends. mem usage=0.42 GB\nLoad weight end. type=Llama, avail mem=63.1 GB, mem usage=15.06 GB.";
+    let loading = "Init torch distributed ends. mem usage=0.42 GB\n\
+                   Load weight end. type=Llama, avail mem=63.1 GB, mem usage=15.06 GB.";
     for kv in ["K size: 24.5 GB, V size: 24.25 GB", "KV size: 48.75 GB"] {
         let log = format!("{loading}\nKV Cache is allocated. #tokens: 401000, {kv}");
         assert_eq!(
@@ -137,7 +144,10 @@ fn sglangs_sizes_are_those_after_loading() {
 
 #[test]
 fn llama_cpp_is_asked_about_the_model_in_case_it_is_a_router() {
-    let pages = json!({ "/props": { "total_slots": 0 }, "/props?model=org%2Fm%3AQ4": { "total_slots": 4 } });
+    let pages = json!({
+        "/props": { "total_slots": 0 },
+        "/props?model=org%2Fm%3AQ4": { "total_slots": 4 },
+    });
     let server = described("llamacpp", pages);
     assert_eq!(server.slots, Some(4));
     assert_eq!((of(&server).metrics_path)(&server), "/metrics?model=org%2Fm%3AQ4");
