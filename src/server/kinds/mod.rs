@@ -1,6 +1,7 @@
 //! The kinds of server. Each is a file that says how to recognise it, what it takes, and how to read
 //! its metrics and its log. Nothing else knows one kind from another.
 
+mod dynamo;
 mod llama_cpp;
 mod ollama;
 mod page;
@@ -21,6 +22,7 @@ static ALL: &[&ServerKind] = &[
     &sglang::KIND,
     &tensorrt_llm::KIND,
     &ollama::KIND,
+    &dynamo::KIND,
 ];
 
 pub struct ServerKind {

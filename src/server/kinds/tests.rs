@@ -160,3 +160,15 @@ fn tensorrt_llms_gauges_are_read() {
         trtllm_kv_cache_utilization{model_name="m",engine_type="pytorch"} 0.25"#;
     assert_eq!(values(page, ["running", "waiting", "kv_usage"]), [3.0, 2.0, 0.25]);
 }
+
+#[test]
+fn dynamos_open_requests_are_split_into_running_and_waiting() {
+    let page = r#"dynamo_frontend_inflight_requests{model="m"} 7
+        dynamo_frontend_active_requests{model="m"} 7
+        dynamo_frontend_inflight_requests{model="other"} 50
+        dynamo_frontend_queued_requests{model="m"} 2
+        dynamo_frontend_output_tokens_total{model="m"} 900"#;
+    assert_eq!(values(page, ["running", "waiting", "output_total"]), [5.0, 2.0, 900.0]);
+    assert_eq!(described("nvidia", json!({ "/metrics": page })).kind.key, "dynamo");
+    assert_eq!(described("nvidia", json!({})).kind.key, "unknown");
+}
