@@ -19,6 +19,9 @@ fn read<'a>(source: &mut Source<'a, '_>) -> Result<Option<Rows<'a>>> {
     let unreadable = |error: &dyn Display| {
         file.error(format!("{error}; Parquet must be a whole file, not gzipped or piped"))
     };
+    if file.is_piped() {
+        return Err(unreadable(&"it is a pipe"));
+    }
     let opened = std::fs::File::open(&file.path).map_err(|error| unreadable(&error))?;
     let mut rows = guarded(|| Ok(SerializedFileReader::new(opened)?.into_iter()))
         .map_err(|error| unreadable(&error))?;

@@ -5,7 +5,7 @@ use super::{delimited, json, lines, parquet};
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-/// In the order in which they are tried.
+/// In the order in which they are tried. The last two take almost any text, and so stay last.
 const FORMATS: &[Format] = &[parquet::FORMAT, json::FORMAT, delimited::FORMAT, lines::FORMAT];
 
 pub struct Format {

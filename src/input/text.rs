@@ -116,6 +116,11 @@ impl File {
         Ok(encoding)
     }
 
+    /// Its path cannot be opened again.
+    pub fn is_piped(&self) -> bool {
+        self.held.is_some()
+    }
+
     /// Without its folder.
     pub fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()

@@ -234,3 +234,12 @@ fn short_rows_take_little_more_memory_than_their_file() {
     let added = peak_memory(&file, flags).saturating_sub(peak_memory(&row(0), flags));
     assert!(added < 4 * file.len(), "{added} bytes for a file of {}", file.len());
 }
+
+#[test]
+fn parquet_in_a_named_pipe_is_refused_and_not_waited_for() {
+    let parquet = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/prompts.parquet");
+    let fill_a_pipe = format!("mkfifo pipe && (cat '{parquet}' >pipe &)");
+    let place = Place::new();
+    let output = place.spawn_after(&fill_a_pipe, "run --sim --dataset pipe").wait();
+    output.exits(2).says("Parquet must be a whole file");
+}
