@@ -44,8 +44,18 @@ use slots::Occupancy;
 /// they never have to be in memory together.
 pub fn cell(
     file: &CellFile,
+    samples: Vec<Sample>,
+    records: impl Fn(&mut dyn FnMut(Record)) -> Result<()>,
+) -> Result<CellResult> {
+    cell_keeping(file, samples, records, &mut drop)
+}
+
+/// The same, and gives each record to `keep` as it was counted, with any correction.
+fn cell_keeping(
+    file: &CellFile,
     mut samples: Vec<Sample>,
     records: impl Fn(&mut dyn FnMut(Record)) -> Result<()>,
+    keep: &mut dyn FnMut(Record),
 ) -> Result<CellResult> {
     samples.sort_by_key(|sample| sample.at_us);
 
@@ -62,6 +72,7 @@ pub fn cell(
     records(&mut |mut record| {
         first_pass.correct(&mut record);
         second_pass.add(&record);
+        keep(record);
     })?;
     let mut cell = second_pass.finish(&samples);
 

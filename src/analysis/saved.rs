@@ -2,6 +2,7 @@
 
 use super::{gpu, warning};
 use crate::model::folder::CellFile;
+use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
 use crate::model::results::detail::Bin;
 use crate::store::{Folder, lines};
@@ -9,21 +10,32 @@ use anyhow::Result;
 
 /// Analyses a cell, and saves its time series in `out`.
 pub fn analyse(folder: &Folder, cell: &CellFile, out: Option<&Folder>) -> Result<CellResult> {
+    let result = analyse_keeping(folder, cell, &mut drop)?;
+    if let Some(out) = out {
+        save_series(out, &cell.id, &result.detail.series)?;
+    }
+    Ok(result)
+}
+
+/// Analyses a cell, and gives each record to `keep` as it was counted.
+pub fn analyse_keeping(
+    folder: &Folder,
+    cell: &CellFile,
+    keep: &mut dyn FnMut(Record),
+) -> Result<CellResult> {
     let mut samples = Vec::new();
     lines::read(&folder.samples_path(&cell.id), |sample| samples.push(sample))?;
     let mut cell = cell.clone();
     if let Some(gpus) = &mut cell.gpus {
         gpu::keep_the_servers(gpus, &mut samples);
     }
+    let requests = folder.requests_path(&cell.id);
     let mut result =
-        super::cell(&cell, samples, |each| lines::read(&folder.requests_path(&cell.id), each))?;
+        super::cell_keeping(&cell, samples, |each| lines::read(&requests, each), keep)?;
     if let Some(reason) = &cell.gpu_error
         && cell.started_at.is_some()
     {
         result.warnings.push(warning::gpus_not_found(reason));
-    }
-    if let Some(out) = out {
-        save_series(out, &cell.id, &result.detail.series)?;
     }
     Ok(result)
 }

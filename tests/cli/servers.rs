@@ -1,7 +1,8 @@
 //! The habits of particular servers and models, each as its source or its maker describes it.
 
 use crate::mock::{Mock, Request, Response, sleep};
-use crate::support::{Place, Run};
+use crate::recorded::assert_is;
+use crate::support::{Place, Run, figure};
 use serde_json::json;
 
 /// A server that says who owns its model, and leaves everything else to `script`.
@@ -45,7 +46,7 @@ fn reasoning_with_thinking_off_is_warned_of() {
 /// DeepSeek-R1's template ends with the opening tag.
 #[test]
 fn a_tagless_reply_at_its_limit_has_no_answer_where_others_close_an_unopened_tag() {
-    let unanswered = |one_closes_the_tag: bool| {
+    let run = |one_closes_the_tag: bool| {
         let mock = Mock::start(move |request, response| {
             response.tokens(4, 0);
             if one_closes_the_tag && request.index() == Some(3) {
@@ -54,10 +55,16 @@ fn a_tagless_reply_at_its_limit_has_no_answer_where_others_close_an_unopened_tag
             response.tokens(4, 0);
             response.finish();
         });
-        Run::against(&mock.url, "-n 4", 0).figure("replies.no_answer")
+        Run::against(&mock.url, "-n 4", 0)
     };
-    assert_eq!(unanswered(true), 3.0);
-    assert_eq!(unanswered(false), 0.0);
+    assert_eq!(run(false).figure("replies.no_answer"), 0.0);
+    let reasoning = run(true);
+    assert_eq!(reasoning.figure("replies.no_answer"), 3.0);
+
+    let comparison = reasoning.place.inferload("compare out out --json").json();
+    let compared =
+        figure(&comparison["comparisons"][0]["cells"][0], "ratios.time_to_answer_ms.baseline");
+    assert_is(compared, reasoning.figure("time_to_answer_ms.p50"));
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! A run as it is compared: its cells, each with a few figures of every request.
 
-use crate::analysis::saved::analyse;
+use crate::analysis::saved::analyse_keeping;
 use crate::model::group::group_by;
 use crate::model::metric::{self, Metric};
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::ratio;
-use crate::store::{Folder, lines};
+use crate::store::Folder;
 use anyhow::Result;
 use itertools::Itertools;
 use std::collections::HashMap;
@@ -39,11 +39,10 @@ pub fn read(folder: &Folder) -> Result<Vec<Measured>> {
     let mut run = Vec::new();
     for file in folder.cells()? {
         let mut requests = Vec::new();
-        lines::read(&folder.requests_path(&file.id), |record| {
-            requests.extend(Answered::of(record));
-        })?;
+        let cell =
+            analyse_keeping(folder, &file, &mut |record| requests.extend(Answered::of(record)))?;
         requests.sort_by_key(|request| request.key);
-        run.push(Measured { cell: analyse(folder, &file, None)?, requests });
+        run.push(Measured { cell, requests });
     }
     Ok(run)
 }
