@@ -56,7 +56,7 @@ impl Mean {
     }
 
     /// The standard error that would give the same interval if it were known exactly.
-    pub fn standard_error(self) -> Option<f64> {
+    pub fn effective_error(self) -> Option<f64> {
         Some(self.margin()? / NORMAL)
     }
 

@@ -111,7 +111,7 @@ impl Window {
         let block_rate =
             |(edges, tokens): (&[u64], &f64)| tokens * 1e6 / (edges[1] - edges[0]) as f64;
         let blocks: Vec<f64> = self.edges.windows(2).zip(&self.tokens).map(block_rate).collect();
-        let by_blocks = Mean::of(&blocks, FEWEST_BLOCKS)?.standard_error();
+        let by_blocks = Mean::of(&blocks, FEWEST_BLOCKS)?.effective_error();
         // Failing that: the window may hold more than its share of prefill, or of short replies.
         let pace = served.pace(&during);
         let imbalance = (pace.prompts / pace.replies - 1.0).abs();

@@ -96,7 +96,7 @@ impl Sink for Listener<'_> {
         self.reply.status = status;
     }
 
-    fn expect(&self) {
+    fn prefetch(&self) {
         prefetch(self.reply.events.as_ptr_range().end);
         prefetch(self.reply.content.as_bytes().as_ptr_range().end);
     }

@@ -9,7 +9,7 @@ use crate::engine::watch::Watch;
 use crate::model::load::Load;
 use crate::model::server::HttpVersion;
 use crate::protocol::api::{Api, chat};
-use crate::protocol::event::{Event, Step};
+use crate::protocol::event::{Carries, Event};
 use crate::protocol::reply::Reply;
 use crate::protocol::sse;
 use crate::schedule::Schedule;
@@ -31,7 +31,7 @@ pub fn split_events(reads: &[&[u8]]) -> usize {
 /// Whether an event's JSON decodes as a step of a chat.
 pub fn decode_event(json: &str) -> bool {
     let mut event = Event::default();
-    (chat::API.decode)(json, &mut event).is_ok() && event.step != Step::No
+    (chat::API.decode)(json, &mut event).is_ok() && event.carries != Carries::NoToken
 }
 
 /// When the last of this many Poisson arrivals is due.

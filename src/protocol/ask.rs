@@ -42,7 +42,7 @@ pub struct Message {
     /// An assistant's.
     pub calls: Vec<Call>,
     /// A tool's: the id of the call that this is the result of.
-    pub answers: Option<String>,
+    pub call_id: Option<String>,
     pub rest: Value,
 }
 
@@ -190,7 +190,7 @@ impl Message {
             role,
             content: Content::Text(text),
             calls: Vec::new(),
-            answers: None,
+            call_id: None,
             rest: Value::Null,
         }
     }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 /// A whole reply that was not streamed is one event too.
 #[derive(Default)]
 pub struct Event<'a> {
-    pub step: Step,
+    pub carries: Carries,
     /// In order, and none empty. Reasoning, content and a call's name fit without allocating.
     pub pieces: SmallVec<[Piece<'a>; 3]>,
     pub source: TextSource,
@@ -30,13 +30,13 @@ pub struct Event<'a> {
 
 /// Whether an event is of the sort that carries tokens. With no text it may still stand for one.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Step {
+pub enum Carries {
     /// It is about the reply as a whole.
     #[default]
-    No,
+    NoToken,
     /// It says who speaks, as the first one does before any token.
-    Opening,
-    Yes,
+    Role,
+    Tokens,
 }
 
 #[derive(Clone, Copy)]

@@ -15,13 +15,13 @@ use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
 use std::convert::Infallible;
+use std::ops::Range;
 use std::rc::Rc;
 
 pub const MODEL: &str = "sim";
 const LARGEST_REQUEST: usize = 256 << 20;
-/// A reply that may end by itself has at least this many tokens, and fewer than so many more.
-const SHORTEST_REPLY: u64 = 32;
-const SPREAD_OF_REPLIES: u64 = 96;
+/// The tokens in a reply that ends by itself. Any range would do that lets replies differ.
+const NATURAL_LENGTHS: Range<u64> = 32..128;
 
 type HttpReply = Response<Either<Full<Bytes>, ReplyBody>>;
 
@@ -55,6 +55,7 @@ pub async fn answer(
         let id = head.headers.get("x-request-id").and_then(|id| id.to_str().ok());
         let caller = Caller { id: id.unwrap_or_default().to_owned(), received, wire };
         let mut answer = complete(format, &body, caller, &engine);
+        // llama.cpp closes the connection after a stream.
         if settings.dialect == Dialect::LlamaCpp && head.version == Version::HTTP_11 {
             answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
@@ -112,7 +113,8 @@ fn complete(
     }
     let seed = prompt::fold(0, &tokens);
     let limit = format.limit(body).unwrap_or(u64::MAX).clamp(1, room.into());
-    let natural = SHORTEST_REPLY + Random::new(seed, "length", 0).below(SPREAD_OF_REPLIES);
+    let Range { start, end } = NATURAL_LENGTHS;
+    let natural = start + Random::new(seed, "length", 0).below(end - start);
     let reaches_limit = format.is_forced(body, is_llama) || natural >= limit;
     let output_tokens = if reaches_limit { limit } else { natural } as u32;
     let salt = if is_llama { "" } else { body["cache_salt"].as_str().unwrap_or_default() };

@@ -100,7 +100,7 @@ impl Connection {
                 let sink = &mut *sink;
                 let chunks = poll_fn(move |cx| {
                     prefetch(wire);
-                    sink.expect();
+                    sink.prefetch();
                     tap.poll_chunks(cx, |chunk| sink.data(chunk, wire.latest()))
                 });
                 flow = chunks.await.map_err(|error| truncated(&error))?;

@@ -26,7 +26,7 @@ pub trait Sink {
     fn head(&mut self, status: u16);
 
     /// A read is about to be made, whose time can hide that of fetching memory.
-    fn expect(&self) {}
+    fn prefetch(&self) {}
 
     /// `bytes` is a view of the read buffer. Breaking abandons the response.
     fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()>;

@@ -202,10 +202,14 @@ fn what_only_chat_can_send_is_refused_by_its_line() {
         json!([{ "role": "user", "content": [{ "type": "input_audio", "input_audio": {} }] }]);
     let call = json!({ "id": "a", "function": { "name": "f", "arguments": "[1]" } });
     let calls = json!([{ "role": "user", "content": "a" }, { "role": "assistant", "tool_calls": [call] }, { "role": "user", "content": "b" }]);
+    let mut reasoned = calls.clone();
+    reasoned[1] = json!({ "role": "assistant", "content": "a", "reasoning_content": "hm" });
     for (row, thing) in [
         (json!({ "messages": audio }), "a part of type \"input_audio\""),
         (json!({ "messages": calls }), "a tool call without"),
         (json!({ "prompt": "a", "guided_json": { "type": "object" } }), "this guided_json"),
+        (json!({ "prompt": "a", "min_tokens": 2 }), "min_tokens without ignore_eos"),
+        (json!({ "messages": reasoned }), "this reasoning_content"),
     ] {
         let place = Place::new();
         place.write("rows.jsonl", format!("{{\"prompt\": \"a\", \"tools\": []}}\n{row}\n"));

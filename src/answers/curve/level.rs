@@ -16,16 +16,17 @@ pub fn of_repeats(all: &[Placed]) -> Level {
     let mut counted = repeats_that_count(all);
     let throughput = |cell: &CellResult| cell.throughput().unwrap_or(0.0);
     counted.sort_by(|a, b| throughput(a.cell).total_cmp(&throughput(b.cell)));
-    let Placed { place: typical, cell: median } = counted[(counted.len() - 1) / 2];
+    let typical = counted[(counted.len() - 1) / 2];
     let cells: Vec<&CellResult> = counted.iter().map(|one| one.cell).collect();
     let mean = |value: &dyn Fn(&CellResult) -> Option<f64>| {
+        // Interrupted repeats are among these only if no repeat counted.
         let finished = cells.iter().filter(|cell| cell.status != CellStatus::Interrupted);
         let values: Vec<f64> = finished.filter_map(|cell| value(cell)).collect();
         Some(Mean::of(&values, FEWEST_UNITS)?.estimate(|value| value.max(0.0)))
     };
     let standing = standing(&cells);
     Level {
-        point: median.point,
+        point: typical.cell.point,
         cells: all.iter().map(|one| one.cell.id.clone()).collect(),
         basis: Basis::of_all(cells.iter().copied()),
         output_tokens_per_s: mean(&CellResult::throughput),
@@ -35,11 +36,11 @@ pub fn of_repeats(all: &[Placed]) -> Level {
         usable: standing == Standing::Sound,
         passes: standing.doubt().map_or_else(|| passes(&cells), Verdict::Unknown),
         standing,
-        load: median.settings.load.level(),
-        name: median.settings.load.describe(),
-        error: error(&cells).unwrap_or(0.0),
-        typical,
-        slot_limit: median.server.slot_limit,
+        load: typical.cell.settings.load.level(),
+        name: typical.cell.settings.load.describe(),
+        error: relative_error(&cells).unwrap_or(0.0),
+        typical: typical.place,
+        slot_limit: typical.cell.server.slot_limit,
     }
 }
 
@@ -52,6 +53,7 @@ fn repeats_that_count<'a>(all: &[Placed<'a>]) -> Vec<Placed<'a>> {
     if telling.is_empty() { all.to_vec() } else { telling }
 }
 
+/// The level's own, from its repeats'. Failures are pooled, so one refused repeat need not refuse it.
 fn standing(cells: &[&CellResult]) -> Standing {
     if let Some(doubt) = cells.iter().find_map(|cell| cell.verdicts.standing.doubt()) {
         return Standing::Aside(doubt);
@@ -79,17 +81,19 @@ fn passes(cells: &[&CellResult]) -> Verdict {
     } else if 2 * no >= verdicts.len() {
         Verdict::No
     } else {
-        Verdict::Unknown(verdicts.iter().find_map(|one| one.doubt()).unwrap_or(Doubt::TooClose))
+        let first_doubt = verdicts.iter().find_map(|one| one.doubt());
+        Verdict::Unknown(first_doubt.expect("over half of the repeats say neither"))
     }
 }
 
 /// The standard error of the level's throughput, as a share.
-fn error(cells: &[&CellResult]) -> Option<f64> {
+fn relative_error(cells: &[&CellResult]) -> Option<f64> {
     let rates: Vec<f64> = cells.iter().filter_map(|cell| cell.throughput()).collect();
     let mean = Mean::of(&rates, REPEATS_FOR_AN_ERROR)?;
-    if let Some(error) = mean.standard_error() {
+    if let Some(error) = mean.effective_error() {
         return Some(error / mean.value);
     }
+    // With one or two repeats: the larger of a cell's own error, and half the gap between the two.
     let within = cells.iter().filter_map(|cell| cell.steady.as_ref()).map(|steady| steady.error);
     let between = (rates[0] / mean.value - 1.0).abs();
     Some(within.fold(between, f64::max))

@@ -1,13 +1,16 @@
-//! What a row may hold that only chat can send. Another API would drop it, and measure other work.
+//! What a row may hold that only chat can send. Messages or Responses would drop it, and measure
+//! other work.
+//!
+//! [`super::typed`] moves out of a row's JSON what it understands, and each API translates that.
+//! So what is looked for here is what has been left behind, in `rest`.
 
 use super::typed::{message, options};
 use super::{Row, RowPrompt};
 use crate::protocol::ask::{Call, Content, Message, Options, Part, Role, says_something};
 use serde_json::Map;
 
-/// Settings that shape a reply, and that other APIs spell otherwise or lack. Any that is still in a
-/// row's JSON once the row has been read would be lost on them.
-const CHAT_SETTINGS: [&str; 13] = [
+/// Settings that shape a reply, and that other APIs spell otherwise or lack.
+const LOST_IF_UNREAD: [&str; 13] = [
     "tools",
     "tool_choice",
     "functions",
@@ -36,7 +39,7 @@ fn in_message(message: &Message) -> Option<String> {
     if message.role == Role::Other {
         return Some(format!("a message from {}", message.rest["role"]));
     }
-    if message.role == Role::Tool && message.answers.is_none() {
+    if message.role == Role::Tool && message.call_id.is_none() {
         return Some("a tool's message with no tool_call_id".to_owned());
     }
     if let Content::Parts(parts) = &message.content {
@@ -46,23 +49,27 @@ fn in_message(message: &Message) -> Option<String> {
             }
         }
     }
-    let has_arguments = |call: &Call| {
+    let arguments_are_valid = |call: &Call| {
         call.arguments.is_empty() || serde_json::from_str::<Map<_, _>>(&call.arguments).is_ok()
     };
-    if !message.calls.iter().all(has_arguments) || says_something(&message.rest["tool_calls"]) {
+    if !message.calls.iter().all(arguments_are_valid) || says_something(&message.rest["tool_calls"])
+    {
         return Some(
             "a tool call without an id, a name and a JSON object as text for its arguments"
                 .to_owned(),
         );
     }
-    let unread = ["content", "function_call", "tools"]
+    let unread = ["content", "function_call", "tools", "reasoning", "reasoning_content"]
         .into_iter()
         .find(|&name| says_something(&message.rest[name]));
-    unread.map(|name| format!("a message with {name} of this shape"))
+    unread.map(|name| format!("a message with this {name}"))
 }
 
 fn in_options(options: &Options) -> Option<String> {
+    if options.least > Some(0) && options.ignore_eos != Some(true) {
+        return Some("min_tokens without ignore_eos".to_owned());
+    }
     let unread =
-        CHAT_SETTINGS.into_iter().find(|&name| options.rest.get(name).is_some_and(says_something));
+        LOST_IF_UNREAD.into_iter().find(|&name| options.rest.get(name).is_some_and(says_something));
     unread.map(|name| format!("this {name}"))
 }

@@ -81,7 +81,7 @@ pub fn message(mut json: Value) -> Message {
         role: role.unwrap_or(Role::Other),
         content,
         calls: take_all(&mut json, "/tool_calls", call),
-        answers: take(&mut json, "/tool_call_id"),
+        call_id: take(&mut json, "/tool_call_id"),
         rest: json,
     }
 }

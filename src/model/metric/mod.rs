@@ -1,4 +1,5 @@
-//! What a metric is. The table of them is what tables, charts, comparisons, gates and SLOs read.
+//! What a metric is. The sheet (`results.csv` and the workbook), comparisons and gates go through
+//! the table of them. The terminal, the page and SLOs each name the rows that they use.
 
 mod table;
 
@@ -13,7 +14,7 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
 pub struct Metric {
-    /// Its name in JSON. No two rows have the same.
+    /// Its name in a comparison's JSON and, for one of requests, in a cell's. No two rows have the same.
     pub key: &'static str,
     /// Short enough to head a column in the terminal.
     pub label: &'static str,
@@ -60,7 +61,7 @@ pub enum Columns {
     None,
     /// The cell's value, under this name.
     One(&'static str),
-    /// These statistics, each under the name and its own suffix.
+    /// These statistics of its distribution, each under the name and its own suffix.
     Several(&'static str, &'static [Statistic]),
 }
 
@@ -76,7 +77,8 @@ pub enum Statistic {
 pub struct Compared {
     /// Rows are shown in the order of this number.
     pub place: u8,
-    /// Whether `--threshold` fails a run in which it is worse.
+    /// Whether `--threshold` fails a run in which it is worse. That is judged by a ratio, so it is
+    /// for a metric that is never zero.
     pub is_gated: bool,
     /// It is left out unless this holds for one of the two cells.
     pub matters: fn(&CellResult) -> bool,
@@ -188,6 +190,13 @@ pub fn compared() -> impl Iterator<Item = (&'static Metric, &'static Compared)> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_metric_with_a_distribution_has_several_columns() {
+        for metric in ALL.iter().filter(|metric| matches!(metric.columns, Columns::Several(..))) {
+            assert!(!matches!(metric.derivation, Derivation::Cell(_)), "{}", metric.key);
+        }
+    }
 
     #[test]
     fn keys_are_unique_and_a_gated_metric_has_a_worse_side() {

@@ -10,7 +10,8 @@ use clap::{Arg, ArgAction, Args, Command, value_parser};
 use serde_json::Value;
 use std::path::PathBuf;
 
-/// Those that inferload's own parser reads as vLLM's does.
+/// Those that inferload's own parser reads as vLLM's does. They are handed to it, and are in this
+/// parser only so that their shortened names resolve.
 pub const SAME: [&str; 8] = [
     "burstiness",
     "goodput",
@@ -22,8 +23,8 @@ pub const SAME: [&str; 8] = [
     "top-p",
 ];
 
-/// Those that change no request, or only those of a data set or a flag that is refused.
-const IDLE_SWITCHES: [&str; 7] = [
+/// Accepted and ignored: they change no request, or matter only with something that is refused.
+const IGNORED_SWITCHES: [&str; 7] = [
     "custom-ensure-client-side-data",
     "disable-tqdm",
     "enable-multimodal-chat",
@@ -34,7 +35,7 @@ const IDLE_SWITCHES: [&str; 7] = [
 ];
 
 /// Likewise, with a value.
-const IDLE_OPTIONS: [&str; 30] = [
+const IGNORED_OPTIONS: [&str; 30] = [
     "asr-max-audio-len-sec",
     "asr-min-audio-len-sec",
     "bfcl-categories",
@@ -216,8 +217,8 @@ pub fn parser() -> Command {
         .disable_help_flag(true)
         .args_override_self(true)
         .args(SAME.map(named))
-        .args(IDLE_SWITCHES.map(|name| named(name).action(ArgAction::SetTrue)))
-        .args(IDLE_OPTIONS.map(named));
+        .args(IGNORED_SWITCHES.map(|name| named(name).action(ArgAction::SetTrue)))
+        .args(IGNORED_OPTIONS.map(named));
     Line::augment_args(command)
 }
 

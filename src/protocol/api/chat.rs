@@ -60,7 +60,7 @@ pub fn message(message: &Message) -> Value {
     if !message.calls.is_empty() {
         json["tool_calls"] = message.calls.iter().map(call).collect();
     }
-    set(&mut json, "tool_call_id", message.answers.as_deref());
+    set(&mut json, "tool_call_id", message.call_id.as_deref());
     json
 }
 

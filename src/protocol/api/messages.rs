@@ -6,7 +6,7 @@ use crate::protocol::ask::{
     Ask, Content, Format, Message, Options, Part, Role, Stop, Tool, ToolChoice,
 };
 use crate::protocol::counts::{InputParts, TokenCounts};
-use crate::protocol::event::{Channel, Event, Finish, Step};
+use crate::protocol::event::{Carries, Channel, Event, Finish};
 use crate::protocol::template::{Template, add_salt, add_untyped, set};
 use crate::protocol::text::Text;
 use serde::Deserialize;
@@ -74,7 +74,7 @@ fn turn(messages: &[Message]) -> Value {
 }
 
 fn tool_result(message: &Message) -> Value {
-    json!({ "type": "tool_result", "tool_use_id": message.answers, "content": content(message) })
+    json!({ "type": "tool_result", "tool_use_id": message.call_id, "content": content(message) })
 }
 
 fn content(message: &Message) -> Value {
@@ -127,8 +127,8 @@ fn settings(template: &Template, ask: &Ask) -> Value {
     let limit = options.limit.map_or(default_limit, u64::from);
     let mut body = json!({ "stream": template.stream, "max_tokens": limit });
     let is_forced = ask.wants_full_length();
-    if template.has(Field::MinTokens) {
-        set(&mut body, "min_tokens", if is_forced { options.limit } else { options.least });
+    if is_forced && template.has(Field::MinTokens) {
+        set(&mut body, "min_tokens", options.limit);
     }
     if is_forced && template.has(Field::ExtraParams) {
         body["extra_params"]["ignore_eos"] = true.into();
@@ -240,7 +240,7 @@ fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
             let delta = wire.delta.unwrap_or_default();
             add_block(event, &delta);
             if delta.kind.0 != "signature_delta" {
-                event.step = Step::Yes;
+                event.carries = Carries::Tokens;
             }
         }
         "content_block_stop" => {}

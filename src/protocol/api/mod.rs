@@ -1,5 +1,5 @@
 //! The APIs that inferload speaks. Each is a file that turns an [`Ask`] into JSON, and the JSON of
-//! an event into an [`Event`]. Nothing else knows one API from another.
+//! an event into an [`Event`]. Elsewhere only chat is singled out, as the format of data sets.
 
 pub mod chat;
 pub mod completions;

@@ -5,7 +5,7 @@ use crate::model::field::Field;
 use crate::protocol::ask::{
     Ask, Call, Content, Format, Message, Part, Role, Stop, Tool, ToolChoice,
 };
-use crate::protocol::event::{Channel, Event, Finish, Step, Timings};
+use crate::protocol::event::{Carries, Channel, Event, Finish, Timings};
 use crate::protocol::fill::Object;
 use crate::protocol::template::{Template, add_salt, add_untyped, effort_for, set};
 use crate::protocol::text::Text;
@@ -58,7 +58,7 @@ fn items(message: &Message) -> Vec<Value> {
     if message.role == Role::Tool {
         let output = content(message).unwrap_or_else(|| "".into());
         return vec![
-            json!({ "type": "function_call_output", "call_id": message.answers, "output": output }),
+            json!({ "type": "function_call_output", "call_id": message.call_id, "output": output }),
         ];
     }
     let mut items = Vec::new();
@@ -231,7 +231,7 @@ fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
         }
         _ => return Ok(()),
     };
-    event.step = Step::Yes;
+    event.carries = Carries::Tokens;
     event.add(channel, envelope.delta);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::Reply;
 use crate::model::text::shorten;
 use crate::model::time::Nanos;
-use crate::protocol::event::{Channel, Event, Finish, Piece, Step, TextSource};
+use crate::protocol::event::{Carries, Channel, Event, Finish, Piece, TextSource};
 use crate::protocol::fault;
 use crate::protocol::pattern::Pattern;
 
@@ -26,7 +26,7 @@ impl Reply {
         }
         self.done |= event.is_last;
         if !has_text {
-            return self.take_textless(event.step, count_before, count, at);
+            return self.take_textless(event.carries, count_before, count, at);
         }
         if let Some(piece) = event.only_text() {
             self.pattern = Pattern::of(json, piece.channel, piece.text).or(self.pattern);
@@ -102,17 +102,23 @@ impl Reply {
 
     /// An event with no text is a token if the server's running count rose with it. A total that
     /// appears only at the end is not a token arriving then.
-    fn take_textless(&mut self, step: Step, count_before: Option<u32>, count: u32, at: Nanos) {
-        let in_mid_stream = step != Step::No && self.finish_reason.is_none();
+    fn take_textless(
+        &mut self,
+        carries: Carries,
+        count_before: Option<u32>,
+        count: u32,
+        at: Nanos,
+    ) {
+        let in_mid_stream = carries != Carries::NoToken && self.finish_reason.is_none();
         let count_is_running = match self.events.last() {
             Some(latest) => self.keeps_up_with_events(latest.count),
-            None => in_mid_stream || (step != Step::No && count_before.is_some()),
+            None => in_mid_stream || (carries != Carries::NoToken && count_before.is_some()),
         };
         if count_is_running && count > count_before.unwrap_or(0) {
             self.textless_events += 1;
             return self.add_event(at, count);
         }
-        let only_opens = self.events.is_empty() && step == Step::Opening;
+        let only_opens = self.events.is_empty() && carries == Carries::Role;
         if in_mid_stream && count == 0 && !only_opens {
             self.add_blank(at);
         }

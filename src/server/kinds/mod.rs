@@ -1,5 +1,5 @@
 //! The kinds of server. Each is a file that says how to recognise it, what it takes, and how to read
-//! its metrics and its log. Nothing else knows one kind from another.
+//! its metrics and its log. Outside the simulator, nothing else asks which kind a server is.
 
 mod dynamo;
 mod llama_cpp;
@@ -15,6 +15,7 @@ use crate::model::sample::EngineReading;
 use crate::model::server::{Identity, Kind, Ranks};
 use serde_json::{Value, json};
 
+/// The first that fits is taken.
 static ALL: &[&ServerKind] = &[
     &vllm::KIND,
     &vllm::RUST_FRONT_END,

@@ -4,7 +4,7 @@
 
 use super::pieces;
 use crate::protocol::counts::TokenCounts;
-use crate::protocol::event::{Event, Finish, Step, Timings};
+use crate::protocol::event::{Carries, Event, Finish, Timings};
 use crate::protocol::fill::{Fill, First, Object, skip};
 use crate::protocol::text::Text;
 use serde::Deserialize;
@@ -45,7 +45,7 @@ pub fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()
     };
     event.is_suspect = chunk.has_sign_of_error || choice.has_sign_of_error;
     let names_speaker = choice.delta.as_ref().is_some_and(|delta| !delta.role.is_empty());
-    event.step = if names_speaker { Step::Opening } else { Step::Yes };
+    event.carries = if names_speaker { Carries::Role } else { Carries::Tokens };
     event.finish =
         choice.finish_reason.map(|reason| Finish { reason, is_normal: is_normal(reason) });
     pieces::gather(choice, event);
