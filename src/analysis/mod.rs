@@ -41,17 +41,9 @@ use second_pass::SecondPass;
 use slots::Occupancy;
 
 /// Analyses a cell. `records` is called twice, and must pass on every record each time, so that
-/// they never have to be in memory together.
+/// they never have to be in memory together. `keep` is given each as it was counted, with any
+/// correction.
 pub fn cell(
-    file: &CellFile,
-    samples: Vec<Sample>,
-    records: impl Fn(&mut dyn FnMut(Record)) -> Result<()>,
-) -> Result<CellResult> {
-    cell_keeping(file, samples, records, &mut drop)
-}
-
-/// The same, and gives each record to `keep` as it was counted, with any correction.
-fn cell_keeping(
     file: &CellFile,
     mut samples: Vec<Sample>,
     records: impl Fn(&mut dyn FnMut(Record)) -> Result<()>,

@@ -30,8 +30,7 @@ pub fn analyse_keeping(
         gpu::keep_the_servers(gpus, &mut samples);
     }
     let requests = folder.requests_path(&cell.id);
-    let mut result =
-        super::cell_keeping(&cell, samples, |each| lines::read(&requests, each), keep)?;
+    let mut result = super::cell(&cell, samples, |each| lines::read(&requests, each), keep)?;
     if let Some(reason) = &cell.gpu_error
         && cell.started_at.is_some()
     {

@@ -50,7 +50,7 @@ pub fn analyse_at(load: Load, records: &[Record]) -> CellResult {
         records.iter().cloned().for_each(each);
         Ok(())
     };
-    super::cell(&file, Vec::new(), replay).unwrap()
+    super::cell(&file, Vec::new(), replay, &mut drop).unwrap()
 }
 
 impl CellResult {

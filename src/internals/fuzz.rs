@@ -109,7 +109,7 @@ fn report(samples: Vec<Sample>, record: &Record) {
         each(record.clone());
         Ok(())
     };
-    let cell = analysis::cell(&file, samples, twice).expect("the records are at hand");
+    let cell = analysis::cell(&file, samples, twice, &mut drop).expect("the records are at hand");
     terminal::summary(&Summary::new(&answers::results(vec![cell])));
 }
 

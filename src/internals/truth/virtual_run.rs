@@ -122,10 +122,11 @@ impl VirtualRun<'_> {
                 Some(Account { peak_in_flight: outcome.peak_in_flight, ..Account::default() });
             self.is_broken = outcome.is_broken;
         }
-        let cell = analysis::cell(&file, Vec::new(), |each| {
+        let replay = |each: &mut dyn FnMut(_)| {
             records.iter().cloned().for_each(each);
             Ok(())
-        });
+        };
+        let cell = analysis::cell(&file, Vec::new(), replay, &mut drop);
         let mut requests: Vec<Answered> = records.into_iter().filter_map(Answered::of).collect();
         requests.sort_by_key(|request| request.key);
         self.measured.push(Measured { cell: cell.expect("the records are in memory"), requests });
