@@ -26,10 +26,10 @@ jobs:
           curl -fsS https://sh.rustup.rs | sh -s -- -y --profile minimal --default-toolchain "$version"
           echo "$HOME/.cargo/bin" >>"$GITHUB_PATH"
       - run: cargo test --locked
-      - run: cargo build --release --locked
+      - run: cargo build --profile dist --locked
       - name: Check the tag
-        run: test "$(target/release/inferload --version)" = "inferload ${GITHUB_REF_NAME#v}"
-      - run: scripts/package.sh target/release/inferload 2.28
+        run: test "$(target/dist/inferload --version)" = "inferload ${GITHUB_REF_NAME#v}"
+      - run: scripts/package.sh target/dist/inferload 2.28
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.arch }}
