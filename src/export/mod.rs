@@ -7,7 +7,7 @@ use crate::input::Inputs;
 use crate::interrupt::Interrupt;
 use crate::model::cell::Cell;
 use crate::model::load::Load;
-use crate::model::work::ApiName;
+use crate::model::work::{ApiName, Work};
 use crate::plan::{Plan, Scenario};
 use crate::progress::Progress;
 use crate::server::session::Session;
@@ -59,7 +59,7 @@ pub fn run(
         let _ = std::fs::remove_file(path);
         return Err(error);
     }
-    Ok(replay_flags(path, load, &cell.work.api))
+    Ok(replay_flags(path, load, &cell.work))
 }
 
 /// None if the plan has several cells, or searches.
@@ -71,7 +71,7 @@ fn only_cell(plan: &Plan) -> Option<(&Scenario, &Cell)> {
     }
 }
 
-fn replay_flags(path: &Path, load: &Load, api: &ApiName) -> String {
+fn replay_flags(path: &Path, load: &Load, work: &Work) -> String {
     let mut flags = if load.is_open() {
         format!("--trace {}", path.display())
     } else {
@@ -80,8 +80,11 @@ fn replay_flags(path: &Path, load: &Load, api: &ApiName) -> String {
     if let Some(streams) = load.concurrency() {
         flags += &format!(" -c {streams}");
     }
-    if *api != ApiName::default() {
-        flags += &format!(" --api {}", api.name());
+    if work.api != ApiName::default() {
+        flags += &format!(" --api {}", work.api.name());
+        if let Some(on) = work.generation.thinking {
+            flags += if on { " --thinking on" } else { " --thinking off" };
+        }
     }
     flags
 }

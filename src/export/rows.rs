@@ -57,6 +57,8 @@ fn portable(workload: &Workload) -> Template {
     if template.api.converses && *template.api != chat::API {
         template.api = &chat::API;
         template.fields.insert(Field::IgnoreEos);
+        // Chat's switch means nothing to the others, so a replay is given the flag.
+        template.generation.thinking = None;
     }
     template.extra = workload.cell.work.extra_body.clone();
     template

@@ -23,6 +23,7 @@ pub struct Dataset {
     /// Of what the rows send, however the file was saved.
     pub fingerprint: u64,
     pub has_followups: bool,
+    pub has_formats: bool,
 }
 
 impl Dataset {
@@ -66,6 +67,7 @@ impl Dataset {
             rows: builder.rows,
             fingerprint: builder.hash.digest(),
             has_followups: builder.has_followups,
+            has_formats: builder.has_formats,
         })
     }
 
@@ -89,6 +91,7 @@ struct Builder {
     hash: Xxh3,
     bytes: usize,
     has_followups: bool,
+    has_formats: bool,
     account: Account,
 }
 
@@ -97,6 +100,7 @@ impl Builder {
         let Some(row) = Row::new(number, value, work, &mut self.account)? else { return Ok(()) };
         self.hash.update(&row.sent().map_err(|error| error.to_string())?);
         self.has_followups |= !row.followups.is_empty();
+        self.has_formats |= row.has_format();
         let packed = pack(row).map_err(|error| error.to_string())?;
         self.bytes += packed.len();
         // A copy, because shrinking a vector in place may keep its spare room.

@@ -46,6 +46,12 @@ impl Inputs {
         )
     }
 
+    /// Whether any row wants its reply in a format.
+    pub fn has_formats(&self) -> bool {
+        self.dataset.as_ref().is_some_and(|dataset| dataset.has_formats)
+            || self.trace.as_ref().is_some_and(|trace| trace.has_formats)
+    }
+
     pub fn load(files: &FileSettings, work: &Work) -> Result<Self> {
         let mut inputs = Self::default();
         let notes = &mut inputs.notes;

@@ -16,6 +16,8 @@ pub struct Ask {
     pub salt: Salt,
     /// Whether a later request is meant to find its prompt in the cache.
     pub is_reusable: bool,
+    /// How much of its first text other requests are known to start with too.
+    pub shared_bytes: usize,
     pub seed: Option<u64>,
 }
 
@@ -144,6 +146,7 @@ impl Ask {
             forced: false,
             salt: Salt::None,
             is_reusable: false,
+            shared_bytes: 0,
             seed: None,
         }
     }

@@ -1,6 +1,7 @@
 //! A server's token counts, under the many names that OpenAI's APIs and their imitators give them.
 
 use super::fill::{Fill, Object, skip};
+use serde::Deserialize;
 use serde::de::MapAccess;
 
 #[derive(Clone, Copy, Default)]
@@ -30,13 +31,21 @@ impl<'a> Fill<'a> for TokenCounts {
             | "output_tokens_details" => return map.next_value_seed(Object(self)),
             _ => return skip(map),
         };
-        // Gateways write counts as `5.0`, and as -1 or 0 under the names that they do not use.
-        if let Some(number) = map.next_value::<Option<f64>>()?
-            && (0.0..=u32::MAX.into()).contains(&number)
-        {
-            *count = Some(number as u32).max(*count);
-        }
+        // Gateways write 0 under the names that they do not use.
+        *count = map.next_value::<Count>()?.0.max(*count);
         Ok(())
+    }
+}
+
+/// Gateways write a count as `5.0`, and one that they do not have as -1.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(from = "Option<f64>")]
+pub struct Count(pub Option<u32>);
+
+impl From<Option<f64>> for Count {
+    fn from(number: Option<f64>) -> Self {
+        let possible = 0.0..=u32::MAX.into();
+        Self(number.filter(|number| possible.contains(number)).map(|number| number as u32))
     }
 }
 

@@ -14,12 +14,16 @@ pub struct Event<'a> {
     pub pieces: SmallVec<[Piece<'a>; 3]>,
     pub source: TextSource,
     pub finish: Option<Finish<'a>>,
+    /// It starts a reply, so no token may have come before it.
+    pub is_first: bool,
     /// Nothing but the end of the body follows it.
     pub is_last: bool,
     /// The part of it that says what went wrong, if it reports an error.
     pub error: Option<&'a RawValue>,
     pub counts: Option<TokenCounts>,
     pub input_parts: Option<InputParts>,
+    /// It closes reasoning of which the stream may have had only a summary, or nothing.
+    pub seals_reasoning: bool,
     /// llama.cpp's.
     pub timings: Option<Timings>,
     /// vLLM's and SGLang's figures for the request.
@@ -97,6 +101,7 @@ impl<'a> Event<'a> {
     pub fn only_text(&self) -> Option<Piece<'a>> {
         let [piece] = self.pieces[..] else { return None };
         let says_more = self.is_last
+            || self.seals_reasoning
             || self.input_parts.is_some()
             || self.counts.is_some()
             || self.timings.is_some()

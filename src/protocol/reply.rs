@@ -80,6 +80,8 @@ pub struct Reply {
     pub finish_reason: Option<String>,
     /// Whether that reason is one for which the reply has failed.
     was_aborted: bool,
+    /// Whether it had reasoning that the server is free to shorten or hide.
+    has_sealed_reasoning: bool,
     /// The body, if it is an error or not streamed; else what came before the first event.
     pub body: Vec<u8>,
     pub statistics: Box<Statistics>,
@@ -117,6 +119,7 @@ impl Reply {
             reasoning_tokens: None,
             finish_reason: None,
             was_aborted: false,
+            has_sealed_reasoning: false,
             latest: None,
             body: Vec::new(),
             statistics: Box::default(),
@@ -314,6 +317,9 @@ impl Reply {
         }
         if let Some(error) = event.error {
             self.fail(FailureKind::ErrorEvent, message::of_error(error.get().as_bytes()));
+        } else if event.is_first && !self.events.is_empty() {
+            // As from a gateway that tries another server. The times are then of two replies.
+            self.fail(FailureKind::Malformed, "the reply began again in mid-stream".to_owned());
         } else if event.is_suspect {
             self.take_complaint(json);
         }

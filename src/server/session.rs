@@ -66,7 +66,11 @@ pub fn wants(work: &Work, field: Field) -> bool {
         Field::ContinuousUsageStats => work.event_counts.unwrap_or(false),
         // It costs llama.cpp next to nothing, and is the only source of its acceptance length.
         Field::TimingsPerToken => work.event_counts.unwrap_or(true),
-        Field::ChatTemplateKwargs | Field::ReasoningEffort => work.generation.thinking.is_some(),
+        Field::ReasoningEffort => work.generation.thinking.is_some(),
+        // A file's rows may switch thinking off, too.
+        Field::ChatTemplateKwargs => {
+            work.generation.thinking.is_some() || work.input_tokens().is_none()
+        }
         // Only a file can have images.
         Field::ImageUuid => work.input_tokens().is_none(),
         _ => true,
@@ -207,6 +211,14 @@ impl<'a> Session<'a> {
             return Ok(Err((CellStatus::of_failure(failure), failure.clone())));
         }
         let kind = kinds::of(&check.identity);
+        let api = work.api.name();
+        if inputs.has_formats() && kind.ignores_formats_under.contains(&api) {
+            return Ok(Err(skipped(format!(
+                "{} ignores the rows' response_format under --api {api}; remove that, or use \
+                 --api chat.",
+                kind.name
+            ))));
+        }
         let mut template = check::template(check, target, |field| wants(work, field));
         template.generation = work.generation;
 

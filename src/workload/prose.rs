@@ -129,6 +129,11 @@ impl<'a> PromptDraft<'a> {
         self.into_prompt()
     }
 
+    /// The length of its text so far.
+    pub fn bytes(&self) -> usize {
+        OPENING.len() + self.pieces.iter().map(|piece| piece.text.len()).sum::<usize>()
+    }
+
     pub fn is_full(&self) -> bool {
         self.left < HALF_A_TOKEN
     }

@@ -5,7 +5,7 @@ use super::{Position, Workload};
 use crate::model::length::Length;
 use crate::model::record::{Asked, Phase};
 use crate::model::work::Cache;
-use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::ask::Prompt;
 use anyhow::{Context, Result};
 use std::collections::VecDeque;
 
@@ -39,10 +39,10 @@ fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> R
     let work = &workload.cell.work;
     let writer = workload.writer()?;
     let number = prompt_position(workload, at).index;
-    let mut prompt = writer.prompt(tokens, purpose, number);
+    let mut ask = writer.ask(tokens, purpose, number);
     let mut later = VecDeque::new();
     for turn in 2..=work.turns.unwrap_or(1) {
-        let said = writer.prompt(tokens, &format!("{purpose} turn {turn}"), number);
+        let said = writer.ask(tokens, &format!("{purpose} turn {turn}"), number).prompt;
         later.push_back(Turn {
             pause: work.think_time.0,
             messages: said.messages().into(),
@@ -50,7 +50,7 @@ fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> R
         });
     }
     if !later.is_empty() {
-        prompt = Prompt::Messages(prompt.messages().into());
+        ask.prompt = Prompt::Messages(ask.prompt.messages().into());
     }
     let asked = Asked {
         input_tokens: Some(tokens),
@@ -58,5 +58,5 @@ fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> R
         ..Asked::default()
     };
     let scope = workload.scope(at, &workload.facts.salt);
-    Ok(Script { later, ..workload.script(Ask::new(prompt), asked, at, &scope) })
+    Ok(Script { later, ..workload.script(ask, asked, at, &scope) })
 }

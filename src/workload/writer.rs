@@ -2,7 +2,7 @@
 
 use super::prose::Prose;
 use crate::model::work::Work;
-use crate::protocol::ask::Prompt;
+use crate::protocol::ask::{Ask, Prompt};
 use crate::random::Random;
 
 /// The most of a chat template that is taken to follow the prompt. The rest precedes it, and so
@@ -17,17 +17,19 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Prompt number `index` of those for `purpose`.
-    pub fn prompt(&self, tokens: u32, purpose: &str, index: u64) -> Prompt {
+    /// Asks with prompt number `index` of those for `purpose`.
+    pub fn ask(&self, tokens: u32, purpose: &str, index: u64) -> Ask {
         let mut draft = self.prose.draft(tokens);
+        let mut shared_bytes = 0;
         if let Some(prefix) = self.work.shared_prefix() {
             let template_head = self.prose.overhead.saturating_sub(TEMPLATE_TAIL);
             let group = index % u64::from(self.work.prefix_groups().unwrap_or(1));
             let (mut tag, mut text) = self.streams("prefix", group);
             draft.run(prefix.of(tokens).saturating_sub(template_head), &mut tag, &mut text);
+            shared_bytes = draft.bytes();
         }
         let (mut tag, mut text) = self.streams(purpose, index);
-        draft.finish(&mut tag, &mut text)
+        Ask { shared_bytes, ..Ask::new(draft.finish(&mut tag, &mut text)) }
     }
 
     /// A prompt whose runs of `size` tokens are the same wherever their ids are.

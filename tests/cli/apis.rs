@@ -134,6 +134,77 @@ fn each_kind_of_server_gets_its_own_way_to_force_think_and_cache_under_messages(
     assert_eq!(members(&cold[0], names), json!({}));
 }
 
+/// The requests that these rows become.
+fn sent_from(rows: &[Value], api: &'static str, owner: &'static str, flags: &str) -> Vec<Request> {
+    let place = Place::new();
+    place.write("rows.jsonl", rows.iter().map(|row| format!("{row}\n")).collect::<String>());
+    let file = place.path("rows.jsonl");
+    sent(api, owner, &format!("--dataset {} --in-order --warmup 0 {flags}", file.display()))
+}
+
+#[test]
+fn what_messages_would_refuse_is_put_in_its_nearest_words() {
+    let said = |role, text| json!({ "role": role, "content": text });
+    let rows = [
+        json!({ "prompt": "a", "reasoning_effort": "none" }),
+        json!({ "prompt": "a", "reasoning_effort": "minimal" }),
+        json!({ "messages": [said("user", "a"), said("assistant", "\n"), said("user", "b")] }),
+    ];
+    let names = "output_config thinking chat_template_kwargs";
+    let to_anthropic = sent_from(&rows, "messages", "anthropic", "");
+    assert_eq!(members(&to_anthropic[0], names), json!({ "thinking": { "type": "disabled" } }));
+    assert_eq!(members(&to_anthropic[1], names), json!({ "output_config": { "effort": "low" } }));
+    assert_eq!(to_anthropic[2].body["messages"][1], said("assistant", "."));
+    assert_eq!(
+        members(&sent_from(&rows, "messages", "vllm", "")[0], names),
+        json!({ "chat_template_kwargs": { "enable_thinking": false } })
+    );
+}
+
+#[test]
+fn a_start_that_prompts_share_is_marked_for_anthropics_cache() {
+    let mark = json!({ "type": "ephemeral" });
+    let messages =
+        json!([{ "role": "system", "content": "Be brief." }, { "role": "user", "content": "a" }]);
+    let rows = [json!({ "messages": messages })];
+    let system = |flags| sent_from(&rows, "messages", "anthropic", flags)[0].body["system"].clone();
+    assert_eq!(system("--cache natural")[0]["cache_control"], mark);
+    assert!(system("--cache cold").is_string());
+
+    let flags = "--input-tokens 200 --output-tokens 2 --shared-prefix 50% -n 2 --warmup 0";
+    let requests = sent("messages", "anthropic", flags);
+    let [.., one, other] = &requests[..] else { panic!("two requests were asked for") };
+    let block = |request: &Request, at: usize| request.body["messages"][0]["content"][at].clone();
+    assert_eq!(block(one, 0), block(other, 0));
+    assert_eq!(block(one, 0)["cache_control"], mark);
+    assert_ne!(block(one, 1), block(other, 1));
+    let bytes = |at| block(one, at)["text"].as_str().unwrap().len() as f64;
+    assert!((0.4..0.6).contains(&(bytes(0) / (bytes(0) + bytes(1)))));
+}
+
+#[test]
+fn a_format_that_the_server_would_ignore_skips_the_cell() {
+    let sim = Sim::start("--dialect llama.cpp --step 200us");
+    let row = json!({ "timestamp": 0, "prompt": "a", "max_tokens": 2, "response_format": { "type": "json_object" } });
+    for (api, source) in [("messages", "--dataset"), ("responses", "--trace")] {
+        let place = Place::new();
+        place.write("rows.jsonl", format!("{row}\n"));
+        let command = format!("run --url {} {source} rows.jsonl", sim.url);
+        place.inferload(&command).exits(0);
+        let output = place.inferload(&format!("{command} --api {api}"));
+        output.exits(1).says("llama.cpp ignores the rows' response_format");
+    }
+}
+
+#[test]
+fn a_schema_keeps_its_description_under_responses() {
+    let schema = json!({ "name": "n", "description": "A city.", "schema": { "type": "object" } });
+    let format = json!({ "type": "json_schema", "json_schema": schema });
+    let rows = [json!({ "prompt": "a", "response_format": format })];
+    let requests = sent_from(&rows, "responses", "vllm", "");
+    assert_eq!(requests[0].body["text"]["format"]["description"], "A city.");
+}
+
 #[test]
 fn rows_in_chats_format_are_sent_as_responses() {
     let rows = sent("responses", "vllm", &format!("--dataset {ROWS} --in-order --warmup 0"));
@@ -207,9 +278,9 @@ fn what_only_chat_can_send_is_refused_by_its_line() {
     for (row, thing) in [
         (json!({ "messages": audio }), "a part of type \"input_audio\""),
         (json!({ "messages": calls }), "a tool call without"),
-        (json!({ "prompt": "a", "guided_json": { "type": "object" } }), "this guided_json"),
+        (json!({ "prompt": "a", "guided_json": { "type": "object" } }), "a value for guided_json"),
         (json!({ "prompt": "a", "min_tokens": 2 }), "min_tokens without ignore_eos"),
-        (json!({ "messages": reasoned }), "this reasoning_content"),
+        (json!({ "messages": reasoned }), "a message's reasoning_content"),
     ] {
         let place = Place::new();
         place.write("rows.jsonl", format!("{{\"prompt\": \"a\", \"tools\": []}}\n{row}\n"));
@@ -226,13 +297,16 @@ fn what_only_chat_can_send_is_refused_by_its_line() {
 fn an_export_replays_as_the_same_requests() {
     let sim = Sim::start("--step 200us");
     for api in APIS {
-        let flags = format!("--api {api} -n 2 --turns 2 --input-tokens 40 --output-tokens 150");
+        let flags = format!(
+            "--api {api} -n 2 --turns 2 --input-tokens 40 --output-tokens 150 --thinking off"
+        );
         let place = Place::new();
-        let replay = format!("--dataset rows.jsonl --in-order -c 1 --api {api}");
+        let replay = format!("--dataset rows.jsonl --in-order -c 1 --api {api} --thinking off");
         place
             .inferload(&format!("run --url {} {flags} --export rows.jsonl", sim.url))
             .exits(0)
             .says(&replay);
+        assert!(!place.read("rows.jsonl").contains("thinking"));
         let replayed = Run::at(place, &format!("--url {} {replay}", sim.url), 0);
         let original = Run::against(&sim.url, &flags, 0);
         for name in ["total_input_tokens", "total_output_tokens"] {

@@ -26,13 +26,15 @@ const LOST_IF_UNREAD: [&str; 13] = [
     "add_generation_prompt",
 ];
 
+const LOST_FROM_A_MESSAGE: [&str; 6] =
+    ["content", "function_call", "tools", "reasoning", "reasoning_content", "refusal"];
+
 /// The first thing in a row that only chat can send, in a few words.
 pub fn find(row: &Row) -> Option<String> {
     let opening = if let RowPrompt::Messages(opening) = &row.prompt { &opening[..] } else { &[] };
     let later = row.followups.iter().flat_map(|turn| &turn.messages);
     let found = opening.iter().chain(later).find_map(|json| in_message(&message(json.clone())));
-    let mut all_fields = row.followups.iter().flat_map(|turn| &turn.fields).chain([&row.fields]);
-    found.or_else(|| all_fields.find_map(|fields| in_options(&options(fields.clone()))))
+    found.or_else(|| row.all_fields().find_map(|fields| in_options(&options(fields.clone()))))
 }
 
 fn in_message(message: &Message) -> Option<String> {
@@ -59,10 +61,8 @@ fn in_message(message: &Message) -> Option<String> {
                 .to_owned(),
         );
     }
-    let unread = ["content", "function_call", "tools", "reasoning", "reasoning_content"]
-        .into_iter()
-        .find(|&name| says_something(&message.rest[name]));
-    unread.map(|name| format!("a message with this {name}"))
+    let unread = LOST_FROM_A_MESSAGE.into_iter().find(|&name| says_something(&message.rest[name]));
+    unread.map(|name| format!("a value for a message's {name}"))
 }
 
 fn in_options(options: &Options) -> Option<String> {
@@ -71,5 +71,5 @@ fn in_options(options: &Options) -> Option<String> {
     }
     let unread =
         LOST_IF_UNREAD.into_iter().find(|&name| options.rest.get(name).is_some_and(says_something));
-    unread.map(|name| format!("this {name}"))
+    unread.map(|name| format!("a value for {name}"))
 }

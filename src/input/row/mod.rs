@@ -17,6 +17,7 @@ use super::account::Account;
 use super::object::Object;
 use super::rows::plain_name;
 use crate::model::work::Work;
+use crate::protocol::ask::says_something;
 use itertools::Itertools;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
@@ -70,6 +71,15 @@ impl Row {
             content.as_array().into_iter().flatten().map(|part| &part["text"]).chain([content])
         });
         text.into_iter().chain(parts.filter_map(Value::as_str))
+    }
+
+    /// The fields of its first request, and of each later one that has its own.
+    fn all_fields(&self) -> impl Iterator<Item = &Map<String, Value>> {
+        std::iter::once(&self.fields).chain(self.followups.iter().flat_map(|turn| &turn.fields))
+    }
+
+    pub fn has_format(&self) -> bool {
+        self.all_fields().any(|fields| fields.get("response_format").is_some_and(says_something))
     }
 
     /// What it sends, however its file was saved. Fingerprints, which are saved, hash this.

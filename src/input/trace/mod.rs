@@ -51,6 +51,7 @@ pub struct Trace {
     file: File,
     pub fingerprint: u64,
     pub has_requests: bool,
+    pub has_formats: bool,
     /// The tokens in a block, if any row has blocks.
     pub block_size: Option<u32>,
 }
@@ -82,11 +83,13 @@ impl Trace {
         let mut hash = Xxh3::new();
         let mut rows = 0;
         let mut has_blocks = false;
+        let mut has_formats = false;
         for entry in &mut entries {
             let entry = entry?;
             entry.add_to(&mut hash)?;
-            if let Content::Lengths { blocks, .. } = &entry.content {
-                has_blocks |= !blocks.is_empty();
+            match &entry.content {
+                Content::Lengths { blocks, .. } => has_blocks |= !blocks.is_empty(),
+                Content::Request(row) => has_formats |= row.has_format(),
             }
             rows += 1;
         }
@@ -107,7 +110,13 @@ impl Trace {
             hash.update(&size.to_le_bytes());
         }
         notes.push(format!("{}: {}", file.name(), so_far.summary(rows, block_size)));
-        Ok(Self { file, fingerprint: hash.digest(), has_requests: so_far.has_requests, block_size })
+        Ok(Self {
+            file,
+            fingerprint: hash.digest(),
+            has_requests: so_far.has_requests,
+            has_formats,
+            block_size,
+        })
     }
 
     pub fn entries<'a>(&'a self, work: &'a Work) -> Result<Entries<'a>> {

@@ -1,6 +1,6 @@
 //! Whether a reply was held back on its way, so that its times are a buffer's and not the server's.
 
-use super::Record;
+use super::{Record, Unseen};
 
 /// No engine makes a stream's steps faster than this, so events any closer came together.
 const SHORTEST_STEP_US: u64 = 200;
@@ -38,7 +38,11 @@ impl Record {
 
     fn came_at_once(&self) -> bool {
         let Some(&wait_us) = self.events_us.last() else { return false };
-        let tokens = self.streamed_tokens();
+        // Tokens that were never sent took none of the time between the events.
+        let tokens = match self.unseen {
+            Some(Unseen::Tokens) => self.events_us.len() as u32,
+            _ => self.streamed_tokens(),
+        };
         let decode_us = self.decode_us();
         if tokens < MANY_TOKENS {
             return self.events_us.len() >= FEWEST_EVENTS
@@ -82,7 +86,7 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
-    use crate::model::record::{Reads, Record, ServerFigures};
+    use crate::model::record::{Reads, Record, ServerFigures, Unseen};
 
     const STEP_US: u64 = 10_000;
     const EVENT_BYTES: u64 = 200;
@@ -133,6 +137,17 @@ mod tests {
         };
         assert!(!with_steps(4).is_buffered());
         assert!(with_steps(192).is_buffered());
+    }
+
+    #[test]
+    fn nor_is_a_short_answer_after_long_reasoning_that_was_not_sent() {
+        let answer = reply((300..320).map(|step| step * STEP_US).collect());
+        let counted_with_reasoning = Record { output_tokens: Some(2000), ..answer };
+        assert!(counted_with_reasoning.is_buffered());
+        let known_to_hide = Record { unseen: Some(Unseen::Tokens), ..counted_with_reasoning };
+        assert!(!known_to_hide.is_buffered());
+        assert_eq!(known_to_hide.tpot_ms(), None);
+        assert_eq!(Record { input_tokens: Some(100), ..known_to_hide }.prefill_rate(), None);
     }
 
     #[test]

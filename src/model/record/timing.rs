@@ -163,10 +163,11 @@ impl Record {
 
     /// Uncached input tokens a second.
     pub fn prefill_rate(&self) -> Option<f64> {
+        let hides_tokens = self.unstreamed_tokens > 0 || self.unseen == Some(Unseen::Tokens);
         let ms = match self.server.prefill_ms {
             Some(ms) => ms,
             // The wait for the first event held decoding, too.
-            None if self.unstreamed_tokens > 0 || self.is_buffered() => return None,
+            None if hides_tokens || self.is_buffered() => return None,
             None => ms_of_micros(self.ttft_us()?),
         };
         let input = self.input_tokens.unwrap_or(0);

@@ -5,7 +5,7 @@ use crate::model::field::Field;
 use crate::protocol::ask::{
     Ask, Content, Format, Message, Options, Part, Role, Stop, Tool, ToolChoice,
 };
-use crate::protocol::counts::{InputParts, TokenCounts};
+use crate::protocol::counts::{Count, InputParts, TokenCounts};
 use crate::protocol::event::{Carries, Channel, Event, Finish};
 use crate::protocol::template::{Template, add_salt, add_untyped, set};
 use crate::protocol::text::Text;
@@ -42,8 +42,14 @@ const DEFAULT_LIMIT: u64 = 8192;
 const NORMAL_STOPS: [&str; 5] =
     ["end_turn", "max_tokens", "stop_sequence", "tool_use", "model_context_window_exceeded"];
 
-fn prompt(_: &Template, ask: &Ask) -> Value {
-    let all = ask.prompt.messages();
+/// Anthropic refuses a turn with nothing in it, which is what a reply that only thought leaves.
+const EMPTY_REPLY: &str = ".";
+
+fn prompt(template: &Template, ask: &Ask) -> Value {
+    let mut all = ask.prompt.messages();
+    if marks_cache(template, ask) {
+        mark_shared_start(all.to_mut(), ask.shared_bytes);
+    }
     let instructions = all
         .iter()
         .take_while(|message| matches!(message.role, Role::System | Role::Developer))
@@ -61,16 +67,48 @@ fn prompt(_: &Template, ask: &Ask) -> Value {
     body
 }
 
+fn marks_cache(template: &Template, ask: &Ask) -> bool {
+    ask.is_reusable && template.has(Field::CacheControl)
+}
+
+fn cache_mark() -> Value {
+    json!({ "type": "ephemeral" })
+}
+
+/// Anthropic caches a prompt only up to a mark, and the request's own is at its very end. So a start
+/// that other prompts have too, as a system message is taken to be, needs another.
+fn mark_shared_start(messages: &mut [Message], shared_bytes: usize) {
+    let Some(first) = messages.first_mut() else { return };
+    let Content::Text(text) = &first.content else { return };
+    let is_instruction = matches!(first.role, Role::System | Role::Developer);
+    let (shared, own) = text.split_at(if is_instruction { text.len() } else { shared_bytes });
+    if shared.is_empty() {
+        return;
+    }
+    let mut parts =
+        vec![Part::Text { text: shared.into(), rest: json!({ "cache_control": cache_mark() }) }];
+    if !own.is_empty() {
+        parts.push(Part::Text { text: own.into(), rest: Value::Null });
+    }
+    first.content = Content::Parts(parts);
+}
+
 fn turn(messages: &[Message]) -> Value {
     let (role, content) = match messages[0].role {
         Role::Tool => ("user", messages.iter().map(tool_result).collect()),
-        Role::Assistant => ("assistant", content(&messages[0])),
+        Role::Assistant => ("assistant", earlier_reply(&messages[0])),
         Role::System | Role::Developer => ("system", content(&messages[0])),
         Role::User | Role::Other => ("user", content(&messages[0])),
     };
     let mut turn = json!({ "role": role });
     turn["content"] = content;
     turn
+}
+
+fn earlier_reply(message: &Message) -> Value {
+    let content = content(message);
+    let is_blank = content.as_str().is_some_and(|text| text.trim().is_empty());
+    if is_blank || content == json!([]) { EMPTY_REPLY.into() } else { content }
 }
 
 fn tool_result(message: &Message) -> Value {
@@ -134,17 +172,10 @@ fn settings(template: &Template, ask: &Ask) -> Value {
         body["extra_params"]["ignore_eos"] = true.into();
     }
     add_salt(&mut body, &ask.salt);
-    if ask.is_reusable && template.has(Field::CacheControl) {
-        body["cache_control"] = json!({ "type": "ephemeral" });
+    if marks_cache(template, ask) {
+        body["cache_control"] = cache_mark();
     }
     template.add_sampling(&mut body);
-    match template.generation.thinking {
-        None => {}
-        Some(on) if template.has(Field::ChatTemplateKwargs) => {
-            body["chat_template_kwargs"]["enable_thinking"] = on.into()
-        }
-        Some(on) => body["thinking"]["type"] = if on { "adaptive" } else { "disabled" }.into(),
-    }
     add_tools(&mut body, options);
     set(&mut body, "stop_sequences", options.stop.as_ref().map(Stop::texts));
     if let Some(format) = &options.format {
@@ -154,11 +185,27 @@ fn settings(template: &Template, ask: &Ask) -> Value {
         };
         body["output_config"]["format"] = json!({ "type": "json_schema", "schema": schema });
     }
-    if let Some(effort) = &options.effort {
-        body["output_config"]["effort"] = effort.as_str().into();
-    }
+    add_thinking(&mut body, template, options.effort.as_deref());
     add_untyped(&mut body, options);
     body
+}
+
+/// Efforts here start at `low`, and OpenAI's two steps lower.
+fn add_thinking(body: &mut Value, template: &Template, effort: Option<&str>) {
+    let mut thinks = template.generation.thinking;
+    match effort {
+        None => {}
+        Some("none") => thinks = Some(false),
+        Some("minimal") => body["output_config"]["effort"] = "low".into(),
+        Some(effort) => body["output_config"]["effort"] = effort.into(),
+    }
+    match thinks {
+        None => {}
+        Some(on) if template.has(Field::ChatTemplateKwargs) => {
+            body["chat_template_kwargs"]["enable_thinking"] = on.into()
+        }
+        Some(on) => body["thinking"]["type"] = if on { "adaptive" } else { "disabled" }.into(),
+    }
 }
 
 fn add_tools(body: &mut Value, options: &Options) {
@@ -192,7 +239,8 @@ fn tool(tool: &Tool) -> Value {
 struct Wire<'a> {
     #[serde(rename = "type")]
     kind: Text<'a>,
-    message: Option<Start>,
+    /// A [`Start`] in the first event, and words in some others.
+    message: Option<&'a RawValue>,
     content_block: Option<Block<'a>>,
     delta: Option<Block<'a>>,
     content: Option<Vec<Block<'a>>>,
@@ -220,12 +268,20 @@ struct Block<'a> {
     stop_reason: Text<'a>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
 struct Usage {
-    input_tokens: Option<u32>,
-    cache_read_input_tokens: Option<u32>,
-    cache_creation_input_tokens: Option<u32>,
-    output_tokens: Option<u32>,
+    input_tokens: Count,
+    cache_read_input_tokens: Count,
+    cache_creation_input_tokens: Count,
+    output_tokens: Count,
+    output_tokens_details: Option<OutputDetails>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+struct OutputDetails {
+    thinking_tokens: Count,
 }
 
 fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
@@ -233,7 +289,11 @@ fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
     match wire.kind.0 {
         // Its count of the output is a placeholder, and it is no token.
         "message_start" => {
-            event.input_parts = wire.message.and_then(|start| start.usage).map(Usage::input)
+            event.is_first = true;
+            if let Some(message) = wire.message {
+                let start: Start = serde_json::from_str(message.get())?;
+                event.input_parts = start.usage.map(Usage::input);
+            }
         }
         "content_block_start" => add_block(event, &wire.content_block.unwrap_or_default()),
         "content_block_delta" => {
@@ -261,6 +321,7 @@ fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
 }
 
 fn add_block<'a>(event: &mut Event<'a>, block: &Block<'a>) {
+    event.seals_reasoning |= matches!(block.kind.0, "signature_delta" | "redacted_thinking");
     event.add(Channel::Reasoning, block.thinking);
     event.add(Channel::Content, block.text);
     event.add(Channel::Calls, block.name);
@@ -276,16 +337,23 @@ fn add_ending<'a>(event: &mut Event<'a>, Text(reason): Text<'a>, usage: Option<U
         event.finish = Some(Finish { reason, is_normal: NORMAL_STOPS.contains(&reason) });
     }
     event.input_parts = usage.map(Usage::input);
-    event.counts =
-        usage.map(|usage| TokenCounts { output: usage.output_tokens, ..TokenCounts::default() });
+    event.counts = usage.map(Usage::output);
 }
 
 impl Usage {
     fn input(self) -> InputParts {
         InputParts {
-            uncached: self.input_tokens,
-            read_from_cache: self.cache_read_input_tokens,
-            written_to_cache: self.cache_creation_input_tokens,
+            uncached: self.input_tokens.0,
+            read_from_cache: self.cache_read_input_tokens.0,
+            written_to_cache: self.cache_creation_input_tokens.0,
+        }
+    }
+
+    fn output(self) -> TokenCounts {
+        TokenCounts {
+            output: self.output_tokens.0,
+            reasoning: self.output_tokens_details.unwrap_or_default().thinking_tokens.0,
+            ..TokenCounts::default()
         }
     }
 }

@@ -154,11 +154,12 @@ fn tool_choice(choice: &ToolChoice) -> Value {
 }
 
 fn format(format: &Format) -> Value {
-    let Format::Schema { name, schema, strict, .. } = format else {
+    let Format::Schema { name, schema, strict, rest } = format else {
         return json!({ "type": "json_object" });
     };
     let name = name.as_deref().unwrap_or("reply");
     let mut json = json!({ "type": "json_schema", "name": name, "schema": schema });
+    set(&mut json, "description", rest["json_schema"]["description"].as_str());
     set(&mut json, "strict", *strict);
     json
 }
@@ -221,6 +222,10 @@ fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
         "output_text.delta" | "refusal.delta" => Channel::Content,
         "reasoning_text.delta" | "reasoning_summary_text.delta" => Channel::Reasoning,
         "function_call_arguments.delta" => Channel::Calls,
+        "created" => {
+            event.is_first = true;
+            return Ok(());
+        }
         "output_item.added" => {
             event.add(Channel::Calls, read::<Item>(envelope.item)?.name);
             return Ok(());

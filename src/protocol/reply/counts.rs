@@ -157,16 +157,23 @@ impl Reply {
         if self.events.is_empty() || tokens <= self.events.len() {
             return None;
         }
-        // A token has at least a byte, so reasoning any shorter than its count is a summary.
-        let is_summary = !self.reasoning.is_empty()
-            && self.reasoning_within_output() as usize > self.reasoning.len() + MOST_MARKUP_TOKENS;
-        if is_summary && !self.has_running_count() {
+        if self.hides_untold_share(tokens) && !self.has_running_count() {
             return Some(Unseen::Tokens);
         }
         let characters = self.characters();
         let splits_characters = characters < tokens && characters < self.text_bytes();
         let sends_every_step = self.textless_events > 1;
         (splits_characters && !sends_every_step).then_some(Unseen::Steps)
+    }
+
+    /// Whether some of `tokens` were reasoning that was not sent, with no telling how many. A token
+    /// has at least a byte, so text any shorter than its count is a summary.
+    fn hides_untold_share(&self, tokens: usize) -> bool {
+        if self.has_sealed_reasoning && self.reasoning_tokens.is_none() {
+            return self.reasoning.is_empty() || tokens > self.text_bytes() + MOST_MARKUP_TOKENS;
+        }
+        !self.reasoning.is_empty()
+            && self.reasoning_within_output() as usize > self.reasoning.len() + MOST_MARKUP_TOKENS
     }
 }
 

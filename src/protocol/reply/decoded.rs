@@ -25,6 +25,7 @@ impl Reply {
             self.take_finish(json, finish);
         }
         self.done |= event.is_last;
+        self.has_sealed_reasoning |= event.seals_reasoning;
         if !has_text {
             return self.take_textless(event.carries, count_before, count, at);
         }

@@ -27,6 +27,7 @@ pub const KIND: ServerKind = ServerKind {
     tokenize: Some(|model, text| json!({ "model": model, "content": text })),
     // Although its headers promise to keep the connection alive.
     closes_after_stream: true,
+    ignores_formats_under: &["messages", "responses"],
     metrics_path: |server| for_model("/metrics", server),
     read_metrics,
     out_of_memory: &["cudamalloc failed", "failed to allocate"],

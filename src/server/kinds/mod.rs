@@ -29,7 +29,7 @@ static ALL: &[&ServerKind] = &[
 pub struct ServerKind {
     /// As it is saved.
     key: &'static str,
-    name: &'static str,
+    pub name: &'static str,
     /// Its setting for how many requests run at once.
     slots_setting: &'static str,
     /// Given `owned_by` from `/v1/models`.
@@ -41,6 +41,8 @@ pub struct ServerKind {
     /// The body of a request to `/tokenize`, if it has that.
     pub tokenize: Option<fn(model: &str, text: &str) -> Value>,
     pub closes_after_stream: bool,
+    /// The APIs under which it accepts a format for the reply, and does not keep to it.
+    pub ignores_formats_under: &'static [&'static str],
     /// Where its metrics are, beside the API.
     pub metrics_path: fn(&Identity) -> String,
     /// Empty if the page has none of its metrics.
@@ -88,6 +90,7 @@ const UNKNOWN: ServerKind = ServerKind {
         |model, text| json!({ "model": model, "prompt": text, "add_special_tokens": false }),
     ),
     closes_after_stream: false,
+    ignores_formats_under: &[],
     metrics_path: |_| "/metrics".to_owned(),
     read_metrics: |_, _| EngineReading::default(),
     out_of_memory: &[],

@@ -78,6 +78,40 @@ fn the_prompt_is_the_sum_of_its_parts_and_a_later_count_replaces_an_earlier() {
 }
 
 #[test]
+fn thinking_that_is_not_sent_is_left_out_by_its_count_or_else_hides_the_pace() {
+    let reply = |thinking: &[Value], usage: Value| {
+        let answer = [text("Yes"), text(" it"), text(" is"), ending("end_turn", usage), stop()];
+        let (reply, outcome) = typed("messages", &[thinking, &answer].concat());
+        assert_eq!(outcome, Ok(()));
+        (reply.unstreamed_tokens(), reply.unseen())
+    };
+    let signature = piece("signature_delta", "signature", "abc");
+    let omitted = [signature.clone()];
+    let redacted = [block(json!({ "type": "redacted_thinking", "data": "abc" }))];
+    let summary = [piece("thinking_delta", "thinking", "I agree."), signature];
+    let counted =
+        json!({ "output_tokens": 303, "output_tokens_details": { "thinking_tokens": 300 } });
+    assert_eq!(reply(&omitted, counted.clone()), (300, None));
+    assert_eq!(reply(&summary, counted), (0, Some(Unseen::Tokens)));
+    for hidden in [&omitted[..], &redacted, &summary] {
+        assert_eq!(reply(hidden, json!({ "output_tokens": 303 })), (0, Some(Unseen::Tokens)));
+    }
+    // vLLM and llama.cpp send all of it, and a signature too.
+    assert_eq!(reply(&summary, json!({ "output_tokens": 9 })), (0, None));
+}
+
+#[test]
+fn a_gateways_counts_and_notices_are_no_fault_but_a_second_start_is() {
+    let first = start(json!({ "input_tokens": 20.0, "cache_read_input_tokens": -1 }));
+    let rest = [text("b"), ending("end_turn", json!({ "output_tokens": 2.0 })), stop()];
+    let with =
+        |event: Value| typed("messages", &[&[first.clone(), text("a"), event], &rest[..]].concat());
+    let (reply, outcome) = with(json!({ "type": "notice", "message": "still here" }));
+    assert_eq!((outcome, counts(&reply)), (Ok(()), [Some(20), None, Some(2)]));
+    assert_eq!(with(first.clone()).1.unwrap_err().message, "the reply began again in mid-stream");
+}
+
+#[test]
 fn success_takes_a_normal_reason_and_the_last_event() {
     let failure = |rest: &[Value]| {
         let events = [&[start(json!({ "input_tokens": 9 })), text("a")], rest].concat();

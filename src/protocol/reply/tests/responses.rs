@@ -77,6 +77,9 @@ fn success_is_a_response_that_completed_or_reached_its_limit() {
         FailureKind::Truncated
     );
 
+    let again = [ending("created", json!({})), ending("completed", json!({}))];
+    assert_eq!(failure(&again).unwrap().0, FailureKind::Malformed);
+
     let error = json!({ "code": "server_error", "message": "it broke" });
     for last in [
         ending(
