@@ -185,7 +185,9 @@ fn a_start_that_prompts_share_is_marked_for_anthropics_cache() {
 #[test]
 fn a_format_that_the_server_would_ignore_skips_the_cell() {
     let sim = Sim::start("--dialect llama.cpp --step 200us");
-    let row = json!({ "timestamp": 0, "prompt": "a", "max_tokens": 2, "response_format": { "type": "json_object" } });
+    let body =
+        json!({ "prompt": "a", "max_tokens": 2, "response_format": { "type": "json_object" } });
+    let row = json!({ "timestamp": 0, "body": body });
     for (api, source) in [("messages", "--dataset"), ("responses", "--trace")] {
         let place = Place::new();
         place.write("rows.jsonl", format!("{row}\n"));

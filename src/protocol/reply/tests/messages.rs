@@ -1,6 +1,7 @@
 //! Replies of Anthropic's Messages.
 
 use super::*;
+use crate::model::record::Unseen;
 use serde_json::{Value, json};
 
 fn start(usage: Value) -> Value {
