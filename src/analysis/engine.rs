@@ -186,6 +186,23 @@ mod tests {
     }
 
     #[test]
+    fn a_rise_that_six_printed_digits_could_explain_is_not_another_users() {
+        let served_others = |total_before: f64| {
+            let sample = |at_us, total| {
+                let engine = Some(EngineReading([("output_total".to_owned(), total)].into()));
+                Sample { at_us, engine, ..Sample::default() }
+            };
+            let samples = [sample(0, total_before), sample(1, total_before + 1000.0)];
+            let file = CellFile { counters_whole: true, ..CellFile::default() };
+            let ours = ClientTotals { requests: 1, output_tokens: 100, output_limit: 100.0 };
+            report(&file, &samples, &(0..=1), ours).unwrap().served_others()
+        };
+        assert!(served_others(5000.0));
+        // This moves in steps of a thousand.
+        assert!(!served_others(5e8));
+    }
+
+    #[test]
     fn the_kv_caches_size_is_that_on_every_gpu() {
         let of_two_replicas = EngineReading([("kv_gib".to_owned(), 2.0 * 30.0)].into());
         let mut file = CellFile::default();

@@ -1,6 +1,7 @@
 //! Figures from records made on a simulated clock.
 
 use crate::model::account::Account;
+use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::load::{Arrival, Load, Pacing};
 use crate::model::metric::{E2E, E2E_PLANNED, TPOT, TTFT};
@@ -9,7 +10,7 @@ use crate::model::results::cell::{CellResult, Verdicts};
 use crate::model::results::curve::Point;
 use crate::model::results::figures::Steady;
 use crate::model::results::headline::Headline;
-use crate::model::results::verdict::Standing;
+use crate::model::results::verdict::{Doubt, Standing, Verdict};
 use crate::model::results::warning::Code;
 use crate::model::span::Span;
 use crate::model::time::{MILLISECOND, SECOND};
@@ -173,6 +174,39 @@ fn cut_off_requests_count_their_tokens_and_are_no_errors() {
 }
 
 #[test]
+fn a_cut_off_reply_is_scaled_to_tokens_only_if_its_events_were_not_counted() {
+    // Four tokens every 40 ms, for four seconds and then for one more.
+    let finished = Record { output_tokens: Some(400), ..even(0, 100, 40) };
+    let uncounted = Record { status: Status::CutOff, ..even(4000, 25, 40) };
+    let counted =
+        Record { output_tokens: Some(100), event_tokens: Some(vec![4; 25]), ..uncounted.clone() };
+    for cut_off in [uncounted, counted] {
+        let rates = analyse(&[finished.clone(), cut_off]).figures.rates;
+        assert_eq!(rates.output_tokens_per_s, Some(100.0));
+    }
+}
+
+#[test]
+fn failures_are_grouped_by_their_words_in_a_bounded_list() {
+    let counts = |messages: &[String]| {
+        let failed = |message: &String| Record {
+            status: Status::Failed,
+            error: Some(Failure::new(FailureKind::Http, message)),
+            ..even(0, 1, 1)
+        };
+        let records: Vec<Record> = messages.iter().map(failed).collect();
+        analyse(&records).figures.errors.iter().map(|group| group.count).collect::<Vec<_>>()
+    };
+    let few = ["slot 1 is busy", "too long", "slot 2 is busy"].map(str::to_owned);
+    assert_eq!(counts(&few), [2, 1]);
+
+    let distinct: Vec<String> = (1..=80).map(|length| "x".repeat(length)).collect();
+    let groups = counts(&distinct);
+    assert_eq!(groups.len(), 51);
+    assert_eq!(groups[0], 30);
+}
+
+#[test]
 fn failures_stay_out_of_latencies_and_never_read_as_zero() {
     let failed = Record { status: Status::Failed, ..even(0, 5, 1) };
     let figures = analyse(&[failed.clone(), even(0, 10, 100)]).figures;
@@ -200,6 +234,57 @@ fn waiting_behind_a_limit_shows_from_planned() {
     assert_eq!(cell.figures.of(&E2E).unwrap().max, 500.0);
     assert_eq!(cell.figures.of(&E2E_PLANNED).unwrap().max, 3300.0);
     assert!(cell.warns(Code::Backlog) && !cell.warns(Code::ClientBound));
+}
+
+#[test]
+fn a_limit_that_held_nothing_back_is_no_backlog_however_late_the_client_was() {
+    let pacing = Pacing::Open { rate: 1.0, arrival: Arrival::Poisson, most: Some(1) };
+    for lag_ms in [0, 200] {
+        let sent_late = |second: u64| Record {
+            planned_us: second * 1_000_000,
+            ready_us: second * 1_000_000,
+            ..even(second * 1000 + lag_ms, 5, 100)
+        };
+        let records: Vec<Record> = (0..8).map(sent_late).collect();
+        assert!(!analyse_at(Load { pacing, ..Load::default() }, &records).warns(Code::Backlog));
+    }
+}
+
+/// The verdict on a request every 500 ms to one slot. Each reply is its tokens and its step in ms.
+fn sustained_by_one_slot(replies: impl IntoIterator<Item = (u64, u64)>) -> Option<Verdict> {
+    let mut records = Vec::new();
+    let mut free_at = 0;
+    for (index, (tokens, step)) in (0..).zip(replies) {
+        let sent = index * 500;
+        let wait = u64::saturating_sub(free_at, sent);
+        records.push(request(sent, (1..=tokens).map(|token| wait + token * step)));
+        free_at = sent + wait + tokens * step;
+    }
+    let pacing = Pacing::Open { rate: 2.0, arrival: Arrival::Constant, most: None };
+    analyse_at(Load { pacing, ..Load::default() }, &records).verdicts.sustained
+}
+
+#[test]
+fn an_overload_that_the_luck_of_the_lengths_could_explain_is_too_close_to_tell() {
+    // Both take 550 ms for a request, on average.
+    assert_eq!(sustained_by_one_slot([(55, 10); 40]), Some(Verdict::No));
+    let uneven = [(10, 10), (100, 10)].repeat(20);
+    assert_eq!(sustained_by_one_slot(uneven), Some(Verdict::Unknown(Doubt::TooClose)));
+}
+
+#[test]
+fn a_backlog_that_begins_late_in_a_cell_is_seen() {
+    assert_eq!(sustained_by_one_slot([(40, 10); 100]), Some(Verdict::Yes));
+    let slowing = (0..100).map(|index| (40, if index < 70 { 10 } else { 15 }));
+    assert_eq!(sustained_by_one_slot(slowing), Some(Verdict::No));
+}
+
+#[test]
+fn the_doubt_about_a_mean_length_is_two_standard_errors() {
+    // A mean of 200 and a deviation of 100, so that sixteen replies have an error of 25.
+    let records: Vec<Record> =
+        [100, 300].repeat(8).iter().map(|&tokens| even(0, tokens, 10)).collect();
+    assert_near(analyse(&records).jobs.reply_length_doubt, 2.0 * 25.0 / 200.0, 0.001);
 }
 
 #[test]

@@ -285,6 +285,18 @@ mod tests {
     }
 
     #[test]
+    fn a_smaller_level_that_may_be_as_good_leaves_the_sweet_spot_in_doubt() {
+        let with_error = |error: f64| {
+            let mut cells = [level(8, 92.0), level(16, 100.0), level(32, 100.0)];
+            cells[0].steady.as_mut().unwrap().error = error;
+            curve(&cells)
+        };
+        assert_eq!(with_error(0.01).sweet_spot.unwrap().point.concurrency, Some(16));
+        let noisy = with_error(0.2);
+        assert!(noisy.sweet_spot.is_none() && noisy.warns(Code::Inconclusive));
+    }
+
+    #[test]
     fn a_failing_level_is_never_the_best_and_a_short_sweep_is_still_rising() {
         let failing = curve(&[level(1, 10.0), level(2, 20.0), with_failures(4, 99.0, 1)]);
         assert_eq!(failing.sweet_spot.unwrap().point.concurrency, Some(2));

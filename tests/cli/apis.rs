@@ -199,6 +199,25 @@ fn a_format_that_the_server_would_ignore_skips_the_cell() {
 }
 
 #[test]
+fn an_assistants_turn_keeps_its_text_beside_a_call_and_its_place_without_one_under_responses() {
+    let call =
+        json!({ "id": "a", "type": "function", "function": { "name": "f", "arguments": "{}" } });
+    let rows = [json!({ "messages": [
+        { "role": "user", "content": "a" },
+        { "role": "assistant", "content": "" },
+        { "role": "user", "content": "b" },
+        { "role": "assistant", "content": "Let me see.", "tool_calls": [call] },
+        { "role": "tool", "tool_call_id": "a", "content": "c" },
+    ] })];
+    let requests = sent_from(&rows, "responses", "vllm", "");
+    let input = &requests[0].body["input"];
+    let said = |text| json!({ "type": "message", "role": "assistant", "content": text });
+    assert_eq!(input[1], said(""));
+    assert_eq!(input[3], said("Let me see."));
+    assert_eq!(input[4]["type"], "function_call");
+}
+
+#[test]
 fn a_schema_keeps_its_description_under_responses() {
     let schema = json!({ "name": "n", "description": "A city.", "schema": { "type": "object" } });
     let format = json!({ "type": "json_schema", "json_schema": schema });

@@ -100,7 +100,8 @@ fn another_server_behind_the_same_url_is_refused_before_any_load() {
     ] {
         let (mock, model) = serving(first.clone());
         let flags = format!("--url {} {SHORT} {flags}", mock.url);
-        let run = Run::at(Place::new(), &format!("{flags} -c 1"), 0);
+        // A search begins at 1, so it has a cell to measure whatever this one showed.
+        let run = Run::at(Place::new(), &format!("{flags} -c 2"), 0);
         let files = run.place.files();
         let sent = mock.load().len();
         *model.lock().unwrap() = later;

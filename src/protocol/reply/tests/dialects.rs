@@ -78,6 +78,7 @@ fn an_error_fails_with_its_words_however_it_is_spelt_and_framed() {
         "event: response.failed\ndata: it broke\n\n",
         "Error: it broke\n\n",
         ": error: it broke\n\n",
+        "error: it broke\nevent: message\n\n",
     ] {
         for body in [format!("{token}{error}{stop}{DONE}"), format!("{token}{}", error.trim_end())]
         {
@@ -85,6 +86,19 @@ fn an_error_fails_with_its_words_however_it_is_spelt_and_framed() {
             assert_eq!(failure.kind, FailureKind::ErrorEvent, "{body}");
             assert!(failure.message.contains("it broke"), "{body}: {failure}");
         }
+    }
+}
+
+#[test]
+fn a_code_is_a_failure_only_in_an_event_that_has_no_text() {
+    use crate::protocol::fault::find;
+    for choice in
+        [r#"{"delta":{"content":"a"}}"#, r#"{"message":{"content":"a"}}"#, r#"{"text":"a"}"#]
+    {
+        let with_text = format!(r#"{{"code":7,"choices":[{choice}]}}"#);
+        assert_eq!(find(with_text.as_bytes()), None, "{with_text}");
+        let without_text = with_text.replace(r#""a""#, r#""""#);
+        assert!(find(without_text.as_bytes()).is_some(), "{without_text}");
     }
 }
 
