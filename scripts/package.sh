@@ -17,7 +17,7 @@ name=$("$binary" --version | tr ' ' -)-$(uname -m)-linux
 folder=dist/$name
 rm -rf "$folder"
 mkdir -p "$folder/completions"
-cp -r "$binary" README.md LICENSE deploy docs workloads "$folder"
+cp -R "$binary" README.md LICENSE deploy docs workloads "$folder"
 "$binary" completions bash >"$folder/completions/inferload.bash"
 "$binary" completions zsh >"$folder/completions/_inferload"
 "$binary" completions fish >"$folder/completions/inferload.fish"
