@@ -10,8 +10,10 @@ fn main() {
     let count: u64 = arguments.next().map_or(300, |count| count.parse().expect("a number"));
     let only = arguments.next();
     let servers: Vec<Server> = (0..count).map(|seed| Server::draw(seed, Size::Full)).collect();
-    println!("| Verdict | Flags | Wrong | Cannot tell | Bias, tokens/s | Bias, requests/s |");
-    println!("|---|---|--:|--:|--:|--:|");
+    println!(
+        "| Verdict | Flags | Wrong | Cannot tell | Bias, tokens/s | Bias, requests/s | Seconds |"
+    );
+    println!("|---|---|--:|--:|--:|--:|--:|");
     for (name, question) in QUESTIONS {
         if only.as_ref().is_some_and(|only| only != name) {
             continue;
@@ -44,9 +46,10 @@ fn row(name: &str, flags: Flags, score: &Score) -> String {
     let percent = |part: usize, whole: usize| 100.0 * part as f64 / whole as f64;
     let bias = score.bias().map(|bias| bias.map(|share| format!("{:+.1}%", share * 100.0)));
     format!(
-        "| {name} | {flags} | {:.1}% | {:.0}% | {} |",
+        "| {name} | {flags} | {:.1}% | {:.0}% | {} | {:.0} |",
         percent(score.wrong, score.trials),
         percent(score.cannot_tell, score.clear),
-        bias.unwrap_or_default().join(" | ")
+        bias.unwrap_or_default().join(" | "),
+        score.mean_seconds()
     )
 }

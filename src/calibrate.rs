@@ -12,7 +12,7 @@ use crate::plan::Plan;
 use crate::plan::file::{Arm, flags};
 use crate::plan::settings::Settings;
 use crate::plan::units::Cpus;
-use crate::progress::Progress;
+use crate::progress::{Progress, TimeLeft};
 use crate::sim::truth::Line;
 use crate::store::lines;
 use crate::sys::clock;
@@ -69,8 +69,8 @@ struct Quiet;
 impl Progress for Quiet {
     fn status(&self, _: &str) {}
     fn notice(&self, _: &str) {}
-    fn cell_begins(&self, _: &Cell, _: usize, _: Option<usize>) {}
-    fn tick(&self, _: &Live) {}
+    fn cell_begins(&self, _: &Cell, _: usize, _: Option<usize>, _: Option<TimeLeft>) {}
+    fn tick(&self, _: &Live, _: Option<f64>) {}
 }
 
 /// Gives None if it was interrupted.

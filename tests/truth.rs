@@ -1,16 +1,24 @@
 //! A quick part of the truth harness. `cargo bench --bench truth` runs all of it.
 
+use inferload::internals::truth::sweeps::{WORKLOADS, sweep};
 use inferload::internals::truth::{FLAGS, Flags, Mark, QUESTIONS, Score, Server, Size};
 
 const SERVERS: u64 = 10;
 
-/// Asks every question of each small server, with these flags.
+/// It ends where the latency is just within the limit, so it is wrong more often than the others.
+const SLO_SEARCH: &str = "auto with an SLO";
+
 fn score(flags: Flags) -> Score {
+    score_of(flags, |name| name != SLO_SEARCH)
+}
+
+/// Asks some questions of each small server, with these flags.
+fn score_of(flags: Flags, is_asked: fn(&str) -> bool) -> Score {
     let mut score = Score::default();
     let first_seed = SERVERS * FLAGS.iter().position(|&each| each == flags).unwrap() as u64;
     for seed in first_seed..first_seed + SERVERS {
         let server = Server::draw(seed, Size::Small);
-        for (name, question) in QUESTIONS {
+        for (name, question) in QUESTIONS.into_iter().filter(|(name, _)| is_asked(name)) {
             let trial = question(&server, flags);
             if trial.mark != Mark::Right {
                 println!("{name}: {:?} with {}: {}", trial.mark, trial.flags, trial.text);
@@ -34,6 +42,16 @@ fn default_flags_give_right_verdicts_and_unbiased_rates() {
 }
 
 #[test]
+fn a_default_sweep_is_as_precise_as_it_says_in_a_fraction_of_the_time() {
+    let [forced, .., natural] = &WORKLOADS;
+    let quick = sweep(1, forced, 16);
+    assert!(quick.seconds < quick.seconds_by_rule / 4.0, "{} s", quick.seconds);
+    for level in quick.levels.iter().chain(&sweep(1, natural, 4).levels) {
+        assert!(level.worst() <= 0.03 && level.precision <= 0.03, "{level:?}");
+    }
+}
+
+#[test]
 fn few_requests_give_no_wrong_verdicts() {
     let score = score(Flags::ShortCount);
     assert!(score.wrong * 50 <= score.trials && tells_a_third(&score), "{score:?}");
@@ -43,4 +61,12 @@ fn few_requests_give_no_wrong_verdicts() {
 fn a_short_time_gives_no_wrong_verdicts() {
     let score = score(Flags::ShortTime);
     assert!(score.wrong * 50 <= score.trials && tells_a_third(&score), "{score:?}");
+}
+
+#[test]
+fn a_search_for_an_slo_is_right_nine_times_in_ten_whatever_the_flags() {
+    let scores = FLAGS.map(|flags| score_of(flags, |name| name == SLO_SEARCH));
+    let wrong: usize = scores.iter().map(|score| score.wrong).sum();
+    let trials: usize = scores.iter().map(|score| score.trials).sum();
+    assert!(wrong * 10 <= trials && tells_a_third(&scores[0]), "{scores:?}");
 }

@@ -25,6 +25,8 @@ const ROUNDING: f64 = 1e-5;
 pub struct ClientTotals {
     /// Those that succeeded.
     pub requests: u64,
+    /// Those that were hung up on after their prefill.
+    pub hung_up: u64,
     pub output_tokens: u64,
     /// The most that their output can have been, counting unfinished requests in full.
     pub output_limit: f64,
@@ -75,22 +77,26 @@ pub fn report(
 fn of_counters(rises: Rises, ours: ClientTotals) -> EngineReport {
     let rise = |name| rises.amounts.get(name);
     let over = |part, whole| ratio(rise(part)?, rise(whole)?);
-    let mean_ms = |name| ratio(rise(name)? * 1e3, ours.requests as f64);
+    let mean_ms = |name, requests: u64| ratio(rise(name)? * 1e3, requests as f64);
+    let timed_input = rise(Quantity::TIMED_INPUT);
+    let prefills = if timed_input.is_some() { ours.requests } else { ours.requests + ours.hung_up };
     let cache_hit_rate = over(Quantity::CACHED, Quantity::INPUT)
         .or(over(Quantity::CACHE_HITS, Quantity::CACHE_QUERIES));
     let uncached_share = 1.0 - cache_hit_rate.unwrap_or(0.0);
     let tiers = rises.amounts.parts(Quantity::CACHED_BY_TIER).filter(|&(_, tokens)| tokens > 0.0);
     // Each request's first token comes from its prefill.
-    let decoded = rise(Quantity::OUTPUT).map(|tokens| (tokens - ours.requests as f64).max(0.0));
+    let timed_output = rise(Quantity::TIMED_OUTPUT).or(rise(Quantity::OUTPUT));
+    let decoded = timed_output.map(|tokens| (tokens - ours.requests as f64).max(0.0));
     EngineReport {
         cache_hit_rate,
         cached_tokens_by_tier: tiers.map(|(tier, tokens)| (tier.to_owned(), tokens)).collect(),
         preemptions: rise(Quantity::PREEMPTIONS),
         queue_ms: over(Quantity::QUEUE_SECONDS, Quantity::QUEUED).map(|seconds| seconds * 1e3),
-        prefill_ms: mean_ms(Quantity::PREFILL_SECONDS),
-        decode_ms: mean_ms(Quantity::DECODE_SECONDS),
-        prefill_tokens_per_s: over(Quantity::INPUT, Quantity::PREFILL_SECONDS)
-            .map(|rate| rate * uncached_share),
+        prefill_ms: mean_ms(Quantity::PREFILL_SECONDS, prefills),
+        decode_ms: mean_ms(Quantity::DECODE_SECONDS, ours.requests),
+        prefill_tokens_per_s: timed_input
+            .or(rise(Quantity::INPUT))
+            .and_then(|tokens| ratio(tokens * uncached_share, rise(Quantity::PREFILL_SECONDS)?)),
         decode_tokens_per_s: decoded
             .and_then(|tokens| ratio(tokens, rise(Quantity::DECODE_SECONDS)?)),
         input_tokens: rise(Quantity::INPUT),
@@ -194,7 +200,8 @@ mod tests {
             };
             let samples = [sample(0, total_before), sample(1, total_before + 1000.0)];
             let file = CellFile { counters_whole: true, ..CellFile::default() };
-            let ours = ClientTotals { requests: 1, output_tokens: 100, output_limit: 100.0 };
+            let ours =
+                ClientTotals { requests: 1, output_tokens: 100, output_limit: 100.0, hung_up: 0 };
             report(&file, &samples, &(0..=1), ours).unwrap().served_others()
         };
         assert!(served_others(5000.0));

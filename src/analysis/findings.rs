@@ -1,7 +1,7 @@
 //! The verdicts on one cell: whether its rate is sustained, and whether it meets the SLO.
 
 use super::flow::Flow;
-use super::{slo, sustained, warning};
+use super::{sample, slo, sustained, warning};
 use crate::model::folder::CellStatus;
 use crate::model::goals::Objective;
 use crate::model::load::Load;
@@ -29,6 +29,7 @@ impl Findings {
         caution: f64,
     ) -> Self {
         let sustained = load.is_open().then(|| sustained::judge(flow, load, caution));
+        let sustained = sustained.map(|verdict| sample::bears_sustained(flow, load, verdict));
         let mut slo = slo::report(objectives, flow, load, seconds, caution);
         if let (Some(slo), Some(sustained)) = (&mut slo, sustained) {
             // Under a load that the server cannot keep up with, any latency is only a matter of time.
@@ -37,10 +38,8 @@ impl Findings {
         Self { sustained, slo }
     }
 
-    /// Whether more requests could tell what these cannot.
-    pub fn are_open(&self) -> bool {
-        let mut verdicts = self.sustained.into_iter().chain(self.slo.as_ref().map(|slo| slo.met));
-        verdicts.any(|verdict| matches!(verdict.doubt(), Some(Doubt::TooShort | Doubt::TooClose)))
+    pub fn verdicts(&self) -> impl Iterator<Item = Verdict> {
+        self.sustained.into_iter().chain(self.slo.as_ref().map(|slo| slo.met))
     }
 }
 

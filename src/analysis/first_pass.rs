@@ -1,9 +1,13 @@
 //! What must be known of all a cell's records before any can be counted: the first pass over them.
 
 use super::engine::ClientTotals;
+use crate::model::folder::CellFile;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::distribution::ratio;
 use std::ops::RangeInclusive;
+
+/// A request that was hung up on may go this many times as fast as before, as the batch empties.
+const RUNNING_ON: f64 = 4.0;
 
 #[derive(Default)]
 pub struct FirstPass {
@@ -16,11 +20,17 @@ pub struct FirstPass {
     /// Of measured requests that succeeded.
     tokens: f64,
     events: f64,
+    decoding_us: f64,
     /// Some reply showed that the chat template ends inside a think tag.
     replies_begin_thinking: bool,
+    freed_after_us: Option<u64>,
 }
 
 impl FirstPass {
+    pub fn new(file: &CellFile) -> Self {
+        Self { freed_after_us: file.freed_after_us, ..Self::default() }
+    }
+
     pub fn add(&mut self, record: &Record) {
         let Some(sent) = record.sent_us else { return };
         let tokens = record.output_tokens.unwrap_or(0);
@@ -33,7 +43,8 @@ impl FirstPass {
                 self.totals.output_tokens += u64::from(tokens);
             }
         } else {
-            self.totals.output_limit += record.asked.output_tokens.map_or(f64::INFINITY, f64::from);
+            self.totals.output_limit += self.most_made_for(record);
+            self.totals.hung_up += u64::from(record.cooldown && !record.events_us.is_empty());
         }
         if record.phase == Phase::Measure {
             self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
@@ -41,7 +52,22 @@ impl FirstPass {
             if record.status == Status::Ok {
                 self.tokens += f64::from(tokens);
                 self.events += record.events_us.len() as f64;
+                self.decoding_us += record.gaps_us().sum::<u64>() as f64;
             }
+        }
+    }
+
+    /// The most tokens that the server can have made for a request that did not finish.
+    fn most_made_for(&self, record: &Record) -> f64 {
+        let limit = record.asked.output_tokens.map_or(f64::INFINITY, f64::from);
+        let Some(freed_after_us) = self.freed_after_us else { return limit };
+        // Requests that were hung up on are recorded last, after those that give the pace.
+        let Some(tokens_per_us) = ratio(self.tokens, self.decoding_us) else { return limit };
+        let unseen = RUNNING_ON * tokens_per_us * freed_after_us as f64 + self.tokens_per_event();
+        if record.status == Status::CutOff {
+            limit.min(self.tokens_of(record) + unseen)
+        } else {
+            limit
         }
     }
 

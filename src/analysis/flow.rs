@@ -7,6 +7,8 @@ use crate::model::record::{Phase, Record, Status, Unseen};
 use crate::model::results::distribution::ratio;
 use crate::model::time::seconds_of_micros;
 use crate::model::work::Work;
+use itertools::Itertools;
+use std::borrow::Cow;
 
 /// A request has hung if it has been silent this many times as long as any that was answered...
 const HUNG_FACTOR: f64 = 3.0;
@@ -15,6 +17,9 @@ const SHORTEST_HANG: f64 = 1.0;
 
 /// A mean is this many standard errors off only once in twenty times.
 const STANDARD_ERRORS: f64 = 2.0;
+
+/// Prompts that were made to one length are within this factor of each other.
+const ALIKE_PROMPTS: f32 = 1.02;
 
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,11 +91,14 @@ pub struct Passage {
     pub tpot_ms: Option<f32>,
     /// The mean time between its events, in seconds.
     pub gap: f32,
+    /// The same for the engine's steps, where the server counts them.
+    pub step: f32,
     /// The most tokens that it was allowed.
     pub limit: f32,
     pub ending: Ending,
     pub delivery: Delivery,
     pub phase: Phase,
+    pub is_cooldown: bool,
     /// It is not a later turn of a conversation.
     pub opens: bool,
     /// It was cut off before the server's count came, so `tokens` is its events.
@@ -119,10 +127,13 @@ impl Passage {
             input: record.input_tokens.unwrap_or(0) as f32,
             tpot_ms: shows_tpot.then(|| record.tpot_ms().unwrap_or(0.0) as f32),
             gap: ratio(last - first, gaps).unwrap_or(0.0) as f32,
+            step: ratio(last - first, record.server.steps.map_or(gaps, f64::from)).unwrap_or(0.0)
+                as f32,
             limit: record.asked.output_tokens.map_or(f32::INFINITY, |limit| limit as f32),
             ending,
             delivery,
             phase: record.phase,
+            is_cooldown: record.cooldown,
             opens: record.turn <= Some(1),
             is_uncounted: ending == Ending::CutOff && record.event_tokens.is_none(),
         }
@@ -130,6 +141,19 @@ impl Passage {
 
     pub fn is_measured(&self) -> bool {
         self.phase == Phase::Measure
+    }
+
+    /// The engine's steps for it, or its tokens if those are not seen.
+    pub fn steps(&self) -> f64 {
+        let decoding = self.last - self.first;
+        match ratio(decoding, self.step.into()) {
+            Some(steps) if self.delivery == Delivery::Streamed => steps + 1.0,
+            _ => self.tokens.into(),
+        }
+    }
+
+    pub fn is_warmup(&self) -> bool {
+        !self.is_measured() && !self.is_cooldown
     }
 
     pub fn has_failed(&self) -> bool {
@@ -167,6 +191,10 @@ pub struct Flow {
     /// In the order planned, once `sort` has been called.
     pub passages: Vec<Passage>,
     pub asked: Mixes,
+    /// It was run to a precision, and so may be short.
+    pub is_refereed: bool,
+    /// The load stayed up until its last measured request had ended.
+    pub was_kept_up: bool,
     /// The longest wait for a token in a request that succeeded.
     longest_silence: f64,
     /// The turns that conversations were to have, where their records say.
@@ -176,8 +204,23 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(work: &Work) -> Self {
-        Self { asked: Mixes::asked(work), ..Self::default() }
+    pub fn new(work: &Work, is_refereed: bool) -> Self {
+        Self { asked: Mixes::asked(work), is_refereed, ..Self::default() }
+    }
+
+    /// The requests by which the cell was judged as it ran.
+    pub fn without_cooldown(&self) -> Cow<'_, Self> {
+        if !self.was_kept_up {
+            return Cow::Borrowed(self);
+        }
+        let mut flow = self.clone();
+        flow.passages.retain(|passage| !passage.is_cooldown);
+        Cow::Owned(flow)
+    }
+
+    /// The requests that began a job after the warm-up, measured or not.
+    pub fn later_openers(&self) -> impl Iterator<Item = &Passage> {
+        self.passages.iter().filter(|passage| passage.opens && !passage.is_warmup())
     }
 
     pub fn add(&mut self, record: &Record) {
@@ -193,6 +236,7 @@ impl Flow {
             self.conversations += 1.0;
         }
         self.latest_turn = self.latest_turn.max(record.turn.unwrap_or(1));
+        self.was_kept_up |= passage.is_cooldown;
         self.passages.push(passage);
     }
 
@@ -217,6 +261,27 @@ impl Flow {
         self.measured().filter(|passage| passage.opens)
     }
 
+    /// From when the first measured request was planned, to the last one's end.
+    pub fn measured_seconds(&self) -> f64 {
+        let Some(first) = self.measured().next() else { return 0.0 };
+        self.measured().map(|passage| passage.ended - first.planned).fold(0.0, f64::max)
+    }
+
+    /// Whether the measured requests have the same lengths, but for a token or so in the prompt.
+    pub fn has_alike_requests(&self) -> bool {
+        self.has_alike_prompts() && self.finished().map(|passage| passage.tokens).all_equal()
+    }
+
+    pub fn has_alike_prompts(&self) -> bool {
+        let lengths = self.finished().map(|passage| passage.input).minmax().into_option();
+        lengths.is_none_or(|(least, most)| most <= ALIKE_PROMPTS * least)
+    }
+
+    /// The measured requests that succeeded.
+    pub fn finished(&self) -> impl Iterator<Item = &Passage> {
+        self.measured().filter(|passage| passage.ending == Ending::Ok)
+    }
+
     pub fn succeeded(&self) -> impl DoubleEndedIterator<Item = &Passage> {
         self.passages.iter().filter(|passage| passage.ending == Ending::Ok)
     }
@@ -236,11 +301,12 @@ impl Flow {
         passage.final_silence() > self.hang()
     }
 
-    /// The share of the measured requests that had hung when they were cut off.
+    /// The share of the requests after the warm-up that had hung when they were cut off.
     pub fn hung_share(&self) -> f64 {
-        let cut_off = self.measured().filter(|passage| passage.ending == Ending::CutOff);
+        let later = || self.passages.iter().filter(|passage| !passage.is_warmup());
+        let cut_off = later().filter(|passage| passage.ending == Ending::CutOff);
         let hung = cut_off.filter(|passage| self.has_hung(passage)).count();
-        ratio(hung as f64, self.measured().count() as f64).unwrap_or(0.0)
+        ratio(hung as f64, later().count() as f64).unwrap_or(0.0)
     }
 
     /// The least time for each token that any held reply took, and so its time without a queue.
@@ -255,7 +321,9 @@ impl Flow {
     /// and so had every turn of the warm-up's shortened conversations.
     pub fn opened(&self, slots: u32) -> f64 {
         let first_sent = self.passages.iter().filter(|passage| passage.opens).take(slots as usize);
-        let warm_up = self.passages.iter().filter(|passage| !passage.is_measured());
+        // A refereed warm-up goes on past its shortened requests, and itself waits out the burst.
+        let warm_up =
+            self.passages.iter().filter(|passage| passage.is_warmup() && !self.is_refereed);
         let served = first_sent.chain(warm_up).filter(|passage| passage.was_served());
         served.map(|passage| passage.first).fold(0.0, f64::max)
     }

@@ -7,7 +7,9 @@ use distrs::StudentsT;
 /// A 95% interval reaches up to this quantile.
 const UPPER_QUANTILE: f64 = 0.975;
 /// What Student's t at that quantile tends to.
-const NORMAL: f64 = 1.96;
+pub const NORMAL: f64 = 1.96;
+/// The degrees of freedom of an error that needs no more widening.
+const KNOWN_EXACTLY: f64 = 1e4;
 
 /// It takes this many units to show any spread.
 pub const FEWEST_UNITS: usize = 2;
@@ -37,6 +39,11 @@ impl Mean {
         let freedom = count - 1.0;
         let variance = units.iter().map(|unit| (unit - value).powi(2)).sum::<f64>() / freedom;
         Some(Self { value, error: Some(SquaredError { value: variance / count, freedom }) })
+    }
+
+    /// One whose standard error is known.
+    pub fn with_error(value: f64, error: f64) -> Self {
+        Self { value, error: Some(SquaredError { value: error * error, freedom: KNOWN_EXACTLY }) }
     }
 
     /// The same error, around another value.

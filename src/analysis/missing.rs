@@ -51,6 +51,9 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
             "the cell was too short to reach a steady state; raise --requests or --duration",
         );
     }
+    if cell.precision.is_none() {
+        explain("precision", "the cell had too few requests to show how far its figures vary");
+    }
     missing
 }
 

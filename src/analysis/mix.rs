@@ -1,7 +1,7 @@
 //! Lengths that are drawn from a range or a mix. What they are in the long run is known, so a
 //! sample that happens to lack the long ones need not pass for the workload.
 
-use super::flow::{Ending, Flow};
+use super::flow::Flow;
 use crate::model::length::Length;
 use crate::model::work::{Cache, Work};
 
@@ -38,9 +38,8 @@ impl Mixes {
 
     /// Those that the server kept to.
     pub fn of(flow: &Flow) -> Self {
-        let finished = || flow.measured().filter(|passage| passage.ending == Ending::Ok);
-        let whole = finished().filter(|passage| passage.tokens == passage.limit).count();
-        let was_obeyed = whole as f64 >= OBEYED * finished().count() as f64;
+        let whole = flow.finished().filter(|passage| passage.tokens == passage.limit).count();
+        let was_obeyed = whole as f64 >= OBEYED * flow.finished().count() as f64;
         Self { replies: if was_obeyed { flow.asked.replies } else { None }, ..flow.asked }
     }
 }

@@ -12,7 +12,10 @@ pub mod gpu;
 pub mod interval;
 mod missing;
 mod mix;
+mod opening;
 pub mod pooled;
+pub mod precision;
+pub mod sample;
 pub mod saved;
 mod second_pass;
 pub mod series;
@@ -30,6 +33,7 @@ pub mod window;
 use crate::model::folder::CellFile;
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::ratio;
 use crate::model::results::headline::Headline;
 use crate::model::results::verdict::{Doubt, Verdict};
 use crate::model::sample::Sample;
@@ -37,6 +41,7 @@ use anyhow::Result;
 use findings::Findings;
 use first_pass::FirstPass;
 use flow::Flow;
+use precision::Precision;
 use second_pass::SecondPass;
 use slots::Occupancy;
 
@@ -51,8 +56,8 @@ pub fn cell(
 ) -> Result<CellResult> {
     samples.sort_by_key(|sample| sample.at_us);
 
-    let mut first_pass = FirstPass::default();
-    let mut flow = Flow::new(&file.settings.work);
+    let mut first_pass = FirstPass::new(file);
+    let mut flow = Flow::new(&file.settings.work, file.depth.is_some());
     records(&mut |record| {
         first_pass.add(&record);
         flow.add(&record);
@@ -68,7 +73,7 @@ pub fn cell(
     })?;
     let mut cell = second_pass.finish(&samples);
 
-    fill_from_counters(&mut cell, first_pass.totals.requests);
+    fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up);
     interpret(&mut cell, &flow);
     Ok(cell)
 }
@@ -76,11 +81,24 @@ pub fn cell(
 /// Adds what follows from the figures: warnings, the cell's standing, its verdicts and their causes.
 fn interpret(cell: &mut CellResult, flow: &Flow) {
     let load = &cell.settings.load;
-    let seconds = cell.figures.rates.duration_s;
-    let findings = Findings::new(flow, load, &cell.goals.slo, seconds, findings::CAUTION);
+    let judged = flow.without_cooldown();
+    let seconds = seconds_of_measured_work(cell, flow);
+    let findings = Findings::new(&judged, load, &cell.goals.slo, seconds, findings::CAUTION);
     if findings.sustained == Some(Verdict::Unknown(Doubt::TooShort)) {
         // The server was still filling, and gave less than it would have gone on to.
         cell.steady = None;
+    }
+    let precision = Precision::of(&judged, load, findings.sustained == Some(Verdict::Yes));
+    if let Some(steady) = &mut cell.steady {
+        cell.precision = precision.map(Precision::widest);
+        if let Some(precision) = precision
+            && flow.is_refereed
+        {
+            steady.error = precision.throughput / interval::NORMAL;
+        }
+        if flow.was_kept_up {
+            cell.figures.rates.take_from(steady);
+        }
     }
     cell.headline = Headline::of(cell);
     cell.missing = missing::reasons(cell);
@@ -92,6 +110,16 @@ fn interpret(cell: &mut CellResult, flow: &Flow) {
     let inferred = occupancy.and_then(|occupancy| occupancy.limit(cell.peak_in_flight?));
     cell.server.slot_limit = bottleneck::slot_limit(cell, inferred);
     cell.bottleneck = bottleneck::find(cell);
+}
+
+/// The server's time that went on the measured requests. With a cool-down, they shared theirs with it.
+fn seconds_of_measured_work(cell: &CellResult, flow: &Flow) -> Option<f64> {
+    match &cell.steady {
+        Some(steady) if flow.was_kept_up => {
+            ratio(cell.figures.requests.ok as f64, steady.requests_per_s)
+        }
+        _ => cell.figures.rates.duration_s,
+    }
 }
 
 /// What the requests themselves did not tell may be in the engine's counters, unless those have

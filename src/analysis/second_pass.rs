@@ -3,6 +3,7 @@
 use super::client::ClientTally;
 use super::first_pass::FirstPass;
 use super::flow::Flow;
+use super::opening::Opening;
 use super::series::Binning;
 use super::served::Served;
 use super::tally::{Groups, Tally};
@@ -30,6 +31,7 @@ pub struct SecondPass<'a> {
     steady_window: Option<Window>,
     /// Only the figures of GPUs need it, so it stays empty without them.
     measured_window: Window,
+    opening: Opening,
     tally: Tally,
     client: ClientTally,
     categories: Groups<String>,
@@ -47,6 +49,7 @@ impl<'a> SecondPass<'a> {
             series: Binning::new(first_pass.end),
             steady_window: Window::steady(flow, load),
             measured_window: Window::over(&first_pass.measured(), flow, load),
+            opening: Opening::new(flow, load),
             tally: Tally::new(&file.workload),
             client: ClientTally::default(),
             categories: Groups::new(),
@@ -58,11 +61,15 @@ impl<'a> SecondPass<'a> {
     pub fn add(&mut self, record: &Record) {
         let tokens = self.first_pass.tokens_of(record);
         self.series.add(record, tokens);
+        self.opening.add(record, tokens);
         if let Some(window) = &mut self.steady_window {
             window.add(record, tokens);
         }
         if self.file.gpus.is_some() {
             self.measured_window.add(record, tokens);
+        }
+        if record.lends_its_first_token(&self.file.settings.load) {
+            self.tally.add_first_token(record);
         }
         if record.phase != Phase::Measure {
             return;
@@ -98,6 +105,8 @@ impl<'a> SecondPass<'a> {
             peak_in_flight: file.account.as_ref().map(|account| account.peak_in_flight),
             workload: file.workload.clone(),
             goals: file.goals.clone(),
+            depth: file.depth,
+            opening_tokens: self.opening.tokens_per_prompt(),
             jobs: jobs(self.flow, load),
             steady: self.steady(),
             server: self.server(samples),
@@ -113,7 +122,7 @@ impl<'a> SecondPass<'a> {
 
     fn steady(&self) -> Option<Steady> {
         let window = self.steady_window.as_ref()?;
-        window.rates(&Served::of_sample(self.flow, &self.file.settings.load)?)
+        window.rates(&Served::of_sample(&self.flow.without_cooldown(), &self.file.settings.load)?)
     }
 
     fn server(&self, samples: &[Sample]) -> ServerReport {
@@ -141,7 +150,7 @@ impl<'a> SecondPass<'a> {
 
 fn jobs(flow: &Flow, load: &Load) -> Jobs {
     Jobs {
-        measured: flow.openers().count() as u64,
+        sent: flow.later_openers().count() as u64,
         turns: flow.turns_per_job(),
         hung_share: flow.hung_share(),
         reply_length_doubt: flow.reply_length_doubt(load).unwrap_or(0.0),

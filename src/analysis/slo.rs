@@ -2,10 +2,11 @@
 
 use super::flow::{Delivery, Ending, Flow, Passage};
 use super::mix::{Mix, Mixes};
+use super::sample::Sample;
 use super::tail::Tail;
 use super::window::CELL_OVER_FILLING;
 use crate::model::goals::{Latency, Objective};
-use crate::model::load::{Arrival, Load};
+use crate::model::load::Load;
 use crate::model::results::distribution::ratio;
 use crate::model::results::slo::{ObjectiveReport, SloReport};
 use crate::model::results::verdict::{Doubt, TOLERANCE, Verdict};
@@ -174,7 +175,17 @@ impl<'a> Judge<'a> {
         } else {
             self.surely_meets(caution)
         };
-        ObjectiveReport { objective: self.objective, attainment: counts.attainment(), met }
+        let all = self.tail(0.0, |_| true);
+        let strain = all.percentile().map(|latency| latency / self.limit);
+        let sample = Sample {
+            flow: self.flow,
+            load: self.load,
+            percentile: self.objective.percentile,
+            strain: strain.unwrap_or(1.0),
+            least_strain: all.least().unwrap_or(0.0) / self.limit,
+        };
+        let met = if self.flow.is_refereed { sample.bears(met) } else { met };
+        ObjectiveReport { objective: self.objective, attainment: counts.attainment(), met, strain }
     }
 
     /// The latencies of some of the measured requests, with `in_doubt` for those not known.
@@ -215,9 +226,10 @@ impl<'a> Judge<'a> {
         // The load falls away after the last send, and requests that are decoding then speed up.
         let until = match (self.objective.metric, self.load.closed_slots()) {
             (Latency::Ttft, _) | (_, Some(1)) => f64::INFINITY,
+            _ if self.flow.was_kept_up => f64::INFINITY,
             _ => last_send - self.flow.service_time().unwrap_or(0.0),
         };
-        let is_random = self.load.is_open() && self.load.arrival() != Some(Arrival::Constant);
+        let is_random = self.load.has_random_arrivals();
         let unseen = if is_random { UNSEEN_TAIL_OF_RANDOM_ARRIVALS } else { UNSEEN_TAIL };
         let loaded = self.tail(f64::INFINITY, |passage| (from..=until).contains(&passage.sent));
         let verdict = |bound: f64, doubt| {

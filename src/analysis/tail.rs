@@ -40,6 +40,11 @@ impl Tail {
         self.slowest_first.len()
     }
 
+    /// That of the sample itself.
+    pub fn percentile(&self) -> Option<f64> {
+        self.slowest_first.get(self.expected as usize).copied()
+    }
+
     pub fn least(&self) -> Option<f64> {
         self.slowest_first.last().copied()
     }

@@ -91,6 +91,15 @@ impl Tally {
         }
     }
 
+    /// For a request that is not measured otherwise.
+    pub fn add_first_token(&mut self, record: &Record) {
+        for (metric, values) in &mut self.by_request {
+            if metric.is_of_first_token() {
+                values.extend(metric.of_request(record));
+            }
+        }
+    }
+
     /// What counts even if the request did not get to finish.
     fn add_output(&mut self, record: &Record, tokens: f64) {
         self.input_served += f64::from(record.input_tokens.unwrap_or(0));

@@ -356,8 +356,9 @@ fn the_steady_rate_is_the_servers_capacity_for_any_length_of_window() {
     // Every 32 requests cost 32 prefills of 50 ms, and 127 steps of 20 ms.
     let capacity = 32.0 * 128.0 / (32.0 * 0.05 + 127.0 * 0.02);
     for seconds in [None, Some(17u64), Some(19), Some(23), Some(30), Some(61)] {
+        let duration = seconds.map(|seconds| Span(seconds * SECOND));
         let load =
-            Load { duration: seconds.map(|seconds| Span(seconds * SECOND)), ..Load::closed(32) };
+            Load { duration, requests: duration.is_none().then_some(160), ..Load::closed(32) };
         let cell = analyse_at(load.clone(), &closed_loop(settings.clone(), &load));
         assert_near(cell.steady.unwrap().output_tokens_per_s, capacity, 0.05);
     }
@@ -382,7 +383,7 @@ fn the_bins_of_the_time_series_add_up_to_the_total() {
 #[test]
 fn a_slot_limit_is_inferred_and_slow_prefill_is_not_taken_for_one() {
     let limit = |slots, streams| {
-        let load = Load::closed(streams);
+        let load = Load { requests: Some(320), ..Load::closed(streams) };
         let records = closed_loop(Settings { slots, ..Settings::default() }, &load);
         analyse_at(load, &records).server.slot_limit
     };

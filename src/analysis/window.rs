@@ -1,6 +1,6 @@
 //! The steady window: the part of a cell in which the load is as asked and has settled.
 
-use super::flow::{Delivery, Ending, Flow};
+use super::flow::{Delivery, Ending, Flow, Passage};
 use super::interval::Mean;
 use super::served::Served;
 use crate::model::load::Load;
@@ -8,7 +8,7 @@ use crate::model::record::Record;
 use crate::model::results::distribution::ratio;
 use crate::model::results::figures::Steady;
 use crate::model::time::{self, seconds_of_micros};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 /// An open loop's window must hold this many request times, and this many arrivals.
 const FEWEST_TURNOVERS: f64 = 2.0;
@@ -47,11 +47,13 @@ impl Window {
     /// requests however few they are. Later turns go on after the last conversation has begun,
     /// under a falling load, so only first turns count.
     pub fn steady(flow: &Flow, load: &Load) -> Option<Self> {
-        let mut sends: Vec<f64> = flow.openers().map(|passage| passage.sent).collect();
+        let mut sends: Vec<f64> = flow.later_openers().map(|passage| passage.sent).collect();
         sends.sort_unstable_by(f64::total_cmp);
         let edges = match load.closed_slots() {
             Some(slots) => closed_edges(flow, load, slots, before_unseen_work(flow, &sends))?,
-            None => open_edges(flow, load)?,
+            // An overloaded server may have finished too few requests for a window of their own.
+            None => open_edges(flow, load, flow.openers())
+                .or_else(|| open_edges(flow, load, flow.later_openers()))?,
         };
         let edges: Vec<u64> = edges.iter().map(|at| (at * 1e6).round() as u64).collect();
         edges.is_sorted_by(|a, b| a < b).then(|| Self::with_edges(edges, flow, load))
@@ -95,6 +97,11 @@ impl Window {
         }
     }
 
+    /// In seconds from the cell's start.
+    pub fn during(&self) -> Range<f64> {
+        seconds_of_micros(self.edges[0])..seconds_of_micros(self.edges[self.edges.len() - 1])
+    }
+
     pub fn output_tokens(&self) -> f64 {
         self.tokens.iter().sum()
     }
@@ -102,7 +109,7 @@ impl Window {
     /// Requests are counted by their tokens, so that neither waiting nor a shortened warm-up
     /// request passes for progress.
     pub fn rates(&self, served: &Served) -> Option<Steady> {
-        let during = seconds_of_micros(self.edges[0])..seconds_of_micros(*self.edges.last()?);
+        let during = self.during();
         let duration_s = during.end - during.start;
         let output_tokens_per_s = ratio(self.output_tokens(), duration_s)?;
         if output_tokens_per_s == 0.0 {
@@ -147,7 +154,7 @@ fn before_unseen_work<'a>(flow: &Flow, sends: &'a [f64]) -> &'a [f64] {
 /// Requests of one length repeat their pattern with every turnover of the slots, be it a wave or
 /// not. So the window is a whole number of turnovers, back from the last send.
 fn closed_edges(flow: &Flow, load: &Load, slots: u32, sends: &[f64]) -> Option<Vec<f64>> {
-    let has_warm_up = flow.passages.iter().any(|passage| !passage.is_measured());
+    let has_warm_up = flow.passages.iter().any(Passage::is_warmup);
     let warm_up_is_plain = flow.turns_per_job() == 1.0 && is_streamed(flow);
     let opened = flow.opened(slots).max(time::seconds(load.ramp.0));
     let last = sends.len().checked_sub(1)?;
@@ -167,12 +174,21 @@ fn closed_edges(flow: &Flow, load: &Load, slots: u32, sends: &[f64]) -> Option<V
     Some((0..=blocks).map(edge).collect())
 }
 
-fn open_edges(flow: &Flow, load: &Load) -> Option<Vec<f64>> {
-    let arrivals: Vec<f64> = flow.openers().map(|passage| passage.planned).collect();
+fn open_edges<'a>(
+    flow: &Flow,
+    load: &Load,
+    openers: impl Iterator<Item = &'a Passage>,
+) -> Option<Vec<f64>> {
+    let arrivals: Vec<f64> = openers.map(|passage| passage.planned).collect();
     let last = *arrivals.last()?;
     let service_time = flow.service_time()?;
     let job_time = service_time * flow.turns_per_job();
-    let filling = (FILLING_TURNOVERS * job_time).min(last / CELL_OVER_FILLING).max(job_time);
+    let filling = if flow.is_refereed && load.warmup.is_none() {
+        // Its warm-up has waited for that.
+        job_time
+    } else {
+        (FILLING_TURNOVERS * job_time).min(last / CELL_OVER_FILLING).max(job_time)
+    };
     let filled = time::seconds(load.ramp.0) + filling;
     let inside = &arrivals[arrivals.partition_point(|&at| at < filled)..];
     if inside.len() < FEWEST_ARRIVALS || last - inside[0] < FEWEST_TURNOVERS * service_time {

@@ -5,6 +5,7 @@ mod batches;
 mod caveats;
 pub mod compare;
 pub mod curve;
+pub mod forecast;
 mod limit;
 mod lone_cell;
 mod placed;

@@ -114,6 +114,10 @@ impl Ledger {
         self.cells.get(id).map(|cell| &cell.result)
     }
 
+    pub fn ended(&self) -> impl Iterator<Item = &CellResult> {
+        self.cells.values().map(|cell| &cell.result)
+    }
+
     pub fn planned_cells(&self) -> usize {
         self.file.cells.len()
     }

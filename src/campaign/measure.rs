@@ -1,18 +1,19 @@
 //! Measuring one cell: getting it ready, sending its load, and saving how it turned out.
 
 use super::recorder::Recorder;
-use super::referee::Referee;
+use super::referee::{Brief, Referee};
 use super::visit::Visit;
-use super::{Run, pin, resume};
+use super::{Run, hang_up, pin, resume};
 use crate::engine;
 use crate::launch::Process;
 use crate::model::cell::Cell;
+use crate::model::depth::Depth;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::field::Fields;
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::shard::Shard;
-use crate::model::time::Nanos;
+use crate::model::time::{MICROSECOND, Nanos};
 use crate::protocol::api::Api;
 use crate::server::kinds;
 use crate::server::session::{Obstacle, Session, wants};
@@ -46,6 +47,7 @@ pub fn cell(
     session: &mut Session,
     cell: &Cell,
     position: usize,
+    depth: Depth,
 ) -> Result<CellFile> {
     let run = visit.run;
     let mut file = new_file(visit, session, cell, position);
@@ -64,6 +66,7 @@ pub fn cell(
         }
     };
     file.workload = ready.workload.facts.clone();
+    file.depth = depth.for_load(&ready.workload.cell.load);
     run.folder.write_cell(&file)?;
 
     send_load(visit, session, &ready, &mut file)?;
@@ -120,10 +123,14 @@ fn prepare<'a>(
     }
     let inputs = visit.inputs.of(&cell.work);
     let salt = visit.scenario.salt_or(&run.salt);
-    let workload = match session.prepare(cell, inputs, salt, run.progress)? {
+    let mut workload = match session.prepare(cell, inputs, salt, run.progress)? {
         Ok(workload) => workload,
         Err(obstacle) => return Ok(Err(obstacle)),
     };
+    workload.stagger = workload.stagger.for_goals(&workload.cell, &file.goals);
+    if let Some(earlier) = &visit.latest {
+        workload.stagger = workload.stagger.after(&workload.cell, earlier);
+    }
     // The cache is the server's, so one shard warms it for all.
     let is_first_shard = run.plan.shard.is_none_or(|shard| shard.index == 0);
     if is_first_shard && let Some(obstacle) = session.prime(&workload, run.progress)? {
@@ -169,10 +176,16 @@ fn send_load(visit: &Visit, session: &Session, ready: &Ready, file: &mut CellFil
     let setup = engine_setup(visit, session, ready, file)?;
     let server = file.server.clone();
     let scrape = || telemetry::scrape(&session.client, &server);
-    let referee = Referee::new(setup.cell, &scenario.goals.slo, visit.had_failures);
-    let mut recorder = Recorder::new(visit, file, referee)?;
-
+    let kind = kinds::of(&server);
     let before = scrape();
+    let brief = |depth| Brief {
+        depth,
+        objectives: &scenario.goals.slo,
+        history: visit.history,
+        may_hang_up: hang_up::is_safe(kind, before.as_ref()),
+    };
+    let referee = file.depth.map(|depth| Referee::new(setup.cell, brief(depth)));
+    let mut recorder = Recorder::new(visit, file, referee)?;
     if let Some(before) = &before {
         recorder.add_opening_reading(before.clone())?;
     }
@@ -186,6 +199,12 @@ fn send_load(visit: &Visit, session: &Session, ready: &Ready, file: &mut CellFil
     })?;
     // What the streams held would otherwise still be resident while the analysis adds to it.
     mimalloc::collect(true);
+    if recorder.hung_up() {
+        let most = account.wall_us * MICROSECOND;
+        let waited =
+            hang_up::wait_until_freed(kind, before.as_ref(), most, scrape, setup.interrupt);
+        recorder.note_freed(waited);
+    }
     if let Some(before) = &before
         && let Some(after) = settled(before, recorder.output_tokens(), scrape)
     {

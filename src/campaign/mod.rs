@@ -2,9 +2,11 @@
 //! it can be read or resumed.
 
 mod barrier;
+mod hang_up;
 mod ledger;
 mod measure;
 mod misfits;
+mod outlook;
 mod precedents;
 mod recorder;
 pub mod referee;

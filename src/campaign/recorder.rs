@@ -4,11 +4,12 @@ use super::Run;
 use super::referee::Referee;
 use super::visit::Visit;
 use crate::engine::live::Live;
-use crate::engine::{self, Ending, Observer};
+use crate::engine::{self, Course, Ending, Observer};
 use crate::model::account::Account;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::{Phase, Record, Status};
+use crate::model::results::distribution::ratio;
 use crate::model::sample::{EngineReading, Sample};
 use crate::model::time::{self, Nanos, timestamp};
 use crate::progress::Progress;
@@ -31,19 +32,21 @@ pub struct Recorder<'a> {
     /// The cell's start, on the monotonic clock.
     origin: Nanos,
     progress: Option<&'a dyn Progress>,
-    referee: Option<Referee>,
+    referee: Option<Referee<'a>>,
     so_far: RecordsSoFar,
 }
 
 /// What the records say of the cell as a whole.
 #[derive(Default)]
 struct RecordsSoFar {
+    measured_jobs: u64,
     measured_ok: u64,
     measured_failed: u64,
     /// Of successful requests, warm-up included.
     output_tokens: u64,
     /// Whether any request had a token, or succeeded.
     has_output: bool,
+    hung_up: bool,
     latest_failure: Option<Failure>,
 }
 
@@ -51,7 +54,7 @@ impl<'a> Recorder<'a> {
     pub fn new(
         visit: &Visit<'a>,
         file: &'a mut CellFile,
-        referee: Option<Referee>,
+        referee: Option<Referee<'a>>,
     ) -> Result<Self> {
         let run = visit.run;
         Ok(Self {
@@ -83,8 +86,43 @@ impl<'a> Recorder<'a> {
         let outcome = engine::run(setup, self);
         self.sampler = None;
         let outcome = outcome?;
+        let held = self.referee.as_mut().map(Referee::finish).unwrap_or_default();
+        self.save(&held)?;
         self.records.flush()?;
         Ok(outcome)
+    }
+
+    fn save(&mut self, records: &[Record]) -> Result<()> {
+        for record in records {
+            self.so_far.add(record);
+            self.file.records += 1;
+            self.records.append(record)?;
+        }
+        Ok(())
+    }
+
+    /// What the cell shows of how long it will go on.
+    fn seconds_left(&self, live: &Live) -> Option<f64> {
+        let load = &self.file.settings.load;
+        let elapsed = time::seconds(live.elapsed);
+        let by_time = load.duration.map(|duration| time::seconds(duration.0) - elapsed);
+        let ended = self.so_far.measured_jobs as f64;
+        let by_count = load.requests.and_then(|all| ratio(elapsed * (all as f64 - ended), ended));
+        let by_precision = self.referee.as_ref().and_then(|referee| referee.seconds_left(elapsed));
+        [by_time, by_count, by_precision]
+            .into_iter()
+            .flatten()
+            .reduce(f64::min)
+            .map(|left| left.max(0.0))
+    }
+
+    /// Whether the cell ended by hanging up on its cool-down.
+    pub fn hung_up(&self) -> bool {
+        self.so_far.hung_up
+    }
+
+    pub fn note_freed(&mut self, after: Nanos) {
+        self.file.freed_after_us = Some(time::micros(after));
     }
 
     /// Of successful requests, warm-up included.
@@ -132,17 +170,16 @@ impl Observer for Recorder<'_> {
         if let Some(failure) = &mut record.error {
             kinds::of(&self.file.server).add_advice(failure);
         }
-        self.so_far.add(&record);
-        if let Some(referee) = &mut self.referee {
-            referee.add(&record);
-        }
-        self.file.records += 1;
-        self.records.append(&record)
+        let known = match &mut self.referee {
+            Some(referee) => referee.add(record),
+            None => vec![record],
+        };
+        self.save(&known)
     }
 
-    fn tick(&mut self, live: &Live) -> Result<()> {
+    fn tick(&mut self, live: &Live) -> Result<Course> {
         if let Some(progress) = self.progress {
-            progress.tick(live);
+            progress.tick(live, self.seconds_left(live));
         }
         self.origin = live.origin;
         if let Some(sampler) = &self.sampler {
@@ -151,11 +188,9 @@ impl Observer for Recorder<'_> {
             }
         }
         self.samples.flush()?;
-        self.records.flush()
-    }
-
-    fn verdict_is_open(&mut self, elapsed: Nanos) -> bool {
-        self.referee.as_mut().is_some_and(|referee| referee.verdict_is_open(elapsed))
+        self.records.flush()?;
+        let Some(referee) = &mut self.referee else { return Ok(Course::GoOn) };
+        Ok(referee.course(live.elapsed, live.tokens(), live.in_flight))
     }
 }
 
@@ -172,6 +207,8 @@ impl RecordsSoFar {
         if record.status == Status::Ok {
             self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
         }
+        self.measured_jobs += u64::from(record.phase == Phase::Measure && record.ends_its_job());
+        self.hung_up |= record.cooldown && record.status == Status::CutOff;
         self.has_output |= record.status == Status::Ok || !record.events_us.is_empty();
     }
 

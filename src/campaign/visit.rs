@@ -1,6 +1,8 @@
 //! A scenario's cells on one server: checking it, then sweeping or searching.
 
 use super::barrier::Party;
+use super::outlook::Outlook;
+use super::referee::History;
 use super::search::{self, Aim};
 use super::shelf::ScenarioInputs;
 use super::{Run, measure, misfits};
@@ -8,6 +10,7 @@ use crate::analysis::saved::analyse;
 use crate::answers::curve;
 use crate::launch::Process;
 use crate::model::cell::Cell;
+use crate::model::depth::Depth;
 use crate::model::results::cell::CellResult;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
@@ -30,11 +33,12 @@ pub struct Visit<'a> {
     pub number: usize,
     /// The next cell's place in the timetable.
     turn: usize,
-    /// Whether any request of an earlier cell failed.
-    pub had_failures: bool,
+    pub history: History,
+    pub latest: Option<CellResult>,
     /// Those that the cells ask for.
     models: Vec<&'a Option<String>>,
     has_opened: bool,
+    outlook: Outlook,
 }
 
 impl<'a> Visit<'a> {
@@ -55,9 +59,11 @@ impl<'a> Visit<'a> {
             party,
             number,
             turn,
-            had_failures: false,
+            history: History::default(),
+            latest: None,
             models: scenario.cells.iter().map(|cell| &cell.work.model).unique().collect(),
             has_opened: false,
+            outlook: Outlook::default(),
         }
     }
 
@@ -70,7 +76,7 @@ impl<'a> Visit<'a> {
             if let Some(search) = self.scenario.search {
                 self.search(cell, search)?;
             } else {
-                self.cell(cell)?;
+                self.cell(cell, Depth::Full)?;
             }
             self.turn += 1;
         }
@@ -94,22 +100,25 @@ impl<'a> Visit<'a> {
         let interrupt = self.run.interrupt;
         let aim = Aim::of(search, &self.scenario.goals);
         let deadline = clock::now() + search.time.0;
-        let mut measured = Vec::new();
-        let mut load = search.most.min(1.0);
+        let mut measured: Vec<CellResult> = Vec::new();
+        let mut steps = vec![search::first(search)];
         loop {
-            let cell = search::cell_at(start, load);
+            let step = steps[steps.len() - 1];
+            let cell = search::cell_at(start, step.load);
+            measured.retain(|earlier| earlier.settings.load != cell.load);
             for repeat in 0..self.scenario.repeats {
                 if interrupt.is_raised() {
                     break;
                 }
-                measured.push(self.cell(&Cell { repeat, ..cell.clone() })?);
+                measured.push(self.cell(&Cell { repeat, ..cell.clone() }, step.depth)?);
             }
             let has_started = measured.last().is_some_and(|cell| cell.started_at.is_some());
             if interrupt.is_raised() || !has_started {
                 return Ok(());
             }
             let curves = curve::curves(&measured);
-            let next = curves.first().and_then(|curve| search::next(search, &aim, &curve.levels));
+            let next =
+                curves.first().and_then(|curve| search::next(search, &aim, &curve.levels, &steps));
             let Some(next) = next else { return Ok(()) };
             if clock::now() > deadline {
                 self.run.progress.notice(&format!(
@@ -118,26 +127,28 @@ impl<'a> Visit<'a> {
                 ));
                 return Ok(());
             }
-            load = next;
+            steps.push(next);
         }
     }
 
     /// The cell's result, which is measured unless the run has it already.
-    fn cell(&mut self, cell: &Cell) -> Result<CellResult> {
+    fn cell(&mut self, cell: &Cell, depth: Depth) -> Result<CellResult> {
         let finished = self.run.ledger().find(&cell.id()).cloned();
+        let finished = finished.filter(|result| search::has_told_enough(result, depth));
         let result = match finished {
             Some(result) => {
                 // Another server may have this cell still to do, and must not meet our next one.
                 self.party.wait();
                 result
             }
-            None => self.measure(cell)?,
+            None => self.measure(cell, depth)?,
         };
-        self.had_failures |= result.figures.requests.failed > 0;
+        self.history.add(&result);
+        self.latest = Some(result.clone());
         Ok(result)
     }
 
-    fn measure(&mut self, cell: &Cell) -> Result<CellResult> {
+    fn measure(&mut self, cell: &Cell, depth: Depth) -> Result<CellResult> {
         let run = self.run;
         let position = run.ledger().begin_cell();
         let mut session = match self.session.take() {
@@ -147,9 +158,10 @@ impl<'a> Visit<'a> {
         if self.shows_progress() {
             // A search does not know how many cells it will take.
             let planned = self.scenario.search.is_none().then(|| run.ledger().planned_cells());
-            run.progress.cell_begins(cell, position, planned);
+            let left = self.outlook.at_start_of(cell, run.plan, &run.ledger());
+            run.progress.cell_begins(cell, position, planned, left);
         }
-        let file = measure::cell(self, &mut session, cell, position)?;
+        let file = measure::cell(self, &mut session, cell, position, depth)?;
         let result = analyse(&run.folder, &file, Some(&run.folder))?;
         run.ledger().add_cell(&file, result.clone())?;
         // The server may have died or hung, so the next cell has it started, or checked, afresh.

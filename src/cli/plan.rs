@@ -1,15 +1,18 @@
 //! Making the plan of `inferload run`, and `--dry-run`.
 
+use crate::answers::forecast::{Extent, Forecast};
 use crate::error::require;
 use crate::input::text::File;
 use crate::model::cell::{Cell, Labels};
 use crate::model::folder::Planned;
+use crate::model::results::cell::CellResult;
+use crate::model::text::rough_time;
 use crate::plan::file::flags::Flags;
 use crate::plan::file::{self, Arm};
 use crate::plan::settings::Settings;
 use crate::plan::target::Location;
 use crate::plan::{Plan, Scenario, units};
-use crate::report::text::plain;
+use crate::report::text::{paragraph, plain};
 use crate::secret::{self, Secrets, names_a_secret};
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -84,20 +87,34 @@ fn read(path: &Path) -> Result<String> {
 /// What `--dry-run` shows: the cells and the server starts, in order.
 #[derive(Default)]
 pub struct DryRun {
+    /// Of the servers that are measured at once, these count only the first.
+    extent: Extent,
+    seconds: Option<f64>,
+    /// Whether the totals leave out a search, or a cell whose length a file decides.
+    is_partial: bool,
+    estimates: Vec<Value>,
     text: String,
     cells: Vec<Planned>,
     servers: Vec<Value>,
 }
 
 impl DryRun {
-    pub fn new(plan: &Plan) -> Self {
+    /// `earlier` are the cells of a run to go by.
+    pub fn new(plan: &Plan, earlier: &[CellResult]) -> Self {
+        let forecast = Forecast::new(earlier);
         let mut listing = Self::default();
         for scenario in plan.selected() {
-            for target in &scenario.targets {
+            for (number, target) in scenario.targets.iter().enumerate() {
                 let cells = scenario.cells_for(target);
                 listing.add_server(&target.location, &cells, &plan.secrets);
                 for cell in cells {
-                    listing.add_cell(cell, scenario);
+                    let extent =
+                        Extent::of(&cell, &scenario.goals).filter(|_| scenario.search.is_none());
+                    let seconds = extent.and_then(|_| forecast.seconds(&cell, &scenario.goals));
+                    if number == 0 {
+                        listing.add_to_totals(extent, seconds);
+                    }
+                    listing.add_cell(cell, scenario, extent, seconds);
                 }
             }
         }
@@ -123,22 +140,67 @@ impl DryRun {
         self.text += &format!("{}\n", plain(&heading));
     }
 
-    fn add_cell(&mut self, cell: Cell, scenario: &Scenario) {
+    fn add_to_totals(&mut self, extent: Option<Extent>, seconds: Option<f64>) {
+        self.is_partial |= extent.is_none();
+        self.extent = self.extent.plus(extent.unwrap_or_default());
+        if let Some(seconds) = seconds {
+            *self.seconds.get_or_insert(0.0) += seconds;
+        }
+    }
+
+    fn add_cell(
+        &mut self,
+        cell: Cell,
+        scenario: &Scenario,
+        extent: Option<Extent>,
+        seconds: Option<f64>,
+    ) {
         let id = cell.id();
         let prompts = match cell.work.dataset() {
             Some(name) if scenario.sources.len() > 1 => format!(" with {}", plain(name)),
             _ => String::new(),
         };
         let searches = if scenario.search.is_some() { ", and a search from there" } else { "" };
-        self.text += &format!("  {id}{prompts}{searches}\n");
+        let length =
+            extent.map(|extent| format!("  {}", describe(extent, seconds))).unwrap_or_default();
+        self.text += &format!("  {id}{prompts}{searches}{length}\n");
+        self.estimates.push(json!({ "id": id, "turnovers": extent.map(|extent| extent.turnovers), "fixed_s": extent.map(|extent| extent.seconds), "seconds": seconds }));
         self.cells.push(Planned { id, cell });
     }
 
     pub fn json(&self) -> Value {
-        json!({ "cells": self.cells, "servers": self.servers })
+        json!({ "cells": self.cells, "servers": self.servers, "estimates": self.estimates, "seconds": self.seconds })
     }
 
     pub fn text(&self) -> String {
-        format!("{}{} cells, {} server starts\n", self.text, self.cells.len(), self.servers.len())
+        let counts = format!("{} cells, {} server starts", self.cells.len(), self.servers.len());
+        format!("{}{}{counts}\n", self.text, self.total())
+    }
+
+    fn total(&self) -> String {
+        if self.extent.turnovers + self.extent.seconds == 0.0 {
+            return String::new();
+        }
+        let mut total = format!("The load will take {}", describe(self.extent, self.seconds));
+        if self.is_partial {
+            total += ", besides searches and whole files";
+        }
+        if !self.servers.is_empty() {
+            total += ", and the servers their time to start";
+        }
+        if self.seconds.is_none() {
+            total += ". A turnover is the time of one request under its load; --like DIR tells it from an earlier run";
+        }
+        paragraph(&(total + "."))
+    }
+}
+
+fn describe(extent: Extent, seconds: Option<f64>) -> String {
+    match seconds {
+        Some(seconds) => format!("about {}", rough_time(seconds)),
+        None if extent.seconds > 0.0 => {
+            format!("about {} and {:.1} turnovers", rough_time(extent.seconds), extent.turnovers)
+        }
+        None => format!("about {:.1} turnovers", extent.turnovers),
     }
 }

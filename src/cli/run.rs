@@ -4,16 +4,20 @@ use super::plan::{DryRun, PlanArgs};
 use super::progress::Display;
 use super::report::OutputFlags;
 use super::{Exit, print, print_json, vllm_result};
+use crate::analysis::saved::analyse;
 use crate::campaign::{self, Destination, Finished};
 use crate::error::require;
 use crate::export;
 use crate::interrupt::Interrupt;
+use crate::model::results::cell::CellResult;
 use crate::plan::Plan;
 use crate::plan::shard::{self, ShardSettings};
 use crate::plan::vllm::Translation;
 use crate::progress::Progress;
 use crate::report::{terminal, text};
+use crate::store::Folder;
 use anyhow::Result;
+use itertools::Itertools;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -22,9 +26,13 @@ pub struct Args {
     #[command(flatten)]
     plan: PlanArgs,
 
-    /// List the cells and the server starts, and do nothing
+    /// List the cells, their lengths and the server starts, and do nothing
     #[arg(long, help_heading = "Plans")]
     dry_run: bool,
+
+    /// With --dry-run, tell the time from the results of this earlier run
+    #[arg(long, value_name = "DIR", requires = "dry_run", help_heading = "Plans")]
+    like: Option<PathBuf>,
 
     /// Go on with the run in --out, repeating no finished cell
     #[arg(long, requires = "out", help_heading = "Plans")]
@@ -63,7 +71,8 @@ pub fn execute(
     let mut plan = args.plan.plan(matches)?;
     args.shards.apply(&mut plan, &environment_variable)?;
     if args.dry_run {
-        let listing = DryRun::new(&plan);
+        let earlier = args.like.as_deref().map(earlier_cells).transpose()?.unwrap_or_default();
+        let listing = DryRun::new(&plan, &earlier);
         if args.output.json {
             print_json(&listing.json())?;
         } else {
@@ -75,6 +84,18 @@ pub fn execute(
         Some(path) => write_requests(&plan, path),
         None => measure(args, &plan, vllm),
     }
+}
+
+fn earlier_cells(path: &Path) -> Result<Vec<CellResult>> {
+    let (folder, _) = Folder::open(path)?;
+    let cells: Vec<CellResult> =
+        folder.cells()?.iter().map(|cell| analyse(&folder, cell, None)).try_collect()?;
+    require!(
+        cells.iter().any(|cell| cell.figures.requests.ok > 0),
+        "--like {}: no request of that run succeeded; name another",
+        path.display()
+    );
+    Ok(cells)
 }
 
 fn environment_variable(name: &str) -> Option<String> {

@@ -4,7 +4,7 @@ use super::exchange::Exchange;
 use super::live::Live;
 use super::shared::Shared;
 use super::watchdog::CellLimits;
-use super::{Ending, Observer, Setup};
+use super::{Course, Ending, Observer, Setup};
 use crate::model::record::Status;
 use crate::model::time::MICROSECOND;
 use anyhow::Result;
@@ -76,6 +76,9 @@ impl Collector<'_> {
             {
                 self.shared.first_latency.get_or_init(|| e2e_us * MICROSECOND);
             }
+            if record.ends_its_job() {
+                self.shared.jobs_ended.fetch_add(1, Relaxed);
+            }
             self.live.add(&record);
             observer.record(record)?;
         }
@@ -86,9 +89,11 @@ impl Collector<'_> {
         self.live.elapsed = self.shared.elapsed();
         self.live.in_flight = self.shared.in_flight.load(Relaxed);
         self.live.events = self.shared.events.load(Relaxed);
-        observer.tick(&self.live)?;
-        let is_open = observer.verdict_is_open(self.live.elapsed);
-        self.shared.verdict_is_open.store(is_open, Relaxed);
+        match observer.tick(&self.live)? {
+            Course::GoOn => {}
+            Course::StopSending => self.shared.stop_sending(self.setup.cell.load.drain),
+            Course::HangUp => self.shared.abort(),
+        }
         Ok(())
     }
 

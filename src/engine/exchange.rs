@@ -13,6 +13,8 @@ use crate::schedule::Ticket;
 use crate::sys::cache::prefetch;
 use crate::transport::{Arrival, Sink};
 use std::ops::ControlFlow;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A body that ends sooner than this after its last event is taken to end with it.
 const SHORTEST_END_WAIT: Nanos = MILLISECOND;
@@ -27,6 +29,8 @@ pub struct Listener<'a> {
     watch: &'a Watch,
     traffic: &'a Traffic,
     absences: &'a Absences,
+    /// Is raised by one at the first token, or else at the end.
+    begun: Option<&'a AtomicU64>,
     /// When the reply's latest bytes were read.
     read_at: Nanos,
     /// The number of the latest read that held a token event, and how many it held.
@@ -47,14 +51,27 @@ impl<'a> Listener<'a> {
             watch,
             traffic,
             absences,
+            begun: None,
             read_at: 0,
             latest_read: 0,
             events_in_latest_read: 0,
         }
     }
 
+    /// The same, for a request that is to be counted there once it has begun.
+    pub fn counted_in(self, begun: Option<&'a AtomicU64>) -> Self {
+        Self { begun, ..self }
+    }
+
+    fn note_beginning(&mut self) {
+        if let Some(begun) = self.begun.take() {
+            begun.fetch_add(1, Relaxed);
+        }
+    }
+
     /// The reply and the account of its reads, for an exchange that ended `now`.
-    pub fn finish(self, sent: Option<Nanos>, now: Nanos) -> (Reply, Reads) {
+    pub fn finish(mut self, sent: Option<Nanos>, now: Nanos) -> (Reply, Reads) {
+        self.note_beginning();
         let Self { reply, mut reads, .. } = self;
         reads.block_ends = reply.block_ends();
         if let Some(sent) = sent
@@ -110,6 +127,7 @@ impl Sink for Listener<'_> {
         let more = self.reply.feed(bytes, arrival.at);
         let new = self.reply.events.len() - before;
         if new > 0 {
+            self.note_beginning();
             self.note_events(new, arrival);
         }
         if self.reply.is_done() && !was_done {
@@ -152,6 +170,7 @@ impl Exchange {
         Record {
             index: self.ticket.index,
             phase: self.ticket.phase,
+            cooldown: false,
             status: self.status,
             planned_us: time::micros(self.planned()),
             ready_us: time::micros(self.ready),

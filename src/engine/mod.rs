@@ -50,9 +50,17 @@ pub trait Observer {
     fn starting(&mut self) -> Result<()>;
     fn record(&mut self, record: Record) -> Result<()>;
     /// Called a few dozen times a second.
-    fn tick(&mut self, live: &Live) -> Result<()>;
-    /// Whether more requests are needed to tell a verdict. Asked after each tick.
-    fn verdict_is_open(&mut self, elapsed: Nanos) -> bool;
+    fn tick(&mut self, live: &Live) -> Result<Course>;
+}
+
+/// What an observer would have a cell do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Course {
+    GoOn,
+    /// The requests in flight finish, as far as `--drain` lets them.
+    StopSending,
+    /// They are cut off at once.
+    HangUp,
 }
 
 #[derive(Debug, PartialEq)]
@@ -77,7 +85,8 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         warmup.wait_until_full();
         measure.wait_until_full();
         let schedule = Schedule::new(load, setup.cell.work.seed, setup.workload.times.clone())
-            .share(setup.shard);
+            .share(setup.shard)
+            .settling_as(setup.cell);
         let shared = Arc::new(Shared::new(Supply { schedule, warmup, measure }));
         let Crew { workers, exchanges } = start_workers(scope, setup, &shared);
 
@@ -111,8 +120,9 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
 
 /// How many requests the warm-up takes, unless that depends on how long they last.
 fn warmup_count(load: &Load) -> Option<u64> {
+    let is_open_ended = load.precision().is_some() && load.warmup.is_none();
     match schedule::warmup(load) {
-        Warmup::Requests(count) if load.ramp.0 == 0 => Some(count),
+        Warmup::Requests(count) if load.ramp.0 == 0 && !is_open_ended => Some(count),
         _ => None,
     }
 }

@@ -3,13 +3,14 @@
 
 use super::feed::Feed;
 use crate::model::record::Phase;
+use crate::model::span::Span;
 use crate::model::time::Nanos;
 use crate::schedule::{Evidence, Schedule, Ticket};
 use crate::sys::clock;
 use crate::workload::script::Job;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use tokio::sync::Mutex;
 
 /// A time from the cell's start that can only be brought forward.
@@ -46,8 +47,9 @@ pub struct Shared {
     pub cut_off: Deadline,
     /// How long the first request to succeed took.
     pub first_latency: OnceLock<Nanos>,
-    /// A cell of no given length goes on while this holds.
-    pub verdict_is_open: AtomicBool,
+    /// The jobs whose first request has had a token, or has ended without.
+    pub jobs_begun: AtomicU64,
+    pub jobs_ended: AtomicU64,
     pub in_flight: AtomicU64,
     pub peak_in_flight: AtomicU64,
     /// Token events so far, for the live display.
@@ -62,7 +64,8 @@ impl Shared {
             stop: Deadline::never(),
             cut_off: Deadline::never(),
             first_latency: OnceLock::new(),
-            verdict_is_open: AtomicBool::new(false),
+            jobs_begun: AtomicU64::new(0),
+            jobs_ended: AtomicU64::new(0),
             in_flight: AtomicU64::new(0),
             peak_in_flight: AtomicU64::new(0),
             events: AtomicU64::new(0),
@@ -79,11 +82,16 @@ impl Shared {
         clock::now().saturating_sub(self.origin())
     }
 
+    /// Sends no more, and cuts off what is still in flight after any `drain`.
+    pub fn stop_sending(&self, drain: Option<Span>) {
+        let now = self.elapsed();
+        self.stop.advance(Some(now));
+        self.cut_off.advance(drain.map(|drain| now + drain.0));
+    }
+
     /// Ends the cell now.
     pub fn abort(&self) {
-        let now = Some(self.elapsed());
-        self.stop.advance(now);
-        self.cut_off.advance(now);
+        self.stop_sending(Some(Span(0)));
     }
 
     /// The next request to send, or None when the cell has sent its last.
@@ -95,7 +103,8 @@ impl Shared {
         }
         supply.schedule.note(Evidence {
             first_latency: self.first_latency.get().copied(),
-            is_open: self.verdict_is_open.load(Relaxed),
+            begun: self.jobs_begun.load(Relaxed),
+            ended: self.jobs_ended.load(Relaxed),
         });
         let ticket = supply.schedule.next(now);
         self.stop.advance(supply.schedule.deadline());

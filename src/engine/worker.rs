@@ -251,7 +251,9 @@ impl Worker {
         let request = self.request(&mut job);
         let watch = self.watches.add(clock::now());
         let reply = Reply::new(self.api, job.asked.output_tokens);
-        let mut listener = Listener::new(reply, &watch, &self.traffic, &self.absences);
+        let opens_a_job = job.asked.turn <= Some(1);
+        let mut listener = Listener::new(reply, &watch, &self.traffic, &self.absences)
+            .counted_in(opens_a_job.then_some(&shared.jobs_begun));
         let mut attempt = Attempt::default();
         shared.peak_in_flight.fetch_max(shared.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
         let outcome =

@@ -164,6 +164,8 @@ impl Dimensions {
         self.add(extent, "requests", load.requests);
         self.add(extent, "duration", load.duration);
         self.add(extent, "drain", load.drain);
+        self.add(extent, "within", load.within);
+        self.add(extent, "min-requests", load.min_requests);
 
         self.add(Aspect::Timeout, "timeout", settings.timeout);
         self.add(Aspect::Timeout, "stall-timeout", settings.stall_timeout);

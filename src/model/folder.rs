@@ -2,6 +2,7 @@
 
 use super::account::Account;
 use super::cell::{Cell, Labels};
+use super::depth::Depth;
 use super::failure::{Failure, FailureKind};
 use super::field::Fields;
 use super::goals::Goals;
@@ -80,7 +81,13 @@ pub struct CellFile {
     pub launch: Option<Started>,
     /// A hash of its server and files, which a resumed run must match.
     pub setup: String,
+    /// None if only its length ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub depth: Option<Depth>,
     pub started_at: Option<String>,
+    /// How long the server took to drop the requests that were hung up on, at the most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub freed_after_us: Option<u64>,
     /// Whether its samples have the engine's counters from both before and after it.
     pub counters_whole: bool,
     pub status: CellStatus,

@@ -10,6 +10,9 @@ use std::str::FromStr;
 /// The shapes of a gamma distribution that are accepted, from very bursty to all but constant.
 const GAMMA_SHAPES: RangeInclusive<f64> = 0.01..=1e6;
 
+/// The precision of a cell that is given neither that nor a length.
+pub const DEFAULT_PRECISION: f64 = 0.03;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "SavedLoad", into = "SavedLoad")]
 pub struct Load {
@@ -19,6 +22,9 @@ pub struct Load {
     pub requests: Option<u64>,
     pub duration: Option<Span>,
     pub drain: Option<Span>,
+    /// None where the default applies. See [`Self::precision`].
+    pub within: Option<f64>,
+    pub min_requests: Option<u64>,
 }
 
 /// What makes the next request leave. `most` limits the requests in flight.
@@ -49,11 +55,20 @@ impl Load {
         self.requests.is_some() || self.duration.is_some()
     }
 
+    /// How well its figures are to be known, as a share. None if only its length ends it.
+    pub fn precision(&self) -> Option<f64> {
+        if self.has_length() { self.within } else { Some(self.within.unwrap_or(DEFAULT_PRECISION)) }
+    }
+
     pub fn closed_slots(&self) -> Option<u32> {
         match self.pacing {
             Pacing::Closed { slots } => Some(slots),
             Pacing::Open { .. } | Pacing::Replayed { .. } => None,
         }
+    }
+
+    pub fn has_random_arrivals(&self) -> bool {
+        self.is_open() && self.arrival() != Some(Arrival::Constant)
     }
 
     /// The most requests that may be in flight.
@@ -139,6 +154,10 @@ struct SavedLoad {
     requests: Option<u64>,
     duration: Option<Span>,
     drain: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    within: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    min_requests: Option<u64>,
 }
 
 impl From<Load> for SavedLoad {
@@ -153,6 +172,8 @@ impl From<Load> for SavedLoad {
             requests: load.requests,
             duration: load.duration,
             drain: load.drain,
+            within: load.within,
+            min_requests: load.min_requests,
         }
     }
 }
@@ -172,6 +193,8 @@ impl From<SavedLoad> for Load {
             requests: saved.requests,
             duration: saved.duration,
             drain: saved.drain,
+            within: saved.within,
+            min_requests: saved.min_requests,
         }
     }
 }

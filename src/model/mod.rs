@@ -21,6 +21,7 @@ macro_rules! saved_as_text {
 pub mod account;
 pub mod cell;
 pub mod check;
+pub mod depth;
 pub mod dimension;
 pub mod failure;
 pub mod field;

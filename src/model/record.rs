@@ -4,6 +4,7 @@ mod delivery;
 mod timing;
 
 use super::failure::Failure;
+use super::load::Load;
 use serde::{Deserialize, Serialize};
 
 /// Finish reasons are saved in the server's own words.
@@ -36,6 +37,10 @@ pub struct Record {
     pub id: String,
     pub index: u64,
     pub phase: Phase,
+    /// It kept the load up until the last measured request had ended. Its phase is the warm-up's,
+    /// since it is not measured, but its index goes on from the measured ones'.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cooldown: bool,
     pub status: Status,
     /// This and the next three count from the cell's start.
     pub planned_us: u64,
@@ -84,6 +89,17 @@ pub struct Record {
 }
 
 impl Record {
+    /// Whether no request of its conversation follows it.
+    pub fn ends_its_job(&self) -> bool {
+        self.status != Status::Ok || self.turn >= self.asked.turns
+    }
+
+    /// Requests in a closed loop repeat their waits with each turnover of the slots. So if fewer than
+    /// that were measured, those that complete the turnover lend their first tokens.
+    pub fn lends_its_first_token(&self, load: &Load) -> bool {
+        self.cooldown && load.closed_slots().is_some_and(|slots| self.index < slots.into())
+    }
+
     /// Whether the reply was stopped by a limit on its length or on the context.
     pub fn reached_its_limit(&self) -> bool {
         self.finish_reason.as_deref().is_some_and(|reason| LIMIT_REASONS.contains(&reason))

@@ -46,6 +46,9 @@ impl Quantity {
     pub const QUEUED: Self = Self("queued_total");
     pub const PREFILL_SECONDS: Self = Self("prefill_s_total");
     pub const DECODE_SECONDS: Self = Self("decode_s_total");
+    /// The tokens that those two times are of, where that is only the requests that finished.
+    pub const TIMED_INPUT: Self = Self("timed_input_total");
+    pub const TIMED_OUTPUT: Self = Self("timed_output_total");
     pub const DRAFT_STEPS: Self = Self("draft_steps_total");
     pub const DRAFTED: Self = Self("drafted_total");
     pub const ACCEPTED: Self = Self("accepted_total");

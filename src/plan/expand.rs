@@ -6,7 +6,7 @@ use super::target::Target;
 use crate::error::require;
 use crate::model::cell::Cell;
 use crate::model::length::Length;
-use crate::model::load::{Load, Pacing, Warmup};
+use crate::model::load::{DEFAULT_PRECISION, Load, Pacing, Warmup};
 use crate::model::work::{ApiName, Cache, Filler, Generation, Prompts, Work};
 use crate::secret::Secrets;
 use anyhow::Result;
@@ -28,6 +28,7 @@ pub fn cells(
     secrets: &Secrets,
 ) -> Result<Vec<Cell>> {
     check_pacing(settings)?;
+    check_length(settings)?;
     check_prompt_source(settings)?;
     check_replay(settings)?;
     check_prompt_flags(settings)?;
@@ -79,6 +80,22 @@ fn check_pacing(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
+/// Whether flags or a file say how many requests a cell may have, or for how long.
+fn has_length(settings: &Settings) -> bool {
+    let Settings { load, work, files, .. } = settings;
+    load.requests.is_some() || load.duration.is_some() || work.in_order || !files.trace.is_empty()
+}
+
+fn check_length(settings: &Settings) -> Result<()> {
+    let load = &settings.load;
+    let Some(least) = load.min_requests else { return Ok(()) };
+    require!(
+        load.requests.is_none_or(|most| most >= least) || load.within.is_none(),
+        "--min-requests {least} is more than --requests allows; lower it, or drop --requests"
+    );
+    Ok(())
+}
+
 /// Prompts come from a data set, from a trace, or from the flags that shape synthetic ones.
 fn check_prompt_source(settings: &Settings) -> Result<()> {
     let Settings { work, files, cache, .. } = settings;
@@ -114,6 +131,10 @@ fn check_replay(settings: &Settings) -> Result<()> {
     require!(
         !warms_up && load.ramp.is_none() && cache.cache != Cache::Warm,
         "a trace is replayed as it was recorded; drop --warmup, --ramp and --cache warm"
+    );
+    require!(
+        load.within.is_none(),
+        "a trace is replayed to its end, or for --requests or --duration; drop --within"
     );
     require!(
         work.output_tokens.is_empty() && work.turns.is_none(),
@@ -180,6 +201,12 @@ fn each<T: Clone>(values: &[T]) -> Vec<Option<T>> {
 fn loads(settings: &Settings) -> Vec<Load> {
     let flags = &settings.load;
     let replays = !settings.files.trace.is_empty();
+    // Spelling out the default makes no other cell.
+    let is_default = flags.within == Some(DEFAULT_PRECISION) && !has_length(settings);
+    let within = if is_default { None } else { flags.within };
+    // A length given over a plan's `min_requests` replaces it.
+    let min_requests =
+        if within.is_none() && has_length(settings) { None } else { flags.min_requests };
     let mut loads = Vec::new();
     for (concurrency, rate, speed) in
         iproduct!(each(&flags.concurrency), each(&flags.rate), each(&flags.speed))
@@ -203,6 +230,8 @@ fn loads(settings: &Settings) -> Vec<Load> {
             requests: flags.requests,
             duration: flags.duration,
             drain: flags.drain,
+            within,
+            min_requests,
         });
     }
     loads

@@ -143,7 +143,15 @@ pub struct LoadSettings {
     #[arg(long, value_name = "TIME")]
     pub ramp: Option<Span>,
 
-    /// Measure this many requests in each cell [default: enough for steady figures]
+    /// Run each cell until its throughput and per-user speed are known this well [default: 3%, without -n and -d]
+    #[arg(long, value_name = "SHARE", value_parser = units::precision)]
+    pub within: Option<f64>,
+
+    /// With that, measure at least this many requests; a p95 takes 20, and a p99 100
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_REQUESTS))]
+    pub min_requests: Option<u64>,
+
+    /// Measure this many requests in each cell; with --within, at most this many
     #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_REQUESTS))]
     pub requests: Option<u64>,
 
@@ -151,11 +159,11 @@ pub struct LoadSettings {
     #[arg(short, long, value_name = "TIME", value_parser = Span::positive)]
     pub duration: Option<Span>,
 
-    /// Cut off requests still running this long after sending stops [default: let them finish]
+    /// Cut off requests still running this long after sending stops [default: let measured ones finish]
     #[arg(long, value_name = "TIME")]
     pub drain: Option<Span>,
 
-    /// Unmeasured requests, or time, before each cell [default: one per slot, or 2 s of arrivals]
+    /// Unmeasured requests, or time, before each cell [default: until the load has settled]
     #[arg(long, value_name = "N|TIME")]
     pub warmup: Option<Warmup>,
 

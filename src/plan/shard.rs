@@ -156,6 +156,10 @@ fn check(shard: Shard, scenario: &Scenario, turns: usize) -> Result<()> {
                 || work.is_in_order(),
             "--shard: the shards must agree when to stop; give --requests or --duration"
         );
+        require!(
+            load.within.is_none(),
+            "--shard: no shard sees enough to tell the precision; drop --within"
+        );
         let warms_cache = work.cache == Cache::Warm || work.shared_prefix().is_some();
         require!(
             turns == 1 || !warms_cache,

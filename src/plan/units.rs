@@ -1,7 +1,7 @@
 //! Parsers for the values of flags. Those that are saved as they were typed are in `model`.
 
 use crate::model::length::is_group_of_thousands;
-use crate::model::numeral::positive;
+use crate::model::numeral::{self, positive};
 use crate::protocol::api::{self, Api};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use encoding_rs::Encoding;
@@ -73,6 +73,15 @@ impl FromStr for Cpus {
             cpus.extend(cpu_range(part).ok_or("write CPUs such as 0,2-5")?);
         }
         Ok(Self(cpus.into_iter().collect()))
+    }
+}
+
+pub fn precision(text: &str) -> Result<f64, String> {
+    /// A tighter one would take hours, and a looser one says nothing.
+    const PRECISIONS: RangeInclusive<f64> = 0.001..=0.5;
+    match numeral::share(text) {
+        Ok(share) if PRECISIONS.contains(&share) => Ok(share),
+        _ => Err("write a percentage from 0.1% to 50%, such as 3%".into()),
     }
 }
 

@@ -2,19 +2,31 @@
 //! cell's start; nothing here reads a clock.
 
 mod arrivals;
-mod length;
+mod settling;
+mod stagger;
 
+use crate::model::cell::Cell;
 use crate::model::load::{Load, Warmup};
 use crate::model::record::Phase;
 use crate::model::shard::Shard;
 use crate::model::time::{self, Nanos};
 use arrivals::Arrivals;
-use length::DefaultLength;
-pub use length::Evidence;
+pub use settling::Evidence;
+use settling::Settling;
+pub use stagger::Stagger;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 /// By default an open loop warms up with this many seconds of arrivals.
 const WARMUP_SECONDS: f64 = 2.0;
+
+/// Short stretches of arrivals would even out the bursts that they are meant to have. So under a
+/// precision the first has this many gaps, or at a low rate those of this many seconds...
+const FIRST_STRETCH: RangeInclusive<u64> = 19..=99;
+const FIRST_STRETCH_SECONDS: f64 = 60.0;
+/// ...and lasts this many request times. A later one is at least one part in this many of those sent.
+const LATENCIES_IN_A_STRETCH: f64 = 6.0;
+const SENT_PER_STRETCH: u64 = 3;
 
 /// Permission to send one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,7 +51,8 @@ pub struct Schedule {
     shard: Shard,
     warmup: Warmup,
     timing: Timing,
-    default_length: DefaultLength,
+    settling: Option<Settling>,
+    evidence: Evidence,
     warmups: u64,
     measured: u64,
     measuring_since: Option<Nanos>,
@@ -65,7 +78,8 @@ impl Schedule {
                 )),
                 (None, None) => Timing::Closed,
             },
-            default_length: DefaultLength::default(),
+            settling: None,
+            evidence: Evidence::default(),
             warmups: 0,
             measured: 0,
             measuring_since: None,
@@ -77,6 +91,11 @@ impl Schedule {
     /// The same schedule, with the other shards' requests passed over.
     pub fn share(self, shard: Shard) -> Self {
         Self { shard, ..self }
+    }
+
+    /// The same schedule, with a warm-up that goes by what it is [told](Self::note), if the cell's does.
+    pub fn settling_as(self, cell: &Cell) -> Self {
+        Self { settling: Settling::new(cell), ..self }
     }
 
     /// The next request, for a slot that is free at `now`. None means that there are no more.
@@ -99,8 +118,7 @@ impl Schedule {
         if self.stopped_at.is_some() {
             return None;
         }
-        // An open loop of no given length stops only where it has sent exactly its rate.
-        let may_stop = self.begin_stretch_if_due();
+        self.begin_stretch_if_due();
         let due = match &mut self.timing {
             Timing::Closed => None,
             Timing::Rate(arrivals) => Some(arrivals.next()),
@@ -116,12 +134,7 @@ impl Schedule {
             self.stopped_at = Some(now);
             return None;
         }
-        let is_long_enough = if self.load.has_length() {
-            self.load.duration.is_some_and(|span| elapsed >= span.0)
-        } else {
-            may_stop && self.default_length.is_reached(&self.load, self.measured, elapsed)
-        };
-        if is_long_enough {
+        if self.load.duration.is_some_and(|span| elapsed >= span.0) {
             // If the next arrival lies past the duration, the duration still runs to its end.
             self.stopped_at = Some(self.deadline().unwrap_or(now));
             return None;
@@ -131,12 +144,14 @@ impl Schedule {
     }
 
     /// Whether a request sent at this time comes after the ramp and the warm-up.
-    fn is_warm(&self, at: Nanos) -> bool {
+    fn is_warm(&mut self, at: Nanos) -> bool {
         let has_warmed_up = match self.warmup {
             Warmup::Requests(count) => self.warmups >= count,
             Warmup::Time(span) => at >= span.0,
         };
-        has_warmed_up && at >= self.load.ramp.0
+        let has_settled =
+            |settling: &mut Settling| settling.is_over(&self.load, self.evidence, self.warmups, at);
+        has_warmed_up && at >= self.load.ramp.0 && self.settling.as_mut().is_none_or(has_settled)
     }
 
     /// Whether this is the last of `--requests` that falls to this shard.
@@ -151,20 +166,27 @@ impl Schedule {
         self.load.requests.is_some_and(|count| self.measured >= count)
     }
 
-    /// Returns false in the middle of a stretch of measured arrivals.
-    fn begin_stretch_if_due(&mut self) -> bool {
-        let Timing::Rate(arrivals) = &mut self.timing else { return true };
-        let Some(rate) = self.load.rate() else { return true };
+    /// An open loop has sent exactly its rate at the end of each stretch of measured arrivals.
+    fn begin_stretch_if_due(&mut self) {
+        let Timing::Rate(arrivals) = &mut self.timing else { return };
+        let Some(rate) = self.load.rate() else { return };
         if self.measured == 0 || !arrivals.is_between_stretches() {
-            return false;
+            return;
         }
+        let gaps_in = |seconds: f64| (rate * seconds).ceil() as u64;
         let by_count = self.load.requests.map(|count| count.saturating_sub(1));
-        let by_time = self.load.duration.map(|span| (rate * time::seconds(span.0)).ceil() as u64);
-        arrivals.begin_stretch(match by_count.into_iter().chain(by_time).min() {
-            Some(gaps) => gaps.saturating_sub(self.measured - 1),
-            None => self.default_length.next_stretch(rate, self.measured),
-        });
-        true
+        let by_time = self.load.duration.map(|span| gaps_in(time::seconds(span.0)));
+        let to_the_end = by_count.into_iter().chain(by_time).min();
+        let mut gaps = to_the_end.map_or(u64::MAX, |gaps| gaps.saturating_sub(self.measured - 1));
+        if self.load.precision().is_some() {
+            let latency = time::seconds(self.evidence.first_latency.unwrap_or(0));
+            let sampled =
+                gaps_in(FIRST_STRETCH_SECONDS).clamp(*FIRST_STRETCH.start(), *FIRST_STRETCH.end());
+            let first = sampled.max(gaps_in(LATENCIES_IN_A_STRETCH * latency));
+            let rest_of_first = first.saturating_sub(self.measured - 1);
+            gaps = gaps.min(rest_of_first.max(self.measured / SENT_PER_STRETCH));
+        }
+        arrivals.begin_stretch(gaps);
     }
 
     /// When `--duration` ends. It counts from the first measured request.
@@ -182,7 +204,7 @@ impl Schedule {
     }
 
     pub fn note(&mut self, evidence: Evidence) {
-        self.default_length.evidence = evidence;
+        self.evidence = evidence;
     }
 
     /// After the cell has ended at `end`: the arrivals that were due by then and never left.
@@ -204,19 +226,6 @@ pub fn warmup(load: &Load) -> Warmup {
     Warmup::Requests(arrivals.min(measured).min(slots))
 }
 
-/// The length of a request that would otherwise have `tokens`.
-///
-/// A closed loop of equal requests moves in waves. Giving slot *i* of *c* a first request of
-/// *i*/*c* of the length spreads them out for good.
-pub fn stagger(load: &Load, phase: Phase, index: u64, tokens: u32) -> u32 {
-    match load.closed_slots().map(u64::from) {
-        Some(slots) if phase == Phase::Warmup && index < slots => {
-            (u64::from(tokens) * (index + 1)).div_ceil(slots) as u32
-        }
-        _ => tokens,
-    }
-}
-
 /// When slot number `slot` opens. An open loop ramps its rate instead.
 pub fn slot_opens(load: &Load, slot: u32) -> Nanos {
     load.closed_slots().map_or(0, |slots| load.ramp.0 / u64::from(slots) * u64::from(slot))
@@ -235,9 +244,8 @@ mod tests {
     }
 
     /// When the measured requests are due, in seconds from the first.
-    fn measured_arrivals(load: &Load, seed: u64, evidence: Evidence) -> Vec<f64> {
+    fn measured_arrivals(load: &Load, seed: u64) -> Vec<f64> {
         let mut schedule = Schedule::new(load, seed, None);
-        schedule.note(evidence);
         let measured =
             std::iter::from_fn(|| schedule.next(0)).filter(|ticket| ticket.phase == Phase::Measure);
         let due: Vec<Nanos> = measured.filter_map(|ticket| ticket.due).collect();
@@ -246,32 +254,20 @@ mod tests {
 
     #[test]
     fn random_arrivals_offer_the_rate_that_was_asked_for() {
-        let evidence = Evidence { first_latency: Some(3 * SECOND), is_open: false };
         for (seed, arrival) in (0..20).zip([Arrival::Poisson, Arrival::Gamma(0.2)].iter().cycle()) {
             let open = Load {
                 pacing: Pacing::Open { rate: 5.8, arrival: *arrival, most: None },
                 ..Load::default()
             };
-            for load in [open.clone(), Load { requests: Some(12), ..open.clone() }] {
-                let due = measured_arrivals(&load, seed, evidence);
+            for within in [None, Some(0.01)] {
+                let due =
+                    measured_arrivals(&Load { requests: Some(12), within, ..open.clone() }, seed);
                 let offered = (due.len() - 1) as f64 / due.last().unwrap();
                 assert!((offered - 5.8).abs() < 1e-6, "{offered} for seed {seed}");
             }
             let timed = Load { duration: Some(Span(10 * SECOND)), ..open };
-            assert!((56..=59).contains(&measured_arrivals(&timed, seed, evidence).len()));
+            assert!((56..=59).contains(&measured_arrivals(&timed, seed).len()));
         }
-    }
-
-    #[test]
-    fn an_open_verdict_makes_a_default_cell_longer_but_not_endless() {
-        let seconds = |first_latency, is_open| {
-            let load = Load::open(20.0);
-            let evidence = Evidence { first_latency: Some(first_latency), is_open };
-            *measured_arrivals(&load, 0, evidence).last().unwrap()
-        };
-        assert!((10.0..11.0).contains(&seconds(SECOND, false)));
-        assert!((300.0..420.0).contains(&seconds(SECOND, true)));
-        assert!((600.0..820.0).contains(&seconds(20 * SECOND, true)));
     }
 
     #[test]
@@ -355,20 +351,5 @@ mod tests {
             assert_eq!(schedule.next(60 * SECOND), None);
             assert_eq!(schedule.cut_off(), cut_off);
         }
-    }
-
-    #[test]
-    fn the_default_length_suits_fast_and_slow_servers() {
-        let measured = |streams, gap: Nanos| {
-            let mut schedule = Schedule::new(&Load::closed(streams), 0, None);
-            (0..)
-                .map_while(|step| schedule.next(step * gap))
-                .filter(|ticket| ticket.phase == Phase::Measure)
-                .count()
-        };
-        assert_eq!(
-            [measured(1, MILLISECOND), measured(1, 10 * SECOND), measured(256, SECOND)],
-            [100, 20, 1280]
-        );
     }
 }

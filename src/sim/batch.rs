@@ -114,6 +114,11 @@ impl<T> Batch<T> {
         self.waiting.push_back(request);
     }
 
+    /// Drops the requests that still wait, and whose owners have gone.
+    pub fn drop_unwanted(&mut self, has_gone: impl Fn(&T) -> bool) {
+        self.waiting.retain(|request| !has_gone(&request.owner));
+    }
+
     /// Whether a further request would be over `--queue-limit`.
     pub fn is_full(&self) -> bool {
         let held = self.running.len() + self.waiting.len();
@@ -172,10 +177,12 @@ impl<T> Batch<T> {
 
     fn step_time(&self, prefilled: u32) -> Nanos {
         let settings = &self.settings;
-        let decoding = self.running.iter().filter(|running| running.progress.produced > 0).count();
-        let batch = (decoding as f64).powf(settings.batch_exponent);
+        let decoding = || self.running.iter().filter(|running| running.progress.produced > 0);
+        let batch = (decoding().count() as f64).powf(settings.batch_exponent);
+        let context: u64 = decoding().map(Running::context).sum();
+        let for_context = settings.step_per_context.0 * context / 1000;
         let for_batch = (settings.step_per_request.0 as f64 * batch).round() as Nanos;
-        settings.step.0 + for_batch + settings.prefill.0 * u64::from(prefilled)
+        settings.step.0 + for_batch + for_context + settings.prefill.0 * u64::from(prefilled)
     }
 
     fn jittered(&mut self, time: Nanos) -> Nanos {
@@ -229,6 +236,11 @@ impl<T> Batch<T> {
 }
 
 impl<T> Running<T> {
+    /// Its prompt and its reply so far, in tokens.
+    fn context(&self) -> u64 {
+        self.kv_tokens - u64::from(self.output_tokens - self.progress.produced)
+    }
+
     /// Makes the first token, or those of one decoding step.
     fn produce(&mut self, settings: &Settings, totals: &mut Totals, now: Nanos) {
         let progress = &mut self.progress;

@@ -48,6 +48,7 @@ impl Engine {
         let mut timer = Timer::new()?;
         let mut now = clock::now();
         loop {
+            self.batch.borrow_mut().drop_unwanted(Owner::is_closed);
             let next = self
                 .batch
                 .borrow_mut()

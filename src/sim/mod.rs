@@ -76,6 +76,10 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "40us")]
     pub step_per_request: Span,
 
+    /// What each 1,000 tokens of the running requests' contexts add to a step
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    pub step_per_context: Span,
+
     /// The power of the batch size by which a step grows; GPUs have about 0.7
     #[arg(long, value_name = "POWER", default_value_t = 1.0, value_parser = numeral::share)]
     pub batch_exponent: f64,

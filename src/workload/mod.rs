@@ -21,7 +21,7 @@ use crate::model::workload::{CacheControl, LengthMethod, WorkloadFacts};
 use crate::protocol::ask::Ask;
 use crate::protocol::template::Template;
 use crate::random::Random;
-use crate::schedule;
+use crate::schedule::Stagger;
 use anyhow::{Context, Result};
 use fit::Bounds;
 use prose::Prose;
@@ -44,6 +44,7 @@ pub struct Workload<'a> {
     /// When a trace's requests are due.
     pub times: Option<Arc<[Nanos]>>,
     pub template: Arc<Template>,
+    pub stagger: Stagger,
     inputs: &'a Inputs,
     prose: Option<Arc<Prose>>,
     bounds: Bounds,
@@ -85,7 +86,17 @@ impl<'a> Workload<'a> {
         } else if cell.work.is_in_order() && !cell.load.has_length() {
             cell.load.requests = inputs.dataset.as_ref().map(|dataset| dataset.len() as u64);
         }
-        Ok(Self { cell, facts, times, template: Arc::new(template), inputs, prose, bounds })
+        let stagger = Stagger::new(&cell);
+        Ok(Self {
+            stagger,
+            cell,
+            facts,
+            times,
+            template: Arc::new(template),
+            inputs,
+            prose,
+            bounds,
+        })
     }
 
     pub fn id(&self, phase: Phase, index: u64) -> String {
@@ -154,6 +165,12 @@ impl<'a> Workload<'a> {
         Some(self.random("output", at).length(self.cell.work.output_tokens.as_ref()?))
     }
 
+    /// The limit of a request that would otherwise have `tokens`.
+    fn staggered(&self, at: Position, tokens: u32) -> u32 {
+        let staggered = self.stagger.length(at.phase, at.index, tokens);
+        staggered.max(self.template.least_limit.min(tokens))
+    }
+
     fn writer(&self) -> Result<Writer<'_>> {
         let prose = self.prose.as_deref().context("no text was measured to make prompts from")?;
         let is_tagged = self.facts.cache_control == CacheControl::Tag;
@@ -173,8 +190,7 @@ impl<'a> Workload<'a> {
     fn script(&self, mut ask: Ask, mut asked: Asked, at: Position, scope: &str) -> Script {
         let work = &self.cell.work;
         if let Some(tokens) = &mut asked.output_tokens {
-            let staggered = schedule::stagger(&self.cell.load, at.phase, at.index, *tokens);
-            *tokens = staggered.max(self.template.least_limit.min(*tokens));
+            *tokens = self.staggered(at, *tokens);
             ask.options.limit_to(*tokens);
             ask.forced = work.ignore_eos;
         }

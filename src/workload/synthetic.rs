@@ -13,7 +13,17 @@ pub fn script(workload: &Workload, at: Position) -> Result<Script> {
     let prompt_at = prompt_position(workload, at);
     let tokens = workload.random("input", prompt_at).length(lengths(workload)?);
     let purpose = (prompt_at.phase as u8).to_string();
-    of_length(workload, at, tokens, &purpose)
+    of_length(workload, at, tokens + head_start(workload, at), &purpose)
+}
+
+/// The tokens of its reply that a slot's first request is taken to have made already.
+fn head_start(workload: &Workload, at: Position) -> u32 {
+    match workload.output_tokens(at) {
+        Some(tokens) if workload.stagger.opens_in_mid_flight => {
+            tokens - workload.staggered(at, tokens)
+        }
+        _ => 0,
+    }
 }
 
 /// It has the prefix of its group, and then text that no measured request has.

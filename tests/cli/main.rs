@@ -17,6 +17,7 @@ mod load;
 mod mock;
 mod operations;
 mod plans;
+mod precision;
 mod real;
 mod recorded;
 mod repeated;

@@ -1,10 +1,12 @@
 //! Warnings about the load that was offered, and whether the server kept up with it.
 
+use crate::model::depth::Depth;
 use crate::model::folder::CellStatus;
 use crate::model::metric::{E2E, E2E_PLANNED};
 use crate::model::results::cell::CellResult;
 use crate::model::results::figures::Counts;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::text::percent;
 
 /// Arrivals waited in the client if E2E from the plan is this many times that from the send.
 const BACKLOG_FACTOR: f64 = 1.1;
@@ -12,7 +14,7 @@ const BACKLOG_FACTOR: f64 = 1.1;
 /// Warm-up requests may have filled the slots, but they are not what is measured.
 pub fn load_not_reached(cell: &CellResult) -> Option<String> {
     let slots = cell.settings.load.closed_slots()?;
-    let sent = cell.jobs.measured;
+    let sent = cell.jobs.sent;
     let jobs = if cell.turns.is_empty() { "requests" } else { "conversations" };
     if cell.status != CellStatus::Ok || sent >= slots.into() {
         return None;
@@ -62,6 +64,10 @@ pub fn inconclusive(cell: &CellResult) -> Option<String> {
         // These cells show their status instead of figures.
         return None;
     }
+    if cell.only_seems_to_pass() {
+        // The search has measured again any level that its answer rests on.
+        return None;
+    }
     if let Some(doubt) = cell.verdicts.slo.as_ref().and_then(|slo| slo.met.doubt()) {
         return Some(cannot_tell("Whether this load meets the SLO", doubt));
     }
@@ -72,6 +78,23 @@ pub fn inconclusive(cell: &CellResult) -> Option<String> {
         return Some(cannot_tell("What the server gives at this load", Doubt::ServerStopped));
     }
     None
+}
+
+/// A load that is too much is left at once, and has a warning or a verdict that says so.
+pub fn imprecise(cell: &CellResult) -> Option<String> {
+    let within = cell.settings.load.precision()?;
+    let reached = cell.precision?;
+    let was_left = cell.verdicts.standing != Standing::Sound || cell.passes() == Verdict::No;
+    if reached <= within || was_left || cell.depth != Some(Depth::Full) {
+        return None;
+    }
+    Some(format!(
+        "Throughput and per-user speed are known only to ±{:.1}%, and not to {}, when the cell's \
+         time was up. The server's speed or the requests vary too much: give --within with a \
+         longer --duration, or ask for less.",
+        reached * 100.0,
+        percent(within)
+    ))
 }
 
 fn cannot_tell(question: &str, doubt: Doubt) -> String {

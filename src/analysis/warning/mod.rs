@@ -54,8 +54,11 @@ const RULES: &[(Code, Rule)] = &[
     (Code::FewSamples, few_samples),
 ];
 
-const VERDICT_RULES: &[(Code, Rule)] =
-    &[(Code::NotSustained, load::not_sustained), (Code::Inconclusive, load::inconclusive)];
+const VERDICT_RULES: &[(Code, Rule)] = &[
+    (Code::NotSustained, load::not_sustained),
+    (Code::Inconclusive, load::inconclusive),
+    (Code::Imprecise, load::imprecise),
+];
 
 /// Brings the warnings that follow from a cell's verdicts into line with them.
 pub fn renew_for_verdicts(cell: &mut CellResult) {
@@ -113,7 +116,8 @@ fn fields_left_out(cell: &CellResult) -> Option<String> {
 
 fn few_samples(cell: &CellResult) -> Option<String> {
     let ok = cell.figures.requests.ok;
-    if ok == 0 || ok >= ENOUGH_FOR_P99 {
+    // A cell that is run to a precision was not asked for tails.
+    if ok == 0 || ok >= ENOUGH_FOR_P99 || cell.depth.is_some() {
         return None;
     }
     let which = if ok < ENOUGH_FOR_P95 { "p95 and p99 are" } else { "p99 is" };

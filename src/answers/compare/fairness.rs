@@ -48,8 +48,8 @@ pub fn unfairness(first: &Measured, second: &Measured) -> Vec<(Unfair, String)> 
     let cells = [&first.cell, &second.cell];
     let found = [
         (Unfair::Prompts, other_prompts(first, second)),
-        (Unfair::Input, other_input(cells)),
-        (Unfair::Output, other_output(cells)),
+        (Unfair::Input, other_input(first, second)),
+        (Unfair::Output, other_output(first, second)),
         (Unfair::Cache, other_cache(cells)),
         (Unfair::Tokenizer, other_tokenizer(first, second)),
         (Unfair::Generation, other_generation(cells)),
@@ -68,25 +68,22 @@ fn other_prompts(first: &Measured, second: &Measured) -> Option<String> {
     )
 }
 
-fn other_input(cells: [&CellResult; 2]) -> Option<String> {
-    let [ours, theirs] = means_if_apart(cells, |cell| cell.figures.totals.input)?;
+fn other_input(first: &Measured, second: &Measured) -> Option<String> {
+    let [ours, theirs] = if_apart(first.mean_lengths(second, |request| request.input_tokens)?)?;
     Some(format!(
         "Prompts averaged {ours:.0} tokens against {theirs:.0}, which changes TTFT and throughput."
     ))
 }
 
-fn other_output(cells: [&CellResult; 2]) -> Option<String> {
-    let [ours, theirs] = means_if_apart(cells, |cell| cell.figures.totals.output)?;
+fn other_output(first: &Measured, second: &Measured) -> Option<String> {
+    let [ours, theirs] = if_apart(first.mean_lengths(second, |request| request.output_tokens)?)?;
     Some(format!(
         "Replies averaged {ours:.0} tokens against {theirs:.0}, so judge by the per-user rate and \
          not by E2E."
     ))
 }
 
-/// Each cell's tokens for a request.
-fn means_if_apart(cells: [&CellResult; 2], total: fn(&CellResult) -> u64) -> Option<[f64; 2]> {
-    let [ours, theirs] =
-        cells.map(|cell| total(cell) as f64 / cell.figures.requests.ok.max(1) as f64);
+fn if_apart([ours, theirs]: [f64; 2]) -> Option<[f64; 2]> {
     let are_apart = (ours - theirs).abs() > MOST_LENGTH_GAP * ours.max(theirs);
     are_apart.then_some([ours, theirs])
 }

@@ -2,14 +2,15 @@
 
 use crate::analysis::saved::analyse_keeping;
 use crate::model::group::group_by;
+use crate::model::load::Load;
 use crate::model::metric::{self, Metric};
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
-use crate::model::results::distribution::ratio;
+use crate::model::results::distribution::{self, ratio};
 use crate::store::Folder;
 use anyhow::Result;
 use itertools::Itertools;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// A cell, with its successful requests in the order of the workload.
 pub struct Measured {
@@ -17,13 +18,15 @@ pub struct Measured {
     pub requests: Vec<Answered>,
 }
 
-/// A measured request that succeeded.
+/// A measured request that succeeded, or one that lends its first token.
 pub struct Answered {
     pub key: RequestKey,
+    is_whole: bool,
     pub(super) category: Option<String>,
     /// Of the metrics that are compared request by request.
     values: Vec<(&'static Metric, f64)>,
     pub(super) input_tokens: Option<u32>,
+    pub(super) output_tokens: Option<u32>,
     pub(super) output_hash: Option<String>,
 }
 
@@ -38,9 +41,11 @@ pub struct RequestKey {
 pub fn read(folder: &Folder) -> Result<Vec<Measured>> {
     let mut run = Vec::new();
     for file in folder.cells()? {
+        let load = &file.settings.load;
         let mut requests = Vec::new();
-        let cell =
-            analyse_keeping(folder, &file, &mut |record| requests.extend(Answered::of(record)))?;
+        let cell = analyse_keeping(folder, &file, &mut |record| {
+            requests.extend(Answered::of(record, load))
+        })?;
         requests.sort_by_key(|request| request.key);
         run.push(Measured { cell, requests });
     }
@@ -66,6 +71,28 @@ impl Measured {
         self.cell.workload.fingerprint == other.cell.workload.fingerprint
     }
 
+    /// The mean tokens of each one's requests. Cells of one workload may have got to different points
+    /// in it, so only the requests that both answered count.
+    pub(super) fn mean_lengths(
+        &self,
+        other: &Self,
+        length: fn(&Answered) -> Option<u32>,
+    ) -> Option<[f64; 2]> {
+        let is_paired = self.has_the_prompts_of(other);
+        let mean = |one: &Self, partner: &Self| {
+            let theirs: HashSet<RequestKey> =
+                partner.whole_requests().map(|request| request.key).collect();
+            let counted =
+                one.whole_requests().filter(|request| !is_paired || theirs.contains(&request.key));
+            distribution::mean(counted.map(|request| f64::from(length(request).unwrap_or(0))))
+        };
+        Some([mean(self, other)?, mean(other, self)?])
+    }
+
+    fn whole_requests(&self) -> impl Iterator<Item = &Answered> {
+        self.requests.iter().filter(|request| request.is_whole)
+    }
+
     /// The share of the prompts that both answered for which `equal` holds.
     pub(super) fn share_equal(
         &self,
@@ -73,10 +100,10 @@ impl Measured {
         equal: impl Fn(&Answered, &Answered) -> bool,
     ) -> Option<f64> {
         let theirs: HashMap<RequestKey, &Answered> =
-            other.requests.iter().map(|request| (request.key, request)).collect();
+            other.whole_requests().map(|request| (request.key, request)).collect();
         let mut in_both = 0.0;
         let mut alike = 0.0;
-        for request in &self.requests {
+        for request in self.whole_requests() {
             let Some(partner) = theirs.get(&request.key) else { continue };
             in_both += 1.0;
             if equal(request, partner) {
@@ -88,17 +115,21 @@ impl Measured {
 }
 
 impl Answered {
-    pub fn of(record: Record) -> Option<Self> {
-        if record.phase != Phase::Measure || record.status != Status::Ok {
+    pub fn of(record: Record, load: &Load) -> Option<Self> {
+        let is_whole = record.phase == Phase::Measure && record.status == Status::Ok;
+        if !is_whole && !record.lends_its_first_token(load) {
             return None;
         }
-        let compared = metric::of_requests().filter(|metric| metric.compared.is_some());
+        let compared = metric::of_requests()
+            .filter(|metric| metric.compared.is_some() && (is_whole || metric.is_of_first_token()));
         Some(Self {
             key: RequestKey { index: record.index, turn: record.turn.unwrap_or(1) },
             values: compared
                 .filter_map(|metric| Some((metric, metric.of_request(&record)?)))
                 .collect(),
             input_tokens: record.input_tokens,
+            output_tokens: record.output_tokens,
+            is_whole,
             category: record.category,
             output_hash: record.output_hash,
         })

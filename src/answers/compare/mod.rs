@@ -156,7 +156,9 @@ mod tests {
             now += times().next_back().unwrap();
         }
         let cell = analyse_at(Load::closed(8), &records);
-        Measured { cell, requests: records.into_iter().filter_map(Answered::of).collect() }
+        let answered = |record| Answered::of(record, &cell.settings.load);
+        let requests = records.into_iter().filter_map(answered).collect();
+        Measured { cell, requests }
     }
 
     fn simulate_repeats(count: usize, speed: f64, luck: f64, random: &mut Random) -> Vec<Measured> {

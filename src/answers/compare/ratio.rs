@@ -92,7 +92,7 @@ pub fn of_requests(
     };
     let side = |repeats: &[&Measured]| {
         if let [only] = repeats {
-            return over_blocks(&logs(only), &only.cell);
+            return within_cells(&logs(only), &[&only.cell]);
         }
         let means: Vec<f64> = repeats.iter().map(|repeat| mean(&logs(repeat))).collect();
         Mean::of(&means, FEWEST_UNITS)
@@ -102,7 +102,7 @@ pub fn of_requests(
     if is_paired && let ([ours], [theirs]) = (baseline, other) {
         let differences: Vec<f64> =
             logs(theirs).iter().zip(logs(ours)).map(|(theirs, ours)| theirs - ours).collect();
-        let difference = over_blocks(&differences, &ours.cell)?;
+        let difference = within_cells(&differences, &[&ours.cell, &theirs.cell])?;
         return Some(Ratio::new(our_mean.value, their_mean.value, difference));
     }
     Some(Ratio::between(our_mean, their_mean))
@@ -124,12 +124,34 @@ fn mean_throughput(repeats: &[&Measured], basis: Basis) -> Option<Mean> {
         (_, Basis::Mixed) => Mean::of(&logs, usize::MAX),
         ([only], Basis::Steady) => {
             let steady = only.cell.steady.as_ref()?;
+            if let Some(error) = shared_error(&only.cell) {
+                return Some(Mean::with_error(logs[0], error));
+            }
             let shares: Vec<f64> =
                 steady.blocks.iter().map(|rate| rate / steady.output_tokens_per_s).collect();
             Some(Mean::of(&shares, FEWEST_BLOCKS)?.at(logs[0]))
         }
         _ => Mean::of(&logs, FEWEST_UNITS),
     }
+}
+
+/// For a cell that was run to a precision: the standard error of the server's speed during it, which
+/// all of its requests share.
+fn shared_error(cell: &CellResult) -> Option<f64> {
+    cell.depth.and(cell.precision).and(Some(cell.steady.as_ref()?.error))
+}
+
+/// The mean of requests' values from one cell, or of their differences between two.
+fn within_cells(values: &[f64], cells: &[&CellResult]) -> Option<Mean> {
+    let by_blocks = over_blocks(values, cells[0])?;
+    let shared: Option<Vec<f64>> = cells.iter().map(|cell| shared_error(cell)).collect();
+    let Some(shared) = shared else { return Some(by_blocks) };
+    // Such a cell may be too short for blocks, or have so few that they say little.
+    let own = Mean::of(values, FEWEST_BLOCKS)?.effective_error()?;
+    let apart = Mean::with_error(by_blocks.value, shared.into_iter().fold(own, f64::hypot));
+    let has_many_blocks =
+        values.len() as f64 >= MOST_BLOCKS as f64 * cells[0].figures.mean_in_flight()?;
+    Some(if has_many_blocks { by_blocks } else { apart })
 }
 
 /// The mean of requests' values, in the order sent. A block holds two turnovers of the batch, or

@@ -7,6 +7,7 @@ use crate::model::metric::{TPOT, TTFT};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
 use crate::model::results::headline::Basis;
+use crate::model::results::slo::SloReport;
 use crate::model::results::verdict::{Doubt, MOST_FAILURES, Standing, Verdict};
 
 /// Two repeats can be close by chance, so it takes this many to show how far they vary.
@@ -41,7 +42,18 @@ pub fn of_repeats(all: &[Placed]) -> Level {
         error: relative_error(&cells).unwrap_or(0.0),
         typical: typical.place,
         slot_limit: typical.cell.server.slot_limit,
+        is_rough: cells.iter().any(|cell| cell.is_rough()),
+        only_seems_to_pass: cells.iter().any(|cell| cell.only_seems_to_pass()),
+        strain: typical.cell.verdicts.slo.as_ref().and_then(SloReport::strain),
+        capacity: capacity(typical.cell),
     }
+}
+
+fn capacity(cell: &CellResult) -> Option<f64> {
+    if cell.verdicts.sustained != Some(Verdict::No) {
+        return None;
+    }
+    Some(cell.steady.as_ref()?.requests_per_s / cell.jobs.turns)
 }
 
 /// A repeat that says nothing of the server gives way to the others. One that it died in does not.

@@ -6,9 +6,8 @@ use crate::engine::live::Live;
 use crate::model::cell::Cell;
 use crate::model::text::{number, rough_time, times};
 use crate::model::time::{self, MILLISECOND, Nanos, SECOND};
-use crate::progress::Progress;
+use crate::progress::{Progress, TimeLeft};
 use crate::report::text::{paragraph, plain};
-use crate::sys::clock;
 use itertools::Itertools;
 use outbox::Outbox;
 use rustix::termios::tcgetwinsize;
@@ -29,9 +28,6 @@ const NOTICE_PATIENCE: Duration = Duration::from_millis(100);
 /// The same when the work is over, after which unwritten text may be lost.
 const FINAL_PATIENCE: Duration = Duration::from_secs(2);
 
-/// The time left is told once this many cells are there to go by.
-const CELLS_FOR_ESTIMATE: usize = 3;
-
 /// The width of a terminal that does not tell its own.
 const DEFAULT_COLUMNS: usize = 80;
 
@@ -51,16 +47,10 @@ struct Screen {
     heading: String,
     /// Follows the count of requests that succeeded, as in `/100`.
     goal: String,
-    first_cell: Option<CellStart>,
+    forecast: Option<TimeLeft>,
+    is_last: bool,
     /// The redraws within the rate's window.
     history: VecDeque<Redraw>,
-}
-
-#[derive(Clone, Copy)]
-struct CellStart {
-    /// How many cells were done before it. A resumed run has some.
-    done: usize,
-    at: Nanos,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -80,7 +70,8 @@ impl Display {
             shown: String::new(),
             heading: String::new(),
             goal: String::new(),
-            first_cell: None,
+            forecast: None,
+            is_last: false,
             history: VecDeque::new(),
         };
         Self { screen: screen.into(), outbox }
@@ -115,12 +106,12 @@ impl Progress for Display {
         self.outbox.flush(NOTICE_PATIENCE);
     }
 
-    fn cell_begins(&self, cell: &Cell, done: usize, of: Option<usize>) {
-        self.screen().cell_begins(cell, done, of);
+    fn cell_begins(&self, cell: &Cell, done: usize, of: Option<usize>, left: Option<TimeLeft>) {
+        self.screen().cell_begins(cell, done, of, left);
     }
 
-    fn tick(&self, live: &Live) {
-        self.screen().tick(live);
+    fn tick(&self, live: &Live, seconds_left: Option<f64>) {
+        self.screen().tick(live, seconds_left);
     }
 }
 
@@ -149,25 +140,33 @@ impl Screen {
         self.shown = text;
     }
 
-    fn cell_begins(&mut self, cell: &Cell, done: usize, of: Option<usize>) {
-        let first = *self.first_cell.get_or_insert(CellStart { done, at: clock::now() });
-        let mut position = (done + 1).to_string();
-        if let Some(of) = of {
-            position += &format!("/{of}");
-            if done >= first.done + CELLS_FOR_ESTIMATE {
-                let each = time::seconds(clock::now() - first.at) / (done - first.done) as f64;
-                let left = each * of.saturating_sub(done) as f64;
-                position += &format!(", {} left", rough_time(left));
-            }
-        }
+    fn cell_begins(&mut self, cell: &Cell, done: usize, of: Option<usize>, left: Option<TimeLeft>) {
+        let position = match of {
+            Some(of) => format!("{}/{of}", done + 1),
+            None => (done + 1).to_string(),
+        };
         let name = cell.labels.values().cloned().chain([cell.load.describe()]).join(" ");
         self.heading = format!("[{position}] {name}");
+        self.forecast = left;
+        self.is_last = of == Some(done + 1);
         self.goal = cell.load.requests.map(|requests| format!("/{requests}")).unwrap_or_default();
         self.history = [Redraw::default()].into();
-        self.status(&self.heading.clone());
+        self.status(&[self.heading.clone()].into_iter().chain(self.time_left(0, None)).join(" · "));
     }
 
-    fn tick(&mut self, live: &Live) {
+    /// Of the whole run. What the running cell shows of itself counts before what was forecast for it.
+    fn time_left(&self, elapsed: Nanos, of_cell: Option<f64>) -> Option<String> {
+        let seconds = match self.forecast {
+            Some(TimeLeft { this_cell, later_cells }) => {
+                later_cells + of_cell.unwrap_or(this_cell - time::seconds(elapsed)).max(0.0)
+            }
+            None if self.is_last => of_cell?,
+            None => return None,
+        };
+        Some(format!("about {} left", rough_time(seconds.ceil())))
+    }
+
+    fn tick(&mut self, live: &Live, seconds_left: Option<f64>) {
         let is_due =
             self.history.back().is_none_or(|last| live.elapsed >= last.elapsed + REDRAW_EVERY);
         if !self.is_terminal || !is_due {
@@ -178,10 +177,10 @@ impl Screen {
         self.history.push_back(Redraw { elapsed: live.elapsed, tokens: live.tokens() });
         let tokens = (live.tokens() - oldest.tokens).max(0.0);
         let rate = tokens / time::seconds(live.elapsed - oldest.elapsed);
-        self.status(&self.live_line(live, rate));
+        self.status(&self.live_line(live, rate, seconds_left));
     }
 
-    fn live_line(&self, live: &Live, tokens_per_second: f64) -> String {
+    fn live_line(&self, live: &Live, tokens_per_second: f64, seconds_left: Option<f64>) -> String {
         let counts = match (live.ok, live.failed) {
             (0, 0) => "starting".to_owned(),
             (ok, 0) => format!("{ok}{} ok", self.goal),
@@ -189,7 +188,8 @@ impl Screen {
         };
         let mut parts = vec![
             self.heading.clone(),
-            rough_time(time::seconds(live.elapsed)),
+            self.time_left(live.elapsed, seconds_left)
+                .unwrap_or_else(|| rough_time(time::seconds(live.elapsed))),
             counts,
             format!("{} in flight", live.in_flight),
             format!("{} tok/s", number(tokens_per_second)),

@@ -51,7 +51,10 @@ fn a_thin_sample_of_arrivals_does_not_pass_for_the_rate() {
     // This seed's first hundred gaps are over a quarter longer than their mean.
     let ran = ask("--slots 2 --step 20ms", 21, "--rate 4,5.8");
     assert_eq!(of_cells(&ran, "/sustained"), [true, false]);
-    assert!((of_cells(&ran, "/sent_per_s")[1].as_f64().unwrap() - 5.8).abs() < 0.01);
+    // A cell that is lost is left in the middle of a stretch. Any other has offered its rate.
+    let sent = |ran: &Ran| of_cells(ran, "/sent_per_s")[0].as_f64().unwrap();
+    assert!((sent(&ran) - 4.0).abs() < 0.01);
+    assert!((sent(&ask("--slots 2 --step 20ms", 21, "--rate 5.8 -n 100")) - 5.8).abs() < 0.01);
 }
 
 #[test]
@@ -140,4 +143,75 @@ fn the_gate_sees_a_slower_server_in_whole_replies() {
         let other = run(&server.slowed(slowdown), "other", flags);
         assert_eq!(other.passes_gate(&baseline, 0.05), Some(passes));
     }
+}
+
+#[test]
+fn a_default_sweep_is_quick_and_right_where_steps_grow_with_the_context() {
+    let server = "--step 10ms --prefill 20us --prefill-chunk 256 --step-per-context 1ms";
+    let figures = |flags: &str| {
+        let ran = ask(server, 256, &format!("-c 4,8,16 {flags}"));
+        let paths =
+            ["/headline/output_tokens_per_s", "/tpot_ms/p50", "/ttft_ms/p50", "/e2e_ms/p50"];
+        let figures = paths.iter().flat_map(|path| of_cells(&ran, path));
+        (figures.map(|figure| figure.as_f64().unwrap()).collect::<Vec<_>>(), ran.seconds)
+    };
+    let (quick, quick_seconds) = figures("");
+    let (long, long_seconds) = figures("-n 160");
+    for (quick, long) in quick.iter().zip(long) {
+        assert!((quick / long - 1.0).abs() < 0.02, "{quick} for {long}");
+    }
+    assert!(quick_seconds < long_seconds / 10.0, "{quick_seconds} s against {long_seconds}");
+}
+
+#[test]
+fn the_rates_of_a_cell_with_a_cool_down_are_the_servers_and_not_its_few_requests_share() {
+    // A request sent as a step begins waits for it, and then takes 49 of its own.
+    let ran = ask("--step 20ms", 50, "-c 64");
+    assert!(of_cells(&ran, "/requests/ok")[0].as_u64() < Some(16));
+    for path in ["/output_tokens_per_s", "/headline/output_tokens_per_s"] {
+        assert!((of_cells(&ran, path)[0].as_f64().unwrap() / 3200.0 - 1.0).abs() < 0.01, "{path}");
+    }
+    assert_eq!(of_cells(&ran, "/ttft_ms/count"), [64]);
+    assert_eq!(of_cells(&ran, "/warnings"), [Value::Array(Vec::new())]);
+}
+
+#[test]
+fn a_tighter_precision_takes_longer_and_a_length_still_ends_the_cell() {
+    let server = Model { spread: 0.6, ..model("--step 10ms --prefill 100us", 50) };
+    let reach = |flags: &str| {
+        let ran = run(&server, "run", &format!("-c 8 {flags}"));
+        let warns = ran.text().contains("known only to");
+        (of_cells(&ran, "/precision")[0].as_f64().unwrap(), ran.seconds, warns)
+    };
+    let (loose, loose_seconds, _) = reach("--within 10%");
+    let (tight, tight_seconds, warns) = reach("--within 2%");
+    assert!(loose <= 0.1 && tight <= 0.02 && !warns && tight_seconds > 4.0 * loose_seconds);
+    let (capped, seconds, warns) = reach("--within 1% -d 10s");
+    assert!(capped > 0.01 && seconds < 16.0 && warns);
+    let ran = run(&server, "run", "-c 8 --within 50% --min-requests 100");
+    assert_eq!(of_cells(&ran, "/requests/ok"), [100]);
+}
+
+#[test]
+fn a_lost_slo_ends_its_cell_at_once_and_a_met_one_has_its_sample() {
+    let requests_and_verdict = |limit: &str| {
+        let ran = ask("--step 20ms", 25, &format!("-c 4 --slo tpot.p99={limit}"));
+        (
+            of_cells(&ran, "/requests/ok")[0].as_u64().unwrap(),
+            of_cells(&ran, "/slo/met")[0].as_bool(),
+        )
+    };
+    assert_eq!(requests_and_verdict("15ms"), (8, Some(false)));
+    let (requests, met) = requests_and_verdict("50ms");
+    assert!((100..=110).contains(&requests) && met == Some(true), "{requests}");
+}
+
+#[test]
+fn a_search_for_the_rate_goes_from_one_overload_straight_to_the_limit() {
+    // Sixteen slots of 0.5 s serve 32 a second.
+    let ran = ask("--slots 16 --step 20ms", 26, "--rate auto --arrival constant");
+    let found = ran.results()["curves"][0]["highest_within_slo"]["rate"].as_f64().unwrap();
+    assert!((29.0..=32.0).contains(&found), "{found}");
+    assert_eq!(of_cells(&ran, "/rate").len(), 6, "{}", ran.text());
+    assert!(ran.seconds < 60.0, "{}", ran.seconds);
 }

@@ -79,7 +79,7 @@ struct Experiment<'a> {
 }
 
 impl LongRun {
-    fn new(model: &Model, offer: Offer, requests: u64) -> Self {
+    pub(super) fn new(model: &Model, offer: Offer, requests: u64) -> Self {
         let counted_from = requests / 4;
         let mut experiment = Experiment::new(model, offer, counted_from as usize);
         while (experiment.offered.len() as u64) < requests {

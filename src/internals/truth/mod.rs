@@ -6,6 +6,7 @@ mod cases;
 mod long_run;
 mod model;
 mod questions;
+pub mod sweeps;
 mod virtual_cell;
 mod virtual_run;
 
@@ -30,10 +31,11 @@ pub const FLAGS: [Flags; 3] = [Flags::Default, Flags::ShortCount, Flags::ShortTi
 
 pub type Question = fn(&Server, Flags) -> Trial;
 
-pub const QUESTIONS: [(&str, Question); 7] = [
+pub const QUESTIONS: [(&str, Question); 8] = [
     ("sweet spot", questions::sweet_spot),
     ("-c auto", questions::auto_concurrency),
     ("--rate auto", questions::auto_rate),
+    ("auto with an SLO", questions::auto_within_slo),
     ("sustained", questions::sustained),
     ("SLO", questions::slo),
     ("slot limit", questions::slot_limit),
@@ -54,6 +56,8 @@ pub struct Trial {
     pub mark: Mark,
     /// The server stayed up, and the truth is at least 10% from the boundary.
     pub is_clear: bool,
+    /// Of the server's time, unless it hung or died.
+    pub seconds: Option<f64>,
     /// Of each steady cell.
     rate_errors: Vec<RateErrors>,
 }
@@ -72,6 +76,7 @@ pub struct Score {
     pub clear: usize,
     /// Of the clear ones.
     pub cannot_tell: usize,
+    seconds: Vec<f64>,
     steady_cells: usize,
     /// Summed over those cells.
     rate_errors: RateErrors,
@@ -83,11 +88,17 @@ impl Score {
         self.wrong += usize::from(trial.mark == Mark::Wrong);
         self.clear += usize::from(trial.is_clear);
         self.cannot_tell += usize::from(trial.is_clear && trial.mark == Mark::CannotTell);
+        self.seconds.extend(trial.seconds);
         for RateErrors { tokens, requests } in &trial.rate_errors {
             self.steady_cells += 1;
             self.rate_errors.tokens += tokens;
             self.rate_errors.requests += requests;
         }
+    }
+
+    /// The server's time for a run, where it stayed up.
+    pub fn mean_seconds(&self) -> f64 {
+        self.seconds.iter().sum::<f64>() / self.seconds.len() as f64
     }
 
     /// The mean errors in steady tokens and requests a second, as shares.

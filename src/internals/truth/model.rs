@@ -74,6 +74,28 @@ impl Model {
         }
     }
 
+    /// A large accelerator under a modern engine. Its speed is the same in every cell.
+    pub fn like_a_gpu(seed: u64) -> Self {
+        let random = &mut Random::new(seed, "gpu", 0);
+        let step = between(random, 4.0, 16.0) * MILLISECOND as f64;
+        let batch_exponent = 0.7;
+        let full_batch = between(random, 0.5, 2.5);
+        let engine = Settings {
+            slots: 256,
+            latency: Span(between(random, 500.0, 10_000.0) as Nanos * MICROSECOND),
+            prefill: Span((step / between(random, 200.0, 1000.0)) as Nanos),
+            prefill_chunk: *random.pick(&[None, Some(2048), Some(8192), Some(8192)]),
+            step: Span(step as Nanos),
+            step_per_request: Span((full_batch * step / 256f64.powf(batch_exponent)) as Nanos),
+            step_per_context: Span(between(random, 2.0, 20.0) as Nanos * MICROSECOND),
+            batch_exponent,
+            jitter: *random.pick(&[0.02, 0.05, 0.2]),
+            draft_tokens: *random.pick(&[0, 0, 0, 4]),
+            ..Settings::default()
+        };
+        Self { engine, luck: 0.0, ..Self::draw(seed, Size::Full) }
+    }
+
     /// One server in eight hangs or dies, in one of the first `cells` cells.
     pub fn with_mishaps(self, cells: u64) -> Self {
         let random = &mut Random::new(self.seed, "mishap", 0);
@@ -88,8 +110,9 @@ impl Model {
     /// The same server, taking this many times as long over everything.
     pub fn slowed(&self, factor: f64) -> Self {
         let mut model = self.clone();
-        let Settings { latency, prefill, step, step_per_request, .. } = &mut model.engine;
-        for time in [latency, prefill, step, step_per_request] {
+        let Settings { latency, prefill, step, step_per_request, step_per_context, .. } =
+            &mut model.engine;
+        for time in [latency, prefill, step, step_per_request, step_per_context] {
             time.0 = (time.0 as f64 * factor).round() as Nanos;
         }
         model

@@ -18,6 +18,9 @@ const SWEET_SPOT: f64 = 0.95;
 const SEARCH_STEP: f64 = 1.1;
 const WIDEST_BRACKET: f64 = 1.25;
 
+/// A search's limit is this many times the latency at some load, so that at least that load meets it.
+const ABOVE_ITS_LOAD: f64 = 1.2;
+
 /// In seconds. A limit is made from this where the true latency is longer, or infinite.
 const ENDLESS: f64 = 1e3;
 
@@ -97,6 +100,7 @@ impl Trial {
             flags,
             mark,
             is_clear: is_clear && !ran.is_broken,
+            seconds: (!ran.is_broken).then_some(ran.seconds),
             rate_errors: Vec::new(),
             text: format!("{}. {text}", ran.server),
         }
@@ -183,6 +187,37 @@ pub fn auto_rate(server: &Server, flags: Flags) -> Trial {
     let found = ran.results()["curves"][0]["highest_within_slo"]["rate"].as_f64();
     let right = capacity * (1.0 - EITHER_SIDE) / WIDEST_BRACKET..capacity * (1.0 + EITHER_SIDE);
     let mark = found.map_or(Mark::CannotTell, |found| right_if(right.contains(&found)));
+    Trial::new(flags, &ran, mark, true)
+}
+
+/// The limit is what some load within the server's reach truly gives, so the answer is near that.
+pub fn auto_within_slo(server: &Server, flags: Flags) -> Trial {
+    let random = &mut Random::new(server.model.seed, "auto within an SLO", 0);
+    let model = server.model.clone().with_mishaps(5);
+    let is_closed = chance(random, 0.5);
+    let (search, field, most) = if is_closed {
+        ("-c auto", "concurrency", f64::from(model.room().min(model.saturating_streams())))
+    } else {
+        ("--rate auto", "rate", server.capacity(Offer::Poisson))
+    };
+    let (name, metric) = *random.pick(&[METRICS[0], METRICS[2]]);
+    let percentile = *random.pick(&[50.0, 90.0, 99.0]);
+    let words = flags.for_server(random, server);
+    let streams = if words.contains("--warmup 0") { Offer::Wave } else { Offer::Streams };
+    let latency_at = |load: f64| {
+        let offer = if is_closed { streams(load.ceil() as u32) } else { Offer::Poisson(load) };
+        let is_too_much = if is_closed { load.ceil() > model.room().into() } else { load > most };
+        if is_too_much { f64::INFINITY } else { server.under(offer).percentile(metric, percentile) }
+    };
+    let limit = ABOVE_ITS_LOAD * latency_at(between(random, 0.3, 0.85) * most).min(ENDLESS);
+    let flags = format!("{search} --slo {name}.p{percentile}={limit:.6}s {words}");
+    let ran = virtual_run::run(&model, "run", &flags);
+    let found = ran.results()["curves"][0]["highest_within_slo"][field].as_f64();
+    let mark = found.map_or(Mark::CannotTell, |found| {
+        let meets = latency_at(found * if is_closed { 1.0 } else { 1.0 - EITHER_SIDE });
+        let misses = latency_at(found * WIDEST_BRACKET);
+        right_if(meets <= limit * (1.0 + EITHER_SIDE) && misses >= limit * (1.0 - EITHER_SIDE))
+    });
     Trial::new(flags, &ran, mark, true)
 }
 

@@ -3,14 +3,14 @@
 
 use super::model::{Breakdown, Mishap, Model};
 use crate::campaign::referee::Referee;
-use crate::engine::exchange;
 use crate::engine::live::Live;
+use crate::engine::{Course, exchange};
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::record::{Asked, Phase, Record, Status};
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, micros};
 use crate::random::Random;
-use crate::schedule::{self, Evidence, Schedule, Ticket};
+use crate::schedule::{Evidence, Schedule, Stagger, Ticket};
 use crate::sim::batch::{Batch, Request};
 use std::collections::BTreeMap;
 
@@ -20,6 +20,8 @@ const REFUSAL: Nanos = MILLISECOND;
 pub struct CellOutcome {
     pub records: Vec<Record>,
     pub peak_in_flight: u64,
+    /// For how long the server was busy with it.
+    pub length: Nanos,
     /// Why it was stopped early.
     pub failure: Option<Failure>,
     /// Whether the mishap struck.
@@ -29,10 +31,11 @@ pub struct CellOutcome {
 struct VirtualCell<'a> {
     model: &'a Model,
     cell: &'a Cell,
+    stagger: Stagger,
     mishap: Option<Mishap>,
     breakdown: Option<Breakdown>,
     schedule: Schedule,
-    referee: Option<Referee>,
+    referee: Option<Referee<'a>>,
     live: Live,
     batch: Batch<u64>,
     now: Nanos,
@@ -46,24 +49,29 @@ struct VirtualCell<'a> {
     in_flight: BTreeMap<u64, Record>,
     /// Requests that are going to fail, by when and their number.
     doomed: BTreeMap<(Nanos, u64), Failure>,
-    first_latency: Option<Nanos>,
+    evidence: Evidence,
+    tokens: f64,
+    /// When the requests in flight are cut off, once the referee has said.
+    cut_off: Option<Nanos>,
     outcome: CellOutcome,
 }
 
 /// `seed` fixes the server's jitter.
-pub fn run(
-    model: &Model,
-    cell: &Cell,
-    referee: Option<Referee>,
+pub fn run<'a>(
+    model: &'a Model,
+    cell: &'a Cell,
+    stagger: Stagger,
+    referee: Option<Referee<'a>>,
     mishap: Option<Mishap>,
     seed: u64,
 ) -> CellOutcome {
     let mut cell = VirtualCell {
         model,
         cell,
+        stagger,
         mishap,
         breakdown: None,
-        schedule: Schedule::new(&cell.load, cell.work.seed, None),
+        schedule: Schedule::new(&cell.load, cell.work.seed, None).settling_as(cell),
         referee,
         live: Live::new(0),
         batch: Batch::new(model.engine.clone(), seed),
@@ -75,15 +83,19 @@ pub fn run(
         sent: 0,
         in_flight: BTreeMap::new(),
         doomed: BTreeMap::new(),
-        first_latency: None,
+        evidence: Evidence::default(),
+        tokens: 0.0,
+        cut_off: None,
         outcome: CellOutcome {
             records: Vec::new(),
             peak_in_flight: 0,
+            length: 0,
             failure: None,
             is_broken: false,
         },
     };
     cell.run();
+    cell.outcome.length = cell.now;
     cell.outcome
 }
 
@@ -91,10 +103,11 @@ impl VirtualCell<'_> {
     fn run(&mut self) {
         while self.outcome.failure.is_none() {
             self.send_all_that_are_due();
+            self.ask_referee();
             let due = self.waiting.and_then(|ticket| ticket.due);
             let doom = self.doomed.first_key_value().map(|(&(at, _), _)| at);
             let Some(next) = [self.wake, due, doom].into_iter().flatten().min() else { break };
-            if let Some(cut_off) = self.schedule.cut_off()
+            if let Some(cut_off) = self.cut_off.or(self.schedule.cut_off())
                 && cut_off < next
             {
                 self.now = self.now.max(cut_off);
@@ -112,18 +125,40 @@ impl VirtualCell<'_> {
         while let Some(&number) = self.in_flight.keys().next() {
             self.end(number, Status::CutOff, None);
         }
-        let unsent = self.schedule.unsent(self.now);
-        let record = |ticket| exchange::unsent(ticket, String::new(), self.now);
-        self.outcome.records.extend(unsent.map(record));
+        if self.is_sending || self.referee.is_none() {
+            for ticket in self.schedule.unsent(self.now).collect::<Vec<_>>() {
+                self.record(exchange::unsent(ticket, String::new(), self.now));
+            }
+        }
+        if let Some(referee) = &mut self.referee {
+            self.outcome.records.extend(referee.finish());
+        }
+    }
+
+    fn ask_referee(&mut self) {
+        let Some(referee) = &mut self.referee else { return };
+        let drain = match referee.course(self.now, self.tokens, self.in_flight.len() as u64) {
+            Course::GoOn => return,
+            Course::StopSending => self.cell.load.drain.map(|drain| drain.0),
+            Course::HangUp => Some(0),
+        };
+        self.is_sending = false;
+        self.waiting = None;
+        self.cut_off = self.cut_off.or(drain.map(|drain| self.now + drain));
+    }
+
+    fn record(&mut self, record: Record) {
+        match &mut self.referee {
+            Some(referee) => self.outcome.records.extend(referee.add(record)),
+            None => self.outcome.records.push(record),
+        }
     }
 
     fn send_all_that_are_due(&mut self) {
         loop {
             let is_over = self.schedule.deadline().is_some_and(|deadline| self.now >= deadline);
             if self.waiting.is_none() && self.is_sending && self.free_slots > 0 && !is_over {
-                let is_open =
-                    self.referee.as_mut().is_some_and(|referee| referee.verdict_is_open(self.now));
-                self.schedule.note(Evidence { first_latency: self.first_latency, is_open });
+                self.schedule.note(self.evidence);
                 self.waiting = self.schedule.next(self.now);
                 self.is_sending = self.waiting.is_some();
             }
@@ -169,8 +204,11 @@ impl VirtualCell<'_> {
             request.output_tokens = Random::new(self.model.seed, stream, index).length(mix);
         }
         if self.forces_lengths() {
-            request.output_tokens =
-                schedule::stagger(&self.cell.load, phase, index, request.output_tokens);
+            let staggered = self.stagger.length(phase, index, request.output_tokens);
+            if self.stagger.opens_in_mid_flight {
+                request.input_tokens += request.output_tokens - staggered;
+            }
+            request.output_tokens = staggered;
         }
         request
     }
@@ -232,6 +270,8 @@ impl VirtualCell<'_> {
         let mut finished = Vec::new();
         self.wake = self.batch.advance(self.now, |number, progress| {
             let record = self.in_flight.get_mut(number).expect("it is in flight");
+            self.tokens += 1.0;
+            self.evidence.begun += u64::from(record.events_us.is_empty() && self.cell.work.stream);
             record.events_us.push(micros(self.now) - record.sent_us.unwrap_or(0));
             if Some(progress.produced) == record.output_tokens {
                 finished.push(*number);
@@ -252,10 +292,12 @@ impl VirtualCell<'_> {
         if !self.cell.work.stream {
             record.events_us.clear();
         }
+        self.evidence.ended += 1;
+        self.evidence.begun += u64::from(record.events_us.is_empty());
         record.answer_us = record.events_us.first().copied();
         if status == Status::Ok {
-            self.first_latency =
-                self.first_latency.or(record.e2e_us().map(|e2e| e2e * MICROSECOND));
+            self.evidence.first_latency =
+                self.evidence.first_latency.or(record.e2e_us().map(|e2e| e2e * MICROSECOND));
         } else {
             // The server's counts come only at the end of a reply.
             let events = record.events_us.len() as u32;
@@ -264,9 +306,6 @@ impl VirtualCell<'_> {
             record.input_tokens = input_is_known.then_some(self.model.input_tokens);
         }
         self.live.add(&record);
-        if let Some(referee) = &mut self.referee {
-            referee.add(&record);
-        }
-        self.outcome.records.push(record);
+        self.record(record);
     }
 }

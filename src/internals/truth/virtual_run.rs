@@ -6,20 +6,23 @@ use crate::analysis;
 use crate::answers::compare::gate::Gate;
 use crate::answers::compare::{Answered, Comparison, Measured};
 use crate::answers::{self, curve};
-use crate::campaign::referee::Referee;
+use crate::campaign::referee::{Brief, History, Referee};
 use crate::campaign::search::{self, Aim};
 use crate::model::account::Account;
 use crate::model::cell::Cell;
+use crate::model::depth::Depth;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::Status;
 use crate::model::results::cell::CellResult;
+use crate::model::time;
 use crate::plan::file::{Arm, flags};
 use crate::plan::settings::Settings;
 use crate::plan::{Plan, Scenario, Search};
 use crate::random::Random;
 use crate::report::summary::Summary;
 use crate::report::terminal;
+use crate::schedule::Stagger;
 use clap::FromArgMatches;
 use itertools::Itertools;
 use serde_json::Value;
@@ -30,7 +33,10 @@ struct VirtualRun<'a> {
     /// Tells this run's luck from that of another on the same server.
     name: &'a str,
     measured: Vec<Measured>,
+    history: History,
+    begun: usize,
     is_broken: bool,
+    seconds: f64,
 }
 
 pub struct Ran {
@@ -39,25 +45,42 @@ pub struct Ran {
     pub server: String,
     /// Whether the server hung or died.
     pub is_broken: bool,
+    /// Of the server's time, in all.
+    pub seconds: f64,
 }
 
 /// `flags` are those of `inferload run`.
 pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
-    let line = format!("--url model --seed {} {flags}", model.seed);
+    let lengths = if model.spread > 0.0 { "--ignore-eos off" } else { "" };
+    let line = format!("--url model --seed {} {lengths} {flags}", model.seed);
     let matches = flags::command().try_get_matches_from(line.split_whitespace());
     let settings = matches.and_then(|matches| Settings::from_arg_matches(&matches));
     let arm =
         Arm { labels: Default::default(), settings: settings.expect("valid flags"), launch: None };
     let plan = Plan::new(vec![arm], &[]).expect("valid flags");
     let scenario = &plan.scenarios[0];
-    let mut run = VirtualRun { model, scenario, name, measured: Vec::new(), is_broken: false };
+    let mut run = VirtualRun {
+        model,
+        scenario,
+        name,
+        measured: Vec::new(),
+        history: History::default(),
+        begun: 0,
+        is_broken: false,
+        seconds: 0.0,
+    };
     for cell in scenario.all_cells() {
         match scenario.search {
             Some(search) => run.search(&cell, search),
-            None => run.measure(&cell),
+            None => run.measure(&cell, Depth::Full),
         }
     }
-    Ran { measured: run.measured, server: model.to_string(), is_broken: run.is_broken }
+    Ran {
+        measured: run.measured,
+        server: model.to_string(),
+        is_broken: run.is_broken,
+        seconds: run.seconds,
+    }
 }
 
 fn cells(measured: &[Measured]) -> Vec<CellResult> {
@@ -86,24 +109,30 @@ impl Ran {
 impl VirtualRun<'_> {
     fn search(&mut self, start: &Cell, search: Search) {
         let aim = Aim::of(search, &self.scenario.goals);
-        let mut load = Some(1.0);
-        while let Some(at) = load {
-            self.measure(&search::cell_at(start, at));
+        let mut steps = Vec::new();
+        let mut next = Some(search::first(search));
+        while let Some(step) = next {
+            steps.push(step);
+            let cell = search::cell_at(start, step.load);
+            self.measured.retain(|earlier| earlier.cell.settings.load != cell.load);
+            self.measure(&cell, step.depth);
             let cells = cells(&self.measured);
             if cells.last().is_some_and(|cell| cell.started_at.is_none()) {
                 return;
             }
-            load = search::next(search, &aim, &curve::curves(&cells)[0].levels);
+            next = search::next(search, &aim, &curve::curves(&cells)[0].levels, &steps);
         }
     }
 
-    fn measure(&mut self, cell: &Cell) {
-        let number = self.measured.len();
+    fn measure(&mut self, cell: &Cell, depth: Depth) {
+        let number = self.begun;
+        self.begun += 1;
         let goals = &self.scenario.goals;
         let mut file = CellFile {
             id: cell.id(),
             settings: cell.clone(),
             goals: goals.clone(),
+            depth: depth.for_load(&cell.load),
             ..CellFile::default()
         };
         let mut records = Vec::new();
@@ -111,7 +140,7 @@ impl VirtualRun<'_> {
             file.status = CellStatus::Failed;
             file.error = Some(Failure::new(FailureKind::Connect, "the check failed"));
         } else {
-            let outcome = self.send_load(cell, number);
+            let outcome = self.send_load(&file, number);
             records = outcome.records;
             let count = |status| records.iter().filter(|record| record.status == status).count();
             let has_failed = outcome.failure.is_some() || count(Status::Failed) > count(Status::Ok);
@@ -121,25 +150,34 @@ impl VirtualRun<'_> {
             file.account =
                 Some(Account { peak_in_flight: outcome.peak_in_flight, ..Account::default() });
             self.is_broken = outcome.is_broken;
+            self.seconds += time::seconds(outcome.length);
         }
         let replay = |each: &mut dyn FnMut(_)| {
             records.iter().cloned().for_each(each);
             Ok(())
         };
-        let cell = analysis::cell(&file, Vec::new(), replay, &mut drop);
-        let mut requests: Vec<Answered> = records.into_iter().filter_map(Answered::of).collect();
+        let result = analysis::cell(&file, Vec::new(), replay, &mut drop);
+        let mut requests: Vec<Answered> =
+            records.into_iter().filter_map(|record| Answered::of(record, &cell.load)).collect();
         requests.sort_by_key(|request| request.key);
-        self.measured.push(Measured { cell: cell.expect("the records are in memory"), requests });
+        let cell = result.expect("the records are in memory");
+        self.history.add(&cell);
+        self.measured.push(Measured { cell, requests });
     }
 
     /// Runs the cell of this number, on a server whose speed is off by the cell's luck.
-    fn send_load(&self, cell: &Cell, number: usize) -> CellOutcome {
+    fn send_load(&self, file: &CellFile, number: usize) -> CellOutcome {
+        let cell = &file.settings;
         let random = &mut Random::new(self.model.seed, self.name, number as u64);
         let model = self.model.slowed((self.model.luck * random.normal()).exp());
         let mishap = model.mishap.filter(|mishap| mishap.cell == number);
-        let had_failures =
-            self.measured.iter().any(|earlier| earlier.cell.figures.requests.failed > 0);
-        let referee = Referee::new(cell, &self.scenario.goals.slo, had_failures);
-        virtual_cell::run(&model, cell, referee, mishap, random.bits())
+        let objectives = &self.scenario.goals.slo;
+        let brief = |depth| Brief { depth, objectives, history: self.history, may_hang_up: true };
+        let referee = file.depth.map(|depth| Referee::new(cell, brief(depth)));
+        let mut stagger = Stagger::new(cell).for_goals(cell, &file.goals);
+        if let Some(latest) = self.measured.last() {
+            stagger = stagger.after(cell, &latest.cell);
+        }
+        virtual_cell::run(&model, cell, stagger, referee, mishap, random.bits())
     }
 }

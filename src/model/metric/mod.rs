@@ -110,6 +110,11 @@ impl Metric {
         if let Derivation::Requests(value) = self.derivation { value(record) } else { None }
     }
 
+    /// Whether a request has it from its first token on.
+    pub fn is_of_first_token(&self) -> bool {
+        [&TTFT, &TTFT_PLANNED].contains(&self)
+    }
+
     /// Its label and its unit, to stand beside bare numbers.
     pub fn title(&self) -> String {
         let unit = match self.unit {
@@ -129,6 +134,14 @@ impl Statistic {
             Self::P50 => "p50",
             Self::P95 => "p95",
             Self::P99 => "p99",
+        }
+    }
+
+    pub fn is_supported_by(self, distribution: Distribution) -> bool {
+        match self {
+            Self::Mean | Self::P50 => true,
+            Self::P95 => distribution.supports(95),
+            Self::P99 => distribution.supports(99),
         }
     }
 

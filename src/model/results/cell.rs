@@ -9,9 +9,10 @@ use super::gpu::GpuReport;
 use super::headline::Headline;
 use super::slo::SloReport;
 use super::speculation::Speculation;
-use super::verdict::{Standing, Verdict};
+use super::verdict::{Doubt, ERROR_TO_RANK, Standing, Verdict};
 use super::warning::{Bottleneck, Code, Warning};
 use crate::model::cell::{Cell, Labels, MODEL_LABEL, tensor_parallel};
+use crate::model::depth::Depth;
 use crate::model::failure::Failure;
 use crate::model::field::Fields;
 use crate::model::folder::CellStatus;
@@ -44,6 +45,12 @@ pub struct CellResult {
     pub figures: Figures,
     pub steady: Option<Steady>,
     pub headline: Option<Headline>,
+    /// Half the width of the 95% interval of its throughput or its per-user speed, whichever is
+    /// wider, as a share.
+    pub precision: Option<f64>,
+    /// None if only its length ended it.
+    #[serde(skip)]
+    pub depth: Option<Depth>,
     #[serde(flatten)]
     pub verdicts: Verdicts,
     #[serde(flatten)]
@@ -59,6 +66,9 @@ pub struct CellResult {
     /// Why figures that are null could not be measured.
     pub missing: BTreeMap<&'static str, &'static str>,
     pub warnings: Vec<Warning>,
+    /// The tokens that a running request made for each prompt that was taken in, as the cell opened.
+    #[serde(skip)]
+    pub opening_tokens: Option<f64>,
     #[serde(skip)]
     pub jobs: Jobs,
     #[serde(skip)]
@@ -90,7 +100,8 @@ pub struct Scaling {
 /// A job is a conversation, or a request that is in none.
 #[derive(Clone, Copy, Default)]
 pub struct Jobs {
-    pub measured: u64,
+    /// After the warm-up.
+    pub sent: u64,
     /// The mean requests in each.
     pub turns: f64,
     /// The measured requests that had hung when they were cut off.
@@ -147,6 +158,25 @@ impl CellResult {
         };
         let slo = self.verdicts.slo.as_ref().map(|slo| slo.met);
         self.verdicts.sustained.into_iter().chain(slo).fold(served, Verdict::and)
+    }
+
+    fn was_scouted(&self) -> bool {
+        self.depth == Some(Depth::Scouting)
+    }
+
+    /// Whether a search left it before its throughput was known well enough to rank it.
+    pub fn is_rough(&self) -> bool {
+        self.was_scouted() && self.steady.as_ref().is_none_or(|steady| steady.error > ERROR_TO_RANK)
+    }
+
+    /// Whether a search left it with nothing against it, but before that was sure.
+    pub fn only_seems_to_pass(&self) -> bool {
+        let is_unsure = match self.passes() {
+            // A short look can miss the long queues that random arrivals now and then bring.
+            Verdict::Yes => self.verdicts.slo.is_some() && self.settings.load.has_random_arrivals(),
+            verdict => matches!(verdict.doubt(), Some(Doubt::FewSamples | Doubt::TooShort)),
+        };
+        self.was_scouted() && is_unsure
     }
 
     pub fn is_streamed(&self) -> bool {

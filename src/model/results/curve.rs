@@ -86,6 +86,17 @@ pub struct Level {
     pub typical: usize,
     #[serde(skip)]
     pub slot_limit: Option<u64>,
+    /// This and the next hold if they do for any of its cells.
+    #[serde(skip)]
+    pub is_rough: bool,
+    #[serde(skip)]
+    pub only_seems_to_pass: bool,
+    /// Its latency as a multiple of the SLO's limit.
+    #[serde(skip)]
+    pub strain: Option<f64>,
+    /// The jobs a second that the server got through, if it was offered more.
+    #[serde(skip)]
+    pub capacity: Option<f64>,
 }
 
 impl Level {

@@ -24,6 +24,11 @@ impl Distribution {
         Some(Self::new(values.len() as u64, mean, std, |share| quantile(values, share)))
     }
 
+    /// Whether it has a value beyond the percentile, and so that is more than its largest.
+    pub fn supports(self, percentile: u64) -> bool {
+        self.count * (100 - percentile) >= 100
+    }
+
     /// `at` gives the value at a share of the way through them.
     pub fn new(count: u64, mean: f64, std: f64, at: impl Fn(f64) -> f64) -> Self {
         Self {

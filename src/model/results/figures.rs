@@ -67,6 +67,13 @@ pub struct Rates {
 }
 
 impl Rates {
+    /// For a cell whose measured requests had the server only in part.
+    pub fn take_from(&mut self, steady: &Steady) {
+        self.requests_per_s = Some(steady.requests_per_s);
+        self.input_tokens_per_s = self.input_tokens_per_s.and(Some(steady.input_tokens_per_s));
+        self.output_tokens_per_s = Some(steady.output_tokens_per_s);
+    }
+
     pub fn total_tokens_per_s(self) -> Option<f64> {
         Some(self.input_tokens_per_s? + self.output_tokens_per_s?)
     }

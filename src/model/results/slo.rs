@@ -22,9 +22,17 @@ pub struct ObjectiveReport {
     pub objective: Objective,
     pub attainment: Option<f64>,
     pub met: Verdict,
+    /// The percentile of these requests, as a multiple of the limit.
+    #[serde(skip)]
+    pub strain: Option<f64>,
 }
 
 impl SloReport {
+    /// That of the limit which is nearest to breaking, or furthest past it.
+    pub fn strain(&self) -> Option<f64> {
+        self.objectives.iter().filter_map(|report| report.strain).reduce(f64::max)
+    }
+
     /// Replaces the verdict on each limit, and on them all.
     pub fn amend(&mut self, change: impl Fn(Verdict) -> Verdict) {
         self.met = change(self.met);

@@ -6,6 +6,9 @@ use serde::{Serialize, Serializer};
 /// band, a load at the boundary could be measured for ever.
 pub const TOLERANCE: f64 = 0.03;
 
+/// The standard error of throughput at which levels can be ranked within that tolerance.
+pub const ERROR_TO_RANK: f64 = 0.0125;
+
 /// The share of its requests that a load may fail, and still count as served.
 pub const MOST_FAILURES: f64 = 0.01;
 
@@ -30,6 +33,8 @@ pub enum Doubt {
     Unjudged,
     NoTpot,
     TooClose,
+    /// All that was seen says yes, but the percentile is of requests too rare to have been seen.
+    FewSamples,
     Disagreement,
     Changed,
 }
@@ -79,6 +84,7 @@ impl Doubt {
             Self::Unjudged => "had requests cut off that might have missed",
             Self::NoTpot => "had replies with no TPOT, as they were buffered or not all streamed",
             Self::TooClose => "is too close to call on so few requests",
+            Self::FewSamples => "had too few requests to show so rare a miss",
             Self::Disagreement => "gave results that disagree",
             Self::Changed => {
                 "gave each request far more than the level below it, so the server's speed changed \
@@ -96,7 +102,7 @@ impl Doubt {
             Self::ClientBound => "Give the client more cores, and measure again",
             Self::NothingFinished | Self::Unjudged => "Let requests finish, with a longer --drain",
             Self::NoTpot => "Go to the server directly, or set a limit on e2e instead",
-            Self::Unfilled | Self::TooShort | Self::TooClose => {
+            Self::Unfilled | Self::TooShort | Self::TooClose | Self::FewSamples => {
                 "Measure for longer, with a higher --requests or --duration"
             }
             Self::Disagreement => "Measure again, with more --repeats",

@@ -35,6 +35,7 @@ pub enum Code {
     /// About a cell, a curve or a gate.
     Inconclusive,
     FewSamples,
+    Imprecise,
     OneShard,
     /// These two are about a curve, and the last about a comparison.
     ServerCap,

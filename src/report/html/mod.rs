@@ -6,6 +6,7 @@ use super::summary::Summary;
 use super::table::Table;
 use crate::answers::compare::Comparison;
 use crate::model::group::group_by;
+use crate::model::metric::{self, Columns};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::detail::{Bin, Detail};
@@ -77,8 +78,9 @@ fn cells(results: &Results, sheet: &Sheet) -> Vec<Value> {
         for level in &curve.levels {
             let cell = &results.cells[level.typical];
             let whole_row = &sheet.rows[level.typical];
-            let row: SheetRow =
+            let mut row: SheetRow =
                 columns.iter().map(|&name| (name.clone(), json!(whole_row.get(name)))).collect();
+            hide_unsupported(&mut row, cell);
             cells.push(json!({
                 "row": row,
                 "keys": keys(cell, results),
@@ -93,6 +95,19 @@ fn cells(results: &Results, sheet: &Sheet) -> Vec<Value> {
         }
     }
     cells
+}
+
+/// Takes out the percentiles that the cell has too few requests for.
+fn hide_unsupported(row: &mut SheetRow, cell: &CellResult) {
+    for metric in metric::ALL {
+        let Columns::Several(name, statistics) = metric.columns else { continue };
+        let Some(distribution) = metric.distribution(cell) else { continue };
+        for statistic in statistics.iter().filter(|one| !one.is_supported_by(distribution)) {
+            if let Some(value) = row.get_mut(&format!("{name}_{}", statistic.suffix())) {
+                *value = Value::Null;
+            }
+        }
+    }
 }
 
 /// What the page can filter cells by, and name lines after.

@@ -174,6 +174,13 @@ function explorer(allCells) {
   return holder;
 }
 
+// The tail, unless some cell had too few requests for it.
+function latencyChart(cells, tail, median) {
+  const lacksTail = cells.some(cell => cell.row[median] != null && cell.row[tail] == null);
+  const name = lacksTail ? median : tail;
+  return chartByLoad(`${name.replace("_", " ")}, ms`, cells, column(name));
+}
+
 function overview(cells, filters) {
   // Other axes are drawn at one load: the highest that is shown.
   const topLoad = Math.max(...cells.map(cell => cell.load));
@@ -181,8 +188,8 @@ function overview(cells, filters) {
   const throughputTitle = data.steady ? "Output tokens/s, steady" : "Output tokens/s";
   return charts(
     chartByLoad(throughputTitle, cells, cell => cell.throughput),
-    chartByLoad("TTFT p95, ms", cells, column("TTFT_p95")),
-    chartByLoad("TPOT p95, ms", cells, column("TPOT_p95")),
+    latencyChart(cells, "TTFT_p95", "TTFT_p50"),
+    latencyChart(cells, "TPOT_p95", "TPOT_p50"),
     perUserChart(cells),
     chartByLength("TTFT p50, ms,", anyInput, topLoad, column("TTFT_p50")),
     chartByLength("KV cache in use, GB,", anyInput, topLoad, column("KV_cache_GB")),

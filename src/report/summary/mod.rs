@@ -9,7 +9,9 @@ pub use heading::describe_server;
 
 use super::table::Table;
 use crate::answers;
+use crate::model::depth::Depth;
 use crate::model::group::group_by;
+use crate::model::metric::E2E;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
@@ -146,6 +148,15 @@ fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
         let note =
             "Each row is its level's median repeat; ± is the 95% interval of the mean throughput.";
         notes.push(note.to_owned());
+    } else if measured.iter().any(|cell| cell.depth.is_some() && cell.precision.is_some()) {
+        notes.push("± is how well throughput and per-user speed are known.".to_owned());
+    }
+    let lacks_a_tail = |cell: &&CellResult| {
+        cell.depth == Some(Depth::Full)
+            && cell.figures.of(&E2E).is_some_and(|e2e| !e2e.supports(95))
+    };
+    if measured.iter().any(lacks_a_tail) {
+        notes.push("For tails, add --min-requests 100.".to_owned());
     }
     let from_files = measured.iter().filter(|cell| cell.settings.work.dataset().is_some());
     for means in from_files.map(|cell| cell.workload.cache_control.describe()).unique() {

@@ -17,6 +17,9 @@ use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
 use std::collections::BTreeMap;
 
+/// A search leaves some levels after a few requests. A ± wider than this is not worth a number.
+const WIDEST_PRECISION: f64 = 0.5;
+
 /// A mean of this many tokens to a step shows speculation that the server did not report.
 const SEVERAL_TOKENS_A_STEP: f64 = 1.1;
 
@@ -52,8 +55,8 @@ impl<'a> CellTable<'a> {
     }
 
     fn latency(&mut self, metric: &'static Metric, need: Need) {
-        let title = format!("{} p50/p95", metric.label);
-        self.column(&title, need, |cell| pair(metric.distribution(cell)));
+        let figures = self.cells.iter().map(|cell| metric.distribution(cell));
+        add_latency(&mut self.table, metric, need, figures.collect());
     }
 }
 
@@ -64,7 +67,11 @@ pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowK
     }
     let mut rows = CellTable::new(cells, row_keys);
     add_rates(&mut rows);
-    rows.table.figures("±", Essential, levels.iter().map(|(_, level)| margin(level)));
+    rows.table.figures(
+        "±",
+        Essential,
+        cells.iter().zip(levels).map(|(cell, (_, level))| margin(cell, level)),
+    );
     // Rounded down, so that a miss never shows as 100%.
     rows.column(ATTAINMENT.label, Essential, |cell| {
         Some(format!("{}%", (ATTAINMENT.value(cell)? * 1000.0).floor() / 10.0))
@@ -123,20 +130,22 @@ fn by_group(title: &str, groups: &BTreeMap<impl ToString, Group>, cell: &CellRes
         return table;
     }
     table.words(title, groups.keys().map(|name| Some(name.to_string())));
-    let mut add = |title: &str, need, text: fn(&Group) -> Option<String>| {
+    let add = |table: &mut Table, title: &str, need, text: fn(&Group) -> Option<String>| {
         table.figures(title, need, groups.values().map(text));
     };
-    add("ok/failed", Essential, |group| Some(ok_and_failed(group.requests)));
-    add("in", Spare(2), |group| mean_length(group.total_input_tokens, group));
-    add("out", Spare(2), |group| mean_length(group.total_output_tokens, group));
-    add("per user", Essential, |group| Some(number(group.per_user_tokens_per_s?.p50)));
-    add("TTFT p50/p95", Essential, |group| pair(group.ttft_ms));
-    add("E2E p50/p95", Spare(1), |group| pair(group.e2e_ms));
-    add("accepted", Essential, |group| group.speculation.as_ref()?.acceptance_rate.map(percent));
+    add(&mut table, "ok/failed", Essential, |group| Some(ok_and_failed(group.requests)));
+    add(&mut table, "in", Spare(2), |group| mean_length(group.total_input_tokens, group));
+    add(&mut table, "out", Spare(2), |group| mean_length(group.total_output_tokens, group));
+    add(&mut table, "per user", Essential, |group| Some(number(group.per_user_tokens_per_s?.p50)));
+    add_latency(&mut table, &TTFT, Essential, groups.values().map(|group| group.ttft_ms).collect());
+    add_latency(&mut table, &E2E, Spare(1), groups.values().map(|group| group.e2e_ms).collect());
+    add(&mut table, "accepted", Essential, |group| {
+        group.speculation.as_ref()?.acceptance_rate.map(percent)
+    });
     if cell.speculation.is_some() {
-        add("tok/step", Essential, |group| Some(number(group.tokens_per_step?.mean)));
+        add(&mut table, "tok/step", Essential, |group| Some(number(group.tokens_per_step?.mean)));
     }
-    add("cached", Spare(3), |group| group.cache_hit_rate.map(percent));
+    add(&mut table, "cached", Spare(3), |group| group.cache_hit_rate.map(percent));
     table
 }
 
@@ -144,7 +153,10 @@ fn add_rates(rows: &mut CellTable) {
     let is_open = has_open_loop(rows.cells);
     if is_open {
         rows.column("sent/s", Essential, |cell| cell.figures.rates.sent_per_s.map(number));
-        rows.column("lag p95", Spare(1), |cell| Some(times(&[cell.client.send_lag_ms?.p95])));
+        rows.column("lag p95", Spare(1), |cell| {
+            let lag = cell.client.send_lag_ms?;
+            lag.supports(95).then(|| times(&[lag.p95]))
+        });
     }
     rows.column("ok/failed", Essential, |cell| {
         let requests = cell.figures.requests;
@@ -168,10 +180,17 @@ fn time_to_answer(cell: &CellResult) -> Option<String> {
     if cell.reasons() { shown(&TIME_TO_ANSWER, cell) } else { None }
 }
 
-/// Half the interval of a level's throughput, if it has repeats.
-fn margin(level: &Level) -> Option<String> {
+/// Half the interval of a level's throughput if it has repeats, or else the precision that it was run to.
+fn margin(cell: &CellResult, level: &Level) -> Option<String> {
     let mean = level.output_tokens_per_s?;
-    Some(format!("±{:.1}%", (mean.high? / mean.value - 1.0) * 100.0))
+    let share = match mean.high {
+        Some(high) => high / mean.value - 1.0,
+        None => match cell.depth.and(cell.precision)? {
+            WIDEST_PRECISION.. => return Some("rough".to_owned()),
+            precision => precision,
+        },
+    };
+    Some(format!("±{:.1}%", share * 100.0))
 }
 
 /// What stands at the end of a row.
@@ -190,8 +209,18 @@ fn mark(cell: &CellResult, curve: &Curve, level: &Level) -> Option<String> {
     Some(mark.to_owned())
 }
 
-fn pair(figure: Option<Distribution>) -> Option<String> {
-    figure.map(|figure| times(&[figure.p50, figure.p95]))
+/// The median, and the p95 where there are requests enough for it.
+fn add_latency(table: &mut Table, metric: &Metric, need: Need, figures: Vec<Option<Distribution>>) {
+    let has_any_tail = figures.iter().flatten().any(|figure| figure.supports(95));
+    let text = |figure: Distribution| {
+        if figure.supports(95) {
+            return times(&[figure.p50, figure.p95]);
+        }
+        let median = times(&[figure.p50]);
+        if has_any_tail { median.replace(' ', " / – ") } else { median }
+    };
+    let title = format!("{} {}", metric.label, if has_any_tail { "p50/p95" } else { "p50" });
+    table.figures(&title, need, figures.into_iter().map(|figure| figure.map(text)));
 }
 
 fn has_open_loop(cells: &[CellResult]) -> bool {

@@ -5,6 +5,7 @@ use super::{Pages, ServerKind, Sizes, numbers_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::{Identity, Ranks};
+use crate::model::time::MILLISECOND;
 use itertools::Itertools;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
@@ -27,6 +28,8 @@ pub const KIND: ServerKind = ServerKind {
     tokenize: Some(|model, text| json!({ "model": model, "content": text })),
     // Although its headers promise to keep the connection alive.
     closes_after_stream: true,
+    // It notices at the next token, or for a request that waits, at a poll each second.
+    drops_a_stream_within: Some(1500 * MILLISECOND),
     ignores_formats_under: &["messages", "responses"],
     metrics_path: |server| for_model("/metrics", server),
     read_metrics,

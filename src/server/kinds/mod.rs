@@ -13,6 +13,7 @@ use crate::model::failure::Failure;
 use crate::model::field::Field;
 use crate::model::sample::EngineReading;
 use crate::model::server::{Identity, Kind, Ranks};
+use crate::model::time::Nanos;
 use serde_json::{Value, json};
 
 /// The first that fits is taken.
@@ -41,6 +42,8 @@ pub struct ServerKind {
     /// The body of a request to `/tokenize`, if it has that.
     pub tokenize: Option<fn(model: &str, text: &str) -> Value>,
     pub closes_after_stream: bool,
+    /// How soon it stops work on a stream whose client has gone, if its source shows that it does.
+    pub drops_a_stream_within: Option<Nanos>,
     /// The APIs under which it accepts a format for the reply, and does not keep to it.
     pub ignores_formats_under: &'static [&'static str],
     /// Where its metrics are, beside the API.
@@ -90,6 +93,7 @@ const UNKNOWN: ServerKind = ServerKind {
         |model, text| json!({ "model": model, "prompt": text, "add_special_tokens": false }),
     ),
     closes_after_stream: false,
+    drops_a_stream_within: None,
     ignores_formats_under: &[],
     metrics_path: |_| "/metrics".to_owned(),
     read_metrics: |_, _| EngineReading::default(),

@@ -5,6 +5,7 @@ use super::{Pages, ServerKind, Sizes, UNKNOWN, number_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::{Identity, Ranks};
+use crate::model::time::SECOND;
 use crate::protocol::prometheus::Series;
 use serde_json::Value;
 use std::collections::{HashMap, HashSet};
@@ -26,6 +27,8 @@ pub const KIND: ServerKind = ServerKind {
     read_metrics,
     out_of_memory: &["not enough memory. please try", "leave no gpu memory for the kv cache"],
     read_sizes,
+    // A request that waits is looked at every four seconds.
+    drops_a_stream_within: Some(5 * SECOND),
     ..UNKNOWN
 };
 

@@ -5,6 +5,7 @@ use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::{Identity, Ranks};
+use crate::model::time::MILLISECOND;
 use crate::protocol::prometheus::Series;
 
 pub const KIND: ServerKind = ServerKind {
@@ -31,6 +32,7 @@ pub const KIND: ServerKind = ServerKind {
         "cannot auto-fit max_model_len",
     ],
     read_sizes,
+    drops_a_stream_within: Some(500 * MILLISECOND),
     ..UNKNOWN
 };
 
@@ -58,6 +60,8 @@ const NAMES: &Names = &[
     (Quantity::QUEUED, &["request_queue_time_seconds_count"]),
     (Quantity::PREFILL_SECONDS, &["request_prefill_time_seconds_sum"]),
     (Quantity::DECODE_SECONDS, &["request_decode_time_seconds_sum"]),
+    (Quantity::TIMED_INPUT, &["request_prompt_tokens_sum"]),
+    (Quantity::TIMED_OUTPUT, &["request_generation_tokens_sum"]),
     (Quantity::DRAFT_STEPS, &["spec_decode_num_drafts_total"]),
     (Quantity::DRAFTED, &["spec_decode_num_draft_tokens_total"]),
     (Quantity::ACCEPTED, &["spec_decode_num_accepted_tokens_total"]),

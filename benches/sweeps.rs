@@ -1,0 +1,44 @@
+//! Prints the table in `docs/precision.md`: what a default sweep costs, and how near the truth it gets.
+//!
+//! `cargo bench --bench sweeps -- [SERVERS]`. Each sweep's own figures go to standard error.
+
+use inferload::internals::truth::sweeps::{LevelErrors, Sweep, WORKLOADS, sweep};
+
+const ASKED: f64 = 0.03;
+
+fn main() {
+    let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
+    let count: u64 = arguments.next().map_or(40, |count| count.parse().expect("a number"));
+    println!(
+        "| Lengths | Seconds | By the rule of thumb | Share | Within 3% | Within `precision` | TTFT error, median |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|");
+    for workload in &WORKLOADS {
+        let mut sweeps = Vec::new();
+        for seed in 0..count {
+            let one = sweep(seed, workload, u32::MAX);
+            eprintln!("{:.0} s of {:.0}: {}", one.seconds, one.seconds_by_rule, one.server);
+            sweeps.push(one);
+        }
+        println!("{}", row(workload.name, &sweeps));
+    }
+}
+
+fn row(name: &str, sweeps: &[Sweep]) -> String {
+    let mean = |of: fn(&Sweep) -> f64| sweeps.iter().map(of).sum::<f64>() / sweeps.len() as f64;
+    let seconds = mean(|sweep| sweep.seconds);
+    let by_rule = mean(|sweep| sweep.seconds_by_rule);
+    let levels: Vec<&LevelErrors> = sweeps.iter().flat_map(|sweep| &sweep.levels).collect();
+    let percent = |holds: fn(&LevelErrors) -> bool| {
+        100.0 * levels.iter().filter(|level| holds(level)).count() as f64 / levels.len() as f64
+    };
+    let mut ttft_errors: Vec<f64> = levels.iter().map(|level| level.ttft.abs()).collect();
+    ttft_errors.sort_unstable_by(f64::total_cmp);
+    format!(
+        "| {name} | {seconds:.0} | {by_rule:.0} | {:.1}% | {:.0}% | {:.0}% | {:.1}% |",
+        100.0 * seconds / by_rule,
+        percent(|level| level.worst() <= ASKED),
+        percent(|level| level.worst() <= level.precision),
+        100.0 * ttft_errors[ttft_errors.len() / 2]
+    )
+}

@@ -1,0 +1,51 @@
+//! How far a closed loop's first requests get while the server is still taking in the others.
+//!
+//! A server that prefills in chunks decodes meanwhile, and one that prefills whole prompts does not.
+//! The next level of a sweep allows for that, so that none of its first requests ends too soon.
+
+use super::flow::Flow;
+use crate::model::load::Load;
+use crate::model::record::{Phase, Record};
+use crate::model::results::distribution::ratio;
+use crate::model::time::seconds_of_micros;
+
+pub struct Opening {
+    /// The first token of each slot's first request, in order.
+    firsts: Vec<f64>,
+    /// Summed over those that outlasted the opening: the tokens that each made in it after its
+    /// first, and the prompts that were taken in meanwhile.
+    tokens: f64,
+    prompts: f64,
+}
+
+impl Opening {
+    pub fn new(flow: &Flow, load: &Load) -> Self {
+        let slots = load.closed_slots().unwrap_or(0) as usize;
+        let mut firsts: Vec<f64> =
+            flow.passages.iter().take(slots).map(|passage| passage.first).collect();
+        firsts.sort_unstable_by(f64::total_cmp);
+        Self { firsts, tokens: 0.0, prompts: 0.0 }
+    }
+
+    /// `tokens` is what the request adds to throughput.
+    pub fn add(&mut self, record: &Record, tokens: f64) {
+        let (Some(sent), Some(&opened)) = (record.sent_us, self.firsts.last()) else { return };
+        let is_first = record.phase == Phase::Warmup
+            && !record.cooldown
+            && record.index < self.firsts.len() as u64;
+        let times =
+            record.events_us.iter().map(|after| seconds_of_micros(sent.saturating_add(*after)));
+        let Some(first) = times.clone().next() else { return };
+        if !is_first || seconds_of_micros(record.ended_us) <= opened {
+            return;
+        }
+        let later_events = times.skip(1).take_while(|&at| at <= opened).count();
+        self.tokens += tokens * later_events as f64 / record.events_us.len() as f64;
+        self.prompts += (self.firsts.len() - self.firsts.partition_point(|&at| at <= first)) as f64;
+    }
+
+    /// The tokens that a running request makes for each further prompt.
+    pub fn tokens_per_prompt(&self) -> Option<f64> {
+        ratio(self.tokens, self.prompts)
+    }
+}

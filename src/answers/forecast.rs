@@ -1,0 +1,175 @@
+//! How long cells will take, from what earlier ones did.
+
+use crate::model::cell::Cell;
+use crate::model::goals::Goals;
+use crate::model::group::group_by;
+use crate::model::length::Length;
+use crate::model::load::{DEFAULT_PRECISION, Load, Warmup};
+use crate::model::metric::E2E;
+use crate::model::results::cell::CellResult;
+use crate::model::time;
+
+/// In turnovers: taking in the first prompts, a whole warm-up, and the end of the last requests.
+const OPENING: f64 = 0.4;
+const WARM_UP: f64 = 1.0;
+const ENDING: f64 = 1.0;
+/// Under the default precision, what is measured of requests that are alike: this many of them, or
+/// this share of a turnover...
+const ALIKE: (f64, f64) = (3.0, 0.1);
+/// ...of others, and of any that are held to an SLO.
+const UNLIKE: (f64, f64) = (20.0, 6.0);
+const WITH_SLO: (f64, f64) = (100.0, 4.0);
+/// An open loop then has the arrivals of this many seconds, within these bounds, and these turnovers.
+const OPEN_SECONDS: f64 = 60.0;
+const OPEN_REQUESTS: (f64, f64) = (20.0, 100.0);
+const OPEN_TURNOVERS: f64 = 6.0;
+
+/// With one level to go by, a request's time is taken to grow as this power of the load.
+const USUAL_GROWTH: f64 = 0.3;
+
+/// A cell's length. A turnover is the time that one job takes under its load.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    pub turnovers: f64,
+    pub seconds: f64,
+}
+
+impl Extent {
+    /// None if a file decides it.
+    pub fn of(cell: &Cell, goals: &Goals) -> Option<Self> {
+        let Cell { load, work, .. } = cell;
+        let is_whole_file = !load.has_length() && (work.is_in_order() || work.trace().is_some());
+        if is_whole_file || (load.speed().is_some() && load.duration.is_none()) {
+            return None;
+        }
+        let are_alike = work.ignore_eos
+            && work.output_tokens.as_ref().is_some_and(Length::is_fixed)
+            && work.input_tokens().is_some_and(Length::is_fixed)
+            && work.turns <= Some(1);
+        let mut extent = match (load.duration, load.requests) {
+            (Some(duration), _) => Self { turnovers: 0.0, seconds: time::seconds(duration.0) },
+            (None, Some(requests)) => Self::of_requests(load, requests as f64),
+            (None, None) if !goals.slo.is_empty() => Self::to_precision(load, WITH_SLO),
+            (None, None) => Self::to_precision(load, if are_alike { ALIKE } else { UNLIKE }),
+        };
+        extent.turnovers += ENDING - 1.0 / f64::from(load.closed_slots().unwrap_or(u32::MAX));
+        extent.seconds += time::seconds(load.ramp.0);
+        match load.warmup {
+            Some(Warmup::Time(span)) => extent.seconds += time::seconds(span.0),
+            Some(Warmup::Requests(count)) => {
+                extent = extent.plus(Self::of_requests(load, count as f64))
+            }
+            None if are_alike && !load.is_open() => extent.turnovers += OPENING,
+            None => extent.turnovers += WARM_UP,
+        }
+        Some(extent)
+    }
+
+    fn of_requests(load: &Load, requests: f64) -> Self {
+        match load.rate() {
+            Some(rate) => Self { turnovers: 0.0, seconds: requests / rate },
+            None => Self { turnovers: requests / load.level(), seconds: 0.0 },
+        }
+    }
+
+    fn to_precision(load: &Load, (requests, turnovers): (f64, f64)) -> Self {
+        let least = load.min_requests.unwrap_or(0) as f64;
+        let tightness = (DEFAULT_PRECISION / load.precision().unwrap_or(DEFAULT_PRECISION)).powi(2);
+        let Some(rate) = load.rate() else {
+            let for_precision = tightness * turnovers * load.level();
+            return Self::of_requests(load, for_precision.max(requests).max(least));
+        };
+        let (fewest, most) = OPEN_REQUESTS;
+        let requests = (OPEN_SECONDS * rate).clamp(fewest, most).max(least);
+        Self { turnovers: tightness * OPEN_TURNOVERS, ..Self::of_requests(load, requests) }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { turnovers: self.turnovers + other.turnovers, seconds: self.seconds + other.seconds }
+    }
+}
+
+/// The time of a job at each level of one earlier curve.
+struct JobTimes<'a> {
+    cell: &'a Cell,
+    /// Loads and seconds, in order of load.
+    levels: Vec<(f64, f64)>,
+}
+
+pub struct Forecast<'a> {
+    curves: Vec<JobTimes<'a>>,
+}
+
+impl<'a> Forecast<'a> {
+    pub fn new(earlier: impl IntoIterator<Item = &'a CellResult>) -> Self {
+        let timed =
+            earlier.into_iter().filter_map(|cell| Some((&cell.settings, job_seconds(cell)?)));
+        let of_curve = |(cell, _): &(&Cell, f64)| {
+            Cell { load: cell.load.at_level(1.0), repeat: 0, ..(*cell).clone() }.id()
+        };
+        let mut curves = Vec::new();
+        for cells in group_by(timed, of_curve) {
+            let mut levels: Vec<_> =
+                cells.iter().map(|(cell, seconds)| (cell.load.level(), *seconds)).collect();
+            levels.sort_by(|a, b| a.0.total_cmp(&b.0));
+            levels.dedup_by_key(|(load, _)| *load);
+            curves.push(JobTimes { cell: cells[0].0, levels });
+        }
+        Self { curves }
+    }
+
+    /// None if there is nothing to go by.
+    pub fn seconds(&self, cell: &Cell, goals: &Goals) -> Option<f64> {
+        let Extent { turnovers, seconds } = Extent::of(cell, goals)?;
+        let nearest =
+            self.curves.iter().min_by(|a, b| a.distance(cell).total_cmp(&b.distance(cell)))?;
+        Some(seconds + turnovers * nearest.job_seconds(cell))
+    }
+}
+
+fn job_seconds(cell: &CellResult) -> Option<f64> {
+    let pauses = (cell.jobs.turns - 1.0) * time::seconds(cell.settings.work.think_time.0);
+    Some(cell.figures.of(&E2E)?.mean / 1e3 * cell.jobs.turns + pauses)
+}
+
+impl JobTimes<'_> {
+    /// 0 for its own curve, and more the less that it has in common with the cell.
+    fn distance(&self, cell: &Cell) -> f64 {
+        let ours = self.cell;
+        let unlike = [
+            ours.labels != cell.labels,
+            ours.work.model != cell.work.model,
+            ours.work.dataset() != cell.work.dataset(),
+            ours.load.is_open() != cell.load.is_open(),
+        ];
+        let inputs = times_as_long(cell.work.input_tokens(), ours.work.input_tokens());
+        unlike.into_iter().map(f64::from).sum::<f64>()
+            + inputs.ln().abs()
+            + self.outputs(cell).ln().abs()
+    }
+
+    fn outputs(&self, cell: &Cell) -> f64 {
+        times_as_long(cell.work.output_tokens.as_ref(), self.cell.work.output_tokens.as_ref())
+    }
+
+    /// Curves are close to straight in log-log, and no job slows faster than the load grows.
+    fn job_seconds(&self, cell: &Cell) -> f64 {
+        let is_comparable = self.cell.load.is_open() == cell.load.is_open();
+        let load = if is_comparable { cell.load.level() } else { self.levels[0].0 };
+        let above = self.levels.partition_point(|&(level, _)| level < load);
+        let above = above.max(1).min(self.levels.len() - 1);
+        let (high, at_high) = self.levels[above];
+        let growth = match above.checked_sub(1).map(|below| self.levels[below]) {
+            Some((low, at_low)) => ((at_high / at_low).ln() / (high / low).ln()).clamp(0.0, 1.0),
+            None => USUAL_GROWTH,
+        };
+        let turns =
+            f64::from(cell.work.turns.unwrap_or(1)) / f64::from(self.cell.work.turns.unwrap_or(1));
+        at_high * (load / high).powf(growth) * self.outputs(cell) * turns
+    }
+}
+
+/// 1 where either is not known.
+fn times_as_long(length: Option<&Length>, than: Option<&Length>) -> f64 {
+    length.zip(than).map_or(1.0, |(length, than)| length.mean() / than.mean())
+}

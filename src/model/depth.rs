@@ -1,0 +1,27 @@
+//! How much a cell of no given length is to tell, which decides when it ends.
+
+use super::load::Load;
+use serde::{Deserialize, Serialize};
+
+/// A search asks of each level only what its answer needs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Depth {
+    /// Roughly its throughput, and whether it seems to pass.
+    Scouting,
+    /// Whether it is sustained and meets the SLO.
+    Verdict,
+    /// Its throughput, well enough to rank it.
+    Throughput,
+    /// Its verdicts, and its figures to the precision of its settings.
+    Full,
+}
+
+impl Depth {
+    /// That which a load is run to, if it has a precision. One that the user chose is never loosened.
+    pub fn for_load(self, load: &Load) -> Option<Self> {
+        load.precision()?;
+        let is_default = load.within.is_none() && load.min_requests.is_none();
+        Some(if is_default { self } else { Self::Full })
+    }
+}

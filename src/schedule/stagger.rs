@@ -1,0 +1,97 @@
+//! The lengths of a closed loop's first requests.
+//!
+//! Equal requests move in waves. Giving slot *i* of *c* a first request of *i*/*c* of the length
+//! spreads them out for good. Under a precision the shares are shifted, so that measuring starts soon.
+
+use crate::model::cell::Cell;
+use crate::model::goals::Goals;
+use crate::model::record::Phase;
+use crate::model::results::cell::CellResult;
+use crate::model::work::Cache;
+use crate::random::Random;
+
+/// Under a precision the first slot gets this much of a share, so that it is soon free to be measured.
+const FIRST_SHARE: f64 = 0.25;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shares {
+    Even,
+    /// The same, but each a little less.
+    Early,
+    Random {
+        seed: u64,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Stagger {
+    /// 0 in an open loop.
+    slots: u32,
+    shares: Shares,
+    /// The tokens that a running request makes for each further prompt that the server takes in.
+    opening_tokens: f64,
+    /// Whether each of them is made to look like a request that is partly done: the tokens that it
+    /// is spared go into its prompt. The server is then as it will be, from their first tokens on.
+    pub opens_in_mid_flight: bool,
+}
+
+impl Stagger {
+    pub fn new(cell: &Cell) -> Self {
+        let Cell { load, work, .. } = cell;
+        let settles = load.precision().is_some() && load.warmup.is_none();
+        let has_one_length =
+            work.ignore_eos && work.output_tokens.as_ref().is_some_and(|length| length.is_fixed());
+        let has_own_prompts = work.input_tokens().is_some() && work.cache != Cache::Warm;
+        let shares = if settles { Shares::Early } else { Shares::Even };
+        Self {
+            slots: load.closed_slots().unwrap_or(0),
+            shares,
+            opening_tokens: 0.0,
+            opens_in_mid_flight: settles
+                && has_one_length
+                && has_own_prompts
+                && work.turns <= Some(1),
+        }
+    }
+
+    /// Evenly spread requests never meet as real users' do, which hardly moves a median but flatters a
+    /// tail. So where tails are asked for, they are spread at random.
+    pub fn for_goals(self, cell: &Cell, goals: &Goals) -> Self {
+        let asks_for_tails = !goals.slo.is_empty() || cell.load.min_requests.is_some();
+        if !asks_for_tails || self.shares != Shares::Early {
+            return self;
+        }
+        Self { shares: Shares::Random { seed: cell.work.seed }, ..self }
+    }
+
+    /// Allows for what an earlier level showed of the opening. A request that ended within it would
+    /// have its successor queue behind all the others.
+    pub fn after(self, cell: &Cell, earlier: &CellResult) -> Self {
+        let applies = self.opens_in_mid_flight
+            && earlier.settings.work == cell.work
+            && earlier.server.slot_limit.is_none()
+            && cell.load.ramp.0 == 0;
+        if !applies {
+            return self;
+        }
+        Self { opening_tokens: earlier.opening_tokens.unwrap_or(0.0), ..self }
+    }
+
+    /// The length of a request that would otherwise have `tokens`.
+    pub fn length(self, phase: Phase, index: u64, tokens: u32) -> u32 {
+        if phase != Phase::Warmup || index >= self.slots.into() {
+            return tokens;
+        }
+        let later_prompts = (u64::from(self.slots) - index - 1) as f64;
+        let place = match self.shares {
+            Shares::Even => index as f64 + 1.0,
+            Shares::Early => index as f64 + FIRST_SHARE,
+            Shares::Random { .. } if index == 0 => FIRST_SHARE,
+            Shares::Random { seed } => {
+                Random::new(seed, "stagger", index).unit() * f64::from(self.slots)
+            }
+        };
+        let share = f64::from(tokens) * place / f64::from(self.slots);
+        tokens.min((share + self.opening_tokens * later_prompts).ceil() as u32)
+    }
+}

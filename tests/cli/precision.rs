@@ -1,0 +1,66 @@
+//! Cells of no given length, and telling how long a run will take.
+
+use crate::support::{Place, Run, Sim, figure};
+
+const STEADY: &str = "--slots 64 --step 10ms --step-per-request 0 --prefill 0";
+const LENGTHS: &str = "--input-tokens 64 --output-tokens 40";
+
+#[test]
+fn a_cell_hangs_up_on_its_cool_down_and_the_next_finds_the_server_empty() {
+    let sim = Sim::start(STEADY);
+    let run = Run::against(&sim.url, &format!("-c 16,2 {LENGTHS} --within 30%"), 0);
+    let [wide, narrow] = run.cells() else { panic!() };
+    let records = run.place.records_in("out", wide);
+    let cut_off: Vec<_> = records.iter().filter(|record| record["status"] == "cut_off").collect();
+    assert!(!cut_off.is_empty() && cut_off.iter().all(|record| record["cooldown"] == true));
+    for cell in [wide, narrow] {
+        assert!(figure(cell, "precision") <= 0.3 && figure(cell, "requests.cut_off") == 0.0);
+        let warnings = cell["warnings"].to_string();
+        assert!(
+            !warnings.contains("censored") && !warnings.contains("other_traffic"),
+            "{warnings}"
+        );
+    }
+
+    let first = run.place.json("out/results.json");
+    let resume = format!("run --url {} -c 16,2 {LENGTHS} --within 30% -o out --resume", sim.url);
+    run.place.inferload(&resume).exits(0);
+    assert_eq!(run.place.json("out/results.json"), first);
+}
+
+#[test]
+fn only_percentiles_that_the_sample_supports_are_shown_but_all_are_saved() {
+    let sim = Sim::start(STEADY);
+    let few = Run::against(&sim.url, &format!("-c 1 {LENGTHS} --within 50% -n 12"), 0);
+    assert!(few.figure("ttft_ms.p99") > 0.0);
+    let table = few.place.read("out/results.md");
+    assert!(table.contains("TTFT p50") && !table.contains("p95"), "{table}");
+
+    let flags = format!("-c 32 {LENGTHS} --within 50% --min-requests 100");
+    let many = Run::against(&sim.url, &flags, 0);
+    assert!(many.figure("requests.ok") >= 100.0);
+    assert!(many.place.read("out/results.md").contains("TTFT p50/p95"));
+}
+
+#[test]
+fn a_dry_run_tells_turnovers_or_with_an_earlier_run_the_time() {
+    let sim = Sim::start(STEADY);
+    let earlier = Run::against(&sim.url, &format!("-c 4 -n 8 {LENGTHS}"), 0);
+    let plan = format!("run --url {} -c 4 -n 400 {LENGTHS} --dry-run", sim.url);
+    // A hundred, and most of one each for the warm-up and for the last requests to end.
+    earlier.place.inferload(&plan).exits(0).says("about 101.2 turnovers").says("--like DIR");
+    let timed = earlier.place.inferload(&format!("{plan} --like out --json")).exits(0).json();
+    let turnovers = figure(&timed, "seconds") / (earlier.figure("e2e_ms.mean") / 1e3);
+    assert!((101.0..102.0).contains(&turnovers), "{turnovers}");
+    earlier.place.inferload(&format!("{plan} --like nowhere")).exits(2).says("nowhere");
+}
+
+#[test]
+fn a_precision_that_cannot_be_had_is_refused_before_any_load() {
+    for (flags, remedy) in [
+        ("--within 0%", "--within"),
+        ("--within 3% --min-requests 100 -n 50", "lower it, or drop --requests"),
+    ] {
+        Place::new().inferload(&format!("run --sim {flags}")).exits(2).says(remedy);
+    }
+}
