@@ -1,12 +1,13 @@
 // The least that a streaming client can do: epoll_wait, and one recvmsg for each event.
 // It parses nothing and does not batch its wake-ups. scripts/side_by_side.py builds and runs it.
 //
-//   floor PORT STREAMS REQUESTS INPUT_TOKENS OUTPUT_TOKENS FILE
+//   floor PORT STREAMS REQUESTS TURNS INPUT_TOKENS OUTPUT_TOKENS FILE
 //
-// FILE gets a row of OUTPUT_TOKENS native int64s for each request: the kernel's stamp on each read
+// FILE gets a row of OUTPUT_TOKENS native int64s for each turn of each request: the kernel's stamp on each read
 // after the response's head, in nanoseconds from the send, and 0 where there were fewer reads.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
+#include <errno.h>
 #include <netinet/tcp.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -18,8 +19,17 @@
 #include <unistd.h>
 
 struct stream {
-    int socket, request, reads;
+    int socket, row, reads;
     int64_t sent;
+    char head[256];
+    // What is still to be written of the head, the history and the body's end.
+    struct iovec unsent[3];
+};
+
+// The body of the longest conversation. That of an earlier turn is a start of it.
+struct history {
+    char *text;
+    size_t opening, turn;
 };
 
 static void require(int holds, const char *what) {
@@ -40,29 +50,60 @@ static int open_socket(int port) {
     return fd;
 }
 
-static char *make_body(int input_tokens, int output_tokens) {
-    char *body;
-    size_t size;
-    FILE *text = open_memstream(&body, &size);
-    fprintf(text, "{\"model\":\"sim\",\"stream\":true,\"max_tokens\":%d,", output_tokens);
-    fputs("\"ignore_eos\":true,\"messages\":[{\"role\":\"user\",\"content\":\"", text);
-    while (input_tokens--) fputs(" word", text);
-    fputs("\"}]}", text);
-    fclose(text);
-    return body;
+static void add_words(FILE *text, int count) {
+    while (count--) fputs(" word", text);
 }
 
-static void send_request(struct stream *stream, int request, const char *body) {
-    char *text;
-    int size = asprintf(&text,
-                        "POST /v1/chat/completions HTTP/1.1\r\nhost: sim\r\nx-request-id: floor-%d\r\n"
-                        "content-type: application/json\r\ncontent-length: %zu\r\n\r\n%s",
-                        request, strlen(body), body);
+static struct history make_history(int turns, int input_tokens, int output_tokens) {
+    struct history history = {0};
+    size_t size;
+    FILE *text = open_memstream(&history.text, &size);
+    fprintf(text, "{\"model\":\"sim\",\"stream\":true,\"max_tokens\":%d,", output_tokens);
+    fputs("\"ignore_eos\":true,\"messages\":[{\"role\":\"user\",\"content\":\"", text);
+    add_words(text, input_tokens);
+    history.opening = ftell(text);
+    for (int turn = 1; turn < turns; turn++) {
+        fputs("\"},{\"role\":\"assistant\",\"content\":\"", text);
+        add_words(text, output_tokens);
+        fputs("\"},{\"role\":\"user\",\"content\":\"", text);
+        add_words(text, input_tokens);
+        history.turn = (ftell(text) - history.opening) / turn;
+    }
+    fclose(text);
+    return history;
+}
+
+// Writes as much as the socket takes. If some is left, epoll says when to go on.
+static void write_more(struct stream *stream, int poller, int was_waiting) {
+    struct msghdr message = {.msg_iov = stream->unsent, .msg_iovlen = 3};
+    ssize_t written = sendmsg(stream->socket, &message, MSG_DONTWAIT);
+    require(written >= 0 || errno == EAGAIN, "sendmsg");
+    for (struct iovec *part = stream->unsent; written > 0; part++) {
+        size_t taken = (size_t)written < part->iov_len ? (size_t)written : part->iov_len;
+        *part = (struct iovec){(char *)part->iov_base + taken, part->iov_len - taken};
+        written -= taken;
+    }
+    int waits = stream->unsent[2].iov_len > 0;
+    if (waits == was_waiting) return;
+    struct epoll_event interest = {EPOLLIN | EPOLLET | (waits ? EPOLLOUT : 0), {.ptr = stream}};
+    require(epoll_ctl(poller, EPOLL_CTL_MOD, stream->socket, &interest) == 0, "epoll_ctl");
+}
+
+static void send_turn(struct stream *stream, int turns, struct history history, int poller) {
+    static char end[] = "\"}]}";
+    size_t said = history.opening + stream->row % turns * history.turn;
+    int size = sprintf(stream->head,
+                       "POST /v1/chat/completions HTTP/1.1\r\nhost: sim\r\nx-request-id: floor-%d\r\n"
+                       "content-type: application/json\r\ncontent-length: %zu\r\n\r\n",
+                       stream->row, said + strlen(end));
+    stream->unsent[0] = (struct iovec){stream->head, size};
+    stream->unsent[1] = (struct iovec){history.text, said};
+    stream->unsent[2] = (struct iovec){end, strlen(end)};
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    *stream = (struct stream){stream->socket, request, 0, nanos(now)};
-    require(size > 0 && write(stream->socket, text, size) == size, "write");
-    free(text);
+    stream->reads = 0;
+    stream->sent = nanos(now);
+    write_more(stream, poller, 0);
 }
 
 // Reads once, and says whether that was the end of the response.
@@ -84,30 +125,43 @@ static int receive(struct stream *stream, int64_t *row, int tokens) {
 }
 
 int main(int count, char **words) {
-    require(count == 7, "usage: floor PORT STREAMS REQUESTS INPUT_TOKENS OUTPUT_TOKENS FILE");
-    int streams = atoi(words[2]), requests = atoi(words[3]), tokens = atoi(words[5]);
-    int poller = epoll_create1(0), sent = 0, ended = 0;
-    const char *body = make_body(atoi(words[4]), tokens);
+    require(count == 8, "usage: floor PORT STREAMS REQUESTS TURNS INPUT_TOKENS OUTPUT_TOKENS FILE");
+    int streams = atoi(words[2]), requests = atoi(words[3]), turns = atoi(words[4]);
+    int tokens = atoi(words[6]), rows = requests * turns;
+    int poller = epoll_create1(0), begun = 0, queued = 0, sent = 0, ended = 0;
+    struct history history = make_history(turns, atoi(words[5]), tokens);
     struct stream *all = calloc(streams, sizeof *all);
-    int64_t *times = calloc((size_t)requests * tokens, sizeof *times);
-    require(poller >= 0 && all && times, "setting up");
+    int64_t *times = calloc((size_t)rows * tokens, sizeof *times);
+    // The streams that have a turn to send, in order. One is sent between two looks at the sockets.
+    struct stream **due = calloc(rows, sizeof *due);
+    require(poller >= 0 && all && times && due, "setting up");
     for (int i = 0; i < streams; i++) {
         all[i].socket = open_socket(atoi(words[1]));
         struct epoll_event interest = {EPOLLIN | EPOLLET, {.ptr = &all[i]}};
         require(epoll_ctl(poller, EPOLL_CTL_ADD, all[i].socket, &interest) == 0, "epoll_ctl");
     }
-    for (; sent < streams && sent < requests; sent++) send_request(&all[sent], sent, body);
-    while (ended < requests) {
+    for (; begun < streams && begun < requests; begun++) {
+        all[begun].row = begun * turns;
+        due[queued++] = &all[begun];
+    }
+    while (ended < rows) {
+        if (sent < queued) send_turn(due[sent++], turns, history, poller);
         struct epoll_event ready[1024];
-        int found = epoll_wait(poller, ready, 1024, 60000);
-        require(found > 0, "epoll_wait");
+        int found = epoll_wait(poller, ready, 1024, sent < queued ? 0 : 60000);
+        require(found > 0 || (found == 0 && sent < queued), "epoll_wait");
         for (int i = 0; i < found; i++) {
             struct stream *stream = ready[i].data.ptr;
-            if (!receive(stream, times + (size_t)stream->request * tokens, tokens)) continue;
+            if (ready[i].events & EPOLLOUT) write_more(stream, poller, 1);
+            if (!(ready[i].events & EPOLLIN)) continue;
+            if (!receive(stream, times + (size_t)stream->row * tokens, tokens)) continue;
             ended++;
-            if (sent < requests) send_request(stream, sent++, body);
+            if (++stream->row % turns == 0) {
+                if (begun == requests) continue;
+                stream->row = begun++ * turns;
+            }
+            due[queued++] = stream;
         }
     }
-    FILE *out = fopen(words[6], "wb");
-    require(out && fwrite(times, sizeof *times * tokens, requests, out) && !fclose(out), words[6]);
+    FILE *out = fopen(words[7], "wb");
+    require(out && fwrite(times, sizeof *times * tokens, rows, out) && !fclose(out), words[7]);
 }

@@ -21,6 +21,8 @@ fn main() {
             sweeps.push(one);
         }
         println!("{}", row(workload.name, &sweeps));
+        sweeps.retain(|sweep| !sweep.speculates);
+        println!("{}", row("without speculation", &sweeps));
     }
 }
 
@@ -35,7 +37,7 @@ fn row(name: &str, sweeps: &[Sweep]) -> String {
     let mut ttft_errors: Vec<f64> = levels.iter().map(|level| level.ttft.abs()).collect();
     ttft_errors.sort_unstable_by(f64::total_cmp);
     format!(
-        "| {name} | {seconds:.0} | {by_rule:.0} | {:.1}% | {:.0}% | {:.0}% | {:.1}% |",
+        "| {name} | {seconds:.0} | {by_rule:.0} | {:.1}% | {:.1}% | {:.1}% | {:.1}% |",
         100.0 * seconds / by_rule,
         percent(|level| level.worst() <= ASKED),
         percent(|level| level.worst() <= level.precision),

@@ -10,8 +10,6 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-INPUT_TOKENS = 128
-
 # For each request id, the time of each token event from the request's start, in microseconds.
 Timings = dict[str, list[float]]
 
@@ -22,6 +20,13 @@ class Load:
     requests: int
     tokens: int
     step_ms: float
+    # With several turns, a request is a conversation, and each turn adds this many.
+    input_tokens: int = 128
+    turns: int = 1
+
+    @property
+    def replies(self) -> int:
+        return self.requests * self.turns
 
 
 @dataclass
@@ -30,6 +35,7 @@ class Client:
     command: Callable[[str, Load, Path], list[str]]
     timings: Callable[[Load, Path], Timings]
     tls: bool = False
+    dialect: str = "vllm"
     # It is a tree of processes, whose costs have to be added up.
     forks: bool = False
     # It cannot tell how many events a read held.
@@ -48,8 +54,9 @@ def floor(scratch: Path) -> Client:
     subprocess.run(["cc", "-O2", "-o", binary, source], check=True)
 
     def command(url: str, load: Load, out: Path) -> list[str]:
-        sizes = [url.split(":")[-1], load.streams, load.requests, INPUT_TOKENS, load.tokens]
-        return [str(word) for word in [binary, *sizes, out / "times"]]
+        sizes = [url.split(":")[-1], load.streams, load.requests, load.turns]
+        lengths = [load.input_tokens, load.tokens]
+        return [str(word) for word in [binary, *sizes, *lengths, out / "times"]]
 
     def timings(load: Load, out: Path) -> Timings:
         times, width = array("q", (out / "times").read_bytes()), load.tokens
@@ -59,19 +66,21 @@ def floor(scratch: Path) -> Client:
     return Client("floor", command, timings, counts_reads=True)
 
 
-def inferload(binary: str, name: str = "inferload", more: str = "", tls: bool = False) -> Client:
+def inferload(binary: str, name: str = "inferload", more: str = "") -> Client:
     def command(url: str, load: Load, out: Path) -> list[str]:
         flags = (
             f"--url {url} -c {load.streams} -n {load.requests} --warmup 0 "
-            f"--input-tokens {INPUT_TOKENS} --output-tokens {load.tokens} {more}"
+            f"--input-tokens {load.input_tokens} --output-tokens {load.tokens} {more}"
         )
+        if load.turns > 1:
+            flags += f" --turns {load.turns}"
         return [binary, "run", *flags.split(), "--out", str(out)]
 
     def timings(_: Load, out: Path) -> Timings:
         records = json_lines(next(out.glob("cells/*/requests.jsonl")))
         return {r["id"]: r["events_us"] for r in records if r["status"] == "ok"}
 
-    return Client(name, command, timings, tls=tls)
+    return Client(name, command, timings)
 
 
 def vllm_rs(binary: str, tokenizer: str) -> Client:
@@ -79,7 +88,7 @@ def vllm_rs(binary: str, tokenizer: str) -> Client:
         flags = (
             f"bench serve --backend openai-chat --endpoint /v1/chat/completions --base-url {url} "
             f"--model sim --max-concurrency {load.streams} --num-prompts {load.requests} "
-            f"--random-input-len {INPUT_TOKENS} --random-output-len {load.tokens} --ignore-eos "
+            f"--random-input-len {load.input_tokens} --random-output-len {load.tokens} --ignore-eos "
             "--request-id-prefix peer- --disable-tqdm --save-result --save-detailed "
             "--result-filename result.json"
         )
@@ -99,7 +108,7 @@ def aiperf(binary: str, tokenizer: str) -> Client:
     def command(url: str, load: Load, out: Path) -> list[str]:
         flags = (
             f"profile --url {url} --model sim --endpoint-type chat --streaming --ui-type none "
-            f"--concurrency {load.streams} --request-count {load.requests} --isl {INPUT_TOKENS} "
+            f"--concurrency {load.streams} --request-count {load.requests} --isl {load.input_tokens} "
             f"--osl {load.tokens} --extra-inputs ignore_eos:true --use-server-token-count "
             "--no-gpu-telemetry --no-server-metrics"
         )

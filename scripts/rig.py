@@ -26,6 +26,14 @@ def pinned(cpu: int, command: list[str]) -> list[str]:
     return ["taskset", "-c", str(cpu), *command]
 
 
+def certificate(scratch: Path) -> Path:
+    pem = scratch / "server.pem"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sim"
+    made = subprocess.run([*make.split(), "-keyout", "-"], capture_output=True, check=True)
+    pem.write_bytes(made.stdout)
+    return pem
+
+
 @contextmanager
 def simulator(binary: str, flags: str) -> Iterator[str]:
     """Serves on the server's core, and gives the URL."""

@@ -87,7 +87,8 @@ impl ClientTally {
         let report = ClientReport {
             timestamp_source: self.timestamp_source(),
             http: cell.http,
-            stamps_shared: cell.http == HttpVersion::Two,
+            streams_per_connection: cell.streams_per_connection,
+            stamps_shared: cell.http == HttpVersion::Two && cell.streams_per_connection != Some(1),
             send_lag_ms: self.send_lag.distribution(),
             read_lag_ms: self.read_lag.distribution(),
             merged_read_share: ratio(self.merged as f64, self.reads as f64),
@@ -133,6 +134,8 @@ fn with_account(report: ClientReport, account: &Account) -> ClientReport {
         cpu_s: Some((account.support_cpu_us + workers_cpu_us) as f64 / 1e6),
         busiest_thread_share: worst_share(|worker| worker.cpu_us),
         late_share: worst_share(|worker| worker.late_us),
+        nap_share: (account.workers.iter().filter_map(|worker| worker.napped_us).max())
+            .and_then(|napped| ratio(napped as f64, account.wall_us as f64)),
         connections_opened: Some(pools.opened),
         connect_ms_mean: ratio(ms_of_micros(pools.connect_us_total), pools.opened as f64),
         connect_ms_max: (pools.opened > 0).then(|| ms_of_micros(pools.connect_us_worst)),

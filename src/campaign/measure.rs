@@ -12,6 +12,7 @@ use crate::model::failure::{Failure, FailureKind};
 use crate::model::field::Fields;
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::sample::{EngineReading, Quantity};
+use crate::model::server::HttpVersion;
 use crate::model::shard::Shard;
 use crate::model::time::{MICROSECOND, Nanos};
 use crate::protocol::api::Api;
@@ -98,6 +99,8 @@ fn new_file(visit: &Visit, session: &mut Session, cell: &Cell, position: usize) 
         fields: wanted(&check.fields),
         left_out: wanted(&check.left_out),
         http: session.target.http,
+        streams_per_connection: (session.target.http == HttpVersion::Two)
+            .then(|| session.target.multiplex.unwrap_or(1)),
         gpus: session.inventory().cloned(),
         gpu_error: session.gpu_error.clone(),
         labels: scenario.labels.clone(),
@@ -226,6 +229,7 @@ fn engine_setup<'a>(
         workload: &ready.workload,
         endpoint,
         uri: endpoint.uri(&format!("{}{}", endpoint.address.path, Api::of(work).path))?,
+        multiplex: session.target.multiplex,
         single_use: kinds::of(&file.server).closes_after_stream && work.stream,
         client: &visit.scenario.client,
         interrupt: &session.client.interrupt,

@@ -33,7 +33,11 @@ pub fn setup(plan: &Plan, scenario: &Scenario, target: &Target, inputs: &Inputs)
         Location::Sim => String::new(),
         Location::Launch(launch) => secret::launch::public(launch, &plan.secrets).line(),
     };
-    fingerprint(&(server, target.http, &scenario.labels, inputs.fingerprints()))
+    let setup = (server, target.http, &scenario.labels, inputs.fingerprints());
+    match target.multiplex {
+        Some(streams) => fingerprint(&(setup, streams)),
+        None => fingerprint(&setup),
+    }
 }
 
 /// The cells that need not be measured again.

@@ -2,7 +2,6 @@
 
 use crate::error::require;
 use crate::model::cell::Cell;
-use crate::model::server::HttpVersion;
 use crate::plan::Scenario;
 use crate::plan::target::Location;
 use crate::sys::process;
@@ -15,19 +14,19 @@ const OTHER_FILES: u64 = 64;
 /// no more than this, so that a mere guess does not refuse a high rate.
 const MOST_GUESSED_STREAMS: f64 = 512.0;
 
-/// What an HTTP/2 connection is taken to carry, since the server's own limit is not yet known.
+/// The most that a multiplexed connection is taken to carry, since the server's own limit is not yet known.
 const STREAMS_PER_SHARED_SOCKET: u64 = 16;
 
-/// Over HTTP/1.1 a closed loop keeps a spare connection for every so many streams.
+/// Otherwise a closed loop keeps a spare connection for every so many streams.
 const STREAMS_PER_SPARE: u64 = 8;
 
 /// Raises the limit on open files, and refuses the scenario if that is not enough for one shard.
 pub fn make(scenario: &Scenario, shards: u32) -> Result<()> {
     let widest = most_streams(scenario).div_ceil(shards.into());
     let target = &scenario.targets[0];
-    let sockets = match target.http {
-        HttpVersion::One => widest + widest / STREAMS_PER_SPARE,
-        HttpVersion::Two => widest.div_ceil(STREAMS_PER_SHARED_SOCKET),
+    let sockets = match target.multiplex {
+        Some(streams) => widest.div_ceil(STREAMS_PER_SHARED_SOCKET.min(streams.into())),
+        None => widest + widest / STREAMS_PER_SPARE,
     };
     let copies = match target.location {
         // It runs in this process, which then holds both ends of each connection.

@@ -3,9 +3,10 @@
 use super::Setup;
 use crate::model::record::Phase;
 use crate::model::time::Nanos;
-use crate::sys::clock;
+use crate::sys::{clock, process};
 use crate::workload::script::Job;
 use anyhow::Result;
+use bytes::Buf;
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -14,10 +15,13 @@ use tokio::sync::mpsc;
 /// exist at once: two queued, one in use and one being built.
 const QUEUED_BATCHES: usize = 2;
 /// A batch ends once its bodies come to this, which bounds the memory that long prompts take.
-const BATCH_BYTES: usize = 8 << 20;
+const BATCH_BYTES: usize = 4 << 20;
 /// Short of that, it has between these numbers of jobs.
 const FEWEST_JOBS: usize = 16;
 const MOST_JOBS: usize = 512;
+/// The jobs that fill a closed loop's slots are one batch, up to this many bytes of first turns. Their
+/// later turns do not count, as they will all be held at once anyway.
+const OPENING_BYTES: usize = 32 << 20;
 
 /// The jobs of one phase, in order.
 pub struct Feed {
@@ -27,25 +31,29 @@ pub struct Feed {
 
 impl Feed {
     /// Starts building up to `count` jobs, with enough ahead for every stream to take one at once.
-    /// The thread returns the CPU time that it used.
+    /// `opening` of them are sent at the very start. The thread returns the CPU time that it used.
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
         setup: &'scope Setup,
         phase: Phase,
         count: Option<u64>,
+        opening: usize,
     ) -> (Self, ScopedJoinHandle<'scope, Result<Nanos>>) {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
         let workload = setup.workload;
         let shard = setup.shard;
         let batch_size = setup.streams().div_ceil(QUEUED_BATCHES).clamp(FEWEST_JOBS, MOST_JOBS);
         let builder = scope.spawn(move || {
+            process::give_way();
             let mut jobs = workload.jobs(phase, count, shard)?;
-            loop {
-                let batch = next_batch(&mut jobs, batch_size)?;
-                if batch.is_empty() || sender.blocking_send(batch).is_err() {
-                    return Ok(clock::thread_cpu());
-                }
+            let mut batch = match opening {
+                0 => next_batch(&mut jobs, batch_size, BATCH_BYTES, Job::bytes)?,
+                _ => next_batch(&mut jobs, opening, OPENING_BYTES, |job| job.body.remaining())?,
+            };
+            while !batch.is_empty() && sender.blocking_send(batch).is_ok() {
+                batch = next_batch(&mut jobs, batch_size, BATCH_BYTES, Job::bytes)?;
             }
+            Ok(clock::thread_cpu())
         });
         (Self { batches, batch: Vec::new().into_iter() }, builder)
     }
@@ -65,12 +73,17 @@ impl Feed {
 }
 
 /// Up to `size` jobs. It is empty when there are no more.
-fn next_batch(jobs: &mut impl Iterator<Item = Result<Job>>, size: usize) -> Result<Vec<Job>> {
+fn next_batch(
+    jobs: &mut impl Iterator<Item = Result<Job>>,
+    size: usize,
+    most_bytes: usize,
+    weigh: fn(&Job) -> usize,
+) -> Result<Vec<Job>> {
     let mut batch = Vec::new();
     let mut bytes = 0;
-    while batch.len() < size && bytes < BATCH_BYTES {
+    while batch.len() < size && bytes < most_bytes {
         let Some(job) = jobs.next().transpose()? else { break };
-        bytes += job.body.len();
+        bytes += weigh(&job);
         batch.push(job);
     }
     Ok(batch)

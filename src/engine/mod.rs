@@ -80,8 +80,12 @@ struct Crew<'scope> {
 pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Account)> {
     let load = &setup.cell.load;
     std::thread::scope(|scope| {
-        let (warmup, warmup_builder) = Feed::start(scope, setup, Phase::Warmup, warmup_count(load));
-        let (measure, measure_builder) = Feed::start(scope, setup, Phase::Measure, load.requests);
+        let warmups = warmup_count(load);
+        let opening = setup.opening_streams();
+        let measured_at_once = if warmups == Some(0) { opening } else { 0 };
+        let (warmup, warmup_builder) = Feed::start(scope, setup, Phase::Warmup, warmups, opening);
+        let (measure, measure_builder) =
+            Feed::start(scope, setup, Phase::Measure, load.requests, measured_at_once);
         warmup.wait_until_full();
         measure.wait_until_full();
         let schedule = Schedule::new(load, setup.cell.work.seed, setup.workload.times.clone())

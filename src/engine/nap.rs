@@ -2,13 +2,14 @@
 //!
 //! Waking for each token costs more than reading it. The kernel stamps a token as it arrives, so a
 //! worker loses nothing by sleeping a moment and then reading several, as long as each stream is
-//! read before its next token. A worker naps only while all the evidence says that this holds.
+//! read before its next token. A worker naps only while it is short of CPU, and all the evidence says
+//! that this holds.
 
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use crate::sys::clock;
 use std::cell::Cell;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 /// How long one nap is.
@@ -16,17 +17,18 @@ const LENGTH: Nanos = 200 * MICROSECOND;
 /// How far the kernel may let a sleep run over.
 const OVERSLEEP: Nanos = 150 * MICROSECOND;
 
-/// With fewer events a second than this there is little to batch, and CPU to spare.
-const FEWEST_EVENTS: u64 = 10_000;
+/// A worker is busy from this share of a core, and until it falls below the next, as naps lower it.
+const BUSY: f64 = 0.5;
+const AT_EASE: f64 = 0.25;
+/// That share is taken over this long, since a slow engine's steps come in bursts.
+const GAUGED_OVER: Nanos = 200 * MILLISECOND;
+
 /// Streams must be this slow, on average, so that a nap is far shorter than a gap.
 const SHORTEST_GAP: Nanos = 4 * MILLISECOND;
 /// If more than one event in this many had no stamp of its own...
 const EVENTS_PER_INEXACT: u64 = 100;
 /// ...no nap is taken for this long.
 const PAUSE: Nanos = SECOND;
-/// A busy period allows naps for this long, since a slow engine's steps come in bursts, with whole
-/// periods of nothing between them.
-const ALLOWANCE: Nanos = SECOND;
 
 /// A worker's token events since it last looked.
 #[derive(Default)]
@@ -36,28 +38,63 @@ pub struct Traffic {
     pub inexact: Cell<u64>,
 }
 
+/// What so many streams had in a stretch of time.
+#[derive(Clone, Copy)]
+pub struct Period {
+    pub length: Nanos,
+    pub events: u64,
+    pub inexact: u64,
+    pub streams: u64,
+}
+
+/// Tells whether a thread is short of CPU.
+pub struct Gauge {
+    /// The time from the cell's start at which it was last read, and the thread's CPU time then.
+    read_at: Nanos,
+    cpu: Nanos,
+    is_busy: bool,
+}
+
+impl Gauge {
+    pub fn new(cpu: Nanos) -> Self {
+        Self { read_at: 0, cpu, is_busy: false }
+    }
+
+    pub fn is_busy(&mut self, now: Nanos, thread_cpu: impl Fn() -> Nanos) -> bool {
+        if now >= self.read_at + GAUGED_OVER {
+            let cpu = thread_cpu();
+            let share = (cpu - self.cpu) as f64 / (now - self.read_at) as f64;
+            let is_busy = share >= if self.is_busy { AT_EASE } else { BUSY };
+            *self = Self { read_at: now, cpu, is_busy };
+        }
+        self.is_busy
+    }
+}
+
 /// Times on the monotonic clock. They are atomic only because the runtime asks that of its hook.
 #[derive(Default)]
 pub struct Nap {
-    allowed_until: AtomicU64,
+    is_allowed: AtomicBool,
+    total: AtomicU64,
     paused_until: AtomicU64,
     /// When the next send is due, or 0 if none is waiting.
     due: AtomicU64,
 }
 
 impl Nap {
-    /// Decides for the coming `period`, from the events that so many streams had in the last one.
-    pub fn review(&self, now: Nanos, period: Nanos, events: u64, inexact: u64, streams: u64) {
-        if inexact * EVENTS_PER_INEXACT > events {
+    /// Decides for the coming period, from the last one.
+    pub fn review(&self, now: Nanos, period: Period, is_busy: bool) {
+        if period.inexact * EVENTS_PER_INEXACT > period.events {
             self.paused_until.store(now + PAUSE, Relaxed);
         }
-        let is_busy = events * SECOND >= FEWEST_EVENTS * period;
-        let streams_are_fast = events * SHORTEST_GAP > streams * period;
-        if streams_are_fast || now < self.paused_until.load(Relaxed) {
-            self.allowed_until.store(0, Relaxed);
-        } else if is_busy {
-            self.allowed_until.store(now + ALLOWANCE, Relaxed);
-        }
+        let streams_are_fast = period.events * SHORTEST_GAP > period.streams * period.length;
+        let is_paused = now < self.paused_until.load(Relaxed);
+        self.is_allowed.store(is_busy && !streams_are_fast && !is_paused, Relaxed);
+    }
+
+    /// The time that all naps have taken.
+    pub fn total(&self) -> Nanos {
+        self.total.load(Relaxed)
     }
 
     pub fn wake_by(&self, due: Option<Nanos>) {
@@ -66,14 +103,19 @@ impl Nap {
 
     /// Called when the worker has nothing left to do.
     pub fn take(&self) {
-        if self.is_safe(clock::now()) {
+        if !self.is_allowed.load(Relaxed) {
+            return;
+        }
+        let now = clock::now();
+        if self.has_time(now) {
             std::thread::sleep(Duration::from_nanos(LENGTH));
+            self.total.fetch_add(clock::now() - now, Relaxed);
         }
     }
 
-    fn is_safe(&self, now: Nanos) -> bool {
+    fn has_time(&self, now: Nanos) -> bool {
         let due = self.due.load(Relaxed);
-        now < self.allowed_until.load(Relaxed) && (due == 0 || due > now + LENGTH + OVERSLEEP)
+        due == 0 || due > now + LENGTH + OVERSLEEP
     }
 }
 
@@ -81,32 +123,46 @@ impl Nap {
 mod tests {
     use super::*;
 
-    const PERIOD: Nanos = 20 * MILLISECOND;
+    const PERIOD: Period =
+        Period { length: 20 * MILLISECOND, events: 512, inexact: 0, streams: 256 };
 
     #[test]
-    fn only_many_slow_streams_with_exact_stamps_allow_naps() {
-        let naps = |events, inexact, streams| {
+    fn only_a_busy_worker_with_slow_streams_and_exact_stamps_naps() {
+        let naps = |period, is_busy| {
             let nap = Nap::default();
-            nap.review(SECOND, PERIOD, events, inexact, streams);
-            nap.is_safe(SECOND)
+            nap.review(SECOND, period, is_busy);
+            nap.take();
+            nap.total() >= LENGTH
         };
-        assert!(naps(512, 0, 256));
-        assert_eq!([naps(64, 0, 32), naps(512, 0, 32), naps(512, 9, 256)], [false; 3]);
+        assert!(naps(PERIOD, true));
+        assert!(!naps(PERIOD, false));
+        assert!(!naps(Period { streams: 32, ..PERIOD }, true));
+        assert!(!naps(Period { inexact: 9, ..PERIOD }, true));
+    }
+
+    #[test]
+    fn a_worker_is_busy_from_half_a_core_until_well_below_that() {
+        let mut gauge = Gauge::new(0);
+        let (mut now, mut cpu) = (0, 0);
+        let found = [30, 45, 55, 35, 20, 35].map(|percent| {
+            now += SECOND;
+            cpu += SECOND * percent / 100;
+            gauge.is_busy(now, || cpu)
+        });
+        assert_eq!(found, [false, false, true, true, false, false]);
     }
 
     #[test]
     fn a_send_that_is_nearly_due_or_recent_trouble_keeps_it_awake() {
         let nap = Nap::default();
-        nap.review(SECOND, PERIOD, 512, 0, 256);
         nap.wake_by(Some(SECOND + MILLISECOND));
-        assert!(nap.is_safe(SECOND));
-        assert!(!nap.is_safe(SECOND + 700 * MICROSECOND));
-        nap.wake_by(None);
-        let naps_at = |now, inexact| {
-            nap.review(now, PERIOD, 512, inexact, 256);
-            nap.is_safe(now)
+        assert!(nap.has_time(SECOND));
+        assert!(!nap.has_time(SECOND + 700 * MICROSECOND));
+        let naps_at = |(now, inexact)| {
+            nap.review(now, Period { inexact, ..PERIOD }, true);
+            nap.is_allowed.load(Relaxed)
         };
-        let later = [(2 * SECOND, 99), (2 * SECOND + PERIOD, 0), (3 * SECOND, 0)];
-        assert_eq!(later.map(|(now, inexact)| naps_at(now, inexact)), [false, false, true]);
+        let later = [(2 * SECOND, 99), (2 * SECOND + PERIOD.length, 0), (3 * SECOND, 0)];
+        assert_eq!(later.map(naps_at), [false, false, true]);
     }
 }

@@ -47,6 +47,7 @@ pub struct Setup<'a> {
     pub uri: http::Uri,
     /// The server closes every connection after one reply.
     pub single_use: bool,
+    pub multiplex: Option<u32>,
     pub client: &'a ClientSettings,
     pub interrupt: &'a Interrupt,
     pub shard: Shard,
@@ -90,6 +91,15 @@ impl Setup<'_> {
         self.streams_after(BURST_SECONDS)
     }
 
+    fn all_start_at_once(&self) -> bool {
+        !self.cell.load.is_open() && self.cell.load.ramp.0 == 0
+    }
+
+    /// How many requests are sure to be sent at the very start.
+    pub(super) fn opening_streams(&self) -> usize {
+        if self.all_start_at_once() { self.most_streams() } else { 0 }
+    }
+
     pub(super) fn threads(&self) -> usize {
         let cores = match &self.client.cpus {
             Some(cpus) => cpus.0.len(),
@@ -126,15 +136,13 @@ impl Setup<'_> {
         shared: &Arc<Shared>,
         finished: &mpsc::SyncSender<Box<Exchange>>,
     ) -> Assignment {
-        let load = &self.cell.load;
         let threads = self.threads();
         let slots: Option<Vec<u32>> =
             self.slots().map(|slots| slots.skip(number).step_by(threads).collect());
         let most = slots.as_ref().map(Vec::len);
         let spare = self.spare_connections(most, threads);
-        let all_start_at_once = !load.is_open() && load.ramp.0 == 0;
         let first_streams = match most {
-            Some(most) if all_start_at_once => most,
+            Some(most) if self.all_start_at_once() => most,
             Some(most) => spare.min(most),
             None => spare,
         };
@@ -144,7 +152,7 @@ impl Setup<'_> {
             uri: self.uri.clone(),
             first_streams,
             slots,
-            demand: Demand { most, spare, single_use: self.single_use },
+            demand: Demand { most, spare, single_use: self.single_use, multiplex: self.multiplex },
             cpu: self.cpu(number),
             shared: shared.clone(),
             finished: finished.clone(),

@@ -2,13 +2,12 @@
 
 use super::absence::Absences;
 use super::exchange::{Exchange, Listener, judge};
-use super::nap::{Nap, Traffic};
+use super::nap::{Gauge, Nap, Period, Traffic};
 use super::shared::Shared;
 use super::watch::Watches;
 use crate::model::account::WorkerAccount;
 use crate::model::cell::Cell;
 use crate::model::record::Status;
-use crate::model::server::HttpVersion;
 use crate::model::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::protocol::api::Api;
 use crate::protocol::reply::Reply;
@@ -16,10 +15,9 @@ use crate::schedule::{self, Ticket};
 use crate::sys::cache::prefetched;
 use crate::sys::timer::Timer;
 use crate::sys::{self, clock, process};
-use crate::transport::{Attempt, Demand, Endpoint, Pool};
+use crate::transport::{Attempt, Demand, Endpoint, Payload, Pool};
 use crate::workload::script::{Conversation, Job};
 use anyhow::{Context, Result};
-use bytes::Bytes;
 use http::Uri;
 use std::pin::pin;
 use std::rc::Rc;
@@ -27,7 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
-use tokio::sync::{Mutex, Notify, mpsc};
+use tokio::sync::{Notify, mpsc};
 
 /// How often time limits are checked and the loop's own punctuality is sampled.
 const TICK: Nanos = 20 * MILLISECOND;
@@ -37,9 +35,6 @@ const LATE: Nanos = 5 * MILLISECOND;
 
 /// A tick later than this is a pause, which the user is told of however long the cell.
 const PAUSE: Nanos = 400 * MILLISECOND;
-
-/// A turn after a body shorter than this is built in about the time that a few tokens take.
-const LONG_BODY: usize = 64 << 10;
 
 /// While a turn waits out its user's pause, it looks this often at whether sending has stopped.
 const LOOK_EVERY: Nanos = 10 * TICK;
@@ -68,14 +63,13 @@ struct Worker {
     absences: Absences,
     /// On the monotonic clock.
     tick_due: std::cell::Cell<Nanos>,
-    /// Held while a conversation's next turn is built.
-    building: Mutex<()>,
     nap: Arc<Nap>,
     /// Raised on every tick from the time that sending must stop.
     stopping: Notify,
 }
 
 /// Runs a worker to the end of the cell. `ready` is dropped once its connections are open.
+#[inline(never)] // `scripts/count_instructions.py` counts what is done within it
 pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
     let _pinned = match assignment.cpu {
         Some(cpu) => Some(process::pin(&[cpu]).context("cannot pin a worker")?),
@@ -101,6 +95,7 @@ pub fn run(assignment: Assignment, ready: impl Sized) -> Result<WorkerAccount> {
         // After a pause the last replies can all end before the next tick.
         worker.note_lateness(clock::now(), &mut account);
         account.cpu_us = time::micros(clock::thread_cpu() - cpu_before);
+        account.napped_us = Some(time::micros(worker.nap.total()));
         account.connections = worker.pool.account();
         Ok(account)
     })
@@ -115,7 +110,6 @@ impl Worker {
             traffic: Traffic::default(),
             absences: Absences::default(),
             tick_due: Default::default(),
-            building: Mutex::new(()),
             nap,
             stopping: Notify::new(),
             assignment,
@@ -184,7 +178,6 @@ impl Worker {
         let Assignment { slots, finished, .. } = &self.assignment;
         let freed = loop {
             let rest = job.rest.take();
-            let body_bytes = job.body.len();
             // A block of its own, so that the future need not keep room for the exchange.
             let (ended, released, next) = {
                 let exchange = self.exchange(ticket, job, ready).await;
@@ -202,7 +195,7 @@ impl Worker {
             };
             let Some((rest, reply)) = next else { break released };
             ready = released.max(ended + rest.pause());
-            match Box::pin(self.next_turn(rest, reply, body_bytes, ready)).await {
+            match Box::pin(self.next_turn(rest, reply, ready)).await {
                 Some(next) => job = Box::new(next),
                 None => break released,
             }
@@ -213,24 +206,9 @@ impl Worker {
     }
 
     /// Builds a conversation's next turn and waits until it is due, unless sending stops first.
-    async fn next_turn(
-        &self,
-        rest: Box<Conversation>,
-        reply: String,
-        body_bytes: usize,
-        due: Nanos,
-    ) -> Option<Job> {
+    async fn next_turn(&self, rest: Box<Conversation>, reply: String, due: Nanos) -> Option<Job> {
         let shared = &self.assignment.shared;
-        // Hundreds of replies can end in one engine step. Their turns are built and sent one at a
-        // time, with a look at the sockets before each, or other streams' tokens would pile up.
-        let building = self.building.lock().await;
-        tokio::task::yield_now().await;
-        let next = if body_bytes + reply.len() < LONG_BODY {
-            rest.after(reply)
-        } else {
-            tokio::task::spawn_blocking(move || rest.after(reply)).await.ok()?
-        };
-        drop(building);
+        let next = rest.after(reply);
         let last_send = || shared.stop.get().min(shared.cut_off.get());
         while let Some(left @ 1..) = due.min(last_send()).checked_sub(shared.elapsed()) {
             tokio::time::sleep(Duration::from_nanos(left.min(LOOK_EVERY))).await;
@@ -238,7 +216,7 @@ impl Worker {
         (due < last_send()).then_some(next)
     }
 
-    fn request(&self, job: &mut Job) -> Box<http::Request<Bytes>> {
+    fn request(&self, job: &mut Job) -> Box<http::Request<Payload>> {
         let Assignment { endpoint, uri, .. } = &self.assignment;
         let mut request = endpoint.request(uri, Some(std::mem::take(&mut job.body)));
         let id = job.id.parse().expect("ids are letters and digits");
@@ -301,6 +279,7 @@ impl Worker {
         let shared = &self.assignment.shared;
         let origin = shared.origin();
         let mut now = 0;
+        let mut gauge = Gauge::new(clock::thread_cpu());
         loop {
             // No time lies between one tick and the next, so no pause can go unseen.
             let before = now;
@@ -313,9 +292,10 @@ impl Worker {
             shared.events.fetch_add(events, Relaxed);
             let cut_off = now >= shared.cut_off.get();
             let streams = self.watches.inspect(origin + before, origin + now, cut_off);
-            // Over HTTP/2 streams share reads, and a nap would have more of them share a stamp.
-            if self.assignment.endpoint.version == HttpVersion::One {
-                self.nap.review(origin + now, now - before, events, inexact, streams);
+            // Multiplexed streams share reads, and a nap would have more of them share a stamp.
+            if self.assignment.demand.multiplex.is_none() {
+                let period = Period { length: now - before, events, inexact, streams };
+                self.nap.review(origin + now, period, gauge.is_busy(now, clock::thread_cpu));
             }
             if now >= shared.stop.get().min(shared.cut_off.get()) {
                 self.stopping.notify_one();

@@ -54,7 +54,7 @@ fn portable(workload: &Workload) -> Template {
     template.stream = false;
     template.fields.retain(|field| matches!(field, Field::IgnoreEos | Field::Temperature));
     // Data sets are read in chat's format, whichever API they are then sent to.
-    if template.api.converses && *template.api != chat::API {
+    if template.api.converses() && *template.api != chat::API {
         template.api = &chat::API;
         template.fields.insert(Field::IgnoreEos);
         // Chat's switch means nothing to the others, so a replay is given the flag.

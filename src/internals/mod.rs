@@ -47,7 +47,10 @@ pub fn stream_once(url: &str, api: &str, tokens: u32) -> anyhow::Result<(usize, 
     let api = Api::named(api).context("no such API")?;
     let address = Address::parse(url).map_err(anyhow::Error::msg)?;
     let endpoint = Endpoint::new(address, HttpVersion::One, &Trust::System, &Default::default())?;
-    let request = endpoint.request(&endpoint.uri(&format!("/v1{}", api.path))?, Some("{}".into()));
+    let request = endpoint.request(
+        &endpoint.uri(&format!("/v1{}", api.path))?,
+        Some(bytes::Bytes::from("{}").into()),
+    );
     let task = async move {
         let pool = Pool::new(endpoint, Demand::default());
         let watch = Watch::default();

@@ -193,6 +193,7 @@ impl Dimensions {
             cell.server.metrics.as_ref().and_then(|metrics| metrics.kv_cache_dtype.as_ref());
         self.add(detail, "kv_cache_dtype", kv_type.filter(|&name| name != "auto"));
         self.add(detail, "http", cell.client.http);
+        self.add(detail, "multiplex", cell.client.streams_per_connection.filter(|&most| most > 1));
         if let Some(gpus) = &cell.gpu {
             let name = gpus.devices.first().and_then(|first| first.device.name.as_deref());
             self.add(detail, "gpus", format!("{} × {}", gpus.count, name.unwrap_or("GPU")));

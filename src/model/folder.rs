@@ -69,6 +69,9 @@ pub struct CellFile {
     pub fields: Fields,
     pub left_out: Fields,
     pub http: HttpVersion,
+    /// The most that were asked for, over HTTP/2. A folder that does not say had up to 100.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub streams_per_connection: Option<u32>,
     pub workload: WorkloadFacts,
     pub gpus: Option<Inventory>,
     /// Why the GPUs could not be read as it began.

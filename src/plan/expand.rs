@@ -169,7 +169,7 @@ fn check_api(settings: &Settings, target: &Target) -> Result<()> {
         "--request-seeds: --api {} has no seeds; drop the flag, or use --api chat",
         target.api.name
     );
-    if target.api.converses {
+    if target.api.converses() {
         require!(!work.token_ids, "--token-ids needs --api completions");
     } else {
         require!(

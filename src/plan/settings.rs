@@ -11,6 +11,7 @@ use crate::model::server::HttpVersion;
 use crate::model::span::Span;
 use crate::model::work::Cache;
 use crate::protocol::api::Api;
+use crate::transport::MOST_STREAMS_PER_CONNECTION;
 use clap::builder::BoolishValueParser;
 use clap::{Args, value_parser};
 use encoding_rs::Encoding;
@@ -85,6 +86,11 @@ pub struct TargetSettings {
     /// The HTTP version. 2 is by ALPN over TLS, and h2c otherwise
     #[arg(long, value_name = "VERSION", default_value = "1.1")]
     pub http: HttpVersion,
+
+    /// With --http 2, put up to this many streams on a connection; their times are then less exact
+    #[arg(long, value_name = "STREAMS", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_STREAMS_PER_CONNECTION)))]
+    pub multiplex: u32,
 
     /// Trust the certificate authorities in this file instead of the system's
     #[arg(long, value_name = "FILE")]

@@ -37,6 +37,8 @@ pub struct Target {
     pub headers: HeaderMap,
     pub extra_body: Map<String, Value>,
     pub http: HttpVersion,
+    /// The most streams on one connection, if more than one.
+    pub multiplex: Option<u32>,
     pub trust: Trust,
     pub wait: Span,
     pub timeout: Span,
@@ -102,6 +104,11 @@ impl Target {
             "--url names one endpoint and --api another; drop --api, or end the URL at /v1"
         );
         let api = settings.api.or(api_in_url).unwrap_or(&chat::API);
+        let multiplex = Some(settings.multiplex).filter(|&streams| streams > 1);
+        require!(
+            multiplex.is_none() || settings.http == HttpVersion::Two,
+            "--multiplex: only HTTP/2 has several streams on a connection; add --http 2"
+        );
         let ca_file = one_file("--ca-file", &settings.ca_file, "join them into one file")?;
         Ok(Self {
             location,
@@ -111,6 +118,7 @@ impl Target {
             headers: headers(settings, api, secrets)?,
             extra_body: extra_body(&settings.extra_body, api, secrets)?,
             http: settings.http,
+            multiplex,
             trust: match ca_file {
                 Some(path) => Trust::File(path),
                 None if settings.insecure => Trust::Anything,

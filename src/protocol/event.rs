@@ -97,14 +97,12 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// Its one piece of text, if reading it changes nothing else about a reply.
+    /// Its one piece of text, if reading it changes nothing else about a reply but its counts.
     pub fn only_text(&self) -> Option<Piece<'a>> {
         let [piece] = self.pieces[..] else { return None };
         let says_more = self.is_last
             || self.seals_reasoning
             || self.input_parts.is_some()
-            || self.counts.is_some()
-            || self.timings.is_some()
             || self.extension.is_some()
             || self.finish.is_some();
         let is_plain = piece.channel != Channel::Calls && self.source != TextSource::Message;

@@ -7,6 +7,7 @@ mod counts;
 pub mod event;
 mod fault;
 mod fill;
+pub mod history;
 pub mod message;
 mod pattern;
 pub mod prometheus;

@@ -1,87 +1,273 @@
-//! Recognising an event that differs from an earlier one only in its text.
+//! Recognising an event that differs from an earlier one only in its text and its running figures.
 //!
 //! Nearly all of a reply's events do, and recognising one costs a fraction of decoding JSON.
 
-use super::event::Channel;
+use super::event::{Channel, Event, Piece};
 use super::text::Text;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use std::ops::Range;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// What lies on either side of an event's text. It is kept as a hash, since with hundreds of
-/// streams a copy would have left the CPU's caches by the next token.
+/// llama.cpp's events have this many, when it drafts.
+const MOST_HOLES: usize = 8;
+
+/// What lies in a place where events differ.
+#[derive(Clone, Copy, PartialEq)]
+enum Filling {
+    Text,
+    Count(Counter),
+    Milliseconds,
+    /// No API reads these.
+    OtherNumber,
+    OtherString,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Counter {
+    Output,
+    Total,
+    Predicted,
+    Drafted,
+    Accepted,
+}
+
+/// The keys whose values change from token to token, each as it stands before its colon.
+const CHANGING: [(&str, Filling); 11] = [
+    ("\"completion_tokens\"", Filling::Count(Counter::Output)),
+    ("\"total_tokens\"", Filling::Count(Counter::Total)),
+    ("\"predicted_n\"", Filling::Count(Counter::Predicted)),
+    ("\"draft_n\"", Filling::Count(Counter::Drafted)),
+    ("\"draft_n_accepted\"", Filling::Count(Counter::Accepted)),
+    ("\"predicted_ms\"", Filling::Milliseconds),
+    ("\"predicted_per_token_ms\"", Filling::OtherNumber),
+    ("\"predicted_per_second\"", Filling::OtherNumber),
+    ("\"created\"", Filling::OtherNumber),
+    ("\"sequence_number\"", Filling::OtherNumber),
+    ("\"obfuscation\"", Filling::OtherString),
+];
+
+#[derive(Clone, Copy)]
+struct Hole {
+    /// The bytes between it and the one before.
+    after: u16,
+    filling: Filling,
+}
+
+/// What lies around the holes is kept as a hash, since with hundreds of streams a copy would have
+/// left the CPU's caches by the next token.
 #[derive(Clone, Copy)]
 pub struct Pattern {
-    head: usize,
-    tail: usize,
     hash: u64,
+    holes: [Hole; MOST_HOLES],
+    count: u8,
     channel: Channel,
 }
 
-fn hash(head: &[u8], tail: &[u8]) -> u64 {
-    xxh3_64_with_seed(tail, xxh3_64(head))
+/// The figures that an event gives anew. Any others are as in the one that it was recognised by.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Running {
+    pub output: Option<u32>,
+    pub total: Option<u32>,
+    pub predicted: Option<u32>,
+    pub predicted_ms: Option<f64>,
+    pub drafted: Option<u32>,
+    pub accepted: Option<u32>,
 }
 
 impl Pattern {
-    /// For an event, `json`, that said nothing but this one piece of text.
-    pub fn of(json: &str, channel: Channel, Text(text): Text) -> Option<Self> {
+    /// For the `event` that `json` decodes to, if it has one piece of text and at most counts besides.
+    pub fn of(json: &str, event: &Event) -> Option<Self> {
+        let Piece { channel, text: Text(text) } = event.only_text()?;
         // The text is a view of the JSON.
-        let (head, rest) = json.as_bytes().split_at(text.as_ptr().addr() - json.as_ptr().addr());
-        let tail = &rest[text.len()..];
-        head.ends_with(b"\"").then(|| Self {
-            head: head.len(),
-            tail: tail.len(),
-            hash: hash(head, tail),
-            channel,
-        })
-    }
-
-    /// The text of an event that fits.
-    pub fn text(self, json: &[u8]) -> Option<(Channel, Text<'_>)> {
-        let (head, rest) = json.split_at_checked(self.head)?;
-        let (text, tail) = rest.split_at(rest.len().checked_sub(self.tail)?);
-        if text.is_empty() || hash(head, tail) != self.hash || !is_one_string(text) {
+        let start = text.as_ptr().addr() - json.as_ptr().addr();
+        let json = json.as_bytes();
+        if !json[..start].ends_with(b"\"") {
             return None;
         }
-        Some((self.channel, Text(str::from_utf8(text).ok()?)))
+        let end = start + text.len();
+        let holes = (changing_values(json, 0..start - 1))
+            .chain([(start..end, Filling::Text)])
+            .chain(changing_values(json, end..json.len()));
+
+        let unused = Hole { after: 0, filling: Filling::Text };
+        let mut pattern = Self { hash: 0, holes: [unused; MOST_HOLES], count: 0, channel };
+        let mut passed = 0;
+        for (place, filling) in holes {
+            let fixed = json.get(passed..place.start)?;
+            let hole = Hole { after: fixed.len().try_into().ok()?, filling };
+            *pattern.holes.get_mut(usize::from(pattern.count))? = hole;
+            pattern.count += 1;
+            pattern.hash = xxh3_64_with_seed(fixed, pattern.hash);
+            passed = place.end;
+        }
+        pattern.hash = xxh3_64_with_seed(&json[passed..], pattern.hash);
+        // A key is known only by its name, so the decoder must have found the same under it.
+        let (_, running) = pattern.read(json)?;
+        (running == Running::of(event)?).then_some(pattern)
+    }
+
+    /// What an event says, if it fits.
+    pub fn read<'a>(&self, mut json: &'a [u8]) -> Option<(Piece<'a>, Running)> {
+        let mut hash = 0;
+        let mut text = &json[..0];
+        let mut running = Running::default();
+        for hole in &self.holes[..self.count.into()] {
+            let (fixed, rest) = json.split_at_checked(hole.after.into())?;
+            hash = xxh3_64_with_seed(fixed, hash);
+            let value;
+            (value, json) = rest.split_at(hole.filling.length(rest)?);
+            match hole.filling {
+                Filling::Text => text = value,
+                Filling::Count(counter) => *running.count_mut(counter) = Some(whole_number(value)?),
+                Filling::Milliseconds => {
+                    running.predicted_ms = Some(str::from_utf8(value).ok()?.parse().ok()?);
+                }
+                Filling::OtherNumber | Filling::OtherString => {}
+            }
+        }
+        if text.is_empty() || xxh3_64_with_seed(json, hash) != self.hash {
+            return None;
+        }
+        Some((Piece { channel: self.channel, text: Text(str::from_utf8(text).ok()?) }, running))
     }
 }
 
-/// Whether this is valid between a JSON string's quotes, and so cannot end the string early.
-fn is_one_string(mut text: &[u8]) -> bool {
+impl Running {
+    /// None if it has figures but no running count among them.
+    fn of(event: &Event) -> Option<Self> {
+        let mut running = Self::default();
+        if let Some(counts) = event.counts {
+            running.output = Some(counts.output?);
+            running.total = counts.total;
+        }
+        if let Some(timings) = event.timings {
+            running.predicted = Some(timings.predicted_n?.try_into().ok()?);
+            running.predicted_ms = timings.predicted_ms;
+            running.drafted = timings.draft_n;
+            running.accepted = timings.draft_n_accepted;
+        }
+        Some(running)
+    }
+
+    fn count_mut(&mut self, counter: Counter) -> &mut Option<u32> {
+        match counter {
+            Counter::Output => &mut self.output,
+            Counter::Total => &mut self.total,
+            Counter::Predicted => &mut self.predicted,
+            Counter::Drafted => &mut self.drafted,
+            Counter::Accepted => &mut self.accepted,
+        }
+    }
+}
+
+impl Filling {
+    /// How much of the start of `json` it takes up. None if that is not of its kind.
+    fn length(self, json: &[u8]) -> Option<usize> {
+        match self {
+            Self::Text | Self::OtherString => string_length(json),
+            Self::Count(_) | Self::Milliseconds | Self::OtherNumber => number_length(json),
+        }
+    }
+}
+
+/// The places of the values of the changing keys `within` a part of an event, in order.
+fn changing_values(
+    json: &[u8],
+    within: Range<usize>,
+) -> impl Iterator<Item = (Range<usize>, Filling)> {
+    memchr::memchr_iter(b':', &json[within.clone()]).filter_map(move |colon| {
+        let (before, after) = json.split_at(within.start + colon);
+        let &(_, filling) = CHANGING.iter().find(|(key, _)| before.ends_with(key.as_bytes()))?;
+        let mut value = after[1..].trim_ascii_start();
+        if filling == Filling::OtherString {
+            value = value.strip_prefix(b"\"")?;
+        }
+        let start = json.len() - value.len();
+        Some((start..start + filling.length(value)?, filling))
+    })
+}
+
+/// Up to the closing quote, if all before it is valid in a JSON string.
+fn string_length(json: &[u8]) -> Option<usize> {
+    let mut rest = json;
     loop {
-        text = match text {
-            [] => return true,
+        rest = match rest {
+            [b'"', ..] => return Some(json.len() - rest.len()),
             [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', rest @ ..] => rest,
             [b'\\', b'u', a, b, c, d, rest @ ..]
                 if [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit) =>
             {
                 rest
             }
-            [..b' ' | b'"' | b'\\', ..] => return false,
+            [] | [..b' ' | b'\\', ..] => return None,
             [_, rest @ ..] => rest,
         }
     }
 }
 
+/// Of digits and any fraction. An event with a sign or an exponent does not fit, and is decoded.
+fn number_length(json: &[u8]) -> Option<usize> {
+    let digits = |bytes: &[u8]| bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let whole = digits(json);
+    if whole == 0 || (whole > 1 && json[0] == b'0') {
+        return None;
+    }
+    match json[whole..].strip_prefix(b".").map(digits) {
+        Some(0) => None,
+        Some(fraction) => Some(whole + 1 + fraction),
+        None => Some(whole),
+    }
+}
+
+fn whole_number(digits: &[u8]) -> Option<u32> {
+    let append =
+        |number: u32, &digit| number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?);
+    digits.iter().try_fold(0, append)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::api::chat;
 
-    /// What is found in `event`, after one whose text was the last `a` in `learnt`.
-    fn after(learnt: &str, event: &str) -> Option<(Channel, String)> {
-        let text = Text(&learnt[learnt.rfind('a')?..][..1]);
-        let pattern = Pattern::of(learnt, Channel::Reasoning, text)?;
-        pattern.text(event.as_bytes()).map(|(channel, text)| (channel, text.0.to_owned()))
+    /// What is found in `json` by the pattern of `learnt`.
+    fn after(learnt: &str, json: &str) -> Option<(Channel, String, Running)> {
+        let mut event = Event::default();
+        (chat::API.decode)(learnt, &mut event).unwrap();
+        let (piece, running) = Pattern::of(learnt, &event)?.read(json.as_bytes())?;
+        Some((piece.channel, piece.text.0.to_owned(), running))
     }
 
     #[test]
     fn only_one_string_in_the_same_place_fits() {
         let event = |text: &str| format!(r#"{{"choices":[{{"delta":{{"reasoning":"{text}"}}}}]}}"#);
-        let text = r#" 한\n\"\ud55c"#;
-        assert_eq!(after(&event("a"), &event(text)), Some((Channel::Reasoning, text.into())));
+        let text = r#" 한\n\"created\":1\ud55c"#;
+        let found = Some((Channel::Reasoning, text.into(), Running::default()));
+        assert_eq!(after(&event("a"), &event(text)), found);
+        assert_eq!(after(&event(text), &event(text)), found);
         for text in ["", r"a\", r"\u12", r"\x", "\t", r#"a"},"finish_reason":"abort","b":{"c":"d"#]
         {
             assert_eq!(after(&event("a"), &event(text)), None, "{text}");
         }
         assert_eq!(after(&event("a"), &event("a").replace("delta", "other")), None);
+    }
+
+    #[test]
+    fn a_running_count_is_read_and_any_other_change_is_left_to_the_decoder() {
+        let event = |input: &str, output: &str| {
+            let usage = format!(r#""prompt_tokens": {input}, "completion_tokens": {output}"#);
+            format!(r#"{{"choices": [{{"text": "a"}}], "usage": {{{usage}}}}}"#)
+        };
+        let count = |input, output| after(&event("7", "9"), &event(input, output))?.2.output;
+        assert_eq!(count("7", "10"), Some(10));
+        assert_eq!(count("8", "10"), None);
+        for output in ["", "-1", "01", "1.5", "1.", "1e3", "null", "4294967296"] {
+            assert_eq!(count("7", output), None, "{output}");
+        }
+    }
+
+    #[test]
+    fn a_known_key_where_the_decoder_does_not_read_it_makes_no_pattern() {
+        let event = r#"{"choices":[{"text":"a"}],"debug":{"completion_tokens":5}}"#;
+        assert_eq!(after(event, event), None);
     }
 }

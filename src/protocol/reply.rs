@@ -72,9 +72,13 @@ pub struct Reply {
     pub reasoning: String,
     /// The names and arguments of tool calls, run together.
     pub calls: String,
+    pub output_tokens: Option<u32>,
+    total_tokens: Option<u32>,
+    /// How many token events had come when `output_tokens` last changed.
+    events_before_count: usize,
+    pub statistics: Box<Statistics>,
     pub first_call: Option<Nanos>,
     pub input_tokens: Option<u32>,
-    pub output_tokens: Option<u32>,
     pub cached_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
     pub finish_reason: Option<String>,
@@ -84,11 +88,7 @@ pub struct Reply {
     has_sealed_reasoning: bool,
     /// The body, if it is an error or not streamed; else what came before the first event.
     pub body: Vec<u8>,
-    pub statistics: Box<Statistics>,
-    total_tokens: Option<u32>,
     input_parts: InputParts,
-    /// How many token events had come when `output_tokens` last changed.
-    events_before_count: usize,
     /// The best place in which text has come so far.
     source: TextSource,
     /// Events with no text and no count, which may yet turn out to have been tokens.
@@ -270,9 +270,12 @@ impl Reply {
             self.take_complaint(data);
         } else if data == b"[DONE]" {
             self.done = true;
-        } else if let Some((channel, text)) = self.pattern.and_then(|pattern| pattern.text(data)) {
-            text.append_to(self.text_mut(channel));
-            self.add_event(at, 0);
+        } else if let Some((piece, running)) =
+            self.pattern.as_ref().and_then(|known| known.read(data))
+        {
+            piece.text.append_to(self.text_mut(piece.channel));
+            let count = self.take_running(&running);
+            self.add_event(at, count);
         } else {
             self.take_json(data, at);
         }

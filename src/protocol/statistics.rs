@@ -1,6 +1,7 @@
 //! The figures that servers put in a stream about the request itself.
 
 use super::event::Timings;
+use super::pattern::Running;
 use crate::model::record::{Drafts, ServerFigures};
 use serde_json::Value;
 
@@ -65,6 +66,17 @@ impl Statistics {
             self.histogram.resize(bins, 0);
             self.histogram[accepted] += 1;
         }
+    }
+
+    /// For timings that are otherwise as the latest were.
+    pub fn take_running(&mut self, running: &Running) {
+        self.take_timings(Timings {
+            predicted_n: running.predicted.map(i64::from),
+            predicted_ms: running.predicted_ms,
+            draft_n: running.drafted,
+            draft_n_accepted: running.accepted,
+            ..self.timings.unwrap_or_default()
+        });
     }
 
     /// vLLM's `metrics` or SGLang's `sglext`. They come once, at the end, and are experimental,

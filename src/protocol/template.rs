@@ -5,6 +5,7 @@ use super::ask::{Ask, Options, Salt, says_something};
 use crate::model::field::{Field, Fields};
 use crate::model::work::Generation;
 use bytes::Bytes;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 #[derive(Clone)]
@@ -24,8 +25,25 @@ pub struct Template {
 }
 
 impl Template {
+    /// With every optional field that the API has.
+    #[cfg(test)]
+    pub fn for_tests(api: &'static Api) -> Self {
+        Self {
+            api,
+            model: "m".to_owned(),
+            context: None,
+            least_limit: 1,
+            stream: true,
+            fields: api.fields.iter().copied().collect(),
+            generation: Generation::default(),
+            extra: Map::new(),
+        }
+    }
+
     pub fn body(&self, ask: &Ask) -> Bytes {
-        serde_json::to_vec(&self.json(ask)).expect("JSON always serialises").into()
+        let mut body = Vec::new();
+        encode(&mut body, &self.json(ask));
+        snug(&body)
     }
 
     pub fn json(&self, ask: &Ask) -> Value {
@@ -52,6 +70,15 @@ impl Template {
         set(body, "top_p", self.generation.top_p);
         set(body, "top_k", self.generation.top_k);
     }
+}
+
+pub(super) fn encode(out: &mut Vec<u8>, value: &impl Serialize) {
+    serde_json::to_writer(out, value).expect("JSON always serialises");
+}
+
+/// A buffer that has grown may be half empty, and hundreds of long bodies are kept at once.
+pub(super) fn snug(bytes: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(bytes)
 }
 
 /// Adds what keeps a request apart in the cache, which every API that has it spells alike.

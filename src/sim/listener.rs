@@ -66,7 +66,7 @@ pub async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, engine: Rc<
 }
 
 async fn serve(stream: TcpStream, tls: Option<TlsAcceptor>, engine: Rc<Engine>) -> Option<()> {
-    let wire = Wire::new(stream).ok()?;
+    let wire = Wire::new(stream, None).ok()?;
     let stream: Box<dyn Stream> = match tls {
         Some(tls) => Box::new(tls.accept(Socket(wire.clone())).await.ok()?),
         None => Box::new(Socket(wire.clone())),

@@ -19,6 +19,9 @@ use clap::{Parser, value_parser};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
+/// In tokens: enough for a thousand streams with a million each.
+const LARGEST_KV_CACHE: u32 = 1 << 30;
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Dialect {
     Vllm,
@@ -49,7 +52,8 @@ pub struct Settings {
     pub context: u32,
 
     /// The KV cache's size. A request waits until there is room for all of it
-    #[arg(long, value_name = "TOKENS", default_value = "4m", value_parser = length::tokens)]
+    #[arg(long, value_name = "TOKENS", default_value = "4m")]
+    #[arg(value_parser = |text: &str| length::tokens_up_to(text, LARGEST_KV_CACHE))]
     pub kv_tokens: u32,
 
     /// Serve no /metrics

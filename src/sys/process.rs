@@ -87,6 +87,13 @@ impl Drop for Pinned {
     }
 }
 
+/// Has the calling thread give way to others on its core, from now on. It still gets a tenth of a
+/// core that they would fill, as a server on the same host may. Only Linux has this for one thread.
+pub fn give_way() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(10);
+}
+
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }

@@ -129,7 +129,7 @@ impl Client {
             .endpoint
             .uri(path)
             .map_err(|error| Failure::new(FailureKind::Connect, error.to_string()))?;
-        let request = self.endpoint.request(&uri, body);
+        let request = self.endpoint.request(&uri, body.map(Into::into));
         let late =
             || Failure::new(FailureKind::Timeout, format!("no complete reply within {limit:?}"));
         self.runtime.block_on(async {

@@ -1,14 +1,16 @@
 //! Where a server is, and how to open a connection to it.
 
+use super::Payload;
 use super::retry::Headway;
 use super::socket::{Socket, Stream, Wire};
 use super::tls::Trust;
+use super::uploads::Uploads;
 use crate::model::failure::{Failure, FailureKind, OWN_LIMIT};
 use crate::model::server::HttpVersion;
 use crate::secret::Secrets;
 use crate::sys::process;
 use anyhow::Result;
-use bytes::Bytes;
+use bytes::Buf;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri};
@@ -174,8 +176,8 @@ impl Endpoint {
     }
 
     /// A POST of a JSON body, or without one a GET.
-    pub fn request(&self, uri: &Uri, body: Option<Bytes>) -> Request<Bytes> {
-        let length = body.as_ref().map(Bytes::len);
+    pub fn request(&self, uri: &Uri, body: Option<Payload>) -> Request<Payload> {
+        let length = body.as_ref().map(Payload::remaining);
         let mut request = Request::new(body.unwrap_or_default());
         *request.uri_mut() = uri.clone();
         *request.headers_mut() = self.headers.clone();
@@ -188,7 +190,10 @@ impl Endpoint {
         request
     }
 
-    pub(super) async fn connect(&self) -> Result<(Rc<Wire>, Box<dyn Stream>), Failure> {
+    pub(super) async fn connect(
+        &self,
+        uploads: Rc<Uploads>,
+    ) -> Result<(Rc<Wire>, Box<dyn Stream>), Failure> {
         let failed = |reason: &dyn fmt::Display| {
             Failure::new(
                 FailureKind::Connect,
@@ -196,7 +201,7 @@ impl Endpoint {
             )
         };
         let open = async {
-            let wire = self.dial().await.and_then(Wire::new);
+            let wire = self.dial().await.and_then(|stream| Wire::new(stream, Some(uploads)));
             let wire =
                 wire.map_err(|error| self.own_limit(&error).unwrap_or_else(|| failed(&error)))?;
             Ok((wire.clone(), self.secure(Socket(wire)).await?))

@@ -7,7 +7,7 @@
 
 use super::socket::{Fate, Stream, Wire, WriteMark};
 use super::tap::Tap;
-use super::{Fault, Sink};
+use super::{Fault, Payload, Sink};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::time::{Nanos, SECOND};
 use crate::sys::cache::prefetch;
@@ -26,12 +26,12 @@ use std::task::{Context, Poll, Waker};
 /// A reset that comes this long after the send is something that happened to a request in progress.
 const LATE_RESET: Nanos = SECOND;
 
-type HyperConnection = http1::Connection<TokioIo<Tap>, Full<Bytes>>;
+type HyperConnection = http1::Connection<TokioIo<Tap>, Full<Payload>>;
 
 pub struct Connection {
     wire: Rc<Wire>,
     tap: Tap,
-    sender: http1::SendRequest<Full<Bytes>>,
+    sender: http1::SendRequest<Full<Payload>>,
     /// Dropped when it finishes, which fails whatever is still waiting on it.
     driver: Option<HyperConnection>,
 }
@@ -60,7 +60,7 @@ impl Connection {
     /// Sends the request and returns the response's head. Only `sent` outlives a cancellation.
     pub async fn send(
         &mut self,
-        request: Request<Bytes>,
+        request: Request<Payload>,
         sent: &mut WriteMark,
     ) -> Result<http::Response<Incoming>, Fault> {
         *sent = self.wire.next_write();

@@ -1,9 +1,9 @@
-//! HTTP/2 on `h2`. A task of its own drives each connection, and streams share its reads.
+//! HTTP/2 on `h2`. A task of its own drives each connection, and its streams share its reads.
 
 use super::socket::{Stream, Wire, WriteMark};
-use super::{Fault, Sink};
+use super::{Fault, Payload, Sink};
 use crate::model::failure::{Failure, FailureKind};
-use bytes::Bytes;
+use bytes::Buf;
 use h2::client::SendRequest;
 use h2::{Ping, Reason, RecvStream};
 use http::Request;
@@ -11,8 +11,8 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-/// Streams per connection. More would put a lost packet's delay on more streams at once.
-const MOST_STREAMS: usize = 100;
+/// The connection's window is shared out among this many.
+pub const MOST_STREAMS_PER_CONNECTION: u32 = 1000;
 
 /// Wide enough that flow control never holds a server back. `h2` also takes its allowance of
 /// small buffered frames, which tokens are, from the connection's window.
@@ -21,15 +21,15 @@ const CONNECTION_WINDOW: u32 = 64 << 20;
 
 /// Releasing bytes to the window takes the connection's lock, so it is done this many at a time.
 /// All the streams together then hold back about a quarter of the window at most.
-const RELEASED_AT_ONCE: usize = CONNECTION_WINDOW as usize / MOST_STREAMS / 4;
+const RELEASED_AT_ONCE: usize = (CONNECTION_WINDOW / MOST_STREAMS_PER_CONNECTION / 4) as usize;
 
 /// A server that has not answered the first ping by then is taken not to speak HTTP/2.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Each stream in progress holds a reference, so the reference count is the connection's load.
+/// Where it is shared, the pool holds a reference and so does each stream in progress.
 pub struct Connection {
     wire: Rc<Wire>,
-    sender: SendRequest<Bytes>,
+    sender: SendRequest<Payload>,
 }
 
 impl Connection {
@@ -39,7 +39,7 @@ impl Connection {
                 .initial_window_size(STREAM_WINDOW)
                 .initial_connection_window_size(CONNECTION_WINDOW)
                 .enable_push(false)
-                .handshake(stream)
+                .handshake::<_, Payload>(stream)
                 .await
                 .ok()?;
             let mut ping = driver.ping_pong()?;
@@ -58,14 +58,15 @@ impl Connection {
         !matches!(self.sender.clone().poll_ready(&mut cx), Poll::Ready(Err(_)))
     }
 
-    pub fn free_streams(self: &Rc<Self>) -> usize {
+    /// Of the `wanted` streams, or as many as the server allows.
+    pub fn free_streams(self: &Rc<Self>, wanted: usize) -> usize {
         let in_use = Rc::strong_count(self) - 1;
-        self.sender.current_max_send_streams().min(MOST_STREAMS).saturating_sub(in_use)
+        self.sender.current_max_send_streams().min(wanted).saturating_sub(in_use)
     }
 
     pub async fn send(
         &self,
-        request: Request<Bytes>,
+        request: Request<Payload>,
         sent: &mut WriteMark,
     ) -> Result<http::Response<RecvStream>, Fault> {
         let failure = |error: &h2::Error| Failure::from_error(FailureKind::Network, error);
@@ -74,9 +75,9 @@ impl Connection {
             self.sender.clone().ready().await.map_err(|error| Fault::Refused(failure(&error)))?;
         *sent = self.wire.next_write();
         let (response, mut upload) = sender
-            .send_request(Request::from_parts(head, ()), body.is_empty())
+            .send_request(Request::from_parts(head, ()), !body.has_remaining())
             .map_err(|error| Fault::Refused(failure(&error)))?;
-        if !body.is_empty() {
+        if body.has_remaining() {
             // If this fails the response does too, with the better explanation.
             let _ = upload.send_data(body, true);
         }

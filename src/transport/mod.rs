@@ -6,14 +6,18 @@ mod client;
 mod endpoint;
 mod http1;
 mod http2;
+mod payload;
 mod pool;
 mod retry;
 pub mod socket;
 mod tap;
 mod tls;
+mod uploads;
 
 pub use client::{Client, Limits};
 pub use endpoint::{Address, Endpoint};
+pub use http2::MOST_STREAMS_PER_CONNECTION;
+pub use payload::Payload;
 pub use pool::{Attempt, Demand, Pool};
 pub use socket::Arrival;
 pub use tls::Trust;

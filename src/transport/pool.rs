@@ -2,13 +2,13 @@
 
 use super::endpoint::Endpoint;
 use super::socket::WriteMark;
-use super::{Fault, Sink, http1, http2};
+use super::uploads::Uploads;
+use super::{Fault, Payload, Sink, http1, http2};
 use crate::model::account::PoolAccount;
 use crate::model::failure::Failure;
 use crate::model::server::HttpVersion;
 use crate::model::time::{self, Nanos, SECOND};
 use crate::sys::clock;
-use bytes::Bytes;
 use http::response::Parts;
 use http::{Request, StatusCode};
 use std::cell::{Cell, RefCell};
@@ -35,6 +35,8 @@ pub struct Demand {
     pub spare: usize,
     /// The server is known to close after every reply, whatever its headers say.
     pub single_use: bool,
+    /// The streams that one HTTP/2 connection is to carry at once, if more than one.
+    pub multiplex: Option<u32>,
 }
 
 /// What is known of a request's sending, even if the exchange is cancelled.
@@ -63,9 +65,16 @@ enum Body {
 }
 
 impl Connection {
+    fn is_open(&mut self) -> bool {
+        match self {
+            Self::One(connection) => connection.is_open(),
+            Self::Two(connection) => connection.is_open(),
+        }
+    }
+
     async fn send(
         self,
-        request: Request<Bytes>,
+        request: Request<Payload>,
         sent: &mut WriteMark,
     ) -> Result<(Parts, Body), Fault> {
         match self {
@@ -82,7 +91,7 @@ impl Connection {
 }
 
 struct Idle {
-    connection: Box<http1::Connection>,
+    connection: Connection,
     since: Nanos,
     history: History,
 }
@@ -103,14 +112,16 @@ pub struct Pool {
     demand: Demand,
     /// Oldest first, which is also the order in which a thread-per-connection server serves them.
     idle: RefCell<VecDeque<Idle>>,
+    /// Multiplexed connections, which are never among the idle ones.
     shared: RefCell<Vec<Rc<http2::Connection>>>,
-    /// Held while opening an HTTP/2 connection, which will serve all who are waiting for one.
+    /// Held while opening one of them, which will serve all who are waiting for one.
     opening_shared: tokio::sync::Mutex<()>,
     opening: Cell<usize>,
     /// Each exchange in progress holds a clone, so cancelled ones are counted out too.
     busy: Rc<()>,
     /// Connections found closed after a reply, less those that were reused.
     closes: Cell<i32>,
+    uploads: Rc<Uploads>,
     account: RefCell<PoolAccount>,
 }
 
@@ -125,6 +136,7 @@ impl Pool {
             opening: Cell::new(0),
             busy: Rc::new(()),
             closes: Cell::new(0),
+            uploads: Rc::default(),
             account: RefCell::default(),
         })
     }
@@ -136,7 +148,7 @@ impl Pool {
     /// Opens room for `streams` requests. It gives up at the first failure, which the requests
     /// themselves will then meet and record.
     pub async fn fill(self: &Rc<Self>, streams: usize) {
-        let at_once = if self.endpoint.version == HttpVersion::One { OPENING_AT_ONCE } else { 1 };
+        let at_once = if self.is_multiplexed() { 1 } else { OPENING_AT_ONCE };
         for _ in 0..streams {
             let missing = streams.saturating_sub(self.room());
             let mut batch = JoinSet::new();
@@ -163,8 +175,7 @@ impl Pool {
             _ => self.demand.spare,
         };
         let missing = wanted.saturating_sub(self.room());
-        let connections =
-            if self.endpoint.version == HttpVersion::One { missing } else { missing.min(1) };
+        let connections = if self.is_multiplexed() { missing.min(1) } else { missing };
         for _ in self.opening.get()..connections {
             spawn_local(self.open_spare());
         }
@@ -181,7 +192,7 @@ impl Pool {
     /// Sends the request and feeds the response to `sink`.
     pub async fn exchange(
         &self,
-        request: Box<Request<Bytes>>,
+        request: Box<Request<Payload>>,
         attempt: &mut Attempt,
         sink: &mut impl Sink,
     ) -> Result<(), Failure> {
@@ -192,12 +203,16 @@ impl Pool {
         match body {
             Body::One(mut connection, body) => {
                 connection.read(body, sink).await?;
-                self.put_back(connection);
+                self.put_back(Connection::One(connection));
                 Ok(())
             }
             Body::Two(connection, body) => {
                 let _open = self.endpoint.headway.reply_begins(clock::now());
-                connection.read(body, sink).await
+                connection.read(body, sink).await?;
+                if !self.is_multiplexed() {
+                    self.put_back(Connection::Two(connection));
+                }
+                Ok(())
             }
         }
     }
@@ -205,7 +220,7 @@ impl Pool {
     /// Sends the request until the server takes it, or it may not be sent again.
     async fn send(
         &self,
-        request: Box<Request<Bytes>>,
+        request: Box<Request<Payload>>,
         attempt: &mut Attempt,
     ) -> Result<(StatusCode, Body), Failure> {
         let (mut connection, mut history) = match self.take() {
@@ -265,7 +280,15 @@ impl Pool {
     fn room(&self) -> usize {
         self.shared.borrow_mut().retain(|connection| connection.is_open());
         self.idle.borrow().len()
-            + self.shared.borrow().iter().map(|shared| shared.free_streams()).sum::<usize>()
+            + self.shared.borrow().iter().map(|shared| self.free_streams(shared)).sum::<usize>()
+    }
+
+    fn is_multiplexed(&self) -> bool {
+        self.demand.multiplex.is_some()
+    }
+
+    fn free_streams(&self, shared: &Rc<http2::Connection>) -> usize {
+        shared.free_streams(self.demand.multiplex.unwrap_or(1) as usize)
     }
 
     fn is_single_use(&self) -> bool {
@@ -290,17 +313,17 @@ impl Pool {
         let mut idle = self.idle.borrow_mut();
         while let Some(Idle { mut connection, history, .. }) = idle.pop_front() {
             if connection.is_open() {
-                return Some((Connection::One(connection), history));
+                return Some((connection, history));
             }
         }
         let shared = self.shared.borrow();
         let free = shared
             .iter()
-            .find(|connection| connection.free_streams() > 0 && connection.is_open())?;
+            .find(|connection| self.free_streams(connection) > 0 && connection.is_open())?;
         Some((Connection::Two(free.clone()), History::Spare))
     }
 
-    fn put_back(&self, mut connection: Box<http1::Connection>) {
+    fn put_back(&self, mut connection: Connection) {
         if !connection.is_open() {
             self.note_close();
         } else if !self.is_single_use() {
@@ -308,13 +331,13 @@ impl Pool {
         }
     }
 
-    fn keep(&self, connection: Box<http1::Connection>, history: History) {
+    fn keep(&self, connection: Connection, history: History) {
         self.idle.borrow_mut().push_back(Idle { connection, since: clock::now(), history });
     }
 
     /// A connection for a request that is waiting for one.
     async fn open_needed(&self) -> Result<Connection, Failure> {
-        if self.endpoint.version == HttpVersion::One {
+        if !self.is_multiplexed() {
             return self.open().await;
         }
         let _turn = self.opening_shared.lock().await;
@@ -331,22 +354,26 @@ impl Pool {
         async move {
             let opened = pool.open().await;
             pool.opening.set(pool.opening.get() - 1);
-            let Ok(Connection::One(connection)) = opened else { return opened.is_ok() };
-            pool.keep(connection, History::Spare);
+            let Ok(connection) = opened else { return false };
+            if !pool.is_multiplexed() {
+                pool.keep(connection, History::Spare);
+            }
             true
         }
     }
 
     async fn open(&self) -> Result<Connection, Failure> {
         let start = clock::now();
-        let (wire, stream) = self.endpoint.connect().await?;
+        let (wire, stream) = self.endpoint.connect(self.uploads.clone()).await?;
         let connection = match self.endpoint.version {
             HttpVersion::One => {
                 Connection::One(Box::new(http1::Connection::new(wire, stream).await?))
             }
             HttpVersion::Two => {
                 let connection = http2::Connection::new(wire, stream).await?;
-                self.shared.borrow_mut().push(connection.clone());
+                if self.is_multiplexed() {
+                    self.shared.borrow_mut().push(connection.clone());
+                }
                 Connection::Two(connection)
             }
         };

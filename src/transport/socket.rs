@@ -1,8 +1,9 @@
 //! A TCP socket that knows when bytes really arrived, and when they were really written.
 
+use super::uploads::{Progress, Uploads};
 use crate::model::time::Nanos;
 use crate::sys::{clock, stamp};
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
 use std::pin::Pin;
@@ -33,10 +34,12 @@ pub type WriteMark = Rc<OnceCell<Nanos>>;
 pub struct Wire {
     stream: TcpStream,
     latest: Cell<Arrival>,
-    mark: Cell<Option<WriteMark>>,
+    mark: RefCell<Option<WriteMark>>,
     /// How a reset was reported: as a broken pipe if the peer had closed before it.
     reset: Cell<Option<io::ErrorKind>>,
     write_failed: Cell<bool>,
+    /// Where its writes take turns with those of other sockets.
+    uploads: Option<Rc<Uploads>>,
 }
 
 /// What became of a request whose connection ended with no reply.
@@ -50,15 +53,16 @@ pub enum Fate {
 }
 
 impl Wire {
-    pub fn new(stream: TcpStream) -> io::Result<Rc<Self>> {
+    pub fn new(stream: TcpStream, uploads: Option<Rc<Uploads>>) -> io::Result<Rc<Self>> {
         stream.set_nodelay(true)?;
         stamp::enable(stream.as_fd());
         Ok(Rc::new(Self {
             stream,
             latest: Cell::default(),
-            mark: Cell::new(None),
+            mark: RefCell::new(None),
             reset: Cell::new(None),
             write_failed: Cell::new(false),
+            uploads,
         }))
     }
 
@@ -67,9 +71,7 @@ impl Wire {
     }
 
     pub fn next_write(&self) -> WriteMark {
-        let mark = self.mark.take().unwrap_or_default();
-        self.mark.set(Some(mark.clone()));
-        mark
+        self.mark.borrow_mut().get_or_insert_default().clone()
     }
 
     /// After a close with no reply: whether the peer had read what was sent.
@@ -161,6 +163,11 @@ impl AsyncWrite for Socket {
         let wire = &self.0;
         loop {
             ready!(wire.stream.poll_write_ready(cx))?;
+            if let Some(uploads) = &wire.uploads {
+                let is_unsent = wire.mark.borrow().is_some();
+                let progress = if is_unsent { Progress::Unsent } else { Progress::Begun };
+                ready!(uploads.poll_turn(cx, progress));
+            }
             if let Some(mark) = wire.mark.take() {
                 mark.get_or_init(clock::now);
             }
@@ -170,7 +177,12 @@ impl AsyncWrite for Socket {
                     wire.write_failed.set(true);
                     return Poll::Ready(Err(error));
                 }
-                written => return Poll::Ready(written),
+                Ok(written) => {
+                    if let Some(uploads) = &wire.uploads {
+                        uploads.note_write(written);
+                    }
+                    return Poll::Ready(Ok(written));
+                }
             }
         }
     }

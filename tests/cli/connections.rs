@@ -134,10 +134,21 @@ fn a_slow_handshake_is_not_in_ttft() {
 }
 
 #[test]
-fn http2_spreads_streams_over_enough_connections() {
-    let sim = Sim::start("--latency 500ms --slots 512");
-    let flags = "--http 2 -c 300 -n 300 --threads 1 --input-tokens 64 --output-tokens 4";
+fn http2_gives_each_stream_a_connection_and_a_stamp_of_its_own() {
+    let sim = Sim::start("--latency 100ms");
+    let flags = "--http 2 -c 16 -n 48 --threads 1 --input-tokens 64 --output-tokens 4";
     let run = Run::against(&sim.url, flags, 0);
+    assert_eq!(run.figure("requests.ok"), 48.0);
+    assert!((16.0..=18.0).contains(&run.figure("client.connections_opened")));
+    assert_eq!(run.cell()["client"]["stamps_shared"], false);
+}
+
+#[test]
+fn multiplexing_is_there_for_the_asking() {
+    let sim = Sim::start("--latency 500ms --slots 512");
+    let flags = "--multiplex 100 -c 300 -n 300 --threads 1 --input-tokens 64 --output-tokens 4";
+    let run = Run::against(&sim.url, &format!("--http 2 {flags}"), 0);
     assert_eq!((run.figure("requests.ok"), run.figure("client.connections_opened")), (300.0, 3.0));
     assert_eq!(run.cell()["client"]["stamps_shared"], true);
+    Place::new().inferload(&format!("run --url {} {flags}", sim.url)).exits(2).says("add --http 2");
 }

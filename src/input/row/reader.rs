@@ -226,7 +226,7 @@ impl<'a> Reader<'a> {
         }
         let ids: Option<Vec<u32>> = ids.iter().map(|id| id.as_u64()?.try_into().ok()).collect();
         match ids {
-            Some(ids) if !self.api.converses => Ok(RowPrompt::Ids(ids)),
+            Some(ids) if !self.api.converses() => Ok(RowPrompt::Ids(ids)),
             _ => Err("a prompt of token ids needs whole numbers and --api completions".into()),
         }
     }
@@ -365,7 +365,7 @@ impl<'a> Reader<'a> {
             row.followups.push(Followup { messages: turn.messages, fields });
         }
         row.prompt = match &first.messages[..] {
-            _ if self.api.converses => RowPrompt::Messages(first.messages),
+            _ if self.api.converses() => RowPrompt::Messages(first.messages),
             [only] if only["content"].is_string() => RowPrompt::Text(label(&only["content"])),
             _ => {
                 return Err("it has several messages, or parts, which need --api chat".into());
@@ -378,7 +378,7 @@ impl<'a> Reader<'a> {
         if *self.api == chat::API {
             return Ok(());
         }
-        if self.api.converses {
+        if self.api.converses() {
             let Some(thing) = chat_only::find(row) else { return Ok(()) };
             return Err(format!(
                 "it has {thing}, which --api {} cannot send; remove that, or use --api chat",

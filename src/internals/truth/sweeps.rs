@@ -40,6 +40,7 @@ pub const WORKLOADS: [Workload; 4] = [
 pub struct Sweep {
     /// The model, in words.
     pub server: String,
+    pub speculates: bool,
     pub seconds: f64,
     pub seconds_by_rule: f64,
     pub levels: Vec<LevelErrors>,
@@ -70,6 +71,7 @@ pub fn sweep(seed: u64, workload: &Workload, most: u32) -> Sweep {
     let results = ran.results();
     let mut sweep = Sweep {
         server: ran.server,
+        speculates: model.engine.draft_tokens > 0,
         seconds: ran.seconds,
         seconds_by_rule: 0.0,
         levels: Vec::new(),

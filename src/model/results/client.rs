@@ -9,7 +9,8 @@ pub struct ClientReport {
     /// `kernel`, `process` or `mixed`.
     pub timestamp_source: Option<&'static str>,
     pub http: HttpVersion,
-    /// Over HTTP/2 one read, and so one stamp, can serve several streams.
+    pub streams_per_connection: Option<u32>,
+    /// On a multiplexed connection one read, and so one stamp, can serve several streams.
     pub stamps_shared: bool,
     pub send_lag_ms: Option<Distribution>,
     /// Each request's worst.
@@ -30,6 +31,8 @@ pub struct ClientReport {
     /// Of one core.
     pub busiest_thread_share: Option<f64>,
     pub late_share: Option<f64>,
+    /// Of its time, in the worker that napped most.
+    pub nap_share: Option<f64>,
     pub connections_opened: Option<u64>,
     pub connect_ms_mean: Option<f64>,
     pub connect_ms_max: Option<f64>,

@@ -101,7 +101,7 @@ impl Translation {
         // These two act on vLLM's completions alone. A line that names no API is of that kind
         // there, and is sent as chat here.
         match (line.logprobs, api) {
-            (Some(count), Some(api)) if !api.converses => {
+            (Some(count), Some(api)) if !api.converses() => {
                 fields.insert("logprobs".to_owned(), count.into());
             }
             (Some(count), None) => {

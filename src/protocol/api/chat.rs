@@ -1,6 +1,6 @@
 //! OpenAI's chat completions.
 
-use super::{Api, openai};
+use super::{Api, Talk, openai};
 use crate::model::field::Field;
 use crate::protocol::ask::{Ask, Call, Content, Message, Part, Salt};
 use crate::protocol::template::{Template, set};
@@ -11,7 +11,7 @@ pub static API: Api = Api {
     name: "chat",
     path: "/chat/completions",
     headers: &[],
-    converses: true,
+    talk: Some(Talk { member: "messages", items }),
     takes_seeds: true,
     reserved: openai::RESERVED,
     fields: openai::FIELDS,
@@ -22,8 +22,14 @@ pub static API: Api = Api {
 };
 
 fn prompt(template: &Template, ask: &Ask) -> Value {
-    let mut messages: Vec<Value> = ask.prompt.messages().iter().map(message).collect();
-    if let Salt::Field(salt) = &ask.salt
+    let mut body = json!({});
+    body["messages"] = items(template, &ask.salt, &ask.prompt.messages()).into();
+    body
+}
+
+fn items(template: &Template, salt: &Salt, messages: &[Message]) -> Vec<Value> {
+    let mut messages: Vec<Value> = messages.iter().map(message).collect();
+    if let Salt::Field(salt) = salt
         && template.has(Field::ImageUuid)
     {
         let parts = messages.iter_mut().filter_map(|json| json.get_mut("content")?.as_array_mut());
@@ -31,9 +37,7 @@ fn prompt(template: &Template, ask: &Ask) -> Value {
             salt_image(part, salt);
         }
     }
-    let mut body = json!({});
-    body["messages"] = messages.into();
-    body
+    messages
 }
 
 /// vLLM keeps an image's encoding under its `uuid`, or else under a hash of its bytes alone.

@@ -9,7 +9,7 @@ pub static API: Api = Api {
     name: "completions",
     path: "/completions",
     headers: &[],
-    converses: false,
+    talk: None,
     takes_seeds: true,
     reserved: openai::RESERVED,
     fields: openai::FIELDS,

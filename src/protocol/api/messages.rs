@@ -1,6 +1,6 @@
 //! Anthropic's Messages.
 
-use super::Api;
+use super::{Api, Talk};
 use crate::model::field::Field;
 use crate::protocol::ask::{
     Ask, Content, Format, Message, Options, Part, Role, Stop, Tool, ToolChoice,
@@ -17,7 +17,7 @@ pub static API: Api = Api {
     name: "messages",
     path: "/messages",
     headers: &[("anthropic-version", "2023-06-01")],
-    converses: true,
+    talk: Some(Talk { member: "messages", items: |_, _, messages| turns(messages) }),
     takes_seeds: false,
     reserved: &[("messages", "--dataset"), ("max_tokens", "--output-tokens")],
     fields: &[
@@ -61,10 +61,13 @@ fn prompt(template: &Template, ask: &Ask) -> Value {
         [only] => body["system"] = content(only),
         several => body["system"] = several.iter().flat_map(blocks).collect(),
     }
-    // The results of one round of calls go together, as one message from the user.
-    let turns = talk.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool);
-    body["messages"] = turns.map(turn).collect();
+    body["messages"] = turns(talk).into();
     body
+}
+
+/// The results of one round of calls go together, as one message from the user.
+fn turns(talk: &[Message]) -> Vec<Value> {
+    talk.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool).map(turn).collect()
 }
 
 fn marks_cache(template: &Template, ask: &Ask) -> bool {

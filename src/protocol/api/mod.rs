@@ -7,7 +7,7 @@ mod messages;
 mod openai;
 mod responses;
 
-use super::ask::Ask;
+use super::ask::{Ask, Message, Salt};
 use super::event::Event;
 use super::template::Template;
 use crate::model::field::Field;
@@ -24,8 +24,8 @@ pub struct Api {
     pub path: &'static str,
     /// Sent with every request, unless the user gives one of the same name.
     pub headers: &'static [(&'static str, &'static str)],
-    /// Whether it takes messages and tools, which the server puts through a chat template.
-    pub converses: bool,
+    /// None unless it takes messages and tools, which the server puts through a chat template.
+    pub talk: Option<Talk>,
     /// Whether a request can have a sampling seed.
     pub takes_seeds: bool,
     /// Its own names for what a flag decides, each with that flag. `--extra-body` may not set them.
@@ -43,7 +43,19 @@ pub struct Api {
     pub decode: for<'a> fn(&'a str, &mut Event<'a>) -> serde_json::Result<()>,
 }
 
+/// How a conversation grows, so that what was said before need not be encoded again.
+pub struct Talk {
+    /// The member of a body that lists it.
+    pub member: &'static str,
+    /// What messages add to that list, when they start with a reply or follow one.
+    pub items: fn(&Template, &Salt, &[Message]) -> Vec<Value>,
+}
+
 impl Api {
+    pub fn converses(&self) -> bool {
+        self.talk.is_some()
+    }
+
     /// The one that a cell names. Cells are made from the table, so it is there.
     pub fn of(work: &Work) -> &'static Self {
         Self::named(work.api.name()).expect("a planned cell has a known API")

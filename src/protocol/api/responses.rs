@@ -1,6 +1,6 @@
 //! OpenAI's Responses.
 
-use super::Api;
+use super::{Api, Talk};
 use crate::model::field::Field;
 use crate::protocol::ask::{
     Ask, Call, Content, Format, Message, Part, Role, Stop, Tool, ToolChoice,
@@ -18,7 +18,7 @@ pub static API: Api = Api {
     name: "responses",
     path: "/responses",
     headers: &[],
-    converses: true,
+    talk: Some(Talk { member: "input", items: |_, _, talk| talk.iter().flat_map(items).collect() }),
     takes_seeds: true,
     reserved: &[
         ("input", "--dataset"),

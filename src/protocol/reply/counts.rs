@@ -5,6 +5,7 @@ use crate::model::record::Unseen;
 use crate::model::time::Nanos;
 use crate::protocol::counts::TokenCounts;
 use crate::protocol::event::{Event, Timings};
+use crate::protocol::pattern::Running;
 
 /// Tags and headers around reasoning are counted and not shown, but there are fewer than this.
 const MOST_MARKUP_TOKENS: usize = 16;
@@ -21,7 +22,19 @@ impl Reply {
             self.input_tokens = Some(self.input_parts.total());
             self.cached_tokens = self.input_parts.read_from_cache;
         }
-        let running = by_usage.or(by_timings);
+        self.take_output_count(by_usage.or(by_timings))
+    }
+
+    /// The same for an event that fitted a pattern.
+    pub(super) fn take_running(&mut self, running: &Running) -> u32 {
+        if running.predicted.is_some() {
+            self.statistics.take_running(running);
+        }
+        self.total_tokens = running.total.max(self.total_tokens);
+        self.take_output_count(running.output.filter(|&tokens| tokens > 0).or(running.predicted))
+    }
+
+    fn take_output_count(&mut self, running: Option<u32>) -> u32 {
         if running.is_some() && running != self.output_tokens {
             self.output_tokens = running;
             self.events_before_count = self.events.len();

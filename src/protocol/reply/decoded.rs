@@ -17,6 +17,10 @@ impl Reply {
     pub(super) fn take_decoded(&mut self, json: &str, event: &Event, at: Nanos) {
         let count_before = self.output_tokens;
         let count = self.take_counts(event);
+        if event.counts.is_some() || event.timings.is_some() {
+            // The figures that a pattern takes as read may no longer stand.
+            self.pattern = None;
+        }
         if let Some(extension) = event.extension {
             self.statistics.take_extension(extension.get());
         }
@@ -29,9 +33,7 @@ impl Reply {
         if !has_text {
             return self.take_textless(event.carries, count_before, count, at);
         }
-        if let Some(piece) = event.only_text() {
-            self.pattern = Pattern::of(json, piece.channel, piece.text).or(self.pattern);
-        }
+        self.pattern = Pattern::of(json, event).or(self.pattern);
         self.add_event(at, count);
     }
 

@@ -127,7 +127,16 @@ fn timings(state: &State, produced: u32) -> String {
     } else {
         String::new()
     };
+    let prompt = stage_timings("prompt", fresh, prefill);
+    let predicted = stage_timings("predicted", produced, decode);
+    format!(r#","timings":{{"cache_n":{cached},{prompt},{predicted}{drafts}}}"#)
+}
+
+fn stage_timings(stage: &str, tokens: u32, ms: f64) -> String {
+    // A rate that is not finite is null, as llama.cpp writes it.
+    let per_token = Value::from(ms / f64::from(tokens));
+    let per_second = Value::from(1e3 * f64::from(tokens) / ms);
     format!(
-        r#","timings":{{"cache_n":{cached},"prompt_n":{fresh},"prompt_ms":{prefill},"predicted_n":{produced},"predicted_ms":{decode}{drafts}}}"#
+        r#""{stage}_n":{tokens},"{stage}_ms":{ms},"{stage}_per_token_ms":{per_token},"{stage}_per_second":{per_second}"#
     )
 }

@@ -33,7 +33,10 @@ fn of_cell(cell: &CellFile) -> Named {
         ("their input files", json!(cell.workload.fingerprint)),
         ("the server", json!([cell.server.kind, cell.server.model, cell.fields])),
         ("how prompts were counted", json!(cell.workload)),
-        ("their settings", json!([cell.http, cell.goals, cell.labels])),
+        (
+            "their settings",
+            json!([cell.http, cell.streams_per_connection, cell.goals, cell.labels]),
+        ),
     ]
 }
 

@@ -131,10 +131,19 @@ fn run_against(habit: Habit, flags: &str, code: i32) -> (Run, usize) {
 fn streams_above_a_goaway_are_sent_again_until_each_is_answered_once() {
     for habit in [Habit::GoAway(20, NO_ERROR), Habit::GoAway(3, ENHANCE_YOUR_CALM)] {
         // The server would not know the shortened requests of a warm-up for load.
-        let (run, answered) = run_against(habit, &format!("{LOAD} -c 64 -n 300 --warmup 0"), 0);
+        let (run, answered) =
+            run_against(habit, &format!("{LOAD} -c 64 -n 300 --warmup 0 --multiplex 100"), 0);
         assert_eq!((run.figure("requests.ok"), answered), (300.0, 300));
         assert!(run.figure("client.stale_retries") > 0.0 && !run.warns("sent_again"));
     }
+}
+
+#[test]
+fn a_connection_of_a_streams_own_is_replaced_after_a_goaway() {
+    let flags = format!("{LOAD} -c 8 -n 100 --warmup 0");
+    let (run, answered) = run_against(Habit::GoAway(3, NO_ERROR), &flags, 0);
+    assert_eq!((run.figure("requests.ok"), answered), (100.0, 100));
+    assert!(run.figure("client.connections_opened") >= 100.0 / 3.0 && !run.warns("sent_again"));
 }
 
 #[test]

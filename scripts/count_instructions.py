@@ -1,0 +1,112 @@
+#!/usr/bin/env python3
+"""Counts the instructions that each path takes for an event or a request, under Callgrind.
+
+Unlike times, the counts repeat on a noisy host. Each is the difference between a long run and a
+short one against the simulator, so that starting up cancels out.
+"""
+
+import argparse
+import re
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import rig
+
+# A step leaves time to read each event by itself, even under Callgrind.
+ENGINE = "--latency 0 --prefill 0 --step 4ms --step-per-request 0"
+
+
+@dataclass
+class Kind:
+    """A kind of count. Its `flags` have a place for the size of a run."""
+
+    name: str
+    flags: str
+    sizes: tuple[int, int]
+    # Only instructions within this function are counted. With none, the whole process's are.
+    within: str | None = None
+
+
+EVENT = Kind("event", "-n 1 --output-tokens {}", (200, 2200), "inferload::engine::worker::run")
+REQUEST = Kind("request", "-n {} --output-tokens 1", (1100, 3100))
+LONG_REQUEST = Kind("request", "-n {} --output-tokens 1", (100, 300))
+TURN = Kind("turn", "-n {} --output-tokens 1 --turns 20", (100, 200))
+
+
+@dataclass
+class Case:
+    name: str
+    kind: Kind
+    client: str = "--input-tokens 128"
+    server: str = ""
+    # How many of what is counted one unit of the size makes.
+    each: int = 1
+
+
+def cases(pem: Path) -> list[Case]:
+    paths = [
+        ("chat", "", ""),
+        ("TLS", "--insecure", f"--tls {pem}"),
+        ("HTTP/2", "--http 2", ""),
+        ("event counts", "--event-counts on", ""),
+        ("llama.cpp", "", "--dialect llama.cpp"),
+        ("completions", "--api completions", ""),
+        ("Messages", "--api messages", ""),
+        ("Responses", "--api responses", ""),
+    ]
+    short = [
+        Case(name, kind, f"--input-tokens 128 {client}", server)
+        for kind in (EVENT, REQUEST)
+        for name, client, server in paths
+    ]
+    return [
+        *short,
+        Case("100K tokens", LONG_REQUEST, "--input-tokens 100000"),
+        Case("20 turns of 2K", TURN, "--input-tokens 2000", each=20),
+    ]
+
+
+def instructions(binary: str, url: str, case: Case, size: int) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        profile = Path(folder, "profile")
+        callgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}"]
+        if case.kind.within:
+            callgrind.append(f"--toggle-collect={case.kind.within}")
+        flags = (
+            f"--url {url} -c 1 --warmup 0 --gpus none --sample-every 0 --salt counted "
+            f"{case.client} {case.kind.flags.format(size)} --out out"
+        )
+        rig.run([*callgrind, binary, "run", *flags.split()], Path(folder))
+        total = re.search(r"^summary: ([1-9]\d*)", profile.read_text(), re.MULTILINE)
+        if not total:
+            sys.exit(f"nothing was counted; is {case.kind.within} still a symbol of the binary?")
+        return int(total[1])
+
+
+def count(binary: str, case: Case) -> float:
+    small, large = case.kind.sizes
+    with rig.simulator(binary, f"{ENGINE} {case.server}") as url:
+        more = instructions(binary, url, case, large) - instructions(binary, url, case, small)
+    return more / ((large - small) * case.each)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--inferload", type=Path, default="target/release/inferload")
+    parser.add_argument("only", nargs="?", default="", help="a part of the paths' names")
+    args = parser.parse_args()
+    if not shutil.which("valgrind"):
+        parser.error("valgrind is not installed")
+    print("| Path | For each | Instructions |\n|---|---|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        for case in cases(rig.certificate(Path(folder))):
+            if args.only in f"{case.name} {case.kind.name}":
+                found = count(str(args.inferload.absolute()), case)
+                print(f"| {case.name} | {case.kind.name} | {found:,.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+//! A conversation's body as encoded pieces, so that a turn costs only what it adds.
+
+use super::api::Talk;
+use super::ask::{Ask, Message, Salt};
+use super::template::{Template, encode, snug};
+use bytes::Bytes;
+use serde_json::Value;
+use std::sync::Arc;
+
+/// All of a body but the items of its list of messages.
+#[derive(Clone)]
+pub struct Envelope {
+    head: Bytes,
+    tail: Bytes,
+}
+
+/// Items of that list, each after a comma.
+pub struct Said(Bytes);
+
+/// An envelope's head, what has been said, and its tail.
+pub struct History(Arc<Vec<Bytes>>);
+
+impl History {
+    pub fn new(template: &Template, ask: &Ask) -> Self {
+        let mut head = b"{".to_vec();
+        let mut tail = b"]".to_vec();
+        let mut list = None;
+        let Value::Object(members) = template.json(ask) else {
+            unreachable!("a body is an object")
+        };
+        for (key, value) in members {
+            if key == talk(template).member {
+                encode(&mut head, &key);
+                head.extend(b":[");
+                list = Some(value);
+            } else if list.is_none() {
+                add_member(&mut head, &key, &value);
+                head.push(b',');
+            } else {
+                tail.push(b',');
+                add_member(&mut tail, &key, &value);
+            }
+        }
+        tail.push(b'}');
+        let items = list.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        let envelope = Envelope { head: snug(&head), tail: snug(&tail) };
+        let mut history = Self(Arc::new(vec![envelope.head.clone(), envelope.tail.clone()]));
+        history.add([Said::of_items(items)], envelope);
+        history
+    }
+
+    /// The request before has let go of the pieces by now, so they are not copied.
+    pub fn add(&mut self, said: impl IntoIterator<Item = Said>, envelope: Envelope) {
+        let pieces = Arc::make_mut(&mut self.0);
+        pieces.pop();
+        pieces[0] = envelope.head;
+        for Said(mut items) in said.into_iter().filter(|said| said.bytes() > 0) {
+            let is_first = pieces.len() == 1;
+            pieces.push(if is_first { items.split_off(",".len()) } else { items });
+        }
+        pieces.push(envelope.tail);
+    }
+
+    pub fn envelope(&self) -> Envelope {
+        Envelope { head: self.0[0].clone(), tail: self.0[self.0.len() - 1].clone() }
+    }
+
+    /// The whole body.
+    pub fn pieces(&self) -> Arc<Vec<Bytes>> {
+        self.0.clone()
+    }
+}
+
+impl Envelope {
+    /// That of the same conversation under other options. The instructions are not kept twice.
+    pub fn renewed(&self, template: &Template, ask: &Ask) -> Self {
+        let new = History::new(template, ask).envelope();
+        if new.head == self.head { Self { head: self.head.clone(), ..new } } else { new }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.tail.len()
+    }
+}
+
+impl Said {
+    /// For messages that start with a reply, or follow one.
+    pub fn new(template: &Template, salt: &Salt, messages: &[Message]) -> Self {
+        Self::of_items(&(talk(template).items)(template, salt, messages))
+    }
+
+    fn of_items(items: &[Value]) -> Self {
+        let mut encoded = Vec::new();
+        for item in items {
+            encoded.push(b',');
+            encode(&mut encoded, item);
+        }
+        Self(snug(&encoded))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+}
+
+fn talk(template: &Template) -> &'static Talk {
+    template.api.talk.as_ref().expect("turns are refused for an API that does not converse")
+}
+
+fn add_member(out: &mut Vec<u8>, key: &str, value: &Value) {
+    encode(out, &key);
+    out.push(b':');
+    encode(out, value);
+}
