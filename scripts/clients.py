@@ -33,7 +33,8 @@ class Load:
 class Client:
     name: str
     command: Callable[[str, Load, Path], list[str]]
-    timings: Callable[[Load, Path], Timings]
+    # It gives None for a load of which the client saves no times.
+    timings: Callable[[Load, Path], Timings | None]
     tls: bool = False
     dialect: str = "vllm"
     # It is a tree of processes, whose costs have to be added up.
@@ -92,9 +93,13 @@ def vllm_rs(binary: str, tokenizer: str) -> Client:
             "--request-id-prefix peer- --disable-tqdm --save-result --save-detailed "
             "--result-filename result.json"
         )
+        if load.turns > 1:
+            flags += f" --multi-turn --multi-turn-num-turns {load.turns}"
         return [binary, *flags.split(), "--tokenizer", tokenizer, "--result-dir", str(out)]
 
-    def timings(_: Load, out: Path) -> Timings:
+    def timings(load: Load, out: Path) -> Timings | None:
+        if load.turns > 1:
+            return None
         result = json.loads((out / "result.json").read_text())
         return {
             f"peer-{index}": [seconds * 1e6 for seconds in accumulate(gaps, initial=ttft)]
@@ -108,10 +113,12 @@ def aiperf(binary: str, tokenizer: str) -> Client:
     def command(url: str, load: Load, out: Path) -> list[str]:
         flags = (
             f"profile --url {url} --model sim --endpoint-type chat --streaming --ui-type none "
-            f"--concurrency {load.streams} --request-count {load.requests} --isl {load.input_tokens} "
+            f"--concurrency {load.streams} --request-count {load.replies} --isl {load.input_tokens} "
             f"--osl {load.tokens} --extra-inputs ignore_eos:true --use-server-token-count "
             "--no-gpu-telemetry --no-server-metrics"
         )
+        if load.turns > 1:
+            flags += f" --conversation-num {load.requests} --conversation-turn-mean {load.turns}"
         return [binary, *flags.split(), "--tokenizer", tokenizer, "--artifact-dir", str(out)]
 
     def timings(_: Load, out: Path) -> Timings:

@@ -6,6 +6,7 @@ token. docs/performance.md describes the method.
 """
 
 import argparse
+import math
 import statistics
 import sys
 import tempfile
@@ -43,7 +44,11 @@ def percentile(values: list[float], share: float) -> float:
     return sorted(values)[round(share * (len(values) - 1))]
 
 
-def errors(client: Client, measured: Timings, truth: Timings, load: Load) -> list[float]:
+def errors(client: Client, measured: Timings | None, truth: Timings, load: Load) -> list[float]:
+    if measured is None:
+        if sum(len(events) == load.tokens for events in truth.values()) < load.replies:
+            sys.exit(f"{client.name}: the server sent fewer than {load.replies} whole replies")
+        return [math.nan] * 4
     complete = [name for name, events in measured.items() if len(events) == load.tokens]
     if len(complete if not client.counts_reads else measured) != load.replies or not complete:
         sys.exit(f"{client.name}: {len(complete)} of {load.replies} requests had all their tokens")
@@ -77,7 +82,8 @@ def measure(client: Client, load: Load, binary: str, pem: Path) -> list[float]:
 
 
 def row(name: str, values: list[float], digits: int) -> str:
-    return f"| {name} | " + " | ".join(f"{value:,.{digits}f}" for value in values) + " |"
+    texts = ["–" if math.isnan(value) else f"{value:,.{digits}f}" for value in values]
+    return f"| {name} | " + " | ".join(texts) + " |"
 
 
 def report(load: Load, results: dict[str, list[list[float]]]) -> None:

@@ -27,12 +27,13 @@ const STAGE_TIME: &str = "2s";
 const LATEST_STAGE: Nanos = 24 * SECOND;
 
 /// Loads like those of real servers. Every one is tried.
-const USUAL_LOADS: [StageLoad; 5] = [
+const USUAL_LOADS: [StageLoad; 6] = [
     StageLoad::closed(1, 10.0),
     StageLoad::closed(32, 10.0),
     StageLoad::closed(256, 10.0),
     StageLoad::closed(1024, 40.0),
-    StageLoad { rate: Some(500), slots: 1024, step_ms: 10.0 },
+    StageLoad { rate: Some(500), ..StageLoad::closed(1024, 10.0) },
+    StageLoad { converses: true, ..StageLoad::closed(64, 10.0) },
 ];
 
 /// Then the event rate doubles, until the client or the simulator gives out.
@@ -53,6 +54,9 @@ const REPLY_MS: f64 = 640.0;
 const FEWEST_REPLY_TOKENS: f64 = 24.0;
 const MOST_REPLY_TOKENS: f64 = 512.0;
 
+/// Conversations like an agent's. Their replies are short, so that they get long within the stage.
+const CONVERSATIONS: &str = "--turns 8 --input-tokens 16k --output-tokens 16 --warmup 0";
+
 /// What one stage asks of the client and the simulator.
 struct StageLoad {
     /// Requests a second. None for a closed loop, which keeps every slot busy.
@@ -61,6 +65,7 @@ struct StageLoad {
     slots: u32,
     /// The time between a stream's tokens.
     step_ms: f64,
+    converses: bool,
 }
 
 /// The stages say for themselves what they are doing.
@@ -144,7 +149,7 @@ fn errors(requests_path: &Path, truth_path: &Path) -> Result<Errors> {
 
 impl StageLoad {
     const fn closed(streams: u32, step_ms: f64) -> Self {
-        Self { rate: None, slots: streams, step_ms }
+        Self { rate: None, slots: streams, step_ms, converses: false }
     }
 
     fn flags(&self) -> String {
@@ -157,9 +162,13 @@ impl StageLoad {
 
     fn settings(&self, cpus: Option<&Cpus>) -> Result<Settings> {
         let tokens = (REPLY_MS / self.step_ms).clamp(FEWEST_REPLY_TOKENS, MOST_REPLY_TOKENS) as u32;
+        let requests = if self.converses {
+            CONVERSATIONS.to_owned()
+        } else {
+            format!("--input-tokens 128 --output-tokens {tokens}")
+        };
         let words = format!(
-            "{} -d {STAGE_TIME} --drain 0s --threads 1 --gpus none --wait 10s \
-             --input-tokens 128 --output-tokens {tokens}",
+            "{} {requests} -d {STAGE_TIME} --drain 0s --threads 1 --gpus none --wait 10s",
             self.flags()
         );
         let matches = flags::command().try_get_matches_from(words.split(' '))?;
@@ -173,7 +182,7 @@ impl StageLoad {
         let Self { slots, step_ms, .. } = self;
         let words = format!(
             "sim --port {PORT} --slots {slots} --prefill 0 --step {step_ms}ms \
-             --step-per-request 0 --truth"
+             --step-per-request 0 --kv-tokens 64m --truth"
         );
         let mut command = vec![std::env::current_exe()?.display().to_string()];
         command.extend(words.split(' ').map(str::to_owned));

@@ -30,6 +30,8 @@ pub struct Errors {
 pub struct Stage {
     pub concurrency: Option<u32>,
     pub rate: Option<f64>,
+    /// Of each conversation, in the load that has them.
+    pub turns: Option<u32>,
     pub events_per_s: Option<f64>,
     pub step_ms: Option<f64>,
     pub ttft_error_ms: Option<Distribution>,
@@ -90,13 +92,18 @@ impl Errors {
         let ttft = self.ttft.distribution();
         let gap = self.gap.distribution();
         let step_ms = self.step.distribution().map(|step| step.mean);
+        let turns = cell.settings.work.turns.filter(|&turns| turns > 1);
         let mut doubts = Vec::new();
         if cell.figures.requests.failed > 0 {
             doubts.push("requests failed");
         }
         match ttft {
             None => doubts.push("no request finished"),
-            Some(ttft) if ttft.p99 > WORST_TTFT_ERROR_MS => doubts.push("TTFT error"),
+            // The simulator's stamp on a long request is that of the last part that was waiting for
+            // it, so its TTFT leaves out some of the upload.
+            Some(ttft) if ttft.p99 > WORST_TTFT_ERROR_MS && turns.is_none() => {
+                doubts.push("TTFT error")
+            }
             Some(_) => {}
         }
         if gap.zip(step_ms).is_some_and(|(gap, step)| gap.p99 > WORST_GAP_SHARE * step) {
@@ -108,6 +115,7 @@ impl Errors {
         Stage {
             concurrency: cell.point.concurrency,
             rate: cell.point.rate,
+            turns,
             events_per_s: ratio(self.events as f64, self.end_us as f64 / 1e6),
             step_ms,
             ttft_error_ms: ttft,
@@ -122,7 +130,8 @@ impl Errors {
 
 impl Calibration {
     pub fn new(stages: Vec<Stage>) -> Self {
-        let closed_loops = stages.iter().filter(|stage| stage.rate.is_none());
+        let closed_loops =
+            stages.iter().filter(|stage| stage.rate.is_none() && stage.turns.is_none());
         let attempts: Vec<Attempt> = closed_loops.map(Attempt::of).collect();
         Self { ceiling: ceiling(&attempts), stages }
     }

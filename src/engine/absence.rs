@@ -10,14 +10,16 @@ use crate::protocol::reply::Reply;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-/// A wait this long is far more than waking, a nap or a round of reads takes.
-const SHORTEST_ABSENCE: Nanos = 2 * MILLISECOND;
+/// A wait this long is far more than waking or a nap takes...
+const SHORTEST_ABSENCE: Nanos = MILLISECOND;
+/// ...though with hundreds of streams an ordinary round of reads can take up to this.
+const ROUND_OF_READS: Nanos = 2 * MILLISECOND;
 
 /// Enough for seconds of being late without a break. Older absences are forgotten.
 const MOST_ABSENCES: usize = 2048;
 
 /// Events that come this soon after the one before cannot be far off.
-const SHORTEST_GAP: Nanos = 5 * MILLISECOND;
+const SHORTEST_GAP: Nanos = 2 * MILLISECOND;
 
 /// Events closer together than this are one burst.
 const BURST_GAP: Nanos = MILLISECOND;
@@ -114,7 +116,7 @@ impl Absences {
             return true;
         }
         let close = reply.events.windows(2).filter(|pair| pair[1].at < pair[0].at + BURST_GAP);
-        let attended = close.filter(|pair| self.wait_at(pair[1].at) == 0).count();
+        let attended = close.filter(|pair| self.wait_at(pair[1].at) < ROUND_OF_READS).count();
         attended * EVENTS_PER_BURST_GAP > reply.events.len()
     }
 }
@@ -147,6 +149,7 @@ mod tests {
         assert_eq!(late(&merged, &[(12, 19), (39, 41), (44, 52)]), (0, false));
         assert_eq!(late(&[10, 20, 30, 40], &[(20, 29)]), (0, false));
         assert_eq!(late(&[30, 30, 30, 40], &[(11, 31)]), (2, true));
+        assert_eq!(late(&[1, 2, 6, 6, 6, 6, 7], &[(3, 6)]), (3, false));
     }
 
     #[test]

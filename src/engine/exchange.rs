@@ -10,7 +10,7 @@ use crate::model::record::{Asked, Reads, Record, Status};
 use crate::model::time::{self, MILLISECOND, Nanos};
 use crate::protocol::reply::Reply;
 use crate::schedule::Ticket;
-use crate::sys::cache::prefetch;
+use crate::sys::cache::{prefetch, prefetch_whole};
 use crate::transport::{Arrival, Sink};
 use std::ops::ControlFlow;
 use std::sync::atomic::AtomicU64;
@@ -116,6 +116,10 @@ impl Sink for Listener<'_> {
     fn prefetch(&self) {
         prefetch(self.reply.events.as_ptr_range().end);
         prefetch(self.reply.content.as_bytes().as_ptr_range().end);
+        let has_running_counts = self.reply.output_tokens.is_some();
+        if has_running_counts {
+            prefetch_whole(&*self.reply.statistics);
+        }
     }
 
     fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()> {

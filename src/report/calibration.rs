@@ -29,9 +29,10 @@ fn table(stages: &[Stage]) -> Table {
 }
 
 fn load(stage: &Stage) -> Option<String> {
-    match stage.rate {
-        Some(rate) => Some(format!("{rate}/s")),
-        None => Some(count(stage.concurrency?.into())),
+    match (stage.rate, stage.turns) {
+        (Some(rate), _) => Some(format!("{rate}/s")),
+        (None, Some(_)) => Some(format!("{} long", stage.concurrency?)),
+        (None, None) => Some(count(stage.concurrency?.into())),
     }
 }
 
@@ -50,6 +51,12 @@ fn sentences(Calibration { stages, ceiling }: &Calibration) -> Vec<String> {
         let p99 = micros(lag.p99);
         sentences.push(format!(
             "At {rate} requests a second, sends leave {p50} µs late, and {p99} µs at p99."
+        ));
+    }
+    if let Some(turns) = stages.iter().find_map(|stage| stage.turns) {
+        sentences.push(format!(
+            "The long load is conversations of {turns} large turns. Its TTFT error is mostly the \
+             time of the upload, and is not held against it."
         ));
     }
     if stages.iter().any(|stage| stage.timestamp_source == Some("process")) {

@@ -23,14 +23,19 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// The same for every line of a value.
+pub fn prefetch_whole<T>(value: &T) {
+    let start = (&raw const *value).cast::<u8>();
+    for offset in (0..size_of::<T>()).step_by(LINE) {
+        prefetch(start.wrapping_add(offset));
+    }
+}
+
 /// The same future, with all of its state asked for before each poll.
 pub fn prefetched<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let mut future = Box::pin(future);
     std::future::poll_fn(move |cx| {
-        let start = (&raw const *future).cast::<u8>();
-        for offset in (0..size_of::<F>()).step_by(LINE) {
-            prefetch(start.wrapping_add(offset));
-        }
+        prefetch_whole(&*future);
         future.as_mut().poll(cx)
     })
 }

@@ -178,13 +178,17 @@ mod tests {
         }
     }
 
-    /// What two requests on one connection get, if each reply is written in these parts.
-    fn bodies(parts: &[&str]) -> [Option<String>; 2] {
+    fn listen() -> (std::net::TcpListener, std::sync::Arc<Endpoint>) {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = Address::parse(&listener.local_addr().unwrap().to_string()).unwrap();
         let endpoint =
-            Endpoint::new(address, Default::default(), &Trust::System, &Default::default())
-                .unwrap();
+            Endpoint::new(address, Default::default(), &Trust::System, &Default::default());
+        (listener, endpoint.unwrap())
+    }
+
+    /// What two requests on one connection get, if each reply is written in these parts.
+    fn bodies(parts: &[&str]) -> [Option<String>; 2] {
+        let (listener, endpoint) = listen();
         let parts: Vec<String> = parts.iter().map(|&part| part.to_owned()).collect();
         std::thread::spawn(move || {
             let (mut socket, _) = listener.accept().unwrap();
@@ -218,6 +222,46 @@ mod tests {
             let body = Some("abc\r\n1\r\nx\r\nde".to_owned());
             assert_eq!(found, [body.clone(), body], "cut at {cut}");
         }
+    }
+
+    /// Has the server write a chunk for each that it is given, and notes where each one lay.
+    struct LockStep {
+        server: std::sync::mpsc::Receiver<std::net::TcpStream>,
+        socket: Option<std::net::TcpStream>,
+        were_on_the_stack: Vec<bool>,
+    }
+
+    impl Sink for LockStep {
+        fn head(&mut self, _: u16) {}
+
+        fn data(&mut self, bytes: &[u8], _: Arrival) -> ControlFlow<()> {
+            let here = (&raw const bytes).addr();
+            self.were_on_the_stack.push(bytes.as_ptr().addr().abs_diff(here) < 64 << 10);
+            let next = if self.were_on_the_stack.len() < 4 { "1\r\na\r\n" } else { "0\r\n\r\n" };
+            let socket = self.socket.get_or_insert_with(|| self.server.recv().unwrap());
+            socket.write_all(next.as_bytes()).unwrap();
+            ControlFlow::Continue(())
+        }
+    }
+
+    /// If hyper copied its frames or read ahead, bodies would still be right, and only slower.
+    #[test]
+    fn hyper_still_lets_every_chunk_after_the_first_be_read_around_it() {
+        let (listener, endpoint) = listen();
+        let (hand_over, server) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let (mut socket, _) = listener.accept().unwrap();
+            socket.set_nodelay(true).unwrap();
+            assert!(socket.read(&mut [0; 4096]).unwrap() > 0);
+            socket.write_all(format!("{CHUNKED}1\r\na\r\n").as_bytes()).unwrap();
+            hand_over.send(socket).unwrap();
+        });
+        let pool = Pool::new(endpoint.clone(), Demand::default());
+        let request = endpoint.request(&endpoint.uri("/").unwrap(), None).into();
+        let mut sink = LockStep { server, socket: None, were_on_the_stack: Vec::new() };
+        let runtime = sys::runtime().unwrap();
+        runtime.block_on(pool.exchange(request, &mut Attempt::default(), &mut sink)).unwrap();
+        assert_eq!(sink.were_on_the_stack, [false, true, true, true]);
     }
 
     #[test]

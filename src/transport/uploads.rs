@@ -15,13 +15,15 @@ const RATION: usize = 256 << 10;
 pub struct Uploads {
     /// Since the sockets were last looked at on their behalf.
     written: Cell<usize>,
-    waiting: RefCell<VecDeque<Waker>>,
+    waiting: RefCell<VecDeque<(Waker, Progress)>>,
+    /// The present ration is for a request that has begun.
+    is_reserved: Cell<bool>,
     is_rationing: Cell<bool>,
 }
 
 /// A wait before a request's first byte is send lag, but a later one would pass for the server's
 /// time. So requests that have begun go first.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
     Unsent,
     Begun,
@@ -29,13 +31,14 @@ pub enum Progress {
 
 impl Uploads {
     pub fn poll_turn(&self, cx: &mut Context, progress: Progress) -> Poll<()> {
-        if self.written.get() < RATION {
+        let must_give_way = progress == Progress::Unsent && self.is_reserved.get();
+        if self.written.get() < RATION && !must_give_way {
             return Poll::Ready(());
         }
         let mut waiting = self.waiting.borrow_mut();
         match progress {
-            Progress::Unsent => waiting.push_back(cx.waker().clone()),
-            Progress::Begun => waiting.push_front(cx.waker().clone()),
+            Progress::Unsent => waiting.push_back((cx.waker().clone(), progress)),
+            Progress::Begun => waiting.push_front((cx.waker().clone(), progress)),
         }
         Poll::Pending
     }
@@ -52,9 +55,11 @@ impl Uploads {
             // This returns once the runtime has looked for I/O, behind the tasks which that woke.
             tokio::task::yield_now().await;
             self.written.set(0);
-            let Some(next) = self.waiting.borrow_mut().pop_front() else { break };
+            let Some((next, progress)) = self.waiting.borrow_mut().pop_front() else { break };
+            self.is_reserved.set(progress == Progress::Begun);
             next.wake();
         }
+        self.is_reserved.set(false);
         self.is_rationing.set(false);
     }
 }

@@ -150,5 +150,6 @@ fn multiplexing_is_there_for_the_asking() {
     let run = Run::against(&sim.url, &format!("--http 2 {flags}"), 0);
     assert_eq!((run.figure("requests.ok"), run.figure("client.connections_opened")), (300.0, 3.0));
     assert_eq!(run.cell()["client"]["stamps_shared"], true);
+    assert!(run.warns("stamps_shared"));
     Place::new().inferload(&format!("run --url {} {flags}", sim.url)).exits(2).says("add --http 2");
 }

@@ -48,3 +48,10 @@ fn timed_late(cell: &CellResult) -> Option<String> {
 pub fn held_back_the_load(cell: &CellResult) -> bool {
     !cell.client.pauses_s.is_empty() || fell_behind(cell).is_some()
 }
+
+/// The client cannot see how far apart the bytes of one read had arrived.
+pub fn stamps_shared(cell: &CellResult) -> Option<String> {
+    let message = "Streams shared connections, and so the stamps of their reads. TTFT and the gaps \
+                   may be some milliseconds off; drop --multiplex for exact ones.";
+    (cell.client.stamps_shared && cell.peak_in_flight > Some(1)).then(|| message.to_owned())
+}

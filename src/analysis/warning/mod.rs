@@ -47,6 +47,7 @@ const RULES: &[(Code, Rule)] = &[
     (Code::GpusUnread, inside::gpus_unread),
     (Code::GpusIdle, inside::gpus_idle),
     (Code::SentAgain, connections::sent_again),
+    (Code::StampsShared, client::stamps_shared),
     (Code::ClientBound, connections::own_limit),
     (Code::Drift, inside::drift),
     (Code::SyntheticSpeculation, replies::synthetic_speculation),

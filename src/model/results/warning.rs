@@ -28,6 +28,7 @@ pub enum Code {
     GpusUnread,
     GpusIdle,
     SentAgain,
+    StampsShared,
     Drift,
     SyntheticSpeculation,
     FieldsLeftOut,
