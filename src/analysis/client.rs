@@ -7,7 +7,7 @@ use crate::model::metric::{E2E, TTFT};
 use crate::model::record::{Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::client::ClientReport;
-use crate::model::results::distribution::ratio;
+use crate::model::results::distribution::{Distribution, ratio};
 use crate::model::server::HttpVersion;
 use crate::model::text::percent;
 use crate::model::time::{ms_of_micros, seconds_of_micros};
@@ -26,6 +26,10 @@ const OPEN_LAG_SHARE_OF_TTFT: f64 = 0.1;
 /// In a closed loop they leave slots idle, which counts once their mean passes both of these.
 const CLOSED_LAG_MS: f64 = 2.0;
 const CLOSED_LAG_SHARE_OF_E2E: f64 = 0.05;
+
+/// Waits in the middle of uploads count once their p99 passes both of these.
+const UPLOAD_WAIT_MS: f64 = 1.0;
+const UPLOAD_WAIT_SHARE_OF_TTFT: f64 = 0.05;
 
 /// A worker may be away from its sockets for this share of the time...
 const MOST_TIME_AWAY: f64 = 0.05;
@@ -50,6 +54,7 @@ impl Threshold {
 #[derive(Default)]
 pub struct ClientTally {
     send_lag: Pooled,
+    upload_wait: Pooled,
     read_lag: Pooled,
     reads: u64,
     merged: u64,
@@ -66,6 +71,7 @@ impl ClientTally {
         let reads = record.reads;
         if let Some(sent) = record.sent_us {
             self.send_lag.add(sent.saturating_sub(record.ready_us), 1);
+            self.upload_wait.add(reads.upload_wait_us, 1);
         }
         let has_a_stamped_read = reads.count > reads.unstamped;
         if has_a_stamped_read {
@@ -90,6 +96,7 @@ impl ClientTally {
             streams_per_connection: cell.streams_per_connection,
             stamps_shared: cell.http == HttpVersion::Two && cell.streams_per_connection != Some(1),
             send_lag_ms: self.send_lag.distribution(),
+            upload_wait_ms: self.upload_wait.distribution().filter(|wait| wait.max > 0.0),
             read_lag_ms: self.read_lag.distribution(),
             merged_read_share: ratio(self.merged as f64, self.reads as f64),
             late_events: self.late_events,
@@ -194,6 +201,14 @@ fn absent_worker(client: &ClientReport) -> Option<String> {
     None
 }
 
+/// Time of the client's own that passed for the server's, before a first token at `ttft`.
+pub fn slow_uploads(client: &ClientReport, ttft: Distribution) -> Option<String> {
+    let wait = client.upload_wait_ms?.p99;
+    (wait > (UPLOAD_WAIT_SHARE_OF_TTFT * ttft.p99).max(UPLOAD_WAIT_MS)).then(|| {
+        format!("half-sent requests waited for others, and TTFT includes that: {wait:.0} ms at p99")
+    })
+}
+
 /// Tokens that were timed late. That is in the latencies, but the load was as asked.
 pub fn late_events(client: &ClientReport) -> Option<String> {
     let all = LATE_EVENTS.passed_by(client.late_events, client.late_event_share);
@@ -226,6 +241,22 @@ mod tests {
             tally.add(&Record { events_us: vec![0; 64], reads, ..Record::default() });
         }
         late_events(&tally.report(&CellFile::default())).unwrap_or_default()
+    }
+
+    #[test]
+    fn waits_within_uploads_are_evidence_once_they_are_a_part_of_the_tail() {
+        let is_evidence = |upload_wait_us, ttft_ms: u64| {
+            let mut tally = ClientTally::default();
+            let reads = Reads { upload_wait_us, ..Reads::default() };
+            tally.add(&Record { sent_us: Some(0), reads, ..Record::default() });
+            let mut ttft = Pooled::default();
+            ttft.add(ttft_ms * 1000, 1);
+            let report = tally.report(&CellFile::default());
+            slow_uploads(&report, ttft.distribution().unwrap()).is_some()
+        };
+        assert!(is_evidence(8000, 60));
+        assert!(!is_evidence(8000, 2000));
+        assert!(!is_evidence(500, 2));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::model::time::{self, MILLISECOND, Nanos};
 use crate::protocol::reply::Reply;
 use crate::schedule::Ticket;
 use crate::sys::cache::{prefetch, prefetch_whole};
-use crate::transport::{Arrival, Sink};
+use crate::transport::{Arrival, Attempt, Sink};
 use std::ops::ControlFlow;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -70,11 +70,12 @@ impl<'a> Listener<'a> {
     }
 
     /// The reply and the account of its reads, for an exchange that ended `now`.
-    pub fn finish(mut self, sent: Option<Nanos>, now: Nanos) -> (Reply, Reads) {
+    pub fn finish(mut self, attempt: &Attempt, now: Nanos) -> (Reply, Reads) {
         self.note_beginning();
         let Self { reply, mut reads, .. } = self;
         reads.block_ends = reply.block_ends();
-        if let Some(sent) = sent
+        reads.upload_wait_us = time::micros(attempt.upload_wait);
+        if let Some(sent) = attempt.sent()
             && reads.merged > 0
         {
             self.absences.mark_late_events(&reply, sent, &mut reads);

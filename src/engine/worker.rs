@@ -240,7 +240,7 @@ impl Worker {
         let Job { id, asked, .. } = *job;
         let now = clock::now();
         self.absences.note(self.tick_due.get(), now);
-        let (mut reply, reads) = listener.finish(attempt.sent(), now);
+        let (mut reply, reads) = listener.finish(&attempt, now);
         let since_start = |at: Nanos| at.saturating_sub(shared.origin());
         let sent = attempt.sent().map(since_start);
         let (status, error) = judge(&mut reply, &outcome, sent, cell);

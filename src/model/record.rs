@@ -194,6 +194,9 @@ pub struct Reads {
     /// How long the body stayed open after the reply's last bytes, if a millisecond or more.
     #[serde(skip_serializing_if = "is_default")]
     pub end_wait_us: u64,
+    /// How long the client kept the rest of the request back, to read tokens. It is in the TTFT.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upload_wait_us: u64,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -29,7 +29,7 @@ const LATE_RESET: Nanos = SECOND;
 type HyperConnection = http1::Connection<TokioIo<Tap>, Full<Payload>>;
 
 pub struct Connection {
-    wire: Rc<Wire>,
+    pub wire: Rc<Wire>,
     tap: Tap,
     sender: http1::SendRequest<Full<Payload>>,
     /// Dropped when it finishes, which fails whatever is still waiting on it.

@@ -28,7 +28,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where it is shared, the pool holds a reference and so does each stream in progress.
 pub struct Connection {
-    wire: Rc<Wire>,
+    pub wire: Rc<Wire>,
     sender: SendRequest<Payload>,
 }
 

@@ -43,6 +43,8 @@ pub struct Demand {
 #[derive(Default)]
 pub struct Attempt {
     sent: WriteMark,
+    /// How long the rest of it was kept waiting here, once its first bytes had gone.
+    pub upload_wait: Nanos,
     /// The head of a response that is no success.
     pub(super) rejection: Option<Box<Parts>>,
 }
@@ -62,6 +64,15 @@ enum Connection {
 enum Body {
     One(Box<http1::Connection>, hyper::body::Incoming),
     Two(Rc<http2::Connection>, h2::RecvStream),
+}
+
+impl Body {
+    fn upload_wait(&self) -> Nanos {
+        match self {
+            Self::One(connection, _) => connection.wire.upload_wait(),
+            Self::Two(connection, _) => connection.wire.upload_wait(),
+        }
+    }
 }
 
 impl Connection {
@@ -239,6 +250,7 @@ impl Pool {
                     if history == History::Used {
                         self.note_reuse();
                     }
+                    attempt.upload_wait = body.upload_wait();
                     let status = head.status;
                     if !status.is_success() {
                         attempt.rejection = Some(Box::new(head));

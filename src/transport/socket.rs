@@ -40,6 +40,9 @@ pub struct Wire {
     write_failed: Cell<bool>,
     /// Where its writes take turns with those of other sockets.
     uploads: Option<Rc<Uploads>>,
+    /// How long the latest request has waited for those turns since its first byte.
+    upload_wait: Cell<Nanos>,
+    waiting_since: Cell<Option<Nanos>>,
 }
 
 /// What became of a request whose connection ended with no reply.
@@ -63,6 +66,8 @@ impl Wire {
             reset: Cell::new(None),
             write_failed: Cell::new(false),
             uploads,
+            upload_wait: Cell::new(0),
+            waiting_since: Cell::new(None),
         }))
     }
 
@@ -72,6 +77,26 @@ impl Wire {
 
     pub fn next_write(&self) -> WriteMark {
         self.mark.borrow_mut().get_or_insert_default().clone()
+    }
+
+    pub fn upload_wait(&self) -> Nanos {
+        self.upload_wait.get()
+    }
+
+    fn poll_turn_to_write(&self, cx: &mut Context) -> Poll<()> {
+        let Some(uploads) = &self.uploads else { return Poll::Ready(()) };
+        if self.mark.borrow().is_some() {
+            self.upload_wait.set(0);
+            self.waiting_since.set(None);
+            return uploads.poll_turn(cx, Progress::Unsent);
+        }
+        let turn = uploads.poll_turn(cx, Progress::Begun);
+        if turn.is_pending() {
+            self.waiting_since.update(|since| since.or_else(|| Some(clock::now())));
+        } else if let Some(since) = self.waiting_since.take() {
+            self.upload_wait.update(|wait| wait + (clock::now() - since));
+        }
+        turn
     }
 
     /// After a close with no reply: whether the peer had read what was sent.
@@ -163,11 +188,7 @@ impl AsyncWrite for Socket {
         let wire = &self.0;
         loop {
             ready!(wire.stream.poll_write_ready(cx))?;
-            if let Some(uploads) = &wire.uploads {
-                let is_unsent = wire.mark.borrow().is_some();
-                let progress = if is_unsent { Progress::Unsent } else { Progress::Begun };
-                ready!(uploads.poll_turn(cx, progress));
-            }
+            ready!(wire.poll_turn_to_write(cx));
             if let Some(mark) = wire.mark.take() {
                 mark.get_or_init(clock::now);
             }
@@ -206,3 +227,37 @@ impl AsyncWrite for Socket {
 pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::MILLISECOND;
+    use crate::sys;
+    use std::future::poll_fn;
+
+    #[test]
+    fn a_wait_for_other_uploads_counts_only_once_a_request_has_begun() {
+        sys::runtime().unwrap().block_on(async {
+            let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+            let stream = TcpStream::connect(server.local_addr().unwrap()).await.unwrap();
+            let uploads = Rc::<Uploads>::default();
+            let wire = Wire::new(stream, Some(uploads.clone())).unwrap();
+            let write_behind_another = async || {
+                uploads.note_write(1 << 20);
+                poll_fn(|cx| {
+                    let written = Pin::new(&mut Socket(wire.clone())).poll_write(cx, b"x");
+                    std::thread::sleep(Duration::from_millis(2));
+                    written
+                })
+                .await
+                .unwrap();
+                wire.upload_wait()
+            };
+            for _request in 0..2 {
+                wire.next_write();
+                assert_eq!(write_behind_another().await, 0);
+                assert!(write_behind_another().await >= 2 * MILLISECOND);
+            }
+        });
+    }
+}

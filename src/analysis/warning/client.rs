@@ -1,6 +1,7 @@
 //! Warnings about the client itself.
 
-use crate::analysis::client::{evidence_against, late_events};
+use crate::analysis::client::{evidence_against, late_events, slow_uploads};
+use crate::model::metric::{E2E, TTFT};
 use crate::model::results::cell::CellResult;
 use itertools::Itertools;
 
@@ -8,7 +9,8 @@ use itertools::Itertools;
 const MOST_NAMED_PAUSES: usize = 4;
 
 pub fn client_bound(cell: &CellResult) -> Option<String> {
-    let signs = [paused(&cell.client.pauses_s), fell_behind(cell), timed_late(cell)];
+    let signs =
+        [paused(&cell.client.pauses_s), fell_behind(cell), timed_late(cell), sent_slowly(cell)];
     let sentences: Vec<String> = signs.into_iter().flatten().collect();
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
@@ -42,6 +44,12 @@ fn fell_behind(cell: &CellResult) -> Option<String> {
 fn timed_late(cell: &CellResult) -> Option<String> {
     let late = late_events(&cell.client)?;
     Some(format!("In the client, {late}. Give it cores of its own with --cpus."))
+}
+
+fn sent_slowly(cell: &CellResult) -> Option<String> {
+    let ttft = cell.figures.of(&TTFT).or(cell.figures.of(&E2E))?;
+    let slow = slow_uploads(&cell.client, ttft)?;
+    Some(format!("In the client, {slow}. Give it more --threads."))
 }
 
 /// Whether the load itself was not as asked, and not only some of its times.

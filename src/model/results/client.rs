@@ -13,6 +13,8 @@ pub struct ClientReport {
     /// On a multiplexed connection one read, and so one stamp, can serve several streams.
     pub stamps_shared: bool,
     pub send_lag_ms: Option<Distribution>,
+    /// Of a request that had begun to leave, for its turn to write more. None if none waited.
+    pub upload_wait_ms: Option<Distribution>,
     /// Each request's worst.
     pub read_lag_ms: Option<Distribution>,
     pub merged_read_share: Option<f64>,
