@@ -8,7 +8,7 @@ const ASKED: f64 = 0.03;
 
 fn main() {
     let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
-    let count: u64 = arguments.next().map_or(40, |count| count.parse().expect("a number"));
+    let count: u64 = arguments.next().map_or(100, |count| count.parse().expect("a number"));
     println!(
         "| Lengths | Seconds | By the rule of thumb | Share | Within 3% | Within `precision` | TTFT error, median |"
     );

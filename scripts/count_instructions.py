@@ -18,6 +18,9 @@ import rig
 # A step leaves time to read each event by itself, even under Callgrind.
 ENGINE = "--latency 0 --prefill 0 --step 4ms --step-per-request 0"
 
+# Callgrind counts `rep movsb` once for each byte, which would let a few large copies swamp the rest.
+COPY_BY_VECTORS = f"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold={1 << 30}"
+
 
 @dataclass
 class Kind:
@@ -79,7 +82,7 @@ def instructions(binary: str, url: str, case: Case, size: int) -> int:
             f"--url {url} -c 1 --warmup 0 --gpus none --sample-every 0 --salt counted "
             f"{case.client} {case.kind.flags.format(size)} --out out"
         )
-        rig.run([*callgrind, binary, "run", *flags.split()], Path(folder))
+        rig.run(["env", COPY_BY_VECTORS, *callgrind, binary, "run", *flags.split()], Path(folder))
         total = re.search(r"^summary: ([1-9]\d*)", profile.read_text(), re.MULTILINE)
         if not total:
             sys.exit(f"nothing was counted; is {case.kind.within} still a symbol of the binary?")

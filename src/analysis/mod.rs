@@ -90,7 +90,7 @@ fn interpret(cell: &mut CellResult, flow: &Flow) {
     }
     let precision = Precision::of(&judged, load, findings.sustained == Some(Verdict::Yes));
     if let Some(steady) = &mut cell.steady {
-        cell.precision = precision.map(Precision::widest);
+        cell.precision = precision.map(|precision| precision.stated(flow));
         if let Some(precision) = precision
             && flow.is_refereed
         {

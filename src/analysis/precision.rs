@@ -28,6 +28,10 @@ const LEAST_MARGIN: f64 = 0.005;
 /// A median is this many times less certain than a mean.
 const MEDIAN_OVER_MEAN: f64 = 1.25;
 
+/// A cell that ends when its margin is small enough tends to end when that is small by luck: about
+/// this share of the true one.
+const LUCKY_MARGIN: f64 = 0.9;
+
 /// Each is half the width of a 95% interval, as a share.
 #[derive(Clone, Copy, Debug)]
 pub struct Precision {
@@ -59,8 +63,10 @@ impl Precision {
         })
     }
 
-    pub fn widest(self) -> f64 {
-        self.per_user.map_or(self.throughput, |per_user| per_user.max(self.throughput))
+    /// The one margin that is given for both.
+    pub fn stated(self, flow: &Flow) -> f64 {
+        let wider = self.per_user.map_or(self.throughput, |per_user| per_user.max(self.throughput));
+        if flow.is_refereed { wider / LUCKY_MARGIN } else { wider }
     }
 }
 

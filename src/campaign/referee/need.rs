@@ -15,7 +15,6 @@ use itertools::Itertools;
 
 /// Stricter than the analysis, since among many looks one is lucky.
 const STOPPING_CAUTION: f64 = 1.3 * CAUTION;
-const STOPPING_SHARE_OF_PRECISION: f64 = 0.9;
 
 /// A cell measures at least this many requests, or the second number if they differ in length...
 const FEWEST_ALIKE: u64 = 3;
@@ -216,7 +215,7 @@ impl Look<'_> {
             Depth::Throughput if sample::is_full(self.flow, self.load) => 0.0,
             Depth::Throughput => precision.throughput / (NORMAL * ERROR_TO_RANK),
             Depth::Full => {
-                let of_speeds = precision.widest() / (STOPPING_SHARE_OF_PRECISION * self.within());
+                let of_speeds = precision.stated(self.flow) / self.within();
                 of_speeds.max(self.excess_width_of_ttft().unwrap_or(0.0))
             }
         }
