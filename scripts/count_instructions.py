@@ -13,10 +13,15 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import clients
 import rig
 
 # A step leaves time to read each event by itself, even under Callgrind.
 ENGINE = "--latency 0 --prefill 0 --step 4ms --step-per-request 0"
+
+# Events that share a read cost less, so a run in which more than this many did is made again.
+MOST_MERGED_EVENTS = 4
+MOST_TRIES = 10
 
 # Callgrind counts `rep movsb` once for each byte, which would let a few large copies swamp the rest.
 COPY_BY_VECTORS = f"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold={1 << 30}"
@@ -72,7 +77,13 @@ def cases(pem: Path) -> list[Case]:
     ]
 
 
-def instructions(binary: str, url: str, case: Case, size: int) -> int:
+def merged_events(out: Path) -> int:
+    records = clients.json_lines(next(out.glob("cells/*/requests.jsonl")))
+    return sum(len(record["events_us"]) - record["reads"]["count"] for record in records)
+
+
+def one_run(binary: str, url: str, case: Case, size: int) -> int | None:
+    """None if the host disturbed it."""
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder, "profile")
         callgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}"]
@@ -86,7 +97,14 @@ def instructions(binary: str, url: str, case: Case, size: int) -> int:
         total = re.search(r"^summary: ([1-9]\d*)", profile.read_text(), re.MULTILINE)
         if not total:
             sys.exit(f"nothing was counted; is {case.kind.within} still a symbol of the binary?")
-        return int(total[1])
+        return int(total[1]) if merged_events(Path(folder, "out")) <= MOST_MERGED_EVENTS else None
+
+
+def instructions(binary: str, url: str, case: Case, size: int) -> int:
+    for _ in range(MOST_TRIES):
+        if found := one_run(binary, url, case, size):
+            return found
+    sys.exit(f"{case.name}: the host is too busy for events to be read one by one")
 
 
 def count(binary: str, case: Case) -> float:
