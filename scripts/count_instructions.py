@@ -34,11 +34,13 @@ class Kind:
     name: str
     flags: str
     sizes: tuple[int, int]
-    # Only instructions within this function are counted. With none, the whole process's are.
-    within: str | None = None
+    # Counting is switched on or off within each of these functions. With none, it is always on.
+    toggles: tuple[str, ...] = ()
 
 
-EVENT = Kind("event", "-n 1 --output-tokens {}", (200, 2200), "inferload::engine::worker::run")
+# A worker, but for its look back over a reply, which it takes only if the host made it late.
+READING = ("inferload::engine::worker::run", "inferload::engine::exchange::Listener::finish")
+EVENT = Kind("event", "-n 1 --output-tokens {}", (200, 2200), READING)
 REQUEST = Kind("request", "-n {} --output-tokens 1", (1100, 3100))
 LONG_REQUEST = Kind("request", "-n {} --output-tokens 1", (100, 300))
 TURN = Kind("turn", "-n {} --output-tokens 1 --turns 20", (100, 200))
@@ -87,8 +89,7 @@ def one_run(binary: str, url: str, case: Case, size: int) -> int | None:
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder, "profile")
         callgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}"]
-        if case.kind.within:
-            callgrind.append(f"--toggle-collect={case.kind.within}")
+        callgrind += [f"--toggle-collect={function}" for function in case.kind.toggles]
         flags = (
             f"--url {url} -c 1 --warmup 0 --gpus none --sample-every 0 --salt counted "
             f"{case.client} {case.kind.flags.format(size)} --out out"
@@ -96,7 +97,7 @@ def one_run(binary: str, url: str, case: Case, size: int) -> int | None:
         rig.run(["env", COPY_BY_VECTORS, *callgrind, binary, "run", *flags.split()], Path(folder))
         total = re.search(r"^summary: ([1-9]\d*)", profile.read_text(), re.MULTILINE)
         if not total:
-            sys.exit(f"nothing was counted; is {case.kind.within} still a symbol of the binary?")
+            sys.exit(f"nothing was counted; are {case.kind.toggles} still symbols?")
         return int(total[1]) if merged_events(Path(folder, "out")) <= MOST_MERGED_EVENTS else None
 
 

@@ -137,6 +137,7 @@ fn with_account(report: ClientReport, account: &Account) -> ClientReport {
     let workers_cpu_us: u64 = account.workers.iter().map(|worker| worker.cpu_us).sum();
     ClientReport {
         pauses_s: pauses_of_worst_worker(account),
+        wall_s: Some(seconds_of_micros(account.wall_us)),
         threads: Some(account.workers.len()),
         cpu_s: Some((account.support_cpu_us + workers_cpu_us) as f64 / 1e6),
         busiest_thread_share: worst_share(|worker| worker.cpu_us),

@@ -272,6 +272,10 @@ impl Flow {
         self.has_alike_prompts() && self.finished().map(|passage| passage.tokens).all_equal()
     }
 
+    pub fn is_streamed(&self) -> bool {
+        self.passages.iter().any(|passage| passage.delivery == Delivery::Streamed)
+    }
+
     pub fn has_alike_prompts(&self) -> bool {
         let lengths = self.finished().map(|passage| passage.input).minmax().into_option();
         lengths.is_none_or(|(least, most)| most <= ALIKE_PROMPTS * least)
@@ -310,11 +314,21 @@ impl Flow {
     }
 
     /// The least time for each token that any held reply took, and so its time without a queue.
+    /// Those that outlast the last send had an emptier server, and count only if there are no others.
     pub fn best_held_pace(&self) -> Option<f64> {
-        let held = self.succeeded().filter(|passage| passage.delivery == Delivery::Held);
-        let paces =
-            held.filter_map(|passage| ratio(passage.ended - passage.sent, passage.tokens.into()));
-        paces.reduce(f64::min)
+        let pace =
+            |passage: &Passage, steps: f32| (passage.ended - passage.sent) / f64::from(steps);
+        // A reply's first step may have met an empty server, which would flatter a short one.
+        let at_worst = |passage: &Passage| pace(passage, (passage.tokens - 1.0).max(0.5));
+        let best_of_those_ended_by = |time: f64| {
+            let ended = self.succeeded().filter(|passage| passage.ended <= time);
+            let held =
+                ended.filter(|passage| passage.delivery == Delivery::Held && passage.tokens > 0.0);
+            let best = held.min_by(|&a, &b| at_worst(a).total_cmp(&at_worst(b)))?;
+            Some(pace(best, best.tokens))
+        };
+        let last_send = self.passages.iter().map(|passage| passage.sent).fold(0.0, f64::max);
+        best_of_those_ended_by(last_send).or_else(|| best_of_those_ended_by(f64::INFINITY))
     }
 
     /// When a closed loop's opening burst was over: each of its first requests had had a token,

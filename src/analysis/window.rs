@@ -1,6 +1,6 @@
 //! The steady window: the part of a cell in which the load is as asked and has settled.
 
-use super::flow::{Delivery, Ending, Flow, Passage};
+use super::flow::{Ending, Flow, Passage};
 use super::interval::Mean;
 use super::served::Served;
 use crate::model::load::Load;
@@ -68,9 +68,10 @@ impl Window {
         let is_held = record.events_us.is_empty() || record.is_buffered();
         if is_held && let Some(pace) = self.held_pace {
             // The reply is spread over the time that it took to make, after any wait in a queue.
+            // One that the drain sped up is taken to have gone on at its earlier pace.
             let making_us = (tokens * pace * 1e6) as u64;
             let began = sent.max(record.ended_us.saturating_sub(making_us));
-            self.spread(began, record.ended_us, tokens);
+            self.spread(began, began.saturating_add(making_us), tokens);
         } else if record.events_us.is_empty() {
             self.count(record.ended_us, tokens);
         } else {
@@ -137,13 +138,9 @@ impl Window {
     }
 }
 
-fn is_streamed(flow: &Flow) -> bool {
-    flow.passages.iter().any(|passage| passage.delivery == Delivery::Streamed)
-}
-
 /// A held reply that was cut off shows none of its tokens, so the window ends before any was sent.
 fn before_unseen_work<'a>(flow: &Flow, sends: &'a [f64]) -> &'a [f64] {
-    if is_streamed(flow) {
+    if flow.is_streamed() {
         return sends;
     }
     let cut_off = flow.passages.iter().filter(|passage| passage.ending == Ending::CutOff);
@@ -155,7 +152,7 @@ fn before_unseen_work<'a>(flow: &Flow, sends: &'a [f64]) -> &'a [f64] {
 /// not. So the window is a whole number of turnovers, back from the last send.
 fn closed_edges(flow: &Flow, load: &Load, slots: u32, sends: &[f64]) -> Option<Vec<f64>> {
     let has_warm_up = flow.passages.iter().any(Passage::is_warmup);
-    let warm_up_is_plain = flow.turns_per_job() == 1.0 && is_streamed(flow);
+    let warm_up_is_plain = flow.turns_per_job() == 1.0 && flow.is_streamed();
     let opened = flow.opened(slots).max(time::seconds(load.ramp.0));
     let last = sends.len().checked_sub(1)?;
     let slots = slots as usize;

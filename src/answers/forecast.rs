@@ -1,11 +1,13 @@
 //! How long cells will take, from what earlier ones did.
 
 use crate::model::cell::Cell;
+use crate::model::depth::{Depth, SHORTEST_SECONDS};
+use crate::model::folder::CellStatus;
 use crate::model::goals::Goals;
 use crate::model::group::group_by;
 use crate::model::length::Length;
 use crate::model::load::{DEFAULT_PRECISION, Load, Warmup};
-use crate::model::metric::E2E;
+use crate::model::metric::{E2E, TTFT};
 use crate::model::results::cell::CellResult;
 use crate::model::time;
 
@@ -26,6 +28,11 @@ const OPEN_TURNOVERS: f64 = 6.0;
 
 /// With one level to go by, a request's time is taken to grow as this power of the load.
 const USUAL_GROWTH: f64 = 0.3;
+
+/// The share of a job's time that is taken to grow with its prompt is at most this, and without a TTFT
+/// to go by the next.
+const MOST_PREFILL: f64 = 0.9;
+const USUAL_PREFILL: f64 = 0.2;
 
 /// A cell's length. A turnover is the time that one job takes under its load.
 #[derive(Clone, Copy, Default)]
@@ -89,11 +96,18 @@ impl Extent {
     }
 }
 
-/// The time of a job at each level of one earlier curve.
+/// The time of a request at each level of one earlier curve.
 struct JobTimes<'a> {
     cell: &'a Cell,
-    /// Loads and seconds, in order of load.
-    levels: Vec<(f64, f64)>,
+    /// In order of load.
+    levels: Vec<Level<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    load: f64,
+    request_seconds: f64,
+    result: &'a CellResult,
 }
 
 pub struct Forecast<'a> {
@@ -102,18 +116,19 @@ pub struct Forecast<'a> {
 
 impl<'a> Forecast<'a> {
     pub fn new(earlier: impl IntoIterator<Item = &'a CellResult>) -> Self {
-        let timed =
-            earlier.into_iter().filter_map(|cell| Some((&cell.settings, job_seconds(cell)?)));
-        let of_curve = |(cell, _): &(&Cell, f64)| {
-            Cell { load: cell.load.at_level(1.0), repeat: 0, ..(*cell).clone() }.id()
+        let timed = earlier.into_iter().filter_map(|result| {
+            let request_seconds = result.figures.of(&E2E)?.mean / 1e3;
+            Some(Level { load: result.settings.load.level(), request_seconds, result })
+        });
+        let of_curve = |level: &Level| {
+            let cell = &level.result.settings;
+            Cell { load: cell.load.at_level(1.0), repeat: 0, ..cell.clone() }.id()
         };
         let mut curves = Vec::new();
-        for cells in group_by(timed, of_curve) {
-            let mut levels: Vec<_> =
-                cells.iter().map(|(cell, seconds)| (cell.load.level(), *seconds)).collect();
-            levels.sort_by(|a, b| a.0.total_cmp(&b.0));
-            levels.dedup_by_key(|(load, _)| *load);
-            curves.push(JobTimes { cell: cells[0].0, levels });
+        for mut levels in group_by(timed, of_curve) {
+            levels.sort_by(|a, b| a.load.total_cmp(&b.load));
+            levels.dedup_by_key(|level| level.load);
+            curves.push(JobTimes { cell: &levels[0].result.settings, levels });
         }
         Self { curves }
     }
@@ -123,13 +138,24 @@ impl<'a> Forecast<'a> {
         let Extent { turnovers, seconds } = Extent::of(cell, goals)?;
         let nearest =
             self.curves.iter().min_by(|a, b| a.distance(cell).total_cmp(&b.distance(cell)))?;
-        Some(seconds + turnovers * nearest.job_seconds(cell))
+        let least = if cell.load.has_length() { 0.0 } else { SHORTEST_SECONDS };
+        let estimate = || (seconds + turnovers * nearest.job_seconds(cell)).max(least);
+        Some(self.time_taken_by(cell, goals).unwrap_or_else(estimate))
     }
-}
 
-fn job_seconds(cell: &CellResult) -> Option<f64> {
-    let pauses = (cell.jobs.turns - 1.0) * time::seconds(cell.settings.work.think_time.0);
-    Some(cell.figures.of(&E2E)?.mean / 1e3 * cell.jobs.turns + pauses)
+    /// How long the same cell took before, which allows for its noise and its verdicts.
+    fn time_taken_by(&self, cell: &Cell, goals: &Goals) -> Option<f64> {
+        let is_the_same = |earlier: &&CellResult| {
+            earlier.settings.load == cell.load
+                && earlier.settings.work == cell.work
+                && earlier.settings.labels == cell.labels
+                && earlier.goals.slo == goals.slo
+                && earlier.status == CellStatus::Ok
+                && earlier.depth.is_none_or(|depth| depth == Depth::Full)
+        };
+        let levels = self.curves.iter().flat_map(|curve| &curve.levels);
+        levels.map(|level| level.result).find(is_the_same)?.client.wall_s
+    }
 }
 
 impl JobTimes<'_> {
@@ -142,10 +168,13 @@ impl JobTimes<'_> {
             ours.work.dataset() != cell.work.dataset(),
             ours.load.is_open() != cell.load.is_open(),
         ];
-        let inputs = times_as_long(cell.work.input_tokens(), ours.work.input_tokens());
         unlike.into_iter().map(f64::from).sum::<f64>()
-            + inputs.ln().abs()
+            + self.inputs(cell).ln().abs()
             + self.outputs(cell).ln().abs()
+    }
+
+    fn inputs(&self, cell: &Cell) -> f64 {
+        times_as_long(cell.work.input_tokens(), self.cell.work.input_tokens())
     }
 
     fn outputs(&self, cell: &Cell) -> f64 {
@@ -155,17 +184,27 @@ impl JobTimes<'_> {
     /// Curves are close to straight in log-log, and no job slows faster than the load grows.
     fn job_seconds(&self, cell: &Cell) -> f64 {
         let is_comparable = self.cell.load.is_open() == cell.load.is_open();
-        let load = if is_comparable { cell.load.level() } else { self.levels[0].0 };
-        let above = self.levels.partition_point(|&(level, _)| level < load);
+        let load = if is_comparable { cell.load.level() } else { self.levels[0].load };
+        let above = self.levels.partition_point(|level| level.load < load);
         let above = above.max(1).min(self.levels.len() - 1);
-        let (high, at_high) = self.levels[above];
-        let growth = match above.checked_sub(1).map(|below| self.levels[below]) {
-            Some((low, at_low)) => ((at_high / at_low).ln() / (high / low).ln()).clamp(0.0, 1.0),
-            None => USUAL_GROWTH,
-        };
-        let turns =
-            f64::from(cell.work.turns.unwrap_or(1)) / f64::from(self.cell.work.turns.unwrap_or(1));
-        at_high * (load / high).powf(growth) * self.outputs(cell) * turns
+        let high = self.levels[above];
+        let growth = above.checked_sub(1).map_or(USUAL_GROWTH, |below| {
+            let low = self.levels[below];
+            let slowing = high.request_seconds / low.request_seconds;
+            (slowing.ln() / (high.load / low.load).ln()).clamp(0.0, 1.0)
+        });
+        let as_before = high.request_seconds * (load / high.load).powf(growth);
+        let requests_per_s = if self.cell.load.is_open() { load } else { load / as_before };
+        let prefill = self.prefill_share(requests_per_s);
+        let lengthening = prefill * self.inputs(cell) + (1.0 - prefill) * self.outputs(cell);
+        let turns = cell.work.turns.map_or(high.result.jobs.turns, f64::from);
+        as_before * lengthening * turns + (turns - 1.0) * time::seconds(cell.work.think_time.0)
+    }
+
+    /// Every prefill holds up the whole batch, and takes about the lightest load's TTFT.
+    fn prefill_share(&self, requests_per_s: f64) -> f64 {
+        let ttft = self.levels[0].result.figures.of(&TTFT);
+        ttft.map_or(USUAL_PREFILL, |ttft| (requests_per_s * ttft.p50 / 1e3).min(MOST_PREFILL))
     }
 }
 

@@ -183,9 +183,10 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
     if !is_top {
         return None;
     }
+    let without_slo = if all[top.typical].goals.slo.is_empty() { "" } else { " with no --slo" };
     let message = format!(
         "The sweet spot was not reached: of these levels it takes at least {spot}, where \
-         throughput was still rising. Measure higher ones, or use --concurrency auto."
+         throughput was still rising. Measure higher ones, or use --concurrency auto{without_slo}."
     );
     Some(Warning { code: Code::StillRising, message })
 }

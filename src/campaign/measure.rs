@@ -125,8 +125,8 @@ fn prepare<'a>(
         return Ok(Err(obstacle));
     }
     let inputs = visit.inputs.of(&cell.work);
-    let salt = visit.scenario.salt_or(&run.salt);
-    let mut workload = match session.prepare(cell, inputs, salt, run.progress)? {
+    let salt = salt_at(file.depth, visit.scenario.salt_or(&run.salt));
+    let mut workload = match session.prepare(cell, inputs, &salt, run.progress)? {
         Ok(workload) => workload,
         Err(obstacle) => return Ok(Err(obstacle)),
     };
@@ -141,6 +141,14 @@ fn prepare<'a>(
     }
     let start = visit.agreed_start().map(|start| wait_for(start, run)).transpose();
     Ok(start.map(|start| Ready { workload, start }))
+}
+
+/// A search may measure a cell again in more depth, and must not find its prompts in the cache.
+fn salt_at(depth: Option<Depth>, salt: &str) -> String {
+    match depth {
+        None | Some(Depth::Full) => salt.to_owned(),
+        Some(depth) => format!("{salt}-{depth:?}"),
+    }
 }
 
 /// A cell must be of the same server as the earlier ones of its curve. If it is not, the run is

@@ -55,6 +55,7 @@ impl PlanArgs {
     }
 
     pub fn plan(&self, matches: &clap::ArgMatches) -> Result<Plan> {
+        self.check_typed_length()?;
         let Some(path) = &self.plan else {
             let arm = Arm { labels: Labels::new(), settings: self.settings.clone(), launch: None };
             return Plan::new(vec![arm], &[]);
@@ -67,6 +68,19 @@ impl PlanArgs {
             }
         }
         Ok(plan)
+    }
+
+    /// A typed length replaces a plan's `min-requests`, but not one that was typed with it.
+    fn check_typed_length(&self) -> Result<()> {
+        let load = &self.settings.load;
+        let is_exact =
+            (load.requests.is_some() || load.duration.is_some()) && load.within.is_none();
+        require!(
+            !(is_exact && load.min_requests.is_some()),
+            "--min-requests does not go with an exact length; drop --requests and --duration, or \
+             add --within to make them the most"
+        );
+        Ok(())
     }
 }
 

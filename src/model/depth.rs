@@ -3,6 +3,9 @@
 use super::load::Load;
 use serde::{Deserialize, Serialize};
 
+/// Any such cell is measured for this long, so that it is not all one hiccup or none.
+pub const SHORTEST_SECONDS: f64 = 1.0;
+
 /// A search asks of each level only what its answer needs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -29,6 +29,20 @@ fn a_cell_hangs_up_on_its_cool_down_and_the_next_finds_the_server_empty() {
 }
 
 #[test]
+fn a_level_that_a_search_measures_again_does_not_meet_its_own_prompts_in_the_cache() {
+    let sim = Sim::start("--step 2ms");
+    let flags =
+        "-c auto --slo e2e.p90=100ms --input-tokens 512 --output-tokens 20 --search-limit 2";
+    let run = Run::against(&sim.url, flags, 0);
+    assert!(run.cells().iter().any(|cell| cell["depth"] != "scouting"));
+    for cell in run.cells() {
+        for record in run.place.records_in("out", cell) {
+            assert!(record["cached_tokens"].as_u64() < Some(100), "{record}");
+        }
+    }
+}
+
+#[test]
 fn only_percentiles_that_the_sample_supports_are_shown_but_all_are_saved() {
     let sim = Sim::start(STEADY);
     let few = Run::against(&sim.url, &format!("-c 1 {LENGTHS} --within 50% -n 12"), 0);
@@ -52,6 +66,13 @@ fn a_dry_run_tells_turnovers_or_with_an_earlier_run_the_time() {
     let timed = earlier.place.inferload(&format!("{plan} --like out --json")).exits(0).json();
     let turnovers = figure(&timed, "seconds") / (earlier.figure("e2e_ms.mean") / 1e3);
     assert!((101.0..102.0).contains(&turnovers), "{turnovers}");
+    let seconds_with = |flags: &str| {
+        let line = format!("{plan} {flags} --like out --json");
+        figure(&earlier.place.inferload(&line).exits(0).json(), "seconds")
+    };
+    // Each turnover is now a conversation with a pause of a minute.
+    assert!(seconds_with("--turns 2 --think-time 1m") > 6000.0);
+    assert!(seconds_with("--input-tokens 64k") > 2.0 * figure(&timed, "seconds"));
     earlier.place.inferload(&format!("{plan} --like nowhere")).exits(2).says("nowhere");
 }
 
@@ -60,6 +81,7 @@ fn a_precision_that_cannot_be_had_is_refused_before_any_load() {
     for (flags, remedy) in [
         ("--within 0%", "--within"),
         ("--within 3% --min-requests 100 -n 50", "lower it, or drop --requests"),
+        ("--min-requests 100 -d 1s", "add --within"),
     ] {
         Place::new().inferload(&format!("run --sim {flags}")).exits(2).says(remedy);
     }

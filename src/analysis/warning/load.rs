@@ -50,12 +50,14 @@ pub fn not_sustained(cell: &CellResult) -> Option<String> {
         return None;
     }
     let message = if cell.verdicts.standing == Standing::Refused {
-        "Too many requests failed for this load to count as sustained. Lower it, or use --rate auto."
+        "Too many requests failed for this load to count as sustained."
     } else {
         "The backlog kept growing, so this load is more than the server can do, and its latencies \
-         depend on how long it ran. Lower it, or use --rate auto."
+         depend on how long it ran."
     };
-    Some(message.to_owned())
+    let is_of_a_search = cell.depth.is_some_and(|depth| depth != Depth::Full);
+    let advice = if is_of_a_search { "" } else { " Lower it, or use --rate auto." };
+    Some(format!("{message}{advice}"))
 }
 
 pub fn inconclusive(cell: &CellResult) -> Option<String> {

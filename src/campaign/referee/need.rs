@@ -6,7 +6,7 @@ use crate::analysis::flow::Flow;
 use crate::analysis::interval::{FEWEST_UNITS, Mean, NORMAL};
 use crate::analysis::precision::Precision;
 use crate::analysis::{sample, sustained};
-use crate::model::depth::Depth;
+use crate::model::depth::{Depth, SHORTEST_SECONDS};
 use crate::model::goals::Objective;
 use crate::model::load::{DEFAULT_PRECISION, Load};
 use crate::model::results::cell::CellResult;
@@ -19,10 +19,10 @@ const STOPPING_CAUTION: f64 = 1.3 * CAUTION;
 /// A cell measures at least this many requests, or the second number if they differ in length...
 const FEWEST_ALIKE: u64 = 3;
 const FEWEST_UNLIKE: u64 = 20;
-/// ...and one for every so many slots...
+/// ...and one for every so many slots.
 const SLOTS_PER_REQUEST: u64 = 16;
-/// ...and lasts this many seconds, so that it is not all one hiccup or none.
-const SHORTEST_SECONDS: f64 = 1.0;
+/// With whole replies only the server's metrics show its queue, and several readings take this long.
+const SHORTEST_UNSTREAMED_SECONDS: f64 = 4.0;
 /// It is not lost on fewer requests than this.
 const FEWEST_TO_LOSE: u64 = 8;
 
@@ -168,7 +168,10 @@ impl Look<'_> {
 
     fn has_lasted(&self) -> bool {
         let has_counted_failures = !self.has_failures || sample::is_full(self.flow, self.load);
-        has_counted_failures && self.flow.measured_seconds() >= SHORTEST_SECONDS
+        let may_hide_a_queue = self.slots() > 1 && !self.flow.is_streamed();
+        let shortest =
+            if may_hide_a_queue { SHORTEST_UNSTREAMED_SECONDS } else { SHORTEST_SECONDS };
+        has_counted_failures && self.flow.measured_seconds() >= shortest
     }
 
     fn is_undecided(&self, findings: &Findings) -> bool {

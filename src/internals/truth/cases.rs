@@ -116,6 +116,17 @@ fn whole_replies_that_queue_give_the_servers_own_rate() {
 }
 
 #[test]
+fn whole_replies_that_the_drain_speeds_up_do_not_raise_the_rate() {
+    // Each request adds 2 ms to a step of 10 ms, so 32 streams get a token each in about 73 ms.
+    let server = "--slots 64 --step 10ms --step-per-request 2ms";
+    for length in ["", "-n 100", "-d 10s", "-d 10s --warmup 0", "--output-tokens 32..96"] {
+        let ran = ask(server, 64, &format!("--no-stream -c 32 {length}"));
+        let rate = of_cells(&ran, "/steady/output_tokens_per_s")[0].as_f64().unwrap();
+        assert!((rate / (32.0 / 0.073) - 1.0).abs() < 0.03, "{rate} with {length}");
+    }
+}
+
+#[test]
 fn a_sample_that_lacks_a_mixs_long_replies_does_not_pass_for_it() {
     // Replies have 35.2 tokens on average, so eight slots serve 11.7 a second.
     let with_mix = |seed, flags: &str| {

@@ -28,6 +28,9 @@ pub struct ClientReport {
     pub pauses_s: Vec<f64>,
     /// How long the server kept each successful reply's body open after its last event.
     pub end_wait_ms: Option<Distribution>,
+    /// From the cell's first request to its last, warm-up and all.
+    #[serde(skip)]
+    pub wall_s: Option<f64>,
     pub threads: Option<usize>,
     pub cpu_s: Option<f64>,
     /// Of one core.
