@@ -133,4 +133,4 @@ def aiperf(binary: str, tokenizer: str) -> Client:
                 found[row["metadata"]["x_request_id"]] = events
         return found
 
-    return Client("AIPerf", command, timings, forks=True, most_runs=3)
+    return Client("AIPerf", command, timings, forks=True, most_runs=1)

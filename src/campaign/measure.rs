@@ -52,7 +52,7 @@ pub fn cell(
 ) -> Result<CellFile> {
     let run = visit.run;
     let mut file = new_file(visit, session, cell, position);
-    let prepared = prepare(visit, session, &file)?;
+    let prepared = prepare(visit, session, &file, depth)?;
     run.folder.clear_cell(&file.id)?;
     visit.party.wait();
     let ready = match prepared {
@@ -118,6 +118,7 @@ fn prepare<'a>(
     visit: &Visit<'a>,
     session: &mut Session,
     file: &CellFile,
+    depth: Depth,
 ) -> Result<Result<Ready<'a>, Obstacle>> {
     let run = visit.run;
     let cell = &file.settings;
@@ -125,7 +126,7 @@ fn prepare<'a>(
         return Ok(Err(obstacle));
     }
     let inputs = visit.inputs.of(&cell.work);
-    let salt = salt_at(file.depth, visit.scenario.salt_or(&run.salt));
+    let salt = salt_at(depth.for_load(&cell.load), visit.scenario.salt_or(&run.salt));
     let mut workload = match session.prepare(cell, inputs, &salt, run.progress)? {
         Ok(workload) => workload,
         Err(obstacle) => return Ok(Err(obstacle)),

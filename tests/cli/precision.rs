@@ -30,11 +30,12 @@ fn a_cell_hangs_up_on_its_cool_down_and_the_next_finds_the_server_empty() {
 
 #[test]
 fn a_level_that_a_search_measures_again_does_not_meet_its_own_prompts_in_the_cache() {
-    let sim = Sim::start("--step 2ms");
+    let sim = Sim::start(STEADY);
     let flags =
-        "-c auto --slo e2e.p90=100ms --input-tokens 512 --output-tokens 20 --search-limit 2";
+        "--rate auto --search-limit 100 --slo ttft.p50=10s --input-tokens 512 --output-tokens 4";
     let run = Run::against(&sim.url, flags, 0);
-    assert!(run.cells().iter().any(|cell| cell["depth"] != "scouting"));
+    let begun = run.output.stderr.lines().filter(|line| line.starts_with('[')).count();
+    assert!(begun > run.cells().len(), "{}", run.output.stderr);
     for cell in run.cells() {
         for record in run.place.records_in("out", cell) {
             assert!(record["cached_tokens"].as_u64() < Some(100), "{record}");
