@@ -21,6 +21,9 @@ const STANDARD_ERRORS: f64 = 2.0;
 /// Prompts that were made to one length are within this factor of each other.
 const ALIKE_PROMPTS: f32 = 1.02;
 
+/// What a reply of one token is taken to have had, so that it has a pace too.
+const FEWEST_LATER_STEPS: f32 = 0.5;
+
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
@@ -319,7 +322,8 @@ impl Flow {
         let pace =
             |passage: &Passage, steps: f32| (passage.ended - passage.sent) / f64::from(steps);
         // A reply's first step may have met an empty server, which would flatter a short one.
-        let at_worst = |passage: &Passage| pace(passage, (passage.tokens - 1.0).max(0.5));
+        let at_worst =
+            |passage: &Passage| pace(passage, (passage.tokens - 1.0).max(FEWEST_LATER_STEPS));
         let best_of_those_ended_by = |time: f64| {
             let ended = self.succeeded().filter(|passage| passage.ended <= time);
             let held =

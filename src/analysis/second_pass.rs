@@ -105,7 +105,7 @@ impl<'a> SecondPass<'a> {
             peak_in_flight: file.account.as_ref().map(|account| account.peak_in_flight),
             workload: file.workload.clone(),
             goals: file.goals.clone(),
-            depth: file.depth,
+            rigour: file.rigour,
             opening_tokens: self.opening.tokens_per_prompt(),
             jobs: jobs(self.flow, load),
             steady: self.steady(),

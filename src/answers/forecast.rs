@@ -1,7 +1,6 @@
 //! How long cells will take, from what earlier ones did.
 
 use crate::model::cell::Cell;
-use crate::model::depth::{Depth, SHORTEST_SECONDS};
 use crate::model::folder::CellStatus;
 use crate::model::goals::Goals;
 use crate::model::group::group_by;
@@ -9,6 +8,7 @@ use crate::model::length::Length;
 use crate::model::load::{DEFAULT_PRECISION, Load, Warmup};
 use crate::model::metric::{E2E, TTFT};
 use crate::model::results::cell::CellResult;
+use crate::model::rigour::SHORTEST_SECONDS;
 use crate::model::time;
 
 /// In turnovers: taking in the first prompts, a whole warm-up, and the end of the last requests.
@@ -151,7 +151,7 @@ impl<'a> Forecast<'a> {
                 && earlier.settings.labels == cell.labels
                 && earlier.goals.slo == goals.slo
                 && earlier.status == CellStatus::Ok
-                && earlier.depth.is_none_or(|depth| depth == Depth::Full)
+                && !earlier.is_of_a_search()
         };
         let levels = self.curves.iter().flat_map(|curve| &curve.levels);
         levels.map(|level| level.result).find(is_the_same)?.client.wall_s

@@ -7,10 +7,10 @@ use super::{Run, hang_up, pin, resume};
 use crate::engine;
 use crate::launch::Process;
 use crate::model::cell::Cell;
-use crate::model::depth::Depth;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::field::Fields;
 use crate::model::folder::{CellFile, CellStatus};
+use crate::model::rigour::Rigour;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::HttpVersion;
 use crate::model::shard::Shard;
@@ -48,11 +48,11 @@ pub fn cell(
     session: &mut Session,
     cell: &Cell,
     position: usize,
-    depth: Depth,
+    rigour: Rigour,
 ) -> Result<CellFile> {
     let run = visit.run;
     let mut file = new_file(visit, session, cell, position);
-    let prepared = prepare(visit, session, &file, depth)?;
+    let prepared = prepare(visit, session, &file, rigour)?;
     run.folder.clear_cell(&file.id)?;
     visit.party.wait();
     let ready = match prepared {
@@ -67,7 +67,7 @@ pub fn cell(
         }
     };
     file.workload = ready.workload.facts.clone();
-    file.depth = depth.for_load(&ready.workload.cell.load);
+    file.rigour = rigour.for_load(&ready.workload.cell.load);
     run.folder.write_cell(&file)?;
 
     send_load(visit, session, &ready, &mut file)?;
@@ -118,7 +118,7 @@ fn prepare<'a>(
     visit: &Visit<'a>,
     session: &mut Session,
     file: &CellFile,
-    depth: Depth,
+    rigour: Rigour,
 ) -> Result<Result<Ready<'a>, Obstacle>> {
     let run = visit.run;
     let cell = &file.settings;
@@ -126,7 +126,7 @@ fn prepare<'a>(
         return Ok(Err(obstacle));
     }
     let inputs = visit.inputs.of(&cell.work);
-    let salt = salt_at(depth.for_load(&cell.load), visit.scenario.salt_or(&run.salt));
+    let salt = salt_at(rigour.for_load(&cell.load), visit.scenario.salt_or(&run.salt));
     let mut workload = match session.prepare(cell, inputs, &salt, run.progress)? {
         Ok(workload) => workload,
         Err(obstacle) => return Ok(Err(obstacle)),
@@ -144,11 +144,11 @@ fn prepare<'a>(
     Ok(start.map(|start| Ready { workload, start }))
 }
 
-/// A search may measure a cell again in more depth, and must not find its prompts in the cache.
-fn salt_at(depth: Option<Depth>, salt: &str) -> String {
-    match depth {
-        None | Some(Depth::Full) => salt.to_owned(),
-        Some(depth) => format!("{salt}-{depth:?}"),
+/// A search may measure a cell again with more rigour, and must not find its prompts in the cache.
+fn salt_at(rigour: Option<Rigour>, salt: &str) -> String {
+    match rigour.and_then(Rigour::short_of_full) {
+        Some(name) => format!("{salt}-{name}"),
+        None => salt.to_owned(),
     }
 }
 
@@ -190,13 +190,13 @@ fn send_load(visit: &Visit, session: &Session, ready: &Ready, file: &mut CellFil
     let scrape = || telemetry::scrape(&session.client, &server);
     let kind = kinds::of(&server);
     let before = scrape();
-    let brief = |depth| Brief {
-        depth,
+    let brief = |rigour| Brief {
+        rigour,
         objectives: &scenario.goals.slo,
         history: visit.history,
         may_hang_up: hang_up::is_safe(kind, before.as_ref()),
     };
-    let referee = file.depth.map(|depth| Referee::new(setup.cell, brief(depth)));
+    let referee = file.rigour.map(|rigour| Referee::new(setup.cell, brief(rigour)));
     let mut recorder = Recorder::new(visit, file, referee)?;
     if let Some(before) = &before {
         recorder.add_opening_reading(before.clone())?;

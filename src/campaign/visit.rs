@@ -10,8 +10,8 @@ use crate::analysis::saved::analyse;
 use crate::answers::curve;
 use crate::launch::Process;
 use crate::model::cell::Cell;
-use crate::model::depth::Depth;
 use crate::model::results::cell::CellResult;
+use crate::model::rigour::Rigour;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
 use crate::server::session::Session;
@@ -76,7 +76,7 @@ impl<'a> Visit<'a> {
             if let Some(search) = self.scenario.search {
                 self.search(cell, search)?;
             } else {
-                self.cell(cell, Depth::Full)?;
+                self.cell(cell, Rigour::Full)?;
             }
             self.turn += 1;
         }
@@ -110,7 +110,7 @@ impl<'a> Visit<'a> {
                 if interrupt.is_raised() {
                     break;
                 }
-                measured.push(self.cell(&Cell { repeat, ..cell.clone() }, step.depth)?);
+                measured.push(self.cell(&Cell { repeat, ..cell.clone() }, step.rigour)?);
             }
             let has_started = measured.last().is_some_and(|cell| cell.started_at.is_some());
             if interrupt.is_raised() || !has_started {
@@ -132,23 +132,23 @@ impl<'a> Visit<'a> {
     }
 
     /// The cell's result, which is measured unless the run has it already.
-    fn cell(&mut self, cell: &Cell, depth: Depth) -> Result<CellResult> {
+    fn cell(&mut self, cell: &Cell, rigour: Rigour) -> Result<CellResult> {
         let finished = self.run.ledger().find(&cell.id()).cloned();
-        let finished = finished.filter(|result| search::has_told_enough(result, depth));
+        let finished = finished.filter(|result| search::has_told_enough(result, rigour));
         let result = match finished {
             Some(result) => {
                 // Another server may have this cell still to do, and must not meet our next one.
                 self.party.wait();
                 result
             }
-            None => self.measure(cell, depth)?,
+            None => self.measure(cell, rigour)?,
         };
         self.history.add(&result);
         self.latest = Some(result.clone());
         Ok(result)
     }
 
-    fn measure(&mut self, cell: &Cell, depth: Depth) -> Result<CellResult> {
+    fn measure(&mut self, cell: &Cell, rigour: Rigour) -> Result<CellResult> {
         let run = self.run;
         let position = run.ledger().begin_cell();
         let mut session = match self.session.take() {
@@ -161,7 +161,7 @@ impl<'a> Visit<'a> {
             let left = self.outlook.at_start_of(cell, run.plan, &run.ledger());
             run.progress.cell_begins(cell, position, planned, left);
         }
-        let file = measure::cell(self, &mut session, cell, position, depth)?;
+        let file = measure::cell(self, &mut session, cell, position, rigour)?;
         let result = analyse(&run.folder, &file, Some(&run.folder))?;
         run.ledger().add_cell(&file, result.clone())?;
         // The server may have died or hung, so the next cell has it started, or checked, afresh.

@@ -2,13 +2,13 @@
 
 use super::account::Account;
 use super::cell::{Cell, Labels};
-use super::depth::Depth;
 use super::failure::{Failure, FailureKind};
 use super::field::Fields;
 use super::goals::Goals;
 use super::gpu::Inventory;
 use super::host::Host;
 use super::launch::Started;
+use super::rigour::Rigour;
 use super::server::{HttpVersion, Identity};
 use super::shard::{Shard, Timetable};
 use super::workload::WorkloadFacts;
@@ -86,7 +86,7 @@ pub struct CellFile {
     pub setup: String,
     /// None if only its length ended it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub depth: Option<Depth>,
+    pub rigour: Option<Rigour>,
     pub started_at: Option<String>,
     /// How long the server took to drop the requests that were hung up on, at the most.
     #[serde(skip_serializing_if = "Option::is_none")]

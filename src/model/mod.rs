@@ -21,7 +21,6 @@ macro_rules! saved_as_text {
 pub mod account;
 pub mod cell;
 pub mod check;
-pub mod depth;
 pub mod dimension;
 pub mod failure;
 pub mod field;
@@ -37,6 +36,7 @@ pub mod metric;
 pub mod numeral;
 pub mod record;
 pub mod results;
+pub mod rigour;
 pub mod sample;
 pub mod server;
 pub mod shard;

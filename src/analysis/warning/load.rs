@@ -1,11 +1,11 @@
 //! Warnings about the load that was offered, and whether the server kept up with it.
 
-use crate::model::depth::Depth;
 use crate::model::folder::CellStatus;
 use crate::model::metric::{E2E, E2E_PLANNED};
 use crate::model::results::cell::CellResult;
 use crate::model::results::figures::Counts;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::rigour::Rigour;
 use crate::model::text::percent;
 
 /// Arrivals waited in the client if E2E from the plan is this many times that from the send.
@@ -55,8 +55,7 @@ pub fn not_sustained(cell: &CellResult) -> Option<String> {
         "The backlog kept growing, so this load is more than the server can do, and its latencies \
          depend on how long it ran."
     };
-    let is_of_a_search = cell.depth.is_some_and(|depth| depth != Depth::Full);
-    let advice = if is_of_a_search { "" } else { " Lower it, or use --rate auto." };
+    let advice = if cell.is_of_a_search() { "" } else { " Lower it, or use --rate auto." };
     Some(format!("{message}{advice}"))
 }
 
@@ -87,7 +86,7 @@ pub fn imprecise(cell: &CellResult) -> Option<String> {
     let within = cell.settings.load.precision()?;
     let reached = cell.precision?;
     let was_left = cell.verdicts.standing != Standing::Sound || cell.passes() == Verdict::No;
-    if reached <= within || was_left || cell.depth != Some(Depth::Full) {
+    if reached <= within || was_left || cell.rigour != Some(Rigour::Full) {
         return None;
     }
     Some(format!(

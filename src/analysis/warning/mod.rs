@@ -118,7 +118,7 @@ fn fields_left_out(cell: &CellResult) -> Option<String> {
 fn few_samples(cell: &CellResult) -> Option<String> {
     let ok = cell.figures.requests.ok;
     // A cell that is run to a precision was not asked for tails.
-    if ok == 0 || ok >= ENOUGH_FOR_P99 || cell.depth.is_some() {
+    if ok == 0 || ok >= ENOUGH_FOR_P99 || cell.rigour.is_some() {
         return None;
     }
     let which = if ok < ENOUGH_FOR_P95 { "p95 and p99 are" } else { "p99 is" };

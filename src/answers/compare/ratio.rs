@@ -138,7 +138,7 @@ fn mean_throughput(repeats: &[&Measured], basis: Basis) -> Option<Mean> {
 /// For a cell that was run to a precision: the standard error of the server's speed during it, which
 /// all of its requests share.
 fn shared_error(cell: &CellResult) -> Option<f64> {
-    cell.depth.and(cell.precision).and(Some(cell.steady.as_ref()?.error))
+    cell.rigour.and(cell.precision).and(Some(cell.steady.as_ref()?.error))
 }
 
 /// The mean of requests' values from one cell, or of their differences between two.

@@ -12,10 +12,10 @@ pub use need::History;
 use crate::analysis::flow::{Delivery, Flow};
 use crate::engine::Course;
 use crate::model::cell::Cell;
-use crate::model::depth::Depth;
 use crate::model::goals::Objective;
 use crate::model::load::Load;
 use crate::model::record::{Phase, Record, Status};
+use crate::model::rigour::Rigour;
 use crate::model::time::{self, Nanos, seconds_of_micros};
 use need::{Look, Need};
 use std::collections::BTreeMap;
@@ -32,7 +32,7 @@ const STUCK_TURNOVERS: f64 = 20.0;
 
 /// What a cell is to tell.
 pub struct Brief<'a> {
-    pub depth: Depth,
+    pub rigour: Rigour,
     pub objectives: &'a [Objective],
     pub history: History,
     /// Whether the server is known to drop a request whose client has gone.
@@ -231,7 +231,7 @@ impl<'a> Referee<'a> {
 
     fn has_offered_its_rate(&self) -> bool {
         let Some(rate) = self.load.rate() else { return true };
-        if self.brief.depth == Depth::Scouting {
+        if self.brief.rigour == Rigour::Scouting {
             return true;
         }
         let seconds = self.last_planned - self.first_planned.unwrap_or(0.0);

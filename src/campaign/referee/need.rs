@@ -6,11 +6,11 @@ use crate::analysis::flow::Flow;
 use crate::analysis::interval::{FEWEST_UNITS, Mean, NORMAL};
 use crate::analysis::precision::Precision;
 use crate::analysis::{sample, sustained};
-use crate::model::depth::{Depth, SHORTEST_SECONDS};
 use crate::model::goals::Objective;
 use crate::model::load::{DEFAULT_PRECISION, Load};
 use crate::model::results::cell::CellResult;
 use crate::model::results::verdict::{Doubt, ERROR_TO_RANK, Verdict};
+use crate::model::rigour::{Rigour, SHORTEST_SECONDS};
 use itertools::Itertools;
 
 /// Stricter than the analysis, since among many looks one is lucky.
@@ -152,7 +152,7 @@ impl Look<'_> {
     }
 
     fn is_scouting(&self) -> bool {
-        self.brief.depth == Depth::Scouting
+        self.brief.rigour == Rigour::Scouting
     }
 
     fn fewest_jobs(&self) -> u64 {
@@ -190,7 +190,7 @@ impl Look<'_> {
         let wanted = |objective: &Objective| {
             (MISSES_NEAR_A_LIMIT * 100.0 / (100.0 - objective.percentile)).clamp(fewest, most)
         };
-        self.brief.depth == Depth::Verdict
+        self.brief.rigour == Rigour::Verdict
             && self.load.has_random_arrivals()
             && self.brief.objectives.iter().any(|objective| (self.jobs as f64) < wanted(objective))
     }
@@ -210,14 +210,14 @@ impl Look<'_> {
         let Some(precision) = Precision::of(self.flow, self.load, keeps_up) else {
             return f64::INFINITY;
         };
-        match self.brief.depth {
-            Depth::Verdict => 0.0,
-            Depth::Scouting if self.load.is_open() => 0.0,
-            Depth::Scouting => precision.throughput / ROUGH,
+        match self.brief.rigour {
+            Rigour::Verdict => 0.0,
+            Rigour::Scouting if self.load.is_open() => 0.0,
+            Rigour::Scouting => precision.throughput / ROUGH,
             // Levels share their prompts, and so much of their luck.
-            Depth::Throughput if sample::is_full(self.flow, self.load) => 0.0,
-            Depth::Throughput => precision.throughput / (NORMAL * ERROR_TO_RANK),
-            Depth::Full => {
+            Rigour::Throughput if sample::is_full(self.flow, self.load) => 0.0,
+            Rigour::Throughput => precision.throughput / (NORMAL * ERROR_TO_RANK),
+            Rigour::Full => {
                 let of_speeds = precision.stated(self.flow) / self.within();
                 of_speeds.max(self.excess_width_of_ttft().unwrap_or(0.0))
             }

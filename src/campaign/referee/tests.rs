@@ -4,7 +4,7 @@ use crate::model::time::SECOND;
 
 fn referee(load: Load, may_hang_up: bool) -> Referee<'static> {
     let brief =
-        Brief { depth: Depth::Full, objectives: &[], history: History::default(), may_hang_up };
+        Brief { rigour: Rigour::Full, objectives: &[], history: History::default(), may_hang_up };
     Referee::new(&Cell { load, ..Cell::default() }, brief)
 }
 

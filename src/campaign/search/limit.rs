@@ -1,9 +1,9 @@
 //! The search for the highest load that is sustained and meets the SLO.
 
 use super::{LONG_STEP, STEP, Step, between, higher};
-use crate::model::depth::Depth;
 use crate::model::results::curve::Level;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::rigour::Rigour;
 use crate::plan::Search;
 
 /// After this many levels that cannot be told, more of them would not help.
@@ -56,13 +56,13 @@ pub fn further(search: Search, levels: &[Level]) -> Option<Step> {
         return None;
     }
     let Some(ceiling) = above.first() else {
-        return Some(Step::new(Depth::Scouting, climb(levels)?));
+        return Some(Step::new(Rigour::Scouting, climb(levels)?));
     };
     let Some(passing) = passing else {
         let goes_lower =
             search.over_rate && ceiling.passes == Verdict::No && below.len() < MOST_UNDECIDED;
         let lower = ceiling.capacity.unwrap_or(f64::INFINITY).min(levels[0].load) / LONG_STEP;
-        return goes_lower.then(|| Step::new(Depth::Scouting, lower));
+        return goes_lower.then(|| Step::new(Rigour::Scouting, lower));
     };
     let passing = &below[passing];
     let load = match undecided {
@@ -72,14 +72,14 @@ pub fn further(search: Search, levels: &[Level]) -> Option<Step> {
             beside(lowest, passing).or_else(|| beside(highest, ceiling))?
         }
     };
-    Some(Step::new(Depth::Verdict, load))
+    Some(Step::new(Rigour::Verdict, load))
 }
 
 /// The answer must not rest on a level that only seems to pass.
 pub fn confirm(levels: &[Level]) -> Option<Step> {
     let (below, _) = split(levels);
     let highest = below.iter().rfind(|level| seems_to_pass(level))?;
-    highest.only_seems_to_pass.then(|| Step::new(Depth::Verdict, highest.load))
+    highest.only_seems_to_pass.then(|| Step::new(Rigour::Verdict, highest.load))
 }
 
 fn climb(levels: &[Level]) -> Option<f64> {

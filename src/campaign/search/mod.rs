@@ -5,10 +5,10 @@ mod limit;
 mod sweet_spot;
 
 use crate::model::cell::Cell;
-use crate::model::depth::Depth;
 use crate::model::goals::Goals;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
+use crate::model::rigour::Rigour;
 use crate::plan::Search;
 
 /// The answer is close enough when the loads on either side of it are within this factor.
@@ -34,7 +34,7 @@ pub enum Aim {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub load: f64,
-    pub depth: Depth,
+    pub rigour: Rigour,
 }
 
 impl Aim {
@@ -48,17 +48,17 @@ impl Aim {
 }
 
 impl Step {
-    fn new(depth: Depth, load: f64) -> Self {
-        Self { load, depth }
+    fn new(rigour: Rigour, load: f64) -> Self {
+        Self { load, rigour }
     }
 }
 
 /// Whether a cell that has been measured need not be again.
-pub fn has_told_enough(cell: &CellResult, depth: Depth) -> bool {
-    match depth {
-        Depth::Scouting | Depth::Full => true,
-        Depth::Verdict => !cell.only_seems_to_pass(),
-        Depth::Throughput => !cell.is_rough(),
+pub fn has_told_enough(cell: &CellResult, rigour: Rigour) -> bool {
+    match rigour {
+        Rigour::Scouting | Rigour::Full => true,
+        Rigour::Verdict => !cell.only_seems_to_pass(),
+        Rigour::Throughput => !cell.is_rough(),
     }
 }
 
@@ -68,7 +68,7 @@ pub fn cell_at(start: &Cell, load: f64) -> Cell {
 }
 
 pub fn first(search: Search) -> Step {
-    Step::new(Depth::Scouting, search.most.min(1.0))
+    Step::new(Rigour::Scouting, search.most.min(1.0))
 }
 
 /// `levels` are those measured so far, in order of load. A step at one of them measures it again.

@@ -2,9 +2,9 @@
 
 use super::{CLOSE_ENOUGH, Step, between, higher};
 use crate::analysis::interval::NORMAL;
-use crate::model::depth::Depth;
 use crate::model::results::curve::Level;
 use crate::model::results::verdict::{Doubt, Standing};
+use crate::model::rigour::Rigour;
 use crate::plan::Search;
 
 /// A curve that gains more than this from its last doubling may gain several times as much yet.
@@ -22,7 +22,7 @@ pub fn scout(levels: &[Level], share: f64) -> Option<Step> {
     if !is_rising || top.slot_limit.is_some() {
         return None;
     }
-    Some(Step::new(Depth::Scouting, higher(levels)?))
+    Some(Step::new(Rigour::Scouting, higher(levels)?))
 }
 
 /// The rough levels that may come near the best, from the top down.
@@ -31,7 +31,7 @@ pub fn refine(levels: &[Level], share: f64) -> impl Iterator<Item = Step> {
     let best = levels.iter().filter_map(least).fold(0.0, f64::max);
     let matters =
         move |level: &&Level| level.is_rough && most_throughput(level) >= Some(share * best);
-    levels.iter().rev().filter(matters).map(|level| Step::new(Depth::Throughput, level.load))
+    levels.iter().rev().filter(matters).map(|level| Step::new(Rigour::Throughput, level.load))
 }
 
 fn most_throughput(level: &Level) -> Option<f64> {
@@ -39,7 +39,7 @@ fn most_throughput(level: &Level) -> Option<f64> {
 }
 
 pub fn further(search: Search, share: f64, levels: &[Level]) -> Option<Step> {
-    Some(Step::new(Depth::Throughput, next_load(search, share, levels)?))
+    Some(Step::new(Rigour::Throughput, next_load(search, share, levels)?))
 }
 
 fn next_load(search: Search, share: f64, levels: &[Level]) -> Option<f64> {

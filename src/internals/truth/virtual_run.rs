@@ -10,11 +10,11 @@ use crate::campaign::referee::{Brief, History, Referee};
 use crate::campaign::search::{self, Aim};
 use crate::model::account::Account;
 use crate::model::cell::Cell;
-use crate::model::depth::Depth;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::Status;
 use crate::model::results::cell::CellResult;
+use crate::model::rigour::Rigour;
 use crate::model::time;
 use crate::plan::file::{Arm, flags};
 use crate::plan::settings::Settings;
@@ -72,7 +72,7 @@ pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
     for cell in scenario.all_cells() {
         match scenario.search {
             Some(search) => run.search(&cell, search),
-            None => run.measure(&cell, Depth::Full),
+            None => run.measure(&cell, Rigour::Full),
         }
     }
     Ran {
@@ -115,7 +115,7 @@ impl VirtualRun<'_> {
             steps.push(step);
             let cell = search::cell_at(start, step.load);
             self.measured.retain(|earlier| earlier.cell.settings.load != cell.load);
-            self.measure(&cell, step.depth);
+            self.measure(&cell, step.rigour);
             let cells = cells(&self.measured);
             if cells.last().is_some_and(|cell| cell.started_at.is_none()) {
                 return;
@@ -124,7 +124,7 @@ impl VirtualRun<'_> {
         }
     }
 
-    fn measure(&mut self, cell: &Cell, depth: Depth) {
+    fn measure(&mut self, cell: &Cell, rigour: Rigour) {
         let number = self.begun;
         self.begun += 1;
         let goals = &self.scenario.goals;
@@ -132,7 +132,7 @@ impl VirtualRun<'_> {
             id: cell.id(),
             settings: cell.clone(),
             goals: goals.clone(),
-            depth: depth.for_load(&cell.load),
+            rigour: rigour.for_load(&cell.load),
             ..CellFile::default()
         };
         let mut records = Vec::new();
@@ -172,8 +172,8 @@ impl VirtualRun<'_> {
         let model = self.model.slowed((self.model.luck * random.normal()).exp());
         let mishap = model.mishap.filter(|mishap| mishap.cell == number);
         let objectives = &self.scenario.goals.slo;
-        let brief = |depth| Brief { depth, objectives, history: self.history, may_hang_up: true };
-        let referee = file.depth.map(|depth| Referee::new(cell, brief(depth)));
+        let brief = |rigour| Brief { rigour, objectives, history: self.history, may_hang_up: true };
+        let referee = file.rigour.map(|rigour| Referee::new(cell, brief(rigour)));
         let mut stagger = Stagger::new(cell).for_goals(cell, &file.goals);
         if let Some(latest) = self.measured.last() {
             stagger = stagger.after(cell, &latest.cell);

@@ -12,13 +12,13 @@ use super::speculation::Speculation;
 use super::verdict::{Doubt, ERROR_TO_RANK, Standing, Verdict};
 use super::warning::{Bottleneck, Code, Warning};
 use crate::model::cell::{Cell, Labels, MODEL_LABEL, tensor_parallel};
-use crate::model::depth::Depth;
 use crate::model::failure::Failure;
 use crate::model::field::Fields;
 use crate::model::folder::CellStatus;
 use crate::model::goals::Goals;
 use crate::model::launch::Started;
 use crate::model::metric::TTFT;
+use crate::model::rigour::Rigour;
 use crate::model::server::Identity;
 use crate::model::shard::Shard;
 use crate::model::workload::WorkloadFacts;
@@ -50,7 +50,7 @@ pub struct CellResult {
     pub precision: Option<f64>,
     /// None if only its length ended it.
     #[serde(skip)]
-    pub depth: Option<Depth>,
+    pub rigour: Option<Rigour>,
     #[serde(flatten)]
     pub verdicts: Verdicts,
     #[serde(flatten)]
@@ -160,8 +160,13 @@ impl CellResult {
         self.verdicts.sustained.into_iter().chain(slo).fold(served, Verdict::and)
     }
 
+    /// Whether a search ran it for only what its answer needed.
+    pub fn is_of_a_search(&self) -> bool {
+        self.rigour.and_then(Rigour::short_of_full).is_some()
+    }
+
     fn was_scouted(&self) -> bool {
-        self.depth == Some(Depth::Scouting)
+        self.rigour == Some(Rigour::Scouting)
     }
 
     /// Whether a search left it before its throughput was known well enough to rank it.

@@ -9,13 +9,13 @@ pub use heading::describe_server;
 
 use super::table::Table;
 use crate::answers;
-use crate::model::depth::Depth;
 use crate::model::group::group_by;
 use crate::model::metric::E2E;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
+use crate::model::rigour::Rigour;
 use heading::heading;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -148,11 +148,11 @@ fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
         let note =
             "Each row is its level's median repeat; ± is the 95% interval of the mean throughput.";
         notes.push(note.to_owned());
-    } else if measured.iter().any(|cell| cell.depth.is_some() && cell.precision.is_some()) {
+    } else if measured.iter().any(|cell| cell.rigour.is_some() && cell.precision.is_some()) {
         notes.push("± is how well throughput and per-user speed are known.".to_owned());
     }
     let lacks_a_tail = |cell: &&CellResult| {
-        cell.depth == Some(Depth::Full)
+        cell.rigour == Some(Rigour::Full)
             && cell.figures.of(&E2E).is_some_and(|e2e| !e2e.supports(95))
     };
     if measured.iter().any(lacks_a_tail) {

@@ -185,7 +185,7 @@ fn margin(cell: &CellResult, level: &Level) -> Option<String> {
     let mean = level.output_tokens_per_s?;
     let share = match mean.high {
         Some(high) => high / mean.value - 1.0,
-        None => match cell.depth.and(cell.precision)? {
+        None => match cell.rigour.and(cell.precision)? {
             WIDEST_PRECISION.. => return Some("rough".to_owned()),
             precision => precision,
         },

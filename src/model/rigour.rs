@@ -9,7 +9,7 @@ pub const SHORTEST_SECONDS: f64 = 1.0;
 /// A search asks of each level only what its answer needs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Depth {
+pub enum Rigour {
     /// Roughly its throughput, and whether it seems to pass.
     Scouting,
     /// Whether it is sustained and meets the SLO.
@@ -20,7 +20,17 @@ pub enum Depth {
     Full,
 }
 
-impl Depth {
+impl Rigour {
+    /// The name of one that only a search asks for.
+    pub fn short_of_full(self) -> Option<&'static str> {
+        match self {
+            Self::Scouting => Some("scouting"),
+            Self::Verdict => Some("verdict"),
+            Self::Throughput => Some("throughput"),
+            Self::Full => None,
+        }
+    }
+
     /// That which a load is run to, if it has a precision. One that the user chose is never loosened.
     pub fn for_load(self, load: &Load) -> Option<Self> {
         load.precision()?;
