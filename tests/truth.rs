@@ -1,5 +1,7 @@
-//! A quick part of the truth harness. `cargo bench --bench truth` runs all of it.
+//! A quick part of the truth harness. The benchmarks `truth`, `sweeps` and `reasons` run all of it.
 
+use inferload::internals::truth::causes;
+use inferload::internals::truth::drafts::{Advised, Drafter, Lengths};
 use inferload::internals::truth::sweeps::{WORKLOADS, sweep};
 use inferload::internals::truth::{FLAGS, Flags, Mark, QUESTIONS, Score, Server, Size};
 
@@ -69,4 +71,28 @@ fn a_search_for_an_slo_is_right_nine_times_in_ten_whatever_the_flags() {
     let wrong: usize = scores.iter().map(|score| score.wrong).sum();
     let trials: usize = scores.iter().map(|score| score.trials).sum();
     assert!(wrong * 10 <= trials && tells_a_third(&scores[0]), "{scores:?}");
+}
+
+#[test]
+fn stalls_and_bottlenecks_are_the_true_ones_nine_times_in_ten() {
+    let cells: Vec<_> =
+        (0..3 * SERVERS).map(|seed| causes::on_any_server(seed, Size::Small)).collect();
+    for cell in cells.iter().filter(|cell| cell.bottleneck != Mark::Right) {
+        println!("{:?}: {}", cell.bottleneck, cell.text);
+    }
+    let marked = |mark| cells.iter().filter(|cell| cell.bottleneck == mark).count();
+    let near = cells.iter().filter_map(|cell| cell.stall_error).filter(|error| error.abs() <= 0.05);
+    assert!(near.count() * 10 >= cells.len() * 9);
+    assert!(marked(Mark::Right) * 10 >= cells.len() * 9 && marked(Mark::Wrong) * 50 <= cells.len());
+}
+
+#[test]
+fn the_advised_draft_length_is_nearly_the_best_nine_times_in_ten() {
+    let advice = |seed| Drafter::draw(seed, Size::Small).advice(Lengths::Two);
+    let levels: Vec<Advised> = (0..SERVERS).flat_map(advice).collect();
+    let near = levels.iter().filter(|level| level.is_near_the_best()).count();
+    assert!(
+        near * 10 >= levels.len() * 9 && !levels.iter().any(Advised::is_on_at_a_loss),
+        "{levels:.2?}"
+    );
 }

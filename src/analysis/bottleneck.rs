@@ -3,19 +3,32 @@
 use super::slots::OVERSUBSCRIBED;
 use crate::model::results::cell::CellResult;
 use crate::model::results::engine::EngineReport;
+use crate::model::results::time_spent::TimeSpent;
 use crate::model::results::verdict::{Doubt, Standing};
 use crate::model::results::warning::{Bottleneck, Cause, Code};
-use crate::model::text::percent;
+use crate::model::server::SettingNames;
+use crate::model::text::{count, percent};
 
 /// Preemptions are put down to the KV cache only if this share of it was in use.
 const KV_USAGE_THAT_PREEMPTS: f64 = 0.8;
 
-/// The first cause that the evidence supports.
+/// One part of a request's time is called the largest only if it leads by this share of the whole.
+const CLEAR_LEAD: f64 = 0.02;
+/// A queue of this share of the time may be a limit that did not show, unless prefill explains it.
+const NOTABLE_QUEUE: f64 = 0.1;
+/// A request waits this many steps on a server that has room: for the one in hand, and its own.
+const STEPS_WITHOUT_A_QUEUE: f64 = 2.0;
+
+/// With fewer streams than this, decoding goes at the model's own speed, and nothing holds it back.
+const FEWEST_TO_LOAD: u64 = 4;
+
+/// A limit that was reached, or else the largest part of a request's time.
 pub fn find(cell: &CellResult) -> Option<Bottleneck> {
     client(cell)
         .or_else(|| kv_cache(cell.server.metrics.as_ref()?))
         .or_else(|| throttling(cell))
         .or_else(|| slots(cell))
+        .or_else(|| largest_part(cell))
 }
 
 fn client(cell: &CellResult) -> Option<Bottleneck> {
@@ -61,7 +74,13 @@ fn throttling(cell: &CellResult) -> Option<Bottleneck> {
 
 fn slots(cell: &CellResult) -> Option<Bottleneck> {
     let slots = cell.server.slot_limit?;
-    let setting = cell.server.identity.kind.slots_setting();
+    if cell
+        .time_spent
+        .is_some_and(|time| time.stalled_ms > time.queue_ms.or(Some(time.first_token_ms)))
+    {
+        return None;
+    }
+    let setting = &cell.server.identity.kind.settings.slots;
     let latency = if cell.is_streamed() { "TTFT" } else { "E2E" };
     let message = format!(
         "Requests queue, and their {latency} shows it, because the server runs only {slots} at \
@@ -69,6 +88,79 @@ fn slots(cell: &CellResult) -> Option<Bottleneck> {
         slots_caveat(cell)
     );
     Some(Bottleneck { cause: Cause::Slots, message })
+}
+
+fn largest_part(cell: &CellResult) -> Option<Bottleneck> {
+    if cell.verdicts.standing != Standing::Sound {
+        return None;
+    }
+    let time = cell.time_spent?;
+    // Behind a limit the queue is not for prefill, and `slots` has found it to be less than the stalls.
+    let for_prefill = match cell.server.slot_limit {
+        Some(_) => time.prefill_ms?,
+        None if has_unexplained_queue(cell, time) => return None,
+        None => time.first_token_ms,
+    };
+    let mut parts = [
+        (Cause::Prefill, time.share(for_prefill)),
+        // Where stalls cannot be told, either of these may be all of the decoding.
+        (Cause::Stall, time.share(time.stalled_ms.unwrap_or(time.decoding_ms))),
+        (Cause::Decode, time.share(time.clean_ms.unwrap_or(time.decoding_ms))),
+    ];
+    parts.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    let [(cause, share), (_, next), _] = parts;
+    let is_unloaded = cause == Cause::Decode && cell.server.most_streams < FEWEST_TO_LOAD;
+    if share - next < CLEAR_LEAD || is_unloaded {
+        return None;
+    }
+    let (what, remedy) = match cause {
+        Cause::Prefill => {
+            ("the wait for prefill, its own and that of others", for_prefill_time(cell))
+        }
+        Cause::Stall => ("decoding that is stalled by other requests' prefill", for_stalls(cell)?),
+        _ => ("decoding itself", for_decoding(cell)),
+    };
+    let message = format!("{} of a request's time is {what}. {remedy}", percent(share));
+    Some(Bottleneck { cause, message })
+}
+
+/// Whether requests waited longer than the prefills ahead of them account for.
+fn has_unexplained_queue(cell: &CellResult, time: TimeSpent) -> bool {
+    let Some(queue_ms) = time.queue_ms else { return false };
+    let step_ms = cell.figures.stream.step_ms.map_or(0.0, |step| step.mean);
+    let unexplained = queue_ms - STEPS_WITHOUT_A_QUEUE * step_ms - time.others_prefill_ms;
+    time.share(unexplained) >= NOTABLE_QUEUE
+}
+
+fn for_prefill_time(cell: &CellResult) -> String {
+    let server = &cell.server;
+    let SettingNames { slots, chunk, .. } = &server.identity.kind.settings;
+    let mut remedy = format!(
+        "Shorter or cached prompts cut it. So does raising {chunk}, if a step cannot take in all \
+         that wait; other streams then stall for longer."
+    );
+    if cell.stall_share.is_none() && server.identity.slots.is_none() {
+        remedy += &format!(" A queue behind {slots} can look the same.");
+    }
+    remedy
+}
+
+fn for_stalls(cell: &CellResult) -> Option<String> {
+    let chunk = &cell.server.identity.kind.settings.chunk;
+    let tokens = count(cell.time_spent?.prompt_tokens_per_step?.round() as u64);
+    Some(format!(
+        "A step takes in {tokens} prompt tokens on average; with {chunk} well below that, streams \
+         stall less and TTFT rises. Shorter or cached prompts help both."
+    ))
+}
+
+fn for_decoding(cell: &CellResult) -> String {
+    let quicker =
+        if cell.speculation.is_some() { "another draft length" } else { "speculative decoding" };
+    let slots = &cell.server.identity.kind.settings.slots;
+    format!(
+        "It goes faster with fewer streams at once ({slots}), {quicker}, quantised weights or more GPUs."
+    )
 }
 
 /// The slot limit that this cell's requests queued behind: the one that the server states, the

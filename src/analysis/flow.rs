@@ -90,6 +90,8 @@ pub struct Passage {
     pub ended: f64,
     pub tokens: f32,
     pub input: f32,
+    /// The part of that which the server says it had cached.
+    pub cached: f32,
     /// 0 for a reply of one event, and None where the events do not show it.
     pub tpot_ms: Option<f32>,
     /// The mean time between its events, in seconds.
@@ -128,6 +130,7 @@ impl Passage {
             ended: seconds_of_micros(record.ended_us),
             tokens: record.output_tokens.unwrap_or(0) as f32,
             input: record.input_tokens.unwrap_or(0) as f32,
+            cached: record.cached_tokens.unwrap_or(0) as f32,
             tpot_ms: shows_tpot.then(|| record.tpot_ms().unwrap_or(0.0) as f32),
             gap: ratio(last - first, gaps).unwrap_or(0.0) as f32,
             step: ratio(last - first, record.server.steps.map_or(gaps, f64::from)).unwrap_or(0.0)
@@ -161,6 +164,16 @@ impl Passage {
 
     pub fn has_failed(&self) -> bool {
         matches!(self.ending, Ending::Rejected | Ending::Lost | Ending::Failed)
+    }
+
+    /// Whether the server may have worked on it.
+    pub fn was_taken(&self) -> bool {
+        !matches!(self.ending, Ending::Unsent | Ending::Rejected)
+    }
+
+    /// The tokens of its prompt that had to be prefilled.
+    pub fn fresh_input(&self) -> f64 {
+        (self.input - self.cached).max(0.0).into()
     }
 
     /// Whether its tokens count toward throughput.

@@ -30,6 +30,15 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
     if cell.figures.stream.step_ms.is_none() {
         explain("step_ms", no_decoding);
     }
+    if cell.stall_share.is_none() {
+        let no_clean_step = "nearly every step had a prefill in it; with --requests the cell \
+                             drains, and so shows some that have none";
+        let has_steps = cell.figures.stream.itl_ms.is_some();
+        explain("stall_share", if has_steps { no_clean_step } else { no_decoding });
+    }
+    if cell.time_spent.is_none() {
+        explain("time_spent", no_decoding);
+    }
     if cell.server.metrics.is_none() {
         explain(
             "server.metrics",

@@ -3,6 +3,7 @@
 pub mod accuracy;
 pub mod bottleneck;
 mod chance;
+mod clean_step;
 pub mod client;
 pub mod engine;
 pub mod findings;
@@ -23,10 +24,12 @@ mod served;
 pub mod slo;
 mod slots;
 pub mod speculation;
+mod stalls;
 pub mod standing;
 pub mod sustained;
 mod tail;
 mod tally;
+mod time_spent;
 pub mod warning;
 pub mod window;
 
@@ -36,6 +39,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::ratio;
 use crate::model::results::headline::Headline;
 use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::warning::Code;
 use crate::model::sample::Sample;
 use anyhow::Result;
 use findings::Findings;
@@ -44,6 +48,7 @@ use flow::Flow;
 use precision::Precision;
 use second_pass::SecondPass;
 use slots::Occupancy;
+use stalls::Steps;
 
 /// Analyses a cell. `records` is called twice, and must pass on every record each time, so that
 /// they never have to be in memory together. `keep` is given each as it was counted, with any
@@ -66,20 +71,22 @@ pub fn cell(
     flow.sort();
 
     let mut second_pass = SecondPass::new(file, &first_pass, &flow);
+    let mut steps = Steps::new(&flow);
     records(&mut |mut record| {
         first_pass.correct(&mut record);
+        steps.add(&record);
         second_pass.add(&record);
         keep(record);
     })?;
     let mut cell = second_pass.finish(&samples);
 
     fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up);
-    interpret(&mut cell, &flow);
+    interpret(&mut cell, &flow, &steps);
     Ok(cell)
 }
 
 /// Adds what follows from the figures: warnings, the cell's standing, its verdicts and their causes.
-fn interpret(cell: &mut CellResult, flow: &Flow) {
+fn interpret(cell: &mut CellResult, flow: &Flow, steps: &Steps) {
     let load = &cell.settings.load;
     let judged = flow.without_cooldown();
     let seconds = seconds_of_measured_work(cell, flow);
@@ -101,15 +108,22 @@ fn interpret(cell: &mut CellResult, flow: &Flow) {
         }
     }
     cell.headline = Headline::of(cell);
-    cell.missing = missing::reasons(cell);
     cell.warnings = warning::of_cell(cell);
+    if cell.settings.work.depth > 0 && cell.warns(Code::CacheMisses) {
+        // The context may have been prefilled too, and then that is no speed at its depth.
+        cell.figures.phases.prefill_tokens_per_s = None;
+    }
     let standing = standing::of(cell, flow);
     findings::conclude(cell, standing, findings);
     let occupancy = Occupancy::new(flow);
     cell.server.most_streams = occupancy.as_ref().map_or(0, Occupancy::most);
     let inferred = occupancy.and_then(|occupancy| occupancy.limit(cell.peak_in_flight?));
     cell.server.slot_limit = bottleneck::slot_limit(cell, inferred);
+    let stalls = steps.stalls(cell.server.slot_limit);
+    cell.stall_share = stalls.map(|stalls| stalls.share);
+    cell.time_spent = time_spent::of(cell, flow, steps, stalls);
     cell.bottleneck = bottleneck::find(cell);
+    cell.missing = missing::reasons(cell);
 }
 
 /// The server's time that went on the measured requests. With a cool-down, they shared theirs with it.

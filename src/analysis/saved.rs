@@ -4,15 +4,16 @@ use super::{gpu, warning};
 use crate::model::folder::CellFile;
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
-use crate::model::results::detail::Bin;
 use crate::store::{Folder, lines};
 use anyhow::Result;
 
 /// Analyses a cell, and saves its time series in `out`.
 pub fn analyse(folder: &Folder, cell: &CellFile, out: Option<&Folder>) -> Result<CellResult> {
     let result = analyse_keeping(folder, cell, &mut drop)?;
-    if let Some(out) = out {
-        save_series(out, &cell.id, &result.detail.series)?;
+    if let Some(out) = out
+        && !result.detail.series.is_empty()
+    {
+        out.write_lines(&out.series_path(&cell.id), &result.detail.series)?;
     }
     Ok(result)
 }
@@ -37,16 +38,4 @@ pub fn analyse_keeping(
         result.warnings.push(warning::gpus_not_found(reason));
     }
     Ok(result)
-}
-
-fn save_series(out: &Folder, cell_id: &str, series: &[Bin]) -> Result<()> {
-    if series.is_empty() {
-        return Ok(());
-    }
-    let mut lines = String::new();
-    for bin in series {
-        lines += &serde_json::to_string(bin)?;
-        lines.push('\n');
-    }
-    out.write(format!("cells/{cell_id}/series.jsonl"), lines.as_bytes())
 }

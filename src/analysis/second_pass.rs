@@ -50,7 +50,7 @@ impl<'a> SecondPass<'a> {
             steady_window: Window::steady(flow, load),
             measured_window: Window::over(&first_pass.measured(), flow, load),
             opening: Opening::new(flow, load),
-            tally: Tally::new(&file.workload),
+            tally: Tally::new(&file.workload).at_depth(file.settings.work.depth),
             client: ClientTally::default(),
             categories: Groups::new(),
             turns: Groups::new(),

@@ -29,6 +29,7 @@ const MOST_TOKENS_OF_TAGS: u32 = 4;
 pub struct Tally {
     /// The most cached tokens that a chat template explains.
     template_tokens: u32,
+    depth: u32,
     requests: Counts,
     replies: Replies,
     errors: BTreeMap<Failure, ErrorGroup>,
@@ -49,6 +50,7 @@ pub struct Tally {
     prefill: Vec<f64>,
     decode: Vec<f64>,
     queue: Vec<f64>,
+    prefill_times: Vec<f64>,
     drafts: DraftTally,
     gaps: Pooled,
     step_times: Pooled,
@@ -62,6 +64,10 @@ impl Tally {
             by_request: metric::of_requests().map(|metric| (metric, Vec::new())).collect(),
             ..Self::default()
         }
+    }
+
+    pub fn at_depth(self, depth: u32) -> Self {
+        Self { depth, ..self }
     }
 
     /// `tokens` is what the request adds to output throughput.
@@ -126,9 +132,10 @@ impl Tally {
             self.cached += f64::from(cached);
             self.input_with_cache_counts += f64::from(input);
         }
-        self.prefill.extend(record.prefill_rate());
+        self.prefill.extend(record.prefill_rate(self.depth));
         self.decode.extend(record.decode_rate());
         self.queue.extend(record.server.queue_ms);
+        self.prefill_times.extend(record.server.prefill_ms);
         if let Some(drafts) = &record.server.drafts {
             self.drafts.add(drafts);
         }
@@ -166,9 +173,9 @@ impl Tally {
             self.replies.steps_unseen += 1;
             return;
         }
-        record.for_each_step(|time, tokens| {
-            self.step_times.add(time, 1);
-            self.step_tokens.add((tokens * 1e3).round() as u64, 1);
+        record.for_each_step(|step| {
+            self.step_times.add(step.time_us, 1);
+            self.step_tokens.add((step.tokens * 1e3).round() as u64, 1);
         });
     }
 
@@ -199,6 +206,7 @@ impl Tally {
         let phases = PhaseRates {
             phase_rates_source: self.phase_rates_source(),
             prefill_tokens_per_s: Distribution::of(&mut self.prefill),
+            prefill_ms: Distribution::of(&mut self.prefill_times),
             decode_tokens_per_s: Distribution::of(&mut self.decode),
         };
         let mut errors: Vec<ErrorGroup> = self.errors.into_values().collect();

@@ -165,6 +165,7 @@ impl JobTimes<'_> {
         let unlike = [
             ours.labels != cell.labels,
             ours.work.model != cell.work.model,
+            ours.work.depth != cell.work.depth,
             ours.work.dataset() != cell.work.dataset(),
             ours.load.is_open() != cell.load.is_open(),
         ];

@@ -5,6 +5,7 @@ mod batches;
 mod caveats;
 pub mod compare;
 pub mod curve;
+mod depth;
 pub mod forecast;
 mod limit;
 mod lone_cell;
@@ -27,6 +28,7 @@ use std::collections::HashSet;
 /// In the order in which they are worked out and said.
 pub const ALL: &[&dyn Answer] = &[
     &lone_cell::LoneCell,
+    &depth::AtDepth,
     &scaling::Speedups,
     &ranking::Ranking,
     &sweet_spot::BestConcurrency,

@@ -171,7 +171,7 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
         if has_levelled_off {
             return None;
         }
-        let setting = server.kind.slots_setting();
+        let setting = &server.kind.settings.slots;
         let message = format!(
             "The server runs only {cap} requests at once, and nothing shows throughput \
              levelling off before that, so this curve ends at a setting and not at the \

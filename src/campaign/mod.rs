@@ -7,6 +7,7 @@ mod ledger;
 mod measure;
 mod misfits;
 mod outlook;
+mod outputs;
 mod precedents;
 mod recorder;
 pub mod referee;

@@ -5,13 +5,14 @@ use super::outlook::Outlook;
 use super::referee::History;
 use super::search::{self, Aim};
 use super::shelf::ScenarioInputs;
-use super::{Run, measure, misfits};
+use super::{Run, measure, misfits, outputs};
 use crate::analysis::saved::analyse;
 use crate::answers::curve;
 use crate::launch::Process;
 use crate::model::cell::Cell;
 use crate::model::results::cell::CellResult;
 use crate::model::rigour::Rigour;
+use crate::model::work::Work;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Scenario, Search};
 use crate::server::session::Session;
@@ -37,6 +38,9 @@ pub struct Visit<'a> {
     pub latest: Option<CellResult>,
     /// Those that the cells ask for.
     models: Vec<&'a Option<String>>,
+    /// The workloads whose replies have been saved with their log-probabilities, each with the
+    /// id of the cell that has them.
+    pub referenced: Vec<(Work, String)>,
     has_opened: bool,
     outlook: Outlook,
 }
@@ -62,6 +66,7 @@ impl<'a> Visit<'a> {
             history: History::default(),
             latest: None,
             models: scenario.cells.iter().map(|cell| &cell.work.model).unique().collect(),
+            referenced: Vec::new(),
             has_opened: false,
             outlook: Outlook::default(),
         }
@@ -143,6 +148,11 @@ impl<'a> Visit<'a> {
             }
             None => self.measure(cell, rigour)?,
         };
+        if outputs::are_due(self, &result) {
+            let mut session = self.take_session()?;
+            outputs::save(self, &mut session, &result)?;
+            self.session = Some(session);
+        }
         self.history.add(&result);
         self.latest = Some(result.clone());
         Ok(result)
@@ -151,10 +161,7 @@ impl<'a> Visit<'a> {
     fn measure(&mut self, cell: &Cell, rigour: Rigour) -> Result<CellResult> {
         let run = self.run;
         let position = run.ledger().begin_cell();
-        let mut session = match self.session.take() {
-            Some(session) => session,
-            None => self.open()?,
-        };
+        let mut session = self.take_session()?;
         if self.shows_progress() {
             // A search does not know how many cells it will take.
             let planned = self.scenario.search.is_none().then(|| run.ledger().planned_cells());
@@ -171,6 +178,13 @@ impl<'a> Visit<'a> {
             self.session = Some(session);
         }
         Ok(result)
+    }
+
+    fn take_session(&mut self) -> Result<Session<'a>> {
+        match self.session.take() {
+            Some(session) => Ok(session),
+            None => self.open(),
+        }
     }
 
     /// Starts the server if it is ours to start, and checks it.

@@ -24,6 +24,7 @@ pub struct Dataset {
     pub fingerprint: u64,
     pub has_followups: bool,
     pub has_formats: bool,
+    pub has_token_ids: bool,
 }
 
 impl Dataset {
@@ -68,6 +69,7 @@ impl Dataset {
             fingerprint: builder.hash.digest(),
             has_followups: builder.has_followups,
             has_formats: builder.has_formats,
+            has_token_ids: builder.has_token_ids,
         })
     }
 
@@ -92,6 +94,7 @@ struct Builder {
     bytes: usize,
     has_followups: bool,
     has_formats: bool,
+    has_token_ids: bool,
     account: Account,
 }
 
@@ -100,6 +103,7 @@ impl Builder {
         let Some(row) = Row::new(number, value, work, &mut self.account)? else { return Ok(()) };
         self.hash.update(&row.sent().map_err(|error| error.to_string())?);
         self.has_followups |= !row.followups.is_empty();
+        self.has_token_ids |= matches!(row.prompt, RowPrompt::Ids(_));
         self.has_formats |= row.has_format();
         let packed = pack(row).map_err(|error| error.to_string())?;
         self.bytes += packed.len();

@@ -46,6 +46,7 @@ impl Cell {
         parts.extend(self.load.concurrency().map(|streams| format!("c{streams}")));
         parts.extend(self.load.rate().map(|rate| format!("r{rate}")));
         parts.extend(self.load.speed().map(|speed| format!("x{speed}")));
+        parts.extend((self.work.depth > 0).then(|| format!("d{}", self.work.depth)));
         parts.extend(self.work.input_tokens().map(|length| format!("in{length}")));
         parts.extend(self.work.output_tokens.as_ref().map(|length| format!("out{length}")));
         format!("{}-{}", slug(&parts.join("-")), fingerprint(self))

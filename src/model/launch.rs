@@ -64,7 +64,7 @@ pub struct Started {
 }
 
 /// The word, in quotes if a shell would need them.
-fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "-_./:=,@+".contains(c);
     if !word.is_empty() && word.replace(PORT, "").chars().all(is_plain) {
         return word.to_owned();

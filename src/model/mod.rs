@@ -34,6 +34,7 @@ pub mod length;
 pub mod load;
 pub mod metric;
 pub mod numeral;
+pub mod outputs;
 pub mod record;
 pub mod results;
 pub mod rigour;

@@ -102,8 +102,12 @@ impl Record {
 
     /// Whether the reply was stopped by a limit on its length or on the context.
     pub fn reached_its_limit(&self) -> bool {
-        self.finish_reason.as_deref().is_some_and(|reason| LIMIT_REASONS.contains(&reason))
+        self.finish_reason.as_deref().is_some_and(is_limit_reason)
     }
+}
+
+pub fn is_limit_reason(finish_reason: &str) -> bool {
+    LIMIT_REASONS.contains(&finish_reason)
 }
 
 /// What a reply's events do not show.

@@ -53,7 +53,25 @@ pub struct Kind {
     pub key: String,
     #[serde(rename = "kind_name")]
     name: String,
-    slots_setting: String,
+    #[serde(flatten)]
+    pub settings: SettingNames<String>,
+}
+
+/// What a kind of server calls the settings that answers name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct SettingNames<T> {
+    /// How many requests run at once.
+    #[serde(rename = "slots_setting")]
+    pub slots: T,
+    /// How many prompt tokens one step takes in.
+    #[serde(rename = "chunk_setting")]
+    pub chunk: T,
+    /// How many tokens a step drafts, written out. It has `{drafts}`, or `{block}` for one more.
+    #[serde(rename = "drafts_setting")]
+    pub drafts: T,
+    /// What follows that to give `{ranges}` of batch sizes a length each. Empty if there is no way.
+    #[serde(rename = "drafts_by_batch_setting")]
+    pub drafts_by_batch: T,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,53 +80,97 @@ struct SavedKind {
     kind: String,
     kind_name: Option<String>,
     slots_setting: Option<String>,
+    chunk_setting: Option<String>,
+    drafts_setting: Option<String>,
+    drafts_by_batch_setting: Option<String>,
 }
 
-/// The key, the name and the setting of each kind that folders may have without its words. This is
+/// The key, the name and the settings of each kind that folders may have without its words. This is
 /// a migration: a new kind needs no row.
-const SAVED_BY_KEY_ALONE: [(&str, &str, &str); 6] = [
-    ("vllm", "vLLM", "--max-num-seqs"),
-    ("vllm_rust", "vLLM (Rust front end)", "--max-num-seqs"),
-    ("llama_cpp", "llama.cpp", "--parallel"),
-    ("sglang", "SGLang", "--max-running-requests"),
-    ("tensor_rt_llm", "TensorRT-LLM", "--max_batch_size"),
-    ("ollama", "Ollama", "OLLAMA_NUM_PARALLEL"),
+const SAVED_BY_KEY_ALONE: [(&str, &str, SettingNames<&str>); 6] = [
+    ("vllm", "vLLM", SettingNames::VLLM),
+    ("vllm_rust", "vLLM (Rust front end)", SettingNames::VLLM),
+    ("llama_cpp", "llama.cpp", SettingNames::LLAMA_CPP),
+    ("sglang", "SGLang", SettingNames::SGLANG),
+    ("tensor_rt_llm", "TensorRT-LLM", SettingNames::TENSORRT_LLM),
+    ("ollama", "Ollama", SettingNames::OLLAMA),
 ];
+
+impl SettingNames<&'static str> {
+    pub const UNKNOWN: Self = Self {
+        slots: "its limit on running requests",
+        chunk: "the limit on a step's prompt tokens",
+        drafts: "a draft length of {drafts}",
+        drafts_by_batch: "",
+    };
+    pub const VLLM: Self = Self {
+        slots: "--max-num-seqs",
+        chunk: "--max-num-batched-tokens",
+        drafts: r#"in --speculative-config, "num_speculative_tokens":{drafts}"#,
+        drafts_by_batch: r#","num_speculative_tokens_per_batch_size":{ranges}"#,
+    };
+    pub const LLAMA_CPP: Self = Self {
+        slots: "--parallel",
+        chunk: "--batch-size",
+        drafts: "--spec-draft-n-max {drafts}",
+        ..Self::UNKNOWN
+    };
+    pub const SGLANG: Self = Self {
+        slots: "--max-running-requests",
+        chunk: "--chunked-prefill-size (with --enable-mixed-chunk)",
+        drafts: "--speculative-num-draft-tokens {block}",
+        ..Self::UNKNOWN
+    };
+    pub const TENSORRT_LLM: Self = Self {
+        slots: "--max_batch_size",
+        chunk: "--max_num_tokens (with --enable_chunked_prefill)",
+        drafts: "in speculative_config, max_draft_len: {drafts}",
+        ..Self::UNKNOWN
+    };
+    pub const OLLAMA: Self =
+        Self { slots: "OLLAMA_NUM_PARALLEL", chunk: "the model's num_batch", ..Self::UNKNOWN };
+}
 
 impl Kind {
     pub const UNKNOWN_KEY: &str = "unknown";
     pub const UNKNOWN_NAME: &str = "OpenAI-compatible server";
-    pub const UNKNOWN_SETTING: &str = "its limit on running requests";
 
-    pub fn new(key: &str, name: &str, slots_setting: &str) -> Self {
-        Self { key: key.to_owned(), name: name.to_owned(), slots_setting: slots_setting.to_owned() }
+    pub fn new(key: &str, name: &str, settings: SettingNames<&str>) -> Self {
+        let settings = SettingNames {
+            slots: settings.slots.to_owned(),
+            chunk: settings.chunk.to_owned(),
+            drafts: settings.drafts.to_owned(),
+            drafts_by_batch: settings.drafts_by_batch.to_owned(),
+        };
+        Self { key: key.to_owned(), name: name.to_owned(), settings }
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
-
-    /// The server's setting for how many requests run at once.
-    pub fn slots_setting(&self) -> &str {
-        &self.slots_setting
-    }
 }
 
 impl Default for Kind {
     fn default() -> Self {
-        Self::new(Self::UNKNOWN_KEY, Self::UNKNOWN_NAME, Self::UNKNOWN_SETTING)
+        Self::new(Self::UNKNOWN_KEY, Self::UNKNOWN_NAME, SettingNames::UNKNOWN)
     }
 }
 
 impl From<SavedKind> for Kind {
     fn from(saved: SavedKind) -> Self {
-        if let (Some(name), Some(slots_setting)) = (saved.kind_name, saved.slots_setting) {
-            return Self { key: saved.kind, name, slots_setting };
-        }
-        match SAVED_BY_KEY_ALONE.into_iter().find(|&(key, ..)| key == saved.kind) {
-            Some((key, name, slots_setting)) => Self::new(key, name, slots_setting),
+        let by_key = match SAVED_BY_KEY_ALONE.into_iter().find(|&(key, ..)| key == saved.kind) {
+            Some((key, name, settings)) => Self::new(key, name, settings),
             None => Self::default(),
-        }
+        };
+        let Some(name) = saved.kind_name else { return by_key };
+        let usual = by_key.settings;
+        let settings = SettingNames {
+            slots: saved.slots_setting.unwrap_or(usual.slots),
+            chunk: saved.chunk_setting.unwrap_or(usual.chunk),
+            drafts: saved.drafts_setting.unwrap_or(usual.drafts),
+            drafts_by_batch: saved.drafts_by_batch_setting.unwrap_or(usual.drafts_by_batch),
+        };
+        Self { key: saved.kind, name, settings }
     }
 }
 

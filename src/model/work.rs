@@ -12,6 +12,8 @@ pub struct Work {
     pub api: ApiName,
     pub stream: bool,
     pub prompts: Prompts,
+    /// The tokens of cached context before each prompt.
+    pub depth: u32,
     pub output_tokens: Option<Length>,
     pub ignore_eos: bool,
     pub turns: Option<u32>,
@@ -121,6 +123,11 @@ impl Work {
         }
     }
 
+    /// The start of every prompt that is meant to be in the cache.
+    pub fn cached_start(&self) -> Option<Portion> {
+        if self.depth > 0 { Some(Portion::Tokens(self.depth)) } else { self.shared_prefix() }
+    }
+
     pub fn prefix_groups(&self) -> Option<u32> {
         match self.prompts {
             Prompts::Synthetic { prefix_groups, .. } => prefix_groups,
@@ -194,6 +201,8 @@ struct SavedWork {
     seed: u64,
     event_counts: Option<bool>,
     extra_body: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    depth: Option<u32>,
 }
 
 impl From<Work> for SavedWork {
@@ -225,6 +234,7 @@ impl From<Work> for SavedWork {
             seed: work.seed,
             event_counts: work.event_counts,
             extra_body: work.extra_body,
+            depth: (work.depth > 0).then_some(work.depth),
         }
     }
 }
@@ -249,6 +259,7 @@ impl From<SavedWork> for Work {
             api: saved.api,
             stream: saved.stream,
             prompts,
+            depth: saved.depth.unwrap_or(0),
             output_tokens: saved.output_tokens,
             ignore_eos: saved.ignore_eos,
             turns: saved.turns,

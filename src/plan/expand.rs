@@ -58,6 +58,7 @@ fn count(settings: &Settings, sources: &[Source]) -> usize {
         settings.target.model.len(),
         sources.len(),
         generation.thinking.len(),
+        settings.cache.depth.len(),
         work.input_tokens.len(),
         work.output_tokens.len(),
         load.concurrency.len(),
@@ -140,6 +141,7 @@ fn check_replay(settings: &Settings) -> Result<()> {
         work.output_tokens.is_empty() && work.turns.is_none(),
         "a trace has its own lengths; drop --output-tokens and --turns"
     );
+    require!(cache.depth.is_empty(), "a trace has its own contexts; drop --depth");
     Ok(())
 }
 
@@ -158,6 +160,10 @@ fn check_prompt_flags(settings: &Settings) -> Result<()> {
     require!(
         cache.prefix_groups.is_none() || cache.shared_prefix.is_some(),
         "--prefix-groups needs --shared-prefix"
+    );
+    require!(
+        cache.depth.is_empty() || cache.shared_prefix.is_none(),
+        "--depth and --shared-prefix both say how much of a prompt is cached; drop one"
     );
     Ok(())
 }
@@ -244,11 +250,12 @@ fn works(settings: &Settings, sources: &[Source], target: &Target, secrets: &Sec
         each(&settings.target.model),
         sources,
         each(&generation.thinking),
+        each(&settings.cache.depth),
         each(&work.input_tokens),
         each(&work.output_tokens)
     );
     let mut works = Vec::new();
-    for (model, source, thinking, input_tokens, output_tokens) in combinations {
+    for (model, source, thinking, depth, input_tokens, output_tokens) in combinations {
         let prompts = prompts(settings, source, input_tokens);
         let default_output = match prompts {
             Prompts::Synthetic { .. } if settings.target.sim => {
@@ -262,6 +269,7 @@ fn works(settings: &Settings, sources: &[Source], target: &Target, secrets: &Sec
             api: ApiName(target.api.name.to_owned()),
             stream: target.stream,
             prompts,
+            depth: depth.unwrap_or(0),
             output_tokens: output_tokens.or(default_output.map(Length::fixed)),
             ignore_eos: generation.ignore_eos.unwrap_or(source.name.is_none()),
             turns: work.turns,

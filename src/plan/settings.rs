@@ -260,6 +260,10 @@ pub struct CacheSettings {
     #[arg(long, value_name = "LENGTH")]
     pub shared_prefix: Option<Portion>,
 
+    /// Put this many tokens of cached context before each prompt, such as 0,8k,32k
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = units::depth)]
+    pub depth: Vec<u32>,
+
     /// How many different shared prefixes there are [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_PREFIX_GROUPS))]
     pub prefix_groups: Option<u32>,
@@ -339,6 +343,10 @@ pub struct ClientSettings {
     /// Keep each reply's text in its record, and not just a hash of it
     #[arg(long, help_heading = "Output")]
     pub save_output: bool,
+
+    /// After each level, save some greedy replies, by which `compare` tells whether the output changed
+    #[arg(long, help_heading = "Output")]
+    pub check_outputs: bool,
 }
 
 #[derive(Args, Clone, Default)]

@@ -57,6 +57,11 @@ impl ShardSettings {
             plan.selected().all(|scenario| scenario.search.is_none()),
             "--start-at needs the cells to be known beforehand; replace auto with a list of levels"
         );
+        require!(
+            plan.selected().all(|scenario| !scenario.client.check_outputs),
+            "--check-outputs sends requests between cells, which --start-at leaves no time for; \
+             check the outputs in a run of its own"
+        );
         let turns: usize = plan.selected().map(Scenario::turns).sum();
         if turns > 1 {
             self.check_interval(plan, turns)?;
@@ -160,11 +165,11 @@ fn check(shard: Shard, scenario: &Scenario, turns: usize) -> Result<()> {
             load.within.is_none(),
             "--shard: no shard sees enough to tell the precision; drop --within"
         );
-        let warms_cache = work.cache == Cache::Warm || work.shared_prefix().is_some();
+        let warms_cache = work.cache == Cache::Warm || work.cached_start().is_some();
         require!(
             turns == 1 || !warms_cache,
             "--shard: warming the cache for one cell could slow shards that are still in the \
-             one before; with --cache warm or --shared-prefix, launch each cell by itself"
+             one before; with --cache warm, --depth or --shared-prefix, launch each cell by itself"
         );
         if let Some(slots) = load.concurrency() {
             require!(

@@ -1,5 +1,6 @@
 //! Parsers for the values of flags. Those that are saved as they were typed are in `model`.
 
+use crate::model::length;
 use crate::model::length::is_group_of_thousands;
 use crate::model::numeral::{self, positive};
 use crate::protocol::api::{self, Api};
@@ -98,6 +99,10 @@ pub fn rate(text: &str) -> Result<f64, String> {
 }
 
 /// Infinite for `max`.
+pub fn depth(text: &str) -> Result<u32, String> {
+    if text.trim() == "0" { Ok(0) } else { length::tokens(text) }
+}
+
 pub fn speed(text: &str) -> Result<f64, String> {
     if text == "max" {
         return Ok(f64::INFINITY);

@@ -166,6 +166,22 @@ impl Prompt {
             Self::Messages(messages) => messages.into(),
         }
     }
+
+    /// Puts text before that of its first message. Token ids have none.
+    pub fn start_with(&mut self, start: String) {
+        let first = match self {
+            Self::Text(text) => return text.insert_str(0, &start),
+            Self::Ids(_) => None,
+            Self::Messages(messages) => messages.first_mut(),
+        };
+        match first.map(|first| &mut first.content) {
+            Some(Content::Text(text)) => text.insert_str(0, &start),
+            Some(Content::Parts(parts)) => {
+                parts.insert(0, Part::Text { text: start, rest: Value::Null })
+            }
+            Some(Content::None) | None => {}
+        }
+    }
 }
 
 impl Options {

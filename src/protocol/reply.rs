@@ -242,6 +242,22 @@ impl Reply {
         self.content.trim_start().starts_with(THINK_START)
     }
 
+    /// All that it said, alike whether or not the server has a parser for reasoning.
+    pub fn bare_text(&self) -> String {
+        let (thought, content) = match self.content.split_once(THINK_END) {
+            Some(parts) => parts,
+            None if self.opens_think_tag() => (&*self.content, ""),
+            None => ("", &*self.content),
+        };
+        let thought = thought.trim_start().trim_start_matches(THINK_START);
+        let reasoning = format!("{}{thought}", self.reasoning);
+        let has_reasoned = !reasoning.is_empty() || content.len() < self.content.len();
+        let content = if has_reasoned { content.trim_start() } else { content };
+        let text = format!("{}{content}{}", reasoning.trim(), self.calls);
+        // A limit may have cut the last character in two.
+        text.trim_end_matches(char::REPLACEMENT_CHARACTER).to_owned()
+    }
+
     /// Which shows that the chat template had opened it.
     pub fn closes_unopened_think_tag(&self) -> bool {
         self.content.contains(THINK_END) && !self.opens_think_tag()

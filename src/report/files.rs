@@ -14,7 +14,11 @@ pub fn write(folder: &Folder, run: &RunFile, results: &Results) -> Result<()> {
     let environment = environment::of(run, &results.cells);
     let summary = Summary::new(results);
     folder.write("results.csv", &sheet.csv()?)?;
-    folder.write("results.xlsx", &workbook::of(&sheet, &environment)?)?;
+    let groups = Sheet::of_groups(results);
+    if let Some(groups) = &groups {
+        folder.write("groups.csv", &groups.csv()?)?;
+    }
+    folder.write("results.xlsx", &workbook::of(&sheet, groups.as_ref(), &environment)?)?;
     folder.write("results.md", markdown::summary(&summary).as_bytes())?;
     folder.write("report.html", html::run(results, summary, &sheet, &environment).as_bytes())
 }

@@ -1,6 +1,6 @@
 //! A summary as Markdown.
 
-use super::summary::Summary;
+use super::summary::{Snippet, Summary};
 use super::table::Table;
 use super::text::plain;
 
@@ -8,8 +8,16 @@ pub fn summary(summary: &Summary) -> String {
     let mut parts = vec![format!("## {}\n", escape(&summary.heading))];
     parts.extend(summary.tables.iter().map(Table::markdown));
     parts.push(summary.sentences().map(|text| format!("- {}\n", escape(text))).collect());
+    parts.extend(summary.snippets.iter().map(snippet));
+    parts.extend(summary.details.iter().map(Table::markdown));
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
+}
+
+/// As an indented block, which nothing in its text can end.
+fn snippet(snippet: &Snippet) -> String {
+    let lines: String = snippet.lines.iter().map(|line| format!("    {}\n", plain(line))).collect();
+    format!("{}\n\n{lines}", escape(&snippet.caption))
 }
 
 /// Text that stays text: nothing in it can start a tag, a link, emphasis or a table cell.

@@ -6,6 +6,7 @@ use crate::model::length::Length;
 use crate::model::metric::{self, Columns, MEMORY_SHARE, Metric, PREEMPTIONS, Unit};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
+use crate::model::results::figures::Group;
 use anyhow::Result;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
@@ -26,7 +27,26 @@ pub struct Sheet {
 
 impl Sheet {
     pub fn new(results: &Results) -> Self {
-        let rows: Vec<SheetRow> = results.cells.iter().map(row).collect();
+        Self::of_rows(results.cells.iter().map(row).collect())
+    }
+
+    /// A row for each category and each turn of each cell. None if no cell has any.
+    pub fn of_groups(results: &Results) -> Option<Self> {
+        let mut rows = Vec::new();
+        for cell in &results.cells {
+            rows.extend(
+                cell.categories
+                    .iter()
+                    .map(|(name, group)| group_row(cell, Some(name), None, group)),
+            );
+            rows.extend(
+                cell.turns.iter().map(|(&turn, group)| group_row(cell, None, Some(turn), group)),
+            );
+        }
+        (!rows.is_empty()).then(|| Self::of_rows(rows))
+    }
+
+    fn of_rows(rows: Vec<SheetRow>) -> Self {
         let columns = rows.iter().flat_map(SheetRow::keys).unique().cloned().collect();
         Self { columns, rows }
     }
@@ -78,14 +98,59 @@ fn row(cell: &CellResult) -> SheetRow {
             add(&mut row, json!({ "OOM": cell.status == CellStatus::Oom }));
         }
     }
+    let bottleneck = cell.bottleneck.as_ref().map(|found| found.cause);
+    add(&mut row, json!({ "bottleneck": bottleneck, "depth": depth(cell) }));
     add(&mut row, provenance(cell));
+    add_names(&mut row, cell);
+    row
+}
+
+fn group_row(
+    cell: &CellResult,
+    category: Option<&String>,
+    turn: Option<u32>,
+    group: &Group,
+) -> SheetRow {
+    let percent = |share: Option<f64>| share.map(|share| share * 100.0);
+    let mut row = SheetRow::new();
+    add(
+        &mut row,
+        json!({
+            "concurrency": cell.point.concurrency,
+            "rate": cell.point.rate,
+            "category": category,
+            "turn": turn,
+            "requests_ok": group.requests.ok,
+            "requests_failed": group.requests.failed,
+            "input_tokens": group.total_input_tokens.checked_div(group.requests.ok),
+            "output_tokens": group.total_output_tokens.checked_div(group.requests.ok),
+            "per_user_tok_per_sec": group.per_user_tokens_per_s.map(|speed| speed.p50),
+            "TTFT_p50": group.ttft_ms.map(|ttft| ttft.p50),
+            "TTFT_p95": group.ttft_ms.map(|ttft| ttft.p95),
+            "TPOT_p50": group.tpot_ms.map(|tpot| tpot.p50),
+            "E2E_p50": group.e2e_ms.map(|e2e| e2e.p50),
+            "E2E_p95": group.e2e_ms.map(|e2e| e2e.p95),
+            "KV_cache_hit": percent(group.cache_hit_rate),
+            "acceptance_rate": percent(group.speculation.as_ref().and_then(|found| found.acceptance_rate)),
+            "tokens_per_step": group.tokens_per_step.map(|tokens| tokens.mean),
+            "step_avg": group.step_ms.map(|step| step.mean),
+            "depth": depth(cell),
+            "repeat": cell.settings.repeat + 1,
+            "id": cell.id,
+        }),
+    );
+    add_names(&mut row, cell);
+    row
+}
+
+/// What else tells one cell from another.
+fn add_names(row: &mut SheetRow, cell: &CellResult) {
     if let Some(dataset) = cell.settings.work.dataset() {
-        add(&mut row, json!({ "dataset": dataset }));
+        add(row, json!({ "dataset": dataset }));
     }
     for name in cell.labels.keys() {
         row.entry(name).or_insert_with(|| label(cell, name));
     }
-    row
 }
 
 fn add(row: &mut SheetRow, fields: Value) {
@@ -108,6 +173,14 @@ fn add_metric(row: &mut SheetRow, metric: &'static Metric, cell: &CellResult) {
                 row.insert(format!("{name}_{}", statistic.suffix()), json!(value));
             }
         }
+    }
+}
+
+/// A plan may have a label of this name for a purpose of its own.
+fn depth(cell: &CellResult) -> Value {
+    match cell.settings.work.depth {
+        0 if cell.labels.contains_key("depth") => label(cell, "depth"),
+        tokens => json!(tokens),
     }
 }
 

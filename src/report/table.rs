@@ -1,7 +1,7 @@
 //! A table of text.
 
 use super::markdown::escape;
-use super::text::{ABSENT, WIDTH, plain};
+use super::text::{ABSENT, WIDTH, paragraph, plain};
 use itertools::Itertools;
 use std::iter;
 use unicode_width::UnicodeWidthStr;
@@ -11,6 +11,7 @@ const GUTTER: &str = "  ";
 
 #[derive(Default)]
 pub struct Table {
+    pub caption: Option<String>,
     columns: Vec<Column>,
 }
 
@@ -31,6 +32,14 @@ struct Column {
 }
 
 impl Table {
+    pub fn titled(self, caption: &str) -> Self {
+        Self { caption: Some(caption.to_owned()), ..self }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.columns.is_empty()
+    }
+
     /// Adds a column of figures, unless it is empty.
     pub fn figures(
         &mut self,
@@ -71,7 +80,8 @@ impl Table {
         let line =
             |row: &[String]| format!("| {} |\n", row.iter().map(|text| escape(text)).join(" | "));
         let alignment = |column: &Column| if column.is_text { "---" } else { "--:" };
-        let mut markdown = line(header);
+        let caption = self.caption.iter().map(|caption| format!("{}\n\n", escape(caption)));
+        let mut markdown = String::from_iter(caption) + &line(header);
         markdown += &format!("|{}|\n", self.columns.iter().map(alignment).join("|"));
         for row in body {
             markdown += &line(row);
@@ -88,7 +98,11 @@ impl Table {
                 *line += GUTTER;
             }
         }
-        lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
+        let caption = self.caption.as_deref().filter(|_| !self.is_empty()).map(paragraph);
+        caption
+            .into_iter()
+            .chain(lines.iter().map(|line| format!("{}\n", line.trim_end())))
+            .collect()
     }
 
     /// Each with its width. The essential ones are kept even if they are too wide.

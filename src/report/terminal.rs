@@ -1,6 +1,6 @@
 //! What is printed on standard output.
 
-use super::summary::{Summary, describe_server};
+use super::summary::{Snippet, Summary, describe_server};
 use super::table::Table;
 use super::text::{paragraph, plain};
 use crate::model::check::Check;
@@ -21,8 +21,15 @@ pub fn summary(summary: &Summary) -> String {
     let mut parts = vec![paragraph(&summary.heading)];
     parts.extend(tables.filter(|table| table.lines().count() <= MOST_ROWS));
     parts.push(summary.sentences().map(paragraph).collect());
+    parts.push(summary.snippets.iter().map(snippet).collect());
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
+}
+
+/// Its lines are not wrapped, so that they can be pasted.
+fn snippet(snippet: &Snippet) -> String {
+    let lines = snippet.lines.iter().map(|line| format!("  {}\n", plain(line)));
+    std::iter::once(paragraph(&snippet.caption)).chain(lines).collect()
 }
 
 /// A shard has no figures to show, since they would be of part of the load.

@@ -1,5 +1,7 @@
-//! Untrusted text, made safe to show.
+//! Figures and untrusted text, made fit and safe to show.
 
+use crate::model::metric::{Metric, Unit};
+use crate::model::text::{number, percent, times};
 use textwrap::{Options, WordSplitter};
 
 /// The width that terminal output keeps to.
@@ -32,4 +34,14 @@ pub fn paragraph(text: &str) -> String {
         .word_splitter(WordSplitter::NoHyphenation)
         .break_words(false);
     textwrap::fill(&plain(text), options) + "\n"
+}
+
+/// A value of the metric, with its unit unless a column's title would have that.
+pub fn shown(metric: &Metric, value: f64) -> String {
+    match metric.unit {
+        Unit::Milliseconds => times(&[value]),
+        Unit::Share => percent(value),
+        Unit::Percent => percent(value / 100.0),
+        Unit::TokensPerSecond | Unit::Gigabytes | Unit::Plain => number(value),
+    }
 }

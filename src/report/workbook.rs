@@ -1,4 +1,4 @@
-//! `results.xlsx`: the sheet, and the set-up beside it.
+//! `results.xlsx`: the sheet, the set-up beside it, and any categories and turns.
 
 use super::sheet::Sheet;
 use super::text::plain;
@@ -9,13 +9,22 @@ use serde_json::{Value, json};
 
 /// Excel takes no more than 32,767 characters in a cell.
 const LONGEST_TEXT: usize = 30_000;
+/// Nor more rows than this in a sheet.
+const MOST_ROWS: usize = 1 << 20;
 
-pub fn of(sheet: &Sheet, environment: &[(String, String)]) -> Result<Vec<u8>> {
+pub fn of(
+    sheet: &Sheet,
+    groups: Option<&Sheet>,
+    environment: &[(String, String)],
+) -> Result<Vec<u8>> {
     let mut book = Workbook::new();
     add_worksheet(&mut book, "results", sheet.lines())?;
     let mut set_up = vec![vec![json!("name"), json!("value")]];
     set_up.extend(environment.iter().map(|(name, value)| vec![json!(name), json!(value)]));
     add_worksheet(&mut book, "environment", set_up)?;
+    if let Some(groups) = groups {
+        add_worksheet(&mut book, "groups", groups.lines().take(MOST_ROWS))?;
+    }
     Ok(book.save_to_buffer()?)
 }
 

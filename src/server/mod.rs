@@ -5,6 +5,7 @@ pub mod check;
 mod diagnosis;
 pub mod discovery;
 pub mod kinds;
+pub mod probe;
 pub mod ruler;
 pub mod session;
 

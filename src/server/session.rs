@@ -225,7 +225,11 @@ impl<'a> Session<'a> {
         let has_own_prompts = inputs.dataset.is_some()
             || inputs.trace.as_ref().is_some_and(|trace| trace.has_requests);
         let mut prose = None;
-        if !has_own_prompts {
+        if work.depth > 0 && inputs.dataset.as_ref().is_some_and(|dataset| dataset.has_token_ids) {
+            let reason = "--depth is text, and cannot go before rows of token ids; drop it.";
+            return Ok(Err(skipped(reason.to_owned())));
+        }
+        if !has_own_prompts || work.depth > 0 {
             match self.prose(work, inputs, kind, &template, progress) {
                 Ok(measured) => prose = Some(measured),
                 Err(failure) => return Ok(Err(self.failed("measuring prompt lengths", failure))),

@@ -45,6 +45,8 @@ pub struct Totals {
     pub queue: Nanos,
     pub prefill: Nanos,
     pub decode: Nanos,
+    /// The part of that in which the engine was busy with other requests' prompts.
+    pub stalled: Nanos,
     pub draft_steps: u64,
     pub drafted: u64,
     pub accepted_at: Vec<u64>,
@@ -136,13 +138,13 @@ impl<T> Batch<T> {
         } else if self.admit_next(now) {
             self.work = Some(Task::Prefill);
             let tokens = std::mem::take(&mut self.running.last_mut()?.prompt_left);
-            return Some(now + self.jittered(self.settings.prefill.0 * u64::from(tokens)));
+            return Some(now + self.start_work(0, tokens));
         }
         if self.running.is_empty() {
             return self.waiting.front().map(|request| request.eligible);
         }
         self.work = Some(Task::Step);
-        Some(now + self.jittered(self.step_time(prefilled)))
+        Some(now + self.start_work(self.step_time(), prefilled))
     }
 
     fn finish_work(&mut self, now: Nanos, mut tell: impl FnMut(&T, Advance) -> bool) {
@@ -175,19 +177,36 @@ impl<T> Batch<T> {
         }
     }
 
-    fn step_time(&self, prefilled: u32) -> Nanos {
-        let settings = &self.settings;
-        let decoding = || self.running.iter().filter(|running| running.progress.produced > 0);
-        let batch = (decoding().count() as f64).powf(settings.batch_exponent);
-        let context: u64 = decoding().map(Running::context).sum();
-        let for_context = settings.step_per_context.0 * context / 1000;
-        let for_batch = (settings.step_per_request.0 as f64 * batch).round() as Nanos;
-        settings.step.0 + for_batch + for_context + settings.prefill.0 * u64::from(prefilled)
+    fn decoding(&self) -> impl Iterator<Item = &Running<T>> {
+        self.running.iter().filter(|running| running.progress.produced > 0)
     }
 
-    fn jittered(&mut self, time: Nanos) -> Nanos {
+    /// Without any prefill.
+    fn step_time(&self) -> Nanos {
+        let settings = &self.settings;
+        let streams = self.decoding().count() as f64;
+        let drafts = if streams > 0.0 { settings.draft_tokens } else { 0 };
+        let verified = streams * (1.0 + settings.verifying * f64::from(drafts));
+        let batch = verified.powf(settings.batch_exponent);
+        let context: u64 = self.decoding().map(Running::context).sum();
+        let for_context = settings.step_per_context.0 * context / 1000;
+        let for_batch = (settings.step_per_request.0 as f64 * batch).round() as Nanos;
+        let for_drafts = match drafts {
+            0 => 0,
+            _ => settings.drafting.0 + settings.drafting_per_token.0 * u64::from(drafts),
+        };
+        settings.step.0 + for_batch + for_context + for_drafts
+    }
+
+    /// Returns how long it takes to prefill so many tokens, together with any step.
+    fn start_work(&mut self, step: Nanos, prefilled: u32) -> Nanos {
         let deviation = self.settings.jitter * (2.0 * self.random.unit() - 1.0);
-        (time as f64 * (1.0 + deviation)).round() as Nanos
+        let jittered = |time: Nanos| (time as f64 * (1.0 + deviation)).round() as Nanos;
+        let prefill = self.settings.prefill.0 * u64::from(prefilled);
+        if prefill > 0 {
+            self.totals.stalled += jittered(prefill) * self.decoding().count() as u64;
+        }
+        jittered(step + prefill)
     }
 
     /// Starts the first waiting request, if there is room for it.

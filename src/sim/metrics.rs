@@ -9,10 +9,12 @@ use crate::model::time::seconds;
 const KV_BYTES_PER_TOKEN: u64 = 128 << 10;
 
 pub fn page(settings: &Settings, totals: &Totals) -> String {
-    match settings.dialect {
+    let as_the_engine = match settings.dialect {
         Dialect::LlamaCpp => llama_cpp(totals),
         Dialect::Vllm => vllm(settings, totals),
-    }
+    };
+    // No real engine tells this. It is what `stall_share` is checked against.
+    format!("{as_the_engine}sim:stalled_seconds_total {}\n", seconds(totals.stalled))
 }
 
 fn count(value: u64) -> f64 {

@@ -100,6 +100,18 @@ pub struct Settings {
     #[arg(long, value_name = "SHARE", default_value_t = 0.7, value_parser = numeral::share)]
     pub acceptance: f64,
 
+    /// What drafting adds to a step, however many tokens are drafted
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    pub drafting: Span,
+
+    /// What each token of a draft adds to that, as with a draft model that runs once for each
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    pub drafting_per_token: Span,
+
+    /// What a drafted token adds to the batch that is verified, as a share of a running request
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = numeral::share)]
+    pub verifying: f64,
+
     /// Record in this file when each request was really received and each token written
     #[arg(long, value_name = "FILE")]
     pub truth: Option<PathBuf>,

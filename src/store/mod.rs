@@ -86,6 +86,16 @@ impl Folder {
         self.write(name, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
     }
 
+    /// Replaces a file of one value a line. `path` is one that this folder gave.
+    pub fn write_lines(&self, path: &Path, values: &[impl Serialize]) -> Result<()> {
+        let mut lines = Vec::new();
+        for value in values {
+            serde_json::to_writer(&mut lines, value)?;
+            lines.push(b'\n');
+        }
+        self.write(path.strip_prefix(&self.path)?, &lines)
+    }
+
     pub fn write_cell(&self, cell: &CellFile) -> Result<()> {
         self.write_json(format!("cells/{}/cell.json", cell.id), cell)
     }
@@ -109,6 +119,14 @@ impl Folder {
 
     pub fn samples_path(&self, cell_id: &str) -> PathBuf {
         self.requests_path(cell_id).with_file_name("samples.jsonl")
+    }
+
+    pub fn series_path(&self, cell_id: &str) -> PathBuf {
+        self.requests_path(cell_id).with_file_name("series.jsonl")
+    }
+
+    pub fn outputs_path(&self, cell_id: &str) -> PathBuf {
+        self.requests_path(cell_id).with_file_name("outputs.jsonl")
     }
 
     /// The cells that were begun, in the run's order.

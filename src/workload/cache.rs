@@ -2,8 +2,7 @@
 
 use crate::model::field::{Field, Fields};
 use crate::model::workload::CacheControl;
-use crate::protocol::ask::{Content, Part, Prompt, Salt};
-use serde_json::Value;
+use crate::protocol::ask::{Prompt, Salt};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A tag has this many bytes of a hash, which is enough for no two in a run to be alike.
@@ -36,19 +35,10 @@ pub fn salt(control: CacheControl, scope: &str) -> Salt {
 /// Starts a user's prompt with a mark of its scope.
 pub fn tag(prompt: &mut Prompt, scope: &str) {
     let hash = xxh3_64(scope.as_bytes());
-    let mark = format!("[{:010x}] ", hash >> (64 - 8 * TAG_BYTES));
-    match prompt {
-        Prompt::Text(text) => text.insert_str(0, &mark),
-        Prompt::Ids(ids) => {
-            let bytes = hash.to_le_bytes().into_iter().take(TAG_BYTES);
-            ids.splice(..0, bytes.map(|byte| FIRST_TAG_ID + u32::from(byte)));
-        }
-        Prompt::Messages(messages) => match messages.first_mut().map(|first| &mut first.content) {
-            Some(Content::Text(text)) => text.insert_str(0, &mark),
-            Some(Content::Parts(parts)) => {
-                parts.insert(0, Part::Text { text: mark, rest: Value::Null })
-            }
-            Some(Content::None) | None => {}
-        },
+    if let Prompt::Ids(ids) = prompt {
+        let bytes = hash.to_le_bytes().into_iter().take(TAG_BYTES);
+        ids.splice(..0, bytes.map(|byte| FIRST_TAG_ID + u32::from(byte)));
+    } else {
+        prompt.start_with(format!("[{:010x}] ", hash >> (64 - 8 * TAG_BYTES)));
     }
 }

@@ -36,8 +36,17 @@ impl Bounds {
             Some(turns) if input > 0 => u64::from(turns),
             _ => 1,
         };
-        if turns * (input + output) <= context {
+        let depth = u64::from(work.depth);
+        // A row of a file has at least one token.
+        if depth + (turns * (input + output)).max(1) <= context {
             return None;
+        }
+        if depth > 0 && turns * (input + output) <= context {
+            return Some(format!(
+                "a depth of {depth} tokens, with the prompt and the reply, does not fit the \
+                 server's context of {context}. Lower --depth, or start the server with a longer \
+                 context."
+            ));
         }
         let each = if turns > 1 { format!(", for each of {turns} turns,") } else { String::new() };
         Some(format!(

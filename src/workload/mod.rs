@@ -3,6 +3,7 @@
 
 pub mod cache;
 pub mod calibration;
+mod context;
 pub mod fit;
 pub mod prose;
 mod replay;
@@ -18,7 +19,7 @@ use crate::model::shard::Shard;
 use crate::model::time::Nanos;
 use crate::model::work::Cache;
 use crate::model::workload::{CacheControl, LengthMethod, WorkloadFacts};
-use crate::protocol::ask::Ask;
+use crate::protocol::ask::{Ask, Prompt};
 use crate::protocol::template::Template;
 use crate::random::Random;
 use crate::schedule::Stagger;
@@ -48,6 +49,8 @@ pub struct Workload<'a> {
     inputs: &'a Inputs,
     prose: Option<Arc<Prose>>,
     bounds: Bounds,
+    /// What `--depth` puts before each row of a data set.
+    context: Option<String>,
 }
 
 /// A script's place in its cell.
@@ -73,7 +76,7 @@ impl<'a> Workload<'a> {
         let mut facts = WorkloadFacts {
             lengths_by,
             template_tokens: prose.as_ref().map(|prose| prose.overhead),
-            synthetic: prose.is_some(),
+            synthetic: prose.is_some() && inputs.dataset.is_none(),
             ..facts(cell, inputs, &template, run_salt)
         };
         let mut cell = cell.clone();
@@ -87,7 +90,7 @@ impl<'a> Workload<'a> {
             cell.load.requests = inputs.dataset.as_ref().map(|dataset| dataset.len() as u64);
         }
         let stagger = Stagger::new(&cell);
-        Ok(Self {
+        Self {
             stagger,
             cell,
             facts,
@@ -96,7 +99,37 @@ impl<'a> Workload<'a> {
             inputs,
             prose,
             bounds,
-        })
+            context: None,
+        }
+        .with_context()
+    }
+
+    fn with_context(mut self) -> Result<Self> {
+        let depth = self.cell.work.depth;
+        if depth > 0
+            && self.inputs.dataset.is_some()
+            && let Prompt::Text(text) = self.writer()?.context(depth)
+        {
+            self.context = Some(text);
+        }
+        Ok(self)
+    }
+
+    /// The workload's first prompts, with nothing in them that differs from run to run.
+    pub fn untagged_asks(&self, count: u64) -> Result<Vec<Ask>> {
+        let mut cell = self.cell.clone();
+        cell.work.cache = Cache::Cold;
+        let untagged = Self {
+            facts: WorkloadFacts { cache_control: CacheControl::None, ..self.facts.clone() },
+            cell,
+            times: None,
+            template: self.template.clone(),
+            prose: self.prose.clone(),
+            context: None,
+            ..*self
+        }
+        .with_context()?;
+        untagged.scripts(Phase::Measure, 0..count)?.map(|script| Ok(script?.ask)).collect()
     }
 
     pub fn id(&self, phase: Phase, index: u64) -> String {
@@ -138,7 +171,9 @@ impl<'a> Workload<'a> {
         let work = &self.cell.work;
         let scripts: Scripts = if work.cache == Cache::Warm {
             self.scripts(Phase::Measure, 0..self.pool())?
-        } else if work.shared_prefix().is_some() {
+        } else if let Some(text) = &self.context {
+            Box::new(std::iter::once(Ok(context::primer(self, text))))
+        } else if work.cached_start().is_some() {
             let groups = 0..work.prefix_groups().unwrap_or(1).into();
             Box::new(groups.map(|group| synthetic::primer(self, group)))
         } else {
@@ -177,6 +212,7 @@ impl<'a> Workload<'a> {
         Ok(Writer {
             prose,
             work: &self.cell.work,
+            prefix: self.cell.work.cached_start(),
             salt: if is_tagged { &self.facts.salt } else { "" },
         })
     }
@@ -214,7 +250,7 @@ impl<'a> Workload<'a> {
 fn facts(cell: &Cell, inputs: &Inputs, template: &Template, run_salt: &str) -> WorkloadFacts {
     let work = &cell.work;
     let shares_prefixes = work.cache != Cache::Cold
-        || work.shared_prefix().is_some()
+        || work.cached_start().is_some()
         || inputs.trace.as_ref().is_some_and(|trace| trace.block_size.is_some());
     let converses = work.turns > Some(1)
         || inputs.dataset.as_ref().is_some_and(|dataset| dataset.has_followups);
@@ -233,7 +269,10 @@ fn facts(cell: &Cell, inputs: &Inputs, template: &Template, run_salt: &str) -> W
         work.prefix_groups(),
     );
     WorkloadFacts {
-        fingerprint: fingerprint(&prompts),
+        fingerprint: match work.depth {
+            0 => fingerprint(&prompts),
+            depth => fingerprint(&(prompts, depth)),
+        },
         salt: fingerprint(&(run_salt, cell)),
         cache_control,
         shares_prefixes,

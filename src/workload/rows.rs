@@ -1,13 +1,13 @@
 //! Scripts from the rows of a data set.
 
 use super::script::{Script, Turn};
-use super::{Position, Scripts, Workload, cache, pick};
+use super::{Position, Scripts, Workload, cache, context, pick};
 use crate::input::dataset::Dataset;
 use crate::input::row::{Row, typed};
 use crate::model::record::{Asked, Phase};
 use crate::model::work::Cache;
 use crate::model::workload::CacheControl;
-use crate::protocol::ask::Ask;
+use crate::protocol::ask::{Ask, Prompt};
 use std::collections::VecDeque;
 
 pub fn scripts<'a>(
@@ -62,11 +62,13 @@ pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script 
 
     let mut ask =
         Ask { options: typed::options(row.fields), ..Ask::new(typed::prompt(row.prompt)) };
-    // Every pass over the rows has a scope of its own in the cache.
-    let scope = workload.scope(at, &format!("{}-{}p{pass}", workload.facts.salt, at.phase as u8));
-    if workload.facts.cache_control == CacheControl::Tag {
-        cache::tag(&mut ask.prompt, &scope);
-    }
+    let scope = match &workload.context {
+        Some(text) => {
+            context::put_before_row(workload, text, &mut ask.prompt, at, pass);
+            workload.facts.salt.clone()
+        }
+        None => keep_apart(workload, &mut ask.prompt, at, pass),
+    };
     let asked = Asked {
         output_tokens: limit(ask.options.limit),
         row: Some(row.id),
@@ -74,4 +76,13 @@ pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script 
         ..Asked::default()
     };
     Script { later, ..workload.script(ask, asked, at, &scope) }
+}
+
+/// Returns the row's scope in the cache. Every pass over the rows has one of its own.
+fn keep_apart(workload: &Workload, prompt: &mut Prompt, at: Position, pass: u64) -> String {
+    let scope = workload.scope(at, &format!("{}-{}p{pass}", workload.facts.salt, at.phase as u8));
+    if workload.facts.cache_control == CacheControl::Tag {
+        cache::tag(prompt, &scope);
+    }
+    scope
 }

@@ -1,6 +1,7 @@
 //! Scripts whose prompts are made up, to the lengths that the cell asks for.
 
 use super::script::{Script, Turn};
+use super::writer::Writer;
 use super::{Position, Workload};
 use crate::model::length::Length;
 use crate::model::record::{Asked, Phase};
@@ -49,7 +50,9 @@ fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> R
     let work = &workload.cell.work;
     let writer = workload.writer()?;
     let number = prompt_position(workload, at).index;
-    let mut ask = writer.ask(tokens, purpose, number);
+    let mut ask = writer.ask(work.depth + tokens, purpose, number);
+    // The context that `--depth` asks for comes once, before the first turn.
+    let writer = Writer { prefix: work.shared_prefix(), ..writer };
     let mut later = VecDeque::new();
     for turn in 2..=work.turns.unwrap_or(1) {
         let said = writer.ask(tokens, &format!("{purpose} turn {turn}"), number).prompt;
@@ -63,7 +66,7 @@ fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> R
         ask.prompt = Prompt::Messages(ask.prompt.messages().into());
     }
     let asked = Asked {
-        input_tokens: Some(tokens),
+        input_tokens: Some(work.depth + tokens),
         output_tokens: workload.output_tokens(at),
         ..Asked::default()
     };

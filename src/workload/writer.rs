@@ -1,6 +1,7 @@
 //! Prompts made to a length: fresh ones, ones that share a prefix, and a trace's.
 
 use super::prose::Prose;
+use crate::model::length::Portion;
 use crate::model::work::Work;
 use crate::protocol::ask::{Ask, Prompt};
 use crate::random::Random;
@@ -12,6 +13,8 @@ const TEMPLATE_TAIL: u32 = 12;
 pub struct Writer<'a> {
     pub prose: &'a Prose,
     pub work: &'a Work,
+    /// What prompts have in common at their start.
+    pub prefix: Option<Portion>,
     /// Goes into every tag. Empty where the cache is defeated outside the text.
     pub salt: &'a str,
 }
@@ -21,7 +24,7 @@ impl Writer<'_> {
     pub fn ask(&self, tokens: u32, purpose: &str, index: u64) -> Ask {
         let mut draft = self.prose.draft(tokens);
         let mut shared_bytes = 0;
-        if let Some(prefix) = self.work.shared_prefix() {
+        if let Some(prefix) = self.prefix {
             let template_head = self.prose.overhead.saturating_sub(TEMPLATE_TAIL);
             let group = index % u64::from(self.work.prefix_groups().unwrap_or(1));
             let (mut tag, mut text) = self.streams("prefix", group);
@@ -30,6 +33,14 @@ impl Writer<'_> {
         }
         let (mut tag, mut text) = self.streams(purpose, index);
         Ask { shared_bytes, ..Ask::new(draft.finish(&mut tag, &mut text)) }
+    }
+
+    /// Text of about so many tokens, to go before prompts that are not made here.
+    pub fn context(&self, tokens: u32) -> Prompt {
+        let mut draft = self.prose.draft(tokens + self.prose.overhead);
+        let (mut tag, mut text) = self.streams("prefix", 0);
+        draft.run(tokens, &mut tag, &mut text);
+        draft.into_prompt()
     }
 
     /// A prompt whose runs of `size` tokens are the same wherever their ids are.

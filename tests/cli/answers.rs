@@ -146,7 +146,7 @@ fn compare_finds_a_speedup_where_it_ends_and_a_regression() {
     place
         .inferload("compare plain fast --threshold 10% --markdown")
         .exits(1)
-        .says("| ratio |")
+        .says("| ratio (95%) |")
         .says("The gate failed");
     place.inferload("compare plain plain --threshold 1%").exits(0).says("within noise");
 }

@@ -7,6 +7,8 @@ use crate::model::work::Cache;
 
 /// The cache was missed if the server found less than this share of what was meant to be cached.
 const LEAST_FOUND: f64 = 0.5;
+/// The speed of prefill at a depth is of the prompt alone only if nearly all the context was found.
+const LEAST_FOUND_AT_DEPTH: f64 = 0.8;
 
 pub fn cache_hits(cell: &CellResult) -> Option<String> {
     if cell.workload.shares_prefixes {
@@ -32,7 +34,8 @@ pub fn cache_misses(cell: &CellResult) -> Option<String> {
                        was hit. On vLLM, add --enable-prompt-tokens-details.";
         return Some(message.to_owned());
     };
-    let was_missed = found < LEAST_FOUND * expected;
+    let least = if cell.settings.work.depth > 0 { LEAST_FOUND_AT_DEPTH } else { LEAST_FOUND };
+    let was_missed = found < least * expected;
     if !was_missed {
         return None;
     }
@@ -52,7 +55,7 @@ fn share_meant_to_be_cached(cell: &CellResult) -> Option<f64> {
         return Some(1.0);
     }
     let whole = (mean_input as u32).max(1);
-    Some(f64::from(work.shared_prefix()?.of(whole)) / f64::from(whole))
+    Some(f64::from(work.cached_start()?.of(whole)) / f64::from(whole))
 }
 
 pub fn input_length(cell: &CellResult) -> Option<String> {

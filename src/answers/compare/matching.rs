@@ -1,12 +1,13 @@
 //! Which cell of one run is to be set against which of another.
 
 use super::Measured;
-use crate::model::cell::fingerprint;
+use crate::model::cell::{Cell, fingerprint};
 use crate::model::dimension::{Aspect, Dimensions, OfLoad, OfWork};
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::results::cell::CellResult;
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 /// The strictest first. The first that matches anything is used.
 const LIKENESSES: [Likeness; 6] = [
@@ -67,6 +68,33 @@ pub fn matches(ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
     curves.concat()
 }
 
+/// For each level, the settings in which its workload differs from others. Empty if none does.
+pub fn workload_names(levels: &[Repeats]) -> Vec<String> {
+    let all: Vec<_> = levels.iter().map(|level| describe(&level.cell().settings)).collect();
+    let varies = |place: usize| !all.iter().map(|parts| &parts[place]).all_equal();
+    let varying: Vec<usize> =
+        (0..all.first().map_or(0, |parts| parts.len())).filter(|&place| varies(place)).collect();
+    let name = |parts: &Vec<String>| {
+        varying.iter().map(|&place| &parts[place]).filter(|part| !part.is_empty()).join(", ")
+    };
+    all.iter().map(name).collect()
+}
+
+/// Each setting that can take a list, in words. One that is not set is empty.
+fn describe(Cell { labels, work, .. }: &Cell) -> Vec<String> {
+    let thinking = |on| if on { "thinking" } else { "no thinking" }.to_owned();
+    let parts = [
+        Some(labels.values().join(", ")),
+        work.model.clone(),
+        work.dataset().map(str::to_owned),
+        work.generation.thinking.map(thinking),
+        Some(format!("depth {}", work.depth)),
+        work.input_tokens().map(|length| format!("{length} in")),
+        work.output_tokens.as_ref().map(|length| format!("{length} out")),
+    ];
+    parts.into_iter().map(Option::unwrap_or_default).collect()
+}
+
 impl Likeness {
     fn matches(self, ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
         let partners = self.unique_levels(theirs);
@@ -100,6 +128,12 @@ impl Likeness {
 impl Repeats<'_> {
     pub fn cell(&self) -> &CellResult {
         &self.good[0].cell
+    }
+
+    /// Those that can bear an answer.
+    pub fn sound_cells(&self) -> impl Iterator<Item = &CellResult> {
+        let cells = self.good.iter().map(|measured| &measured.cell);
+        cells.filter(|cell| cell.sound_headline().is_some())
     }
 
     /// Equal for cells that differ only in load.

@@ -1,21 +1,22 @@
 //! A run as it is compared: its cells, each with a few figures of every request.
 
 use crate::analysis::saved::analyse_keeping;
-use crate::model::group::group_by;
 use crate::model::load::Load;
 use crate::model::metric::{self, Metric};
+use crate::model::outputs::Probe;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{self, ratio};
-use crate::store::Folder;
+use crate::store::{Folder, lines};
 use anyhow::Result;
-use itertools::Itertools;
 use std::collections::{HashMap, HashSet};
 
 /// A cell, with its successful requests in the order of the workload.
 pub struct Measured {
     pub cell: CellResult,
     pub requests: Vec<Answered>,
+    /// What `--check-outputs` saved.
+    pub probes: Vec<Probe>,
 }
 
 /// A measured request that succeeded, or one that lends its first token.
@@ -47,23 +48,11 @@ pub fn read(folder: &Folder) -> Result<Vec<Measured>> {
             requests.extend(Answered::of(record, load))
         })?;
         requests.sort_by_key(|request| request.key);
-        run.push(Measured { cell, requests });
+        let mut probes = Vec::new();
+        lines::read(&folder.outputs_path(&file.id), |probe| probes.push(probe))?;
+        run.push(Measured { cell, requests, probes });
     }
     Ok(run)
-}
-
-/// The cells of each scenario and matrix combination of one run, in the plan's order, by name.
-pub fn arms(run: Vec<Measured>) -> Vec<(String, Vec<Measured>)> {
-    let mut arms = Vec::new();
-    for mut cells in group_by(run, |measured| measured.cell.settings.labels.clone()) {
-        let name = cells[0].cell.settings.labels.values().join("-");
-        // The labels have told the arms apart, and would now keep their cells from matching.
-        for measured in &mut cells {
-            measured.cell.settings.labels.clear();
-        }
-        arms.push((name, cells));
-    }
-    arms
 }
 
 impl Measured {

@@ -1,13 +1,18 @@
 //! Comparing runs, cell by cell.
 
+mod contender;
 mod fairness;
 pub mod gate;
+pub mod lineup;
 mod matching;
 mod measured;
+pub mod outputs;
 mod pair;
 pub mod ratio;
+pub mod speculation;
 
-pub use measured::{Answered, Measured, arms, read};
+pub use contender::{Contender, Origin};
+pub use measured::{Answered, Measured, read};
 pub use pair::{Pair, Ratios};
 
 use crate::model::dimension::{self, Aspect, Difference};
@@ -17,6 +22,7 @@ use fairness::{Unfair, unfairness};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use matching::{Match, Repeats};
+use outputs::Outputs;
 use ratio::{Change, Ratio};
 use serde::Serialize;
 use std::collections::HashSet;
@@ -28,6 +34,7 @@ const SLIGHT_GAIN: f64 = 1.1;
 pub struct Comparison {
     pub baseline: String,
     pub other: String,
+    pub outputs: Outputs,
     pub cells: Vec<Pair>,
     pub differences: Vec<Difference>,
     /// The first concurrency at which a speed-up in throughput is gone.
@@ -49,7 +56,7 @@ impl Comparison {
         let our_levels = matching::levels(baseline);
         let their_levels = matching::levels(other);
         let matches = matching::matches(&our_levels, &their_levels);
-        let is_one_curve = matches.iter().map(|one| our_levels[one.ours].curve()).all_equal();
+        let workloads = matching::workload_names(&our_levels);
         let mut cells = Vec::new();
         let mut differences = Vec::new();
         // The first message of each kind.
@@ -57,13 +64,14 @@ impl Comparison {
         for one in &matches {
             let ours = &our_levels[one.ours];
             let theirs = &their_levels[one.theirs];
-            let settings = &ours.cell().settings;
-            let name = if is_one_curve {
-                settings.load.describe()
-            } else {
-                pair::name_with_curve(settings)
-            };
-            cells.push(Pair::new(name, ours, theirs));
+            let load = ours.cell().settings.load.describe();
+            let name = [&workloads[one.ours], &load]
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .join(", ");
+            let outputs = Outputs::new(baseline, other, theirs.good.iter().copied());
+            let output_verdict = outputs.was_asked.then_some(outputs.verdict);
+            cells.push(Pair { output_verdict, ..Pair::new(name, ours, theirs) });
             let both = [ours.cell(), theirs.cell()];
             differences.extend(dimension::differences(&both, Aspect::is_set_up));
             differences.extend(dimension::differences(&both, Aspect::is_manner_of_load));
@@ -75,6 +83,7 @@ impl Comparison {
         Self {
             baseline: baseline_name.to_owned(),
             other: other_name.to_owned(),
+            outputs: Outputs::new(baseline, other, other),
             differences: differences.into_iter().unique_by(|one| one.name.clone()).collect(),
             speedup_ends_at: cells.chunk_by(|a, b| a.curve == b.curve).find_map(speedup_end),
             unmatched: unmatched(&our_levels, &matches),
@@ -158,7 +167,7 @@ mod tests {
         let cell = analyse_at(Load::closed(8), &records);
         let answered = |record| Answered::of(record, &cell.settings.load);
         let requests = records.into_iter().filter_map(answered).collect();
-        Measured { cell, requests }
+        Measured { cell, requests, probes: Vec::new() }
     }
 
     fn simulate_repeats(count: usize, speed: f64, luck: f64, random: &mut Random) -> Vec<Measured> {

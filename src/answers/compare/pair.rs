@@ -1,16 +1,16 @@
 //! One cell of the baseline against its match in the other run.
 
-use super::Measured;
 use super::gate::Side;
 use super::matching::Repeats;
+use super::outputs::Sameness;
 use super::ratio::{self, Ratio};
-use crate::model::cell::Cell;
-use crate::model::metric::{self, ACCEPTANCE, Metric, PER_USER, THROUGHPUT, TOKENS_PER_STEP};
+use super::{Answered, Measured};
+use crate::model::metric::{self, ACCEPTANCE, Metric, PER_USER, THROUGHPUT, TOKENS_PER_STEP, TTFT};
 use crate::model::results::cell::CellResult;
-use crate::model::results::figures::Counts;
+use crate::model::results::distribution::mean;
+use crate::model::results::figures::{Counts, Group};
 use crate::model::results::verdict::Doubt;
 use crate::model::workload::CacheControl;
-use itertools::Itertools;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -26,7 +26,13 @@ pub struct Pair {
     /// Whether the intervals cover the change from one run to the next.
     pub repeated: bool,
     pub ratios: Ratios,
+    /// The figures of the baseline and the other, whether or not both have them.
+    #[serde(skip)]
+    pub values: [BTreeMap<&'static Metric, f64>; 2],
     pub categories: BTreeMap<String, Ratios>,
+    pub turns: BTreeMap<u32, Ratios>,
+    /// None without `--check-outputs`.
+    pub output_verdict: Option<Sameness>,
     /// The share of replies that are the same, under greedy decoding.
     pub identical_outputs: Option<f64>,
     /// Of the baseline and the other.
@@ -48,12 +54,6 @@ impl Pair {
         let ids = |repeats: &[&Measured]| {
             repeats.iter().map(|measured| measured.cell.id.clone()).collect()
         };
-        let mut categories = BTreeMap::new();
-        for category in ours.cell().categories.keys() {
-            if theirs.cell().categories.contains_key(category) {
-                categories.insert(category.clone(), ratios_in_category(category, baseline, other));
-            }
-        }
         Self {
             name,
             concurrency: ours.cell().point.concurrency,
@@ -63,7 +63,20 @@ impl Pair {
             paired: baseline[0].has_the_prompts_of(other[0]),
             repeated: baseline.len() > 1 && other.len() > 1,
             ratios: ratios(baseline, other),
-            categories,
+            values: [ours, theirs].map(|repeats| values(repeats, [ours.cell(), theirs.cell()])),
+            categories: by_group(
+                [baseline, other],
+                &[&PER_USER],
+                |cell| &cell.categories,
+                |request| request.category.as_ref(),
+            ),
+            turns: by_group(
+                [baseline, other],
+                &[&PER_USER, &TTFT],
+                |cell| &cell.turns,
+                |request| Some(&request.key.turn),
+            ),
+            output_verdict: None,
             identical_outputs: identical_outputs(baseline[0], other[0]),
             failed_share: [baseline, other].map(worst_failed_share),
             no_answer: [ours, theirs].map(|repeats| repeats.cell().figures.replies.no_answer),
@@ -77,21 +90,15 @@ impl Pair {
         self.sides.iter().find_map(|side| side.doubt)
     }
 
+    /// The same of one side: 0 for the baseline, and 1 for the other.
+    pub fn doubt_of(&self, side: usize) -> Option<Doubt> {
+        self.sides[side].doubt
+    }
+
     /// Whether both servers gave the rate that they were offered, whatever their speed.
     pub fn both_kept_up(&self) -> bool {
         self.sides.iter().all(Side::kept_up)
     }
-}
-
-/// A cell's load, after what tells its curve from others.
-pub fn name_with_curve(settings: &Cell) -> String {
-    let work = &settings.work;
-    let mut parts: Vec<String> = settings.labels.values().cloned().collect();
-    parts.extend(work.dataset().map(str::to_owned));
-    parts.extend(work.input_tokens().map(|length| format!("{length} in")));
-    parts.extend(work.output_tokens.as_ref().map(|length| format!("{length} out")));
-    parts.push(settings.load.describe());
-    parts.iter().filter(|part| !part.is_empty()).join(", ")
 }
 
 /// None unless the two were asked the same, in a way that should give the same replies.
@@ -113,12 +120,23 @@ fn worst_failed_share(repeats: &[&Measured]) -> f64 {
     requests.filter_map(Counts::failed_share).fold(0.0, f64::max)
 }
 
+fn that_matter(cells: [&CellResult; 2]) -> impl Iterator<Item = &'static Metric> {
+    let mattering =
+        metric::compared().filter(move |(_, compared)| cells.into_iter().any(compared.matters));
+    mattering.map(|(metric, _)| metric)
+}
+
+/// The means over the repeats, of the figures that matter to a pair of these cells.
+fn values(repeats: &Repeats, pair: [&CellResult; 2]) -> BTreeMap<&'static Metric, f64> {
+    let value = |metric: &'static Metric| {
+        mean(repeats.good.iter().filter_map(|one| metric.value(&one.cell)))
+    };
+    that_matter(pair).filter_map(|metric| Some((metric, value(metric)?))).collect()
+}
+
 fn ratios(baseline: &[&Measured], other: &[&Measured]) -> Ratios {
     let mut ratios = Ratios::new();
-    for (metric, compared) in metric::compared() {
-        if !(compared.matters)(&baseline[0].cell) && !(compared.matters)(&other[0].cell) {
-            continue;
-        }
+    for metric in that_matter([&baseline[0].cell, &other[0].cell]) {
         let ratio = if *metric == THROUGHPUT {
             ratio::of_throughput(baseline, other)
         } else if metric.is_of_requests() {
@@ -133,16 +151,31 @@ fn ratios(baseline: &[&Measured], other: &[&Measured]) -> Ratios {
     ratios
 }
 
-fn ratios_in_category(name: &str, baseline: &[&Measured], other: &[&Measured]) -> Ratios {
-    let speed = ratio::of_requests(baseline, other, |request| {
-        if request.category.as_deref() == Some(name) { request.value(&PER_USER) } else { None }
-    });
-    let acceptance = ratio::of_cells(baseline, other, |cell| {
-        cell.categories.get(name)?.speculation.as_ref()?.acceptance_rate
-    });
-    let steps = ratio::of_cells(baseline, other, |cell| {
-        Some(cell.categories.get(name)?.tokens_per_step?.mean)
-    });
-    let all = [(&PER_USER, speed), (&ACCEPTANCE, acceptance), (&TOKENS_PER_STEP, steps)];
-    all.into_iter().filter_map(|(metric, ratio)| Some((metric, ratio?))).collect()
+/// The ratios of each category, or each turn, that both have.
+fn by_group<K: Ord + Clone>(
+    [baseline, other]: [&[&Measured]; 2],
+    by_request: &[&'static Metric],
+    groups: fn(&CellResult) -> &BTreeMap<K, Group>,
+    group_of: fn(&Answered) -> Option<&K>,
+) -> BTreeMap<K, Ratios> {
+    let in_group = |key: &K| {
+        let of_requests = |metric: &'static Metric| {
+            let value = |request: &Answered| {
+                request.value(metric).filter(|_| group_of(request) == Some(key))
+            };
+            (metric, ratio::of_requests(baseline, other, value))
+        };
+        let of_cells = |metric: &'static Metric, value: fn(&Group) -> Option<f64>| {
+            (metric, ratio::of_cells(baseline, other, |cell| value(groups(cell).get(key)?)))
+        };
+        let of_drafts = [
+            of_cells(&ACCEPTANCE, |group| group.speculation.as_ref()?.acceptance_rate),
+            of_cells(&TOKENS_PER_STEP, |group| Some(group.tokens_per_step?.mean)),
+        ];
+        let all = by_request.iter().copied().map(of_requests).chain(of_drafts);
+        all.filter_map(|(metric, ratio)| Some((metric, ratio?))).collect()
+    };
+    let in_both =
+        groups(&baseline[0].cell).keys().filter(|key| groups(&other[0].cell).contains_key(key));
+    in_both.map(|key| (key.clone(), in_group(key))).collect()
 }

@@ -1,5 +1,7 @@
 //! Single servers whose right answers follow from arithmetic.
 
+mod reasons;
+
 use super::model::Model;
 use super::virtual_run::{Ran, run};
 use crate::sim::Settings;

@@ -5,7 +5,7 @@ use super::Size;
 use super::model::Model;
 use crate::model::time::{Nanos, SECOND, seconds};
 use crate::random::Random;
-use crate::sim::batch::Batch;
+use crate::sim::batch::{Batch, Totals};
 use std::cell::OnceCell;
 
 /// A load is served if at most this share of its requests is turned away.
@@ -36,6 +36,18 @@ pub struct LongRun {
     pub requests_per_s: f64,
     pub rejected_share: f64,
     times: Vec<RequestTimes>,
+    pub spent: Spent,
+}
+
+/// The time of all those requests, in seconds, by what they were doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spent {
+    /// Waiting while every slot was taken.
+    pub for_a_slot: f64,
+    /// The rest of the wait for a first token.
+    pub for_prefill: f64,
+    pub clean: f64,
+    pub stalled: f64,
 }
 
 /// In seconds.
@@ -76,6 +88,13 @@ struct Experiment<'a> {
     counted_since: Nanos,
     tokens: u64,
     times: Vec<RequestTimes>,
+    /// The engine's totals at that time, and how long requests have waited since.
+    totals_before: Totals,
+    waited_for_a_slot: Nanos,
+    waited: Nanos,
+    /// How many have had no token yet, and how many of those there is no slot for.
+    waiting: u64,
+    without_a_slot: u64,
 }
 
 impl LongRun {
@@ -85,6 +104,7 @@ impl LongRun {
         while (experiment.offered.len() as u64) < requests {
             experiment.step();
         }
+        let spent = experiment.spent();
         let Experiment { now, counted_since, tokens, times, .. } = experiment;
         let counted = (requests - counted_from) as f64;
         let rejected = times.iter().filter(|times| times.ttft.is_infinite()).count() as f64;
@@ -96,7 +116,12 @@ impl LongRun {
             requests_per_s: tokens_per_s / mean_length,
             rejected_share: rejected / counted,
             times,
+            spent,
         }
+    }
+
+    pub fn mean_tpot(&self) -> f64 {
+        self.times.iter().map(|times| times.tpot).sum::<f64>() / self.times.len() as f64
     }
 
     pub fn percentile(&self, metric: fn(&RequestTimes) -> f64, percentile: f64) -> f64 {
@@ -129,6 +154,22 @@ impl<'a> Experiment<'a> {
             counted_since: 0,
             tokens: 0,
             times: Vec::new(),
+            totals_before: Totals::default(),
+            waited_for_a_slot: 0,
+            waited: 0,
+            waiting: 0,
+            without_a_slot: 0,
+        }
+    }
+
+    fn spent(&self) -> Spent {
+        let totals = self.batch.totals();
+        let stalled = seconds(totals.stalled - self.totals_before.stalled);
+        Spent {
+            for_a_slot: seconds(self.waited_for_a_slot),
+            for_prefill: seconds(self.waited - self.waited_for_a_slot),
+            clean: seconds(totals.decode - self.totals_before.decode) - stalled,
+            stalled,
         }
     }
 
@@ -139,7 +180,10 @@ impl<'a> Experiment<'a> {
             return;
         }
         let coming = self.wake.into_iter().chain(self.next_arrival);
-        self.now = coming.min().expect("something is always to come");
+        let next = coming.min().expect("something is always to come");
+        self.waited += self.waiting * (next - self.now);
+        self.waited_for_a_slot += self.without_a_slot * (next - self.now);
+        self.now = next;
         if self.wake == Some(self.now) {
             self.advance();
         }
@@ -165,9 +209,13 @@ impl<'a> Experiment<'a> {
         if place == self.counted_from {
             self.counted_since = now;
             self.tokens = 0;
+            self.totals_before = self.batch.totals();
+            self.waited = 0;
+            self.waited_for_a_slot = 0;
         }
         if !self.batch.is_full() {
             self.batch.submit(request);
+            self.waiting += 1;
             self.wake = self.wake.or(Some(now));
         } else if place >= self.counted_from {
             self.times.push(RequestTimes::REJECTED);
@@ -180,6 +228,7 @@ impl<'a> Experiment<'a> {
             let request = &mut self.offered[*place];
             if request.produced == 0 {
                 request.first_token_at = now;
+                self.waiting -= 1;
             }
             self.tokens += u64::from(progress.produced - request.produced);
             request.produced = progress.produced;
@@ -193,6 +242,9 @@ impl<'a> Experiment<'a> {
             }
             true
         });
+        let totals = self.batch.totals();
+        let is_full = totals.running >= self.model.engine.slots.into();
+        self.without_a_slot = if is_full { totals.waiting } else { 0 };
     }
 }
 
@@ -231,7 +283,7 @@ impl Server {
         Self::new(Model::draw(seed, size), requests)
     }
 
-    fn new(model: Model, requests: u64) -> Self {
+    pub(super) fn new(model: Model, requests: u64) -> Self {
         let mut unlimited = model.clone();
         unlimited.engine.queue_limit = None;
         let offer = Offer::Streams(model.saturating_streams());

@@ -3,6 +3,8 @@
 
 #[cfg(test)]
 mod cases;
+pub mod causes;
+pub mod drafts;
 mod long_run;
 mod model;
 mod questions;

@@ -110,9 +110,16 @@ impl Model {
     /// The same server, taking this many times as long over everything.
     pub fn slowed(&self, factor: f64) -> Self {
         let mut model = self.clone();
-        let Settings { latency, prefill, step, step_per_request, step_per_context, .. } =
-            &mut model.engine;
-        for time in [latency, prefill, step, step_per_request, step_per_context] {
+        let engine = &mut model.engine;
+        for time in [
+            &mut engine.latency,
+            &mut engine.prefill,
+            &mut engine.step,
+            &mut engine.step_per_request,
+            &mut engine.step_per_context,
+            &mut engine.drafting,
+            &mut engine.drafting_per_token,
+        ] {
             time.0 = (time.0 as f64 * factor).round() as Nanos;
         }
         model

@@ -11,7 +11,7 @@ use crate::model::record::{Asked, Phase, Record, Status};
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, micros};
 use crate::random::Random;
 use crate::schedule::{Evidence, Schedule, Stagger, Ticket};
-use crate::sim::batch::{Batch, Request};
+use crate::sim::batch::{Advance, Batch, Request};
 use std::collections::BTreeMap;
 
 /// How long a refusal takes to come back.
@@ -273,6 +273,7 @@ impl VirtualCell<'_> {
             self.tokens += 1.0;
             self.evidence.begun += u64::from(record.events_us.is_empty() && self.cell.work.stream);
             record.events_us.push(micros(self.now) - record.sent_us.unwrap_or(0));
+            note_drafts(record, progress);
             if Some(progress.produced) == record.output_tokens {
                 finished.push(*number);
             }
@@ -308,4 +309,19 @@ impl VirtualCell<'_> {
         self.live.add(&record);
         self.record(record);
     }
+}
+
+/// As a server tells them with each request.
+fn note_drafts(record: &mut Record, progress: Advance) {
+    if progress.drafted == 0 {
+        return;
+    }
+    let drafts = record.server.drafts.get_or_insert_default();
+    let drafted = (progress.drafted - drafts.drafted) as usize;
+    if drafted > 0 {
+        drafts.histogram.resize(drafts.histogram.len().max(drafted + 1), 0);
+        drafts.histogram[(progress.accepted - drafts.accepted) as usize] += 1;
+    }
+    drafts.drafted = progress.drafted;
+    drafts.accepted = progress.accepted;
 }

@@ -4,7 +4,7 @@ use super::model::Model;
 use super::virtual_cell::{self, CellOutcome};
 use crate::analysis;
 use crate::answers::compare::gate::Gate;
-use crate::answers::compare::{Answered, Comparison, Measured};
+use crate::answers::compare::{Answered, Comparison, Contender, Measured};
 use crate::answers::{self, curve};
 use crate::campaign::referee::{Brief, History, Referee};
 use crate::campaign::search::{self, Aim};
@@ -99,6 +99,10 @@ impl Ran {
         terminal::summary(&summary).split_whitespace().join(" ")
     }
 
+    pub fn into_contender(self, name: &str) -> Contender {
+        Contender { name: name.to_owned(), cells: self.measured, ..Contender::default() }
+    }
+
     /// Whether it passes `compare --threshold`; None if that is inconclusive.
     pub fn passes_gate(&self, baseline: &Self, allowed: f64) -> Option<bool> {
         Gate::new(&Comparison::new(["a", "b"], &baseline.measured, &self.measured), allowed)
@@ -162,7 +166,7 @@ impl VirtualRun<'_> {
         requests.sort_by_key(|request| request.key);
         let cell = result.expect("the records are in memory");
         self.history.add(&cell);
-        self.measured.push(Measured { cell, requests });
+        self.measured.push(Measured { cell, requests, probes: Vec::new() });
     }
 
     /// Runs the cell of this number, on a server whose speed is off by the cell's luck.

@@ -42,6 +42,12 @@ pub static ALL: &[&Metric] = &[
     &ACCEPTANCE_LENGTH,
     &TOKENS_PER_STEP,
     &ATTAINMENT,
+    &STEP_TIME,
+    &STALL_SHARE,
+    &QUEUE_TIME,
+    &PREFILL_TIME,
+    &CLEAN_TIME,
+    &STALLED_TIME,
 ];
 
 const LATENCY: &[Statistic] = &[Statistic::Mean, Statistic::P50, Statistic::P95, Statistic::P99];
@@ -401,5 +407,65 @@ pub static ATTAINMENT: Metric = Metric {
     better: Higher,
     derivation: Cell(|cell| cell.verdicts.slo.as_ref()?.attainment),
     columns: Columns::One("SLO_attainment"),
+    compared: None,
+};
+
+pub static STEP_TIME: Metric = Metric {
+    key: "step_ms",
+    label: "step",
+    unit: Unit::Milliseconds,
+    better: Lower,
+    derivation: Pooled(|cell| cell.figures.stream.step_ms),
+    columns: Columns::One("step_avg"),
+    compared: None,
+};
+
+pub static STALL_SHARE: Metric = Metric {
+    key: "stall_share",
+    label: "stall share",
+    unit: Unit::Share,
+    better: Lower,
+    derivation: Cell(|cell| cell.stall_share),
+    columns: Columns::One("stall_share"),
+    compared: None,
+};
+
+pub static QUEUE_TIME: Metric = Metric {
+    key: "queue_time_ms",
+    label: "queue",
+    unit: Unit::Milliseconds,
+    better: Lower,
+    derivation: Cell(|cell| cell.time_spent?.queue_ms),
+    columns: Columns::One("queue_time_avg"),
+    compared: None,
+};
+
+pub static PREFILL_TIME: Metric = Metric {
+    key: "prefill_time_ms",
+    label: "prefill",
+    unit: Unit::Milliseconds,
+    better: Lower,
+    derivation: Cell(|cell| cell.time_spent?.prefill_ms),
+    columns: Columns::One("prefill_time_avg"),
+    compared: None,
+};
+
+pub static CLEAN_TIME: Metric = Metric {
+    key: "clean_time_ms",
+    label: "decoding",
+    unit: Unit::Milliseconds,
+    better: Lower,
+    derivation: Cell(|cell| cell.time_spent?.clean_ms),
+    columns: Columns::One("clean_time_avg"),
+    compared: None,
+};
+
+pub static STALLED_TIME: Metric = Metric {
+    key: "stalled_time_ms",
+    label: "stalled",
+    unit: Unit::Milliseconds,
+    better: Lower,
+    derivation: Cell(|cell| cell.time_spent?.stalled_ms),
+    columns: Columns::One("stalled_time_avg"),
     compared: None,
 };

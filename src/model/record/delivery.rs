@@ -147,7 +147,7 @@ mod tests {
         let known_to_hide = Record { unseen: Some(Unseen::Tokens), ..counted_with_reasoning };
         assert!(!known_to_hide.is_buffered());
         assert_eq!(known_to_hide.tpot_ms(), None);
-        assert_eq!(Record { input_tokens: Some(100), ..known_to_hide }.prefill_rate(), None);
+        assert_eq!(Record { input_tokens: Some(100), ..known_to_hide }.prefill_rate(0), None);
     }
 
     #[test]

@@ -11,11 +11,14 @@ struct RankedGap {
     event: usize,
 }
 
-/// The events of one engine step.
-struct Burst {
-    /// From the start of the burst before it.
-    time_us: u64,
-    tokens: f64,
+/// One of the engine's steps, as a stream shows it.
+#[derive(Clone, Copy)]
+pub struct Step {
+    /// When its first event came, from `sent_us`.
+    pub at_us: u64,
+    /// From the step before it.
+    pub time_us: u64,
+    pub tokens: f64,
 }
 
 impl Record {
@@ -102,11 +105,11 @@ impl Record {
         })
     }
 
-    /// Calls `step` with the time and the tokens of each engine step after the first token.
+    /// Calls `step` with each engine step after the first token.
     ///
     /// An event is a step, except on llama.cpp, which sends a step as a burst of events and says
     /// how many steps there were. Its longest gaps are then the ones between steps.
-    pub fn for_each_step(&self, step: impl FnMut(u64, f64)) {
+    pub fn for_each_step(&self, step: impl FnMut(Step)) {
         let gaps = self.events_us.len().saturating_sub(1);
         match self.server.steps.map(|steps| steps as usize) {
             Some(steps) if (1..gaps).contains(&steps) => self.for_each_burst(steps, step),
@@ -114,38 +117,40 @@ impl Record {
         }
     }
 
-    fn for_each_later_event(&self, mut step: impl FnMut(u64, f64)) {
-        for (gap, tokens) in self.gaps_us().zip(self.tokens_by_later_event()) {
+    fn for_each_later_event(&self, mut step: impl FnMut(Step)) {
+        let later = self.events_us.iter().skip(1).zip(self.gaps_us());
+        for ((&at_us, time_us), tokens) in later.zip(self.tokens_by_later_event()) {
             // An event that adds no token is the second of one step, or one that was hidden.
             if tokens > 0.0 {
-                step(gap, tokens);
+                step(Step { at_us, time_us, tokens });
             }
         }
     }
 
     /// Parts the events after the first into `steps` bursts, at the longest gaps.
-    fn for_each_burst(&self, steps: usize, mut step: impl FnMut(u64, f64)) {
+    fn for_each_burst(&self, steps: usize, mut step: impl FnMut(Step)) {
         let mut gaps: Vec<RankedGap> = self.ranked_gaps().collect();
         let gaps_within_bursts = gaps.len() - steps;
         let (_, &mut shortest_between, _) = gaps.select_nth_unstable(gaps_within_bursts);
 
-        let mut burst: Option<Burst> = None;
+        let mut burst: Option<Step> = None;
         let mut burst_start = self.events_us[0];
         for (gap, tokens) in self.ranked_gaps().zip(self.tokens_by_later_event()) {
             if gap >= shortest_between {
                 if let Some(ended) = burst {
-                    step(ended.time_us, ended.tokens);
+                    step(ended);
                 }
-                let at = self.events_us[gap.event];
-                burst = Some(Burst { time_us: at.saturating_sub(burst_start), tokens: 0.0 });
-                burst_start = at;
+                let at_us = self.events_us[gap.event];
+                let time_us = at_us.saturating_sub(burst_start);
+                burst = Some(Step { at_us, time_us, tokens: 0.0 });
+                burst_start = at_us;
             }
             if let Some(burst) = &mut burst {
                 burst.tokens += tokens;
             }
         }
         if let Some(last) = burst {
-            step(last.time_us, last.tokens);
+            step(last);
         }
     }
 
@@ -161,8 +166,8 @@ impl Record {
         self.tokens_by_event(self.output_tokens.unwrap_or(0).into()).skip(1)
     }
 
-    /// Uncached input tokens a second.
-    pub fn prefill_rate(&self) -> Option<f64> {
+    /// Uncached input tokens a second. `depth` is taken to be cached if the server does not say.
+    pub fn prefill_rate(&self, depth: u32) -> Option<f64> {
         let hides_tokens = self.unstreamed_tokens > 0 || self.unseen == Some(Unseen::Tokens);
         let ms = match self.server.prefill_ms {
             Some(ms) => ms,
@@ -171,7 +176,7 @@ impl Record {
             None => ms_of_micros(self.ttft_us()?),
         };
         let input = self.input_tokens.unwrap_or(0);
-        per_second(input.saturating_sub(self.cached_tokens.unwrap_or(0)), ms)
+        per_second(input.saturating_sub(self.cached_tokens.unwrap_or(depth)), ms)
     }
 
     /// Output tokens a second.
@@ -201,7 +206,7 @@ mod tests {
             ..Record::default()
         };
         let mut tokens = Vec::new();
-        record.for_each_step(|_, in_step| tokens.push(in_step));
+        record.for_each_step(|step| tokens.push(step.tokens));
         assert_eq!(tokens, [2.0; 3]);
     }
 }

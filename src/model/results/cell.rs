@@ -9,6 +9,7 @@ use super::gpu::GpuReport;
 use super::headline::Headline;
 use super::slo::SloReport;
 use super::speculation::Speculation;
+use super::time_spent::TimeSpent;
 use super::verdict::{Doubt, ERROR_TO_RANK, Standing, Verdict};
 use super::warning::{Bottleneck, Code, Warning};
 use crate::model::cell::{Cell, Labels, MODEL_LABEL, tensor_parallel};
@@ -24,6 +25,9 @@ use crate::model::shard::Shard;
 use crate::model::workload::WorkloadFacts;
 use serde::Serialize;
 use std::collections::BTreeMap;
+
+/// A mean of this many tokens to a step shows speculation that the server did not report.
+const SEVERAL_TOKENS_A_STEP: f64 = 1.1;
 
 #[derive(Clone, Default, Serialize)]
 pub struct CellResult {
@@ -62,6 +66,9 @@ pub struct CellResult {
     pub server: ServerReport,
     pub gpu: Option<GpuReport>,
     pub speculation: Option<Speculation>,
+    /// The share of decode time that was lost to other requests' prefill.
+    pub stall_share: Option<f64>,
+    pub time_spent: Option<TimeSpent>,
     pub bottleneck: Option<Bottleneck>,
     /// Why figures that are null could not be measured.
     pub missing: BTreeMap<&'static str, &'static str>,
@@ -186,6 +193,13 @@ impl CellResult {
 
     pub fn is_streamed(&self) -> bool {
         self.figures.of(&TTFT).is_some()
+    }
+
+    /// Whether the server reported drafts, or its steps show them.
+    pub fn seems_to_speculate(&self) -> bool {
+        let tokens_per_step = self.figures.stream.tokens_per_step;
+        self.speculation.is_some()
+            || tokens_per_step.is_some_and(|tokens| tokens.mean >= SEVERAL_TOKENS_A_STEP)
     }
 
     /// Whether the model made any tokens of reasoning.

@@ -91,6 +91,9 @@ pub struct StreamFigures {
 pub struct PhaseRates {
     pub prefill_tokens_per_s: Option<Distribution>,
     pub decode_tokens_per_s: Option<Distribution>,
+    /// By the server's clock, where it tells each request.
+    #[serde(skip)]
+    pub prefill_ms: Option<Distribution>,
     /// Whose clock they are by: `server`, `client` or `mixed`.
     pub phase_rates_source: Option<&'static str>,
 }
@@ -106,6 +109,7 @@ pub struct Group {
     pub time_to_answer_ms: Option<Distribution>,
     pub tpot_ms: Option<Distribution>,
     pub per_user_tokens_per_s: Option<Distribution>,
+    pub step_ms: Option<Distribution>,
     pub tokens_per_step: Option<Distribution>,
     pub cache_hit_rate: Option<f64>,
     pub replies: Replies,
@@ -123,6 +127,7 @@ impl From<Figures> for Group {
             time_to_answer_ms: all.of(&TIME_TO_ANSWER),
             tpot_ms: all.of(&TPOT),
             per_user_tokens_per_s: all.of(&PER_USER),
+            step_ms: all.stream.step_ms,
             tokens_per_step: all.stream.tokens_per_step,
             cache_hit_rate: all.cache_hit_rate,
             replies: all.replies,

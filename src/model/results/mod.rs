@@ -11,6 +11,7 @@ pub mod gpu;
 pub mod headline;
 pub mod slo;
 pub mod speculation;
+pub mod time_spent;
 pub mod verdict;
 pub mod warning;
 

@@ -65,6 +65,18 @@ pub enum Cause {
     KvCache,
     Throttled,
     Slots,
+    /// A request's own, and that of those ahead of it.
+    Prefill,
+    /// Decoding that waits for other requests' prefill.
+    Stall,
+    Decode,
+}
+
+impl Cause {
+    /// Whether it is a limit that was reached, and not just the largest part of a request's time.
+    pub fn is_a_limit(self) -> bool {
+        !matches!(self, Self::Prefill | Self::Stall | Self::Decode)
+    }
 }
 
 /// Why a cell was slow.

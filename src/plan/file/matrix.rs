@@ -1,7 +1,7 @@
 //! A plan's `matrix`, multiplied out, less what its `exclude` rules take away.
 
 use super::node::Node;
-use super::{MOST_ARMS, flags};
+use super::{MOST_ARMS, flags, slips};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
@@ -22,6 +22,7 @@ struct Condition<'a> {
 pub fn combinations<'a>(
     matrix: Option<&'a Node>,
     exclude: Option<&Node>,
+    text: &str,
     parser: &clap::Command,
 ) -> Result<Vec<Vec<Choice<'a>>>> {
     let axes = match matrix {
@@ -30,7 +31,8 @@ pub fn combinations<'a>(
     };
     let mut combinations = vec![Vec::new()];
     for (axis, values) in axes {
-        check_axis(axis, values, combinations.len(), parser)?;
+        check_name(axis, values, text, parser)?;
+        check_values(axis, values, combinations.len())?;
         let mut longer = Vec::new();
         for (so_far, value) in iproduct!(&combinations, values.items()) {
             let mut combination = so_far.clone();
@@ -61,14 +63,22 @@ fn names_of(values: &Node) -> Result<Vec<String>> {
     values.items().iter().map(name_of).collect()
 }
 
-/// `so_far` is the number of combinations of the axes before this one.
-fn check_axis(axis: &str, values: &Node, so_far: usize, parser: &clap::Command) -> Result<()> {
-    if axis != "model" && flags::setting(parser, axis).is_some() {
+/// `text` is the whole plan's.
+fn check_name(axis: &str, values: &Node, text: &str, parser: &clap::Command) -> Result<()> {
+    // Plans may have an axis of this name for a purpose of their own, such as a draft's depth.
+    let is_own_depth = axis == "depth"
+        && (slips::uses_variable(text, axis) || values.items().iter().all(Node::is_table));
+    if axis != "model" && !is_own_depth && flags::setting(parser, axis).is_some() {
         return Err(values.error(format!(
             "{axis} is a setting, and a matrix only names variables; give it a list outside the \
              matrix"
         )));
     }
+    Ok(())
+}
+
+/// `so_far` is the number of combinations of the axes before this one.
+fn check_values(axis: &str, values: &Node, so_far: usize) -> Result<()> {
     let names = names_of(values)?;
     let combinations = so_far * names.len();
     if !names.iter().all_unique() || !(1..=MOST_ARMS).contains(&combinations) {

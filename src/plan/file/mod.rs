@@ -124,8 +124,12 @@ impl PlanFile<'_> {
     fn arms_of(&mut self, scenario: Option<&ScenarioTable>) -> Result<Vec<Arm>> {
         let top = self.top;
         let innermost = |key| scenario.and_then(|it| it.table.get(key)).or(top.get(key));
-        let combinations =
-            matrix::combinations(innermost("matrix"), innermost("exclude"), &self.parser)?;
+        let combinations = matrix::combinations(
+            innermost("matrix"),
+            innermost("exclude"),
+            self.text,
+            &self.parser,
+        )?;
         let mut arms = Vec::new();
         for combination in combinations {
             arms.push(self.arm(scenario, &combination)?);

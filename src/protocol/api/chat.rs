@@ -1,6 +1,6 @@
 //! OpenAI's chat completions.
 
-use super::{Api, Talk, openai};
+use super::{Api, Logprobs, Talk, openai};
 use crate::model::field::Field;
 use crate::protocol::ask::{Ask, Call, Content, Message, Part, Salt};
 use crate::protocol::template::{Template, set};
@@ -17,6 +17,10 @@ pub static API: Api = Api {
     fields: openai::FIELDS,
     prompt,
     settings,
+    logprobs: Some(Logprobs {
+        ask: |tokens| json!({ "logprobs": true, "top_logprobs": tokens }),
+        read: openai::logprobs::read,
+    }),
     last_event: None,
     decode: openai::decode,
 };

@@ -1,6 +1,6 @@
 //! OpenAI's completions: a prompt of text or token ids, with no chat template.
 
-use super::{Api, openai};
+use super::{Api, Logprobs, openai};
 use crate::protocol::ask::{Ask, Prompt};
 use crate::protocol::template::Template;
 use serde_json::{Value, json};
@@ -15,6 +15,10 @@ pub static API: Api = Api {
     fields: openai::FIELDS,
     prompt,
     settings,
+    logprobs: Some(Logprobs {
+        ask: |tokens| json!({ "logprobs": tokens }),
+        read: openai::logprobs::read,
+    }),
     last_event: None,
     decode: openai::decode,
 };

@@ -30,6 +30,7 @@ pub static API: Api = Api {
     ],
     prompt,
     settings,
+    logprobs: None,
     last_event: Some("message_stop"),
     decode,
 };

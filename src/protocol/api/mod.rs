@@ -11,6 +11,7 @@ use super::ask::{Ask, Message, Salt};
 use super::event::Event;
 use super::template::Template;
 use crate::model::field::Field;
+use crate::model::outputs::Choice;
 use crate::model::work::Work;
 use serde_json::Value;
 use std::fmt;
@@ -36,11 +37,19 @@ pub struct Api {
     pub prompt: fn(&Template, &Ask) -> Value,
     /// Its other members, but for the model.
     pub settings: fn(&Template, &Ask) -> Value,
+    pub logprobs: Option<Logprobs>,
     /// The type of the event that must end a stream, after a finish reason. With none, either a
     /// finish reason or `[DONE]` will do.
     pub last_event: Option<&'static str>,
     /// Reads one event of a stream, or a whole reply. A token's event must allocate nothing.
     pub decode: for<'a> fn(&'a str, &mut Event<'a>) -> serde_json::Result<()>,
+}
+
+/// How to have the log-probabilities of a reply that is not streamed.
+pub struct Logprobs {
+    /// The members that ask for those of so many tokens at each place.
+    pub ask: fn(u32) -> Value,
+    pub read: fn(&Value) -> Vec<Choice>,
 }
 
 /// How a conversation grows, so that what was said before need not be encoded again.

@@ -35,6 +35,7 @@ pub static API: Api = Api {
     ],
     prompt,
     settings,
+    logprobs: None,
     last_event: Some("response.completed"),
     decode,
 };

@@ -1,10 +1,11 @@
 //! `report.html`: one offline file. Its data is JSON that a script turns into text nodes and SVG,
 //! so nothing from a user or a server is ever parsed as markup.
 
+use super::comparison;
 use super::sheet::{Sheet, SheetRow};
 use super::summary::Summary;
 use super::table::Table;
-use crate::answers::compare::Comparison;
+use crate::answers::compare::lineup::Lineup;
 use crate::model::group::group_by;
 use crate::model::metric::{self, Columns};
 use crate::model::results::Results;
@@ -33,10 +34,9 @@ pub fn run(
     environment: &[(String, String)],
 ) -> String {
     let cells = cells(results, sheet);
-    // For several cells the script draws a table of its own.
-    if cells.len() > 1 {
-        summary.tables.clear();
-    }
+    // The script draws the first two itself, for the cells that pass its filters.
+    summary.tables.drain(..if cells.len() > 1 { 2 } else { 1 });
+    summary.tables.append(&mut summary.details);
     let data = json!({
         "cells": cells,
         "steady": Basis::of_all(&results.cells) == Basis::Steady,
@@ -46,8 +46,13 @@ pub fn run(
     page(&[summary], data)
 }
 
-pub fn comparison(comparisons: &[Comparison], summaries: &[Summary]) -> String {
-    page(summaries, json!({ "comparisons": comparisons }))
+pub fn comparison(lineup: &Lineup) -> String {
+    let in_full: Vec<Value> =
+        comparison::in_full(lineup).iter().map(|tables| tables_data(tables)).collect();
+    page(
+        &comparison::overview(lineup),
+        json!({ "comparisons": lineup.comparisons, "in_full": in_full }),
+    )
 }
 
 fn page(summaries: &[Summary], mut data: Value) -> String {
@@ -59,14 +64,18 @@ fn page(summaries: &[Summary], mut data: Value) -> String {
 }
 
 fn summary_data(summary: &Summary) -> Value {
-    let tables: Vec<_> =
-        summary.tables.iter().map(Table::rows).filter(|rows| !rows.is_empty()).collect();
     json!({
         "heading": summary.heading,
         "answers": summary.answers,
         "warnings": summary.warnings,
-        "tables": tables,
+        "snippets": summary.snippets,
+        "tables": tables_data(&summary.tables),
     })
+}
+
+fn tables_data(tables: &[Table]) -> Value {
+    let filled = tables.iter().filter(|table| !table.is_empty());
+    filled.map(|table| json!({ "caption": table.caption, "rows": table.rows() })).collect()
 }
 
 /// The typical cell of each level, curve by curve.
@@ -116,6 +125,9 @@ fn keys(cell: &CellResult, results: &Results) -> Value {
     let mut keys = json!(cell.settings.labels);
     keys["input"] = json!(work.input_tokens());
     keys["output"] = json!(work.output_tokens);
+    if keys["depth"].is_null() {
+        keys["depth"] = json!(work.depth);
+    }
     keys["thinking"] = json!(work.generation.thinking);
     keys["served model"] = json!(work.model);
     // Notes on the set-up tell curves apart only where runs were joined.

@@ -46,17 +46,21 @@ const DEFINITIONS = [
     "TP efficiency",
     "Throughput ÷ (that at the smallest tensor-parallel size × the ratio of the sizes)",
   ],
+  ["Stalled", "What steps took beyond one with no prefill in it, while others' prompts were read"],
   ["Acceptance", "Accepted ÷ drafted tokens"],
   ["–", "Not measured. Failed requests are in no latency or rate"],
 ];
 
 function drawPage() {
   const body = document.body;
-  for (const [place, summary] of data.summaries.entries()) {
+  for (const summary of data.summaries) {
     body.append(...summaryPart(summary));
     if (data.comparisons) {
-      body.append(...comparisonPart(data.comparisons[place], summary));
+      body.append(...summary.tables.flatMap(captioned), ...summary.snippets.flatMap(snippet));
     }
+  }
+  for (const [place, comparison] of (data.comparisons ?? []).entries()) {
+    body.append(...comparisonPart(comparison, data.in_full[place]));
   }
   if (data.errors?.length) {
     body.append(heading("Errors"), table([["requests", "message"], ...data.errors], "words"));
@@ -64,9 +68,8 @@ function drawPage() {
   if (data.cells?.length) {
     body.append(explorer(data.cells));
   }
-  if (data.cells?.length == 1) {
-    // The explorer's own table stands in for the first.
-    body.append(...data.summaries[0].tables.slice(1).map(rows => table(rows)));
+  if (data.cells) {
+    body.append(...data.summaries[0].tables.flatMap(captioned));
   }
   if (data.environment) {
     body.append(heading("Set-up"), table([["name", "value"], ...data.environment], "words"));
@@ -82,14 +85,22 @@ function summaryPart(summary) {
   ];
 }
 
-function comparisonPart(comparison, summary) {
+function captioned({ caption, rows }) {
+  return caption ? [make("h3", {}, caption), table(rows)] : [table(rows)];
+}
+
+function snippet({ caption, lines }) {
+  return [make("p", {}, caption), make("pre", {}, lines.join("\n"))];
+}
+
+function comparisonPart(comparison, tables) {
   return [
-    heading("Ratios"),
+    heading(`${comparison.other} against ${comparison.baseline}, figure by figure`),
     charts(
       ratioChart(comparison, "output_tokens_per_s", "Throughput"),
       ratioChart(comparison, "per_user_tokens_per_s", "Each user's speed"),
     ),
-    ...summary.tables.map(rows => table(rows)),
+    ...tables.flatMap(captioned),
   ];
 }
 
@@ -191,6 +202,9 @@ function overview(cells, filters) {
     latencyChart(cells, "TTFT_p95", "TTFT_p50"),
     latencyChart(cells, "TPOT_p95", "TPOT_p50"),
     perUserChart(cells),
+    chartByLoad("Decoding lost to other requests' prefill, %", cells, column("stall_share")),
+    chartByDepth("A request's decoding", filters.passing("depth"), column("decode_tok_per_sec")),
+    chartByDepth("A request's prefill", filters.passing("depth"), column("prefill_tok_per_sec")),
     chartByLength("TTFT p50, ms,", anyInput, topLoad, column("TTFT_p50")),
     chartByLength("KV cache in use, GB,", anyInput, topLoad, column("KV_cache_GB")),
     chartByLength("Memory in use, GB,", anyInput, topLoad, column("HBM_used_GB")),
@@ -228,6 +242,13 @@ function chartByLength(title, cells, load, y) {
     marks.push([cliff.input_tokens, "cliff"]);
   }
   return chart(caption, "input tokens", lines, { xAxis: logAxis, marks });
+}
+
+// At the lightest load.
+function chartByDepth(title, cells, y) {
+  const load = Math.min(...cells.map(cell => cell.load));
+  const lines = linesAlong("depth", atLoad(cells, load), cell => Number(cell.keys.depth), y);
+  return chart(`${title}, tokens/s, at load ${load}`, "tokens of cached context", lines);
 }
 
 function efficiencyChart(cells, load) {

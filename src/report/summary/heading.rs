@@ -19,6 +19,9 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
     if !lengths.is_empty() {
         parts.push(lengths.join(", "));
     }
+    if let Ok(depth @ 1..) = cells.iter().map(|cell| cell.settings.work.depth).all_equal_value() {
+        parts.push(format!("depth {}", count(depth.into())));
+    }
     parts.join(" · ")
 }
 

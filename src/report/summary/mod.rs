@@ -1,6 +1,8 @@
 //! The compact view of a run: a heading, tables and sentences. Every text format shows it.
 
+mod groups;
 mod heading;
+mod reasons;
 mod remarks;
 mod row_keys;
 mod tables;
@@ -24,12 +26,23 @@ use row_keys::RowKey;
 /// Past this many, curves are counted instead of each being described.
 const MOST_CURVES: usize = 6;
 
+#[derive(Default)]
 pub struct Summary {
     pub heading: String,
     pub tables: Vec<Table>,
     /// How to read the table, and what it shows.
     pub answers: Vec<String>,
     pub warnings: Vec<String>,
+    pub snippets: Vec<Snippet>,
+    /// Tables that the terminal has no room for.
+    pub details: Vec<Table>,
+}
+
+/// Lines to be pasted.
+#[derive(serde::Serialize)]
+pub struct Snippet {
+    pub caption: String,
+    pub lines: Vec<String>,
 }
 
 impl Summary {
@@ -61,12 +74,21 @@ impl Summary {
         answers.extend(notes(&cells, &levels));
         warnings.extend(remarks::troubles(&results.cells));
 
-        let tables = vec![
+        let mut tables = vec![
             tables::table(&cells, &levels, &row_keys),
             tables::inside(&cells, &row_keys),
-            if let [only] = &cells[..] { tables::breakdown(only) } else { Table::default() },
+            reasons::by_depth(&cells, &row_keys),
         ];
-        Self { heading: heading(&cells, &row_keys), tables, answers, warnings }
+        let mut details = Vec::new();
+        let time_spent = reasons::time_spent(&cells, &row_keys);
+        if reasons::lose_much_time(&cells) {
+            tables.push(time_spent)
+        } else {
+            details.push(time_spent)
+        }
+        groups::add(&cells, &row_keys, &mut tables, &mut details);
+        let heading = heading(&cells, &row_keys);
+        Self { heading, tables, answers, warnings, snippets: Vec::new(), details }
     }
 
     /// The answers, and then the warnings.

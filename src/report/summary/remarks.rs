@@ -22,16 +22,26 @@ pub fn causes(
     row_keys: &[RowKey],
 ) -> Vec<String> {
     let mut by_cause: IndexMap<Cause, Vec<Remark>> = IndexMap::new();
-    for (row, (cell, (curve, _))) in cells.iter().zip(levels).enumerate() {
+    for (row, (cell, (curve, level))) in cells.iter().zip(levels).enumerate() {
         let Some(bottleneck) = &cell.bottleneck else { continue };
         // A curve's own sentences say more about a slot limit than a cell's does.
         if bottleneck.cause == Cause::Slots && curve.reached_sweet_spot().is_some() {
             continue;
         }
+        // Every level has a largest part, and the table shows it.
+        let top = curve.levels.iter().rfind(|level| level.usable);
+        if !bottleneck.cause.is_a_limit() && top.is_none_or(|top| top.typical != level.typical) {
+            continue;
+        }
         let remark = Remark { row, message: bottleneck.message.clone() };
         by_cause.entry(bottleneck.cause).or_default().push(remark);
     }
-    by_cause.values().map(|alike| sentence("Why it is slow", alike, cells, row_keys)).collect()
+    let opening =
+        |cause: Cause| if cause.is_a_limit() { "Why it is slow" } else { "Where the time goes" };
+    by_cause
+        .iter()
+        .map(|(&cause, alike)| sentence(opening(cause), alike, cells, row_keys))
+        .collect()
 }
 
 /// One sentence for each kind of failure, and then for each kind of warning.

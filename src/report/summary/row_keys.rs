@@ -37,6 +37,7 @@ pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
     }
     row_keys.push(key("thinking", &thinking));
     row_keys.push(key("prompts", &prompts_file));
+    row_keys.push(key("depth", &|cell| Some(count(cell.settings.work.depth.into()))));
     row_keys.push(key("in", &|cell| cell.settings.work.input_tokens().map(length)));
     row_keys.push(key("out", &|cell| cell.settings.work.output_tokens.as_ref().map(length)));
     row_keys

@@ -4,49 +4,39 @@ use super::row_keys::RowKey;
 use crate::model::folder::CellStatus;
 use crate::model::metric::{
     ACCEPTANCE, ACCEPTANCE_LENGTH, ATTAINMENT, CACHE_HITS, E2E, ENERGY, GPU_USE, KV_SHARE, MEMORY,
-    Metric, PER_USER, POWER, THROUGHPUT, TIME_TO_ANSWER, TOKENS_PER_STEP, TPOT, TTFT, Unit,
-    WAITING,
+    Metric, PER_USER, POWER, THROUGHPUT, TIME_TO_ANSWER, TOKENS_PER_STEP, TPOT, TTFT, WAITING,
 };
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::distribution::Distribution;
-use crate::model::results::figures::{Counts, Group};
+use crate::model::results::figures::Counts;
 use crate::model::results::headline::Basis;
-use crate::model::text::{count, number, percent, times};
+use crate::model::text::{number, times};
 use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
-use std::collections::BTreeMap;
+use crate::report::text;
 
 /// A search leaves some levels after a few requests. A ± wider than this is not worth a number.
 const WIDEST_PRECISION: f64 = 0.5;
 
-/// A mean of this many tokens to a step shows speculation that the server did not report.
-const SEVERAL_TOKENS_A_STEP: f64 = 1.1;
-
-/// A cell with more turns or categories than this has no table of them.
-const MOST_GROUPS: usize = 16;
-
 /// A table with a row for each cell.
-struct CellTable<'a> {
+pub struct CellTable<'a> {
     cells: &'a [CellResult],
-    table: Table,
+    pub table: Table,
 }
 
 impl<'a> CellTable<'a> {
     /// Starts with the columns that tell the rows apart.
-    fn new(cells: &'a [CellResult], row_keys: &[RowKey]) -> Self {
-        let mut rows = Self { cells, table: Table::default() };
-        for key in row_keys.iter().filter(|key| key.varies()) {
-            rows.table.figures(&key.title, Essential, key.values.iter().cloned());
-        }
-        let limit = if has_open_loop(cells) { "limit" } else { "conc" };
-        rows.column(limit, Essential, |cell| Some(cell.point.concurrency?.to_string()));
-        rows.column("rate", Essential, |cell| Some(cell.point.rate?.to_string()));
-        rows.column("speed", Essential, |cell| Some(format!("{}×", cell.settings.load.speed()?)));
-        rows
+    pub fn new(cells: &'a [CellResult], row_keys: &[RowKey]) -> Self {
+        Self { cells, table: keyed(cells, row_keys, &Vec::from_iter(0..cells.len())) }
     }
 
-    fn column(&mut self, title: &str, need: Need, text: impl Fn(&CellResult) -> Option<String>) {
+    pub fn column(
+        &mut self,
+        title: &str,
+        need: Need,
+        text: impl Fn(&CellResult) -> Option<String>,
+    ) {
         self.table.figures(title, need, self.cells.iter().map(text));
     }
 
@@ -58,6 +48,22 @@ impl<'a> CellTable<'a> {
         let figures = self.cells.iter().map(|cell| metric.distribution(cell));
         add_latency(&mut self.table, metric, need, figures.collect());
     }
+}
+
+/// The columns that tell cells apart, with a row for each of `places` among them.
+pub fn keyed(cells: &[CellResult], row_keys: &[RowKey], places: &[usize]) -> Table {
+    let mut table = Table::default();
+    for key in row_keys.iter().filter(|key| key.varies()) {
+        table.figures(&key.title, Essential, places.iter().map(|&place| key.values[place].clone()));
+    }
+    let mut add = |title, text: fn(&CellResult) -> Option<String>| {
+        table.figures(title, Essential, places.iter().map(|&place| text(&cells[place])));
+    };
+    let limit = if has_open_loop(cells) { "limit" } else { "conc" };
+    add(limit, |cell| Some(cell.point.concurrency?.to_string()));
+    add("rate", |cell| Some(cell.point.rate?.to_string()));
+    add("speed", |cell| Some(format!("{}×", cell.settings.load.speed()?)));
+    table
 }
 
 /// The main table. `levels` has the curve and the level of each cell.
@@ -91,9 +97,7 @@ pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowK
 
 /// Shown only when there is more to say than the engine's gauges, so that a plain run has one table.
 pub fn inside(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
-    let speculates = cells.iter().any(|cell| {
-        cell.speculation.is_some() || TOKENS_PER_STEP.value(cell) >= Some(SEVERAL_TOKENS_A_STEP)
-    });
+    let speculates = cells.iter().any(CellResult::seems_to_speculate);
     if !speculates && cells.iter().all(|cell| cell.gpu.is_none()) {
         return Table::default();
     }
@@ -113,40 +117,6 @@ pub fn inside(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     rows.metric(&POWER, Essential);
     rows.metric(&ENERGY, Spare(2));
     rows.table
-}
-
-/// A row for each turn of one cell's conversations, or else for each of its categories.
-pub fn breakdown(cell: &CellResult) -> Table {
-    if cell.turns.len() > 1 {
-        by_group("turn", &cell.turns, cell)
-    } else {
-        by_group("category", &cell.categories, cell)
-    }
-}
-
-fn by_group(title: &str, groups: &BTreeMap<impl ToString, Group>, cell: &CellResult) -> Table {
-    let mut table = Table::default();
-    if !(2..=MOST_GROUPS).contains(&groups.len()) {
-        return table;
-    }
-    table.words(title, groups.keys().map(|name| Some(name.to_string())));
-    let add = |table: &mut Table, title: &str, need, text: fn(&Group) -> Option<String>| {
-        table.figures(title, need, groups.values().map(text));
-    };
-    add(&mut table, "ok/failed", Essential, |group| Some(ok_and_failed(group.requests)));
-    add(&mut table, "in", Spare(2), |group| mean_length(group.total_input_tokens, group));
-    add(&mut table, "out", Spare(2), |group| mean_length(group.total_output_tokens, group));
-    add(&mut table, "per user", Essential, |group| Some(number(group.per_user_tokens_per_s?.p50)));
-    add_latency(&mut table, &TTFT, Essential, groups.values().map(|group| group.ttft_ms).collect());
-    add_latency(&mut table, &E2E, Spare(1), groups.values().map(|group| group.e2e_ms).collect());
-    add(&mut table, "accepted", Essential, |group| {
-        group.speculation.as_ref()?.acceptance_rate.map(percent)
-    });
-    if cell.speculation.is_some() {
-        add(&mut table, "tok/step", Essential, |group| Some(number(group.tokens_per_step?.mean)));
-    }
-    add(&mut table, "cached", Spare(3), |group| group.cache_hit_rate.map(percent));
-    table
 }
 
 fn add_rates(rows: &mut CellTable) {
@@ -210,7 +180,12 @@ fn mark(cell: &CellResult, curve: &Curve, level: &Level) -> Option<String> {
 }
 
 /// The median, and the p95 where there are requests enough for it.
-fn add_latency(table: &mut Table, metric: &Metric, need: Need, figures: Vec<Option<Distribution>>) {
+pub fn add_latency(
+    table: &mut Table,
+    metric: &Metric,
+    need: Need,
+    figures: Vec<Option<Distribution>>,
+) {
     let has_any_tail = figures.iter().flatten().any(|figure| figure.supports(95));
     let text = |figure: Distribution| {
         if figure.supports(95) {
@@ -228,19 +203,9 @@ fn has_open_loop(cells: &[CellResult]) -> bool {
 }
 
 fn shown(metric: &'static Metric, cell: &CellResult) -> Option<String> {
-    let value = metric.value(cell)?;
-    Some(match metric.unit {
-        Unit::Milliseconds => times(&[value]),
-        Unit::Share => percent(value),
-        Unit::Percent => percent(value / 100.0),
-        Unit::TokensPerSecond | Unit::Gigabytes | Unit::Plain => number(value),
-    })
+    Some(text::shown(metric, metric.value(cell)?))
 }
 
-fn ok_and_failed(requests: Counts) -> String {
+pub fn ok_and_failed(requests: Counts) -> String {
     format!("{}/{}", requests.ok, requests.failed)
-}
-
-fn mean_length(tokens: u64, group: &Group) -> Option<String> {
-    tokens.checked_div(group.requests.ok).map(count)
 }

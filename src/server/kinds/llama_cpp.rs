@@ -4,7 +4,7 @@ use super::page::{MetricsPage, Names};
 use super::{Pages, ServerKind, Sizes, numbers_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
-use crate::model::server::{Identity, Ranks};
+use crate::model::server::{Identity, Ranks, SettingNames};
 use crate::model::time::MILLISECOND;
 use itertools::Itertools;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -13,7 +13,7 @@ use serde_json::json;
 pub const KIND: ServerKind = ServerKind {
     key: "llama_cpp",
     name: "llama.cpp",
-    slots_setting: "--parallel",
+    settings: SettingNames::LLAMA_CPP,
     is_it: |owner, _| owner == "llamacpp",
     describe,
     fields: &[

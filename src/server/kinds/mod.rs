@@ -12,7 +12,7 @@ mod vllm;
 use crate::model::failure::Failure;
 use crate::model::field::Field;
 use crate::model::sample::EngineReading;
-use crate::model::server::{Identity, Kind, Ranks};
+use crate::model::server::{Identity, Kind, Ranks, SettingNames};
 use crate::model::time::Nanos;
 use serde_json::{Value, json};
 
@@ -31,8 +31,7 @@ pub struct ServerKind {
     /// As it is saved.
     key: &'static str,
     pub name: &'static str,
-    /// Its setting for how many requests run at once.
-    slots_setting: &'static str,
+    settings: SettingNames<&'static str>,
     /// Given `owned_by` from `/v1/models`.
     is_it: fn(owner: &str, &dyn Pages) -> bool,
     /// Adds what its own pages tell, such as its version and its limits.
@@ -79,7 +78,7 @@ pub struct Sizes {
 const UNKNOWN: ServerKind = ServerKind {
     key: Kind::UNKNOWN_KEY,
     name: Kind::UNKNOWN_NAME,
-    slots_setting: Kind::UNKNOWN_SETTING,
+    settings: SettingNames::UNKNOWN,
     is_it: |_, _| false,
     describe: |_, _| {},
     fields: &[
@@ -128,7 +127,7 @@ impl ServerKind {
     }
 
     pub fn saved(&self) -> Kind {
-        Kind::new(self.key, self.name, self.slots_setting)
+        Kind::new(self.key, self.name, self.settings)
     }
 }
 

@@ -2,11 +2,12 @@
 
 use super::{Pages, ServerKind, UNKNOWN, short_text};
 use crate::model::field::Field;
+use crate::model::server::SettingNames;
 
 pub const KIND: ServerKind = ServerKind {
     key: "ollama",
     name: "Ollama",
-    slots_setting: "OLLAMA_NUM_PARALLEL",
+    settings: SettingNames::OLLAMA,
     is_it: |owner, pages| owner == "library" && version(pages).is_some(),
     describe: |pages, server| server.version = version(pages),
     fields: &[Field::IncludeUsage, Field::Temperature, Field::ReasoningEffort],

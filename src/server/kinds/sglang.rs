@@ -4,7 +4,7 @@ use super::page::{MetricsPage, Names};
 use super::{Pages, ServerKind, Sizes, UNKNOWN, number_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
-use crate::model::server::{Identity, Ranks};
+use crate::model::server::{Identity, Ranks, SettingNames};
 use crate::model::time::SECOND;
 use crate::protocol::prometheus::Series;
 use serde_json::Value;
@@ -13,7 +13,7 @@ use std::collections::{HashMap, HashSet};
 pub const KIND: ServerKind = ServerKind {
     key: "sglang",
     name: "SGLang",
-    slots_setting: "--max-running-requests",
+    settings: SettingNames::SGLANG,
     is_it: |owner, _| owner == "sglang",
     describe,
     fields: &[

@@ -3,11 +3,12 @@
 use super::page::{MetricsPage, Names};
 use super::{ServerKind, UNKNOWN, short_text};
 use crate::model::sample::Quantity;
+use crate::model::server::SettingNames;
 
 pub const KIND: ServerKind = ServerKind {
     key: "tensor_rt_llm",
     name: "TensorRT-LLM",
-    slots_setting: "--max_batch_size",
+    settings: SettingNames::TENSORRT_LLM,
     is_it: |owner, _| owner == "tensorrt_llm",
     describe: |pages, server| server.version = short_text(&pages.json("/version")["version"]),
     tokenize: None,

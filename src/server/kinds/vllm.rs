@@ -4,14 +4,14 @@ use super::page::{MetricsPage, Names};
 use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
-use crate::model::server::{Identity, Ranks};
+use crate::model::server::{Identity, Ranks, SettingNames};
 use crate::model::time::MILLISECOND;
 use crate::protocol::prometheus::Series;
 
 pub const KIND: ServerKind = ServerKind {
     key: "vllm",
     name: "vLLM",
-    slots_setting: "--max-num-seqs",
+    settings: SettingNames::VLLM,
     is_it: |owner, _| owner == "vllm",
     describe,
     fields: &[

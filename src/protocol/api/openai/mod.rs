@@ -2,6 +2,7 @@
 //! servers and gateways speak these, each in its own way.
 
 mod chunk;
+pub mod logprobs;
 mod pieces;
 mod settings;
 

@@ -1,0 +1,73 @@
+//! A request's time, parted into waiting, prefill, decoding and stalls.
+
+use super::flow::{Delivery, Flow, Passage};
+use super::stalls::{Stalls, Steps};
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::mean;
+use crate::model::results::time_spent::TimeSpent;
+
+/// If more replies than this share were held on the way, the others may not stand for them.
+const MOST_HELD: f64 = 0.1;
+
+/// With this stall share and no full batch, a queue is taken to be one for prefill.
+const MUCH_PREFILL: f64 = 0.3;
+
+/// None unless the replies came as they were made.
+pub fn of(
+    cell: &CellResult,
+    flow: &Flow,
+    steps: &Steps,
+    stalls: Option<Stalls>,
+) -> Option<TimeSpent> {
+    let held = flow.finished().filter(|passage| passage.delivery == Delivery::Held).count();
+    if held as f64 > MOST_HELD * flow.finished().count() as f64 {
+        return None;
+    }
+    let mean_ms =
+        |seconds: &dyn Fn(&Passage) -> f64| Some(mean(flow.finished().map(seconds))? * 1e3);
+    let first_token_ms = mean_ms(&|passage| passage.first - passage.sent)?;
+    let decoding_ms = mean_ms(&|passage| passage.last - passage.first)?;
+    if first_token_ms + decoding_ms <= 0.0 {
+        return None;
+    }
+    let per_token = stalls.and_then(|stalls| stalls.seconds_per_prompt_token);
+    let by_stalls = match per_token {
+        _ if cell.peak_in_flight == Some(1) => Some(first_token_ms),
+        Some(seconds) => mean_ms(&|passage| seconds * passage.fresh_input()),
+        None => None,
+    };
+    let own = own_prefill(cell).or(by_stalls.map(|ms| (ms, "client")));
+    let prefill_ms = own.map(|(ms, _)| ms.clamp(0.0, first_token_ms));
+    let pace = stalls.and_then(pace_of_the_queue).unwrap_or(0.0);
+    let ahead = mean_ms(&|passage| pace * steps.prompt_tokens_ahead_of(passage))?;
+    let stalled_ms = stalls.map(|stalls| stalls.share * decoding_ms);
+    Some(TimeSpent {
+        first_token_ms,
+        queue_ms: prefill_ms.map(|ms| first_token_ms - ms),
+        prefill_ms,
+        decoding_ms,
+        clean_ms: stalled_ms.map(|ms| decoding_ms - ms),
+        stalled_ms,
+        prefill_source: own.map(|(_, source)| source),
+        prompt_tokens_per_step: stalls.map(|stalls| stalls.prompt_tokens_per_step),
+        others_prefill_ms: ahead,
+    })
+}
+
+/// The seconds that each prompt token ahead of a request adds to its wait.
+fn pace_of_the_queue(stalls: Stalls) -> Option<f64> {
+    let seconds = stalls.seconds_per_prompt_token?;
+    // A prompt that goes in chunks also waits for the decoding in their steps.
+    let is_always_prefilling = stalls.share >= MUCH_PREFILL && !stalls.had_full_batch;
+    Some(if is_always_prefilling { seconds / stalls.share } else { seconds })
+}
+
+/// The mean time from when the server took a request on to its first token, and who says so.
+fn own_prefill(cell: &CellResult) -> Option<(f64, &'static str)> {
+    if let Some(prefill) = cell.figures.phases.prefill_ms {
+        return Some((prefill.mean, "server"));
+    }
+    // The counters have the warm-up in them too, which lengthens their queue but not their prefill.
+    let metrics = cell.server.metrics.as_ref().filter(|metrics| !metrics.served_others())?;
+    Some((metrics.prefill_ms?, "counters"))
+}

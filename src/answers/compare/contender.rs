@@ -1,0 +1,65 @@
+//! One of the things that are compared: a run, or an arm of one.
+
+use super::Measured;
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::results::cell::CellResult;
+use itertools::Itertools;
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Contender {
+    pub name: String,
+    pub cells: Vec<Measured>,
+    pub origin: Origin,
+}
+
+/// The run that it came from.
+#[derive(Clone, Default)]
+pub struct Origin {
+    pub folder: PathBuf,
+    pub command: Vec<String>,
+    /// Whether the run has other arms.
+    pub is_a_plan: bool,
+}
+
+impl Contender {
+    /// Each scenario and matrix combination of one run, in the plan's order.
+    pub fn into_arms(self) -> Vec<Self> {
+        let origin = Origin { is_a_plan: true, ..self.origin };
+        let mut arms = Vec::new();
+        for mut cells in group_by(self.cells, |measured| measured.cell.settings.labels.clone()) {
+            let name = cells[0].cell.settings.labels.values().join("-");
+            // The labels have told the arms apart, and would now keep their cells from matching.
+            for measured in &mut cells {
+                measured.cell.settings.labels.clear();
+            }
+            arms.push(Self { name, cells, origin: origin.clone() });
+        }
+        arms
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.good_cells().next().is_none()
+    }
+
+    pub fn good_cells(&self) -> impl Iterator<Item = &CellResult> + Clone {
+        let all = self.cells.iter().map(|measured| &measured.cell);
+        all.filter(|cell| cell.status == CellStatus::Ok)
+    }
+
+    /// Whether this is its name, or the folder of a run as it was typed.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name || (!self.origin.is_a_plan && self.origin.folder == Path::new(name))
+    }
+
+    /// `label` is `key=value`, or a value alone.
+    pub fn has_label(&self, label: &str) -> bool {
+        let fits = |(key, value): (&String, &String)| match label.split_once('=') {
+            Some((wanted, rest)) => key == wanted && value.eq_ignore_ascii_case(rest),
+            None => value.eq_ignore_ascii_case(label),
+        };
+        !self.cells.is_empty()
+            && self.cells.iter().all(|measured| measured.cell.labels.iter().any(fits))
+    }
+}

@@ -1,0 +1,32 @@
+//! Any number of contenders, each against the first.
+
+use super::gate::Gate;
+use super::speculation::Studies;
+use super::{Comparison, Contender};
+
+pub struct Lineup {
+    pub comparisons: Vec<Comparison>,
+    /// One for each comparison, or none without a threshold.
+    pub gates: Vec<Gate>,
+    pub speculation: Studies,
+}
+
+impl Lineup {
+    /// `threshold` is the share by which a figure may get worse.
+    pub fn new(contenders: &[Contender], threshold: Option<f64>) -> Self {
+        let baseline = &contenders[0];
+        let mut comparisons = Vec::new();
+        let mut gates = Vec::new();
+        for other in &contenders[1..] {
+            let comparison =
+                Comparison::new([&baseline.name, &other.name], &baseline.cells, &other.cells);
+            gates.extend(threshold.map(|allowed| Gate::new(&comparison, allowed)));
+            comparisons.push(comparison);
+        }
+        Self { comparisons, gates, speculation: Studies::new(contenders) }
+    }
+
+    pub fn regressions(&self) -> Vec<&String> {
+        self.gates.iter().flat_map(|gate| &gate.regressions).collect()
+    }
+}

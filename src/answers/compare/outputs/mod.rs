@@ -1,0 +1,269 @@
+//! Whether two set-ups say the same things.
+//!
+//! Greedy replies part even on one server, wherever two tokens are so nearly tied that the order of
+//! a sum decides. So what tells is not how often they part, but how near a tie it was.
+
+mod parting;
+
+use super::Measured;
+use crate::model::outputs::{Probe, Said};
+use crate::model::results::distribution::quantile;
+use parting::{Aligned, Margin, same_start};
+use serde::Serialize;
+use std::collections::HashMap;
+
+/// Tokens this close in log-probability are tied. Logits in 16 bits move in steps of an eighth.
+pub const TIE: f64 = 0.5;
+
+/// If more of a set-up's references than this share were not greedy, none is to be trusted.
+const MOST_NOT_GREEDY: f64 = 0.25;
+
+/// How much of the text on each side of a parting is shown.
+const CHARACTERS_SHOWN: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sameness {
+    Identical,
+    TiesOnly,
+    Differs,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Outputs {
+    pub verdict: Sameness,
+    /// Why it is unknown.
+    pub reason: Option<String>,
+    /// Pairs of replies to one prompt. Each is counted in one of the next four.
+    pub replies: usize,
+    pub identical: usize,
+    pub ties: usize,
+    pub beyond_a_tie: usize,
+    /// No log-probabilities show how near a tie it was.
+    pub unjudged: usize,
+    pub median_margin: Option<f64>,
+    pub worst: Option<Parting>,
+    /// Whether either set-up was run with `--check-outputs`.
+    #[serde(skip)]
+    pub was_asked: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Parting {
+    pub margin: f64,
+    /// The token that was taken is not among those that the server listed.
+    pub is_lower_bound: bool,
+    /// The other set-up's.
+    pub load: String,
+    pub prompt_end: String,
+    /// The end of what both said, and the start of what each said next.
+    pub shared: String,
+    pub baseline: String,
+    pub other: String,
+}
+
+/// One set-up's cell, and the references of its workload.
+struct Witness<'a> {
+    measured: &'a Measured,
+    references: HashMap<&'a str, Aligned<'a>>,
+    /// Why it has none.
+    trouble: String,
+}
+
+/// What pairs of replies have shown so far.
+#[derive(Default)]
+struct Evidence {
+    replies: usize,
+    identical: usize,
+    unjudged: usize,
+    partings: Vec<Parting>,
+    /// Pairs whose prompt was counted differently, or whose common text was cut into other tokens.
+    counted_apart: usize,
+    asked: usize,
+    trouble: Option<String>,
+    failure: Option<String>,
+}
+
+impl Outputs {
+    /// Sets each of `cells`, which are of the other run, against the baseline's cell that has its
+    /// prompts and the nearest load.
+    pub fn new<'a>(
+        baseline: &[Measured],
+        other: &'a [Measured],
+        cells: impl IntoIterator<Item = &'a Measured>,
+    ) -> Self {
+        let mut evidence = Evidence::default();
+        for theirs in cells {
+            if let Some(ours) = counterpart(theirs, baseline) {
+                evidence.add(&Witness::new(ours, baseline), &Witness::new(theirs, other));
+            }
+        }
+        let checked = [baseline, other].map(|run| run.iter().any(|cell| !cell.probes.is_empty()));
+        evidence.into_outputs(checked)
+    }
+}
+
+fn counterpart<'a>(theirs: &Measured, baseline: &'a [Measured]) -> Option<&'a Measured> {
+    let first = theirs.probes.first()?;
+    let has_the_prompts =
+        |ours: &&Measured| ours.probes.iter().any(|probe| probe.prompt == first.prompt);
+    let distance = |ours: &&Measured| {
+        let [ours, theirs] = [ours, theirs].map(|measured| &measured.cell.settings);
+        let other_set_up = ours.labels != theirs.labels || ours.work.model != theirs.work.model;
+        (other_set_up, (ours.load.level() / theirs.load.level()).ln().abs().to_bits())
+    };
+    baseline.iter().filter(has_the_prompts).min_by_key(distance)
+}
+
+impl<'a> Witness<'a> {
+    fn new(measured: &'a Measured, run: &'a [Measured]) -> Self {
+        let settings = &measured.cell.settings;
+        let of_its_workload = run.iter().filter(|one| {
+            one.cell.settings.work == settings.work && one.cell.settings.labels == settings.labels
+        });
+        let probes = || of_its_workload.clone().flat_map(|one| &one.probes);
+        let aligned =
+            |probe: &'a Probe| Some((&*probe.prompt, Aligned::new(probe.reference.as_ref()?)?));
+        let mut references: HashMap<_, _> = probes().filter_map(aligned).collect();
+        let all = references.len() as f64;
+        references.retain(|_, reference| reference.is_greedy());
+        let trouble = if (references.len() as f64) < (1.0 - MOST_NOT_GREEDY) * all {
+            references.clear();
+            "a penalty or a grammar chose the tokens, so their log-probabilities show no ties"
+                .into()
+        } else {
+            let error = probes().find_map(|probe| probe.error.clone());
+            error.unwrap_or_else(|| "the server gave no log-probabilities where they part".into())
+        };
+        Self { measured, references, trouble }
+    }
+}
+
+impl Evidence {
+    fn add(&mut self, ours: &Witness, theirs: &Witness) {
+        self.trouble.get_or_insert_with(|| ours.trouble.clone());
+        for probe in &theirs.measured.probes {
+            let partner = ours.measured.probes.iter().find(|one| one.prompt == probe.prompt);
+            let Some(partner) = partner else { continue };
+            self.asked += 1;
+            let Some((our_reply, their_reply)) = partner.reply.as_ref().zip(probe.reply.as_ref())
+            else {
+                let failed = if probe.reply.is_none() { probe } else { partner };
+                self.failure = self.failure.take().or(failed.error.clone());
+                continue;
+            };
+            let references = [ours, theirs].map(|one| one.references.get(&*probe.prompt));
+            self.add_replies([our_reply, their_reply], references, probe, theirs);
+        }
+    }
+
+    fn add_replies(
+        &mut self,
+        replies: [&Said; 2],
+        references: [Option<&Aligned>; 2],
+        probe: &Probe,
+        theirs: &Witness,
+    ) {
+        self.replies += 1;
+        self.counted_apart += usize::from(are_counted_apart(replies, references));
+        let Some(place) = parting::place(replies[0], replies[1]) else {
+            self.identical += 1;
+            return;
+        };
+        // The other's log-probabilities show a tie as well, where the baseline has none.
+        let margin = references.into_iter().flatten().find_map(|one| one.margin(replies, place));
+        match margin {
+            Some(Margin::AtLeast(..=TIE)) | None => self.unjudged += 1,
+            Some(margin) => {
+                let load = theirs.measured.cell.settings.load.describe();
+                self.partings.push(Parting::new(margin, replies, place, probe, load));
+            }
+        }
+    }
+
+    /// Whether each set-up was run with `--check-outputs`.
+    fn into_outputs(mut self, checked: [bool; 2]) -> Outputs {
+        self.partings.sort_by(|a, b| a.margin.total_cmp(&b.margin));
+        let reason = self.why_unknown(checked);
+        let margins: Vec<f64> = self.partings.iter().map(|parting| parting.margin).collect();
+        let ties = margins.partition_point(|&margin| margin <= TIE);
+        let verdict = if reason.is_some() {
+            Sameness::Unknown
+        } else if ties < margins.len() {
+            Sameness::Differs
+        } else if self.identical < self.replies {
+            Sameness::TiesOnly
+        } else {
+            Sameness::Identical
+        };
+        let has_margins = reason.is_none() && !margins.is_empty();
+        Outputs {
+            verdict,
+            reason,
+            replies: self.replies,
+            identical: self.identical,
+            ties,
+            beyond_a_tie: margins.len() - ties,
+            unjudged: self.unjudged,
+            median_margin: has_margins.then(|| quantile(&margins, 0.5)),
+            worst: self.partings.pop().filter(|_| has_margins),
+            was_asked: checked.contains(&true),
+        }
+    }
+
+    fn why_unknown(&self, checked: [bool; 2]) -> Option<String> {
+        let differs = self.partings.last().is_some_and(|worst| worst.margin > TIE);
+        let reason = if checked.contains(&false) {
+            "both must be run with --check-outputs"
+        } else if self.asked == 0 {
+            "they were sent other prompts; give both the same --dataset, --seed and --thinking"
+        } else if 2 * self.replies <= self.asked {
+            let failure = self.failure.as_deref().unwrap_or_default();
+            return Some(format!("most of the requests for it failed: {failure}"));
+        } else if self.identical == self.replies {
+            return None;
+        } else if 2 * self.counted_apart > self.replies {
+            "their tokenizers or chat templates differ"
+        } else if !differs && self.unjudged > self.partings.len() {
+            self.trouble.as_deref()?
+        } else {
+            return None;
+        };
+        Some(reason.to_owned())
+    }
+}
+
+fn are_counted_apart(replies: [&Said; 2], references: [Option<&Aligned>; 2]) -> bool {
+    let counts = replies[0].input_tokens.zip(replies[1].input_tokens);
+    let prompts_differ = counts.is_some_and(|(ours, theirs)| ours != theirs);
+    let [Some(ours), Some(theirs)] = references else { return prompts_differ };
+    let place = same_start(ours.text(), theirs.text());
+    // They may part in the last token before the place, if one of the two is the start of the other.
+    let cuts_differ = ours.ends_before(place).zip(theirs.ends_before(place)).any(|(a, b)| a != b);
+    prompts_differ || cuts_differ
+}
+
+impl Parting {
+    fn new(margin: Margin, replies: [&Said; 2], place: usize, probe: &Probe, load: String) -> Self {
+        // The whole word is shown with each reply.
+        let same = &replies[0].text[..replies[0].text.floor_char_boundary(place)];
+        let word_start = same.trim_end_matches(|c: char| c.is_ascii_alphanumeric());
+        let shared = word_start.strip_suffix(' ').unwrap_or(word_start);
+        let skipped = shared.chars().count().saturating_sub(CHARACTERS_SHOWN);
+        let [baseline, other] = replies
+            .map(|reply| reply.text[shared.len()..].chars().take(CHARACTERS_SHOWN).collect());
+        Self {
+            margin: margin.value(),
+            is_lower_bound: matches!(margin, Margin::AtLeast(_)),
+            load,
+            prompt_end: probe.prompt_end.clone(),
+            shared: shared.chars().skip(skipped).collect(),
+            baseline,
+            other,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

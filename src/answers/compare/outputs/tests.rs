@@ -1,0 +1,111 @@
+use super::*;
+use crate::model::outputs::{Choice, Reference, Token};
+use crate::model::results::cell::CellResult;
+
+/// Tokens are between bars. Each is the likeliest, and may be followed by others that are so much
+/// less likely, as in `the/a:0.1/an:3`.
+fn reference(tokens: &str) -> Reference {
+    let choice = |written: &str| {
+        let mut words = written.split('/');
+        let token = Token::Text(words.next().unwrap().to_owned());
+        let mut likeliest = vec![(token.clone(), -1.0)];
+        for (other, margin) in words.map(|word| word.split_once(':').unwrap()) {
+            likeliest.push((Token::Text(other.to_owned()), -1.0 - margin.parse::<f64>().unwrap()));
+        }
+        Choice { token, likeliest }
+    };
+    let tokens: Vec<Choice> = tokens.split('|').map(choice).collect();
+    let shown = tokens.iter().map(|choice| str::from_utf8(choice.token.bytes()).unwrap());
+    Reference { text: shown.filter(|token| !token.starts_with('<')).collect(), tokens }
+}
+
+/// A text that ends in `…` reached its limit.
+fn run(text: &str, reference: Option<Reference>) -> Vec<Measured> {
+    let reply = Said {
+        text: text.trim_end_matches('…').to_owned(),
+        reached_its_limit: text.ends_with('…'),
+        input_tokens: Some(10),
+    };
+    let probe = Probe { reply: Some(reply), reference, ..Probe::default() };
+    vec![Measured { cell: CellResult::default(), requests: Vec::new(), probes: vec![probe] }]
+}
+
+fn judge(baseline: &[Measured], other: &[Measured]) -> (Sameness, Option<f64>) {
+    let outputs = Outputs::new(baseline, other, other);
+    (outputs.verdict, outputs.worst.map(|worst| (worst.margin * 100.0).round() / 100.0))
+}
+
+/// The baseline says what its reference does.
+fn against(tokens: &str, text: &str) -> (Sameness, Option<f64>) {
+    let reference = reference(tokens);
+    judge(&run(&reference.text.clone(), Some(reference)), &run(text, None))
+}
+
+#[test]
+fn the_margin_is_that_of_the_token_at_which_replies_first_part() {
+    let tokens = "I| like/ love:0.1/ hate:2| tea/ milk:4";
+    assert_eq!(against(tokens, "I like tea"), (Sameness::Identical, None));
+    assert_eq!(against(tokens, "I love milk"), (Sameness::TiesOnly, Some(0.1)));
+    assert_eq!(against(tokens, "I hate tea"), (Sameness::Differs, Some(2.0)));
+    assert_eq!(against(tokens, "I like milk"), (Sameness::Differs, Some(4.0)));
+}
+
+#[test]
+fn a_token_may_be_the_start_of_the_one_that_it_is_tied_with() {
+    assert_eq!(
+        against("Go| the/ there:0.2| way/re:9", "Go there"),
+        (Sameness::TiesOnly, Some(0.2))
+    );
+    assert_eq!(against("Go| there/ the:0.2|./!:9", "Go the way"), (Sameness::TiesOnly, Some(0.2)));
+}
+
+#[test]
+fn a_token_that_is_not_listed_is_at_least_as_far_as_the_last_that_is() {
+    assert_eq!(against("A| b/ c:1/ d:3", "A z"), (Sameness::Differs, Some(3.0)));
+    assert_eq!(against("A| b/ c:0.1/ d:0.2", "A z"), (Sameness::Unknown, None));
+}
+
+#[test]
+fn the_end_of_a_reply_is_a_token_but_its_limit_is_not() {
+    assert_eq!(against("Yes|./:0.1", "Yes"), (Sameness::TiesOnly, Some(0.1)));
+    assert_eq!(against("Yes|./<end>:5", "Yes"), (Sameness::Differs, Some(5.0)));
+    assert_eq!(against("Yes|<end>/ sir:0.3", "Yes sir"), (Sameness::TiesOnly, Some(0.3)));
+    assert_eq!(against("Yes| sir/,:5", "Yes…"), (Sameness::Identical, None));
+}
+
+#[test]
+fn think_tags_that_the_text_lacks_are_passed_over() {
+    let tokens = "<think>|Hm|<done>|Four/Five:2";
+    assert_eq!(against(tokens, "HmFive"), (Sameness::Differs, Some(2.0)));
+}
+
+#[test]
+fn it_is_the_baseline_that_may_have_left_its_reference() {
+    let baseline = run("I love tea", Some(reference("I| like/ love:0.1| tea/ milk:4")));
+    assert_eq!(judge(&baseline, &run("I like tea", None)), (Sameness::TiesOnly, Some(0.1)));
+    // Nothing is known of what follows a token that the reference did not take.
+    assert_eq!(judge(&baseline, &run("I love milk", None)), (Sameness::Unknown, None));
+}
+
+#[test]
+fn without_log_probabilities_or_with_other_tokens_it_cannot_be_told() {
+    assert_eq!(judge(&run("A b", None), &run("A c", None)).0, Sameness::Unknown);
+    let ours = run("Hello you all", Some(reference("Hello| you| all/ two:5")));
+    let theirs = run("Hello you two", Some(reference("Hel|lo| you| two")));
+    assert_eq!(judge(&ours, &theirs).0, Sameness::Unknown);
+
+    let mut counted_apart = run("Hello you two", None);
+    counted_apart[0].probes[0].reply.as_mut().unwrap().input_tokens = Some(12);
+    assert_eq!(judge(&ours, &counted_apart).0, Sameness::Unknown);
+}
+
+#[test]
+fn log_probabilities_from_before_a_penalty_show_no_ties() {
+    let mut penalised = reference("A| b/ a:2| c/ d:3");
+    penalised.tokens[1].likeliest[0].0 = Token::Text(" a".to_owned());
+    penalised.tokens[1].likeliest[1].0 = Token::Text(" b".to_owned());
+    let baseline = run("A b c", Some(penalised));
+    assert_eq!(judge(&baseline, &run("A b d", None)).0, Sameness::Unknown);
+    let plain = run("A a", Some(reference("A| a/ b:2")));
+    assert_eq!(judge(&baseline, &plain), (Sameness::Differs, Some(2.0)));
+}

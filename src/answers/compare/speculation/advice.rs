@@ -1,0 +1,272 @@
+//! The draft length to set at each concurrency, as the server takes it.
+
+use super::Studies;
+use super::forecast::{Forecast, Step, Trial};
+use super::parts::{Pace, by_position};
+use super::twins::Family;
+use crate::answers::compare::contender::Origin;
+use crate::answers::compare::matching::{self, Repeats};
+use crate::model::group::group_by;
+use crate::model::launch::quoted;
+use crate::model::results::distribution::{mean, ratio};
+use crate::model::server::SettingNames;
+use itertools::Itertools;
+use serde::Serialize;
+use serde_json::json;
+
+#[derive(Serialize)]
+pub struct Advice {
+    pub concurrency: u32,
+    /// 0 is off.
+    pub drafts: usize,
+    /// In the speed of decoding, over no speculation.
+    pub predicted_speedup: f64,
+    /// With one length, what it is if all of drafting's cost is fixed, and if none is.
+    pub predicted_range: Option<[f64; 2]>,
+    /// Whether that length is one that was run.
+    pub measured: bool,
+    /// At 0 drafts, at 1, and so on up to the longest that was run.
+    pub speedup_by_drafts: Vec<f64>,
+    /// Of a step without speculation, less its stalls.
+    pub plain_step_ms: f64,
+    /// What drafts add to it. These two take two lengths to tell apart.
+    pub fixed_ms: Option<f64>,
+    pub per_drafted_token_ms: Option<f64>,
+    /// The arms that it rests on.
+    pub arms: Vec<String>,
+    pub without: String,
+    /// Empty if there is one.
+    pub workload: String,
+    /// The requests that the server ran at once.
+    #[serde(skip)]
+    batch: u32,
+}
+
+#[derive(Serialize)]
+pub struct Setting {
+    pub arms: Vec<String>,
+    /// Those that it is for. Empty if that is all of them.
+    pub workloads: Vec<String>,
+    /// A line for each range of concurrency that needs a start of its own.
+    pub setting: Vec<String>,
+    /// The commands that would confirm it. Empty if every length in it was run.
+    pub confirm: Vec<String>,
+    #[serde(skip)]
+    pub is_for_a_plan: bool,
+}
+
+/// Batches from one size to another, and their drafts.
+struct Range {
+    first: u32,
+    last: u32,
+    drafts: usize,
+}
+
+/// Adds the family's advice, or why there is none.
+pub fn add(family: &Family, studies: &mut Studies) {
+    let advice = of_family(family);
+    let Some(cell) = family.drafting[0].good_cells().next() else { return };
+    if advice.is_empty() {
+        studies.no_draft_advice.push(format!(
+            "The best draft length for {} cannot be told. That takes streamed cells of it and of {} \
+             at the same concurrency, with as many running, and acceptance by position: from \
+             /metrics, or on llama.cpp from --event-counts.",
+            family.drafting[0].name, family.plain.name
+        ));
+        return;
+    }
+    let names = &cell.server.identity.kind.settings;
+    let curves = advice.chunk_by(|a, b| a.workload == b.workload);
+    let alike = group_by(curves, |curve| written(curve, names));
+    for curves in &alike {
+        let needs_a_run = curves.iter().flat_map(|curve| curve.iter()).any(|one| !one.measured);
+        let workloads = curves.iter().map(|curve| curve[0].workload.clone());
+        studies.draft_settings.push(Setting {
+            arms: advice[0].arms.clone(),
+            workloads: if alike.len() > 1 { workloads.collect() } else { Vec::new() },
+            setting: written(curves[0], names),
+            confirm: if needs_a_run { confirmation(family) } else { Vec::new() },
+            is_for_a_plan: family.plain.origin.is_a_plan,
+        });
+    }
+    studies.draft_advice.extend(advice);
+}
+
+/// Workload by workload, in order of load.
+fn of_family(family: &Family) -> Vec<Advice> {
+    let plain = matching::levels(&family.plain.cells);
+    let drafting: Vec<_> = family.drafting.iter().map(|arm| matching::levels(&arm.cells)).collect();
+    let mut matched = Vec::new();
+    for levels in &drafting {
+        matched.extend(
+            matching::matches(&plain, levels).iter().map(|one| (one.ours, &levels[one.theirs])),
+        );
+    }
+    let names = matching::workload_names(&plain);
+    let by_level = group_by(matched, |&(place, _)| place);
+    let mut advice = Vec::new();
+    for mut curve in group_by(by_level, |level| plain[level[0].0].curve()) {
+        curve.sort_by_key(|level| plain[level[0].0].cell().point.concurrency);
+        // What is fixed costs no more under a load than all of drafting does under the lightest.
+        let mut most_fixed_ms = f64::INFINITY;
+        for level in curve {
+            let place = level[0].0;
+            let trials: Vec<&Repeats> = level.iter().map(|&(_, repeats)| repeats).collect();
+            let Some((forecast, step)) = forecast(&plain[place], &trials, most_fixed_ms) else {
+                continue;
+            };
+            most_fixed_ms = most_fixed_ms.min(forecast.least_extra_ms());
+            advice.extend(Advice::new(&forecast, step, &plain[place], family, &names[place]));
+        }
+    }
+    advice
+}
+
+/// With the plain step that it rests on.
+fn forecast(
+    plain: &Repeats,
+    drafting: &[&Repeats],
+    most_fixed_ms: f64,
+) -> Option<(Forecast, Step)> {
+    let stall_share =
+        |repeats: &Repeats| mean(repeats.sound_cells().filter_map(|cell| cell.stall_share));
+    // Stalls are taken out of every step, or of none.
+    let are_told = drafting.iter().chain([&plain]).all(|repeats| stall_share(repeats).is_some());
+    let step = |repeats: &Repeats| {
+        Some(Step::new(
+            Pace::of(repeats)?,
+            stall_share(repeats).filter(|_| are_told).unwrap_or(0.0),
+        ))
+    };
+    let trial = |repeats: &&Repeats| {
+        // With fewer running each is faster, which says nothing of the drafts.
+        if repeats.cell().server.slot_limit != plain.cell().server.slot_limit {
+            return None;
+        }
+        let found = repeats.sound_cells().filter_map(|cell| cell.speculation.as_ref());
+        let drafted = found.filter_map(|found| ratio(found.drafted_tokens?, found.draft_steps?));
+        let acceptance_by_position = by_position(repeats);
+        let trial = Trial { step: step(repeats)?, drafted: mean(drafted)?, acceptance_by_position };
+        (trial.length() > 0).then_some(trial)
+    };
+    let trials: Vec<Trial> = drafting.iter().filter_map(trial).collect();
+    let plain = step(plain)?;
+    (!trials.is_empty()).then(|| (Forecast::new(plain, trials, most_fixed_ms), plain))
+}
+
+impl Advice {
+    /// None in an open loop, whose batch changes with the speed.
+    fn new(
+        forecast: &Forecast,
+        step: Step,
+        plain: &Repeats,
+        family: &Family,
+        workload: &str,
+    ) -> Option<Self> {
+        let cell = plain.cell();
+        let concurrency = cell.settings.load.closed_slots()?;
+        let drafts = forecast.best();
+        let measured = forecast.was_run(drafts);
+        let per_drafted_token_ms = forecast.ms_per_drafted_token();
+        let [most, .., least] = forecast.speedups(drafts);
+        Some(Self {
+            concurrency,
+            drafts,
+            predicted_speedup: forecast.speedup(drafts),
+            predicted_range: (!measured && per_drafted_token_ms.is_none()).then_some([least, most]),
+            measured,
+            speedup_by_drafts: (0..=forecast.longest())
+                .map(|drafts| forecast.speedup(drafts))
+                .collect(),
+            plain_step_ms: step.clean_ms,
+            fixed_ms: per_drafted_token_ms.and(Some(forecast.fixed_ms[0])),
+            per_drafted_token_ms,
+            arms: family.drafting.iter().map(|arm| arm.name.clone()).collect(),
+            without: family.plain.name.clone(),
+            workload: workload.to_owned(),
+            batch: cell
+                .server
+                .slot_limit
+                .map_or(concurrency, |slots| concurrency.min(slots as u32)),
+        })
+    }
+}
+
+/// Each level stands for the batches that are nearer to its own than to the next's, by ratio.
+fn ranges(curve: &[Advice]) -> Vec<Range> {
+    let levels: Vec<&Advice> = curve.iter().dedup_by(|a, b| b.batch <= a.batch).collect();
+    let mut ranges: Vec<Range> = Vec::new();
+    for (place, level) in levels.iter().enumerate() {
+        let next = levels.get(place + 1).unwrap_or(level);
+        let last = (u64::from(level.batch) * u64::from(next.batch)).isqrt() as u32;
+        match ranges.last_mut() {
+            Some(range) if range.drafts == level.drafts => range.last = last,
+            before => {
+                let first = before.map_or(1, |range| range.last + 1);
+                ranges.push(Range { first, last, drafts: level.drafts });
+            }
+        }
+    }
+    ranges
+}
+
+/// In the server's own words.
+fn written(curve: &[Advice], names: &SettingNames<String>) -> Vec<String> {
+    let with_length = |drafts: usize| match drafts {
+        0 => "no speculation".to_owned(),
+        _ => names
+            .drafts
+            .replace("{drafts}", &drafts.to_string())
+            .replace("{block}", &(drafts + 1).to_string()),
+    };
+    let ranges = ranges(curve);
+    if let [only] = &ranges[..] {
+        return vec![with_length(only.drafts)];
+    }
+    if names.drafts_by_batch.is_empty() {
+        let line = |&Range { first, last, drafts }| {
+            let span = if first == last { first.to_string() } else { format!("{first} to {last}") };
+            format!("for {span} at once: {}", with_length(drafts))
+        };
+        return ranges.iter().map(line).collect();
+    }
+    let longest = ranges.iter().map(|range| range.drafts).max().unwrap_or(0);
+    let table: Vec<_> =
+        ranges.iter().map(|range| json!([range.first, range.last, range.drafts])).collect();
+    vec![
+        with_length(longest)
+            + &names.drafts_by_batch.replace("{ranges}", &json!(table).to_string()),
+    ]
+}
+
+/// The same run again, and then the comparison that has it in.
+fn confirmation(family: &Family) -> Vec<String> {
+    let Origin { folder, command, is_a_plan } = &family.drafting[0].origin;
+    let run = without_destination(command);
+    let folder = folder.components().as_path().display().to_string();
+    if *is_a_plan {
+        let folder = quoted(&folder);
+        return vec![format!("{run} -o {folder} --resume"), format!("inferload compare {folder}")];
+    }
+    let advised = quoted(&format!("{folder}-advised"));
+    let arms = std::iter::once(family.plain).chain(family.drafting.iter().copied());
+    let earlier = arms.map(|arm| quoted(&arm.origin.folder.display().to_string())).join(" ");
+    vec![format!("{run} -o {advised}"), format!("inferload compare {earlier} {advised}")]
+}
+
+/// A run's command, less what says where its results go and which of its scenarios to run.
+fn without_destination(command: &[String]) -> String {
+    let mut kept = vec!["inferload".to_owned()];
+    let mut words = command.iter().skip(1);
+    while let Some(word) = words.next() {
+        if ["-o", "--out", "--only"].contains(&word.as_str()) {
+            words.next();
+        } else if !["-o", "--out=", "--only=", "--resume", "--retry-failed"]
+            .iter()
+            .any(|flag| word.starts_with(flag))
+        {
+            kept.push(quoted(word));
+        }
+    }
+    kept.join(" ")
+}

@@ -1,0 +1,46 @@
+//! What speculation bought, and how many tokens to draft.
+
+mod advice;
+mod forecast;
+mod parts;
+mod twins;
+
+pub use advice::{Advice, Setting};
+pub use parts::{Level, Parts, Study};
+
+use super::Contender;
+
+#[derive(Default)]
+pub struct Studies {
+    /// One for each contender that speculates, if there is another to set it against.
+    pub arms: Vec<Study>,
+    pub draft_advice: Vec<Advice>,
+    pub draft_settings: Vec<Setting>,
+    /// Why an arm that speculates has no advice, and what to run.
+    pub no_draft_advice: Vec<String>,
+}
+
+impl Studies {
+    /// The first contender is the baseline.
+    pub fn new(contenders: &[Contender]) -> Self {
+        let baseline = &contenders[0];
+        let mut studies = Self::default();
+        let mut twinned = Vec::new();
+        for arm in contenders.iter().filter(|arm| twins::speculates(arm)) {
+            let twin = twins::without_speculation(arm, contenders);
+            studies.arms.extend(Study::new(arm, twin, baseline));
+            match twin {
+                Some(twin) => twinned.push((arm, twin)),
+                None => studies.no_draft_advice.push(format!(
+                    "The best draft length for {} cannot be told without a run of the same server \
+                     and model that does not speculate. Add one.",
+                    arm.name
+                )),
+            }
+        }
+        for family in twins::families(&twinned) {
+            advice::add(&family, &mut studies);
+        }
+        studies
+    }
+}

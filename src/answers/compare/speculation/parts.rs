@@ -1,0 +1,211 @@
+//! A speed-up in decoding, taken apart: more tokens in a step, against a longer step.
+
+use crate::answers::compare::Contender;
+use crate::answers::compare::matching::{self, Repeats};
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::{Distribution, mean, ratio};
+use itertools::Itertools;
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// A speed-up below this is none to speak of.
+pub const LEAST_GAIN: f64 = 1.02;
+
+#[derive(Serialize)]
+pub struct Study {
+    pub arm: String,
+    /// The same server without speculation; or, if there is no such arm, the baseline.
+    pub against: String,
+    pub is_against_its_twin: bool,
+    pub levels: Vec<Level>,
+    /// For each workload on which it pays at first, and then does not.
+    pub stops_paying: Vec<End>,
+}
+
+#[derive(Serialize)]
+pub struct Level {
+    /// What tells its workload from the others. Empty if there is one.
+    pub workload: String,
+    pub load: String,
+    pub concurrency: Option<u32>,
+    pub depth: u32,
+    #[serde(flatten)]
+    pub parts: Parts,
+    /// The decoding speed of the twin over the baseline's, if they are not one arm.
+    pub engine_speedup: Option<f64>,
+    pub acceptance_by_position: Vec<f64>,
+    pub categories: BTreeMap<String, Parts>,
+}
+
+/// Ratios to the other arm.
+#[derive(Clone, Copy, Serialize)]
+pub struct Parts {
+    pub tokens_per_step: f64,
+    pub step_time: f64,
+    /// The first ÷ the second.
+    pub decode_speedup: f64,
+    /// The arm's own.
+    pub acceptance_rate: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct End {
+    pub workload: String,
+    /// The last level at which it pays, and the next.
+    pub between: [u32; 2],
+    /// Where a straight line between them, in logarithms, has no gain.
+    pub concurrency: u32,
+}
+
+/// The mean step of some requests.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub tokens: f64,
+    pub ms: f64,
+}
+
+impl Pace {
+    pub fn of(repeats: &Repeats) -> Option<Self> {
+        Self::over(repeats, |cell| {
+            let stream = &cell.figures.stream;
+            stream.tokens_per_step.zip(stream.step_ms)
+        })
+    }
+
+    fn in_category(repeats: &Repeats, name: &str) -> Option<Self> {
+        Self::over(repeats, |cell| {
+            let group = cell.categories.get(name)?;
+            group.tokens_per_step.zip(group.step_ms)
+        })
+    }
+
+    /// `steps` gives the tokens and the times of a cell's.
+    fn over(
+        repeats: &Repeats,
+        steps: impl Fn(&CellResult) -> Option<(Distribution, Distribution)>,
+    ) -> Option<Self> {
+        let known = || repeats.sound_cells().filter_map(&steps);
+        let tokens = mean(known().map(|(tokens, _)| tokens.mean))?;
+        let ms = mean(known().map(|(_, times)| times.mean))?;
+        (tokens > 0.0 && ms > 0.0).then_some(Self { tokens, ms })
+    }
+
+    fn speed(self) -> f64 {
+        self.tokens / self.ms
+    }
+}
+
+impl Parts {
+    pub fn pays(self) -> bool {
+        self.decode_speedup >= LEAST_GAIN
+    }
+
+    fn new(pace: Pace, against: Pace, acceptance_rate: Option<f64>) -> Self {
+        Self {
+            tokens_per_step: pace.tokens / against.tokens,
+            step_time: pace.ms / against.ms,
+            decode_speedup: pace.speed() / against.speed(),
+            acceptance_rate,
+        }
+    }
+}
+
+impl Study {
+    /// None if no level of the arm has a match whose steps were seen.
+    pub fn new(arm: &Contender, twin: Option<&Contender>, baseline: &Contender) -> Option<Self> {
+        let against = twin.unwrap_or(baseline);
+        if std::ptr::eq(arm, against) {
+            return None;
+        }
+        let [ours, theirs, baselines] =
+            [arm, against, baseline].map(|contender| matching::levels(&contender.cells));
+        let has_engines_share = !std::ptr::eq(against, baseline) && !std::ptr::eq(arm, baseline);
+        let to_baseline =
+            if has_engines_share { matching::matches(&theirs, &baselines) } else { Vec::new() };
+        let names = matching::workload_names(&ours);
+        let mut levels = Vec::new();
+        for one in matching::matches(&ours, &theirs) {
+            let in_baseline = to_baseline.iter().find(|other| other.ours == one.theirs);
+            let in_baseline = in_baseline.map(|other| &baselines[other.theirs]);
+            levels.extend(Level::new(
+                &names[one.ours],
+                &ours[one.ours],
+                &theirs[one.theirs],
+                in_baseline,
+            ));
+        }
+        if levels.is_empty() {
+            return None;
+        }
+        let curves = levels.chunk_by(|a, b| a.workload == b.workload);
+        Some(Self {
+            arm: arm.name.clone(),
+            against: against.name.clone(),
+            is_against_its_twin: twin.is_some(),
+            stops_paying: curves.filter(|_| twin.is_some()).filter_map(end).collect(),
+            levels,
+        })
+    }
+}
+
+impl Level {
+    fn new(
+        workload: &str,
+        ours: &Repeats,
+        theirs: &Repeats,
+        baselines: Option<&Repeats>,
+    ) -> Option<Self> {
+        let cell = ours.cell();
+        let against = Pace::of(theirs)?;
+        let in_category = |name: &String| {
+            let acceptance = |cell: &CellResult| {
+                cell.categories.get(name)?.speculation.as_ref()?.acceptance_rate
+            };
+            let accepted = mean(ours.sound_cells().filter_map(acceptance));
+            let parts = Parts::new(
+                Pace::in_category(ours, name)?,
+                Pace::in_category(theirs, name)?,
+                accepted,
+            );
+            Some((name.clone(), parts))
+        };
+        let acceptance = |cell: &CellResult| cell.speculation.as_ref()?.acceptance_rate;
+        Some(Self {
+            workload: workload.to_owned(),
+            load: cell.settings.load.describe(),
+            concurrency: cell.settings.load.closed_slots(),
+            depth: cell.settings.work.depth,
+            parts: Parts::new(
+                Pace::of(ours)?,
+                against,
+                mean(ours.sound_cells().filter_map(acceptance)),
+            ),
+            engine_speedup: baselines
+                .and_then(Pace::of)
+                .and_then(|baseline| ratio(against.speed(), baseline.speed())),
+            acceptance_by_position: by_position(ours),
+            categories: cell.categories.keys().filter_map(in_category).collect(),
+        })
+    }
+}
+
+/// The mean over the repeats. One whose drafts never got as far as a position accepted none there.
+pub fn by_position(repeats: &Repeats) -> Vec<f64> {
+    let all = repeats.sound_cells().filter_map(|cell| cell.speculation.as_ref());
+    let all: Vec<_> = all.map(|found| &found.acceptance_by_position).collect();
+    let longest = all.iter().map(|shares| shares.len()).max().unwrap_or(0);
+    let at = |position| mean(all.iter().map(|shares| shares.get(position).copied().unwrap_or(0.0)));
+    (0..longest).filter_map(at).collect()
+}
+
+/// After the highest level that pays. `curve` is in order of load.
+fn end(curve: &[Level]) -> Option<End> {
+    let pays = |level: &Level| level.parts.pays();
+    let (low, high) = curve[curve.iter().rposition(pays)?..].iter().next_tuple()?;
+    let between = [low.concurrency?, high.concurrency?];
+    let [gain, loss] = [low, high].map(|level| level.parts.decode_speedup.ln());
+    let way = (gain / (gain - loss)).min(1.0);
+    let [from, to] = between.map(f64::from);
+    let concurrency = (from * (to / from).powf(way)).round() as u32;
+    Some(End { workload: low.workload.clone(), between, concurrency })
+}

@@ -1,0 +1,89 @@
+//! Where a cell says that its time went, against the model server's own account.
+
+use super::long_run::{Offer, Server, Spent};
+use super::model::{Model, between, chance};
+use super::{Mark, Size, virtual_run};
+use crate::random::Random;
+
+/// A part within this share of the whole of the largest may be named instead.
+const AS_LARGE: f64 = 0.03;
+/// With so few streams, decoding is rightly not named.
+const FEW_STREAMS: u64 = 3;
+
+pub struct Explained {
+    /// The server, the flags, and what was printed.
+    pub text: String,
+    pub true_stall_share: f64,
+    /// None if it was not told.
+    pub stall_error: Option<f64>,
+    pub bottleneck: Mark,
+}
+
+/// A cell on one of the usual model servers, at a concurrency or at a rate that it can serve.
+pub fn on_any_server(seed: u64, size: Size) -> Explained {
+    let server = Server::draw(seed, size);
+    let random = &mut Random::new(seed, "causes", 0);
+    if chance(random, 0.25) && server.model.engine.queue_limit.is_none() {
+        let rate = server.saturated.requests_per_s * between(random, 0.2, 0.8);
+        let spent = server.under(Offer::Poisson(rate)).spent;
+        return explain(&server.model, &format!("--rate {rate}"), spent);
+    }
+    let slots = f64::from(server.model.engine.slots);
+    at_concurrency(&server, (slots * between(random, 0.1, 3.0)).ceil() as u32)
+}
+
+/// A cell of up to 256 streams, with prompts of 512 to 32K tokens, on a model of a large GPU.
+pub fn on_a_gpu(seed: u64) -> Explained {
+    let random = &mut Random::new(seed, "causes", 1);
+    let model = Model {
+        input_tokens: between(random, 512.0, 32_768.0) as u32,
+        output_tokens: between(random, 64.0, 1024.0) as u32,
+        ..Model::like_a_gpu(seed)
+    };
+    at_concurrency(&Server::new(model, 6000), between(random, 2.0, 256.0) as u32)
+}
+
+fn at_concurrency(server: &Server, streams: u32) -> Explained {
+    let streams = streams.min(server.model.room());
+    let spent = server.with_streams(streams).expect("it has room for them").spent;
+    explain(&server.model, &format!("-c {streams}"), spent)
+}
+
+fn explain(model: &Model, load: &str, spent: Spent) -> Explained {
+    let ran = virtual_run::run(model, "run", load);
+    let cell = &ran.results()["cells"][0];
+    let true_stall_share = spent.stalled / (spent.clean + spent.stalled);
+    let is_unloaded = cell["peak_in_flight"]
+        .as_u64()
+        .is_some_and(|most| most.min(model.engine.slots.into()) <= FEW_STREAMS);
+    let bottleneck = match cell["bottleneck"]["cause"].as_str() {
+        None if is_unloaded && is_the_bottleneck("decode", spent) => Mark::Right,
+        None => Mark::CannotTell,
+        Some(cause) if is_the_bottleneck(cause, spent) => Mark::Right,
+        Some(_) => Mark::Wrong,
+    };
+    Explained {
+        text: format!(
+            "{}, {load}: {spent:.0?}. {} {}",
+            ran.server, cell["time_spent"], cell["bottleneck"]["cause"]
+        ),
+        true_stall_share,
+        stall_error: cell["stall_share"].as_f64().map(|share| share - true_stall_share),
+        bottleneck,
+    }
+}
+
+/// It is the largest part; or a limit on slots that requests truly wait behind, for longer than they stall.
+fn is_the_bottleneck(cause: &str, spent: Spent) -> bool {
+    let whole = spent.for_a_slot + spent.for_prefill + spent.clean + spent.stalled;
+    let [queue, prefill, clean, stalled] =
+        [spent.for_a_slot, spent.for_prefill, spent.clean, spent.stalled].map(|part| part / whole);
+    let part = match cause {
+        "slots" => return queue > 0.0 && queue + AS_LARGE >= stalled,
+        "prefill" => prefill,
+        "decode" => clean,
+        "stall" => stalled,
+        _ => return false,
+    };
+    part + AS_LARGE >= queue.max(prefill).max(clean).max(stalled)
+}

@@ -1,0 +1,47 @@
+//! The log-probabilities in a whole reply.
+
+use crate::model::outputs::{Choice, Token};
+use serde_json::Value;
+
+/// Empty if the reply has none.
+pub fn read(reply: &Value) -> Vec<Choice> {
+    let logprobs = &reply["choices"][0]["logprobs"];
+    let mut choices: Vec<Choice> = match logprobs["content"].as_array() {
+        Some(entries) => entries.iter().map(of_entry).collect(),
+        None => of_columns(logprobs),
+    };
+    for choice in &mut choices {
+        choice.likeliest.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    }
+    choices
+}
+
+/// As chat has them, and llama.cpp's completions too.
+fn of_entry(entry: &Value) -> Choice {
+    let others = entry["top_logprobs"].as_array().into_iter().flatten();
+    let likeliest = others.filter_map(|other| Some((token(other), other["logprob"].as_f64()?)));
+    Choice { token: token(entry), likeliest: likeliest.collect() }
+}
+
+fn token(entry: &Value) -> Token {
+    match serde_json::from_value(entry["bytes"].clone()) {
+        Ok(bytes) => Token::new(bytes),
+        Err(_) => text(&entry["token"]),
+    }
+}
+
+fn text(token: &Value) -> Token {
+    Token::Text(token.as_str().unwrap_or_default().to_owned())
+}
+
+/// As OpenAI's completions have them: a list of the tokens, and beside it a map for each.
+fn of_columns(logprobs: &Value) -> Vec<Choice> {
+    let tokens = logprobs["tokens"].as_array().into_iter().flatten();
+    let choice = |(place, token): (usize, &Value)| {
+        let others = logprobs["top_logprobs"][place].as_object().into_iter().flatten();
+        let likeliest = others
+            .filter_map(|(other, logprob)| Some((Token::Text(other.clone()), logprob.as_f64()?)));
+        Choice { token: text(token), likeliest: likeliest.collect() }
+    };
+    tokens.enumerate().map(choice).collect()
+}

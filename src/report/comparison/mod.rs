@@ -1,0 +1,62 @@
+//! A comparison, as tables and sentences.
+
+mod groups;
+mod outputs;
+mod overview;
+mod pair;
+mod sentences;
+mod speculation;
+
+pub use sentences::gate_sentence;
+
+use super::summary::Summary;
+use super::table::Table;
+use crate::answers::compare::lineup::Lineup;
+use crate::answers::compare::ratio::Ratio;
+use crate::model::text::number;
+use itertools::Itertools;
+
+/// One table of all the contenders, and what differed; then speculation, categories and turns.
+pub fn overview(lineup: &Lineup) -> Vec<Summary> {
+    let all = Summary { tables: vec![overview::table(&lineup.comparisons)], ..opening(lineup) };
+    [Some(all), speculation::summary(&lineup.speculation), groups::summary(&lineup.comparisons)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// The same, but with room for every figure where there are only two contenders.
+pub fn for_terminal(lineup: &Lineup) -> Vec<Summary> {
+    let [only] = &lineup.comparisons[..] else { return overview(lineup) };
+    let both = Summary { tables: pair::tables(only, 1), ..opening(lineup) };
+    [Some(both), speculation::summary(&lineup.speculation)].into_iter().flatten().collect()
+}
+
+/// Every figure of each comparison, at every load.
+pub fn in_full(lineup: &Lineup) -> Vec<Vec<Table>> {
+    lineup.comparisons.iter().map(|comparison| pair::tables(comparison, usize::MAX)).collect()
+}
+
+fn opening(lineup: &Lineup) -> Summary {
+    let others = lineup.comparisons.iter().map(|comparison| &comparison.other).join(", ");
+    Summary {
+        heading: format!("{others} against {}", lineup.comparisons[0].baseline),
+        answers: sentences::answers(&lineup.comparisons),
+        warnings: sentences::warnings(lineup),
+        ..Summary::default()
+    }
+}
+
+fn times(ratio: f64) -> String {
+    number(ratio) + "×"
+}
+
+/// `2.10× (1.95–2.26)`.
+fn with_interval(ratio: &Ratio) -> String {
+    match ratio.ratio.interval() {
+        Some((low, high)) => {
+            format!("{} ({}–{})", times(ratio.ratio.value), number(low), number(high))
+        }
+        None => times(ratio.ratio.value),
+    }
+}

@@ -1,0 +1,67 @@
+//! Whether the output changed, in words.
+
+use crate::answers::compare::Comparison;
+use crate::answers::compare::outputs::{Outputs, Parting, Sameness, TIE};
+
+pub fn in_a_word(verdict: Sameness) -> &'static str {
+    match verdict {
+        Sameness::Identical => "identical",
+        Sameness::TiesOnly => "ties only",
+        Sameness::Differs => "differs",
+        Sameness::Unknown => "unknown",
+    }
+}
+
+/// None unless one of the two was run with `--check-outputs`.
+pub fn sentence(comparison: &Comparison) -> Option<String> {
+    let Comparison { baseline, other, outputs, .. } = comparison;
+    let Outputs { replies, identical, ties, beyond_a_tie, unjudged, .. } = *outputs;
+    if !outputs.was_asked {
+        return None;
+    }
+    let mut sentence = match outputs.verdict {
+        Sameness::Identical => {
+            format!(
+                "The output of {other} is identical to that of {baseline}, in all {replies} greedy replies"
+            )
+        }
+        Sameness::TiesOnly => format!(
+            "The output of {other} is that of {baseline} but for near-ties: {identical} of {replies} \
+             greedy replies are identical, and {ties} part where two tokens were within {TIE} in \
+             log-probability"
+        ),
+        Sameness::Differs => format!(
+            "The output of {other} differs from that of {baseline}: {beyond_a_tie} of {replies} \
+             greedy replies part where there was no tie"
+        ),
+        Sameness::Unknown => {
+            let reason = outputs.reason.as_deref().unwrap_or_default().trim_end_matches('.');
+            return Some(format!(
+                "Whether the output of {other} is that of {baseline} cannot be told: {reason}."
+            ));
+        }
+    };
+    if unjudged > 0 {
+        sentence += &format!("; {unjudged} could not be judged");
+    }
+    sentence.push('.');
+    if let Some(worst) = &outputs.worst {
+        sentence += &describe(worst, comparison);
+    }
+    Some(sentence)
+}
+
+fn describe(worst: &Parting, Comparison { baseline, other, .. }: &Comparison) -> String {
+    let Parting { margin, load, prompt_end, shared, .. } = worst;
+    let at_least = if worst.is_lower_bound { "at least " } else { "" };
+    let place =
+        if shared.is_empty() { "from the start".to_owned() } else { format!("after {shared:?}") };
+    let said =
+        |text: &str| if text.is_empty() { "ended".to_owned() } else { format!("said {text:?}") };
+    format!(
+        " The worst parting has a margin of {at_least}{margin:.2}, at {load}, on the prompt that \
+         ends {prompt_end:?}: {place}, {baseline} {} and {other} {}.",
+        said(&worst.baseline),
+        said(&worst.other)
+    )
+}

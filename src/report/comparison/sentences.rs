@@ -1,0 +1,167 @@
+//! What is said of each comparison.
+
+use super::outputs;
+use super::pair::{Noise, noise};
+use crate::answers::compare::gate::Gate;
+use crate::answers::compare::lineup::Lineup;
+use crate::answers::compare::{Comparison, Pair};
+use crate::model::metric::{E2E, Metric, PER_USER, THROUGHPUT};
+use crate::model::text::{number, percent};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+/// Which is faster, whether the output changed, and what differed.
+pub fn answers(comparisons: &[Comparison]) -> Vec<String> {
+    let mut answers: Vec<String> = comparisons.iter().flat_map(verdicts).collect();
+    answers.extend(about_each(comparisons, |place| remarks(&comparisons[place])));
+    answers.extend(comparisons.iter().filter_map(outputs::sentence));
+    answers.extend(about_each(comparisons, |place| vec![what_differed(&comparisons[place])]));
+    if comparisons.iter().flat_map(|comparison| &comparison.cells).any(|pair| !pair.repeated) {
+        let advice = "The intervals cover noise within a run. To cover the change between runs, \
+                      use --repeats 3.";
+        answers.push(advice.to_owned());
+    }
+    answers
+}
+
+pub fn warnings(Lineup { comparisons, gates, .. }: &Lineup) -> Vec<String> {
+    about_each(comparisons, |place| {
+        let mut warnings = unfairness(&comparisons[place]);
+        warnings.extend(gates.get(place).map(gate_sentence));
+        warnings
+    })
+}
+
+/// Says each sentence once, naming the contenders that it is about unless that is all of them.
+fn about_each(comparisons: &[Comparison], sentences: impl Fn(usize) -> Vec<String>) -> Vec<String> {
+    let mut names: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for (place, comparison) in comparisons.iter().enumerate() {
+        for sentence in sentences(place) {
+            names.entry(sentence).or_default().push(&comparison.other);
+        }
+    }
+    let said = |(sentence, names): (String, Vec<&str>)| {
+        if names.len() == comparisons.len() {
+            sentence
+        } else {
+            format!("[{}] {sentence}", names.join(", "))
+        }
+    };
+    names.into_iter().map(said).collect()
+}
+
+pub fn gate_sentence(gate: &Gate) -> String {
+    match gate.passes() {
+        Some(true) => "The gate passed.".to_owned(),
+        Some(false) => format!("The gate failed: {}.", gate.regressions.join("; ")),
+        None => {
+            let remedy = match gate.repeats_needed {
+                Some(repeats) => {
+                    format!("About {repeats} repeats of both would settle it (--repeats {repeats})")
+                }
+                None => "More repeats will not settle it: mend that, and measure again".to_owned(),
+            };
+            format!("The gate is inconclusive: {}. {remedy}.", gate.doubts.join("; "))
+        }
+    }
+}
+
+/// At the first load, and at the last.
+fn verdicts(comparison: &Comparison) -> Vec<String> {
+    let pairs = &comparison.cells;
+    let ends = pairs.first().into_iter().chain(pairs.last().filter(|_| pairs.len() > 1));
+    ends.filter_map(|pair| verdict(pair, comparison)).collect()
+}
+
+fn what_differed(comparison: &Comparison) -> String {
+    if comparison.cells.is_empty() {
+        "They have no successful cell at the same load, so their speeds are not compared."
+            .to_owned()
+    } else if comparison.differences.is_empty() {
+        "No recorded setting differs.".to_owned()
+    } else {
+        format!("The set-ups differ in: {}.", comparison.differences.iter().join("; "))
+    }
+}
+
+/// Which of the two is faster at this load.
+fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
+    let Comparison { baseline, other, .. } = comparison;
+    let load = &pair.name;
+    if let Some(doubt) = pair.doubt() {
+        return Some(format!(
+            "At {load}, which is faster cannot be told: a cell {}. {}.",
+            doubt.reason(),
+            doubt.remedy()
+        ));
+    }
+    let (metric, figure) = deciding_figure(pair);
+    let ratio = pair.ratios.get(metric)?;
+    let times = format!("{} times the {figure} of {baseline}", number(ratio.ratio.value));
+    let Some((low, high)) = ratio.ratio.interval() else {
+        return Some(format!(
+            "At {load}, {other} has {times}, but the cells are too short to tell that from noise."
+        ));
+    };
+    let range = format!("between {} and {}", number(low), number(high));
+    Some(match noise(ratio) {
+        Some(Noise::CannotTell) => format!(
+            "At {load}, which is faster cannot be told: {other} has {times}, but {range}. Measure \
+             for longer, or with more --repeats."
+        ),
+        Some(Noise::Same) => format!(
+            "At {load}, the {figure} of {other} and {baseline} is the same within noise: the \
+             ratio is {range}."
+        ),
+        None => format!("At {load}, {other} has {times}, {range}."),
+    })
+}
+
+/// The metric that shows which is faster, and what a sentence calls it.
+fn deciding_figure(pair: &Pair) -> (&'static Metric, &'static str) {
+    let is_light = pair.concurrency == Some(1) || pair.both_kept_up();
+    if is_light && pair.ratios.contains_key(&PER_USER) {
+        (&PER_USER, "decoding speed")
+    } else if pair.both_kept_up() {
+        (&E2E, "latency")
+    } else {
+        (&THROUGHPUT, "throughput")
+    }
+}
+
+fn remarks(comparison: &Comparison) -> Vec<String> {
+    let mut sentences = Vec::new();
+    if let Some(streams) = comparison.speedup_ends_at {
+        sentences.push(format!("The speed-up ends at concurrency {streams}."));
+    }
+    let Some(pair) = comparison.cells.first() else { return sentences };
+    if let Some(share) = pair.identical_outputs
+        && !comparison.outputs.was_asked
+    {
+        let advice =
+            if share < 1.0 { " --check-outputs tells near-ties from a real change." } else { "" };
+        sentences.push(format!(
+            "Under greedy decoding, {} of replies are identical at {}.{advice}",
+            percent(share),
+            pair.name
+        ));
+    }
+    let [ours, theirs] = pair.no_answer;
+    if ours > 0 || theirs > 0 {
+        sentences.push(format!("Replies that never reached an answer: {ours} against {theirs}."));
+    }
+    sentences
+}
+
+fn unfairness(comparison: &Comparison) -> Vec<String> {
+    let mut warnings: Vec<String> =
+        comparison.warnings.iter().map(|warning| format!("Unfair: {}", warning.message)).collect();
+    if !comparison.unmatched.is_empty() && !comparison.cells.is_empty() {
+        warnings.push(format!(
+            "Warning: {} cells of {} have no successful match.",
+            comparison.unmatched.len(),
+            comparison.baseline
+        ));
+    }
+    warnings
+}

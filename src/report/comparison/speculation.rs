@@ -1,0 +1,208 @@
+//! What speculation bought, and the draft length to set.
+
+use super::times;
+use crate::answers::compare::speculation::{Advice, Level, Parts, Setting, Studies, Study};
+use crate::model::group::group_by;
+use crate::model::text::{self, number, percent};
+use crate::report::summary::{Snippet, Summary};
+use crate::report::table::Need::{Essential, Spare};
+use crate::report::table::Table;
+use itertools::Itertools;
+
+/// Acceptance is shown at the first positions, and after them at powers of two and the last.
+const FIRST_POSITIONS: usize = 4;
+
+/// None if nothing speculates.
+pub fn summary(studies: &Studies) -> Option<Summary> {
+    if studies.arms.is_empty() && studies.no_draft_advice.is_empty() {
+        return None;
+    }
+    let mut tables: Vec<Table> = studies.arms.iter().map(by_load).collect();
+    tables.extend(studies.arms.iter().map(by_category));
+    let families = group_by(&studies.draft_advice, |advice| &advice.arms);
+    tables.extend(families.iter().map(|advice| advice_table(advice)));
+
+    let mut answers: Vec<String> = studies.arms.iter().flat_map(findings).collect();
+    answers.extend(families.iter().flat_map(|advice| caveats(advice)));
+    answers.extend(studies.no_draft_advice.iter().cloned());
+    let names_arms = families.len() > 1;
+    let mut snippets: Vec<Snippet> =
+        studies.draft_settings.iter().map(|one| setting(one, names_arms)).collect();
+    snippets.extend(
+        studies.draft_settings.iter().unique_by(|one| &one.confirm).filter_map(confirmation),
+    );
+    Some(Summary {
+        heading: "Speculation".to_owned(),
+        tables,
+        answers,
+        snippets,
+        ..Summary::default()
+    })
+}
+
+fn name(level: &Level) -> String {
+    [&level.workload, &level.load].into_iter().filter(|part| !part.is_empty()).join(", ")
+}
+
+fn add_parts(table: &mut Table, parts: &[Parts]) {
+    let ratios = |ratio: fn(&Parts) -> f64| parts.iter().map(move |one| Some(times(ratio(one))));
+    table.figures("tok/step", Essential, ratios(|parts| parts.tokens_per_step));
+    table.figures("÷ step time", Essential, ratios(|parts| parts.step_time));
+    table.figures("= decoding", Essential, ratios(|parts| parts.decode_speedup));
+}
+
+fn by_load(study: &Study) -> Table {
+    let levels = &study.levels;
+    let mut table = Table::default().titled(&format!("{} ÷ {}", study.arm, study.against));
+    table.words("load", levels.iter().map(|level| Some(name(level))));
+    add_parts(&mut table, &levels.iter().map(|level| level.parts).collect_vec());
+    table.figures(
+        "× engine",
+        Essential,
+        levels.iter().map(|level| level.engine_speedup.map(times)),
+    );
+    let in_all = |level: &Level| Some(times(level.engine_speedup? * level.parts.decode_speedup));
+    table.figures("= in all", Spare(1), levels.iter().map(in_all));
+
+    let longest = levels.iter().map(|level| level.acceptance_by_position.len()).max().unwrap_or(0);
+    let is_shown = |&position: &usize| {
+        position <= FIRST_POSITIONS || position.is_power_of_two() || position == longest
+    };
+    for position in (1..=longest).filter(is_shown) {
+        let title = if position == 1 { "accepted at 1".to_owned() } else { position.to_string() };
+        let share =
+            |level: &Level| level.acceptance_by_position.get(position - 1).copied().map(percent);
+        table.figures(&title, Spare(2), levels.iter().map(share));
+    }
+    table
+}
+
+/// At the first load only.
+fn by_category(study: &Study) -> Table {
+    let level = &study.levels[0];
+    let mut table =
+        Table::default().titled(&format!("{} ÷ {}, at {}", study.arm, study.against, name(level)));
+    if level.categories.len() > 1 {
+        let parts = level.categories.values().copied().collect_vec();
+        table.words("category", level.categories.keys().map(|name| Some(name.clone())));
+        add_parts(&mut table, &parts);
+        table.figures(
+            "accepted",
+            Spare(1),
+            parts.iter().map(|one| one.acceptance_rate.map(percent)),
+        );
+    }
+    table
+}
+
+fn findings(study: &Study) -> Vec<String> {
+    let Study { arm, against, .. } = study;
+    let first = &study.levels[0];
+    let parts = first.parts;
+    let mut sentences = vec![format!(
+        "At {}, {arm} decodes at {} times the speed of {against}: a step makes {} times the tokens, \
+         and takes {} times as long.",
+        name(first),
+        number(parts.decode_speedup),
+        number(parts.tokens_per_step),
+        number(parts.step_time)
+    )];
+    if let Some(engine) = first.engine_speedup {
+        sentences[0] += &format!(
+            " Against the baseline that makes {}, of which {} is the engine and its other settings.",
+            times(engine * parts.decode_speedup),
+            times(engine)
+        );
+    }
+    let on_workload =
+        |workload: &str| if workload.is_empty() { String::new() } else { format!(" ({workload})") };
+    let ends = study.stops_paying.iter().map(|end| {
+        let [low, high] = end.between;
+        format!("about {}, between {low} and {high}{}", end.concurrency, on_workload(&end.workload))
+    });
+    if !study.stops_paying.is_empty() {
+        sentences.push(format!(
+            "The speculation of {arm} stops paying at a concurrency of {}.",
+            ends.format("; ")
+        ));
+    } else if study.is_against_its_twin && study.levels.len() > 1 {
+        if study.levels.iter().all(|level| level.parts.pays()) {
+            sentences.push(format!("The speculation of {arm} pays at every load that was run."));
+        } else if !study.levels.iter().any(|level| level.parts.pays()) {
+            sentences.push(format!("The speculation of {arm} pays at no load that was run."));
+        }
+    }
+    sentences
+}
+
+fn advice_table(advice: &[&Advice]) -> Table {
+    let Advice { arms, without, .. } = advice[0];
+    let title = format!("The best draft length, predicted from {} and {without}", arms.join(", "));
+    let mut table = Table::default().titled(&title);
+    let column = |text: fn(&Advice) -> Option<String>| advice.iter().map(move |one| text(one));
+    table.words("workload", column(|one| (!one.workload.is_empty()).then(|| one.workload.clone())));
+    table.figures("conc", Essential, column(|one| Some(one.concurrency.to_string())));
+    table.figures(
+        "drafts",
+        Essential,
+        column(|one| Some(if one.drafts == 0 { "off".to_owned() } else { one.drafts.to_string() })),
+    );
+    table.figures("decoding", Essential, column(|one| Some(speedup(one))));
+    table.figures("plain step", Spare(1), column(|one| Some(text::times(&[one.plain_step_ms]))));
+    table.figures("+ fixed", Spare(1), column(|one| Some(text::times(&[one.fixed_ms?]))));
+    table.figures(
+        "+ each draft",
+        Spare(1),
+        column(|one| Some(text::times(&[one.per_drafted_token_ms?]))),
+    );
+    table.words(
+        "",
+        column(|one| Some(if one.measured { "measured" } else { "predicted" }.to_owned())),
+    );
+    table
+}
+
+fn speedup(advice: &Advice) -> String {
+    match advice.predicted_range {
+        Some([least, most]) => {
+            format!("{} ({}–{})", times(advice.predicted_speedup), number(least), number(most))
+        }
+        None => times(advice.predicted_speedup),
+    }
+}
+
+fn caveats(advice: &[&Advice]) -> Vec<String> {
+    let arms = advice[0].arms.join(", ");
+    let longest = |one: &Advice| one.speedup_by_drafts.len() - 1;
+    let mut sentences = Vec::new();
+    if advice.iter().any(|one| one.fixed_ms.is_none() && longest(one) > 1) {
+        sentences.push(format!(
+            "One length does not show how much of the cost of {arms} is fixed, so a shorter one is \
+             known only within a range. A run at a second length would tell."
+        ));
+    }
+    if let Some(one) = advice.iter().find(|one| one.drafts == longest(one)) {
+        sentences.push(format!(
+            "No draft longer than {} was run, and at concurrency {} one may do better.",
+            one.drafts, one.concurrency
+        ));
+    }
+    sentences
+}
+
+fn setting(setting: &Setting, names_arms: bool) -> Snippet {
+    let mut about = if names_arms { setting.arms.clone() } else { Vec::new() };
+    about.extend(setting.workloads.iter().cloned());
+    let about = if about.is_empty() { String::new() } else { format!(" ({})", about.join("; ")) };
+    Snippet { caption: format!("To set{about}:"), lines: setting.setting.clone() }
+}
+
+fn confirmation(setting: &Setting) -> Option<Snippet> {
+    let caption = if setting.is_for_a_plan {
+        "To confirm it, add a scenario with that setting to the plan, and run:"
+    } else {
+        "To confirm it, start the server with that setting, and run:"
+    };
+    (!setting.confirm.is_empty())
+        .then(|| Snippet { caption: caption.to_owned(), lines: setting.confirm.clone() })
+}

@@ -1,0 +1,56 @@
+//! The tables that say why: where a request's time goes, and what a deep context costs.
+
+use super::row_keys::RowKey;
+use super::tables::CellTable;
+use crate::model::metric::{DECODE_RATE, Metric, PREFILL_RATE};
+use crate::model::results::cell::CellResult;
+use crate::model::results::time_spent::TimeSpent;
+use crate::model::text::{number, percent};
+use crate::report::table::Need::Essential;
+use crate::report::table::Table;
+
+/// The terminal shows where the time goes if this share of it is in a queue or a stall.
+const MUCH_TIME: f64 = 0.2;
+
+pub fn lose_much_time(cells: &[CellResult]) -> bool {
+    let lost =
+        |time: TimeSpent| time.share(time.queue_ms.unwrap_or(0.0) + time.stalled_ms.unwrap_or(0.0));
+    cells.iter().filter_map(|cell| cell.time_spent).any(|time| lost(time) >= MUCH_TIME)
+}
+
+pub fn time_spent(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
+    if cells.iter().all(|cell| cell.time_spent.is_none()) {
+        return Table::default();
+    }
+    let mut rows = CellTable::new(cells, row_keys);
+    let mut add = |title, part: fn(TimeSpent) -> Option<f64>| {
+        rows.column(title, Essential, |cell| {
+            let time = cell.time_spent?;
+            Some(percent(time.share(part(time)?)))
+        });
+    };
+    add("queue", |time| time.queue_ms);
+    add("own prefill", |time| time.prefill_ms);
+    add("queue or prefill", |time| time.queue_ms.is_none().then_some(time.first_token_ms));
+    add("decoding", |time| time.clean_ms);
+    add("stalled by prefill", |time| time.stalled_ms);
+    add("decoding or stalled", |time| time.clean_ms.is_none().then_some(time.decoding_ms));
+    rows.table.titled("Where a request's time goes")
+}
+
+/// Empty without `--depth`.
+pub fn by_depth(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
+    if cells.iter().all(|cell| cell.settings.work.depth == 0) {
+        return Table::default();
+    }
+    let mut rows = CellTable::new(cells, row_keys);
+    for metric in [&PREFILL_RATE, &DECODE_RATE] {
+        rows.column(&metric.title(), Essential, |cell| with_deviation(metric, cell));
+    }
+    rows.table.titled("A request's speeds after its cached context, ± their standard deviation")
+}
+
+fn with_deviation(metric: &'static Metric, cell: &CellResult) -> Option<String> {
+    let speeds = metric.distribution(cell)?;
+    Some(format!("{} ± {}", number(speeds.mean), number(speeds.std)))
+}
