@@ -173,7 +173,7 @@ impl Advice {
             concurrency,
             drafts,
             predicted_speedup: forecast.speedup(drafts),
-            predicted_range: (!measured && per_drafted_token_ms.is_none()).then_some([least, most]),
+            predicted_range: forecast.is_a_guess(drafts).then_some([least, most]),
             measured,
             speedup_by_drafts: (0..=forecast.longest())
                 .map(|drafts| forecast.speedup(drafts))

@@ -8,6 +8,8 @@ use super::parts::{LEAST_GAIN, Pace};
 /// The fixed costs that are tried, as shares of the most that is possible. A drafter is made to be
 /// cheap, so they lean to the low end.
 const FIXED_COSTS: [f64; 5] = [0.0, 0.1, 0.25, 0.5, 1.0];
+/// A length whose speed rests on such a guess is advised only for this gain.
+const LEAST_GUESSED_GAIN: f64 = 1.06;
 /// Halving this often finds a share to within a millionth.
 const HALVINGS: usize = 20;
 
@@ -115,6 +117,11 @@ impl Forecast {
         drafts == 0 || self.trials.iter().any(|trial| trial.length() == drafts)
     }
 
+    /// Whether its speed depends on a fixed cost that is not known.
+    pub fn is_a_guess(&self, drafts: usize) -> bool {
+        !self.was_run(drafts) && self.ms_per_drafted_token().is_none()
+    }
+
     /// Over no speculation, for each fixed cost that is tried. The highest comes first.
     pub fn speedups(&self, drafts: usize) -> [f64; FIXED_COSTS.len()] {
         let [least, most] = self.fixed_ms;
@@ -128,7 +135,8 @@ impl Forecast {
     /// The length that does best over all the fixed costs that are possible. 0 if none gains.
     pub fn best(&self) -> usize {
         let merit = |drafts: &usize| self.speedups(*drafts).into_iter().product::<f64>();
-        let gaining = (1..=self.longest()).filter(|&drafts| self.speedup(drafts) >= LEAST_GAIN);
+        let least = |drafts| if self.is_a_guess(drafts) { LEAST_GUESSED_GAIN } else { LEAST_GAIN };
+        let gaining = (1..=self.longest()).filter(|&drafts| self.speedup(drafts) >= least(drafts));
         gaining.max_by(|a, b| merit(a).total_cmp(&merit(b))).unwrap_or(0)
     }
 
