@@ -31,9 +31,9 @@ fn sentence(shallow: &CellResult, deep: &CellResult) -> Option<String> {
     let [from, to] = [shallow, deep].map(|cell| count(cell.settings.work.depth.into()));
     let change = |metric: &'static Metric, name: &str| {
         let (before, after) = metric.value(shallow).zip(metric.value(deep))?;
-        let percent = (after / before - 1.0) * 100.0;
+        let percent = ((after / before - 1.0) * 100.0).round() as i64;
         Some(format!(
-            "{name} goes from {} to {} tokens/s ({percent:+.0}%)",
+            "{name} goes from {} to {} tokens/s ({percent:+}%)",
             number(before),
             number(after)
         ))

@@ -184,9 +184,14 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
         return None;
     }
     let without_slo = if all[top.typical].goals.slo.is_empty() { "" } else { " with no --slo" };
+    let remedy = if without_slo.is_empty() && all[top.typical].is_of_a_search() {
+        "Raise --search-limit or --search-time".to_owned()
+    } else {
+        format!("Measure higher ones, or use --concurrency auto{without_slo}")
+    };
     let message = format!(
         "The sweet spot was not reached: of these levels it takes at least {spot}, where \
-         throughput was still rising. Measure higher ones, or use --concurrency auto{without_slo}."
+         throughput was still rising. {remedy}."
     );
     Some(Warning { code: Code::StillRising, message })
 }

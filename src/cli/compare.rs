@@ -61,7 +61,7 @@ pub fn execute(args: &Args) -> Result<Exit> {
     ensure!(contenders.len() > 1, "{left_out}");
 
     let mut lineup = Lineup::new(&contenders, args.threshold);
-    require_matches(&lineup)?;
+    require_matches(&lineup, &contenders)?;
     let out = Folder::for_results(args.out.as_deref())?;
     out.write("report.html", html::comparison(&lineup).as_bytes())?;
     if args.json {
@@ -134,17 +134,24 @@ fn find_baseline(name: &str, contenders: &[Contender]) -> Result<usize> {
     }
 }
 
-fn require_matches(lineup: &Lineup) -> Result<()> {
-    for comparison in &lineup.comparisons {
+fn require_matches(lineup: &Lineup, contenders: &[Contender]) -> Result<()> {
+    for (comparison, other) in lineup.comparisons.iter().zip(&contenders[1..]) {
         // To a gate, a cell that has no match is a finding in itself.
         let gate_has_findings = !lineup.gates.is_empty() && !comparison.unmatched.is_empty();
-        require!(
-            !comparison.cells.is_empty() || gate_has_findings || comparison.outputs.replies > 0,
-            "{} and {} have no successful cell at the same load; run both with the same \
-             --concurrency or --rate",
+        if !comparison.cells.is_empty() || gate_has_findings || comparison.outputs.replies > 0 {
+            continue;
+        }
+        let remedy = match [&contenders[0], other].into_iter().find(|one| one.has_failed()) {
+            Some(failed) => {
+                format!("{} has none at all, and `inferload report` says why", failed.name)
+            }
+            None => "run both with the same --concurrency or --rate".to_owned(),
+        };
+        return Err(usage!(
+            "{} and {} have no successful cell at the same load; {remedy}",
             comparison.baseline,
             comparison.other
-        );
+        ));
     }
     Ok(())
 }

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The limit on each reply.
+pub const MOST_TOKENS: u32 = 64;
+
 /// One prompt, and what the server made of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -162,6 +162,10 @@ fn check_prompt_flags(settings: &Settings) -> Result<()> {
         "--prefix-groups needs --shared-prefix"
     );
     require!(
+        cache.depth.is_empty() || cache.cache != Cache::Warm,
+        "--cache warm caches whole prompts, and leaves --depth no prefill to measure; drop one"
+    );
+    require!(
         cache.depth.is_empty() || cache.shared_prefix.is_none(),
         "--depth and --shared-prefix both say how much of a prompt is cached; drop one"
     );

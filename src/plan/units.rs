@@ -100,7 +100,11 @@ pub fn rate(text: &str) -> Result<f64, String> {
 
 /// Infinite for `max`.
 pub fn depth(text: &str) -> Result<u32, String> {
-    if text.trim() == "0" { Ok(0) } else { length::tokens(text) }
+    if text.trim() == "0" {
+        Ok(0)
+    } else {
+        length::tokens(text).map_err(|advice| format!("{advice}; or 0"))
+    }
 }
 
 pub fn speed(text: &str) -> Result<f64, String> {

@@ -4,7 +4,7 @@ use super::brief::{self, Refusal};
 use super::session::Session;
 use crate::model::cell::fingerprint;
 use crate::model::field::Field;
-use crate::model::outputs::{Probe, Reference, Said};
+use crate::model::outputs::{MOST_TOKENS, Probe, Reference, Said};
 use crate::model::record::is_limit_reason;
 use crate::plan::target::Target;
 use crate::protocol::ask::{Ask, Content, Part, Prompt};
@@ -19,7 +19,6 @@ use serde_json::Value;
 
 /// Enough for a set-up that changes the output to show it many times over.
 const PROMPTS: u64 = 24;
-const TOKENS: u32 = 64;
 /// The likeliest tokens that are asked for at each place. Servers allow up to 20.
 const ALTERNATIVES: u32 = 10;
 /// How much of a prompt is saved, to show where replies part.
@@ -83,7 +82,13 @@ impl<'a> Prober<'a> {
         let room = template.context.unwrap_or(u64::MAX).saturating_sub(longest_prompt.into());
         let asks = workload.untagged_asks(PROMPTS)?.into_iter().map(greedy);
         let asks = asks.unique_by(|ask| key(&template, ask)).collect();
-        Ok(Self { target, secrets, asks, tokens: room.clamp(1, TOKENS.into()) as u32, template })
+        Ok(Self {
+            target,
+            secrets,
+            asks,
+            tokens: room.clamp(1, MOST_TOKENS.into()) as u32,
+            template,
+        })
     }
 
     fn blank(&self, ask: &Ask) -> Probe {

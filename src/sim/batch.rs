@@ -193,7 +193,7 @@ impl<T> Batch<T> {
         let for_batch = (settings.step_per_request.0 as f64 * batch).round() as Nanos;
         let for_drafts = match drafts {
             0 => 0,
-            _ => settings.drafting.0 + settings.drafting_per_token.0 * u64::from(drafts),
+            _ => settings.drafting.0 + settings.step_per_draft.0 * u64::from(drafts),
         };
         settings.step.0 + for_batch + for_context + for_drafts
     }

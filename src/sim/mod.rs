@@ -106,7 +106,7 @@ pub struct Settings {
 
     /// What each token of a draft adds to that, as with a draft model that runs once for each
     #[arg(long, value_name = "TIME", default_value = "0s")]
-    pub drafting_per_token: Span,
+    pub step_per_draft: Span,
 
     /// What a drafted token adds to the batch that is verified, as a share of a running request
     #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = numeral::share)]

@@ -18,11 +18,11 @@ pub fn put_before_row(
     pass: u64,
 ) {
     let phase = at.phase as u8;
-    match workload.cell.work.cache {
-        Cache::Cold => cache::tag(prompt, &format!("{phase}-{}", at.index)),
-        Cache::Natural => cache::tag(prompt, &format!("{phase}p{pass}")),
-        Cache::Warm => {}
-    }
+    let scope = match workload.cell.work.cache {
+        Cache::Cold => format!("{phase}-{}", at.index),
+        Cache::Natural | Cache::Warm => format!("{phase}p{pass}"),
+    };
+    cache::tag(prompt, &scope);
     put_before(workload, context, prompt);
 }
 

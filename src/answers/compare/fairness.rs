@@ -68,7 +68,7 @@ fn other_prompts(first: &Measured, second: &Measured) -> Option<String> {
     )
 }
 
-fn other_input(first: &Measured, second: &Measured) -> Option<String> {
+pub fn other_input(first: &Measured, second: &Measured) -> Option<String> {
     let [ours, theirs] = if_apart(first.mean_lengths(second, |request| request.input_tokens)?)?;
     Some(format!(
         "Prompts averaged {ours:.0} tokens against {theirs:.0}, which changes TTFT and throughput."

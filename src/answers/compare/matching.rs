@@ -6,6 +6,7 @@ use crate::model::dimension::{Aspect, Dimensions, OfLoad, OfWork};
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::results::cell::CellResult;
+use crate::model::text::count;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -88,7 +89,7 @@ fn describe(Cell { labels, work, .. }: &Cell) -> Vec<String> {
         work.model.clone(),
         work.dataset().map(str::to_owned),
         work.generation.thinking.map(thinking),
-        Some(format!("depth {}", work.depth)),
+        Some(format!("depth {}", count(work.depth.into()))),
         work.input_tokens().map(|length| format!("{length} in")),
         work.output_tokens.as_ref().map(|length| format!("{length} out")),
     ];

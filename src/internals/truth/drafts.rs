@@ -80,7 +80,7 @@ impl Drafter {
             engine.drafting = of_a_step(random, 0.05, 0.8);
         } else {
             engine.drafting = of_a_step(random, 0.01, 0.1);
-            engine.drafting_per_token = of_a_step(random, 0.02, 0.4);
+            engine.step_per_draft = of_a_step(random, 0.02, 0.4);
         }
         engine.step_per_request.0 =
             (engine.step_per_request.0 as f64 * between(random, 1.0, 6.0)) as Nanos;

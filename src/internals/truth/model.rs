@@ -118,7 +118,7 @@ impl Model {
             &mut engine.step_per_request,
             &mut engine.step_per_context,
             &mut engine.drafting,
-            &mut engine.drafting_per_token,
+            &mut engine.step_per_draft,
         ] {
             time.0 = (time.0 as f64 * factor).round() as Nanos;
         }

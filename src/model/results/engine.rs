@@ -1,6 +1,6 @@
 //! What the engine's own metrics say of a cell.
 
-use super::distribution::Gauge;
+use super::distribution::{Gauge, ratio};
 use crate::model::sample::EngineReading;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -60,7 +60,30 @@ impl EngineReport {
         self.output_tokens.is_some_and(|theirs| theirs > most)
     }
 
+    /// With long contexts it has no room for one more request well before it is all in use.
     pub fn kv_is_full(&self) -> bool {
-        self.kv_usage.is_some_and(|usage| usage.max >= FULL_KV_CACHE)
+        let Some(usage) = self.kv_usage else { return false };
+        let one_request = self.running.and_then(|running| ratio(usage.max, running.max));
+        usage.max >= FULL_KV_CACHE || usage.max + one_request.unwrap_or(0.0) > 1.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cache_is_full_once_it_has_no_room_for_another_request() {
+        let is_full = |usage, running| {
+            let gauge = |max| Some(Gauge { mean: max, max });
+            EngineReport {
+                kv_usage: gauge(usage),
+                running: gauge(running),
+                ..EngineReport::default()
+            }
+            .kv_is_full()
+        };
+        assert!(is_full(0.75, 2.0) && is_full(0.95, 200.0));
+        assert!(!is_full(0.75, 16.0) && !is_full(0.0, 0.0));
     }
 }

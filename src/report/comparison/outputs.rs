@@ -2,6 +2,7 @@
 
 use crate::answers::compare::Comparison;
 use crate::answers::compare::outputs::{Outputs, Parting, Sameness, TIE};
+use crate::model::outputs::MOST_TOKENS;
 
 pub fn in_a_word(verdict: Sameness) -> &'static str {
     match verdict {
@@ -19,29 +20,27 @@ pub fn sentence(comparison: &Comparison) -> Option<String> {
     if !outputs.was_asked {
         return None;
     }
+    let all = format!("{replies} greedy replies of up to {MOST_TOKENS} tokens");
     let mut sentence = match outputs.verdict {
         Sameness::Identical => {
-            format!(
-                "The output of {other} is identical to that of {baseline}, in all {replies} greedy replies"
-            )
+            format!("The output of {other} is identical to that of {baseline}, in all {all}")
         }
         Sameness::TiesOnly => format!(
-            "The output of {other} is that of {baseline} but for near-ties: {identical} of {replies} \
-             greedy replies are identical, and {ties} part where two tokens were within {TIE} in \
-             log-probability"
+            "The output of {other} is that of {baseline} but for near-ties: of {all}, {identical} are \
+             identical, and {ties} part where two tokens were within {TIE} in log-probability"
         ),
         Sameness::Differs => format!(
-            "The output of {other} differs from that of {baseline}: {beyond_a_tie} of {replies} \
-             greedy replies part where there was no tie"
+            "The output of {other} differs from that of {baseline}: {beyond_a_tie} of {all} part \
+             where there was no tie"
         ),
         Sameness::Unknown => {
-            let reason = outputs.reason.as_deref().unwrap_or_default().trim_end_matches('.');
-            return Some(format!(
-                "Whether the output of {other} is that of {baseline} cannot be told: {reason}."
-            ));
+            let reason = outputs.reason.as_deref().unwrap_or_default();
+            format!("Whether the output of {other} is that of {baseline} cannot be told: {reason}")
         }
     };
-    if unjudged > 0 {
+    if outputs.verdict == Sameness::Unknown && identical < replies {
+        sentence += &format!(". {} of {all} part", replies - identical);
+    } else if unjudged > 0 {
         sentence += &format!("; {unjudged} could not be judged");
     }
     sentence.push('.');
@@ -58,9 +57,13 @@ fn describe(worst: &Parting, Comparison { baseline, other, .. }: &Comparison) ->
         if shared.is_empty() { "from the start".to_owned() } else { format!("after {shared:?}") };
     let said =
         |text: &str| if text.is_empty() { "ended".to_owned() } else { format!("said {text:?}") };
+    let opening = match margin {
+        Some(margin) => format!("The worst parting has a margin of {at_least}{margin:.2},"),
+        None => "One is".to_owned(),
+    };
     format!(
-        " The worst parting has a margin of {at_least}{margin:.2}, at {load}, on the prompt that \
-         ends {prompt_end:?}: {place}, {baseline} {} and {other} {}.",
+        " {opening} at {load}, on the prompt that ends {prompt_end:?}: {place}, {baseline} {} and \
+         {other} {}.",
         said(&worst.baseline),
         said(&worst.other)
     )

@@ -1,7 +1,7 @@
 //! What speculation bought, and the draft length to set.
 
 use super::times;
-use crate::answers::compare::speculation::{Advice, Level, Parts, Setting, Studies, Study};
+use crate::answers::compare::speculation::{Advice, End, Level, Parts, Setting, Studies, Study};
 use crate::model::group::group_by;
 use crate::model::text::{self, number, percent};
 use crate::report::summary::{Snippet, Summary};
@@ -11,6 +11,11 @@ use itertools::Itertools;
 
 /// Acceptance is shown at the first positions, and after them at powers of two and the last.
 const FIRST_POSITIONS: usize = 4;
+/// Drafts of up to this length have it shown at every position.
+const SHORT_DRAFT: usize = 8;
+
+/// Stalls are remarked on where they change the ratio of step times by this factor.
+const STALLS_MATTER: f64 = 1.1;
 
 /// None if nothing speculates.
 pub fn summary(studies: &Studies) -> Option<Summary> {
@@ -66,7 +71,10 @@ fn by_load(study: &Study) -> Table {
 
     let longest = levels.iter().map(|level| level.acceptance_by_position.len()).max().unwrap_or(0);
     let is_shown = |&position: &usize| {
-        position <= FIRST_POSITIONS || position.is_power_of_two() || position == longest
+        longest <= SHORT_DRAFT
+            || position <= FIRST_POSITIONS
+            || position.is_power_of_two()
+            || position == longest
     };
     for position in (1..=longest).filter(is_shown) {
         let title = if position == 1 { "accepted at 1".to_owned() } else { position.to_string() };
@@ -114,25 +122,60 @@ fn findings(study: &Study) -> Vec<String> {
             times(engine)
         );
     }
-    let on_workload =
-        |workload: &str| if workload.is_empty() { String::new() } else { format!(" ({workload})") };
-    let ends = study.stops_paying.iter().map(|end| {
-        let [low, high] = end.between;
-        format!("about {}, between {low} and {high}{}", end.concurrency, on_workload(&end.workload))
-    });
-    if !study.stops_paying.is_empty() {
+    sentences.extend(on_stalls(study));
+    if study.is_against_its_twin {
+        sentences.extend(where_it_pays(study));
+    }
+    if !study.other_twins.is_empty() {
         sentences.push(format!(
-            "The speculation of {arm} stops paying at a concurrency of {}.",
-            ends.format("; ")
+            "Nothing shows whether {arm} is {against} or {} with speculation, so the fastest is taken. \
+             To choose another, compare just the two.",
+            study.other_twins.join(" or ")
         ));
-    } else if study.is_against_its_twin && study.levels.len() > 1 {
-        if study.levels.iter().all(|level| level.parts.pays()) {
-            sentences.push(format!("The speculation of {arm} pays at every load that was run."));
-        } else if !study.levels.iter().any(|level| level.parts.pays()) {
-            sentences.push(format!("The speculation of {arm} pays at no load that was run."));
-        }
     }
     sentences
+}
+
+/// At the last level where they matter.
+fn on_stalls(study: &Study) -> Option<String> {
+    let mut with_clean =
+        study.levels.iter().filter_map(|level| Some((level, level.clean_step_time?)));
+    let (level, clean) =
+        with_clean.rfind(|(level, clean)| level.parts.step_time > STALLS_MATTER * clean)?;
+    Some(format!(
+        "At {}, a step of {} takes {} times as long, but only {} without the stalls for other \
+         requests' prefill, which fall on fewer steps.",
+        name(level),
+        study.arm,
+        number(level.parts.step_time),
+        number(clean)
+    ))
+}
+
+fn where_it_pays(study: &Study) -> Option<String> {
+    let Study { arm, levels, stops_paying, .. } = study;
+    let paying = levels.iter().filter(|level| level.parts.pays()).count();
+    let place = |end: &End| {
+        let [low, high] = end.between;
+        let workload =
+            if end.workload.is_empty() { String::new() } else { format!(" ({})", end.workload) };
+        format!("about {}, between {low} and {high}{workload}", end.concurrency)
+    };
+    let finding = if levels.len() < 2 {
+        return None;
+    } else if paying == levels.len() {
+        "pays at every load that was run".to_owned()
+    } else if paying == 0 {
+        "pays at no load that was run".to_owned()
+    } else if stops_paying.is_empty() {
+        let best = levels
+            .iter()
+            .max_by(|a, b| a.parts.decode_speedup.total_cmp(&b.parts.decode_speedup))?;
+        format!("pays in {paying} of {} cells, and most at {}", levels.len(), name(best))
+    } else {
+        format!("stops paying at a concurrency of {}", stops_paying.iter().map(place).join("; "))
+    };
+    Some(format!("The speculation of {arm} {finding}."))
 }
 
 fn advice_table(advice: &[&Advice]) -> Table {
@@ -198,11 +241,13 @@ fn setting(setting: &Setting, names_arms: bool) -> Snippet {
 }
 
 fn confirmation(setting: &Setting) -> Option<Snippet> {
-    let caption = if setting.is_for_a_plan {
-        "To confirm it, add a scenario with that setting to the plan, and run:"
+    let first = if setting.is_for_a_plan {
+        "add a scenario with that setting to the plan"
     } else {
-        "To confirm it, start the server with that setting, and run:"
+        "start the server with that setting"
     };
-    (!setting.confirm.is_empty())
-        .then(|| Snippet { caption: caption.to_owned(), lines: setting.confirm.clone() })
+    let has_secrets = setting.confirm.iter().any(|line| line.contains("[hidden]"));
+    let secrets = if has_secrets { ", with what is hidden put back" } else { "" };
+    let caption = format!("To confirm it, {first}, and run{secrets}:");
+    (!setting.confirm.is_empty()).then(|| Snippet { caption, lines: setting.confirm.clone() })
 }

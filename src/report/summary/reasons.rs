@@ -40,7 +40,8 @@ pub fn time_spent(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
 
 /// Empty without `--depth`.
 pub fn by_depth(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
-    if cells.iter().all(|cell| cell.settings.work.depth == 0) {
+    let has_speeds = |cell| PREFILL_RATE.value(cell).or(DECODE_RATE.value(cell)).is_some();
+    if cells.iter().all(|cell| cell.settings.work.depth == 0) || !cells.iter().any(has_speeds) {
         return Table::default();
     }
     let mut rows = CellTable::new(cells, row_keys);

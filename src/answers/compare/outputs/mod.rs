@@ -42,7 +42,10 @@ pub struct Outputs {
     pub beyond_a_tie: usize,
     /// No log-probabilities show how near a tie it was.
     pub unjudged: usize,
+    /// Prompts that only one of the two answered, and so are not among `replies`.
+    pub failed: usize,
     pub median_margin: Option<f64>,
+    /// If the verdict is unknown it is only an example, and has no margin.
     pub worst: Option<Parting>,
     /// Whether either set-up was run with `--check-outputs`.
     #[serde(skip)]
@@ -51,7 +54,7 @@ pub struct Outputs {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Parting {
-    pub margin: f64,
+    pub margin: Option<f64>,
     /// The token that was taken is not among those that the server listed.
     pub is_lower_bound: bool,
     /// The other set-up's.
@@ -76,11 +79,13 @@ struct Witness<'a> {
 struct Evidence {
     replies: usize,
     identical: usize,
-    unjudged: usize,
+    unjudged: Vec<Parting>,
+    /// Each has a margin.
     partings: Vec<Parting>,
     /// Pairs whose prompt was counted differently, or whose common text was cut into other tokens.
     counted_apart: usize,
     asked: usize,
+    failed_on_one: usize,
     trouble: Option<String>,
     failure: Option<String>,
 }
@@ -134,7 +139,14 @@ impl<'a> Witness<'a> {
                 .into()
         } else {
             let error = probes().find_map(|probe| probe.error.clone());
-            error.unwrap_or_else(|| "the server gave no log-probabilities where they part".into())
+            let given = probes().filter_map(|probe| probe.reference.as_ref());
+            let given = given.filter(|reference| !reference.tokens.is_empty()).count();
+            let usual = if given as f64 > all {
+                "the tokens that have log-probabilities do not spell out the replies"
+            } else {
+                "the server gave no log-probabilities where they part"
+            };
+            error.unwrap_or_else(|| usual.to_owned())
         };
         Self { measured, references, trouble }
     }
@@ -150,6 +162,11 @@ impl Evidence {
             let Some((our_reply, their_reply)) = partner.reply.as_ref().zip(probe.reply.as_ref())
             else {
                 let failed = if probe.reply.is_none() { probe } else { partner };
+                // A prompt that neither takes, such as one that is too long, is no difference.
+                if probe.reply.is_some() || partner.reply.is_some() {
+                    self.failed_on_one += 1;
+                    self.failure.clone_from(&failed.error);
+                }
                 self.failure = self.failure.take().or(failed.error.clone());
                 continue;
             };
@@ -173,20 +190,23 @@ impl Evidence {
         };
         // The other's log-probabilities show a tie as well, where the baseline has none.
         let margin = references.into_iter().flatten().find_map(|one| one.margin(replies, place));
+        let load = theirs.measured.cell.settings.load.describe();
+        let parting = Parting::new(replies, place, probe, load);
         match margin {
-            Some(Margin::AtLeast(..=TIE)) | None => self.unjudged += 1,
-            Some(margin) => {
-                let load = theirs.measured.cell.settings.load.describe();
-                self.partings.push(Parting::new(margin, replies, place, probe, load));
-            }
+            Some(Margin::AtLeast(..=TIE)) | None => self.unjudged.push(parting),
+            Some(margin) => self.partings.push(Parting {
+                margin: Some(margin.value()),
+                is_lower_bound: matches!(margin, Margin::AtLeast(_)),
+                ..parting
+            }),
         }
     }
 
     /// Whether each set-up was run with `--check-outputs`.
     fn into_outputs(mut self, checked: [bool; 2]) -> Outputs {
-        self.partings.sort_by(|a, b| a.margin.total_cmp(&b.margin));
+        self.partings.sort_by(|a, b| a.margin.unwrap_or(0.0).total_cmp(&b.margin.unwrap_or(0.0)));
         let reason = self.why_unknown(checked);
-        let margins: Vec<f64> = self.partings.iter().map(|parting| parting.margin).collect();
+        let margins: Vec<f64> = self.partings.iter().filter_map(|parting| parting.margin).collect();
         let ties = margins.partition_point(|&margin| margin <= TIE);
         let verdict = if reason.is_some() {
             Sameness::Unknown
@@ -205,27 +225,34 @@ impl Evidence {
             identical: self.identical,
             ties,
             beyond_a_tie: margins.len() - ties,
-            unjudged: self.unjudged,
+            unjudged: self.unjudged.len(),
+            failed: self.failed_on_one,
             median_margin: has_margins.then(|| quantile(&margins, 0.5)),
-            worst: self.partings.pop().filter(|_| has_margins),
+            worst: if has_margins {
+                self.partings.pop()
+            } else {
+                let example = self.unjudged.into_iter().chain(self.partings).next();
+                example.map(|parting| Parting { margin: None, is_lower_bound: false, ..parting })
+            },
             was_asked: checked.contains(&true),
         }
     }
 
     fn why_unknown(&self, checked: [bool; 2]) -> Option<String> {
-        let differs = self.partings.last().is_some_and(|worst| worst.margin > TIE);
+        let differs = self.partings.last().is_some_and(|worst| worst.margin > Some(TIE));
         let reason = if checked.contains(&false) {
             "both must be run with --check-outputs"
         } else if self.asked == 0 {
             "they were sent other prompts; give both the same --dataset, --seed and --thinking"
-        } else if 2 * self.replies <= self.asked {
+        } else if !differs && (self.failed_on_one > 0 || 2 * self.replies <= self.asked) {
             let failure = self.failure.as_deref().unwrap_or_default();
-            return Some(format!("most of the requests for it failed: {failure}"));
+            let failed = self.asked - self.replies;
+            return Some(format!("{failed} of the {} prompts failed ({failure})", self.asked));
         } else if self.identical == self.replies {
             return None;
         } else if 2 * self.counted_apart > self.replies {
             "their tokenizers or chat templates differ"
-        } else if !differs && self.unjudged > self.partings.len() {
+        } else if !differs && self.unjudged.len() > self.partings.len() {
             self.trouble.as_deref()?
         } else {
             return None;
@@ -245,7 +272,7 @@ fn are_counted_apart(replies: [&Said; 2], references: [Option<&Aligned>; 2]) -> 
 }
 
 impl Parting {
-    fn new(margin: Margin, replies: [&Said; 2], place: usize, probe: &Probe, load: String) -> Self {
+    fn new(replies: [&Said; 2], place: usize, probe: &Probe, load: String) -> Self {
         // The whole word is shown with each reply.
         let same = &replies[0].text[..replies[0].text.floor_char_boundary(place)];
         let word_start = same.trim_end_matches(|c: char| c.is_ascii_alphanumeric());
@@ -254,8 +281,8 @@ impl Parting {
         let [baseline, other] = replies
             .map(|reply| reply.text[shared.len()..].chars().take(CHARACTERS_SHOWN).collect());
         Self {
-            margin: margin.value(),
-            is_lower_bound: matches!(margin, Margin::AtLeast(_)),
+            margin: None,
+            is_lower_bound: false,
             load,
             prompt_end: probe.prompt_end.clone(),
             shared: shared.chars().skip(skipped).collect(),

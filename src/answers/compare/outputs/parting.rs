@@ -53,7 +53,9 @@ impl<'a> Aligned<'a> {
             let token = choice.token.bytes();
             let shown =
                 [token, token.trim_ascii()].into_iter().find(|it| text[start..].starts_with(it));
-            let end = start + shown.map_or(0, <[u8]>::len);
+            // The last may also close the wrapping of a tool call.
+            let closes_it = token.starts_with(&text[start..]);
+            let end = if closes_it { text.len() } else { start + shown.map_or(0, <[u8]>::len) };
             tokens.push(Placed { start, end, choice });
             start = end;
         }

@@ -32,7 +32,7 @@ fn run(text: &str, reference: Option<Reference>) -> Vec<Measured> {
 
 fn judge(baseline: &[Measured], other: &[Measured]) -> (Sameness, Option<f64>) {
     let outputs = Outputs::new(baseline, other, other);
-    (outputs.verdict, outputs.worst.map(|worst| (worst.margin * 100.0).round() / 100.0))
+    (outputs.verdict, outputs.worst.and_then(|worst| Some((worst.margin? * 100.0).round() / 100.0)))
 }
 
 /// The baseline says what its reference does.
@@ -108,4 +108,27 @@ fn log_probabilities_from_before_a_penalty_show_no_ties() {
     assert_eq!(judge(&baseline, &run("A b d", None)).0, Sameness::Unknown);
     let plain = run("A a", Some(reference("A| a/ b:2")));
     assert_eq!(judge(&baseline, &plain), (Sameness::Differs, Some(2.0)));
+}
+
+#[test]
+fn a_prompt_that_only_one_answers_is_not_passed_over() {
+    let with_more = |more: Option<Said>| {
+        let mut run = run("Same", None);
+        let same = run[0].probes[0].clone();
+        run[0].probes.push(Probe { prompt: "2".to_owned(), ..same });
+        run[0].probes.push(Probe { prompt: "3".to_owned(), reply: more, ..Probe::default() });
+        run
+    };
+    assert_eq!(judge(&with_more(Some(Said::default())), &with_more(None)).0, Sameness::Unknown);
+    assert_eq!(judge(&with_more(None), &with_more(None)).0, Sameness::Identical);
+}
+
+#[test]
+fn a_tool_call_is_judged_without_its_wrapping() {
+    let mut call =
+        reference(r#"<call>|{"name"|="|weather|","with"|=|{"in"|="|Oslo/Rome:3|"}}|<end>"#);
+    call.text = r#"weather{"in"="Oslo"}"#.to_owned();
+    let baseline = run(&call.text.clone(), Some(call));
+    let other = run(r#"weather{"in"="Rome"}"#, None);
+    assert_eq!(judge(&baseline, &other), (Sameness::Differs, Some(3.0)));
 }

@@ -2,8 +2,8 @@
 
 use super::Studies;
 use super::forecast::{Forecast, Step, Trial};
-use super::parts::{Pace, by_position};
-use super::twins::Family;
+use super::parts::{Pace, by_position, stall_share};
+use super::twins::{self, Family};
 use crate::answers::compare::contender::Origin;
 use crate::answers::compare::matching::{self, Repeats};
 use crate::model::group::group_by;
@@ -98,9 +98,8 @@ fn of_family(family: &Family) -> Vec<Advice> {
     let drafting: Vec<_> = family.drafting.iter().map(|arm| matching::levels(&arm.cells)).collect();
     let mut matched = Vec::new();
     for levels in &drafting {
-        matched.extend(
-            matching::matches(&plain, levels).iter().map(|one| (one.ours, &levels[one.theirs])),
-        );
+        matched
+            .extend(twins::alike(&plain, levels).iter().map(|one| (one.ours, &levels[one.theirs])));
     }
     let names = matching::workload_names(&plain);
     let by_level = group_by(matched, |&(place, _)| place);
@@ -128,8 +127,6 @@ fn forecast(
     drafting: &[&Repeats],
     most_fixed_ms: f64,
 ) -> Option<(Forecast, Step)> {
-    let stall_share =
-        |repeats: &Repeats| mean(repeats.sound_cells().filter_map(|cell| cell.stall_share));
     // Stalls are taken out of every step, or of none.
     let are_told = drafting.iter().chain([&plain]).all(|repeats| stall_share(repeats).is_some());
     let step = |repeats: &Repeats| {

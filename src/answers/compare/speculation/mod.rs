@@ -6,7 +6,7 @@ mod parts;
 mod twins;
 
 pub use advice::{Advice, Setting};
-pub use parts::{Level, Parts, Study};
+pub use parts::{End, Level, Parts, Study};
 
 use super::Contender;
 
@@ -27,13 +27,13 @@ impl Studies {
         let mut studies = Self::default();
         let mut twinned = Vec::new();
         for arm in contenders.iter().filter(|arm| twins::speculates(arm)) {
-            let twin = twins::without_speculation(arm, contenders);
-            studies.arms.extend(Study::new(arm, twin, baseline));
-            match twin {
+            let twins = twins::without_speculation(arm, contenders);
+            studies.arms.extend(Study::new(arm, &twins, baseline));
+            match twins.first().copied() {
                 Some(twin) => twinned.push((arm, twin)),
                 None => studies.no_draft_advice.push(format!(
-                    "The best draft length for {} cannot be told without a run of the same server \
-                     and model that does not speculate. Add one.",
+                    "The best draft length for {} cannot be told without a run of the same server, \
+                     model and prompts that does not speculate. Add one.",
                     arm.name
                 )),
             }

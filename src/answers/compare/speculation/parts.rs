@@ -1,5 +1,6 @@
 //! A speed-up in decoding, taken apart: more tokens in a step, against a longer step.
 
+use super::twins;
 use crate::answers::compare::Contender;
 use crate::answers::compare::matching::{self, Repeats};
 use crate::model::results::cell::CellResult;
@@ -17,6 +18,8 @@ pub struct Study {
     /// The same server without speculation; or, if there is no such arm, the baseline.
     pub against: String,
     pub is_against_its_twin: bool,
+    /// The arms that could as well be its twin.
+    pub other_twins: Vec<String>,
     pub levels: Vec<Level>,
     /// For each workload on which it pays at first, and then does not.
     pub stops_paying: Vec<End>,
@@ -31,6 +34,8 @@ pub struct Level {
     pub depth: u32,
     #[serde(flatten)]
     pub parts: Parts,
+    /// The ratio of step times without the stalls, which fall on fewer steps under speculation.
+    pub clean_step_time: Option<f64>,
     /// The decoding speed of the twin over the baseline's, if they are not one arm.
     pub engine_speedup: Option<f64>,
     pub acceptance_by_position: Vec<f64>,
@@ -112,19 +117,21 @@ impl Parts {
 
 impl Study {
     /// None if no level of the arm has a match whose steps were seen.
-    pub fn new(arm: &Contender, twin: Option<&Contender>, baseline: &Contender) -> Option<Self> {
+    pub fn new(arm: &Contender, twins: &[&Contender], baseline: &Contender) -> Option<Self> {
+        let twin = twins.first().copied();
         let against = twin.unwrap_or(baseline);
         if std::ptr::eq(arm, against) {
             return None;
         }
         let [ours, theirs, baselines] =
             [arm, against, baseline].map(|contender| matching::levels(&contender.cells));
-        let has_engines_share = !std::ptr::eq(against, baseline) && !std::ptr::eq(arm, baseline);
+        let has_engines_share = !std::ptr::eq(against, baseline) && !twins::speculates(baseline);
         let to_baseline =
             if has_engines_share { matching::matches(&theirs, &baselines) } else { Vec::new() };
         let names = matching::workload_names(&ours);
         let mut levels = Vec::new();
-        for one in matching::matches(&ours, &theirs) {
+        let matches = if twin.is_some() { twins::alike } else { matching::matches };
+        for one in matches(&ours, &theirs) {
             let in_baseline = to_baseline.iter().find(|other| other.ours == one.theirs);
             let in_baseline = in_baseline.map(|other| &baselines[other.theirs]);
             levels.extend(Level::new(
@@ -142,6 +149,7 @@ impl Study {
             arm: arm.name.clone(),
             against: against.name.clone(),
             is_against_its_twin: twin.is_some(),
+            other_twins: twins.iter().skip(1).map(|twin| twin.name.clone()).collect(),
             stops_paying: curves.filter(|_| twin.is_some()).filter_map(end).collect(),
             levels,
         })
@@ -170,8 +178,10 @@ impl Level {
             Some((name.clone(), parts))
         };
         let acceptance = |cell: &CellResult| cell.speculation.as_ref()?.acceptance_rate;
+        let clean_ms = |repeats| Some(Pace::of(repeats)?.ms * (1.0 - stall_share(repeats)?));
         Some(Self {
             workload: workload.to_owned(),
+            clean_step_time: clean_ms(ours).zip(clean_ms(theirs)).and_then(|(a, b)| ratio(a, b)),
             load: cell.settings.load.describe(),
             concurrency: cell.settings.load.closed_slots(),
             depth: cell.settings.work.depth,
@@ -187,6 +197,10 @@ impl Level {
             categories: cell.categories.keys().filter_map(in_category).collect(),
         })
     }
+}
+
+pub fn stall_share(repeats: &Repeats) -> Option<f64> {
+    mean(repeats.sound_cells().filter_map(|cell| cell.stall_share))
 }
 
 /// The mean over the repeats. One whose drafts never got as far as a position accepted none there.

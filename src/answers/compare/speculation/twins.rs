@@ -1,13 +1,21 @@
 //! Which arm is another without its speculation, and which arms differ only in their draft length.
 
+use super::parts::Pace;
 use crate::answers::compare::Contender;
+use crate::answers::compare::fairness::other_input;
+use crate::answers::compare::matching::{self, Match, Repeats};
 use crate::model::dimension::{Aspect, differences};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::mean;
+use itertools::Itertools;
 use std::collections::HashSet;
 
 /// One drafter has its first token accepted about as often, whatever the length of its drafts.
 const SAME_DRAFTER_WITHIN: f64 = 0.1;
+
+/// Drafts do not shorten a step. If one takes less than this share of another arm's, it is of a
+/// faster server.
+const LEAST_STEP_RATIO: f64 = 0.8;
 
 /// Arms with one drafter at several lengths, and the arm that has none.
 pub struct Family<'a> {
@@ -22,18 +30,35 @@ pub fn speculates(arm: &Contender) -> bool {
         || (!arm.has_failed() && cells.all(CellResult::seems_to_speculate))
 }
 
-/// Of the arms with its server and model that do not speculate, the first that is most like it.
-pub fn without_speculation<'a>(arm: &Contender, all: &'a [Contender]) -> Option<&'a Contender> {
-    let cell = arm.good_cells().next()?;
-    let ours = &cell.server.identity;
-    let plain = all.iter().filter(|other| !speculates(other));
-    let with_distance = plain.filter_map(|other| {
-        let their_cell = other.good_cells().next()?;
-        let theirs = &their_cell.server.identity;
-        let is_alike = theirs.kind == ours.kind && theirs.served_model() == ours.served_model();
-        is_alike.then(|| (other, distance(cell, their_cell)))
-    });
-    with_distance.min_by_key(|&(_, distance)| distance).map(|(other, _)| other)
+/// The arms that are most like it but for speculation. If there are several, nothing that was
+/// saved tells which is the one, and the fastest comes first, so as not to flatter speculation.
+pub fn without_speculation<'a>(arm: &Contender, all: &'a [Contender]) -> Vec<&'a Contender> {
+    let levels = matching::levels(&arm.cells);
+    let mut candidates = Vec::new();
+    for other in all.iter().filter(|other| !speculates(other)) {
+        let their_levels = matching::levels(&other.cells);
+        let Some(&lightest) = alike(&levels, &their_levels).first() else { continue };
+        let [ours, theirs] = [&levels[lightest.ours], &their_levels[lightest.theirs]];
+        let step_ratio = Pace::of(ours).zip(Pace::of(theirs)).map_or(1.0, |(a, b)| a.ms / b.ms);
+        if has_the_server_of(ours.cell(), theirs.cell()) && step_ratio >= LEAST_STEP_RATIO {
+            candidates.push((other, distance(ours.cell(), theirs.cell()), step_ratio));
+        }
+    }
+    let mut nearest = candidates.into_iter().min_set_by_key(|&(_, distance, _)| distance);
+    nearest.sort_by(|(.., a), (.., b)| b.total_cmp(a));
+    nearest.into_iter().map(|(other, ..)| other).collect()
+}
+
+/// The levels that match, and had prompts of about one length.
+pub fn alike(ours: &[Repeats], theirs: &[Repeats]) -> Vec<Match> {
+    let mut matches = matching::matches(ours, theirs);
+    matches.retain(|one| other_input(ours[one.ours].good[0], theirs[one.theirs].good[0]).is_none());
+    matches
+}
+
+fn has_the_server_of(first: &CellResult, second: &CellResult) -> bool {
+    let [ours, theirs] = [first, second].map(|cell| &cell.server.identity);
+    ours.kind == theirs.kind && ours.served_model() == theirs.served_model()
 }
 
 /// In how many settings, and words of their commands, two cells differ.

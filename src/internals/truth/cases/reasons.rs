@@ -3,6 +3,7 @@
 use super::{ask, model, of_cells};
 use crate::answers::compare::Contender;
 use crate::answers::compare::lineup::Lineup;
+use crate::internals::truth::model::Model;
 use crate::internals::truth::virtual_run::run;
 use crate::model::server::{Kind, SettingNames};
 use crate::report::{comparison, markdown};
@@ -122,4 +123,22 @@ fn another_engine_is_no_twin_and_so_gives_no_advice() {
     let studies = &lineup.speculation;
     assert!(!studies.arms[0].is_against_its_twin && studies.draft_advice.is_empty());
     assert!(studies.no_draft_advice[0].contains("does not speculate"));
+}
+
+#[test]
+fn the_twin_is_the_same_whatever_the_order_and_had_the_same_prompts() {
+    let arm = |name, server: &str, input_tokens| {
+        let model = Model { input_tokens, ..model(server, 100) };
+        run(&model, name, "-c 1").into_contender(name)
+    };
+    let arms = [
+        arm("older", "--step 11ms", 512),
+        arm("slow", "--step 20ms", 512),
+        arm("longer", "--step 9ms", 4096),
+        arm("plain", "--step 10ms", 512),
+        arm("drafts", "--step 10ms --drafting 2ms --draft-tokens 4", 512),
+    ];
+    let study = &Lineup::new(&arms, None).speculation.arms[0];
+    assert_eq!((&*study.against, &study.other_twins[..]), ("plain", &["older".to_owned()][..]));
+    assert_near(&[study.levels[0].engine_speedup.unwrap()], &[1.1], 0.01);
 }
