@@ -149,8 +149,8 @@ fn for_stalls(cell: &CellResult) -> Option<String> {
     let chunk = &cell.server.identity.kind.settings.chunk;
     let tokens = count(cell.time_spent?.prompt_tokens_per_step?.round() as u64);
     Some(format!(
-        "A step takes in {tokens} prompt tokens on average; with {chunk} well below that, streams \
-         stall less and TTFT rises. Shorter or cached prompts help both."
+        "A step takes in {tokens} prompt tokens on average; with {chunk} well below that, the \
+         stalls take less time and TTFT rises. Shorter or cached prompts help both."
     ))
 }
 

@@ -31,8 +31,12 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
         explain("step_ms", no_decoding);
     }
     if cell.stall_share.is_none() {
-        let no_clean_step = "nearly every step had a prefill in it; with --requests the cell \
-                             drains, and so shows some that have none";
+        let no_clean_step = if cell.rigour.is_some() {
+            "nearly every step had a prefill in it; with --requests the cell drains, and so shows \
+             some that have none"
+        } else {
+            "too few steps were free of prefill to show what one takes; longer replies give more"
+        };
         let has_steps = cell.figures.stream.itl_ms.is_some();
         explain("stall_share", if has_steps { no_clean_step } else { no_decoding });
     }

@@ -70,6 +70,8 @@ pub struct Steps {
     /// Only one request in this many is looked at.
     stride: usize,
     requests: usize,
+    /// Before the first measured token, the server may still have been compiling its kernels.
+    warm_from: f64,
     /// How many steps a request waits for its first token.
     steps_waited: f64,
 }
@@ -145,17 +147,15 @@ impl Steps {
             seen: Vec::new(),
             stride: (steps / MOST_STEPS).ceil().max(1.0) as usize,
             requests: 0,
+            warm_from: flow.measured().map(|passage| passage.first).fold(f64::INFINITY, f64::min),
             steps_waited: ratio(waited, stepped).unwrap_or(0.0),
         }
     }
 
     pub fn add(&mut self, record: &Record) {
         let is_measured = record.phase == Phase::Measure;
-        // The warm-up may have met a server that was still compiling its kernels.
-        let counts = (is_measured || record.cooldown) && record.status != Status::Failed;
-        let (Some(sent_us), true) = (record.sent_us, counts && !record.is_buffered()) else {
-            return;
-        };
+        let is_seen = record.status != Status::Failed && !record.is_buffered();
+        let Some(sent_us) = record.sent_us.filter(|_| is_seen) else { return };
         self.requests += 1;
         if !(self.requests - 1).is_multiple_of(self.stride) {
             return;
@@ -167,6 +167,9 @@ impl Steps {
         record.for_each_step(|step| {
             let start = time(step.at_us.saturating_sub(step.time_us));
             let end = time(step.at_us);
+            if !is_measured && start < self.warm_from {
+                return;
+            }
             self.seen.push(SeenStep {
                 seconds: end - start,
                 streams: timeline.streams(start, end),

@@ -9,6 +9,9 @@ use crate::model::results::time_spent::TimeSpent;
 /// If more replies than this share were held on the way, the others may not stand for them.
 const MOST_HELD: f64 = 0.1;
 
+/// The engine's counters are used if no more of the requests than this share were the warm-up.
+const MOST_WARM_UP: f64 = 0.1;
+
 /// With this stall share and no full batch, a queue is taken to be one for prefill.
 const MUCH_PREFILL: f64 = 0.3;
 
@@ -36,7 +39,7 @@ pub fn of(
         Some(seconds) => mean_ms(&|passage| seconds * passage.fresh_input()),
         None => None,
     };
-    let own = own_prefill(cell).or(by_stalls.map(|ms| (ms, "client")));
+    let own = own_prefill(cell, flow).or(by_stalls.map(|ms| (ms, "client")));
     let prefill_ms = own.map(|(ms, _)| ms.clamp(0.0, first_token_ms));
     let pace = stalls.and_then(pace_of_the_queue).unwrap_or(0.0);
     let ahead = mean_ms(&|passage| pace * steps.prompt_tokens_ahead_of(passage))?;
@@ -63,11 +66,15 @@ fn pace_of_the_queue(stalls: Stalls) -> Option<f64> {
 }
 
 /// The mean time from when the server took a request on to its first token, and who says so.
-fn own_prefill(cell: &CellResult) -> Option<(f64, &'static str)> {
+fn own_prefill(cell: &CellResult, flow: &Flow) -> Option<(f64, &'static str)> {
     if let Some(prefill) = cell.figures.phases.prefill_ms {
         return Some((prefill.mean, "server"));
     }
-    // The counters have the warm-up in them too, which lengthens their queue but not their prefill.
+    // The counters have the warm-up in them too, whose prompts may have been prefilled in a burst.
+    let warm_up = flow.passages.iter().filter(|passage| passage.is_warmup()).count();
+    if warm_up as f64 > MOST_WARM_UP * flow.passages.len() as f64 {
+        return None;
+    }
     let metrics = cell.server.metrics.as_ref().filter(|metrics| !metrics.served_others())?;
     Some((metrics.prefill_ms?, "counters"))
 }

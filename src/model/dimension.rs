@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::fmt;
 
+/// The name of the one that has a started server's command.
+pub const COMMAND: &str = "command";
+
 /// What a dimension is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Aspect {
@@ -100,7 +103,7 @@ impl Dimensions {
             for (name, value) in &launch.env {
                 all.add(Aspect::Launch, &format!("${name}"), value);
             }
-            all.add(Aspect::Launch, "command", launch.command.join(" "));
+            all.add(Aspect::Launch, COMMAND, launch.command.join(" "));
         }
         all.0.retain(|dimension| wanted(dimension.aspect));
         all
@@ -218,8 +221,35 @@ impl Difference {
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} ({})", self.name, self.joined(" → "))
+        match &self.values[..] {
+            [Some(before), Some(after)] if self.name == COMMAND => {
+                write!(f, "{COMMAND} ({})", changed_words(before, after).join(" → "))
+            }
+            _ => write!(f, "{} ({})", self.name, self.joined(" → ")),
+        }
     }
+}
+
+/// Two commands, less the words that both start and end with. A flag stays with its value.
+fn changed_words(before: &str, after: &str) -> [String; 2] {
+    let [ours, theirs] = [before, after].map(|command| command.split(' ').collect_vec());
+    let mut start = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
+    let from_the_end = ours[start..].iter().rev().zip(theirs[start..].iter().rev());
+    let end = from_the_end.take_while(|(a, b)| a == b).count();
+    let is_a_value = |words: &[&str]| words.get(start).is_some_and(|word| !word.starts_with('-'));
+    if start > 0 && is_a_value(&ours) && is_a_value(&theirs) {
+        start -= 1;
+    }
+    [ours, theirs].map(|words| {
+        let changed = words[start..words.len() - end].iter().copied();
+        let [opening, closing] = [start, end].map(|left_out| (left_out > 0).then_some("…"));
+        opening
+            .into_iter()
+            .chain(changed)
+            .chain(closing)
+            .dedup_by(|a, b| a == b && *a == "…")
+            .join(" ")
+    })
 }
 
 /// The dimensions in which the cells are not all alike, in the order of the alphabet.
@@ -234,4 +264,16 @@ pub fn differences(cells: &[&CellResult], wanted: fn(Aspect) -> bool) -> Vec<Dif
         }
     }
     differences
+}
+
+#[cfg(test)]
+mod tests {
+    use super::changed_words;
+
+    #[test]
+    fn commands_are_shown_by_the_words_in_which_they_differ() {
+        assert_eq!(changed_words("serve -n 3 -v", "serve -n 8 -v"), ["… -n 3 …", "… -n 8 …"]);
+        assert_eq!(changed_words("serve -v", "serve -v -n 8"), ["…", "… -n 8"]);
+        assert_eq!(changed_words("one -v", "other -v"), ["one …", "other …"]);
+    }
 }

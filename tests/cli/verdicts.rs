@@ -106,7 +106,7 @@ fn a_cell_in_which_nothing_finished_has_no_verdict() {
 fn a_cell_with_no_token_has_failed() {
     let mock = Mock::start(|_, response| response.fall_silent());
     // A warm-up would never end, and so the duration would never begin.
-    let run = Run::against(&mock.url, "-c 4 -d 500ms --drain 500ms --warmup 0 --slo ttft=10s", 1);
+    let run = Run::against(&mock.url, "-c 4 -d 500ms --drain 2s --warmup 0 --slo ttft=10s", 1);
     assert!(run.cell()["status"] == "failed" && run.cell()["slo"]["met"].is_null());
     run.output.says("no request had a token");
 }

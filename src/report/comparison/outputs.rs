@@ -26,12 +26,12 @@ pub fn sentence(comparison: &Comparison) -> Option<String> {
             format!("The output of {other} is identical to that of {baseline}, in all {all}")
         }
         Sameness::TiesOnly => format!(
-            "The output of {other} is that of {baseline} but for near-ties: of {all}, {identical} are \
-             identical, and {ties} part where two tokens were within {TIE} in log-probability"
+            "The output of {other} is that of {baseline} but for near-ties: they part in {ties} of \
+             {all}, each time between tokens within {TIE} in log-probability"
         ),
         Sameness::Differs => format!(
-            "The output of {other} differs from that of {baseline}: {beyond_a_tie} of {all} part \
-             where there was no tie"
+            "The output of {other} differs from that of {baseline}: in {beyond_a_tie} of {all}, they \
+             part where there was no tie"
         ),
         Sameness::Unknown => {
             let reason = outputs.reason.as_deref().unwrap_or_default();
@@ -39,9 +39,9 @@ pub fn sentence(comparison: &Comparison) -> Option<String> {
         }
     };
     if outputs.verdict == Sameness::Unknown && identical < replies {
-        sentence += &format!(". {} of {all} part", replies - identical);
+        sentence += &format!(". They part in {} of {all}", replies - identical);
     } else if unjudged > 0 {
-        sentence += &format!("; {unjudged} could not be judged");
+        sentence += &format!("; {unjudged} more could not be judged");
     }
     sentence.push('.');
     if let Some(worst) = &outputs.worst {

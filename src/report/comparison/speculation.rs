@@ -1,7 +1,9 @@
 //! What speculation bought, and the draft length to set.
 
 use super::times;
-use crate::answers::compare::speculation::{Advice, End, Level, Parts, Setting, Studies, Study};
+use crate::answers::compare::speculation::{
+    Advice, End, LEAST_STEP_RATIO, Level, Parts, Setting, Studies, Study,
+};
 use crate::model::group::group_by;
 use crate::model::text::{self, number, percent};
 use crate::report::summary::{Snippet, Summary};
@@ -121,6 +123,14 @@ fn findings(study: &Study) -> Vec<String> {
             times(engine * parts.decode_speedup),
             times(engine)
         );
+    }
+    if let Some(level) = study.levels.iter().find(|level| level.parts.step_time < LEAST_STEP_RATIO)
+    {
+        sentences.push(format!(
+            "Drafts do not shorten a step, so at {} the server of {arm} was faster than that of \
+             {against} for some other reason as well.",
+            name(level)
+        ));
     }
     sentences.extend(on_stalls(study));
     if study.is_against_its_twin {

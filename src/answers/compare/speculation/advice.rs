@@ -146,8 +146,9 @@ fn forecast(
         let trial = Trial { step: step(repeats)?, drafted: mean(drafted)?, acceptance_by_position };
         (trial.length() > 0).then_some(trial)
     };
-    let trials: Vec<Trial> = drafting.iter().filter_map(trial).collect();
+    let mut trials: Vec<Trial> = drafting.iter().filter_map(trial).collect();
     let plain = step(plain)?;
+    trials.retain(|trial| trial.step.clean_ms >= twins::LEAST_STEP_RATIO * plain.clean_ms);
     (!trials.is_empty()).then(|| (Forecast::new(plain, trials, most_fixed_ms), plain))
 }
 

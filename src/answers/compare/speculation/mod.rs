@@ -7,6 +7,7 @@ mod twins;
 
 pub use advice::{Advice, Setting};
 pub use parts::{End, Level, Parts, Study};
+pub use twins::LEAST_STEP_RATIO;
 
 use super::Contender;
 
@@ -33,7 +34,7 @@ impl Studies {
                 Some(twin) => twinned.push((arm, twin)),
                 None => studies.no_draft_advice.push(format!(
                     "The best draft length for {} cannot be told without a run of the same server, \
-                     model and prompts that does not speculate. Add one.",
+                     model and prompts that does not speculate, and whose steps are no slower.",
                     arm.name
                 )),
             }

@@ -4,7 +4,7 @@ use super::parts::Pace;
 use crate::answers::compare::Contender;
 use crate::answers::compare::fairness::other_input;
 use crate::answers::compare::matching::{self, Match, Repeats};
-use crate::model::dimension::{Aspect, differences};
+use crate::model::dimension::{Aspect, COMMAND, differences};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::mean;
 use itertools::Itertools;
@@ -14,8 +14,8 @@ use std::collections::HashSet;
 const SAME_DRAFTER_WITHIN: f64 = 0.1;
 
 /// Drafts do not shorten a step. If one takes less than this share of another arm's, it is of a
-/// faster server.
-const LEAST_STEP_RATIO: f64 = 0.8;
+/// faster server, or of one whose speed changed.
+pub const LEAST_STEP_RATIO: f64 = 0.9;
 
 /// Arms with one drafter at several lengths, and the arm that has none.
 pub struct Family<'a> {
@@ -65,7 +65,7 @@ fn has_the_server_of(first: &CellResult, second: &CellResult) -> bool {
 fn distance(first: &CellResult, second: &CellResult) -> usize {
     let [ours, theirs] = [first, second].map(|cell| command(cell).iter().collect::<HashSet<_>>());
     let settings = differences(&[first, second], Aspect::is_set_up);
-    settings.iter().filter(|one| one.name != "command").count()
+    settings.iter().filter(|one| one.name != COMMAND).count()
         + ours.symmetric_difference(&theirs).count()
 }
 

@@ -123,6 +123,8 @@ fn another_engine_is_no_twin_and_so_gives_no_advice() {
     let studies = &lineup.speculation;
     assert!(!studies.arms[0].is_against_its_twin && studies.draft_advice.is_empty());
     assert!(studies.no_draft_advice[0].contains("does not speculate"));
+    let text = comparison::overview(&lineup).iter().map(markdown::summary).join("\n");
+    assert!(text.contains("Drafts do not shorten a step"), "{text}");
 }
 
 #[test]
