@@ -74,10 +74,9 @@ fn throttling(cell: &CellResult) -> Option<Bottleneck> {
 
 fn slots(cell: &CellResult) -> Option<Bottleneck> {
     let slots = cell.server.slot_limit?;
-    if cell
-        .time_spent
-        .is_some_and(|time| time.stalled_ms > time.queue_ms.or(Some(time.first_token_ms)))
-    {
+    let stalls_more =
+        |time: TimeSpent| time.stalled_ms > Some(time.queue_ms.unwrap_or(time.first_token_ms));
+    if cell.time_spent.is_some_and(stalls_more) {
         return None;
     }
     let setting = &cell.server.identity.kind.settings.slots;
@@ -149,8 +148,9 @@ fn for_stalls(cell: &CellResult) -> Option<String> {
     let chunk = &cell.server.identity.kind.settings.chunk;
     let tokens = count(cell.time_spent?.prompt_tokens_per_step?.round() as u64);
     Some(format!(
-        "A step takes in {tokens} prompt tokens on average; with {chunk} well below that, the \
-         stalls take less time and TTFT rises. Shorter or cached prompts help both."
+        "A step takes in {tokens} prompt tokens on average. If {chunk} leaves room for far fewer, \
+         beside a token for each stream, the stalls take less time and TTFT rises. Shorter or \
+         cached prompts help both."
     ))
 }
 
@@ -159,7 +159,8 @@ fn for_decoding(cell: &CellResult) -> String {
         if cell.speculation.is_some() { "another draft length" } else { "speculative decoding" };
     let slots = &cell.server.identity.kind.settings.slots;
     format!(
-        "It goes faster with fewer streams at once ({slots}), {quicker}, quantised weights or more GPUs."
+        "It goes faster with fewer streams at once ({slots}), {quicker}, quantised weights or \
+         more GPUs."
     )
 }
 

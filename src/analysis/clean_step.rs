@@ -2,6 +2,7 @@
 
 use super::stalls::{Company, SeenStep};
 use crate::model::results::distribution::{mean, ratio};
+use itertools::Itertools;
 
 /// A mean is taken from at least this many of the engine's steps.
 const FEWEST_STEPS: f64 = 6.0;
@@ -23,7 +24,8 @@ const LEAST_CORRELATION: f64 = 0.7;
 struct Sums {
     views: f64,
     seconds: f64,
-    /// Each of the engine's is seen by all its streams.
+    /// Several streams may see one of the engine's. A server that prefills between steps shows a
+    /// clean one only to the stream that it prefilled last.
     steps: f64,
 }
 
@@ -31,15 +33,18 @@ struct Sums {
 pub struct CleanSteps(Vec<Sums>);
 
 impl CleanSteps {
-    /// One stream in `stride` was looked at.
-    pub fn new<'a>(clean: impl Iterator<Item = &'a SeenStep>, stride: usize) -> Self {
+    pub fn new<'a>(clean: impl Iterator<Item = &'a SeenStep>) -> Self {
         let mut sums = vec![Sums::default()];
-        for step in clean {
+        let mut latest_end = f64::NEG_INFINITY;
+        for step in clean.sorted_by(|a, b| a.end.total_cmp(&b.end)) {
             let place = step.streams as usize + 1;
             sums.resize(sums.len().max(place + 1), Sums::default());
             sums[place].views += 1.0;
             sums[place].seconds += step.seconds;
-            sums[place].steps += (stride as f64 / f64::from(step.streams)).min(1.0);
+            if step.end - latest_end > step.seconds / 2.0 {
+                sums[place].steps += 1.0;
+                latest_end = step.end;
+            }
         }
         for place in 1..sums.len() {
             let before = sums[place - 1];

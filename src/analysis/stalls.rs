@@ -34,6 +34,7 @@ pub enum Company {
 /// One stream's view of a step.
 #[derive(Clone, Copy)]
 pub struct SeenStep {
+    pub end: f64,
     pub seconds: f64,
     /// That were decoding, this one among them.
     pub streams: u32,
@@ -41,6 +42,8 @@ pub struct SeenStep {
     pub prompt_tokens: f64,
     pub company: Company,
     pub is_measured: bool,
+    /// It follows the stream's first token, which may have been sent more promptly than later ones.
+    pub is_first: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -171,11 +174,13 @@ impl Steps {
                 return;
             }
             self.seen.push(SeenStep {
+                end,
                 seconds: end - start,
                 streams: timeline.streams(start, end),
                 prompt_tokens: timeline.prompt_tokens(start + lag, end + lag),
                 company: timeline.company(start, end),
                 is_measured,
+                is_first: record.ttft_us() == step.at_us.checked_sub(step.time_us),
             });
         });
     }
@@ -206,10 +211,13 @@ impl Steps {
             Company::FirstToken => false,
         };
         let measured = || self.seen.iter().filter(|step| step.is_measured);
-        let clean = CleanSteps::new(self.seen.iter().filter(|step| is_clean(step)), self.stride);
+        let clean = || self.seen.iter().filter(|step| is_clean(step));
         let suspects: Vec<&SeenStep> = measured().filter(|step| !is_clean(step)).collect();
         let has_room = slot_limit.is_some() || self.steps_waited <= clean_step::MOST_STEPS_WAITED;
-        let stalled = match excess(&suspects, &clean) {
+        let by_later_steps =
+            excess(&suspects, &CleanSteps::new(clean().filter(|step| !step.is_first)));
+        let stalled = match by_later_steps.or_else(|| excess(&suspects, &CleanSteps::new(clean())))
+        {
             Some(seconds) => seconds,
             None if has_room => clean_step::excess_by_prompt_tokens(&suspects)?,
             None => return None,

@@ -41,6 +41,13 @@ fn a_stream_is_stalled_once_by_each_of_the_others() {
 }
 
 #[test]
+fn prefill_between_all_steps_still_leaves_the_last_prompt_a_clean_one() {
+    // Four of 128 streams end in each step, and their successors' prompts take 5.12 ms each.
+    let ran = ask("--step 10ms --prefill 10us --latency 0s", 33, "-c 128");
+    assert_near(&numbers(of_cells(&ran, "/stall_share")), &[20.48 / 30.48], 0.02);
+}
+
+#[test]
 fn a_queue_for_slots_is_no_stall() {
     let ran = ask("--slots 4 --step 10ms --prefill 100us", 41, "-c 16");
     assert_near(&numbers(of_cells(&ran, "/stall_share")), &[153.6 / 553.6], 0.02);
