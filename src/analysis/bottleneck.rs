@@ -1,6 +1,6 @@
 //! Why a cell was slow, said only where the evidence supports it.
 
-use super::slots::OVERSUBSCRIBED;
+use super::slots::{OVERSUBSCRIBED, STEPS_WITHOUT_A_QUEUE};
 use crate::model::results::cell::CellResult;
 use crate::model::results::engine::EngineReport;
 use crate::model::results::time_spent::TimeSpent;
@@ -16,8 +16,6 @@ const KV_USAGE_THAT_PREEMPTS: f64 = 0.8;
 const CLEAR_LEAD: f64 = 0.02;
 /// A queue of this share of the time may be a limit that did not show, unless prefill explains it.
 const NOTABLE_QUEUE: f64 = 0.1;
-/// A request waits this many steps on a server that has room: for the one in hand, and its own.
-const STEPS_WITHOUT_A_QUEUE: f64 = 2.0;
 
 /// With fewer streams than this, decoding goes at the model's own speed, and nothing holds it back.
 const FEWEST_TO_LOAD: u64 = 4;

@@ -14,7 +14,7 @@ const MOSTLY: f64 = 0.6;
 /// faster than its later ones. One bound by slots takes less than this share of the time over each.
 const OPENING_PACE: f64 = 0.8;
 /// With a slot free, a request waits for the step in hand and for its own. A longer wait is a queue.
-const STEPS_WITHOUT_A_QUEUE: f64 = 2.0;
+pub const STEPS_WITHOUT_A_QUEUE: f64 = 2.0;
 /// A slot makes no tokens as it changes hands, so replies of fewer steps keep too many out of sight.
 const FEWEST_STEPS: f64 = 8.0;
 /// The share of replies that may have been held on the way, without hiding how many ran.

@@ -158,7 +158,10 @@ impl Steps {
     pub fn add(&mut self, record: &Record) {
         let is_measured = record.phase == Phase::Measure;
         let is_seen = record.status != Status::Failed && !record.is_buffered();
-        let Some(sent_us) = record.sent_us.filter(|_| is_seen) else { return };
+        if !is_seen {
+            return;
+        }
+        let Some(sent_us) = record.sent_us else { return };
         self.requests += 1;
         if !(self.requests - 1).is_multiple_of(self.stride) {
             return;

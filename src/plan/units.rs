@@ -98,7 +98,6 @@ pub fn rate(text: &str) -> Result<f64, String> {
     }
 }
 
-/// Infinite for `max`.
 pub fn depth(text: &str) -> Result<u32, String> {
     if text.trim() == "0" {
         Ok(0)
@@ -107,6 +106,7 @@ pub fn depth(text: &str) -> Result<u32, String> {
     }
 }
 
+/// Infinite for `max`.
 pub fn speed(text: &str) -> Result<f64, String> {
     if text == "max" {
         return Ok(f64::INFINITY);

@@ -7,6 +7,7 @@ pub mod files;
 pub mod html;
 pub mod markdown;
 mod sheet;
+mod subjects;
 pub mod summary;
 mod table;
 pub mod terminal;

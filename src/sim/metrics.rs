@@ -13,7 +13,7 @@ pub fn page(settings: &Settings, totals: &Totals) -> String {
         Dialect::LlamaCpp => llama_cpp(totals),
         Dialect::Vllm => vllm(settings, totals),
     };
-    // No real engine tells this. It is what `stall_share` is checked against.
+    // No real engine tells this: the true time of the stalls that `stall_share` estimates.
     format!("{as_the_engine}sim:stalled_seconds_total {}\n", seconds(totals.stalled))
 }
 

@@ -37,11 +37,12 @@ impl Bounds {
             _ => 1,
         };
         let depth = u64::from(work.depth);
+        let conversation = turns * (input + output);
         // A row of a file has at least one token.
-        if depth + (turns * (input + output)).max(1) <= context {
+        if depth + conversation.max(1) <= context {
             return None;
         }
-        if depth > 0 && turns * (input + output) <= context {
+        if depth > 0 && conversation <= context {
             return Some(format!(
                 "a depth of {depth} tokens, with the prompt and the reply, does not fit the \
                  server's context of {context}. Lower --depth, or start the server with a longer \

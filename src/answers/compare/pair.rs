@@ -161,7 +161,7 @@ fn by_group<K: Ord + Clone>(
     let in_group = |key: &K| {
         let of_requests = |metric: &'static Metric| {
             let value = |request: &Answered| {
-                request.value(metric).filter(|_| group_of(request) == Some(key))
+                if group_of(request) == Some(key) { request.value(metric) } else { None }
             };
             (metric, ratio::of_requests(baseline, other, value))
         };

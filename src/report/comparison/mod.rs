@@ -52,11 +52,13 @@ fn times(ratio: f64) -> String {
 }
 
 /// `2.10× (1.95–2.26)`.
-fn with_interval(ratio: &Ratio) -> String {
-    match ratio.ratio.interval() {
-        Some((low, high)) => {
-            format!("{} ({}–{})", times(ratio.ratio.value), number(low), number(high))
-        }
-        None => times(ratio.ratio.value),
+fn with_range(ratio: f64, range: Option<(f64, f64)>) -> String {
+    match range {
+        Some((low, high)) => format!("{} ({}–{})", times(ratio), number(low), number(high)),
+        None => times(ratio),
     }
+}
+
+fn with_interval(ratio: &Ratio) -> String {
+    with_range(ratio.ratio.value, ratio.ratio.interval())
 }

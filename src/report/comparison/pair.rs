@@ -1,5 +1,6 @@
 //! Every figure of one comparison, with its ratio.
 
+use super::times;
 use crate::answers::compare::ratio::{Change, Ratio};
 use crate::answers::compare::{Comparison, Pair, Ratios};
 use crate::model::metric::{self, Metric};
@@ -75,7 +76,7 @@ fn table(title: &str, rows: &[RatioRow], comparison: &Comparison) -> Table {
     let column = |text: fn(&Ratio) -> Option<String>| rows.iter().map(move |row| text(row.ratio));
     table.figures(&comparison.baseline, Essential, column(|ratio| Some(number(ratio.baseline))));
     table.figures(&comparison.other, Essential, column(|ratio| Some(number(ratio.other))));
-    table.figures("ratio", Essential, column(|ratio| Some(number(ratio.ratio.value) + "×")));
+    table.figures("ratio", Essential, column(|ratio| Some(times(ratio.ratio.value))));
     table.figures("95% interval", Essential, column(interval));
     table.words("", column(remark));
     table

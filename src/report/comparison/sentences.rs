@@ -7,7 +7,7 @@ use crate::answers::compare::lineup::Lineup;
 use crate::answers::compare::{Comparison, Pair};
 use crate::model::metric::{E2E, Metric, PER_USER, THROUGHPUT};
 use crate::model::text::{number, percent};
-use indexmap::IndexMap;
+use crate::report::subjects::say_once;
 use itertools::Itertools;
 
 /// Which is faster, whether the output changed, and what differed.
@@ -32,22 +32,9 @@ pub fn warnings(Lineup { comparisons, gates, .. }: &Lineup) -> Vec<String> {
     })
 }
 
-/// Says each sentence once, naming the contenders that it is about unless that is all of them.
 fn about_each(comparisons: &[Comparison], sentences: impl Fn(usize) -> Vec<String>) -> Vec<String> {
-    let mut names: IndexMap<String, Vec<&str>> = IndexMap::new();
-    for (place, comparison) in comparisons.iter().enumerate() {
-        for sentence in sentences(place) {
-            names.entry(sentence).or_default().push(&comparison.other);
-        }
-    }
-    let said = |(sentence, names): (String, Vec<&str>)| {
-        if names.len() == comparisons.len() {
-            sentence
-        } else {
-            format!("[{}] {sentence}", names.join(", "))
-        }
-    };
-    names.into_iter().map(said).collect()
+    let contenders = comparisons.iter().enumerate();
+    say_once(contenders.map(|(place, comparison)| (&comparison.other, sentences(place))), ", ")
 }
 
 pub fn gate_sentence(gate: &Gate) -> String {

@@ -1,6 +1,6 @@
 //! What speculation bought, and the draft length to set.
 
-use super::times;
+use super::{times, with_range};
 use crate::answers::compare::speculation::{
     Advice, End, LEAST_STEP_RATIO, Level, Parts, Setting, Studies, Study,
 };
@@ -216,12 +216,7 @@ fn advice_table(advice: &[&Advice]) -> Table {
 }
 
 fn speedup(advice: &Advice) -> String {
-    match advice.predicted_range {
-        Some([least, most]) => {
-            format!("{} ({}–{})", times(advice.predicted_speedup), number(least), number(most))
-        }
-        None => times(advice.predicted_speedup),
-    }
+    with_range(advice.predicted_speedup, advice.predicted_range.map(Into::into))
 }
 
 fn caveats(advice: &[&Advice]) -> Vec<String> {

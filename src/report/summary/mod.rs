@@ -9,6 +9,7 @@ mod tables;
 
 pub use heading::describe_server;
 
+use super::subjects::say_once;
 use super::table::Table;
 use crate::answers;
 use crate::model::group::group_by;
@@ -19,7 +20,6 @@ use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
 use crate::model::rigour::Rigour;
 use heading::heading;
-use indexmap::IndexMap;
 use itertools::Itertools;
 use row_keys::RowKey;
 
@@ -135,28 +135,12 @@ fn warnings_of(curve: &Curve) -> Vec<String> {
     not_yet_said.map(|warning| format!("Warning: {}", warning.message)).collect()
 }
 
-/// Says each sentence once, naming the curves that it is about unless that is all of them.
 fn by_curve(
     curves: &[Curve],
     names: &[String],
     sentences_of: impl Fn(&Curve) -> Vec<String>,
 ) -> Vec<String> {
-    let mut names_by_sentence: IndexMap<String, Vec<&str>> = IndexMap::new();
-    for (curve, name) in curves.iter().zip(names) {
-        for sentence in sentences_of(curve) {
-            names_by_sentence.entry(sentence).or_default().push(name);
-        }
-    }
-    let mut sentences = Vec::new();
-    for (sentence, names) in names_by_sentence {
-        let about = names.join("; ");
-        if names.len() == curves.len() || about.is_empty() {
-            sentences.push(sentence);
-        } else {
-            sentences.push(format!("[{about}] {sentence}"));
-        }
-    }
-    sentences
+    say_once(names.iter().zip(curves.iter().map(sentences_of)), "; ")
 }
 
 /// How to read the table.

@@ -130,10 +130,8 @@ fn forecast(
     // Stalls are taken out of every step, or of none.
     let are_told = drafting.iter().chain([&plain]).all(|repeats| stall_share(repeats).is_some());
     let step = |repeats: &Repeats| {
-        Some(Step::new(
-            Pace::of(repeats)?,
-            stall_share(repeats).filter(|_| are_told).unwrap_or(0.0),
-        ))
+        let stalled = if are_told { stall_share(repeats)? } else { 0.0 };
+        Some(Step::new(Pace::of(repeats)?, stalled))
     };
     let trial = |repeats: &&Repeats| {
         // With fewer running each is faster, which says nothing of the drafts.

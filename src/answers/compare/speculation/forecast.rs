@@ -68,7 +68,8 @@ impl Trial {
     fn drafted_with(&self, drafts: usize) -> f64 {
         let mean_length =
             |limit: usize, goes_on: f64| (0..limit).map(|n| goes_on.powi(n as i32)).sum();
-        let (mut low, mut high) = (0.0, 1.0);
+        let mut low = 0.0;
+        let mut high = 1.0;
         for _ in 0..HALVINGS {
             let middle = f64::midpoint(low, high);
             let length: f64 = mean_length(self.length(), middle);

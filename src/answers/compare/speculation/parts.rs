@@ -145,12 +145,14 @@ impl Study {
             return None;
         }
         let curves = levels.chunk_by(|a, b| a.workload == b.workload);
+        let stops_paying =
+            if twin.is_some() { curves.filter_map(end).collect() } else { Vec::new() };
         Some(Self {
             arm: arm.name.clone(),
             against: against.name.clone(),
             is_against_its_twin: twin.is_some(),
             other_twins: twins.iter().skip(1).map(|twin| twin.name.clone()).collect(),
-            stops_paying: curves.filter(|_| twin.is_some()).filter_map(end).collect(),
+            stops_paying,
             levels,
         })
     }
