@@ -4,7 +4,7 @@ use crate::analysis::accuracy::{Calibration, Errors, Stage};
 use crate::campaign::{self, Destination};
 use crate::engine::live::Live;
 use crate::interrupt::Interrupt;
-use crate::model::cell::{Cell, Labels};
+use crate::model::cell::Cell;
 use crate::model::launch::{Launch, PORT};
 use crate::model::record::Record;
 use crate::model::time::{Nanos, SECOND};
@@ -121,7 +121,7 @@ fn measure(load: &StageLoad, cpus: Option<&Cpus>, interrupt: &Interrupt) -> Resu
     let truth_path = scratch.path().join("truth.jsonl");
     let out = scratch.path().join("run");
     let launch = load.simulator(&truth_path)?;
-    let arm = Arm { labels: Labels::new(), settings: load.settings(cpus)?, launch: Some(launch) };
+    let arm = Arm { launch: Some(launch), ..Arm::new(load.settings(cpus)?) };
     let plan = Plan::new(vec![arm], &[])?;
     let finished = campaign::run(&plan, Destination::New(Some(&out)), &[], interrupt, &Quiet)?;
     let cell = finished.results.cells.first().context("the simulator was not measured")?;

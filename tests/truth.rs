@@ -1,7 +1,8 @@
-//! A quick part of the truth harness. The benchmarks `truth`, `sweeps` and `reasons` run all of it.
+//! A quick part of the truth harness. The benchmarks `truth`, `sweeps`, `reasons` and `capacity` run all of it.
 
 use inferload::internals::truth::causes;
 use inferload::internals::truth::drafts::{Advised, Drafter, Lengths};
+use inferload::internals::truth::fleets::{self, Fleet, Levels};
 use inferload::internals::truth::sweeps::{WORKLOADS, sweep};
 use inferload::internals::truth::{FLAGS, Flags, Mark, QUESTIONS, Score, Server, Size};
 
@@ -95,4 +96,12 @@ fn the_advised_draft_length_is_nearly_the_best_nine_times_in_ten() {
         near * 10 >= levels.len() * 9 && !levels.iter().any(Advised::is_on_at_a_loss),
         "{levels:.2?}"
     );
+}
+
+#[test]
+fn the_advised_servers_meet_the_slo_and_are_not_too_many() {
+    let advise = |seed| fleets::on_any_server(seed, Size::Small, Levels::Searched);
+    let fleets: Vec<Fleet> = (0..SERVERS).map(advise).collect();
+    let right = fleets.iter().filter(|fleet| fleet.meets_the_slo && !fleet.is_too_large);
+    assert!(right.count() * 10 >= fleets.len() * 9, "{fleets:#?}");
 }

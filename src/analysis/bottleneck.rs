@@ -170,9 +170,10 @@ pub fn slot_limit(cell: &CellResult, by_streams: Option<u64>) -> Option<u64> {
     if metrics.is_some_and(EngineReport::kv_is_full) || cell.figures.requests.ok == 0 {
         return None;
     }
-    // An open loop may pass a limit for a moment without that mattering.
-    let in_flight =
-        if cell.settings.load.is_open() { cell.figures.mean_in_flight()? } else { peak as f64 };
+    // An open loop may pass a limit for a moment without that mattering, and so may
+    // sessions that pause.
+    let comes_and_goes = cell.settings.load.is_open() || cell.settings.lanes().is_some();
+    let in_flight = if comes_and_goes { cell.figures.mean_in_flight()? } else { peak as f64 };
     // Behind a balancer, one replica's word is less than what all of them run.
     if let Some(stated) = cell.server.identity.slots
         && stated >= cell.server.most_streams

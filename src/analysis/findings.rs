@@ -6,7 +6,7 @@ use crate::model::folder::CellStatus;
 use crate::model::goals::Objective;
 use crate::model::load::Load;
 use crate::model::results::cell::CellResult;
-use crate::model::results::slo::SloReport;
+use crate::model::results::slo::{ClassSlo, SloReport};
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
 
 /// How many standard errors a verdict allows for.
@@ -52,6 +52,11 @@ pub fn conclude(cell: &mut CellResult, standing: Standing, findings: Findings) {
         Standing::Aside(doubt) => overrule(cell, Verdict::Unknown(doubt)),
         Standing::Refused if cell.status != CellStatus::Ok => overrule(cell, Verdict::No),
         Standing::Refused | Standing::Sound => {}
+    }
+    for (name, group) in &mut cell.categories {
+        let all = cell.verdicts.slo.iter().flat_map(|slo| &slo.objectives);
+        let own = all.filter(|report| report.objective.category.as_ref() == Some(name));
+        group.slo = ClassSlo::new(own.cloned().collect());
     }
     warning::renew_for_verdicts(cell);
 }

@@ -3,7 +3,7 @@
 use super::mix::Mixes;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::load::Load;
-use crate::model::record::{Phase, Record, Status, Unseen};
+use crate::model::record::{Lanes, Phase, Record, Status, Unseen};
 use crate::model::results::distribution::ratio;
 use crate::model::time::seconds_of_micros;
 use crate::model::work::Work;
@@ -106,6 +106,9 @@ pub struct Passage {
     pub is_cooldown: bool,
     /// It is not a later turn of a conversation.
     pub opens: bool,
+    pub lanes: Option<Lanes>,
+    /// Its place among the classes of a mix.
+    pub class: Option<u8>,
     /// It was cut off before the server's count came, so `tokens` is its events.
     is_uncounted: bool,
 }
@@ -140,7 +143,9 @@ impl Passage {
             delivery,
             phase: record.phase,
             is_cooldown: record.cooldown,
-            opens: record.turn <= Some(1),
+            opens: record.opens_a_job(),
+            lanes: record.asked.lanes,
+            class: None,
             is_uncounted: ending == Ending::CutOff && record.event_tokens.is_none(),
         }
     }
@@ -156,6 +161,11 @@ impl Passage {
             Some(steps) if self.delivery == Delivery::Streamed => steps + 1.0,
             _ => self.tokens.into(),
         }
+    }
+
+    /// Whether its sessions were as they are in the long run, or it is of none.
+    pub fn met_steady_lanes(&self) -> bool {
+        self.lanes.is_none_or(|lanes| lanes == Lanes::Steady)
     }
 
     pub fn is_warmup(&self) -> bool {
@@ -207,6 +217,10 @@ pub struct Flow {
     /// In the order planned, once `sort` has been called.
     pub passages: Vec<Passage>,
     pub asked: Mixes,
+    /// The names of a mix's classes.
+    pub classes: Vec<String>,
+    /// Its requests are those of sessions in lanes, which pause between them.
+    pub has_lanes: bool,
     /// It was run to a precision, and so may be short.
     pub is_refereed: bool,
     /// The load stayed up until its last measured request had ended.
@@ -221,7 +235,8 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(work: &Work, is_refereed: bool) -> Self {
-        Self { asked: Mixes::asked(work), is_refereed, ..Self::default() }
+        let classes = work.classes().iter().map(|class| class.name.clone()).collect();
+        Self { asked: Mixes::asked(work), classes, is_refereed, ..Self::default() }
     }
 
     /// The requests by which the cell was judged as it ran.
@@ -240,13 +255,16 @@ impl Flow {
     }
 
     pub fn add(&mut self, record: &Record) {
-        let passage = Passage::of(record);
+        let class = self.classes.iter().position(|name| Some(name) == record.category.as_ref());
+        let passage = Passage { class: class.map(|place| place as u8), ..Passage::of(record) };
+        self.has_lanes |= passage.lanes.is_some();
         if passage.ending == Ending::Ok {
             let longest_gap = seconds_of_micros(record.gaps_us().max().unwrap_or(0));
             let longest = longest_gap.max(passage.first - passage.sent);
             self.longest_silence = self.longest_silence.max(longest);
         }
-        let knows_its_turns = record.turn.is_none() || record.asked.turns.is_some();
+        let knows_its_turns =
+            record.turn.is_none() || record.asked.turns.is_some() || self.has_lanes;
         if passage.opens && knows_its_turns && passage.ending != Ending::Unsent {
             self.planned_turns += f64::from(record.asked.turns.unwrap_or(1));
             self.conversations += 1.0;

@@ -16,6 +16,7 @@ mod mix;
 mod opening;
 pub mod pooled;
 pub mod precision;
+mod reuse;
 pub mod sample;
 pub mod saved;
 mod second_pass;
@@ -46,6 +47,7 @@ use findings::Findings;
 use first_pass::FirstPass;
 use flow::Flow;
 use precision::Precision;
+use reuse::Uses;
 use second_pass::SecondPass;
 use slots::Occupancy;
 use stalls::Steps;
@@ -72,15 +74,18 @@ pub fn cell(
 
     let mut second_pass = SecondPass::new(file, &first_pass, &flow);
     let mut steps = Steps::new(&flow);
+    let mut uses = Uses::default();
     records(&mut |mut record| {
         first_pass.correct(&mut record);
         steps.add(&record);
+        uses.add(&record);
         second_pass.add(&record);
         keep(record);
     })?;
     let mut cell = second_pass.finish(&samples);
 
-    fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up);
+    fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up, &uses);
+    cell.prefix_cache = uses.reuse(&cell);
     interpret(&mut cell, &flow, &steps);
     Ok(cell)
 }
@@ -138,7 +143,7 @@ fn seconds_of_measured_work(cell: &CellResult, flow: &Flow) -> Option<f64> {
 
 /// What the requests themselves did not tell may be in the engine's counters, unless those have
 /// someone else's requests in them too.
-fn fill_from_counters(cell: &mut CellResult, requests: u64) {
+fn fill_from_counters(cell: &mut CellResult, requests: u64, uses: &Uses) {
     let metrics = cell.server.metrics.as_ref().filter(|metrics| !metrics.served_others());
     let by_counters = metrics.and_then(speculation::from_counters);
     cell.speculation = match cell.figures.speculation.take() {
@@ -151,6 +156,12 @@ fn fill_from_counters(cell: &mut CellResult, requests: u64) {
         let cached = metrics.cache_hit_rate.unwrap_or(0.0) * metrics.input_tokens.unwrap_or(0.0);
         let explained = requests * u64::from(cell.workload.explained_hits());
         cell.figures.cache_hit_rate = metrics.cache_hit_rate;
+        if let Some(ideal) = cell.figures.ideal_cache_hit_rate
+            && cell.settings.lanes().is_some()
+        {
+            let hits = metrics.cache_hit_rate.zip(metrics.input_tokens).map(|_| cached);
+            cell.figures.cache_hit_rate = hits.and_then(|hits| uses.hit_rate_by(hits, ideal));
+        }
         cell.figures.cache_hits_by_counters = cell.turns.is_empty() && cached > explained as f64;
     }
 }

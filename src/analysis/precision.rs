@@ -49,7 +49,7 @@ impl Precision {
         let is_long = finished.len() >= TURNOVERS_FOR_BLOCKS * overlap;
         let throughput = if keeps_up {
             of_offered_load(flow, load)?
-        } else if load.is_open() || (is_long && !flow.has_alike_requests()) {
+        } else if load.is_open() || flow.has_lanes || (is_long && !flow.has_alike_requests()) {
             of_blocks(flow, load, &finished, overlap)?
         } else {
             of_own_times(&finished, overlap)?.hypot(drafts)
@@ -73,6 +73,10 @@ impl Precision {
 /// How many consecutive requests share some of their time on the server.
 fn overlap(flow: &Flow, load: &Load, finished: &[&Passage]) -> Option<usize> {
     let requests = match load.closed_slots() {
+        Some(slots) if flow.has_lanes => {
+            let busy: f64 = finished.iter().map(|passage| passage.ended - passage.sent).sum();
+            (OPEN_LOOP_MEMORY * ratio(busy, flow.measured_seconds())?).min(slots.into())
+        }
         Some(slots) => f64::from(slots),
         None => {
             let arrivals = finished.last()?.planned - finished.first()?.planned;
@@ -100,7 +104,7 @@ fn of_blocks(flow: &Flow, load: &Load, finished: &[&Passage], overlap: usize) ->
     // Each request stands for the time from its send to the next one's, and the last for none.
     let mut spans: Vec<(f64, f64)> =
         finished.windows(2).map(|pair| (pair[0].planned, pair[1].planned)).collect();
-    if load.closed_slots() == Some(1) {
+    if load.closed_slots() == Some(1) && !flow.has_lanes {
         spans.extend(finished.last().map(|last| (last.planned, last.ended)));
     }
     let log_pace =

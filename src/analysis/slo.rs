@@ -10,7 +10,6 @@ use crate::model::load::Load;
 use crate::model::results::distribution::ratio;
 use crate::model::results::slo::{ObjectiveReport, SloReport};
 use crate::model::results::verdict::{Doubt, TOLERANCE, Verdict};
-use crate::model::time;
 use std::slice;
 
 /// A request that was cut off is in doubt if it had taken this much longer than any that finished.
@@ -42,7 +41,9 @@ enum Observed {
 struct Judge<'a> {
     flow: &'a Flow,
     load: &'a Load,
-    objective: Objective,
+    objective: &'a Objective,
+    /// For each class of a mix, whether the limit is for it.
+    classes: Vec<bool>,
     limit: f64,
     /// The longest that a finished request took.
     longest: f64,
@@ -68,8 +69,8 @@ pub fn report(
     if objectives.is_empty() {
         return None;
     }
-    let judges: Vec<Judge> =
-        objectives.iter().map(|&objective| Judge::new(flow, load, objective)).collect();
+    let judges = objectives.iter().map(|objective| Judge::new(flow, load, objective, objectives));
+    let judges: Vec<Judge> = judges.filter(Judge::is_for_any).collect();
     let mut counts = Judged::default();
     for passage in flow.measured() {
         counts.add(passage, &judges);
@@ -86,8 +87,12 @@ pub fn report(
 
 impl Judged {
     fn add(&mut self, passage: &Passage, judges: &[Judge]) {
-        let readings = || judges.iter().map(|judge| judge.read(passage));
-        if judges.iter().any(|judge| judge.finds_a_miss(passage)) {
+        let judges = || judges.iter().filter(|judge| judge.is_for(passage));
+        let readings = || judges().map(|judge| judge.read(passage));
+        if judges().next().is_none() {
+            return;
+        }
+        if judges().any(|judge| judge.finds_a_miss(passage)) {
             self.missed += 1.0;
         } else if readings().any(|reading| matches!(reading, Observed::InDoubt(_))) {
             self.in_doubt += 1.0;
@@ -109,11 +114,32 @@ impl Judged {
 }
 
 impl<'a> Judge<'a> {
-    fn new(flow: &'a Flow, load: &'a Load, objective: Objective) -> Self {
-        let limit = time::seconds(objective.limit.0);
-        let mut judge = Self { flow, load, objective, limit, longest: 0.0 };
-        judge.longest = flow.succeeded().map(|passage| judge.so_far(passage)).fold(0.0, f64::max);
+    /// `all` are the limits of the SLO.
+    fn new(flow: &'a Flow, load: &'a Load, objective: &'a Objective, all: &[Objective]) -> Self {
+        let is_for = |class: &String| match &objective.category {
+            Some(name) => name == class,
+            None => all.iter().all(|other| other.category.as_ref() != Some(class)),
+        };
+        let classes = flow.classes.iter().map(is_for).collect();
+        let limit = objective.seconds();
+        let mut judge = Self { flow, load, objective, classes, limit, longest: 0.0 };
+        let succeeded = flow.succeeded().filter(|passage| judge.is_for(passage));
+        judge.longest = succeeded.map(|passage| judge.so_far(passage)).fold(0.0, f64::max);
         judge
+    }
+
+    /// Every class may have limits of its own instead.
+    fn is_for_any(&self) -> bool {
+        self.classes.is_empty() || self.classes.contains(&true)
+    }
+
+    /// A request that never left has no class, and counts against all.
+    fn is_for(&self, passage: &Passage) -> bool {
+        passage.class.is_none_or(|class| self.classes[usize::from(class)])
+    }
+
+    fn measured(&self) -> impl Iterator<Item = &Passage> {
+        self.flow.measured().filter(|passage| self.is_for(passage))
     }
 
     /// The latency of a request, or if it did not get that far, the least that it would have been.
@@ -123,9 +149,13 @@ impl<'a> Judge<'a> {
             (Latency::Ttft, _) => passage.first - origin,
             (Latency::E2e, Ending::Ok) => passage.last - origin,
             (Latency::E2e, _) => passage.ended - origin,
-            (Latency::Tpot, Ending::Ok) => passage.tpot_ms.map_or(0.0, f64::from) / 1e3,
+            (Latency::Tpot | Latency::PerUser, Ending::Ok) => {
+                passage.tpot_ms.map_or(0.0, f64::from) / 1e3
+            }
             // As if all its other tokens had then come at once.
-            (Latency::Tpot, _) => (passage.ended - passage.first) / f64::from(passage.limit),
+            (Latency::Tpot | Latency::PerUser, _) => {
+                (passage.ended - passage.first) / f64::from(passage.limit)
+            }
         }
     }
 
@@ -134,7 +164,7 @@ impl<'a> Judge<'a> {
         let metric = self.objective.metric;
         if passage.has_failed() {
             Observed::Took(f64::INFINITY)
-        } else if metric == Latency::Tpot && passage.tpot_ms.is_none() {
+        } else if metric.is_of_decoding() && passage.tpot_ms.is_none() {
             Observed::InDoubt(Doubt::NoTpot)
         } else if passage.ending == Ending::Ok || time > self.limit {
             Observed::Took(time)
@@ -155,7 +185,7 @@ impl<'a> Judge<'a> {
 
     fn report(&self, caution: f64) -> ObjectiveReport {
         let mut counts = Judged::default();
-        for passage in self.flow.measured() {
+        for passage in self.measured() {
             counts.add(passage, slice::from_ref(self));
         }
         let judged = counts.total();
@@ -167,7 +197,7 @@ impl<'a> Judge<'a> {
                 Verdict::Unknown(Doubt::TooClose)
             }
         } else if counts.within < needed || judged == 0.0 {
-            let doubt = self.flow.measured().find_map(|passage| match self.read(passage) {
+            let doubt = self.measured().find_map(|passage| match self.read(passage) {
                 Observed::InDoubt(doubt) => Some(doubt),
                 _ => None,
             });
@@ -185,7 +215,12 @@ impl<'a> Judge<'a> {
             least_strain: all.least().unwrap_or(0.0) / self.limit,
         };
         let met = if self.flow.is_refereed { sample.bears(met) } else { met };
-        ObjectiveReport { objective: self.objective, attainment: counts.attainment(), met, strain }
+        ObjectiveReport {
+            objective: self.objective.clone(),
+            attainment: counts.attainment(),
+            met,
+            strain,
+        }
     }
 
     /// The latencies of some of the measured requests, with `in_doubt` for those not known.
@@ -195,7 +230,7 @@ impl<'a> Judge<'a> {
             Observed::InDoubt(_) => Some(in_doubt),
             Observed::TooYoung => None,
         };
-        let included = self.flow.measured().filter(|passage| includes(passage));
+        let included = self.measured().filter(|passage| includes(passage));
         Tail::new(included.filter_map(latency).collect(), self.objective.percentile)
     }
 
@@ -231,7 +266,9 @@ impl<'a> Judge<'a> {
         };
         let is_random = self.load.has_random_arrivals();
         let unseen = if is_random { UNSEEN_TAIL_OF_RANDOM_ARRIVALS } else { UNSEEN_TAIL };
-        let loaded = self.tail(f64::INFINITY, |passage| (from..=until).contains(&passage.sent));
+        let loaded = self.tail(f64::INFINITY, |passage| {
+            (from..=until).contains(&passage.sent) && passage.met_steady_lanes()
+        });
         let verdict = |bound: f64, doubt| {
             let is_within = bound * self.unseen_lengths() <= self.limit * (1.0 + TOLERANCE);
             if is_within { Verdict::Yes } else { Verdict::Unknown(doubt) }
@@ -252,7 +289,7 @@ impl<'a> Judge<'a> {
         let prompts = beyond(mixes.prompts, |passage| passage.input);
         match self.objective.metric {
             Latency::Ttft => prompts,
-            Latency::Tpot => 1.0,
+            Latency::Tpot | Latency::PerUser => 1.0,
             Latency::E2e => prompts.max(beyond(mixes.replies, |passage| passage.tokens)),
         }
     }

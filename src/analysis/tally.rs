@@ -40,6 +40,9 @@ pub struct Tally {
     cached: f64,
     /// The input tokens of the requests that told how many of them were cached.
     input_with_cache_counts: f64,
+    /// The input tokens that earlier prompts had, if any request told.
+    reusable: Option<f64>,
+    has_uncounted_input: bool,
     sent: u64,
     first_send: Option<u64>,
     last_send: u64,
@@ -132,6 +135,10 @@ impl Tally {
             self.cached += f64::from(cached);
             self.input_with_cache_counts += f64::from(input);
         }
+        if let Some(tokens) = record.asked.reusable_tokens {
+            *self.reusable.get_or_insert(0.0) += f64::from(tokens.min(input));
+        }
+        self.has_uncounted_input |= record.input_tokens.is_none();
         self.prefill.extend(record.prefill_rate(self.depth));
         self.decode.extend(record.decode_rate());
         self.queue.extend(record.server.queue_ms);
@@ -209,6 +216,7 @@ impl Tally {
             prefill_ms: Distribution::of(&mut self.prefill_times),
             decode_tokens_per_s: Distribution::of(&mut self.decode),
         };
+        let reusable = self.reusable.filter(|_| !self.has_uncounted_input);
         let mut errors: Vec<ErrorGroup> = self.errors.into_values().collect();
         errors.sort_by_key(|group| Reverse(group.count));
         Figures {
@@ -228,6 +236,8 @@ impl Tally {
             },
             phases,
             cache_hit_rate: ratio(self.cached, self.input_with_cache_counts),
+            ideal_cache_hit_rate: reusable
+                .and_then(|tokens| ratio(tokens, self.totals.input as f64)),
             queue_ms: Distribution::of(&mut self.queue),
             replies: self.replies,
             cache_hits_by_counters: false,

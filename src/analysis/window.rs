@@ -50,6 +50,7 @@ impl Window {
         let mut sends: Vec<f64> = flow.later_openers().map(|passage| passage.sent).collect();
         sends.sort_unstable_by(f64::total_cmp);
         let edges = match load.closed_slots() {
+            Some(_) if flow.has_lanes => edges_of_lanes(flow)?,
             Some(slots) => closed_edges(flow, load, slots, before_unseen_work(flow, &sends))?,
             // An overloaded server may have finished too few requests for a window of their own.
             None => open_edges(flow, load, flow.openers())
@@ -171,6 +172,15 @@ fn closed_edges(flow: &Flow, load: &Load, slots: u32, sends: &[f64]) -> Option<V
     Some((0..=blocks).map(edge).collect())
 }
 
+/// Sessions move in no waves, so any of their sends will do, while all the lanes are at work.
+fn edges_of_lanes(flow: &Flow) -> Option<Vec<f64>> {
+    let steady = flow.later_openers().filter(|passage| passage.met_steady_lanes());
+    let mut sends: Vec<f64> = steady.map(|passage| passage.sent).collect();
+    sends.sort_unstable_by(f64::total_cmp);
+    let sends = before_unseen_work(flow, &sends);
+    evenly(sends, flow.service_time()?)
+}
+
 fn open_edges<'a>(
     flow: &Flow,
     load: &Load,
@@ -187,7 +197,12 @@ fn open_edges<'a>(
         (FILLING_TURNOVERS * job_time).min(last / CELL_OVER_FILLING).max(job_time)
     };
     let filled = time::seconds(load.ramp.0) + filling;
-    let inside = &arrivals[arrivals.partition_point(|&at| at < filled)..];
+    evenly(&arrivals[arrivals.partition_point(|&at| at < filled)..], service_time)
+}
+
+/// Edges among these times, with as many of them in each block. None if they are too few or too close.
+fn evenly(inside: &[f64], service_time: f64) -> Option<Vec<f64>> {
+    let last = *inside.last()?;
     if inside.len() < FEWEST_ARRIVALS || last - inside[0] < FEWEST_TURNOVERS * service_time {
         return None;
     }

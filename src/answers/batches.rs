@@ -98,8 +98,8 @@ fn distinction(cell: &CellResult) -> String {
     let work = &cell.settings.work;
     let labels = on_any_server(cell, |aspect| aspect == Aspect::Label);
     let mut parts: Vec<String> = labels.into_values().collect();
-    parts.extend(work.dataset().map(str::to_owned));
-    parts.extend(work.input_tokens().map(|length| format!("{length} tokens in")));
+    parts.extend(work.source().map(str::to_owned));
+    parts.extend(work.first_tokens().map(|length| format!("{length} tokens in")));
     parts.extend(work.output_tokens.as_ref().map(|length| format!("{length} out")));
     if parts.is_empty() { String::new() } else { format!(" with {}", parts.join(", ")) }
 }

@@ -42,11 +42,15 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// None if a file decides it.
+    /// None if a file, or the course of agents' sessions, decides it.
     pub fn of(cell: &Cell, goals: &Goals) -> Option<Self> {
         let Cell { load, work, .. } = cell;
         let is_whole_file = !load.has_length() && (work.is_in_order() || work.trace().is_some());
-        if is_whole_file || (load.speed().is_some() && load.duration.is_none()) {
+        let has_sessions = work.pace().is_some();
+        if is_whole_file
+            || (has_sessions && load.duration.is_none())
+            || (load.speed().is_some() && load.duration.is_none())
+        {
             return None;
         }
         let are_alike = work.ignore_eos
@@ -199,7 +203,8 @@ impl JobTimes<'_> {
         let prefill = self.prefill_share(requests_per_s);
         let lengthening = prefill * self.inputs(cell) + (1.0 - prefill) * self.outputs(cell);
         let turns = cell.work.turns.map_or(high.result.jobs.turns, f64::from);
-        as_before * lengthening * turns + (turns - 1.0) * time::seconds(cell.work.think_time.0)
+        as_before * lengthening * turns
+            + (turns - 1.0) * time::seconds(cell.work.think_time.at(0.5))
     }
 
     /// Every prefill holds up the whole batch, and takes about the lightest load's TTFT.

@@ -5,12 +5,19 @@ use super::curve::inconclusive;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Bracket, Curve, Level};
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::reuse::LossCause;
+use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::results::warning::Cause;
 use itertools::Itertools;
 
 /// A limit is known if what passes and what does not are within this factor: two steps of a search,
 /// with a level between them that is too close to call.
 const KNOWN_WITHIN: f64 = 1.25;
+
+/// The cache is to blame if what it lost adds this share to the prefill...
+const MUCH_OF_PREFILL: f64 = 0.5;
+/// ...but slow decoding is its own cause unless prefill takes this share of its time.
+const MUCH_STALLED: f64 = 0.3;
 
 pub struct HighestLoad;
 
@@ -35,7 +42,7 @@ impl Answer for HighestLoad {
         } else {
             return Vec::new();
         };
-        Vec::from_iter(sentence(curve, &goal))
+        sentence(curve, &goal).into_iter().chain(what_sets_it(curve, cells)).collect()
     }
 }
 
@@ -50,6 +57,42 @@ fn find(curve: &mut Curve, goal: &str) {
             let question = format!("The highest load that {goal}");
             curve.warnings.push(inconclusive(&question, &curve.levels[place], doubt));
         }
+    }
+}
+
+/// For agents: whether the cache, prefill or decoding is why the next level is too much.
+fn what_sets_it(curve: &Curve, cells: &[CellResult]) -> Option<String> {
+    let cell = &cells[curve.levels[curve.bracket?.too_much?].typical];
+    let sessions = cell.settings.lanes()?;
+    let reports = &cell.verdicts.slo.as_ref()?.objectives;
+    let missed: Vec<_> =
+        reports.iter().filter(|it| it.met == Verdict::No).map(|it| &it.objective).collect();
+    if missed.is_empty() || cell.verdicts.standing != Standing::Sound {
+        return None;
+    }
+    let cause = cause(cell, curve, missed.iter().all(|it| it.metric.is_of_decoding()))?;
+    Some(format!(
+        "{cause} sets that limit: {sessions} sessions miss {}.",
+        missed.iter().join(" and ")
+    ))
+}
+
+fn cause(cell: &CellResult, curve: &Curve, is_only_slow: bool) -> Option<&'static str> {
+    let fresh = 1.0 - cell.figures.ideal_cache_hit_rate?;
+    let loss = cell.prefix_cache.as_ref().filter(|it| it.lost_share >= MUCH_OF_PREFILL * fresh);
+    if is_only_slow && cell.stall_share.is_some_and(|share| share < MUCH_STALLED) {
+        return Some("Decoding");
+    }
+    match (loss, cell.bottleneck.as_ref().map(|it| it.cause)) {
+        (Some(loss), _) if loss.cause == Some(LossCause::Routing) => Some("The routing"),
+        (Some(loss), _) if loss.cause.is_some() || curve.cache_fit.is_some() => Some("The cache"),
+        (_, Some(Cause::KvCache)) => Some("The cache"),
+        (_, Some(Cause::Slots)) => Some("The server's limit on running requests"),
+        (Some(_), _) => Some("Prefill of what the cache lost"),
+        (None, Some(cause)) if cause.is_a_limit() => None,
+        (None, _) if is_only_slow => cell.stall_share.map(|_| "Prefill, which stalls decoding,"),
+        (None, Some(Cause::Prefill | Cause::Stall)) => Some("Prefill"),
+        (None, _) => None,
     }
 }
 

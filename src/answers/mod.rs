@@ -2,6 +2,8 @@
 //! a command of its own.
 
 mod batches;
+mod cache_fit;
+mod capacity;
 mod caveats;
 pub mod compare;
 pub mod curve;
@@ -12,7 +14,9 @@ mod lone_cell;
 mod placed;
 mod ranking;
 mod scaling;
+pub mod settings;
 mod sweet_spot;
+mod trade_off;
 
 use crate::analysis::saved::analyse;
 use crate::analysis::standing::set_aside_before_failed_checks;
@@ -33,7 +37,11 @@ pub const ALL: &[&dyn Answer] = &[
     &ranking::Ranking,
     &sweet_spot::BestConcurrency,
     &limit::HighestLoad,
+    &cache_fit::Room,
+    &trade_off::TradeOff,
     &caveats::Caveats,
+    &capacity::Fleet,
+    &settings::BestSetting,
     &batches::Batches,
 ];
 
@@ -62,7 +70,8 @@ pub trait Answer {
 pub fn results(mut cells: Vec<CellResult>) -> Results {
     set_aside_before_failed_checks(&mut cells);
     let curves = curve::curves(&cells);
-    let mut results = Results { format: FORMAT, cells, curves, together: Vec::new() };
+    let mut results =
+        Results { format: FORMAT, cells, curves, together: Vec::new(), ranking: Vec::new() };
     for answer in ALL {
         answer.work_out(&mut results);
     }

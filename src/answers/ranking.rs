@@ -1,7 +1,7 @@
 //! Each model's best configurations.
 
 use super::Answer;
-use crate::model::cell::{MODEL_LABEL, SCENARIO_LABEL, SERVER_LABEL, TP_LABELS};
+use crate::model::cell::{Labels, MODEL_LABEL, SCENARIO_LABEL, SERVER_LABEL, TP_LABELS};
 use crate::model::dimension::{Aspect, Dimensions};
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
@@ -32,6 +32,10 @@ pub struct Ranking;
 
 impl Answer for Ranking {
     fn overview(&self, results: &Results) -> Vec<String> {
+        // Under an SLO, the best setting is that with the most throughput within it.
+        if results.cells.iter().any(|cell| cell.verdicts.slo.is_some()) {
+            return Vec::new();
+        }
         let by_model = group_by(&results.cells, |cell| cell.model());
         by_model.iter().filter_map(|cells| of_model(cells)).collect()
     }
@@ -58,7 +62,7 @@ fn contests<'a>(cells: &[&'a CellResult]) -> Vec<Contest<'a>> {
     let scenarios_are_rivals = tasks.iter().any(|task| !task.iter().map(scenario).all_equal());
     let entrant = |cell: &&'a CellResult| {
         let rival = if scenarios_are_rivals { scenario(cell) } else { None };
-        Entrant { name: configuration_name(cell, rival), cell }
+        Entrant { name: configuration_name(&cell.settings.labels, rival), cell }
     };
     let mut contests = Vec::new();
     for task in tasks.iter().filter(|task| is_fair(task)) {
@@ -70,9 +74,9 @@ fn contests<'a>(cells: &[&'a CellResult]) -> Vec<Contest<'a>> {
     contests
 }
 
-fn configuration_name(cell: &CellResult, scenario: Option<&String>) -> String {
+pub(super) fn configuration_name(labels: &Labels, scenario: Option<&String>) -> String {
     let mut words = Vec::from_iter(scenario.cloned());
-    for (key, value) in &cell.settings.labels {
+    for (key, value) in labels {
         if TP_LABELS.contains(&key.as_str()) {
             words.push(format!("TP{value}"));
         } else if ![SERVER_LABEL, SCENARIO_LABEL, MODEL_LABEL].contains(&key.as_str()) {
@@ -117,7 +121,7 @@ fn ranking(contests: &[Contest], gpus: impl Fn(&CellResult) -> f64) -> Option<St
 }
 
 /// The geometric mean of a configuration's shares. None if it could run no task.
-fn score(shares: &[f64]) -> Option<f64> {
+pub(super) fn score(shares: &[f64]) -> Option<f64> {
     if !shares.iter().any(|&share| share > 0.0) {
         return None;
     }

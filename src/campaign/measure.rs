@@ -67,6 +67,8 @@ pub fn cell(
         }
     };
     file.workload = ready.workload.facts.clone();
+    file.workload.session_headers =
+        session.target.session_headers.iter().map(ToString::to_string).collect();
     file.rigour = rigour.for_load(&ready.workload.cell.load);
     run.folder.write_cell(&file)?;
 
@@ -239,6 +241,7 @@ fn engine_setup<'a>(
         endpoint,
         uri: endpoint.uri(&format!("{}{}", endpoint.address.path, Api::of(work).path))?,
         multiplex: session.target.multiplex,
+        session_headers: &session.target.session_headers,
         single_use: kinds::of(&file.server).closes_after_stream && work.stream,
         client: &visit.scenario.client,
         interrupt: &session.client.interrupt,

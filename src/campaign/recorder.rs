@@ -107,7 +107,8 @@ impl<'a> Recorder<'a> {
         let elapsed = time::seconds(live.elapsed);
         let by_time = load.duration.map(|duration| time::seconds(duration.0) - elapsed);
         let ended = self.so_far.measured_jobs as f64;
-        let by_count = load.requests.and_then(|all| ratio(elapsed * (all as f64 - ended), ended));
+        let jobs = load.requests.filter(|_| self.file.settings.lanes().is_none());
+        let by_count = jobs.and_then(|all| ratio(elapsed * (all as f64 - ended), ended));
         let by_precision = self.referee.as_ref().and_then(|referee| referee.seconds_left(elapsed));
         [by_time, by_count, by_precision]
             .into_iter()

@@ -35,7 +35,9 @@ impl Shelf {
         let work = &scenario.cells[0].work;
         let mut by_dataset = HashMap::new();
         for source in &scenario.sources {
-            let key = format!("{:?}", (&source.files, work.field(), &work.api, work.turns));
+            let of_sessions = work.pace().map(|pace| (pace.longest_pause, &work.output_tokens));
+            let reading = (work.field(), &work.api, work.turns, of_sessions, work.classes());
+            let key = format!("{:?}", (&source.files, reading));
             if !self.inputs.contains_key(&key) {
                 let inputs = self.load(&source.files, work)?;
                 for note in &inputs.notes {

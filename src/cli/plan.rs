@@ -3,7 +3,7 @@
 use crate::answers::forecast::{Extent, Forecast};
 use crate::error::require;
 use crate::input::text::File;
-use crate::model::cell::{Cell, Labels};
+use crate::model::cell::Cell;
 use crate::model::folder::Planned;
 use crate::model::results::cell::CellResult;
 use crate::model::text::rough_time;
@@ -57,8 +57,7 @@ impl PlanArgs {
     pub fn plan(&self, matches: &clap::ArgMatches) -> Result<Plan> {
         self.check_typed_length()?;
         let Some(path) = &self.plan else {
-            let arm = Arm { labels: Labels::new(), settings: self.settings.clone(), launch: None };
-            return Plan::new(vec![arm], &[]);
+            return Plan::new(vec![Arm::new(self.settings.clone())], &[]);
         };
         let arms = file::arms(path, &read(path)?, &Flags::typed(matches), &self.var)?;
         let mut plan = Plan::new(arms, &self.only)?;
@@ -197,7 +196,7 @@ impl DryRun {
         }
         let mut total = format!("The load will take {}", describe(self.extent, self.seconds));
         if self.is_partial {
-            total += ", besides searches and whole files";
+            total += ", besides searches, sessions and whole files";
         }
         if !self.servers.is_empty() {
             total += ", and the servers their time to start";

@@ -2,14 +2,19 @@
 
 use super::{Exit, print, print_json, report_line};
 use crate::answers;
+use crate::error::require;
 use crate::model::folder::RunFile;
+use crate::model::goals::Goals;
 use crate::model::results::Results;
+use crate::model::results::verdict::Verdict;
 use crate::plan::settings::GoalSettings;
+use crate::plan::slo;
 use crate::report::summary::Summary;
 use crate::report::{files, terminal, vllm};
 use crate::store::merge::{self, Shards};
 use crate::store::{Folder, shards_in};
 use anyhow::{Result, ensure};
+use std::io::Write;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -39,6 +44,10 @@ pub struct OutputFlags {
     /// Also save each cell as vLLM's result JSON, in cells/ID/vllm.json
     #[arg(long, alias = "save-result")]
     vllm_json: bool,
+
+    /// Exit with 1 if any level misses --slo, or with 3 if that cannot be told
+    #[arg(long, help_heading = "Answers")]
+    pub require_slo: bool,
 }
 
 /// What a report is made from, and where it goes.
@@ -53,11 +62,18 @@ pub fn execute(args: &Args) -> Result<Exit> {
     let has_shards = opened.iter().any(|(_, run)| run.shard.is_some());
     let Material { folders, run, out } =
         if has_shards { args.merge_shards(opened)? } else { args.join_runs(opened)? };
+    for folder in &folders {
+        for cell in folder.cells()? {
+            let goals = args.goals.over(&cell.goals);
+            slo::check_questions(&goals, &cell.settings.work)?;
+            args.output.check_gate(&goals)?;
+        }
+    }
     let results = answers::of_folders(&folders, |saved| args.goals.over(saved), &out)?;
     files::write(&out, &run, &results)?;
     args.output.show(&results, &out)?;
     if folders.len() > 1 || run.shard_hosts.is_empty() {
-        return Ok(Exit::Done);
+        return Ok(args.output.gate(&results));
     }
     // This is where a sharded run ends, so like `run` it tells of a failed cell by its exit code.
     ensure!(
@@ -65,7 +81,7 @@ pub fn execute(args: &Args) -> Result<Exit> {
         "a shard has not measured all its cells, so only those that every shard finished have \
          figures; if it is still running or being copied, merge again afterwards"
     );
-    Ok(Exit::of(&results))
+    Ok(args.output.exit(&results))
 }
 
 /// A partial merge is opened as its shards, which may have got further since.
@@ -107,6 +123,37 @@ impl Args {
 }
 
 impl OutputFlags {
+    pub fn check_gate(&self, goals: &Goals) -> Result<()> {
+        require!(
+            !self.require_slo || !goals.slo.is_empty(),
+            "--require-slo needs limits; give --slo"
+        );
+        Ok(())
+    }
+
+    /// That of a run: by its cells' failures, and then by any gate.
+    pub fn exit(&self, results: &Results) -> Exit {
+        match Exit::of(results) {
+            Exit::Done => self.gate(results),
+            failed => failed,
+        }
+    }
+
+    fn gate(&self, results: &Results) -> Exit {
+        if !self.require_slo {
+            return Exit::Done;
+        }
+        let levels = results.curves.iter().flat_map(|curve| &curve.levels);
+        let all = levels.map(|level| level.passes).reduce(Verdict::and);
+        let (exit, word) = match all.and_then(Verdict::known) {
+            Some(true) => (Exit::Done, "every level meets the SLO"),
+            Some(false) => (Exit::Failed, "the SLO is missed"),
+            None => (Exit::Inconclusive, "whether every level meets the SLO cannot be told"),
+        };
+        let _ = writeln!(std::io::stderr(), "--require-slo: {word}.");
+        exit
+    }
+
     pub fn show(&self, results: &Results, folder: &Folder) -> Result<()> {
         if self.vllm_json {
             for cell in results.cells.iter().filter(|cell| cell.started_at.is_some()) {

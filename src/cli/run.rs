@@ -5,19 +5,22 @@ use super::progress::Display;
 use super::report::OutputFlags;
 use super::{Exit, print, print_json, vllm_result};
 use crate::analysis::saved::analyse;
+use crate::answers;
 use crate::campaign::{self, Destination, Finished};
 use crate::error::require;
 use crate::export;
 use crate::interrupt::Interrupt;
+use crate::model::goals::Goals;
 use crate::model::results::cell::CellResult;
-use crate::plan::Plan;
 use crate::plan::shard::{self, ShardSettings};
 use crate::plan::vllm::Translation;
+use crate::plan::{Plan, Scenario};
 use crate::progress::Progress;
 use crate::report::{terminal, text};
 use crate::store::Folder;
 use anyhow::Result;
 use itertools::Itertools;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -33,6 +36,20 @@ pub struct Args {
     /// With --dry-run, tell the time from the results of this earlier run
     #[arg(long, value_name = "DIR", requires = "dry_run", help_heading = "Plans")]
     like: Option<PathBuf>,
+
+    /// Run only each model's best configurations in this earlier run, by throughput per GPU within the SLO
+    #[arg(long, value_name = "DIR", requires = "plan", help_heading = "Plans")]
+    best_of: Option<PathBuf>,
+
+    /// With --best-of, how many of each model
+    #[arg(
+        long,
+        value_name = "N",
+        default_value = "2",
+        requires = "best_of",
+        help_heading = "Plans"
+    )]
+    top: NonZeroUsize,
 
     /// Go on with the run in --out, repeating no finished cell
     #[arg(long, requires = "out", help_heading = "Plans")]
@@ -69,9 +86,24 @@ pub fn execute(
          use the flags that `inferload run --help` lists"
     );
     let mut plan = args.plan.plan(matches)?;
+    if let Some(path) = &args.best_of {
+        keep_the_best(&mut plan, path, args.top.get())?;
+    }
+    for scenario in plan.selected() {
+        args.output.check_gate(&scenario.goals)?;
+        require!(
+            !args.output.require_slo || scenario.search.is_none(),
+            "--require-slo: a search goes on until a level misses; give the load that must meet the SLO"
+        );
+    }
     args.shards.apply(&mut plan, &environment_variable)?;
     if args.dry_run {
-        let earlier = args.like.as_deref().map(earlier_cells).transpose()?.unwrap_or_default();
+        let earlier = args
+            .like
+            .as_deref()
+            .map(|path| earlier_cells("--like", path, |_| ()))
+            .transpose()?
+            .unwrap_or_default();
         let listing = DryRun::new(&plan, &earlier);
         if args.output.json {
             print_json(&listing.json())?;
@@ -86,13 +118,49 @@ pub fn execute(
     }
 }
 
-fn earlier_cells(path: &Path) -> Result<Vec<CellResult>> {
+/// The earlier run is judged by this plan's SLO, or if that has none by its own.
+fn keep_the_best(plan: &mut Plan, path: &Path, top: usize) -> Result<()> {
+    let slo = plan.selected().map(|scenario| &scenario.goals.slo).find(|slo| !slo.is_empty());
+    let with_slo = |goals: &mut Goals| goals.slo = slo.unwrap_or(&goals.slo).clone();
+    let ranking = answers::results(earlier_cells("--best-of", path, with_slo)?).ranking;
+    let best = answers::settings::best(&ranking, top);
+    require!(
+        !best.is_empty(),
+        "--best-of {}: that run ranks no configurations; it needs a matrix, and a level that meets \
+         any SLO. `inferload report` shows what it has",
+        path.display()
+    );
+    let missing = plan.keep_only(&best);
+    require!(
+        plan.selected().next().is_some(),
+        "--best-of {}: the plan has none of its best configurations, such as {}; give both plans \
+         the same labels and matrix",
+        path.display(),
+        missing.first().map_or("those that --only leaves out", String::as_str)
+    );
+    let display = Display::new();
+    display.notice(&format!(
+        "Running the best of {}: {}.",
+        path.display(),
+        plan.selected().map(Scenario::name).join("; ")
+    ));
+    if !missing.is_empty() {
+        display.notice(&format!("The plan lacks these of them: {}.", missing.join("; ")));
+    }
+    Ok(())
+}
+
+/// The cells of the run that `flag` names, with their goals changed.
+fn earlier_cells(flag: &str, path: &Path, change: impl Fn(&mut Goals)) -> Result<Vec<CellResult>> {
     let (folder, _) = Folder::open(path)?;
-    let cells: Vec<CellResult> =
-        folder.cells()?.iter().map(|cell| analyse(&folder, cell, None)).try_collect()?;
+    let mut cells = Vec::new();
+    for mut file in folder.cells()? {
+        change(&mut file.goals);
+        cells.push(analyse(&folder, &file, None)?);
+    }
     require!(
         cells.iter().any(|cell| cell.figures.requests.ok > 0),
-        "--like {}: no request of that run succeeded; name another",
+        "{flag} {}: no request of that run succeeded; name another",
         path.display()
     );
     Ok(cells)
@@ -141,7 +209,7 @@ fn measure(args: &Args, plan: &Plan, vllm: Option<&Translation>) -> Result<Exit>
     if let Some(file) = result_file {
         vllm_result::save(file, &finished.results)?;
     }
-    Ok(if interrupt.is_raised() { Exit::Interrupted } else { Exit::of(&finished.results) })
+    Ok(if interrupt.is_raised() { Exit::Interrupted } else { args.output.exit(&finished.results) })
 }
 
 /// Says where the run will not do what the user may expect.

@@ -7,7 +7,7 @@ use super::watch::{Overrun, Watch};
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::record::{Asked, Reads, Record, Status};
-use crate::model::time::{self, MILLISECOND, Nanos};
+use crate::model::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::protocol::reply::Reply;
 use crate::schedule::Ticket;
 use crate::sys::cache::{prefetch, prefetch_whole};
@@ -164,6 +164,12 @@ struct RecordedTokens {
 }
 
 impl Exchange {
+    /// A request is in flight until the server ends its body.
+    pub fn released(&self) -> Nanos {
+        let end_wait_us = if self.status == Status::Ok { self.reads.end_wait_us } else { 0 };
+        self.ended + end_wait_us * MICROSECOND
+    }
+
     /// `origin` is the cell's start on the monotonic clock, which the reply's times are on.
     pub fn into_record(mut self, origin: Nanos, save_output: bool) -> Record {
         let reply = &self.reply;
@@ -194,6 +200,8 @@ impl Exchange {
             think_tag_unopened: reply.closes_unopened_think_tag(),
             row: self.asked.row.take(),
             category: self.asked.category.take(),
+            session: self.asked.session.take(),
+            sub_agent: self.asked.sub_agent,
             turn: self.asked.turn,
             output_hash: succeeded.then(|| output::hash(reply)),
             loops: output::loops(text),
@@ -210,7 +218,7 @@ impl Exchange {
     /// Only the first turn of a conversation has a time in the schedule.
     fn planned(&self) -> Nanos {
         match self.ticket.due {
-            Some(due) if self.asked.turn <= Some(1) => due,
+            Some(due) if self.asked.opens_a_job() => due,
             _ => self.ready,
         }
     }

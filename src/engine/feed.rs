@@ -4,9 +4,8 @@ use super::Setup;
 use crate::model::record::Phase;
 use crate::model::time::Nanos;
 use crate::sys::{clock, process};
-use crate::workload::script::Job;
+use crate::workload::script::Task;
 use anyhow::Result;
-use bytes::Buf;
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -25,8 +24,8 @@ const OPENING_BYTES: usize = 32 << 20;
 
 /// The jobs of one phase, in order.
 pub struct Feed {
-    batches: mpsc::Receiver<Vec<Job>>,
-    batch: std::vec::IntoIter<Job>,
+    batches: mpsc::Receiver<Vec<Task>>,
+    batch: std::vec::IntoIter<Task>,
 }
 
 impl Feed {
@@ -43,15 +42,17 @@ impl Feed {
         let workload = setup.workload;
         let shard = setup.shard;
         let batch_size = setup.streams().div_ceil(QUEUED_BATCHES).clamp(FEWEST_JOBS, MOST_JOBS);
+        // Sessions keep their contexts, so building them all first takes no more memory.
+        let opening_bytes = if workload.lanes().is_some() { usize::MAX } else { OPENING_BYTES };
         let builder = scope.spawn(move || {
             process::give_way();
-            let mut jobs = workload.jobs(phase, count, shard)?;
+            let mut jobs = workload.tasks(phase, count, shard)?;
             let mut batch = match opening {
-                0 => next_batch(&mut jobs, batch_size, BATCH_BYTES, Job::bytes)?,
-                _ => next_batch(&mut jobs, opening, OPENING_BYTES, |job| job.body.remaining())?,
+                0 => next_batch(&mut jobs, batch_size, BATCH_BYTES, Task::bytes)?,
+                _ => next_batch(&mut jobs, opening, opening_bytes, Task::first_bytes)?,
             };
             while !batch.is_empty() && sender.blocking_send(batch).is_ok() {
-                batch = next_batch(&mut jobs, batch_size, BATCH_BYTES, Job::bytes)?;
+                batch = next_batch(&mut jobs, batch_size, BATCH_BYTES, Task::bytes)?;
             }
             Ok(clock::thread_cpu())
         });
@@ -64,7 +65,7 @@ impl Feed {
         }
     }
 
-    pub async fn next(&mut self) -> Option<Job> {
+    pub async fn next(&mut self) -> Option<Task> {
         if self.batch.len() == 0 {
             self.batch = self.batches.recv().await?.into_iter();
         }
@@ -74,11 +75,11 @@ impl Feed {
 
 /// Up to `size` jobs. It is empty when there are no more.
 fn next_batch(
-    jobs: &mut impl Iterator<Item = Result<Job>>,
+    jobs: &mut impl Iterator<Item = Result<Task>>,
     size: usize,
     most_bytes: usize,
-    weigh: fn(&Job) -> usize,
-) -> Result<Vec<Job>> {
+    weigh: fn(&Task) -> usize,
+) -> Result<Vec<Task>> {
     let mut batch = Vec::new();
     let mut bytes = 0;
     while batch.len() < size && bytes < most_bytes {

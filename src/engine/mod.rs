@@ -7,6 +7,7 @@ mod absence;
 mod collector;
 pub mod exchange;
 mod feed;
+mod lanes;
 pub mod live;
 pub mod nap;
 mod output;
@@ -27,6 +28,7 @@ use anyhow::{Result, anyhow};
 use collector::QUEUED_EXCHANGES;
 use exchange::Exchange;
 use feed::Feed;
+use lanes::Sessions;
 use live::Live;
 pub use setup::Setup;
 use shared::{Shared, Supply};
@@ -80,7 +82,8 @@ struct Crew<'scope> {
 pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Account)> {
     let load = &setup.cell.load;
     std::thread::scope(|scope| {
-        let warmups = warmup_count(load);
+        // In lanes, the warm-up is the first requests of the measured sessions.
+        let warmups = if setup.cell.lanes().is_some() { Some(0) } else { warmup_count(load) };
         let opening = setup.opening_streams();
         let measured_at_once = if warmups == Some(0) { opening } else { 0 };
         let (warmup, warmup_builder) = Feed::start(scope, setup, Phase::Warmup, warmups, opening);
@@ -88,10 +91,10 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
             Feed::start(scope, setup, Phase::Measure, load.requests, measured_at_once);
         warmup.wait_until_full();
         measure.wait_until_full();
-        let schedule = Schedule::new(load, setup.cell.work.seed, setup.workload.times.clone())
-            .share(setup.shard)
-            .settling_as(setup.cell);
-        let shared = Arc::new(Shared::new(Supply { schedule, warmup, measure }));
+        let schedule = Schedule::of(setup.cell, setup.workload.times.clone()).share(setup.shard);
+        let (sessions, writer) =
+            setup.workload.has_sessions().then(|| Sessions::start(scope, setup)).unzip();
+        let shared = Arc::new(Shared::new(Supply { schedule, warmup, measure }, sessions));
         let Crew { workers, exchanges } = start_workers(scope, setup, &shared);
 
         let started = start(setup, &shared, observer);
@@ -112,6 +115,7 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         // This closes the feeds, which ends their threads.
         drop(shared);
         let building_cpu = joined(warmup_builder.join())? + joined(measure_builder.join())?;
+        let building_cpu = building_cpu + writer.map_or(Ok(0), |it| joined(it.join().map(Ok)))?;
         let account = Account {
             wall_us: time::micros(end),
             peak_in_flight,

@@ -48,6 +48,7 @@ pub struct Setup<'a> {
     /// The server closes every connection after one reply.
     pub single_use: bool,
     pub multiplex: Option<u32>,
+    pub session_headers: &'a [http::HeaderName],
     pub client: &'a ClientSettings,
     pub interrupt: &'a Interrupt,
     pub shard: Shard,
@@ -150,9 +151,16 @@ impl Setup<'_> {
             cell: self.cell.clone(),
             endpoint: self.endpoint.clone(),
             uri: self.uri.clone(),
+            session_headers: self.session_headers.to_vec(),
             first_streams,
             slots,
-            demand: Demand { most, spare, single_use: self.single_use, multiplex: self.multiplex },
+            // Sub-agents make more requests at once than there are lanes.
+            demand: Demand {
+                most: most.filter(|_| self.cell.lanes().is_none()),
+                spare,
+                single_use: self.single_use,
+                multiplex: self.multiplex,
+            },
             cpu: self.cpu(number),
             shared: shared.clone(),
             finished: finished.clone(),

@@ -2,12 +2,14 @@
 //! never for a token.
 
 use super::feed::Feed;
+use super::lanes::Sessions;
 use crate::model::record::Phase;
 use crate::model::span::Span;
 use crate::model::time::Nanos;
 use crate::schedule::{Evidence, Schedule, Ticket};
 use crate::sys::clock;
-use crate::workload::script::Job;
+use crate::workload::script::Task;
+use crate::workload::sessions::agent::{Agent, Purpose};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -39,6 +41,8 @@ pub struct Supply {
 
 pub struct Shared {
     pub supply: Mutex<Supply>,
+    /// None unless some of the jobs are agents' sessions.
+    pub sessions: Option<Sessions>,
     /// On the monotonic clock. It is set once every worker has its connections.
     pub start: OnceLock<Nanos>,
     /// No request is taken from then on.
@@ -57,9 +61,10 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(supply: Supply) -> Self {
+    pub fn new(supply: Supply, sessions: Option<Sessions>) -> Self {
         Self {
             supply: Mutex::new(supply),
+            sessions,
             start: OnceLock::new(),
             stop: Deadline::never(),
             cut_off: Deadline::never(),
@@ -87,6 +92,9 @@ impl Shared {
         let now = self.elapsed();
         self.stop.advance(Some(now));
         self.cut_off.advance(drain.map(|drain| now + drain.0));
+        if let Some(sessions) = &self.sessions {
+            sessions.release();
+        }
     }
 
     /// Ends the cell now.
@@ -94,26 +102,53 @@ impl Shared {
         self.stop_sending(Some(Span(0)));
     }
 
-    /// The next request to send, or None when the cell has sent its last.
-    pub async fn take(&self) -> Option<(Ticket, Job)> {
+    /// The next job to send, or None when the cell has sent its last.
+    pub async fn take(&self) -> Option<(Ticket, Task)> {
         let mut supply = self.supply.lock().await;
-        let now = self.elapsed();
-        if now >= self.stop.get() {
-            return None;
-        }
-        supply.schedule.note(Evidence {
-            first_latency: self.first_latency.get().copied(),
-            begun: self.jobs_begun.load(Relaxed),
-            ended: self.jobs_ended.load(Relaxed),
-        });
-        let ticket = supply.schedule.next(now);
-        self.stop.advance(supply.schedule.deadline());
-        self.cut_off.advance(supply.schedule.cut_off());
-        let ticket = ticket?;
+        let ticket = self.next_ticket(&mut supply.schedule)?;
         let feed = match ticket.phase {
             Phase::Warmup => &mut supply.warmup,
             Phase::Measure => &mut supply.measure,
         };
         Some((ticket, feed.next().await?))
+    }
+
+    /// The next session for a lane, or None when there are no more.
+    pub async fn take_session(&self) -> Option<Box<Agent>> {
+        let sessions = self.sessions.as_ref()?;
+        if self.elapsed() >= self.stop.get() {
+            return None;
+        }
+        let mut supply = self.supply.lock().await;
+        let Some(Task::Session(agent)) = supply.measure.next().await else {
+            sessions.note_that_none_is_left();
+            return None;
+        };
+        Some(agent)
+    }
+
+    /// Permission for a request of a session in a lane.
+    pub async fn take_in_lane(&self, purpose: Purpose) -> Option<Ticket> {
+        let schedule = &mut self.supply.lock().await.schedule;
+        match purpose {
+            Purpose::Turn => self.next_ticket(schedule),
+            Purpose::Priming | Purpose::Resuming => Some(schedule.next_of_opening()),
+        }
+    }
+
+    fn next_ticket(&self, schedule: &mut Schedule) -> Option<Ticket> {
+        let now = self.elapsed();
+        if now >= self.stop.get() {
+            return None;
+        }
+        schedule.note(Evidence {
+            first_latency: self.first_latency.get().copied(),
+            begun: self.jobs_begun.load(Relaxed),
+            ended: self.jobs_ended.load(Relaxed),
+        });
+        let ticket = schedule.next(now);
+        self.stop.advance(schedule.deadline());
+        self.cut_off.advance(schedule.cut_off());
+        ticket
     }
 }

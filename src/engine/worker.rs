@@ -1,5 +1,7 @@
 //! A worker thread: one runtime, its own connections, and the one loop that sends every load shape.
 
+mod session;
+
 use super::absence::Absences;
 use super::exchange::{Exchange, Listener, judge};
 use super::nap::{Gauge, Nap, Period, Traffic};
@@ -8,7 +10,7 @@ use super::watch::Watches;
 use crate::model::account::WorkerAccount;
 use crate::model::cell::Cell;
 use crate::model::record::Status;
-use crate::model::time::{self, MICROSECOND, MILLISECOND, Nanos};
+use crate::model::time::{self, MILLISECOND, Nanos};
 use crate::protocol::api::Api;
 use crate::protocol::reply::Reply;
 use crate::schedule::{self, Ticket};
@@ -16,9 +18,10 @@ use crate::sys::cache::prefetched;
 use crate::sys::timer::Timer;
 use crate::sys::{self, clock, process};
 use crate::transport::{Attempt, Demand, Endpoint, Payload, Pool};
-use crate::workload::script::{Conversation, Job};
+use crate::workload::script::{Job, Task};
+use crate::workload::sessions::agent::agent_id;
 use anyhow::{Context, Result};
-use http::Uri;
+use http::{HeaderName, Uri};
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -44,6 +47,7 @@ pub struct Assignment {
     pub cell: Cell,
     pub endpoint: Arc<Endpoint>,
     pub uri: Uri,
+    pub session_headers: Vec<HeaderName>,
     /// This worker's share of the cell's slots, by number. None is an open loop with no limit.
     pub slots: Option<Vec<u32>>,
     pub demand: Demand,
@@ -136,7 +140,14 @@ impl Worker {
                 Some(at) = freed.recv(), if slots.is_some() => at,
                 () = self.stopping.notified() => break,
             };
-            let Some((ticket, job)) = shared.take().await else { break };
+            if cell.lanes().is_some() {
+                let Some(agent) = shared.take_session().await else { break };
+                let lane =
+                    session::occupy_slot(self.clone(), None, agent, free_since, free.clone());
+                tokio::task::spawn_local(lane);
+                continue;
+            }
+            let Some((ticket, task)) = shared.take().await else { break };
 
             let ready = free_since.max(ticket.due.unwrap_or(0));
             let cut_short = async {
@@ -152,8 +163,19 @@ impl Worker {
                 () = cut_short => if shared.elapsed() < ready { break },
             }
             self.nap.wake_by(None);
-            let request = self.clone().occupy_slot(ticket, Box::new(job), ready, free.clone());
-            tokio::task::spawn_local(prefetched(request));
+            let (worker, free) = (self.clone(), free.clone());
+            match task {
+                Task::Request(job) => tokio::task::spawn_local(prefetched(
+                    worker.occupy_slot(ticket, job, ready, free),
+                )),
+                Task::Session(agent) => tokio::task::spawn_local(session::occupy_slot(
+                    worker,
+                    Some(ticket),
+                    agent,
+                    ready,
+                    free,
+                )),
+            };
             if ticket.due.is_some() {
                 // However far behind the schedule is, replies must still be read.
                 tokio::task::consume_budget().await;
@@ -181,23 +203,19 @@ impl Worker {
             // A block of its own, so that the future need not keep room for the exchange.
             let (ended, released, next) = {
                 let exchange = self.exchange(ticket, job, ready).await;
-                let ended = exchange.ended;
-                let mut released = ended;
-                let mut next = None;
-                if exchange.status == Status::Ok {
-                    // The request is in flight until the server ends its body.
-                    released += exchange.reads.end_wait_us * MICROSECOND;
-                    next = rest.map(|rest| (rest, exchange.reply.content.clone()));
-                }
+                let (ended, released) = (exchange.ended, exchange.released());
+                let reply = &exchange.reply;
+                let rest = rest.filter(|_| exchange.status == Status::Ok);
+                let next = rest.map(|rest| (rest, reply.content.clone(), reply.input_tokens));
                 // The receiver is gone only when the cell has already failed.
                 let _ = finished.send(exchange);
                 (ended, released, next)
             };
-            let Some((rest, reply)) = next else { break released };
+            let Some((rest, reply, input_tokens)) = next else { break released };
             ready = released.max(ended + rest.pause());
-            match Box::pin(self.next_turn(rest, reply, ready)).await {
-                Some(next) => job = Box::new(next),
-                None => break released,
+            job = Box::new(rest.after(reply, input_tokens));
+            if !Box::pin(self.wait_until(ready)).await {
+                break released;
             }
         };
         if slots.is_some() {
@@ -205,22 +223,26 @@ impl Worker {
         }
     }
 
-    /// Builds a conversation's next turn and waits until it is due, unless sending stops first.
-    async fn next_turn(&self, rest: Box<Conversation>, reply: String, due: Nanos) -> Option<Job> {
+    /// Waits until a turn is due. Returns false if sending stops first.
+    async fn wait_until(&self, due: Nanos) -> bool {
         let shared = &self.assignment.shared;
-        let next = rest.after(reply);
         let last_send = || shared.stop.get().min(shared.cut_off.get());
         while let Some(left @ 1..) = due.min(last_send()).checked_sub(shared.elapsed()) {
             tokio::time::sleep(Duration::from_nanos(left.min(LOOK_EVERY))).await;
         }
-        (due < last_send()).then_some(next)
+        due < last_send()
     }
 
     fn request(&self, job: &mut Job) -> Box<http::Request<Payload>> {
-        let Assignment { endpoint, uri, .. } = &self.assignment;
+        let Assignment { endpoint, uri, session_headers, .. } = &self.assignment;
         let mut request = endpoint.request(uri, Some(std::mem::take(&mut job.body)));
         let id = job.id.parse().expect("ids are letters and digits");
         request.headers_mut().insert("x-request-id", id);
+        for name in session_headers {
+            // A request that is in no session is one by itself.
+            let id = agent_id(job.asked.session.as_ref().unwrap_or(&job.id), job.asked.sub_agent);
+            request.headers_mut().insert(name, id.parse().expect("ids are letters and digits"));
+        }
         Box::new(request)
     }
 
@@ -229,7 +251,7 @@ impl Worker {
         let request = self.request(&mut job);
         let watch = self.watches.add(clock::now());
         let reply = Reply::new(self.api, job.asked.output_tokens);
-        let opens_a_job = job.asked.turn <= Some(1);
+        let opens_a_job = job.asked.opens_a_job();
         let mut listener = Listener::new(reply, &watch, &self.traffic, &self.absences)
             .counted_in(opens_a_job.then_some(&shared.jobs_begun));
         let mut attempt = Attempt::default();

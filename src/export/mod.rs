@@ -30,6 +30,10 @@ pub fn run(
         ));
     };
     require!(
+        cell.work.pace().is_none() && cell.work.classes().is_empty(),
+        "--export cannot write agents' sessions or a mix; the same --seed gives the same ones again"
+    );
+    require!(
         !path.exists(),
         "--export {}: it exists, and nothing is overwritten; choose another name",
         path.display()

@@ -13,6 +13,7 @@ mod parquet;
 mod quotes;
 pub mod row;
 mod rows;
+pub mod sessions;
 pub mod text;
 pub mod tokenizer;
 pub mod trace;
@@ -21,6 +22,8 @@ use crate::model::work::Work;
 use crate::plan::settings::FileSettings;
 use anyhow::Result;
 use dataset::Dataset;
+use serde_json::{Value, json};
+use sessions::Sessions;
 use std::sync::Arc;
 use text::File;
 use tokenizer::Tokenizer;
@@ -30,6 +33,9 @@ use trace::Trace;
 pub struct Inputs {
     pub dataset: Option<Dataset>,
     pub trace: Option<Trace>,
+    pub sessions: Option<Sessions>,
+    /// Those of each class of a mix.
+    pub classes: Vec<Inputs>,
     pub corpus: Option<String>,
     pub tokenizer: Option<Arc<Tokenizer>>,
     /// What the user should know of how the files were read.
@@ -38,12 +44,15 @@ pub struct Inputs {
 
 impl Inputs {
     /// Equal for files that give the same prompts.
-    pub fn fingerprints(&self) -> impl serde::Serialize {
-        (
-            self.dataset.as_ref().map(|set| set.fingerprint),
-            self.trace.as_ref().map(|trace| trace.fingerprint),
-            &self.corpus,
-        )
+    pub fn fingerprints(&self) -> Value {
+        let of_trace = self.trace.as_ref().map(|trace| trace.fingerprint);
+        let mut all = vec![
+            json!(self.dataset.as_ref().map(|set| set.fingerprint)),
+            json!(of_trace.or(self.sessions.as_ref().map(|sessions| sessions.fingerprint))),
+            json!(self.corpus),
+        ];
+        all.extend(self.classes.iter().map(Self::fingerprints));
+        all.into()
     }
 
     /// Whether any row wants its reply in a format.
@@ -63,7 +72,11 @@ impl Inputs {
             };
             inputs.dataset = Some(Dataset::read(&file, work, notes)?);
         }
-        if let Some(path) = &files.trace {
+        if let Some(path) = &files.trace
+            && work.pace().is_some()
+        {
+            inputs.sessions = Some(Sessions::read(path, files.encoding, work, notes)?);
+        } else if let Some(path) = &files.trace {
             let file = File::new("--trace", path.clone(), files.encoding, notes)?;
             inputs.trace = Some(Trace::check(file, work, notes)?);
         }
@@ -73,6 +86,11 @@ impl Inputs {
         }
         if let Some(name) = &files.tokenizer {
             inputs.tokenizer = Some(Arc::new(Tokenizer::load(name)?));
+        }
+        for (files, class) in files.classes.iter().zip(work.classes()) {
+            let of_class = Self::load(files, &class.work)?;
+            inputs.notes.extend_from_slice(&of_class.notes);
+            inputs.classes.push(of_class);
         }
         Ok(inputs)
     }

@@ -119,7 +119,7 @@ fn dataset(bytes: &[u8]) {
     std::fs::write(&file, bytes).expect("room for it");
     let path = Some(file.path().to_owned());
     for (dataset, trace) in [(path.clone(), None), (None, path)] {
-        let files = FileSettings { dataset, trace, corpus: None, encoding: None, tokenizer: None };
+        let files = FileSettings { dataset, trace, ..FileSettings::default() };
         let fields = Work::of_dataset(Some("context,prompt"));
         for work in [Work::default(), Work { turns: Some(2), ..Work::default() }, fields] {
             let _ = Inputs::load(&files, &work);

@@ -3,6 +3,7 @@
 pub mod fuzz;
 pub mod truth;
 
+use crate::answers::curve::between::{Knot, by_load, by_speed};
 use crate::engine::exchange::Listener;
 use crate::engine::nap::Traffic;
 use crate::engine::watch::Watch;
@@ -39,6 +40,13 @@ pub fn schedule(requests: u64) -> Option<u64> {
     let mut schedule =
         Schedule::new(&Load { requests: Some(requests), ..Load::open(1000.0) }, 0, None);
     std::iter::from_fn(|| schedule.next(0)).last()?.due
+}
+
+/// Throughput between two levels, with its range. Each is a concurrency or a speed, and a throughput.
+pub fn interpolate(ends: [(f64, f64); 2], at: f64, is_by_speed: bool) -> Option<[f64; 3]> {
+    let ends = ends.map(|(at, throughput)| Knot { at, throughput, margin: 0.0 });
+    let estimate = if is_by_speed { by_speed(ends, at) } else { by_load(ends, at) }?;
+    Some([estimate.low?, estimate.value, estimate.high?])
 }
 
 /// Makes one request of up to `tokens` tokens on this thread, along the path that a worker takes

@@ -21,6 +21,8 @@ pub const PRECISION_LABEL: &str = "precision";
 
 /// The two names for the tensor-parallel size.
 pub const TP_LABELS: [&str; 2] = ["tensor_parallel", "tp"];
+const PP_LABELS: [&str; 2] = ["pipeline_parallel", "pp"];
+const DP_LABELS: [&str; 2] = ["data_parallel", "dp"];
 
 /// Leaves room for a hash within the 255 bytes that a file's name may have.
 const LONGEST_SLUG: usize = 100;
@@ -40,6 +42,12 @@ pub struct Cell {
 }
 
 impl Cell {
+    /// How many sessions of agents go on at once, if that is what sets its load. Each has a lane, and
+    /// each of their requests is measured by itself, since a session can outlast the cell.
+    pub fn lanes(&self) -> Option<u32> {
+        self.work.pace().and(self.load.closed_slots())
+    }
+
     /// Readable, safe as a folder name, and ending in a hash of every setting.
     pub fn id(&self) -> String {
         let mut parts: Vec<String> = self.labels.values().cloned().collect();
@@ -47,7 +55,7 @@ impl Cell {
         parts.extend(self.load.rate().map(|rate| format!("r{rate}")));
         parts.extend(self.load.speed().map(|speed| format!("x{speed}")));
         parts.extend((self.work.depth > 0).then(|| format!("d{}", self.work.depth)));
-        parts.extend(self.work.input_tokens().map(|length| format!("in{length}")));
+        parts.extend(self.work.first_tokens().map(|length| format!("in{length}")));
         parts.extend(self.work.output_tokens.as_ref().map(|length| format!("out{length}")));
         format!("{}-{}", slug(&parts.join("-")), fingerprint(self))
     }
@@ -73,4 +81,11 @@ pub fn slug(text: &str) -> String {
 pub fn tensor_parallel(labels: &Labels) -> Option<f64> {
     let size: f64 = TP_LABELS.iter().find_map(|label| labels.get(*label)?.parse().ok())?;
     (size >= 1.0).then_some(size)
+}
+
+/// The product of the parallel sizes that labels give, if they give any.
+pub fn gpus_by_labels(labels: &Labels) -> Option<u32> {
+    let size = |names: &[&str; 2]| names.iter().find_map(|name| labels.get(*name)?.parse().ok());
+    let sizes = [TP_LABELS, PP_LABELS, DP_LABELS].iter().filter_map(size);
+    sizes.reduce(u32::saturating_mul).filter(|&gpus| gpus > 0)
 }

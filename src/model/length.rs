@@ -45,6 +45,19 @@ impl Length {
         self.0[0].least..=self.0[0].most
     }
 
+    /// The length that lies this far through the mix, and through its range there.
+    pub fn at(&self, share: f64) -> u32 {
+        let mut left = share * self.total_weight();
+        for band in &self.0 {
+            if left < band.weight {
+                let lengths = f64::from(band.most - band.least + 1);
+                return band.least + (left / band.weight * lengths) as u32;
+            }
+            left -= band.weight;
+        }
+        self.0[self.0.len() - 1].most
+    }
+
     pub fn is_fixed(&self) -> bool {
         self.least() == self.most()
     }

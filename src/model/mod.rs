@@ -19,6 +19,8 @@ macro_rules! saved_as_text {
 }
 
 pub mod account;
+pub mod agents;
+pub mod between;
 pub mod cell;
 pub mod check;
 pub mod dimension;
@@ -34,6 +36,7 @@ pub mod length;
 pub mod load;
 pub mod metric;
 pub mod numeral;
+pub mod outline;
 pub mod outputs;
 pub mod record;
 pub mod results;

@@ -72,6 +72,12 @@ pub struct Record {
     pub row: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub category: Option<String>,
+    /// The id of its conversation or session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// The sub-agent of that session which sent it, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_agent: Option<u32>,
     /// In a conversation, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<u32>,
@@ -89,9 +95,14 @@ pub struct Record {
 }
 
 impl Record {
+    /// Whether it is not a later request of some job.
+    pub fn opens_a_job(&self) -> bool {
+        self.turn <= Some(1) || self.asked.lanes.is_some()
+    }
+
     /// Whether no request of its conversation follows it.
     pub fn ends_its_job(&self) -> bool {
-        self.status != Status::Ok || self.turn >= self.asked.turns
+        self.status != Status::Ok || self.turn >= self.asked.turns || self.asked.lanes.is_some()
     }
 
     /// Requests in a closed loop repeat their waits with each turnover of the slots. So if fewer than
@@ -139,13 +150,43 @@ pub struct Asked {
     /// In a conversation, how many turns it is to have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turns: Option<u32>,
-    /// These three are saved at the top level of the record.
+    /// The start of its prompt that a cache which forgets nothing would have, in tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reusable_tokens: Option<u32>,
+    /// For a request of a session in a lane, how the lanes stood when it was sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lanes: Option<Lanes>,
+    /// The place of an agent's session in its workload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_number: Option<u64>,
+    /// These are saved at the top level of the record.
+    #[serde(skip)]
+    pub session: Option<String>,
+    #[serde(skip)]
+    pub sub_agent: Option<u32>,
     #[serde(skip)]
     pub row: Option<String>,
     #[serde(skip)]
     pub category: Option<String>,
     #[serde(skip)]
     pub turn: Option<u32>,
+}
+
+impl Asked {
+    /// Whether it is not a later request of some job.
+    pub fn opens_a_job(&self) -> bool {
+        self.turn <= Some(1) || self.lanes.is_some()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lanes {
+    /// The sessions all began together, and are shallower than they will be.
+    Filling,
+    Steady,
+    /// Some have run out of sessions.
+    Emptying,
 }
 
 /// What the server said about this request, by its own clock and counters.

@@ -36,6 +36,28 @@ pub fn number(value: f64) -> String {
     }
 }
 
+/// Two numbers, the smaller first; or one, if they read the same.
+pub fn range(one: f64, other: f64) -> String {
+    [one.min(other), one.max(other)].map(number).iter().dedup().join("–")
+}
+
+/// A price, to three significant digits however small it is.
+pub fn money(value: f64) -> String {
+    if !(1e-6..1.0).contains(&value) {
+        return number(value);
+    }
+    let decimals = 2.0 - value.log10().floor();
+    format!("{value:.*}", decimals as usize)
+}
+
+pub fn range_of_money(one: f64, other: f64) -> String {
+    [one.min(other), one.max(other)].map(money).iter().dedup().join("–")
+}
+
+pub fn range_of_counts(one: u64, other: u64) -> String {
+    [one.min(other), one.max(other)].map(count).iter().dedup().join("–")
+}
+
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }

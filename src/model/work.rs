@@ -1,7 +1,8 @@
 //! What the requests of a cell ask for.
 
+use super::agents::{self, Agents, Pace};
+use super::between::Pauses;
 use super::length::{Length, Portion};
-use super::span::Span;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -17,7 +18,7 @@ pub struct Work {
     pub output_tokens: Option<Length>,
     pub ignore_eos: bool,
     pub turns: Option<u32>,
-    pub think_time: Span,
+    pub think_time: Pauses,
     pub cache: Cache,
     pub generation: Generation,
     pub request_seeds: bool,
@@ -47,6 +48,26 @@ pub enum Prompts {
         name: String,
         filler: Filler,
     },
+    Agents {
+        shape: Agents,
+        pace: Pace,
+        filler: Filler,
+    },
+    /// A trace of agents.
+    Sessions {
+        name: String,
+        pace: Pace,
+        filler: Filler,
+    },
+    Mix(Vec<Class>),
+}
+
+/// One kind of job in a mix.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Class {
+    pub name: String,
+    pub weight: f64,
+    pub work: Work,
 }
 
 impl Prompts {
@@ -116,6 +137,34 @@ impl Work {
         }
     }
 
+    /// The same, or for agents the length of a session's first prompt.
+    pub fn first_tokens(&self) -> Option<&Length> {
+        self.input_tokens().or(self.agents().and_then(|shape| shape.first_tokens.as_ref()))
+    }
+
+    pub fn agents(&self) -> Option<&Agents> {
+        if let Prompts::Agents { shape, .. } = &self.prompts { Some(shape) } else { None }
+    }
+
+    /// None unless its jobs are the sessions of agents, made up or recorded.
+    pub fn pace(&self) -> Option<Pace> {
+        match self.prompts {
+            Prompts::Agents { pace, .. } | Prompts::Sessions { pace, .. } => Some(pace),
+            _ => None,
+        }
+    }
+
+    /// Empty unless it is a mix.
+    pub fn classes(&self) -> &[Class] {
+        if let Prompts::Mix(classes) = &self.prompts { classes } else { &[] }
+    }
+
+    /// The file or the preset that the prompts come from.
+    pub fn source(&self) -> Option<&str> {
+        let preset = self.agents().is_some_and(|shape| shape.preset).then_some(agents::PRESET);
+        self.dataset().or(self.trace()).or(preset)
+    }
+
     pub fn shared_prefix(&self) -> Option<Portion> {
         match self.prompts {
             Prompts::Synthetic { shared_prefix, .. } => shared_prefix,
@@ -137,8 +186,11 @@ impl Work {
 
     pub fn filler(&self) -> Option<&Filler> {
         match &self.prompts {
-            Prompts::Synthetic { filler, .. } | Prompts::Trace { filler, .. } => Some(filler),
-            Prompts::Dataset { .. } => None,
+            Prompts::Synthetic { filler, .. }
+            | Prompts::Trace { filler, .. }
+            | Prompts::Agents { filler, .. }
+            | Prompts::Sessions { filler, .. } => Some(filler),
+            Prompts::Dataset { .. } | Prompts::Mix(_) => None,
         }
     }
 
@@ -156,7 +208,10 @@ impl Work {
     }
 
     pub fn trace(&self) -> Option<&str> {
-        if let Prompts::Trace { name, .. } = &self.prompts { Some(name) } else { None }
+        match &self.prompts {
+            Prompts::Trace { name, .. } | Prompts::Sessions { name, .. } => Some(name),
+            _ => None,
+        }
     }
 }
 
@@ -188,7 +243,7 @@ struct SavedWork {
     in_order: bool,
     token_ids: bool,
     turns: Option<u32>,
-    think_time: Span,
+    think_time: Pauses,
     cache: Cache,
     shared_prefix: Option<Portion>,
     prefix_groups: Option<u32>,
@@ -203,6 +258,12 @@ struct SavedWork {
     extra_body: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     depth: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agents: Option<Agents>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pace: Option<Pace>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mix: Vec<Class>,
 }
 
 impl From<Work> for SavedWork {
@@ -218,6 +279,9 @@ impl From<Work> for SavedWork {
             token_ids: filler.token_ids,
             shared_prefix: work.shared_prefix(),
             prefix_groups: work.prefix_groups(),
+            agents: work.agents().cloned(),
+            pace: work.pace(),
+            mix: work.classes().to_vec(),
             model: work.model,
             api: work.api,
             stream: work.stream,
@@ -242,17 +306,24 @@ impl From<Work> for SavedWork {
 impl From<SavedWork> for Work {
     fn from(saved: SavedWork) -> Self {
         let filler = Filler { corpus: saved.corpus, token_ids: saved.token_ids };
-        let prompts = match (saved.dataset, saved.trace) {
-            (Some(name), _) => {
-                Prompts::Dataset { name, field: saved.field, in_order: saved.in_order }
+        let prompts = if !saved.mix.is_empty() {
+            Prompts::Mix(saved.mix)
+        } else if let Some(name) = saved.dataset {
+            Prompts::Dataset { name, field: saved.field, in_order: saved.in_order }
+        } else if let Some(name) = saved.trace {
+            match saved.pace {
+                Some(pace) => Prompts::Sessions { name, pace, filler },
+                None => Prompts::Trace { name, filler },
             }
-            (None, Some(name)) => Prompts::Trace { name, filler },
-            (None, None) => Prompts::Synthetic {
+        } else if let Some(shape) = saved.agents {
+            Prompts::Agents { shape, pace: saved.pace.unwrap_or_default(), filler }
+        } else {
+            Prompts::Synthetic {
                 input_tokens: saved.input_tokens.unwrap_or(Length::fixed(Prompts::DEFAULT_TOKENS)),
                 shared_prefix: saved.shared_prefix,
                 prefix_groups: saved.prefix_groups,
                 filler,
-            },
+            }
         };
         Self {
             model: saved.model,

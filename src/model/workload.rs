@@ -27,6 +27,15 @@ pub struct WorkloadFacts {
     pub synthetic: bool,
     /// Rows of a trace that could not be sent, by reason.
     pub unsendable_rows: BTreeMap<String, u64>,
+    /// The tokens of a system prompt that agents share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub common_tokens: Option<u32>,
+    /// The context at which made-up agents compact theirs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compacts_at: Option<u32>,
+    /// The headers that carried each session's id.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub session_headers: Vec<String>,
 }
 
 impl WorkloadFacts {

@@ -1,5 +1,6 @@
 //! Settings to cells: every combination of the lists, once the flags are known to go together.
 
+use super::agents::{self, Origin};
 use super::settings::Settings;
 use super::sources::{Source, file_name};
 use super::target::Target;
@@ -20,27 +21,36 @@ const DEFAULT_OUTPUT_TOKENS: u32 = 128;
 /// Short enough for a first try to be over in seconds.
 const DEFAULT_SIMULATED_OUTPUT_TOKENS: u32 = 32;
 
-/// The load changes fastest, so that a curve stays together.
-pub fn cells(
+/// What the settings have a cell send. `agents` is there if that is agents' sessions.
+pub fn works(
     settings: &Settings,
+    agents: Option<Origin>,
     sources: &[Source],
     target: &Target,
     secrets: &Secrets,
-) -> Result<Vec<Cell>> {
-    check_pacing(settings)?;
+) -> Result<Vec<Work>> {
+    check_pacing(settings, agents)?;
     check_length(settings)?;
     check_prompt_source(settings)?;
-    check_replay(settings)?;
+    match agents {
+        Some(origin) => origin.check(settings, target)?,
+        None => agents::refuse_their_flags(settings).and_then(|()| check_replay(settings))?,
+    }
     check_prompt_flags(settings)?;
     check_api(settings, target)?;
     require!(
         count(settings, sources) <= MOST_CELLS,
         "the lists multiply to more than {MOST_CELLS} cells; shorten them"
     );
-
-    let works = works(settings, sources, target, secrets);
+    let works = combine(settings, agents, sources, target, secrets);
     works.iter().try_for_each(check_prefix)?;
-    let cells = iproduct!(works, loads(settings)).map(|(work, load)| Cell {
+    Ok(works)
+}
+
+/// The load changes fastest, so that a curve stays together.
+pub fn cells(settings: &Settings, works: Vec<Work>, target: &Target) -> Vec<Cell> {
+    let replays = works.iter().any(|work| matches!(work.prompts, Prompts::Trace { .. }));
+    let cells = iproduct!(works, loads(settings, replays)).map(|(work, load)| Cell {
         load,
         work,
         timeout: target.timeout,
@@ -48,7 +58,7 @@ pub fn cells(
         watchdog: settings.load.watchdog,
         ..Cell::default()
     });
-    Ok(cells.unique_by(Cell::id).collect())
+    cells.unique_by(Cell::id).collect()
 }
 
 /// How many combinations there are, found without making them.
@@ -68,23 +78,25 @@ fn count(settings: &Settings, sources: &[Source]) -> usize {
     list_lengths.iter().fold(1, |count, &length| count.saturating_mul(length.max(1)))
 }
 
-fn check_pacing(settings: &Settings) -> Result<()> {
+fn check_pacing(settings: &Settings, agents: Option<Origin>) -> Result<()> {
     let Settings { load, files, .. } = settings;
     require!(
         load.arrival.is_none() || !load.rate.is_empty(),
         "--arrival shapes an open loop; give --rate as well"
     );
     require!(
-        load.speed.is_empty() || (!files.trace.is_empty() && load.rate.is_empty()),
+        load.speed.is_empty()
+            || agents.is_some()
+            || (!files.trace.is_empty() && load.rate.is_empty()),
         "--speed scales the times of a trace; give --trace, and no --rate"
     );
     Ok(())
 }
 
 /// Whether flags or a file say how many requests a cell may have, or for how long.
-fn has_length(settings: &Settings) -> bool {
-    let Settings { load, work, files, .. } = settings;
-    load.requests.is_some() || load.duration.is_some() || work.in_order || !files.trace.is_empty()
+fn has_length(settings: &Settings, replays: bool) -> bool {
+    let Settings { load, work, .. } = settings;
+    load.requests.is_some() || load.duration.is_some() || work.in_order || replays
 }
 
 fn check_length(settings: &Settings) -> Result<()> {
@@ -183,7 +195,7 @@ fn check_api(settings: &Settings, target: &Target) -> Result<()> {
         require!(!work.token_ids, "--token-ids needs --api completions");
     } else {
         require!(
-            work.turns.unwrap_or(1) == 1 && generation.thinking.is_empty(),
+            work.turns.is_none_or(|turns| turns.most == 1) && generation.thinking.is_empty(),
             "--turns and --thinking work through the chat template; use --api chat"
         );
     }
@@ -191,9 +203,8 @@ fn check_api(settings: &Settings, target: &Target) -> Result<()> {
 }
 
 fn check_prefix(work: &Work) -> Result<()> {
-    let (Some(prefix), Some(length)) = (work.shared_prefix(), work.input_tokens()) else {
-        return Ok(());
-    };
+    let prefix = work.shared_prefix().or(work.agents().and_then(|shape| shape.system_prompt));
+    let Some((prefix, length)) = prefix.zip(work.first_tokens()) else { return Ok(()) };
     let shortest = length.least();
     require!(
         prefix.of(shortest) <= shortest,
@@ -208,15 +219,15 @@ fn each<T: Clone>(values: &[T]) -> Vec<Option<T>> {
     if values.is_empty() { vec![None] } else { values.iter().cloned().map(Some).collect() }
 }
 
-fn loads(settings: &Settings) -> Vec<Load> {
+/// `replays` is whether a trace says when each request is due.
+fn loads(settings: &Settings, replays: bool) -> Vec<Load> {
     let flags = &settings.load;
-    let replays = !settings.files.trace.is_empty();
+    let has_length = has_length(settings, replays);
     // Spelling out the default makes no other cell.
-    let is_default = flags.within == Some(DEFAULT_PRECISION) && !has_length(settings);
+    let is_default = flags.within == Some(DEFAULT_PRECISION) && !has_length;
     let within = if is_default { None } else { flags.within };
     // A length given over a plan's `min_requests` replaces it.
-    let min_requests =
-        if within.is_none() && has_length(settings) { None } else { flags.min_requests };
+    let min_requests = if within.is_none() && has_length { None } else { flags.min_requests };
     let mut loads = Vec::new();
     for (concurrency, rate, speed) in
         iproduct!(each(&flags.concurrency), each(&flags.rate), each(&flags.speed))
@@ -247,7 +258,13 @@ fn loads(settings: &Settings) -> Vec<Load> {
     loads
 }
 
-fn works(settings: &Settings, sources: &[Source], target: &Target, secrets: &Secrets) -> Vec<Work> {
+fn combine(
+    settings: &Settings,
+    agents: Option<Origin>,
+    sources: &[Source],
+    target: &Target,
+    secrets: &Secrets,
+) -> Vec<Work> {
     let Settings { work, generation, .. } = settings;
     let extra_body = target.public_extra_body(secrets);
     let combinations = iproduct!(
@@ -256,18 +273,24 @@ fn works(settings: &Settings, sources: &[Source], target: &Target, secrets: &Sec
         each(&generation.thinking),
         each(&settings.cache.depth),
         each(&work.input_tokens),
-        each(&work.output_tokens)
+        each(&work.output_tokens),
+        // The speed of agents is in their pauses, and that of other traces in the load.
+        each(if agents.is_some() { &settings.load.speed } else { &[] })
     );
     let mut works = Vec::new();
-    for (model, source, thinking, depth, input_tokens, output_tokens) in combinations {
-        let prompts = prompts(settings, source, input_tokens);
+    for (model, source, thinking, depth, input_tokens, output_tokens, speed) in combinations {
+        let mut prompts = prompts(settings, source, input_tokens.clone());
         let default_output = match prompts {
+            _ if agents == Some(Origin::Preset) => None,
             Prompts::Synthetic { .. } if settings.target.sim => {
                 Some(DEFAULT_SIMULATED_OUTPUT_TOKENS)
             }
             Prompts::Synthetic { .. } => Some(DEFAULT_OUTPUT_TOKENS),
-            Prompts::Dataset { .. } | Prompts::Trace { .. } => None,
+            _ => None,
         };
+        if let Some(origin) = agents {
+            prompts = origin.sessions(prompts, settings, input_tokens, speed);
+        }
         works.push(Work {
             model,
             api: ApiName(target.api.name.to_owned()),
@@ -276,8 +299,8 @@ fn works(settings: &Settings, sources: &[Source], target: &Target, secrets: &Sec
             depth: depth.unwrap_or(0),
             output_tokens: output_tokens.or(default_output.map(Length::fixed)),
             ignore_eos: generation.ignore_eos.unwrap_or(source.name.is_none()),
-            turns: work.turns,
-            think_time: work.think_time.unwrap_or_default(),
+            turns: work.turns.filter(|_| agents.is_none()).map(|turns| turns.most),
+            think_time: work.think_time.filter(|_| agents.is_none()).unwrap_or_default(),
             cache: settings.cache.cache,
             generation: Generation {
                 temperature: generation.temperature,

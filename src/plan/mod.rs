@@ -1,7 +1,9 @@
 //! What to measure: settings checked once and expanded into cells. Later code does not check again.
 
+mod agents;
 mod expand;
 pub mod file;
+mod mix;
 pub mod settings;
 pub mod shard;
 pub mod slo;
@@ -12,17 +14,21 @@ pub mod vllm;
 
 use crate::error::{require, usage};
 use crate::model::cell::{Cell, Labels, SCENARIO_LABEL, SERVER_LABEL};
-use crate::model::goals::{Goals, Latency};
+use crate::model::goals::Goals;
 use crate::model::shard::{Shard, Timetable};
 use crate::model::span::Span;
 use crate::model::time::{MILLISECOND, Nanos, SECOND};
+use crate::model::work::{Prompts, Work};
 use crate::random;
 use crate::secret::{Secrets, names_a_secret};
 use crate::transport::Address;
+use agents::Origin;
 use anyhow::Result;
 use expand::MOST_CELLS;
 use itertools::Itertools;
+use mix::Mix;
 use settings::{ClientSettings, Settings, TelemetrySettings};
+use slo::Slo;
 use sources::Source;
 use std::collections::BTreeMap;
 use target::{Location, Target};
@@ -104,6 +110,20 @@ impl Plan {
         self.scenarios.iter().filter(|scenario| scenario.is_selected)
     }
 
+    /// Leaves selected only the scenarios that have all of one of these sets of labels. Returns the
+    /// sets that no scenario has, as `--only` would take them.
+    pub fn keep_only(&mut self, wanted: &[Labels]) -> Vec<String> {
+        let has = |scenario: &Scenario, labels: &Labels| {
+            labels.iter().all(|(key, value)| Selector { key, value }.matches(scenario))
+        };
+        for scenario in &mut self.scenarios {
+            scenario.is_selected &= wanted.iter().any(|labels| has(scenario, labels));
+        }
+        let missing =
+            wanted.iter().filter(|labels| !self.scenarios.iter().any(|it| has(it, labels)));
+        missing.map(name_of).collect()
+    }
+
     /// The run's salt: the one that every scenario was given, or a fresh one.
     pub fn salt(&self) -> String {
         if let Ok(Some(given)) = self.selected().map(|scenario| &scenario.salt).all_equal_value() {
@@ -145,23 +165,29 @@ impl Scenario {
                 secrets.add(value);
             }
         }
-        let goals = settings.goals.over(&Goals::default());
-        require!(
-            targets[0].stream || goals.slo.iter().all(|objective| objective.metric == Latency::E2e),
-            "--slo: with --no-stream only e2e can be measured"
-        );
-        let sources = sources::all(&settings.files)?;
-        let mut cells = expand::cells(&settings, &sources, &targets[0], secrets)?;
+        let notes = labels.iter().map(|(key, value)| (key.clone(), secrets.scrub(value))).collect();
+        let mut goals = settings.goals.over(&Goals::default());
+        let (works, sources) = if arm.mix.is_empty() {
+            let agents = Origin::take(&mut settings)?;
+            let sources = sources::all(&settings.files)?;
+            (expand::works(&settings, agents, &sources, &targets[0], secrets)?, sources)
+        } else {
+            let mix = Mix::new(arm.mix, &targets[0], secrets)?;
+            goals.slo = Slo::merge(&[Slo(mix.slo), Slo(goals.slo)]);
+            (vec![mix.work], vec![mix.source])
+        };
+        slo::check(&goals, &works[0])?;
+        let mut cells = expand::cells(&settings, works, &targets[0]);
         for cell in &mut cells {
             cell.labels = arm.labels.clone();
         }
         Ok(Self {
             is_selected: true,
+            search: Search::new(&settings, &cells[0].work)?,
             cells,
-            search: Search::new(&settings)?,
             repeats: settings.load.repeats,
             telemetry: Telemetry::new(&settings.telemetry, secrets)?,
-            labels: labels.iter().map(|(key, value)| (key.clone(), secrets.scrub(value))).collect(),
+            labels: notes,
             sources,
             salt: settings.cache.salt,
             client: settings.client,
@@ -172,7 +198,7 @@ impl Scenario {
 
     /// Its scenario's name and its matrix values, as `--only` takes them.
     pub fn name(&self) -> String {
-        self.cells[0].labels.iter().map(|(key, value)| format!("{key}={value}")).join(",")
+        name_of(&self.cells[0].labels)
     }
 
     pub fn salt_or<'a>(&'a self, of_run: &'a str) -> &'a str {
@@ -216,7 +242,7 @@ impl Scenario {
 
 impl Search {
     /// None unless the concurrency or the rate is `auto`.
-    fn new(settings: &Settings) -> Result<Option<Self>> {
+    fn new(settings: &Settings, work: &Work) -> Result<Option<Self>> {
         let load = &settings.load;
         let over_concurrency = load.concurrency.contains(&LoadValue::Auto);
         let over_rate = load.rate.contains(&LoadValue::Auto);
@@ -226,7 +252,7 @@ impl Search {
                 "--concurrency auto stands alone; drop the other values and --rate"
             );
             require!(
-                settings.files.trace.is_empty() || load.speed == [f64::INFINITY],
+                !matches!(work.prompts, Prompts::Trace { .. }) || load.speed == [f64::INFINITY],
                 "--concurrency auto on a trace needs --speed max"
             );
         } else if over_rate {
@@ -256,6 +282,10 @@ impl Telemetry {
         };
         Ok(Self { gpus: settings.gpus.clone(), dcgm, period })
     }
+}
+
+fn name_of(labels: &Labels) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).join(",")
 }
 
 fn exporter_address(url: &str, secrets: &mut Secrets) -> Result<Address> {

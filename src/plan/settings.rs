@@ -3,6 +3,7 @@
 use super::slo::Slo;
 use super::units::{self, Cpus, Gpus, LoadValue};
 use super::vllm::pace::VllmSettings;
+use crate::model::between::{Pauses, Turns};
 use crate::model::goals::Goals;
 use crate::model::length::{Length, Portion};
 use crate::model::load::{Arrival, Warmup};
@@ -20,8 +21,9 @@ use std::path::PathBuf;
 // Values past these bounds are taken for slips, and refused.
 const MOST_REPEATS: i64 = 100;
 const MOST_REQUESTS: u64 = 1_000_000_000;
-const MOST_TURNS: i64 = 1000;
 pub const MOST_PREFIX_GROUPS: i64 = 100_000;
+const MOST_USERS: u64 = 10_000_000_000;
+const MOST_GPUS: i64 = 100_000;
 const MOST_THREADS: i64 = 1024;
 
 #[derive(Args, Clone)]
@@ -75,6 +77,10 @@ pub struct TargetSettings {
     #[arg(long, value_name = "NAME: VALUE")]
     pub header: Vec<String>,
 
+    /// Send each session's id in this header, for a router; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub session_header: Vec<http::HeaderName>,
+
     /// Fields to add to every request; null removes one of ours. Several are merged
     #[arg(long, value_name = "JSON")]
     pub extra_body: Vec<String>,
@@ -116,7 +122,7 @@ pub struct TargetSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Load")]
 pub struct LoadSettings {
-    /// Requests in flight, or auto to find the best; with --rate, the most allowed [default: 1]
+    /// Requests in flight, or sessions, or auto to find the best; with --rate, the most allowed [default: 1]
     #[arg(short, long, alias = "max-concurrency", value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = |text: &str| LoadValue::parse(text, units::concurrency))]
     pub concurrency: Vec<LoadValue<u32>>,
@@ -141,9 +147,13 @@ pub struct LoadSettings {
     #[arg(long, value_name = "KIND")]
     pub arrival: Option<Arrival>,
 
-    /// How many times faster than recorded to replay a trace; max ignores its times [default: 1]
+    /// How many times faster than recorded to replay a trace, or agents' pauses; max ignores the times [default: 1]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = units::speed)]
     pub speed: Vec<f64>,
+
+    /// Cut agents' longer pauses to this [default: 1m for a trace and for --dataset agent]
+    #[arg(long, value_name = "TIME")]
+    pub longest_pause: Option<Span>,
 
     /// Raise the load from zero over this time, as part of the warm-up
     #[arg(long, value_name = "TIME")]
@@ -157,7 +167,7 @@ pub struct LoadSettings {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_REQUESTS))]
     pub min_requests: Option<u64>,
 
-    /// Measure this many requests in each cell; with --within, at most this many
+    /// Measure this many requests, or sessions, in each cell; with --within, at most this many
     #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_REQUESTS))]
     pub requests: Option<u64>,
 
@@ -193,13 +203,17 @@ pub struct WorkSettings {
     #[arg(long)]
     pub token_ids: bool,
 
-    /// Hold conversations of up to this many turns, carrying the server's replies
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_TURNS))]
-    pub turns: Option<u32>,
+    /// Hold conversations of up to this many turns, carrying the server's replies; a range such as 5..40 makes agents' sessions
+    #[arg(long, value_name = "N")]
+    pub turns: Option<Turns>,
 
-    /// The pause between a reply and the next turn
+    /// What each later turn of an agent adds, besides the reply [default: as --input-tokens]
+    #[arg(long, value_name = "LENGTH")]
+    pub turn_tokens: Option<Length>,
+
+    /// The pause between a reply and the next turn, or a range such as 1s..20s
     #[arg(long, value_name = "TIME")]
-    pub think_time: Option<Span>,
+    pub think_time: Option<Pauses>,
 
     /// The fields or columns of --dataset that make the prompt, in order, such as context,question
     #[arg(long, value_name = "LIST")]
@@ -218,11 +232,11 @@ pub struct WorkSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Prompts")]
 pub struct FileFlags {
-    /// Your own requests, as JSON, JSONL, CSV, TSV, Parquet or text; or `builtin` for 140 varied prompts. Repeat it for a curve each
+    /// Your own requests, as JSON, JSONL, CSV, TSV, Parquet or text; `builtin` for 140 varied prompts; or `agent` for coding agents. Repeat it for a curve each
     #[arg(long, alias = "dataset-path", value_name = "FILE")]
     pub dataset: Vec<PathBuf>,
 
-    /// Replay recorded traffic: Mooncake, Azure, BurstGPT, Bailian, or an --export
+    /// Replay recorded traffic: Mooncake, Azure, BurstGPT, Bailian or an --export; or agents from Weka, MLPerf or TraceLab
     #[arg(long, value_name = "FILE")]
     pub trace: Vec<PathBuf>,
 
@@ -240,13 +254,15 @@ pub struct FileFlags {
 }
 
 /// The files of one cell.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct FileSettings {
     pub dataset: Option<PathBuf>,
     pub trace: Option<PathBuf>,
     pub corpus: Option<PathBuf>,
     pub encoding: Option<&'static Encoding>,
     pub tokenizer: Option<String>,
+    /// Those of each class of a mix.
+    pub classes: Vec<FileSettings>,
 }
 
 #[derive(Args, Clone)]
@@ -352,7 +368,7 @@ pub struct ClientSettings {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Answers")]
 pub struct GoalSettings {
-    /// Latency limits, such as ttft.p99=2s,tpot.p99=100ms; or a preset such as mlperf-llama2-70b. Several are merged
+    /// Limits, such as ttft.p99=2s,per-user.p90=30; or a preset such as mlperf-llama2-70b. Several are merged
     #[arg(long, value_name = "LIMITS", value_parser = Slo::parse)]
     pub slo: Vec<Slo>,
 
@@ -363,6 +379,18 @@ pub struct GoalSettings {
     /// Say when a batch of this many requests would finish; with turns, this many conversations
     #[arg(long, value_name = "N")]
     pub jobs: Option<u64>,
+
+    /// Say how many servers and GPUs this many users need, within --slo
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_USERS))]
+    pub users: Option<u64>,
+
+    /// What a GPU costs an hour, in any currency, for the cost of those and of a million tokens
+    #[arg(long, value_name = "PRICE", value_parser = units::price)]
+    pub gpu_price: Option<f64>,
+
+    /// The GPUs behind the URL [default: from labels such as tensor_parallel, or from telemetry]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_GPUS))]
+    pub gpus_per_server: Option<u32>,
 
     /// The label that speed-ups are against [default: precision=BF16]
     #[arg(long, value_name = "KEY=VALUE", value_parser = units::pair)]
@@ -377,6 +405,9 @@ impl GoalSettings {
             slo,
             sweet_spot: self.sweet_spot.unwrap_or(earlier.sweet_spot),
             jobs: self.jobs.or(earlier.jobs),
+            users: self.users.or(earlier.users),
+            gpu_price: self.gpu_price.or(earlier.gpu_price),
+            gpus_per_server: self.gpus_per_server.or(earlier.gpus_per_server),
             baseline: self.baseline.as_ref().unwrap_or(&earlier.baseline).clone(),
         }
     }

@@ -157,7 +157,7 @@ fn check(shard: Shard, scenario: &Scenario, turns: usize) -> Result<()> {
         require!(
             load.requests.is_some()
                 || load.duration.is_some()
-                || work.trace().is_some()
+                || (work.trace().is_some() && work.pace().is_none())
                 || work.is_in_order(),
             "--shard: the shards must agree when to stop; give --requests or --duration"
         );

@@ -1,7 +1,10 @@
-//! Latency limits as they are typed.
+//! The limits of an SLO as they are typed.
 
-use crate::model::goals::{Latency, Objective};
+use crate::error::require;
+use crate::model::goals::{Goals, Latency, Limit, Objective};
+use crate::model::numeral::positive;
 use crate::model::span::Span;
+use crate::model::work::Work;
 use itertools::Itertools;
 
 /// MLPerf Inference's limits for its server scenario.
@@ -20,16 +23,16 @@ pub struct Slo(pub Vec<Objective>);
 
 impl Slo {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let text = text.trim().to_ascii_lowercase();
-        let limits = match PRESETS.iter().find(|(name, _)| *name == text) {
+        let text = text.trim();
+        let limits = match PRESETS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
             Some((_, limits)) => limits,
-            None => text.as_str(),
+            None => text,
         };
         let Some(objectives) = limits.split(',').map(objective).collect() else {
             let presets = PRESETS.iter().map(|(name, _)| name).join(", ");
             return Err(format!(
-                "write limits on ttft, tpot or e2e with their units, such as \
-                 ttft.p99=2s,tpot.p95=100ms; or one of {presets}"
+                "write limits on ttft, tpot or e2e with their units, or on per-user in tokens a \
+                 second, such as ttft.p99=2s,per-user.p90=30; or one of {presets}"
             ));
         };
         Ok(Self(objectives))
@@ -46,20 +49,45 @@ impl Slo {
         let mut merged: Vec<Objective> = Vec::new();
         for Self(later) in slos {
             merged.retain(|old| !later.iter().any(|new| replaces(new, old)));
-            merged.extend(later);
+            merged.extend_from_slice(later);
         }
         merged
     }
 }
 
-/// One limit, such as `ttft.p95=2s` or `ttft=2s`.
-fn objective(text: &str) -> Option<Objective> {
-    let (name, limit) = text.split_once('=')?;
-    let has_unit = limit.trim_end().ends_with(char::is_alphabetic);
-    if !has_unit {
-        return None;
+/// Whether the goals can be judged on this work.
+pub fn check(goals: &Goals, work: &Work) -> anyhow::Result<()> {
+    require!(
+        work.stream || goals.slo.iter().all(|objective| objective.metric == Latency::E2e),
+        "--slo: with --no-stream only e2e can be measured"
+    );
+    check_questions(goals, work)
+}
+
+/// The part of that which `report` can be given too.
+pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
+    require!(
+        !goals.slo.is_empty() || !goals.asks_for_capacity(),
+        "--users and --gpu-price need to know what service a user is to get; give --slo, such as \
+         ttft.p90=2s,per-user.p90=30"
+    );
+    for category in goals.slo.iter().filter_map(|objective| objective.category.as_ref()) {
+        require!(
+            work.classes().iter().any(|class| class.name == *category),
+            "--slo: there is no class {category}; name one of a plan's mix, or leave out `{category}:`"
+        );
     }
-    let name = name.trim();
+    Ok(())
+}
+
+/// One limit, such as `ttft.p95=2s`, `ttft=2s` or, for a class of a mix, `chat:per-user.p90=30`.
+fn objective(text: &str) -> Option<Objective> {
+    let (name, limit) = text.rsplit_once('=')?;
+    let (category, name) = match name.rsplit_once(':') {
+        Some((category, name)) => (Some(category.trim().to_owned()), name),
+        None => (None, name),
+    };
+    let name = &name.trim().to_ascii_lowercase()[..];
     let (metric, percentile) = match name.split_once(".p") {
         Some((metric, digits)) => (metric, digits.parse().ok()?),
         None => (name, DEFAULT_PERCENTILE),
@@ -71,11 +99,19 @@ fn objective(text: &str) -> Option<Objective> {
         "ttft" => Latency::Ttft,
         "tpot" => Latency::Tpot,
         "e2e" | "e2el" => Latency::E2e,
+        "per-user" | "per_user" => Latency::PerUser,
         _ => return None,
     };
-    Some(Objective { metric, percentile, limit: Span::positive(limit).ok()? })
+    let limit = if metric == Latency::PerUser {
+        Limit::AtLeast(positive(limit).ok()?)
+    } else if limit.trim_end().ends_with(char::is_alphabetic) {
+        Limit::AtMost(Span::positive(limit).ok()?)
+    } else {
+        return None;
+    };
+    Some(Objective { metric, percentile, limit, category })
 }
 
 fn replaces(new: &Objective, old: &Objective) -> bool {
-    new.metric == old.metric && new.percentile == old.percentile
+    new.metric == old.metric && new.percentile == old.percentile && new.category == old.category
 }

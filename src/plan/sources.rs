@@ -16,6 +16,13 @@ pub struct Source {
     pub files: FileSettings,
 }
 
+impl Source {
+    /// That of a mix, which has only its classes' files.
+    pub fn of_classes(classes: Vec<FileSettings>) -> Self {
+        Self { name: None, files: FileSettings { classes, ..FileSettings::default() } }
+    }
+}
+
 /// One for each data set; never none.
 pub fn all(flags: &FileFlags) -> Result<Vec<Source>> {
     let shared = FileSettings {
@@ -24,6 +31,7 @@ pub fn all(flags: &FileFlags) -> Result<Vec<Source>> {
         corpus: one_file("--corpus", &flags.corpus, ONE_EACH)?,
         encoding: one("--encoding", &flags.encoding, |it| it.name().to_owned(), ONE_EACH)?,
         tokenizer: one("--tokenizer", &flags.tokenizer, String::clone, ONE_EACH)?,
+        classes: Vec::new(),
     };
     if flags.dataset.is_empty() {
         return Ok(vec![Source { name: None, files: shared }]);

@@ -11,7 +11,9 @@ use crate::protocol::api::{Api, chat};
 use crate::secret::{self, HIDDEN, Secrets};
 use crate::transport::{Address, Trust};
 use anyhow::Result;
-use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use http::header::{
+    AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue,
+};
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
@@ -35,6 +37,8 @@ pub struct Target {
     pub api: &'static Api,
     pub stream: bool,
     pub headers: HeaderMap,
+    /// Those that carry each session's id.
+    pub session_headers: Vec<HeaderName>,
     pub extra_body: Map<String, Value>,
     pub http: HttpVersion,
     /// The most streams on one connection, if more than one.
@@ -110,12 +114,13 @@ impl Target {
             "--multiplex: only HTTP/2 has several streams on a connection; add --http 2"
         );
         let ca_file = one_file("--ca-file", &settings.ca_file, "join them into one file")?;
+        let headers = headers(settings, api, secrets)?;
         Ok(Self {
             location,
-
             api,
             stream: !settings.no_stream,
-            headers: headers(settings, api, secrets)?,
+            session_headers: session_headers(settings, &headers)?,
+            headers,
             extra_body: extra_body(&settings.extra_body, api, secrets)?,
             http: settings.http,
             multiplex,
@@ -162,6 +167,19 @@ fn take_api(address: &mut Address) -> Option<&'static Api> {
 
 fn is_version(segment: &str) -> bool {
     segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(char::is_numeric))
+}
+
+fn session_headers(settings: &TargetSettings, others: &HeaderMap) -> Result<Vec<HeaderName>> {
+    for name in &settings.session_header {
+        let is_taken = OWN_HEADERS.contains(&name.as_str())
+            || [HOST, CONTENT_TYPE, CONNECTION].contains(name)
+            || others.contains_key(name);
+        require!(
+            !is_taken,
+            "--session-header {name}: that header has a value already; name another"
+        );
+    }
+    Ok(settings.session_header.iter().unique().cloned().collect())
 }
 
 fn headers(settings: &TargetSettings, api: &Api, secrets: &mut Secrets) -> Result<HeaderMap> {

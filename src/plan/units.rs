@@ -14,6 +14,7 @@ use std::str::FromStr;
 pub const MOST_CONCURRENCY: u32 = 100_000;
 const RATES: RangeInclusive<f64> = 1e-4..=1e6;
 const SLOWEST_SPEED: f64 = 1e-3;
+const HIGHEST_PRICE: f64 = 1e12;
 const TEMPERATURES: RangeInclusive<f64> = 0.0..=100.0;
 
 /// A load, or the wish to have it found.
@@ -95,6 +96,13 @@ pub fn rate(text: &str) -> Result<f64, String> {
             RATES.start(),
             RATES.end()
         )),
+    }
+}
+
+pub fn price(text: &str) -> Result<f64, String> {
+    match positive(text) {
+        Ok(price) if price <= HIGHEST_PRICE => Ok(price),
+        _ => Err("write a number above 0, such as 2.50, with no currency or comma".into()),
     }
 }
 

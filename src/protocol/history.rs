@@ -61,6 +61,12 @@ impl History {
         pieces.push(envelope.tail);
     }
 
+    /// The same, with an ask's settings. Its prompt is not looked at.
+    pub fn add_under(&mut self, said: Vec<Said>, template: &Template, ask: &Ask) {
+        let tail = Self::new(template, ask).envelope().tail;
+        self.add(said, Envelope { tail, ..self.envelope() });
+    }
+
     pub fn envelope(&self) -> Envelope {
         Envelope { head: self.0[0].clone(), tail: self.0[self.0.len() - 1].clone() }
     }

@@ -12,6 +12,7 @@ pub mod message;
 mod pattern;
 pub mod prometheus;
 pub mod reply;
+pub mod splice;
 pub mod sse;
 mod statistics;
 pub mod template;

@@ -28,6 +28,9 @@ const FIRST_STRETCH_SECONDS: f64 = 60.0;
 const LATENCIES_IN_A_STRETCH: f64 = 6.0;
 const SENT_PER_STRETCH: u64 = 3;
 
+/// Lanes have settled to the server's speed once they have had this many turns each.
+const SETTLING_TURNS: u64 = 2;
+
 /// Permission to send one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ticket {
@@ -62,6 +65,19 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    /// A cell's, whose warm-up may go by what it is [told](Self::note). With lanes it is a schedule of
+    /// their requests, and the sessions are counted by their feed.
+    pub fn of(cell: &Cell, times: Option<Arc<[Nanos]>>) -> Self {
+        let Cell { load, work, .. } = cell;
+        let Some(lanes) = cell.lanes() else {
+            return Self { settling: Settling::new(cell), ..Self::new(load, work.seed, times) };
+        };
+        // A few short sessions could all be over by then.
+        let turns = if load.requests.is_some() { 0 } else { SETTLING_TURNS };
+        let warmup = load.warmup.or(Some(Warmup::Requests(turns * u64::from(lanes))));
+        Self::new(&Load { requests: None, warmup, ..load.clone() }, work.seed, None)
+    }
+
     /// `times` are a trace's, one for each of the load's requests.
     pub fn new(load: &Load, seed: u64, times: Option<Arc<[Nanos]>>) -> Self {
         Self {
@@ -93,9 +109,13 @@ impl Schedule {
         Self { shard, ..self }
     }
 
-    /// The same schedule, with a warm-up that goes by what it is [told](Self::note), if the cell's does.
-    pub fn settling_as(self, cell: &Cell) -> Self {
-        Self { settling: Settling::new(cell), ..self }
+    /// A warm-up request that takes up a session in its middle, and so is no part of the count.
+    pub fn next_of_opening(&mut self) -> Ticket {
+        self.warmups += 1;
+        if let Warmup::Requests(count) = &mut self.warmup {
+            *count += 1;
+        }
+        Ticket { phase: Phase::Warmup, index: self.warmups - 1, due: None }
     }
 
     /// The next request, for a slot that is free at `now`. None means that there are no more.

@@ -7,7 +7,7 @@ use crate::error::usage;
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
 use crate::launch::Process;
-use crate::model::cell::Cell;
+use crate::model::cell::{Cell, fingerprint};
 use crate::model::check::Check;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::field::Field;
@@ -26,7 +26,7 @@ use crate::sim;
 use crate::telemetry::source::GpuSource;
 use crate::transport::{Address, Client, Endpoint};
 use crate::workload::Workload;
-use crate::workload::calibration::calibrate;
+use crate::workload::calibration::{calibrate, measure_framing};
 use crate::workload::fit::Bounds;
 use crate::workload::prose::Prose;
 use anyhow::Result;
@@ -58,21 +58,24 @@ struct ProseKey {
     model: Option<String>,
     thinking: Option<bool>,
     filler: Option<Filler>,
+    is_for_agents: bool,
 }
 
 /// Whether a cell has any use for an optional field.
 pub fn wants(work: &Work, field: Field) -> bool {
+    let is_from_a_file = work.dataset().or(work.trace()).is_some();
     match field {
+        _ if !work.classes().is_empty() => {
+            work.classes().iter().any(|class| wants(&class.work, field))
+        }
         Field::ContinuousUsageStats => work.event_counts.unwrap_or(false),
         // It costs llama.cpp next to nothing, and is the only source of its acceptance length.
         Field::TimingsPerToken => work.event_counts.unwrap_or(true),
         Field::ReasoningEffort => work.generation.thinking.is_some(),
         // A file's rows may switch thinking off, too.
-        Field::ChatTemplateKwargs => {
-            work.generation.thinking.is_some() || work.input_tokens().is_none()
-        }
+        Field::ChatTemplateKwargs => work.generation.thinking.is_some() || is_from_a_file,
         // Only a file can have images.
-        Field::ImageUuid => work.input_tokens().is_none(),
+        Field::ImageUuid => is_from_a_file,
         _ => true,
     }
 }
@@ -205,6 +208,9 @@ impl<'a> Session<'a> {
         progress: &dyn Progress,
     ) -> Result<Result<Workload<'i>, Obstacle>> {
         let work = &cell.work;
+        if !work.classes().is_empty() {
+            return self.prepare_mix(cell, inputs, salt, progress);
+        }
         let target = self.target;
         let check = self.check(&work.model, progress);
         if let Some(failure) = &check.error {
@@ -223,7 +229,8 @@ impl<'a> Session<'a> {
         template.generation = work.generation;
 
         let has_own_prompts = inputs.dataset.is_some()
-            || inputs.trace.as_ref().is_some_and(|trace| trace.has_requests);
+            || inputs.trace.as_ref().is_some_and(|trace| trace.has_requests)
+            || inputs.sessions.as_ref().is_some_and(|sessions| sessions.has_text());
         let mut prose = None;
         if work.depth > 0 && inputs.dataset.as_ref().is_some_and(|dataset| dataset.has_token_ids) {
             let reason = "--depth is text, and cannot go before rows of token ids; drop it.";
@@ -240,11 +247,36 @@ impl<'a> Session<'a> {
             return Ok(Err(skipped(reason)));
         }
         let workload = Workload::new(cell, inputs, template, prose, salt)?;
+        if let Some(reason) = workload.objection() {
+            return Ok(Err(skipped(reason)));
+        }
         if workload.cell.load.requests == Some(0) {
             let reasons = workload.facts.unsendable();
             return Ok(Err(skipped(format!("no row of the trace can be sent: {reasons}."))));
         }
         Ok(Ok(workload))
+    }
+
+    fn prepare_mix<'i>(
+        &mut self,
+        cell: &Cell,
+        inputs: &'i Inputs,
+        salt: &str,
+        progress: &dyn Progress,
+    ) -> Result<Result<Workload<'i>, Obstacle>> {
+        let mut classes = Vec::new();
+        for (class, inputs) in cell.work.classes().iter().zip(&inputs.classes) {
+            let alone = Cell { work: class.work.clone(), ..cell.clone() };
+            let salt = fingerprint(&(salt, cell, &class.name));
+            match self.prepare(&alone, inputs, &salt, progress)? {
+                Ok(workload) => classes.push(workload),
+                Err((status, failure)) => {
+                    let message = format!("in the class {}, {}", class.name, failure.message);
+                    return Ok(Err((status, Failure { message, ..failure })));
+                }
+            }
+        }
+        Workload::of_mix(cell, inputs, classes, salt).map(Ok)
     }
 
     /// Text whose tokens have been counted as this server counts them. That is done once.
@@ -260,6 +292,7 @@ impl<'a> Session<'a> {
             model: work.model.clone(),
             thinking: work.generation.thinking,
             filler: work.filler().cloned(),
+            is_for_agents: work.agents().is_some(),
         };
         if let Some(known) = self.proses.get(&key) {
             return known.clone();
@@ -269,8 +302,13 @@ impl<'a> Session<'a> {
         let ruler =
             ServerRuler { client: &self.client, target: self.target, kind, template, tokenizer };
         let as_ids = work.filler().is_some_and(|filler| filler.token_ids);
-        let outcome = calibrate(&ruler, inputs.corpus.as_deref(), as_ids)
-            .map(|(prose, method)| (Arc::new(prose), method));
+        let outcome =
+            calibrate(&ruler, inputs.corpus.as_deref(), as_ids).and_then(|(mut prose, method)| {
+                if key.is_for_agents {
+                    prose.framing = measure_framing(&ruler, &prose)?;
+                }
+                Ok((Arc::new(prose), method))
+            });
         if !outcome.as_ref().is_err_and(may_pass) {
             self.proses.insert(key, outcome.clone());
         }
@@ -279,12 +317,14 @@ impl<'a> Session<'a> {
 
     /// Puts into the server's cache what the workload means to find there.
     pub fn prime(&self, workload: &Workload, progress: &dyn Progress) -> Result<Option<Obstacle>> {
-        for ask in workload.primers()? {
-            progress.status("Warming the cache");
-            if let Err(refusal) =
-                brief::send(&self.client, self.target, &workload.template, ask?, 1)
-            {
-                return Ok(Some(self.failed("warming the cache", refusal.failure)));
+        for part in workload.parts() {
+            for ask in part.primers()? {
+                progress.status("Warming the cache");
+                if let Err(refusal) =
+                    brief::send(&self.client, self.target, &part.template, ask?, 1)
+                {
+                    return Ok(Some(self.failed("warming the cache", refusal.failure)));
+                }
             }
         }
         Ok(None)

@@ -1,13 +1,13 @@
 //! Continuous batching as a state machine. The caller supplies the time.
 
 use super::Settings;
+use super::cache::PrefixCache;
 use crate::model::time::Nanos;
 use crate::random::Random;
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 
-/// The prefix cache works in blocks of this many tokens, and forgets old ones past this many.
+/// The prefix cache works in blocks of this many tokens.
 pub const BLOCK: usize = 16;
-const CACHED_BLOCKS: usize = 1 << 18;
 
 pub struct Request<T> {
     pub owner: T,
@@ -54,6 +54,7 @@ pub struct Totals {
 
 struct Running<T> {
     owner: T,
+    blocks: Vec<u64>,
     /// Its room in the KV cache.
     kv_tokens: u64,
     /// The tokens still to be prefilled.
@@ -78,8 +79,7 @@ pub struct Batch<T> {
     running: Vec<Running<T>>,
     work: Option<Task>,
     totals: Totals,
-    /// The newer and the older half of the cache.
-    cache: [HashSet<u64>; 2],
+    cache: PrefixCache,
     random: Random,
 }
 
@@ -89,12 +89,12 @@ impl<T> Batch<T> {
         let totals =
             Totals { accepted_at: vec![0; settings.draft_tokens as usize], ..Totals::default() };
         Self {
+            cache: PrefixCache::new(settings.kv_tokens as usize / BLOCK),
             settings,
             totals,
             waiting: VecDeque::new(),
             running: Vec::new(),
             work: None,
-            cache: Default::default(),
             random: Random::new(seed, "jitter", 0),
         }
     }
@@ -150,8 +150,12 @@ impl<T> Batch<T> {
     fn finish_work(&mut self, now: Nanos, mut tell: impl FnMut(&T, Advance) -> bool) {
         let mut produce = |running: &mut Running<T>| {
             running.produce(&self.settings, &mut self.totals, now);
-            tell(&running.owner, running.progress)
-                && running.progress.produced < running.output_tokens
+            let goes_on = tell(&running.owner, running.progress)
+                && running.progress.produced < running.output_tokens;
+            if !goes_on {
+                self.cache.keep(&running.blocks);
+            }
+            goes_on
         };
         match self.work.take() {
             Some(Task::Prefill) => drop(self.running.pop_if(|newest| !produce(newest))),
@@ -226,17 +230,10 @@ impl<T> Batch<T> {
     }
 
     fn admit(&mut self, request: Request<T>) {
-        let is_cached = |block: &&u64| {
-            request.reads_cache && self.cache.iter().any(|half| half.contains(block))
-        };
-        let hits = request.blocks.iter().take_while(is_cached).count();
+        let hits = if request.reads_cache { self.cache.hits(&request.blocks) } else { 0 };
         // The last token is always computed, since it gives the first of the reply.
         let cached = ((hits * BLOCK) as u32).min(request.input_tokens.saturating_sub(1));
-        if self.cache[0].len() > CACHED_BLOCKS / 2 {
-            self.cache.swap(0, 1);
-            self.cache[0].clear();
-        }
-        self.cache[0].extend(request.blocks);
+        self.cache.keep(&request.blocks);
         let prefill = self.settings.prefill.0 * u64::from(request.input_tokens - cached);
         let totals = &mut self.totals;
         (totals.admitted, totals.prefill) = (totals.admitted + 1, totals.prefill + prefill);
@@ -245,6 +242,7 @@ impl<T> Batch<T> {
         self.running.push(Running {
             kv_tokens: (request.input_tokens + request.output_tokens).into(),
             owner: request.owner,
+            blocks: request.blocks,
             output_tokens: request.output_tokens,
             random: Random::new(request.seed, "acceptance", 0),
             progress: Advance { cached, prefill, ..Advance::default() },

@@ -2,6 +2,7 @@
 //! one cannot hide the same mistake in the other.
 
 pub mod batch;
+mod cache;
 mod driver;
 mod format;
 mod listener;
@@ -51,7 +52,7 @@ pub struct Settings {
     #[arg(long, value_name = "TOKENS", default_value = "2m", value_parser = length::tokens)]
     pub context: u32,
 
-    /// The KV cache's size. A request waits until there is room for all of it
+    /// The KV cache's size. A request waits until there is room for all of it, and old prompts are kept up to this
     #[arg(long, value_name = "TOKENS", default_value = "4m")]
     #[arg(value_parser = |text: &str| length::tokens_up_to(text, LARGEST_KV_CACHE))]
     pub kv_tokens: u32,

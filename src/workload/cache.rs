@@ -34,11 +34,14 @@ pub fn salt(control: CacheControl, scope: &str) -> Salt {
 
 /// Starts a user's prompt with a mark of its scope.
 pub fn tag(prompt: &mut Prompt, scope: &str) {
-    let hash = xxh3_64(scope.as_bytes());
     if let Prompt::Ids(ids) = prompt {
-        let bytes = hash.to_le_bytes().into_iter().take(TAG_BYTES);
+        let bytes = xxh3_64(scope.as_bytes()).to_le_bytes().into_iter().take(TAG_BYTES);
         ids.splice(..0, bytes.map(|byte| FIRST_TAG_ID + u32::from(byte)));
     } else {
-        prompt.start_with(format!("[{:010x}] ", hash >> (64 - 8 * TAG_BYTES)));
+        prompt.start_with(text_tag(scope));
     }
+}
+
+pub fn text_tag(scope: &str) -> String {
+    format!("[{:010x}] ", xxh3_64(scope.as_bytes()) >> (64 - 8 * TAG_BYTES))
 }

@@ -1,10 +1,10 @@
 //! Measuring the pieces of synthetic text as the server counts them. It all happens before a
 //! cell starts.
 
-use super::prose::{FRAME_TOKENS, Prose, ProsePiece, frame};
+use super::prose::{FRAME_TOKENS, Framing, Prose, ProsePiece, frame, framed};
 use crate::model::failure::Failure;
 use crate::model::workload::LengthMethod;
-use crate::protocol::ask::Prompt;
+use crate::protocol::ask::{Message, Prompt, Role};
 use crate::random::Random;
 use std::ops::Range;
 
@@ -107,6 +107,24 @@ fn measure_overhead(ruler: &dyn Ruler, prose: &mut Prose) -> Result<(), Failure>
         None => FRAME_TOKENS,
     };
     Ok(())
+}
+
+/// Two more settle what the template adds to the messages of a conversation.
+pub fn measure_framing(ruler: &dyn Ruler, prose: &Prose) -> Result<Framing, Failure> {
+    let mut draft = prose.draft(SAMPLE_TOKENS + prose.overhead);
+    draft.run(SAMPLE_TOKENS, &mut Random::new(0, "tag", 0), &mut Random::new(0, "text", 0));
+    let text = framed([draft.into_passage().as_str()]);
+    let added_to = |roles: &[Role]| {
+        let messages = roles.iter().map(|&role| Message::new(role, text.clone())).collect();
+        let count = roles.len() as u32;
+        let counted = ruler.usage(Prompt::Messages(messages))?;
+        Ok(counted.map_or(count * FRAME_TOKENS, |all| all.saturating_sub(count * SAMPLE_TOKENS)))
+    };
+    let two_turns: u32 = added_to(&[Role::User, Role::Assistant, Role::User])?;
+    Ok(Framing {
+        with_system: added_to(&[Role::System, Role::User])?,
+        per_turn: two_turns.saturating_sub(prose.overhead),
+    })
 }
 
 /// Gives each piece the ids that it has when it follows a word.

@@ -4,6 +4,7 @@ use super::prose::Prose;
 use crate::input::trace::{Content, Trace};
 use crate::model::cell::Cell;
 use crate::model::length::{Length, MOST_TOKENS};
+use crate::model::outline::Call;
 use crate::model::time::Nanos;
 use crate::model::work::Work;
 use anyhow::Result;
@@ -28,7 +29,7 @@ impl Bounds {
     }
 
     fn too_long(self, work: &Work) -> Option<String> {
-        let context = self.context?;
+        let context = self.context.filter(|_| work.pace().is_none())?;
         let most = |length: Option<&Length>| length.map_or(0, |length| u64::from(length.most()));
         let input = most(work.input_tokens());
         let output = most(work.output_tokens.as_ref());
@@ -73,8 +74,18 @@ impl Bounds {
     pub fn against(self, content: &Content) -> Option<&'static str> {
         let Content::Lengths { input, output, .. } = *content else { return None };
         if output == 0 {
-            Some("it has no output, so it failed when it was recorded")
-        } else if input < self.shortest.into() {
+            return Some("it has no output, so it failed when it was recorded");
+        }
+        self.against_lengths(input, output)
+    }
+
+    /// Why a call of an agent cannot be sent. One with no output still fills the cache.
+    pub fn against_call(self, call: &Call) -> Option<&'static str> {
+        self.against_lengths(call.input?.into(), call.output?.max(1).into())
+    }
+
+    fn against_lengths(self, input: u64, output: u64) -> Option<&'static str> {
+        if input < self.shortest.into() {
             Some("it is shorter than the chat template")
         } else if input.saturating_add(output) > self.context.unwrap_or(MOST_TOKENS.into()) {
             Some("it does not fit the server's context")

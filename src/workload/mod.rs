@@ -1,19 +1,22 @@
 //! What to send: script *i* as a function of the seed, the salt and *i*. Each of `synthetic`, `rows`
-//! and `replay` is a source of scripts.
+//! and `replay` is a source of scripts, and `sessions` of agents. A mix has a workload for each class.
 
 pub mod cache;
 pub mod calibration;
 mod context;
 pub mod fit;
+mod mix;
 pub mod prose;
 mod replay;
 mod rows;
 pub mod script;
+pub mod sessions;
 mod synthetic;
 mod writer;
 
 use crate::input::Inputs;
 use crate::model::cell::{Cell, fingerprint};
+use crate::model::load::Warmup;
 use crate::model::record::{Asked, Phase};
 use crate::model::shard::Shard;
 use crate::model::time::Nanos;
@@ -26,7 +29,8 @@ use crate::schedule::Stagger;
 use anyhow::{Context, Result};
 use fit::Bounds;
 use prose::Prose;
-use script::{Job, Script};
+use script::{Script, Task};
+use sessions::Source;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use writer::Writer;
@@ -51,6 +55,11 @@ pub struct Workload<'a> {
     bounds: Bounds,
     /// What `--depth` puts before each row of a data set.
     context: Option<String>,
+    sessions: Option<Source<'a>>,
+    /// Those of a mix.
+    classes: Vec<Workload<'a>>,
+    /// Its name, if it is itself a class of one.
+    class: Option<String>,
 }
 
 /// A script's place in its cell.
@@ -61,6 +70,7 @@ struct Position {
 }
 
 type Scripts<'a> = Box<dyn Iterator<Item = Result<Script>> + 'a>;
+type Tasks<'a> = Box<dyn Iterator<Item = Result<Task>> + 'a>;
 
 impl<'a> Workload<'a> {
     /// `prose` is there if prompts are to be made to a length.
@@ -100,8 +110,74 @@ impl<'a> Workload<'a> {
             prose,
             bounds,
             context: None,
+            sessions: None,
+            classes: Vec::new(),
+            class: None,
         }
+        .with_sessions()
         .with_context()
+    }
+
+    /// `classes` has a workload for each of the cell's.
+    pub fn of_mix(
+        cell: &Cell,
+        inputs: &'a Inputs,
+        mut classes: Vec<Self>,
+        salt: &str,
+    ) -> Result<Self> {
+        let mut mix = Self::new(cell, inputs, Template::clone(&classes[0].template), None, salt)?;
+        for (workload, class) in classes.iter_mut().zip(cell.work.classes()) {
+            workload.class = Some(class.name.clone());
+            workload.stagger = mix.stagger;
+        }
+        let of_classes = || classes.iter().map(|class| &class.facts);
+        let prompts: Vec<&String> = of_classes().map(|facts| &facts.fingerprint).collect();
+        let weights: Vec<f64> = cell.work.classes().iter().map(|class| class.weight).collect();
+        mix.facts = WorkloadFacts {
+            fingerprint: fingerprint(&(prompts, weights)),
+            salt: mix.facts.salt,
+            shares_prefixes: of_classes().any(|facts| facts.shares_prefixes),
+            compacts_at: of_classes().find_map(|facts| facts.compacts_at),
+            synthetic: of_classes().any(|facts| facts.synthetic),
+            ..classes[0].facts.clone()
+        };
+        Ok(Self { classes, ..mix })
+    }
+
+    fn with_sessions(mut self) -> Self {
+        let mut unsendable = std::mem::take(&mut self.facts.unsendable_rows);
+        self.sessions = Source::new(&self, &mut unsendable);
+        self.facts.unsendable_rows = unsendable;
+        let Some(sessions) = &self.sessions else { return self };
+        if let Source::MadeUp(shape) = sessions {
+            self.facts.common_tokens = Some(shape.system);
+            self.facts.compacts_at = Some(shape.context);
+            if self.cell.work.agents().is_some_and(|agents| agents.preset) {
+                self.facts.fingerprint = fingerprint(&(&self.facts.fingerprint, shape.context));
+            }
+        }
+        let load = &mut self.cell.load;
+        if sessions.is_empty() {
+            load.requests = Some(0);
+        } else if load.warmup == Some(Warmup::Requests(0)) && !load.has_length() {
+            load.requests = load.closed_slots().map(|lanes| sessions.one_round(lanes));
+        }
+        self
+    }
+
+    /// Why its agents' lengths cannot be sent.
+    pub fn objection(&self) -> Option<String> {
+        let Some(Source::MadeUp(shape)) = &self.sessions else { return None };
+        shape.objection()
+    }
+
+    /// How many of its sessions go on at once, if each has a lane. A mix has jobs of other kinds too.
+    pub fn lanes(&self) -> Option<u32> {
+        self.cell.lanes().filter(|_| self.class.is_none())
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        self.sessions.is_some() || self.classes.iter().any(Self::has_sessions)
     }
 
     fn with_context(mut self) -> Result<Self> {
@@ -126,6 +202,9 @@ impl<'a> Workload<'a> {
             template: self.template.clone(),
             prose: self.prose.clone(),
             context: None,
+            sessions: None,
+            classes: Vec::new(),
+            class: None,
             ..*self
         }
         .with_context()?;
@@ -137,16 +216,33 @@ impl<'a> Workload<'a> {
         format!("{}-{mark}{index}", self.facts.salt)
     }
 
-    /// A shard's part of a phase's first `count` requests, in order.
-    pub fn jobs(
-        &self,
-        phase: Phase,
-        count: Option<u64>,
-        shard: Shard,
-    ) -> Result<impl Iterator<Item = Result<Job>>> {
+    /// A shard's part of a phase's first `count` jobs, in order.
+    pub fn tasks(&self, phase: Phase, count: Option<u64>, shard: Shard) -> Result<Tasks<'_>> {
         let load = &self.cell.load;
-        let own = (0..count.unwrap_or(u64::MAX)).filter(move |&index| shard.owns(load, index));
-        Ok(self.scripts(phase, own)?.map(|script| Ok(script?.into_job(&self.template))))
+        let own = move || (0..count.unwrap_or(u64::MAX)).filter(move |&it| shard.owns(load, it));
+        if self.classes.is_empty() {
+            return self.tasks_at(phase, own());
+        }
+        let draws = move || pick(mix::draws(self.cell.work.classes()), own()).map(|(draw, _)| draw);
+        let mut of_classes = Vec::new();
+        for (class, workload) in self.classes.iter().enumerate() {
+            let indices = draws().filter(move |draw| draw.class == class).map(|draw| draw.index);
+            of_classes.push(workload.tasks_at(phase, indices)?);
+        }
+        Ok(Box::new(draws().map_while(move |draw| of_classes[draw.class].next())))
+    }
+
+    fn tasks_at<'s>(
+        &'s self,
+        phase: Phase,
+        indices: impl Iterator<Item = u64> + 's,
+    ) -> Result<Tasks<'s>> {
+        if let Some(sessions) = &self.sessions {
+            let agents = sessions.agents(self, phase, indices);
+            return Ok(Box::new(agents.map(|agent| agent.map(Task::Session))));
+        }
+        let task = |script: Script| Task::Request(Box::new(script.into_job(&self.template)));
+        Ok(Box::new(self.scripts(phase, indices)?.map(move |script| script.map(task))))
     }
 
     /// The scripts at these indices, which must rise. The others are never built.
@@ -166,8 +262,16 @@ impl<'a> Workload<'a> {
         }
     }
 
+    /// Itself, or the classes of a mix.
+    pub fn parts(&self) -> &[Self] {
+        if self.classes.is_empty() { std::slice::from_ref(self) } else { &self.classes }
+    }
+
     /// Requests that put into the cache what is meant to be there.
-    pub fn primers(&self) -> Result<impl Iterator<Item = Result<Ask>>> {
+    pub fn primers(&self) -> Result<Box<dyn Iterator<Item = Result<Ask>> + '_>> {
+        if let Some(sessions) = &self.sessions {
+            return Ok(Box::new(sessions.primers(self)));
+        }
         let work = &self.cell.work;
         let scripts: Scripts = if work.cache == Cache::Warm {
             self.scripts(Phase::Measure, 0..self.pool())?
@@ -179,7 +283,7 @@ impl<'a> Workload<'a> {
         } else {
             Box::new(std::iter::empty())
         };
-        Ok(scripts.map(|script| Ok(script?.ask)))
+        Ok(Box::new(scripts.map(|script| Ok(script?.ask))))
     }
 
     /// With a warm cache, requests cycle through this many prompts.
@@ -231,6 +335,7 @@ impl<'a> Workload<'a> {
             ask.forced = work.ignore_eos;
         }
         asked.forced = ask.wants_full_length();
+        asked.category = self.class.clone().or(asked.category);
         ask.salt = cache::salt(self.facts.cache_control, scope);
         ask.is_reusable = self.facts.shares_prefixes;
         if work.request_seeds {
@@ -251,6 +356,7 @@ fn facts(cell: &Cell, inputs: &Inputs, template: &Template, run_salt: &str) -> W
     let work = &cell.work;
     let shares_prefixes = work.cache != Cache::Cold
         || work.cached_start().is_some()
+        || work.pace().is_some()
         || inputs.trace.as_ref().is_some_and(|trace| trace.block_size.is_some());
     let converses = work.turns > Some(1)
         || inputs.dataset.as_ref().is_some_and(|dataset| dataset.has_followups);
@@ -269,9 +375,18 @@ fn facts(cell: &Cell, inputs: &Inputs, template: &Template, run_salt: &str) -> W
         work.prefix_groups(),
     );
     WorkloadFacts {
-        fingerprint: match work.depth {
-            0 => fingerprint(&prompts),
-            depth => fingerprint(&(prompts, depth)),
+        fingerprint: match (work.depth, work.pace()) {
+            // Which sessions a cell opens with, and what their replies add, is part of the prompts.
+            (_, Some(pace)) => fingerprint(&(
+                prompts,
+                work.agents(),
+                pace,
+                &work.output_tokens,
+                cell.load.closed_slots(),
+                cell.load.warmup,
+            )),
+            (0, None) => fingerprint(&prompts),
+            (depth, None) => fingerprint(&(prompts, depth)),
         },
         salt: fingerprint(&(run_salt, cell)),
         cache_control,

@@ -15,7 +15,7 @@ const CLOSING: &str = ".";
 pub const FRAME_TOKENS: u32 = 2;
 
 /// Words that make a run of text unique, at 8 bits each.
-const TAG_WORDS: u32 = 6;
+pub const TAG_WORDS: u32 = 6;
 
 /// A sentence of a corpus is cut at about this many bytes.
 const LONGEST_PIECE: usize = 240;
@@ -48,7 +48,18 @@ pub struct Prose {
     pub words: Vec<ProsePiece>,
     /// What the server counts beyond the pieces: the chat template, the opening and the closing.
     pub overhead: u32,
+    /// Measured only for agents.
+    pub framing: Framing,
     pub as_ids: bool,
+}
+
+/// What the server counts beyond the pieces, in a prompt of several messages.
+#[derive(Clone, Copy, Default)]
+pub struct Framing {
+    /// For a system message and the user's.
+    pub with_system: u32,
+    /// For each reply and the message after it.
+    pub per_turn: u32,
 }
 
 impl Prose {
@@ -66,6 +77,7 @@ impl Prose {
             tasks: phrases("tasks"),
             words: section("words").flat_map(str::split_whitespace).map(ProsePiece::new).collect(),
             overhead: FRAME_TOKENS,
+            framing: Framing::default(),
             as_ids: false,
         }
     }
@@ -134,6 +146,11 @@ impl<'a> PromptDraft<'a> {
         OPENING.len() + self.pieces.iter().map(|piece| piece.text.len()).sum::<usize>()
     }
 
+    /// Its pieces alone, to be part of a prompt.
+    pub fn into_passage(self) -> String {
+        self.pieces.iter().map(|piece| piece.text.as_str()).collect()
+    }
+
     pub fn is_full(&self) -> bool {
         self.left < HALF_A_TOKEN
     }
@@ -168,8 +185,12 @@ impl<'a> PromptDraft<'a> {
 
 /// The text of a prompt with these pieces.
 pub fn frame<'a>(pieces: impl IntoIterator<Item = &'a ProsePiece>) -> String {
-    let pieces = pieces.into_iter().map(|piece| piece.text.as_str());
-    std::iter::once(OPENING).chain(pieces).chain([CLOSING]).collect()
+    framed(pieces.into_iter().map(|piece| piece.text.as_str()))
+}
+
+/// The text of a prompt with these passages.
+pub fn framed<'a>(passages: impl IntoIterator<Item = &'a str>) -> String {
+    std::iter::once(OPENING).chain(passages).chain([CLOSING]).collect()
 }
 
 /// The lines under `[name]` in the built-in text.

@@ -7,6 +7,8 @@ use crate::model::record::{Asked, Phase};
 use crate::protocol::ask::Ask;
 use anyhow::Result;
 use itertools::Itertools;
+use std::collections::HashSet;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub fn scripts<'a>(
     workload: &'a Workload,
@@ -16,10 +18,29 @@ pub fn scripts<'a>(
 ) -> Result<Scripts<'a>> {
     let entries = trace.entries(&workload.cell.work)?;
     let sendable = entries.filter_ok(|entry| workload.bounds.against(&entry.content).is_none());
-    Ok(Box::new(
-        pick(sendable, indices)
-            .map(move |(entry, index)| script(workload, trace, entry?, Position { phase, index })),
-    ))
+    let mut seen = HashSet::new();
+    let with_reuse = sendable.map_ok(move |entry| (reusable(trace, &entry, &mut seen), entry));
+    Ok(Box::new(pick(with_reuse, indices).map(move |(row, index)| {
+        let (reusable_tokens, entry) = row?;
+        let mut script = script(workload, trace, entry, Position { phase, index })?;
+        script.asked.reusable_tokens = reusable_tokens;
+        Ok(script)
+    })))
+}
+
+/// The start of a row's prompt that an earlier row had. `seen` has a hash of each such start.
+fn reusable(trace: &Trace, entry: &Entry, seen: &mut HashSet<u64>) -> Option<u32> {
+    let Content::Lengths { input, blocks, .. } = &entry.content else { return None };
+    let size = u64::from(trace.block_size?);
+    let mut start = 0;
+    let mut tokens = 0;
+    for block in blocks {
+        start = xxh3_64_with_seed(&block.to_le_bytes(), start);
+        if !seen.insert(start) {
+            tokens += size;
+        }
+    }
+    Some(tokens.min(*input) as u32)
 }
 
 fn script(workload: &Workload, trace: &Trace, entry: Entry, at: Position) -> Result<Script> {

@@ -46,6 +46,7 @@ pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script 
     let limit = |own: Option<u32>| if work.ignore_eos { given.or(own) } else { own.or(given) };
 
     let mut later = VecDeque::new();
+    let mut pauses = workload.random("pause", at);
     for followup in row.followups {
         let mut options = followup.fields.map(typed::options);
         if let Some(options) = &mut options
@@ -54,7 +55,7 @@ pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script 
             options.limit_to(tokens);
         }
         later.push_back(Turn {
-            pause: work.think_time.0,
+            pause: work.think_time.at(pauses.unit()),
             messages: typed::messages(followup.messages),
             options,
         });

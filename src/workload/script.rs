@@ -1,5 +1,6 @@
 //! What one simulated user does: a request, and any later turns of its conversation.
 
+use super::sessions::agent::Agent;
 use crate::model::record::Asked;
 use crate::model::time::Nanos;
 use crate::protocol::ask::{Ask, Message, Options, Role, Salt};
@@ -27,6 +28,12 @@ pub struct Turn {
     pub messages: Vec<Message>,
     /// None keeps those of the turn before.
     pub options: Option<Options>,
+}
+
+/// What takes up a slot.
+pub enum Task {
+    Request(Box<Job>),
+    Session(Box<Agent>),
 }
 
 /// A request ready to send.
@@ -71,6 +78,8 @@ impl Script {
             return Job { id: self.id, body, asked: self.asked, rest: None };
         }
         self.ask.is_reusable = true;
+        self.asked.session = Some(self.id.clone());
+        self.asked.reusable_tokens.get_or_insert(0);
         self.asked.turn = Some(1);
         self.asked.turns = Some(self.later.len() as u32 + 1);
         let asked = self.asked.clone();
@@ -103,12 +112,21 @@ impl Script {
     }
 }
 
-impl Job {
+impl Task {
     /// About the memory that it holds.
     pub fn bytes(&self) -> usize {
-        let later = self.rest.iter().flat_map(|rest| &rest.later);
+        let Self::Request(job) = self else { return self.first_bytes() };
+        let later = job.rest.iter().flat_map(|rest| &rest.later);
         let to_come: usize = later.map(|turn| turn.said.bytes() + turn.envelope.bytes()).sum();
-        self.body.remaining() + to_come
+        self.first_bytes() + to_come
+    }
+
+    /// The same, without any later turns.
+    pub fn first_bytes(&self) -> usize {
+        match self {
+            Self::Request(job) => job.body.remaining(),
+            Self::Session(agent) => agent.bytes(),
+        }
     }
 }
 
@@ -118,8 +136,8 @@ impl Conversation {
         self.later.front().map_or(0, |turn| turn.pause)
     }
 
-    /// The next turn, carrying what the server really replied.
-    pub fn after(mut self: Box<Self>, reply: String) -> Job {
+    /// The next turn, carrying what the server really replied to a prompt of so many tokens.
+    pub fn after(mut self: Box<Self>, reply: String, input_tokens: Option<u32>) -> Job {
         if let Some(turn) = self.later.pop_front() {
             // A reply has no image to salt.
             let reply = [Message::new(Role::Assistant, reply)];
@@ -130,6 +148,7 @@ impl Conversation {
         }
         self.asked.turn = self.asked.turn.map(|turn| turn + 1);
         self.asked.input_tokens = None;
+        self.asked.reusable_tokens = input_tokens;
         self.into_job()
     }
 
@@ -193,7 +212,7 @@ mod tests {
                 if let Some(options) = turn.options {
                     whole.set_options(options);
                 }
-                job = job.rest.unwrap().after(reply.to_owned());
+                job = job.rest.unwrap().after(reply.to_owned(), None);
             }
             assert_eq!((job.id.as_str(), job.rest.is_none()), ("a-t5", true));
         }

@@ -57,7 +57,7 @@ fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> R
     for turn in 2..=work.turns.unwrap_or(1) {
         let said = writer.ask(tokens, &format!("{purpose} turn {turn}"), number).prompt;
         later.push_back(Turn {
-            pause: work.think_time.0,
+            pause: work.think_time.least.0,
             messages: said.messages().into(),
             options: None,
         });
@@ -68,6 +68,10 @@ fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> R
     let asked = Asked {
         input_tokens: Some(work.depth + tokens),
         output_tokens: workload.output_tokens(at),
+        reusable_tokens: match work.cache {
+            Cache::Warm => Some(work.depth + tokens),
+            Cache::Cold | Cache::Natural => work.cached_start().map(|start| start.of(tokens)),
+        },
         ..Asked::default()
     };
     let scope = workload.scope(at, &workload.facts.salt);

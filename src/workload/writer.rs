@@ -8,7 +8,7 @@ use crate::random::Random;
 
 /// The most of a chat template that is taken to follow the prompt. The rest precedes it, and so
 /// is part of any shared prefix.
-const TEMPLATE_TAIL: u32 = 12;
+pub const TEMPLATE_TAIL: u32 = 12;
 
 pub struct Writer<'a> {
     pub prose: &'a Prose,
@@ -57,11 +57,14 @@ impl Writer<'_> {
         draft.finish(&mut tag, &mut text)
     }
 
-    /// The randomness for a run's tag, which depends on the salt, and for its text, which does not.
     fn streams(&self, purpose: &str, index: u64) -> (Random, Random) {
-        let seed = self.work.seed;
-        let tag = Random::new(seed, &format!("tag {purpose} {}", self.salt), index);
-        let text = Random::new(seed, &format!("text {purpose}"), index);
-        (tag, text)
+        streams(self.work.seed, self.salt, purpose, index)
     }
+}
+
+/// The randomness for a run's tag, which depends on the salt, and for its text, which does not.
+pub fn streams(seed: u64, salt: &str, purpose: &str, index: u64) -> (Random, Random) {
+    let tag = Random::new(seed, &format!("tag {purpose} {salt}"), index);
+    let text = Random::new(seed, &format!("text {purpose}"), index);
+    (tag, text)
 }

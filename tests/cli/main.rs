@@ -1,8 +1,10 @@
 //! The product, tested through its binary. One test binary, so that it links once.
 
+mod agents;
 mod answers;
 mod apis;
 mod calibrate;
+mod capacity;
 mod check;
 mod client;
 mod connections;
@@ -16,6 +18,7 @@ mod golden;
 mod help;
 mod lineup;
 mod load;
+mod mixes;
 mod mock;
 mod operations;
 mod outputs;

@@ -14,8 +14,12 @@ const BACKLOG_FACTOR: f64 = 1.1;
 /// Warm-up requests may have filled the slots, but they are not what is measured.
 pub fn load_not_reached(cell: &CellResult) -> Option<String> {
     let slots = cell.settings.load.closed_slots()?;
-    let sent = cell.jobs.sent;
-    let jobs = if cell.turns.is_empty() { "requests" } else { "conversations" };
+    let (sent, jobs) = match cell.settings.lanes() {
+        // A lane that only pauses is part of the load.
+        Some(_) => (cell.settings.load.requests?, "sessions"),
+        None if cell.turns.is_empty() => (cell.jobs.sent, "requests"),
+        None => (cell.jobs.sent, "conversations"),
+    };
     if cell.status != CellStatus::Ok || sent >= slots.into() {
         return None;
     }

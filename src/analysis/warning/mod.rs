@@ -123,8 +123,9 @@ fn few_samples(cell: &CellResult) -> Option<String> {
     }
     let which = if ok < ENOUGH_FOR_P95 { "p95 and p99 are" } else { "p99 is" };
     let noun = if ok == 1 { "request" } else { "requests" };
-    Some(format!(
-        "With {ok} {noun}, {which} little more than the slowest one. Use --requests \
-         {ENOUGH_FOR_P99} or more."
-    ))
+    let remedy = match cell.settings.lanes() {
+        Some(_) => "Measure more sessions, or for longer".to_owned(),
+        None => format!("Use --requests {ENOUGH_FOR_P99} or more"),
+    };
+    Some(format!("With {ok} {noun}, {which} little more than the slowest one. {remedy}."))
 }

@@ -2,6 +2,7 @@
 
 use super::replies::some_replies;
 use crate::model::results::cell::CellResult;
+use crate::model::results::reuse::LossCause;
 use crate::model::text::percent;
 use crate::model::work::Cache;
 
@@ -9,6 +10,9 @@ use crate::model::work::Cache;
 const LEAST_FOUND: f64 = 0.5;
 /// The speed of prefill at a depth is of the prompt alone only if nearly all the context was found.
 const LEAST_FOUND_AT_DEPTH: f64 = 0.8;
+
+const NOT_REPORTED: &str = "The server does not report cached tokens, so nothing shows that the \
+                            cache was hit. On vLLM, add --enable-prompt-tokens-details.";
 
 pub fn cache_hits(cell: &CellResult) -> Option<String> {
     if cell.workload.shares_prefixes {
@@ -28,12 +32,8 @@ pub fn cache_hits(cell: &CellResult) -> Option<String> {
 }
 
 pub fn cache_misses(cell: &CellResult) -> Option<String> {
-    let expected = share_meant_to_be_cached(cell)?;
-    let Some(found) = cell.figures.cache_hit_rate else {
-        let message = "The server does not report cached tokens, so nothing shows that the cache \
-                       was hit. On vLLM, add --enable-prompt-tokens-details.";
-        return Some(message.to_owned());
-    };
+    let Some(expected) = share_meant_to_be_cached(cell) else { return short_of_the_ideal(cell) };
+    let Some(found) = cell.figures.cache_hit_rate else { return Some(NOT_REPORTED.to_owned()) };
     let least = if cell.settings.work.depth > 0 { LEAST_FOUND_AT_DEPTH } else { LEAST_FOUND };
     let was_missed = found < least * expected;
     if !was_missed {
@@ -45,6 +45,35 @@ pub fn cache_misses(cell: &CellResult) -> Option<String> {
         percent(expected),
         percent(found)
     ))
+}
+
+fn short_of_the_ideal(cell: &CellResult) -> Option<String> {
+    let ideal = cell.figures.ideal_cache_hit_rate?;
+    let Some(found) = cell.figures.cache_hit_rate else {
+        return cell.settings.work.pace().map(|_| NOT_REPORTED.to_owned());
+    };
+    let reuse = cell.prefix_cache.as_ref().filter(|reuse| reuse.falls_short)?;
+    let reason = match reuse.cause {
+        Some(LossCause::CacheSize) => {
+            "The cache is too small: contexts are pushed out before their next turns. Run fewer \
+             sessions, or give it more memory or offloading."
+        }
+        Some(LossCause::Routing) if cell.workload.session_headers.is_empty() => {
+            "The routing is to blame: turns reach servers that have only an older turn of their \
+             session. Use cache-aware routing, or give the router each session's id with \
+             --session-header."
+        }
+        Some(LossCause::Routing) => {
+            "The routing is to blame: turns reach servers that have only an older turn of their \
+             session. Check that the router goes by the header of --session-header."
+        }
+        None => {
+            "Why cannot be told from this cell: the cache may be off or too small, or a router may \
+             scatter sessions. Fewer sessions would mend only a cache that is too small."
+        }
+    };
+    let [found, ideal] = [found, ideal].map(|share| share * 100.0);
+    Some(format!("The cache hit rate is {found:.1}%, and could be {ideal:.1}%. {reason}"))
 }
 
 /// None if nothing was, or no request succeeded.

@@ -35,6 +35,7 @@ pub struct Answered {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestKey {
     index: u64,
+    sub_agent: Option<u32>,
     pub(super) turn: u32,
 }
 
@@ -112,7 +113,11 @@ impl Answered {
         let compared = metric::of_requests()
             .filter(|metric| metric.compared.is_some() && (is_whole || metric.is_of_first_token()));
         Some(Self {
-            key: RequestKey { index: record.index, turn: record.turn.unwrap_or(1) },
+            key: RequestKey {
+                index: record.asked.lanes.and(record.asked.session_number).unwrap_or(record.index),
+                sub_agent: record.sub_agent,
+                turn: record.turn.unwrap_or(1),
+            },
             values: compared
                 .filter_map(|metric| Some((metric, metric.of_request(&record)?)))
                 .collect(),

@@ -1,14 +1,17 @@
 //! Sorting cells into curves and levels, for the answers to work on.
 
+pub mod between;
 mod grouping;
 mod level;
 
 use super::placed::Placed;
+use crate::analysis::interval::NORMAL;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
 use crate::model::results::verdict::Doubt;
 use crate::model::results::warning::{Code, Warning};
+use between::Knot;
 use grouping::JoinedRuns;
 
 /// The curves, with nothing answered yet.
@@ -26,12 +29,20 @@ fn curve(group: &[Placed]) -> Curve {
         basis: Basis::of_all(group.iter().map(|one| one.cell)),
         sweet_spot: None,
         highest_within_slo: None,
+        at_speeds: Vec::new(),
+        capacity: None,
+        cache_fit: None,
         slot_limit: levels.iter().rfind(|level| level.usable).and_then(|top| top.slot_limit),
         differences: runs.differences(),
         warnings: Vec::new(),
         bracket: None,
         levels,
     }
+}
+
+/// A level with a steady rate, placed `at` its load or its speed.
+pub fn knot(level: &Level, at: f64) -> Option<Knot> {
+    Some(Knot { at, throughput: level.throughput()?, margin: NORMAL * level.error })
 }
 
 /// The warning that a question about a curve cannot be answered, because of this level.

@@ -211,11 +211,26 @@ impl<'a> Referee<'a> {
             has_failures: self.has_failures,
             peak_in_flight: self.peak_in_flight,
         };
-        self.need = look.need();
+        self.need = match look.need() {
+            Need::Nothing if !self.has_turned_over() => Need::Samples(self.complete + 1),
+            need => need,
+        };
         self.expected_end = look.seconds_to_meet(self.need).map(|seconds| self.last_end + seconds);
         if self.need == Need::Lost || (self.need == Need::Nothing && self.has_offered_its_rate()) {
             self.end();
         }
+    }
+
+    /// Whether a closed loop has sent a job for each slot since its warm-up, which a steady window takes.
+    /// A few short ones can all end before that. Each job that ends has another sent.
+    fn has_turned_over(&self) -> bool {
+        let Some(slots) = self.load.closed_slots().filter(|_| !self.flow.has_lanes) else {
+            return true;
+        };
+        let since = self.first_planned.unwrap_or(0.0);
+        let ended = self.flow.passages.iter().filter(|passage| passage.ended > since).count();
+        let is_alike = self.flow.has_alike_requests();
+        is_alike || ended + self.held.values().filter(|job| job.has_ended).count() >= slots as usize
     }
 
     fn end(&mut self) {

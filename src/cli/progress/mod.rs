@@ -149,7 +149,9 @@ impl Screen {
         self.heading = format!("[{position}] {name}");
         self.forecast = left;
         self.is_last = of == Some(done + 1);
-        self.goal = cell.load.requests.map(|requests| format!("/{requests}")).unwrap_or_default();
+        // With lanes, that is a count of sessions.
+        let requests = cell.load.requests.filter(|_| cell.lanes().is_none());
+        self.goal = requests.map(|requests| format!("/{requests}")).unwrap_or_default();
         self.history = [Redraw::default()].into();
         self.status(&[self.heading.clone()].into_iter().chain(self.time_left(0, None)).join(" · "));
     }

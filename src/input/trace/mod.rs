@@ -8,6 +8,7 @@ use super::account::Account;
 use super::object::{Field, Object, decoded, whole_number};
 use super::row::{Row, names};
 use super::rows::{self, Rows, Wanted};
+use super::sessions;
 use super::text::File;
 use crate::model::time::{Nanos, SECOND, seconds};
 use crate::model::work::Work;
@@ -21,8 +22,8 @@ const INPUT_NAMES: [&str; 4] = ["inputlength", "contexttokens", "requesttokens",
 const OUTPUT_NAMES: [&str; 4] =
     ["outputlength", "generatedtokens", "responsetokens", "outputtokens"];
 
-const FORMATS: &str = "a trace is Mooncake's or Bailian's JSONL, or Azure's or BurstGPT's CSV \
-                       with its header; prompts go to --dataset";
+const FORMATS: &str = "a trace is Mooncake's or Bailian's JSONL, Azure's or BurstGPT's CSV with \
+                       its header, or Weka's, MLPerf's or TraceLab's sessions; prompts go to --dataset";
 
 /// Logs are written slightly out of order. A longer step back means that it was sorted otherwise.
 const LONGEST_STEP_BACK: Nanos = SECOND;
@@ -154,6 +155,9 @@ impl<'a> Entries<'a> {
     fn entry(&mut self, line: u64, value: Value) -> Result<Entry, String> {
         let Value::Object(members) = value else { return Err(FORMATS.into()) };
         let row = Object::new(members);
+        if self.so_far.is_none() && self.file.is_piped() && sessions::is_row(&row) {
+            return Err("a trace of agents cannot come through a pipe; save it as a file".into());
+        }
         let stamp = time::field(&row).ok_or_else(|| format!("it has no timestamp; {FORMATS}"))?;
         let so_far = self.so_far.get_or_insert_with(|| SoFar::new(&row, stamp));
         let at = so_far.time(&stamp.value)?;

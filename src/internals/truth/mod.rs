@@ -5,6 +5,7 @@
 mod cases;
 pub mod causes;
 pub mod drafts;
+pub mod fleets;
 mod long_run;
 mod model;
 mod questions;

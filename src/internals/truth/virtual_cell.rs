@@ -71,7 +71,7 @@ pub fn run<'a>(
         stagger,
         mishap,
         breakdown: None,
-        schedule: Schedule::new(&cell.load, cell.work.seed, None).settling_as(cell),
+        schedule: Schedule::of(cell, None),
         referee,
         live: Live::new(0),
         batch: Batch::new(model.engine.clone(), seed),

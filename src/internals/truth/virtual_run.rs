@@ -55,8 +55,7 @@ pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
     let line = format!("--url model --seed {} {lengths} {flags}", model.seed);
     let matches = flags::command().try_get_matches_from(line.split_whitespace());
     let settings = matches.and_then(|matches| Settings::from_arg_matches(&matches));
-    let arm =
-        Arm { labels: Default::default(), settings: settings.expect("valid flags"), launch: None };
+    let arm = Arm::new(settings.expect("valid flags"));
     let plan = Plan::new(vec![arm], &[]).expect("valid flags");
     let scenario = &plan.scenarios[0];
     let mut run = VirtualRun {

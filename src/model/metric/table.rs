@@ -48,6 +48,7 @@ pub static ALL: &[&Metric] = &[
     &PREFILL_TIME,
     &CLEAN_TIME,
     &STALLED_TIME,
+    &IDEAL_CACHE_HITS,
 ];
 
 const LATENCY: &[Statistic] = &[Statistic::Mean, Statistic::P50, Statistic::P95, Statistic::P99];
@@ -317,6 +318,16 @@ pub static CACHE_HITS: Metric = Metric {
     better: Neither,
     derivation: Cell(|cell| cell.figures.cache_hit_rate),
     columns: Columns::One("KV_cache_hit"),
+    compared: None,
+};
+
+pub static IDEAL_CACHE_HITS: Metric = Metric {
+    key: "ideal_cache_hit_rate",
+    label: "ideal",
+    unit: Unit::Share,
+    better: Neither,
+    derivation: Cell(|cell| cell.figures.ideal_cache_hit_rate),
+    columns: Columns::One("KV_cache_hit_ideal"),
     compared: None,
 };
 

@@ -7,12 +7,13 @@ use super::engine::EngineReport;
 use super::figures::{Figures, Group, Steady};
 use super::gpu::GpuReport;
 use super::headline::Headline;
+use super::reuse::Reuse;
 use super::slo::SloReport;
 use super::speculation::Speculation;
 use super::time_spent::TimeSpent;
 use super::verdict::{Doubt, ERROR_TO_RANK, Standing, Verdict};
 use super::warning::{Bottleneck, Code, Warning};
-use crate::model::cell::{Cell, Labels, MODEL_LABEL, tensor_parallel};
+use crate::model::cell::{Cell, Labels, MODEL_LABEL, gpus_by_labels, tensor_parallel};
 use crate::model::failure::Failure;
 use crate::model::field::Fields;
 use crate::model::folder::CellStatus;
@@ -66,6 +67,8 @@ pub struct CellResult {
     pub server: ServerReport,
     pub gpu: Option<GpuReport>,
     pub speculation: Option<Speculation>,
+    /// None unless both the hit rate and the ideal one are known.
+    pub prefix_cache: Option<Reuse>,
     /// The share of decode time that was lost to other requests' prefill.
     pub stall_share: Option<f64>,
     pub time_spent: Option<TimeSpent>,
@@ -144,6 +147,15 @@ impl CellResult {
 
     pub fn tensor_parallel(&self) -> Option<f64> {
         tensor_parallel(&self.labels)
+    }
+
+    /// The GPUs of its server, and what says so.
+    pub fn gpus_per_server(&self) -> Option<(u32, &'static str)> {
+        let given = self.goals.gpus_per_server.map(|gpus| (gpus, "as given"));
+        let labelled = || Some((gpus_by_labels(&self.labels)?, "by its labels"));
+        let seen =
+            || Some((self.gpu.as_ref().filter(|it| it.count > 0)?.count as u32, "by telemetry"));
+        given.or_else(labelled).or_else(seen)
     }
 
     pub fn throughput(&self) -> Option<f64> {

@@ -1,8 +1,10 @@
 //! Curves, which are the cells that differ only in load, and what they answer.
 
+use super::capacity::{AtSpeed, Capacity};
 use super::cell::CellResult;
 use super::distribution::Estimate;
 use super::headline::Basis;
+use super::reuse::CacheFit;
 use super::verdict::{Doubt, Standing, Verdict};
 use super::warning::{Code, Warning};
 use crate::model::dimension::Difference;
@@ -18,6 +20,12 @@ pub struct Curve {
     pub sweet_spot: Option<SweetSpot>,
     /// The highest load that meets the SLO; in an open loop without one, that is sustained.
     pub highest_within_slo: Option<Point>,
+    /// At the usual speeds and the SLO's, as far as they lie between two levels.
+    pub at_speeds: Vec<AtSpeed>,
+    /// None unless some level meets an SLO.
+    pub capacity: Option<Capacity>,
+    /// None unless its load is agents' sessions, and their hits tell.
+    pub cache_fit: Option<CacheFit>,
     /// The limit on running requests, if the top level queued behind it.
     pub slot_limit: Option<u64>,
     /// Between cells that were joined from several runs.

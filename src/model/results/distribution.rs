@@ -75,6 +75,11 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    pub fn divided_by(self, divisor: f64) -> Self {
+        let divide = |value: f64| value / divisor;
+        Self { value: divide(self.value), low: self.low.map(divide), high: self.high.map(divide) }
+    }
+
     /// Its low end and its high one.
     pub fn interval(self) -> Option<(f64, f64)> {
         self.low.zip(self.high)

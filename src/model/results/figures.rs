@@ -1,6 +1,7 @@
 //! What a set of measured requests shows. `docs/metrics.md` defines each figure.
 
 use super::distribution::{Distribution, ratio};
+use super::slo::ClassSlo;
 use super::speculation::Speculation;
 use crate::model::failure::Failure;
 use crate::model::metric::{E2E, Metric, PER_USER, TIME_TO_ANSWER, TPOT, TTFT};
@@ -23,6 +24,8 @@ pub struct Figures {
     #[serde(flatten)]
     pub phases: PhaseRates,
     pub cache_hit_rate: Option<f64>,
+    /// That of one cache which forgets nothing. None where the workload does not say what it shares.
+    pub ideal_cache_hit_rate: Option<f64>,
     /// By the server's clock, where it tells each request.
     pub queue_ms: Option<Distribution>,
     pub replies: Replies,
@@ -112,8 +115,11 @@ pub struct Group {
     pub step_ms: Option<Distribution>,
     pub tokens_per_step: Option<Distribution>,
     pub cache_hit_rate: Option<f64>,
+    pub ideal_cache_hit_rate: Option<f64>,
     pub replies: Replies,
     pub speculation: Option<Speculation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slo: Option<ClassSlo>,
 }
 
 impl From<Figures> for Group {
@@ -130,6 +136,8 @@ impl From<Figures> for Group {
             step_ms: all.stream.step_ms,
             tokens_per_step: all.stream.tokens_per_step,
             cache_hit_rate: all.cache_hit_rate,
+            ideal_cache_hit_rate: all.ideal_cache_hit_rate,
+            slo: None,
             replies: all.replies,
             speculation: all.speculation,
         }

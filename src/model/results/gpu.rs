@@ -5,7 +5,7 @@ use crate::model::gpu::Device;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct GpuReport {
     pub source: String,
     pub driver: Option<String>,

@@ -1,5 +1,6 @@
 //! The shape of `results.json`.
 
+pub mod capacity;
 pub mod cell;
 pub mod client;
 pub mod curve;
@@ -9,12 +10,14 @@ pub mod engine;
 pub mod figures;
 pub mod gpu;
 pub mod headline;
+pub mod reuse;
 pub mod slo;
 pub mod speculation;
 pub mod time_spent;
 pub mod verdict;
 pub mod warning;
 
+use capacity::Placing;
 use cell::CellResult;
 use curve::{Curve, Together};
 use serde::Serialize;
@@ -25,4 +28,6 @@ pub struct Results {
     pub cells: Vec<CellResult>,
     pub curves: Vec<Curve>,
     pub together: Vec<Together>,
+    /// Each model's configurations, workload by workload, the best first.
+    pub ranking: Vec<Placing>,
 }

@@ -27,6 +27,21 @@ pub struct ObjectiveReport {
     pub strain: Option<f64>,
 }
 
+/// How a class of a mix did against the limits that are its own.
+#[derive(Clone, Serialize)]
+pub struct ClassSlo {
+    pub met: Verdict,
+    pub objectives: Vec<ObjectiveReport>,
+}
+
+impl ClassSlo {
+    /// None if it has none.
+    pub fn new(objectives: Vec<ObjectiveReport>) -> Option<Self> {
+        let met = objectives.iter().map(|report| report.met).reduce(Verdict::and)?;
+        Some(Self { met, objectives })
+    }
+}
+
 impl SloReport {
     /// That of the limit which is nearest to breaking, or furthest past it.
     pub fn strain(&self) -> Option<f64> {

@@ -4,6 +4,7 @@ use super::Layer;
 use super::node::{Node, Shape};
 use super::variables::Variables;
 use crate::error::usage;
+use crate::model::agents;
 use crate::plan::settings::Settings;
 use anyhow::Result;
 use clap::parser::ValueSource;
@@ -77,6 +78,12 @@ impl Flags {
     pub(super) fn take_urls(&mut self) -> Vec<String> {
         let words = self.0.remove("url").unwrap_or_default();
         words.iter().filter_map(|word| word.strip_prefix("--url=")).map(str::to_owned).collect()
+    }
+
+    pub(super) fn without(&self, name: &str) -> Self {
+        let mut flags = self.clone();
+        flags.0.remove(name);
+        flags
     }
 
     pub(super) fn overlay(&mut self, later: &Self) {
@@ -173,7 +180,7 @@ fn located(key: &str, value: String, folder: &Path) -> String {
     let path = folder.join(&value);
     let is_file = match key {
         "trace" | "corpus" | "ca-file" => true,
-        "dataset" => value != "builtin",
+        "dataset" => value != "builtin" && (value != agents::PRESET || path.is_file()),
         // Otherwise it is a name on Hugging Face.
         "tokenizer" => path.exists(),
         _ => false,

@@ -1,5 +1,6 @@
 //! Plan files: defaults, scenarios and matrices, as the settings of each server start.
 
+mod classes;
 pub mod flags;
 mod matrix;
 mod node;
@@ -7,6 +8,7 @@ mod server;
 mod slips;
 mod variables;
 
+use super::mix::ClassSettings;
 use super::settings::Settings;
 use crate::error::require;
 use crate::model::cell::{Labels, SCENARIO_LABEL};
@@ -23,8 +25,8 @@ use variables::Variables;
 const MOST_ARMS: usize = 10_000;
 
 /// The keys of each kind of table that are not flags.
-const TOP_KEYS: [&str; 5] = ["scenario", "vars", "server", "matrix", "exclude"];
-const SCENARIO_KEYS: [&str; 5] = ["name", "vars", "server", "matrix", "exclude"];
+const TOP_KEYS: [&str; 6] = ["scenario", "vars", "server", "matrix", "exclude", "mix"];
+const SCENARIO_KEYS: [&str; 6] = ["name", "vars", "server", "matrix", "exclude", "mix"];
 const MATRIX_VALUE_KEYS: [&str; 5] = ["name", "vars", "server", "args", "env"];
 
 /// One combination of one scenario's matrix.
@@ -32,6 +34,15 @@ pub struct Arm {
     pub labels: Labels,
     pub settings: Settings,
     pub launch: Option<Launch>,
+    /// Empty unless its cells send a mix.
+    pub mix: Vec<ClassSettings>,
+}
+
+impl Arm {
+    /// That of a command line.
+    pub fn new(settings: Settings) -> Self {
+        Self { labels: Labels::new(), settings, launch: None, mix: Vec::new() }
+    }
 }
 
 /// A `[[scenario]]` table.
@@ -148,7 +159,11 @@ impl PlanFile<'_> {
         let described = server::launch(&layers, &variables, &mut flags)?;
         let launch = if self.typed.names_a_server() { None } else { described };
         flags.overlay(self.typed);
-        Ok(Arm { labels, settings: flags.settings(&mut self.parser)?, launch })
+        let mix = match layers.iter().rev().find_map(|layer| layer.table.get("mix")) {
+            Some(mix) => classes::settings(mix, &flags, &variables, self.folder, &mut self.parser)?,
+            None => Vec::new(),
+        };
+        Ok(Arm { labels, settings: flags.settings(&mut self.parser)?, launch, mix })
     }
 
     /// An arm's labels, then each layer's `vars`, then the command line's.

@@ -5,6 +5,7 @@ use super::tables::{CellTable, add_latency, keyed, ok_and_failed};
 use crate::model::metric::{E2E, TTFT};
 use crate::model::results::cell::CellResult;
 use crate::model::results::figures::Group;
+use crate::model::results::verdict::Verdict;
 use crate::model::text::{count, number, percent, times};
 use crate::report::table::Need::{Essential, Spare};
 use crate::report::table::Table;
@@ -48,7 +49,13 @@ pub fn add(
     details: &mut Vec<Table>,
 ) {
     BY_CATEGORY.add(cells, row_keys, tables, details);
-    BY_TURN.add(cells, row_keys, tables, details);
+    // Agents have too many turns for a table, and too few requests in each. `groups.csv` has them.
+    if cells
+        .iter()
+        .all(|cell| cell.workload.compacts_at.is_none() && cell.settings.work.pace().is_none())
+    {
+        BY_TURN.add(cells, row_keys, tables, details);
+    }
 }
 
 impl<K: Ord + Display> Grouping<K> {
@@ -130,6 +137,13 @@ impl<K: Ord + Display> Grouping<K> {
             );
         }
         table.figures("cached", Spare(3), column(|group| group.cache_hit_rate.map(percent)));
+        let word = |met: Verdict| {
+            met.known().map_or("cannot tell", |met| if met { "met" } else { "missed" })
+        };
+        table.words(
+            "own SLO",
+            groups.iter().map(|(_, it)| Some(word(it.slo.as_ref()?.met).to_owned())),
+        );
         table
     }
 }

@@ -1,5 +1,6 @@
 //! The compact view of a run: a heading, tables and sentences. Every text format shows it.
 
+mod buying;
 mod groups;
 mod heading;
 mod reasons;
@@ -19,6 +20,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
 use crate::model::rigour::Rigour;
+use crate::model::text::count;
 use heading::heading;
 use itertools::Itertools;
 use row_keys::RowKey;
@@ -87,6 +89,7 @@ impl Summary {
             details.push(time_spent)
         }
         groups::add(&cells, &row_keys, &mut tables, &mut details);
+        buying::add(results, &mut tables, &mut details);
         let heading = heading(&cells, &row_keys);
         Self { heading, tables, answers, warnings, snippets: Vec::new(), details }
     }
@@ -163,6 +166,14 @@ fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
     };
     if measured.iter().any(lacks_a_tail) {
         notes.push("For tails, add --min-requests 100.".to_owned());
+    }
+    let of_preset =
+        measured.iter().filter(|cell| cell.settings.work.agents().is_some_and(|it| it.preset));
+    for context in of_preset.filter_map(|cell| cell.workload.compacts_at).unique() {
+        notes.push(format!(
+            "The agents are fitted to the server's context, and compact theirs at {} tokens.",
+            count(context.into())
+        ));
     }
     let from_files = measured.iter().filter(|cell| cell.settings.work.dataset().is_some());
     for means in from_files.map(|cell| cell.workload.cache_control.describe()).unique() {

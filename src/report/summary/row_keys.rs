@@ -1,5 +1,6 @@
 //! The settings that tell the rows of a summary apart.
 
+use crate::model::agents::Pace;
 use crate::model::cell::{Labels, MODEL_LABEL};
 use crate::model::length::Length;
 use crate::model::results::cell::CellResult;
@@ -37,8 +38,9 @@ pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
     }
     row_keys.push(key("thinking", &thinking));
     row_keys.push(key("prompts", &prompts_file));
+    row_keys.push(key("speed", &|cell| cell.settings.work.pace().map(Pace::speed)));
     row_keys.push(key("depth", &|cell| Some(count(cell.settings.work.depth.into()))));
-    row_keys.push(key("in", &|cell| cell.settings.work.input_tokens().map(length)));
+    row_keys.push(key("in", &|cell| cell.settings.work.first_tokens().map(length)));
     row_keys.push(key("out", &|cell| cell.settings.work.output_tokens.as_ref().map(length)));
     row_keys
 }
@@ -67,8 +69,7 @@ fn thinking(cell: &CellResult) -> Option<String> {
 }
 
 fn prompts_file(cell: &CellResult) -> Option<String> {
-    let work = &cell.settings.work;
-    work.dataset().or(work.trace()).map(str::to_owned)
+    cell.settings.work.source().map(str::to_owned)
 }
 
 fn length(length: &Length) -> String {

@@ -3,8 +3,9 @@
 use super::row_keys::RowKey;
 use crate::model::folder::CellStatus;
 use crate::model::metric::{
-    ACCEPTANCE, ACCEPTANCE_LENGTH, ATTAINMENT, CACHE_HITS, E2E, ENERGY, GPU_USE, KV_SHARE, MEMORY,
-    Metric, PER_USER, POWER, THROUGHPUT, TIME_TO_ANSWER, TOKENS_PER_STEP, TPOT, TTFT, WAITING,
+    ACCEPTANCE, ACCEPTANCE_LENGTH, ATTAINMENT, CACHE_HITS, E2E, ENERGY, GPU_USE, IDEAL_CACHE_HITS,
+    KV_SHARE, MEMORY, Metric, PER_USER, POWER, THROUGHPUT, TIME_TO_ANSWER, TOKENS_PER_STEP, TPOT,
+    TTFT, WAITING,
 };
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
@@ -59,7 +60,13 @@ pub fn keyed(cells: &[CellResult], row_keys: &[RowKey], places: &[usize]) -> Tab
     let mut add = |title, text: fn(&CellResult) -> Option<String>| {
         table.figures(title, Essential, places.iter().map(|&place| text(&cells[place])));
     };
-    let limit = if has_open_loop(cells) { "limit" } else { "conc" };
+    let limit = if has_open_loop(cells) {
+        "limit"
+    } else if cells.iter().all(|cell| cell.settings.lanes().is_some()) {
+        "sessions"
+    } else {
+        "conc"
+    };
     add(limit, |cell| Some(cell.point.concurrency?.to_string()));
     add("rate", |cell| Some(cell.point.rate?.to_string()));
     add("speed", |cell| Some(format!("{}×", cell.settings.load.speed()?)));
@@ -82,14 +89,26 @@ pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowK
     rows.column(ATTAINMENT.label, Essential, |cell| {
         Some(format!("{}%", (ATTAINMENT.value(cell)? * 1000.0).floor() / 10.0))
     });
-    rows.metric(&PER_USER, Spare(3));
+    let has_sessions = cells.iter().any(|cell| cell.settings.work.pace().is_some());
+    rows.metric(&PER_USER, if has_sessions { Essential } else { Spare(3) });
     rows.latency(&TTFT, Essential);
     rows.column("answer p50", Spare(1), time_to_answer);
-    rows.latency(&TPOT, Essential);
+    rows.latency(&TPOT, if has_sessions { Spare(3) } else { Essential });
     let has_other_latencies = cells.iter().any(CellResult::is_streamed);
     rows.latency(&E2E, if has_other_latencies { Spare(6) } else { Essential });
     rows.metric(&KV_SHARE, Spare(4));
-    rows.metric(&CACHE_HITS, Spare(4));
+    if cells.iter().any(|cell| cell.figures.ideal_cache_hit_rate > Some(0.0)) {
+        let need = if has_sessions { Essential } else { Spare(4) };
+        rows.column("cached/ideal", need, |cell| {
+            let rates = [&CACHE_HITS, &IDEAL_CACHE_HITS].map(|metric| metric.value(cell));
+            let shown = rates.map(|rate| {
+                rate.map_or(text::ABSENT.to_owned(), |it| format!("{:.1}", it * 100.0))
+            });
+            rates.iter().any(Option::is_some).then(|| format!("{}%", shown.join("/")))
+        });
+    } else {
+        rows.metric(&CACHE_HITS, Spare(4));
+    }
     let marks = cells.iter().zip(levels).map(|(cell, (curve, level))| mark(cell, curve, level));
     rows.table.words("", marks);
     rows.table

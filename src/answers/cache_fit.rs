@@ -1,0 +1,141 @@
+//! How many sessions fit in the server's prefix cache, and how large that makes it.
+
+use super::Answer;
+use crate::model::results::Results;
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Curve;
+use crate::model::results::reuse::{CacheFit, LossCause, Return, Reuse};
+use crate::model::text::count;
+
+/// A size is believed if it explains all but this share of the hits and misses.
+const MOST_UNEXPLAINED: f64 = 0.2;
+
+/// A size whose ends are further apart than this factor is given with them.
+const WIDE: f64 = 1.2;
+
+pub struct Room;
+
+/// A level, and what became of its contexts.
+struct Observed<'a> {
+    sessions: u32,
+    cell: &'a CellResult,
+    reuse: &'a Reuse,
+}
+
+impl Answer for Room {
+    fn work_out(&self, results: &mut Results) {
+        for curve in &mut results.curves {
+            curve.cache_fit = fit(curve, &results.cells);
+        }
+    }
+
+    fn of_curve(&self, curve: &Curve, _: &[CellResult]) -> Vec<String> {
+        let Some(fit) = &curve.cache_fit else { return Vec::new() };
+        let (sessions, each, size) =
+            (count(fit.sessions), tokens(fit.tokens_per_session), tokens(fit.cache_tokens));
+        let Some(level) = fit.gives_way_at else {
+            return vec![format!(
+                "The cache did not give way: at least {sessions} sessions of {each} tokens fit, so it holds at least {size}."
+            )];
+        };
+        let ends = match fit.cache_tokens_high {
+            Some(high) if high > WIDE * fit.cache_tokens_low => {
+                format!(" (from {} to {})", tokens(fit.cache_tokens_low), tokens(high))
+            }
+            _ => String::new(),
+        };
+        vec![format!(
+            "About {sessions} sessions of {each} tokens fit in the cache, and at {level} it has given way. \
+             Its hits and misses imply that it holds {size} tokens{ends}."
+        )]
+    }
+}
+
+/// To three digits.
+fn tokens(amount: f64) -> String {
+    let unit = 10f64.powf((amount.max(1.0).log10().floor() - 2.0).max(0.0));
+    count(((amount / unit).round() * unit) as u64)
+}
+
+fn fit(curve: &Curve, cells: &[CellResult]) -> Option<CacheFit> {
+    let usable =
+        curve.levels.iter().filter(|level| level.usable).map(|level| &cells[level.typical]);
+    let levels: Vec<Observed> = usable
+        .filter_map(|cell| {
+            Some(Observed {
+                sessions: cell.settings.lanes()?,
+                cell,
+                reuse: cell.prefix_cache.as_ref()?,
+            })
+        })
+        .collect();
+    if levels.iter().any(|level| level.reuse.cause == Some(LossCause::Routing)) {
+        return None;
+    }
+    let Some(first_short) = levels.iter().position(|level| level.reuse.falls_short) else {
+        return at_least(levels.last().filter(|_| levels.len() > 1)?);
+    };
+    let short = &levels[first_short];
+    // With nothing to say that it is too small, it takes a lighter load to show that the cache works.
+    if first_short == 0 && short.reuse.cause.is_none() {
+        return None;
+    }
+    let stated = short.cell.server.metrics.as_ref().and_then(|metrics| metrics.kv_capacity_tokens);
+    let returns: Vec<Return> =
+        levels.iter().flat_map(|level| &level.reuse.returns).copied().collect();
+    let each = short.reuse.tokens_per_session.filter(|&tokens| tokens > 0.0)?;
+    let common = f64::from(short.cell.workload.common_tokens.unwrap_or(0));
+    let held_by = |level: &Observed| common + f64::from(level.sessions) * each;
+    // Where requests do not tell what was cached, there are only the levels on either side.
+    let by_levels = || (levels[..first_short].last().map_or(0.0, held_by), held_by(short));
+    let (low, high) = if returns.is_empty() { by_levels() } else { size_between(&returns)? };
+    let size = stated.filter(|size| (low..=high).contains(size)).unwrap_or((low * high).sqrt());
+    (size > common).then(|| CacheFit {
+        sessions: (((size - common) / each).round() as u64).min(u64::from(short.sessions) - 1),
+        cache_tokens: size,
+        cache_tokens_low: low,
+        cache_tokens_high: Some(high),
+        tokens_per_session: each,
+        gives_way_at: Some(short.sessions),
+    })
+}
+
+/// Long pauses can hide a small cache from the hit rate, so a hit must have been seen that deep too.
+fn at_least(top: &Observed) -> Option<CacheFit> {
+    let each = top.reuse.tokens_per_session.filter(|&tokens| tokens > 0.0)?;
+    let common = f64::from(top.cell.workload.common_tokens.unwrap_or(0));
+    let found = top.reuse.returns.iter().filter(|it| it.found_any);
+    let deepest = found.map(|it| it.depth).reduce(f64::max)?;
+    let size = deepest.min(common + f64::from(top.sessions) * each);
+    Some(CacheFit {
+        sessions: (((size - common) / each).round() as u64).max(1),
+        cache_tokens: size,
+        cache_tokens_low: size,
+        cache_tokens_high: None,
+        tokens_per_session: each,
+        gives_way_at: None,
+    })
+}
+
+/// The sizes that go against the fewest returns: what was found lay within the cache, and what was
+/// lost beyond it. None if even those go against too many.
+fn size_between(returns: &[Return]) -> Option<(f64, f64)> {
+    let mut returns = returns.to_vec();
+    returns.sort_by(|a, b| a.depth.total_cmp(&b.depth));
+    let mut against = returns.iter().filter(|it| it.found_any).count();
+    let mut best = (against, 0.0, returns.first()?.depth);
+    for (place, passed) in returns.iter().enumerate() {
+        against = against + usize::from(passed.lost_much) - usize::from(passed.found_any);
+        let next = returns.get(place + 1).unwrap_or(passed).depth;
+        if against < best.0 {
+            best = (against, passed.depth, next);
+        } else if against == best.0 {
+            best.2 = next;
+        }
+    }
+    let (against, low, high) = best;
+    // One that found a part of its context is at the very edge, and so a little against any size.
+    let at_the_edge = returns.iter().filter(|it| it.found_any && it.lost_much).count();
+    let unexplained = against.saturating_sub(at_the_edge) as f64;
+    (unexplained <= MOST_UNEXPLAINED * returns.len() as f64).then_some((low, high))
+}

@@ -1,0 +1,134 @@
+//! How many users a server carries within the SLO, and what some number of them need and cost.
+
+mod sentences;
+#[cfg(test)]
+mod tests;
+mod users;
+
+use super::Answer;
+use crate::model::results::Results;
+use crate::model::results::capacity::{Capacity, Sizing};
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Curve;
+use crate::model::results::headline::Basis;
+use crate::model::results::verdict::Doubt;
+use users::{Carried, Levels};
+
+const SECONDS_IN_AN_HOUR: f64 = 3600.0;
+const JOULES_IN_A_KWH: f64 = 3.6e6;
+const MILLION: f64 = 1e6;
+
+/// A level whose latency is within this share of a limit may be on its other side in the long run.
+const DOUBT: f64 = 0.05;
+
+pub struct Fleet;
+
+/// What the buyer gave.
+#[derive(Clone, Copy)]
+struct Order {
+    users: Option<u64>,
+    gpus_per_server: Option<u32>,
+    gpu_price: Option<f64>,
+}
+
+impl Answer for Fleet {
+    fn work_out(&self, results: &mut Results) {
+        for curve in &mut results.curves {
+            curve.capacity = capacity(curve, &results.cells);
+        }
+    }
+
+    fn conclusion(&self, results: &Results) -> Vec<String> {
+        sentences::of(results)
+    }
+}
+
+fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
+    let bracket = curve.bracket?;
+    if bracket.obstacle.is_some_and(|(_, doubt)| doubt == Doubt::Disagreement) {
+        return None;
+    }
+    let passing = bracket.passes?;
+    let cell = &cells[curve.levels[passing].typical];
+    cell.verdicts.slo.as_ref()?;
+    let order = Order {
+        users: cell.goals.users,
+        gpus_per_server: cell.gpus_per_server().map(|(gpus, _)| gpus),
+        gpu_price: cell.goals.gpu_price,
+    };
+    let levels = Levels { all: &curve.levels, cells };
+    let measured = levels.at(passing)?;
+    let carried = levels.above(passing, 1.0).unwrap_or(measured);
+    let sizing = order.sizing(carried.users, carried.throughput.value);
+    let lowest = |it: Carried| it.throughput.low.unwrap_or(it.throughput.value);
+    let highest = |it: Carried| it.throughput.high.unwrap_or(it.throughput.value);
+    let best = levels.at_most(1.0 + DOUBT, passing);
+    let worst =
+        levels.within(1.0 - DOUBT).filter(|it| it.users < measured.users).unwrap_or(measured);
+    let with_limits =
+        |factor| levels.within(factor).map(|it| order.sizing(it.users, it.throughput.value));
+    let gpu = cell.gpu.as_ref();
+    Some(Capacity {
+        interpolated: carried.users != measured.users,
+        at_worst: order.sizing(worst.users, lowest(worst).min(lowest(carried))),
+        at_best: best
+            .map(|it| order.sizing(it.users.max(carried.users), highest(it).max(highest(carried)))),
+        twice_as_strict: with_limits(0.5),
+        half_as_strict: with_limits(2.0),
+        gpus_per_server: order.gpus_per_server,
+        kwh_per_million_output_tokens: gpu
+            .and_then(|it| it.joules_per_token)
+            .map(|joules| joules * MILLION / JOULES_IN_A_KWH),
+        kw: gpu
+            .and_then(|it| it.power_w)
+            .zip(sizing.servers)
+            .map(|(watts, servers)| watts * servers as f64 / 1e3),
+        assumptions: assumptions(cell),
+        sizing,
+    })
+}
+
+impl Order {
+    fn sizing(self, users_per_server: u64, output_tokens_per_s: f64) -> Sizing {
+        let servers = self.users.map(|users| users.div_ceil(users_per_server));
+        let gpus =
+            servers.zip(self.gpus_per_server).map(|(servers, each)| servers * u64::from(each));
+        let per_gpu = self.gpus_per_server.map(|gpus| output_tokens_per_s / f64::from(gpus));
+        let per_token = |(price, rate): (f64, f64)| price / (rate * SECONDS_IN_AN_HOUR);
+        Sizing {
+            users_per_server,
+            output_tokens_per_s,
+            output_tokens_per_s_per_gpu: per_gpu,
+            servers,
+            gpus,
+            cost_per_hour: gpus.zip(self.gpu_price).map(|(gpus, price)| gpus as f64 * price),
+            cost_per_million_output_tokens: self
+                .gpu_price
+                .zip(per_gpu)
+                .map(|it| MILLION * per_token(it)),
+        }
+    }
+}
+
+/// Each completes "It assumes that".
+fn assumptions(cell: &CellResult) -> Vec<String> {
+    let settings = &cell.settings;
+    let user = if settings.load.is_open() {
+        "a user is a request in flight"
+    } else if settings.work.pace().is_some() || !cell.turns.is_empty() {
+        "a user is a session with these pauses"
+    } else {
+        "a user always has a request in flight"
+    };
+    let mut all = vec![user.to_owned(), "users are spread evenly, with no server spare".to_owned()];
+    if let Some((gpus, source)) = cell.gpus_per_server() {
+        all.push(format!("a server has {gpus} GPU{}, {source}", if gpus == 1 { "" } else { "s" }));
+    }
+    if cell.goals.gpu_price.is_some() {
+        all.push("a token's cost is that of a full server, its input included".to_owned());
+    }
+    if cell.headline.is_some_and(|headline| headline.basis == Basis::Whole) {
+        all.push("throughput is as over a cell too short to be steady".to_owned());
+    }
+    all
+}

@@ -1,0 +1,135 @@
+//! Capacity and cost in words. Where there are several curves, a table has their figures.
+
+use crate::model::results::Results;
+use crate::model::results::capacity::{Capacity, Sizing};
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Curve;
+use crate::model::results::verdict::Verdict;
+use crate::model::text::{count, money, number, range_of_counts, range_of_money};
+use itertools::Itertools;
+
+/// A search could save servers if they may carry this many times as many users.
+const LOOSE: f64 = 1.15;
+
+pub fn of(results: &Results) -> Vec<String> {
+    let is_asked = |curve: &&Curve| curve.any_cell(&results.cells).goals.asks_for_capacity();
+    let asked: Vec<&Curve> = results.curves.iter().filter(is_asked).collect();
+    let mut sentences = match asked[..] {
+        [only] if results.ranking.is_empty() => of_curve(only, only.any_cell(&results.cells)),
+        _ => Vec::new(),
+    };
+    let capacities = || asked.iter().filter_map(|curve| curve.capacity.as_ref());
+    if capacities().any(|capacity| capacity.gpus_per_server.is_none()) {
+        sentences.push(
+            "For GPUs and costs, give --gpus-per-server: no label or telemetry tells it."
+                .to_owned(),
+        );
+    }
+    let is_loose = |it: &Capacity| {
+        let carried = it.sizing.users_per_server as f64;
+        it.at_best.as_ref().is_none_or(|best| best.users_per_server as f64 > LOOSE * carried)
+    };
+    if capacities().any(is_loose) {
+        sentences.push(
+            "A server may carry more than these levels show; a search with auto would tell."
+                .to_owned(),
+        );
+    }
+    let holds_for_all = |one: &&String| capacities().all(|other| other.assumptions.contains(one));
+    let assumptions =
+        capacities().take(1).flat_map(|it| &it.assumptions).filter(holds_for_all).join("; ");
+    if !assumptions.is_empty() {
+        sentences.push(format!("This assumes that {assumptions}."));
+    }
+    sentences
+}
+
+fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
+    let Some(capacity) = &curve.capacity else {
+        let reason = match curve.levels[0].passes {
+            Verdict::No => "even the lowest load misses the SLO",
+            _ => "no load of a user or more is known to meet the SLO",
+        };
+        return vec![format!("How many users a server carries cannot be told: {reason}.")];
+    };
+    let words = Words(capacity);
+    let at_least = if capacity.at_best.is_none() { "at least " } else { "" };
+    let mut first = format!(
+        "A server carries {at_least}{} users within the SLO",
+        words.count(|it| Some(it.users_per_server)).unwrap_or_default()
+    );
+    if capacity.interpolated {
+        first += ", by interpolation";
+    }
+    if let Some((users, servers)) = cell.goals.users.zip(words.count(|it| it.servers)) {
+        let noun = if capacity.sizing.servers == Some(1) { "server" } else { "servers" };
+        first += &format!(". {} users need {servers} {noun}", count(users));
+        first.extend(words.count(|it| it.gpus).map(|gpus| format!("; GPUs: {gpus}")));
+    }
+    let costs = [
+        words.money(|it| it.cost_per_hour).map(|cost| format!("{cost} an hour")),
+        words
+            .money(|it| it.cost_per_million_output_tokens)
+            .map(|cost| format!("{cost} per million output tokens")),
+    ];
+    let energy = [
+        capacity.kw.map(|kw| format!("{} kW", number(kw))),
+        capacity
+            .kwh_per_million_output_tokens
+            .map(|kwh| format!("{} kWh per million output tokens", number(kwh))),
+    ];
+    for (opening, parts) in [("The cost is", costs), ("The GPUs draw", energy)] {
+        if parts.iter().any(Option::is_some) {
+            first += &format!(". {opening} {}", parts.iter().flatten().join(", and "));
+        }
+    }
+    let other_slos = format!(
+        "With limits twice as strict, {}; half as strict, {}.",
+        estimate(capacity.twice_as_strict.as_ref(), curve),
+        estimate(capacity.half_as_strict.as_ref(), curve)
+    );
+    vec![first + ".", other_slos]
+}
+
+fn estimate(sizing: Option<&Sizing>, curve: &Curve) -> String {
+    let Some(sizing) = sizing else { return "no level would do".to_owned() };
+    let top = curve.levels.last().and_then(|top| top.point.concurrency);
+    let is_top = top.is_some_and(|top| sizing.users_per_server >= top.into());
+    let about = if is_top { "at least" } else { "about" };
+    let mut text = format!("{about} {} users a server", count(sizing.users_per_server));
+    let rest = [
+        sizing.servers.map(|servers| format!("servers: {}", count(servers))),
+        sizing.cost_per_million_output_tokens.map(|cost| format!("{} per million", money(cost))),
+    ];
+    if rest.iter().any(Option::is_some) {
+        text += &format!(" ({})", rest.iter().flatten().join(", "));
+    }
+    text
+}
+
+/// A figure, and in brackets its range if it has one.
+struct Words<'a>(&'a Capacity);
+
+impl Words<'_> {
+    fn count(&self, figure: fn(&Sizing) -> Option<u64>) -> Option<String> {
+        self.with_range(figure, count, range_of_counts)
+    }
+
+    fn money(&self, figure: fn(&Sizing) -> Option<f64>) -> Option<String> {
+        self.with_range(figure, money, range_of_money)
+    }
+
+    fn with_range<T>(
+        &self,
+        figure: fn(&Sizing) -> Option<T>,
+        one: fn(T) -> String,
+        both: fn(T, T) -> String,
+    ) -> Option<String> {
+        let value = one(figure(&self.0.sizing)?);
+        let ends = figure(&self.0.at_worst).zip(self.0.at_best.as_ref().and_then(figure));
+        Some(match ends.map(|(worst, best)| both(worst, best)) {
+            Some(range) if range != value => format!("{value} ({range})"),
+            _ => value,
+        })
+    }
+}

@@ -1,0 +1,79 @@
+use crate::answers::results;
+use crate::model::goals::{Goals, Latency, Limit, Objective};
+use crate::model::results::capacity::Capacity;
+use crate::model::results::cell::CellResult;
+use crate::model::results::gpu::GpuReport;
+use crate::model::results::slo::{ObjectiveReport, SloReport};
+use crate::model::results::verdict::Verdict;
+use crate::model::results::warning::{Bottleneck, Cause};
+
+/// Each user gets `speed`, against a limit of 30 tokens a second. A server has 4 GPUs at 2.50 an hour.
+fn level(users: u32, speed: f64) -> CellResult {
+    let mut cell = CellResult::serving(users, f64::from(users) * speed);
+    let limit = Limit::AtLeast(30.0);
+    let objective = Objective { metric: Latency::PerUser, percentile: 90.0, limit, category: None };
+    cell.goals = Goals {
+        slo: vec![objective.clone()],
+        users: Some(500),
+        gpu_price: Some(2.5),
+        ..Goals::default()
+    };
+    cell.labels = [("tp", "2"), ("dp", "2")].map(|(key, size)| (key.into(), size.into())).into();
+    let met = if speed >= 30.0 { Verdict::Yes } else { Verdict::No };
+    let report = ObjectiveReport { objective, attainment: None, met, strain: Some(30.0 / speed) };
+    cell.verdicts.slo = Some(SloReport {
+        met,
+        attainment: None,
+        goodput_per_s: None,
+        unjudged: 0,
+        objectives: vec![report],
+    });
+    cell
+}
+
+fn capacity(cells: &[CellResult]) -> Option<Capacity> {
+    results(cells.to_vec()).curves.remove(0).capacity
+}
+
+#[test]
+fn the_cost_is_that_of_a_worked_example() {
+    let mut passing = level(64, 31.25);
+    passing.gpu = Some(GpuReport {
+        power_w: Some(3600.0),
+        joules_per_token: Some(1.8),
+        ..GpuReport::default()
+    });
+    let capacity = capacity(&[level(16, 70.0), passing, level(65, 29.0)]).unwrap();
+    let sizing = &capacity.sizing;
+    // 500 ÷ 64 is 7.8, so 8 servers with 32 GPUs, for 80 an hour.
+    assert_eq!((sizing.users_per_server, sizing.servers, sizing.gpus), (64, Some(8), Some(32)));
+    assert_eq!(sizing.cost_per_hour, Some(80.0));
+    // A server makes 2,000 tokens a second, or 7.2 million an hour, for 10.
+    assert!((sizing.cost_per_million_output_tokens.unwrap() - 1.388_889).abs() < 1e-6);
+    assert_eq!((capacity.kw, capacity.kwh_per_million_output_tokens), (Some(28.8), Some(0.5)));
+}
+
+#[test]
+fn between_levels_it_goes_by_the_speed_unless_a_cliff_may_lie_there() {
+    let mut cells = [level(16, 60.0), level(64, 15.0)];
+    let smooth = capacity(&cells).unwrap();
+    // The speed is 30 at 32 users, and a margin is kept.
+    assert_eq!((smooth.sizing.users_per_server, smooth.interpolated), (31, true));
+    assert_eq!(smooth.at_worst.users_per_server, 16);
+    assert_eq!(smooth.at_best.unwrap().users_per_server, 63);
+    assert_eq!(smooth.twice_as_strict.unwrap().users_per_server, 16);
+    assert_eq!(smooth.half_as_strict.unwrap().users_per_server, 64);
+    // With 36 slots it is 15 from there on, and so 30 at 24 users.
+    cells[1].server.slot_limit = Some(36);
+    assert_eq!(capacity(&cells).unwrap().sizing.users_per_server, 23);
+    cells[1].bottleneck = Some(Bottleneck { cause: Cause::KvCache, message: String::new() });
+    assert_eq!(capacity(&cells).unwrap().sizing.users_per_server, 16);
+}
+
+#[test]
+fn nothing_is_advised_beyond_the_levels_or_where_they_disagree() {
+    let open_ended = capacity(&[level(8, 90.0), level(16, 80.0)]).unwrap();
+    assert!(open_ended.sizing.users_per_server == 16 && open_ended.at_best.is_none());
+    assert!(capacity(&[level(8, 20.0), level(16, 10.0)]).is_none());
+    assert!(capacity(&[level(4, 50.0), level(8, 29.0), level(16, 31.0)]).is_none());
+}

@@ -1,0 +1,124 @@
+//! The users that a server carries at a level of a curve, and between two.
+
+use crate::analysis::interval::NORMAL;
+use crate::answers::curve::{between, knot};
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Level;
+use crate::model::results::distribution::Estimate;
+use crate::model::results::verdict::{Standing, Verdict};
+use crate::model::results::warning::Cause;
+
+/// Between levels, latencies are to be only this share of their limits, as the line is not exact.
+const AIM: f64 = 0.985;
+
+#[derive(Clone, Copy)]
+pub struct Carried {
+    pub users: u64,
+    pub throughput: Estimate,
+}
+
+pub struct Levels<'a> {
+    pub all: &'a [Level],
+    pub cells: &'a [CellResult],
+}
+
+impl Levels<'_> {
+    fn cell(&self, place: usize) -> &CellResult {
+        &self.cells[self.all[place].typical]
+    }
+
+    /// None if it has no rate, or less than one user.
+    pub fn at(&self, place: usize) -> Option<Carried> {
+        let (level, cell) = (&self.all[place], self.cell(place));
+        let in_flight = || cell.figures.mean_in_flight().map(|mean| mean as u64);
+        let users = cell.settings.load.closed_slots().map(u64::from).or_else(in_flight);
+        let value = level.output_tokens_per_s?.value;
+        let factor = 1.0 + NORMAL * level.error;
+        let throughput = Estimate { value, low: Some(value / factor), high: Some(value * factor) };
+        Some(Carried { users: users.filter(|&users| users > 0)?, throughput })
+    }
+
+    /// The most that there can be, if one level is too much and a lower one passes.
+    fn just_below(&self, too_much: usize, passing: usize) -> Option<Carried> {
+        let (lower, higher) = (&self.all[passing], &self.all[too_much]);
+        let known = self.at(passing)?;
+        if self.cell(passing).settings.load.is_open() {
+            let share = higher.load / lower.load;
+            let users = (known.users as f64 * share) as u64;
+            return Some(Carried { users, throughput: known.throughput.divided_by(share.recip()) });
+        }
+        let users = higher.load - 1.0;
+        let ends = knot(lower, lower.load).zip(knot(higher, higher.load));
+        let throughput = ends.and_then(|ends| between::by_load(ends.into(), users));
+        // Failing that: no user gets more than at the lighter load.
+        let at_most = known.throughput.divided_by(lower.load / users);
+        Some(Carried { users: users as u64, throughput: throughput.unwrap_or(at_most) })
+    }
+
+    /// The same, where a level that misses by less than `factor` may have done so by chance. None if no
+    /// level misses.
+    pub fn at_most(&self, factor: f64, passing: usize) -> Option<Carried> {
+        let is_too_much = |&place: &usize| {
+            let level = &self.all[place];
+            let is_near =
+                level.usable && level.strain.is_some_and(|strain| strain > 1.0 && strain <= factor);
+            level.passes == Verdict::No && !is_near
+        };
+        let too_much = (passing + 1..self.all.len()).find(is_too_much);
+        let top =
+            || (passing + 1..self.all.len()).rfind(|&place| self.all[place].passes == Verdict::No);
+        self.just_below(too_much.or_else(top)?, passing)
+    }
+
+    /// An estimate for limits that are `factor` times as long, by the percentiles alone.
+    pub fn within(&self, factor: f64) -> Option<Carried> {
+        let meets = |&place: &usize| {
+            let level = &self.all[place];
+            let keeps_up = self.cell(place).verdicts.sustained != Some(Verdict::No);
+            level.usable && keeps_up && level.strain.is_some_and(|strain| strain <= factor)
+        };
+        let telling =
+            (0..self.all.len()).filter(|&place| self.all[place].standing.doubt().is_none());
+        let highest = telling.take_while(meets).last()?;
+        self.above(highest, factor).or_else(|| self.at(highest))
+    }
+
+    /// Where the first latency reaches `factor` times its limit, on the way to the next level. None if
+    /// that is no further, or there may be a cliff on the way.
+    pub fn above(&self, place: usize, factor: f64) -> Option<Carried> {
+        let (lower, higher) = (&self.all[place], self.all.get(place + 1)?);
+        let [below, above] = [place, place + 1].map(|place| self.cell(place));
+        if below.settings.load.is_open()
+            || higher.standing != Standing::Sound
+            || may_be_past_a_cliff(above)
+        {
+            return None;
+        }
+        // Past its slots a server runs as it does at them, and only its queue grows.
+        let full = higher.slot_limit.map(|slots| slots as f64).filter(|&slots| slots > lower.load);
+        let end = full.unwrap_or(higher.load).min(higher.load);
+        let reports = below.verdicts.slo.as_ref()?.objectives.iter();
+        let mut users = end;
+        for (from, to) in reports.zip(&above.verdicts.slo.as_ref()?.objectives) {
+            let room = AIM * factor / from.strain?;
+            let rise = to.strain? / from.strain?;
+            let has_queued = full.is_some() && !from.objective.metric.is_of_decoding();
+            // Up to its slots, a wait is taken to grow no faster than the load.
+            let power = if has_queued { 1.0 } else { rise.ln() / (end / lower.load).ln() };
+            if rise > room {
+                users = users.min(lower.load * room.max(1.0).powf(power.recip()));
+            }
+        }
+        let users = users.floor().min(higher.load - 1.0);
+        let ends = [knot(lower, lower.load)?, knot(higher, end)?];
+        let throughput = between::by_load(ends, users).filter(|_| users > lower.load)?;
+        Some(Carried { users: users as u64, throughput })
+    }
+}
+
+/// A full cache, a throttled GPU or the client can set in at any load, and then all at once.
+fn may_be_past_a_cliff(cell: &CellResult) -> bool {
+    let cause = cell.bottleneck.as_ref().map(|bottleneck| bottleneck.cause);
+    cause.is_some_and(|cause| cause.is_a_limit() && cause != Cause::Slots)
+        || cell.prefix_cache.as_ref().is_some_and(|reuse| reuse.falls_short)
+}

@@ -1,0 +1,111 @@
+//! Throughput against per-user speed. Users find most servers too slow before those saturate, so
+//! where throughput is still rising, this is the answer.
+
+use super::Answer;
+use super::curve::{between, knot};
+use crate::model::goals::Objective;
+use crate::model::metric::PER_USER;
+use crate::model::results::Results;
+use crate::model::results::capacity::AtSpeed;
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Curve;
+use crate::model::results::distribution::Estimate;
+use crate::model::results::verdict::Verdict;
+use crate::model::results::warning::Code;
+use crate::model::text::{number, range};
+use itertools::Itertools;
+
+/// In tokens a second, for the median request.
+const USUAL_SPEEDS: [f64; 9] = [10.0, 20.0, 30.0, 50.0, 100.0, 150.0, 200.0, 300.0, 500.0];
+const MEDIAN: f64 = 50.0;
+
+/// A sentence names no more of them than this.
+const MOST_NAMED: usize = 3;
+
+pub struct TradeOff;
+
+impl Answer for TradeOff {
+    fn work_out(&self, results: &mut Results) {
+        for curve in &mut results.curves {
+            curve.at_speeds = at_speeds(curve, &results.cells);
+        }
+    }
+
+    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
+        let (of_slo, usual): (Vec<_>, Vec<_>) = curve.at_speeds.iter().partition(|it| it.is_of_slo);
+        let named = match of_slo {
+            // The capacity has the throughput within all the limits.
+            _ if curve.any_cell(cells).goals.asks_for_capacity() => return Vec::new(),
+            some if !some.is_empty() => some,
+            _ if curve.warns(Code::StillRising) => usual,
+            _ => return Vec::new(),
+        };
+        let parts = named.iter().step_by(named.len().div_ceil(MOST_NAMED).max(1));
+        let parts = parts.map(|at_speed| describe(at_speed)).join("; ");
+        Vec::from_iter(
+            (!parts.is_empty())
+                .then(|| format!("Throughput at a per-user speed, interpolated: {parts}.")),
+        )
+    }
+}
+
+fn describe(at_speed: &AtSpeed) -> String {
+    let Estimate { value, low, high } = at_speed.output_tokens_per_s;
+    let interval = range(low.unwrap_or(value), high.unwrap_or(value));
+    let mut text = format!("{} tokens/s ({interval})", number(value));
+    if let Some(per_gpu) = at_speed.output_tokens_per_s_per_gpu {
+        text += &format!(", or {} a GPU,", number(per_gpu.value));
+    }
+    let speed = (at_speed.per_user_tokens_per_s * 10.0).round() / 10.0;
+    match at_speed.percentile {
+        MEDIAN => format!("{text} at {speed} each"),
+        share => format!("{text} where {share}% of requests get {speed}"),
+    }
+}
+
+fn at_speeds(curve: &Curve, cells: &[CellResult]) -> Vec<AtSpeed> {
+    let any = curve.any_cell(cells);
+    let gpus = curve.levels.iter().find_map(|level| cells[level.typical].gpus_per_server());
+    let at = |speed, percentile, is_of_slo, speed_of: &dyn Fn(&CellResult) -> Option<f64>| {
+        let all = throughput_at(curve, cells, speed, speed_of)?;
+        Some(AtSpeed {
+            per_user_tokens_per_s: speed,
+            percentile,
+            is_of_slo,
+            output_tokens_per_s: all,
+            output_tokens_per_s_per_gpu: gpus.map(|(gpus, _)| all.divided_by(gpus.into())),
+        })
+    };
+    let usual = USUAL_SPEEDS
+        .iter()
+        .filter_map(|&speed| at(speed, MEDIAN, false, &|cell| PER_USER.value(cell)));
+    let limits =
+        any.goals.slo.iter().filter(|it| it.metric.is_of_decoding() && it.category.is_none());
+    let of_slo = limits.filter_map(|limit| {
+        at(limit.seconds().recip(), limit.percentile, true, &|cell| speed_by(limit, cell))
+    });
+    usual.chain(of_slo).collect()
+}
+
+/// The speed of the request at a limit's percentile.
+fn speed_by(limit: &Objective, cell: &CellResult) -> Option<f64> {
+    let reports = &cell.verdicts.slo.as_ref()?.objectives;
+    let strain = reports.iter().find(|report| report.objective == *limit)?.strain?;
+    Some((strain * limit.seconds()).recip()).filter(|speed| speed.is_normal())
+}
+
+/// Speeds may waver, and then the lightest load at which they fall to this one counts.
+fn throughput_at(
+    curve: &Curve,
+    cells: &[CellResult],
+    speed: f64,
+    speed_of: &dyn Fn(&CellResult) -> Option<f64>,
+) -> Option<Estimate> {
+    let knots = curve.levels.iter().filter_map(|level| {
+        let cell = &cells[level.typical];
+        let keeps_up = cell.verdicts.sustained != Some(Verdict::No);
+        knot(level, speed_of(cell).filter(|_| keeps_up)?)
+    });
+    let mut slowing = knots.tuple_windows().filter(|(lighter, heavier)| lighter.at > heavier.at);
+    slowing.find_map(|(lighter, heavier)| between::by_speed([lighter, heavier], speed))
+}

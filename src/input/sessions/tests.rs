@@ -1,0 +1,133 @@
+use super::*;
+use crate::model::outline::Shares;
+use crate::model::outline::Step::{Call, Join, Launch, Pause};
+use proptest::prelude::*;
+use serde_json::json;
+
+fn read(rows: &[Value]) -> Result<Sessions> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, itertools::join(rows, "\n")).unwrap();
+    Sessions::read(file.path(), None, &Work::default(), &mut Vec::new())
+}
+
+fn outline(rows: &[Value]) -> Outline {
+    read(rows).unwrap().all.remove(0).outline
+}
+
+fn refusal(rows: &[Value]) -> String {
+    read(rows).err().unwrap().to_string()
+}
+
+fn pause(seconds: u64) -> Step {
+    Pause(seconds * SECOND)
+}
+
+/// Blocks have 10 tokens, and a reply takes two seconds.
+fn request(t: u64, blocks: &[u64]) -> Value {
+    let tokens = 10 * blocks.len() + 3;
+    json!({ "t": t, "type": "n", "in": tokens, "out": 5, "hash_ids": blocks, "api_time": 2 })
+}
+
+fn session(requests: Value) -> Value {
+    json!({ "id": "s", "block_size": 10, "requests": requests })
+}
+
+#[test]
+fn pauses_run_from_a_replys_end_and_prompts_share_their_leading_blocks() {
+    let requests = [(0, &[1, 2][..]), (5, &[1, 2, 3]), (6, &[1, 9, 3]), (20, &[1, 2, 3, 4])];
+    let outline = outline(&[session(requests.map(|(t, blocks)| request(t, blocks)).into())]);
+    let steps = [Call(0), pause(3), Call(1), pause(0), Call(2), pause(12), Call(3)];
+    assert_eq!(outline.chains, [steps]);
+    let start = |call, tokens| Shares::Start { call, tokens };
+    let shares: Vec<Shares> = outline.calls.iter().map(|call| call.shares).collect();
+    assert_eq!(shares, [Shares::Nothing, start(0, 20), start(0, 10), start(1, 30)]);
+}
+
+#[test]
+fn both_clocks_of_sub_agents_give_one_outline_and_nobody_waits_twice() {
+    // It runs from 3 s to 13 s, and its parent goes on at 17 s.
+    let with = |marked: u64, first: u64, status: &str| {
+        let inner = [request(first, &[7]), request(first + 8, &[7, 8])];
+        let marker = json!({
+            "t": marked, "type": "subagent", "status": status, "duration_ms": 10_000, "requests": inner,
+        });
+        outline(&[session(json!([request(0, &[1]), marker, request(17, &[1, 2])]))])
+    };
+    let own = vec![pause(1), pause(0), Call(1), pause(6), Call(2)];
+    let joined = vec![Call(0), Launch(1), Join(1), pause(4), Call(3)];
+    assert_eq!(with(13, 0, "completed").chains, [joined, own.clone()]);
+    assert_eq!(with(3, 3, "completed"), with(13, 0, "completed"));
+    let unawaited = vec![Call(0), Launch(1), pause(15), Call(3)];
+    assert_eq!(with(3, 0, "async_launched").chains, [unawaited, own]);
+}
+
+#[test]
+fn tracelabs_rounds_are_sorted_into_sessions_and_share_what_the_vendor_found() {
+    let round = |session: &str, index: u64, input: u64, cached: u64, start: u64| {
+        let event = |kind, second| json!({ "event_type": kind, "timestamp": format!("2026-06-01T00:00:{second:02}Z") });
+        json!({
+            "session_id": session, "round_index": index, "input_tokens_total": input,
+            "prefix_tokens": cached, "output_tokens": 9,
+            "timing_events": [event("tool_result", start), event("text", start + 2)],
+        })
+    };
+    let rows = [round("a", 1, 900, 520, 7), round("b", 0, 50, 0, 0), round("a", 0, 500, 400, 0)];
+    let first = outline(&rows);
+    assert_eq!(first.chains, [[Call(0), pause(5), Call(1)]]);
+    assert_eq!(first.calls[0].shares, Shares::Nothing);
+    assert_eq!(first.calls[1].shares, Shares::Start { call: 0, tokens: 500 });
+}
+
+#[test]
+fn mlperfs_turns_carry_the_recorded_replies() {
+    let results = json!([{ "tool_call_id": "c", "content": "ok" }]);
+    let sessions = read(&[
+        json!({ "conversation_id": 1, "turn": 1, "role": "user", "content": "Hi", "system": "Be" }),
+        json!({ "conversation_id": 1, "turn": 2, "role": "assistant", "content": "Ho" }),
+        json!({ "conversation_id": 1, "turn": 3, "role": "tool", "tool_results": results, "delay_seconds": 2 }),
+        json!({ "conversation_id": 1, "turn": 4, "role": "assistant", "content": "Done" }),
+    ])
+    .unwrap();
+    assert_eq!(sessions.all[0].outline.chains, [[Call(0), pause(2), Call(1)]]);
+    let turns = sessions.transcript(&sessions.all[0]).unwrap().unwrap().turns;
+    let said: Vec<Vec<&Value>> =
+        turns.iter().map(|turn| turn.iter().map(|it| &it["content"]).collect()).collect();
+    assert_eq!(json!(said), json!([["Be", "Hi"], ["Ho", "ok"]]));
+}
+
+#[test]
+fn what_cannot_be_replayed_is_refused_with_its_place() {
+    let mut global = session(json!([request(0, &[1])]));
+    global["hash_id_scope"] = "global".into();
+    assert!(
+        refusal(&[session(json!([])), global]).contains("line 2: in this session, hash_id_scope")
+    );
+    let backwards = session(json!([request(9, &[1]), request(0, &[1])]));
+    assert!(refusal(&[backwards]).contains("item 2 of requests: its t is earlier"));
+    assert!(refusal(&[session(json!([]))]).contains("no session with a request"));
+    let user = |id| json!({ "conversation_id": id, "role": "user", "content": "Hi" });
+    assert!(
+        refusal(&[user(1), user(2), user(1)]).contains("line 3: this conversation began earlier")
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+    #[test]
+    fn any_numbers_give_an_outline_with_each_call_once_or_an_error(
+        items in prop::collection::vec((-2.0..1e9f64, 0..40u64, 0..4usize, any::<bool>()), 0..8),
+    ) {
+        let item = |&(t, tokens, blocks, is_sub_agent): &(f64, u64, usize, bool)| {
+            let t = t % 50.0;
+            let own = json!({ "t": t, "in": tokens, "out": 0, "hash_ids": vec![1; blocks] });
+            if is_sub_agent { json!({ "type": "subagent", "t": tokens, "duration_ms": t * 1e3, "requests": [own] }) } else { own }
+        };
+        if let Ok(sessions) = read(&[session(items.iter().map(item).collect())]) {
+            let outline = &sessions.all[0].outline;
+            for number in 0..items.len() {
+                let steps = outline.chains.iter().flatten();
+                prop_assert_eq!(steps.filter(|&&step| step == Call(number)).count(), 1);
+            }
+        }
+    }
+}

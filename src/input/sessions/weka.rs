@@ -1,0 +1,236 @@
+//! Weka's format: an object for each session, with the lengths of its requests, an id for each block
+//! of their prompts, and any sub-agents among them.
+
+use super::{Collection, Format, time, tokens};
+use crate::input::object::label;
+use crate::input::rows::Rows;
+use crate::input::text::File;
+use crate::model::outline::{Call, Outline, Shares, Step};
+use crate::model::time::{MILLISECOND, Nanos, SECOND};
+use anyhow::Result;
+use itertools::Itertools;
+use serde_json::Value;
+use std::collections::HashMap;
+
+pub const FORMAT: Format = Format { name: "Weka's", marks: &["requests"], read };
+
+const USUAL_BLOCK: u32 = 64;
+
+/// Requests' times are in whole seconds, so one may seem to come this long before what it waited for.
+const ROUNDING: Nanos = SECOND;
+
+/// Times here count from the session's start.
+struct Request {
+    chain: usize,
+    turn: u32,
+    start: Nanos,
+    end: Nanos,
+    input: u32,
+    output: u32,
+    blocks: Vec<u64>,
+}
+
+struct SubAgent {
+    chain: usize,
+    start: Nanos,
+    /// None if its parent does not wait for it.
+    end: Option<Nanos>,
+}
+
+/// A session while it is read. Its steps name requests by their places here.
+#[derive(Default)]
+struct Reading {
+    block_size: u32,
+    requests: Vec<Request>,
+    chains: Vec<Vec<Step>>,
+}
+
+fn read(file: &File, rows: Rows, sessions: &mut Collection) -> Result<()> {
+    for row in rows {
+        let (line, row) = row?;
+        let name = row.get("id").map_or_else(|| format!("line {line}"), label);
+        let outline = outline(&row)
+            .map_err(|problem| file.error_at(line, format!("in this session, {problem}")))?;
+        sessions.add(name, outline, None)?;
+    }
+    Ok(())
+}
+
+fn outline(session: &Value) -> Result<Outline, String> {
+    if session["hash_id_scope"].as_str().is_some_and(|scope| scope != "local") {
+        return Err("hash_id_scope is not local, and ids that sessions share cannot be replayed; \
+                    set it to local to replay each by itself"
+            .into());
+    }
+    let block_size =
+        if session["block_size"].is_null() { USUAL_BLOCK } else { tokens(session, "block_size")? };
+    if block_size == 0 {
+        return Err("block_size must be above 0".into());
+    }
+    let mut reading = Reading { block_size, ..Reading::default() };
+    reading.add_agent(session, 0, 0)?;
+    Ok(reading.into_outline())
+}
+
+impl Reading {
+    /// Its requests' times count from `origin`, and it began at `start`. Returns when it ended.
+    fn add_agent(&mut self, agent: &Value, origin: Nanos, start: Nanos) -> Result<Nanos, String> {
+        let chain = self.chains.len();
+        self.chains.push(Vec::new());
+        let items = agent["requests"].as_array().ok_or("requests must be a list")?;
+        let mut own: Vec<usize> = Vec::new();
+        let mut sub_agents = Vec::new();
+        for (item, number) in items.iter().zip(1..) {
+            let in_item = |problem| format!("item {number} of requests: {problem}");
+            if item["type"] == "subagent" {
+                sub_agents.push(self.add_sub_agent(item, origin).map_err(in_item)?);
+                continue;
+            }
+            let request =
+                self.request(item, chain, own.len() as u32 + 1, origin).map_err(in_item)?;
+            if let Some(&before) = own.last() {
+                self.end_before(before, item, request.start).map_err(in_item)?;
+            }
+            own.push(self.requests.len());
+            self.requests.push(request);
+        }
+        self.chains[chain] = self.steps(&own, sub_agents, start);
+        Ok(own.last().map_or(start, |&last| self.requests[last].end))
+    }
+
+    /// Checks the order of two requests. The next one's `think_time` stands in for a missing `api_time`.
+    fn end_before(&mut self, before: usize, next: &Value, start: Nanos) -> Result<(), String> {
+        let before = &mut self.requests[before];
+        if start + ROUNDING < before.start {
+            return Err("its t is earlier than that of the one before; sort them by t".into());
+        }
+        if before.end == before.start
+            && let Some(thinking) = time(next, "think_time")?
+        {
+            before.end = start.saturating_sub(thinking).max(before.start);
+        }
+        Ok(())
+    }
+
+    fn request(
+        &self,
+        item: &Value,
+        chain: usize,
+        turn: u32,
+        origin: Nanos,
+    ) -> Result<Request, String> {
+        let start = origin + time(item, "t")?.ok_or("it has no t")?;
+        let input = tokens(item, "in")?;
+        let id = |id: &Value| id.as_u64().or(id.as_i64().map(i64::cast_unsigned));
+        let blocks = item["hash_ids"].as_array().and_then(|ids| ids.iter().map(id).collect());
+        let blocks: Vec<u64> = blocks.ok_or("hash_ids must be a list of whole numbers")?;
+        if blocks.len() > input.div_ceil(self.block_size) as usize {
+            return Err(format!(
+                "it has too many hash_ids for {input} tokens in blocks of {}; check block_size",
+                self.block_size
+            ));
+        }
+        let end = start + time(item, "api_time")?.unwrap_or(0);
+        Ok(Request { chain, turn, start, end, input, output: tokens(item, "out")?, blocks })
+    }
+
+    /// In SemiAnalysis's files a sub-agent's `t` is its start, and its requests' are on the same clock.
+    /// In WEKA's theirs start from 0, and its own is its end if it has one.
+    fn add_sub_agent(&mut self, marker: &Value, origin: Nanos) -> Result<SubAgent, String> {
+        let marked = time(marker, "t")?.ok_or("it has no t")?;
+        let first = time(&marker["requests"][0], "t")?.unwrap_or(marked);
+        let is_awaited = marker["status"] != "async_launched";
+        let duration = marker["duration_ms"].as_f64().filter(|_| is_awaited);
+        let duration = duration.map(|ms| (ms.min(u32::MAX.into()) * MILLISECOND as f64) as Nanos);
+        let shares_the_clock = 2 * first >= marked;
+        let (start, own_origin) = if shares_the_clock {
+            (origin + marked, origin)
+        } else {
+            let start = origin + marked.saturating_sub(duration.unwrap_or(0));
+            (start, start)
+        };
+        let chain = self.chains.len();
+        let last_reply = self.add_agent(marker, own_origin, start)?;
+        let end = duration.map_or(last_reply, |duration| start + duration);
+        Ok(SubAgent { chain, start, end: is_awaited.then_some(end) })
+    }
+
+    /// An agent launches a sub-agent after its last request to begin before that did, and joins it
+    /// before its first to begin after that ended. A pause counts from the last thing that it awaited.
+    fn steps(&mut self, own: &[usize], mut sub_agents: Vec<SubAgent>, start: Nanos) -> Vec<Step> {
+        sub_agents.sort_by_key(|sub_agent| sub_agent.start);
+        let mut to_launch = sub_agents.into_iter().peekable();
+        let mut running: Vec<SubAgent> = Vec::new();
+        let mut steps = Vec::new();
+        let mut free_at = start;
+        for next in own.iter().copied().map(Some).chain([None]) {
+            let next_start = next.map_or(Nanos::MAX, |next| self.requests[next].start);
+            while let Some(sub_agent) = to_launch.next_if(|it| it.start < next_start) {
+                let delay = Step::Pause(sub_agent.start.saturating_sub(free_at));
+                self.chains[sub_agent.chain].insert(0, delay);
+                steps.push(Step::Launch(sub_agent.chain));
+                running.push(sub_agent);
+            }
+            let Some(next) = next else { break };
+            let has_ended =
+                |it: &mut SubAgent| it.end.is_some_and(|end| end <= next_start + ROUNDING);
+            for SubAgent { chain, end, .. } in running.extract_if(.., has_ended) {
+                steps.push(Step::Join(chain));
+                free_at = free_at.max(end.unwrap_or(0));
+            }
+            // A session begins with its first step, whenever the recording began.
+            if !steps.is_empty() || self.requests[next].chain > 0 {
+                steps.push(Step::Pause(next_start.saturating_sub(free_at)));
+            }
+            steps.push(Step::Call(next));
+            free_at = self.requests[next].end;
+        }
+        steps
+    }
+
+    fn into_outline(mut self) -> Outline {
+        let order = (0..self.requests.len()).sorted_by_key(|&place| self.requests[place].start);
+        let mut numbers = vec![0; self.requests.len()];
+        let mut calls = Vec::new();
+        let mut seen = SeenBlocks::default();
+        for (number, place) in order.enumerate() {
+            numbers[place] = number;
+            let Request { chain, turn, input, output, ref blocks, .. } = self.requests[place];
+            let whole_blocks = blocks.len().min((input / self.block_size) as usize);
+            let shares = seen.add(number, &blocks[..whole_blocks], self.block_size);
+            calls.push(Call { chain, turn, input: Some(input), output: Some(output), shares });
+        }
+        for step in self.chains.iter_mut().flatten() {
+            if let Step::Call(place) = step {
+                *place = numbers[*place];
+            }
+        }
+        Outline { calls, chains: self.chains }
+    }
+}
+
+/// The prompts so far, as a tree of their blocks.
+#[derive(Default)]
+struct SeenBlocks {
+    /// A block's number, by that of the one before it and its own id.
+    numbers: HashMap<(Option<usize>, u64), usize>,
+    /// The call that first had each.
+    calls: Vec<usize>,
+}
+
+impl SeenBlocks {
+    /// Adds a call's prompt, and returns the longest start of it that an earlier one had.
+    fn add(&mut self, call: usize, blocks: &[u64], size: u32) -> Shares {
+        let mut shares = Shares::Nothing;
+        let mut before = None;
+        for (&id, count) in blocks.iter().zip(1..) {
+            let number = *self.numbers.entry((before, id)).or_insert(self.calls.len());
+            match self.calls.get(number) {
+                Some(&call) => shares = Shares::Start { call, tokens: count * size },
+                None => self.calls.push(call),
+            }
+            before = Some(number);
+        }
+        shares
+    }
+}

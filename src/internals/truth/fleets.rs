@@ -1,0 +1,118 @@
+//! The servers that inferload advises for a number of users, against the fewest that would do.
+
+use super::Size;
+use super::long_run::{Offer, RequestTimes, Server};
+use super::model::{Model, between, chance};
+use super::virtual_run;
+use crate::model::results::verdict::TOLERANCE;
+use crate::random::Random;
+use itertools::Itertools;
+
+/// Advice may be this many times the fewest, or one more.
+const MOST_EXCESS: f64 = 1.15;
+
+/// For the long runs of a server like a GPU.
+const REQUESTS_OF_A_GPU: u64 = 8000;
+
+const PERCENTILE: f64 = 90.0;
+
+#[derive(Clone, Copy)]
+pub enum Levels {
+    /// `-c auto`.
+    Searched,
+    /// 1, 2, 4 and so on, as a saved campaign has them.
+    Doubling,
+}
+
+#[derive(Debug)]
+pub struct Fleet {
+    pub is_told: bool,
+    pub meets_the_slo: bool,
+    pub is_too_large: bool,
+    /// The same two, where a latency within a verdict's tolerance of its limit counts either way.
+    pub nearly_meets_the_slo: bool,
+    pub is_clearly_too_large: bool,
+    /// Whether the fewest that would do lies within the range that was given.
+    pub is_in_range: bool,
+    pub text: String,
+}
+
+/// In seconds.
+struct Limits {
+    ttft: f64,
+    tpot: f64,
+}
+
+pub fn on_any_server(seed: u64, size: Size, levels: Levels) -> Fleet {
+    advise(&Server::draw(seed, size), levels)
+}
+
+pub fn on_a_gpu(seed: u64, levels: Levels) -> Fleet {
+    advise(&Server::new(Model::like_a_gpu(seed), REQUESTS_OF_A_GPU), levels)
+}
+
+fn latencies(server: &Server, streams: u64) -> Limits {
+    let model = &server.model;
+    if streams > model.room().min(2 * model.saturating_streams()).into() {
+        return Limits { ttft: f64::INFINITY, tpot: f64::INFINITY };
+    }
+    let run = server.under(Offer::Streams(streams as u32));
+    let of = |metric: fn(&RequestTimes) -> f64| run.percentile(metric, PERCENTILE);
+    Limits { ttft: of(|times| times.ttft), tpot: of(|times| times.tpot) }
+}
+
+/// One limit is reached at some load below the server's slots, or just above them; the other is looser.
+fn draw_limits(server: &Server, random: &mut Random) -> Limits {
+    let slots = f64::from(server.model.engine.slots);
+    let streams = (between(random, 0.15, 0.9) * slots).ceil() as u64;
+    let Limits { ttft, tpot } = latencies(server, streams);
+    let [tight, loose] = [between(random, 1.05, 1.2), between(random, 1.5, 5.0)];
+    if chance(random, 0.7) {
+        Limits { ttft: loose * ttft, tpot: tight * tpot }
+    } else {
+        Limits { ttft: tight * ttft, tpot: loose * tpot }
+    }
+}
+
+fn advise(server: &Server, levels: Levels) -> Fleet {
+    let model = &server.model;
+    let random = &mut Random::new(model.seed, "fleet", 0);
+    let limits = draw_limits(server, random);
+    let users = (between(random, 1.0, 50.0) * f64::from(model.engine.slots)) as u64;
+    let concurrency = match levels {
+        Levels::Searched => "auto".to_owned(),
+        Levels::Doubling => {
+            let powers = (0..).map(|power| 1 << power);
+            powers.take_while(|&streams| streams < 2 * model.saturating_streams()).join(",")
+        }
+    };
+    let flags = format!(
+        "-c {concurrency} --users {users} --slo ttft.p{PERCENTILE}={:.6}s,per-user.p{PERCENTILE}={:.4}",
+        limits.ttft,
+        limits.tpot.recip()
+    );
+    let ran = virtual_run::run(model, "run", &flags);
+    let capacity = ran.results()["curves"][0]["capacity"].take();
+    let do_within = |servers: u64, factor: f64| {
+        servers > 0 && {
+            let Limits { ttft, tpot } = latencies(server, users.div_ceil(servers));
+            ttft <= factor * limits.ttft && tpot <= factor * limits.tpot
+        }
+    };
+    let do_for = |servers| do_within(servers, 1.0);
+    let advised = capacity["servers"].as_u64();
+    let far_fewer = |servers: u64| {
+        ((servers as f64 / MOST_EXCESS).ceil() as u64 - 1).min(servers.saturating_sub(2))
+    };
+    let end = |name: &str| capacity[name]["servers"].as_u64();
+    Fleet {
+        is_told: advised.is_some(),
+        meets_the_slo: advised.is_some_and(do_for),
+        is_too_large: advised.map(far_fewer).is_some_and(do_for),
+        nearly_meets_the_slo: advised.is_some_and(|servers| do_within(servers, 1.0 + TOLERANCE)),
+        is_clearly_too_large: advised.is_some_and(|it| do_within(far_fewer(it), 1.0 - TOLERANCE)),
+        is_in_range: end("at_worst").is_some_and(do_for)
+            && !end("at_best").is_some_and(|fewest| do_for(fewest - 1)),
+        text: format!("{flags} on {}: {}", ran.server, ran.text()),
+    }
+}

@@ -1,0 +1,139 @@
+//! The flags of agents' sessions: when they apply, what goes with them, and what they come to.
+
+use super::settings::Settings;
+use super::target::Target;
+use crate::error::require;
+use crate::input::sessions;
+use crate::model::agents::{Agents, PRESET, Pace};
+use crate::model::length::Length;
+use crate::model::span::Span;
+use crate::model::time::SECOND;
+use crate::model::work::{Cache, Prompts};
+use anyhow::Result;
+use std::path::Path;
+
+/// People leave sessions for hours. A cell of a few minutes could not show that, and a shorter pause
+/// errs towards more load.
+const LONGEST_PAUSE: Span = Span(60 * SECOND);
+
+/// Where a scenario's sessions come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Flags,
+    Preset,
+    Trace,
+}
+
+/// A file of that name is still a data set.
+pub fn is_preset(path: &Path) -> bool {
+    path == Path::new(PRESET) && !path.is_file()
+}
+
+impl Origin {
+    /// None if the jobs are not agents' sessions. The preset is taken out of the data sets.
+    pub fn take(settings: &mut Settings) -> Result<Option<Self>> {
+        let Settings { work, files, .. } = settings;
+        if files.dataset.iter().any(|path| is_preset(path)) {
+            require!(
+                files.dataset.len() == 1 && files.trace.is_empty(),
+                "--dataset {PRESET} stands alone; write a plan with a scenario for each workload"
+            );
+            files.dataset.clear();
+            return Ok(Some(Self::Preset));
+        }
+        if let Some(trace) = files.trace.first() {
+            return Ok(
+                sessions::is_at(trace, files.encoding.first().copied()).then_some(Self::Trace)
+            );
+        }
+        let varies = work.turn_tokens.is_some()
+            || work.turns.is_some_and(|turns| !turns.is_fixed())
+            || work.think_time.is_some_and(|pauses| !pauses.is_fixed());
+        Ok((files.dataset.is_empty() && varies).then_some(Self::Flags))
+    }
+
+    pub fn check(self, settings: &Settings, target: &Target) -> Result<()> {
+        let Settings { load, work, cache, client, .. } = settings;
+        for (flag, is_given) in [
+            ("--cache warm", cache.cache == Cache::Warm),
+            ("--depth", !cache.depth.is_empty()),
+            ("--token-ids", work.token_ids),
+            ("--check-outputs", client.check_outputs),
+        ] {
+            require!(!is_given, "{flag} does not go with agents' sessions; drop it");
+        }
+        if self == Self::Trace {
+            require!(
+                work.turns.is_none() && work.turn_tokens.is_none() && work.think_time.is_none(),
+                "this trace has its own turns and pauses; drop --turns, --turn-tokens and \
+                 --think-time. --speed shortens the pauses"
+            );
+            require!(
+                load.rate.is_empty(),
+                "-c says how many of a trace's sessions run; drop --rate"
+            );
+            return Ok(());
+        }
+        require!(
+            target.api.converses(),
+            "agents' turns go through the chat template; use --api chat"
+        );
+        require!(
+            self == Self::Preset || work.turns.is_some(),
+            "--turn-tokens and --think-time shape a session's later turns; give --turns, such as 5..40"
+        );
+        Ok(())
+    }
+
+    /// Prompts as they would be for lone requests, as those of sessions. `first_tokens` is their
+    /// length if the user gave one.
+    pub fn sessions(
+        self,
+        prompts: Prompts,
+        settings: &Settings,
+        first_tokens: Option<Length>,
+        speed: Option<f64>,
+    ) -> Prompts {
+        let Settings { load, work, .. } = settings;
+        let has_own_pauses = self == Self::Flags || work.think_time.is_some();
+        let pace = Pace {
+            longest_pause: load.longest_pause.or((!has_own_pauses).then_some(LONGEST_PAUSE)),
+            pause_scale: speed.unwrap_or(1.0).recip(),
+        };
+        match prompts {
+            Prompts::Trace { name, filler } => Prompts::Sessions { name, pace, filler },
+            Prompts::Synthetic { input_tokens, shared_prefix, prefix_groups, filler } => {
+                let mut shape = Agents {
+                    preset: self == Self::Preset,
+                    first_tokens,
+                    system_prompt: shared_prefix,
+                    system_prompts: prefix_groups,
+                    turns: work.turns,
+                    turn_tokens: work.turn_tokens.clone(),
+                    pauses: work.think_time,
+                };
+                if !shape.preset {
+                    shape.turn_tokens.get_or_insert(input_tokens.clone());
+                    shape.first_tokens = Some(input_tokens);
+                    shape.pauses.get_or_insert_default();
+                }
+                Prompts::Agents { shape, pace, filler }
+            }
+            other => other,
+        }
+    }
+}
+
+/// For jobs that are not agents' sessions.
+pub fn refuse_their_flags(settings: &Settings) -> Result<()> {
+    let Settings { load, work, .. } = settings;
+    require!(
+        work.turn_tokens.is_none() && work.turns.is_none_or(|turns| turns.is_fixed()),
+        "a file's rows have their own turns; drop --turn-tokens, and give --turns one number"
+    );
+    require!(
+        load.longest_pause.is_none(),
+        "--longest-pause cuts the pauses of agents; give --dataset agent, or a --trace of sessions"
+    );
+    Ok(())
+}

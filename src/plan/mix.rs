@@ -1,0 +1,80 @@
+//! A mix: several classes of job in one cell, each with a weight and a workload of its own.
+
+use super::agents::Origin;
+use super::expand;
+use super::settings::Settings;
+use super::slo::Slo;
+use super::sources::{self, Source};
+use super::target::Target;
+use crate::error::{require, usage};
+use crate::model::goals::Objective;
+use crate::model::work::{Class, Prompts, Work};
+use crate::secret::Secrets;
+use anyhow::{Context, Result};
+use itertools::Itertools;
+
+/// A class as a plan gives it.
+pub struct ClassSettings {
+    pub name: String,
+    pub weight: f64,
+    /// Its own keys over its scenario's; but its SLO is only its own.
+    pub settings: Settings,
+}
+
+pub struct Mix {
+    pub work: Work,
+    pub source: Source,
+    /// The limits of the classes that have their own.
+    pub slo: Vec<Objective>,
+}
+
+impl Mix {
+    pub fn new(classes: Vec<ClassSettings>, target: &Target, secrets: &Secrets) -> Result<Self> {
+        let mut all = Vec::new();
+        let mut files = Vec::new();
+        let mut slo = Vec::new();
+        for ClassSettings { name, weight, mut settings } in classes {
+            let (work, source) = work_of(&mut settings, target, secrets)
+                .with_context(|| format!("the class {name} of the mix"))?;
+            for objective in Slo::merge(&settings.goals.slo) {
+                slo.push(Objective { category: Some(name.clone()), ..objective });
+            }
+            files.push(source.files);
+            all.push(Class { name, weight, work });
+        }
+        // What the engine reads of a cell's work is the same in every class.
+        let Work { model, api, stream, seed, event_counts, extra_body, .. } = all[0].work.clone();
+        let prompts = Prompts::Mix(all);
+        Ok(Self {
+            work: Work {
+                model,
+                api,
+                stream,
+                prompts,
+                seed,
+                event_counts,
+                extra_body,
+                ..Work::default()
+            },
+            source: Source::of_classes(files),
+            slo,
+        })
+    }
+}
+
+fn work_of(settings: &mut Settings, target: &Target, secrets: &Secrets) -> Result<(Work, Source)> {
+    require!(
+        settings.files.trace.is_empty(),
+        "a trace has its own order and times; replay it in a scenario of its own"
+    );
+    require!(!settings.client.check_outputs, "check-outputs takes one workload; drop it");
+    let agents = Origin::take(settings)?;
+    let mut sources = sources::all(&settings.files)?;
+    let works = expand::works(settings, agents, &sources, target, secrets)?;
+    let work = works.into_iter().exactly_one().map_err(|_| {
+        usage!(
+            "a list would make several of it; give each key one value, or a range such as 1k..4k"
+        )
+    })?;
+    Ok((work, sources.remove(0)))
+}

@@ -1,0 +1,155 @@
+//! The buyer's tables: configurations in order of merit, and throughput at each per-user speed.
+
+use super::row_keys;
+use crate::model::results::Results;
+use crate::model::results::capacity::{Capacity, Placing, Sizing};
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::Estimate;
+use crate::model::text::{count, money, number, range, range_of_counts, range_of_money};
+use crate::report::table::Need::{Essential, Spare};
+use crate::report::table::Table;
+
+/// The terminal has every placing if they are no more than this, and otherwise each workload's best.
+const MOST_IN_TERMINAL: usize = 12;
+
+/// The row keys that say what was sent.
+const OF_WORKLOAD: [&str; 6] = ["thinking", "prompts", "speed", "depth", "in", "out"];
+
+pub fn add(results: &Results, tables: &mut Vec<Table>, details: &mut Vec<Table>) {
+    details.push(at_speeds(results));
+    let all: Vec<&Placing> = results.ranking.iter().collect();
+    let Some(first) = all.first() else { return };
+    let goals = &cell_of(first, results).goals;
+    if goals.slo.is_empty() {
+        return details.push(
+            placings(&all, results).titled("Configurations, by their best throughput per GPU"),
+        );
+    }
+    let for_users =
+        goals.users.map(|users| format!(", for {} users", count(users))).unwrap_or_default();
+    let caption = format!("Configurations, by throughput per GPU within the SLO{for_users}");
+    let in_full = placings(&all, results).titled(&caption);
+    if all.len() <= MOST_IN_TERMINAL {
+        return tables.push(in_full);
+    }
+    let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest);
+    let cheapest: Vec<&Placing> =
+        contests.filter_map(|contest| cheapest(contest, results)).collect();
+    tables.push(
+        placings(&cheapest, results)
+            .titled(&format!("The cheapest configuration within the SLO{for_users}")),
+    );
+    details.insert(0, in_full);
+}
+
+/// Servers come whole, so for a number of users that is not always the first in rank.
+fn cheapest<'a>(contest: &'a [Placing], results: &Results) -> Option<&'a Placing> {
+    let gpus = |placing: &Placing| results.curves[placing.curve].capacity.as_ref()?.sizing.gpus;
+    contest.iter().min_by_key(|placing| gpus(placing).unwrap_or(u64::MAX))
+}
+
+fn cell_of<'a>(placing: &Placing, results: &'a Results) -> &'a CellResult {
+    results.curves[placing.curve].any_cell(&results.cells)
+}
+
+fn placings(rows: &[&Placing], results: &Results) -> Table {
+    let mut table = Table::default();
+    if rows.iter().any(|row| row.model != rows[0].model) {
+        table.words("model", rows.iter().map(|row| row.model.clone()));
+    }
+    let cells: Vec<CellResult> = rows.iter().map(|row| cell_of(row, results).clone()).collect();
+    for key in row_keys::of(&cells) {
+        if key.varies() && OF_WORKLOAD.contains(&key.title.as_str()) {
+            table.figures(&key.title, Essential, key.values);
+        }
+    }
+    table.figures("rank", Spare(3), rows.iter().map(|row| Some(row.rank?.to_string())));
+    table.words(
+        "setting",
+        rows.iter().map(|row| Some(row.configuration.clone()).filter(|it| !it.is_empty())),
+    );
+    let is_per_gpu = rows.iter().any(|row| row.output_tokens_per_s_per_gpu.is_some());
+    table.figures(
+        "tok/s/GPU",
+        Essential,
+        rows.iter().map(|row| row.output_tokens_per_s_per_gpu.map(number)),
+    );
+    let need = if is_per_gpu { Spare(6) } else { Essential };
+    table.figures("tok/s", need, rows.iter().map(|row| row.output_tokens_per_s.map(number)));
+
+    let mut add = |title: &str, need, text: &dyn Fn(&Capacity) -> Option<String>| {
+        let capacities = rows.iter().map(|row| results.curves[row.curve].capacity.as_ref());
+        table.figures(title, need, capacities.map(|capacity| text(capacity?)));
+    };
+    add("users each", Essential, &|it| {
+        let at_least = if it.at_best.is_none() { "≥ " } else { "" };
+        Some(format!("{at_least}{}", count(it.sizing.users_per_server)))
+    });
+    add("range", Spare(4), &|it| {
+        Some(range_of_counts(it.at_worst.users_per_server, it.at_best.as_ref()?.users_per_server))
+    });
+    add("servers", Spare(1), &|it| it.sizing.servers.map(count));
+    add("GPUs", Essential, &|it| it.sizing.gpus.map(count));
+    add("cost/h", Essential, &|it| it.sizing.cost_per_hour.map(money));
+    add("cost/M tok", Essential, &|it| it.sizing.cost_per_million_output_tokens.map(money));
+    add("range", Spare(7), &|it| {
+        let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
+        Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
+    });
+    add("kWh/M tok", Spare(5), &|it| it.kwh_per_million_output_tokens.map(number));
+    let gpus = |it: &Capacity, sizing: &Option<Sizing>| {
+        it.sizing
+            .gpus
+            .map(|_| sizing.as_ref().and_then(|it| it.gpus).map_or("none do".to_owned(), count))
+    };
+    add("GPUs, SLO ÷2", Spare(2), &|it| gpus(it, &it.twice_as_strict));
+    add("GPUs, SLO ×2", Spare(2), &|it| gpus(it, &it.half_as_strict));
+    table.words("", rows.iter().map(|row| why_unranked(row, results)));
+    table
+}
+
+fn why_unranked(placing: &Placing, results: &Results) -> Option<String> {
+    let reason = match cell_of(placing, results) {
+        _ if placing.rank.is_some() => return None,
+        _ if placing.inconclusive => "cannot tell",
+        cell if cell.headline.is_none() => cell.status.name(),
+        _ => "misses",
+    };
+    Some(reason.to_owned())
+}
+
+/// A row for each speed of each curve.
+fn at_speeds(results: &Results) -> Table {
+    let mut rows = Vec::new();
+    for (place, curve) in results.curves.iter().enumerate() {
+        rows.extend(curve.at_speeds.iter().map(|at_speed| (place, at_speed)));
+    }
+    let cells: Vec<CellResult> =
+        results.curves.iter().map(|it| it.any_cell(&results.cells).clone()).collect();
+    let mut table = Table::default();
+    for key in row_keys::of(&cells).iter().filter(|key| key.varies()) {
+        table.figures(
+            &key.title,
+            Essential,
+            rows.iter().map(|&(place, _)| key.values[place].clone()),
+        );
+    }
+    let speeds = rows
+        .iter()
+        .map(|(_, it)| Some(format!("{} at p{}", number(it.per_user_tokens_per_s), it.percentile)));
+    table.figures("per user", Essential, speeds);
+    let with_range = |it: Estimate| {
+        it.interval().map(|(low, high)| format!("{} ({})", number(it.value), range(low, high)))
+    };
+    table.figures(
+        "tok/s",
+        Essential,
+        rows.iter().map(|(_, it)| with_range(it.output_tokens_per_s)),
+    );
+    table.figures(
+        "tok/s/GPU",
+        Essential,
+        rows.iter().map(|(_, it)| with_range(it.output_tokens_per_s_per_gpu?)),
+    );
+    table.titled("Throughput at a per-user speed, interpolated")
+}

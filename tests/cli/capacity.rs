@@ -1,0 +1,106 @@
+//! The buyer's questions, put to `report` about model servers on a simulated clock.
+
+use crate::recorded::{Server, assert_is, record, report};
+use crate::support::{Place, figure};
+use serde_json::{Value, json};
+
+const SWEEP: &str = "-c 2,4,8,16 -n 160 --output-tokens 16";
+
+/// Each stream gets 50 tokens a second, and a ninth has to wait.
+const EIGHT_SLOTS: Server = Server { slots: 8, ..Server::with_step(20) };
+
+const PLAN: &str = r#"
+output-tokens = 16
+label = { model = "m" }
+[matrix]
+tp = [1, 2, 4]
+"#;
+
+#[test]
+fn report_answers_again_for_other_users_prices_and_limits() {
+    let slo = "--slo ttft.p90=100ms,per-user.p90=30";
+    let run = report(
+        &[EIGHT_SLOTS],
+        SWEEP,
+        &format!("{slo} --users 500 --gpu-price 2 --gpus-per-server 4"),
+    );
+    let capacity = &run.results["curves"][0]["capacity"];
+    let names = ["users_per_server", "servers", "gpus", "cost_per_hour"];
+    assert_eq!(names.map(|name| figure(capacity, name)), [8.0, 63.0, 252.0, 504.0]);
+    // 400 tokens a second are 1.44 million an hour, for 8.
+    assert_is(figure(capacity, "cost_per_million_output_tokens"), 8.0 / 1.44);
+    run.output
+        .says("A server carries 8 (8–15) users within the SLO. 500 users need 63 (34–63) servers");
+
+    let again = |flags: &str| run.place.inferload(&format!("report out {flags}"));
+    let unpriced =
+        again(&format!("{slo} --users 20 --json")).json()["curves"][0]["capacity"].take();
+    assert_eq!((&unpriced["servers"], &unpriced["gpus"]), (&json!(3), &Value::Null));
+    again("--slo per-user.p90=60 --users 20").says("even the lowest load misses the SLO");
+    again("--users 20").exits(2).says("give --slo");
+}
+
+#[test]
+fn the_slo_decides_the_exit_code_only_on_request() {
+    let place = Place::new();
+    record(&place, "out", &[EIGHT_SLOTS], SWEEP);
+    for (flags, code) in [
+        ("--slo per-user.p90=60", 0),
+        ("--slo per-user.p90=60 --require-slo", 1),
+        ("--slo per-user.p90=40 --require-slo", 0),
+        ("--require-slo", 2),
+    ] {
+        place.inferload(&format!("report out {flags}")).exits(code);
+    }
+    record(&place, "short", &[EIGHT_SLOTS], "-c 8 -n 4 --output-tokens 16");
+    place.inferload("report short --slo per-user.p90=40 --require-slo").exits(3);
+    place.inferload("run --sim -c auto --slo ttft=1s --require-slo").exits(2).says("give the load");
+}
+
+#[test]
+fn throughput_at_a_speed_lies_between_the_levels_and_never_beyond() {
+    // 100 tokens a second for each of 2, and 25 for each of 32.
+    let servers = [Server::with_step(10), Server::with_step(40)];
+    let run = report(&servers, "-c 2,32 -n 160 --output-tokens 16", "--gpus-per-server 2");
+    let at_speeds = run.results["curves"][0]["at_speeds"].as_array().unwrap();
+    let at = |speed: f64| at_speeds.iter().find(|it| it["per_user_tokens_per_s"] == speed);
+    assert_is(figure(at(50.0).unwrap(), "output_tokens_per_s.value"), 400.0);
+    assert_is(figure(at(50.0).unwrap(), "output_tokens_per_s_per_gpu.value"), 200.0);
+    assert!(at(20.0).is_none() && at(150.0).is_none());
+    run.output.says("Throughput at a per-user speed");
+}
+
+#[test]
+fn settings_are_ranked_per_gpu_within_the_slo_and_the_best_feed_a_second_plan() {
+    let place = Place::new();
+    place.write("plan.toml", PLAN);
+    // TP1 is too slow. TP2 gives 200 tokens a second for each GPU, and TP4 125.
+    record(&place, "first", &[50, 20, 16].map(Server::with_step), "plan.toml -c 8 -n 160");
+    let slo = "--slo per-user.p90=30";
+    place.inferload(&format!("report first {slo} --users 64")).exits(0).says("1 TP2 200");
+    let ranking = place.json("first/results.json")["ranking"].take();
+    let places: Vec<_> = ranking
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| json!([it["configuration"], it["rank"]]))
+        .collect();
+    assert_eq!(json!(places), json!([["TP2", 1], ["TP4", 2], ["TP1", null]]));
+
+    let second = |flags: &str| -> Vec<Value> {
+        let listed = place
+            .inferload(&format!("run plan.toml --sim --best-of first {flags} --dry-run --json"));
+        listed.exits(0).json()["cells"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["labels"]["tp"].clone())
+            .collect()
+    };
+    assert_eq!(second(slo), ["2", "4"]);
+    assert_eq!(second("--top 2"), ["1", "2"]);
+    place
+        .inferload("run plan.toml --sim --best-of first --slo per-user=900")
+        .exits(2)
+        .says("ranks no configurations");
+}

@@ -1,0 +1,77 @@
+//! Several classes of job in one cell.
+
+use crate::mock::{Mock, sleep};
+use crate::support::{Place, Run, figure};
+
+const PLAN: &str = r#"
+output-tokens = 4
+[[scenario]]
+name = "both"
+[[scenario.mix]]
+name = "chat"
+weight = 3
+input-tokens = 100
+[[scenario.mix]]
+name = "documents"
+input-tokens = 900
+output-tokens = 6
+"#;
+
+fn with_plan(more: &str) -> Place {
+    let place = Place::new();
+    place.write("mix.toml", format!("{PLAN}{more}"));
+    place
+}
+
+#[test]
+fn each_class_has_its_weight_its_workload_and_its_figures() {
+    let more = "[[scenario.mix]]\nname = \"own\"\ndataset = \"builtin\"\n\
+                [[scenario.mix]]\nname = \"agents\"\nturns = 3\nturn-tokens = 50\n";
+    let run =
+        Run::at(with_plan(more), &format!("mix.toml --url {} -c 2 -n 24", Mock::sound().url), 0);
+    let of = |path: &str| figure(run.cell(), &format!("categories.{path}"));
+    assert_eq!(
+        ["chat", "documents", "agents"].map(|name| of(&format!("{name}.requests.ok"))),
+        [12.0, 4.0, 12.0]
+    );
+    assert_eq!(
+        [of("chat.total_input_tokens"), of("documents.total_input_tokens")],
+        [1200.0, 3600.0]
+    );
+    assert_eq!([of("chat.total_output_tokens"), of("documents.total_output_tokens")], [48.0, 24.0]);
+    assert!(of("own.requests.ok") >= 4.0);
+    assert_eq!(run.cell()["categories"].as_object().unwrap().len(), 4);
+}
+
+#[test]
+fn a_class_with_limits_of_its_own_is_judged_by_those_alone() {
+    let mock = Mock::start(|request, response| {
+        if request.prompt_tokens() > 500 {
+            sleep(20);
+        }
+        response.usual()
+    });
+    let flags = format!("mix.toml --url {} -n 40 --slo ttft.p50=1m", mock.url);
+    let run = Run::at(with_plan("slo = \"ttft.p50=10ms\"\n"), &flags, 0);
+    let cell = run.cell();
+    assert_eq!(
+        (&cell["slo"]["met"], &cell["categories"]["documents"]["slo"]["met"]),
+        (&false.into(), &false.into())
+    );
+    assert_eq!(run.figure("slo.attainment"), 0.75);
+    run.place.inferload("report out --slo chat:ttft.p50=1m --require-slo").exits(0);
+    run.place.inferload("report out --slo cat:ttft.p50=1m").exits(2).says("there is no class cat");
+}
+
+#[test]
+fn slips_in_a_mix_are_refused_with_their_places() {
+    for (more, message) in [
+        ("concurrency = 4", "line 13: concurrency is the same for a whole mix"),
+        ("weight = 0", "line 13: write a weight"),
+        ("depth = [0, 64]", "the class documents of the mix: a list"),
+        ("[[scenario.mix]]\nname = \"chat\"", "an earlier class has this name"),
+        ("[[scenario.mix]]\nweight = 2", "needs a name"),
+    ] {
+        with_plan(more).inferload("run mix.toml --sim").exits(2).says(message);
+    }
+}
