@@ -10,6 +10,9 @@ use inferload::internals::truth::Size;
 use inferload::internals::truth::fleets::{self, Fleet, Levels};
 use serde::Deserialize;
 
+/// The margins of the advice were chosen on lower seeds.
+const FIRST_SEED: u64 = 1000;
+
 #[derive(Deserialize)]
 struct Level {
     curve: u64,
@@ -28,15 +31,17 @@ fn main() {
 }
 
 fn print_fleets(servers: u64) {
+    let seeds = FIRST_SEED..FIRST_SEED + servers;
     println!(
-        "| Servers | Levels | Told | Meets the SLO | Within 3% | Too many | Clearly | The fewest is in the range |"
+        "| Levels | Lengths | Told | Meets the SLO | Within 3% | Too many | Clearly | The fewest is in the range |"
     );
     println!("|---|---|--:|--:|--:|--:|--:|--:|");
     for (name, levels) in [("`-c auto`", Levels::Searched), ("1, 2, 4…", Levels::Doubling)] {
-        let any = (0..servers).map(|seed| fleets::on_any_server(seed, Size::Full, levels));
-        println!("| Of all kinds | {name} | {} |", shares(any.collect()));
-        let gpus = (0..servers).map(|seed| fleets::on_a_gpu(seed, levels));
-        println!("| Like a GPU | {name} | {} |", shares(gpus.collect()));
+        let any = seeds.clone().map(|seed| fleets::on_any_server(seed, Size::Full, levels));
+        let gpus = seeds.clone().map(|seed| fleets::on_a_gpu(seed, levels));
+        let (alike, varied) = any.chain(gpus).partition(|fleet| fleet.has_one_length);
+        println!("| {name} | Vary | {} |", shares(varied));
+        println!("| {name} | All alike | {} |", shares(alike));
     }
 }
 

@@ -82,6 +82,7 @@ pub fn cell(
         second_pass.add(&record);
         keep(record);
     })?;
+    uses.finish();
     let mut cell = second_pass.finish(&samples);
 
     fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up, &uses);

@@ -7,10 +7,17 @@ use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::ratio;
 use crate::model::results::reuse::{LossCause, Return, Reuse};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-/// A hit ends at a whole block, and before the template's last tokens: up to this many short.
-const SLACK: f64 = 32.0;
+/// A hit ends at a whole block, and before the template's last tokens. Blocks are taken to be this
+/// large unless the counts show larger ones, and the template's end this long.
+const USUAL_BLOCK: u32 = 16;
+const TEMPLATE_END: f64 = 16.0;
+
+/// It takes this many different counts to show the size of a block...
+const FEWEST_COUNTS: usize = 4;
+/// ...and half the hits must be less than this share of one short, as rounding leaves them.
+const PART_OF_A_BLOCK: f64 = 0.9;
 
 /// The cache falls short if what it lost adds this share to the prefill, and is this share of the input.
 const NOTABLE_PREFILL: f64 = 0.25;
@@ -47,18 +54,25 @@ struct Use {
     cached: Option<f64>,
 }
 
+struct Hit {
+    cached: u32,
+    short_by: f64,
+}
+
 #[derive(Default)]
 pub struct Uses {
-    /// In the order in which they ended.
+    /// In the order in which they ended, once all have been added.
     all: Vec<Use>,
-    /// Each agent's number and its latest use, by its session and its place there.
-    agents: HashMap<(String, Option<u32>), (usize, usize)>,
+    /// Each agent's number, by its session and its place there.
+    agents: HashMap<(String, Option<u32>), usize>,
     /// Of all requests that were prefilled, in every phase.
     reusable: f64,
-    /// Of measured ones: their number, and the tokens lost by those that told what was cached.
-    requests: f64,
-    lost: f64,
+    /// Of the measured ones that told what was cached: their input, and those that could have had a hit.
     told_input: f64,
+    hits: Vec<Hit>,
+    block: Option<u32>,
+    /// How far short of an earlier prompt a hit may end.
+    slack: f64,
 }
 
 impl Uses {
@@ -69,22 +83,19 @@ impl Uses {
         let Some(sent) = record.sent_us.filter(|_| record.status == Status::Ok) else { return };
         let cached = record.cached_tokens.map(f64::from);
         let is_measured = record.phase == Phase::Measure;
-        if is_measured {
-            self.requests += 1.0;
-            if let Some(cached) = cached {
-                self.lost += (reusable - cached - SLACK).max(0.0);
-                self.told_input += f64::from(input);
+        if let Some(cached) = record.cached_tokens.filter(|_| is_measured) {
+            self.told_input += f64::from(input);
+            if reusable > 0.0 {
+                self.hits.push(Hit { cached, short_by: reusable - f64::from(cached) });
             }
         }
         let Some(session) = record.session.clone() else { return };
-        let (place, newcomer) = (self.all.len(), self.agents.len());
-        let entry = self.agents.entry((session, record.sub_agent)).or_insert((newcomer, place));
-        let before = Some(std::mem::replace(&mut entry.1, place)).filter(|&last| last != place);
+        let newcomer = self.agents.len();
         self.all.push(Use {
-            agent: entry.0,
+            agent: *self.agents.entry((session, record.sub_agent)).or_insert(newcomer),
             is_of_main_agent: record.sub_agent.is_none(),
             is_measured,
-            before,
+            before: None,
             sent,
             first_token: record.events_us.first().map_or(record.ended_us, |after| sent + after),
             ended: record.ended_us,
@@ -95,6 +106,32 @@ impl Uses {
         });
     }
 
+    /// Finds the size of a block, and tells each use which was its agent's last.
+    pub fn finish(&mut self) {
+        self.block = self.block_size();
+        self.slack = f64::from(self.block.unwrap_or(0).max(USUAL_BLOCK)) + TEMPLATE_END;
+        // Records are not saved in the order of their ends.
+        self.all.sort_by_key(|it| it.ended);
+        let mut latest = vec![None; self.agents.len()];
+        for (place, now) in self.all.iter_mut().enumerate() {
+            now.before = latest[now.agent].replace(place);
+        }
+    }
+
+    /// What all the counts are multiples of.
+    fn block_size(&self) -> Option<u32> {
+        let counts: HashSet<u32> =
+            self.hits.iter().map(|hit| hit.cached).filter(|&it| it > 0).collect();
+        let block = counts
+            .iter()
+            .copied()
+            .reduce(common_divisor)
+            .filter(|_| counts.len() >= FEWEST_COUNTS)?;
+        let rounded =
+            self.hits.iter().filter(|hit| hit.short_by < PART_OF_A_BLOCK * f64::from(block));
+        (block > 1 && 2 * rounded.count() >= self.hits.len()).then_some(block)
+    }
+
     /// The measured requests' hit rate, from the hits of the whole cell. Those take in the requests
     /// that warmed the cache, and so are set against what all could have found.
     pub fn hit_rate_by(&self, hits: f64, ideal: f64) -> Option<f64> {
@@ -103,13 +140,15 @@ impl Uses {
 
     pub fn reuse(&self, cell: &CellResult) -> Option<Reuse> {
         let ideal = cell.figures.ideal_cache_hit_rate?;
-        let slack = SLACK * self.requests / cell.figures.totals.input as f64;
+        let slack = self.slack * cell.figures.requests.ok as f64 / cell.figures.totals.input as f64;
         let by_rates = (ideal - cell.figures.cache_hit_rate? - slack).max(0.0);
-        let lost_share = ratio(self.lost, self.told_input).unwrap_or(by_rates);
+        let lost = self.hits.iter().map(|hit| (hit.short_by - self.slack).max(0.0)).sum();
+        let lost_share = ratio(lost, self.told_input).unwrap_or(by_rates);
         let common = cell.workload.common_tokens.unwrap_or(0).into();
         let mut reuse = Reuse {
             lost_share,
             falls_short: lost_share >= NOTABLE_INPUT.max(NOTABLE_PREFILL * (1.0 - ideal)),
+            block_tokens: self.block,
             cause: None,
             tokens_per_session: self.tokens_per_session(common),
             returns: self.returns(common),
@@ -141,7 +180,7 @@ impl Uses {
     fn returns(&self, common: f64) -> Vec<Return> {
         let tells = |&(before, now): &(&Use, &Use)| {
             let keeps_its_context = now.reusable >= before.input / 2.0;
-            now.cached.is_some() && keeps_its_context && now.reusable - common > 2.0 * SLACK
+            now.cached.is_some() && keeps_its_context && now.reusable - common > 2.0 * self.slack
         };
         let every = self.later_uses().filter(tells).count().div_ceil(MOST_RETURNS).max(1);
         let longest = self.all.iter().map(|it| it.ended.saturating_sub(it.first_token)).max();
@@ -152,8 +191,8 @@ impl Uses {
             let others = self.used_between(before, now, longest.unwrap_or(0), common);
             returns.push(Return {
                 depth: common + others + found,
-                found_any: found > SLACK,
-                lost_much: own - found > (MUCH * own).max(SLACK),
+                found_any: found > self.slack,
+                lost_much: own - found > (MUCH * own).max(self.slack),
             });
         }
         returns
@@ -198,7 +237,8 @@ impl Uses {
     fn stale_share(&self) -> Option<f64> {
         let (mut misses, mut stale, mut by_chance) = (0, 0.0, 0.0);
         for (before, now) in self.later_uses() {
-            let Some(cached) = now.cached.filter(|cached| now.reusable - cached > SLACK) else {
+            let Some(cached) = now.cached.filter(|cached| now.reusable - cached > self.slack)
+            else {
                 continue;
             };
             misses += 1;
@@ -206,10 +246,11 @@ impl Uses {
             while let Some(older) = later.before.map(|place| &self.all[place]) {
                 // A server may have kept its own reply too, if the conversation carries that.
                 let ends = [older.input, older.input + older.output];
-                if cached > older.input - SLACK {
-                    stale +=
-                        f64::from(ends.iter().any(|end| (0.0..SLACK).contains(&(end - cached))));
-                    by_chance += (2.0 * SLACK / (later.input - older.input).max(1.0)).min(1.0);
+                if cached > older.input - self.slack {
+                    stale += f64::from(
+                        ends.iter().any(|end| (0.0..self.slack).contains(&(end - cached))),
+                    );
+                    by_chance += (2.0 * self.slack / (later.input - older.input).max(1.0)).min(1.0);
                     break;
                 }
                 later = older;
@@ -223,6 +264,10 @@ impl Uses {
     }
 }
 
+fn common_divisor(one: u32, other: u32) -> u32 {
+    if other == 0 { one } else { common_divisor(other, one % other) }
+}
+
 /// The chance that one of `misses` is deeper than one of `hits`. None if there are too few of either.
 fn chance_of_deeper(misses: &[f64], hits: &[f64]) -> Option<f64> {
     if misses.len().min(hits.len()) < FEWEST_RETURNS {
@@ -230,4 +275,44 @@ fn chance_of_deeper(misses: &[f64], hits: &[f64]) -> Option<f64> {
     }
     let deeper = misses.iter().map(|miss| hits.iter().filter(|&hit| miss > hit).count());
     Some(deeper.sum::<usize>() as f64 / (misses.len() * hits.len()) as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::record::Asked;
+
+    /// One session that grows from 1,024 tokens. `found` gives what is cached of the prompts so far.
+    fn reuse(growth: u32, found: fn(&[u32]) -> u32) -> Reuse {
+        let mut uses = Uses::default();
+        let mut prompts = vec![0, 0];
+        for turn in 0..20 {
+            let input = 1024 + growth * turn;
+            uses.add(&Record {
+                session: Some("s".to_owned()),
+                sent_us: Some(turn.into()),
+                ended_us: turn.into(),
+                input_tokens: Some(input),
+                cached_tokens: Some(found(&prompts)),
+                asked: Asked { reusable_tokens: prompts.last().copied(), ..Asked::default() },
+                ..Record::default()
+            });
+            prompts.push(input);
+        }
+        uses.finish();
+        let mut cell = CellResult::default();
+        cell.figures.ideal_cache_hit_rate = Some(0.92);
+        cell.figures.cache_hit_rate = Some(0.8);
+        uses.reuse(&cell).unwrap()
+    }
+
+    #[test]
+    fn large_blocks_are_no_loss_and_a_lost_turn_is_no_block() {
+        let rounded = reuse(75, |prompts| prompts[prompts.len() - 1] / 128 * 128);
+        assert_eq!((rounded.block_tokens, rounded.falls_short), (Some(128), false));
+        let scattered = reuse(512, |prompts| prompts[prompts.len() - 2]);
+        assert_eq!((scattered.block_tokens, scattered.cause), (None, Some(LossCause::Routing)));
+        let off = reuse(512, |_| 0);
+        assert_eq!((off.falls_short, off.cause), (true, None));
+    }
 }

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 /// A limit is known if what passes and what does not are within this factor: two steps of a search,
 /// with a level between them that is too close to call.
-const KNOWN_WITHIN: f64 = 1.25;
+pub(super) const KNOWN_WITHIN: f64 = 1.25;
 
 /// The cache is to blame if what it lost adds this share to the prefill...
 const MUCH_OF_PREFILL: f64 = 0.5;

@@ -2,6 +2,7 @@
 
 use crate::engine::exchange::Exchange;
 use crate::input::Inputs;
+use crate::input::sessions::Sessions;
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::{Phase, Record, Status};
 use crate::model::sample::Sample;
@@ -113,7 +114,7 @@ fn report(samples: Vec<Sample>, record: &Record) {
     terminal::summary(&Summary::new(&answers::results(vec![cell])));
 }
 
-/// The same file as a data set and as a trace.
+/// The same file as a data set, as a trace and as sessions.
 fn dataset(bytes: &[u8]) {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
     std::fs::write(&file, bytes).expect("room for it");
@@ -125,6 +126,7 @@ fn dataset(bytes: &[u8]) {
             let _ = Inputs::load(&files, &work);
         }
     }
+    let _ = Sessions::read(file.path(), None, &Work::default(), &mut Vec::new());
 }
 
 fn plan(bytes: &[u8]) {

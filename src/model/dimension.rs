@@ -141,7 +141,7 @@ impl Dimensions {
                 "model" => OfWork::Model,
                 "thinking" => OfWork::Thinking,
                 "dataset" => OfWork::Dataset,
-                "input_tokens" | "output_tokens" | "depth" => OfWork::Length,
+                "input_tokens" | "output_tokens" | "depth" | "agents" | "pace" => OfWork::Length,
                 _ => OfWork::Other,
             };
             self.add(Aspect::Work(part), name, value);

@@ -137,7 +137,6 @@ impl<'a> Workload<'a> {
             fingerprint: fingerprint(&(prompts, weights)),
             salt: mix.facts.salt,
             shares_prefixes: of_classes().any(|facts| facts.shares_prefixes),
-            compacts_at: of_classes().find_map(|facts| facts.compacts_at),
             synthetic: of_classes().any(|facts| facts.synthetic),
             ..classes[0].facts.clone()
         };

@@ -104,3 +104,10 @@ fn settings_are_ranked_per_gpu_within_the_slo_and_the_best_feed_a_second_plan() 
         .exits(2)
         .says("ranks no configurations");
 }
+
+#[test]
+fn a_plans_own_axis_of_users_is_still_a_variable() {
+    let place = Place::new();
+    place.write("plan.toml", "concurrency = \"{{users}}\"\n[matrix]\nusers = [1, 2]\n");
+    place.inferload("run plan.toml --sim --dry-run").exits(0).says("2 cells");
+}

@@ -68,8 +68,8 @@ fn short_of_the_ideal(cell: &CellResult) -> Option<String> {
              session. Check that the router goes by the header of --session-header."
         }
         None => {
-            "Why cannot be told from this cell: the cache may be off or too small, or a router may \
-             scatter sessions. Fewer sessions would mend only a cache that is too small."
+            "Why cannot be told from this cell: the cache may be off, too small or in large blocks, \
+             or a router may scatter sessions. A lower load would mend only one that is too small."
         }
     };
     let [found, ideal] = [found, ideal].map(|share| share * 100.0);

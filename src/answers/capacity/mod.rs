@@ -6,6 +6,7 @@ mod tests;
 mod users;
 
 use super::Answer;
+use super::limit::KNOWN_WITHIN;
 use crate::model::results::Results;
 use crate::model::results::capacity::{Capacity, Sizing};
 use crate::model::results::cell::CellResult;
@@ -58,11 +59,15 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
     };
     let levels = Levels { all: &curve.levels, cells };
     let measured = levels.at(passing)?;
-    let carried = levels.above(passing, 1.0).unwrap_or(measured);
+    let load = |place: usize| curve.levels[place].load;
+    let is_narrow = bracket.too_much.is_some_and(|next| load(next) <= KNOWN_WITHIN * load(passing));
+    let carried = levels.advised(passing, is_narrow)?;
     let sizing = order.sizing(carried.users, carried.throughput.value);
     let lowest = |it: Carried| it.throughput.low.unwrap_or(it.throughput.value);
     let highest = |it: Carried| it.throughput.high.unwrap_or(it.throughput.value);
-    let best = levels.at_most(1.0 + DOUBT, passing);
+    let best = bracket.too_much.and_then(|too_much| levels.just_below(too_much, passing));
+    let best = best
+        .map(|best| levels.within(1.0 + DOUBT).filter(|it| it.users > best.users).unwrap_or(best));
     let worst =
         levels.within(1.0 - DOUBT).filter(|it| it.users < measured.users).unwrap_or(measured);
     let with_limits =
@@ -70,7 +75,7 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
     let gpu = cell.gpu.as_ref();
     Some(Capacity {
         interpolated: carried.users != measured.users,
-        at_worst: order.sizing(worst.users, lowest(worst).min(lowest(carried))),
+        at_worst: order.sizing(worst.users.min(carried.users), lowest(worst).min(lowest(carried))),
         at_best: best
             .map(|it| order.sizing(it.users.max(carried.users), highest(it).max(highest(carried)))),
         twice_as_strict: with_limits(0.5),

@@ -59,7 +59,7 @@ fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
         words.count(|it| Some(it.users_per_server)).unwrap_or_default()
     );
     if capacity.interpolated {
-        first += ", by interpolation";
+        first += ", between levels";
     }
     if let Some((users, servers)) = cell.goals.users.zip(words.count(|it| it.servers)) {
         let noun = if capacity.sizing.servers == Some(1) { "server" } else { "servers" };

@@ -58,7 +58,7 @@ fn between_levels_it_goes_by_the_speed_unless_a_cliff_may_lie_there() {
     let mut cells = [level(16, 60.0), level(64, 15.0)];
     let smooth = capacity(&cells).unwrap();
     // The speed is 30 at 32 users, and a margin is kept.
-    assert_eq!((smooth.sizing.users_per_server, smooth.interpolated), (31, true));
+    assert_eq!((smooth.sizing.users_per_server, smooth.interpolated), (30, true));
     assert_eq!(smooth.at_worst.users_per_server, 16);
     assert_eq!(smooth.at_best.unwrap().users_per_server, 63);
     assert_eq!(smooth.twice_as_strict.unwrap().users_per_server, 16);
@@ -68,6 +68,15 @@ fn between_levels_it_goes_by_the_speed_unless_a_cliff_may_lie_there() {
     assert_eq!(capacity(&cells).unwrap().sizing.users_per_server, 23);
     cells[1].bottleneck = Some(Bottleneck { cause: Cause::KvCache, message: String::new() });
     assert_eq!(capacity(&cells).unwrap().sizing.users_per_server, 16);
+}
+
+#[test]
+fn a_level_that_only_just_passes_is_not_filled() {
+    let users = |level_at: u32| {
+        let cells = [level(level_at / 2, 45.0), level(level_at, 30.0), level(level_at + 1, 29.0)];
+        capacity(&cells).unwrap().sizing.users_per_server
+    };
+    assert_eq!([users(100), users(4)], [93, 4]);
 }
 
 #[test]

@@ -8,8 +8,13 @@ use crate::model::results::distribution::Estimate;
 use crate::model::results::verdict::{Standing, Verdict};
 use crate::model::results::warning::Cause;
 
-/// Between levels, latencies are to be only this share of their limits, as the line is not exact.
-const AIM: f64 = 0.985;
+/// Latencies are to be only this share of their limits, as no level is known exactly.
+const AIM: f64 = 0.965;
+
+/// Just below a level, a latency is taken to go as this power of the load...
+const USUAL_POWER: f64 = 0.5;
+/// ...and at least this share of its users is kept.
+const LEAST_KEPT: f64 = 0.92;
 
 #[derive(Clone, Copy)]
 pub struct Carried {
@@ -39,7 +44,7 @@ impl Levels<'_> {
     }
 
     /// The most that there can be, if one level is too much and a lower one passes.
-    fn just_below(&self, too_much: usize, passing: usize) -> Option<Carried> {
+    pub fn just_below(&self, too_much: usize, passing: usize) -> Option<Carried> {
         let (lower, higher) = (&self.all[passing], &self.all[too_much]);
         let known = self.at(passing)?;
         if self.cell(passing).settings.load.is_open() {
@@ -55,19 +60,25 @@ impl Levels<'_> {
         Some(Carried { users: users as u64, throughput: throughput.unwrap_or(at_most) })
     }
 
-    /// The same, where a level that misses by less than `factor` may have done so by chance. None if no
-    /// level misses.
-    pub fn at_most(&self, factor: f64, passing: usize) -> Option<Carried> {
-        let is_too_much = |&place: &usize| {
-            let level = &self.all[place];
-            let is_near =
-                level.usable && level.strain.is_some_and(|strain| strain > 1.0 && strain <= factor);
-            level.passes == Verdict::No && !is_near
-        };
-        let too_much = (passing + 1..self.all.len()).find(is_too_much);
-        let top =
-            || (passing + 1..self.all.len()).rfind(|&place| self.all[place].passes == Verdict::No);
-        self.just_below(too_much.or_else(top)?, passing)
+    /// What to advise, if this is the highest level that passes.
+    pub fn advised(&self, passing: usize, bracket_is_narrow: bool) -> Option<Carried> {
+        let further = || self.above(passing, 1.0).filter(|_| !bracket_is_narrow);
+        self.a_little_below(passing).or_else(further).or_else(|| self.at(passing))
+    }
+
+    /// A level that only just passes may miss in the long run. None if it has room, or has too few
+    /// users to spare one.
+    fn a_little_below(&self, place: usize) -> Option<Carried> {
+        let (level, lower) = (&self.all[place], &self.all[place.checked_sub(1)?]);
+        let share = (AIM / level.strain?).powf(USUAL_POWER.recip()).max(LEAST_KEPT);
+        let users = (level.load * share).floor().max((level.load * LEAST_KEPT).ceil());
+        if users >= level.load || self.cell(place).settings.load.is_open() {
+            return None;
+        }
+        let ends = knot(lower, lower.load).zip(knot(level, level.load));
+        let in_proportion = self.at(place)?.throughput.divided_by(level.load / users);
+        let throughput = ends.and_then(|ends| between::by_load(ends.into(), users));
+        Some(Carried { users: users as u64, throughput: throughput.unwrap_or(in_proportion) })
     }
 
     /// An estimate for limits that are `factor` times as long, by the percentiles alone.
@@ -85,7 +96,7 @@ impl Levels<'_> {
 
     /// Where the first latency reaches `factor` times its limit, on the way to the next level. None if
     /// that is no further, or there may be a cliff on the way.
-    pub fn above(&self, place: usize, factor: f64) -> Option<Carried> {
+    fn above(&self, place: usize, factor: f64) -> Option<Carried> {
         let (lower, higher) = (&self.all[place], self.all.get(place + 1)?);
         let [below, above] = [place, place + 1].map(|place| self.cell(place));
         if below.settings.load.is_open()

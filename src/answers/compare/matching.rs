@@ -87,10 +87,11 @@ fn describe(Cell { labels, work, .. }: &Cell) -> Vec<String> {
     let parts = [
         Some(labels.values().join(", ")),
         work.model.clone(),
-        work.dataset().map(str::to_owned),
+        work.source().map(str::to_owned),
+        work.pace().map(|pace| format!("speed {}", pace.speed())),
         work.generation.thinking.map(thinking),
         Some(format!("depth {}", count(work.depth.into()))),
-        work.input_tokens().map(|length| format!("{length} in")),
+        work.first_tokens().map(|length| format!("{length} in")),
         work.output_tokens.as_ref().map(|length| format!("{length} out")),
     ];
     parts.into_iter().map(Option::unwrap_or_default).collect()

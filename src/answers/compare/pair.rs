@@ -45,6 +45,8 @@ pub struct Pair {
     pub(super) sides: [Side; 2],
 }
 
+static NO_TURNS: BTreeMap<u32, Group> = BTreeMap::new();
+
 pub type Ratios = BTreeMap<&'static Metric, Ratio>;
 
 impl Pair {
@@ -73,7 +75,7 @@ impl Pair {
             turns: by_group(
                 [baseline, other],
                 &[&PER_USER, &TTFT],
-                |cell| &cell.turns,
+                |cell| if cell.has_agents() { &NO_TURNS } else { &cell.turns },
                 |request| Some(&request.key.turn),
             ),
             output_verdict: None,

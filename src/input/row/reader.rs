@@ -409,8 +409,9 @@ fn refuse_lone_message(object: &Object) -> Result<(), String> {
         Some(id) => (format!("its {}", id.name), format!("the rows of each {}", id.name)),
         None => ("a conversation".to_owned(), "each conversation".to_owned()),
     };
+    let or_replay = if object.has("turn") { ", or replay MLPerf's rows with --trace" } else { "" };
     Err(format!(
         "it is not a prompt but one message of {conversation}, with the role {role}; put \
-         {remedy} into one row, as {{\"messages\": […]}}"
+         {remedy} into one row, as {{\"messages\": […]}}{or_replay}"
     ))
 }

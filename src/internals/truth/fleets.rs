@@ -26,6 +26,9 @@ pub enum Levels {
 
 #[derive(Debug)]
 pub struct Fleet {
+    /// Requests of one length keep their places among each other for good. How they happened to fall
+    /// then decides a tail, in a long run as much as in a short one.
+    pub has_one_length: bool,
     pub is_told: bool,
     pub meets_the_slo: bool,
     pub is_too_large: bool,
@@ -106,6 +109,7 @@ fn advise(server: &Server, levels: Levels) -> Fleet {
     };
     let end = |name: &str| capacity[name]["servers"].as_u64();
     Fleet {
+        has_one_length: model.spread == 0.0,
         is_told: advised.is_some(),
         meets_the_slo: advised.is_some_and(do_for),
         is_too_large: advised.map(far_fewer).is_some_and(do_for),

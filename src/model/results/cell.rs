@@ -203,6 +203,12 @@ impl CellResult {
         self.was_scouted() && is_unsure
     }
 
+    /// They have too many turns for a table, and too few requests in each.
+    pub fn has_agents(&self) -> bool {
+        let work = &self.settings.work;
+        work.pace().is_some() || work.classes().iter().any(|class| class.work.pace().is_some())
+    }
+
     pub fn is_streamed(&self) -> bool {
         self.figures.of(&TTFT).is_some()
     }

@@ -7,7 +7,9 @@ pub struct Reuse {
     /// The share of the input that was prefilled although an earlier prompt had it, beyond what a
     /// cache's blocks explain.
     pub lost_share: f64,
-    /// Whether that is enough to matter.
+    /// The size of those, where the counts show it.
+    pub block_tokens: Option<u32>,
+    /// Whether what was lost is enough to matter.
     pub falls_short: bool,
     /// Null unless it falls short, for a reason that can be told.
     pub cause: Option<LossCause>,

@@ -5,6 +5,18 @@ use super::{MOST_ARMS, flags, slips};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
+/// Plans from before these were settings may have an axis of such a name for a purpose of their own,
+/// such as a draft's depth.
+const LATER_SETTINGS: [&str; 7] = [
+    "depth",
+    "users",
+    "turn-tokens",
+    "longest-pause",
+    "session-header",
+    "gpu-price",
+    "gpus-per-server",
+];
+
 /// The value that a combination has on one axis.
 #[derive(Clone, Copy)]
 pub struct Choice<'a> {
@@ -65,10 +77,9 @@ fn names_of(values: &Node) -> Result<Vec<String>> {
 
 /// `text` is the whole plan's.
 fn check_name(axis: &str, values: &Node, text: &str, parser: &clap::Command) -> Result<()> {
-    // Plans may have an axis of this name for a purpose of their own, such as a draft's depth.
-    let is_own_depth = axis == "depth"
+    let is_the_plans_own = LATER_SETTINGS.contains(&axis)
         && (slips::uses_variable(text, axis) || values.items().iter().all(Node::is_table));
-    if axis != "model" && !is_own_depth && flags::setting(parser, axis).is_some() {
+    if axis != "model" && !is_the_plans_own && flags::setting(parser, axis).is_some() {
         return Err(values.error(format!(
             "{axis} is a setting, and a matrix only names variables; give it a list outside the \
              matrix"

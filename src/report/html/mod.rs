@@ -123,7 +123,10 @@ fn hide_unsupported(row: &mut SheetRow, cell: &CellResult) {
 fn keys(cell: &CellResult, results: &Results) -> Value {
     let work = &cell.settings.work;
     let mut keys = json!(cell.settings.labels);
-    keys["input"] = json!(work.input_tokens());
+    keys["input"] = json!(work.first_tokens());
+    if let Some(pace) = work.pace() {
+        keys["pauses' speed"] = json!(pace.speed());
+    }
     keys["output"] = json!(work.output_tokens);
     if keys["depth"].is_null() {
         keys["depth"] = json!(work.depth);

@@ -49,11 +49,7 @@ pub fn add(
     details: &mut Vec<Table>,
 ) {
     BY_CATEGORY.add(cells, row_keys, tables, details);
-    // Agents have too many turns for a table, and too few requests in each. `groups.csv` has them.
-    if cells
-        .iter()
-        .all(|cell| cell.workload.compacts_at.is_none() && cell.settings.work.pace().is_none())
-    {
+    if !cells.iter().any(CellResult::has_agents) {
         BY_TURN.add(cells, row_keys, tables, details);
     }
 }

@@ -15,6 +15,12 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
     };
     let mut parts = vec![describe_servers(cells)];
     parts.extend(common("prompts"));
+    let classes = cells.iter().map(|cell| cell.settings.work.classes()).all_equal_value();
+    if let Ok(classes @ [_, ..]) = classes {
+        parts.push(
+            classes.iter().map(|class| format!("{} {}", class.weight, class.name)).join(" to "),
+        );
+    }
     let lengths: Vec<String> = ["in", "out"].into_iter().filter_map(common).collect();
     if !lengths.is_empty() {
         parts.push(lengths.join(", "));

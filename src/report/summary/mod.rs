@@ -28,6 +28,9 @@ use row_keys::RowKey;
 /// Past this many, curves are counted instead of each being described.
 const MOST_CURVES: usize = 6;
 
+/// From this many tokens on, rounding to blocks can cost a hit rate several points.
+const LARGE_BLOCK: u32 = 64;
+
 #[derive(Default)]
 pub struct Summary {
     pub heading: String,
@@ -174,6 +177,10 @@ fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
             "The agents are fitted to the server's context, and compact theirs at {} tokens.",
             count(context.into())
         ));
+    }
+    let blocks = measured.iter().filter_map(|cell| cell.prefix_cache.as_ref()?.block_tokens);
+    if let Some(block @ LARGE_BLOCK..) = blocks.min() {
+        notes.push(format!("The cache keeps whole blocks of {block} tokens, which alone leaves it short of the ideal."));
     }
     let from_files = measured.iter().filter(|cell| cell.settings.work.dataset().is_some());
     for means in from_files.map(|cell| cell.workload.cache_control.describe()).unique() {
