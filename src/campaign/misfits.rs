@@ -3,6 +3,7 @@
 use super::visit::Visit;
 use crate::input::Inputs;
 use crate::input::dataset::Dataset;
+use crate::model::agents::Agents;
 use crate::model::cell::fingerprint;
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
@@ -33,6 +34,15 @@ fn announce_what_is_left_out(visit: &Visit, session: &mut Session) -> Result<()>
         let cell = same_work[0];
         match session.prepare(cell, visit.inputs.of(&cell.work), salt, progress)? {
             Ok(workload) => {
+                let is_guessing = |it: &Agents| it.preset && it.context.is_none();
+                if cell.work.agents().is_some_and(is_guessing)
+                    && workload.template.context.is_none()
+                {
+                    progress.notice(
+                        "The server does not tell its context, so agents take it to be 128K; if it \
+                         is less, give --compact-at.",
+                    );
+                }
                 for (reason, rows) in &workload.facts.unsendable_rows {
                     progress.notice(&format!(
                         "Leaving out {rows} rows of the trace, each because {reason}."

@@ -23,6 +23,8 @@ pub struct Agents {
     /// What a later turn adds, besides the reply before it.
     pub turn_tokens: Option<Length>,
     pub pauses: Option<Pauses>,
+    /// The context that they use, if less than the server's.
+    pub context: Option<u32>,
 }
 
 /// What becomes of a session's pauses.

@@ -47,6 +47,7 @@ impl Origin {
             );
         }
         let varies = work.turn_tokens.is_some()
+            || work.compact_at.is_some()
             || work.turns.is_some_and(|turns| !turns.is_fixed())
             || work.think_time.is_some_and(|pauses| !pauses.is_fixed());
         Ok((files.dataset.is_empty() && varies).then_some(Self::Flags))
@@ -69,6 +70,10 @@ impl Origin {
                  --think-time. --speed shortens the pauses"
             );
             require!(
+                work.compact_at.is_none(),
+                "this trace has its own contexts; drop --compact-at"
+            );
+            require!(
                 load.rate.is_empty(),
                 "-c says how many of a trace's sessions run; drop --rate"
             );
@@ -80,7 +85,7 @@ impl Origin {
         );
         require!(
             self == Self::Preset || work.turns.is_some(),
-            "--turn-tokens and --think-time shape a session's later turns; give --turns, such as 5..40"
+            "--turn-tokens, --think-time and --compact-at shape a session's later turns; give --turns, such as 5..40"
         );
         Ok(())
     }
@@ -111,6 +116,7 @@ impl Origin {
                     turns: work.turns,
                     turn_tokens: work.turn_tokens.clone(),
                     pauses: work.think_time,
+                    context: work.compact_at,
                 };
                 if !shape.preset {
                     shape.turn_tokens.get_or_insert(input_tokens.clone());
@@ -131,6 +137,7 @@ pub fn refuse_their_flags(settings: &Settings) -> Result<()> {
         work.turn_tokens.is_none() && work.turns.is_none_or(|turns| turns.is_fixed()),
         "a file's rows have their own turns; drop --turn-tokens, and give --turns one number"
     );
+    require!(work.compact_at.is_none(), "--compact-at is for made-up agents; drop it");
     require!(
         load.longest_pause.is_none(),
         "--longest-pause cuts the pauses of agents; give --dataset agent, or a --trace of sessions"

@@ -5,7 +5,7 @@ use super::units::{self, Cpus, Gpus, LoadValue};
 use super::vllm::pace::VllmSettings;
 use crate::model::between::{Pauses, Turns};
 use crate::model::goals::Goals;
-use crate::model::length::{Length, Portion};
+use crate::model::length::{self, Length, Portion};
 use crate::model::load::{Arrival, Warmup};
 use crate::model::numeral;
 use crate::model::server::HttpVersion;
@@ -210,6 +210,10 @@ pub struct WorkSettings {
     /// What each later turn of an agent adds, besides the reply [default: as --input-tokens]
     #[arg(long, value_name = "LENGTH")]
     pub turn_tokens: Option<Length>,
+
+    /// Have agents compact their context before it outgrows this [default: the server's]
+    #[arg(long, value_name = "TOKENS", value_parser = length::tokens)]
+    pub compact_at: Option<u32>,
 
     /// The pause between a reply and the next turn, or a range such as 1s..20s
     #[arg(long, value_name = "TIME")]

@@ -66,8 +66,9 @@ fn a_session_grows_from_a_shared_system_prompt_and_keeps_its_id() {
 
 #[test]
 fn a_cell_starts_at_staggered_depths_with_warm_caches_and_compacts() {
-    let sim = Sim::start(&format!("{QUICK} --context 4k"));
-    let run = Run::against(&sim.url, &format!("{SHAPE} --turns 10..20 -c 8 -n 8"), 0);
+    let sim = Sim::start(&format!("{QUICK} --context 5k"));
+    let run =
+        Run::against(&sim.url, &format!("{SHAPE} --compact-at 4k --turns 10..20 -c 8 -n 8"), 0);
     let (measured, warm_up): (Vec<_>, Vec<_>) =
         run.records().into_iter().partition(|it| it["phase"] == "measure");
     let primers =
@@ -89,7 +90,7 @@ fn a_cell_starts_at_staggered_depths_with_warm_caches_and_compacts() {
 fn the_preset_fits_a_small_context_and_runs_to_a_precision() {
     let sim = Sim::start(&format!("{QUICK} --context 2k"));
     let run = Run::against(&sim.url, "--dataset agent --speed max -c 4 --within 20%", 0);
-    run.output.says("compact theirs at 2,028 tokens");
+    run.output.says("a context of 2,028 tokens");
     assert!(run.figure("requests.failed") == 0.0 && run.figure("ideal_cache_hit_rate") > 0.6);
     assert_eq!(run.cell()["headline"]["basis"], "steady");
 }

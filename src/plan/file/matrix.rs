@@ -7,10 +7,11 @@ use itertools::{Itertools, iproduct};
 
 /// Plans from before these were settings may have an axis of such a name for a purpose of their own,
 /// such as a draft's depth.
-const LATER_SETTINGS: [&str; 7] = [
+const LATER_SETTINGS: [&str; 8] = [
     "depth",
     "users",
     "turn-tokens",
+    "compact-at",
     "longest-pause",
     "session-header",
     "gpu-price",

@@ -174,7 +174,7 @@ fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
         measured.iter().filter(|cell| cell.settings.work.agents().is_some_and(|it| it.preset));
     for context in of_preset.filter_map(|cell| cell.workload.compacts_at).unique() {
         notes.push(format!(
-            "The agents are fitted to the server's context, and compact theirs at {} tokens.",
+            "The agents are fitted to a context of {} tokens, and compact theirs there.",
             count(context.into())
         ));
     }

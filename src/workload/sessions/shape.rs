@@ -89,9 +89,10 @@ impl Shape {
     /// `context` is the server's, if it told.
     pub fn new(agents: &Agents, work: &Work, prose: &Prose, context: Option<u64>) -> Self {
         let context = context.map(|tokens| tokens.min(MOST_TOKENS.into()) as u32);
-        let context = match agents.first_tokens {
-            None => context.unwrap_or(FULL_CONTEXT).min(LARGEST_CONTEXT),
-            Some(_) => context.unwrap_or(MOST_TOKENS),
+        let context = match (agents.context, &agents.first_tokens) {
+            (Some(given), _) => given.min(context.unwrap_or(given)),
+            (None, None) => context.unwrap_or(FULL_CONTEXT).min(LARGEST_CONTEXT),
+            (None, Some(_)) => context.unwrap_or(MOST_TOKENS),
         };
         let scale = (f64::from(context) / f64::from(FULL_CONTEXT)).min(1.0);
         let usual_first = (SYSTEM_TOKENS + OWN_FIRST_TOKENS) * scale;
@@ -130,7 +131,7 @@ impl Shape {
         (first + output + turn > self.context).then(|| {
             format!(
                 "a first prompt of {first} tokens, a reply of {output} and a further turn of {turn} \
-                 do not fit the server's context, which has room for {}. Lower --input-tokens, \
+                 do not fit the context, which has room for {}. Lower --input-tokens, \
                  --shared-prefix, --turn-tokens or --output-tokens.",
                 self.context
             )
