@@ -11,7 +11,7 @@ use inferload::internals::truth::fleets::{self, Fleet, Levels};
 use serde::Deserialize;
 
 /// The margins of the advice were chosen on lower seeds.
-const FIRST_SEED: u64 = 1000;
+const FIRST_SEED: u64 = 3000;
 
 #[derive(Deserialize)]
 struct Level {

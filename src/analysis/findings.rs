@@ -51,6 +51,12 @@ pub fn conclude(cell: &mut CellResult, standing: Standing, findings: Findings) {
     match standing {
         Standing::Aside(doubt) => overrule(cell, Verdict::Unknown(doubt)),
         Standing::Refused if cell.status != CellStatus::Ok => overrule(cell, Verdict::No),
+        // In a closed loop the failures make the load too much, whatever the others' latencies.
+        Standing::Refused if cell.verdicts.sustained.is_none() => {
+            if let Some(slo) = &mut cell.verdicts.slo {
+                slo.amend(|met| if met.doubt().is_some() { Verdict::No } else { met });
+            }
+        }
         Standing::Refused | Standing::Sound => {}
     }
     for (name, group) in &mut cell.categories {

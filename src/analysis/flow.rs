@@ -9,6 +9,7 @@ use crate::model::time::seconds_of_micros;
 use crate::model::work::Work;
 use itertools::Itertools;
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 /// A request has hung if it has been silent this many times as long as any that was answered...
 const HUNG_FACTOR: f64 = 3.0;
@@ -231,6 +232,11 @@ pub struct Flow {
     planned_turns: f64,
     conversations: f64,
     latest_turn: u32,
+    /// When each unfinished conversation's last reply ended, by its session.
+    last_replies: HashMap<String, f64>,
+    /// The seconds of all pauses between turns, and how many there were.
+    paused: f64,
+    pauses: f64,
 }
 
 impl Flow {
@@ -268,6 +274,15 @@ impl Flow {
         if passage.opens && knows_its_turns && passage.ending != Ending::Unsent {
             self.planned_turns += f64::from(record.asked.turns.unwrap_or(1));
             self.conversations += 1.0;
+        }
+        if let Some(session) = record.session.as_ref().filter(|_| !self.has_lanes) {
+            if let Some(ended) = self.last_replies.remove(session) {
+                self.paused += (passage.planned - ended).max(0.0);
+                self.pauses += 1.0;
+            }
+            if !record.ends_its_job() {
+                self.last_replies.insert(session.clone(), passage.ended);
+            }
         }
         self.latest_turn = self.latest_turn.max(record.turn.unwrap_or(1));
         self.was_kept_up |= passage.is_cooldown;
@@ -328,6 +343,11 @@ impl Flow {
         let planned = ratio(self.planned_turns, self.conversations);
         // Folders of format 1 may not say, and then conversations are taken to be equally long.
         planned.unwrap_or(self.latest_turn.max(1).into())
+    }
+
+    /// The seconds for which a job pauses between its turns, in all.
+    pub fn pausing_per_job(&self) -> f64 {
+        (self.turns_per_job() - 1.0) * ratio(self.paused, self.pauses).unwrap_or(0.0)
     }
 
     /// A silence longer than this is a hang, and not the wait that a request usually has.

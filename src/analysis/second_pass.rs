@@ -152,6 +152,7 @@ fn jobs(flow: &Flow, load: &Load) -> Jobs {
     Jobs {
         sent: flow.later_openers().count() as u64,
         turns: flow.turns_per_job(),
+        pausing_s: flow.pausing_per_job(),
         hung_share: flow.hung_share(),
         reply_length_doubt: flow.reply_length_doubt(load).unwrap_or(0.0),
     }

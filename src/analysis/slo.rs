@@ -25,6 +25,9 @@ const EASY_TIME_MARGIN: f64 = 4.0;
 const UNSEEN_TAIL: f64 = 0.02;
 const UNSEEN_TAIL_OF_RANDOM_ARRIVALS: f64 = 0.2;
 
+/// The standard errors that advice on a purchase allows for, which is more than a verdict does.
+const UTMOST_CAUTION: f64 = 2.5;
+
 /// What one request shows of a latency.
 #[derive(Clone, Copy, PartialEq)]
 enum Observed {
@@ -70,7 +73,7 @@ pub fn report(
         return None;
     }
     let judges = objectives.iter().map(|objective| Judge::new(flow, load, objective, objectives));
-    let judges: Vec<Judge> = judges.filter(Judge::is_for_any).collect();
+    let judges: Vec<Judge> = judges.collect();
     let mut counts = Judged::default();
     for passage in flow.measured() {
         counts.add(passage, &judges);
@@ -89,9 +92,6 @@ impl Judged {
     fn add(&mut self, passage: &Passage, judges: &[Judge]) {
         let judges = || judges.iter().filter(|judge| judge.is_for(passage));
         let readings = || judges().map(|judge| judge.read(passage));
-        if judges().next().is_none() {
-            return;
-        }
         if judges().any(|judge| judge.finds_a_miss(passage)) {
             self.missed += 1.0;
         } else if readings().any(|reading| matches!(reading, Observed::InDoubt(_))) {
@@ -126,11 +126,6 @@ impl<'a> Judge<'a> {
         let succeeded = flow.succeeded().filter(|passage| judge.is_for(passage));
         judge.longest = succeeded.map(|passage| judge.so_far(passage)).fold(0.0, f64::max);
         judge
-    }
-
-    /// Every class may have limits of its own instead.
-    fn is_for_any(&self) -> bool {
-        self.classes.is_empty() || self.classes.contains(&true)
     }
 
     /// A request that never left has no class, and counts against all.
@@ -196,6 +191,8 @@ impl<'a> Judge<'a> {
             } else {
                 Verdict::Unknown(Doubt::TooClose)
             }
+        } else if self.measured().next().is_none() && self.flow.measured().next().is_some() {
+            Verdict::Unknown(Doubt::NoneOfAClass)
         } else if counts.within < needed || judged == 0.0 {
             let doubt = self.measured().find_map(|passage| match self.read(passage) {
                 Observed::InDoubt(doubt) => Some(doubt),
@@ -220,6 +217,7 @@ impl<'a> Judge<'a> {
             attainment: counts.attainment(),
             met,
             strain,
+            most_strain: all.upper_bound(UTMOST_CAUTION, UNSEEN_TAIL) / self.limit,
         }
     }
 

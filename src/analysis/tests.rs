@@ -400,3 +400,27 @@ fn a_slot_limit_is_inferred_and_slow_prefill_is_not_taken_for_one() {
         .collect();
     assert_eq!(analyse_at(Load::closed(32), &records).server.slot_limit, None);
 }
+
+#[test]
+fn under_a_rate_a_session_is_a_user_while_it_pauses_too() {
+    // Ten begin each second. Each has two replies of 100 ms, with 800 ms between.
+    let turn = |session: u64, turn: u32| {
+        let start_us = 100_000 * session + 900_000 * u64::from(turn - 1);
+        let mut record = Record {
+            index: session,
+            session: Some(session.to_string()),
+            turn: Some(turn),
+            planned_us: start_us,
+            ready_us: start_us,
+            sent_us: Some(start_us),
+            ended_us: start_us + 100_000,
+            events_us: vec![50_000, 100_000],
+            output_tokens: Some(2),
+            ..Record::default()
+        };
+        record.asked.turns = Some(2);
+        record
+    };
+    let records: Vec<Record> = (0..50).flat_map(|it| [turn(it, 1), turn(it, 2)]).collect();
+    assert_near(analyse_at(Load::open(10.0), &records).users().unwrap(), 10.0, 1e-6);
+}

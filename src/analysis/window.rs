@@ -189,7 +189,7 @@ fn open_edges<'a>(
     let arrivals: Vec<f64> = openers.map(|passage| passage.planned).collect();
     let last = *arrivals.last()?;
     let service_time = flow.service_time()?;
-    let job_time = service_time * flow.turns_per_job();
+    let job_time = service_time * flow.turns_per_job() + flow.pausing_per_job();
     let filling = if flow.is_refereed && load.warmup.is_none() {
         // Its warm-up has waited for that.
         job_time

@@ -5,12 +5,13 @@ use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::reuse::{CacheFit, LossCause, Return, Reuse};
-use crate::model::text::count;
+use crate::model::text::{count, counted};
 
 /// A size is believed if it explains all but this share of the hits and misses.
 const MOST_UNEXPLAINED: f64 = 0.2;
 
-/// A size whose ends are further apart than this factor is given with them.
+/// A size whose ends are further apart than this factor is given with them. The server's own figure
+/// is taken if it is no further than this from them.
 const WIDE: f64 = 1.2;
 
 pub struct Room;
@@ -29,24 +30,33 @@ impl Answer for Room {
         }
     }
 
-    fn of_curve(&self, curve: &Curve, _: &[CellResult]) -> Vec<String> {
+    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
         let Some(fit) = &curve.cache_fit else { return Vec::new() };
-        let (sessions, each, size) =
-            (count(fit.sessions), tokens(fit.tokens_per_session), tokens(fit.cache_tokens));
+        let mut sessions = format!(
+            "{} of {} tokens",
+            counted(fit.sessions, "session"),
+            tokens(fit.tokens_per_session)
+        );
+        if let Some(common @ 1..) = curve.any_cell(cells).workload.common_tokens {
+            sessions += &format!(", beside a system prompt of {}", tokens(common.into()));
+        }
+        let size = tokens(fit.cache_tokens);
         let Some(level) = fit.gives_way_at else {
             return vec![format!(
-                "The cache did not give way: at least {sessions} sessions of {each} tokens fit, so it holds at least {size}."
+                "The cache did not give way. It holds at least {size} tokens: {sessions}."
             )];
         };
-        let ends = match fit.cache_tokens_high {
-            Some(high) if high > WIDE * fit.cache_tokens_low => {
-                format!(" (from {} to {})", tokens(fit.cache_tokens_low), tokens(high))
-            }
-            _ => String::new(),
+        let holds = match fit.cache_tokens_high {
+            _ if fit.is_stated => format!("The server says that it holds {size} tokens"),
+            Some(high) if high > WIDE * fit.cache_tokens_low => format!(
+                "Its hits and misses imply that it holds {size} tokens (from {} to {})",
+                tokens(fit.cache_tokens_low),
+                tokens(high)
+            ),
+            _ => format!("Its hits and misses imply that it holds about {size} tokens"),
         };
         vec![format!(
-            "About {sessions} sessions of {each} tokens fit in the cache, and at {level} it has given way. \
-             Its hits and misses imply that it holds {size} tokens{ends}."
+            "The cache has room for about {sessions}, and at {level} it has given way. {holds}."
         )]
     }
 }
@@ -89,12 +99,14 @@ fn fit(curve: &Curve, cells: &[CellResult]) -> Option<CacheFit> {
     // Where requests do not tell what was cached, there are only the levels on either side.
     let by_levels = || (levels[..first_short].last().map_or(0.0, held_by), held_by(short));
     let (low, high) = if returns.is_empty() { by_levels() } else { size_between(&returns)? };
-    let size = stated.filter(|size| (low..=high).contains(size)).unwrap_or((low * high).sqrt());
+    let stated = stated.filter(|size| (low / WIDE..=high * WIDE).contains(size));
+    let size = stated.unwrap_or((low * high).sqrt());
     (size > common).then(|| CacheFit {
         sessions: (((size - common) / each).round() as u64).min(u64::from(short.sessions) - 1),
         cache_tokens: size,
-        cache_tokens_low: low,
-        cache_tokens_high: Some(high),
+        is_stated: stated.is_some(),
+        cache_tokens_low: low.min(size),
+        cache_tokens_high: Some(high.max(size)),
         tokens_per_session: each,
         gives_way_at: Some(short.sessions),
     })
@@ -110,6 +122,7 @@ fn at_least(top: &Observed) -> Option<CacheFit> {
     Some(CacheFit {
         sessions: (((size - common) / each).round() as u64).max(1),
         cache_tokens: size,
+        is_stated: false,
         cache_tokens_low: size,
         cache_tokens_high: None,
         tokens_per_session: each,
@@ -138,4 +151,48 @@ fn size_between(returns: &[Return]) -> Option<(f64, f64)> {
     let at_the_edge = returns.iter().filter(|it| it.found_any && it.lost_much).count();
     let unexplained = against.saturating_sub(at_the_edge) as f64;
     (unexplained <= MOST_UNEXPLAINED * returns.len() as f64).then_some((low, high))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::answers::results;
+    use crate::model::work::Prompts;
+
+    /// Sessions of 1,000 tokens come back behind some or all of the others, to a cache that `keeps` them.
+    fn level(sessions: u32, keeps: fn(u32) -> bool) -> CellResult {
+        let mut cell = CellResult::serving(sessions, 100.0);
+        cell.settings.work.prompts = Prompts::Agents {
+            shape: Default::default(),
+            pace: Default::default(),
+            filler: Default::default(),
+        };
+        let comes_back = |place: u32| {
+            let is_kept = keeps(place);
+            let depth = 1000.0 * f64::from(if is_kept { place } else { place - 1 });
+            Return { depth, found_any: is_kept, lost_much: !is_kept }
+        };
+        let returns: Vec<Return> = (1..=sessions).map(comes_back).collect();
+        let falls_short = returns.iter().any(|it| it.lost_much);
+        cell.prefix_cache = Some(Reuse {
+            falls_short,
+            tokens_per_session: Some(1000.0),
+            returns,
+            ..Reuse::default()
+        });
+        cell
+    }
+
+    fn fit_of(levels: [CellResult; 2]) -> Option<CacheFit> {
+        results(levels.into()).curves.remove(0).cache_fit
+    }
+
+    #[test]
+    fn the_size_is_where_hits_end_and_is_not_told_where_no_size_explains_them() {
+        let fit = fit_of([8, 64].map(|sessions| level(sessions, |place| place <= 20))).unwrap();
+        assert_eq!((fit.sessions, fit.cache_tokens, fit.gives_way_at), (20, 20_000.0, Some(64)));
+        let roomy = fit_of([8, 64].map(|sessions| level(sessions, |_| true))).unwrap();
+        assert_eq!((roomy.sessions, roomy.gives_way_at), (64, None));
+        assert!(fit_of([level(8, |_| true), level(64, |place| place % 2 == 1)]).is_none());
+    }
 }

@@ -46,9 +46,8 @@ impl Extent {
     pub fn of(cell: &Cell, goals: &Goals) -> Option<Self> {
         let Cell { load, work, .. } = cell;
         let is_whole_file = !load.has_length() && (work.is_in_order() || work.trace().is_some());
-        let has_sessions = work.pace().is_some();
         if is_whole_file
-            || (has_sessions && load.duration.is_none())
+            || work.pace().is_some()
             || (load.speed().is_some() && load.duration.is_none())
         {
             return None;

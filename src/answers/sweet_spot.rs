@@ -25,6 +25,11 @@ const NEAR_THE_CAP: f64 = 0.85;
 /// A failed level that is this many times the sweet spot leaves room for a better one between them.
 const WIDE_GAP: f64 = 1.5;
 
+/// A top level within this factor of the sweet spot shows no plateau, if throughput goes on rising as
+/// this power of the load.
+const NEAR_TOP: f64 = 1.25;
+const RISING_POWER: f64 = 0.15;
+
 pub struct BestConcurrency;
 
 /// The level that keeps an answer from being told, and why.
@@ -180,7 +185,7 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
         );
         return Some(Warning { code: Code::ServerCap, message });
     }
-    if !is_top {
+    if !is_top && !rises_to_a_near_top(sweet_spot, top) {
         return None;
     }
     let without_slo = if all[top.typical].goals.slo.is_empty() { "" } else { " with no --slo" };
@@ -194,6 +199,15 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
          throughput was still rising. {remedy}."
     );
     Some(Warning { code: Code::StillRising, message })
+}
+
+/// Levels that are close together have nearly the same throughput, however fast it is rising.
+fn rises_to_a_near_top(spot: &SweetSpot, top: &Level) -> bool {
+    let Some((streams, throughput)) = spot.point.concurrency.zip(top.throughput()) else {
+        return false;
+    };
+    let further = top.load / f64::from(streams);
+    further < NEAR_TOP && throughput / spot.output_tokens_per_s > further.powf(RISING_POWER)
 }
 
 fn sentences(curve: &Curve, share: f64) -> Vec<String> {
@@ -300,6 +314,14 @@ mod tests {
         assert_eq!(with_error(0.01).sweet_spot.unwrap().point.concurrency, Some(16));
         let noisy = with_error(0.2);
         assert!(noisy.sweet_spot.is_none() && noisy.warns(Code::Inconclusive));
+    }
+
+    #[test]
+    fn levels_that_a_search_left_close_together_are_no_plateau() {
+        let rising = |top: f64| {
+            curve(&[level(4, 430.0), level(7, 578.0), level(8, top)]).warns(Code::StillRising)
+        };
+        assert!(rising(603.0) && !rising(580.0));
     }
 
     #[test]

@@ -43,6 +43,12 @@ fn announce_what_is_left_out(visit: &Visit, session: &mut Session) -> Result<()>
                          is less, give --compact-at.",
                     );
                 }
+                let asked = cell.work.agents().and_then(|agents| agents.context);
+                if let Some((asked, context)) = asked.zip(workload.template.context)
+                    && u64::from(asked) > context
+                {
+                    progress.notice(&format!("--compact-at {asked} is more than the server's context, so agents use that: {context}."));
+                }
                 for (reason, rows) in &workload.facts.unsendable_rows {
                     progress.notice(&format!(
                         "Leaving out {rows} rows of the trace, each because {reason}."

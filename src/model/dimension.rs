@@ -4,7 +4,7 @@
 use super::cell::Cell;
 use super::launch::Started;
 use super::results::cell::CellResult;
-use super::work::Work;
+use super::work::{Class, Work};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -144,7 +144,24 @@ impl Dimensions {
                 "input_tokens" | "output_tokens" | "depth" | "agents" | "pace" => OfWork::Length,
                 _ => OfWork::Other,
             };
-            self.add(Aspect::Work(part), name, value);
+            match (name.as_str(), value) {
+                ("agents" | "pace", Value::Object(settings)) => {
+                    settings
+                        .iter()
+                        .for_each(|(name, value)| self.add(Aspect::Work(part), name, value));
+                }
+                ("mix", _) => work.classes().iter().for_each(|class| self.add_class(class)),
+                _ => self.add(Aspect::Work(part), name, value),
+            }
+        }
+    }
+
+    fn add_class(&mut self, class: &Class) {
+        let mut own = Self::default();
+        own.add(Aspect::Work(OfWork::Other), "weight", class.weight);
+        own.add_work(&class.work);
+        for Dimension { name, value, .. } in own.0 {
+            self.add(Aspect::Work(OfWork::Other), &format!("{}.{name}", class.name), value);
         }
     }
 
@@ -189,6 +206,9 @@ impl Dimensions {
             self.add(detail, "simulated", true);
         }
         self.add(detail, "cache_control", cell.workload.cache_control);
+        if !cell.workload.session_headers.is_empty() {
+            self.add(detail, "session-header", cell.workload.session_headers.join(", "));
+        }
         if cell.speculation.is_some() {
             self.add(detail, "speculation", "on");
         }

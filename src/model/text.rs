@@ -21,6 +21,15 @@ pub fn count(value: u64) -> String {
     digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
 }
 
+/// With a noun, whose plural has an s.
+pub fn counted(value: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(value), plural(value))
+}
+
+pub fn plural(value: u64) -> &'static str {
+    if value == 1 { "" } else { "s" }
+}
+
 /// To three significant digits, or the nearest whole number if that is more.
 pub fn number(value: f64) -> String {
     // Each bound is where rounding would add a digit.

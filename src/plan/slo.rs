@@ -4,7 +4,7 @@ use crate::error::require;
 use crate::model::goals::{Goals, Latency, Limit, Objective};
 use crate::model::numeral::positive;
 use crate::model::span::Span;
-use crate::model::work::Work;
+use crate::model::work::{Class, Work};
 use itertools::Itertools;
 
 /// MLPerf Inference's limits for its server scenario.
@@ -71,6 +71,18 @@ pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
         "--users and --gpu-price need to know what service a user is to get; give --slo, such as \
          ttft.p90=2s,per-user.p90=30"
     );
+    let has_its_own =
+        |class: &Class| goals.slo.iter().any(|it| it.category.as_ref() == Some(&class.name));
+    if let Some(general) = goals.slo.iter().find(|objective| objective.category.is_none())
+        && let Some(class) = work.classes().first()
+    {
+        require!(
+            !work.classes().iter().all(has_its_own),
+            "--slo: every class of the mix has limits of its own, so {general} would judge no \
+             request; name a class before it, as in {}:ttft.p90=2s",
+            class.name
+        );
+    }
     for category in goals.slo.iter().filter_map(|objective| objective.category.as_ref()) {
         require!(
             work.classes().iter().any(|class| class.name == *category),

@@ -53,6 +53,10 @@ pub struct Schedule {
     load: Load,
     shard: Shard,
     warmup: Warmup,
+    /// Long pauses must not make that of lanes far longer than a short cell. It counts from the time
+    /// that follows, which is that of the first request.
+    longest_warmup: Option<Nanos>,
+    warming_since: Option<Nanos>,
     timing: Timing,
     settling: Option<Settling>,
     evidence: Evidence,
@@ -75,7 +79,9 @@ impl Schedule {
         // A few short sessions could all be over by then.
         let turns = if load.requests.is_some() { 0 } else { SETTLING_TURNS };
         let warmup = load.warmup.or(Some(Warmup::Requests(turns * u64::from(lanes))));
-        Self::new(&Load { requests: None, warmup, ..load.clone() }, work.seed, None)
+        let longest_warmup = load.duration.filter(|_| load.warmup.is_none()).map(|span| span.0);
+        let of_requests = Load { requests: None, warmup, ..load.clone() };
+        Self { longest_warmup, ..Self::new(&of_requests, work.seed, None) }
     }
 
     /// `times` are a trace's, one for each of the load's requests.
@@ -94,6 +100,8 @@ impl Schedule {
                 )),
                 (None, None) => Timing::Closed,
             },
+            longest_warmup: None,
+            warming_since: None,
             settling: None,
             evidence: Evidence::default(),
             warmups: 0,
@@ -165,7 +173,9 @@ impl Schedule {
 
     /// Whether a request sent at this time comes after the ramp and the warm-up.
     fn is_warm(&mut self, at: Nanos) -> bool {
+        let so_far = at.saturating_sub(*self.warming_since.get_or_insert(at));
         let has_warmed_up = match self.warmup {
+            _ if self.longest_warmup.is_some_and(|longest| so_far >= longest) => true,
             Warmup::Requests(count) => self.warmups >= count,
             Warmup::Time(span) => at >= span.0,
         };
@@ -257,6 +267,7 @@ mod tests {
     use crate::model::load::{Arrival, Pacing};
     use crate::model::span::Span;
     use crate::model::time::{MILLISECOND, SECOND};
+    use crate::model::work::Prompts;
 
     fn times(kind: Arrival, rate: f64, ramp: Nanos) -> impl Iterator<Item = Nanos> {
         let mut arrivals = Arrivals::new(kind, rate, Span(ramp), 1);
@@ -334,6 +345,24 @@ mod tests {
         assert_eq!(tickets.len(), 55);
         assert_eq!(tickets[50], Ticket { phase: Phase::Measure, index: 0, due: Some(10 * SECOND) });
         assert_eq!(tickets[51].due, Some(10_100 * MILLISECOND));
+    }
+
+    #[test]
+    fn lanes_warm_up_for_two_turns_each_or_as_long_as_they_are_measured() {
+        let warm_ups = |seconds: u64| {
+            let mut cell = Cell { load: Load::closed(2), ..Cell::default() };
+            cell.load.duration = Some(Span(seconds * SECOND));
+            cell.work.prompts = Prompts::Agents {
+                shape: Default::default(),
+                pace: Default::default(),
+                filler: Default::default(),
+            };
+            let mut schedule = Schedule::of(&cell, None);
+            schedule.next_of_opening();
+            let tickets = (1..).map_while(|turn| schedule.next(turn * 10 * SECOND));
+            tickets.filter(|ticket| ticket.phase == Phase::Warmup).count()
+        };
+        assert_eq!([warm_ups(300), warm_ups(15)], [4, 2]);
     }
 
     #[test]

@@ -16,7 +16,6 @@ mod writer;
 
 use crate::input::Inputs;
 use crate::model::cell::{Cell, fingerprint};
-use crate::model::load::Warmup;
 use crate::model::record::{Asked, Phase};
 use crate::model::shard::Shard;
 use crate::model::time::Nanos;
@@ -118,67 +117,6 @@ impl<'a> Workload<'a> {
         .with_context()
     }
 
-    /// `classes` has a workload for each of the cell's.
-    pub fn of_mix(
-        cell: &Cell,
-        inputs: &'a Inputs,
-        mut classes: Vec<Self>,
-        salt: &str,
-    ) -> Result<Self> {
-        let mut mix = Self::new(cell, inputs, Template::clone(&classes[0].template), None, salt)?;
-        for (workload, class) in classes.iter_mut().zip(cell.work.classes()) {
-            workload.class = Some(class.name.clone());
-            workload.stagger = mix.stagger;
-        }
-        let of_classes = || classes.iter().map(|class| &class.facts);
-        let prompts: Vec<&String> = of_classes().map(|facts| &facts.fingerprint).collect();
-        let weights: Vec<f64> = cell.work.classes().iter().map(|class| class.weight).collect();
-        mix.facts = WorkloadFacts {
-            fingerprint: fingerprint(&(prompts, weights)),
-            salt: mix.facts.salt,
-            shares_prefixes: of_classes().any(|facts| facts.shares_prefixes),
-            synthetic: of_classes().any(|facts| facts.synthetic),
-            ..classes[0].facts.clone()
-        };
-        Ok(Self { classes, ..mix })
-    }
-
-    fn with_sessions(mut self) -> Self {
-        let mut unsendable = std::mem::take(&mut self.facts.unsendable_rows);
-        self.sessions = Source::new(&self, &mut unsendable);
-        self.facts.unsendable_rows = unsendable;
-        let Some(sessions) = &self.sessions else { return self };
-        if let Source::MadeUp(shape) = sessions {
-            self.facts.common_tokens = Some(shape.system);
-            self.facts.compacts_at = Some(shape.context);
-            if self.cell.work.agents().is_some_and(|agents| agents.preset) {
-                self.facts.fingerprint = fingerprint(&(&self.facts.fingerprint, shape.context));
-            }
-        }
-        let load = &mut self.cell.load;
-        if sessions.is_empty() {
-            load.requests = Some(0);
-        } else if load.warmup == Some(Warmup::Requests(0)) && !load.has_length() {
-            load.requests = load.closed_slots().map(|lanes| sessions.one_round(lanes));
-        }
-        self
-    }
-
-    /// Why its agents' lengths cannot be sent.
-    pub fn objection(&self) -> Option<String> {
-        let Some(Source::MadeUp(shape)) = &self.sessions else { return None };
-        shape.objection()
-    }
-
-    /// How many of its sessions go on at once, if each has a lane. A mix has jobs of other kinds too.
-    pub fn lanes(&self) -> Option<u32> {
-        self.cell.lanes().filter(|_| self.class.is_none())
-    }
-
-    pub fn has_sessions(&self) -> bool {
-        self.sessions.is_some() || self.classes.iter().any(Self::has_sessions)
-    }
-
     fn with_context(mut self) -> Result<Self> {
         let depth = self.cell.work.depth;
         if depth > 0
@@ -220,15 +158,10 @@ impl<'a> Workload<'a> {
         let load = &self.cell.load;
         let own = move || (0..count.unwrap_or(u64::MAX)).filter(move |&it| shard.owns(load, it));
         if self.classes.is_empty() {
-            return self.tasks_at(phase, own());
+            self.tasks_at(phase, own())
+        } else {
+            self.mixed_tasks(phase, own)
         }
-        let draws = move || pick(mix::draws(self.cell.work.classes()), own()).map(|(draw, _)| draw);
-        let mut of_classes = Vec::new();
-        for (class, workload) in self.classes.iter().enumerate() {
-            let indices = draws().filter(move |draw| draw.class == class).map(|draw| draw.index);
-            of_classes.push(workload.tasks_at(phase, indices)?);
-        }
-        Ok(Box::new(draws().map_while(move |draw| of_classes[draw.class].next())))
     }
 
     fn tasks_at<'s>(

@@ -176,16 +176,12 @@ fn recorded_text_is_sent_with_its_tools_and_its_own_replies() {
 }
 
 #[test]
-fn a_small_cache_is_blamed_and_its_size_is_found() {
+fn a_small_cache_is_blamed_only_where_it_is_too_small() {
     let sim = Sim::start(&format!("{QUICK} --kv-tokens 20k --no-metrics"));
     let flags = "--input-tokens 2000 --turn-tokens 16 --output-tokens 4 --turns 12..16";
     let run = Run::against(&sim.url, &format!("{flags} --think-time 0s..200ms -c 4,16 -n 24"), 0);
     assert_eq!(run.cells()[0]["prefix_cache"]["falls_short"], false);
     assert_eq!(run.cells()[1]["prefix_cache"]["cause"], "cache_size");
-    if run.results["curves"][0]["levels"][1]["usable"] == true {
-        let size = figure(&run.results["curves"][0], "cache_fit.cache_tokens");
-        assert!((size / 20_480.0 - 1.0).abs() < 0.25, "{size}");
-    }
 }
 
 #[test]

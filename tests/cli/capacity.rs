@@ -30,7 +30,7 @@ fn report_answers_again_for_other_users_prices_and_limits() {
     // 400 tokens a second are 1.44 million an hour, for 8.
     assert_is(figure(capacity, "cost_per_million_output_tokens"), 8.0 / 1.44);
     run.output
-        .says("A server carries 8 (8–15) users within the SLO. 500 users need 63 (34–63) servers");
+        .says("A server carries 8 (8–15) users within the SLO. For 500 users that takes 63 (34–63) servers");
 
     let again = |flags: &str| run.place.inferload(&format!("report out {flags}"));
     let unpriced =

@@ -60,7 +60,18 @@ fn a_class_with_limits_of_its_own_is_judged_by_those_alone() {
     );
     assert_eq!(run.figure("slo.attainment"), 0.75);
     run.place.inferload("report out --slo chat:ttft.p50=1m --require-slo").exits(0);
+    let chat_is_free = run.place.inferload("report out --slo documents:ttft.p50=1ms --json").json();
+    assert_eq!(figure(&chat_is_free["cells"][0], "slo.attainment"), 0.75);
+    let for_nobody = "report out --slo chat:ttft=1s,documents:ttft=1s,ttft=1us";
+    run.place.inferload(for_nobody).exits(2).says("would judge no request");
     run.place.inferload("report out --slo cat:ttft.p50=1m").exits(2).says("there is no class cat");
+}
+
+#[test]
+fn a_class_that_had_no_request_leaves_the_slo_in_doubt() {
+    let flags = format!("mix.toml --url {} -n 30 --require-slo", Mock::sound().url);
+    let run = Run::at(with_plan("weight = 0.001\nslo = \"ttft=1m\"\n"), &flags, 3);
+    run.output.says("had no request of some class");
 }
 
 #[test]

@@ -13,6 +13,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::headline::Basis;
 use crate::model::results::verdict::Doubt;
+use crate::model::text::counted;
 use users::{Carried, Levels};
 
 const SECONDS_IN_AN_HOUR: f64 = 3600.0;
@@ -117,17 +118,16 @@ impl Order {
 
 /// Each completes "It assumes that".
 fn assumptions(cell: &CellResult) -> Vec<String> {
-    let settings = &cell.settings;
-    let user = if settings.load.is_open() {
-        "a user is a request in flight"
-    } else if settings.work.pace().is_some() || !cell.turns.is_empty() {
+    let user = if !cell.turns.is_empty() {
         "a user is a session with these pauses"
+    } else if cell.settings.load.is_open() {
+        "a user is a request in flight"
     } else {
         "a user always has a request in flight"
     };
     let mut all = vec![user.to_owned(), "users are spread evenly, with no server spare".to_owned()];
     if let Some((gpus, source)) = cell.gpus_per_server() {
-        all.push(format!("a server has {gpus} GPU{}, {source}", if gpus == 1 { "" } else { "s" }));
+        all.push(format!("a server has {}, {source}", counted(gpus.into(), "GPU")));
     }
     if cell.goals.gpu_price.is_some() {
         all.push("a token's cost is that of a full server, its input included".to_owned());

@@ -5,7 +5,7 @@ use crate::model::results::capacity::{Capacity, Sizing};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::verdict::Verdict;
-use crate::model::text::{count, money, number, range_of_counts, range_of_money};
+use crate::model::text::{count, counted, money, number, plural, range_of_counts, range_of_money};
 use itertools::Itertools;
 
 /// A search could save servers if they may carry this many times as many users.
@@ -53,18 +53,18 @@ fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
         return vec![format!("How many users a server carries cannot be told: {reason}.")];
     };
     let words = Words(capacity);
+    let with_noun = |figure: fn(&Sizing) -> Option<u64>, noun: &str| {
+        Some(format!("{} {noun}{}", words.count(figure)?, plural(figure(&capacity.sizing)?)))
+    };
     let at_least = if capacity.at_best.is_none() { "at least " } else { "" };
-    let mut first = format!(
-        "A server carries {at_least}{} users within the SLO",
-        words.count(|it| Some(it.users_per_server)).unwrap_or_default()
-    );
+    let carried = with_noun(|it| Some(it.users_per_server), "user").unwrap_or_default();
+    let mut first = format!("A server carries {at_least}{carried} within the SLO");
     if capacity.interpolated {
         first += ", between levels";
     }
-    if let Some((users, servers)) = cell.goals.users.zip(words.count(|it| it.servers)) {
-        let noun = if capacity.sizing.servers == Some(1) { "server" } else { "servers" };
-        first += &format!(". {} users need {servers} {noun}", count(users));
-        first.extend(words.count(|it| it.gpus).map(|gpus| format!("; GPUs: {gpus}")));
+    if let Some((users, servers)) = cell.goals.users.zip(with_noun(|it| it.servers, "server")) {
+        first += &format!(". For {} that takes {servers}", counted(users, "user"));
+        first.extend(with_noun(|it| it.gpus, "GPU").map(|gpus| format!(" with {gpus}")));
     }
     let costs = [
         words.money(|it| it.cost_per_hour).map(|cost| format!("{cost} an hour")),
@@ -85,20 +85,22 @@ fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
     }
     let other_slos = format!(
         "With limits twice as strict, {}; half as strict, {}.",
-        estimate(capacity.twice_as_strict.as_ref(), curve),
-        estimate(capacity.half_as_strict.as_ref(), curve)
+        estimate(capacity.twice_as_strict.as_ref(), curve, capacity),
+        estimate(capacity.half_as_strict.as_ref(), curve, capacity)
     );
     vec![first + ".", other_slos]
 }
 
-fn estimate(sizing: Option<&Sizing>, curve: &Curve) -> String {
+fn estimate(sizing: Option<&Sizing>, curve: &Curve, capacity: &Capacity) -> String {
     let Some(sizing) = sizing else { return "no level would do".to_owned() };
     let top = curve.levels.last().and_then(|top| top.point.concurrency);
     let is_top = top.is_some_and(|top| sizing.users_per_server >= top.into());
-    let about = if is_top { "at least" } else { "about" };
-    let mut text = format!("{about} {} users a server", count(sizing.users_per_server));
+    let has_no_end =
+        capacity.at_best.is_none() && sizing.users_per_server >= capacity.sizing.users_per_server;
+    let about = if is_top || has_no_end { "at least" } else { "about" };
+    let mut text = format!("{about} {} a server", counted(sizing.users_per_server, "user"));
     let rest = [
-        sizing.servers.map(|servers| format!("servers: {}", count(servers))),
+        sizing.servers.map(|servers| counted(servers, "server")),
         sizing.cost_per_million_output_tokens.map(|cost| format!("{} per million", money(cost))),
     ];
     if rest.iter().any(Option::is_some) {

@@ -20,7 +20,14 @@ fn level(users: u32, speed: f64) -> CellResult {
     };
     cell.labels = [("tp", "2"), ("dp", "2")].map(|(key, size)| (key.into(), size.into())).into();
     let met = if speed >= 30.0 { Verdict::Yes } else { Verdict::No };
-    let report = ObjectiveReport { objective, attainment: None, met, strain: Some(30.0 / speed) };
+    let strain = 30.0 / speed;
+    let report = ObjectiveReport {
+        objective,
+        attainment: None,
+        met,
+        strain: Some(strain),
+        most_strain: strain,
+    };
     cell.verdicts.slo = Some(SloReport {
         met,
         attainment: None,
@@ -72,11 +79,11 @@ fn between_levels_it_goes_by_the_speed_unless_a_cliff_may_lie_there() {
 
 #[test]
 fn a_level_that_only_just_passes_is_not_filled() {
-    let users = |level_at: u32| {
-        let cells = [level(level_at / 2, 45.0), level(level_at, 30.0), level(level_at + 1, 29.0)];
+    let users = |level_at: u32, speed: f64| {
+        let cells = [level(level_at / 2, 45.0), level(level_at, speed), level(level_at + 1, 29.0)];
         capacity(&cells).unwrap().sizing.users_per_server
     };
-    assert_eq!([users(100), users(4)], [93, 4]);
+    assert_eq!([users(100, 30.0), users(4, 30.0), users(4, 30.6)], [93, 3, 4]);
 }
 
 #[test]

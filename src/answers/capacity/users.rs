@@ -15,6 +15,8 @@ const AIM: f64 = 0.965;
 const USUAL_POWER: f64 = 0.5;
 /// ...and at least this share of its users is kept.
 const LEAST_KEPT: f64 = 0.92;
+/// But past this share of a limit it is as likely to miss as not, and loses a user however few it has.
+const ON_THE_EDGE: f64 = 0.99;
 
 #[derive(Clone, Copy)]
 pub struct Carried {
@@ -35,8 +37,7 @@ impl Levels<'_> {
     /// None if it has no rate, or less than one user.
     pub fn at(&self, place: usize) -> Option<Carried> {
         let (level, cell) = (&self.all[place], self.cell(place));
-        let in_flight = || cell.figures.mean_in_flight().map(|mean| mean as u64);
-        let users = cell.settings.load.closed_slots().map(u64::from).or_else(in_flight);
+        let users = cell.users().map(|users| users as u64);
         let value = level.output_tokens_per_s?.value;
         let factor = 1.0 + NORMAL * level.error;
         let throughput = Estimate { value, low: Some(value / factor), high: Some(value * factor) };
@@ -70,8 +71,15 @@ impl Levels<'_> {
     /// users to spare one.
     fn a_little_below(&self, place: usize) -> Option<Carried> {
         let (level, lower) = (&self.all[place], &self.all[place.checked_sub(1)?]);
-        let share = (AIM / level.strain?).powf(USUAL_POWER.recip()).max(LEAST_KEPT);
-        let users = (level.load * share).floor().max((level.load * LEAST_KEPT).ceil());
+        let most_strain = self.cell(place).verdicts.slo.as_ref()?.most_strain();
+        let share = (AIM / level.strain?)
+            .min(most_strain.recip())
+            .powf(USUAL_POWER.recip())
+            .max(LEAST_KEPT);
+        let mut users = (level.load * share).floor().max((level.load * LEAST_KEPT).ceil());
+        if level.strain > Some(ON_THE_EDGE) {
+            users = users.min(level.load - 1.0);
+        }
         if users >= level.load || self.cell(place).settings.load.is_open() {
             return None;
         }
@@ -106,8 +114,9 @@ impl Levels<'_> {
             return None;
         }
         // Past its slots a server runs as it does at them, and only its queue grows.
-        let full = higher.slot_limit.map(|slots| slots as f64).filter(|&slots| slots > lower.load);
-        let end = full.unwrap_or(higher.load).min(higher.load);
+        let full = higher.slot_limit.map(|slots| slots as f64);
+        let end =
+            Some(full.unwrap_or(higher.load).min(higher.load)).filter(|&end| end > lower.load)?;
         let reports = below.verdicts.slo.as_ref()?.objectives.iter();
         let mut users = end;
         for (from, to) in reports.zip(&above.verdicts.slo.as_ref()?.objectives) {

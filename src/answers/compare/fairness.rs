@@ -63,9 +63,11 @@ fn other_prompts(first: &Measured, second: &Measured) -> Option<String> {
     if first.has_the_prompts_of(second) {
         return None;
     }
-    Some(
-        "The runs sent different prompts. Give both the same --dataset, lengths and --seed.".into(),
-    )
+    let flags =
+        if first.cell.has_agents() { ", --turns, pauses, --speed, --compact-at" } else { "" };
+    Some(format!(
+        "The runs sent different prompts. Give both the same --dataset, lengths{flags} and --seed."
+    ))
 }
 
 pub fn other_input(first: &Measured, second: &Measured) -> Option<String> {
@@ -90,7 +92,8 @@ fn if_apart([ours, theirs]: [f64; 2]) -> Option<[f64; 2]> {
 
 fn other_cache(cells: [&CellResult; 2]) -> Option<String> {
     let [ours, theirs] = cells.map(|cell| cell.figures.cache_hit_rate.unwrap_or(0.0) * 100.0);
-    let hits_differ = (ours - theirs).abs() > MOST_CACHE_GAP;
+    // What agents find in the cache is the server's doing, and part of what is compared.
+    let hits_differ = !cells[0].has_agents() && (ours - theirs).abs() > MOST_CACHE_GAP;
     let settings_differ = cells[0].settings.work.cache != cells[1].settings.work.cache;
     if !hits_differ && !settings_differ {
         return None;

@@ -19,7 +19,7 @@ use crate::model::field::Fields;
 use crate::model::folder::CellStatus;
 use crate::model::goals::Goals;
 use crate::model::launch::Started;
-use crate::model::metric::TTFT;
+use crate::model::metric::{E2E, TTFT};
 use crate::model::rigour::Rigour;
 use crate::model::server::Identity;
 use crate::model::shard::Shard;
@@ -114,6 +114,8 @@ pub struct Jobs {
     pub sent: u64,
     /// The mean requests in each.
     pub turns: f64,
+    /// The mean time that each spends between its requests.
+    pub pausing_s: f64,
     /// The measured requests that had hung when they were cut off.
     pub hung_share: f64,
     /// How far the workload's replies may be from these in mean length, as a share.
@@ -156,6 +158,19 @@ impl CellResult {
         let seen =
             || Some((self.gpu.as_ref().filter(|it| it.count > 0)?.count as u32, "by telemetry"));
         given.or_else(labelled).or_else(seen)
+    }
+
+    /// Its slots; or in an open loop, by Little's law, the jobs that are under way.
+    pub fn users(&self) -> Option<f64> {
+        let load = &self.settings.load;
+        let by_rate = || {
+            let request_s = self.figures.of(&E2E)?.mean / 1e3;
+            Some(load.rate()? * (self.jobs.turns * request_s + self.jobs.pausing_s))
+        };
+        load.closed_slots()
+            .map(f64::from)
+            .or_else(by_rate)
+            .or_else(|| self.figures.mean_in_flight())
     }
 
     pub fn throughput(&self) -> Option<f64> {

@@ -42,6 +42,8 @@ pub struct CacheFit {
     pub sessions: u64,
     /// What the cache holds, and the least and the most that the hits and misses allow.
     pub cache_tokens: f64,
+    /// Whether that is the server's own figure, which they bear out.
+    pub is_stated: bool,
     pub cache_tokens_low: f64,
     pub cache_tokens_high: Option<f64>,
     pub tokens_per_session: f64,

@@ -25,6 +25,9 @@ pub struct ObjectiveReport {
     /// The percentile of these requests, as a multiple of the limit.
     #[serde(skip)]
     pub strain: Option<f64>,
+    /// The most that it may well be in the long run.
+    #[serde(skip)]
+    pub most_strain: f64,
 }
 
 /// How a class of a mix did against the limits that are its own.
@@ -46,6 +49,10 @@ impl SloReport {
     /// That of the limit which is nearest to breaking, or furthest past it.
     pub fn strain(&self) -> Option<f64> {
         self.objectives.iter().filter_map(|report| report.strain).reduce(f64::max)
+    }
+
+    pub fn most_strain(&self) -> f64 {
+        self.objectives.iter().map(|report| report.most_strain).fold(0.0, f64::max)
     }
 
     /// Replaces the verdict on each limit, and on them all.

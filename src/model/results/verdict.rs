@@ -32,6 +32,7 @@ pub enum Doubt {
     TooShort,
     Unjudged,
     NoTpot,
+    NoneOfAClass,
     TooClose,
     /// All that was seen says yes, but the percentile is of requests too rare to have been seen.
     FewSamples,
@@ -83,6 +84,7 @@ impl Doubt {
             Self::TooShort => "was too short to reach a steady state",
             Self::Unjudged => "had requests cut off that might have missed",
             Self::NoTpot => "had replies with no TPOT, as they were buffered or not all streamed",
+            Self::NoneOfAClass => "had no request of some class of its mix",
             Self::TooClose => "is too close to call on so few requests",
             Self::FewSamples => "had too few requests to show so rare a miss",
             Self::Disagreement => "gave results that disagree",
@@ -105,6 +107,7 @@ impl Doubt {
             Self::Unfilled | Self::TooShort | Self::TooClose | Self::FewSamples => {
                 "Measure for longer, with a higher --requests or --duration"
             }
+            Self::NoneOfAClass => "Give that class more weight, or measure for longer",
             Self::Disagreement => "Measure again, with more --repeats",
             Self::Changed => "Measure again, while nothing else uses the server or its machine",
         }

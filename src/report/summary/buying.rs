@@ -5,7 +5,7 @@ use crate::model::results::Results;
 use crate::model::results::capacity::{Capacity, Placing, Sizing};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::Estimate;
-use crate::model::text::{count, money, number, range, range_of_counts, range_of_money};
+use crate::model::text::{count, counted, money, number, range, range_of_counts, range_of_money};
 use crate::report::table::Need::{Essential, Spare};
 use crate::report::table::Table;
 
@@ -26,7 +26,7 @@ pub fn add(results: &Results, tables: &mut Vec<Table>, details: &mut Vec<Table>)
         );
     }
     let for_users =
-        goals.users.map(|users| format!(", for {} users", count(users))).unwrap_or_default();
+        goals.users.map(|users| format!(", for {}", counted(users, "user"))).unwrap_or_default();
     let caption = format!("Configurations, by throughput per GPU within the SLO{for_users}");
     let in_full = placings(&all, results).titled(&caption);
     if all.len() <= MOST_IN_TERMINAL {
@@ -63,7 +63,9 @@ fn placings(rows: &[&Placing], results: &Results) -> Table {
             table.figures(&key.title, Essential, key.values);
         }
     }
-    table.figures("rank", Spare(3), rows.iter().map(|row| Some(row.rank?.to_string())));
+    if rows.iter().any(|row| row.rank > Some(1)) {
+        table.figures("rank", Spare(3), rows.iter().map(|row| Some(row.rank?.to_string())));
+    }
     table.words(
         "setting",
         rows.iter().map(|row| Some(row.configuration.clone()).filter(|it| !it.is_empty())),
@@ -102,8 +104,8 @@ fn placings(rows: &[&Placing], results: &Results) -> Table {
             .gpus
             .map(|_| sizing.as_ref().and_then(|it| it.gpus).map_or("none do".to_owned(), count))
     };
-    add("GPUs, SLO ÷2", Spare(2), &|it| gpus(it, &it.twice_as_strict));
-    add("GPUs, SLO ×2", Spare(2), &|it| gpus(it, &it.half_as_strict));
+    add("GPUs if 2× as strict", Spare(2), &|it| gpus(it, &it.twice_as_strict));
+    add("if half", Spare(2), &|it| gpus(it, &it.half_as_strict));
     table.words("", rows.iter().map(|row| why_unranked(row, results)));
     table
 }

@@ -3,6 +3,7 @@
 
 pub mod agent;
 mod author;
+mod lanes;
 mod opening;
 mod segments;
 pub mod shape;
@@ -11,7 +12,6 @@ use super::{Position, Workload, cache};
 use crate::input::row::typed;
 use crate::input::sessions::{Recorded, Sessions, Transcript};
 use crate::model::agents::Pace;
-use crate::model::load::Warmup;
 use crate::model::outline::{Outline, Shares, Step};
 use crate::model::record::{Asked, Phase};
 use crate::model::workload::CacheControl;
@@ -218,15 +218,6 @@ impl<'a> Source<'a> {
             ask,
             asked,
         })
-    }
-}
-
-impl Workload<'_> {
-    /// How many of its first sessions are taken up in their middle.
-    pub fn staggered_lanes(&self) -> u32 {
-        let load = &self.cell.load;
-        let lanes = self.lanes().filter(|_| load.warmup != Some(Warmup::Requests(0)));
-        lanes.map_or(0, |lanes| load.requests.unwrap_or(u64::MAX).min(lanes.into()) as u32)
     }
 }
 

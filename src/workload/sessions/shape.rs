@@ -89,10 +89,12 @@ impl Shape {
     /// `context` is the server's, if it told.
     pub fn new(agents: &Agents, work: &Work, prose: &Prose, context: Option<u64>) -> Self {
         let context = context.map(|tokens| tokens.min(MOST_TOKENS.into()) as u32);
-        let context = match (agents.context, &agents.first_tokens) {
+        let room_to_grow = 2 * agents.first_tokens.as_ref().map_or(0, Length::most);
+        let context = match (agents.context, context) {
             (Some(given), _) => given.min(context.unwrap_or(given)),
-            (None, None) => context.unwrap_or(FULL_CONTEXT).min(LARGEST_CONTEXT),
-            (None, Some(_)) => context.unwrap_or(MOST_TOKENS),
+            (None, _) if !agents.preset => context.unwrap_or(MOST_TOKENS),
+            (None, Some(told)) => told.min(LARGEST_CONTEXT.max(room_to_grow)),
+            (None, None) => FULL_CONTEXT.max(room_to_grow),
         };
         let scale = (f64::from(context) / f64::from(FULL_CONTEXT)).min(1.0);
         let usual_first = (SYSTEM_TOKENS + OWN_FIRST_TOKENS) * scale;
@@ -217,6 +219,19 @@ mod tests {
         assert!((210..=230).contains(&median(calls().filter_map(|call| call.output))));
         assert!((70_000..=110_000).contains(&median(calls().filter_map(|call| call.input))));
         assert!(sessions.iter().all(|calls| calls[0].input == Some(24_000)));
+    }
+
+    #[test]
+    fn a_first_prompt_lifts_the_presets_context_only_as_far_as_it_needs() {
+        let context = |first| {
+            let agents = Agents {
+                preset: true,
+                first_tokens: Some(Length::fixed(first)),
+                ..Agents::default()
+            };
+            Shape::new(&agents, &Work::default(), &Prose::new(None, 0), Some(2 << 20)).context
+        };
+        assert_eq!([context(24_000), context(500_000)], [259_523, 990_000]);
     }
 
     #[test]
