@@ -213,6 +213,8 @@ impl Look<'_> {
         match self.brief.rigour {
             Rigour::Verdict => 0.0,
             Rigour::Scouting if self.load.is_open() => 0.0,
+            // Agents' replies vary so much that even a rough rate takes minutes, and a verdict needs none.
+            Rigour::Scouting if self.flow.has_lanes && findings.slo.is_some() => 0.0,
             Rigour::Scouting => precision.throughput / ROUGH,
             // Levels share their prompts, and so much of their luck.
             Rigour::Throughput if sample::is_full(self.flow, self.load) => 0.0,
