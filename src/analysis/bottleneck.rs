@@ -167,7 +167,10 @@ fn for_decoding(cell: &CellResult) -> String {
 pub fn slot_limit(cell: &CellResult, by_streams: Option<u64>) -> Option<u64> {
     let metrics = cell.server.metrics.as_ref();
     let peak = cell.peak_in_flight?;
-    if metrics.is_some_and(EngineReport::kv_is_full) || cell.figures.requests.ok == 0 {
+    // A server runs each text of a batch as a request of its own.
+    let has_batches = cell.figures.inputs_per_request() > Some(1.0);
+    if metrics.is_some_and(EngineReport::kv_is_full) || cell.figures.requests.ok == 0 || has_batches
+    {
         return None;
     }
     // An open loop may pass a limit for a moment without that mattering, and so may

@@ -68,6 +68,10 @@ pub fn report(
         kv_cache_dtype: last.parts(Quantity::KV_TYPE).next().map(|(name, _)| name.to_owned()),
         kv_capacity_gb,
         kv_used_gb: kv_usage.zip(kv_capacity_gb).map(|(usage, capacity)| usage.max * capacity),
+        was_busy_before: samples[0]
+            .engine
+            .as_ref()
+            .is_some_and(|first| first.get(Quantity::RUNNING) > Some(0.0)),
         rounding: last.get(Quantity::OUTPUT).map_or(0.0, |total| total * ROUNDING),
         ..of_counters(rises, ours)
     })

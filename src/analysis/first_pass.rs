@@ -43,8 +43,9 @@ impl FirstPass {
                 self.totals.output_tokens += u64::from(tokens);
             }
         } else {
+            let was_hung_up_on = record.cooldown || record.status == Status::Cancelled;
             self.totals.output_limit += self.most_made_for(record);
-            self.totals.hung_up += u64::from(record.cooldown && !record.events_us.is_empty());
+            self.totals.hung_up += u64::from(was_hung_up_on && !record.events_us.is_empty());
         }
         if record.phase == Phase::Measure {
             self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
@@ -85,10 +86,12 @@ impl FirstPass {
     /// The output tokens that count toward throughput. A request that was cut off before the
     /// server's count came is taken to have as many to an event as the finished ones.
     pub fn tokens_of(&self, record: &Record) -> f64 {
-        let tokens = f64::from(record.output_tokens.unwrap_or(0));
+        let tokens = f64::from(record.counted_tokens());
         match record.status {
-            Status::CutOff if record.event_tokens.is_none() => tokens * self.tokens_per_event(),
-            Status::Ok | Status::CutOff => tokens,
+            Status::CutOff | Status::Cancelled if record.event_tokens.is_none() => {
+                tokens * self.tokens_per_event()
+            }
+            Status::Ok | Status::CutOff | Status::Cancelled => tokens,
             Status::Failed | Status::Unsent => 0.0,
         }
     }

@@ -31,6 +31,7 @@ pub enum Ending {
     Ok,
     CutOff,
     Unsent,
+    Cancelled,
     /// The server turned it away, as a working one does when it has too much.
     Rejected,
     /// The connection could not be made, or broke.
@@ -53,6 +54,7 @@ impl Ending {
             Status::Ok => Self::Ok,
             Status::CutOff => Self::CutOff,
             Status::Unsent => Self::Unsent,
+            Status::Cancelled => Self::Cancelled,
             Status::Failed => record.error.as_ref().map_or(Self::Failed, Self::of_failure),
         }
     }
@@ -132,7 +134,7 @@ impl Passage {
             first,
             last,
             ended: seconds_of_micros(record.ended_us),
-            tokens: record.output_tokens.unwrap_or(0) as f32,
+            tokens: record.counted_tokens() as f32,
             input: record.input_tokens.unwrap_or(0) as f32,
             cached: record.cached_tokens.unwrap_or(0) as f32,
             tpot_ms: shows_tpot.then(|| record.tpot_ms().unwrap_or(0.0) as f32),
@@ -147,7 +149,8 @@ impl Passage {
             opens: record.opens_a_job(),
             lanes: record.asked.lanes,
             class: None,
-            is_uncounted: ending == Ending::CutOff && record.event_tokens.is_none(),
+            is_uncounted: matches!(ending, Ending::CutOff | Ending::Cancelled)
+                && record.event_tokens.is_none(),
         }
     }
 
@@ -192,6 +195,11 @@ impl Passage {
         self.delivery != Delivery::Nothing && !self.has_failed()
     }
 
+    /// Whether the server did all that it was left to do for it, which for some hang-ups is nothing.
+    pub fn was_dealt_with(&self) -> bool {
+        self.was_served() || self.ending == Ending::Cancelled
+    }
+
     /// For how long nothing had come when it ended.
     fn final_silence(&self) -> f64 {
         let since = if self.delivery == Delivery::Nothing { self.sent } else { self.last };
@@ -220,6 +228,8 @@ pub struct Flow {
     pub asked: Mixes,
     /// The names of a mix's classes.
     pub classes: Vec<String>,
+    /// The share of the requests that are to be hung up on.
+    pub cancel: Option<f64>,
     /// Its requests are those of sessions in lanes, which pause between them.
     pub has_lanes: bool,
     /// It was run to a precision, and so may be short.
@@ -242,7 +252,13 @@ pub struct Flow {
 impl Flow {
     pub fn new(work: &Work, is_refereed: bool) -> Self {
         let classes = work.classes().iter().map(|class| class.name.clone()).collect();
-        Self { asked: Mixes::asked(work), classes, is_refereed, ..Self::default() }
+        Self {
+            asked: Mixes::asked(work),
+            classes,
+            cancel: work.cancel,
+            is_refereed,
+            ..Self::default()
+        }
     }
 
     /// The requests by which the cell was judged as it ran.
@@ -318,7 +334,9 @@ impl Flow {
 
     /// Whether the measured requests have the same lengths, but for a token or so in the prompt.
     pub fn has_alike_requests(&self) -> bool {
-        self.has_alike_prompts() && self.finished().map(|passage| passage.tokens).all_equal()
+        self.cancel.is_none()
+            && self.has_alike_prompts()
+            && self.finished().map(|passage| passage.tokens).all_equal()
     }
 
     pub fn is_streamed(&self) -> bool {
@@ -337,6 +355,13 @@ impl Flow {
 
     pub fn succeeded(&self) -> impl DoubleEndedIterator<Item = &Passage> {
         self.passages.iter().filter(|passage| passage.ending == Ending::Ok)
+    }
+
+    /// The share of the measured requests that were not hung up on.
+    pub fn uncancelled_share(&self) -> f64 {
+        let cancelled =
+            self.measured().filter(|passage| passage.ending == Ending::Cancelled).count();
+        1.0 - ratio(cancelled as f64, self.measured().count() as f64).unwrap_or(0.0)
     }
 
     pub fn turns_per_job(&self) -> f64 {
@@ -400,7 +425,7 @@ impl Flow {
     /// The requests that have the workload's own lengths, which a closed loop's warm-up has not.
     fn of_full_length(&self, load: &Load) -> impl Iterator<Item = &Passage> {
         let is_open = load.is_open();
-        let served = self.passages.iter().filter(|passage| passage.was_served());
+        let served = self.passages.iter().filter(|passage| passage.was_dealt_with());
         served.filter(move |passage| is_open || passage.is_measured())
     }
 

@@ -19,7 +19,14 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
         (&TTFT, no_decoding),
         (&TPOT, no_decoding),
         (&ITL, no_decoding),
-        (&TIME_TO_ANSWER, "no reply reached an answer"),
+        (
+            &TIME_TO_ANSWER,
+            if cell.settings.work.makes_tokens() {
+                "no reply reached an answer"
+            } else {
+                no_decoding
+            },
+        ),
         (&CACHE_HITS, "the server does not report cached tokens"),
     ];
     for (metric, reason) in of_metrics {
@@ -72,7 +79,9 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
 
 fn why_decoding_is_unseen(cell: &CellResult) -> &'static str {
     let replies = cell.figures.replies;
-    if !cell.is_streamed() {
+    if !cell.settings.work.makes_tokens() {
+        "this API makes no tokens"
+    } else if !cell.is_streamed() {
         "the replies were not streamed"
     } else if replies.buffered > 0 {
         "the replies were buffered"

@@ -27,9 +27,11 @@ impl Mixes {
             return Self::default();
         }
         let is_synthetic = work.dataset().is_none();
+        let is_one_text = work.batch <= Some(1) && work.images.is_none();
         // A later turn carries the earlier ones, and a warm cache repeats a few prompts.
-        let prompts_are_drawn = is_synthetic && work.turns <= Some(1) && work.cache != Cache::Warm;
-        let replies_are_forced = is_synthetic || work.ignore_eos;
+        let prompts_are_drawn =
+            is_synthetic && is_one_text && work.turns <= Some(1) && work.cache != Cache::Warm;
+        let replies_are_forced = (is_synthetic || work.ignore_eos) && work.cancel.is_none();
         Self {
             prompts: if prompts_are_drawn { Mix::of(work.input_tokens()) } else { None },
             replies: if replies_are_forced { Mix::of(work.output_tokens.as_ref()) } else { None },

@@ -2,6 +2,7 @@
 
 pub mod accuracy;
 pub mod bottleneck;
+mod cancellation;
 mod chance;
 mod clean_step;
 pub mod client;
@@ -43,6 +44,7 @@ use crate::model::results::verdict::{Doubt, Verdict};
 use crate::model::results::warning::Code;
 use crate::model::sample::Sample;
 use anyhow::Result;
+use cancellation::HangUps;
 use findings::Findings;
 use first_pass::FirstPass;
 use flow::Flow;
@@ -75,10 +77,12 @@ pub fn cell(
     let mut second_pass = SecondPass::new(file, &first_pass, &flow);
     let mut steps = Steps::new(&flow);
     let mut uses = Uses::default();
+    let mut hang_ups = HangUps::new(&flow, &file.settings.work);
     records(&mut |mut record| {
         first_pass.correct(&mut record);
         steps.add(&record);
         uses.add(&record);
+        hang_ups.iter_mut().for_each(|hang_ups| hang_ups.add(&record));
         second_pass.add(&record);
         keep(record);
     })?;
@@ -87,6 +91,7 @@ pub fn cell(
 
     fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up, &uses);
     cell.prefix_cache = uses.reuse(&cell);
+    cell.cancellation = hang_ups.map(|hang_ups| hang_ups.finish(&cell));
     interpret(&mut cell, &flow, &steps);
     Ok(cell)
 }

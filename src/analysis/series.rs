@@ -34,10 +34,10 @@ impl Binning {
         let Some(sent) = record.sent_us else { return };
         self.add_time_in_flight(sent, record.ended_us);
         if record.events_us.is_empty() {
-            self.add_tokens(record.phase, record.ended_us, tokens);
+            self.add_tokens(record, record.ended_us, tokens);
         } else if tokens > 0.0 {
             for (&after, tokens) in record.events_us.iter().zip(record.tokens_by_event(tokens)) {
-                self.add_tokens(record.phase, sent.saturating_add(after), tokens);
+                self.add_tokens(record, sent.saturating_add(after), tokens);
             }
         }
     }
@@ -50,7 +50,9 @@ impl Binning {
             let end = self.end_us.min(self.width_us.saturating_add(start));
             bin.start_s = start as f64 / 1e6;
             bin.duration_s = (end - start) as f64 / 1e6;
-            bin.tokens_per_s = (bin.output_tokens + bin.warmup_tokens) / bin.duration_s;
+            bin.tokens_per_s =
+                (bin.output_tokens + bin.input_tokens.unwrap_or(0.0) + bin.warmup_tokens)
+                    / bin.duration_s;
             bin.in_flight /= bin.duration_s;
             add_readings(bin, &samples[samples_until(start)..samples_until(end)]);
         }
@@ -69,9 +71,12 @@ impl Binning {
         }
     }
 
-    fn add_tokens(&mut self, phase: Phase, at_us: u64, tokens: f64) {
+    fn add_tokens(&mut self, record: &Record, at_us: u64, tokens: f64) {
         let Some(bin) = self.bin_at(at_us) else { return };
-        match phase {
+        match record.phase {
+            Phase::Measure if record.asked.inputs.is_some() => {
+                *bin.input_tokens.get_or_insert(0.0) += tokens
+            }
             Phase::Measure => bin.output_tokens += tokens,
             Phase::Warmup => bin.warmup_tokens += tokens,
         }

@@ -36,6 +36,8 @@ pub struct Served {
     corners: Vec<Corner>,
     pub reply_length: Typical,
     pub prompt_length: Option<Typical>,
+    /// Of the requests; the others count here by what they got before the client hung up.
+    pub uncancelled_share: f64,
     drafting_error: f64,
 }
 
@@ -57,7 +59,7 @@ impl Served {
     /// A prompt counts at its first token, and a reply evenly from then to its last.
     fn new(flow: &Flow, prompt_length: Option<Typical>, reply_length: Typical) -> Self {
         let mut changes = Vec::new();
-        for passage in flow.passages.iter().filter(|passage| passage.was_served()) {
+        for passage in flow.passages.iter().filter(|passage| passage.was_dealt_with()) {
             let prompts = match prompt_length {
                 Some(usual) if passage.input > 0.0 => f64::from(passage.input) / usual.mean,
                 _ => 1.0,
@@ -75,7 +77,13 @@ impl Served {
             }
         }
         let corners = running_totals(changes);
-        Self { corners, reply_length, prompt_length, drafting_error: flow.drafting_error() }
+        Self {
+            corners,
+            reply_length,
+            prompt_length,
+            uncancelled_share: flow.uncancelled_share(),
+            drafting_error: flow.drafting_error(),
+        }
     }
 
     fn total_at(&self, at: f64) -> Corner {

@@ -36,7 +36,7 @@ enum Observed {
     Took(f64),
     /// It may have been over the limit, and there is cause to think so.
     InDoubt(Doubt),
-    /// It was cut off while doing as well as any other.
+    /// It was cut off while doing as well as any other, or hung up on by chance.
     TooYoung,
 }
 
@@ -159,6 +159,8 @@ impl<'a> Judge<'a> {
         let metric = self.objective.metric;
         if passage.has_failed() {
             Observed::Took(f64::INFINITY)
+        } else if passage.ending == Ending::Cancelled {
+            Observed::TooYoung
         } else if metric.is_of_decoding() && passage.tpot_ms.is_none() {
             Observed::InDoubt(Doubt::NoTpot)
         } else if passage.ending == Ending::Ok || time > self.limit {

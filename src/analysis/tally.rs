@@ -19,7 +19,7 @@ const MOST_ERROR_GROUPS: usize = 50;
 /// Further categories or turns are counted only in the whole.
 const MOST_GROUPS: usize = 100;
 
-/// A prompt has the length that was asked if it is within one part in this many, or one token.
+/// A prompt has the length that was asked if it is within one part in this many, or a token a text.
 const LENGTH_PARTS: u32 = 100;
 
 /// A model that is told not to think may still write an empty pair of think tags.
@@ -97,6 +97,10 @@ impl Tally {
                 }
             }
             Status::Unsent => self.requests.unsent += 1,
+            Status::Cancelled => {
+                self.requests.cancelled += 1;
+                self.output_served += tokens;
+            }
         }
     }
 
@@ -131,6 +135,9 @@ impl Tally {
         if let Some(tokens) = record.reasoning_tokens {
             *self.totals.reasoning.get_or_insert(0) += u64::from(tokens);
         }
+        if let Some(inputs) = record.asked.inputs {
+            *self.totals.inputs.get_or_insert(0) += u64::from(inputs);
+        }
         if let Some(cached) = record.cached_tokens {
             self.cached += f64::from(cached);
             self.input_with_cache_counts += f64::from(input);
@@ -163,7 +170,7 @@ impl Tally {
         replies.looping += u64::from(record.loops);
         replies.off_length += u64::from(has_prompt_off_length(record));
         replies.cache_hits += u64::from(hit_the_cache);
-        replies.no_answer += u64::from(record.answer_us.is_none());
+        replies.no_answer += u64::from(record.answer_us.is_none() && record.asked.inputs.is_none());
         replies.reasoned += u64::from(record.reasoning_tokens > Some(MOST_TOKENS_OF_TAGS));
         replies.short += u64::from(is_short(record));
     }
@@ -259,7 +266,7 @@ impl Tally {
             sent_per_s: ratio(self.sent.saturating_sub(1) as f64, seconds_to(self.last_send)),
             requests_per_s: rate(self.requests.ok as f64),
             input_tokens_per_s: rate(self.input_served).filter(|&rate| rate > 0.0),
-            output_tokens_per_s: rate(self.output_served),
+            output_tokens_per_s: rate(self.output_served).filter(|_| self.totals.inputs.is_none()),
         }
     }
 
@@ -301,7 +308,7 @@ impl<K: Ord + Clone> Groups<K> {
 fn has_prompt_off_length(record: &Record) -> bool {
     let Some(asked) = record.asked.input_tokens else { return false };
     let counted = record.input_tokens.unwrap_or(0);
-    asked.abs_diff(counted) > (asked / LENGTH_PARTS).max(1)
+    asked.abs_diff(counted) > (asked / LENGTH_PARTS).max(record.asked.inputs.unwrap_or(1))
 }
 
 /// Whether the server's own count is less than a length that was forced.

@@ -125,7 +125,8 @@ impl Window {
         let pace = served.pace(&during);
         let imbalance = (pace.prompts / pace.replies - 1.0).abs();
         let by_makeup = (imbalance + served.reply_length.error) / 2.0 + LEAST_ERROR;
-        let requests_per_s = output_tokens_per_s / served.reply_length.mean;
+        let requests_per_s =
+            served.uncancelled_share * output_tokens_per_s / served.reply_length.mean;
         Some(Steady {
             start_s: during.start,
             duration_s,

@@ -64,6 +64,7 @@ fn sum(cells: &[&CellResult]) -> Together {
         basis: Basis::of_all(cells.iter().copied()),
         output_tokens_per_s: total(|headline| headline.output_tokens_per_s),
         requests_per_s: total(|headline| headline.requests_per_s),
+        counted: cells[0].settings.work.counted,
     }
 }
 
@@ -99,6 +100,8 @@ fn distinction(cell: &CellResult) -> String {
     let labels = on_any_server(cell, |aspect| aspect == Aspect::Label);
     let mut parts: Vec<String> = labels.into_values().collect();
     parts.extend(work.source().map(str::to_owned));
+    parts.extend(work.batch.map(|texts| format!("batch {texts}")));
+    parts.extend(work.images.map(|images| images.to_string()));
     parts.extend(work.first_tokens().map(|length| format!("{length} tokens in")));
     parts.extend(work.output_tokens.as_ref().map(|length| format!("{length} out")));
     if parts.is_empty() { String::new() } else { format!(" with {}", parts.join(", ")) }
@@ -124,9 +127,10 @@ fn pace(cells: &[&CellResult], which: &str) -> Option<String> {
     };
     let unit = if cells[0].jobs.turns > 1.0 { "conversations" } else { "requests" };
     let mut sentence = format!(
-        "{subject} {} {unit} a minute and {} tokens/s{which}.",
+        "{subject} {} {unit} a minute and {} {}{which}.",
         number(jobs_per_s * 60.0),
-        number(tokens_per_s)
+        number(tokens_per_s),
+        cells[0].settings.work.counted.rate()
     );
     if let Some(jobs) = jobs {
         let doubt = cells.iter().map(|cell| cell.jobs.reply_length_doubt).fold(0.0, f64::max);

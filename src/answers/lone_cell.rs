@@ -1,7 +1,7 @@
 //! What the server gives, for a run that has only one load.
 
 use super::Answer;
-use crate::model::metric::{PER_USER, TTFT};
+use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::headline::Basis;
@@ -26,6 +26,14 @@ fn sentence(cell: &CellResult) -> Option<String> {
     let subject =
         if headline.basis == Basis::Steady { "the server gives" } else { "this cell averaged" };
     let load = cell.settings.load.describe();
+    if let Some(inputs_per_s) = headline.inputs_per_s {
+        return Some(format!(
+            "At {load} {subject} {} inputs/s and {} input tokens/s, with a median latency of {}.",
+            number(inputs_per_s),
+            number(headline.output_tokens_per_s),
+            times(&[figures.of(&E2E)?.p50])
+        ));
+    }
     let mut sentence =
         format!("At {load} {subject} {} tokens/s", number(headline.output_tokens_per_s));
     if let Some(speed) = figures.of(&PER_USER) {

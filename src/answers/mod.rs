@@ -9,6 +9,8 @@ pub mod compare;
 pub mod curve;
 mod depth;
 pub mod forecast;
+mod hang_ups;
+mod images;
 mod limit;
 mod lone_cell;
 mod placed;
@@ -39,6 +41,8 @@ pub const ALL: &[&dyn Answer] = &[
     &limit::HighestLoad,
     &cache_fit::Room,
     &trade_off::TradeOff,
+    &images::ImageCosts,
+    &hang_ups::HangUps,
     &caveats::Caveats,
     &capacity::Fleet,
     &settings::BestSetting,

@@ -89,6 +89,7 @@ impl Entrant<'_> {
                 .zip(gpus)
                 .map(|(all, (gpus, _))| all / f64::from(gpus)),
             inconclusive: throughput.is_none() && !has_lost,
+            counted: self.curve.counted,
         }
     }
 

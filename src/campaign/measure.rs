@@ -196,7 +196,8 @@ fn send_load(visit: &Visit, session: &Session, ready: &Ready, file: &mut CellFil
         rigour,
         objectives: &scenario.goals.slo,
         history: visit.history,
-        may_hang_up: hang_up::is_safe(kind, before.as_ref()),
+        // With `--cancel`, what the server does then is the very question.
+        may_hang_up: setup.cell.work.cancel.is_none() && hang_up::is_safe(kind, before.as_ref()),
     };
     let referee = file.rigour.map(|rigour| Referee::new(setup.cell, brief(rigour)));
     let mut recorder = Recorder::new(visit, file, referee)?;

@@ -89,7 +89,10 @@ fn overlong_rows(
     progress: &dyn Progress,
 ) -> Vec<String> {
     let check = session.check(&work.model, progress).clone();
-    let Some(dataset) = &inputs.dataset else { return Vec::new() };
+    // The texts of a list each have the context to themselves.
+    let Some(dataset) = inputs.dataset.as_ref().filter(|it| !it.has_lists) else {
+        return Vec::new();
+    };
     let Some(context) = check.identity.context else { return Vec::new() };
     let template = check::template(&check, session.target, |_| false);
     let ruler = ServerRuler {

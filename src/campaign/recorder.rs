@@ -117,7 +117,7 @@ impl<'a> Recorder<'a> {
             .map(|left| left.max(0.0))
     }
 
-    /// Whether the cell ended by hanging up on its cool-down.
+    /// Whether it hung up on its cool-down, or on requests that `--cancel` chose.
     pub fn hung_up(&self) -> bool {
         self.so_far.hung_up
     }
@@ -210,6 +210,7 @@ impl RecordsSoFar {
         }
         self.measured_jobs += u64::from(record.phase == Phase::Measure && record.ends_its_job());
         self.hung_up |= record.cooldown && record.status == Status::CutOff;
+        self.hung_up |= record.status == Status::Cancelled;
         self.has_output |= record.status == Status::Ok || !record.events_us.is_empty();
     }
 

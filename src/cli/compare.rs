@@ -145,7 +145,8 @@ fn require_matches(lineup: &Lineup, contenders: &[Contender]) -> Result<()> {
             Some(failed) => {
                 format!("{} has none at all, and `inferload report` says why", failed.name)
             }
-            None => "run both with the same --concurrency or --rate".to_owned(),
+            None => "run both with the same --concurrency or --rate, and the same kind of --api"
+                .to_owned(),
         };
         return Err(usage!(
             "{} and {} have no successful cell at the same load; {remedy}",

@@ -31,6 +31,8 @@ pub struct Listener<'a> {
     absences: &'a Absences,
     /// Is raised by one at the first token, or else at the end.
     begun: Option<&'a AtomicU64>,
+    /// The client hangs up once so many tokens have come.
+    most_tokens: Option<u32>,
     /// When the reply's latest bytes were read.
     read_at: Nanos,
     /// The number of the latest read that held a token event, and how many it held.
@@ -52,6 +54,7 @@ impl<'a> Listener<'a> {
             traffic,
             absences,
             begun: None,
+            most_tokens: None,
             read_at: 0,
             latest_read: 0,
             events_in_latest_read: 0,
@@ -61,6 +64,18 @@ impl<'a> Listener<'a> {
     /// The same, for a request that is to be counted there once it has begun.
     pub fn counted_in(self, begun: Option<&'a AtomicU64>) -> Self {
         Self { begun, ..self }
+    }
+
+    pub fn hanging_up_after(self, most_tokens: Option<u32>) -> Self {
+        Self { most_tokens, ..self }
+    }
+
+    #[cold]
+    fn hang_up_if_due(&self, most_tokens: u32) {
+        let tokens = self.reply.output_tokens.unwrap_or(0).max(self.reply.events.len() as u32);
+        if tokens >= most_tokens && !self.reply.has_finished() {
+            self.watch.end(Overrun::Cancelled);
+        }
     }
 
     fn note_beginning(&mut self) {
@@ -134,6 +149,9 @@ impl Sink for Listener<'_> {
         if new > 0 {
             self.note_beginning();
             self.note_events(new, arrival);
+            if let Some(most_tokens) = self.most_tokens {
+                self.hang_up_if_due(most_tokens);
+            }
         }
         if self.reply.is_done() && !was_done {
             self.watch.done_at.set(Some(self.read_at));
@@ -203,7 +221,7 @@ impl Exchange {
             session: self.asked.session.take(),
             sub_agent: self.asked.sub_agent,
             turn: self.asked.turn,
-            output_hash: succeeded.then(|| output::hash(reply)),
+            output_hash: (succeeded && self.asked.inputs.is_none()).then(|| output::hash(reply)),
             loops: output::loops(text),
             output: save_output.then(|| output::text(reply)),
             finish_reason: reply.finish_reason.clone(),
@@ -237,10 +255,13 @@ impl Exchange {
                 are_estimated: false,
             };
         }
-        let estimate =
-            if events > 0 { events } else { reply.text_bytes().div_ceil(BYTES_PER_TOKEN) as u32 };
+        let by_bytes = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u32;
+        let estimate = if events > 0 { events } else { by_bytes(reply.text_bytes()) };
         RecordedTokens {
-            input: reply.input_tokens.or(self.asked.input_tokens),
+            input: reply
+                .input_tokens
+                .or(self.asked.input_tokens)
+                .or(self.asked.input_bytes.map(by_bytes)),
             output: Some(counted.unwrap_or(estimate)),
             are_estimated: counted.is_none() || reply.input_tokens.is_none(),
         }
@@ -266,7 +287,13 @@ pub fn judge(
         Ok(outcome) => outcome.clone().err(),
         Err(overrun) => Some(failure_of(*overrun, cell)),
     };
-    let Err(failure) = reply.end(cut) else { return (Status::Ok, None) };
+    let failure = reply.end(cut).err();
+    let has_only_the_cut =
+        failure.as_ref().is_none_or(|failure| failure.kind == FailureKind::Timeout);
+    if *outcome == Err(Overrun::Cancelled) && has_only_the_cut {
+        return (Status::Cancelled, None);
+    }
+    let Some(failure) = failure else { return (Status::Ok, None) };
     let was_cut_off = failure.kind == FailureKind::Timeout && *outcome == Err(Overrun::CutOff);
     if !was_cut_off {
         return (Status::Failed, Some(failure));
@@ -281,7 +308,7 @@ fn failure_of(overrun: Overrun, cell: &Cell) -> Failure {
             let message = format!("no token came for {} (--stall-timeout)", cell.stall_timeout);
             Failure::new(FailureKind::Stall, message)
         }
-        Overrun::TimedOut | Overrun::CutOff => {
+        Overrun::TimedOut | Overrun::CutOff | Overrun::Cancelled => {
             let message = format!("the reply was not complete within {} (--timeout)", cell.timeout);
             Failure::new(FailureKind::Timeout, message)
         }

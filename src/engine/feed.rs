@@ -15,6 +15,8 @@ use tokio::sync::mpsc;
 const QUEUED_BATCHES: usize = 2;
 /// A batch ends once its bodies come to this, which bounds the memory that long prompts take.
 const BATCH_BYTES: usize = 4 << 20;
+/// Images are large and slow to make, so this many times as many bytes of them are made ahead.
+const ROOM_FOR_IMAGES: usize = 8;
 /// Short of that, it has between these numbers of jobs.
 const FEWEST_JOBS: usize = 16;
 const MOST_JOBS: usize = 512;
@@ -42,17 +44,20 @@ impl Feed {
         let workload = setup.workload;
         let shard = setup.shard;
         let batch_size = setup.streams().div_ceil(QUEUED_BATCHES).clamp(FEWEST_JOBS, MOST_JOBS);
+        let room = if workload.has_images() { ROOM_FOR_IMAGES } else { 1 };
         // Sessions keep their contexts, so building them all first takes no more memory.
-        let opening_bytes = if workload.lanes().is_some() { usize::MAX } else { OPENING_BYTES };
+        let opening_bytes =
+            if workload.lanes().is_some() { usize::MAX } else { room * OPENING_BYTES };
+        let batch_bytes = room * BATCH_BYTES;
         let builder = scope.spawn(move || {
             process::give_way();
             let mut jobs = workload.tasks(phase, count, shard)?;
             let mut batch = match opening {
-                0 => next_batch(&mut jobs, batch_size, BATCH_BYTES, Task::bytes)?,
+                0 => next_batch(&mut jobs, batch_size, batch_bytes, Task::bytes)?,
                 _ => next_batch(&mut jobs, opening, opening_bytes, Task::first_bytes)?,
             };
             while !batch.is_empty() && sender.blocking_send(batch).is_ok() {
-                batch = next_batch(&mut jobs, batch_size, BATCH_BYTES, Task::bytes)?;
+                batch = next_batch(&mut jobs, batch_size, batch_bytes, Task::bytes)?;
             }
             Ok(clock::thread_cpu())
         });

@@ -58,7 +58,7 @@ impl Live {
             self.latest_failure = Some(failure.clone());
         }
         if record.status == Status::Ok {
-            self.finished_tokens += u64::from(record.output_tokens.unwrap_or(0));
+            self.finished_tokens += u64::from(record.counted_tokens());
             self.finished_events += record.events_us.len() as u64;
         }
         match (record.phase, record.status) {

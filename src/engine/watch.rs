@@ -10,6 +10,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 /// How long a body may stay open after `[DONE]`, for the sake of reusing its connection.
 const GRACE_AFTER_DONE: Nanos = 250 * MILLISECOND;
@@ -19,6 +20,7 @@ pub enum Overrun {
     TimedOut,
     Stalled,
     CutOff,
+    Cancelled,
 }
 
 #[derive(Default)]
@@ -32,6 +34,25 @@ pub struct Watch {
 }
 
 impl Watch {
+    /// Ends its request, unless that is over or already has another verdict.
+    pub fn end(&self, verdict: Overrun) {
+        self.verdict.update(|earlier| earlier.or(Some(verdict)));
+        if let Some(waker) = self.waker.get() {
+            waker.wake_by_ref();
+        }
+    }
+
+    /// Hangs up after this long, if no token has come by then.
+    pub fn cancel_after(self: &Rc<Self>, wait: Nanos) {
+        let watch = Rc::downgrade(self);
+        tokio::task::spawn_local(async move {
+            tokio::time::sleep(Duration::from_nanos(wait)).await;
+            if let Some(watch) = watch.upgrade().filter(|it| it.latest_token.get().is_none()) {
+                watch.end(Overrun::Cancelled);
+            }
+        });
+    }
+
     /// Runs `work`, which must stay on one task, until it ends or a verdict is reached.
     pub async fn guard<F: Future>(&self, mut work: Pin<&mut F>) -> Result<F::Output, Overrun> {
         poll_fn(|cx| {
@@ -80,10 +101,7 @@ impl Watches {
             streaming += u64::from(watch.latest_token.get() >= Some(before));
             let verdict = if cut_off { Some(Overrun::CutOff) } else { self.overrun(&watch, now) };
             let Some(verdict) = verdict else { return true };
-            watch.verdict.set(Some(verdict));
-            if let Some(waker) = watch.waker.get() {
-                waker.wake_by_ref();
-            }
+            watch.end(verdict);
             false
         });
         streaming

@@ -6,7 +6,7 @@ use super::absence::Absences;
 use super::exchange::{Exchange, Listener, judge};
 use super::nap::{Gauge, Nap, Period, Traffic};
 use super::shared::Shared;
-use super::watch::Watches;
+use super::watch::{Watch, Watches};
 use crate::model::account::WorkerAccount;
 use crate::model::cell::Cell;
 use crate::model::record::Status;
@@ -18,6 +18,7 @@ use crate::sys::cache::prefetched;
 use crate::sys::timer::Timer;
 use crate::sys::{self, clock, process};
 use crate::transport::{Attempt, Demand, Endpoint, Payload, Pool};
+use crate::workload::hang_ups::HangUp;
 use crate::workload::script::{Job, Task};
 use crate::workload::sessions::agent::agent_id;
 use anyhow::{Context, Result};
@@ -41,6 +42,9 @@ const PAUSE: Nanos = 400 * MILLISECOND;
 
 /// While a turn waits out its user's pause, it looks this often at whether sending has stopped.
 const LOOK_EVERY: Nanos = 10 * TICK;
+
+/// For a hang-up that comes before any request has ended.
+const FIRST_GUESS_OF_TTFT: Nanos = 20 * MILLISECOND;
 
 /// One worker's share of a cell.
 pub struct Assignment {
@@ -67,6 +71,8 @@ struct Worker {
     absences: Absences,
     /// On the monotonic clock.
     tick_due: std::cell::Cell<Nanos>,
+    /// Of its latest request that had a token.
+    latest_ttft: std::cell::Cell<Option<Nanos>>,
     nap: Arc<Nap>,
     /// Raised on every tick from the time that sending must stop.
     stopping: Notify,
@@ -114,6 +120,7 @@ impl Worker {
             traffic: Traffic::default(),
             absences: Absences::default(),
             tick_due: Default::default(),
+            latest_ttft: Default::default(),
             nap,
             stopping: Notify::new(),
             assignment,
@@ -250,10 +257,14 @@ impl Worker {
         let Assignment { shared, cell, .. } = &self.assignment;
         let request = self.request(&mut job);
         let watch = self.watches.add(clock::now());
-        let reply = Reply::new(self.api, job.asked.output_tokens);
+        let reply = match job.asked.inputs {
+            Some(inputs) => Reply::of_batch(self.api, inputs),
+            None => Reply::new(self.api, job.asked.output_tokens),
+        };
         let opens_a_job = job.asked.opens_a_job();
         let mut listener = Listener::new(reply, &watch, &self.traffic, &self.absences)
-            .counted_in(opens_a_job.then_some(&shared.jobs_begun));
+            .counted_in(opens_a_job.then_some(&shared.jobs_begun))
+            .hanging_up_after(job.hang_up.map(|when| self.plan_hang_up(when, &watch)));
         let mut attempt = Attempt::default();
         shared.peak_in_flight.fetch_max(shared.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
         let outcome =
@@ -265,6 +276,9 @@ impl Worker {
         let (mut reply, reads) = listener.finish(&attempt, now);
         let since_start = |at: Nanos| at.saturating_sub(shared.origin());
         let sent = attempt.sent().map(since_start);
+        if let Some((first, sent)) = reply.events.first().zip(attempt.sent()) {
+            self.latest_ttft.set(Some(first.at.saturating_sub(sent)));
+        }
         let (status, error) = judge(&mut reply, &outcome, sent, cell);
         // A reply ended when its last bytes arrived, however late they were read.
         let ended = match reply.latest {
@@ -272,6 +286,21 @@ impl Worker {
             _ => shared.elapsed(),
         };
         Box::new(Exchange { ticket, id, asked, ready, sent, ended, status, error, reply, reads })
+    }
+
+    /// Returns the tokens after which to hang up, if it has not been done by then.
+    fn plan_hang_up(&self, when: HangUp, watch: &Rc<Watch>) -> u32 {
+        match when {
+            HangUp::Reading(tokens) => tokens,
+            HangUp::Waiting(share) => {
+                let ttft = self.latest_ttft.get().unwrap_or(FIRST_GUESS_OF_TTFT);
+                // The timer fires up to a millisecond late.
+                watch.cancel_after(
+                    ((share * ttft as f64) as Nanos).saturating_sub(MILLISECOND).max(1),
+                );
+                1
+            }
+        }
     }
 
     /// Takes account of how far the tick is overdue.

@@ -34,6 +34,10 @@ pub fn run(
         "--export cannot write agents' sessions or a mix; the same --seed gives the same ones again"
     );
     require!(
+        cell.work.cancel.is_none(),
+        "--export writes requests, and not hang-ups; give --cancel to the replay"
+    );
+    require!(
         !path.exists(),
         "--export {}: it exists, and nothing is overwritten; choose another name",
         path.display()

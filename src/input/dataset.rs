@@ -1,13 +1,13 @@
 //! A data set: requests held in memory, so that they can be sampled.
 
 use super::account::Account;
-use super::row::{Followup, Row, RowPrompt, is_prompt_name, user, wrapper};
+use super::row::{Followup, Row, RowPrompt, is_prompt_name, pictures, user, wrapper};
 use super::rows::{self, Wanted};
 use super::text::File;
 use crate::model::work::Work;
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3;
 
 /// Model-written prompts, for comparing set-ups where no data set can be had.
@@ -25,6 +25,11 @@ pub struct Dataset {
     pub has_followups: bool,
     pub has_formats: bool,
     pub has_token_ids: bool,
+    /// Whether each row is a whole batch of texts.
+    pub has_lists: bool,
+    pub has_pictures: bool,
+    /// Where the names of those start from.
+    pub folder: PathBuf,
 }
 
 impl Dataset {
@@ -34,7 +39,8 @@ impl Dataset {
             is_named: work.field().is_some(),
             is_wrapper: &|object| wrapper::list_key(object, work).is_some(),
         };
-        let mut builder = Builder::default();
+        let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
+        let mut builder = Builder { folder, ..Builder::default() };
         // Rows within wrappers are numbered through the file, since many share a line.
         let mut items = 0;
         for read in rows::read(file, &wanted, notes)? {
@@ -70,6 +76,9 @@ impl Dataset {
             has_followups: builder.has_followups,
             has_formats: builder.has_formats,
             has_token_ids: builder.has_token_ids,
+            has_lists: builder.has_lists,
+            has_pictures: builder.has_pictures,
+            folder: builder.folder,
         })
     }
 
@@ -95,13 +104,29 @@ struct Builder {
     has_followups: bool,
     has_formats: bool,
     has_token_ids: bool,
+    has_lists: bool,
+    has_pictures: bool,
+    folder: PathBuf,
     account: Account,
 }
 
 impl Builder {
     fn add(&mut self, number: u64, value: Value, work: &Work) -> Result<(), String> {
-        let Some(row) = Row::new(number, value, work, &mut self.account)? else { return Ok(()) };
+        let Some(mut row) = Row::new(number, value, work, &mut self.account)? else {
+            return Ok(());
+        };
         self.hash.update(&row.sent().map_err(|error| error.to_string())?);
+        for (length, start) in pictures::look_at(&mut row, &self.folder)? {
+            self.hash.update(&length.to_le_bytes());
+            self.hash.update(&start);
+            self.has_pictures = true;
+        }
+        let is_list = matches!(row.prompt, RowPrompt::Batch(_));
+        if std::mem::replace(&mut self.has_lists, is_list) != is_list && !self.rows.is_empty() {
+            return Err(
+                "some rows have a list of texts and some one text; give all the same".into()
+            );
+        }
         self.has_followups |= !row.followups.is_empty();
         self.has_token_ids |= matches!(row.prompt, RowPrompt::Ids(_));
         self.has_formats |= row.has_format();
@@ -144,6 +169,7 @@ fn unpack(bytes: &[u8]) -> Result<Row> {
         Value::Array(messages) if messages.iter().all(Value::is_object) => {
             RowPrompt::Messages(messages)
         }
+        batch @ Value::Object(_) => RowPrompt::Batch(serde_json::from_value(batch)?),
         ids => RowPrompt::Ids(serde_json::from_value(ids)?),
     };
     let followups: Result<_, String> = followups.into_iter().map(Followup::read).collect();

@@ -55,6 +55,8 @@ impl Cell {
         parts.extend(self.load.rate().map(|rate| format!("r{rate}")));
         parts.extend(self.load.speed().map(|speed| format!("x{speed}")));
         parts.extend((self.work.depth > 0).then(|| format!("d{}", self.work.depth)));
+        parts.extend(self.work.batch.map(|texts| format!("b{texts}")));
+        parts.extend(self.work.images.map(|it| format!("img{}of{}", it.count, it.size)));
         parts.extend(self.work.first_tokens().map(|length| format!("in{length}")));
         parts.extend(self.work.output_tokens.as_ref().map(|length| format!("out{length}")));
         format!("{}-{}", slug(&parts.join("-")), fingerprint(self))

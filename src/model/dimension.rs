@@ -35,6 +35,8 @@ pub enum Aspect {
 pub enum OfWork {
     Model,
     Thinking,
+    /// Which tokens its throughput counts.
+    Counted,
     Dataset,
     Length,
     Other,
@@ -140,7 +142,9 @@ impl Dimensions {
             let part = match name.as_str() {
                 "model" => OfWork::Model,
                 "thinking" => OfWork::Thinking,
+                "counted" => OfWork::Counted,
                 "dataset" => OfWork::Dataset,
+                "batch" | "images" | "image_size" => OfWork::Length,
                 "input_tokens" | "output_tokens" | "depth" | "agents" | "pace" => OfWork::Length,
                 _ => OfWork::Other,
             };

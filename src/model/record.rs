@@ -29,6 +29,8 @@ pub enum Status {
     CutOff,
     /// Due, but the cell ended before it could leave.
     Unsent,
+    /// The client hung up on it, as `--cancel` asked.
+    Cancelled,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -111,6 +113,13 @@ impl Record {
         self.cooldown && load.closed_slots().is_some_and(|slots| self.index < slots.into())
     }
 
+    /// The tokens that throughput counts: its output, or the input of a batch of texts.
+    pub fn counted_tokens(&self) -> u32 {
+        let tokens =
+            if self.asked.inputs.is_some() { self.input_tokens } else { self.output_tokens };
+        tokens.unwrap_or(0)
+    }
+
     /// Whether the reply was stopped by a limit on its length or on the context.
     pub fn reached_its_limit(&self) -> bool {
         self.finish_reason.as_deref().is_some_and(is_limit_reason)
@@ -147,6 +156,9 @@ pub struct Asked {
     pub output_tokens: Option<u32>,
     /// Whether the output length is a target, and not just a limit.
     pub forced: bool,
+    /// The texts that it has embedded or ranked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<u32>,
     /// In a conversation, how many turns it is to have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turns: Option<u32>,
@@ -170,6 +182,9 @@ pub struct Asked {
     pub category: Option<String>,
     #[serde(skip)]
     pub turn: Option<u32>,
+    /// Of those texts, to tell their tokens by if nothing else does.
+    #[serde(skip)]
+    pub input_bytes: Option<usize>,
 }
 
 impl Asked {
@@ -244,6 +259,6 @@ pub struct Reads {
     pub upload_wait_us: u64,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -2,6 +2,8 @@
 
 use super::agents::{self, Agents, Pace};
 use super::between::Pauses;
+use super::counted::Counted;
+use super::images::{Images, Size};
 use super::length::{Length, Portion};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -11,8 +13,14 @@ use serde_json::{Map, Value};
 pub struct Work {
     pub model: Option<String>,
     pub api: ApiName,
+    pub counted: Counted,
     pub stream: bool,
     pub prompts: Prompts,
+    /// The texts in a request for embeddings or a rerank. None leaves a file's lists as they are.
+    pub batch: Option<u32>,
+    pub images: Option<Images>,
+    /// The share of the requests that the client hangs up on.
+    pub cancel: Option<f64>,
     /// The tokens of cached context before each prompt.
     pub depth: u32,
     pub output_tokens: Option<Length>,
@@ -130,6 +138,10 @@ impl Default for ApiName {
 }
 
 impl Work {
+    pub fn makes_tokens(&self) -> bool {
+        self.counted == Counted::Output
+    }
+
     pub fn input_tokens(&self) -> Option<&Length> {
         match &self.prompts {
             Prompts::Synthetic { input_tokens, .. } => Some(input_tokens),
@@ -264,6 +276,16 @@ struct SavedWork {
     pace: Option<Pace>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     mix: Vec<Class>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    counted: Option<Counted>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batch: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    images: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image_size: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cancel: Option<f64>,
 }
 
 impl From<Work> for SavedWork {
@@ -299,6 +321,11 @@ impl From<Work> for SavedWork {
             event_counts: work.event_counts,
             extra_body: work.extra_body,
             depth: (work.depth > 0).then_some(work.depth),
+            counted: (work.counted != Counted::default()).then_some(work.counted),
+            batch: work.batch,
+            images: work.images.map(|images| images.count),
+            image_size: work.images.map(|images| images.size),
+            cancel: work.cancel,
         }
     }
 }
@@ -330,6 +357,10 @@ impl From<SavedWork> for Work {
             api: saved.api,
             stream: saved.stream,
             prompts,
+            counted: saved.counted.unwrap_or_default(),
+            batch: saved.batch,
+            images: saved.images.zip(saved.image_size).map(|(count, size)| Images { count, size }),
+            cancel: saved.cancel,
             depth: saved.depth.unwrap_or(0),
             output_tokens: saved.output_tokens,
             ignore_eos: saved.ignore_eos,

@@ -1,5 +1,6 @@
 //! What is saved about the requests that a cell sent.
 
+use super::images::ImageCost;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -33,6 +34,8 @@ pub struct WorkloadFacts {
     /// The context at which made-up agents compact theirs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compacts_at: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each_image: Option<ImageCost>,
     /// The headers that carried each session's id.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub session_headers: Vec<String>,

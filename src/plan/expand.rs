@@ -1,11 +1,14 @@
 //! Settings to cells: every combination of the lists, once the flags are known to go together.
 
 use super::agents::{self, Origin};
+use super::apis;
 use super::settings::Settings;
 use super::sources::{Source, file_name};
 use super::target::Target;
 use crate::error::require;
 use crate::model::cell::Cell;
+use crate::model::counted::Counted;
+use crate::model::images::{Images, Size};
 use crate::model::length::Length;
 use crate::model::load::{DEFAULT_PRECISION, Load, Pacing, Warmup};
 use crate::model::work::{ApiName, Cache, Filler, Generation, Prompts, Work};
@@ -21,6 +24,9 @@ const DEFAULT_OUTPUT_TOKENS: u32 = 128;
 /// Short enough for a first try to be over in seconds.
 const DEFAULT_SIMULATED_OUTPUT_TOKENS: u32 = 32;
 
+/// Many models for embeddings take no more than twice this.
+const DEFAULT_TEXT_TOKENS: u32 = 128;
+
 /// What the settings have a cell send. `agents` is there if that is agents' sessions.
 pub fn works(
     settings: &Settings,
@@ -29,6 +35,7 @@ pub fn works(
     target: &Target,
     secrets: &Secrets,
 ) -> Result<Vec<Work>> {
+    apis::check(settings, agents, target)?;
     check_pacing(settings, agents)?;
     check_length(settings)?;
     check_prompt_source(settings)?;
@@ -37,7 +44,6 @@ pub fn works(
         None => agents::refuse_their_flags(settings).and_then(|()| check_replay(settings))?,
     }
     check_prompt_flags(settings)?;
-    check_api(settings, target)?;
     require!(
         count(settings, sources) <= MOST_CELLS,
         "the lists multiply to more than {MOST_CELLS} cells; shorten them"
@@ -69,6 +75,9 @@ fn count(settings: &Settings, sources: &[Source]) -> usize {
         sources.len(),
         generation.thinking.len(),
         settings.cache.depth.len(),
+        work.batch.len(),
+        work.images.len(),
+        work.image_size.len(),
         work.input_tokens.len(),
         work.output_tokens.len(),
         load.concurrency.len(),
@@ -184,24 +193,6 @@ fn check_prompt_flags(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-fn check_api(settings: &Settings, target: &Target) -> Result<()> {
-    let Settings { work, generation, .. } = settings;
-    require!(
-        !generation.request_seeds || target.api.takes_seeds,
-        "--request-seeds: --api {} has no seeds; drop the flag, or use --api chat",
-        target.api.name
-    );
-    if target.api.converses() {
-        require!(!work.token_ids, "--token-ids needs --api completions");
-    } else {
-        require!(
-            work.turns.is_none_or(|turns| turns.most == 1) && generation.thinking.is_empty(),
-            "--turns and --thinking work through the chat template; use --api chat"
-        );
-    }
-    Ok(())
-}
-
 fn check_prefix(work: &Work) -> Result<()> {
     let prefix = work.shared_prefix().or(work.agents().and_then(|shape| shape.system_prompt));
     let Some((prefix, length)) = prefix.zip(work.first_tokens()) else { return Ok(()) };
@@ -267,21 +258,31 @@ fn combine(
 ) -> Vec<Work> {
     let Settings { work, generation, .. } = settings;
     let extra_body = target.public_extra_body(secrets);
+    let makes_tokens = target.api.pooling.is_none();
     let combinations = iproduct!(
         each(&settings.target.model),
         sources,
         each(&generation.thinking),
         each(&settings.cache.depth),
+        each(&work.batch),
+        images(settings),
         each(&work.input_tokens),
         each(&work.output_tokens),
         // The speed of agents is in their pauses, and that of other traces in the load.
         each(if agents.is_some() { &settings.load.speed } else { &[] })
     );
     let mut works = Vec::new();
-    for (model, source, thinking, depth, input_tokens, output_tokens, speed) in combinations {
+    for (model, source, thinking, depth, batch, images, input_tokens, output_tokens, speed) in
+        combinations
+    {
+        let input_tokens =
+            input_tokens.or((!makes_tokens).then(|| Length::fixed(DEFAULT_TEXT_TOKENS)));
         let mut prompts = prompts(settings, source, input_tokens.clone());
+        // A file's rows may have lists of their own.
+        let default_batch =
+            (!makes_tokens && source.name.is_none()).then(|| target.api.usual_batch());
         let default_output = match prompts {
-            _ if agents == Some(Origin::Preset) => None,
+            _ if agents == Some(Origin::Preset) || !makes_tokens => None,
             Prompts::Synthetic { .. } if settings.target.sim => {
                 Some(DEFAULT_SIMULATED_OUTPUT_TOKENS)
             }
@@ -294,16 +295,20 @@ fn combine(
         works.push(Work {
             model,
             api: ApiName(target.api.name.to_owned()),
+            counted: if makes_tokens { Counted::Output } else { Counted::Input },
             stream: target.stream,
             prompts,
+            batch: batch.or(default_batch),
+            images,
+            cancel: settings.load.cancel.filter(|&share| share > 0.0),
             depth: depth.unwrap_or(0),
             output_tokens: output_tokens.or(default_output.map(Length::fixed)),
-            ignore_eos: generation.ignore_eos.unwrap_or(source.name.is_none()),
+            ignore_eos: generation.ignore_eos.unwrap_or(makes_tokens && source.name.is_none()),
             turns: work.turns.filter(|_| agents.is_none()).map(|turns| turns.most),
             think_time: work.think_time.filter(|_| agents.is_none()).unwrap_or_default(),
             cache: settings.cache.cache,
             generation: Generation {
-                temperature: generation.temperature,
+                temperature: generation.temperature.unwrap_or(0.0),
                 top_p: generation.top_p,
                 top_k: generation.top_k,
                 thinking,
@@ -315,6 +320,17 @@ fn combine(
         });
     }
     works
+}
+
+/// Each count at each size. None stands for no images, whatever their size.
+fn images(settings: &Settings) -> Vec<Option<Images>> {
+    let work = &settings.work;
+    let default_count = u32::from(!work.image_size.is_empty());
+    let all = iproduct!(each(&work.images), each(&work.image_size)).map(|(count, size)| {
+        let count = count.unwrap_or(default_count);
+        (count > 0).then(|| Images { count, size: size.unwrap_or(Size::DEFAULT) })
+    });
+    all.unique().collect()
 }
 
 fn prompts(settings: &Settings, source: &Source, input_tokens: Option<Length>) -> Prompts {

@@ -43,13 +43,16 @@ impl Mix {
             all.push(Class { name, weight, work });
         }
         // What the engine reads of a cell's work is the same in every class.
-        let Work { model, api, stream, seed, event_counts, extra_body, .. } = all[0].work.clone();
+        let Work { model, api, counted, stream, cancel, seed, event_counts, extra_body, .. } =
+            all[0].work.clone();
         let prompts = Prompts::Mix(all);
         Ok(Self {
             work: Work {
                 model,
                 api,
+                counted,
                 stream,
+                cancel,
                 prompts,
                 seed,
                 event_counts,

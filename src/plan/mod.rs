@@ -1,6 +1,7 @@
 //! What to measure: settings checked once and expanded into cells. Later code does not check again.
 
 mod agents;
+mod apis;
 mod expand;
 pub mod file;
 mod mix;

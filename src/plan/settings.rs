@@ -5,6 +5,7 @@ use super::units::{self, Cpus, Gpus, LoadValue};
 use super::vllm::pace::VllmSettings;
 use crate::model::between::{Pauses, Turns};
 use crate::model::goals::Goals;
+use crate::model::images::Size;
 use crate::model::length::{self, Length, Portion};
 use crate::model::load::{Arrival, Warmup};
 use crate::model::numeral;
@@ -24,6 +25,8 @@ const MOST_REQUESTS: u64 = 1_000_000_000;
 pub const MOST_PREFIX_GROUPS: i64 = 100_000;
 const MOST_USERS: u64 = 10_000_000_000;
 const MOST_GPUS: i64 = 100_000;
+const MOST_TEXTS: i64 = 16_384;
+const MOST_IMAGES: i64 = 256;
 const MOST_THREADS: i64 = 1024;
 
 #[derive(Args, Clone)]
@@ -183,6 +186,9 @@ pub struct LoadSettings {
     #[arg(long, value_name = "N|TIME")]
     pub warmup: Option<Warmup>,
 
+    /// Hang up on this share of the requests, before and after their first tokens, such as 10%
+    #[arg(long, value_name = "SHARE", value_parser = units::cancelled_share)]
+    pub cancel: Option<f64>,
     /// Fail a cell whose throughput over this long falls below a fifth of its best
     #[arg(long, value_name = "TIME", value_parser = Span::positive)]
     pub watchdog: Option<Span>,
@@ -191,7 +197,7 @@ pub struct LoadSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Prompts")]
 pub struct WorkSettings {
-    /// Prompt lengths, chat template included: 512, 2k, a range 512..2k, or a mix 256:3+4k:1 [default: 512]
+    /// Prompt lengths, chat template included: 512, 2k, a range 512..2k, or a mix 256:3+4k:1 [default: 512; 128 for embeddings and rerank]
     #[arg(long, alias = "random-input-len", value_name = "LIST", value_delimiter = ',')]
     pub input_tokens: Vec<Length>,
 
@@ -199,6 +205,15 @@ pub struct WorkSettings {
     #[arg(long, alias = "random-output-len", value_name = "LIST", value_delimiter = ',')]
     pub output_tokens: Vec<Length>,
 
+    /// The texts in a request for embeddings, or the documents in a rerank [default: 1, and 16]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=MOST_TEXTS))]
+    pub batch: Vec<u32>,
+    /// Made-up images in each request, such as 0,1,4 [default: 1 with --image-size]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(0..=MOST_IMAGES))]
+    pub images: Vec<u32>,
+    /// Their width and height, such as 512x512,1920x1080 [default: 1024x1024]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub image_size: Vec<Size>,
     /// Send synthetic prompts as token ids
     #[arg(long)]
     pub token_ids: bool,
@@ -296,9 +311,9 @@ pub struct CacheSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Generation")]
 pub struct GenerationSettings {
-    /// Always sent, since servers' defaults differ
-    #[arg(long, value_name = "T", default_value_t = 0.0, value_parser = units::temperature)]
-    pub temperature: f64,
+    /// Always sent, since servers' defaults differ [default: 0]
+    #[arg(long, value_name = "T", value_parser = units::temperature)]
+    pub temperature: Option<f64>,
 
     /// Nucleus sampling [default: the server's]
     #[arg(long, value_name = "P", value_parser = numeral::share)]

@@ -58,7 +58,7 @@ impl Slo {
 /// Whether the goals can be judged on this work.
 pub fn check(goals: &Goals, work: &Work) -> anyhow::Result<()> {
     require!(
-        work.stream || goals.slo.iter().all(|objective| objective.metric == Latency::E2e),
+        work.stream || !work.makes_tokens() || is_only_of_e2e(goals),
         "--slo: with --no-stream only e2e can be measured"
     );
     check_questions(goals, work)
@@ -66,10 +66,16 @@ pub fn check(goals: &Goals, work: &Work) -> anyhow::Result<()> {
 
 /// The part of that which `report` can be given too.
 pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
+    let example = if work.makes_tokens() { "ttft.p90=2s,per-user.p90=30" } else { "e2e.p99=200ms" };
+    require!(
+        work.makes_tokens() || is_only_of_e2e(goals),
+        "--slo: --api {} makes no tokens, and has only e2e; write a limit such as {example}",
+        work.api.name()
+    );
     require!(
         !goals.slo.is_empty() || !goals.asks_for_capacity(),
         "--users and --gpu-price need to know what service a user is to get; give --slo, such as \
-         ttft.p90=2s,per-user.p90=30"
+         {example}"
     );
     let has_its_own =
         |class: &Class| goals.slo.iter().any(|it| it.category.as_ref() == Some(&class.name));
@@ -90,6 +96,10 @@ pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
         );
     }
     Ok(())
+}
+
+fn is_only_of_e2e(goals: &Goals) -> bool {
+    goals.slo.iter().all(|objective| objective.metric == Latency::E2e)
 }
 
 /// One limit, such as `ttft.p95=2s`, `ttft=2s` or, for a class of a mix, `chat:per-user.p90=30`.

@@ -118,7 +118,7 @@ impl Target {
         Ok(Self {
             location,
             api,
-            stream: !settings.no_stream,
+            stream: !settings.no_stream && api.pooling.is_none(),
             session_headers: session_headers(settings, &headers)?,
             headers,
             extra_body: extra_body(&settings.extra_body, api, secrets)?,

@@ -87,6 +87,17 @@ pub fn precision(text: &str) -> Result<f64, String> {
     }
 }
 
+pub fn cancelled_share(text: &str) -> Result<f64, String> {
+    /// Some requests must finish, to be measured.
+    const MOST: f64 = 0.9;
+    /// A cell must have a few hang-ups, and with a smaller share could take hours over them.
+    const LEAST: f64 = 0.001;
+    match numeral::share(text) {
+        Ok(share @ (0.0 | LEAST..=MOST)) => Ok(share),
+        _ => Err("write a percentage from 0.1% to 90%, such as 10%".into()),
+    }
+}
+
 /// Requests a second.
 pub fn rate(text: &str) -> Result<f64, String> {
     match positive(text.trim_end_matches("/s")) {

@@ -4,6 +4,7 @@
 //! JSON that it was read from, with null in the place of each member that has become a field here.
 //! So a row in chat's format is sent to chat as it was written, to the order of its keys.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use std::borrow::Cow;
 
@@ -27,6 +28,14 @@ pub enum Prompt {
     Text(String),
     Ids(Vec<u32>),
     Messages(Vec<Message>),
+    Batch(Batch),
+}
+
+/// Texts that each get a vector; or with a query, a score.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    pub query: Option<String>,
+    pub texts: Vec<String>,
 }
 
 /// What keeps a request apart from others in the prefix cache, other than its text.
@@ -158,19 +167,49 @@ impl Ask {
 }
 
 impl Prompt {
-    /// As a conversation. Token ids are refused for an API that wants one.
+    /// As a conversation. Token ids and batches are refused for an API that wants one.
     pub fn messages(&self) -> Cow<'_, [Message]> {
         match self {
             Self::Text(text) => vec![Message::new(Role::User, text.clone())].into(),
-            Self::Ids(_) => unreachable!("token ids need an API that does not converse"),
+            Self::Ids(_) | Self::Batch(_) => {
+                unreachable!("these need an API that does not converse")
+            }
             Self::Messages(messages) => messages.into(),
         }
     }
 
-    /// Puts text before that of its first message. Token ids have none.
+    /// As texts to embed or rank. A lone text is a batch of one.
+    pub fn batch(&self) -> Cow<'_, Batch> {
+        match self {
+            Self::Batch(batch) => Cow::Borrowed(batch),
+            Self::Text(text) => Cow::Owned(Batch { query: None, texts: vec![text.clone()] }),
+            Self::Ids(_) | Self::Messages(_) => unreachable!("these are refused for such an API"),
+        }
+    }
+
+    /// Puts images after the text of the user's last message, so that a shared prefix stays one.
+    pub fn attach(&mut self, urls: impl Iterator<Item = String>) {
+        let mut messages = self.messages().into_owned();
+        if let Some(last) = messages.iter_mut().rfind(|message| message.role == Role::User) {
+            let mut parts = match std::mem::replace(&mut last.content, Content::None) {
+                Content::None => Vec::new(),
+                Content::Text(text) => vec![Part::Text { text, rest: Value::Null }],
+                Content::Parts(parts) => parts,
+            };
+            parts.extend(urls.map(|url| Part::Image { url, rest: Value::Null }));
+            last.content = Content::Parts(parts);
+        }
+        *self = Self::Messages(messages);
+    }
+
+    /// Puts text before all that the model reads of it. Token ids have none.
     pub fn start_with(&mut self, start: String) {
         let first = match self {
             Self::Text(text) => return text.insert_str(0, &start),
+            Self::Batch(Batch { query: Some(query), .. }) => return query.insert_str(0, &start),
+            Self::Batch(batch) => {
+                return batch.texts.iter_mut().for_each(|text| text.insert_str(0, &start));
+            }
             Self::Ids(_) => None,
             Self::Messages(messages) => messages.first_mut(),
         };
@@ -181,6 +220,14 @@ impl Prompt {
             }
             Some(Content::None) | None => {}
         }
+    }
+}
+
+impl Batch {
+    /// That the model reads, which is the query once for each text.
+    pub fn bytes(&self) -> usize {
+        let query = self.query.as_ref().map_or(0, String::len);
+        self.texts.iter().map(|text| query + text.len()).sum()
     }
 }
 

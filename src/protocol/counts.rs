@@ -49,6 +49,21 @@ impl From<Option<f64>> for Count {
     }
 }
 
+/// The counts of an API that makes no tokens. Some give only the total.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    prompt_tokens: Count,
+    total_tokens: Count,
+}
+
+impl Usage {
+    pub fn counts(self) -> TokenCounts {
+        let input = self.prompt_tokens.0.filter(|&tokens| tokens > 0).or(self.total_tokens.0);
+        TokenCounts { input, ..TokenCounts::default() }
+    }
+}
+
 /// The prompt's tokens, from an API that counts them in parts and may give each part at another time.
 #[derive(Clone, Copy, Default)]
 pub struct InputParts {

@@ -12,6 +12,7 @@ pub mod message;
 mod pattern;
 pub mod prometheus;
 pub mod reply;
+mod sieve;
 pub mod splice;
 pub mod sse;
 mod statistics;

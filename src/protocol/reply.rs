@@ -1,6 +1,7 @@
 //! One response, built up from its bytes and their times. This is the token path: an ordinary
 //! event allocates nothing.
 
+mod batch;
 mod blanks;
 mod counts;
 mod decoded;
@@ -10,6 +11,7 @@ use super::api::Api;
 use super::counts::InputParts;
 use super::event::{Channel, Event, TextSource};
 use super::pattern::Pattern;
+use super::sieve::Sieve;
 use super::statistics::Statistics;
 use super::{fault, message, sse};
 use crate::model::failure::{Failure, FailureKind};
@@ -52,6 +54,8 @@ enum Framing {
     Events,
     /// One JSON document.
     Whole,
+    /// One with a result for each text of a batch.
+    Results,
 }
 
 /// In this order, the fields that every token touches share a few cache lines.
@@ -99,6 +103,9 @@ pub struct Reply {
     remark: Option<(String, usize)>,
     /// Pauses inside an event that began with a token's end, less other pauses inside an event.
     cuts: i32,
+    /// The texts that it must have results for.
+    inputs: u32,
+    sieve: Sieve,
 }
 
 impl Reply {
@@ -131,13 +138,20 @@ impl Reply {
             textless_events: 0,
             remark: None,
             cuts: 0,
-            framing: Framing::Unknown,
+            inputs: 1,
+            sieve: Sieve::default(),
+            framing: if api.pooling.is_some() { Framing::Results } else { Framing::Unknown },
             parser: sse::Parser::default(),
             pattern: None,
             seen_event: false,
             done: false,
             failure: None,
         }
+    }
+
+    /// The reply to a batch of so many texts.
+    pub fn of_batch(api: &'static Api, inputs: u32) -> Self {
+        Self { inputs, ..Self::new(api, Some(0)) }
     }
 
     /// Whether the server has sent its last event, after which only the body's end is to come.
@@ -171,6 +185,9 @@ impl Reply {
         }
         let fits = if self.framing == Framing::Whole {
             self.keep(bytes, sse::LARGEST_EVENT)
+        } else if self.framing == Framing::Results {
+            self.sieve.feed(bytes, &mut self.body);
+            self.body.len() <= sse::LARGEST_EVENT
         } else if let Some(event) = self.parser.lone_event(bytes) {
             self.take_frame(&event, at);
             true

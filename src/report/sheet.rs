@@ -101,6 +101,13 @@ fn row(cell: &CellResult) -> SheetRow {
     let bottleneck = cell.bottleneck.as_ref().map(|found| found.cause);
     add(&mut row, json!({ "bottleneck": bottleneck, "depth": depth(cell) }));
     add(&mut row, provenance(cell));
+    if let Some(cancellation) = cell.cancellation {
+        let cancelled = cell.figures.requests.cancelled;
+        add(
+            &mut row,
+            json!({ "requests_cancelled": cancelled, "cancelled_freed": cancellation.freed }),
+        );
+    }
     add_names(&mut row, cell);
     row
 }
@@ -147,6 +154,12 @@ fn group_row(
 fn add_names(row: &mut SheetRow, cell: &CellResult) {
     if let Some(dataset) = cell.settings.work.dataset() {
         add(row, json!({ "dataset": dataset }));
+    }
+    if let Some(texts) = cell.settings.work.batch {
+        add(row, json!({ "batch": texts }));
+    }
+    if let Some(images) = cell.settings.work.images {
+        add(row, json!({ "images": images.count, "image_size": images.size }));
     }
     for name in cell.labels.keys() {
         row.entry(name).or_insert_with(|| label(cell, name));

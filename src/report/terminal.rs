@@ -58,6 +58,7 @@ pub fn check(check: &Check) -> String {
     if let Some(trial) = &check.trial {
         lines.push(format!("{} · {}", describe_server(&check.identity), check.identity.url));
         let counts = match trial.input_tokens.zip(trial.output_tokens) {
+            Some((input, 0)) => format!("{input} tokens in"),
             Some((input, output)) => format!("{input} tokens in, {output} out"),
             None => "no token counts".to_owned(),
         };

@@ -57,8 +57,13 @@ pub fn send(
     let mut limit = tokens.max(template.least_limit);
     loop {
         ask.options.limit_to(limit);
+        let body = template.body(&ask);
+        let new_reply = || match target.api.pooling {
+            Some(_) => Reply::of_batch(target.api, ask.prompt.batch().texts.len() as u32),
+            None => Reply::new(target.api, Some(limit)),
+        };
         let start = clock::now();
-        let refusal = match complete(client, target, template.body(&ask), limit) {
+        let refusal = match complete(client, target, body, new_reply) {
             Ok(reply) => return Ok(BriefReply { reply, limit, took: clock::now() - start }),
             Err(refusal) => refusal,
         };
@@ -69,11 +74,15 @@ pub fn send(
     }
 }
 
-fn complete(client: &Client, target: &Target, body: Bytes, limit: u32) -> Result<Reply, Refusal> {
+fn complete(
+    client: &Client,
+    target: &Target,
+    body: Bytes,
+    new_reply: impl Fn() -> Reply,
+) -> Result<Reply, Refusal> {
     let path = format!("{}{}", client.endpoint.address.path, target.api.path);
     let limits = super::limits(target, Duration::from_nanos(target.timeout.0.min(LONGEST_WAIT)));
-    let (mut reply, outcome) =
-        client.stream(&path, Some(body), limits, || Reply::new(target.api, Some(limit)));
+    let (mut reply, outcome) = client.stream(&path, Some(body), limits, new_reply);
     match reply.end(outcome.err()) {
         Ok(()) => Ok(reply),
         Err(failure) => Err(Refusal { failure, body: reply.body }),

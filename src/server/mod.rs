@@ -4,6 +4,7 @@ mod brief;
 pub mod check;
 mod diagnosis;
 pub mod discovery;
+mod image_cost;
 pub mod kinds;
 pub mod probe;
 pub mod ruler;

@@ -178,7 +178,7 @@ fn key(template: &Template, ask: &Ask) -> String {
 fn last_text(prompt: &Prompt) -> &str {
     let last = match prompt {
         Prompt::Text(text) => return text,
-        Prompt::Ids(_) => None,
+        Prompt::Ids(_) | Prompt::Batch(_) => None,
         Prompt::Messages(messages) => messages.last(),
     };
     match last.map(|message| &message.content) {

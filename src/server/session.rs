@@ -2,7 +2,7 @@
 
 use super::kinds::{self, ServerKind};
 use super::ruler::ServerRuler;
-use super::{brief, check};
+use super::{brief, check, image_cost};
 use crate::error::usage;
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
@@ -13,6 +13,7 @@ use crate::model::failure::{Failure, FailureKind};
 use crate::model::field::Field;
 use crate::model::folder::CellStatus;
 use crate::model::gpu::Inventory;
+use crate::model::images::{ImageCost, Images};
 use crate::model::server::HttpVersion;
 use crate::model::work::{Filler, Work};
 use crate::model::workload::LengthMethod;
@@ -48,6 +49,8 @@ pub struct Session<'a> {
     /// By the model that was asked for.
     checks: BTreeMap<Option<String>, Check>,
     proses: HashMap<ProseKey, Result<MeasuredProse, Failure>>,
+    /// By the model and the images.
+    image_costs: HashMap<(String, Images), ImageCost>,
 }
 
 type MeasuredProse = (Arc<Prose>, LengthMethod);
@@ -74,7 +77,7 @@ pub fn wants(work: &Work, field: Field) -> bool {
         Field::ReasoningEffort => work.generation.thinking.is_some(),
         // A file's rows may switch thinking off, too.
         Field::ChatTemplateKwargs => work.generation.thinking.is_some() || is_from_a_file,
-        // Only a file can have images.
+        // Made-up images all differ, and need none.
         Field::ImageUuid => is_from_a_file,
         _ => true,
     }
@@ -117,6 +120,7 @@ impl<'a> Session<'a> {
             secrets,
             checks: BTreeMap::new(),
             proses: HashMap::new(),
+            image_costs: HashMap::new(),
         })
     }
 
@@ -246,7 +250,19 @@ impl<'a> Session<'a> {
         if let Some(reason) = bounds.objection(work) {
             return Ok(Err(skipped(reason)));
         }
-        let workload = Workload::new(cell, inputs, template, prose, salt)?;
+        let mut workload = Workload::new(cell, inputs, template, prose, salt)?;
+        if let Some(images) = work.images {
+            let cost = match self.image_cost(&workload.template, images, progress) {
+                Ok(cost) => cost,
+                Err(failure) => return Ok(Err(self.failed("trying --images", failure))),
+            };
+            if let Some(reason) =
+                cost.tokens_of(images).and_then(|it| bounds.against_images(work, it))
+            {
+                return Ok(Err(skipped(reason)));
+            }
+            workload.facts.each_image = Some(cost);
+        }
         if let Some(reason) = workload.objection() {
             return Ok(Err(skipped(reason)));
         }
@@ -313,6 +329,21 @@ impl<'a> Session<'a> {
             self.proses.insert(key, outcome.clone());
         }
         outcome
+    }
+
+    fn image_cost(
+        &mut self,
+        template: &Template,
+        images: Images,
+        progress: &dyn Progress,
+    ) -> Result<ImageCost, Failure> {
+        let key = (template.model.clone(), images);
+        if !self.image_costs.contains_key(&key) {
+            progress.status("Measuring what an image adds");
+            let cost = image_cost::measure(&self.client, self.target, template, images)?;
+            self.image_costs.insert(key.clone(), cost);
+        }
+        Ok(self.image_costs[&key])
     }
 
     /// Puts into the server's cache what the workload means to find there.

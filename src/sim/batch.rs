@@ -9,6 +9,9 @@ use std::collections::VecDeque;
 /// The prefix cache works in blocks of this many tokens.
 pub const BLOCK: usize = 16;
 
+/// A request that makes no tokens has its prefill, and then a step that it shares with others.
+const POOLING_STEPS: u32 = 2;
+
 pub struct Request<T> {
     pub owner: T,
     /// When it may leave the queue.
@@ -150,8 +153,7 @@ impl<T> Batch<T> {
     fn finish_work(&mut self, now: Nanos, mut tell: impl FnMut(&T, Advance) -> bool) {
         let mut produce = |running: &mut Running<T>| {
             running.produce(&self.settings, &mut self.totals, now);
-            let goes_on = tell(&running.owner, running.progress)
-                && running.progress.produced < running.output_tokens;
+            let goes_on = tell(&running.owner, running.progress) && !running.has_finished();
             if !goes_on {
                 self.cache.keep(&running.blocks);
             }
@@ -255,12 +257,21 @@ impl<T> Batch<T> {
 impl<T> Running<T> {
     /// Its prompt and its reply so far, in tokens.
     fn context(&self) -> u64 {
-        self.kv_tokens - u64::from(self.output_tokens - self.progress.produced)
+        self.kv_tokens - u64::from(self.output_tokens.saturating_sub(self.progress.produced))
+    }
+
+    fn has_finished(&self) -> bool {
+        let last = if self.output_tokens == 0 { POOLING_STEPS } else { self.output_tokens };
+        self.progress.produced >= last
     }
 
     /// Makes the first token, or those of one decoding step.
     fn produce(&mut self, settings: &Settings, totals: &mut Totals, now: Nanos) {
         let progress = &mut self.progress;
+        if self.output_tokens == 0 {
+            progress.produced += 1;
+            return;
+        }
         if progress.produced == 0 {
             progress.produced = 1;
             self.first_token = now;

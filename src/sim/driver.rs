@@ -48,11 +48,12 @@ impl Engine {
         let mut timer = Timer::new()?;
         let mut now = clock::now();
         loop {
-            self.batch.borrow_mut().drop_unwanted(Owner::is_closed);
+            let goes_on = self.settings.ignore_hang_ups;
+            self.batch.borrow_mut().drop_unwanted(|owner| owner.is_closed() && !goes_on);
             let next = self
                 .batch
                 .borrow_mut()
-                .advance(now, |owner, progress| owner.send(progress).is_ok());
+                .advance(now, |owner, progress| owner.send(progress).is_ok() || goes_on);
             now = match next {
                 Some(next) => {
                     timer.sleep_until(next).await?;

@@ -7,6 +7,7 @@ mod driver;
 mod format;
 mod listener;
 mod metrics;
+mod pooling;
 mod prompt;
 mod reply;
 mod routes;
@@ -61,6 +62,9 @@ pub struct Settings {
     #[arg(long)]
     pub no_metrics: bool,
 
+    /// Go on with requests whose clients have hung up
+    #[arg(long)]
+    pub ignore_hang_ups: bool,
     /// A fixed delay before each request joins the queue
     #[arg(long, value_name = "TIME", default_value = "0s")]
     pub latency: Span,

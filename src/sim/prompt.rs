@@ -1,12 +1,18 @@
 //! The simulated tokenizer and chat template.
 
 use super::batch::BLOCK;
+use data_encoding::BASE64;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A run of letters and digits, up to this many bytes, is one token; so is any other mark.
 const LONGEST_TOKEN: usize = 10;
 const VOCABULARY: u64 = 50_000;
+/// An image has a token for each square of this many pixels a side, as in Qwen's models.
+const PATCH: usize = 32;
+const MOST_TOKENS_OF_AN_IMAGE: usize = 16_384;
+/// Nothing is fetched.
+const TOKENS_OF_AN_UNREAD_IMAGE: usize = 256;
 
 pub fn tokenize(text: &str) -> Vec<u32> {
     let mut tokens = Vec::with_capacity(text.len() / 4);
@@ -20,16 +26,37 @@ pub fn tokenize(text: &str) -> Vec<u32> {
     tokens
 }
 
-/// The tokens of a conversation, in the chat template.
+/// The tokens of a conversation, in the chat template. A message's images follow its text.
 pub fn of_messages<'a>(messages: impl IntoIterator<Item = &'a Value>) -> Vec<u32> {
-    let mut text = String::new();
+    let mut tokens = Vec::new();
     for message in messages {
-        text += &format!("<{}> ", message["role"].as_str().unwrap_or("user"));
-        let parts = message["content"].as_array().into_iter().flatten().map(|part| &part["text"]);
-        text.extend(parts.chain([&message["content"]]).filter_map(Value::as_str));
-        text += " <end>\n";
+        let mut text = format!("<{}> ", message["role"].as_str().unwrap_or("user"));
+        let parts = || message["content"].as_array().into_iter().flatten();
+        let texts = parts().map(|part| &part["text"]).chain([&message["content"]]);
+        text.extend(texts.filter_map(Value::as_str));
+        tokens.extend(tokenize(&text));
+        tokens.extend(parts().filter_map(image_of).flat_map(of_image));
+        tokens.extend(tokenize("<end>"));
     }
-    tokenize(&(text + "<assistant>"))
+    tokens.extend(tokenize("<assistant>"));
+    tokens
+}
+
+/// Its URL or its base64, as chat, Responses or Messages has it.
+fn image_of(part: &Value) -> Option<&str> {
+    let places = ["/image_url/url", "/image_url", "/source/data", "/source/url"];
+    places.iter().find_map(|place| part.pointer(place)?.as_str())
+}
+
+/// Equal images have equal tokens, so that the prefix cache finds them.
+fn of_image(image: &str) -> impl Iterator<Item = u32> + use<> {
+    let base64 = image.split_once(',').map_or(image, |(_, data)| data);
+    let file = BASE64.decode(base64.as_bytes()).unwrap_or_default();
+    let count = match imagesize::blob_size(&file) {
+        Ok(size) => size.width.div_ceil(PATCH).saturating_mul(size.height.div_ceil(PATCH)),
+        Err(_) => TOKENS_OF_AN_UNREAD_IMAGE,
+    };
+    std::iter::repeat_n(xxh3_64(image.as_bytes()) as u32, count.min(MOST_TOKENS_OF_AN_IMAGE))
 }
 
 /// A chain of hashes over the prompt's whole blocks, starting from the cache salt.

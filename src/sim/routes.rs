@@ -4,7 +4,7 @@ use super::batch::{Advance, Request};
 use super::driver::Engine;
 use super::format::{self, Format, State};
 use super::reply::{Caller, ReplyBody};
-use super::{Dialect, prompt};
+use super::{Dialect, pooling, prompt};
 use crate::model::time::Nanos;
 use crate::random::Random;
 use crate::transport::socket::Wire;
@@ -25,7 +25,7 @@ const NATURAL_LENGTHS: Range<u64> = 32..128;
 
 type HttpReply = Response<Either<Full<Bytes>, ReplyBody>>;
 
-fn page(status: StatusCode, body: &Value) -> HttpReply {
+fn page(status: StatusCode, body: impl ToString) -> HttpReply {
     let mut response = Response::new(Either::Left(body.to_string().into()));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -33,7 +33,7 @@ fn page(status: StatusCode, body: &Value) -> HttpReply {
 }
 
 fn error(status: StatusCode, message: &str) -> HttpReply {
-    page(status, &json!({ "error": { "message": message, "code": status.as_u16() } }))
+    page(status, json!({ "error": { "message": message, "code": status.as_u16() } }))
 }
 
 pub async fn answer(
@@ -61,6 +61,12 @@ pub async fn answer(
         }
         return Ok(answer);
     }
+    if let Some(task) = pooling::at(head.uri.path()) {
+        return Ok(match pooling::answer(task, &body, received, &engine).await {
+            Ok(json) => page(StatusCode::OK, json),
+            Err((status, message)) => error(status, &message),
+        });
+    }
     let json = match (head.uri.path(), settings.dialect) {
         ("/tokenize", dialect) => {
             let text = &body[if dialect == Dialect::LlamaCpp { "content" } else { "prompt" }];
@@ -82,7 +88,7 @@ pub async fn answer(
         }
         _ => return Ok(error(StatusCode::NOT_FOUND, "Not Found")),
     };
-    Ok(page(StatusCode::OK, &json))
+    Ok(page(StatusCode::OK, json))
 }
 
 fn models(model: Value) -> Value {

@@ -50,6 +50,12 @@ impl Bounds {
                  context."
             ));
         }
+        if !work.makes_tokens() {
+            return Some(format!(
+                "a text of {input} tokens does not fit the server's context of {context}. Lower \
+                 --input-tokens."
+            ));
+        }
         let each = if turns > 1 { format!(", for each of {turns} turns,") } else { String::new() };
         Some(format!(
             "{input} tokens in and {output} out{each} do not fit the server's context of \
@@ -58,11 +64,29 @@ impl Bounds {
         ))
     }
 
+    /// Why a cell's prompts cannot be sent with images of so many tokens in all.
+    pub fn against_images(self, work: &Work, tokens: u32) -> Option<String> {
+        let context = self.context?;
+        let for_text = Self { context: Some(context.saturating_sub(tokens.into())), ..self };
+        for_text.too_long(work)?;
+        Some(format!(
+            "the images are {tokens} tokens a request, and with the prompt and the reply do not fit \
+             the server's context of {context}. Lower --images or --image-size, or start the server \
+             with a longer context."
+        ))
+    }
+
     fn too_short(self, work: &Work) -> Option<String> {
         let least = work.input_tokens()?.least();
         let shortest = self.shortest;
         if least >= shortest {
             return None;
+        }
+        if !work.makes_tokens() {
+            return Some(format!(
+                "a text of {least} tokens cannot be made, since with the model's own tokens the \
+                 shortest is {shortest}. Raise --input-tokens."
+            ));
         }
         Some(format!(
             "a prompt of {least} tokens cannot be made, since with the chat template the \

@@ -1,11 +1,14 @@
 //! What to send: script *i* as a function of the seed, the salt and *i*. Each of `synthetic`, `rows`
 //! and `replay` is a source of scripts, and `sessions` of agents. A mix has a workload for each class.
 
+mod batches;
 pub mod cache;
 pub mod calibration;
 mod context;
 pub mod fit;
+pub mod hang_ups;
 mod mix;
+pub mod painter;
 pub mod prose;
 mod replay;
 mod rows;
@@ -95,8 +98,6 @@ impl<'a> Workload<'a> {
             facts.unsendable_rows = unsendable_rows;
             cell.load.requests = Some(due.len() as u64);
             times = cell.load.speed().is_some().then(|| due.into());
-        } else if cell.work.is_in_order() && !cell.load.has_length() {
-            cell.load.requests = inputs.dataset.as_ref().map(|dataset| dataset.len() as u64);
         }
         let stagger = Stagger::new(&cell);
         Self {
@@ -113,8 +114,24 @@ impl<'a> Workload<'a> {
             classes: Vec::new(),
             class: None,
         }
+        .with_length()
         .with_sessions()
         .with_context()
+    }
+
+    /// Rows that are sent in order are by default sent once.
+    fn with_length(mut self) -> Self {
+        if self.cell.work.is_in_order() && !self.cell.load.has_length() {
+            self.cell.load.requests = self.requests_in_a_pass();
+            self.stagger = Stagger::new(&self.cell);
+        }
+        self
+    }
+
+    /// Over the data set. A last batch is filled up from its start.
+    fn requests_in_a_pass(&self) -> Option<u64> {
+        let dataset = self.inputs.dataset.as_ref()?;
+        Some(dataset.len().div_ceil(batches::rows_per_request(self, dataset)) as u64)
     }
 
     fn with_context(mut self) -> Result<Self> {
@@ -133,7 +150,11 @@ impl<'a> Workload<'a> {
         let mut cell = self.cell.clone();
         cell.work.cache = Cache::Cold;
         let untagged = Self {
-            facts: WorkloadFacts { cache_control: CacheControl::None, ..self.facts.clone() },
+            facts: WorkloadFacts {
+                cache_control: CacheControl::None,
+                salt: String::new(),
+                ..self.facts.clone()
+            },
             cell,
             times: None,
             template: self.template.clone(),
@@ -184,14 +205,15 @@ impl<'a> Workload<'a> {
         indices: impl Iterator<Item = u64> + 's,
     ) -> Result<Scripts<'s>> {
         if let Some(trace) = &self.inputs.trace {
-            replay::scripts(self, trace, phase, indices)
-        } else if let Some(dataset) = &self.inputs.dataset {
-            Ok(rows::scripts(self, dataset, phase, indices))
-        } else {
-            Ok(Box::new(
-                indices.map(move |index| synthetic::script(self, Position { phase, index })),
-            ))
+            return replay::scripts(self, trace, phase, indices);
         }
+        let makes_tokens = self.cell.work.makes_tokens();
+        let made_up = if makes_tokens { synthetic::script } else { batches::made_up };
+        Ok(match &self.inputs.dataset {
+            Some(dataset) if makes_tokens => rows::scripts(self, dataset, phase, indices),
+            Some(dataset) => batches::of_rows(self, dataset, phase, indices),
+            None => Box::new(indices.map(move |index| made_up(self, Position { phase, index }))),
+        })
     }
 
     /// Itself, or the classes of a mix.
@@ -222,9 +244,39 @@ impl<'a> Workload<'a> {
     fn pool(&self) -> u64 {
         let load = &self.cell.load;
         let for_streams = u64::from(load.concurrency().unwrap_or(0)).max(SMALLEST_POOL);
-        let available =
-            self.inputs.dataset.as_ref().map_or(for_streams, |dataset| dataset.len() as u64);
+        let available = self.requests_in_a_pass().unwrap_or(for_streams);
         available.min(load.requests.unwrap_or(for_streams.max(ROWS_TO_WARM)))
+    }
+
+    /// The request whose prompt this one has: itself, or with a warm cache one of the pool.
+    fn prompt_position(&self, at: Position) -> Position {
+        match self.cell.work.cache {
+            Cache::Warm => Position { phase: Phase::Measure, index: at.index % self.pool() },
+            Cache::Cold | Cache::Natural => at,
+        }
+    }
+
+    /// Adds those of `--images` to its first turn. The salt goes into them, since a server's cache of
+    /// images is beyond the reach of anything else.
+    fn with_images(&self, mut script: Script, at: Position) -> Script {
+        let Some(images) = self.cell.work.images else { return script };
+        let purpose = format!("images {}", self.facts.salt);
+        let mut random = self.random(&purpose, self.prompt_position(at));
+        script.ask.prompt.attach((0..images.count).map(|_| painter::url(images.size, &mut random)));
+        let added = self.facts.each_image.and_then(|cost| cost.tokens_of(images));
+        script.asked.input_tokens = script.asked.input_tokens.map(|text| text + added.unwrap_or(0));
+        if self.cell.work.cache == Cache::Warm {
+            script.asked.reusable_tokens = script.asked.input_tokens;
+        }
+        script
+    }
+
+    /// Whether its requests are large for their images.
+    pub fn has_images(&self) -> bool {
+        self.parts().iter().any(|part| {
+            part.cell.work.images.is_some()
+                || part.inputs.dataset.as_ref().is_some_and(|it| it.has_pictures)
+        })
     }
 
     fn random(&self, purpose: &str, at: Position) -> Random {
@@ -273,7 +325,14 @@ impl<'a> Workload<'a> {
         if work.request_seeds {
             ask.seed = Some(self.random("seed", at).below(SEEDS));
         }
+        if let Prompt::Batch(batch) = &ask.prompt {
+            asked.inputs = Some(batch.texts.len() as u32);
+            asked.input_bytes = Some(batch.bytes());
+        }
+        let cancel = work.cancel.filter(|_| at.phase == Phase::Measure);
         Script {
+            hang_up: cancel
+                .and_then(|share| hang_ups::of_request(work.seed, share, at.index, &asked)),
             id: self.id(at.phase, at.index),
             asked,
             ask,
@@ -317,6 +376,9 @@ fn facts(cell: &Cell, inputs: &Inputs, template: &Template, run_salt: &str) -> W
                 cell.load.closed_slots(),
                 cell.load.warmup,
             )),
+            (depth, None) if work.batch.is_some() || work.images.is_some() => {
+                fingerprint(&(prompts, depth, work.batch, work.images))
+            }
             (0, None) => fingerprint(&prompts),
             (depth, None) => fingerprint(&(prompts, depth)),
         },

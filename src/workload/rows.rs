@@ -1,9 +1,9 @@
 //! Scripts from the rows of a data set.
 
 use super::script::{Script, Turn};
-use super::{Position, Scripts, Workload, cache, context, pick};
+use super::{Position, Scripts, Workload, batches, cache, context, pick};
 use crate::input::dataset::Dataset;
-use crate::input::row::{Row, typed};
+use crate::input::row::{Row, pictures, typed};
 use crate::model::record::{Asked, Phase};
 use crate::model::work::Cache;
 use crate::model::workload::CacheControl;
@@ -16,18 +16,29 @@ pub fn scripts<'a>(
     phase: Phase,
     indices: impl Iterator<Item = u64> + 'a,
 ) -> Scripts<'a> {
+    Box::new(pick(places(workload, dataset, phase), indices).map(move |((place, pass), index)| {
+        let mut row = dataset.row(place as usize)?;
+        pictures::load(&mut row, &dataset.folder).map_err(anyhow::Error::msg)?;
+        let at = Position { phase, index };
+        Ok(workload.with_images(script(workload, row, at, pass), at))
+    }))
+}
+
+/// The places of the rows in the order to send them, without end, each with its pass over them.
+pub fn places<'a>(
+    workload: &'a Workload,
+    dataset: &'a Dataset,
+    phase: Phase,
+) -> impl Iterator<Item = (u32, u64)> + 'a {
     let pool = (workload.cell.work.cache == Cache::Warm).then(|| {
         let mut warmed = order(workload, dataset, Phase::Measure, 0);
-        warmed.truncate(workload.pool() as usize);
+        warmed.truncate(workload.pool() as usize * batches::rows_per_request(workload, dataset));
         warmed
     });
-    let places = (0..).flat_map(move |pass| {
+    (0..).flat_map(move |pass| {
         let order = pool.clone().unwrap_or_else(|| order(workload, dataset, phase, pass));
         order.into_iter().map(move |place| (place, pass))
-    });
-    Box::new(pick(places, indices).map(move |((place, pass), index)| {
-        Ok(script(workload, dataset.row(place as usize)?, Position { phase, index }, pass))
-    }))
+    })
 }
 
 /// The places of the rows, in the order of one pass over them.
@@ -80,7 +91,7 @@ pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script 
 }
 
 /// Returns the row's scope in the cache. Every pass over the rows has one of its own.
-fn keep_apart(workload: &Workload, prompt: &mut Prompt, at: Position, pass: u64) -> String {
+pub fn keep_apart(workload: &Workload, prompt: &mut Prompt, at: Position, pass: u64) -> String {
     let scope = workload.scope(at, &format!("{}-{}p{pass}", workload.facts.salt, at.phase as u8));
     if workload.facts.cache_control == CacheControl::Tag {
         cache::tag(prompt, &scope);

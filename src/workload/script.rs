@@ -1,5 +1,6 @@
 //! What one simulated user does: a request, and any later turns of its conversation.
 
+use super::hang_ups::HangUp;
 use super::sessions::agent::Agent;
 use crate::model::record::Asked;
 use crate::model::time::Nanos;
@@ -19,6 +20,8 @@ pub struct Script {
     pub later: VecDeque<Turn>,
     /// Whether the reply to a turn with a limit of its own is to reach it.
     pub forces_limits: bool,
+    /// A conversation has none.
+    pub hang_up: Option<HangUp>,
 }
 
 pub struct Turn {
@@ -42,6 +45,7 @@ pub struct Job {
     pub body: Payload,
     pub asked: Asked,
     pub rest: Option<Box<Conversation>>,
+    pub hang_up: Option<HangUp>,
 }
 
 /// A script that has turns still to come. All but the server's replies is encoded already, so a
@@ -75,7 +79,7 @@ impl Script {
     pub fn into_job(mut self, template: &Arc<Template>) -> Job {
         if self.later.is_empty() {
             let body = template.body(&self.ask).into();
-            return Job { id: self.id, body, asked: self.asked, rest: None };
+            return Job { id: self.id, body, asked: self.asked, rest: None, hang_up: self.hang_up };
         }
         self.ask.is_reusable = true;
         self.asked.session = Some(self.id.clone());
@@ -161,6 +165,7 @@ impl Conversation {
             id,
             body: self.history.pieces().into(),
             asked: self.asked.clone(),
+            hang_up: None,
             rest: (!self.later.is_empty()).then_some(self),
         }
     }
@@ -191,6 +196,7 @@ mod tests {
             ask,
             later: later.into(),
             forces_limits: true,
+            hang_up: None,
         }
     }
 

@@ -11,10 +11,11 @@ use anyhow::{Context, Result};
 use std::collections::VecDeque;
 
 pub fn script(workload: &Workload, at: Position) -> Result<Script> {
-    let prompt_at = prompt_position(workload, at);
+    let prompt_at = workload.prompt_position(at);
     let tokens = workload.random("input", prompt_at).length(lengths(workload)?);
     let purpose = (prompt_at.phase as u8).to_string();
-    of_length(workload, at, tokens + head_start(workload, at), &purpose)
+    let script = of_length(workload, at, tokens + head_start(workload, at), &purpose)?;
+    Ok(workload.with_images(script, at))
 }
 
 /// The tokens of its reply that a slot's first request is taken to have made already.
@@ -37,19 +38,11 @@ fn lengths<'a>(workload: &'a Workload) -> Result<&'a Length> {
     workload.cell.work.input_tokens().context("the cell has no length for its prompts")
 }
 
-/// The request whose prompt this one has: itself, or with a warm cache one of the pool.
-fn prompt_position(workload: &Workload, at: Position) -> Position {
-    match workload.cell.work.cache {
-        Cache::Warm => Position { phase: Phase::Measure, index: at.index % workload.pool() },
-        Cache::Cold | Cache::Natural => at,
-    }
-}
-
 /// Prompts for different purposes have nothing in common but a shared prefix.
 fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> Result<Script> {
     let work = &workload.cell.work;
     let writer = workload.writer()?;
-    let number = prompt_position(workload, at).index;
+    let number = workload.prompt_position(at).index;
     let mut ask = writer.ask(work.depth + tokens, purpose, number);
     // The context that `--depth` asks for comes once, before the first turn.
     let writer = Writer { prefix: work.shared_prefix(), ..writer };

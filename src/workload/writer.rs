@@ -43,6 +43,15 @@ impl Writer<'_> {
         draft.into_prompt()
     }
 
+    /// Words of so many tokens, with nothing around them.
+    pub fn passage(&self, tokens: u32, purpose: &str, index: u64) -> String {
+        let mut draft = self.prose.draft(tokens + self.prose.overhead);
+        let (mut tag, mut text) = self.streams(purpose, index);
+        draft.run(tokens, &mut tag, &mut text);
+        // Its first word keeps its space, with which it was counted.
+        draft.into_passage()
+    }
+
     /// A prompt whose runs of `size` tokens are the same wherever their ids are.
     pub fn of_blocks(&self, tokens: u32, blocks: &[u64], size: u32, index: u64) -> Prompt {
         let mut draft = self.prose.draft(tokens);

@@ -3,7 +3,9 @@
 mod agents;
 mod answers;
 mod apis;
+mod batches;
 mod calibrate;
+mod cancel;
 mod capacity;
 mod check;
 mod client;
@@ -16,6 +18,7 @@ mod failures;
 mod folder;
 mod golden;
 mod help;
+mod images;
 mod lineup;
 mod load;
 mod mixes;

@@ -34,9 +34,14 @@ fn fell_behind(cell: &CellResult) -> Option<String> {
     if evidence.is_empty() {
         return None;
     }
+    let remedy = match cell.settings.work.images {
+        Some(_) => {
+            "One core makes the images: send fewer or smaller ones, or share the load with --shard"
+        }
+        None => "Give it cores of its own with --cpus, more --threads, or another machine",
+    };
     Some(format!(
-        "The client could not keep up, so these figures may describe it: {}. Give it cores of its \
-         own with --cpus, more --threads, or another machine.",
+        "The client could not keep up, so these figures may describe it: {}. {remedy}.",
         evidence.join("; ")
     ))
 }

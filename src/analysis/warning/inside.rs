@@ -32,6 +32,12 @@ pub fn other_traffic(cell: &CellResult) -> Option<String> {
     ))
 }
 
+pub fn not_freed(cell: &CellResult) -> Option<String> {
+    let message = "The server went on with requests that were hung up on, so it had more in hand than \
+                   this load says. A proxy may not pass the close on: try the server directly.";
+    (cell.cancellation?.freed == Some(false)).then(|| message.to_owned())
+}
+
 pub fn counters_differ(cell: &CellResult) -> Option<String> {
     let metrics = cell.server.metrics.as_ref()?;
     if metrics.counters_reset {

@@ -41,6 +41,7 @@ const RULES: &[(Code, Rule)] = &[
     (Code::InputLength, prompts::input_length),
     (Code::RowsUnsendable, prompts::rows_unsendable),
     (Code::OtherTraffic, inside::other_traffic),
+    (Code::NotFreed, inside::not_freed),
     (Code::CountersDiffer, inside::counters_differ),
     (Code::Throttled, inside::throttled),
     (Code::GpuLost, inside::gpu_lost),

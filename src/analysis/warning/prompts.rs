@@ -88,6 +88,21 @@ fn share_meant_to_be_cached(cell: &CellResult) -> Option<f64> {
 }
 
 pub fn input_length(cell: &CellResult) -> Option<String> {
+    if let Some((batch, mean)) = cell.settings.work.batch.zip(cell.figures.inputs_per_request())
+        && mean < f64::from(batch)
+    {
+        return Some(format!(
+            "Rows have fewer texts than --batch {batch}, so requests had {mean:.1} on average. \
+             Lower --batch, or give longer lists."
+        ));
+    }
+    if cell.workload.each_image.is_some_and(|cost| cost.input_tokens == Some(0.0)) {
+        return Some(
+            "Images added no tokens to a prompt, so the server or a gateway may be dropping them. \
+             Check that the model takes images."
+                .to_owned(),
+        );
+    }
     let which = some_replies(cell.figures.replies.off_length, cell)?;
     Some(format!(
         "{which} had a prompt that the server counted over 1% off the asked length; the figures \

@@ -39,6 +39,12 @@ fn late_ends(cell: &CellResult) -> Option<String> {
 
 pub fn tokens_estimated(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.estimated, cell)?;
+    if !cell.settings.work.makes_tokens() {
+        return Some(format!(
+            "{which} came without token counts, so their tokens are as asked, or a quarter of the \
+             texts' bytes. Inputs a second and latencies are exact."
+        ));
+    }
     Some(format!(
         "{which} came without token counts, so theirs are estimates, at a token an event. The \
          server, or a gateway before it, leaves out usage; under chat and completions it is asked \

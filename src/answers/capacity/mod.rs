@@ -130,7 +130,9 @@ fn assumptions(cell: &CellResult) -> Vec<String> {
         all.push(format!("a server has {}, {source}", counted(gpus.into(), "GPU")));
     }
     if cell.goals.gpu_price.is_some() {
-        all.push("a token's cost is that of a full server, its input included".to_owned());
+        let with_input =
+            if cell.settings.work.makes_tokens() { ", its input included" } else { "" };
+        all.push(format!("a token's cost is that of a full server{with_input}"));
     }
     if cell.headline.is_some_and(|headline| headline.basis == Basis::Whole) {
         all.push("throughput is as over a cell too short to be steady".to_owned());

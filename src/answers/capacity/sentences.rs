@@ -66,17 +66,18 @@ fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
         first += &format!(". For {} that takes {servers}", counted(users, "user"));
         first.extend(with_noun(|it| it.gpus, "GPU").map(|gpus| format!(" with {gpus}")));
     }
+    let side = curve.counted.word();
     let costs = [
         words.money(|it| it.cost_per_hour).map(|cost| format!("{cost} an hour")),
         words
             .money(|it| it.cost_per_million_output_tokens)
-            .map(|cost| format!("{cost} per million output tokens")),
+            .map(|cost| format!("{cost} per million {side} tokens")),
     ];
     let energy = [
         capacity.kw.map(|kw| format!("{} kW", number(kw))),
         capacity
             .kwh_per_million_output_tokens
-            .map(|kwh| format!("{} kWh per million output tokens", number(kwh))),
+            .map(|kwh| format!("{} kWh per million {side} tokens", number(kwh))),
     ];
     for (opening, parts) in [("The cost is", costs), ("The GPUs draw", energy)] {
         if parts.iter().any(Option::is_some) {

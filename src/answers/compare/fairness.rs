@@ -6,9 +6,20 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::warning::Code;
 use itertools::Itertools;
 
-/// The settings that change how a reply is made.
-const GENERATION: [&str; 7] =
-    ["api", "stream", "temperature", "top_p", "top_k", "ignore_eos", "thinking"];
+/// The settings that change what a request is, or how its reply is made.
+const GENERATION: [&str; 11] = [
+    "batch",
+    "images",
+    "image_size",
+    "cancel",
+    "api",
+    "stream",
+    "temperature",
+    "top_p",
+    "top_k",
+    "ignore_eos",
+    "thinking",
+];
 
 /// The warnings under which a cell's figures may not describe the server alone.
 const DOUBTING: [Code; 7] = [

@@ -221,7 +221,8 @@ impl Gate {
             threshold + TOLERANCE - worsening
         };
         let size = signed_percent(ratio.ratio.value);
-        let change = format!("{} changed by {size} at {}", metric.key, pair.name);
+        let change =
+            format!("{} changed by {size} at {}", pair.counted.name(metric.key), pair.name);
         let is_settled = ratio.logarithm.margin().is_some_and(|margin| margin <= room);
         if is_settled {
             if is_past {

@@ -91,6 +91,8 @@ fn describe(Cell { labels, work, .. }: &Cell) -> Vec<String> {
         work.pace().map(|pace| format!("speed {}", pace.speed())),
         work.generation.thinking.map(thinking),
         Some(format!("depth {}", count(work.depth.into()))),
+        work.batch.map(|texts| format!("batch {texts}")),
+        work.images.map(|images| images.to_string()),
         work.first_tokens().map(|length| format!("{length} in")),
         work.output_tokens.as_ref().map(|length| format!("{length} out")),
     ];
@@ -118,7 +120,7 @@ impl Likeness {
 
     fn of(self, cell: &CellResult) -> Dimensions {
         Dimensions::of(cell, |aspect| match aspect {
-            Aspect::Load(OfLoad::Level) => true,
+            Aspect::Load(OfLoad::Level) | Aspect::Work(OfWork::Counted) => true,
             Aspect::Label | Aspect::Work(OfWork::Model | OfWork::Thinking) => self.set_up,
             Aspect::Work(OfWork::Dataset) => self.dataset,
             Aspect::Work(OfWork::Length) => self.lengths,

@@ -15,6 +15,7 @@ pub use contender::{Contender, Origin};
 pub use measured::{Answered, Measured, read};
 pub use pair::{Pair, Ratios};
 
+use crate::model::counted::by_what_they_count;
 use crate::model::dimension::{self, Aspect, Difference};
 use crate::model::metric::THROUGHPUT;
 use crate::model::results::warning::{Code, Warning};
@@ -35,6 +36,7 @@ pub struct Comparison {
     pub baseline: String,
     pub other: String,
     pub outputs: Outputs,
+    #[serde(serialize_with = "by_what_they_count")]
     pub cells: Vec<Pair>,
     pub differences: Vec<Difference>,
     /// The first concurrency at which a speed-up in throughput is gone.

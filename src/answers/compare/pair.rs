@@ -5,6 +5,7 @@ use super::matching::Repeats;
 use super::outputs::Sameness;
 use super::ratio::{self, Ratio};
 use super::{Answered, Measured};
+use crate::model::counted::{Counted, HasThroughput};
 use crate::model::metric::{self, ACCEPTANCE, Metric, PER_USER, THROUGHPUT, TOKENS_PER_STEP, TTFT};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::mean;
@@ -43,6 +44,14 @@ pub struct Pair {
     /// Of the baseline and the other.
     #[serde(skip)]
     pub(super) sides: [Side; 2],
+    #[serde(skip)]
+    pub counted: Counted,
+}
+
+impl HasThroughput for Pair {
+    fn counted(&self) -> Counted {
+        self.counted
+    }
 }
 
 static NO_TURNS: BTreeMap<u32, Group> = BTreeMap::new();
@@ -83,6 +92,7 @@ impl Pair {
             failed_share: [baseline, other].map(worst_failed_share),
             no_answer: [ours, theirs].map(|repeats| repeats.cell().figures.replies.no_answer),
             curve: ours.curve(),
+            counted: ours.cell().settings.work.counted,
             sides: [ours, theirs].map(Side::new),
         }
     }
@@ -105,10 +115,14 @@ impl Pair {
 
 /// None unless the two were asked the same, in a way that should give the same replies.
 fn identical_outputs(first: &Measured, second: &Measured) -> Option<f64> {
-    let is_greedy = |cell: &CellResult| cell.settings.work.generation.temperature == 0.0;
-    let is_tagged = |cell: &CellResult| cell.workload.cache_control == CacheControl::Tag;
+    let is_greedy = |cell: &CellResult| {
+        cell.settings.work.makes_tokens() && cell.settings.work.generation.temperature == 0.0
+    };
+    let is_tagged = |cell: &CellResult| {
+        cell.workload.cache_control == CacheControl::Tag || cell.settings.work.images.is_some()
+    };
     let cells = [&first.cell, &second.cell];
-    // A tag in the text differs from run to run, and so may the replies.
+    // A tag in the text, or a made-up image, differs from run to run, and so may the replies.
     let tags_differ =
         cells.into_iter().any(is_tagged) && first.cell.workload.salt != second.cell.workload.salt;
     if !first.has_the_prompts_of(second) || !cells.into_iter().all(is_greedy) || tags_differ {

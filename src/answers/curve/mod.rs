@@ -36,6 +36,7 @@ fn curve(group: &[Placed]) -> Curve {
         differences: runs.differences(),
         warnings: Vec::new(),
         bracket: None,
+        counted: group[0].cell.settings.work.counted,
         levels,
     }
 }

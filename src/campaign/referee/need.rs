@@ -21,6 +21,8 @@ const FEWEST_ALIKE: u64 = 3;
 const FEWEST_UNLIKE: u64 = 20;
 /// ...and one for every so many slots.
 const SLOTS_PER_REQUEST: u64 = 16;
+/// With `--cancel`, it is long enough for this many hang-ups.
+const FEWEST_HANG_UPS: f64 = 4.0;
 /// With whole replies only the server's metrics show its queue, and several readings take this long.
 const SHORTEST_UNSTREAMED_SECONDS: f64 = 4.0;
 /// It is not lost on fewer requests than this.
@@ -163,7 +165,9 @@ impl Look<'_> {
         } else {
             self.slots() / SLOTS_PER_REQUEST
         };
-        for_lengths.max(for_slots).max(self.load.min_requests.unwrap_or(0))
+        let cancel = self.flow.cancel.filter(|_| !self.is_scouting());
+        let for_hang_ups = cancel.map_or(0, |share| (FEWEST_HANG_UPS / share).ceil() as u64);
+        for_lengths.max(for_slots).max(for_hang_ups).max(self.load.min_requests.unwrap_or(0))
     }
 
     fn has_lasted(&self) -> bool {

@@ -5,11 +5,14 @@ pub use super::lead::Lead;
 use super::lead::{is_empty, is_talk, lead, no_prompt, prose, take_lead};
 use super::leftovers::is_media;
 use super::names::{self, Name};
-use super::{choices, talk, user};
+use super::{choices, pictures, talk, user};
 use crate::input::account::Place;
 use crate::input::object::{Field, Object, decoded, label, strings};
 use crate::input::rows::plain_name;
 use serde_json::{Value, json};
+
+/// Marks where an image goes in LLaVA's rows. A server puts in marks of its own.
+const PLACEHOLDER: &str = "<image>";
 
 pub struct Draft {
     pub lead: Lead,
@@ -54,6 +57,10 @@ impl Draft {
     /// The lead, with the other fields that by their names go with it.
     pub fn guess(object: &mut Object) -> Result<Self, String> {
         let mut draft = Self::new(take_lead(object)?)?;
+        if let Some((name, urls)) = object.take_as(&names::IMAGE, image_urls) {
+            draft.images = urls;
+            draft.names.push((Place::After, name));
+        }
         // Messages were put together by someone, who may have worked the other fields in.
         let Lead::Text(lead) = &draft.lead else { return Ok(draft) };
         let lead = lead.clone();
@@ -71,10 +78,6 @@ impl Draft {
         }
         draft.take_choices(object, &lead);
         draft.take_cues(object, &lead);
-        if let Some((name, urls)) = object.take_as(&names::IMAGE, image_urls) {
-            draft.images = urls;
-            draft.names.push((Place::After, name));
-        }
         Ok(draft)
     }
 
@@ -219,7 +222,7 @@ impl Draft {
                 if self.images.is_empty() {
                     return text.into();
                 }
-                vec![text_part(&text)]
+                vec![text_part(&text.replace(PLACEHOLDER, ""))]
             }
             other => return other,
         };
@@ -247,12 +250,13 @@ fn history(field: &Field) -> Option<Vec<Value>> {
     Some(messages)
 }
 
-/// Only images that a server can get. A file that a row names is never opened.
+/// Images that a server can get, or the names of files.
 fn image_urls(field: &Field) -> Option<Vec<String>> {
     if !field.is_named(&names::IMAGE) {
         return None;
     }
     let is_url = |url: &str| ["http://", "https://", "data:"].iter().any(|to| url.starts_with(to));
     let urls: Vec<String> = strings(&decoded(&field.value)).map(str::to_owned).collect();
-    (!urls.is_empty() && urls.iter().all(|url| is_url(url))).then_some(urls)
+    (!urls.is_empty() && urls.iter().all(|url| is_url(url) || pictures::is_file(url)))
+        .then_some(urls)
 }

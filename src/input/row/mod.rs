@@ -5,7 +5,9 @@ mod choices;
 mod draft;
 mod lead;
 mod leftovers;
+mod lists;
 pub mod names;
+pub mod pictures;
 mod reader;
 mod settings;
 mod talk;
@@ -17,7 +19,7 @@ use super::account::Account;
 use super::object::Object;
 use super::rows::plain_name;
 use crate::model::work::Work;
-use crate::protocol::ask::says_something;
+use crate::protocol::ask::{Batch, says_something};
 use itertools::Itertools;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
@@ -39,6 +41,7 @@ pub enum RowPrompt {
     Text(String),
     Ids(Vec<u32>),
     Messages(Vec<Value>),
+    Batch(Batch),
 }
 
 /// A later turn, sent after the reply to the one before.
@@ -65,12 +68,14 @@ impl Row {
         let (text, messages) = match &self.prompt {
             RowPrompt::Text(text) => (Some(text.as_str()), &[][..]),
             RowPrompt::Messages(messages) => (None, &messages[..]),
-            RowPrompt::Ids(_) => (None, &[][..]),
+            RowPrompt::Ids(_) | RowPrompt::Batch(_) => (None, &[][..]),
         };
+        let batch = if let RowPrompt::Batch(batch) = &self.prompt { Some(batch) } else { None };
+        let listed = batch.into_iter().flat_map(|batch| batch.query.iter().chain(&batch.texts));
         let parts = messages.iter().map(|message| &message["content"]).flat_map(|content| {
             content.as_array().into_iter().flatten().map(|part| &part["text"]).chain([content])
         });
-        text.into_iter().chain(parts.filter_map(Value::as_str))
+        text.into_iter().chain(parts.filter_map(Value::as_str)).chain(listed.map(String::as_str))
     }
 
     /// The fields of its first request, and of each later one that has its own.

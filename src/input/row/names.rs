@@ -49,7 +49,16 @@ pub const CONTEXT: [&str; 10] = [
 /// What a reply is to go on from, in LiveCodeBench and RULER. It goes last.
 pub const CUE: [&str; 2] = ["startercode", "answerprefix"];
 
-pub const IMAGE: [&str; 4] = ["image", "images", "imageurl", "imageurls"];
+pub const IMAGE: [&str; 8] = [
+    "image",
+    "images",
+    "imageurl",
+    "imageurls",
+    "imagepath",
+    "imagepaths",
+    "imagefile",
+    "imagefiles",
+];
 pub const ID: [&str; 6] = ["customid", "id", "questionid", "taskid", "promptid", "uid"];
 
 /// What ties the rows of one conversation together.

@@ -5,7 +5,7 @@ use super::leftovers::{Doubt, Leftovers};
 use super::names::{self, Name, Records};
 use super::settings::{self, Extra, Settings};
 use super::talk::{self, Turn};
-use super::{Followup, Row, RowPrompt, as_flag, chat_only, field_names, user};
+use super::{Followup, Row, RowPrompt, as_flag, chat_only, field_names, lists, user};
 use crate::input::account::{Account, Place, Remark};
 use crate::input::object::{Object, label, strings};
 use crate::model::work::Work;
@@ -70,7 +70,6 @@ impl<'a> Reader<'a> {
         let id = object.get(&names::ID).map(|field| label(&field.value));
         let category = object.get(&["category"]).map(|field| label(&field.value));
         let listed = object.take_as(&["followups"], |field| field.value.as_array().cloned());
-        let request = self.request(&mut object)?;
         let mut row = Row {
             id: id.unwrap_or_else(|| format!("line {line}")),
             category,
@@ -78,6 +77,19 @@ impl<'a> Reader<'a> {
             followups: Vec::new(),
             fields: Map::new(),
         };
+        if let Some(pooling) = self.api.pooling
+            && let Some((batch, fields)) =
+                lists::take(&mut object, pooling, self.work, self.account)?
+        {
+            let leftovers =
+                Leftovers { object: &object, records: &Records::of(|_| false), taken: "" };
+            leftovers.unsent().for_each(|field| self.account.leave(&field.name));
+            let row = Row { prompt: RowPrompt::Batch(batch), fields, ..row };
+            self.account.add(&row, &[]);
+            return Ok(Some(row));
+        }
+        let is_a_whole_request = object.has("body");
+        let request = self.request(&mut object)?;
         let turns = match &request.draft.lead {
             Lead::Ids(ids) => {
                 row.prompt = self.ids(ids, &request)?;
@@ -97,6 +109,10 @@ impl<'a> Reader<'a> {
             row.followups.push(Followup::read(item)?);
         }
         self.check_api(&row)?;
+        if self.api.pooling.is_some() && !is_a_whole_request {
+            // Its limit and its sampling are for a reply of tokens.
+            row.fields.clear();
+        }
         self.account.add(&row, &self.remarks);
         Ok(Some(row))
     }
@@ -199,8 +215,9 @@ impl<'a> Reader<'a> {
                 )
             }
             Doubt::Media { field } => format!(
-                "{field} belongs to the prompt, and cannot be sent as it is; put it into messages \
-                 as a part with a URL, or leave it out with --field {without}"
+                "{field} belongs to the prompt, and cannot be sent as it is; give images as URLs or \
+                 file names under `image`, put other media into messages as parts with URLs, or \
+                 leave it out with --field {without}"
             ),
         }
     }
@@ -226,7 +243,9 @@ impl<'a> Reader<'a> {
         }
         let ids: Option<Vec<u32>> = ids.iter().map(|id| id.as_u64()?.try_into().ok()).collect();
         match ids {
-            Some(ids) if !self.api.converses() => Ok(RowPrompt::Ids(ids)),
+            Some(ids) if !self.api.converses() && self.api.pooling.is_none() => {
+                Ok(RowPrompt::Ids(ids))
+            }
             _ => Err("a prompt of token ids needs whole numbers and --api completions".into()),
         }
     }

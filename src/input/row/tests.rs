@@ -122,7 +122,7 @@ fn a_field_that_may_be_the_prompts_is_named() {
         (r#"{"conversations":[{"from":"human","value":"Q","context":"C"}]}"#, "context, in one of"),
         (r#"{"conversations":[{"from":"human","value":"Q","image":"a.png"}]}"#, "image, in one of"),
         (r#"{"messages":[{"role":"user","content":"Q","memo":"LONG"}]}"#, "memo, in one of"),
-        (r#"{"text":"Q","image":"cat.png"}"#, "image belongs to the prompt"),
+        (r#"{"text":"Q","image":"cat.tiff"}"#, "image belongs to the prompt"),
         (r#"{"text":"Q","context":{"bytes":"UklGRg==","path":"a.wav"}}"#, "context belongs to"),
         (r#"{"text":"Q","clip":{"array":[0.5],"sampling_rate":16000}}"#, "clip belongs to"),
         (r#"{"prompt":"Q","suffix":"S"}"#, "--field prompt,suffix"),

@@ -15,6 +15,7 @@ pub fn prompt(prompt: RowPrompt) -> Prompt {
     match prompt {
         RowPrompt::Text(text) => Prompt::Text(text),
         RowPrompt::Ids(ids) => Prompt::Ids(ids),
+        RowPrompt::Batch(batch) => Prompt::Batch(batch),
         RowPrompt::Messages(all) => Prompt::Messages(messages(all)),
     }
 }

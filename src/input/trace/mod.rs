@@ -6,7 +6,7 @@ mod time;
 
 use super::account::Account;
 use super::object::{Field, Object, decoded, whole_number};
-use super::row::{Row, names};
+use super::row::{Row, names, pictures};
 use super::rows::{self, Rows, Wanted};
 use super::sessions;
 use super::text::File;
@@ -262,7 +262,11 @@ fn request(line: u64, row: Object, work: &Work) -> Result<Content, String> {
     let members: Map<_, _> =
         row.fields.into_iter().map(|field| (field.name, field.value)).collect();
     let row = Row::new(line, members.into(), work, &mut Account::default())?;
-    Ok(Content::Request(Box::new(row.ok_or("it has no message from the user")?)))
+    let mut row = row.ok_or("it has no message from the user")?;
+    if pictures::names(&mut row).next().is_some() {
+        return Err("it names an image file, which only --dataset reads; give a URL".into());
+    }
+    Ok(Content::Request(Box::new(row)))
 }
 
 fn length(row: &Object, names: &[&str]) -> Result<u64, String> {

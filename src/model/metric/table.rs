@@ -49,6 +49,7 @@ pub static ALL: &[&Metric] = &[
     &CLEAN_TIME,
     &STALLED_TIME,
     &IDEAL_CACHE_HITS,
+    &INPUTS_RATE,
 ];
 
 const LATENCY: &[Statistic] = &[Statistic::Mean, Statistic::P50, Statistic::P95, Statistic::P99];
@@ -188,12 +189,25 @@ pub static REQUEST_RATE: Metric = Metric {
     compared: None,
 };
 
+/// The texts that are embedded or ranked, by the headline.
+pub static INPUTS_RATE: Metric = Metric {
+    key: "inputs_per_s",
+    label: "inputs/s",
+    unit: Unit::Plain,
+    better: Higher,
+    derivation: Cell(|cell| cell.headline?.inputs_per_s),
+    columns: Columns::One("inputs_per_sec"),
+    compared: None,
+};
+
 pub static STEADY_RATE: Metric = Metric {
     key: "steady_output_tokens_per_s",
     label: "steady",
     unit: Unit::TokensPerSecond,
     better: Higher,
-    derivation: Cell(|cell| Some(cell.steady.as_ref()?.output_tokens_per_s)),
+    derivation: Cell(|cell| {
+        cell.figures.rates.output_tokens_per_s.and(Some(cell.steady.as_ref()?.output_tokens_per_s))
+    }),
     columns: Columns::One("steady_output_tok_per_sec"),
     compared: None,
 };

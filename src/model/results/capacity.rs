@@ -2,6 +2,7 @@
 
 use super::distribution::Estimate;
 use crate::model::cell::Labels;
+use crate::model::counted::{Counted, HasThroughput};
 use serde::Serialize;
 
 /// A curve's throughput where each user gets a given speed. Its range has both the error of the
@@ -67,4 +68,12 @@ pub struct Placing {
     pub output_tokens_per_s_per_gpu: Option<f64>,
     /// Whether it has none only because that could not be told.
     pub inconclusive: bool,
+    #[serde(skip)]
+    pub counted: Counted,
+}
+
+impl HasThroughput for Placing {
+    fn counted(&self) -> Counted {
+        self.counted
+    }
 }

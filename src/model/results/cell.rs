@@ -1,5 +1,6 @@
 //! All that is known of one cell. In `results.json` the groups of fields lie flat.
 
+use super::cancellation::Cancellation;
 use super::client::ClientReport;
 use super::curve::Point;
 use super::detail::Detail;
@@ -14,6 +15,7 @@ use super::time_spent::TimeSpent;
 use super::verdict::{Doubt, ERROR_TO_RANK, Standing, Verdict};
 use super::warning::{Bottleneck, Code, Warning};
 use crate::model::cell::{Cell, Labels, MODEL_LABEL, gpus_by_labels, tensor_parallel};
+use crate::model::counted::{Counted, HasThroughput};
 use crate::model::failure::Failure;
 use crate::model::field::Fields;
 use crate::model::folder::CellStatus;
@@ -72,6 +74,8 @@ pub struct CellResult {
     /// The share of decode time that was lost to other requests' prefill.
     pub stall_share: Option<f64>,
     pub time_spent: Option<TimeSpent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cancellation: Option<Cancellation>,
     pub bottleneck: Option<Bottleneck>,
     /// Why figures that are null could not be measured.
     pub missing: BTreeMap<&'static str, &'static str>,
@@ -238,5 +242,11 @@ impl CellResult {
     /// Whether the model made any tokens of reasoning.
     pub fn reasons(&self) -> bool {
         self.figures.totals.reasoning > Some(0)
+    }
+}
+
+impl HasThroughput for CellResult {
+    fn counted(&self) -> Counted {
+        self.settings.work.counted
     }
 }

@@ -7,6 +7,7 @@ use super::headline::Basis;
 use super::reuse::CacheFit;
 use super::verdict::{Doubt, Standing, Verdict};
 use super::warning::{Code, Warning};
+use crate::model::counted::{Counted, HasThroughput};
 use crate::model::dimension::Difference;
 use serde::Serialize;
 
@@ -34,6 +35,8 @@ pub struct Curve {
     /// None if there is no SLO or rate to pass.
     #[serde(skip)]
     pub bracket: Option<Bracket>,
+    #[serde(skip)]
+    pub counted: Counted,
 }
 
 impl Curve {
@@ -155,4 +158,18 @@ pub struct Together {
     pub basis: Basis,
     pub output_tokens_per_s: Option<f64>,
     pub requests_per_s: Option<f64>,
+    #[serde(skip)]
+    pub counted: Counted,
+}
+
+impl HasThroughput for Curve {
+    fn counted(&self) -> Counted {
+        self.counted
+    }
+}
+
+impl HasThroughput for Together {
+    fn counted(&self) -> Counted {
+        self.counted
+    }
 }

@@ -33,8 +33,11 @@ pub struct Bin {
     pub duration_s: f64,
     /// Of measured requests. These add up to the cell's total.
     pub output_tokens: f64,
+    /// The same, where throughput counts those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<f64>,
     pub warmup_tokens: f64,
-    /// Both together.
+    /// All of these together.
     pub tokens_per_s: f64,
     pub in_flight: f64,
     pub running: Option<f64>,

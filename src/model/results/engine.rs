@@ -46,6 +46,9 @@ pub struct EngineReport {
     /// How far off the count may be only because it is printed to six digits.
     #[serde(skip)]
     pub rounding: f64,
+    /// It had requests in hand before the cell began.
+    #[serde(skip)]
+    pub was_busy_before: bool,
     /// The server restarted, so counts may be short.
     pub counters_reset: bool,
     /// How much each counter rose over the cell.

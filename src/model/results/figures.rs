@@ -5,6 +5,7 @@ use super::slo::ClassSlo;
 use super::speculation::Speculation;
 use crate::model::failure::Failure;
 use crate::model::metric::{E2E, Metric, PER_USER, TIME_TO_ANSWER, TPOT, TTFT};
+use crate::model::record::is_default;
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -42,6 +43,11 @@ impl Figures {
         *self.by_request.get(&metric)?
     }
 
+    /// None unless requests are batches of texts.
+    pub fn inputs_per_request(&self) -> Option<f64> {
+        ratio(self.totals.inputs? as f64, self.requests.ok as f64)
+    }
+
     /// By Little's law.
     pub fn mean_in_flight(&self) -> Option<f64> {
         Some(self.rates.requests_per_s? * self.of(&E2E)?.mean / 1e3)
@@ -57,6 +63,9 @@ pub struct TokenTotals {
     pub output: u64,
     #[serde(rename = "total_reasoning_tokens")]
     pub reasoning: Option<u64>,
+    /// The texts that they had embedded or ranked.
+    #[serde(rename = "total_inputs", skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<u64>,
 }
 
 /// Over the whole cell, from its first measured send to its last end.
@@ -74,11 +83,11 @@ impl Rates {
     pub fn take_from(&mut self, steady: &Steady) {
         self.requests_per_s = Some(steady.requests_per_s);
         self.input_tokens_per_s = self.input_tokens_per_s.and(Some(steady.input_tokens_per_s));
-        self.output_tokens_per_s = Some(steady.output_tokens_per_s);
+        self.output_tokens_per_s = self.output_tokens_per_s.and(Some(steady.output_tokens_per_s));
     }
 
     pub fn total_tokens_per_s(self) -> Option<f64> {
-        Some(self.input_tokens_per_s? + self.output_tokens_per_s?)
+        Some(self.input_tokens_per_s? + self.output_tokens_per_s.unwrap_or(0.0))
     }
 }
 
@@ -150,6 +159,8 @@ pub struct Counts {
     pub failed: u64,
     pub cut_off: u64,
     pub unsent: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cancelled: u64,
 }
 
 impl Counts {
@@ -158,7 +169,7 @@ impl Counts {
     }
 
     pub fn total(self) -> u64 {
-        self.ok + self.failed + self.cut_off + self.unsent
+        self.ok + self.failed + self.cut_off + self.unsent + self.cancelled
     }
 }
 

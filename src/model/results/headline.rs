@@ -19,6 +19,9 @@ pub struct Headline {
     pub basis: Basis,
     pub output_tokens_per_s: f64,
     pub requests_per_s: f64,
+    /// The texts that are embedded or ranked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs_per_s: Option<f64>,
 }
 
 impl Headline {
@@ -27,18 +30,16 @@ impl Headline {
         if cell.status.is_failure() || cell.status == CellStatus::Skipped {
             return None;
         }
-        Some(match &cell.steady {
-            Some(steady) => Self {
-                basis: Basis::Steady,
-                output_tokens_per_s: steady.output_tokens_per_s,
-                requests_per_s: steady.requests_per_s,
-            },
-            None => Self {
-                basis: Basis::Whole,
-                output_tokens_per_s: cell.figures.rates.output_tokens_per_s?,
-                requests_per_s: cell.figures.rates.requests_per_s?,
-            },
-        })
+        let rates = cell.figures.rates;
+        let (basis, output_tokens_per_s, requests_per_s) = match &cell.steady {
+            Some(steady) => (Basis::Steady, steady.output_tokens_per_s, steady.requests_per_s),
+            None if cell.settings.work.makes_tokens() => {
+                (Basis::Whole, rates.output_tokens_per_s?, rates.requests_per_s?)
+            }
+            None => (Basis::Whole, rates.input_tokens_per_s?, rates.requests_per_s?),
+        };
+        let inputs_per_s = cell.figures.inputs_per_request().map(|each| each * requests_per_s);
+        Some(Self { basis, output_tokens_per_s, requests_per_s, inputs_per_s })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The shape of `results.json`.
 
+pub mod cancellation;
 pub mod capacity;
 pub mod cell;
 pub mod client;
@@ -17,6 +18,7 @@ pub mod time_spent;
 pub mod verdict;
 pub mod warning;
 
+use super::counted::by_what_they_count;
 use capacity::Placing;
 use cell::CellResult;
 use curve::{Curve, Together};
@@ -25,9 +27,13 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct Results {
     pub format: u32,
+    #[serde(serialize_with = "by_what_they_count")]
     pub cells: Vec<CellResult>,
+    #[serde(serialize_with = "by_what_they_count")]
     pub curves: Vec<Curve>,
+    #[serde(serialize_with = "by_what_they_count")]
     pub together: Vec<Together>,
     /// Each model's configurations, workload by workload, the best first.
+    #[serde(serialize_with = "by_what_they_count")]
     pub ranking: Vec<Placing>,
 }

@@ -22,6 +22,7 @@ pub enum Code {
     InputLength,
     RowsUnsendable,
     OtherTraffic,
+    NotFreed,
     CountersDiffer,
     Throttled,
     GpuLost,

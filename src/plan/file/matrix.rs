@@ -7,7 +7,7 @@ use itertools::{Itertools, iproduct};
 
 /// Plans from before these were settings may have an axis of such a name for a purpose of their own,
 /// such as a draft's depth.
-const LATER_SETTINGS: [&str; 8] = [
+const LATER_SETTINGS: [&str; 12] = [
     "depth",
     "users",
     "turn-tokens",
@@ -16,6 +16,10 @@ const LATER_SETTINGS: [&str; 8] = [
     "session-header",
     "gpu-price",
     "gpus-per-server",
+    "batch",
+    "images",
+    "image-size",
+    "cancel",
 ];
 
 /// The value that a combination has on one axis.

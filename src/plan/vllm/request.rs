@@ -19,6 +19,12 @@ pub fn api(line: &Line) -> Result<Option<&'static Api>> {
         None => None,
         Some("vllm" | "openai") => Some(&completions::API),
         Some("openai-chat") => Some(&chat::API),
+        Some(other) if other.contains("embeddings") || other.contains("rerank") => {
+            return Err(usage!(
+                "--backend {other} is not translated; in inferload's own flags, give --api \
+                 embeddings or rerank, with --batch and --input-tokens"
+            ));
+        }
         Some(other) => {
             return Err(usage!(
                 "--backend {other} is not supported; use openai, vllm or openai-chat"

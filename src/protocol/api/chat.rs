@@ -12,6 +12,7 @@ pub static API: Api = Api {
     path: "/chat/completions",
     headers: &[],
     talk: Some(Talk { member: "messages", items }),
+    pooling: None,
     takes_seeds: true,
     reserved: openai::RESERVED,
     fields: openai::FIELDS,

@@ -10,6 +10,7 @@ pub static API: Api = Api {
     path: "/completions",
     headers: &[],
     talk: None,
+    pooling: None,
     takes_seeds: true,
     reserved: openai::RESERVED,
     fields: openai::FIELDS,
@@ -27,9 +28,7 @@ fn prompt(_: &Template, ask: &Ask) -> Value {
     match &ask.prompt {
         Prompt::Text(text) => json!({ "prompt": text }),
         Prompt::Ids(ids) => json!({ "prompt": ids }),
-        Prompt::Messages(_) => {
-            unreachable!("messages are refused for an API that does not converse")
-        }
+        Prompt::Messages(_) | Prompt::Batch(_) => unreachable!("these are for other APIs"),
     }
 }
 

@@ -18,6 +18,7 @@ pub static API: Api = Api {
     path: "/messages",
     headers: &[("anthropic-version", "2023-06-01")],
     talk: Some(Talk { member: "messages", items: |_, _, messages| turns(messages) }),
+    pooling: None,
     takes_seeds: false,
     reserved: &[("messages", "--dataset"), ("max_tokens", "--output-tokens")],
     fields: &[

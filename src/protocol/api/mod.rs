@@ -3,8 +3,10 @@
 
 pub mod chat;
 pub mod completions;
+mod embeddings;
 mod messages;
 mod openai;
+mod rerank;
 mod responses;
 
 use super::ask::{Ask, Message, Salt};
@@ -16,7 +18,14 @@ use crate::model::work::Work;
 use serde_json::Value;
 use std::fmt;
 
-pub static ALL: &[&Api] = &[&chat::API, &completions::API, &messages::API, &responses::API];
+pub static ALL: &[&Api] = &[
+    &chat::API,
+    &completions::API,
+    &messages::API,
+    &responses::API,
+    &embeddings::API,
+    &rerank::API,
+];
 
 pub struct Api {
     /// As `--api` takes it, and as it is saved.
@@ -27,6 +36,8 @@ pub struct Api {
     pub headers: &'static [(&'static str, &'static str)],
     /// None unless it takes messages and tools, which the server puts through a chat template.
     pub talk: Option<Talk>,
+    /// None unless it takes a batch of texts, and gives a result for each instead of tokens.
+    pub pooling: Option<Pooling>,
     /// Whether a request can have a sampling seed.
     pub takes_seeds: bool,
     /// Its own names for what a flag decides, each with that flag. `--extra-body` may not set them.
@@ -43,6 +54,16 @@ pub struct Api {
     pub last_event: Option<&'static str>,
     /// Reads one event of a stream, or a whole reply. A token's event must allocate nothing.
     pub decode: for<'a> fn(&'a str, &mut Event<'a>) -> serde_json::Result<()>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Pooling {
+    /// What it gives for a text.
+    pub result: &'static str,
+    /// Whether the texts are set against a query.
+    pub has_query: bool,
+    /// The texts in a request, unless a flag or a file says.
+    pub usual_batch: u32,
 }
 
 /// How to have the log-probabilities of a reply that is not streamed.
@@ -63,6 +84,14 @@ pub struct Talk {
 impl Api {
     pub fn converses(&self) -> bool {
         self.talk.is_some()
+    }
+
+    pub fn takes_a_query(&self) -> bool {
+        self.pooling.is_some_and(|pooling| pooling.has_query)
+    }
+
+    pub fn usual_batch(&self) -> u32 {
+        self.pooling.map_or(1, |pooling| pooling.usual_batch)
     }
 
     /// The one that a cell names. Cells are made from the table, so it is there.

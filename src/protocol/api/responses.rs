@@ -19,6 +19,7 @@ pub static API: Api = Api {
     path: "/responses",
     headers: &[],
     talk: Some(Talk { member: "input", items: |_, _, talk| talk.iter().flat_map(items).collect() }),
+    pooling: None,
     takes_seeds: true,
     reserved: &[
         ("input", "--dataset"),

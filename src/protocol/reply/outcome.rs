@@ -11,6 +11,9 @@ impl Reply {
     pub fn end(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
         if self.status != 0 && !(200..300).contains(&self.status) {
             self.fail(FailureKind::Http, message::of_error(&self.body));
+        } else if let Some(pooling) = self.api.pooling {
+            let outcome = self.failure.take().map_or_else(|| self.take_results(pooling, cut), Err);
+            return outcome.map_err(|failure| self.with_status(failure));
         } else if self.framing == Framing::Whole {
             self.end_document(cut.as_ref());
         } else {
@@ -18,10 +21,12 @@ impl Reply {
         }
         match self.failure.take().or_else(|| self.shortcoming(cut)) {
             None => Ok(()),
-            Some(failure) => {
-                Err(Failure { http_status: (self.status != 0).then_some(self.status), ..failure })
-            }
+            Some(failure) => Err(self.with_status(failure)),
         }
+    }
+
+    fn with_status(&self, failure: Failure) -> Failure {
+        Failure { http_status: (self.status != 0).then_some(self.status), ..failure }
     }
 
     fn end_document(&mut self, cut: Option<&Failure>) {

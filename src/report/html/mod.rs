@@ -131,6 +131,12 @@ fn keys(cell: &CellResult, results: &Results) -> Value {
     if keys["depth"].is_null() {
         keys["depth"] = json!(work.depth);
     }
+    if work.batch.is_some() {
+        keys["batch"] = json!(work.batch);
+    }
+    if let Some(images) = work.images {
+        keys["images"] = json!(images.to_string());
+    }
     keys["thinking"] = json!(work.generation.thinking);
     keys["served model"] = json!(work.model);
     // Notes on the set-up tell curves apart only where runs were joined.

@@ -13,7 +13,8 @@ use crate::report::table::Table;
 const MOST_IN_TERMINAL: usize = 12;
 
 /// The row keys that say what was sent.
-const OF_WORKLOAD: [&str; 6] = ["thinking", "prompts", "speed", "depth", "in", "out"];
+const OF_WORKLOAD: [&str; 8] =
+    ["thinking", "prompts", "speed", "depth", "batch", "images", "in", "out"];
 
 pub fn add(results: &Results, tables: &mut Vec<Table>, details: &mut Vec<Table>) {
     details.push(at_speeds(results));

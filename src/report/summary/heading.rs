@@ -14,7 +14,19 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
         Some(format!("{value} {title}"))
     };
     let mut parts = vec![describe_servers(cells)];
+    let works = || cells.iter().map(|cell| &cell.settings.work);
+    if let Ok(api) = works().map(|work| work.api.name()).all_equal_value()
+        && works().all(|work| !work.makes_tokens())
+    {
+        parts.push(api.to_owned());
+    }
     parts.extend(common("prompts"));
+    if let Ok(Some(texts)) = works().map(|work| work.batch).all_equal_value() {
+        parts.push(format!("batch {}", count(texts.into())));
+    }
+    if let Ok(Some(images)) = works().map(|work| work.images).all_equal_value() {
+        parts.push(images.to_string());
+    }
     let classes = cells.iter().map(|cell| cell.settings.work.classes()).all_equal_value();
     if let Ok(classes @ [_, ..]) = classes {
         parts.push(

@@ -13,6 +13,7 @@ pub use heading::describe_server;
 use super::subjects::say_once;
 use super::table::Table;
 use crate::answers;
+use crate::model::counted::{Counted, HasThroughput};
 use crate::model::group::group_by;
 use crate::model::metric::E2E;
 use crate::model::results::Results;
@@ -161,7 +162,9 @@ fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
             "Each row is its level's median repeat; ± is the 95% interval of the mean throughput.";
         notes.push(note.to_owned());
     } else if measured.iter().any(|cell| cell.rigour.is_some() && cell.precision.is_some()) {
-        notes.push("± is how well throughput and per-user speed are known.".to_owned());
+        let has_users = measured.iter().any(|cell| cell.settings.work.makes_tokens());
+        let what = if has_users { "throughput and per-user speed are" } else { "throughput is" };
+        notes.push(format!("± is how well {what} known."));
     }
     let lacks_a_tail = |cell: &&CellResult| {
         cell.rigour == Some(Rigour::Full)
@@ -181,6 +184,11 @@ fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
     let blocks = measured.iter().filter_map(|cell| cell.prefix_cache.as_ref()?.block_tokens);
     if let Some(block @ LARGE_BLOCK..) = blocks.min() {
         notes.push(format!("The cache keeps whole blocks of {block} tokens, which alone leaves it short of the ideal."));
+    }
+    if Counted::of_all(cells.iter().map(CellResult::counted)) == Counted::Output
+        && measured.iter().any(|cell| !cell.settings.work.makes_tokens())
+    {
+        notes.push("For embeddings and rerank, tokens are those of the input.".to_owned());
     }
     let from_files = measured.iter().filter(|cell| cell.settings.work.dataset().is_some());
     for means in from_files.map(|cell| cell.workload.cache_control.describe()).unique() {

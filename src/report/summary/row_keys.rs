@@ -40,6 +40,8 @@ pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
     row_keys.push(key("prompts", &prompts_file));
     row_keys.push(key("speed", &|cell| cell.settings.work.pace().map(Pace::speed)));
     row_keys.push(key("depth", &|cell| Some(count(cell.settings.work.depth.into()))));
+    row_keys.push(key("batch", &|cell| cell.settings.work.batch.map(|texts| count(texts.into()))));
+    row_keys.push(key("images", &images));
     row_keys.push(key("in", &|cell| cell.settings.work.first_tokens().map(length)));
     row_keys.push(key("out", &|cell| cell.settings.work.output_tokens.as_ref().map(length)));
     row_keys
@@ -66,6 +68,15 @@ fn only_servers_tell_models_apart(cells: &[CellResult]) -> bool {
 fn thinking(cell: &CellResult) -> Option<String> {
     let word = if cell.settings.work.generation.thinking? { "on" } else { "off" };
     Some(word.to_owned())
+}
+
+fn images(cell: &CellResult) -> Option<String> {
+    Some(
+        cell.settings
+            .work
+            .images
+            .map_or("0".to_owned(), |it| format!("{} × {}", it.count, it.size)),
+    )
 }
 
 fn prompts_file(cell: &CellResult) -> Option<String> {

@@ -1,11 +1,12 @@
 //! The tables of a summary.
 
 use super::row_keys::RowKey;
+use crate::model::counted::{Counted, HasThroughput};
 use crate::model::folder::CellStatus;
 use crate::model::metric::{
     ACCEPTANCE, ACCEPTANCE_LENGTH, ATTAINMENT, CACHE_HITS, E2E, ENERGY, GPU_USE, IDEAL_CACHE_HITS,
-    KV_SHARE, MEMORY, Metric, PER_USER, POWER, THROUGHPUT, TIME_TO_ANSWER, TOKENS_PER_STEP, TPOT,
-    TTFT, WAITING,
+    INPUTS_RATE, KV_SHARE, MEMORY, Metric, PER_USER, POWER, THROUGHPUT, TIME_TO_ANSWER,
+    TOKENS_PER_STEP, TPOT, TTFT, WAITING,
 };
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
@@ -96,8 +97,17 @@ pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowK
     rows.latency(&TPOT, if has_sessions { Spare(3) } else { Essential });
     let has_other_latencies = cells.iter().any(CellResult::is_streamed);
     rows.latency(&E2E, if has_other_latencies { Spare(6) } else { Essential });
+    if Counted::of_all(cells.iter().map(CellResult::counted)) == Counted::Output {
+        add_cache(&mut rows, has_sessions);
+    }
+    let marks = cells.iter().zip(levels).map(|(cell, (curve, level))| mark(cell, curve, level));
+    rows.table.words("", marks);
+    rows.table
+}
+
+fn add_cache(rows: &mut CellTable, has_sessions: bool) {
     rows.metric(&KV_SHARE, Spare(4));
-    if cells.iter().any(|cell| cell.figures.ideal_cache_hit_rate > Some(0.0)) {
+    if rows.cells.iter().any(|cell| cell.figures.ideal_cache_hit_rate > Some(0.0)) {
         let need = if has_sessions { Essential } else { Spare(4) };
         rows.column("cached/ideal", need, |cell| {
             let rates = [&CACHE_HITS, &IDEAL_CACHE_HITS].map(|metric| metric.value(cell));
@@ -109,9 +119,6 @@ pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowK
     } else {
         rows.metric(&CACHE_HITS, Spare(4));
     }
-    let marks = cells.iter().zip(levels).map(|(cell, (curve, level))| mark(cell, curve, level));
-    rows.table.words("", marks);
-    rows.table
 }
 
 /// Shown only when there is more to say than the engine's gauges, so that a plain run has one table.
@@ -151,6 +158,9 @@ fn add_rates(rows: &mut CellTable) {
         let requests = cell.figures.requests;
         (requests.total() > 0).then(|| ok_and_failed(requests))
     });
+    rows.column("cancelled", Essential, |cell| {
+        cell.cancellation.map(|_| cell.figures.requests.cancelled.to_string())
+    });
     let is_slow =
         rows.cells.iter().flat_map(|cell| cell.headline).any(|rates| rates.requests_per_s < 1.0);
     let (title, seconds) = if is_slow { ("req/min", 60.0) } else { ("req/s", 1.0) };
@@ -158,7 +168,12 @@ fn add_rates(rows: &mut CellTable) {
         Some(number(cell.headline?.requests_per_s * seconds))
     });
     let is_mixed = Basis::of_all(rows.cells) == Basis::Mixed;
-    rows.column(THROUGHPUT.label, Essential, |cell| {
+    rows.metric(&INPUTS_RATE, Essential);
+    let title = match Counted::of_all(rows.cells.iter().map(CellResult::counted)) {
+        Counted::Output => THROUGHPUT.label,
+        Counted::Input => "input tok/s",
+    };
+    rows.column(title, Essential, |cell| {
         let star = if is_mixed && cell.headline?.basis == Basis::Whole { "*" } else { "" };
         Some(format!("{star}{}", shown(&THROUGHPUT, cell)?))
     });

@@ -35,11 +35,25 @@ pub const KIND: ServerKind = ServerKind {
     read_metrics,
     out_of_memory: &["cudamalloc failed", "failed to allocate"],
     read_sizes,
-    advice: &[(
-        "Context size has been exceeded",
-        "Without -np, all of llama.cpp's slots share one context: set -np, and -c to that many \
+    advice: &[
+        (
+            "Context size has been exceeded",
+            "Without -np, all of llama.cpp's slots share one context: set -np, and -c to that many \
          times the longest request.",
-    )],
+        ),
+        (
+            "does not logits computation",
+            "This model makes no tokens. Use --api embeddings or --api rerank.",
+        ),
+        (
+            "too large to process",
+            "A text must fit llama.cpp's -ub: raise that and -b, or lower --input-tokens.",
+        ),
+        (
+            "image input is not supported",
+            "Start llama.cpp with the model's --mmproj, or send no images.",
+        ),
+    ],
 };
 
 const MIB_PER_GIB: f64 = 1024.0;

@@ -1,6 +1,7 @@
 //! What the shards of one run must have in common.
 
 use crate::model::folder::{CellFile, RunFile};
+use crate::model::workload::WorkloadFacts;
 use serde_json::{Value, json};
 
 /// Values, each with what a message calls it.
@@ -29,10 +30,12 @@ fn of_run(run: &RunFile) -> Named {
 }
 
 fn of_cell(cell: &CellFile) -> Named {
+    // Each shard times that for itself.
+    let counting = WorkloadFacts { each_image: None, ..cell.workload.clone() };
     [
         ("their input files", json!(cell.workload.fingerprint)),
         ("the server", json!([cell.server.kind, cell.server.model, cell.fields])),
-        ("how prompts were counted", json!(cell.workload)),
+        ("how prompts were counted", json!(counting)),
         (
             "their settings",
             json!([cell.http, cell.streams_per_connection, cell.goals, cell.labels]),

@@ -156,7 +156,7 @@ impl Agent {
         };
         let id = format!("{}-t{}{mark}", agent_id(&session.id, asked.sub_agent), call.turn);
         let body = self.author.body(session, number, ask).into();
-        let job = Job { id, body, asked, rest: None };
+        let job = Job { id, body, asked, rest: None, hang_up: None };
         let extends_the_last = reusable_tokens.is_none();
         self.actions.push(Action::Send(Box::new(Request { job, purpose, extends_the_last })));
     }

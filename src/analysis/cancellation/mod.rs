@@ -1,0 +1,102 @@
+//! Whether the server stopped work on the requests that `--cancel` hung up on.
+//!
+//! A reply that is hung up on has a **remainder**: the tokens that it had still to come. The server's
+//! own count of tokens shows whether it made them. Without that, the other requests may.
+
+mod others;
+#[cfg(test)]
+mod tests;
+
+use super::flow::{Ending, Flow, Passage};
+use crate::model::record::Record;
+use crate::model::results::cancellation::{Cancellation, Evidence};
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::mean;
+use crate::model::work::Work;
+use others::Others;
+
+/// A server that made up to this share of the remainders stopped, a few steps late...
+const STOPPED: f64 = 0.25;
+/// ...and one that made this share did not.
+const WENT_ON: f64 = 0.6;
+/// Requests that failed or were cut off may have had up to this share of the remainders made for them.
+const MOST_UNACCOUNTED: f64 = 0.2;
+/// A count below this share of the tokens that were received is of only some replicas.
+const LEAST_COUNTED: f64 = 0.98;
+
+pub struct HangUps<'a> {
+    flow: &'a Flow,
+    /// The length of a reply that ends by itself. None if they all reach their limits.
+    natural_length: Option<f64>,
+    others: Others,
+}
+
+/// Whether the work was freed, and what shows it.
+type Finding = (Option<bool>, Evidence);
+
+impl<'a> HangUps<'a> {
+    /// None without `--cancel`.
+    pub fn new(flow: &'a Flow, work: &Work) -> Option<Self> {
+        work.cancel?;
+        let reach_limits = flow.finished().all(|passage| passage.tokens >= passage.limit);
+        let natural_length =
+            mean(flow.finished().map(|it| it.tokens.into())).filter(|_| !reach_limits);
+        let others = Others::new(flow, |passage| remainder(passage, natural_length));
+        Some(Self { flow, natural_length, others })
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        self.others.add(record);
+    }
+
+    pub fn finish(self, cell: &CellResult) -> Cancellation {
+        let cancelled =
+            || self.flow.measured().filter(|passage| passage.ending == Ending::Cancelled);
+        let finding =
+            self.by_counters(cell).or_else(|| self.others.finding(cell.server.identity.slots));
+        Cancellation {
+            before_first_token: cancelled().filter(|passage| !passage.was_served()).count() as u64,
+            after_first_token: cancelled().filter(|passage| passage.was_served()).count() as u64,
+            freed: finding.and_then(|(freed, _)| freed),
+            evidence: finding.map(|(_, evidence)| evidence),
+        }
+    }
+
+    /// vLLM counts each token as it is made, and llama.cpp a reply's when it reaches its end. Either
+    /// way, a remainder that was made is counted.
+    fn by_counters(&self, cell: &CellResult) -> Option<Finding> {
+        let metrics = cell.server.metrics.as_ref()?;
+        let counted = metrics.output_tokens?;
+        let (mut received, mut tokens_left, mut unaccounted) = (0.0, 0.0, 0.0);
+        for passage in self.flow.passages.iter().filter(|passage| passage.was_taken()) {
+            received += f64::from(passage.tokens);
+            match passage.ending {
+                Ending::Ok => {}
+                Ending::Cancelled => tokens_left += remainder(passage, self.natural_length),
+                _ => unaccounted += remainder(passage, self.natural_length),
+            }
+        }
+        let is_ours_alone = !metrics.served_others() && !metrics.was_busy_before;
+        let is_whole = !metrics.counters_reset
+            && counted + metrics.rounding >= LEAST_COUNTED * metrics.client_output_tokens as f64
+            && cell.figures.replies.estimated == 0;
+        if !is_ours_alone
+            || !is_whole
+            || unaccounted + metrics.rounding >= MOST_UNACCOUNTED * tokens_left
+        {
+            return None;
+        }
+        let tokens_made = (counted - received).max(0.0);
+        let freed = match tokens_made / tokens_left {
+            ..=STOPPED => Some(true),
+            WENT_ON.. => Some(false),
+            _ => None,
+        };
+        Some((freed, Evidence::Metrics { tokens_left, tokens_made }))
+    }
+}
+
+fn remainder(passage: &Passage, natural_length: Option<f64>) -> f64 {
+    let length = natural_length.unwrap_or(f64::INFINITY).min(passage.limit.into());
+    if length.is_finite() { (length - f64::from(passage.tokens)).max(0.0) } else { 0.0 }
+}

@@ -1,0 +1,70 @@
+//! Whether the server stops work on a request whose client has gone.
+
+use super::Answer;
+use crate::model::results::cancellation::{Cancellation, Evidence};
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Curve;
+use crate::model::text::{count, counted, number, times};
+
+pub struct HangUps;
+
+impl Answer for HangUps {
+    /// Of the level that tells most: one at which work was not freed, or else any at which it was.
+    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
+        let typical = curve.levels.iter().map(|level| &cells[level.typical]);
+        let all = typical
+            .filter(|cell| cell.headline.is_some())
+            .filter_map(|cell| Some((cell, cell.cancellation?)));
+        let telling =
+            all.max_by_key(|(_, it)| (it.freed.map(|freed| !freed), it.evidence.is_some()));
+        Vec::from_iter(telling.map(|(cell, cancellation)| sentence(cell, cancellation)))
+    }
+}
+
+fn sentence(cell: &CellResult, cancellation: Cancellation) -> String {
+    let Cancellation { before_first_token, after_first_token, freed, evidence } = cancellation;
+    let load = cell.settings.load.describe();
+    if before_first_token + after_first_token == 0 {
+        return format!(
+            "At {load} no request was cancelled: there were too few, or their replies ended first."
+        );
+    }
+    let verdict = match freed {
+        Some(true) => "The server stops generating for cancelled requests, and frees their work",
+        Some(false) => "The server ignores hang-ups, and goes on generating for cancelled requests",
+        None => "Whether the server stops generating for cancelled requests cannot be told",
+    };
+    format!(
+        "{verdict}. At {load} the client hung up on {}, {} of them before the first token; {}.",
+        counted(before_first_token + after_first_token, "request"),
+        count(before_first_token),
+        reason(evidence, freed)
+    )
+}
+
+fn reason(evidence: Option<Evidence>, freed: Option<bool>) -> String {
+    match evidence {
+        Some(Evidence::Metrics { tokens_left, tokens_made }) => format!(
+            "of the {} tokens that those had to come, the server's metrics count {}{}",
+            number(tokens_left.round()),
+            count(tokens_made.round() as u64),
+            if freed.is_none() {
+                ". It may stop late, which longer replies would show"
+            } else {
+                ""
+            }
+        ),
+        Some(Evidence::Steps { stream_ms, cancelled_ms }) => {
+            let of_others =
+                stream_ms.map(|ms| format!(", where a running request adds {}", times(&[ms])));
+            let added = times(&[cancelled_ms.max(0.0)]);
+            format!("each then added {added} to the others' steps{}", of_others.unwrap_or_default())
+        }
+        Some(Evidence::Slots { slots }) => format!("other requests then had all {slots} slots"),
+        None => {
+            "no metrics count its tokens alone, and the other requests show nothing. Turn on the \
+                 server's metrics, or cancel more and longer replies at a concurrency of about 4"
+                .to_owned()
+        }
+    }
+}

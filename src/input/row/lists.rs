@@ -1,0 +1,104 @@
+//! Rows that are a whole request for embeddings or a rerank: a list of texts, and any query.
+
+use super::settings::{self, Settings};
+use crate::input::account::{Account, Place};
+use crate::input::object::{Field, Object, decoded};
+use crate::input::rows::plain_name;
+use crate::model::work::Work;
+use crate::protocol::api::Pooling;
+use crate::protocol::ask::Batch;
+use serde_json::Value;
+
+const QUERY: [&str; 5] = ["query", "question", "prompt", "queries", "anchor"];
+/// All that a row has of these are its texts. MTEB's and BGE's sets part theirs by relevance.
+const LISTS: [&str; 14] = [
+    "input",
+    "inputs",
+    "texts",
+    "sentences",
+    "documents",
+    "docs",
+    "passages",
+    "contexts",
+    "candidates",
+    "hits",
+    "positive",
+    "negative",
+    "pos",
+    "neg",
+];
+/// Under rerank one of these is a list of one.
+const LONE_DOCUMENT: [&str; 3] = ["document", "passage", "context"];
+/// Where a document that is an object has its text; or, in MS MARCO, an object has the list.
+const TEXT_MEMBERS: [&str; 4] = ["text", "content", "contents", "passage_text"];
+
+/// None for a row that is one text, which is read as for any other API.
+pub fn take(
+    row: &mut Object,
+    pooling: Pooling,
+    work: &Work,
+    account: &mut Account,
+) -> Result<Option<(Batch, Settings)>, String> {
+    let Some(members) = row.get(&["body"]).and_then(|body| body.value.as_object()) else {
+        let batch = take_batch(row, pooling, work, account)?;
+        return Ok(batch.map(|batch| (batch, Settings::new())));
+    };
+    let mut body = Object::new(members.clone());
+    let Some(batch) = take_batch(&mut body, pooling, work, account)? else { return Ok(None) };
+    if body.has("topn") {
+        return Err("with top_n the reply would lack scores; remove it".into());
+    }
+    row.fields.retain(|field| !field.is_named(&["body", "method", "url"]));
+    Ok(Some((batch, settings::of_body(body.fields)?)))
+}
+
+fn take_batch(
+    object: &mut Object,
+    pooling: Pooling,
+    work: &Work,
+    account: &mut Account,
+) -> Result<Option<Batch>, String> {
+    let chosen: Vec<String> =
+        work.field().into_iter().flat_map(super::field_names).map(plain_name).collect();
+    let mut query_names: Vec<&str> = QUERY.into();
+    let mut list_names: Vec<&str> = LISTS.into();
+    if !chosen.is_empty() {
+        list_names = chosen.iter().map(String::as_str).collect();
+        query_names = list_names.drain(..usize::from(pooling.has_query)).collect();
+    } else if pooling.has_query {
+        list_names.extend(LONE_DOCUMENT);
+    }
+    let is_list =
+        |field: &Field| field.is_named(&list_names) && texts(&field.value, pooling).is_some();
+    if !object.fields.iter().any(is_list) {
+        return Ok(None);
+    }
+    let mut batch = Batch { query: None, texts: Vec::new() };
+    for field in object.fields.extract_if(.., |field| is_list(field)) {
+        batch.texts.extend(texts(&field.value, pooling).into_iter().flatten());
+        account.take(&[(Place::After, field.name)]);
+    }
+    if batch.texts.is_empty() || batch.texts.iter().any(|text| text.trim().is_empty()) {
+        return Err("its list is empty, or has an empty text; fill it in or remove the row".into());
+    }
+    if pooling.has_query {
+        let query = object.take_as(&query_names, |field| Some(field.value.as_str()?.to_owned()));
+        let (name, query) = query
+            .ok_or("it has documents and no query; name both, as in --field query,documents")?;
+        account.take(&[(Place::Lead, name)]);
+        batch.query = Some(query);
+    }
+    Ok(Some(batch))
+}
+
+/// None unless the value is a list of texts, or under rerank one text.
+fn texts(value: &Value, pooling: Pooling) -> Option<Vec<String>> {
+    let within =
+        |item: &Value| TEXT_MEMBERS.iter().find_map(|name| item.get(name)).unwrap_or(item).clone();
+    let text = |item: &Value| within(item).as_str().map(str::to_owned);
+    match within(&decoded(value)) {
+        Value::Array(items) => items.iter().map(text).collect(),
+        _ if pooling.has_query => Some(vec![text(value)?]),
+        _ => None,
+    }
+}

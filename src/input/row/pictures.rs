@@ -1,0 +1,85 @@
+//! The image files that rows name. Each is looked at before any load, and read when it is sent, so
+//! that a data set of many takes no more memory than their names.
+
+use super::{Row, RowPrompt};
+use crate::workload::painter::data_url;
+use imagesize::ImageType;
+use serde_json::Value;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+const EXTENSIONS: [&str; 5] = ["jpg", "jpeg", "png", "gif", "webp"];
+const LARGEST_FILE: u64 = 64 << 20;
+/// Enough of a file to tell its type by, and to tell it from others.
+const HEAD_BYTES: u64 = 4096;
+
+/// Whether the text names an image file, and not something that a server can get by itself.
+pub fn is_file(text: &str) -> bool {
+    let extension = Path::new(text).extension().unwrap_or_default();
+    !text.contains("://") && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+/// The length and the start of each file that the row names, from `folder`.
+pub fn look_at(row: &mut Row, folder: &Path) -> Result<Vec<(u64, Vec<u8>)>, String> {
+    let files = names(row).map(|name| read(name, folder, HEAD_BYTES));
+    files.map(|file| file.map(|file| (file.length, file.bytes))).collect()
+}
+
+/// Puts each file in the place of its name.
+pub fn load(row: &mut Row, folder: &Path) -> Result<(), String> {
+    for name in names(row) {
+        let file = read(name, folder, LARGEST_FILE)?;
+        *name = data_url(file.media_type, &file.bytes);
+    }
+    Ok(())
+}
+
+pub fn names(row: &mut Row) -> impl Iterator<Item = &mut String> {
+    let opening =
+        if let RowPrompt::Messages(opening) = &mut row.prompt { &mut opening[..] } else { &mut [] };
+    let messages =
+        opening.iter_mut().chain(row.followups.iter_mut().flat_map(|it| &mut it.messages));
+    let parts = messages.filter_map(|message| message.get_mut("content")?.as_array_mut()).flatten();
+    parts.filter_map(|part| match part.pointer_mut("/image_url/url")? {
+        Value::String(url) if is_file(url) => Some(url),
+        _ => None,
+    })
+}
+
+struct Picture {
+    media_type: &'static str,
+    length: u64,
+    bytes: Vec<u8>,
+}
+
+/// Up to `most` bytes of it. Nothing but an image is taken, whatever a row may name.
+fn read(name: &str, folder: &Path, most: u64) -> Result<Picture, String> {
+    let path = folder.join(name);
+    let shown = path.display();
+    let unreadable = |error| {
+        format!("the image {shown} cannot be read ({error}); paths start at the data set's folder")
+    };
+    let facts = path.metadata().map_err(unreadable)?;
+    if !facts.is_file() || facts.len() > LARGEST_FILE {
+        return Err(format!(
+            "the image {shown} is not a file of up to 64 MiB; mend or remove the row"
+        ));
+    }
+    let mut bytes = Vec::new();
+    File::open(&path)
+        .and_then(|file| file.take(most).read_to_end(&mut bytes))
+        .map_err(unreadable)?;
+    let media_type = match imagesize::image_type(&bytes) {
+        Ok(ImageType::Jpeg) => "image/jpeg",
+        Ok(ImageType::Png) => "image/png",
+        Ok(ImageType::Gif) => "image/gif",
+        Ok(ImageType::Webp) => "image/webp",
+        _ => {
+            return Err(format!(
+                "{shown} is no JPEG, PNG, GIF or WebP image; convert it, or remove the row"
+            ));
+        }
+    };
+    Ok(Picture { media_type, length: facts.len(), bytes })
+}

@@ -1,0 +1,91 @@
+//! Which tokens a throughput counts.
+//!
+//! Curves, sweet spots and costs are worked out alike whichever they are, under names that say
+//! "output". Where they are the input's, those names are changed as the results are saved.
+
+use serde::ser::Error;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+
+/// The ends of the names of figures that come from a throughput.
+const OF_THROUGHPUT: [&str; 3] =
+    ["output_tokens_per_s", "output_tokens_per_s_per_gpu", "per_million_output_tokens"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Counted {
+    #[default]
+    Output,
+    /// Embeddings and rerank make no tokens, so their work is in those that they read.
+    Input,
+}
+
+impl Counted {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Output => "output",
+            Self::Input => "input",
+        }
+    }
+
+    /// What a sentence calls the unit of throughput.
+    pub fn rate(self) -> &'static str {
+        match self {
+            Self::Output => "tokens/s",
+            Self::Input => "input tokens/s",
+        }
+    }
+
+    /// The name under which a figure of throughput is saved.
+    pub fn name(self, of_output: &str) -> String {
+        of_output.replace("output", self.word())
+    }
+
+    /// That of them all, or the usual if they differ.
+    pub fn of_all(mut all: impl Iterator<Item = Self>) -> Self {
+        if all.all(|one| one == Self::Input) { Self::Input } else { Self::Output }
+    }
+}
+
+/// Something that is saved with figures of throughput in it.
+pub trait HasThroughput: Serialize {
+    fn counted(&self) -> Counted;
+}
+
+pub fn by_what_they_count<S: Serializer>(
+    items: &[impl HasThroughput],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(items.iter().map(Named))
+}
+
+struct Named<'a, T>(&'a T);
+
+impl<T: HasThroughput> Serialize for Named<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.counted() == Counted::Output {
+            return self.0.serialize(serializer);
+        }
+        let mut json = serde_json::to_value(self.0).map_err(S::Error::custom)?;
+        move_to_input(&mut json);
+        json.serialize(serializer)
+    }
+}
+
+/// Each figure leaves a null under its old name.
+fn move_to_input(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(move_to_input),
+        Value::Object(members) => {
+            let mut moved = Vec::new();
+            for (name, value) in members.iter_mut() {
+                if OF_THROUGHPUT.iter().any(|ending| name.ends_with(ending)) && !value.is_null() {
+                    moved.push((Counted::Input.name(name), value.take()));
+                }
+                move_to_input(value);
+            }
+            members.extend(moved);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,113 @@
+//! The flags that go with only some APIs, or with only some workloads of one.
+
+use super::agents::Origin;
+use super::settings::Settings;
+use super::target::Target;
+use crate::error::require;
+use crate::model::images::Size;
+use crate::protocol::api::Api;
+use anyhow::Result;
+
+/// Of one request's images together. More would take some 100 MB to send.
+const MOST_PIXELS: u64 = 1 << 28;
+
+pub fn check(settings: &Settings, agents: Option<Origin>, target: &Target) -> Result<()> {
+    let Settings { work, generation, .. } = settings;
+    let api = target.api;
+    if api.pooling.is_some() {
+        return refuse_flags_of_generation(settings, agents, api);
+    }
+    require!(
+        work.batch.is_empty(),
+        "--batch is for --api embeddings and rerank; for several requests at once, raise --concurrency"
+    );
+    require!(
+        !generation.request_seeds || api.takes_seeds,
+        "--request-seeds: --api {} has no seeds; drop the flag, or use --api chat",
+        api.name
+    );
+    if api.converses() {
+        require!(!work.token_ids, "--token-ids needs --api completions");
+    } else {
+        require!(
+            work.turns.is_none_or(|turns| turns.most == 1) && generation.thinking.is_empty(),
+            "--turns and --thinking work through the chat template; use --api chat"
+        );
+    }
+    check_images(settings, agents, api)?;
+    check_cancel(settings, agents, target)
+}
+
+fn refuse_flags_of_generation(
+    settings: &Settings,
+    agents: Option<Origin>,
+    api: &Api,
+) -> Result<()> {
+    let Settings { load, work, files, cache, generation, client, .. } = settings;
+    for (flag, is_given) in [
+        ("--dataset agent", agents == Some(Origin::Preset)),
+        ("--trace", !files.trace.is_empty()),
+        ("--output-tokens", !work.output_tokens.is_empty()),
+        ("--turns", work.turns.is_some()),
+        ("--turn-tokens", work.turn_tokens.is_some()),
+        ("--think-time", work.think_time.is_some()),
+        ("--compact-at", work.compact_at.is_some()),
+        ("--token-ids", work.token_ids),
+        ("--images", !work.images.is_empty()),
+        ("--image-size", !work.image_size.is_empty()),
+        ("--cancel", load.cancel.is_some()),
+        ("--shared-prefix", cache.shared_prefix.is_some()),
+        ("--prefix-groups", cache.prefix_groups.is_some()),
+        ("--depth", !cache.depth.is_empty()),
+        ("--temperature", generation.temperature.is_some()),
+        ("--top-p", generation.top_p.is_some()),
+        ("--top-k", generation.top_k.is_some()),
+        ("--request-seeds", generation.request_seeds),
+        ("--ignore-eos", generation.ignore_eos.is_some()),
+        ("--thinking", !generation.thinking.is_empty()),
+        ("--event-counts", generation.event_counts.is_some()),
+        ("--save-output", client.save_output),
+        ("--check-outputs", client.check_outputs),
+    ] {
+        require!(
+            !is_given,
+            "{flag} does not go with --api {}, which takes plain texts and makes no tokens; drop it",
+            api.name
+        );
+    }
+    Ok(())
+}
+
+fn check_images(settings: &Settings, agents: Option<Origin>, api: &Api) -> Result<()> {
+    let Settings { work, files, .. } = settings;
+    let flag = match (&work.images[..], &work.image_size[..]) {
+        ([], []) => return Ok(()),
+        ([], _) => "--image-size",
+        _ => "--images",
+    };
+    require!(api.converses(), "{flag}: --api {} takes no images; use --api chat", api.name);
+    require!(
+        agents.is_none() && files.trace.is_empty(),
+        "{flag} does not go with a trace or with agents' sessions; drop it"
+    );
+    let largest = work.image_size.iter().map(|size| size.pixels()).max();
+    let most = work.images.iter().copied().max().unwrap_or(1);
+    require!(
+        u64::from(most) * largest.unwrap_or(Size::DEFAULT.pixels()) <= MOST_PIXELS,
+        "--images {most} of that --image-size are over {} million pixels a request; lower one",
+        MOST_PIXELS / 1_000_000
+    );
+    Ok(())
+}
+
+fn check_cancel(settings: &Settings, agents: Option<Origin>, target: &Target) -> Result<()> {
+    if settings.load.cancel.is_none() {
+        return Ok(());
+    }
+    require!(target.stream, "--cancel goes by the tokens of a stream; drop --no-stream");
+    require!(
+        agents.is_none() && settings.work.turns.is_none_or(|turns| turns.most == 1),
+        "--cancel would end conversations and agents' sessions early; drop it, or send single turns"
+    );
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! OpenAI's embeddings: a vector for each text.
+
+use super::{Api, Pooling};
+use crate::model::field::Field;
+use crate::protocol::ask::Ask;
+use crate::protocol::counts::Usage;
+use crate::protocol::event::Event;
+use crate::protocol::template::{Template, add_salt, add_untyped};
+use itertools::Itertools;
+use serde::Deserialize;
+use serde::de::Error;
+use serde_json::{Value, json};
+
+pub static API: Api = Api {
+    name: "embeddings",
+    path: "/embeddings",
+    headers: &[],
+    talk: None,
+    pooling: Some(Pooling { result: "vector", has_query: false, usual_batch: 1 }),
+    takes_seeds: false,
+    reserved: &[("input", "--dataset")],
+    fields: &[Field::CacheSalt],
+    prompt: |_, ask| json!({ "input": ask.prompt.batch().texts }),
+    settings,
+    logprobs: None,
+    last_event: None,
+    decode,
+};
+
+fn settings(_: &Template, ask: &Ask) -> Value {
+    let mut body = json!({ "encoding_format": "float" });
+    add_salt(&mut body, &ask.salt);
+    add_untyped(&mut body, &ask.options);
+    body
+}
+
+#[derive(Deserialize)]
+struct Document {
+    data: Vec<Vector>,
+    usage: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+struct Vector {
+    /// Some gateways leave it out, and keep the order.
+    index: Option<u32>,
+    /// As [`crate::protocol::sieve`] leaves it: its length, or null if it is not all numbers.
+    embedding: Option<u64>,
+}
+
+fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
+    let document: Document = serde_json::from_str(json)?;
+    let lengths = || document.data.iter().map(|vector| vector.embedding);
+    if lengths().any(|length| length.is_none_or(|length| length == 0)) {
+        return Err(Error::custom("a vector is empty, or has a value that is not a number"));
+    }
+    if !lengths().all_equal() {
+        return Err(Error::custom("the vectors are not all of one length"));
+    }
+    event.results =
+        document.data.iter().zip(0..).map(|(it, place)| it.index.unwrap_or(place)).collect();
+    event.counts = document.usage.map(Usage::counts);
+    Ok(())
+}

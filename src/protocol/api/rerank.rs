@@ -1,0 +1,77 @@
+//! Rerank, as Cohere and Jina have it: a score for each document, against one query.
+
+use super::{Api, Pooling};
+use crate::model::field::Field;
+use crate::protocol::ask::Ask;
+use crate::protocol::counts::{TokenCounts, Usage};
+use crate::protocol::event::Event;
+use crate::protocol::template::{Template, add_salt, add_untyped};
+use serde::Deserialize;
+use serde::de::Error;
+use serde_json::{Value, json};
+
+/// For a lone text, as in the check. It is one token to any tokenizer.
+const LEAST_QUERY: &str = "a";
+
+pub static API: Api = Api {
+    name: "rerank",
+    path: "/rerank",
+    headers: &[],
+    talk: None,
+    pooling: Some(Pooling { result: "score", has_query: true, usual_batch: 16 }),
+    takes_seeds: false,
+    reserved: &[("query", "--dataset"), ("documents", "--dataset"), ("top_n", "--batch")],
+    fields: &[Field::CacheSalt],
+    prompt,
+    settings,
+    logprobs: None,
+    last_event: None,
+    decode,
+};
+
+fn prompt(_: &Template, ask: &Ask) -> Value {
+    let batch = ask.prompt.batch();
+    json!({ "query": batch.query.as_deref().unwrap_or(LEAST_QUERY), "documents": batch.texts })
+}
+
+fn settings(_: &Template, ask: &Ask) -> Value {
+    let mut body = json!({ "return_documents": false });
+    add_salt(&mut body, &ask.salt);
+    add_untyped(&mut body, &ask.options);
+    body
+}
+
+#[derive(Deserialize)]
+struct Document {
+    /// Voyage has the second name.
+    #[serde(alias = "data")]
+    results: Vec<Score>,
+    usage: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+struct Score {
+    index: u32,
+    /// Servers write null for what is not a number.
+    #[serde(alias = "score")]
+    relevance_score: Option<f64>,
+    /// SGLang's counts, for this document.
+    meta_info: Option<Usage>,
+}
+
+fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
+    let document = if json.trim_start().starts_with('[') {
+        Document { results: serde_json::from_str(json)?, usage: None }
+    } else {
+        serde_json::from_str(json)?
+    };
+    if document.results.iter().any(|score| score.relevance_score.is_none()) {
+        return Err(Error::custom("a score is missing, or is not a number"));
+    }
+    let of_each = document.results.iter().map(|score| score.meta_info?.counts().input);
+    let input = of_each.reduce(|sum, more| sum?.checked_add(more?)).flatten();
+    event.counts =
+        Some(document.usage.map_or(TokenCounts { input, ..TokenCounts::default() }, Usage::counts));
+    event.results = document.results.iter().map(|score| score.index).collect();
+    Ok(())
+}

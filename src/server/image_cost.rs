@@ -1,0 +1,48 @@
+//! What an image adds to a request, found from a few requests to the idle server.
+
+use super::brief;
+use crate::model::failure::Failure;
+use crate::model::images::{ImageCost, Images};
+use crate::model::time::MILLISECOND;
+use crate::plan::target::Target;
+use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::template::Template;
+use crate::random::{self, Random};
+use crate::transport::Client;
+use crate::workload::{cache, painter};
+
+/// The first may be slow for being the first, and the median of three is not.
+const TRIALS: usize = 3;
+const PROMPT: &str = "Describe what you see.";
+
+/// Each trial asks for one token without the images, and then with them.
+pub fn measure(
+    client: &Client,
+    target: &Target,
+    template: &Template,
+    images: Images,
+) -> Result<ImageCost, Failure> {
+    // No earlier run may have left these in the server's caches.
+    let mut random = Random::new(random::fresh(), "images", 0);
+    let send = |prompt| {
+        let salt = cache::salt(cache::one_by_one(&template.fields), &random::fresh().to_string());
+        let ask = Ask { salt, ..Ask::new(prompt) };
+        brief::send(client, target, template, ask, 1).map_err(|refusal| refusal.failure)
+    };
+    let each = |all: f64| all / f64::from(images.count);
+    let mut input_tokens = None;
+    let mut times_ms = [0.0; TRIALS];
+    for time_ms in &mut times_ms {
+        let mut prompt = Prompt::Text(PROMPT.to_owned());
+        let without = send(prompt.clone())?;
+        prompt.attach((0..images.count).map(|_| painter::url(images.size, &mut random)));
+        let with = send(prompt)?;
+        let counts = with.reply.input_tokens.zip(without.reply.input_tokens);
+        input_tokens = counts.map(|(with, without)| each(with.saturating_sub(without).into()));
+        *time_ms = each(with.took as f64 - without.took as f64) / MILLISECOND as f64;
+    }
+    times_ms.sort_by(f64::total_cmp);
+    let [ttft_ms_low, ttft_ms, ttft_ms_high] = times_ms;
+    let bytes = painter::jpeg(images.size, &mut Random::new(0, "images", 0)).len() as u64;
+    Ok(ImageCost { input_tokens, ttft_ms, ttft_ms_low, ttft_ms_high, bytes })
+}

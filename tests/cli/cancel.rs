@@ -1,0 +1,50 @@
+//! `--cancel`.
+
+use crate::mock::Mock;
+use crate::support::{Run, Sim};
+
+const LOAD: &str = "--cancel 20% -c 4 -n 40 --input-tokens 32 --output-tokens 60";
+
+#[test]
+fn cancelled_requests_are_neither_failures_nor_successes() {
+    let sim = Sim::start("--latency 60ms --step 10ms");
+    for http in ["1.1", "2"] {
+        let run = Run::against(&sim.url, &format!("{LOAD} --http {http} --slo e2e.p90=1m"), 0);
+        assert_eq!([run.figure("requests.cancelled"), run.figure("requests.ok")], [8.0, 32.0]);
+        assert_eq!([run.figure("requests.failed"), run.figure("e2e_ms.count")], [0.0, 32.0]);
+        assert_eq!(run.figure("slo.attainment"), 1.0);
+        assert_eq!(run.figure("total_output_tokens"), 32.0 * 60.0);
+        assert!(run.figure("cancellation.before_first_token") >= 1.0);
+        assert!(run.figure("cancellation.after_first_token") >= 4.0);
+        assert_eq!(run.measured().iter().filter(|it| it["status"] == "cancelled").count(), 8);
+        assert_eq!(run.cell()["cancellation"]["freed"], true);
+        run.output.says("The server stops generating for cancelled requests");
+        assert!(!["other_traffic", "censored", "not_freed"].iter().any(|code| run.warns(code)));
+    }
+}
+
+#[test]
+fn a_server_that_ignores_hang_ups_is_told_of() {
+    for dialect in ["vllm", "llama.cpp"] {
+        let sim = Sim::start(&format!("--ignore-hang-ups --dialect {dialect}"));
+        let run = Run::against(&sim.url, LOAD, 0);
+        assert_eq!(run.cell()["cancellation"]["freed"], false);
+        run.output.says("The server ignores hang-ups");
+        assert!(run.warns("not_freed") && !run.warns("other_traffic"));
+    }
+}
+
+#[test]
+fn a_server_that_shows_nothing_gets_no_verdict() {
+    let mock = Mock::start(|_, response| response.complete(2));
+    let run = Run::against(&mock.url, "--cancel 50% -n 4 --output-tokens 40", 0);
+    assert!(run.cell()["cancellation"]["freed"].is_null());
+    run.output.says("cannot be told");
+}
+
+#[test]
+fn an_error_before_the_hang_up_is_still_a_failure() {
+    let mock = Mock::start(|_, response| response.page(500, "broken"));
+    let run = Run::against(&mock.url, "--cancel 50% -n 20 --warmup 0", 1);
+    assert!(run.figure("requests.failed") >= 15.0);
+}

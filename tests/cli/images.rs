@@ -1,0 +1,107 @@
+//! Images in requests: made-up ones, and files that rows name.
+
+use crate::mock::{Mock, Request};
+use crate::support::{Place, Run, Sim, figure};
+use data_encoding::BASE64;
+use itertools::Itertools;
+
+/// One white pixel.
+const PNG: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg==";
+
+fn urls(requests: &[Request]) -> Vec<String> {
+    let parts =
+        requests.iter().flat_map(|it| it.body["messages"][0]["content"].as_array()).flatten();
+    parts.filter_map(|part| Some(part["image_url"]["url"].as_str()?.to_owned())).collect()
+}
+
+fn sent(flags: &str) -> Vec<String> {
+    let mock = Mock::sound();
+    Run::against(&mock.url, &format!("--image-size 48x32 --output-tokens 2 {flags}"), 0);
+    urls(&mock.load())
+}
+
+#[test]
+fn no_two_are_equal_and_the_seed_and_the_salt_fix_them() {
+    let flags = "--images 2,3 -n 20 --repeats 2 --warmup 2";
+    let first = sent(&format!("{flags} --salt a"));
+    assert_eq!(first.len(), (2 + 3) * 22 * 2);
+    assert_eq!(first, sent(&format!("{flags} --salt a")));
+    let others = [sent(&format!("{flags} --salt b")), sent(&format!("{flags} --salt a --seed 1"))];
+    assert!(first.iter().chain(others.iter().flatten()).all_unique());
+}
+
+#[test]
+fn a_warm_cache_sends_them_again() {
+    assert_eq!(sent("--cache warm -n 24").iter().unique().count(), 8);
+}
+
+#[test]
+fn the_report_says_what_one_adds() {
+    let sim = Sim::start("--prefill 1ms");
+    for api in ["chat", "messages", "responses"] {
+        let flags =
+            "--images 0,2 --image-size 320x320 --input-tokens 32 --output-tokens 2 -n 2 --warmup 0";
+        let run = Run::against(&sim.url, &format!("--api {api} {flags}"), 0);
+        run.output.says("Each 320x320 image").says("adds 100 input tokens").says("to its median");
+        let cell = &run.cells()[1];
+        assert_eq!(figure(cell, "total_input_tokens"), 2.0 * (32.0 + 200.0));
+        assert!(figure(cell, "workload.each_image.ttft_ms_high") > 50.0);
+        assert!(!crate::support::warns(cell, "input_length"));
+    }
+}
+
+#[test]
+fn those_that_overfill_the_context_skip_the_cell() {
+    let sim = Sim::start("--context 700");
+    let run = Run::against(&sim.url, "--images 1 --image-size 320x320 -n 1", 1);
+    run.output.says("the images are 100 tokens a request");
+}
+
+#[test]
+fn a_server_that_drops_them_is_told_of() {
+    let mock = Mock::scripted(|request, response| {
+        if request.path != "/v1/chat/completions" {
+            return response.usual();
+        }
+        let choices = [serde_json::json!({ "delta": { "content": "a" }, "finish_reason": "stop" })];
+        response.event(serde_json::json!({ "choices": choices, "usage": { "prompt_tokens": 9, "completion_tokens": 1 } }));
+        response.end();
+    });
+    Run::against(&mock.url, "--image-size 32x32 --dataset builtin -n 1", 0)
+        .output
+        .says("may be dropping them");
+}
+
+fn place_with(rows: &str) -> Place {
+    let place = Place::new();
+    std::fs::create_dir_all(place.path("set/pictures")).unwrap();
+    place.write("set/pictures/a b.PNG", BASE64.decode(PNG.as_bytes()).unwrap());
+    place.write("set/notes.png", "not for the server");
+    place.write("set/rows.jsonl", rows);
+    place
+}
+
+#[test]
+fn rows_may_name_files_from_their_own_folder() {
+    let rows = r#"{"question":"Q","image":"pictures/a b.PNG"}
+        {"conversations":[{"from":"human","value":"<image>Q"},{"from":"gpt","value":"A"}],"image":"pictures/a b.PNG"}
+        {"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"pictures/a b.PNG"}}]}]}"#;
+    let mock = Mock::sound();
+    Run::at(
+        place_with(rows),
+        &format!("--url {} --dataset set/rows.jsonl --in-order", mock.url),
+        0,
+    );
+    assert_eq!(urls(&mock.measured()), vec![format!("data:image/png;base64,{PNG}"); 3]);
+    assert!(!mock.measured()[1].body.to_string().contains("<image>"));
+}
+
+#[test]
+fn a_file_that_is_missing_or_no_image_is_refused_with_its_line() {
+    for (name, words) in [("gone.jpg", "gone.jpg cannot be read"), ("notes.png", "is no JPEG")] {
+        let place =
+            place_with(&format!("{{\"text\":\"Q\"}}\n{{\"text\":\"Q\",\"image\":\"{name}\"}}"));
+        place.inferload("run --sim --dataset set/rows.jsonl").exits(2).says("line 2").says(words);
+    }
+}
