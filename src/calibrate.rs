@@ -2,17 +2,17 @@
 
 use crate::analysis::accuracy::{Calibration, Errors, Stage};
 use crate::campaign::{self, Destination};
-use crate::engine::live::Live;
 use crate::interrupt::Interrupt;
 use crate::model::cell::Cell;
 use crate::model::launch::{Launch, PORT};
 use crate::model::record::Record;
+use crate::model::results::cell::CellResult;
 use crate::model::time::{Nanos, SECOND};
 use crate::plan::Plan;
 use crate::plan::file::{Arm, flags};
 use crate::plan::settings::Settings;
 use crate::plan::units::Cpus;
-use crate::progress::{Progress, TimeLeft};
+use crate::progress::{Glance, Progress, TimeLeft};
 use crate::sim::truth::Line;
 use crate::store::lines;
 use crate::sys::clock;
@@ -75,7 +75,8 @@ impl Progress for Quiet {
     fn status(&self, _: &str) {}
     fn notice(&self, _: &str) {}
     fn cell_begins(&self, _: &Cell, _: usize, _: Option<usize>, _: Option<TimeLeft>) {}
-    fn tick(&self, _: &Live, _: Option<f64>) {}
+    fn tick(&self, _: &Glance) {}
+    fn cell_ends(&self, _: &CellResult) {}
 }
 
 /// Gives None if it was interrupted.

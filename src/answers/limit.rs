@@ -2,6 +2,7 @@
 
 use super::Answer;
 use super::curve::inconclusive;
+use super::lone_cell::what_it_gives;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Bracket, Curve, Level};
@@ -42,7 +43,12 @@ impl Answer for HighestLoad {
         } else {
             return Vec::new();
         };
-        sentence(curve, &goal).into_iter().chain(what_sets_it(curve, cells)).collect()
+        let passing = curve.best_level().filter(|_| curve.levels.len() > 1);
+        let gives =
+            passing.and_then(|level| Some((&level.name, what_it_gives(&cells[level.typical])?)));
+        let gives = gives.map(|(load, gives)| format!(" At {load} the server gives {gives}."));
+        let sentence = sentence(curve, &goal).map(|sentence| sentence + &gives.unwrap_or_default());
+        sentence.into_iter().chain(what_sets_it(curve, cells)).collect()
     }
 }
 

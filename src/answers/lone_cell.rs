@@ -22,25 +22,29 @@ fn sentence(cell: &CellResult) -> Option<String> {
         return None;
     }
     let headline = cell.headline?;
-    let figures = &cell.figures;
     let subject =
         if headline.basis == Basis::Steady { "the server gives" } else { "this cell averaged" };
-    let load = cell.settings.load.describe();
+    Some(format!("At {} {subject} {}.", cell.settings.load.describe(), what_it_gives(cell)?))
+}
+
+/// Its throughput, and what a request gets.
+pub fn what_it_gives(cell: &CellResult) -> Option<String> {
+    let headline = cell.headline?;
+    let figures = &cell.figures;
+    let mut words =
+        format!("{} {}", number(headline.output_tokens_per_s), cell.settings.work.counted.rate());
     if let Some(inputs_per_s) = headline.inputs_per_s {
+        let latency = times(&[figures.of(&E2E)?.p50]);
         return Some(format!(
-            "At {load} {subject} {} inputs/s and {} input tokens/s, with a median latency of {}.",
-            number(inputs_per_s),
-            number(headline.output_tokens_per_s),
-            times(&[figures.of(&E2E)?.p50])
+            "{} inputs/s and {words}, with a median latency of {latency}",
+            number(inputs_per_s)
         ));
     }
-    let mut sentence =
-        format!("At {load} {subject} {} tokens/s", number(headline.output_tokens_per_s));
     if let Some(speed) = figures.of(&PER_USER) {
-        sentence += &format!(", {} for each user", number(speed.p50));
+        words += &format!(", {} for each user", number(speed.p50));
     }
     if let Some(ttft) = figures.of(&TTFT) {
-        sentence += &format!(", with a median TTFT of {}", times(&[ttft.p50]));
+        words += &format!(", with a median TTFT of {}", times(&[ttft.p50]));
     }
-    Some(sentence + ".")
+    Some(words)
 }

@@ -37,7 +37,13 @@ impl Answer for Ranking {
             return Vec::new();
         }
         let by_model = group_by(&results.cells, |cell| cell.model());
-        by_model.iter().filter_map(|cells| of_model(cells)).collect()
+        let mut sentences: Vec<String> =
+            by_model.iter().filter_map(|cells| of_model(cells)).collect();
+        if let Some(last) = sentences.last_mut() {
+            *last +=
+                " A percentage is of the best configuration at each load and length, on average.";
+        }
+        sentences
     }
 }
 

@@ -2,11 +2,12 @@
 
 use super::Answer;
 use super::curve::inconclusive;
+use super::lone_cell::what_it_gives;
 use crate::analysis::bottleneck::slots_caveat;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level, SweetSpot};
-use crate::model::results::verdict::{Doubt, Standing, TOLERANCE};
+use crate::model::results::verdict::{Doubt, Standing, TOLERANCE, Verdict};
 use crate::model::results::warning::{Code, Warning};
 use crate::model::text::percent;
 use itertools::Itertools;
@@ -73,7 +74,7 @@ impl Answer for BestConcurrency {
     }
 
     fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
-        sentences(curve, curve.any_cell(cells).goals.sweet_spot)
+        sentences(curve, cells)
     }
 }
 
@@ -210,12 +211,12 @@ fn rises_to_a_near_top(spot: &SweetSpot, top: &Level) -> bool {
     further < NEAR_TOP && throughput / spot.output_tokens_per_s > further.powf(RISING_POWER)
 }
 
-fn sentences(curve: &Curve, share: f64) -> Vec<String> {
+fn sentences(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
     let Some(spot) = curve.reached_sweet_spot() else { return Vec::new() };
     let streams = spot.point.concurrency.unwrap_or_default();
     let mut sentence = format!(
         "Sweet spot: {streams}, the smallest concurrency within {} of the best throughput.",
-        percent(share)
+        percent(curve.any_cell(cells).goals.sweet_spot)
     );
     if let Some((close, share)) = spot.close.zip(spot.close_share) {
         sentence += &format!(" {close} is close, at {}.", percent(share));
@@ -225,6 +226,17 @@ fn sentences(curve: &Curve, share: f64) -> Vec<String> {
         sentence += &format!(" At {} too many requests fail", failed.load);
         let leaves_room = failed.load >= WIDE_GAP * f64::from(streams);
         sentence += if leaves_room { "; --concurrency auto would search between." } else { "." };
+    }
+    match curve.levels.iter().find(|level| level.point == spot.point) {
+        Some(level) if level.passes == Verdict::No => {
+            sentence += &format!(" But {streams} misses the SLO.")
+        }
+        // Under an SLO, that sentence has the figures.
+        Some(level) if curve.bracket.is_none() => {
+            let gives = what_it_gives(&cells[level.typical]);
+            sentence.extend(gives.map(|gives| format!(" At {streams} the server gives {gives}.")));
+        }
+        _ => {}
     }
     let mut sentences = vec![sentence];
     if let Some(slots) = curve.slot_limit

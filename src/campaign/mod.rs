@@ -175,6 +175,7 @@ fn new_file(plan: &Plan, command: &[String], salt: &str) -> RunFile {
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: plan.secrets.scrub_command(command),
+        title: plan.title.as_ref().map(|title| plan.secrets.scrub(title)),
         started_at: timestamp(Timestamp::now()),
         salt: salt.to_owned(),
         scenario_salts: plan.other_salts(salt),

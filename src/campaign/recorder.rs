@@ -12,7 +12,7 @@ use crate::model::record::{Phase, Record, Status};
 use crate::model::results::distribution::ratio;
 use crate::model::sample::{EngineReading, Sample};
 use crate::model::time::{self, Nanos, timestamp};
-use crate::progress::Progress;
+use crate::progress::{Glance, Progress};
 use crate::secret::Secrets;
 use crate::server::kinds;
 use crate::store::lines::LineWriter;
@@ -28,6 +28,8 @@ pub struct Recorder<'a> {
     samples: LineWriter,
     /// There is one only while the engine runs.
     sampler: Option<Sampler>,
+    /// The latest of each kind.
+    readings: Sample,
     agreed_start: Option<Timestamp>,
     /// The cell's start, on the monotonic clock.
     origin: Nanos,
@@ -63,6 +65,7 @@ impl<'a> Recorder<'a> {
             samples: LineWriter::create(run.folder.samples_path(&file.id))?,
             file,
             sampler: None,
+            readings: Sample::default(),
             agreed_start: visit.agreed_start(),
             origin: 0,
             progress: visit.shows_progress().then_some(run.progress),
@@ -180,12 +183,18 @@ impl Observer for Recorder<'_> {
 
     fn tick(&mut self, live: &Live) -> Result<Course> {
         if let Some(progress) = self.progress {
-            progress.tick(live, self.seconds_left(live));
+            let precision = self.referee.as_ref().and_then(|referee| referee.precision);
+            let seconds_left = self.seconds_left(live);
+            progress.tick(&Glance { live, readings: &self.readings, seconds_left, precision });
         }
         self.origin = live.origin;
         if let Some(sampler) = &self.sampler {
             for sample in sampler.take(live.origin) {
                 self.samples.append(&sample)?;
+                match sample.engine {
+                    Some(engine) => self.readings.engine = Some(engine),
+                    None => self.readings.gpus = sample.gpus,
+                }
             }
         }
         self.samples.flush()?;

@@ -171,6 +171,7 @@ impl<'a> Visit<'a> {
         let file = measure::cell(self, &mut session, cell, position, rigour)?;
         let result = analyse(&run.folder, &file, Some(&run.folder))?;
         run.ledger().add_cell(&file, result.clone())?;
+        run.progress.cell_ends(&result);
         // The server may have died or hung, so the next cell has it started, or checked, afresh.
         if file.status.is_failure() && file.account.is_some() {
             session.close();

@@ -33,6 +33,9 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
 
+    /// What to call the report
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
     /// Print Markdown
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
@@ -63,7 +66,7 @@ pub fn execute(args: &Args) -> Result<Exit> {
     let mut lineup = Lineup::new(&contenders, args.threshold);
     require_matches(&lineup, &contenders)?;
     let out = Folder::for_results(args.out.as_deref())?;
-    out.write("report.html", html::comparison(&lineup).as_bytes())?;
+    out.write("report.html", html::comparison(&lineup, args.title.as_deref()).as_bytes())?;
     if args.json {
         add_gate_warnings(&mut lineup);
         print_json(&json(&lineup))?;

@@ -8,6 +8,7 @@ mod plan;
 mod progress;
 mod report;
 mod run;
+mod short_help;
 mod vllm_result;
 
 use crate::error::{Usage, usage};
@@ -108,7 +109,15 @@ fn execute() -> Result<Exit> {
     if let Some(translation) = &vllm {
         words.splice(2.., translation.words.iter().map(OsString::from));
     }
-    let matches = Cli::command().get_matches_from(words);
+    let asks_in_short =
+        words.get(1).is_some_and(|it| it == "run") && words.iter().any(|it| it == "-h");
+    let matches = match Cli::command().try_get_matches_from(words) {
+        Err(error) if error.kind() == clap::error::ErrorKind::DisplayHelp && asks_in_short => {
+            print(&short_help::text(&run::Args::augment_args(clap::Command::new("run"))))?;
+            return Ok(Exit::Done);
+        }
+        outcome => outcome.unwrap_or_else(|error| error.exit()),
+    };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match cli.command {
         Command::Run(args) => {

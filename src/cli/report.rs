@@ -41,6 +41,9 @@ pub struct OutputFlags {
     #[arg(long)]
     pub json: bool,
 
+    /// What to call the report
+    #[arg(long, value_name = "TEXT")]
+    pub title: Option<String>,
     /// Also save each cell as vLLM's result JSON, in cells/ID/vllm.json
     #[arg(long, alias = "save-result")]
     vllm_json: bool,
@@ -60,7 +63,7 @@ struct Material {
 pub fn execute(args: &Args) -> Result<Exit> {
     let opened = open(&args.folders)?;
     let has_shards = opened.iter().any(|(_, run)| run.shard.is_some());
-    let Material { folders, run, out } =
+    let Material { folders, mut run, out } =
         if has_shards { args.merge_shards(opened)? } else { args.join_runs(opened)? };
     for folder in &folders {
         for cell in folder.cells()? {
@@ -70,6 +73,7 @@ pub fn execute(args: &Args) -> Result<Exit> {
         }
     }
     let results = answers::of_folders(&folders, |saved| args.goals.over(saved), &out)?;
+    run.title = args.output.title.clone().or(run.title);
     files::write(&out, &run, &results)?;
     args.output.show(&results, &out)?;
     if folders.len() > 1 || run.shard_hosts.is_empty() {

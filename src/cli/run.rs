@@ -86,6 +86,7 @@ pub fn execute(
          use the flags that `inferload run --help` lists"
     );
     let mut plan = args.plan.plan(matches)?;
+    plan.title.clone_from(&args.output.title);
     if let Some(path) = &args.best_of {
         keep_the_best(&mut plan, path, args.top.get())?;
     }

@@ -1,9 +1,8 @@
-//! Running figures of a cell, for the progress line and for stopping early. Results never use them.
+//! Running figures of a cell, for the live panel and for stopping early. Results never use them.
 
 use crate::model::failure::Failure;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::time::Nanos;
-use hdrhistogram::Histogram;
 
 /// Stopping early looks at this many of the latest requests.
 const RECENT: u32 = u64::BITS;
@@ -18,7 +17,9 @@ pub struct Live {
     pub warmups: u64,
     pub ok: u64,
     pub failed: u64,
-    pub ttft_us: Histogram<u64>,
+    /// The requests that succeeded, warm-up included, and their waits for a first token or a whole reply.
+    pub answered: u64,
+    pub waited_us: u64,
     /// Token events so far, those of requests in flight included.
     pub(super) events: u64,
     /// Tokens and events of successful requests, to turn events in flight into tokens.
@@ -40,7 +41,8 @@ impl Live {
             warmups: 0,
             ok: 0,
             failed: 0,
-            ttft_us: Histogram::new(2).expect("two digits are a valid precision"),
+            answered: 0,
+            waited_us: 0,
             events: 0,
             finished_tokens: 0,
             finished_events: 0,
@@ -59,18 +61,14 @@ impl Live {
         }
         if record.status == Status::Ok {
             self.finished_tokens += u64::from(record.counted_tokens());
+            self.answered += 1;
+            self.waited_us += record.ttft_us().or(record.e2e_us()).unwrap_or(0);
             self.finished_events += record.events_us.len() as u64;
         }
         match (record.phase, record.status) {
             (Phase::Warmup, _) => self.warmups += 1,
             (_, Status::Failed) => self.failed += 1,
-            (_, Status::Ok) => {
-                self.ok += 1;
-                if let Some(&ttft_us) = record.events_us.first() {
-                    // A histogram that resizes itself accepts every value.
-                    let _ = self.ttft_us.record(ttft_us);
-                }
-            }
+            (_, Status::Ok) => self.ok += 1,
             _ => {}
         }
     }

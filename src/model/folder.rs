@@ -25,6 +25,9 @@ pub struct RunFile {
     pub format: u32,
     pub version: String,
     pub command: Vec<String>,
+    /// What the user called it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     pub started_at: String,
     pub salt: String,
     /// Those of the scenarios that have another.

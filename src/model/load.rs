@@ -100,6 +100,15 @@ impl Load {
         }
     }
 
+    /// What that number is.
+    pub fn level_name(&self) -> &'static str {
+        match self.pacing {
+            Pacing::Closed { .. } => "concurrency",
+            Pacing::Open { .. } => "requests a second",
+            Pacing::Replayed { .. } => "speed of the replay",
+        }
+    }
+
     /// The same kind of load at another level.
     pub fn at_level(&self, level: f64) -> Self {
         let mut load = self.clone();

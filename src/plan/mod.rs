@@ -47,6 +47,7 @@ pub struct Plan {
     pub secrets: Secrets,
     pub timetable: Option<Timetable>,
     pub shard: Option<Shard>,
+    pub title: Option<String>,
 }
 
 /// The cells to measure on one server, or on several at once.
@@ -104,7 +105,7 @@ impl Plan {
             "there are {cells} cells to run, and must be from 1 to {MOST_CELLS}; change the lists \
              or --only"
         );
-        Ok(Self { scenarios, secrets, timetable: None, shard: None })
+        Ok(Self { scenarios, secrets, timetable: None, shard: None, title: None })
     }
 
     pub fn selected(&self) -> impl Iterator<Item = &Scenario> {

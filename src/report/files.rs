@@ -1,24 +1,47 @@
 //! The files that show a run's results.
 
+use super::name::Name;
 use super::sheet::Sheet;
-use super::summary::Summary;
+use super::summary::{Rows, Summary};
 use super::{environment, html, markdown, workbook};
 use crate::model::folder::RunFile;
 use crate::model::results::Results;
 use crate::store::Folder;
 use anyhow::Result;
 
+/// What the page and the workbook are made from.
+pub struct Contents<'a> {
+    pub name: &'a Name,
+    pub results: &'a Results,
+    pub rows: &'a Rows<'a>,
+    pub summary: &'a Summary,
+    pub environment: &'a [(String, String)],
+}
+
 pub fn write(folder: &Folder, run: &RunFile, results: &Results) -> Result<()> {
     folder.write_json("results.json", results)?;
     let sheet = Sheet::new(results);
     let environment = environment::of(run, &results.cells);
-    let summary = Summary::new(results);
+    let rows = Rows::new(results);
+    let summary = Summary::of(results, &rows);
+    let name = Name::new(run, folder, &results.cells);
     folder.write("results.csv", &sheet.csv()?)?;
     let groups = Sheet::of_groups(results);
     if let Some(groups) = &groups {
         folder.write("groups.csv", &groups.csv()?)?;
     }
-    folder.write("results.xlsx", &workbook::of(&sheet, groups.as_ref(), &environment)?)?;
-    folder.write("results.md", markdown::summary(&summary).as_bytes())?;
-    folder.write("report.html", html::run(results, summary, &sheet, &environment).as_bytes())
+    let contents = Contents {
+        name: &name,
+        results,
+        rows: &rows,
+        summary: &summary,
+        environment: &environment,
+    };
+    folder.write("results.xlsx", &workbook::of(&contents, &sheet, groups.as_ref())?)?;
+    let title = run.title.iter().map(|title| format!("# {}\n\n", markdown::escape(title)));
+    folder.write(
+        "results.md",
+        (String::from_iter(title) + &markdown::summary(&summary)).as_bytes(),
+    )?;
+    folder.write("report.html", html::run(&contents).as_bytes())
 }

@@ -6,7 +6,7 @@ use super::text::plain;
 
 pub fn summary(summary: &Summary) -> String {
     let mut parts = vec![format!("## {}\n", escape(&summary.heading))];
-    parts.extend(summary.tables.iter().map(Table::markdown));
+    parts.extend([&summary.leaders].into_iter().chain(&summary.tables).map(Table::markdown));
     parts.push(summary.sentences().map(|text| format!("- {}\n", escape(text))).collect());
     parts.extend(summary.snippets.iter().map(snippet));
     parts.extend(summary.details.iter().map(Table::markdown));

@@ -1,15 +1,18 @@
 //! Results, laid out for people. Only `files` touches the disk.
 
 pub mod calibration;
+mod charts;
 pub mod comparison;
 mod environment;
 pub mod files;
 pub mod html;
 pub mod markdown;
+mod name;
 mod sheet;
+pub mod sketch;
 mod subjects;
 pub mod summary;
-mod table;
+pub mod table;
 pub mod terminal;
 pub mod text;
 pub mod vllm;

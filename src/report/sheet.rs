@@ -21,7 +21,7 @@ const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 pub type SheetRow = Map<String, Value>;
 
 pub struct Sheet {
-    columns: Vec<String>,
+    pub columns: Vec<String>,
     pub rows: Vec<SheetRow>,
 }
 
@@ -46,13 +46,13 @@ impl Sheet {
         (!rows.is_empty()).then(|| Self::of_rows(rows))
     }
 
-    fn of_rows(rows: Vec<SheetRow>) -> Self {
+    pub fn of_rows(rows: Vec<SheetRow>) -> Self {
         let columns = rows.iter().flat_map(SheetRow::keys).unique().cloned().collect();
         Self { columns, rows }
     }
 
     /// The header, and then each row with a value in every column.
-    pub fn lines(&self) -> impl Iterator<Item = Vec<Value>> {
+    fn lines(&self) -> impl Iterator<Item = Vec<Value>> {
         let header = self.columns.iter().map(|name| json!(name)).collect();
         let line = |row: &SheetRow| {
             self.columns.iter().map(|name| row.get(name).cloned().unwrap_or_default()).collect()

@@ -1,7 +1,8 @@
 //! A table of text.
 
 use super::markdown::escape;
-use super::text::{ABSENT, WIDTH, paragraph, plain};
+use super::text::{ABSENT, paragraph, plain, width};
+use console::style;
 use itertools::Itertools;
 use std::iter;
 use unicode_width::UnicodeWidthStr;
@@ -13,9 +14,13 @@ const GUTTER: &str = "  ";
 pub struct Table {
     pub caption: Option<String>,
     columns: Vec<Column>,
+    /// How many of the first columns tell its rows apart.
+    pub keys: usize,
+    /// For a table of cells, the place of each row's among those of the summary.
+    pub places: Vec<usize>,
 }
 
-/// Whether a column may be dropped from a table that is too wide for the terminal.
+/// Whether a column may wait for a second block, in a table that is too wide for the terminal.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Essential,
@@ -63,6 +68,16 @@ impl Table {
         }
     }
 
+    /// Ends the columns that tell its rows apart.
+    pub fn end_keys(&mut self) {
+        self.keys = self.columns.len();
+    }
+
+    /// For each column, whether it is of words.
+    pub fn are_words(&self) -> Vec<bool> {
+        self.columns.iter().map(|column| column.is_text).collect()
+    }
+
     /// The header and the rows, as they are to be shown.
     pub fn rows(&self) -> Vec<Vec<String>> {
         let mut rows = vec![Vec::new(); self.columns.first().map_or(0, Column::height)];
@@ -89,36 +104,56 @@ impl Table {
         markdown
     }
 
+    /// Columns that do not fit follow in further blocks, each with the keys again.
     pub fn terminal(&self) -> String {
-        let columns = self.columns_that_fit();
-        let mut lines = vec![String::new(); columns.first().map_or(0, |(first, _)| first.height())];
-        for (column, width) in columns {
-            for (line, text) in lines.iter_mut().zip(column.texts()) {
-                *line += &column.padded(&text, width);
-                *line += GUTTER;
-            }
-        }
+        let block = |columns: Vec<&Column>| {
+            let mut lines = lines(&columns);
+            lines[0] = style(&lines[0]).bold().to_string();
+            lines.iter().map(|line| format!("{line}\n")).collect::<String>()
+        };
         let caption = self.caption.as_deref().filter(|_| !self.is_empty()).map(paragraph);
-        caption
-            .into_iter()
-            .chain(lines.iter().map(|line| format!("{}\n", line.trim_end())))
-            .collect()
+        caption.unwrap_or_default() + &self.blocks(width()).into_iter().map(block).join("\n")
     }
 
-    /// Each with its width. The essential ones are kept even if they are too wide.
-    fn columns_that_fit(&self) -> Vec<(&Column, usize)> {
-        let mut columns: Vec<_> =
-            self.columns.iter().map(|column| (column, column.width())).collect();
-        loop {
-            let gutters = columns.len().saturating_sub(1) * GUTTER.len();
-            let text: usize = columns.iter().map(|(_, width)| width).sum();
-            let needs = columns.iter().map(|(column, _)| column.need);
-            match needs.enumerate().max_by_key(|&(_, need)| need) {
-                Some((place, Need::Spare(_))) if text + gutters > WIDTH => columns.remove(place),
-                _ => return columns,
-            };
+    /// The lines of only what fits this width.
+    pub fn first_block(&self, width: usize) -> Vec<String> {
+        self.blocks(width).first().map(|columns| lines(columns)).unwrap_or_default()
+    }
+
+    fn blocks(&self, width: usize) -> Vec<Vec<&Column>> {
+        // A table that does not say is known by the words that it starts with.
+        let words = self.columns.iter().take_while(|column| column.is_text).count();
+        let keys = if self.keys > 0 { self.keys } else { words.max(1).min(self.columns.len()) };
+        let (keys, others) = self.columns.split_at(keys);
+        let mut left: Vec<&Column> = others.iter().collect();
+        let mut blocks = Vec::new();
+        while !self.is_empty() && (blocks.is_empty() || !left.is_empty()) {
+            let mut taken = left.clone();
+            while taken.len() > 1 && total_width(keys.iter().chain(taken.iter().copied())) > width {
+                let least_needed = taken.iter().position_max_by_key(|it| (it.need, !it.is_text));
+                taken.remove(least_needed.unwrap_or(0));
+            }
+            left.retain(|column| !taken.iter().any(|it| std::ptr::eq(*it, *column)));
+            blocks.push(keys.iter().chain(taken).collect());
+        }
+        blocks
+    }
+}
+
+fn total_width<'a>(columns: impl Iterator<Item = &'a Column>) -> usize {
+    columns.map(|column| column.width() + GUTTER.len()).sum::<usize>() - GUTTER.len()
+}
+
+fn lines(columns: &[&Column]) -> Vec<String> {
+    let mut lines = vec![String::new(); columns[0].height()];
+    for column in columns {
+        let width = column.width();
+        for (line, text) in lines.iter_mut().zip(column.texts()) {
+            *line += &column.padded(&text, width);
+            *line += GUTTER;
         }
     }
+    lines.iter().map(|line| line.trim_end().to_owned()).collect()
 }
 
 impl Column {

@@ -1,8 +1,9 @@
 //! What is printed on standard output.
 
+use super::sketch::Sketch;
 use super::summary::{Snippet, Summary, describe_server};
 use super::table::Table;
-use super::text::{paragraph, plain};
+use super::text::{paragraph, plain, width};
 use crate::model::check::Check;
 use crate::model::failure::FailureKind;
 use crate::model::folder::CellStatus;
@@ -10,6 +11,7 @@ use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::shard::Shard;
 use crate::model::text::{count, times};
+use console::Style;
 use itertools::Itertools;
 use std::path::Path;
 
@@ -17,13 +19,35 @@ use std::path::Path;
 const MOST_ROWS: usize = 80;
 
 pub fn summary(summary: &Summary) -> String {
-    let tables = summary.tables.iter().map(Table::terminal);
+    let tables = summary.tables.iter().chain([&summary.leaders]);
+    let (short, long): (Vec<_>, Vec<_>) = tables.partition(|table| table.rows().len() <= MOST_ROWS);
     let mut parts = vec![paragraph(&summary.heading)];
-    parts.extend(tables.filter(|table| table.lines().count() <= MOST_ROWS));
-    parts.push(summary.sentences().map(paragraph).collect());
+    parts.extend(short.into_iter().map(Table::terminal));
+    let mut sentences = String::new();
+    let mut say = |texts: &[String], style: Style| {
+        for text in texts {
+            sentences += &format!("{}\n", style.apply_to(paragraph(text).trim_end()));
+        }
+    };
+    let (lead, others) = summary.answers.split_at(summary.answers.len().min(1));
+    say(lead, Style::new().bold());
+    say(others, Style::new());
+    say(&summary.notes, Style::new().dim());
+    if !long.is_empty() {
+        say(&["The full tables are in results.md.".to_owned()], Style::new().dim());
+    }
+    say(&summary.failures, Style::new().red());
+    say(&summary.warnings, Style::new().yellow());
+    parts.push(sentences);
     parts.push(summary.snippets.iter().map(snippet).collect());
+    parts.extend(summary.sketches.iter().filter_map(sketch));
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
+}
+
+fn sketch(sketch: &Sketch) -> Option<String> {
+    let lines = sketch.lines(width())?.into_iter().map(|line| line + "\n");
+    Some(std::iter::once(paragraph(&sketch.caption)).chain(lines).collect())
 }
 
 /// Its lines are not wrapped, so that they can be pasted.

@@ -2,13 +2,21 @@
 
 use crate::model::metric::{Metric, Unit};
 use crate::model::text::{number, percent, times};
+use console::Term;
 use textwrap::{Options, WordSplitter};
 
-/// The width that terminal output keeps to.
-pub const WIDTH: usize = 100;
+/// The width of output to a file or a pipe, and the most that sentences take.
+const USUAL_WIDTH: usize = 100;
+const NARROWEST: usize = 40;
 
 /// Shown for a figure that was not measured.
 pub const ABSENT: &str = "–";
+
+/// That of the terminal, if output goes to one.
+pub fn width() -> usize {
+    let size = Term::stdout().size_checked();
+    size.map_or(USUAL_WIDTH, |(_, columns)| usize::from(columns).max(NARROWEST))
+}
 
 /// Text from a user or a server, with everything that could drive a terminal or reorder a line
 /// turned into a visible escape.
@@ -29,7 +37,7 @@ pub fn plain(text: &str) -> String {
 
 /// A paragraph of untrusted text, wrapped for the terminal.
 pub fn paragraph(text: &str) -> String {
-    let options = Options::new(WIDTH)
+    let options = Options::new(width().min(USUAL_WIDTH))
         .subsequent_indent("  ")
         .word_splitter(WordSplitter::NoHyphenation)
         .break_words(false);

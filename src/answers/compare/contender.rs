@@ -39,6 +39,20 @@ impl Contender {
         arms
     }
 
+    /// The labels that its name is made of, in words. Empty unless a value needs its key.
+    pub fn spelt_out(&self) -> String {
+        let Some(first) = self.cells.first().filter(|_| self.origin.is_a_plan) else {
+            return String::new();
+        };
+        let in_name = first
+            .cell
+            .labels
+            .iter()
+            .filter(|(_, value)| self.name.split('-').any(|it| it == *value));
+        let numbers = in_name.filter(|(_, value)| value.parse::<f64>().is_ok());
+        numbers.map(|(key, value)| format!("{key} {value}")).join(", ")
+    }
+
     pub fn has_failed(&self) -> bool {
         self.good_cells().next().is_none()
     }

@@ -9,6 +9,8 @@ pub struct Lineup {
     /// One for each comparison, or none without a threshold.
     pub gates: Vec<Gate>,
     pub speculation: Studies,
+    /// The baseline's name, and what the numbers in it are. None if it has none.
+    pub key_to_names: Option<(String, String)>,
 }
 
 impl Lineup {
@@ -23,7 +25,9 @@ impl Lineup {
             gates.extend(threshold.map(|allowed| Gate::new(&comparison, allowed)));
             comparisons.push(comparison);
         }
-        Self { comparisons, gates, speculation: Studies::new(contenders) }
+        let key_to_names =
+            Some((baseline.name.clone(), baseline.spelt_out())).filter(|(_, it)| !it.is_empty());
+        Self { key_to_names, comparisons, gates, speculation: Studies::new(contenders) }
     }
 
     pub fn regressions(&self) -> Vec<&String> {

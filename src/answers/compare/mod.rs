@@ -87,7 +87,7 @@ impl Comparison {
             other: other_name.to_owned(),
             outputs: Outputs::new(baseline, other, other),
             differences: differences.into_iter().unique_by(|one| one.name.clone()).collect(),
-            speedup_ends_at: cells.chunk_by(|a, b| a.curve == b.curve).find_map(speedup_end),
+            speedup_ends_at: cells.chunk_by(Pair::has_the_workload_of).find_map(speedup_end),
             unmatched: unmatched(&our_levels, &matches),
             unfair: unfair.keys().copied().collect(),
             warnings: unfair.into_values().map(warning).collect(),

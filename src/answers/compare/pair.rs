@@ -45,6 +45,8 @@ pub struct Pair {
     #[serde(skip)]
     pub(super) sides: [Side; 2],
     #[serde(skip)]
+    pub(super) load: String,
+    #[serde(skip)]
     pub counted: Counted,
 }
 
@@ -92,9 +94,19 @@ impl Pair {
             failed_share: [baseline, other].map(worst_failed_share),
             no_answer: [ours, theirs].map(|repeats| repeats.cell().figures.replies.no_answer),
             curve: ours.curve(),
+            load: ours.cell().settings.load.describe(),
             counted: ours.cell().settings.work.counted,
             sides: [ours, theirs].map(Side::new),
         }
+    }
+
+    pub fn has_the_workload_of(&self, other: &Self) -> bool {
+        self.curve == other.curve
+    }
+
+    /// Its name without its load. Empty if the run has one workload.
+    pub fn workload(&self) -> &str {
+        self.name.strip_suffix(&self.load).unwrap_or_default().trim_end_matches(", ")
     }
 
     /// Why one of its cells cannot bear an answer.

@@ -62,6 +62,8 @@ pub struct Referee<'a> {
     looked_at: u64,
     need: Need,
     expected_end: Option<f64>,
+    /// As of that look, for whoever is watching.
+    pub precision: Option<f64>,
     /// The longest that a successful job took.
     longest_job: f64,
     has_failures: bool,
@@ -88,6 +90,7 @@ impl<'a> Referee<'a> {
             looked_at: 0,
             need: Need::Samples(1),
             expected_end: None,
+            precision: None,
             longest_job: 0.0,
             has_failures: false,
             peak_in_flight: 0,
@@ -211,7 +214,9 @@ impl<'a> Referee<'a> {
             has_failures: self.has_failures,
             peak_in_flight: self.peak_in_flight,
         };
-        self.need = match look.need() {
+        let (need, precision) = look.need_and_precision();
+        self.precision = precision;
+        self.need = match need {
             Need::Nothing if !self.has_turned_over() => Need::Samples(self.complete + 1),
             need => need,
         };

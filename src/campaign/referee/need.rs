@@ -108,26 +108,31 @@ pub struct Look<'a> {
 }
 
 impl Look<'_> {
-    pub fn need(&self) -> Need {
+    /// The second is how well its figures are known, once that has had to be worked out.
+    pub fn need_and_precision(&self) -> (Need, Option<f64>) {
         let findings =
             Findings::new(self.flow, self.load, self.brief.objectives, None, STOPPING_CAUTION);
         if findings.verdicts().contains(&Verdict::No) {
             let fewest = FEWEST_TO_LOSE.max(self.slots() / SLOTS_PER_REQUEST);
-            return if self.jobs >= fewest { Need::Lost } else { Need::Samples(fewest) };
+            return (if self.jobs >= fewest { Need::Lost } else { Need::Samples(fewest) }, None);
         }
         let fewest = self.fewest_jobs();
         if self.jobs < fewest || !self.has_lasted() {
-            return Need::Samples(fewest);
+            return (Need::Samples(fewest), None);
         }
+        let precision =
+            Precision::of(self.flow, self.load, findings.sustained == Some(Verdict::Yes));
         let need = if self.is_undecided(&findings) {
             Need::Verdict
         } else {
-            match self.excess_width(&findings) {
+            match precision.map_or(f64::INFINITY, |it| self.excess_width(it, &findings)) {
                 ..=1.0 => Need::Nothing,
                 excess => Need::Precision(excess),
             }
         };
-        if self.flow.measured_seconds() < self.patience(need) { need } else { Need::Nothing }
+        let need =
+            if self.flow.measured_seconds() < self.patience(need) { need } else { Need::Nothing };
+        (need, precision.map(|precision| precision.stated(self.flow)))
     }
 
     /// Roughly, and None for a verdict.
@@ -209,11 +214,7 @@ impl Look<'_> {
     }
 
     /// How many times as wide as they may be the intervals are.
-    fn excess_width(&self, findings: &Findings) -> f64 {
-        let keeps_up = findings.sustained == Some(Verdict::Yes);
-        let Some(precision) = Precision::of(self.flow, self.load, keeps_up) else {
-            return f64::INFINITY;
-        };
+    fn excess_width(&self, precision: Precision, findings: &Findings) -> f64 {
         match self.brief.rigour {
             Rigour::Verdict => 0.0,
             Rigour::Scouting if self.load.is_open() => 0.0,

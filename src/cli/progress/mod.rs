@@ -1,37 +1,36 @@
-//! Progress on standard error: a live line on a terminal, and elsewhere a line per cell.
+//! Progress on standard error. On a terminal that is the rows so far with a live panel below them, which
+//! give way to the results. Elsewhere it is plain lines.
 
+mod ended;
 mod outbox;
+mod panel;
 
-use crate::engine::live::Live;
 use crate::model::cell::Cell;
-use crate::model::text::{number, rough_time, times};
-use crate::model::time::{self, MILLISECOND, Nanos, SECOND};
-use crate::progress::{Progress, TimeLeft};
+use crate::model::results::cell::CellResult;
+use crate::model::text::{count, rough_time};
+use crate::model::time::{self, MILLISECOND, Nanos};
+use crate::progress::{Glance, Progress, TimeLeft};
 use crate::report::text::{paragraph, plain};
+use console::{Term, style, truncate_str};
+use ended::Ended;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use itertools::Itertools;
 use outbox::Outbox;
-use rustix::termios::tcgetwinsize;
-use std::collections::VecDeque;
-use std::io::{IsTerminal, stderr, stdout};
+use panel::Panel;
+use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use unicode_width::UnicodeWidthChar;
 
-/// The least time between two drawings of the live line.
+/// The least time between two drawings of the panel.
 const REDRAW_EVERY: Nanos = 250 * MILLISECOND;
-/// The live rate is over this long.
-const RATE_WINDOW: Nanos = 3 * SECOND;
-
 /// A notice is waited for, so that it comes before what follows on standard output. A write that
 /// takes longer than this is blocked, and is not waited for again.
 const NOTICE_PATIENCE: Duration = Duration::from_millis(100);
 /// The same when the work is over, after which unwritten text may be lost.
 const FINAL_PATIENCE: Duration = Duration::from_secs(2);
-
-/// The width of a terminal that does not tell its own.
-const DEFAULT_COLUMNS: usize = 80;
-
-const ERASE_LINE: &str = "\r\x1b[K";
+/// The panel and the rows' header take this many lines. What is redrawn must fit the screen, so
+/// earlier rows are then left to scroll away.
+const LINES_BESIDE_ROWS: usize = 10;
 
 pub struct Display {
     screen: Mutex<Screen>,
@@ -41,38 +40,34 @@ pub struct Display {
 struct Screen {
     outbox: Arc<Outbox>,
     is_terminal: bool,
-    /// The live line, or where there is none the latest status.
-    shown: String,
+    /// Where there is no panel, the latest status.
+    said: String,
+    rows: Vec<Ended>,
     /// The running cell's number and name.
     heading: String,
-    /// Follows the count of requests that succeeded, as in `/100`.
-    goal: String,
+    panel: Option<Panel>,
     forecast: Option<TimeLeft>,
     is_last: bool,
-    /// The redraws within the rate's window.
-    history: VecDeque<Redraw>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Redraw {
-    elapsed: Nanos,
-    tokens: f64,
 }
 
 impl Display {
     pub fn new() -> Self {
         let is_terminal =
             stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        let outbox = Arc::new(Outbox::new(stderr()));
+        let outbox = Arc::new(if is_terminal {
+            to_terminal()
+        } else {
+            Outbox::new(|lines, _| write(lines))
+        });
         let screen = Screen {
             outbox: outbox.clone(),
             is_terminal,
-            shown: String::new(),
+            said: String::new(),
+            rows: Vec::new(),
             heading: String::new(),
-            goal: String::new(),
+            panel: None,
             forecast: None,
             is_last: false,
-            history: VecDeque::new(),
         };
         Self { screen: screen.into(), outbox }
     }
@@ -83,11 +78,31 @@ impl Display {
 
     /// Makes way for the results.
     pub fn clear(&self) {
-        self.screen().clear();
+        self.outbox.redraw(String::new());
         // The results would have to wait for the same terminal.
         let shares_terminal = stderr().is_terminal() && stdout().is_terminal();
         self.outbox.flush(if shares_terminal { Duration::MAX } else { FINAL_PATIENCE });
     }
+}
+
+/// A closed stream is no reason to end a measurement.
+fn write(lines: &str) {
+    let _ = stderr().write_all(lines.as_bytes());
+}
+
+/// Only the outbox's own thread touches the terminal.
+fn to_terminal() -> Outbox {
+    let target = ProgressDrawTarget::term_like(Box::new(Term::buffered_stderr()));
+    let only_the_panel = ProgressStyle::with_template("{msg}").expect("the template is valid");
+    let below = ProgressBar::with_draw_target(None, target).with_style(only_the_panel);
+    Outbox::new(move |lines, panel| {
+        if let Some(panel) = panel {
+            below.set_message(panel);
+        }
+        if !lines.is_empty() {
+            below.suspend(|| write(lines));
+        }
+    })
 }
 
 impl Drop for Display {
@@ -102,7 +117,7 @@ impl Progress for Display {
     }
 
     fn notice(&self, text: &str) {
-        self.screen().notice(text);
+        self.outbox.lines(&paragraph(text));
         self.outbox.flush(NOTICE_PATIENCE);
     }
 
@@ -110,34 +125,35 @@ impl Progress for Display {
         self.screen().cell_begins(cell, done, of, left);
     }
 
-    fn tick(&self, live: &Live, seconds_left: Option<f64>) {
-        self.screen().tick(live, seconds_left);
+    fn tick(&self, glance: &Glance) {
+        self.screen().tick(glance);
+    }
+
+    fn cell_ends(&self, cell: &CellResult) {
+        self.screen().cell_ends(cell);
     }
 }
 
 impl Screen {
-    fn clear(&mut self) {
-        if self.is_terminal && !self.shown.is_empty() {
-            self.shown.clear();
-            self.outbox.lines(ERASE_LINE);
-        }
-    }
-
-    fn notice(&mut self, text: &str) {
-        self.clear();
-        self.outbox.lines(&paragraph(text));
-    }
-
     fn status(&mut self, text: &str) {
         let text = plain(text);
         if self.is_terminal {
-            // A line that wrapped could not be redrawn in place.
-            let line = cut_to_width(&text, terminal_columns() - 1);
-            self.outbox.redraw(format!("\r{line}\x1b[K"));
-        } else if text != self.shown {
+            self.draw(vec![text]);
+        } else if text != self.said {
             self.outbox.lines(&format!("{text}\n"));
+            self.said = text;
         }
-        self.shown = text;
+    }
+
+    /// Draws the rows, and these lines below them. One that wrapped could not be redrawn in place.
+    fn draw(&self, below: Vec<String>) {
+        let width = width();
+        let mut lines = ended::table(&self.rows, width);
+        if !lines.is_empty() {
+            lines.push(String::new());
+        }
+        lines.extend(below);
+        self.outbox.redraw(lines.iter().map(|line| truncate_str(line, width, "…")).join("\n"));
     }
 
     fn cell_begins(&mut self, cell: &Cell, done: usize, of: Option<usize>, left: Option<TimeLeft>) {
@@ -145,15 +161,25 @@ impl Screen {
             Some(of) => format!("{}/{of}", done + 1),
             None => (done + 1).to_string(),
         };
-        let name = cell.labels.values().cloned().chain([cell.load.describe()]).join(" ");
-        self.heading = format!("[{position}] {name}");
+        self.heading = plain(&format!("[{position}] {}", name_of(cell)));
         self.forecast = left;
         self.is_last = of == Some(done + 1);
-        // With lanes, that is a count of sessions.
-        let requests = cell.load.requests.filter(|_| cell.lanes().is_none());
-        self.goal = requests.map(|requests| format!("/{requests}")).unwrap_or_default();
-        self.history = [Redraw::default()].into();
+        self.panel = Some(Panel::new(cell));
         self.status(&[self.heading.clone()].into_iter().chain(self.time_left(0, None)).join(" · "));
+    }
+
+    fn cell_ends(&mut self, cell: &CellResult) {
+        let row = Ended::new(plain(&name_of(&cell.settings)), cell);
+        if !self.is_terminal {
+            return self.outbox.lines(&format!("  {}\n", row.line()));
+        }
+        let height = usize::from(Term::stderr().size().0);
+        if self.rows.len() >= height.saturating_sub(LINES_BESIDE_ROWS).max(1) {
+            let full = ended::table(&std::mem::take(&mut self.rows), width());
+            self.outbox.lines(&(full.join("\n") + "\n"));
+        }
+        self.rows.push(row);
+        self.draw(Vec::new());
     }
 
     /// Of the whole run. What the running cell shows of itself counts before what was forecast for it.
@@ -163,62 +189,43 @@ impl Screen {
                 later_cells + of_cell.unwrap_or(this_cell - time::seconds(elapsed)).max(0.0)
             }
             None if self.is_last => of_cell?,
-            None => return None,
+            None => {
+                return of_cell.map(|seconds| {
+                    format!("about {} left of this cell", rough_time(seconds.ceil()))
+                });
+            }
         };
         Some(format!("about {} left", rough_time(seconds.ceil())))
     }
 
-    fn tick(&mut self, live: &Live, seconds_left: Option<f64>) {
+    fn tick(&mut self, glance: &Glance) {
+        let elapsed = glance.live.elapsed;
         let is_due =
-            self.history.back().is_none_or(|last| live.elapsed >= last.elapsed + REDRAW_EVERY);
-        if !self.is_terminal || !is_due {
-            return;
-        }
-        self.history.retain(|redraw| redraw.elapsed + RATE_WINDOW >= live.elapsed);
-        let oldest = self.history.front().copied().unwrap_or_default();
-        self.history.push_back(Redraw { elapsed: live.elapsed, tokens: live.tokens() });
-        let tokens = (live.tokens() - oldest.tokens).max(0.0);
-        let rate = tokens / time::seconds(live.elapsed - oldest.elapsed);
-        self.status(&self.live_line(live, rate, seconds_left));
-    }
-
-    fn live_line(&self, live: &Live, tokens_per_second: f64, seconds_left: Option<f64>) -> String {
-        let counts = match (live.ok, live.failed) {
-            (0, 0) => "starting".to_owned(),
-            (ok, 0) => format!("{ok}{} ok", self.goal),
-            (ok, failed) => format!("{ok}{} ok, {failed} failed", self.goal),
-        };
-        let mut parts = vec![
-            self.heading.clone(),
-            self.time_left(live.elapsed, seconds_left)
-                .unwrap_or_else(|| rough_time(time::seconds(live.elapsed))),
-            counts,
-            format!("{} in flight", live.in_flight),
-            format!("{} tok/s", number(tokens_per_second)),
-        ];
-        if !live.ttft_us.is_empty() {
-            let median_ms = time::ms_of_micros(live.ttft_us.value_at_quantile(0.5));
-            parts.push(format!("TTFT {}", times(&[median_ms])));
-        }
-        parts.join(" · ")
+            |panel: &&mut Panel| self.is_terminal && elapsed >= panel.drawn_at() + REDRAW_EVERY;
+        let Some(panel) = self.panel.as_mut().filter(is_due) else { return };
+        let mut lines = panel.redraw(glance, width());
+        let heading = style(&self.heading).for_stderr().bold().to_string();
+        let times = [heading, rough_time(time::seconds(elapsed))].into_iter();
+        lines.insert(0, times.chain(self.time_left(elapsed, glance.seconds_left)).join(" · "));
+        self.draw(lines);
     }
 }
 
-fn terminal_columns() -> usize {
-    match tcgetwinsize(stderr()) {
-        Ok(size) if size.ws_col > 0 => size.ws_col.into(),
-        _ => DEFAULT_COLUMNS,
-    }
+/// The last column is left free, as writing there makes some terminals wrap.
+fn width() -> usize {
+    usize::from(Term::stderr().size().1).saturating_sub(1)
 }
 
-/// The start of the text that fits in this many columns.
-fn cut_to_width(text: &str, columns: usize) -> &str {
-    let mut width = 0;
-    for (offset, character) in text.char_indices() {
-        width += character.width().unwrap_or(0);
-        if width > columns {
-            return &text[..offset];
-        }
-    }
-    text
+/// Its labels, its load, and whichever of its other settings are commonly swept.
+fn name_of(cell: &Cell) -> String {
+    let work = &cell.work;
+    let mut parts: Vec<String> = cell.labels.values().cloned().collect();
+    parts.push(cell.load.describe());
+    let settings = [
+        work.batch.map(|texts| format!("batch {texts}")),
+        work.images.map(|images| images.to_string()),
+        (work.depth > 0).then(|| format!("depth {}", count(work.depth.into()))),
+        work.first_tokens().map(|length| format!("{length} in")),
+    ];
+    [parts.join(" ")].into_iter().chain(settings.into_iter().flatten()).join(", ")
 }

@@ -1,7 +1,6 @@
 //! Writing to a stream that may block, as a terminal does after Ctrl-S and a pipe that nobody
 //! reads. A thread of its own does the writing, so that no other has to wait.
 
-use std::io::Write;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -22,8 +21,8 @@ struct Mailbox {
 #[derive(Default)]
 struct Pending {
     lines: String,
-    /// Follows the lines. Only the latest is worth drawing.
-    redraw: String,
+    /// Stands below the lines. Only the latest is worth drawing.
+    panel: Option<String>,
     /// When the write in progress began.
     writing_since: Option<Instant>,
     is_closed: bool,
@@ -31,7 +30,7 @@ struct Pending {
 
 impl Pending {
     fn has_text(&self) -> bool {
-        !self.lines.is_empty() || !self.redraw.is_empty()
+        !self.lines.is_empty() || self.panel.is_some()
     }
 }
 
@@ -46,36 +45,34 @@ impl Mailbox {
     }
 
     /// Waits for text to write. There is none once the outbox is closed.
-    fn next_text(&self) -> Option<String> {
+    fn next_text(&self) -> Option<(String, Option<String>)> {
         let is_idle = |pending: &mut Pending| !pending.has_text() && !pending.is_closed;
         let mut pending = self.changed.wait_while(self.pending(), is_idle).ok()?;
         if pending.is_closed {
             return None;
         }
         pending.writing_since = Some(Instant::now());
-        let lines = std::mem::take(&mut pending.lines);
-        Some(lines + &std::mem::take(&mut pending.redraw))
+        Some((std::mem::take(&mut pending.lines), pending.panel.take()))
     }
 }
 
 impl Outbox {
-    pub fn new(mut stream: impl Write + Send + 'static) -> Self {
+    /// `write` is given lines, and any new panel.
+    pub fn new(mut write: impl FnMut(&str, Option<String>) + Send + 'static) -> Self {
         let mailbox = Arc::<Mailbox>::default();
         let outbox = Self { mailbox: mailbox.clone() };
         std::thread::spawn(move || {
-            while let Some(text) = mailbox.next_text() {
-                // A closed stream is no reason to end a measurement.
-                let _ = stream.write_all(text.as_bytes());
+            while let Some((lines, panel)) = mailbox.next_text() {
+                write(&lines, panel);
                 mailbox.change(|pending| pending.writing_since = None);
             }
         });
         outbox
     }
 
-    /// Sends text that is to stay on the screen, in place of any redraw that still waits.
+    /// Sends text that is to stay on the screen.
     pub fn lines(&self, text: &str) {
         self.mailbox.change(|pending| {
-            pending.redraw.clear();
             if pending.lines.len() < MOST_WAITING {
                 pending.lines.push_str(text);
             }
@@ -83,8 +80,8 @@ impl Outbox {
     }
 
     /// Sends text that the next will overwrite.
-    pub fn redraw(&self, text: String) {
-        self.mailbox.change(|pending| pending.redraw = text);
+    pub fn redraw(&self, panel: String) {
+        self.mailbox.change(|pending| pending.panel = Some(panel));
     }
 
     /// Waits until all is written, or until one write has been blocked for `patience`.
@@ -108,12 +105,14 @@ impl Drop for Outbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::io::Read;
+    use std::io::{Read, Write};
 
     #[test]
     fn a_blocked_stream_loses_redraws_and_keeps_lines_in_order() {
-        let (mut reader, writer) = std::io::pipe().unwrap();
-        let outbox = Outbox::new(writer);
+        let (mut reader, mut writer) = std::io::pipe().unwrap();
+        let outbox = Outbox::new(move |lines, panel| {
+            write!(writer, "{lines}{}", panel.unwrap_or_default()).unwrap()
+        });
         let more_than_a_pipe_holds = ".".repeat(MOST_WAITING);
         outbox.lines(&more_than_a_pipe_holds);
         outbox.flush(Duration::from_millis(10));

@@ -137,14 +137,6 @@ impl Statistic {
         }
     }
 
-    pub fn is_supported_by(self, distribution: Distribution) -> bool {
-        match self {
-            Self::Mean | Self::P50 => true,
-            Self::P95 => distribution.supports(95),
-            Self::P99 => distribution.supports(99),
-        }
-    }
-
     pub fn of(self, distribution: Distribution) -> f64 {
         match self {
             Self::Mean => distribution.mean,

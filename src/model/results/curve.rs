@@ -49,6 +49,28 @@ impl Curve {
         if self.warns(Code::StillRising) { None } else { self.sweet_spot.as_ref() }
     }
 
+    /// The highest that passes an SLO or is sustained; or with nothing to pass, the fastest.
+    pub fn best_level(&self) -> Option<&Level> {
+        if let Some(bracket) = self.bracket {
+            return Some(&self.levels[bracket.passes?]);
+        }
+        let rate = |level: &Level| {
+            (level.basis == Basis::Steady, level.output_tokens_per_s.map(|it| it.value))
+        };
+        let usable = self.levels.iter().filter(|level| level.usable);
+        usable.reduce(|best, level| if rate(level) > rate(best) { level } else { best })
+    }
+
+    /// The level that its answer points at, and what that is called.
+    pub fn marked(&self, level: &Level, has_slo: bool) -> Option<&'static str> {
+        if has_slo && self.highest_within_slo == Some(level.point) {
+            return Some("SLO");
+        }
+        let is_sweet =
+            self.reached_sweet_spot()?.point == level.point && level.passes != Verdict::No;
+        is_sweet.then_some("sweet spot")
+    }
+
     /// Whether any of its levels was measured. If none was, each has its own message.
     pub fn was_measured(&self) -> bool {
         self.levels.iter().any(|level| level.doubt() != Some(Doubt::NotMeasured))

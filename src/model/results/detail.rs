@@ -1,6 +1,6 @@
 //! A cell over time: `series.jsonl`, and the charts of the page.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 #[derive(Clone, Default)]
 pub struct Detail {
@@ -17,13 +17,6 @@ pub struct Bar {
     pub first_token_s: f32,
     pub ended_s: f32,
     pub succeeded: bool,
-}
-
-/// As an array, because a page holds thousands and their names would be most of it.
-impl Serialize for Bar {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (self.sent_s, self.first_token_s, self.ended_s, self.succeeded).serialize(serializer)
-    }
 }
 
 /// A line of `series.jsonl`.

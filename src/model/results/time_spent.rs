@@ -23,7 +23,19 @@ pub struct TimeSpent {
     pub others_prefill_ms: f64,
 }
 
+pub type Part = fn(TimeSpent) -> Option<f64>;
+
 impl TimeSpent {
+    /// By their names. One with an "or" is there only where the two that it joins cannot be told apart.
+    pub const PARTS: [(&str, Part); 6] = [
+        ("queue", |time| time.queue_ms),
+        ("own prefill", |time| time.prefill_ms),
+        ("queue or prefill", |time| time.queue_ms.is_none().then_some(time.first_token_ms)),
+        ("decoding", |time| time.clean_ms),
+        ("stalled by prefill", |time| time.stalled_ms),
+        ("decoding or stalled", |time| time.clean_ms.is_none().then_some(time.decoding_ms)),
+    ];
+
     /// Of a request's whole time.
     pub fn share(self, ms: f64) -> f64 {
         ms / (self.first_token_ms + self.decoding_ms)

@@ -42,6 +42,7 @@ fn opening(lineup: &Lineup) -> Summary {
     Summary {
         heading: format!("{others} against {}", lineup.comparisons[0].baseline),
         answers: sentences::answers(&lineup.comparisons),
+        notes: sentences::notes(lineup),
         warnings: sentences::warnings(lineup),
         ..Summary::default()
     }

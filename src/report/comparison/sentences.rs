@@ -5,23 +5,76 @@ use super::pair::{Noise, noise};
 use crate::answers::compare::gate::Gate;
 use crate::answers::compare::lineup::Lineup;
 use crate::answers::compare::{Comparison, Pair};
-use crate::model::metric::{E2E, Metric, PER_USER, THROUGHPUT};
+use crate::model::metric::{Better, E2E, Metric, PER_USER, THROUGHPUT};
+use crate::model::results::distribution::Estimate;
 use crate::model::text::{number, percent};
 use crate::report::subjects::say_once;
 use itertools::Itertools;
 
 /// Which is faster, whether the output changed, and what differed.
 pub fn answers(comparisons: &[Comparison]) -> Vec<String> {
-    let mut answers: Vec<String> = comparisons.iter().flat_map(verdicts).collect();
+    let mut answers = Vec::from_iter(the_best(comparisons));
+    answers.extend(comparisons.iter().flat_map(verdicts));
     answers.extend(about_each(comparisons, |place| remarks(&comparisons[place])));
     answers.extend(comparisons.iter().filter_map(outputs::sentence));
     answers.extend(about_each(comparisons, |place| vec![what_differed(&comparisons[place])]));
-    if comparisons.iter().flat_map(|comparison| &comparison.cells).any(|pair| !pair.repeated) {
+    answers
+}
+
+/// How to read the tables.
+pub fn notes(lineup: &Lineup) -> Vec<String> {
+    let pairs = || lineup.comparisons.iter().flat_map(|comparison| &comparison.cells);
+    let mut notes = Vec::new();
+    if let Some((name, meaning)) = &lineup.key_to_names {
+        notes.push(format!("Set-ups are named by their labels: {name} has {meaning}."));
+    }
+    if pairs().any(|pair| !pair.repeated) {
         let advice = "The intervals cover noise within a run. To cover the change between runs, \
                       use --repeats 3.";
-        answers.push(advice.to_owned());
+        notes.push(advice.to_owned());
     }
-    answers
+    if pairs().flat_map(|pair| pair.ratios.values()).any(|it| it.ratio.interval().is_none()) {
+        let reason = "A ratio has no interval where its cells were too short, or it takes repeats.";
+        notes.push(reason.to_owned());
+    }
+    notes
+}
+
+/// Of three or more set-ups, at the highest load of the first workload that all could bear.
+fn the_best(comparisons: &[Comparison]) -> Option<String> {
+    let [first, _, ..] = comparisons else { return None };
+    let curve = first.cells.chunk_by(Pair::has_the_workload_of).next()?;
+    let (metric, figure, pairs) = curve.iter().rev().find_map(|level| {
+        let sound = comparisons.iter().map(|it| Some((&it.other, partner(it, level)?)));
+        let pairs: Vec<(&String, &Pair)> = sound.collect::<Option<_>>()?;
+        let (metric, figure) = deciding_figure(level);
+        Some((metric, figure, pairs))
+    })?;
+    let sign = if metric.better == Better::Higher { 1.0 } else { -1.0 };
+    let mut ranked =
+        vec![(&first.baseline, Estimate { value: 1.0, low: Some(1.0), high: Some(1.0) })];
+    for (name, pair) in &pairs {
+        ranked.push((name, pair.ratios.get(metric)?.ratio));
+    }
+    ranked.sort_by(|(_, a), (_, b)| (sign * b.value).total_cmp(&(sign * a.value)));
+    let [(best, ratio), (next, its_ratio), ..] = ranked[..] else { return None };
+    let mut sentence =
+        format!("Of {} set-ups, {best} has the best {figure} at {}", ranked.len(), pairs[0].1.name);
+    if *best != first.baseline {
+        sentence += &format!(": {} times that of {}", number(ratio.value), first.baseline);
+    }
+    let intervals = ratio.interval().zip(its_ratio.interval());
+    if !intervals.is_some_and(|((low, high), (its_low, its_high))| low > its_high || high < its_low)
+    {
+        sentence += &format!(". Its lead over {next} may be noise");
+    }
+    Some(sentence + ".")
+}
+
+fn partner<'a>(comparison: &'a Comparison, level: &Pair) -> Option<&'a Pair> {
+    let is_its_match =
+        |pair: &&Pair| pair.baseline_cells == level.baseline_cells && pair.doubt().is_none();
+    comparison.cells.iter().find(is_its_match)
 }
 
 pub fn warnings(Lineup { comparisons, gates, .. }: &Lineup) -> Vec<String> {

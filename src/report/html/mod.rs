@@ -1,197 +1,197 @@
-//! `report.html`: one offline file. Its data is JSON that a script turns into text nodes and SVG,
-//! so nothing from a user or a server is ever parsed as markup.
+//! `report.html`: one offline file. Its conclusions and tables are plain HTML. A script draws the charts,
+//! and adds filters, sorting and each cell's detail; it works out no figure.
 
+mod cells;
+mod markup;
+
+use super::charts::{self, Chart, Section};
 use super::comparison;
-use super::sheet::{Sheet, SheetRow};
+use super::files::Contents;
 use super::summary::Summary;
-use super::table::Table;
+use super::text::plain;
 use crate::answers::compare::lineup::Lineup;
-use crate::model::group::group_by;
-use crate::model::metric::{self, Columns};
-use crate::model::results::Results;
-use crate::model::results::cell::CellResult;
-use crate::model::results::detail::{Bin, Detail};
-use crate::model::results::headline::Basis;
+use crate::model::text::counted;
 use itertools::Itertools;
+use markup::{definitions, escape, folded, folded_table, paragraphs, section, snippet, table};
 use serde_json::{Value, json};
-use std::collections::HashSet;
 
-/// A cell's time series and timeline take up to 12 KB, so only this many cells keep them.
-const MOST_IN_DETAIL: usize = 100;
+const STYLE: &str = include_str!("page.css");
+const SCRIPTS: [&str; 4] = [
+    include_str!("chart.js"),
+    include_str!("cell.js"),
+    include_str!("tables.js"),
+    include_str!("page.js"),
+];
+const POLICY: &str =
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
+/// More warnings than this start folded.
+const MOST_WARNINGS: usize = 4;
 
-/// The page lists no more kinds of error than this.
-const MOST_ERRORS: usize = 30;
+const METHOD: [(&str, &str); 12] = [
+    (
+        "Cell, level, curve",
+        "A cell is one workload at one load. A level is a cell with its repeats, and a curve is the levels that differ only in load.",
+    ),
+    (
+        "conc, in, out, TP",
+        "The requests in flight; the tokens of each prompt and each reply; and the tensor-parallel size, which is how many GPUs share the model.",
+    ),
+    (
+        "tok/s",
+        "Throughput: the tokens a second that the server makes for all users together. A steady rate leaves out the warm-up and the drain.",
+    ),
+    (
+        "Per user",
+        "The tokens a second of one reply, once it has begun. TPOT is the same as a time for each token.",
+    ),
+    (
+        "TTFT, E2E",
+        "From sending a request to its first token, and to its last. p50 is the median, and 95% of requests are within p95.",
+    ),
+    ("±", "Half the width of a 95% interval, which charts show as a whisker."),
+    (
+        "SLO",
+        "The limits on latency that a load must meet. In charts the highest load that does is ringed, and those that do not are hollow.",
+    ),
+    ("Frontier", "The points that no other beats in both throughput and each user's speed."),
+    (
+        "TP efficiency",
+        "Throughput ÷ (that at the smallest tensor-parallel size × the ratio of the sizes).",
+    ),
+    (
+        "Stalled",
+        "What steps of decoding took beyond one with no prefill in it, while others' prompts were read.",
+    ),
+    ("Acceptance", "Under speculative decoding, accepted ÷ drafted tokens."),
+    (
+        "–",
+        "Not measured. Failed requests are in no latency or rate, and a chart marks a failed cell with a cross.",
+    ),
+];
 
-/// The script goes where this has the word `SCRIPT`.
-const TEMPLATE: &str = include_str!("page.html");
-const CHART_SCRIPT: &str = include_str!("chart.js");
-const PAGE_SCRIPT: &str = include_str!("page.js");
-
-pub fn run(
-    results: &Results,
-    mut summary: Summary,
-    sheet: &Sheet,
-    environment: &[(String, String)],
-) -> String {
-    let cells = cells(results, sheet);
-    // The script draws the first two itself, for the cells that pass its filters.
-    summary.tables.drain(..if cells.len() > 1 { 2 } else { 1 });
-    summary.tables.append(&mut summary.details);
-    let data = json!({
-        "cells": cells,
-        "steady": Basis::of_all(&results.cells) == Basis::Steady,
-        "errors": errors(results),
-        "environment": environment,
-    });
-    page(&[summary], data)
+pub fn run(Contents { name, results, rows, summary, environment }: &Contents) -> String {
+    let mut body = format!(
+        "<header><h1>{}</h1>\n<p class=tested>{}</p>\n",
+        escape(&name.title),
+        escape(&name.tested)
+    );
+    if !rows.is_a_campaign() {
+        body += &format!("<p class=tested>{}</p>\n", escape(&summary.heading));
+    }
+    body += &format!(
+        "</header><main><section id=conclusions>{}</section>\n<div id=controls></div>\n",
+        conclusions(summary)
+    );
+    let sections = charts::of_run(results, rows);
+    let shown: String = summary.tables.iter().map(table).collect();
+    let more = if rows.is_a_campaign() { folded_table } else { table };
+    let figures = section("The figures", &(shown + &summary.details.iter().map(more).join("")));
+    // A lone cell has little to chart, and is itself what there is to see.
+    body += &match rows.cells.len() {
+        1 => figures + "<section id=lone></section>\n" + &chart_sections(&sections),
+        _ => chart_sections(&sections) + &figures,
+    };
+    let set_up = environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    body += &method(&summary.notes, &format!("<h3>Set-up</h3>{}", definitions(set_up)));
+    page(&name.tab, &body, &sections, cells::data(rows))
 }
 
-pub fn comparison(lineup: &Lineup) -> String {
-    let in_full: Vec<Value> =
-        comparison::in_full(lineup).iter().map(|tables| tables_data(tables)).collect();
-    page(
-        &comparison::overview(lineup),
-        json!({ "comparisons": lineup.comparisons, "in_full": in_full }),
+pub fn comparison(lineup: &Lineup, title: Option<&str>) -> String {
+    let summaries = comparison::overview(lineup);
+    let (first, others) = summaries.split_first().expect("there is always one of them all");
+    let title = title.unwrap_or(&first.heading);
+    let tables = |summary: &Summary| {
+        summary.tables.iter().map(table).chain(summary.snippets.iter().map(snippet)).join("")
+    };
+    let (lead, rest) = first.answers.split_at(first.answers.len().min(1));
+    let mut body =
+        format!("<header><h1>{}</h1></header><main><section id=conclusions>", escape(title));
+    body += &[paragraphs(lead, "lead"), tables(first), paragraphs(rest, "answer"), warnings(first)]
+        .concat();
+    body += "</section>\n<div id=controls></div>\n";
+    let sections = charts::comparison::sections(lineup);
+    body += &chart_sections(&sections);
+    for summary in others {
+        body += &section(
+            &summary.heading,
+            &(paragraphs(&summary.answers, "answer") + &tables(summary)),
+        );
+    }
+    for (one, tables) in lineup.comparisons.iter().zip(comparison::in_full(lineup)) {
+        let heading = format!("{} against {}, figure by figure", one.other, one.baseline);
+        body += &section(&heading, &tables.iter().map(table).join(""));
+    }
+    body += &method(&first.notes, "");
+    page(title, &body, &sections, json!({ "filters": [], "cells": [] }))
+}
+
+fn conclusions(summary: &Summary) -> String {
+    let (lead, rest) = summary.answers.split_at(summary.answers.len().min(1));
+    let failed = format!("<div class=failed>{}</div>", table(&summary.failed));
+    [
+        paragraphs(lead, "lead"),
+        table(&summary.leaders),
+        failed,
+        paragraphs(rest, "answer"),
+        warnings(summary),
+    ]
+    .concat()
+}
+
+fn warnings(summary: &Summary) -> String {
+    let all = paragraphs(&summary.warnings, "warning");
+    match summary.warnings.len() {
+        ..=MOST_WARNINGS => all,
+        many => folded(&counted(many as u64, "warning"), &all),
+    }
+}
+
+/// Each chart's title is there for a reader with no scripts, too.
+fn chart_sections(sections: &[Section]) -> String {
+    let figure = |chart: &Chart| {
+        format!("<figure><figcaption>{}</figcaption></figure>\n", escape(&chart.title))
+    };
+    let filled = sections.iter().filter(|it| !it.charts.is_empty());
+    filled
+        .map(|it| {
+            section(
+                it.heading,
+                &format!("<div class=charts>{}</div>", it.charts.iter().map(figure).join("")),
+            )
+        })
+        .collect()
+}
+
+fn method(notes: &[String], set_up: &str) -> String {
+    let content = format!(
+        "{}<h3>Definitions</h3>{}{set_up}",
+        paragraphs(notes, "note"),
+        definitions(METHOD.into_iter())
+    );
+    section("Method", &content) + "</main>\n"
+}
+
+fn page(title: &str, body: &str, sections: &[Section], mut data: Value) -> String {
+    data["charts"] = json!(sections.iter().flat_map(|section| &section.charts).collect_vec());
+    make_plain(&mut data["charts"]);
+    // With no `<` in it, the data cannot end the script element.
+    let data = data.to_string().replace('<', "\\u003c");
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
+         <link rel=\"icon\" href=\"data:,\">\n<title>{}</title>\n<style>\n{STYLE}</style>\n<body>\n{body}\
+         <script>\n\"use strict\";\nconst data = {data};\n{}</script>\n</html>\n",
+        escape(title),
+        SCRIPTS.concat()
     )
 }
 
-fn page(summaries: &[Summary], mut data: Value) -> String {
-    data["summaries"] = summaries.iter().map(summary_data).collect();
-    // With no `<` in it, the data cannot end the script element.
-    let data = data.to_string().replace('<', "\\u003c");
-    let (before, after) = TEMPLATE.split_once("SCRIPT").unwrap_or_default();
-    format!("{before}const data = {data};\n{CHART_SCRIPT}{PAGE_SCRIPT}{after}")
-}
-
-fn summary_data(summary: &Summary) -> Value {
-    json!({
-        "heading": summary.heading,
-        "answers": summary.answers,
-        "warnings": summary.warnings,
-        "snippets": summary.snippets,
-        "tables": tables_data(&summary.tables),
-    })
-}
-
-fn tables_data(tables: &[Table]) -> Value {
-    let filled = tables.iter().filter(|table| !table.is_empty());
-    filled.map(|table| json!({ "caption": table.caption, "rows": table.rows() })).collect()
-}
-
-/// The typical cell of each level, curve by curve.
-fn cells(results: &Results, sheet: &Sheet) -> Vec<Value> {
-    let detailed = in_detail(results);
-    let columns = used_columns(sheet);
-    let mut cells = Vec::new();
-    for curve in &results.curves {
-        for level in &curve.levels {
-            let cell = &results.cells[level.typical];
-            let whole_row = &sheet.rows[level.typical];
-            let mut row: SheetRow =
-                columns.iter().map(|&name| (name.clone(), json!(whole_row.get(name)))).collect();
-            hide_unsupported(&mut row, cell);
-            cells.push(json!({
-                "row": row,
-                "keys": keys(cell, results),
-                "load": level.load,
-                "open": cell.settings.load.is_open(),
-                "throughput": cell.throughput(),
-                "sweet": curve.reached_sweet_spot().is_some_and(|spot| spot.point == level.point),
-                "cap": curve.slot_limit,
-                "positions": cell.speculation.as_ref().map(|found| &found.acceptance_by_position),
-                "detail": detailed.contains(&level.typical).then(|| detail_data(&cell.detail)),
-            }));
-        }
+fn make_plain(json: &mut Value) {
+    match json {
+        Value::String(text) => *text = plain(text),
+        Value::Array(items) => items.iter_mut().for_each(make_plain),
+        Value::Object(members) => members.values_mut().for_each(make_plain),
+        _ => {}
     }
-    cells
-}
-
-/// Takes out the percentiles that the cell has too few requests for.
-fn hide_unsupported(row: &mut SheetRow, cell: &CellResult) {
-    for metric in metric::ALL {
-        let Columns::Several(name, statistics) = metric.columns else { continue };
-        let Some(distribution) = metric.distribution(cell) else { continue };
-        for statistic in statistics.iter().filter(|one| !one.is_supported_by(distribution)) {
-            if let Some(value) = row.get_mut(&format!("{name}_{}", statistic.suffix())) {
-                *value = Value::Null;
-            }
-        }
-    }
-}
-
-/// What the page can filter cells by, and name lines after.
-fn keys(cell: &CellResult, results: &Results) -> Value {
-    let work = &cell.settings.work;
-    let mut keys = json!(cell.settings.labels);
-    keys["input"] = json!(work.first_tokens());
-    if let Some(pace) = work.pace() {
-        keys["pauses' speed"] = json!(pace.speed());
-    }
-    keys["output"] = json!(work.output_tokens);
-    if keys["depth"].is_null() {
-        keys["depth"] = json!(work.depth);
-    }
-    if work.batch.is_some() {
-        keys["batch"] = json!(work.batch);
-    }
-    if let Some(images) = work.images {
-        keys["images"] = json!(images.to_string());
-    }
-    keys["thinking"] = json!(work.generation.thinking);
-    keys["served model"] = json!(work.model);
-    // Notes on the set-up tell curves apart only where runs were joined.
-    if cell.source.is_some() && results.curves.len() > 1 {
-        for (name, value) in &cell.labels {
-            keys[name] = json!(value);
-        }
-    }
-    keys
-}
-
-fn detail_data(detail: &Detail) -> Value {
-    let series: Vec<_> = detail.series.iter().map(bin_data).collect();
-    json!({ "series": series, "timeline": detail.timeline })
-}
-
-/// In the order of `BIN` in `page.js`, to three decimal places.
-fn bin_data(bin: &Bin) -> [Option<f64>; 5] {
-    let middle_s = bin.start_s + bin.duration_s / 2.0;
-    let values =
-        [Some(middle_s), Some(bin.tokens_per_s), Some(bin.in_flight), bin.waiting, bin.power_w];
-    values.map(|value| Some((value? * 1e3).round() / 1e3))
-}
-
-/// For each message, how many requests had it, and the message.
-fn errors(results: &Results) -> Vec<[String; 2]> {
-    let of_all_cells = results.cells.iter().flat_map(|cell| &cell.figures.errors);
-    let by_message = group_by(of_all_cells, |group| group.example.to_string());
-    let mut rows = Vec::new();
-    for same in by_message.iter().take(MOST_ERRORS) {
-        let requests: u64 = same.iter().map(|group| group.count).sum();
-        rows.push([requests.to_string(), same[0].example.to_string()]);
-    }
-    rows
-}
-
-/// The places of the cells that keep their detail: first those that failed and the sweet spots,
-/// then each curve's top level, then the level below, and so on.
-fn in_detail(results: &Results) -> HashSet<usize> {
-    let mut ranked = Vec::new();
-    for curve in &results.curves {
-        for (depth, level) in curve.levels.iter().rev().enumerate() {
-            let cell = &results.cells[level.typical];
-            let is_sweet = curve.sweet_spot.as_ref().is_some_and(|spot| spot.point == level.point);
-            let rank = if is_sweet || cell.status.is_failure() { 0 } else { depth + 1 };
-            if !cell.detail.series.is_empty() {
-                ranked.push((rank, level.typical));
-            }
-        }
-    }
-    ranked.into_iter().sorted_unstable().take(MOST_IN_DETAIL).map(|(_, place)| place).collect()
-}
-
-/// The sheet's columns that the script names. The others would be most of a large page.
-fn used_columns(sheet: &Sheet) -> Vec<&String> {
-    let columns = sheet.rows.first().into_iter().flat_map(SheetRow::keys);
-    columns.filter(|name| PAGE_SCRIPT.contains(name.as_str())).collect()
 }

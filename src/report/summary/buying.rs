@@ -1,46 +1,129 @@
 //! The buyer's tables: configurations in order of merit, and throughput at each per-user speed.
 
-use super::row_keys;
+use super::{Rows, row_keys};
+use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::Results;
 use crate::model::results::capacity::{Capacity, Placing, Sizing};
 use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Curve;
 use crate::model::results::distribution::Estimate;
-use crate::model::text::{count, counted, money, number, range, range_of_counts, range_of_money};
+use crate::model::results::verdict::Verdict;
+use crate::model::text::{
+    count, counted, money, number, range, range_of_counts, range_of_money, times,
+};
 use crate::report::table::Need::{Essential, Spare};
 use crate::report::table::Table;
+use itertools::Itertools;
 
 /// The terminal has every placing if they are no more than this, and otherwise each workload's best.
 const MOST_IN_TERMINAL: usize = 12;
 
-/// The row keys that say what was sent.
-const OF_WORKLOAD: [&str; 8] =
-    ["thinking", "prompts", "speed", "depth", "batch", "images", "in", "out"];
-
-pub fn add(results: &Results, tables: &mut Vec<Table>, details: &mut Vec<Table>) {
+/// The table that leads a report. Others go to `details`.
+pub fn leaders(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Table {
     details.push(at_speeds(results));
     let all: Vec<&Placing> = results.ranking.iter().collect();
-    let Some(first) = all.first() else { return };
+    let Some(first) = all.first() else {
+        return if rows.is_a_campaign() { by_curve(results, rows) } else { Table::default() };
+    };
     let goals = &cell_of(first, results).goals;
-    if goals.slo.is_empty() {
-        return details.push(
-            placings(&all, results).titled("Configurations, by their best throughput per GPU"),
-        );
-    }
     let for_users =
         goals.users.map(|users| format!(", for {}", counted(users, "user"))).unwrap_or_default();
-    let caption = format!("Configurations, by throughput per GPU within the SLO{for_users}");
-    let in_full = placings(&all, results).titled(&caption);
-    if all.len() <= MOST_IN_TERMINAL {
-        return tables.push(in_full);
+    let unit =
+        if all.iter().any(|it| it.output_tokens_per_s_per_gpu.is_some()) { " per GPU" } else { "" };
+    let merit = if goals.slo.is_empty() {
+        format!("its highest throughput{unit}")
+    } else {
+        format!("throughput{unit} within the SLO ({}){for_users}", goals.slo.iter().join(", "))
+    };
+    let in_full = placings(&all, results, rows).titled(&format!("Each configuration, by {merit}"));
+    if all.len() <= MOST_IN_TERMINAL && (rows.is_a_campaign() || !goals.slo.is_empty()) {
+        return in_full;
     }
-    let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest);
-    let cheapest: Vec<&Placing> =
-        contests.filter_map(|contest| cheapest(contest, results)).collect();
-    tables.push(
-        placings(&cheapest, results)
-            .titled(&format!("The cheapest configuration within the SLO{for_users}")),
-    );
     details.insert(0, in_full);
+    if !rows.is_a_campaign() {
+        return Table::default();
+    }
+    let caption = match goals.users {
+        Some(_) => format!(
+            "The cheapest configuration within the SLO ({}){for_users}",
+            goals.slo.iter().join(", ")
+        ),
+        None => format!("The best configuration, by {merit}"),
+    };
+    placings(&winners(results), results, rows).titled(&caption)
+}
+
+/// One for each model and workload.
+pub fn winners(results: &Results) -> Vec<&Placing> {
+    let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest);
+    contests.filter_map(|contest| cheapest(contest, results)).collect()
+}
+
+/// Where curves are no rivals: each at its best level.
+fn by_curve(results: &Results, rows: &Rows) -> Table {
+    let mut table = Table::default();
+    for key in rows.keys.iter().filter(|key| key.varies()) {
+        table.figures(
+            key.heading(),
+            Essential,
+            rows.of_curves.iter().map(|it| key.values[it.start].clone()),
+        );
+    }
+    table.end_keys();
+    let curves = 0..results.curves.len();
+    let best = |curve| rows.best_of(curve).map(|row| &rows.cells[row]);
+    table.figures(
+        "tok/s",
+        Essential,
+        curves.clone().map(|curve| best(curve)?.throughput().map(number)),
+    );
+    add_level(&mut table, curves.map(best).collect());
+    let spots = results
+        .curves
+        .iter()
+        .map(|curve| Some(curve.reached_sweet_spot()?.point.concurrency?.to_string()));
+    table.figures("sweet spot", Spare(1), spots);
+    table.words("", results.curves.iter().map(|curve| why_none(curve, results)));
+    match &rows.cells[0].goals.slo[..] {
+        [] => table.titled("Each curve, at its best level"),
+        limits => table.titled(&format!(
+            "Each curve, at its highest load within the SLO ({})",
+            limits.iter().join(", ")
+        )),
+    }
+}
+
+fn why_none(curve: &Curve, results: &Results) -> Option<String> {
+    let reason = match curve.any_cell(&results.cells) {
+        _ if curve.best_level().is_some() => return None,
+        cell if cell.headline.is_none() => cell.status.name(),
+        _ if curve.levels[0].passes == Verdict::No => "misses",
+        _ => "cannot tell",
+    };
+    Some(reason.to_owned())
+}
+
+/// The load of each row's best level, and what a request gets there.
+fn add_level(table: &mut Table, cells: Vec<Option<&CellResult>>) {
+    let column =
+        |text: fn(&CellResult) -> Option<String>| cells.iter().map(move |cell| text((*cell)?));
+    let is_closed = cells.iter().flatten().all(|cell| !cell.settings.load.is_open());
+    if is_closed {
+        table.figures(
+            "at conc",
+            Spare(8),
+            column(|cell| Some(cell.point.concurrency?.to_string())),
+        );
+    } else {
+        table.figures("at", Spare(8), column(|cell| Some(cell.settings.load.describe())));
+    }
+    table.figures("per user", Spare(8), column(|cell| PER_USER.value(cell).map(number)));
+    table.figures("TTFT p50", Spare(8), column(|cell| Some(times(&[TTFT.value(cell)?]))));
+    table.figures(
+        "E2E p50",
+        Spare(8),
+        column(|cell| Some(times(&[E2E.value(cell).filter(|_| !cell.is_streamed())?]))),
+    );
 }
 
 /// Servers come whole, so for a number of users that is not always the first in rank.
@@ -53,14 +136,14 @@ fn cell_of<'a>(placing: &Placing, results: &'a Results) -> &'a CellResult {
     results.curves[placing.curve].any_cell(&results.cells)
 }
 
-fn placings(rows: &[&Placing], results: &Results) -> Table {
+fn placings(rows: &[&Placing], results: &Results, levels: &Rows) -> Table {
     let mut table = Table::default();
     if rows.iter().any(|row| row.model != rows[0].model) {
         table.words("model", rows.iter().map(|row| row.model.clone()));
     }
     let cells: Vec<CellResult> = rows.iter().map(|row| cell_of(row, results).clone()).collect();
     for key in row_keys::of(&cells) {
-        if key.varies() && OF_WORKLOAD.contains(&key.title.as_str()) {
+        if key.varies() && key.is_of_workload() {
             table.figures(&key.title, Essential, key.values);
         }
     }
@@ -71,6 +154,7 @@ fn placings(rows: &[&Placing], results: &Results) -> Table {
         "setting",
         rows.iter().map(|row| Some(row.configuration.clone()).filter(|it| !it.is_empty())),
     );
+    table.end_keys();
     let is_per_gpu = rows.iter().any(|row| row.output_tokens_per_s_per_gpu.is_some());
     table.figures(
         "tok/s/GPU",
@@ -80,6 +164,10 @@ fn placings(rows: &[&Placing], results: &Results) -> Table {
     let need = if is_per_gpu { Spare(6) } else { Essential };
     table.figures("tok/s", need, rows.iter().map(|row| row.output_tokens_per_s.map(number)));
 
+    add_level(
+        &mut table,
+        rows.iter().map(|row| Some(&levels.cells[levels.best_of(row.curve)?])).collect(),
+    );
     let mut add = |title: &str, need, text: &dyn Fn(&Capacity) -> Option<String>| {
         let capacities = rows.iter().map(|row| results.curves[row.curve].capacity.as_ref());
         table.figures(title, need, capacities.map(|capacity| text(capacity?)));
@@ -132,11 +220,12 @@ fn at_speeds(results: &Results) -> Table {
     let mut table = Table::default();
     for key in row_keys::of(&cells).iter().filter(|key| key.varies()) {
         table.figures(
-            &key.title,
+            key.heading(),
             Essential,
             rows.iter().map(|&(place, _)| key.values[place].clone()),
         );
     }
+    table.end_keys();
     let speeds = rows
         .iter()
         .map(|(_, it)| Some(format!("{} at p{}", number(it.per_user_tokens_per_s), it.percentile)));

@@ -98,6 +98,7 @@ impl<K: Ord + Display> Grouping<K> {
         let mut table =
             if cells.len() > 1 { keyed(cells, row_keys, &places) } else { Table::default() };
         table.words(self.name, groups.iter().map(|(key, _)| Some(key.to_string())));
+        table.end_keys();
         let column =
             |text: fn(&Group) -> Option<String>| groups.iter().map(move |(_, group)| text(group));
         table.figures("ok/failed", Essential, column(|group| Some(ok_and_failed(group.requests))));

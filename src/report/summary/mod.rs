@@ -1,15 +1,19 @@
 //! The compact view of a run: a heading, tables and sentences. Every text format shows it.
 
 mod buying;
+mod failures;
 mod groups;
 mod heading;
 mod reasons;
 mod remarks;
-mod row_keys;
+pub mod row_keys;
 mod tables;
 
+pub use buying::winners;
 pub use heading::describe_server;
+pub use tables::margin_of;
 
+use super::sketch::Sketch;
 use super::subjects::say_once;
 use super::table::Table;
 use crate::answers;
@@ -21,94 +25,176 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
 use crate::model::rigour::Rigour;
-use crate::model::text::count;
+use crate::model::text::{count, counted};
 use heading::heading;
 use itertools::Itertools;
 use row_keys::RowKey;
+use std::ops::Range;
 
 /// Past this many, curves are counted instead of each being described.
 const MOST_CURVES: usize = 6;
 
+/// The terminal draws the curves if there are no more than this.
+const MOST_SKETCHES: usize = 2;
 /// From this many tokens on, rounding to blocks can cost a hit rate several points.
 const LARGE_BLOCK: u32 = 64;
 
 #[derive(Default)]
 pub struct Summary {
     pub heading: String,
+    /// The best of each model, or what each curve comes to. Empty where sentences say that.
+    pub leaders: Table,
     pub tables: Vec<Table>,
-    /// How to read the table, and what it shows.
+    /// The first is the main one.
     pub answers: Vec<String>,
+    /// How to read the tables.
+    pub notes: Vec<String>,
+    pub failures: Vec<String>,
+    /// The same, with all the cells that each is of.
+    pub failed: Table,
     pub warnings: Vec<String>,
     pub snippets: Vec<Snippet>,
+    /// For the terminal, which has no charts.
+    pub sketches: Vec<Sketch>,
     /// Tables that the terminal has no room for.
     pub details: Vec<Table>,
 }
 
 /// Lines to be pasted.
-#[derive(serde::Serialize)]
 pub struct Snippet {
     pub caption: String,
     pub lines: Vec<String>,
 }
 
-impl Summary {
-    /// The tables have a row for each level, curve by curve, which shows its typical repeat.
-    pub fn new(results: &Results) -> Self {
-        let mut levels: Vec<(&Curve, &Level)> = Vec::new();
+/// A row for each level, curve by curve, which shows its typical repeat.
+pub struct Rows<'a> {
+    pub levels: Vec<(&'a Curve, &'a Level)>,
+    pub cells: Vec<CellResult>,
+    pub keys: Vec<RowKey>,
+    /// Those of each curve.
+    pub of_curves: Vec<Range<usize>>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(results: &'a Results) -> Self {
+        let mut levels = Vec::new();
+        let mut of_curves = Vec::new();
         for curve in &results.curves {
+            of_curves.push(levels.len()..levels.len() + curve.levels.len());
             levels.extend(curve.levels.iter().map(|level| (curve, level)));
         }
         let cells: Vec<CellResult> =
             levels.iter().map(|(_, level)| results.cells[level.typical].clone()).collect();
-        let row_keys = row_keys::of(&cells);
+        Self { keys: row_keys::of(&cells), levels, cells, of_curves }
+    }
 
+    /// Whether there are too many curves to describe each.
+    pub fn is_a_campaign(&self) -> bool {
+        self.of_curves.len() > MOST_CURVES
+    }
+
+    /// The row of the best level of the curve at this place.
+    pub fn best_of(&self, curve: usize) -> Option<usize> {
+        let best = self.levels[self.of_curves[curve].start].0.best_level()?;
+        self.of_curves[curve].clone().find(|&row| self.levels[row].1.typical == best.typical)
+    }
+}
+
+impl Summary {
+    pub fn new(results: &Results) -> Self {
+        Self::of(results, &Rows::new(results))
+    }
+
+    pub fn of(results: &Results, rows: &Rows) -> Self {
+        let Rows { levels, cells, keys, of_curves } = rows;
+        let names: Vec<String> =
+            of_curves.iter().map(|it| row_keys::name(it.start, keys).join(", ")).collect();
+        let mut summary =
+            Self { heading: heading(cells, keys), notes: notes(cells, levels), ..Self::default() };
         let overview = answers::ALL.iter().flat_map(|answer| answer.overview(results));
-        let mut answers = Vec::new();
-        let mut warnings = Vec::new();
-        if results.curves.len() > MOST_CURVES {
-            answers.push(count_by_status(&results.cells));
-            answers.extend(overview);
-            warnings.extend(count_warnings(&results.curves));
+        if rows.is_a_campaign() {
+            summary.answers.push(count_by_status(&results.cells));
+            summary.answers.extend(overview);
+            summary.warnings = count_warnings(&results.curves);
         } else {
-            let names = curve_names(&results.curves, &row_keys);
-            answers.extend(overview);
-            answers.extend(by_curve(&results.curves, &names, |curve| answers_of(curve, results)));
-            warnings.extend(by_curve(&results.curves, &names, warnings_of));
+            summary.answers.extend(overview);
+            summary
+                .answers
+                .extend(by_curve(&results.curves, &names, |curve| answers_of(curve, results)));
+            summary.warnings = by_curve(&results.curves, &names, warnings_of);
         }
-        answers.extend(answers::ALL.iter().flat_map(|answer| answer.conclusion(results)));
-        answers.extend(remarks::causes(&cells, &levels, &row_keys));
-        answers.extend(notes(&cells, &levels));
-        warnings.extend(remarks::troubles(&results.cells));
+        summary.answers.extend(answers::ALL.iter().flat_map(|answer| answer.conclusion(results)));
+        summary.answers.extend(remarks::causes(cells, levels, keys));
+        summary.failures = remarks::failures(&results.cells);
+        summary.failed = failures::table(&results.cells);
+        summary.warnings.extend(remarks::warnings(&results.cells));
+        summary.add_tables(results, rows);
+        if of_curves.len() <= MOST_SKETCHES {
+            summary.sketches = of_curves
+                .iter()
+                .zip(&names)
+                .filter_map(|(it, name)| sketch(&cells[it.clone()], name))
+                .collect();
+        }
+        summary
+    }
 
-        let mut tables = vec![
-            tables::table(&cells, &levels, &row_keys),
-            tables::inside(&cells, &row_keys),
-            reasons::by_depth(&cells, &row_keys),
-        ];
-        let mut details = Vec::new();
-        let time_spent = reasons::time_spent(&cells, &row_keys);
-        if reasons::lose_much_time(&cells) {
+    fn add_tables(&mut self, results: &Results, rows: &Rows) {
+        let Rows { levels, cells, keys, .. } = rows;
+        let Self { tables, details, .. } = self;
+        tables.extend([
+            tables::table(cells, levels, keys),
+            tables::inside(cells, keys),
+            reasons::by_depth(cells, keys),
+        ]);
+        let time_spent = reasons::time_spent(cells, keys);
+        if reasons::lose_much_time(cells) {
             tables.push(time_spent)
         } else {
             details.push(time_spent)
         }
-        groups::add(&cells, &row_keys, &mut tables, &mut details);
-        buying::add(results, &mut tables, &mut details);
-        let heading = heading(&cells, &row_keys);
-        Self { heading, tables, answers, warnings, snippets: Vec::new(), details }
+        details.push(tables::scaling(cells, keys));
+        groups::add(cells, keys, tables, details);
+        self.leaders = buying::leaders(results, rows, details);
     }
 
-    /// The answers, and then the warnings.
+    /// In the order in which they are said.
     pub fn sentences(&self) -> impl Iterator<Item = &str> {
-        self.answers.iter().chain(&self.warnings).map(String::as_str)
+        [&self.answers, &self.notes, &self.failures, &self.warnings]
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
     }
+}
+
+/// `cells` are the levels of one curve.
+fn sketch(cells: &[CellResult], name: &str) -> Option<Sketch> {
+    let [first, _, ..] = cells else { return None };
+    let level = |cell: &CellResult| {
+        (cell.settings.load.level().to_string(), cell.sound_headline().and(cell.throughput()))
+    };
+    let of = if name.is_empty() { String::new() } else { format!(", for {name}") };
+    let caption = format!(
+        "Throughput in {}, by {}{of}",
+        first.counted().rate(),
+        first.settings.load.level_name()
+    );
+    Some(Sketch { caption, levels: cells.iter().map(level).collect() })
 }
 
 fn count_by_status(cells: &[CellResult]) -> String {
     let by_status = group_by(cells, |cell| cell.status.name());
     let mut counts =
         by_status.iter().map(|same| format!("{} {}", same.len(), same[0].status.name()));
-    format!("{} cells: {}.", cells.len(), counts.join(", "))
+    let models = cells.iter().filter_map(CellResult::model).unique().count() as u64;
+    let set_ups = cells.iter().map(|cell| &cell.settings.labels).unique().count() as u64;
+    format!(
+        "{} in {} had {}: {}.",
+        counted(models, "model"),
+        counted(set_ups.max(models), "configuration"),
+        counted(cells.len() as u64, "cell"),
+        counts.join(", ")
+    )
 }
 
 /// The first warning of each kind, with how many curves have one like it.
@@ -120,17 +206,6 @@ fn count_warnings(curves: &[Curve]) -> Vec<String> {
         sentences.push(format!("Warning ({} of {} curves): {message}", same.len(), curves.len()));
     }
     sentences
-}
-
-/// Each curve is named after its first row.
-fn curve_names(curves: &[Curve], row_keys: &[RowKey]) -> Vec<String> {
-    let mut names = Vec::new();
-    let mut first_row = 0;
-    for curve in curves {
-        names.push(row_keys::name(first_row, row_keys).join(", "));
-        first_row += curve.levels.len();
-    }
-    names
 }
 
 fn answers_of(curve: &Curve, results: &Results) -> Vec<String> {

@@ -23,18 +23,12 @@ pub fn time_spent(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
         return Table::default();
     }
     let mut rows = CellTable::new(cells, row_keys);
-    let mut add = |title, part: fn(TimeSpent) -> Option<f64>| {
+    for (title, part) in TimeSpent::PARTS {
         rows.column(title, Essential, |cell| {
             let time = cell.time_spent?;
             Some(percent(time.share(part(time)?)))
         });
-    };
-    add("queue", |time| time.queue_ms);
-    add("own prefill", |time| time.prefill_ms);
-    add("queue or prefill", |time| time.queue_ms.is_none().then_some(time.first_token_ms));
-    add("decoding", |time| time.clean_ms);
-    add("stalled by prefill", |time| time.stalled_ms);
-    add("decoding or stalled", |time| time.clean_ms.is_none().then_some(time.decoding_ms));
+    }
     rows.table.titled("Where a request's time goes")
 }
 

@@ -44,31 +44,40 @@ pub fn causes(
         .collect()
 }
 
-/// One sentence for each kind of failure, and then for each kind of warning.
-pub fn troubles(cells: &[CellResult]) -> Vec<String> {
+/// What failures that are the same complaint have in common.
+pub fn complaint(message: &str) -> String {
+    message.replace(|c: char| c.is_ascii_digit(), "")
+}
+
+/// One sentence for each kind.
+pub fn failures(cells: &[CellResult]) -> Vec<String> {
     let row_keys = row_keys::of(cells);
-    let mut errors = Vec::new();
-    let mut warnings: BTreeMap<Code, Vec<Remark>> = BTreeMap::new();
-    for (row, cell) in cells.iter().enumerate() {
-        if let Some(error) = &cell.error {
-            errors.push(Remark { row, message: error.to_string() });
-        }
-        for warning in &cell.warnings {
-            let remark = Remark { row, message: warning.message.clone() };
-            warnings.entry(warning.code).or_default().push(remark);
-        }
-    }
+    let errors = cells
+        .iter()
+        .enumerate()
+        .filter_map(|(row, cell)| Some(Remark { row, message: cell.error.as_ref()?.to_string() }));
     let mut sentences = Vec::new();
-    let without_digits = |error: &Remark| error.message.replace(|c: char| c.is_ascii_digit(), "");
-    for alike in group_by(errors, without_digits) {
+    for alike in group_by(errors, |error| complaint(&error.message)) {
         let was_skipped = cells[alike[0].row].status == CellStatus::Skipped;
         let kind = if was_skipped { "Skipped" } else { "Failed" };
         sentences.push(sentence(kind, &alike, cells, &row_keys));
     }
-    for alike in warnings.values() {
-        sentences.push(sentence("Warning", alike, cells, &row_keys));
-    }
     sentences
+}
+
+/// One sentence for each kind.
+pub fn warnings(cells: &[CellResult]) -> Vec<String> {
+    let row_keys = row_keys::of(cells);
+    let mut by_code: BTreeMap<Code, Vec<Remark>> = BTreeMap::new();
+    for (row, cell) in cells.iter().enumerate() {
+        for warning in &cell.warnings {
+            by_code
+                .entry(warning.code)
+                .or_default()
+                .push(Remark { row, message: warning.message.clone() });
+        }
+    }
+    by_code.values().map(|alike| sentence("Warning", alike, cells, &row_keys)).collect()
 }
 
 /// Says the first of some remarks, and names its row unless every row has the same.

@@ -1,34 +1,69 @@
 //! The settings that tell the rows of a summary apart.
 
 use crate::model::agents::Pace;
-use crate::model::cell::{Labels, MODEL_LABEL};
+use crate::model::cell::{Labels, MODEL_LABEL, SCENARIO_LABEL, TP_LABELS};
 use crate::model::length::Length;
 use crate::model::results::cell::CellResult;
 use crate::model::text::count;
 use itertools::Itertools;
 use std::collections::BTreeSet;
 
+const OF_WORKLOAD: [&str; 8] =
+    ["thinking", "prompts", "speed", "depth", "batch", "images", "in", "out"];
+
 /// A setting that may differ from cell to cell.
 pub struct RowKey {
     pub title: String,
     pub values: Vec<Option<String>>,
+    varies: bool,
 }
 
 impl RowKey {
     pub fn varies(&self) -> bool {
-        !self.values.iter().all_equal()
+        self.varies
+    }
+
+    /// For a column.
+    pub fn heading(&self) -> &str {
+        if TP_LABELS.contains(&self.title.as_str()) { "TP" } else { &self.title }
+    }
+
+    /// Whether it says what was sent, and not what it was sent to.
+    pub fn is_of_workload(&self) -> bool {
+        OF_WORKLOAD.contains(&self.title.as_str())
+    }
+
+    /// A row's value, with as much of the title as it needs to be understood.
+    pub fn short(&self, row: usize) -> Option<String> {
+        let (title, value) = (self.title.as_str(), self.values[row].as_ref()?);
+        Some(match title {
+            _ if TP_LABELS.contains(&title) => format!("TP{value}"),
+            "in" | "out" | "images" => format!("{value} {title}"),
+            "prompts" => value.clone(),
+            _ if self.is_of_workload() || value.parse::<f64>().is_ok() => {
+                format!("{title} {value}")
+            }
+            _ => value.clone(),
+        })
     }
 }
 
 pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
-    let key = |title: &str, value: &dyn Fn(&CellResult) -> Option<String>| RowKey {
-        title: title.to_owned(),
-        values: cells.iter().map(value).collect(),
+    let key = |title: &str, value: &dyn Fn(&CellResult) -> Option<String>| {
+        let values: Vec<_> = cells.iter().map(value).collect();
+        RowKey { title: title.to_owned(), varies: !values.iter().all_equal(), values }
     };
     let labels: BTreeSet<&String> =
         cells.iter().flat_map(|cell| telling_labels(cell).keys()).collect();
     let mut row_keys = Vec::new();
-    for label in labels {
+    let names_models = scenarios_are_models(cells);
+    if names_models {
+        row_keys.push(key(MODEL_LABEL, &|cell| cell.labels.get(MODEL_LABEL).cloned()));
+    }
+    for label in labels
+        .into_iter()
+        .filter(|label| !names_models || ![SCENARIO_LABEL, MODEL_LABEL].contains(&label.as_str()))
+    {
         row_keys.push(key(label, &|cell| cell.labels.get(label).cloned()));
     }
     if only_servers_tell_models_apart(cells) {
@@ -56,6 +91,16 @@ pub fn name(row: usize, row_keys: &[RowKey]) -> Vec<String> {
 /// Notes on the set-up tell rows apart only where runs were joined.
 fn telling_labels(cell: &CellResult) -> &Labels {
     if cell.source.is_some() { &cell.labels } else { &cell.settings.labels }
+}
+
+/// Whether there is a scenario for each model, whose own name then says more.
+fn scenarios_are_models(cells: &[CellResult]) -> bool {
+    let pairs =
+        cells.iter().map(|cell| cell.labels.get(SCENARIO_LABEL).zip(cell.labels.get(MODEL_LABEL)));
+    let Some(pairs) = pairs.unique().collect::<Option<Vec<_>>>() else { return false };
+    pairs.len() > 1
+        && pairs.iter().map(|(_, model)| model).all_unique()
+        && pairs.iter().map(|(it, _)| it).all_unique()
 }
 
 /// Where no label names the model, the servers' own names for it may be what differs.

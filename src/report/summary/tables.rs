@@ -5,8 +5,8 @@ use crate::model::counted::{Counted, HasThroughput};
 use crate::model::folder::CellStatus;
 use crate::model::metric::{
     ACCEPTANCE, ACCEPTANCE_LENGTH, ATTAINMENT, CACHE_HITS, E2E, ENERGY, GPU_USE, IDEAL_CACHE_HITS,
-    INPUTS_RATE, KV_SHARE, MEMORY, Metric, PER_USER, POWER, THROUGHPUT, TIME_TO_ANSWER,
-    TOKENS_PER_STEP, TPOT, TTFT, WAITING,
+    INPUTS_RATE, KV_SHARE, MEMORY, Metric, PER_USER, POWER, SPEEDUP, THROUGHPUT, TIME_TO_ANSWER,
+    TOKENS_PER_STEP, TP_EFFICIENCY, TPOT, TTFT, WAITING,
 };
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
@@ -56,7 +56,11 @@ impl<'a> CellTable<'a> {
 pub fn keyed(cells: &[CellResult], row_keys: &[RowKey], places: &[usize]) -> Table {
     let mut table = Table::default();
     for key in row_keys.iter().filter(|key| key.varies()) {
-        table.figures(&key.title, Essential, places.iter().map(|&place| key.values[place].clone()));
+        table.figures(
+            key.heading(),
+            Essential,
+            places.iter().map(|&place| key.values[place].clone()),
+        );
     }
     let mut add = |title, text: fn(&CellResult) -> Option<String>| {
         table.figures(title, Essential, places.iter().map(|&place| text(&cells[place])));
@@ -71,6 +75,8 @@ pub fn keyed(cells: &[CellResult], row_keys: &[RowKey], places: &[usize]) -> Tab
     add(limit, |cell| Some(cell.point.concurrency?.to_string()));
     add("rate", |cell| Some(cell.point.rate?.to_string()));
     add("speed", |cell| Some(format!("{}×", cell.settings.load.speed()?)));
+    table.end_keys();
+    table.places = places.to_vec();
     table
 }
 
@@ -145,6 +151,22 @@ pub fn inside(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     rows.table
 }
 
+/// Empty unless some cell can be set against another configuration.
+pub fn scaling(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
+    let differs = |metric: &'static Metric| {
+        cells.iter().any(|cell| metric.value(cell).is_some_and(|it| it != 1.0))
+    };
+    if !differs(&SPEEDUP) && !differs(&TP_EFFICIENCY) {
+        return Table::default();
+    }
+    let mut rows = CellTable::new(cells, row_keys);
+    rows.column(&format!("speed-up over {}", cells[0].goals.baseline.1), Essential, |cell| {
+        Some(format!("{}×", shown(&SPEEDUP, cell)?))
+    });
+    rows.metric(&TP_EFFICIENCY, Essential);
+    rows.table.titled("Throughput against that of other configurations")
+}
+
 fn add_rates(rows: &mut CellTable) {
     let is_open = has_open_loop(rows.cells);
     if is_open {
@@ -185,32 +207,27 @@ fn time_to_answer(cell: &CellResult) -> Option<String> {
 }
 
 /// Half the interval of a level's throughput if it has repeats, or else the precision that it was run to.
-fn margin(cell: &CellResult, level: &Level) -> Option<String> {
+pub fn margin_of(cell: &CellResult, level: &Level) -> Option<f64> {
     let mean = level.output_tokens_per_s?;
-    let share = match mean.high {
-        Some(high) => high / mean.value - 1.0,
-        None => match cell.rigour.and(cell.precision)? {
-            WIDEST_PRECISION.. => return Some("rough".to_owned()),
-            precision => precision,
-        },
-    };
-    Some(format!("±{:.1}%", share * 100.0))
+    mean.high.map(|high| high / mean.value - 1.0).or(cell.rigour.and(cell.precision))
+}
+
+fn margin(cell: &CellResult, level: &Level) -> Option<String> {
+    Some(match margin_of(cell, level)? {
+        WIDEST_PRECISION.. if level.cells.len() == 1 => "rough".to_owned(),
+        share => format!("±{:.1}%", share * 100.0),
+    })
 }
 
 /// What stands at the end of a row.
 fn mark(cell: &CellResult, curve: &Curve, level: &Level) -> Option<String> {
-    let mark = if cell.status != CellStatus::Ok {
-        cell.status.name()
-    } else if cell.verdicts.slo.is_some() && curve.highest_within_slo == Some(level.point) {
-        "← SLO"
-    } else if level.standing.doubt().is_some() {
-        "set aside"
-    } else if curve.reached_sweet_spot()?.point == level.point {
-        "← sweet spot"
-    } else {
-        return None;
-    };
-    Some(mark.to_owned())
+    if cell.status != CellStatus::Ok {
+        return Some(cell.status.name().to_owned());
+    }
+    match curve.marked(level, cell.verdicts.slo.is_some()) {
+        Some(name) => Some(format!("← {name}")),
+        None => level.standing.doubt().map(|_| "set aside".to_owned()),
+    }
 }
 
 /// The median, and the p95 where there are requests enough for it.

@@ -1,0 +1,282 @@
+//! The charts that have the load along their foot.
+
+use super::family::{Family, Member};
+use super::{Axis, Chart, Point, Role, Rule, Series};
+use crate::model::goals::{Latency, Objective};
+use crate::model::metric::{
+    ACCEPTANCE, CACHE_HITS, E2E, GPU_USE, IDEAL_CACHE_HITS, Metric, POWER, TPOT, TTFT, Unit,
+};
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::Estimate;
+use crate::model::results::headline::Basis;
+use crate::model::results::time_spent::TimeSpent;
+use crate::model::results::warning::Code;
+use crate::model::text::{number, percent};
+use crate::report::summary::margin_of;
+use crate::report::text::shown;
+use itertools::Itertools;
+
+/// A wider interval, of a level that a search only glanced at, would fill the chart.
+const WIDEST_MARGIN: f64 = 0.5;
+
+pub fn throughput_and_latencies(family: &Family) -> Vec<Option<Chart>> {
+    let is_streamed = family.all_rows().any(|row| family.rows.cells[row].is_streamed());
+    let limits_e2e = family.any_cell().goals.slo.iter().any(|it| it.metric == Latency::E2e);
+    vec![
+        throughput(family),
+        latency(family, &TTFT, |it| it == Latency::Ttft),
+        latency(family, &TPOT, Latency::is_of_decoding),
+        latency(family, &E2E, |it| it == Latency::E2e).filter(|_| limits_e2e || !is_streamed),
+    ]
+}
+
+pub fn throughput_point(family: &Family, row: usize, gpus: f64) -> Option<Point> {
+    let cell = &family.rows.cells[row];
+    let value = cell.throughput().map(|all| all / gpus);
+    let margin = margin_of(cell, family.rows.levels[row].1).map(|it| it.min(WIDEST_MARGIN));
+    let interval =
+        value.zip(margin).map(|(value, margin)| (value * (1.0 - margin), value * (1.0 + margin)));
+    Some(Point { interval, ..family.point(row, value)? })
+}
+
+fn throughput(family: &Family) -> Option<Chart> {
+    let rows = family.rows;
+    let sound =
+        family.members.iter().flat_map(|member| member.rows.clone().map(move |row| (member, row)));
+    let sound = sound.filter_map(|(member, row)| {
+        Some((member, row, rows.cells[row].sound_headline()?.output_tokens_per_s))
+    });
+    let unit = family.any_cell().settings.work.counted.rate();
+    let finding = match sound.max_by(|a, b| a.2.total_cmp(&b.2)) {
+        Some((member, row, most)) => {
+            let (curve, level) = rows.levels[row];
+            let who = if family.members.len() > 1 { &member.name } else { "throughput" };
+            let end = if curve.warns(Code::StillRising) { ", and is still rising" } else { "" };
+            format!("{who} reaches {} {unit} at {}{end}", number(most), level.name)
+        }
+        None => "no level has a throughput that can be trusted".to_owned(),
+    };
+    let basis = match Basis::of_all(family.all_rows().map(|row| &rows.cells[row])) {
+        Basis::Steady => "steady",
+        Basis::Whole => "over whole cells",
+        Basis::Mixed => "steady or over a whole cell",
+    };
+    let mut limits = family.members.iter().map(|it| rows.levels[it.rows.start].0.slot_limit);
+    let limit = limits
+        .all_equal_value()
+        .ok()
+        .flatten()
+        .filter(|_| !family.any_cell().settings.load.is_open());
+    let rules = limit.map(|slots| Rule {
+        is_upright: true,
+        at: slots as f64,
+        name: format!("{slots} slots"),
+    });
+    let chart = Chart {
+        x: family.load_axis(),
+        y: Axis::linear(format!("{unit}, {basis}")),
+        series: family.series(|row| throughput_point(family, row, 1.0)),
+        rules: Vec::from_iter(rules),
+        ..family.chart(&finding)
+    };
+    chart.if_telling()
+}
+
+/// The percentile that a limit was judged by, in milliseconds.
+pub fn judged(cell: &CellResult, limit: &Objective) -> Option<f64> {
+    let report = cell.verdicts.slo.as_ref()?.objectives.iter().find(|it| it.objective == *limit)?;
+    Some(report.strain? * limit.seconds() * 1e3).filter(|ms| ms.is_normal())
+}
+
+/// At the SLO's percentile; or at p95, unless some level has too few requests for that.
+fn latency(
+    family: &Family,
+    metric: &'static Metric,
+    is_limited_by: fn(Latency) -> bool,
+) -> Option<Chart> {
+    let cells = &family.rows.cells;
+    let limit = family
+        .any_cell()
+        .goals
+        .slo
+        .iter()
+        .find(|it| is_limited_by(it.metric) && it.category.is_none());
+    let has_tails = family
+        .all_rows()
+        .filter_map(|row| metric.distribution(&cells[row]))
+        .all(|it| it.supports(95));
+    let value = |cell: &CellResult| match limit {
+        Some(limit) => judged(cell, limit),
+        None => metric.distribution(cell).map(|all| if has_tails { all.p95 } else { all.p50 }),
+    };
+    let percentile = limit.map_or(if has_tails { 95.0 } else { 50.0 }, |limit| limit.percentile);
+    let mut chart = of_figure(family, metric, &format!("{} p{percentile}", metric.label), value)?;
+    chart.y.is_logarithmic = true;
+    if let Some(limit) = limit {
+        let at = limit.seconds() * 1e3;
+        chart.rules.push(Rule {
+            is_upright: false,
+            at,
+            name: format!("SLO: {}", shown(metric, at)),
+        });
+    } else if !has_tails {
+        for point in chart.series.iter_mut().flat_map(|series| &mut series.points) {
+            let level = point.row.map(|row| family.rows.levels[row].1);
+            let of_repeats =
+                level.and_then(|it| if *metric == TTFT { it.ttft_p50_ms } else { it.tpot_p50_ms });
+            point.interval = of_repeats.filter(|_| *metric != E2E).and_then(Estimate::interval);
+        }
+    }
+    Some(chart)
+}
+
+/// Its title says where the main curve begins and ends.
+fn of_figure(
+    family: &Family,
+    metric: &Metric,
+    name: &str,
+    value: impl Fn(&CellResult) -> Option<f64>,
+) -> Option<Chart> {
+    let rows = family.rows;
+    let value = |row: usize| rows.cells[row].headline.and(value(&rows.cells[row]));
+    let known = |member: &Member| {
+        member.rows.clone().filter_map(|row| Some((row, value(row)?))).collect_vec()
+    };
+    let member =
+        [family.main()].into_iter().chain(&family.members).find(|it| known(it).len() > 1)?;
+    let [(first, from), .., (last, to)] = known(member)[..] else { return None };
+    let whose =
+        if family.members.len() > 1 { format!(", for {}", member.name) } else { String::new() };
+    let finding = format!(
+        "{name} goes from {} at {} to {} at {}{whose}",
+        shown(metric, from),
+        rows.levels[first].1.name,
+        shown(metric, to),
+        rows.levels[last].1.name
+    );
+    let (scale, unit) = match metric.unit {
+        Unit::Share => (100.0, ", %"),
+        Unit::Percent => (1.0, ", %"),
+        Unit::Milliseconds => (1.0, ", ms"),
+        _ => (1.0, ""),
+    };
+    let chart = Chart {
+        x: family.load_axis(),
+        y: Axis::linear(format!("{name}{unit}")),
+        series: family.series(|row| family.point(row, value(row).map(|it| it * scale))),
+        ..family.chart(&finding)
+    };
+    chart.if_telling()
+}
+
+/// A bar for each level of the main curve.
+pub fn time_spent(family: &Family) -> Option<Chart> {
+    let rows = family.rows;
+    let times =
+        family.main().rows.clone().filter_map(|row| {
+            Some((row, rows.cells[row].headline.and(rows.cells[row].time_spent)?))
+        });
+    let times = times.collect_vec();
+    let &(top, time) = times.last()?;
+    let shares =
+        TimeSpent::PARTS.iter().filter_map(|(name, part)| Some((name, time.share(part(time)?))));
+    let (largest, share) = shares.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+    let finding = format!(
+        "at {}, {} of a request's time is {largest}{}",
+        rows.levels[top].1.name,
+        percent(share),
+        family.of_main()
+    );
+    let series = TimeSpent::PARTS.iter().map(|(name, part)| {
+        let point = |(place, &(row, time)): (usize, &(usize, TimeSpent))| {
+            Some(Point {
+                x: place as f64,
+                y: Some(100.0 * time.share(part(time)?)),
+                row: Some(row),
+                ..Point::default()
+            })
+        };
+        Series {
+            name: (*name).to_owned(),
+            points: times.iter().enumerate().filter_map(point).collect(),
+            ..Series::default()
+        }
+    });
+    Some(Chart {
+        x: family.load_axis(),
+        y: Axis::linear("% of a request's time"),
+        series: series.filter(|series| !series.points.is_empty()).collect(),
+        bars: times.iter().map(|&(row, _)| rows.levels[row].1.load.to_string()).collect(),
+        ..family.chart(&finding)
+    })
+}
+
+/// Only where prompts are meant to be found there.
+pub fn cache(family: &Family) -> Option<Chart> {
+    let cells = &family.rows.cells;
+    let ideal = |row: usize| IDEAL_CACHE_HITS.value(&cells[row]).filter(|&share| share > 0.0);
+    let ideal_point = |row: usize| {
+        Some(Point {
+            x: family.rows.levels[row].1.load,
+            y: Some(100.0 * ideal(row)?),
+            ..Point::default()
+        })
+    };
+    let points = family.main().rows.clone().filter_map(ideal_point).collect_vec();
+    let mut chart =
+        of_figure(family, &CACHE_HITS, "the cache hit rate", |cell| CACHE_HITS.value(cell))
+            .filter(|_| !points.is_empty())?;
+    chart.series.insert(0, Series { name: "ideal".to_owned(), role: Role::Frontier, points });
+    Some(chart)
+}
+
+pub fn speculation(family: &Family) -> Vec<Option<Chart>> {
+    vec![
+        of_figure(family, &ACCEPTANCE, "acceptance", |cell| ACCEPTANCE.value(cell)),
+        by_position(family),
+    ]
+}
+
+/// At each curve's lightest load.
+fn by_position(family: &Family) -> Option<Chart> {
+    let has_several = |(_, shares): &(usize, &Vec<f64>)| shares.len() > 1;
+    let mut series = Vec::new();
+    for member in &family.members {
+        let shares = |row: usize| {
+            Some((row, &family.rows.cells[row].speculation.as_ref()?.acceptance_by_position))
+        };
+        if let Some((row, shares)) = member.rows.clone().filter_map(shares).find(has_several) {
+            series.push(positions(member.name.clone(), shares, Some(row)));
+        }
+    }
+    let finding = of_positions(series.first()?, series.len() > 1);
+    Some(Chart { series, ..position_axes(family.chart(&finding)) })
+}
+
+pub fn positions(name: String, shares: &[f64], row: Option<usize>) -> Series {
+    let point = |(share, position): (&f64, u32)| Point {
+        x: position.into(),
+        y: Some(100.0 * share),
+        row,
+        ..Point::default()
+    };
+    Series { name, points: shares.iter().zip(1..).map(point).collect(), ..Series::default() }
+}
+
+pub fn of_positions(series: &Series, is_named: bool) -> String {
+    let [first, last] = [series.points.first(), series.points.last()]
+        .map(|it| percent(it.and_then(|it| it.y).unwrap_or(0.0) / 100.0));
+    let whose = if is_named { format!(", for {}", series.name) } else { String::new() };
+    format!("a draft's first token is accepted in {first} of steps, and its last in {last}{whose}")
+}
+
+pub fn position_axes(chart: Chart) -> Chart {
+    Chart { x: Axis::logarithmic("position in the draft"), y: Axis::linear("accepted, %"), ..chart }
+}
+
+pub fn gpus(family: &Family) -> Vec<Option<Chart>> {
+    vec![
+        of_figure(family, &GPU_USE, "GPU use", |cell| GPU_USE.value(cell)),
+        of_figure(family, &POWER, "the GPUs' power in watts", |cell| POWER.value(cell)),
+    ]
+}

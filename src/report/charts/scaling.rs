@@ -1,0 +1,248 @@
+//! The charts that cut across curves: by tensor-parallel size, against a baseline, and by length.
+
+use super::family::{Family, name_among, subject_of, titled};
+use super::{Axis, Chart, Mark, Point, Rule, Series};
+use crate::model::cell::TP_LABELS;
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::metric::{
+    DECODE_RATE, KV_SHARE, Metric, PREEMPTIONS, PREFILL_RATE, SPEEDUP, TP_EFFICIENCY, TTFT,
+};
+use crate::model::results::cell::CellResult;
+use crate::model::text::{count, number, percent};
+use crate::report::summary::Rows;
+use crate::report::summary::row_keys::RowKey;
+use crate::report::text::shown;
+use itertools::Itertools;
+
+/// A title names no more configurations than this.
+const MOST_NAMED: usize = 3;
+
+/// The varying keys, but for those along a chart's foot.
+fn keys_but<'a>(rows: &'a Rows, along: &[&str]) -> Vec<&'a RowKey> {
+    rows.keys.iter().filter(|key| key.varies() && !along.contains(&key.title.as_str())).collect()
+}
+
+/// A series for each combination of the keys, with its points in order.
+fn across(all: &[usize], keys: &[&RowKey], points: impl Fn(&[usize]) -> Vec<Point>) -> Vec<Series> {
+    let groups =
+        group_by(all.iter().copied(), |&row| keys.iter().map(|key| &key.values[row]).collect_vec());
+    let firsts = groups.iter().map(|rows| rows[0]).collect_vec();
+    let series = groups.iter().map(|rows| {
+        let mut points = points(rows);
+        points.sort_by(|a, b| a.x.total_cmp(&b.x));
+        Series { name: name_among(rows[0], &firsts, keys), points, ..Series::default() }
+    });
+    series.collect()
+}
+
+fn for_series(series: &Series) -> String {
+    if series.name.is_empty() { String::new() } else { format!(", for {}", series.name) }
+}
+
+/// At the highest load that has two sizes.
+pub fn by_size(family: &Family) -> Option<Chart> {
+    let rows = family.rows;
+    let scales =
+        |row: &usize| TP_EFFICIENCY.value(&rows.cells[*row]).is_some_and(|share| share != 1.0);
+    let top = family
+        .all_rows()
+        .filter(scales)
+        .map(|row| rows.levels[row].1)
+        .max_by(|a, b| a.load.total_cmp(&b.load))?;
+    let at_top = family.all_rows().filter(|&row| rows.levels[row].1.load == top.load).collect_vec();
+    let point = |&row: &usize| {
+        let cell = &rows.cells[row];
+        let efficiency = TP_EFFICIENCY.value(cell).map(|share| share * 100.0);
+        Some(Point { x: cell.tensor_parallel()?, ..family.point(row, efficiency)? })
+    };
+    let series = across(&at_top, &keys_but(rows, &TP_LABELS), |rows| {
+        rows.iter().filter_map(point).collect()
+    });
+    let known =
+        |series: &Series| series.points.iter().filter_map(|it| Some((it.x, it.y?))).collect_vec();
+    let main = series.iter().max_by_key(|series| known(series).len())?;
+    let [(smallest, _), .., (largest, efficiency)] = known(main)[..] else { return None };
+    let finding = format!(
+        "at {}, each GPU of TP{largest} gives {} of what it does in TP{smallest}{}",
+        top.name,
+        percent(efficiency / 100.0),
+        for_series(main)
+    );
+    let (x, y) = (Axis::logarithmic("tensor-parallel size"), Axis::linear("TP efficiency, %"));
+    Chart { x, y, series, ..family.chart(&finding) }.if_telling()
+}
+
+pub fn speedup(family: &Family) -> Option<Chart> {
+    let rows = family.rows;
+    let (label, baseline) = &family.any_cell().goals.baseline;
+    let value = |row: usize| {
+        let cell = &rows.cells[row];
+        SPEEDUP
+            .value(cell)
+            .filter(|_| cell.labels.get(label).is_some_and(|it| !it.eq_ignore_ascii_case(baseline)))
+    };
+    let all =
+        family.members.iter().flat_map(|member| member.rows.clone().map(move |row| (member, row)));
+    let known = all.filter_map(|(member, row)| Some((member, row, value(row)?)));
+    let (member, row, most) = known.max_by(|a, b| a.2.total_cmp(&b.2))?;
+    let finding = format!(
+        "{} has the largest speed-up over {baseline}, {}× at {}",
+        member.name,
+        number(most),
+        rows.levels[row].1.name
+    );
+    let mut series = family.series(|row| family.point(row, Some(value(row)?)));
+    series.iter_mut().for_each(|series| series.role = Default::default());
+    let chart = Chart {
+        x: family.load_axis(),
+        y: Axis::linear(format!("throughput ÷ that with {label} {baseline}")),
+        series,
+        rules: vec![Rule { is_upright: false, at: 1.0, name: baseline.clone() }],
+        ..family.chart(&finding)
+    };
+    chart.if_telling()
+}
+
+/// A length that the cells of a model differ in.
+struct Length {
+    key: &'static str,
+    name: &'static str,
+    of: fn(&CellResult) -> Option<f64>,
+    figures: &'static [(&'static Metric, &'static str)],
+}
+
+static LENGTHS: [Length; 2] = [
+    Length {
+        key: "in",
+        name: "input tokens",
+        of: |cell| Some(cell.settings.work.first_tokens()?.mean()),
+        figures: &[(&TTFT, "TTFT p50, ms"), (&KV_SHARE, "most KV cache in use, %")],
+    },
+    Length {
+        key: "depth",
+        name: "tokens of cached context",
+        of: |cell| Some(cell.settings.work.depth.into()),
+        figures: &[
+            (&DECODE_RATE, "a request's decoding, tokens/s"),
+            (&PREFILL_RATE, "a request's prefill, tokens/s"),
+        ],
+    },
+];
+
+pub fn by_length(rows: &Rows) -> Vec<Chart> {
+    let model = rows.keys.iter().find(|key| key.title == "model").filter(|_| rows.is_a_campaign());
+    let kind = |&row: &usize| {
+        (model.map(|key| &key.values[row]), rows.cells[row].settings.load.level_name())
+    };
+    let mut charts = Vec::new();
+    for of_model in group_by(0..rows.cells.len(), kind) {
+        for length in &LENGTHS {
+            charts.extend(
+                length.figures.iter().filter_map(|figure| length.chart(rows, &of_model, *figure)),
+            );
+        }
+    }
+    charts
+}
+
+/// What went wrong in a cell, if anything did.
+fn trouble(cell: &CellResult) -> Option<&'static str> {
+    match cell.status {
+        CellStatus::Oom => Some("runs out of memory"),
+        CellStatus::Skipped => Some("does not fit"),
+        CellStatus::Failed => Some("fails"),
+        _ => (PREEMPTIONS.value(cell) > Some(0.0)).then_some("preempts"),
+    }
+}
+
+impl Length {
+    /// Memory is at the highest load, and the rest at the lowest. Trouble at any load is marked.
+    fn chart(
+        &self,
+        rows: &Rows,
+        of_model: &[usize],
+        (metric, name): (&'static Metric, &str),
+    ) -> Option<Chart> {
+        let is_of_memory = *metric == KV_SHARE;
+        let levels = of_model
+            .iter()
+            .map(|&row| rows.levels[row].1)
+            .minmax_by(|a, b| a.load.total_cmp(&b.load));
+        let (lowest, highest) = levels.into_option()?;
+        let level = if is_of_memory { highest } else { lowest };
+        let keys = keys_but(rows, &[self.key]);
+        let point = |of_length: &Vec<usize>| {
+            let row = *of_length.iter().find(|&&row| rows.levels[row].1.load == level.load)?;
+            let cell = &rows.cells[row];
+            let y = cell
+                .headline
+                .and(metric.value(cell))
+                .map(|it| if is_of_memory { it * 100.0 } else { it });
+            let note = of_length.iter().find_map(|&row| {
+                Some(format!("{} at {}", trouble(&rows.cells[row])?, rows.levels[row].1.name))
+            });
+            let mark = if note.is_some() { Mark::Crossed } else { Mark::Plain };
+            (y.is_some() || note.is_some()).then_some(Point {
+                x: (self.of)(cell)?,
+                y,
+                row: Some(row),
+                mark,
+                note,
+                interval: None,
+            })
+        };
+        let series = across(of_model, &keys, |all| {
+            let by_length =
+                group_by(all.iter().copied(), |&row| (self.of)(&rows.cells[row]).map(f64::to_bits));
+            by_length.iter().filter_map(point).collect()
+        });
+        let limits = if is_of_memory { None } else { limits(&series) };
+        let finding = limits.or_else(|| self.change(&series, metric, name, &level.name))?;
+        let chart = Chart {
+            title: titled(&subject_of(of_model, &keys), &finding),
+            leads: true,
+            x: Axis { name: self.name.to_owned(), is_logarithmic: self.key == "in" },
+            y: Axis::linear(format!("{name}, at {}", level.name)),
+            series,
+            ..Chart::default()
+        };
+        chart.if_telling()
+    }
+
+    fn change(&self, all: &[Series], metric: &Metric, name: &str, load: &str) -> Option<String> {
+        let known = |series: &Series| {
+            series.points.iter().filter_map(|it| Some((it.x, it.y?))).collect_vec()
+        };
+        let main = all.iter().rev().max_by_key(|series| known(series).len())?;
+        let [(shortest, from), .., (longest, to)] = known(main)[..] else { return None };
+        let [from, to] =
+            [from, to].map(|it| shown(metric, if *metric == KV_SHARE { it / 100.0 } else { it }));
+        let [shortest, longest] = [shortest, longest].map(|tokens| count(tokens as u64));
+        let figure = name.trim_end_matches(", ms").trim_end_matches(", %").replace(", ", " in ");
+        Some(format!(
+            "{figure} goes from {from} at {shortest} to {to} at {longest} {}, at {load}{}",
+            self.name,
+            for_series(main)
+        ))
+    }
+}
+
+/// Where configurations that served a shorter length cease to. One that never worked has no such limit.
+fn limits(all: &[Series]) -> Option<String> {
+    let mut found = Vec::new();
+    for series in all {
+        let mut later = series.points.iter().skip_while(|point| point.y.is_none());
+        if let Some((tokens, note)) = later.find_map(|point| Some((point.x, point.note.as_ref()?)))
+        {
+            let who = if series.name.is_empty() { "it" } else { &series.name };
+            found.push(format!("with {} tokens {who} {note}", count(tokens as u64)));
+        }
+    }
+    let more = if found.len() > MOST_NAMED {
+        format!("; and {} more", found.len() - MOST_NAMED)
+    } else {
+        String::new()
+    };
+    (!found.is_empty()).then(|| found.iter().take(MOST_NAMED).join("; ") + &more)
+}

@@ -1,0 +1,74 @@
+//! Throughput against per-user speed, with the SLO and the frontier.
+
+use super::by_load::{judged, throughput_point};
+use super::family::Family;
+use super::{Axis, Chart, Point, Role, Rule, Series};
+use crate::model::metric::PER_USER;
+use crate::model::text::number;
+
+pub fn chart(family: &Family) -> Option<Chart> {
+    let cells = &family.rows.cells;
+    let limit = family
+        .any_cell()
+        .goals
+        .slo
+        .iter()
+        .find(|it| it.metric.is_of_decoding() && it.category.is_none());
+    let speed = |row: usize| match limit {
+        Some(limit) => Some(1e3 / judged(&cells[row], limit)?),
+        None => PER_USER.value(&cells[row]),
+    };
+    let mut series = family.series(|row| {
+        let point = throughput_point(family, row, family.gpus(&cells[row]))?;
+        Some(Point { x: speed(row)?, y: Some(point.y?), ..point })
+    });
+    if family.members.len() > 1 {
+        series.insert(0, frontier(&series, family));
+    }
+    let which = limit
+        .map_or("the median".to_owned(), |limit| format!("for {}% of requests", limit.percentile));
+    let unit = if family.is_per_gpu { "tokens/s per GPU" } else { "tokens/s" };
+    let rules = limit.map(|limit| {
+        let at = limit.seconds().recip();
+        Rule { is_upright: true, at, name: format!("SLO: {} tokens/s", number(at)) }
+    });
+    let chart = Chart {
+        x: Axis::linear(format!("each user's tokens/s, {which}")),
+        y: Axis::linear(unit),
+        series,
+        rules: Vec::from_iter(rules),
+        ..family.chart(&finding(family, unit))
+    };
+    chart.if_telling()
+}
+
+fn finding(family: &Family, unit: &str) -> String {
+    let within = if family.any_cell().goals.slo.is_empty() { "" } else { " within the SLO" };
+    let Some((best, merit)) = family.best().and_then(|best| Some((best, family.merit(best)?)))
+    else {
+        return format!("no level is known to be served{within}");
+    };
+    let speed = best.best_row.and_then(|row| PER_USER.value(&family.rows.cells[row]));
+    let each = speed
+        .map(|speed| format!(", at about {} for each user", number(speed)))
+        .unwrap_or_default();
+    match family.members.len() {
+        1 => format!("the most{within} is {} {unit}{each}", number(merit)),
+        _ => format!("{} gives the most{within}, {} {unit}{each}", best.name, number(merit)),
+    }
+}
+
+/// The sound points that no other beats in both ways.
+fn frontier(all: &[Series], family: &Family) -> Series {
+    let is_sound = |point: &&Point| point.row.is_some_and(|row| family.rows.levels[row].1.usable);
+    let mut fastest_first: Vec<&Point> =
+        all.iter().flat_map(|it| &it.points).filter(is_sound).collect();
+    fastest_first.sort_by(|a, b| b.x.total_cmp(&a.x));
+    let mut points: Vec<Point> = Vec::new();
+    for point in fastest_first {
+        if points.last().is_none_or(|last| point.y > last.y) {
+            points.push(Point { x: point.x, y: point.y, ..Point::default() });
+        }
+    }
+    Series { name: "frontier".to_owned(), role: Role::Frontier, points }
+}

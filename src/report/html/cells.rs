@@ -1,0 +1,151 @@
+//! What each cell opens to. A page may hold thousands, so these are lists, and a text that several
+//! cells have is there once.
+
+use crate::model::metric::{E2E, ITL, Metric, PER_USER, STEP_TIME, TPOT, TTFT};
+use crate::model::results::cell::CellResult;
+use crate::model::results::detail::{Bar, Bin};
+use crate::model::results::distribution::mean;
+use crate::model::text::{count, number};
+use crate::report::summary::Rows;
+use crate::report::summary::row_keys::RowKey;
+use crate::report::text::{ABSENT, plain};
+use indexmap::IndexSet;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+/// The most bins and bars of all the cells together, which with the next keeps the page small.
+const ALL_STEPS: usize = 6000;
+/// However many cells there are, each keeps so many.
+const FEWEST_STEPS: usize = 16;
+const DISTRIBUTED: [&Metric; 6] = [&TTFT, &TPOT, &E2E, &ITL, &STEP_TIME, &PER_USER];
+const STATISTICS: [&str; 7] = ["count", "mean", "p50", "p90", "p95", "p99", "max"];
+
+#[derive(Default)]
+struct Texts(IndexSet<String>);
+
+impl Texts {
+    fn place_of(&mut self, text: &str) -> usize {
+        self.0.insert_full(plain(text)).0
+    }
+}
+
+pub fn data(rows: &Rows) -> Value {
+    let keys: Vec<&RowKey> = rows.keys.iter().filter(|key| key.varies()).collect();
+    let steps = (ALL_STEPS / rows.cells.len().max(1)).max(FEWEST_STEPS);
+    let mut texts = Texts::default();
+    let mut cells = Vec::new();
+    for (row, cell) in rows.cells.iter().enumerate() {
+        let name = keys
+            .iter()
+            .filter_map(|key| key.short(row))
+            .chain([cell.settings.load.describe()])
+            .join(", ");
+        let values = keys
+            .iter()
+            .map(|key| texts.place_of(key.values[row].as_deref().unwrap_or("none")))
+            .collect_vec();
+        let [remarks, troubles] = [remarks(cell), troubles(cell)]
+            .map(|all| all.iter().map(|it| texts.place_of(it)).collect_vec());
+        let command = cell.server.launch.as_ref().map(|it| texts.place_of(&it.launch.line()));
+        let timeline = cell.detail.timeline.iter().take(steps).map(bar).collect_vec();
+        // In the order of `CELL` in `cell.js`.
+        cells.push(json!([
+            cell.id,
+            plain(&name),
+            values,
+            remarks,
+            troubles,
+            command,
+            distributions(cell),
+            series(cell, steps),
+            timeline
+        ]));
+    }
+    json!({
+        "filters": keys.iter().map(|key| plain(key.heading())).collect_vec(),
+        "figures": DISTRIBUTED.map(Metric::title),
+        "statistics": STATISTICS,
+        "texts": texts.0,
+        "cells": cells,
+    })
+}
+
+fn remarks(cell: &CellResult) -> Vec<String> {
+    let requests = cell.figures.requests;
+    let counts = [
+        (requests.ok, "ok"),
+        (requests.failed, "failed"),
+        (requests.cancelled, "cancelled"),
+        (requests.cut_off, "cut off"),
+        (requests.unsent, "unsent"),
+    ];
+    let counts = counts
+        .iter()
+        .filter(|(it, _)| *it > 0)
+        .map(|(it, word)| format!("{} {word}", count(*it)))
+        .join(", ");
+    let mut first = format!("Status: {}.", cell.status.name());
+    first.extend((!counts.is_empty()).then(|| format!(" Requests: {counts}.")));
+    first.extend(
+        cell.throughput().map(|it| {
+            format!(" Throughput: {} {}.", number(it), cell.settings.work.counted.rate())
+        }),
+    );
+    [first].into_iter().chain(cell.bottleneck.iter().map(|it| it.message.clone())).collect()
+}
+
+fn troubles(cell: &CellResult) -> Vec<String> {
+    let errors =
+        cell.figures.errors.iter().map(|it| format!("{} × {}", count(it.count), it.example));
+    let warnings = cell.warnings.iter().map(|warning| warning.message.clone());
+    cell.error.iter().map(ToString::to_string).chain(errors).chain(warnings).collect()
+}
+
+/// For each figure its statistics, parted by spaces. A percentile that there are too few for is left out.
+fn distributions(cell: &CellResult) -> [String; 6] {
+    DISTRIBUTED.map(|metric| {
+        let Some(all) = metric.distribution(cell) else { return String::new() };
+        let tails = [(90, all.p90), (95, all.p95), (99, all.p99)];
+        let tails =
+            tails.map(
+                |(percentile, it)| {
+                    if all.supports(percentile) { number(it) } else { ABSENT.to_owned() }
+                },
+            );
+        [count(all.count), number(all.mean), number(all.p50)]
+            .into_iter()
+            .chain(tails)
+            .chain([number(all.max)])
+            .join(" ")
+    })
+}
+
+/// In the order of `BIN` in `cell.js`. Times are whole milliseconds.
+fn series(cell: &CellResult, most: usize) -> Vec<Vec<Option<i64>>> {
+    let bins = &cell.detail.series;
+    let merge = |bins: &[Bin]| {
+        let of = |value: fn(&Bin) -> Option<f64>| {
+            mean(bins.iter().filter_map(value)).map(|it| it.round() as i64)
+        };
+        let mut all = vec![
+            of(|bin| Some(1e3 * (bin.start_s + bin.duration_s / 2.0))),
+            of(|bin| Some(bin.tokens_per_s)),
+            of(|bin| Some(bin.in_flight)),
+            of(|bin| bin.waiting),
+            of(|bin| bin.power_w),
+        ];
+        while all.pop_if(|last| last.is_none()).is_some() {}
+        all
+    };
+    bins.chunks(bins.len().div_ceil(most).max(1)).map(merge).collect()
+}
+
+/// When it was sent, and how long it then waited and decoded; and a mark if it did not succeed.
+fn bar(bar: &Bar) -> Vec<i64> {
+    let times = [bar.sent_s, bar.first_token_s - bar.sent_s, bar.ended_s - bar.first_token_s];
+    times
+        .iter()
+        .map(|seconds| (seconds * 1e3).round() as i64)
+        .chain((!bar.succeeded).then_some(1))
+        .collect()
+}

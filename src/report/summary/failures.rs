@@ -1,0 +1,53 @@
+//! What failed: a row for each complaint of each configuration.
+
+use super::remarks::complaint;
+use super::row_keys::{self, RowKey};
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::results::cell::CellResult;
+use crate::model::text::{count, shorten};
+use crate::report::table::Need::Essential;
+use crate::report::table::Table;
+use itertools::Itertools;
+
+/// A cell opens to the whole of its message.
+const LONGEST_MESSAGE: usize = 200;
+
+pub fn table(cells: &[CellResult]) -> Table {
+    let keys = row_keys::of(cells);
+    let message = |&place: &usize| cells[place].error.as_ref().map(ToString::to_string);
+    let failed = (0..cells.len()).filter(|&place| cells[place].status != CellStatus::Ok);
+    let groups = group_by(failed, |place| {
+        let cell = &cells[*place];
+        (&cell.settings.labels, cell.status.name(), message(place).map(|it| complaint(&it)))
+    });
+    let mut table = Table::default().titled("What failed");
+    table.words("where", groups.iter().map(|places| Some(whereabouts(places, cells, &keys))));
+    table.words("status", groups.iter().map(|it| Some(in_words(cells[it[0]].status).to_owned())));
+    table.figures("cells", Essential, groups.iter().map(|places| Some(count(places.len() as u64))));
+    table.words("why", groups.iter().map(|it| Some(shorten(&message(&it[0])?, LONGEST_MESSAGE))));
+    table
+}
+
+fn in_words(status: CellStatus) -> &'static str {
+    if status == CellStatus::Oom { "out of memory" } else { status.name() }
+}
+
+/// The settings of these cells, and their loads unless that is all of them.
+fn whereabouts(places: &[usize], cells: &[CellResult], keys: &[RowKey]) -> String {
+    let labels = &cells[places[0]].settings.labels;
+    let mut parts = Vec::new();
+    for key in keys.iter().filter(|key| key.varies()) {
+        parts.push(places.iter().filter_map(|&place| key.short(place)).unique().join(" and "));
+    }
+    let loads = |cells: &mut dyn Iterator<Item = &CellResult>| {
+        cells.map(|cell| cell.settings.load.describe()).unique().collect_vec()
+    };
+    let failed = loads(&mut places.iter().map(|&place| &cells[place]));
+    let all = loads(&mut cells.iter().filter(|cell| cell.settings.labels == *labels));
+    if failed.len() < all.len() || all.len() == 1 {
+        parts.push(failed.join(" and "));
+    }
+    parts.retain(|part| !part.is_empty());
+    if parts.is_empty() { "every cell".to_owned() } else { parts.join(", ") }
+}

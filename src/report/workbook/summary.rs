@@ -1,0 +1,146 @@
+//! The first sheet: the conclusions, the best of each model, and a chart of those.
+
+use super::cells::{text, write_table};
+use super::row;
+use crate::model::metric::{PER_USER, TTFT};
+use crate::report::files::Contents;
+use crate::report::sheet::{Sheet, SheetRow};
+use crate::report::summary::{Rows, winners};
+use anyhow::Result;
+use itertools::Itertools;
+use rust_xlsxwriter::{Chart, ChartLegendPosition, ChartType, Format, FormatAlign, Worksheet};
+use serde_json::json;
+
+/// A sentence spans this many columns, in lines of about so many characters and points of height.
+const SENTENCE_COLUMNS: u16 = 7;
+const CHARACTERS_IN_A_LINE: usize = 120;
+const LINE_HEIGHT: f64 = 15.0;
+const TITLE_SIZE: u8 = 16;
+/// In rows, and in pixels.
+const CHART_ROWS: u32 = 22;
+const CHART_SIZE: (u32, u32) = (900, 420);
+const MOST_SERIES: usize = 16;
+const LOAD: &str = "load";
+const THROUGHPUT: &str = "throughput_tok_per_sec";
+
+pub fn write(worksheet: &mut Worksheet, contents: &Contents) -> Result<()> {
+    let Contents { name, results, rows, summary, .. } = contents;
+    worksheet.set_screen_gridlines(false).set_landscape().set_print_fit_to_pages(1, 0);
+    worksheet.write_string_with_format(
+        0,
+        0,
+        text(&name.title),
+        &Format::new().set_bold().set_font_size(TITLE_SIZE),
+    )?;
+    let (lead, rest) = summary.answers.split_at(summary.answers.len().min(1));
+    let mut next = write_sentences(
+        worksheet,
+        1,
+        [&name.tested].into_iter().chain(lead).chain(&summary.leaders.caption),
+    )?;
+    let curves: Vec<usize> = match &winners(results)[..] {
+        winners if winners.is_empty() || !rows.is_a_campaign() => {
+            (0..results.curves.len()).collect()
+        }
+        winners => winners.iter().map(|placing| placing.curve).collect(),
+    };
+    let mut best =
+        Sheet::of_rows(curves.iter().map(|&curve| best_level(contents, curve)).collect());
+    best.columns.retain(|name| best.rows.iter().any(|row| !row[name].is_null()));
+    let best_from = next;
+    next = write_sentences(
+        worksheet,
+        next + best.rows.len() as u32 + 2,
+        rest.iter().chain(&summary.failures),
+    )?;
+    write_chart(worksheet, next, rows, &curves)?;
+    // Last, so that the columns have its widths.
+    write_table(worksheet, best_from, &best.columns, &best.rows)
+}
+
+/// Returns the row after the blank one that follows them.
+fn write_sentences<'a>(
+    worksheet: &mut Worksheet,
+    first: u32,
+    sentences: impl Iterator<Item = &'a String>,
+) -> Result<u32> {
+    let wrapped = Format::new().set_text_wrap().set_align(FormatAlign::Top);
+    let mut row = first;
+    for sentence in sentences {
+        worksheet.merge_range(row, 0, row, SENTENCE_COLUMNS - 1, &text(sentence), &wrapped)?;
+        worksheet.set_row_height(
+            row,
+            LINE_HEIGHT
+                * sentence.len().div_ceil(CHARACTERS_IN_A_LINE).min(CHART_ROWS as usize) as f64,
+        )?;
+        row += 1;
+    }
+    Ok(row + 1)
+}
+
+fn name_of(rows: &Rows, curve: usize) -> String {
+    let first = rows.of_curves[curve].start;
+    let name =
+        rows.keys.iter().filter(|key| key.varies()).filter_map(|key| key.short(first)).join(", ");
+    if name.is_empty() {
+        rows.cells[first].model().unwrap_or("the server").to_owned()
+    } else {
+        name
+    }
+}
+
+fn best_level(Contents { results, rows, .. }: &Contents, curve: usize) -> SheetRow {
+    let cell = rows.best_of(curve).map(|row| &rows.cells[row]);
+    let sizing = results.curves[curve].capacity.as_ref().map(|capacity| &capacity.sizing);
+    row(json!({
+        "set-up": name_of(rows, curve),
+        "concurrency": cell.map(|cell| cell.point.concurrency),
+        "rate": cell.map(|cell| cell.point.rate),
+        THROUGHPUT: cell.map(|cell| cell.throughput()),
+        "per_user_tok_per_sec": cell.map(|cell| PER_USER.value(cell)),
+        "TTFT_p50": cell.map(|cell| TTFT.value(cell)),
+        "users_per_server": sizing.map(|it| it.users_per_server),
+        "servers": sizing.map(|it| it.servers),
+        "gpus": sizing.map(|it| it.gpus),
+        "cost_per_hour": sizing.map(|it| it.cost_per_hour),
+        "cost_per_million_tokens": sizing.map(|it| it.cost_per_million_output_tokens),
+    }))
+}
+
+/// The figures that it is drawn from go below it. It has the curves with the first one's kind of load.
+fn write_chart(worksheet: &mut Worksheet, top: u32, rows: &Rows, curves: &[usize]) -> Result<()> {
+    let Some(kind) = rows.cells.first().map(|cell| cell.settings.load.level_name()) else {
+        return Ok(());
+    };
+    let header = top + CHART_ROWS;
+    let mut chart = Chart::new(ChartType::ScatterStraightWithMarkers);
+    let mut points = Vec::new();
+    for &curve in curves.iter().take(MOST_SERIES) {
+        let first = header + 1 + points.len() as u32;
+        for cell in rows.cells[rows.of_curves[curve].clone()]
+            .iter()
+            .filter(|cell| cell.settings.load.level_name() == kind)
+        {
+            let throughput = cell.sound_headline().and(cell.throughput());
+            points.extend(throughput.map(|it| row(json!({ "set-up": name_of(rows, curve), LOAD: cell.settings.load.level(), THROUGHPUT: it }))));
+        }
+        let last = header + points.len() as u32;
+        if last >= first {
+            let series = chart.add_series().set_name(("summary", first, 0));
+            series
+                .set_categories(("summary", first, 1, last, 1))
+                .set_values(("summary", first, 2, last, 2));
+        }
+    }
+    if points.is_empty() {
+        return Ok(());
+    }
+    let points = Sheet::of_rows(points);
+    write_table(worksheet, header, &points.columns, &points.rows)?;
+    chart.title().set_name("Throughput against load");
+    chart.x_axis().set_name(kind).set_log_base(2).set_num_format("General");
+    chart.y_axis().set_name("tokens/s").set_num_format("#,##0");
+    chart.legend().set_position(ChartLegendPosition::Right);
+    worksheet.insert_chart(top, 0, chart.set_width(CHART_SIZE.0).set_height(CHART_SIZE.1))?;
+    Ok(())
+}
