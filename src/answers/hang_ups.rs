@@ -4,7 +4,7 @@ use super::Answer;
 use crate::model::results::cancellation::{Cancellation, Evidence};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
-use crate::model::text::{count, counted, number, times};
+use crate::model::text::{count, counted, times};
 
 pub struct HangUps;
 
@@ -45,8 +45,8 @@ fn sentence(cell: &CellResult, cancellation: Cancellation) -> String {
 fn reason(evidence: Option<Evidence>, freed: Option<bool>) -> String {
     match evidence {
         Some(Evidence::Metrics { tokens_left, tokens_made }) => format!(
-            "of the {} tokens that those had to come, the server's metrics count {}{}",
-            number(tokens_left.round()),
+            "of the {} tokens that cancelled replies had to come, the server's metrics count {}{}",
+            count(tokens_left.round() as u64),
             count(tokens_made.round() as u64),
             if freed.is_none() {
                 ". It may stop late, which longer replies would show"

@@ -4,14 +4,16 @@ use super::Answer;
 use crate::model::metric::TTFT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
+use crate::model::results::verdict::Verdict;
 use crate::model::text::{count, number, times};
 
 pub struct ImageCosts;
 
 impl Answer for ImageCosts {
     fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
-        let mut typical = curve.levels.iter().rev().map(|level| &cells[level.typical]);
-        let highest = typical.find(|cell| cell.sound_headline().is_some());
+        let typical = curve.levels.iter().map(|level| &cells[level.typical]);
+        let sound = typical.filter(|cell| cell.sound_headline().is_some());
+        let highest = sound.max_by_key(|cell| shows_the_cost(cell));
         Vec::from_iter(highest.and_then(|cell| sentence(cell, cells)))
     }
 }
@@ -32,18 +34,23 @@ fn sentence(cell: &CellResult, all: &[CellResult]) -> Option<String> {
         times(&[cost.ttft_ms_low]),
         times(&[cost.ttft_ms_high])
     );
-    if let Some(added_ms) = added_to_ttft(cell, all) {
+    if let Some(added_ms) = added_to_ttft(cell, all).filter(|_| shows_the_cost(cell)) {
         let each = times(&[added_ms / f64::from(images.count)]);
         sentence += &format!("; at {}, {each} to its median", cell.settings.load.describe());
     }
     Some(sentence + ".")
 }
 
+/// A queue that grows would be in its TTFT too, and later turns have no images.
+fn shows_the_cost(cell: &CellResult) -> bool {
+    let keeps_up = !cell.settings.load.is_open() || cell.verdicts.sustained == Some(Verdict::Yes);
+    cell.sound_headline().is_some() && keeps_up && cell.turns.len() < 2
+}
+
 /// Against the same cell with no images, if the run has that.
 fn added_to_ttft(cell: &CellResult, all: &[CellResult]) -> Option<f64> {
     let mut settings = cell.settings.clone();
     settings.work.images = None;
-    let plain =
-        all.iter().find(|other| other.settings == settings && other.sound_headline().is_some())?;
+    let plain = all.iter().find(|other| other.settings == settings && shows_the_cost(other))?;
     Some(TTFT.value(cell)? - TTFT.value(plain)?)
 }

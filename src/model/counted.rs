@@ -36,6 +36,14 @@ impl Counted {
         }
     }
 
+    /// The same, for a column.
+    pub fn heading(self) -> &'static str {
+        match self {
+            Self::Output => "tok/s",
+            Self::Input => "input tok/s",
+        }
+    }
+
     /// The name under which a figure of throughput is saved.
     pub fn name(self, of_output: &str) -> String {
         of_output.replace("output", self.word())

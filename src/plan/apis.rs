@@ -66,6 +66,7 @@ fn refuse_flags_of_generation(
         ("--ignore-eos", generation.ignore_eos.is_some()),
         ("--thinking", !generation.thinking.is_empty()),
         ("--event-counts", generation.event_counts.is_some()),
+        ("--no-stream", settings.target.no_stream),
         ("--save-output", client.save_output),
         ("--check-outputs", client.check_outputs),
     ] {

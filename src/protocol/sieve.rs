@@ -1,7 +1,7 @@
 //! Taking the vectors out of a reply as it arrives, so that megabytes of numbers are never held.
 //!
 //! What is left is the same JSON with each `embedding` replaced by its length: in numbers, or in
-//! characters of base64. A list that holds anything but numbers is replaced by null.
+//! characters of base64. One that holds anything else is replaced by null.
 
 use memchr::{memchr, memchr_iter};
 
@@ -78,6 +78,7 @@ impl Sieve {
         let text = &bytes[..end.unwrap_or(bytes.len())];
         // Some encoders put a backslash before each slash.
         self.length += text.len() - memchr_iter(b'\\', text).count();
+        self.is_flawed |= text.iter().fold(false, |flawed, &byte| flawed | !is_of_base64(byte));
         let Some(end) = end else { return &[] };
         self.end_vector(kept);
         &bytes[end + 1..]
@@ -92,6 +93,10 @@ impl Sieve {
 
 fn awaits_a_vector(kept: &[u8]) -> bool {
     kept.trim_ascii_end().strip_suffix(b":").is_some_and(|key| key.trim_ascii_end().ends_with(KEY))
+}
+
+fn is_of_base64(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'=' | b'\\')
 }
 
 fn is_of_numbers(byte: u8) -> bool {

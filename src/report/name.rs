@@ -2,6 +2,7 @@
 
 use crate::model::folder::RunFile;
 use crate::model::results::cell::CellResult;
+use crate::model::server::Identity;
 use crate::model::text::counted;
 use crate::store::Folder;
 use itertools::Itertools;
@@ -33,7 +34,10 @@ impl Name {
                 .map(|cell| &cell.server.identity)
                 .filter(|it| it.version.is_some() || it.model.is_some())
         };
-        let usual = match checked().map(|server| server.kind.name()).unique().join(" and ") {
+        let kind = |server: &Identity| {
+            format!("{}{}", if server.simulated { "simulated " } else { "" }, server.kind.name())
+        };
+        let usual = match checked().map(kind).unique().join(" and ") {
             kinds if kinds.is_empty() => subject,
             kinds => format!("{subject} on {kinds}"),
         };

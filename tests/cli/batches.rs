@@ -90,7 +90,7 @@ fn the_slo_capacity_and_compare_work_on_them() {
 #[test]
 fn a_reply_without_one_good_result_for_each_text_is_a_failure() {
     type Change = fn(&mut Value);
-    let cases: [(&str, Change, &str); 8] = [
+    let cases: [(&str, Change, &str); 9] = [
         (
             "embeddings",
             |reply| drop(reply["data"].as_array_mut().unwrap().pop()),
@@ -108,6 +108,7 @@ fn a_reply_without_one_good_result_for_each_text_is_a_failure() {
             |reply| *reply = json!({ "error": { "message": "no memory" } }),
             "no memory",
         ),
+        ("embeddings", |reply| reply["data"][1]["embedding"] = json!("no memory"), "not a number"),
         ("rerank", |reply| reply["results"] = json!([]), "0 scores for 3 texts"),
         ("rerank", |reply| reply["results"][2]["relevance_score"] = json!(null), "not a number"),
         ("rerank", |reply| *reply = json!("<html>"), "not a list of scores"),
@@ -158,12 +159,25 @@ fn rows_are_gathered_into_batches_or_sent_with_their_own_lists() {
     for row in [
         r#"{"query":"Q","documents":["A",{"text":"B"},"C"]}"#,
         r#"{"query":"Q","positive":["A"],"negative":["B","C"]}"#,
+        r#"{"query":"Q","positive_passages":[{"text":"A"}],"negative_passages":["B",{"page_content":"C"}]}"#,
         r#"{"query":"Q","passages":{"is_selected":[0,1,0],"passage_text":["A","B","C"]}}"#,
     ] {
         assert_eq!(sent(row, "--api rerank"), ["\"Q\": A B C"]);
         assert_eq!(sent(row, "--api rerank --batch 2"), ["\"Q\": A B"]);
     }
     assert_eq!(sent(r#"{"q":"Q","found":["A"]}"#, "--api rerank --field q,found"), ["\"Q\": A"]);
+}
+
+#[test]
+fn a_list_that_would_be_misread_is_refused() {
+    for (file, rows, words) in [
+        ("rows.csv", "query,documents\nQ,\"['A', 'B']\"\n", "as Python prints it"),
+        ("rows.jsonl", r#"{"query":"Q","documents":["A",null]}"#, "has a null"),
+    ] {
+        let place = Place::new();
+        place.write(file, rows);
+        place.inferload(&format!("run --sim --api rerank --dataset {file}")).exits(2).says(words);
+    }
 }
 
 #[test]
@@ -182,7 +196,7 @@ fn a_flag_that_makes_no_sense_for_the_api_is_refused_by_name() {
     let of_generation = "--output-tokens 8|--turns 2|--temperature 0|--top-p 0.9|--top-k 4|--thinking on|\
         --ignore-eos|--images 1|--image-size 64x64|--cancel 10%|--depth 1k|--shared-prefix 16|\
         --token-ids|--request-seeds|--check-outputs|--save-output|--event-counts|--dataset agent|\
-        --slo ttft=1s|--slo per-user=30|--think-time 1s";
+        --slo ttft=1s|--slo per-user=30|--think-time 1s|--no-stream";
     let cases = ["embeddings", "rerank"]
         .into_iter()
         .flat_map(|api| of_generation.split('|').map(move |it| (api, it)));

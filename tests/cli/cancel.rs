@@ -1,7 +1,7 @@
 //! `--cancel`.
 
-use crate::mock::Mock;
-use crate::support::{Run, Sim};
+use crate::mock::{Mock, wait_until};
+use crate::support::{Place, Run, Sim};
 
 const LOAD: &str = "--cancel 20% -c 4 -n 40 --input-tokens 32 --output-tokens 60";
 
@@ -47,4 +47,22 @@ fn an_error_before_the_hang_up_is_still_a_failure() {
     let mock = Mock::start(|_, response| response.page(500, "broken"));
     let run = Run::against(&mock.url, "--cancel 50% -n 20 --warmup 0", 1);
     assert!(run.figure("requests.failed") >= 15.0);
+}
+
+#[test]
+fn tokens_that_were_under_way_are_not_held_against_the_server() {
+    let run =
+        Run::against(&Sim::start("--prefill 20us").url, "--cancel 25% -n 40 --output-tokens 2", 0);
+    assert_ne!(run.cell()["cancellation"]["freed"], false);
+}
+
+#[test]
+fn nor_are_those_of_another_client() {
+    let (sim, place) = (Sim::start("--step 10ms"), Place::new());
+    let cancelling = place.spawn(&format!("run --url {} {LOAD} -o out", sim.url));
+    wait_until(|| place.files().iter().any(|(path, _)| path.ends_with("requests.jsonl")));
+    // About as many tokens as the cancelled replies have to come.
+    Run::against(&sim.url, "-c 6 -n 6 --warmup 0 --input-tokens 32 --output-tokens 56", 0);
+    cancelling.wait().exits(0);
+    assert_ne!(place.json("out/results.json")["cells"][0]["cancellation"]["freed"], false);
 }

@@ -29,3 +29,15 @@ fn the_short_help_has_none_of_vllms_flags() {
         assert!(!help.has(flag), "{flag}");
     }
 }
+
+#[test]
+fn the_short_help_fits_a_screen_and_its_examples_are_accepted() {
+    let place = Place::new();
+    let help = place.inferload("run -h").stdout;
+    assert!(help.lines().count() <= 24 && help.lines().all(|line| line.len() <= 80), "{help}");
+    let examples = help.lines().filter_map(|line| line.strip_prefix("  inferload "));
+    assert_eq!(
+        examples.map(|it| place.inferload(&format!("{it} --dry-run")).exits(0).code).count(),
+        3
+    );
+}

@@ -52,6 +52,13 @@ fn the_report_says_what_one_adds() {
 }
 
 #[test]
+fn later_turns_do_not_water_down_what_one_adds() {
+    let flags = "--images 0,1 --image-size 64x64 --turns 3 -n 2 --output-tokens 2";
+    let run = Run::against(&Sim::start("").url, flags, 0);
+    assert!(!run.output.says("Each 64x64 image").has("to its median"));
+}
+
+#[test]
 fn those_that_overfill_the_context_skip_the_cell() {
     let sim = Sim::start("--context 700");
     let run = Run::against(&sim.url, "--images 1 --image-size 320x320 -n 1", 1);
@@ -86,15 +93,18 @@ fn place_with(rows: &str) -> Place {
 fn rows_may_name_files_from_their_own_folder() {
     let rows = r#"{"question":"Q","image":"pictures/a b.PNG"}
         {"conversations":[{"from":"human","value":"<image>Q"},{"from":"gpt","value":"A"}],"image":"pictures/a b.PNG"}
-        {"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"pictures/a b.PNG"}}]}]}"#;
+        {"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"pictures/a b.PNG"}}]}]}
+        {"messages":[{"role":"user","content":[{"type":"image","image":"pictures/a b.PNG"},{"type":"text","text":"Q"}]}]}
+        {"images":["pictures/a b.PNG"],"messages":[{"role":"user","content":[{"type":"image"},{"type":"text","text":"Q"}]}]}"#;
     let mock = Mock::sound();
     Run::at(
         place_with(rows),
         &format!("--url {} --dataset set/rows.jsonl --in-order", mock.url),
         0,
     );
-    assert_eq!(urls(&mock.measured()), vec![format!("data:image/png;base64,{PNG}"); 3]);
-    assert!(!mock.measured()[1].body.to_string().contains("<image>"));
+    assert_eq!(urls(&mock.measured()), vec![format!("data:image/png;base64,{PNG}"); 5]);
+    let bodies = mock.measured().iter().map(|request| request.body.to_string()).join("");
+    assert!(!bodies.contains("<image>") && !bodies.contains("\"image\""));
 }
 
 #[test]

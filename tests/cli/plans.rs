@@ -283,35 +283,6 @@ fn the_table_has_every_column_of_a_node_report() {
 }
 
 #[test]
-#[ignore = "needs Chromium"]
-fn the_report_draws_with_no_network_request_and_no_console_error() {
-    let run = demo(SMALL_DEMO);
-    let mut chromium = std::process::Command::new("chromium");
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--enable-logging=stderr",
-        "--dump-dom",
-    ]);
-    chromium
-        .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}", run.place.path("profile").display()));
-    let output = chromium.arg(run.place.path("out/report.html")).output().unwrap();
-    let page = String::from_utf8_lossy(&output.stdout);
-    let log = String::from_utf8_lossy(&output.stderr);
-    // The page's policy forbids every request, and the console reports any that is tried.
-    assert!(page.contains("default-src 'none'") && !log.contains("CONSOLE"), "{log}");
-    assert!(
-        page.matches("<svg").count() >= 6
-            && page.contains("<h2>Definitions</h2>")
-            && page.contains("&lt;/script&gt;&lt;b&gt;")
-    );
-}
-
-#[test]
 fn the_arms_of_one_plan_are_compared_with_its_first() {
     let arm = |name: &str, step: &str| {
         format!("[[scenario]]\nname = \"{name}\"\nserver.args = [\"--step\", \"{step}\"]\n")

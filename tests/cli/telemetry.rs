@@ -18,7 +18,7 @@ const FEW_READINGS: usize = 4;
 const MANY_READINGS: usize = 40;
 
 /// Shell commands that put the stand-in for NVML in place, making up this machine.
-fn stand_in(machine: &str) -> String {
+pub fn stand_in(machine: &str) -> String {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/nvml.c");
     format!(
         "cc -shared -fPIC -o libnvidia-ml.so.1 '{source}' && export LD_LIBRARY_PATH=$PWD \

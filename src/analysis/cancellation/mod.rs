@@ -19,6 +19,12 @@ use others::Others;
 const STOPPED: f64 = 0.25;
 /// ...and one that made this share did not.
 const WENT_ON: f64 = 0.6;
+/// One that stops may yet make this many tokens of each, in the steps that it had begun.
+const LATE_TOKENS: f64 = 8.0;
+
+/// A server that read more than this many times our prompts read some for someone else.
+const MOST_INPUT_OVER_OURS: f64 = 1.01;
+
 /// Requests that failed or were cut off may have had up to this share of the remainders made for them.
 const MOST_UNACCOUNTED: f64 = 0.2;
 /// A count below this share of the tokens that were received is of only some replicas.
@@ -53,7 +59,11 @@ impl<'a> HangUps<'a> {
         let cancelled =
             || self.flow.measured().filter(|passage| passage.ending == Ending::Cancelled);
         let finding =
-            self.by_counters(cell).or_else(|| self.others.finding(cell.server.identity.slots));
+            match (self.by_counters(cell), self.others.finding(cell.server.identity.slots)) {
+                // The tokens that were counted were then another client's.
+                (Some((Some(false), _)), Some(freed @ (Some(true), _))) => Some(freed),
+                (counted, of_others) => counted.or(of_others),
+            };
         Cancellation {
             before_first_token: cancelled().filter(|passage| !passage.was_served()).count() as u64,
             after_first_token: cancelled().filter(|passage| passage.was_served()).count() as u64,
@@ -87,12 +97,24 @@ impl<'a> HangUps<'a> {
             return None;
         }
         let tokens_made = (counted - received).max(0.0);
+        let hang_ups =
+            self.flow.passages.iter().filter(|it| it.ending == Ending::Cancelled).count();
         let freed = match tokens_made / tokens_left {
             ..=STOPPED => Some(true),
-            WENT_ON.. => Some(false),
+            _ if metrics.input_tokens > Some(MOST_INPUT_OVER_OURS * self.most_input()) => {
+                return None;
+            }
+            WENT_ON.. if tokens_made > LATE_TOKENS * hang_ups as f64 => Some(false),
             _ => None,
         };
         Some((freed, Evidence::Metrics { tokens_left, tokens_made }))
+    }
+
+    /// A prompt that no reply counted is taken to be as long as the longest.
+    fn most_input(&self) -> f64 {
+        let lengths = || self.flow.passages.iter().map(|passage| f64::from(passage.input));
+        let longest = lengths().fold(0.0, f64::max);
+        lengths().map(|length| if length > 0.0 { length } else { longest }).sum()
     }
 }
 

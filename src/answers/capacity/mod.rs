@@ -71,16 +71,16 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
         .map(|best| levels.within(1.0 + DOUBT).filter(|it| it.users > best.users).unwrap_or(best));
     let worst =
         levels.within(1.0 - DOUBT).filter(|it| it.users < measured.users).unwrap_or(measured);
-    let with_limits =
-        |factor| levels.within(factor).map(|it| order.sizing(it.users, it.throughput.value));
+    let sizing_of = |it: Carried| order.sizing(it.users, it.throughput.value);
+    let stricter = levels.within(0.5).map(|it| if it.users > carried.users { carried } else { it });
     let gpu = cell.gpu.as_ref();
     Some(Capacity {
         interpolated: carried.users != measured.users,
         at_worst: order.sizing(worst.users.min(carried.users), lowest(worst).min(lowest(carried))),
         at_best: best
             .map(|it| order.sizing(it.users.max(carried.users), highest(it).max(highest(carried)))),
-        twice_as_strict: with_limits(0.5),
-        half_as_strict: with_limits(2.0),
+        twice_as_strict: stricter.map(sizing_of),
+        half_as_strict: levels.within(2.0).map(sizing_of),
         gpus_per_server: order.gpus_per_server,
         kwh_per_million_output_tokens: gpu
             .and_then(|it| it.joules_per_token)

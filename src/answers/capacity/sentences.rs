@@ -48,6 +48,9 @@ fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
     let Some(capacity) = &curve.capacity else {
         let reason = match curve.levels[0].passes {
             Verdict::No => "even the lowest load misses the SLO",
+            _ if curve.best_level().is_some() && cell.settings.load.is_open() => {
+                "the rates that meet the SLO keep under one request in flight"
+            }
             _ => "no load of a user or more is known to meet the SLO",
         };
         return vec![format!("How many users a server carries cannot be told: {reason}.")];
@@ -93,7 +96,9 @@ fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
 }
 
 fn estimate(sizing: Option<&Sizing>, curve: &Curve, capacity: &Capacity) -> String {
-    let Some(sizing) = sizing else { return "no level would do".to_owned() };
+    let Some(sizing) = sizing else {
+        return "no level of a user or more is known to do".to_owned();
+    };
     let top = curve.levels.last().and_then(|top| top.point.concurrency);
     let is_top = top.is_some_and(|top| sizing.users_per_server >= top.into());
     let has_no_end =

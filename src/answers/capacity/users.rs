@@ -5,7 +5,7 @@ use crate::answers::curve::{between, knot};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
 use crate::model::results::distribution::Estimate;
-use crate::model::results::verdict::{Standing, Verdict};
+use crate::model::results::verdict::{Doubt, Standing, Verdict};
 use crate::model::results::warning::Cause;
 
 /// Latencies are to be only this share of their limits, as no level is known exactly.
@@ -94,7 +94,11 @@ impl Levels<'_> {
         let meets = |&place: &usize| {
             let level = &self.all[place];
             let keeps_up = self.cell(place).verdicts.sustained != Some(Verdict::No);
-            level.usable && keeps_up && level.strain.is_some_and(|strain| strain <= factor)
+            let is_steady = level.passes != Verdict::Unknown(Doubt::TooShort);
+            level.usable
+                && keeps_up
+                && is_steady
+                && level.strain.is_some_and(|strain| strain <= factor)
         };
         let telling =
             (0..self.all.len()).filter(|&place| self.all[place].standing.doubt().is_none());

@@ -74,8 +74,11 @@ fn other_prompts(first: &Measured, second: &Measured) -> Option<String> {
     if first.has_the_prompts_of(second) {
         return None;
     }
-    let flags =
-        if first.cell.has_agents() { ", --turns, pauses, --speed, --compact-at" } else { "" };
+    let flags = match first.cell.settings.work.batch {
+        Some(_) => ", --batch",
+        None if first.cell.has_agents() => ", --turns, pauses, --speed, --compact-at",
+        None => "",
+    };
     Some(format!(
         "The runs sent different prompts. Give both the same --dataset, lengths{flags} and --seed."
     ))
@@ -84,7 +87,7 @@ fn other_prompts(first: &Measured, second: &Measured) -> Option<String> {
 pub fn other_input(first: &Measured, second: &Measured) -> Option<String> {
     let [ours, theirs] = if_apart(first.mean_lengths(second, |request| request.input_tokens)?)?;
     Some(format!(
-        "Prompts averaged {ours:.0} tokens against {theirs:.0}, which changes TTFT and throughput."
+        "Prompts averaged {ours:.0} tokens against {theirs:.0}, which changes latency and throughput."
     ))
 }
 

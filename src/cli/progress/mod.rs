@@ -5,7 +5,7 @@ mod ended;
 mod outbox;
 mod panel;
 
-use crate::model::cell::Cell;
+use crate::model::cell::{Cell, SCENARIO_LABEL, TP_LABELS};
 use crate::model::results::cell::CellResult;
 use crate::model::text::{count, rough_time};
 use crate::model::time::{self, MILLISECOND, Nanos};
@@ -219,13 +219,17 @@ fn width() -> usize {
 /// Its labels, its load, and whichever of its other settings are commonly swept.
 fn name_of(cell: &Cell) -> String {
     let work = &cell.work;
-    let mut parts: Vec<String> = cell.labels.values().cloned().collect();
-    parts.push(cell.load.describe());
+    let scenario_first = cell.labels.iter().sorted_by_key(|(name, _)| *name != SCENARIO_LABEL);
+    let mut labels = scenario_first.map(|(name, value)| {
+        if TP_LABELS.contains(&name.as_str()) { format!("TP{value}") } else { value.clone() }
+    });
     let settings = [
+        Some(labels.join(" ")).filter(|all| !all.is_empty()),
+        Some(cell.load.describe()),
         work.batch.map(|texts| format!("batch {texts}")),
         work.images.map(|images| images.to_string()),
         (work.depth > 0).then(|| format!("depth {}", count(work.depth.into()))),
         work.first_tokens().map(|length| format!("{length} in")),
     ];
-    [parts.join(" ")].into_iter().chain(settings.into_iter().flatten()).join(", ")
+    settings.into_iter().flatten().join(", ")
 }

@@ -210,7 +210,9 @@ impl Draft {
     pub fn surround(&self, content: Value) -> Value {
         let text_part = |text: &String| json!({ "type": "text", "text": text });
         let mut parts: Vec<Value> = match content {
-            Value::Array(own) => {
+            Value::Array(mut own) => {
+                // TRL's rows mark each image's place with an empty part.
+                own.retain(|part| self.images.is_empty() || *part != json!({ "type": "image" }));
                 let before = self.before.iter().map(text_part);
                 before.chain(own).chain(self.after.iter().map(text_part)).collect()
             }

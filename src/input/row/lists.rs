@@ -11,7 +11,7 @@ use serde_json::Value;
 
 const QUERY: [&str; 5] = ["query", "question", "prompt", "queries", "anchor"];
 /// All that a row has of these are its texts. MTEB's and BGE's sets part theirs by relevance.
-const LISTS: [&str; 14] = [
+const LISTS: [&str; 16] = [
     "input",
     "inputs",
     "texts",
@@ -26,11 +26,13 @@ const LISTS: [&str; 14] = [
     "negative",
     "pos",
     "neg",
+    "positivepassages",
+    "negativepassages",
 ];
 /// Under rerank one of these is a list of one.
 const LONE_DOCUMENT: [&str; 3] = ["document", "passage", "context"];
 /// Where a document that is an object has its text; or, in MS MARCO, an object has the list.
-const TEXT_MEMBERS: [&str; 4] = ["text", "content", "contents", "passage_text"];
+const TEXT_MEMBERS: [&str; 5] = ["text", "content", "contents", "passage_text", "page_content"];
 
 /// None for a row that is one text, which is read as for any other API.
 pub fn take(
@@ -68,6 +70,8 @@ fn take_batch(
     } else if pooling.has_query {
         list_names.extend(LONE_DOCUMENT);
     }
+    let mut lists = object.fields.iter().filter(|field| field.is_named(&list_names));
+    lists.try_for_each(refuse_flawed_list)?;
     let is_list =
         |field: &Field| field.is_named(&list_names) && texts(&field.value, pooling).is_some();
     if !object.fields.iter().any(is_list) {
@@ -89,6 +93,19 @@ fn take_batch(
         batch.query = Some(query);
     }
     Ok(Some(batch))
+}
+
+/// Either would be taken for something else.
+fn refuse_flawed_list(Field { name, value, .. }: &Field) -> Result<(), String> {
+    match decoded(value) {
+        Value::String(text) if text.starts_with("['") && text.ends_with(']') => {
+            Err(format!("{name} is a list as Python prints it; save the table as JSONL or Parquet"))
+        }
+        Value::Array(items) if items.contains(&Value::Null) => {
+            Err(format!("{name} has a null among its texts; mend or remove the row"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// None unless the value is a list of texts, or under rerank one text.

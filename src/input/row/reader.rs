@@ -387,7 +387,10 @@ impl<'a> Reader<'a> {
             _ if self.api.converses() => RowPrompt::Messages(first.messages),
             [only] if only["content"].is_string() => RowPrompt::Text(label(&only["content"])),
             _ => {
-                return Err("it has several messages, or parts, which need --api chat".into());
+                return Err(
+                    "it has several messages, or parts such as images, which need --api chat"
+                        .into(),
+                );
             }
         };
         Ok(())

@@ -64,6 +64,14 @@ pub fn are_parts(items: &[Value]) -> bool {
     !items.is_empty() && items.iter().all(is_part)
 }
 
+/// Qwen's and Transformers' parts name an image in their own ways, which no server takes.
+fn name_image_as_openai(part: &mut Value) {
+    let url = ["image", "url", "path"].iter().find_map(|name| part.get(name)?.as_str());
+    if let Some(url) = url.filter(|_| part["type"] == "image") {
+        *part = json!({ "type": "image_url", "image_url": { "url": url } });
+    }
+}
+
 /// One of OpenAI's messages, unchanged; or one made from a string or from ShareGPT's shape.
 pub fn message(item: &Value) -> Option<Value> {
     if item.is_string() {
@@ -74,6 +82,8 @@ pub fn message(item: &Value) -> Option<Value> {
     {
         let mut message = item.clone();
         message["role"] = role(speaker).unwrap_or(speaker).into();
+        let parts = message.get_mut("content").and_then(Value::as_array_mut);
+        parts.into_iter().flatten().for_each(name_image_as_openai);
         return Some(message);
     }
     let speaker = item["from"].as_str()?;

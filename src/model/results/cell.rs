@@ -19,7 +19,7 @@ use crate::model::counted::{Counted, HasThroughput};
 use crate::model::failure::Failure;
 use crate::model::field::Fields;
 use crate::model::folder::CellStatus;
-use crate::model::goals::Goals;
+use crate::model::goals::{Goals, Objective};
 use crate::model::launch::Started;
 use crate::model::metric::{E2E, TTFT};
 use crate::model::rigour::Rigour;
@@ -142,6 +142,13 @@ pub struct ServerReport {
 }
 
 impl CellResult {
+    /// The percentile that a limit was judged by. For a speed it is the time for a token.
+    pub fn judged_ms(&self, limit: &Objective) -> Option<f64> {
+        let report =
+            self.verdicts.slo.as_ref()?.objectives.iter().find(|it| it.objective == *limit)?;
+        Some(report.strain? * limit.seconds() * 1e3).filter(|ms| ms.is_normal())
+    }
+
     pub fn warns(&self, code: Code) -> bool {
         self.warnings.iter().any(|warning| warning.code == code)
     }

@@ -40,6 +40,10 @@ pub struct Curve {
 }
 
 impl Curve {
+    pub fn is_sized_between_levels(&self) -> bool {
+        self.capacity.as_ref().is_some_and(|capacity| capacity.interpolated)
+    }
+
     pub fn warns(&self, code: Code) -> bool {
         self.warnings.iter().any(|warning| warning.code == code)
     }

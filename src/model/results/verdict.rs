@@ -62,6 +62,11 @@ impl Verdict {
             (Self::Yes, Self::Yes) => Self::Yes,
         }
     }
+
+    /// As said of a limit.
+    pub fn word(self) -> &'static str {
+        self.known().map_or("cannot tell", |met| if met { "met" } else { "missed" })
+    }
 }
 
 impl Serialize for Verdict {

@@ -2,7 +2,7 @@
 
 use super::family::{Family, Member};
 use super::{Axis, Chart, Point, Role, Rule, Series};
-use crate::model::goals::{Latency, Objective};
+use crate::model::goals::Latency;
 use crate::model::metric::{
     ACCEPTANCE, CACHE_HITS, E2E, GPU_USE, IDEAL_CACHE_HITS, Metric, POWER, TPOT, TTFT, Unit,
 };
@@ -82,12 +82,6 @@ fn throughput(family: &Family) -> Option<Chart> {
     chart.if_telling()
 }
 
-/// The percentile that a limit was judged by, in milliseconds.
-pub fn judged(cell: &CellResult, limit: &Objective) -> Option<f64> {
-    let report = cell.verdicts.slo.as_ref()?.objectives.iter().find(|it| it.objective == *limit)?;
-    Some(report.strain? * limit.seconds() * 1e3).filter(|ms| ms.is_normal())
-}
-
 /// At the SLO's percentile; or at p95, unless some level has too few requests for that.
 fn latency(
     family: &Family,
@@ -106,7 +100,7 @@ fn latency(
         .filter_map(|row| metric.distribution(&cells[row]))
         .all(|it| it.supports(95));
     let value = |cell: &CellResult| match limit {
-        Some(limit) => judged(cell, limit),
+        Some(limit) => cell.judged_ms(limit),
         None => metric.distribution(cell).map(|all| if has_tails { all.p95 } else { all.p50 }),
     };
     let percentile = limit.map_or(if has_tails { 95.0 } else { 50.0 }, |limit| limit.percentile);
@@ -182,7 +176,7 @@ pub fn time_spent(family: &Family) -> Option<Chart> {
         TimeSpent::PARTS.iter().filter_map(|(name, part)| Some((name, time.share(part(time)?))));
     let (largest, share) = shares.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
     let finding = format!(
-        "at {}, {} of a request's time is {largest}{}",
+        "at {}, the largest part of a request's time is {largest}, with {}{}",
         rows.levels[top].1.name,
         percent(share),
         family.of_main()

@@ -72,7 +72,7 @@ impl<'a> Family<'a> {
                 model.filter(|_| rows.is_a_campaign()),
             )
         }) {
-            let has_rivals = !of_model.iter().map(|curve| &cell(curve).settings.labels).all_equal();
+            let has_rivals = !of_model.iter().map(|curve| &cell(curve).labels).all_equal();
             let workload = |curve: &usize| {
                 let of_workload = keys
                     .iter()

@@ -118,6 +118,17 @@ pub fn short(value: Option<f64>) -> Value {
     }
 }
 
+impl Point {
+    /// For a chart that no load is chosen from.
+    fn unringed(self) -> Self {
+        if self.mark == Mark::Ringed {
+            Self { mark: Mark::Plain, note: None, ..self }
+        } else {
+            self
+        }
+    }
+}
+
 impl Axis {
     fn linear(name: impl Into<String>) -> Self {
         Self { name: name.into(), is_logarithmic: false }

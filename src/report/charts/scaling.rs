@@ -54,7 +54,7 @@ pub fn by_size(family: &Family) -> Option<Chart> {
     let point = |&row: &usize| {
         let cell = &rows.cells[row];
         let efficiency = TP_EFFICIENCY.value(cell).map(|share| share * 100.0);
-        Some(Point { x: cell.tensor_parallel()?, ..family.point(row, efficiency)? })
+        Some(Point { x: cell.tensor_parallel()?, ..family.point(row, efficiency)?.unringed() })
     };
     let series = across(&at_top, &keys_but(rows, &TP_LABELS), |rows| {
         rows.iter().filter_map(point).collect()
@@ -92,7 +92,7 @@ pub fn speedup(family: &Family) -> Option<Chart> {
         number(most),
         rows.levels[row].1.name
     );
-    let mut series = family.series(|row| family.point(row, Some(value(row)?)));
+    let mut series = family.series(|row| family.point(row, Some(value(row)?)).map(Point::unringed));
     series.iter_mut().for_each(|series| series.role = Default::default());
     let chart = Chart {
         x: family.load_axis(),

@@ -1,10 +1,11 @@
 //! Throughput against per-user speed, with the SLO and the frontier.
 
-use super::by_load::{judged, throughput_point};
+use super::by_load::throughput_point;
 use super::family::Family;
 use super::{Axis, Chart, Point, Role, Rule, Series};
 use crate::model::metric::PER_USER;
 use crate::model::text::number;
+use itertools::Itertools;
 
 pub fn chart(family: &Family) -> Option<Chart> {
     let cells = &family.rows.cells;
@@ -15,14 +16,14 @@ pub fn chart(family: &Family) -> Option<Chart> {
         .iter()
         .find(|it| it.metric.is_of_decoding() && it.category.is_none());
     let speed = |row: usize| match limit {
-        Some(limit) => Some(1e3 / judged(&cells[row], limit)?),
+        Some(limit) => Some(1e3 / cells[row].judged_ms(limit)?),
         None => PER_USER.value(&cells[row]),
     };
     let mut series = family.series(|row| {
         let point = throughput_point(family, row, family.gpus(&cells[row]))?;
         Some(Point { x: speed(row)?, y: Some(point.y?), ..point })
     });
-    if family.members.len() > 1 {
+    if !family.members.iter().map(|it| &cells[it.rows.start].labels).all_equal() {
         series.insert(0, frontier(&series, family));
     }
     let which = limit
@@ -48,10 +49,12 @@ fn finding(family: &Family, unit: &str) -> String {
     else {
         return format!("no level is known to be served{within}");
     };
-    let speed = best.best_row.and_then(|row| PER_USER.value(&family.rows.cells[row]));
-    let each = speed
-        .map(|speed| format!(", at about {} for each user", number(speed)))
-        .unwrap_or_default();
+    let is_interpolated = family.rows.levels[best.rows.start].0.is_sized_between_levels();
+    let each = match best.best_row.and_then(|row| PER_USER.value(&family.rows.cells[row])) {
+        _ if is_interpolated && best.placing.is_some() => ", between levels".to_owned(),
+        Some(speed) => format!(", at a median of {} for each user", number(speed)),
+        None => String::new(),
+    };
     match family.members.len() {
         1 => format!("the most{within} is {} {unit}{each}", number(merit)),
         _ => format!("{} gives the most{within}, {} {unit}{each}", best.name, number(merit)),

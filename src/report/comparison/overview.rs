@@ -2,6 +2,7 @@
 
 use super::{outputs, with_interval};
 use crate::answers::compare::{Comparison, Pair};
+use crate::model::counted::Counted;
 use crate::model::group::group_by;
 use crate::model::metric::{
     ACCEPTANCE, E2E, MEMORY, Metric, PER_USER, THROUGHPUT, TIME_TO_ANSWER, TOKENS_PER_STEP, TTFT,
@@ -74,7 +75,11 @@ pub fn table(comparisons: &[Comparison]) -> Table {
     let is_streamed = values(&TTFT).any(|value| value.is_some());
     table.figures("per user", Essential, values(&PER_USER));
     table.figures("ratio (95%)", Essential, ratios(&PER_USER));
-    table.figures("tok/s", Spare(1), values(&THROUGHPUT));
+    table.figures(
+        Counted::of_all(rows.iter().map(|row| row.pair.counted)).heading(),
+        Spare(1),
+        values(&THROUGHPUT),
+    );
     table.figures(
         "ratio (95%)",
         if is_streamed { Spare(3) } else { Essential },

@@ -1,7 +1,7 @@
 //! What each cell opens to. A page may hold thousands, so these are lists, and a text that several
 //! cells have is there once.
 
-use crate::model::metric::{E2E, ITL, Metric, PER_USER, STEP_TIME, TPOT, TTFT};
+use crate::model::metric::{E2E, ITL, Metric, STEP_TIME, TPOT, TTFT};
 use crate::model::results::cell::CellResult;
 use crate::model::results::detail::{Bar, Bin};
 use crate::model::results::distribution::mean;
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 const ALL_STEPS: usize = 6000;
 /// However many cells there are, each keeps so many.
 const FEWEST_STEPS: usize = 16;
-const DISTRIBUTED: [&Metric; 6] = [&TTFT, &TPOT, &E2E, &ITL, &STEP_TIME, &PER_USER];
+const DISTRIBUTED: [&Metric; 5] = [&TTFT, &TPOT, &E2E, &ITL, &STEP_TIME];
 const STATISTICS: [&str; 7] = ["count", "mean", "p50", "p90", "p95", "p99", "max"];
 
 #[derive(Default)]
@@ -102,7 +102,7 @@ fn troubles(cell: &CellResult) -> Vec<String> {
 }
 
 /// For each figure its statistics, parted by spaces. A percentile that there are too few for is left out.
-fn distributions(cell: &CellResult) -> [String; 6] {
+fn distributions(cell: &CellResult) -> [String; DISTRIBUTED.len()] {
     DISTRIBUTED.map(|metric| {
         let Some(all) = metric.distribution(cell) else { return String::new() };
         let tails = [(90, all.p90), (95, all.p95), (99, all.p99)];

@@ -4,14 +4,16 @@
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c"];
 const DASHES = ["none", "6 3", "2 3", "8 3 2 3"];
 const RED = "#d55e00";
+const PAPER = "var(--paper)";
 const MARK = { hollow: 1, ringed: 2, crossed: 3 };
 const POINT = ["x", "y", "row", "low", "high", "mark", "note"];
 
 const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 const SVG_TAGS = new Set(["svg", "g", "line", "text", "polyline", "circle", "rect", "path"]);
 // In pixels.
-const PLOT = { left: 52, right: 14, top: 26, height: 200, below: 38, inset: 10 };
+const PLOT = { left: 58, right: 22, top: 28, height: 200, tallest: 280, below: 38, inset: 10 };
 const FONT = { size: 12, width: 6.6, line: 17 };
+const NARROWEST = 280;
 const LEAST_TICK_GAP = 42;
 const MOST_TICKS = 5;
 // A line with more points than this has no dots.
@@ -104,8 +106,9 @@ function label(words, x, y, anchor = "start", more = {}) {
 }
 
 // An empty chart that fits these values.
-function frame(chart, xValues, yValues, width) {
-  const bottom = PLOT.top + PLOT.height;
+function frame(chart, xValues, yValues, room) {
+  const width = Math.max(NARROWEST, room);
+  const bottom = PLOT.top + Math.min(PLOT.tallest, Math.max(PLOT.height, width * 0.42));
   const right = width - PLOT.right;
   const x = footAxis(chart, xValues, PLOT.left, right);
   const y = upAxis(chart, yValues, bottom, PLOT.top);
@@ -139,7 +142,7 @@ function drawChart(chart, allSeries, width) {
 function finish(plot, entries) {
   let [x, y] = [0, plot.bottom + PLOT.below];
   for (const [name, look, isBlock] of entries.filter(([name]) => name)) {
-    const width = 34 + name.length * FONT.width;
+    const width = 38 + name.length * FONT.width;
     if (x == 0 || x + width > plot.width) [x, y] = [0, y + FONT.line];
     const sample = { x1: x, x2: x + 20, y1: y - 4, y2: y - 4, ...look, ...(isBlock && { "stroke-width": 10 }) };
     plot.svg.append(make("line", sample), label(name, x + 24, y));
@@ -151,13 +154,14 @@ function finish(plot, entries) {
 
 function drawRule({ svg, x, y, bottom, right }, { is_upright, at, name }) {
   const look = { stroke: "currentColor", "stroke-dasharray": "4 3", "stroke-opacity": 0.8 };
+  const halo = { stroke: PAPER, "stroke-width": 3, "paint-order": "stroke" };
   if (is_upright) {
     const isLeft = x.at(at) < right / 2;
     svg.append(make("line", { x1: x.at(at), x2: x.at(at), y1: PLOT.top, y2: bottom, ...look }));
-    svg.append(label(name, x.at(at) + (isLeft ? 4 : -4), bottom - 6, isLeft ? "start" : "end"));
+    svg.append(label(name, x.at(at) + (isLeft ? 4 : -4), PLOT.top + 12, isLeft ? "start" : "end", halo));
   } else {
     svg.append(make("line", { x1: PLOT.left, x2: right, y1: y.at(at), y2: y.at(at), ...look }));
-    svg.append(label(name, PLOT.left + 4, y.at(at) + (y.at(at) < PLOT.top + FONT.line ? 13 : -4)));
+    svg.append(label(name, PLOT.left + 4, y.at(at) + (y.at(at) < PLOT.top + FONT.line ? 13 : -4), "start", halo));
   }
 }
 
@@ -176,7 +180,7 @@ function drawLine(plot, chart, series) {
   const look = lookOf(chart, series);
   const points = pointsOf(series);
   const corners = points.filter(it => it.y != null).map(it => `${x.at(it.x)},${y.at(it.y)}`);
-  svg.append(make("polyline", { points: corners.join(" "), fill: "none", "stroke-linejoin": "round", "stroke-linecap": "round", ...look }));
+  svg.append(make("polyline", { points: corners.join(" "), fill: "none", "stroke-linejoin": "round", ...look }));
   if (series.role == "frontier") return;
   for (const point of points) {
     const spot = { x: x.at(point.x), y: point.y == null ? bottom : y.at(point.y), row: point.row };
@@ -197,7 +201,7 @@ function drawPoint({ svg, y, bottom }, { x: cx, y: cy }, point, stroke) {
     svg.append(make("path", { class: "cross", d: `M${cx - 5} ${cy - 5}l10 10m0 -10l-10 10`, stroke, "stroke-width": 2.5 }));
     return;
   }
-  const fill = point.mark == MARK.hollow ? "var(--paper, white)" : stroke;
+  const fill = point.mark == MARK.hollow ? PAPER : stroke;
   svg.append(make("circle", { cx, cy, r: 3.2, stroke, "stroke-width": 1.5, fill }));
   if (point.mark == MARK.ringed) svg.append(make("circle", { class: "ring", cx, cy, r: 7.5, stroke, "stroke-width": 1.5, fill: "none" }));
 }
@@ -250,7 +254,9 @@ function svgFile(chart, title) {
   const top = lines.length * FONT.line + 8;
   const inner = chart.cloneNode(true);
   for (const [name, value] of Object.entries({ x: 8, y: top, width, height })) inner.setAttribute(name, value);
-  for (const hollow of inner.querySelectorAll('[fill^="var"]')) hollow.setAttribute("fill", "white");
+  for (const paint of ["fill", "stroke"]) {
+    for (const part of inner.querySelectorAll(`[${paint}="${PAPER}"]`)) part.setAttribute(paint, "white");
+  }
   const heading = lines.map((line, place) => label(line, 8, (place + 1) * FONT.line, "start", { "font-weight": 600 }));
   const size = { width: width + 16, height: height + top + 8 };
   const look = { color: "#1b2330", "font-size": 13, "font-family": "system-ui, sans-serif" };

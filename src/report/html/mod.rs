@@ -27,7 +27,7 @@ const POLICY: &str =
 /// More warnings than this start folded.
 const MOST_WARNINGS: usize = 4;
 
-const METHOD: [(&str, &str); 12] = [
+const METHOD: [(&str, &str); 14] = [
     (
         "Cell, level, curve",
         "A cell is one workload at one load. A level is a cell with its repeats, and a curve is the levels that differ only in load.",
@@ -53,6 +53,14 @@ const METHOD: [(&str, &str); 12] = [
         "SLO",
         "The limits on latency that a load must meet. In charts the highest load that does is ringed, and those that do not are hollow.",
     ),
+    (
+        "Users a server",
+        "How many one server of a configuration carries within the SLO. Where that lies between two measured levels, it and its throughput are interpolated; ≥ means that no level was too much. A server is one instance of the engine, on as many GPUs as its TP.",
+    ),
+    (
+        "Cost",
+        "In the currency of the GPU price. Cost/M tok is for a million output tokens from a full server, its input included. Twice as strict is an SLO with its times halved and its speeds doubled.",
+    ),
     ("Frontier", "The points that no other beats in both throughput and each user's speed."),
     (
         "TP efficiency",
@@ -71,13 +79,10 @@ const METHOD: [(&str, &str); 12] = [
 
 pub fn run(Contents { name, results, rows, summary, environment }: &Contents) -> String {
     let mut body = format!(
-        "<header><h1>{}</h1>\n<p class=tested>{}</p>\n",
+        "<header><h1>{}</h1>\n{}",
         escape(&name.title),
-        escape(&name.tested)
+        paragraphs(&[name.tested.clone(), summary.heading.clone()], "tested")
     );
-    if !rows.is_a_campaign() {
-        body += &format!("<p class=tested>{}</p>\n", escape(&summary.heading));
-    }
     body += &format!(
         "</header><main><section id=conclusions>{}</section>\n<div id=controls></div>\n",
         conclusions(summary)

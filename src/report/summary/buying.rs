@@ -1,5 +1,6 @@
 //! The buyer's tables: configurations in order of merit, and throughput at each per-user speed.
 
+use super::tables::throughput_heading;
 use super::{Rows, row_keys};
 use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::Results;
@@ -26,8 +27,9 @@ pub fn leaders(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Tabl
         return if rows.is_a_campaign() { by_curve(results, rows) } else { Table::default() };
     };
     let goals = &cell_of(first, results).goals;
-    let for_users =
-        goals.users.map(|users| format!(", for {}", counted(users, "user"))).unwrap_or_default();
+    let mut for_users =
+        String::from_iter(goals.users.map(|it| format!(", for {}", counted(it, "user"))));
+    for_users.extend(goals.gpu_price.map(|price| format!(", at {} a GPU-hour", money(price))));
     let unit =
         if all.iter().any(|it| it.output_tokens_per_s_per_gpu.is_some()) { " per GPU" } else { "" };
     let merit = if goals.slo.is_empty() {
@@ -73,7 +75,7 @@ fn by_curve(results: &Results, rows: &Rows) -> Table {
     let curves = 0..results.curves.len();
     let best = |curve| rows.best_of(curve).map(|row| &rows.cells[row]);
     table.figures(
-        "tok/s",
+        throughput_heading(&results.cells),
         Essential,
         curves.clone().map(|curve| best(curve)?.throughput().map(number)),
     );
@@ -157,33 +159,38 @@ fn placings(rows: &[&Placing], results: &Results, levels: &Rows) -> Table {
     table.end_keys();
     let is_per_gpu = rows.iter().any(|row| row.output_tokens_per_s_per_gpu.is_some());
     table.figures(
-        "tok/s/GPU",
+        &format!("{}/GPU", throughput_heading(&results.cells)),
         Essential,
         rows.iter().map(|row| row.output_tokens_per_s_per_gpu.map(number)),
     );
     let need = if is_per_gpu { Spare(6) } else { Essential };
-    table.figures("tok/s", need, rows.iter().map(|row| row.output_tokens_per_s.map(number)));
-
-    add_level(
-        &mut table,
-        rows.iter().map(|row| Some(&levels.cells[levels.best_of(row.curve)?])).collect(),
+    table.figures(
+        throughput_heading(&results.cells),
+        need,
+        rows.iter().map(|row| row.output_tokens_per_s.map(number)),
     );
+
+    let best = rows.iter().map(|row| Some(&levels.cells[levels.best_of(row.curve)?]));
+    // A level's figures beside an interpolated throughput would be taken for those of one load.
+    if !rows.iter().any(|row| results.curves[row.curve].is_sized_between_levels()) {
+        add_level(&mut table, best.collect());
+    }
     let mut add = |title: &str, need, text: &dyn Fn(&Capacity) -> Option<String>| {
         let capacities = rows.iter().map(|row| results.curves[row.curve].capacity.as_ref());
         table.figures(title, need, capacities.map(|capacity| text(capacity?)));
     };
-    add("users each", Essential, &|it| {
+    add("users a server", Essential, &|it| {
         let at_least = if it.at_best.is_none() { "≥ " } else { "" };
         Some(format!("{at_least}{}", count(it.sizing.users_per_server)))
     });
-    add("range", Spare(4), &|it| {
+    add("users' range", Spare(4), &|it| {
         Some(range_of_counts(it.at_worst.users_per_server, it.at_best.as_ref()?.users_per_server))
     });
     add("servers", Spare(1), &|it| it.sizing.servers.map(count));
     add("GPUs", Essential, &|it| it.sizing.gpus.map(count));
     add("cost/h", Essential, &|it| it.sizing.cost_per_hour.map(money));
     add("cost/M tok", Essential, &|it| it.sizing.cost_per_million_output_tokens.map(money));
-    add("range", Spare(7), &|it| {
+    add("cost's range", Spare(7), &|it| {
         let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
         Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
     });
@@ -193,8 +200,8 @@ fn placings(rows: &[&Placing], results: &Results, levels: &Rows) -> Table {
             .gpus
             .map(|_| sizing.as_ref().and_then(|it| it.gpus).map_or("none do".to_owned(), count))
     };
-    add("GPUs if 2× as strict", Spare(2), &|it| gpus(it, &it.twice_as_strict));
-    add("if half", Spare(2), &|it| gpus(it, &it.half_as_strict));
+    add("GPUs if twice as strict", Spare(2), &|it| gpus(it, &it.twice_as_strict));
+    add("if half as strict", Spare(2), &|it| gpus(it, &it.half_as_strict));
     table.words("", rows.iter().map(|row| why_unranked(row, results)));
     table
 }
@@ -234,12 +241,12 @@ fn at_speeds(results: &Results) -> Table {
         it.interval().map(|(low, high)| format!("{} ({})", number(it.value), range(low, high)))
     };
     table.figures(
-        "tok/s",
+        throughput_heading(&results.cells),
         Essential,
         rows.iter().map(|(_, it)| with_range(it.output_tokens_per_s)),
     );
     table.figures(
-        "tok/s/GPU",
+        &format!("{}/GPU", throughput_heading(&results.cells)),
         Essential,
         rows.iter().map(|(_, it)| with_range(it.output_tokens_per_s_per_gpu?)),
     );

@@ -19,7 +19,7 @@ pub fn table(cells: &[CellResult]) -> Table {
     let failed = (0..cells.len()).filter(|&place| cells[place].status != CellStatus::Ok);
     let groups = group_by(failed, |place| {
         let cell = &cells[*place];
-        (&cell.settings.labels, cell.status.name(), message(place).map(|it| complaint(&it)))
+        (&cell.labels, cell.status.name(), message(place).map(|it| complaint(&it)))
     });
     let mut table = Table::default().titled("What failed");
     table.words("where", groups.iter().map(|places| Some(whereabouts(places, cells, &keys))));
@@ -29,22 +29,27 @@ pub fn table(cells: &[CellResult]) -> Table {
     table
 }
 
-fn in_words(status: CellStatus) -> &'static str {
+pub fn in_words(status: CellStatus) -> &'static str {
     if status == CellStatus::Oom { "out of memory" } else { status.name() }
 }
 
-/// The settings of these cells, and their loads unless that is all of them.
+/// The settings and loads of these cells, but for any that their configuration failed with all of.
 fn whereabouts(places: &[usize], cells: &[CellResult], keys: &[RowKey]) -> String {
-    let labels = &cells[places[0]].settings.labels;
+    let labels = &cells[places[0]].labels;
+    let alike = cells.iter().positions(|cell| cell.labels == *labels).collect_vec();
     let mut parts = Vec::new();
     for key in keys.iter().filter(|key| key.varies()) {
-        parts.push(places.iter().filter_map(|&place| key.short(place)).unique().join(" and "));
+        let values =
+            |places: &[usize]| places.iter().filter_map(|&it| key.short(it)).unique().collect_vec();
+        let failed = values(places);
+        if failed.len() == 1 || failed.len() < values(&alike).len() {
+            parts.push(failed.join(" and "));
+        }
     }
-    let loads = |cells: &mut dyn Iterator<Item = &CellResult>| {
-        cells.map(|cell| cell.settings.load.describe()).unique().collect_vec()
+    let loads = |places: &[usize]| {
+        places.iter().map(|&place| cells[place].settings.load.describe()).unique().collect_vec()
     };
-    let failed = loads(&mut places.iter().map(|&place| &cells[place]));
-    let all = loads(&mut cells.iter().filter(|cell| cell.settings.labels == *labels));
+    let (failed, all) = (loads(places), loads(&alike));
     if failed.len() < all.len() || all.len() == 1 {
         parts.push(failed.join(" and "));
     }

@@ -5,7 +5,6 @@ use super::tables::{CellTable, add_latency, keyed, ok_and_failed};
 use crate::model::metric::{E2E, TTFT};
 use crate::model::results::cell::CellResult;
 use crate::model::results::figures::Group;
-use crate::model::results::verdict::Verdict;
 use crate::model::text::{count, number, percent, times};
 use crate::report::table::Need::{Essential, Spare};
 use crate::report::table::Table;
@@ -106,7 +105,10 @@ impl<K: Ord + Display> Grouping<K> {
         table.figures(
             "out",
             Spare(2),
-            column(|group| mean_length(group.total_output_tokens, group)),
+            column(|group| {
+                mean_length(group.total_output_tokens, group)
+                    .filter(|_| group.total_output_tokens > 0)
+            }),
         );
         table.figures("per user", Essential, column(BY_CATEGORY.figure));
         add_latency(
@@ -134,12 +136,9 @@ impl<K: Ord + Display> Grouping<K> {
             );
         }
         table.figures("cached", Spare(3), column(|group| group.cache_hit_rate.map(percent)));
-        let word = |met: Verdict| {
-            met.known().map_or("cannot tell", |met| if met { "met" } else { "missed" })
-        };
         table.words(
             "own SLO",
-            groups.iter().map(|(_, it)| Some(word(it.slo.as_ref()?.met).to_owned())),
+            groups.iter().map(|(_, it)| Some(it.slo.as_ref()?.met.word().to_owned())),
         );
         table
     }

@@ -51,7 +51,9 @@ fn describe_servers(cells: &[CellResult]) -> String {
         return only.clone();
     }
     let simulated = if cells.iter().any(|cell| cell.simulated) { "simulated " } else { "" };
-    format!("{} {simulated}server set-ups", servers.len())
+    let configurations = cells.iter().map(|cell| &cell.labels).unique().count();
+    let set_ups = if servers.is_empty() { 0 } else { servers.len().max(configurations) };
+    format!("{set_ups} {simulated}server set-ups")
 }
 
 pub fn describe_server(server: &Identity) -> String {

@@ -147,6 +147,7 @@ impl Summary {
             tables::inside(cells, keys),
             reasons::by_depth(cells, keys),
         ]);
+        details.push(tables::against_slo(cells, keys));
         let time_spent = reasons::time_spent(cells, keys);
         if reasons::lose_much_time(cells) {
             tables.push(time_spent)
@@ -184,10 +185,11 @@ fn sketch(cells: &[CellResult], name: &str) -> Option<Sketch> {
 
 fn count_by_status(cells: &[CellResult]) -> String {
     let by_status = group_by(cells, |cell| cell.status.name());
-    let mut counts =
-        by_status.iter().map(|same| format!("{} {}", same.len(), same[0].status.name()));
+    let mut counts = by_status
+        .iter()
+        .map(|same| format!("{} {}", same.len(), failures::in_words(same[0].status)));
     let models = cells.iter().filter_map(CellResult::model).unique().count() as u64;
-    let set_ups = cells.iter().map(|cell| &cell.settings.labels).unique().count() as u64;
+    let set_ups = cells.iter().map(|cell| &cell.labels).unique().count() as u64;
     format!(
         "{} in {} had {}: {}.",
         counted(models, "model"),

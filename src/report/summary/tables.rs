@@ -3,6 +3,7 @@
 use super::row_keys::RowKey;
 use crate::model::counted::{Counted, HasThroughput};
 use crate::model::folder::CellStatus;
+use crate::model::goals::Latency;
 use crate::model::metric::{
     ACCEPTANCE, ACCEPTANCE_LENGTH, ATTAINMENT, CACHE_HITS, E2E, ENERGY, GPU_USE, IDEAL_CACHE_HITS,
     INPUTS_RATE, KV_SHARE, MEMORY, Metric, PER_USER, POWER, SPEEDUP, THROUGHPUT, TIME_TO_ANSWER,
@@ -17,6 +18,7 @@ use crate::model::text::{number, times};
 use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
 use crate::report::text;
+use itertools::Itertools;
 
 /// A search leaves some levels after a few requests. A ± wider than this is not worth a number.
 const WIDEST_PRECISION: f64 = 0.5;
@@ -167,6 +169,25 @@ pub fn scaling(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     rows.table.titled("Throughput against that of other configurations")
 }
 
+/// The percentile that each limit was judged by, and the verdict.
+pub fn against_slo(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
+    let mut limits =
+        cells.iter().flat_map(|cell| &cell.goals.slo).unique_by(ToString::to_string).peekable();
+    if limits.peek().is_none() {
+        return Table::default();
+    }
+    let mut rows = CellTable::new(cells, row_keys);
+    for limit in limits {
+        rows.column(&limit.to_string(), Essential, |cell| {
+            let ms = cell.judged_ms(limit)?;
+            Some(if limit.metric == Latency::PerUser { number(1e3 / ms) } else { times(&[ms]) })
+        });
+    }
+    let verdict = |cell: &CellResult| Some(cell.verdicts.slo.as_ref()?.met.word().to_owned());
+    rows.table.words("SLO", cells.iter().map(verdict));
+    rows.table.titled("The percentiles that the SLO limits")
+}
+
 fn add_rates(rows: &mut CellTable) {
     let is_open = has_open_loop(rows.cells);
     if is_open {
@@ -191,14 +212,15 @@ fn add_rates(rows: &mut CellTable) {
     });
     let is_mixed = Basis::of_all(rows.cells) == Basis::Mixed;
     rows.metric(&INPUTS_RATE, Essential);
-    let title = match Counted::of_all(rows.cells.iter().map(CellResult::counted)) {
-        Counted::Output => THROUGHPUT.label,
-        Counted::Input => "input tok/s",
-    };
+    let title = throughput_heading(rows.cells);
     rows.column(title, Essential, |cell| {
         let star = if is_mixed && cell.headline?.basis == Basis::Whole { "*" } else { "" };
         Some(format!("{star}{}", shown(&THROUGHPUT, cell)?))
     });
+}
+
+pub fn throughput_heading(cells: &[CellResult]) -> &'static str {
+    Counted::of_all(cells.iter().map(CellResult::counted)).heading()
 }
 
 /// Without reasoning it would only repeat TTFT.

@@ -1,0 +1,228 @@
+//! The README and the manual: their commands work, and what they name exists.
+
+use crate::support::{Place, Sim};
+use itertools::Itertools;
+use std::collections::HashSet;
+use std::path::Path;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Flags of the servers and tools that the manual speaks of.
+const OTHERS_FLAGS: &str = "--bench --git --locked --path --release --test --no-deps \
+    --aiperf --models --vllm-rs --policy --session-key --collect-interval --enable-metrics \
+    --block-size --kv-cache-dtype --max-num-batched-tokens --max-num-seqs \
+    --per-request-spec-decode-metrics --batch-size --metrics --parallel --repeat-penalty --spec-ngram-";
+
+/// Their fields and settings.
+const OTHERS_NAMES: &str =
+    "cache_aware round_robin pause_turn proxy_http_version epoll_wait --num_prompts speed_bench";
+
+/// The code puts these together from parts.
+const COMPOSED_NAMES: &str =
+    "cost_per_million_input_tokens image_path starter_code chat_id timestamp_us timestamp_ns";
+
+/// A command is first tried as it stands, with `--dry-run`. To be run, it loses these and their values.
+const LENGTHENING: [&str; 10] = [
+    "-c",
+    "-n",
+    "-d",
+    "--rate",
+    "--repeats",
+    "--input-tokens",
+    "--output-tokens",
+    "--speed",
+    "--image-size",
+    "--max-concurrency",
+];
+
+/// The texts of the files with this extension, in a folder and below it.
+fn texts(folder: &Path, extension: &str) -> Vec<(String, String)> {
+    let mut all = Vec::new();
+    for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).sorted() {
+        if path.is_dir() {
+            all.extend(texts(&path, extension));
+        } else if path.extension().is_some_and(|it| it == extension) {
+            let name = path.file_name().unwrap().to_string_lossy().into_owned();
+            all.push((name, std::fs::read_to_string(path).unwrap()));
+        }
+    }
+    all
+}
+
+/// The recipes come first, as other pages use their results.
+fn pages() -> Vec<(String, String)> {
+    let mut pages = texts(&Path::new(ROOT).join("docs"), "md");
+    pages.sort_by_key(|(name, _)| name != "recipes.md");
+    let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
+    pages.into_iter().chain([("README.md".to_owned(), readme)]).collect()
+}
+
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
+}
+
+/// The arguments of each line that starts inferload, less any comment or redirection.
+fn commands(page: &str) -> impl Iterator<Item = Vec<&str>> {
+    let lines = blocks(page, "sh").flat_map(str::lines);
+    let starts = ["inferload ", "cargo run --release -- "];
+    let ours = lines.filter_map(move |line| starts.iter().find_map(|it| line.strip_prefix(it)));
+    ours.map(|line| line.split_whitespace().take_while(|word| !["#", ">"].contains(word)).collect())
+}
+
+fn without(words: &[&str], flags: &[&str]) -> String {
+    let is_dropped =
+        |place: usize| words[place.saturating_sub(1)..=place].iter().any(|it| flags.contains(it));
+    (0..words.len()).filter(|&place| !is_dropped(place)).map(|place| words[place]).join(" ")
+}
+
+/// With the files that the commands name.
+fn readers_folder() -> Place {
+    let place = Place::new();
+    std::os::unix::fs::symlink(format!("{ROOT}/workloads"), place.path("workloads")).unwrap();
+    for name in ["jobs.jsonl", "prompts.jsonl"] {
+        place.write(name, "{\"prompt\": \"One\"}\n{\"prompt\": \"Two\"}\n");
+    }
+    let session = r#"{"id": "s", "block_size": 64, "requests": [
+        {"t": 0, "type": "s", "in": 64, "out": 2, "hash_ids": [1]},
+        {"t": 0.01, "type": "s", "in": 128, "out": 2, "hash_ids": [1, 2]}]}"#;
+    std::fs::create_dir(place.path("traces")).unwrap();
+    place.write("traces/one.json", session);
+    place.write("session.json", session);
+    let plans = std::fs::read_to_string(format!("{ROOT}/docs/plans.md")).unwrap();
+    place.write("plan.toml", blocks(&plans, "toml").next().unwrap());
+    place
+}
+
+/// Flags that make this run brief.
+fn brevity(line: &str) -> &'static str {
+    let has = |words: &[&str]| words.iter().any(|word| line.contains(word));
+    match () {
+        _ if has(&["--trace"]) => "-c 1",
+        _ if has(&["--api embeddings", "--api rerank"]) => "-c 1,2 -n 4",
+        _ if has(&["agent"]) => "-c 1 -n 1 --turns 2 --output-tokens 2 --speed 1000 --warmup 0",
+        _ if has(&["--images"]) => "-c 1 -n 2 --output-tokens 2 --image-size 32x32",
+        _ if has(&["spark-dflash"]) => "-c 1 -n 2 --output-tokens 2 --depth 0 --repeats 1",
+        _ if has(&["--dataset", "speculation"]) => "-c 1 -n 2 --output-tokens 2 --repeats 1",
+        _ if has(&["validate-node", "--depth"]) => "-c 1 -n 2 --output-tokens 2",
+        _ => "-c 1 -n 4 --input-tokens 32 --output-tokens 2",
+    }
+}
+
+fn try_run(place: &Place, words: &[&str], servers: &[Sim]) {
+    let wanted = words.iter().filter(|word| **word == "--url").count().max(1);
+    let urls = servers[..wanted].iter().map(|sim| format!("--url {}", sim.url)).join(" ");
+    let urls = if words.contains(&"--sim") { "" } else { &urls };
+    let line = without(words, &["--url", "--model"]);
+    if line.contains("--dry-run") {
+        place.inferload(&line).exits(0);
+        return;
+    }
+    place.inferload(&format!("{line} {urls} --dry-run")).exits(0);
+    let brief = without(&line.split(' ').collect_vec(), &LENGTHENING);
+    place.inferload(&format!("{brief} {urls} {}", brevity(&line))).exits(0);
+}
+
+#[test]
+fn every_command_works_against_the_simulator() {
+    let servers = [(); 2].map(|()| Sim::start("--step 1ms --prefill 0"));
+    let place = readers_folder();
+    let mut tried = 0;
+    for (name, page) in pages() {
+        for words in commands(&page) {
+            println!("{name}: {}", words.join(" "));
+            match words[0] {
+                "run" => try_run(&place, &words, &servers),
+                "sim" => {
+                    assert!(Sim::start(&without(&words[1..], &["--port"])).url.starts_with("http"))
+                }
+                // These have tests of their own: one takes half a minute, and the other's folder is from Slurm.
+                _ if words == ["calibrate"] || name == "machines.md" => continue,
+                _ => _ = place.inferload(&words.join(" ")).exits(0),
+            }
+            tried += 1;
+        }
+        // Pages use the same names for their folders.
+        for folder in ["node", "drafts"] {
+            let _ = std::fs::remove_dir_all(place.path(folder));
+        }
+    }
+    assert!(tried > 40, "{tried}");
+}
+
+fn words_of(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
+}
+
+/// Each word of the docs that looks like this and is not known, with its page.
+fn strangers(known: &str, looks_like: fn(&str) -> bool) -> Vec<String> {
+    let known: HashSet<&str> = words_of(known).collect();
+    let mut strangers = Vec::new();
+    for (name, page) in pages() {
+        let as_code = page.split('`').skip(1).step_by(2).flat_map(words_of);
+        let unknown = as_code.filter(|word| looks_like(word) && !known.contains(word));
+        strangers.extend(unknown.unique().map(|word| format!("{name}: {word}")));
+    }
+    strangers
+}
+
+#[test]
+fn every_flag_exists() {
+    let place = Place::new();
+    let commands = ["run", "check", "report", "compare", "sim", "calibrate"];
+    let help = commands.map(|it| place.inferload(&format!("{it} --help")).stdout).join(" ");
+    let is_flag = |word: &str| word.strip_prefix("--").is_some_and(|name| !name.is_empty());
+    let mut unknown = strangers(&format!("{help} {OTHERS_FLAGS}"), is_flag);
+    // Those that are taken from vLLM's client are not all in the help.
+    unknown.retain(|found| {
+        let flag = found.rsplit(' ').next().unwrap();
+        place.inferload(&format!("run --sim --dry-run {flag}")).has("unexpected argument")
+    });
+    assert!(unknown.is_empty(), "{unknown:#?}");
+}
+
+/// A field is known if a saved output has it; or, since many are seldom there, if the code does.
+#[test]
+fn every_field_exists() {
+    let saved = ["json", "csv"]
+        .map(|kind| texts(&Path::new(ROOT).join("tests/fixtures/golden/outputs"), kind));
+    let all = [saved.concat(), texts(&Path::new(ROOT).join("src"), "rs")].concat();
+    let lines = all.iter().flat_map(|(_, text)| text.lines());
+    let code = lines.filter(|line| !line.trim_start().starts_with("//")).join("\n");
+    // An enum's `OutOfMemory` is saved as `out_of_memory`.
+    let mut in_snake_case = String::new();
+    for (before, letter) in code.chars().tuple_windows() {
+        in_snake_case.extend((before.is_lowercase() && letter.is_uppercase()).then_some('_'));
+        in_snake_case.push(letter.to_ascii_lowercase());
+    }
+    let scripts =
+        texts(&Path::new(ROOT).join("scripts"), "py").into_iter().map(|(name, _)| name).join(" ");
+    let is_field =
+        |word: &str| word.trim_matches('_').contains('_') && word.chars().any(char::is_lowercase);
+    let unknown = strangers(
+        &format!("{code} {in_snake_case} {scripts} {OTHERS_NAMES} {COMPOSED_NAMES}"),
+        is_field,
+    );
+    assert!(unknown.is_empty(), "{unknown:#?}");
+}
+
+#[test]
+fn every_link_leads_to_a_page_and_a_heading() {
+    let pages = pages();
+    let anchor = |heading: &str| {
+        let kept = heading
+            .trim_start_matches(['#', ' '])
+            .replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "");
+        kept.to_lowercase().replace(' ', "-")
+    };
+    for (name, page) in &pages {
+        let targets = page.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for target in targets.filter(|target| !target.contains("://")) {
+            let (file, heading) = target.split_once('#').unwrap_or((target, ""));
+            let folder = if name == "README.md" { ROOT.to_owned() } else { format!("{ROOT}/docs") };
+            let path = Path::new(&folder).join(if file.is_empty() { name } else { file });
+            let text = String::from_utf8_lossy(&std::fs::read(&path).expect(target)).into_owned();
+            let mut headings = text.lines().filter(|line| line.starts_with('#')).map(anchor);
+            assert!(heading.is_empty() || headings.any(|it| it == heading), "{name}: {target}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What is shown while a run lasts.
+
+use crate::support::{Place, Process};
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{Action, Winsize, tcflow, tcsetwinsize};
+use std::fs::File;
+use std::io::Read;
+
+const SWEEP: &str = "run --sim -c 1,4 -d 1500ms --output-tokens 8 -o out";
+
+struct Terminal {
+    screen: File,
+    path: String,
+    /// The program's end. While it is open, the screen has no end of file.
+    line: File,
+}
+
+impl Terminal {
+    fn of_width(columns: u16) -> Self {
+        let screen =
+            openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+        grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
+        tcsetwinsize(&screen, Winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
+            .unwrap();
+        let path = ptsname(&screen, Vec::new()).unwrap().into_string().unwrap();
+        Self { screen: screen.into(), line: File::options().write(true).open(&path).unwrap(), path }
+    }
+
+    /// `streams` is a shell's redirection, less its file.
+    fn start(&self, place: &Place, variables: &str, streams: &str) -> Process {
+        let shell =
+            format!("unset NO_COLOR; export TERM=xterm {variables}; exec {streams}{}", self.path);
+        place.spawn_after(&shell, SWEEP)
+    }
+
+    fn shown(self, variables: &str) -> String {
+        let place = Place::new();
+        let run = self.start(&place, variables, &format!(">{} 2>", self.path));
+        let Self { mut screen, line, .. } = self;
+        let reader = std::thread::spawn(move || {
+            let mut bytes = Vec::new();
+            // It ends with an error, once nothing has the other end open.
+            let _ = screen.read_to_end(&mut bytes);
+            String::from_utf8(bytes).unwrap()
+        });
+        run.wait().exits(0);
+        drop(line);
+        reader.join().unwrap()
+    }
+}
+
+#[test]
+fn a_terminal_has_each_row_as_it_ends_with_a_panel_below_and_then_a_curve() {
+    let shown = Terminal::of_width(120).shown("");
+    let (first_row, second_cell) =
+        (shown.find("ok/failed").unwrap(), shown.rfind("[2/2]").unwrap());
+    assert!(first_row < second_cell, "{shown}");
+    for words in [
+        "tokens/s",
+        "in flight",
+        "queued",
+        "0 failed",
+        " left",
+        "█",
+        "\x1b[36m",
+        "Throughput in tokens/s, by",
+    ] {
+        assert!(shown.contains(words), "no {words:?} in {shown}");
+    }
+    assert!(!shown.contains("\x1b[?1049h"), "it took the whole screen");
+}
+
+#[test]
+fn a_narrow_one_loses_no_column_and_no_color_means_none() {
+    let shown = Terminal::of_width(50).shown("NO_COLOR=1");
+    let results = &shown[shown.find("Simulated vLLM").unwrap()..];
+    assert!(!shown.contains("\x1b[36m") && !results.contains('\x1b'), "{shown}");
+    assert!(results.lines().all(|line| line.trim_end().chars().count() <= 50), "{results}");
+    assert!(
+        ["req/s", "per user", "TPOT", "E2E", "cached"].iter().all(|it| results.contains(it)),
+        "{results}"
+    );
+}
+
+#[test]
+fn a_stopped_one_holds_up_nothing() {
+    let (terminal, place) = (Terminal::of_width(80), Place::new());
+    tcflow(&terminal.line, Action::OOff).unwrap();
+    terminal.start(&place, "", "2>").wait().exits(0).says("Report: out/report.html");
+}
+
+#[test]
+fn a_log_has_a_plain_line_for_each_cell() {
+    let output = Place::new().inferload(SWEEP);
+    assert_eq!(output.stderr.matches(": ok/failed ").count(), 2, "{}", output.stderr);
+    assert!(!output.stderr.contains(['\x1b', '\r']) && !output.stdout.contains('\x1b'));
+}
