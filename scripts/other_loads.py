@@ -18,7 +18,7 @@ import clients
 import rig
 from side_by_side import percentile
 
-RUNS = 3
+RUNS = 5
 # 64 streams of 512 tokens at 20 ms make 6 requests a second, and with them 25 images.
 STREAM_LOAD = "-c 64 -n 192 --input-tokens 128 --output-tokens 512"
 STREAM_ENGINE = "--step 20ms --step-per-request 0 --prefill 0"

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import tempfile
+import termios
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -44,6 +46,27 @@ def simulator(binary: str, flags: str) -> Iterator[str]:
             yield server.stdout.readline().split()[-1]
         finally:
             server.terminate()
+
+
+def terminal() -> str:
+    """The path of one whose output is read, and thrown away."""
+    screen, line = os.openpty()
+    termios.tcsetwinsize(line, (40, 120))
+
+    def read() -> None:
+        os.sched_setaffinity(0, {SERVER_CPU})
+        while os.read(screen, 1 << 16):
+            pass
+
+    threading.Thread(target=read, daemon=True).start()
+    return os.ttyname(line)
+
+
+def stopped_terminal() -> str:
+    """The path of one that is as after Ctrl-S."""
+    _, line = os.openpty()
+    termios.tcflow(line, termios.TCOOFF)
+    return os.ttyname(line)
 
 
 def descendants(pid: int) -> Iterator[int]:

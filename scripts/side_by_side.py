@@ -101,6 +101,11 @@ def report(load: Load, results: dict[str, list[list[float]]]) -> None:
         print(row(f"inferload ÷ {name}", ratios, 4), flush=True)
 
 
+def writing_to(client: Client, terminal: str) -> Client:
+    shell = ["sh", "-c", f'TERM=xterm exec "$@" 2>{terminal}', "sh"]
+    return replace(client, command=lambda *job: shell + client.command(*job))
+
+
 def other_paths(binary: str) -> list[Client]:
     return [
         replace(clients.inferload(binary, "inferload, TLS", "--insecure"), tls=True),
@@ -108,6 +113,8 @@ def other_paths(binary: str) -> list[Client]:
         clients.inferload(binary, "inferload, multiplexed", "--http 2 --multiplex 100"),
         clients.inferload(binary, "inferload, event counts", "--event-counts on"),
         replace(clients.inferload(binary, "inferload, llama.cpp"), dialect="llama.cpp"),
+        writing_to(clients.inferload(binary, "inferload, live panel"), rig.terminal()),
+        writing_to(clients.inferload(binary, "inferload, stopped terminal"), rig.stopped_terminal()),
     ]
 
 

@@ -11,6 +11,7 @@ use crate::model::results::capacity::Placing;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::verdict::Verdict;
+use crate::model::text::number;
 use itertools::Itertools;
 
 pub struct BestSetting;
@@ -26,6 +27,35 @@ impl Answer for BestSetting {
     fn work_out(&self, results: &mut Results) {
         results.ranking = ranking(results);
     }
+
+    /// Without an SLO, [`super::ranking`] says which is best.
+    fn overview(&self, results: &Results) -> Vec<String> {
+        if results.cells.iter().all(|cell| cell.goals.slo.is_empty()) {
+            return Vec::new();
+        }
+        let by_model = results.ranking.chunk_by(|a, b| a.model == b.model);
+        let winners = by_model.filter_map(winner).join("; ");
+        Vec::from_iter((!winners.is_empty()).then(|| format!("Best within the SLO: {winners}.")))
+    }
+}
+
+/// Of one model's placings. None if it has only one configuration.
+fn winner(placings: &[Placing]) -> Option<String> {
+    if placings.iter().map(|placing| &placing.labels).all_equal() {
+        return None;
+    }
+    let firsts = placings.iter().filter(|placing| placing.rank == Some(1)).collect_vec();
+    let names = firsts.iter().map(|placing| &placing.configuration).unique().collect_vec();
+    let first = firsts.first()?;
+    let per_gpu = if first.output_tokens_per_s_per_gpu.is_some() { " per GPU" } else { "" };
+    let rate = first.output_tokens_per_s_per_gpu.or(first.output_tokens_per_s)?;
+    let more = match (firsts.len(), names.len()) {
+        (1, _) => format!(", with {} {}{per_gpu}", number(rate), first.counted.rate()),
+        (_, 1) => String::new(),
+        _ => ", by workload".to_owned(),
+    };
+    let model = first.model.as_ref().map(|model| format!(" for {model}")).unwrap_or_default();
+    Some(format!("{}{model}{more}", names.iter().join(" or ")))
 }
 
 /// Empty unless some model has several configurations, or several curves are to be costed.

@@ -6,6 +6,10 @@ use unicode_width::UnicodeWidthStr;
 
 const BLOCKS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const EIGHTHS: usize = BLOCKS.len() - 1;
+
+/// Sparklines of full height would run into those on the lines above them.
+const SPARK_EIGHTHS: usize = 6;
+
 const CURVE_LINES: usize = 4;
 const NARROWEST_BAR: usize = 3;
 
@@ -18,7 +22,7 @@ pub struct Sketch {
 /// On a scale from zero to the highest. A value that is not known leaves a gap.
 pub fn sparkline(values: impl Iterator<Item = Option<f64>> + Clone) -> String {
     let most = values.clone().flatten().fold(f64::MIN_POSITIVE, f64::max);
-    values.map(|value| BLOCKS[height(value, most, EIGHTHS)]).collect()
+    values.map(|value| BLOCKS[height(value, most, SPARK_EIGHTHS)]).collect()
 }
 
 /// In eighths of a line. Whatever is known can be seen.

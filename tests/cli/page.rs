@@ -129,6 +129,18 @@ fn a_campaign_opens_with_each_models_best_and_what_failed() {
 }
 
 #[test]
+fn under_an_slo_the_best_configuration_leads() {
+    let place = Place::new();
+    for (size, step_ms) in [(1, 40), (2, 10)] {
+        let flags = format!("-c 1,4 -n 60 --output-tokens 16 --label tensor_parallel={size}");
+        record(&place, &format!("tp{size}"), &[Server::with_step(step_ms)], &flags);
+    }
+    place.inferload("report tp1 tp2 -o out --slo ttft.p90=1s").exits(0);
+    let lead = "<p class=\"lead\">Best within the SLO: TP2 for m, with 200 tokens/s per GPU.";
+    assert!(place.read("out/report.html").contains(lead));
+}
+
+#[test]
 #[ignore = "needs Chromium"]
 fn its_charts_have_the_figures_of_results_json() {
     let run = sweep();
@@ -166,7 +178,9 @@ fn filters_stay_in_the_address_and_keep_the_focus_and_the_colours() {
         box.click();
         const after = { rows: rows(), colours: lines(), address: location.hash, focus: document.activeElement == box };
         all("input[name=model]")[1].click();
-        return { before, colours, after, both: rows(), crosses: seen(".cross").length }"#;
+        all("details").forEach(details => details.open = true);
+        await pause();
+        return { before, colours, after, unbuilt: all("noscript").length, both: rows(), crosses: seen(".cross").length }"#;
     let found = in_chromium(&run.place, "out/report.html#model=ma", script);
     let kinds = |rows: &Value| strings(rows).into_iter().unique().join(" ");
     assert_eq!(
@@ -178,7 +192,7 @@ fn filters_stay_in_the_address_and_keep_the_focus_and_the_colours() {
         (&found["after"]["address"], &found["after"]["focus"]),
         (&json!("#model=ma&TP=2"), &json!(true))
     );
-    assert!(figure(&found, "crosses") > 0.0);
+    assert!(figure(&found, "crosses") > 0.0 && found["unbuilt"] == 0);
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn a_terminal_has_each_row_as_it_ends_with_a_panel_below_and_then_a_curve() {
         "queued",
         "0 failed",
         " left",
-        "█",
+        "▆",
         "\x1b[36m",
         "Throughput in tokens/s, by",
     ] {

@@ -107,6 +107,7 @@ fn latency(
     let mut chart = of_figure(family, metric, &format!("{} p{percentile}", metric.label), value)?;
     chart.y.is_logarithmic = true;
     if let Some(limit) = limit {
+        chart.y.name += ", as the SLO judges it";
         let at = limit.seconds() * 1e3;
         chart.rules.push(Rule {
             is_upright: false,
@@ -265,7 +266,7 @@ pub fn of_positions(series: &Series, is_named: bool) -> String {
 }
 
 pub fn position_axes(chart: Chart) -> Chart {
-    Chart { x: Axis::logarithmic("position in the draft"), y: Axis::linear("accepted, %"), ..chart }
+    Chart { x: Axis::linear("position in the draft"), y: Axis::linear("accepted, %"), ..chart }
 }
 
 pub fn gpus(family: &Family) -> Vec<Option<Chart>> {

@@ -61,15 +61,24 @@ fn finding(family: &Family, unit: &str) -> String {
     }
 }
 
-/// The sound points that no other beats in both ways.
+/// Whether the line between two neighbours of some series passes above the point.
+fn lies_below_a_line(point: &Point, lines: &[Vec<&Point>]) -> bool {
+    lines.iter().flat_map(|line| line.iter().tuple_windows()).any(|(a, b)| {
+        let share = (point.x - a.x) / (b.x - a.x);
+        let height = a.y.zip(b.y).map(|(from, to)| from + share * (to - from));
+        share > 0.0 && share < 1.0 && height > point.y
+    })
+}
+
+/// The sound points that nothing beats in both ways.
 fn frontier(all: &[Series], family: &Family) -> Series {
     let is_sound = |point: &&Point| point.row.is_some_and(|row| family.rows.levels[row].1.usable);
-    let mut fastest_first: Vec<&Point> =
-        all.iter().flat_map(|it| &it.points).filter(is_sound).collect();
+    let lines = all.iter().map(|it| it.points.iter().filter(is_sound).collect_vec()).collect_vec();
+    let mut fastest_first = lines.concat();
     fastest_first.sort_by(|a, b| b.x.total_cmp(&a.x));
     let mut points: Vec<Point> = Vec::new();
     for point in fastest_first {
-        if points.last().is_none_or(|last| point.y > last.y) {
+        if points.last().is_none_or(|last| point.y > last.y) && !lies_below_a_line(point, &lines) {
             points.push(Point { x: point.x, y: point.y, ..Point::default() });
         }
     }

@@ -40,16 +40,20 @@ pub fn notes(lineup: &Lineup) -> Vec<String> {
     notes
 }
 
-/// Of three or more set-ups, at the highest load of the first workload that all could bear.
+/// Of three or more set-ups, at the lowest and the highest load of the first workload that all could bear.
 fn the_best(comparisons: &[Comparison]) -> Option<String> {
     let [first, _, ..] = comparisons else { return None };
     let curve = first.cells.chunk_by(Pair::has_the_workload_of).next()?;
-    let (metric, figure, pairs) = curve.iter().rev().find_map(|level| {
-        let sound = comparisons.iter().map(|it| Some((&it.other, partner(it, level)?)));
-        let pairs: Vec<(&String, &Pair)> = sound.collect::<Option<_>>()?;
-        let (metric, figure) = deciding_figure(level);
-        Some((metric, figure, pairs))
-    })?;
+    let mut levels = curve.iter().filter_map(|level| best_at(level, comparisons));
+    let ends = [levels.next()?].into_iter().chain(levels.next_back()).join("; and ");
+    Some(format!("Of {} set-ups, {ends}.", comparisons.len() + 1))
+}
+
+fn best_at(level: &Pair, comparisons: &[Comparison]) -> Option<String> {
+    let first = &comparisons[0];
+    let sound = comparisons.iter().map(|it| Some((&it.other, partner(it, level)?)));
+    let pairs: Vec<(&String, &Pair)> = sound.collect::<Option<_>>()?;
+    let (metric, figure) = deciding_figure(level);
     let sign = if metric.better == Better::Higher { 1.0 } else { -1.0 };
     let mut ranked =
         vec![(&first.baseline, Estimate { value: 1.0, low: Some(1.0), high: Some(1.0) })];
@@ -58,17 +62,16 @@ fn the_best(comparisons: &[Comparison]) -> Option<String> {
     }
     ranked.sort_by(|(_, a), (_, b)| (sign * b.value).total_cmp(&(sign * a.value)));
     let [(best, ratio), (next, its_ratio), ..] = ranked[..] else { return None };
-    let mut sentence =
-        format!("Of {} set-ups, {best} has the best {figure} at {}", ranked.len(), pairs[0].1.name);
+    let mut sentence = format!("{best} has the best {figure} at {}", level.name);
     if *best != first.baseline {
-        sentence += &format!(": {} times that of {}", number(ratio.value), first.baseline);
+        sentence += &format!(", {} times that of {}", number(ratio.value), first.baseline);
     }
     let intervals = ratio.interval().zip(its_ratio.interval());
     if !intervals.is_some_and(|((low, high), (its_low, its_high))| low > its_high || high < its_low)
     {
-        sentence += &format!(". Its lead over {next} may be noise");
+        sentence += &format!(" (its lead over {next} may be noise)");
     }
-    Some(sentence + ".")
+    Some(sentence)
 }
 
 fn partner<'a>(comparison: &'a Comparison, level: &Pair) -> Option<&'a Pair> {

@@ -18,6 +18,8 @@ const LEAST_TICK_GAP = 42;
 const MOST_TICKS = 5;
 // A line with more points than this has no dots.
 const MOST_DOTS = 30;
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
 // Children may be in nested arrays. Those that are null are left out.
 function make(tag, attributes = {}, ...children) {
@@ -33,8 +35,7 @@ function button(words, pressed) {
 
 // Three significant digits, or a whole number if that is more.
 function shown(value) {
-  const digits = Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
-  return value.toLocaleString("en", digits);
+  return (Math.abs(value) >= 100 ? WHOLE : THREE_DIGITS).format(value);
 }
 
 // A name keeps its look in every chart, whatever the filters. The parts of bars have a set of their own.
@@ -96,7 +97,10 @@ function footAxis(chart, values, from, to) {
     const ticks = [...chart.bars.keys()].filter(place => place % Math.ceil(LEAST_TICK_GAP * 0.7 / each) == 0);
     return { at: place => from + (place + 0.5) * each, ticks, each, name: place => chart.bars[place] };
   }
-  if (!chart.x.is_logarithmic) return linearAxis(values, from, to);
+  if (!chart.x.is_logarithmic) {
+    const axis = linearAxis(values, from, to);
+    return values.every(Number.isInteger) ? { ...axis, ticks: axis.ticks.filter(Number.isInteger) } : axis;
+  }
   const widest = Math.max(...values.map(value => shown(value).length));
   return logarithmicAxis(values, from + PLOT.inset, to - PLOT.inset, (widest + 1) * FONT.width);
 }

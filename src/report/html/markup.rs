@@ -6,7 +6,7 @@ use crate::report::text::plain;
 use itertools::Itertools;
 
 /// A longer table starts folded, so that the page opens quickly.
-const MOST_ROWS_UNFOLDED: usize = 400;
+const MOST_ROWS_UNFOLDED: usize = 350;
 
 pub fn escape(text: &str) -> String {
     plain(text)
@@ -45,7 +45,9 @@ pub fn table(table: &Table) -> String {
 pub fn folded_table(table: &Table) -> String {
     let Some(rows) = table.rows().len().checked_sub(1) else { return String::new() };
     let caption = table.caption.as_deref().unwrap_or("Every level");
-    folded(&format!("{caption} ({rows} rows)"), &whole_table(table))
+    // Where scripts run this is mere text, which is quick to load. They make the table when it is opened.
+    let unbuilt = format!("<noscript>{}</noscript>", whole_table(table));
+    folded(&format!("{caption} ({rows} rows)"), &unbuilt)
 }
 
 /// HTML lets the ends of cells and rows be left out, and they would be a third of a large page.

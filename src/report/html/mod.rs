@@ -51,7 +51,7 @@ const METHOD: [(&str, &str); 14] = [
     ("±", "Half the width of a 95% interval, which charts show as a whisker."),
     (
         "SLO",
-        "The limits on latency that a load must meet. In charts the highest load that does is ringed, and those that do not are hollow.",
+        "The limits on latency that a load must meet. Each is judged by the request of that rank, with failures as the slowest, so its figure can differ a little from the same percentile elsewhere. In charts the highest load that does is ringed, and those that do not are hollow.",
     ),
     (
         "Users a server",

@@ -75,10 +75,24 @@ function drawCharts(passes) {
   return wanted.length;
 }
 
+function hideRows(within, passes) {
+  for (const row of within.querySelectorAll("tr[data-row]")) row.hidden = !passes[row.dataset.row];
+}
+
+// A folded table is only its markup until it is wanted.
+function unfold(details) {
+  const unbuilt = details.querySelector("noscript");
+  if (!unbuilt) return;
+  unbuilt.outerHTML = unbuilt.textContent;
+  tables.push(details.querySelector("table"));
+  enliven(tables.at(-1), openCell);
+  hideRows(details, passingCells());
+}
+
 function update() {
   const passes = passingCells();
   for (const box of boxes) box.checked = state.has(box.name, box.value);
-  for (const row of document.querySelectorAll("tr[data-row]")) row.hidden = !passes[row.dataset.row];
+  hideRows(document, passes);
   const charts = drawCharts(passes);
   const parts = [];
   if (isFiltered()) parts.push(`The filters leave ${passes.filter(Boolean).length} of ${cells.length} levels; a chart always keeps its best line.`);
@@ -121,7 +135,11 @@ function start() {
     state.delete(OPEN_CELL);
     saveState();
   };
-  document.addEventListener("toggle", () => pins.textContent = pinnedLabels(tables), true);
+  document.addEventListener("toggle", event => {
+    unfold(event.target);
+    pins.textContent = pinnedLabels(tables);
+  }, true);
+  addEventListener("beforeprint", () => document.querySelectorAll("details").forEach(unfold));
   let width = innerWidth;
   addEventListener("resize", () => {
     if (width == innerWidth) return;

@@ -185,7 +185,7 @@ pub fn against_slo(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     }
     let verdict = |cell: &CellResult| Some(cell.verdicts.slo.as_ref()?.met.word().to_owned());
     rows.table.words("SLO", cells.iter().map(verdict));
-    rows.table.titled("The percentiles that the SLO limits")
+    rows.table.titled("The percentiles as the SLO judges them")
 }
 
 fn add_rates(rows: &mut CellTable) {

@@ -20,6 +20,8 @@ const TITLE_SIZE: u8 = 16;
 const CHART_ROWS: u32 = 22;
 const CHART_SIZE: (u32, u32) = (900, 420);
 const MOST_SERIES: usize = 16;
+const OF_OTHER_SHEETS: &str = "Throughput here is the steady one, where a cell has that. In the other sheets it is steady_output_tok_per_sec; their other rates are over whole cells.";
+
 const LOAD: &str = "load";
 const THROUGHPUT: &str = "throughput_tok_per_sec";
 
@@ -51,7 +53,7 @@ pub fn write(worksheet: &mut Worksheet, contents: &Contents) -> Result<()> {
     next = write_sentences(
         worksheet,
         next + best.rows.len() as u32 + 2,
-        rest.iter().chain(&summary.failures),
+        rest.iter().chain(&summary.failures).chain([&OF_OTHER_SHEETS.to_owned()]),
     )?;
     write_chart(worksheet, next, rows, &curves)?;
     // Last, so that the columns have its widths.
@@ -94,12 +96,13 @@ fn best_level(Contents { results, rows, .. }: &Contents, curve: usize) -> SheetR
     let sizing = results.curves[curve].capacity.as_ref().map(|capacity| &capacity.sizing);
     row(json!({
         "set-up": name_of(rows, curve),
-        "concurrency": cell.map(|cell| cell.point.concurrency),
-        "rate": cell.map(|cell| cell.point.rate),
+        "best_level_concurrency": cell.map(|cell| cell.point.concurrency),
+        "best_level_rate": cell.map(|cell| cell.point.rate),
         THROUGHPUT: cell.map(|cell| cell.throughput()),
         "per_user_tok_per_sec": cell.map(|cell| PER_USER.value(cell)),
         "TTFT_p50": cell.map(|cell| TTFT.value(cell)),
         "users_per_server": sizing.map(|it| it.users_per_server),
+        "tok_per_sec_with_those_users": sizing.map(|it| it.output_tokens_per_s),
         "servers": sizing.map(|it| it.servers),
         "gpus": sizing.map(|it| it.gpus),
         "cost_per_hour": sizing.map(|it| it.cost_per_hour),
