@@ -30,20 +30,24 @@ impl Answer for BestSetting {
 
     /// Without an SLO, [`super::ranking`] says which is best.
     fn overview(&self, results: &Results) -> Vec<String> {
-        if results.cells.iter().all(|cell| cell.goals.slo.is_empty()) {
+        let goals = || results.cells.iter().map(|cell| &cell.goals);
+        let has_slo = goals().any(|it| !it.slo.is_empty());
+        let contests = || results.ranking.chunk_by(|a, b| a.contest == b.contest);
+        // A table of the cheapest then stands for it, and those may be others.
+        let is_costed = goals().any(|it| it.users.is_some()) && contests().count() > 1;
+        if !has_slo || is_costed || contests().all(|contest| contest.len() == 1) {
             return Vec::new();
         }
         let by_model = results.ranking.chunk_by(|a, b| a.model == b.model);
         let winners = by_model.filter_map(winner).join("; ");
-        Vec::from_iter((!winners.is_empty()).then(|| format!("Best within the SLO: {winners}.")))
+        Vec::from_iter(
+            (!winners.is_empty()).then(|| format!("Best throughput within the SLO: {winners}.")),
+        )
     }
 }
 
-/// Of one model's placings. None if it has only one configuration.
+/// Of one model's placings. None if no configuration meets the SLO.
 fn winner(placings: &[Placing]) -> Option<String> {
-    if placings.iter().map(|placing| &placing.labels).all_equal() {
-        return None;
-    }
     let firsts = placings.iter().filter(|placing| placing.rank == Some(1)).collect_vec();
     let names = firsts.iter().map(|placing| &placing.configuration).unique().collect_vec();
     let first = firsts.first()?;

@@ -87,7 +87,9 @@ fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, InDoubt<'_>> 
     let for_each_request = |one: &Counted| one.throughput / one.level.load;
     for (lower, higher) in measured.iter().tuple_windows() {
         if for_each_request(higher) > MOST_GAIN_EACH * for_each_request(lower) {
-            return Err(InDoubt { level: higher.level, doubt: Doubt::Changed });
+            let may_be_luck = lower.level.is_rough || higher.level.is_rough;
+            let doubt = if may_be_luck { Doubt::TooClose } else { Doubt::Changed };
+            return Err(InDoubt { level: higher.level, doubt });
         }
     }
     // Nothing above a load that is too much could be the best.

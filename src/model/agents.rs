@@ -56,4 +56,8 @@ impl Pace {
             scale => ((1e6 / scale).round() / 1e6).to_string(),
         }
     }
+
+    pub fn is_changed(self) -> bool {
+        self.pause_scale != 1.0
+    }
 }

@@ -50,7 +50,7 @@ impl Name {
             None => server.kind.name().to_owned(),
         });
         let mut tested =
-            format!("Measured on {}", run.started_at.get(..DATE).unwrap_or("an unknown day"));
+            format!("Measured on {}", day(&run.started_at).unwrap_or("an unknown day"));
         if checked().next().is_some() {
             tested += &format!(", against {}", versions.unique().join(" and "));
         }
@@ -60,6 +60,10 @@ impl Name {
             tested: format!("{tested}. {}", hardware(run)),
         }
     }
+}
+
+pub fn day(timestamp: &str) -> Option<&str> {
+    timestamp.get(..DATE)
 }
 
 /// The most GPUs of each kind that a server had.

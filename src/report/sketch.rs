@@ -13,7 +13,7 @@ const SPARK_EIGHTHS: usize = 6;
 const CURVE_LINES: usize = 4;
 const NARROWEST_BAR: usize = 3;
 
-/// Throughput at each load of a sweep. A level that has none leaves a gap.
+/// Throughput at each load of a sweep. A level that has none gets a cross.
 pub struct Sketch {
     pub caption: String,
     pub levels: Vec<(String, Option<f64>)>,
@@ -42,7 +42,10 @@ impl Sketch {
             let mut bars = self.levels.iter().map(|&(_, value)| {
                 let above =
                     height(value, most, CURVE_LINES * EIGHTHS).saturating_sub(line * EIGHTHS);
-                BLOCKS[above.min(EIGHTHS)].to_string().repeat(bar)
+                match value {
+                    None if line == 0 => format!("{:>bar$}", '×'),
+                    _ => BLOCKS[above.min(EIGHTHS)].to_string().repeat(bar),
+                }
             });
             let scale = if line == CURVE_LINES - 1 {
                 &top
@@ -64,12 +67,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn bars_are_to_scale_and_a_failed_level_is_a_gap() {
+    fn bars_are_to_scale_and_a_failed_level_is_a_cross() {
         let levels = [("1", Some(12.5)), ("8", Some(100.0)), ("64", None)];
         let levels = levels.map(|(load, value)| (load.to_owned(), value)).into();
         let sketch = Sketch { caption: String::new(), levels };
-        let lines =
-            ["100 │    ███", "    │    ███", "    │    ███", "  0 │▄▄▄ ███", "       1   8  64"];
+        let lines = [
+            "100 │    ███",
+            "    │    ███",
+            "    │    ███",
+            "  0 │▄▄▄ ███   ×",
+            "       1   8  64",
+        ];
         assert_eq!(sketch.lines(80).unwrap(), lines);
         assert_eq!(sketch.lines(10), None);
         assert_eq!(sparkline([Some(0.0), None, Some(1.0), Some(2.0)].into_iter()), "▁ ▄█");

@@ -18,8 +18,8 @@ const OTHERS_NAMES: &str =
     "cache_aware round_robin pause_turn proxy_http_version epoll_wait --num_prompts speed_bench";
 
 /// The code puts these together from parts.
-const COMPOSED_NAMES: &str =
-    "cost_per_million_input_tokens image_path starter_code chat_id timestamp_us timestamp_ns";
+const COMPOSED_NAMES: &str = "cost_per_million_input_tokens image_path positive_passages negative_passages \
+    starter_code chat_id timestamp_us timestamp_ns";
 
 /// A command is first tried as it stands, with `--dry-run`. To be run, it loses these and their values.
 const LENGTHENING: [&str; 10] = [

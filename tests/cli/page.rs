@@ -118,9 +118,10 @@ fn a_campaign_opens_with_each_models_best_and_what_failed() {
     let opening = page.split_once("Throughput against each user's speed").unwrap().0;
     // Four streams with a step of 8 ms give 500 tokens a second, on two GPUs.
     for words in [
-        "2 models in 4 configurations had 16 cells",
+        "2 models in 4 configurations had 16 cells, with prompts of 512 tokens, at concurrency 1 to 4",
         "TP2 250 500",
         "TP1 100 100",
+        "a GPU does 125% at TP2",
         "What failed",
         "mb, TP2 failed 4",
     ] {
@@ -136,7 +137,8 @@ fn under_an_slo_the_best_configuration_leads() {
         record(&place, &format!("tp{size}"), &[Server::with_step(step_ms)], &flags);
     }
     place.inferload("report tp1 tp2 -o out --slo ttft.p90=1s").exits(0);
-    let lead = "<p class=\"lead\">Best within the SLO: TP2 for m, with 200 tokens/s per GPU.";
+    let lead =
+        "<p class=\"lead\">Best throughput within the SLO: TP2 for m, with 200 tokens/s per GPU.";
     assert!(place.read("out/report.html").contains(lead));
 }
 
@@ -171,8 +173,8 @@ fn its_charts_have_the_figures_of_results_json() {
 fn filters_stay_in_the_address_and_keep_the_focus_and_the_colours() {
     let run = campaign("m");
     let script = r#"
-        const rows = () => seen("tr[data-row]").map(row => row.cells[0].textContent + row.cells[1].textContent);
-        const lines = () => all("polyline", chart("ma, 8 out: TP2 reaches")).map(line => line.getAttribute("stroke"));
+        const rows = () => seen("section:not(#conclusions) tr[data-row]").filter(row => /^[12]$/.test(row.cells[1].textContent)).map(row => row.cells[0].textContent + row.cells[1].textContent);
+        const lines = () => all("polyline", chart("ma, 8 out: throughput reaches")).map(line => line.getAttribute("stroke"));
         const [before, colours, box] = [rows(), lines(), all("input[name=TP]")[1]];
         box.focus();
         box.click();
@@ -180,7 +182,7 @@ fn filters_stay_in_the_address_and_keep_the_focus_and_the_colours() {
         all("input[name=model]")[1].click();
         all("details").forEach(details => details.open = true);
         await pause();
-        return { before, colours, after, unbuilt: all("noscript").length, both: rows(), crosses: seen(".cross").length }"#;
+        return { before, colours, after, unbuilt: all("details noscript").length, both: rows(), crosses: seen(".cross").length }"#;
     let found = in_chromium(&run.place, "out/report.html#model=ma", script);
     let kinds = |rows: &Value| strings(rows).into_iter().unique().join(" ");
     assert_eq!(
@@ -312,4 +314,39 @@ fn a_comparison_leads_with_the_best_and_names_its_lines() {
     let [lead, words, point] = strings(&found)[..] else { panic!("{found}") };
     assert!(lead.contains("fast has the best") && words.ends_with("slow fast"), "{found}");
     assert!(point.starts_with("fast · concurrency: 4 · throughput ÷ that of first: 2"), "{point}");
+}
+
+#[test]
+fn under_other_limits_the_cheapest_is_chosen_again() {
+    let place = Place::new();
+    for (size, step_ms) in [(1, 30), (2, 10)] {
+        let flags = format!(
+            "-c 1,4 -n 60 --output-tokens 8,9,10,11,12,13,14 --label tensor_parallel={size}"
+        );
+        record(&place, &format!("tp{size}"), &[Server::with_step(step_ms)], &flags);
+    }
+    // Each carries four users. Only the larger makes a first token in 20 ms.
+    let output = place.inferload("report tp1 tp2 -o out --slo ttft.p90=40ms --users 40");
+    output.exits(0);
+    let rows = place.read("out/results.md");
+    assert!(
+        rows.contains("| TP1 | 133 | 133 | 4 | 33.3 | 30.0 ms | ≥ 4 | 10 | 10 | 20 (TP2) | 10 |"),
+        "{rows}"
+    );
+}
+
+#[test]
+fn a_comparison_says_what_was_tested_and_that_it_was_simulated() {
+    let place = Place::new();
+    for name in ["a", "b"] {
+        place
+            .inferload(&format!("run --sim -n 4 --output-tokens 2 --label hardware=H1 -o {name}"))
+            .exits(0);
+    }
+    let output = place.inferload("compare a b -o out --markdown --title Mine");
+    output
+        .says("b against a, simulated")
+        .says("a: Simulated vLLM · sim")
+        .says("512 in, 2 out · H1 · 20");
+    assert!(place.read("out/report.html").contains("<p class=\"tested\">a: Simulated vLLM"));
 }

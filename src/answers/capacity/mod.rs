@@ -72,6 +72,7 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
     let worst =
         levels.within(1.0 - DOUBT).filter(|it| it.users < measured.users).unwrap_or(measured);
     let sizing_of = |it: Carried| order.sizing(it.users, it.throughput.value);
+    let looser = levels.within(2.0).filter(|it| it.users >= carried.users).unwrap_or(carried);
     let stricter = levels.within(0.5).map(|it| if it.users > carried.users { carried } else { it });
     let gpu = cell.gpu.as_ref();
     Some(Capacity {
@@ -80,7 +81,7 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
         at_best: best
             .map(|it| order.sizing(it.users.max(carried.users), highest(it).max(highest(carried)))),
         twice_as_strict: stricter.map(sizing_of),
-        half_as_strict: levels.within(2.0).map(sizing_of),
+        half_as_strict: Some(sizing_of(looser)),
         gpus_per_server: order.gpus_per_server,
         kwh_per_million_output_tokens: gpu
             .and_then(|it| it.joules_per_token)
@@ -125,7 +126,15 @@ fn assumptions(cell: &CellResult) -> Vec<String> {
     } else {
         "a user always has a request in flight"
     };
-    let mut all = vec![user.to_owned(), "users are spread evenly, with no server spare".to_owned()];
+    let mut all = vec![user.to_owned()];
+    all.extend(
+        cell.settings
+            .work
+            .pace()
+            .filter(|pace| pace.is_changed())
+            .map(|pace| format!("those pauses are as at --speed {}", pace.speed())),
+    );
+    all.push("users are spread evenly, with no server spare".to_owned());
     if let Some((gpus, source)) = cell.gpus_per_server() {
         all.push(format!("a server has {}, {source}", counted(gpus.into(), "GPU")));
     }

@@ -31,7 +31,7 @@ pub fn of(results: &Results) -> Vec<String> {
     };
     if capacities().any(is_loose) {
         sentences.push(
-            "A server may carry more than these levels show; a search with auto would tell."
+            "A server may carry more than these levels show; a search with auto, up to a higher load, would tell."
                 .to_owned(),
         );
     }
@@ -62,11 +62,17 @@ fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
     let at_least = if capacity.at_best.is_none() { "at least " } else { "" };
     let carried = with_noun(|it| Some(it.users_per_server), "user").unwrap_or_default();
     let mut first = format!("A server carries {at_least}{carried} within the SLO");
-    if capacity.interpolated {
-        first += ", between levels";
+    let passed = curve.best_level().and_then(|level| level.point.concurrency);
+    match passed.filter(|&passed| capacity.sizing.users_per_server < passed.into()) {
+        Some(passed) => {
+            first += &format!(", with a margin below the {passed} that only just met it")
+        }
+        None if capacity.interpolated => first += ", between levels",
+        None => {}
     }
     if let Some((users, servers)) = cell.goals.users.zip(with_noun(|it| it.servers, "server")) {
-        first += &format!(". For {} that takes {servers}", counted(users, "user"));
+        let at_most = if capacity.at_best.is_none() { "at most " } else { "" };
+        first += &format!(". For {} that takes {at_most}{servers}", counted(users, "user"));
         first.extend(with_noun(|it| it.gpus, "GPU").map(|gpus| format!(" with {gpus}")));
     }
     let side = curve.counted.word();

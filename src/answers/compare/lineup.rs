@@ -3,12 +3,15 @@
 use super::gate::Gate;
 use super::speculation::Studies;
 use super::{Comparison, Contender};
+use crate::model::results::cell::CellResult;
 
 pub struct Lineup {
     pub comparisons: Vec<Comparison>,
     /// One for each comparison, or none without a threshold.
     pub gates: Vec<Gate>,
     pub speculation: Studies,
+    /// Each contender's name, and its successful cells.
+    pub tested: Vec<(String, Vec<CellResult>)>,
     /// The baseline's name, and what the numbers in it are. None if it has none.
     pub key_to_names: Option<(String, String)>,
 }
@@ -27,7 +30,11 @@ impl Lineup {
         }
         let key_to_names =
             Some((baseline.name.clone(), baseline.spelt_out())).filter(|(_, it)| !it.is_empty());
-        Self { key_to_names, comparisons, gates, speculation: Studies::new(contenders) }
+        let tested = contenders
+            .iter()
+            .map(|it| (it.name.clone(), it.good_cells().cloned().collect()))
+            .collect();
+        Self { tested, key_to_names, comparisons, gates, speculation: Studies::new(contenders) }
     }
 
     pub fn regressions(&self) -> Vec<&String> {

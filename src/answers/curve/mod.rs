@@ -48,11 +48,13 @@ pub fn knot(level: &Level, at: f64) -> Option<Knot> {
 
 /// The warning that a question about a curve cannot be answered, because of this level.
 pub fn inconclusive(question: &str, level: &Level, doubt: Doubt) -> Warning {
-    let message = format!(
-        "{question} cannot be told: {} {}. {}.",
-        level.name,
-        doubt.reason(),
-        doubt.remedy()
-    );
+    let remedy = match doubt {
+        Doubt::TooClose | Doubt::FewSamples if level.is_rough => {
+            "The search only glanced at it: raise --search-time, or give that load in a list"
+        }
+        _ => doubt.remedy(),
+    };
+    let message =
+        format!("{question} cannot be told: {} {}. {remedy}.", level.name, doubt.reason());
     Warning { code: Code::Inconclusive, message }
 }

@@ -94,6 +94,10 @@ pub fn quantile(sorted: &[f64], share: f64) -> f64 {
     if below == above { below } else { below + (above - below) * rank.fract() }
 }
 
+pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    Some(Distribution::of(&mut Vec::from_iter(values))?.p50)
+}
+
 /// None if there are no values.
 pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     Gauge::of(values).map(|gauge| gauge.mean)

@@ -50,9 +50,13 @@ fn throughput(family: &Family) -> Option<Chart> {
     let finding = match sound.max_by(|a, b| a.2.total_cmp(&b.2)) {
         Some((member, row, most)) => {
             let (curve, level) = rows.levels[row];
-            let who = if family.members.len() > 1 { &member.name } else { "throughput" };
             let end = if curve.warns(Code::StillRising) { ", and is still rising" } else { "" };
-            format!("{who} reaches {} {unit} at {}{end}", number(most), level.name)
+            format!(
+                "throughput reaches {} {unit} at {}{}{end}",
+                number(most),
+                level.name,
+                family.whose(member)
+            )
         }
         None => "no level has a throughput that can be trusted".to_owned(),
     };
@@ -140,8 +144,7 @@ fn of_figure(
     let member =
         [family.main()].into_iter().chain(&family.members).find(|it| known(it).len() > 1)?;
     let [(first, from), .., (last, to)] = known(member)[..] else { return None };
-    let whose =
-        if family.members.len() > 1 { format!(", for {}", member.name) } else { String::new() };
+    let whose = family.whose(member);
     let finding = format!(
         "{name} goes from {} at {} to {} at {}{whose}",
         shown(metric, from),
@@ -180,7 +183,7 @@ pub fn time_spent(family: &Family) -> Option<Chart> {
         "at {}, the largest part of a request's time is {largest}, with {}{}",
         rows.levels[top].1.name,
         percent(share),
-        family.of_main()
+        family.whose(family.main())
     );
     let series = TimeSpent::PARTS.iter().map(|(name, part)| {
         let point = |(place, &(row, time)): (usize, &(usize, TimeSpent))| {

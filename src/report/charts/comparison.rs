@@ -64,7 +64,7 @@ fn ratios(
     let chart = Chart {
         title: titled(
             pairs[0].1.workload(),
-            &format!("the {figure} of {name} is {range} times that of {baseline}"),
+            &format!("the {figure} of {name} is {range} times that of {baseline}, by load"),
         ),
         leads: true,
         x: Axis::logarithmic(if pairs[0].1.rate.is_some() {

@@ -135,9 +135,9 @@ impl<'a> Family<'a> {
         self.best().or(self.members.iter().find(was_measured)).unwrap_or(&self.members[0])
     }
 
-    /// To follow a finding about that one.
-    pub fn of_main(&self) -> String {
-        if self.members.len() > 1 { format!(", for {}", self.main().name) } else { String::new() }
+    /// To follow a finding about this one.
+    pub fn whose(&self, member: &Member) -> String {
+        if self.members.len() > 1 { format!(", for {}", member.name) } else { String::new() }
     }
 
     pub fn any_cell(&self) -> &'a CellResult {

@@ -9,6 +9,7 @@ use crate::model::metric::{
     DECODE_RATE, KV_SHARE, Metric, PREEMPTIONS, PREFILL_RATE, SPEEDUP, TP_EFFICIENCY, TTFT,
 };
 use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::median;
 use crate::model::text::{count, number, percent};
 use crate::report::summary::Rows;
 use crate::report::summary::row_keys::RowKey;
@@ -56,7 +57,7 @@ pub fn by_size(family: &Family) -> Option<Chart> {
         let efficiency = TP_EFFICIENCY.value(cell).map(|share| share * 100.0);
         Some(Point { x: cell.tensor_parallel()?, ..family.point(row, efficiency)?.unringed() })
     };
-    let series = across(&at_top, &keys_but(rows, &TP_LABELS), |rows| {
+    let mut series = across(&at_top, &keys_but(rows, &TP_LABELS), |rows| {
         rows.iter().filter_map(point).collect()
     });
     let known =
@@ -69,6 +70,11 @@ pub fn by_size(family: &Family) -> Option<Chart> {
         percent(efficiency / 100.0),
         for_series(main)
     );
+    for one in &mut series {
+        if let Some(&(own, _)) = known(one).first().filter(|(size, _)| *size != smallest) {
+            one.name += &format!(" (against TP{own})");
+        }
+    }
     let (x, y) = (Axis::logarithmic("tensor-parallel size"), Axis::linear("TP efficiency, %"));
     Chart { x, y, series, ..family.chart(&finding) }.if_telling()
 }
@@ -82,15 +88,16 @@ pub fn speedup(family: &Family) -> Option<Chart> {
             .value(cell)
             .filter(|_| cell.labels.get(label).is_some_and(|it| !it.eq_ignore_ascii_case(baseline)))
     };
-    let all =
-        family.members.iter().flat_map(|member| member.rows.clone().map(move |row| (member, row)));
-    let known = all.filter_map(|(member, row)| Some((member, row, value(row)?)));
-    let (member, row, most) = known.max_by(|a, b| a.2.total_cmp(&b.2))?;
+    // The largest of all would be that of the noisiest cell.
+    let typical = family
+        .members
+        .iter()
+        .filter_map(|it| Some((it, median(it.rows.clone().filter_map(value))?)));
+    let (member, most) = typical.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
     let finding = format!(
-        "{} has the largest speed-up over {baseline}, {}× at {}",
-        member.name,
+        "the best speed-up over {baseline} is {}× at the median of the loads{}",
         number(most),
-        rows.levels[row].1.name
+        family.whose(member)
     );
     let mut series = family.series(|row| family.point(row, Some(value(row)?)).map(Point::unringed));
     series.iter_mut().for_each(|series| series.role = Default::default());

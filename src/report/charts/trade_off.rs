@@ -55,10 +55,7 @@ fn finding(family: &Family, unit: &str) -> String {
         Some(speed) => format!(", at a median of {} for each user", number(speed)),
         None => String::new(),
     };
-    match family.members.len() {
-        1 => format!("the most{within} is {} {unit}{each}", number(merit)),
-        _ => format!("{} gives the most{within}, {} {unit}{each}", best.name, number(merit)),
-    }
+    format!("the most{within} is {} {unit}{each}{}", number(merit), family.whose(best))
 }
 
 /// Whether the line between two neighbours of some series passes above the point.

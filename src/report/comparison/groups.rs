@@ -1,6 +1,6 @@
 //! Each contender's ratios by category and by turn.
 
-use super::times;
+use super::with_interval;
 use crate::answers::compare::{Comparison, Pair, Ratios};
 use crate::model::metric::{Metric, PER_USER, TTFT};
 use crate::report::summary::Summary;
@@ -37,7 +37,7 @@ fn table<K: Ord + ToString>(
     table.words("set-up", rows.iter().map(|(name, _)| Some(name.to_string())));
     table.words("load", rows.iter().map(|(_, pair)| Some(pair.name.clone())));
     for key in rows.iter().flat_map(|(_, pair)| groups(pair).keys()).sorted().dedup() {
-        let ratio = |pair| Some(times(groups(pair).get(key)?.get(metric)?.ratio.value));
+        let ratio = |pair| Some(with_interval(groups(pair).get(key)?.get(metric)?));
         table.figures(&key.to_string(), Spare(1), rows.iter().map(|&(_, pair)| ratio(pair)));
     }
     table

@@ -6,6 +6,9 @@ mod overview;
 mod pair;
 mod sentences;
 mod speculation;
+mod tested;
+
+pub use tested::what_was_tested;
 
 pub use sentences::gate_sentence;
 
@@ -39,10 +42,17 @@ pub fn in_full(lineup: &Lineup) -> Vec<Vec<Table>> {
 
 fn opening(lineup: &Lineup) -> Summary {
     let others = lineup.comparisons.iter().map(|comparison| &comparison.other).join(", ");
+    let is_simulated = lineup.tested.iter().flat_map(|(_, cells)| cells).any(|cell| cell.simulated);
+    let simulated = if is_simulated { ", simulated" } else { "" };
     Summary {
-        heading: format!("{others} against {}", lineup.comparisons[0].baseline),
+        heading: format!("{others} against {}{simulated}", lineup.comparisons[0].baseline),
         answers: sentences::answers(&lineup.comparisons),
-        notes: sentences::notes(lineup),
+        notes: [
+            what_was_tested(lineup),
+            sentences::notes(lineup),
+            tested::notes_on_categories(lineup),
+        ]
+        .concat(),
         warnings: sentences::warnings(lineup),
         ..Summary::default()
     }

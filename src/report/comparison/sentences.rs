@@ -7,7 +7,7 @@ use crate::answers::compare::lineup::Lineup;
 use crate::answers::compare::{Comparison, Pair};
 use crate::model::metric::{Better, E2E, Metric, PER_USER, THROUGHPUT};
 use crate::model::results::distribution::Estimate;
-use crate::model::text::{number, percent};
+use crate::model::text::{counted, number, percent};
 use crate::report::subjects::say_once;
 use itertools::Itertools;
 
@@ -201,8 +201,8 @@ fn unfairness(comparison: &Comparison) -> Vec<String> {
         comparison.warnings.iter().map(|warning| format!("Unfair: {}", warning.message)).collect();
     if !comparison.unmatched.is_empty() && !comparison.cells.is_empty() {
         warnings.push(format!(
-            "Warning: {} cells of {} have no successful match.",
-            comparison.unmatched.len(),
+            "Warning: no successful match for {} of {}.",
+            counted(comparison.unmatched.len() as u64, "cell"),
             comparison.baseline
         ));
     }

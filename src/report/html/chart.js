@@ -16,6 +16,8 @@ const FONT = { size: 12, width: 6.6, line: 17 };
 const NARROWEST = 280;
 const LEAST_TICK_GAP = 42;
 const MOST_TICKS = 5;
+// Of a file, in characters.
+const LONGEST_NAME = 60;
 // A line with more points than this has no dots.
 const MOST_DOTS = 30;
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
@@ -247,14 +249,15 @@ function show(figure, { svg, spots }, opened) {
   const whole = svg.cloneNode(true);
   svg.append(pointer);
   for (const [name, value] of [["tabindex", 0], ["role", "img"], ["aria-label", caption.textContent]]) svg.setAttribute(name, value);
-  const save = button("Save SVG", () => download(svgFile(whole, caption.textContent)));
+  const save = button("Save SVG", () => download(svgFile(whole, caption.textContent), caption.textContent));
   figure.replaceChildren(caption, svg, make("div", { class: "foot" }, readout, save));
 }
 
-// The chart as a file that stands by itself: with its title, in dark ink on white.
+// The chart as a file that stands by itself: with its title and what was tested, in dark ink on white.
 function svgFile(chart, title) {
   const { width, height } = chart.viewBox.baseVal;
-  const lines = title.match(new RegExp(`\\S.{0,${Math.floor(width / 8)}}(?=\\s|$)|\\S+`, "gu")) ?? [];
+  const wrapped = text => text.match(new RegExp(`\\S.{0,${Math.floor(width / 8)}}(?=\\s|$)|\\S+`, "gu")) ?? [];
+  const [lines, source] = [title, document.querySelector(".tested").textContent].map(wrapped);
   const top = lines.length * FONT.line + 8;
   const inner = chart.cloneNode(true);
   for (const [name, value] of Object.entries({ x: 8, y: top, width, height })) inner.setAttribute(name, value);
@@ -262,13 +265,14 @@ function svgFile(chart, title) {
     for (const part of inner.querySelectorAll(`[${paint}="${PAPER}"]`)) part.setAttribute(paint, "white");
   }
   const heading = lines.map((line, place) => label(line, 8, (place + 1) * FONT.line, "start", { "font-weight": 600 }));
-  const size = { width: width + 16, height: height + top + 8 };
+  const footer = source.map((line, place) => label(line, 8, top + height + (place + 1) * FONT.line, "start", { "font-size": 11, opacity: 0.7 }));
+  const size = { width: width + 16, height: top + height + source.length * FONT.line + 8 };
   const look = { color: "#1b2330", "font-size": 13, "font-family": "system-ui, sans-serif" };
-  const file = make("svg", { ...size, ...look }, make("rect", { ...size, fill: "white" }), heading, inner);
+  const file = make("svg", { ...size, ...look }, make("rect", { ...size, fill: "white" }), heading, inner, footer);
   return new XMLSerializer().serializeToString(file);
 }
 
-function download(text) {
+function download(text, title) {
   const href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
-  make("a", { href, download: "chart.svg" }).click();
+  make("a", { href, download: `${title.replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, LONGEST_NAME)}.svg` }).click();
 }

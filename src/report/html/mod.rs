@@ -24,10 +24,12 @@ const SCRIPTS: [&str; 4] = [
 ];
 const POLICY: &str =
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
+const CONTROLS: &str = "<div id=controls></div><noscript><p class=note>Without JavaScript the charts have only their findings. All the figures are in the tables.</p></noscript>\n";
+
 /// More warnings than this start folded.
 const MOST_WARNINGS: usize = 4;
 
-const METHOD: [(&str, &str); 14] = [
+const METHOD: [(&str, &str); 19] = [
     (
         "Cell, level, curve",
         "A cell is one workload at one load. A level is a cell with its repeats, and a curve is the levels that differ only in load.",
@@ -48,18 +50,41 @@ const METHOD: [(&str, &str); 14] = [
         "TTFT, E2E",
         "From sending a request to its first token, and to its last. p50 is the median, and 95% of requests are within p95.",
     ),
-    ("±", "Half the width of a 95% interval, which charts show as a whisker."),
+    (
+        "ITL, step",
+        "The gaps between the events that carry tokens, and the engine's time for a step. A cell opens to these, and to p99.",
+    ),
+    (
+        "±",
+        "Half the width of a 95% interval, which charts show as a whisker. A level is rough if it ended as soon as its verdict was plain.",
+    ),
+    (
+        "Sweet spot",
+        "The smallest concurrency that has nearly the best throughput, by default 95% of it.",
+    ),
+    (
+        "Rank",
+        "By throughput for each GPU. The first need not be the cheapest for a number of users, as another may carry more of them, each more slowly.",
+    ),
+    (
+        "Ranges",
+        "From the highest level that is well within the SLO to just below the lowest that misses it.",
+    ),
+    (
+        "Twice, half as strict",
+        "Estimates for an SLO with its times halved or doubled. A name in brackets is another configuration, of those that meet this SLO, that would then be the cheapest.",
+    ),
     (
         "SLO",
         "The limits on latency that a load must meet. Each is judged by the request of that rank, with failures as the slowest, so its figure can differ a little from the same percentile elsewhere. In charts the highest load that does is ringed, and those that do not are hollow.",
     ),
     (
         "Users a server",
-        "How many one server of a configuration carries within the SLO. Where that lies between two measured levels, it and its throughput are interpolated; ≥ means that no level was too much. A server is one instance of the engine, on as many GPUs as its TP.",
+        "How many one server of a configuration carries within the SLO. It keeps the latencies 3.5% within their limits, so it can be below a level that only just met them. ≈ marks one that lies between two levels, and ≥ one with no level that was too much. A server is one instance of the engine, on as many GPUs as its TP.",
     ),
     (
         "Cost",
-        "In the currency of the GPU price. Cost/M tok is for a million output tokens from a full server, its input included. Twice as strict is an SLO with its times halved and its speeds doubled.",
+        "In the currency of the GPU price. Cost/M tok is for a million output tokens from a full server, its input included.",
     ),
     ("Frontier", "The points that no other beats in both throughput and each user's speed."),
     (
@@ -84,8 +109,8 @@ pub fn run(Contents { name, results, rows, summary, environment }: &Contents) ->
         paragraphs(&[name.tested.clone(), summary.heading.clone()], "tested")
     );
     body += &format!(
-        "</header><main><section id=conclusions>{}</section>\n<div id=controls></div>\n",
-        conclusions(summary)
+        "</header><main><section id=conclusions>{}</section>\n{CONTROLS}",
+        conclusions(summary, if rows.is_a_campaign() { "answer" } else { "lead" })
     );
     let sections = charts::of_run(results, rows);
     let shown: String = summary.tables.iter().map(table).collect();
@@ -109,11 +134,14 @@ pub fn comparison(lineup: &Lineup, title: Option<&str>) -> String {
         summary.tables.iter().map(table).chain(summary.snippets.iter().map(snippet)).join("")
     };
     let (lead, rest) = first.answers.split_at(first.answers.len().min(1));
-    let mut body =
-        format!("<header><h1>{}</h1></header><main><section id=conclusions>", escape(title));
+    let tested = paragraphs(&comparison::what_was_tested(lineup), "tested");
+    let mut body = format!(
+        "<header><h1>{}</h1>{tested}</header><main><section id=conclusions>",
+        escape(title)
+    );
     body += &[paragraphs(lead, "lead"), tables(first), paragraphs(rest, "answer"), warnings(first)]
         .concat();
-    body += "</section>\n<div id=controls></div>\n";
+    body += &format!("</section>\n{CONTROLS}");
     let sections = charts::comparison::sections(lineup);
     body += &chart_sections(&sections);
     for summary in others {
@@ -130,11 +158,12 @@ pub fn comparison(lineup: &Lineup, title: Option<&str>) -> String {
     page(title, &body, &sections, json!({ "filters": [], "cells": [] }))
 }
 
-fn conclusions(summary: &Summary) -> String {
+/// `first_class` is the style of the first sentence. In a campaign the table below it is what leads.
+fn conclusions(summary: &Summary, first_class: &str) -> String {
     let (lead, rest) = summary.answers.split_at(summary.answers.len().min(1));
     let failed = format!("<div class=failed>{}</div>", table(&summary.failed));
     [
-        paragraphs(lead, "lead"),
+        paragraphs(lead, first_class),
         table(&summary.leaders),
         failed,
         paragraphs(rest, "answer"),

@@ -51,7 +51,8 @@ function addControls() {
   });
   const links = [...document.querySelectorAll("main > section > h2")].map(link);
   if (cells.length == 1) return;
-  document.getElementById("controls").append(make("nav", { "aria-label": "Sections" }, links), ...data.filters.map(filter), status);
+  const hint = cells.length > 0 ? make("p", { class: "note hint" }, "Click a point or a row to see inside its cell.") : "";
+  document.getElementById("controls").append(make("nav", { "aria-label": "Sections" }, links), ...data.filters.map(filter), status, hint);
 }
 
 function drawCharts(passes) {
@@ -65,7 +66,8 @@ function drawCharts(passes) {
     const fits = !hasCells || (isFiltered() ? chart.series.some(isChosen) : chart.leads);
     if (fits) drawn.set(section, (drawn.get(section) ?? 0) + 1);
     figures[place].hidden = !fits || drawn.get(section) > MOST_CHARTS;
-    const stays = series => !hasCells || series.role != "plain" || chart.bars.length > 0 || isChosen(series);
+    const isInTitle = series => figures[place].firstChild.textContent.includes(series.name);
+    const stays = series => !hasCells || series.role != "plain" || chart.bars.length > 0 || isChosen(series) || isInTitle(series);
     if (!figures[place].hidden) wanted.push([figures[place], chart, chart.series.filter(stays)]);
   }
   for (const section of new Set(figures.map(figure => figure.parentNode))) section.parentNode.hidden = !drawn.has(section);
@@ -76,7 +78,7 @@ function drawCharts(passes) {
 }
 
 function hideRows(within, passes) {
-  for (const row of within.querySelectorAll("tr[data-row]")) row.hidden = !passes[row.dataset.row];
+  for (const row of within.querySelectorAll("section:not(#conclusions) tr[data-row]")) row.hidden = !passes[row.dataset.row];
 }
 
 // A folded table is only its markup until it is wanted.
@@ -95,9 +97,12 @@ function update() {
   hideRows(document, passes);
   const charts = drawCharts(passes);
   const parts = [];
-  if (isFiltered()) parts.push(`The filters leave ${passes.filter(Boolean).length} of ${cells.length} levels; a chart always keeps its best line.`);
+  if (isFiltered()) {
+    const chosen = data.filters.filter(name => state.has(name)).map(name => `${name} ${state.getAll(name).join(" or ")}`);
+    parts.push(`${passes.filter(Boolean).length} of ${cells.length} levels have ${chosen.join(", ")}. A chart also keeps the lines that it speaks of.`);
+  }
   if (charts < figures.length) {
-    parts.push(`${charts} of ${figures.length} charts are shown${isFiltered() ? "" : ", for each model's first workload; choose filters for the others"}.`);
+    parts.push(`${charts} of ${figures.length} charts are shown${isFiltered() ? "" : ", for each model's first workload; the filters show the others"}.`);
   }
   status.textContent = parts.join(" ");
   pins.textContent = pinnedLabels(tables);

@@ -3,9 +3,9 @@
 // Labels stay in place only while they leave this share of the width for figures.
 const ROOM_FOR_FIGURES = 0.45;
 
-// The first number in a text, with seconds as milliseconds; or else the text. Nothing sorts last.
+// The first number in a text, with seconds as milliseconds; or else the text. Numbers sort first, and nothing last.
 function sortKey(text) {
-  const number = text.match(/^[*±≥ ]*(-?[\d,]*\.?\d+)/)?.[1];
+  const number = text.match(/^[*±≥≈ ]*(-?[\d,]*\.?\d+)/)?.[1];
   if (number == null) return text == "–" || text == "" ? null : text;
   return Number(number.replaceAll(",", "")) * (text.endsWith(" s") ? 1000 : 1);
 }
@@ -17,8 +17,8 @@ function sortBy(table, heading) {
   const body = table.tBodies[0];
   const keyed = [...body.rows].map(row => [sortKey(row.cells[heading.cellIndex].textContent.trim()), row]);
   keyed.sort(([a], [b]) => {
-    if (a == null || b == null) return (a == null) - (b == null);
-    return direction * (typeof a == "number" && typeof b == "number" ? a - b : String(a).localeCompare(b));
+    const kind = key => ["number", "string", "object"].indexOf(typeof key);
+    return kind(a) - kind(b) || direction * (typeof a == "string" ? a.localeCompare(b) : a - b);
   });
   body.replaceChildren(...keyed.map(([, row]) => row));
 }

@@ -21,7 +21,7 @@ const MOST_IN_TERMINAL: usize = 12;
 
 /// The table that leads a report. Others go to `details`.
 pub fn leaders(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Table {
-    details.push(at_speeds(results));
+    details.push(at_speeds(results, rows));
     let all: Vec<&Placing> = results.ranking.iter().collect();
     let Some(first) = all.first() else {
         return if rows.is_a_campaign() { by_curve(results, rows) } else { Table::default() };
@@ -37,7 +37,8 @@ pub fn leaders(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Tabl
     } else {
         format!("throughput{unit} within the SLO ({}){for_users}", goals.slo.iter().join(", "))
     };
-    let in_full = placings(&all, results, rows).titled(&format!("Each configuration, by {merit}"));
+    let in_full = placings(&all, Choice::AsListed, results, rows)
+        .titled(&format!("Each configuration, by {merit}"));
     if all.len() <= MOST_IN_TERMINAL && (rows.is_a_campaign() || !goals.slo.is_empty()) {
         return in_full;
     }
@@ -47,12 +48,12 @@ pub fn leaders(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Tabl
     }
     let caption = match goals.users {
         Some(_) => format!(
-            "The cheapest configuration within the SLO ({}){for_users}",
+            "The configuration that costs least an hour within the SLO ({}){for_users}",
             goals.slo.iter().join(", ")
         ),
         None => format!("The best configuration, by {merit}"),
     };
-    placings(&winners(results), results, rows).titled(&caption)
+    placings(&winners(results), Choice::Best, results, rows).titled(&caption)
 }
 
 /// One for each model and workload.
@@ -73,6 +74,7 @@ fn by_curve(results: &Results, rows: &Rows) -> Table {
     }
     table.end_keys();
     let curves = 0..results.curves.len();
+    table.places = curves.clone().map(|curve| rows.shown_for(curve)).collect();
     let best = |curve| rows.best_of(curve).map(|row| &rows.cells[row]);
     table.figures(
         throughput_heading(&results.cells),
@@ -138,7 +140,37 @@ fn cell_of<'a>(placing: &Placing, results: &'a Results) -> &'a CellResult {
     results.curves[placing.curve].any_cell(&results.cells)
 }
 
-fn placings(rows: &[&Placing], results: &Results, levels: &Rows) -> Table {
+/// What a row stands for.
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    AsListed,
+    /// The best of its rivals, which under another SLO may be another of them.
+    Best,
+}
+
+/// The GPUs that it takes under other limits, and which rival that is of if it is not the row's own.
+fn with_other_limits(
+    row: &Placing,
+    choice: Choice,
+    results: &Results,
+    sizing: fn(&Capacity) -> &Option<Sizing>,
+) -> Option<String> {
+    let capacity = |placing: &Placing| results.curves[placing.curve].capacity.as_ref();
+    capacity(row)?.sizing.gpus?;
+    let rivals =
+        results.ranking.iter().filter(|it| choice == Choice::Best && it.contest == row.contest);
+    let needs = [row]
+        .into_iter()
+        .chain(rivals)
+        .filter_map(|it| Some((it, sizing(capacity(it)?).as_ref()?.gpus?)));
+    Some(match needs.min_by_key(|(_, gpus)| *gpus) {
+        Some((best, gpus)) if best.curve == row.curve => count(gpus),
+        Some((best, gpus)) => format!("{} ({})", count(gpus), best.configuration),
+        None => "none do".to_owned(),
+    })
+}
+
+fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows) -> Table {
     let mut table = Table::default();
     if rows.iter().any(|row| row.model != rows[0].model) {
         table.words("model", rows.iter().map(|row| row.model.clone()));
@@ -149,7 +181,7 @@ fn placings(rows: &[&Placing], results: &Results, levels: &Rows) -> Table {
             table.figures(&key.title, Essential, key.values);
         }
     }
-    if rows.iter().any(|row| row.rank > Some(1)) {
+    if choice == Choice::AsListed && rows.iter().any(|row| row.rank > Some(1)) {
         table.figures("rank", Spare(3), rows.iter().map(|row| Some(row.rank?.to_string())));
     }
     table.words(
@@ -157,6 +189,7 @@ fn placings(rows: &[&Placing], results: &Results, levels: &Rows) -> Table {
         rows.iter().map(|row| Some(row.configuration.clone()).filter(|it| !it.is_empty())),
     );
     table.end_keys();
+    table.places = rows.iter().map(|row| levels.shown_for(row.curve)).collect();
     let is_per_gpu = rows.iter().any(|row| row.output_tokens_per_s_per_gpu.is_some());
     table.figures(
         &format!("{}/GPU", throughput_heading(&results.cells)),
@@ -180,14 +213,18 @@ fn placings(rows: &[&Placing], results: &Results, levels: &Rows) -> Table {
         table.figures(title, need, capacities.map(|capacity| text(capacity?)));
     };
     add("users a server", Essential, &|it| {
-        let at_least = if it.at_best.is_none() { "≥ " } else { "" };
-        Some(format!("{at_least}{}", count(it.sizing.users_per_server)))
+        let between = if it.interpolated { "≈ " } else { "" };
+        let sign = if it.at_best.is_none() { "≥ " } else { between };
+        Some(format!("{sign}{}", count(it.sizing.users_per_server)))
     });
     add("users' range", Spare(4), &|it| {
         Some(range_of_counts(it.at_worst.users_per_server, it.at_best.as_ref()?.users_per_server))
     });
     add("servers", Spare(1), &|it| it.sizing.servers.map(count));
     add("GPUs", Essential, &|it| it.sizing.gpus.map(count));
+    add("GPUs' range", Spare(7), &|it| {
+        Some(range_of_counts(it.at_worst.gpus?, it.at_best.as_ref()?.gpus?))
+    });
     add("cost/h", Essential, &|it| it.sizing.cost_per_hour.map(money));
     add("cost/M tok", Essential, &|it| it.sizing.cost_per_million_output_tokens.map(money));
     add("cost's range", Spare(7), &|it| {
@@ -195,13 +232,9 @@ fn placings(rows: &[&Placing], results: &Results, levels: &Rows) -> Table {
         Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
     });
     add("kWh/M tok", Spare(5), &|it| it.kwh_per_million_output_tokens.map(number));
-    let gpus = |it: &Capacity, sizing: &Option<Sizing>| {
-        it.sizing
-            .gpus
-            .map(|_| sizing.as_ref().and_then(|it| it.gpus).map_or("none do".to_owned(), count))
-    };
-    add("GPUs if twice as strict", Spare(2), &|it| gpus(it, &it.twice_as_strict));
-    add("if half as strict", Spare(2), &|it| gpus(it, &it.half_as_strict));
+    let gpus = |sizing| rows.iter().map(move |row| with_other_limits(row, choice, results, sizing));
+    table.figures("GPUs if twice as strict", Spare(2), gpus(|it| &it.twice_as_strict));
+    table.figures("if half as strict", Spare(2), gpus(|it| &it.half_as_strict));
     table.words("", rows.iter().map(|row| why_unranked(row, results)));
     table
 }
@@ -217,7 +250,7 @@ fn why_unranked(placing: &Placing, results: &Results) -> Option<String> {
 }
 
 /// A row for each speed of each curve.
-fn at_speeds(results: &Results) -> Table {
+fn at_speeds(results: &Results, levels: &Rows) -> Table {
     let mut rows = Vec::new();
     for (place, curve) in results.curves.iter().enumerate() {
         rows.extend(curve.at_speeds.iter().map(|at_speed| (place, at_speed)));
@@ -233,6 +266,7 @@ fn at_speeds(results: &Results) -> Table {
         );
     }
     table.end_keys();
+    table.places = rows.iter().map(|&(curve, _)| levels.shown_for(curve)).collect();
     let speeds = rows
         .iter()
         .map(|(_, it)| Some(format!("{} at p{}", number(it.per_user_tokens_per_s), it.percentile)));

@@ -21,6 +21,11 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
         parts.push(api.to_owned());
     }
     parts.extend(common("prompts"));
+    if let Ok(Some(pace)) = works().map(|work| work.pace()).all_equal_value()
+        && pace.is_changed()
+    {
+        parts.push(format!("pauses at speed {}", pace.speed()));
+    }
     if let Ok(Some(texts)) = works().map(|work| work.batch).all_equal_value() {
         parts.push(format!("batch {}", count(texts.into())));
     }
@@ -34,8 +39,10 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
         );
     }
     let lengths: Vec<String> = ["in", "out"].into_iter().filter_map(common).collect();
-    if !lengths.is_empty() {
-        parts.push(lengths.join(", "));
+    match &lengths[..] {
+        [] => {}
+        [one] => parts.push(one.replacen(' ', " tokens ", 1)),
+        both => parts.push(both.join(", ")),
     }
     if let Ok(depth @ 1..) = cells.iter().map(|cell| cell.settings.work.depth).all_equal_value() {
         parts.push(format!("depth {}", count(depth.into())));

@@ -1,6 +1,7 @@
 //! The compact view of a run: a heading, tables and sentences. Every text format shows it.
 
 mod buying;
+mod campaign;
 mod failures;
 mod groups;
 mod heading;
@@ -10,7 +11,7 @@ pub mod row_keys;
 mod tables;
 
 pub use buying::winners;
-pub use heading::describe_server;
+pub use heading::{describe_server, heading};
 pub use tables::margin_of;
 
 use super::sketch::Sketch;
@@ -18,15 +19,13 @@ use super::subjects::say_once;
 use super::table::Table;
 use crate::answers;
 use crate::model::counted::{Counted, HasThroughput};
-use crate::model::group::group_by;
 use crate::model::metric::E2E;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
 use crate::model::rigour::Rigour;
-use crate::model::text::{count, counted};
-use heading::heading;
+use crate::model::text::count;
 use itertools::Itertools;
 use row_keys::RowKey;
 use std::ops::Range;
@@ -93,6 +92,11 @@ impl<'a> Rows<'a> {
         self.of_curves.len() > MOST_CURVES
     }
 
+    /// The row that stands for the curve at this place.
+    fn shown_for(&self, curve: usize) -> usize {
+        self.best_of(curve).unwrap_or(self.of_curves[curve].start)
+    }
+
     /// The row of the best level of the curve at this place.
     pub fn best_of(&self, curve: usize) -> Option<usize> {
         let best = self.levels[self.of_curves[curve].start].0.best_level()?;
@@ -113,9 +117,10 @@ impl Summary {
             Self { heading: heading(cells, keys), notes: notes(cells, levels), ..Self::default() };
         let overview = answers::ALL.iter().flat_map(|answer| answer.overview(results));
         if rows.is_a_campaign() {
-            summary.answers.push(count_by_status(&results.cells));
+            summary.answers.push(campaign::what_was_tested(&results.cells));
             summary.answers.extend(overview);
-            summary.warnings = count_warnings(&results.curves);
+            summary.answers.extend(campaign::typical_scaling(cells));
+            summary.warnings = campaign::warnings(&results.curves, &names);
         } else {
             summary.answers.extend(overview);
             summary
@@ -181,33 +186,6 @@ fn sketch(cells: &[CellResult], name: &str) -> Option<Sketch> {
         first.settings.load.level_name()
     );
     Some(Sketch { caption, levels: cells.iter().map(level).collect() })
-}
-
-fn count_by_status(cells: &[CellResult]) -> String {
-    let by_status = group_by(cells, |cell| cell.status.name());
-    let mut counts = by_status
-        .iter()
-        .map(|same| format!("{} {}", same.len(), failures::in_words(same[0].status)));
-    let models = cells.iter().filter_map(CellResult::model).unique().count() as u64;
-    let set_ups = cells.iter().map(|cell| &cell.labels).unique().count() as u64;
-    format!(
-        "{} in {} had {}: {}.",
-        counted(models, "model"),
-        counted(set_ups.max(models), "configuration"),
-        counted(cells.len() as u64, "cell"),
-        counts.join(", ")
-    )
-}
-
-/// The first warning of each kind, with how many curves have one like it.
-fn count_warnings(curves: &[Curve]) -> Vec<String> {
-    let all = curves.iter().flat_map(|curve| &curve.warnings);
-    let mut sentences = Vec::new();
-    for same in group_by(all, |warning| warning.code) {
-        let message = &same[0].message;
-        sentences.push(format!("Warning ({} of {} curves): {message}", same.len(), curves.len()));
-    }
-    sentences
 }
 
 fn answers_of(curve: &Curve, results: &Results) -> Vec<String> {

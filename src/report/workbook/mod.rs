@@ -13,12 +13,12 @@ use serde_json::{Value, json};
 /// Excel takes no more rows than this in a sheet, besides the header.
 const MOST_ROWS: usize = (1 << 20) - 1;
 
-/// What a report on a node is expected to have, in this order; and then the rate that the summary has, and what explains an empty row.
+/// What a report on a node is expected to have, in this order; and then the rate that the summary has, and what explains a thin or empty row.
 const CUSTOMERS_COLUMNS: &str = "model model_revision precision quantization tensor_parallel pipeline_parallel \
     input_tokens output_tokens context_length concurrency TTFT_avg TTFT_p50 TTFT_p95 TTFT_p99 ITL_avg ITL_p50 \
     ITL_p95 ITL_p99 E2E_p50 E2E_p95 E2E_p99 input_tok_per_sec output_tok_per_sec total_tok_per_sec \
     request_per_sec GPU_util_avg GPU_util_p95 HBM_used_GB HBM_util power_W prefill_tok_per_sec \
-    decode_tok_per_sec KV_cache_GB KV_cache_hit OOM error_rate TP_scaling_efficiency steady_output_tok_per_sec rate status";
+    decode_tok_per_sec KV_cache_GB KV_cache_hit OOM error_rate TP_scaling_efficiency steady_output_tok_per_sec rate requests_ok status";
 const COLUMNS_OF_FAILURES: &str = "model precision tensor_parallel input_tokens output_tokens concurrency rate \
     status requests_ok requests_failed error id";
 

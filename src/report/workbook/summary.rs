@@ -53,7 +53,10 @@ pub fn write(worksheet: &mut Worksheet, contents: &Contents) -> Result<()> {
     next = write_sentences(
         worksheet,
         next + best.rows.len() as u32 + 2,
-        rest.iter().chain(&summary.failures).chain([&OF_OTHER_SHEETS.to_owned()]),
+        rest.iter()
+            .chain(&summary.failures)
+            .chain(&summary.warnings)
+            .chain([&OF_OTHER_SHEETS.to_owned()]),
     )?;
     write_chart(worksheet, next, rows, &curves)?;
     // Last, so that the columns have its widths.
@@ -93,7 +96,8 @@ fn name_of(rows: &Rows, curve: usize) -> String {
 
 fn best_level(Contents { results, rows, .. }: &Contents, curve: usize) -> SheetRow {
     let cell = rows.best_of(curve).map(|row| &rows.cells[row]);
-    let sizing = results.curves[curve].capacity.as_ref().map(|capacity| &capacity.sizing);
+    let capacity = results.curves[curve].capacity.as_ref();
+    let sizing = capacity.map(|capacity| &capacity.sizing);
     row(json!({
         "set-up": name_of(rows, curve),
         "best_level_concurrency": cell.map(|cell| cell.point.concurrency),
@@ -102,6 +106,8 @@ fn best_level(Contents { results, rows, .. }: &Contents, curve: usize) -> SheetR
         "per_user_tok_per_sec": cell.map(|cell| PER_USER.value(cell)),
         "TTFT_p50": cell.map(|cell| TTFT.value(cell)),
         "users_per_server": sizing.map(|it| it.users_per_server),
+        "users_at_worst": capacity.map(|it| it.at_worst.users_per_server),
+        "users_at_best": capacity.map(|it| it.at_best.as_ref().map_or(json!("no limit found"), |best| json!(best.users_per_server))),
         "tok_per_sec_with_those_users": sizing.map(|it| it.output_tokens_per_s),
         "servers": sizing.map(|it| it.servers),
         "gpus": sizing.map(|it| it.gpus),

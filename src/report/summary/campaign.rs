@@ -1,0 +1,79 @@
+//! What is said of a run that has too many curves to describe each.
+
+use super::failures::in_words;
+use crate::model::group::group_by;
+use crate::model::metric::{SPEEDUP, TP_EFFICIENCY};
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Curve;
+use crate::model::results::distribution::median;
+use crate::model::results::warning::Warning;
+use crate::model::text::{count, counted, number, percent};
+use itertools::Itertools;
+
+pub fn what_was_tested(cells: &[CellResult]) -> String {
+    let by_status = group_by(cells, |cell| cell.status.name());
+    let counts =
+        by_status.iter().map(|same| format!("{} {}", same.len(), in_words(same[0].status)));
+    let models = cells.iter().filter_map(CellResult::model).unique().count() as u64;
+    let set_ups = cells.iter().map(|cell| &cell.labels).unique().count() as u64;
+    let ends = |of: fn(&CellResult) -> Option<u32>| {
+        let (least, most) = cells.iter().filter_map(of).minmax().into_option()?;
+        Some([least, most].map(|it| count(it.into())).iter().dedup().join(" to "))
+    };
+    let extents = [
+        ends(|cell| Some(cell.settings.work.first_tokens()?.most()))
+            .map(|it| format!(", with prompts of {it} tokens")),
+        ends(|cell| cell.point.concurrency).map(|it| format!(", at concurrency {it}")),
+    ];
+    format!(
+        "{} in {} had {}{}: {}.",
+        counted(models, "model"),
+        counted(set_ups.max(models), "configuration"),
+        counted(cells.len() as u64, "cell"),
+        extents.iter().flatten().join(""),
+        counts.format(", ")
+    )
+}
+
+/// What the speed-ups and the efficiencies come to. None if there are neither.
+pub fn typical_scaling(cells: &[CellResult]) -> Option<String> {
+    let (label, baseline) = &cells.first()?.goals.baseline;
+    let mut parts = Vec::new();
+    for alike in group_by(cells, |cell| cell.labels.get(label)) {
+        let name = alike[0].labels.get(label).filter(|it| !it.eq_ignore_ascii_case(baseline));
+        let speedup = median(alike.iter().filter_map(|cell| SPEEDUP.value(cell)));
+        parts.extend(name.zip(speedup).map(|(name, it)| {
+            format!("{name} gives {} times the throughput of {baseline}", number(it))
+        }));
+    }
+    let by_size = group_by(cells, |cell| cell.tensor_parallel().map(f64::to_bits));
+    let efficiencies = by_size.iter().filter_map(|alike| {
+        // The smallest size is the measure of the others.
+        let shares =
+            alike.iter().filter_map(|cell| TP_EFFICIENCY.value(cell)).filter(|&it| it != 1.0);
+        Some(format!("{} at TP{}", percent(median(shares)?), alike[0].tensor_parallel()?))
+    });
+    let efficiencies = efficiencies.collect_vec();
+    if !efficiencies.is_empty() {
+        parts.push(format!(
+            "a GPU does {} of what it does at its model's smallest size",
+            efficiencies.join(", ")
+        ));
+    }
+    (!parts.is_empty()).then(|| format!("In the median cell, {}.", parts.join("; ")))
+}
+
+/// The first warning of each kind, with its curve's name and how many others have one like it.
+pub fn warnings(curves: &[Curve], names: &[String]) -> Vec<String> {
+    let all = curves.iter().zip(names).flat_map(|(curve, name)| {
+        curve.warnings.iter().unique_by(|it| it.code).map(move |warning| (name, warning))
+    });
+    let sentence = |same: &Vec<(&String, &Warning)>| {
+        let (name, Warning { message, .. }) = same[0];
+        match same.len() as u64 - 1 {
+            0 => format!("Warning ({name}): {message}"),
+            more => format!("Warning ({name}, and {} like it): {message}", counted(more, "curve")),
+        }
+    };
+    group_by(all, |(_, warning)| warning.code).iter().map(sentence).collect()
+}
