@@ -121,7 +121,7 @@ fn a_campaign_opens_with_each_models_best_and_what_failed() {
         "2 models in 4 configurations had 16 cells, with prompts of 512 tokens, at concurrency 1 to 4",
         "TP2 250 500",
         "TP1 100 100",
-        "a GPU does 125% at TP2",
+        "each doubling of TP leaves a GPU 125% of",
         "What failed",
         "mb, TP2 failed 4",
     ] {

@@ -112,7 +112,8 @@ impl Order {
             cost_per_million_output_tokens: self
                 .gpu_price
                 .zip(per_gpu)
-                .map(|it| MILLION * per_token(it)),
+                .map(|it| MILLION * per_token(it))
+                .filter(|cost| cost.is_finite()),
         }
     }
 }

@@ -4,7 +4,7 @@ use crate::model::results::capacity::Capacity;
 use crate::model::results::cell::CellResult;
 use crate::model::results::gpu::GpuReport;
 use crate::model::results::slo::{ObjectiveReport, SloReport};
-use crate::model::results::verdict::Verdict;
+use crate::model::results::verdict::{Doubt, Verdict};
 use crate::model::results::warning::{Bottleneck, Cause};
 
 /// Each user gets `speed`, against a limit of 30 tokens a second. A server has 4 GPUs at 2.50 an hour.
@@ -92,4 +92,19 @@ fn nothing_is_advised_beyond_the_levels_or_where_they_disagree() {
     assert!(open_ended.sizing.users_per_server == 16 && open_ended.at_best.is_none());
     assert!(capacity(&[level(8, 20.0), level(16, 10.0)]).is_none());
     assert!(capacity(&[level(4, 50.0), level(8, 29.0), level(16, 31.0)]).is_none());
+}
+
+#[test]
+fn a_level_too_short_to_judge_changes_no_estimate() {
+    let too_short = |mut cell: CellResult| {
+        cell.verdicts.slo.as_mut().unwrap().met = Verdict::Unknown(Doubt::TooShort);
+        cell
+    };
+    let users = |cells: &[CellResult]| {
+        let Capacity { at_worst, twice_as_strict, half_as_strict, .. } = capacity(cells).unwrap();
+        [at_worst, twice_as_strict.unwrap(), half_as_strict.unwrap()].map(|it| it.users_per_server)
+    };
+    let (light, heavy) = (level(1, 90.0), level(16, 70.0));
+    assert_eq!(users(&[light.clone(), too_short(level(4, 80.0)), heavy.clone()]), [16; 3]);
+    assert_eq!(users(&[light, heavy, too_short(level(64, 65.0))]), [16; 3]);
 }

@@ -94,14 +94,13 @@ impl Levels<'_> {
         let meets = |&place: &usize| {
             let level = &self.all[place];
             let keeps_up = self.cell(place).verdicts.sustained != Some(Verdict::No);
-            let is_steady = level.passes != Verdict::Unknown(Doubt::TooShort);
-            level.usable
-                && keeps_up
-                && is_steady
-                && level.strain.is_some_and(|strain| strain <= factor)
+            level.usable && keeps_up && level.strain.is_some_and(|strain| strain <= factor)
         };
-        let telling =
-            (0..self.all.len()).filter(|&place| self.all[place].standing.doubt().is_none());
+        let tells = |&place: &usize| {
+            let level = &self.all[place];
+            level.standing.doubt().is_none() && level.passes != Verdict::Unknown(Doubt::TooShort)
+        };
+        let telling = (0..self.all.len()).filter(tells);
         let highest = telling.take_while(meets).last()?;
         self.above(highest, factor).or_else(|| self.at(highest))
     }

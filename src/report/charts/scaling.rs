@@ -9,15 +9,19 @@ use crate::model::metric::{
     DECODE_RATE, KV_SHARE, Metric, PREEMPTIONS, PREFILL_RATE, SPEEDUP, TP_EFFICIENCY, TTFT,
 };
 use crate::model::results::cell::CellResult;
+use crate::model::results::curve::Level;
 use crate::model::results::distribution::median;
 use crate::model::text::{count, number, percent};
-use crate::report::summary::Rows;
 use crate::report::summary::row_keys::RowKey;
+use crate::report::summary::{Rows, margin_of};
 use crate::report::text::shown;
 use itertools::Itertools;
 
 /// A title names no more configurations than this.
 const MOST_NAMED: usize = 3;
+
+/// A ratio of throughputs that are known less well than this is mostly noise.
+const WIDEST_TO_SCALE: f64 = 0.1;
 
 /// The varying keys, but for those along a chart's foot.
 fn keys_but<'a>(rows: &'a Rows, along: &[&str]) -> Vec<&'a RowKey> {
@@ -41,16 +45,21 @@ fn for_series(series: &Series) -> String {
     if series.name.is_empty() { String::new() } else { format!(", for {}", series.name) }
 }
 
-/// At the highest load that has two sizes.
+/// At the highest load that has two sizes, and if it can be, none that is rough.
 pub fn by_size(family: &Family) -> Option<Chart> {
     let rows = family.rows;
     let scales =
         |row: &usize| TP_EFFICIENCY.value(&rows.cells[*row]).is_some_and(|share| share != 1.0);
+    let is_rough =
+        |row: &usize| margin_of(&rows.cells[*row], rows.levels[*row].1) > Some(WIDEST_TO_SCALE);
+    let rough_loads =
+        family.all_rows().filter(is_rough).map(|row| rows.levels[row].1.load).collect_vec();
+    let merit = |level: &Level| (!rough_loads.contains(&level.load), level.load.to_bits());
     let top = family
         .all_rows()
         .filter(scales)
         .map(|row| rows.levels[row].1)
-        .max_by(|a, b| a.load.total_cmp(&b.load))?;
+        .max_by_key(|level| merit(level))?;
     let at_top = family.all_rows().filter(|&row| rows.levels[row].1.load == top.load).collect_vec();
     let point = |&row: &usize| {
         let cell = &rows.cells[row];

@@ -1,7 +1,9 @@
 //! What is said of a run that has too many curves to describe each.
 
 use super::failures::in_words;
+use crate::model::cell::PRECISION_LABEL;
 use crate::model::group::group_by;
+use crate::model::length::Length;
 use crate::model::metric::{SPEEDUP, TP_EFFICIENCY};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
@@ -46,21 +48,33 @@ pub fn typical_scaling(cells: &[CellResult]) -> Option<String> {
             format!("{name} gives {} times the throughput of {baseline}", number(it))
         }));
     }
-    let by_size = group_by(cells, |cell| cell.tensor_parallel().map(f64::to_bits));
-    let efficiencies = by_size.iter().filter_map(|alike| {
-        // The smallest size is the measure of the others.
-        let shares =
-            alike.iter().filter_map(|cell| TP_EFFICIENCY.value(cell)).filter(|&it| it != 1.0);
-        Some(format!("{} at TP{}", percent(median(shares)?), alike[0].tensor_parallel()?))
-    });
-    let efficiencies = efficiencies.collect_vec();
-    if !efficiencies.is_empty() {
-        parts.push(format!(
-            "a GPU does {} of what it does at its model's smallest size",
-            efficiencies.join(", ")
-        ));
-    }
+    let doublings = median(efficiencies_of_a_doubling(cells).into_iter());
+    parts.extend(
+        doublings.map(|it| {
+            format!("each doubling of TP leaves a GPU {} of its throughput", percent(it))
+        }),
+    );
     (!parts.is_empty()).then(|| format!("In the median cell, {}.", parts.join("; ")))
+}
+
+/// An efficiency is against the smallest size that its configuration worked at.
+fn efficiencies_of_a_doubling(cells: &[CellResult]) -> Vec<f64> {
+    let known = cells
+        .iter()
+        .filter_map(|cell| Some((cell, cell.tensor_parallel()?, TP_EFFICIENCY.value(cell)?)));
+    let mut all = Vec::new();
+    for sizes in group_by(known, |(cell, ..)| {
+        (
+            cell.model(),
+            cell.labels.get(PRECISION_LABEL),
+            cell.settings.work.first_tokens().map(Length::most),
+        )
+    }) {
+        let smallest = sizes.iter().map(|(_, size, _)| *size).fold(f64::INFINITY, f64::min);
+        let larger = sizes.iter().filter(|(_, size, _)| *size > smallest);
+        all.extend(larger.map(|(_, size, share)| share.powf((size / smallest).log2().recip())));
+    }
+    all
 }
 
 /// The first warning of each kind, with its curve's name and how many others have one like it.
