@@ -114,7 +114,9 @@ def other_paths(binary: str) -> list[Client]:
         clients.inferload(binary, "inferload, event counts", "--event-counts on"),
         replace(clients.inferload(binary, "inferload, llama.cpp"), dialect="llama.cpp"),
         writing_to(clients.inferload(binary, "inferload, live panel"), rig.terminal()),
-        writing_to(clients.inferload(binary, "inferload, stopped terminal"), rig.stopped_terminal()),
+        writing_to(
+            clients.inferload(binary, "inferload, stopped terminal"), rig.stopped_terminal()
+        ),
     ]
 
 
