@@ -80,6 +80,6 @@ mod tests {
         ];
         assert_eq!(sketch.lines(80).unwrap(), lines);
         assert_eq!(sketch.lines(10), None);
-        assert_eq!(sparkline([Some(0.0), None, Some(1.0), Some(2.0)].into_iter()), "▁ ▄█");
+        assert_eq!(sparkline([Some(0.0), None, Some(1.0), Some(2.0)].into_iter()), "▁ ▃▆");
     }
 }

@@ -98,7 +98,7 @@ impl Levels<'_> {
         };
         let tells = |&place: &usize| {
             let level = &self.all[place];
-            level.standing.doubt().is_none() && level.passes != Verdict::Unknown(Doubt::TooShort)
+            level.standing.doubt().is_none() && !is_too_short(level)
         };
         let telling = (0..self.all.len()).filter(tells);
         let highest = telling.take_while(meets).last()?;
@@ -112,6 +112,7 @@ impl Levels<'_> {
         let [below, above] = [place, place + 1].map(|place| self.cell(place));
         if below.settings.load.is_open()
             || higher.standing != Standing::Sound
+            || is_too_short(higher)
             || may_be_past_a_cliff(above)
         {
             return None;
@@ -137,6 +138,11 @@ impl Levels<'_> {
         let throughput = between::by_load(ends, users).filter(|_| users > lower.load)?;
         Some(Carried { users: users as u64, throughput })
     }
+}
+
+/// Its latencies may have had no time to rise.
+fn is_too_short(level: &Level) -> bool {
+    level.passes == Verdict::Unknown(Doubt::TooShort)
 }
 
 /// A full cache, a throttled GPU or the client can set in at any load, and then all at once.
