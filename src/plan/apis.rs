@@ -67,6 +67,7 @@ fn refuse_flags_of_generation(
         ("--thinking", !generation.thinking.is_empty()),
         ("--event-counts", generation.event_counts.is_some()),
         ("--no-stream", settings.target.no_stream),
+        ("--stall-timeout", settings.target.stall_timeout.is_some()),
         ("--save-output", client.save_output),
         ("--check-outputs", client.check_outputs),
     ] {

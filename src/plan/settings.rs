@@ -117,9 +117,9 @@ pub struct TargetSettings {
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = Span::positive)]
     pub timeout: Span,
 
-    /// Fail a request that goes this long between tokens
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = Span::positive)]
-    pub stall_timeout: Span,
+    /// Fail a request that goes this long between tokens [default: 2m]
+    #[arg(long, value_name = "TIME", value_parser = Span::positive)]
+    pub stall_timeout: Option<Span>,
 }
 
 #[derive(Args, Clone)]

@@ -20,6 +20,8 @@ use serde_json::{Map, Value};
 /// A large model can take this long to load.
 const WAIT_FOR_LAUNCH: Span = Span(3600 * SECOND);
 
+const STALL_TIMEOUT: Span = Span(120 * SECOND);
+
 const OWN_HEADERS: [&str; 4] =
     ["content-length", "transfer-encoding", "accept-encoding", "x-request-id"];
 
@@ -131,7 +133,7 @@ impl Target {
             },
             wait: settings.wait.or(launch.map(|_| WAIT_FOR_LAUNCH)).unwrap_or_default(),
             timeout: settings.timeout,
-            stall_timeout: settings.stall_timeout,
+            stall_timeout: settings.stall_timeout.unwrap_or(STALL_TIMEOUT),
         })
     }
 

@@ -196,7 +196,7 @@ fn a_flag_that_makes_no_sense_for_the_api_is_refused_by_name() {
     let of_generation = "--output-tokens 8|--turns 2|--temperature 0|--top-p 0.9|--top-k 4|--thinking on|\
         --ignore-eos|--images 1|--image-size 64x64|--cancel 10%|--depth 1k|--shared-prefix 16|\
         --token-ids|--request-seeds|--check-outputs|--save-output|--event-counts|--dataset agent|\
-        --slo ttft=1s|--slo per-user=30|--think-time 1s|--no-stream";
+        --slo ttft=1s|--slo per-user=30|--think-time 1s|--no-stream|--stall-timeout 5s";
     let cases = ["embeddings", "rerank"]
         .into_iter()
         .flat_map(|api| of_generation.split('|').map(move |it| (api, it)));
