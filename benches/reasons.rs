@@ -37,7 +37,7 @@ fn print_causes(name: &str, cells: impl Iterator<Item = Explained>) {
         let stall = match cell.stall_error {
             Some(error) if error.abs() <= STALL_TOLERANCE => Mark::Right,
             Some(_) => Mark::Wrong,
-            None => Mark::CannotTell,
+            None => Mark::Inconclusive,
         };
         if stall != Mark::Right || cell.bottleneck != Mark::Right {
             let Explained { true_stall_share, stall_error, bottleneck, text } = &cell;
@@ -52,7 +52,7 @@ fn print_causes(name: &str, cells: impl Iterator<Item = Explained>) {
 fn shares(marks: &[Mark]) -> String {
     let share =
         |wanted| marks.iter().filter(|&&mark| mark == wanted).count() as f64 / marks.len() as f64;
-    let all = [Mark::Right, Mark::Wrong, Mark::CannotTell];
+    let all = [Mark::Right, Mark::Wrong, Mark::Inconclusive];
     all.map(|mark| format!("{:.1}%", 100.0 * share(mark))).join(" | ")
 }
 

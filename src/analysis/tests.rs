@@ -300,7 +300,7 @@ fn thin_or_short_samples_are_pointed_out() {
 /// staggered warm-up that the workload gives it.
 fn closed_loop(settings: Settings, load: &Load) -> Vec<Record> {
     let slots = load.concurrency().unwrap();
-    let mut batch = Batch::new(settings, 0);
+    let mut batch = Batch::new(settings, 0, 1.0);
     let mut schedule = Schedule::new(load, 0, None);
     let mut records: Vec<Record> = Vec::new();
     let mut now = 0;
@@ -330,7 +330,7 @@ fn closed_loop(settings: Settings, load: &Load) -> Vec<Record> {
                 ..Record::default()
             });
         }
-        let next = batch.advance(now, |&owner, progress| {
+        let next = batch.advance(now, now, |&owner, progress| {
             let record = &mut records[owner];
             record.ended_us = now / 1000;
             record.events_us.push(record.ended_us - record.sent_us.unwrap());

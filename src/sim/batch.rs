@@ -33,6 +33,7 @@ pub struct Advance {
     pub accepted: u32,
     pub prefill: Nanos,
     pub decode: Nanos,
+    pub has_finished: bool,
 }
 
 /// What `/metrics` shows.
@@ -42,6 +43,7 @@ pub struct Totals {
     pub waiting: u64,
     pub kv_tokens: u64,
     pub admitted: u64,
+    pub preemptions: u64,
     pub input: u64,
     pub cached: u64,
     pub output: u64,
@@ -58,14 +60,15 @@ pub struct Totals {
 struct Running<T> {
     owner: T,
     blocks: Vec<u64>,
-    /// Its room in the KV cache.
-    kv_tokens: u64,
+    input_tokens: u32,
     /// The tokens still to be prefilled.
     prompt_left: u32,
     output_tokens: u32,
     random: Random,
     progress: Advance,
     first_token: Nanos,
+    /// The tokens that its owner has been told of.
+    told: u32,
 }
 
 /// What the engine is busy with.
@@ -80,6 +83,10 @@ pub struct Batch<T> {
     settings: Settings,
     waiting: VecDeque<Request<T>>,
     running: Vec<Running<T>>,
+    /// They resume before any waiting request starts, the last of these first.
+    preempted: Vec<Running<T>>,
+    /// How many times as long this engine takes as its settings say.
+    slowdown: f64,
     work: Option<Task>,
     totals: Totals,
     cache: PrefixCache,
@@ -88,7 +95,7 @@ pub struct Batch<T> {
 
 impl<T> Batch<T> {
     /// `seed` fixes the jitter.
-    pub fn new(settings: Settings, seed: u64) -> Self {
+    pub fn new(settings: Settings, seed: u64, slowdown: f64) -> Self {
         let totals =
             Totals { accepted_at: vec![0; settings.draft_tokens as usize], ..Totals::default() };
         Self {
@@ -97,6 +104,8 @@ impl<T> Batch<T> {
             totals,
             waiting: VecDeque::new(),
             running: Vec::new(),
+            preempted: Vec::new(),
+            slowdown,
             work: None,
             random: Random::new(seed, "jitter", 0),
         }
@@ -105,14 +114,14 @@ impl<T> Batch<T> {
     pub fn totals(&self) -> Totals {
         Totals {
             running: self.running.len() as u64,
-            waiting: self.waiting.len() as u64,
+            waiting: (self.waiting.len() + self.preempted.len()) as u64,
             kv_tokens: self.kv_tokens(),
             ..self.totals.clone()
         }
     }
 
     fn kv_tokens(&self) -> u64 {
-        self.running.iter().map(|running| running.kv_tokens).sum()
+        self.running.iter().map(Running::context).sum()
     }
 
     pub fn submit(&mut self, request: Request<T>) {
@@ -126,34 +135,44 @@ impl<T> Batch<T> {
 
     /// Whether a further request would be over `--queue-limit`.
     pub fn is_full(&self) -> bool {
-        let held = self.running.len() + self.waiting.len();
+        let held = self.running.len() + self.preempted.len() + self.waiting.len();
         let slots = self.settings.slots as usize;
         self.settings.queue_limit.is_some_and(|limit| held >= slots + limit as usize)
     }
 
     /// Ends the work in hand at `now` and starts the next. Returns when to call again, or None
-    /// if the engine is idle. `tell` returns false for an owner who has gone.
-    pub fn advance(&mut self, now: Nanos, tell: impl FnMut(&T, Advance) -> bool) -> Option<Nanos> {
+    /// if the engine is idle. `age` is how long the engine has been running, and `tell` returns false
+    /// for an owner who has gone.
+    pub fn advance(
+        &mut self,
+        now: Nanos,
+        age: Nanos,
+        tell: impl FnMut(&T, Advance) -> bool,
+    ) -> Option<Nanos> {
         self.finish_work(now, tell);
+        self.preempt();
         let mut prefilled = 0;
         if let Some(chunk) = self.settings.prefill_chunk {
             prefilled = self.prefill_up_to(chunk, now);
         } else if self.admit_next(now) {
             self.work = Some(Task::Prefill);
             let tokens = std::mem::take(&mut self.running.last_mut()?.prompt_left);
-            return Some(now + self.start_work(0, tokens));
+            return Some(now + self.start_work(0, tokens, age));
         }
         if self.running.is_empty() {
             return self.waiting.front().map(|request| request.eligible);
         }
         self.work = Some(Task::Step);
-        Some(now + self.start_work(self.step_time(), prefilled))
+        Some(now + self.start_work(self.step_time(), prefilled, age))
     }
 
     fn finish_work(&mut self, now: Nanos, mut tell: impl FnMut(&T, Advance) -> bool) {
         let mut produce = |running: &mut Running<T>| {
             running.produce(&self.settings, &mut self.totals, now);
-            let goes_on = tell(&running.owner, running.progress) && !running.has_finished();
+            running.progress.has_finished = running.has_finished();
+            let has_gone = running.take_group(self.settings.stream_interval)
+                && !tell(&running.owner, running.progress);
+            let goes_on = !has_gone && !running.has_finished();
             if !goes_on {
                 self.cache.keep(&running.blocks);
             }
@@ -165,6 +184,17 @@ impl<T> Batch<T> {
                 self.running.retain_mut(|running| running.prompt_left > 0 || produce(running));
             }
             None => {}
+        }
+    }
+
+    /// Makes room in the KV cache as vLLM does: the newest request loses its context, and recomputes
+    /// it when it resumes.
+    fn preempt(&mut self) {
+        while self.running.len() > 1 && self.kv_tokens() > self.settings.kv_tokens.into() {
+            let mut newest = self.running.pop().expect("several are running");
+            newest.prompt_left = newest.context() as u32;
+            self.preempted.push(newest);
+            self.totals.preemptions += 1;
         }
     }
 
@@ -184,7 +214,9 @@ impl<T> Batch<T> {
     }
 
     fn decoding(&self) -> impl Iterator<Item = &Running<T>> {
-        self.running.iter().filter(|running| running.progress.produced > 0)
+        self.running
+            .iter()
+            .filter(|running| running.progress.produced > 0 && running.prompt_left == 0)
     }
 
     /// Without any prefill.
@@ -201,34 +233,52 @@ impl<T> Batch<T> {
             0 => 0,
             _ => settings.drafting.0 + settings.step_per_draft.0 * u64::from(drafts),
         };
-        settings.step.0 + for_batch + for_context + for_drafts
+        let time = settings.step.0 + for_batch + for_context + for_drafts;
+        let tokens = streams as u32 * (1 + drafts);
+        match settings.jump_above.zip(settings.jump) {
+            Some((above, factor)) if tokens > above => (time as f64 * factor).round() as Nanos,
+            _ => time,
+        }
     }
 
     /// Returns how long it takes to prefill so many tokens, together with any step.
-    fn start_work(&mut self, step: Nanos, prefilled: u32) -> Nanos {
+    fn start_work(&mut self, step: Nanos, prefilled: u32, age: Nanos) -> Nanos {
         let deviation = self.settings.jitter * (2.0 * self.random.unit() - 1.0);
-        let jittered = |time: Nanos| (time as f64 * (1.0 + deviation)).round() as Nanos;
+        let factor = (1.0 + deviation) * self.slowdown * self.settings.speed.factor(age);
+        let jittered = |time: Nanos| (time as f64 * factor).round() as Nanos;
         let prefill = self.settings.prefill.0 * u64::from(prefilled);
         if prefill > 0 {
             self.totals.stalled += jittered(prefill) * self.decoding().count() as u64;
         }
-        jittered(step + prefill)
+        let work = jittered(step + prefill);
+        work + self.settings.speed.paused(age, work)
     }
 
-    /// Starts the first waiting request, if there is room for it.
+    /// Starts the next request, if there is room for it.
     fn admit_next(&mut self, now: Nanos) -> bool {
-        let fits = |request: &Request<T>| {
-            self.running.is_empty()
-                || self.kv_tokens() + u64::from(request.input_tokens + request.output_tokens)
-                    <= self.settings.kv_tokens.into()
-        };
-        let admits = self.running.len() < self.settings.slots as usize
-            && self.waiting.front().is_some_and(|request| request.eligible <= now && fits(request));
+        if self.running.len() >= self.settings.slots as usize {
+            return false;
+        }
+        if let Some(resuming) = self.preempted.last() {
+            let fits = self.has_room_for(resuming.context());
+            self.running.extend(self.preempted.pop_if(|_| fits));
+            return fits;
+        }
+        let admits = self.waiting.front().is_some_and(|request| {
+            request.eligible <= now && self.has_room_for(request.input_tokens.into())
+        });
         if let Some(request) = self.waiting.pop_front_if(|_| admits) {
             self.totals.queue += now - request.eligible;
             self.admit(request);
         }
         admits
+    }
+
+    /// Every request that would then be running also needs room for its next token.
+    fn has_room_for(&self, context: u64) -> bool {
+        let next_tokens = self.running.len() as u64 + 1;
+        self.running.is_empty()
+            || self.kv_tokens() + context + next_tokens <= self.settings.kv_tokens.into()
     }
 
     fn admit(&mut self, request: Request<T>) {
@@ -242,7 +292,7 @@ impl<T> Batch<T> {
         (totals.input, totals.cached) =
             (totals.input + u64::from(request.input_tokens), totals.cached + u64::from(cached));
         self.running.push(Running {
-            kv_tokens: (request.input_tokens + request.output_tokens).into(),
+            input_tokens: request.input_tokens,
             owner: request.owner,
             blocks: request.blocks,
             output_tokens: request.output_tokens,
@@ -250,6 +300,7 @@ impl<T> Batch<T> {
             progress: Advance { cached, prefill, ..Advance::default() },
             prompt_left: request.input_tokens - cached,
             first_token: 0,
+            told: 0,
         });
     }
 }
@@ -257,7 +308,17 @@ impl<T> Batch<T> {
 impl<T> Running<T> {
     /// Its prompt and its reply so far, in tokens.
     fn context(&self) -> u64 {
-        self.kv_tokens - u64::from(self.output_tokens.saturating_sub(self.progress.produced))
+        u64::from(self.input_tokens + self.progress.produced.min(self.output_tokens))
+    }
+
+    /// Whether its owner is now to be told: of its first token, of a whole group, or of its end.
+    fn take_group(&mut self, interval: u32) -> bool {
+        let produced = self.progress.produced;
+        let is_due = self.told == 0 || produced - self.told >= interval || self.has_finished();
+        if is_due {
+            self.told = produced;
+        }
+        is_due
     }
 
     fn has_finished(&self) -> bool {
@@ -279,8 +340,11 @@ impl<T> Running<T> {
             return;
         }
         let drafted = settings.draft_tokens.min(self.output_tokens - progress.produced - 1);
-        let accepted =
-            (0..drafted).take_while(|_| self.random.unit() < settings.acceptance).count() as u32;
+        let chance =
+            |position: u32| settings.acceptance * settings.acceptance_decay.powi(position as i32);
+        let accepted = (0..drafted)
+            .take_while(|&position| self.random.unit() < chance(position))
+            .count() as u32;
         progress.drafted += drafted;
         progress.accepted += accepted;
         progress.produced += 1 + accepted;
@@ -302,7 +366,7 @@ mod tests {
 
     /// When each of these requests, all sent at once, gets its tokens, in milliseconds.
     fn token_times(flags: &str, lengths: &[(u32, u32)]) -> Vec<Vec<u64>> {
-        let mut batch = Batch::new(Settings::parse_from(flags.split(' ')), 0);
+        let mut batch = Batch::new(Settings::parse_from(flags.split(' ')), 0, 1.0);
         for (owner, &(input_tokens, output_tokens)) in lengths.iter().enumerate() {
             batch.submit(Request {
                 owner,
@@ -317,7 +381,7 @@ mod tests {
         let mut times = vec![Vec::new(); lengths.len()];
         let mut next = Some(0);
         while let Some(now) = next {
-            next = batch.advance(now, |&owner, _| {
+            next = batch.advance(now, now, |&owner, _| {
                 times[owner].push(now / MILLISECOND);
                 true
             });
@@ -332,6 +396,23 @@ mod tests {
         assert_eq!(token_times(flags, &lengths), [vec![100, 310, 320], vec![300]]);
         let chunked = format!("{flags} --prefill-chunk 128");
         assert_eq!(token_times(&chunked, &lengths), [vec![138, 276, 330], vec![330]]);
+    }
+
+    #[test]
+    fn a_full_kv_cache_preempts_the_newest_request_and_it_recomputes_its_context() {
+        let flags = "sim --step 10ms --step-per-request 0 --prefill 1ms --kv-tokens 24";
+        // With three tokens each they hold 26. The second resumes when the first ends, with 13 to recompute.
+        let times = token_times(flags, &[(10, 5), (10, 5)]);
+        assert_eq!(times, [vec![10, 30, 40, 50, 60], vec![20, 30, 40, 73, 83]]);
+    }
+
+    #[test]
+    fn tokens_can_come_in_groups_and_steps_can_jump() {
+        let flags = "sim --step 10ms --step-per-request 0 --prefill 0";
+        let grouped = token_times(&format!("{flags} --stream-interval 4"), &[(1, 11)]);
+        assert_eq!(grouped, [[0, 40, 80, 100]]);
+        let jumping = token_times(&format!("{flags} --jump-above 1 --jump 2"), &[(1, 2), (1, 3)]);
+        assert_eq!(jumping[1], [0, 20, 30]);
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! Runs the batch on the real clock.
 
 use super::Settings;
-use super::batch::{Advance, Batch, Request};
+use super::batch::{Advance, Request};
+use super::replicas::Replicas;
 use super::truth::Truth;
+use crate::model::time::Nanos;
 use crate::sys::clock;
 use crate::sys::timer::Timer;
 use anyhow::Result;
@@ -16,7 +18,7 @@ pub type Owner = UnboundedSender<Advance>;
 pub struct Engine {
     pub settings: Settings,
     pub truth: Option<Truth>,
-    batch: RefCell<Batch<Owner>>,
+    replicas: RefCell<Replicas<Owner>>,
     submitted: Notify,
 }
 
@@ -24,7 +26,7 @@ impl Engine {
     pub fn new(settings: Settings) -> Result<Rc<Self>> {
         let truth = settings.truth.clone().map(Truth::start).transpose()?;
         Ok(Rc::new(Self {
-            batch: RefCell::new(Batch::new(settings.clone(), 0)),
+            replicas: RefCell::new(Replicas::new(&settings, 0, 0)),
             settings,
             truth,
             submitted: Notify::new(),
@@ -32,41 +34,43 @@ impl Engine {
     }
 
     pub fn metrics(&self) -> String {
-        super::metrics::page(&self.settings, &self.batch.borrow().totals())
+        super::metrics::page(&self.settings, &self.replicas.borrow().totals())
     }
 
     pub fn is_full(&self) -> bool {
-        self.batch.borrow().is_full()
+        self.replicas.borrow().is_full()
     }
 
     pub fn submit(&self, request: Request<Owner>) {
-        self.batch.borrow_mut().submit(request);
+        self.replicas.borrow_mut().submit(request, clock::now());
         self.submitted.notify_one();
     }
 
     pub async fn run(self: Rc<Self>) -> Result<()> {
         let mut timer = Timer::new()?;
-        let mut now = clock::now();
         loop {
-            let goes_on = self.settings.ignore_hang_ups;
-            self.batch.borrow_mut().drop_unwanted(|owner| owner.is_closed() && !goes_on);
-            let next = self
-                .batch
-                .borrow_mut()
-                .advance(now, |owner, progress| owner.send(progress).is_ok() || goes_on);
-            now = match next {
-                Some(next) => {
-                    timer.sleep_until(next).await?;
-                    // Keeping to planned times avoids drift, but making up for a long delay would
-                    // send steps in a burst that no real engine produces.
-                    next.max(clock::now().saturating_sub(self.settings.step.0 / 2))
-                }
-                None => {
-                    self.submitted.notified().await;
-                    clock::now()
-                }
+            let wake = self.replicas.borrow().wake();
+            let Some(wake) = wake else {
+                self.submitted.notified().await;
+                continue;
             };
+            tokio::select! {
+                biased;
+                outcome = timer.sleep_until(wake) => outcome?,
+                // The request may have gone to an idle replica.
+                () = self.submitted.notified(), if self.settings.replicas > 1 => continue,
+            }
+            // Keeping to planned times avoids drift, but making up for a long delay would send
+            // steps in a burst that no real engine produces.
+            self.advance(wake.max(clock::now().saturating_sub(self.settings.step.0 / 2)));
             tokio::task::consume_budget().await;
         }
+    }
+
+    fn advance(&self, now: Nanos) {
+        let goes_on = self.settings.ignore_hang_ups;
+        let mut replicas = self.replicas.borrow_mut();
+        replicas.drop_unwanted(|owner| owner.is_closed() && !goes_on);
+        replicas.advance(now, |owner, progress| owner.send(progress).is_ok() || goes_on);
     }
 }

@@ -46,7 +46,7 @@ fn vllm(settings: &Settings, totals: &Totals) -> String {
         ("generation_tokens_total", count(totals.output)),
         ("prefix_cache_queries_total", count(totals.input)),
         ("prefix_cache_hits_total", count(totals.cached)),
-        ("num_preemptions_total", 0.0),
+        ("num_preemptions_total", count(totals.preemptions)),
         ("request_queue_time_seconds_sum", seconds(totals.queue)),
         ("request_queue_time_seconds_count", count(totals.admitted)),
         ("request_prefill_time_seconds_sum", seconds(totals.prefill)),

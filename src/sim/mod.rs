@@ -9,8 +9,10 @@ mod listener;
 mod metrics;
 mod pooling;
 mod prompt;
+pub mod replicas;
 mod reply;
 mod routes;
+pub mod speed;
 pub mod truth;
 
 use crate::error::usage;
@@ -53,7 +55,7 @@ pub struct Settings {
     #[arg(long, value_name = "TOKENS", default_value = "2m", value_parser = length::tokens)]
     pub context: u32,
 
-    /// The KV cache's size. A request waits until there is room for all of it, and old prompts are kept up to this
+    /// The KV cache's size. When it is full, the newest request is preempted and later recomputed. Old prompts are kept up to this
     #[arg(long, value_name = "TOKENS", default_value = "4m")]
     #[arg(value_parser = |text: &str| length::tokens_up_to(text, LARGEST_KV_CACHE))]
     pub kv_tokens: u32,
@@ -93,6 +95,33 @@ pub struct Settings {
     #[arg(long, value_name = "POWER", default_value_t = 1.0, value_parser = numeral::share)]
     pub batch_exponent: f64,
 
+    /// A step with more tokens than this, drafts included, takes --jump times as long
+    #[arg(long, value_name = "TOKENS", requires = "jump")]
+    pub jump_above: Option<u32>,
+
+    /// How many times as long a step above --jump-above takes
+    #[arg(long, value_name = "FACTOR", value_parser = numeral::positive, requires = "jump_above")]
+    pub jump: Option<f64>,
+
+    #[command(flatten)]
+    pub speed: speed::Speed,
+
+    /// Engines with these settings each, which get the requests in turn
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=64))]
+    pub replicas: u32,
+
+    /// How many times as long the last replica takes
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = numeral::positive)]
+    pub slow_replica: f64,
+
+    /// After a reply's first token, send its tokens in groups of this many, as vLLM's flag does
+    #[arg(long, value_name = "TOKENS", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    pub stream_interval: u32,
+
+    /// Multiply each natural reply length by a log-normal factor with this sigma; 1 gives a heavy tail
+    #[arg(long, value_name = "SIGMA", value_parser = numeral::positive)]
+    pub length_spread: Option<f64>,
+
     /// How far each step's time may be from its mean, either way
     #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = numeral::share)]
     pub jitter: f64,
@@ -104,6 +133,10 @@ pub struct Settings {
     /// The chance that a drafted token is accepted, if those before it were
     #[arg(long, value_name = "SHARE", default_value_t = 0.7, value_parser = numeral::share)]
     pub acceptance: f64,
+
+    /// The share of that chance that is kept from one position of a draft to the next
+    #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = numeral::share)]
+    pub acceptance_decay: f64,
 
     /// What drafting adds to a step, however many tokens are drafted
     #[arg(long, value_name = "TIME", default_value = "0s")]

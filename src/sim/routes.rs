@@ -120,7 +120,10 @@ fn complete(
     let seed = prompt::fold(0, &tokens);
     let limit = format.limit(body).unwrap_or(u64::MAX).clamp(1, room.into());
     let Range { start, end } = NATURAL_LENGTHS;
-    let natural = start + Random::new(seed, "length", 0).below(end - start);
+    let random = &mut Random::new(seed, "length", 0);
+    let usual = start + random.below(end - start);
+    let factor = libm::exp(settings.length_spread.unwrap_or(0.0) * random.normal());
+    let natural = (usual as f64 * factor).ceil() as u64;
     let reaches_limit = format.is_forced(body, is_llama) || natural >= limit;
     let output_tokens = if reaches_limit { limit } else { natural } as u32;
     let salt = if is_llama { "" } else { body["cache_salt"].as_str().unwrap_or_default() };

@@ -14,7 +14,7 @@ const SHARE: f64 = 0.2;
 
 fn records(settings: &Settings, streams: u32, seed: u64) -> Vec<Record> {
     let asked = Asked { output_tokens: Some(TOKENS), forced: true, ..Asked::default() };
-    let mut batch = Batch::new(settings.clone(), seed);
+    let mut batch = Batch::new(settings.clone(), seed, 1.0);
     let mut records: Vec<Record> = Vec::new();
     let (mut now, mut free) = (0, streams);
     loop {
@@ -38,7 +38,7 @@ fn records(settings: &Settings, streams: u32, seed: u64) -> Vec<Record> {
                 ..Record::default()
             });
         }
-        let next = batch.advance(now, |&owner, progress| {
+        let next = batch.advance(now, now, |&owner, progress| {
             let record = &mut records[owner];
             if record.status == Status::Ok {
                 record.ended_us = now / 1000;

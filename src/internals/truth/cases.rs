@@ -17,16 +17,7 @@ fn model(simulator: &str, output_tokens: u32) -> Model {
     let line = format!("sim --step-per-request 0s --prefill 0s --latency 100us {simulator}");
     let command = Settings::command().args_override_self(true);
     let engine = Settings::from_arg_matches(&command.get_matches_from(line.split_whitespace()));
-    let engine = engine.unwrap();
-    Model {
-        seed: 6,
-        engine,
-        input_tokens: 512,
-        output_tokens,
-        spread: 0.0,
-        luck: 0.0,
-        mishap: None,
-    }
+    Model::plain(engine.unwrap(), 512, output_tokens)
 }
 
 fn of_cells(ran: &Ran, path: &str) -> Vec<Value> {
@@ -76,8 +67,8 @@ fn levels_that_the_measured_requests_cannot_fill_leave_no_sweet_spot() {
         let ran = ask("--step 20ms", 32, &format!("-c 8,32,128,256 -n 40 {warm_up}"));
         assert!(ran.results()["curves"][0]["sweet_spot"].is_null());
         let text = ran.text();
-        assert!(text.contains("The sweet spot cannot be told"), "{text}");
-        assert!(text.contains("too few to fill concurrency 128"), "{text}");
+        assert!(ran.says("The sweet spot cannot be told"), "{text}");
+        assert!(ran.says("too few to fill concurrency 128"), "{text}");
     }
 }
 
@@ -154,7 +145,7 @@ fn the_gate_sees_a_slower_server_in_whole_replies() {
     let baseline = run(&server, "baseline", flags);
     for (slowdown, passes) in [(1.0, true), (1.2, false)] {
         let other = run(&server.slowed(slowdown), "other", flags);
-        assert_eq!(other.passes_gate(&baseline, 0.05), Some(passes));
+        assert_eq!(other.gate(&baseline, 0.05).0, Some(passes));
     }
 }
 
@@ -190,10 +181,10 @@ fn the_rates_of_a_cell_with_a_cool_down_are_the_servers_and_not_its_few_requests
 
 #[test]
 fn a_tighter_precision_takes_longer_and_a_length_still_ends_the_cell() {
-    let server = Model { spread: 0.6, ..model("--step 10ms --prefill 100us", 50) };
+    let server = model("--step 10ms --prefill 100us", 50).spread(0.6);
     let reach = |flags: &str| {
         let ran = run(&server, "run", &format!("-c 8 {flags}"));
-        let warns = ran.text().contains("known only to");
+        let warns = ran.says("known only to");
         (of_cells(&ran, "/precision")[0].as_f64().unwrap(), ran.seconds, warns)
     };
     let (loose, loose_seconds, _) = reach("--within 10%");

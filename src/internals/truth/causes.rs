@@ -1,7 +1,8 @@
 //! Where a cell says that its time went, against the model server's own account.
 
-use super::long_run::{Offer, Server, Spent};
+use super::long_run::{Offer, Spent};
 use super::model::{Model, between, chance};
+use super::server::Server;
 use super::{Mark, Size, virtual_run};
 use crate::random::Random;
 
@@ -21,11 +22,11 @@ pub struct Explained {
 
 /// A cell on one of the usual model servers, at a concurrency or at a rate that it can serve.
 pub fn on_any_server(seed: u64, size: Size) -> Explained {
-    let server = Server::draw(seed, size);
+    let server = Server::steady(seed, size);
     let random = &mut Random::new(seed, "causes", 0);
     if chance(random, 0.25) && server.model.engine.queue_limit.is_none() {
-        let rate = server.saturated.requests_per_s * between(random, 0.2, 0.8);
-        let spent = server.under(Offer::Poisson(rate)).spent;
+        let rate = server.last.saturated.requests_per_s * between(random, 0.2, 0.8);
+        let spent = server.last.under(Offer::Poisson(rate)).spent;
         return explain(&server.model, &format!("--rate {rate}"), spent);
     }
     let slots = f64::from(server.model.engine.slots);
@@ -45,7 +46,7 @@ pub fn on_a_gpu(seed: u64) -> Explained {
 
 fn at_concurrency(server: &Server, streams: u32) -> Explained {
     let streams = streams.min(server.model.room());
-    let spent = server.with_streams(streams).expect("it has room for them").spent;
+    let spent = server.last.with_streams(streams).expect("it has room for them").spent;
     explain(&server.model, &format!("-c {streams}"), spent)
 }
 
@@ -58,7 +59,7 @@ fn explain(model: &Model, load: &str, spent: Spent) -> Explained {
         .is_some_and(|most| most.min(model.engine.slots.into()) <= FEW_STREAMS);
     let bottleneck = match cell["bottleneck"]["cause"].as_str() {
         None if is_unloaded && is_the_bottleneck("decode", spent) => Mark::Right,
-        None => Mark::CannotTell,
+        None => Mark::Inconclusive,
         Some(cause) if is_the_bottleneck(cause, spent) => Mark::Right,
         Some(_) => Mark::Wrong,
     };

@@ -68,9 +68,8 @@ impl Drafter {
         let mut model = Model {
             input_tokens: between(random, 128.0, 4096.0) as u32,
             output_tokens: output_tokens as u32,
-            spread: 0.0,
             luck: 0.005,
-            ..Model::like_a_gpu(seed)
+            ..Model::like_a_gpu(seed).spread(0.0)
         };
         let engine = &mut model.engine;
         let step = engine.step.0 as f64;

@@ -1,8 +1,9 @@
 //! The servers that inferload advises for a number of users, against the fewest that would do.
 
 use super::Size;
-use super::long_run::{Offer, RequestTimes, Server};
+use super::long_run::{Offer, RequestTimes};
 use super::model::{Model, between, chance};
+use super::server::Server;
 use super::virtual_run;
 use crate::model::results::verdict::TOLERANCE;
 use crate::random::Random;
@@ -47,7 +48,7 @@ struct Limits {
 }
 
 pub fn on_any_server(seed: u64, size: Size, levels: Levels) -> Fleet {
-    advise(&Server::draw(seed, size), levels)
+    advise(&Server::steady(seed, size), levels)
 }
 
 pub fn on_a_gpu(seed: u64, levels: Levels) -> Fleet {
@@ -59,7 +60,7 @@ fn latencies(server: &Server, streams: u64) -> Limits {
     if streams > model.room().min(2 * model.saturating_streams()).into() {
         return Limits { ttft: f64::INFINITY, tpot: f64::INFINITY };
     }
-    let run = server.under(Offer::Streams(streams as u32));
+    let run = server.last.under(Offer::Streams(streams as u32));
     let of = |metric: fn(&RequestTimes) -> f64| run.percentile(metric, PERCENTILE);
     Limits { ttft: of(|times| times.ttft), tpot: of(|times| times.tpot) }
 }

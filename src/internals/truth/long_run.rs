@@ -1,40 +1,39 @@
 //! The truth: what a model server does in the long run. It shares no code with the schedule, the
 //! analysis or the answers.
 
-use super::Size;
 use super::model::Model;
 use crate::model::time::{Nanos, SECOND, seconds};
 use crate::random::Random;
-use crate::sim::batch::{Batch, Totals};
-use std::cell::OnceCell;
+use crate::sim::batch::Totals;
+use crate::sim::replicas::Replicas;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
-/// A load is served if at most this share of its requests is turned away.
-const MOST_REJECTED: f64 = 0.01;
-/// Capacity is what a server gives when it is offered this multiple of its saturated rate.
-const SLIGHT_OVERLOAD: f64 = 1.1;
-/// Where its queue has a limit, capacity is searched for from this share of that rate upward...
-const LOWEST_SHARE: f64 = 1.0 / 64.0;
-/// ...until it is known to within this factor.
-const PRECISION: f64 = 1.005;
-/// A closed loop's long run has at least this many requests for each stream.
-const FEWEST_TURNOVERS: u64 = 24;
+/// On a server that pauses, a long run lasts a whole number of periods, and at least this many.
+const FEWEST_PERIODS: u64 = 8;
 
 #[derive(Clone, Copy)]
 pub enum Offer {
-    /// So many in flight, which begin at different points of their replies.
+    /// So many jobs at once, which begin at different points of their replies.
     Streams(u32),
     /// The same, all beginning at once.
     Wave(u32),
+    /// Jobs per second.
     Poisson(f64),
     Constant(f64),
 }
 
-/// The requests after the first quarter, and before the last one was sent.
+/// The requests after the first quarter of the run.
 #[derive(Default)]
 pub struct LongRun {
+    /// Output tokens; or for embeddings, input tokens.
     pub tokens_per_s: f64,
     pub requests_per_s: f64,
     pub rejected_share: f64,
+    /// The requests that were still waiting when the run did, as a share of those offered.
+    pub backlog_share: f64,
+    /// The mean and the highest number of streams that were between their first token and their last.
+    pub streams: (f64, u64),
     times: Vec<RequestTimes>,
     pub spent: Spent,
 }
@@ -64,9 +63,29 @@ impl RequestTimes {
 /// A request of a long run, and how far it has come.
 struct Offered {
     at: Nanos,
-    tokens: u32,
+    job: u64,
+    turn: u32,
+    pause: Option<Nanos>,
+    input_tokens: u32,
+    output_tokens: u32,
     produced: u32,
     first_token_at: Nanos,
+}
+
+/// What has happened since the count began.
+#[derive(Default)]
+struct Count {
+    since: Nanos,
+    first_request: usize,
+    totals_before: Totals,
+    tokens: u64,
+    /// The tokens of the requests that were offered.
+    offered_tokens: u64,
+    times: Vec<RequestTimes>,
+    waited_for_a_slot: Nanos,
+    waited: Nanos,
+    streamed: Nanos,
+    most_streams: u64,
 }
 
 /// A long run in progress.
@@ -75,47 +94,42 @@ struct Experiment<'a> {
     offer: Offer,
     random: Random,
     /// It knows each request by its place in `offered`.
-    batch: Batch<usize>,
+    engine: Replicas<usize>,
     offered: Vec<Offered>,
     now: Nanos,
-    /// When the engine next has to be advanced.
-    wake: Option<Nanos>,
-    /// A closed loop has the first of these, and an open one the second.
-    free_streams: u32,
-    next_arrival: Option<Nanos>,
-    /// The place of the first request that counts, when it was sent, and the tokens made since.
-    counted_from: usize,
-    counted_since: Nanos,
-    tokens: u64,
-    times: Vec<RequestTimes>,
-    /// The engine's totals at that time, and how long requests have waited since.
-    totals_before: Totals,
-    waited_for_a_slot: Nanos,
-    waited: Nanos,
+    jobs: u64,
+    /// The requests to come: when each is due, its job and its turn.
+    due: BinaryHeap<Reverse<(Nanos, u64, u32)>>,
+    count: Count,
     /// How many have had no token yet, and how many of those there is no slot for.
     waiting: u64,
     without_a_slot: u64,
+    streams: u64,
 }
 
 impl LongRun {
     pub(super) fn new(model: &Model, offer: Offer, requests: u64) -> Self {
-        let counted_from = requests / 4;
-        let mut experiment = Experiment::new(model, offer, counted_from as usize);
-        while (experiment.offered.len() as u64) < requests {
-            experiment.step();
-        }
+        let mut experiment = Experiment::new(model, offer);
+        let speed = &model.engine.speed;
+        let period = speed.pause.zip(speed.pause_every).map_or(0, |(a, b)| a.0 + b.0);
+        experiment.run_until(requests / 4, period);
+        experiment.start_counting();
+        let since = experiment.now;
+        experiment.run_until(requests, since + FEWEST_PERIODS * period);
+        experiment.run_until(0, since + (experiment.now - since).next_multiple_of(period.max(1)));
+
         let spent = experiment.spent();
-        let Experiment { now, counted_since, tokens, times, .. } = experiment;
-        let counted = (requests - counted_from) as f64;
-        let rejected = times.iter().filter(|times| times.ttft.is_infinite()).count() as f64;
-        let length = |index| f64::from(model.request("long run", index, 0, ()).output_tokens);
-        let mean_length = (counted_from..requests).map(length).sum::<f64>() / counted;
-        let tokens_per_s = tokens as f64 / seconds(now - counted_since);
+        let Experiment { now, count, offered, waiting, .. } = experiment;
+        let counted = (offered.len() - count.first_request) as f64;
+        let rejected = count.times.iter().filter(|times| times.ttft.is_infinite()).count() as f64;
+        let tokens_per_s = count.tokens as f64 / seconds(now - since);
         Self {
             tokens_per_s,
-            requests_per_s: tokens_per_s / mean_length,
+            requests_per_s: tokens_per_s * counted / count.offered_tokens as f64,
             rejected_share: rejected / counted,
-            times,
+            backlog_share: waiting as f64 / offered.len() as f64,
+            streams: (count.streamed as f64 / (now - since) as f64, count.most_streams),
+            times: count.times,
             spent,
         }
     }
@@ -133,124 +147,175 @@ impl LongRun {
 }
 
 impl<'a> Experiment<'a> {
-    fn new(model: &'a Model, offer: Offer, counted_from: usize) -> Self {
+    fn new(model: &'a Model, offer: Offer) -> Self {
         let mut random = Random::new(model.seed, "long run", 0);
-        let batch = Batch::new(model.engine.clone(), random.bits());
-        let (free_streams, next_arrival) = match offer {
-            Offer::Streams(streams) | Offer::Wave(streams) => (streams, None),
-            Offer::Poisson(_) | Offer::Constant(_) => (0, Some(0)),
-        };
-        Self {
+        let mut experiment = Self {
             model,
             offer,
+            engine: Replicas::new(&model.engine, random.bits(), 0),
             random,
-            batch,
             offered: Vec::new(),
             now: 0,
-            wake: None,
-            free_streams,
-            next_arrival,
-            counted_from,
-            counted_since: 0,
-            tokens: 0,
-            times: Vec::new(),
-            totals_before: Totals::default(),
-            waited_for_a_slot: 0,
-            waited: 0,
+            jobs: 0,
+            due: BinaryHeap::new(),
+            count: Count::default(),
             waiting: 0,
             without_a_slot: 0,
+            streams: 0,
+        };
+        let first_jobs = match offer {
+            Offer::Streams(streams) | Offer::Wave(streams) => streams,
+            Offer::Poisson(_) | Offer::Constant(_) => 1,
+        };
+        for _ in 0..first_jobs {
+            let is_staggered = matches!(offer, Offer::Streams(_));
+            let turns = if is_staggered { model.traffic.turns() } else { 1 };
+            let first_turn = experiment.random.below(turns.into()) as u32;
+            experiment.begin_job(0, first_turn);
+        }
+        experiment
+    }
+
+    fn begin_job(&mut self, at: Nanos, turn: u32) {
+        self.due.push(Reverse((at, self.jobs, turn)));
+        self.jobs += 1;
+    }
+
+    fn start_counting(&mut self) {
+        self.count = Count {
+            since: self.now,
+            first_request: self.offered.len(),
+            totals_before: self.engine.totals(),
+            ..Count::default()
+        };
+    }
+
+    fn run_until(&mut self, requests: u64, time: Nanos) {
+        while (self.offered.len() as u64) < requests || self.now < time {
+            self.step();
         }
     }
 
     fn spent(&self) -> Spent {
-        let totals = self.batch.totals();
-        let stalled = seconds(totals.stalled - self.totals_before.stalled);
+        let totals = self.engine.totals();
+        let Count { totals_before, waited, waited_for_a_slot, .. } = &self.count;
+        let stalled = seconds(totals.stalled - totals_before.stalled);
         Spent {
-            for_a_slot: seconds(self.waited_for_a_slot),
-            for_prefill: seconds(self.waited - self.waited_for_a_slot),
-            clean: seconds(totals.decode - self.totals_before.decode) - stalled,
+            for_a_slot: seconds(*waited_for_a_slot),
+            for_prefill: seconds(waited - waited_for_a_slot),
+            clean: seconds(totals.decode - totals_before.decode) - stalled,
             stalled,
         }
     }
 
-    /// Sends a request if one is due, and otherwise moves on to whatever happens next.
+    /// Moves on to whatever happens next: a request is sent, or the engine ends some work.
     fn step(&mut self) {
-        if self.free_streams > 0 || self.next_arrival == Some(self.now) {
-            self.send();
-            return;
-        }
-        let coming = self.wake.into_iter().chain(self.next_arrival);
-        let next = coming.min().expect("something is always to come");
-        self.waited += self.waiting * (next - self.now);
-        self.waited_for_a_slot += self.without_a_slot * (next - self.now);
+        let next_send = self.due.peek().map(|Reverse((at, ..))| *at);
+        let next = self.engine.wake().into_iter().chain(next_send).min();
+        let next = next.expect("something is always to come");
+        let elapsed = next - self.now;
+        self.count.waited += self.waiting * elapsed;
+        self.count.waited_for_a_slot += self.without_a_slot * elapsed;
+        self.count.streamed += self.streams * elapsed;
         self.now = next;
-        if self.wake == Some(self.now) {
+        if next_send == Some(next) {
+            let Reverse((_, job, turn)) = self.due.pop().expect("one is due");
+            self.send(job, turn);
+        } else {
             self.advance();
         }
     }
 
-    fn send(&mut self) {
+    fn send(&mut self, job: u64, turn: u32) {
         let now = self.now;
-        let place = self.offered.len();
-        let mut request = self.model.request("long run", place as u64, now, place);
+        let drawn = self.model.turn("long run", job, turn, now, self.offered.len());
+        let mut request = drawn.request;
         match self.offer {
-            Offer::Streams(streams) if place < streams as usize => {
+            Offer::Streams(streams)
+                if self.offered.len() < streams as usize && request.output_tokens > 0 =>
+            {
                 request.output_tokens = 1 + self.random.below(request.output_tokens.into()) as u32;
             }
-            Offer::Streams(_) | Offer::Wave(_) => {}
-            Offer::Poisson(rate) => {
-                self.next_arrival = Some(now + gap(self.random.exponential() / rate));
+            Offer::Poisson(rate) if turn == 0 => {
+                let gap = gap(self.random.exponential() / rate);
+                self.begin_job(now + gap, 0);
             }
-            Offer::Constant(rate) => self.next_arrival = Some(now + gap(1.0 / rate)),
+            Offer::Constant(rate) if turn == 0 => self.begin_job(now + gap(1.0 / rate), 0),
+            _ => {}
         }
-        self.free_streams = self.free_streams.saturating_sub(1);
-        let tokens = request.output_tokens;
-        self.offered.push(Offered { at: now, tokens, produced: 0, first_token_at: 0 });
-        if place == self.counted_from {
-            self.counted_since = now;
-            self.tokens = 0;
-            self.totals_before = self.batch.totals();
-            self.waited = 0;
-            self.waited_for_a_slot = 0;
-        }
-        if !self.batch.is_full() {
-            self.batch.submit(request);
+        let offered = Offered {
+            at: now,
+            job,
+            turn,
+            pause: drawn.pause,
+            input_tokens: request.input_tokens,
+            output_tokens: request.output_tokens,
+            produced: 0,
+            first_token_at: 0,
+        };
+        self.count.offered_tokens += u64::from(offered.counted_tokens());
+        self.offered.push(offered);
+        if self.engine.is_full() {
+            self.count.times.push(RequestTimes::REJECTED);
+        } else {
+            self.engine.submit(request, now);
             self.waiting += 1;
-            self.wake = self.wake.or(Some(now));
-        } else if place >= self.counted_from {
-            self.times.push(RequestTimes::REJECTED);
         }
     }
 
     fn advance(&mut self) {
         let now = self.now;
-        self.wake = self.batch.advance(now, |place, progress| {
-            let request = &mut self.offered[*place];
+        let mut finished = Vec::new();
+        self.engine.advance(now, |&place, progress| {
+            let request = &mut self.offered[place];
             if request.produced == 0 {
                 request.first_token_at = now;
                 self.waiting -= 1;
+                self.streams += 1;
             }
-            self.tokens += u64::from(progress.produced - request.produced);
+            if request.output_tokens > 0 {
+                self.count.tokens += u64::from(progress.produced - request.produced);
+            }
             request.produced = progress.produced;
-            if request.produced == request.tokens {
-                if self.next_arrival.is_none() {
-                    self.free_streams += 1;
-                }
-                if *place >= self.counted_from {
-                    self.times.push(request.times(now));
-                }
+            if progress.has_finished {
+                finished.push(place);
             }
             true
         });
-        let totals = self.batch.totals();
-        let is_full = totals.running >= self.model.engine.slots.into();
-        self.without_a_slot = if is_full { totals.waiting } else { 0 };
+        for place in finished {
+            self.finish(place);
+        }
+        self.count.most_streams = self.count.most_streams.max(self.streams);
+        let is_full = self.streams >= self.model.engine.slots.into();
+        self.without_a_slot = if is_full { self.waiting } else { 0 };
+    }
+
+    fn finish(&mut self, place: usize) {
+        self.streams -= 1;
+        let request = &self.offered[place];
+        if request.output_tokens == 0 {
+            self.count.tokens += u64::from(request.input_tokens);
+        }
+        if request.at >= self.count.since {
+            self.count.times.push(request.times(self.now));
+        }
+        match (request.pause, self.offer) {
+            (Some(pause), _) => {
+                self.due.push(Reverse((self.now + pause, request.job, request.turn + 1)))
+            }
+            (None, Offer::Streams(_) | Offer::Wave(_)) => self.begin_job(self.now, 0),
+            (None, Offer::Poisson(_) | Offer::Constant(_)) => {}
+        }
     }
 }
 
 impl Offered {
+    fn counted_tokens(&self) -> u32 {
+        if self.output_tokens == 0 { self.input_tokens } else { self.output_tokens }
+    }
+
     fn times(&self, ended: Nanos) -> RequestTimes {
-        let gaps = self.tokens.max(2) - 1;
+        let gaps = self.output_tokens.max(2) - 1;
         RequestTimes {
             ttft: seconds(self.first_token_at - self.at),
             tpot: seconds(ended - self.first_token_at) / f64::from(gaps),
@@ -261,107 +326,4 @@ impl Offered {
 
 fn gap(seconds: f64) -> Nanos {
     ((seconds * SECOND as f64) as Nanos).max(1)
-}
-
-/// A model server, and what is true of it.
-pub struct Server {
-    pub(super) model: Model,
-    /// How many requests a long run has.
-    requests: u64,
-    /// What it serves when it always has a request waiting.
-    pub(super) saturated: LongRun,
-    poisson_capacity: OnceCell<f64>,
-    constant_capacity: OnceCell<f64>,
-}
-
-impl Server {
-    pub fn draw(seed: u64, size: Size) -> Self {
-        let requests = match size {
-            Size::Full => 40_000,
-            Size::Small => 8000,
-        };
-        Self::new(Model::draw(seed, size), requests)
-    }
-
-    pub(super) fn new(model: Model, requests: u64) -> Self {
-        let mut unlimited = model.clone();
-        unlimited.engine.queue_limit = None;
-        let offer = Offer::Streams(model.saturating_streams());
-        Self {
-            saturated: LongRun::new(&unlimited, offer, requests),
-            model,
-            requests,
-            poisson_capacity: OnceCell::new(),
-            constant_capacity: OnceCell::new(),
-        }
-    }
-
-    pub(super) fn under(&self, offer: Offer) -> LongRun {
-        LongRun::new(&self.model, offer, self.requests)
-    }
-
-    /// None if it turns requests away. Rates settle sooner than percentiles, above all at one length.
-    pub(super) fn with_streams(&self, streams: u32) -> Option<LongRun> {
-        if streams > self.model.room() {
-            return None;
-        }
-        let shortening = if self.model.spread > 0.0 { 3 } else { 20 };
-        let requests = (self.requests / shortening).max(FEWEST_TURNOVERS * u64::from(streams));
-        Some(LongRun::new(&self.model, Offer::Streams(streams), requests))
-    }
-
-    /// The highest rate that it sustains, with arrivals of this kind.
-    pub(super) fn capacity(&self, offer: fn(f64) -> Offer) -> f64 {
-        let is_poisson = matches!(offer(1.0), Offer::Poisson(_));
-        let known = if is_poisson { &self.poisson_capacity } else { &self.constant_capacity };
-        *known.get_or_init(|| self.find_capacity(offer))
-    }
-
-    fn find_capacity(&self, offer: fn(f64) -> Offer) -> f64 {
-        let most = self.saturated.requests_per_s;
-        if self.model.engine.queue_limit.is_none() {
-            // With chunked prefill, what a full server gives depends a little on how it was filled.
-            return self.under(offer(SLIGHT_OVERLOAD * most)).requests_per_s;
-        }
-        let mut low = most * LOWEST_SHARE;
-        let mut high = most * (1.0 + 2.0 * MOST_REJECTED);
-        while high > PRECISION * low {
-            let rate = (low * high).sqrt();
-            if self.under(offer(rate)).rejected_share <= MOST_REJECTED {
-                low = rate;
-            } else {
-                high = rate;
-            }
-        }
-        low
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::sim::Settings;
-    use clap::Parser;
-
-    #[test]
-    fn the_long_run_agrees_with_arithmetic() {
-        let flags = "sim --slots 32 --step 20ms --step-per-request 0 --prefill 50us";
-        let engine = Settings::parse_from(flags.split(' '));
-        let model = Model {
-            engine,
-            input_tokens: 1000,
-            output_tokens: 64,
-            spread: 0.0,
-            ..Model::draw(0, Size::Full)
-        };
-        let server = Server::new(model, 2000);
-        // Every 32 requests cost 32 prefills of 50 ms, and 63 steps of 20 ms.
-        let expected = 32.0 / (32.0 * 0.05 + 63.0 * 0.02);
-        assert!((server.capacity(Offer::Poisson) / expected - 1.0).abs() < 0.005);
-        let alone = server.under(Offer::Constant(0.5));
-        let p99_ms = |metric| (alone.percentile(metric, 99.0) * 1e3).round();
-        assert_eq!(p99_ms(|times| times.ttft), 50.0);
-        assert_eq!(p99_ms(|times| times.tpot), 20.0);
-        assert_eq!(p99_ms(|times| times.e2e), 1310.0);
-    }
 }

@@ -1,19 +1,29 @@
 //! The truth harness: inferload's verdicts on seeded model servers in virtual time, marked against
 //! what those servers do in the long run. `docs/answers.md` has the method and the results.
 
+pub mod behaviour;
 #[cfg(test)]
 mod cases;
 pub mod causes;
 pub mod drafts;
 pub mod fleets;
 mod long_run;
+pub mod margins;
 mod model;
 mod questions;
+mod server;
 pub mod sweeps;
+mod traffic;
 mod virtual_cell;
 mod virtual_run;
 
-pub use long_run::Server;
+pub use server::Server;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The method was developed on the seeds from 0. Published figures are from the seeds that start here.
+pub const FIRST_HELD_OUT_SEED: u64 = 1_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Size {
@@ -49,7 +59,7 @@ pub const QUESTIONS: [(&str, Question); 8] = [
 pub enum Mark {
     Right,
     Wrong,
-    CannotTell,
+    Inconclusive,
 }
 
 pub struct Trial {
@@ -57,59 +67,61 @@ pub struct Trial {
     pub flags: String,
     pub text: String,
     pub mark: Mark,
-    /// The server stayed up, and the truth is at least 10% from the boundary.
-    pub is_clear: bool,
-    /// Of the server's time, unless it hung or died.
+    /// The server's time, unless it hung or died.
     pub seconds: Option<f64>,
-    /// Of each steady cell.
-    rate_errors: Vec<RateErrors>,
-}
-
-/// How far steady tokens and requests a second are off, as shares of the truth.
-#[derive(Debug, Default)]
-struct RateErrors {
-    tokens: f64,
-    requests: f64,
+    /// Whether it warned that the server's speed changed or paused. None if that is true.
+    pub is_false_alarm: Option<bool>,
 }
 
 #[derive(Debug, Default)]
 pub struct Score {
-    pub trials: usize,
+    pub answers: usize,
     pub wrong: usize,
-    pub clear: usize,
-    /// Of the clear ones.
-    pub cannot_tell: usize,
-    seconds: Vec<f64>,
-    steady_cells: usize,
-    /// Summed over those cells.
-    rate_errors: RateErrors,
+    /// The runs in which the server stayed up, and how many of those were inconclusive.
+    pub runs: usize,
+    pub inconclusive: usize,
+    seconds: f64,
+    /// The runs on a server whose speed does not change, and how many of those warned that it does.
+    pub healthy_runs: usize,
+    pub false_alarms: usize,
 }
 
 impl Score {
     pub fn add(&mut self, trial: &Trial) {
-        self.trials += 1;
+        self.answers += usize::from(trial.mark != Mark::Inconclusive);
         self.wrong += usize::from(trial.mark == Mark::Wrong);
-        self.clear += usize::from(trial.is_clear);
-        self.cannot_tell += usize::from(trial.is_clear && trial.mark == Mark::CannotTell);
-        self.seconds.extend(trial.seconds);
-        for RateErrors { tokens, requests } in &trial.rate_errors {
-            self.steady_cells += 1;
-            self.rate_errors.tokens += tokens;
-            self.rate_errors.requests += requests;
-        }
+        let Some(seconds) = trial.seconds else { return };
+        self.runs += 1;
+        self.inconclusive += usize::from(trial.mark == Mark::Inconclusive);
+        self.seconds += seconds;
+        self.healthy_runs += usize::from(trial.is_false_alarm.is_some());
+        self.false_alarms += usize::from(trial.is_false_alarm == Some(true));
     }
 
     /// The server's time for a run, where it stayed up.
     pub fn mean_seconds(&self) -> f64 {
-        self.seconds.iter().sum::<f64>() / self.seconds.len() as f64
+        self.seconds / self.runs as f64
     }
+}
 
-    /// The mean errors in steady tokens and requests a second, as shares.
-    pub fn bias(&self) -> Option<[f64; 2]> {
-        if self.steady_cells == 0 {
-            return None;
-        }
-        let cells = self.steady_cells as f64;
-        Some([self.rate_errors.tokens / cells, self.rate_errors.requests / cells])
+impl<'a> FromIterator<&'a Trial> for Score {
+    fn from_iter<I: IntoIterator<Item = &'a Trial>>(trials: I) -> Self {
+        let mut score = Self::default();
+        trials.into_iter().for_each(|trial| score.add(trial));
+        score
     }
+}
+
+/// The result of `work` for each seed, in order, worked out on all the cores.
+pub fn for_each_seed<T: Send>(seeds: Range<u64>, work: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    let next = AtomicU64::new(seeds.start);
+    let take = || Some(next.fetch_add(1, Relaxed)).filter(|seed| seeds.contains(seed));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut results: Vec<(u64, T)> = std::thread::scope(|scope| {
+        let run = || Vec::from_iter(std::iter::from_fn(take).map(|seed| (seed, work(seed))));
+        let threads: Vec<_> = (0..cores).map(|_| scope.spawn(run)).collect();
+        threads.into_iter().flat_map(|thread| thread.join().expect("no trial panics")).collect()
+    });
+    results.sort_by_key(|(seed, _)| *seed);
+    results.into_iter().map(|(_, result)| result).collect()
 }

@@ -1,11 +1,13 @@
 //! A seeded server and workload.
 
 use super::Size;
+use super::behaviour::Behaviour;
+use super::traffic::Traffic;
 use crate::model::span::Span;
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos};
 use crate::random::Random;
 use crate::sim::Settings;
-use crate::sim::batch::Request;
+
 use std::fmt;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,8 +31,12 @@ pub struct Model {
     pub engine: Settings,
     pub input_tokens: u32,
     pub output_tokens: u32,
-    /// The standard deviation of the logarithms of both lengths; 0 where they are forced.
+    /// The standard deviation of the logarithms of the prompts' lengths, and of the replies'. Both
+    /// are 0 where lengths are forced.
     pub spread: f64,
+    pub reply_spread: f64,
+    pub traffic: Traffic,
+    pub behaviours: Vec<Behaviour>,
     /// The same of the whole server's speed, from one cell to the next.
     pub luck: f64,
     pub mishap: Option<Mishap>,
@@ -63,15 +69,39 @@ impl Model {
             draft_tokens: *random.pick(&[0, 0, 0, 4]),
             ..Settings::default()
         };
+        let input_tokens = between(random, 64.0, 2048.0) as u32;
+        let output_tokens = between(random, output_tokens.start, output_tokens.end) as u32;
+        let spread = *random.pick(&[0.0, 0.0, 0.0, 0.3, 0.6]);
+        Self { seed, luck: 0.005, ..Self::plain(engine, input_tokens, output_tokens) }
+            .spread(spread)
+    }
+
+    /// Single requests of these forced lengths.
+    pub fn plain(engine: Settings, input_tokens: u32, output_tokens: u32) -> Self {
         Self {
-            seed,
+            seed: 6,
             engine,
-            input_tokens: between(random, 64.0, 2048.0) as u32,
-            output_tokens: between(random, output_tokens.start, output_tokens.end) as u32,
-            spread: *random.pick(&[0.0, 0.0, 0.0, 0.3, 0.6]),
-            luck: 0.005,
+            input_tokens,
+            output_tokens,
+            spread: 0.0,
+            reply_spread: 0.0,
+            traffic: Traffic::Requests,
+            behaviours: Vec::new(),
+            luck: 0.0,
             mishap: None,
         }
+    }
+
+    /// With this spread in both lengths.
+    pub fn spread(self, spread: f64) -> Self {
+        Self { spread, reply_spread: spread, ..self }
+    }
+
+    pub fn with(mut self, behaviours: &[Behaviour]) -> Self {
+        for behaviour in behaviours {
+            behaviour.add_to(&mut self);
+        }
+        Self { behaviours: behaviours.to_vec(), ..self }
     }
 
     /// A large accelerator under a modern engine. Its speed is the same in every cell.
@@ -125,27 +155,23 @@ impl Model {
         model
     }
 
-    /// A request of the workload. As in a real run, its lengths depend only on its place there.
-    pub fn request<T>(&self, stream: &str, index: u64, sent: Nanos, owner: T) -> Request<T> {
-        let random = &mut Random::new(self.seed, stream, index);
-        let mut length = |usual: u32| {
-            let factor = (self.spread * random.normal().clamp(-3.0, 3.0)).exp();
-            (f64::from(usual) * factor).round() as u32
-        };
-        Request {
-            owner,
-            eligible: sent + self.engine.latency.0,
-            input_tokens: length(self.input_tokens),
-            output_tokens: length(self.output_tokens),
-            blocks: Vec::new(),
-            reads_cache: false,
-            seed: random.bits(),
-        }
-    }
-
     /// Enough streams that a request is always waiting for a slot.
     pub fn saturating_streams(&self) -> u32 {
-        2 * self.engine.slots + 2
+        let slots = self.slots();
+        // Sessions hold no slot while they pause.
+        let pausing = match self.traffic {
+            Traffic::Conversations(pause) | Traffic::Agents(pause) => {
+                let steps = self.output_tokens / (1 + self.engine.draft_tokens);
+                pause.0 / (self.engine.step.0 * u64::from(steps.max(1)))
+            }
+            _ => 0,
+        };
+        (2 + pausing as u32) * slots + 2
+    }
+
+    /// Of all its replicas.
+    pub fn slots(&self) -> u32 {
+        self.engine.slots * self.engine.replicas
     }
 
     /// The most requests that it takes at once.
@@ -158,11 +184,13 @@ impl fmt::Display for Model {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Settings { slots, queue_limit, prefill, prefill_chunk, step, draft_tokens, .. } =
             &self.engine;
-        let Self { input_tokens, output_tokens, spread, .. } = self;
+        let Self { input_tokens, output_tokens, spread, traffic, behaviours, .. } = self;
+        let Settings { speed, jump_above, replicas, .. } = &self.engine;
         write!(
             f,
             "{slots} slots, queue {queue_limit:?}, prefill {prefill} in chunks of {prefill_chunk:?}, step \
-             {step}, {draft_tokens} drafts; {input_tokens} in and {output_tokens} out, spread {spread}"
+             {step}, {draft_tokens} drafts; {input_tokens} in and {output_tokens} out, spread {spread}, \
+             {traffic:?}; {behaviours:?}, {speed:?}, jump above {jump_above:?}, {replicas} replicas"
         )
     }
 }

@@ -1,68 +1,57 @@
 //! Each question that inferload answers, asked of a seeded server and marked against the truth.
 
-use super::long_run::{LongRun, Offer, RequestTimes, Server};
+use super::long_run::{Offer, RequestTimes};
 use super::model::{Model, between, chance};
+use super::server::{Server, Truth};
+use super::traffic::Traffic;
 use super::virtual_run::{self, Ran};
-use super::{Flags, Mark, RateErrors, Trial};
+use super::{Flags, Mark, Trial};
 use crate::random::Random;
 use itertools::Itertools;
 use serde_json::Value;
 
 /// Within this share of a boundary, either side is right.
 const EITHER_SIDE: f64 = 0.03;
-/// At least this far from it, the truth is clear.
-const CLEAR: f64 = 0.1;
 /// The default of `--sweet-spot`.
 const SWEET_SPOT: f64 = 0.95;
 /// What a search promises to narrow to, and what it may leave if a level is too close to call.
 const SEARCH_STEP: f64 = 1.1;
 const WIDEST_BRACKET: f64 = 1.25;
-
 /// A search's limit is this many times the latency at some load, so that at least that load meets it.
 const ABOVE_ITS_LOAD: f64 = 1.2;
-
 /// In seconds. A limit is made from this where the true latency is longer, or infinite.
 const ENDLESS: f64 = 1e3;
-
-/// Pairs of phrases that no output may have both of.
-const CONTRADICTIONS: [(&str, &str); 4] = [
-    ("Sweet spot:", "still rising"),
-    ("Sweet spot:", "sweet spot cannot be told"),
-    ("← sweet spot", "still rising"),
-    ("is the highest load that", "The highest load that"),
-];
+/// The warnings that say that the server's speed depends on the time.
+pub(super) const CHANGE_WARNINGS: [&str; 3] = ["server_changed", "drift", "pauses"];
 
 /// What an SLO can limit, by its name in `--slo`.
 const METRICS: [(&str, TimeOf); 3] =
-    [("ttft", |times| times.ttft), ("tpot", |times| times.tpot), ("e2e", |times| times.e2e)];
+    [("e2e", |times| times.e2e), ("ttft", |times| times.ttft), ("tpot", |times| times.tpot)];
 
 type TimeOf = fn(&RequestTimes) -> f64;
 
 impl Flags {
-    /// As a user would give them for a cell of about `streams` in flight, each taking `seconds`.
-    fn words(self, random: &mut Random, streams: f64, seconds: f64) -> String {
+    /// As a user would give them for a server's slots and the time of its requests.
+    fn words(self, random: &mut Random, server: &Server) -> String {
+        let slots = f64::from(server.model.slots());
         let words = match self {
             Self::Default => return String::new(),
             Self::ShortCount => {
                 let turnovers = between(random, 0.5, 6.0);
                 let fewest = between(random, 8.0, 64.0);
-                format!("-n {}", (turnovers * streams).max(fewest) as u32)
+                format!("-n {}", (turnovers * slots).max(fewest) as u32)
             }
             Self::ShortTime => {
                 let drain = *random.pick(&["", "", " --drain 0s", " --drain 1s"]);
-                format!("-d {:.2}s{drain}", between(random, 1.0, 12.0) * seconds)
+                let seconds = slots / server.last.saturated.requests_per_s;
+                format!("-d {:.3}s{drain}", between(random, 1.0, 12.0) * seconds)
             }
         };
         if chance(random, 0.3) { words + " --warmup 0" } else { words }
     }
-
-    fn for_server(self, random: &mut Random, server: &Server) -> String {
-        let slots = f64::from(server.model.engine.slots);
-        self.words(random, slots, slots / server.saturated.requests_per_s)
-    }
 }
 
-fn warns(value: &Value, code: &str) -> bool {
+pub(super) fn warns(value: &Value, code: &str) -> bool {
     value["warnings"]
         .as_array()
         .is_some_and(|all| all.iter().any(|warning| warning["code"] == code))
@@ -71,15 +60,11 @@ fn warns(value: &Value, code: &str) -> bool {
 /// Marks a yes or no. `excess` is how far the truth is on the side of no, as a ratio.
 fn mark(answer: Option<bool>, excess: f64) -> Mark {
     match answer {
-        None => Mark::CannotTell,
+        None => Mark::Inconclusive,
         Some(true) if excess > 1.0 + EITHER_SIDE => Mark::Wrong,
         Some(false) if excess < 1.0 - EITHER_SIDE => Mark::Wrong,
         Some(_) => Mark::Right,
     }
-}
-
-fn is_clear(excess: f64) -> bool {
-    (excess - 1.0).abs() >= CLEAR
 }
 
 fn right_if(holds: bool) -> Mark {
@@ -87,89 +72,98 @@ fn right_if(holds: bool) -> Mark {
 }
 
 /// The true throughput at a concurrency, or 0 where requests are turned away.
-fn throughput(server: &Server, streams: u32) -> f64 {
-    server.with_streams(streams).map_or(0.0, |run| run.tokens_per_s)
+fn throughput(truth: &Truth, streams: u32) -> f64 {
+    truth.with_streams(streams).map_or(0.0, |run| run.tokens_per_s)
+}
+
+/// The first `count` of the latencies, but only E2E for embeddings.
+fn pick_metric(random: &mut Random, model: &Model, count: usize) -> (&'static str, TimeOf) {
+    *random.pick(&METRICS[..if model.traffic == Traffic::Embeddings { 1 } else { count }])
 }
 
 impl Trial {
-    fn new(flags: String, ran: &Ran, mark: Mark, is_clear: bool) -> Self {
-        let text = ran.text();
-        let contradicts = |(a, b): &(&str, &str)| text.contains(a) && text.contains(b);
-        let mark = if CONTRADICTIONS.iter().any(contradicts) { Mark::Wrong } else { mark };
+    fn new(flags: String, ran: &Ran, server: &Server, mark: Mark) -> Self {
+        let results = ran.results();
+        let mut all = ["cells", "curves"].iter().flat_map(|key| results[key].as_array()).flatten();
+        let has_warned = all.any(|one| CHANGE_WARNINGS.iter().any(|code| warns(one, code)));
+        let is_healthy = !server.model.behaviours.iter().any(|one| one.varies_over_time());
         Self {
             flags,
             mark,
-            is_clear: is_clear && !ran.is_broken,
             seconds: (!ran.is_broken).then_some(ran.seconds),
-            rate_errors: Vec::new(),
-            text: format!("{}. {text}", ran.server),
+            is_false_alarm: is_healthy.then_some(has_warned),
+            text: format!("{}; {:.0} s.\n{}", ran.server, ran.seconds, ran.text()),
         }
     }
 
-    /// Notes how far off a cell's steady rates are, if it has any.
-    fn note_rates(&mut self, cell: &Value, tokens_per_s: f64, requests_per_s: f64) {
-        let rate = |name: &str| cell["steady"][name].as_f64();
-        if let Some((tokens, requests)) = rate("output_tokens_per_s").zip(rate("requests_per_s"))
-            && cell["requests"]["failed"] == 0
-        {
-            self.rate_errors.push(RateErrors {
-                tokens: tokens / tokens_per_s - 1.0,
-                requests: requests / requests_per_s - 1.0,
-            });
-        }
+    fn noting(mut self, truth: String) -> Self {
+        self.flags += &format!(" (truth: {truth})");
+        self
     }
+}
+
+/// "Still rising" is wrong if requests visibly queue at the top level.
+fn mark_still_rising(server: &Server, truth: &Truth, top: u32) -> Mark {
+    let is_seen = matches!(server.model.traffic, Traffic::Requests | Traffic::Mix);
+    let (_, most_streams) = truth.saturated.streams;
+    right_if(!is_seen || f64::from(top) <= WIDEST_BRACKET * (most_streams + 1) as f64)
 }
 
 pub fn sweet_spot(server: &Server, flags: Flags) -> Trial {
     let random = &mut Random::new(server.model.seed, "sweet spot", 0);
     let model = server.model.clone().with_mishaps(5);
-    let top = (f64::from(model.engine.slots) * between(random, 0.5, 4.0)).max(2.0);
+    let top = (f64::from(model.slots()) * between(random, 0.5, 4.0)).max(2.0);
     let factor: f64 = *random.pick(&[1.5, 2.0, 4.0]);
     let levels: Vec<u32> =
         (0..5).rev().map(|below| (top / factor.powi(below)).ceil() as u32).dedup().collect();
-    let flags = format!("-c {} {}", levels.iter().join(","), flags.for_server(random, server));
-    let ran = virtual_run::run(&model, "run", &flags);
-    let results = ran.results();
-    let truths: Vec<Option<LongRun>> =
-        levels.iter().map(|&streams| server.with_streams(streams)).collect();
-    let rates: Vec<f64> =
-        truths.iter().map(|truth| truth.as_ref().map_or(0.0, |run| run.tokens_per_s)).collect();
+    let words = format!("-c {} {}", levels.iter().join(","), flags.words(random, server));
+    let ran = virtual_run::run(&model, "run", &words);
+    let truth = server.truth_for(ran.seconds, flags);
+    let rates: Vec<f64> = levels.iter().map(|&streams| throughput(truth, streams)).collect();
     let best = rates.iter().copied().fold(0.0, f64::max);
-    let curve = &results["curves"][0];
+    let is_least =
+        |place: usize| rates[..place].iter().all(|&rate| rate <= (SWEET_SPOT + EITHER_SIDE) * best);
+    let curve = &ran.results()["curves"][0];
     let found = levels.iter().position(|&streams| curve["sweet_spot"]["concurrency"] == streams);
-    let mark = found.map_or(Mark::CannotTell, |found| {
-        let is_enough = rates[found] >= (SWEET_SPOT - EITHER_SIDE) * best;
-        let is_least = rates[..found].iter().all(|&rate| rate <= (SWEET_SPOT + EITHER_SIDE) * best);
-        // Under `still_rising` it is only a lower bound.
-        right_if(is_least && (is_enough || warns(curve, "still_rising")))
-    });
-    let near = (SWEET_SPOT - CLEAR) * best..(SWEET_SPOT + EITHER_SIDE) * best;
-    let is_clear = best > 0.0 && !rates.iter().any(|rate| near.contains(rate));
-    let mut trial = Trial::new(flags, &ran, mark, is_clear);
-    for (place, truth) in truths.iter().enumerate() {
-        if let Some(truth) = truth
-            && !ran.is_broken
-        {
-            trial.note_rates(&results["cells"][place], truth.tokens_per_s, truth.requests_per_s);
+    let mark = match found {
+        _ if warns(curve, "still_rising") && !is_least(levels.len() - 1) => Mark::Wrong,
+        _ if warns(curve, "still_rising") => {
+            mark_still_rising(server, truth, levels[levels.len() - 1])
         }
-    }
-    trial
+        Some(found) => {
+            right_if(is_least(found) && rates[found] >= (SWEET_SPOT - EITHER_SIDE) * best)
+        }
+        None => Mark::Inconclusive,
+    };
+    Trial::new(words, &ran, server, mark).noting(format!("{rates:.0?}"))
 }
 
 pub fn auto_concurrency(server: &Server, flags: Flags) -> Trial {
     let random = &mut Random::new(server.model.seed, "auto", 0);
     let model = server.model.clone().with_mishaps(5);
-    let flags = format!("-c auto {}", flags.for_server(random, server));
-    let ran = virtual_run::run(&model, "run", &flags);
+    let words = format!("-c auto {}", flags.words(random, server));
+    let ran = virtual_run::run(&model, "run", &words);
+    let truth = server.truth_for(ran.seconds, flags);
     let curve = &ran.results()["curves"][0];
-    let best = throughput(server, model.room().min(model.saturating_streams()));
-    let mark = curve["sweet_spot"]["concurrency"].as_u64().map_or(Mark::CannotTell, |found| {
-        let lower = (found as f64 / SEARCH_STEP).ceil() as u32 - 1;
-        let is_enough = throughput(server, found as u32) >= (SWEET_SPOT - EITHER_SIDE) * best;
-        let is_least = lower == 0 || throughput(server, lower) <= (SWEET_SPOT + EITHER_SIDE) * best;
-        right_if(is_least && (is_enough || warns(curve, "still_rising")))
-    });
-    Trial::new(flags, &ran, mark, true)
+    let found =
+        curve["sweet_spot"]["concurrency"].as_u64().filter(|_| !warns(curve, "still_rising"));
+    let Some(found) = found else { return Trial::new(words, &ran, server, Mark::Inconclusive) };
+
+    // The best is with a queue, with every slot just full, or just below a jump in the step time.
+    let engine = &model.engine;
+    let below_jump = engine
+        .jump_above
+        .map(|tokens| (tokens / (1 + engine.draft_tokens)).max(1) * engine.replicas);
+    let peaks = [model.saturating_streams(), model.slots()].into_iter().chain(below_jump);
+    let best =
+        peaks.map(|streams| throughput(truth, streams.min(model.room()))).fold(0.0, f64::max);
+    let lower = (found as f64 / SEARCH_STEP).ceil() as u32 - 1;
+    let share = throughput(truth, found as u32) / best;
+    let share_of_lower = if lower == 0 { 0.0 } else { throughput(truth, lower) / best };
+    let mark =
+        right_if(share >= SWEET_SPOT - EITHER_SIDE && share_of_lower <= SWEET_SPOT + EITHER_SIDE);
+    Trial::new(words, &ran, server, mark)
+        .noting(format!("{share:.3} of {best:.0}, and {share_of_lower:.3} at {lower}"))
 }
 
 /// A kind of arrivals, and the flag that asks for it.
@@ -181,13 +175,13 @@ pub fn auto_rate(server: &Server, flags: Flags) -> Trial {
     let random = &mut Random::new(server.model.seed, "auto rate", 0);
     let model = server.model.clone().with_mishaps(5);
     let (offer, arrival) = arrivals(random);
-    let flags = format!("--rate auto {arrival} {}", flags.for_server(random, server));
-    let ran = virtual_run::run(&model, "run", &flags);
-    let capacity = server.capacity(offer);
+    let words = format!("--rate auto {arrival} {}", flags.words(random, server));
+    let ran = virtual_run::run(&model, "run", &words);
+    let capacity = server.truth_for(ran.seconds, flags).capacity(offer);
     let found = ran.results()["curves"][0]["highest_within_slo"]["rate"].as_f64();
     let right = capacity * (1.0 - EITHER_SIDE) / WIDEST_BRACKET..capacity * (1.0 + EITHER_SIDE);
-    let mark = found.map_or(Mark::CannotTell, |found| right_if(right.contains(&found)));
-    Trial::new(flags, &ran, mark, true)
+    let mark = found.map_or(Mark::Inconclusive, |found| right_if(right.contains(&found)));
+    Trial::new(words, &ran, server, mark).noting(format!("{capacity:.3}"))
 }
 
 /// The limit is what some load within the server's reach truly gives, so the answer is near that.
@@ -198,109 +192,126 @@ pub fn auto_within_slo(server: &Server, flags: Flags) -> Trial {
     let (search, field, most) = if is_closed {
         ("-c auto", "concurrency", f64::from(model.room().min(model.saturating_streams())))
     } else {
-        ("--rate auto", "rate", server.capacity(Offer::Poisson))
+        ("--rate auto", "rate", server.last.capacity(Offer::Poisson))
     };
-    let (name, metric) = *random.pick(&[METRICS[0], METRICS[2]]);
+    let (name, metric) = pick_metric(random, &model, 2);
     let percentile = *random.pick(&[50.0, 90.0, 99.0]);
-    let words = flags.for_server(random, server);
+    let words = flags.words(random, server);
     let streams = if words.contains("--warmup 0") { Offer::Wave } else { Offer::Streams };
-    let latency_at = |load: f64| {
+    let latency_at = |truth: &Truth, load: f64| {
         let offer = if is_closed { streams(load.ceil() as u32) } else { Offer::Poisson(load) };
-        let is_too_much = if is_closed { load.ceil() > model.room().into() } else { load > most };
-        if is_too_much { f64::INFINITY } else { server.under(offer).percentile(metric, percentile) }
+        let is_too_much = if is_closed {
+            load.ceil() > model.room().into()
+        } else {
+            load > truth.capacity(Offer::Poisson)
+        };
+        if is_too_much { f64::INFINITY } else { truth.under(offer).percentile(metric, percentile) }
     };
-    let limit = ABOVE_ITS_LOAD * latency_at(between(random, 0.3, 0.85) * most).min(ENDLESS);
-    let flags = format!("{search} --slo {name}.p{percentile}={limit:.6}s {words}");
-    let ran = virtual_run::run(&model, "run", &flags);
-    let found = ran.results()["curves"][0]["highest_within_slo"][field].as_f64();
-    let mark = found.map_or(Mark::CannotTell, |found| {
-        let meets = latency_at(found * if is_closed { 1.0 } else { 1.0 - EITHER_SIDE });
-        let misses = latency_at(found * WIDEST_BRACKET);
-        right_if(meets <= limit * (1.0 + EITHER_SIDE) && misses >= limit * (1.0 - EITHER_SIDE))
-    });
-    Trial::new(flags, &ran, mark, true)
+    let limit =
+        ABOVE_ITS_LOAD * latency_at(&server.last, between(random, 0.3, 0.85) * most).min(ENDLESS);
+    let words = format!("{search} --slo {name}.p{percentile}={limit:.6}s {words}");
+    let ran = virtual_run::run(&model, "run", &words);
+    let truth = server.truth_for(ran.seconds, flags);
+    let Some(found) = ran.results()["curves"][0]["highest_within_slo"][field].as_f64() else {
+        return Trial::new(words, &ran, server, Mark::Inconclusive);
+    };
+    let meets = latency_at(truth, found * if is_closed { 1.0 } else { 1.0 - EITHER_SIDE }) / limit;
+    let misses = latency_at(truth, found * WIDEST_BRACKET) / limit;
+    let mark = right_if(meets <= 1.0 + EITHER_SIDE && misses >= 1.0 - EITHER_SIDE);
+    Trial::new(words, &ran, server, mark)
+        .noting(format!("{meets:.3} of the limit, and {misses:.3} above"))
 }
 
 pub fn sustained(server: &Server, flags: Flags) -> Trial {
     let random = &mut Random::new(server.model.seed, "sustained", 0);
     let model = server.model.clone().with_mishaps(1);
     let (offer, arrival) = arrivals(random);
-    let excess = between(random, 0.5, 1.6);
-    let rate = excess * server.capacity(offer);
-    let flags = format!("--rate {rate:.4} {arrival} {}", flags.for_server(random, server));
-    let ran = virtual_run::run(&model, "run", &flags);
-    let cell = &ran.results()["cells"][0];
-    let answer = cell["sustained"].as_bool();
-    if ran.is_broken {
-        return Trial::new(flags, &ran, mark(answer, f64::INFINITY), false);
-    }
-    let mut trial = Trial::new(flags, &ran, mark(answer, excess), is_clear(excess));
-    let most = &server.saturated;
-    let share = rate.min(rate / excess) / most.requests_per_s;
-    trial.note_rates(cell, share * most.tokens_per_s, share * most.requests_per_s);
-    trial
+    let rate = between(random, 0.5, 1.6) * server.last.capacity(offer);
+    let words = format!("--rate {rate:.4} {arrival} {}", flags.words(random, server));
+    let ran = virtual_run::run(&model, "run", &words);
+    let capacity = server.truth_for(ran.seconds, flags).capacity(offer);
+    let excess = if ran.is_broken { f64::INFINITY } else { rate / capacity };
+    let mark = mark(ran.results()["cells"][0]["sustained"].as_bool(), excess);
+    Trial::new(words, &ran, server, mark).noting(format!("{excess:.3} of the capacity"))
 }
 
 pub fn slo(server: &Server, flags: Flags) -> Trial {
     let random = &mut Random::new(server.model.seed, "slo", 0);
     let model = server.model.clone().with_mishaps(1);
-    let words = flags.for_server(random, server);
+    let words = flags.words(random, server);
     let (load, offer) = if chance(random, 0.5) {
-        let streams = (f64::from(model.engine.slots) * between(random, 0.1, 2.0)).ceil() as u32;
+        let streams = (f64::from(model.slots()) * between(random, 0.1, 2.0)).ceil() as u32;
         let streams = streams.min(model.room());
         let offer = if words.contains("--warmup 0") { Offer::Wave } else { Offer::Streams };
         (format!("-c {streams}"), offer(streams))
     } else {
         let (offer, arrival) = arrivals(random);
-        let rate = between(random, 0.2, 0.85) * server.capacity(offer);
+        let rate = between(random, 0.2, 0.85) * server.last.capacity(offer);
         (format!("--rate {rate:.4} {arrival}"), offer(rate))
     };
-    let (name, metric) = *random.pick(&METRICS);
+    let (name, metric) = pick_metric(random, &model, 3);
     let percentile = *random.pick(&[50.0, 90.0, 99.0, 99.0]);
-    let truth = server.under(offer).percentile(metric, percentile);
-    let excess = between(random, 1.0 / 3.0, 3.0);
-    let flags =
-        format!("{load} --slo {name}.p{percentile}={:.6}s {words}", truth.min(ENDLESS) / excess);
-    let ran = virtual_run::run(&model, "run", &flags);
-    let answer = ran.results()["cells"][0]["slo"]["met"].as_bool();
-    let excess = if ran.is_broken || truth.is_infinite() { f64::INFINITY } else { excess };
-    Trial::new(flags, &ran, mark(answer, excess), is_clear(excess))
+    let latency = |truth: &Truth| truth.under(offer).percentile(metric, percentile);
+    let limit = latency(&server.last).min(ENDLESS) / between(random, 1.0 / 3.0, 3.0);
+    let words = format!("{load} --slo {name}.p{percentile}={limit:.6}s {words}");
+    let ran = virtual_run::run(&model, "run", &words);
+    let excess = if ran.is_broken {
+        f64::INFINITY
+    } else {
+        latency(server.truth_for(ran.seconds, flags)) / limit
+    };
+    let mark = mark(ran.results()["cells"][0]["slo"]["met"].as_bool(), excess);
+    Trial::new(words, &ran, server, mark).noting(format!("{excess:.3} of the limit"))
 }
 
-/// The server does not state its slots, and has no metrics. Saying nothing where requests queue
-/// for slots counts as "cannot tell".
+/// The server does not state its slots, and has no metrics. Where single requests queue for slots,
+/// saying nothing is inconclusive. A limit that the KV cache or a slow replica sets is right if that
+/// many streams do run.
 pub fn slot_limit(server: &Server, flags: Flags) -> Trial {
     let random = &mut Random::new(server.model.seed, "slot limit", 0);
     let model = server.model.clone().with_mishaps(1);
-    let slots = f64::from(model.engine.slots);
+    let slots = f64::from(model.slots());
     let streams = ((slots * between(random, 0.3, 4.0)).ceil() as u32).min(model.room());
-    let flags = format!("-c {streams} {}", flags.for_server(random, server));
-    let ran = virtual_run::run(&model, "run", &flags);
-    let excess = f64::from(streams) / slots;
+    let words = format!("-c {streams} {}", flags.words(random, server));
+    let ran = virtual_run::run(&model, "run", &words);
+    let (mean, most) = server.last.saturated.streams;
+    let is_set_by_slots = model.engine.replicas == 1 && most == u64::from(model.slots());
+    let least = if is_set_by_slots { slots } else { mean };
+    let right = least * (1.0 - EITHER_SIDE)..=slots * (1.0 + EITHER_SIDE);
+    let is_seen = matches!(model.traffic, Traffic::Requests | Traffic::Mix) && is_set_by_slots;
     let mark = match ran.results()["cells"][0]["server"]["slot_limit"].as_f64() {
-        Some(limit) => right_if(excess > 1.0 && (limit / slots - 1.0).abs() <= EITHER_SIDE),
-        None if excess > 1.0 + EITHER_SIDE => Mark::CannotTell,
+        Some(limit) => right_if(f64::from(streams) > limit && right.contains(&limit)),
+        None if is_seen && f64::from(streams) > slots * (1.0 + EITHER_SIDE) => Mark::Inconclusive,
         None => Mark::Right,
     };
-    Trial::new(flags, &ran, mark, is_clear(excess))
+    Trial::new(words, &ran, server, mark).noting(format!("{right:.1?}"))
 }
 
 pub fn gate(server: &Server, flags: Flags) -> Trial {
     let random = &mut Random::new(server.model.seed, "gate", 0);
-    let healthy = Model { luck: *random.pick(&[0.005, 0.01]), ..server.model.clone() };
     let allowed = *random.pick(&[0.05, 0.1, 0.2]);
     let slowdown = if chance(random, 0.3) { 1.0 } else { between(random, 0.85, 1.5) };
-    let streams = ((f64::from(healthy.engine.slots) * between(random, 0.1, 2.0)).ceil() as u32)
-        .min(healthy.room());
+    let streams = (f64::from(server.model.slots()) * between(random, 0.1, 2.0)).ceil() as u32;
+    let streams = streams.min(server.model.room());
     let repeats = if flags == Flags::Default { 1 } else { *random.pick(&[1, 2, 3]) };
     // Only repeats can show that one run differs from the next, so only then is it much.
-    let luck = if repeats > 1 { *random.pick(&[0.01, 0.06]) } else { healthy.luck };
-    let healthy = Model { luck, ..healthy };
-    let flags = format!("-c {streams} --repeats {repeats} {}", flags.for_server(random, server));
-    let baseline = virtual_run::run(&healthy, "baseline", &flags);
-    let ran = virtual_run::run(&healthy.slowed(slowdown).with_mishaps(repeats), "other", &flags);
-    // Every latency of a closed loop grows by the slowdown, and throughput falls by a smaller share.
-    let excess = if ran.is_broken { f64::INFINITY } else { slowdown / (1.0 + allowed) };
-    let mark = mark(ran.passes_gate(&baseline, allowed), excess);
-    Trial::new(format!("{flags}, {slowdown:.3} against {allowed}"), &ran, mark, is_clear(excess))
+    let luck = *random.pick(if repeats > 1 { &[0.01, 0.06] } else { &[0.005, 0.01] });
+    let healthy = Model { luck, ..server.model.clone() };
+    let words = format!("-c {streams} --repeats {repeats} {}", flags.words(random, server));
+    let baseline = virtual_run::run(&healthy, "baseline", &words);
+    let ran = virtual_run::run(&healthy.slowed(slowdown).with_mishaps(repeats), "other", &words);
+
+    let before = server.truth_for(baseline.seconds, flags).with_streams(streams);
+    let after = server.truth_for(ran.seconds, flags).slowed(slowdown).with_streams(streams);
+    let (before, after) = before.zip(after).expect("it has room for them");
+    let gated = if healthy.traffic == Traffic::Embeddings { &METRICS[..1] } else { &METRICS[1..] };
+    let rise = |&(_, metric): &(_, TimeOf)| {
+        after.percentile(metric, 50.0) / before.percentile(metric, 50.0)
+    };
+    let of_throughput = (1.0 - allowed) * before.tokens_per_s / after.tokens_per_s;
+    let worst = gated.iter().map(|it| rise(it) / (1.0 + allowed)).fold(of_throughput, f64::max);
+    let excess = if ran.is_broken { f64::INFINITY } else { worst };
+    let (passes, sentence) = ran.gate(&baseline, allowed);
+    Trial::new(words, &ran, server, mark(passes, excess))
+        .noting(format!("{slowdown:.3} against {allowed}, so {excess:.3}. {sentence}"))
 }

@@ -65,7 +65,7 @@ impl LevelErrors {
 /// Sweeps the levels up to `most`, with default flags.
 pub fn sweep(seed: u64, workload: &Workload, most: u32) -> Sweep {
     let Workload { input_tokens, output_tokens, spread, .. } = *workload;
-    let model = Model { input_tokens, output_tokens, spread, ..Model::like_a_gpu(seed) };
+    let model = Model { input_tokens, output_tokens, ..Model::like_a_gpu(seed).spread(spread) };
     let levels: Vec<u32> = LEVELS.into_iter().filter(|&streams| streams <= most).collect();
     let ran = run(&model, "run", &format!("-c {}", levels.iter().join(",")));
     let results = ran.results();

@@ -2,16 +2,18 @@
 //! sockets, and for nothing else: the schedule and the rules for stopping are the real ones.
 
 use super::model::{Breakdown, Mishap, Model};
+use super::traffic::{Traffic, Turn};
 use crate::campaign::referee::Referee;
 use crate::engine::live::Live;
 use crate::engine::{Course, exchange};
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::record::{Asked, Phase, Record, Status};
+use crate::model::record::{Asked, Lanes, Phase, Record, Status};
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, micros};
 use crate::random::Random;
 use crate::schedule::{Evidence, Schedule, Stagger, Ticket};
-use crate::sim::batch::{Advance, Batch, Request};
+use crate::sim::batch::Advance;
+use crate::sim::replicas::Replicas;
 use std::collections::BTreeMap;
 
 /// How long a refusal takes to come back.
@@ -28,6 +30,22 @@ pub struct CellOutcome {
     pub is_broken: bool,
 }
 
+/// A job's place in the workload, and the turn that it has come to.
+#[derive(Clone, Copy)]
+struct Place {
+    /// None in a lane, where each request takes its own.
+    ticket: Option<Ticket>,
+    job: u64,
+    turn: u32,
+}
+
+struct InFlight {
+    record: Record,
+    place: Place,
+    /// Before the next turn of its session, if it has one.
+    pause: Option<Nanos>,
+}
+
 struct VirtualCell<'a> {
     model: &'a Model,
     cell: &'a Cell,
@@ -37,16 +55,20 @@ struct VirtualCell<'a> {
     schedule: Schedule,
     referee: Option<Referee<'a>>,
     live: Live,
-    batch: Batch<u64>,
+    engine: Replicas<u64>,
     now: Nanos,
-    /// When the engine next has to be advanced.
-    wake: Option<Nanos>,
     free_slots: u32,
     /// The next request, if it has been taken and is not yet due.
     waiting: Option<Ticket>,
     is_sending: bool,
+    /// Later turns are not sent either.
+    is_stopped: bool,
     sent: u64,
-    in_flight: BTreeMap<u64, Record>,
+    in_flight: BTreeMap<u64, InFlight>,
+    /// Sessions that pause, by when they go on and a number that tells them apart.
+    pausing: BTreeMap<(Nanos, u64), Place>,
+    /// How many sessions the lanes have begun.
+    sessions: u64,
     /// Requests that are going to fail, by when and their number.
     doomed: BTreeMap<(Nanos, u64), Failure>,
     evidence: Evidence,
@@ -56,14 +78,13 @@ struct VirtualCell<'a> {
     outcome: CellOutcome,
 }
 
-/// `seed` fixes the server's jitter.
 pub fn run<'a>(
     model: &'a Model,
     cell: &'a Cell,
     stagger: Stagger,
     referee: Option<Referee<'a>>,
     mishap: Option<Mishap>,
-    seed: u64,
+    engine: Replicas<u64>,
 ) -> CellOutcome {
     let mut cell = VirtualCell {
         model,
@@ -74,12 +95,14 @@ pub fn run<'a>(
         schedule: Schedule::of(cell, None),
         referee,
         live: Live::new(0),
-        batch: Batch::new(model.engine.clone(), seed),
+        engine,
         now: 0,
-        wake: None,
+        pausing: BTreeMap::new(),
+        sessions: 0,
         free_slots: cell.load.concurrency().unwrap_or(u32::MAX),
         waiting: None,
         is_sending: true,
+        is_stopped: false,
         sent: 0,
         in_flight: BTreeMap::new(),
         doomed: BTreeMap::new(),
@@ -106,7 +129,9 @@ impl VirtualCell<'_> {
             self.ask_referee();
             let due = self.waiting.and_then(|ticket| ticket.due);
             let doom = self.doomed.first_key_value().map(|(&(at, _), _)| at);
-            let Some(next) = [self.wake, due, doom].into_iter().flatten().min() else { break };
+            let wake = self.engine.wake().filter(|_| self.breakdown.is_none());
+            let turn = self.pausing.first_key_value().map(|(&(at, _), _)| at);
+            let Some(next) = [wake, due, doom, turn].into_iter().flatten().min() else { break };
             if let Some(cut_off) = self.cut_off.or(self.schedule.cut_off())
                 && cut_off < next
             {
@@ -114,11 +139,14 @@ impl VirtualCell<'_> {
                 break;
             }
             self.now = next;
-            if self.wake == Some(next) {
+            if wake == Some(next) {
                 self.advance();
             } else if doom == Some(next) {
                 let ((_, number), failure) = self.doomed.pop_first().expect("one is due");
                 self.end(number, Status::Failed, Some(failure));
+            } else if turn == Some(next) {
+                let (_, place) = self.pausing.pop_first().expect("one is due");
+                self.resume(place);
             }
             self.outcome.failure = self.live.mostly_failing().cloned();
         }
@@ -143,7 +171,9 @@ impl VirtualCell<'_> {
             Course::HangUp => Some(0),
         };
         self.is_sending = false;
+        self.is_stopped = true;
         self.waiting = None;
+        self.pausing.clear();
         self.cut_off = self.cut_off.or(drain.map(|drain| self.now + drain));
     }
 
@@ -154,10 +184,20 @@ impl VirtualCell<'_> {
         }
     }
 
+    fn is_past_deadline(&self) -> bool {
+        self.schedule.deadline().is_some_and(|deadline| self.now >= deadline)
+    }
+
     fn send_all_that_are_due(&mut self) {
+        if self.cell.lanes().is_some() {
+            return self.fill_lanes();
+        }
         loop {
-            let is_over = self.schedule.deadline().is_some_and(|deadline| self.now >= deadline);
-            if self.waiting.is_none() && self.is_sending && self.free_slots > 0 && !is_over {
+            if self.waiting.is_none()
+                && self.is_sending
+                && self.free_slots > 0
+                && !self.is_past_deadline()
+            {
                 self.schedule.note(self.evidence);
                 self.waiting = self.schedule.next(self.now);
                 self.is_sending = self.waiting.is_some();
@@ -165,23 +205,53 @@ impl VirtualCell<'_> {
             let Some(ticket) = self.waiting.take_if(|ticket| ticket.due <= Some(self.now)) else {
                 return;
             };
-            self.send(ticket);
+            self.free_slots -= 1;
+            self.send(ticket, Place { ticket: Some(ticket), job: ticket.index, turn: 0 });
         }
     }
 
-    fn send(&mut self, ticket: Ticket) {
+    /// The first sessions are taken up in their middle, after a part of a pause.
+    fn fill_lanes(&mut self) {
+        let Traffic::Agents(pause) = self.model.traffic else { return };
+        let most = self.cell.load.requests.unwrap_or(u64::MAX);
+        while self.free_slots > 0 && self.is_sending && self.sessions < most {
+            let mut place = Place { ticket: None, job: self.sessions, turn: 0 };
+            let mut due = self.now;
+            if self.now == 0 {
+                let random = &mut Random::new(self.model.seed, "lanes", place.job);
+                place.turn = random.below(self.model.traffic.turns().into()) as u32;
+                due = random.below(pause.0);
+            }
+            self.pausing.insert((due, u64::MAX - place.job), place);
+            self.free_slots -= 1;
+            self.sessions += 1;
+        }
+    }
+
+    /// Sends a session's next request, unless sending has stopped.
+    fn resume(&mut self, place: Place) {
+        if self.is_stopped || self.is_past_deadline() {
+            self.is_sending = false;
+            return;
+        }
+        match place.ticket.or_else(|| self.schedule.next(self.now)) {
+            Some(ticket) => self.send(Ticket { due: None, ..ticket }, place),
+            None => self.is_sending = false,
+        }
+    }
+
+    fn send(&mut self, ticket: Ticket, place: Place) {
         let number = self.sent;
         self.sent += 1;
-        self.free_slots -= 1;
-        let request = self.request(ticket, number);
-        self.in_flight.insert(number, self.new_record(ticket, &request));
+        let turn = self.turn(place, number);
+        let record = self.new_record(ticket, place, &turn);
+        self.in_flight.insert(number, InFlight { record, place, pause: turn.pause });
         self.outcome.peak_in_flight = self.outcome.peak_in_flight.max(self.in_flight.len() as u64);
         if let Some((after, failure)) = self.doom_of_new_request() {
             self.doomed.insert((self.now + after, number), failure);
             return;
         }
-        self.batch.submit(request);
-        self.wake = self.wake.or(Some(self.now));
+        self.engine.submit(turn.request, self.now);
         if let Some(mishap) = self.mishap
             && ticket.phase == Phase::Measure
             && ticket.index >= mishap.request
@@ -191,30 +261,39 @@ impl VirtualCell<'_> {
     }
 
     fn forces_lengths(&self) -> bool {
-        self.model.spread == 0.0
+        !self.model.has_natural_lengths() && self.model.traffic != Traffic::Embeddings
     }
 
-    fn request(&self, ticket: Ticket, number: u64) -> Request<u64> {
-        let Ticket { phase, index, .. } = ticket;
+    fn turn(&self, place: Place, number: u64) -> Turn<u64> {
+        let phase = place.ticket.map_or(Phase::Measure, |ticket| ticket.phase);
         let stream = if phase == Phase::Warmup { "warm-up" } else { "measure" };
-        let mut request = self.model.request(stream, index, self.now, number);
+        let mut turn = self.model.turn(stream, place.job, place.turn, self.now, number);
+        let request = &mut turn.request;
         if let Some(mix) = &self.cell.work.output_tokens
             && !mix.is_fixed()
         {
-            request.output_tokens = Random::new(self.model.seed, stream, index).length(mix);
+            request.output_tokens = Random::new(self.model.seed, stream, place.job).length(mix);
         }
-        if self.forces_lengths() {
-            let staggered = self.stagger.length(phase, index, request.output_tokens);
+        if self.forces_lengths() && place.turn == 0 {
+            let staggered = self.stagger.length(phase, place.job, request.output_tokens);
             if self.stagger.opens_in_mid_flight {
                 request.input_tokens += request.output_tokens - staggered;
             }
             request.output_tokens = staggered;
         }
-        request
+        turn
     }
 
-    fn new_record(&self, ticket: Ticket, request: &Request<u64>) -> Record {
+    fn new_record(&self, ticket: Ticket, place: Place, turn: &Turn<u64>) -> Record {
+        let request = &turn.request;
         let forced = self.forces_lengths();
+        let turns = Some(self.model.traffic.turns()).filter(|&turns| turns > 1);
+        let has_run_out = self
+            .cell
+            .load
+            .requests
+            .is_some_and(|most| self.sessions >= most && self.free_slots > 0);
+        let lanes = if has_run_out { Lanes::Emptying } else { Lanes::Steady };
         Record {
             index: ticket.index,
             phase: ticket.phase,
@@ -223,9 +302,16 @@ impl VirtualCell<'_> {
             sent_us: Some(micros(self.now)),
             input_tokens: Some(request.input_tokens),
             output_tokens: Some(request.output_tokens),
+            category: turn.class.map(str::to_owned),
+            session: turns.map(|_| format!("{:?} {}", place.ticket.map(|it| it.phase), place.job)),
+            turn: turns.map(|_| place.turn + 1),
             asked: Asked {
                 output_tokens: forced.then_some(request.output_tokens),
                 forced,
+                inputs: (self.model.traffic == Traffic::Embeddings).then_some(1),
+                turns,
+                lanes: place.ticket.is_none().then_some(lanes),
+                session_number: place.ticket.is_none().then_some(place.job),
                 ..Asked::default()
             },
             ..Record::default()
@@ -241,7 +327,7 @@ impl VirtualCell<'_> {
             Some(Breakdown::Hang) => {
                 Some((self.cell.timeout.0, Failure::new(FailureKind::Timeout, "late")))
             }
-            None if self.batch.is_full() => {
+            None if self.engine.is_full() => {
                 let failure = Failure::new(FailureKind::Http, "full");
                 Some((REFUSAL, Failure { http_status: Some(429), ..failure }))
             }
@@ -252,9 +338,9 @@ impl VirtualCell<'_> {
     fn strike(&mut self, breakdown: Breakdown) {
         self.breakdown = Some(breakdown);
         self.outcome.is_broken = true;
-        self.wake = None;
+
         self.doomed.clear();
-        for (&number, record) in &self.in_flight {
+        for (&number, InFlight { record, .. }) in &self.in_flight {
             let (after, kind) = match breakdown {
                 Breakdown::Death => (0, FailureKind::Truncated),
                 Breakdown::Hang if record.events_us.is_empty() => {
@@ -268,13 +354,15 @@ impl VirtualCell<'_> {
 
     fn advance(&mut self) {
         let mut finished = Vec::new();
-        self.wake = self.batch.advance(self.now, |number, progress| {
-            let record = self.in_flight.get_mut(number).expect("it is in flight");
+        self.engine.advance(self.now, |number, progress| {
+            let record = &mut self.in_flight.get_mut(number).expect("it is in flight").record;
             self.tokens += 1.0;
-            self.evidence.begun += u64::from(record.events_us.is_empty() && self.cell.work.stream);
+            let begins =
+                record.events_us.is_empty() && self.cell.work.stream && record.opens_a_job();
+            self.evidence.begun += u64::from(begins);
             record.events_us.push(micros(self.now) - record.sent_us.unwrap_or(0));
-            note_drafts(record, progress);
-            if Some(progress.produced) == record.output_tokens {
+            note_drafts(record, progress, self.model.engine.stream_interval == 1);
+            if progress.has_finished {
                 finished.push(*number);
             }
             true
@@ -285,16 +373,25 @@ impl VirtualCell<'_> {
     }
 
     fn end(&mut self, number: u64, status: Status, error: Option<Failure>) {
-        let mut record = self.in_flight.remove(&number).expect("it is in flight");
-        self.free_slots += 1;
+        let InFlight { mut record, place, pause } =
+            self.in_flight.remove(&number).expect("it is in flight");
+        // In a lane an agent goes on after a failure.
+        let goes_on = status == Status::Ok || (status == Status::Failed && place.ticket.is_none());
+        match pause.filter(|_| goes_on && !self.is_stopped) {
+            Some(pause) => {
+                let next = Place { turn: place.turn + 1, ..place };
+                self.pausing.insert((self.now + pause, number), next);
+            }
+            None => self.free_slots += 1,
+        }
         record.status = status;
         record.error = error;
         record.ended_us = micros(self.now);
         if !self.cell.work.stream {
             record.events_us.clear();
         }
-        self.evidence.ended += 1;
-        self.evidence.begun += u64::from(record.events_us.is_empty());
+        self.evidence.ended += u64::from(record.ends_its_job());
+        self.evidence.begun += u64::from(record.events_us.is_empty() && record.opens_a_job());
         record.answer_us = record.events_us.first().copied();
         if status == Status::Ok {
             self.evidence.first_latency =
@@ -312,13 +409,13 @@ impl VirtualCell<'_> {
 }
 
 /// As a server tells them with each request.
-fn note_drafts(record: &mut Record, progress: Advance) {
+fn note_drafts(record: &mut Record, progress: Advance, is_one_step: bool) {
     if progress.drafted == 0 {
         return;
     }
     let drafts = record.server.drafts.get_or_insert_default();
     let drafted = (progress.drafted - drafts.drafted) as usize;
-    if drafted > 0 {
+    if drafted > 0 && is_one_step {
         drafts.histogram.resize(drafts.histogram.len().max(drafted + 1), 0);
         drafts.histogram[(progress.accepted - drafts.accepted) as usize] += 1;
     }

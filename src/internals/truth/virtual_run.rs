@@ -16,16 +16,17 @@ use crate::model::record::Status;
 use crate::model::results::cell::CellResult;
 use crate::model::rigour::Rigour;
 use crate::model::time;
-use crate::plan::file::{Arm, flags};
-use crate::plan::settings::Settings;
+use crate::plan::file::flags::Flags;
+use crate::plan::file::{self, flags};
 use crate::plan::{Plan, Scenario, Search};
 use crate::random::Random;
 use crate::report::summary::Summary;
-use crate::report::terminal;
+use crate::report::{comparison, terminal};
 use crate::schedule::Stagger;
-use clap::FromArgMatches;
-use itertools::Itertools;
+use crate::sim::replicas::Replicas;
+
 use serde_json::Value;
+use std::path::Path;
 
 struct VirtualRun<'a> {
     model: &'a Model,
@@ -51,12 +52,10 @@ pub struct Ran {
 
 /// `flags` are those of `inferload run`.
 pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
-    let lengths = if model.spread > 0.0 { "--ignore-eos off" } else { "" };
-    let line = format!("--url model --seed {} {lengths} {flags}", model.seed);
-    let matches = flags::command().try_get_matches_from(line.split_whitespace());
-    let settings = matches.and_then(|matches| Settings::from_arg_matches(&matches));
-    let arm = Arm::new(settings.expect("valid flags"));
-    let plan = Plan::new(vec![arm], &[]).expect("valid flags");
+    let matches = flags::command().try_get_matches_from(flags.split_whitespace());
+    let typed = Flags::typed(&matches.expect("valid flags"));
+    let arms = file::arms(Path::new("model.toml"), &model.plan(), &typed, &[]);
+    let plan = Plan::new(arms.expect("a valid plan"), &[]).expect("valid flags");
     let scenario = &plan.scenarios[0];
     let mut run = VirtualRun {
         model,
@@ -92,20 +91,27 @@ impl Ran {
         serde_json::to_value(answers::results(cells(&self.measured))).expect("results serialise")
     }
 
-    /// What is printed, as one line.
+    /// What is printed.
     pub fn text(&self) -> String {
         let summary = Summary::new(&answers::results(cells(&self.measured)));
-        terminal::summary(&summary).split_whitespace().join(" ")
+        terminal::summary(&summary)
+    }
+
+    /// Whether it prints these words, however its lines are wrapped.
+    #[cfg(test)]
+    pub fn says(&self, words: &str) -> bool {
+        self.text().split_whitespace().collect::<Vec<_>>().join(" ").contains(words)
     }
 
     pub fn into_contender(self, name: &str) -> Contender {
         Contender { name: name.to_owned(), cells: self.measured, ..Contender::default() }
     }
 
-    /// Whether it passes `compare --threshold`; None if that is inconclusive.
-    pub fn passes_gate(&self, baseline: &Self, allowed: f64) -> Option<bool> {
-        Gate::new(&Comparison::new(["a", "b"], &baseline.measured, &self.measured), allowed)
-            .passes()
+    /// Whether it passes `compare --threshold`, or None if that is inconclusive; and what is said.
+    pub fn gate(&self, baseline: &Self, allowed: f64) -> (Option<bool>, String) {
+        let comparison = Comparison::new(["a", "b"], &baseline.measured, &self.measured);
+        let gate = Gate::new(&comparison, allowed);
+        (gate.passes(), comparison::gate_sentence(&gate))
     }
 }
 
@@ -181,6 +187,13 @@ impl VirtualRun<'_> {
         if let Some(latest) = self.measured.last() {
             stagger = stagger.after(cell, &latest.cell);
         }
-        virtual_cell::run(&model, cell, stagger, referee, mishap, random.bits())
+        virtual_cell::run(
+            &model,
+            cell,
+            stagger,
+            referee,
+            mishap,
+            Replicas::new(&model.engine, random.bits(), (self.seconds * 1e9) as u64),
+        )
     }
 }
