@@ -1,8 +1,10 @@
-//! Prints the table in `docs/precision.md`: what a default sweep costs, and how near the truth it gets.
+//! Prints the table in `docs/method.md`: what a default sweep costs, and how near the truth it gets.
 //!
-//! `cargo bench --bench sweeps -- [SERVERS]`. Each sweep's own figures go to standard error.
+//! `cargo bench --bench sweeps -- [SERVERS]`.
 
 use inferload::internals::truth::sweeps::{LevelErrors, Sweep, WORKLOADS, sweep};
+
+use inferload::internals::truth::{FIRST_HELD_OUT_SEED, for_each_seed};
 
 const ASKED: f64 = 0.03;
 
@@ -14,12 +16,8 @@ fn main() {
     );
     println!("|---|--:|--:|--:|--:|--:|--:|");
     for workload in &WORKLOADS {
-        let mut sweeps = Vec::new();
-        for seed in 0..count {
-            let one = sweep(seed, workload, u32::MAX);
-            eprintln!("{:.0} s of {:.0}: {}", one.seconds, one.seconds_by_rule, one.server);
-            sweeps.push(one);
-        }
+        let seeds = FIRST_HELD_OUT_SEED..FIRST_HELD_OUT_SEED + count;
+        let mut sweeps = for_each_seed(seeds, |seed| sweep(seed, workload, u32::MAX));
         println!("{}", row(workload.name, &sweeps));
         sweeps.retain(|sweep| !sweep.speculates);
         println!("{}", row("without speculation", &sweeps));

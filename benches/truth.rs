@@ -19,6 +19,9 @@ struct Args {
     /// Use the seeds that the method was developed on, and show each run that was not right
     #[arg(long)]
     development: bool,
+    /// Leave out this many of the first servers
+    #[arg(long, default_value_t = 0)]
+    skip: u64,
     /// Only the rows whose first two columns have this text, such as "SLO" or "margins"
     #[arg(long, default_value = "")]
     only: String,
@@ -29,7 +32,7 @@ struct Args {
 
 fn main() {
     let args = Args::parse();
-    let first = if args.development { 0 } else { FIRST_HELD_OUT_SEED };
+    let first = args.skip + if args.development { 0 } else { FIRST_HELD_OUT_SEED };
     print_answers(&args, first..first + args.servers);
     print_margins(&args, first..first + args.servers / SERVERS_PER_SWEEP);
 }
@@ -60,7 +63,7 @@ fn print_answers(args: &Args, seeds: Range<u64>) {
         (server.is_steady(), trials.collect())
     });
     println!(
-        "| Question | Flags | Wrong | Inconclusive, steady | Inconclusive, others | False alarms | Seconds |"
+        "| Question | Flags | Wrong | Inconclusive, steady | Inconclusive, others | False alarms | Median seconds |"
     );
     println!("|---|---|--:|--:|--:|--:|--:|");
     for (row, (name, ..)) in rows.iter().enumerate() {
@@ -76,7 +79,7 @@ fn print_answers(args: &Args, seeds: Range<u64>) {
             percent(steady.inconclusive, steady.runs),
             percent(others.inconclusive, others.runs),
             percent(all.false_alarms, all.healthy_runs),
-            all.mean_seconds()
+            all.median_seconds()
         );
         for (seed, (_, trials)) in seeds.clone().zip(&servers).filter(|_| args.development) {
             let Trial { mark, flags, text, seconds, is_false_alarm } = &trials[row];

@@ -24,6 +24,7 @@ mod schedule;
 mod secret;
 mod server;
 mod sim;
+mod stats;
 mod store;
 mod sys;
 mod telemetry;

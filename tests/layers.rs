@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// Each module whose imports are limited, and the others of ours that it may use.
-const RULES: [(&str, &[&str]); 5] = [
-    ("model", &[]),
+const RULES: [(&str, &[&str]); 6] = [
+    ("stats", &[]),
+    ("model", &["stats"]),
     ("store", &["model", "error"]),
-    ("analysis", &["model", "store"]),
-    ("answers", &["model", "store", "analysis"]),
-    ("report", &["model", "store", "analysis", "answers"]),
+    ("analysis", &["stats", "model", "store"]),
+    ("answers", &["stats", "model", "store", "analysis"]),
+    ("report", &["stats", "model", "store", "analysis", "answers"]),
 ];
 
 fn source_folder() -> PathBuf {
@@ -49,7 +50,7 @@ fn modules_named(code: &str, depth: usize) -> BTreeSet<&str> {
 }
 
 #[test]
-fn model_stands_alone_and_the_reading_half_knows_nothing_of_measuring() {
+fn stats_stands_alone_and_the_reading_half_knows_nothing_of_measuring() {
     for (module, allowed) in RULES {
         for (path, code) in sources(&source_folder().join(module)) {
             let within = path.strip_prefix(source_folder()).unwrap();

@@ -8,20 +8,13 @@ use inferload::internals::truth::{FLAGS, Flags, Mark, QUESTIONS, Score, Server, 
 
 const SERVERS: u64 = 10;
 
-/// It ends where the latency is just within the limit, so it is wrong more often than the others.
-const SLO_SEARCH: &str = "auto with an SLO";
-
+/// Asks each question of some small servers with any behaviour, with these flags.
 fn score(flags: Flags) -> Score {
-    score_of(flags, |name| name != SLO_SEARCH)
-}
-
-/// Asks some questions of each small server, with these flags.
-fn score_of(flags: Flags, is_asked: fn(&str) -> bool) -> Score {
-    let mut score = Score::default();
     let first_seed = SERVERS * FLAGS.iter().position(|&each| each == flags).unwrap() as u64;
+    let mut score = Score::default();
     for seed in first_seed..first_seed + SERVERS {
-        let server = Server::steady(seed, Size::Small);
-        for (name, question) in QUESTIONS.into_iter().filter(|(name, _)| is_asked(name)) {
+        let server = Server::draw(seed, Size::Small);
+        for (name, question) in QUESTIONS {
             let trial = question(&server, flags);
             if trial.mark != Mark::Right {
                 println!("{name}: {:?} with {}: {}", trial.mark, trial.flags, trial.text);
@@ -40,7 +33,10 @@ fn tells_a_third(score: &Score) -> bool {
 #[test]
 fn default_flags_give_right_verdicts() {
     let score = score(Flags::Default);
-    assert!(score.wrong * 50 <= score.runs && score.inconclusive * 10 <= score.runs, "{score:?}");
+    assert!(
+        score.wrong * 50 <= score.answers && score.inconclusive * 10 <= score.runs,
+        "{score:?}"
+    );
 }
 
 #[test]
@@ -56,21 +52,13 @@ fn a_default_sweep_is_as_precise_as_it_says_in_a_fraction_of_the_time() {
 #[test]
 fn few_requests_give_no_wrong_verdicts() {
     let score = score(Flags::ShortCount);
-    assert!(score.wrong * 50 <= score.runs && tells_a_third(&score), "{score:?}");
+    assert!(score.wrong * 50 <= score.answers && tells_a_third(&score), "{score:?}");
 }
 
 #[test]
 fn a_short_time_gives_no_wrong_verdicts() {
     let score = score(Flags::ShortTime);
-    assert!(score.wrong * 50 <= score.runs && tells_a_third(&score), "{score:?}");
-}
-
-#[test]
-fn a_search_for_an_slo_is_right_nine_times_in_ten_whatever_the_flags() {
-    let scores = FLAGS.map(|flags| score_of(flags, |name| name == SLO_SEARCH));
-    let wrong: usize = scores.iter().map(|score| score.wrong).sum();
-    let trials: usize = scores.iter().map(|score| score.runs).sum();
-    assert!(wrong * 10 <= trials && tells_a_third(&scores[0]), "{scores:?}");
+    assert!(score.wrong * 50 <= score.answers && tells_a_third(&score), "{score:?}");
 }
 
 #[test]

@@ -155,11 +155,7 @@ fn for_stalls(cell: &CellResult) -> Option<String> {
 fn for_decoding(cell: &CellResult) -> String {
     let quicker =
         if cell.speculation.is_some() { "another draft length" } else { "speculative decoding" };
-    let slots = &cell.server.identity.kind.settings.slots;
-    format!(
-        "It goes faster with fewer streams at once ({slots}), {quicker}, quantised weights or \
-         more GPUs."
-    )
+    format!("It goes faster with {quicker}, quantised weights or more GPUs.")
 }
 
 /// The slot limit that this cell's requests queued behind: the one that the server states, the

@@ -43,7 +43,8 @@ impl FirstPass {
                 self.totals.output_tokens += u64::from(tokens);
             }
         } else {
-            let was_hung_up_on = record.cooldown || record.status == Status::Cancelled;
+            let was_hung_up_on =
+                record.phase == Phase::Cooldown || record.status == Status::Cancelled;
             self.totals.output_limit += self.most_made_for(record);
             self.totals.hung_up += u64::from(was_hung_up_on && !record.events_us.is_empty());
         }
@@ -66,7 +67,10 @@ impl FirstPass {
         let Some(tokens_per_us) = ratio(self.tokens, self.decoding_us) else { return limit };
         let unseen = RUNNING_ON * tokens_per_us * freed_after_us as f64 + self.tokens_per_event();
         if record.status == Status::CutOff {
-            limit.min(self.tokens_of(record) + unseen)
+            let events = record.events_us.len() as f64;
+            limit.min(
+                (events * self.tokens_per_event()).max(record.counted_tokens().into()) + unseen,
+            )
         } else {
             limit
         }
@@ -83,20 +87,7 @@ impl FirstPass {
         }
     }
 
-    /// The output tokens that count toward throughput. A request that was cut off before the
-    /// server's count came is taken to have as many to an event as the finished ones.
-    pub fn tokens_of(&self, record: &Record) -> f64 {
-        let tokens = f64::from(record.counted_tokens());
-        match record.status {
-            Status::CutOff | Status::Cancelled if record.event_tokens.is_none() => {
-                tokens * self.tokens_per_event()
-            }
-            Status::Ok | Status::CutOff | Status::Cancelled => tokens,
-            Status::Failed | Status::Unsent => 0.0,
-        }
-    }
-
-    pub fn tokens_per_event(&self) -> f64 {
+    fn tokens_per_event(&self) -> f64 {
         ratio(self.tokens, self.events).unwrap_or(1.0)
     }
 

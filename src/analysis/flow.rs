@@ -1,23 +1,22 @@
 //! When each request of a cell waited and when it was served. Verdicts are worked out from this.
 
-use super::mix::Mixes;
+use super::timeline::Timeline;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::load::Load;
+use crate::model::length::Length;
 use crate::model::record::{Lanes, Phase, Record, Status, Unseen};
 use crate::model::results::distribution::ratio;
 use crate::model::time::seconds_of_micros;
 use crate::model::work::Work;
+use crate::stats::estimate::Mean;
+use crate::stats::policy::TOLERANCE;
 use itertools::Itertools;
-use std::borrow::Cow;
+
 use std::collections::HashMap;
 
 /// A request has hung if it has been silent this many times as long as any that was answered...
 const HUNG_FACTOR: f64 = 3.0;
 /// ...and for this many seconds, since a short pause can happen to any server.
 const SHORTEST_HANG: f64 = 1.0;
-
-/// A mean is this many standard errors off only once in twenty times.
-const STANDARD_ERRORS: f64 = 2.0;
 
 /// Prompts that were made to one length are within this factor of each other.
 const ALIKE_PROMPTS: f32 = 1.02;
@@ -91,6 +90,8 @@ pub struct Passage {
     pub first: f64,
     pub last: f64,
     pub ended: f64,
+    /// When its slot was free again.
+    pub freed: f64,
     pub tokens: f32,
     pub input: f32,
     /// The part of that which the server says it had cached.
@@ -106,18 +107,16 @@ pub struct Passage {
     pub ending: Ending,
     pub delivery: Delivery,
     pub phase: Phase,
-    pub is_cooldown: bool,
+
     /// It is not a later turn of a conversation.
     pub opens: bool,
     pub lanes: Option<Lanes>,
     /// Its place among the classes of a mix.
     pub class: Option<u8>,
-    /// It was cut off before the server's count came, so `tokens` is its events.
-    is_uncounted: bool,
 }
 
 impl Passage {
-    fn of(record: &Record) -> Self {
+    fn of(record: &Record, tokens: f64) -> Self {
         let sent_us = record.sent_us.unwrap_or(record.ended_us);
         let time = |event: Option<&u64>| {
             seconds_of_micros(event.map_or(record.ended_us, |&after| sent_us.saturating_add(after)))
@@ -134,7 +133,8 @@ impl Passage {
             first,
             last,
             ended: seconds_of_micros(record.ended_us),
-            tokens: record.counted_tokens() as f32,
+            freed: seconds_of_micros(record.ended_us.saturating_add(record.reads.end_wait_us)),
+            tokens: tokens as f32,
             input: record.input_tokens.unwrap_or(0) as f32,
             cached: record.cached_tokens.unwrap_or(0) as f32,
             tpot_ms: shows_tpot.then(|| record.tpot_ms().unwrap_or(0.0) as f32),
@@ -145,12 +145,10 @@ impl Passage {
             ending,
             delivery,
             phase: record.phase,
-            is_cooldown: record.cooldown,
+
             opens: record.opens_a_job(),
             lanes: record.asked.lanes,
             class: None,
-            is_uncounted: matches!(ending, Ending::CutOff | Ending::Cancelled)
-                && record.event_tokens.is_none(),
         }
     }
 
@@ -173,7 +171,7 @@ impl Passage {
     }
 
     pub fn is_warmup(&self) -> bool {
-        !self.is_measured() && !self.is_cooldown
+        self.phase == Phase::Warmup
     }
 
     pub fn has_failed(&self) -> bool {
@@ -195,9 +193,9 @@ impl Passage {
         self.delivery != Delivery::Nothing && !self.has_failed()
     }
 
-    /// Whether the server did all that it was left to do for it, which for some hang-ups is nothing.
-    pub fn was_dealt_with(&self) -> bool {
-        self.was_served() || self.ending == Ending::Cancelled
+    /// Whether its tokens are all that the server was left to make for it.
+    pub fn has_its_length(&self) -> bool {
+        matches!(self.ending, Ending::Ok | Ending::Cancelled)
     }
 
     /// For how long nothing had come when it ended.
@@ -207,25 +205,18 @@ impl Passage {
     }
 }
 
-/// The mean of a length, and the standard error of that as a share.
-#[derive(Clone, Copy)]
-pub struct Typical {
-    pub mean: f64,
-    pub error: f64,
-}
-
-/// A reply's length, which is only a lower bound if it was cut off.
-struct ReplyLength {
-    tokens: f32,
-    was_cut_off: bool,
-}
-
 /// Every request of a cell, warm-up included.
 #[derive(Clone, Default)]
 pub struct Flow {
     /// In the order planned, once `sort` has been called.
     pub passages: Vec<Passage>,
-    pub asked: Mixes,
+    /// The tokens of its streamed replies.
+    pub timeline: Timeline,
+    /// The mean length of a reply, where lengths are drawn from a range or a mix and then forced.
+    asked_length: Option<f64>,
+    /// The tokens and the events of the replies that succeeded, after the first event of each.
+    later_tokens: f64,
+    later_events: f64,
     /// The names of a mix's classes.
     pub classes: Vec<String>,
     /// The share of the requests that are to be hung up on.
@@ -233,7 +224,7 @@ pub struct Flow {
     /// Its requests are those of sessions in lanes, which pause between them.
     pub has_lanes: bool,
     /// It was run to a precision, and so may be short.
-    pub is_refereed: bool,
+    pub ends_itself: bool,
     /// The load stayed up until its last measured request had ended.
     pub was_kept_up: bool,
     /// The longest wait for a token in a request that succeeded.
@@ -250,25 +241,65 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(work: &Work, is_refereed: bool) -> Self {
+    pub fn new(work: &Work, ends_itself: bool) -> Self {
         let classes = work.classes().iter().map(|class| class.name.clone()).collect();
+        let is_forced = work.ignore_eos && work.trace().is_none() && work.cancel.is_none();
+        let drawn = work.output_tokens.as_ref().filter(|length| is_forced && !length.is_fixed());
         Self {
-            asked: Mixes::asked(work),
+            asked_length: drawn.map(Length::mean),
             classes,
             cancel: work.cancel,
-            is_refereed,
+            ends_itself,
             ..Self::default()
         }
     }
 
-    /// The requests by which the cell was judged as it ran.
-    pub fn without_cooldown(&self) -> Cow<'_, Self> {
-        if !self.was_kept_up {
-            return Cow::Borrowed(self);
+    /// The tokens of a request that count toward throughput. One that ended before the server's count
+    /// came is taken to have as many to an event as the finished ones.
+    pub fn tokens_of(&self, record: &Record) -> f64 {
+        let counted = f64::from(record.counted_tokens());
+        match record.status {
+            Status::CutOff | Status::Cancelled
+                if record.event_tokens.is_none() && counted > 0.0 =>
+            {
+                1.0 + (counted - 1.0) * self.tokens_per_event()
+            }
+            Status::Ok | Status::CutOff | Status::Cancelled => counted,
+            Status::Failed | Status::Unsent => 0.0,
         }
-        let mut flow = self.clone();
-        flow.passages.retain(|passage| !passage.is_cooldown);
-        Cow::Owned(flow)
+    }
+
+    pub fn tokens_per_event(&self) -> f64 {
+        ratio(self.later_tokens, self.later_events).unwrap_or(1.0)
+    }
+
+    /// Each event's tokens were made since the event before it.
+    fn add_to_timeline(&mut self, record: &Record, passage: &Passage) {
+        if passage.delivery != Delivery::Streamed {
+            self.timeline.note_arrivals(passage.was_served().then_some(passage.ended).into_iter());
+            return;
+        }
+        let times = record
+            .events_us
+            .iter()
+            .map(|&after| seconds_of_micros(record.sent_us.unwrap_or(0).saturating_add(after)));
+        self.timeline.note_arrivals(times.clone());
+        if passage.was_served() {
+            let mut before = passage.first;
+            for (time, tokens) in times.zip(record.tokens_by_event(passage.tokens.into())) {
+                self.timeline.spread(before..time, tokens);
+                before = time;
+            }
+        }
+    }
+
+    /// Makes the requests that were planned before this time part of the warm-up.
+    pub fn extend_warm_up(&mut self, until: f64) {
+        for passage in &mut self.passages {
+            if passage.is_measured() && passage.planned < until {
+                passage.phase = Phase::Warmup;
+            }
+        }
     }
 
     /// The requests that began a job after the warm-up, measured or not.
@@ -278,12 +309,20 @@ impl Flow {
 
     pub fn add(&mut self, record: &Record) {
         let class = self.classes.iter().position(|name| Some(name) == record.category.as_ref());
-        let passage = Passage { class: class.map(|place| place as u8), ..Passage::of(record) };
+        let passage = Passage {
+            class: class.map(|place| place as u8),
+            ..Passage::of(record, self.tokens_of(record))
+        };
+        self.add_to_timeline(record, &passage);
         self.has_lanes |= passage.lanes.is_some();
         if passage.ending == Ending::Ok {
             let longest_gap = seconds_of_micros(record.gaps_us().max().unwrap_or(0));
             let longest = longest_gap.max(passage.first - passage.sent);
             self.longest_silence = self.longest_silence.max(longest);
+            if passage.delivery == Delivery::Streamed {
+                self.later_tokens += f64::from(record.later_tokens());
+                self.later_events += (record.events_us.len() - 1) as f64;
+            }
         }
         let knows_its_turns =
             record.turn.is_none() || record.asked.turns.is_some() || self.has_lanes;
@@ -301,15 +340,8 @@ impl Flow {
             }
         }
         self.latest_turn = self.latest_turn.max(record.turn.unwrap_or(1));
-        self.was_kept_up |= passage.is_cooldown;
+        self.was_kept_up |= passage.phase == Phase::Cooldown;
         self.passages.push(passage);
-    }
-
-    /// Estimates the tokens of the replies that were cut off before the server's count came.
-    pub fn count_cut_off_tokens(&mut self, tokens_per_event: f64) {
-        for passage in self.passages.iter_mut().filter(|passage| passage.is_uncounted) {
-            passage.tokens *= tokens_per_event as f32;
-        }
     }
 
     pub fn sort(&mut self) {
@@ -415,65 +447,36 @@ impl Flow {
     /// and so had every turn of the warm-up's shortened conversations.
     pub fn opened(&self, slots: u32) -> f64 {
         let first_sent = self.passages.iter().filter(|passage| passage.opens).take(slots as usize);
-        // A refereed warm-up goes on past its shortened requests, and itself waits out the burst.
+        // The warm-up of a cell that ends itself goes on past its shortened requests, and itself waits out the burst.
         let warm_up =
-            self.passages.iter().filter(|passage| passage.is_warmup() && !self.is_refereed);
+            self.passages.iter().filter(|passage| passage.is_warmup() && !self.ends_itself);
         let served = first_sent.chain(warm_up).filter(|passage| passage.was_served());
         served.map(|passage| passage.first).fold(0.0, f64::max)
     }
 
-    /// The requests that have the workload's own lengths, which a closed loop's warm-up has not.
-    fn of_full_length(&self, load: &Load) -> impl Iterator<Item = &Passage> {
-        let is_open = load.is_open();
-        let served = self.passages.iter().filter(|passage| passage.was_dealt_with());
-        served.filter(move |passage| is_open || passage.is_measured())
-    }
-
-    /// The tokens of a reply. Long ones are the likeliest to be cut off, so those count for as far
-    /// as they got, by Kaplan and Meier's estimate.
-    pub fn reply_length(&self, load: &Load) -> Option<Typical> {
-        let length_of = |passage: &Passage| ReplyLength {
-            tokens: passage.tokens,
-            was_cut_off: passage.ending == Ending::CutOff,
-        };
-        let mut lengths: Vec<ReplyLength> = self.of_full_length(load).map(length_of).collect();
-        lengths.sort_unstable_by(|a, b| {
-            a.tokens.total_cmp(&b.tokens).then(a.was_cut_off.cmp(&b.was_cut_off))
-        });
-        let mut mean = 0.0;
-        let mut share_longer = 1.0;
-        let mut reached = 0.0;
-        for (place, length) in lengths.iter().enumerate() {
-            mean += share_longer * (f64::from(length.tokens) - reached);
-            reached = length.tokens.into();
-            if !length.was_cut_off {
-                share_longer *= 1.0 - 1.0 / (lengths.len() - place) as f64;
-            }
-        }
-        let whole = lengths.iter().filter(|length| !length.was_cut_off).map(|length| length.tokens);
-        Some(Typical { mean, ..typical(whole)? })
+    /// Of the measured replies that succeeded.
+    pub fn reply_length(&self) -> Option<Mean> {
+        Mean::of(&Vec::from_iter(self.finished().map(|passage| f64::from(passage.tokens))))
     }
 
     /// How far the workload's replies may be from these in mean length, as a share.
-    pub fn reply_length_doubt(&self, load: &Load) -> Option<f64> {
-        let sample = self.reply_length(load)?;
-        Some(match Mixes::of(self).replies {
-            Some(mix) => (mix.mean / sample.mean).max(sample.mean / mix.mean) - 1.0,
-            None => STANDARD_ERRORS * sample.error,
-        })
+    pub fn reply_length_doubt(&self) -> Option<f64> {
+        let sample = self.reply_length()?;
+        match self.asked_length() {
+            Some(asked) => Some((asked / sample.value).max(sample.value / asked) - 1.0),
+            None => ratio(sample.margin()?, sample.value),
+        }
     }
 
-    pub fn prompt_length(&self, load: &Load) -> Option<Typical> {
-        let counted = self.of_full_length(load).filter(|passage| passage.input > 0.0);
-        typical(counted.map(|passage| passage.input))
+    /// False if the replies are clearly shorter than the workload's, as when its rare long ones were not drawn.
+    pub fn has_the_asked_lengths(&self) -> bool {
+        let most = self.reply_length().map(|sample| sample.value + sample.margin().unwrap_or(0.0));
+        self.asked_length().zip(most).is_none_or(|(asked, most)| most >= asked * (1.0 - TOLERANCE))
     }
 
-    /// Under speculation, how far these replies' luck with their drafts may be from the usual.
-    pub fn drafting_error(&self) -> f64 {
-        let steps_per_token = |passage: &Passage| Some(passage.tpot_ms? / 1e3 / passage.gap);
-        let known =
-            self.succeeded().filter(|passage| passage.gap > 0.0).filter_map(steps_per_token);
-        typical(known).map_or(0.0, |typical| typical.error)
+    /// None unless the server keeps to the lengths that it is asked for.
+    fn asked_length(&self) -> Option<f64> {
+        self.asked_length.filter(|_| self.finished().all(|passage| passage.tokens == passage.limit))
     }
 
     /// How long the server takes over a request, leaving out any wait in a queue.
@@ -483,18 +486,4 @@ impl Flow {
         let decoding: f64 = self.succeeded().map(|passage| passage.last - passage.first).sum();
         Some(least_wait + decoding / self.succeeded().count() as f64)
     }
-}
-
-fn typical(lengths: impl Iterator<Item = f32>) -> Option<Typical> {
-    let mut count = 0.0;
-    let mut sum = 0.0;
-    let mut squares = 0.0;
-    for length in lengths.map(f64::from) {
-        count += 1.0;
-        sum += length;
-        squares += length * length;
-    }
-    let mean = ratio(sum, count)?;
-    let variance = (squares / count - mean * mean).max(0.0);
-    Some(Typical { mean, error: ratio((variance / count).sqrt(), mean)? })
 }

@@ -38,7 +38,9 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
         explain("step_ms", no_decoding);
     }
     if cell.stall_share.is_none() {
-        let no_clean_step = if cell.rigour.is_some() {
+        let no_clean_step = if cell.has_grouped_tokens() {
+            "the server sends several steps' tokens in one event, as with --stream-interval"
+        } else if cell.purpose.is_some() {
             "nearly every step had a prefill in it; with --requests the cell drains, and so shows \
              some that have none"
         } else {

@@ -1,54 +1,51 @@
 //! One cell's records to its figures and warnings. Only `saved` touches the disk.
 
 pub mod accuracy;
+mod blocks;
 pub mod bottleneck;
 mod cancellation;
-mod chance;
 mod clean_step;
 pub mod client;
 pub mod engine;
-pub mod findings;
+pub mod estimates;
 mod first_pass;
 pub mod flow;
 pub mod gpu;
-pub mod interval;
 mod missing;
-mod mix;
 mod opening;
+pub mod pauses;
 pub mod pooled;
-pub mod precision;
 mod reuse;
-pub mod sample;
 pub mod saved;
 mod second_pass;
 pub mod series;
-mod served;
-pub mod slo;
+mod slo;
 mod slots;
 pub mod speculation;
 mod stalls;
 pub mod standing;
-pub mod sustained;
-mod tail;
+pub mod stop_target;
+mod sustained;
 mod tally;
 mod time_spent;
+mod timeline;
+pub mod verdicts;
 pub mod warning;
-pub mod window;
 
 use crate::model::folder::CellFile;
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
-use crate::model::results::distribution::ratio;
+
 use crate::model::results::headline::Headline;
-use crate::model::results::verdict::{Doubt, Verdict};
+
 use crate::model::results::warning::Code;
 use crate::model::sample::Sample;
+use crate::stats::estimate::Risk;
 use anyhow::Result;
-use cancellation::HangUps;
-use findings::Findings;
+
 use first_pass::FirstPass;
 use flow::Flow;
-use precision::Precision;
+
 use reuse::Uses;
 use second_pass::SecondPass;
 use slots::Occupancy;
@@ -66,23 +63,23 @@ pub fn cell(
     samples.sort_by_key(|sample| sample.at_us);
 
     let mut first_pass = FirstPass::new(file);
-    let mut flow = Flow::new(&file.settings.work, file.rigour.is_some());
+    let mut flow = Flow::new(&file.settings.work, file.purpose.is_some());
     records(&mut |record| {
         first_pass.add(&record);
         flow.add(&record);
     })?;
-    flow.count_cut_off_tokens(first_pass.tokens_per_event());
+
     flow.sort();
 
     let mut second_pass = SecondPass::new(file, &first_pass, &flow);
     let mut steps = Steps::new(&flow);
     let mut uses = Uses::default();
-    let mut hang_ups = HangUps::new(&flow, &file.settings.work);
+
     records(&mut |mut record| {
         first_pass.correct(&mut record);
         steps.add(&record);
         uses.add(&record);
-        hang_ups.iter_mut().for_each(|hang_ups| hang_ups.add(&record));
+
         second_pass.add(&record);
         keep(record);
     })?;
@@ -91,32 +88,25 @@ pub fn cell(
 
     fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up, &uses);
     cell.prefix_cache = uses.reuse(&cell);
-    cell.cancellation = hang_ups.map(|hang_ups| hang_ups.finish(&cell));
+    cell.cancellation = cancellation::of(&cell, &flow);
     interpret(&mut cell, &flow, &steps);
     Ok(cell)
 }
 
 /// Adds what follows from the figures: warnings, the cell's standing, its verdicts and their causes.
 fn interpret(cell: &mut CellResult, flow: &Flow, steps: &Steps) {
-    let load = &cell.settings.load;
-    let judged = flow.without_cooldown();
-    let seconds = seconds_of_measured_work(cell, flow);
-    let findings = Findings::new(&judged, load, &cell.goals.slo, seconds, findings::CAUTION);
-    if findings.sustained == Some(Verdict::Unknown(Doubt::TooShort)) {
-        // The server was still filling, and gave less than it would have gone on to.
-        cell.steady = None;
+    let mut estimates = estimates::of(flow, &cell.settings.load, &cell.goals.slo, Risk::STATED);
+    if !cell.client.pauses_s.is_empty() {
+        // The silences were the client's own.
+        estimates.pauses = Default::default();
     }
-    let precision = Precision::of(&judged, load, findings.sustained == Some(Verdict::Yes));
-    if let Some(steady) = &mut cell.steady {
-        cell.precision = precision.map(|precision| precision.stated(flow));
-        if let Some(precision) = precision
-            && flow.is_refereed
-        {
-            steady.error = precision.throughput / interval::NORMAL;
-        }
-        if flow.was_kept_up {
-            cell.figures.rates.take_from(steady);
-        }
+    cell.steady = estimates.steady.clone();
+    cell.pauses = Some(estimates.pauses).filter(|pauses| pauses.count > 0);
+    cell.own_estimates = estimates;
+    match &cell.steady {
+        Some(steady) if flow.was_kept_up => cell.figures.rates.take_from(steady),
+        None if cell.jobs.were_cut_short => cell.figures.rates.withdraw(),
+        _ => {}
     }
     cell.headline = Headline::of(cell);
     cell.warnings = warning::of_cell(cell);
@@ -124,27 +114,17 @@ fn interpret(cell: &mut CellResult, flow: &Flow, steps: &Steps) {
         // The context may have been prefilled too, and then that is no speed at its depth.
         cell.figures.phases.prefill_tokens_per_s = None;
     }
-    let standing = standing::of(cell, flow);
-    findings::conclude(cell, standing, findings);
+    cell.verdicts.standing = standing::of(cell, flow);
+    verdicts::conclude(cell);
     let occupancy = Occupancy::new(flow);
     cell.server.most_streams = occupancy.as_ref().map_or(0, Occupancy::most);
     let inferred = occupancy.and_then(|occupancy| occupancy.limit(cell.peak_in_flight?));
     cell.server.slot_limit = bottleneck::slot_limit(cell, inferred);
-    let stalls = steps.stalls(cell.server.slot_limit);
+    let stalls = steps.stalls(cell, flow);
     cell.stall_share = stalls.map(|stalls| stalls.share);
     cell.time_spent = time_spent::of(cell, flow, steps, stalls);
     cell.bottleneck = bottleneck::find(cell);
     cell.missing = missing::reasons(cell);
-}
-
-/// The server's time that went on the measured requests. With a cool-down, they shared theirs with it.
-fn seconds_of_measured_work(cell: &CellResult, flow: &Flow) -> Option<f64> {
-    match &cell.steady {
-        Some(steady) if flow.was_kept_up => {
-            ratio(cell.figures.requests.ok as f64, steady.requests_per_s)
-        }
-        _ => cell.figures.rates.duration_s,
-    }
 }
 
 /// What the requests themselves did not tell may be in the engine's counters, unless those have

@@ -12,6 +12,8 @@ use crate::model::time::seconds_of_micros;
 pub struct Opening {
     /// The first token of each slot's first request, in order.
     firsts: Vec<f64>,
+    /// When the last of those requests was planned.
+    last_planned: f64,
     /// Summed over those that outlasted the opening: the tokens that each made in it after its
     /// first, and the prompts that were taken in meanwhile.
     tokens: f64,
@@ -24,15 +26,16 @@ impl Opening {
         let mut firsts: Vec<f64> =
             flow.passages.iter().take(slots).map(|passage| passage.first).collect();
         firsts.sort_unstable_by(f64::total_cmp);
-        Self { firsts, tokens: 0.0, prompts: 0.0 }
+        let last_planned =
+            flow.passages.iter().take(slots).map(|it| it.planned).fold(0.0, f64::max);
+        Self { firsts, last_planned, tokens: 0.0, prompts: 0.0 }
     }
 
     /// `tokens` is what the request adds to throughput.
     pub fn add(&mut self, record: &Record, tokens: f64) {
         let (Some(sent), Some(&opened)) = (record.sent_us, self.firsts.last()) else { return };
         let is_first = record.phase == Phase::Warmup
-            && !record.cooldown
-            && record.index < self.firsts.len() as u64;
+            && seconds_of_micros(record.planned_us) <= self.last_planned;
         let times =
             record.events_us.iter().map(|after| seconds_of_micros(sent.saturating_add(*after)));
         let Some(first) = times.clone().next() else { return };

@@ -31,7 +31,10 @@ pub fn analyse_keeping(
         gpu::keep_the_servers(gpus, &mut samples);
     }
     let requests = folder.requests_path(&cell.id);
-    let mut result = super::cell(&cell, samples, |each| lines::read(&requests, each), keep)?;
+    let records = |each: &mut dyn FnMut(Record)| {
+        lines::read(&requests, |record: Record| each(record.migrated()))
+    };
+    let mut result = super::cell(&cell, samples, records, keep)?;
     if let Some(reason) = &cell.gpu_error
         && cell.started_at.is_some()
     {

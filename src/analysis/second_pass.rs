@@ -5,38 +5,37 @@ use super::first_pass::FirstPass;
 use super::flow::Flow;
 use super::opening::Opening;
 use super::series::Binning;
-use super::served::Served;
+
+use super::blocks::Steady;
 use super::tally::{Groups, Tally};
-use super::window::Window;
 use super::{engine, gpu};
+use crate::model::cell::Cell;
 use crate::model::folder::CellFile;
-use crate::model::load::Load;
 use crate::model::record::{Phase, Record};
 use crate::model::results::cell::{CellResult, Jobs, ServerReport};
 use crate::model::results::curve::Point;
 use crate::model::results::detail::{Bar, Detail};
-use crate::model::results::figures::Steady;
 use crate::model::results::gpu::GpuReport;
 use crate::model::sample::Sample;
+use crate::model::time::seconds_of_micros;
 
-/// The timeline has a bar for each measured request with an index below this.
-const TIMELINE_REQUESTS: u64 = 100;
+/// The timeline has a bar for each of this many of the first measured requests.
+const TIMELINE_REQUESTS: usize = 100;
 
 pub struct SecondPass<'a> {
     file: &'a CellFile,
     first_pass: &'a FirstPass,
     flow: &'a Flow,
-    /// These three count warm-up requests too.
+    /// These two count warm-up requests too.
     series: Binning,
-    steady_window: Option<Window>,
-    /// Only the figures of GPUs need it, so it stays empty without them.
-    measured_window: Window,
     opening: Opening,
     tally: Tally,
     client: ClientTally,
     categories: Groups<String>,
     turns: Groups<u32>,
     timeline: Vec<Bar>,
+    /// When the last request that it shows was planned.
+    timeline_until: f64,
 }
 
 impl<'a> SecondPass<'a> {
@@ -47,27 +46,24 @@ impl<'a> SecondPass<'a> {
             first_pass,
             flow,
             series: Binning::new(first_pass.end),
-            steady_window: Window::steady(flow, load),
-            measured_window: Window::over(&first_pass.measured(), flow, load),
             opening: Opening::new(flow, load),
             tally: Tally::new(&file.workload).at_depth(file.settings.work.depth),
             client: ClientTally::default(),
             categories: Groups::new(),
             turns: Groups::new(),
             timeline: Vec::new(),
+            timeline_until: flow
+                .measured()
+                .take(TIMELINE_REQUESTS)
+                .last()
+                .map_or(0.0, |last| last.planned),
         }
     }
 
     pub fn add(&mut self, record: &Record) {
-        let tokens = self.first_pass.tokens_of(record);
+        let tokens = self.flow.tokens_of(record);
         self.series.add(record, tokens);
         self.opening.add(record, tokens);
-        if let Some(window) = &mut self.steady_window {
-            window.add(record, tokens);
-        }
-        if self.file.gpus.is_some() {
-            self.measured_window.add(record, tokens);
-        }
         if record.lends_its_first_token(&self.file.settings.load) {
             self.tally.add_first_token(record);
         }
@@ -76,7 +72,7 @@ impl<'a> SecondPass<'a> {
         }
         self.tally.add(record, tokens);
         self.client.add(record);
-        if record.index < TIMELINE_REQUESTS {
+        if seconds_of_micros(record.planned_us) <= self.timeline_until {
             self.timeline.extend(record.bar());
         }
         if let Some(category) = &record.category {
@@ -92,6 +88,7 @@ impl<'a> SecondPass<'a> {
         let file = self.file;
         let load = &file.settings.load;
         self.timeline.sort_by(|a, b| a.sent_s.total_cmp(&b.sent_s));
+        self.timeline.truncate(TIMELINE_REQUESTS);
         CellResult {
             id: file.id.clone(),
             started_at: file.started_at.clone(),
@@ -105,10 +102,11 @@ impl<'a> SecondPass<'a> {
             peak_in_flight: file.account.as_ref().map(|account| account.peak_in_flight),
             workload: file.workload.clone(),
             goals: file.goals.clone(),
-            rigour: file.rigour,
+            purpose: file.purpose,
+            speed_checks: file.speed_checks.clone(),
+            measured_s: Some(self.flow.measured_seconds()).filter(|&seconds| seconds > 0.0),
             opening_tokens: self.opening.tokens_per_prompt(),
-            jobs: jobs(self.flow, load),
-            steady: self.steady(),
+            jobs: jobs(self.flow, &file.settings),
             server: self.server(samples),
             gpu: self.gpu(samples),
             client: self.client.report(file),
@@ -118,11 +116,6 @@ impl<'a> SecondPass<'a> {
             detail: Detail { series: self.series.finish(samples), timeline: self.timeline },
             ..CellResult::default()
         }
-    }
-
-    fn steady(&self) -> Option<Steady> {
-        let window = self.steady_window.as_ref()?;
-        window.rates(&Served::of_sample(&self.flow.without_cooldown(), &self.file.settings.load)?)
     }
 
     fn server(&self, samples: &[Sample]) -> ServerReport {
@@ -143,17 +136,25 @@ impl<'a> SecondPass<'a> {
     fn gpu(&self, samples: &[Sample]) -> Option<GpuReport> {
         self.file.started_at.as_ref()?;
         let gpus = self.file.gpus.as_ref()?;
-        let tokens = self.measured_window.output_tokens();
-        Some(gpu::report(gpus, samples, &self.first_pass.measured(), tokens))
+        let measured = self.first_pass.measured();
+        let during = seconds_of_micros(*measured.start())..seconds_of_micros(*measured.end());
+        let tokens = match Steady::new(self.flow, &self.file.settings.load) {
+            Some(steady) => steady.tokens(&during),
+            None => self.flow.timeline.tokens(&during),
+        };
+        Some(gpu::report(gpus, samples, &measured, tokens))
     }
 }
 
-fn jobs(flow: &Flow, load: &Load) -> Jobs {
+fn jobs(flow: &Flow, cell: &Cell) -> Jobs {
+    let pauses = cell.work.pace().is_some() || cell.work.think_time.most.0 > 0;
+    let ran_to_their_end = cell.load.requests.is_some() && cell.load.duration.is_none();
     Jobs {
+        were_cut_short: pauses && !ran_to_their_end && cell.load.speed().is_none(),
         sent: flow.later_openers().count() as u64,
         turns: flow.turns_per_job(),
         pausing_s: flow.pausing_per_job(),
         hung_share: flow.hung_share(),
-        reply_length_doubt: flow.reply_length_doubt(load).unwrap_or(0.0),
+        reply_length_doubt: flow.reply_length_doubt().unwrap_or(0.0),
     }
 }

@@ -78,7 +78,7 @@ impl Binning {
                 *bin.input_tokens.get_or_insert(0.0) += tokens
             }
             Phase::Measure => bin.output_tokens += tokens,
-            Phase::Warmup => bin.warmup_tokens += tokens,
+            Phase::Warmup | Phase::Cooldown => bin.warmup_tokens += tokens,
         }
     }
 

@@ -1,32 +1,16 @@
 //! Whether a load meets its limits: not only in these requests, but if it went on.
 
+use super::blocks::Steady;
 use super::flow::{Delivery, Ending, Flow, Passage};
-use super::mix::{Mix, Mixes};
-use super::sample::Sample;
-use super::tail::Tail;
-use super::window::CELL_OVER_FILLING;
 use crate::model::goals::{Latency, Objective};
 use crate::model::load::Load;
 use crate::model::results::distribution::ratio;
 use crate::model::results::slo::{ObjectiveReport, SloReport};
-use crate::model::results::verdict::{Doubt, TOLERANCE, Verdict};
+use crate::model::results::verdict::{Doubt, Verdict};
+use crate::stats::estimate::{Estimate, Risk};
+use crate::stats::policy::TOLERANCE;
+use crate::stats::quantile::Sample;
 use std::slice;
-
-/// A request that was cut off is in doubt if it had taken this much longer than any that finished.
-const OUTLASTED: f64 = 1.1;
-
-/// With fewer requests than this under the full load, those before and after it have to do...
-const FEWEST_UNDER_LOAD: usize = 3;
-/// ...and as they have an easier time, they must be this many times within the limit.
-const EASY_TIME_MARGIN: f64 = 4.0;
-
-/// The least that a latency is taken to rise, as a share, for each factor of e by which its
-/// percentile is rarer than the sample shows. Random arrivals bring collisions that a few lack.
-const UNSEEN_TAIL: f64 = 0.02;
-const UNSEEN_TAIL_OF_RANDOM_ARRIVALS: f64 = 0.2;
-
-/// The standard errors that advice on a purchase allows for, which is more than a verdict does.
-const UTMOST_CAUTION: f64 = 2.5;
 
 /// What one request shows of a latency.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +20,7 @@ enum Observed {
     Took(f64),
     /// It may have been over the limit, and there is cause to think so.
     InDoubt(Doubt),
-    /// It was cut off while doing as well as any other, or hung up on by chance.
+    /// It was cut off while doing as well as any other, or cancelled by chance.
     TooYoung,
 }
 
@@ -61,13 +45,14 @@ struct Judged {
     in_doubt: f64,
 }
 
-/// `seconds` is the cell's duration, and `caution` how many standard errors to allow for.
+/// `seconds` is the server's time that went on the measured requests.
 pub fn report(
     objectives: &[Objective],
     flow: &Flow,
     load: &Load,
+    steady: Option<&Steady>,
     seconds: Option<f64>,
-    caution: f64,
+    risk: Risk,
 ) -> Option<SloReport> {
     if objectives.is_empty() {
         return None;
@@ -78,7 +63,7 @@ pub fn report(
     for passage in flow.measured() {
         counts.add(passage, &judges);
     }
-    let objectives: Vec<_> = judges.iter().map(|judge| judge.report(caution)).collect();
+    let objectives: Vec<_> = judges.iter().map(|judge| judge.report(steady, risk)).collect();
     Some(SloReport {
         met: objectives.iter().fold(Verdict::Yes, |all, report| all.and(report.met)),
         attainment: counts.attainment(),
@@ -169,7 +154,7 @@ impl<'a> Judge<'a> {
             Observed::InDoubt(Doubt::Unjudged)
         } else if metric == Latency::Ttft && passage.delivery != Delivery::Nothing {
             Observed::Took(time)
-        } else if time > OUTLASTED * self.longest {
+        } else if time > (1.0 + TOLERANCE) * self.longest {
             Observed::InDoubt(Doubt::Unjudged)
         } else {
             Observed::TooYoung
@@ -180,117 +165,86 @@ impl<'a> Judge<'a> {
         matches!(self.read(passage), Observed::Took(time) if time > self.limit)
     }
 
-    fn report(&self, caution: f64) -> ObjectiveReport {
+    fn report(&self, steady: Option<&Steady>, risk: Risk) -> ObjectiveReport {
         let mut counts = Judged::default();
         for passage in self.measured() {
             counts.add(passage, slice::from_ref(self));
         }
-        let judged = counts.total();
-        let needed = self.objective.percentile * judged / 100.0;
-        let met = if counts.within + counts.in_doubt < needed {
-            if self.surely_misses(caution) {
-                Verdict::No
-            } else {
-                Verdict::Unknown(Doubt::TooClose)
-            }
-        } else if self.measured().next().is_none() && self.flow.measured().next().is_some() {
-            Verdict::Unknown(Doubt::NoneOfAClass)
-        } else if counts.within < needed || judged == 0.0 {
-            let doubt = self.measured().find_map(|passage| match self.read(passage) {
-                Observed::InDoubt(doubt) => Some(doubt),
-                _ => None,
-            });
-            Verdict::Unknown(doubt.unwrap_or(Doubt::Unjudged))
-        } else {
-            self.surely_meets(caution)
+        let share_of_limit =
+            self.estimate(steady, risk).map(|latency| latency.divided_by(self.limit));
+        let doubt = self.measured().find_map(|passage| match self.read(passage) {
+            Observed::InDoubt(doubt) => Some(doubt),
+            _ => None,
+        });
+        let is_unbounded = share_of_limit.is_none_or(|share| share.high == Some(f64::INFINITY));
+        let doubt = doubt.unwrap_or(if is_unbounded { Doubt::TooShort } else { Doubt::TooClose });
+        let met = Verdict::at_most(share_of_limit, 1.0, doubt).and(self.every_class_is_served());
+        let later_tokens =
+            self.measured().filter(|it| it.ending == Ending::Ok).map(|it| it.tokens - 1.0);
+        let spread_over = match self.objective.metric.is_of_decoding() {
+            true => later_tokens.reduce(f32::min).unwrap_or(1.0).max(1.0).into(),
+            false => 1.0,
         };
-        let all = self.tail(0.0, |_| true);
-        let strain = all.percentile().map(|latency| latency / self.limit);
-        let sample = Sample {
-            flow: self.flow,
-            load: self.load,
-            percentile: self.objective.percentile,
-            strain: strain.unwrap_or(1.0),
-            least_strain: all.least().unwrap_or(0.0) / self.limit,
-        };
-        let met = if self.flow.is_refereed { sample.bears(met) } else { met };
+        let failures = self.measured().filter(|passage| passage.has_failed()).count() as f64;
         ObjectiveReport {
             objective: self.objective.clone(),
             attainment: counts.attainment(),
             met,
-            strain,
-            most_strain: all.upper_bound(UTMOST_CAUTION, UNSEEN_TAIL) / self.limit,
+            failed_share: ratio(failures, counts.total()).unwrap_or(0.0),
+            share_of_limit,
+            share_per_paused_second: (spread_over * self.limit).recip(),
         }
     }
 
-    /// The latencies of some of the measured requests, with `in_doubt` for those not known.
-    fn tail(&self, in_doubt: f64, includes: impl Fn(&Passage) -> bool) -> Tail {
+    /// The percentile in the long run. Requests that had an easier time than the full load gives can
+    /// show a miss, and a closed loop's opening burst can show nothing.
+    fn estimate(&self, steady: Option<&Steady>, risk: Risk) -> Option<Estimate> {
+        let overlap = steady.map_or(0.0, Steady::overlap_of_latencies);
+        let opened = steady.filter(|_| !self.load.is_open()).map_or(0.0, |steady| steady.opened);
+        let value = self.sample(self.flow.measured(), 0.0, overlap)?.percentile();
+        let after_opening =
+            self.flow.measured().filter(|it| it.planned >= opened || it.has_failed());
+        let low =
+            self.sample(after_opening, 0.0, overlap).and_then(|sample| sample.estimate(risk).low);
+        let steady = steady.filter(|_| self.flow.has_the_asked_lengths());
+        let loaded =
+            steady.and_then(|steady| self.sample(steady.under_full_load(), f64::INFINITY, overlap));
+        let high = loaded.and_then(|sample| sample.estimate(risk).high).unwrap_or(f64::INFINITY);
+        Some(Estimate::between(low.unwrap_or(0.0).min(value), value, high.max(value)))
+    }
+
+    /// The latencies of those of these requests that the limit is for, with `in_doubt` for unknown ones.
+    fn sample(
+        &self,
+        requests: impl Iterator<Item = &'a Passage>,
+        in_doubt: f64,
+        overlap: f64,
+    ) -> Option<Sample> {
         let latency = |passage| match self.read(passage) {
             Observed::Took(time) => Some(time),
             Observed::InDoubt(_) => Some(in_doubt),
             Observed::TooYoung => None,
         };
-        let included = self.measured().filter(|passage| includes(passage));
-        Tail::new(included.filter_map(latency).collect(), self.objective.percentile)
+        let latencies: Vec<f64> =
+            requests.filter(|passage| self.is_for(passage)).filter_map(latency).collect();
+        let own_share = ratio(self.measured().count() as f64, self.flow.measured().count() as f64)?;
+        Sample::new(&latencies, self.objective.percentile, overlap * own_share)
     }
 
-    /// When requests began to meet the load as it would go on.
-    fn full_load_from(&self) -> f64 {
-        match self.load.closed_slots() {
-            Some(1) => 0.0,
-            Some(slots) => self.flow.opened(slots),
-            // A batch takes several request times to grow to its size.
-            None => {
-                self.flow.openers().next_back().map_or(0.0, |last| last.planned / CELL_OVER_FILLING)
+    /// A class of a mix that has had no success meets no limit, however rare the class is.
+    fn every_class_is_served(&self) -> Verdict {
+        let of_class = |class: usize| {
+            let requests =
+                || self.flow.measured().filter(|passage| passage.class == Some(class as u8));
+            if requests().any(|passage| passage.ending == Ending::Ok) {
+                Verdict::Yes
+            } else if requests().any(Passage::has_failed) {
+                Verdict::No
+            } else {
+                Verdict::Unknown(Doubt::NoneOfAClass)
             }
-        }
-    }
-
-    /// A closed loop's first requests all come at once, and miss where later ones would not. An
-    /// open loop's have an easy time, so their misses count.
-    fn surely_misses(&self, caution: f64) -> bool {
-        let from = if self.load.is_open() { 0.0 } else { self.full_load_from() };
-        let later = self.tail(0.0, |passage| passage.sent >= from || passage.has_failed());
-        let even_the_best_missed = self.tail(0.0, |_| true).least() > Some(self.limit);
-        even_the_best_missed || later.lower_bound(caution) > Some(self.limit * (1.0 - TOLERANCE))
-    }
-
-    fn surely_meets(&self, caution: f64) -> Verdict {
-        let from = self.full_load_from();
-        let last_send = self.flow.openers().next_back().map_or(0.0, |last| last.sent);
-        // The load falls away after the last send, and requests that are decoding then speed up.
-        let until = match (self.objective.metric, self.load.closed_slots()) {
-            (Latency::Ttft, _) | (_, Some(1)) => f64::INFINITY,
-            _ if self.flow.was_kept_up => f64::INFINITY,
-            _ => last_send - self.flow.service_time().unwrap_or(0.0),
         };
-        let is_random = self.load.has_random_arrivals();
-        let unseen = if is_random { UNSEEN_TAIL_OF_RANDOM_ARRIVALS } else { UNSEEN_TAIL };
-        let loaded = self.tail(f64::INFINITY, |passage| {
-            (from..=until).contains(&passage.sent) && passage.met_steady_lanes()
-        });
-        let verdict = |bound: f64, doubt| {
-            let is_within = bound * self.unseen_lengths() <= self.limit * (1.0 + TOLERANCE);
-            if is_within { Verdict::Yes } else { Verdict::Unknown(doubt) }
-        };
-        if loaded.len() >= FEWEST_UNDER_LOAD {
-            return verdict(loaded.upper_bound(caution, unseen), Doubt::TooClose);
-        }
-        let all = self.tail(f64::INFINITY, |_| true);
-        verdict(EASY_TIME_MARGIN * all.upper_bound(caution, unseen), Doubt::TooShort)
-    }
-
-    /// How many times as long the latency could be, for lengths of a mix that were never drawn.
-    fn unseen_lengths(&self) -> f64 {
-        let mixes = Mixes::of(self.flow);
-        let beyond = |mix: Option<Mix>, length: fn(&Passage) -> f32| {
-            mix.map_or(1.0, |mix| mix.beyond(self.flow.measured().map(length)))
-        };
-        let prompts = beyond(mixes.prompts, |passage| passage.input);
-        match self.objective.metric {
-            Latency::Ttft => prompts,
-            Latency::Tpot | Latency::PerUser => 1.0,
-            Latency::E2e => prompts.max(beyond(mixes.replies, |passage| passage.tokens)),
-        }
+        let classes = (0..self.classes.len()).filter(|&class| self.classes[class]);
+        classes.map(of_class).fold(Verdict::Yes, Verdict::and)
     }
 }

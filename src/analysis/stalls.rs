@@ -6,6 +6,7 @@
 use super::clean_step::{self, CleanSteps};
 use super::flow::{Delivery, Flow, Passage};
 use crate::model::record::{Phase, Record, Status};
+use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{mean, ratio};
 use crate::model::time::seconds_of_micros;
 
@@ -205,8 +206,11 @@ impl Steps {
     }
 
     /// None if no step was seen, or none shows what a clean one takes.
-    pub fn stalls(&self, slot_limit: Option<u64>) -> Option<Stalls> {
-        let slot_limit = slot_limit.or_else(|| self.full_batch());
+    pub fn stalls(&self, cell: &CellResult, flow: &Flow) -> Option<Stalls> {
+        if cell.has_grouped_tokens() {
+            return None;
+        }
+        let slot_limit = cell.server.slot_limit.or_else(|| self.full_batch());
         // With every slot decoding, those that wait are only in the queue.
         let is_clean = |step: &SeenStep| match step.company {
             Company::None => true,
@@ -225,7 +229,10 @@ impl Steps {
             None if has_room => clean_step::excess_by_prompt_tokens(&suspects)?,
             None => return None,
         };
-        let stalled = stalled.max(0.0);
+        // No step is stalled for longer than the prefill of the prompts that it took in.
+        let prefills = measured().map(|step| step.prompt_tokens).sum::<f64>()
+            * most_prefill_per_token(cell, flow)?;
+        let stalled = if prefills > 0.0 { stalled.clamp(0.0, prefills) } else { stalled.max(0.0) };
         let prompt_tokens: f64 = measured().map(|step| step.prompt_tokens).sum();
         Some(Stalls {
             share: ratio(stalled, measured().map(|step| step.seconds).sum())?.min(1.0),
@@ -234,6 +241,16 @@ impl Steps {
             had_full_batch: slot_limit.is_some(),
         })
     }
+}
+
+/// In seconds: by the server's own clock, or else by the wait for a first token.
+fn most_prefill_per_token(cell: &CellResult, flow: &Flow) -> Option<f64> {
+    let by_requests = cell.figures.phases.prefill_ms.map(|prefill| prefill.mean);
+    let by_server =
+        by_requests.or_else(|| cell.server.metrics.as_ref()?.prefill_ms).map(|ms| ms / 1e3);
+    let seconds =
+        by_server.or_else(|| mean(flow.finished().map(|passage| passage.first - passage.sent)))?;
+    Some(ratio(seconds, mean(flow.finished().map(Passage::fresh_input))?).unwrap_or(0.0))
 }
 
 /// What these steps took beyond clean ones of about as many streams.

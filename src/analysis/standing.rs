@@ -1,13 +1,13 @@
 //! Whether a cell can bear an answer. This is decided here alone, before any answer is worked out.
 
-use super::findings::set_aside;
 use super::flow::{Delivery, Ending, Flow};
-use super::warning;
+use super::{verdicts, warning};
 use crate::model::failure::FailureKind;
 use crate::model::folder::CellStatus;
 use crate::model::results::cell::CellResult;
-use crate::model::results::verdict::{Doubt, MOST_FAILURES, Standing};
+use crate::model::results::verdict::{Doubt, Standing};
 use crate::model::results::warning::Code;
+use crate::stats::policy::MOST_FAILURES;
 
 /// One error after the last token may be chance, unless the connection was lost; this many are not.
 const ERRORS_OF_A_DEAD_SERVER: usize = 3;
@@ -73,7 +73,8 @@ pub fn set_aside_before_failed_checks(cells: &mut [CellResult]) {
         let is_same_server = cell.source == after.source && cell.labels == after.labels;
         let check_failed = after.started_at.is_none() && after.status.is_failure();
         if cell.verdicts.standing == Standing::Refused && is_same_server && check_failed {
-            set_aside(&mut cells[next - 1], Doubt::ServerStopped);
+            cells[next - 1].verdicts.standing = Standing::Aside(Doubt::ServerStopped);
+            verdicts::conclude(&mut cells[next - 1]);
         }
     }
 }

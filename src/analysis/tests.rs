@@ -17,6 +17,8 @@ use crate::model::time::{MILLISECOND, SECOND};
 use crate::schedule::Schedule;
 use crate::sim::Settings;
 use crate::sim::batch::{Batch, Request};
+use crate::stats::estimate::Mean;
+use crate::stats::policy::LEAST_MARGIN;
 use std::mem;
 
 /// A successful request with one token in each event. Times are in milliseconds.
@@ -66,6 +68,8 @@ impl CellResult {
         };
         cell.settings.load = Load::closed(streams);
         cell.figures.requests.ok = 100;
+        cell.estimates.steady.clone_from(&cell.steady);
+        cell.estimates.throughput = Some(Mean::with_margin(output_tokens_per_s.ln(), LEAST_MARGIN));
         cell.headline = Headline::of(&cell);
         cell
     }
@@ -175,14 +179,17 @@ fn cut_off_requests_count_their_tokens_and_are_no_errors() {
 
 #[test]
 fn a_cut_off_reply_is_scaled_to_tokens_only_if_its_events_were_not_counted() {
-    // Four tokens every 40 ms, for four seconds and then for one more.
-    let finished = Record { output_tokens: Some(400), ..even(0, 100, 40) };
+    // After the first token, four tokens every 40 ms: for four seconds, and then for one more.
+    let finished = Record { output_tokens: Some(397), ..even(0, 100, 40) };
     let uncounted = Record { status: Status::CutOff, ..even(4000, 25, 40) };
-    let counted =
-        Record { output_tokens: Some(100), event_tokens: Some(vec![4; 25]), ..uncounted.clone() };
+    let counted = Record {
+        output_tokens: Some(97),
+        event_tokens: Some([vec![1], vec![4; 24]].concat()),
+        ..uncounted.clone()
+    };
     for cut_off in [uncounted, counted] {
         let rates = analyse(&[finished.clone(), cut_off]).figures.rates;
-        assert_eq!(rates.output_tokens_per_s, Some(100.0));
+        assert_eq!(rates.output_tokens_per_s, Some((397.0 + 97.0) / 5.0));
     }
 }
 
@@ -280,11 +287,25 @@ fn a_backlog_that_begins_late_in_a_cell_is_seen() {
 }
 
 #[test]
-fn the_doubt_about_a_mean_length_is_two_standard_errors() {
-    // A mean of 200 and a deviation of 100, so that sixteen replies have an error of 25.
+fn the_doubt_about_a_mean_length_is_its_margin_of_error() {
+    // A mean of 200 with a standard error of 25.82. Student's t for sixteen replies is 2.131.
     let records: Vec<Record> =
         [100, 300].repeat(8).iter().map(|&tokens| even(0, tokens, 10)).collect();
-    assert_near(analyse(&records).jobs.reply_length_doubt, 2.0 * 25.0 / 200.0, 0.001);
+    assert_near(analyse(&records).jobs.reply_length_doubt, 2.131 * 25.82 / 200.0, 0.001);
+}
+
+#[test]
+fn a_stall_is_never_longer_than_the_prefill_that_the_server_reports() {
+    // Two streams take turns to start, and every step in which one does so happens to be slow.
+    let stall_share = |prefill_ms| {
+        let records = (0..40).map(|index| Record {
+            server: ServerFigures { prefill_ms: Some(prefill_ms), ..ServerFigures::default() },
+            ..request(index * 70, [30, 40, 50, 60, 70, 100, 110, 120, 130, 140])
+        });
+        analyse_at(Load::closed(2), &Vec::from_iter(records)).stall_share.unwrap()
+    };
+    assert!(stall_share(20.0) > 0.15);
+    assert_near(stall_share(1.0), 1.0 / 110.0, 0.05);
 }
 
 #[test]
@@ -325,6 +346,7 @@ fn closed_loop(settings: Settings, load: &Load) -> Vec<Record> {
             });
             records.push(Record {
                 phase: ticket.phase,
+                planned_us: now / 1000,
                 sent_us: Some(now / 1000),
                 output_tokens: Some(output_tokens),
                 ..Record::default()

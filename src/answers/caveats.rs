@@ -7,13 +7,8 @@ use crate::model::results::curve::Curve;
 pub struct Caveats;
 
 impl Answer for Caveats {
-    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
-        // A search that found an SLO's limit was not looking for the sweet spot.
-        let has_its_answer = curve.any_cell(cells).is_of_a_search()
-            && curve.capacity.is_some()
-            && curve.bracket.is_some_and(|it| it.obstacle.is_none() && it.too_much.is_some());
-        let untold =
-            curve.warnings.iter().filter(|warning| warning.is_an_answer() && !has_its_answer);
+    fn of_curve(&self, curve: &Curve, _cells: &[CellResult]) -> Vec<String> {
+        let untold = curve.warnings.iter().filter(|warning| warning.is_an_answer());
         let mut sentences: Vec<String> = untold.map(|warning| warning.message.clone()).collect();
         for difference in &curve.differences {
             let values = difference.joined(", then ");

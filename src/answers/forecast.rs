@@ -1,30 +1,17 @@
 //! How long cells will take, from what earlier ones did.
 
+use crate::analysis::stop_target::Target;
 use crate::model::cell::Cell;
 use crate::model::folder::CellStatus;
 use crate::model::goals::Goals;
 use crate::model::group::group_by;
 use crate::model::length::Length;
-use crate::model::load::{DEFAULT_PRECISION, Load, Warmup};
+use crate::model::load::{Load, Warmup};
 use crate::model::metric::{E2E, TTFT};
+use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
-use crate::model::rigour::SHORTEST_SECONDS;
 use crate::model::time;
-
-/// In turnovers: taking in the first prompts, a whole warm-up, and the end of the last requests.
-const OPENING: f64 = 0.4;
-const WARM_UP: f64 = 1.0;
-const ENDING: f64 = 1.0;
-/// Under the default precision, what is measured of requests that are alike: this many of them, or
-/// this share of a turnover...
-const ALIKE: (f64, f64) = (3.0, 0.1);
-/// ...of others, and of any that are held to an SLO.
-const UNLIKE: (f64, f64) = (20.0, 6.0);
-const WITH_SLO: (f64, f64) = (100.0, 4.0);
-/// An open loop then has the arrivals of this many seconds, within these bounds, and these turnovers.
-const OPEN_SECONDS: f64 = 60.0;
-const OPEN_REQUESTS: (f64, f64) = (20.0, 100.0);
-const OPEN_TURNOVERS: f64 = 6.0;
+use crate::stats::policy::{SETTLING_MEMORIES, SHORTEST_SECONDS};
 
 /// With one level to go by, a request's time is taken to grow as this power of the load.
 const USUAL_GROWTH: f64 = 0.3;
@@ -56,21 +43,27 @@ impl Extent {
             && work.output_tokens.as_ref().is_some_and(Length::is_fixed)
             && work.input_tokens().is_some_and(Length::is_fixed)
             && work.turns <= Some(1);
+        let is_regular = are_alike && !load.is_open();
         let mut extent = match (load.duration, load.requests) {
             (Some(duration), _) => Self { turnovers: 0.0, seconds: time::seconds(duration.0) },
             (None, Some(requests)) => Self::of_requests(load, requests as f64),
-            (None, None) if !goals.slo.is_empty() => Self::to_precision(load, WITH_SLO),
-            (None, None) => Self::to_precision(load, if are_alike { ALIKE } else { UNLIKE }),
+            (None, None) => Self::of_target(
+                load,
+                &Target::new(Purpose::Listed, load, &goals.slo, is_regular),
+                is_regular,
+            ),
         };
-        extent.turnovers += ENDING - 1.0 / f64::from(load.closed_slots().unwrap_or(u32::MAX));
+        // The last request takes a turnover to end, of which its own share has been counted.
+        extent.turnovers += 1.0 - 1.0 / f64::from(load.closed_slots().unwrap_or(u32::MAX));
         extent.seconds += time::seconds(load.ramp.0);
         match load.warmup {
             Some(Warmup::Time(span)) => extent.seconds += time::seconds(span.0),
             Some(Warmup::Requests(count)) => {
                 extent = extent.plus(Self::of_requests(load, count as f64))
             }
-            None if are_alike && !load.is_open() => extent.turnovers += OPENING,
-            None => extent.turnovers += WARM_UP,
+            // The first requests are taken up half way through, on average.
+            None if is_regular => extent.turnovers += 0.5,
+            None => extent.turnovers += SETTLING_MEMORIES,
         }
         Some(extent)
     }
@@ -82,16 +75,13 @@ impl Extent {
         }
     }
 
-    fn to_precision(load: &Load, (requests, turnovers): (f64, f64)) -> Self {
-        let least = load.min_requests.unwrap_or(0) as f64;
-        let tightness = (DEFAULT_PRECISION / load.precision().unwrap_or(DEFAULT_PRECISION)).powi(2);
-        let Some(rate) = load.rate() else {
-            let for_precision = tightness * turnovers * load.level();
-            return Self::of_requests(load, for_precision.max(requests).max(least));
-        };
-        let (fewest, most) = OPEN_REQUESTS;
-        let requests = (OPEN_SECONDS * rate).clamp(fewest, most).max(least);
-        Self { turnovers: tightness * OPEN_TURNOVERS, ..Self::of_requests(load, requests) }
+    /// The least that the stop rule measures. A noisy server, or a load near a limit, takes longer.
+    fn of_target(load: &Load, target: &Target, is_regular: bool) -> Self {
+        let mut extent = Self::of_requests(load, target.jobs as f64);
+        if !is_regular {
+            extent.turnovers = extent.turnovers.max(target.memories);
+        }
+        extent
     }
 
     pub fn plus(self, other: Self) -> Self {

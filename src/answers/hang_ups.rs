@@ -4,7 +4,7 @@ use super::Answer;
 use crate::model::results::cancellation::{Cancellation, Evidence};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
-use crate::model::text::{count, counted, times};
+use crate::model::text::{count, counted};
 
 pub struct HangUps;
 
@@ -54,16 +54,9 @@ fn reason(evidence: Option<Evidence>, freed: Option<bool>) -> String {
                 ""
             }
         ),
-        Some(Evidence::Steps { stream_ms, cancelled_ms }) => {
-            let of_others =
-                stream_ms.map(|ms| format!(", where a running request adds {}", times(&[ms])));
-            let added = times(&[cancelled_ms.max(0.0)]);
-            format!("each then added {added} to the others' steps{}", of_others.unwrap_or_default())
-        }
-        Some(Evidence::Slots { slots }) => format!("other requests then had all {slots} slots"),
         None => {
-            "no metrics count its tokens alone, and the other requests show nothing. Turn on the \
-                 server's metrics, or cancel more and longer replies at a concurrency of about 4"
+            "only the server's own count of tokens can show that. Turn on its metrics (llama.cpp: \
+                 --metrics, SGLang: --enable-metrics), and measure it with no other clients"
                 .to_owned()
         }
     }

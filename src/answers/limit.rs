@@ -9,11 +9,9 @@ use crate::model::results::curve::{Bracket, Curve, Level};
 use crate::model::results::reuse::LossCause;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
 use crate::model::results::warning::Cause;
+use crate::model::text::percent;
+use crate::stats::policy::WIDEST_BRACKET;
 use itertools::Itertools;
-
-/// A limit is known if what passes and what does not are within this factor: two steps of a search,
-/// with a level between them that is too close to call.
-pub(super) const KNOWN_WITHIN: f64 = 1.25;
 
 /// The cache is to blame if what it lost adds this share to the prefill...
 const MUCH_OF_PREFILL: f64 = 0.5;
@@ -27,9 +25,9 @@ impl Answer for HighestLoad {
         for curve in results.curves.iter_mut().filter(|curve| curve.was_measured()) {
             let cell = curve.any_cell(&results.cells);
             if cell.verdicts.slo.is_some() {
-                find(curve, "meets the SLO");
+                find(curve, "meets the SLO", cell.is_of_a_search());
             } else if cell.settings.load.is_open() {
-                find(curve, "is sustained");
+                find(curve, "is sustained", cell.is_of_a_search());
             }
         }
     }
@@ -48,12 +46,19 @@ impl Answer for HighestLoad {
             passing.and_then(|level| Some((&level.name, what_it_gives(&cells[level.typical])?)));
         let gives = gives.map(|(load, gives)| format!(" At {load} the server gives {gives}."));
         let sentence = sentence(curve, &goal).map(|sentence| sentence + &gives.unwrap_or_default());
-        sentence.into_iter().chain(what_sets_it(curve, cells)).collect()
+        sentence
+            .into_iter()
+            .chain(failures(curve, cells))
+            .chain(what_sets_it(curve, cells))
+            .collect()
     }
 }
 
-fn find(curve: &mut Curve, goal: &str) {
-    let bracket = bracket(&curve.levels);
+fn find(curve: &mut Curve, goal: &str, is_a_search: bool) {
+    let mut bracket = bracket(&curve.levels);
+    if is_a_search {
+        bracket.obstacle = bracket.obstacle.or_else(|| unfinished(&curve.levels, bracket));
+    }
     curve.bracket = Some(bracket);
     match bracket.obstacle {
         None => curve.highest_within_slo = bracket.passes.map(|place| curve.levels[place].point),
@@ -64,6 +69,19 @@ fn find(curve: &mut Curve, goal: &str) {
             curve.warnings.push(inconclusive(&question, &curve.levels[place], doubt));
         }
     }
+}
+
+/// Where failed requests, and not slow ones, are why a level misses the SLO.
+fn failures(curve: &Curve, cells: &[CellResult]) -> Option<String> {
+    let level = &curve.levels[curve.bracket?.too_much?];
+    let cell = &cells[level.typical];
+    cell.verdicts.slo.as_ref()?.objectives.iter().find(|report| report.is_missed_by_failures())?;
+    let failed = cell.figures.requests.failed_share()?;
+    Some(format!(
+        "At {}, {} of requests failed, and a failed request misses every limit.",
+        level.name,
+        percent(failed)
+    ))
 }
 
 /// For agents: whether the cache, prefill or decoding is why the next level is too much.
@@ -102,6 +120,13 @@ fn cause(cell: &CellResult, curve: &Curve, is_only_slow: bool) -> Option<&'stati
     }
 }
 
+/// A search that ended with a wide gap between what passes and what does not has not found the limit.
+fn unfinished(levels: &[Level], bracket: Bracket) -> Option<(usize, Doubt)> {
+    let [low, high] = [bracket.passes?, bracket.too_much?].map(|place| levels[place].load);
+    let are_adjacent = levels[0].point.rate.is_none() && high - low <= 1.0;
+    (high > WIDEST_BRACKET * low && !are_adjacent).then_some((bracket.too_much?, Doubt::Unfinished))
+}
+
 /// Where the levels go from passing to being too much.
 fn bracket(levels: &[Level]) -> Bracket {
     let too_much = levels.iter().position(|level| level.passes == Verdict::No);
@@ -112,10 +137,11 @@ fn bracket(levels: &[Level]) -> Bracket {
     }
     let is_narrow = passes
         .zip(too_much)
-        .is_some_and(|(low, high)| levels[high].load <= KNOWN_WITHIN * levels[low].load);
-    let next = passes.map_or(0, |place| place + 1);
-    let doubt = levels.get(next).and_then(|level| level.passes.doubt());
-    let obstacle = if is_narrow { None } else { doubt.map(|doubt| (next, doubt)) };
+        .is_some_and(|(low, high)| levels[high].load <= WIDEST_BRACKET * levels[low].load);
+    // A level that was only explored is the reason only if no other is.
+    let between = passes.map_or(0, |place| place + 1)..end;
+    let doubts = between.filter_map(|place| Some((place, levels[place].passes.doubt()?)));
+    let obstacle = doubts.min_by_key(|&(_, doubt)| doubt == Doubt::Explored).filter(|_| !is_narrow);
     Bracket { passes, too_much, obstacle }
 }
 

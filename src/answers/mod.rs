@@ -14,14 +14,14 @@ mod images;
 mod limit;
 mod lone_cell;
 mod placed;
-mod ranking;
+pub mod ranking;
 mod scaling;
-pub mod settings;
-mod sweet_spot;
+pub mod sweet_spot;
 mod trade_off;
 
 use crate::analysis::saved::analyse;
 use crate::analysis::standing::set_aside_before_failed_checks;
+use crate::analysis::verdicts;
 use crate::model::folder::FORMAT;
 use crate::model::goals::Goals;
 use crate::model::results::Results;
@@ -36,7 +36,6 @@ pub const ALL: &[&dyn Answer] = &[
     &lone_cell::LoneCell,
     &depth::AtDepth,
     &scaling::Speedups,
-    &ranking::Ranking,
     &limit::HighestLoad,
     &cache_fit::Room,
     &sweet_spot::BestConcurrency,
@@ -45,7 +44,7 @@ pub const ALL: &[&dyn Answer] = &[
     &hang_ups::HangUps,
     &caveats::Caveats,
     &capacity::Fleet,
-    &settings::BestSetting,
+    &ranking::Ranking,
     &batches::Batches,
 ];
 
@@ -73,6 +72,7 @@ pub trait Answer {
 /// The cells of a run, in its order, with all that they answer.
 pub fn results(mut cells: Vec<CellResult>) -> Results {
     set_aside_before_failed_checks(&mut cells);
+    verdicts::share_pauses(&mut cells);
     let curves = curve::curves(&cells);
     let mut results =
         Results { format: FORMAT, cells, curves, together: Vec::new(), ranking: Vec::new() };

@@ -1,87 +1,127 @@
-//! Each model's best configurations.
+//! Each model's configurations, ranked by throughput per GPU within the SLO. Ties are shown as ties.
 
 use super::Answer;
+
 use crate::model::cell::{Labels, MODEL_LABEL, SCENARIO_LABEL, SERVER_LABEL, TP_LABELS};
-use crate::model::dimension::{Aspect, Dimensions};
+use crate::model::dimension::{Aspect, Dimensions, OfLoad};
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::results::Results;
+use crate::model::results::capacity::Placing;
 use crate::model::results::cell::CellResult;
-use crate::model::results::headline::Basis;
-use crate::model::text::percent;
-use indexmap::IndexMap;
+use crate::model::results::curve::Curve;
+use crate::model::results::verdict::Verdict;
+use crate::model::text::{number, percent};
+use crate::stats::estimate::Mean;
+use crate::stats::order;
 use itertools::Itertools;
+use std::cmp::Ordering;
 
-/// What a configuration scores on a task that it could not run.
+/// What a configuration scores on a workload that it could not serve, as a share of the best.
 const COULD_NOT_RUN: f64 = 0.1;
 /// The places of a ranking that are said.
 const MOST_NAMED: usize = 3;
 
-/// A cell, under the name of its configuration.
+pub struct Ranking;
+
+/// The rank of each of these logarithms: 1, and 1 more for each other that is clearly higher.
+pub fn ranks(merits: &[Mean]) -> Vec<usize> {
+    let beaten_by = |merit: &Mean| {
+        merits.iter().filter(|other| order(other.minus(*merit)) == Ordering::Greater).count()
+    };
+    merits.iter().map(|merit| 1 + beaten_by(merit)).collect()
+}
+
+/// A configuration over all the workloads of its model.
+struct Score<'a> {
+    placing: &'a Placing,
+    /// The logarithm of its mean share of the best.
+    merit: Mean,
+    rank: usize,
+}
+
+/// A curve, with its place in the results and one of its cells.
 struct Entrant<'a> {
-    name: String,
+    place: usize,
+    curve: &'a Curve,
     cell: &'a CellResult,
 }
 
-/// The cells that had one task: the same work and load.
-type Contest<'a> = Vec<Entrant<'a>>;
-
-/// For each model with several configurations, the best: by the geometric mean of its throughput
-/// against the best in each task.
-pub struct Ranking;
-
 impl Answer for Ranking {
+    fn work_out(&self, results: &mut Results) {
+        results.ranking = ranking(results);
+    }
+
     fn overview(&self, results: &Results) -> Vec<String> {
-        // Under an SLO, the best setting is that with the most throughput within it.
-        if results.cells.iter().any(|cell| cell.verdicts.slo.is_some()) {
+        let goals = || results.cells.iter().map(|cell| &cell.goals);
+        let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest).count();
+        // A table of the cheapest then stands for it, and those may be others.
+        if goals().any(|it| it.users.is_some()) && contests > 1 {
             return Vec::new();
         }
-        let by_model = group_by(&results.cells, |cell| cell.model());
-        let mut sentences: Vec<String> =
-            by_model.iter().filter_map(|cells| of_model(cells)).collect();
-        if let Some(last) = sentences.last_mut() {
-            *last +=
-                " A percentage is of the best configuration at each load and length, on average.";
-        }
-        sentences
+        let goal = if goals().any(|it| !it.slo.is_empty()) { " within the SLO" } else { "" };
+        let by_model = results.ranking.chunk_by(|a, b| a.model == b.model);
+        by_model.filter_map(|placings| sentence(placings, goal)).collect()
     }
 }
 
-fn of_model(cells: &[&CellResult]) -> Option<String> {
-    let contests = contests(cells);
-    let best = ranking(&contests, |_| 1.0)?;
-    let mut sentence = format!("Best throughput for {}: {best}.", cells[0].model()?);
-    if !cells.iter().map(|cell| cell.tensor_parallel()).all_equal() {
-        let per_gpu = ranking(&contests, |cell| cell.tensor_parallel().unwrap_or(1.0))?;
-        sentence += &format!(" For each GPU: {per_gpu}.");
+/// Of one model's placings. None if it has only one configuration, or none has a throughput.
+fn sentence(placings: &[Placing], goal: &str) -> Option<String> {
+    if placings.iter().map(|placing| &placing.labels).all_equal() {
+        return None;
+    }
+    let scores = scores(placings);
+    let model = placings[0].model.as_ref().map(|model| format!(" for {model}")).unwrap_or_default();
+    let Some(best) = scores.first() else {
+        let all_miss = !goal.is_empty() && placings.iter().all(|placing| !placing.inconclusive);
+        return all_miss.then(|| format!("No configuration meets the SLO{model}."));
+    };
+    let is_per_gpu = is_by_gpu(placings);
+    let has_one_workload = placings.iter().map(|placing| placing.contest).all_equal();
+    let describe = |score: &Score| {
+        let Placing {
+            configuration,
+            output_tokens_per_s,
+            output_tokens_per_s_per_gpu,
+            counted,
+            ..
+        } = score.placing;
+        match if is_per_gpu { output_tokens_per_s_per_gpu } else { output_tokens_per_s } {
+            Some(rate) if has_one_workload => {
+                format!("{configuration} ({} {})", number(*rate), counted.rate())
+            }
+            _ => format!(
+                "{configuration} ({})",
+                percent((score.merit.value - best.merit.value).exp())
+            ),
+        }
+    };
+    let (firsts, others) = scores.split_at(scores.partition_point(|score| score.rank == 1));
+    let per_gpu = if is_per_gpu { " per GPU" } else { "" };
+
+    let tie = if firsts.len() > 1 { "a tie between " } else { "" };
+    let mut sentence = format!(
+        "Best throughput{per_gpu}{goal}{model}: {tie}{}.",
+        firsts.iter().map(describe).join(" and ")
+    );
+    let next = others.iter().take(MOST_NAMED.saturating_sub(firsts.len())).map(describe).join(", ");
+    if !next.is_empty() {
+        sentence += &format!(" Next: {next}.");
+    }
+    let unknown = placings
+        .iter()
+        .filter(|it| it.inconclusive)
+        .map(|it| &it.configuration)
+        .unique()
+        .join(", ");
+    if !unknown.is_empty() {
+        sentence += &format!(" Inconclusive: {unknown}.");
     }
     Some(sentence)
 }
 
-/// The tasks that several configurations did, and that they can fairly be ranked by.
-fn contests<'a>(cells: &[&'a CellResult]) -> Vec<Contest<'a>> {
-    let tasks = group_by(cells.iter().copied(), |cell| {
-        Dimensions::of(cell, |aspect| matches!(aspect, Aspect::Work(_) | Aspect::Load(_)))
-    });
-    // Scenarios that do the same task are rivals, as engines are. Others only divide up the tasks.
-    let scenario = |cell: &&'a CellResult| cell.settings.labels.get(SCENARIO_LABEL);
-    let scenarios_are_rivals = tasks.iter().any(|task| !task.iter().map(scenario).all_equal());
-    let entrant = |cell: &&'a CellResult| {
-        let rival = if scenarios_are_rivals { scenario(cell) } else { None };
-        Entrant { name: configuration_name(&cell.settings.labels, rival), cell }
-    };
-    let mut contests = Vec::new();
-    for task in tasks.iter().filter(|task| is_fair(task)) {
-        let contest: Contest = task.iter().map(entrant).collect();
-        if !contest.iter().map(|entrant| &entrant.name).all_equal() {
-            contests.push(contest);
-        }
-    }
-    contests
-}
-
-pub(super) fn configuration_name(labels: &Labels, scenario: Option<&String>) -> String {
-    let mut words = Vec::from_iter(scenario.cloned());
+fn configuration_name(labels: &Labels) -> String {
+    let mut words = Vec::from_iter(labels.get(SCENARIO_LABEL).cloned());
     for (key, value) in labels {
         if TP_LABELS.contains(&key.as_str()) {
             words.push(format!("TP{value}"));
@@ -92,45 +132,163 @@ pub(super) fn configuration_name(labels: &Labels, scenario: Option<&String>) -> 
     words.join(" ")
 }
 
-/// A configuration that failed has lost. One whose cell says nothing has not, and voids the task.
-fn is_fair(task: &[&CellResult]) -> bool {
-    let says_nothing = |cell: &&CellResult| match cell.status {
-        CellStatus::Ok | CellStatus::Interrupted => cell.verdicts.standing.doubt().is_some(),
-        CellStatus::Failed | CellStatus::Oom | CellStatus::Skipped => false,
-    };
-    !task.iter().any(says_nothing) && Basis::of_all(task.iter().copied()) != Basis::Mixed
+/// Empty unless some model has several configurations, or several curves are to be costed.
+fn ranking(results: &Results) -> Vec<Placing> {
+    let cells = &results.cells;
+    let entrants = results.curves.iter().enumerate().map(|(place, curve)| {
+        // A cell that was never begun may not know its model.
+        let mut typical = curve.levels.iter().map(|level| &cells[level.typical]);
+        let cell = typical.find(|cell| cell.model().is_some()).unwrap_or(curve.any_cell(cells));
+        Entrant { place, curve, cell }
+    });
+    let task =
+        |aspect| matches!(aspect, Aspect::Work(_) | Aspect::Load(OfLoad::Limit | OfLoad::Arrival));
+    let mut placings = Vec::new();
+    let mut has_rivals = false;
+    let by_model = group_by(entrants, |entrant| entrant.cell.model());
+    let contests =
+        by_model.into_iter().flat_map(|all| group_by(all, |it| Dimensions::of(it.cell, task)));
+    for (number, entrants) in contests.enumerate() {
+        let mut contest: Vec<Placing> =
+            entrants.iter().map(|it| it.placing(&entrants, number, cells)).collect();
+        has_rivals |= !contest.iter().map(|placing| &placing.labels).all_equal();
+        rank(&mut contest);
+        placings.extend(contest);
+    }
+    let is_costed = placings.len() > 1 && cells.iter().any(|cell| cell.goals.asks_for_capacity());
+    if has_rivals || is_costed { placings } else { Vec::new() }
 }
 
-/// The best, with their scores, by throughput ÷ `gpus`. None unless several have a score.
-fn ranking(contests: &[Contest], gpus: impl Fn(&CellResult) -> f64) -> Option<String> {
-    let rate = |entrant: &Entrant| match entrant.cell.sound_headline() {
-        Some(headline) => headline.output_tokens_per_s / gpus(entrant.cell),
-        None => 0.0,
-    };
-    let mut shares_of_best: IndexMap<&str, Vec<f64>> = IndexMap::new();
-    for contest in contests {
-        let best = contest.iter().map(rate).fold(0.0, f64::max);
-        if best > 0.0 {
-            for entrant in contest {
-                shares_of_best.entry(&entrant.name).or_default().push(rate(entrant) / best);
+impl Entrant<'_> {
+    fn placing(&self, rivals: &[Self], contest: usize, cells: &[CellResult]) -> Placing {
+        let levels = &self.curve.levels;
+        let has_slo = !self.cell.goals.slo.is_empty();
+        let best = match &self.curve.capacity {
+            Some(capacity) => Some((capacity.sizing.output_tokens_per_s, capacity.margin)),
+            None if has_slo => None,
+            None => {
+                let passing = levels.iter().filter(|level| level.passes == Verdict::Yes);
+                let means = passing.filter_map(|level| {
+                    Some((level.throughput()?, level.mean?.margin().unwrap_or(0.0)))
+                });
+                means.max_by(|(a, _), (b, _)| a.total_cmp(b))
             }
+        };
+        let throughput = best.map(|(throughput, _)| throughput);
+        let gpus = levels.iter().find_map(|level| cells[level.typical].gpus_per_server());
+        let lowest = &levels[0];
+        let has_lost = lowest.passes == Verdict::No
+            || !matches!(cells[lowest.typical].status, CellStatus::Ok | CellStatus::Interrupted);
+        let labels = self.telling_labels(rivals);
+        let mut configuration = configuration_name(&labels);
+        if configuration.is_empty() && rivals.len() > 1 {
+            let url = self.cell.labels.get(SERVER_LABEL).cloned();
+            configuration = url.unwrap_or_else(|| self.cell.server.identity.kind.name().to_owned());
+        }
+        Placing {
+            model: self.cell.model().map(str::to_owned),
+            configuration,
+            labels,
+            curve: self.place,
+            contest,
+            rank: None,
+            output_tokens_per_s: throughput,
+            output_tokens_per_s_per_gpu: throughput
+                .zip(gpus)
+                .map(|(all, (gpus, _))| all / f64::from(gpus)),
+            inconclusive: throughput.is_none() && !has_lost,
+            margin: best.map_or(0.0, |(_, margin)| margin),
+            counted: self.curve.counted,
         }
     }
-    let mut scores: Vec<(&str, f64)> =
-        shares_of_best.iter().filter_map(|(&name, shares)| Some((name, score(shares)?))).collect();
-    if scores.len() < 2 {
-        return None;
+
+    /// Its model and its matrix values; and its scenario and any notes, where they tell it from a rival.
+    fn telling_labels(&self, rivals: &[Self]) -> Labels {
+        let mut labels = self.cell.labels.clone();
+        labels.retain(|key, value| {
+            let differs = rivals.iter().any(|rival| rival.cell.labels.get(key) != Some(value));
+            match key.as_str() {
+                MODEL_LABEL => true,
+                SERVER_LABEL => false,
+                SCENARIO_LABEL => differs,
+                _ => {
+                    self.cell.settings.labels.contains_key(key)
+                        || (differs && self.cell.source.is_some())
+                }
+            }
+        });
+        labels
     }
-    scores.sort_by(|(_, a), (_, b)| b.total_cmp(a));
-    let best = scores.iter().take(MOST_NAMED);
-    Some(best.map(|&(name, score)| format!("{name} ({})", percent(score))).join(", "))
 }
 
-/// The geometric mean of a configuration's shares. None if it could run no task.
-pub(super) fn score(shares: &[f64]) -> Option<f64> {
-    if !shares.iter().any(|&share| share > 0.0) {
-        return None;
+/// Configurations are ranked by their throughput per GPU, unless the GPUs of some are not known.
+fn is_by_gpu(placings: &[Placing]) -> bool {
+    placings
+        .iter()
+        .all(|it| it.output_tokens_per_s.is_none() || it.output_tokens_per_s_per_gpu.is_some())
+}
+
+/// The logarithm of what a placing is ranked by.
+fn merit(placing: &Placing, by_gpu: bool) -> Option<Mean> {
+    let rate =
+        if by_gpu { placing.output_tokens_per_s_per_gpu } else { placing.output_tokens_per_s };
+    Some(Mean::with_margin(rate?.ln(), placing.margin))
+}
+
+fn rank(contest: &mut [Placing]) {
+    let by_gpu = is_by_gpu(contest);
+    let value =
+        |placing: &Placing| merit(placing, by_gpu).map_or(f64::NEG_INFINITY, |merit| merit.value);
+    contest.sort_by(|a, b| value(b).total_cmp(&value(a)));
+    let merits: Vec<Mean> = contest.iter().filter_map(|placing| merit(placing, by_gpu)).collect();
+    for (placing, rank) in contest.iter_mut().zip(ranks(&merits)) {
+        placing.rank = Some(rank);
     }
-    let logarithms: f64 = shares.iter().map(|share| share.max(COULD_NOT_RUN).ln()).sum();
-    Some((logarithms / shares.len() as f64).exp())
+}
+
+/// One model's configurations, the best first, by the geometric mean over its workloads of their share
+/// of the best. Those that served no workload are left out.
+fn scores(placings: &[Placing]) -> Vec<Score<'_>> {
+    let by_gpu = is_by_gpu(placings);
+    let mut shares = Vec::new();
+    for contest in placings.chunk_by(|a, b| a.contest == b.contest) {
+        let Some(best) = merit(&contest[0], by_gpu) else { continue };
+        for placing in contest.iter().filter(|placing| !placing.inconclusive) {
+            let share = merit(placing, by_gpu).map(|merit| merit.at(merit.value - best.value));
+            shares.push((placing, share));
+        }
+    }
+    let mut scores = Vec::new();
+    for own in group_by(shares, |(placing, _)| (&placing.labels, &placing.configuration)) {
+        let Some(&(placing, _)) = own.iter().find(|(_, share)| share.is_some()) else { continue };
+        let shares = own
+            .iter()
+            .map(|(_, share)| share.unwrap_or(Mean::with_margin(COULD_NOT_RUN.ln(), 0.0)));
+        // One server ran all of a configuration's workloads, so their errors are not independent.
+        let [value, margin] = shares.fold([0.0; 2], |[value, margin], it| {
+            [value + it.value, margin + it.margin().unwrap_or(0.0)]
+        });
+        let count = own.len() as f64;
+        scores.push(Score {
+            placing,
+            merit: Mean::with_margin(value / count, margin / count),
+            rank: 0,
+        });
+    }
+    scores.sort_by(|a, b| b.merit.value.total_cmp(&a.merit.value));
+    let ranks = ranks(&Vec::from_iter(scores.iter().map(|score| score.merit)));
+    for (score, rank) in scores.iter_mut().zip(ranks) {
+        score.rank = rank;
+    }
+    scores.sort_by_key(|score| score.rank);
+    scores
+}
+
+/// The labels of each model's best `top` configurations, over all its workloads.
+pub fn best(ranking: &[Placing], top: usize) -> Vec<Labels> {
+    let by_model = ranking.chunk_by(|a, b| a.model == b.model);
+    by_model
+        .flat_map(|placings| scores(placings).into_iter().take(top))
+        .map(|score| score.placing.labels.clone())
+        .collect()
 }

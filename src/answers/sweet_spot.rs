@@ -7,67 +7,72 @@ use crate::analysis::bottleneck::slots_caveat;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level, SweetSpot};
-use crate::model::results::verdict::{Doubt, Standing, TOLERANCE, Verdict};
+use crate::model::results::verdict::{Doubt, Standing, Verdict};
 use crate::model::results::warning::{Code, Warning};
 use crate::model::text::percent;
+use crate::stats::change::is_a_change;
+use crate::stats::estimate::Mean;
+use crate::stats::is_at_most;
+use crate::stats::policy::{TOLERANCE, WIDEST_BRACKET};
 use itertools::Itertools;
+use std::cmp::Ordering;
 
 /// A smaller level is close if it reaches this share of the best.
 const CLOSE: f64 = 0.9;
-/// How many standard errors to allow for. They are widened already for coming from few blocks, and
-/// levels share their prompts, and so much of their luck.
-const CAUTION: f64 = 0.7;
-
-/// A larger batch may suit a kernel better, but it does not make each request this much faster.
-const MOST_GAIN_EACH: f64 = 1.4;
-
-/// A sweet spot at this share of the server's limit or more may be only that limit's doing.
-const NEAR_THE_CAP: f64 = 0.85;
-/// A failed level that is this many times the sweet spot leaves room for a better one between them.
-const WIDE_GAP: f64 = 1.5;
-
-/// A top level within this factor of the sweet spot shows no plateau, if throughput goes on rising as
-/// this power of the load.
-const NEAR_TOP: f64 = 1.25;
-const RISING_POWER: f64 = 0.15;
 
 pub struct BestConcurrency;
 
 /// The level that keeps an answer from being told, and why.
-struct InDoubt<'a> {
-    level: &'a Level,
+pub struct InDoubt<'a> {
+    pub level: &'a Level,
     doubt: Doubt,
 }
 
-/// A level that counts.
+/// A level with a steady throughput, and the logarithm of that.
 #[derive(Clone, Copy)]
 struct Counted<'a> {
     level: &'a Level,
-    throughput: f64,
-}
-
-/// The sweet spot, if the levels that count are taken at their word.
-struct Candidate<'a> {
-    spot: Counted<'a>,
-    best: Counted<'a>,
-    /// The share of the best that it had to reach.
-    share: f64,
+    mean: Mean,
 }
 
 impl Answer for BestConcurrency {
     fn work_out(&self, results: &mut Results) {
         for curve in &mut results.curves {
             let cell = curve.any_cell(&results.cells);
-            if !curve.was_measured() || cell.settings.load.is_open() || curve.levels.len() < 2 {
+            let is_after_a_limit = cell.is_of_a_search() && !cell.goals.slo.is_empty();
+            if !curve.was_measured()
+                || cell.settings.load.is_open()
+                || curve.levels.len() < 2
+                || is_after_a_limit
+            {
                 continue;
             }
-            match find(&curve.levels, cell.goals.sweet_spot) {
+            let share = cell.goals.sweet_spot;
+            let change = change_of_server(curve, &results.cells);
+            let found = match &change {
+                Some((level, _)) => Err(InDoubt { level, doubt: Doubt::Changed }),
+                None => find(&curve.levels, share),
+            };
+            let change = change.map(|(_, warning)| warning);
+            match found {
                 Ok(spot) => {
                     curve.sweet_spot = spot;
                     curve.warnings.extend(ending(curve, &results.cells));
+                    if curve.warns(Code::StillRising) {
+                        curve.sweet_spot = None;
+                    }
                 }
                 Err(InDoubt { level, doubt }) => {
-                    curve.warnings.push(inconclusive("The sweet spot", level, doubt));
+                    let has_changed =
+                        curve.levels.iter().any(|it| results.cells[it.typical].has_changed());
+                    let doubt = if has_changed && matches!(doubt, Doubt::TooClose | Doubt::Explored)
+                    {
+                        Doubt::Changed
+                    } else {
+                        doubt
+                    };
+                    let warning = inconclusive("The sweet spot", level, doubt);
+                    curve.warnings.extend(change.into_iter().chain([warning]));
                 }
             }
         }
@@ -78,89 +83,102 @@ impl Answer for BestConcurrency {
     }
 }
 
+fn counted(levels: &[Level]) -> Vec<Counted<'_>> {
+    levels.iter().filter_map(|level| Some(Counted { level, mean: level.mean? })).collect()
+}
+
+/// More load makes no request faster. Without speed checks, that is the only sign that the server changed
+/// between two levels.
+fn change_of_server<'a>(curve: &'a Curve, cells: &[CellResult]) -> Option<(&'a Level, Warning)> {
+    let is_unchecked = |one: &Counted| cells[one.level.typical].speed_checks.is_none();
+    let smallest = curve.any_cell(cells).settings.load.smallest_change();
+    counted(&curve.levels).into_iter().filter(is_unchecked).tuple_windows().find_map(|(lower, higher)| {
+        let gain = higher.mean.minus(lower.mean);
+        let gain = gain.at(gain.value - (higher.level.load / lower.level.load).ln());
+        let message = format!(
+            "The server changed during the run: each request was {} faster at {} than at {}. Measure again, \
+             while nothing else uses the server's machine.",
+            percent(gain.value.exp_m1()),
+            higher.level.name,
+            lower.level.name
+        );
+        (gain.value > 0.0 && is_a_change(gain, smallest)).then_some((higher.level, Warning { code: Code::ServerChanged, message }))
+    })
+}
+
 /// None if every level was too much. `levels` are in order of load.
-fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, InDoubt<'_>> {
-    let measured: Vec<Counted> = levels
-        .iter()
-        .filter_map(|level| Some(Counted { level, throughput: level.throughput()? }))
-        .collect();
-    let for_each_request = |one: &Counted| one.throughput / one.level.load;
-    for (lower, higher) in measured.iter().tuple_windows() {
-        if for_each_request(higher) > MOST_GAIN_EACH * for_each_request(lower) {
-            let may_be_luck = lower.level.is_rough || higher.level.is_rough;
-            let doubt = if may_be_luck { Doubt::TooClose } else { Doubt::Changed };
-            return Err(InDoubt { level: higher.level, doubt });
-        }
-    }
+pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, InDoubt<'_>> {
+    let measured = counted(levels);
     // Nothing above a load that is too much could be the best.
     let within_reach = levels.iter().take_while(|level| level.standing != Standing::Refused);
-    let mut unmeasured =
-        within_reach.filter_map(|level| Some(InDoubt { level, doubt: level.doubt()? }));
-    let Some(&best) = measured.iter().max_by(|a, b| a.throughput.total_cmp(&b.throughput)) else {
-        return match unmeasured.next() {
-            Some(in_doubt) => Err(in_doubt),
-            None => Ok(None),
-        };
+    let mut unmeasured = within_reach
+        .enumerate()
+        .filter_map(|(place, level)| Some((place, InDoubt { level, doubt: level.doubt()? })));
+    let Some(&best) = measured.iter().max_by(|a, b| a.mean.value.total_cmp(&b.mean.value)) else {
+        return unmeasured.next().map_or(Ok(None), |(_, in_doubt)| Err(in_doubt));
     };
-    let first_to_reach = |share: f64| {
-        *measured.iter().find(|one| one.throughput >= share * best.throughput).unwrap_or(&best)
-    };
+    let share_of_best = |one: &Counted| (one.mean.value - best.mean.value).exp();
+    let first_to_reach =
+        |share: f64| *measured.iter().find(|one| share_of_best(one) >= share).unwrap_or(&best);
     let spot = first_to_reach(share);
-    let candidate = Candidate { spot, best, share };
-    for in_doubt in unmeasured {
-        if candidate.would_change(in_doubt.level, most_possible(in_doubt.level, &measured)) {
+
+    // A lower level has to fall short of the best, and the sweet spot has to come close to every higher one.
+    let agrees = |level: &Level, mean: Mean| match level.load.total_cmp(&spot.level.load) {
+        Ordering::Less => is_at_most(mean.minus(best.mean).exp(), share) == Some(true),
+        Ordering::Equal => true,
+        Ordering::Greater => is_at_most(mean.minus(spot.mean).exp(), share.recip()) == Some(true),
+    };
+    for (place, in_doubt) in unmeasured {
+        let ceiling = levels[place..].iter().find_map(Level::throughput).unwrap_or(f64::INFINITY);
+        let most =
+            most_at(in_doubt.level.load, &levels[..place]).unwrap_or(f64::INFINITY).min(ceiling);
+        if !agrees(in_doubt.level, Mean::with_margin(most.ln() - TOLERANCE.ln_1p(), 0.0)) {
             return Err(in_doubt);
         }
     }
-    if let Some(one) = measured.iter().find(|one| candidate.is_too_close_to(one)) {
-        return Err(InDoubt { level: one.level, doubt: Doubt::TooClose });
+    if let Some(explored) = [spot, best].into_iter().find(|one| one.level.exploration) {
+        return Err(InDoubt { level: explored.level, doubt: Doubt::Explored });
     }
-    let close = first_to_reach(CLOSE);
-    let close = (close.level.load < spot.level.load).then_some(close);
+    // Throughput rises up to the sweet spot, so an explored level is no better than a measured one above it.
+    let highest_below =
+        measured.iter().rfind(|one| one.level.load < spot.level.load && one.level.usable);
+    let matters = |one: &&Counted| {
+        one.level.usable || highest_below.is_none_or(|it| one.level.load > it.level.load)
+    };
+    if let Some(one) = measured.iter().filter(matters).find(|one| !agrees(one.level, one.mean)) {
+        let doubt = match one.mean.margin() {
+            _ if one.level.exploration => Doubt::Explored,
+            Some(_) => Doubt::TooClose,
+            None => Doubt::TooShort,
+        };
+        return Err(InDoubt { level: one.level, doubt });
+    }
+    let close = measured.iter().find(|one| one.level.usable && share_of_best(one) >= CLOSE);
+    let close = close.filter(|close| close.level.load < spot.level.load);
     Ok(Some(SweetSpot {
         point: spot.level.point,
         basis: spot.level.basis,
-        output_tokens_per_s: spot.throughput,
+        output_tokens_per_s: spot.mean.value.exp(),
         requests_per_s: spot.level.requests_per_s.map(|rate| rate.value),
         close: close.and_then(|close| close.level.point.concurrency),
-        close_share: close.map(|close| close.throughput / best.throughput),
+        close_share: close.map(share_of_best),
     }))
 }
 
-impl Candidate<'_> {
-    /// Whether the answer would be another if this level's throughput were that high.
-    fn would_change(&self, level: &Level, throughput: f64) -> bool {
-        let Self { spot, best, share } = self;
-        if level.load < spot.level.load {
-            throughput > (share + TOLERANCE).min(1.0 - f64::EPSILON) * best.throughput
-        } else {
-            level.load > spot.level.load && spot.throughput < (share - TOLERANCE) * throughput
-        }
-    }
-
-    /// Whether the error of this level's throughput could change the answer.
-    fn is_too_close_to(&self, one: &Counted) -> bool {
-        let against = if one.level.load < self.spot.level.load { self.best } else { self.spot };
-        let margin = CAUTION * one.level.error.hypot(against.level.error);
-        self.would_change(one.level, one.throughput * (1.0 + margin))
-    }
-}
-
-/// The most that a level which was not measured could give. A curve flattens as it rises, so it
-/// rises no faster there than it did below, and no higher than it is at the next level.
-fn most_possible(level: &Level, measured: &[Counted]) -> f64 {
-    let (below, above) =
-        measured.split_at(measured.partition_point(|one| one.level.load < level.load));
-    let ceiling = above.first().map_or(f64::INFINITY, |next| next.throughput);
-    let Some((last, earlier)) = below.split_last() else { return ceiling };
-    let power = match earlier.last() {
-        _ if last.level.slot_limit.is_some() => 0.0,
+/// The most throughput that a load above these levels could give. A curve flattens as it rises, so it
+/// rises no faster there than it did below.
+pub fn most_at(load: f64, below: &[Level]) -> Option<f64> {
+    let below = counted(below);
+    let last = below.last()?;
+    // Levels that are close together show their noise, and not the slope.
+    let power = match below.iter().rfind(|one| one.level.load * WIDEST_BRACKET <= last.level.load) {
+        _ if last.level.is_saturated => 0.0,
         Some(before) => {
-            (last.throughput / before.throughput).ln() / (last.level.load / before.level.load).ln()
+            (last.mean.value - before.mean.value) / (last.level.load / before.level.load).ln()
         }
         None => 1.0,
     };
-    ceiling.min(last.throughput * (level.load / last.level.load).powf(power.clamp(0.0, 1.0)))
+    Some(last.mean.value.exp() * (load / last.level.load).powf(power.clamp(0.0, 1.0)))
 }
 
 /// Why the curve ends where it does, if that is not the hardware.
@@ -173,7 +191,7 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
     let fills_the_slots = is_top && server.slots == Some(spot.into());
     let cap = curve.slot_limit.or(fills_the_slots.then_some(spot.into()));
     if let Some(cap) = cap
-        && f64::from(spot) >= NEAR_THE_CAP * cap as f64
+        && f64::from(spot) * WIDEST_BRACKET > cap as f64
     {
         let has_levelled_off = sweet_spot.close.is_some_and(|close| u64::from(close) <= cap / 2);
         if has_levelled_off {
@@ -188,33 +206,35 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
         );
         return Some(Warning { code: Code::ServerCap, message });
     }
-    if !is_top && !rises_to_a_near_top(sweet_spot, top) {
+    if top.is_saturated || !(is_top || rises_to_a_near_top(sweet_spot, top)) {
         return None;
     }
     let without_slo = if all[top.typical].goals.slo.is_empty() { "" } else { " with no --slo" };
-    let remedy = if without_slo.is_empty() && all[top.typical].is_of_a_search() {
+    let remedy = if all[top.typical].is_of_a_search() {
         "Raise --search-limit or --search-time".to_owned()
     } else {
-        format!("Measure higher ones, or use --concurrency auto{without_slo}")
+        format!("Test higher values, or use -c auto{without_slo}")
     };
     let message = format!(
-        "The sweet spot was not reached: of these levels it takes at least {spot}, where \
-         throughput was still rising. {remedy}."
+        "Throughput is still rising at {}, so the sweet spot was not reached. {remedy}.",
+        top.name
     );
     Some(Warning { code: Code::StillRising, message })
 }
 
 /// Levels that are close together have nearly the same throughput, however fast it is rising.
 fn rises_to_a_near_top(spot: &SweetSpot, top: &Level) -> bool {
-    let Some((streams, throughput)) = spot.point.concurrency.zip(top.throughput()) else {
-        return false;
-    };
-    let further = top.load / f64::from(streams);
-    further < NEAR_TOP && throughput / spot.output_tokens_per_s > further.powf(RISING_POWER)
+    let is_near = spot
+        .point
+        .concurrency
+        .is_some_and(|streams| top.load < WIDEST_BRACKET * f64::from(streams));
+    is_near
+        && top.output_tokens_per_s.and_then(|it| it.low) > Some(spot.output_tokens_per_s)
+        && top.throughput().is_some()
 }
 
 fn sentences(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
-    let Some(spot) = curve.reached_sweet_spot() else { return Vec::new() };
+    let Some(spot) = curve.sweet_spot.as_ref() else { return Vec::new() };
     let streams = spot.point.concurrency.unwrap_or_default();
     let mut sentence = format!(
         "Sweet spot: {streams}, the smallest concurrency within {} of the best throughput.",
@@ -226,7 +246,7 @@ fn sentences(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
     let next = curve.levels.iter().find(|level| level.load > streams.into());
     if let Some(failed) = next.filter(|level| level.standing == Standing::Refused) {
         sentence += &format!(" At {} too many requests fail", failed.load);
-        let leaves_room = failed.load >= WIDE_GAP * f64::from(streams);
+        let leaves_room = failed.load > (WIDEST_BRACKET * f64::from(streams)).ceil();
         sentence += if leaves_room { "; --concurrency auto would search between." } else { "." };
     }
     match curve.levels.iter().find(|level| level.point == spot.point) {
@@ -247,6 +267,18 @@ fn sentences(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
         sentences.push(format!(
             "Only {slots} requests run at once, but throughput is flat before that: more slots are \
              unlikely to help."
+        ));
+    }
+    let level = curve.levels.iter().find(|level| level.point == spot.point);
+    let running = level
+        .filter(|level| level.is_saturated)
+        .map(|level| cells[level.typical].server.most_streams);
+    if let Some(running) = running
+        .filter(|&running| running > 0 && f64::from(streams) >= WIDEST_BRACKET * running as f64)
+    {
+        sentences.push(format!(
+            "At {streams}, at most {running} requests run and the others queue. Test concurrency {running}: it \
+             should give the same throughput, with a lower latency."
         ));
     }
     sentences
@@ -315,14 +347,14 @@ mod tests {
     fn a_curve_that_no_one_server_could_give_has_no_sweet_spot() {
         let curve = curve(&[level(8, 398.0), level(30, 199.0), level(32, 796.0), level(64, 795.0)]);
         assert!(curve.sweet_spot.is_none());
-        assert!(curve.warnings[0].message.contains("concurrency 32 gave each request far more"));
+        assert!(curve.warns(Code::ServerChanged));
     }
 
     #[test]
     fn a_smaller_level_that_may_be_as_good_leaves_the_sweet_spot_in_doubt() {
         let with_error = |error: f64| {
             let mut cells = [level(8, 92.0), level(16, 100.0), level(32, 100.0)];
-            cells[0].steady.as_mut().unwrap().error = error;
+            cells[0].estimates.throughput = Some(Mean::with_margin(92f64.ln(), error));
             curve(&cells)
         };
         assert_eq!(with_error(0.01).sweet_spot.unwrap().point.concurrency, Some(16));

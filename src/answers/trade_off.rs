@@ -9,10 +9,10 @@ use crate::model::results::Results;
 use crate::model::results::capacity::AtSpeed;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
-use crate::model::results::distribution::Estimate;
 use crate::model::results::verdict::Verdict;
 use crate::model::results::warning::Code;
 use crate::model::text::{number, range};
+use crate::stats::estimate::Estimate;
 use itertools::Itertools;
 
 /// In tokens a second, for the median request.
@@ -82,16 +82,24 @@ fn at_speeds(curve: &Curve, cells: &[CellResult]) -> Vec<AtSpeed> {
     let limits =
         any.goals.slo.iter().filter(|it| it.metric.is_of_decoding() && it.category.is_none());
     let of_slo = limits.filter_map(|limit| {
-        at(limit.seconds().recip(), limit.percentile, true, &|cell| speed_by(limit, cell))
+        // Both levels around that speed have to be within the SLO's other limits.
+        let speed_of =
+            |cell: &CellResult| speed_by(limit, cell).filter(|_| meets_all_but(limit, cell));
+        at(limit.seconds().recip(), limit.percentile, true, &speed_of)
     });
     usual.chain(of_slo).collect()
+}
+
+fn meets_all_but(limit: &Objective, cell: &CellResult) -> bool {
+    let reports = cell.verdicts.slo.iter().flat_map(|slo| &slo.objectives);
+    reports.filter(|report| report.objective != *limit).all(|report| report.met == Verdict::Yes)
 }
 
 /// The speed of the request at a limit's percentile.
 fn speed_by(limit: &Objective, cell: &CellResult) -> Option<f64> {
     let reports = &cell.verdicts.slo.as_ref()?.objectives;
-    let strain = reports.iter().find(|report| report.objective == *limit)?.strain?;
-    Some((strain * limit.seconds()).recip()).filter(|speed| speed.is_normal())
+    let share = reports.iter().find(|report| report.objective == *limit)?.share_of_limit?;
+    Some((share.value * limit.seconds()).recip()).filter(|speed| speed.is_normal())
 }
 
 /// Speeds may waver, and then the lightest load at which they fall to this one counts.

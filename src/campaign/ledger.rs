@@ -2,12 +2,14 @@
 
 use super::precedents::Precedents;
 use crate::analysis::saved::analyse;
+use crate::analysis::verdicts;
 use crate::answers;
 use crate::model::check::Check;
 use crate::model::folder::{CellFile, RunFile};
 use crate::model::gpu::Inventory;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
+use crate::model::stability::SpeedChecks;
 use crate::model::time::{Nanos, SECOND};
 use crate::report::files;
 use crate::store::Folder;
@@ -122,11 +124,13 @@ impl Ledger {
         self.file.cells.len()
     }
 
-    /// Returns the cell's place in the run's order.
-    pub fn begin_cell(&mut self) -> usize {
-        let position = self.begun;
+    /// The place in the run's order of a cell that is about to begin. One that is measured again keeps its place.
+    pub fn place_of(&mut self, id: &str) -> usize {
+        if let Some(earlier) = self.cells.get(id) {
+            return earlier.position;
+        }
         self.begun += 1;
-        position
+        self.begun - 1
     }
 
     pub fn add_cell(&mut self, file: &CellFile, result: CellResult) -> Result<()> {
@@ -139,6 +143,19 @@ impl Ledger {
             self.results_saved = Checkpoint::new(self.cells.len());
         }
         Ok(())
+    }
+
+    /// Adds to a cell that has ended what the speed checks found.
+    pub fn add_speed_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()> {
+        let Some(EndedCell { result, .. }) = self.cells.get_mut(id) else { return Ok(()) };
+        result.speed_checks = Some(checks.clone());
+        verdicts::conclude(result);
+        self.folder.write_cell(&CellFile { speed_checks: Some(checks), ..self.folder.cell(id)? })
+    }
+
+    pub fn remove_cell(&mut self, id: &str) -> Result<()> {
+        self.cells.remove(id);
+        self.folder.clear_cell(id)
     }
 
     /// In the order of [`Folder::cells`], so that `report` gives the same.

@@ -1,7 +1,8 @@
 //! Measuring one cell: getting it ready, sending its load, and saving how it turned out.
 
 use super::recorder::Recorder;
-use super::referee::{Brief, Referee};
+use super::sequence::Order;
+use super::stop::StopRule;
 use super::visit::Visit;
 use super::{Run, hang_up, pin, resume};
 use crate::engine;
@@ -10,7 +11,7 @@ use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::field::Fields;
 use crate::model::folder::{CellFile, CellStatus};
-use crate::model::rigour::Rigour;
+
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::HttpVersion;
 use crate::model::shard::Shard;
@@ -48,11 +49,11 @@ pub fn cell(
     session: &mut Session,
     cell: &Cell,
     position: usize,
-    rigour: Rigour,
+    order: Order,
 ) -> Result<CellFile> {
     let run = visit.run;
     let mut file = new_file(visit, session, cell, position);
-    let prepared = prepare(visit, session, &file, rigour)?;
+    let prepared = prepare(visit, session, &file, order)?;
     run.folder.clear_cell(&file.id)?;
     visit.party.wait();
     let ready = match prepared {
@@ -69,10 +70,10 @@ pub fn cell(
     file.workload = ready.workload.facts.clone();
     file.workload.session_headers =
         session.target.session_headers.iter().map(ToString::to_string).collect();
-    file.rigour = rigour.for_load(&ready.workload.cell.load);
+    file.purpose = order.purpose_for(&ready.workload.cell.load);
     run.folder.write_cell(&file)?;
 
-    send_load(visit, session, &ready, &mut file)?;
+    send_load(visit, session, &ready, order, &mut file)?;
     if let Some(process) = &mut session.process {
         note_death(process, &mut file);
     }
@@ -120,7 +121,7 @@ fn prepare<'a>(
     visit: &Visit<'a>,
     session: &mut Session,
     file: &CellFile,
-    rigour: Rigour,
+    order: Order,
 ) -> Result<Result<Ready<'a>, Obstacle>> {
     let run = visit.run;
     let cell = &file.settings;
@@ -128,7 +129,7 @@ fn prepare<'a>(
         return Ok(Err(obstacle));
     }
     let inputs = visit.inputs.of(&cell.work);
-    let salt = salt_at(rigour.for_load(&cell.load), visit.scenario.salt_or(&run.salt));
+    let salt = salt_for(order, visit.scenario.salt_or(&run.salt));
     let mut workload = match session.prepare(cell, inputs, &salt, run.progress)? {
         Ok(workload) => workload,
         Err(obstacle) => return Ok(Err(obstacle)),
@@ -146,11 +147,11 @@ fn prepare<'a>(
     Ok(start.map(|start| Ready { workload, start }))
 }
 
-/// A search may measure a cell again with more rigour, and must not find its prompts in the cache.
-fn salt_at(rigour: Option<Rigour>, salt: &str) -> String {
-    match rigour.and_then(Rigour::short_of_full) {
-        Some(name) => format!("{salt}-{name}"),
-        None => salt.to_owned(),
+/// A cell that is measured again must not find its prompts in the cache.
+fn salt_for(order: Order, salt: &str) -> String {
+    match order.attempt {
+        0 => salt.to_owned(),
+        attempt => format!("{salt}-{attempt}"),
     }
 }
 
@@ -185,22 +186,24 @@ fn wait_for(start: Timestamp, run: &Run) -> Result<Nanos, Obstacle> {
 }
 
 /// Sends the load, saves its records and samples, and enters the outcome in `file`.
-fn send_load(visit: &Visit, session: &Session, ready: &Ready, file: &mut CellFile) -> Result<()> {
+fn send_load(
+    visit: &Visit,
+    session: &Session,
+    ready: &Ready,
+    order: Order,
+    file: &mut CellFile,
+) -> Result<()> {
     let scenario = visit.scenario;
     let setup = engine_setup(visit, session, ready, file)?;
     let server = file.server.clone();
     let scrape = || telemetry::scrape(&session.client, &server);
     let kind = kinds::of(&server);
     let before = scrape();
-    let brief = |rigour| Brief {
-        rigour,
-        objectives: &scenario.goals.slo,
-        history: visit.history,
-        // With `--cancel`, what the server does then is the very question.
-        may_hang_up: setup.cell.work.cancel.is_none() && hang_up::is_safe(kind, before.as_ref()),
-    };
-    let referee = file.rigour.map(|rigour| Referee::new(setup.cell, brief(rigour)));
-    let mut recorder = Recorder::new(visit, file, referee)?;
+    // With `--cancel`, what the server does after a hang-up is the very question.
+    let may_hang_up = setup.cell.work.cancel.is_none() && hang_up::is_safe(kind, before.as_ref());
+    let brief = order.brief(&setup.cell.load, &scenario.goals.slo, may_hang_up);
+    let stop_rule = brief.map(|brief| StopRule::new(setup.cell, brief));
+    let mut recorder = Recorder::new(visit, file, stop_rule)?;
     if let Some(before) = &before {
         recorder.add_opening_reading(before.clone())?;
     }

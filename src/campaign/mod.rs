@@ -10,11 +10,14 @@ mod outlook;
 mod outputs;
 mod precedents;
 mod recorder;
-pub mod referee;
+
 mod resume;
 mod room;
-pub mod search;
+mod search;
+pub mod sequence;
 mod shelf;
+mod speed_watch;
+pub mod stop;
 mod visit;
 
 use crate::error::usage;

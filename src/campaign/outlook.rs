@@ -4,8 +4,9 @@ use super::ledger::Ledger;
 use crate::answers::forecast::Forecast;
 use crate::model::cell::Cell;
 use crate::model::time::Nanos;
-use crate::plan::Plan;
+use crate::plan::{Plan, Scenario};
 use crate::progress::TimeLeft;
+use crate::stats::policy::MOST_LEVELS;
 use crate::sys::clock;
 use std::collections::HashMap;
 
@@ -23,7 +24,16 @@ pub struct Outlook {
 
 impl Outlook {
     /// For a cell of the first server that is about to begin. None if that cannot be told.
-    pub fn at_start_of(&mut self, cell: &Cell, plan: &Plan, ledger: &Ledger) -> Option<TimeLeft> {
+    pub fn at_start_of(
+        &mut self,
+        cell: &Cell,
+        scenario: &Scenario,
+        plan: &Plan,
+        ledger: &Ledger,
+    ) -> Option<TimeLeft> {
+        if scenario.search.is_some() {
+            return of_search(cell, scenario, ledger);
+        }
         if clock::now() >= self.renew_at {
             let start = clock::now();
             self.to_come = cells_to_come(plan, ledger).unwrap_or_default();
@@ -34,6 +44,19 @@ impl Outlook {
         self.total -= this_cell;
         Some(TimeLeft { this_cell, later_cells: self.total.max(0.0) })
     }
+}
+
+/// A search takes about half of its most levels, and those still to come are at about this load.
+fn of_search(cell: &Cell, scenario: &Scenario, ledger: &Ledger) -> Option<TimeLeft> {
+    let own = || {
+        ledger.ended().filter(|ended| {
+            ended.settings.work == cell.work && ended.settings.labels == cell.labels
+        })
+    };
+    let this_cell = Forecast::new(own()).seconds(cell, &scenario.goals)?;
+    let usual = MOST_LEVELS / 2 * scenario.repeats as usize;
+    let later = usual.saturating_sub(own().count()).max(1);
+    Some(TimeLeft { this_cell, later_cells: later as f64 * this_cell })
 }
 
 fn cells_to_come(plan: &Plan, ledger: &Ledger) -> Option<HashMap<String, f64>> {

@@ -1,7 +1,7 @@
 //! Saving a cell's records and samples as they come, and telling from them whether it succeeded.
 
 use super::Run;
-use super::referee::Referee;
+use super::stop::StopRule;
 use super::visit::Visit;
 use crate::engine::live::Live;
 use crate::engine::{self, Course, Ending, Observer};
@@ -15,7 +15,7 @@ use crate::model::time::{self, Nanos, timestamp};
 use crate::progress::{Glance, Progress};
 use crate::secret::Secrets;
 use crate::server::kinds;
-use crate::store::lines::LineWriter;
+use crate::store::lines::{self, LineWriter};
 use crate::sys::clock;
 use crate::telemetry::Sampler;
 use anyhow::Result;
@@ -34,7 +34,7 @@ pub struct Recorder<'a> {
     /// The cell's start, on the monotonic clock.
     origin: Nanos,
     progress: Option<&'a dyn Progress>,
-    referee: Option<Referee<'a>>,
+    stop_rule: Option<StopRule<'a>>,
     so_far: RecordsSoFar,
 }
 
@@ -56,7 +56,7 @@ impl<'a> Recorder<'a> {
     pub fn new(
         visit: &Visit<'a>,
         file: &'a mut CellFile,
-        referee: Option<Referee<'a>>,
+        stop_rule: Option<StopRule<'a>>,
     ) -> Result<Self> {
         let run = visit.run;
         Ok(Self {
@@ -69,7 +69,7 @@ impl<'a> Recorder<'a> {
             agreed_start: visit.agreed_start(),
             origin: 0,
             progress: visit.shows_progress().then_some(run.progress),
-            referee,
+            stop_rule,
             so_far: RecordsSoFar::default(),
         })
     }
@@ -89,9 +89,12 @@ impl<'a> Recorder<'a> {
         let outcome = engine::run(setup, self);
         self.sampler = None;
         let outcome = outcome?;
-        let held = self.referee.as_mut().map(Referee::finish).unwrap_or_default();
+        let held = self.stop_rule.as_mut().map(StopRule::finish).unwrap_or_default();
         self.save(&held)?;
         self.records.flush()?;
+        if let Some(correction) = self.stop_rule.as_ref().and_then(StopRule::correction) {
+            lines::rewrite(&self.run.folder.requests_path(&self.file.id), correction)?;
+        }
         Ok(outcome)
     }
 
@@ -114,7 +117,8 @@ impl<'a> Recorder<'a> {
         let warmups = live.warmups as f64 / f64::from(self.file.settings.work.turns.unwrap_or(1));
         let jobs_left = jobs.filter(|_| ended > 0.0).map(|all| all as f64 - ended);
         let by_count = jobs_left.and_then(|left| ratio(elapsed * left, warmups + ended));
-        let by_precision = self.referee.as_ref().and_then(|referee| referee.seconds_left(elapsed));
+        let by_precision =
+            self.stop_rule.as_ref().and_then(|stop_rule| stop_rule.seconds_left(elapsed));
         [by_time, by_count, by_precision]
             .into_iter()
             .flatten()
@@ -176,8 +180,8 @@ impl Observer for Recorder<'_> {
         if let Some(failure) = &mut record.error {
             kinds::of(&self.file.server).add_advice(failure);
         }
-        let known = match &mut self.referee {
-            Some(referee) => referee.add(record),
+        let known = match &mut self.stop_rule {
+            Some(stop_rule) => stop_rule.add(record),
             None => vec![record],
         };
         self.save(&known)
@@ -185,7 +189,7 @@ impl Observer for Recorder<'_> {
 
     fn tick(&mut self, live: &Live) -> Result<Course> {
         if let Some(progress) = self.progress {
-            let precision = self.referee.as_ref().and_then(|referee| referee.precision);
+            let precision = self.stop_rule.as_ref().and_then(|stop_rule| stop_rule.precision);
             let seconds_left = self.seconds_left(live);
             progress.tick(&Glance { live, readings: &self.readings, seconds_left, precision });
         }
@@ -201,8 +205,8 @@ impl Observer for Recorder<'_> {
         }
         self.samples.flush()?;
         self.records.flush()?;
-        let Some(referee) = &mut self.referee else { return Ok(Course::GoOn) };
-        Ok(referee.course(live.elapsed, live.tokens(), live.in_flight))
+        let Some(stop_rule) = &mut self.stop_rule else { return Ok(Course::GoOn) };
+        Ok(stop_rule.course(live.elapsed, live.tokens(), live.in_flight))
     }
 }
 
@@ -220,7 +224,7 @@ impl RecordsSoFar {
             self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
         }
         self.measured_jobs += u64::from(record.phase == Phase::Measure && record.ends_its_job());
-        self.hung_up |= record.cooldown && record.status == Status::CutOff;
+        self.hung_up |= record.phase == Phase::Cooldown && record.status == Status::CutOff;
         self.hung_up |= record.status == Status::Cancelled;
         self.has_output |= record.status == Status::Ok || !record.events_us.is_empty();
     }

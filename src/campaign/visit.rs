@@ -1,21 +1,23 @@
-//! A scenario's cells on one server: checking it, then sweeping or searching.
+//! A scenario's cells on one server: starting and checking it, and measuring what its sequence asks for.
 
 use super::barrier::Party;
 use super::outlook::Outlook;
-use super::referee::History;
-use super::search::{self, Aim};
+use super::sequence::{Freedom, Order, Sequence, Server};
 use super::shelf::ScenarioInputs;
 use super::{Run, measure, misfits, outputs};
 use crate::analysis::saved::analyse;
-use crate::answers::curve;
+
 use crate::launch::Process;
 use crate::model::cell::Cell;
+use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
-use crate::model::rigour::Rigour;
+use crate::model::stability::SpeedChecks;
+use crate::model::time;
 use crate::model::work::Work;
+use crate::plan::Scenario;
 use crate::plan::target::{Location, Target};
-use crate::plan::{Scenario, Search};
 use crate::server::session::Session;
+use crate::server::speed_check::{self, TimedReply};
 use crate::sys::{clock, process};
 use anyhow::Result;
 use itertools::Itertools;
@@ -34,7 +36,7 @@ pub struct Visit<'a> {
     pub number: usize,
     /// The next cell's place in the timetable.
     turn: usize,
-    pub history: History,
+
     pub latest: Option<CellResult>,
     /// Those that the cells ask for.
     models: Vec<&'a Option<String>>,
@@ -63,7 +65,7 @@ impl<'a> Visit<'a> {
             party,
             number,
             turn,
-            history: History::default(),
+
             latest: None,
             models: scenario.cells.iter().map(|cell| &cell.work.model).unique().collect(),
             referenced: Vec::new(),
@@ -74,17 +76,15 @@ impl<'a> Visit<'a> {
 
     /// Measures each of the scenario's cells, or makes the search that starts at it.
     pub fn all(mut self) -> Result<()> {
-        for cell in &self.scenario.cells_for(self.target) {
-            if self.run.interrupt.is_raised() {
-                break;
-            }
-            if let Some(search) = self.scenario.search {
-                self.search(cell, search)?;
-            } else {
-                self.cell(cell, Rigour::Full)?;
-            }
-            self.turn += 1;
-        }
+        let freedom = if self.run.plan.timetable.is_some() {
+            Freedom::None
+        } else if self.scenario.targets.len() > 1 {
+            Freedom::ChecksOnly
+        } else {
+            Freedom::MeasuresAgain
+        };
+        let cells = self.scenario.cells_for(self.target);
+        Sequence::new(self.scenario, freedom).run(&mut self, &cells)?;
         if let Some(session) = self.session {
             session.close();
         }
@@ -101,84 +101,16 @@ impl<'a> Visit<'a> {
         self.number == 0
     }
 
-    fn search(&mut self, start: &Cell, search: Search) -> Result<()> {
-        let interrupt = self.run.interrupt;
-        let aim = Aim::of(search, &self.scenario.goals);
-        let deadline = clock::now() + search.time.0;
-        let mut measured: Vec<CellResult> = Vec::new();
-        let mut steps = vec![search::first(search)];
-        loop {
-            let step = steps[steps.len() - 1];
-            let cell = search::cell_at(start, step.load);
-            measured.retain(|earlier| earlier.settings.load != cell.load);
-            for repeat in 0..self.scenario.repeats {
-                if interrupt.is_raised() {
-                    break;
-                }
-                measured.push(self.cell(&Cell { repeat, ..cell.clone() }, step.rigour)?);
-            }
-            let has_started = measured.last().is_some_and(|cell| cell.started_at.is_some());
-            if interrupt.is_raised() || !has_started {
-                return Ok(());
-            }
-            let curves = curve::curves(&measured);
-            let next =
-                curves.first().and_then(|curve| search::next(search, &aim, &curve.levels, &steps));
-            let Some(next) = next else { return Ok(()) };
-            if clock::now() > deadline {
-                self.run.progress.notice(&format!(
-                    "The search stopped at --search-time {}, before it had narrowed to 10%.",
-                    search.time
-                ));
-                return Ok(());
-            }
-            steps.push(next);
-        }
-    }
-
-    /// The cell's result, which is measured unless the run has it already.
-    fn cell(&mut self, cell: &Cell, rigour: Rigour) -> Result<CellResult> {
-        let finished = self.run.ledger().find(&cell.id()).cloned();
-        let finished = finished.filter(|result| search::has_told_enough(result, rigour));
-        let result = match finished {
-            Some(result) => {
-                // Another server may have this cell still to do, and must not meet our next one.
-                self.party.wait();
-                result
-            }
-            None => self.measure(cell, rigour)?,
-        };
-        if outputs::are_due(self, &result) {
+    /// Saves what `--check-outputs` needs of a cell that has ended, and moves on to the next.
+    fn follow_up(&mut self, result: &CellResult) -> Result<()> {
+        if outputs::are_due(self, result) {
             let mut session = self.take_session()?;
-            outputs::save(self, &mut session, &result)?;
+            outputs::save(self, &mut session, result)?;
             self.session = Some(session);
         }
-        self.history.add(&result);
         self.latest = Some(result.clone());
-        Ok(result)
-    }
-
-    fn measure(&mut self, cell: &Cell, rigour: Rigour) -> Result<CellResult> {
-        let run = self.run;
-        let position = run.ledger().begin_cell();
-        let mut session = self.take_session()?;
-        if self.shows_progress() {
-            // A search does not know how many cells it will take.
-            let planned = self.scenario.search.is_none().then(|| run.ledger().planned_cells());
-            let left = self.outlook.at_start_of(cell, run.plan, &run.ledger());
-            run.progress.cell_begins(cell, position, planned, left);
-        }
-        let file = measure::cell(self, &mut session, cell, position, rigour)?;
-        let result = analyse(&run.folder, &file, Some(&run.folder))?;
-        run.ledger().add_cell(&file, result.clone())?;
-        run.progress.cell_ends(&result);
-        // The server may have died or hung, so the next cell has it started, or checked, afresh.
-        if file.status.is_failure() && file.account.is_some() {
-            session.close();
-        } else {
-            self.session = Some(session);
-        }
-        Ok(result)
+        self.turn += 1;
+        Ok(())
     }
 
     fn take_session(&mut self) -> Result<Session<'a>> {
@@ -247,5 +179,84 @@ impl<'a> Visit<'a> {
             return Ok(None);
         }
         Ok(Some(process::pin(&others)?))
+    }
+}
+
+impl Server for Visit<'_> {
+    fn now(&self) -> f64 {
+        time::seconds(clock::now())
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.run.interrupt.is_raised()
+    }
+
+    fn show(&self, status: &str) {
+        if self.shows_progress() {
+            self.run.progress.status(status);
+        }
+    }
+
+    fn notify(&self, notice: &str) {
+        self.run.progress.notice(notice);
+    }
+
+    fn resumed(&mut self, cell: &Cell, purpose: Purpose) -> Result<Option<CellResult>> {
+        let finished = self.run.ledger().find(&cell.id()).cloned();
+        let serves = |result: &CellResult| {
+            purpose == Purpose::Explore || result.purpose != Some(Purpose::Explore)
+        };
+        let Some(result) = finished.filter(serves) else { return Ok(None) };
+        // Another server may have this cell still to do, and must not meet our next one.
+        self.party.wait();
+        self.follow_up(&result)?;
+        Ok(Some(result))
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        self.session = Some(self.take_session()?);
+        Ok(())
+    }
+
+    fn time_request(&mut self, cell: &Cell) -> Result<Option<TimedReply>> {
+        let Some(session) = self.session.as_mut().filter(|_| !self.run.interrupt.is_raised())
+        else {
+            return Ok(None);
+        };
+        let check = session.check(&cell.work.model, self.run.progress).clone();
+        Ok(check.ok.then(|| speed_check::send(session, &check, &cell.work)).flatten())
+    }
+
+    fn measure(&mut self, cell: &Cell, order: Order) -> Result<CellResult> {
+        let run = self.run;
+        let position = run.ledger().place_of(&cell.id());
+        let mut session = self.take_session()?;
+        if self.shows_progress() {
+            // A search does not know how many cells it will take.
+            let planned = self.scenario.search.is_none().then(|| run.ledger().planned_cells());
+            let left = self.outlook.at_start_of(cell, self.scenario, run.plan, &run.ledger());
+            run.progress.cell_begins(cell, position, planned, left);
+        }
+        let file = measure::cell(self, &mut session, cell, position, order)?;
+        let result = analyse(&run.folder, &file, Some(&run.folder))?;
+        run.ledger().add_cell(&file, result.clone())?;
+        run.progress.cell_ends(&result);
+        // The server may have died or hung, so the next cell has it started, or checked, afresh.
+        if file.status.is_failure() && file.account.is_some() {
+            session.close();
+        } else {
+            self.session = Some(session);
+        }
+        self.follow_up(&result)?;
+        Ok(result)
+    }
+
+    fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()> {
+        self.run.ledger().add_speed_checks(id, checks)
+    }
+
+    fn discard(&mut self, id: &str) -> Result<()> {
+        self.referenced.retain(|(_, with_references)| with_references != id);
+        self.run.ledger().remove_cell(id)
     }
 }

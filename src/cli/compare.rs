@@ -3,10 +3,10 @@
 use super::{Exit, print, print_json, report_line};
 use crate::answers::compare::lineup::Lineup;
 use crate::answers::compare::speculation::Studies;
+use crate::answers::compare::threshold::Threshold;
 use crate::answers::compare::{self, Contender, Origin};
 use crate::error::{require, usage};
 use crate::model::folder::FORMAT;
-use crate::model::numeral;
 use crate::model::results::warning::{Code, Warning};
 use crate::report::{comparison, html, markdown, terminal};
 use crate::store::{Folder, merge};
@@ -25,9 +25,9 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
 
-    /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5%; with 3 if that cannot be told
-    #[arg(long, value_name = "SHARE", value_parser = numeral::share)]
-    threshold: Option<f64>,
+    /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5% or 5%,ttft=20%; with 3 if that is inconclusive
+    #[arg(long, value_name = "SHARE[,FIGURE=SHARE…]")]
+    threshold: Option<Threshold>,
 
     /// The folder for report.html [default: a new one under results/]
     #[arg(short, long, value_name = "DIR")]
@@ -63,7 +63,7 @@ pub fn execute(args: &Args) -> Result<Exit> {
     );
     ensure!(contenders.len() > 1, "{left_out}");
 
-    let mut lineup = Lineup::new(&contenders, args.threshold);
+    let mut lineup = Lineup::new(&contenders, args.threshold.as_ref());
     require_matches(&lineup, &contenders)?;
     let out = Folder::for_results(args.out.as_deref())?;
     out.write("report.html", html::comparison(&lineup, args.title.as_deref()).as_bytes())?;

@@ -10,6 +10,7 @@ use crate::campaign::{self, Destination, Finished};
 use crate::error::require;
 use crate::export;
 use crate::interrupt::Interrupt;
+use crate::model::folder::CellStatus;
 use crate::model::goals::Goals;
 use crate::model::results::cell::CellResult;
 use crate::plan::shard::{self, ShardSettings};
@@ -20,6 +21,7 @@ use crate::report::{terminal, text};
 use crate::store::Folder;
 use anyhow::Result;
 use itertools::Itertools;
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -119,12 +121,29 @@ pub fn execute(
     }
 }
 
+/// A configuration that an interrupted run never came to may be the best.
+fn require_finished(path: &Path, cells: &[CellResult]) -> Result<()> {
+    let (_, run) = Folder::open(path)?;
+    let ended = cells.iter().filter(|cell| cell.status != CellStatus::Interrupted);
+    let ended: HashSet<&String> = ended.map(|cell| &cell.id).collect();
+    let missing = run.cells.iter().filter(|planned| !ended.contains(&planned.id));
+    let names = missing.map(|planned| planned.cell.labels.values().join("-")).unique().join(", ");
+    require!(
+        names.is_empty(),
+        "--best-of {}: that run has not measured all of {names}, which may be the best; finish it with --resume",
+        path.display()
+    );
+    Ok(())
+}
+
 /// The earlier run is judged by this plan's SLO, or if that has none by its own.
 fn keep_the_best(plan: &mut Plan, path: &Path, top: usize) -> Result<()> {
     let slo = plan.selected().map(|scenario| &scenario.goals.slo).find(|slo| !slo.is_empty());
     let with_slo = |goals: &mut Goals| goals.slo = slo.unwrap_or(&goals.slo).clone();
-    let ranking = answers::results(earlier_cells("--best-of", path, with_slo)?).ranking;
-    let best = answers::settings::best(&ranking, top);
+    let cells = earlier_cells("--best-of", path, with_slo)?;
+    require_finished(path, &cells)?;
+    let ranking = answers::results(cells).ranking;
+    let best = answers::ranking::best(&ranking, top);
     require!(
         !best.is_empty(),
         "--best-of {}: that run ranks no configurations; it needs a matrix, and a level that meets \

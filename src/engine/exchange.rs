@@ -199,7 +199,7 @@ impl Exchange {
         Record {
             index: self.ticket.index,
             phase: self.ticket.phase,
-            cooldown: false,
+            is_old_cooldown: false,
             status: self.status,
             planned_us: time::micros(self.planned()),
             ready_us: time::micros(self.ready),

@@ -108,7 +108,7 @@ impl Shared {
         let ticket = self.next_ticket(&mut supply.schedule)?;
         let feed = match ticket.phase {
             Phase::Warmup => &mut supply.warmup,
-            Phase::Measure => &mut supply.measure,
+            Phase::Measure | Phase::Cooldown => &mut supply.measure,
         };
         Some((ticket, feed.next().await?))
     }

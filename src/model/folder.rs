@@ -8,9 +8,10 @@ use super::goals::Goals;
 use super::gpu::Inventory;
 use super::host::Host;
 use super::launch::Started;
-use super::rigour::Rigour;
+use super::purpose::Purpose;
 use super::server::{HttpVersion, Identity};
 use super::shard::{Shard, Timetable};
+use super::stability::SpeedChecks;
 use super::workload::WorkloadFacts;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -88,8 +89,11 @@ pub struct CellFile {
     /// A hash of its server and files, which a resumed run must match.
     pub setup: String,
     /// None if only its length ended it.
+    #[serde(alias = "rigour", skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<Purpose>,
+    /// None if the server's speed was not checked.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rigour: Option<Rigour>,
+    pub speed_checks: Option<SpeedChecks>,
     pub started_at: Option<String>,
     /// How long the server took to drop the requests that were hung up on, at the most.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -2,6 +2,7 @@
 
 use super::numeral::positive;
 use super::span::Span;
+use crate::stats::policy::{SMALLEST_CHANGE, TOLERANCE};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -9,9 +10,6 @@ use std::str::FromStr;
 
 /// The shapes of a gamma distribution that are accepted, from very bursty to all but constant.
 const GAMMA_SHAPES: RangeInclusive<f64> = 0.01..=1e6;
-
-/// The precision of a cell that is given neither that nor a length.
-pub const DEFAULT_PRECISION: f64 = 0.03;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "SavedLoad", into = "SavedLoad")]
@@ -57,7 +55,12 @@ impl Load {
 
     /// How well its figures are to be known, as a share. None if only its length ends it.
     pub fn precision(&self) -> Option<f64> {
-        if self.has_length() { self.within } else { Some(self.within.unwrap_or(DEFAULT_PRECISION)) }
+        if self.has_length() { self.within } else { Some(self.within.unwrap_or(TOLERANCE)) }
+    }
+
+    /// The least change in the server's speed that matters, as a share.
+    pub fn smallest_change(&self) -> f64 {
+        self.within.unwrap_or(0.0).max(SMALLEST_CHANGE)
     }
 
     pub fn closed_slots(&self) -> Option<u32> {
@@ -65,10 +68,6 @@ impl Load {
             Pacing::Closed { slots } => Some(slots),
             Pacing::Open { .. } | Pacing::Replayed { .. } => None,
         }
-    }
-
-    pub fn has_random_arrivals(&self) -> bool {
-        self.is_open() && self.arrival() != Some(Arrival::Constant)
     }
 
     /// The most requests that may be in flight.

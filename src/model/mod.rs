@@ -1,4 +1,4 @@
-//! Everything that is saved, as plain types. It imports nothing else of ours, so that the code
+//! Everything that is saved, as plain types. It imports only `stats`, so that the code
 //! which reads results does not depend on the code which measures.
 
 /// Implements serde for a type through its `Display` and `FromStr`.
@@ -40,13 +40,15 @@ pub mod metric;
 pub mod numeral;
 pub mod outline;
 pub mod outputs;
+pub mod purpose;
 pub mod record;
 pub mod results;
-pub mod rigour;
+
 pub mod sample;
 pub mod server;
 pub mod shard;
 pub mod span;
+pub mod stability;
 pub mod text;
 pub mod time;
 pub mod work;

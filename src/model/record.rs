@@ -17,6 +17,8 @@ pub enum Phase {
     Warmup,
     #[default]
     Measure,
+    /// It kept the load up until the last measured request had ended. Its index goes on from theirs.
+    Cooldown,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,10 +41,9 @@ pub struct Record {
     pub id: String,
     pub index: u64,
     pub phase: Phase,
-    /// It kept the load up until the last measured request had ended. Its phase is the warm-up's,
-    /// since it is not measured, but its index goes on from the measured ones'.
-    #[serde(skip_serializing_if = "is_default")]
-    pub cooldown: bool,
+    /// Earlier releases saved a cool-down request with this, and the phase of the warm-up.
+    #[serde(rename = "cooldown", skip_serializing)]
+    pub is_old_cooldown: bool,
     pub status: Status,
     /// This and the next three count from the cell's start.
     pub planned_us: u64,
@@ -110,7 +111,16 @@ impl Record {
     /// Requests in a closed loop repeat their waits with each turnover of the slots. So if fewer than
     /// that were measured, those that complete the turnover lend their first tokens.
     pub fn lends_its_first_token(&self, load: &Load) -> bool {
-        self.cooldown && load.closed_slots().is_some_and(|slots| self.index < slots.into())
+        self.phase == Phase::Cooldown
+            && load.closed_slots().is_some_and(|slots| self.index < slots.into())
+    }
+
+    /// As this release would have saved it.
+    pub fn migrated(mut self) -> Self {
+        if self.is_old_cooldown {
+            self.phase = Phase::Cooldown;
+        }
+        self
     }
 
     /// The tokens that throughput counts: its output, or the input of a batch of texts.

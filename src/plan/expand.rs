@@ -10,9 +10,10 @@ use crate::model::cell::Cell;
 use crate::model::counted::Counted;
 use crate::model::images::{Images, Size};
 use crate::model::length::Length;
-use crate::model::load::{DEFAULT_PRECISION, Load, Pacing, Warmup};
+use crate::model::load::{Load, Pacing, Warmup};
 use crate::model::work::{ApiName, Cache, Filler, Generation, Prompts, Work};
 use crate::secret::Secrets;
+use crate::stats::policy::TOLERANCE;
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
@@ -215,7 +216,7 @@ fn loads(settings: &Settings, replays: bool) -> Vec<Load> {
     let flags = &settings.load;
     let has_length = has_length(settings, replays);
     // Spelling out the default makes no other cell.
-    let is_default = flags.within == Some(DEFAULT_PRECISION) && !has_length;
+    let is_default = flags.within == Some(TOLERANCE) && !has_length;
     let within = if is_default { None } else { flags.within };
     // A length given over a plan's `min_requests` replaces it.
     let min_requests = if within.is_none() && has_length { None } else { flags.min_requests };

@@ -9,6 +9,7 @@ pub mod kinds;
 pub mod probe;
 pub mod ruler;
 pub mod session;
+pub mod speed_check;
 
 use crate::plan::target::Target;
 use crate::transport::Limits;

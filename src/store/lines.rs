@@ -44,7 +44,19 @@ pub fn read<T: DeserializeOwned>(path: &Path, mut each: impl FnMut(T)) -> Result
     })
 }
 
-/// The same, stopping at the first error of `each`.
+/// Replaces each line's value, and then the file in one step.
+pub fn rewrite<T: DeserializeOwned + Serialize>(
+    path: &Path,
+    change: impl Fn(T) -> T,
+) -> Result<()> {
+    let partial = path.with_added_extension("partial");
+    let mut writer = LineWriter::create(partial.clone())?;
+    try_read(path, |value| writer.append(&change(value)))?;
+    writer.flush()?;
+    std::fs::rename(partial, path).map_err(cannot_write(path))
+}
+
+/// As [`read`], stopping at the first error of `each`.
 pub fn try_read<T: DeserializeOwned>(
     path: &Path,
     mut each: impl FnMut(T) -> Result<()>,

@@ -129,15 +129,18 @@ impl Folder {
         self.requests_path(cell_id).with_file_name("outputs.jsonl")
     }
 
+    pub fn cell(&self, id: &str) -> Result<CellFile> {
+        let file = self.path.join("cells").join(id).join("cell.json");
+        Ok(CellFile { id: id.to_owned(), ..read_json(&file)? })
+    }
+
     /// The cells that were begun, in the run's order.
     pub fn cells(&self) -> Result<Vec<CellFile>> {
         let mut cells = Vec::new();
         for entry in fs::read_dir(self.path.join("cells")).into_iter().flatten() {
             let entry = entry?;
-            let file = entry.path().join("cell.json");
-            if file.exists() {
-                let id = entry.file_name().to_string_lossy().into();
-                cells.push(CellFile { id, ..read_json(&file)? });
+            if entry.path().join("cell.json").exists() {
+                cells.push(self.cell(&entry.file_name().to_string_lossy())?);
             }
         }
         cells.sort_by(|a, b| (a.position, &a.id).cmp(&(b.position, &b.id)));

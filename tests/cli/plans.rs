@@ -129,7 +129,11 @@ fn a_mistake_in_a_plan_is_named_by_line() {
         ("url = “localhost”", "curly quotes"),
         ("dataset = \"C:\\data\\jobs.csv\"", "in single quotes"),
         ("sim = true\n[vars]\nconcurrency = 8", "line 3: concurrency is under vars"),
-        ("sim = true\nmatrix.kv = [1, 2]\nbaseline = \"kv=3\"", "the baseline is kv=3"),
+        ("sim = true\nmatrix.kv = [1, 2]", "line 2: matrix.kv changes nothing"),
+        (
+            "seed = '{{kv}}'\nsim = true\nmatrix.kv = [1, 2]\nbaseline = \"kv=3\"",
+            "the baseline is kv=3",
+        ),
         ("url = [\"a\", \"b\"]\nserver.command = [\"x\"]", "url lists several"),
         ("sim = true\nmatrix.size = [1, 2]\nexclude = [{ size = 3 }]", "line 3: 3 is unknown here"),
     ] {

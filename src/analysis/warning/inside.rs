@@ -1,9 +1,9 @@
 //! Warnings that come from looking inside the server.
 
 use crate::analysis::gpu::held_back;
-use crate::model::metric::E2E;
+
 use crate::model::results::cell::CellResult;
-use crate::model::results::distribution::mean;
+
 use crate::model::text::percent;
 use itertools::Itertools;
 
@@ -12,12 +12,6 @@ const LEAST_COUNTED: f64 = 0.98;
 
 /// Means over the other GPU readings are as good with less than this share missing.
 const TOO_MANY_MISSED: f64 = 0.1;
-
-/// Throughput has drifted if the last third of the window differs from the first by this share.
-const DRIFT: f64 = 0.2;
-/// A third that is shorter than either of these would show a closed loop's waves, and not a trend.
-const SHORTEST_THIRD_S: f64 = 10.0;
-const TURNOVERS_IN_A_THIRD: f64 = 5.0;
 
 pub fn other_traffic(cell: &CellResult) -> Option<String> {
     let metrics = cell.server.metrics.as_ref()?;
@@ -102,33 +96,5 @@ pub fn gpus_idle(cell: &CellResult) -> Option<String> {
         gpus.idle.len(),
         gpus.count,
         gpus.idle.iter().join(", ")
-    ))
-}
-
-pub fn drift(cell: &CellResult) -> Option<String> {
-    if cell.settings.load.is_open() {
-        return None;
-    }
-    let steady = cell.steady.as_ref()?;
-    let e2e = cell.figures.of(&E2E)?;
-    let third = steady.duration_s / 3.0;
-    if third < (TURNOVERS_IN_A_THIRD * e2e.mean / 1e3).max(SHORTEST_THIRD_S) {
-        return None;
-    }
-    let rate_in_third = |from: f64| {
-        let bins = cell.detail.series.iter();
-        let inside =
-            bins.filter(|bin| (from..from + third - bin.duration_s).contains(&bin.start_s));
-        mean(inside.map(|bin| bin.tokens_per_s))
-    };
-    let first = rate_in_third(steady.start_s)?;
-    let last = rate_in_third(steady.start_s + 2.0 * third)?;
-    let has_drifted = (last - first).abs() > DRIFT * first;
-    if !has_drifted {
-        return None;
-    }
-    Some(format!(
-        "Throughput went from {first:.0} to {last:.0} tokens/s during the cell. The server \
-         was still warming up, heating up or filling up: try a longer --warmup."
     ))
 }

@@ -2,10 +2,10 @@
 
 use crate::model::folder::CellStatus;
 use crate::model::metric::{E2E, E2E_PLANNED};
+use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::figures::Counts;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
-use crate::model::rigour::Rigour;
 use crate::model::text::percent;
 
 /// Arrivals waited in the client if E2E from the plan is this many times that from the send.
@@ -69,7 +69,7 @@ pub fn inconclusive(cell: &CellResult) -> Option<String> {
         // These cells show their status instead of figures.
         return None;
     }
-    if cell.only_seems_to_pass() {
+    if cell.purpose == Some(Purpose::Explore) && aside.is_none() {
         // The search has measured again any level that its answer rests on.
         return None;
     }
@@ -85,12 +85,12 @@ pub fn inconclusive(cell: &CellResult) -> Option<String> {
     None
 }
 
-/// A load that is too much is left at once, and has a warning or a verdict that says so.
 pub fn imprecise(cell: &CellResult) -> Option<String> {
     let within = cell.settings.load.precision()?;
     let reached = cell.precision?;
-    let was_left = cell.verdicts.standing != Standing::Sound || cell.passes() == Verdict::No;
-    if reached <= within || was_left || cell.rigour != Some(Rigour::Full) {
+    let is_explained =
+        cell.verdicts.standing != Standing::Sound || cell.verdicts.sustained == Some(Verdict::No);
+    if reached <= within || is_explained || cell.purpose == Some(Purpose::Explore) {
         return None;
     }
     Some(format!(

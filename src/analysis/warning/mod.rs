@@ -6,6 +6,7 @@ mod inside;
 mod load;
 mod prompts;
 mod replies;
+mod stability;
 
 pub use client::held_back_the_load;
 pub use connections::own_limit;
@@ -50,13 +51,15 @@ const RULES: &[(Code, Rule)] = &[
     (Code::SentAgain, connections::sent_again),
     (Code::StampsShared, client::stamps_shared),
     (Code::ClientBound, connections::own_limit),
-    (Code::Drift, inside::drift),
     (Code::SyntheticSpeculation, replies::synthetic_speculation),
     (Code::FieldsLeftOut, fields_left_out),
     (Code::FewSamples, few_samples),
 ];
 
 const VERDICT_RULES: &[(Code, Rule)] = &[
+    (Code::Drift, stability::drift),
+    (Code::ServerChanged, stability::server_changed),
+    (Code::Pauses, stability::pauses),
     (Code::NotSustained, load::not_sustained),
     (Code::Inconclusive, load::inconclusive),
     (Code::Imprecise, load::imprecise),
@@ -119,7 +122,7 @@ fn fields_left_out(cell: &CellResult) -> Option<String> {
 fn few_samples(cell: &CellResult) -> Option<String> {
     let ok = cell.figures.requests.ok;
     // A cell that is run to a precision was not asked for tails.
-    if ok == 0 || ok >= ENOUGH_FOR_P99 || cell.rigour.is_some() {
+    if ok == 0 || ok >= ENOUGH_FOR_P99 || cell.purpose.is_some() {
         return None;
     }
     let which = if ok < ENOUGH_FOR_P95 { "p95 and p99 are" } else { "p99 is" };

@@ -6,7 +6,7 @@ mod tests;
 mod users;
 
 use super::Answer;
-use super::limit::KNOWN_WITHIN;
+
 use crate::model::results::Results;
 use crate::model::results::capacity::{Capacity, Sizing};
 use crate::model::results::cell::CellResult;
@@ -19,9 +19,6 @@ use users::{Carried, Levels};
 const SECONDS_IN_AN_HOUR: f64 = 3600.0;
 const JOULES_IN_A_KWH: f64 = 3.6e6;
 const MILLION: f64 = 1e6;
-
-/// A level whose latency is within this share of a limit may be on its other side in the long run.
-const DOUBT: f64 = 0.05;
 
 pub struct Fleet;
 
@@ -50,34 +47,31 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
     if bracket.obstacle.is_some_and(|(_, doubt)| doubt == Doubt::Disagreement) {
         return None;
     }
-    let passing = bracket.passes?;
-    let cell = &cells[curve.levels[passing].typical];
+    let passing = &curve.levels[bracket.passes?];
+    let too_much = bracket.too_much.map(|place| &curve.levels[place]);
+    let cell = &cells[passing.typical];
     cell.verdicts.slo.as_ref()?;
     let order = Order {
         users: cell.goals.users,
         gpus_per_server: cell.gpus_per_server().map(|(gpus, _)| gpus),
         gpu_price: cell.goals.gpu_price,
     };
-    let levels = Levels { all: &curve.levels, cells };
+    let levels = Levels::new(&curve.levels, cells);
     let measured = levels.at(passing)?;
-    let load = |place: usize| curve.levels[place].load;
-    let is_narrow = bracket.too_much.is_some_and(|next| load(next) <= KNOWN_WITHIN * load(passing));
-    let carried = levels.advised(passing, is_narrow)?;
+    let carried = levels.advised(passing, too_much)?;
     let sizing = order.sizing(carried.users, carried.throughput.value);
     let lowest = |it: Carried| it.throughput.low.unwrap_or(it.throughput.value);
     let highest = |it: Carried| it.throughput.high.unwrap_or(it.throughput.value);
-    let best = bracket.too_much.and_then(|too_much| levels.just_below(too_much, passing));
-    let best = best
-        .map(|best| levels.within(1.0 + DOUBT).filter(|it| it.users > best.users).unwrap_or(best));
-    let worst =
-        levels.within(1.0 - DOUBT).filter(|it| it.users < measured.users).unwrap_or(measured);
+    let best = too_much.and_then(|too_much| levels.just_below(too_much, passing));
+
     let sizing_of = |it: Carried| order.sizing(it.users, it.throughput.value);
     let looser = levels.within(2.0).filter(|it| it.users >= carried.users).unwrap_or(carried);
     let stricter = levels.within(0.5).map(|it| if it.users > carried.users { carried } else { it });
     let gpu = cell.gpu.as_ref();
     Some(Capacity {
         interpolated: carried.users != measured.users,
-        at_worst: order.sizing(worst.users.min(carried.users), lowest(worst).min(lowest(carried))),
+        at_worst: order
+            .sizing(measured.users.min(carried.users), lowest(measured).min(lowest(carried))),
         at_best: best
             .map(|it| order.sizing(it.users.max(carried.users), highest(it).max(highest(carried)))),
         twice_as_strict: stricter.map(sizing_of),
@@ -91,6 +85,7 @@ fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
             .zip(sizing.servers)
             .map(|(watts, servers)| watts * servers as f64 / 1e3),
         assumptions: assumptions(cell),
+        margin: (highest(carried) / lowest(carried)).ln() / 2.0,
         sizing,
     })
 }

@@ -88,7 +88,8 @@ fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
             .kwh_per_million_output_tokens
             .map(|kwh| format!("{} kWh per million {side} tokens", number(kwh))),
     ];
-    for (opening, parts) in [("The cost is", costs), ("The GPUs draw", energy)] {
+    let cost_is = if capacity.at_best.is_none() { "The cost is at most" } else { "The cost is" };
+    for (opening, parts) in [(cost_is, costs), ("The GPUs draw", energy)] {
         if parts.iter().any(Option::is_some) {
             first += &format!(". {opening} {}", parts.iter().flatten().join(", and "));
         }

@@ -6,6 +6,7 @@ use crate::model::results::gpu::GpuReport;
 use crate::model::results::slo::{ObjectiveReport, SloReport};
 use crate::model::results::verdict::{Doubt, Verdict};
 use crate::model::results::warning::{Bottleneck, Cause};
+use crate::stats::estimate::Estimate;
 
 /// Each user gets `speed`, against a limit of 30 tokens a second. A server has 4 GPUs at 2.50 an hour.
 fn level(users: u32, speed: f64) -> CellResult {
@@ -20,13 +21,14 @@ fn level(users: u32, speed: f64) -> CellResult {
     };
     cell.labels = [("tp", "2"), ("dp", "2")].map(|(key, size)| (key.into(), size.into())).into();
     let met = if speed >= 30.0 { Verdict::Yes } else { Verdict::No };
-    let strain = 30.0 / speed;
+    let share = 30.0 / speed;
     let report = ObjectiveReport {
         objective,
         attainment: None,
         met,
-        strain: Some(strain),
-        most_strain: strain,
+        failed_share: 0.0,
+        share_of_limit: Some(Estimate::between(share / 1.02, share, share * 1.02)),
+        share_per_paused_second: 0.0,
     };
     cell.verdicts.slo = Some(SloReport {
         met,
@@ -65,7 +67,7 @@ fn between_levels_it_goes_by_the_speed_unless_a_cliff_may_lie_there() {
     let mut cells = [level(16, 60.0), level(64, 15.0)];
     let smooth = capacity(&cells).unwrap();
     // The speed is 30 at 32 users, and a margin is kept.
-    assert_eq!((smooth.sizing.users_per_server, smooth.interpolated), (30, true));
+    assert_eq!((smooth.sizing.users_per_server, smooth.interpolated), (31, true));
     assert_eq!(smooth.at_worst.users_per_server, 16);
     assert_eq!(smooth.at_best.unwrap().users_per_server, 63);
     assert_eq!(smooth.twice_as_strict.unwrap().users_per_server, 16);
@@ -83,7 +85,7 @@ fn a_level_that_only_just_passes_is_not_filled() {
         let cells = [level(level_at / 2, 45.0), level(level_at, speed), level(level_at + 1, 29.0)];
         capacity(&cells).unwrap().sizing.users_per_server
     };
-    assert_eq!([users(100, 30.0), users(4, 30.0), users(4, 30.6)], [93, 3, 4]);
+    assert_eq!([users(100, 30.0), users(4, 30.0), users(4, 30.7)], [98, 3, 4]);
 }
 
 #[test]

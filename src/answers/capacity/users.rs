@@ -1,22 +1,12 @@
 //! The users that a server carries at a level of a curve, and between two.
 
-use crate::analysis::interval::NORMAL;
 use crate::answers::curve::{between, knot};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
-use crate::model::results::distribution::Estimate;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
 use crate::model::results::warning::Cause;
-
-/// Latencies are to be only this share of their limits, as no level is known exactly.
-const AIM: f64 = 0.965;
-
-/// Just below a level, a latency is taken to go as this power of the load...
-const USUAL_POWER: f64 = 0.5;
-/// ...and at least this share of its users is kept.
-const LEAST_KEPT: f64 = 0.92;
-/// But past this share of a limit it is as likely to miss as not, and loses a user however few it has.
-const ON_THE_EDGE: f64 = 0.99;
+use crate::stats::estimate::Estimate;
+use crate::stats::policy::TOLERANCE;
 
 #[derive(Clone, Copy)]
 pub struct Carried {
@@ -24,92 +14,83 @@ pub struct Carried {
     pub throughput: Estimate,
 }
 
+/// A curve's levels in order of load, without those that were only explored.
 pub struct Levels<'a> {
-    pub all: &'a [Level],
-    pub cells: &'a [CellResult],
+    all: Vec<&'a Level>,
+    cells: &'a [CellResult],
 }
 
-impl Levels<'_> {
-    fn cell(&self, place: usize) -> &CellResult {
-        &self.cells[self.all[place].typical]
+impl<'a> Levels<'a> {
+    pub fn new(levels: &'a [Level], cells: &'a [CellResult]) -> Self {
+        Self { all: levels.iter().filter(|level| !level.exploration).collect(), cells }
+    }
+
+    fn cell(&self, level: &Level) -> &CellResult {
+        &self.cells[level.typical]
     }
 
     /// None if it has no rate, or less than one user.
-    pub fn at(&self, place: usize) -> Option<Carried> {
-        let (level, cell) = (&self.all[place], self.cell(place));
-        let users = cell.users().map(|users| users as u64);
-        let value = level.output_tokens_per_s?.value;
-        let factor = 1.0 + NORMAL * level.error;
-        let throughput = Estimate { value, low: Some(value / factor), high: Some(value * factor) };
-        Some(Carried { users: users.filter(|&users| users > 0)?, throughput })
+    pub fn at(&self, level: &Level) -> Option<Carried> {
+        let users = self.cell(level).users().map(|users| users as u64);
+        Some(Carried {
+            users: users.filter(|&users| users > 0)?,
+            throughput: level.output_tokens_per_s?,
+        })
     }
 
     /// The most that there can be, if one level is too much and a lower one passes.
-    pub fn just_below(&self, too_much: usize, passing: usize) -> Option<Carried> {
-        let (lower, higher) = (&self.all[passing], &self.all[too_much]);
+    pub fn just_below(&self, too_much: &Level, passing: &Level) -> Option<Carried> {
         let known = self.at(passing)?;
         if self.cell(passing).settings.load.is_open() {
-            let share = higher.load / lower.load;
-            let users = (known.users as f64 * share) as u64;
-            return Some(Carried { users, throughput: known.throughput.divided_by(share.recip()) });
+            return Some(in_proportion(known, too_much.load / passing.load));
         }
-        let users = higher.load - 1.0;
-        let ends = knot(lower, lower.load).zip(knot(higher, higher.load));
+        let users = too_much.load - 1.0;
+        let ends = knot(passing, passing.load).zip(knot(too_much, too_much.load));
         let throughput = ends.and_then(|ends| between::by_load(ends.into(), users));
         // Failing that: no user gets more than at the lighter load.
-        let at_most = known.throughput.divided_by(lower.load / users);
+        let at_most = known.throughput.divided_by(passing.load / users);
         Some(Carried { users: users as u64, throughput: throughput.unwrap_or(at_most) })
     }
 
-    /// What to advise, if this is the highest level that passes.
-    pub fn advised(&self, passing: usize, bracket_is_narrow: bool) -> Option<Carried> {
-        let further = || self.above(passing, 1.0).filter(|_| !bracket_is_narrow);
-        self.a_little_below(passing).or_else(further).or_else(|| self.at(passing))
-    }
-
-    /// A level that only just passes may miss in the long run. None if it has room, or has too few
-    /// users to spare one.
-    fn a_little_below(&self, place: usize) -> Option<Carried> {
-        let (level, lower) = (&self.all[place], &self.all[place.checked_sub(1)?]);
-        let most_strain = self.cell(place).verdicts.slo.as_ref()?.most_strain();
-        let share = (AIM / level.strain?)
-            .min(most_strain.recip())
-            .powf(USUAL_POWER.recip())
-            .max(LEAST_KEPT);
-        let mut users = (level.load * share).floor().max((level.load * LEAST_KEPT).ceil());
-        if level.strain > Some(ON_THE_EDGE) {
-            users = users.min(level.load - 1.0);
+    /// What to advise, if this is the highest level that passes. A level can pass with latencies a
+    /// little over their limits, and then has as many users fewer.
+    pub fn advised(&self, passing: &Level, too_much: Option<&Level>) -> Option<Carried> {
+        let measured = self.at(passing)?;
+        let reports = &self.cell(passing).verdicts.slo.as_ref()?.objectives;
+        let most =
+            reports.iter().filter_map(|report| report.share_of_limit?.high).fold(0.0, f64::max);
+        if most > 1.0 && measured.users > 1 {
+            return Some(in_proportion(measured, most.min(1.0 + TOLERANCE).recip()));
         }
-        if users >= level.load || self.cell(place).settings.load.is_open() {
-            return None;
-        }
-        let ends = knot(lower, lower.load).zip(knot(level, level.load));
-        let in_proportion = self.at(place)?.throughput.divided_by(level.load / users);
-        let throughput = ends.and_then(|ends| between::by_load(ends.into(), users));
-        Some(Carried { users: users as u64, throughput: throughput.unwrap_or(in_proportion) })
+        let next =
+            self.after(passing).filter(|next| too_much.is_some_and(|it| it.load == next.load));
+        Some(next.and_then(|next| self.towards(passing, next, 1.0)).unwrap_or(measured))
     }
 
     /// An estimate for limits that are `factor` times as long, by the percentiles alone.
     pub fn within(&self, factor: f64) -> Option<Carried> {
-        let meets = |&place: &usize| {
-            let level = &self.all[place];
-            let keeps_up = self.cell(place).verdicts.sustained != Some(Verdict::No);
-            level.usable && keeps_up && level.strain.is_some_and(|strain| strain <= factor)
+        let meets = |level: &&&Level| {
+            let keeps_up = self.cell(level).verdicts.sustained != Some(Verdict::No);
+            level.usable && keeps_up && level.share_of_limit.is_some_and(|share| share <= factor)
         };
-        let tells = |&place: &usize| {
-            let level = &self.all[place];
-            level.standing.doubt().is_none() && !is_too_short(level)
-        };
-        let telling = (0..self.all.len()).filter(tells);
+        let telling = self
+            .all
+            .iter()
+            .filter(|level| level.standing.doubt().is_none() && !is_too_short(level));
         let highest = telling.take_while(meets).last()?;
-        self.above(highest, factor).or_else(|| self.at(highest))
+        self.after(highest)
+            .and_then(|next| self.towards(highest, next, factor))
+            .or_else(|| self.at(highest))
     }
 
-    /// Where the first latency reaches `factor` times its limit, on the way to the next level. None if
-    /// that is no further, or there may be a cliff on the way.
-    fn above(&self, place: usize, factor: f64) -> Option<Carried> {
-        let (lower, higher) = (&self.all[place], self.all.get(place + 1)?);
-        let [below, above] = [place, place + 1].map(|place| self.cell(place));
+    fn after(&self, level: &Level) -> Option<&'a Level> {
+        self.all.iter().copied().find(|other| other.load > level.load)
+    }
+
+    /// Where the first latency comes within the tolerance of `factor` times its limit, on a straight line
+    /// in log-log. None if that is no further, or there may be a cliff on the way.
+    fn towards(&self, lower: &Level, higher: &Level, factor: f64) -> Option<Carried> {
+        let [below, above] = [lower, higher].map(|level| self.cell(level));
         if below.settings.load.is_open()
             || higher.standing != Standing::Sound
             || is_too_short(higher)
@@ -124,8 +105,9 @@ impl Levels<'_> {
         let reports = below.verdicts.slo.as_ref()?.objectives.iter();
         let mut users = end;
         for (from, to) in reports.zip(&above.verdicts.slo.as_ref()?.objectives) {
-            let room = AIM * factor / from.strain?;
-            let rise = to.strain? / from.strain?;
+            let start = from.share_of_limit?.value;
+            let room = (1.0 - TOLERANCE) * factor / start;
+            let rise = to.share_of_limit?.value / start;
             let has_queued = full.is_some() && !from.objective.metric.is_of_decoding();
             // Up to its slots, a wait is taken to grow no faster than the load.
             let power = if has_queued { 1.0 } else { rise.ln() / (end / lower.load).ln() };
@@ -138,6 +120,12 @@ impl Levels<'_> {
         let throughput = between::by_load(ends, users).filter(|_| users > lower.load)?;
         Some(Carried { users: users as u64, throughput })
     }
+}
+
+/// About this many times the users, each of whom gets as much as before.
+fn in_proportion(known: Carried, factor: f64) -> Carried {
+    let users = (known.users as f64 * factor) as u64;
+    Carried { users, throughput: known.throughput.divided_by(known.users as f64 / users as f64) }
 }
 
 /// Its latencies may have had no time to rise.

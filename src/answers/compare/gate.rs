@@ -3,14 +3,15 @@
 use super::fairness::Unfair;
 use super::matching::Repeats;
 use super::ratio::Ratio;
+use super::threshold::Threshold;
 use super::{Comparison, Pair};
 use crate::model::metric::{self, Better, E2E, Metric, THROUGHPUT, TPOT, TTFT};
 use crate::model::results::distribution::Distribution;
-use crate::model::results::verdict::{Doubt, MOST_FAILURES, TOLERANCE, Verdict};
+use crate::model::results::verdict::{Doubt, Verdict};
 use crate::model::text::percent;
+use crate::stats::is_at_most;
+use crate::stats::policy::{MOST_FAILURES, RESOLUTION, TOLERANCE};
 
-/// A latency is not known better than this many milliseconds, and so no gate waits for that.
-const RESOLUTION_MS: f64 = 1.0;
 /// A p99 this many times the baseline's slowest request is a tail that the baseline did not have.
 const NEW_TAIL: f64 = 2.0;
 /// The repeats that a gate advises lie between these.
@@ -25,8 +26,7 @@ const DISQUALIFYING: [(Unfair, &str); 3] = [
 ];
 
 pub struct Gate {
-    /// The share by which a figure may get worse.
-    allowed: f64,
+    threshold: Threshold,
     pub regressions: Vec<String>,
     /// What may be a regression.
     pub doubts: Vec<String>,
@@ -47,6 +47,8 @@ pub struct Side {
     sustained: Option<Verdict>,
     failed_repeats: usize,
     has_tpot: bool,
+    /// The median TPOT, which is about the time of a step.
+    step_ms: f64,
     hung_share: f64,
     /// Of each repeat.
     ttfts: Vec<Distribution>,
@@ -63,6 +65,7 @@ impl Side {
             sustained: cells().filter_map(|cell| cell.verdicts.sustained).reduce(Verdict::and),
             failed_repeats: repeats.failed,
             has_tpot: cells().all(|cell| cell.figures.of(&TPOT).is_some()),
+            step_ms: cells().filter_map(|cell| TPOT.value(cell)).fold(0.0, f64::max),
             hung_share: cells().map(|cell| cell.jobs.hung_share).fold(0.0, f64::max),
             ttfts: cells().filter_map(|cell| cell.figures.of(&TTFT)).collect(),
             e2es: cells().filter_map(|cell| cell.figures.of(&E2E)).collect(),
@@ -77,10 +80,15 @@ impl Side {
 }
 
 impl Gate {
-    pub fn new(comparison: &Comparison, allowed: f64) -> Self {
+    pub fn new(comparison: &Comparison, threshold: &Threshold) -> Self {
         let gone = |id| format!("{id} has no successful match");
         let regressions = comparison.unmatched.iter().map(gone).collect();
-        let mut gate = Self { allowed, regressions, doubts: Vec::new(), repeats_needed: None };
+        let mut gate = Self {
+            threshold: threshold.clone(),
+            regressions,
+            doubts: Vec::new(),
+            repeats_needed: None,
+        };
         let reply_lengths = if comparison.unfair.contains(&Unfair::Output) {
             ReplyLengths::Apart
         } else {
@@ -189,7 +197,7 @@ impl Gate {
     ) {
         let slowest = baseline.iter().map(|one| one.max).fold(0.0, f64::max);
         let mean = baseline.iter().map(|one| one.mean).fold(0.0, f64::max);
-        let allowed_mean = mean * (1.0 + self.allowed + TOLERANCE) + RESOLUTION_MS;
+        let allowed_mean = mean * (1.0 + self.threshold.of(metric) + TOLERANCE) + 1e3 * RESOLUTION;
         let has_tail = |one: &Distribution| one.p99 > NEW_TAIL * slowest && one.mean > allowed_mean;
         if baseline.is_empty() || other.is_empty() || !other.iter().all(has_tail) {
             return;
@@ -207,29 +215,27 @@ impl Gate {
     }
 
     fn check_figure(&mut self, pair: &Pair, metric: &Metric, ratio: &Ratio) {
-        let worse = if metric.better == Better::Higher { -1.0 } else { 1.0 };
-        // These are logarithms, turned so that more is worse.
-        let worsening = worse * ratio.logarithm.value;
-        let threshold = worse * (worse * self.allowed).ln_1p();
-        let is_past = worsening > threshold;
-        // How far the truth may lie from the estimate without making the verdict wrong.
-        let room = if is_past {
-            worsening - (threshold - TOLERANCE).max(0.0)
-        } else if [&TTFT, &E2E].contains(&metric) {
-            threshold + TOLERANCE.max((RESOLUTION_MS / ratio.baseline).ln_1p()) - worsening
-        } else {
-            threshold + TOLERANCE - worsening
+        let allowed = self.threshold.of(metric);
+        let (worsening, mut limit) = match metric.better {
+            Better::Higher => (ratio.logarithm.at(-ratio.logarithm.value), (1.0 - allowed).recip()),
+            Better::Lower | Better::Neither => (ratio.logarithm, 1.0 + allowed),
         };
+        if [&TTFT, &E2E].contains(&metric) {
+            limit = limit.max(1.0 + 1e3 * RESOLUTION / ratio.baseline);
+        }
+        // Beside other streams a request waits for the step in hand, so luck alone moves TTFT by up to a step.
+        let has_company = *metric == TTFT && pair.concurrency != Some(1);
+        let luck = if has_company { pair.sides[0].step_ms / ratio.baseline } else { 0.0 };
         let size = signed_percent(ratio.ratio.value);
         let change =
             format!("{} changed by {size} at {}", pair.counted.name(metric.key), pair.name);
-        let is_settled = ratio.logarithm.margin().is_some_and(|margin| margin <= room);
-        if is_settled {
-            if is_past {
-                self.regressions.push(change);
-            }
-            return;
+        match is_at_most(worsening.exp(), limit) {
+            Some(true) => return,
+            Some(false) => return self.regressions.push(change),
+            None if is_at_most(worsening.exp(), limit + luck) == Some(true) => return,
+            None => {}
         }
+        let room = (worsening.value - limit.ln()).abs() + TOLERANCE;
         self.doubts.push(match ratio.ratio.interval() {
             Some((low, high)) => {
                 format!("{change}, between {} and {}", signed_percent(low), signed_percent(high))
@@ -243,11 +249,9 @@ impl Gate {
 /// The repeats with which the margin of the ratio's logarithm would be within `room`.
 fn repeats_to_settle(pair: &Pair, ratio: &Ratio, room: f64) -> usize {
     let repeats = pair.baseline_cells.len().min(pair.other_cells.len());
-    let settles = |&more: &usize| {
-        ratio.logarithm.margin_with(repeats, more).is_none_or(|margin| margin <= room)
-    };
-    let fewest = FEWEST_REPEATS.max(repeats + 1);
-    (fewest..MOST_REPEATS).find(settles).unwrap_or(MOST_REPEATS)
+    // A margin of error falls with the square root of the repeats.
+    let growth = ratio.logarithm.margin().map_or(1.0, |margin| (margin / room).powi(2));
+    ((repeats as f64 * growth).ceil() as usize).max(repeats + 1).clamp(FEWEST_REPEATS, MOST_REPEATS)
 }
 
 /// A ratio of 1.25 is `+25%`.

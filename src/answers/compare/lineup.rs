@@ -2,6 +2,7 @@
 
 use super::gate::Gate;
 use super::speculation::Studies;
+use super::threshold::Threshold;
 use super::{Comparison, Contender};
 use crate::model::results::cell::CellResult;
 
@@ -17,15 +18,14 @@ pub struct Lineup {
 }
 
 impl Lineup {
-    /// `threshold` is the share by which a figure may get worse.
-    pub fn new(contenders: &[Contender], threshold: Option<f64>) -> Self {
+    pub fn new(contenders: &[Contender], threshold: Option<&Threshold>) -> Self {
         let baseline = &contenders[0];
         let mut comparisons = Vec::new();
         let mut gates = Vec::new();
         for other in &contenders[1..] {
             let comparison =
                 Comparison::new([&baseline.name, &other.name], &baseline.cells, &other.cells);
-            gates.extend(threshold.map(|allowed| Gate::new(&comparison, allowed)));
+            gates.extend(threshold.map(|threshold| Gate::new(&comparison, threshold)));
             comparisons.push(comparison);
         }
         let key_to_names =

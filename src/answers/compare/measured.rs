@@ -1,14 +1,17 @@
 //! A run as it is compared: its cells, each with a few figures of every request.
 
 use crate::analysis::saved::analyse_keeping;
+use crate::analysis::verdicts;
 use crate::model::load::Load;
 use crate::model::metric::{self, Metric};
 use crate::model::outputs::Probe;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{self, ratio};
+use crate::stats::policy::TOLERANCE;
 use crate::store::{Folder, lines};
 use anyhow::Result;
+use itertools::Itertools;
 use std::collections::{HashMap, HashSet};
 
 /// A cell, with its successful requests in the order of the workload.
@@ -53,6 +56,7 @@ pub fn read(folder: &Folder) -> Result<Vec<Measured>> {
         lines::read(&folder.outputs_path(&file.id), |probe| probes.push(probe))?;
         run.push(Measured { cell, requests, probes });
     }
+    verdicts::share_pauses(run.iter_mut().map(|measured| &mut measured.cell));
     Ok(run)
 }
 
@@ -77,6 +81,14 @@ impl Measured {
             distribution::mean(counted.map(|request| f64::from(length(request).unwrap_or(0))))
         };
         Some([mean(self, other)?, mean(other, self)?])
+    }
+
+    /// Whether its requests differ in length by more than a token or so in the prompt.
+    pub(super) fn has_varied_lengths(&self) -> bool {
+        let inputs =
+            self.whole_requests().filter_map(|request| request.input_tokens).minmax().into_option();
+        inputs.is_some_and(|(least, most)| f64::from(most) > (1.0 + TOLERANCE) * f64::from(least))
+            || !self.whole_requests().map(|request| request.output_tokens).all_equal()
     }
 
     fn whole_requests(&self) -> impl Iterator<Item = &Answered> {

@@ -1,6 +1,7 @@
 //! Comparing runs, cell by cell.
 
 mod contender;
+mod failed;
 mod fairness;
 pub mod gate;
 pub mod lineup;
@@ -10,26 +11,26 @@ pub mod outputs;
 mod pair;
 pub mod ratio;
 pub mod speculation;
+pub mod threshold;
 
 pub use contender::{Contender, Origin};
+pub use failed::FailedLevel;
 pub use measured::{Answered, Measured, read};
 pub use pair::{Pair, Ratios};
 
 use crate::model::counted::by_what_they_count;
 use crate::model::dimension::{self, Aspect, Difference};
-use crate::model::metric::THROUGHPUT;
 use crate::model::results::warning::{Code, Warning};
+use crate::stats::is_at_most;
+use crate::stats::policy::TOLERANCE;
 use fairness::{Unfair, unfairness};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use matching::{Match, Repeats};
 use outputs::Outputs;
-use ratio::{Change, Ratio};
+use ratio::Change;
 use serde::Serialize;
 use std::collections::HashSet;
-
-/// A ratio of throughputs up to this is no gain to speak of.
-const SLIGHT_GAIN: f64 = 1.1;
 
 #[derive(Serialize)]
 pub struct Comparison {
@@ -43,6 +44,8 @@ pub struct Comparison {
     pub speedup_ends_at: Option<u32>,
     /// The baseline's measured cells that the other run has no good match for.
     pub unmatched: Vec<String>,
+    /// The levels at which either run failed.
+    pub failed: Vec<FailedLevel>,
     pub warnings: Vec<Warning>,
     /// The kinds of unfairness that those are of.
     #[serde(skip)]
@@ -87,7 +90,13 @@ impl Comparison {
             other: other_name.to_owned(),
             outputs: Outputs::new(baseline, other, other),
             differences: differences.into_iter().unique_by(|one| one.name.clone()).collect(),
-            speedup_ends_at: cells.chunk_by(Pair::has_the_workload_of).find_map(speedup_end),
+            speedup_ends_at: cells
+                .chunk_by(Pair::has_the_workload_of)
+                .find_map(|curve| Some(speedup_end(curve)?[1])),
+            failed: [(baseline_name, baseline), (other_name, other)]
+                .into_iter()
+                .flat_map(|(name, run)| failed::levels(name, run))
+                .collect(),
             unmatched: unmatched(&our_levels, &matches),
             unfair: unfair.keys().copied().collect(),
             warnings: unfair.into_values().map(warning).collect(),
@@ -103,30 +112,17 @@ fn unmatched(levels: &[Repeats], matches: &[Match]) -> Vec<String> {
     places.map(|place| levels[place].cell().id.clone()).collect()
 }
 
-/// The first level that is shown to have no gain to speak of, if the lowest has one.
-fn speedup_end(curve: &[Pair]) -> Option<u32> {
-    if !gains(sound_throughput(curve.first()?)?) {
-        return None;
-    }
-    let mut closed = curve.iter().filter(|pair| pair.rate.is_none());
-    closed.find(|pair| sound_throughput(pair).is_some_and(has_no_gain))?.concurrency
-}
-
-fn sound_throughput(pair: &Pair) -> Option<&Ratio> {
-    if pair.doubt().is_some() { None } else { pair.ratios.get(&THROUGHPUT) }
-}
-
-fn gains(ratio: &Ratio) -> bool {
-    match ratio.verdict {
-        // Without an interval there is only the estimate to go by.
-        Change::Unknown => ratio.ratio.value > SLIGHT_GAIN,
-        verdict => verdict == Change::Higher,
-    }
-}
-
-fn has_no_gain(ratio: &Ratio) -> bool {
-    let most = ratio.ratio.high.unwrap_or(ratio.ratio.value);
-    !gains(ratio) && most <= SLIGHT_GAIN
+/// The highest concurrency at which the other run is faster, and the first above it at which it is shown
+/// not to be. None unless it is faster at the lowest.
+fn speedup_end(curve: &[Pair]) -> Option<[u32; 2]> {
+    let is_faster =
+        |pair: &Pair| pair.deciding_ratio().is_some_and(|ratio| ratio.verdict == Change::Higher);
+    let is_no_faster = |pair: &&Pair| {
+        pair.deciding_ratio().and_then(|it| is_at_most(it.ratio, 1.0 + TOLERANCE)) == Some(true)
+    };
+    curve.first().filter(|lowest| lowest.rate.is_none() && is_faster(lowest))?;
+    let last = curve.iter().rposition(is_faster)?;
+    Some([curve[last].concurrency?, curve[last + 1..].iter().find(is_no_faster)?.concurrency?])
 }
 
 #[cfg(test)]
@@ -134,9 +130,10 @@ mod tests {
     use super::*;
     use crate::analysis::tests::{analyse_at, request};
     use crate::model::load::Load;
-    use crate::model::metric::{PER_USER, TTFT};
+    use crate::model::metric::{PER_USER, THROUGHPUT, TTFT};
     use crate::model::record::Record;
     use crate::random::Random;
+    use ratio::Ratio;
     use std::thread;
 
     const TRIALS: u64 = 200;

@@ -6,7 +6,9 @@ use super::outputs::Sameness;
 use super::ratio::{self, Ratio};
 use super::{Answered, Measured};
 use crate::model::counted::{Counted, HasThroughput};
-use crate::model::metric::{self, ACCEPTANCE, Metric, PER_USER, THROUGHPUT, TOKENS_PER_STEP, TTFT};
+use crate::model::metric::{
+    self, ACCEPTANCE, E2E, Metric, PER_USER, THROUGHPUT, TOKENS_PER_STEP, TTFT,
+};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::mean;
 use crate::model::results::figures::{Counts, Group};
@@ -114,7 +116,25 @@ impl Pair {
         self.sides.iter().find_map(|side| side.doubt)
     }
 
-    /// The same of one side: 0 for the baseline, and 1 for the other.
+    /// The metric that shows which of the two is faster. Throughput does not where there is one request at a
+    /// time, or where both give the rate that they are offered.
+    pub fn deciding_metric(&self) -> &'static Metric {
+        let is_light = self.concurrency == Some(1) || self.both_kept_up();
+        if is_light && self.ratios.contains_key(&PER_USER) {
+            &PER_USER
+        } else if self.both_kept_up() {
+            &E2E
+        } else {
+            &THROUGHPUT
+        }
+    }
+
+    /// The ratio of that metric, unless one of its cells is excluded.
+    pub fn deciding_ratio(&self) -> Option<&Ratio> {
+        self.ratios.get(self.deciding_metric()).filter(|_| self.doubt().is_none())
+    }
+
+    /// Why the cells of one side are excluded: 0 for the baseline, and 1 for the other.
     pub fn doubt_of(&self, side: usize) -> Option<Doubt> {
         self.sides[side].doubt
     }
@@ -157,7 +177,9 @@ fn that_matter(cells: [&CellResult; 2]) -> impl Iterator<Item = &'static Metric>
 /// The means over the repeats, of the figures that matter to a pair of these cells.
 fn values(repeats: &Repeats, pair: [&CellResult; 2]) -> BTreeMap<&'static Metric, f64> {
     let value = |metric: &'static Metric| {
-        mean(repeats.good.iter().filter_map(|one| metric.value(&one.cell)))
+        // The geometric mean, as in a ratio.
+        mean(repeats.good.iter().filter_map(|one| Some(metric.value(&one.cell)?.ln())))
+            .map(f64::exp)
     };
     that_matter(pair).filter_map(|metric| Some((metric, value(metric)?))).collect()
 }
@@ -166,11 +188,11 @@ fn ratios(baseline: &[&Measured], other: &[&Measured]) -> Ratios {
     let mut ratios = Ratios::new();
     for metric in that_matter([&baseline[0].cell, &other[0].cell]) {
         let ratio = if *metric == THROUGHPUT {
-            ratio::of_throughput(baseline, other)
+            ratio::of_throughput([baseline, other])
         } else if metric.is_of_requests() {
-            ratio::of_requests(baseline, other, |request| request.value(metric))
+            ratio::of_requests([baseline, other], metric, |_| true)
         } else {
-            ratio::of_cells(baseline, other, |cell| metric.value(cell))
+            ratio::of_cells([baseline, other], |cell| metric.value(cell))
         };
         if let Some(ratio) = ratio {
             ratios.insert(metric, ratio);
@@ -188,13 +210,15 @@ fn by_group<K: Ord + Clone>(
 ) -> BTreeMap<K, Ratios> {
     let in_group = |key: &K| {
         let of_requests = |metric: &'static Metric| {
-            let value = |request: &Answered| {
-                if group_of(request) == Some(key) { request.value(metric) } else { None }
-            };
-            (metric, ratio::of_requests(baseline, other, value))
+            (
+                metric,
+                ratio::of_requests([baseline, other], metric, |request| {
+                    group_of(request) == Some(key)
+                }),
+            )
         };
         let of_cells = |metric: &'static Metric, value: fn(&Group) -> Option<f64>| {
-            (metric, ratio::of_cells(baseline, other, |cell| value(groups(cell).get(key)?)))
+            (metric, ratio::of_cells([baseline, other], |cell| value(groups(cell).get(key)?)))
         };
         let of_drafts = [
             of_cells(&ACCEPTANCE, |group| group.speculation.as_ref()?.acceptance_rate),

@@ -3,7 +3,7 @@
 //! Real curves bend, most in the middle of a wide gap. The ranges here cover nine in ten of the levels
 //! that were left out of InferenceX's published curves; `docs/capacity.md` has the method.
 
-use crate::model::results::distribution::Estimate;
+use crate::stats::estimate::Estimate;
 
 /// How far the truth may be below and above the line in the middle of a gap, in logarithms. From the
 /// concurrency these are shares of the gap in that, and from the speed of the gap in throughput.

@@ -1,56 +1,94 @@
 //! One load of a curve, over its repeats.
 
-use crate::analysis::interval::{FEWEST_UNITS, Mean};
 use crate::answers::placed::Placed;
 use crate::model::folder::CellStatus;
-use crate::model::metric::{TPOT, TTFT};
+use crate::model::metric::{E2E, TPOT, TTFT};
+use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
 use crate::model::results::headline::Basis;
 use crate::model::results::slo::SloReport;
-use crate::model::results::verdict::{Doubt, MOST_FAILURES, Standing, Verdict};
+use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::results::warning::Cause;
+use crate::stats::estimate::Mean;
+use crate::stats::policy::{LEAST_MARGIN, MOST_FAILURES, WIDEST_BRACKET};
 
-/// Two repeats can be close by chance, so it takes this many to show how far they vary.
-const REPEATS_FOR_AN_ERROR: usize = 3;
+/// The mean of a figure's logarithm over a level's repeats, which are blocks too. That of a lone cell
+/// stands as it is.
+pub fn over_repeats(repeats: &[(&CellResult, Mean)]) -> Option<Mean> {
+    if let [(_, only)] = repeats {
+        return Some(*only);
+    }
+    let bias = repeats.iter().map(|(cell, _)| cell.estimates.bias).fold(0.0, f64::max);
+    let values: Vec<f64> = repeats.iter().map(|(_, mean)| mean.value).collect();
+    Some(Mean::of(&values)?.at_least(LEAST_MARGIN).widened(bias))
+}
 
-pub fn of_repeats(all: &[Placed]) -> Level {
+/// `unloaded_ttft_ms` is the least mean TTFT on the level's curve.
+pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
     let mut counted = repeats_that_count(all);
     let throughput = |cell: &CellResult| cell.throughput().unwrap_or(0.0);
     counted.sort_by(|a, b| throughput(a.cell).total_cmp(&throughput(b.cell)));
     let typical = counted[(counted.len() - 1) / 2];
     let cells: Vec<&CellResult> = counted.iter().map(|one| one.cell).collect();
-    let mean = |value: &dyn Fn(&CellResult) -> Option<f64>| {
+    // `figure` gives a cell's value, and the mean whose error it has.
+    let mean = |figure: &dyn Fn(&CellResult) -> Option<(f64, Option<Mean>)>| {
         // Interrupted repeats are among these only if no repeat counted.
         let finished = cells.iter().filter(|cell| cell.status != CellStatus::Interrupted);
-        let values: Vec<f64> = finished.filter_map(|cell| value(cell)).collect();
-        Some(Mean::of(&values, FEWEST_UNITS)?.estimate(|value| value.max(0.0)))
+        let logarithm = |&cell| {
+            let (value, error) = figure(cell).filter(|(value, _)| *value > 0.0)?;
+            Some((cell, error.unwrap_or(Mean::without_error(0.0)).at(value.ln())))
+        };
+        over_repeats(&Vec::from_iter(finished.filter_map(logarithm)))
     };
+    let throughput = mean(&|cell| Some((cell.throughput()?, cell.estimates.throughput)));
     let standing = standing(&cells);
+    let basis = Basis::of_all(cells.iter().copied());
+    let exploration = cells.iter().any(|cell| cell.exploration);
+    let passes = standing.doubt().map_or_else(|| passes(&cells), Verdict::Unknown);
     Level {
         point: typical.cell.point,
         cells: all.iter().map(|one| one.cell.id.clone()).collect(),
-        basis: Basis::of_all(cells.iter().copied()),
-        output_tokens_per_s: mean(&CellResult::throughput),
-        requests_per_s: mean(&|cell| Some(cell.headline?.requests_per_s)),
-        ttft_p50_ms: mean(&|cell| Some(cell.figures.of(&TTFT)?.p50)),
-        tpot_p50_ms: mean(&|cell| Some(cell.figures.of(&TPOT)?.p50)),
-        usable: standing == Standing::Sound,
-        passes: standing.doubt().map_or_else(|| passes(&cells), Verdict::Unknown),
+        basis,
+        output_tokens_per_s: throughput.map(Mean::exp),
+        requests_per_s: mean(&|cell| {
+            Some((cell.headline?.requests_per_s, cell.estimates.throughput))
+        })
+        .map(Mean::exp),
+        ttft_p50_ms: mean(&|cell| Some((TTFT.value(cell)?, cell.estimates.ttft))).map(Mean::exp),
+        tpot_p50_ms: mean(&|cell| Some((TPOT.value(cell)?, cell.estimates.tpot))).map(Mean::exp),
+        usable: standing == Standing::Sound && !exploration,
+        passes: if exploration { Verdict::Unknown(Doubt::Explored) } else { passes },
+        exploration,
         standing,
         load: typical.cell.settings.load.level(),
         name: typical.cell.settings.load.describe(),
-        error: relative_error(&cells).unwrap_or(0.0),
+        mean: throughput.filter(|_| standing == Standing::Sound && basis == Basis::Steady),
         typical: typical.place,
         slot_limit: typical.cell.server.slot_limit,
-        is_rough: cells.iter().any(|cell| cell.is_rough()),
-        only_seems_to_pass: cells.iter().any(|cell| cell.only_seems_to_pass()),
-        strain: typical.cell.verdicts.slo.as_ref().and_then(SloReport::strain),
+        is_saturated: is_saturated(typical.cell, unloaded_ttft_ms),
+        is_unconfirmed: cells.iter().any(|cell| cell.purpose == Some(Purpose::Explore)),
+        seems_to_pass: standing == Standing::Sound && typical.cell.estimates.seems_to_pass(),
+        share_of_limit: typical.cell.verdicts.slo.as_ref().and_then(SloReport::share_of_limit),
         capacity: capacity(typical.cell),
     }
 }
 
+/// By Little's law, the share of a request's time that it queues is the share of the requests that do.
+/// Sessions pause, and so queue at one moment and leave slots free at the next.
+fn is_saturated(cell: &CellResult, unloaded_ttft_ms: f64) -> bool {
+    let Some(slots) = cell.settings.load.closed_slots() else { return false };
+    let limit = cell.bottleneck.as_ref().map(|bottleneck| bottleneck.cause);
+    let times = cell.figures.of(&TTFT).zip(cell.figures.of(&E2E));
+    let queued_share = times.map_or(0.0, |(ttft, e2e)| (ttft.mean - unloaded_ttft_ms) / e2e.mean);
+    let many_queue = queued_share >= 1.0 - WIDEST_BRACKET.recip()
+        && f64::from(slots) >= WIDEST_BRACKET * cell.server.most_streams as f64;
+    let has_pauses = cell.jobs.pausing_s > 0.0 || cell.settings.lanes().is_some();
+    !has_pauses && (cell.server.slot_limit.is_some() || limit == Some(Cause::KvCache) || many_queue)
+}
+
 fn capacity(cell: &CellResult) -> Option<f64> {
-    if cell.verdicts.sustained != Some(Verdict::No) {
+    if cell.estimates.sustained?.seems_so {
         return None;
     }
     Some(cell.steady.as_ref()?.requests_per_s / cell.jobs.turns)
@@ -96,17 +134,4 @@ fn passes(cells: &[&CellResult]) -> Verdict {
         let first_doubt = verdicts.iter().find_map(|one| one.doubt());
         Verdict::Unknown(first_doubt.expect("over half of the repeats say neither"))
     }
-}
-
-/// The standard error of the level's throughput, as a share.
-fn relative_error(cells: &[&CellResult]) -> Option<f64> {
-    let rates: Vec<f64> = cells.iter().filter_map(|cell| cell.throughput()).collect();
-    let mean = Mean::of(&rates, REPEATS_FOR_AN_ERROR)?;
-    if let Some(error) = mean.effective_error() {
-        return Some(error / mean.value);
-    }
-    // With one or two repeats: the larger of a cell's own error, and half the gap between the two.
-    let within = cells.iter().filter_map(|cell| cell.steady.as_ref()).map(|steady| steady.error);
-    let between = (rates[0] / mean.value - 1.0).abs();
-    Some(within.fold(between, f64::max))
 }

@@ -5,7 +5,7 @@ mod grouping;
 mod level;
 
 use super::placed::Placed;
-use crate::analysis::interval::NORMAL;
+use crate::model::metric::TTFT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
@@ -13,6 +13,7 @@ use crate::model::results::verdict::Doubt;
 use crate::model::results::warning::{Code, Warning};
 use between::Knot;
 use grouping::JoinedRuns;
+pub use level::over_repeats;
 
 /// The curves, with nothing answered yet.
 pub fn curves(cells: &[CellResult]) -> Vec<Curve> {
@@ -21,8 +22,13 @@ pub fn curves(cells: &[CellResult]) -> Vec<Curve> {
 
 fn curve(group: &[Placed]) -> Curve {
     let runs = JoinedRuns::new(group);
-    let mut levels: Vec<Level> =
-        runs.levels(group).iter().map(|repeats| level::of_repeats(repeats)).collect();
+    let ttfts = group.iter().filter_map(|one| Some(one.cell.figures.of(&TTFT)?.mean));
+    let unloaded_ttft_ms = ttfts.fold(f64::INFINITY, f64::min);
+    let mut levels: Vec<Level> = runs
+        .levels(group)
+        .iter()
+        .map(|repeats| level::of_repeats(repeats, unloaded_ttft_ms))
+        .collect();
     levels.sort_by(|a, b| a.load.total_cmp(&b.load));
     Curve {
         cells: group.iter().map(|one| one.cell.id.clone()).collect(),
@@ -32,7 +38,7 @@ fn curve(group: &[Placed]) -> Curve {
         at_speeds: Vec::new(),
         capacity: None,
         cache_fit: None,
-        slot_limit: levels.iter().rfind(|level| level.usable).and_then(|top| top.slot_limit),
+        slot_limit: slot_limit(&levels, group),
         differences: runs.differences(),
         warnings: Vec::new(),
         bracket: None,
@@ -41,20 +47,26 @@ fn curve(group: &[Placed]) -> Curve {
     }
 }
 
+/// That of the highest level that shows one, unless a higher level ran more streams.
+fn slot_limit(levels: &[Level], group: &[Placed]) -> Option<u64> {
+    let (load, limit) =
+        levels.iter().rev().find_map(|level| Some((level.load, level.slot_limit?)))?;
+    let mut higher = group.iter().filter(|one| one.cell.settings.load.level() > load);
+    higher.all(|one| one.cell.server.most_streams <= limit).then_some(limit)
+}
+
 /// A level with a steady rate, placed `at` its load or its speed.
 pub fn knot(level: &Level, at: f64) -> Option<Knot> {
-    Some(Knot { at, throughput: level.throughput()?, margin: NORMAL * level.error })
+    Some(Knot { at, throughput: level.throughput()?, margin: level.mean?.margin().unwrap_or(0.0) })
 }
 
 /// The warning that a question about a curve cannot be answered, because of this level.
 pub fn inconclusive(question: &str, level: &Level, doubt: Doubt) -> Warning {
-    let remedy = match doubt {
-        Doubt::TooClose | Doubt::FewSamples if level.is_rough => {
-            "The search only glanced at it: raise --search-time, or give that load in a list"
-        }
-        _ => doubt.remedy(),
-    };
-    let message =
-        format!("{question} cannot be told: {} {}. {remedy}.", level.name, doubt.reason());
+    let message = format!(
+        "{question} is inconclusive: {} {}. {}.",
+        level.name,
+        doubt.reason(),
+        doubt.remedy()
+    );
     Warning { code: Code::Inconclusive, message }
 }

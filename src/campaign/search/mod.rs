@@ -1,28 +1,18 @@
-//! Which load to try next. A search climbs until the answer is bracketed, and then narrows to 10%,
-//! going by what the curve so far predicts. Levels that the answer does not rest on are left early.
+//! Which load to try next. A search explores levels briefly until the answer is bracketed and narrow,
+//! and then confirms the levels that the answer rests on, with fresh requests.
 
 mod limit;
 mod sweet_spot;
 
 use crate::model::cell::Cell;
 use crate::model::goals::Goals;
-use crate::model::results::cell::CellResult;
+use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;
-use crate::model::rigour::Rigour;
 use crate::plan::Search;
+use crate::stats::policy::{EXPLORING_MARGIN, MOST_LEVELS, SEARCH_STEP};
 
-/// The answer is close enough when the loads on either side of it are within this factor.
-const CLOSE_ENOUGH: f64 = 1.1;
-/// A search ends after this many levels, whatever they show.
-const MOST_LEVELS: usize = 20;
-/// No lower rate is tried, in requests a second.
+/// No lower rate is tried, in requests per second.
 const SLOWEST_RATE: f64 = 0.01;
-/// The load is light while each request gets this share of what it got at the lowest level.
-const LIGHT: f64 = 0.8;
-/// The factor between levels while the answer is not yet bracketed...
-const STEP: f64 = 2.0;
-/// ...and where it seems far off: the load is light, or even the lowest rate fails.
-const LONG_STEP: f64 = 4.0;
 
 pub enum Aim {
     /// The smallest load that reaches this share of the best throughput.
@@ -34,7 +24,14 @@ pub enum Aim {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub load: f64,
-    pub rigour: Rigour,
+    pub purpose: Purpose,
+}
+
+/// The levels so far, in order of load, and the loads that may follow.
+#[derive(Clone, Copy)]
+struct Progress<'a> {
+    search: Search,
+    levels: &'a [Level],
 }
 
 impl Aim {
@@ -47,72 +44,85 @@ impl Aim {
     }
 }
 
-impl Step {
-    fn new(rigour: Rigour, load: f64) -> Self {
-        Self { load, rigour }
-    }
-}
-
-/// Whether a cell that has been measured need not be again.
-pub fn has_told_enough(cell: &CellResult, rigour: Rigour) -> bool {
-    match rigour {
-        Rigour::Scouting | Rigour::Full => true,
-        Rigour::Verdict => !cell.only_seems_to_pass(),
-        Rigour::Throughput => !cell.is_rough(),
-    }
-}
-
 /// The cell that a search measures at this load.
 pub fn cell_at(start: &Cell, load: f64) -> Cell {
     Cell { load: start.load.at_level(load), ..start.clone() }
 }
 
-pub fn first(search: Search) -> Step {
-    Step::new(Rigour::Scouting, search.most.min(1.0))
-}
-
 /// `levels` are those measured so far, in order of load. A step at one of them measures it again.
-pub fn next(search: Search, aim: &Aim, levels: &[Level], taken: &[Step]) -> Option<Step> {
-    let as_new = |step: Step| {
-        let rounded = if search.over_rate { to_three_digits(step.load) } else { step.load.round() };
-        let load = rounded.min(search.most);
-        let lowest = if search.over_rate { SLOWEST_RATE } else { 1.0 };
-        let is_new = levels.iter().all(|level| level.load != load);
-        (load >= lowest && is_new && levels.len() < MOST_LEVELS).then_some(Step { load, ..step })
-    };
-    let if_not_taken = |step: Step| (!taken.contains(&step)).then_some(step);
+pub fn next(search: Search, aim: &Aim, levels: &[Level]) -> Option<Step> {
+    let progress = Progress { search, levels };
     match *aim {
-        Aim::SweetSpot(share) => sweet_spot::scout(levels, share)
-            .and_then(as_new)
-            .or_else(|| sweet_spot::refine(levels, share).find_map(if_not_taken))
-            .or_else(|| as_new(sweet_spot::further(search, share, levels)?)),
-        Aim::Limit => limit::further(search, levels)
-            .and_then(as_new)
-            .or_else(|| if_not_taken(limit::confirm(levels)?)),
+        Aim::SweetSpot(share) => sweet_spot::next(progress, share),
+        Aim::Limit => limit::next(progress),
     }
 }
 
+impl Progress<'_> {
+    /// None if that load, once rounded, has been measured or is out of bounds.
+    fn new_level(self, purpose: Purpose, load: f64) -> Option<Step> {
+        let (rounded, lowest) = match self.search.over_rate {
+            true => (to_three_digits(load), SLOWEST_RATE),
+            false => (load.round(), 1.0),
+        };
+        let load = rounded.min(self.search.most);
+        let is_new = self.levels.iter().all(|level| level.load != load);
+        (load >= lowest && is_new && self.levels.len() < MOST_LEVELS)
+            .then_some(Step { load, purpose })
+    }
+
+    /// A level near `aim` between two others, unless they are close enough. It is never needlessly
+    /// close to either.
+    fn between(self, purpose: Purpose, [low, high]: [&Level; 2], aim: Option<f64>) -> Option<Step> {
+        if high.load <= SEARCH_STEP * low.load {
+            return None;
+        }
+        let [above_low, below_high] = [self.step_above(low.load), self.step_below(high.load)];
+        let aim = aim.unwrap_or((low.load * high.load).sqrt());
+        self.new_level(purpose, aim.clamp(above_low.min(below_high), above_low.max(below_high)))
+    }
+
+    /// The highest load that is close enough to this one, after rounding.
+    fn step_above(self, load: f64) -> f64 {
+        let next = self.at_most(load * SEARCH_STEP);
+        if next > load { next } else { load + 1.0 }
+    }
+
+    /// The highest load that a search can try, up to this.
+    fn at_most(self, load: f64) -> f64 {
+        if self.search.over_rate { round_to_three_digits(load, f64::floor) } else { load.floor() }
+    }
+
+    fn step_below(self, load: f64) -> f64 {
+        match self.search.over_rate {
+            true => round_to_three_digits(load / SEARCH_STEP, f64::ceil),
+            false => (load / SEARCH_STEP).ceil().min(load - 1.0),
+        }
+    }
+
+    /// Twice the top load; or four times, while requests are hardly slower than at the lowest.
+    fn climb(self) -> Option<Step> {
+        let [lowest, top] = [self.levels.first()?, self.levels.last()?];
+        let per_request = |level: &Level| Some(level.mean?.value.exp() / level.load);
+        let is_light = per_request(top)
+            > per_request(lowest).map(|it| it * (1.0 - EXPLORING_MARGIN))
+            && top.share_of_limit.is_none_or(|share| share < 0.5);
+        self.new_level(Purpose::Explore, top.load * if is_light { 4.0 } else { 2.0 })
+    }
+}
+
+/// None unless the level was only explored.
+fn confirm(level: &Level) -> Option<Step> {
+    level.is_unconfirmed.then_some(Step { load: level.load, purpose: Purpose::Confirm })
+}
+
 fn to_three_digits(rate: f64) -> f64 {
+    round_to_three_digits(rate, f64::round)
+}
+
+fn round_to_three_digits(rate: f64, round: fn(f64) -> f64) -> f64 {
     let scale = 10f64.powf(2.0 - rate.log10().floor());
-    (rate * scale).round() / scale
-}
-
-/// A step above the top load: a long one while requests are hardly slower than at the lowest.
-fn higher(levels: &[Level]) -> Option<f64> {
-    let lowest = levels.first()?;
-    let top = levels.last()?;
-    let yields = |level: &Level| level.throughput().map(|throughput| throughput / level.load);
-    let is_light =
-        yields(top).zip(yields(lowest)).is_some_and(|(top, lowest)| top > LIGHT * lowest);
-    let step = if is_light { LONG_STEP } else { STEP };
-    Some(top.load * step)
-}
-
-/// The load half way between two, by ratio, unless they are close enough.
-fn between(low: &Level, high: &Level) -> Option<f64> {
-    let are_adjacent = low.point.rate.is_none() && high.load - low.load <= 1.0;
-    let are_apart = high.load / low.load > CLOSE_ENOUGH && !are_adjacent;
-    are_apart.then(|| (low.load * high.load).sqrt())
+    round(rate * scale) / scale
 }
 
 #[cfg(test)]
@@ -120,6 +130,7 @@ mod tests {
     use super::*;
     use crate::answers::curve::curves;
     use crate::model::load::Load;
+    use crate::model::results::cell::CellResult;
     use crate::model::results::verdict::Verdict;
 
     /// The levels that a search measures on a server that gives these cells.
@@ -128,7 +139,7 @@ mod tests {
         let mut cells = vec![measure(1.0)];
         loop {
             let levels = curves(&cells).remove(0).levels;
-            match next(search, aim, &levels, &[]) {
+            match next(search, aim, &levels) {
                 Some(step) => cells.push(measure(step.load)),
                 None => return levels,
             }
@@ -169,7 +180,9 @@ mod tests {
                 .find(|&streams| throughput(streams) >= 0.95 * throughput(slots))
                 .unwrap();
             let levels = explore(false, &Aim::SweetSpot(0.95), |load| {
-                CellResult::serving(load as u32, throughput(load))
+                let mut cell = CellResult::serving(load as u32, throughput(load));
+                cell.server.slot_limit = (load > slots).then_some(slots as u64);
+                cell
             });
             let found = sweet_spot(&levels);
             assert!(

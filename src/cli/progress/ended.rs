@@ -18,10 +18,7 @@ const FIGURES: [(&str, Need, Figure); 6] = [
     }),
     ("tok/s", Essential, |cell| cell.throughput().map(number)),
     ("±", Spare(3), |cell| {
-        cell.rigour
-            .and(cell.precision)
-            .filter(|&it| it < 1.0)
-            .map(|it| format!("±{:.1}%", it * 100.0))
+        cell.precision.filter(|&it| it < 1.0).map(|it| format!("±{:.1}%", it * 100.0))
     }),
     ("per user", Spare(1), |cell| PER_USER.value(cell).map(number)),
     ("TTFT p50", Spare(1), |cell| Some(times(&[TTFT.value(cell)?]))),
@@ -39,6 +36,7 @@ impl Ended {
         let outcome = match cell.verdicts.slo.as_ref().map(|slo| slo.met) {
             _ if cell.status != CellStatus::Ok => Some(cell.status.name()),
             _ if cell.verdicts.standing.doubt().is_some() => Some("set aside"),
+            _ if cell.exploration => Some("explored"),
             Some(Verdict::No) => Some("misses"),
             _ => None,
         };

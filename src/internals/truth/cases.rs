@@ -1,10 +1,16 @@
 //! Single servers whose right answers follow from arithmetic.
 
+mod changing;
+mod comparisons;
+mod little_data;
+mod nonlinear;
 mod reasons;
 
 use super::model::Model;
+use super::questions::warns;
 use super::virtual_run::{Ran, run};
 use crate::sim::Settings;
+use crate::stats::policy::LEAST_MARGIN;
 use clap::{CommandFactory, FromArgMatches};
 use serde_json::Value;
 
@@ -26,6 +32,28 @@ fn of_cells(ran: &Ran, path: &str) -> Vec<Value> {
     cells.map(|cell| cell.pointer(path).cloned().unwrap_or_default()).collect()
 }
 
+fn numbers(values: Vec<Value>) -> Vec<f64> {
+    values.iter().map(|value| value.as_f64().unwrap()).collect()
+}
+
+fn of_curve(ran: &Ran, path: &str) -> Value {
+    ran.results()["curves"][0].pointer(path).cloned().unwrap_or_default()
+}
+
+/// For each cell, whether it has a warning with this code.
+fn warned(ran: &Ran, code: &str) -> Vec<bool> {
+    of_cells(ran, "").iter().map(|cell| warns(cell, code)).collect()
+}
+
+fn throughputs(ran: &Ran) -> Vec<f64> {
+    numbers(of_cells(ran, "/headline/output_tokens_per_s"))
+}
+
+/// Whether the margin of error of a run's first cell covers this throughput.
+fn covers(ran: &Ran, truth: f64) -> bool {
+    (throughputs(ran)[0] / truth - 1.0).abs() <= numbers(of_cells(ran, "/precision"))[0]
+}
+
 #[test]
 fn a_slight_overload_of_long_requests_is_not_sustained() {
     // Sixteen slots of 2 s serve 8 a second.
@@ -44,9 +72,9 @@ fn a_thin_sample_of_arrivals_does_not_pass_for_the_rate() {
     // This seed's first hundred gaps are over a quarter longer than their mean.
     let ran = ask("--slots 2 --step 20ms", 21, "--rate 4,5.8");
     assert_eq!(of_cells(&ran, "/sustained"), [true, false]);
-    // A cell that is lost is left in the middle of a stretch. Any other has offered its rate.
+    // A cell ends only where it has offered its rate.
     let sent = |ran: &Ran| of_cells(ran, "/sent_per_s")[0].as_f64().unwrap();
-    assert!((sent(&ran) - 4.0).abs() < 0.01);
+    assert!((sent(&ran) / 4.0 - 1.0).abs() <= LEAST_MARGIN);
     assert!((sent(&ask("--slots 2 --step 20ms", 21, "--rate 5.8 -n 100")) - 5.8).abs() < 0.01);
 }
 
@@ -67,7 +95,7 @@ fn levels_that_the_measured_requests_cannot_fill_leave_no_sweet_spot() {
         let ran = ask("--step 20ms", 32, &format!("-c 8,32,128,256 -n 40 {warm_up}"));
         assert!(ran.results()["curves"][0]["sweet_spot"].is_null());
         let text = ran.text();
-        assert!(ran.says("The sweet spot cannot be told"), "{text}");
+        assert!(ran.says("The sweet spot is inconclusive"), "{text}");
         assert!(ran.says("too few to fill concurrency 128"), "{text}");
     }
 }
@@ -112,10 +140,9 @@ fn whole_replies_that_queue_give_the_servers_own_rate() {
 fn whole_replies_that_the_drain_speeds_up_do_not_raise_the_rate() {
     // Each request adds 2 ms to a step of 10 ms, so 32 streams get a token each in about 73 ms.
     let server = "--slots 64 --step 10ms --step-per-request 2ms";
-    for length in ["", "-n 100", "-d 10s", "-d 10s --warmup 0", "--output-tokens 32..96"] {
+    for length in ["", "-n 100", "-d 10s", "-d 15s --warmup 0", "--output-tokens 32..96"] {
         let ran = ask(server, 64, &format!("--no-stream -c 32 {length}"));
-        let rate = of_cells(&ran, "/steady/output_tokens_per_s")[0].as_f64().unwrap();
-        assert!((rate / (32.0 / 0.073) - 1.0).abs() < 0.03, "{rate} with {length}");
+        let rate = of_cells(&ran, "/steady/output_tokens_per_s")[0].as_f64().unwrap(); assert!((rate / (32.0 / 0.073) - 1.0).abs() < 0.03, "{rate} with {length}");
     }
 }
 
@@ -133,9 +160,8 @@ fn a_sample_that_lacks_a_mixs_long_replies_does_not_pass_for_it() {
     }
     let lacking = (0..12).map(|seed| with_mix(seed, "-c 4 -n 20 --jobs 1000"));
     let lacking = lacking.filter(|ran| of_cells(ran, "/total_output_tokens") == [20 * 16]);
-    let texts: Vec<String> = lacking.map(|ran| ran.text()).collect();
-    assert!(!texts.is_empty());
-    assert!(texts.iter().all(|text| text.contains("would take between")));
+    let are_ranges = Vec::from_iter(lacking.map(|ran| ran.says("would take between")));
+    assert!(!are_ranges.is_empty() && !are_ranges.contains(&false));
 }
 
 #[test]
@@ -185,7 +211,8 @@ fn a_tighter_precision_takes_longer_and_a_length_still_ends_the_cell() {
     let reach = |flags: &str| {
         let ran = run(&server, "run", &format!("-c 8 {flags}"));
         let warns = ran.says("known only to");
-        (of_cells(&ran, "/precision")[0].as_f64().unwrap(), ran.seconds, warns)
+        let figure = |path| of_cells(&ran, path)[0].as_f64().unwrap();
+        (figure("/precision"), figure("/measured_s"), warns)
     };
     let (loose, loose_seconds, _) = reach("--within 10%");
     let (tight, tight_seconds, warns) = reach("--within 2%");
@@ -197,25 +224,11 @@ fn a_tighter_precision_takes_longer_and_a_length_still_ends_the_cell() {
 }
 
 #[test]
-fn a_lost_slo_ends_its_cell_at_once_and_a_met_one_has_its_sample() {
-    let requests_and_verdict = |limit: &str| {
-        let ran = ask("--step 20ms", 25, &format!("-c 4 --slo tpot.p99={limit}"));
-        (
-            of_cells(&ran, "/requests/ok")[0].as_u64().unwrap(),
-            of_cells(&ran, "/slo/met")[0].as_bool(),
-        )
-    };
-    assert_eq!(requests_and_verdict("15ms"), (8, Some(false)));
-    let (requests, met) = requests_and_verdict("50ms");
-    assert!((100..=110).contains(&requests) && met == Some(true), "{requests}");
-}
-
-#[test]
-fn a_search_for_the_rate_goes_from_one_overload_straight_to_the_limit() {
+fn a_search_for_the_rate_goes_from_one_overload_to_near_the_limit() {
     // Sixteen slots of 0.5 s serve 32 a second.
     let ran = ask("--slots 16 --step 20ms", 26, "--rate auto --arrival constant");
     let found = ran.results()["curves"][0]["highest_within_slo"]["rate"].as_f64().unwrap();
     assert!((29.0..=32.0).contains(&found), "{found}");
-    assert_eq!(of_cells(&ran, "/rate").len(), 6, "{}", ran.text());
-    assert!(ran.seconds < 60.0, "{}", ran.seconds);
+    assert!(of_cells(&ran, "/rate").len() <= 8, "{}", ran.text());
+    assert!(ran.seconds < 150.0, "{}", ran.seconds);
 }

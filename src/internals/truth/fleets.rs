@@ -5,8 +5,8 @@ use super::long_run::{Offer, RequestTimes};
 use super::model::{Model, between, chance};
 use super::server::Server;
 use super::virtual_run;
-use crate::model::results::verdict::TOLERANCE;
 use crate::random::Random;
+use crate::stats::policy::TOLERANCE;
 use itertools::Itertools;
 
 /// Advice may be this many times the fewest, or one more.

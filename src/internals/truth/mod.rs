@@ -1,5 +1,5 @@
 //! The truth harness: inferload's verdicts on seeded model servers in virtual time, marked against
-//! what those servers do in the long run. `docs/answers.md` has the method and the results.
+//! what those servers do in the long run. `docs/method.md` has the method and the results.
 
 pub mod behaviour;
 #[cfg(test)]
@@ -17,6 +17,7 @@ mod traffic;
 mod virtual_cell;
 mod virtual_run;
 
+use crate::model::results::distribution::median;
 pub use server::Server;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -80,7 +81,7 @@ pub struct Score {
     /// The runs in which the server stayed up, and how many of those were inconclusive.
     pub runs: usize,
     pub inconclusive: usize,
-    seconds: f64,
+    seconds: Vec<f64>,
     /// The runs on a server whose speed does not change, and how many of those warned that it does.
     pub healthy_runs: usize,
     pub false_alarms: usize,
@@ -93,14 +94,14 @@ impl Score {
         let Some(seconds) = trial.seconds else { return };
         self.runs += 1;
         self.inconclusive += usize::from(trial.mark == Mark::Inconclusive);
-        self.seconds += seconds;
+        self.seconds.push(seconds);
         self.healthy_runs += usize::from(trial.is_false_alarm.is_some());
         self.false_alarms += usize::from(trial.is_false_alarm == Some(true));
     }
 
     /// The server's time for a run, where it stayed up.
-    pub fn mean_seconds(&self) -> f64 {
-        self.seconds / self.runs as f64
+    pub fn median_seconds(&self) -> f64 {
+        median(self.seconds.iter().copied()).unwrap_or(f64::NAN)
     }
 }
 

@@ -3,7 +3,7 @@
 
 use super::model::{Breakdown, Mishap, Model};
 use super::traffic::{Traffic, Turn};
-use crate::campaign::referee::Referee;
+use crate::campaign::stop::StopRule;
 use crate::engine::live::Live;
 use crate::engine::{Course, exchange};
 use crate::model::cell::Cell;
@@ -53,7 +53,7 @@ struct VirtualCell<'a> {
     mishap: Option<Mishap>,
     breakdown: Option<Breakdown>,
     schedule: Schedule,
-    referee: Option<Referee<'a>>,
+    stop_rule: Option<StopRule<'a>>,
     live: Live,
     engine: Replicas<u64>,
     now: Nanos,
@@ -73,7 +73,7 @@ struct VirtualCell<'a> {
     doomed: BTreeMap<(Nanos, u64), Failure>,
     evidence: Evidence,
     tokens: f64,
-    /// When the requests in flight are cut off, once the referee has said.
+    /// When the requests in flight are cut off, once the stop rule has said.
     cut_off: Option<Nanos>,
     outcome: CellOutcome,
 }
@@ -82,7 +82,7 @@ pub fn run<'a>(
     model: &'a Model,
     cell: &'a Cell,
     stagger: Stagger,
-    referee: Option<Referee<'a>>,
+    stop_rule: Option<StopRule<'a>>,
     mishap: Option<Mishap>,
     engine: Replicas<u64>,
 ) -> CellOutcome {
@@ -93,7 +93,7 @@ pub fn run<'a>(
         mishap,
         breakdown: None,
         schedule: Schedule::of(cell, None),
-        referee,
+        stop_rule,
         live: Live::new(0),
         engine,
         now: 0,
@@ -126,7 +126,7 @@ impl VirtualCell<'_> {
     fn run(&mut self) {
         while self.outcome.failure.is_none() {
             self.send_all_that_are_due();
-            self.ask_referee();
+            self.ask_stop_rule();
             let due = self.waiting.and_then(|ticket| ticket.due);
             let doom = self.doomed.first_key_value().map(|(&(at, _), _)| at);
             let wake = self.engine.wake().filter(|_| self.breakdown.is_none());
@@ -153,19 +153,22 @@ impl VirtualCell<'_> {
         while let Some(&number) = self.in_flight.keys().next() {
             self.end(number, Status::CutOff, None);
         }
-        if self.is_sending || self.referee.is_none() {
+        if self.is_sending || self.stop_rule.is_none() {
             for ticket in self.schedule.unsent(self.now).collect::<Vec<_>>() {
                 self.record(exchange::unsent(ticket, String::new(), self.now));
             }
         }
-        if let Some(referee) = &mut self.referee {
-            self.outcome.records.extend(referee.finish());
+        if let Some(stop_rule) = &mut self.stop_rule {
+            self.outcome.records.extend(stop_rule.finish());
+            if let Some(correction) = stop_rule.correction() {
+                self.outcome.records = self.outcome.records.drain(..).map(correction).collect();
+            }
         }
     }
 
-    fn ask_referee(&mut self) {
-        let Some(referee) = &mut self.referee else { return };
-        let drain = match referee.course(self.now, self.tokens, self.in_flight.len() as u64) {
+    fn ask_stop_rule(&mut self) {
+        let Some(stop_rule) = &mut self.stop_rule else { return };
+        let drain = match stop_rule.course(self.now, self.tokens, self.in_flight.len() as u64) {
             Course::GoOn => return,
             Course::StopSending => self.cell.load.drain.map(|drain| drain.0),
             Course::HangUp => Some(0),
@@ -178,8 +181,8 @@ impl VirtualCell<'_> {
     }
 
     fn record(&mut self, record: Record) {
-        match &mut self.referee {
-            Some(referee) => self.outcome.records.extend(referee.add(record)),
+        match &mut self.stop_rule {
+            Some(stop_rule) => self.outcome.records.extend(stop_rule.add(record)),
             None => self.outcome.records.push(record),
         }
     }

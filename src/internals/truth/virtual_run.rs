@@ -1,32 +1,41 @@
 //! A command line against a model server: the real plan, search, analysis and answers.
 
 use super::model::Model;
+use super::traffic::Traffic;
 use super::virtual_cell::{self, CellOutcome};
 use crate::analysis;
+use crate::analysis::verdicts;
+use crate::answers;
 use crate::answers::compare::gate::Gate;
 use crate::answers::compare::{Answered, Comparison, Contender, Measured};
-use crate::answers::{self, curve};
-use crate::campaign::referee::{Brief, History, Referee};
-use crate::campaign::search::{self, Aim};
+use crate::campaign::sequence::{Freedom, Order, Sequence, Server};
+use crate::campaign::stop::StopRule;
 use crate::model::account::Account;
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
+use crate::model::purpose::Purpose;
 use crate::model::record::Status;
 use crate::model::results::cell::CellResult;
-use crate::model::rigour::Rigour;
-use crate::model::time;
+use crate::model::stability::SpeedChecks;
+use crate::model::time::{self, Nanos};
 use crate::plan::file::flags::Flags;
 use crate::plan::file::{self, flags};
-use crate::plan::{Plan, Scenario, Search};
+use crate::plan::{Plan, Scenario};
 use crate::random::Random;
 use crate::report::summary::Summary;
 use crate::report::{comparison, terminal};
 use crate::schedule::Stagger;
+use crate::server::speed_check::TimedReply;
+use crate::sim::batch::Request;
 use crate::sim::replicas::Replicas;
+use crate::stats::policy::CHECK_TOKENS;
+use anyhow::Result;
 
 use serde_json::Value;
 use std::path::Path;
+
+const PROMPT_TOKENS_OF_A_CHECK: u32 = 16;
 
 struct VirtualRun<'a> {
     model: &'a Model,
@@ -34,7 +43,8 @@ struct VirtualRun<'a> {
     /// Tells this run's luck from that of another on the same server.
     name: &'a str,
     measured: Vec<Measured>,
-    history: History,
+    /// Speed checks go to its replicas in turn, as the cells' requests do.
+    checked: Replicas<()>,
     begun: usize,
     is_broken: bool,
     seconds: f64,
@@ -62,17 +72,16 @@ pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
         scenario,
         name,
         measured: Vec::new(),
-        history: History::default(),
+        checked: Replicas::new(&model.engine, Random::new(model.seed, name, u64::MAX).bits(), 0),
         begun: 0,
         is_broken: false,
         seconds: 0.0,
     };
-    for cell in scenario.all_cells() {
-        match scenario.search {
-            Some(search) => run.search(&cell, search),
-            None => run.measure(&cell, Rigour::Full),
-        }
-    }
+    let cells: Vec<Cell> = scenario.all_cells().collect();
+    Sequence::new(scenario, Freedom::MeasuresAgain)
+        .run(&mut run, &cells)
+        .expect("nothing is saved");
+    verdicts::share_pauses(run.measured.iter_mut().map(|measured| &mut measured.cell));
     Ran {
         measured: run.measured,
         server: model.to_string(),
@@ -110,30 +119,79 @@ impl Ran {
     /// Whether it passes `compare --threshold`, or None if that is inconclusive; and what is said.
     pub fn gate(&self, baseline: &Self, allowed: f64) -> (Option<bool>, String) {
         let comparison = Comparison::new(["a", "b"], &baseline.measured, &self.measured);
-        let gate = Gate::new(&comparison, allowed);
+        let gate = Gate::new(&comparison, &allowed.to_string().parse().expect("a share"));
         (gate.passes(), comparison::gate_sentence(&gate))
     }
 }
 
-impl VirtualRun<'_> {
-    fn search(&mut self, start: &Cell, search: Search) {
-        let aim = Aim::of(search, &self.scenario.goals);
-        let mut steps = Vec::new();
-        let mut next = Some(search::first(search));
-        while let Some(step) = next {
-            steps.push(step);
-            let cell = search::cell_at(start, step.load);
-            self.measured.retain(|earlier| earlier.cell.settings.load != cell.load);
-            self.measure(&cell, step.rigour);
-            let cells = cells(&self.measured);
-            if cells.last().is_some_and(|cell| cell.started_at.is_none()) {
-                return;
-            }
-            next = search::next(search, &aim, &curve::curves(&cells)[0].levels, &steps);
-        }
+impl Server for VirtualRun<'_> {
+    fn now(&self) -> f64 {
+        self.seconds
     }
 
-    fn measure(&mut self, cell: &Cell, rigour: Rigour) {
+    fn is_interrupted(&self) -> bool {
+        false
+    }
+
+    fn show(&self, _status: &str) {}
+
+    fn notify(&self, _notice: &str) {}
+
+    fn resumed(&mut self, _cell: &Cell, _purpose: Purpose) -> Result<Option<CellResult>> {
+        Ok(None)
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn time_request(&mut self, cell: &Cell) -> Result<Option<TimedReply>> {
+        if self.is_broken {
+            return Ok(None);
+        }
+        let sent = (self.seconds * 1e9) as Nanos;
+        let tokens = if self.model.traffic == Traffic::Embeddings { 0 } else { CHECK_TOKENS };
+        let request = Request {
+            owner: (),
+            eligible: sent + self.model.engine.latency.0,
+            input_tokens: PROMPT_TOKENS_OF_A_CHECK,
+            output_tokens: tokens,
+            blocks: Vec::new(),
+            reads_cache: false,
+            seed: self.model.seed,
+        };
+        self.checked.submit(request, sent);
+        let mut events = Vec::new();
+        while let Some(now) = self.checked.wake() {
+            self.checked.advance(now, |(), _| {
+                events.push(now);
+                true
+            });
+        }
+        let ended = events[events.len() - 1];
+        self.seconds = time::seconds(ended);
+        Ok(Some(TimedReply::new(
+            sent,
+            events.into_iter().filter(|_| cell.work.stream),
+            ended,
+            tokens,
+        )))
+    }
+
+    fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()> {
+        for measured in self.measured.iter_mut().filter(|measured| measured.cell.id == id) {
+            measured.cell.speed_checks = Some(checks.clone());
+            verdicts::conclude(&mut measured.cell);
+        }
+        Ok(())
+    }
+
+    fn discard(&mut self, id: &str) -> Result<()> {
+        self.measured.retain(|measured| measured.cell.id != id);
+        Ok(())
+    }
+
+    fn measure(&mut self, cell: &Cell, order: Order) -> Result<CellResult> {
         let number = self.begun;
         self.begun += 1;
         let goals = &self.scenario.goals;
@@ -141,7 +199,7 @@ impl VirtualRun<'_> {
             id: cell.id(),
             settings: cell.clone(),
             goals: goals.clone(),
-            rigour: rigour.for_load(&cell.load),
+            purpose: order.purpose_for(&cell.load),
             ..CellFile::default()
         };
         let mut records = Vec::new();
@@ -149,7 +207,7 @@ impl VirtualRun<'_> {
             file.status = CellStatus::Failed;
             file.error = Some(Failure::new(FailureKind::Connect, "the check failed"));
         } else {
-            let outcome = self.send_load(&file, number);
+            let outcome = self.send_load(&file, order, number);
             records = outcome.records;
             let count = |status| records.iter().filter(|record| record.status == status).count();
             let has_failed = outcome.failure.is_some() || count(Status::Failed) > count(Status::Ok);
@@ -170,19 +228,24 @@ impl VirtualRun<'_> {
             records.into_iter().filter_map(|record| Answered::of(record, &cell.load)).collect();
         requests.sort_by_key(|request| request.key);
         let cell = result.expect("the records are in memory");
-        self.history.add(&cell);
-        self.measured.push(Measured { cell, requests, probes: Vec::new() });
+        let measured = Measured { cell: cell.clone(), requests, probes: Vec::new() };
+        match self.measured.iter_mut().find(|earlier| earlier.cell.id == cell.id) {
+            Some(earlier) => *earlier = measured,
+            None => self.measured.push(measured),
+        }
+        Ok(cell)
     }
+}
 
+impl VirtualRun<'_> {
     /// Runs the cell of this number, on a server whose speed is off by the cell's luck.
-    fn send_load(&self, file: &CellFile, number: usize) -> CellOutcome {
+    fn send_load(&self, file: &CellFile, order: Order, number: usize) -> CellOutcome {
         let cell = &file.settings;
         let random = &mut Random::new(self.model.seed, self.name, number as u64);
         let model = self.model.slowed((self.model.luck * random.normal()).exp());
         let mishap = model.mishap.filter(|mishap| mishap.cell == number);
         let objectives = &self.scenario.goals.slo;
-        let brief = |rigour| Brief { rigour, objectives, history: self.history, may_hang_up: true };
-        let referee = file.rigour.map(|rigour| Referee::new(cell, brief(rigour)));
+        let stop_rule = order.brief(&cell.load, objectives, true).map(|it| StopRule::new(cell, it));
         let mut stagger = Stagger::new(cell).for_goals(cell, &file.goals);
         if let Some(latest) = self.measured.last() {
             stagger = stagger.after(cell, &latest.cell);
@@ -191,7 +254,7 @@ impl VirtualRun<'_> {
             &model,
             cell,
             stagger,
-            referee,
+            stop_rule,
             mishap,
             Replicas::new(&model.engine, random.bits(), (self.seconds * 1e9) as u64),
         )

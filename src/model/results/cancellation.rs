@@ -19,9 +19,4 @@ pub enum Evidence {
     /// The tokens that the replies had still to come, and those that the server counted and no
     /// request received.
     Metrics { tokens_left: f64, tokens_made: f64 },
-    /// What a stream that is read adds to a step, and what one adds that was hung up on and would
-    /// not have ended yet. The first is null if the number of streams hardly changed.
-    Steps { stream_ms: Option<f64>, cancelled_ms: f64 },
-    /// The server has this many slots, and other requests were seen to have them all.
-    Slots { slots: u64 },
 }

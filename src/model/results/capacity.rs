@@ -1,8 +1,8 @@
 //! What a buyer asks: throughput at a speed, users to a server, what they cost, and what to choose.
 
-use super::distribution::Estimate;
 use crate::model::cell::Labels;
 use crate::model::counted::{Counted, HasThroughput};
+use crate::stats::estimate::Estimate;
 use serde::Serialize;
 
 /// A curve's throughput where each user gets a given speed. Its range has both the error of the
@@ -36,7 +36,7 @@ pub struct Capacity {
     pub sizing: Sizing,
     /// Whether it lies between two levels, and is not one that was measured.
     pub interpolated: bool,
-    /// By the highest level that clearly met the SLO, and by the lowest that clearly did not. If none
+    /// By the highest level that met the SLO, and by the lowest that did not. If none
     /// missed it, the server may carry any number more.
     pub at_worst: Sizing,
     pub at_best: Option<Sizing>,
@@ -48,6 +48,9 @@ pub struct Capacity {
     pub kwh_per_million_output_tokens: Option<f64>,
     pub kw: Option<f64>,
     pub assumptions: Vec<String>,
+    /// Half the interval of the logarithm of its throughput.
+    #[serde(skip)]
+    pub margin: f64,
 }
 
 /// A configuration's place among those of its model, on one workload.
@@ -61,13 +64,16 @@ pub struct Placing {
     pub curve: usize,
     /// Equal for the placings of one model and workload.
     pub contest: usize,
-    /// From 1. Null if it has no throughput to be ranked by.
+    /// From 1. Configurations whose difference is within noise share a rank. Null if it has no throughput to be ranked by.
     pub rank: Option<usize>,
     /// Within the SLO; or without one, at its best level.
     pub output_tokens_per_s: Option<f64>,
     pub output_tokens_per_s_per_gpu: Option<f64>,
     /// Whether it has none only because that could not be told.
     pub inconclusive: bool,
+    /// Half the interval of the logarithm of its throughput.
+    #[serde(skip)]
+    pub margin: f64,
     #[serde(skip)]
     pub counted: Counted,
 }

@@ -5,6 +5,7 @@ use super::client::ClientReport;
 use super::curve::Point;
 use super::detail::Detail;
 use super::engine::EngineReport;
+use super::estimates::Estimates;
 use super::figures::{Figures, Group, Steady};
 use super::gpu::GpuReport;
 use super::headline::Headline;
@@ -12,7 +13,7 @@ use super::reuse::Reuse;
 use super::slo::SloReport;
 use super::speculation::Speculation;
 use super::time_spent::TimeSpent;
-use super::verdict::{Doubt, ERROR_TO_RANK, Standing, Verdict};
+use super::verdict::{Standing, Verdict};
 use super::warning::{Bottleneck, Code, Warning};
 use crate::model::cell::{Cell, Labels, MODEL_LABEL, gpus_by_labels, tensor_parallel};
 use crate::model::counted::{Counted, HasThroughput};
@@ -22,15 +23,14 @@ use crate::model::folder::CellStatus;
 use crate::model::goals::{Goals, Objective};
 use crate::model::launch::Started;
 use crate::model::metric::{E2E, TTFT};
-use crate::model::rigour::Rigour;
+use crate::model::purpose::Purpose;
 use crate::model::server::Identity;
 use crate::model::shard::Shard;
+use crate::model::stability::{Pauses, SpeedChecks};
 use crate::model::workload::WorkloadFacts;
+use crate::stats::estimate::Mean;
 use serde::Serialize;
 use std::collections::BTreeMap;
-
-/// A mean of this many tokens to a step shows speculation that the server did not report.
-const SEVERAL_TOKENS_A_STEP: f64 = 1.1;
 
 #[derive(Clone, Default, Serialize)]
 pub struct CellResult {
@@ -56,8 +56,19 @@ pub struct CellResult {
     /// wider, as a share.
     pub precision: Option<f64>,
     /// None if only its length ended it.
+    pub purpose: Option<Purpose>,
+    /// A search left it before its figures were known. It is in no chart and no conclusion.
+    pub exploration: bool,
+    /// For how long it was measured, in seconds.
+    pub measured_s: Option<f64>,
+    pub speed_checks: Option<SpeedChecks>,
+    /// Those of its server in the whole run. None if it had none.
+    pub pauses: Option<Pauses>,
+    /// From its own requests alone, and then allowing for all that is known of its server.
     #[serde(skip)]
-    pub rigour: Option<Rigour>,
+    pub own_estimates: Estimates,
+    #[serde(skip)]
+    pub estimates: Estimates,
     #[serde(flatten)]
     pub verdicts: Verdicts,
     #[serde(flatten)]
@@ -122,6 +133,8 @@ pub struct Jobs {
     pub pausing_s: f64,
     /// The measured requests that had hung when they were cut off.
     pub hung_share: f64,
+    /// Sessions that pause were ended by the clock, and not by their last turn.
+    pub were_cut_short: bool,
     /// How far the workload's replies may be from these in mean length, as a share.
     pub reply_length_doubt: f64,
 }
@@ -146,7 +159,7 @@ impl CellResult {
     pub fn judged_ms(&self, limit: &Objective) -> Option<f64> {
         let report =
             self.verdicts.slo.as_ref()?.objectives.iter().find(|it| it.objective == *limit)?;
-        Some(report.strain? * limit.seconds() * 1e3).filter(|ms| ms.is_normal())
+        Some(report.share_of_limit?.value * limit.seconds() * 1e3).filter(|ms| ms.is_normal())
     }
 
     pub fn warns(&self, code: Code) -> bool {
@@ -188,9 +201,19 @@ impl CellResult {
         Some(self.headline?.output_tokens_per_s)
     }
 
+    /// The logarithm of its throughput. Only a steady rate has an interval.
+    pub fn throughput_mean(&self) -> Option<Mean> {
+        let value = self.throughput()?.ln();
+        Some(self.estimates.throughput.unwrap_or(Mean::without_error(value)))
+    }
+
     /// The headline, if the cell can bear an answer.
     pub fn sound_headline(&self) -> Option<Headline> {
-        if self.verdicts.standing == Standing::Sound { self.headline } else { None }
+        if self.verdicts.standing == Standing::Sound && !self.exploration {
+            self.headline
+        } else {
+            None
+        }
     }
 
     /// Whether the load is one to run at: served, sustained, and within any SLO.
@@ -205,28 +228,14 @@ impl CellResult {
         self.verdicts.sustained.into_iter().chain(slo).fold(served, Verdict::and)
     }
 
-    /// Whether a search ran it for only what its answer needed.
+    /// Whether the server's speed changed during it, or after it and before the end of its curve.
+    pub fn has_changed(&self) -> bool {
+        self.own_estimates.drift.is_some()
+            || self.speed_checks.as_ref().is_some_and(|checks| !checks.is_current)
+    }
+
     pub fn is_of_a_search(&self) -> bool {
-        self.rigour.and_then(Rigour::short_of_full).is_some()
-    }
-
-    fn was_scouted(&self) -> bool {
-        self.rigour == Some(Rigour::Scouting)
-    }
-
-    /// Whether a search left it before its throughput was known well enough to rank it.
-    pub fn is_rough(&self) -> bool {
-        self.was_scouted() && self.steady.as_ref().is_none_or(|steady| steady.error > ERROR_TO_RANK)
-    }
-
-    /// Whether a search left it with nothing against it, but before that was sure.
-    pub fn only_seems_to_pass(&self) -> bool {
-        let is_unsure = match self.passes() {
-            // A short look can miss the long queues that random arrivals now and then bring.
-            Verdict::Yes => self.verdicts.slo.is_some() && self.settings.load.has_random_arrivals(),
-            verdict => matches!(verdict.doubt(), Some(Doubt::FewSamples | Doubt::TooShort)),
-        };
-        self.was_scouted() && is_unsure
+        matches!(self.purpose, Some(Purpose::Explore | Purpose::Confirm))
     }
 
     /// They have too many turns for a table, and too few requests in each.
@@ -239,11 +248,13 @@ impl CellResult {
         self.figures.of(&TTFT).is_some()
     }
 
-    /// Whether the server reported drafts, or its steps show them.
-    pub fn seems_to_speculate(&self) -> bool {
-        let tokens_per_step = self.figures.stream.tokens_per_step;
-        self.speculation.is_some()
-            || tokens_per_step.is_some_and(|tokens| tokens.mean >= SEVERAL_TOKENS_A_STEP)
+    /// Whether events hold more tokens than the server's steps make, so that they do not show its steps.
+    pub fn has_grouped_tokens(&self) -> bool {
+        let most_per_step =
+            self.speculation.as_ref().map_or(Some(1.0), |drafts| drafts.acceptance_length);
+        let per_event = self.figures.stream.tokens_per_step.map(|tokens| tokens.mean);
+        // A group has at least two steps. Half way to that is more than a few merged events explain.
+        per_event.zip(most_per_step).is_some_and(|(event, step)| event > 1.5 * step)
     }
 
     /// Whether the model made any tokens of reasoning.

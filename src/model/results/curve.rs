@@ -2,13 +2,13 @@
 
 use super::capacity::{AtSpeed, Capacity};
 use super::cell::CellResult;
-use super::distribution::Estimate;
 use super::headline::Basis;
 use super::reuse::CacheFit;
 use super::verdict::{Doubt, Standing, Verdict};
 use super::warning::{Code, Warning};
 use crate::model::counted::{Counted, HasThroughput};
 use crate::model::dimension::Difference;
+use crate::stats::estimate::{Estimate, Mean};
 use serde::Serialize;
 
 #[derive(Clone, Serialize)]
@@ -17,7 +17,7 @@ pub struct Curve {
     pub cells: Vec<String>,
     pub basis: Basis,
     pub levels: Vec<Level>,
-    /// Under `still_rising` it is the top level, and only a lower bound.
+    /// None if it was not reached, or is inconclusive.
     pub sweet_spot: Option<SweetSpot>,
     /// The highest load that meets the SLO; in an open loop without one, that is sustained.
     pub highest_within_slo: Option<Point>,
@@ -27,7 +27,7 @@ pub struct Curve {
     pub capacity: Option<Capacity>,
     /// None unless its load is agents' sessions, and their hits tell.
     pub cache_fit: Option<CacheFit>,
-    /// The limit on running requests, if the top level queued behind it.
+    /// The limit on running requests, if some level queued behind it and none passed it.
     pub slot_limit: Option<u64>,
     /// Between cells that were joined from several runs.
     pub differences: Vec<Difference>,
@@ -48,11 +48,6 @@ impl Curve {
         self.warnings.iter().any(|warning| warning.code == code)
     }
 
-    /// The level that may be called the sweet spot.
-    pub fn reached_sweet_spot(&self) -> Option<&SweetSpot> {
-        if self.warns(Code::StillRising) { None } else { self.sweet_spot.as_ref() }
-    }
-
     /// The highest that passes an SLO or is sustained; or with nothing to pass, the fastest.
     pub fn best_level(&self) -> Option<&Level> {
         if let Some(bracket) = self.bracket {
@@ -71,7 +66,7 @@ impl Curve {
             return Some("SLO");
         }
         let is_sweet =
-            self.reached_sweet_spot()?.point == level.point && level.passes != Verdict::No;
+            self.sweet_spot.as_ref()?.point == level.point && level.passes != Verdict::No;
         is_sweet.then_some("sweet spot")
     }
 
@@ -108,6 +103,8 @@ pub struct Level {
     pub usable: bool,
     /// It was also sustained, and met any SLO.
     pub passes: Verdict,
+    /// A search left it before its figures were known. It is in no chart and no conclusion.
+    pub exploration: bool,
     #[serde(skip)]
     pub standing: Standing,
     /// The load as one number, and in words.
@@ -115,22 +112,26 @@ pub struct Level {
     pub load: f64,
     #[serde(skip)]
     pub name: String,
-    /// The standard error of its throughput, as a share.
+    /// The logarithm of its steady throughput, if the server served the load.
     #[serde(skip)]
-    pub error: f64,
+    pub mean: Option<Mean>,
     /// Where the repeat with the median throughput is in the results; the slower, if two share it.
     #[serde(skip)]
     pub typical: usize,
     #[serde(skip)]
     pub slot_limit: Option<u64>,
-    /// This and the next hold if they do for any of its cells.
+    /// Requests queued for the server all the time, so more of them would only wait for longer.
     #[serde(skip)]
-    pub is_rough: bool,
+    pub is_saturated: bool,
+    /// A search has explored it, and has not measured it again.
     #[serde(skip)]
-    pub only_seems_to_pass: bool,
+    pub is_unconfirmed: bool,
+    /// Whether it passes, going by its estimates and not by their intervals.
+    #[serde(skip)]
+    pub seems_to_pass: bool,
     /// Its latency as a multiple of the SLO's limit.
     #[serde(skip)]
-    pub strain: Option<f64>,
+    pub share_of_limit: Option<f64>,
     /// The jobs a second that the server got through, if it was offered more.
     #[serde(skip)]
     pub capacity: Option<f64>,

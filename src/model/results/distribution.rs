@@ -1,5 +1,6 @@
 //! Summaries of many values.
 
+use crate::stats::quantile;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -21,7 +22,7 @@ impl Distribution {
         let mean = ratio(values.iter().sum(), values.len() as f64)?;
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
         let std = (squares / values.len() as f64).sqrt();
-        Some(Self::new(values.len() as u64, mean, std, |share| quantile(values, share)))
+        Some(Self::new(values.len() as u64, mean, std, |share| quantile::of_sorted(values, share)))
     }
 
     /// Whether it has a value beyond the percentile, and so that is more than its largest.
@@ -63,35 +64,6 @@ impl Gauge {
         }
         Some(Self { mean: ratio(sum, count)?, max })
     }
-}
-
-/// A value with its 95% interval.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Estimate {
-    pub value: f64,
-    /// Null if there were too few units.
-    pub low: Option<f64>,
-    pub high: Option<f64>,
-}
-
-impl Estimate {
-    pub fn divided_by(self, divisor: f64) -> Self {
-        let divide = |value: f64| value / divisor;
-        Self { value: divide(self.value), low: self.low.map(divide), high: self.high.map(divide) }
-    }
-
-    /// Its low end and its high one.
-    pub fn interval(self) -> Option<(f64, f64)> {
-        self.low.zip(self.high)
-    }
-}
-
-/// Linear interpolation between the nearest ranks, as numpy does. `sorted` must not be empty.
-pub fn quantile(sorted: &[f64], share: f64) -> f64 {
-    let rank = share * (sorted.len() - 1) as f64;
-    let below = sorted[rank.floor() as usize];
-    let above = sorted[rank.ceil() as usize];
-    if below == above { below } else { below + (above - below) * rank.fract() }
 }
 
 pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {

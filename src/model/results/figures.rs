@@ -86,6 +86,12 @@ impl Rates {
         self.output_tokens_per_s = self.output_tokens_per_s.and(Some(steady.output_tokens_per_s));
     }
 
+    /// For a cell whose sessions were ended in their pauses, which these rates would leave out.
+    pub fn withdraw(&mut self) {
+        *self =
+            Self { duration_s: self.duration_s, sent_per_s: self.sent_per_s, ..Self::default() };
+    }
+
     pub fn total_tokens_per_s(self) -> Option<f64> {
         Some(self.input_tokens_per_s? + self.output_tokens_per_s.unwrap_or(0.0))
     }
@@ -206,10 +212,4 @@ pub struct Steady {
     pub requests_per_s: f64,
     pub input_tokens_per_s: f64,
     pub output_tokens_per_s: f64,
-    /// The standard error of that, as a share.
-    #[serde(skip)]
-    pub error: f64,
-    /// The same rate in each consecutive block of the window.
-    #[serde(skip)]
-    pub blocks: Vec<f64>,
 }

@@ -8,6 +8,7 @@ pub mod curve;
 pub mod detail;
 pub mod distribution;
 pub mod engine;
+pub mod estimates;
 pub mod figures;
 pub mod gpu;
 pub mod headline;

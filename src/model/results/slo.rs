@@ -2,6 +2,7 @@
 
 use super::verdict::Verdict;
 use crate::model::goals::Objective;
+use crate::stats::estimate::Estimate;
 use serde::Serialize;
 
 #[derive(Clone, Serialize)]
@@ -22,12 +23,14 @@ pub struct ObjectiveReport {
     pub objective: Objective,
     pub attainment: Option<f64>,
     pub met: Verdict,
-    /// The percentile of these requests, as a multiple of the limit.
+    /// The requests that missed it because they failed.
+    pub failed_share: f64,
+    /// The percentile as a multiple of the limit. An end of its interval may be 0 or infinite.
     #[serde(skip)]
-    pub strain: Option<f64>,
-    /// The most that it may well be in the long run.
+    pub share_of_limit: Option<Estimate>,
+    /// How much of the limit a request loses for each second that the server pauses it.
     #[serde(skip)]
-    pub most_strain: f64,
+    pub share_per_paused_second: f64,
 }
 
 /// How a class of a mix did against the limits that are its own.
@@ -35,6 +38,16 @@ pub struct ObjectiveReport {
 pub struct ClassSlo {
     pub met: Verdict,
     pub objectives: Vec<ObjectiveReport>,
+}
+
+impl ObjectiveReport {
+    /// Whether the limit is missed, and the slow requests alone would not have missed it.
+    pub fn is_missed_by_failures(&self) -> bool {
+        let slow_share = 1.0 - self.attainment.unwrap_or(1.0) - self.failed_share;
+        self.met == Verdict::No
+            && self.failed_share > 0.0
+            && slow_share <= 1.0 - self.objective.percentile / 100.0
+    }
 }
 
 impl ClassSlo {
@@ -47,12 +60,11 @@ impl ClassSlo {
 
 impl SloReport {
     /// That of the limit which is nearest to breaking, or furthest past it.
-    pub fn strain(&self) -> Option<f64> {
-        self.objectives.iter().filter_map(|report| report.strain).reduce(f64::max)
-    }
-
-    pub fn most_strain(&self) -> f64 {
-        self.objectives.iter().map(|report| report.most_strain).fold(0.0, f64::max)
+    pub fn share_of_limit(&self) -> Option<f64> {
+        self.objectives
+            .iter()
+            .filter_map(|report| Some(report.share_of_limit?.value))
+            .reduce(f64::max)
     }
 
     /// Replaces the verdict on each limit, and on them all.

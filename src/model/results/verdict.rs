@@ -1,16 +1,8 @@
-//! An answer is yes, no, or "cannot tell".
+//! An answer is yes, no, or inconclusive.
 
+use crate::stats::estimate::Estimate;
+use crate::stats::is_at_most;
 use serde::{Serialize, Serializer};
-
-/// How near to a boundary the truth may be for either answer to do, as a share. Without some such
-/// band, a load at the boundary could be measured for ever.
-pub const TOLERANCE: f64 = 0.03;
-
-/// The standard error of throughput at which levels can be ranked within that tolerance.
-pub const ERROR_TO_RANK: f64 = 0.0125;
-
-/// The share of its requests that a load may fail, and still count as served.
-pub const MOST_FAILURES: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
@@ -34,13 +26,23 @@ pub enum Doubt {
     NoTpot,
     NoneOfAClass,
     TooClose,
-    /// All that was seen says yes, but the percentile is of requests too rare to have been seen.
-    FewSamples,
+    Pauses,
+    Explored,
+    Unfinished,
     Disagreement,
     Changed,
 }
 
 impl Verdict {
+    /// Whether an estimate is at most `limit`. `doubt` is the reason if its interval does not show that.
+    pub fn at_most(estimate: Option<Estimate>, limit: f64, doubt: Doubt) -> Self {
+        match estimate.and_then(|estimate| is_at_most(estimate, limit)) {
+            Some(true) => Self::Yes,
+            Some(false) => Self::No,
+            None => Self::Unknown(doubt),
+        }
+    }
+
     /// As it is saved, with null for "cannot tell".
     pub fn known(self) -> Option<bool> {
         match self {
@@ -86,17 +88,16 @@ impl Doubt {
             Self::ClientBound => "was held back by the client",
             Self::Unfilled => "had too few measured requests to fill its slots",
             Self::NothingFinished => "had no request finish",
-            Self::TooShort => "was too short to reach a steady state",
+            Self::TooShort => "had too few requests at a steady load",
             Self::Unjudged => "had requests cut off that might have missed",
             Self::NoTpot => "had replies with no TPOT, as they were buffered or not all streamed",
             Self::NoneOfAClass => "had no request of some class of its mix",
-            Self::TooClose => "is too close to call on so few requests",
-            Self::FewSamples => "had too few requests to show so rare a miss",
+            Self::TooClose => "is too near the limit for its margin of error",
+            Self::Pauses => "was too short to show the effect of the server's pauses",
+            Self::Explored => "was only explored",
+            Self::Unfinished => "is far above the highest level that passed",
             Self::Disagreement => "gave results that disagree",
-            Self::Changed => {
-                "gave each request far more than the level below it, so the server's speed changed \
-                 during the run"
-            }
+            Self::Changed => "was measured while the server's speed changed",
         }
     }
 
@@ -109,10 +110,13 @@ impl Doubt {
             Self::ClientBound => "Give the client more cores, and measure again",
             Self::NothingFinished | Self::Unjudged => "Let requests finish, with a longer --drain",
             Self::NoTpot => "Go to the server directly, or set a limit on e2e instead",
-            Self::Unfilled | Self::TooShort | Self::TooClose | Self::FewSamples => {
+            Self::Unfilled | Self::TooShort | Self::TooClose | Self::Pauses => {
                 "Measure for longer, with a higher --requests or --duration"
             }
             Self::NoneOfAClass => "Give that class more weight, or measure for longer",
+            Self::Explored | Self::Unfinished => {
+                "Raise --search-time, or list the loads to measure"
+            }
             Self::Disagreement => "Measure again, with more --repeats",
             Self::Changed => "Measure again, while nothing else uses the server or its machine",
         }

@@ -31,6 +31,8 @@ pub enum Code {
     SentAgain,
     StampsShared,
     Drift,
+    ServerChanged,
+    Pauses,
     SyntheticSpeculation,
     FieldsLeftOut,
     NotSustained,

@@ -145,6 +145,10 @@ impl PlanFile<'_> {
         for combination in combinations {
             arms.push(self.arm(scenario, &combination)?);
         }
+        let tables = Vec::from_iter(scenario.map(|it| it.table).into_iter().chain([top]));
+        for (axis, values) in innermost("matrix").map_or(Ok(&[][..]), Node::entries)? {
+            slips::check_axis(axis, values, &tables)?;
+        }
         Ok(arms)
     }
 

@@ -1,6 +1,6 @@
 //! Plans that are valid, but cannot be what their authors meant.
 
-use super::node::Node;
+use super::node::{Node, Shape};
 use super::{Arm, flags};
 use crate::error::require;
 use anyhow::Result;
@@ -14,6 +14,30 @@ pub fn uses_variable(text: &str, name: &str) -> bool {
             .strip_prefix(name)
             .is_some_and(|end| end.trim_start().starts_with("}}"))
     })
+}
+
+/// An axis that nothing uses would rank identical servers. `tables` are those that its combinations share.
+pub fn check_axis(axis: &str, values: &Node, tables: &[&Node]) -> Result<()> {
+    let has_own_keys = |value: &Node| value.entries().is_ok_and(|keys| keys.len() > 1);
+    let is_used = tables.iter().any(|table| is_used_in(table, axis));
+    if values.items().len() > 1 && !is_used && !values.items().iter().any(has_own_keys) {
+        return Err(values.error(format!(
+            "matrix.{axis} changes nothing, so its combinations would all be the same; use \
+             {{{{{axis}}}}} in the server's command or in a setting, or remove it"
+        )));
+    }
+    Ok(())
+}
+
+/// Leaves out the scenarios under a table.
+fn is_used_in(node: &Node, name: &str) -> bool {
+    match &node.shape {
+        Shape::Scalar(value) => value.as_str().is_some_and(|text| uses_variable(text, name)),
+        Shape::List(items) => items.iter().any(|item| is_used_in(item, name)),
+        Shape::Table(entries) => {
+            entries.iter().any(|(key, node)| key != "scenario" && is_used_in(node, name))
+        }
+    }
 }
 
 /// In TOML, a setting that is written below `[vars]` belongs to that table.

@@ -7,13 +7,13 @@ use crate::model::metric::{
     ACCEPTANCE, CACHE_HITS, E2E, GPU_USE, IDEAL_CACHE_HITS, Metric, POWER, TPOT, TTFT, Unit,
 };
 use crate::model::results::cell::CellResult;
-use crate::model::results::distribution::Estimate;
 use crate::model::results::headline::Basis;
 use crate::model::results::time_spent::TimeSpent;
 use crate::model::results::warning::Code;
 use crate::model::text::{number, percent};
 use crate::report::summary::margin_of;
 use crate::report::text::shown;
+use crate::stats::estimate::Estimate;
 use itertools::Itertools;
 
 /// A wider interval, of a level that a search only glanced at, would fill the chart.
@@ -41,8 +41,10 @@ pub fn throughput_point(family: &Family, row: usize, gpus: f64) -> Option<Point>
 
 fn throughput(family: &Family) -> Option<Chart> {
     let rows = family.rows;
-    let sound =
-        family.members.iter().flat_map(|member| member.rows.clone().map(move |row| (member, row)));
+    let sound = family
+        .members
+        .iter()
+        .flat_map(|member| member.rows.iter().copied().map(move |row| (member, row)));
     let sound = sound.filter_map(|(member, row)| {
         Some((member, row, rows.cells[row].sound_headline()?.output_tokens_per_s))
     });
@@ -65,7 +67,7 @@ fn throughput(family: &Family) -> Option<Chart> {
         Basis::Whole => "over whole cells",
         Basis::Mixed => "steady or over a whole cell",
     };
-    let mut limits = family.members.iter().map(|it| rows.levels[it.rows.start].0.slot_limit);
+    let mut limits = family.members.iter().map(|it| rows.levels[it.first_row].0.slot_limit);
     let limit = limits
         .all_equal_value()
         .ok()
@@ -139,7 +141,7 @@ fn of_figure(
     let rows = family.rows;
     let value = |row: usize| rows.cells[row].headline.and(value(&rows.cells[row]));
     let known = |member: &Member| {
-        member.rows.clone().filter_map(|row| Some((row, value(row)?))).collect_vec()
+        member.rows.iter().copied().filter_map(|row| Some((row, value(row)?))).collect_vec()
     };
     let member =
         [family.main()].into_iter().chain(&family.members).find(|it| known(it).len() > 1)?;
@@ -171,7 +173,7 @@ fn of_figure(
 pub fn time_spent(family: &Family) -> Option<Chart> {
     let rows = family.rows;
     let times =
-        family.main().rows.clone().filter_map(|row| {
+        family.main().rows.iter().copied().filter_map(|row| {
             Some((row, rows.cells[row].headline.and(rows.cells[row].time_spent)?))
         });
     let times = times.collect_vec();
@@ -220,7 +222,7 @@ pub fn cache(family: &Family) -> Option<Chart> {
             ..Point::default()
         })
     };
-    let points = family.main().rows.clone().filter_map(ideal_point).collect_vec();
+    let points = family.main().rows.iter().copied().filter_map(ideal_point).collect_vec();
     let mut chart =
         of_figure(family, &CACHE_HITS, "the cache hit rate", |cell| CACHE_HITS.value(cell))
             .filter(|_| !points.is_empty())?;
@@ -243,7 +245,9 @@ fn by_position(family: &Family) -> Option<Chart> {
         let shares = |row: usize| {
             Some((row, &family.rows.cells[row].speculation.as_ref()?.acceptance_by_position))
         };
-        if let Some((row, shares)) = member.rows.clone().filter_map(shares).find(has_several) {
+        if let Some((row, shares)) =
+            member.rows.iter().copied().filter_map(shares).find(has_several)
+        {
             series.push(positions(member.name.clone(), shares, Some(row)));
         }
     }

@@ -11,7 +11,6 @@ use crate::report::summary::Rows;
 use crate::report::summary::row_keys::RowKey;
 use itertools::Itertools;
 use std::collections::HashMap;
-use std::ops::Range;
 
 pub struct Family<'a> {
     pub rows: &'a Rows<'a>,
@@ -27,7 +26,9 @@ pub struct Family<'a> {
 
 pub struct Member<'a> {
     pub name: String,
-    pub rows: Range<usize>,
+    /// Without the levels that a search only explored.
+    pub rows: Vec<usize>,
+    pub first_row: usize,
     pub best_row: Option<usize>,
     pub placing: Option<&'a Placing>,
 }
@@ -83,7 +84,11 @@ impl<'a> Family<'a> {
                 let firsts = curves.iter().map(first_row).collect_vec();
                 let member = |&curve: &usize| Member {
                     name: name_among(first_row(&curve), &firsts, &keys),
-                    rows: rows.of_curves[curve].clone(),
+                    rows: rows.of_curves[curve]
+                        .clone()
+                        .filter(|&row| !rows.cells[row].exploration)
+                        .collect(),
+                    first_row: first_row(&curve),
                     best_row: rows.best_of(curve),
                     placing: placings.get(&curve).copied(),
                 };
@@ -131,7 +136,7 @@ impl<'a> Family<'a> {
     /// The one that a title speaks of: the best, or else any that was measured.
     pub fn main(&self) -> &Member<'a> {
         let was_measured =
-            |it: &&Member| it.rows.clone().any(|row| self.rows.cells[row].headline.is_some());
+            |it: &&Member| it.rows.iter().any(|&row| self.rows.cells[row].headline.is_some());
         self.best().or(self.members.iter().find(was_measured)).unwrap_or(&self.members[0])
     }
 
@@ -141,11 +146,11 @@ impl<'a> Family<'a> {
     }
 
     pub fn any_cell(&self) -> &'a CellResult {
-        &self.rows.cells[self.main().rows.start]
+        &self.rows.cells[self.main().first_row]
     }
 
     pub fn all_rows(&self) -> impl Iterator<Item = usize> + Clone {
-        self.members.iter().flat_map(|member| member.rows.clone())
+        self.members.iter().flat_map(|member| member.rows.iter().copied())
     }
 
     /// One with a title, and nothing else yet.
@@ -165,7 +170,7 @@ impl<'a> Family<'a> {
             } else {
                 Role::Plain
             },
-            points: member.rows.clone().filter_map(&point).collect(),
+            points: member.rows.iter().copied().filter_map(&point).collect(),
         };
         self.members.iter().enumerate().map(series).collect()
     }

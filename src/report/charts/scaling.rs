@@ -101,7 +101,7 @@ pub fn speedup(family: &Family) -> Option<Chart> {
     let typical = family
         .members
         .iter()
-        .filter_map(|it| Some((it, median(it.rows.clone().filter_map(value))?)));
+        .filter_map(|it| Some((it, median(it.rows.iter().copied().filter_map(value))?)));
     let (member, most) = typical.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
     let finding = format!(
         "the best speed-up over {baseline} is {}× at the median of the loads{}",

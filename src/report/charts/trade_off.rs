@@ -23,7 +23,7 @@ pub fn chart(family: &Family) -> Option<Chart> {
         let point = throughput_point(family, row, family.gpus(&cells[row]))?;
         Some(Point { x: speed(row)?, y: Some(point.y?), ..point })
     });
-    if !family.members.iter().map(|it| &cells[it.rows.start].labels).all_equal() {
+    if !family.members.iter().map(|it| &cells[it.first_row].labels).all_equal() {
         series.insert(0, frontier(&series, family));
     }
     let which = limit
@@ -49,7 +49,7 @@ fn finding(family: &Family, unit: &str) -> String {
     else {
         return format!("no level is known to be served{within}");
     };
-    let is_interpolated = family.rows.levels[best.rows.start].0.is_sized_between_levels();
+    let is_interpolated = family.rows.levels[best.first_row].0.is_sized_between_levels();
     let each = match best.best_row.and_then(|row| PER_USER.value(&family.rows.cells[row])) {
         _ if is_interpolated && best.placing.is_some() => ", between levels".to_owned(),
         Some(speed) => format!(", at a median of {} for each user", number(speed)),

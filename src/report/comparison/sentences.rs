@@ -4,17 +4,20 @@ use super::outputs;
 use super::pair::{Noise, noise};
 use crate::answers::compare::gate::Gate;
 use crate::answers::compare::lineup::Lineup;
-use crate::answers::compare::{Comparison, Pair};
-use crate::model::metric::{Better, E2E, Metric, PER_USER, THROUGHPUT};
-use crate::model::results::distribution::Estimate;
+use crate::answers::compare::{Comparison, FailedLevel, Pair};
+use crate::answers::ranking;
+use crate::model::metric::{Better, E2E, Metric, PER_USER};
 use crate::model::text::{counted, number, percent};
 use crate::report::subjects::say_once;
+use crate::stats::estimate::Mean;
 use itertools::Itertools;
 
 /// Which is faster, whether the output changed, and what differed.
 pub fn answers(comparisons: &[Comparison]) -> Vec<String> {
     let mut answers = Vec::from_iter(the_best(comparisons));
     answers.extend(comparisons.iter().flat_map(verdicts));
+    answers
+        .extend(comparisons.iter().flat_map(|comparison| &comparison.failed).map(failure).unique());
     answers.extend(about_each(comparisons, |place| remarks(&comparisons[place])));
     answers.extend(comparisons.iter().filter_map(outputs::sentence));
     answers.extend(about_each(comparisons, |place| vec![what_differed(&comparisons[place])]));
@@ -55,23 +58,48 @@ fn best_at(level: &Pair, comparisons: &[Comparison]) -> Option<String> {
     let pairs: Vec<(&String, &Pair)> = sound.collect::<Option<_>>()?;
     let (metric, figure) = deciding_figure(level);
     let sign = if metric.better == Better::Higher { 1.0 } else { -1.0 };
-    let mut ranked =
-        vec![(&first.baseline, Estimate { value: 1.0, low: Some(1.0), high: Some(1.0) })];
+    // Each is against the baseline, so each carries the baseline's error once.
+    let mut ranked = vec![(&first.baseline, Mean::with_margin(0.0, 0.0))];
     for (name, pair) in &pairs {
-        ranked.push((name, pair.ratios.get(metric)?.ratio));
+        let logarithm = pair.ratios.get(metric)?.logarithm;
+        ranked.push((name, logarithm.at(sign * logarithm.value)));
     }
-    ranked.sort_by(|(_, a), (_, b)| (sign * b.value).total_cmp(&(sign * a.value)));
-    let [(best, ratio), (next, its_ratio), ..] = ranked[..] else { return None };
+    ranked.sort_by(|(_, a), (_, b)| b.value.total_cmp(&a.value));
+    let ranks = ranking::ranks(&ranked.iter().map(|&(_, merit)| merit).collect_vec());
+    let firsts = ranked
+        .iter()
+        .zip(ranks)
+        .filter(|(_, rank)| *rank == 1)
+        .map(|((name, _), _)| name)
+        .collect_vec();
+    if firsts.len() > 1 {
+        return Some(format!(
+            "{} tie for the best {figure} at {}",
+            firsts.iter().join(" and "),
+            level.name
+        ));
+    }
+    let (best, merit) = ranked[0];
     let mut sentence = format!("{best} has the best {figure} at {}", level.name);
     if *best != first.baseline {
-        sentence += &format!(", {} times that of {}", number(ratio.value), first.baseline);
-    }
-    let intervals = ratio.interval().zip(its_ratio.interval());
-    if !intervals.is_some_and(|((low, high), (its_low, its_high))| low > its_high || high < its_low)
-    {
-        sentence += &format!(" (its lead over {next} may be noise)");
+        sentence +=
+            &format!(", {} times that of {}", number((sign * merit.value).exp()), first.baseline);
     }
     Some(sentence)
+}
+
+fn failure(level: &FailedLevel) -> String {
+    let FailedLevel { run, load, .. } = level;
+    let share = level
+        .failed_share
+        .map(|share| format!(" {} of its requests", percent(share)))
+        .unwrap_or_default();
+    let error = level
+        .error
+        .as_ref()
+        .map(|error| format!(": {}", error.trim_end_matches('.')))
+        .unwrap_or_default();
+    format!("At {load}, {run} failed{share}{error}.")
 }
 
 fn partner<'a>(comparison: &'a Comparison, level: &Pair) -> Option<&'a Pair> {
@@ -138,6 +166,14 @@ fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
             doubt.remedy()
         ));
     }
+    if comparison
+        .failed
+        .iter()
+        .any(|level| pair.baseline_cells.iter().chain(&pair.other_cells).contains(&level.cell))
+    {
+        // The figures are those of the requests that succeeded, and another sentence says who failed.
+        return None;
+    }
     let (metric, figure) = deciding_figure(pair);
     let ratio = pair.ratios.get(metric)?;
     let times = format!("{} times the {figure} of {baseline}", number(ratio.ratio.value));
@@ -162,13 +198,10 @@ fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
 
 /// The metric that shows which is faster, and what a sentence calls it.
 fn deciding_figure(pair: &Pair) -> (&'static Metric, &'static str) {
-    let is_light = pair.concurrency == Some(1) || pair.both_kept_up();
-    if is_light && pair.ratios.contains_key(&PER_USER) {
-        (&PER_USER, "decoding speed")
-    } else if pair.both_kept_up() {
-        (&E2E, "latency")
-    } else {
-        (&THROUGHPUT, "throughput")
+    match pair.deciding_metric() {
+        metric if *metric == PER_USER => (metric, "decoding speed"),
+        metric if *metric == E2E => (metric, "latency"),
+        metric => (metric, "throughput"),
     }
 }
 

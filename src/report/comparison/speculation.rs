@@ -1,6 +1,7 @@
 //! What speculation bought, and the draft length to set.
 
 use super::{times, with_range};
+use crate::answers::compare::ratio::Change;
 use crate::answers::compare::speculation::{
     Advice, End, LEAST_STEP_RATIO, Level, Parts, Setting, Studies, Study,
 };
@@ -134,7 +135,7 @@ fn findings(study: &Study) -> Vec<String> {
     }
     sentences.extend(on_stalls(study));
     if study.is_against_its_twin {
-        sentences.extend(where_it_pays(study));
+        sentences.extend(where_it_is_faster(study));
     }
     if !study.other_twins.is_empty() {
         sentences.push(format!(
@@ -162,28 +163,29 @@ fn on_stalls(study: &Study) -> Option<String> {
     ))
 }
 
-fn where_it_pays(study: &Study) -> Option<String> {
+fn where_it_is_faster(study: &Study) -> Option<String> {
     let Study { arm, levels, stops_paying, .. } = study;
-    let paying = levels.iter().filter(|level| level.parts.pays()).count();
+    let loads = |wanted: Change| {
+        levels.iter().filter(move |level| level.verdict == wanted).map(name).collect_vec()
+    };
+    let [faster, slower] = [Change::Higher, Change::Lower].map(loads);
     let place = |end: &End| {
-        let [low, high] = end.between;
         let workload =
             if end.workload.is_empty() { String::new() } else { format!(" ({})", end.workload) };
-        format!("about {}, between {low} and {high}{workload}", end.concurrency)
+        format!("up to concurrency {}, and not at {}{workload}", end.between[0], end.between[1])
     };
     let finding = if levels.len() < 2 {
         return None;
-    } else if paying == levels.len() {
-        "pays at every load that was run".to_owned()
-    } else if paying == 0 {
-        "pays at no load that was run".to_owned()
+    } else if faster.len() == levels.len() {
+        "is faster at every load that was run".to_owned()
+    } else if slower.len() == levels.len() {
+        "is slower at every load that was run".to_owned()
+    } else if faster.is_empty() {
+        "is not shown to be faster at any load that was run".to_owned()
     } else if stops_paying.is_empty() {
-        let best = levels
-            .iter()
-            .max_by(|a, b| a.parts.decode_speedup.total_cmp(&b.parts.decode_speedup))?;
-        format!("pays in {paying} of {} cells, and most at {}", levels.len(), name(best))
+        format!("is shown to be faster only at {}", faster.join("; "))
     } else {
-        format!("stops paying at a concurrency of {}", stops_paying.iter().map(place).join("; "))
+        format!("is faster {}", stops_paying.iter().map(place).join("; "))
     };
     Some(format!("The speculation of {arm} {finding}."))
 }

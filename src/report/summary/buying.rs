@@ -7,13 +7,13 @@ use crate::model::results::Results;
 use crate::model::results::capacity::{Capacity, Placing, Sizing};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
-use crate::model::results::distribution::Estimate;
 use crate::model::results::verdict::Verdict;
 use crate::model::text::{
     count, counted, money, number, range, range_of_counts, range_of_money, times,
 };
 use crate::report::table::Need::{Essential, Spare};
 use crate::report::table::Table;
+use crate::stats::estimate::Estimate;
 use itertools::Itertools;
 
 /// The terminal has every placing if they are no more than this, and otherwise each workload's best.
@@ -85,7 +85,7 @@ fn by_curve(results: &Results, rows: &Rows) -> Table {
     let spots = results
         .curves
         .iter()
-        .map(|curve| Some(curve.reached_sweet_spot()?.point.concurrency?.to_string()));
+        .map(|curve| Some(curve.sweet_spot.as_ref()?.point.concurrency?.to_string()));
     table.figures("sweet spot", Spare(1), spots);
     table.words("", results.curves.iter().map(|curve| why_none(curve, results)));
     match &rows.cells[0].goals.slo[..] {
@@ -163,9 +163,17 @@ fn with_other_limits(
         .into_iter()
         .chain(rivals)
         .filter_map(|it| Some((it, sizing(capacity(it)?).as_ref()?.gpus?)));
+    let shown = |placing: &Placing, gpus| {
+        let own = capacity(placing).filter(|it| {
+            sizing(it)
+                .as_ref()
+                .is_some_and(|other| other.users_per_server >= it.sizing.users_per_server)
+        });
+        own.map_or(count(gpus), |own| needed(own, count(gpus)))
+    };
     Some(match needs.min_by_key(|(_, gpus)| *gpus) {
-        Some((best, gpus)) if best.curve == row.curve => count(gpus),
-        Some((best, gpus)) => format!("{} ({})", count(gpus), best.configuration),
+        Some((best, gpus)) if best.curve == row.curve => shown(best, gpus),
+        Some((best, gpus)) => format!("{} ({})", shown(best, gpus), best.configuration),
         None => "none do".to_owned(),
     })
 }
@@ -184,10 +192,11 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
     if choice == Choice::AsListed && rows.iter().any(|row| row.rank > Some(1)) {
         table.figures("rank", Spare(3), rows.iter().map(|row| Some(row.rank?.to_string())));
     }
-    table.words(
-        "setting",
-        rows.iter().map(|row| Some(row.configuration.clone()).filter(|it| !it.is_empty())),
-    );
+    // A best that has no rank stands for a workload that no configuration served.
+    let is_none = |row: &Placing| choice == Choice::Best && row.rank.is_none();
+    let setting =
+        |row: &&Placing| if is_none(row) { "none".to_owned() } else { row.configuration.clone() };
+    table.words("setting", rows.iter().map(|row| Some(setting(row)).filter(|it| !it.is_empty())));
     table.end_keys();
     table.places = rows.iter().map(|row| levels.shown_for(row.curve)).collect();
     let is_per_gpu = rows.iter().any(|row| row.output_tokens_per_s_per_gpu.is_some());
@@ -220,13 +229,15 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
     add("users' range", Spare(4), &|it| {
         Some(range_of_counts(it.at_worst.users_per_server, it.at_best.as_ref()?.users_per_server))
     });
-    add("servers", Spare(1), &|it| it.sizing.servers.map(count));
-    add("GPUs", Essential, &|it| it.sizing.gpus.map(count));
+    add("servers", Spare(1), &|it| Some(needed(it, count(it.sizing.servers?))));
+    add("GPUs", Essential, &|it| Some(needed(it, count(it.sizing.gpus?))));
     add("GPUs' range", Spare(7), &|it| {
         Some(range_of_counts(it.at_worst.gpus?, it.at_best.as_ref()?.gpus?))
     });
-    add("cost/h", Essential, &|it| it.sizing.cost_per_hour.map(money));
-    add("cost/M tok", Essential, &|it| it.sizing.cost_per_million_output_tokens.map(money));
+    add("cost/h", Essential, &|it| Some(needed(it, money(it.sizing.cost_per_hour?))));
+    add("cost/M tok", Essential, &|it| {
+        Some(needed(it, money(it.sizing.cost_per_million_output_tokens?)))
+    });
     add("cost's range", Spare(7), &|it| {
         let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
         Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
@@ -235,8 +246,30 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
     let gpus = |sizing| rows.iter().map(move |row| with_other_limits(row, choice, results, sizing));
     table.figures("GPUs if twice as strict", Spare(2), gpus(|it| &it.twice_as_strict));
     table.figures("if half as strict", Spare(2), gpus(|it| &it.half_as_strict));
-    table.words("", rows.iter().map(|row| why_unranked(row, results)));
+    table.words(
+        "",
+        rows.iter().map(|row| {
+            if is_none(row) { Some(why_no_best(row, results)) } else { why_unranked(row, results) }
+        }),
+    );
     table
+}
+
+/// If no level missed the SLO, a server may carry more, and what the users need is only a bound.
+fn needed(capacity: &Capacity, amount: String) -> String {
+    if capacity.at_best.is_none() { format!("≤ {amount}") } else { amount }
+}
+
+fn why_no_best(placing: &Placing, results: &Results) -> String {
+    let mut rivals = results.ranking.iter().filter(|rival| rival.contest == placing.contest);
+    let reason = if rivals.any(|rival| rival.inconclusive) {
+        "inconclusive"
+    } else if cell_of(placing, results).goals.slo.is_empty() {
+        "every configuration failed"
+    } else {
+        "no configuration meets the SLO"
+    };
+    reason.to_owned()
 }
 
 fn why_unranked(placing: &Placing, results: &Results) -> Option<String> {

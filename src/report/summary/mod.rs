@@ -20,11 +20,11 @@ use super::table::Table;
 use crate::answers;
 use crate::model::counted::{Counted, HasThroughput};
 use crate::model::metric::E2E;
+use crate::model::purpose::Purpose;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
-use crate::model::rigour::Rigour;
 use crate::model::text::count;
 use itertools::Itertools;
 use row_keys::RowKey;
@@ -185,7 +185,10 @@ fn sketch(cells: &[CellResult], name: &str) -> Option<Sketch> {
         first.counted().rate(),
         first.settings.load.level_name()
     );
-    Some(Sketch { caption, levels: cells.iter().map(level).collect() })
+    Some(Sketch {
+        caption,
+        levels: cells.iter().filter(|cell| !cell.exploration).map(level).collect(),
+    })
 }
 
 fn answers_of(curve: &Curve, results: &Results) -> Vec<String> {
@@ -207,22 +210,28 @@ fn by_curve(
 
 /// How to read the table.
 fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
-    let measured: Vec<&CellResult> = cells.iter().filter(|cell| cell.headline.is_some()).collect();
+    let measured: Vec<&CellResult> =
+        cells.iter().filter(|cell| cell.headline.is_some() && !cell.exploration).collect();
     let mut notes = Vec::new();
     if !measured.is_empty() {
-        notes.push(describe_rates(Basis::of_all(cells)).to_owned());
+        notes.extend(describe_rates(Basis::of_all(cells)).map(str::to_owned));
     }
     if levels.iter().any(|(_, level)| level.cells.len() > 1) {
         let note =
             "Each row is its level's median repeat; ± is the 95% interval of the mean throughput.";
         notes.push(note.to_owned());
-    } else if measured.iter().any(|cell| cell.rigour.is_some() && cell.precision.is_some()) {
+    } else if measured.iter().any(|cell| cell.precision.is_some()) {
         let has_users = measured.iter().any(|cell| cell.settings.work.makes_tokens());
-        let what = if has_users { "throughput and per-user speed are" } else { "throughput is" };
-        notes.push(format!("± is how well {what} known."));
+        let what = if has_users { "throughput and per-user speed" } else { "throughput" };
+        notes.push(format!("± is the margin of error of {what}."));
+    }
+    if cells.iter().any(|cell| cell.exploration) {
+        notes.push(
+            "Explored levels only guided the search, and are in no chart or conclusion.".to_owned(),
+        );
     }
     let lacks_a_tail = |cell: &&CellResult| {
-        cell.rigour == Some(Rigour::Full)
+        cell.purpose == Some(Purpose::Listed)
             && cell.figures.of(&E2E).is_some_and(|e2e| !e2e.supports(95))
     };
     if measured.iter().any(lacks_a_tail) {
@@ -252,13 +261,12 @@ fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
     notes
 }
 
-fn describe_rates(basis: Basis) -> &'static str {
+fn describe_rates(basis: Basis) -> Option<&'static str> {
     match basis {
-        Basis::Steady => "Rates are steady ones, without warm-up and drain.",
-        Basis::Whole => "Rates are over whole cells, which were too short for steady ones.",
+        Basis::Steady => None,
+        Basis::Whole => Some("Rates are over whole cells, which were too short for steady ones."),
         Basis::Mixed => {
-            "Rates are steady ones; those marked * are over a whole cell, which was too short for \
-             that."
+            Some("Rates marked * are over a whole cell, which was too short for a steady rate.")
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::model::results::curve::{Curve, Level};
 use crate::model::results::distribution::Distribution;
 use crate::model::results::figures::Counts;
 use crate::model::results::headline::Basis;
-use crate::model::text::{number, times};
+use crate::model::text::{number, percent, times};
 use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
 use crate::report::text;
@@ -131,7 +131,7 @@ fn add_cache(rows: &mut CellTable, has_sessions: bool) {
 
 /// Shown only when there is more to say than the engine's gauges, so that a plain run has one table.
 pub fn inside(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
-    let speculates = cells.iter().any(CellResult::seems_to_speculate);
+    let speculates = cells.iter().any(|cell| cell.speculation.is_some());
     if !speculates && cells.iter().all(|cell| cell.gpu.is_none()) {
         return Table::default();
     }
@@ -183,7 +183,20 @@ pub fn against_slo(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
             Some(if limit.metric == Latency::PerUser { number(1e3 / ms) } else { times(&[ms]) })
         });
     }
-    let verdict = |cell: &CellResult| Some(cell.verdicts.slo.as_ref()?.met.word().to_owned());
+    let verdict = |cell: &CellResult| {
+        let slo = cell.verdicts.slo.as_ref().filter(|_| !cell.exploration)?;
+        let failed = cell
+            .figures
+            .requests
+            .failed_share()
+            .filter(|_| slo.objectives.iter().any(|it| it.is_missed_by_failures()));
+        Some(
+            slo.met.word().to_owned()
+                + &String::from_iter(
+                    failed.map(|share| format!(": {} of requests failed", percent(share))),
+                ),
+        )
+    };
     rows.table.words("SLO", cells.iter().map(verdict));
     rows.table.titled("The percentiles as the SLO judges them")
 }
@@ -201,6 +214,7 @@ fn add_rates(rows: &mut CellTable) {
         let requests = cell.figures.requests;
         (requests.total() > 0).then(|| ok_and_failed(requests))
     });
+    rows.column("time", Essential, |cell| Some(format!("{} s", number(cell.measured_s?))));
     rows.column("cancelled", Essential, |cell| {
         cell.cancellation.map(|_| cell.figures.requests.cancelled.to_string())
     });
@@ -228,10 +242,13 @@ fn time_to_answer(cell: &CellResult) -> Option<String> {
     if cell.reasons() { shown(&TIME_TO_ANSWER, cell) } else { None }
 }
 
-/// Half the interval of a level's throughput if it has repeats, or else the precision that it was run to.
+/// The margin of error of a level's throughput over its repeats, or else that of its one cell.
 pub fn margin_of(cell: &CellResult, level: &Level) -> Option<f64> {
+    if level.cells.len() == 1 {
+        return cell.precision;
+    }
     let mean = level.output_tokens_per_s?;
-    mean.high.map(|high| high / mean.value - 1.0).or(cell.rigour.and(cell.precision))
+    Some(mean.high? / mean.value - 1.0)
 }
 
 fn margin(cell: &CellResult, level: &Level) -> Option<String> {
@@ -248,6 +265,7 @@ fn mark(cell: &CellResult, curve: &Curve, level: &Level) -> Option<String> {
     }
     match curve.marked(level, cell.verdicts.slo.is_some()) {
         Some(name) => Some(format!("← {name}")),
+        None if level.exploration => Some("explored".to_owned()),
         None => level.standing.doubt().map(|_| "set aside".to_owned()),
     }
 }

@@ -7,7 +7,7 @@ mod parting;
 
 use super::Measured;
 use crate::model::outputs::{Probe, Said};
-use crate::model::results::distribution::quantile;
+use crate::stats::quantile;
 use parting::{Aligned, Margin, same_start};
 use serde::Serialize;
 use std::collections::HashMap;
@@ -227,7 +227,7 @@ impl Evidence {
             beyond_a_tie: margins.len() - ties,
             unjudged: self.unjudged.len(),
             failed: self.failed_on_one,
-            median_margin: has_margins.then(|| quantile(&margins, 0.5)),
+            median_margin: has_margins.then(|| quantile::of_sorted(&margins, 0.5)),
             worst: if has_margins {
                 self.partings.pop()
             } else {

@@ -21,7 +21,7 @@ pub struct Advice {
     pub drafts: usize,
     /// In the speed of decoding, over no speculation.
     pub predicted_speedup: f64,
-    /// With one length, what it is if all of drafting's cost is fixed, and if none is.
+    /// The least and the most that it can be, if that length was not run.
     pub predicted_range: Option<[f64; 2]>,
     /// Whether that length is one that was run.
     pub measured: bool,
@@ -164,12 +164,12 @@ impl Advice {
         let drafts = forecast.best();
         let measured = forecast.was_run(drafts);
         let per_drafted_token_ms = forecast.ms_per_drafted_token();
-        let [most, .., least] = forecast.speedups(drafts);
+
         Some(Self {
             concurrency,
             drafts,
             predicted_speedup: forecast.speedup(drafts),
-            predicted_range: forecast.is_a_guess(drafts).then_some([least, most]),
+            predicted_range: (!measured).then(|| forecast.range(drafts)),
             measured,
             speedup_by_drafts: (0..=forecast.longest())
                 .map(|drafts| forecast.speedup(drafts))

@@ -3,13 +3,12 @@
 //! A shorter draft has the tokens of the first positions of a longer one. Its step costs a plain
 //! one, a fixed time for drafting, and a time for each drafted token.
 
-use super::parts::{LEAST_GAIN, Pace};
+use super::parts::Pace;
+use crate::stats::policy::TOLERANCE;
 
 /// The fixed costs that are tried, as shares of the most that is possible. A drafter is made to be
 /// cheap, so they lean to the low end.
 const FIXED_COSTS: [f64; 5] = [0.0, 0.1, 0.25, 0.5, 1.0];
-/// A length whose speed rests on such a guess is advised only for this gain.
-const LEAST_GUESSED_GAIN: f64 = 1.06;
 /// Halving this often finds a share to within a millionth.
 const HALVINGS: usize = 20;
 
@@ -119,12 +118,12 @@ impl Forecast {
     }
 
     /// Whether its speed depends on a fixed cost that is not known.
-    pub fn is_a_guess(&self, drafts: usize) -> bool {
+    fn is_a_guess(&self, drafts: usize) -> bool {
         !self.was_run(drafts) && self.ms_per_drafted_token().is_none()
     }
 
     /// Over no speculation, for each fixed cost that is tried. The highest comes first.
-    pub fn speedups(&self, drafts: usize) -> [f64; FIXED_COSTS.len()] {
+    fn speedups(&self, drafts: usize) -> [f64; FIXED_COSTS.len()] {
         let [least, most] = self.fixed_ms;
         FIXED_COSTS.map(|share| self.speedup_if(drafts, least + share * (most - least)))
     }
@@ -133,10 +132,27 @@ impl Forecast {
         self.speedups(drafts)[FIXED_COSTS.len() / 2]
     }
 
+    /// The least and the most that a length's speed-up can be. A step's time can jump at any batch size,
+    /// so all that is known is that it lies between those of the lengths that were run on either side.
+    pub fn range(&self, drafts: usize) -> [f64; 2] {
+        let place = self.trials.partition_point(|trial| trial.length() < drafts);
+        let above = &self.trials[place];
+        let below = place.checked_sub(1).map_or(self.plain, |below| self.trials[below].step);
+        let with = |clean_ms| {
+            self.plain.ms_per_token()
+                / Step { tokens: above.tokens_with(drafts), clean_ms, ..above.step }.ms_per_token()
+        };
+        let [least, most] =
+            [above.step.clean_ms.max(below.clean_ms), below.clean_ms.min(above.step.clean_ms)]
+                .map(with);
+        [least / (1.0 + TOLERANCE), most * (1.0 + TOLERANCE)]
+    }
+
     /// The length that does best over all the fixed costs that are possible. 0 if none gains.
     pub fn best(&self) -> usize {
         let merit = |drafts: &usize| self.speedups(*drafts).into_iter().product::<f64>();
-        let least = |drafts| if self.is_a_guess(drafts) { LEAST_GUESSED_GAIN } else { LEAST_GAIN };
+        // A guess adds its own error to that of the measurement.
+        let least = |drafts| 1.0 + TOLERANCE * if self.is_a_guess(drafts) { 2.0 } else { 1.0 };
         let gaining = (1..=self.longest()).filter(|&drafts| self.speedup(drafts) >= least(drafts));
         gaining.max_by(|a, b| merit(a).total_cmp(&merit(b))).unwrap_or(0)
     }

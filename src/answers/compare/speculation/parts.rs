@@ -1,16 +1,15 @@
 //! A speed-up in decoding, taken apart: more tokens in a step, against a longer step.
 
 use super::twins;
-use crate::answers::compare::Contender;
 use crate::answers::compare::matching::{self, Repeats};
+use crate::answers::compare::ratio::{Change, Ratio};
+use crate::answers::compare::{Contender, Pair, speedup_end};
+use crate::model::metric::PER_USER;
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{Distribution, mean, ratio};
-use itertools::Itertools;
+
 use serde::Serialize;
 use std::collections::BTreeMap;
-
-/// A speed-up below this is none to speak of.
-pub const LEAST_GAIN: f64 = 1.02;
 
 #[derive(Serialize)]
 pub struct Study {
@@ -34,6 +33,8 @@ pub struct Level {
     pub depth: u32,
     #[serde(flatten)]
     pub parts: Parts,
+    /// Whether the arm is faster, by the figure that `compare` decides by at this load.
+    pub verdict: Change,
     /// The ratio of step times without the stalls, which fall on fewer steps under speculation.
     pub clean_step_time: Option<f64>,
     /// The decoding speed of the twin over the baseline's, if they are not one arm.
@@ -46,8 +47,9 @@ pub struct Level {
 #[derive(Clone, Copy, Serialize)]
 pub struct Parts {
     pub tokens_per_step: f64,
+    /// The first ÷ the next.
     pub step_time: f64,
-    /// The first ÷ the second.
+    /// The ratio of the median per-user speeds, as in every other table.
     pub decode_speedup: f64,
     /// The arm's own.
     pub acceptance_rate: Option<f64>,
@@ -56,9 +58,9 @@ pub struct Parts {
 #[derive(Serialize)]
 pub struct End {
     pub workload: String,
-    /// The last level at which it pays, and the next.
+    /// The last level at which it is faster, and the first at which it is shown not to be.
     pub between: [u32; 2],
-    /// Where a straight line between them, in logarithms, has no gain.
+    /// The second of those.
     pub concurrency: u32,
 }
 
@@ -94,22 +96,16 @@ impl Pace {
         let ms = mean(known().map(|(_, times)| times.mean))?;
         (tokens > 0.0 && ms > 0.0).then_some(Self { tokens, ms })
     }
-
-    fn speed(self) -> f64 {
-        self.tokens / self.ms
-    }
 }
 
 impl Parts {
-    pub fn pays(self) -> bool {
-        self.decode_speedup >= LEAST_GAIN
-    }
-
-    fn new(pace: Pace, against: Pace, acceptance_rate: Option<f64>) -> Self {
+    fn new(pace: Pace, against: Pace, speed: &Ratio, acceptance_rate: Option<f64>) -> Self {
+        let tokens_per_step = pace.tokens / against.tokens;
+        let decode_speedup = speed.ratio.value;
         Self {
-            tokens_per_step: pace.tokens / against.tokens,
-            step_time: pace.ms / against.ms,
-            decode_speedup: pace.speed() / against.speed(),
+            tokens_per_step,
+            step_time: tokens_per_step / decode_speedup,
+            decode_speedup,
             acceptance_rate,
         }
     }
@@ -130,21 +126,20 @@ impl Study {
             if has_engines_share { matching::matches(&theirs, &baselines) } else { Vec::new() };
         let names = matching::workload_names(&ours);
         let mut levels = Vec::new();
+        let mut pairs = Vec::new();
         let matches = if twin.is_some() { twins::alike } else { matching::matches };
         for one in matches(&ours, &theirs) {
             let in_baseline = to_baseline.iter().find(|other| other.ours == one.theirs);
             let in_baseline = in_baseline.map(|other| &baselines[other.theirs]);
-            levels.extend(Level::new(
-                &names[one.ours],
-                &ours[one.ours],
-                &theirs[one.theirs],
-                in_baseline,
-            ));
+            let name = &names[one.ours];
+            let pair = Pair::new(name.clone(), &theirs[one.theirs], &ours[one.ours]);
+            levels.extend(Level::new(&pair, &ours[one.ours], &theirs[one.theirs], in_baseline));
+            pairs.push(pair);
         }
         if levels.is_empty() {
             return None;
         }
-        let curves = levels.chunk_by(|a, b| a.workload == b.workload);
+        let curves = pairs.chunk_by(Pair::has_the_workload_of);
         let stops_paying =
             if twin.is_some() { curves.filter_map(end).collect() } else { Vec::new() };
         Some(Self {
@@ -159,8 +154,9 @@ impl Study {
 }
 
 impl Level {
+    /// `pair` is named for its workload, and has the other arm as its baseline.
     fn new(
-        workload: &str,
+        pair: &Pair,
         ours: &Repeats,
         theirs: &Repeats,
         baselines: Option<&Repeats>,
@@ -175,6 +171,7 @@ impl Level {
             let parts = Parts::new(
                 Pace::in_category(ours, name)?,
                 Pace::in_category(theirs, name)?,
+                pair.categories.get(name)?.get(&PER_USER)?,
                 accepted,
             );
             Some((name.clone(), parts))
@@ -182,7 +179,8 @@ impl Level {
         let acceptance = |cell: &CellResult| cell.speculation.as_ref()?.acceptance_rate;
         let clean_ms = |repeats| Some(Pace::of(repeats)?.ms * (1.0 - stall_share(repeats)?));
         Some(Self {
-            workload: workload.to_owned(),
+            workload: pair.name.clone(),
+            verdict: pair.deciding_ratio().map_or(Change::Unknown, |ratio| ratio.verdict),
             clean_step_time: clean_ms(ours).zip(clean_ms(theirs)).and_then(|(a, b)| ratio(a, b)),
             load: cell.settings.load.describe(),
             concurrency: cell.settings.load.closed_slots(),
@@ -190,11 +188,12 @@ impl Level {
             parts: Parts::new(
                 Pace::of(ours)?,
                 against,
+                pair.ratios.get(&PER_USER)?,
                 mean(ours.sound_cells().filter_map(acceptance)),
             ),
-            engine_speedup: baselines
-                .and_then(Pace::of)
-                .and_then(|baseline| ratio(against.speed(), baseline.speed())),
+            engine_speedup: baselines.and_then(|baseline| {
+                Some(Pair::new(String::new(), baseline, theirs).ratios.get(&PER_USER)?.ratio.value)
+            }),
             acceptance_by_position: by_position(ours),
             categories: cell.categories.keys().filter_map(in_category).collect(),
         })
@@ -214,14 +213,8 @@ pub fn by_position(repeats: &Repeats) -> Vec<f64> {
     (0..longest).filter_map(at).collect()
 }
 
-/// After the highest level that pays. `curve` is in order of load.
-fn end(curve: &[Level]) -> Option<End> {
-    let pays = |level: &Level| level.parts.pays();
-    let (low, high) = curve[curve.iter().rposition(pays)?..].iter().next_tuple()?;
-    let between = [low.concurrency?, high.concurrency?];
-    let [gain, loss] = [low, high].map(|level| level.parts.decode_speedup.ln());
-    let way = (gain / (gain - loss)).min(1.0);
-    let [from, to] = between.map(f64::from);
-    let concurrency = (from * (to / from).powf(way)).round() as u32;
-    Some(End { workload: low.workload.clone(), between, concurrency })
+/// `curve` is in order of load.
+fn end(curve: &[Pair]) -> Option<End> {
+    let between = speedup_end(curve)?;
+    Some(End { workload: curve[0].name.clone(), between, concurrency: between[1] })
 }

@@ -23,11 +23,9 @@ pub struct Family<'a> {
     pub drafting: Vec<&'a Contender>,
 }
 
-/// A busy server merges events, so several tokens to a step show drafts only if every cell has them.
+/// Several tokens in an event are no evidence of drafts, as a server may send its tokens in groups.
 pub fn speculates(arm: &Contender) -> bool {
-    let mut cells = arm.good_cells();
-    cells.clone().any(|cell| cell.speculation.is_some())
-        || (!arm.has_failed() && cells.all(CellResult::seems_to_speculate))
+    arm.good_cells().any(|cell| cell.speculation.is_some())
 }
 
 /// The arms that are most like it but for speculation. If there are several, nothing that was

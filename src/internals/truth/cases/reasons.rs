@@ -1,6 +1,6 @@
 //! Where the time goes, and what speculation buys, on servers where arithmetic tells.
 
-use super::{ask, model, of_cells};
+use super::{ask, model, numbers, of_cells};
 use crate::answers::compare::Contender;
 use crate::answers::compare::lineup::Lineup;
 use crate::internals::truth::model::Model;
@@ -9,10 +9,6 @@ use crate::model::server::{Kind, SettingNames};
 use crate::report::{comparison, markdown};
 use itertools::Itertools;
 use serde_json::Value;
-
-fn numbers(values: Vec<Value>) -> Vec<f64> {
-    values.iter().map(|value| value.as_f64().unwrap()).collect()
-}
 
 #[track_caller]
 fn assert_near(found: &[f64], wanted: &[f64], within: f64) {

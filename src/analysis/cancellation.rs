@@ -1,19 +1,13 @@
 //! Whether the server stopped work on the requests that `--cancel` hung up on.
 //!
 //! A reply that is hung up on has a **remainder**: the tokens that it had still to come. The server's
-//! own count of tokens shows whether it made them. Without that, the other requests may.
-
-mod others;
-#[cfg(test)]
-mod tests;
+//! own count of tokens shows whether it made them. Without that count, nothing does.
 
 use super::flow::{Ending, Flow, Passage};
-use crate::model::record::Record;
+
 use crate::model::results::cancellation::{Cancellation, Evidence};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::mean;
-use crate::model::work::Work;
-use others::Others;
 
 /// A server that made up to this share of the remainders stopped, a few steps late...
 const STOPPED: f64 = 0.25;
@@ -30,48 +24,31 @@ const MOST_UNACCOUNTED: f64 = 0.2;
 /// A count below this share of the tokens that were received is of only some replicas.
 const LEAST_COUNTED: f64 = 0.98;
 
-pub struct HangUps<'a> {
+struct Replies<'a> {
     flow: &'a Flow,
     /// The length of a reply that ends by itself. None if they all reach their limits.
     natural_length: Option<f64>,
-    others: Others,
 }
 
 /// Whether the work was freed, and what shows it.
 type Finding = (Option<bool>, Evidence);
 
-impl<'a> HangUps<'a> {
-    /// None without `--cancel`.
-    pub fn new(flow: &'a Flow, work: &Work) -> Option<Self> {
-        work.cancel?;
-        let reach_limits = flow.finished().all(|passage| passage.tokens >= passage.limit);
-        let natural_length =
-            mean(flow.finished().map(|it| it.tokens.into())).filter(|_| !reach_limits);
-        let others = Others::new(flow, |passage| remainder(passage, natural_length));
-        Some(Self { flow, natural_length, others })
-    }
+/// None without `--cancel`.
+pub fn of(cell: &CellResult, flow: &Flow) -> Option<Cancellation> {
+    flow.cancel?;
+    let reach_limits = flow.finished().all(|passage| passage.tokens >= passage.limit);
+    let natural_length = mean(flow.finished().map(|it| it.tokens.into())).filter(|_| !reach_limits);
+    let finding = Replies { flow, natural_length }.by_counters(cell);
+    let cancelled = || flow.measured().filter(|passage| passage.ending == Ending::Cancelled);
+    Some(Cancellation {
+        before_first_token: cancelled().filter(|passage| !passage.was_served()).count() as u64,
+        after_first_token: cancelled().filter(|passage| passage.was_served()).count() as u64,
+        freed: finding.and_then(|(freed, _)| freed),
+        evidence: finding.map(|(_, evidence)| evidence),
+    })
+}
 
-    pub fn add(&mut self, record: &Record) {
-        self.others.add(record);
-    }
-
-    pub fn finish(self, cell: &CellResult) -> Cancellation {
-        let cancelled =
-            || self.flow.measured().filter(|passage| passage.ending == Ending::Cancelled);
-        let finding =
-            match (self.by_counters(cell), self.others.finding(cell.server.identity.slots)) {
-                // The tokens that were counted were then another client's.
-                (Some((Some(false), _)), Some(freed @ (Some(true), _))) => Some(freed),
-                (counted, of_others) => counted.or(of_others),
-            };
-        Cancellation {
-            before_first_token: cancelled().filter(|passage| !passage.was_served()).count() as u64,
-            after_first_token: cancelled().filter(|passage| passage.was_served()).count() as u64,
-            freed: finding.and_then(|(freed, _)| freed),
-            evidence: finding.map(|(_, evidence)| evidence),
-        }
-    }
-
+impl Replies<'_> {
     /// vLLM counts each token as it is made, and llama.cpp a reply's when it reaches its end. Either
     /// way, a remainder that was made is counted.
     fn by_counters(&self, cell: &CellResult) -> Option<Finding> {

@@ -7,34 +7,30 @@ mod need;
 #[cfg(test)]
 mod tests;
 
-pub use need::History;
-
 use crate::analysis::flow::{Delivery, Flow};
 use crate::engine::Course;
 use crate::model::cell::Cell;
 use crate::model::goals::Objective;
 use crate::model::load::Load;
+use crate::model::purpose::Purpose;
 use crate::model::record::{Phase, Record, Status};
-use crate::model::rigour::Rigour;
+use crate::model::stability::Pauses;
 use crate::model::time::{self, Nanos, seconds_of_micros};
-use need::{Look, Need};
+use crate::stats::change::Shape;
+use crate::stats::policy::{
+    FEWEST_REQUESTS, GROWTH_BETWEEN_LOOKS, LEAST_MARGIN, STUCK_SECONDS, STUCK_TURNOVERS,
+};
+use need::Look;
 use std::collections::BTreeMap;
-
-/// It looks again when the jobs have grown by this factor, which keeps the cost linear.
-const GROWTH: f64 = 1.1;
-
-/// An open loop ends only where its arrivals are within this share of the rate.
-const OFFERED_RATE_ERROR: f64 = 0.002;
-
-/// Sending stops when nothing has been learnt for this many seconds, and for this many job times.
-const STUCK_SECONDS: f64 = 60.0;
-const STUCK_TURNOVERS: f64 = 20.0;
 
 /// What a cell is to tell.
 pub struct Brief<'a> {
-    pub rigour: Rigour,
+    pub purpose: Purpose,
     pub objectives: &'a [Objective],
-    pub history: History,
+    /// Those that the server is known to have had before the cell.
+    pub pauses: Pauses,
+    /// Whether the server failed requests at another level of the curve.
+    pub has_failed_requests: bool,
     /// Whether the server is known to drop a request whose client has gone.
     pub may_hang_up: bool,
 }
@@ -47,7 +43,7 @@ struct Held {
 }
 
 /// Times here are seconds from the cell's start.
-pub struct Referee<'a> {
+pub struct StopRule<'a> {
     brief: Brief<'a>,
     load: Load,
     /// The warm-up, and the first `complete` jobs after it.
@@ -58,16 +54,21 @@ pub struct Referee<'a> {
     first_planned: Option<f64>,
     last_planned: f64,
     last_end: f64,
-    /// How many were complete at its last look, what they left to do, and when that should be done.
-    looked_at: u64,
-    need: Need,
+    /// How many are to be complete at its next look, and when the last look expected the cell to end.
+    next_look: u64,
     expected_end: Option<f64>,
+    /// Whether that look found nothing left to measure.
+    has_enough: bool,
+    /// The requests that were planned before this time turned out to be part of the warm-up.
+    warm_until: f64,
     /// As of that look, for whoever is watching.
     pub precision: Option<f64>,
-    /// The longest that a successful job took.
+    /// The longest that a successful job took, and a reply from its first token on.
     longest_job: f64,
+    longest_reply: f64,
+    /// How many requests have succeeded.
+    served: u64,
     has_failures: bool,
-    peak_in_flight: u64,
     /// The tokens that had come when it was last asked, and when the server last showed life.
     tokens: f64,
     last_alive: f64,
@@ -76,7 +77,7 @@ pub struct Referee<'a> {
     has_cut: bool,
 }
 
-impl<'a> Referee<'a> {
+impl<'a> StopRule<'a> {
     pub fn new(cell: &Cell, brief: Brief<'a>) -> Self {
         Self {
             brief,
@@ -87,13 +88,15 @@ impl<'a> Referee<'a> {
             first_planned: None,
             last_planned: 0.0,
             last_end: 0.0,
-            looked_at: 0,
-            need: Need::Samples(1),
+            next_look: 1,
+            has_enough: false,
+            warm_until: 0.0,
             expected_end: None,
             precision: None,
             longest_job: 0.0,
+            longest_reply: 0.0,
+            served: 0,
             has_failures: false,
-            peak_in_flight: 0,
             tokens: 0.0,
             last_alive: 0.0,
             course: Course::GoOn,
@@ -134,7 +137,6 @@ impl<'a> Referee<'a> {
 
     /// `tokens` is how many have come so far.
     pub fn course(&mut self, elapsed: Nanos, tokens: f64, in_flight: u64) -> Course {
-        self.peak_in_flight = self.peak_in_flight.max(in_flight);
         let now = time::seconds(elapsed);
         if tokens != self.tokens {
             self.tokens = tokens;
@@ -142,10 +144,25 @@ impl<'a> Referee<'a> {
         }
         // An open loop would otherwise go on sending to a server that has hung.
         let is_silent = self.load.is_open() && now - self.last_alive > STUCK_SECONDS.max(now / 2.0);
-        if self.course == Course::GoOn && (is_silent || self.is_held_up(now)) {
+        if self.course == Course::GoOn && self.is_flooded(now, in_flight) {
+            self.course = if self.may_hang_up() { Course::HangUp } else { Course::StopSending };
+        } else if self.course == Course::GoOn && (is_silent || self.is_held_up(now)) {
             self.course = Course::StopSending;
         }
         self.course
+    }
+
+    /// What a saved record has to become, if the warm-up turned out to be longer than was known when it
+    /// was saved.
+    pub fn correction(&self) -> Option<impl Fn(Record) -> Record + use<>> {
+        let warm_until = self.warm_until;
+        (warm_until > 0.0).then_some(move |mut record: Record| {
+            let is_early = seconds_of_micros(record.planned_us) < warm_until;
+            if is_early && record.phase == Phase::Measure {
+                record.phase = Phase::Warmup;
+            }
+            record
+        })
     }
 
     /// None while that cannot be told.
@@ -160,14 +177,16 @@ impl<'a> Referee<'a> {
             let turns = f64::from(record.asked.turns.unwrap_or(1));
             let took = seconds_of_micros(record.ended_us.saturating_sub(record.planned_us));
             self.longest_job = self.longest_job.max(turns * took);
+            let waited = record.events_us.first().map_or(0.0, |&first| seconds_of_micros(first));
+            self.longest_reply = self.longest_reply.max(took - waited);
+            self.served += 1;
         }
     }
 
     /// A failure is never hidden in the cool-down.
     fn with_phase(&self, mut record: Record) -> Record {
         if self.has_cut && record.phase == Phase::Measure && record.status != Status::Failed {
-            record.phase = Phase::Warmup;
-            record.cooldown = true;
+            record.phase = Phase::Cooldown;
         }
         record
     }
@@ -176,6 +195,14 @@ impl<'a> Referee<'a> {
     fn is_held_up(&self, now: f64) -> bool {
         let longest_wait = STUCK_SECONDS.max(STUCK_TURNOVERS * self.longest_job);
         now - self.last_end > longest_wait && self.held.values().any(|job| job.has_ended)
+    }
+
+    /// Whether an open loop has more requests waiting than the server has served, long after the start.
+    /// Each turn of a conversation then waits longer than the turn before, and few jobs would ever end.
+    fn is_flooded(&self, now: f64, in_flight: u64) -> bool {
+        self.load.is_open()
+            && (FEWEST_REQUESTS..in_flight).contains(&self.served)
+            && now > STUCK_SECONDS.max(STUCK_TURNOVERS * self.longest_reply)
     }
 
     fn admit(&mut self, record: &Record) {
@@ -191,70 +218,68 @@ impl<'a> Referee<'a> {
         self.last_planned = seconds_of_micros(records[0].planned_us);
         self.first_planned.get_or_insert(self.last_planned);
 
-        let is_due = match self.need {
-            Need::Nothing => self.has_offered_its_rate(),
-            Need::Samples(jobs) if self.complete == jobs => true,
-            _ => self.complete as f64 > GROWTH * self.looked_at as f64,
-        };
-        if is_due {
+        if self.complete >= self.next_look || (self.has_enough && self.has_offered_its_rate()) {
             self.look();
         }
     }
 
     fn look(&mut self) {
-        self.looked_at = self.complete;
         self.flow.sort();
         self.flow.was_kept_up = !self.has_failures;
-        let look = Look {
-            brief: &self.brief,
-            load: &self.load,
-            flow: &self.flow,
-            jobs: self.complete,
-            longest_job: self.longest_job,
-            has_failures: self.has_failures,
-            peak_in_flight: self.peak_in_flight,
-        };
-        let (need, precision) = look.need_and_precision();
-        self.precision = precision;
-        self.need = match need {
-            Need::Nothing if !self.has_turned_over() => Need::Samples(self.complete + 1),
-            need => need,
-        };
-        self.expected_end = look.seconds_to_meet(self.need).map(|seconds| self.last_end + seconds);
-        if self.need == Need::Lost || (self.need == Need::Nothing && self.has_offered_its_rate()) {
-            self.end();
-        }
-    }
+        let look = Look::new(
+            &self.brief,
+            &self.load,
+            &self.flow,
+            self.last_end - self.first_planned.unwrap_or(0.0),
+        );
+        let growth = look.growth_needed();
+        let seconds = self.flow.measured_seconds();
+        self.precision = look.estimates.margin();
+        self.expected_end = growth.is_finite().then(|| self.last_end + (growth - 1.0) * seconds);
+        self.has_enough = growth <= 1.0;
+        let jobs = self.flow.openers().count() as f64;
+        self.next_look = self.complete
+            + (jobs * (growth.clamp(1.0, GROWTH_BETWEEN_LOOKS) - 1.0))
+                .ceil()
+                .max(jobs / 20.0)
+                .max(1.0) as u64;
 
-    /// Whether a closed loop has sent a job for each slot since its warm-up, which a steady window takes.
-    /// A few short ones can all end before that. Each job that ends has another sent.
-    fn has_turned_over(&self) -> bool {
-        let Some(slots) = self.load.closed_slots().filter(|_| !self.flow.has_lanes) else {
-            return true;
-        };
-        let since = self.first_planned.unwrap_or(0.0);
-        let ended = self.flow.passages.iter().filter(|passage| passage.ended > since).count();
-        let is_alike = self.flow.has_alike_requests();
-        is_alike || ended + self.held.values().filter(|job| job.has_ended).count() >= slots as usize
+        let may_start_again = !self.has_enough && !self.has_failures && look.may_start_again();
+        match look.estimates.drift.filter(|_| may_start_again) {
+            // The speed has only now settled, so all that came before was the warm-up.
+            Some(drift) => {
+                let during = drift.during;
+                let is_a_trend = drift.change.shape == Shape::Trend;
+                let settled =
+                    if is_a_trend { during.start.midpoint(during.end) } else { during.end };
+                self.warm_until = settled.min(self.last_planned);
+                self.flow.extend_warm_up(self.warm_until);
+            }
+            None if self.has_enough && self.has_offered_its_rate() => self.end(),
+            None => {}
+        }
     }
 
     fn end(&mut self) {
         // Whatever was sent must be counted, or the share that failed would be wrong.
         self.has_cut = !self.has_failures;
-        // A reply that is held back shows nothing of its work until it ends.
-        let are_streamed =
-            self.flow.measured().all(|passage| passage.delivery == Delivery::Streamed);
-        let hangs_up =
-            self.has_cut && are_streamed && self.brief.may_hang_up && self.load.drain.is_none();
+        let hangs_up = self.has_cut && self.may_hang_up();
         self.course = if hangs_up { Course::HangUp } else { Course::StopSending };
+    }
+
+    /// A reply that is held back shows nothing of its work until it ends.
+    fn may_hang_up(&self) -> bool {
+        self.brief.may_hang_up
+            && self.load.drain.is_none()
+            && self.flow.measured().all(|passage| passage.delivery == Delivery::Streamed)
     }
 
     fn has_offered_its_rate(&self) -> bool {
         let Some(rate) = self.load.rate() else { return true };
-        if self.brief.rigour == Rigour::Scouting {
+        if self.brief.purpose == Purpose::Explore {
             return true;
         }
         let seconds = self.last_planned - self.first_planned.unwrap_or(0.0);
-        ((self.complete - 1) as f64 / seconds / rate - 1.0).abs() <= OFFERED_RATE_ERROR
+        ((self.complete - 1) as f64 / seconds / rate - 1.0).abs() <= LEAST_MARGIN
     }
 }

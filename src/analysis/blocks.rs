@@ -1,0 +1,262 @@
+//! The steady part of a cell, cut into blocks. Only this file knows how warm-up, drain, sessions and
+//! replies that are not streamed affect what can be measured.
+
+use super::flow::{Delivery, Ending, Flow, Passage};
+use super::timeline::Timeline;
+use crate::model::load::Load;
+use crate::model::results::distribution::{mean, ratio};
+use crate::model::time;
+use crate::stats::estimate::{Mean, blocks};
+use crate::stats::policy::{FEWEST_BLOCKS, QUEUE_MEMORIES, SETTLING_MEMORIES, SLOW_SHARE};
+use std::ops::Range;
+
+/// Times are seconds from the cell's start.
+pub struct Steady<'a> {
+    flow: &'a Flow,
+    load: &'a Load,
+    /// The seconds that the server is taken to spend on each token of a reply that came all at once.
+    held_pace: f64,
+    timeline: Timeline,
+    /// The shortest time for which any request waited until the server began it.
+    least_wait: f64,
+    /// Whether the load is a closed loop of equal requests, whose every turnover is the same.
+    pub is_regular: bool,
+    /// For how many seconds the load's luck lasts: the time of a job, weighted by that time.
+    pub memory: f64,
+    /// How many consecutive requests share their luck.
+    pub overlap: f64,
+    /// When a closed loop's opening burst was over, and when the load had settled.
+    pub opened: f64,
+    settled: f64,
+    /// A request that the server began after this time ran partly under a falling load.
+    falling_from: f64,
+    /// When the server began each job of the steady window, in order.
+    starts: Vec<f64>,
+}
+
+/// The logarithm of the throughput in each of a cell's blocks.
+pub struct Blocks {
+    pub logarithms: Vec<f64>,
+    /// Where each block begins, and where the last ends.
+    pub edges: Vec<f64>,
+    /// In blocks.
+    pub memory: f64,
+    /// Over all of them, in tokens per second.
+    pub throughput: f64,
+    /// The error that the blocks do not show, because it is each request's own.
+    pub own_error: Mean,
+}
+
+impl<'a> Steady<'a> {
+    /// None if no measured request succeeded.
+    pub fn new(flow: &'a Flow, load: &'a Load) -> Option<Self> {
+        let is_regular = !load.is_open()
+            && flow.has_alike_requests()
+            && flow.turns_per_job() == 1.0
+            && !flow.has_lanes
+            && !flow.measured().any(Passage::has_failed);
+        let ramp = time::seconds(load.ramp.0);
+        let mut steady = Self {
+            flow,
+            load,
+            held_pace: flow.best_held_pace().unwrap_or(0.0),
+            timeline: flow.timeline.clone(),
+            least_wait: 0.0,
+            is_regular,
+            memory: 0.0,
+            overlap: 0.0,
+            opened: load.closed_slots().map_or(0.0, |slots| flow.opened(slots)).max(ramp),
+            settled: 0.0,
+            falling_from: f64::INFINITY,
+            starts: Vec::new(),
+        };
+        steady.spread_held_replies();
+        steady.find_memory()?;
+        steady.find_window();
+        Some(steady)
+    }
+
+    /// When the server began to make a request's tokens. A reply that came all at once does not show
+    /// that, and is taken to have been made at the best pace of any.
+    pub fn began(&self, passage: &Passage) -> f64 {
+        match passage.delivery {
+            Delivery::Held => {
+                passage.sent.max(passage.ended - self.held_pace * f64::from(passage.tokens))
+            }
+            Delivery::Streamed | Delivery::Nothing => passage.first,
+        }
+    }
+
+    fn spread_held_replies(&mut self) {
+        let held = self.flow.passages.iter().filter(|passage| passage.delivery == Delivery::Held);
+        for passage in held.filter(|passage| passage.was_served()) {
+            // One that the drain sped up is taken to have gone on at its earlier pace.
+            let began = self.began(passage);
+            let tokens = f64::from(passage.tokens);
+            self.timeline.spread(began..began + self.held_pace * tokens, tokens);
+        }
+    }
+
+    fn find_memory(&mut self) -> Option<()> {
+        let flow = self.flow;
+        let least_wait = flow.succeeded().map(|it| self.began(it) - it.sent).reduce(f64::min)?;
+        self.least_wait = least_wait;
+        // A queue is part of a closed loop's turnover. In an open loop it grows without end under overload.
+        let time_of = |passage: &Passage| match self.load.is_open() {
+            true => least_wait + passage.ended - self.began(passage),
+            false => passage.ended - passage.planned,
+        };
+        let times = || flow.finished().map(time_of);
+        let request_time = ratio(times().map(|time| time * time).sum(), times().sum())?;
+        self.memory = request_time * flow.turns_per_job() + flow.pausing_per_job();
+
+        let sending = flow.openers().next_back()?.planned - flow.openers().next()?.planned;
+        let jobs_per_s = ratio(flow.openers().count() as f64 - 1.0, sending);
+        if let Some(lanes) = self.load.closed_slots().filter(|_| flow.has_lanes) {
+            self.memory = request_time.max(f64::from(lanes) / jobs_per_s?);
+        }
+        let requests_per_job = if flow.has_lanes { 1.0 } else { flow.turns_per_job() };
+        self.overlap = match self.load.closed_slots() {
+            Some(slots) => f64::from(slots) * requests_per_job - 1.0,
+            None => jobs_per_s.unwrap_or(0.0) * self.memory * requests_per_job,
+        };
+        Some(())
+    }
+
+    fn find_window(&mut self) {
+        let flow = self.flow;
+        let is_alone = self.load.closed_slots() == Some(1);
+        let settling =
+            if self.is_regular || is_alone { 0.0 } else { SETTLING_MEMORIES * self.memory };
+        self.settled = self.opened.max(time::seconds(self.load.ramp.0) + settling);
+
+        let jobs =
+            flow.openers().filter(|passage| passage.was_served() && passage.met_steady_lanes());
+        let mut starts: Vec<f64> = jobs.map(|passage| self.began(passage)).collect();
+        starts.sort_unstable_by(f64::total_cmp);
+        // A held reply that was cut off shows none of its tokens.
+        let cut_off = flow.measured().filter(|passage| passage.ending == Ending::CutOff);
+        let unseen_from =
+            cut_off.map(|passage| if flow.is_streamed() { passage.last } else { passage.sent });
+        let unseen_from = unseen_from.fold(f64::INFINITY, f64::min);
+        // A cell of a given length may be too short for that, and then settles for the same part of its time.
+        let share = SETTLING_MEMORIES / (SETTLING_MEMORIES + FEWEST_BLOCKS as f64);
+        let latest =
+            starts.last().filter(|_| !flow.ends_itself).map_or(f64::INFINITY, |last| share * last);
+        let from = self.settled.min(latest).max(self.opened);
+        starts.retain(|start| (from..=unseen_from).contains(start));
+        self.starts = starts;
+
+        if !flow.was_kept_up && !is_alone {
+            let last_send = flow
+                .openers()
+                .filter(|it| it.met_steady_lanes())
+                .map(|it| it.sent)
+                .fold(0.0, f64::max);
+            let decoding = mean(flow.finished().map(|passage| passage.ended - self.began(passage)));
+            self.falling_from =
+                last_send.max(self.starts.last().copied().unwrap_or(0.0)) - decoding.unwrap_or(0.0);
+        }
+    }
+
+    /// Whether a request under the full load waited for a notable part of a job's time.
+    pub fn has_queue(&self) -> bool {
+        let mut waits = self.under_full_load().map(|passage| self.began(passage) - passage.sent);
+        waits.any(|wait| wait - self.least_wait > SLOW_SHARE * self.memory)
+    }
+
+    /// How many consecutive requests share their luck with the queue. In an open loop, one may form at any time.
+    pub fn overlap_of_latencies(&self) -> f64 {
+        if self.load.is_open() || self.has_queue() {
+            QUEUE_MEMORIES * self.overlap
+        } else {
+            self.overlap
+        }
+    }
+
+    /// The measured requests that met the load as it would go on, in the order sent.
+    pub fn under_full_load(&self) -> impl Iterator<Item = &'a Passage> {
+        self.flow.measured().filter(|passage| {
+            let is_in_time = !passage.was_served() || self.began(passage) <= self.falling_from;
+            passage.planned >= self.settled && is_in_time && passage.met_steady_lanes()
+        })
+    }
+
+    /// None if it is shorter than the load's memory.
+    pub fn window(&self) -> Option<Range<f64>> {
+        let window = *self.starts.first()?..*self.starts.last()?;
+        (self.starts.len() > 2 && window.end - window.start >= self.memory).then_some(window)
+    }
+
+    pub fn tokens(&self, during: &Range<f64>) -> f64 {
+        self.timeline.tokens(during)
+    }
+
+    /// None if the cell is too short to have any.
+    pub fn blocks(&self) -> Option<Blocks> {
+        if self.is_regular
+            || self.load.closed_slots() == Some(1)
+                && self.flow.turns_per_job() == 1.0
+                && !self.flow.has_lanes
+                && self.flow.cancel.is_none()
+        {
+            self.blocks_of_requests()
+        } else {
+            self.blocks_of_time()
+        }
+    }
+
+    /// Each block has the same number of jobs begun in it, and so about as much prefill.
+    fn blocks_of_time(&self) -> Option<Blocks> {
+        let window = self.window()?;
+        let seconds = window.end - window.start;
+        let mut edges: Vec<f64> =
+            blocks(&self.starts[1..]).map(|starts| starts[starts.len() - 1]).collect();
+        edges.insert(0, window.start);
+        edges.dedup();
+        let throughput = Some(self.tokens(&window) / seconds).filter(|&rate| rate > 0.0)?;
+        // A ratio of sums varies as each block's tokens do around their share of the whole.
+        let mean_seconds = seconds / (edges.len() - 1) as f64;
+        let logarithm = |edges: &[f64]| {
+            let surplus = self.tokens(&(edges[0]..edges[1])) / throughput - (edges[1] - edges[0]);
+            throughput.ln() + surplus / mean_seconds
+        };
+        Some(Blocks {
+            logarithms: edges.windows(2).map(logarithm).collect(),
+            memory: self.memory / mean_seconds,
+            throughput,
+            own_error: Mean::with_margin(0.0, 0.0),
+            edges,
+        })
+    }
+
+    /// By Little's law, a closed loop's throughput is its slots times a request's tokens over its time.
+    /// A few requests then tell as much as a whole turnover, as each of them lasts one.
+    fn blocks_of_requests(&self) -> Option<Blocks> {
+        let slots = f64::from(self.load.closed_slots()?);
+        let requests: Vec<&Passage> =
+            self.under_full_load().filter(|it| it.ending == Ending::Ok).collect();
+        let per_second = |requests: &[&Passage], amount: fn(&Passage) -> f64| {
+            let seconds: f64 = requests.iter().map(|passage| passage.freed - passage.planned).sum();
+            slots * requests.iter().map(|passage| amount(passage)).sum::<f64>() / seconds
+        };
+        let throughput = Some(per_second(&requests, |passage| passage.tokens.into()))
+            .filter(|it| it.is_normal())?;
+        // Under speculation, requests share the speed of the steps, but not their luck with the drafts.
+        let steps_per_s = per_second(&requests, Passage::steps);
+        let logarithm = |block| (throughput * per_second(block, Passage::steps) / steps_per_s).ln();
+        let drafts: Vec<f64> =
+            requests.iter().map(|it| (f64::from(it.tokens) / it.steps()).ln()).collect();
+        let mut edges: Vec<f64> = blocks(&requests).map(|block| block[0].planned).collect();
+        edges.push(requests.iter().map(|passage| passage.ended).fold(0.0, f64::max));
+        let count = edges.len() - 1;
+        Some(Blocks {
+            logarithms: blocks(&requests).map(logarithm).collect(),
+            memory: self.overlap * count as f64 / requests.len() as f64,
+            throughput,
+            own_error: Mean::of(&drafts)?.at(0.0),
+            edges,
+        })
+        .filter(|_| requests.len() >= FEWEST_BLOCKS.min(slots as usize))
+    }
+}

@@ -1,0 +1,122 @@
+//! From a cell's requests to its estimates. The stop rule asks the same code about a running cell.
+
+use super::blocks::{Blocks, Steady};
+use super::flow::{Delivery, Flow};
+use super::{pauses, slo, sustained};
+use crate::model::goals::Objective;
+use crate::model::load::Load;
+use crate::model::results::distribution::{mean, ratio};
+use crate::model::results::estimates::{Drift, Estimates};
+use crate::model::results::figures;
+use crate::model::results::verdict::Verdict;
+use crate::model::stability::Pauses;
+use crate::stats::change::{self, Shape};
+use crate::stats::estimate::{Mean, Risk, skew_factor};
+use crate::stats::policy::{FEWEST_BLOCKS, LEAST_MARGIN};
+use crate::stats::quantile::Sample;
+
+/// `risk` is that of the verdicts.
+pub fn of(flow: &Flow, load: &Load, objectives: &[Objective], risk: Risk) -> Estimates {
+    let steady = Steady::new(flow, load);
+    let sustained = load.is_open().then(|| sustained::judge(flow, load, steady.as_ref(), risk));
+    let mut estimates = Estimates { sustained, pauses: pauses::find(flow), ..Estimates::default() };
+    if let Some(steady) = &steady {
+        estimates.overlap = steady.overlap;
+        estimates.has_queue = steady.has_queue();
+        if let Some(blocks) = steady.blocks() {
+            add_throughput(&mut estimates, flow, load, steady, &blocks);
+        }
+        let tpots = flow.finished().filter_map(|passage| Some(f64::from(passage.tpot_ms?) / 1e3));
+        let streamed = flow.finished().filter(|passage| passage.delivery == Delivery::Streamed);
+        let ttfts = streamed.map(|passage| passage.first - passage.sent);
+        estimates.tpot = median(&Vec::from_iter(tpots.filter(|&tpot| tpot > 0.0)), &estimates);
+        estimates.ttft = median(&Vec::from_iter(ttfts.filter(|&ttft| ttft > 0.0)), &estimates);
+    }
+    // With a cool-down, the measured requests shared the server's time with later ones.
+    let seconds = match &estimates.steady {
+        Some(rates) if flow.was_kept_up => {
+            ratio(flow.finished().count() as f64, rates.requests_per_s)
+        }
+        _ => Some(flow.measured_seconds()),
+    };
+    estimates.slo = slo::report(objectives, flow, load, steady.as_ref(), seconds, risk);
+    if let (Some(slo), Some(sustained)) = (&mut estimates.slo, sustained) {
+        // Under a load that the server cannot keep up with, any latency is only a matter of time.
+        slo.amend(|met| met.and(sustained.verdict));
+    }
+    estimates
+}
+
+/// The logarithm of the median of a figure that a cell's requests have, in the order sent.
+///
+/// Requests that ran at the same time do not show the luck that they shared. So in a cell of only a few
+/// turnovers, the error of the server's speed is added.
+pub fn median(values: &[f64], cell: &Estimates) -> Option<Mean> {
+    let shows_shared_luck = values.len() as f64 >= FEWEST_BLOCKS as f64 * cell.overlap;
+    let own =
+        Sample::new(values, 50.0, if shows_shared_luck { cell.overlap } else { 0.0 })?.logarithm();
+    let shared =
+        if shows_shared_luck { Some(Mean::with_margin(0.0, 0.0)) } else { cell.shared_error };
+    Some(own.plus(shared.unwrap_or(Mean::without_error(0.0))).at_least(LEAST_MARGIN))
+}
+
+fn add_throughput(
+    estimates: &mut Estimates,
+    flow: &Flow,
+    load: &Load,
+    steady: &Steady,
+    blocks: &Blocks,
+) {
+    let Some(by_blocks) = Mean::of_blocks(&blocks.logarithms, blocks.memory) else { return };
+    // A closed loop's warm-up has shortened requests.
+    let of_full_length = || flow.measured().filter(|passage| passage.has_its_length());
+    let lengths: Vec<f64> = of_full_length().map(|passage| passage.tokens.into()).collect();
+    let Some(length) = Mean::of(&lengths) else { return };
+    let requests_per_s = blocks.throughput / length.value;
+
+    let keeps_up = estimates.sustained.is_some_and(|it| it.verdict != Verdict::No && it.seems_so);
+    let throughput = match sustained::offered_rate(flow, load).filter(|_| keeps_up) {
+        // Such a server gives what it is offered, so what is uncertain is the mean length of a reply.
+        Some(offered) => {
+            let luck = length.margin().map(|margin| Mean::with_margin(0.0, margin / length.value));
+            luck.unwrap_or(Mean::without_error(0.0)).widened((requests_per_s / offered).ln().abs())
+        }
+        None => by_blocks.plus(blocks.own_error),
+    };
+    let start_s = blocks.edges[0];
+    let duration_s = blocks.edges[blocks.edges.len() - 1] - start_s;
+    let requests_per_s = flow.uncancelled_share() * requests_per_s;
+    let inputs = of_full_length().map(|passage| passage.input.into()).filter(|&input| input > 0.0);
+    estimates.steady = Some(figures::Steady {
+        start_s,
+        duration_s,
+        requests_per_s,
+        input_tokens_per_s: requests_per_s * mean(inputs).unwrap_or(0.0),
+        output_tokens_per_s: blocks.throughput,
+    });
+    let throughput = throughput.at(blocks.throughput.ln()).scaled(skew_factor(&lengths));
+    estimates.throughput = Some(throughput.at_least(LEAST_MARGIN));
+    estimates.shared_error = Some(by_blocks.at(0.0));
+    estimates.memories = if steady.is_regular { f64::INFINITY } else { duration_s / steady.memory };
+    if !load.is_open() {
+        estimates.drift = drift(blocks, load, estimates.pauses);
+    }
+}
+
+fn drift(blocks: &Blocks, load: &Load, pauses: Pauses) -> Option<Drift> {
+    let edges = &blocks.edges;
+    // A pause in the first block or the last looks like a step.
+    let paused_share =
+        pauses.longest_s * blocks.logarithms.len() as f64 / (edges[edges.len() - 1] - edges[0]);
+    let change = change::find(
+        &blocks.logarithms,
+        blocks.memory,
+        load.smallest_change() + paused_share.exp_m1(),
+    )?;
+    let during = match change.shape {
+        // The step may be anywhere in the blocks on either side.
+        Shape::Step(block) => edges[block - 1]..edges[block + 1],
+        Shape::Trend => edges[0]..edges[edges.len() - 1],
+    };
+    Some(Drift { change, during })
+}

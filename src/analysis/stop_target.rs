@@ -1,0 +1,71 @@
+//! How much a cell of no given length has to measure. The stop rule and the time estimate both go by this.
+
+use crate::model::goals::Objective;
+use crate::model::load::Load;
+use crate::model::purpose::Purpose;
+use crate::model::results::cell::CellResult;
+use crate::model::results::estimates::Estimates;
+use crate::stats::estimate::Mean;
+use crate::stats::policy::{
+    EXPLORING_MARGIN, FEWEST_BLOCKS, FEWEST_REQUESTS, MOST_BLOCKS, TOLERANCE,
+};
+
+/// The least that a cell measures, however steady its server.
+pub struct Target {
+    pub jobs: u64,
+    /// How many times the length of the load's memory its steady window is.
+    pub memories: f64,
+    /// Its margin of error, as a share.
+    pub margin: f64,
+}
+
+impl Target {
+    /// `is_regular` is whether the load is a closed loop of equal requests.
+    pub fn new(purpose: Purpose, load: &Load, objectives: &[Objective], is_regular: bool) -> Self {
+        let slots = u64::from(load.closed_slots().unwrap_or(0));
+        let has_verdicts = load.is_open() || !objectives.is_empty();
+        let is_quick = purpose == Purpose::Explore && !has_verdicts;
+        let for_spread = if is_quick || (is_regular && !has_verdicts) {
+            FEWEST_BLOCKS as u64
+        } else {
+            FEWEST_REQUESTS
+        };
+        // Even equal requests wait differently for their first token, by their place in the turnover.
+        let for_slots = if has_verdicts { slots } else { slots / MOST_BLOCKS as u64 };
+        let within = load.precision().unwrap_or(TOLERANCE);
+        Self {
+            jobs: for_spread.max(for_slots).max(load.min_requests.unwrap_or(0)),
+            memories: if is_quick { 1.0 } else { FEWEST_BLOCKS as f64 },
+            margin: match purpose {
+                Purpose::Explore => EXPLORING_MARGIN.max(within),
+                // A sweet spot is decided by the ratio of two levels, whose errors add.
+                Purpose::Confirm if !has_verdicts => within / std::f64::consts::SQRT_2,
+                Purpose::Confirm | Purpose::Listed => within,
+            },
+        }
+    }
+
+    /// A request's wait in a queue depends on its place in the turnover, so a whole turnover is measured.
+    pub fn given(self, load: &Load, estimates: &Estimates) -> Self {
+        let turnover = load.closed_slots().filter(|_| estimates.has_queue).unwrap_or(0);
+        Self { jobs: self.jobs.max(turnover.into()), ..self }
+    }
+}
+
+/// Whether a cell's throughput is known as well as that of a listed level has to be.
+pub fn is_measured_in_full(cell: &CellResult) -> bool {
+    let estimates = &cell.estimates;
+    let target = Target::new(
+        Purpose::Listed,
+        &cell.settings.load,
+        &cell.goals.slo,
+        estimates.memories.is_infinite(),
+    )
+    .given(&cell.settings.load, estimates);
+    cell.figures.requests.ok >= target.jobs
+        && estimates.memories >= target.memories
+        && estimates
+            .throughput
+            .and_then(Mean::relative_margin)
+            .is_some_and(|it| it <= target.margin)
+}

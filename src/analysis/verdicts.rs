@@ -1,0 +1,143 @@
+//! A cell's margin of error and verdicts, given all that the run has seen of its server.
+//!
+//! A change of speed and a pause that the cell was too short to meet both widen its intervals. The
+//! verdicts are then decided from the wider intervals.
+
+use super::{stop_target, warning};
+use crate::model::folder::CellStatus;
+use crate::model::group::group_by;
+use crate::model::purpose::Purpose;
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::ratio;
+use crate::model::results::estimates::Estimates;
+use crate::model::results::slo::{ClassSlo, ObjectiveReport};
+use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::stability::Pauses;
+use crate::stats::estimate::{Estimate, Mean};
+use crate::stats::policy::{FEWEST_BLOCKS, WATCH_SECONDS};
+
+/// Applies the pauses that any cell of a server saw to all of its cells.
+pub fn share_pauses<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
+    let server = |cell: &&mut CellResult| (cell.source, cell.settings.labels.clone());
+    for of_server in group_by(cells, server) {
+        let pauses = pauses_of(of_server.iter().map(|cell| &**cell));
+        for cell in of_server.into_iter().filter(|_| pauses.count > 0) {
+            cell.pauses = Some(pauses);
+            conclude(cell);
+        }
+    }
+}
+
+/// Those that these cells of one server saw, and the speed checks between them.
+fn pauses_of<'a>(cells: impl Iterator<Item = &'a CellResult> + Clone) -> Pauses {
+    let checks = cells.clone().filter_map(|cell| Some(cell.speed_checks.as_ref()?.pauses));
+    let outside = checks.max_by(|a, b| a.watched_s.total_cmp(&b.watched_s)).unwrap_or_default();
+    cells.map(|cell| cell.own_estimates.pauses).fold(outside, Pauses::plus)
+}
+
+/// Whether a cell was too short to meet these pauses of its server as often as a long run would.
+pub fn is_too_short_for(pauses: Pauses, own: &Estimates) -> bool {
+    let needed =
+        pauses.period().map_or(0.0, |period| FEWEST_BLOCKS as f64 * period.min(WATCH_SECONDS));
+    own.steady.as_ref().map_or(0.0, |steady| steady.duration_s) < needed
+}
+
+/// A cell's estimates, allowing for its server's pauses, and for a change of speed whose logarithm is `change`.
+pub fn widened(own: &Estimates, pauses: Pauses, change: f64) -> Estimates {
+    let change =
+        change + own.drift.as_ref().map_or(0.0, |it| (it.change.to - it.change.from).abs());
+    let is_short = is_too_short_for(pauses, own);
+    let mut estimates = own.clone();
+    if !is_short && change == 0.0 {
+        return estimates;
+    }
+    let unmet_share = if is_short { most_bias_by_pauses(pauses, own) } else { 0.0 };
+    estimates.bias = change + unmet_share;
+    for mean in [&mut estimates.throughput, &mut estimates.tpot, &mut estimates.ttft] {
+        *mean = mean.map(|mean: Mean| mean.widened(change + unmet_share));
+    }
+
+    let doubt = if change > 0.0 { Doubt::Changed } else { Doubt::Pauses };
+    // Near its capacity, a server's queue grows out of all proportion to a loss of speed.
+    if let Some(sustained) = &mut estimates.sustained
+        && (change > 0.0 || sustained.verdict == Verdict::Yes || own.pauses.count > 0)
+    {
+        sustained.verdict = Verdict::Unknown(doubt);
+    }
+    let sustained = estimates.sustained.map_or(Verdict::Yes, |sustained| sustained.verdict);
+    if let Some(slo) = &mut estimates.slo {
+        let [met, possible] =
+            if is_short { [own.pauses.longest_s, pauses.longest_s] } else { [0.0; 2] };
+        for report in &mut slo.objectives {
+            widen_limit(report, change, met, possible, doubt);
+            report.met = if sustained == Verdict::Unknown(Doubt::Changed) {
+                sustained
+            } else {
+                report.met.and(sustained)
+            };
+        }
+        slo.met = slo.objectives.iter().fold(Verdict::Yes, |all, report| all.and(report.met));
+    }
+    estimates
+}
+
+/// A logarithm. A short cell's steady window may have had none of its own pauses, or all of them.
+fn most_bias_by_pauses(pauses: Pauses, own: &Estimates) -> f64 {
+    let window = own.steady.as_ref().map_or(0.0, |steady| steady.duration_s);
+    let most_in_window = ratio(own.pauses.total_s, window).unwrap_or(0.0);
+    let in_the_long_run = -(-pauses.share()).ln_1p();
+    in_the_long_run.max(most_in_window - in_the_long_run)
+}
+
+/// The requests at the percentile may have met a pause of `met` seconds by bad luck, or may meet one of
+/// `possible` seconds in the long run.
+fn widen_limit(report: &mut ObjectiveReport, change: f64, met: f64, possible: f64, doubt: Doubt) {
+    let Some(share) = report.share_of_limit else { return };
+    let Some((low, high)) = share.interval() else { return };
+    let low = low / change.exp() - met * report.share_per_paused_second;
+    let high = high * change.exp() + possible * report.share_per_paused_second;
+    report.share_of_limit = Some(Estimate::between(low.max(0.0), share.value, high));
+    let was_decided_by_interval = Verdict::at_most(Some(share), 1.0, doubt) == report.met;
+    if was_decided_by_interval {
+        report.met = Verdict::at_most(report.share_of_limit, 1.0, doubt);
+    }
+}
+
+/// Works out the cell's margin of error, verdicts and their warnings, as far as its standing allows.
+pub fn conclude(cell: &mut CellResult) {
+    let stale = cell.speed_checks.as_ref().filter(|checks| !checks.is_current);
+    let change = stale.map_or(0.0, |checks| checks.range());
+    cell.estimates = widened(&cell.own_estimates, cell.pauses.unwrap_or_default(), change);
+    cell.precision = cell.estimates.margin();
+    cell.exploration = cell.purpose == Some(Purpose::Explore)
+        && cell.status == CellStatus::Ok
+        && !stop_target::is_measured_in_full(cell);
+    cell.verdicts.sustained = cell.estimates.sustained.map(|sustained| sustained.verdict);
+    cell.verdicts.slo = cell.estimates.slo.clone();
+    match cell.verdicts.standing {
+        Standing::Aside(doubt) => overrule(cell, Verdict::Unknown(doubt)),
+        Standing::Refused if cell.status != CellStatus::Ok => overrule(cell, Verdict::No),
+        // In a closed loop the failures make the load too much, whatever the others' latencies.
+        Standing::Refused if cell.verdicts.sustained.is_none() => {
+            if let Some(slo) = &mut cell.verdicts.slo {
+                slo.amend(|met| if met.doubt().is_some() { Verdict::No } else { met });
+            }
+        }
+        Standing::Refused | Standing::Sound => {}
+    }
+    for (name, group) in &mut cell.categories {
+        let all = cell.verdicts.slo.iter().flat_map(|slo| &slo.objectives);
+        let own = all.filter(|report| report.objective.category.as_ref() == Some(name));
+        group.slo = ClassSlo::new(own.cloned().collect());
+    }
+    warning::renew_for_verdicts(cell);
+}
+
+fn overrule(cell: &mut CellResult, verdict: Verdict) {
+    if let Some(sustained) = &mut cell.verdicts.sustained {
+        *sustained = verdict;
+    }
+    if let Some(slo) = &mut cell.verdicts.slo {
+        slo.amend(|_| verdict);
+    }
+}

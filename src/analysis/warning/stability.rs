@@ -1,0 +1,70 @@
+//! Warnings about a server whose speed depends on the time.
+
+use crate::analysis::verdicts::is_too_short_for;
+use crate::model::purpose::Purpose;
+use crate::model::results::cell::CellResult;
+use crate::model::results::estimates::Drift;
+use crate::model::text::{counted, number, percent, times};
+use crate::stats::change::Shape;
+use itertools::Itertools;
+
+/// An explored level is too short to tell a change of the server from its own start.
+fn drift_in(cell: &CellResult) -> Option<&Drift> {
+    cell.own_estimates.drift.as_ref().filter(|_| cell.purpose != Some(Purpose::Explore))
+}
+
+pub fn server_changed(cell: &CellResult) -> Option<String> {
+    if let Some(Drift { change, during }) = drift_in(cell)
+        && change.shape != Shape::Trend
+    {
+        return Some(format!(
+            "The server changed during this level: throughput went from {} to {} {} between {} s and \
+             {} s. The margin of error includes the change. Measure again, with a longer --warmup.",
+            number(change.from.exp()),
+            number(change.to.exp()),
+            cell.settings.work.counted.rate(),
+            number(during.start),
+            number(during.end)
+        ));
+    }
+    let checks = cell.speed_checks.as_ref().filter(|checks| checks.speeds.len() > 1)?;
+    let speeds = checks.speeds[1..].iter().map(|&speed| percent(speed)).join(", then ");
+    let effect = if checks.is_current {
+        "These figures were measured after the last change."
+    } else {
+        "The margin of error includes the change. Measure again while nothing else uses the server's \
+         machine, or accept a larger change with --within."
+    };
+    Some(format!(
+        "The server changed during the run: its speed went from 100% to {speeds}. {effect}"
+    ))
+}
+
+pub fn drift(cell: &CellResult) -> Option<String> {
+    let Drift { change, during } = drift_in(cell).filter(|it| it.change.shape == Shape::Trend)?;
+    let cause = if change.to < change.from { "heating up or filling up" } else { "warming up" };
+    Some(format!(
+        "Throughput drifted from {} to {} {} in {} s, so the server may still be {cause}. The margin of \
+         error includes the drift. Measure for longer, or with a longer --warmup.",
+        number(change.from.exp()),
+        number(change.to.exp()),
+        cell.settings.work.counted.rate(),
+        number(during.end - during.start)
+    ))
+}
+
+pub fn pauses(cell: &CellResult) -> Option<String> {
+    let pauses = cell.pauses?;
+    let effect = if is_too_short_for(pauses, &cell.own_estimates) {
+        "The level was too short to show their effect, so its margin of error and its SLO allow for one in \
+         any request."
+    } else {
+        "The figures include the pauses."
+    };
+    Some(format!(
+        "The server paused all streams {} in {} s of this run, for up to {}. {effect}",
+        counted(pauses.count, "time"),
+        number(pauses.watched_s),
+        times(&[pauses.longest_s * 1e3])
+    ))
+}

@@ -1,0 +1,42 @@
+//! The levels at which a run failed. That is a result of a comparison too, though it has no ratio.
+
+use super::Measured;
+use crate::model::results::cell::CellResult;
+use crate::model::results::verdict::Standing;
+use itertools::Itertools;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct FailedLevel {
+    /// The name of the run.
+    pub run: String,
+    pub load: String,
+    pub concurrency: Option<u32>,
+    pub rate: Option<f64>,
+    pub cell: String,
+    /// Of its requests. Null if it sent none.
+    pub failed_share: Option<f64>,
+    /// The commonest error.
+    pub error: Option<String>,
+}
+
+pub fn levels(name: &str, run: &[Measured]) -> Vec<FailedLevel> {
+    let has_failed = |cell: &&CellResult| {
+        cell.status.is_failure() || cell.verdicts.standing == Standing::Refused
+    };
+    let failed = run.iter().map(|measured| &measured.cell).filter(has_failed);
+    let level = |cell: &CellResult| FailedLevel {
+        run: name.to_owned(),
+        load: cell.settings.load.describe(),
+        concurrency: cell.point.concurrency,
+        rate: cell.point.rate,
+        cell: cell.id.clone(),
+        failed_share: cell.figures.requests.failed_share(),
+        error: cell
+            .error
+            .as_ref()
+            .or(cell.figures.errors.first().map(|group| &group.example))
+            .map(ToString::to_string),
+    };
+    failed.map(level).unique_by(|level| level.load.clone()).collect()
+}

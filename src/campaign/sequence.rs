@@ -1,0 +1,417 @@
+//! Which cell one server gets next, in a sweep or a search.
+//!
+//! A cell of no given length counts only if the server had the same speed before it, after it and at the
+//! end of its curve. Otherwise it is measured again. So is a cell that turns out to have been too short
+//! for the server's pauses.
+
+use super::search::{self, Aim, Step};
+use super::speed_watch::{Finding, SpeedWatch};
+use super::stop::Brief;
+use crate::analysis::verdicts;
+use crate::answers::curve;
+use crate::model::cell::Cell;
+use crate::model::folder::CellStatus;
+use crate::model::goals::Objective;
+use crate::model::load::Load;
+use crate::model::purpose::Purpose;
+use crate::model::results::cell::CellResult;
+use crate::model::results::verdict::Doubt;
+use crate::model::stability::{Pauses, SpeedChecks};
+use crate::model::time;
+use crate::plan::{Scenario, Search};
+use crate::server::speed_check::TimedReply;
+use crate::stats::estimate::Mean;
+use crate::stats::policy::MOST_CHANGES;
+use anyhow::Result;
+
+/// A real server, or the truth harness's model of one.
+pub trait Server {
+    /// In seconds.
+    fn now(&self) -> f64;
+    fn is_interrupted(&self) -> bool;
+    /// Tells the user of something passing, or of something that they should still see afterwards.
+    fn show(&self, status: &str);
+    fn notify(&self, notice: &str);
+    /// The cell's result from before the run was resumed, if it serves this purpose.
+    fn resumed(&mut self, cell: &Cell, purpose: Purpose) -> Result<Option<CellResult>>;
+    /// Starts the server if need be.
+    fn connect(&mut self) -> Result<()>;
+    /// Sends one request of a speed check, for this cell's model. None if it fails.
+    fn time_request(&mut self, cell: &Cell) -> Result<Option<TimedReply>>;
+    /// Replaces any earlier result of the cell.
+    fn measure(&mut self, cell: &Cell, order: Order) -> Result<CellResult>;
+    fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()>;
+    fn discard(&mut self, id: &str) -> Result<()>;
+}
+
+/// How a cell is to be measured.
+#[derive(Clone, Copy)]
+pub struct Order {
+    pub purpose: Purpose,
+    /// How often the cell has been measured before. Its prompts must not be in the server's cache.
+    pub attempt: usize,
+    /// Those that the server is known to have.
+    pub pauses: Pauses,
+    /// Whether the server failed requests at another level of the curve.
+    pub has_failed_requests: bool,
+}
+
+/// What a sequence may do besides measuring each cell once.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Freedom {
+    MeasuresAgain,
+    /// Other servers are measured in step with this one.
+    ChecksOnly,
+    /// The cells keep to a timetable.
+    None,
+}
+
+struct Entry {
+    result: CellResult,
+    order: Order,
+    speed: Speed,
+}
+
+/// The server's speed while a cell was measured.
+#[derive(Clone, Copy)]
+enum Speed {
+    Unchecked,
+    Kept(Mean),
+    Changed,
+}
+
+pub struct Sequence<'a> {
+    scenario: &'a Scenario,
+    freedom: Freedom,
+    watch: SpeedWatch,
+    /// The model that `watch` is of.
+    model: Option<String>,
+    /// Those in the cells of earlier curves.
+    earlier_pauses: Pauses,
+    /// The cells of the curve in hand that count, those that are to be measured again, and how often a
+    /// change of speed has caused that.
+    entries: Vec<Entry>,
+    outdated: Vec<Entry>,
+    changes: usize,
+    /// The id of every cell that has been measured in this curve, once for each time.
+    attempts: Vec<String>,
+    /// The server's speed keeps changing, so measuring again is of no use.
+    is_unstable: bool,
+}
+
+impl<'a> Sequence<'a> {
+    pub fn new(scenario: &'a Scenario, freedom: Freedom) -> Self {
+        Self {
+            scenario,
+            freedom,
+            watch: SpeedWatch::default(),
+            model: None,
+            earlier_pauses: Pauses::default(),
+            entries: Vec::new(),
+            outdated: Vec::new(),
+            changes: 0,
+            attempts: Vec::new(),
+            is_unstable: false,
+        }
+    }
+
+    /// Measures each of these cells, or makes the search that starts at it.
+    pub fn run(mut self, server: &mut impl Server, cells: &[Cell]) -> Result<()> {
+        let is_one_sweep = |a: &Cell, b: &Cell| {
+            self.scenario.search.is_none() && a.work == b.work && a.repeat == b.repeat
+        };
+        for cells in Vec::from_iter(cells.chunk_by(is_one_sweep)) {
+            let outcome = self.curve(server, cells);
+            self.save_checks(server)?;
+            outcome?;
+        }
+        Ok(())
+    }
+
+    fn curve(&mut self, server: &mut impl Server, cells: &[Cell]) -> Result<()> {
+        let first = &cells[0];
+        if self.model != first.work.model {
+            self.model.clone_from(&first.work.model);
+            self.watch = SpeedWatch::default();
+        }
+        self.changes = 0;
+        self.attempts.clear();
+        let start = server.now();
+        let mut is_out_of_time = false;
+        while !server.is_interrupted() {
+            let next = match self.scenario.search {
+                Some(_) if is_out_of_time => None,
+                Some(search) => self.next_of_search(first, search),
+                None => self.next_of_sweep(cells),
+            };
+            if let Some((cell, purpose)) = next {
+                is_out_of_time = self.is_out_of_time(server, start);
+                if !is_out_of_time {
+                    self.measure(server, &cell, purpose)?;
+                }
+            } else if !self.finds_more_to_do(server, first)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_out_of_time(&self, server: &impl Server, start: f64) -> bool {
+        let Some(search) = self.scenario.search else { return false };
+        let is_over =
+            !self.entries.is_empty() && server.now() - start > time::seconds(search.time.0);
+        if is_over {
+            server.notify(&format!(
+                "The search stopped at --search-time {}, before it had its answer.",
+                search.time
+            ));
+        }
+        is_over
+    }
+
+    fn next_of_sweep(&self, cells: &[Cell]) -> Option<(Cell, Purpose)> {
+        // Unless some are to be measured again, the cells so far are the first ones.
+        let skipped = if self.attempts.len() > self.entries.len() || self.changes > 0 {
+            0
+        } else {
+            self.entries.len()
+        };
+        let is_measured =
+            |cell: &Cell| self.entries.iter().any(|entry| entry.result.settings.load == cell.load);
+        let next = cells[skipped..].iter().find(|cell| !is_measured(cell))?;
+        Some((next.clone(), Purpose::Listed))
+    }
+
+    fn next_of_search(&self, start: &Cell, search: Search) -> Option<(Cell, Purpose)> {
+        let Some(last) = self.entries.last() else {
+            return Some((search::cell_at(start, search.most.min(1.0)), Purpose::Explore));
+        };
+        last.result.started_at.as_ref()?;
+        // Each level gets all its repeats before the search goes on.
+        for entry in &self.entries {
+            let Entry { result, order, .. } = entry;
+            let has = |repeat| {
+                let is_it = |other: &Entry| {
+                    other.result.settings.load == result.settings.load
+                        && other.result.settings.repeat == repeat
+                };
+                self.entries.iter().any(is_it)
+            };
+            if let Some(repeat) = (0..self.scenario.repeats).find(|&repeat| !has(repeat)) {
+                return Some((Cell { repeat, ..result.settings.clone() }, order.purpose));
+            }
+        }
+        let levels = curve::curves(&self.results()).swap_remove(0).levels;
+        let Step { load, purpose } =
+            search::next(search, &Aim::of(search, &self.scenario.goals), &levels)?;
+        // A server whose speed keeps changing can confirm nothing.
+        (purpose == Purpose::Explore || !self.is_unstable)
+            .then(|| (search::cell_at(start, load), purpose))
+    }
+
+    /// The cells of the curve, allowing for all the pauses that have been seen.
+    fn results(&self) -> Vec<CellResult> {
+        let pauses = Some(self.pauses()).filter(|pauses| pauses.count > 0);
+        let allowing = |entry: &Entry| {
+            let mut result = CellResult { pauses, ..entry.result.clone() };
+            verdicts::conclude(&mut result);
+            result
+        };
+        self.entries.iter().map(allowing).collect()
+    }
+
+    fn pauses(&self) -> Pauses {
+        let in_cells = self.entries.iter().map(|entry| entry.result.own_estimates.pauses);
+        in_cells.fold(self.watch.pauses.plus(self.earlier_pauses), Pauses::plus)
+    }
+
+    fn measure(&mut self, server: &mut impl Server, cell: &Cell, purpose: Purpose) -> Result<()> {
+        let id = cell.id();
+        let attempt = self.attempts.iter().filter(|earlier| **earlier == id).count();
+        let is_checked = cell.load.precision().is_some() && self.freedom != Freedom::None;
+        // A level that is confirmed replaces the level that was explored, with all its repeats.
+        if self.scenario.search.is_some() && cell.repeat == 0 {
+            self.entries.retain(|entry| entry.result.settings.load != cell.load);
+        }
+        if attempt == 0
+            && let Some(result) = server.resumed(cell, purpose)?
+        {
+            let order =
+                Order { purpose, attempt, pauses: Pauses::default(), has_failed_requests: false };
+            self.entries.push(Entry { result, order, speed: Speed::Unchecked });
+            return Ok(());
+        }
+        let is_just_checked =
+            self.entries.last().is_some_and(|last| matches!(last.speed, Speed::Kept(_)));
+        if is_checked && !is_just_checked {
+            self.check_before(server, cell)?;
+        }
+        let before = self.watch.speed().filter(|_| is_checked);
+        let order = Order {
+            purpose,
+            attempt,
+            pauses: if is_checked { self.pauses() } else { Pauses::default() },
+            has_failed_requests: self
+                .entries
+                .iter()
+                .any(|it| it.result.figures.requests.failed > 0),
+        };
+        let result = server.measure(cell, order)?;
+        self.attempts.push(id);
+        self.outdated.retain(|entry| entry.result.id != result.id);
+        let before = before.filter(|_| result.status == CellStatus::Ok);
+        let finding =
+            if before.is_some() { self.watch.check(server, cell)? } else { Finding::Nothing };
+        let speed = match (before, finding) {
+            (_, Finding::Changed) => Speed::Changed,
+            (Some(speed), _) => Speed::Kept(speed),
+            (None, _) => Speed::Unchecked,
+        };
+        self.entries.push(Entry { result, order, speed });
+        if finding == Finding::Changed {
+            self.recover(server, cell)?;
+        }
+        Ok(())
+    }
+
+    fn check_before(&mut self, server: &mut impl Server, cell: &Cell) -> Result<()> {
+        server.connect()?;
+        if self.watch.check(server, cell)? == Finding::Changed {
+            self.recover(server, cell)?;
+        }
+        // No cell can be measured again, so the server has to be warm before the first.
+        if self.freedom == Freedom::ChecksOnly && !self.is_unstable {
+            self.is_unstable = !self.watch.settle(server, cell)?;
+        }
+        Ok(())
+    }
+
+    /// Ends a curve by watching the server. Returns whether some cells are to be measured again.
+    fn finds_more_to_do(&mut self, server: &mut impl Server, cell: &Cell) -> Result<bool> {
+        if self.is_unstable
+            || self.entries.iter().all(|entry| matches!(entry.speed, Speed::Unchecked))
+        {
+            return Ok(false);
+        }
+        let count = self.entries.len();
+        if self.watch.watch(server, cell)? == Finding::Changed {
+            self.recover(server, cell)?;
+        }
+        if self.freedom == Freedom::MeasuresAgain {
+            let mut results = self.results().into_iter();
+            let pauses = self.pauses();
+            let needs_longer = |entry: &mut Entry| {
+                let result = results.next().expect("there is one for each entry");
+                let had_its_chance =
+                    entry.order.attempt >= MOST_CHANGES || matches!(entry.speed, Speed::Unchecked);
+                !had_its_chance
+                    && entry.order.purpose != Purpose::Explore
+                    && suffers_from(pauses, &result)
+            };
+            let too_short = Vec::from_iter(self.entries.extract_if(.., needs_longer));
+            if !too_short.is_empty() {
+                server.notify("The server pauses, so the levels that were too short to show that are measured again.");
+            }
+            self.outdate(server, too_short)?;
+        }
+        Ok(self.entries.len() < count)
+    }
+
+    /// After a change of speed: waits for the server to settle, and drops the cells of other speeds.
+    fn recover(&mut self, server: &mut impl Server, cell: &Cell) -> Result<()> {
+        if self.is_unstable || self.freedom != Freedom::MeasuresAgain {
+            return Ok(());
+        }
+        self.changes += 1;
+        self.is_unstable = self.changes > MOST_CHANGES || !self.watch.settle(server, cell)?;
+        if self.is_unstable {
+            server.notify("The server's speed keeps changing, so no level is measured again.");
+            return Ok(());
+        }
+        let watch = &self.watch;
+        // A search starts again from the levels that are left, and could not go on from a failed one.
+        let is_a_search = self.scenario.search.is_some();
+        let is_stale = |entry: &mut Entry| {
+            !entry.is_current(watch) || (is_a_search && entry.result.status != CellStatus::Ok)
+        };
+        let stale = Vec::from_iter(self.entries.extract_if(.., is_stale));
+        if !stale.is_empty() {
+            server.notify(
+                "The server's speed changed, so the levels from before that are measured again.",
+            );
+        }
+        self.outdate(server, stale)
+    }
+
+    /// A sweep keeps these cells until it has replaced them. A search may not come to them again.
+    fn outdate(&mut self, server: &mut impl Server, entries: Vec<Entry>) -> Result<()> {
+        for entry in entries {
+            self.watch.pauses = self.watch.pauses.plus(entry.result.own_estimates.pauses);
+            match self.scenario.search {
+                Some(_) => server.discard(&entry.result.id)?,
+                None => self.outdated.push(entry),
+            }
+        }
+        Ok(())
+    }
+
+    fn save_checks(&mut self, server: &mut impl Server) -> Result<()> {
+        for entry in self.entries.drain(..).chain(self.outdated.drain(..)) {
+            self.earlier_pauses = self.earlier_pauses.plus(entry.result.own_estimates.pauses);
+            if !matches!(entry.speed, Speed::Unchecked) {
+                server.save_checks(
+                    &entry.result.id,
+                    self.watch.summary(entry.is_current(&self.watch) && !self.is_unstable),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Order {
+    /// What the cell's stop rule is told. None if only its length ends the cell.
+    pub fn brief<'a>(
+        self,
+        load: &Load,
+        objectives: &'a [Objective],
+        may_hang_up: bool,
+    ) -> Option<Brief<'a>> {
+        let Self { pauses, has_failed_requests, .. } = self;
+        Some(Brief {
+            purpose: self.purpose_for(load)?,
+            objectives,
+            pauses,
+            has_failed_requests,
+            may_hang_up,
+        })
+    }
+    /// None if only its length ends the cell. A margin or a sample that the user chose holds for every level.
+    pub fn purpose_for(self, load: &Load) -> Option<Purpose> {
+        load.precision()?;
+        let is_chosen = load.within.is_some() || load.min_requests.is_some();
+        Some(if is_chosen && self.purpose == Purpose::Explore {
+            Purpose::Confirm
+        } else {
+            self.purpose
+        })
+    }
+}
+
+impl Entry {
+    fn is_current(&self, watch: &SpeedWatch) -> bool {
+        match self.speed {
+            Speed::Unchecked => true,
+            Speed::Kept(speed) => watch.is_current(speed, &self.result.settings),
+            Speed::Changed => false,
+        }
+    }
+}
+
+/// Whether allowing for these pauses leaves the cell short of what was asked.
+fn suffers_from(pauses: Pauses, cell: &CellResult) -> bool {
+    let has_open_verdict =
+        cell.estimates.verdicts().any(|verdict| verdict.doubt() == Some(Doubt::Pauses));
+    verdicts::is_too_short_for(pauses, &cell.own_estimates)
+        && (has_open_verdict || cell.precision > cell.settings.load.precision())
+}

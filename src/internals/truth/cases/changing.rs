@@ -1,0 +1,59 @@
+//! Servers whose speed depends on the time.
+
+use super::{ask, covers, model, of_cells, of_curve, throughputs, warned};
+use crate::analysis::tests::assert_near;
+use crate::internals::truth::virtual_run::run;
+
+#[test]
+fn levels_that_met_a_slow_start_are_measured_again() {
+    let ran = ask("--step 10ms --slowdown 6s=1.4,6s=1", 101, "-c 1,2,4,8");
+    // A reply of 101 tokens takes 100 steps.
+    for (found, streams) in throughputs(&ran).into_iter().zip([1.0, 2.0, 4.0, 8.0]) {
+        assert_near(found, 101.0 * streams, 0.015);
+    }
+}
+
+#[test]
+fn a_baseline_with_a_slow_start_does_not_let_a_slower_server_pass() {
+    let cold = model("--step 10ms --slowdown 20s=1.3,20s=1", 50);
+    let baseline = run(&cold, "baseline", "-c 4");
+    let warm = model("--step 10ms", 50);
+    assert_eq!(run(&warm.slowed(1.25), "other", "-c 4").gate(&baseline, 0.05).0, Some(false));
+    assert_eq!(baseline.gate(&run(&warm, "warm", "-c 4"), 0.05).0, Some(true));
+}
+
+#[test]
+fn a_search_on_a_server_that_slows_down_says_so_and_keeps_no_earlier_level() {
+    let ran = ask("--slots 56 --step 10ms --slowdown 12s=1,12s=1.35", 100, "-c auto");
+    assert!(warned(&ran, "server_changed").contains(&true), "{}", ran.text());
+    let found = of_curve(&ran, "/sweet_spot/concurrency").as_u64();
+    assert!((Some(52)..=Some(60)).contains(&found), "{}", ran.text());
+    assert!(throughputs(&ran).iter().all(|&found| found < 1.03 * 5600.0 / 1.35));
+}
+
+#[test]
+fn a_pause_that_one_level_saw_counts_against_the_tail_of_every_level() {
+    // A pause adds 48 ms to the TPOT of the one request in twenty that meets it.
+    let ran = ask(
+        "--step 19ms --pause 1.5s --pause-every 10.5s",
+        32,
+        "-c 8,16 --slo tpot.p99=35ms --users 500",
+    );
+    assert_eq!(of_cells(&ran, "/slo/met"), [false, false]);
+    assert_eq!(warned(&ran, "pauses"), [true, true]);
+    assert!(of_cells(&ran, "/stall_share").iter().all(|share| share.as_f64() < Some(0.02)));
+}
+
+#[test]
+fn a_server_with_two_speeds_gets_a_margin_that_covers_their_mean() {
+    let ran = ask("--step 10ms --slowdown 20s=1,20s=1.5 --slowdown-every 40s", 100, "-c 4");
+    assert_eq!(warned(&ran, "server_changed"), [true]);
+    assert!(covers(&ran, (400.0 + 400.0 / 1.5) / 2.0), "{}", ran.text());
+}
+
+#[test]
+fn a_trend_within_a_long_cell_is_reported() {
+    let drifts = |server| warned(&ask(server, 100, "-c 2 -d 90s"), "drift");
+    assert_eq!(drifts("--step 13ms --slowdown 0s=1,90s=1.27"), [true]);
+    assert_eq!(drifts("--step 13ms --jitter 20%"), [false]);
+}

@@ -1,0 +1,134 @@
+//! Comparisons, capacity and advice.
+
+use super::{ask, model, of_cells, of_curve};
+use crate::analysis::tests::assert_near;
+use crate::answers::compare::Contender;
+use crate::answers::compare::lineup::Lineup;
+use crate::internals::truth::virtual_run::run;
+use crate::report::{comparison, markdown};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+fn arm(name: &str, server: &str, flags: &str) -> Contender {
+    run(&model(server, 100), name, flags).into_contender(name)
+}
+
+/// The first comparison as JSON, and all that is printed.
+fn compare(arms: &[Contender]) -> (Value, String) {
+    let lineup = Lineup::new(arms, None);
+    let text = comparison::overview(&lineup).iter().map(markdown::summary).join("\n");
+    (json!(lineup.comparisons[0]), text)
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+#[test]
+fn a_level_at_which_only_one_side_failed_is_a_result() {
+    let small = arm("small", "--step 10ms --slots 8 --queue-limit 4", "-c 1,8,64");
+    let (found, text) = compare(&[small, arm("large", "--step 10ms", "-c 1,8,64")]);
+    let failed = &found["failed"][0];
+    assert_eq!((&failed["run"], &failed["concurrency"]), (&json!("small"), &json!(64)));
+    assert!(text.contains("concurrency 64") && text.contains("429"), "{text}");
+}
+
+#[test]
+fn swapping_the_runs_inverts_every_interval() {
+    let arm = |name, step| {
+        let server = model(&format!("--step {step} --prefill 50us --jitter 20%"), 40).spread(0.3);
+        run(&server, name, "-c 8").into_contender(name)
+    };
+    let (forward, _) = compare(&[arm("a", "10ms"), arm("b", "18ms")]);
+    let (backward, _) = compare(&[arm("b", "18ms"), arm("a", "10ms")]);
+    for figure in ["output_tokens_per_s", "ttft_ms", "tpot_ms", "e2e_ms"] {
+        let end = |all: &Value, end| number(&all["cells"][0]["ratios"][figure]["ratio"][end]);
+        for (ours, theirs) in [("low", "high"), ("value", "value"), ("high", "low")] {
+            let product = end(&forward, ours) * end(&backward, theirs);
+            assert!((product - 1.0).abs() < 1e-9, "{figure}: {product}");
+        }
+    }
+}
+
+#[test]
+fn run_and_compare_give_one_ttft() {
+    let server = model("--step 10ms --prefill 50us", 40).spread(0.6);
+    let [ours, theirs] = ["a", "b"].map(|name| run(&server, name, "-c 8 -n 200"));
+    let median = number(&of_cells(&ours, "/ttft_ms/p50")[0]);
+    let (found, _) = compare(&[ours.into_contender("a"), theirs.into_contender("b")]);
+    assert!(
+        (number(&found["cells"][0]["ratios"]["ttft_ms"]["baseline"]) / median - 1.0).abs() < 0.002
+    );
+}
+
+#[test]
+fn the_speculation_tables_use_the_speed_up_of_the_comparison() {
+    let costs = "--step 10ms --step-per-request 200us --drafting 2ms --verifying 1 --prefill 100us";
+    let arms = [("plain", 0), ("drafts", 4)]
+        .map(|(name, drafts)| arm(name, &format!("{costs} --draft-tokens {drafts}"), "-c 1,8,64"));
+    let lineup = Lineup::new(&arms, None);
+    let [pairs, study] = [json!(lineup.comparisons[0].cells), json!(lineup.speculation.arms[0])];
+    for place in 0..3 {
+        let speedup = number(&study["levels"][place]["decode_speedup"]);
+        let compared = number(&pairs[place]["ratios"]["per_user_tokens_per_s"]["ratio"]["value"]);
+        assert_near(speedup, compared, 1e-9);
+    }
+    let ends_at = json!(lineup.comparisons[0].speedup_ends_at);
+    assert_eq!(study["stops_paying"][0]["between"][1], ends_at);
+}
+
+#[test]
+fn grouped_tokens_are_not_speculation() {
+    let arms = [("one", 1), ("ten", 10)].map(|(name, tokens)| {
+        arm(name, &format!("--step 10ms --stream-interval {tokens}"), "-c 1,4")
+    });
+    assert!(Lineup::new(&arms, None).speculation.arms.is_empty());
+}
+
+#[test]
+fn the_range_of_a_predicted_speed_up_covers_a_jump_in_the_step_time() {
+    // At 8 streams, 4 drafts are the first length to pass 32 tokens in a step.
+    let costs =
+        "--step 10ms --drafting 1ms --verifying 1 --acceptance 0.7 --jump-above 32 --jump 1.8";
+    let arm = |drafts: u32| {
+        arm(&drafts.to_string(), &format!("{costs} --draft-tokens {drafts}"), "-c 1,8")
+    };
+    let lineup = Lineup::new(&[arm(0), arm(7)], None);
+    let advice = json!(lineup.speculation.draft_advice[1]);
+    let drafts = advice["drafts"].as_u64().unwrap() as u32;
+    let (measured, _) = compare(&[arm(0), arm(drafts)]);
+    let truth = number(&measured["cells"][1]["ratios"]["per_user_tokens_per_s"]["ratio"]["value"]);
+    let [low, high] = [0, 1].map(|end| number(&advice["predicted_range"][end]));
+    assert!((low / 1.03..high * 1.03).contains(&truth), "{truth}: {advice}");
+}
+
+#[test]
+fn a_trade_off_keeps_every_limit_of_the_slo() {
+    let server = "--step 10ms --step-per-request 1ms --prefill 100us";
+    let ran = ask(server, 50, "-c 1,4,16 --slo per-user.p50=60,ttft.p50=10ms");
+    let points = of_curve(&ran, "/at_speeds");
+    assert!(
+        points.as_array().into_iter().flatten().all(|point| point["is_of_slo"] != true),
+        "{points}"
+    );
+}
+
+#[test]
+fn a_fleet_from_a_level_that_is_not_the_limit_is_a_bound() {
+    let ran =
+        ask("--step 10ms", 50, "-c 4,16 --slo tpot.p90=50ms --users 1000 --gpus-per-server 4");
+    assert!(ran.says("at most 63 servers"), "{}", ran.text());
+}
+
+#[test]
+fn failures_are_named_where_they_are_why_the_slo_is_missed() {
+    let ran = ask("--step 10ms --slots 4 --queue-limit 0", 20, "--rate 15 --slo ttft.p90=1s");
+    assert_eq!(of_cells(&ran, "/slo/met"), [false]);
+    assert!(ran.says("a failed request misses every limit"), "{}", ran.text());
+}
+
+#[test]
+fn fewer_streams_are_not_advised_where_they_would_only_queue() {
+    let ran = ask("--step 10ms --step-per-request 1ms", 50, "-c 1,16");
+    assert!(!ran.says("fewer streams"), "{}", ran.text());
+}

@@ -1,0 +1,52 @@
+//! The short request whose time shows a server's speed.
+
+use super::session::{Session, wants};
+use super::{brief, check};
+use crate::model::check::Check;
+use crate::model::time::{self, Nanos};
+use crate::model::work::Work;
+use crate::protocol::ask::{Ask, Prompt};
+use crate::stats::policy::CHECK_TOKENS;
+use crate::sys::clock;
+use itertools::Itertools;
+
+/// Decoded greedily, it gets the same long reply each time, and so the same luck with any drafts.
+const PROMPT: &str = "Write a long story about a lighthouse keeper.";
+
+/// One request of a check.
+pub struct TimedReply {
+    pub seconds: f64,
+    pub tokens: u32,
+    /// The longest time for which nothing arrived.
+    pub longest_silence: f64,
+}
+
+impl TimedReply {
+    /// From when the request was sent, when each of its token events arrived, and when it ended.
+    pub fn new(
+        sent: Nanos,
+        events: impl Iterator<Item = Nanos>,
+        ended: Nanos,
+        tokens: u32,
+    ) -> Self {
+        let times = [sent].into_iter().chain(events).chain([ended]);
+        let longest =
+            times.tuple_windows().map(|(earlier, later)| later.saturating_sub(earlier)).max();
+        Self {
+            seconds: time::seconds(ended - sent),
+            tokens,
+            longest_silence: time::seconds(longest.unwrap_or(0)),
+        }
+    }
+}
+
+/// None if it fails. The next cell then says why.
+pub fn send(session: &Session, check: &Check, work: &Work) -> Option<TimedReply> {
+    let template = check::template(check, session.target, |field| wants(work, field));
+    let ask = Ask::new(Prompt::Text(PROMPT.to_owned()));
+    let sent = clock::now();
+    let reply =
+        brief::send(&session.client, session.target, &template, ask, CHECK_TOKENS).ok()?.reply;
+    let events = reply.events.iter().map(|event| event.at);
+    Some(TimedReply::new(sent, events, clock::now(), reply.output_tokens.unwrap_or(1)))
+}

@@ -1,0 +1,93 @@
+//! Whether a speed changed: by a step or a trend within a series, or between two measurements.
+
+use super::estimate::{Mean, Risk, overlap_factor};
+use super::is_at_most;
+use super::policy::FEWEST_BLOCKS;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shape {
+    /// Before the block with this number.
+    Step(usize),
+    Trend,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub shape: Shape,
+    /// The logarithms at the start of the series and at its end.
+    pub from: f64,
+    pub to: f64,
+}
+
+/// A straight line through blocks, against a variable that goes from 0 to 1.
+struct Fit {
+    change: Change,
+    /// The variance of the blocks around the line, and that of its slope.
+    residual: f64,
+    slope_variance: f64,
+}
+
+/// Whether this difference of two logarithms shows a change of more than `smallest`, as a share.
+pub fn is_a_change(difference: Mean, smallest: f64) -> bool {
+    is_at_most(difference.at(difference.value.abs()).exp(), 1.0 + smallest) == Some(false)
+}
+
+/// The step or the trend that fits these logarithms best, if it is a change of more than `smallest`.
+/// Their luck lasts for `memory` blocks.
+pub fn find(blocks: &[f64], memory: f64, smallest: f64) -> Option<Change> {
+    if blocks.len() < FEWEST_BLOCKS {
+        return None;
+    }
+    let shapes = (1..blocks.len()).map(Shape::Step).chain([Shape::Trend]);
+    let best =
+        shapes.map(|shape| fit(blocks, shape)).min_by(|a, b| a.residual.total_cmp(&b.residual))?;
+    let count = blocks.len() as f64;
+    let error = (best.slope_variance * overlap_factor(count, memory)).sqrt();
+    let margin = Risk::OF_A_LOOK.shared_by(blocks.len()).t_score(count - 2.0) * error;
+    let difference = Mean::with_margin(best.change.to - best.change.from, margin);
+    is_a_change(difference, smallest).then_some(best.change)
+}
+
+fn fit(blocks: &[f64], shape: Shape) -> Fit {
+    let count = blocks.len() as f64;
+    let place = |block: usize| match shape {
+        Shape::Step(first) => f64::from(block >= first),
+        Shape::Trend => (block as f64 + 0.5) / count,
+    };
+    let points = || blocks.iter().enumerate().map(|(block, &value)| (place(block), value));
+    let mean_place = points().map(|(place, _)| place).sum::<f64>() / count;
+    let mean_value = blocks.iter().sum::<f64>() / count;
+    let spread: f64 = points().map(|(place, _)| (place - mean_place).powi(2)).sum();
+    let slope = points().map(|(place, value)| (place - mean_place) * value).sum::<f64>() / spread;
+    let from = mean_value - slope * mean_place;
+    let squares: f64 = points().map(|(place, value)| (value - from - slope * place).powi(2)).sum();
+    let residual = squares / (count - 2.0);
+    Fit {
+        change: Change { shape, from, to: from + slope },
+        residual,
+        slope_variance: residual / spread,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+
+    fn shape(seed: u64, noise: f64, signal: impl Fn(f64) -> f64) -> Option<Shape> {
+        let mut random = Random::new(seed, "blocks", 0);
+        let blocks = (0..10).map(|block| signal(block.into()) + noise * random.normal());
+        Some(find(&Vec::from_iter(blocks), 0.0, 0.05)?.shape)
+    }
+
+    #[test]
+    fn steps_and_trends_are_found_and_noise_and_small_changes_are_not() {
+        assert_eq!(
+            shape(0, 0.01, |block| if block < 3.0 { -0.3 } else { 0.0 }),
+            Some(Shape::Step(3))
+        );
+        assert_eq!(shape(0, 0.01, |block| -0.024 * block), Some(Shape::Trend));
+        assert_eq!(shape(0, 0.0, |block| if block < 3.0 { -0.04 } else { 0.0 }), None);
+        assert!((0..1000).filter(|&seed| shape(seed, 0.1, |_| 0.0).is_some()).count() <= 10);
+    }
+}

@@ -1,0 +1,257 @@
+//! Means with confidence intervals, by batch means and Student's t.
+//!
+//! Requests in a batch rise and fall together, so single requests are never the units. The units are
+//! consecutive blocks of a cell, or its repeats.
+
+use super::policy::{CONFIDENCE, ERROR_SHARE_OF_A_LOOK, FEWEST_BLOCKS, MOST_BLOCKS};
+use distrs::{Normal, StudentsT};
+use serde::Serialize;
+
+/// A value with its 95% interval.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Estimate {
+    pub value: f64,
+    /// Null if there were too few units.
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+}
+
+/// The chance that an interval misses the truth.
+#[derive(Clone, Copy, Debug)]
+pub struct Risk(f64);
+
+/// A mean and its standard error. The mean of a positive quantity is that of its logarithm.
+#[derive(Clone, Copy, Debug)]
+pub struct Mean {
+    pub value: f64,
+    error: Option<Variance>,
+}
+
+/// The square of a standard error, and its degrees of freedom.
+#[derive(Clone, Copy, Debug)]
+struct Variance {
+    value: f64,
+    freedom: f64,
+}
+
+impl Estimate {
+    pub fn between(low: f64, value: f64, high: f64) -> Self {
+        Self { value, low: Some(low), high: Some(high) }
+    }
+
+    pub fn divided_by(self, divisor: f64) -> Self {
+        let divide = |value: f64| value / divisor;
+        Self { value: divide(self.value), low: self.low.map(divide), high: self.high.map(divide) }
+    }
+
+    /// Its low end and its high end.
+    pub fn interval(self) -> Option<(f64, f64)> {
+        self.low.zip(self.high)
+    }
+}
+
+impl Risk {
+    /// That of every interval that is shown or decided on.
+    pub const STATED: Self = Self(1.0 - CONFIDENCE);
+    /// That of one look at a running cell.
+    pub const OF_A_LOOK: Self = Self(Self::STATED.0 * ERROR_SHARE_OF_A_LOOK);
+
+    /// For one of several tests, any of which may succeed by luck (Bonferroni's correction).
+    pub fn shared_by(self, tests: usize) -> Self {
+        Self(self.0 / tests as f64)
+    }
+
+    pub fn z_score(self) -> f64 {
+        Normal::ppf(1.0 - self.0 / 2.0, 0.0, 1.0)
+    }
+
+    /// Degrees of freedom that are themselves estimated are rounded down, to be safe.
+    pub fn t_score(self, freedom: f64) -> f64 {
+        if freedom.is_finite() {
+            StudentsT::ppf(1.0 - self.0 / 2.0, freedom.floor().max(1.0))
+        } else {
+            self.z_score()
+        }
+    }
+}
+
+impl Mean {
+    /// Of independent units. With one unit the error is unknown.
+    pub fn of(units: &[f64]) -> Option<Self> {
+        let count = units.len() as f64;
+        let value = Some(units.iter().sum::<f64>() / count).filter(|value| value.is_finite())?;
+        let freedom = count - 1.0;
+        let variance = units.iter().map(|unit| (unit - value).powi(2)).sum::<f64>() / freedom;
+        Some(Self {
+            value,
+            error: (freedom > 0.0).then_some(Variance { value: variance / count, freedom }),
+        })
+    }
+
+    /// Of consecutive blocks, in a process whose luck lasts for `memory` blocks.
+    pub fn of_blocks(blocks: &[f64], memory: f64) -> Option<Self> {
+        let mean = Self::of(blocks)?;
+        let count = blocks.len() as f64;
+        let independent_blocks = (count / memory).max(FEWEST_BLOCKS as f64).min(count);
+        let error = mean.error.filter(|_| blocks.len() >= FEWEST_BLOCKS).map(|error| Variance {
+            value: error.value * overlap_factor(count, memory),
+            freedom: independent_blocks - 1.0,
+        });
+        Some(Self { error, ..mean })
+    }
+
+    /// A mean whose margin of error is known.
+    pub fn with_margin(value: f64, margin: f64) -> Self {
+        let variance = (margin / Risk::STATED.z_score()).powi(2);
+        Self { value, error: Some(Variance { value: variance, freedom: f64::INFINITY }) }
+    }
+
+    /// A mean whose error is not known.
+    pub fn without_error(value: f64) -> Self {
+        Self { value, error: None }
+    }
+
+    /// The same error, around another value.
+    pub fn at(self, value: f64) -> Self {
+        Self { value, ..self }
+    }
+
+    /// The sum of two independent means.
+    pub fn plus(self, other: Self) -> Self {
+        let error = self.error.zip(other.error).map(|(ours, theirs)| ours.plus(theirs));
+        Self { value: self.value + other.value, error }
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.plus(other.at(-other.value))
+    }
+
+    /// With an interval that also covers a bias of this size, either way.
+    pub fn widened(self, bias: f64) -> Self {
+        match self.margin() {
+            Some(margin) if bias > 0.0 => Self::with_margin(self.value, margin + bias),
+            _ => self,
+        }
+    }
+
+    /// With a margin of error that is this many times as wide.
+    pub fn scaled(self, factor: f64) -> Self {
+        let error = self.error.map(|it| Variance { value: it.value * factor.powi(2), ..it });
+        Self { error, ..self }
+    }
+
+    /// With a margin of error of at least this much.
+    pub fn at_least(self, least_margin: f64) -> Self {
+        self.widened(least_margin - self.margin().unwrap_or(0.0))
+    }
+
+    /// Half the width of its interval.
+    pub fn margin(self) -> Option<f64> {
+        self.margin_at(Risk::STATED)
+    }
+
+    pub fn margin_at(self, risk: Risk) -> Option<f64> {
+        self.error.map(|error| risk.t_score(error.freedom) * error.value.sqrt())
+    }
+
+    /// The quantity that this is the logarithm of.
+    pub fn exp(self) -> Estimate {
+        Estimate {
+            value: self.value.exp(),
+            low: self.margin().map(|margin| (self.value - margin).exp()),
+            high: self.margin().map(|margin| (self.value + margin).exp()),
+        }
+    }
+
+    /// The margin of error of that quantity, as a share.
+    pub fn relative_margin(self) -> Option<f64> {
+        self.margin().map(f64::exp_m1)
+    }
+}
+
+impl Variance {
+    /// That of a sum or a difference, with Welch's degrees of freedom.
+    fn plus(self, other: Self) -> Self {
+        let value = self.value + other.value;
+        let part = |error: Self| error.value * error.value / error.freedom;
+        Self { value, freedom: value.powi(2) / (part(self) + part(other)) }
+    }
+}
+
+/// Consecutive blocks with as many items each, as far as that is possible.
+pub fn blocks<T>(items: &[T]) -> impl ExactSizeIterator<Item = &[T]> {
+    let count = items.len().min(MOST_BLOCKS);
+    let edge = move |block: usize| block * items.len() / count;
+    (0..count).map(move |block| &items[edge(block)..edge(block + 1)])
+}
+
+/// How many times as wide the interval of a mean has to be, if these units have a long tail. A sample
+/// that lacks the tail has both a wrong mean and a small spread (Johnson, "Modified t tests and confidence
+/// intervals for asymmetrical populations", 1978).
+pub fn skew_factor(units: &[f64]) -> f64 {
+    let count = units.len() as f64;
+    let mean = units.iter().sum::<f64>() / count;
+    let moment = |power| units.iter().map(|unit| (unit - mean).powi(power)).sum::<f64>() / count;
+    let skew = if moment(2) > 0.0 { moment(3).abs() / moment(2).powf(1.5) } else { 0.0 };
+    let z_score = Risk::STATED.z_score();
+    1.0 + skew / count.sqrt() * (1.0 + 2.0 * z_score.powi(2)) / (6.0 * z_score)
+}
+
+/// How many times as large the variance of a mean is as the spread of its blocks suggests.
+///
+/// Two moments share the part of `memory` that does not lie between them, as two requests share the
+/// time in which both run. Blocks differ only by the variance that the whole does not share.
+pub fn overlap_factor(blocks: f64, memory: f64) -> f64 {
+    if memory <= 0.0 {
+        return 1.0;
+    }
+    let variance_over = |length: f64| match length / memory {
+        share @ ..1.0 => 1.0 - share / 3.0,
+        memories => (1.0 - 1.0 / (3.0 * memories)) / memories,
+    };
+    (blocks - 1.0) * variance_over(blocks) / (variance_over(1.0) - variance_over(blocks))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+
+    fn margin(mean: Mean) -> String {
+        format!("{:.3}", mean.margin().unwrap())
+    }
+
+    /// The values of t are those of printed tables: 12.706, 2.776 and 2.306 at 1, 4 and 8.
+    #[test]
+    fn margins_are_those_worked_out_from_a_table() {
+        assert_eq!(margin(Mean::of(&[1.0, 3.0]).unwrap()), "12.706");
+        // Its standard error is 1.
+        let five = Mean::of(&[7.0, 9.0, 10.0, 11.0, 13.0]).unwrap();
+        assert_eq!(margin(five), "2.776");
+        let difference = five.at(14.0).minus(five);
+        assert_eq!((difference.value, margin(difference)), (4.0, "3.261".to_owned()));
+        assert_eq!(Mean::of_blocks(&[1.0, 3.0], 0.0).unwrap().margin(), None);
+        assert_eq!(
+            margin(Mean::of(&[2.0; 5]).unwrap().minus(Mean::of(&[1.0; 5]).unwrap())),
+            "0.000"
+        );
+    }
+
+    #[test]
+    fn a_margin_covers_the_truth_however_little_of_the_memory_was_measured() {
+        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
+        for (count, overlap) in [(4, 1), (40, 1), (4, 8), (16, 256), (64, 64), (400, 32)] {
+            let covered = (0..400).filter(|&seed| {
+                // Each request averages `overlap` consecutive draws, as it would the server's speed.
+                let mut random = Random::new(seed, "speed", 0);
+                let speeds: Vec<f64> = (0..count + overlap - 1).map(|_| random.normal()).collect();
+                let requests: Vec<f64> = speeds.windows(overlap).map(mean).collect();
+                let means: Vec<f64> = blocks(&requests).map(mean).collect();
+                let memory = ((overlap - 1) * means.len()) as f64 / count as f64;
+                mean(&requests).abs() <= Mean::of_blocks(&means, memory).unwrap().margin().unwrap()
+            });
+            let covered = covered.count();
+            assert!((368..=398).contains(&covered), "{covered} of 400 for {count} of {overlap}");
+        }
+    }
+}

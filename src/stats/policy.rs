@@ -1,0 +1,123 @@
+//! Every tunable of the method, each with its source or its derivation.
+
+// What an answer promises.
+
+/// The two-sided confidence of every interval. It is the usual level in benchmarking.
+pub const CONFIDENCE: f64 = 0.95;
+
+/// Within this share of a limit, either answer is right. It is also the default of `--within`, so that
+/// a default cell can always be compared with a limit. A product decision.
+pub const TOLERANCE: f64 = 0.03;
+
+/// A load is served if at most this share of its requests fails. A product decision, which matches the
+/// default percentile of an SLO.
+pub const MOST_FAILURES: f64 = 0.01;
+
+/// A server has changed if its speed differs by more than this share, or by more than `--within`. It is
+/// the smallest threshold that the manual uses for a gate.
+pub const SMALLEST_CHANGE: f64 = 0.05;
+
+/// No margin of error is smaller than this share. The order into which equal requests happen to fall
+/// moves their throughput by about this much, and lasts for the whole cell.
+pub const LEAST_MARGIN: f64 = 0.005;
+
+/// Latencies that differ by fewer seconds than this are equal. `inferload calibrate` accepts a client
+/// whose p99 TTFT error is this large.
+pub const RESOLUTION: f64 = 1e-3;
+
+// Blocks and samples.
+
+/// A cell is cut into this many blocks. More blocks narrow an interval by little, and short ones are
+/// not independent (Schmeiser, "Batch size effects in the analysis of simulation output", 1982).
+pub const MOST_BLOCKS: usize = 10;
+
+/// An interval takes at least this many blocks, and a cell lasts this many times its memory. Student's
+/// t is 3.2 with four blocks, and 4.3 with three.
+pub const FEWEST_BLOCKS: usize = 4;
+
+/// Requests that differ show their spread from this many on. It is the smallest sample with a p95.
+pub const FEWEST_REQUESTS: u64 = 20;
+
+/// A load has settled after this many times its memory. What is left of its start is then e⁻², or 14%,
+/// and falls further over the blocks that follow.
+pub const SETTLING_MEMORIES: f64 = 2.0;
+
+/// The slowest requests, up to this share, show the shape of a tail. It is the usual choice for Hill's
+/// estimator (DuMouchel, "Estimating the stable index α in order to measure tail thickness", 1983).
+pub const SLOW_SHARE: f64 = 0.1;
+
+/// A queue passes one request's wait on to the requests behind it, so latencies share their luck for
+/// this many times as long as a request lasts. That is how long a queue at 70% of its capacity takes to
+/// forget its state: 1 ÷ (1 − 0.7)².
+pub const QUEUE_MEMORIES: f64 = 10.0;
+
+/// Beyond the slowest request of a sample, a latency is taken to grow as at least this power of how
+/// rare it is. A power of a quarter is the heaviest tail whose variance can itself be estimated.
+pub const UNSEEN_TAIL_POWER: f64 = 0.25;
+
+// When a cell stops.
+
+/// A running cell is looked at again when it has grown by this factor. It then overshoots by an eighth
+/// on average, and the looks together cost five times as much as the last one.
+pub const GROWTH_BETWEEN_LOOKS: f64 = 1.25;
+
+/// A running cell has several chances to reach a verdict by luck, so each look gets this part of the
+/// allowed error. Pocock's boundary for ten looks at 5% is 1.06% for each ("Group sequential methods in
+/// the design and analysis of clinical trials", 1977).
+pub const ERROR_SHARE_OF_A_LOOK: f64 = 0.2;
+
+/// Every cell is measured for at least this many seconds, which is many steps on any GPU.
+pub const SHORTEST_SECONDS: f64 = 1.0;
+
+/// A cell gives up on the default margin of error after this many seconds, and on a verdict after the
+/// second number. Both are product decisions, as GPUs are paid by the hour. The second is the length
+/// of an MLPerf Inference run.
+pub const PATIENCE_SECONDS: f64 = 180.0;
+pub const VERDICT_PATIENCE_SECONDS: f64 = 600.0;
+
+/// A cell stops sending when it has learnt nothing for this many seconds, and for this many times as long
+/// as a job takes. Both are product decisions.
+pub const STUCK_SECONDS: f64 = 60.0;
+pub const STUCK_TURNOVERS: f64 = 20.0;
+
+// The server's speed.
+
+/// A default run watches a server for this many seconds. Slow starts and periods of pauses of up to
+/// 20 s are to be seen, with time for a speed check after them. A product decision.
+pub const WATCH_SECONDS: f64 = 22.0;
+
+/// A speed check asks for replies of this many tokens. Their steps average out the jitter of single
+/// ones, and the replies take under a second on a GPU.
+pub const CHECK_TOKENS: u32 = 32;
+
+/// A server may change its speed this many times before a run stops measuring levels again: once as it
+/// warms up, and once as it heats up.
+pub const MOST_CHANGES: usize = 2;
+
+/// A pause lasts at least this many seconds, which is longer than a lost packet (Linux retransmits after
+/// 0.2 s), and this many times as long as the step and the prefill that it could be.
+pub const SHORTEST_PAUSE: f64 = 0.25;
+pub const PAUSE_FACTOR: f64 = 3.0;
+
+// Searches.
+
+/// A search explores a level to this margin of error, which tells a doubling from no gain.
+pub const EXPLORING_MARGIN: f64 = 0.2;
+
+/// A search narrows its answer to this factor. A product decision.
+pub const SEARCH_STEP: f64 = 1.1;
+
+/// The highest load is known if the loads that pass and fail are within this factor: two steps of a
+/// search, with an inconclusive level between them, and rounding.
+pub const WIDEST_BRACKET: f64 = 1.25;
+
+/// So more inconclusive levels than this, a step apart, leave no answer.
+pub const MOST_UNDECIDED: usize = 2;
+
+/// A curve is flat once this many times the sweet spot has given no more. One doubling can be a dip, as
+/// where a larger batch needs a slower kernel. What a smooth curve gains beyond two is within the tolerance.
+pub const FLAT_OVER: f64 = 4.0;
+
+/// A search has at most this many levels: ten doublings to its default limit, and as many to narrow
+/// the answer and to look between levels.
+pub const MOST_LEVELS: usize = 24;
