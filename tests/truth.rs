@@ -25,7 +25,7 @@ fn score(flags: Flags) -> Score {
     score
 }
 
-/// Short cells often cannot tell, but never telling would be no way to be right.
+/// Short cells are often inconclusive, but always being so would be no way to be right.
 fn tells_a_third(score: &Score) -> bool {
     (score.runs - score.inconclusive) * 3 >= score.runs
 }

@@ -3,6 +3,7 @@
 
 use super::flow::{Delivery, Ending, Flow, Passage};
 use super::timeline::Timeline;
+use crate::model::goals::Latency;
 use crate::model::load::Load;
 use crate::model::results::distribution::{mean, ratio};
 use crate::model::time;
@@ -48,7 +49,7 @@ pub struct Blocks {
 }
 
 impl<'a> Steady<'a> {
-    /// None if no measured request succeeded.
+    /// None if no request shows how long a job takes.
     pub fn new(flow: &'a Flow, load: &'a Load) -> Option<Self> {
         let is_regular = !load.is_open()
             && flow.has_alike_requests()
@@ -106,7 +107,9 @@ impl<'a> Steady<'a> {
             true => least_wait + passage.ended - self.began(passage),
             false => passage.ended - passage.planned,
         };
-        let times = || flow.finished().map(time_of);
+        // An open loop's warm-up is the same load, and far over the server's capacity nothing else may finish.
+        let counts = |passage: &&Passage| passage.is_measured() || self.load.is_open();
+        let times = || flow.succeeded().filter(counts).map(time_of);
         let request_time = ratio(times().map(|time| time * time).sum(), times().sum())?;
         self.memory = request_time * flow.turns_per_job() + flow.pausing_per_job();
 
@@ -159,19 +162,20 @@ impl<'a> Steady<'a> {
         }
     }
 
-    /// Whether a request under the full load waited for a notable part of a job's time.
+    /// Whether a request under the full load waited for a notable part of a job's time, beyond the step in hand.
     pub fn has_queue(&self) -> bool {
-        let mut waits = self.under_full_load().map(|passage| self.began(passage) - passage.sent);
-        waits.any(|wait| wait - self.least_wait > SLOW_SHARE * self.memory)
+        self.under_full_load().any(|passage| {
+            let wait = self.began(passage) - passage.sent - f64::from(passage.step);
+            wait - self.least_wait > SLOW_SHARE * self.memory
+        })
     }
 
-    /// How many consecutive requests share their luck with the queue. In an open loop, one may form at any time.
-    pub fn overlap_of_latencies(&self) -> f64 {
-        if self.load.is_open() || self.has_queue() {
-            QUEUE_MEMORIES * self.overlap
-        } else {
-            self.overlap
-        }
+    /// How many consecutive requests share their luck in this latency. In an open loop, a queue or a
+    /// large batch may form at any time.
+    pub fn overlap_of(&self, latency: Latency) -> f64 {
+        let depends_on_a_queue =
+            self.load.is_open() || (self.has_queue() && !latency.is_of_decoding());
+        if depends_on_a_queue { QUEUE_MEMORIES * self.overlap } else { self.overlap }
     }
 
     /// The measured requests that met the load as it would go on, in the order sent.

@@ -5,7 +5,7 @@ use super::flow::{Delivery, Flow};
 use super::{pauses, slo, sustained};
 use crate::model::goals::Objective;
 use crate::model::load::Load;
-use crate::model::results::distribution::{mean, ratio};
+use crate::model::results::distribution::mean;
 use crate::model::results::estimates::{Drift, Estimates};
 use crate::model::results::figures;
 use crate::model::results::verdict::Verdict;
@@ -32,14 +32,7 @@ pub fn of(flow: &Flow, load: &Load, objectives: &[Objective], risk: Risk) -> Est
         estimates.tpot = median(&Vec::from_iter(tpots.filter(|&tpot| tpot > 0.0)), &estimates);
         estimates.ttft = median(&Vec::from_iter(ttfts.filter(|&ttft| ttft > 0.0)), &estimates);
     }
-    // With a cool-down, the measured requests shared the server's time with later ones.
-    let seconds = match &estimates.steady {
-        Some(rates) if flow.was_kept_up => {
-            ratio(flow.finished().count() as f64, rates.requests_per_s)
-        }
-        _ => Some(flow.measured_seconds()),
-    };
-    estimates.slo = slo::report(objectives, flow, load, steady.as_ref(), seconds, risk);
+    estimates.slo = slo::report(objectives, flow, load, steady.as_ref(), risk);
     if let (Some(slo), Some(sustained)) = (&mut estimates.slo, sustained) {
         // Under a load that the server cannot keep up with, any latency is only a matter of time.
         slo.amend(|met| met.and(sustained.verdict));

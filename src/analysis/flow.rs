@@ -330,7 +330,9 @@ impl Flow {
             self.planned_turns += f64::from(record.asked.turns.unwrap_or(1));
             self.conversations += 1.0;
         }
-        if let Some(session) = record.session.as_ref().filter(|_| !self.has_lanes) {
+        if let Some(session) =
+            record.session.as_ref().filter(|_| !self.has_lanes && !passage.is_warmup())
+        {
             if let Some(ended) = self.last_replies.remove(session) {
                 self.paused += (passage.planned - ended).max(0.0);
                 self.pauses += 1.0;

@@ -35,17 +35,13 @@ pub mod warning;
 use crate::model::folder::CellFile;
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
-
 use crate::model::results::headline::Headline;
-
 use crate::model::results::warning::Code;
 use crate::model::sample::Sample;
 use crate::stats::estimate::Risk;
 use anyhow::Result;
-
 use first_pass::FirstPass;
 use flow::Flow;
-
 use reuse::Uses;
 use second_pass::SecondPass;
 use slots::Occupancy;
@@ -107,6 +103,10 @@ fn interpret(cell: &mut CellResult, flow: &Flow, steps: &Steps) {
         Some(steady) if flow.was_kept_up => cell.figures.rates.take_from(steady),
         None if cell.jobs.were_cut_short => cell.figures.rates.withdraw(),
         _ => {}
+    }
+    if let Some(slo) = &mut cell.own_estimates.slo {
+        slo.goodput_per_s =
+            cell.figures.rates.requests_per_s.map(|rate| rate * slo.share_of_finished);
     }
     cell.headline = Headline::of(cell);
     cell.warnings = warning::of_cell(cell);

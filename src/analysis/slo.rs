@@ -45,13 +45,11 @@ struct Judged {
     in_doubt: f64,
 }
 
-/// `seconds` is the server's time that went on the measured requests.
 pub fn report(
     objectives: &[Objective],
     flow: &Flow,
     load: &Load,
     steady: Option<&Steady>,
-    seconds: Option<f64>,
     risk: Risk,
 ) -> Option<SloReport> {
     if objectives.is_empty() {
@@ -67,7 +65,9 @@ pub fn report(
     Some(SloReport {
         met: objectives.iter().fold(Verdict::Yes, |all, report| all.and(report.met)),
         attainment: counts.attainment(),
-        goodput_per_s: seconds.and_then(|seconds| ratio(counts.finished_within, seconds)),
+        goodput_per_s: None,
+        share_of_finished: ratio(counts.finished_within, flow.finished().count() as f64)
+            .unwrap_or(0.0),
         unjudged: counts.in_doubt as u64,
         objectives,
     })
@@ -178,7 +178,7 @@ impl<'a> Judge<'a> {
         });
         let is_unbounded = share_of_limit.is_none_or(|share| share.high == Some(f64::INFINITY));
         let doubt = doubt.unwrap_or(if is_unbounded { Doubt::TooShort } else { Doubt::TooClose });
-        let met = Verdict::at_most(share_of_limit, 1.0, doubt).and(self.every_class_is_served());
+        let met = self.every_class_is_served().and(Verdict::at_most(share_of_limit, 1.0, doubt));
         let later_tokens =
             self.measured().filter(|it| it.ending == Ending::Ok).map(|it| it.tokens - 1.0);
         let spread_over = match self.objective.metric.is_of_decoding() {
@@ -199,7 +199,7 @@ impl<'a> Judge<'a> {
     /// The percentile in the long run. Requests that had an easier time than the full load gives can
     /// show a miss, and a closed loop's opening burst can show nothing.
     fn estimate(&self, steady: Option<&Steady>, risk: Risk) -> Option<Estimate> {
-        let overlap = steady.map_or(0.0, Steady::overlap_of_latencies);
+        let overlap = steady.map_or(0.0, |steady| steady.overlap_of(self.objective.metric));
         let opened = steady.filter(|_| !self.load.is_open()).map_or(0.0, |steady| steady.opened);
         let value = self.sample(self.flow.measured(), 0.0, overlap)?.percentile();
         let after_opening =

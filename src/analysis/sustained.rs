@@ -7,6 +7,7 @@
 use super::blocks::Steady;
 use super::flow::{Delivery, Ending, Flow, Passage};
 use crate::model::load::Load;
+use crate::model::record::Phase;
 use crate::model::results::distribution::{mean, ratio};
 use crate::model::results::estimates::Sustained;
 use crate::model::results::verdict::{Doubt, Verdict};
@@ -59,16 +60,19 @@ fn has_few_failures(flow: &Flow, overlap: f64, risk: Risk) -> Verdict {
 
 /// None if the cell is too short to say anything.
 fn keeps_up(flow: &Flow, load: &Load, steady: &Steady, risk: Risk) -> Option<Sustained> {
-    let window = steady.window()?;
+    // A backlog from the warm-up may leave no measured request to be served.
+    let window =
+        steady.window().or_else(|| Some(0.0..steady.began(flow.succeeded().next_back()?)))?;
     let late = window.start.midpoint(window.end)..window.end;
-    let filling = most_growth_by_filling(flow, steady, &late)?;
+    let decoding = decoding_time(flow, steady, &late)?;
+    let filling = decoding / (2.0 * late.start.midpoint(late.end));
     let mut requests: Vec<&Passage> =
         steady.under_full_load().filter(|it| it.ending == Ending::Ok).collect();
     let is_long_enough = requests.len() as u64 >= FEWEST_REQUESTS
         && window.end - window.start >= FEWEST_BLOCKS as f64 * steady.memory;
     if !is_long_enough {
         // Far over a server's capacity, the first requests already show the backlog.
-        requests = flow.finished().collect();
+        requests = flow.succeeded().filter(|it| it.phase != Phase::Cooldown).collect();
     }
     let growth = latency_growth(&requests)?.at_least(LEAST_MARGIN);
     let late_growth = latency_growth(&requests[requests.len() / 2..])?.at_least(LEAST_MARGIN);
@@ -76,10 +80,13 @@ fn keeps_up(flow: &Flow, load: &Load, steady: &Steady, risk: Risk) -> Option<Sus
     let falls_behind = served_share(flow, &late, offered_rate(flow, load)?).is_some_and(|share| {
         share.margin_at(risk).is_some_and(|margin| share.value + margin + filling < 1.0)
     });
+    let grows = |growth: Mean, filling: f64| {
+        growth.margin_at(risk).is_some_and(|margin| growth.value - margin - filling > TOLERANCE)
+    };
+    // From its start, a batch that fills adds no more to a latency than the whole of its decoding.
+    let span = requests[requests.len() - 1].planned - requests[0].planned;
     let backlog_grows = requests.len() as u64 >= FEWEST_REQUESTS
-        && late_growth
-            .margin_at(risk)
-            .is_some_and(|it| late_growth.value - it - filling > TOLERANCE);
+        && (grows(late_growth, filling) || grows(growth, decoding / span));
     if backlog_grows || (falls_behind && growth.value > TOLERANCE / 2.0) {
         return Some(Sustained { verdict: Verdict::No, seems_so: false });
     }
@@ -97,15 +104,14 @@ fn keeps_up(flow: &Flow, load: &Load, steady: &Steady, risk: Risk) -> Option<Sus
     Some(Sustained { verdict, seems_so })
 }
 
-/// In seconds per second. Only decoding slows as a batch fills, and a held reply may be all decoding.
-fn most_growth_by_filling(flow: &Flow, steady: &Steady, during: &Range<f64>) -> Option<f64> {
+/// The part of a latency that grows as a batch fills. A held reply may be all decoding.
+fn decoding_time(flow: &Flow, steady: &Steady, during: &Range<f64>) -> Option<f64> {
     let decoding = |passage: &Passage| match passage.delivery {
         Delivery::Held => passage.ended - passage.sent,
         Delivery::Streamed | Delivery::Nothing => passage.ended - passage.first,
     };
     let ended = flow.succeeded().filter(|passage| during.contains(&passage.ended));
-    let time = mean(ended.map(decoding))?.max(steady.memory);
-    Some(time / (2.0 * during.start.midpoint(during.end)))
+    Some(mean(ended.map(decoding))?.max(steady.memory))
 }
 
 /// The requests that ended in this time, as a share of those offered. None if too few were offered.

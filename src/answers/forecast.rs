@@ -32,8 +32,7 @@ impl Extent {
     /// None if a file, or the course of agents' sessions, decides it.
     pub fn of(cell: &Cell, goals: &Goals) -> Option<Self> {
         let Cell { load, work, .. } = cell;
-        let is_whole_file = !load.has_length() && (work.is_in_order() || work.trace().is_some());
-        if is_whole_file
+        if (!load.has_length() && work.has_own_length())
             || work.pace().is_some()
             || (load.speed().is_some() && load.duration.is_none())
         {

@@ -1,6 +1,7 @@
 //! Whether the server stops work on a request whose client has gone.
 
 use super::Answer;
+use crate::model::folder::CellStatus;
 use crate::model::results::cancellation::{Cancellation, Evidence};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
@@ -13,7 +14,7 @@ impl Answer for HangUps {
     fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
         let typical = curve.levels.iter().map(|level| &cells[level.typical]);
         let all = typical
-            .filter(|cell| cell.headline.is_some())
+            .filter(|cell| cell.status == CellStatus::Ok)
             .filter_map(|cell| Some((cell, cell.cancellation?)));
         let telling =
             all.max_by_key(|(_, it)| (it.freed.map(|freed| !freed), it.evidence.is_some()));
@@ -32,7 +33,7 @@ fn sentence(cell: &CellResult, cancellation: Cancellation) -> String {
     let verdict = match freed {
         Some(true) => "The server stops generating for cancelled requests, and frees their work",
         Some(false) => "The server ignores hang-ups, and goes on generating for cancelled requests",
-        None => "Whether the server stops generating for cancelled requests cannot be told",
+        None => "Whether the server stops generating for cancelled requests is inconclusive",
     };
     format!(
         "{verdict}. At {load} the client hung up on {}, {} of them before the first token; {}.",

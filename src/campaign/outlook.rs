@@ -23,7 +23,7 @@ pub struct Outlook {
 }
 
 impl Outlook {
-    /// For a cell of the first server that is about to begin. None if that cannot be told.
+    /// For a cell of the first server that is about to begin. None if that is unknown.
     pub fn at_start_of(
         &mut self,
         cell: &Cell,

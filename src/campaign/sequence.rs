@@ -228,7 +228,9 @@ impl<'a> Sequence<'a> {
     fn measure(&mut self, server: &mut impl Server, cell: &Cell, purpose: Purpose) -> Result<()> {
         let id = cell.id();
         let attempt = self.attempts.iter().filter(|earlier| **earlier == id).count();
-        let is_checked = cell.load.precision().is_some() && self.freedom != Freedom::None;
+        let is_checked = cell.load.precision().is_some()
+            && !cell.work.has_own_length()
+            && self.freedom != Freedom::None;
         // A level that is confirmed replaces the level that was explored, with all its repeats.
         if self.scenario.search.is_some() && cell.repeat == 0 {
             self.entries.retain(|entry| entry.result.settings.load != cell.load);

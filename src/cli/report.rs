@@ -48,7 +48,7 @@ pub struct OutputFlags {
     #[arg(long, alias = "save-result")]
     vllm_json: bool,
 
-    /// Exit with 1 if any level misses --slo, or with 3 if that cannot be told
+    /// Exit with 1 if any level misses --slo, or with 3 if that is inconclusive
     #[arg(long, help_heading = "Answers")]
     pub require_slo: bool,
 }
@@ -152,7 +152,7 @@ impl OutputFlags {
         let (exit, word) = match all.and_then(Verdict::known) {
             Some(true) => (Exit::Done, "every level meets the SLO"),
             Some(false) => (Exit::Failed, "the SLO is missed"),
-            None => (Exit::Inconclusive, "whether every level meets the SLO cannot be told"),
+            None => (Exit::Inconclusive, "whether every level meets the SLO is inconclusive"),
         };
         let _ = writeln!(std::io::stderr(), "--require-slo: {word}.");
         exit

@@ -219,6 +219,11 @@ impl Work {
         matches!(self.prompts, Prompts::Dataset { in_order: true, .. })
     }
 
+    /// Whether it is a file that is sent once, from its start to its end.
+    pub fn has_own_length(&self) -> bool {
+        self.is_in_order() || (self.trace().is_some() && self.pace().is_none())
+    }
+
     pub fn trace(&self) -> Option<&str> {
         match &self.prompts {
             Prompts::Trace { name, .. } | Prompts::Sessions { name, .. } => Some(name),

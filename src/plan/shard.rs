@@ -155,10 +155,7 @@ fn check(shard: Shard, scenario: &Scenario, turns: usize) -> Result<()> {
     );
     for Cell { load, work, .. } in &scenario.cells {
         require!(
-            load.requests.is_some()
-                || load.duration.is_some()
-                || (work.trace().is_some() && work.pace().is_none())
-                || work.is_in_order(),
+            load.has_length() || work.has_own_length(),
             "--shard: the shards must agree when to stop; give --requests or --duration"
         );
         require!(

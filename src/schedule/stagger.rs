@@ -7,6 +7,7 @@ use crate::model::cell::Cell;
 use crate::model::goals::Goals;
 use crate::model::record::Phase;
 use crate::model::results::cell::CellResult;
+use crate::model::time::Nanos;
 use crate::model::work::Cache;
 use crate::random::Random;
 
@@ -79,19 +80,27 @@ impl Stagger {
 
     /// The length of a request that would otherwise have `tokens`.
     pub fn length(self, phase: Phase, index: u64, tokens: u32) -> u32 {
-        if phase != Phase::Warmup || index >= self.slots.into() {
-            return tokens;
-        }
+        let Some(place) = self.place(phase, index) else { return tokens };
         let later_prompts = (u64::from(self.slots) - index - 1) as f64;
-        let place = match self.shares {
+        let share = f64::from(tokens) * place / f64::from(self.slots);
+        tokens.min((share + self.opening_tokens * later_prompts).ceil() as u32)
+    }
+
+    /// A conversation's pauses are shortened like its replies, or all users would think and send in step.
+    pub fn pause(self, phase: Phase, index: u64, pause: Nanos) -> Nanos {
+        let share = self.place(phase, index).map_or(1.0, |place| place / f64::from(self.slots));
+        (pause as f64 * share) as Nanos
+    }
+
+    /// From 0 to the number of slots. None unless this is a slot's first job.
+    fn place(self, phase: Phase, index: u64) -> Option<f64> {
+        (phase == Phase::Warmup && index < self.slots.into()).then(|| match self.shares {
             Shares::Even => index as f64 + 1.0,
             Shares::Early => index as f64 + FIRST_SHARE,
             Shares::Random { .. } if index == 0 => FIRST_SHARE,
             Shares::Random { seed } => {
                 Random::new(seed, "stagger", index).unit() * f64::from(self.slots)
             }
-        };
-        let share = f64::from(tokens) * place / f64::from(self.slots);
-        tokens.min((share + self.opening_tokens * later_prompts).ceil() as u32)
+        })
     }
 }

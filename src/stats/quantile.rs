@@ -50,23 +50,24 @@ impl Sample {
 
     /// The percentile of the long run. Its high end is infinite if the sample sets no bound on it.
     pub fn estimate(&self, risk: Risk) -> Estimate {
-        let high = self.surely_above(risk).unwrap_or(f64::INFINITY);
-        let high = if self.sorted.len() as u64 >= FEWEST_REQUESTS {
-            self.extrapolated(risk)
-        } else {
-            high
-        };
-        Estimate::between(self.surely_below(risk).unwrap_or(0.0), self.percentile(), high)
+        let has_enough =
+            self.sorted.len() as u64 >= FEWEST_REQUESTS || self.surely_above(risk, 1.0).is_some();
+        let high = if has_enough { self.extrapolated(risk) } else { f64::INFINITY };
+        Estimate::between(
+            self.bound(Self::surely_below, risk).unwrap_or(0.0),
+            self.percentile(),
+            high,
+        )
     }
 
-    /// The logarithm of the percentile. Its interval goes no further than the sample does.
+    /// The logarithm of the percentile, with an interval that is always finite.
     pub fn logarithm(&self) -> Mean {
         let value = self.percentile().ln();
         if self.sorted.len() < FEWEST_BLOCKS {
             return Mean::without_error(value);
         }
-        let low = self.surely_below(Risk::STATED).unwrap_or(self.sorted[0]);
-        let high = self.surely_above(Risk::STATED).unwrap_or(self.slowest(0));
+        let low = self.bound(Self::surely_below, Risk::STATED).unwrap_or(self.sorted[0]);
+        let high = self.bound(Self::surely_above, Risk::STATED).unwrap_or(self.slowest(0));
         let by_order = Mean::with_margin(value, (value - low.ln()).max(high.ln() - value));
         if self.sorted.len() as u64 >= FEWEST_REQUESTS {
             return by_order;
@@ -77,54 +78,65 @@ impl Sample {
         by_spread.at_least(by_order.margin().unwrap_or(0.0))
     }
 
+    /// One end of the interval. With too few clusters for the binomial test, it is the end for independent
+    /// requests, moved as much further out as a standard error grows.
+    fn bound(&self, end: fn(&Self, Risk, f64) -> Option<f64>, risk: Risk) -> Option<f64> {
+        end(self, risk, self.clustering).or_else(|| {
+            let (value, if_independent) = (self.percentile(), end(self, risk, 1.0)?);
+            let moved = value * (if_independent / value).powf(self.clustering.sqrt());
+            if if_independent == value {
+                Some(value)
+            } else {
+                Some(moved).filter(|it| !it.is_nan())
+            }
+        })
+    }
+
     /// The latency that this many requests are slower than.
     fn slowest(&self, slower: usize) -> f64 {
         self.sorted[self.sorted.len() - 1 - slower]
     }
 
     /// How many requests are expected above the percentile, and how far chance moves that number.
-    fn count_above(&self, risk: Risk) -> (f64, f64) {
+    fn count_above(&self, risk: Risk, clustering: f64) -> (f64, f64) {
         let expected = self.tail * self.sorted.len() as f64;
-        (expected, risk.z_score() * (expected * (1.0 - self.tail) * self.clustering).sqrt())
+        (expected, risk.z_score() * (expected * (1.0 - self.tail) * clustering).sqrt())
     }
 
     /// A latency that too few requests are above for the percentile to be above it.
-    fn surely_above(&self, risk: Risk) -> Option<f64> {
-        let (expected, chance) = self.count_above(risk);
+    fn surely_above(&self, risk: Risk, clustering: f64) -> Option<f64> {
+        let (expected, chance) = self.count_above(risk, clustering);
         (expected > chance).then(|| self.slowest((expected - chance) as usize))
     }
 
     /// A latency that too many requests reach for the percentile to be below it.
-    fn surely_below(&self, risk: Risk) -> Option<f64> {
-        let (expected, chance) = self.count_above(risk);
+    fn surely_below(&self, risk: Risk, clustering: f64) -> Option<f64> {
+        let (expected, chance) = self.count_above(risk, clustering);
         // A count of rare events has a long upper tail (the Cornish-Fisher term).
-        let skew = (risk.z_score().powi(2) - 1.0) / 6.0 * (1.0 - 2.0 * self.tail) * self.clustering;
+        let skew = (risk.z_score().powi(2) - 1.0) / 6.0 * (1.0 - 2.0 * self.tail) * clustering;
         let too_many = (expected + chance + skew + 0.5).ceil() as usize;
         (too_many <= self.sorted.len()).then(|| self.slowest(too_many.max(1) - 1))
     }
 
     /// An upper bound that follows the tail beyond the sample, where that is too small or too short.
     fn extrapolated(&self, risk: Risk) -> f64 {
-        let (expected, chance) = self.count_above(risk);
+        let (expected, chance) = self.count_above(risk, self.clustering);
         // How many times as large the sample would have to be. The maximum is taken to be one in a thousand.
         let needed = if expected > 0.0 { (chance / expected).powi(2) } else { 1e3 };
-        let needed_without_clusters =
-            (needed / self.clustering).max(FEWEST_BLOCKS as f64 / self.memories);
-        let by_binomial = self
-            .surely_above(risk)
-            .unwrap_or_else(|| self.slowest(0) * needed.powf(self.tail_power()));
-        by_binomial.max(
-            self.surely_above(risk).unwrap_or(self.slowest(0))
-                * needed_without_clusters.powf(UNSEEN_TAIL_POWER),
-        )
+        let if_unseen = (needed / self.clustering).max(FEWEST_BLOCKS as f64 / self.memories);
+        let within_sample = self.surely_above(risk, self.clustering);
+        let by_its_tail =
+            within_sample.unwrap_or_else(|| self.slowest(0) * needed.powf(self.tail_power()));
+        by_its_tail
+            .max(within_sample.unwrap_or(self.slowest(0)) * if_unseen.powf(UNSEEN_TAIL_POWER))
     }
 
-    /// The power law that fits the slow requests (Hill's estimator).
+    /// The power law that fits the slow requests (Hill's estimator). Above 1, latency would have no mean.
     fn tail_power(&self) -> f64 {
         let count = ((self.sorted.len() as f64 * SLOW_SHARE) as usize).max(FEWEST_BLOCKS);
         let excess = |slower| (self.slowest(slower) / self.slowest(count)).ln();
         let power = (0..count).map(excess).sum::<f64>() / count as f64;
-        if power.is_finite() { power } else { 0.0 }
+        if power.is_finite() { power.min(1.0) } else { 0.0 }
     }
 }
 

@@ -66,7 +66,7 @@ pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script 
             options.limit_to(tokens);
         }
         later.push_back(Turn {
-            pause: work.think_time.at(pauses.unit()),
+            pause: workload.stagger.pause(at.phase, at.index, work.think_time.at(pauses.unit())),
             messages: typed::messages(followup.messages),
             options,
         });

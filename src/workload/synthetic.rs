@@ -50,7 +50,7 @@ fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> R
     for turn in 2..=work.turns.unwrap_or(1) {
         let said = writer.ask(tokens, &format!("{purpose} turn {turn}"), number).prompt;
         later.push_back(Turn {
-            pause: work.think_time.least.0,
+            pause: workload.stagger.pause(at.phase, at.index, work.think_time.least.0),
             messages: said.messages().into(),
             options: None,
         });

@@ -67,14 +67,15 @@ fn repeats_alternate() {
 
 #[test]
 fn repeats_give_intervals() {
-    // The rates are 50, 40 and 40: a mean of 130/3, with a standard error of 10/3.
+    // The rates are 50, 40 and 40. Their logarithms have a standard error of a third of ln(50/40).
     let run = report(&[20, 25, 25].map(Server::with_step), "-n 20 --repeats 3", "");
     let level = &run.results["curves"][0]["levels"][0]["output_tokens_per_s"];
     // With two degrees of freedom it has a closed form.
     let students_t = 0.95 * f64::sqrt(2.0 / (1.0 - 0.95 * 0.95));
-    assert_is(figure(level, "value"), 130.0 / 3.0);
-    assert_is(figure(level, "low"), (130.0 - students_t * 10.0) / 3.0);
-    assert_is(figure(level, "high"), (130.0 + students_t * 10.0) / 3.0);
+    let (mean, factor) = (f64::cbrt(50.0 * 40.0 * 40.0), 1.25f64.powf(students_t / 3.0));
+    assert_is(figure(level, "value"), mean);
+    assert_is(figure(level, "low"), mean / factor);
+    assert_is(figure(level, "high"), mean * factor);
     run.output.says("±");
 }
 

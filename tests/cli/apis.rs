@@ -191,7 +191,7 @@ fn a_format_that_the_server_would_ignore_skips_the_cell() {
     for (api, source) in [("messages", "--dataset"), ("responses", "--trace")] {
         let place = Place::new();
         place.write("rows.jsonl", format!("{row}\n"));
-        let command = format!("run --url {} {source} rows.jsonl", sim.url);
+        let command = format!("run --url {} {source} rows.jsonl -n 1", sim.url);
         place.inferload(&command).exits(0);
         let output = place.inferload(&format!("{command} --api {api}"));
         output.exits(1).says("llama.cpp ignores the rows' response_format");

@@ -59,7 +59,7 @@ fn a_sweep_of_batches_counts_inputs_and_their_tokens() {
                 assert_eq!(cell.pointer(absent), Some(&Value::Null), "{absent}");
             }
         }
-        run.output.says("inputs/s input tok/s E2E");
+        run.output.says("inputs/s input tok/s");
         assert!(!["TTFT", "TPOT", "per user", "no answer"].iter().any(|word| run.output.has(word)));
     }
 }

@@ -39,7 +39,7 @@ fn a_server_that_shows_nothing_gets_no_verdict() {
     let mock = Mock::start(|_, response| response.complete(2));
     let run = Run::against(&mock.url, "--cancel 50% -n 4 --output-tokens 40", 0);
     assert!(run.cell()["cancellation"]["freed"].is_null());
-    run.output.says("cannot be told");
+    run.output.says("is inconclusive").says("Turn on its metrics");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The buyer's questions, put to `report` about model servers on a simulated clock.
 
-use crate::recorded::{Server, assert_is, record, report};
+use crate::recorded::{Server, Trouble, assert_is, record, report};
 use crate::support::{Place, figure};
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ const EIGHT_SLOTS: Server = Server { slots: 8, ..Server::with_step(20) };
 const PLAN: &str = r#"
 output-tokens = 16
 label = { model = "m" }
+server.command = ["serve", "{{port}}", "{{tp}}"]
 [matrix]
 tp = [1, 2, 4]
 "#;
@@ -54,6 +55,7 @@ fn the_slo_decides_the_exit_code_only_on_request() {
     }
     record(&place, "short", &[EIGHT_SLOTS], "-c 8 -n 4 --output-tokens 16");
     place.inferload("report short --slo per-user.p90=40 --require-slo").exits(3);
+    place.inferload("run --sim -n 1 --slo ttft.p99=1s --require-slo").exits(3);
     place.inferload("run --sim -c auto --slo ttft=1s --require-slo").exits(2).says("give the load");
 }
 
@@ -103,6 +105,36 @@ fn settings_are_ranked_per_gpu_within_the_slo_and_the_best_feed_a_second_plan() 
         .inferload("run plan.toml --sim --best-of first --slo per-user=900")
         .exits(2)
         .says("ranks no configurations");
+}
+
+#[test]
+fn the_best_of_an_interrupted_run_is_refused() {
+    let place = Place::new();
+    place.write("plan.toml", PLAN);
+    let stopped = Server { trouble: Trouble::Interrupted { at_ms: 500 }, ..EIGHT_SLOTS };
+    record(&place, "first", &[EIGHT_SLOTS, stopped], "plan.toml -c 8 -n 160");
+    place.inferload("run plan.toml --sim --best-of first --dry-run").exits(2).says("--resume");
+}
+
+#[test]
+fn equal_configurations_share_a_rank() {
+    let place = Place::new();
+    place.write("plan.toml", PLAN.replace("{tp}", "{kv}").replace("tp =", "kv ="));
+    record(&place, "out", &[20, 20, 25].map(Server::with_step), "plan.toml -c 8 -n 160");
+    place.inferload("report out").exits(0).says("a tie between");
+    let ranking = place.json("out/results.json")["ranking"].take();
+    assert_eq!([0, 1, 2].map(|place| figure(&ranking[place], "rank")), [1.0, 1.0, 3.0]);
+}
+
+#[test]
+fn where_no_configuration_meets_the_slo_none_is_the_cheapest() {
+    let place = Place::new();
+    place.write("plan.toml", PLAN);
+    let dead = Server { trouble: Trouble::Dies { at_ms: 1 }, ..EIGHT_SLOTS };
+    let servers = [dead, EIGHT_SLOTS, EIGHT_SLOTS];
+    record(&place, "out", &servers, "plan.toml -c 8 -n 160");
+    let output = place.inferload("report out --slo per-user.p90=900 --users 64");
+    output.says("No configuration meets the SLO");
 }
 
 #[test]

@@ -103,6 +103,7 @@ fn brevity(line: &str) -> &'static str {
         _ if has(&["--images"]) => "-c 1 -n 2 --output-tokens 2 --image-size 32x32",
         _ if has(&["spark-dflash"]) => "-c 1 -n 2 --output-tokens 2 --depth 0 --repeats 1",
         _ if has(&["--dataset", "speculation"]) => "-c 1 -n 2 --output-tokens 2 --repeats 1",
+        _ if has(&["b300-pass1"]) => "-c 1 -n 20 --input-tokens 32 --output-tokens 2",
         _ if has(&["validate-node", "--depth"]) => "-c 1 -n 2 --output-tokens 2",
         _ => "-c 1 -n 4 --input-tokens 32 --output-tokens 2",
     }

@@ -68,6 +68,27 @@ fn a_class_with_limits_of_its_own_is_judged_by_those_alone() {
 }
 
 #[test]
+fn a_rare_class_whose_every_request_fails_misses_the_slo() {
+    // The check before the load has to pass, so only measured requests fail.
+    let mock = Mock::start(|request, response| {
+        if request.index().is_some() && request.bytes.len() > 1000 {
+            response.page(500, "no")
+        } else {
+            response.complete(0)
+        }
+    });
+    let place = Place::new();
+    let class = |name, weight, tokens| {
+        format!("[[mix]]\nname = '{name}'\nweight = {weight}\ninput-tokens = {tokens}\n")
+    };
+    place.write("mix.toml", class("usual", 199, 64) + &class("rare", 1, 2000));
+    let flags = "-n 600 -c 4 --output-tokens 2 --slo e2e.p90=1m --require-slo";
+    let run = Run::at(place, &format!("mix.toml --url {} {flags}", mock.url), 1);
+    assert!((1.0..6.0).contains(&run.figure("requests.failed")), "{}", run.output.stdout);
+    assert_eq!(run.cell()["slo"]["met"], false);
+}
+
+#[test]
 fn a_class_that_had_no_request_leaves_the_slo_in_doubt() {
     let flags = format!("mix.toml --url {} -n 30 --require-slo", Mock::sound().url);
     let run = Run::at(with_plan("weight = 0.001\nslo = \"ttft=1m\"\n"), &flags, 3);

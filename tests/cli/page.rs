@@ -138,7 +138,7 @@ fn under_an_slo_the_best_configuration_leads() {
     }
     place.inferload("report tp1 tp2 -o out --slo ttft.p90=1s").exits(0);
     let lead =
-        "<p class=\"lead\">Best throughput within the SLO: TP2 for m, with 200 tokens/s per GPU.";
+        "<p class=\"lead\">Best throughput per GPU within the SLO for m: TP2 (200 tokens/s).";
     assert!(place.read("out/report.html").contains(lead));
 }
 
@@ -330,7 +330,9 @@ fn under_other_limits_the_cheapest_is_chosen_again() {
     output.exits(0);
     let rows = place.read("out/results.md");
     assert!(
-        rows.contains("| TP1 | 133 | 133 | 4 | 33.3 | 30.0 ms | ≥ 4 | 10 | 10 | 20 (TP2) | 10 |"),
+        rows.contains(
+            "| TP1 | 133 | 133 | 4 | 33.3 | 30.0 ms | ≥ 4 | ≤ 10 | ≤ 10 | ≤ 20 (TP2) | ≤ 10 |"
+        ),
         "{rows}"
     );
 }

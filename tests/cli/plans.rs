@@ -283,7 +283,9 @@ fn the_table_has_every_column_of_a_node_report() {
             .any(|name| name == column))
             && table.lines().count() == 9
     );
-    assert!(figure(run.cell(), "speedup") == 1.0 && run.output.has("Best throughput for sim"));
+    assert!(
+        figure(run.cell(), "speedup") == 1.0 && run.output.has("Best throughput per GPU for sim")
+    );
 }
 
 #[test]

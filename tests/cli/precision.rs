@@ -8,11 +8,11 @@ const LENGTHS: &str = "--input-tokens 64 --output-tokens 40";
 #[test]
 fn a_cell_hangs_up_on_its_cool_down_and_the_next_finds_the_server_empty() {
     let sim = Sim::start(STEADY);
-    let run = Run::against(&sim.url, &format!("-c 16,2 {LENGTHS} --within 30%"), 0);
+    let run = Run::against(&sim.url, &format!("-c 16,2 {LENGTHS} --within 30% --warmup 16"), 0);
     let [wide, narrow] = run.cells() else { panic!() };
     let records = run.place.records_in("out", wide);
     let cut_off: Vec<_> = records.iter().filter(|record| record["status"] == "cut_off").collect();
-    assert!(!cut_off.is_empty() && cut_off.iter().all(|record| record["cooldown"] == true));
+    assert!(!cut_off.is_empty() && cut_off.iter().all(|record| record["phase"] == "cooldown"));
     for cell in [wide, narrow] {
         assert!(figure(cell, "precision") <= 0.3 && figure(cell, "requests.cut_off") == 0.0);
         let warnings = cell["warnings"].to_string();
@@ -23,7 +23,8 @@ fn a_cell_hangs_up_on_its_cool_down_and_the_next_finds_the_server_empty() {
     }
 
     let first = run.place.json("out/results.json");
-    let resume = format!("run --url {} -c 16,2 {LENGTHS} --within 30% -o out --resume", sim.url);
+    let resume =
+        format!("run --url {} -c 16,2 {LENGTHS} --within 30% --warmup 16 -o out --resume", sim.url);
     run.place.inferload(&resume).exits(0);
     assert_eq!(run.place.json("out/results.json"), first);
 }
@@ -31,8 +32,7 @@ fn a_cell_hangs_up_on_its_cool_down_and_the_next_finds_the_server_empty() {
 #[test]
 fn a_level_that_a_search_measures_again_does_not_meet_its_own_prompts_in_the_cache() {
     let sim = Sim::start(STEADY);
-    let flags =
-        "--rate auto --search-limit 100 --slo ttft.p50=10s --input-tokens 512 --output-tokens 4";
+    let flags = "--rate auto --search-limit 100 --slo ttft.p50=10s --input-tokens 512 --output-tokens 4 --warmup 1";
     let run = Run::against(&sim.url, flags, 0);
     let begun = run.output.stderr.lines().filter(|line| line.starts_with('[')).count();
     assert!(begun > run.cells().len(), "{}", run.output.stderr);
@@ -46,12 +46,12 @@ fn a_level_that_a_search_measures_again_does_not_meet_its_own_prompts_in_the_cac
 #[test]
 fn only_percentiles_that_the_sample_supports_are_shown_but_all_are_saved() {
     let sim = Sim::start(STEADY);
-    let few = Run::against(&sim.url, &format!("-c 1 {LENGTHS} --within 50% -n 12"), 0);
+    let few = Run::against(&sim.url, &format!("-c 1 {LENGTHS} --within 50% -n 12 --warmup 1"), 0);
     assert!(few.figure("ttft_ms.p99") > 0.0);
     let table = few.place.read("out/results.md");
     assert!(table.contains("TTFT p50") && !table.contains("p95"), "{table}");
 
-    let flags = format!("-c 32 {LENGTHS} --within 50% --min-requests 100");
+    let flags = format!("-c 32 {LENGTHS} --within 50% --min-requests 100 --warmup 32");
     let many = Run::against(&sim.url, &flags, 0);
     assert!(many.figure("requests.ok") >= 100.0);
     assert!(many.place.read("out/results.md").contains("TTFT p50/p95"));

@@ -225,7 +225,7 @@ fn both_dialects_give_the_same_speculation_and_none_when_it_is_off() {
         0,
     );
     assert!(
-        silent.cell()["speculation"].is_null() && !silent.output.says("tok/step").has("accepted")
+        silent.cell()["speculation"].is_null() && !silent.output.says("tok/event").has("accepted")
     );
 }
 

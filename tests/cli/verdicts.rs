@@ -1,4 +1,4 @@
-//! Verdicts that are right, or say that they cannot be told, with the flags that users give.
+//! Verdicts that are right, or inconclusive, with the flags that users give.
 
 use crate::mock::Mock;
 use crate::recorded::{Server, Trouble, assert_is, record, report};
@@ -16,10 +16,10 @@ fn curve(run: &Run) -> &Value {
 #[test]
 fn arrivals_that_were_cut_off_do_not_make_a_rate_sustained() {
     // Four slots of 200 ms serve 20 requests a second.
-    let flags = "--rate 10,60 --arrival constant --output-tokens 20 -d 2s --drain 1s";
+    let flags = "--rate 10,60 --arrival constant --output-tokens 20 -d 3s --drain 1s";
     let run = report(&[Server { slots: 4, ..QUICK }], flags, "");
     assert_eq!([&run.cells()[0]["sustained"], &run.cells()[1]["sustained"]], [true, false]);
-    assert_eq!(run.cells()[1]["requests"]["cut_off"], 120);
+    assert_eq!(run.cells()[1]["requests"]["cut_off"], 180);
     run.output.says("10/s is the highest load that is sustained; 60/s is too much");
 }
 
@@ -33,8 +33,8 @@ fn an_open_loop_of_two_requests_has_no_steady_rate_and_no_verdict() {
 #[test]
 fn a_curve_that_is_still_rising_has_one_statement_and_no_sweet_spot_in_it() {
     let run = report(&[QUICK], "-c 1,8 -d 10s", "");
-    assert!(warns(curve(&run), "still_rising") && curve(&run)["sweet_spot"]["concurrency"] == 8);
-    run.output.says("The sweet spot was not reached").says("at least 8");
+    assert!(warns(curve(&run), "still_rising") && curve(&run)["sweet_spot"].is_null());
+    run.output.says("Throughput is still rising at concurrency 8");
     for text in [
         run.output.stdout.clone(),
         run.place.read("out/results.md"),
@@ -142,7 +142,7 @@ fn cells_shorter_than_a_conversation_show_no_collapse() {
     let servers = [12, 18, 26].map(Server::with_step);
     let run = report(&servers, "-c 4,16,32 --turns 8 --output-tokens 32 -d 1s", "");
     assert!(curve(&run)["sweet_spot"].is_null() && warns(curve(&run), "inconclusive"));
-    run.output.says("The sweet spot cannot be told");
+    run.output.says("The sweet spot is inconclusive");
 }
 
 #[test]
@@ -220,12 +220,16 @@ fn engine_and_precision_are_ranked_together() {
     let place = Place::new();
     let scenario =
         |name| format!("[[scenario]]\nname = '{name}'\nmatrix.precision = ['BF16', 'FP8']\n");
-    place.write("plan.toml", ["vllm", "sglang"].map(scenario).concat());
+    place.write(
+        "plan.toml",
+        "server.command = ['serve', '{{port}}', '{{precision}}']\n".to_owned()
+            + &["vllm", "sglang"].map(scenario).concat(),
+    );
     record(&place, "out", &[16, 8, 20, 40].map(Server::with_step), "plan.toml -n 4");
     place
         .inferload("report out")
         .exits(0)
-        .says("Best throughput for m: vllm FP8 (100%), vllm BF16 (50%), sglang BF16 (40%).");
+        .says("Best throughput for m: vllm FP8 (125 tokens/s). Next: vllm BF16 (62.5 tokens/s), sglang BF16");
 }
 
 #[test]

@@ -263,6 +263,6 @@ fn the_result_goes_where_the_line_says() {
 #[test]
 fn a_plan_may_name_its_variables_as_vllm_names_flags() {
     let place = Place::new();
-    place.write("plan.toml", "sim = true\nmatrix.backend = [\"a\", \"b\"]");
+    place.write("plan.toml", "sim = true\nmodel = '{{backend}}'\nmatrix.backend = [\"a\", \"b\"]");
     place.inferload("run plan.toml --max-concurrency 2 --dry-run").exits(0).says("b-c2-in512");
 }

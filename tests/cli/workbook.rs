@@ -1,6 +1,6 @@
 //! `results.xlsx`, read as the XML that it is.
 
-use crate::recorded::{Server, report};
+use crate::recorded::{Server, assert_is, report};
 use crate::support::Run;
 use std::io::read_to_string;
 
@@ -23,7 +23,10 @@ fn it_has_a_summary_with_a_chart_and_then_the_customers_columns() {
         between(&book, "<sheet name=\"", "\""),
         ["summary", "report", "results", "failures", "environment"]
     );
-    assert!(part(&run, "xl/charts/chart1.xml").contains("<c:v>200</c:v>"));
+    let chart = part(&run, "xl/charts/chart1.xml");
+    let values =
+        between(&chart, "<c:v>", "</c:v>").into_iter().filter_map(|it| it.parse::<f64>().ok());
+    assert_is(values.fold(0.0, f64::max), 200.0);
 
     let (sheet, shared) =
         (part(&run, "xl/worksheets/sheet2.xml"), part(&run, "xl/sharedStrings.xml"));

@@ -74,13 +74,16 @@ pub fn inconclusive(cell: &CellResult) -> Option<String> {
         return None;
     }
     if let Some(doubt) = cell.verdicts.slo.as_ref().and_then(|slo| slo.met.doubt()) {
-        return Some(cannot_tell("Whether this load meets the SLO", doubt));
+        return Some(inconclusive_message("Whether this load meets the SLO", doubt));
     }
     if let Some(doubt) = cell.verdicts.sustained.and_then(Verdict::doubt) {
-        return Some(cannot_tell("Whether this rate is sustained", doubt));
+        return Some(inconclusive_message("Whether this rate is sustained", doubt));
     }
     if aside == Some(Doubt::ServerStopped) && cell.status == CellStatus::Ok {
-        return Some(cannot_tell("What the server gives at this load", Doubt::ServerStopped));
+        return Some(inconclusive_message(
+            "What the server gives at this load",
+            Doubt::ServerStopped,
+        ));
     }
     None
 }
@@ -102,8 +105,8 @@ pub fn imprecise(cell: &CellResult) -> Option<String> {
     ))
 }
 
-fn cannot_tell(question: &str, doubt: Doubt) -> String {
-    format!("{question} cannot be told: the cell {}. {}.", doubt.reason(), doubt.remedy())
+fn inconclusive_message(question: &str, doubt: Doubt) -> String {
+    format!("{question} is inconclusive: the cell {}. {}.", doubt.reason(), doubt.remedy())
 }
 
 pub fn censored(cell: &CellResult) -> Option<String> {

@@ -53,7 +53,7 @@ fn of_curve(curve: &Curve, cell: &CellResult) -> Vec<String> {
             }
             _ => "no load of a user or more is known to meet the SLO",
         };
-        return vec![format!("How many users a server carries cannot be told: {reason}.")];
+        return vec![format!("How many users a server carries is inconclusive: {reason}.")];
     };
     let words = Words(capacity);
     let with_noun = |figure: fn(&Sizing) -> Option<u64>, noun: &str| {

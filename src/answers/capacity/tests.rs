@@ -34,6 +34,7 @@ fn level(users: u32, speed: f64) -> CellResult {
         met,
         attainment: None,
         goodput_per_s: None,
+        share_of_finished: 0.0,
         unjudged: 0,
         objectives: vec![report],
     });

@@ -122,7 +122,8 @@ pub fn of_requests(
         return Some(Ratio::between([baseline, other]));
     }
     // Always the higher figure over the lower, so that swapping the runs inverts the interval exactly.
-    let [lower, higher] = if baseline.value <= other.value { [ours, theirs] } else { [theirs, ours] };
+    let [lower, higher] =
+        if baseline.value <= other.value { [ours, theirs] } else { [theirs, ours] };
     let ratios: Vec<f64> =
         values(higher).iter().zip(values(lower)).map(|(higher, lower)| higher / lower).collect();
     // Each cell's overlap and shared error apply to the pairs, and the wider interval stands.

@@ -165,7 +165,7 @@ impl<'a> StopRule<'a> {
         })
     }
 
-    /// None while that cannot be told.
+    /// None while that is unknown.
     pub fn seconds_left(&self, elapsed: f64) -> Option<f64> {
         Some(self.expected_end? - elapsed)
     }

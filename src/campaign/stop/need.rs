@@ -124,7 +124,7 @@ impl<'a> Look<'a> {
         let has_company = self.load.closed_slots() > Some(1);
         let step = self.estimates.tpot.filter(|_| has_company).map_or(0.0, |tpot| tpot.value.exp());
         // A gate ignores a change of a step or of the resolution, which the errors of two runs share.
- let allowed = self.target.margin.max(step.max(RESOLUTION / 2.0) / ttft.value.exp());
+        let allowed = self.target.margin.max(step.max(RESOLUTION / 2.0) / ttft.value.exp());
         (ttft.margin_at(Risk::OF_A_LOOK).unwrap_or(f64::INFINITY) / allowed).powi(2)
     }
 

@@ -142,7 +142,8 @@ fn whole_replies_that_the_drain_speeds_up_do_not_raise_the_rate() {
     let server = "--slots 64 --step 10ms --step-per-request 2ms";
     for length in ["", "-n 100", "-d 10s", "-d 15s --warmup 0", "--output-tokens 32..96"] {
         let ran = ask(server, 64, &format!("--no-stream -c 32 {length}"));
-        let rate = of_cells(&ran, "/steady/output_tokens_per_s")[0].as_f64().unwrap(); assert!((rate / (32.0 / 0.073) - 1.0).abs() < 0.03, "{rate} with {length}");
+        let rate = of_cells(&ran, "/steady/output_tokens_per_s")[0].as_f64().unwrap();
+        assert!((rate / (32.0 / 0.073) - 1.0).abs() < 0.03, "{rate} with {length}");
     }
 }
 

@@ -14,7 +14,7 @@ const FEWEST_PERIODS: u64 = 8;
 
 #[derive(Clone, Copy)]
 pub enum Offer {
-    /// So many jobs at once, which begin at different points of their replies.
+    /// So many jobs at once, which begin at different points of their replies and pauses.
     Streams(u32),
     /// The same, all beginning at once.
     Wave(u32),
@@ -171,7 +171,9 @@ impl<'a> Experiment<'a> {
             let is_staggered = matches!(offer, Offer::Streams(_));
             let turns = if is_staggered { model.traffic.turns() } else { 1 };
             let first_turn = experiment.random.below(turns.into()) as u32;
-            experiment.begin_job(0, first_turn);
+            let pause = model.traffic.mean_pause().filter(|_| is_staggered);
+            let at = pause.map_or(0, |pause| experiment.random.below(pause));
+            experiment.begin_job(at, first_turn);
         }
         experiment
     }

@@ -159,13 +159,9 @@ impl Model {
     pub fn saturating_streams(&self) -> u32 {
         let slots = self.slots();
         // Sessions hold no slot while they pause.
-        let pausing = match self.traffic {
-            Traffic::Conversations(pause) | Traffic::Agents(pause) => {
-                let steps = self.output_tokens / (1 + self.engine.draft_tokens);
-                pause.0 / (self.engine.step.0 * u64::from(steps.max(1)))
-            }
-            _ => 0,
-        };
+        let steps = self.output_tokens / (1 + self.engine.draft_tokens);
+        let reply = self.engine.step.0 * u64::from(steps.max(1));
+        let pausing = self.traffic.mean_pause().unwrap_or(0) / reply;
         (2 + pausing as u32) * slots + 2
     }
 

@@ -47,6 +47,13 @@ impl Traffic {
         }
     }
 
+    pub fn mean_pause(self) -> Option<Nanos> {
+        match self {
+            Self::Conversations(Span(pause)) | Self::Agents(Span(pause)) => Some(pause),
+            Self::Requests | Self::Mix | Self::Embeddings => None,
+        }
+    }
+
     pub fn turns(self) -> u32 {
         if matches!(self, Self::Conversations(_) | Self::Agents(_)) { TURNS } else { 1 }
     }

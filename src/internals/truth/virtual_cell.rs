@@ -277,13 +277,14 @@ impl VirtualCell<'_> {
         {
             request.output_tokens = Random::new(self.model.seed, stream, place.job).length(mix);
         }
-        if self.forces_lengths() && place.turn == 0 {
+        if self.forces_lengths() {
             let staggered = self.stagger.length(phase, place.job, request.output_tokens);
             if self.stagger.opens_in_mid_flight {
                 request.input_tokens += request.output_tokens - staggered;
             }
             request.output_tokens = staggered;
         }
+        turn.pause = turn.pause.map(|pause| self.stagger.pause(phase, place.job, pause));
         turn
     }
 

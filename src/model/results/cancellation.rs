@@ -7,7 +7,7 @@ pub struct Cancellation {
     /// Of the measured requests.
     pub before_first_token: u64,
     pub after_first_token: u64,
-    /// Whether the server stopped work on them. Null if that cannot be told.
+    /// Whether the server stopped work on them. Null if that is inconclusive.
     pub freed: Option<bool>,
     /// What shows that. Null if nothing does.
     pub evidence: Option<Evidence>,

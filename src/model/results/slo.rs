@@ -12,6 +12,9 @@ pub struct SloReport {
     pub attainment: Option<f64>,
     /// Those of them that finished, a second.
     pub goodput_per_s: Option<f64>,
+    /// The same, as a share of the requests that finished.
+    #[serde(skip)]
+    pub share_of_finished: f64,
     /// Requests that may or may not have missed. They count against `attainment`.
     pub unjudged: u64,
     pub objectives: Vec<ObjectiveReport>,

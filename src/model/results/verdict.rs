@@ -11,7 +11,7 @@ pub enum Verdict {
     Unknown(Doubt),
 }
 
-/// Why something cannot be told.
+/// Why an answer is inconclusive.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doubt {
     NotMeasured,
@@ -43,7 +43,7 @@ impl Verdict {
         }
     }
 
-    /// As it is saved, with null for "cannot tell".
+    /// As it is saved, with null for "inconclusive".
     pub fn known(self) -> Option<bool> {
         match self {
             Self::Yes => Some(true),
@@ -67,7 +67,7 @@ impl Verdict {
 
     /// As said of a limit.
     pub fn word(self) -> &'static str {
-        self.known().map_or("cannot tell", |met| if met { "met" } else { "missed" })
+        self.known().map_or("inconclusive", |met| if met { "met" } else { "missed" })
     }
 }
 

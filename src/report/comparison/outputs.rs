@@ -35,7 +35,7 @@ pub fn sentence(comparison: &Comparison) -> Option<String> {
         ),
         Sameness::Unknown => {
             let reason = outputs.reason.as_deref().unwrap_or_default();
-            format!("Whether the output of {other} is that of {baseline} cannot be told: {reason}")
+            format!("Whether the output of {other} is that of {baseline} is inconclusive: {reason}")
         }
     };
     if outputs.verdict == Sameness::Unknown && identical < replies {

@@ -15,7 +15,7 @@ const SAME_WITHIN: f64 = 1.1;
 /// How to describe a ratio whose interval allows for no difference.
 pub enum Noise {
     Same,
-    CannotTell,
+    Inconclusive,
 }
 
 struct RatioRow<'a> {
@@ -90,7 +90,7 @@ fn interval(ratio: &Ratio) -> Option<String> {
 fn remark(ratio: &Ratio) -> Option<String> {
     match noise(ratio)? {
         Noise::Same => Some("within noise".to_owned()),
-        Noise::CannotTell => Some("cannot tell".to_owned()),
+        Noise::Inconclusive => Some("inconclusive".to_owned()),
     }
 }
 
@@ -100,5 +100,5 @@ pub fn noise(ratio: &Ratio) -> Option<Noise> {
     }
     let (low, high) = ratio.ratio.interval()?;
     let is_narrow = low * SAME_WITHIN >= 1.0 && high <= SAME_WITHIN;
-    Some(if is_narrow { Noise::Same } else { Noise::CannotTell })
+    Some(if is_narrow { Noise::Same } else { Noise::Inconclusive })
 }

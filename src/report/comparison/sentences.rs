@@ -161,7 +161,7 @@ fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
     let load = &pair.name;
     if let Some(doubt) = pair.doubt() {
         return Some(format!(
-            "At {load}, which is faster cannot be told: a cell {}. {}.",
+            "At {load}, which is faster is inconclusive: a cell {}. {}.",
             doubt.reason(),
             doubt.remedy()
         ));
@@ -184,8 +184,8 @@ fn verdict(pair: &Pair, comparison: &Comparison) -> Option<String> {
     };
     let range = format!("between {} and {}", number(low), number(high));
     Some(match noise(ratio) {
-        Some(Noise::CannotTell) => format!(
-            "At {load}, which is faster cannot be told: {other} has {times}, but {range}. Measure \
+        Some(Noise::Inconclusive) => format!(
+            "At {load}, which is faster is inconclusive: {other} has {times}, but {range}. Measure \
              for longer, or with more --repeats."
         ),
         Some(Noise::Same) => format!(

@@ -102,7 +102,7 @@ fn why_none(curve: &Curve, results: &Results) -> Option<String> {
         _ if curve.best_level().is_some() => return None,
         cell if cell.headline.is_none() => cell.status.name(),
         _ if curve.levels[0].passes == Verdict::No => "misses",
-        _ => "cannot tell",
+        _ => "inconclusive",
     };
     Some(reason.to_owned())
 }
@@ -275,7 +275,7 @@ fn why_no_best(placing: &Placing, results: &Results) -> String {
 fn why_unranked(placing: &Placing, results: &Results) -> Option<String> {
     let reason = match cell_of(placing, results) {
         _ if placing.rank.is_some() => return None,
-        _ if placing.inconclusive => "cannot tell",
+        _ if placing.inconclusive => "inconclusive",
         cell if cell.headline.is_none() => cell.status.name(),
         _ => "misses",
     };

@@ -132,7 +132,8 @@ fn add_cache(rows: &mut CellTable, has_sessions: bool) {
 /// Shown only when there is more to say than the engine's gauges, so that a plain run has one table.
 pub fn inside(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     let speculates = cells.iter().any(|cell| cell.speculation.is_some());
-    if !speculates && cells.iter().all(|cell| cell.gpu.is_none()) {
+    let has_groups = cells.iter().any(CellResult::has_grouped_tokens);
+    if !speculates && !has_groups && cells.iter().all(|cell| cell.gpu.is_none()) {
         return Table::default();
     }
     let shares_memory =
@@ -142,6 +143,9 @@ pub fn inside(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     rows.metric(&ACCEPTANCE_LENGTH, Spare(1));
     if speculates {
         rows.metric(&TOKENS_PER_STEP, Essential);
+    } else if has_groups {
+        // Without the server's word, drafts look just like steps that are sent together.
+        rows.column("tok/event", Essential, |cell| shown(&TOKENS_PER_STEP, cell));
     }
     rows.column("source", Spare(4), |cell| Some(cell.speculation.as_ref()?.source.to_owned()));
     rows.metric(&WAITING, Spare(3));

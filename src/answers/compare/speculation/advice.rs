@@ -68,7 +68,7 @@ pub fn add(family: &Family, studies: &mut Studies) {
     let Some(cell) = family.drafting[0].good_cells().next() else { return };
     if advice.is_empty() {
         studies.no_draft_advice.push(format!(
-            "The best draft length for {} cannot be told. That takes streamed cells of it and of {} \
+            "The best draft length for {} is inconclusive. That takes streamed cells of it and of {} \
              at the same concurrency, with as many running, and acceptance by position: from \
              /metrics, or on llama.cpp from --event-counts.",
             family.drafting[0].name, family.plain.name

@@ -33,7 +33,7 @@ impl Studies {
             match twins.first().copied() {
                 Some(twin) => twinned.push((arm, twin)),
                 None => studies.no_draft_advice.push(format!(
-                    "The best draft length for {} cannot be told without a run of the same server, \
+                    "The best draft length for {} is unknown without a run of the same server, \
                      model and prompts that does not speculate, and whose steps are no slower.",
                     arm.name
                 )),

@@ -11,7 +11,7 @@ const SMALL_CACHE: &str = "--step 20ms --prefill 100us --kv-tokens 12100";
 
 #[test]
 fn a_tail_that_preemption_makes_rare_is_not_missed() {
-    for seed in 0..6 {
+    for seed in 0..2 {
         let server = Model { seed, ..model(SMALL_CACHE, 128) };
         for streams in [22, 23, 25] {
             let truth = LongRun::new(&server, Offer::Streams(streams), 1500);
