@@ -191,8 +191,9 @@ pub fn slot_limit(cell: &CellResult, by_streams: Option<u64>) -> Option<u64> {
 
 /// A sentence to follow one about a limit, if only the streams showed that limit.
 pub fn slots_caveat(cell: &CellResult) -> &'static str {
-    if cell.server.identity.slots.is_none() && cell.server.metrics.is_none() {
-        " A full KV cache can look the same; the server's metrics would tell."
+    let kv_usage = cell.server.metrics.as_ref().and_then(|metrics| metrics.kv_usage);
+    if cell.server.identity.slots.is_none() && kv_usage.is_none() {
+        " A full KV cache can look the same; the server's metric of KV cache use would tell."
     } else {
         ""
     }

@@ -8,15 +8,10 @@ use crate::model::results::distribution::ratio;
 use crate::model::time::seconds_of_micros;
 use crate::model::work::Work;
 use crate::stats::estimate::Mean;
-use crate::stats::policy::TOLERANCE;
+use crate::stats::policy::{PAUSE_FACTOR, SHORTEST_HANG, TOLERANCE};
 use itertools::Itertools;
 
 use std::collections::HashMap;
-
-/// A request has hung if it has been silent this many times as long as any that was answered...
-const HUNG_FACTOR: f64 = 3.0;
-/// ...and for this many seconds, since a short pause can happen to any server.
-const SHORTEST_HANG: f64 = 1.0;
 
 /// Prompts that were made to one length are within this factor of each other.
 const ALIKE_PROMPTS: f32 = 1.02;
@@ -411,7 +406,7 @@ impl Flow {
 
     /// A silence longer than this is a hang, and not the wait that a request usually has.
     pub fn hang(&self) -> f64 {
-        (HUNG_FACTOR * self.longest_silence).max(SHORTEST_HANG)
+        (PAUSE_FACTOR * self.longest_silence).max(SHORTEST_HANG)
     }
 
     pub fn has_hung(&self, passage: &Passage) -> bool {

@@ -7,10 +7,7 @@ use crate::model::folder::CellStatus;
 use crate::model::results::cell::CellResult;
 use crate::model::results::verdict::{Doubt, Standing};
 use crate::model::results::warning::Code;
-use crate::stats::policy::MOST_FAILURES;
-
-/// One error after the last token may be chance, unless the connection was lost; this many are not.
-const ERRORS_OF_A_DEAD_SERVER: usize = 3;
+use crate::stats::policy::{ERRORS_OF_A_DEAD_SERVER, MOST_FAILURES};
 
 /// `cell` has its figures and the warnings about them, and no verdict yet.
 pub fn of(cell: &CellResult, flow: &Flow) -> Standing {

@@ -14,11 +14,10 @@ use crate::model::results::verdict::Verdict;
 use crate::model::text::{number, percent};
 use crate::stats::estimate::Mean;
 use crate::stats::order;
+use crate::stats::policy::COULD_NOT_RUN;
 use itertools::Itertools;
 use std::cmp::Ordering;
 
-/// What a configuration scores on a workload that it could not serve, as a share of the best.
-const COULD_NOT_RUN: f64 = 0.1;
 /// The places of a ranking that are said.
 const MOST_NAMED: usize = 3;
 

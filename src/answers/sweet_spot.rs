@@ -13,12 +13,9 @@ use crate::model::text::percent;
 use crate::stats::change::is_a_change;
 use crate::stats::estimate::Mean;
 use crate::stats::is_at_most;
-use crate::stats::policy::{TOLERANCE, WIDEST_BRACKET};
+use crate::stats::policy::{CLOSE, TOLERANCE, WIDEST_BRACKET};
 use itertools::Itertools;
 use std::cmp::Ordering;
-
-/// A smaller level is close if it reaches this share of the best.
-const CLOSE: f64 = 0.9;
 
 pub struct BestConcurrency;
 

@@ -10,26 +10,15 @@ use crate::model::load::{Load, Warmup};
 use crate::model::record::Phase;
 use crate::model::shard::Shard;
 use crate::model::time::{self, Nanos};
+use crate::stats::policy::{
+    FEWEST_BLOCKS, FEWEST_REQUESTS, FIRST_STRETCH, FIRST_STRETCH_SECONDS, SENT_PER_STRETCH,
+    SETTLING_MEMORIES, WARMUP_SECONDS,
+};
 use arrivals::Arrivals;
 pub use settling::Evidence;
 use settling::Settling;
 pub use stagger::Stagger;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
-
-/// By default an open loop warms up with this many seconds of arrivals.
-const WARMUP_SECONDS: f64 = 2.0;
-
-/// Short stretches of arrivals would even out the bursts that they are meant to have. So under a
-/// precision the first has this many gaps, or at a low rate those of this many seconds...
-const FIRST_STRETCH: RangeInclusive<u64> = 19..=99;
-const FIRST_STRETCH_SECONDS: f64 = 60.0;
-/// ...and lasts this many request times. A later one is at least one part in this many of those sent.
-const LATENCIES_IN_A_STRETCH: f64 = 6.0;
-const SENT_PER_STRETCH: u64 = 3;
-
-/// Lanes have settled to the server's speed once they have had this many turns each.
-const SETTLING_TURNS: u64 = 2;
 
 /// Permission to send one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,7 +66,7 @@ impl Schedule {
             return Self { settling: Settling::new(cell), ..Self::new(load, work.seed, times) };
         };
         // A few short sessions could all be over by then.
-        let turns = if load.requests.is_some() { 0 } else { SETTLING_TURNS };
+        let turns = if load.requests.is_some() { 0 } else { SETTLING_MEMORIES as u64 };
         let warmup = load.warmup.or(Some(Warmup::Requests(turns * u64::from(lanes))));
         let longest_warmup = load.duration.filter(|_| load.warmup.is_none()).map(|span| span.0);
         let of_requests = Load { requests: None, warmup, ..load.clone() };
@@ -211,8 +200,8 @@ impl Schedule {
         if self.load.precision().is_some() {
             let latency = time::seconds(self.evidence.first_latency.unwrap_or(0));
             let sampled =
-                gaps_in(FIRST_STRETCH_SECONDS).clamp(*FIRST_STRETCH.start(), *FIRST_STRETCH.end());
-            let first = sampled.max(gaps_in(LATENCIES_IN_A_STRETCH * latency));
+                gaps_in(FIRST_STRETCH_SECONDS).clamp(FEWEST_REQUESTS - 1, FIRST_STRETCH - 1);
+            let first = sampled.max(gaps_in((SETTLING_MEMORIES + FEWEST_BLOCKS as f64) * latency));
             let rest_of_first = first.saturating_sub(self.measured - 1);
             gaps = gaps.min(rest_of_first.max(self.measured / SENT_PER_STRETCH));
         }

@@ -5,16 +5,9 @@ use super::Stagger;
 use crate::model::cell::Cell;
 use crate::model::load::Load;
 use crate::model::time::{Nanos, SECOND};
-
-/// The opening's backlog has gone once it has not shrunk over one send for every so many slots...
-const SLOTS_PER_IDLE_SEND: u64 = 32;
-/// ...and over at least this many.
-const FEWEST_IDLE_SENDS: u64 = 2;
-
-/// An open loop's batch has about its size after this many times its first request's latency...
-const FILLING_LATENCIES: u64 = 2;
-/// ...which is waited for this long.
-const LONGEST_WAIT_FOR_A_REPLY: Nanos = 60 * SECOND;
+use crate::stats::policy::{
+    FEWEST_IDLE_SENDS, SETTLING_MEMORIES, SLOTS_PER_IDLE_SEND, STUCK_SECONDS,
+};
 
 /// How the requests so far have fared. Later turns of conversations are not counted.
 #[derive(Clone, Copy, Default)]
@@ -49,8 +42,8 @@ impl Settling {
     /// Whether a request that leaves `at` this time, after `sent` others, meets a settled load.
     pub fn is_over(&mut self, load: &Load, evidence: Evidence, sent: u64, at: Nanos) -> bool {
         let Some(slots) = load.closed_slots().map(u64::from) else {
-            let filling = evidence.first_latency.map(|first| FILLING_LATENCIES * first);
-            return at >= load.ramp.0 + filling.unwrap_or(LONGEST_WAIT_FOR_A_REPLY);
+            let filling = evidence.first_latency.map(|first| SETTLING_MEMORIES as Nanos * first);
+            return at >= load.ramp.0 + filling.unwrap_or(STUCK_SECONDS as Nanos * SECOND);
         };
         if evidence.begun < slots {
             return false;

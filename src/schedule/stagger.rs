@@ -10,9 +10,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::time::Nanos;
 use crate::model::work::Cache;
 use crate::random::Random;
-
-/// Under a precision the first slot gets this much of a share, so that it is soon free to be measured.
-const FIRST_SHARE: f64 = 0.25;
+use crate::stats::policy::FIRST_SHARE;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shares {
@@ -43,7 +41,12 @@ impl Stagger {
         let has_one_length =
             work.ignore_eos && work.output_tokens.as_ref().is_some_and(|length| length.is_fixed());
         let has_own_prompts = work.input_tokens().is_some() && work.cache != Cache::Warm;
-        let shares = if settles { Shares::Early } else { Shares::Even };
+        let shares = match settles {
+            // Evenly spread users who pause would never meet, and so would seem faster than real users.
+            true if work.think_time.least.0 > 0 => Shares::Random { seed: work.seed },
+            true => Shares::Early,
+            false => Shares::Even,
+        };
         Self {
             slots: load.closed_slots().unwrap_or(0),
             shares,

@@ -1,4 +1,7 @@
 //! Every tunable of the method, each with its source or its derivation.
+//!
+//! These decide how long a cell runs, its intervals and its verdicts. A threshold that only names a cause,
+//! such as a full cache or a slow client, stays beside the evidence that it reads.
 
 // What an answer promises.
 
@@ -55,6 +58,27 @@ pub const QUEUE_MEMORIES: f64 = 10.0;
 /// rare it is. A power of a quarter is the heaviest tail whose variance can itself be estimated.
 pub const UNSEEN_TAIL_POWER: f64 = 0.25;
 
+// The start of a load.
+
+/// With a given length, an open loop warms up for this many seconds. The manual promises it.
+pub const WARMUP_SECONDS: f64 = 2.0;
+
+/// The first slot of a closed loop gets this much of a share of a reply. Any small value would do: it is
+/// then soon free to be measured.
+pub const FIRST_SHARE: f64 = 0.25;
+
+/// The queue from a closed loop's opening has gone once it has not shrunk over one send for every so many
+/// slots, and over at least the second number. Both were chosen on the development seeds.
+pub const SLOTS_PER_IDLE_SEND: u64 = 32;
+pub const FEWEST_IDLE_SENDS: u64 = 2;
+
+/// Random arrivals are scaled to their rate, a stretch at a time. Short stretches would even out the
+/// bursts. So the first has the requests for a p99, or at a low rate those of this many seconds. A later
+/// one has one part in this many of the requests sent, so that about one ends between two looks.
+pub const FIRST_STRETCH: u64 = 100;
+pub const FIRST_STRETCH_SECONDS: f64 = 60.0;
+pub const SENT_PER_STRETCH: u64 = 3;
+
 // When a cell stops.
 
 /// A running cell is looked at again when it has grown by this factor. It then overshoots by an eighth
@@ -98,6 +122,37 @@ pub const MOST_CHANGES: usize = 2;
 /// 0.2 s), and this many times as long as the step and the prefill that it could be.
 pub const SHORTEST_PAUSE: f64 = 0.25;
 pub const PAUSE_FACTOR: f64 = 3.0;
+
+/// A request has hung after a silence of this many seconds, and of `PAUSE_FACTOR` times the longest in any
+/// request that succeeded. A product decision: shorter pauses happen to any server.
+pub const SHORTEST_HANG: f64 = 1.0;
+
+/// A server is dead after this many errors in a row at the end of a cell. At the most failures that a
+/// working server may have, they come by chance once in a million cells.
+pub const ERRORS_OF_A_DEAD_SERVER: usize = 3;
+
+/// Two runs of one level are of different servers if one ran this many times as many streams, or took
+/// the second number of times as long over a token. Product decisions, well above the noise between starts.
+pub const OTHER_STREAMS: f64 = 1.5;
+pub const OTHER_SPEED: f64 = 1.3;
+
+// Answers.
+
+/// A level below the sweet spot is mentioned if it reaches this share of the best. A product decision.
+pub const CLOSE: f64 = 0.9;
+
+/// A gate finds a new tail if the p99 is this many times the baseline's slowest request. A product decision.
+pub const NEW_TAIL: f64 = 2.0;
+
+/// In a ranking, a workload that a configuration could not serve scores this share of the best. A product
+/// decision: it puts the configuration behind any that served them all.
+pub const COULD_NOT_RUN: f64 = 0.1;
+
+/// How far the truth may be below and above a straight line between two levels, as a share of the gap in
+/// the logarithm of the concurrency, or of the throughput. They were fitted to half of the GPU curves that
+/// SemiAnalysis publishes as InferenceX, and cover 95% and 94% of the other half.
+pub const BEND_BY_LOAD: (f64, f64) = (0.045, 0.08);
+pub const BEND_BY_SPEED: (f64, f64) = (0.22, 0.52);
 
 // Searches.
 

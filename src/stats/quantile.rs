@@ -53,11 +53,8 @@ impl Sample {
         let has_enough =
             self.sorted.len() as u64 >= FEWEST_REQUESTS || self.surely_above(risk, 1.0).is_some();
         let high = if has_enough { self.extrapolated(risk) } else { f64::INFINITY };
-        Estimate::between(
-            self.bound(Self::surely_below, risk).unwrap_or(0.0),
-            self.percentile(),
-            high,
-        )
+        let (value, low) = (self.percentile(), self.bound(Self::surely_below, risk).unwrap_or(0.0));
+        Estimate::between(low.min(value), value, high.max(value))
     }
 
     /// The logarithm of the percentile, with an interval that is always finite.
@@ -133,7 +130,9 @@ impl Sample {
 
     /// The power law that fits the slow requests (Hill's estimator). Above 1, latency would have no mean.
     fn tail_power(&self) -> f64 {
-        let count = ((self.sorted.len() as f64 * SLOW_SHARE) as usize).max(FEWEST_BLOCKS);
+        let count = ((self.sorted.len() as f64 * SLOW_SHARE) as usize)
+            .max(FEWEST_BLOCKS)
+            .min(self.sorted.len() - 1);
         let excess = |slower| (self.slowest(slower) / self.slowest(count)).ln();
         let power = (0..count).map(excess).sum::<f64>() / count as f64;
         if power.is_finite() { power.min(1.0) } else { 0.0 }
@@ -175,6 +174,27 @@ mod tests {
         // 380 requests would show a p99, and 19 to the power of a quarter is 2.09.
         assert!((high(&[1.0; 20], 99.0) - 2.09).abs() < 0.01);
         assert_eq!([high(&[1.0; 400], 99.0), high(&[1.0; 6], 50.0)], [1.0, 1.0]);
+    }
+
+    #[test]
+    fn any_sample_has_an_interval_around_its_percentile() {
+        for seed in 0..2000 {
+            let random = &mut Random::new(seed, "sample", 0);
+            let count = 1 + random.below(30);
+            let mut latency = || {
+                let usual = random.exponential();
+                *random.pick(&[0.0, 1.0, f64::INFINITY, usual, usual, usual])
+            };
+            let latencies = Vec::from_iter((0..count).map(|_| latency()));
+            let percentile = *random.pick(&[1.0, 50.0, 90.0, 99.9, 100.0]);
+            let sample = Sample::new(&latencies, percentile, random.below(50) as f64).unwrap();
+            let estimate = sample.estimate(Risk::STATED);
+            let (low, high) = estimate.interval().unwrap();
+            assert!(
+                low <= estimate.value && estimate.value <= high,
+                "{estimate:?} of {latencies:?}"
+            );
+        }
     }
 
     #[test]

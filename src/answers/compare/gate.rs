@@ -10,10 +10,8 @@ use crate::model::results::distribution::Distribution;
 use crate::model::results::verdict::{Doubt, Verdict};
 use crate::model::text::percent;
 use crate::stats::is_at_most;
-use crate::stats::policy::{MOST_FAILURES, RESOLUTION, TOLERANCE};
+use crate::stats::policy::{MOST_FAILURES, NEW_TAIL, RESOLUTION, TOLERANCE};
 
-/// A p99 this many times the baseline's slowest request is a tail that the baseline did not have.
-const NEW_TAIL: f64 = 2.0;
 /// The repeats that a gate advises lie between these.
 const FEWEST_REPEATS: usize = 3;
 const MOST_REPEATS: usize = 100;

@@ -4,11 +4,7 @@
 //! that were left out of InferenceX's published curves; `docs/capacity.md` has the method.
 
 use crate::stats::estimate::Estimate;
-
-/// How far the truth may be below and above the line in the middle of a gap, in logarithms. From the
-/// concurrency these are shares of the gap in that, and from the speed of the gap in throughput.
-const BEND_BY_LOAD: (f64, f64) = (0.045, 0.08);
-const BEND_BY_SPEED: (f64, f64) = (0.22, 0.52);
+use crate::stats::policy::{BEND_BY_LOAD, BEND_BY_SPEED};
 
 #[derive(Clone, Copy)]
 pub struct Knot {

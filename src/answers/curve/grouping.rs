@@ -6,14 +6,9 @@ use crate::model::group::group_by;
 use crate::model::metric::TPOT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::verdict::Standing;
+use crate::stats::policy::{OTHER_SPEED, OTHER_STREAMS};
 use itertools::Itertools;
 use std::collections::BTreeMap;
-
-/// One server does not run this many times as many streams in one repeat of a level as in another.
-const OTHER_STREAMS: f64 = 1.5;
-
-/// Nor does it take this many times as long over a token, with as many streams.
-const OTHER_SPEED: f64 = 1.3;
 
 /// One run's part of a curve.
 struct JoinedRun<'a> {

@@ -235,7 +235,7 @@ impl<'a> StopRule<'a> {
         let growth = look.growth_needed();
         let seconds = self.flow.measured_seconds();
         self.precision = look.estimates.margin();
-        self.expected_end = growth.is_finite().then(|| self.last_end + (growth - 1.0) * seconds);
+        self.expected_end = growth.is_finite().then_some(self.last_end + (growth - 1.0) * seconds);
         self.has_enough = growth <= 1.0;
         let jobs = self.flow.openers().count() as f64;
         self.next_look = self.complete
