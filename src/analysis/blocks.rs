@@ -8,7 +8,9 @@ use crate::model::load::Load;
 use crate::model::results::distribution::{mean, ratio};
 use crate::model::time;
 use crate::stats::estimate::{Mean, blocks};
-use crate::stats::policy::{FEWEST_BLOCKS, QUEUE_MEMORIES, SETTLING_MEMORIES, SLOW_SHARE};
+use crate::stats::policy::{
+    FEWEST_BLOCKS, MOST_BLOCKS, QUEUE_TURNOVERS, SETTLING_TURNOVERS, SLOW_SHARE,
+};
 use std::ops::Range;
 
 /// Times are seconds from the cell's start.
@@ -22,9 +24,9 @@ pub struct Steady<'a> {
     least_wait: f64,
     /// Whether the load is a closed loop of equal requests, whose every turnover is the same.
     pub is_regular: bool,
-    /// For how many seconds the load's luck lasts: the time of a job, weighted by that time.
-    pub memory: f64,
-    /// How many consecutive requests share their luck.
+    /// The time of a job, weighted by that time. Requests within one turnover are correlated.
+    pub turnover: f64,
+    /// How many consecutive requests are correlated.
     pub overlap: f64,
     /// When a closed loop's opening burst was over, and when the load had settled.
     pub opened: f64,
@@ -41,7 +43,7 @@ pub struct Blocks {
     /// Where each block begins, and where the last ends.
     pub edges: Vec<f64>,
     /// In blocks.
-    pub memory: f64,
+    pub turnover: f64,
     /// Over all of them, in tokens per second.
     pub throughput: f64,
     /// The error that the blocks do not show, because it is each request's own.
@@ -64,7 +66,7 @@ impl<'a> Steady<'a> {
             timeline: flow.timeline.clone(),
             least_wait: 0.0,
             is_regular,
-            memory: 0.0,
+            turnover: 0.0,
             overlap: 0.0,
             opened: load.closed_slots().map_or(0.0, |slots| flow.opened(slots)).max(ramp),
             settled: 0.0,
@@ -111,17 +113,17 @@ impl<'a> Steady<'a> {
         let counts = |passage: &&Passage| passage.is_measured() || self.load.is_open();
         let times = || flow.succeeded().filter(counts).map(time_of);
         let request_time = ratio(times().map(|time| time * time).sum(), times().sum())?;
-        self.memory = request_time * flow.turns_per_job() + flow.pausing_per_job();
+        self.turnover = request_time * flow.turns_per_job() + flow.pausing_per_job();
 
         let sending = flow.openers().next_back()?.planned - flow.openers().next()?.planned;
         let jobs_per_s = ratio(flow.openers().count() as f64 - 1.0, sending);
         if let Some(lanes) = self.load.closed_slots().filter(|_| flow.has_lanes) {
-            self.memory = request_time.max(f64::from(lanes) / jobs_per_s?);
+            self.turnover = request_time.max(f64::from(lanes) / jobs_per_s?);
         }
         let requests_per_job = if flow.has_lanes { 1.0 } else { flow.turns_per_job() };
         self.overlap = match self.load.closed_slots() {
             Some(slots) => f64::from(slots) * requests_per_job - 1.0,
-            None => jobs_per_s.unwrap_or(0.0) * self.memory * requests_per_job,
+            None => jobs_per_s.unwrap_or(0.0) * self.turnover * requests_per_job,
         };
         Some(())
     }
@@ -130,7 +132,7 @@ impl<'a> Steady<'a> {
         let flow = self.flow;
         let is_alone = self.load.closed_slots() == Some(1);
         let settling =
-            if self.is_regular || is_alone { 0.0 } else { SETTLING_MEMORIES * self.memory };
+            if self.is_regular || is_alone { 0.0 } else { SETTLING_TURNOVERS * self.turnover };
         self.settled = self.opened.max(time::seconds(self.load.ramp.0) + settling);
 
         let jobs =
@@ -143,11 +145,11 @@ impl<'a> Steady<'a> {
             cut_off.map(|passage| if flow.is_streamed() { passage.last } else { passage.sent });
         let unseen_from = unseen_from.fold(f64::INFINITY, f64::min);
         // A cell of a given length may be too short for that, and then settles for the same part of its time.
-        let share = SETTLING_MEMORIES / (SETTLING_MEMORIES + FEWEST_BLOCKS as f64);
+        let share = SETTLING_TURNOVERS / (SETTLING_TURNOVERS + FEWEST_BLOCKS as f64);
         let latest =
             starts.last().filter(|_| !flow.ends_itself).map_or(f64::INFINITY, |last| share * last);
-        let from = self.settled.min(latest).max(self.opened);
-        starts.retain(|start| (from..=unseen_from).contains(start));
+        self.settled = self.settled.min(latest).max(self.opened);
+        starts.retain(|start| (self.settled..=unseen_from).contains(start));
         self.starts = starts;
 
         if !flow.was_kept_up && !is_alone {
@@ -166,16 +168,16 @@ impl<'a> Steady<'a> {
     pub fn has_queue(&self) -> bool {
         self.under_full_load().any(|passage| {
             let wait = self.began(passage) - passage.sent - f64::from(passage.step);
-            wait - self.least_wait > SLOW_SHARE * self.memory
+            wait - self.least_wait > SLOW_SHARE * self.turnover
         })
     }
 
-    /// How many consecutive requests share their luck in this latency. In an open loop, a queue or a
+    /// How many consecutive requests are correlated in this latency. In an open loop, a queue or a
     /// large batch may form at any time.
     pub fn overlap_of(&self, latency: Latency) -> f64 {
         let depends_on_a_queue =
             self.load.is_open() || (self.has_queue() && !latency.is_of_decoding());
-        if depends_on_a_queue { QUEUE_MEMORIES * self.overlap } else { self.overlap }
+        if depends_on_a_queue { QUEUE_TURNOVERS * self.overlap } else { self.overlap }
     }
 
     /// The measured requests that met the load as it would go on, in the order sent.
@@ -186,10 +188,22 @@ impl<'a> Steady<'a> {
         })
     }
 
-    /// None if it is shorter than the load's memory.
+    /// None if it is shorter than a turnover.
     pub fn window(&self) -> Option<Range<f64>> {
         let window = *self.starts.first()?..*self.starts.last()?;
-        (self.starts.len() > 2 && window.end - window.start >= self.memory).then_some(window)
+        (self.starts.len() > 2 && window.end - window.start >= self.turnover).then_some(window)
+    }
+
+    /// A block lasts a turnover where it can, as shorter blocks mostly show where in the turnover they lie.
+    /// A cell that ends itself would end on the chance agreement of so few.
+    pub fn block_count(&self) -> usize {
+        let turnovers =
+            self.window().map_or(0.0, |window| (window.end - window.start) / self.turnover);
+        if self.flow.ends_itself {
+            MOST_BLOCKS
+        } else {
+            (turnovers as usize).clamp(FEWEST_BLOCKS, MOST_BLOCKS)
+        }
     }
 
     pub fn tokens(&self, during: &Range<f64>) -> f64 {
@@ -214,8 +228,9 @@ impl<'a> Steady<'a> {
     fn blocks_of_time(&self) -> Option<Blocks> {
         let window = self.window()?;
         let seconds = window.end - window.start;
-        let mut edges: Vec<f64> =
-            blocks(&self.starts[1..]).map(|starts| starts[starts.len() - 1]).collect();
+        let mut edges: Vec<f64> = blocks(&self.starts[1..], self.block_count())
+            .map(|starts| starts[starts.len() - 1])
+            .collect();
         edges.insert(0, window.start);
         edges.dedup();
         let throughput = Some(self.tokens(&window) / seconds).filter(|&rate| rate > 0.0)?;
@@ -227,7 +242,7 @@ impl<'a> Steady<'a> {
         };
         Some(Blocks {
             logarithms: edges.windows(2).map(logarithm).collect(),
-            memory: self.memory / mean_seconds,
+            turnover: self.turnover / mean_seconds,
             throughput,
             own_error: Mean::with_margin(0.0, 0.0),
             edges,
@@ -246,17 +261,18 @@ impl<'a> Steady<'a> {
         };
         let throughput = Some(per_second(&requests, |passage| passage.tokens.into()))
             .filter(|it| it.is_normal())?;
-        // Under speculation, requests share the speed of the steps, but not their luck with the drafts.
+        // Under speculation, requests share the speed of the steps, but each has its own acceptance.
         let steps_per_s = per_second(&requests, Passage::steps);
         let logarithm = |block| (throughput * per_second(block, Passage::steps) / steps_per_s).ln();
         let drafts: Vec<f64> =
             requests.iter().map(|it| (f64::from(it.tokens) / it.steps()).ln()).collect();
-        let mut edges: Vec<f64> = blocks(&requests).map(|block| block[0].planned).collect();
+        let mut edges: Vec<f64> =
+            blocks(&requests, self.block_count()).map(|block| block[0].planned).collect();
         edges.push(requests.iter().map(|passage| passage.ended).fold(0.0, f64::max));
         let count = edges.len() - 1;
         Some(Blocks {
-            logarithms: blocks(&requests).map(logarithm).collect(),
-            memory: self.overlap * count as f64 / requests.len() as f64,
+            logarithms: blocks(&requests, self.block_count()).map(logarithm).collect(),
+            turnover: self.overlap * count as f64 / requests.len() as f64,
             throughput,
             own_error: Mean::of(&drafts)?.at(0.0),
             edges,

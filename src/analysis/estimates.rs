@@ -22,6 +22,7 @@ pub fn of(flow: &Flow, load: &Load, objectives: &[Objective], risk: Risk) -> Est
     let mut estimates = Estimates { sustained, pauses: pauses::find(flow), ..Estimates::default() };
     if let Some(steady) = &steady {
         estimates.overlap = steady.overlap;
+        estimates.is_regular = steady.is_regular;
         estimates.has_queue = steady.has_queue();
         if let Some(blocks) = steady.blocks() {
             add_throughput(&mut estimates, flow, load, steady, &blocks);
@@ -42,14 +43,14 @@ pub fn of(flow: &Flow, load: &Load, objectives: &[Objective], risk: Risk) -> Est
 
 /// The logarithm of the median of a figure that a cell's requests have, in the order sent.
 ///
-/// Requests that ran at the same time do not show the luck that they shared. So in a cell of only a few
+/// Requests that ran at the same time do not show the noise that they shared. So in a cell of only a few
 /// turnovers, the error of the server's speed is added.
 pub fn median(values: &[f64], cell: &Estimates) -> Option<Mean> {
-    let shows_shared_luck = values.len() as f64 >= FEWEST_BLOCKS as f64 * cell.overlap;
+    let shows_shared_noise = values.len() as f64 >= FEWEST_BLOCKS as f64 * cell.overlap;
     let own =
-        Sample::new(values, 50.0, if shows_shared_luck { cell.overlap } else { 0.0 })?.logarithm();
+        Sample::new(values, 50.0, if shows_shared_noise { cell.overlap } else { 0.0 })?.logarithm();
     let shared =
-        if shows_shared_luck { Some(Mean::with_margin(0.0, 0.0)) } else { cell.shared_error };
+        if shows_shared_noise { Some(Mean::with_margin(0.0, 0.0)) } else { cell.shared_error };
     Some(own.plus(shared.unwrap_or(Mean::without_error(0.0))).at_least(LEAST_MARGIN))
 }
 
@@ -60,7 +61,7 @@ fn add_throughput(
     steady: &Steady,
     blocks: &Blocks,
 ) {
-    let Some(by_blocks) = Mean::of_blocks(&blocks.logarithms, blocks.memory) else { return };
+    let Some(by_blocks) = Mean::of_blocks(&blocks.logarithms, blocks.turnover) else { return };
     // A closed loop's warm-up has shortened requests.
     let of_full_length = || flow.measured().filter(|passage| passage.has_its_length());
     let lengths: Vec<f64> = of_full_length().map(|passage| passage.tokens.into()).collect();
@@ -71,8 +72,11 @@ fn add_throughput(
     let throughput = match sustained::offered_rate(flow, load).filter(|_| keeps_up) {
         // Such a server gives what it is offered, so what is uncertain is the mean length of a reply.
         Some(offered) => {
-            let luck = length.margin().map(|margin| Mean::with_margin(0.0, margin / length.value));
-            luck.unwrap_or(Mean::without_error(0.0)).widened((requests_per_s / offered).ln().abs())
+            let by_lengths =
+                length.margin().map(|margin| Mean::with_margin(0.0, margin / length.value));
+            by_lengths
+                .unwrap_or(Mean::without_error(0.0))
+                .widened((requests_per_s / offered).ln().abs())
         }
         None => by_blocks.plus(blocks.own_error),
     };
@@ -90,7 +94,8 @@ fn add_throughput(
     let throughput = throughput.at(blocks.throughput.ln()).scaled(skew_factor(&lengths));
     estimates.throughput = Some(throughput.at_least(LEAST_MARGIN));
     estimates.shared_error = Some(by_blocks.at(0.0));
-    estimates.memories = if steady.is_regular { f64::INFINITY } else { duration_s / steady.memory };
+    estimates.turnovers =
+        if steady.is_regular { f64::INFINITY } else { duration_s / steady.turnover };
     if !load.is_open() {
         estimates.drift = drift(blocks, load, estimates.pauses);
     }
@@ -103,7 +108,7 @@ fn drift(blocks: &Blocks, load: &Load, pauses: Pauses) -> Option<Drift> {
         pauses.longest_s * blocks.logarithms.len() as f64 / (edges[edges.len() - 1] - edges[0]);
     let change = change::find(
         &blocks.logarithms,
-        blocks.memory,
+        blocks.turnover,
         load.smallest_change() + paused_share.exp_m1(),
     )?;
     let during = match change.shape {

@@ -13,9 +13,6 @@ use itertools::Itertools;
 
 use std::collections::HashMap;
 
-/// Prompts that were made to one length are within this factor of each other.
-const ALIKE_PROMPTS: f32 = 1.02;
-
 /// What a reply of one token is taken to have had, so that it has a pace too.
 const FEWEST_LATER_STEPS: f32 = 0.5;
 
@@ -374,7 +371,7 @@ impl Flow {
 
     pub fn has_alike_prompts(&self) -> bool {
         let lengths = self.finished().map(|passage| passage.input).minmax().into_option();
-        lengths.is_none_or(|(least, most)| most <= ALIKE_PROMPTS * least)
+        lengths.is_none_or(|(least, most)| most <= (1.0 + TOLERANCE as f32) * least)
     }
 
     /// The measured requests that succeeded.

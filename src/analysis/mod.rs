@@ -33,6 +33,7 @@ pub mod verdicts;
 pub mod warning;
 
 use crate::model::folder::CellFile;
+use crate::model::purpose::Purpose;
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
 use crate::model::results::headline::Headline;
@@ -95,6 +96,10 @@ fn interpret(cell: &mut CellResult, flow: &Flow, steps: &Steps) {
     if !cell.client.pauses_s.is_empty() {
         // The silences were the client's own.
         estimates.pauses = Default::default();
+    }
+    if cell.purpose == Some(Purpose::Explore) {
+        // The cell is too short to tell a change of the server from its own start.
+        estimates.drift = None;
     }
     cell.steady = estimates.steady.clone();
     cell.pauses = Some(estimates.pauses).filter(|pauses| pauses.count > 0);

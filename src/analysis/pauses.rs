@@ -40,6 +40,7 @@ pub fn find(flow: &Flow) -> Pauses {
         let prefill = if sent < end { work.before_first_tokens(&served[begun..]) } else { 0.0 };
         if let Some(seconds) = pause_in(end - start, work.gap + prefill) {
             pauses = pauses.plus(Pauses::one(seconds));
+            pauses.watched_s = pauses.watched_s.max(end - served[0].first);
         }
     }
     pauses

@@ -13,8 +13,8 @@ use crate::stats::policy::{
 /// The least that a cell measures, however steady its server.
 pub struct Target {
     pub jobs: u64,
-    /// How many times the length of the load's memory its steady window is.
-    pub memories: f64,
+    /// The length of its steady window, in turnovers.
+    pub turnovers: f64,
     /// Its margin of error, as a share.
     pub margin: f64,
 }
@@ -35,7 +35,7 @@ impl Target {
         let within = load.precision().unwrap_or(TOLERANCE);
         Self {
             jobs: for_spread.max(for_slots).max(load.min_requests.unwrap_or(0)),
-            memories: if is_quick { 1.0 } else { FEWEST_BLOCKS as f64 },
+            turnovers: if is_quick { 1.0 } else { FEWEST_BLOCKS as f64 },
             margin: match purpose {
                 Purpose::Explore => EXPLORING_MARGIN.max(within),
                 // A sweet spot is decided by the ratio of two levels, whose errors add.
@@ -55,15 +55,11 @@ impl Target {
 /// Whether a cell's throughput is known as well as that of a listed level has to be.
 pub fn is_measured_in_full(cell: &CellResult) -> bool {
     let estimates = &cell.estimates;
-    let target = Target::new(
-        Purpose::Listed,
-        &cell.settings.load,
-        &cell.goals.slo,
-        estimates.memories.is_infinite(),
-    )
-    .given(&cell.settings.load, estimates);
+    let target =
+        Target::new(Purpose::Listed, &cell.settings.load, &cell.goals.slo, estimates.is_regular)
+            .given(&cell.settings.load, estimates);
     cell.figures.requests.ok >= target.jobs
-        && estimates.memories >= target.memories
+        && estimates.turnovers >= target.turnovers
         && estimates
             .throughput
             .and_then(Mean::relative_margin)

@@ -13,7 +13,7 @@ use crate::model::results::estimates::Sustained;
 use crate::model::results::verdict::{Doubt, Verdict};
 use crate::stats::estimate::{Mean, Risk, blocks};
 use crate::stats::policy::{
-    FEWEST_BLOCKS, FEWEST_REQUESTS, LEAST_MARGIN, MOST_BLOCKS, MOST_FAILURES, SEARCH_STEP,
+    FEWEST_BLOCKS, FEWEST_REQUESTS, LEAST_MARGIN, MOST_FAILURES, SEARCH_STEP, SETTLING_TURNOVERS,
     SLOW_SHARE, TOLERANCE,
 };
 use crate::stats::quantile::{self, Sample};
@@ -69,17 +69,18 @@ fn keeps_up(flow: &Flow, load: &Load, steady: &Steady, risk: Risk) -> Option<Sus
     let mut requests: Vec<&Passage> =
         steady.under_full_load().filter(|it| it.ending == Ending::Ok).collect();
     let is_long_enough = requests.len() as u64 >= FEWEST_REQUESTS
-        && window.end - window.start >= FEWEST_BLOCKS as f64 * steady.memory;
+        && window.end - window.start >= SETTLING_TURNOVERS * steady.turnover;
     if !is_long_enough {
         // Far over a server's capacity, the first requests already show the backlog.
         requests = flow.succeeded().filter(|it| it.phase != Phase::Cooldown).collect();
     }
-    let growth = latency_growth(&requests)?.at_least(LEAST_MARGIN);
-    let late_growth = latency_growth(&requests[requests.len() / 2..])?.at_least(LEAST_MARGIN);
+    let growth = latency_growth(&requests, steady.block_count())?;
+    let late_growth = latency_growth(&requests[requests.len() / 2..], steady.block_count())?;
 
-    let falls_behind = served_share(flow, &late, offered_rate(flow, load)?).is_some_and(|share| {
-        share.margin_at(risk).is_some_and(|margin| share.value + margin + filling < 1.0)
-    });
+    let falls_behind = served_share(flow, &late, offered_rate(flow, load)?, steady.block_count())
+        .is_some_and(|share| {
+            share.margin_at(risk).is_some_and(|margin| share.value + margin + filling < 1.0)
+        });
     let grows = |growth: Mean, filling: f64| {
         growth.margin_at(risk).is_some_and(|margin| growth.value - margin - filling > TOLERANCE)
     };
@@ -111,21 +112,21 @@ fn decoding_time(flow: &Flow, steady: &Steady, during: &Range<f64>) -> Option<f6
         Delivery::Streamed | Delivery::Nothing => passage.ended - passage.first,
     };
     let ended = flow.succeeded().filter(|passage| during.contains(&passage.ended));
-    Some(mean(ended.map(decoding))?.max(steady.memory))
+    Some(mean(ended.map(decoding))?.max(steady.turnover))
 }
 
 /// The requests that ended in this time, as a share of those offered. None if too few were offered.
-fn served_share(flow: &Flow, during: &Range<f64>, rate: f64) -> Option<Mean> {
+fn served_share(flow: &Flow, during: &Range<f64>, rate: f64, blocks: usize) -> Option<Mean> {
     let offered =
         Some(rate * (during.end - during.start)).filter(|&it| it >= FEWEST_BLOCKS as f64)?;
-    let seconds = (during.end - during.start) / MOST_BLOCKS as f64;
-    let mut shares = [0.0; MOST_BLOCKS];
+    let seconds = (during.end - during.start) / blocks as f64;
+    let mut shares = vec![0.0; blocks];
     // A request that the server refused is judged as a failure, and adds to no backlog.
     let ended =
         flow.passages.iter().filter(|it| !matches!(it.ending, Ending::CutOff | Ending::Unsent));
     for passage in ended.filter(|passage| during.contains(&passage.ended)) {
         let block = ((passage.ended - during.start) / seconds) as usize;
-        shares[block.min(shares.len() - 1)] += 1.0 / (rate * seconds);
+        shares[block.min(blocks - 1)] += 1.0 / (rate * seconds);
     }
     // Requests end whole, so the count may be off by one.
     Some(Mean::of(&shares)?.widened(offered.recip()).at_least(LEAST_MARGIN))
@@ -133,9 +134,9 @@ fn served_share(flow: &Flow, during: &Range<f64>, rate: f64) -> Option<Mean> {
 
 /// In seconds per second, from each block of requests to the next. Under overload these differences
 /// are independent, as a backlog is a random walk.
-fn latency_growth(requests: &[&Passage]) -> Option<Mean> {
+fn latency_growth(requests: &[&Passage], differences: usize) -> Option<Mean> {
     let usual_tokens = mean(requests.iter().map(|passage| passage.tokens.into()))?;
-    // Each reply is scaled to the usual length, so that the luck of the lengths is not taken for growth.
+    // Each reply is scaled to the usual length, so that the variation of the lengths is not taken for growth.
     let scaled = |passage: &&Passage| {
         let pace = ratio(passage.last - passage.first, passage.tokens.into()).unwrap_or(0.0);
         passage.first - passage.planned + usual_tokens * pace
@@ -145,10 +146,10 @@ fn latency_growth(requests: &[&Passage]) -> Option<Mean> {
         let sorted = block.iter().map(scaled).sorted_by(f64::total_cmp).collect_vec();
         quantile::of_sorted(&sorted, 1.0 - SLOW_SHARE)
     };
-    let latencies: Vec<f64> = blocks(requests).map(latency).collect();
+    let latencies: Vec<f64> = blocks(requests, differences + 1).map(latency).collect();
     let block_seconds =
         (requests.last()?.planned - requests.first()?.planned) / latencies.len() as f64;
     let growths =
         latencies.iter().tuple_windows().map(|(earlier, later)| (later - earlier) / block_seconds);
-    Mean::of_blocks(&growths.collect_vec(), 0.0)
+    Some(Mean::of_blocks(&growths.collect_vec(), 0.0)?.at_least(LEAST_MARGIN))
 }

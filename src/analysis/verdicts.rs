@@ -28,7 +28,7 @@ pub fn share_pauses<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
     }
 }
 
-/// Those that these cells of one server saw, and the speed checks between them.
+/// The pauses in these cells of one server, and in the speed checks between them.
 fn pauses_of<'a>(cells: impl Iterator<Item = &'a CellResult> + Clone) -> Pauses {
     let checks = cells.clone().filter_map(|cell| Some(cell.speed_checks.as_ref()?.pauses));
     let outside = checks.max_by(|a, b| a.watched_s.total_cmp(&b.watched_s)).unwrap_or_default();
@@ -89,7 +89,7 @@ fn most_bias_by_pauses(pauses: Pauses, own: &Estimates) -> f64 {
     in_the_long_run.max(most_in_window - in_the_long_run)
 }
 
-/// The requests at the percentile may have met a pause of `met` seconds by bad luck, or may meet one of
+/// The requests at the percentile may have met a pause of `met` seconds by chance, or may meet one of
 /// `possible` seconds in the long run.
 fn widen_limit(report: &mut ObjectiveReport, change: f64, met: f64, possible: f64, doubt: Doubt) {
     let Some(share) = report.share_of_limit else { return };

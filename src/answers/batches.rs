@@ -75,7 +75,7 @@ fn sentence(curves: &[&Curve], cells: &[CellResult], which: &str) -> Option<Stri
     match curves.iter().map(working).collect::<Option<Vec<_>>>() {
         Some(working) => pace(&working, which),
         None => Some(format!(
-            "When {} jobs would finish{which} is inconclusive: no level has a steady rate that \
+            "The time for {} jobs{which} is inconclusive: no level has a steady rate that \
              can be trusted.",
             count(first.goals.jobs?)
         )),

@@ -11,7 +11,7 @@ use crate::model::metric::{E2E, TTFT};
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::time;
-use crate::stats::policy::{SETTLING_MEMORIES, SHORTEST_SECONDS};
+use crate::stats::policy::{SETTLING_TURNOVERS, SHORTEST_SECONDS};
 
 /// With one level to go by, a request's time is taken to grow as this power of the load.
 const USUAL_GROWTH: f64 = 0.3;
@@ -62,7 +62,7 @@ impl Extent {
             }
             // The first requests are taken up half way through, on average.
             None if is_regular => extent.turnovers += 0.5,
-            None => extent.turnovers += SETTLING_MEMORIES,
+            None => extent.turnovers += SETTLING_TURNOVERS,
         }
         Some(extent)
     }
@@ -78,7 +78,7 @@ impl Extent {
     fn of_target(load: &Load, target: &Target, is_regular: bool) -> Self {
         let mut extent = Self::of_requests(load, target.jobs as f64);
         if !is_regular {
-            extent.turnovers = extent.turnovers.max(target.memories);
+            extent.turnovers = extent.turnovers.max(target.turnovers);
         }
         extent
     }

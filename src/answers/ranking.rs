@@ -24,18 +24,21 @@ const MOST_NAMED: usize = 3;
 pub struct Ranking;
 
 /// The rank of each of these logarithms: 1, and 1 more for each other that is clearly higher.
-pub fn ranks(merits: &[Mean]) -> Vec<usize> {
-    let beaten_by = |merit: &Mean| {
-        merits.iter().filter(|other| order(other.minus(*merit)) == Ordering::Greater).count()
+pub fn ranks(logarithms: &[Mean]) -> Vec<usize> {
+    let beaten_by = |log_throughput: &Mean| {
+        logarithms
+            .iter()
+            .filter(|other| order(other.minus(*log_throughput)) == Ordering::Greater)
+            .count()
     };
-    merits.iter().map(|merit| 1 + beaten_by(merit)).collect()
+    logarithms.iter().map(|log_throughput| 1 + beaten_by(log_throughput)).collect()
 }
 
 /// A configuration over all the workloads of its model.
 struct Score<'a> {
     placing: &'a Placing,
     /// The logarithm of its mean share of the best.
-    merit: Mean,
+    log_throughput: Mean,
     rank: usize,
 }
 
@@ -55,7 +58,8 @@ impl Answer for Ranking {
         let goals = || results.cells.iter().map(|cell| &cell.goals);
         let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest).count();
         // A table of the cheapest then stands for it, and those may be others.
-        if goals().any(|it| it.users.is_some()) && contests > 1 {
+        let is_costed = goals().any(|it| it.users.is_some()) && contests > 1;
+        if is_costed || !results.curves.iter().any(Curve::was_measured) {
             return Vec::new();
         }
         let goal = if goals().any(|it| !it.slo.is_empty()) { " within the SLO" } else { "" };
@@ -91,7 +95,7 @@ fn sentence(placings: &[Placing], goal: &str) -> Option<String> {
             }
             _ => format!(
                 "{configuration} ({})",
-                percent((score.merit.value - best.merit.value).exp())
+                percent((score.log_throughput.value - best.log_throughput.value).exp())
             ),
         }
     };
@@ -176,9 +180,9 @@ impl Entrant<'_> {
         let throughput = best.map(|(throughput, _)| throughput);
         let gpus = levels.iter().find_map(|level| cells[level.typical].gpus_per_server());
         let lowest = &levels[0];
-        let has_lost = lowest.passes == Verdict::No
+        let has_failed = lowest.passes == Verdict::No
             || !matches!(cells[lowest.typical].status, CellStatus::Ok | CellStatus::Interrupted);
-        let labels = self.telling_labels(rivals);
+        let labels = self.distinguishing_labels(rivals);
         let mut configuration = configuration_name(&labels);
         if configuration.is_empty() && rivals.len() > 1 {
             let url = self.cell.labels.get(SERVER_LABEL).cloned();
@@ -195,14 +199,14 @@ impl Entrant<'_> {
             output_tokens_per_s_per_gpu: throughput
                 .zip(gpus)
                 .map(|(all, (gpus, _))| all / f64::from(gpus)),
-            inconclusive: throughput.is_none() && !has_lost,
+            inconclusive: throughput.is_none() && !has_failed,
             margin: best.map_or(0.0, |(_, margin)| margin),
             counted: self.curve.counted,
         }
     }
 
     /// Its model and its matrix values; and its scenario and any notes, where they tell it from a rival.
-    fn telling_labels(&self, rivals: &[Self]) -> Labels {
+    fn distinguishing_labels(&self, rivals: &[Self]) -> Labels {
         let mut labels = self.cell.labels.clone();
         labels.retain(|key, value| {
             let differs = rivals.iter().any(|rival| rival.cell.labels.get(key) != Some(value));
@@ -228,7 +232,7 @@ fn is_by_gpu(placings: &[Placing]) -> bool {
 }
 
 /// The logarithm of what a placing is ranked by.
-fn merit(placing: &Placing, by_gpu: bool) -> Option<Mean> {
+fn log_throughput(placing: &Placing, by_gpu: bool) -> Option<Mean> {
     let rate =
         if by_gpu { placing.output_tokens_per_s_per_gpu } else { placing.output_tokens_per_s };
     Some(Mean::with_margin(rate?.ln(), placing.margin))
@@ -236,11 +240,14 @@ fn merit(placing: &Placing, by_gpu: bool) -> Option<Mean> {
 
 fn rank(contest: &mut [Placing]) {
     let by_gpu = is_by_gpu(contest);
-    let value =
-        |placing: &Placing| merit(placing, by_gpu).map_or(f64::NEG_INFINITY, |merit| merit.value);
+    let value = |placing: &Placing| {
+        log_throughput(placing, by_gpu)
+            .map_or(f64::NEG_INFINITY, |log_throughput| log_throughput.value)
+    };
     contest.sort_by(|a, b| value(b).total_cmp(&value(a)));
-    let merits: Vec<Mean> = contest.iter().filter_map(|placing| merit(placing, by_gpu)).collect();
-    for (placing, rank) in contest.iter_mut().zip(ranks(&merits)) {
+    let logarithms: Vec<Mean> =
+        contest.iter().filter_map(|placing| log_throughput(placing, by_gpu)).collect();
+    for (placing, rank) in contest.iter_mut().zip(ranks(&logarithms)) {
         placing.rank = Some(rank);
     }
 }
@@ -251,9 +258,10 @@ fn scores(placings: &[Placing]) -> Vec<Score<'_>> {
     let by_gpu = is_by_gpu(placings);
     let mut shares = Vec::new();
     for contest in placings.chunk_by(|a, b| a.contest == b.contest) {
-        let Some(best) = merit(&contest[0], by_gpu) else { continue };
+        let Some(best) = log_throughput(&contest[0], by_gpu) else { continue };
         for placing in contest.iter().filter(|placing| !placing.inconclusive) {
-            let share = merit(placing, by_gpu).map(|merit| merit.at(merit.value - best.value));
+            let share = log_throughput(placing, by_gpu)
+                .map(|log_throughput| log_throughput.at(log_throughput.value - best.value));
             shares.push((placing, share));
         }
     }
@@ -270,12 +278,12 @@ fn scores(placings: &[Placing]) -> Vec<Score<'_>> {
         let count = own.len() as f64;
         scores.push(Score {
             placing,
-            merit: Mean::with_margin(value / count, margin / count),
+            log_throughput: Mean::with_margin(value / count, margin / count),
             rank: 0,
         });
     }
-    scores.sort_by(|a, b| b.merit.value.total_cmp(&a.merit.value));
-    let ranks = ranks(&Vec::from_iter(scores.iter().map(|score| score.merit)));
+    scores.sort_by(|a, b| b.log_throughput.value.total_cmp(&a.log_throughput.value));
+    let ranks = ranks(&Vec::from_iter(scores.iter().map(|score| score.log_throughput)));
     for (score, rank) in scores.iter_mut().zip(ranks) {
         score.rank = rank;
     }
@@ -283,11 +291,11 @@ fn scores(placings: &[Placing]) -> Vec<Score<'_>> {
     scores
 }
 
-/// The labels of each model's best `top` configurations, over all its workloads.
+/// The labels of each model's best `top` configurations over all its workloads, and of any that tie with them.
 pub fn best(ranking: &[Placing], top: usize) -> Vec<Labels> {
     let by_model = ranking.chunk_by(|a, b| a.model == b.model);
     by_model
-        .flat_map(|placings| scores(placings).into_iter().take(top))
+        .flat_map(|placings| scores(placings).into_iter().filter(|score| score.rank <= top))
         .map(|score| score.placing.labels.clone())
         .collect()
 }

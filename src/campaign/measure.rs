@@ -1,7 +1,7 @@
 //! Measuring one cell: getting it ready, sending its load, and saving how it turned out.
 
 use super::recorder::Recorder;
-use super::sequence::Order;
+use super::sequence::Attempt;
 use super::stop::StopRule;
 use super::visit::Visit;
 use super::{Run, hang_up, pin, resume};
@@ -49,11 +49,11 @@ pub fn cell(
     session: &mut Session,
     cell: &Cell,
     position: usize,
-    order: Order,
+    attempt: Attempt,
 ) -> Result<CellFile> {
     let run = visit.run;
     let mut file = new_file(visit, session, cell, position);
-    let prepared = prepare(visit, session, &file, order)?;
+    let prepared = prepare(visit, session, &file, attempt)?;
     run.folder.clear_cell(&file.id)?;
     visit.party.wait();
     let ready = match prepared {
@@ -70,10 +70,10 @@ pub fn cell(
     file.workload = ready.workload.facts.clone();
     file.workload.session_headers =
         session.target.session_headers.iter().map(ToString::to_string).collect();
-    file.purpose = order.purpose_for(&ready.workload.cell.load);
+    file.purpose = attempt.purpose_for(&ready.workload.cell.load);
     run.folder.write_cell(&file)?;
 
-    send_load(visit, session, &ready, order, &mut file)?;
+    send_load(visit, session, &ready, attempt, &mut file)?;
     if let Some(process) = &mut session.process {
         note_death(process, &mut file);
     }
@@ -121,7 +121,7 @@ fn prepare<'a>(
     visit: &Visit<'a>,
     session: &mut Session,
     file: &CellFile,
-    order: Order,
+    attempt: Attempt,
 ) -> Result<Result<Ready<'a>, Obstacle>> {
     let run = visit.run;
     let cell = &file.settings;
@@ -129,7 +129,7 @@ fn prepare<'a>(
         return Ok(Err(obstacle));
     }
     let inputs = visit.inputs.of(&cell.work);
-    let salt = salt_for(order, visit.scenario.salt_or(&run.salt));
+    let salt = salt_for(attempt, visit.scenario.salt_or(&run.salt));
     let mut workload = match session.prepare(cell, inputs, &salt, run.progress)? {
         Ok(workload) => workload,
         Err(obstacle) => return Ok(Err(obstacle)),
@@ -148,8 +148,8 @@ fn prepare<'a>(
 }
 
 /// A cell that is measured again must not find its prompts in the cache.
-fn salt_for(order: Order, salt: &str) -> String {
-    match order.attempt {
+fn salt_for(attempt: Attempt, salt: &str) -> String {
+    match attempt.number {
         0 => salt.to_owned(),
         attempt => format!("{salt}-{attempt}"),
     }
@@ -190,7 +190,7 @@ fn send_load(
     visit: &Visit,
     session: &Session,
     ready: &Ready,
-    order: Order,
+    attempt: Attempt,
     file: &mut CellFile,
 ) -> Result<()> {
     let scenario = visit.scenario;
@@ -200,9 +200,9 @@ fn send_load(
     let kind = kinds::of(&server);
     let before = scrape();
     // With `--cancel`, what the server does after a hang-up is the very question.
-    let may_hang_up = setup.cell.work.cancel.is_none() && hang_up::is_safe(kind, before.as_ref());
-    let brief = order.brief(&setup.cell.load, &scenario.goals.slo, may_hang_up);
-    let stop_rule = brief.map(|brief| StopRule::new(setup.cell, brief));
+    let may_cancel = setup.cell.work.cancel.is_none() && hang_up::is_safe(kind, before.as_ref());
+    let context = attempt.context(&setup.cell.load, &scenario.goals.slo, may_cancel);
+    let stop_rule = context.map(|context| StopRule::new(setup.cell, context));
     let mut recorder = Recorder::new(visit, file, stop_rule)?;
     if let Some(before) = &before {
         recorder.add_opening_reading(before.clone())?;

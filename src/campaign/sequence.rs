@@ -6,7 +6,7 @@
 
 use super::search::{self, Aim, Step};
 use super::speed_watch::{Finding, SpeedWatch};
-use super::stop::Brief;
+use super::stop::Context;
 use crate::analysis::verdicts;
 use crate::answers::curve;
 use crate::model::cell::Cell;
@@ -39,18 +39,18 @@ pub trait Server {
     /// Sends one request of a speed check, for this cell's model. None if it fails.
     fn time_request(&mut self, cell: &Cell) -> Result<Option<TimedReply>>;
     /// Replaces any earlier result of the cell.
-    fn measure(&mut self, cell: &Cell, order: Order) -> Result<CellResult>;
+    fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult>;
     fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()>;
     fn discard(&mut self, id: &str) -> Result<()>;
 }
 
 /// How a cell is to be measured.
 #[derive(Clone, Copy)]
-pub struct Order {
+pub struct Attempt {
     pub purpose: Purpose,
     /// How often the cell has been measured before. Its prompts must not be in the server's cache.
-    pub attempt: usize,
-    /// Those that the server is known to have.
+    pub number: usize,
+    /// The pauses that the server is known to have.
     pub pauses: Pauses,
     /// Whether the server failed requests at another level of the curve.
     pub has_failed_requests: bool,
@@ -58,7 +58,7 @@ pub struct Order {
 
 /// What a sequence may do besides measuring each cell once.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Freedom {
+pub enum Rechecks {
     MeasuresAgain,
     /// Other servers are measured in step with this one.
     ChecksOnly,
@@ -68,7 +68,7 @@ pub enum Freedom {
 
 struct Entry {
     result: CellResult,
-    order: Order,
+    attempt: Attempt,
     speed: Speed,
 }
 
@@ -82,11 +82,11 @@ enum Speed {
 
 pub struct Sequence<'a> {
     scenario: &'a Scenario,
-    freedom: Freedom,
+    rechecks: Rechecks,
     watch: SpeedWatch,
     /// The model that `watch` is of.
     model: Option<String>,
-    /// Those in the cells of earlier curves.
+    /// The pauses in the cells of earlier curves.
     earlier_pauses: Pauses,
     /// The cells of the curve in hand that count, those that are to be measured again, and how often a
     /// change of speed has caused that.
@@ -100,10 +100,10 @@ pub struct Sequence<'a> {
 }
 
 impl<'a> Sequence<'a> {
-    pub fn new(scenario: &'a Scenario, freedom: Freedom) -> Self {
+    pub fn new(scenario: &'a Scenario, rechecks: Rechecks) -> Self {
         Self {
             scenario,
-            freedom,
+            rechecks,
             watch: SpeedWatch::default(),
             model: None,
             earlier_pauses: Pauses::default(),
@@ -135,6 +135,7 @@ impl<'a> Sequence<'a> {
             self.watch = SpeedWatch::default();
         }
         self.changes = 0;
+        self.is_unstable = false;
         self.attempts.clear();
         let start = server.now();
         let mut is_out_of_time = false;
@@ -151,6 +152,16 @@ impl<'a> Sequence<'a> {
                 }
             } else if !self.finds_more_to_do(server, first)? {
                 break;
+            }
+        }
+        // A search that has its answer needs no level that it did not come to again.
+        if self.scenario.search.is_some()
+            && !is_out_of_time
+            && !server.is_interrupted()
+            && !self.entries.is_empty()
+        {
+            for entry in self.outdated.drain(..) {
+                server.discard(&entry.result.id)?;
             }
         }
         Ok(())
@@ -171,11 +182,8 @@ impl<'a> Sequence<'a> {
 
     fn next_of_sweep(&self, cells: &[Cell]) -> Option<(Cell, Purpose)> {
         // Unless some are to be measured again, the cells so far are the first ones.
-        let skipped = if self.attempts.len() > self.entries.len() || self.changes > 0 {
-            0
-        } else {
-            self.entries.len()
-        };
+        let skipped =
+            if self.outdated.is_empty() && self.changes == 0 { self.entries.len() } else { 0 };
         let is_measured =
             |cell: &Cell| self.entries.iter().any(|entry| entry.result.settings.load == cell.load);
         let next = cells[skipped..].iter().find(|cell| !is_measured(cell))?;
@@ -189,7 +197,7 @@ impl<'a> Sequence<'a> {
         last.result.started_at.as_ref()?;
         // Each level gets all its repeats before the search goes on.
         for entry in &self.entries {
-            let Entry { result, order, .. } = entry;
+            let Entry { result, attempt, .. } = entry;
             let has = |repeat| {
                 let is_it = |other: &Entry| {
                     other.result.settings.load == result.settings.load
@@ -198,7 +206,7 @@ impl<'a> Sequence<'a> {
                 self.entries.iter().any(is_it)
             };
             if let Some(repeat) = (0..self.scenario.repeats).find(|&repeat| !has(repeat)) {
-                return Some((Cell { repeat, ..result.settings.clone() }, order.purpose));
+                return Some((Cell { repeat, ..result.settings.clone() }, attempt.purpose));
             }
         }
         let levels = curve::curves(&self.results()).swap_remove(0).levels;
@@ -227,20 +235,21 @@ impl<'a> Sequence<'a> {
 
     fn measure(&mut self, server: &mut impl Server, cell: &Cell, purpose: Purpose) -> Result<()> {
         let id = cell.id();
-        let attempt = self.attempts.iter().filter(|earlier| **earlier == id).count();
+        let number = self.attempts.iter().filter(|earlier| **earlier == id).count();
         let is_checked = cell.load.precision().is_some()
             && !cell.work.has_own_length()
-            && self.freedom != Freedom::None;
+            && self.rechecks != Rechecks::None;
         // A level that is confirmed replaces the level that was explored, with all its repeats.
         if self.scenario.search.is_some() && cell.repeat == 0 {
             self.entries.retain(|entry| entry.result.settings.load != cell.load);
         }
-        if attempt == 0
+        if number == 0
             && let Some(result) = server.resumed(cell, purpose)?
         {
-            let order =
-                Order { purpose, attempt, pauses: Pauses::default(), has_failed_requests: false };
-            self.entries.push(Entry { result, order, speed: Speed::Unchecked });
+            self.attempts.push(id);
+            let attempt =
+                Attempt { purpose, number, pauses: Pauses::default(), has_failed_requests: false };
+            self.entries.push(Entry { result, attempt, speed: Speed::Unchecked });
             return Ok(());
         }
         let is_just_checked =
@@ -249,27 +258,27 @@ impl<'a> Sequence<'a> {
             self.check_before(server, cell)?;
         }
         let before = self.watch.speed().filter(|_| is_checked);
-        let order = Order {
+        let attempt = Attempt {
             purpose,
-            attempt,
+            number,
             pauses: if is_checked { self.pauses() } else { Pauses::default() },
             has_failed_requests: self
                 .entries
                 .iter()
                 .any(|it| it.result.figures.requests.failed > 0),
         };
-        let result = server.measure(cell, order)?;
+        let result = server.measure(cell, attempt)?;
         self.attempts.push(id);
         self.outdated.retain(|entry| entry.result.id != result.id);
         let before = before.filter(|_| result.status == CellStatus::Ok);
         let finding =
-            if before.is_some() { self.watch.check(server, cell)? } else { Finding::Nothing };
+            if before.is_some() { self.watch.check(server, cell)? } else { Finding::CheckFailed };
         let speed = match (before, finding) {
             (_, Finding::Changed) => Speed::Changed,
             (Some(speed), _) => Speed::Kept(speed),
             (None, _) => Speed::Unchecked,
         };
-        self.entries.push(Entry { result, order, speed });
+        self.entries.push(Entry { result, attempt, speed });
         if finding == Finding::Changed {
             self.recover(server, cell)?;
         }
@@ -282,7 +291,7 @@ impl<'a> Sequence<'a> {
             self.recover(server, cell)?;
         }
         // No cell can be measured again, so the server has to be warm before the first.
-        if self.freedom == Freedom::ChecksOnly && !self.is_unstable {
+        if self.rechecks == Rechecks::ChecksOnly && !self.is_unstable {
             self.is_unstable = !self.watch.settle(server, cell)?;
         }
         Ok(())
@@ -299,20 +308,22 @@ impl<'a> Sequence<'a> {
         if self.watch.watch(server, cell)? == Finding::Changed {
             self.recover(server, cell)?;
         }
-        if self.freedom == Freedom::MeasuresAgain {
+        if self.rechecks == Rechecks::MeasuresAgain {
             let mut results = self.results().into_iter();
             let pauses = self.pauses();
             let needs_longer = |entry: &mut Entry| {
                 let result = results.next().expect("there is one for each entry");
                 let had_its_chance =
-                    entry.order.attempt >= MOST_CHANGES || matches!(entry.speed, Speed::Unchecked);
+                    entry.attempt.number >= MOST_CHANGES || matches!(entry.speed, Speed::Unchecked);
                 !had_its_chance
-                    && entry.order.purpose != Purpose::Explore
+                    && result.purpose != Some(Purpose::Explore)
                     && suffers_from(pauses, &result)
             };
             let too_short = Vec::from_iter(self.entries.extract_if(.., needs_longer));
             if !too_short.is_empty() {
-                server.notify("The server pauses, so the levels that were too short to show that are measured again.");
+                server.notify(
+                    "The server pauses all streams. Measuring the short levels again, for longer.",
+                );
             }
             self.outdate(server, too_short)?;
         }
@@ -321,7 +332,7 @@ impl<'a> Sequence<'a> {
 
     /// After a change of speed: waits for the server to settle, and drops the cells of other speeds.
     fn recover(&mut self, server: &mut impl Server, cell: &Cell) -> Result<()> {
-        if self.is_unstable || self.freedom != Freedom::MeasuresAgain {
+        if self.is_unstable || self.rechecks != Rechecks::MeasuresAgain {
             return Ok(());
         }
         self.changes += 1;
@@ -338,21 +349,18 @@ impl<'a> Sequence<'a> {
         };
         let stale = Vec::from_iter(self.entries.extract_if(.., is_stale));
         if !stale.is_empty() {
-            server.notify(
-                "The server's speed changed, so the levels from before that are measured again.",
-            );
+            server.notify("The server's speed changed. Measuring the earlier levels again.");
         }
         self.outdate(server, stale)
     }
 
-    /// A sweep keeps these cells until it has replaced them. A search may not come to them again.
+    /// These cells keep their results, with a mark that survives a kill, until they are begun again.
     fn outdate(&mut self, server: &mut impl Server, entries: Vec<Entry>) -> Result<()> {
         for entry in entries {
+            server
+                .save_checks(&entry.result.id, self.watch.summary(entry.is_current(&self.watch)))?;
             self.watch.pauses = self.watch.pauses.plus(entry.result.own_estimates.pauses);
-            match self.scenario.search {
-                Some(_) => server.discard(&entry.result.id)?,
-                None => self.outdated.push(entry),
-            }
+            self.outdated.push(entry);
         }
         Ok(())
     }
@@ -371,21 +379,21 @@ impl<'a> Sequence<'a> {
     }
 }
 
-impl Order {
+impl Attempt {
     /// What the cell's stop rule is told. None if only its length ends the cell.
-    pub fn brief<'a>(
+    pub fn context<'a>(
         self,
         load: &Load,
         objectives: &'a [Objective],
-        may_hang_up: bool,
-    ) -> Option<Brief<'a>> {
+        may_cancel: bool,
+    ) -> Option<Context<'a>> {
         let Self { pauses, has_failed_requests, .. } = self;
-        Some(Brief {
+        Some(Context {
             purpose: self.purpose_for(load)?,
             objectives,
             pauses,
             has_failed_requests,
-            may_hang_up,
+            may_cancel,
         })
     }
     /// None if only its length ends the cell. A margin or a sample that the user chose holds for every level.

@@ -20,8 +20,7 @@ use anyhow::Result;
 pub enum Finding {
     Same,
     Changed,
-    /// A request failed. The next cell says why.
-    Nothing,
+    CheckFailed,
 }
 
 /// A speed is the logarithm of a check's tokens per second.
@@ -32,6 +31,8 @@ pub struct SpeedWatch {
     /// Each speed that it has had. Of several changes in one direction, only the last is kept.
     history: Vec<f64>,
     pub pauses: Pauses,
+    /// Whether the user has been told of a check that failed.
+    has_failed: bool,
 }
 
 impl SpeedWatch {
@@ -52,14 +53,14 @@ impl SpeedWatch {
     /// A change counts only if a second check finds it too, as any machine has slow moments.
     pub fn check(&mut self, server: &mut impl Server, cell: &Cell) -> Result<Finding> {
         let start = server.now();
-        let Some(speed) = self.measure(server, cell)? else { return Ok(Finding::Nothing) };
+        let Some(speed) = self.measure(server, cell)? else { return Ok(Finding::CheckFailed) };
         if self.current.is_none() {
             self.note(speed, start);
         }
         if self.is_current(speed, cell) {
             return Ok(Finding::Same);
         }
-        let Some(again) = self.measure(server, cell)? else { return Ok(Finding::Nothing) };
+        let Some(again) = self.measure(server, cell)? else { return Ok(Finding::CheckFailed) };
         if self.is_current(again, cell) {
             return Ok(Finding::Same);
         }
@@ -111,7 +112,15 @@ impl SpeedWatch {
         let start = server.now();
         let mut replies = Vec::new();
         while replies.len() < FEWEST_BLOCKS || server.now() - start < SHORTEST_SECONDS {
-            let Some(reply) = server.time_request(cell)? else { return Ok(None) };
+            let Some(reply) = server.time_request(cell)? else {
+                if !self.has_failed && !server.is_interrupted() && self.current.is_some() {
+                    server.notify(
+                        "A speed check failed, so a change in the server's speed may go unnoticed.",
+                    );
+                    self.has_failed = true;
+                }
+                return Ok(None);
+            };
             replies.push(reply);
         }
         self.pauses.watched_s += server.now() - start;

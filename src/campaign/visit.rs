@@ -2,7 +2,7 @@
 
 use super::barrier::Party;
 use super::outlook::Outlook;
-use super::sequence::{Freedom, Order, Sequence, Server};
+use super::sequence::{Attempt, Rechecks, Sequence, Server};
 use super::shelf::ScenarioInputs;
 use super::{Run, measure, misfits, outputs};
 use crate::analysis::saved::analyse;
@@ -76,15 +76,15 @@ impl<'a> Visit<'a> {
 
     /// Measures each of the scenario's cells, or makes the search that starts at it.
     pub fn all(mut self) -> Result<()> {
-        let freedom = if self.run.plan.timetable.is_some() {
-            Freedom::None
+        let rechecks = if self.run.plan.timetable.is_some() {
+            Rechecks::None
         } else if self.scenario.targets.len() > 1 {
-            Freedom::ChecksOnly
+            Rechecks::ChecksOnly
         } else {
-            Freedom::MeasuresAgain
+            Rechecks::MeasuresAgain
         };
         let cells = self.scenario.cells_for(self.target);
-        Sequence::new(self.scenario, freedom).run(&mut self, &cells)?;
+        Sequence::new(self.scenario, rechecks).run(&mut self, &cells)?;
         if let Some(session) = self.session {
             session.close();
         }
@@ -204,7 +204,8 @@ impl Server for Visit<'_> {
     fn resumed(&mut self, cell: &Cell, purpose: Purpose) -> Result<Option<CellResult>> {
         let finished = self.run.ledger().find(&cell.id()).cloned();
         let serves = |result: &CellResult| {
-            purpose == Purpose::Explore || result.purpose != Some(Purpose::Explore)
+            let is_current = result.speed_checks.as_ref().is_none_or(|checks| checks.is_current);
+            is_current && (purpose == Purpose::Explore || result.purpose != Some(Purpose::Explore))
         };
         let Some(result) = finished.filter(serves) else { return Ok(None) };
         // Another server may have this cell still to do, and must not meet our next one.
@@ -227,7 +228,7 @@ impl Server for Visit<'_> {
         Ok(check.ok.then(|| speed_check::send(session, &check, &cell.work)).flatten())
     }
 
-    fn measure(&mut self, cell: &Cell, order: Order) -> Result<CellResult> {
+    fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult> {
         let run = self.run;
         let position = run.ledger().place_of(&cell.id());
         let mut session = self.take_session()?;
@@ -237,7 +238,7 @@ impl Server for Visit<'_> {
             let left = self.outlook.at_start_of(cell, self.scenario, run.plan, &run.ledger());
             run.progress.cell_begins(cell, position, planned, left);
         }
-        let file = measure::cell(self, &mut session, cell, position, order)?;
+        let file = measure::cell(self, &mut session, cell, position, attempt)?;
         let result = analyse(&run.folder, &file, Some(&run.folder))?;
         run.ledger().add_cell(&file, result.clone())?;
         run.progress.cell_ends(&result);

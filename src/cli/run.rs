@@ -127,7 +127,11 @@ fn require_finished(path: &Path, cells: &[CellResult]) -> Result<()> {
     let ended = cells.iter().filter(|cell| cell.status != CellStatus::Interrupted);
     let ended: HashSet<&String> = ended.map(|cell| &cell.id).collect();
     let missing = run.cells.iter().filter(|planned| !ended.contains(&planned.id));
-    let names = missing.map(|planned| planned.cell.labels.values().join("-")).unique().join(", ");
+    // A search plans only its first cell.
+    let interrupted = cells.iter().filter(|cell| !ended.contains(&cell.id));
+    let unfinished =
+        missing.map(|planned| &planned.cell).chain(interrupted.map(|cell| &cell.settings));
+    let names = unfinished.map(|cell| cell.labels.values().join("-")).unique().join(", ");
     require!(
         names.is_empty(),
         "--best-of {}: that run has not measured all of {names}, which may be the best; finish it with --resume",

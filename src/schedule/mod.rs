@@ -12,7 +12,7 @@ use crate::model::shard::Shard;
 use crate::model::time::{self, Nanos};
 use crate::stats::policy::{
     FEWEST_BLOCKS, FEWEST_REQUESTS, FIRST_STRETCH, FIRST_STRETCH_SECONDS, SENT_PER_STRETCH,
-    SETTLING_MEMORIES, WARMUP_SECONDS,
+    SETTLING_TURNOVERS, WARMUP_SECONDS,
 };
 use arrivals::Arrivals;
 pub use settling::Evidence;
@@ -66,7 +66,7 @@ impl Schedule {
             return Self { settling: Settling::new(cell), ..Self::new(load, work.seed, times) };
         };
         // A few short sessions could all be over by then.
-        let turns = if load.requests.is_some() { 0 } else { SETTLING_MEMORIES as u64 };
+        let turns = if load.requests.is_some() { 0 } else { SETTLING_TURNOVERS as u64 };
         let warmup = load.warmup.or(Some(Warmup::Requests(turns * u64::from(lanes))));
         let longest_warmup = load.duration.filter(|_| load.warmup.is_none()).map(|span| span.0);
         let of_requests = Load { requests: None, warmup, ..load.clone() };
@@ -201,7 +201,7 @@ impl Schedule {
             let latency = time::seconds(self.evidence.first_latency.unwrap_or(0));
             let sampled =
                 gaps_in(FIRST_STRETCH_SECONDS).clamp(FEWEST_REQUESTS - 1, FIRST_STRETCH - 1);
-            let first = sampled.max(gaps_in((SETTLING_MEMORIES + FEWEST_BLOCKS as f64) * latency));
+            let first = sampled.max(gaps_in((SETTLING_TURNOVERS + FEWEST_BLOCKS as f64) * latency));
             let rest_of_first = first.saturating_sub(self.measured - 1);
             gaps = gaps.min(rest_of_first.max(self.measured / SENT_PER_STRETCH));
         }

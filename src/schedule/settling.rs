@@ -6,7 +6,7 @@ use crate::model::cell::Cell;
 use crate::model::load::Load;
 use crate::model::time::{Nanos, SECOND};
 use crate::stats::policy::{
-    FEWEST_IDLE_SENDS, SETTLING_MEMORIES, SLOTS_PER_IDLE_SEND, STUCK_SECONDS,
+    FEWEST_IDLE_SENDS, SETTLING_TURNOVERS, SLOTS_PER_IDLE_SEND, STUCK_SECONDS,
 };
 
 /// How the requests so far have fared. Later turns of conversations are not counted.
@@ -42,7 +42,7 @@ impl Settling {
     /// Whether a request that leaves `at` this time, after `sent` others, meets a settled load.
     pub fn is_over(&mut self, load: &Load, evidence: Evidence, sent: u64, at: Nanos) -> bool {
         let Some(slots) = load.closed_slots().map(u64::from) else {
-            let filling = evidence.first_latency.map(|first| SETTLING_MEMORIES as Nanos * first);
+            let filling = evidence.first_latency.map(|first| SETTLING_TURNOVERS as Nanos * first);
             return at >= load.ramp.0 + filling.unwrap_or(STUCK_SECONDS as Nanos * SECOND);
         };
         if evidence.begun < slots {

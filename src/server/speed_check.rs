@@ -1,5 +1,6 @@
 //! The short request whose time shows a server's speed.
 
+use super::brief::BriefReply;
 use super::session::{Session, wants};
 use super::{brief, check};
 use crate::model::check::Check;
@@ -10,7 +11,7 @@ use crate::stats::policy::CHECK_TOKENS;
 use crate::sys::clock;
 use itertools::Itertools;
 
-/// Decoded greedily, it gets the same long reply each time, and so the same luck with any drafts.
+/// Decoded greedily, it gets the same long reply each time, and so the same acceptance of any drafts.
 const PROMPT: &str = "Write a long story about a lighthouse keeper.";
 
 /// One request of a check.
@@ -44,9 +45,9 @@ impl TimedReply {
 pub fn send(session: &Session, check: &Check, work: &Work) -> Option<TimedReply> {
     let template = check::template(check, session.target, |field| wants(work, field));
     let ask = Ask::new(Prompt::Text(PROMPT.to_owned()));
-    let sent = clock::now();
-    let reply =
-        brief::send(&session.client, session.target, &template, ask, CHECK_TOKENS).ok()?.reply;
+    let BriefReply { reply, took, .. } =
+        brief::send(&session.client, session.target, &template, ask, CHECK_TOKENS).ok()?;
+    let ended = clock::now();
     let events = reply.events.iter().map(|event| event.at);
-    Some(TimedReply::new(sent, events, clock::now(), reply.output_tokens.unwrap_or(1)))
+    Some(TimedReply::new(ended - took, events, ended, reply.output_tokens.unwrap_or(1)))
 }

@@ -33,8 +33,8 @@ pub fn is_a_change(difference: Mean, smallest: f64) -> bool {
 }
 
 /// The step or the trend that fits these logarithms best, if it is a change of more than `smallest`.
-/// Their luck lasts for `memory` blocks.
-pub fn find(blocks: &[f64], memory: f64, smallest: f64) -> Option<Change> {
+/// They are correlated over one `turnover`, which is in blocks.
+pub fn find(blocks: &[f64], turnover: f64, smallest: f64) -> Option<Change> {
     if blocks.len() < FEWEST_BLOCKS {
         return None;
     }
@@ -42,7 +42,7 @@ pub fn find(blocks: &[f64], memory: f64, smallest: f64) -> Option<Change> {
     let best =
         shapes.map(|shape| fit(blocks, shape)).min_by(|a, b| a.residual.total_cmp(&b.residual))?;
     let count = blocks.len() as f64;
-    let error = (best.slope_variance * overlap_factor(count, memory)).sqrt();
+    let error = (best.slope_variance * overlap_factor(count, turnover)).sqrt();
     let margin = Risk::OF_A_LOOK.shared_by(blocks.len()).t_score(count - 2.0) * error;
     let difference = Mean::with_margin(best.change.to - best.change.from, margin);
     is_a_change(difference, smallest).then_some(best.change)

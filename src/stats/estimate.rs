@@ -3,7 +3,7 @@
 //! Requests in a batch rise and fall together, so single requests are never the units. The units are
 //! consecutive blocks of a cell, or its repeats.
 
-use super::policy::{CONFIDENCE, ERROR_SHARE_OF_A_LOOK, FEWEST_BLOCKS, MOST_BLOCKS};
+use super::policy::{CONFIDENCE, ERROR_SHARE_OF_A_LOOK, FEWEST_BLOCKS};
 use distrs::{Normal, StudentsT};
 use serde::Serialize;
 
@@ -51,12 +51,12 @@ impl Estimate {
 }
 
 impl Risk {
-    /// That of every interval that is shown or decided on.
+    /// The risk of every interval that is shown or decided on.
     pub const STATED: Self = Self(1.0 - CONFIDENCE);
-    /// That of one look at a running cell.
+    /// The risk of one look at a running cell.
     pub const OF_A_LOOK: Self = Self(Self::STATED.0 * ERROR_SHARE_OF_A_LOOK);
 
-    /// For one of several tests, any of which may succeed by luck (Bonferroni's correction).
+    /// For one of several tests, any of which may succeed by chance (Bonferroni's correction).
     pub fn shared_by(self, tests: usize) -> Self {
         Self(self.0 / tests as f64)
     }
@@ -88,13 +88,13 @@ impl Mean {
         })
     }
 
-    /// Of consecutive blocks, in a process whose luck lasts for `memory` blocks.
-    pub fn of_blocks(blocks: &[f64], memory: f64) -> Option<Self> {
+    /// Of consecutive blocks, which are correlated over one `turnover`. That is in blocks.
+    pub fn of_blocks(blocks: &[f64], turnover: f64) -> Option<Self> {
         let mean = Self::of(blocks)?;
         let count = blocks.len() as f64;
-        let independent_blocks = (count / memory).max(FEWEST_BLOCKS as f64).min(count);
+        let independent_blocks = (count / turnover).max(FEWEST_BLOCKS as f64).min(count);
         let error = mean.error.filter(|_| blocks.len() >= FEWEST_BLOCKS).map(|error| Variance {
-            value: error.value * overlap_factor(count, memory),
+            value: error.value * overlap_factor(count, turnover),
             freedom: independent_blocks - 1.0,
         });
         Some(Self { error, ..mean })
@@ -178,9 +178,9 @@ impl Variance {
     }
 }
 
-/// Consecutive blocks with as many items each, as far as that is possible.
-pub fn blocks<T>(items: &[T]) -> impl ExactSizeIterator<Item = &[T]> {
-    let count = items.len().min(MOST_BLOCKS);
+/// At most this many consecutive blocks, with as many items each as far as that is possible.
+pub fn blocks<T>(items: &[T], most: usize) -> impl ExactSizeIterator<Item = &[T]> {
+    let count = items.len().min(most);
     let edge = move |block: usize| block * items.len() / count;
     (0..count).map(move |block| &items[edge(block)..edge(block + 1)])
 }
@@ -199,15 +199,15 @@ pub fn skew_factor(units: &[f64]) -> f64 {
 
 /// How many times as large the variance of a mean is as the spread of its blocks suggests.
 ///
-/// Two moments share the part of `memory` that does not lie between them, as two requests share the
+/// Two moments share the part of `turnover` that does not lie between them, as two requests share the
 /// time in which both run. Blocks differ only by the variance that the whole does not share.
-pub fn overlap_factor(blocks: f64, memory: f64) -> f64 {
-    if memory <= 0.0 {
+pub fn overlap_factor(blocks: f64, turnover: f64) -> f64 {
+    if turnover <= 0.0 {
         return 1.0;
     }
-    let variance_over = |length: f64| match length / memory {
+    let variance_over = |length: f64| match length / turnover {
         share @ ..1.0 => 1.0 - share / 3.0,
-        memories => (1.0 - 1.0 / (3.0 * memories)) / memories,
+        turnovers => (1.0 - 1.0 / (3.0 * turnovers)) / turnovers,
     };
     (blocks - 1.0) * variance_over(blocks) / (variance_over(1.0) - variance_over(blocks))
 }
@@ -238,7 +238,7 @@ mod tests {
     }
 
     #[test]
-    fn a_margin_covers_the_truth_however_little_of_the_memory_was_measured() {
+    fn a_margin_covers_the_truth_however_little_of_a_turnover_was_measured() {
         let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
         for (count, overlap) in [(4, 1), (40, 1), (4, 8), (16, 256), (64, 64), (400, 32)] {
             let covered = (0..400).filter(|&seed| {
@@ -246,9 +246,10 @@ mod tests {
                 let mut random = Random::new(seed, "speed", 0);
                 let speeds: Vec<f64> = (0..count + overlap - 1).map(|_| random.normal()).collect();
                 let requests: Vec<f64> = speeds.windows(overlap).map(mean).collect();
-                let means: Vec<f64> = blocks(&requests).map(mean).collect();
-                let memory = ((overlap - 1) * means.len()) as f64 / count as f64;
-                mean(&requests).abs() <= Mean::of_blocks(&means, memory).unwrap().margin().unwrap()
+                let means: Vec<f64> = blocks(&requests, 10).map(mean).collect();
+                let turnover = ((overlap - 1) * means.len()) as f64 / count as f64;
+                mean(&requests).abs()
+                    <= Mean::of_blocks(&means, turnover).unwrap().margin().unwrap()
             });
             let covered = covered.count();
             assert!((368..=398).contains(&covered), "{covered} of 400 for {count} of {overlap}");

@@ -34,25 +34,25 @@ pub const RESOLUTION: f64 = 1e-3;
 /// not independent (Schmeiser, "Batch size effects in the analysis of simulation output", 1982).
 pub const MOST_BLOCKS: usize = 10;
 
-/// An interval takes at least this many blocks, and a cell lasts this many times its memory. Student's
+/// An interval takes at least this many blocks, and a cell lasts this many turnovers. Student's
 /// t is 3.2 with four blocks, and 4.3 with three.
 pub const FEWEST_BLOCKS: usize = 4;
 
 /// Requests that differ show their spread from this many on. It is the smallest sample with a p95.
 pub const FEWEST_REQUESTS: u64 = 20;
 
-/// A load has settled after this many times its memory. What is left of its start is then e⁻², or 14%,
+/// A load has settled after this many turnovers. What is left of its start is then e⁻², or 14%,
 /// and falls further over the blocks that follow.
-pub const SETTLING_MEMORIES: f64 = 2.0;
+pub const SETTLING_TURNOVERS: f64 = 2.0;
 
 /// The slowest requests, up to this share, show the shape of a tail. It is the usual choice for Hill's
 /// estimator (DuMouchel, "Estimating the stable index α in order to measure tail thickness", 1983).
 pub const SLOW_SHARE: f64 = 0.1;
 
-/// A queue passes one request's wait on to the requests behind it, so latencies share their luck for
+/// A queue passes one request's wait on to the requests behind it, so latencies are correlated for
 /// this many times as long as a request lasts. That is how long a queue at 70% of its capacity takes to
 /// forget its state: 1 ÷ (1 − 0.7)².
-pub const QUEUE_MEMORIES: f64 = 10.0;
+pub const QUEUE_TURNOVERS: f64 = 10.0;
 
 /// Beyond the slowest request of a sample, a latency is taken to grow as at least this power of how
 /// rare it is. A power of a quarter is the heaviest tail whose variance can itself be estimated.
@@ -63,20 +63,25 @@ pub const UNSEEN_TAIL_POWER: f64 = 0.25;
 /// With a given length, an open loop warms up for this many seconds. The manual promises it.
 pub const WARMUP_SECONDS: f64 = 2.0;
 
-/// The first slot of a closed loop gets this much of a share of a reply. Any small value would do: it is
+/// Slot *i* of *c* starts with (*i* + this) ÷ *c* of a reply. Any small value would do: the first slot is
 /// then soon free to be measured.
 pub const FIRST_SHARE: f64 = 0.25;
 
 /// The queue from a closed loop's opening has gone once it has not shrunk over one send for every so many
-/// slots, and over at least the second number. Both were chosen on the development seeds.
+/// slots. It was chosen on model servers.
 pub const SLOTS_PER_IDLE_SEND: u64 = 32;
+
+/// That takes at least this many sends, as one alone may meet a request that is just ending.
 pub const FEWEST_IDLE_SENDS: u64 = 2;
 
 /// Random arrivals are scaled to their rate, a stretch at a time. Short stretches would even out the
-/// bursts. So the first has the requests for a p99, or at a low rate those of this many seconds. A later
-/// one has one part in this many of the requests sent, so that about one ends between two looks.
+/// bursts, so the first has this many requests: enough for a p99.
 pub const FIRST_STRETCH: u64 = 100;
+
+/// At a low rate, the first stretch lasts only this many seconds. A product decision.
 pub const FIRST_STRETCH_SECONDS: f64 = 60.0;
+
+/// A later stretch is the requests sent so far, divided by this. About one then ends between two looks.
 pub const SENT_PER_STRETCH: u64 = 3;
 
 // When a cell stops.
@@ -85,7 +90,11 @@ pub const SENT_PER_STRETCH: u64 = 3;
 /// on average, and the looks together cost five times as much as the last one.
 pub const GROWTH_BETWEEN_LOOKS: f64 = 1.25;
 
-/// A running cell has several chances to reach a verdict by luck, so each look gets this part of the
+/// A cell that seems nearly done is looked at again after growing by this share. A look costs time in
+/// proportion to the cell, so looks must not follow each request.
+pub const LEAST_GROWTH_BETWEEN_LOOKS: f64 = 0.05;
+
+/// A running cell has several chances to reach a wrong verdict, so each look gets this part of the
 /// allowed error. Pocock's boundary for ten looks at 5% is 1.06% for each ("Group sequential methods in
 /// the design and analysis of clinical trials", 1977).
 pub const ERROR_SHARE_OF_A_LOOK: f64 = 0.2;
@@ -93,10 +102,11 @@ pub const ERROR_SHARE_OF_A_LOOK: f64 = 0.2;
 /// Every cell is measured for at least this many seconds, which is many steps on any GPU.
 pub const SHORTEST_SECONDS: f64 = 1.0;
 
-/// A cell gives up on the default margin of error after this many seconds, and on a verdict after the
-/// second number. Both are product decisions, as GPUs are paid by the hour. The second is the length
-/// of an MLPerf Inference run.
+/// A cell gives up on the default margin of error after this many seconds. A product decision, as GPUs
+/// are paid by the hour.
 pub const PATIENCE_SECONDS: f64 = 180.0;
+
+/// A cell gives up on a verdict after this many seconds, which is the length of an MLPerf Inference run.
 pub const VERDICT_PATIENCE_SECONDS: f64 = 600.0;
 
 /// A cell stops sending when it has learnt nothing for this many seconds, and for this many times as long
@@ -131,9 +141,11 @@ pub const SHORTEST_HANG: f64 = 1.0;
 /// working server may have, they come by chance once in a million cells.
 pub const ERRORS_OF_A_DEAD_SERVER: usize = 3;
 
-/// Two runs of one level are of different servers if one ran this many times as many streams, or took
-/// the second number of times as long over a token. Product decisions, well above the noise between starts.
+/// Two runs of one level are of different servers if one ran this many times as many streams. A product
+/// decision, well above the noise between two starts of a server.
 pub const OTHER_STREAMS: f64 = 1.5;
+
+/// They are also of different servers if one took this many times as long over a token.
 pub const OTHER_SPEED: f64 = 1.3;
 
 // Answers.
@@ -158,6 +170,10 @@ pub const BEND_BY_SPEED: (f64, f64) = (0.22, 0.52);
 
 /// A search explores a level to this margin of error, which tells a doubling from no gain.
 pub const EXPLORING_MARGIN: f64 = 0.2;
+
+/// Far from its answer, a search moves by this factor. That is two doublings, of which the search can
+/// still fill in the first.
+pub const LONG_STRIDE: f64 = 4.0;
 
 /// A search narrows its answer to this factor. A product decision.
 pub const SEARCH_STEP: f64 = 1.1;

@@ -5,7 +5,7 @@
 //! LoadGen's early stopping. Slow requests come in clusters, so the test takes the effective sample size.
 
 use super::estimate::{Estimate, Mean, Risk, blocks, overlap_factor};
-use super::policy::{FEWEST_BLOCKS, FEWEST_REQUESTS, SLOW_SHARE, UNSEEN_TAIL_POWER};
+use super::policy::{FEWEST_BLOCKS, FEWEST_REQUESTS, MOST_BLOCKS, SLOW_SHARE, UNSEEN_TAIL_POWER};
 
 /// Linear interpolation between the nearest ranks, as numpy does. `sorted` must not be empty.
 pub fn of_sorted(sorted: &[f64], share: f64) -> f64 {
@@ -26,22 +26,22 @@ pub struct Sample {
     tail: f64,
     /// How many times more the number above it varies than that of independent requests would.
     clustering: f64,
-    /// How many times the length of the process's memory the sample is.
-    memories: f64,
+    /// The length of the sample, as a multiple of a run of correlated requests.
+    turnovers: f64,
 }
 
 impl Sample {
-    /// `in_order` is in the order sent, and `overlap` consecutive requests share their luck. None if
+    /// `in_order` is in the order sent, and `overlap` consecutive requests are correlated. None if
     /// there are none.
     pub fn new(in_order: &[f64], percentile: f64, overlap: f64) -> Option<Self> {
         let mut sorted = in_order.to_vec();
         sorted.sort_unstable_by(f64::total_cmp);
         sorted.first()?;
         let tail = 1.0 - percentile / 100.0;
-        let memories = in_order.len() as f64 / overlap;
+        let turnovers = in_order.len() as f64 / overlap;
         // A rare tail has too few requests to show its clusters, so the slow requests stand in for it.
         let slow = of_sorted(&sorted, 1.0 - tail.max(SLOW_SHARE));
-        Some(Self { clustering: clustering(in_order, slow, memories), sorted, tail, memories })
+        Some(Self { clustering: clustering(in_order, slow, turnovers), sorted, tail, turnovers })
     }
 
     pub fn percentile(&self) -> f64 {
@@ -69,7 +69,7 @@ impl Sample {
         if self.sorted.len() as u64 >= FEWEST_REQUESTS {
             return by_order;
         }
-        // So few may lie close together by luck, which Student's t allows for.
+        // So few may lie close together by chance, which Student's t allows for.
         let logarithms = Vec::from_iter(self.sorted.iter().map(|latency| latency.ln()));
         let by_spread = Mean::of(&logarithms).map_or(by_order, |mean| mean.at(value));
         by_spread.at_least(by_order.margin().unwrap_or(0.0))
@@ -120,7 +120,7 @@ impl Sample {
         let (expected, chance) = self.count_above(risk, self.clustering);
         // How many times as large the sample would have to be. The maximum is taken to be one in a thousand.
         let needed = if expected > 0.0 { (chance / expected).powi(2) } else { 1e3 };
-        let if_unseen = (needed / self.clustering).max(FEWEST_BLOCKS as f64 / self.memories);
+        let if_unseen = (needed / self.clustering).max(FEWEST_BLOCKS as f64 / self.turnovers);
         let within_sample = self.surely_above(risk, self.clustering);
         let by_its_tail =
             within_sample.unwrap_or_else(|| self.slowest(0) * needed.powf(self.tail_power()));
@@ -140,12 +140,12 @@ impl Sample {
 }
 
 /// By batch means of the share of requests that are slower than `slow`.
-fn clustering(in_order: &[f64], slow: f64, memories: f64) -> f64 {
+fn clustering(in_order: &[f64], slow: f64, turnovers: f64) -> f64 {
     let share_in = |block: &[f64]| {
         block.iter().filter(|&&latency| latency > slow || latency.is_infinite()).count() as f64
             / block.len() as f64
     };
-    let shares: Vec<f64> = blocks(in_order).map(share_in).collect();
+    let shares: Vec<f64> = blocks(in_order, MOST_BLOCKS).map(share_in).collect();
     let share = share_in(in_order);
     let count = shares.len() as f64;
     let if_independent = share * (1.0 - share) / in_order.len() as f64;
@@ -155,7 +155,7 @@ fn clustering(in_order: &[f64], slow: f64, memories: f64) -> f64 {
     };
     // The variance is itself uncertain, and the margin allows for that.
     let variance = (margin / Risk::STATED.z_score()).powi(2);
-    let overlap = overlap_factor(count, count / memories.max(FEWEST_BLOCKS as f64));
+    let overlap = overlap_factor(count, count / turnovers.max(FEWEST_BLOCKS as f64));
     (overlap * variance / if_independent).max(1.0)
 }
 

@@ -1,20 +1,15 @@
 //! Warnings about a server whose speed depends on the time.
 
 use crate::analysis::verdicts::is_too_short_for;
-use crate::model::purpose::Purpose;
+
 use crate::model::results::cell::CellResult;
 use crate::model::results::estimates::Drift;
 use crate::model::text::{counted, number, percent, times};
 use crate::stats::change::Shape;
 use itertools::Itertools;
 
-/// An explored level is too short to tell a change of the server from its own start.
-fn drift_in(cell: &CellResult) -> Option<&Drift> {
-    cell.own_estimates.drift.as_ref().filter(|_| cell.purpose != Some(Purpose::Explore))
-}
-
 pub fn server_changed(cell: &CellResult) -> Option<String> {
-    if let Some(Drift { change, during }) = drift_in(cell)
+    if let Some(Drift { change, during }) = &cell.own_estimates.drift
         && change.shape != Shape::Trend
     {
         return Some(format!(
@@ -41,7 +36,8 @@ pub fn server_changed(cell: &CellResult) -> Option<String> {
 }
 
 pub fn drift(cell: &CellResult) -> Option<String> {
-    let Drift { change, during } = drift_in(cell).filter(|it| it.change.shape == Shape::Trend)?;
+    let Drift { change, during } =
+        cell.own_estimates.drift.as_ref().filter(|it| it.change.shape == Shape::Trend)?;
     let cause = if change.to < change.from { "heating up or filling up" } else { "warming up" };
     Some(format!(
         "Throughput drifted from {} to {} {} in {} s, so the server may still be {cause}. The margin of \
@@ -56,8 +52,8 @@ pub fn drift(cell: &CellResult) -> Option<String> {
 pub fn pauses(cell: &CellResult) -> Option<String> {
     let pauses = cell.pauses?;
     let effect = if is_too_short_for(pauses, &cell.own_estimates) {
-        "The level was too short to show their effect, so its margin of error and its SLO allow for one in \
-         any request."
+        "This level was too short to measure the pauses. Its margin of error and its SLO verdict assume that \
+         any request can meet a pause."
     } else {
         "The figures include the pauses."
     };

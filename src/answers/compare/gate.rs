@@ -2,7 +2,7 @@
 
 use super::fairness::Unfair;
 use super::matching::Repeats;
-use super::ratio::Ratio;
+use super::ratio::{Change, Ratio};
 use super::threshold::Threshold;
 use super::{Comparison, Pair};
 use crate::model::metric::{self, Better, E2E, Metric, THROUGHPUT, TPOT, TTFT};
@@ -185,7 +185,7 @@ impl Gate {
         }
     }
 
-    /// A few very slow requests hardly move a geometric mean. One run may have met a passing pause,
+    /// A few very slow requests hardly move a median. One run may have met a passing pause,
     /// so it takes repeats to call them a regression.
     fn check_tail(
         &mut self,
@@ -221,17 +221,19 @@ impl Gate {
         if [&TTFT, &E2E].contains(&metric) {
             limit = limit.max(1.0 + 1e3 * RESOLUTION / ratio.baseline);
         }
-        // Beside other streams a request waits for the step in hand, so luck alone moves TTFT by up to a step.
-        let has_company = *metric == TTFT && pair.concurrency != Some(1);
-        let luck = if has_company { pair.sides[0].step_ms / ratio.baseline } else { 0.0 };
+        // Beside other streams a request waits for the step in hand, so chance alone moves TTFT by up to a step.
+        let has_other_streams = *metric == TTFT && pair.concurrency != Some(1);
+        let one_step = if has_other_streams { pair.sides[0].step_ms / ratio.baseline } else { 0.0 };
         let size = signed_percent(ratio.ratio.value);
         let change =
             format!("{} changed by {size} at {}", pair.counted.name(metric.key), pair.name);
         match is_at_most(worsening.exp(), limit) {
             Some(true) => return,
-            Some(false) => return self.regressions.push(change),
-            None if is_at_most(worsening.exp(), limit + luck) == Some(true) => return,
-            None => {}
+            Some(false) if ratio.verdict != Change::WithinNoise => {
+                return self.regressions.push(change);
+            }
+            None if is_at_most(worsening.exp(), limit + one_step) == Some(true) => return,
+            Some(false) | None => {}
         }
         let room = (worsening.value - limit.ln()).abs() + TOLERANCE;
         self.doubts.push(match ratio.ratio.interval() {

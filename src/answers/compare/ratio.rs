@@ -89,7 +89,7 @@ pub fn of_throughput(both: [&[&Measured]; 2]) -> Option<Ratio> {
 /// For the median of a figure that each request has, among the requests that `includes` chooses.
 ///
 /// Where both sent the same prompts and their lengths vary, only the prompts that every cell answered
-/// count, and the interval is that of their pairs. The luck of the lengths then cancels.
+/// count, and the interval is that of their pairs. The variation of the lengths then cancels.
 pub fn of_requests(
     both: [&[&Measured]; 2],
     metric: &'static Metric,

@@ -37,7 +37,7 @@ impl FromStr for Threshold {
             let Some(&(_, metric)) =
                 NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
             else {
-                return Err(format!("{name} is not gated; name throughput, ttft, tpot or e2e"));
+                return Err(format!("unknown figure {name}; use throughput, ttft, tpot or e2e"));
             };
             if exceptions.iter().any(|(named, _)| *named == metric) {
                 return Err(format!("{name} has two thresholds; remove one"));

@@ -24,6 +24,9 @@ pub fn over_repeats(repeats: &[(&CellResult, Mean)]) -> Option<Mean> {
     Some(Mean::of(&values)?.at_least(LEAST_MARGIN).widened(bias))
 }
 
+/// Gives a cell's value, and the mean whose error that value has.
+type Figure = fn(&CellResult) -> Option<(f64, Option<Mean>)>;
+
 /// `unloaded_ttft_ms` is the least mean TTFT on the level's curve.
 pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
     let mut counted = repeats_that_count(all);
@@ -31,8 +34,7 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
     counted.sort_by(|a, b| throughput(a.cell).total_cmp(&throughput(b.cell)));
     let typical = counted[(counted.len() - 1) / 2];
     let cells: Vec<&CellResult> = counted.iter().map(|one| one.cell).collect();
-    // `figure` gives a cell's value, and the mean whose error it has.
-    let mean = |figure: &dyn Fn(&CellResult) -> Option<(f64, Option<Mean>)>| {
+    let mean = |figure: Figure| {
         // Interrupted repeats are among these only if no repeat counted.
         let finished = cells.iter().filter(|cell| cell.status != CellStatus::Interrupted);
         let logarithm = |&cell| {
@@ -41,7 +43,7 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
         };
         over_repeats(&Vec::from_iter(finished.filter_map(logarithm)))
     };
-    let throughput = mean(&|cell| Some((cell.throughput()?, cell.estimates.throughput)));
+    let throughput = mean(|cell| Some((cell.throughput()?, cell.estimates.throughput)));
     let standing = standing(&cells);
     let basis = Basis::of_all(cells.iter().copied());
     let exploration = cells.iter().any(|cell| cell.exploration);
@@ -51,12 +53,12 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
         cells: all.iter().map(|one| one.cell.id.clone()).collect(),
         basis,
         output_tokens_per_s: throughput.map(Mean::exp),
-        requests_per_s: mean(&|cell| {
+        requests_per_s: mean(|cell| {
             Some((cell.headline?.requests_per_s, cell.estimates.throughput))
         })
         .map(Mean::exp),
-        ttft_p50_ms: mean(&|cell| Some((TTFT.value(cell)?, cell.estimates.ttft))).map(Mean::exp),
-        tpot_p50_ms: mean(&|cell| Some((TPOT.value(cell)?, cell.estimates.tpot))).map(Mean::exp),
+        ttft_p50_ms: mean(|cell| Some((TTFT.value(cell)?, cell.estimates.ttft))).map(Mean::exp),
+        tpot_p50_ms: mean(|cell| Some((TPOT.value(cell)?, cell.estimates.tpot))).map(Mean::exp),
         usable: standing == Standing::Sound && !exploration,
         passes: if exploration { Verdict::Unknown(Doubt::Explored) } else { passes },
         exploration,

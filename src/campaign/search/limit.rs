@@ -4,7 +4,7 @@ use super::{Progress, Step, confirm};
 use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;
 use crate::model::results::verdict::{Doubt, Verdict};
-use crate::stats::policy::{MOST_UNDECIDED, SEARCH_STEP, WIDEST_BRACKET};
+use crate::stats::policy::{LONG_STRIDE, MOST_UNDECIDED, SEARCH_STEP, WIDEST_BRACKET};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -92,7 +92,7 @@ fn at(progress: Progress, load: f64) -> Option<Step> {
 fn descend(progress: Progress, ceiling: &Level) -> Option<Step> {
     let lowest = &progress.levels[0];
     let may_be_lower = ceiling.standing.doubt().is_none() && lowest.load == ceiling.load;
-    let load = ceiling.capacity.unwrap_or(f64::INFINITY).min(lowest.load) / 4.0;
+    let load = ceiling.capacity.unwrap_or(f64::INFINITY).min(lowest.load) / LONG_STRIDE;
     progress.new_level(Purpose::Explore, load).filter(|_| may_be_lower)
 }
 

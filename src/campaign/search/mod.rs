@@ -9,7 +9,7 @@ use crate::model::goals::Goals;
 use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;
 use crate::plan::Search;
-use crate::stats::policy::{EXPLORING_MARGIN, MOST_LEVELS, SEARCH_STEP};
+use crate::stats::policy::{EXPLORING_MARGIN, LONG_STRIDE, MOST_LEVELS, SEARCH_STEP};
 
 /// No lower rate is tried, in requests per second.
 const SLOWEST_RATE: f64 = 0.01;
@@ -106,8 +106,8 @@ impl Progress<'_> {
         let per_request = |level: &Level| Some(level.mean?.value.exp() / level.load);
         let is_light = per_request(top)
             > per_request(lowest).map(|it| it * (1.0 - EXPLORING_MARGIN))
-            && top.share_of_limit.is_none_or(|share| share < 0.5);
-        self.new_level(Purpose::Explore, top.load * if is_light { 4.0 } else { 2.0 })
+            && top.share_of_limit.is_none_or(|share| share < 2.0 / LONG_STRIDE);
+        self.new_level(Purpose::Explore, top.load * if is_light { LONG_STRIDE } else { 2.0 })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Watching a cell that is run to a precision, and ending it once it has told what was asked.
+//! The stop rule, which ends a cell of no given length once its margin of error and its verdicts allow.
 //!
 //! Short requests end first, so the measured ones are the first so many that were sent, once all of
 //! those have ended. Later ones only keep the load up until then: they are the cool-down.
@@ -18,21 +18,22 @@ use crate::model::stability::Pauses;
 use crate::model::time::{self, Nanos, seconds_of_micros};
 use crate::stats::change::Shape;
 use crate::stats::policy::{
-    FEWEST_REQUESTS, GROWTH_BETWEEN_LOOKS, LEAST_MARGIN, STUCK_SECONDS, STUCK_TURNOVERS,
+    FEWEST_REQUESTS, GROWTH_BETWEEN_LOOKS, LEAST_GROWTH_BETWEEN_LOOKS, LEAST_MARGIN, STUCK_SECONDS,
+    STUCK_TURNOVERS,
 };
 use need::Look;
 use std::collections::BTreeMap;
 
-/// What a cell is to tell.
-pub struct Brief<'a> {
+/// What the cell is for, and what the run knows of its server.
+pub struct Context<'a> {
     pub purpose: Purpose,
     pub objectives: &'a [Objective],
-    /// Those that the server is known to have had before the cell.
+    /// The pauses that were seen before the cell.
     pub pauses: Pauses,
     /// Whether the server failed requests at another level of the curve.
     pub has_failed_requests: bool,
     /// Whether the server is known to drop a request whose client has gone.
-    pub may_hang_up: bool,
+    pub may_cancel: bool,
 }
 
 /// The requests of a job that is not yet known to be measured.
@@ -44,7 +45,7 @@ struct Held {
 
 /// Times here are seconds from the cell's start.
 pub struct StopRule<'a> {
-    brief: Brief<'a>,
+    context: Context<'a>,
     load: Load,
     /// The warm-up, and the first `complete` jobs after it.
     flow: Flow,
@@ -78,9 +79,9 @@ pub struct StopRule<'a> {
 }
 
 impl<'a> StopRule<'a> {
-    pub fn new(cell: &Cell, brief: Brief<'a>) -> Self {
+    pub fn new(cell: &Cell, context: Context<'a>) -> Self {
         Self {
-            brief,
+            context,
             load: cell.load.clone(),
             flow: Flow::new(&cell.work, true),
             complete: 0,
@@ -145,7 +146,7 @@ impl<'a> StopRule<'a> {
         // An open loop would otherwise go on sending to a server that has hung.
         let is_silent = self.load.is_open() && now - self.last_alive > STUCK_SECONDS.max(now / 2.0);
         if self.course == Course::GoOn && self.is_flooded(now, in_flight) {
-            self.course = if self.may_hang_up() { Course::HangUp } else { Course::StopSending };
+            self.course = if self.may_cancel() { Course::HangUp } else { Course::StopSending };
         } else if self.course == Course::GoOn && (is_silent || self.is_held_up(now)) {
             self.course = Course::StopSending;
         }
@@ -227,7 +228,7 @@ impl<'a> StopRule<'a> {
         self.flow.sort();
         self.flow.was_kept_up = !self.has_failures;
         let look = Look::new(
-            &self.brief,
+            &self.context,
             &self.load,
             &self.flow,
             self.last_end - self.first_planned.unwrap_or(0.0),
@@ -241,7 +242,7 @@ impl<'a> StopRule<'a> {
         self.next_look = self.complete
             + (jobs * (growth.clamp(1.0, GROWTH_BETWEEN_LOOKS) - 1.0))
                 .ceil()
-                .max(jobs / 20.0)
+                .max(jobs * LEAST_GROWTH_BETWEEN_LOOKS)
                 .max(1.0) as u64;
 
         let may_start_again = !self.has_enough && !self.has_failures && look.may_start_again();
@@ -263,20 +264,20 @@ impl<'a> StopRule<'a> {
     fn end(&mut self) {
         // Whatever was sent must be counted, or the share that failed would be wrong.
         self.has_cut = !self.has_failures;
-        let hangs_up = self.has_cut && self.may_hang_up();
+        let hangs_up = self.has_cut && self.may_cancel();
         self.course = if hangs_up { Course::HangUp } else { Course::StopSending };
     }
 
     /// A reply that is held back shows nothing of its work until it ends.
-    fn may_hang_up(&self) -> bool {
-        self.brief.may_hang_up
+    fn may_cancel(&self) -> bool {
+        self.context.may_cancel
             && self.load.drain.is_none()
             && self.flow.measured().all(|passage| passage.delivery == Delivery::Streamed)
     }
 
     fn has_offered_its_rate(&self) -> bool {
         let Some(rate) = self.load.rate() else { return true };
-        if self.brief.purpose == Purpose::Explore {
+        if self.context.purpose == Purpose::Explore {
             return true;
         }
         let seconds = self.last_planned - self.first_planned.unwrap_or(0.0);

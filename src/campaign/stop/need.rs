@@ -1,6 +1,6 @@
 //! What a running cell has still to measure.
 
-use super::Brief;
+use super::Context;
 use crate::analysis::flow::Flow;
 use crate::analysis::stop_target::Target;
 use crate::analysis::{estimates, verdicts};
@@ -11,12 +11,12 @@ use crate::model::results::verdict::{Doubt, Verdict};
 use crate::stats::estimate::{Mean, Risk};
 use crate::stats::policy::{
     FEWEST_BLOCKS, GROWTH_BETWEEN_LOOKS, MOST_BLOCKS, MOST_FAILURES, PATIENCE_SECONDS, RESOLUTION,
-    SETTLING_MEMORIES, SHORTEST_SECONDS, TOLERANCE, VERDICT_PATIENCE_SECONDS, WATCH_SECONDS,
+    SETTLING_TURNOVERS, SHORTEST_SECONDS, TOLERANCE, VERDICT_PATIENCE_SECONDS, WATCH_SECONDS,
 };
 
 /// A look at the jobs that are complete.
 pub struct Look<'a> {
-    brief: &'a Brief<'a>,
+    context: &'a Context<'a>,
     load: &'a Load,
     flow: &'a Flow,
     pub estimates: Estimates,
@@ -28,21 +28,21 @@ pub struct Look<'a> {
 }
 
 impl<'a> Look<'a> {
-    pub fn new(brief: &'a Brief<'a>, load: &'a Load, flow: &'a Flow, spent: f64) -> Self {
-        let own = estimates::of(flow, load, brief.objectives, Risk::OF_A_LOOK);
+    pub fn new(context: &'a Context<'a>, load: &'a Load, flow: &'a Flow, spent: f64) -> Self {
+        let own = estimates::of(flow, load, context.objectives, Risk::OF_A_LOOK);
         // A search explores as if there were no pauses. The levels that it confirms then meet them.
-        let pauses = if brief.purpose == Purpose::Explore {
+        let pauses = if context.purpose == Purpose::Explore {
             Default::default()
         } else {
-            brief.pauses.plus(own.pauses)
+            context.pauses.plus(own.pauses)
         };
-        let is_regular = !load.is_open() && flow.has_alike_requests();
+
         Self {
-            brief,
+            context,
             load,
             flow,
             estimates: verdicts::widened(&own, pauses, 0.0),
-            target: Target::new(brief.purpose, load, brief.objectives, is_regular)
+            target: Target::new(context.purpose, load, context.objectives, own.is_regular)
                 .given(load, &own),
             jobs: flow.openers().count() as f64,
             seconds: flow.measured_seconds(),
@@ -53,16 +53,17 @@ impl<'a> Look<'a> {
     /// How many times as long as it is the cell has to be. It may stop once that is at most 1.
     pub fn growth_needed(&self) -> f64 {
         let tightness = (TOLERANCE / self.target.margin).powi(2).max(1.0);
-        let is_exploring = self.brief.purpose == Purpose::Explore;
-        let has_lost = self.estimates.verdicts().any(|verdict| verdict == Verdict::No);
-        if is_exploring && has_lost && self.jobs >= 2.0 * FEWEST_BLOCKS as f64 {
+        let is_exploring = self.context.purpose == Purpose::Explore;
+        let has_failed = self.estimates.verdicts().any(|verdict| verdict == Verdict::No);
+        if is_exploring && has_failed && self.jobs >= 2.0 * FEWEST_BLOCKS as f64 {
             return 0.0;
         }
-        let for_window = self.target.memories / self.estimates.memories;
+        let for_window = self.target.turnovers / self.estimates.turnovers;
         let for_verdicts =
             if !is_exploring && self.has_open_verdict() { f64::INFINITY } else { 0.0 };
         let needs = [
             self.for_sample(),
+            self.within_patience(self.for_failures(), PATIENCE_SECONDS),
             self.within_patience(for_window, VERDICT_PATIENCE_SECONDS),
             self.within_patience(self.for_margin(), tightness * PATIENCE_SECONDS),
             self.for_ttft().min(tightness * WATCH_SECONDS / self.spent),
@@ -79,10 +80,8 @@ impl<'a> Look<'a> {
     /// The least that any cell measures.
     fn for_sample(&self) -> f64 {
         let mut jobs = self.target.jobs as f64;
-        if self.flow.measured().any(|passage| passage.has_failed()) {
-            jobs = jobs.max(MOST_FAILURES.recip());
-        }
-        if let Some(share) = self.flow.cancel.filter(|_| self.brief.purpose != Purpose::Explore) {
+
+        if let Some(share) = self.flow.cancel.filter(|_| self.context.purpose != Purpose::Explore) {
             jobs = jobs.max(FEWEST_BLOCKS as f64 / share);
         }
         // With whole replies only the server's metrics show its queue, and they are read each second.
@@ -91,38 +90,45 @@ impl<'a> Look<'a> {
         (jobs / self.jobs).max(seconds / self.seconds)
     }
 
+    /// One failure in a small sample would pass for too many.
+    fn for_failures(&self) -> f64 {
+        let has_any = self.flow.measured().any(|passage| passage.has_failed());
+        if has_any { MOST_FAILURES.recip() / self.jobs } else { 0.0 }
+    }
+
     /// A queue with a limit overflows only now and then, so a few hundred successes do not rule that out.
     fn for_overflow(&self) -> f64 {
-        let applies = self.brief.has_failed_requests
-            && self.brief.purpose != Purpose::Explore
+        let applies = self.context.has_failed_requests
+            && self.context.purpose != Purpose::Explore
             && self.estimates.sustained.is_some_and(|it| it.verdict != Verdict::No);
         if applies { Risk::OF_A_LOOK.z_score().powi(2) / MOST_FAILURES / self.jobs } else { 0.0 }
     }
 
     /// A margin of error falls with the square root of the time.
     fn for_margin(&self) -> f64 {
-        let is_exploring = self.brief.purpose == Purpose::Explore;
+        let is_exploring = self.context.purpose == Purpose::Explore;
         // An overloaded server's latencies never settle.
         let is_overloaded = self.estimates.sustained.is_some_and(|it| it.verdict == Verdict::No);
         let margin = if is_exploring && self.estimates.verdicts().next().is_some() {
             return 0.0;
-        } else if self.brief.purpose != Purpose::Listed || is_overloaded {
+        } else if self.context.purpose != Purpose::Listed || is_overloaded {
             self.estimates.throughput.and_then(Mean::relative_margin)
         } else {
             self.estimates.margin()
         };
-        // A cell tends to stop on a margin that is narrow by luck, so it has to be a look ahead of its target.
+        // A cell tends to stop on a margin that is narrow by chance, so it has to be a look ahead of its target.
         GROWTH_BETWEEN_LOOKS * (margin.unwrap_or(f64::INFINITY) / self.target.margin).powi(2)
     }
 
     /// A gate compares TTFT too. Where prompts differ, it is their lengths that make it vary.
     fn for_ttft(&self) -> f64 {
-        let applies = self.brief.purpose == Purpose::Listed
+        let applies = self.context.purpose == Purpose::Listed
             && self.flow.has_alike_prompts()
             && !self.load.is_open();
         let Some(ttft) = self.estimates.ttft.filter(|_| applies) else { return 0.0 };
-        let has_company = self.load.closed_slots() > Some(1);
-        let step = self.estimates.tpot.filter(|_| has_company).map_or(0.0, |tpot| tpot.value.exp());
+        let has_other_streams = self.load.closed_slots() > Some(1);
+        let step =
+            self.estimates.tpot.filter(|_| has_other_streams).map_or(0.0, |tpot| tpot.value.exp());
         // A gate ignores a change of a step or of the resolution, which the errors of two runs share.
         let allowed = self.target.margin.max(step.max(RESOLUTION / 2.0) / ttft.value.exp());
         (ttft.margin_at(Risk::OF_A_LOOK).unwrap_or(f64::INFINITY) / allowed).powi(2)
@@ -146,6 +152,6 @@ impl<'a> Look<'a> {
             return growth;
         }
         let job = self.flow.service_time().unwrap_or(0.0) * self.flow.turns_per_job();
-        growth.min(seconds.max((SETTLING_MEMORIES + MOST_BLOCKS as f64) * job) / self.spent)
+        growth.min(seconds.max((SETTLING_TURNOVERS + MOST_BLOCKS as f64) * job) / self.spent)
     }
 }

@@ -3,15 +3,15 @@ use crate::model::failure::{Failure, FailureKind};
 use crate::model::record::Asked;
 use crate::model::time::SECOND;
 
-fn stop_rule(load: Load, may_hang_up: bool) -> StopRule<'static> {
-    let brief = Brief {
+fn stop_rule(load: Load, may_cancel: bool) -> StopRule<'static> {
+    let context = Context {
         purpose: Purpose::Listed,
         objectives: &[],
         pauses: Pauses::default(),
         has_failed_requests: false,
-        may_hang_up,
+        may_cancel,
     };
-    StopRule::new(&Cell { load, ..Cell::default() }, brief)
+    StopRule::new(&Cell { load, ..Cell::default() }, context)
 }
 
 /// One of ten tokens, a tenth of a second apart. With two slots, one is sent every half second.

@@ -8,7 +8,7 @@ use crate::analysis::verdicts;
 use crate::answers;
 use crate::answers::compare::gate::Gate;
 use crate::answers::compare::{Answered, Comparison, Contender, Measured};
-use crate::campaign::sequence::{Freedom, Order, Sequence, Server};
+use crate::campaign::sequence::{Attempt, Rechecks, Sequence, Server};
 use crate::campaign::stop::StopRule;
 use crate::model::account::Account;
 use crate::model::cell::Cell;
@@ -78,7 +78,7 @@ pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
         seconds: 0.0,
     };
     let cells: Vec<Cell> = scenario.all_cells().collect();
-    Sequence::new(scenario, Freedom::MeasuresAgain)
+    Sequence::new(scenario, Rechecks::MeasuresAgain)
         .run(&mut run, &cells)
         .expect("nothing is saved");
     verdicts::share_pauses(run.measured.iter_mut().map(|measured| &mut measured.cell));
@@ -191,7 +191,7 @@ impl Server for VirtualRun<'_> {
         Ok(())
     }
 
-    fn measure(&mut self, cell: &Cell, order: Order) -> Result<CellResult> {
+    fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult> {
         let number = self.begun;
         self.begun += 1;
         let goals = &self.scenario.goals;
@@ -199,7 +199,7 @@ impl Server for VirtualRun<'_> {
             id: cell.id(),
             settings: cell.clone(),
             goals: goals.clone(),
-            purpose: order.purpose_for(&cell.load),
+            purpose: attempt.purpose_for(&cell.load),
             ..CellFile::default()
         };
         let mut records = Vec::new();
@@ -207,7 +207,7 @@ impl Server for VirtualRun<'_> {
             file.status = CellStatus::Failed;
             file.error = Some(Failure::new(FailureKind::Connect, "the check failed"));
         } else {
-            let outcome = self.send_load(&file, order, number);
+            let outcome = self.send_load(&file, attempt, number);
             records = outcome.records;
             let count = |status| records.iter().filter(|record| record.status == status).count();
             let has_failed = outcome.failure.is_some() || count(Status::Failed) > count(Status::Ok);
@@ -239,13 +239,14 @@ impl Server for VirtualRun<'_> {
 
 impl VirtualRun<'_> {
     /// Runs the cell of this number, on a server whose speed is off by the cell's luck.
-    fn send_load(&self, file: &CellFile, order: Order, number: usize) -> CellOutcome {
+    fn send_load(&self, file: &CellFile, attempt: Attempt, number: usize) -> CellOutcome {
         let cell = &file.settings;
         let random = &mut Random::new(self.model.seed, self.name, number as u64);
         let model = self.model.slowed((self.model.luck * random.normal()).exp());
         let mishap = model.mishap.filter(|mishap| mishap.cell == number);
         let objectives = &self.scenario.goals.slo;
-        let stop_rule = order.brief(&cell.load, objectives, true).map(|it| StopRule::new(cell, it));
+        let stop_rule =
+            attempt.context(&cell.load, objectives, true).map(|it| StopRule::new(cell, it));
         let mut stagger = Stagger::new(cell).for_goals(cell, &file.goals);
         if let Some(latest) = self.measured.last() {
             stagger = stagger.after(cell, &latest.cell);

@@ -19,13 +19,15 @@ pub struct Estimates {
     /// Of the median TPOT and the median TTFT, in seconds.
     pub tpot: Option<Mean>,
     pub ttft: Option<Mean>,
-    /// How many consecutive requests share their luck.
+    /// How many consecutive requests are correlated.
     pub overlap: f64,
+    /// Whether the load is a closed loop of equal requests.
+    pub is_regular: bool,
     /// Whether requests waited for a notable part of their time.
     pub has_queue: bool,
-    /// How many times the length of the load's memory the steady window is. Infinite for equal
+    /// The length of the steady window, in turnovers. Infinite for equal
     /// requests in a closed loop, whose every turnover is the same.
-    pub memories: f64,
+    pub turnovers: f64,
     /// None in a closed loop.
     pub sustained: Option<Sustained>,
     pub slo: Option<SloReport>,
