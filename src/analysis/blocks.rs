@@ -212,12 +212,13 @@ impl<'a> Steady<'a> {
 
     /// None if the cell is too short to have any.
     pub fn blocks(&self) -> Option<Blocks> {
-        if self.is_regular
-            || self.load.closed_slots() == Some(1)
-                && self.flow.turns_per_job() == 1.0
-                && !self.flow.has_lanes
-                && self.flow.cancel.is_none()
-        {
+        let is_alone = self.load.closed_slots() == Some(1)
+            && self.flow.turns_per_job() == 1.0
+            && !self.flow.has_lanes
+            && self.flow.cancel.is_none();
+        // In a queue, a request's time mostly shows its place.
+        let is_queued = self.has_queue() && self.window().is_some();
+        if is_alone || (self.is_regular && !is_queued) {
             self.blocks_of_requests()
         } else {
             self.blocks_of_time()

@@ -92,11 +92,14 @@ fn add_throughput(
         output_tokens_per_s: blocks.throughput,
     });
     let throughput = throughput.at(blocks.throughput.ln()).scaled(skew_factor(&lengths));
-    estimates.throughput = Some(throughput.at_least(LEAST_MARGIN));
+    // The window may hold one pause more or fewer than its share.
+    let least_margin = LEAST_MARGIN.max(estimates.pauses.longest_s / duration_s);
+    estimates.throughput = Some(throughput.at_least(least_margin));
     estimates.shared_error = Some(by_blocks.at(0.0));
     estimates.turnovers =
         if steady.is_regular { f64::INFINITY } else { duration_s / steady.turnover };
-    if !load.is_open() {
+    // In a cell of a given length, blocks shorter than a turnover show its start and its drain.
+    if !load.is_open() && (flow.ends_itself || blocks.turnover <= 1.0) {
         estimates.drift = drift(blocks, load, estimates.pauses);
     }
 }

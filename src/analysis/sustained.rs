@@ -66,28 +66,34 @@ fn keeps_up(flow: &Flow, load: &Load, steady: &Steady, risk: Risk) -> Option<Sus
     let late = window.start.midpoint(window.end)..window.end;
     let decoding = decoding_time(flow, steady, &late)?;
     let filling = decoding / (2.0 * late.start.midpoint(late.end));
-    let mut requests: Vec<&Passage> =
-        steady.under_full_load().filter(|it| it.ending == Ending::Ok).collect();
-    let is_long_enough = requests.len() as u64 >= FEWEST_REQUESTS
-        && window.end - window.start >= SETTLING_TURNOVERS * steady.turnover;
-    if !is_long_enough {
-        // Far over a server's capacity, the first requests already show the backlog.
-        requests = flow.succeeded().filter(|it| it.phase != Phase::Cooldown).collect();
-    }
-    let growth = latency_growth(&requests, steady.block_count())?;
-    let late_growth = latency_growth(&requests[requests.len() / 2..], steady.block_count())?;
+    let blocks = steady.block_count();
 
-    let falls_behind = served_share(flow, &late, offered_rate(flow, load)?, steady.block_count())
-        .is_some_and(|share| {
-            share.margin_at(risk).is_some_and(|margin| share.value + margin + filling < 1.0)
-        });
+    let all = flow.succeeded().filter(|it| it.phase != Phase::Cooldown).collect_vec();
+    let loaded = steady.under_full_load().filter(|it| it.ending == Ending::Ok).collect_vec();
+    // Where lengths differ, the long requests go on filling the batch for longer.
+    let turnovers =
+        if flow.has_alike_requests() { SETTLING_TURNOVERS } else { FEWEST_BLOCKS as f64 };
+    let is_long_enough = loaded.len() as u64 >= FEWEST_REQUESTS
+        && window.end - window.start >= turnovers * steady.turnover;
+    // Far over a server's capacity, the first requests already show the backlog.
+    let requests = if is_long_enough { &loaded } else { &all };
+    let usual_tokens = mean(requests.iter().map(|passage| passage.tokens.into()))?;
+    let growth = latency_growth(requests, usual_tokens, blocks)?;
+    let late_growth = latency_growth(&requests[requests.len() / 2..], usual_tokens, blocks)?;
+
+    let falls_behind = served_share(flow, &late, offered_rate(flow, load)?, blocks)
+        .and_then(|share| Some(share.value + share.margin_at(risk)?))
+        .is_some_and(|most| most + filling < 1.0);
     let grows = |growth: Mean, filling: f64| {
         growth.margin_at(risk).is_some_and(|margin| growth.value - margin - filling > TOLERANCE)
     };
-    // From its start, a batch that fills adds no more to a latency than the whole of its decoding.
-    let span = requests[requests.len() - 1].planned - requests[0].planned;
-    let backlog_grows = requests.len() as u64 >= FEWEST_REQUESTS
-        && (grows(late_growth, filling) || grows(growth, decoding / span));
+    // A batch that fills does not add to the wait for a first token, but a held reply's wait is all of it.
+    let span = all[all.len() - 1].planned - all[0].planned;
+    let in_waits = if flow.is_streamed() { 0.0 } else { decoding / span };
+    let waits_grow =
+        grows(latency_growth(&all, 0.0, blocks)?, in_waits) && late_growth.value > TOLERANCE;
+    let backlog_grows =
+        all.len() as u64 >= FEWEST_REQUESTS && (waits_grow || grows(late_growth, filling));
     if backlog_grows || (falls_behind && growth.value > TOLERANCE / 2.0) {
         return Some(Sustained { verdict: Verdict::No, seems_so: false });
     }
@@ -134,12 +140,12 @@ fn served_share(flow: &Flow, during: &Range<f64>, rate: f64, blocks: usize) -> O
 
 /// In seconds per second, from each block of requests to the next. Under overload these differences
 /// are independent, as a backlog is a random walk.
-fn latency_growth(requests: &[&Passage], differences: usize) -> Option<Mean> {
-    let usual_tokens = mean(requests.iter().map(|passage| passage.tokens.into()))?;
-    // Each reply is scaled to the usual length, so that the variation of the lengths is not taken for growth.
+///
+/// Each reply is scaled to `tokens`, so that the variation of the lengths is not taken for growth.
+fn latency_growth(requests: &[&Passage], tokens: f64, differences: usize) -> Option<Mean> {
     let scaled = |passage: &&Passage| {
         let pace = ratio(passage.last - passage.first, passage.tokens.into()).unwrap_or(0.0);
-        passage.first - passage.planned + usual_tokens * pace
+        passage.first - passage.planned + tokens * pace
     };
     // A block's slow requests stand for it, as only one replica among several may have a backlog.
     let latency = |block: &[&Passage]| {

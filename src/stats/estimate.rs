@@ -194,7 +194,8 @@ pub fn skew_factor(units: &[f64]) -> f64 {
     let moment = |power| units.iter().map(|unit| (unit - mean).powi(power)).sum::<f64>() / count;
     let skew = if moment(2) > 0.0 { moment(3).abs() / moment(2).powf(1.5) } else { 0.0 };
     let z_score = Risk::STATED.z_score();
-    1.0 + skew / count.sqrt() * (1.0 + 2.0 * z_score.powi(2)) / (6.0 * z_score)
+    // Such a sample also shows only about half of the skew that there is.
+    1.0 + 2.0 * skew / count.sqrt() * (1.0 + 2.0 * z_score.powi(2)) / (6.0 * z_score)
 }
 
 /// How many times as large the variance of a mean is as the spread of its blocks suggests.
