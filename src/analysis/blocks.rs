@@ -131,8 +131,10 @@ impl<'a> Steady<'a> {
     fn find_window(&mut self) {
         let flow = self.flow;
         let is_alone = self.load.closed_slots() == Some(1);
-        let settling =
-            if self.is_regular || is_alone { 0.0 } else { SETTLING_TURNOVERS * self.turnover };
+        // Equal requests start as they will go on, unless they have a queue to fill.
+        self.settled = self.opened;
+        let starts_settled = is_alone || (self.is_regular && !self.has_queue());
+        let settling = if starts_settled { 0.0 } else { SETTLING_TURNOVERS * self.turnover };
         self.settled = self.opened.max(time::seconds(self.load.ramp.0) + settling);
 
         let jobs =
@@ -144,10 +146,12 @@ impl<'a> Steady<'a> {
         let unseen_from =
             cut_off.map(|passage| if flow.is_streamed() { passage.last } else { passage.sent });
         let unseen_from = unseen_from.fold(f64::INFINITY, f64::min);
-        // A cell of a given length may be too short for that, and then settles for the same part of its time.
+        // A cell of a given length or of equal requests may be too short for that, and then settles for the same part of its time.
         let share = SETTLING_TURNOVERS / (SETTLING_TURNOVERS + FEWEST_BLOCKS as f64);
-        let latest =
-            starts.last().filter(|_| !flow.ends_itself).map_or(f64::INFINITY, |last| share * last);
+        let latest = starts
+            .last()
+            .filter(|_| !flow.ends_itself || self.is_regular)
+            .map_or(f64::INFINITY, |last| share * last);
         self.settled = self.settled.min(latest).max(self.opened);
         starts.retain(|start| (self.settled..=unseen_from).contains(start));
         self.starts = starts;

@@ -1,19 +1,20 @@
 //! From a cell's requests to its estimates. The stop rule asks the same code about a running cell.
 
 use super::blocks::{Blocks, Steady};
-use super::flow::{Delivery, Flow};
+use super::flow::{Delivery, Flow, Passage};
 use super::{pauses, slo, sustained};
 use crate::model::goals::Objective;
 use crate::model::load::Load;
-use crate::model::results::distribution::mean;
+use crate::model::results::distribution::{mean, ratio};
 use crate::model::results::estimates::{Drift, Estimates};
 use crate::model::results::figures;
 use crate::model::results::verdict::Verdict;
 use crate::model::stability::Pauses;
 use crate::stats::change::{self, Shape};
 use crate::stats::estimate::{Mean, Risk, skew_factor};
-use crate::stats::policy::{FEWEST_BLOCKS, LEAST_MARGIN};
-use crate::stats::quantile::Sample;
+use crate::stats::policy::{FEWEST_BLOCKS, LEAST_MARGIN, SLOW_SHARE};
+use crate::stats::quantile::{self, Sample};
+use itertools::Itertools;
 
 /// `risk` is that of the verdicts.
 pub fn of(flow: &Flow, load: &Load, objectives: &[Objective], risk: Risk) -> Estimates {
@@ -100,11 +101,11 @@ fn add_throughput(
         if steady.is_regular { f64::INFINITY } else { duration_s / steady.turnover };
     // In a cell of a given length, blocks shorter than a turnover show its start and its drain.
     if !load.is_open() && (flow.ends_itself || blocks.turnover <= 1.0) {
-        estimates.drift = drift(blocks, load, estimates.pauses);
+        estimates.drift = drift(blocks, flow, load, estimates.pauses);
     }
 }
 
-fn drift(blocks: &Blocks, load: &Load, pauses: Pauses) -> Option<Drift> {
+fn drift(blocks: &Blocks, flow: &Flow, load: &Load, pauses: Pauses) -> Option<Drift> {
     let edges = &blocks.edges;
     // A pause in the first block or the last looks like a step.
     let paused_share =
@@ -119,5 +120,24 @@ fn drift(blocks: &Blocks, load: &Load, pauses: Pauses) -> Option<Drift> {
         Shape::Step(block) => edges[block - 1]..edges[block + 1],
         Shape::Trend => edges[0]..edges[edges.len() - 1],
     };
-    Some(Drift { change, during })
+    let [until, from] = match change.shape {
+        Shape::Step(_) => [during.start, during.end],
+        Shape::Trend => [during.start.midpoint(during.end); 2],
+    };
+    let before = quick_step(flow.finished().filter(|passage| passage.ended <= until));
+    let after = quick_step(flow.finished().filter(|passage| passage.sent >= from));
+    // Slower steps have to explain at least half of the change.
+    let most = before.map_or(f64::INFINITY, |step| step * ((change.from - change.to) / 2.0).exp());
+    let has_slower_steps = after.map(|step| step > most);
+    Some(Drift { change, during, has_slower_steps })
+}
+
+/// The step time of the quickest of these requests, which the lengths, stalls and a slow replica hardly move.
+fn quick_step<'a>(requests: impl Iterator<Item = &'a Passage>) -> Option<f64> {
+    let step = |passage: &Passage| match passage.delivery {
+        Delivery::Streamed => Some(passage.usual_gap.into()).filter(|&step| step > 0.0),
+        _ => ratio(passage.ended - passage.sent, passage.tokens.into()),
+    };
+    let steps = requests.filter_map(step).sorted_by(f64::total_cmp).collect_vec();
+    (steps.len() >= FEWEST_BLOCKS).then(|| quantile::of_sorted(&steps, SLOW_SHARE))
 }

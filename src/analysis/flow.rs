@@ -4,7 +4,7 @@ use super::timeline::Timeline;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::length::Length;
 use crate::model::record::{Lanes, Phase, Record, Status, Unseen};
-use crate::model::results::distribution::ratio;
+use crate::model::results::distribution::{median, ratio};
 use crate::model::time::seconds_of_micros;
 use crate::model::work::Work;
 use crate::stats::estimate::Mean;
@@ -12,6 +12,9 @@ use crate::stats::policy::{PAUSE_FACTOR, SHORTEST_HANG, TOLERANCE};
 use itertools::Itertools;
 
 use std::collections::HashMap;
+
+/// So many gaps give their median, and sorting all those of every reply would be slow.
+const GAPS_FOR_A_MEDIAN: usize = 15;
 
 /// What a reply of one token is taken to have had, so that it has a pace too.
 const FEWEST_LATER_STEPS: f32 = 0.5;
@@ -94,6 +97,8 @@ pub struct Passage {
     pub gap: f32,
     /// The same for the engine's steps, where the server counts them.
     pub step: f32,
+    /// The median time between its first events, which leaves out most stalls.
+    pub usual_gap: f32,
     /// The most tokens that it was allowed.
     pub limit: f32,
     pub ending: Ending,
@@ -133,6 +138,8 @@ impl Passage {
             gap: ratio(last - first, gaps).unwrap_or(0.0) as f32,
             step: ratio(last - first, record.server.steps.map_or(gaps, f64::from)).unwrap_or(0.0)
                 as f32,
+            usual_gap: median(record.gaps_us().take(GAPS_FOR_A_MEDIAN).map(seconds_of_micros))
+                .unwrap_or(0.0) as f32,
             limit: record.asked.output_tokens.map_or(f32::INFINITY, |limit| limit as f32),
             ending,
             delivery,

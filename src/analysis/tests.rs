@@ -272,10 +272,10 @@ fn sustained_by_one_slot(replies: impl IntoIterator<Item = (u64, u64)>) -> Optio
 }
 
 #[test]
-fn an_overload_that_the_luck_of_the_lengths_could_explain_is_too_close_to_tell() {
+fn an_overload_that_the_order_of_the_lengths_could_explain_is_too_close_to_tell() {
     // Both take 550 ms for a request, on average.
     assert_eq!(sustained_by_one_slot([(55, 10); 40]), Some(Verdict::No));
-    let uneven = [(10, 10), (100, 10)].repeat(20);
+    let uneven = [[(10, 10); 5], [(100, 10); 5]].concat().repeat(4);
     assert_eq!(sustained_by_one_slot(uneven), Some(Verdict::Unknown(Doubt::TooClose)));
 }
 

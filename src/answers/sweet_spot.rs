@@ -84,12 +84,10 @@ fn counted(levels: &[Level]) -> Vec<Counted<'_>> {
     levels.iter().filter_map(|level| Some(Counted { level, mean: level.mean? })).collect()
 }
 
-/// More load makes no request faster. Without speed checks, that is the only sign that the server changed
-/// between two levels.
+/// More load makes no request faster, so a level where it did shows a change that the speed checks missed.
 fn change_of_server<'a>(curve: &'a Curve, cells: &[CellResult]) -> Option<(&'a Level, Warning)> {
-    let is_unchecked = |one: &Counted| cells[one.level.typical].speed_checks.is_none();
     let smallest = curve.any_cell(cells).settings.load.smallest_change();
-    counted(&curve.levels).into_iter().filter(is_unchecked).tuple_windows().find_map(|(lower, higher)| {
+    counted(&curve.levels).into_iter().filter(|one| one.level.usable).tuple_windows().find_map(|(lower, higher)| {
         let gain = higher.mean.minus(lower.mean);
         let gain = gain.at(gain.value - (higher.level.load / lower.level.load).ln());
         let message = format!(

@@ -15,13 +15,14 @@ use crate::model::goals::Objective;
 use crate::model::load::Load;
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
+use crate::model::results::estimates::Drift;
 use crate::model::results::verdict::Doubt;
 use crate::model::stability::{Pauses, SpeedChecks};
 use crate::model::time;
 use crate::plan::{Scenario, Search};
 use crate::server::speed_check::TimedReply;
 use crate::stats::estimate::Mean;
-use crate::stats::policy::MOST_CHANGES;
+use crate::stats::policy::{MOST_CHANGES, MOST_FAILURES};
 use anyhow::Result;
 
 /// A real server, or the truth harness's model of one.
@@ -54,6 +55,8 @@ pub struct Attempt {
     pub pauses: Pauses,
     /// Whether the server failed requests at another level of the curve.
     pub has_failed_requests: bool,
+    /// Whether it failed some in the speed checks.
+    pub fails_when_idle: bool,
 }
 
 /// What a sequence may do besides measuring each cell once.
@@ -136,6 +139,7 @@ impl<'a> Sequence<'a> {
         }
         self.changes = 0;
         self.is_unstable = false;
+        self.watch.forget_changes();
         self.attempts.clear();
         let start = server.now();
         let mut is_out_of_time = false;
@@ -247,8 +251,13 @@ impl<'a> Sequence<'a> {
             && let Some(result) = server.resumed(cell, purpose)?
         {
             self.attempts.push(id);
-            let attempt =
-                Attempt { purpose, number, pauses: Pauses::default(), has_failed_requests: false };
+            let attempt = Attempt {
+                purpose,
+                number,
+                pauses: Pauses::default(),
+                has_failed_requests: false,
+                fails_when_idle: false,
+            };
             self.entries.push(Entry { result, attempt, speed: Speed::Unchecked });
             return Ok(());
         }
@@ -266,6 +275,7 @@ impl<'a> Sequence<'a> {
                 .entries
                 .iter()
                 .any(|it| it.result.figures.requests.failed > 0),
+            fails_when_idle: self.watch.fails_when_idle,
         };
         let result = server.measure(cell, attempt)?;
         self.attempts.push(id);
@@ -278,9 +288,18 @@ impl<'a> Sequence<'a> {
             (Some(speed), _) => Speed::Kept(speed),
             (None, _) => Speed::Unchecked,
         };
-        self.entries.push(Entry { result, attempt, speed });
-        if finding == Finding::Changed {
-            self.recover(server, cell)?;
+        let slowdown = result.own_estimates.drift.clone().filter(Drift::is_a_slowdown);
+        let entry = Entry { result, attempt, speed };
+        self.save_checks_of(server, &entry)?;
+        self.entries.push(entry);
+        match (finding, slowdown) {
+            (Finding::Changed, _) => self.recover(server, cell)?,
+            // The server slows down only under load, which the shorter cells may not have shown.
+            (Finding::Same, Some(Drift { change, .. })) => {
+                self.watch.note_passing_change(change.to - change.from);
+                self.recover(server, cell)?;
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -311,18 +330,22 @@ impl<'a> Sequence<'a> {
         if self.rechecks == Rechecks::MeasuresAgain {
             let mut results = self.results().into_iter();
             let pauses = self.pauses();
+            let fails_when_idle = self.watch.fails_when_idle;
             let needs_longer = |entry: &mut Entry| {
                 let result = results.next().expect("there is one for each entry");
                 let had_its_chance =
                     entry.attempt.number >= MOST_CHANGES || matches!(entry.speed, Speed::Unchecked);
                 !had_its_chance
                     && result.purpose != Some(Purpose::Explore)
-                    && suffers_from(pauses, &result)
+                    && (suffers_from(pauses, &result)
+                        || (fails_when_idle
+                            && !entry.attempt.fails_when_idle
+                            && may_hide_failures(&result)))
             };
             let too_short = Vec::from_iter(self.entries.extract_if(.., needs_longer));
             if !too_short.is_empty() {
                 server.notify(
-                    "The server pauses all streams. Measuring the short levels again, for longer.",
+                    "The server pauses or fails requests now and then. Measuring the short levels again, for longer.",
                 );
             }
             self.outdate(server, too_short)?;
@@ -357,8 +380,7 @@ impl<'a> Sequence<'a> {
     /// These cells keep their results, with a mark that survives a kill, until they are begun again.
     fn outdate(&mut self, server: &mut impl Server, entries: Vec<Entry>) -> Result<()> {
         for entry in entries {
-            server
-                .save_checks(&entry.result.id, self.watch.summary(entry.is_current(&self.watch)))?;
+            self.save_checks_of(server, &entry)?;
             self.watch.pauses = self.watch.pauses.plus(entry.result.own_estimates.pauses);
             self.outdated.push(entry);
         }
@@ -366,16 +388,21 @@ impl<'a> Sequence<'a> {
     }
 
     fn save_checks(&mut self, server: &mut impl Server) -> Result<()> {
-        for entry in self.entries.drain(..).chain(self.outdated.drain(..)) {
+        for entry in
+            std::mem::take(&mut self.entries).into_iter().chain(std::mem::take(&mut self.outdated))
+        {
             self.earlier_pauses = self.earlier_pauses.plus(entry.result.own_estimates.pauses);
-            if !matches!(entry.speed, Speed::Unchecked) {
-                server.save_checks(
-                    &entry.result.id,
-                    self.watch.summary(entry.is_current(&self.watch) && !self.is_unstable),
-                )?;
-            }
+            self.save_checks_of(server, &entry)?;
         }
         Ok(())
+    }
+
+    fn save_checks_of(&self, server: &mut impl Server, entry: &Entry) -> Result<()> {
+        if matches!(entry.speed, Speed::Unchecked) {
+            return Ok(());
+        }
+        let is_current = entry.is_current(&self.watch) && !self.is_unstable;
+        server.save_checks(&entry.result.id, self.watch.summary(is_current))
     }
 }
 
@@ -387,12 +414,13 @@ impl Attempt {
         objectives: &'a [Objective],
         may_cancel: bool,
     ) -> Option<Context<'a>> {
-        let Self { pauses, has_failed_requests, .. } = self;
+        let Self { pauses, has_failed_requests, fails_when_idle, .. } = self;
         Some(Context {
             purpose: self.purpose_for(load)?,
             objectives,
             pauses,
             has_failed_requests,
+            fails_when_idle,
             may_cancel,
         })
     }
@@ -424,4 +452,8 @@ fn suffers_from(pauses: Pauses, cell: &CellResult) -> bool {
         cell.estimates.verdicts().any(|verdict| verdict.doubt() == Some(Doubt::Pauses));
     verdicts::is_too_short_for(pauses, &cell.own_estimates)
         && (has_open_verdict || cell.precision > cell.settings.load.precision())
+}
+
+fn may_hide_failures(cell: &CellResult) -> bool {
+    (cell.figures.requests.total() as f64) < MOST_FAILURES.recip()
 }

@@ -31,8 +31,10 @@ pub struct SpeedWatch {
     /// Each speed that it has had. Of several changes in one direction, only the last is kept.
     history: Vec<f64>,
     pub pauses: Pauses,
-    /// Whether the user has been told of a check that failed.
-    has_failed: bool,
+    /// Whether the server has failed a request of a check, and answered others.
+    pub fails_when_idle: bool,
+    /// Whether it has had its present speed for long enough.
+    pub is_watched: bool,
 }
 
 impl SpeedWatch {
@@ -47,7 +49,24 @@ impl SpeedWatch {
 
     pub fn summary(&self, is_current: bool) -> SpeedChecks {
         let speeds = self.history.iter().map(|speed| (speed - self.history[0]).exp()).collect();
-        SpeedChecks { speeds, is_current, pauses: self.pauses }
+        SpeedChecks { speeds, is_current: is_current && self.is_watched, pauses: self.pauses }
+    }
+
+    /// Begins another curve, which the earlier changes do not affect.
+    pub fn forget_changes(&mut self) {
+        self.history = Vec::from_iter(self.speed().map(|speed| speed.value));
+    }
+
+    /// Whether the server has become faster again after slowing down. Its speed then depends on its load
+    /// or on the time, and no level that is measured again would be any more right.
+    pub fn has_recovered(&self) -> bool {
+        self.history.windows(3).any(|speeds| speeds[1] < speeds[0].min(speeds[2]))
+    }
+
+    /// Notes a slowdown, as a logarithm, that a cell met and that was over before the next check.
+    pub fn note_passing_change(&mut self, change: f64) {
+        self.history
+            .extend(self.speed().into_iter().flat_map(|now| [now.value + change, now.value]));
     }
 
     /// A change counts only if a second check finds it too, as any machine has slow moments.
@@ -58,6 +77,7 @@ impl SpeedWatch {
             self.note(speed, start);
         }
         if self.is_current(speed, cell) {
+            self.is_watched |= self.seconds_to_watch(server, cell) <= 0.0;
             return Ok(Finding::Same);
         }
         let Some(again) = self.measure(server, cell)? else { return Ok(Finding::CheckFailed) };
@@ -68,29 +88,30 @@ impl SpeedWatch {
         Ok(Finding::Changed)
     }
 
-    /// Checks until the server has kept one speed for long enough, or until it changes. With an explicit
-    /// `--warmup`, the user has said how long the server needs.
+    /// With an explicit `--warmup`, the user has said how long the server needs.
+    fn seconds_to_watch(&self, server: &impl Server, cell: &Cell) -> f64 {
+        let current = self.current.filter(|_| cell.load.warmup.is_none());
+        current.map_or(0.0, |(_, since)| WATCH_SECONDS - (server.now() - since))
+    }
+
+    /// Checks until the server has kept one speed for long enough, or until it changes.
     pub fn watch(&mut self, server: &mut impl Server, cell: &Cell) -> Result<Finding> {
-        while let Some((_, since)) = self.current
-            && cell.load.warmup.is_none()
-            && server.now() - since < WATCH_SECONDS
-        {
-            server.show(&format!(
-                "Checking that the server's speed is stable: {:.0} s left",
-                WATCH_SECONDS - (server.now() - since)
-            ));
+        while self.seconds_to_watch(server, cell) > 0.0 {
+            let left = self.seconds_to_watch(server, cell);
+            server.show(&format!("Checking that the server's speed is stable: {left:.0} s left"));
             let finding = self.check(server, cell)?;
             if finding != Finding::Same {
                 return Ok(finding);
             }
         }
+        self.is_watched = true;
         Ok(Finding::Same)
     }
 
     /// Waits until the server's speed has stopped changing. Returns false if it does not.
     pub fn settle(&mut self, server: &mut impl Server, cell: &Cell) -> Result<bool> {
         let give_up_at = server.now() + MOST_CHANGES as f64 * WATCH_SECONDS;
-        while server.now() < give_up_at {
+        while server.now() < give_up_at && !self.has_recovered() {
             if self.watch(server, cell)? != Finding::Changed {
                 return Ok(true);
             }
@@ -106,23 +127,21 @@ impl SpeedWatch {
         }
         self.history.push(speed.value);
         self.current = Some((speed, since));
+        self.is_watched = false;
     }
 
     fn measure(&mut self, server: &mut impl Server, cell: &Cell) -> Result<Option<Mean>> {
         let start = server.now();
         let mut replies = Vec::new();
+        let mut failures = 0;
         while replies.len() < FEWEST_BLOCKS || server.now() - start < SHORTEST_SECONDS {
-            let Some(reply) = server.time_request(cell)? else {
-                if !self.has_failed && !server.is_interrupted() && self.current.is_some() {
-                    server.notify(
-                        "A speed check failed, so a change in the server's speed may go unnoticed.",
-                    );
-                    self.has_failed = true;
-                }
-                return Ok(None);
-            };
-            replies.push(reply);
+            match server.time_request(cell)? {
+                Some(reply) => replies.push(reply),
+                None if failures == replies.len() + FEWEST_BLOCKS => return Ok(None),
+                None => failures += 1,
+            }
         }
+        self.fails_when_idle |= failures > 0;
         self.pauses.watched_s += server.now() - start;
         let usual_silence =
             median(replies.iter().map(|reply| reply.longest_silence)).unwrap_or(0.0);

@@ -11,8 +11,8 @@ use crate::model::record::Phase;
 use crate::model::shard::Shard;
 use crate::model::time::{self, Nanos};
 use crate::stats::policy::{
-    FEWEST_BLOCKS, FEWEST_REQUESTS, FIRST_STRETCH, FIRST_STRETCH_SECONDS, SENT_PER_STRETCH,
-    SETTLING_TURNOVERS, WARMUP_SECONDS,
+    FEWEST_BLOCKS, FEWEST_REQUESTS, FIRST_STRETCH, FIRST_STRETCH_SECONDS, SETTLING_TURNOVERS,
+    WARMUP_SECONDS,
 };
 use arrivals::Arrivals;
 pub use settling::Evidence;
@@ -203,7 +203,8 @@ impl Schedule {
                 gaps_in(FIRST_STRETCH_SECONDS).clamp(FEWEST_REQUESTS - 1, FIRST_STRETCH - 1);
             let first = sampled.max(gaps_in((SETTLING_TURNOVERS + FEWEST_BLOCKS as f64) * latency));
             let rest_of_first = first.saturating_sub(self.measured - 1);
-            gaps = gaps.min(rest_of_first.max(self.measured / SENT_PER_STRETCH));
+            // Each later stretch is as long as all before it, so that most of a cell has bursts of any length.
+            gaps = gaps.min(if rest_of_first > 0 { rest_of_first } else { self.measured });
         }
         arrivals.begin_stretch(gaps);
     }

@@ -30,7 +30,10 @@ impl TimedReply {
         ended: Nanos,
         tokens: u32,
     ) -> Self {
-        let times = [sent].into_iter().chain(events).chain([ended]);
+        // A body that stays open after its last token is no pause.
+        let mut events = events.peekable();
+        let whole = events.peek().is_none().then_some(ended);
+        let times = [sent].into_iter().chain(events).chain(whole);
         let longest =
             times.tuple_windows().map(|(earlier, later)| later.saturating_sub(earlier)).max();
         Self {
@@ -41,12 +44,16 @@ impl TimedReply {
     }
 }
 
-/// None if it fails. The next cell then says why.
+/// None if it fails, even if the client then tried again with success.
 pub fn send(session: &Session, check: &Check, work: &Work) -> Option<TimedReply> {
     let template = check::template(check, session.target, |field| wants(work, field));
     let ask = Ask::new(Prompt::Text(PROMPT.to_owned()));
+    let retries = session.client.retries();
     let BriefReply { reply, took, .. } =
         brief::send(&session.client, session.target, &template, ask, CHECK_TOKENS).ok()?;
+    if session.client.retries() > retries {
+        return None;
+    }
     let ended = clock::now();
     let events = reply.events.iter().map(|event| event.at);
     Some(TimedReply::new(ended - took, events, ended, reply.output_tokens.unwrap_or(1)))

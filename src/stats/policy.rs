@@ -81,9 +81,6 @@ pub const FIRST_STRETCH: u64 = 100;
 /// At a low rate, the first stretch lasts only this many seconds. A product decision.
 pub const FIRST_STRETCH_SECONDS: f64 = 60.0;
 
-/// A later stretch is the requests sent so far, divided by this. About one then ends between two looks.
-pub const SENT_PER_STRETCH: u64 = 3;
-
 // When a cell stops.
 
 /// A running cell is looked at again when it has grown by this factor. It then overshoots by an eighth

@@ -158,3 +158,21 @@ fn a_folder_of_format_1_opens_whole_and_can_be_resumed() {
         .inferload("run --sim -n 3 --input-tokens 32 --output-tokens 4 -o out --resume --json");
     assert_eq!(resumed.exits(0).json(), results);
 }
+
+/// The release that wrote it marked a cool-down request as a warm-up, and called `purpose` `rigour`.
+#[test]
+fn a_folder_with_a_cool_down_of_the_first_spelling_opens_whole_and_can_be_resumed() {
+    let place = Place::new();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1-cooldown");
+    let copy = format!("cp -r '{fixture}' out");
+    let results = place.spawn_after(&copy, "report out --json").wait().exits(0).json();
+    let cell = &results["cells"][0];
+    let names = ["requests.ok", "requests.cut_off", "total_output_tokens", "ttft_ms.p50"];
+    assert_eq!(names.map(|name| figure(cell, name)), [10.0, 0.0, 80.0, 39.94]);
+    assert_eq!(cell["purpose"], "listed");
+    // Four streams get a token every 40 ms.
+    assert!((99.0..100.0).contains(&figure(cell, "output_tokens_per_s")));
+    let resume =
+        "run --url localhost:8000 -c 4 --input-tokens 32 --output-tokens 8 -o out --resume";
+    assert_eq!(place.inferload(&format!("{resume} --json")).exits(0).json(), results);
+}

@@ -1,6 +1,9 @@
 //! Cells of no given length, and telling how long a run will take.
 
+use crate::mock::{Mock, wait_until};
 use crate::support::{Place, Run, Sim, figure};
+use rustix::process::Signal;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 const STEADY: &str = "--slots 64 --step 10ms --step-per-request 0 --prefill 0";
 const LENGTHS: &str = "--input-tokens 64 --output-tokens 40";
@@ -86,4 +89,35 @@ fn a_precision_that_cannot_be_had_is_refused_before_any_load() {
     ] {
         Place::new().inferload(&format!("run --sim {flags}")).exits(2).says(remedy);
     }
+}
+
+#[test]
+fn failures_that_only_the_speed_checks_met_make_a_level_long_enough_to_show_them() {
+    let sent = AtomicUsize::new(0);
+    let mock = Mock::scripted(move |request, response| {
+        let is_a_check = String::from_utf8_lossy(&request.bytes).contains("lighthouse");
+        match request.index() {
+            Some(index) if index % 30 == 29 => response.page(500, "no"),
+            Some(_) => response.complete(20),
+            None if is_a_check && sent.fetch_add(1, SeqCst) == 2 => response.page(500, "no"),
+            None => response.usual(),
+        }
+    });
+    let run = Run::against(&mock.url, "-c 4 --output-tokens 8 --within 50% --warmup 4", 0);
+    assert!(run.figure("requests.failed") >= 3.0, "{}", run.output.stdout);
+}
+
+#[test]
+fn a_run_that_is_interrupted_before_its_server_is_known_to_be_stable_says_so() {
+    let sim = Sim::start(STEADY);
+    let place = Place::new();
+    let run = place.spawn(&format!("run --url {} -c 2 {LENGTHS} --within 50% -o out", sim.url));
+    wait_until(|| {
+        let cells = std::fs::read_dir(place.path("out/cells")).into_iter().flatten().flatten();
+        let mut files =
+            cells.filter_map(|cell| std::fs::read_to_string(cell.path().join("cell.json")).ok());
+        files.any(|file| file.contains("is_current"))
+    });
+    run.signal(Signal::INT);
+    run.wait().exits(130).says("Finish it with --resume");
 }

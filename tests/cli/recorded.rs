@@ -410,7 +410,7 @@ impl Cell {
         let waiting = self.in_flight_at(time).filter(|request| request.began > time).count();
         let running = self.in_flight_at(time).count() - waiting;
         let tokens: u64 = self.requests.iter().map(|request| request.tokens_by(time)).sum();
-        let mut engine = json!({ "running": running, "waiting": waiting, "output_total": tokens });
+        let mut engine = json!({ "running": running, "waiting": waiting, "output_total": tokens, "kv_usage": 0.1 });
         if self.server.shows == Shows::FullCache {
             engine["kv_usage"] = 0.99.into();
             engine["preemptions_total"] = number.into();

@@ -73,6 +73,14 @@ pub fn inconclusive(cell: &CellResult) -> Option<String> {
         // The search has measured again any level that its answer rests on.
         return None;
     }
+    if cell
+        .speed_checks
+        .as_ref()
+        .is_some_and(|checks| !checks.is_current && checks.speeds.len() < 2)
+    {
+        let message = "The run ended before it had checked that the server's speed is stable. Finish it with --resume.";
+        return Some(message.to_owned());
+    }
     if let Some(doubt) = cell.verdicts.slo.as_ref().and_then(|slo| slo.met.doubt()) {
         return Some(inconclusive_message("Whether this load meets the SLO", doubt));
     }
@@ -91,8 +99,9 @@ pub fn inconclusive(cell: &CellResult) -> Option<String> {
 pub fn imprecise(cell: &CellResult) -> Option<String> {
     let within = cell.settings.load.precision()?;
     let reached = cell.precision?;
-    let is_explained =
-        cell.verdicts.standing != Standing::Sound || cell.verdicts.sustained == Some(Verdict::No);
+    let is_explained = cell.verdicts.standing != Standing::Sound
+        || cell.verdicts.sustained == Some(Verdict::No)
+        || cell.estimates.bias > 0.0;
     if reached <= within || is_explained || cell.purpose == Some(Purpose::Explore) {
         return None;
     }

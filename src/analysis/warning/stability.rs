@@ -9,12 +9,12 @@ use crate::stats::change::Shape;
 use itertools::Itertools;
 
 pub fn server_changed(cell: &CellResult) -> Option<String> {
-    if let Some(Drift { change, during }) = &cell.own_estimates.drift
+    if let Some(Drift { change, during, .. }) = &cell.own_estimates.drift
         && change.shape != Shape::Trend
     {
         return Some(format!(
             "The server changed during this level: throughput went from {} to {} {} between {} s and \
-             {} s. The margin of error includes the change. Measure again, with a longer --warmup.",
+             {} s. The margin of error includes the change. Measure with a long --duration, and a --warmup that covers the change.",
             number(change.from.exp()),
             number(change.to.exp()),
             cell.settings.work.counted.rate(),
@@ -25,9 +25,9 @@ pub fn server_changed(cell: &CellResult) -> Option<String> {
     let checks = cell.speed_checks.as_ref().filter(|checks| checks.speeds.len() > 1)?;
     let speeds = checks.speeds[1..].iter().map(|&speed| percent(speed)).join(", then ");
     let effect = if checks.is_current {
-        "These figures were measured after the last change."
+        "These figures are of the last speed."
     } else {
-        "The margin of error includes the change. Measure again while nothing else uses the server's \
+        "The margin of error includes the change. Check the server's cooling and that nothing else uses its \
          machine, or accept a larger change with --within."
     };
     Some(format!(
@@ -36,7 +36,7 @@ pub fn server_changed(cell: &CellResult) -> Option<String> {
 }
 
 pub fn drift(cell: &CellResult) -> Option<String> {
-    let Drift { change, during } =
+    let Drift { change, during, .. } =
         cell.own_estimates.drift.as_ref().filter(|it| it.change.shape == Shape::Trend)?;
     let cause = if change.to < change.from { "heating up or filling up" } else { "warming up" };
     Some(format!(

@@ -14,6 +14,7 @@ use crate::model::goals::Objective;
 use crate::model::load::Load;
 use crate::model::purpose::Purpose;
 use crate::model::record::{Phase, Record, Status};
+use crate::model::results::estimates::Drift;
 use crate::model::stability::Pauses;
 use crate::model::time::{self, Nanos, seconds_of_micros};
 use crate::stats::change::Shape;
@@ -32,6 +33,8 @@ pub struct Context<'a> {
     pub pauses: Pauses,
     /// Whether the server failed requests at another level of the curve.
     pub has_failed_requests: bool,
+    /// Whether it failed some in the speed checks.
+    pub fails_when_idle: bool,
     /// Whether the server is known to drop a request whose client has gone.
     pub may_cancel: bool,
 }
@@ -60,6 +63,8 @@ pub struct StopRule<'a> {
     expected_end: Option<f64>,
     /// Whether that look found nothing left to measure.
     has_enough: bool,
+    /// Whether any look has found a slowdown. A later recovery is then not the end of a warm-up.
+    has_slowed: bool,
     /// The requests that were planned before this time turned out to be part of the warm-up.
     warm_until: f64,
     /// As of that look, for whoever is watching.
@@ -91,6 +96,7 @@ impl<'a> StopRule<'a> {
             last_end: 0.0,
             next_look: 1,
             has_enough: false,
+            has_slowed: false,
             warm_until: 0.0,
             expected_end: None,
             precision: None,
@@ -245,10 +251,14 @@ impl<'a> StopRule<'a> {
                 .max(jobs * LEAST_GROWTH_BETWEEN_LOOKS)
                 .max(1.0) as u64;
 
-        let may_start_again = !self.has_enough && !self.has_failures && look.may_start_again();
-        match look.estimates.drift.filter(|_| may_start_again) {
+        self.has_slowed |= look.estimates.drift.as_ref().is_some_and(Drift::is_a_slowdown);
+        let may_start_again =
+            !self.has_enough && !self.has_slowed && !self.has_failures && look.may_start_again();
+        match look.estimates.drift {
+            // No longer measurement would narrow the margin of error of a server that has slowed down.
+            Some(drift) if drift.is_a_slowdown() && look.may_end_early() => self.end(),
             // The speed has only now settled, so all that came before was the warm-up.
-            Some(drift) => {
+            Some(drift) if may_start_again && drift.has_slower_steps.is_some() => {
                 let during = drift.during;
                 let is_a_trend = drift.change.shape == Shape::Trend;
                 let settled =
@@ -256,8 +266,8 @@ impl<'a> StopRule<'a> {
                 self.warm_until = settled.min(self.last_planned);
                 self.flow.extend_warm_up(self.warm_until);
             }
-            None if self.has_enough && self.has_offered_its_rate() => self.end(),
-            None => {}
+            _ if self.has_enough && self.has_offered_its_rate() => self.end(),
+            _ => {}
         }
     }
 

@@ -77,6 +77,13 @@ impl<'a> Look<'a> {
         self.spent < PATIENCE_SECONDS / 2.0
     }
 
+    /// Whether it has the sample that was asked for, and no given length to run to.
+    pub fn may_end_early(&self) -> bool {
+        self.context.purpose != Purpose::Explore
+            && !self.load.has_length()
+            && self.for_sample() <= 1.0
+    }
+
     /// The least that any cell measures.
     fn for_sample(&self) -> f64 {
         let mut jobs = self.target.jobs as f64;
@@ -90,10 +97,14 @@ impl<'a> Look<'a> {
         (jobs / self.jobs).max(seconds / self.seconds)
     }
 
-    /// One failure in a small sample would pass for too many.
+    /// A small sample would show none of a server's failures, or too many.
     fn for_failures(&self) -> f64 {
         let has_any = self.flow.measured().any(|passage| passage.has_failed());
-        if has_any { MOST_FAILURES.recip() / self.jobs } else { 0.0 }
+        if has_any || self.context.fails_when_idle {
+            MOST_FAILURES.recip() / self.jobs
+        } else {
+            0.0
+        }
     }
 
     /// A queue with a limit overflows only now and then, so a few hundred successes do not rule that out.

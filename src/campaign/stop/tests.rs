@@ -9,6 +9,7 @@ fn stop_rule(load: Load, may_cancel: bool) -> StopRule<'static> {
         objectives: &[],
         pauses: Pauses::default(),
         has_failed_requests: false,
+        fails_when_idle: false,
         may_cancel,
     };
     StopRule::new(&Cell { load, ..Cell::default() }, context)

@@ -51,6 +51,8 @@ pub struct Drift {
     pub change: Change,
     /// When it happened, in seconds from the cell's start.
     pub during: Range<f64>,
+    /// Whether even the quickest requests had slower steps afterwards. None if too few have ended since.
+    pub has_slower_steps: Option<bool>,
 }
 
 impl Estimates {
@@ -70,5 +72,12 @@ impl Estimates {
         self.verdicts().all(|verdict| verdict != Verdict::No)
             && self.sustained.is_none_or(|sustained| sustained.seems_so)
             && self.slo.as_ref().and_then(SloReport::share_of_limit) <= Some(1.0)
+    }
+}
+
+impl Drift {
+    /// Whether the server itself became slower. Throughput also falls while a load is still settling.
+    pub fn is_a_slowdown(&self) -> bool {
+        self.change.to < self.change.from && self.has_slower_steps == Some(true)
     }
 }

@@ -1,6 +1,6 @@
 //! Servers whose speed depends on the time.
 
-use super::{ask, covers, model, of_cells, of_curve, throughputs, warned};
+use super::{ask, covers, model, numbers, of_cells, of_curve, throughputs, warned};
 use crate::analysis::tests::assert_near;
 use crate::internals::truth::virtual_run::run;
 
@@ -56,4 +56,26 @@ fn a_trend_within_a_long_cell_is_reported() {
     let drifts = |server| warned(&ask(server, 100, "-c 2 -d 90s"), "drift");
     assert_eq!(drifts("--step 13ms --slowdown 0s=1,90s=1.27"), [true]);
     assert_eq!(drifts("--step 13ms --jitter 20%"), [false]);
+}
+
+#[test]
+fn a_dip_within_a_level_is_not_left_out_as_a_warm_up() {
+    let ran =
+        ask("--step 10ms --slowdown 9s=1,9s=1.3,14s=1.3,14s=1", 20, "-c 1 --min-requests 150");
+    // Without the dip, 20 tokens take 19 steps.
+    assert!(throughputs(&ran)[0] < 0.99 * 2000.0 / 19.0, "{}", ran.text());
+}
+
+#[test]
+fn a_slowdown_that_ends_with_its_level_is_reported_for_every_level() {
+    let server = "--step 10ms --slowdown 12s=1,12s=1.3,24s=1.3,24s=1";
+    let ran = ask(server, 20, "-c 1,8 --min-requests 100");
+    assert_eq!(warned(&ran, "server_changed"), [true, true], "{}", ran.text());
+    assert!(numbers(of_cells(&ran, "/precision"))[1] > 0.2, "{}", ran.text());
+}
+
+#[test]
+fn a_server_that_recovers_is_not_measured_again_at_its_best() {
+    let ran = ask("--step 10ms --slowdown 8s=1,8s=1.4,16s=1.4,16s=1", 100, "-c 8");
+    assert!(covers(&ran, 800.0 / 1.2) && warned(&ran, "server_changed")[0], "{}", ran.text());
 }
