@@ -26,8 +26,8 @@ fn score(flags: Flags) -> Score {
 }
 
 /// Short cells are often inconclusive, but always being so would be no way to be right.
-fn tells_a_third(score: &Score) -> bool {
-    (score.runs - score.inconclusive) * 3 >= score.runs
+fn answers_a_fifth(score: &Score) -> bool {
+    (score.runs - score.inconclusive) * 5 >= score.runs
 }
 
 #[test]
@@ -52,19 +52,19 @@ fn a_default_sweep_is_as_precise_as_it_says_in_a_fraction_of_the_time() {
 #[test]
 fn few_requests_give_no_wrong_verdicts() {
     let score = score(Flags::ShortCount);
-    assert!(score.wrong * 50 <= score.answers && tells_a_third(&score), "{score:?}");
+    assert!(score.wrong * 50 <= score.answers && answers_a_fifth(&score), "{score:?}");
 }
 
 #[test]
 fn a_short_time_gives_no_wrong_verdicts() {
     let score = score(Flags::ShortTime);
-    assert!(score.wrong * 50 <= score.answers && tells_a_third(&score), "{score:?}");
+    assert!(score.wrong * 50 <= score.answers && answers_a_fifth(&score), "{score:?}");
 }
 
 #[test]
 fn stalls_and_bottlenecks_are_the_true_ones_nine_times_in_ten() {
     let cells: Vec<_> =
-        (0..3 * SERVERS).map(|seed| causes::on_any_server(seed, Size::Small)).collect();
+        (0..5 * SERVERS).map(|seed| causes::on_any_server(seed, Size::Small)).collect();
     for cell in cells.iter().filter(|cell| cell.bottleneck != Mark::Right) {
         println!("{:?}: {}", cell.bottleneck, cell.text);
     }

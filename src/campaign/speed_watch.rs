@@ -96,9 +96,11 @@ impl SpeedWatch {
 
     /// Checks until the server has kept one speed for long enough, or until it changes.
     pub fn watch(&mut self, server: &mut impl Server, cell: &Cell) -> Result<Finding> {
+        let left = self.seconds_to_watch(server, cell);
+        if left > 0.0 {
+            server.show(&format!("Checking that the server's speed is stable, for {left:.0} s"));
+        }
         while self.seconds_to_watch(server, cell) > 0.0 {
-            let left = self.seconds_to_watch(server, cell);
-            server.show(&format!("Checking that the server's speed is stable: {left:.0} s left"));
             let finding = self.check(server, cell)?;
             if finding != Finding::Same {
                 return Ok(finding);

@@ -1,7 +1,7 @@
 //! Verdicts that are right, or inconclusive, with the flags that users give.
 
 use crate::mock::Mock;
-use crate::recorded::{Server, Trouble, assert_is, record, report};
+use crate::recorded::{Server, Shows, Trouble, assert_is, record, report};
 use crate::support::{Place, Run, figure, warns};
 use serde_json::Value;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -21,6 +21,14 @@ fn arrivals_that_were_cut_off_do_not_make_a_rate_sustained() {
     assert_eq!([&run.cells()[0]["sustained"], &run.cells()[1]["sustained"]], [true, false]);
     assert_eq!(run.cells()[1]["requests"]["cut_off"], 180);
     run.output.says("10/s is the highest load that is sustained; 60/s is too much");
+}
+
+#[test]
+fn a_level_whose_requests_queue_for_the_kv_cache_is_not_still_rising() {
+    let full = Server { slots: 21, shows: Shows::FullCache, ..QUICK };
+    let run = report(&[QUICK, QUICK, full], "-c 1,8,64 -d 10s --output-tokens 16", "");
+    run.output.says("The KV cache is full");
+    assert!(!warns(curve(&run), "still_rising"), "{}", run.output.stdout);
 }
 
 #[test]

@@ -68,7 +68,8 @@ fn a_dip_within_a_level_is_not_left_out_as_a_warm_up() {
 
 #[test]
 fn a_slowdown_that_ends_with_its_level_is_reported_for_every_level() {
-    let server = "--step 10ms --slowdown 12s=1,12s=1.3,24s=1.3,24s=1";
+    // The first level ends after about 27 s.
+    let server = "--step 10ms --slowdown 12s=1,12s=1.3,28s=1.3,28s=1";
     let ran = ask(server, 20, "-c 1,8 --min-requests 100");
     assert_eq!(warned(&ran, "server_changed"), [true, true], "{}", ran.text());
     assert!(numbers(of_cells(&ran, "/precision"))[1] > 0.2, "{}", ran.text());

@@ -114,10 +114,13 @@ fn a_trade_off_keeps_every_limit_of_the_slo() {
 }
 
 #[test]
-fn a_fleet_from_a_level_that_is_not_the_limit_is_a_bound() {
-    let ran =
-        ask("--step 10ms", 50, "-c 4,16 --slo tpot.p90=50ms --users 1000 --gpus-per-server 4");
-    assert!(ran.says("at most 63 servers"), "{}", ran.text());
+fn a_fleet_is_a_bound_that_comes_only_from_a_level_that_passed() {
+    // TPOT is 18 ms and 42 ms, and 100 requests are too few to show a p99 so near its limit.
+    let flags = "-c 8,32 -n 100 --slo tpot.p99=44ms --users 1000 --gpus-per-server 4";
+    let ran = ask("--step 10ms --step-per-request 1ms", 50, flags);
+    assert_eq!(of_cells(&ran, "/slo/met"), [json!(true), Value::Null]);
+    assert_eq!(of_curve(&ran, "/capacity/users_per_server"), 8);
+    assert!(ran.says("at most 125 servers"), "{}", ran.text());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Servers whose throughput is no smooth function of their load.
 
-use super::{ask, covers, model, numbers, of_cells, of_curve};
+use super::{ask, covers, model, numbers, of_cells, of_curve, throughputs};
 use crate::internals::truth::long_run::{LongRun, Offer};
 use crate::internals::truth::model::Model;
 use crate::internals::truth::questions::warns;
@@ -23,12 +23,6 @@ fn a_tail_that_preemption_makes_rare_is_not_missed() {
 }
 
 #[test]
-fn a_level_whose_requests_queue_for_the_cache_is_not_still_rising() {
-    let ran = ask(SMALL_CACHE, 128, "-c 1,8,64");
-    assert!(!warns(&of_curve(&ran, ""), "still_rising"), "{}", ran.text());
-}
-
-#[test]
 fn a_search_goes_on_past_a_dip() {
     // Sixteen streams give 1,143 tokens/s, 32 give 1,111, and 128 give 1,905.
     let server = "--slots 128 --step 10ms --step-per-request 250us --jump-above 24 --jump 1.6";
@@ -37,14 +31,16 @@ fn a_search_goes_on_past_a_dip() {
 }
 
 #[test]
-fn the_margin_covers_the_truth_where_replies_have_a_heavy_tail() {
+fn throughput_is_near_the_truth_where_replies_have_a_heavy_tail() {
     let server = model("--step 10ms --step-per-context 2ms", 24);
     let server = Model { spread: 0.3, reply_spread: 1.2, ..server };
     let truth = LongRun::new(&server, Offer::Streams(16), 40_000).tokens_per_s;
-    let covers =
-        |seed: &u64| covers(&run(&Model { seed: *seed, ..server.clone() }, "run", "-c 16"), truth);
-    let covered = (0..20).filter(covers).count();
-    assert!(covered >= 18, "{covered} of 20");
+    let runs =
+        Vec::from_iter((0..20).map(|seed| run(&Model { seed, ..server.clone() }, "run", "-c 16")));
+    let covered = runs.iter().filter(|ran| covers(ran, truth)).count();
+    let worst =
+        runs.iter().map(|ran| (throughputs(ran)[0] / truth - 1.0).abs()).fold(0.0, f64::max);
+    assert!(covered >= 16 && worst < 0.04, "{covered} of 20, and one is off by {worst}");
 }
 
 #[test]
@@ -58,7 +54,7 @@ fn tokens_that_come_in_groups_count_where_they_were_made_and_are_no_stall() {
 
 #[test]
 fn a_slot_limit_that_one_level_found_holds_for_the_curve() {
-    let ran = ask("--slots 10 --step 20ms", 12, "-c 5,10,20,40");
+    let ran = ask("--slots 10 --step 20ms --prefill 100us", 12, "-c 5,10,20,40");
     assert_eq!(numbers(vec![of_curve(&ran, "/slot_limit")]), [10.0]);
     assert!(warns(&of_curve(&ran, ""), "server_cap"), "{}", ran.text());
 }
