@@ -1,6 +1,6 @@
 //! Finding the times for which a server paused every stream.
 
-use super::flow::{Delivery, Flow, Passage};
+use super::flow::{Delivery, Ending, Flow, Passage};
 use crate::model::results::distribution::{median, ratio};
 use crate::model::stability::Pauses;
 use crate::stats::policy::{PAUSE_FACTOR, SHORTEST_PAUSE};
@@ -69,12 +69,17 @@ impl Work {
     fn new(served: &[&Passage]) -> Option<Self> {
         let per_token =
             |passage: &&Passage| ratio(passage.first - passage.sent, tokens_before_first(passage));
+        // A request that was cut off was never told how much of its prompt was cached.
+        let counted = served.iter().filter(|passage| passage.ending == Ending::Ok);
         let last = served.last()?.first;
         let all_tokens = served.iter().map(|passage| tokens_before_first(passage)).sum();
         Some(Self {
             gap: median(served.iter().map(|passage| passage.gap.into()))?,
-            per_token: served.iter().filter_map(per_token).fold(ratio(last, all_tokens)?, f64::min),
-            longest: served.iter().map(|passage| tokens_before_first(passage)).fold(0.0, f64::max),
+            per_token: counted
+                .clone()
+                .filter_map(per_token)
+                .fold(ratio(last, all_tokens)?, f64::min),
+            longest: counted.map(|passage| tokens_before_first(passage)).fold(0.0, f64::max),
         })
     }
 

@@ -309,6 +309,20 @@ fn a_stall_is_never_longer_than_the_prefill_that_the_server_reports() {
 }
 
 #[test]
+fn a_long_prefill_is_no_pause_even_beside_a_cached_prompt_that_was_cut_off() {
+    // One stream is silent from 1 s to 1.5 s, while another request's prompt is read.
+    let pauses = |input_tokens| {
+        let stream = request(0, (1..=100).chain(150..=300).map(|step| step * 10));
+        let quick = Record { input_tokens: Some(1000), ..even(100, 5, 10) };
+        let long = Record { input_tokens: Some(input_tokens), ..request(1000, [500, 510]) };
+        let cut_off =
+            Record { status: Status::CutOff, input_tokens: Some(50_000), ..even(2000, 5, 10) };
+        analyse(&[stream, quick, long, cut_off]).pauses.map(|pauses| pauses.count)
+    };
+    assert_eq!([50_000, 1000].map(pauses), [None, Some(1)]);
+}
+
+#[test]
 fn thin_or_short_samples_are_pointed_out() {
     assert!(analyse(&vec![even(0, 5, 10); 20]).warns(Code::FewSamples));
     assert!(analyse(&vec![even(0, 5, 10); 100]).warnings.is_empty());
