@@ -74,7 +74,7 @@ impl<'a> Steady<'a> {
             starts: Vec::new(),
         };
         steady.spread_held_replies();
-        steady.find_memory()?;
+        steady.find_turnover()?;
         steady.find_window();
         Some(steady)
     }
@@ -100,7 +100,7 @@ impl<'a> Steady<'a> {
         }
     }
 
-    fn find_memory(&mut self) -> Option<()> {
+    fn find_turnover(&mut self) -> Option<()> {
         let flow = self.flow;
         let least_wait = flow.succeeded().map(|it| self.began(it) - it.sent).reduce(f64::min)?;
         self.least_wait = least_wait;
@@ -117,7 +117,9 @@ impl<'a> Steady<'a> {
 
         let sending = flow.openers().next_back()?.planned - flow.openers().next()?.planned;
         let jobs_per_s = ratio(flow.openers().count() as f64 - 1.0, sending);
-        if let Some(lanes) = self.load.closed_slots().filter(|_| flow.has_lanes) {
+        if flow.has_lanes
+            && let Some(lanes) = self.load.closed_slots()
+        {
             self.turnover = request_time.max(f64::from(lanes) / jobs_per_s?);
         }
         let requests_per_job = if flow.has_lanes { 1.0 } else { flow.turns_per_job() };
@@ -148,11 +150,11 @@ impl<'a> Steady<'a> {
         let unseen_from = unseen_from.fold(f64::INFINITY, f64::min);
         // A cell of a given length or of equal requests may be too short for that, and then settles for the same part of its time.
         let share = SETTLING_TURNOVERS / (SETTLING_TURNOVERS + FEWEST_BLOCKS as f64);
-        let latest = starts
-            .last()
-            .filter(|_| !flow.ends_itself || self.is_regular)
-            .map_or(f64::INFINITY, |last| share * last);
-        self.settled = self.settled.min(latest).max(self.opened);
+        if (!flow.ends_itself || self.is_regular)
+            && let Some(last) = starts.last()
+        {
+            self.settled = self.settled.min(share * last).max(self.opened);
+        }
         starts.retain(|start| (self.settled..=unseen_from).contains(start));
         self.starts = starts;
 
@@ -260,6 +262,9 @@ impl<'a> Steady<'a> {
         let slots = f64::from(self.load.closed_slots()?);
         let requests: Vec<&Passage> =
             self.under_full_load().filter(|it| it.ending == Ending::Ok).collect();
+        if requests.len() < FEWEST_BLOCKS.min(slots as usize) {
+            return None;
+        }
         let per_second = |requests: &[&Passage], amount: fn(&Passage) -> f64| {
             let seconds: f64 = requests.iter().map(|passage| passage.freed - passage.planned).sum();
             slots * requests.iter().map(|passage| amount(passage)).sum::<f64>() / seconds
@@ -282,6 +287,5 @@ impl<'a> Steady<'a> {
             own_error: Mean::of(&drafts)?.at(0.0),
             edges,
         })
-        .filter(|_| requests.len() >= FEWEST_BLOCKS.min(slots as usize))
     }
 }

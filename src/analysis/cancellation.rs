@@ -37,7 +37,8 @@ type Finding = (Option<bool>, Evidence);
 pub fn of(cell: &CellResult, flow: &Flow) -> Option<Cancellation> {
     flow.cancel?;
     let reach_limits = flow.finished().all(|passage| passage.tokens >= passage.limit);
-    let natural_length = mean(flow.finished().map(|it| it.tokens.into())).filter(|_| !reach_limits);
+    let natural_length =
+        if reach_limits { None } else { mean(flow.finished().map(|it| it.tokens.into())) };
     let finding = Replies { flow, natural_length }.by_counters(cell);
     let cancelled = || flow.measured().filter(|passage| passage.ending == Ending::Cancelled);
     Some(Cancellation {

@@ -70,7 +70,8 @@ fn add_throughput(
     let requests_per_s = blocks.throughput / length.value;
 
     let keeps_up = estimates.sustained.is_some_and(|it| it.verdict != Verdict::No && it.seems_so);
-    let throughput = match sustained::offered_rate(flow, load).filter(|_| keeps_up) {
+    let offered = if keeps_up { sustained::offered_rate(flow, load) } else { None };
+    let throughput = match offered {
         // Such a server gives what it is offered, so what is uncertain is the mean length of a reply.
         Some(offered) => {
             let by_lengths =

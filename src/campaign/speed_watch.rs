@@ -34,7 +34,7 @@ pub struct SpeedWatch {
     /// Whether the server has failed a request of a check, and answered others.
     pub fails_when_idle: bool,
     /// Whether it has had its present speed for long enough.
-    pub is_watched: bool,
+    is_watched: bool,
 }
 
 impl SpeedWatch {

@@ -25,7 +25,7 @@ pub fn causes(
     for (row, (cell, (curve, level))) in cells.iter().zip(levels).enumerate() {
         let Some(bottleneck) = &cell.bottleneck else { continue };
         // A curve's own sentences say more about a slot limit than a cell's does.
-        if bottleneck.cause == Cause::Slots && curve.sweet_spot.as_ref().is_some() {
+        if bottleneck.cause == Cause::Slots && curve.sweet_spot.is_some() {
             continue;
         }
         // Every level has a largest part, and the table shows it.
