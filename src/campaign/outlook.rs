@@ -54,6 +54,9 @@ fn of_search(cell: &Cell, scenario: &Scenario, ledger: &Ledger) -> Option<TimeLe
         })
     };
     let this_cell = Forecast::new(own()).seconds(cell, &scenario.goals)?;
+    // On a noisy server, a level takes far longer than the least that it could.
+    let taken: f64 = own().filter_map(|ended| ended.client.wall_s).sum();
+    let this_cell = this_cell.max(taken / own().count() as f64);
     let usual = MOST_LEVELS / 2 * scenario.repeats as usize;
     let later = usual.saturating_sub(own().count()).max(1);
     Some(TimeLeft { this_cell, later_cells: later as f64 * this_cell })

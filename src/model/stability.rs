@@ -51,6 +51,11 @@ impl Pauses {
 }
 
 impl SpeedChecks {
+    /// Whether the run ended before it could compare the server's speed with a later one.
+    pub fn are_unfinished(&self) -> bool {
+        !self.is_current && self.speeds.len() < 2
+    }
+
     /// The logarithm of the ratio of the highest speed to the lowest.
     pub fn range(&self) -> f64 {
         let highest = self.speeds.iter().copied().fold(1.0, f64::max);

@@ -6,6 +6,7 @@ use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::figures::Counts;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::stability::SpeedChecks;
 use crate::model::text::percent;
 
 /// Arrivals waited in the client if E2E from the plan is this many times that from the send.
@@ -73,11 +74,7 @@ pub fn inconclusive(cell: &CellResult) -> Option<String> {
         // The search has measured again any level that its answer rests on.
         return None;
     }
-    if cell
-        .speed_checks
-        .as_ref()
-        .is_some_and(|checks| !checks.is_current && checks.speeds.len() < 2)
-    {
+    if cell.speed_checks.as_ref().is_some_and(SpeedChecks::are_unfinished) {
         let message = "The run ended before it had checked that the server's speed is stable. Finish it with --resume.";
         return Some(message.to_owned());
     }

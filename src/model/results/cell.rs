@@ -230,8 +230,8 @@ impl CellResult {
 
     /// Whether the server's speed changed during it, or after it and before the end of its curve.
     pub fn has_changed(&self) -> bool {
-        self.own_estimates.drift.is_some()
-            || self.speed_checks.as_ref().is_some_and(|checks| !checks.is_current)
+        let saw_a_change = |checks: &SpeedChecks| !checks.is_current && !checks.are_unfinished();
+        self.own_estimates.drift.is_some() || self.speed_checks.as_ref().is_some_and(saw_a_change)
     }
 
     pub fn is_of_a_search(&self) -> bool {
