@@ -283,6 +283,11 @@ impl Flow {
             .iter()
             .map(|&after| seconds_of_micros(record.sent_us.unwrap_or(0).saturating_add(after)));
         self.timeline.note_arrivals(times.clone());
+        if record.has_silent_tail()
+            && let Some(last_text) = times.clone().nth_back(1)
+        {
+            self.timeline.note_silent_work(last_text..passage.last);
+        }
         if passage.was_served() {
             let mut before = passage.first;
             for (time, tokens) in times.zip(record.tokens_by_event(passage.tokens.into())) {

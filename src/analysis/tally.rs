@@ -167,6 +167,7 @@ impl Tally {
         let hit_the_cache = opens && record.cached_tokens > Some(self.template_tokens);
         let replies = &mut self.replies;
         replies.estimated += u64::from(record.tokens_estimated);
+        replies.silent_tail += u64::from(record.has_silent_tail());
         replies.looping += u64::from(record.loops);
         replies.off_length += u64::from(has_prompt_off_length(record));
         replies.cache_hits += u64::from(hit_the_cache);

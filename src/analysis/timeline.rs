@@ -71,6 +71,11 @@ impl Timeline {
         }
     }
 
+    /// Notes a time in which the server was generating, although nothing arrived.
+    pub fn note_silent_work(&mut self, during: Range<f64>) {
+        self.busy.push(during);
+    }
+
     /// The times between two arrivals that are long enough to be pauses, in order.
     pub fn silences(&self) -> Vec<Range<f64>> {
         merged(self.busy.clone()).windows(2).map(|pair| pair[0].end..pair[1].start).collect()

@@ -148,6 +148,8 @@ pub enum Unseen {
     Steps,
     /// How many tokens were made while they came: the reasoning was sent only as a summary.
     Tokens,
+    /// When its last tokens were made: the server sent none of them, and the last event is the finish.
+    Tail,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

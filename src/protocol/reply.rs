@@ -6,6 +6,7 @@ mod blanks;
 mod counts;
 mod decoded;
 mod outcome;
+mod tail;
 
 use super::api::Api;
 use super::counts::InputParts;
@@ -86,7 +87,10 @@ pub struct Reply {
     pub cached_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
     pub finish_reason: Option<String>,
-    /// Whether that reason is one for which the reply has failed.
+    finished_at: Option<Nanos>,
+    /// Its last event stands for tokens that the server generated and did not send.
+    has_silent_tail: bool,
+    /// Whether the finish reason is one for which the reply has failed.
     was_aborted: bool,
     /// Whether it had reasoning that the server is free to shorten or hide.
     has_sealed_reasoning: bool,
@@ -125,6 +129,8 @@ impl Reply {
             cached_tokens: None,
             reasoning_tokens: None,
             finish_reason: None,
+            finished_at: None,
+            has_silent_tail: false,
             was_aborted: false,
             has_sealed_reasoning: false,
             latest: None,

@@ -1,30 +1,17 @@
-//! The replies of other servers and gateways. The streams in `fixtures/streams` are model-written.
+//! The replies of other servers and gateways.
 
-use crate::mock::{Mock, Response, sleep};
+use crate::mock::{Mock, Response, sleep, stream};
 use crate::support::{Run, Sim};
 use serde_json::{Value, json};
 
 const SAVED: &str = "--dataset builtin -n 2 --save-output";
-
-fn stream(name: &str) -> String {
-    let path = format!("{}/tests/fixtures/streams/{name}.sse", env!("CARGO_MANIFEST_DIR"));
-    std::fs::read_to_string(path).unwrap()
-}
-
-fn replay(stream: &str, gap_ms: u64, response: &mut Response) {
-    for event in stream.split_inclusive("\n\n") {
-        sleep(gap_ms);
-        response.chunk(event);
-    }
-    response.end();
-}
 
 /// A server that answers even the trial with this stream. A gap gives each event a stamp of its own.
 fn replaying(name: &str, gap_ms: u64) -> Mock {
     let stream = stream(name);
     Mock::scripted(move |request, response| {
         if request.path.ends_with("completions") {
-            replay(&stream, gap_ms, response)
+            response.replay(&stream, gap_ms)
         } else {
             response.usual()
         }
@@ -50,7 +37,7 @@ fn failure(flags: &str, script: impl Fn(&mut Response) + Send + Sync + 'static) 
 }
 
 fn failure_of(flags: &str, stream: String) -> String {
-    failure(flags, move |response| replay(&stream, 0, response))
+    failure(flags, move |response| response.replay(&stream, 0))
 }
 
 #[test]

@@ -32,6 +32,7 @@ mod precision;
 mod real;
 mod recorded;
 mod repeated;
+mod replies;
 mod secrets;
 mod servers;
 mod shards;

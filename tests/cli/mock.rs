@@ -63,6 +63,12 @@ pub struct Response<'a> {
     tokens: u64,
 }
 
+/// One of the model-written streams in `fixtures/streams`.
+pub fn stream(name: &str) -> String {
+    let path = format!("{}/tests/fixtures/streams/{name}.sse", env!("CARGO_MANIFEST_DIR"));
+    std::fs::read_to_string(path).unwrap()
+}
+
 pub fn sleep(ms: u64) {
     std::thread::sleep(Duration::from_millis(ms));
 }
@@ -136,6 +142,17 @@ impl Response<'_> {
     pub fn complete(&mut self, gap_ms: u64) {
         self.tokens(self.request.body["max_tokens"].as_u64().unwrap_or(4), gap_ms);
         self.finish();
+    }
+
+    /// Sends a whole stream, one event at a time. A line `: wait N ms` before an event is a further delay.
+    pub fn replay(&mut self, stream: &str, gap_ms: u64) {
+        for event in stream.split_inclusive("\n\n") {
+            let delayed = event.strip_prefix(": wait ").and_then(|rest| rest.split_once(" ms\n"));
+            let (wait_ms, event) = delayed.unwrap_or(("0", event));
+            sleep(gap_ms + wait_ms.parse::<u64>().unwrap());
+            self.chunk(event);
+        }
+        self.end();
     }
 
     pub fn end(&mut self) {

@@ -34,6 +34,7 @@ const RULES: &[(Code, Rule)] = &[
     (Code::Buffered, replies::buffered),
     (Code::TokensEstimated, replies::tokens_estimated),
     (Code::ShortOutput, replies::short_output),
+    (Code::SilentTail, replies::silent_tail),
     (Code::NoAnswer, replies::no_answer),
     (Code::ThinkingIgnored, replies::thinking_ignored),
     (Code::Repetition, replies::repetition),

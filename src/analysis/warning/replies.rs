@@ -62,6 +62,15 @@ pub fn short_output(cell: &CellResult) -> Option<String> {
     ))
 }
 
+pub fn silent_tail(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.silent_tail, cell)?;
+    Some(format!(
+        "{which} ended with tokens that the server generated and did not send, as vLLM does for \
+         gpt-oss at a forced length. TPOT and E2E include those tokens, and ITL does not. Use --api \
+         completions to receive every token."
+    ))
+}
+
 pub fn no_answer(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.no_answer, cell)?;
     Some(format!(

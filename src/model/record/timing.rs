@@ -87,8 +87,14 @@ impl Record {
         Some(ms_of_micros(decode_us) / f64::from(tokens))
     }
 
+    /// The times between its token events. A silent tail is no such gap, as tokens were made all through it.
     pub fn gaps_us(&self) -> impl Iterator<Item = u64> + '_ {
-        self.events_us.windows(2).map(|pair| pair[1].saturating_sub(pair[0]))
+        let sent = self.events_us.len().saturating_sub(self.has_silent_tail().into());
+        self.events_us[..sent].windows(2).map(|pair| pair[1].saturating_sub(pair[0]))
+    }
+
+    pub fn has_silent_tail(&self) -> bool {
+        self.unseen == Some(Unseen::Tail)
     }
 
     /// The tokens in each event. Without counts the first has one, and any that were never
@@ -101,6 +107,10 @@ impl Record {
         (0..events).map(move |event| match &self.event_tokens {
             Some(tokens) => tokens.get(event).copied().unwrap_or(0).into(),
             None if event == 0 => first,
+            None if self.has_silent_tail() => {
+                let gap_us = self.events_us[event].saturating_sub(self.events_us[event - 1]);
+                (total - first) * gap_us as f64 / self.decode_us().max(1) as f64
+            }
             None => share,
         })
     }

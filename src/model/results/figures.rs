@@ -190,6 +190,8 @@ pub struct Replies {
     pub buffered: u64,
     /// The server made tokens that it sent no event for, so the events are not its steps.
     pub steps_unseen: u64,
+    /// The server generated their last tokens and did not send them.
+    pub silent_tail: u64,
     pub looping: u64,
     /// The server counted the prompt over 1% off what was asked.
     pub off_length: u64,

@@ -14,6 +14,7 @@ pub enum Code {
     Buffered,
     TokensEstimated,
     ShortOutput,
+    SilentTail,
     NoAnswer,
     ThinkingIgnored,
     Repetition,

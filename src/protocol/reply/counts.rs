@@ -165,6 +165,9 @@ impl Reply {
 
     /// What the events cannot show, because the server made tokens that it sent no event for.
     pub fn unseen(&self) -> Option<Unseen> {
+        if self.has_silent_tail {
+            return Some(Unseen::Tail);
+        }
         // One token more than there are events is the end-of-text token.
         let tokens = self.streamed_tokens()? as usize - 1;
         if self.events.is_empty() || tokens <= self.events.len() {

@@ -26,6 +26,7 @@ impl Reply {
         }
         let has_text = self.take_text(event, at);
         if let Some(finish) = event.finish {
+            self.finished_at.get_or_insert(at);
             self.take_finish(json, finish);
         }
         self.done |= event.is_last;

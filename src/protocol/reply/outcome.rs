@@ -71,6 +71,7 @@ impl Reply {
         self.remark.take_if(|(_, events_before)| *events_before < self.events.len());
         self.drop_partial_count();
         self.settle_blanks();
+        self.settle_silent_tail();
     }
 
     /// Why a reply that reported no error is still no success.
