@@ -2,7 +2,7 @@
 
 use super::client::ClientTally;
 use super::first_pass::FirstPass;
-use super::flow::Flow;
+use super::flow::{Ending, Flow};
 use super::opening::Opening;
 use super::series::Binning;
 
@@ -10,8 +10,9 @@ use super::blocks::Steady;
 use super::tally::{Groups, Tally};
 use super::{engine, gpu};
 use crate::model::cell::Cell;
+use crate::model::failure::FailedTries;
 use crate::model::folder::CellFile;
-use crate::model::record::{Phase, Record};
+use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::{CellResult, Jobs, ServerReport};
 use crate::model::results::curve::Point;
 use crate::model::results::detail::{Bar, Detail};
@@ -29,6 +30,7 @@ pub struct SecondPass<'a> {
     /// These two count warm-up requests too.
     series: Binning,
     opening: Opening,
+    warmup_failures: FailedTries,
     tally: Tally,
     client: ClientTally,
     categories: Groups<String>,
@@ -36,6 +38,7 @@ pub struct SecondPass<'a> {
     timeline: Vec<Bar>,
     /// When the last request that it shows was planned.
     timeline_until: f64,
+    has_failed_in_warm_up: bool,
 }
 
 impl<'a> SecondPass<'a> {
@@ -47,10 +50,15 @@ impl<'a> SecondPass<'a> {
             flow,
             series: Binning::new(first_pass.end),
             opening: Opening::new(flow, load),
+            warmup_failures: file.cache_warming_failures.clone(),
             tally: Tally::new(&file.workload).at_depth(file.settings.work.depth),
             client: ClientTally::default(),
             categories: Groups::new(),
             turns: Groups::new(),
+            has_failed_in_warm_up: file.status.is_failure()
+                && flow
+                    .measured()
+                    .all(|passage| passage.ending != Ending::Ok && !passage.has_failed()),
             timeline: Vec::new(),
             timeline_until: flow
                 .measured()
@@ -67,7 +75,12 @@ impl<'a> SecondPass<'a> {
         if record.lends_its_first_token(&self.file.settings.load) {
             self.tally.add_first_token(record);
         }
-        if record.phase != Phase::Measure {
+        if record.phase == Phase::Warmup && record.status == Status::Failed {
+            self.warmup_failures.add(record.error.clone());
+        }
+        // A cell that failed in its warm-up has no other requests to show for it.
+        let stands_for_the_cell = self.has_failed_in_warm_up && record.status == Status::Failed;
+        if record.phase != Phase::Measure && !stands_for_the_cell {
             return;
         }
         self.tally.add(record, tokens);
@@ -110,6 +123,7 @@ impl<'a> SecondPass<'a> {
             server: self.server(samples),
             gpu: self.gpu(samples),
             client: self.client.report(file),
+            warmup_failures: self.warmup_failures,
             figures: self.tally.figures(),
             categories: self.categories.figures(),
             turns: self.turns.figures(),

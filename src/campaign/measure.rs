@@ -8,7 +8,7 @@ use super::{Run, hang_up, pin, resume};
 use crate::engine;
 use crate::launch::Process;
 use crate::model::cell::Cell;
-use crate::model::failure::{Failure, FailureKind};
+use crate::model::failure::{FailedTries, Failure, FailureKind};
 use crate::model::field::Fields;
 use crate::model::folder::{CellFile, CellStatus};
 
@@ -41,6 +41,7 @@ struct Ready<'a> {
     workload: Workload<'a>,
     /// The agreed start, on the monotonic clock.
     start: Option<Nanos>,
+    cache_warming_failures: FailedTries,
 }
 
 /// Measures a cell, or finds why it cannot be. Returns its file, as saved.
@@ -70,6 +71,7 @@ pub fn cell(
     file.workload = ready.workload.facts.clone();
     file.workload.session_headers =
         session.target.session_headers.iter().map(ToString::to_string).collect();
+    file.cache_warming_failures = ready.cache_warming_failures.clone();
     file.purpose = attempt.purpose_for(&ready.workload.cell.load);
     run.folder.write_cell(&file)?;
 
@@ -140,11 +142,17 @@ fn prepare<'a>(
     }
     // The cache is the server's, so one shard warms it for all.
     let is_first_shard = run.plan.shard.is_none_or(|shard| shard.index == 0);
-    if is_first_shard && let Some(obstacle) = session.prime(&workload, run.progress)? {
-        return Ok(Err(obstacle));
-    }
+    let primed = if is_first_shard {
+        session.prime(&workload, run.progress)?
+    } else {
+        Ok(FailedTries::default())
+    };
+    let cache_warming_failures = match primed {
+        Ok(failures) => failures,
+        Err(obstacle) => return Ok(Err(obstacle)),
+    };
     let start = visit.agreed_start().map(|start| wait_for(start, run)).transpose();
-    Ok(start.map(|start| Ready { workload, start }))
+    Ok(start.map(|start| Ready { workload, start, cache_warming_failures }))
 }
 
 /// A cell that is measured again must not find its prompts in the cache.

@@ -62,6 +62,20 @@ impl Failure {
     }
 }
 
+/// How many requests failed outside the measurement, and the latest reason that was given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FailedTries {
+    pub count: u64,
+    pub error: Option<Failure>,
+}
+
+impl FailedTries {
+    pub fn add(&mut self, error: Option<Failure>) {
+        self.count += 1;
+        self.error = error.or(self.error.take());
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.http_status {

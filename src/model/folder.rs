@@ -2,13 +2,14 @@
 
 use super::account::Account;
 use super::cell::{Cell, Labels};
-use super::failure::{Failure, FailureKind};
+use super::failure::{FailedTries, Failure, FailureKind};
 use super::field::Fields;
 use super::goals::Goals;
 use super::gpu::Inventory;
 use super::host::Host;
 use super::launch::Started;
 use super::purpose::Purpose;
+use super::record::is_default;
 use super::server::{HttpVersion, Identity};
 use super::shard::{Shard, Timetable};
 use super::stability::SpeedChecks;
@@ -94,6 +95,9 @@ pub struct CellFile {
     /// None if the server's speed was not checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed_checks: Option<SpeedChecks>,
+    /// The tries that failed while the server's cache was warmed, and that later tries made up for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_warming_failures: FailedTries,
     pub started_at: Option<String>,
     /// How long the server took to drop the requests that were hung up on, at the most.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -14,6 +14,10 @@ pub struct Event<'a> {
     pub pieces: SmallVec<[Piece<'a>; 3]>,
     pub source: TextSource,
     pub finish: Option<Finish<'a>>,
+    /// It names a tool call, whose arguments are still to come.
+    pub opens_a_call: bool,
+    /// Its text is all of the latest call's arguments, which earlier events may have had already.
+    pub repeats_arguments: bool,
     /// It starts a reply, so no token may have come before it.
     pub is_first: bool,
     /// Nothing but the end of the body follows it.

@@ -51,6 +51,29 @@ pub fn cause_of_finish(event: &str, reason: &str) -> Option<String> {
     Some(message::of_error(words?.as_bytes()))
 }
 
+/// Whether a comment in a stream reports an error, as `error: out of memory` does and `errors=0` does not.
+pub fn is_in_comment(comment: &[u8]) -> bool {
+    let start = comment.strip_prefix(b"{\"").unwrap_or(comment);
+    if !start.get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"error")) {
+        return false;
+    }
+    if let Ok(json) = serde_json::from_slice(comment) {
+        return is_error(&json);
+    }
+    let text = String::from_utf8_lossy(comment);
+    let Some((_, after_name)) = text.split_once([':', '=', ' ']) else { return true };
+    let value = after_name.trim_start_matches([':', '=', ' ']).split([' ', ',', ';']).next();
+    let value = value.unwrap_or_default();
+    value.is_empty() || is_bad_news(&serde_json::from_str(value).unwrap_or_else(|_| value.into()))
+}
+
+/// Whether an error asks the client to try again later, as Anthropic's does in place of HTTP 429 or 529.
+pub fn asks_to_wait(error: &[u8]) -> bool {
+    ["overloaded", "rate_limit"]
+        .iter()
+        .any(|word| memchr::memmem::find(error, word.as_bytes()).is_some())
+}
+
 /// Whether a name, such as `stream_error` or `ThrottlingException`, is an error's.
 pub fn names_an_error(name: &[u8]) -> bool {
     ["error", "errcode", "exception", "failed", "failure"]
@@ -84,7 +107,7 @@ fn is_bad_news(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::Bool(is_set) => *is_set,
-        Value::Number(code) => !matches!(code.as_u64(), Some(0 | 200)),
+        Value::Number(code) => !matches!(code.as_f64(), Some(0.0 | 200.0)),
         Value::String(text) => !ALL_IS_WELL.iter().any(|word| text.eq_ignore_ascii_case(word)),
         Value::Array(items) => items.iter().any(is_bad_news),
         Value::Object(fields) => fields.values().any(is_bad_news),

@@ -61,7 +61,7 @@ impl<'a, T: Fill<'a>> Visitor<'a> for Object<'_, T> {
     }
 }
 
-/// An array of objects, or null. The first fills the target, and the others are passed over.
+/// An array of objects, null or `{}`. The first fills the target, and the others are passed over.
 pub struct First<'t, T>(pub &'t mut T);
 
 impl<'a, T: Fill<'a>> DeserializeSeed<'a> for First<'_, T> {
@@ -88,6 +88,13 @@ impl<'a, T: Fill<'a>> Visitor<'a> for First<'_, T> {
             while items.next_element::<IgnoredAny>()?.is_some() {}
         }
         Ok(())
+    }
+
+    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
+        match map.next_key::<IgnoredAny>()? {
+            None => Ok(()),
+            Some(_) => Err(de::Error::invalid_type(de::Unexpected::Map, &self)),
+        }
     }
 }
 

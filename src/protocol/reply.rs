@@ -83,6 +83,8 @@ pub struct Reply {
     events_before_count: usize,
     pub statistics: Box<Statistics>,
     pub first_call: Option<Nanos>,
+    /// Where in `calls` the latest call's arguments start, if an event has opened that call.
+    arguments_start: Option<usize>,
     pub input_tokens: Option<u32>,
     pub cached_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
@@ -92,6 +94,8 @@ pub struct Reply {
     has_silent_tail: bool,
     /// Whether the finish reason is one for which the reply has failed.
     was_aborted: bool,
+    /// Whether its error says that the server is busy.
+    pub asks_to_wait: bool,
     /// Whether it had reasoning that the server is free to shorten or hide.
     has_sealed_reasoning: bool,
     /// The body, if it is an error or not streamed; else what came before the first event.
@@ -124,6 +128,7 @@ impl Reply {
             reasoning: String::new(),
             calls: String::new(),
             first_call: None,
+            arguments_start: None,
             input_tokens: None,
             output_tokens: None,
             cached_tokens: None,
@@ -132,6 +137,7 @@ impl Reply {
             finished_at: None,
             has_silent_tail: false,
             was_aborted: false,
+            asks_to_wait: false,
             has_sealed_reasoning: false,
             latest: None,
             body: Vec::new(),
@@ -326,6 +332,11 @@ impl Reply {
         let mut event = Event::default();
         let _ = (self.api.decode)(&text, &mut event);
         let error = event.error.map_or(data, |error| error.get().as_bytes());
+        self.take_error(error);
+    }
+
+    fn take_error(&mut self, error: &[u8]) {
+        self.asks_to_wait = fault::asks_to_wait(error);
         self.fail(FailureKind::ErrorEvent, message::of_error(error));
     }
 
@@ -358,7 +369,7 @@ impl Reply {
             return self.fail(FailureKind::Malformed, message);
         }
         if let Some(error) = event.error {
-            self.fail(FailureKind::ErrorEvent, message::of_error(error.get().as_bytes()));
+            self.take_error(error.get().as_bytes());
         } else if event.is_first && !self.events.is_empty() {
             // As from a gateway that tries another server. The times are then of two replies.
             self.fail(FailureKind::Malformed, "the reply began again in mid-stream".to_owned());
@@ -372,7 +383,10 @@ impl Reply {
 
     fn take_complaint(&mut self, json: &[u8]) {
         match fault::find(json) {
-            Some(fault::Complaint::Error(words)) => self.fail(FailureKind::ErrorEvent, words),
+            Some(fault::Complaint::Error(words)) => {
+                self.asks_to_wait = fault::asks_to_wait(json);
+                self.fail(FailureKind::ErrorEvent, words);
+            }
             Some(fault::Complaint::Remark(words)) => self.remark = Some((words, self.events.len())),
             None => {}
         }

@@ -160,8 +160,7 @@ impl Parser {
         }
         add_note(comments, comment);
         self.has_comment = true;
-        let start = comment.strip_prefix(b"{\"").unwrap_or(comment);
-        if start.get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"error")) {
+        if super::fault::is_in_comment(comment) {
             self.kind = FrameType::Error;
         }
     }

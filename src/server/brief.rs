@@ -7,7 +7,7 @@ use crate::protocol::ask::Ask;
 use crate::protocol::reply::Reply;
 use crate::protocol::template::Template;
 use crate::sys::clock;
-use crate::transport::{Arrival, Client, Sink};
+use crate::transport::{Arrival, Client, Response, Sink};
 use bytes::Bytes;
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -82,10 +82,20 @@ fn complete(
 ) -> Result<Reply, Refusal> {
     let path = format!("{}{}", client.endpoint.address.path, target.api.path);
     let limits = super::limits(target, Duration::from_nanos(target.timeout.0.min(LONGEST_WAIT)));
-    let (mut reply, outcome) = client.stream(&path, Some(body), limits, new_reply);
-    match reply.end(outcome.err()) {
+    let (reply, outcome) = client.stream(&path, Some(body), limits, new_reply);
+    match outcome {
         Ok(()) => Ok(reply),
         Err(failure) => Err(Refusal { failure, body: reply.body }),
+    }
+}
+
+impl Response for Reply {
+    fn end(&mut self, outcome: Result<(), Failure>) -> Result<(), Failure> {
+        Reply::end(self, outcome.err())
+    }
+
+    fn asks_to_wait(&self) -> bool {
+        self.asks_to_wait
     }
 }
 

@@ -91,7 +91,7 @@ struct Examiner<'a> {
 
 impl Examiner<'_> {
     fn examine(&mut self, model: Option<&str>) -> Result<Trial, Refusal> {
-        let retries_before = self.client.retries();
+        self.client.take_retries();
         let identity = discovery::identify(self.client, self.target, model);
         self.check.identity = identity.map_err(|failure| Refusal { failure, body: Vec::new() })?;
         let outcome = self.negotiate();
@@ -102,7 +102,7 @@ impl Examiner<'_> {
                 refusal.is_about_the_request() || refusal.failure.http_status == Some(404)
             }
         };
-        if !is_ready || self.client.retries() == retries_before {
+        if !is_ready || self.client.take_retries().count == 0 {
             return outcome;
         }
         // A server that was not ready at first may have said little of itself then.

@@ -9,7 +9,7 @@ use crate::interrupt::Interrupt;
 use crate::launch::Process;
 use crate::model::cell::{Cell, fingerprint};
 use crate::model::check::Check;
-use crate::model::failure::{Failure, FailureKind};
+use crate::model::failure::{FailedTries, Failure, FailureKind};
 use crate::model::field::Field;
 use crate::model::folder::CellStatus;
 use crate::model::gpu::Inventory;
@@ -346,19 +346,29 @@ impl<'a> Session<'a> {
         Ok(self.image_costs[&key])
     }
 
-    /// Puts into the server's cache what the workload means to find there.
-    pub fn prime(&self, workload: &Workload, progress: &dyn Progress) -> Result<Option<Obstacle>> {
+    /// Puts into the server's cache what the workload means to find there. Returns the tries that failed
+    /// before a later one succeeded.
+    pub fn prime(
+        &self,
+        workload: &Workload,
+        progress: &dyn Progress,
+    ) -> Result<Result<FailedTries, Obstacle>> {
+        self.client.take_retries();
         for part in workload.parts() {
             for ask in part.primers()? {
                 progress.status("Warming the cache");
                 if let Err(refusal) =
                     brief::send(&self.client, self.target, &part.template, ask?, 1)
                 {
-                    return Ok(Some(self.failed("warming the cache", refusal.failure)));
+                    return Ok(Err(self.failed("warming the cache", refusal.failure)));
                 }
             }
         }
-        Ok(None)
+        let mut failed = self.client.take_retries();
+        if let Some(failure) = &mut failed.error {
+            failure.message = self.secrets.scrub(&failure.message);
+        }
+        Ok(Ok(failed))
     }
 
     fn failed(&self, doing: &str, failure: Failure) -> Obstacle {

@@ -48,10 +48,10 @@ impl TimedReply {
 pub fn send(session: &Session, check: &Check, work: &Work) -> Option<TimedReply> {
     let template = check::template(check, session.target, |field| wants(work, field));
     let ask = Ask::new(Prompt::Text(PROMPT.to_owned()));
-    let retries = session.client.retries();
+    session.client.take_retries();
     let BriefReply { reply, took, .. } =
         brief::send(&session.client, session.target, &template, ask, CHECK_TOKENS).ok()?;
-    if session.client.retries() > retries {
+    if session.client.take_retries().count > 0 {
         return None;
     }
     let ended = clock::now();

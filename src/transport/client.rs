@@ -3,13 +3,13 @@
 use super::retry::{self, Setback};
 use super::{Arrival, Attempt, Demand, Endpoint, Pool, Sink};
 use crate::interrupt::Interrupt;
-use crate::model::failure::{Failure, FailureKind};
+use crate::model::failure::{FailedTries, Failure, FailureKind};
 use crate::sys;
 use anyhow::Result;
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use serde_json::Value;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -51,6 +51,21 @@ impl Sink for Page {
     }
 }
 
+impl Response for Page {}
+
+/// What one try of a request is read into.
+pub trait Response: Sink {
+    /// Whether the try succeeded, given how its exchange ended.
+    fn end(&mut self, outcome: Result<(), Failure>) -> Result<(), Failure> {
+        outcome
+    }
+
+    /// Whether its body says that the server is busy.
+    fn asks_to_wait(&self) -> bool {
+        false
+    }
+}
+
 /// How long a request may take.
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -64,19 +79,25 @@ pub struct Client {
     pub endpoint: Arc<Endpoint>,
     pub interrupt: Interrupt,
     pool: Rc<Pool>,
-    retries: Cell<u64>,
+    retried: RefCell<FailedTries>,
     runtime: LocalRuntime,
 }
 
 impl Client {
     pub fn new(endpoint: Arc<Endpoint>, interrupt: Interrupt) -> Result<Self> {
         let pool = Pool::new(endpoint.clone(), Demand::default());
-        Ok(Self { endpoint, interrupt, pool, retries: Cell::new(0), runtime: sys::runtime()? })
+        Ok(Self {
+            endpoint,
+            interrupt,
+            pool,
+            retried: RefCell::default(),
+            runtime: sys::runtime()?,
+        })
     }
 
-    /// How often a request has been tried again so far.
-    pub fn retries(&self) -> u64 {
-        self.retries.get()
+    /// The tries that failed and were made again, since this was last called.
+    pub fn take_retries(&self) -> FailedTries {
+        self.retried.take()
     }
 
     /// A path beside `/v1`, where servers keep their own pages.
@@ -92,7 +113,7 @@ impl Client {
     }
 
     /// Feeds each try's response to a new sink, and returns the last.
-    pub fn stream<S: Sink>(
+    pub fn stream<S: Response>(
         &self,
         path: &str,
         body: Option<Bytes>,
@@ -105,12 +126,18 @@ impl Client {
             let mut sink = new_sink();
             let mut attempt = Attempt::default();
             let outcome = self.once(path, body.clone(), limits.reply, &mut attempt, &mut sink);
+            let outcome = sink.end(outcome);
             tries += 1;
-            match setback(&attempt, &outcome).and_then(|setback| setback.pause_after(tries)) {
+            let setback = if sink.asks_to_wait() {
+                Some(Setback::Busy(None))
+            } else {
+                setback(&attempt, &outcome)
+            };
+            match setback.and_then(|setback| setback.pause_after(tries)) {
                 Some(pause) if pause < time_for_pauses && !self.interrupt.is_raised() => {
                     time_for_pauses -= pause;
                     self.rest(pause);
-                    self.retries.update(|retries| retries + 1);
+                    self.retried.borrow_mut().add(outcome.err());
                 }
                 _ => return (sink, outcome),
             }

@@ -14,7 +14,7 @@ mod tap;
 mod tls;
 mod uploads;
 
-pub use client::{Client, Limits};
+pub use client::{Client, Limits, Response};
 pub use endpoint::{Address, Endpoint};
 pub use http2::MOST_STREAMS_PER_CONNECTION;
 pub use payload::Payload;

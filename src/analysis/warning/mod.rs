@@ -13,7 +13,7 @@ pub use connections::own_limit;
 
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::{Code, Warning};
-use crate::model::text::shorten;
+use crate::model::text::{counted, shorten};
 use itertools::Itertools;
 
 /// With fewer requests than this, p99 is little more than the maximum.
@@ -27,6 +27,7 @@ type Rule = fn(&CellResult) -> Option<String>;
 
 const RULES: &[(Code, Rule)] = &[
     (Code::RequestsFailed, requests_failed),
+    (Code::WarmupFailed, warmup_failed),
     (Code::ClientBound, client::client_bound),
     (Code::LoadNotReached, load::load_not_reached),
     (Code::Backlog, load::backlog),
@@ -110,6 +111,12 @@ fn requests_failed(cell: &CellResult) -> Option<String> {
     Some(format!(
         "{failed} of {total} requests failed and are left out of the latencies{which}: {message}"
     ))
+}
+
+fn warmup_failed(cell: &CellResult) -> Option<String> {
+    let failures = &cell.warmup_failures;
+    let message = shorten(&failures.error.as_ref()?.to_string(), LONGEST_QUOTE);
+    Some(format!("{} failed during the warm-up: {message}", counted(failures.count, "request")))
 }
 
 fn fields_left_out(cell: &CellResult) -> Option<String> {

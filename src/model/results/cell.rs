@@ -17,7 +17,7 @@ use super::verdict::{Standing, Verdict};
 use super::warning::{Bottleneck, Code, Warning};
 use crate::model::cell::{Cell, Labels, MODEL_LABEL, gpus_by_labels, tensor_parallel};
 use crate::model::counted::{Counted, HasThroughput};
-use crate::model::failure::Failure;
+use crate::model::failure::{FailedTries, Failure};
 use crate::model::field::Fields;
 use crate::model::folder::CellStatus;
 use crate::model::goals::{Goals, Objective};
@@ -50,6 +50,8 @@ pub struct CellResult {
     pub peak_in_flight: Option<u64>,
     #[serde(flatten)]
     pub figures: Figures,
+    /// Those of the warm-up, and of warming the cache.
+    pub warmup_failures: FailedTries,
     pub steady: Option<Steady>,
     pub headline: Option<Headline>,
     /// Half the width of the 95% interval of its throughput or its per-user speed, whichever is

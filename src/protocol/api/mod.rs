@@ -49,8 +49,7 @@ pub struct Api {
     /// Its other members, but for the model.
     pub settings: fn(&Template, &Ask) -> Value,
     pub logprobs: Option<Logprobs>,
-    /// The type of the event that must end a stream, after a finish reason. With none, either a
-    /// finish reason or `[DONE]` will do.
+    /// The type of the event that ends a stream. With none that is `[DONE]`, which needs no finish reason.
     pub last_event: Option<&'static str>,
     /// Reads one event of a stream, or a whole reply. A token's event must allocate nothing.
     pub decode: for<'a> fn(&'a str, &mut Event<'a>) -> serde_json::Result<()>,

@@ -166,7 +166,7 @@ fn format(format: &Format) -> Value {
     json
 }
 
-/// Any event. Those that only repeat what has come are passed over unread.
+/// Any event.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Envelope<'a> {
@@ -175,6 +175,7 @@ struct Envelope<'a> {
     /// `response`, if this is no event but a whole reply.
     object: Text<'a>,
     delta: Text<'a>,
+    arguments: Text<'a>,
     item: Option<&'a RawValue>,
     response: Option<&'a RawValue>,
     timings: Option<Timings>,
@@ -229,7 +230,19 @@ fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
             return Ok(());
         }
         "output_item.added" => {
-            event.add(Channel::Calls, read::<Item>(envelope.item)?.name);
+            let name = read::<Item>(envelope.item)?.name;
+            event.opens_a_call = !name.is_empty();
+            event.add(Channel::Calls, name);
+            return Ok(());
+        }
+        "function_call_arguments.done" | "output_item.done" => {
+            event.repeats_arguments = true;
+            event.add(Channel::Calls, envelope.arguments);
+            event.add(Channel::Calls, read::<Item>(envelope.item).unwrap_or_default().arguments);
+            return Ok(());
+        }
+        "error" => {
+            event.is_suspect = true;
             return Ok(());
         }
         "completed" | "incomplete" | "failed" => {

@@ -25,6 +25,9 @@ impl Reply {
             self.statistics.take_extension(extension.get());
         }
         let has_text = self.take_text(event, at);
+        if event.opens_a_call {
+            self.arguments_start = Some(self.calls.len());
+        }
         if let Some(finish) = event.finish {
             self.finished_at.get_or_insert(at);
             self.take_finish(json, finish);
@@ -40,7 +43,8 @@ impl Reply {
 
     /// Returns whether the event had any text that is new.
     fn take_text(&mut self, event: &Event, at: Nanos) -> bool {
-        if event.pieces.is_empty() || event.source < self.source {
+        let is_repeated = event.repeats_arguments && self.arguments_start != Some(self.calls.len());
+        if event.pieces.is_empty() || event.source < self.source || is_repeated {
             return false;
         }
         let bytes_before = self.text_bytes();

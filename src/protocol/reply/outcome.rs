@@ -95,13 +95,6 @@ impl Reply {
     }
 
     fn fault_with_finish_reason(&self, cut: Option<Failure>) -> Option<Failure> {
-        if let Some(last_event) = self.api.last_event
-            && !self.done
-        {
-            return Some(
-                cut.unwrap_or_else(|| truncated(format!("the reply ended with no {last_event}"))),
-            );
-        }
         if self.has_output() || self.counted_any() {
             return None;
         }

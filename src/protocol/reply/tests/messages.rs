@@ -113,7 +113,7 @@ fn a_gateways_counts_and_notices_are_no_fault_but_a_second_start_is() {
 }
 
 #[test]
-fn success_takes_a_normal_reason_and_the_last_event() {
+fn success_takes_a_normal_reason() {
     let failure = |rest: &[Value]| {
         let events = [&[start(json!({ "input_tokens": 9 })), text("a")], rest].concat();
         typed("messages", &events).1.err().map(|failure| (failure.kind, failure.message))
@@ -124,7 +124,7 @@ fn success_takes_a_normal_reason_and_the_last_event() {
     }
     assert_eq!(failure(&[ended("refusal"), stop()]).unwrap().0, FailureKind::Aborted);
     let truncated = |message: &str| Some((FailureKind::Truncated, message.to_owned()));
-    assert_eq!(failure(&[ended("end_turn")]), truncated("the reply ended with no message_stop"));
+    assert_eq!(failure(&[ended("end_turn")]), None);
     assert_eq!(
         failure(&[]),
         truncated("the reply ended with no finish reason and no message_stop")
