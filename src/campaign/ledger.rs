@@ -15,6 +15,7 @@ use crate::report::files;
 use crate::store::Folder;
 use crate::sys::clock;
 use anyhow::Result;
+use itertools::Itertools;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
@@ -98,7 +99,7 @@ impl Ledger {
         if !shown.ok {
             self.refusals.push((shown.clone(), self.folder.path.join(path)));
         }
-        self.file.servers.extend(checks.iter().map(|check| check.identity.clone()));
+        self.file.servers.extend(checks.iter().map(|check| check.identity.clone()).dedup());
         if let Some(gpus) = gpus
             && !self.file.gpus.contains(gpus)
         {

@@ -16,7 +16,8 @@ use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::HttpVersion;
 use crate::model::shard::Shard;
 use crate::model::time::{MICROSECOND, Nanos};
-use crate::protocol::api::Api;
+
+use crate::server::check::Subject;
 use crate::server::kinds;
 use crate::server::session::{Obstacle, Session, wants};
 use crate::sys::clock;
@@ -92,7 +93,7 @@ pub fn cell(
 /// What is known of a cell before it begins.
 fn new_file(visit: &Visit, session: &mut Session, cell: &Cell, position: usize) -> CellFile {
     let Visit { run, scenario, inputs, .. } = visit;
-    let check = session.check(&cell.work.model, run.progress);
+    let check = session.check(&Subject::of(&cell.work), run.progress);
     let wanted = |fields: &Fields| -> Fields {
         fields.iter().copied().filter(|&field| wants(&cell.work, field)).collect()
     };
@@ -251,7 +252,7 @@ fn engine_setup<'a>(
         cell: &ready.workload.cell,
         workload: &ready.workload,
         endpoint,
-        uri: endpoint.uri(&format!("{}{}", endpoint.address.path, Api::of(work).path))?,
+        uri: endpoint.uri(&ready.workload.template.path)?,
         multiplex: session.target.multiplex,
         session_headers: &session.target.session_headers,
         single_use: kinds::of(&file.server).closes_after_stream && work.stream,

@@ -9,6 +9,7 @@ use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::work::Work;
 use crate::progress::Progress;
+use crate::server::check::Subject;
 use crate::server::ruler::ServerRuler;
 use crate::server::session::Session;
 use crate::server::{check, kinds};
@@ -88,7 +89,7 @@ fn overlong_rows(
     inputs: &Inputs,
     progress: &dyn Progress,
 ) -> Vec<String> {
-    let check = session.check(&work.model, progress).clone();
+    let check = session.check(&Subject::of(work), progress).clone();
     // The texts of a list each have the context to themselves.
     let Some(dataset) = inputs.dataset.as_ref().filter(|it| !it.has_lists) else {
         return Vec::new();

@@ -16,6 +16,7 @@ use crate::model::time;
 use crate::model::work::Work;
 use crate::plan::Scenario;
 use crate::plan::target::{Location, Target};
+use crate::server::check::Subject;
 use crate::server::session::Session;
 use crate::server::speed_check::{self, TimedReply};
 use crate::sys::{clock, process};
@@ -39,7 +40,7 @@ pub struct Visit<'a> {
 
     pub latest: Option<CellResult>,
     /// Those that the cells ask for.
-    models: Vec<&'a Option<String>>,
+    subjects: Vec<Subject>,
     /// The workloads whose replies have been saved with their log-probabilities, each with the
     /// id of the cell that has them.
     pub referenced: Vec<(Work, String)>,
@@ -67,7 +68,7 @@ impl<'a> Visit<'a> {
             turn,
 
             latest: None,
-            models: scenario.cells.iter().map(|cell| &cell.work.model).unique().collect(),
+            subjects: scenario.cells.iter().map(|cell| Subject::of(&cell.work)).dedup().collect(),
             referenced: Vec::new(),
             has_opened: false,
             outlook: Outlook::default(),
@@ -127,8 +128,8 @@ impl<'a> Visit<'a> {
         let name = labels.values().join("-");
         let (mut session, folder) = self.start(&name)?;
         let mut checks = Vec::new();
-        for model in &self.models {
-            checks.push(session.check(model, run.progress).clone());
+        for subject in &self.subjects {
+            checks.push(session.check(subject, run.progress).clone());
         }
         if let Err(error) = session.find_gpus(&self.scenario.telemetry) {
             // At first this is a mistake to point out. Later it is not worth the rest of the run.
@@ -224,7 +225,7 @@ impl Server for Visit<'_> {
         else {
             return Ok(None);
         };
-        let check = session.check(&cell.work.model, self.run.progress).clone();
+        let check = session.check(&Subject::of(&cell.work), self.run.progress).clone();
         Ok(check.ok.then(|| speed_check::send(session, &check, &cell.work)).flatten())
     }
 

@@ -8,6 +8,7 @@ use crate::plan::settings::TargetSettings;
 use crate::plan::target::Target;
 use crate::report::terminal;
 use crate::secret::Secrets;
+use crate::server::check::Subject;
 use crate::server::session::Session;
 use anyhow::Result;
 
@@ -35,7 +36,8 @@ pub fn execute(args: &Args) -> Result<Exit> {
     for target in &targets {
         let mut session = Session::new(target, None, &secrets, &interrupt)?;
         for model in &models {
-            checks.push(session.check(model, &display).clone());
+            let subject = Subject { model: model.clone(), ..Subject::default() };
+            checks.push(session.check(&subject, &display).clone());
         }
     }
     display.clear();

@@ -247,23 +247,19 @@ impl Exchange {
         let events = reply.events.len() as u32;
         // A stream that broke off may have left a stale count, or none.
         let counted = reply.output_tokens.filter(|&tokens| tokens > 0 || events == 0);
+        let counted_input = reply.input_tokens.filter(|_| !self.asked.is_counted_in_characters);
         let began = self.status == Status::Ok || events > 0;
         if !began {
-            return RecordedTokens {
-                input: reply.input_tokens,
-                output: counted,
-                are_estimated: false,
-            };
+            return RecordedTokens { input: counted_input, output: counted, are_estimated: false };
         }
         let by_bytes = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u32;
         let estimate = if events > 0 { events } else { by_bytes(reply.text_bytes()) };
         RecordedTokens {
-            input: reply
-                .input_tokens
+            input: counted_input
                 .or(self.asked.input_tokens)
                 .or(self.asked.input_bytes.map(by_bytes)),
             output: Some(counted.unwrap_or(estimate)),
-            are_estimated: counted.is_none() || reply.input_tokens.is_none(),
+            are_estimated: counted.is_none() || counted_input.is_none(),
         }
     }
 }

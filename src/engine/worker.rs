@@ -258,7 +258,7 @@ impl Worker {
         let request = self.request(&mut job);
         let watch = self.watches.add(clock::now());
         let reply = match job.asked.inputs {
-            Some(inputs) => Reply::of_batch(self.api, inputs),
+            Some(inputs) => Reply::of_batch(self.api, inputs, job.asked.dimensions),
             None => Reply::new(self.api, job.asked.output_tokens),
         };
         let opens_a_job = job.asked.opens_a_job();

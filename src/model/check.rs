@@ -2,6 +2,7 @@
 
 use super::failure::Failure;
 use super::field::Fields;
+use super::record::is_default;
 use super::server::Identity;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,11 @@ pub struct Check {
     /// The lowest limit on a reply that it was seen to take, if it refused a lower one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub least_limit: Option<u32>,
+    /// The path of the API's endpoint.
+    pub path: String,
+    /// Whether its count of a text's tokens is a count of characters, as Infinity's is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub counts_characters: bool,
     pub trial: Option<Trial>,
     pub error: Option<Failure>,
     /// The server's reply to the failed request, as it came.
@@ -31,6 +37,9 @@ pub struct Check {
 pub struct Trial {
     pub input_tokens: Option<u32>,
     pub output_tokens: Option<u32>,
+    /// The length of its vector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dimensions: Option<u32>,
     pub took_ms: f64,
 }
 

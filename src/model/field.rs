@@ -28,6 +28,8 @@ pub enum Field {
     ReasoningEffort,
     /// On each image, to keep it out of the caches that `cache_salt` does not cover.
     ImageUuid,
+    /// In place of `documents` in a rerank, as TEI has it.
+    Texts,
 }
 
 pub type Fields = BTreeSet<Field>;
@@ -50,6 +52,7 @@ impl Field {
             Self::CacheControl => "cache_control",
             Self::ReasoningEffort => "reasoning_effort",
             Self::ImageUuid => "uuid",
+            Self::Texts => "texts",
         }
     }
 }

@@ -197,6 +197,12 @@ pub struct Asked {
     /// Of those texts, to tell their tokens by if nothing else does.
     #[serde(skip)]
     pub input_bytes: Option<usize>,
+    /// The length that the vectors of its reply must have.
+    #[serde(skip)]
+    pub dimensions: Option<u32>,
+    /// The server counts its input in characters, so that count is of no use.
+    #[serde(skip)]
+    pub is_counted_in_characters: bool,
 }
 
 impl Asked {

@@ -28,6 +28,8 @@ pub struct Event<'a> {
     pub input_parts: Option<InputParts>,
     /// For each vector or score in it, the place of the text that it is for.
     pub results: Vec<u32>,
+    /// The length of each vector in it.
+    pub dimensions: Option<u32>,
     /// It closes reasoning of which the stream may have had only a summary, or nothing.
     pub seals_reasoning: bool,
     /// llama.cpp's.

@@ -113,7 +113,9 @@ pub struct Reply {
     cuts: i32,
     /// The texts that it must have results for.
     inputs: u32,
-    sieve: Sieve,
+    /// The length that its vectors must have, if that is known; and once it has ended, their length.
+    pub dimensions: Option<u32>,
+    sieve: Box<Sieve>,
 }
 
 impl Reply {
@@ -151,7 +153,8 @@ impl Reply {
             remark: None,
             cuts: 0,
             inputs: 1,
-            sieve: Sieve::default(),
+            dimensions: None,
+            sieve: Box::default(),
             framing: if api.pooling.is_some() { Framing::Results } else { Framing::Unknown },
             parser: sse::Parser::default(),
             pattern: None,
@@ -162,8 +165,8 @@ impl Reply {
     }
 
     /// The reply to a batch of so many texts.
-    pub fn of_batch(api: &'static Api, inputs: u32) -> Self {
-        Self { inputs, ..Self::new(api, Some(0)) }
+    pub fn of_batch(api: &'static Api, inputs: u32, dimensions: Option<u32>) -> Self {
+        Self { inputs, dimensions, ..Self::new(api, Some(0)) }
     }
 
     /// Whether the server has sent its last event, after which only the body's end is to come.

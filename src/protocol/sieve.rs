@@ -1,18 +1,25 @@
 //! Taking the vectors out of a reply as it arrives, so that megabytes of numbers are never held.
 //!
-//! What is left is the same JSON with each `embedding` replaced by its length: in numbers, or in
-//! characters of base64. One that holds anything else is replaced by null.
+//! What is left is the same JSON with each `embedding` replaced by a list that holds only its number of
+//! dimensions. A vector that is all zeros, or holds anything but finite numbers, is replaced by null.
 
+use data_encoding::BASE64;
 use memchr::{memchr, memchr_iter};
 
 const KEY: &[u8] = b"\"embedding\"";
+
+/// No model's vector takes this many bytes of base64.
+const LONGEST_BASE64: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct Sieve {
     place: Place,
     /// What has been met of the vector in hand.
-    length: usize,
+    commas: usize,
+    last_byte: u8,
     is_flawed: bool,
+    is_nonzero: bool,
+    base64: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -58,36 +65,41 @@ impl Sieve {
     /// Returns the bytes after the next end of a list.
     fn pass_numbers<'a>(&mut self, bytes: &'a [u8], depth: u32, kept: &mut Vec<u8>) -> &'a [u8] {
         let end = memchr(b']', bytes);
-        let numbers = &bytes[..end.unwrap_or(bytes.len())];
-        if self.length == 0 && !numbers.trim_ascii().is_empty() {
-            self.length = 1;
-        }
-        self.length += memchr_iter(b',', numbers).count();
-        // With no early way out, this is done many bytes at a time.
-        self.is_flawed |= numbers.iter().fold(false, |flawed, &byte| flawed | !is_of_numbers(byte));
+        let (numbers, rest) = bytes.split_at(end.map_or(bytes.len(), |end| end + 1));
+        self.commas += memchr_iter(b',', numbers).count();
+        // With no early way out, these two are done many bytes at a time.
+        let pairs = numbers.iter().zip(&numbers[1..]);
+        self.is_flawed |= pairs
+            .fold(!may_follow(self.last_byte, numbers[0]), |flawed, (&before, &byte)| {
+                flawed | !may_follow(before, byte)
+            });
+        self.is_nonzero |=
+            numbers.iter().fold(false, |found, byte| found | (b'1'..=b'9').contains(byte));
+        self.last_byte = numbers[numbers.len() - 1];
         let opened = if self.is_flawed { memchr_iter(b'[', numbers).count() as u32 } else { 0 };
         self.place = Place::InList(depth.saturating_add(opened) - u32::from(end.is_some()));
         if self.place == Place::InList(0) {
-            self.end_vector(kept);
+            let is_valid = self.is_nonzero && !self.is_flawed;
+            self.end_vector(is_valid.then_some(self.commas + 1), kept);
         }
-        end.map_or(&[], |end| &bytes[end + 1..])
+        rest
     }
 
     fn pass_base64<'a>(&mut self, bytes: &'a [u8], kept: &mut Vec<u8>) -> &'a [u8] {
         let end = memchr(b'"', bytes);
-        let text = &bytes[..end.unwrap_or(bytes.len())];
-        // Some encoders put a backslash before each slash.
-        self.length += text.len() - memchr_iter(b'\\', text).count();
-        self.is_flawed |= text.iter().fold(false, |flawed, &byte| flawed | !is_of_base64(byte));
+        if self.base64.len() < LONGEST_BASE64 {
+            // Some encoders put a backslash before each slash.
+            let text = &bytes[..end.unwrap_or(bytes.len())];
+            text.split(|&byte| byte == b'\\').for_each(|part| self.base64.extend_from_slice(part));
+        }
         let Some(end) = end else { return &[] };
-        self.end_vector(kept);
+        self.end_vector(dimensions_of_base64(&self.base64), kept);
         &bytes[end + 1..]
     }
 
-    fn end_vector(&mut self, kept: &mut Vec<u8>) {
-        let Self { length, is_flawed, .. } = std::mem::take(self);
-        let stand_in = if is_flawed { "null".to_owned() } else { length.to_string() };
-        kept.extend(stand_in.as_bytes());
+    fn end_vector(&mut self, dimensions: Option<usize>, kept: &mut Vec<u8>) {
+        *self = Self::default();
+        kept.extend(dimensions.map_or("null".to_owned(), |count| format!("[{count}]")).as_bytes());
     }
 }
 
@@ -95,13 +107,26 @@ fn awaits_a_vector(kept: &[u8]) -> bool {
     kept.trim_ascii_end().strip_suffix(b":").is_some_and(|key| key.trim_ascii_end().ends_with(KEY))
 }
 
-fn is_of_base64(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'=' | b'\\')
+/// None unless the text holds little-endian 32-bit floats that are finite and not all zero.
+fn dimensions_of_base64(text: &[u8]) -> Option<usize> {
+    let bytes = BASE64.decode(text).ok()?;
+    let (floats, []) = bytes.as_chunks() else { return None };
+    let values = || floats.iter().map(|&bytes| f32::from_le_bytes(bytes));
+    (values().all(f32::is_finite) && values().any(|value| value != 0.0)).then_some(floats.len())
 }
 
-fn is_of_numbers(byte: u8) -> bool {
-    let is_digit_or_mark = (b'+'..=b'9').contains(&byte);
-    is_digit_or_mark | (byte == b'e') | (byte == b'E') | (byte <= b' ')
+/// Whether these two bytes can be neighbours in a list of JSON numbers. A list's start is a 0.
+fn may_follow(before: u8, byte: u8) -> bool {
+    let is_exponent = |byte: u8| (byte == b'e') | (byte == b'E');
+    let after_digit = before.is_ascii_digit();
+    let between_numbers = (before <= b' ') | (before == b',');
+    let ends_a_number = (byte == b',') | (byte == b']');
+    byte.is_ascii_digit()
+        | ((byte <= b' ') & (after_digit | between_numbers))
+        | (ends_a_number & (after_digit | (1..=b' ').contains(&before)))
+        | (((byte == b'.') | is_exponent(byte)) & after_digit)
+        | ((byte == b'-') & (between_numbers | is_exponent(before)))
+        | ((byte == b'+') & is_exponent(before))
 }
 
 #[cfg(test)]
@@ -121,12 +146,19 @@ mod tests {
         for (reply, left) in [
             (
                 r#"[{"embedding":[1,-2.5e-3,3E+1]},{"embedding" : [ ]}]"#,
-                r#"[{"embedding":3},{"embedding" : 0}]"#,
+                r#"[{"embedding":[3]},{"embedding" : null}]"#,
             ),
             (
-                r#"{"object":"embedding","embedding":"AA\/A"}"#,
-                r#"{"object":"embedding","embedding":4}"#,
+                r#"{"object":"embedding","embedding":"AA\/APw=="}"#,
+                r#"{"object":"embedding","embedding":[1]}"#,
             ),
+            (r#"{"embedding":"AACAPwAAwH8="}"#, r#"{"embedding":null}"#),
+            (r#"{"embedding":"AAAAAA=="}"#, r#"{"embedding":null}"#),
+            (r#"{"embedding":"error"}"#, r#"{"embedding":null}"#),
+            (r#"{"embedding":[0,-0.0,0e0]}"#, r#"{"embedding":null}"#),
+            (r#"{"embedding":[,,--,e]}"#, r#"{"embedding":null}"#),
+            (r#"{"embedding":[1,,2]}"#, r#"{"embedding":null}"#),
+            (r#"{"embedding":[1,2.]}"#, r#"{"embedding":null}"#),
             (r#"{"embedding":[1,null],"a":[1]}"#, r#"{"embedding":null,"a":[1]}"#),
             (r#"{"embedding":[NaN]}"#, r#"{"embedding":null}"#),
             (r#"{"embedding":[[1],[2]],"b":2}"#, r#"{"embedding":null,"b":2}"#),
@@ -144,14 +176,14 @@ mod tests {
 
         #[test]
         fn all_else_is_kept(
-            numbers in prop::collection::vec(-1e30..1e30f64, 0..40),
+            numbers in prop::collection::vec(-1e30..1e30f64, 1..40),
             text in ".*",
             size in 1..50usize,
         ) {
             let reply = format!("{:#}", json!({ "model": text, "embedding": numbers, "after": [text] }));
             let pieces: Vec<&[u8]> = reply.as_bytes().chunks(size).collect();
             let left: Value = serde_json::from_str(&sifted(&pieces)).unwrap();
-            prop_assert_eq!(left, json!({ "model": text, "embedding": numbers.len(), "after": [text] }));
+            prop_assert_eq!(left, json!({ "model": text, "embedding": [numbers.len()], "after": [text] }));
         }
     }
 }

@@ -11,11 +11,16 @@ use serde_json::{Map, Value, json};
 #[derive(Clone)]
 pub struct Template {
     pub api: &'static Api,
+    /// The whole path of the API's endpoint.
+    pub path: String,
     pub model: String,
     /// The most tokens in a request and its reply, if the server told.
     pub context: Option<u64>,
     /// It refuses a lower limit on a reply. Only limits that inferload chooses are raised to this.
     pub least_limit: u32,
+    /// The length of its vectors, and whether it counts their texts in characters.
+    pub dimensions: Option<u32>,
+    pub counts_characters: bool,
     pub stream: bool,
     /// The optional fields that may be sent.
     pub fields: Fields,
@@ -30,9 +35,12 @@ impl Template {
     pub fn for_tests(api: &'static Api) -> Self {
         Self {
             api,
+            path: api.path.to_owned(),
             model: "m".to_owned(),
             context: None,
             least_limit: 1,
+            dimensions: None,
+            counts_characters: false,
             stream: true,
             fields: api.fields.iter().copied().collect(),
             generation: Generation::default(),

@@ -84,6 +84,9 @@ pub fn check(check: &Check) -> String {
         let counts = match trial.input_tokens.zip(trial.output_tokens) {
             Some((input, 0)) => format!("{input} tokens in"),
             Some((input, output)) => format!("{input} tokens in, {output} out"),
+            None if check.counts_characters => {
+                "characters counted instead of tokens (give --tokenizer)".to_owned()
+            }
             None => "no token counts".to_owned(),
         };
         lines.push(format!("A real request worked: {counts}, {}.", times(&[trial.took_ms])));

@@ -59,11 +59,11 @@ pub fn send(
         ask.options.limit_to(limit);
         let body = template.body(&ask);
         let new_reply = || match target.api.pooling {
-            Some(_) => Reply::of_batch(target.api, ask.prompt.batch().texts.len() as u32),
+            Some(_) => Reply::of_batch(target.api, ask.prompt.batch().texts.len() as u32, None),
             None => Reply::new(target.api, Some(limit)),
         };
         let start = clock::now();
-        let refusal = match complete(client, target, body, new_reply) {
+        let refusal = match complete(client, target, &template.path, body, new_reply) {
             Ok(reply) => return Ok(BriefReply { reply, limit, took: clock::now() - start }),
             Err(refusal) => refusal,
         };
@@ -77,12 +77,12 @@ pub fn send(
 fn complete(
     client: &Client,
     target: &Target,
+    path: &str,
     body: Bytes,
     new_reply: impl Fn() -> Reply,
 ) -> Result<Reply, Refusal> {
-    let path = format!("{}{}", client.endpoint.address.path, target.api.path);
     let limits = super::limits(target, Duration::from_nanos(target.timeout.0.min(LONGEST_WAIT)));
-    let (reply, outcome) = client.stream(&path, Some(body), limits, new_reply);
+    let (reply, outcome) = client.stream(path, Some(body), limits, new_reply);
     match outcome {
         Ok(()) => Ok(reply),
         Err(failure) => Err(Refusal { failure, body: reply.body }),

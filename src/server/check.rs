@@ -5,9 +5,9 @@ use super::diagnosis::likely_cause;
 use super::{discovery, kinds};
 use crate::model::check::{Check, Trial};
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::field::{Field, Fields};
+use crate::model::field::Field;
 use crate::model::time::MILLISECOND;
-use crate::model::work::Generation;
+use crate::model::work::{Generation, Work};
 use crate::plan::target::Target;
 use crate::protocol::ask::{Ask, Prompt};
 use crate::protocol::template::Template;
@@ -18,21 +18,38 @@ use crate::workload::cache;
 use std::time::Duration;
 
 const TRIAL_PROMPT: &str = "Count from one to ten.";
+/// Its length tells a count of characters from a count of tokens that was equal by chance.
+const SECOND_TEXT: &str = "Count from one to ten, and then count back from ten to one.";
 const TRIAL_TOKENS: u32 = 4;
+/// Other names for a part of a request, each sent only if the server's refusal mentions it.
+const OTHER_NAMES: [Field; 2] = [Field::MaxCompletionTokens, Field::Texts];
 const PAUSE_WHILE_LOADING: Duration = Duration::from_millis(100);
+
+/// The settings of a cell that a server may refuse whatever the prompt, and that its trial therefore has.
+#[derive(Clone, Default, PartialEq)]
+pub struct Subject {
+    pub model: Option<String>,
+    pub generation: Generation,
+}
+
+impl Subject {
+    pub fn of(work: &Work) -> Self {
+        Self { model: work.model.clone(), generation: work.generation }
+    }
+}
 
 /// Checks the server, trying again for as long as the target allows while it seems to be loading.
 /// `waiting` is called between tries, and returns false to give up.
 pub fn run(
     client: &Client,
     target: &Target,
-    model: Option<&str>,
+    subject: &Subject,
     secrets: &Secrets,
     mut waiting: impl FnMut() -> bool,
 ) -> Check {
     let deadline = clock::now() + target.wait.0;
     loop {
-        let check = once(client, target, model, secrets);
+        let check = once(client, target, subject, secrets);
         let is_loading = check.error.as_ref().is_some_and(may_be_loading);
         if !is_loading || clock::now() >= deadline || client.interrupt.is_raised() || !waiting() {
             return check;
@@ -45,9 +62,12 @@ pub fn run(
 pub fn template(check: &Check, target: &Target, wanted: impl Fn(Field) -> bool) -> Template {
     Template {
         api: target.api,
+        path: check.path.clone(),
         model: check.identity.model.clone().unwrap_or_else(|| "default".to_owned()),
         context: check.identity.context,
         least_limit: check.least_limit.unwrap_or(1),
+        dimensions: check.trial.as_ref().and_then(|trial| trial.dimensions),
+        counts_characters: check.counts_characters,
         stream: target.stream,
         fields: check.fields.iter().copied().filter(|&field| wanted(field)).collect(),
         generation: Generation::default(),
@@ -61,10 +81,11 @@ fn may_be_loading(failure: &Failure) -> bool {
         || matches!(failure.http_status, Some(502..=504))
 }
 
-fn once(client: &Client, target: &Target, model: Option<&str>, secrets: &Secrets) -> Check {
-    let mut examiner = Examiner { client, target, check: Check::default() };
+fn once(client: &Client, target: &Target, subject: &Subject, secrets: &Secrets) -> Check {
+    let mut examiner =
+        Examiner { client, target, generation: subject.generation, check: Check::default() };
     examiner.check.identity.url = client.endpoint.address.to_string();
-    let outcome = examiner.examine(model);
+    let outcome = examiner.examine(subject.model.as_deref());
     let mut check = examiner.check;
     match outcome {
         Ok(trial) => {
@@ -86,6 +107,7 @@ fn once(client: &Client, target: &Target, model: Option<&str>, secrets: &Secrets
 struct Examiner<'a> {
     client: &'a Client,
     target: &'a Target,
+    generation: Generation,
     check: Check,
 }
 
@@ -94,7 +116,7 @@ impl Examiner<'_> {
         self.client.take_retries();
         let identity = discovery::identify(self.client, self.target, model);
         self.check.identity = identity.map_err(|failure| Refusal { failure, body: Vec::new() })?;
-        let outcome = self.negotiate();
+        let outcome = self.try_endpoint();
         let is_ready = match &outcome {
             Ok(_) => true,
             // A 404 is what a trial gets that could not name the model.
@@ -113,26 +135,55 @@ impl Examiner<'_> {
             return outcome;
         }
         self.check = Check { identity: later, ..Check::default() };
-        self.negotiate()
+        self.try_endpoint()
+    }
+
+    fn try_endpoint(&mut self) -> Result<Trial, Refusal> {
+        let api = self.target.api;
+        self.check.path = format!("{}{}", self.client.endpoint.address.path, api.path);
+        let mut trial = match self.negotiate() {
+            // TEI has its rerank endpoint only beside /v1.
+            Err(refusal) if refusal.failure.http_status == Some(404) && api.takes_a_query() => {
+                self.check.path = self.client.beside_api(api.path);
+                self.negotiate().map_err(|other| {
+                    if other.failure.http_status == Some(404) { refusal } else { other }
+                })?
+            }
+            outcome => outcome?,
+        };
+        if api.pooling.is_some() && self.counts_characters(&trial)? {
+            self.check.counts_characters = true;
+            trial.input_tokens = None;
+        }
+        Ok(trial)
+    }
+
+    fn counts_characters(&mut self, trial: &Trial) -> Result<bool, Refusal> {
+        let Some(first) = trial.input_tokens.filter(|&count| count as usize >= TRIAL_PROMPT.len())
+        else {
+            return Ok(false);
+        };
+        let added = (SECOND_TEXT.len() - TRIAL_PROMPT.len()) as u32;
+        Ok(self.try_prompt(SECOND_TEXT)?.input_tokens == first.checked_add(added))
     }
 
     /// Tries all the fields that both the kind and the API have. If they are refused, starts from
     /// none and adds them back one by one, since the wording of such refusals differs among servers.
     fn negotiate(&mut self) -> Result<Trial, Refusal> {
-        let known = kinds::of(&self.check.identity).fields.iter().copied();
-        let wanted: Fields = known.filter(|field| self.target.api.fields.contains(field)).collect();
+        let wanted = kinds::of(&self.check.identity).fields_for(self.target.api);
         self.check.fields = wanted.clone();
         match self.try_request() {
             Err(refusal) if refusal.is_about_the_request() => self.check.fields.clear(),
             outcome => return outcome,
         }
-        let mut trial = match self.try_request() {
-            Err(refusal) if refusal.failure.message.contains(Field::MaxCompletionTokens.name()) => {
-                self.check.fields.insert(Field::MaxCompletionTokens);
-                self.try_request()?
-            }
-            outcome => outcome?,
-        };
+        let mut trial = self.try_request().or_else(|refusal| {
+            let is_mentioned = |field: &Field| refusal.failure.message.contains(field.name());
+            let Some(field) = OTHER_NAMES.into_iter().find(is_mentioned) else {
+                return Err(refusal);
+            };
+            self.check.fields.insert(field);
+            self.try_request()
+        })?;
         for field in wanted {
             self.check.fields.insert(field);
             match self.try_request() {
@@ -148,14 +199,21 @@ impl Examiner<'_> {
     }
 
     fn try_request(&mut self) -> Result<Trial, Refusal> {
+        self.try_prompt(TRIAL_PROMPT)
+    }
+
+    fn try_prompt(&mut self, prompt: &str) -> Result<Trial, Refusal> {
         let salt = cache::salt(cache::one_by_one(&self.check.fields), "check");
         let ask = Ask {
             forced: true,
             salt,
             is_reusable: true,
-            ..Ask::new(Prompt::Text(TRIAL_PROMPT.to_owned()))
+            ..Ask::new(Prompt::Text(prompt.to_owned()))
         };
-        let template = template(&self.check, self.target, |_| true);
+        let template = Template {
+            generation: self.generation,
+            ..template(&self.check, self.target, |_| true)
+        };
         let answer = brief::send(self.client, self.target, &template, ask, TRIAL_TOKENS)?;
         if answer.limit > TRIAL_TOKENS {
             self.check.least_limit = Some(answer.limit);
@@ -163,6 +221,7 @@ impl Examiner<'_> {
         Ok(Trial {
             input_tokens: answer.reply.input_tokens,
             output_tokens: answer.reply.output_tokens,
+            dimensions: answer.reply.dimensions,
             took_ms: answer.took as f64 / MILLISECOND as f64,
         })
     }

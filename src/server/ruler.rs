@@ -55,7 +55,9 @@ impl Ruler for ServerRuler<'_> {
         let salt = cache::salt(cache::one_by_one(&self.template.fields), "calibration");
         let ask = Ask { salt, ..Ask::new(prompt) };
         match brief::send(self.client, self.target, self.template, ask, 1) {
-            Ok(answer) => Ok(answer.reply.input_tokens),
+            Ok(answer) => {
+                Ok(answer.reply.input_tokens.filter(|_| !self.template.counts_characters))
+            }
             Err(refusal) => Err(refusal.failure),
         }
     }

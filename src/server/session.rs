@@ -1,5 +1,6 @@
 //! A server that has been checked, and what has been learnt of it.
 
+use super::check::Subject;
 use super::kinds::{self, ServerKind};
 use super::ruler::ServerRuler;
 use super::{brief, check, image_cost};
@@ -31,7 +32,7 @@ use crate::workload::calibration::{calibrate, measure_framing};
 use crate::workload::fit::Bounds;
 use crate::workload::prose::Prose;
 use anyhow::Result;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 /// Why a cell cannot be measured.
@@ -46,8 +47,7 @@ pub struct Session<'a> {
     /// Why the latest try to find them failed.
     pub gpu_error: Option<String>,
     secrets: &'a Secrets,
-    /// By the model that was asked for.
-    checks: BTreeMap<Option<String>, Check>,
+    checks: Vec<(Subject, Check)>,
     proses: HashMap<ProseKey, Result<MeasuredProse, Failure>>,
     /// By the model and the images.
     image_costs: HashMap<(String, Images), ImageCost>,
@@ -118,29 +118,31 @@ impl<'a> Session<'a> {
             gpus: None,
             gpu_error: None,
             secrets,
-            checks: BTreeMap::new(),
+            checks: Vec::new(),
             proses: HashMap::new(),
             image_costs: HashMap::new(),
         })
     }
 
-    /// The check of a model, which is made the first time that it is asked for.
-    pub fn check(&mut self, model: &Option<String>, progress: &dyn Progress) -> &Check {
-        if !self.checks.contains_key(model) {
-            let check = self.new_check(model.as_deref(), progress);
-            self.checks.insert(model.clone(), check);
-        }
-        &self.checks[model]
+    /// The check of these settings, which is made the first time that it is asked for.
+    pub fn check(&mut self, subject: &Subject, progress: &dyn Progress) -> &Check {
+        let known = self.checks.iter().position(|(checked, _)| checked == subject);
+        let place = known.unwrap_or_else(|| {
+            let check = self.new_check(subject, progress);
+            self.checks.push((subject.clone(), check));
+            self.checks.len() - 1
+        });
+        &self.checks[place].1
     }
 
-    fn new_check(&mut self, model: Option<&str>, progress: &dyn Progress) -> Check {
+    fn new_check(&mut self, subject: &Subject, progress: &dyn Progress) -> Check {
         let url = &self.client.endpoint.address;
         progress.status(&format!("Checking {url}"));
         let mut has_ended = || self.process.as_mut().is_some_and(Process::has_ended);
         let check = if has_ended() {
             Check::default()
         } else {
-            check::run(&self.client, self.target, model, self.secrets, || {
+            check::run(&self.client, self.target, subject, self.secrets, || {
                 progress.status(&format!("Waiting for {url}"));
                 !has_ended()
             })
@@ -216,7 +218,7 @@ impl<'a> Session<'a> {
             return self.prepare_mix(cell, inputs, salt, progress);
         }
         let target = self.target;
-        let check = self.check(&work.model, progress);
+        let check = self.check(&Subject::of(work), progress);
         if let Some(failure) = &check.error {
             return Ok(Err((CellStatus::of_failure(failure), failure.clone())));
         }

@@ -44,6 +44,14 @@ pub fn made_up(workload: &Workload, at: Position) -> Result<Script> {
     Ok(workload.script(Ask::new(Prompt::Batch(batch)), asked, at, &scope))
 }
 
+/// The tokens that the model reads of a batch, if `--tokenizer` can count them.
+pub fn tokens(workload: &Workload, batch: &Batch) -> Option<u32> {
+    let tokenizer = workload.inputs.tokenizer.as_ref()?;
+    let count = |text: &String| Some(tokenizer.encode(text)?.len() as u32);
+    let query = batch.query.as_ref().map_or(Some(0), count)?;
+    batch.texts.iter().map(|text| Some(query + count(text)?)).sum()
+}
+
 fn size(workload: &Workload) -> usize {
     workload.cell.work.batch.unwrap_or(workload.template.api.usual_batch()) as usize
 }

@@ -131,8 +131,16 @@ fn a_bare_list_of_scores_with_no_counts_is_a_success_with_a_warning() {
 
 #[test]
 fn a_reply_larger_than_any_event_is_checked() {
-    let mock = server(|reply| reply["data"][0]["embedding"] = "A".repeat(40 << 20).into());
-    let run = Run::against(&mock.url, "--api embeddings -n 1 --warmup 0", 0);
+    let mock = Mock::scripted(|request, response| {
+        let Some(texts) = request.body["input"].as_array() else { return response.usual() };
+        let mebibyte_of_ones = "AACAPwAAgD8AAIA/".repeat(1 << 16);
+        let vector = |index| format!(r#"{{"index":{index},"embedding":"{mebibyte_of_ones}"}}"#);
+        response.page(
+            200,
+            format!(r#"{{"data":[{}]}}"#, Vec::from_iter((0..texts.len()).map(vector)).join(",")),
+        );
+    });
+    let run = Run::against(&mock.url, "--api embeddings --batch 40 -n 1 --warmup 0", 0);
     assert_eq!(run.figure("requests.ok"), 1.0);
 }
 
@@ -210,4 +218,88 @@ fn a_flag_that_makes_no_sense_for_the_api_is_refused_by_name() {
         output.exits(2).says(flag.split(' ').next().unwrap());
     }
     assert!(mock.seen.requests.lock().unwrap().is_empty());
+}
+
+#[test]
+fn a_vector_that_no_model_would_give_is_a_failure() {
+    let nan_in_base64 = r#""AACAPwAAwH8=""#;
+    for vector in ["[0,0]", "[0.5,0.5,0.5]", "7", r#""error""#, "[,,--,e]", nan_in_base64] {
+        let mock = Mock::scripted(move |request, response| match request.index() {
+            Some(3) => {
+                response.page(200, format!(r#"{{"data":[{{"index":0,"embedding":{vector}}}]}}"#))
+            }
+            _ if request.body.is_object() => response.page(200, sound_reply(request)),
+            _ => response.usual(),
+        });
+        let run = Run::against(&mock.url, "--api embeddings -n 4", 0);
+        assert_eq!(
+            (run.figure("requests.ok"), run.figure("requests.failed")),
+            (3.0, 1.0),
+            "{vector}"
+        );
+    }
+}
+
+#[test]
+fn a_count_of_characters_is_not_taken_for_tokens() {
+    let mock = Mock::scripted(|request, response| {
+        if !request.body.is_object() {
+            return response.usual();
+        }
+        let mut reply = sound_reply(request);
+        reply["usage"] = json!({ "prompt_tokens": texts(request).concat().len() });
+        response.page(200, reply);
+    });
+    let place = Place::new();
+    place.write("rows.jsonl", json!({ "text": "Tides follow the moon. ".repeat(10) }).to_string());
+    let run = Run::at(
+        place,
+        &format!("--url {} --api embeddings --dataset rows.jsonl -n 1", mock.url),
+        0,
+    );
+    assert!(run.figure("total_input_tokens") < 80.0);
+    run.output.says("--tokenizer");
+}
+
+/// Voyage refuses `encoding_format: float`, which is every server's default.
+#[test]
+fn the_default_encoding_is_left_out() {
+    let mock = server(|_| {});
+    Run::against(&mock.url, "--api embeddings -n 1", 0);
+    assert_eq!(mock.measured()[0].body.get("encoding_format"), None);
+}
+
+#[test]
+fn teis_rerank_takes_texts_beside_the_api() {
+    let mock = Mock::scripted(|request, response| {
+        match (request.path.as_str(), request.body["texts"].as_array()) {
+            ("/rerank", None) => response.page(422, "missing field `texts`"),
+            ("/rerank", Some(texts)) => {
+                response.page(
+                    200,
+                    (0..texts.len())
+                        .map(|index| json!({ "index": index, "score": 0.5 }))
+                        .collect::<Value>(),
+                );
+            }
+            _ => response.usual(),
+        }
+    });
+    assert_eq!(
+        Run::against(&mock.url, "--api rerank --batch 3 -n 2", 0).figure("total_inputs"),
+        6.0
+    );
+}
+
+#[test]
+fn sglang_gets_no_cache_salt_with_embeddings_as_it_ignores_it() {
+    let mock = Mock::scripted(|request, response| match request.path.as_str() {
+        "/v1/models" => {
+            response.page(200, json!({ "data": [{ "id": "m", "owned_by": "sglang" }] }))
+        }
+        "/v1/embeddings" => response.page(200, sound_reply(request)),
+        _ => response.usual(),
+    });
+    Run::against(&mock.url, "--api embeddings --dataset builtin -n 2", 0);
+    assert_eq!(mock.measured()[0].body.get("cache_salt"), None);
 }

@@ -1,6 +1,6 @@
 //! The habits of particular servers and models, each as its source or its maker describes it.
 
-use crate::mock::{Mock, Request, Response, sleep};
+use crate::mock::{Mock, Request, Response, sleep, stream};
 use crate::recorded::assert_is;
 use crate::support::{Place, Run, figure};
 use serde_json::json;
@@ -127,4 +127,34 @@ fn an_overflow_of_llama_cpps_shared_context_names_the_flags_that_mend_it() {
         _ => response.usual(),
     });
     Run::against(&mock.url, "-n 4", 0).output.says("share one context: set -np, and -c");
+}
+
+/// Anthropic refuses any temperature but 1 while the model thinks.
+#[test]
+fn the_trial_has_the_cells_own_settings() {
+    let mock = Mock::scripted(|request, response| {
+        let thinks =
+            request.body["thinking"]["type"].as_str().is_some_and(|kind| kind != "disabled");
+        match request.path.as_str() {
+            "/v1/messages"
+                if thinks
+                    && request
+                        .body
+                        .get("temperature")
+                        .is_some_and(|it| it.as_f64() != Some(1.0)) =>
+            {
+                let message = "`temperature` may only be set to 1 when thinking is enabled";
+                response.page(400, json!({ "error": { "message": message } }));
+            }
+            "/v1/messages" => response
+                .replay(&(stream("no-message-stop") + "data: {\"type\":\"message_stop\"}\n\n"), 0),
+            _ => response.usual(),
+        }
+    });
+    let run = Run::against(
+        &mock.url,
+        "--api messages --thinking on --dataset builtin --output-tokens 2k -n 2",
+        0,
+    );
+    assert_eq!(run.figure("requests.ok"), 2.0);
 }

@@ -41,8 +41,8 @@ pub fn tokens_estimated(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.estimated, cell)?;
     if !cell.settings.work.makes_tokens() {
         return Some(format!(
-            "{which} came without token counts, so their tokens are as asked, or a quarter of the \
-             texts' bytes. Inputs a second and latencies are exact."
+            "{which} came without token counts, or with counts of characters. Their input tokens are \
+             estimates, unless --tokenizer counted them. Inputs per second and latencies are exact."
         ));
     }
     Some(format!(

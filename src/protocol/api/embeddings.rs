@@ -28,7 +28,7 @@ pub static API: Api = Api {
 };
 
 fn settings(_: &Template, ask: &Ask) -> Value {
-    let mut body = json!({ "encoding_format": "float" });
+    let mut body = json!({});
     add_salt(&mut body, &ask.salt);
     add_untyped(&mut body, &ask.options);
     body
@@ -44,19 +44,22 @@ struct Document {
 struct Vector {
     /// Some gateways leave it out, and keep the order.
     index: Option<u32>,
-    /// As [`crate::protocol::sieve`] leaves it: its length, or null if it is not all numbers.
-    embedding: Option<u64>,
+    /// As [`crate::protocol::sieve`] leaves it: its number of dimensions, or null if it is not valid.
+    embedding: Option<[u32; 1]>,
 }
 
 fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
     let document: Document = serde_json::from_str(json)?;
     let lengths = || document.data.iter().map(|vector| vector.embedding);
-    if lengths().any(|length| length.is_none_or(|length| length == 0)) {
-        return Err(Error::custom("a vector is empty, or has a value that is not a number"));
+    if lengths().any(|length| length.is_none()) {
+        return Err(Error::custom(
+            "a vector is empty, is all zeros, or has a value that is not a number",
+        ));
     }
     if !lengths().all_equal() {
         return Err(Error::custom("the vectors are not all of one length"));
     }
+    event.dimensions = lengths().next().flatten().map(|[dimensions]| dimensions);
     event.results =
         document.data.iter().zip(0..).map(|(it, place)| it.index.unwrap_or(place)).collect();
     event.counts = document.usage.map(Usage::counts);

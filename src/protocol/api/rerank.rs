@@ -20,7 +20,12 @@ pub static API: Api = Api {
     talk: None,
     pooling: Some(Pooling { result: "score", has_query: true, usual_batch: 16 }),
     takes_seeds: false,
-    reserved: &[("query", "--dataset"), ("documents", "--dataset"), ("top_n", "--batch")],
+    reserved: &[
+        ("query", "--dataset"),
+        ("documents", "--dataset"),
+        ("texts", "--dataset"),
+        ("top_n", "--batch"),
+    ],
     fields: &[Field::CacheSalt],
     prompt,
     settings,
@@ -29,9 +34,10 @@ pub static API: Api = Api {
     decode,
 };
 
-fn prompt(_: &Template, ask: &Ask) -> Value {
+fn prompt(template: &Template, ask: &Ask) -> Value {
     let batch = ask.prompt.batch();
-    json!({ "query": batch.query.as_deref().unwrap_or(LEAST_QUERY), "documents": batch.texts })
+    let name = if template.has(Field::Texts) { Field::Texts.name() } else { "documents" };
+    json!({ "query": batch.query.as_deref().unwrap_or(LEAST_QUERY), name: batch.texts })
 }
 
 fn settings(_: &Template, ask: &Ask) -> Value {

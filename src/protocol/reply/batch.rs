@@ -35,6 +35,14 @@ impl Reply {
                 "the reply's indexes do not give each text one {result}"
             )));
         }
+        if let Some((usual, found)) = self.dimensions.zip(event.dimensions)
+            && found != usual
+        {
+            return Err(malformed(format!(
+                "the vectors have {found} dimensions, and earlier ones had {usual}"
+            )));
+        }
+        self.dimensions = event.dimensions;
         self.input_tokens =
             event.counts.and_then(|counts| counts.input).filter(|&tokens| tokens > 0);
         self.output_tokens = Some(0);

@@ -25,6 +25,7 @@ pub const KIND: ServerKind = ServerKind {
         Field::ExtraParams,
         Field::ChatTemplateKwargs,
     ],
+    ignored_fields: &[],
     tokenize: Some(|model, text| json!({ "model": model, "content": text })),
     // Although its headers promise to keep the connection alive.
     closes_after_stream: true,

@@ -10,10 +10,11 @@ mod tensorrt_llm;
 mod vllm;
 
 use crate::model::failure::Failure;
-use crate::model::field::Field;
+use crate::model::field::{Field, Fields};
 use crate::model::sample::EngineReading;
 use crate::model::server::{Identity, Kind, Ranks, SettingNames};
 use crate::model::time::Nanos;
+use crate::protocol::api::Api;
 use serde_json::{Value, json};
 
 /// The first that fits is taken.
@@ -37,7 +38,9 @@ pub struct ServerKind {
     /// Adds what its own pages tell, such as its version and its limits.
     pub describe: fn(&dyn Pages, &mut Identity),
     /// The optional fields worth trying. The check drops any that it turns out to reject.
-    pub fields: &'static [Field],
+    fields: &'static [Field],
+    /// Those of them that it accepts and ignores, each with the APIs under which it does.
+    ignored_fields: &'static [(Field, &'static [&'static str])],
     /// The body of a request to `/tokenize`, if it has that.
     pub tokenize: Option<fn(model: &str, text: &str) -> Value>,
     pub closes_after_stream: bool,
@@ -88,6 +91,7 @@ const UNKNOWN: ServerKind = ServerKind {
         Field::ContinuousUsageStats,
         Field::CacheControl,
     ],
+    ignored_fields: &[],
     tokenize: Some(
         |model, text| json!({ "model": model, "prompt": text, "add_special_tokens": false }),
     ),
@@ -115,6 +119,17 @@ pub fn of(server: &Identity) -> &'static ServerKind {
 }
 
 impl ServerKind {
+    /// The optional fields that are worth trying under this API.
+    pub fn fields_for(&self, api: &Api) -> Fields {
+        let is_ignored = |field: &Field| {
+            self.ignored_fields
+                .iter()
+                .any(|(ignored, apis)| ignored == field && apis.contains(&api.name))
+        };
+        let known = self.fields.iter().copied();
+        known.filter(|field| api.fields.contains(field) && !is_ignored(field)).collect()
+    }
+
     pub fn advice_on(&self, failure: &Failure) -> Option<&'static str> {
         let fitting = self.advice.iter().find(|(words, _)| failure.message.contains(words));
         fitting.map(|&(_, advice)| advice)

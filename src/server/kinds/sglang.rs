@@ -24,6 +24,7 @@ pub const KIND: ServerKind = ServerKind {
         Field::CacheSalt,
         Field::ReturnSpecTokensDetails,
     ],
+    ignored_fields: &[(Field::CacheSalt, &["embeddings", "rerank"])],
     read_metrics,
     out_of_memory: &["not enough memory. please try", "leave no gpu memory for the kv cache"],
     read_sizes,
