@@ -102,6 +102,8 @@ pub struct Passage {
     /// The most tokens that it was allowed.
     pub limit: f32,
     pub ending: Ending,
+    /// The server completed the reply, and it is of no use.
+    pub is_invalid: bool,
     pub delivery: Delivery,
     pub phase: Phase,
 
@@ -142,6 +144,7 @@ impl Passage {
                 .unwrap_or(0.0) as f32,
             limit: record.asked.output_tokens.map_or(f32::INFINITY, |limit| limit as f32),
             ending,
+            is_invalid: record.invalid.is_some(),
             delivery,
             phase: record.phase,
 
@@ -175,6 +178,11 @@ impl Passage {
 
     pub fn has_failed(&self) -> bool {
         matches!(self.ending, Ending::Rejected | Ending::Lost | Ending::Failed)
+    }
+
+    /// Whether its user got nothing of use, so that it misses every limit.
+    pub fn is_useless(&self) -> bool {
+        self.has_failed() || self.is_invalid
     }
 
     /// Whether the server may have worked on it.

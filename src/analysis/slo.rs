@@ -15,7 +15,7 @@ use std::slice;
 /// What one request shows of a latency.
 #[derive(Clone, Copy, PartialEq)]
 enum Observed {
-    /// In seconds, and infinite for a failure. It may be only as far as the request had got, if
+    /// In seconds, and infinite for a failure or an invalid reply. It may be only as far as the request had got, if
     /// that was over the limit already.
     Took(f64),
     /// It may have been over the limit, and there is cause to think so.
@@ -142,7 +142,7 @@ impl<'a> Judge<'a> {
     fn read(&self, passage: &Passage) -> Observed {
         let time = self.so_far(passage);
         let metric = self.objective.metric;
-        if passage.has_failed() {
+        if passage.is_useless() {
             Observed::Took(f64::INFINITY)
         } else if passage.ending == Ending::Cancelled {
             Observed::TooYoung
@@ -203,7 +203,7 @@ impl<'a> Judge<'a> {
         let opened = steady.filter(|_| !self.load.is_open()).map_or(0.0, |steady| steady.opened);
         let value = self.sample(self.flow.measured(), 0.0, overlap)?.percentile();
         let after_opening =
-            self.flow.measured().filter(|it| it.planned >= opened || it.has_failed());
+            self.flow.measured().filter(|it| it.planned >= opened || it.is_useless());
         let low =
             self.sample(after_opening, 0.0, overlap).and_then(|sample| sample.estimate(risk).low);
         let steady = steady.filter(|_| self.flow.has_the_asked_lengths());

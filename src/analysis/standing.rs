@@ -7,7 +7,7 @@ use crate::model::folder::CellStatus;
 use crate::model::results::cell::CellResult;
 use crate::model::results::verdict::{Doubt, Standing};
 use crate::model::results::warning::Code;
-use crate::stats::policy::{ERRORS_OF_A_DEAD_SERVER, MOST_FAILURES};
+use crate::stats::policy::{CORRUPT_SHARE, ERRORS_OF_A_DEAD_SERVER, MOST_FAILURES};
 
 /// `cell` has its figures and the warnings about them, and no verdict yet.
 pub fn of(cell: &CellResult, flow: &Flow) -> Standing {
@@ -26,6 +26,8 @@ pub fn of(cell: &CellResult, flow: &Flow) -> Standing {
         || requests.failed as f64 > MOST_FAILURES * requests.total() as f64
     {
         return Standing::Refused;
+    } else if cell.figures.invalid_share() > CORRUPT_SHARE {
+        return Standing::Corrupt;
     } else if warning::held_back_the_load(cell) {
         Doubt::ClientBound
     } else if cell.warns(Code::LoadNotReached) {

@@ -9,6 +9,7 @@ use crate::model::results::distribution::{Distribution, ratio};
 use crate::model::results::figures::{
     Counts, ErrorGroup, Figures, Group, PhaseRates, Rates, Replies, StreamFigures, TokenTotals,
 };
+use crate::model::validity::Defect;
 use crate::model::workload::WorkloadFacts;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -32,6 +33,7 @@ pub struct Tally {
     depth: u32,
     requests: Counts,
     replies: Replies,
+    defects: BTreeMap<Defect, u64>,
     errors: BTreeMap<Failure, ErrorGroup>,
     totals: TokenTotals,
     /// The tokens of successful requests, with those of cut-off ones.
@@ -165,13 +167,21 @@ impl Tally {
     fn add_remarks(&mut self, record: &Record) {
         let opens = record.turn <= Some(1);
         let hit_the_cache = opens && record.cached_tokens > Some(self.template_tokens);
+        if let Some(defect) = record.invalid {
+            *self.defects.entry(defect).or_default() += 1;
+        }
         let replies = &mut self.replies;
+        replies.invalid += u64::from(record.invalid.is_some());
+        replies.truncated += u64::from(record.truncated);
         replies.estimated += u64::from(record.tokens_estimated);
         replies.silent_tail += u64::from(record.has_silent_tail());
-        replies.looping += u64::from(record.loops);
+        // An invalid reply has its own warning.
+        replies.looping += u64::from(record.loops && record.invalid.is_none());
         replies.off_length += u64::from(has_prompt_off_length(record));
         replies.cache_hits += u64::from(hit_the_cache);
-        replies.no_answer += u64::from(record.answer_us.is_none() && record.asked.inputs.is_none());
+        replies.no_answer += u64::from(
+            record.answer_us.is_none() && record.asked.inputs.is_none() && record.invalid.is_none(),
+        );
         replies.reasoned += u64::from(record.reasoning_tokens > Some(MOST_TOKENS_OF_TAGS));
         replies.short += u64::from(is_short(record));
     }
@@ -248,6 +258,7 @@ impl Tally {
                 .and_then(|tokens| ratio(tokens, self.totals.input as f64)),
             queue_ms: Distribution::of(&mut self.queue),
             replies: self.replies,
+            invalid_replies: self.defects,
             cache_hits_by_counters: false,
             speculation: self.drafts.speculation(),
         }

@@ -116,6 +116,7 @@ pub fn conclude(cell: &mut CellResult) {
     cell.verdicts.slo = cell.estimates.slo.clone();
     match cell.verdicts.standing {
         Standing::Aside(doubt) => overrule(cell, Verdict::Unknown(doubt)),
+        Standing::Corrupt => overrule(cell, Verdict::No),
         Standing::Refused if cell.status != CellStatus::Ok => overrule(cell, Verdict::No),
         // In a closed loop the failures make the load too much, whatever the others' latencies.
         Standing::Refused if cell.verdicts.sustained.is_none() => {

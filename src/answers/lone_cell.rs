@@ -5,6 +5,7 @@ use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::headline::Basis;
+use crate::model::results::verdict::Standing;
 use crate::model::text::{number, times};
 
 pub struct LoneCell;
@@ -18,7 +19,7 @@ impl Answer for LoneCell {
 }
 
 fn sentence(cell: &CellResult) -> Option<String> {
-    if cell.verdicts.standing.doubt().is_some() {
+    if cell.verdicts.standing.doubt().is_some() || cell.verdicts.standing == Standing::Corrupt {
         return None;
     }
     let headline = cell.headline?;

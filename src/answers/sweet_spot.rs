@@ -105,7 +105,7 @@ fn change_of_server<'a>(curve: &'a Curve, cells: &[CellResult]) -> Option<(&'a L
 pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, InDoubt<'_>> {
     let measured = counted(levels);
     // Nothing above a load that is too much could be the best.
-    let within_reach = levels.iter().take_while(|level| level.standing != Standing::Refused);
+    let within_reach = levels.iter().take_while(|level| !level.standing.is_too_much());
     let mut unmeasured = within_reach
         .enumerate()
         .filter_map(|(place, level)| Some((place, InDoubt { level, doubt: level.doubt()? })));
@@ -239,8 +239,13 @@ fn sentences(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
         sentence += &format!(" {close} is close, at {}.", percent(share));
     }
     let next = curve.levels.iter().find(|level| level.load > streams.into());
-    if let Some(failed) = next.filter(|level| level.standing == Standing::Refused) {
-        sentence += &format!(" At {} too many requests fail", failed.load);
+    if let Some(failed) = next.filter(|level| level.standing.is_too_much()) {
+        let fault = if failed.standing == Standing::Corrupt {
+            "the output is corrupt"
+        } else {
+            "too many requests fail"
+        };
+        sentence += &format!(" At {} {fault}", failed.load);
         let leaves_room = failed.load > (WIDEST_BRACKET * f64::from(streams)).ceil();
         sentence += if leaves_room { "; --concurrency auto would search between." } else { "." };
     }

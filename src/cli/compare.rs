@@ -141,7 +141,12 @@ fn require_matches(lineup: &Lineup, contenders: &[Contender]) -> Result<()> {
     for (comparison, other) in lineup.comparisons.iter().zip(&contenders[1..]) {
         // To a gate, a cell that has no match is a finding in itself.
         let gate_has_findings = !lineup.gates.is_empty() && !comparison.unmatched.is_empty();
-        if !comparison.cells.is_empty() || gate_has_findings || comparison.outputs.replies > 0 {
+        let has_corrupt_levels = comparison.failed.iter().any(|level| level.corrupt_output);
+        if !comparison.cells.is_empty()
+            || gate_has_findings
+            || has_corrupt_levels
+            || comparison.outputs.replies > 0
+        {
             continue;
         }
         let remedy = match [&contenders[0], other].into_iter().find(|one| one.has_failed()) {

@@ -7,6 +7,7 @@ use super::watchdog::CellLimits;
 use super::{Course, Ending, Observer, Setup};
 use crate::model::record::Status;
 use crate::model::time::MICROSECOND;
+use crate::protocol::validation::Validator;
 use anyhow::Result;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, TryRecvError};
@@ -24,6 +25,7 @@ struct Collector<'a> {
     exchanges: Receiver<Box<Exchange>>,
     live: Live,
     limits: CellLimits,
+    validator: Validator,
     workers_are_gone: bool,
 }
 
@@ -40,6 +42,7 @@ pub fn collect(
         exchanges,
         live: Live::new(shared.origin()),
         limits: CellLimits::new(setup),
+        validator: Validator::default(),
         workers_are_gone: false,
     };
     let mut ending = Ending::Completed;
@@ -70,7 +73,11 @@ impl Collector<'_> {
                     break;
                 }
             };
-            let record = exchange.into_record(self.shared.origin(), self.setup.client.save_output);
+            let record = exchange.into_record(
+                self.shared.origin(),
+                self.setup.client.save_output,
+                &mut self.validator,
+            );
             if record.status == Status::Ok
                 && let Some(e2e_us) = record.e2e_us()
             {

@@ -2,13 +2,16 @@
 
 use super::absence::Absences;
 use super::nap::Traffic;
-use super::output;
+
 use super::watch::{Overrun, Watch};
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::record::{Asked, Reads, Record, Status};
+use crate::model::repetition;
 use crate::model::time::{self, MICROSECOND, MILLISECOND, Nanos};
-use crate::protocol::reply::Reply;
+use crate::model::validity::Defect;
+use crate::protocol::reply::{BYTES_PER_TOKEN, Reply};
+use crate::protocol::validation::{Validator, Validity};
 use crate::schedule::Ticket;
 use crate::sys::cache::{prefetch, prefetch_whole};
 use crate::transport::{Arrival, Attempt, Sink};
@@ -18,9 +21,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// A body that ends sooner than this after its last event is taken to end with it.
 const SHORTEST_END_WAIT: Nanos = MILLISECOND;
-
-/// Without a stream or a count there is only the text, which typically has this many bytes a token.
-const BYTES_PER_TOKEN: usize = 4;
 
 /// Joins the transport to the protocol, and keeps account of how promptly tokens were read.
 pub struct Listener<'a> {
@@ -189,13 +189,22 @@ impl Exchange {
     }
 
     /// `origin` is the cell's start on the monotonic clock, which the reply's times are on.
-    pub fn into_record(mut self, origin: Nanos, save_output: bool) -> Record {
-        let reply = &self.reply;
+    pub fn into_record(
+        mut self,
+        origin: Nanos,
+        save_output: bool,
+        validator: &mut Validator,
+    ) -> Record {
         let succeeded = self.status == Status::Ok;
+        let validity =
+            if succeeded { validator.judge(&self.reply, &self.asked) } else { Validity::Valid };
+        if validity == Validity::Invalid(Defect::TokenCount) {
+            self.reply.forget_output_count();
+        }
+        let reply = &self.reply;
         let sent = origin + self.sent.unwrap_or(self.ended);
         let since_sent = |at: Nanos| time::micros(at.saturating_sub(sent));
         let tokens = self.tokens();
-        let text = if reply.content.is_empty() { &reply.reasoning } else { &reply.content };
         Record {
             index: self.ticket.index,
             phase: self.ticket.phase,
@@ -221,9 +230,11 @@ impl Exchange {
             session: self.asked.session.take(),
             sub_agent: self.asked.sub_agent,
             turn: self.asked.turn,
-            output_hash: (succeeded && self.asked.inputs.is_none()).then(|| output::hash(reply)),
-            loops: output::loops(text),
-            output: save_output.then(|| output::text(reply)),
+            output_hash: (succeeded && self.asked.inputs.is_none()).then(|| reply.hash()),
+            loops: repetition::loops(reply.last_text()),
+            invalid: if let Validity::Invalid(defect) = validity { Some(defect) } else { None },
+            truncated: validity == Validity::Truncated,
+            output: save_output.then(|| reply.text()),
             finish_reason: reply.finish_reason.clone(),
             server: reply.statistics.figures(),
             reads: self.reads,

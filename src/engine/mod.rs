@@ -10,7 +10,7 @@ mod feed;
 mod lanes;
 pub mod live;
 pub mod nap;
-mod output;
+
 mod setup;
 mod shared;
 pub mod watch;

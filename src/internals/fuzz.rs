@@ -87,7 +87,7 @@ fn record_of_lines(api: &'static Api, bytes: &[u8], padding: fn(usize) -> usize)
         reply,
         reads: Default::default(),
     };
-    exchange.into_record(0, true)
+    exchange.into_record(0, true, &mut Default::default())
 }
 
 /// A NUL parts the page before a cell from the page after it.

@@ -44,6 +44,8 @@ pub mod purpose;
 pub mod record;
 pub mod results;
 
+pub mod repetition;
+pub mod reply_text;
 pub mod sample;
 pub mod server;
 pub mod shard;
@@ -51,6 +53,7 @@ pub mod span;
 pub mod stability;
 pub mod text;
 pub mod time;
+pub mod validity;
 pub mod work;
 pub mod workload;
 

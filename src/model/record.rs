@@ -5,7 +5,10 @@ mod timing;
 
 use super::failure::Failure;
 use super::load::Load;
+use super::reply_text::ReplyText;
+use super::validity::{Defect, Requirements};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 /// Finish reasons are saved in the server's own words.
 const LIMIT_REASONS: [&str; 5] =
@@ -89,6 +92,12 @@ pub struct Record {
     pub output_hash: Option<String>,
     /// Whether the reply ends by repeating itself.
     pub loops: bool,
+    /// Why the reply is of no use, although the server completed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub invalid: Option<Defect>,
+    /// The request's limit ended the reply before its JSON or its required tool call was complete.
+    #[serde(skip_serializing_if = "is_default")]
+    pub truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<ReplyText>,
     pub finish_reason: Option<String>,
@@ -152,14 +161,6 @@ pub enum Unseen {
     Tail,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ReplyText {
-    pub content: String,
-    pub reasoning: String,
-    pub tool_calls: String,
-}
-
 /// What the workload knows of a request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -197,6 +198,9 @@ pub struct Asked {
     /// Of those texts, to tell their tokens by if nothing else does.
     #[serde(skip)]
     pub input_bytes: Option<usize>,
+    /// None for a reply that has no text to validate.
+    #[serde(skip)]
+    pub requirements: Option<Arc<Requirements>>,
     /// The length that the vectors of its reply must have.
     #[serde(skip)]
     pub dimensions: Option<u32>,

@@ -8,6 +8,8 @@ mod decoded;
 mod outcome;
 mod tail;
 
+pub use counts::BYTES_PER_TOKEN;
+
 use super::api::Api;
 use super::counts::InputParts;
 use super::event::{Channel, Event, TextSource};
@@ -16,9 +18,11 @@ use super::sieve::Sieve;
 use super::statistics::Statistics;
 use super::{fault, message, sse};
 use crate::model::failure::{Failure, FailureKind};
+use crate::model::reply_text::{ReplyText, THINK_END, THINK_START, split_thought};
 use crate::model::text::shorten;
 use crate::model::time::{MILLISECOND, Nanos};
 use std::borrow::Cow;
+use xxhash_rust::xxh3::Xxh3;
 
 /// Past this a reply is runaway output, and fails rather than exhaust the client's memory.
 const MOST_EVENTS: usize = 1 << 21;
@@ -34,9 +38,6 @@ const MOST_RESERVED: u32 = 1 << 17;
 const SPARE_EVENTS: usize = 2;
 /// How much of an event that cannot be read is quoted.
 const QUOTED_CHARACTERS: usize = 200;
-/// A server with no parser for reasoning leaves it in the content, between these.
-const THINK_START: &str = "<think>";
-const THINK_END: &str = "</think>";
 /// The packets of one write arrive closer together than this.
 const PAUSE: Nanos = MILLISECOND;
 
@@ -254,17 +255,11 @@ impl Reply {
     }
 
     fn first_text_of_answer(&self) -> Option<Nanos> {
-        let content = &self.content;
-        // A chat template may have opened the tag already, so the closing one is enough.
-        let answer = match content.split_once(THINK_END) {
-            Some((_, answer)) => answer.trim_start(),
-            None if self.opens_think_tag() => "",
-            None => content.trim_start(),
-        };
+        let answer = self.answer();
         if answer.is_empty() {
             return None;
         }
-        let start = content.len() - answer.len();
+        let start = self.content.len() - answer.len();
         let first = self.events.iter().find(|event| event.content_end as usize > start);
         // A reply that was not streamed has no events.
         first.map(|event| event.at).or(self.latest)
@@ -274,20 +269,31 @@ impl Reply {
         self.content.trim_start().starts_with(THINK_START)
     }
 
-    /// All that it said, alike whether or not the server has a parser for reasoning.
-    pub fn bare_text(&self) -> String {
-        let (thought, content) = match self.content.split_once(THINK_END) {
-            Some(parts) => parts,
-            None if self.opens_think_tag() => (&*self.content, ""),
-            None => ("", &*self.content),
-        };
-        let thought = thought.trim_start().trim_start_matches(THINK_START);
-        let reasoning = format!("{}{thought}", self.reasoning);
-        let has_reasoned = !reasoning.is_empty() || content.len() < self.content.len();
-        let content = if has_reasoned { content.trim_start() } else { content };
-        let text = format!("{}{content}{}", reasoning.trim(), self.calls);
-        // A limit may have cut the last character in two.
-        text.trim_end_matches(char::REPLACEMENT_CHARACTER).to_owned()
+    /// Its content after any reasoning.
+    pub fn answer(&self) -> &str {
+        split_thought(&self.content).1.trim_start()
+    }
+
+    /// Its content, or its reasoning if it got no further.
+    pub fn last_text(&self) -> &str {
+        if self.content.is_empty() { &self.reasoning } else { &self.content }
+    }
+
+    pub fn text(&self) -> ReplyText {
+        ReplyText {
+            content: self.content.clone(),
+            reasoning: self.reasoning.clone(),
+            tool_calls: self.calls.clone(),
+        }
+    }
+
+    /// Of its reasoning, its content and its tool calls together.
+    pub fn hash(&self) -> String {
+        let mut hash = Xxh3::new();
+        for text in [&self.reasoning, &self.content, &self.calls] {
+            hash.update(text.as_bytes());
+        }
+        format!("{:016x}", hash.digest())
     }
 
     /// Which shows that the chat template had opened it.

@@ -2,11 +2,14 @@
 
 use super::api::Api;
 use super::ask::{Ask, Options, Salt, says_something};
+use super::requirements;
 use crate::model::field::{Field, Fields};
+use crate::model::validity::Requirements;
 use crate::model::work::Generation;
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use std::sync::Arc;
 
 #[derive(Clone)]
 pub struct Template {
@@ -54,11 +57,20 @@ impl Template {
         snug(&body)
     }
 
-    pub fn json(&self, ask: &Ask) -> Value {
+    /// What the request requires of its reply. None under an API that generates no text.
+    pub fn requirements(&self, ask: &Ask) -> Option<Arc<Requirements>> {
+        self.api.pooling.is_none().then(|| Arc::new(requirements::of(&self.settings(ask))))
+    }
+
+    fn settings(&self, ask: &Ask) -> Value {
         let mut settings = (self.api.settings)(self, ask);
         overlay(&mut settings, &self.extra);
+        settings
+    }
+
+    pub fn json(&self, ask: &Ask) -> Value {
         let mut body = Map::from_iter([("model".to_owned(), json!(self.model))]);
-        for part in [(self.api.prompt)(self, ask), settings] {
+        for part in [(self.api.prompt)(self, ask), self.settings(ask)] {
             if let Value::Object(fields) = part {
                 body.extend(fields);
             }

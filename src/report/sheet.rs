@@ -236,6 +236,7 @@ fn provenance(cell: &CellResult) -> Value {
     json!({
         "requests_ok": cell.figures.requests.ok,
         "requests_failed": cell.figures.requests.failed,
+    "replies_invalid": cell.figures.replies.invalid,
         "repeat": cell.settings.repeat + 1,
         "server": server.version.is_some().then(|| server.kind.name()),
         "server_version": server.version,

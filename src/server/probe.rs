@@ -136,7 +136,7 @@ impl<'a> Prober<'a> {
     fn reply(&self, client: &Client, ask: &Ask) -> Result<Said, String> {
         let reply = self.send(client, &self.template, ask)?;
         Ok(Said {
-            text: self.secrets.scrub(&reply.bare_text()),
+            text: self.secrets.scrub(&reply.text().bare()),
             reached_its_limit: reply.finish_reason.as_deref().is_some_and(is_limit_reason),
             input_tokens: reply.input_tokens,
         })
@@ -153,7 +153,7 @@ impl<'a> Prober<'a> {
             template.extra.extend(members);
         }
         let reply = self.send(client, &template, ask)?;
-        let text = reply.bare_text();
+        let text = reply.text().bare();
         if self.secrets.scrub(&text) != text {
             return Err("the reply has a secret in it".to_owned());
         }

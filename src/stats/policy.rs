@@ -16,6 +16,10 @@ pub const TOLERANCE: f64 = 0.03;
 /// default percentile of an SLO.
 pub const MOST_FAILURES: f64 = 0.01;
 
+/// A level is corrupt if over this share of its replies is invalid, and the output check is sized to find
+/// this share of corrupt replies. A product decision, which leaves room for a weak model's own slips.
+pub const CORRUPT_SHARE: f64 = 0.05;
+
 /// A server has changed if its speed differs by more than this share, or by more than `--within`. It is
 /// the smallest threshold that the manual uses for a gate.
 pub const SMALLEST_CHANGE: f64 = 0.05;

@@ -4,6 +4,7 @@ use super::hang_ups::HangUp;
 use super::sessions::agent::Agent;
 use crate::model::record::Asked;
 use crate::model::time::Nanos;
+use crate::model::validity::Requirements;
 use crate::protocol::ask::{Ask, Message, Options, Role, Salt};
 use crate::protocol::history::{Envelope, History, Said};
 use crate::protocol::template::Template;
@@ -65,6 +66,7 @@ struct EncodedTurn {
     envelope: Envelope,
     output_tokens: Option<u32>,
     forced: bool,
+    requirements: Option<Arc<Requirements>>,
 }
 
 impl Script {
@@ -77,6 +79,7 @@ impl Script {
     }
 
     pub fn into_job(mut self, template: &Arc<Template>) -> Job {
+        self.asked.requirements = template.requirements(&self.ask);
         if self.later.is_empty() {
             let body = template.body(&self.ask).into();
             return Job { id: self.id, body, asked: self.asked, rest: None, hang_up: self.hang_up };
@@ -103,6 +106,7 @@ impl Script {
             if let Some(options) = turn.options {
                 self.set_options(options);
                 envelope = envelope.renewed(template, &self.ask);
+                self.asked.requirements = template.requirements(&self.ask);
             }
             encoded.push_back(EncodedTurn {
                 pause: turn.pause,
@@ -110,6 +114,7 @@ impl Script {
                 envelope: envelope.clone(),
                 output_tokens: self.asked.output_tokens,
                 forced: self.asked.forced,
+                requirements: self.asked.requirements.clone(),
             });
         }
         encoded
@@ -149,6 +154,7 @@ impl Conversation {
             self.history.add([reply, turn.said], turn.envelope);
             self.asked.output_tokens = turn.output_tokens;
             self.asked.forced = turn.forced;
+            self.asked.requirements = turn.requirements;
         }
         self.asked.turn = self.asked.turn.map(|turn| turn + 1);
         self.asked.input_tokens = None;

@@ -39,6 +39,7 @@ mod shards;
 mod simulator;
 mod support;
 mod telemetry;
+mod validation;
 mod verdicts;
 mod vllm_bench;
 mod watching;

@@ -122,7 +122,7 @@ impl Response<'_> {
     pub fn tokens(&mut self, count: u64, gap_ms: u64) {
         for _ in 0..count {
             sleep(gap_ms);
-            if !self.token(" word") {
+            if !self.token(&format!(" word{}", self.tokens)) {
                 return;
             }
         }
@@ -130,9 +130,13 @@ impl Response<'_> {
 
     /// A finish reason, usage and `[DONE]`.
     pub fn finish(&mut self) {
+        self.finish_for("length");
+    }
+
+    pub fn finish_for(&mut self, reason: &str) {
         let usage = json!({ "prompt_tokens": self.request.prompt_tokens(), "completion_tokens": self.tokens });
         self.event(
-            json!({ "choices": [{ "delta": {}, "finish_reason": "length" }], "usage": usage }),
+            json!({ "choices": [{ "delta": {}, "finish_reason": reason }], "usage": usage }),
         );
         self.event("[DONE]");
         self.end();

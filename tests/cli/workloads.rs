@@ -301,7 +301,11 @@ fn generation_settings_reach_the_server_and_the_results() {
     let mock = Mock::start(|request, response| {
         if request.body["chat_template_kwargs"]["enable_thinking"] == true {
             response.token("<think>");
-            response.tokens(60, 0);
+            for word in
+                "Let me think about this once more. ".repeat(9).split_inclusive(' ').take(60)
+            {
+                response.token(word);
+            }
         } else {
             response.token("Yes");
         }

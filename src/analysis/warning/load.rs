@@ -51,7 +51,7 @@ pub fn backlog(cell: &CellResult) -> Option<String> {
 }
 
 pub fn not_sustained(cell: &CellResult) -> Option<String> {
-    if cell.verdicts.sustained != Some(Verdict::No) {
+    if cell.verdicts.sustained != Some(Verdict::No) || cell.verdicts.standing == Standing::Corrupt {
         return None;
     }
     let message = if cell.verdicts.standing == Standing::Refused {

@@ -28,6 +28,8 @@ type Rule = fn(&CellResult) -> Option<String>;
 const RULES: &[(Code, Rule)] = &[
     (Code::RequestsFailed, requests_failed),
     (Code::WarmupFailed, warmup_failed),
+    (Code::InvalidReplies, replies::invalid),
+    (Code::TruncatedReplies, replies::truncated),
     (Code::ClientBound, client::client_bound),
     (Code::LoadNotReached, load::load_not_reached),
     (Code::Backlog, load::backlog),

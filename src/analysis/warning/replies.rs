@@ -2,6 +2,8 @@
 
 use crate::model::metric::E2E;
 use crate::model::results::cell::CellResult;
+use crate::model::validity::Defect;
+use itertools::Itertools;
 
 /// A body's end is worth a word if it typically comes this late, and adds this share to a request.
 const LATE_END_MS: f64 = 10.0;
@@ -10,6 +12,28 @@ const LATE_END_SHARE: f64 = 0.05;
 /// `3 of 40 replies`, if there are any.
 pub fn some_replies(count: u64, cell: &CellResult) -> Option<String> {
     (count > 0).then(|| format!("{count} of {} replies", cell.figures.requests.ok))
+}
+
+pub fn invalid(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.invalid, cell)?;
+    let kinds = cell
+        .figures
+        .invalid_replies
+        .iter()
+        .map(|(defect, count)| format!("{count} {}", defect.describe()));
+    Some(format!(
+        "{which} are invalid: {}. An invalid reply misses the SLO. Add --save-output to read them, and \
+         --check-outputs to see if the load causes them.",
+        kinds.format(", ")
+    ))
+}
+
+pub fn truncated(cell: &CellResult) -> Option<String> {
+    let which = some_replies(cell.figures.replies.truncated, cell)?;
+    Some(format!(
+        "{which} reached max_tokens before their JSON or tool call was complete. They are not counted \
+         as invalid. Raise --output-tokens, or the rows' own max_tokens."
+    ))
 }
 
 pub fn buffered(cell: &CellResult) -> Option<String> {
@@ -38,7 +62,8 @@ fn late_ends(cell: &CellResult) -> Option<String> {
 }
 
 pub fn tokens_estimated(cell: &CellResult) -> Option<String> {
-    let which = some_replies(cell.figures.replies.estimated, cell)?;
+    let miscounted = cell.figures.invalid_replies.get(&Defect::TokenCount).copied().unwrap_or(0);
+    let which = some_replies(cell.figures.replies.estimated.saturating_sub(miscounted), cell)?;
     if !cell.settings.work.makes_tokens() {
         return Some(format!(
             "{which} came without token counts, or with counts of characters. Their input tokens are \

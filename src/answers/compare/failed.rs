@@ -18,12 +18,13 @@ pub struct FailedLevel {
     pub failed_share: Option<f64>,
     /// The commonest error.
     pub error: Option<String>,
+    /// Its requests completed, and their output was corrupt.
+    pub corrupt_output: bool,
 }
 
 pub fn levels(name: &str, run: &[Measured]) -> Vec<FailedLevel> {
-    let has_failed = |cell: &&CellResult| {
-        cell.status.is_failure() || cell.verdicts.standing == Standing::Refused
-    };
+    let has_failed =
+        |cell: &&CellResult| cell.status.is_failure() || cell.verdicts.standing.is_too_much();
     let failed = run.iter().map(|measured| &measured.cell).filter(has_failed);
     let level = |cell: &CellResult| FailedLevel {
         run: name.to_owned(),
@@ -37,6 +38,7 @@ pub fn levels(name: &str, run: &[Measured]) -> Vec<FailedLevel> {
             .as_ref()
             .or(cell.figures.errors.first().map(|group| &group.example))
             .map(ToString::to_string),
+        corrupt_output: cell.verdicts.standing == Standing::Corrupt,
     };
     failed.map(level).unique_by(|level| level.load.clone()).collect()
 }

@@ -4,7 +4,7 @@ use super::fairness::Unfair;
 use super::matching::Repeats;
 use super::ratio::{Change, Ratio};
 use super::threshold::Threshold;
-use super::{Comparison, Pair};
+use super::{Comparison, FailedLevel, Pair};
 use crate::model::metric::{self, Better, E2E, Metric, THROUGHPUT, TPOT, TTFT};
 use crate::model::results::distribution::Distribution;
 use crate::model::results::verdict::{Doubt, Verdict};
@@ -48,6 +48,7 @@ pub struct Side {
     /// The median TPOT, which is about the time of a step.
     step_ms: f64,
     hung_share: f64,
+    invalid_share: f64,
     /// Of each repeat.
     ttfts: Vec<Distribution>,
     e2es: Vec<Distribution>,
@@ -65,6 +66,7 @@ impl Side {
             has_tpot: cells().all(|cell| cell.figures.of(&TPOT).is_some()),
             step_ms: cells().filter_map(|cell| TPOT.value(cell)).fold(0.0, f64::max),
             hung_share: cells().map(|cell| cell.jobs.hung_share).fold(0.0, f64::max),
+            invalid_share: cells().map(|cell| cell.figures.invalid_share()).fold(0.0, f64::max),
             ttfts: cells().filter_map(|cell| cell.figures.of(&TTFT)).collect(),
             e2es: cells().filter_map(|cell| cell.figures.of(&E2E)).collect(),
             starts: cells().map(|cell| cell.started_at.clone()).collect(),
@@ -80,7 +82,15 @@ impl Side {
 impl Gate {
     pub fn new(comparison: &Comparison, threshold: &Threshold) -> Self {
         let gone = |id| format!("{id} has no successful match");
-        let regressions = comparison.unmatched.iter().map(gone).collect();
+        let is_corrupt =
+            |level: &&FailedLevel| level.corrupt_output && level.run == comparison.other;
+        let corrupt = comparison.failed.iter().filter(is_corrupt);
+        let corrupt = corrupt.map(|level| format!("the output is corrupt at {}", level.load));
+        let mut regressions: Vec<String> = corrupt.collect();
+        // A corrupt level is unmatched too, and would be named twice.
+        if regressions.is_empty() {
+            regressions.extend(comparison.unmatched.iter().map(gone));
+        }
         let mut gate = Self {
             threshold: threshold.clone(),
             regressions,
@@ -95,6 +105,13 @@ impl Gate {
         for pair in &comparison.cells {
             gate.check(pair, reply_lengths);
         }
+        let unusable = comparison
+            .failed
+            .iter()
+            .filter(|level| level.corrupt_output && level.run != comparison.other);
+        gate.doubts.extend(
+            unusable.map(|level| format!("the baseline's output is corrupt at {}", level.load)),
+        );
         for (kind, reason) in DISQUALIFYING {
             if comparison.unfair.contains(&kind) {
                 gate.doubts.push(reason.to_owned());
@@ -158,6 +175,10 @@ impl Gate {
         if other_share > baseline_share + MOST_FAILURES {
             let failed = percent(other_share);
             self.regressions.push(format!("{failed} of requests failed at {name}"));
+        }
+        if other.invalid_share > baseline.invalid_share + MOST_FAILURES {
+            let invalid = percent(other.invalid_share);
+            self.regressions.push(format!("{invalid} of replies are invalid at {name}"));
         }
         if other.hung_share > baseline.hung_share + MOST_FAILURES {
             let hung = percent(other.hung_share);

@@ -6,6 +6,7 @@ use crate::model::dimension::{Aspect, Dimensions, OfLoad, OfWork};
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::results::cell::CellResult;
+use crate::model::results::verdict::Standing;
 use crate::model::text::count;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -44,13 +45,15 @@ pub struct Match {
     pub theirs: usize,
 }
 
-/// A run's cells, with repeats together. Those that never succeeded are left out.
+/// A run's cells, with repeats together. Those that never succeeded, or had corrupt output, are left out.
 pub fn levels(run: &[Measured]) -> Vec<Repeats<'_>> {
     let mut levels = Vec::new();
     for mut good in group_by(run, |measured| LIKENESSES[0].of(&measured.cell)) {
         let failed = good.iter().filter(|measured| measured.cell.status.is_failure()).count();
         good.retain(|measured| measured.cell.status == CellStatus::Ok);
-        if !good.is_empty() {
+        let is_corrupt =
+            good.iter().any(|measured| measured.cell.verdicts.standing == Standing::Corrupt);
+        if !good.is_empty() && !is_corrupt {
             levels.push(Repeats { good, failed });
         }
     }

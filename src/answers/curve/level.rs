@@ -46,8 +46,13 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
     let throughput = mean(|cell| Some((cell.throughput()?, cell.estimates.throughput)));
     let standing = standing(&cells);
     let basis = Basis::of_all(cells.iter().copied());
-    let exploration = cells.iter().any(|cell| cell.exploration);
-    let passes = standing.doubt().map_or_else(|| passes(&cells), Verdict::Unknown);
+    // However briefly a level was explored, its corrupt replies are a result.
+    let exploration = standing != Standing::Corrupt && cells.iter().any(|cell| cell.exploration);
+    let passes = match standing {
+        Standing::Corrupt => Verdict::No,
+        Standing::Aside(doubt) => Verdict::Unknown(doubt),
+        Standing::Sound | Standing::Refused => passes(&cells),
+    };
     Level {
         point: typical.cell.point,
         cells: all.iter().map(|one| one.cell.id.clone()).collect(),
@@ -69,7 +74,8 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
         typical: typical.place,
         slot_limit: typical.cell.server.slot_limit,
         is_saturated: is_saturated(typical.cell, unloaded_ttft_ms),
-        is_unconfirmed: cells.iter().any(|cell| cell.purpose == Some(Purpose::Explore)),
+        is_unconfirmed: standing != Standing::Corrupt
+            && cells.iter().any(|cell| cell.purpose == Some(Purpose::Explore)),
         seems_to_pass: standing == Standing::Sound && typical.cell.estimates.seems_to_pass(),
         share_of_limit: typical.cell.verdicts.slo.as_ref().and_then(SloReport::share_of_limit),
         capacity: capacity(typical.cell),
@@ -107,6 +113,9 @@ fn repeats_that_count<'a>(all: &[Placed<'a>]) -> Vec<Placed<'a>> {
 
 /// The level's own, from its repeats'. Failures are pooled, so one refused repeat need not refuse it.
 fn standing(cells: &[&CellResult]) -> Standing {
+    if cells.iter().any(|cell| cell.verdicts.standing == Standing::Corrupt) {
+        return Standing::Corrupt;
+    }
     if let Some(doubt) = cells.iter().find_map(|cell| cell.verdicts.standing.doubt()) {
         return Standing::Aside(doubt);
     }

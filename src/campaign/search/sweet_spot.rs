@@ -53,7 +53,7 @@ fn throughput(level: &Level) -> f64 {
 }
 
 fn server_failed(level: &Level) -> bool {
-    matches!(level.standing, Standing::Refused | Standing::Aside(Doubt::ServerStopped))
+    level.standing.is_too_much() || level.standing == Standing::Aside(Doubt::ServerStopped)
 }
 
 /// A level between two others, where the curve would pass the best if it went on rising as it did.

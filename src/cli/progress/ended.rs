@@ -3,7 +3,7 @@
 use crate::model::folder::CellStatus;
 use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::cell::CellResult;
-use crate::model::results::verdict::Verdict;
+use crate::model::results::verdict::{Standing, Verdict};
 use crate::model::text::{count, number, times};
 use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
@@ -36,6 +36,7 @@ impl Ended {
         let outcome = match cell.verdicts.slo.as_ref().map(|slo| slo.met) {
             _ if cell.status != CellStatus::Ok => Some(cell.status.name()),
             _ if cell.verdicts.standing.doubt().is_some() => Some("set aside"),
+            _ if cell.verdicts.standing == Standing::Corrupt => Some("corrupt"),
             _ if cell.exploration => Some("explored"),
             Some(Verdict::No) => Some("misses"),
             _ => None,

@@ -224,6 +224,7 @@ impl CellResult {
             Standing::Sound => Verdict::Yes,
             // An open loop's own verdict allows for failures that came by chance.
             Standing::Refused => self.verdicts.sustained.unwrap_or(Verdict::No),
+            Standing::Corrupt => return Verdict::No,
             Standing::Aside(doubt) => return Verdict::Unknown(doubt),
         };
         let slo = self.verdicts.slo.as_ref().map(|slo| slo.met);

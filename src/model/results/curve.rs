@@ -143,7 +143,7 @@ impl Level {
         match self.standing {
             Standing::Aside(doubt) => Some(doubt),
             Standing::Sound if self.basis != Basis::Steady => Some(Doubt::TooShort),
-            Standing::Sound | Standing::Refused => None,
+            Standing::Sound | Standing::Refused | Standing::Corrupt => None,
         }
     }
 

@@ -6,8 +6,10 @@ use super::speculation::Speculation;
 use crate::model::failure::Failure;
 use crate::model::metric::{E2E, Metric, PER_USER, TIME_TO_ANSWER, TPOT, TTFT};
 use crate::model::record::is_default;
+use crate::model::validity::Defect;
 use indexmap::IndexMap;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Default, Serialize)]
 pub struct Figures {
@@ -30,6 +32,8 @@ pub struct Figures {
     /// By the server's clock, where it tells each request.
     pub queue_ms: Option<Distribution>,
     pub replies: Replies,
+    /// How many replies had each defect.
+    pub invalid_replies: BTreeMap<Defect, u64>,
     #[serde(skip)]
     pub speculation: Option<Speculation>,
     /// The engine's counters show more hits than chat templates explain.
@@ -46,6 +50,11 @@ impl Figures {
     /// None unless requests are batches of texts.
     pub fn inputs_per_request(&self) -> Option<f64> {
         ratio(self.totals.inputs? as f64, self.requests.ok as f64)
+    }
+
+    /// The share of the completed replies that are invalid.
+    pub fn invalid_share(&self) -> f64 {
+        ratio(self.replies.invalid as f64, self.requests.ok as f64).unwrap_or(0.0)
     }
 
     /// By Little's law.
@@ -182,6 +191,9 @@ impl Counts {
 /// Successful replies with something to remark on.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Replies {
+    pub invalid: u64,
+    /// The request's limit ended them before their JSON or their required tool call was complete.
+    pub truncated: u64,
     pub estimated: u64,
     pub short: u64,
     pub no_answer: u64,

@@ -130,6 +130,8 @@ pub enum Standing {
     Sound,
     /// The server was working, and failed too many requests: the load is more than it takes.
     Refused,
+    /// Too many of its replies are invalid, or the output check found corrupt ones.
+    Corrupt,
     /// It says nothing of what the server can do.
     Aside(Doubt),
 }
@@ -141,6 +143,11 @@ impl Default for Standing {
 }
 
 impl Standing {
+    /// Whether the server was working, and did not serve the load correctly.
+    pub fn is_too_much(self) -> bool {
+        matches!(self, Self::Refused | Self::Corrupt)
+    }
+
     pub fn doubt(self) -> Option<Doubt> {
         if let Self::Aside(doubt) = self { Some(doubt) } else { None }
     }

@@ -1,7 +1,8 @@
 //! The server's token counts, and how they relate to the events that came.
 
-use super::{Reply, THINK_END};
+use super::Reply;
 use crate::model::record::Unseen;
+use crate::model::reply_text::THINK_END;
 use crate::model::time::Nanos;
 use crate::protocol::counts::TokenCounts;
 use crate::protocol::event::{Event, Timings};
@@ -10,7 +11,33 @@ use crate::protocol::pattern::Running;
 /// Tags and headers around reasoning are counted and not shown, but there are fewer than this.
 const MOST_MARKUP_TOKENS: usize = 16;
 
+/// Without a stream or a count there is only the text, which typically has this many bytes a token.
+pub const BYTES_PER_TOKEN: usize = 4;
+
+/// A count is impossible if it is over this many times what both the limit and the reply allow.
+const IMPOSSIBLE_FACTOR: usize = 2;
+
 impl Reply {
+    /// A server that ignores the limit has the events or the text to show for its count.
+    pub fn has_impossible_count(&self, limit: Option<u32>) -> bool {
+        let Some((limit, counted)) = limit.zip(self.output_tokens) else { return false };
+        let shown = self.events.len().max(self.text_bytes() / BYTES_PER_TOKEN);
+        let allowed = shown.max(limit as usize) + self.reasoning_tokens.unwrap_or(0) as usize;
+        counted as usize > IMPOSSIBLE_FACTOR * allowed + MOST_MARKUP_TOKENS
+    }
+
+    pub fn forget_output_count(&mut self) {
+        self.output_tokens = None;
+    }
+
+    /// Whether the server shows that the model reasoned, whatever it sent of that.
+    pub fn may_hide_reasoning(&self) -> bool {
+        let shown = self.input_tokens.unwrap_or(0).saturating_add(self.output_tokens.unwrap_or(0));
+        self.has_sealed_reasoning
+            || self.reasoning_tokens > Some(0)
+            || self.total_tokens > Some(shown)
+    }
+
     /// Returns the output tokens so far as this event counts them, or 0 if it does not.
     pub(super) fn take_counts(&mut self, event: &Event) -> u32 {
         let by_timings = event.timings.and_then(|timings| self.take_timings(timings));

@@ -90,6 +90,9 @@ fn best_at(level: &Pair, comparisons: &[Comparison]) -> Option<String> {
 
 fn failure(level: &FailedLevel) -> String {
     let FailedLevel { run, load, .. } = level;
+    if level.corrupt_output {
+        return format!("At {load}, the output of {run} is corrupt, so its speed is not compared.");
+    }
     let share = level
         .failed_share
         .map(|share| format!(" {} of its requests", percent(share)))

@@ -28,9 +28,10 @@ pub fn notes_on_categories(lineup: &Lineup) -> Vec<String> {
     let cells =
         || lineup.tested.iter().flat_map(|(_, cells)| cells).filter(|it| it.categories.len() > 1);
     let pairs = lineup.comparisons.iter().flat_map(|comparison| &comparison.cells);
+    let has_pairs = pairs.clone().next().is_some();
     let compared = pairs.flat_map(|pair| pair.categories.keys()).unique().count();
     let mut notes = Vec::new();
-    if compared < cells().flat_map(|cell| cell.categories.keys()).unique().count() {
+    if has_pairs && compared < cells().flat_map(|cell| cell.categories.keys()).unique().count() {
         notes.push("Some categories had too few requests to compare. Give each run as many --requests as there are prompts.".to_owned());
     }
     let lacks_acceptance = |cell: &CellResult| {

@@ -14,6 +14,7 @@ use crate::model::results::curve::{Curve, Level};
 use crate::model::results::distribution::Distribution;
 use crate::model::results::figures::Counts;
 use crate::model::results::headline::Basis;
+use crate::model::results::verdict::Standing;
 use crate::model::text::{number, percent, times};
 use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
@@ -269,6 +270,7 @@ fn mark(cell: &CellResult, curve: &Curve, level: &Level) -> Option<String> {
     }
     match curve.marked(level, cell.verdicts.slo.is_some()) {
         Some(name) => Some(format!("← {name}")),
+        None if level.standing == Standing::Corrupt => Some("corrupt".to_owned()),
         None if level.exploration => Some("explored".to_owned()),
         None => level.standing.doubt().map(|_| "set aside".to_owned()),
     }

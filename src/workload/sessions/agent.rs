@@ -149,6 +149,7 @@ impl Agent {
             input_tokens: call.input,
             output_tokens: limit,
             forced: ask.wants_full_length(),
+            requirements: session.template.requirements(&ask),
             reusable_tokens,
             sub_agent: (call.chain != MAIN).then_some(call.chain as u32),
             turn: Some(call.turn),

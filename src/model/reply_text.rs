@@ -1,0 +1,42 @@
+//! The text of a reply, and the part of it that is the answer.
+
+use serde::{Deserialize, Serialize};
+
+/// A server with no parser for reasoning leaves it in the content, between these.
+pub const THINK_START: &str = "<think>";
+pub const THINK_END: &str = "</think>";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReplyText {
+    pub content: String,
+    pub reasoning: String,
+    pub tool_calls: String,
+}
+
+impl ReplyText {
+    /// All that it said, alike whether or not the server has a parser for reasoning.
+    pub fn bare(&self) -> String {
+        let (thought, content) = split_thought(&self.content);
+        let thought = thought.trim_start().trim_start_matches(THINK_START);
+        let reasoning = format!("{}{thought}", self.reasoning);
+        let content = if self.has_reasoning() { content.trim_start() } else { content };
+        let text = format!("{}{content}{}", reasoning.trim(), self.tool_calls);
+        // A limit may have cut the last character in two.
+        text.trim_end_matches(char::REPLACEMENT_CHARACTER).to_owned()
+    }
+
+    pub fn has_reasoning(&self) -> bool {
+        !self.reasoning.is_empty() || split_thought(&self.content).1.len() < self.content.len()
+    }
+}
+
+/// A reply's content as its reasoning and its answer. A chat template may have opened the tag already,
+/// so the closing tag is enough.
+pub fn split_thought(content: &str) -> (&str, &str) {
+    match content.split_once(THINK_END) {
+        Some(parts) => parts,
+        None if content.trim_start().starts_with(THINK_START) => (content, ""),
+        None => ("", content),
+    }
+}

@@ -1,0 +1,152 @@
+//! Whether a reply that the server completed is valid. It runs after the reply has ended, off the token path.
+
+use super::reply::Reply;
+use crate::model::record::{Asked, is_limit_reason};
+use crate::model::repetition;
+use crate::model::validity::{Defect, RequiredTool, Requirements};
+use serde_json::Value;
+use std::collections::HashMap;
+
+/// A reply that reaches a limit of this many tokens with no text is not just markup that was cut short.
+const FEWEST_TOKENS_FOR_TEXT: u32 = 16;
+
+/// Compiled schemas are kept for reuse, up to this many.
+const MOST_SCHEMAS: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Validity {
+    Valid,
+    /// The request's own limit ended it before its JSON or its tool call was complete.
+    Truncated,
+    Invalid(Defect),
+}
+
+#[derive(Default)]
+pub struct Validator {
+    /// By their JSON. None if the schema is itself invalid, or refers to another file.
+    schemas: HashMap<String, Option<jsonschema::Validator>>,
+}
+
+/// Why a text does not start with a JSON value.
+enum NoJson {
+    Unfinished,
+    Malformed,
+}
+
+impl Validator {
+    pub fn judge(&mut self, reply: &Reply, asked: &Asked) -> Validity {
+        let Some(required) = &asked.requirements else { return Validity::Valid };
+        let was_stopped = reply.finish_reason.as_deref().is_some_and(is_limit_reason);
+        let defect = if reply.has_impossible_count(asked.output_tokens) {
+            Some(Defect::TokenCount)
+        } else if is_empty(reply, required, was_stopped) {
+            Some(Defect::Empty)
+        } else {
+            has_a_loop(reply, required).then_some(Defect::Loop)
+        };
+        if let Some(defect) = defect {
+            return Validity::Invalid(defect);
+        }
+        let unfinished =
+            |defect| if was_stopped { Validity::Truncated } else { Validity::Invalid(defect) };
+        if !required.tools.is_empty() {
+            if reply.calls.is_empty() {
+                return unfinished(Defect::MissingCall);
+            }
+            return match self.check_calls(&reply.calls, &required.tools) {
+                Ok(()) => Validity::Valid,
+                Err(NoJson::Unfinished) => unfinished(Defect::MalformedCall),
+                Err(NoJson::Malformed) => Validity::Invalid(Defect::MalformedCall),
+            };
+        }
+        // A model that may call a tool gives JSON only when it does not.
+        let Some(schema) = required.schema.as_ref().filter(|_| reply.calls.is_empty()) else {
+            return Validity::Valid;
+        };
+        match first_json(reply.answer()) {
+            Err(NoJson::Unfinished) => unfinished(Defect::NotJson),
+            Err(NoJson::Malformed) => Validity::Invalid(Defect::NotJson),
+            Ok((_, rest)) if !rest.is_empty() && !required.is_forced => {
+                Validity::Invalid(Defect::NotJson)
+            }
+            Ok((json, _)) if !self.matches(&json, schema) => Validity::Invalid(Defect::Schema),
+            Ok(_) => Validity::Valid,
+        }
+    }
+
+    /// `calls` has each call's name followed by its arguments.
+    fn check_calls(&mut self, mut calls: &str, tools: &[RequiredTool]) -> Result<(), NoJson> {
+        while !calls.is_empty() {
+            let named =
+                tools.iter().filter(|tool| !tool.name.is_empty() && calls.starts_with(&tool.name));
+            let Some(tool) = named.max_by_key(|tool| tool.name.len()) else {
+                let is_cut = tools.iter().any(|tool| tool.name.starts_with(calls));
+                return Err(if is_cut { NoJson::Unfinished } else { NoJson::Malformed });
+            };
+            let after_name = calls[tool.name.len()..].trim_start();
+            // A call with no parameters may have no text for its arguments.
+            let (arguments, rest) = match after_name.starts_with('{') {
+                true => first_json(after_name)?,
+                false => (Value::Object(Default::default()), after_name),
+            };
+            if !self.matches(&arguments, &tool.schema) {
+                return Err(if after_name.is_empty() {
+                    NoJson::Unfinished
+                } else {
+                    NoJson::Malformed
+                });
+            }
+            calls = rest;
+        }
+        Ok(())
+    }
+
+    fn matches(&mut self, json: &Value, schema: &Value) -> bool {
+        if self.schemas.len() >= MOST_SCHEMAS {
+            self.schemas.clear();
+        }
+        // Servers do not enforce formats such as `email`.
+        let compile = || jsonschema::options().should_validate_formats(false).build(schema).ok();
+        let compiled = self.schemas.entry(schema.to_string()).or_insert_with(compile);
+        compiled.as_ref().is_none_or(|schema| schema.is_valid(json))
+    }
+}
+
+fn is_empty(reply: &Reply, required: &Requirements, was_stopped: bool) -> bool {
+    let has_text =
+        [&reply.content, &reply.reasoning, &reply.calls].iter().any(|text| !text.trim().is_empty());
+    if has_text {
+        return false;
+    }
+    if !was_stopped {
+        return !required.has_stop_sequences;
+    }
+    // A forced reply may be all end-of-text tokens, and a hosted model may hide its reasoning.
+    !required.is_forced
+        && !reply.may_hide_reasoning()
+        && reply.output_tokens >= Some(FEWEST_TOKENS_FOR_TEXT)
+}
+
+/// A model that is forced past its end often loops, but not on one character from its very start.
+fn has_a_loop(reply: &Reply, required: &Requirements) -> bool {
+    let text = reply.last_text();
+    if required.is_forced {
+        repetition::is_one_character(text)
+            && (reply.reasoning.is_empty() || reply.content.is_empty())
+    } else {
+        repetition::has_short_loop(text)
+    }
+}
+
+/// The JSON value at the start of a text, and the text after it.
+fn first_json(text: &str) -> Result<(Value, &str), NoJson> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    match values.next() {
+        Some(Ok(json)) => Ok((json, text[values.byte_offset()..].trim_start())),
+        Some(Err(error)) if !error.is_eof() => Err(NoJson::Malformed),
+        _ => Err(NoJson::Unfinished),
+    }
+}
+
+#[cfg(test)]
+mod tests;
