@@ -20,10 +20,12 @@ const NOTABLE_QUEUE: f64 = 0.1;
 /// With fewer streams than this, decoding goes at the model's own speed, and nothing holds it back.
 const FEWEST_TO_LOAD: u64 = 4;
 
-/// A limit that was reached, or else the largest part of a request's time.
-pub fn find(cell: &CellResult) -> Option<Bottleneck> {
+/// A limit that was reached, or else the largest part of a request's time. `most_running` is the
+/// ceiling on running requests that its streams show.
+pub fn find(cell: &CellResult, most_running: Option<u64>) -> Option<Bottleneck> {
     client(cell)
         .or_else(|| kv_cache(cell.server.metrics.as_ref()?))
+        .or_else(|| unseen_kv_cache(cell, most_running?))
         .or_else(|| throttling(cell))
         .or_else(|| slots(cell))
         .or_else(|| largest_part(cell))
@@ -61,6 +63,28 @@ fn kv_cache(metrics: &EngineReport) -> Option<Bottleneck> {
          the cache more memory."
     );
     Some(Bottleneck { cause: Cause::KvCache, message })
+}
+
+/// Requests queue although the server has free slots, and it does not say how full its cache is.
+fn unseen_kv_cache(cell: &CellResult, most_running: u64) -> Option<Bottleneck> {
+    let slots = cell.server.identity.slots.filter(|&slots| has_free_slots(slots, most_running))?;
+    let metrics = cell.server.metrics.as_ref();
+    let queues = cell.figures.mean_in_flight()? > OVERSUBSCRIBED * most_running as f64;
+    if !queues || metrics.is_some_and(|metrics| metrics.kv_usage.is_some()) {
+        return None;
+    }
+    let capacity = metrics.and_then(|metrics| metrics.kv_capacity_tokens);
+    let size =
+        capacity.map(|tokens| format!(" of {} tokens", count(tokens as u64))).unwrap_or_default();
+    let message = format!(
+        "Only {most_running} requests run at once, although the server allows {slots}. Its KV cache{size} is \
+         probably full. To confirm that, give the engine's metrics with --metrics-url."
+    );
+    Some(Bottleneck { cause: Cause::KvCache, message })
+}
+
+fn has_free_slots(stated: u64, most_running: u64) -> bool {
+    stated as f64 > OVERSUBSCRIBED * most_running as f64
 }
 
 fn throttling(cell: &CellResult) -> Option<Bottleneck> {
@@ -177,7 +201,8 @@ pub fn slot_limit(cell: &CellResult, by_streams: Option<u64>) -> Option<u64> {
     if let Some(stated) = cell.server.identity.slots
         && stated >= cell.server.most_streams
     {
-        return (in_flight > stated as f64).then_some(stated);
+        let is_reached = by_streams.is_none_or(|running| !has_free_slots(stated, running));
+        return (is_reached && in_flight > stated as f64).then_some(stated);
     }
     // Requests that failed were in flight without waiting for a slot.
     if matches!(cell.verdicts.standing, Standing::Refused | Standing::Aside(Doubt::ServerStopped)) {

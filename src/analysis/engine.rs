@@ -17,6 +17,9 @@ const FEWEST_QUEUED: usize = 3;
 /// A batch at its limit is this full, allowing for requests that have just ended.
 const FULL: f64 = 0.95;
 
+/// vLLM's name for the source of the tokens that a prefill worker sent.
+const FROM_A_PEER: &str = "p2p";
+
 /// A counter that is printed to six digits may be off by this share.
 const ROUNDING: f64 = 1e-5;
 
@@ -73,40 +76,56 @@ pub fn report(
             .as_ref()
             .is_some_and(|first| first.get(Quantity::RUNNING) > Some(0.0)),
         rounding: last.get(Quantity::OUTPUT).map_or(0.0, |total| total * ROUNDING),
-        ..of_counters(rises, ours)
+        ..of_counters(rises, ours, file.workload.shares_prefixes)
     })
 }
 
 /// The part of the report that comes from counters.
-fn of_counters(rises: Rises, ours: ClientTotals) -> EngineReport {
+fn of_counters(rises: Rises, ours: ClientTotals, shares_prefixes: bool) -> EngineReport {
     let rise = |name| rises.amounts.get(name);
     let over = |part, whole| ratio(rise(part)?, rise(whole)?);
     let mean_ms = |name, requests: u64| ratio(rise(name)? * 1e3, requests as f64);
     let timed_input = rise(Quantity::TIMED_INPUT);
     let prefills = if timed_input.is_some() { ours.requests } else { ours.requests + ours.hung_up };
-    let cache_hit_rate = over(Quantity::CACHED, Quantity::INPUT)
-        .or(over(Quantity::CACHE_HITS, Quantity::CACHE_QUERIES));
-    let uncached_share = 1.0 - cache_hit_rate.unwrap_or(0.0);
-    let tiers = rises.amounts.parts(Quantity::CACHED_BY_TIER).filter(|&(_, tokens)| tokens > 0.0);
+    // Where no prompt shares a prefix, no offloaded cache can have supplied any.
+    let external = rise(Quantity::EXTERNAL).filter(|_| !shares_prefixes);
+    let transferred = external
+        .or(rises.amounts.part(Quantity::CACHED_BY_TIER, FROM_A_PEER))
+        .filter(|&tokens| tokens > 0.0);
+    let skipped_share = over(Quantity::CACHED, Quantity::INPUT);
+    let transferred_share = transferred.and_then(|tokens| ratio(tokens, rise(Quantity::INPUT)?));
+    let by_queries = over(Quantity::CACHE_HITS, Quantity::CACHE_QUERIES);
+    let cache_hit_rate = skipped_share
+        .map(|share| (share - transferred_share.unwrap_or(0.0)).max(0.0))
+        .or(by_queries);
+    let uncached_share = 1.0 - skipped_share.or(by_queries).unwrap_or(0.0);
+    let tiers = rises
+        .amounts
+        .parts(Quantity::CACHED_BY_TIER)
+        .filter(|&(tier, tokens)| tokens > 0.0 && tier != FROM_A_PEER);
     // Each request's first token comes from its prefill.
     let timed_output = rise(Quantity::TIMED_OUTPUT).or(rise(Quantity::OUTPUT));
     let decoded = timed_output.map(|tokens| (tokens - ours.requests as f64).max(0.0));
     EngineReport {
         cache_hit_rate,
         cached_tokens_by_tier: tiers.map(|(tier, tokens)| (tier.to_owned(), tokens)).collect(),
+        transferred_tokens: transferred,
         preemptions: rise(Quantity::PREEMPTIONS),
         queue_ms: over(Quantity::QUEUE_SECONDS, Quantity::QUEUED).map(|seconds| seconds * 1e3),
         prefill_ms: mean_ms(Quantity::PREFILL_SECONDS, prefills),
         decode_ms: mean_ms(Quantity::DECODE_SECONDS, ours.requests),
         prefill_tokens_per_s: timed_input
             .or(rise(Quantity::INPUT))
+            .filter(|_| transferred.is_none())
             .and_then(|tokens| ratio(tokens * uncached_share, rise(Quantity::PREFILL_SECONDS)?)),
         decode_tokens_per_s: decoded
             .and_then(|tokens| ratio(tokens, rise(Quantity::DECODE_SECONDS)?)),
         input_tokens: rise(Quantity::INPUT),
         output_tokens: rise(Quantity::OUTPUT),
         client_output_tokens: ours.output_tokens,
-        client_output_limit: ours.output_limit,
+        // A prefill worker makes one token of its own for each request.
+        client_output_limit: ours.output_limit
+            + transferred.map_or(0.0, |_| (ours.requests + ours.hung_up) as f64),
         counters_reset: rises.was_reset,
         rises: rises.amounts,
         ..EngineReport::default()

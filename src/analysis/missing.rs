@@ -55,7 +55,7 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
     if cell.server.metrics.is_none() {
         explain(
             "server.metrics",
-            "the server has no /metrics; llama.cpp needs --metrics, and SGLang --enable-metrics",
+            "the server has no /metrics; llama.cpp needs --metrics, SGLang --enable-metrics, and a router --metrics-url",
         );
     }
     if cell.gpu.is_none() {

@@ -128,7 +128,7 @@ fn interpret(cell: &mut CellResult, flow: &Flow, steps: &Steps) {
     let stalls = steps.stalls(cell, flow);
     cell.stall_share = stalls.map(|stalls| stalls.share);
     cell.time_spent = time_spent::of(cell, flow, steps, stalls);
-    cell.bottleneck = bottleneck::find(cell);
+    cell.bottleneck = bottleneck::find(cell, inferred);
     cell.missing = missing::reasons(cell);
 }
 
@@ -141,6 +141,12 @@ fn fill_from_counters(cell: &mut CellResult, requests: u64, uses: &Uses) {
         Some(own) if own.acceptance_length.is_some() || by_counters.is_none() => Some(own),
         _ => by_counters,
     };
+    if metrics.is_some_and(|metrics| metrics.transferred_tokens.is_some()) {
+        // Each reply counted its transferred tokens as cached.
+        cell.figures.cache_hit_rate = None;
+        cell.figures.replies.cache_hits = 0;
+        cell.figures.phases.prefill_tokens_per_s = None;
+    }
     if let Some(metrics) = metrics
         && cell.figures.cache_hit_rate.is_none()
     {

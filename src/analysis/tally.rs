@@ -30,6 +30,7 @@ const MOST_TOKENS_OF_TAGS: u32 = 4;
 pub struct Tally {
     /// The most cached tokens that a chat template explains.
     template_tokens: u32,
+    shares_prefixes: bool,
     depth: u32,
     requests: Counts,
     replies: Replies,
@@ -66,6 +67,7 @@ impl Tally {
     pub fn new(workload: &WorkloadFacts) -> Self {
         Self {
             template_tokens: workload.explained_hits(),
+            shares_prefixes: workload.shares_prefixes,
             by_request: metric::of_requests().map(|metric| (metric, Vec::new())).collect(),
             ..Self::default()
         }
@@ -148,7 +150,10 @@ impl Tally {
             *self.reusable.get_or_insert(0.0) += f64::from(tokens.min(input));
         }
         self.has_uncounted_input |= record.input_tokens.is_none();
-        self.prefill.extend(record.prefill_rate(self.depth));
+        // Tokens that should not have been cached may have been prefilled by another worker, within the same wait.
+        if self.shares_prefixes || !self.has_hit_the_cache(record) {
+            self.prefill.extend(record.prefill_rate(self.depth));
+        }
         self.decode.extend(record.decode_rate());
         self.queue.extend(record.server.queue_ms);
         self.prefill_times.extend(record.server.prefill_ms);
@@ -164,9 +169,13 @@ impl Tally {
         }
     }
 
+    /// Whether a first turn had more cached tokens than a chat template explains.
+    fn has_hit_the_cache(&self, record: &Record) -> bool {
+        record.turn <= Some(1) && record.cached_tokens > Some(self.template_tokens)
+    }
+
     fn add_remarks(&mut self, record: &Record) {
-        let opens = record.turn <= Some(1);
-        let hit_the_cache = opens && record.cached_tokens > Some(self.template_tokens);
+        let hit_the_cache = self.has_hit_the_cache(record);
         if let Some(defect) = record.invalid {
             *self.defects.entry(defect).or_default() += 1;
         }

@@ -21,7 +21,7 @@ use crate::server::check::Subject;
 use crate::server::kinds;
 use crate::server::session::{Obstacle, Session, wants};
 use crate::sys::clock;
-use crate::telemetry::{self, Sampler};
+use crate::telemetry::Sampler;
 use crate::workload::Workload;
 use anyhow::Result;
 use jiff::Timestamp;
@@ -204,9 +204,10 @@ fn send_load(
 ) -> Result<()> {
     let scenario = visit.scenario;
     let setup = engine_setup(visit, session, ready, file)?;
-    let server = file.server.clone();
-    let scrape = || telemetry::scrape(&session.client, &server);
-    let kind = kinds::of(&server);
+    let pages = session.metrics_pages(&file.server);
+    let reader = pages.reader(setup.interrupt)?;
+    let scrape = || reader.around_cell();
+    let kind = kinds::of(&file.server);
     let before = scrape();
     // With `--cancel`, what the server does after a hang-up is the very question.
     let may_cancel = setup.cell.work.cancel.is_none() && hang_up::is_safe(kind, before.as_ref());
@@ -219,7 +220,7 @@ fn send_load(
     let (ending, account) = std::thread::scope(|scope| {
         // Only while measuring, or a server started from this thread would inherit the client's CPUs.
         let _pinned = pin(scenario)?;
-        let metrics = before.is_some().then(|| (setup.endpoint.clone(), server.clone()));
+        let metrics = before.is_some().then(|| pages.clone());
         let period = scenario.telemetry.period.0;
         let sampler = Sampler::start(scope, metrics, session.gpus.as_ref(), period);
         recorder.run_engine(&setup, sampler)

@@ -71,6 +71,10 @@ fn facts(server: &Identity, target: &Target) -> Vec<(&'static str, Option<String
         ("model", server.served_model().cloned()),
         ("kind", lists_models.then(|| server.kind.name().to_owned())),
         ("version", server.version.clone()),
+        (
+            "speculative decoding",
+            server.speculates.map(|on| if on { "on" } else { "off" }.to_owned()),
+        ),
     ];
     // A server that is started by the same command may size these by the memory that is free.
     if matches!(target.location, Location::Url(_)) {

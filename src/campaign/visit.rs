@@ -131,7 +131,12 @@ impl<'a> Visit<'a> {
         for subject in &self.subjects {
             checks.push(session.check(subject, run.progress).clone());
         }
-        if let Err(error) = session.find_gpus(&self.scenario.telemetry) {
+        let telemetry = &self.scenario.telemetry;
+        // A server that failed its check may have no metrics either, and its own error says more.
+        let metrics = session
+            .find_metrics(telemetry)
+            .or_else(|error| if checks.iter().any(|check| check.ok) { Err(error) } else { Ok(()) });
+        if let Err(error) = session.find_gpus(telemetry).and(metrics) {
             // At first this is a mistake to point out. Later it is not worth the rest of the run.
             if !run.ledger().has_sent_load && !run.interrupt.is_raised() {
                 return Err(error);

@@ -17,6 +17,11 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// The first of these that is set. The later names are older ones, which Hugging Face's library still reads.
+fn any_variable(names: [&str; 2]) -> Option<String> {
+    names.into_iter().find_map(variable)
+}
+
 pub fn is_model_name(name: &str) -> bool {
     let is_part = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -35,8 +40,8 @@ pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
     if !our_folder.join(FILE).is_file() {
         ensure!(
             !is_offline(),
-            "it is no file here and not in the cache, and HF_HUB_OFFLINE is set; give a path, or \
-             leave the flag out"
+            "it is no file here and not in the cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is \
+             set; give a path, or leave the flag out"
         );
         let bytes = download(model)?;
         ensure!(
@@ -64,20 +69,24 @@ fn hugging_face_home() -> PathBuf {
 
 /// Where Hugging Face's own tools would have put it.
 fn in_hugging_faces_cache(folder: &str) -> PathBuf {
-    let cache =
-        variable("HF_HUB_CACHE").map_or_else(|| hugging_face_home().join("hub"), PathBuf::from);
+    let cache = any_variable(["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"])
+        .map_or_else(|| hugging_face_home().join("hub"), PathBuf::from);
     let model = cache.join(folder);
     let revision = std::fs::read_to_string(model.join("refs/main")).unwrap_or_default();
     model.join("snapshots").join(revision.trim()).join(FILE)
 }
 
 fn is_offline() -> bool {
-    let value = variable("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+    let value =
+        any_variable(["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]).unwrap_or_default().to_lowercase();
     matches!(value.as_str(), "1" | "true" | "yes" | "on")
 }
 
 fn token() -> Option<String> {
-    variable("HF_TOKEN").or_else(|| std::fs::read_to_string(hugging_face_home().join("token")).ok())
+    let path =
+        variable("HF_TOKEN_PATH").map_or_else(|| hugging_face_home().join("token"), PathBuf::from);
+    any_variable(["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"])
+        .or_else(|| std::fs::read_to_string(path).ok())
 }
 
 /// Whole or not at all, since several runs may share the cache.

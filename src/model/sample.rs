@@ -37,6 +37,8 @@ impl Quantity {
     pub const CACHED: Self = Self("cached_total");
     /// In parts, by where they were found.
     pub const CACHED_BY_TIER: Self = Self("tier_total");
+    /// Cached tokens that came from outside the engine: from a prefill worker, or from an offloaded cache.
+    pub const EXTERNAL: Self = Self("external_total");
     /// Tokens that were found, of those that were looked for.
     pub const CACHE_HITS: Self = Self("cache_hits_total");
     pub const CACHE_QUERIES: Self = Self("cache_queries_total");
@@ -81,6 +83,15 @@ impl EngineReading {
 
     pub fn add_part(&mut self, quantity: Quantity, part: &str, value: f64) {
         *self.0.entry(format!("{}/{part}", quantity.0)).or_default() += value;
+    }
+
+    /// Adds the reading of another engine of the same server. The fullest KV cache stands for all.
+    pub fn merge(&mut self, other: Self) {
+        for (name, value) in other.0 {
+            let is_a_share = name == Quantity::KV_USAGE.0;
+            let sum = self.0.entry(name).or_default();
+            *sum = if is_a_share { sum.max(value) } else { *sum + value };
+        }
     }
 
     /// Each counter and each part of one, by its saved name.

@@ -19,6 +19,9 @@ pub struct Identity {
     pub slots: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks: Option<Ranks>,
+    /// Whether it has speculative decoding on, if it tells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speculates: Option<bool>,
     pub simulated: bool,
 }
 
@@ -111,7 +114,7 @@ impl SettingNames<&'static str> {
     };
     pub const LLAMA_CPP: Self = Self {
         slots: "--parallel",
-        chunk: "--batch-size",
+        chunk: "--ubatch-size (with --batch-size at least as large)",
         drafts: "--spec-draft-n-max {drafts}",
         ..Self::UNKNOWN
     };

@@ -80,6 +80,8 @@ pub struct Search {
 pub struct Telemetry {
     pub gpus: Option<Gpus>,
     pub dcgm: Option<Address>,
+    /// The pages to read in place of the server's own metrics.
+    pub metrics: Vec<Address>,
     pub period: Span,
 }
 
@@ -161,6 +163,10 @@ impl Scenario {
             settings.client.cell_timeout.get_or_insert(LAUNCHED_CELL_TIMEOUT);
         }
         let targets = Target::all(&settings.target, arm.launch.as_ref(), secrets)?;
+        require!(
+            targets.len() == 1 || settings.telemetry.metrics_url.is_empty(),
+            "--metrics-url names the engines of one server, and --url names several; measure each in a run of its own"
+        );
         let labels = &settings.telemetry.label;
         for (key, value) in labels {
             if names_a_secret(key) {
@@ -279,10 +285,17 @@ impl Telemetry {
             "--dcgm-url is given twice, and one exporter is read; give one"
         );
         let dcgm = match settings.dcgm_url.first() {
-            Some(url) => Some(exporter_address(url, secrets)?),
+            Some(url) => Some(exporter_address("--dcgm-url", url, secrets)?),
             None => None,
         };
-        Ok(Self { gpus: settings.gpus.clone(), dcgm, period })
+        let metrics =
+            settings.metrics_url.iter().map(|url| exporter_address("--metrics-url", url, secrets));
+        let metrics = metrics
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .unique_by(Address::to_string)
+            .collect();
+        Ok(Self { gpus: settings.gpus.clone(), dcgm, metrics, period })
     }
 }
 
@@ -290,8 +303,8 @@ fn name_of(labels: &Labels) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).join(",")
 }
 
-fn exporter_address(url: &str, secrets: &mut Secrets) -> Result<Address> {
-    let mut address = Address::parse(url).map_err(|reason| usage!("--dcgm-url: {reason}"))?;
+fn exporter_address(flag: &str, url: &str, secrets: &mut Secrets) -> Result<Address> {
+    let mut address = Address::parse(url).map_err(|reason| usage!("{flag}: {reason}"))?;
     address.add_secrets_to(secrets);
     if address.path.is_empty() {
         address.path.push_str("/metrics");

@@ -351,6 +351,10 @@ pub struct TelemetrySettings {
     #[arg(long, value_name = "URL")]
     pub dcgm_url: Vec<String>,
 
+    /// Read an engine's metrics from this page instead of the server's; repeat it for each worker
+    #[arg(long, value_name = "URL")]
+    pub metrics_url: Vec<String>,
+
     /// How often to read the server's /metrics; 0 reads it only before and after each cell
     #[arg(long, value_name = "TIME", default_value = "1s")]
     pub sample_every: Span,

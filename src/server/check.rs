@@ -6,6 +6,7 @@ use super::{discovery, kinds};
 use crate::model::check::{Check, Trial};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::field::Field;
+use crate::model::server::Identity;
 use crate::model::time::MILLISECOND;
 use crate::model::work::{Generation, Work};
 use crate::plan::target::Target;
@@ -131,7 +132,8 @@ impl Examiner<'_> {
         let Ok(later) = discovery::identify(self.client, self.target, model) else {
             return outcome;
         };
-        if later == self.check.identity || later.models.is_empty() {
+        let earlier = Identity { speculates: later.speculates, ..self.check.identity.clone() };
+        if later == earlier || later.models.is_empty() {
             return outcome;
         }
         self.check = Check { identity: later, ..Check::default() };
@@ -215,6 +217,12 @@ impl Examiner<'_> {
             ..template(&self.check, self.target, |_| true)
         };
         let answer = brief::send(self.client, self.target, &template, ask, TRIAL_TOKENS)?;
+        let figures = answer.reply.statistics.figures();
+        if figures.drafts.is_some() || figures.decode_ms.is_some() {
+            // A server that does not tell has at least drafted for this prompt, or has not.
+            let has_drafted = figures.drafts.is_some_and(|drafts| drafts.drafted > 0);
+            self.check.identity.speculates.get_or_insert(has_drafted);
+        }
         if answer.limit > TRIAL_TOKENS {
             self.check.least_limit = Some(answer.limit);
         }

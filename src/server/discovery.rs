@@ -13,6 +13,9 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A gateway may list thousands of models, and a message can offer only some.
 const MOST_MODELS: usize = 100;
 
+/// Where vLLM, llama.cpp and Dynamo give a model's context in their list. 0 means that it is unknown.
+const CONTEXT: [&str; 3] = ["/max_model_len", "/meta/n_ctx", "/context_window"];
+
 struct ServerPages<'a> {
     client: &'a Client,
     limits: Limits,
@@ -57,7 +60,9 @@ pub fn identify(
             .filter_map(|entry| short_text(&entry["id"]))
             .take(MOST_MODELS)
             .collect(),
-        context: entry["max_model_len"].as_u64().or(entry["meta"]["n_ctx"].as_u64()),
+        context: CONTEXT
+            .iter()
+            .find_map(|place| entry.pointer(place)?.as_u64().filter(|&tokens| tokens > 0)),
         simulated: listing["simulated"] == true,
         ..Identity::default()
     };

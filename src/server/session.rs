@@ -15,7 +15,7 @@ use crate::model::field::Field;
 use crate::model::folder::CellStatus;
 use crate::model::gpu::Inventory;
 use crate::model::images::{ImageCost, Images};
-use crate::model::server::HttpVersion;
+use crate::model::server::{HttpVersion, Identity};
 use crate::model::work::{Filler, Work};
 use crate::model::workload::LengthMethod;
 use crate::plan::Telemetry;
@@ -25,6 +25,7 @@ use crate::progress::Progress;
 use crate::protocol::template::Template;
 use crate::secret::Secrets;
 use crate::sim;
+use crate::telemetry::metrics::{self, MetricsPages};
 use crate::telemetry::source::GpuSource;
 use crate::transport::{Address, Client, Endpoint};
 use crate::workload::Workload;
@@ -46,6 +47,8 @@ pub struct Session<'a> {
     pub gpus: Option<GpuSource>,
     /// Why the latest try to find them failed.
     pub gpu_error: Option<String>,
+    /// The pages of `--metrics-url`.
+    named_metrics: Vec<Arc<Endpoint>>,
     secrets: &'a Secrets,
     checks: Vec<(Subject, Check)>,
     proses: HashMap<ProseKey, Result<MeasuredProse, Failure>>,
@@ -117,6 +120,7 @@ impl<'a> Session<'a> {
             process,
             gpus: None,
             gpu_error: None,
+            named_metrics: Vec::new(),
             secrets,
             checks: Vec::new(),
             proses: HashMap::new(),
@@ -167,6 +171,30 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// The server's key is not an exporter's to see.
+    fn exporter(&self, address: &Address) -> Result<Arc<Endpoint>> {
+        Endpoint::new(
+            address.clone(),
+            HttpVersion::One,
+            &self.target.trust,
+            &http::HeaderMap::new(),
+        )
+    }
+
+    /// Takes up the pages of `--metrics-url`. After an error the session can go on, and tries them for each cell.
+    pub fn find_metrics(&mut self, telemetry: &Telemetry) -> Result<()> {
+        self.named_metrics = telemetry
+            .metrics
+            .iter()
+            .map(|address| self.exporter(address))
+            .collect::<Result<_>>()?;
+        self.named_metrics.iter().try_for_each(|page| metrics::check(page, &self.client.interrupt))
+    }
+
+    pub fn metrics_pages(&self, server: &Identity) -> MetricsPages {
+        MetricsPages::new(&self.client, server, &self.named_metrics)
+    }
+
     /// Finds the server's GPUs. It must have been reached first. After an error the session can
     /// go on without them.
     pub fn find_gpus(&mut self, telemetry: &Telemetry) -> Result<()> {
@@ -174,10 +202,7 @@ impl<'a> Session<'a> {
         let found = match &telemetry.dcgm {
             _ if wanted == Some(&Gpus::None) => Ok(None),
             Some(address) => {
-                // The server's key is not the exporter's to see.
-                let headers = http::HeaderMap::new();
-                let trust = &self.target.trust;
-                let endpoint = Endpoint::new(address.clone(), HttpVersion::One, trust, &headers)?;
+                let endpoint = self.exporter(address)?;
                 self.gpus = Some(GpuSource::silent_dcgm(endpoint.clone()));
                 GpuSource::dcgm(endpoint, wanted, &self.client.interrupt)
             }

@@ -3,20 +3,22 @@
 
 pub mod dcgm;
 pub mod host;
+pub mod metrics;
 mod nvml;
 pub mod source;
 
 use crate::interrupt::Interrupt;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::sample::{EngineReading, Sample};
-use crate::model::server::Identity;
+use crate::model::sample::Sample;
+
 use crate::model::time::{self, Nanos, SECOND};
-use crate::server::kinds;
+
 use crate::sys::clock;
-use crate::transport::{Client, Endpoint, Limits};
+use crate::transport::{Client, Limits};
 use anyhow::Result;
+use metrics::MetricsPages;
 use source::GpuSource;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread::{Scope, Thread};
 use std::time::Duration;
 
@@ -40,17 +42,6 @@ fn fetch_text(client: &Client, path: &str, limits: Limits) -> Result<String, Fai
     }
 }
 
-/// The engine's own figures before or after a cell, if it serves any.
-pub fn scrape(client: &Client, server: &Identity) -> Option<EngineReading> {
-    read_engine(client, server, AROUND_CELL)
-}
-
-fn read_engine(client: &Client, server: &Identity, limits: Limits) -> Option<EngineReading> {
-    let path = (kinds::of(server).metrics_path)(server);
-    let page = fetch_text(client, &client.beside_api(&path), limits).ok()?;
-    kinds::read_metrics(&page, server.model.as_deref())
-}
-
 /// The sampling threads of one cell. They end when this is dropped.
 pub struct Sampler {
     /// Samples whose times are still on the monotonic clock.
@@ -63,7 +54,7 @@ impl Sampler {
     /// With a period of 0 the engine is left alone, and GPUs are read as if it were a second.
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
-        engine: Option<(Arc<Endpoint>, Identity)>,
+        engine: Option<MetricsPages>,
         gpus: Option<&'scope GpuSource>,
         period: Nanos,
     ) -> Self {
@@ -71,10 +62,10 @@ impl Sampler {
         let stop = Interrupt::default();
         let mut threads = Vec::new();
         if period > 0
-            && let Some((endpoint, server)) = engine
+            && let Some(pages) = engine
         {
             let routine = Routine { period, stop: stop.clone(), samples: sender.clone() };
-            let thread = scope.spawn(move || routine.sample_engine(endpoint, &server));
+            let thread = scope.spawn(move || routine.sample_engine(&pages));
             threads.push(thread.thread().clone());
         }
         if let Some(gpus) = gpus {
@@ -110,12 +101,9 @@ struct Routine {
 }
 
 impl Routine {
-    fn sample_engine(&self, endpoint: Arc<Endpoint>, server: &Identity) -> Result<()> {
-        let client = Client::new(endpoint, self.stop.clone())?;
-        self.repeat(|| Sample {
-            engine: read_engine(&client, server, SAMPLE),
-            ..Sample::default()
-        });
+    fn sample_engine(&self, pages: &MetricsPages) -> Result<()> {
+        let reader = pages.reader(&self.stop)?;
+        self.repeat(|| Sample { engine: reader.read(SAMPLE), ..Sample::default() });
         Ok(())
     }
 

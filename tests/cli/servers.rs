@@ -1,5 +1,7 @@
 //! The habits of particular servers and models, each as its source or its maker describes it.
 
+mod engines;
+
 use crate::mock::{Mock, Request, Response, sleep, stream};
 use crate::recorded::assert_is;
 use crate::support::{Place, Run, figure};

@@ -11,6 +11,9 @@ const LEAST_FOUND: f64 = 0.5;
 /// The speed of prefill at a depth is of the prompt alone only if nearly all the context was found.
 const LEAST_FOUND_AT_DEPTH: f64 = 0.8;
 
+/// From this hit rate on, whole prompts were counted as cached. Only a last block is always computed.
+const WHOLE_PROMPTS: f64 = 0.75;
+
 const NOT_REPORTED: &str = "The server does not report cached tokens, so nothing shows that the \
                             cache was hit. On vLLM, add --enable-prompt-tokens-details.";
 
@@ -23,11 +26,18 @@ pub fn cache_hits(cell: &CellResult) -> Option<String> {
         None if cell.figures.cache_hits_by_counters => "Requests".to_owned(),
         None => return None,
     };
+    let share = cell.figures.cache_hit_rate?;
+    let cause = if share >= WHOLE_PROMPTS {
+        "With disaggregated serving, a decode worker counts the tokens from its prefill worker as cached, \
+         and TTFT is correct: give the workers' metrics with --metrics-url. Otherwise --salt was used \
+         before, and TTFT is too low."
+    } else {
+        "TTFT is therefore too low. Either --salt was used before, a gateway drops cache_salt, or the \
+         template puts shared tools first."
+    };
     Some(format!(
-        "{which} found more than the chat template in the server's cache ({} of all input), so \
-         TTFT is too low. Either --salt was used before, a gateway drops cache_salt, or the \
-         template puts shared tools first.",
-        percent(cell.figures.cache_hit_rate?)
+        "{which} had more cached tokens than the chat template explains ({} of all input). {cause}",
+        percent(share)
     ))
 }
 

@@ -29,6 +29,9 @@ pub struct EngineReport {
     pub kv_used_gb: Option<f64>,
     pub cache_hit_rate: Option<f64>,
     pub cached_tokens_by_tier: BTreeMap<String, f64>,
+    /// The prompt tokens that a prefill worker sent. The engine counts them as cached, and they are no cache hits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transferred_tokens: Option<f64>,
     pub preemptions: Option<f64>,
     /// Means for a request.
     pub queue_ms: Option<f64>,

@@ -84,6 +84,7 @@ fn for_model(path: &str, server: &Identity) -> String {
 fn describe(pages: &dyn Pages, server: &mut Identity) {
     let props = pages.json(&for_model("/props", server));
     server.version = short_text(&props["build_info"]);
+    server.speculates = pages.json(&for_model("/slots", server))[0]["speculative"].as_bool();
     server.slots = props["total_slots"].as_u64();
     server.context = props["default_generation_settings"]["n_ctx"].as_u64().or(server.context);
 }

@@ -31,6 +31,11 @@ impl<'a> MetricsPage<'a> {
         self.0.iter().filter(|series| series.name == name).collect()
     }
 
+    /// That of the first series of this name.
+    pub fn value(&self, name: &str) -> Option<f64> {
+        self.0.iter().find(|series| series.name == name).map(|series| series.value)
+    }
+
     /// Several series of one name are those of replicas. They add up, but shares are averaged.
     pub fn read(&self, names: &Names) -> EngineReading {
         let mut reading = EngineReading::default();

@@ -33,6 +33,10 @@ pub const KIND: ServerKind = ServerKind {
     ..UNKNOWN
 };
 
+/// These algorithms draft one token in each of their steps, and overwrite a length that is given alone.
+const DRAFTING_BY_STEPS: [&str; 5] = ["EAGLE", "EAGLE3", "NEXTN", "FROZEN_KV_MTP", "STANDALONE"];
+const DRAFTS_BY_STEPS: &str = "--speculative-num-steps {drafts} --speculative-eagle-topk 1 --speculative-num-draft-tokens {block}";
+
 /// The labels that tell apart the GPUs of one scheduler.
 const RANK_LABELS: [&str; 3] = ["tp_rank", "pp_rank", "moe_ep_rank"];
 
@@ -59,13 +63,19 @@ fn describe(pages: &dyn Pages, server: &mut Identity) {
         schedulers.filter_map(|state| state["effective_max_running_requests_per_dp"].as_u64());
     server.slots = limits.reduce(u64::saturating_add);
     server.ranks = ranks(&info);
+    let algorithm = info.get("speculative_algorithm");
+    server.speculates = algorithm.map(Value::is_string);
+    if algorithm.and_then(Value::as_str).is_some_and(|name| DRAFTING_BY_STEPS.contains(&name)) {
+        server.kind.settings.drafts = DRAFTS_BY_STEPS.to_owned();
+    }
 }
 
 fn ranks(info: &Value) -> Option<Ranks> {
-    let replicas = info["dp_size"].as_u64().unwrap_or(1);
-    let gpus = info["tp_size"].as_u64()?.checked_mul(info["pp_size"].as_u64().unwrap_or(1))?;
+    let size = |name: &str| info[name].as_u64().unwrap_or(1);
+    let gpus = info["tp_size"].as_u64()?.checked_mul(size("pp_size"))?;
     // With data-parallel attention the replicas are groups within those GPUs, and not copies of them.
-    let copies = if info["enable_dp_attention"] == true { 1 } else { replicas };
+    let copies = if info["enable_dp_attention"] == true { 1 } else { size("dp_size") };
+    let replicas = size("dp_size").checked_mul(size("attn_dp_size"))?;
     Some(Ranks { gpus: gpus.checked_mul(copies)?, replicas })
 }
 

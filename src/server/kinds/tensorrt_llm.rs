@@ -2,7 +2,7 @@
 
 use super::page::{MetricsPage, Names};
 use super::{ServerKind, UNKNOWN, short_text};
-use crate::model::sample::Quantity;
+use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::SettingNames;
 
 pub const KIND: ServerKind = ServerKind {
@@ -14,9 +14,7 @@ pub const KIND: ServerKind = ServerKind {
     tokenize: None,
     // Its /metrics is JSON, of another kind.
     metrics_path: |_| "/prometheus/metrics".to_owned(),
-    read_metrics: |page, model| {
-        MetricsPage::new(page, &["trtllm_"]).of_model("model_name", model).read(NAMES)
-    },
+    read_metrics,
     ..UNKNOWN
 };
 
@@ -24,4 +22,37 @@ const NAMES: &Names = &[
     (Quantity::RUNNING, &["num_requests_running"]),
     (Quantity::WAITING, &["num_requests_waiting"]),
     (Quantity::KV_USAGE, &["kv_cache_utilization"]),
+    // It has the rest with `return_perf_metrics`, and adds to them as each request ends.
+    (Quantity::INPUT, &["prompt_tokens_total"]),
+    (Quantity::OUTPUT, &["generation_tokens_total"]),
+    (Quantity::TIMED_INPUT, &["prompt_tokens_total"]),
+    (Quantity::TIMED_OUTPUT, &["generation_tokens_total"]),
+    (Quantity::CACHED, &["prompt_cached_tokens_total"]),
+    (Quantity::QUEUE_SECONDS, &["request_queue_time_seconds_sum"]),
+    (Quantity::QUEUED, &["request_queue_time_seconds_count"]),
+    (Quantity::PREFILL_SECONDS, &["request_prefill_time_seconds_sum"]),
+    (Quantity::DECODE_SECONDS, &["request_decode_time_seconds_sum"]),
+    (Quantity::DRAFTED, &[DRAFTED]),
+    (Quantity::ACCEPTED, &[ACCEPTED]),
 ];
+
+/// These two have a series for each position in a draft.
+const DRAFTED: &str = "spec_decode_drafted_tokens_total";
+const ACCEPTED: &str = "spec_decode_accepted_tokens_total";
+const POSITION: &str = "token_position";
+
+fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
+    let page = MetricsPage::new(page, &["trtllm_"]).of_model("model_name", model);
+    let mut reading = page.read(NAMES);
+    page.read_parts(&mut reading, Quantity::ACCEPTED_BY_POSITION, ACCEPTED, POSITION);
+    for series in page.named(DRAFTED) {
+        let Some(position) = series.label(POSITION) else { continue };
+        // A position has no series of accepted tokens until its first.
+        reading.add_part(Quantity::ACCEPTED_BY_POSITION, position, 0.0);
+        reading.add(Quantity::ACCEPTED, 0.0);
+        if position == "0" {
+            reading.add(Quantity::DRAFT_STEPS, series.value);
+        }
+    }
+    reading
+}

@@ -69,6 +69,10 @@ const NAMES: &Names = &[
 
 fn describe(pages: &dyn Pages, server: &mut Identity) {
     server.version = short_text(&pages.json("/version")["version"]);
+    // It has counters of drafts from its start, if it speculates.
+    let metrics = read_metrics(&pages.text("/metrics"), None);
+    server.speculates =
+        metrics.get(Quantity::OUTPUT).map(|_| metrics.get(Quantity::DRAFTED).is_some());
     // It tells its configuration only in development mode.
     let config = &pages.json("/server_info?config_format=json")["vllm_config"];
     let parallel = &config["parallel_config"];
@@ -112,6 +116,11 @@ fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
     if reading.parts(Quantity::CACHED_BY_TIER).next().is_none() {
         for series in page.named("external_prefix_cache_hits_total") {
             reading.add_part(Quantity::CACHED_BY_TIER, "external", series.value);
+        }
+    }
+    for series in page.named("prompt_tokens_by_source_total") {
+        if series.label("source") == Some("external_kv_transfer") {
+            reading.add(Quantity::EXTERNAL, series.value);
         }
     }
     for config in page.named("cache_config_info") {

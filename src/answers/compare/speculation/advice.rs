@@ -23,7 +23,7 @@ pub struct Advice {
     pub predicted_speedup: f64,
     /// The least and the most that it can be, if that length was not run.
     pub predicted_range: Option<[f64; 2]>,
-    /// Whether that length is one that was run.
+    /// Whether an arm ran with that length, set as it is advised.
     pub measured: bool,
     /// At 0 drafts, at 1, and so on up to the longest that was run.
     pub speedup_by_drafts: Vec<f64>,
@@ -64,7 +64,7 @@ struct Range {
 
 /// Adds the family's advice, or why there is none.
 pub fn add(family: &Family, studies: &mut Studies) {
-    let advice = of_family(family);
+    let mut advice = of_family(family);
     let Some(cell) = family.drafting[0].good_cells().next() else { return };
     if advice.is_empty() {
         studies.no_draft_advice.push(format!(
@@ -76,6 +76,12 @@ pub fn add(family: &Family, studies: &mut Studies) {
         return;
     }
     let names = &cell.server.identity.kind.settings;
+    for curve in advice.chunk_by_mut(|a, b| a.workload == b.workload) {
+        // vLLM may draft the longest length of a schedule and cut it, which no arm has measured.
+        if is_a_schedule(curve, names) {
+            curve.iter_mut().for_each(|one| one.measured = false);
+        }
+    }
     let curves = advice.chunk_by(|a, b| a.workload == b.workload);
     let alike = group_by(curves, |curve| written(curve, names));
     for curves in &alike {
@@ -206,6 +212,11 @@ fn ranges(curve: &[Advice]) -> Vec<Range> {
     ranges
 }
 
+/// Whether the advice is one setting that changes the length with the size of the batch.
+fn is_a_schedule(curve: &[Advice], names: &SettingNames<String>) -> bool {
+    !names.drafts_by_batch.is_empty() && ranges(curve).len() > 1
+}
+
 /// In the server's own words.
 fn written(curve: &[Advice], names: &SettingNames<String>) -> Vec<String> {
     let with_length = |drafts: usize| match drafts {
@@ -219,7 +230,7 @@ fn written(curve: &[Advice], names: &SettingNames<String>) -> Vec<String> {
     if let [only] = &ranges[..] {
         return vec![with_length(only.drafts)];
     }
-    if names.drafts_by_batch.is_empty() {
+    if !is_a_schedule(curve, names) {
         let line = |&Range { first, last, drafts }| {
             let span = if first == last { first.to_string() } else { format!("{first} to {last}") };
             format!("for {span} at once: {}", with_length(drafts))
