@@ -1,12 +1,16 @@
 //! The files of a run, each read once and before any load.
 
+use crate::error::require;
 use crate::input::Inputs;
 use crate::input::tokenizer::Tokenizer;
+use crate::model::cell::Cell;
+use crate::model::length::LARGEST_REQUEST;
 use crate::model::work::Work;
 use crate::plan::Scenario;
 use crate::plan::settings::FileSettings;
 use crate::progress::Progress;
 use anyhow::Result;
+use itertools::Itertools;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -35,19 +39,38 @@ impl Shelf {
         let work = &scenario.cells[0].work;
         let mut by_dataset = HashMap::new();
         for source in &scenario.sources {
-            let of_sessions = work.pace().map(|pace| (pace.longest_pause, &work.output_tokens));
-            let reading = (work.field(), &work.api, work.turns, of_sessions, work.classes());
-            let key = format!("{:?}", (&source.files, reading));
-            if !self.inputs.contains_key(&key) {
-                let inputs = self.load(&source.files, work)?;
-                for note in &inputs.notes {
-                    progress.notice(note);
-                }
-                self.inputs.insert(key.clone(), Arc::new(inputs));
-            }
-            by_dataset.insert(source.name.clone(), self.inputs[&key].clone());
+            by_dataset.insert(source.name.clone(), self.get(&source.files, work, progress)?);
         }
-        Ok(ScenarioInputs(by_dataset))
+        let inputs = ScenarioInputs(by_dataset);
+        check_think_time(scenario, &inputs)?;
+        check_batches(scenario, &inputs)?;
+        Ok(inputs)
+    }
+
+    fn get(
+        &mut self,
+        files: &FileSettings,
+        work: &Work,
+        progress: &dyn Progress,
+    ) -> Result<Arc<Inputs>> {
+        if !files.classes.is_empty() {
+            let classes = files.classes.iter().zip(work.classes());
+            let classes = classes.map(|(files, class)| self.get(files, &class.work, progress));
+            return Ok(Arc::new(Inputs {
+                classes: classes.collect::<Result<_>>()?,
+                ..Inputs::default()
+            }));
+        }
+        let of_sessions = work.pace().map(|pace| (pace.longest_pause, &work.output_tokens));
+        let key = format!("{:?}", (files, work.field(), &work.api, work.turns, of_sessions));
+        if !self.inputs.contains_key(&key) {
+            let inputs = self.load(files, work)?;
+            for note in &inputs.notes {
+                progress.notice(note);
+            }
+            self.inputs.insert(key.clone(), Arc::new(inputs));
+        }
+        Ok(self.inputs[&key].clone())
     }
 
     /// A tokenizer is large and slow to load, so data sets share it.
@@ -64,4 +87,43 @@ impl Shelf {
         }
         Ok(inputs)
     }
+}
+
+/// A pause must have some workload of the scenario to act on.
+fn check_think_time(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
+    let mut pausing = Vec::new();
+    for Cell { work, .. } in &scenario.cells {
+        let of_cell = inputs.of(work);
+        let classes = work
+            .classes()
+            .iter()
+            .zip(&of_cell.classes)
+            .map(|(class, inputs)| (&class.work, &**inputs));
+        pausing.extend(
+            classes.chain([(work, of_cell)]).filter(|(work, _)| work.think_time.most.0 > 0),
+        );
+    }
+    let has_later_turns = |(work, inputs): &(&Work, &Inputs)| {
+        inputs.has_followups() || (work.turns > Some(1) && inputs.dataset.is_none())
+    };
+    require!(
+        pausing.is_empty() || pausing.iter().any(has_later_turns),
+        "--think-time is the pause between turns, and these requests have one turn; give --turns, or a \
+         data set of conversations, or drop --think-time"
+    );
+    Ok(())
+}
+
+/// Rows that are gathered into a batch must not make too large a request.
+fn check_batches(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
+    for work in scenario.cells.iter().map(|cell| &cell.work).dedup() {
+        let rows = inputs.of(work).dataset.as_ref().filter(|dataset| !dataset.has_lists);
+        let Some((texts, rows)) = work.batch.zip(rows) else { continue };
+        require!(
+            u64::from(texts) * rows.mean_bytes() <= LARGEST_REQUEST,
+            "--batch {texts} of these rows makes a request of over {} MiB; lower --batch",
+            LARGEST_REQUEST >> 20
+        );
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ use super::account::Account;
 use super::row::{Followup, Row, RowPrompt, is_prompt_name, pictures, user, wrapper};
 use super::rows::{self, Wanted};
 use super::text::File;
+use crate::model::length::LARGEST_REQUEST;
 use crate::model::work::Work;
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value};
@@ -28,19 +29,23 @@ pub struct Dataset {
     /// Whether each row is a whole batch of texts.
     pub has_lists: bool,
     pub has_pictures: bool,
-    /// Where the names of those start from.
-    pub folder: PathBuf,
+    pub image_folders: pictures::Folders,
 }
 
 impl Dataset {
-    pub fn read(file: &File, work: &Work, notes: &mut Vec<String>) -> Result<Self> {
+    pub fn read(
+        file: &File,
+        image_dirs: &[PathBuf],
+        work: &Work,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
         let wanted = Wanted {
             is_column: &|name| is_prompt_name(name, work),
             is_named: work.field().is_some(),
             is_wrapper: &|object| wrapper::list_key(object, work).is_some(),
         };
-        let folder = file.path.parent().unwrap_or(Path::new("")).to_owned();
-        let mut builder = Builder { folder, ..Builder::default() };
+        let image_folders = pictures::Folders::new(&file.path, image_dirs)?;
+        let mut builder = Builder { image_folders, ..Builder::default() };
         // Rows within wrappers are numbered through the file, since many share a line.
         let mut items = 0;
         for read in rows::read(file, &wanted, notes)? {
@@ -78,7 +83,7 @@ impl Dataset {
             has_token_ids: builder.has_token_ids,
             has_lists: builder.has_lists,
             has_pictures: builder.has_pictures,
-            folder: builder.folder,
+            image_folders: builder.image_folders,
         })
     }
 
@@ -89,6 +94,10 @@ impl Dataset {
     /// No less than the bytes of a row's text, and known without unpacking it.
     pub fn bytes_of(&self, place: usize) -> usize {
         self.rows[place].len()
+    }
+
+    pub fn mean_bytes(&self) -> u64 {
+        (self.rows.iter().map(|row| row.len()).sum::<usize>() / self.rows.len()) as u64
     }
 
     pub fn row(&self, place: usize) -> Result<Row> {
@@ -106,7 +115,7 @@ struct Builder {
     has_token_ids: bool,
     has_lists: bool,
     has_pictures: bool,
-    folder: PathBuf,
+    image_folders: pictures::Folders,
     account: Account,
 }
 
@@ -116,7 +125,10 @@ impl Builder {
             return Ok(());
         };
         self.hash.update(&row.sent().map_err(|error| error.to_string())?);
-        for (length, start) in pictures::look_at(&mut row, &self.folder)? {
+        let mut image_bytes = 0;
+        for (length, start) in pictures::look_at(&mut row, &self.image_folders)? {
+            // Base64 has four bytes for every three.
+            image_bytes += length / 3 * 4;
             self.hash.update(&length.to_le_bytes());
             self.hash.update(&start);
             self.has_pictures = true;
@@ -131,6 +143,12 @@ impl Builder {
         self.has_token_ids |= matches!(row.prompt, RowPrompt::Ids(_));
         self.has_formats |= row.has_format();
         let packed = pack(row).map_err(|error| error.to_string())?;
+        if packed.len() as u64 + image_bytes > LARGEST_REQUEST {
+            return Err(format!(
+                "the row's request is over {} MiB, with its images; shorten or remove the row",
+                LARGEST_REQUEST >> 20
+            ));
+        }
         self.bytes += packed.len();
         // A copy, because shrinking a vector in place may keep its spare room.
         self.rows.push(packed.as_slice().into());

@@ -35,11 +35,12 @@ pub struct Inputs {
     pub trace: Option<Trace>,
     pub sessions: Option<Sessions>,
     /// Those of each class of a mix.
-    pub classes: Vec<Inputs>,
+    pub classes: Vec<Arc<Inputs>>,
     pub corpus: Option<String>,
     pub tokenizer: Option<Arc<Tokenizer>>,
     /// What the user should know of how the files were read.
     pub notes: Vec<String>,
+    pub has_private_files: bool,
 }
 
 impl Inputs {
@@ -51,8 +52,18 @@ impl Inputs {
             json!(of_trace.or(self.sessions.as_ref().map(|sessions| sessions.fingerprint))),
             json!(self.corpus),
         ];
-        all.extend(self.classes.iter().map(Self::fingerprints));
+        all.extend(self.classes.iter().map(|class| class.fingerprints()));
         all.into()
+    }
+
+    /// Whether its requests may hold the user's own text.
+    pub fn is_private(&self) -> bool {
+        self.has_private_files || self.classes.iter().any(|class| class.is_private())
+    }
+
+    /// Whether any row has later turns.
+    pub fn has_followups(&self) -> bool {
+        self.dataset.as_ref().is_some_and(|dataset| dataset.has_followups)
     }
 
     /// Whether any row wants its reply in a format.
@@ -61,8 +72,13 @@ impl Inputs {
             || self.trace.as_ref().is_some_and(|trace| trace.has_formats)
     }
 
+    /// Reads all but the files of a mix's classes.
     pub fn load(files: &FileSettings, work: &Work) -> Result<Self> {
-        let mut inputs = Self::default();
+        let has_private_files =
+            files.dataset.as_ref().is_some_and(|path| !dataset::is_builtin(path))
+                || files.trace.is_some()
+                || files.corpus.is_some();
+        let mut inputs = Self { has_private_files, ..Self::default() };
         let notes = &mut inputs.notes;
         if let Some(path) = &files.dataset {
             let file = if dataset::is_builtin(path) {
@@ -70,7 +86,7 @@ impl Inputs {
             } else {
                 File::new("--dataset", path.clone(), files.encoding, notes)?
             };
-            inputs.dataset = Some(Dataset::read(&file, work, notes)?);
+            inputs.dataset = Some(Dataset::read(&file, &files.image_dirs, work, notes)?);
         }
         if let Some(path) = &files.trace
             && work.pace().is_some()
@@ -86,11 +102,6 @@ impl Inputs {
         }
         if let Some(name) = &files.tokenizer {
             inputs.tokenizer = Some(Arc::new(Tokenizer::load(name)?));
-        }
-        for (files, class) in files.classes.iter().zip(work.classes()) {
-            let of_class = Self::load(files, &class.work)?;
-            inputs.notes.extend_from_slice(&of_class.notes);
-            inputs.classes.push(of_class);
         }
         Ok(inputs)
     }

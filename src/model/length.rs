@@ -8,6 +8,9 @@ use std::str::FromStr;
 /// The most tokens in a prompt or a reply.
 pub const MOST_TOKENS: u32 = 4 << 20;
 
+/// The most bytes in one request. Several requests are built ahead of need, each in a few copies.
+pub const LARGEST_REQUEST: u64 = 128 << 20;
+
 /// A length in tokens: `512`, the range `512..2k`, or the weighted mix `256:3+2k..4k:1`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Length(Vec<Band>);

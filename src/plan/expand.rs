@@ -9,7 +9,7 @@ use crate::error::require;
 use crate::model::cell::Cell;
 use crate::model::counted::Counted;
 use crate::model::images::{Images, Size};
-use crate::model::length::Length;
+use crate::model::length::{LARGEST_REQUEST, Length};
 use crate::model::load::{Load, Pacing, Warmup};
 use crate::model::work::{ApiName, Cache, Filler, Generation, Prompts, Work};
 use crate::secret::Secrets;
@@ -27,6 +27,9 @@ const DEFAULT_SIMULATED_OUTPUT_TOKENS: u32 = 32;
 
 /// Many models for embeddings take no more than twice this.
 const DEFAULT_TEXT_TOKENS: u32 = 128;
+
+/// A synthetic text has fewer bytes than this for each token.
+const BYTES_PER_SYNTHETIC_TOKEN: u64 = 8;
 
 /// What the settings have a cell send. `agents` is there if that is agents' sessions.
 pub fn works(
@@ -51,6 +54,7 @@ pub fn works(
     );
     let works = combine(settings, agents, sources, target, secrets);
     works.iter().try_for_each(check_prefix)?;
+    works.iter().try_for_each(check_size)?;
     Ok(works)
 }
 
@@ -175,6 +179,10 @@ fn check_prompt_flags(settings: &Settings) -> Result<()> {
         "--field and --in-order are for a file of prompts; give --dataset"
     );
     require!(
+        !files.dataset.is_empty() || files.image_dir.is_empty(),
+        "--image-dir is for the images that a data set names; give --dataset"
+    );
+    require!(
         files.dataset.len() < 2 || work.field.len() < 2,
         "--field applies to every --dataset, and cannot be paired with one; give one comma list \
          for all, or write a plan with a scenario for each file"
@@ -202,6 +210,21 @@ fn check_prefix(work: &Work) -> Result<()> {
         prefix.of(shortest) <= shortest,
         "--shared-prefix is part of the prompt, and longer than {shortest} tokens; raise \
          --input-tokens"
+    );
+    Ok(())
+}
+
+fn check_size(work: &Work) -> Result<()> {
+    let Some(length) = work.input_tokens() else { return Ok(()) };
+    let (flag, texts) = match work.batch {
+        Some(texts) => ("--batch", texts),
+        None => ("--turns", work.turns.unwrap_or(1)),
+    };
+    let most_tokens = LARGEST_REQUEST / BYTES_PER_SYNTHETIC_TOKEN;
+    require!(
+        u64::from(texts) * u64::from(length.most()) <= most_tokens,
+        "{flag} {texts} with --input-tokens {length} makes a request of over {} million tokens; lower one of the two",
+        most_tokens / 1_000_000
     );
     Ok(())
 }

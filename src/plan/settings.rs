@@ -247,13 +247,17 @@ pub struct WorkSettings {
     pub seed: u64,
 }
 
-// Only `--dataset` takes several. The others are lists so that a second is seen, and refused.
+// Only the first two take several. The others are lists so that a second is seen, and refused.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Prompts")]
 pub struct FileFlags {
     /// Your own requests, as JSON, JSONL, CSV, TSV, Parquet or text; `builtin` for 140 varied prompts; or `agent` for coding agents. Repeat it for a curve each
     #[arg(long, alias = "dataset-path", value_name = "FILE")]
     pub dataset: Vec<PathBuf>,
+
+    /// A folder from which the rows of --dataset may upload images, besides the data set's own; may be repeated
+    #[arg(long, value_name = "DIR")]
+    pub image_dir: Vec<PathBuf>,
 
     /// Replay recorded traffic: Mooncake, Azure, BurstGPT, Bailian or an --export; or agents from Weka, MLPerf or TraceLab
     #[arg(long, value_name = "FILE")]
@@ -276,6 +280,7 @@ pub struct FileFlags {
 #[derive(Clone, Debug, Default)]
 pub struct FileSettings {
     pub dataset: Option<PathBuf>,
+    pub image_dirs: Vec<PathBuf>,
     pub trace: Option<PathBuf>,
     pub corpus: Option<PathBuf>,
     pub encoding: Option<&'static Encoding>,

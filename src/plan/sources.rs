@@ -27,6 +27,7 @@ impl Source {
 pub fn all(flags: &FileFlags) -> Result<Vec<Source>> {
     let shared = FileSettings {
         dataset: None,
+        image_dirs: flags.image_dir.clone(),
         trace: one_file("--trace", &flags.trace, ONE_EACH)?,
         corpus: one_file("--corpus", &flags.corpus, ONE_EACH)?,
         encoding: one("--encoding", &flags.encoding, |it| it.name().to_owned(), ONE_EACH)?,

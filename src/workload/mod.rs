@@ -271,6 +271,11 @@ impl<'a> Workload<'a> {
         script
     }
 
+    /// Whether its requests may hold the user's own text.
+    pub fn is_private(&self) -> bool {
+        self.inputs.is_private()
+    }
+
     /// Whether its requests are large for their images.
     pub fn has_images(&self) -> bool {
         self.parts().iter().any(|part| {
@@ -353,8 +358,7 @@ fn facts(cell: &Cell, inputs: &Inputs, template: &Template, run_salt: &str) -> W
         || work.cached_start().is_some()
         || work.pace().is_some()
         || inputs.trace.as_ref().is_some_and(|trace| trace.block_size.is_some());
-    let converses = work.turns > Some(1)
-        || inputs.dataset.as_ref().is_some_and(|dataset| dataset.has_followups);
+    let converses = work.turns > Some(1) || inputs.has_followups();
     let cache_control = match work.cache {
         Cache::Warm => CacheControl::None,
         _ if shares_prefixes || converses => cache::by_groups(&template.fields),

@@ -18,7 +18,7 @@ pub fn scripts<'a>(
 ) -> Scripts<'a> {
     Box::new(pick(places(workload, dataset, phase), indices).map(move |((place, pass), index)| {
         let mut row = dataset.row(place as usize)?;
-        pictures::load(&mut row, &dataset.folder).map_err(anyhow::Error::msg)?;
+        pictures::load(&mut row, &dataset.image_folders).map_err(anyhow::Error::msg)?;
         let at = Position { phase, index };
         Ok(workload.with_images(script(workload, row, at, pass), at))
     }))

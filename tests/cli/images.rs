@@ -115,3 +115,41 @@ fn a_file_that_is_missing_or_no_image_is_refused_with_its_line() {
         place.inferload("run --sim --dataset set/rows.jsonl").exits(2).says("line 2").says(words);
     }
 }
+
+#[test]
+fn an_image_outside_the_data_sets_folder_is_read_only_from_a_folder_that_is_named() {
+    for name in ["../private/scan.png", "{whole}", "link.png"] {
+        let place = place_with("");
+        let scan = place.path("private/scan.png");
+        std::fs::create_dir(place.path("private")).unwrap();
+        std::fs::copy(place.path("set/pictures/a b.PNG"), &scan).unwrap();
+        std::os::unix::fs::symlink(&scan, place.path("set/link.png")).unwrap();
+        let name = name.replace("{whole}", scan.to_str().unwrap());
+        place.write("set/rows.jsonl", format!(r#"{{"text":"Q","image":"{name}"}}"#));
+        let mock = Mock::sound();
+        let run = format!("run --url {} --dataset set/rows.jsonl -n 1", mock.url);
+        for flags in ["", "--export copy.jsonl", "--image-dir set/pictures"] {
+            place.inferload(&format!("{run} {flags}")).exits(2).says("line 1").says("--image-dir");
+        }
+        assert!(urls(&mock.seen.requests.lock().unwrap()).is_empty());
+        place.inferload(&format!("{run} --image-dir private")).exits(0);
+        assert_eq!(urls(&mock.measured()), [format!("data:image/png;base64,{PNG}")]);
+    }
+}
+
+#[test]
+fn a_request_of_gigabytes_is_refused_before_it_is_built() {
+    let place = place_with(
+        &serde_json::json!({ "text": "Q", "images": vec!["pictures/a b.PNG"; 40] }).to_string(),
+    );
+    let image =
+        std::fs::File::options().write(true).open(place.path("set/pictures/a b.PNG")).unwrap();
+    image.set_len(60 << 20).unwrap();
+    for (flags, remedy) in [
+        ("--dataset set/rows.jsonl", "over 128 MiB"),
+        ("--api embeddings --batch 16384 --input-tokens 1m", "lower one of the two"),
+    ] {
+        let client = place.spawn_after("ulimit -d 2000000", &format!("run --sim -n 1 {flags}"));
+        client.wait().exits(2).says(remedy);
+    }
+}

@@ -11,7 +11,7 @@ fn read_with(name: &str, bytes: &[u8], work: &Work) -> Result<Vec<Row>, String> 
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), bytes).unwrap();
     let file = File::new("--dataset", folder.path().join(name), None, &mut Vec::new());
-    file.and_then(|file| Dataset::read(&file, work, &mut Vec::new()))
+    file.and_then(|file| Dataset::read(&file, &[], work, &mut Vec::new()))
         .map(|dataset| rows_of(&dataset))
         .map_err(|error| error.to_string())
 }
@@ -88,7 +88,7 @@ fn damaged_utf8_is_announced_and_the_flag_that_is_named_finds_its_line() {
     assert!(notes[0].contains("is not UTF-8") && notes[0].contains("--encoding utf-8"));
 
     let file = File::new("--dataset", path, Some(encoding_rs::UTF_8), &mut notes).unwrap();
-    let error = Dataset::read(&file, &Work::default(), &mut notes).err().unwrap();
+    let error = Dataset::read(&file, &[], &Work::default(), &mut notes).err().unwrap();
     assert!(error.to_string().contains("line 2: this is not UTF-8"), "{error}");
 }
 
@@ -159,7 +159,7 @@ fn field_and_turns_choose_what_is_sent() {
 
 #[test]
 fn the_builtin_set_has_twenty_prompts_of_each_kind() {
-    let dataset = Dataset::read(&File::builtin(BUILTIN), &Work::default(), &mut Vec::new());
+    let dataset = Dataset::read(&File::builtin(BUILTIN), &[], &Work::default(), &mut Vec::new());
     let rows = rows_of(&dataset.unwrap());
     let kinds = crate::model::group::group_by(&rows, |row| row.category.clone());
     assert_eq!(kinds.iter().map(Vec::len).collect::<Vec<_>>(), [20; 7]);
@@ -169,7 +169,7 @@ proptest! {
     #![proptest_config(crate::seeded())]
     #[test]
     fn any_file_is_read_or_refused_by_name(text in r#"(prompt|"prompt":|"turns":|[\[\]{}",;\\\r\n\t a1]){0,30}"#) {
-        match Dataset::read(&File::builtin(&text), &Work::default(), &mut Vec::new()) {
+        match Dataset::read(&File::builtin(&text), &[], &Work::default(), &mut Vec::new()) {
             Ok(dataset) => prop_assert!(!rows_of(&dataset).is_empty()),
             Err(error) => prop_assert!(error.to_string().starts_with("--dataset builtin")),
         }

@@ -2,12 +2,14 @@
 //! that a data set of many takes no more memory than their names.
 
 use super::{Row, RowPrompt};
+use crate::error::usage;
 use crate::workload::painter::data_url;
+use anyhow::Result;
 use imagesize::ImageType;
 use serde_json::Value;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const EXTENSIONS: [&str; 5] = ["jpg", "jpeg", "png", "gif", "webp"];
 const LARGEST_FILE: u64 = 64 << 20;
@@ -20,16 +22,39 @@ pub fn is_file(text: &str) -> bool {
     !text.contains("://") && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-/// The length and the start of each file that the row names, from `folder`.
-pub fn look_at(row: &mut Row, folder: &Path) -> Result<Vec<(u64, Vec<u8>)>, String> {
-    let files = names(row).map(|name| read(name, folder, HEAD_BYTES));
+/// Where a data set's images may be. Whoever wrote a row must not be able to upload any other file.
+#[derive(Default)]
+pub struct Folders {
+    /// The data set's own, where names start from.
+    start: PathBuf,
+    /// That one and those of `--image-dir`, with every link resolved.
+    allowed: Vec<PathBuf>,
+}
+
+impl Folders {
+    pub fn new(dataset: &Path, named: &[PathBuf]) -> Result<Self> {
+        let start = dataset.parent().unwrap_or(Path::new("")).to_owned();
+        let mut allowed = Vec::from_iter(Path::new(".").join(&start).canonicalize());
+        for folder in named {
+            let resolved = folder.canonicalize().ok().filter(|path| path.is_dir());
+            allowed.push(resolved.ok_or_else(|| {
+                usage!("--image-dir {} is not a folder; check the path", folder.display())
+            })?);
+        }
+        Ok(Self { start, allowed })
+    }
+}
+
+/// The length and the start of each file that the row names.
+pub fn look_at(row: &mut Row, folders: &Folders) -> Result<Vec<(u64, Vec<u8>)>, String> {
+    let files = names(row).map(|name| read(name, folders, HEAD_BYTES));
     files.map(|file| file.map(|file| (file.length, file.bytes))).collect()
 }
 
 /// Puts each file in the place of its name.
-pub fn load(row: &mut Row, folder: &Path) -> Result<(), String> {
+pub fn load(row: &mut Row, folders: &Folders) -> Result<(), String> {
     for name in names(row) {
-        let file = read(name, folder, LARGEST_FILE)?;
+        let file = read(name, folders, LARGEST_FILE)?;
         *name = data_url(file.media_type, &file.bytes);
     }
     Ok(())
@@ -54,12 +79,19 @@ struct Picture {
 }
 
 /// Up to `most` bytes of it. Nothing but an image is taken, whatever a row may name.
-fn read(name: &str, folder: &Path, most: u64) -> Result<Picture, String> {
-    let path = folder.join(name);
-    let shown = path.display();
+fn read(name: &str, folders: &Folders, most: u64) -> Result<Picture, String> {
+    let named = folders.start.join(name);
+    let shown = named.display();
     let unreadable = |error| {
         format!("the image {shown} cannot be read ({error}); paths start at the data set's folder")
     };
+    let path = named.canonicalize().map_err(unreadable)?;
+    if !folders.allowed.iter().any(|folder| path.starts_with(folder)) {
+        return Err(format!(
+            "the image {shown} is outside the data set's folder, at {}; to upload it, name its folder with --image-dir",
+            path.display()
+        ));
+    }
     let facts = path.metadata().map_err(unreadable)?;
     if !facts.is_file() || facts.len() > LARGEST_FILE {
         return Err(format!(

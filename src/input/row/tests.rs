@@ -12,7 +12,8 @@ const LONG: &str =
 /// `LONG` in the text stands for a long text.
 fn read(text: &str, work: &Work) -> Result<Vec<Row>, String> {
     let file = File::builtin(&text.replace("LONG", LONG));
-    let dataset = Dataset::read(&file, work, &mut Vec::new()).map_err(|error| error.to_string())?;
+    let dataset =
+        Dataset::read(&file, &[], work, &mut Vec::new()).map_err(|error| error.to_string())?;
     Ok((0..dataset.len()).map(|place| dataset.row(place).unwrap()).collect())
 }
 

@@ -179,7 +179,7 @@ fn pairs(entries: &[(String, Node)], joint: &str) -> Result<Vec<String>> {
 fn located(key: &str, value: String, folder: &Path) -> String {
     let path = folder.join(&value);
     let is_file = match key {
-        "trace" | "corpus" | "ca-file" => true,
+        "trace" | "corpus" | "ca-file" | "image-dir" => true,
         "dataset" => value != "builtin" && (value != agents::PRESET || path.is_file()),
         // Otherwise it is a name on Hugging Face.
         "tokenizer" => path.exists(),
