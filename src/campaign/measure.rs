@@ -257,6 +257,7 @@ fn engine_setup<'a>(
         multiplex: session.target.multiplex,
         session_headers: &session.target.session_headers,
         single_use: kinds::of(&file.server).closes_after_stream && work.stream,
+        id_prefix: Some(&visit.scenario.request_id_prefix),
         client: &visit.scenario.client,
         interrupt: &session.client.interrupt,
         shard: visit.run.plan.shard.unwrap_or(Shard::WHOLE),

@@ -247,6 +247,9 @@ fn scrub(record: &mut Record, secrets: &Secrets) {
     if let Some(failure) = &mut record.error {
         failure.message = secrets.scrub(&failure.message);
     }
+    if let Some(reason) = &mut record.finish_reason {
+        *reason = secrets.scrub(reason);
+    }
     if let Some(output) = &mut record.output {
         for text in [&mut output.content, &mut output.reasoning, &mut output.tool_calls] {
             *text = secrets.scrub(text);

@@ -15,15 +15,22 @@ use crate::server::discovery;
 use crate::server::session::Session;
 use crate::store::Folder;
 use anyhow::Result;
+use itertools::Itertools;
 use std::collections::{HashMap, HashSet};
 
 /// The setup of each cell of the plan, by its id. It is None in a scenario that is not selected,
 /// whose files were not read.
 #[derive(Default)]
 struct PlannedSetups {
-    of_sweeps: HashMap<String, Option<String>>,
+    of_sweeps: HashMap<String, Option<Setup>>,
     /// Only the cell that each search starts at can be known beforehand.
-    of_searches: HashMap<String, Option<String>>,
+    of_searches: HashMap<String, Option<Setup>>,
+}
+
+#[derive(Clone)]
+struct Setup {
+    hash: String,
+    session_headers: Vec<String>,
 }
 
 /// A hash of what shapes a cell's figures without being in its settings.
@@ -75,9 +82,14 @@ impl PlannedSetups {
                 let cells = scenario.cells_for(target);
                 for same_files in group_by(&cells, |cell| cell.work.dataset()) {
                     let work = &same_files[0].work;
-                    let setup = scenario
-                        .is_selected
-                        .then(|| setup(plan, scenario, target, inputs.of(work)));
+                    let setup = scenario.is_selected.then(|| Setup {
+                        hash: setup(plan, scenario, target, inputs.of(work)),
+                        session_headers: target
+                            .session_headers
+                            .iter()
+                            .map(ToString::to_string)
+                            .collect(),
+                    });
                     setups.extend(same_files.iter().map(|cell| (cell.id(), setup.clone())));
                 }
             }
@@ -98,8 +110,13 @@ impl PlannedSetups {
                  {remedy}"
             ));
         };
+        let Some(setup) = setup else { return Ok(()) };
         require!(
-            setup.as_ref().is_none_or(|setup| *setup == cell.setup),
+            setup.session_headers.iter().sorted().eq(cell.workload.session_headers.iter().sorted()),
+            "--resume: the finished cell {id} had another --session-header; {remedy}"
+        );
+        require!(
+            setup.hash == cell.setup,
             "--resume: the server, files or labels of the finished cell {id} have changed; \
              {remedy}"
         );
@@ -123,7 +140,7 @@ pub fn continued(earlier: RunFile, now: RunFile, finished: &[CellFile]) -> RunFi
     for cell in finished.iter().filter(|cell| !planned.contains(&cell.id)) {
         cells.push(Planned { id: cell.id.clone(), cell: cell.settings.clone() });
     }
-    let mut file = RunFile { cells, ..earlier };
+    let mut file = RunFile { cells, title: now.title.or(earlier.title), ..earlier };
     file.scenario_salts.extend(now.scenario_salts);
     file.resumed.push((now.started_at, now.salt));
     file

@@ -75,6 +75,9 @@ pub fn execute(args: &Args) -> Result<Exit> {
     let results = answers::of_folders(&folders, |saved| args.goals.over(saved), &out)?;
     run.title = args.output.title.clone().or(run.title);
     files::write(&out, &run, &results)?;
+    if let Some(title) = &args.output.title {
+        out.save_title(title)?;
+    }
     args.output.show(&results, &out)?;
     if folders.len() > 1 || run.shard_hosts.is_empty() {
         return Ok(args.output.gate(&results));

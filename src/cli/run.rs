@@ -10,6 +10,7 @@ use crate::campaign::{self, Destination, Finished};
 use crate::error::require;
 use crate::export;
 use crate::interrupt::Interrupt;
+use crate::model::command;
 use crate::model::folder::CellStatus;
 use crate::model::goals::Goals;
 use crate::model::results::cell::CellResult;
@@ -18,10 +19,12 @@ use crate::plan::vllm::Translation;
 use crate::plan::{Plan, Scenario};
 use crate::progress::Progress;
 use crate::report::{terminal, text};
+use crate::secret::HIDDEN;
 use crate::store::Folder;
 use anyhow::Result;
 use itertools::Itertools;
 use std::collections::HashSet;
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -88,7 +91,7 @@ pub fn execute(
          use the flags that `inferload run --help` lists"
     );
     let mut plan = args.plan.plan(matches)?;
-    plan.title.clone_from(&args.output.title);
+    plan.title = args.output.title.clone().or(plan.title);
     if let Some(path) = &args.best_of {
         keep_the_best(&mut plan, path, args.top.get())?;
     }
@@ -217,7 +220,7 @@ fn measure(args: &Args, plan: &Plan, vllm: Option<&Translation>) -> Result<Exit>
         None => vllm.and_then(|line| line.result_file.as_ref()),
     };
     if let Some(file) = result_file {
-        vllm_result::check(file)?;
+        vllm_result::check(file, args.out.as_deref())?;
     }
     let command: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
@@ -233,7 +236,23 @@ fn measure(args: &Args, plan: &Plan, vllm: Option<&Translation>) -> Result<Exit>
     if let Some(file) = result_file {
         vllm_result::save(file, &finished.results)?;
     }
-    Ok(if interrupt.is_raised() { Exit::Interrupted } else { args.output.exit(&finished.results) })
+    if !interrupt.is_raised() {
+        return Ok(args.output.exit(&finished.results));
+    }
+    // A timetable has passed by then.
+    if plan.timetable.is_none() {
+        let command =
+            command::to_resume(&plan.secrets.scrub_command(&command), &finished.folder.path);
+        let secrets = if command.contains(HIDDEN) {
+            format!(", with your own values for {HIDDEN}")
+        } else {
+            String::new()
+        };
+        // It is not wrapped, so that it can be pasted.
+        let _ =
+            writeln!(std::io::stderr(), "To finish the run{secrets}:\n  {}", text::plain(&command));
+    }
+    Ok(Exit::Interrupted)
 }
 
 /// Says where the run will not do what the user may expect.

@@ -3,6 +3,7 @@
 use crate::error::{require, usage};
 use crate::model::results::Results;
 use crate::report::vllm::{self, ResultFile};
+use crate::store;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use std::fs;
@@ -10,7 +11,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 /// Makes the file's folder, and finds out before any load whether it can be written there.
-pub fn check(file: &ResultFile) -> Result<()> {
+pub fn check(file: &ResultFile, out: Option<&Path>) -> Result<()> {
     let mut folder = Path::new(".").join(&file.folder);
     if let Some(name) = &file.name {
         folder.push(name);
@@ -22,6 +23,13 @@ pub fn check(file: &ResultFile) -> Result<()> {
             "--save-result cannot write in {}: {error}; give another --result-dir",
             folder.display()
         ));
+    }
+    if let Some(name) = &file.name {
+        require!(
+            !store::belongs_to_a_run(&file.folder.join(name), out),
+            "--result-filename {} would overwrite one of a run's own files; choose another name or --result-dir",
+            name.display()
+        );
     }
     Ok(())
 }

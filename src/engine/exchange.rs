@@ -13,8 +13,10 @@ use crate::model::validity::Defect;
 use crate::protocol::reply::{BYTES_PER_TOKEN, Reply};
 use crate::protocol::validation::{Validator, Validity};
 use crate::schedule::Ticket;
+use crate::secret::quotes;
 use crate::sys::cache::{prefetch, prefetch_whole};
-use crate::transport::{Arrival, Attempt, Sink};
+use crate::transport::{Arrival, Attempt, Payload, Sink};
+use bytes::Buf;
 use std::ops::ControlFlow;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -170,6 +172,8 @@ pub struct Exchange {
     pub ended: Nanos,
     pub status: Status,
     pub error: Option<Failure>,
+    /// The body of a request that failed. It is empty unless it may hold private text.
+    pub failed_body: Option<Payload>,
     pub reply: Reply,
     pub reads: Reads,
 }
@@ -195,6 +199,9 @@ impl Exchange {
         save_output: bool,
         validator: &mut Validator,
     ) -> Record {
+        if let Some((failure, mut body)) = self.error.as_mut().zip(self.failed_body.take()) {
+            failure.message = quotes::hide(&failure.message, &body.copy_to_bytes(body.remaining()));
+        }
         let succeeded = self.status == Status::Ok;
         let validity =
             if succeeded { validator.judge(&self.reply, &self.asked) } else { Validity::Valid };

@@ -49,6 +49,8 @@ pub struct Setup<'a> {
     pub single_use: bool,
     pub multiplex: Option<u32>,
     pub session_headers: &'a [http::HeaderName],
+    /// What goes before a request's id in its `x-request-id`. None sends no such header.
+    pub id_prefix: Option<&'a str>,
     pub client: &'a ClientSettings,
     pub interrupt: &'a Interrupt,
     pub shard: Shard,
@@ -152,6 +154,8 @@ impl Setup<'_> {
             endpoint: self.endpoint.clone(),
             uri: self.uri.clone(),
             session_headers: self.session_headers.to_vec(),
+            id_prefix: self.id_prefix.map(str::to_owned),
+            keeps_bodies: self.workload.is_private(),
             first_streams,
             slots,
             // Sub-agents make more requests at once than there are lanes.

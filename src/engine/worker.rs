@@ -52,6 +52,10 @@ pub struct Assignment {
     pub endpoint: Arc<Endpoint>,
     pub uri: Uri,
     pub session_headers: Vec<HeaderName>,
+    /// What goes before a request's id in its `x-request-id`. None sends no such header.
+    pub id_prefix: Option<String>,
+    /// Whether a body is kept until its reply has ended, so that an error can be cleared of its text.
+    pub keeps_bodies: bool,
     /// This worker's share of the cell's slots, by number. None is an open loop with no limit.
     pub slots: Option<Vec<u32>>,
     pub demand: Demand,
@@ -241,10 +245,16 @@ impl Worker {
     }
 
     fn request(&self, job: &mut Job) -> Box<http::Request<Payload>> {
-        let Assignment { endpoint, uri, session_headers, .. } = &self.assignment;
-        let mut request = endpoint.request(uri, Some(std::mem::take(&mut job.body)));
-        let id = job.id.parse().expect("ids are letters and digits");
-        request.headers_mut().insert("x-request-id", id);
+        let Assignment { endpoint, uri, session_headers, id_prefix, keeps_bodies, .. } =
+            &self.assignment;
+        let body = if *keeps_bodies { job.body.clone() } else { std::mem::take(&mut job.body) };
+        let mut request = endpoint.request(uri, Some(body));
+        if let Some(prefix) = id_prefix {
+            let id = format!("{prefix}{}", job.id)
+                .try_into()
+                .expect("ids and their prefix are printable");
+            request.headers_mut().insert("x-request-id", id);
+        }
         for name in session_headers {
             // A request that is in no session is one by itself.
             let id = agent_id(job.asked.session.as_ref().unwrap_or(&job.id), job.asked.sub_agent);
@@ -270,7 +280,7 @@ impl Worker {
         let outcome =
             watch.guard(pin!(self.pool.exchange(request, &mut attempt, &mut listener))).await;
         shared.in_flight.fetch_sub(1, Relaxed);
-        let Job { id, asked, .. } = *job;
+        let Job { id, asked, body, .. } = *job;
         let now = clock::now();
         self.absences.note(self.tick_due.get(), now);
         let (mut reply, reads) = listener.finish(&attempt, now);
@@ -285,7 +295,20 @@ impl Worker {
             Some(latest) if status == Status::Ok => since_start(latest),
             _ => shared.elapsed(),
         };
-        Box::new(Exchange { ticket, id, asked, ready, sent, ended, status, error, reply, reads })
+        let failed_body = error.is_some().then_some(body);
+        Box::new(Exchange {
+            ticket,
+            id,
+            asked,
+            ready,
+            sent,
+            ended,
+            status,
+            error,
+            failed_body,
+            reply,
+            reads,
+        })
     }
 
     /// Returns the tokens after which to hang up, if it has not been done by then.

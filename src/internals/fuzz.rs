@@ -84,6 +84,7 @@ fn record_of_lines(api: &'static Api, bytes: &[u8], padding: fn(usize) -> usize)
         ended: reply.latest.unwrap_or(0),
         status,
         error: None,
+        failed_body: None,
         reply,
         reads: Default::default(),
     };

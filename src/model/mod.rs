@@ -23,6 +23,7 @@ pub mod agents;
 pub mod between;
 pub mod cell;
 pub mod check;
+pub mod command;
 pub mod counted;
 pub mod dimension;
 pub mod failure;

@@ -4,6 +4,7 @@ use super::agents::Origin;
 use super::settings::Settings;
 use super::target::Target;
 use crate::error::require;
+use crate::model::field::Field;
 use crate::model::images::Size;
 use crate::protocol::api::Api;
 use anyhow::Result;
@@ -25,6 +26,11 @@ pub fn check(settings: &Settings, agents: Option<Origin>, target: &Target) -> Re
         !generation.request_seeds || api.takes_seeds,
         "--request-seeds: --api {} has no seeds; drop the flag, or use --api chat",
         api.name
+    );
+    require!(
+        generation.event_counts != Some(true)
+            || (api.fields.contains(&Field::ContinuousUsageStats) && target.stream),
+        "--event-counts needs a stream under --api chat or completions; drop the flag"
     );
     if api.converses() {
         require!(!work.token_ids, "--token-ids needs --api completions");

@@ -64,6 +64,7 @@ pub struct Scenario {
     /// Used instead of the run's.
     pub salt: Option<String>,
     pub client: ClientSettings,
+    pub request_id_prefix: String,
     pub telemetry: Telemetry,
     /// The user's notes on the set-up.
     pub labels: Labels,
@@ -95,6 +96,7 @@ impl Plan {
     /// `only` holds scenarios' names and labels. Values of one label are alternatives.
     pub fn new(arms: Vec<file::Arm>, only: &[String]) -> Result<Self> {
         let mut secrets = Secrets::inherited();
+        let title = arms.first().and_then(|arm| arm.title.clone());
         let mut scenarios = Vec::new();
         for arm in arms {
             scenarios.push(Scenario::new(arm, &mut secrets)?);
@@ -107,7 +109,7 @@ impl Plan {
             "there are {cells} cells to run, and must be from 1 to {MOST_CELLS}; change the lists \
              or --only"
         );
-        Ok(Self { scenarios, secrets, timetable: None, shard: None, title: None })
+        Ok(Self { scenarios, secrets, timetable: None, shard: None, title })
     }
 
     pub fn selected(&self) -> impl Iterator<Item = &Scenario> {
@@ -199,6 +201,7 @@ impl Scenario {
             sources,
             salt: settings.cache.salt,
             client: settings.client,
+            request_id_prefix: settings.vllm.request_id_prefix.unwrap_or_default(),
             targets,
             goals,
         })

@@ -18,6 +18,18 @@ const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 /// A spreadsheet would run a text that begins with one of these as a formula.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 
+/// These columns show the label of their name. Any other label with a column's name gets a prefix.
+const COLUMNS_OF_LABELS: [&str; 8] = [
+    "model",
+    "model_revision",
+    "precision",
+    "quantization",
+    "tensor_parallel",
+    "pipeline_parallel",
+    "container",
+    "depth",
+];
+
 pub type SheetRow = Map<String, Value>;
 
 pub struct Sheet {
@@ -27,7 +39,8 @@ pub struct Sheet {
 
 impl Sheet {
     pub fn new(results: &Results) -> Self {
-        Self::of_rows(results.cells.iter().map(row).collect())
+        let names_api = has_several_apis(results);
+        Self::of_rows(results.cells.iter().map(|cell| row(cell, names_api)).collect())
     }
 
     /// A row for each category and each turn of each cell. None if no cell has any.
@@ -86,7 +99,11 @@ fn csv_field(value: &Value) -> String {
     }
 }
 
-fn row(cell: &CellResult) -> SheetRow {
+fn has_several_apis(results: &Results) -> bool {
+    !results.cells.iter().map(|cell| &cell.settings.work.api).all_equal()
+}
+
+fn row(cell: &CellResult, names_api: bool) -> SheetRow {
     let mut row = SheetRow::new();
     add(&mut row, settings(cell));
     for metric in metric::ALL {
@@ -107,6 +124,9 @@ fn row(cell: &CellResult) -> SheetRow {
             &mut row,
             json!({ "requests_cancelled": cancelled, "cancelled_freed": cancellation.freed }),
         );
+    }
+    if names_api {
+        add(&mut row, json!({ "api": cell.settings.work.api }));
     }
     add_names(&mut row, cell);
     row
@@ -162,7 +182,9 @@ fn add_names(row: &mut SheetRow, cell: &CellResult) {
         add(row, json!({ "images": images.count, "image_size": images.size }));
     }
     for name in cell.labels.keys() {
-        row.entry(name).or_insert_with(|| label(cell, name));
+        let is_taken = row.contains_key(name) && !COLUMNS_OF_LABELS.contains(&name.as_str());
+        let column = if is_taken { format!("label_{name}") } else { name.clone() };
+        row.entry(column).or_insert_with(|| label(cell, name));
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-pub const KINDS: [EscapeKind; 3] = [
+/// A gateway quotes, in JSON, a server's JSON, which quotes a URL.
+const DEEPEST_QUOTING: u8 = 3;
+
+const KINDS: [EscapeKind; 3] = [
     EscapeKind { opener: b'\\', read: backslashed },
     EscapeKind { opener: b'%', read: percent },
     EscapeKind { opener: b'&', read: entity },
@@ -31,7 +34,26 @@ const ENTITIES: [(&str, char); 16] = [
 /// Such as `&#x0010FFFF;`.
 const LONGEST_ENTITY: usize = 12;
 
-pub struct EscapeKind {
+/// Gives the places in a text at which it finds something.
+type Finder<'a> = &'a dyn Fn(&[u8]) -> Vec<Range<usize>>;
+
+/// The places that `find` gives in the text, as it is and under its layers of escapes. They may overlap.
+pub fn find_through(text: &[u8], find: Finder) -> Vec<Range<usize>> {
+    find_under(text, find, DEEPEST_QUOTING)
+}
+
+fn find_under(text: &[u8], find: Finder, layers: u8) -> Vec<Range<usize>> {
+    let mut places = find(text);
+    if layers > 0 {
+        for plain in KINDS.into_iter().filter_map(|kind| Unescaped::new(text, kind)) {
+            let within = find_under(&plain.bytes, find, layers - 1);
+            places.extend(within.into_iter().map(|place| plain.origin(place)));
+        }
+    }
+    places
+}
+
+struct EscapeKind {
     opener: u8,
     /// Reads the escape that the text starts with, if it is one.
     read: fn(&[u8]) -> Option<Escape>,
@@ -45,15 +67,15 @@ struct Escape {
 }
 
 /// A text with one kind of escape undone.
-pub struct Unescaped {
-    pub bytes: Vec<u8>,
+struct Unescaped {
+    bytes: Vec<u8>,
     /// Where each byte was in the text, and then the text's end.
     origins: Vec<usize>,
 }
 
 impl Unescaped {
     /// None if the text has no escape of this kind.
-    pub fn new(text: &[u8], kind: EscapeKind) -> Option<Self> {
+    fn new(text: &[u8], kind: EscapeKind) -> Option<Self> {
         memchr::memchr(kind.opener, text)?;
         let mut bytes = Vec::with_capacity(text.len());
         let mut origins = Vec::with_capacity(text.len() + 1);
@@ -76,7 +98,7 @@ impl Unescaped {
     }
 
     /// The part of the text that these bytes came from.
-    pub fn origin(&self, part: Range<usize>) -> Range<usize> {
+    fn origin(&self, part: Range<usize>) -> Range<usize> {
         self.origins[part.start]..self.origins[part.end]
     }
 }
@@ -100,6 +122,8 @@ fn backslashed(text: &[u8]) -> Option<Escape> {
         }
         b'x' => Some(Escape { meant: vec![hex(text, 2..4)? as u8], length: 4 }),
         b't' => Some(Escape { meant: vec![b'\t'], length: 2 }),
+        b'n' => Some(Escape { meant: vec![b'\n'], length: 2 }),
+        b'r' => Some(Escape { meant: vec![b'\r'], length: 2 }),
         mark if mark.is_ascii_punctuation() => Some(Escape { meant: vec![mark], length: 2 }),
         _ => None,
     }

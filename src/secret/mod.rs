@@ -3,8 +3,8 @@
 mod escape;
 pub mod launch;
 mod pairs;
+pub mod quotes;
 
-use escape::Unescaped;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use std::ops::Range;
@@ -13,9 +13,6 @@ pub const HIDDEN: &str = "[hidden]";
 
 /// Replacing a letter or two everywhere would wreck the text and protect nothing.
 const SHORTEST: usize = 4;
-
-/// A gateway quotes, in JSON, a server's JSON, which quotes a URL.
-const DEEPEST_QUOTING: u8 = 3;
 
 /// The values of switches such as `HF_HUB_DISABLE_IMPLICIT_TOKEN`, which are named like credentials.
 const SWITCH_VALUES: [&str; 4] = ["true", "false", "none", "null"];
@@ -137,36 +134,14 @@ impl Secrets {
         if self.0.is_empty() {
             return text.to_owned();
         }
-        let text = text.as_bytes();
-        let mut places = self.places(text, DEEPEST_QUOTING);
-        places.sort_by_key(|place| place.start);
-        let mut scrubbed = Vec::with_capacity(text.len());
-        let mut done = 0;
-        for place in places {
-            if place.start >= done {
-                scrubbed.extend(&text[done..place.start]);
-                scrubbed.extend(HIDDEN.as_bytes());
-            }
-            done = done.max(place.end);
-        }
-        scrubbed.extend(&text[done..]);
-        String::from_utf8_lossy(&scrubbed).into_owned()
-    }
-
-    /// Where the secrets are, under at most this many layers of escapes. Places may overlap.
-    fn places(&self, text: &[u8], layers: u8) -> Vec<Range<usize>> {
-        let mut places = Vec::new();
-        for secret in &self.0 {
-            let starts = memchr::memmem::find_iter(text, secret);
-            places.extend(starts.map(|start| start..start + secret.len()));
-        }
-        if layers > 0 {
-            for plain in escape::KINDS.into_iter().filter_map(|kind| Unescaped::new(text, kind)) {
-                let within = self.places(&plain.bytes, layers - 1);
-                places.extend(within.into_iter().map(|place| plain.origin(place)));
-            }
-        }
-        places
+        let find = |text: &[u8]| {
+            let places = |secret| {
+                memchr::memmem::find_iter(text, secret)
+                    .map(|start| start..start + String::len(secret))
+            };
+            self.0.iter().flat_map(places).collect()
+        };
+        replace(text, escape::find_through(text.as_bytes(), &find), HIDDEN)
     }
 
     pub fn scrub_json(&self, value: &mut Value) {
@@ -202,6 +177,22 @@ impl Secrets {
         }
         scrubbed
     }
+}
+
+/// The text with `mark` in each of these places, which may overlap.
+fn replace(text: &str, mut places: Vec<Range<usize>>, mark: &str) -> String {
+    places.sort_by_key(|place| place.start);
+    let mut replaced = String::with_capacity(text.len());
+    let mut done = 0;
+    for place in places {
+        let start = text.floor_char_boundary(place.start);
+        if start >= done {
+            replaced += &text[done..start];
+            replaced += mark;
+        }
+        done = done.max(text.ceil_char_boundary(place.end));
+    }
+    replaced + &text[done..]
 }
 
 fn is_credential(name: &str, value: &str) -> bool {

@@ -6,6 +6,7 @@ use crate::plan::target::Target;
 use crate::protocol::ask::Ask;
 use crate::protocol::reply::Reply;
 use crate::protocol::template::Template;
+use crate::secret::quotes;
 use crate::sys::clock;
 use crate::transport::{Arrival, Client, Response, Sink};
 use bytes::Bytes;
@@ -82,30 +83,41 @@ fn complete(
     new_reply: impl Fn() -> Reply,
 ) -> Result<Reply, Refusal> {
     let limits = super::limits(target, Duration::from_nanos(target.timeout.0.min(LONGEST_WAIT)));
-    let (reply, outcome) = client.stream(path, Some(body), limits, new_reply);
+    let new_try = || Try { reply: new_reply(), request: &body };
+    let (Try { reply, .. }, outcome) = client.stream(path, Some(body.clone()), limits, new_try);
     match outcome {
         Ok(()) => Ok(reply),
         Err(failure) => Err(Refusal { failure, body: reply.body }),
     }
 }
 
-impl Response for Reply {
+/// One try of a request.
+struct Try<'a> {
+    reply: Reply,
+    request: &'a [u8],
+}
+
+impl Response for Try<'_> {
     fn end(&mut self, outcome: Result<(), Failure>) -> Result<(), Failure> {
-        Reply::end(self, outcome.err())
+        let outcome = self.reply.end(outcome.err());
+        outcome.map_err(|failure| Failure {
+            message: quotes::hide(&failure.message, self.request),
+            ..failure
+        })
     }
 
     fn asks_to_wait(&self) -> bool {
-        self.asks_to_wait
+        self.reply.asks_to_wait
     }
 }
 
-impl Sink for Reply {
+impl Sink for Try<'_> {
     fn head(&mut self, status: u16) {
-        self.status = status;
+        self.reply.status = status;
     }
 
     fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()> {
-        if self.feed(bytes, arrival.at) && !self.is_done() {
+        if self.reply.feed(bytes, arrival.at) && !self.reply.is_done() {
             ControlFlow::Continue(())
         } else {
             ControlFlow::Break(())

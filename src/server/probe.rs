@@ -4,7 +4,7 @@ use super::brief::{self, Refusal};
 use super::session::Session;
 use crate::model::cell::fingerprint;
 use crate::model::field::Field;
-use crate::model::outputs::{MOST_TOKENS, Probe, Reference, Said};
+use crate::model::outputs::{MOST_TOKENS, Probe, Reference, Said, Token};
 use crate::model::record::is_limit_reason;
 use crate::plan::target::Target;
 use crate::protocol::ask::{Ask, Content, Part, Prompt};
@@ -158,7 +158,20 @@ impl<'a> Prober<'a> {
             return Err("the reply has a secret in it".to_owned());
         }
         let document = serde_json::from_slice(&reply.body).unwrap_or_default();
-        Ok(Reference { text, tokens: (logprobs.read)(&document) })
+        let mut tokens = (logprobs.read)(&document);
+        for choice in &mut tokens {
+            let others = choice.likeliest.iter_mut().map(|(token, _)| token);
+            others.chain([&mut choice.token]).for_each(|token| self.scrub(token));
+        }
+        Ok(Reference { text, tokens })
+    }
+
+    fn scrub(&self, token: &mut Token) {
+        let text = String::from_utf8_lossy(token.bytes());
+        let scrubbed = self.secrets.scrub(&text);
+        if scrubbed != text {
+            *token = Token::Text(scrubbed);
+        }
     }
 }
 

@@ -93,9 +93,28 @@ impl Folder {
     }
 }
 
+/// All that a run may put in its folder.
+fn names_in_a_run() -> impl Iterator<Item = &'static str> {
+    ["run.json", "cells", "servers", "groups.csv"].into_iter().chain(RESULT_NAMES)
+}
+
 fn holds_run(path: &Path) -> bool {
-    let mut names = ["run.json", "cells", "servers"].iter().chain(&RESULT_NAMES);
-    names.any(|name| path.join(name).exists())
+    names_in_a_run().any(|name| path.join(name).exists())
+}
+
+/// Whether a file is, or is within, a part of an earlier run or of the run that is to go in `out`.
+/// The file's folder must exist.
+pub fn belongs_to_a_run(file: &Path, out: Option<&Path>) -> bool {
+    let file = Path::new(".").join(file);
+    let in_its_folder = || Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
+    let Some(file) = file.canonicalize().ok().or_else(in_its_folder) else { return false };
+    let out = out.and_then(|out| out.canonicalize().ok());
+    let is_a_run = |folder: &&Path| {
+        Some(*folder) == out.as_deref()
+            || folder.join("run.json").exists() && folder.join("cells").is_dir()
+    };
+    let mut runs = file.ancestors().skip(1).filter(is_a_run);
+    runs.any(|run| names_in_a_run().any(|name| file.starts_with(run.join(name))))
 }
 
 fn holds_only_results(path: &Path) -> bool {

@@ -5,6 +5,7 @@ pub mod lines;
 pub mod merge;
 mod unwritable;
 
+pub use claim::belongs_to_a_run;
 pub use unwritable::CannotWrite;
 
 use crate::error::{require, usage};
@@ -14,7 +15,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -84,6 +85,18 @@ impl Folder {
 
     pub fn write_json(&self, name: impl AsRef<Path>, value: &impl Serialize) -> Result<()> {
         self.write(name, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
+    }
+
+    /// Makes this the title of later reports too, if the folder holds a run.
+    pub fn save_title(&self, title: &str) -> Result<()> {
+        let path = self.path.join("run.json");
+        if !path.exists() {
+            return Ok(());
+        }
+        // As plain JSON, so that all else stays as its release wrote it.
+        let mut run: Map<String, Value> = read_json(&path)?;
+        run.insert("title".to_owned(), title.into());
+        self.write_json("run.json", &run)
     }
 
     /// Replaces a file of one value a line. `path` is one that this folder gave.

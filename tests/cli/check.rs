@@ -70,8 +70,8 @@ fn check_names_the_server_and_its_limits() {
 #[test]
 fn a_loading_server_is_waited_for_only_on_request() {
     let asked = AtomicUsize::new(0);
-    let mock = Mock::scripted(move |_, response| {
-        if asked.fetch_add(1, SeqCst) < 8 {
+    let mock = Mock::scripted(move |request, response| {
+        if request.path != "/metrics" && asked.fetch_add(1, SeqCst) < 8 {
             response.page(503, json!({ "error": { "message": "Loading model" } }))
         } else {
             response.usual()

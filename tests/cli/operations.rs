@@ -2,6 +2,7 @@
 
 mod cost;
 mod cpus;
+mod flags;
 mod resume;
 
 use crate::mock::{Mock, Request, Response, sleep, wait_until};

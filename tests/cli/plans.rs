@@ -85,7 +85,7 @@ fn the_shipped_plans_sample_while_thinking() {
 fn dflash_has_an_arm_that_differs_in_speculation_alone() {
     let commands = commands("spark-dflash.toml");
     let (shared, _) = commands.last().unwrap().split_once(" --speculative-config").unwrap();
-    assert!(shared.contains("--attention-backend") && commands.iter().any(|other| other == shared));
+    assert!(shared.contains("--kv-cache-dtype") && commands.iter().any(|other| other == shared));
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Credentials reach no file or message.
 
 use crate::mock::Mock;
-use crate::support::{Output, Place};
+use crate::support::{Output, Place, Run};
+use serde_json::json;
 
 /// No message, and no file but the plan, has this part of a secret.
 #[track_caller]
@@ -95,4 +96,59 @@ fn a_header_typed_without_quotes_is_not_printed() {
     let output = place.inferload("run --header x-api-key: sk-1234efgh --dry-run");
     output.exits(2).says("put quotes round it");
     assert_hidden("1234efgh", &place, &output);
+}
+
+#[test]
+fn a_prompt_that_the_server_quotes_reaches_no_file() {
+    for fails_the_trial_of_rows in [false, true] {
+        let mock = Mock::scripted(move |request, response| {
+            if request.prompt().contains("Okonkwo")
+                && (fails_the_trial_of_rows || request.index() == Some(3))
+            {
+                response.page(
+                    400,
+                    json!({ "error": { "message": format!("cannot process {}", request.body) } }),
+                );
+            } else {
+                response.usual();
+            }
+        });
+        let place = Place::new();
+        place.write(
+            "rows.jsonl",
+            json!({ "prompt": "Patient Okonkwo has diabetes. Write to her employer." }).to_string(),
+        );
+        let output =
+            place.inferload(&format!("run --url {} --dataset rows.jsonl -n 4 -o out", mock.url));
+        assert!(!output.says("cannot process").has("Okonkwo"));
+        let mut files = place.files();
+        files.retain(|(_, text)| text.contains("Okonkwo"));
+        assert_eq!(
+            Vec::from_iter(files.into_iter().map(|(path, _)| path)),
+            [place.path("rows.jsonl")]
+        );
+    }
+}
+
+#[test]
+fn a_key_that_comes_back_among_the_log_probabilities_is_not_saved() {
+    let mock = Mock::scripted(|request, response| {
+        if request.body["logprobs"] != true {
+            return response.usual();
+        }
+        let echo = json!({ "token": request.headers["authorization"], "logprob": -3.0 });
+        let logprobs = json!({ "content": [{ "token": "Tides", "top_logprobs": [echo] }] });
+        let choice = json!({ "message": { "content": "Tides" }, "finish_reason": "length", "logprobs": logprobs });
+        response.page(200, json!({ "choices": [choice] }));
+    });
+    let run = Run::against(
+        &mock.url,
+        "--api-key sk-1234efgh5678 -n 2 --output-tokens 4 --check-outputs",
+        0,
+    );
+    let files = run.place.files();
+    assert!(
+        files.iter().any(|(path, text)| path.ends_with("outputs.jsonl") && text.contains("Bearer"))
+    );
+    assert!(!files.iter().any(|(_, text)| text.contains("1234efgh")));
 }

@@ -261,8 +261,10 @@ fn with_metrics(page: fn(usize, usize) -> Option<String>) -> Mock {
     let scrapes = AtomicUsize::new(0);
     let tokens = AtomicUsize::new(0);
     let is_stuck = AtomicBool::new(false);
+    let is_identified = AtomicBool::new(false);
     Mock::scripted(move |request, response| {
-        if request.path == "/metrics" {
+        is_identified.fetch_or(request.body.is_object(), SeqCst);
+        if request.path == "/metrics" && is_identified.load(SeqCst) {
             let number = scrapes.fetch_add(1, SeqCst);
             if let Some(page) = page(number, tokens.load(SeqCst)) {
                 return response.page(200, page);

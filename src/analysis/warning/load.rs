@@ -75,7 +75,7 @@ pub fn inconclusive(cell: &CellResult) -> Option<String> {
         return None;
     }
     if cell.speed_checks.as_ref().is_some_and(SpeedChecks::are_unfinished) {
-        let message = "The run ended before it had checked that the server's speed is stable. Finish it with --resume.";
+        let message = "The run ended before it had checked that the server's speed is stable. To finish it, repeat its command with -o FOLDER --resume.";
         return Some(message.to_owned());
     }
     if let Some(doubt) = cell.verdicts.slo.as_ref().and_then(|slo| slo.met.doubt()) {

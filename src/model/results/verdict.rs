@@ -104,7 +104,7 @@ impl Doubt {
     pub fn remedy(self) -> &'static str {
         match self {
             Self::NotMeasured => "Mend what stopped it, and run again with --resume --retry-failed",
-            Self::Interrupted => "Finish the run with --resume",
+            Self::Interrupted => "To finish the run, repeat its command with -o FOLDER --resume",
             Self::OneShard => "Merge the shards with `inferload report`",
             Self::ServerStopped => "Look in the server's log, and measure again",
             Self::ClientBound => "Give the client more cores, and measure again",

@@ -25,7 +25,7 @@ use variables::Variables;
 const MOST_ARMS: usize = 10_000;
 
 /// The keys of each kind of table that are not flags.
-const TOP_KEYS: [&str; 6] = ["scenario", "vars", "server", "matrix", "exclude", "mix"];
+const TOP_KEYS: [&str; 7] = ["title", "scenario", "vars", "server", "matrix", "exclude", "mix"];
 const SCENARIO_KEYS: [&str; 6] = ["name", "vars", "server", "matrix", "exclude", "mix"];
 const MATRIX_VALUE_KEYS: [&str; 5] = ["name", "vars", "server", "args", "env"];
 
@@ -36,12 +36,14 @@ pub struct Arm {
     pub launch: Option<Launch>,
     /// Empty unless its cells send a mix.
     pub mix: Vec<ClassSettings>,
+    /// That of the whole plan.
+    pub title: Option<String>,
 }
 
 impl Arm {
     /// That of a command line.
     pub fn new(settings: Settings) -> Self {
-        Self { labels: Labels::new(), settings, launch: None, mix: Vec::new() }
+        Self { labels: Labels::new(), settings, launch: None, mix: Vec::new(), title: None }
     }
 }
 
@@ -167,7 +169,9 @@ impl PlanFile<'_> {
             Some(mix) => classes::settings(mix, &flags, &variables, self.folder, &mut self.parser)?,
             None => Vec::new(),
         };
-        Ok(Arm { labels, settings: flags.settings(&mut self.parser)?, launch, mix })
+        let title =
+            self.top.get("title").map(|node| variables.fill(&node.text()?, node)).transpose()?;
+        Ok(Arm { labels, settings: flags.settings(&mut self.parser)?, launch, mix, title })
     }
 
     /// An arm's labels, then each layer's `vars`, then the command line's.

@@ -12,11 +12,12 @@ use std::path::PathBuf;
 
 /// Those that inferload's own parser reads as vLLM's does. They are handed to it, and are in this
 /// parser only so that their shortened names resolve.
-pub const SAME: [&str; 8] = [
+pub const SAME: [&str; 9] = [
     "burstiness",
     "goodput",
     "ignore-eos",
     "insecure",
+    "request-id-prefix",
     "request-rate",
     "seed",
     "temperature",
@@ -35,7 +36,7 @@ const IGNORED_SWITCHES: [&str; 7] = [
 ];
 
 /// Likewise, with a value.
-const IGNORED_OPTIONS: [&str; 30] = [
+const IGNORED_OPTIONS: [&str; 29] = [
     "asr-max-audio-len-sec",
     "asr-min-audio-len-sec",
     "bfcl-categories",
@@ -54,7 +55,6 @@ const IGNORED_OPTIONS: [&str; 30] = [
     "random-mm-limit-mm-per-prompt",
     "random-mm-num-mm-items-range-ratio",
     "random-mm-video-encode-fps",
-    "request-id-prefix",
     "speed-bench-category",
     "speed-bench-dataset-subset",
     "speed-bench-output-len",

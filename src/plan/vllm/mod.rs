@@ -20,7 +20,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 /// vLLM's names that inferload's own parser takes too.
-const BORROWED: [&str; 10] = [
+const BORROWED: [&str; 11] = [
     "base-url",
     "burstiness",
     "dataset-path",
@@ -29,6 +29,7 @@ const BORROWED: [&str; 10] = [
     "num-prompts",
     "random-input-len",
     "random-output-len",
+    "request-id-prefix",
     "request-rate",
     "save-result",
 ];

@@ -1,4 +1,4 @@
-//! vLLM's flags for how much to send and how fast. Unlike its others they are settings, and so
+//! vLLM's flags for how much to send, how fast, and under what ids. Unlike its others they are settings, and so
 //! keys of plans too.
 
 use crate::model::load::{Arrival, Warmup};
@@ -31,6 +31,10 @@ pub struct VllmSettings {
     /// --slo at p99, written as ttft:200 tpot:50 e2el:3000
     #[arg(long, hide_short_help = true, value_name = "NAME:MS", num_args = 1.., conflicts_with = "slo", value_parser = Slo::parse_goodput)]
     goodput: Vec<Slo>,
+
+    /// Text to put before each request's id in its x-request-id header
+    #[arg(long, hide_short_help = true, value_name = "TEXT", value_parser = id_prefix)]
+    pub request_id_prefix: Option<String>,
 }
 
 /// The same settings in our own flags.
@@ -63,6 +67,14 @@ fn default_as_vllm_does(load: &mut LoadSettings, num_prompts: Option<u32>) {
         let requests = load.requests.unwrap_or(DEFAULT_PROMPTS.into());
         let at_once = requests.min(MOST_CONCURRENCY.into()) as u32;
         load.concurrency.push(LoadValue::At(at_once));
+    }
+}
+
+fn id_prefix(text: &str) -> Result<String, String> {
+    if text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        Ok(text.to_owned())
+    } else {
+        Err("use only ASCII letters, digits and punctuation".to_owned())
     }
 }
 

@@ -2,14 +2,15 @@
 
 use crate::model::agents::Pace;
 use crate::model::cell::{Labels, MODEL_LABEL, SCENARIO_LABEL, TP_LABELS};
+use crate::model::group::group_by;
 use crate::model::length::Length;
 use crate::model::results::cell::CellResult;
 use crate::model::text::count;
 use itertools::Itertools;
 use std::collections::BTreeSet;
 
-const OF_WORKLOAD: [&str; 8] =
-    ["thinking", "prompts", "speed", "depth", "batch", "images", "in", "out"];
+const OF_WORKLOAD: [&str; 9] =
+    ["api", "thinking", "prompts", "speed", "depth", "batch", "images", "in", "out"];
 
 /// A setting that may differ from cell to cell.
 pub struct RowKey {
@@ -70,6 +71,13 @@ pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
         row_keys.push(key("model", &|cell| cell.server.identity.model.clone()));
     } else {
         row_keys.push(key("model", &|cell| cell.settings.work.model.clone()));
+    }
+    // Where each model has its own API, the model's name is enough.
+    if !group_by(cells, |cell| cell.model())
+        .iter()
+        .all(|cells| cells.iter().map(|cell| &cell.settings.work.api).all_equal())
+    {
+        row_keys.push(key("api", &|cell| Some(cell.settings.work.api.name().to_owned())));
     }
     row_keys.push(key("thinking", &thinking));
     row_keys.push(key("prompts", &prompts_file));

@@ -165,3 +165,47 @@ fn a_resumed_curve_is_held_to_one_slo() {
     assert_eq!(figure(&results, "cells.0.slo.attainment"), 0.0);
     assert_eq!(run.place.inferload("report out --json").json(), results);
 }
+
+#[test]
+fn a_server_that_has_stopped_speculating_or_another_session_header_is_refused() {
+    let speculates = Arc::new(AtomicBool::new(true));
+    let is_on = speculates.clone();
+    let mock = Mock::scripted(move |request, response| match request.path.as_str() {
+        "/v1/models" => response.page(200, json!({ "data": [{ "id": "m", "owned_by": "vllm" }] })),
+        "/metrics" => {
+            let drafts =
+                if is_on.load(SeqCst) { "vllm:spec_decode_num_draft_tokens_total 0\n" } else { "" };
+            response.page(200, format!("{drafts}vllm:generation_tokens_total 0\n"));
+        }
+        _ => response.usual(),
+    });
+    let flags = format!("--url {} {SHORT} --turns 2", mock.url);
+    let run = Run::at(Place::new(), &format!("{flags} -c 1 --session-header x-a"), 0);
+    let resume =
+        |more: &str| run.place.inferload(&format!("run {flags} -c 1,2 -o out --resume {more}"));
+    resume("--session-header x-b").exits(2).says("another --session-header");
+    speculates.store(false, SeqCst);
+    resume("--session-header x-a").exits(2).says("speculative decoding");
+}
+
+#[test]
+fn the_command_that_is_printed_after_ctrl_c_finishes_the_run() {
+    let (mock, answers) = changing(
+        |request, response| {
+            if request.is_measured() { response.fall_silent() } else { response.usual() }
+        },
+        |response| response.usual(),
+    );
+    let place = Place::new();
+    let client = place.spawn(&format!("run --url {} {SHORT} --label 'site=the lab'", mock.url));
+    assert!(wait_until(|| !mock.measured().is_empty()));
+    client.signal(Signal::INT);
+    let output = client.wait();
+    let printed = output.exits(130).stderr.lines().last().unwrap().trim();
+    answers.store(true, SeqCst);
+    let results = place
+        .inferload(&format!("{} --json", printed.strip_prefix("inferload ").unwrap()))
+        .exits(0)
+        .json();
+    assert_eq!(statuses(&results), ["ok"]);
+}

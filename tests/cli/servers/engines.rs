@@ -7,18 +7,6 @@ use serde_json::json;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-/// A server whose metrics are a function of the number of requests in cells so far.
-fn counting(owner: &'static str, metrics: fn(u64) -> String) -> Mock {
-    let requests = AtomicU64::new(0);
-    owned_by(owner, move |request, response| {
-        requests.fetch_add(request.id().is_some().into(), SeqCst);
-        match request.path.as_str() {
-            "/metrics" => response.page(200, metrics(requests.load(SeqCst))),
-            _ => response.usual(),
-        }
-    })
-}
-
 #[test]
 fn dynamo_states_its_context_and_its_slots_under_any_api() {
     let metrics = r#"dynamo_frontend_model_context_length{model="m"} 4096
@@ -85,7 +73,12 @@ fn the_workers_metrics_add_up_and_transfers_are_no_cache_hits() {
 
 #[test]
 fn tensorrt_llms_drafts_are_read_by_position() {
-    let mock = counting("tensorrt_llm", |requests| {
+    let requests = AtomicU64::new(0);
+    let mock = owned_by("tensorrt_llm", move |request, response| {
+        let requests = requests.fetch_add(request.id().is_some().into(), SeqCst);
+        if request.path != "/prometheus/metrics" {
+            return response.usual();
+        }
         let series =
             [("drafted", 0, 10), ("drafted", 1, 10), ("accepted", 0, 8), ("accepted", 1, 2)];
         let line = |(name, position, each)| {
@@ -94,13 +87,11 @@ fn tensorrt_llms_drafts_are_read_by_position() {
                 each * requests
             )
         };
-        series.map(line).concat()
+        response.page(200, series.map(line).concat());
     });
     let run = Run::against(&mock.url, "-n 4 --output-tokens 20", 0);
-    assert_eq!(
-        (run.figure("speculation.acceptance_rate"), run.figure("speculation.tokens_per_step")),
-        (0.5, 2.0)
-    );
+    assert_eq!(run.figure("speculation.acceptance_rate"), 0.5);
+    assert_eq!(run.cell()["speculation"]["acceptance_by_position"], json!([0.8, 0.2]));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use super::parts::{Pace, by_position, stall_share};
 use super::twins::{self, Family};
 use crate::answers::compare::contender::Origin;
 use crate::answers::compare::matching::{self, Repeats};
+use crate::model::command;
 use crate::model::group::group_by;
 use crate::model::launch::quoted;
 use crate::model::results::distribution::{mean, ratio};
@@ -249,7 +250,7 @@ fn written(curve: &[Advice], names: &SettingNames<String>) -> Vec<String> {
 /// The same run again, and then the comparison that has it in.
 fn confirmation(family: &Family) -> Vec<String> {
     let Origin { folder, command, is_a_plan } = &family.drafting[0].origin;
-    let run = without_destination(command);
+    let run = command::without(command, &["-o", "--out", "--only"]);
     let folder = folder.components().as_path().display().to_string();
     if *is_a_plan {
         let folder = quoted(&folder);
@@ -259,21 +260,4 @@ fn confirmation(family: &Family) -> Vec<String> {
     let arms = std::iter::once(family.plain).chain(family.drafting.iter().copied());
     let earlier = arms.map(|arm| quoted(&arm.origin.folder.display().to_string())).join(" ");
     vec![format!("{run} -o {advised}"), format!("inferload compare {earlier} {advised}")]
-}
-
-/// A run's command, less what says where its results go and which of its scenarios to run.
-fn without_destination(command: &[String]) -> String {
-    let mut kept = vec!["inferload".to_owned()];
-    let mut words = command.iter().skip(1);
-    while let Some(word) = words.next() {
-        if ["-o", "--out", "--only"].contains(&word.as_str()) {
-            words.next();
-        } else if !["-o", "--out=", "--only=", "--resume", "--retry-failed"]
-            .iter()
-            .any(|flag| word.starts_with(flag))
-        {
-            kept.push(quoted(word));
-        }
-    }
-    kept.join(" ")
 }
