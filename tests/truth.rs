@@ -1,8 +1,9 @@
-//! A quick part of the truth harness. The benchmarks `truth`, `sweeps`, `reasons` and `capacity` run all of it.
+//! A quick part of the truth harness. The benchmarks `truth`, `sweeps`, `outputs`, `reasons` and `capacity` run all of it.
 
 use inferload::internals::truth::causes;
 use inferload::internals::truth::drafts::{Advised, Drafter, Lengths};
 use inferload::internals::truth::fleets::{self, Fleet, Levels};
+use inferload::internals::truth::outputs::{self, Fault, Kind, Marks, Skill};
 use inferload::internals::truth::sweeps::{WORKLOADS, sweep};
 use inferload::internals::truth::{FLAGS, Flags, Mark, QUESTIONS, Score, Server, Size};
 
@@ -92,4 +93,28 @@ fn the_advised_servers_meet_the_slo_and_are_not_too_many() {
     let right =
         fleets.iter().filter(|fleet| fleet.nearly_meets_the_slo && !fleet.is_clearly_too_large);
     assert!(right.count() * 10 >= fleets.len() * 9, "{fleets:#?}");
+}
+
+#[test]
+fn the_output_check_finds_each_fault_and_blames_no_near_tie() {
+    let faults = [
+        None,
+        Some(Fault::Empty),
+        Some(Fault::Garbled),
+        Some(Fault::LateLoop),
+        Some(Fault::OtherRequest),
+    ];
+    for (fault, seed) in faults.into_iter().zip(0..) {
+        let kind = Kind {
+            skill: Skill::CopiesWithTies,
+            gives_logprobs: seed % 2 == 0,
+            fault,
+            is_rare: false,
+        };
+        let marks @ Marks { corrupt, found, accused, .. } = outputs::check(seed, kind, 8);
+        assert!(
+            found == corrupt && accused == 0 && (corrupt > 0) == fault.is_some(),
+            "{kind:?}: {marks:?}"
+        );
+    }
 }

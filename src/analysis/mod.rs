@@ -6,6 +6,7 @@ pub mod bottleneck;
 mod cancellation;
 mod clean_step;
 pub mod client;
+pub mod divergence;
 pub mod engine;
 pub mod estimates;
 mod first_pass;
@@ -15,6 +16,7 @@ mod missing;
 mod opening;
 pub mod pauses;
 pub mod pooled;
+pub mod probes;
 mod reuse;
 pub mod saved;
 mod second_pass;
@@ -37,6 +39,7 @@ use crate::model::purpose::Purpose;
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
 use crate::model::results::headline::Headline;
+use crate::model::results::verdict::Standing;
 use crate::model::results::warning::Code;
 use crate::model::sample::Sample;
 use crate::stats::estimate::Risk;
@@ -128,7 +131,8 @@ fn interpret(cell: &mut CellResult, flow: &Flow, steps: &Steps) {
     let stalls = steps.stalls(cell, flow);
     cell.stall_share = stalls.map(|stalls| stalls.share);
     cell.time_spent = time_spent::of(cell, flow, steps, stalls);
-    cell.bottleneck = bottleneck::find(cell, inferred);
+    cell.bottleneck =
+        bottleneck::find(cell, inferred).filter(|_| cell.verdicts.standing != Standing::Corrupt);
     cell.missing = missing::reasons(cell);
 }
 

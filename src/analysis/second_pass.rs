@@ -117,6 +117,7 @@ impl<'a> SecondPass<'a> {
             goals: file.goals.clone(),
             purpose: file.purpose,
             speed_checks: file.speed_checks.clone(),
+            output_check: file.output_check.clone(),
             measured_s: Some(self.flow.measured_seconds()).filter(|&seconds| seconds > 0.0),
             opening_tokens: self.opening.tokens_per_prompt(),
             jobs: jobs(self.flow, &file.settings),

@@ -4,6 +4,7 @@
 //! verdicts are then decided from the wider intervals.
 
 use super::{stop_target, warning};
+use crate::model::cell::{Cell, fingerprint};
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::purpose::Purpose;
@@ -23,6 +24,24 @@ pub fn share_pauses<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
         let pauses = pauses_of(of_server.iter().map(|cell| &**cell));
         for cell in of_server.into_iter().filter(|_| pauses.count > 0) {
             cell.pauses = Some(pauses);
+            conclude(cell);
+        }
+    }
+}
+
+/// Marks as corrupt every level above one whose output check failed. A server's batch passes through the
+/// lower sizes under a higher load too, and a check can miss what is rare.
+pub fn extend_corruption<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
+    let curve = |cell: &&mut CellResult| {
+        let Cell { labels, work, load, .. } = &cell.settings;
+        (cell.source, fingerprint(&(labels, work, load.is_open())))
+    };
+    let checked = cells.into_iter().filter(|cell| cell.output_check.is_some());
+    for of_curve in group_by(checked, curve) {
+        let corrupt = of_curve.iter().filter(|cell| cell.has_corrupt_output());
+        let lowest = corrupt.map(|cell| cell.settings.load.level()).fold(f64::INFINITY, f64::min);
+        for cell in of_curve.into_iter().filter(|cell| cell.settings.load.level() >= lowest) {
+            cell.verdicts.standing = Standing::Corrupt;
             conclude(cell);
         }
     }
@@ -105,12 +124,20 @@ fn widen_limit(report: &mut ObjectiveReport, change: f64, met: f64, possible: f6
 
 /// Works out the cell's margin of error, verdicts and their warnings, as far as its standing allows.
 pub fn conclude(cell: &mut CellResult) {
+    if cell.has_corrupt_output() {
+        cell.verdicts.standing = Standing::Corrupt;
+    }
+    if cell.verdicts.standing == Standing::Corrupt {
+        // Why wrong replies were slow is of no interest.
+        cell.bottleneck = None;
+    }
     let stale = cell.speed_checks.as_ref().filter(|checks| !checks.is_current);
     let change = stale.map_or(0.0, |checks| checks.range());
     cell.estimates = widened(&cell.own_estimates, cell.pauses.unwrap_or_default(), change);
     cell.precision = cell.estimates.margin();
     cell.exploration = cell.purpose == Some(Purpose::Explore)
         && cell.status == CellStatus::Ok
+        && cell.verdicts.standing != Standing::Corrupt
         && !stop_target::is_measured_in_full(cell);
     cell.verdicts.sustained = cell.estimates.sustained.map(|sustained| sustained.verdict);
     cell.verdicts.slo = cell.estimates.slo.clone();

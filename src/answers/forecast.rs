@@ -8,6 +8,8 @@ use crate::model::group::group_by;
 use crate::model::length::Length;
 use crate::model::load::{Load, Warmup};
 use crate::model::metric::{E2E, TTFT};
+use crate::model::output_check::{CheckLoad, Depth, Language};
+use crate::model::outputs;
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::time;
@@ -20,6 +22,9 @@ const USUAL_GROWTH: f64 = 0.3;
 /// to go by the next.
 const MOST_PREFILL: f64 = 0.9;
 const USUAL_PREFILL: f64 = 0.2;
+
+/// An open loop is taken to have this many requests in flight, until it has been measured.
+const USUAL_STREAMS: u32 = 32;
 
 /// A cell's length. A turnover is the time that one job takes under its load.
 #[derive(Clone, Copy, Default)]
@@ -65,6 +70,22 @@ impl Extent {
             None => extent.turnovers += SETTLING_TURNOVERS,
         }
         Some(extent)
+    }
+
+    /// That of the output check after a cell, in the cell's own turnovers.
+    pub fn of_output_check(cell: &Cell, depth: Depth) -> Self {
+        let work = &cell.work;
+        let streams = cell.load.closed_slots().unwrap_or(USUAL_STREAMS);
+        let load = CheckLoad::new(work, streams, depth);
+        let mut steps = load.steps();
+        if depth == Depth::Thorough {
+            // The references of the probes, and those of the prompts.
+            steps += Language::ALL.len() as f64 * f64::from(load.reply_tokens);
+            steps += f64::from(load.prompts.div_ceil(streams) * outputs::MOST_TOKENS);
+        }
+        let own_steps = work.output_tokens.as_ref().map_or(load.reply_tokens.into(), Length::mean);
+        let turns = f64::from(work.turns.unwrap_or(1));
+        Self { turnovers: (steps / own_steps + USUAL_PREFILL) / turns, seconds: 0.0 }
     }
 
     fn of_requests(load: &Load, requests: f64) -> Self {
@@ -128,11 +149,22 @@ impl<'a> Forecast<'a> {
     /// None if there is nothing to go by.
     pub fn seconds(&self, cell: &Cell, goals: &Goals) -> Option<f64> {
         let Extent { turnovers, seconds } = Extent::of(cell, goals)?;
-        let nearest =
-            self.curves.iter().min_by(|a, b| a.distance(cell).total_cmp(&b.distance(cell)))?;
+        let nearest = self.nearest(cell)?;
         let least = if cell.load.has_length() { 0.0 } else { SHORTEST_SECONDS };
         let estimate = || (seconds + turnovers * nearest.job_seconds(cell)).max(least);
         Some(self.time_taken_by(cell, goals).unwrap_or_else(estimate))
+    }
+
+    /// Those of the output check after a cell, which are 0 if it has none.
+    pub fn check_seconds(&self, cell: &Cell, depth: Option<Depth>) -> f64 {
+        let seconds = |(depth, nearest): (Depth, &JobTimes)| {
+            Extent::of_output_check(cell, depth).turnovers * nearest.job_seconds(cell)
+        };
+        depth.zip(self.nearest(cell)).map_or(0.0, seconds)
+    }
+
+    fn nearest(&self, cell: &Cell) -> Option<&JobTimes<'a>> {
+        self.curves.iter().min_by(|a, b| a.distance(cell).total_cmp(&b.distance(cell)))
     }
 
     /// How long the same cell took before, which allows for its noise and its verdicts.

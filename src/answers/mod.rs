@@ -13,6 +13,7 @@ mod hang_ups;
 mod images;
 mod limit;
 mod lone_cell;
+mod output;
 mod placed;
 pub mod ranking;
 mod scaling;
@@ -33,12 +34,14 @@ use std::collections::HashSet;
 
 /// In the order in which they are worked out and said.
 pub const ALL: &[&dyn Answer] = &[
+    &output::CorruptOutput,
     &lone_cell::LoneCell,
     &depth::AtDepth,
     &scaling::Speedups,
     &limit::HighestLoad,
     &cache_fit::Room,
     &sweet_spot::BestConcurrency,
+    &output::CorrectOutput,
     &trade_off::TradeOff,
     &images::ImageCosts,
     &hang_ups::HangUps,
@@ -73,6 +76,7 @@ pub trait Answer {
 pub fn results(mut cells: Vec<CellResult>) -> Results {
     set_aside_before_failed_checks(&mut cells);
     verdicts::share_pauses(&mut cells);
+    verdicts::extend_corruption(&mut cells);
     let curves = curve::curves(&cells);
     let mut results =
         Results { format: FORMAT, cells, curves, together: Vec::new(), ranking: Vec::new() };

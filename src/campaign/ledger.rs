@@ -7,6 +7,7 @@ use crate::answers;
 use crate::model::check::Check;
 use crate::model::folder::{CellFile, RunFile};
 use crate::model::gpu::Inventory;
+use crate::model::output_check::OutputCheck;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::stability::SpeedChecks;
@@ -152,6 +153,16 @@ impl Ledger {
         result.speed_checks = Some(checks.clone());
         verdicts::conclude(result);
         self.folder.write_cell(&CellFile { speed_checks: Some(checks), ..self.folder.cell(id)? })
+    }
+
+    /// Adds to a cell that has ended what its output check found.
+    pub fn add_output_check(&mut self, id: &str, check: &OutputCheck) -> Result<()> {
+        let Some(EndedCell { result, .. }) = self.cells.get_mut(id) else { return Ok(()) };
+        result.output_check = Some(check.clone());
+        verdicts::conclude(result);
+        self.has_sent_load |= check.probes > 0;
+        self.folder
+            .write_cell(&CellFile { output_check: Some(check.clone()), ..self.folder.cell(id)? })
     }
 
     pub fn remove_cell(&mut self, id: &str) -> Result<()> {

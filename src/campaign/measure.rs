@@ -12,8 +12,9 @@ use crate::model::failure::{FailedTries, Failure, FailureKind};
 use crate::model::field::Fields;
 use crate::model::folder::{CellFile, CellStatus};
 
+use crate::model::output_check::OutputCheck;
 use crate::model::sample::{EngineReading, Quantity};
-use crate::model::server::HttpVersion;
+use crate::model::server::{HttpVersion, Identity};
 use crate::model::shard::Shard;
 use crate::model::time::{MICROSECOND, Nanos};
 
@@ -80,6 +81,10 @@ pub fn cell(
     if let Some(process) = &mut session.process {
         note_death(process, &mut file);
     }
+    if visit.scenario.client.check_outputs && file.status == CellStatus::Ok {
+        file.output_check =
+            Some(OutputCheck::unknown("the run ended before the check; finish it with --resume"));
+    }
     run.folder.write_cell(&file)?;
 
     // An exporter that has come back has been sampled since then, and can now say what of.
@@ -128,7 +133,7 @@ fn prepare<'a>(
 ) -> Result<Result<Ready<'a>, Obstacle>> {
     let run = visit.run;
     let cell = &file.settings;
-    if let Some(obstacle) = change_of_server(visit, file)? {
+    if let Some(obstacle) = change_of_server(visit, cell, &file.server)? {
         return Ok(Err(obstacle));
     }
     let inputs = visit.inputs.of(&cell.work);
@@ -166,9 +171,9 @@ fn salt_for(attempt: Attempt, salt: &str) -> String {
 
 /// A cell must be of the same server as the earlier ones of its curve. If it is not, the run is
 /// refused; or, once there is work to lose, the cell fails.
-fn change_of_server(visit: &Visit, file: &CellFile) -> Result<Option<Obstacle>> {
+pub fn change_of_server(visit: &Visit, cell: &Cell, server: &Identity) -> Result<Option<Obstacle>> {
     let ledger = visit.run.ledger();
-    let Some(change) = ledger.precedents.change(&file.settings, visit.target, &file.server) else {
+    let Some(change) = ledger.precedents.change(cell, visit.target, server) else {
         return Ok(None);
     };
     if !ledger.has_sent_load {
@@ -203,7 +208,10 @@ fn send_load(
     file: &mut CellFile,
 ) -> Result<()> {
     let scenario = visit.scenario;
-    let setup = engine_setup(visit, session, ready, file)?;
+    let setup = engine::Setup {
+        start: ready.start,
+        ..engine_setup(visit, session, &ready.workload, &file.server)?
+    };
     let pages = session.metrics_pages(&file.server);
     let reader = pages.reader(setup.interrupt)?;
     let scrape = || reader.around_cell();
@@ -241,29 +249,28 @@ fn send_load(
     recorder.finish(ending, account)
 }
 
-fn engine_setup<'a>(
+pub fn engine_setup<'a>(
     visit: &'a Visit,
     session: &'a Session,
-    ready: &'a Ready,
-    file: &CellFile,
+    workload: &'a Workload,
+    server: &Identity,
 ) -> Result<engine::Setup<'a>> {
     let endpoint = &session.client.endpoint;
-    let work = &file.settings.work;
     Ok(engine::Setup {
-        cell: &ready.workload.cell,
-        workload: &ready.workload,
+        cell: &workload.cell,
+        workload,
         endpoint,
-        uri: endpoint.uri(&ready.workload.template.path)?,
+        uri: endpoint.uri(&workload.template.path)?,
         multiplex: session.target.multiplex,
         session_headers: &session.target.session_headers,
-        single_use: kinds::of(&file.server).closes_after_stream && work.stream,
+        single_use: kinds::of(server).closes_after_stream && workload.cell.work.stream,
         id_prefix: Some(&visit.scenario.request_id_prefix),
         client: &visit.scenario.client,
         interrupt: &session.client.interrupt,
         shard: visit.run.plan.shard.unwrap_or(Shard::WHOLE),
         server: visit.number,
         servers: visit.scenario.targets.len(),
-        start: ready.start,
+        start: None,
     })
 }
 

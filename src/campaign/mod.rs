@@ -7,7 +7,7 @@ mod ledger;
 mod measure;
 mod misfits;
 mod outlook;
-mod outputs;
+pub mod outputs;
 mod precedents;
 mod recorder;
 

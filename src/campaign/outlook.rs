@@ -3,6 +3,7 @@
 use super::ledger::Ledger;
 use crate::answers::forecast::Forecast;
 use crate::model::cell::Cell;
+use crate::model::output_check::Depth;
 use crate::model::time::Nanos;
 use crate::plan::{Plan, Scenario};
 use crate::progress::TimeLeft;
@@ -16,8 +17,8 @@ const REST: u64 = 100;
 
 #[derive(Default)]
 pub struct Outlook {
-    /// The seconds of each cell that has not begun, by its id, and their sum.
-    to_come: HashMap<String, f64>,
+    /// The seconds of each cell that has not begun and of its output check, by its id, and their sum.
+    to_come: HashMap<String, [f64; 2]>,
     total: f64,
     renew_at: Nanos,
 }
@@ -37,12 +38,12 @@ impl Outlook {
         if clock::now() >= self.renew_at {
             let start = clock::now();
             self.to_come = cells_to_come(plan, ledger).unwrap_or_default();
-            self.total = self.to_come.values().sum();
+            self.total = self.to_come.values().flatten().sum();
             self.renew_at = clock::now() + REST * (clock::now() - start);
         }
-        let this_cell = self.to_come.remove(&cell.id())?;
-        self.total -= this_cell;
-        Some(TimeLeft { this_cell, later_cells: self.total.max(0.0) })
+        let [this_cell, its_check] = self.to_come.remove(&cell.id())?;
+        self.total -= this_cell + its_check;
+        Some(TimeLeft { this_cell, later_cells: self.total.max(0.0) + its_check })
     }
 }
 
@@ -53,16 +54,20 @@ fn of_search(cell: &Cell, scenario: &Scenario, ledger: &Ledger) -> Option<TimeLe
             ended.settings.work == cell.work && ended.settings.labels == cell.labels
         })
     };
-    let this_cell = Forecast::new(own()).seconds(cell, &scenario.goals)?;
+    let forecast = Forecast::new(own());
+    let this_cell = forecast.seconds(cell, &scenario.goals)?;
+    let brief = scenario.output_check_of(cell);
+    let [each_check, last_check] =
+        [brief, brief.and(Some(Depth::Thorough))].map(|depth| forecast.check_seconds(cell, depth));
     // On a noisy server, a level takes far longer than the least that it could.
     let taken: f64 = own().filter_map(|ended| ended.client.wall_s).sum();
     let this_cell = this_cell.max(taken / own().count() as f64);
     let usual = MOST_LEVELS / 2 * scenario.repeats as usize;
     let later = usual.saturating_sub(own().count()).max(1);
-    Some(TimeLeft { this_cell, later_cells: later as f64 * this_cell })
+    Some(TimeLeft { this_cell, later_cells: later as f64 * (this_cell + each_check) + last_check })
 }
 
-fn cells_to_come(plan: &Plan, ledger: &Ledger) -> Option<HashMap<String, f64>> {
+fn cells_to_come(plan: &Plan, ledger: &Ledger) -> Option<HashMap<String, [f64; 2]>> {
     let forecast = Forecast::new(ledger.ended());
     let mut to_come = HashMap::new();
     for scenario in plan.selected() {
@@ -72,7 +77,8 @@ fn cells_to_come(plan: &Plan, ledger: &Ledger) -> Option<HashMap<String, f64>> {
         for cell in scenario.cells_for(&scenario.targets[0]) {
             let id = cell.id();
             if ledger.find(&id).is_none() {
-                to_come.insert(id, forecast.seconds(&cell, &scenario.goals)?);
+                let its_check = forecast.check_seconds(&cell, scenario.output_check_of(&cell));
+                to_come.insert(id, [forecast.seconds(&cell, &scenario.goals)?, its_check]);
             }
         }
     }

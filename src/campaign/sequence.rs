@@ -13,6 +13,7 @@ use crate::model::cell::Cell;
 use crate::model::folder::CellStatus;
 use crate::model::goals::Objective;
 use crate::model::load::Load;
+use crate::model::output_check::{Depth, OutputCheck};
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::estimates::Drift;
@@ -24,6 +25,7 @@ use crate::server::speed_check::TimedReply;
 use crate::stats::estimate::Mean;
 use crate::stats::policy::{MOST_CHANGES, MOST_FAILURES};
 use anyhow::Result;
+use itertools::Itertools;
 
 /// A real server, or the truth harness's model of one.
 pub trait Server {
@@ -41,6 +43,8 @@ pub trait Server {
     fn time_request(&mut self, cell: &Cell) -> Result<Option<TimedReply>>;
     /// Replaces any earlier result of the cell.
     fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult>;
+    /// Runs the level's load again with probes in it, and saves what they show.
+    fn check_output(&mut self, cell: &CellResult, depth: Depth) -> Result<OutputCheck>;
     fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()>;
     fn discard(&mut self, id: &str) -> Result<()>;
 }
@@ -153,8 +157,11 @@ impl<'a> Sequence<'a> {
                 is_out_of_time = self.is_out_of_time(server, start);
                 if !is_out_of_time {
                     self.measure(server, &cell, purpose)?;
+                    self.check_output_of(server, &cell)?;
                 }
-            } else if !self.finds_more_to_do(server, first)? {
+            } else if !self.finds_more_to_do(server, first)?
+                && !self.finds_more_corruption(server)?
+            {
                 break;
             }
         }
@@ -229,7 +236,9 @@ impl<'a> Sequence<'a> {
             verdicts::conclude(&mut result);
             result
         };
-        self.entries.iter().map(allowing).collect()
+        let mut results = self.entries.iter().map(allowing).collect_vec();
+        verdicts::extend_corruption(&mut results);
+        results
     }
 
     fn pauses(&self) -> Pauses {
@@ -300,6 +309,60 @@ impl<'a> Sequence<'a> {
                 self.recover(server, cell)?;
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Checks the output of a cell that has just been measured or resumed, unless it has its check.
+    fn check_output_of(&mut self, server: &mut impl Server, cell: &Cell) -> Result<()> {
+        let Some(depth) = self.scenario.output_check_of(cell) else { return Ok(()) };
+        let Some(place) = self.entries.iter().rposition(|entry| entry.result.id == cell.id())
+        else {
+            return Ok(());
+        };
+        let result = &self.entries[place].result;
+        if result.output_check.as_ref().is_some_and(|check| check.is_complete) {
+            return Ok(());
+        }
+        self.check_output(server, place, depth)
+    }
+
+    /// Ends a curve with thorough checks from its highest level down, until one finds no corruption and no
+    /// lower level has any. Returns whether a search has to go on.
+    fn finds_more_corruption(&mut self, server: &mut impl Server) -> Result<bool> {
+        let first_repeats =
+            self.entries.iter().positions(|entry| entry.result.settings.repeat == 0);
+        let load = |place: usize| self.entries[place].result.settings.load.level();
+        let from_the_top =
+            first_repeats.sorted_by(|&a, &b| load(b).total_cmp(&load(a))).collect_vec();
+        let mut has_found_more = false;
+        for (rank, &place) in from_the_top.iter().enumerate() {
+            let result = &self.entries[place].result;
+            let Some(check) =
+                result.output_check.as_ref().filter(|_| self.scenario.client.check_outputs)
+            else {
+                continue;
+            };
+            if check.is_complete && check.depth == Depth::Brief && !result.has_corrupt_output() {
+                self.check_output(server, place, Depth::Thorough)?;
+                has_found_more |= self.entries[place].result.has_corrupt_output();
+            }
+            let result = &self.entries[place].result;
+            let is_complete = result.output_check.as_ref().is_some_and(|check| check.is_complete);
+            let mut from_here_down =
+                from_the_top[rank..].iter().map(|&place| &self.entries[place].result);
+            if is_complete && !from_here_down.any(CellResult::has_corrupt_output) {
+                break;
+            }
+        }
+        Ok(has_found_more && self.scenario.search.is_some())
+    }
+
+    fn check_output(&mut self, server: &mut impl Server, place: usize, depth: Depth) -> Result<()> {
+        let result = &mut self.entries[place].result;
+        if result.status == CellStatus::Ok && !server.is_interrupted() {
+            result.output_check = Some(server.check_output(result, depth)?);
+            verdicts::conclude(result);
         }
         Ok(())
     }

@@ -2,18 +2,19 @@
 
 use super::barrier::Party;
 use super::outlook::Outlook;
+use super::outputs::OutputChecks;
 use super::sequence::{Attempt, Rechecks, Sequence, Server};
 use super::shelf::ScenarioInputs;
-use super::{Run, measure, misfits, outputs};
+use super::{Run, measure, misfits};
 use crate::analysis::saved::analyse;
 
 use crate::launch::Process;
 use crate::model::cell::Cell;
+use crate::model::output_check::{Depth, OutputCheck, OutputVerdict};
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::stability::SpeedChecks;
 use crate::model::time;
-use crate::model::work::Work;
 use crate::plan::Scenario;
 use crate::plan::target::{Location, Target};
 use crate::server::check::Subject;
@@ -41,9 +42,7 @@ pub struct Visit<'a> {
     pub latest: Option<CellResult>,
     /// Those that the cells ask for.
     subjects: Vec<Subject>,
-    /// The workloads whose replies have been saved with their log-probabilities, each with the
-    /// id of the cell that has them.
-    pub referenced: Vec<(Work, String)>,
+    output_checks: OutputChecks,
     has_opened: bool,
     outlook: Outlook,
 }
@@ -69,7 +68,7 @@ impl<'a> Visit<'a> {
 
             latest: None,
             subjects: scenario.cells.iter().map(|cell| Subject::of(&cell.work)).dedup().collect(),
-            referenced: Vec::new(),
+            output_checks: OutputChecks::default(),
             has_opened: false,
             outlook: Outlook::default(),
         }
@@ -102,16 +101,16 @@ impl<'a> Visit<'a> {
         self.number == 0
     }
 
-    /// Saves what `--check-outputs` needs of a cell that has ended, and moves on to the next.
-    fn follow_up(&mut self, result: &CellResult) -> Result<()> {
-        if outputs::are_due(self, result) {
-            let mut session = self.take_session()?;
-            outputs::save(self, &mut session, result)?;
-            self.session = Some(session);
+    pub fn show_status(&self, status: &str) {
+        if self.shows_progress() {
+            self.run.progress.status(status);
         }
+    }
+
+    /// Moves on from a cell that has ended.
+    fn follow_up(&mut self, result: &CellResult) {
         self.latest = Some(result.clone());
         self.turn += 1;
-        Ok(())
     }
 
     fn take_session(&mut self) -> Result<Session<'a>> {
@@ -198,9 +197,7 @@ impl Server for Visit<'_> {
     }
 
     fn show(&self, status: &str) {
-        if self.shows_progress() {
-            self.run.progress.status(status);
-        }
+        self.show_status(status);
     }
 
     fn notify(&self, notice: &str) {
@@ -216,7 +213,7 @@ impl Server for Visit<'_> {
         let Some(result) = finished.filter(serves) else { return Ok(None) };
         // Another server may have this cell still to do, and must not meet our next one.
         self.party.wait();
-        self.follow_up(&result)?;
+        self.follow_up(&result);
         Ok(Some(result))
     }
 
@@ -254,8 +251,25 @@ impl Server for Visit<'_> {
         } else {
             self.session = Some(session);
         }
-        self.follow_up(&result)?;
+        self.follow_up(&result);
         Ok(result)
+    }
+
+    fn check_output(&mut self, cell: &CellResult, depth: Depth) -> Result<OutputCheck> {
+        let mut session = self.take_session()?;
+        let mut checks = std::mem::take(&mut self.output_checks);
+        let check = checks.check(self, &mut session, cell, depth);
+        self.output_checks = checks;
+        self.session = Some(session);
+        let check = check?;
+        // A check that was cut short shows nothing, and must not replace an earlier one.
+        if !self.is_interrupted() {
+            self.run.ledger().add_output_check(&cell.id, &check)?;
+        }
+        if check.verdict == OutputVerdict::Corrupt {
+            self.notify(&format!("The output is corrupt at {}.", cell.settings.load.describe()));
+        }
+        Ok(check)
     }
 
     fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()> {
@@ -263,7 +277,6 @@ impl Server for Visit<'_> {
     }
 
     fn discard(&mut self, id: &str) -> Result<()> {
-        self.referenced.retain(|(_, with_references)| with_references != id);
         self.run.ledger().remove_cell(id)
     }
 }

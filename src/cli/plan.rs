@@ -123,7 +123,14 @@ impl DryRun {
                 for cell in cells {
                     let extent =
                         Extent::of(&cell, &scenario.goals).filter(|_| scenario.search.is_none());
+                    let depth = scenario.output_check_of(&cell);
+                    let check = depth
+                        .map(|depth| Extent::of_output_check(&cell, depth))
+                        .unwrap_or_default();
                     let seconds = extent.and_then(|_| forecast.seconds(&cell, &scenario.goals));
+                    let seconds =
+                        seconds.map(|seconds| seconds + forecast.check_seconds(&cell, depth));
+                    let extent = extent.map(|extent| extent.plus(check));
                     if number == 0 {
                         listing.add_to_totals(extent, seconds);
                     }

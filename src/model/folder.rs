@@ -8,6 +8,7 @@ use super::goals::Goals;
 use super::gpu::Inventory;
 use super::host::Host;
 use super::launch::Started;
+use super::output_check::OutputCheck;
 use super::purpose::Purpose;
 use super::record::is_default;
 use super::server::{HttpVersion, Identity};
@@ -95,6 +96,9 @@ pub struct CellFile {
     /// None if the server's speed was not checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed_checks: Option<SpeedChecks>,
+    /// None without `--check-outputs`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_check: Option<OutputCheck>,
     /// The tries that failed while the server's cache was warmed, and that later tries made up for.
     #[serde(skip_serializing_if = "is_default")]
     pub cache_warming_failures: FailedTries,

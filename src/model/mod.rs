@@ -40,6 +40,7 @@ pub mod load;
 pub mod metric;
 pub mod numeral;
 pub mod outline;
+pub mod output_check;
 pub mod outputs;
 pub mod purpose;
 pub mod record;

@@ -1,6 +1,10 @@
-//! `cells/ID/outputs.jsonl`: the greedy replies that `--check-outputs` asks for after a cell.
+//! `cells/ID/outputs.jsonl`: the greedy replies to the workload's own prompts, by which `compare` tells
+//! whether two runs have the same output.
 
 use serde::{Deserialize, Serialize};
+
+/// This many prompts are enough for a set-up that changes the output to show it many times over.
+pub const PROMPTS: u32 = 24;
 
 /// The limit on each reply.
 pub const MOST_TOKENS: u32 = 64;
@@ -8,7 +12,7 @@ pub const MOST_TOKENS: u32 = 64;
 /// One prompt, and what the server made of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Probe {
+pub struct SavedPrompt {
     /// A hash, by which the same prompt is found in another run.
     pub prompt: String,
     /// The end of its text, to show.

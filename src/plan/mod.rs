@@ -16,6 +16,7 @@ pub mod vllm;
 use crate::error::{require, usage};
 use crate::model::cell::{Cell, Labels, SCENARIO_LABEL, SERVER_LABEL};
 use crate::model::goals::Goals;
+use crate::model::output_check::Depth;
 use crate::model::shard::{Shard, Timetable};
 use crate::model::span::Span;
 use crate::model::time::{MILLISECOND, Nanos, SECOND};
@@ -239,6 +240,18 @@ impl Scenario {
             }
         }
         cells
+    }
+
+    /// The output check that follows this cell. A sweep's highest level has the thorough one.
+    pub fn output_check_of(&self, cell: &Cell) -> Option<Depth> {
+        if !self.client.check_outputs {
+            return None;
+        }
+        let is_higher =
+            |other: &Cell| other.load.level() > cell.load.level() && other.work == cell.work;
+        let is_the_top =
+            self.search.is_none() && cell.repeat == 0 && !self.cells.iter().any(is_higher);
+        Some(if is_the_top { Depth::Thorough } else { Depth::Brief })
     }
 
     /// How many cells each of its servers has, one after another.

@@ -388,7 +388,7 @@ pub struct ClientSettings {
     #[arg(long, help_heading = "Output")]
     pub save_output: bool,
 
-    /// After each level, save some greedy replies, by which `compare` tells whether the output changed
+    /// Check that the output is still correct under each level's load, and save replies for `compare`
     #[arg(long, help_heading = "Output")]
     pub check_outputs: bool,
 }

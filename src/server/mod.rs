@@ -1,12 +1,12 @@
 //! Finding out what a server is, and that it works.
 
-mod brief;
+pub mod brief;
 pub mod check;
 mod diagnosis;
 pub mod discovery;
+pub mod greedy;
 mod image_cost;
 pub mod kinds;
-pub mod probe;
 pub mod ruler;
 pub mod session;
 pub mod speed_check;

@@ -230,6 +230,23 @@ impl<'a> Session<'a> {
         self.gpu_error.is_none().then_some(inventory)
     }
 
+    /// The template of a workload's requests, unless its check fails.
+    pub fn template_for(
+        &mut self,
+        work: &Work,
+        progress: &dyn Progress,
+    ) -> Result<Template, Failure> {
+        let target = self.target;
+        let check = self.check(&Subject::of(work), progress);
+        if let Some(failure) = &check.error {
+            return Err(failure.clone());
+        }
+        Ok(Template {
+            generation: work.generation,
+            ..check::template(check, target, |field| wants(work, field))
+        })
+    }
+
     /// Makes a cell's workload for this server, or says why there can be none.
     pub fn prepare<'i>(
         &mut self,
@@ -242,12 +259,11 @@ impl<'a> Session<'a> {
         if !work.classes().is_empty() {
             return self.prepare_mix(cell, inputs, salt, progress);
         }
-        let target = self.target;
-        let check = self.check(&Subject::of(work), progress);
-        if let Some(failure) = &check.error {
-            return Ok(Err((CellStatus::of_failure(failure), failure.clone())));
-        }
-        let kind = kinds::of(&check.identity);
+        let template = match self.template_for(work, progress) {
+            Ok(template) => template,
+            Err(failure) => return Ok(Err((CellStatus::of_failure(&failure), failure))),
+        };
+        let kind = kinds::of(&self.check(&Subject::of(work), progress).identity);
         let api = work.api.name();
         if inputs.has_formats() && kind.ignores_formats_under.contains(&api) {
             return Ok(Err(skipped(format!(
@@ -256,9 +272,6 @@ impl<'a> Session<'a> {
                 kind.name
             ))));
         }
-        let mut template = check::template(check, target, |field| wants(work, field));
-        template.generation = work.generation;
-
         let has_own_prompts = inputs.dataset.is_some()
             || inputs.trace.as_ref().is_some_and(|trace| trace.has_requests)
             || inputs.sessions.as_ref().is_some_and(|sessions| sessions.has_text());

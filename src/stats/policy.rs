@@ -167,6 +167,28 @@ pub const COULD_NOT_RUN: f64 = 0.1;
 pub const BEND_BY_LOAD: (f64, f64) = (0.045, 0.08);
 pub const BEND_BY_SPEED: (f64, f64) = (0.22, 0.52);
 
+// The output check.
+
+/// A thorough check sends this many probes. If `CORRUPT_SHARE` of replies are corrupt, it misses them all
+/// once in a hundred times: 0.95⁹⁰ is 1%.
+pub const THOROUGH_PROBES: u32 = 90;
+
+/// A brief check's replies are this share of a thorough check's in length. It was chosen so that the
+/// checks add under a quarter to a default sweep.
+pub const BRIEF_SHARE: f64 = 0.25;
+
+/// A probe's reply is as long as the workload's, within these numbers of tokens. The longest is what the
+/// passages fill.
+pub const SHORTEST_PROBE: u32 = 32;
+pub const LONGEST_PROBE: u32 = 384;
+
+/// One of every so many requests of a check is the level's own, so that the server meets its prompts too.
+pub const BACKGROUND_EVERY: u32 = 4;
+
+/// The model was confident of a token if the one that took its place was less likely by this much, in
+/// log-probability. That is seven times less likely, and ten times the widest tie that was measured.
+pub const CONFIDENT_MARGIN: f64 = 2.0;
+
 // Searches.
 
 /// A search explores a level to this margin of error, which tells a doubling from no gain.

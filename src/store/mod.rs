@@ -142,6 +142,10 @@ impl Folder {
         self.requests_path(cell_id).with_file_name("outputs.jsonl")
     }
 
+    pub fn probes_path(&self, cell_id: &str) -> PathBuf {
+        self.requests_path(cell_id).with_file_name("probes.jsonl")
+    }
+
     pub fn cell(&self, id: &str) -> Result<CellFile> {
         let file = self.path.join("cells").join(id).join("cell.json");
         Ok(CellFile { id: id.to_owned(), ..read_json(&file)? })

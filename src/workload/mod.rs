@@ -9,6 +9,7 @@ pub mod fit;
 pub mod hang_ups;
 mod mix;
 pub mod painter;
+pub mod probes;
 pub mod prose;
 mod replay;
 mod rows;
@@ -62,6 +63,8 @@ pub struct Workload<'a> {
     classes: Vec<Workload<'a>>,
     /// Its name, if it is itself a class of one.
     class: Option<String>,
+    /// Set while it is the load of an output check.
+    probing: Option<probes::Probing>,
 }
 
 /// A script's place in its cell.
@@ -113,6 +116,7 @@ impl<'a> Workload<'a> {
             sessions: None,
             classes: Vec::new(),
             class: None,
+            probing: None,
         }
         .with_length()
         .with_sessions()
@@ -163,6 +167,7 @@ impl<'a> Workload<'a> {
             sessions: None,
             classes: Vec::new(),
             class: None,
+            probing: None,
             ..*self
         }
         .with_context()?;
@@ -178,7 +183,9 @@ impl<'a> Workload<'a> {
     pub fn tasks(&self, phase: Phase, count: Option<u64>, shard: Shard) -> Result<Tasks<'_>> {
         let load = &self.cell.load;
         let own = move || (0..count.unwrap_or(u64::MAX)).filter(move |&it| shard.owns(load, it));
-        if self.classes.is_empty() {
+        if let Some(probing) = self.probing.as_ref().filter(|_| phase == Phase::Measure) {
+            Ok(self.probing_tasks(probing))
+        } else if self.classes.is_empty() {
             self.tasks_at(phase, own())
         } else {
             self.mixed_tasks(phase, own)

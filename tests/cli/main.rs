@@ -25,6 +25,7 @@ mod load;
 mod mixes;
 mod mock;
 mod operations;
+mod output_check;
 mod outputs;
 mod page;
 mod plans;

@@ -148,7 +148,7 @@ fn a_key_that_comes_back_among_the_log_probabilities_is_not_saved() {
     );
     let files = run.place.files();
     assert!(
-        files.iter().any(|(path, text)| path.ends_with("outputs.jsonl") && text.contains("Bearer"))
+        files.iter().any(|(path, text)| path.ends_with("outputs.jsonl") && text.contains("-3.0"))
     );
     assert!(!files.iter().any(|(_, text)| text.contains("1234efgh")));
 }

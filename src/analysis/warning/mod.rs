@@ -4,6 +4,7 @@ mod client;
 mod connections;
 mod inside;
 mod load;
+mod output;
 mod prompts;
 mod replies;
 mod stability;
@@ -61,6 +62,8 @@ const RULES: &[(Code, Rule)] = &[
 ];
 
 const VERDICT_RULES: &[(Code, Rule)] = &[
+    (Code::CorruptOutput, output::corrupt),
+    (Code::OutputUnchecked, output::unchecked),
     (Code::Drift, stability::drift),
     (Code::ServerChanged, stability::server_changed),
     (Code::Pauses, stability::pauses),

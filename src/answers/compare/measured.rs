@@ -4,7 +4,7 @@ use crate::analysis::saved::analyse_keeping;
 use crate::analysis::verdicts;
 use crate::model::load::Load;
 use crate::model::metric::{self, Metric};
-use crate::model::outputs::Probe;
+use crate::model::outputs::SavedPrompt;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{self, ratio};
@@ -19,7 +19,7 @@ pub struct Measured {
     pub cell: CellResult,
     pub requests: Vec<Answered>,
     /// What `--check-outputs` saved.
-    pub probes: Vec<Probe>,
+    pub probes: Vec<SavedPrompt>,
 }
 
 /// A measured request that succeeded, or one that lends its first token.
@@ -57,6 +57,7 @@ pub fn read(folder: &Folder) -> Result<Vec<Measured>> {
         run.push(Measured { cell, requests, probes });
     }
     verdicts::share_pauses(run.iter_mut().map(|measured| &mut measured.cell));
+    verdicts::extend_corruption(run.iter_mut().map(|measured| &mut measured.cell));
     Ok(run)
 }
 

@@ -46,8 +46,7 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
     let throughput = mean(|cell| Some((cell.throughput()?, cell.estimates.throughput)));
     let standing = standing(&cells);
     let basis = Basis::of_all(cells.iter().copied());
-    // However briefly a level was explored, its corrupt replies are a result.
-    let exploration = standing != Standing::Corrupt && cells.iter().any(|cell| cell.exploration);
+    let exploration = cells.iter().any(|cell| cell.exploration);
     let passes = match standing {
         Standing::Corrupt => Verdict::No,
         Standing::Aside(doubt) => Verdict::Unknown(doubt),
@@ -64,6 +63,7 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
         .map(Mean::exp),
         ttft_p50_ms: mean(|cell| Some((TTFT.value(cell)?, cell.estimates.ttft))).map(Mean::exp),
         tpot_p50_ms: mean(|cell| Some((TPOT.value(cell)?, cell.estimates.tpot))).map(Mean::exp),
+        corrupt: standing == Standing::Corrupt,
         usable: standing == Standing::Sound && !exploration,
         passes: if exploration { Verdict::Unknown(Doubt::Explored) } else { passes },
         exploration,
@@ -71,6 +71,7 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
         load: typical.cell.settings.load.level(),
         name: typical.cell.settings.load.describe(),
         mean: throughput.filter(|_| standing == Standing::Sound && basis == Basis::Steady),
+        places: all.iter().map(|one| one.place).collect(),
         typical: typical.place,
         slot_limit: typical.cell.server.slot_limit,
         is_saturated: is_saturated(typical.cell, unloaded_ttft_ms),

@@ -35,6 +35,7 @@ fn curve(group: &[Placed]) -> Curve {
         basis: Basis::of_all(group.iter().map(|one| one.cell)),
         sweet_spot: None,
         highest_within_slo: None,
+        correct_up_to: None,
         at_speeds: Vec::new(),
         capacity: None,
         cache_fit: None,

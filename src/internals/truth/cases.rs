@@ -2,6 +2,7 @@
 
 mod changing;
 mod comparisons;
+mod corrupt;
 mod little_data;
 mod nonlinear;
 mod reasons;

@@ -10,12 +10,15 @@ pub mod fleets;
 mod long_run;
 pub mod margins;
 mod model;
+pub mod outputs;
 mod questions;
 mod server;
 pub mod sweeps;
 mod traffic;
 mod virtual_cell;
+mod virtual_check;
 mod virtual_run;
+mod writer;
 
 use crate::model::results::distribution::median;
 pub use server::Server;

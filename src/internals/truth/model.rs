@@ -3,6 +3,7 @@
 use super::Size;
 use super::behaviour::Behaviour;
 use super::traffic::Traffic;
+use super::writer::Writer;
 use crate::model::span::Span;
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos};
 use crate::random::Random;
@@ -40,6 +41,7 @@ pub struct Model {
     /// The same of the whole server's speed, from one cell to the next.
     pub luck: f64,
     pub mishap: Option<Mishap>,
+    pub writer: Writer,
 }
 
 impl Model {
@@ -89,6 +91,7 @@ impl Model {
             behaviours: Vec::new(),
             luck: 0.0,
             mishap: None,
+            writer: Writer::default(),
         }
     }
 

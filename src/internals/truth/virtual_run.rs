@@ -3,17 +3,20 @@
 use super::model::Model;
 use super::traffic::Traffic;
 use super::virtual_cell::{self, CellOutcome};
+use super::virtual_check::VirtualProber;
 use crate::analysis;
 use crate::analysis::verdicts;
 use crate::answers;
 use crate::answers::compare::gate::Gate;
 use crate::answers::compare::{Answered, Comparison, Contender, Measured};
+use crate::campaign::outputs::checker::Checker;
 use crate::campaign::sequence::{Attempt, Rechecks, Sequence, Server};
 use crate::campaign::stop::StopRule;
 use crate::model::account::Account;
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
+use crate::model::output_check::{CheckLoad, Depth, OutputCheck, OutputVerdict};
 use crate::model::purpose::Purpose;
 use crate::model::record::Status;
 use crate::model::results::cell::CellResult;
@@ -45,6 +48,7 @@ struct VirtualRun<'a> {
     measured: Vec<Measured>,
     /// Speed checks go to its replicas in turn, as the cells' requests do.
     checked: Replicas<()>,
+    checker: Option<Checker>,
     begun: usize,
     is_broken: bool,
     seconds: f64,
@@ -73,6 +77,7 @@ pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
         name,
         measured: Vec::new(),
         checked: Replicas::new(&model.engine, Random::new(model.seed, name, u64::MAX).bits(), 0),
+        checker: None,
         begun: 0,
         is_broken: false,
         seconds: 0.0,
@@ -176,6 +181,27 @@ impl Server for VirtualRun<'_> {
             ended,
             tokens,
         )))
+    }
+
+    fn check_output(&mut self, cell: &CellResult, depth: Depth) -> Result<OutputCheck> {
+        let random = Random::new(self.model.seed, "output check", self.seconds.to_bits());
+        let mut prober = VirtualProber { model: self.model, random, seconds: self.seconds };
+        let work = &cell.settings.work;
+        let checker = self.checker.get_or_insert_with(|| {
+            Checker::new(&mut prober, CheckLoad::longest_reply(work))
+                .expect("a model is sound at concurrency 1")
+        });
+        let load = CheckLoad::new(work, cell.streams(), depth);
+        let (check, _) = checker.check(&mut prober, load)?;
+        if depth == Depth::Thorough && check.verdict != OutputVerdict::Corrupt {
+            prober.save_references(load);
+        }
+        self.seconds = prober.seconds;
+        for measured in self.measured.iter_mut().filter(|measured| measured.cell.id == cell.id) {
+            measured.cell.output_check = Some(check.clone());
+            verdicts::conclude(&mut measured.cell);
+        }
+        Ok(check)
     }
 
     fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()> {

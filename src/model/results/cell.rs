@@ -23,6 +23,7 @@ use crate::model::folder::CellStatus;
 use crate::model::goals::{Goals, Objective};
 use crate::model::launch::Started;
 use crate::model::metric::{E2E, TTFT};
+use crate::model::output_check::{OutputCheck, OutputVerdict};
 use crate::model::purpose::Purpose;
 use crate::model::server::Identity;
 use crate::model::shard::Shard;
@@ -64,6 +65,8 @@ pub struct CellResult {
     /// For how long it was measured, in seconds.
     pub measured_s: Option<f64>,
     pub speed_checks: Option<SpeedChecks>,
+    /// None without `--check-outputs`.
+    pub output_check: Option<OutputCheck>,
     /// Those of its server in the whole run. None if it had none.
     pub pauses: Option<Pauses>,
     /// From its own requests alone, and then allowing for all that is known of its server.
@@ -235,6 +238,21 @@ impl CellResult {
     pub fn has_changed(&self) -> bool {
         let saw_a_change = |checks: &SpeedChecks| !checks.is_current && !checks.are_unfinished();
         self.own_estimates.drift.is_some() || self.speed_checks.as_ref().is_some_and(saw_a_change)
+    }
+
+    pub fn has_corrupt_output(&self) -> bool {
+        self.output_check.as_ref().is_some_and(|check| check.verdict == OutputVerdict::Corrupt)
+    }
+
+    /// The requests in flight that stand for its load. A peak far above the mean was only a passing one.
+    pub fn streams(&self) -> u32 {
+        let never_pauses = self.settings.work.think_time.most.0 == 0;
+        if let Some(slots) = self.settings.load.closed_slots().filter(|_| never_pauses) {
+            return slots;
+        }
+        let twice_the_mean =
+            self.figures.mean_in_flight().map_or(f64::INFINITY, |mean| (2.0 * mean).ceil());
+        (self.peak_in_flight.unwrap_or(1) as f64).min(twice_the_mean).max(1.0) as u32
     }
 
     pub fn is_of_a_search(&self) -> bool {

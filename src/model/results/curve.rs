@@ -21,6 +21,8 @@ pub struct Curve {
     pub sweet_spot: Option<SweetSpot>,
     /// The highest load that meets the SLO; in an open loop without one, that is sustained.
     pub highest_within_slo: Option<Point>,
+    /// The highest load whose output check passed, below any that is corrupt.
+    pub correct_up_to: Option<Point>,
     /// At the usual speeds and the SLO's, as far as they lie between two levels.
     pub at_speeds: Vec<AtSpeed>,
     /// None unless some level meets an SLO.
@@ -101,6 +103,8 @@ pub struct Level {
     pub tpot_p50_ms: Option<Estimate>,
     /// It can bear an answer, and had at most 1% failures.
     pub usable: bool,
+    /// Its output is corrupt, or that of a lower level is.
+    pub corrupt: bool,
     /// It was also sustained, and met any SLO.
     pub passes: Verdict,
     /// A search left it before its figures were known. It is in no chart and no conclusion.
@@ -115,6 +119,9 @@ pub struct Level {
     /// The logarithm of its steady throughput, if the server served the load.
     #[serde(skip)]
     pub mean: Option<Mean>,
+    /// Where each of its repeats is in the results.
+    #[serde(skip)]
+    pub places: Vec<usize>,
     /// Where the repeat with the median throughput is in the results; the slower, if two share it.
     #[serde(skip)]
     pub typical: usize,

@@ -8,6 +8,8 @@ use serde::Serialize;
 pub enum Code {
     RequestsFailed,
     WarmupFailed,
+    CorruptOutput,
+    OutputUnchecked,
     InvalidReplies,
     TruncatedReplies,
     ClientBound,

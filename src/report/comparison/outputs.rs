@@ -29,6 +29,11 @@ pub fn sentence(comparison: &Comparison) -> Option<String> {
             "The output of {other} is that of {baseline} but for near-ties: they part in {ties} of \
              {all}, each time between tokens within {TIE} in log-probability"
         ),
+        Sameness::Differs if let Some(load) = &outputs.corrupt_at => {
+            format!(
+                "The output of {other} differs from that of {baseline}: one of the two is corrupt at {load}"
+            )
+        }
         Sameness::Differs => format!(
             "The output of {other} differs from that of {baseline}: in {beyond_a_tie} of {all}, they \
              part where there was no tie"

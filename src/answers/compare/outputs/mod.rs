@@ -3,12 +3,10 @@
 //! Greedy replies part even on one server, wherever two tokens are so nearly tied that the order of
 //! a sum decides. So what tells is not how often they part, but how near a tie it was.
 
-mod parting;
-
 use super::Measured;
-use crate::model::outputs::{Probe, Said};
+use crate::analysis::divergence::{self, Aligned, Margin, same_start};
+use crate::model::outputs::{Said, SavedPrompt};
 use crate::stats::quantile;
-use parting::{Aligned, Margin, same_start};
 use serde::Serialize;
 use std::collections::HashMap;
 
@@ -47,6 +45,9 @@ pub struct Outputs {
     pub median_margin: Option<f64>,
     /// If the verdict is unknown it is only an example, and has no margin.
     pub worst: Option<Parting>,
+    /// The first load at which the output check found either set-up corrupt. They then differ, whatever
+    /// these few replies show.
+    pub corrupt_at: Option<String>,
     /// Whether either set-up was run with `--check-outputs`.
     #[serde(skip)]
     pub was_asked: bool,
@@ -88,6 +89,7 @@ struct Evidence {
     failed_on_one: usize,
     trouble: Option<String>,
     failure: Option<String>,
+    corrupt_at: Option<String>,
 }
 
 impl Outputs {
@@ -101,6 +103,9 @@ impl Outputs {
         let mut evidence = Evidence::default();
         for theirs in cells {
             if let Some(ours) = counterpart(theirs, baseline) {
+                let corrupt = [ours, theirs].into_iter().find(|one| one.cell.has_corrupt_output());
+                let load = corrupt.map(|one| one.cell.settings.load.describe());
+                evidence.corrupt_at = evidence.corrupt_at.or(load);
                 evidence.add(&Witness::new(ours, baseline), &Witness::new(theirs, other));
             }
         }
@@ -128,8 +133,9 @@ impl<'a> Witness<'a> {
             one.cell.settings.work == settings.work && one.cell.settings.labels == settings.labels
         });
         let probes = || of_its_workload.clone().flat_map(|one| &one.probes);
-        let aligned =
-            |probe: &'a Probe| Some((&*probe.prompt, Aligned::new(probe.reference.as_ref()?)?));
+        let aligned = |probe: &'a SavedPrompt| {
+            Some((&*probe.prompt, Aligned::new(probe.reference.as_ref()?)?))
+        };
         let mut references: HashMap<_, _> = probes().filter_map(aligned).collect();
         let all = references.len() as f64;
         references.retain(|_, reference| reference.is_greedy());
@@ -179,19 +185,19 @@ impl Evidence {
         &mut self,
         replies: [&Said; 2],
         references: [Option<&Aligned>; 2],
-        probe: &Probe,
+        probe: &SavedPrompt,
         theirs: &Witness,
     ) {
         self.replies += 1;
         self.counted_apart += usize::from(are_counted_apart(replies, references));
-        let Some(place) = parting::place(replies[0], replies[1]) else {
+        let Some(place) = divergence::place(replies[0], replies[1]) else {
             self.identical += 1;
             return;
         };
         // The other's log-probabilities show a tie as well, where the baseline has none.
         let margin = references.into_iter().flatten().find_map(|one| one.margin(replies, place));
         let load = theirs.measured.cell.settings.load.describe();
-        let parting = Parting::new(replies, place, probe, load);
+        let parting = Parting::new(replies, probe, load);
         match margin {
             Some(Margin::AtLeast(..=TIE)) | None => self.unjudged.push(parting),
             Some(margin) => self.partings.push(Parting {
@@ -205,12 +211,12 @@ impl Evidence {
     /// Whether each set-up was run with `--check-outputs`.
     fn into_outputs(mut self, checked: [bool; 2]) -> Outputs {
         self.partings.sort_by(|a, b| a.margin.unwrap_or(0.0).total_cmp(&b.margin.unwrap_or(0.0)));
-        let reason = self.why_unknown(checked);
+        let reason = self.why_unknown(checked).filter(|_| self.corrupt_at.is_none());
         let margins: Vec<f64> = self.partings.iter().filter_map(|parting| parting.margin).collect();
         let ties = margins.partition_point(|&margin| margin <= TIE);
         let verdict = if reason.is_some() {
             Sameness::Unknown
-        } else if ties < margins.len() {
+        } else if ties < margins.len() || self.corrupt_at.is_some() {
             Sameness::Differs
         } else if self.identical < self.replies {
             Sameness::TiesOnly
@@ -234,6 +240,7 @@ impl Evidence {
                 let example = self.unjudged.into_iter().chain(self.partings).next();
                 example.map(|parting| Parting { margin: None, is_lower_bound: false, ..parting })
             },
+            corrupt_at: self.corrupt_at,
             was_asked: checked.contains(&true),
         }
     }
@@ -272,20 +279,15 @@ fn are_counted_apart(replies: [&Said; 2], references: [Option<&Aligned>; 2]) -> 
 }
 
 impl Parting {
-    fn new(replies: [&Said; 2], place: usize, probe: &Probe, load: String) -> Self {
-        // The whole word is shown with each reply.
-        let same = &replies[0].text[..replies[0].text.floor_char_boundary(place)];
-        let word_start = same.trim_end_matches(|c: char| c.is_ascii_alphanumeric());
-        let shared = word_start.strip_suffix(' ').unwrap_or(word_start);
-        let skipped = shared.chars().count().saturating_sub(CHARACTERS_SHOWN);
-        let [baseline, other] = replies
-            .map(|reply| reply.text[shared.len()..].chars().take(CHARACTERS_SHOWN).collect());
+    fn new(replies: [&Said; 2], probe: &SavedPrompt, load: String) -> Self {
+        let (shared, [baseline, other]) =
+            divergence::around(replies.map(|reply| &*reply.text), CHARACTERS_SHOWN);
         Self {
             margin: None,
             is_lower_bound: false,
             load,
             prompt_end: probe.prompt_end.clone(),
-            shared: shared.chars().skip(skipped).collect(),
+            shared,
             baseline,
             other,
         }

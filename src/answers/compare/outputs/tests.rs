@@ -26,7 +26,7 @@ fn run(text: &str, reference: Option<Reference>) -> Vec<Measured> {
         reached_its_limit: text.ends_with('…'),
         input_tokens: Some(10),
     };
-    let probe = Probe { reply: Some(reply), reference, ..Probe::default() };
+    let probe = SavedPrompt { reply: Some(reply), reference, ..SavedPrompt::default() };
     vec![Measured { cell: CellResult::default(), requests: Vec::new(), probes: vec![probe] }]
 }
 
@@ -115,8 +115,12 @@ fn a_prompt_that_only_one_answers_is_not_passed_over() {
     let with_more = |more: Option<Said>| {
         let mut run = run("Same", None);
         let same = run[0].probes[0].clone();
-        run[0].probes.push(Probe { prompt: "2".to_owned(), ..same });
-        run[0].probes.push(Probe { prompt: "3".to_owned(), reply: more, ..Probe::default() });
+        run[0].probes.push(SavedPrompt { prompt: "2".to_owned(), ..same });
+        run[0].probes.push(SavedPrompt {
+            prompt: "3".to_owned(),
+            reply: more,
+            ..SavedPrompt::default()
+        });
         run
     };
     assert_eq!(judge(&with_more(Some(Said::default())), &with_more(None)).0, Sameness::Unknown);
@@ -131,4 +135,20 @@ fn a_tool_call_is_judged_without_its_wrapping() {
     let baseline = run(&call.text.clone(), Some(call));
     let other = run(r#"weather{"in"="Rome"}"#, None);
     assert_eq!(judge(&baseline, &other), (Sameness::Differs, Some(3.0)));
+}
+
+/// llama.cpp lists, for a character of three byte tokens, only what could have been its last byte.
+#[test]
+fn the_margin_inside_a_character_is_known_only_at_its_last_byte() {
+    let korean = || {
+        let byte = |byte: u8, logprob| (Token::Bytes(vec![byte]), logprob);
+        let likeliest = vec![byte(0x84, -1.0), byte(0x88, -1.25), byte(0x94, -11.0)];
+        let mut reference = reference("A/B:5| /x:7");
+        reference.tokens.push(Choice { token: Token::Text("아".into()), likeliest });
+        run("A 아", Some(Reference { text: "A 아".into(), ..reference }))
+    };
+    assert_eq!(judge(&korean(), &run("A 안", None)), (Sameness::TiesOnly, Some(0.25)));
+    assert_eq!(judge(&korean(), &run("A 여", None)), (Sameness::Unknown, None));
+    let by_the_other = Some(reference("A/B:5| /x:7|여/아:0.07"));
+    assert_eq!(judge(&korean(), &run("A 여", by_the_other)), (Sameness::TiesOnly, Some(0.07)));
 }

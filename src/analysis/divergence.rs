@@ -1,6 +1,6 @@
-//! Where two replies first part, and how far from the likeliest token one of them went there.
+//! Where two replies first diverge, and how far from the likeliest token one of them went there.
 
-use crate::model::outputs::{Choice, Reference, Said};
+use crate::model::outputs::{Choice, Reference, Said, Token};
 
 /// Greedy decoding takes the likeliest token. One that took a token this much less likely was
 /// under a penalty or a grammar, and its log-probabilities do not show what was a tie.
@@ -31,7 +31,9 @@ pub struct Aligned<'a> {
 struct Placed<'a> {
     start: usize,
     end: usize,
-    choice: &'a Choice,
+    token: &'a [u8],
+    /// Empty if the server gave none.
+    likeliest: &'a [(Token, f64)],
 }
 
 /// The first byte at which they differ. None if they do not, as far as their limits let them go.
@@ -48,26 +50,24 @@ impl<'a> Aligned<'a> {
         let text = reference.text.as_bytes();
         let mut tokens = Vec::new();
         let mut start = 0;
-        for choice in &reference.tokens {
+        for (token, likeliest) in reference.tokens.iter().flat_map(parts) {
             // A think tag is in no text, and nor is the white space around one.
-            let token = choice.token.bytes();
             let shown =
                 [token, token.trim_ascii()].into_iter().find(|it| text[start..].starts_with(it));
             // The last may also close the wrapping of a tool call.
             let closes_it = token.starts_with(&text[start..]);
             let end = if closes_it { text.len() } else { start + shown.map_or(0, <[u8]>::len) };
-            tokens.push(Placed { start, end, choice });
+            tokens.push(Placed { start, end, token, likeliest });
             start = end;
         }
         (start == text.len() && !tokens.is_empty()).then_some(Self { text, tokens })
     }
 
     pub fn is_greedy(&self) -> bool {
-        self.tokens.iter().all(|Placed { choice, .. }| {
-            let Some(&(_, best)) = choice.likeliest.first() else { return true };
-            let mut near_the_best =
-                choice.likeliest.iter().filter(|(_, it)| best - it <= GREEDY_WITHIN);
-            near_the_best.any(|(token, _)| *token == choice.token)
+        self.tokens.iter().all(|Placed { token, likeliest, .. }| {
+            let Some(&(_, best)) = likeliest.first() else { return true };
+            let mut near_the_best = likeliest.iter().filter(|(_, it)| best - it <= GREEDY_WITHIN);
+            near_the_best.any(|(other, _)| other.bytes() == *token)
         })
     }
 
@@ -110,9 +110,24 @@ impl<'a> Aligned<'a> {
         if last.end == place && last.start < place {
             return None;
         }
-        let [(_, best), .., (_, least)] = &last.choice.likeliest[..] else { return None };
+        if near.clone().any(|token| token.likeliest.is_empty()) {
+            return None;
+        }
+        let [(_, best), .., (_, least)] = last.likeliest else { return None };
         Some(Margin::AtLeast(best - least))
     }
+}
+
+/// A choice's tokens, each with its likeliest. llama.cpp joins the tokens of one character into one choice,
+/// and gives the log-probabilities of only the last.
+fn parts(choice: &Choice) -> impl Iterator<Item = (&[u8], &[(Token, f64)])> {
+    let whole = choice.token.bytes();
+    let ends_a_character = |(token, _): &&(Token, f64)| matches!(token, Token::Bytes(_));
+    let best = choice.likeliest.first().filter(ends_a_character);
+    let first_bytes =
+        best.and_then(|(last, _)| whole.strip_suffix(last.bytes())).unwrap_or_default();
+    let first = (!first_bytes.is_empty()).then_some((first_bytes, &[][..]));
+    first.into_iter().chain([(&whole[first_bytes.len()..], &choice.likeliest[..])])
 }
 
 impl Placed<'_> {
@@ -126,8 +141,8 @@ impl Placed<'_> {
             _ if is_passed && self.start + token.len() <= place => false,
             _ => !token.is_empty() && rest.starts_with(token),
         };
-        let likeliest = &self.choice.likeliest;
-        let mut others = likeliest.iter().filter(|(token, _)| *token != self.choice.token);
+        let likeliest = self.likeliest;
+        let mut others = likeliest.iter().filter(|(token, _)| token.bytes() != self.token);
         let (_, logprob) = others.find(|(token, _)| fits(token.bytes()))?;
         Some(likeliest[0].1 - logprob)
     }
@@ -136,4 +151,16 @@ impl Placed<'_> {
 /// How many bytes two texts have in common at their start.
 pub fn same_start(first: &[u8], second: &[u8]) -> usize {
     first.iter().zip(second).take_while(|(a, b)| a == b).count()
+}
+
+/// The end of what two texts share, from the start of a word, and the start of what each has next. Each
+/// has at most so many characters.
+pub fn around(texts: [&str; 2], characters: usize) -> (String, [String; 2]) {
+    let place = same_start(texts[0].as_bytes(), texts[1].as_bytes());
+    let same = &texts[0][..texts[0].floor_char_boundary(place)];
+    let word_start = same.trim_end_matches(|c: char| c.is_ascii_alphanumeric());
+    let shared = word_start.strip_suffix(' ').unwrap_or(word_start);
+    let skipped = shared.chars().count().saturating_sub(characters);
+    let rests = texts.map(|text| text[shared.len()..].chars().take(characters).collect());
+    (shared.chars().skip(skipped).collect(), rests)
 }

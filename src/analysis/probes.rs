@@ -1,0 +1,141 @@
+//! Judging the reply to a probe against the same server's reply at concurrency 1.
+
+use super::divergence::{self, Aligned, Margin};
+use crate::model::output_check::Damage;
+use crate::model::outputs::{Reference, Said};
+use crate::model::repetition;
+use crate::stats::policy::CONFIDENT_MARGIN;
+use std::collections::HashSet;
+
+/// Without log-probabilities, a copy may have had near-ties if it differs in no more than this many
+/// characters, which is a word or two, or this share of them.
+const CHARACTERS_OF_A_SLIP: usize = 16;
+const SHARE_OF_SLIPS: f64 = 0.05;
+
+/// A text is foreign if less than this share of its runs of three bytes is in the passages or the reference.
+/// Other prose in the same language has over half. Fewer bytes than the second number show nothing.
+const FAMILIAR_SHARE: f64 = 0.3;
+const SHORTEST_FOREIGN: usize = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Finding {
+    Same,
+    NearTie,
+    /// It diverges, and nothing shows whether the model was confident there.
+    Unjudged,
+    Corrupt(Damage),
+}
+
+/// What a probe's reply is judged against.
+pub struct Expectation<'a> {
+    pub passage: &'a str,
+    pub reference: &'a Said,
+    /// Those of the reference, if the server gave any.
+    pub logprobs: Option<&'a Reference>,
+    /// The codes of the other probes, and all the text that passages are made of.
+    pub other_codes: &'a [&'a str],
+    pub sentences: &'a str,
+}
+
+/// Whether the reply is the passage, as far as its limit let it go.
+pub fn is_a_copy(reply: &Said, passage: &str) -> bool {
+    let is_cut_short =
+        reply.reached_its_limit && !reply.text.is_empty() && passage.starts_with(&reply.text);
+    is_cut_short || reply.text.starts_with(passage)
+}
+
+/// Whether a reply has nothing in it that another reply could be compared with.
+pub fn is_degenerate(reply: &Said) -> bool {
+    reply.text.trim().is_empty() || repetition::is_one_character(&reply.text)
+}
+
+impl Expectation<'_> {
+    pub fn judge(&self, reply: &Said) -> Finding {
+        // What a model writes after the whole passage is not certain.
+        if reply.text.starts_with(self.passage) {
+            return Finding::Same;
+        }
+        let Some(place) = divergence::place(self.reference, reply) else { return Finding::Same };
+        let damage = self.damage(reply, place);
+        if damage == Damage::OtherRequest {
+            return Finding::Corrupt(damage);
+        }
+        match self.margin(reply, place) {
+            Some(margin) if margin.value() > CONFIDENT_MARGIN => Finding::Corrupt(damage),
+            Some(Margin::Exactly(_)) => Finding::NearTie,
+            _ if self.was_copying_at(place) && self.has_only_slips(reply, place) => {
+                Finding::NearTie
+            }
+            _ if self.was_copying_at(place) && !self.has_only_whole_sentences(reply, damage) => {
+                Finding::Corrupt(damage)
+            }
+            _ if self.is_plainly_broken(reply, place, damage) => Finding::Corrupt(damage),
+            _ => Finding::Unjudged,
+        }
+    }
+
+    fn margin(&self, reply: &Said, place: usize) -> Option<Margin> {
+        let aligned = Aligned::new(self.logprobs?).filter(Aligned::is_greedy)?;
+        aligned.margin([self.reference, reply], place)
+    }
+
+    fn was_copying_at(&self, place: usize) -> bool {
+        is_a_copy(self.reference, self.passage) && place < self.passage.len()
+    }
+
+    fn damage(&self, reply: &Said, place: usize) -> Damage {
+        let text = &reply.text;
+        if text.trim().is_empty() {
+            Damage::Empty
+        } else if self
+            .other_codes
+            .iter()
+            .any(|code| text.contains(code) && !self.reference.text.contains(code))
+        {
+            Damage::OtherRequest
+        } else if repetition::loops(text) && !repetition::loops(&self.reference.text) {
+            Damage::Loop
+        } else if place == text.len() {
+            Damage::EndsEarly
+        } else {
+            Damage::WrongText
+        }
+    }
+
+    /// Whether the reply goes on copying, with a word changed here and there. No tie gives a special token.
+    fn has_only_slips(&self, reply: &Said, place: usize) -> bool {
+        let start = self.passage.floor_char_boundary(place);
+        let rest = &reply.text[start..];
+        let expected = &self.passage[start..];
+        let length = if reply.reached_its_limit { rest.len() } else { expected.len() };
+        let expected = &expected[..expected.floor_char_boundary(length)];
+        let allowed =
+            CHARACTERS_OF_A_SLIP.max((SHARE_OF_SLIPS * expected.chars().count() as f64) as usize);
+        !rest.contains(['<', char::REPLACEMENT_CHARACTER])
+            && strsim::levenshtein(rest, expected) <= allowed
+    }
+
+    /// Whether the reply only skips sentences, or stops after one, as a small model may at a near-tie.
+    fn has_only_whole_sentences(&self, reply: &Said, damage: Damage) -> bool {
+        let is_whole = |sentence: &str| {
+            self.passage.contains(sentence) && (sentence.ends_with('.') || reply.reached_its_limit)
+        };
+        matches!(damage, Damage::EndsEarly | Damage::WrongText)
+            && reply.text.split_inclusive('.').all(is_whole)
+    }
+
+    /// For a model that does not copy, and gives no log-probabilities.
+    fn is_plainly_broken(&self, reply: &Said, place: usize, damage: Damage) -> bool {
+        let rest = &reply.text.as_bytes()[place..];
+        let known: HashSet<&[u8]> = [self.sentences, &self.reference.text]
+            .iter()
+            .flat_map(|text| text.as_bytes().windows(3))
+            .collect();
+        let familiar = rest.windows(3).filter(|run| known.contains(run)).count();
+        let is_foreign = rest.len() >= SHORTEST_FOREIGN
+            && (familiar as f64) < FAMILIAR_SHARE * rest.len() as f64;
+        is_foreign
+            || damage == Damage::Empty
+            || (damage == Damage::Loop && repetition::has_short_loop(&reply.text))
+    }
+}

@@ -1,0 +1,141 @@
+//! `--check-outputs` on a real server: running a level's load again with probes in it, and saving what they show.
+
+pub mod checker;
+mod prober;
+mod prompts;
+mod same_server;
+
+use super::measure;
+use super::visit::Visit;
+use crate::model::output_check::{BadReply, CheckLoad, Depth, OutputCheck, OutputVerdict};
+use crate::model::results::cell::CellResult;
+use crate::model::time;
+use crate::model::work::Work;
+use crate::server::check::Subject;
+use crate::server::greedy::Greedy;
+use crate::server::session::Session;
+use crate::sys::clock;
+use crate::workload::Workload;
+use crate::workload::probes::all_sentences;
+use anyhow::Result;
+use checker::Checker;
+use itertools::Itertools;
+use prober::ServerProber;
+use prompts::Prompts;
+
+/// What one server's checks keep from level to level.
+#[derive(Default)]
+pub(super) struct OutputChecks {
+    checkers: Vec<(Work, Checker)>,
+    /// The workloads whose finished cells were found to be of this server.
+    recognised: Vec<Work>,
+}
+
+impl OutputChecks {
+    pub fn check<'a>(
+        &mut self,
+        visit: &Visit<'a>,
+        session: &mut Session<'a>,
+        cell: &CellResult,
+        depth: Depth,
+    ) -> Result<OutputCheck> {
+        let start = clock::now();
+        let run = visit.run;
+        let settings = &cell.settings;
+        let server = session.check(&Subject::of(&settings.work), run.progress).identity.clone();
+        if let Some((_, failure)) = measure::change_of_server(visit, settings, &server)? {
+            return Ok(OutputCheck::unknown(failure.message));
+        }
+        if cell.output_check.is_none() && !self.recognised.contains(&settings.work) {
+            same_server::require(visit, session, &settings.work)?;
+            self.recognised.push(settings.work.clone());
+        }
+        let salt = format!("{}-check-{depth:?}", visit.scenario.salt_or(&run.salt));
+        let prepared =
+            session.prepare(settings, visit.inputs.of(&settings.work), &salt, run.progress)?;
+        let primed = match prepared {
+            Ok(workload) => session.prime(&workload, run.progress)?.map(|_| workload),
+            Err(obstacle) => Err(obstacle),
+        };
+        let workload = match primed {
+            Ok(workload) => workload,
+            Err((_, failure)) => return Ok(OutputCheck::unknown(failure.to_string())),
+        };
+        let is_private = workload.is_private();
+        let load = CheckLoad::new(&settings.work, cell.streams(), depth);
+        let prompts = Prompts::new(
+            Greedy::new(visit.target, &run.plan.secrets, &workload.template),
+            &workload,
+            load.prompts,
+        )?;
+        let greedy = for_probes(visit, session, &workload);
+        let mut prober = ServerProber {
+            visit,
+            session,
+            server: &server,
+            cell: settings,
+            greedy,
+            workload: Some(workload),
+            prompts,
+        };
+
+        let checker = match self.checker(&mut prober, &settings.work) {
+            Ok(checker) => checker,
+            Err(reason) => return Ok(OutputCheck::unknown(reason)),
+        };
+        let (mut check, divergent) = checker.check(&mut prober, load)?;
+        let mut prompts = prober.prompts;
+        if depth == Depth::Thorough && check.verdict != OutputVerdict::Corrupt {
+            visit.show_status("Saving log-probabilities, for `inferload compare`");
+            prompts.add_references(&session.client, load.streams as usize)?;
+        }
+        if run.interrupt.is_raised() {
+            return Ok(OutputCheck::unknown("the run was interrupted"));
+        }
+        run.folder.write_lines(&run.folder.outputs_path(&cell.id), &prompts.saved)?;
+        run.folder.write_lines(&run.folder.probes_path(&cell.id), &divergent)?;
+        if is_private && let Some(example) = &mut check.example {
+            hide_other_words(example);
+        }
+        Ok(OutputCheck { duration_s: time::seconds(clock::now() - start), ..check })
+    }
+
+    /// References that could not be had are tried for again at the next level.
+    fn checker(&mut self, prober: &mut ServerProber, work: &Work) -> Result<&mut Checker, String> {
+        let place = match self.checkers.iter().position(|(known, _)| known == work) {
+            Some(place) => place,
+            None => {
+                prober.visit.show_status("Getting the output check's references, at concurrency 1");
+                self.checkers
+                    .push((work.clone(), Checker::new(prober, CheckLoad::longest_reply(work))?));
+                self.checkers.len() - 1
+            }
+        };
+        Ok(&mut self.checkers[place].1)
+    }
+}
+
+/// Reasoning is full of near-ties, so probes turn it off where the server takes that setting.
+fn for_probes<'a>(visit: &Visit<'a>, session: &mut Session, workload: &Workload) -> Greedy<'a> {
+    let run = visit.run;
+    let mut work = workload.cell.work.clone();
+    work.generation.temperature = 0.0;
+    work.generation.thinking = workload.template.api.converses().then_some(false);
+    let template =
+        session.template_for(&work, run.progress).unwrap_or_else(|_| (*workload.template).clone());
+    Greedy::new(visit.target, &run.plan.secrets, &template).for_copying()
+}
+
+/// A corrupt reply may have text from the user's own requests, which must stay out of reports.
+fn hide_other_words(example: &mut BadReply) {
+    let sentences = all_sentences();
+    let known =
+        |text: &str| text.split(|c: char| !c.is_alphanumeric()).map(str::to_owned).collect_vec();
+    let known = [known(&sentences), known(&example.reference)].concat();
+    let parts = example.reply.chars().chunk_by(|c| c.is_alphanumeric());
+    let shown = parts.into_iter().map(|(is_a_word, characters)| {
+        let part: String = characters.collect();
+        if is_a_word && !known.contains(&part) { "***".to_owned() } else { part }
+    });
+    example.reply = shown.collect();
+}

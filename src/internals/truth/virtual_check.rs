@@ -1,0 +1,123 @@
+//! An output check's requests against a model server, in virtual time.
+
+use super::model::Model;
+use super::writer::Batch;
+use crate::campaign::outputs::checker::{Outcome, Prober};
+use crate::model::output_check::{CheckLoad, Entry};
+use crate::model::outputs::MOST_TOKENS;
+use crate::model::time::{self, Nanos};
+use crate::random::Random;
+use crate::sim::batch::Request;
+use crate::sim::replicas::Replicas;
+use crate::workload::probes::Probe;
+use anyhow::Result;
+use std::collections::BTreeMap;
+
+/// A probe's prompt has its passage twice, and this many tokens more.
+const TOKENS_AROUND_A_PASSAGE: u32 = 60;
+const BYTES_PER_TOKEN: u32 = 3;
+
+pub struct VirtualProber<'a> {
+    pub model: &'a Model,
+    pub random: Random,
+    /// The server's age, which each request adds to.
+    pub seconds: f64,
+}
+
+/// A request's tokens in and out, and its place among those that a loop waits for.
+type Sizes = (u32, u32, Option<usize>);
+
+impl VirtualProber<'_> {
+    /// Takes the time of asking for the log-probabilities of the workload's own prompts.
+    pub fn save_references(&mut self, load: CheckLoad) {
+        let input_tokens = self.model.input_tokens;
+        let requests =
+            (0..load.prompts as usize).map(|place| (input_tokens, MOST_TOKENS, Some(place)));
+        self.closed_loop(load.streams, requests, load.prompts as usize);
+    }
+
+    /// Runs until so many requests that have a place have ended. Gives the largest batch of each.
+    fn closed_loop(
+        &mut self,
+        streams: u32,
+        mut requests: impl Iterator<Item = Sizes>,
+        wanted: usize,
+    ) -> Vec<u32> {
+        let settings = &self.model.engine;
+        let mut engine = Replicas::new(settings, self.random.bits(), (self.seconds * 1e9) as Nanos);
+        let (mut free, mut now) = (streams as usize, 0);
+        let mut batches = vec![0; wanted];
+        let mut left = wanted;
+        while left > 0 {
+            for (input_tokens, output_tokens, owner) in
+                requests.by_ref().take(std::mem::take(&mut free))
+            {
+                let (eligible, seed) = (now + settings.latency.0, self.random.bits());
+                let request = Request {
+                    owner,
+                    eligible,
+                    input_tokens,
+                    output_tokens,
+                    blocks: Vec::new(),
+                    reads_cache: false,
+                    seed,
+                };
+                engine.submit(request, now);
+            }
+            now = engine.wake().expect("a request is in flight");
+            let mut size = 0;
+            let mut finished = BTreeMap::new();
+            engine.advance(now, |owner, progress| {
+                size += 1;
+                free += usize::from(progress.has_finished);
+                finished.extend(owner.map(|place| (place, progress.has_finished)));
+                true
+            });
+            for (place, has_finished) in finished {
+                batches[place] = batches[place].max(size);
+                left -= usize::from(has_finished);
+            }
+        }
+        self.seconds += time::seconds(now);
+        batches
+    }
+}
+
+fn prompt_tokens(probe: &Probe) -> u32 {
+    2 * probe.passage.len() as u32 / BYTES_PER_TOKEN + TOKENS_AROUND_A_PASSAGE
+}
+
+impl Prober for VirtualProber<'_> {
+    fn context(&self) -> Option<u64> {
+        None
+    }
+
+    fn ask_alone(&mut self, probe: &Probe, limit: u32) -> Outcome {
+        self.closed_loop(1, [(prompt_tokens(probe), limit, Some(0))].into_iter(), 1);
+        Ok(self.model.writer.alone(self.model.seed, probe, limit))
+    }
+
+    fn ask_under_load(
+        &mut self,
+        load: CheckLoad,
+        probes: &[(Probe, u32)],
+    ) -> Result<Vec<Option<Outcome>>> {
+        let Model { seed, writer, input_tokens, output_tokens, .. } = *self.model;
+        let sizes = |entry| match entry {
+            Entry::Background => (input_tokens, output_tokens.min(load.longest_background()), None),
+            Entry::Placeholder => (1, 1, None),
+            Entry::Question(place) => match probes.get(place) {
+                Some((probe, limit)) => (prompt_tokens(probe), *limit, Some(place)),
+                None => (input_tokens, MOST_TOKENS, Some(place)),
+            },
+        };
+        let batches = self.closed_loop(load.streams, load.entries().map(sizes), load.questions());
+        let reply = |((probe, limit), size): (&(Probe, u32), u32)| {
+            let others = probes.iter().map(|(other, _)| other).filter(|other| *other != probe);
+            let neighbour = *self.random.pick(&Vec::from_iter(others));
+            let batch = Batch { size, neighbour, usual_reply_tokens: output_tokens };
+            Some(Ok(writer.under_load(seed, probe, *limit, &batch, &mut self.random)))
+        };
+        Ok(probes.iter().zip(batches).map(reply).collect())
+    }
+}

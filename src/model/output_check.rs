@@ -1,0 +1,173 @@
+//! The output check of one level: what it sends, and what it found.
+
+use super::work::Work;
+use crate::stats::policy::{
+    BACKGROUND_EVERY, BRIEF_SHARE, LONGEST_PROBE, SHORTEST_PROBE, THOROUGH_PROBES,
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputVerdict {
+    Ok,
+    Corrupt,
+    #[default]
+    Unknown,
+}
+
+/// How much a check sends. Corruption grows with the load, so the highest correct level vouches for the
+/// levels below it, and only that level needs the full sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Depth {
+    #[default]
+    Brief,
+    Thorough,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutputCheck {
+    pub verdict: OutputVerdict,
+    /// Why it is unknown.
+    pub reason: Option<String>,
+    /// Otherwise its requests failed, or it was never made, and `--resume` makes it again.
+    pub is_complete: bool,
+    pub depth: Depth,
+    /// The requests in flight, and the limit on each probe's reply.
+    pub concurrency: u32,
+    pub reply_tokens: u32,
+    /// The probes that were answered. Those that the next three do not count equal their references.
+    pub probes: u32,
+    pub corrupt: u32,
+    pub near_ties: u32,
+    pub unjudged: u32,
+    /// The probes that got an error.
+    pub failed: u32,
+    pub duration_s: f64,
+    pub example: Option<BadReply>,
+}
+
+impl OutputCheck {
+    pub fn unknown(reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..Self::default() }
+    }
+}
+
+/// A corrupt reply beside its reference, around the place where they diverge.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BadReply {
+    pub damage: Damage,
+    pub language: Language,
+    /// The end of the text that both have, and the start of what each has next.
+    pub shared: String,
+    pub reference: String,
+    pub reply: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Damage {
+    Empty,
+    EndsEarly,
+    Loop,
+    /// It has the code of another probe.
+    OtherRequest,
+    WrongText,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Language {
+    English,
+    Korean,
+}
+
+impl Language {
+    pub const ALL: [Self; 2] = [Self::English, Self::Korean];
+}
+
+/// The closed loop that a check runs.
+#[derive(Clone, Copy, Debug)]
+pub struct CheckLoad {
+    pub depth: Depth,
+    pub streams: u32,
+    pub probes: u32,
+    /// The limit on each probe's reply.
+    pub reply_tokens: u32,
+    /// How many of the workload's own prompts follow the probes, for `compare`.
+    pub prompts: u32,
+}
+
+/// One request of that loop.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Entry {
+    /// One of the level's own requests, whose reply is not read.
+    Background,
+    /// A request for one token. It holds a slot, so that a question arrives only once the load is full.
+    Placeholder,
+    /// A probe, or after those a prompt, by its place among them all.
+    Question(usize),
+}
+
+impl CheckLoad {
+    pub fn new(work: &Work, streams: u32, depth: Depth) -> Self {
+        let longest = Self::longest_reply(work);
+        let most_prompts = super::outputs::PROMPTS;
+        if depth == Depth::Thorough {
+            return Self {
+                depth,
+                streams,
+                probes: THOROUGH_PROBES,
+                reply_tokens: longest,
+                prompts: most_prompts,
+            };
+        }
+        Self {
+            depth,
+            streams,
+            probes: (streams / 2).clamp(Language::ALL.len() as u32, THOROUGH_PROBES),
+            reply_tokens: SHORTEST_PROBE.max((f64::from(longest) * BRIEF_SHARE) as u32),
+            prompts: (streams / 4).clamp(1, most_prompts),
+        }
+    }
+
+    /// The limit on the replies of a thorough check, and of the references.
+    pub fn longest_reply(work: &Work) -> u32 {
+        let asked = work.output_tokens.as_ref().map_or(LONGEST_PROBE, |length| length.most());
+        asked.clamp(SHORTEST_PROBE, LONGEST_PROBE)
+    }
+
+    pub fn questions(self) -> usize {
+        (self.probes + self.prompts) as usize
+    }
+
+    /// The level's own requests outlast the questions beside them, and do not hold their slots for much longer.
+    pub fn longest_background(self) -> u32 {
+        2 * self.reply_tokens
+    }
+
+    /// The requests in the order in which they take free slots, without end.
+    pub fn entries(self) -> impl Iterator<Item = Entry> {
+        let every = BACKGROUND_EVERY as usize;
+        let free = self.streams as usize - self.streams as usize / every;
+        let placeholders = free.min(self.questions());
+        let mut entries = vec![Entry::Background; self.streams as usize - placeholders];
+        entries.resize(self.streams as usize, Entry::Placeholder);
+        for question in 0..self.questions() {
+            // The first questions have the opening's own requests beside them.
+            if question >= free && question % (every - 1) == 0 && self.streams as usize >= every {
+                entries.push(Entry::Background);
+            }
+            entries.push(Entry::Question(question));
+        }
+        entries.into_iter().chain(std::iter::repeat(Entry::Background))
+    }
+
+    /// Roughly how many decoding steps the loop takes.
+    pub fn steps(self) -> f64 {
+        let slots = f64::from(self.streams - self.streams / BACKGROUND_EVERY);
+        let tokens = self.probes * self.reply_tokens + self.prompts * super::outputs::MOST_TOKENS;
+        (f64::from(tokens) / slots).max(self.reply_tokens.into())
+    }
+}

@@ -1,0 +1,119 @@
+//! Greedy replies, asked for outside any measurement.
+
+use super::brief::{self, Refusal};
+use crate::model::outputs::{Reference, Token};
+use crate::plan::target::Target;
+use crate::protocol::ask::Ask;
+use crate::protocol::reply::Reply;
+use crate::protocol::template::Template;
+use crate::secret::Secrets;
+use crate::transport::Client;
+use serde_json::Value;
+
+/// The likeliest tokens that are asked for at each place. Servers allow up to 20.
+const ALTERNATIVES: u32 = 10;
+
+/// The user's own fields that would keep a reply from being the model's likeliest.
+const NOT_GREEDY: [&str; 3] = ["temperature", "ignore_eos", "min_tokens"];
+
+/// The user's own fields that would keep the model from copying a passage.
+const AGAINST_COPYING: [&str; 13] = [
+    "response_format",
+    "structured_outputs",
+    "json_schema",
+    "grammar",
+    "tools",
+    "tool_choice",
+    "stop",
+    "stop_sequences",
+    "frequency_penalty",
+    "presence_penalty",
+    "repetition_penalty",
+    "repeat_penalty",
+    "logit_bias",
+];
+
+/// Sends requests in which nothing forces the length, or lets chance choose the tokens.
+#[derive(Clone)]
+pub struct Greedy<'a> {
+    pub target: &'a Target,
+    pub secrets: &'a Secrets,
+    pub template: Template,
+}
+
+impl<'a> Greedy<'a> {
+    pub fn new(target: &'a Target, secrets: &'a Secrets, template: &Template) -> Self {
+        let mut template = template.clone();
+        template.generation.temperature = 0.0;
+        template.extra.retain(|name, _| !NOT_GREEDY.contains(&name.as_str()));
+        Self { target, secrets, template }
+    }
+
+    /// The same without any format, tool or penalty.
+    pub fn for_copying(mut self) -> Self {
+        self.template.extra.retain(|name, _| !AGAINST_COPYING.contains(&name.as_str()));
+        self
+    }
+
+    pub fn send(&self, client: &Client, ask: &Ask, limit: u32) -> Result<Reply, String> {
+        self.send_with(client, &self.template, ask, limit)
+    }
+
+    /// It is not streamed, since llama.cpp streams no log-probabilities where there are tools.
+    pub fn send_for_logprobs(
+        &self,
+        client: &Client,
+        ask: &Ask,
+        limit: u32,
+    ) -> Result<(Reply, Reference), String> {
+        let api = self.template.api;
+        let Some(logprobs) = &api.logprobs else {
+            return Err(format!("--api {} gives no log-probabilities, and chat does", api.name));
+        };
+        let mut template = Template { stream: false, ..self.template.clone() };
+        if let Value::Object(members) = (logprobs.ask)(ALTERNATIVES) {
+            template.extra.extend(members);
+        }
+        let reply = self.send_with(client, &template, ask, limit)?;
+        let text = reply.text().bare();
+        if self.secrets.scrub(&text) != text {
+            return Err("the reply has a secret in it".to_owned());
+        }
+        let mut tokens = (logprobs.read)(&serde_json::from_slice(&reply.body).unwrap_or_default());
+        for choice in &mut tokens {
+            let others = choice.likeliest.iter_mut().map(|(token, _)| token);
+            others.chain([&mut choice.token]).for_each(|token| self.scrub(token));
+        }
+        Ok((reply, Reference { text, tokens }))
+    }
+
+    fn send_with(
+        &self,
+        client: &Client,
+        template: &Template,
+        ask: &Ask,
+        limit: u32,
+    ) -> Result<Reply, String> {
+        match brief::send(client, self.target, template, ask.clone(), limit) {
+            Ok(answer) => Ok(answer.reply),
+            Err(Refusal { failure, .. }) => Err(self.secrets.scrub(&failure.to_string())),
+        }
+    }
+
+    fn scrub(&self, token: &mut Token) {
+        let text = String::from_utf8_lossy(token.bytes());
+        let scrubbed = self.secrets.scrub(&text);
+        if scrubbed != text {
+            *token = Token::Text(scrubbed);
+        }
+    }
+}
+
+/// The ask without its own settings for length and sampling.
+pub fn ask(mut ask: Ask) -> Ask {
+    ask.forced = false;
+    ask.options.ignore_eos = None;
+    ask.options.least = None;
+    ask.options.rest.shift_remove("temperature");
+    ask
+}

@@ -1,0 +1,125 @@
+//! The probes of the output check: requests to copy a passage, whose every token is nearly certain.
+//!
+//! The prompt shows the passage being copied once already, so even a very small model follows it. The
+//! sentences are model-written, and few begin alike.
+
+mod load;
+
+use crate::model::output_check::Language;
+use crate::protocol::api::Api;
+use crate::protocol::ask::{Ask, Message, Prompt, Role};
+use crate::random::Random;
+pub use load::{Probing, Question};
+
+const INSTRUCTION: &str = "Copy this text exactly, and write nothing else.";
+const AGAIN: &str = "Copy the same text again, exactly.";
+
+/// The tokens of the instructions and of a chat template, at the most.
+const OTHER_TOKENS: u64 = 200;
+
+/// The codes are the numbers that have this many digits.
+const CODE_DIGITS: usize = 6;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    pub language: Language,
+    /// No other probe has it, so it shows whose text a reply has.
+    pub code: String,
+    pub passage: String,
+}
+
+/// How a language's text turns into tokens.
+struct Sentences {
+    text: &'static str,
+    /// In the tokenizers that are best for it, and in the worst.
+    most_bytes_per_token: f64,
+    fewest_bytes_per_token: f64,
+}
+
+impl Sentences {
+    fn of(language: Language) -> Self {
+        match language {
+            Language::English => Self {
+                text: include_str!("english.txt"),
+                most_bytes_per_token: 5.0,
+                fewest_bytes_per_token: 3.0,
+            },
+            Language::Korean => Self {
+                text: include_str!("korean.txt"),
+                most_bytes_per_token: 4.0,
+                fewest_bytes_per_token: 1.0,
+            },
+        }
+    }
+}
+
+impl Probe {
+    /// Each number has a code and an order of sentences of its own. The passage has about `tokens` or
+    /// more, as far as the prompt and the reply then fit the server's `context`.
+    pub fn new(language: Language, number: u64, tokens: u32, context: Option<u64>) -> Self {
+        let sentences = Sentences::of(language);
+        let room = context.map_or(f64::INFINITY, |context| {
+            context.saturating_sub(OTHER_TOKENS + u64::from(tokens)) as f64
+        });
+        let most_bytes = room / 2.0 * sentences.fewest_bytes_per_token;
+        let wanted_bytes = f64::from(tokens) * sentences.most_bytes_per_token;
+
+        let random = &mut Random::new(language as u64, "probe", number);
+        // A digit that came twice would leave a small model unsure of the next.
+        let mut digits: Vec<char> = ('0'..='9').collect();
+        random.shuffle(&mut digits);
+        let code = String::from_iter(&digits[..CODE_DIGITS]);
+        let mut lines: Vec<&str> = sentences.text.lines().collect();
+        random.shuffle(&mut lines);
+
+        let mut passage = format!("Record {code}:");
+        for line in lines {
+            if passage.len() as f64 >= wanted_bytes
+                || (passage.len() + 1 + line.len()) as f64 > most_bytes
+            {
+                break;
+            }
+            passage = format!("{passage} {line}");
+        }
+        Self { language, code, passage }
+    }
+
+    pub fn ask(&self, api: &Api) -> Ask {
+        let passage = &self.passage;
+        if !api.converses() {
+            return Ask::new(Prompt::Text(format!(
+                "{INSTRUCTION}\n\nText:\n{passage}\n\nCopy:\n{passage}\n\nCopy:\n"
+            )));
+        }
+        Ask::new(Prompt::Messages(vec![
+            Message::new(Role::User, format!("{INSTRUCTION}\n\n{passage}")),
+            Message::new(Role::Assistant, passage.clone()),
+            Message::new(Role::User, AGAIN.to_owned()),
+        ]))
+    }
+}
+
+/// All the text that a passage can have.
+pub fn all_sentences() -> String {
+    Language::ALL.map(|language| Sentences::of(language).text).concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stats::policy::{LONGEST_PROBE, THOROUGH_PROBES};
+    use itertools::Itertools;
+
+    #[test]
+    fn probes_differ_and_fill_the_longest_reply_unless_the_context_is_small() {
+        for language in Language::ALL {
+            let probes = (0..THOROUGH_PROBES.into())
+                .map(|number| Probe::new(language, number, LONGEST_PROBE, None))
+                .collect_vec();
+            assert!(probes.iter().map(|probe| &probe.code).all_unique());
+            assert!(probes.iter().all(|probe| probe.passage.len() >= 4 * LONGEST_PROBE as usize));
+        }
+        let in_bytes = Probe::new(Language::Korean, 0, 384, Some(2048)).passage.len();
+        assert!((600..(2048 - 384) / 2).contains(&in_bytes), "{in_bytes}");
+    }
+}

@@ -1,0 +1,202 @@
+//! `--check-outputs` in one run, against a model that copies and an engine that fails it under load.
+
+use crate::mock::{Mock, Request, Response, sleep};
+use crate::support::{Place, Run, figure};
+use serde_json::json;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+const LOAD: &str = "--input-tokens 64 --output-tokens 48 -n 16";
+
+/// The passage that a probe asks for.
+fn passage(request: &Request) -> Option<&str> {
+    request.body["messages"][1]["content"].as_str().filter(|text| text.starts_with("Record"))
+}
+
+/// Copies a probe's passage, a word to a token, after `change` has had the words.
+fn answer(request: &Request, response: &mut Response, change: impl FnOnce(&mut Vec<String>)) {
+    let Some(limit) = request.body["max_tokens"].as_u64().map(|limit| limit as usize) else {
+        return response.usual();
+    };
+    let mut words: Vec<String> = match passage(request) {
+        Some(passage) => passage.split_inclusive(' ').take(limit).map(str::to_owned).collect(),
+        None => (0..limit).map(|place| format!("word{place} ")).collect(),
+    };
+    change(&mut words);
+    let reason = if words.len() == limit { "length" } else { "stop" };
+    if request.body["stream"] != true {
+        let choice = json!({ "message": { "content": words.concat() }, "finish_reason": reason });
+        return response.page(200, json!({ "choices": [choice] }));
+    }
+    words.iter().for_each(|word| _ = response.token(word));
+    response.finish_for(reason);
+}
+
+/// An engine that does `damage` to a reply if more than `above` requests were in flight with it.
+fn engine(
+    above: usize,
+    damage: impl Fn(&Request, &mut Vec<String>) + Send + Sync + 'static,
+) -> Mock {
+    let in_flight = AtomicUsize::new(0);
+    Mock::scripted(move |request, response| {
+        answer(request, response, |words| {
+            let at_first = in_flight.fetch_add(1, SeqCst) + 1;
+            // Long enough for the other requests to arrive, even on a busy machine.
+            sleep(if words.len() > 1 && above < usize::MAX { 50 } else { 0 });
+            if in_flight.fetch_sub(1, SeqCst).max(at_first) > above {
+                damage(request, words);
+            }
+        });
+    })
+}
+
+fn verdicts(run: &Run) -> Vec<&str> {
+    run.cells().iter().map(|cell| cell["output_check"]["verdict"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_sound_engine_is_correct_at_every_level_in_both_languages() {
+    let mock = engine(usize::MAX, |_, _| {});
+    let run = Run::against(&mock.url, &format!("{LOAD} -c 1,8 --check-outputs"), 0);
+    assert_eq!(verdicts(&run), ["ok", "ok"]);
+    run.output
+        .says("The output is correct up to concurrency 8")
+        .says("Checking the output at concurrency 8: 0 of");
+    let requests = mock.seen.requests.lock().unwrap();
+    let in_korean =
+        requests.iter().filter_map(passage).filter(|passage| !passage.is_ascii()).count();
+    assert!(in_korean >= 45 && requests.iter().filter_map(passage).count() >= in_korean + 45);
+}
+
+#[test]
+fn garbage_that_comes_only_at_a_high_load_is_found_there_and_wins_nothing() {
+    let mock = engine(32, |_, words| {
+        words
+            .iter_mut()
+            .enumerate()
+            .for_each(|(place, word)| *word = format!("x{}q ", place * 7919));
+    });
+    let flags =
+        "--input-tokens 64 --output-tokens 48 -n 128 -c 16,64 --slo e2e.p50=1m  --check-outputs";
+    let run = Run::against(&mock.url, flags, 0);
+    assert_eq!(verdicts(&run), ["ok", "corrupt"]);
+    assert_eq!(figure(&run.results, "curves.0.correct_up_to.concurrency"), 16.0);
+    assert_eq!(run.results["curves"][0]["levels"][1]["passes"], false);
+    run.output.says("correct up to concurrency 16, and corrupt at concurrency 64");
+    run.output.says(r#"it has "x0q x7919q"#).says(r#"the reply at concurrency 1 has "Record"#);
+
+    let sound = engine(usize::MAX, |_, _| {});
+    run.place.inferload(&format!("run --url {} {flags} -o sound", sound.url)).exits(0);
+    let gate = run.place.inferload("compare sound out --threshold 90%");
+    assert!(!gate.exits(1).says("the output is corrupt at concurrency 64").has("identical"));
+}
+
+#[test]
+fn each_kind_of_damage_is_named() {
+    type Damage = Box<dyn Fn(&Request, &mut Vec<String>) + Send + Sync>;
+    let latest = Mutex::new(Vec::new());
+    let cases: [(&str, Damage); 4] = [
+        ("empty", Box::new(|_, words| words.iter_mut().for_each(String::clear))),
+        ("ends_early", Box::new(|_, words| words.truncate(4))),
+        (
+            "loop",
+            Box::new(|_, words| words.iter_mut().skip(10).for_each(|word| *word = "again ".into())),
+        ),
+        (
+            "other_request",
+            Box::new(move |_, words| {
+                let other = std::mem::replace(&mut *latest.lock().unwrap(), words.clone());
+                words.iter_mut().zip(other).for_each(|(own, other)| *own = other);
+            }),
+        ),
+    ];
+    for (name, damage) in cases {
+        let mock = engine(2, move |request, words| {
+            if passage(request).is_some() {
+                damage(request, words)
+            }
+        });
+        let run = Run::against(&mock.url, &format!("{LOAD} -c 8 --check-outputs"), 0);
+        assert_eq!(run.cell()["output_check"]["example"]["damage"], name);
+    }
+}
+
+#[test]
+fn a_private_prompt_that_leaks_into_a_probes_reply_stays_out_of_the_report() {
+    let mock = engine(2, |_, words| {
+        words.iter_mut().skip(3).for_each(|word| *word = "Okonkwo has diabetes ".into())
+    });
+    let place = Place::new();
+    place.write("rows.jsonl", r#"{"prompt": "Okonkwo has diabetes"}"#);
+    let run = Run::at(
+        place,
+        &format!(
+            "--url {} --dataset rows.jsonl --output-tokens 48 -n 8 -c 8 --check-outputs",
+            mock.url
+        ),
+        0,
+    );
+    assert_eq!(verdicts(&run), ["corrupt"]);
+    assert!(
+        ["report.html", "results.md", "results.json"]
+            .iter()
+            .all(|name| !run.place.read(&format!("out/{name}")).contains("Okonkwo"))
+    );
+}
+
+#[test]
+fn probes_that_failed_are_sent_again_when_the_run_is_resumed() {
+    let is_down = Arc::new(AtomicBool::new(true));
+    let fails = is_down.clone();
+    let mock = Mock::scripted(move |request, response| {
+        if passage(request).is_some() && fails.load(SeqCst) {
+            response.page(500, "the worker died");
+        } else {
+            answer(request, response, |_| {});
+        }
+    });
+    let flags = format!("--url {} {LOAD} -c 4 --check-outputs", mock.url);
+    let run = Run::at(Place::new(), &flags, 0);
+    assert_eq!(verdicts(&run), ["unknown"]);
+    run.output.says("the worker died");
+    let measured = mock.load().len();
+    is_down.store(false, SeqCst);
+    assert_eq!(
+        verdicts(&Run::at(run.place, &format!("{flags} --resume --retry-failed"), 0)),
+        ["ok"]
+    );
+    assert_eq!(mock.load().len(), measured);
+}
+
+#[test]
+fn a_check_is_not_added_to_a_run_from_another_server_on_the_same_port() {
+    let is_replaced = Arc::new(AtomicBool::new(false));
+    let differs = is_replaced.clone();
+    let mock = Mock::scripted(move |request, response| {
+        answer(request, response, |words| {
+            if differs.load(SeqCst) && passage(request).is_none() {
+                words.reverse()
+            }
+        });
+    });
+    let flags = format!("--url {} {LOAD} -c 4", mock.url);
+    let run = Run::at(Place::new(), &flags, 0);
+    let resume = format!("run -o out {flags} --resume --check-outputs");
+    is_replaced.store(true, SeqCst);
+    run.place.inferload(&resume).exits(2).says("does not repeat their replies");
+    is_replaced.store(false, SeqCst);
+    run.place.inferload(&resume).exits(0).says("The output is correct");
+}
+
+#[test]
+fn the_time_estimate_includes_the_check() {
+    let run = Run::against(&engine(usize::MAX, |_, _| {}).url, &format!("{LOAD} -c 1"), 0);
+    let estimate = |flag| {
+        run.place
+            .inferload(&format!("run --sim {LOAD} -c 1 --dry-run {flag}"))
+            .exits(0)
+            .stdout
+            .clone()
+    };
+    assert_ne!(estimate(""), estimate("--check-outputs"));
+}
