@@ -17,7 +17,8 @@ const SHARE_OF_SLIPS: f64 = 0.05;
 const FAMILIAR_SHARE: f64 = 0.3;
 const SHORTEST_FOREIGN: usize = 24;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Finding {
     Same,
     NearTie,
@@ -60,16 +61,22 @@ impl Expectation<'_> {
         if damage == Damage::OtherRequest {
             return Finding::Corrupt(damage);
         }
+        let was_copying = self.was_copying_at(place);
+        let is_broken = self.is_plainly_broken(reply, place, damage);
         match self.margin(reply, place) {
             Some(margin) if margin.value() > CONFIDENT_MARGIN => Finding::Corrupt(damage),
-            Some(Margin::Exactly(_)) => Finding::NearTie,
-            _ if self.was_copying_at(place) && self.has_only_slips(reply, place) => {
-                Finding::NearTie
-            }
-            _ if self.was_copying_at(place) && !self.has_only_whole_sentences(reply, damage) => {
+            Some(Margin::Exactly(_)) => match damage {
+                Damage::Empty => Finding::NearTie,
+                _ if is_broken && was_copying => Finding::Corrupt(damage),
+                // After a tie, a weak model may lose its way by itself.
+                _ if is_broken || damage == Damage::Loop => Finding::Unjudged,
+                _ => Finding::NearTie,
+            },
+            _ if was_copying && self.has_only_slips(reply, place) => Finding::NearTie,
+            _ if was_copying && !self.has_only_whole_sentences(reply, damage) => {
                 Finding::Corrupt(damage)
             }
-            _ if self.is_plainly_broken(reply, place, damage) => Finding::Corrupt(damage),
+            _ if is_broken => Finding::Corrupt(damage),
             _ => Finding::Unjudged,
         }
     }
@@ -124,7 +131,7 @@ impl Expectation<'_> {
             && reply.text.split_inclusive('.').all(is_whole)
     }
 
-    /// For a model that does not copy, and gives no log-probabilities.
+    /// Whether it is empty, loops, or is in no language of the probes.
     fn is_plainly_broken(&self, reply: &Said, place: usize, damage: Damage) -> bool {
         let rest = &reply.text.as_bytes()[place..];
         let known: HashSet<&[u8]> = [self.sentences, &self.reference.text]

@@ -8,8 +8,8 @@ use crate::model::group::group_by;
 use crate::model::length::Length;
 use crate::model::load::{Load, Warmup};
 use crate::model::metric::{E2E, TTFT};
-use crate::model::output_check::{CheckLoad, Depth, Language};
-use crate::model::outputs;
+use crate::model::output_check::{CheckLoad, Depth};
+
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::time;
@@ -72,20 +72,12 @@ impl Extent {
         Some(extent)
     }
 
-    /// That of the output check after a cell, in the cell's own turnovers.
+    /// That of the output check after a cell, in the cell's own turnovers, if it sends all its probes.
     pub fn of_output_check(cell: &Cell, depth: Depth) -> Self {
-        let work = &cell.work;
-        let streams = cell.load.closed_slots().unwrap_or(USUAL_STREAMS);
-        let load = CheckLoad::new(work, streams, depth);
-        let mut steps = load.steps();
-        if depth == Depth::Thorough {
-            // The references of the probes, and those of the prompts.
-            steps += Language::ALL.len() as f64 * f64::from(load.reply_tokens);
-            steps += f64::from(load.prompts.div_ceil(streams) * outputs::MOST_TOKENS);
+        Self {
+            turnovers: turnovers_of_check(cell, check_load(cell, depth, 0.0)).iter().sum(),
+            seconds: 0.0,
         }
-        let own_steps = work.output_tokens.as_ref().map_or(load.reply_tokens.into(), Length::mean);
-        let turns = f64::from(work.turns.unwrap_or(1));
-        Self { turnovers: (steps / own_steps + USUAL_PREFILL) / turns, seconds: 0.0 }
     }
 
     fn of_requests(load: &Load, requests: f64) -> Self {
@@ -107,6 +99,23 @@ impl Extent {
     pub fn plus(self, other: Self) -> Self {
         Self { turnovers: self.turnovers + other.turnovers, seconds: self.seconds + other.seconds }
     }
+}
+
+fn check_load(cell: &Cell, depth: Depth, curve_seconds: f64) -> CheckLoad {
+    CheckLoad::new(
+        &cell.work,
+        cell.load.closed_slots().unwrap_or(USUAL_STREAMS),
+        depth,
+        curve_seconds,
+    )
+}
+
+/// Those of a check's probes, and of the rest of it, which includes filling the load.
+fn turnovers_of_check(cell: &Cell, load: CheckLoad) -> [f64; 2] {
+    let own_steps = cell.work.output_tokens.as_ref().map_or(load.reply_tokens.into(), Length::mean);
+    let [probes, rest] = load.steps().map(|steps| steps / own_steps);
+    [probes, rest + USUAL_PREFILL]
+        .map(|requests| requests / f64::from(cell.work.turns.unwrap_or(1)))
 }
 
 /// The time of a request at each level of one earlier curve.
@@ -157,10 +166,13 @@ impl<'a> Forecast<'a> {
 
     /// Those of the output check after a cell, which are 0 if it has none.
     pub fn check_seconds(&self, cell: &Cell, depth: Option<Depth>) -> f64 {
-        let seconds = |(depth, nearest): (Depth, &JobTimes)| {
-            Extent::of_output_check(cell, depth).turnovers * nearest.job_seconds(cell)
-        };
-        depth.zip(self.nearest(cell)).map_or(0.0, seconds)
+        let Some((depth, nearest)) = depth.zip(self.nearest(cell)) else { return 0.0 };
+        let curve_seconds =
+            nearest.levels.iter().filter_map(|level| level.result.client.wall_s).sum();
+        let load = check_load(cell, depth, curve_seconds);
+        let [probes, rest] =
+            turnovers_of_check(cell, load).map(|turnovers| turnovers * nearest.job_seconds(cell));
+        probes.min(load.seconds) + rest
     }
 
     fn nearest(&self, cell: &Cell) -> Option<&JobTimes<'a>> {

@@ -13,7 +13,7 @@ use crate::model::cell::Cell;
 use crate::model::folder::CellStatus;
 use crate::model::goals::Objective;
 use crate::model::load::Load;
-use crate::model::output_check::{Depth, OutputCheck};
+use crate::model::output_check::{CheckLoad, Depth, OutputCheck};
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::estimates::Drift;
@@ -44,7 +44,7 @@ pub trait Server {
     /// Replaces any earlier result of the cell.
     fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult>;
     /// Runs the level's load again with probes in it, and saves what they show.
-    fn check_output(&mut self, cell: &CellResult, depth: Depth) -> Result<OutputCheck>;
+    fn check_output(&mut self, cell: &CellResult, load: CheckLoad) -> Result<OutputCheck>;
     fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()>;
     fn discard(&mut self, id: &str) -> Result<()>;
 }
@@ -102,6 +102,8 @@ pub struct Sequence<'a> {
     changes: usize,
     /// The id of every cell that has been measured in this curve, once for each time.
     attempts: Vec<String>,
+    /// How long those took.
+    curve_seconds: f64,
     /// The server's speed keeps changing, so measuring again is of no use.
     is_unstable: bool,
 }
@@ -118,6 +120,7 @@ impl<'a> Sequence<'a> {
             outdated: Vec::new(),
             changes: 0,
             attempts: Vec::new(),
+            curve_seconds: 0.0,
             is_unstable: false,
         }
     }
@@ -145,6 +148,7 @@ impl<'a> Sequence<'a> {
         self.is_unstable = false;
         self.watch.forget_changes();
         self.attempts.clear();
+        self.curve_seconds = 0.0;
         let start = server.now();
         let mut is_out_of_time = false;
         while !server.is_interrupted() {
@@ -286,7 +290,9 @@ impl<'a> Sequence<'a> {
                 .any(|it| it.result.figures.requests.failed > 0),
             fails_when_idle: self.watch.fails_when_idle,
         };
+        let start = server.now();
         let result = server.measure(cell, attempt)?;
+        self.curve_seconds += server.now() - start;
         self.attempts.push(id);
         self.outdated.retain(|entry| entry.result.id != result.id);
         let before = before.filter(|_| result.status == CellStatus::Ok);
@@ -361,7 +367,9 @@ impl<'a> Sequence<'a> {
     fn check_output(&mut self, server: &mut impl Server, place: usize, depth: Depth) -> Result<()> {
         let result = &mut self.entries[place].result;
         if result.status == CellStatus::Ok && !server.is_interrupted() {
-            result.output_check = Some(server.check_output(result, depth)?);
+            let load =
+                CheckLoad::new(&result.settings.work, result.streams(), depth, self.curve_seconds);
+            result.output_check = Some(server.check_output(result, load)?);
             verdicts::conclude(result);
         }
         Ok(())

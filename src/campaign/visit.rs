@@ -10,7 +10,7 @@ use crate::analysis::saved::analyse;
 
 use crate::launch::Process;
 use crate::model::cell::Cell;
-use crate::model::output_check::{Depth, OutputCheck, OutputVerdict};
+use crate::model::output_check::{CheckLoad, OutputCheck, OutputVerdict};
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::stability::SpeedChecks;
@@ -255,10 +255,10 @@ impl Server for Visit<'_> {
         Ok(result)
     }
 
-    fn check_output(&mut self, cell: &CellResult, depth: Depth) -> Result<OutputCheck> {
+    fn check_output(&mut self, cell: &CellResult, load: CheckLoad) -> Result<OutputCheck> {
         let mut session = self.take_session()?;
         let mut checks = std::mem::take(&mut self.output_checks);
-        let check = checks.check(self, &mut session, cell, depth);
+        let check = checks.check(self, &mut session, cell, load);
         self.output_checks = checks;
         self.session = Some(session);
         let check = check?;

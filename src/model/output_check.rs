@@ -2,7 +2,8 @@
 
 use super::work::Work;
 use crate::stats::policy::{
-    BACKGROUND_EVERY, BRIEF_SHARE, LONGEST_PROBE, SHORTEST_PROBE, THOROUGH_PROBES,
+    BACKGROUND_EVERY, BRIEF_SHARE, LEAST_PROBING_SECONDS, LONGEST_PROBE, SHORTEST_PROBE,
+    THOROUGH_PROBES, VERDICT_PATIENCE_SECONDS,
 };
 use serde::{Deserialize, Serialize};
 
@@ -65,15 +66,16 @@ pub struct BadReply {
     pub reply: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// The later ones say more about their cause, and make the better examples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Damage {
-    Empty,
     EndsEarly,
+    WrongText,
+    Empty,
     Loop,
     /// It has the code of another probe.
     OtherRequest,
-    WrongText,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,8 +97,10 @@ pub struct CheckLoad {
     pub probes: u32,
     /// The limit on each probe's reply.
     pub reply_tokens: u32,
-    /// How many of the workload's own prompts follow the probes, for `compare`.
+    /// How many of the workload's own prompts go before the probes, for `compare`.
     pub prompts: u32,
+    /// When it stops waiting for more probes than a brief check has.
+    pub seconds: f64,
 }
 
 /// One request of that loop.
@@ -111,25 +115,38 @@ pub enum Entry {
 }
 
 impl CheckLoad {
-    pub fn new(work: &Work, streams: u32, depth: Depth) -> Self {
-        let longest = Self::longest_reply(work);
-        let most_prompts = super::outputs::PROMPTS;
-        if depth == Depth::Thorough {
-            return Self {
-                depth,
-                streams,
-                probes: THOROUGH_PROBES,
-                reply_tokens: longest,
-                prompts: most_prompts,
-            };
-        }
-        Self {
+    /// `curve_seconds` is how long the cells of its curve have taken.
+    pub fn new(work: &Work, streams: u32, depth: Depth, curve_seconds: f64) -> Self {
+        let thorough = Self {
             depth,
             streams,
-            probes: (streams / 2).clamp(Language::ALL.len() as u32, THOROUGH_PROBES),
-            reply_tokens: SHORTEST_PROBE.max((f64::from(longest) * BRIEF_SHARE) as u32),
-            prompts: (streams / 4).clamp(1, most_prompts),
+            probes: THOROUGH_PROBES,
+            reply_tokens: Self::longest_reply(work),
+            prompts: super::outputs::PROMPTS,
+            seconds: curve_seconds.max(LEAST_PROBING_SECONDS),
+        };
+        match depth {
+            Depth::Thorough => thorough,
+            Depth::Brief => Self {
+                probes: thorough.fewest_probes(),
+                reply_tokens: SHORTEST_PROBE
+                    .max((f64::from(thorough.reply_tokens) * BRIEF_SHARE) as u32),
+                prompts: (streams / 4).clamp(1, thorough.prompts),
+                ..thorough
+            },
         }
+    }
+
+    fn fewest_probes(self) -> u32 {
+        (self.streams / 2).clamp(Language::ALL.len() as u32, THOROUGH_PROBES)
+    }
+
+    /// Whether the loop ends, after this time and with so many questions answered.
+    pub fn is_over(self, seconds: f64, answered: usize) -> bool {
+        let has_enough = answered >= (self.prompts + self.fewest_probes()) as usize;
+        answered == self.questions()
+            || (has_enough && seconds > self.seconds)
+            || seconds > self.seconds + VERDICT_PATIENCE_SECONDS
     }
 
     /// The limit on the replies of a thorough check, and of the references.
@@ -159,15 +176,16 @@ impl CheckLoad {
             if question >= free && question % (every - 1) == 0 && self.streams as usize >= every {
                 entries.push(Entry::Background);
             }
-            entries.push(Entry::Question(question));
+            entries.push(Entry::Question((self.probes as usize + question) % self.questions()));
         }
         entries.into_iter().chain(std::iter::repeat(Entry::Background))
     }
 
-    /// Roughly how many decoding steps the loop takes.
-    pub fn steps(self) -> f64 {
+    /// Roughly how many decoding steps its probes take, and how many the prompts and the references take.
+    pub fn steps(self) -> [f64; 2] {
         let slots = f64::from(self.streams - self.streams / BACKGROUND_EVERY);
-        let tokens = self.probes * self.reply_tokens + self.prompts * super::outputs::MOST_TOKENS;
-        (f64::from(tokens) / slots).max(self.reply_tokens.into())
+        let for_probes = f64::from(self.reply_tokens) * (f64::from(self.probes) / slots).max(1.0);
+        let for_prompts = f64::from(self.prompts * super::outputs::MOST_TOKENS) / slots;
+        [for_probes, if self.depth == Depth::Thorough { 2.0 * for_prompts } else { for_prompts }]
     }
 }

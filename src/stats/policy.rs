@@ -173,14 +173,18 @@ pub const BEND_BY_SPEED: (f64, f64) = (0.22, 0.52);
 /// once in a hundred times: 0.95⁹⁰ is 1%.
 pub const THOROUGH_PROBES: u32 = 90;
 
+/// On a slow server it stops short of that, after as long as its curve took to measure, or after this
+/// many seconds if that is longer. A product decision.
+pub const LEAST_PROBING_SECONDS: f64 = 60.0;
+
 /// A brief check's replies are this share of a thorough check's in length. It was chosen so that the
 /// checks add under a quarter to a default sweep.
-pub const BRIEF_SHARE: f64 = 0.25;
+pub const BRIEF_SHARE: f64 = 0.125;
 
 /// A probe's reply is as long as the workload's, within these numbers of tokens. The longest is what the
 /// passages fill.
 pub const SHORTEST_PROBE: u32 = 32;
-pub const LONGEST_PROBE: u32 = 384;
+pub const LONGEST_PROBE: u32 = 512;
 
 /// One of every so many requests of a check is the level's own, so that the server meets its prompts too.
 pub const BACKGROUND_EVERY: u32 = 4;

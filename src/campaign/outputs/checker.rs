@@ -14,9 +14,13 @@ use crate::workload::probes::{Probe, all_sentences};
 use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
+use std::cmp::Reverse;
 
 /// A model that reasons whatever it is told gets this many more tokens for that.
 const TOKENS_FOR_REASONING: u32 = 2048;
+
+/// A first reply of this many tokens shows whether the model copies.
+const FIRST_TOKENS: u32 = 64;
 
 /// One check sends at most this many of its probes again at concurrency 1.
 const MOST_CONFIRMATIONS: usize = 8;
@@ -62,27 +66,27 @@ pub struct Divergent {
 struct Baseline {
     probe: Probe,
     reply: ProbeReply,
+    /// The limit on that reply, apart from its reasoning.
+    tokens: u32,
     /// Every probe's limit is higher by this many tokens.
     reasoning_tokens: u32,
 }
 
 /// Checks the levels of one workload on one server.
 pub struct Checker {
-    /// The limit on the references' replies.
-    tokens: u32,
     baselines: Vec<Baseline>,
     /// How many probes have been made, so that no two are alike.
     made: u64,
 }
 
 impl Checker {
-    /// Gets the references. The error says why no level can be checked.
+    /// Gets the references, for replies of up to so many tokens. The error says why no level can be checked.
     pub fn new(prober: &mut impl Prober, tokens: u32) -> Result<Self, String> {
         let tries = Language::ALL.map(|language| Baseline::new(prober, language, tokens));
         let (baselines, errors): (Vec<_>, Vec<_>) = tries.into_iter().partition_result();
         match errors.into_iter().next() {
             Some(error) if baselines.is_empty() => Err(error),
-            _ => Ok(Self { tokens, baselines, made: 0 }),
+            _ => Ok(Self { baselines, made: 0 }),
         }
     }
 
@@ -111,7 +115,7 @@ impl Checker {
             reply_tokens: load.reply_tokens,
             ..OutputCheck::default()
         };
-        let mut divergent = Vec::new();
+        let mut cases = Vec::new();
         let mut error = None;
         for (((probe, limit), outcome), baseline) in
             probes.iter().zip(outcomes).zip(self.baselines.iter().cycle())
@@ -123,20 +127,19 @@ impl Checker {
                     error = Some(message);
                 }
                 Some(Ok(reply)) => {
-                    let reply = baseline.with_true_ending(
-                        reply,
-                        f64::from(load.reply_tokens) / f64::from(self.tokens),
-                    );
-                    let (finding, reference) = judge.find(baseline, probe, *limit, &reply);
-                    divergent.extend(count(
-                        &mut check,
-                        finding,
-                        probe.language,
-                        reference,
-                        reply.said.text,
-                    ));
+                    let reply = baseline.with_true_ending(reply, load.reply_tokens);
+                    let reference = baseline.usual_reply(probe);
+                    let finding = judge.against(&reference, probe, &reply);
+                    cases.push(Case { baseline, probe, limit: *limit, reply, reference, finding });
                 }
             }
+        }
+        // There are few confirmations, so the worst replies get them.
+        cases.sort_by_key(|case| Reverse(case.finding));
+        let mut divergent = Vec::new();
+        for mut case in cases {
+            judge.confirm(&mut case);
+            divergent.extend(count(&mut check, case));
         }
         conclude(&mut check, error);
         Ok((check, divergent))
@@ -154,37 +157,61 @@ impl Checker {
 }
 
 impl Baseline {
-    fn new(prober: &mut impl Prober, language: Language, tokens: u32) -> Result<Self, String> {
-        let probe = Probe::new(language, 0, tokens, prober.context());
-        let failed = |error| format!("a probe failed at concurrency 1: {error}");
-        let mut reply = prober.ask_alone(&probe, tokens).map_err(failed)?;
-        let mut reasoning_tokens = 0;
-        if reply.has_reasoned {
-            reasoning_tokens = TOKENS_FOR_REASONING;
-            reply = prober.ask_alone(&probe, tokens + reasoning_tokens).map_err(failed)?;
+    fn new(prober: &mut impl Prober, language: Language, longest: u32) -> Result<Self, String> {
+        let probe = Probe::new(language, 0, longest, prober.context());
+        let mut ask =
+            |tokens, reasoning_tokens| match prober.ask_alone(&probe, tokens + reasoning_tokens) {
+                Ok(reply) => Ok(Self { probe: probe.clone(), reply, tokens, reasoning_tokens }),
+                Err(error) => Err(format!("a probe failed at concurrency 1: {error}")),
+            };
+        let mut baseline = ask(longest.min(FIRST_TOKENS), 0)?;
+        if baseline.reply.has_reasoned {
+            baseline = ask(longest, TOKENS_FOR_REASONING)?;
+        } else if baseline.tokens < longest && !baseline.is_a_copy() {
+            baseline = ask(longest, 0)?;
         }
-        if is_degenerate(&reply.said) {
+        if is_degenerate(&baseline.reply.said) {
             return Err(
                 "the replies are empty or one repeated character at concurrency 1 too".to_owned()
             );
         }
-        Ok(Self { probe, reply, reasoning_tokens })
+        Ok(baseline)
     }
 
     fn is_a_copy(&self) -> bool {
         is_a_copy(&self.reply.said, &self.probe.passage)
     }
 
-    /// A reply with under half of the text that its limit allows has lost tokens, whatever its finish reason.
-    /// `share` is its limit as a share of the reference's.
-    fn with_true_ending(&self, mut reply: ProbeReply, share: f64) -> ProbeReply {
-        let reference = &self.reply.said.text;
-        let usual_bytes = share * reference.len().min(self.probe.passage.len()) as f64;
+    /// A reply with under half of the text that so many tokens allow has lost some, whatever its finish reason.
+    fn with_true_ending(&self, mut reply: ProbeReply, tokens: u32) -> ProbeReply {
+        let bytes = self.reply.said.text.len().min(self.probe.passage.len());
+        let usual_bytes = bytes as f64 * f64::from(tokens) / f64::from(self.tokens);
         if !reply.has_reasoned && (reply.said.text.len() as f64) < usual_bytes / 2.0 {
             reply.said.reached_its_limit = false;
         }
         reply
     }
+
+    /// What the server is expected to reply to one of this language's probes.
+    fn usual_reply(&self, probe: &Probe) -> ProbeReply {
+        if !self.is_a_copy() {
+            return self.reply.clone();
+        }
+        ProbeReply {
+            said: Said { text: probe.passage.clone(), ..Said::default() },
+            ..ProbeReply::default()
+        }
+    }
+}
+
+/// One probe's reply, and what has been found of it so far.
+struct Case<'a> {
+    baseline: &'a Baseline,
+    probe: &'a Probe,
+    limit: u32,
+    reply: ProbeReply,
+    reference: ProbeReply,
+    finding: Finding,
 }
 
 /// Judges the replies of one check.
@@ -198,52 +225,30 @@ struct Judge<'a, P> {
 }
 
 impl<P: Prober> Judge<'_, P> {
-    /// Returns the text of the reference too.
-    fn find(
-        &mut self,
-        baseline: &Baseline,
-        probe: &Probe,
-        limit: u32,
-        reply: &ProbeReply,
-    ) -> (Finding, String) {
-        if reply.has_reasoned && reply.said.reached_its_limit && reply.said.text.is_empty() {
-            return (Finding::Unjudged, probe.passage.clone());
+    /// Sends the probe again at concurrency 1, if that can change the finding.
+    fn confirm(&mut self, case: &mut Case) {
+        let copies = case.baseline.is_a_copy();
+        let is_open = match case.finding {
+            Finding::Same => false,
+            // Only a copy has been judged without its own reference.
+            Finding::NearTie | Finding::Unjudged => copies,
+            Finding::Corrupt(_) => true,
+        };
+        if !is_open || self.has_confirmed {
+            return;
         }
-        let usual = if baseline.is_a_copy() {
-            ProbeReply {
-                said: Said { text: probe.passage.clone(), ..Said::default() },
-                ..ProbeReply::default()
-            }
-        } else {
-            baseline.reply.clone()
-        };
-        let finding = self.against(&usual, probe, reply);
-        let is_settled = match finding {
-            Finding::Same | Finding::Unjudged => true,
-            Finding::NearTie => usual.logprobs.is_some(),
-            Finding::Corrupt(_) => false,
-        };
-        if is_settled || self.has_confirmed {
-            return (finding, usual.said.text);
-        }
-        let Some(own) = self.ask_again(probe, limit) else {
-            return (
-                if finding == Finding::NearTie { finding } else { Finding::Unjudged },
-                usual.said.text,
-            );
-        };
-        let (finding, reference) = if !baseline.is_a_copy() {
-            // A server that samples at random diverges from itself at any load.
-            let repeats_itself = divergence::place(&usual.said, &own.said).is_none();
-            (if repeats_itself { finding } else { Finding::Unjudged }, usual)
-        } else if is_degenerate(&own.said) {
+        match self.ask_again(case.probe, case.limit) {
             // The load has left the server broken.
-            (finding, usual)
-        } else {
-            (self.against(&own, probe, reply), own)
-        };
-        self.has_confirmed = matches!(finding, Finding::Corrupt(_));
-        (finding, reference.said.text)
+            Some(own) if is_degenerate(&own.said) => {}
+            Some(own) if copies => {
+                case.finding = self.against(&own, case.probe, &case.reply);
+                case.reference = own;
+            }
+            // A server that samples at random diverges from itself at any load.
+            Some(own) if divergence::place(&case.reference.said, &own.said).is_none() => {}
+            _ => case.finding = case.finding.min(Finding::Unjudged),
+        }
+        self.has_confirmed = matches!(case.finding, Finding::Corrupt(_));
     }
 
     fn ask_again(&mut self, probe: &Probe, limit: u32) -> Option<ProbeReply> {
@@ -255,6 +260,9 @@ impl<P: Prober> Judge<'_, P> {
     }
 
     fn against(&self, reference: &ProbeReply, probe: &Probe, reply: &ProbeReply) -> Finding {
+        if reply.has_reasoned && reply.said.reached_its_limit && reply.said.text.is_empty() {
+            return Finding::Unjudged;
+        }
         let other_codes =
             self.codes.iter().copied().filter(|&code| code != probe.code).collect_vec();
         let expectation = Expectation {
@@ -269,15 +277,11 @@ impl<P: Prober> Judge<'_, P> {
 }
 
 /// Adds a reply's finding to the check. Returns the reply unless it equals its reference.
-fn count(
-    check: &mut OutputCheck,
-    finding: Finding,
-    language: Language,
-    reference: String,
-    reply: String,
-) -> Option<Divergent> {
+fn count(check: &mut OutputCheck, case: Case) -> Option<Divergent> {
+    let (language, reference, reply) =
+        (case.probe.language, case.reference.said.text, case.reply.said.text);
     check.probes += 1;
-    let finding = match finding {
+    let finding = match case.finding {
         Finding::Same => return None,
         Finding::NearTie => {
             check.near_ties += 1;

@@ -37,7 +37,7 @@ impl OutputChecks {
         visit: &Visit<'a>,
         session: &mut Session<'a>,
         cell: &CellResult,
-        depth: Depth,
+        load: CheckLoad,
     ) -> Result<OutputCheck> {
         let start = clock::now();
         let run = visit.run;
@@ -50,7 +50,7 @@ impl OutputChecks {
             same_server::require(visit, session, &settings.work)?;
             self.recognised.push(settings.work.clone());
         }
-        let salt = format!("{}-check-{depth:?}", visit.scenario.salt_or(&run.salt));
+        let salt = format!("{}-check-{:?}", visit.scenario.salt_or(&run.salt), load.depth);
         let prepared =
             session.prepare(settings, visit.inputs.of(&settings.work), &salt, run.progress)?;
         let primed = match prepared {
@@ -62,7 +62,7 @@ impl OutputChecks {
             Err((_, failure)) => return Ok(OutputCheck::unknown(failure.to_string())),
         };
         let is_private = workload.is_private();
-        let load = CheckLoad::new(&settings.work, cell.streams(), depth);
+
         let prompts = Prompts::new(
             Greedy::new(visit.target, &run.plan.secrets, &workload.template),
             &workload,
@@ -85,7 +85,7 @@ impl OutputChecks {
         };
         let (mut check, divergent) = checker.check(&mut prober, load)?;
         let mut prompts = prober.prompts;
-        if depth == Depth::Thorough && check.verdict != OutputVerdict::Corrupt {
+        if load.depth == Depth::Thorough && check.verdict != OutputVerdict::Corrupt {
             visit.show_status("Saving log-probabilities, for `inferload compare`");
             prompts.add_references(&session.client, load.streams as usize)?;
         }

@@ -18,7 +18,7 @@ use crate::plan::settings::ClientSettings;
 use crate::server::greedy::Greedy;
 use crate::server::kinds;
 use crate::server::session::Session;
-use crate::stats::policy::VERDICT_PATIENCE_SECONDS;
+
 use crate::workload::Workload;
 use crate::workload::probes::{Probe, Probing, Question};
 use anyhow::{Context, Result};
@@ -161,6 +161,7 @@ impl ServerProber<'_, '_> {
 struct Listener<'v, 'a> {
     visit: &'v Visit<'a>,
     level: String,
+    load: CheckLoad,
     /// The place of each question among them all, by its request's index.
     places: HashMap<u64, usize>,
     records: Vec<Option<Record>>,
@@ -176,6 +177,7 @@ impl<'v, 'a> Listener<'v, 'a> {
         Self {
             visit,
             level: cell.load.describe(),
+            load,
             places: (0..).zip(load.entries()).filter_map(place).take(load.questions()).collect(),
             records: vec![None; load.questions()],
             may_cancel,
@@ -188,9 +190,12 @@ impl<'v, 'a> Listener<'v, 'a> {
         let done = all - left;
         let mut status = format!("Checking the output at {}: {done} of {all} replies", self.level);
         if done > 0 {
+            let [all_at, prompts_at] =
+                [all, self.load.prompts as usize].map(|count| seconds * count as f64 / done as f64);
+            let ends_at = all_at.min(self.load.seconds.max(prompts_at));
             status += &format!(
                 " · about {} left of this check",
-                rough_time((seconds * left as f64 / done as f64).ceil())
+                rough_time((ends_at - seconds).ceil().max(1.0))
             );
         }
         self.visit.show_status(&status);
@@ -214,7 +219,7 @@ impl Observer for Listener<'_, '_> {
 
     fn tick(&mut self, live: &Live) -> Result<Course> {
         let seconds = time::seconds(live.elapsed);
-        if !self.places.is_empty() && seconds < VERDICT_PATIENCE_SECONDS {
+        if !self.load.is_over(seconds, self.records.len() - self.places.len()) {
             if seconds >= self.shown_at + PROGRESS_EVERY {
                 self.show(seconds);
             }

@@ -48,7 +48,10 @@ fn server(seed: u64) -> Model {
 }
 
 fn flags(most: u32) -> String {
-    format!("-c {}", LEVELS.iter().filter(|&&streams| streams <= most).join(","))
+    format!(
+        "--input-tokens 2k --output-tokens 512 -c {}",
+        LEVELS.iter().filter(|&&streams| streams <= most).join(",")
+    )
 }
 
 /// Sweeps the levels up to `most`. A fault starts at any of them but the first.

@@ -1,7 +1,7 @@
 //! An output check's requests against a model server, in virtual time.
 
 use super::model::Model;
-use super::writer::Batch;
+use super::writer::{self, Batch};
 use crate::campaign::outputs::checker::{Outcome, Prober};
 use crate::model::output_check::{CheckLoad, Entry};
 use crate::model::outputs::MOST_TOKENS;
@@ -15,7 +15,6 @@ use std::collections::BTreeMap;
 
 /// A probe's prompt has its passage twice, and this many tokens more.
 const TOKENS_AROUND_A_PASSAGE: u32 = 60;
-const BYTES_PER_TOKEN: u32 = 3;
 
 pub struct VirtualProber<'a> {
     pub model: &'a Model,
@@ -33,22 +32,22 @@ impl VirtualProber<'_> {
         let input_tokens = self.model.input_tokens;
         let requests =
             (0..load.prompts as usize).map(|place| (input_tokens, MOST_TOKENS, Some(place)));
-        self.closed_loop(load.streams, requests, load.prompts as usize);
+        self.closed_loop(load.streams, requests, |_, ended| ended == load.prompts as usize);
     }
 
-    /// Runs until so many requests that have a place have ended. Gives the largest batch of each.
+    /// Runs until it `is_over`, by its seconds and the requests with a place that have ended. Gives the
+    /// largest batch of each of those.
     fn closed_loop(
         &mut self,
         streams: u32,
         mut requests: impl Iterator<Item = Sizes>,
-        wanted: usize,
-    ) -> Vec<u32> {
+        is_over: impl Fn(f64, usize) -> bool,
+    ) -> BTreeMap<usize, u32> {
         let settings = &self.model.engine;
         let mut engine = Replicas::new(settings, self.random.bits(), (self.seconds * 1e9) as Nanos);
         let (mut free, mut now) = (streams as usize, 0);
-        let mut batches = vec![0; wanted];
-        let mut left = wanted;
-        while left > 0 {
+        let (mut running, mut ended) = (BTreeMap::new(), BTreeMap::new());
+        while !is_over(time::seconds(now), ended.len()) {
             for (input_tokens, output_tokens, owner) in
                 requests.by_ref().take(std::mem::take(&mut free))
             {
@@ -74,17 +73,18 @@ impl VirtualProber<'_> {
                 true
             });
             for (place, has_finished) in finished {
-                batches[place] = batches[place].max(size);
-                left -= usize::from(has_finished);
+                let largest = running.remove(&place).unwrap_or(0).max(size);
+                let batches = if has_finished { &mut ended } else { &mut running };
+                batches.insert(place, largest);
             }
         }
         self.seconds += time::seconds(now);
-        batches
+        ended
     }
 }
 
 fn prompt_tokens(probe: &Probe) -> u32 {
-    2 * probe.passage.len() as u32 / BYTES_PER_TOKEN + TOKENS_AROUND_A_PASSAGE
+    2 * writer::copy(probe).len() as u32 + TOKENS_AROUND_A_PASSAGE
 }
 
 impl Prober for VirtualProber<'_> {
@@ -93,7 +93,9 @@ impl Prober for VirtualProber<'_> {
     }
 
     fn ask_alone(&mut self, probe: &Probe, limit: u32) -> Outcome {
-        self.closed_loop(1, [(prompt_tokens(probe), limit, Some(0))].into_iter(), 1);
+        self.closed_loop(1, [(prompt_tokens(probe), limit, Some(0))].into_iter(), |_, ended| {
+            ended == 1
+        });
         Ok(self.model.writer.alone(self.model.seed, probe, limit))
     }
 
@@ -111,13 +113,17 @@ impl Prober for VirtualProber<'_> {
                 None => (input_tokens, MOST_TOKENS, Some(place)),
             },
         };
-        let batches = self.closed_loop(load.streams, load.entries().map(sizes), load.questions());
-        let reply = |((probe, limit), size): (&(Probe, u32), u32)| {
+        let batches =
+            self.closed_loop(load.streams, load.entries().map(sizes), |seconds, ended| {
+                load.is_over(seconds, ended)
+            });
+        let reply = |(place, (probe, limit)): (usize, &(Probe, u32))| {
+            let size = *batches.get(&place)?;
             let others = probes.iter().map(|(other, _)| other).filter(|other| *other != probe);
             let neighbour = *self.random.pick(&Vec::from_iter(others));
             let batch = Batch { size, neighbour, usual_reply_tokens: output_tokens };
             Some(Ok(writer.under_load(seed, probe, *limit, &batch, &mut self.random)))
         };
-        Ok(probes.iter().zip(batches).map(reply).collect())
+        Ok(probes.iter().enumerate().map(reply).collect())
     }
 }

@@ -183,7 +183,7 @@ impl Server for VirtualRun<'_> {
         )))
     }
 
-    fn check_output(&mut self, cell: &CellResult, depth: Depth) -> Result<OutputCheck> {
+    fn check_output(&mut self, cell: &CellResult, load: CheckLoad) -> Result<OutputCheck> {
         let random = Random::new(self.model.seed, "output check", self.seconds.to_bits());
         let mut prober = VirtualProber { model: self.model, random, seconds: self.seconds };
         let work = &cell.settings.work;
@@ -191,9 +191,9 @@ impl Server for VirtualRun<'_> {
             Checker::new(&mut prober, CheckLoad::longest_reply(work))
                 .expect("a model is sound at concurrency 1")
         });
-        let load = CheckLoad::new(work, cell.streams(), depth);
+
         let (check, _) = checker.check(&mut prober, load)?;
-        if depth == Depth::Thorough && check.verdict != OutputVerdict::Corrupt {
+        if load.depth == Depth::Thorough && check.verdict != OutputVerdict::Corrupt {
             prober.save_references(load);
         }
         self.seconds = prober.seconds;

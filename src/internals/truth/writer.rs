@@ -115,7 +115,9 @@ impl Writer {
         };
         let step = |(place, token): (usize, &String)| Step {
             token: token.clone(),
-            otherwise: chance(random, ties).then(|| self.after_a_tie(&tokens, place, random)),
+            otherwise: chance(random, ties)
+                .then(|| self.after_a_tie(&tokens, place, random))
+                .filter(|rest| rest.first() != Some(token)),
         };
         tokens.iter().enumerate().take(limit as usize).map(step).collect()
     }
@@ -139,8 +141,7 @@ impl Step {
         let token = Token::Text(self.token.clone());
         let mut likeliest = vec![(token.clone(), 0.0)];
         if let Some(rest) = &self.otherwise {
-            // The other way may start with the same text, in other tokens.
-            likeliest.push((Token::Text(rest.iter().take(3).join("")), -TIE_MARGIN));
+            likeliest.push((Token::Text(rest.first().cloned().unwrap_or_default()), -TIE_MARGIN));
         }
         likeliest.push((Token::Text(" anyway".to_owned()), -CERTAIN_MARGIN));
         Choice { token, likeliest }
@@ -188,7 +189,7 @@ fn said(tokens: Vec<String>, limit: u32) -> Said {
     }
 }
 
-fn copy(probe: &Probe) -> Vec<String> {
+pub fn copy(probe: &Probe) -> Vec<String> {
     tokenize(&probe.passage, probe.language)
 }
 
