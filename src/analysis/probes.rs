@@ -8,8 +8,8 @@ use crate::stats::policy::CONFIDENT_MARGIN;
 use std::collections::HashSet;
 
 /// Without log-probabilities, a copy may have had near-ties if it differs in no more than this many
-/// characters, which is a word or two, or this share of them.
-const CHARACTERS_OF_A_SLIP: usize = 16;
+/// bytes, which is a word or two, or this share of them.
+const BYTES_OF_A_SLIP: usize = 16;
 const SHARE_OF_SLIPS: f64 = 0.05;
 
 /// A text is foreign if less than this share of its runs of three bytes is in the passages or the reference.
@@ -111,15 +111,14 @@ impl Expectation<'_> {
 
     /// Whether the reply goes on copying, with a word changed here and there. No tie gives a special token.
     fn has_only_slips(&self, reply: &Said, place: usize) -> bool {
-        let start = self.passage.floor_char_boundary(place);
-        let rest = &reply.text[start..];
-        let expected = &self.passage[start..];
-        let length = if reply.reached_its_limit { rest.len() } else { expected.len() };
-        let expected = &expected[..expected.floor_char_boundary(length)];
-        let allowed =
-            CHARACTERS_OF_A_SLIP.max((SHARE_OF_SLIPS * expected.chars().count() as f64) as usize);
-        !rest.contains(['<', char::REPLACEMENT_CHARACTER])
-            && strsim::levenshtein(rest, expected) <= allowed
+        let rest = &reply.text[reply.text.floor_char_boundary(place)..];
+        let expected = &self.passage.as_bytes()[reply.text.len() - rest.len()..];
+        let length =
+            if reply.reached_its_limit { rest.len().min(expected.len()) } else { expected.len() };
+        let allowed = BYTES_OF_A_SLIP.max((SHARE_OF_SLIPS * length as f64) as usize);
+        let distance =
+            strsim::generic_levenshtein(&rest.as_bytes().to_vec(), &expected[..length].to_vec());
+        !rest.contains(['<', char::REPLACEMENT_CHARACTER]) && distance <= allowed
     }
 
     /// Whether the reply only skips sentences, or stops after one, as a small model may at a near-tie.

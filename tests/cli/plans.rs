@@ -75,6 +75,33 @@ fn gpt_oss_is_served_from_its_one_official_checkpoint() {
 }
 
 #[test]
+fn gpt_oss_is_forced_to_its_length_only_under_completions() {
+    for plan in ["b300-pass1", "b300-pass2", "b300-baseline", "suite-a-single"] {
+        let plan = shipped(&format!("{plan}.toml"));
+        let cells = plan["cells"].as_array().unwrap().iter();
+        let of_gpt_oss =
+            Vec::from_iter(cells.filter(|cell| cell["labels"]["model"] == "gpt-oss-120b"));
+        assert!(
+            !of_gpt_oss.is_empty()
+                && of_gpt_oss.iter().all(|cell| cell["work"]["api"] == "completions")
+        );
+    }
+}
+
+#[test]
+fn plans_turn_on_the_output_check_and_say_what_they_need() {
+    for (plan, words) in [
+        ("validate-node", "check-outputs = true"),
+        ("speculation", "check-outputs = true"),
+        ("spark-dflash", "check-outputs = true"),
+        ("kv-offload", "/dev/shm"),
+    ] {
+        let path = format!("{}/workloads/{plan}.toml", env!("CARGO_MANIFEST_DIR"));
+        assert!(std::fs::read_to_string(path).unwrap().contains(words), "{plan}");
+    }
+}
+
+#[test]
 fn the_shipped_plans_sample_while_thinking() {
     for plan in ["reasoning.toml", "spark-dflash.toml"] {
         assert_eq!(shipped(plan)["cells"][0]["work"]["temperature"], 0.6);

@@ -104,6 +104,20 @@ fn a_tokenizer_comes_from_a_path_the_cache_or_the_hub() {
             (512.0, &"tokenizer".into())
         );
     }
+
+    place.write("token", "hf_x");
+    for (variables, name, code) in [
+        ("HF_TOKEN_PATH=token", "org/served", 0),
+        ("HUGGING_FACE_HUB_TOKEN=hf_x", "org/served", 0),
+        ("HUGGINGFACE_HUB_CACHE=hf/hub", "org/cached", 0),
+        ("HF_TOKEN=hf_x TRANSFORMERS_OFFLINE=1", "org/served", 2),
+    ] {
+        let usual = "HF_HOME=none HF_HUB_CACHE= HF_TOKEN= HF_HUB_OFFLINE= XDG_CACHE_HOME=cache NO_PROXY=127.0.0.1";
+        let shell =
+            format!("rm -rf cache && export {usual} HF_ENDPOINT=http://{} {variables}", hub.url);
+        let arguments = format!("run --url {} -n 1 --output-tokens 1 --tokenizer {name}", mock.url);
+        place.spawn_after(&shell, &arguments).wait().exits(code);
+    }
 }
 
 #[test]

@@ -135,7 +135,11 @@ fn hide_other_words(example: &mut BadReply) {
     let parts = example.reply.chars().chunk_by(|c| c.is_alphanumeric());
     let shown = parts.into_iter().map(|(is_a_word, characters)| {
         let part: String = characters.collect();
-        if is_a_word && !known.contains(&part) { "***".to_owned() } else { part }
+        if is_a_word && !known.iter().any(|word| word.starts_with(&part)) {
+            "***".to_owned()
+        } else {
+            part
+        }
     });
     example.reply = shown.collect();
 }

@@ -2,6 +2,7 @@
 
 use super::owned_by;
 use crate::mock::{Mock, stream};
+use crate::recorded::{Server, Shows, record};
 use crate::support::{Place, Run};
 use serde_json::json;
 use std::sync::Arc;
@@ -110,4 +111,28 @@ fn sglangs_replicas_and_its_flags_for_drafts_follow_its_settings() {
             && check.contains("--speculative-num-steps {drafts}"),
         "{check}"
     );
+}
+
+#[test]
+fn a_server_that_runs_fewer_requests_than_it_allows_may_have_a_full_cache() {
+    let place = Place::new();
+    let server = Server { slots: 14, shows: Shows::Nothing, ..Server::with_step(20) };
+    record(&place, "out", &[server], "-c 32 -n 256 --output-tokens 16");
+    let (path, saved) =
+        place.files().into_iter().find(|(path, _)| path.ends_with("cell.json")).unwrap();
+    let mut saved: serde_json::Value = serde_json::from_str(&saved).unwrap();
+    saved["server"]["slots"] = 256.into();
+    std::fs::write(path, saved.to_string()).unwrap();
+    let cell = place.inferload("report out --json").exits(0).json()["cells"][0].take();
+    assert_eq!(
+        (&cell["bottleneck"]["cause"], &cell["server"]["slot_limit"]),
+        (&json!("kv_cache"), &json!(null))
+    );
+}
+
+#[test]
+fn llama_cpps_prefill_step_is_named_by_both_its_flags() {
+    let mock = owned_by("llamacpp", |_, response| response.usual());
+    let check = Run::against(&mock.url, "-n 1", 0).place.read("out/servers/1/check.json");
+    assert!(check.contains("--ubatch-size") && check.contains("--batch-size"), "{check}");
 }

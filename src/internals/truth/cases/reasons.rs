@@ -118,6 +118,8 @@ fn a_speed_up_is_parted_into_tokens_time_and_engine_and_a_length_is_advised() {
     );
     let text = comparison::overview(&lineup).iter().map(markdown::summary).join("\n");
     assert!(text.contains(&setting), "{text}");
+    // No arm ran that schedule, even where its length is one that was run.
+    assert!(studies.draft_advice.iter().all(|advice| !advice.measured));
 }
 
 #[test]
