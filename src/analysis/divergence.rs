@@ -81,7 +81,7 @@ impl<'a> Aligned<'a> {
         self.text
     }
 
-    /// The margin at which two replies part at this place. None if the reference had left them
+    /// The margin at which two replies diverge at this place. None if the reference had left them
     /// both before it, or has no log-probabilities there.
     pub fn margin(&self, replies: [&Said; 2], place: usize) -> Option<Margin> {
         let mut margins = Vec::new();
@@ -99,7 +99,7 @@ impl<'a> Aligned<'a> {
 
     /// For a reply that leaves the reference at this place.
     fn margin_of(&self, reply: &[u8], place: usize) -> Option<Margin> {
-        // Every token that touches the place may be the one: "the" parts from "there" only after it.
+        // Every token that touches the place may be the one: "the" diverges from "there" only after it.
         let near = self.tokens.iter().filter(|token| (token.start..=token.end).contains(&place));
         let listed = near.clone().filter_map(|token| token.margin_of(reply, place));
         if let Some(margin) = listed.reduce(f64::min) {

@@ -4,18 +4,10 @@ use super::divergence::{self, Aligned, Margin};
 use crate::model::output_check::Damage;
 use crate::model::outputs::{Reference, Said};
 use crate::model::repetition;
-use crate::stats::policy::CONFIDENT_MARGIN;
+use crate::stats::policy::{
+    BYTES_OF_A_SLIP, CONFIDENT_MARGIN, FAMILIAR_SHARE, SHARE_OF_SLIPS, SHORTEST_FOREIGN,
+};
 use std::collections::HashSet;
-
-/// Without log-probabilities, a copy may have had near-ties if it differs in no more than this many
-/// bytes, which is a word or two, or this share of them.
-const BYTES_OF_A_SLIP: usize = 16;
-const SHARE_OF_SLIPS: f64 = 0.05;
-
-/// A text is foreign if less than this share of its runs of three bytes is in the passages or the reference.
-/// Other prose in the same language has over half. Fewer bytes than the second number show nothing.
-const FAMILIAR_SHARE: f64 = 0.3;
-const SHORTEST_FOREIGN: usize = 24;
 
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,15 +44,18 @@ pub fn is_degenerate(reply: &Said) -> bool {
 
 impl Expectation<'_> {
     pub fn judge(&self, reply: &Said) -> Finding {
+        let is_leaked =
+            |code: &&str| reply.text.contains(code) && !self.reference.text.contains(code);
+        if self.other_codes.iter().any(is_leaked) {
+            return Finding::Corrupt(Damage::OtherRequest);
+        }
         // What a model writes after the whole passage is not certain.
         if reply.text.starts_with(self.passage) {
             return Finding::Same;
         }
         let Some(place) = divergence::place(self.reference, reply) else { return Finding::Same };
         let damage = self.damage(reply, place);
-        if damage == Damage::OtherRequest {
-            return Finding::Corrupt(damage);
-        }
+
         let was_copying = self.was_copying_at(place);
         let is_broken = self.is_plainly_broken(reply, place, damage);
         match self.margin(reply, place) {
@@ -72,10 +67,7 @@ impl Expectation<'_> {
                 _ if is_broken || damage == Damage::Loop => Finding::Unjudged,
                 _ => Finding::NearTie,
             },
-            _ if was_copying && self.has_only_slips(reply, place) => Finding::NearTie,
-            _ if was_copying && !self.has_only_whole_sentences(reply, damage) => {
-                Finding::Corrupt(damage)
-            }
+            _ if was_copying => self.without_logprobs(reply, place, damage),
             _ if is_broken => Finding::Corrupt(damage),
             _ => Finding::Unjudged,
         }
@@ -94,12 +86,6 @@ impl Expectation<'_> {
         let text = &reply.text;
         if text.trim().is_empty() {
             Damage::Empty
-        } else if self
-            .other_codes
-            .iter()
-            .any(|code| text.contains(code) && !self.reference.text.contains(code))
-        {
-            Damage::OtherRequest
         } else if repetition::loops(text) && !repetition::loops(&self.reference.text) {
             Damage::Loop
         } else if place == text.len() {
@@ -109,16 +95,26 @@ impl Expectation<'_> {
         }
     }
 
-    /// Whether the reply goes on copying, with a word changed here and there. No tie gives a special token.
-    fn has_only_slips(&self, reply: &Said, place: usize) -> bool {
+    /// For a reply that leaves a copy: by how much of the passage it still has.
+    fn without_logprobs(&self, reply: &Said, place: usize, damage: Damage) -> Finding {
         let rest = &reply.text[reply.text.floor_char_boundary(place)..];
         let expected = &self.passage.as_bytes()[reply.text.len() - rest.len()..];
         let length =
             if reply.reached_its_limit { rest.len().min(expected.len()) } else { expected.len() };
-        let allowed = BYTES_OF_A_SLIP.max((SHARE_OF_SLIPS * length as f64) as usize);
         let distance =
             strsim::generic_levenshtein(&rest.as_bytes().to_vec(), &expected[..length].to_vec());
-        !rest.contains(['<', char::REPLACEMENT_CHARACTER]) && distance <= allowed
+        // No tie gives a special token, or half a character.
+        if rest.contains(['<', char::REPLACEMENT_CHARACTER]) {
+            Finding::Corrupt(damage)
+        } else if distance <= BYTES_OF_A_SLIP {
+            Finding::NearTie
+        } else if distance as f64 <= SHARE_OF_SLIPS * length as f64
+            || self.has_only_whole_sentences(reply, damage)
+        {
+            Finding::Unjudged
+        } else {
+            Finding::Corrupt(damage)
+        }
     }
 
     /// Whether the reply only skips sentences, or stops after one, as a small model may at a near-tie.

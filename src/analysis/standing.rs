@@ -26,7 +26,7 @@ pub fn of(cell: &CellResult, flow: &Flow) -> Standing {
         || requests.failed as f64 > MOST_FAILURES * requests.total() as f64
     {
         return Standing::Refused;
-    } else if cell.figures.invalid_share() > CORRUPT_SHARE {
+    } else if cell.figures.least_invalid_share() > CORRUPT_SHARE {
         return Standing::Corrupt;
     } else if warning::held_back_the_load(cell) {
         Doubt::ClientBound

@@ -29,16 +29,15 @@ pub fn share_pauses<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
     }
 }
 
-/// Marks as corrupt every level above one whose output check failed. A server's batch passes through the
+/// Marks as corrupt every level above a corrupt one. A server's batch passes through the
 /// lower sizes under a higher load too, and a check can miss what is rare.
 pub fn extend_corruption<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
     let curve = |cell: &&mut CellResult| {
         let Cell { labels, work, load, .. } = &cell.settings;
         (cell.source, fingerprint(&(labels, work, load.is_open())))
     };
-    let checked = cells.into_iter().filter(|cell| cell.output_check.is_some());
-    for of_curve in group_by(checked, curve) {
-        let corrupt = of_curve.iter().filter(|cell| cell.has_corrupt_output());
+    for of_curve in group_by(cells, curve) {
+        let corrupt = of_curve.iter().filter(|cell| cell.verdicts.standing == Standing::Corrupt);
         let lowest = corrupt.map(|cell| cell.settings.load.level()).fold(f64::INFINITY, f64::min);
         for cell in of_curve.into_iter().filter(|cell| cell.settings.load.level() >= lowest) {
             cell.verdicts.standing = Standing::Corrupt;

@@ -30,7 +30,7 @@ impl Answer for CorruptOutput {
             }
             None => format!("The output is corrupt at {corrupt}."),
         };
-        vec![format!("{finding} A level with corrupt output counts in no result.")]
+        vec![format!("{finding} That level and any higher ones are excluded from all results.")]
     }
 }
 
@@ -39,7 +39,7 @@ impl Answer for CorrectOutput {
         let correct = highest_correct(curve, cells).filter(|_| lowest_corrupt(curve).is_none());
         let sentence = |(level, check): (&Level, &OutputCheck)| {
             format!(
-                "The output is correct up to {}, where none of {} probe replies of {} tokens was corrupt.",
+                "The output is correct up to {}, where none of {} probe replies of up to {} tokens was corrupt.",
                 level.name, check.probes, check.reply_tokens
             )
         };

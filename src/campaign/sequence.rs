@@ -4,6 +4,8 @@
 //! end of its curve. Otherwise it is measured again. So is a cell that turns out to have been too short
 //! for the server's pauses.
 
+mod output_checks;
+
 use super::search::{self, Aim, Step};
 use super::speed_watch::{Finding, SpeedWatch};
 use super::stop::Context;
@@ -13,7 +15,7 @@ use crate::model::cell::Cell;
 use crate::model::folder::CellStatus;
 use crate::model::goals::Objective;
 use crate::model::load::Load;
-use crate::model::output_check::{CheckLoad, Depth, OutputCheck};
+use crate::model::output_check::{CheckLoad, OutputCheck};
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::estimates::Drift;
@@ -164,7 +166,7 @@ impl<'a> Sequence<'a> {
                     self.check_output_of(server, &cell)?;
                 }
             } else if !self.finds_more_to_do(server, first)?
-                && !self.finds_more_corruption(server)?
+                && !self.check_outputs_from_the_top(server)?
             {
                 break;
             }
@@ -315,62 +317,6 @@ impl<'a> Sequence<'a> {
                 self.recover(server, cell)?;
             }
             _ => {}
-        }
-        Ok(())
-    }
-
-    /// Checks the output of a cell that has just been measured or resumed, unless it has its check.
-    fn check_output_of(&mut self, server: &mut impl Server, cell: &Cell) -> Result<()> {
-        let Some(depth) = self.scenario.output_check_of(cell) else { return Ok(()) };
-        let Some(place) = self.entries.iter().rposition(|entry| entry.result.id == cell.id())
-        else {
-            return Ok(());
-        };
-        let result = &self.entries[place].result;
-        if result.output_check.as_ref().is_some_and(|check| check.is_complete) {
-            return Ok(());
-        }
-        self.check_output(server, place, depth)
-    }
-
-    /// Ends a curve with thorough checks from its highest level down, until one finds no corruption and no
-    /// lower level has any. Returns whether a search has to go on.
-    fn finds_more_corruption(&mut self, server: &mut impl Server) -> Result<bool> {
-        let first_repeats =
-            self.entries.iter().positions(|entry| entry.result.settings.repeat == 0);
-        let load = |place: usize| self.entries[place].result.settings.load.level();
-        let from_the_top =
-            first_repeats.sorted_by(|&a, &b| load(b).total_cmp(&load(a))).collect_vec();
-        let mut has_found_more = false;
-        for (rank, &place) in from_the_top.iter().enumerate() {
-            let result = &self.entries[place].result;
-            let Some(check) =
-                result.output_check.as_ref().filter(|_| self.scenario.client.check_outputs)
-            else {
-                continue;
-            };
-            if check.is_complete && check.depth == Depth::Brief && !result.has_corrupt_output() {
-                self.check_output(server, place, Depth::Thorough)?;
-                has_found_more |= self.entries[place].result.has_corrupt_output();
-            }
-            let result = &self.entries[place].result;
-            let is_complete = result.output_check.as_ref().is_some_and(|check| check.is_complete);
-            let mut from_here_down =
-                from_the_top[rank..].iter().map(|&place| &self.entries[place].result);
-            if is_complete && !from_here_down.any(CellResult::has_corrupt_output) {
-                break;
-            }
-        }
-        Ok(has_found_more && self.scenario.search.is_some())
-    }
-
-    fn check_output(&mut self, server: &mut impl Server, place: usize, depth: Depth) -> Result<()> {
-        let result = &mut self.entries[place].result;
-        if result.status == CellStatus::Ok && !server.is_interrupted() {
-            let load =
-                CheckLoad::new(&result.settings.work, result.streams(), depth, self.curve_seconds);
-            result.output_check = Some(server.check_output(result, load)?);
-            verdicts::conclude(result);
         }
         Ok(())
     }

@@ -213,6 +213,7 @@ impl Server for Visit<'_> {
         let Some(result) = finished.filter(serves) else { return Ok(None) };
         // Another server may have this cell still to do, and must not meet our next one.
         self.party.wait();
+        self.output_checks.resumed.push(result.id.clone());
         self.follow_up(&result);
         Ok(Some(result))
     }
@@ -260,9 +261,23 @@ impl Server for Visit<'_> {
         let mut checks = std::mem::take(&mut self.output_checks);
         let check = checks.check(self, &mut session, cell, load);
         self.output_checks = checks;
-        self.session = Some(session);
         let check = check?;
+        // The server may have died or hung, as after a failed cell.
+        if check.is_complete {
+            self.session = Some(session);
+        } else {
+            session.close();
+        }
         // A check that was cut short shows nothing, and must not replace an earlier one.
+        let earlier =
+            cell.output_check.as_ref().filter(|earlier| earlier.is_complete && !check.is_complete);
+        if let Some(earlier) = earlier {
+            let reason = check.reason.unwrap_or_default();
+            self.notify(&format!(
+                "The thorough output check failed, so the brief one stands: {reason}."
+            ));
+            return Ok(earlier.clone());
+        }
         if !self.is_interrupted() {
             self.run.ledger().add_output_check(&cell.id, &check)?;
         }

@@ -5,8 +5,10 @@ use std::path::Path;
 
 /// The command that finishes a run in this folder.
 pub fn to_resume(command: &[String], folder: &Path) -> String {
+    let retry =
+        if command.iter().any(|word| word == "--retry-failed") { " --retry-failed" } else { "" };
     format!(
-        "{} -o {} --resume",
+        "{} -o {} --resume{retry}",
         without(command, &["-o", "--out"]),
         quoted(&folder.components().as_path().to_string_lossy())
     )

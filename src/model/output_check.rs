@@ -2,8 +2,8 @@
 
 use super::work::Work;
 use crate::stats::policy::{
-    BACKGROUND_EVERY, BRIEF_SHARE, LEAST_PROBING_SECONDS, LONGEST_PROBE, SHORTEST_PROBE,
-    THOROUGH_PROBES, VERDICT_PATIENCE_SECONDS,
+    BACKGROUND_EVERY, BRIEF_SHARE, CORRUPT_SHARE, LEAST_PROBING_SECONDS, LONGEST_PROBE,
+    SHORTEST_PROBE, THOROUGH_PROBES, VERDICT_PATIENCE_SECONDS,
 };
 use serde::{Deserialize, Serialize};
 
@@ -99,8 +99,9 @@ pub struct CheckLoad {
     pub reply_tokens: u32,
     /// How many of the workload's own prompts go before the probes, for `compare`.
     pub prompts: u32,
-    /// When it stops waiting for more probes than a brief check has.
+    /// After this many seconds, it waits only for the fewest probes.
     pub seconds: f64,
+    pub fewest_probes: u32,
 }
 
 /// One request of that loop.
@@ -124,11 +125,12 @@ impl CheckLoad {
             reply_tokens: Self::longest_reply(work),
             prompts: super::outputs::PROMPTS,
             seconds: curve_seconds.max(LEAST_PROBING_SECONDS),
+            fewest_probes: (streams / 2).clamp(Language::ALL.len() as u32, THOROUGH_PROBES),
         };
         match depth {
             Depth::Thorough => thorough,
             Depth::Brief => Self {
-                probes: thorough.fewest_probes(),
+                probes: thorough.fewest_probes,
                 reply_tokens: SHORTEST_PROBE
                     .max((f64::from(thorough.reply_tokens) * BRIEF_SHARE) as u32),
                 prompts: (streams / 4).clamp(1, thorough.prompts),
@@ -137,13 +139,16 @@ impl CheckLoad {
         }
     }
 
-    fn fewest_probes(self) -> u32 {
-        (self.streams / 2).clamp(Language::ALL.len() as u32, THOROUGH_PROBES)
+    /// With enough probes, however long they take, for a fault as rare as the one that this check found.
+    pub fn looking_for(self, found: &OutputCheck) -> Self {
+        let share = f64::from(found.corrupt) / f64::from(found.probes);
+        let needed = (f64::from(THOROUGH_PROBES) * CORRUPT_SHARE / share).ceil() as u32;
+        Self { fewest_probes: needed.clamp(self.fewest_probes, self.probes), ..self }
     }
 
     /// Whether the loop ends, after this time and with so many questions answered.
     pub fn is_over(self, seconds: f64, answered: usize) -> bool {
-        let has_enough = answered >= (self.prompts + self.fewest_probes()) as usize;
+        let has_enough = answered >= (self.prompts + self.fewest_probes) as usize;
         answered == self.questions()
             || (has_enough && seconds > self.seconds)
             || seconds > self.seconds + VERDICT_PATIENCE_SECONDS

@@ -24,6 +24,8 @@ pub struct Template {
     /// The length of its vectors, and whether it counts their texts in characters.
     pub dimensions: Option<u32>,
     pub counts_characters: bool,
+    /// Whether its replies give their input tokens.
+    pub counts_input: bool,
     pub stream: bool,
     /// The optional fields that may be sent.
     pub fields: Fields,
@@ -44,6 +46,7 @@ impl Template {
             least_limit: 1,
             dimensions: None,
             counts_characters: false,
+            counts_input: true,
             stream: true,
             fields: api.fields.iter().copied().collect(),
             generation: Generation::default(),

@@ -258,9 +258,10 @@ fn provenance(cell: &CellResult) -> Value {
     json!({
         "requests_ok": cell.figures.requests.ok,
         "requests_failed": cell.figures.requests.failed,
-    "replies_invalid": cell.figures.replies.invalid,
+        "replies_invalid": cell.figures.replies.invalid,
         "output_check": cell.output_check.as_ref().map(|check| check.verdict),
-    "repeat": cell.settings.repeat + 1, "server": server.version.is_some().then(|| server.kind.name()),
+        "repeat": cell.settings.repeat + 1,
+        "server": server.version.is_some().then(|| server.kind.name()),
         "server_version": server.version,
         "simulated": cell.simulated,
         "cuda_version": gpu.map(|gpu| &gpu.cuda),

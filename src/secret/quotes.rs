@@ -3,16 +3,17 @@
 use super::{escape, replace};
 use memchr::memmem;
 use serde_json::Value;
+use std::collections::HashSet;
 use std::ops::Range;
 
-const HIDDEN_TEXT: &str = "[request text]";
+pub const HIDDEN_TEXT: &str = "[request text]";
 
 /// The members of a body that hold what the user wrote, under any API.
 const PROMPT_MEMBERS: [&str; 8] =
     ["messages", "prompt", "input", "instructions", "system", "query", "documents", "texts"];
 
 /// Within those, these members hold the API's own words, or an image.
-const OTHER_MEMBERS: [&str; 4] = ["role", "type", "url", "data"];
+const OTHER_MEMBERS: [&str; 3] = ["role", "type", "data"];
 
 /// A message quotes a text if they share this many bytes of letters and digits in a row: two or three
 /// English words, or four Korean syllables. A shorter text counts whole, down to the second number.
@@ -32,8 +33,17 @@ pub fn hide(message: &str, body: &[u8]) -> String {
     let find = |message: &[u8]| {
         let (letters, origins) = letters(message);
         let mut quoted = vec![false; letters.len()];
+        let windows: HashSet<&[u8]> = letters.windows(SHORTEST_QUOTE).collect();
+        // Most of a long prompt is ruled out by its first two bytes, with no hashing.
+        let mut starts = vec![false; 1 << 16];
+        let start_of = |window: &[u8]| usize::from(window[0]) << 8 | usize::from(window[1]);
+        windows.iter().for_each(|window| starts[start_of(window)] = true);
+        let shared = long
+            .windows(SHORTEST_QUOTE)
+            .filter(|window| starts[start_of(window)] && windows.contains(window));
+        let shared: HashSet<&[u8]> = shared.collect();
         for (start, window) in letters.windows(SHORTEST_QUOTE).enumerate() {
-            if memmem::find(&long, window).is_some() {
+            if shared.contains(window) {
                 quoted[start..start + SHORTEST_QUOTE].fill(true);
             }
         }

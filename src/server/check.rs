@@ -69,6 +69,7 @@ pub fn template(check: &Check, target: &Target, wanted: impl Fn(Field) -> bool) 
         least_limit: check.least_limit.unwrap_or(1),
         dimensions: check.trial.as_ref().and_then(|trial| trial.dimensions),
         counts_characters: check.counts_characters,
+        counts_input: check.trial.as_ref().is_some_and(|trial| trial.input_tokens.is_some()),
         stream: target.stream,
         fields: check.fields.iter().copied().filter(|&field| wanted(field)).collect(),
         generation: Generation::default(),

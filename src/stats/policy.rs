@@ -193,6 +193,16 @@ pub const BACKGROUND_EVERY: u32 = 4;
 /// log-probability. That is seven times less likely, and ten times the widest tie that was measured.
 pub const CONFIDENT_MARGIN: f64 = 2.0;
 
+/// Without log-probabilities, a copy had a near-tie if it differs in up to this many bytes, which is a word
+/// or two. It may have had several if it differs in up to this share of its bytes.
+pub const BYTES_OF_A_SLIP: usize = 16;
+pub const SHARE_OF_SLIPS: f64 = 0.05;
+
+/// A text is garbled if less than this share of its runs of three bytes is in the passages or the reference.
+/// Other prose in the same language has over half. Fewer bytes than the second number show nothing.
+pub const FAMILIAR_SHARE: f64 = 0.3;
+pub const SHORTEST_FOREIGN: usize = 24;
+
 // Searches.
 
 /// A search explores a level to this margin of error, which tells a doubling from no gain.

@@ -340,7 +340,9 @@ impl<'a> Workload<'a> {
         if let Prompt::Batch(batch) = &ask.prompt {
             asked.inputs = Some(batch.texts.len() as u32);
             asked.input_bytes = Some(batch.bytes());
-            asked.input_tokens = asked.input_tokens.or_else(|| batches::tokens(self, batch));
+            if !self.template.counts_input {
+                asked.input_tokens = asked.input_tokens.or_else(|| batches::tokens(self, batch));
+            }
             let has_own_dimensions = ask.options.rest.contains_key("dimensions");
             asked.dimensions = self.template.dimensions.filter(|_| !has_own_dimensions);
             asked.is_counted_in_characters = self.template.counts_characters;

@@ -14,8 +14,7 @@ const OTHERS_FLAGS: &str = "--bench --git --locked --path --release --test --no-
     --per-request-spec-decode-metrics --batch-size --metrics --parallel --repeat-penalty --spec-ngram-";
 
 /// Their fields and settings.
-const OTHERS_NAMES: &str =
-    "cache_aware round_robin pause_turn proxy_http_version epoll_wait --num_prompts speed_bench";
+const OTHERS_NAMES: &str = "return_perf_metrics cache_aware round_robin pause_turn proxy_http_version epoll_wait --num_prompts speed_bench";
 
 /// The code puts these together from parts.
 const COMPOSED_NAMES: &str = "cost_per_million_input_tokens image_path positive_passages negative_passages \

@@ -183,7 +183,7 @@ fn a_check_is_not_added_to_a_run_from_another_server_on_the_same_port() {
     let run = Run::at(Place::new(), &flags, 0);
     let resume = format!("run -o out {flags} --resume --check-outputs");
     is_replaced.store(true, SeqCst);
-    run.place.inferload(&resume).exits(2).says("does not repeat their replies");
+    run.place.inferload(&resume).exits(2).says("does not repeat the replies");
     is_replaced.store(false, SeqCst);
     run.place.inferload(&resume).exits(0).says("The output is correct");
 }
@@ -199,4 +199,40 @@ fn the_time_estimate_includes_the_check() {
             .clone()
     };
     assert_ne!(estimate(""), estimate("--check-outputs"));
+}
+
+#[test]
+fn an_unfinished_check_is_not_finished_by_another_server() {
+    let is_replaced = Arc::new(AtomicBool::new(false));
+    let differs = is_replaced.clone();
+    let mock =
+        Mock::scripted(move |request, response| match (passage(request), differs.load(SeqCst)) {
+            (Some(_), false) => response.page(500, "the worker died"),
+            (None, true) => answer(request, response, |words| words.reverse()),
+            _ => answer(request, response, |_| {}),
+        });
+    let flags = format!("--url {} {LOAD} -c 4 --check-outputs", mock.url);
+    let run = Run::at(Place::new(), &flags, 0);
+    is_replaced.store(true, SeqCst);
+    let resumed = Run::at(run.place, &format!("{flags} --resume"), 0);
+    assert_eq!(verdicts(&resumed), ["unknown"]);
+    resumed.output.says("does not repeat the replies");
+}
+
+#[test]
+fn a_server_that_stays_broken_after_the_load_is_corrupt() {
+    let is_broken = AtomicBool::new(false);
+    let mock = Mock::scripted(move |request, response| {
+        // The references are not streamed, so this is the check's own load.
+        is_broken.fetch_or(passage(request).is_some() && request.body["stream"] == true, SeqCst);
+        answer(request, response, |words| {
+            if is_broken.load(SeqCst) {
+                words.iter_mut().zip(0..).for_each(|(word, place)| *word = format!("x{place}q "));
+            }
+        });
+    });
+    assert_eq!(
+        verdicts(&Run::against(&mock.url, &format!("{LOAD} -c 4 --check-outputs"), 0)),
+        ["corrupt"]
+    );
 }

@@ -80,7 +80,7 @@ fn gpt_oss_is_forced_to_its_length_only_under_completions() {
         let plan = shipped(&format!("{plan}.toml"));
         let cells = plan["cells"].as_array().unwrap().iter();
         let of_gpt_oss =
-            Vec::from_iter(cells.filter(|cell| cell["labels"]["model"] == "gpt-oss-120b"));
+            Vec::from_iter(cells.filter(|cell| cell["labels"]["scenario"] == "gpt-oss-120b"));
         assert!(
             !of_gpt_oss.is_empty()
                 && of_gpt_oss.iter().all(|cell| cell["work"]["api"] == "completions")

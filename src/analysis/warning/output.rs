@@ -35,5 +35,5 @@ pub fn unchecked(cell: &CellResult) -> Option<String> {
     let check =
         cell.output_check.as_ref().filter(|check| check.verdict == OutputVerdict::Unknown)?;
     let reason = check.reason.as_deref()?.trim_end_matches('.');
-    Some(format!("Whether the output is correct is inconclusive: {reason}."))
+    Some(format!("The output check is inconclusive: {reason}."))
 }

@@ -49,6 +49,7 @@ pub struct Side {
     step_ms: f64,
     hung_share: f64,
     invalid_share: f64,
+    least_invalid_share: f64,
     /// Of each repeat.
     ttfts: Vec<Distribution>,
     e2es: Vec<Distribution>,
@@ -67,6 +68,9 @@ impl Side {
             step_ms: cells().filter_map(|cell| TPOT.value(cell)).fold(0.0, f64::max),
             hung_share: cells().map(|cell| cell.jobs.hung_share).fold(0.0, f64::max),
             invalid_share: cells().map(|cell| cell.figures.invalid_share()).fold(0.0, f64::max),
+            least_invalid_share: cells()
+                .map(|cell| cell.figures.least_invalid_share())
+                .fold(0.0, f64::max),
             ttfts: cells().filter_map(|cell| cell.figures.of(&TTFT)).collect(),
             e2es: cells().filter_map(|cell| cell.figures.of(&E2E)).collect(),
             starts: cells().map(|cell| cell.started_at.clone()).collect(),
@@ -84,13 +88,13 @@ impl Gate {
         let gone = |id| format!("{id} has no successful match");
         let is_corrupt =
             |level: &&FailedLevel| level.corrupt_output && level.run == comparison.other;
-        let corrupt = comparison.failed.iter().filter(is_corrupt);
-        let corrupt = corrupt.map(|level| format!("the output is corrupt at {}", level.load));
-        let mut regressions: Vec<String> = corrupt.collect();
+        let corrupt = Vec::from_iter(comparison.failed.iter().filter(is_corrupt));
         // A corrupt level is unmatched too, and would be named twice.
-        if regressions.is_empty() {
-            regressions.extend(comparison.unmatched.iter().map(gone));
-        }
+        let others =
+            comparison.unmatched.iter().filter(|id| corrupt.iter().all(|level| level.cell != **id));
+        let corrupt =
+            corrupt.iter().map(|level| format!("the output is corrupt at {}", level.load));
+        let regressions = corrupt.chain(others.map(gone)).collect();
         let mut gate = Self {
             threshold: threshold.clone(),
             regressions,
@@ -176,7 +180,7 @@ impl Gate {
             let failed = percent(other_share);
             self.regressions.push(format!("{failed} of requests failed at {name}"));
         }
-        if other.invalid_share > baseline.invalid_share + MOST_FAILURES {
+        if other.least_invalid_share > baseline.invalid_share + MOST_FAILURES {
             let invalid = percent(other.invalid_share);
             self.regressions.push(format!("{invalid} of replies are invalid at {name}"));
         }

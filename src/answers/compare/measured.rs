@@ -19,7 +19,7 @@ pub struct Measured {
     pub cell: CellResult,
     pub requests: Vec<Answered>,
     /// What `--check-outputs` saved.
-    pub probes: Vec<SavedPrompt>,
+    pub prompts: Vec<SavedPrompt>,
 }
 
 /// A measured request that succeeded, or one that lends its first token.
@@ -52,9 +52,9 @@ pub fn read(folder: &Folder) -> Result<Vec<Measured>> {
             requests.extend(Answered::of(record, load))
         })?;
         requests.sort_by_key(|request| request.key);
-        let mut probes = Vec::new();
-        lines::read(&folder.outputs_path(&file.id), |probe| probes.push(probe))?;
-        run.push(Measured { cell, requests, probes });
+        let mut prompts = Vec::new();
+        lines::read(&folder.outputs_path(&file.id), |saved| prompts.push(saved))?;
+        run.push(Measured { cell, requests, prompts });
     }
     verdicts::share_pauses(run.iter_mut().map(|measured| &mut measured.cell));
     verdicts::extend_corruption(run.iter_mut().map(|measured| &mut measured.cell));

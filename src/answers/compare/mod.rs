@@ -166,7 +166,7 @@ mod tests {
         let cell = analyse_at(Load::closed(8), &records);
         let answered = |record| Answered::of(record, &cell.settings.load);
         let requests = records.into_iter().filter_map(answered).collect();
-        Measured { cell, requests, probes: Vec::new() }
+        Measured { cell, requests, prompts: Vec::new() }
     }
 
     fn simulate_repeats(count: usize, speed: f64, luck: f64, random: &mut Random) -> Vec<Measured> {

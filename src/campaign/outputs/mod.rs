@@ -1,6 +1,8 @@
 //! `--check-outputs` on a real server: running a level's load again with probes in it, and saving what they show.
 
+mod baseline;
 pub mod checker;
+mod judge;
 mod prober;
 mod prompts;
 mod same_server;
@@ -29,6 +31,8 @@ pub(super) struct OutputChecks {
     checkers: Vec<(Work, Checker)>,
     /// The workloads whose finished cells were found to be of this server.
     recognised: Vec<Work>,
+    /// The ids of the cells that were measured before the run was resumed.
+    pub resumed: Vec<String>,
 }
 
 impl OutputChecks {
@@ -46,8 +50,10 @@ impl OutputChecks {
         if let Some((_, failure)) = measure::change_of_server(visit, settings, &server)? {
             return Ok(OutputCheck::unknown(failure.message));
         }
-        if cell.output_check.is_none() && !self.recognised.contains(&settings.work) {
-            same_server::require(visit, session, &settings.work)?;
+        if self.resumed.contains(&cell.id) && !self.recognised.contains(&settings.work) {
+            if let Some(reason) = same_server::doubt(visit, session, cell, &self.resumed)? {
+                return Ok(OutputCheck::unknown(reason));
+            }
             self.recognised.push(settings.work.clone());
         }
         let salt = format!("{}-check-{:?}", visit.scenario.salt_or(&run.salt), load.depth);

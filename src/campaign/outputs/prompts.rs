@@ -6,6 +6,7 @@ use crate::model::outputs::{MOST_TOKENS, Said, SavedPrompt};
 use crate::model::record::Record;
 use crate::protocol::ask::{Ask, Content, Part, Prompt};
 use crate::protocol::template::Template;
+use crate::secret::quotes::HIDDEN_TEXT;
 use crate::server::greedy::{self, Greedy};
 use crate::transport::Client;
 use crate::workload::Workload;
@@ -33,7 +34,8 @@ impl<'a> Prompts<'a> {
         let room = template.context.unwrap_or(u64::MAX).saturating_sub(longest_prompt.into());
         let asks = workload.untagged_asks(count.into())?.into_iter().map(greedy::ask);
         let mut asks = asks.unique_by(|ask| key(template, ask)).collect_vec();
-        let mut saved = asks.iter().map(|ask| without_reply(&greedy, ask)).collect_vec();
+        let mut saved =
+            asks.iter().map(|ask| without_reply(&greedy, ask, workload.is_private())).collect_vec();
         if !template.has(Field::Temperature) {
             asks.clear();
             for prompt in &mut saved {
@@ -96,8 +98,8 @@ impl<'a> Prompts<'a> {
     }
 }
 
-fn without_reply(greedy: &Greedy, ask: &Ask) -> SavedPrompt {
-    let text = greedy.secrets.scrub(last_text(&ask.prompt));
+fn without_reply(greedy: &Greedy, ask: &Ask, is_private: bool) -> SavedPrompt {
+    let text = greedy.secrets.scrub(if is_private { HIDDEN_TEXT } else { last_text(&ask.prompt) });
     let skipped = text.chars().count().saturating_sub(PROMPT_CHARACTERS);
     SavedPrompt {
         prompt: key(&greedy.template, ask),

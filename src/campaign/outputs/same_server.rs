@@ -3,9 +3,11 @@
 
 use crate::campaign::resume;
 use crate::campaign::visit::Visit;
+
+use crate::model::cell::Cell;
 use crate::model::folder::CellStatus;
 use crate::model::record::{Phase, Record, Status};
-use crate::model::work::Work;
+use crate::model::results::cell::CellResult;
 use crate::plan::target::Location;
 use crate::server::brief;
 use crate::server::session::Session;
@@ -16,24 +18,33 @@ use std::collections::BTreeMap;
 /// This many of the run's requests are sent again. Half must get the same reply, as near-ties change some.
 const REQUESTS: u64 = 4;
 
-/// Refuses the run unless the server repeats the replies of the workload's lowest finished level.
-pub fn require<'a>(visit: &Visit<'a>, session: &mut Session<'a>, work: &Work) -> Result<()> {
-    let run = visit.run;
-    let labels = &visit.scenario.cells_for(visit.target)[0].labels;
-    let lowest = {
-        let ledger = run.ledger();
-        let own = ledger
-            .ended()
-            .filter(|cell| cell.settings.work == *work && cell.settings.labels == *labels);
-        let unchecked =
-            own.filter(|cell| cell.status == CellStatus::Ok && cell.output_check.is_none());
-        unchecked
-            .min_by(|a, b| a.settings.load.level().total_cmp(&b.settings.load.level()))
-            .cloned()
+/// Why this may not be the server of a finished cell. If the cell's run had no `--check-outputs`, that is an
+/// error, so that the folder stays as it is.
+pub fn doubt<'a>(
+    visit: &Visit<'a>,
+    session: &mut Session<'a>,
+    cell: &CellResult,
+    resumed: &[String],
+) -> Result<Option<String>> {
+    let (run, work) = (visit.run, &cell.settings.work);
+    let Location::Url(address) = &visit.target.location else { return Ok(None) };
+    let was_planned = cell.output_check.is_some();
+    // Sampled replies never repeat, and such a run could then never be finished.
+    if was_planned && work.generation.temperature > 0.0 {
+        return Ok(None);
+    }
+    // Near-ties change the fewest replies at the lowest load.
+    let is_of_its_curve = |other: &&CellResult| {
+        let Cell { labels, .. } = &other.settings;
+        resumed.contains(&other.id)
+            && other.status == CellStatus::Ok
+            && other.settings.work == *work
+            && *labels == cell.settings.labels
     };
-    let (Some(cell), Location::Url(address)) = (lowest, &visit.target.location) else {
-        return Ok(());
+    let by_load = |a: &&CellResult, b: &&CellResult| {
+        a.settings.load.level().total_cmp(&b.settings.load.level())
     };
+    let cell = run.ledger().ended().filter(is_of_its_curve).min_by(by_load).unwrap_or(cell).clone();
     visit.show_status("Checking that this is the server of the finished cells");
     let mut earlier = BTreeMap::new();
     lines::read(&run.folder.requests_path(&cell.id), |record: Record| {
@@ -60,10 +71,14 @@ pub fn require<'a>(visit: &Visit<'a>, session: &mut Session<'a>, work: &Work) ->
         }
     }
     if (same > 0 && 2 * same >= earlier.len()) || run.interrupt.is_raised() {
-        return Ok(());
+        return Ok(None);
     }
-    Err(resume::refusal(&format!(
-        "--check-outputs cannot be added to the finished cells, because {address} does not repeat their \
-         replies. It may be another server, or the run was not greedy"
-    )))
+    let reason = format!(
+        "{address} does not repeat the replies of the finished cells. It may be another server, or the run was not greedy"
+    );
+    if was_planned {
+        Ok(Some(reason))
+    } else {
+        Err(resume::refusal(&format!("--check-outputs cannot be added, because {reason}")))
+    }
 }

@@ -254,7 +254,7 @@ impl Server for VirtualRun<'_> {
             records.into_iter().filter_map(|record| Answered::of(record, &cell.load)).collect();
         requests.sort_by_key(|request| request.key);
         let cell = result.expect("the records are in memory");
-        let measured = Measured { cell: cell.clone(), requests, probes: Vec::new() };
+        let measured = Measured { cell: cell.clone(), requests, prompts: Vec::new() };
         match self.measured.iter_mut().find(|earlier| earlier.cell.id == cell.id) {
             Some(earlier) => *earlier = measured,
             None => self.measured.push(measured),

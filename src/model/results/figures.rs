@@ -7,6 +7,7 @@ use crate::model::failure::Failure;
 use crate::model::metric::{E2E, Metric, PER_USER, TIME_TO_ANSWER, TPOT, TTFT};
 use crate::model::record::is_default;
 use crate::model::validity::Defect;
+use crate::stats::estimate::Risk;
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -55,6 +56,13 @@ impl Figures {
     /// The share of the completed replies that are invalid.
     pub fn invalid_share(&self) -> f64 {
         ratio(self.replies.invalid as f64, self.requests.ok as f64).unwrap_or(0.0)
+    }
+
+    /// The lower end of that share's confidence interval, so that one slip in a few replies shows nothing.
+    pub fn least_invalid_share(&self) -> f64 {
+        let share = self.invalid_share();
+        let error = (share * (1.0 - share) / self.requests.ok.max(1) as f64).sqrt();
+        share - Risk::STATED.z_score() * error
     }
 
     /// By Little's law.

@@ -1,8 +1,9 @@
 //! Whether the output changed, in words.
 
 use crate::answers::compare::Comparison;
-use crate::answers::compare::outputs::{Outputs, Parting, Sameness, TIE};
+use crate::answers::compare::outputs::{Divergence, Outputs, Sameness, TIE};
 use crate::model::outputs::MOST_TOKENS;
+use itertools::Itertools;
 
 pub fn in_a_word(verdict: Sameness) -> &'static str {
     match verdict {
@@ -26,17 +27,23 @@ pub fn sentence(comparison: &Comparison) -> Option<String> {
             format!("The output of {other} is identical to that of {baseline}, in all {all}")
         }
         Sameness::TiesOnly => format!(
-            "The output of {other} is that of {baseline} but for near-ties: they part in {ties} of \
+            "The output of {other} is that of {baseline} but for near-ties: they diverge in {ties} of \
              {all}, each time between tokens within {TIE} in log-probability"
         ),
         Sameness::Differs if let Some(load) = &outputs.corrupt_at => {
+            let runs = comparison
+                .failed
+                .iter()
+                .filter(|level| level.corrupt_output)
+                .map(|level| &level.run);
+            let runs = runs.unique().format(" and ");
             format!(
-                "The output of {other} differs from that of {baseline}: one of the two is corrupt at {load}"
+                "The output of {other} differs from that of {baseline}, because {runs} gave corrupt output at {load}"
             )
         }
         Sameness::Differs => format!(
             "The output of {other} differs from that of {baseline}: in {beyond_a_tie} of {all}, they \
-             part where there was no tie"
+             diverge where there was no tie"
         ),
         Sameness::Unknown => {
             let reason = outputs.reason.as_deref().unwrap_or_default();
@@ -44,7 +51,7 @@ pub fn sentence(comparison: &Comparison) -> Option<String> {
         }
     };
     if outputs.verdict == Sameness::Unknown && identical < replies {
-        sentence += &format!(". They part in {} of {all}", replies - identical);
+        sentence += &format!(". They diverge in {} of {all}", replies - identical);
     } else if unjudged > 0 {
         sentence += &format!("; {unjudged} more could not be judged");
     }
@@ -55,15 +62,15 @@ pub fn sentence(comparison: &Comparison) -> Option<String> {
     Some(sentence)
 }
 
-fn describe(worst: &Parting, Comparison { baseline, other, .. }: &Comparison) -> String {
-    let Parting { margin, load, prompt_end, shared, .. } = worst;
+fn describe(worst: &Divergence, Comparison { baseline, other, .. }: &Comparison) -> String {
+    let Divergence { margin, load, prompt_end, shared, .. } = worst;
     let at_least = if worst.is_lower_bound { "at least " } else { "" };
     let place =
         if shared.is_empty() { "from the start".to_owned() } else { format!("after {shared:?}") };
     let said =
         |text: &str| if text.is_empty() { "ended".to_owned() } else { format!("said {text:?}") };
     let opening = match margin {
-        Some(margin) => format!("The worst parting has a margin of {at_least}{margin:.2},"),
+        Some(margin) => format!("The worst divergence has a margin of {at_least}{margin:.2},"),
         None => "One is".to_owned(),
     };
     format!(

@@ -1,7 +1,7 @@
 //! Whether two set-ups say the same things.
 //!
-//! Greedy replies part even on one server, wherever two tokens are so nearly tied that the order of
-//! a sum decides. So what tells is not how often they part, but how near a tie it was.
+//! Greedy replies diverge even on one server, wherever two tokens are so nearly tied that the order of
+//! a sum decides. So what tells is not how often they diverge, but how near a tie it was.
 
 use super::Measured;
 use crate::analysis::divergence::{self, Aligned, Margin, same_start};
@@ -16,7 +16,7 @@ pub const TIE: f64 = 0.5;
 /// If more of a set-up's references than this share were not greedy, none is to be trusted.
 const MOST_NOT_GREEDY: f64 = 0.25;
 
-/// How much of the text on each side of a parting is shown.
+/// How much of the text on each side of a divergence is shown.
 const CHARACTERS_SHOWN: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -44,7 +44,7 @@ pub struct Outputs {
     pub failed: usize,
     pub median_margin: Option<f64>,
     /// If the verdict is unknown it is only an example, and has no margin.
-    pub worst: Option<Parting>,
+    pub worst: Option<Divergence>,
     /// The first load at which the output check found either set-up corrupt. They then differ, whatever
     /// these few replies show.
     pub corrupt_at: Option<String>,
@@ -54,7 +54,7 @@ pub struct Outputs {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Parting {
+pub struct Divergence {
     pub margin: Option<f64>,
     /// The token that was taken is not among those that the server listed.
     pub is_lower_bound: bool,
@@ -80,9 +80,9 @@ struct Witness<'a> {
 struct Evidence {
     replies: usize,
     identical: usize,
-    unjudged: Vec<Parting>,
+    unjudged: Vec<Divergence>,
     /// Each has a margin.
-    partings: Vec<Parting>,
+    divergences: Vec<Divergence>,
     /// Pairs whose prompt was counted differently, or whose common text was cut into other tokens.
     counted_apart: usize,
     asked: usize,
@@ -109,15 +109,15 @@ impl Outputs {
                 evidence.add(&Witness::new(ours, baseline), &Witness::new(theirs, other));
             }
         }
-        let checked = [baseline, other].map(|run| run.iter().any(|cell| !cell.probes.is_empty()));
+        let checked = [baseline, other].map(|run| run.iter().any(|cell| !cell.prompts.is_empty()));
         evidence.into_outputs(checked)
     }
 }
 
 fn counterpart<'a>(theirs: &Measured, baseline: &'a [Measured]) -> Option<&'a Measured> {
-    let first = theirs.probes.first()?;
+    let first = theirs.prompts.first()?;
     let has_the_prompts =
-        |ours: &&Measured| ours.probes.iter().any(|probe| probe.prompt == first.prompt);
+        |ours: &&Measured| ours.prompts.iter().any(|saved| saved.prompt == first.prompt);
     let distance = |ours: &&Measured| {
         let [ours, theirs] = [ours, theirs].map(|measured| &measured.cell.settings);
         let other_set_up = ours.labels != theirs.labels || ours.work.model != theirs.work.model;
@@ -132,11 +132,11 @@ impl<'a> Witness<'a> {
         let of_its_workload = run.iter().filter(|one| {
             one.cell.settings.work == settings.work && one.cell.settings.labels == settings.labels
         });
-        let probes = || of_its_workload.clone().flat_map(|one| &one.probes);
-        let aligned = |probe: &'a SavedPrompt| {
-            Some((&*probe.prompt, Aligned::new(probe.reference.as_ref()?)?))
+        let prompts = || of_its_workload.clone().flat_map(|one| &one.prompts);
+        let aligned = |saved: &'a SavedPrompt| {
+            Some((&*saved.prompt, Aligned::new(saved.reference.as_ref()?)?))
         };
-        let mut references: HashMap<_, _> = probes().filter_map(aligned).collect();
+        let mut references: HashMap<_, _> = prompts().filter_map(aligned).collect();
         let all = references.len() as f64;
         references.retain(|_, reference| reference.is_greedy());
         let trouble = if (references.len() as f64) < (1.0 - MOST_NOT_GREEDY) * all {
@@ -144,13 +144,13 @@ impl<'a> Witness<'a> {
             "a penalty or a grammar chose the tokens, so their log-probabilities show no ties"
                 .into()
         } else {
-            let error = probes().find_map(|probe| probe.error.clone());
-            let given = probes().filter_map(|probe| probe.reference.as_ref());
+            let error = prompts().find_map(|saved| saved.error.clone());
+            let given = prompts().filter_map(|saved| saved.reference.as_ref());
             let given = given.filter(|reference| !reference.tokens.is_empty()).count();
             let usual = if given as f64 > all {
                 "the tokens that have log-probabilities do not spell out the replies"
             } else {
-                "the server gave no log-probabilities where they part"
+                "the server gave no log-probabilities where they diverge"
             };
             error.unwrap_or_else(|| usual.to_owned())
         };
@@ -161,23 +161,23 @@ impl<'a> Witness<'a> {
 impl Evidence {
     fn add(&mut self, ours: &Witness, theirs: &Witness) {
         self.trouble.get_or_insert_with(|| ours.trouble.clone());
-        for probe in &theirs.measured.probes {
-            let partner = ours.measured.probes.iter().find(|one| one.prompt == probe.prompt);
+        for saved in &theirs.measured.prompts {
+            let partner = ours.measured.prompts.iter().find(|one| one.prompt == saved.prompt);
             let Some(partner) = partner else { continue };
             self.asked += 1;
-            let Some((our_reply, their_reply)) = partner.reply.as_ref().zip(probe.reply.as_ref())
+            let Some((our_reply, their_reply)) = partner.reply.as_ref().zip(saved.reply.as_ref())
             else {
-                let failed = if probe.reply.is_none() { probe } else { partner };
+                let failed = if saved.reply.is_none() { saved } else { partner };
                 // A prompt that neither takes, such as one that is too long, is no difference.
-                if probe.reply.is_some() || partner.reply.is_some() {
+                if saved.reply.is_some() || partner.reply.is_some() {
                     self.failed_on_one += 1;
                     self.failure.clone_from(&failed.error);
                 }
                 self.failure = self.failure.take().or(failed.error.clone());
                 continue;
             };
-            let references = [ours, theirs].map(|one| one.references.get(&*probe.prompt));
-            self.add_replies([our_reply, their_reply], references, probe, theirs);
+            let references = [ours, theirs].map(|one| one.references.get(&*saved.prompt));
+            self.add_replies([our_reply, their_reply], references, saved, theirs);
         }
     }
 
@@ -185,7 +185,7 @@ impl Evidence {
         &mut self,
         replies: [&Said; 2],
         references: [Option<&Aligned>; 2],
-        probe: &SavedPrompt,
+        saved: &SavedPrompt,
         theirs: &Witness,
     ) {
         self.replies += 1;
@@ -197,22 +197,24 @@ impl Evidence {
         // The other's log-probabilities show a tie as well, where the baseline has none.
         let margin = references.into_iter().flatten().find_map(|one| one.margin(replies, place));
         let load = theirs.measured.cell.settings.load.describe();
-        let parting = Parting::new(replies, probe, load);
+        let divergence = Divergence::new(replies, saved, load);
         match margin {
-            Some(Margin::AtLeast(..=TIE)) | None => self.unjudged.push(parting),
-            Some(margin) => self.partings.push(Parting {
+            Some(Margin::AtLeast(..=TIE)) | None => self.unjudged.push(divergence),
+            Some(margin) => self.divergences.push(Divergence {
                 margin: Some(margin.value()),
                 is_lower_bound: matches!(margin, Margin::AtLeast(_)),
-                ..parting
+                ..divergence
             }),
         }
     }
 
     /// Whether each set-up was run with `--check-outputs`.
     fn into_outputs(mut self, checked: [bool; 2]) -> Outputs {
-        self.partings.sort_by(|a, b| a.margin.unwrap_or(0.0).total_cmp(&b.margin.unwrap_or(0.0)));
+        self.divergences
+            .sort_by(|a, b| a.margin.unwrap_or(0.0).total_cmp(&b.margin.unwrap_or(0.0)));
         let reason = self.why_unknown(checked).filter(|_| self.corrupt_at.is_none());
-        let margins: Vec<f64> = self.partings.iter().filter_map(|parting| parting.margin).collect();
+        let margins: Vec<f64> =
+            self.divergences.iter().filter_map(|divergence| divergence.margin).collect();
         let ties = margins.partition_point(|&margin| margin <= TIE);
         let verdict = if reason.is_some() {
             Sameness::Unknown
@@ -235,10 +237,14 @@ impl Evidence {
             failed: self.failed_on_one,
             median_margin: has_margins.then(|| quantile::of_sorted(&margins, 0.5)),
             worst: if has_margins {
-                self.partings.pop()
+                self.divergences.pop()
             } else {
-                let example = self.unjudged.into_iter().chain(self.partings).next();
-                example.map(|parting| Parting { margin: None, is_lower_bound: false, ..parting })
+                let example = self.unjudged.into_iter().chain(self.divergences).next();
+                example.map(|divergence| Divergence {
+                    margin: None,
+                    is_lower_bound: false,
+                    ..divergence
+                })
             },
             corrupt_at: self.corrupt_at,
             was_asked: checked.contains(&true),
@@ -246,7 +252,7 @@ impl Evidence {
     }
 
     fn why_unknown(&self, checked: [bool; 2]) -> Option<String> {
-        let differs = self.partings.last().is_some_and(|worst| worst.margin > Some(TIE));
+        let differs = self.divergences.last().is_some_and(|worst| worst.margin > Some(TIE));
         let reason = if checked.contains(&false) {
             "both must be run with --check-outputs"
         } else if self.asked == 0 {
@@ -259,7 +265,7 @@ impl Evidence {
             return None;
         } else if 2 * self.counted_apart > self.replies {
             "their tokenizers or chat templates differ"
-        } else if !differs && self.unjudged.len() > self.partings.len() {
+        } else if !differs && self.unjudged.len() > self.divergences.len() {
             self.trouble.as_deref()?
         } else {
             return None;
@@ -278,15 +284,15 @@ fn are_counted_apart(replies: [&Said; 2], references: [Option<&Aligned>; 2]) -> 
     prompts_differ || cuts_differ
 }
 
-impl Parting {
-    fn new(replies: [&Said; 2], probe: &SavedPrompt, load: String) -> Self {
+impl Divergence {
+    fn new(replies: [&Said; 2], saved: &SavedPrompt, load: String) -> Self {
         let (shared, [baseline, other]) =
             divergence::around(replies.map(|reply| &*reply.text), CHARACTERS_SHOWN);
         Self {
             margin: None,
             is_lower_bound: false,
             load,
-            prompt_end: probe.prompt_end.clone(),
+            prompt_end: saved.prompt_end.clone(),
             shared,
             baseline,
             other,

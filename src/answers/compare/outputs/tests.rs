@@ -26,8 +26,8 @@ fn run(text: &str, reference: Option<Reference>) -> Vec<Measured> {
         reached_its_limit: text.ends_with('…'),
         input_tokens: Some(10),
     };
-    let probe = SavedPrompt { reply: Some(reply), reference, ..SavedPrompt::default() };
-    vec![Measured { cell: CellResult::default(), requests: Vec::new(), probes: vec![probe] }]
+    let saved = SavedPrompt { reply: Some(reply), reference, ..SavedPrompt::default() };
+    vec![Measured { cell: CellResult::default(), requests: Vec::new(), prompts: vec![saved] }]
 }
 
 fn judge(baseline: &[Measured], other: &[Measured]) -> (Sameness, Option<f64>) {
@@ -42,7 +42,7 @@ fn against(tokens: &str, text: &str) -> (Sameness, Option<f64>) {
 }
 
 #[test]
-fn the_margin_is_that_of_the_token_at_which_replies_first_part() {
+fn the_margin_is_that_of_the_token_at_which_replies_first_diverge() {
     let tokens = "I| like/ love:0.1/ hate:2| tea/ milk:4";
     assert_eq!(against(tokens, "I like tea"), (Sameness::Identical, None));
     assert_eq!(against(tokens, "I love milk"), (Sameness::TiesOnly, Some(0.1)));
@@ -95,7 +95,7 @@ fn without_log_probabilities_or_with_other_tokens_it_cannot_be_told() {
     assert_eq!(judge(&ours, &theirs).0, Sameness::Unknown);
 
     let mut counted_apart = run("Hello you two", None);
-    counted_apart[0].probes[0].reply.as_mut().unwrap().input_tokens = Some(12);
+    counted_apart[0].prompts[0].reply.as_mut().unwrap().input_tokens = Some(12);
     assert_eq!(judge(&ours, &counted_apart).0, Sameness::Unknown);
 }
 
@@ -114,9 +114,9 @@ fn log_probabilities_from_before_a_penalty_show_no_ties() {
 fn a_prompt_that_only_one_answers_is_not_passed_over() {
     let with_more = |more: Option<Said>| {
         let mut run = run("Same", None);
-        let same = run[0].probes[0].clone();
-        run[0].probes.push(SavedPrompt { prompt: "2".to_owned(), ..same });
-        run[0].probes.push(SavedPrompt {
+        let same = run[0].prompts[0].clone();
+        run[0].prompts.push(SavedPrompt { prompt: "2".to_owned(), ..same });
+        run[0].prompts.push(SavedPrompt {
             prompt: "3".to_owned(),
             reply: more,
             ..SavedPrompt::default()
