@@ -99,12 +99,18 @@ impl Expectation<'_> {
     fn without_logprobs(&self, reply: &Said, place: usize, damage: Damage) -> Finding {
         let rest = &reply.text[reply.text.floor_char_boundary(place)..];
         let expected = &self.passage.as_bytes()[reply.text.len() - rest.len()..];
-        let length =
-            if reply.reached_its_limit { rest.len().min(expected.len()) } else { expected.len() };
+        let length = if reply.reached_its_limit {
+            reached(rest.as_bytes(), expected)
+        } else {
+            expected.len()
+        };
         let distance =
             strsim::generic_levenshtein(&rest.as_bytes().to_vec(), &expected[..length].to_vec());
-        // No tie gives a special token, or half a character.
-        if rest.contains(['<', char::REPLACEMENT_CHARACTER]) {
+        // No tie gives a special token, half a character, or a letter of another script.
+        let is_korean = |letter| !self.passage.is_ascii() && ('가'..='힣').contains(&letter);
+        let is_foreign =
+            |letter: char| letter.is_alphabetic() && !letter.is_ascii() && !is_korean(letter);
+        if rest.contains(['<', char::REPLACEMENT_CHARACTER]) || rest.contains(is_foreign) {
             Finding::Corrupt(damage)
         } else if distance <= BYTES_OF_A_SLIP {
             Finding::NearTie
@@ -140,4 +146,13 @@ impl Expectation<'_> {
             || damage == Damage::Empty
             || (damage == Damage::Loop && repetition::has_short_loop(&reply.text))
     }
+}
+
+/// How far into the expected text a reply had come when its limit ended it.
+fn reached(reply: &[u8], expected: &[u8]) -> usize {
+    let end = &reply[reply.len().saturating_sub(BYTES_OF_A_SLIP)..];
+    let places = memchr::memmem::find_iter(expected, end).map(|start| start + end.len());
+    places
+        .min_by_key(|place| place.abs_diff(reply.len()))
+        .unwrap_or(reply.len().min(expected.len()))
 }

@@ -38,8 +38,13 @@ impl Answer for CorrectOutput {
     fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
         let correct = highest_correct(curve, cells).filter(|_| lowest_corrupt(curve).is_none());
         let sentence = |(level, check): (&Level, &OutputCheck)| {
+            let failed = if check.failed > 0 {
+                format!(" {} more got an error.", check.failed)
+            } else {
+                String::new()
+            };
             format!(
-                "The output is correct up to {}, where none of {} probe replies of up to {} tokens was corrupt.",
+                "The output is correct up to {}, where none of {} probe replies of up to {} tokens was corrupt.{failed}",
                 level.name, check.probes, check.reply_tokens
             )
         };

@@ -6,6 +6,7 @@ use crate::error::require;
 use crate::model::folder::RunFile;
 use crate::model::goals::Goals;
 use crate::model::results::Results;
+use crate::model::results::cell::CellResult;
 use crate::model::results::verdict::Verdict;
 use crate::plan::settings::GoalSettings;
 use crate::plan::slo;
@@ -153,6 +154,10 @@ impl OutputFlags {
         let levels = results.curves.iter().flat_map(|curve| &curve.levels);
         let all = levels.map(|level| level.passes).reduce(Verdict::and);
         let (exit, word) = match all.and_then(Verdict::known) {
+            Some(true) if results.cells.iter().any(CellResult::has_unchecked_output) => (
+                Exit::Inconclusive,
+                "the latencies meet the SLO, and the output check is inconclusive",
+            ),
             Some(true) => (Exit::Done, "every level meets the SLO"),
             Some(false) => (Exit::Failed, "the SLO is missed"),
             None => (Exit::Inconclusive, "whether every level meets the SLO is inconclusive"),

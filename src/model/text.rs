@@ -2,6 +2,9 @@
 
 use itertools::Itertools;
 
+/// Stands in for text from the user's own files, which is kept out of results.
+pub const HIDDEN_TEXT: &str = "[request text]";
+
 /// A time of this many milliseconds would be shown as 1,000, so it is given in seconds...
 const LEAST_MS_FOR_SECONDS: f64 = 999.5;
 /// ...unless one beside it is shorter than this, and would be left with a single digit.

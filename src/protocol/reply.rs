@@ -9,6 +9,7 @@ mod outcome;
 mod tail;
 
 pub use counts::BYTES_PER_TOKEN;
+pub use outcome::EMPTY_REPLY;
 
 use super::api::Api;
 use super::counts::InputParts;

@@ -2,7 +2,7 @@
 //! `--extra-body` count alike.
 
 use crate::model::validity::{RequiredTool, Requirements};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::sync::Arc;
 
 /// Where chat, Responses and Messages have each part, as JSON pointers.
@@ -38,7 +38,12 @@ fn schema_at(json: &Value, places: &[&str]) -> Value {
 fn schema(settings: &Value) -> Option<Value> {
     match first_of(settings, &FORMAT) {
         Some(format) if format["type"] == "json_object" || format["type"] == "json_schema" => {
-            Some(schema_at(format, &SCHEMA_OF_A_FORMAT))
+            let schema = schema_at(format, &SCHEMA_OF_A_FORMAT);
+            Some(if schema == true && format["type"] == "json_object" {
+                json!({ "type": "object" })
+            } else {
+                schema
+            })
         }
         _ => first_of(settings, &BARE_SCHEMA).map(|_| schema_at(settings, &BARE_SCHEMA)),
     }

@@ -3,12 +3,16 @@
 use super::reply::Reply;
 use crate::model::record::{Asked, is_limit_reason};
 use crate::model::repetition;
+use crate::model::reply_text::{THINK_START, split_thought};
 use crate::model::validity::{Defect, RequiredTool, Requirements};
 use serde_json::Value;
 use std::collections::HashMap;
 
 /// A reply that reaches a limit of this many tokens with no text is not just markup that was cut short.
 const FEWEST_TOKENS_FOR_TEXT: u32 = 16;
+
+/// In characters.
+const LONGEST_REPEATING_ANSWER: usize = 32;
 
 /// Compiled schemas are kept for reuse, up to this many.
 const MOST_SCHEMAS: usize = 1024;
@@ -37,33 +41,42 @@ impl Validator {
     pub fn judge(&mut self, reply: &Reply, asked: &Asked) -> Validity {
         let Some(required) = &asked.requirements else { return Validity::Valid };
         let was_stopped = reply.finish_reason.as_deref().is_some_and(is_limit_reason);
-        let defect = if reply.has_impossible_count(asked.output_tokens) {
-            Some(Defect::TokenCount)
-        } else if is_empty(reply, required, was_stopped) {
-            Some(Defect::Empty)
-        } else {
-            has_a_loop(reply, required).then_some(Defect::Loop)
-        };
-        if let Some(defect) = defect {
-            return Validity::Invalid(defect);
+        if reply.has_impossible_count(asked.output_tokens) {
+            return Validity::Invalid(Defect::TokenCount);
         }
+        if is_empty(reply, required, was_stopped) {
+            return Validity::Invalid(Defect::Empty);
+        }
+        match self.judge_form(reply, required, was_stopped) {
+            // JSON that is complete may repeat itself, as a list of zeros does.
+            Some(Validity::Valid) => Validity::Valid,
+            _ if has_a_loop(reply, required, was_stopped) => Validity::Invalid(Defect::Loop),
+            other => other.unwrap_or(Validity::Valid),
+        }
+    }
+
+    /// None if the request requires neither JSON nor a tool call.
+    fn judge_form(
+        &mut self,
+        reply: &Reply,
+        required: &Requirements,
+        was_stopped: bool,
+    ) -> Option<Validity> {
         let unfinished =
             |defect| if was_stopped { Validity::Truncated } else { Validity::Invalid(defect) };
         if !required.tools.is_empty() {
-            if reply.calls.is_empty() {
-                return unfinished(Defect::MissingCall);
-            }
-            return match self.check_calls(&reply.calls, &required.tools) {
+            return Some(match self.check_calls(&reply.calls, &required.tools) {
+                _ if reply.calls.is_empty() => unfinished(Defect::MissingCall),
                 Ok(()) => Validity::Valid,
                 Err(NoJson::Unfinished) => unfinished(Defect::MalformedCall),
                 Err(NoJson::Malformed) => Validity::Invalid(Defect::MalformedCall),
-            };
+            });
         }
         // A model that may call a tool gives JSON only when it does not.
-        let Some(schema) = required.schema.as_ref().filter(|_| reply.calls.is_empty()) else {
-            return Validity::Valid;
-        };
-        match first_json(reply.answer()) {
+        let schema = required.schema.as_ref().filter(|_| reply.calls.is_empty())?;
+        // A think tag inside the JSON is only text.
+        let is_all_json = reply.content.trim_start().starts_with('{');
+        Some(match first_json(if is_all_json { &reply.content } else { reply.answer() }) {
             Err(NoJson::Unfinished) => unfinished(Defect::NotJson),
             Err(NoJson::Malformed) => Validity::Invalid(Defect::NotJson),
             Ok((_, rest)) if !rest.is_empty() && !required.is_forced => {
@@ -71,7 +84,7 @@ impl Validator {
             }
             Ok((json, _)) if !self.matches(&json, schema) => Validity::Invalid(Defect::Schema),
             Ok(_) => Validity::Valid,
-        }
+        })
     }
 
     /// `calls` has each call's name followed by its arguments.
@@ -113,8 +126,11 @@ impl Validator {
 }
 
 fn is_empty(reply: &Reply, required: &Requirements, was_stopped: bool) -> bool {
-    let has_text =
-        [&reply.content, &reply.reasoning, &reply.calls].iter().any(|text| !text.trim().is_empty());
+    let (thought, answer) = split_thought(&reply.content);
+    let thought = thought.trim_start().trim_start_matches(THINK_START);
+    let has_text = [thought, answer, &reply.reasoning, &reply.calls]
+        .iter()
+        .any(|text| !text.trim().is_empty());
     if has_text {
         return false;
     }
@@ -128,13 +144,15 @@ fn is_empty(reply: &Reply, required: &Requirements, was_stopped: bool) -> bool {
 }
 
 /// A model that is forced past its end often loops, but not on one character from its very start.
-fn has_a_loop(reply: &Reply, required: &Requirements) -> bool {
+fn has_a_loop(reply: &Reply, required: &Requirements, was_stopped: bool) -> bool {
     let text = reply.last_text();
     if required.is_forced {
         repetition::is_one_character(text)
             && (reply.reasoning.is_empty() || reply.content.is_empty())
     } else {
-        repetition::has_short_loop(text)
+        // A short answer that ends by itself may well repeat, as a binary number does.
+        (was_stopped || text.chars().count() > LONGEST_REPEATING_ANSWER)
+            && repetition::has_short_loop(text)
     }
 }
 

@@ -1,12 +1,11 @@
 //! Keeping a request's text out of the server's error messages, which go into reports.
 
 use super::{escape, replace};
+use crate::model::text::HIDDEN_TEXT;
 use memchr::memmem;
 use serde_json::Value;
 use std::collections::HashSet;
 use std::ops::Range;
-
-pub const HIDDEN_TEXT: &str = "[request text]";
 
 /// The members of a body that hold what the user wrote, under any API.
 const PROMPT_MEMBERS: [&str; 8] =

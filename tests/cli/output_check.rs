@@ -236,3 +236,45 @@ fn a_server_that_stays_broken_after_the_load_is_corrupt() {
         ["corrupt"]
     );
 }
+
+#[test]
+fn an_empty_reply_with_no_count_is_corrupt_and_one_odd_word_in_most_copies_is_no_pass() {
+    let empty = engine(2, |request, words| words.retain(|_| passage(request).is_none()));
+    let flags = format!("{LOAD} -c 8 --check-outputs");
+    assert_eq!(
+        Run::against(&empty.url, &flags, 0).cell()["output_check"]["example"]["damage"],
+        "empty"
+    );
+
+    for (word, verdict) in [("漢Ж ", "corrupt"), ("odd ", "unknown")] {
+        let mock = engine(1, move |_, words| {
+            words.iter_mut().skip(5).take(1).for_each(|it| it.push_str(word))
+        });
+        assert_eq!(verdicts(&Run::against(&mock.url, &flags, 0)), [verdict]);
+    }
+}
+
+#[test]
+fn a_reply_that_repeats_a_private_prompt_stays_out_of_a_comparison() {
+    let place = Place::new();
+    place.write("rows.jsonl", r#"{"prompt": "Okonkwo has diabetes"}"#);
+    for name in ["before", "after"] {
+        let mock = Mock::scripted(move |request, response| {
+            answer(request, response, |words| {
+                if passage(request).is_none() {
+                    words[0] = format!("Okonkwo {name} ")
+                }
+            });
+        });
+        let flags = "--dataset rows.jsonl --output-tokens 48 -n 4 --check-outputs";
+        place.inferload(&format!("run --url {} {flags} -o {name}", mock.url)).exits(0);
+    }
+    assert!(
+        !place
+            .inferload("compare before after -o both")
+            .exits(0)
+            .says("only --json shows")
+            .has("Okonkwo")
+    );
+    assert!(!place.read("both/report.html").contains("Okonkwo"));
+}

@@ -7,7 +7,7 @@ pub fn corrupt(cell: &CellResult) -> Option<String> {
     let check = cell.output_check.as_ref()?;
     let example = describe(check.example.as_ref()?);
     Some(format!(
-        "{} of {} probe replies are corrupt under this load. {example} The whole replies are in cells/{}/probes.jsonl.",
+        "Under this load, the check found corruption in {} of {} probe replies. {example} The whole replies are in cells/{}/probes.jsonl.",
         check.corrupt, check.probes, cell.id
     ))
 }

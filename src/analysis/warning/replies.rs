@@ -21,9 +21,13 @@ pub fn invalid(cell: &CellResult) -> Option<String> {
         .invalid_replies
         .iter()
         .map(|(defect, count)| format!("{count} {}", defect.describe()));
+    let check = if cell.output_check.is_none() {
+        ", and --check-outputs to see if the load causes them"
+    } else {
+        ""
+    };
     Some(format!(
-        "{which} are invalid: {}. An invalid reply misses the SLO. Add --save-output to read them, and \
-         --check-outputs to see if the load causes them.",
+        "{which} are invalid: {}. An invalid reply misses the SLO. Add --save-output to read them{check}.",
         kinds.format(", ")
     ))
 }
@@ -119,7 +123,7 @@ pub fn thinking_ignored(cell: &CellResult) -> Option<String> {
 pub fn repetition(cell: &CellResult) -> Option<String> {
     let which = some_replies(cell.figures.replies.looping, cell)?;
     let cause = if cell.settings.work.ignore_eos {
-        "Forcing a length does that; use --dataset at natural lengths"
+        "Forcing a length often does that; use --dataset at natural lengths, or add --check-outputs to see if the load does"
     } else {
         "Greedy decoding or a damaged model does that; look at them with --save-output"
     };

@@ -50,6 +50,7 @@ pub struct Side {
     hung_share: f64,
     invalid_share: f64,
     least_invalid_share: f64,
+    has_unchecked_output: bool,
     /// Of each repeat.
     ttfts: Vec<Distribution>,
     e2es: Vec<Distribution>,
@@ -71,6 +72,7 @@ impl Side {
             least_invalid_share: cells()
                 .map(|cell| cell.figures.least_invalid_share())
                 .fold(0.0, f64::max),
+            has_unchecked_output: cells().any(|cell| cell.has_unchecked_output()),
             ttfts: cells().filter_map(|cell| cell.figures.of(&TTFT)).collect(),
             e2es: cells().filter_map(|cell| cell.figures.of(&E2E)).collect(),
             starts: cells().map(|cell| cell.started_at.clone()).collect(),
@@ -179,6 +181,9 @@ impl Gate {
         if other_share > baseline_share + MOST_FAILURES {
             let failed = percent(other_share);
             self.regressions.push(format!("{failed} of requests failed at {name}"));
+        }
+        if other.has_unchecked_output {
+            self.doubts.push(format!("the output check is inconclusive at {name}"));
         }
         if other.least_invalid_share > baseline.invalid_share + MOST_FAILURES {
             let invalid = percent(other.invalid_share);

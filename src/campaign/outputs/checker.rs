@@ -130,7 +130,7 @@ impl Checker {
             (None, Some(error)) => Some(format!("{} probes failed: {error}", check.failed)),
             (None, None) => Some(format!("only {} probes were answered in time", check.probes)),
         };
-        conclude(&mut check, trouble);
+        conclude(&mut check, trouble, self.baselines.iter().all(Baseline::is_a_copy));
         Ok((check, divergent))
     }
 
@@ -170,8 +170,8 @@ fn example(damage: Damage, language: Language, texts: [&str; 2]) -> BadReply {
 }
 
 /// `trouble` is what kept the check from being completed.
-fn conclude(check: &mut OutputCheck, trouble: Option<String>) {
-    let OutputCheck { probes, corrupt, unjudged, .. } = *check;
+fn conclude(check: &mut OutputCheck, trouble: Option<String>, copies: bool) {
+    let OutputCheck { probes, corrupt, near_ties, unjudged, .. } = *check;
     check.is_complete = corrupt > 0 || trouble.is_none();
     (check.verdict, check.reason) = if corrupt > 0 {
         (OutputVerdict::Corrupt, None)
@@ -179,8 +179,13 @@ fn conclude(check: &mut OutputCheck, trouble: Option<String>) {
         (OutputVerdict::Unknown, trouble)
     } else if unjudged > 0 {
         let reason = format!(
-            "{unjudged} of {probes} probe replies differ from the reply at concurrency 1, and nothing shows whether \
-             the model was confident. The server may ignore temperature 0, or give no log-probabilities"
+            "{unjudged} of {probes} probe replies differ from their references, and nothing shows whether the \
+             model was confident. The server may ignore temperature 0, or give no log-probabilities"
+        );
+        (OutputVerdict::Unknown, Some(reason))
+    } else if copies && 2 * near_ties > probes {
+        let reason = format!(
+            "{near_ties} of {probes} probe replies have a small difference, which is too many for near-ties in a copy"
         );
         (OutputVerdict::Unknown, Some(reason))
     } else {

@@ -78,6 +78,9 @@ impl<'a, P: Prober> Judge<'a, P> {
                 self.error = Some(error);
                 case.finding = unconfirmed;
             }
+        } else if is_open && case.finding == Finding::NearTie {
+            // It looks like a slip, on a server that is known to be corrupt.
+            case.finding = Finding::Unjudged;
         }
         self.has_confirmed |= matches!(case.finding, Finding::Corrupt(_));
     }

@@ -15,6 +15,7 @@ use crate::model::server::Identity;
 use crate::model::text::rough_time;
 use crate::model::time::{self, MICROSECOND};
 use crate::plan::settings::ClientSettings;
+use crate::protocol::reply::EMPTY_REPLY;
 use crate::server::greedy::Greedy;
 use crate::server::kinds;
 use crate::server::session::Session;
@@ -129,7 +130,9 @@ impl ServerProber<'_, '_> {
     }
 
     fn outcome(&self, record: &Record) -> Outcome {
-        if let Some(failure) = &record.error {
+        if let Some(failure) =
+            record.error.as_ref().filter(|failure| failure.message != EMPTY_REPLY)
+        {
             return Err(self.greedy.secrets.scrub(&failure.to_string()));
         }
         let text = record.output.clone().unwrap_or_default();

@@ -240,6 +240,11 @@ impl CellResult {
         self.own_estimates.drift.is_some() || self.speed_checks.as_ref().is_some_and(saw_a_change)
     }
 
+    /// Whether an output check was asked for, and gave no verdict.
+    pub fn has_unchecked_output(&self) -> bool {
+        self.output_check.as_ref().is_some_and(|check| check.verdict == OutputVerdict::Unknown)
+    }
+
     pub fn has_corrupt_output(&self) -> bool {
         self.output_check.as_ref().is_some_and(|check| check.verdict == OutputVerdict::Corrupt)
     }

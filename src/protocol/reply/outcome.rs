@@ -6,6 +6,9 @@ use crate::protocol::fault::{self, Complaint};
 use crate::protocol::message;
 use serde::de::IgnoredAny;
 
+/// The failure of a reply that the server ended normally, with nothing in it.
+pub const EMPTY_REPLY: &str = "the reply had no output, and no token was counted";
+
 impl Reply {
     /// Judges the reply once no more will come. `cut` is why, unless the body ended cleanly.
     pub fn end(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
@@ -100,7 +103,7 @@ impl Reply {
         }
         Some(match cut {
             Some(cut) if !self.done => cut,
-            _ => truncated("the reply had no output, and no token was counted"),
+            _ => truncated(EMPTY_REPLY),
         })
     }
 

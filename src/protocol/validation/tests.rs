@@ -37,6 +37,8 @@ fn a_forced_length_excuses_only_what_it_can_cause() {
         (" \n", "stop", Invalid(Defect::Empty), Invalid(Defect::Empty)),
         ("", "length", Invalid(Defect::Empty), Valid),
         (&"!".repeat(12), "length", Invalid(Defect::Loop), Invalid(Defect::Loop)),
+        ("11111111", "stop", Valid, Invalid(Defect::Loop)),
+        ("<think>\n\n</think>", "stop", Invalid(Defect::Empty), Invalid(Defect::Empty)),
         (&rambles, "length", Invalid(Defect::Loop), Valid),
     ] {
         assert_eq!(judge_text(&natural, content, finish_reason), if_natural, "{content}");
@@ -66,6 +68,7 @@ fn json_must_parse_and_match_its_schema_under_each_spelling() {
         for (content, finish_reason, expected) in [
             (r#" {"days": 3} "#, "stop", Valid),
             (r#"<think>Three.</think>{"days": 3}"#, "stop", Valid),
+            (r#"{"days": 3, "note": "</think>"}"#, "stop", Valid),
             (r#"{"days": "3"}"#, "stop", Invalid(Defect::Schema)),
             (r#"{"days": 3} and more"#, "stop", Invalid(Defect::NotJson)),
             (r#"{"days": "#, "stop", Invalid(Defect::NotJson)),
@@ -80,6 +83,14 @@ fn json_must_parse_and_match_its_schema_under_each_spelling() {
             );
         }
     }
+}
+
+#[test]
+fn a_json_object_is_an_object_and_may_repeat_itself() {
+    let settings = json!({ "response_format": { "type": "json_object" } });
+    assert_eq!(judge_text(&settings, "42", "stop"), Invalid(Defect::Schema));
+    let nested = r#"{"a":"#.repeat(100) + "0" + &" }".repeat(100);
+    assert_eq!(judge_text(&settings, &nested, "stop"), Valid);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use crate::answers::compare::Comparison;
 use crate::answers::compare::outputs::{Divergence, Outputs, Sameness, TIE};
 use crate::model::outputs::MOST_TOKENS;
+use crate::model::text::HIDDEN_TEXT;
 use itertools::Itertools;
 
 pub fn in_a_word(verdict: Sameness) -> &'static str {
@@ -73,6 +74,12 @@ fn describe(worst: &Divergence, Comparison { baseline, other, .. }: &Comparison)
         Some(margin) => format!("The worst divergence has a margin of {at_least}{margin:.2},"),
         None => "One is".to_owned(),
     };
+    // A reply may repeat its prompt.
+    if prompt_end == HIDDEN_TEXT {
+        return format!(
+            " {opening} at {load}. Its prompt is from your files, so only --json shows the replies."
+        );
+    }
     format!(
         " {opening} at {load}, on the prompt that ends {prompt_end:?}: {place}, {baseline} {} and \
          {other} {}.",
