@@ -27,7 +27,9 @@ pub fn of(settings: &Value) -> Requirements {
 }
 
 fn first_of<'a>(json: &'a Value, places: &[&str]) -> Option<&'a Value> {
-    places.iter().filter_map(|place| json.pointer(place)).find(|value| !value.is_null())
+    // `Value::pointer` allocates, and this runs for every request.
+    let at = |place: &&str| place.split('/').skip(1).try_fold(json, |json, name| json.get(name));
+    places.iter().filter_map(at).find(|value| !value.is_null())
 }
 
 /// A missing schema allows any JSON.
