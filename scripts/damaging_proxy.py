@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """A proxy that damages a server's streamed chat replies while too many requests are in flight.
 
     damaging_proxy.py PORT SERVER_PORT --above 2 --damage loop
@@ -51,10 +52,14 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_: object) -> None:
         pass
 
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
     def do_GET(self) -> None:
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         upstream = HTTPConnection("127.0.0.1", self.server.settings.server_port)
-        with closing(upstream), suppress(ConnectionError):
+        with closing(upstream):
             upstream.request(self.command, self.path, body, {"content-type": "application/json"})
             reply = upstream.getresponse()
             self.send_response(reply.status)

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Runs the output check against a real server, directly and behind damaging_proxy.py.
 
     output_trials.py INFERLOAD SERVER_PORT [--runs 10] [--keep DIR]

@@ -111,6 +111,8 @@ pub enum Entry {
     Background,
     /// A request for one token. It holds a slot, so that a question arrives only once the load is full.
     Placeholder,
+    /// A short probe whose reply is not read. It keeps the load full once the last question has been sent.
+    Filler,
     /// A probe, or after those a prompt, by its place among them all.
     Question(usize),
 }
@@ -183,7 +185,10 @@ impl CheckLoad {
             }
             entries.push(Entry::Question((self.probes as usize + question) % self.questions()));
         }
-        entries.into_iter().chain(std::iter::repeat(Entry::Background))
+        // A whole batch of the level's long prompts would only hold up the last probes.
+        let later = (0..)
+            .map(move |place| if place % every == 0 { Entry::Background } else { Entry::Filler });
+        entries.into_iter().chain(later)
     }
 
     /// Roughly how many decoding steps its probes take, and how many the prompts and the references take.

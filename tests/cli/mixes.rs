@@ -114,6 +114,6 @@ fn classes_that_name_one_file_read_it_once() {
     let place = Place::new();
     let class = |name| format!("[[mix]]\nname = \"{name}\"\ndataset = \"rows.jsonl\"\n");
     place.write("plan.toml", class("a") + &class("b"));
-    let pipe = r#"mkfifo rows.jsonl && { timeout 60 sh -c 'echo "{\"prompt\":\"Q\"}" >rows.jsonl' & } && set -- 60 "$0" "$@" && exec timeout "$@""#;
+    let pipe = r#"mkfifo rows.jsonl && { timeout 60 sh -c 'echo "{\"prompt\":\"Q\"}" >rows.jsonl' & } && set -- -s KILL 60 "$0" "$@" && exec timeout "$@""#;
     place.spawn_after(pipe, "run plan.toml --sim -n 4 --output-tokens 4 -o out").wait().exits(0);
 }

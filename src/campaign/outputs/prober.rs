@@ -83,7 +83,9 @@ impl Prober for ServerProber<'_, '_> {
         questions.extend(self.prompts.questions(salt));
         let load = CheckLoad { prompts: (questions.len() - probes.len()) as u32, ..load };
 
-        let mut records = self.run(&workload.with_probing(Probing { load, questions }), load)?;
+        let filler = question((&Probe::filler(template.context), probes.len() as u64));
+        let mut records =
+            self.run(&workload.with_probing(Probing { load, questions, filler }), load)?;
         self.prompts.add_replies(records.split_off(probes.len()));
         Ok(records.into_iter().map(|record| Some(self.outcome(&record?))).collect())
     }

@@ -105,7 +105,9 @@ impl Prober for VirtualProber<'_> {
         probes: &[(Probe, u32)],
     ) -> Result<Vec<Option<Outcome>>> {
         let Model { seed, writer, input_tokens, output_tokens, .. } = *self.model;
+        let (filler, filler_limit) = Probe::filler(None);
         let sizes = |entry| match entry {
+            Entry::Filler => (prompt_tokens(&filler), filler_limit, None),
             Entry::Background => (input_tokens, output_tokens.min(load.longest_background()), None),
             Entry::Placeholder => (1, 1, None),
             Entry::Question(place) => match probes.get(place) {

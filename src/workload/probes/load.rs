@@ -23,6 +23,7 @@ pub struct Question {
 pub struct Probing {
     pub load: CheckLoad,
     pub questions: Vec<Question>,
+    pub filler: Question,
 }
 
 impl Question {
@@ -65,6 +66,7 @@ impl Workload<'_> {
             let id = self.id(Phase::Measure, index);
             let job = match entry {
                 Entry::Placeholder => placeholder.job(id),
+                Entry::Filler => probing.filler.job(id),
                 Entry::Question(number) => probing.questions[number].job(id),
                 Entry::Background => {
                     let script = background.next().context("the workload has no requests")???;

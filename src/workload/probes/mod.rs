@@ -17,6 +17,8 @@ const AGAIN: &str = "Copy the same text again, exactly.";
 /// The tokens of the instructions and of a chat template, at the most.
 const OTHER_TOKENS: u64 = 200;
 
+const FILLER_TOKENS: u32 = 64;
+
 /// The codes are the numbers that have this many digits.
 const CODE_DIGITS: usize = 6;
 
@@ -82,6 +84,11 @@ impl Probe {
             passage = format!("{passage} {line}");
         }
         Self { language, code, passage }
+    }
+
+    /// The probe of a filler, and its limit.
+    pub fn filler(context: Option<u64>) -> (Self, u32) {
+        (Self::new(Language::English, u64::MAX, FILLER_TOKENS, context), FILLER_TOKENS)
     }
 
     pub fn ask(&self, api: &Api) -> Ask {
