@@ -137,7 +137,7 @@ fn hide_other_words(example: &mut BadReply) {
     let sentences = all_sentences();
     let known =
         |text: &str| text.split(|c: char| !c.is_alphanumeric()).map(str::to_owned).collect_vec();
-    let known = [known(&sentences), known(&example.reference)].concat();
+    let known = [known(&sentences), known(&example.shared), known(&example.reference)].concat();
     let parts = example.reply.chars().chunk_by(|c| c.is_alphanumeric());
     let shown = parts.into_iter().map(|(is_a_word, characters)| {
         let part: String = characters.collect();
