@@ -119,5 +119,5 @@ fn a_run_that_is_interrupted_before_its_server_is_known_to_be_stable_says_so() {
         files.any(|file| file.contains("is_current"))
     });
     run.signal(Signal::INT);
-    run.wait().exits(130).says("Finish it with --resume");
+    run.wait().exits(130).says("repeat its command with -o FOLDER --resume");
 }
