@@ -121,7 +121,7 @@ fn failures_in_the_warm_up_are_counted_and_quoted() {
     assert_eq!((run.figure("warmup_failures.count"), run.figure("requests.ok")), (7.0, 8.0));
     run.output.says("7 requests failed during the warm-up").says("CUDA out of memory");
 
-    let run = Run::against(&failing(usize::MAX).url, "-c 4 -n 8 --warmup 400", 1);
+    let run = Run::against(&failing(usize::MAX).url, "-c 4 -n 8 --warmup 60s", 1);
     assert!(run.figure("requests.failed") > 0.0 && !run.output.has("0/0"));
 }
 
