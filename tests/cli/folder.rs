@@ -176,3 +176,24 @@ fn a_folder_with_a_cool_down_of_the_first_spelling_opens_whole_and_can_be_resume
         "run --url localhost:8000 -c 4 --input-tokens 32 --output-tokens 8 -o out --resume";
     assert_eq!(place.inferload(&format!("{resume} --json")).exits(0).json(), results);
 }
+
+/// The latest release wrote it, with a scenario for each source of requests.
+#[test]
+fn a_folder_of_every_source_opens_whole_resumes_and_pairs_with_a_new_run() {
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+    let place = Place::new();
+    let copy = format!("cp -r '{fixtures}/format-1-workloads' old");
+    let results = place.spawn_after(&copy, "report old --json").wait().exits(0).json();
+    let cells = results["cells"].as_array().unwrap();
+    let served: Vec<f64> = cells.iter().map(|cell| figure(cell, "requests.ok")).collect();
+    assert_eq!(served, [2.0, 1.0, 2.0, 3.0, 2.0, 3.0, 2.0]);
+
+    let run = format!("run {fixtures}/golden/workloads/every-source.toml --sample-every 0");
+    assert_eq!(place.inferload(&format!("{run} -o old --resume --json")).exits(0).json(), results);
+
+    place.inferload(&format!("{run} -o new")).exits(0);
+    let comparison = place.inferload("compare old new -o both --json").exits(0).json();
+    let pairs = comparison["comparisons"][0]["cells"].as_array().unwrap();
+    let paired: Vec<bool> = pairs.iter().map(|pair| pair["paired"] == true).collect();
+    assert_eq!(paired, [true; 7]);
+}

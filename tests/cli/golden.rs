@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/golden");
 
 #[track_caller]
-fn assert_saved(name: &str, text: &str) {
+pub fn assert_saved(name: &str, text: &str) {
     expect_file![format!("{GOLDEN}/{name}")].assert_eq(text);
 }
 

@@ -18,6 +18,7 @@ mod drain;
 mod failures;
 mod folder;
 mod golden;
+mod golden_workloads;
 mod help;
 mod images;
 mod lineup;
