@@ -92,7 +92,7 @@ impl Errors {
         let ttft = self.ttft.distribution();
         let gap = self.gap.distribution();
         let step_ms = self.step.distribution().map(|step| step.mean);
-        let turns = cell.settings.work.turns.filter(|&turns| turns > 1);
+        let turns = Some(cell.settings.work.most_turns()).filter(|&turns| turns > 1);
         let mut doubts = Vec::new();
         if cell.figures.requests.failed > 0 {
             doubts.push("requests failed");

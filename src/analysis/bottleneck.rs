@@ -195,7 +195,8 @@ pub fn slot_limit(cell: &CellResult, by_streams: Option<u64>) -> Option<u64> {
     }
     // An open loop may pass a limit for a moment without that mattering, and so may
     // sessions that pause.
-    let comes_and_goes = cell.settings.load.is_open() || cell.settings.lanes().is_some();
+    let comes_and_goes =
+        cell.settings.load.is_open() || cell.settings.load.session_slots().is_some();
     let in_flight = if comes_and_goes { cell.figures.mean_in_flight()? } else { peak as f64 };
     // Behind a balancer, one replica's word is less than what all of them run.
     if let Some(stated) = cell.server.identity.slots

@@ -8,7 +8,6 @@ use crate::model::record::{Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::client::ClientReport;
 use crate::model::results::distribution::{Distribution, ratio};
-use crate::model::server::HttpVersion;
 use crate::model::text::percent;
 use crate::model::time::{ms_of_micros, seconds_of_micros};
 
@@ -94,7 +93,7 @@ impl ClientTally {
             timestamp_source: self.timestamp_source(),
             http: cell.http,
             streams_per_connection: cell.streams_per_connection,
-            stamps_shared: cell.http == HttpVersion::Two && cell.streams_per_connection != Some(1),
+            stamps_shared: cell.streams_per_connection > Some(1),
             send_lag_ms: self.send_lag.distribution(),
             upload_wait_ms: self.upload_wait.distribution().filter(|wait| wait.max > 0.0),
             read_lag_ms: self.read_lag.distribution(),

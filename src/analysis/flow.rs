@@ -239,7 +239,6 @@ pub struct Flow {
     /// The turns that conversations were to have, where their records say.
     planned_turns: f64,
     conversations: f64,
-    latest_turn: u32,
     /// When each unfinished conversation's last reply ended, by its session.
     last_replies: HashMap<String, f64>,
     /// The seconds of all pauses between turns, and how many there were.
@@ -336,9 +335,7 @@ impl Flow {
                 self.later_events += (record.events_us.len() - 1) as f64;
             }
         }
-        let knows_its_turns =
-            record.turn.is_none() || record.asked.turns.is_some() || self.has_lanes;
-        if passage.opens && knows_its_turns && passage.ending != Ending::Unsent {
+        if passage.opens && passage.ending != Ending::Unsent {
             self.planned_turns += f64::from(record.asked.turns.unwrap_or(1));
             self.conversations += 1.0;
         }
@@ -353,7 +350,7 @@ impl Flow {
                 self.last_replies.insert(session.clone(), passage.ended);
             }
         }
-        self.latest_turn = self.latest_turn.max(record.turn.unwrap_or(1));
+
         self.was_kept_up |= passage.phase == Phase::Cooldown;
         self.passages.push(passage);
     }
@@ -411,9 +408,7 @@ impl Flow {
     }
 
     pub fn turns_per_job(&self) -> f64 {
-        let planned = ratio(self.planned_turns, self.conversations);
-        // Folders of format 1 may not say, and then conversations are taken to be equally long.
-        planned.unwrap_or(self.latest_turn.max(1).into())
+        ratio(self.planned_turns, self.conversations).unwrap_or(1.0)
     }
 
     /// The seconds for which a job pauses between its turns, in all.

@@ -158,7 +158,7 @@ fn fill_from_counters(cell: &mut CellResult, requests: u64, uses: &Uses) {
         let explained = requests * u64::from(cell.workload.explained_hits());
         cell.figures.cache_hit_rate = metrics.cache_hit_rate;
         if let Some(ideal) = cell.figures.ideal_cache_hit_rate
-            && cell.settings.lanes().is_some()
+            && cell.settings.load.session_slots().is_some()
         {
             let hits = metrics.cache_hit_rate.zip(metrics.input_tokens).map(|_| cached);
             cell.figures.cache_hit_rate = hits.and_then(|hits| uses.hit_rate_by(hits, ideal));

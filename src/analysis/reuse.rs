@@ -225,7 +225,7 @@ impl Uses {
         let size = cell.server.metrics.as_ref().and_then(|metrics| metrics.kv_capacity_tokens);
         let is_over_its_size = size.is_some_and(|size| {
             if misses.is_empty() {
-                let sessions = f64::from(cell.settings.lanes().unwrap_or(0));
+                let sessions = f64::from(cell.settings.load.session_slots().unwrap_or(0));
                 return reuse.tokens_per_session.is_some_and(|tokens| sessions * tokens > size);
             }
             2 * misses.iter().filter(|&&depth| depth >= NEAR_ITS_SIZE * size).count() > misses.len()

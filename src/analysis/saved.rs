@@ -30,9 +30,11 @@ pub fn analyse_keeping(
     if let Some(gpus) = &mut cell.gpus {
         gpu::keep_the_servers(gpus, &mut samples);
     }
-    let requests = folder.requests_path(&cell.id);
     let records = |each: &mut dyn FnMut(Record)| {
-        lines::read(&requests, |record: Record| each(record.migrated()))
+        folder.records(&cell.id, &cell.settings, |record| {
+            each(record);
+            Ok(())
+        })
     };
     let mut result = super::cell(&cell, samples, records, keep)?;
     if let Some(reason) = &cell.gpu_error

@@ -136,8 +136,12 @@ impl<'a> SecondPass<'a> {
     fn server(&self, samples: &[Sample]) -> ServerReport {
         let file = self.file;
         let measured = self.first_pass.measured();
+        let mut identity = file.server.clone();
+        if !file.workload.models.is_empty() {
+            identity.model = Some(file.workload.models.join(" + "));
+        }
         ServerReport {
-            identity: file.server.clone(),
+            identity,
             fields: file.fields.clone(),
             left_out: file.left_out.clone(),
             slot_limit: None,
@@ -162,7 +166,7 @@ impl<'a> SecondPass<'a> {
 }
 
 fn jobs(flow: &Flow, cell: &Cell) -> Jobs {
-    let pauses = cell.work.pace().is_some() || cell.work.think_time.most.0 > 0;
+    let pauses = cell.work.has_pauses();
     let ran_to_their_end = cell.load.requests.is_some() && cell.load.duration.is_none();
     Jobs {
         were_cut_short: pauses && !ran_to_their_end && cell.load.speed().is_none(),

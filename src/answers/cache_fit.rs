@@ -73,7 +73,7 @@ fn fit(curve: &Curve, cells: &[CellResult]) -> Option<CacheFit> {
     let levels: Vec<Observed> = usable
         .filter_map(|cell| {
             Some(Observed {
-                sessions: cell.settings.lanes()?,
+                sessions: cell.settings.load.session_slots()?,
                 cell,
                 reuse: cell.prefix_cache.as_ref()?,
             })
@@ -167,6 +167,7 @@ mod tests {
             pace: Default::default(),
             filler: Default::default(),
         };
+        cell.settings.load = cell.settings.work.fitted(cell.settings.load.clone());
         let comes_back = |place: u32| {
             let is_kept = keeps(place);
             let depth = 1000.0 * f64::from(if is_kept { place } else { place - 1 });

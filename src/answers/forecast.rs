@@ -38,7 +38,7 @@ impl Extent {
     pub fn of(cell: &Cell, goals: &Goals) -> Option<Self> {
         let Cell { load, work, .. } = cell;
         if (!load.has_length() && work.has_own_length())
-            || work.pace().is_some()
+            || work.has_long_sessions()
             || (load.speed().is_some() && load.duration.is_none())
         {
             return None;
@@ -46,7 +46,7 @@ impl Extent {
         let are_alike = work.ignore_eos
             && work.output_tokens.as_ref().is_some_and(Length::is_fixed)
             && work.input_tokens().is_some_and(Length::is_fixed)
-            && work.turns <= Some(1);
+            && work.most_turns() == 1;
         let is_regular = are_alike && !load.is_open();
         let mut extent = match (load.duration, load.requests) {
             (Some(duration), _) => Self { turnovers: 0.0, seconds: time::seconds(duration.0) },
@@ -114,8 +114,7 @@ fn check_load(cell: &Cell, depth: Depth, curve_seconds: f64) -> CheckLoad {
 fn turnovers_of_check(cell: &Cell, load: CheckLoad) -> [f64; 2] {
     let own_steps = cell.work.output_tokens.as_ref().map_or(load.reply_tokens.into(), Length::mean);
     let [probes, rest] = load.steps().map(|steps| steps / own_steps);
-    [probes, rest + USUAL_PREFILL]
-        .map(|requests| requests / f64::from(cell.work.turns.unwrap_or(1)))
+    [probes, rest + USUAL_PREFILL].map(|requests| requests / cell.work.mean_turns())
 }
 
 /// The time of a request at each level of one earlier curve.
@@ -234,7 +233,7 @@ impl JobTimes<'_> {
         let requests_per_s = if self.cell.load.is_open() { load } else { load / as_before };
         let prefill = self.prefill_share(requests_per_s);
         let lengthening = prefill * self.inputs(cell) + (1.0 - prefill) * self.outputs(cell);
-        let turns = cell.work.turns.map_or(high.result.jobs.turns, f64::from);
+        let turns = cell.work.turns.map_or(high.result.jobs.turns, |_| cell.work.mean_turns());
         as_before * lengthening * turns
             + (turns - 1.0) * time::seconds(cell.work.think_time.at(0.5))
     }

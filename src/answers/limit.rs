@@ -87,7 +87,7 @@ fn failures(curve: &Curve, cells: &[CellResult]) -> Option<String> {
 /// For agents: whether the cache, prefill or decoding is why the next level is too much.
 fn what_sets_it(curve: &Curve, cells: &[CellResult]) -> Option<String> {
     let cell = &cells[curve.levels[curve.bracket?.too_much?].typical];
-    let sessions = cell.settings.lanes()?;
+    let sessions = cell.settings.load.session_slots()?;
     let reports = &cell.verdicts.slo.as_ref()?.objectives;
     let missed: Vec<_> =
         reports.iter().filter(|it| it.met == Verdict::No).map(|it| &it.objective).collect();

@@ -12,6 +12,7 @@ use crate::model::failure::{FailedTries, Failure, FailureKind};
 use crate::model::field::Fields;
 use crate::model::folder::{CellFile, CellStatus};
 
+use crate::model::format1;
 use crate::model::output_check::OutputCheck;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::{HttpVersion, Identity};
@@ -20,7 +21,8 @@ use crate::model::time::{MICROSECOND, Nanos};
 
 use crate::server::check::Subject;
 use crate::server::kinds;
-use crate::server::session::{Obstacle, Session, wants};
+use crate::server::prepare::Obstacle;
+use crate::server::session::{Session, wants};
 use crate::sys::clock;
 use crate::telemetry::Sampler;
 use crate::workload::Workload;
@@ -73,6 +75,10 @@ pub fn cell(
     file.workload = ready.workload.facts.clone();
     file.workload.session_headers =
         session.target.session_headers.iter().map(ToString::to_string).collect();
+    let models = ready.workload.models();
+    if models.len() > 1 || file.server.model.as_ref().is_some_and(|own| *own != models[0]) {
+        file.workload.models = models;
+    }
     file.cache_warming_failures = ready.cache_warming_failures.clone();
     file.purpose = attempt.purpose_for(&ready.workload.cell.load);
     run.folder.write_cell(&file)?;
@@ -98,12 +104,13 @@ pub fn cell(
 /// What is known of a cell before it begins.
 fn new_file(visit: &Visit, session: &mut Session, cell: &Cell, position: usize) -> CellFile {
     let Visit { run, scenario, inputs, .. } = visit;
-    let check = session.check(&Subject::of(&cell.work), run.progress);
+    let check = session.check(&Subject::of(&cell.work, session.target), run.progress);
     let wanted = |fields: &Fields| -> Fields {
         fields.iter().copied().filter(|&field| wants(&cell.work, field)).collect()
     };
     CellFile {
         id: cell.id(),
+        revision: format1::REVISION,
         position,
         settings: cell.clone(),
         server: check.identity.clone(),
@@ -142,10 +149,10 @@ fn prepare<'a>(
         Ok(workload) => workload,
         Err(obstacle) => return Ok(Err(obstacle)),
     };
-    workload.stagger = workload.stagger.for_goals(&workload.cell, &file.goals);
-    if let Some(earlier) = &visit.latest {
-        workload.stagger = workload.stagger.after(&workload.cell, earlier);
-    }
+    workload.restagger(|stagger, cell| {
+        let stagger = stagger.for_goals(cell, &file.goals);
+        visit.latest.as_ref().map_or(stagger, |earlier| stagger.after(cell, earlier))
+    });
     // The cache is the server's, so one shard warms it for all.
     let is_first_shard = run.plan.shard.is_none_or(|shard| shard.index == 0);
     let primed = if is_first_shard {
@@ -260,7 +267,7 @@ pub fn engine_setup<'a>(
         cell: &workload.cell,
         workload,
         endpoint,
-        uri: endpoint.uri(&workload.template.path)?,
+        uri: endpoint.uri(&workload.template().path)?,
         multiplex: session.target.multiplex,
         session_headers: &session.target.session_headers,
         single_use: kinds::of(server).closes_after_stream && workload.cell.work.stream,

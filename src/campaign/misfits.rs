@@ -3,7 +3,6 @@
 use super::visit::Visit;
 use crate::input::Inputs;
 use crate::input::dataset::Dataset;
-use crate::model::agents::Agents;
 use crate::model::cell::fingerprint;
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
@@ -14,6 +13,7 @@ use crate::server::ruler::ServerRuler;
 use crate::server::session::Session;
 use crate::server::{check, kinds};
 use crate::workload::calibration::Ruler;
+use crate::workload::class::Class;
 use anyhow::Result;
 use std::cmp::Reverse;
 
@@ -35,25 +35,8 @@ fn announce_what_is_left_out(visit: &Visit, session: &mut Session) -> Result<()>
         let cell = same_work[0];
         match session.prepare(cell, visit.inputs.of(&cell.work), salt, progress)? {
             Ok(workload) => {
-                let is_guessing = |it: &Agents| it.preset && it.context.is_none();
-                if cell.work.agents().is_some_and(is_guessing)
-                    && workload.template.context.is_none()
-                {
-                    progress.notice(
-                        "The server does not tell its context, so agents take it to be 128K; if it \
-                         is less, give --compact-at.",
-                    );
-                }
-                let asked = cell.work.agents().and_then(|agents| agents.context);
-                if let Some((asked, context)) = asked.zip(workload.template.context)
-                    && u64::from(asked) > context
-                {
-                    progress.notice(&format!("--compact-at {asked} is more than the server's context, so agents use that: {context}."));
-                }
-                for (reason, rows) in &workload.facts.unsendable_rows {
-                    progress.notice(&format!(
-                        "Leaving out {rows} rows of the trace, each because {reason}."
-                    ));
+                for notice in workload.classes.iter().flat_map(Class::notices) {
+                    progress.notice(&notice);
                 }
             }
             Err((CellStatus::Skipped, reason)) if same_work.len() < cells.len() => {
@@ -89,13 +72,14 @@ fn overlong_rows(
     inputs: &Inputs,
     progress: &dyn Progress,
 ) -> Vec<String> {
-    let check = session.check(&Subject::of(work), progress).clone();
+    let subject = Subject::of(work, session.target);
+    let check = session.check(&subject, progress).clone();
     // The texts of a list each have the context to themselves.
-    let Some(dataset) = inputs.dataset.as_ref().filter(|it| !it.has_lists) else {
+    let Some(dataset) = inputs.dataset().filter(|it| !it.has_lists) else {
         return Vec::new();
     };
     let Some(context) = check.identity.context else { return Vec::new() };
-    let template = check::template(&check, session.target, |_| false);
+    let template = check::template(&check, session.target, &subject, |_| false);
     let ruler = ServerRuler {
         client: &session.client,
         target: session.target,

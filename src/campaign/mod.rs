@@ -15,7 +15,7 @@ mod resume;
 mod room;
 mod search;
 pub mod sequence;
-mod shelf;
+pub mod shelf;
 mod speed_watch;
 pub mod stop;
 mod visit;

@@ -113,8 +113,8 @@ impl<'a> Recorder<'a> {
         let elapsed = time::seconds(live.elapsed);
         let by_time = load.duration.map(|duration| time::seconds(duration.0) - elapsed);
         let ended = self.so_far.measured_jobs as f64;
-        let jobs = load.requests.filter(|_| self.file.settings.lanes().is_none());
-        let warmups = live.warmups as f64 / f64::from(self.file.settings.work.turns.unwrap_or(1));
+        let jobs = load.requests.filter(|_| self.file.settings.load.session_slots().is_none());
+        let warmups = live.warmups as f64 / self.file.settings.work.mean_turns();
         let jobs_left = jobs.filter(|_| ended > 0.0).map(|all| all as f64 - ended);
         let by_count = jobs_left.and_then(|left| ratio(elapsed * left, warmups + ended));
         let by_precision =

@@ -104,7 +104,7 @@ fn check_think_time(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> 
         );
     }
     let has_later_turns = |(work, inputs): &(&Work, &Inputs)| {
-        inputs.has_followups() || (work.turns > Some(1) && inputs.dataset.is_none())
+        inputs.has_followups() || (work.most_turns() > 1 && inputs.dataset().is_none())
     };
     require!(
         pausing.is_empty() || pausing.iter().any(has_later_turns),
@@ -117,7 +117,7 @@ fn check_think_time(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> 
 /// Rows that are gathered into a batch must not make too large a request.
 fn check_batches(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
     for work in scenario.cells.iter().map(|cell| &cell.work).dedup() {
-        let rows = inputs.of(work).dataset.as_ref().filter(|dataset| !dataset.has_lists);
+        let rows = inputs.of(work).dataset().filter(|dataset| !dataset.has_lists);
         let Some((texts, rows)) = work.batch.zip(rows) else { continue };
         require!(
             u64::from(texts) * rows.mean_bytes() <= LARGEST_REQUEST,

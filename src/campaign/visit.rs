@@ -67,7 +67,14 @@ impl<'a> Visit<'a> {
             turn,
 
             latest: None,
-            subjects: scenario.cells.iter().map(|cell| Subject::of(&cell.work)).dedup().collect(),
+            subjects: scenario
+                .cells
+                .iter()
+                .map(|cell| &cell.work)
+                .dedup()
+                .flat_map(|work| Subject::all(work, &scenario.targets[number]))
+                .dedup()
+                .collect(),
             output_checks: OutputChecks::default(),
             has_opened: false,
             outlook: Outlook::default(),
@@ -228,7 +235,7 @@ impl Server for Visit<'_> {
         else {
             return Ok(None);
         };
-        let check = session.check(&Subject::of(&cell.work), self.run.progress).clone();
+        let check = session.check(&Subject::of(&cell.work, self.target), self.run.progress).clone();
         Ok(check.ok.then(|| speed_check::send(session, &check, &cell.work)).flatten())
     }
 

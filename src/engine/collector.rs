@@ -2,9 +2,10 @@
 
 use super::exchange::Exchange;
 use super::live::Live;
+use super::observer::{Course, Ending, Observer};
+use super::setup::Setup;
 use super::shared::Shared;
 use super::watchdog::CellLimits;
-use super::{Course, Ending, Observer, Setup};
 use crate::model::record::Status;
 use crate::model::time::MICROSECOND;
 use crate::protocol::validation::Validator;

@@ -13,11 +13,13 @@ use crate::model::validity::Defect;
 use crate::protocol::reply::{BYTES_PER_TOKEN, Reply};
 use crate::protocol::validation::{Validator, Validity};
 use crate::schedule::Ticket;
-use crate::secret::quotes;
+use crate::secret::{Secrets, quotes};
 use crate::sys::cache::{prefetch, prefetch_whole};
 use crate::transport::{Arrival, Attempt, Payload, Sink};
 use bytes::Buf;
+use http::HeaderMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -172,10 +174,27 @@ pub struct Exchange {
     pub ended: Nanos,
     pub status: Status,
     pub error: Option<Failure>,
-    /// The body of a request that failed. It is empty unless it may hold private text.
-    pub failed_body: Option<Payload>,
+    /// It is kept only for a request that failed.
+    pub quoted: Option<Box<Quoted>>,
     pub reply: Reply,
     pub reads: Reads,
+}
+
+/// What a server's error may quote of a request, and a record must not keep.
+pub struct Quoted {
+    /// It is empty unless it may hold private text.
+    pub body: Payload,
+    pub headers: Option<Arc<HeaderMap>>,
+}
+
+impl Quoted {
+    fn hide_in(mut self, message: &str) -> String {
+        let mut secrets = Secrets::default();
+        for (name, value) in self.headers.iter().flat_map(|headers| headers.iter()) {
+            secrets.add_header(name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
+        }
+        secrets.scrub(&quotes::hide(message, &self.body.copy_to_bytes(self.body.remaining())))
+    }
 }
 
 /// The tokens that a record gives for a request.
@@ -199,8 +218,8 @@ impl Exchange {
         save_output: bool,
         validator: &mut Validator,
     ) -> Record {
-        if let Some((failure, mut body)) = self.error.as_mut().zip(self.failed_body.take()) {
-            failure.message = quotes::hide(&failure.message, &body.copy_to_bytes(body.remaining()));
+        if let Some((failure, quoted)) = self.error.as_mut().zip(self.quoted.take()) {
+            failure.message = quoted.hide_in(&failure.message);
         }
         let succeeded = self.status == Status::Ok;
         let validity =
@@ -215,7 +234,6 @@ impl Exchange {
         Record {
             index: self.ticket.index,
             phase: self.ticket.phase,
-            is_old_cooldown: false,
             status: self.status,
             planned_us: time::micros(self.planned()),
             ready_us: time::micros(self.ready),
@@ -234,6 +252,7 @@ impl Exchange {
             think_tag_unopened: reply.closes_unopened_think_tag(),
             row: self.asked.row.take(),
             category: self.asked.category.take(),
+            model: self.asked.model.take(),
             session: self.asked.session.take(),
             sub_agent: self.asked.sub_agent,
             turn: self.asked.turn,

@@ -1,10 +1,10 @@
 //! Request bodies, built ahead of need on a thread of their own.
 
-use super::Setup;
+use super::setup::Setup;
 use crate::model::record::Phase;
 use crate::model::time::Nanos;
 use crate::sys::{clock, process};
-use crate::workload::script::Task;
+use crate::workload::session::Session;
 use anyhow::Result;
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
@@ -26,8 +26,8 @@ const OPENING_BYTES: usize = 32 << 20;
 
 /// The jobs of one phase, in order.
 pub struct Feed {
-    batches: mpsc::Receiver<Vec<Task>>,
-    batch: std::vec::IntoIter<Task>,
+    batches: mpsc::Receiver<Vec<Session>>,
+    batch: std::vec::IntoIter<Session>,
 }
 
 impl Feed {
@@ -46,18 +46,21 @@ impl Feed {
         let batch_size = setup.streams().div_ceil(QUEUED_BATCHES).clamp(FEWEST_JOBS, MOST_JOBS);
         let room = if workload.has_images() { ROOM_FOR_IMAGES } else { 1 };
         // Sessions keep their contexts, so building them all first takes no more memory.
-        let opening_bytes =
-            if workload.lanes().is_some() { usize::MAX } else { room * OPENING_BYTES };
+        let opening_bytes = if setup.cell.load.session_slots().is_some() {
+            usize::MAX
+        } else {
+            room * OPENING_BYTES
+        };
         let batch_bytes = room * BATCH_BYTES;
         let builder = scope.spawn(move || {
             process::give_way();
-            let mut jobs = workload.tasks(phase, count, shard)?;
+            let mut jobs = workload.sessions(phase, count, shard)?;
             let mut batch = match opening {
-                0 => next_batch(&mut jobs, batch_size, batch_bytes, Task::bytes)?,
-                _ => next_batch(&mut jobs, opening, opening_bytes, Task::first_bytes)?,
+                0 => next_batch(&mut jobs, batch_size, batch_bytes, Session::bytes)?,
+                _ => next_batch(&mut jobs, opening, opening_bytes, Session::first_bytes)?,
             };
             while !batch.is_empty() && sender.blocking_send(batch).is_ok() {
-                batch = next_batch(&mut jobs, batch_size, batch_bytes, Task::bytes)?;
+                batch = next_batch(&mut jobs, batch_size, batch_bytes, Session::bytes)?;
             }
             Ok(clock::thread_cpu())
         });
@@ -70,7 +73,7 @@ impl Feed {
         }
     }
 
-    pub async fn next(&mut self) -> Option<Task> {
+    pub async fn next(&mut self) -> Option<Session> {
         if self.batch.len() == 0 {
             self.batch = self.batches.recv().await?.into_iter();
         }
@@ -80,11 +83,11 @@ impl Feed {
 
 /// Up to `size` jobs. It is empty when there are no more.
 fn next_batch(
-    jobs: &mut impl Iterator<Item = Result<Task>>,
+    jobs: &mut impl Iterator<Item = Result<Session>>,
     size: usize,
     most_bytes: usize,
-    weigh: fn(&Task) -> usize,
-) -> Result<Vec<Task>> {
+    weigh: fn(&Session) -> usize,
+) -> Result<Vec<Session>> {
     let mut batch = Vec::new();
     let mut bytes = 0;
     while batch.len() < size && bytes < most_bytes {

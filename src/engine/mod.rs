@@ -4,12 +4,16 @@
 //! turns what the workers hand over into records. Every queue between them is bounded.
 
 mod absence;
+mod assignment;
 mod collector;
 pub mod exchange;
 mod feed;
-mod lanes;
 pub mod live;
 pub mod nap;
+mod observer;
+mod player;
+mod sender;
+mod slots;
 
 mod setup;
 mod shared;
@@ -20,7 +24,7 @@ mod worker;
 use crate::model::account::{Account, WorkerAccount};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::load::{Load, Warmup};
-use crate::model::record::{Phase, Record};
+use crate::model::record::Phase;
 use crate::model::time::{self, Nanos};
 use crate::schedule::{self, Schedule};
 use crate::sys::clock;
@@ -28,10 +32,10 @@ use anyhow::{Result, anyhow};
 use collector::QUEUED_EXCHANGES;
 use exchange::Exchange;
 use feed::Feed;
-use lanes::Sessions;
-use live::Live;
+pub use observer::{Course, Ending, Observer};
 pub use setup::Setup;
 use shared::{Shared, Supply};
+use slots::Slots;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::{Scope, ScopedJoinHandle};
@@ -46,33 +50,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// The message of a late cell has one decimal, and must not say that it was 0.0 s late.
 const LEAST_LATENESS_SECONDS: f64 = 0.1;
 
-/// Takes what a cell produces, on the thread that called [`run`].
-pub trait Observer {
-    /// Called when all is ready, just before the first request.
-    fn starting(&mut self) -> Result<()>;
-    fn record(&mut self, record: Record) -> Result<()>;
-    /// Called a few dozen times a second.
-    fn tick(&mut self, live: &Live) -> Result<Course>;
-}
-
-/// What an observer would have a cell do.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Course {
-    GoOn,
-    /// The requests in flight finish, as far as `--drain` lets them.
-    StopSending,
-    /// They are cut off at once.
-    HangUp,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Ending {
-    Completed,
-    Interrupted,
-    /// Stopped early by the watchdog, or because most requests were failing like this.
-    Failing(Failure),
-}
-
 /// A cell's workers, and the queue on which they hand over the requests that have ended.
 struct Crew<'scope> {
     workers: Vec<ScopedJoinHandle<'scope, Result<WorkerAccount>>>,
@@ -82,8 +59,9 @@ struct Crew<'scope> {
 pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Account)> {
     let load = &setup.cell.load;
     std::thread::scope(|scope| {
-        // In lanes, the warm-up is the first requests of the measured sessions.
-        let warmups = if setup.cell.lanes().is_some() { Some(0) } else { warmup_count(load) };
+        // In a closed loop of sessions, the warm-up is the first requests of the measured sessions.
+        let warmups =
+            if setup.cell.load.session_slots().is_some() { Some(0) } else { warmup_count(load) };
         let opening = setup.opening_streams();
         let measured_at_once = if warmups == Some(0) { opening } else { 0 };
         let (warmup, warmup_builder) = Feed::start(scope, setup, Phase::Warmup, warmups, opening);
@@ -92,9 +70,8 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         warmup.wait_until_full();
         measure.wait_until_full();
         let schedule = Schedule::of(setup.cell, setup.workload.times.clone()).share(setup.shard);
-        let (sessions, writer) =
-            setup.workload.has_sessions().then(|| Sessions::start(scope, setup)).unzip();
-        let shared = Arc::new(Shared::new(Supply { schedule, warmup, measure }, sessions));
+        let (slots, writer) = Slots::start(scope, setup);
+        let shared = Arc::new(Shared::new(Supply { schedule, warmup, measure }, slots));
         let Crew { workers, exchanges } = start_workers(scope, setup, &shared);
 
         let started = start(setup, &shared, observer);
@@ -115,7 +92,7 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         // This closes the feeds, which ends their threads.
         drop(shared);
         let building_cpu = joined(warmup_builder.join())? + joined(measure_builder.join())?;
-        let building_cpu = building_cpu + writer.map_or(Ok(0), |it| joined(it.join().map(Ok)))?;
+        let building_cpu = building_cpu + joined(writer.join().map(Ok))?;
         let account = Account {
             wall_us: time::micros(end),
             peak_in_flight,
@@ -146,9 +123,9 @@ fn start_workers<'scope>(
     let (ready, all_ready) = mpsc::channel::<()>();
     let mut workers = Vec::new();
     for number in 0..setup.threads() {
-        let assignment = setup.assign(number, shared, &finished);
-        let ready = ready.clone();
-        workers.push(scope.spawn(move || worker::run(assignment, ready)));
+        let assignment = setup.assign(number);
+        let (shared, finished, ready) = (shared.clone(), finished.clone(), ready.clone());
+        workers.push(scope.spawn(move || worker::run(assignment, shared, finished, ready)));
     }
     drop(ready);
     let _ = all_ready.recv();

@@ -1,8 +1,6 @@
 //! What the engine is given for a cell, and how it shares that among its workers.
 
-use super::exchange::Exchange;
-use super::shared::Shared;
-use super::worker::Assignment;
+use super::assignment::Assignment;
 use crate::interrupt::Interrupt;
 use crate::model::cell::Cell;
 use crate::model::shard::Shard;
@@ -11,7 +9,7 @@ use crate::plan::settings::ClientSettings;
 use crate::sys::process;
 use crate::transport::{Demand, Endpoint};
 use crate::workload::Workload;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 /// By default there is a worker for every so many streams.
 const STREAMS_PER_THREAD: usize = 256;
@@ -133,12 +131,7 @@ impl Setup<'_> {
     }
 
     /// The share of the cell that falls to the worker of this number.
-    pub(super) fn assign(
-        &self,
-        number: usize,
-        shared: &Arc<Shared>,
-        finished: &mpsc::SyncSender<Box<Exchange>>,
-    ) -> Assignment {
+    pub(super) fn assign(&self, number: usize) -> Assignment {
         let threads = self.threads();
         let slots: Option<Vec<u32>> =
             self.slots().map(|slots| slots.skip(number).step_by(threads).collect());
@@ -158,16 +151,14 @@ impl Setup<'_> {
             keeps_bodies: self.workload.is_private(),
             first_streams,
             slots,
-            // Sub-agents make more requests at once than there are lanes.
+            // The branches of sessions make more requests at once than there are slots.
             demand: Demand {
-                most: most.filter(|_| self.cell.lanes().is_none()),
+                most: most.filter(|_| self.cell.load.session_slots().is_none()),
                 spare,
                 single_use: self.single_use,
                 multiplex: self.multiplex,
             },
             cpu: self.cpu(number),
-            shared: shared.clone(),
-            finished: finished.clone(),
         }
     }
 }

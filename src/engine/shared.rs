@@ -2,14 +2,13 @@
 //! never for a token.
 
 use super::feed::Feed;
-use super::lanes::Sessions;
+use super::slots::Slots;
 use crate::model::record::Phase;
 use crate::model::span::Span;
 use crate::model::time::Nanos;
 use crate::schedule::{Evidence, Schedule, Ticket};
 use crate::sys::clock;
-use crate::workload::script::Task;
-use crate::workload::sessions::agent::{Agent, Purpose};
+use crate::workload::session::{Purpose, Session};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,8 +40,7 @@ pub struct Supply {
 
 pub struct Shared {
     pub supply: Mutex<Supply>,
-    /// None unless some of the jobs are agents' sessions.
-    pub sessions: Option<Sessions>,
+    pub slots: Slots,
     /// On the monotonic clock. It is set once every worker has its connections.
     pub start: OnceLock<Nanos>,
     /// No request is taken from then on.
@@ -61,10 +59,10 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(supply: Supply, sessions: Option<Sessions>) -> Self {
+    pub fn new(supply: Supply, slots: Slots) -> Self {
         Self {
             supply: Mutex::new(supply),
-            sessions,
+            slots,
             start: OnceLock::new(),
             stop: Deadline::never(),
             cut_off: Deadline::never(),
@@ -92,9 +90,7 @@ impl Shared {
         let now = self.elapsed();
         self.stop.advance(Some(now));
         self.cut_off.advance(drain.map(|drain| now + drain.0));
-        if let Some(sessions) = &self.sessions {
-            sessions.release();
-        }
+        self.slots.release();
     }
 
     /// Ends the cell now.
@@ -102,33 +98,26 @@ impl Shared {
         self.stop_sending(Some(Span(0)));
     }
 
-    /// The next job to send, or None when the cell has sent its last.
-    pub async fn take(&self) -> Option<(Ticket, Task)> {
+    /// The next session, or None when the cell has started its last. It has no ticket where each of its
+    /// requests takes its own.
+    pub async fn take(&self) -> Option<(Option<Ticket>, Session)> {
         let mut supply = self.supply.lock().await;
-        let ticket = self.next_ticket(&mut supply.schedule)?;
-        let feed = match ticket.phase {
-            Phase::Warmup => &mut supply.warmup,
-            Phase::Measure | Phase::Cooldown => &mut supply.measure,
+        let ticket = if supply.schedule.is_of_requests() {
+            (self.elapsed() < self.stop.get()).then_some(None)?
+        } else {
+            Some(self.next_ticket(&mut supply.schedule)?)
         };
-        Some((ticket, feed.next().await?))
-    }
-
-    /// The next session for a lane, or None when there are no more.
-    pub async fn take_session(&self) -> Option<Box<Agent>> {
-        let sessions = self.sessions.as_ref()?;
-        if self.elapsed() >= self.stop.get() {
-            return None;
-        }
-        let mut supply = self.supply.lock().await;
-        let Some(Task::Session(agent)) = supply.measure.next().await else {
-            sessions.note_that_none_is_left();
+        let is_warmup = ticket.is_some_and(|ticket| ticket.phase == Phase::Warmup);
+        let feed = if is_warmup { &mut supply.warmup } else { &mut supply.measure };
+        let Some(session) = feed.next().await else {
+            self.slots.note_that_none_is_left();
             return None;
         };
-        Some(agent)
+        Some((ticket, session))
     }
 
-    /// Permission for a request of a session in a lane.
-    pub async fn take_in_lane(&self, purpose: Purpose) -> Option<Ticket> {
+    /// Permission for one request of a session that has no ticket.
+    pub async fn take_for_request(&self, purpose: Purpose) -> Option<Ticket> {
         let schedule = &mut self.supply.lock().await.schedule;
         match purpose {
             Purpose::Turn => self.next_ticket(schedule),

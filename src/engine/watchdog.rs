@@ -1,7 +1,7 @@
 //! The limits on a whole cell: `--watchdog` and `--cell-timeout`.
 
-use super::Setup;
 use super::live::Live;
+use super::setup::Setup;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::span::Span;
 use crate::model::time::{self, MILLISECOND, Nanos};

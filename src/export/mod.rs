@@ -2,8 +2,8 @@
 
 mod rows;
 
+use crate::campaign::shelf::Shelf;
 use crate::error::{require, usage};
-use crate::input::Inputs;
 use crate::interrupt::Interrupt;
 use crate::model::cell::Cell;
 use crate::model::load::Load;
@@ -12,6 +12,7 @@ use crate::plan::{Plan, Scenario};
 use crate::progress::Progress;
 use crate::server::session::Session;
 use crate::store::lines::LineWriter;
+use crate::workload::class::Class;
 use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 use std::path::Path;
@@ -30,8 +31,14 @@ pub fn run(
         ));
     };
     require!(
-        cell.work.pace().is_none() && cell.work.classes().is_empty(),
-        "--export cannot write agents' sessions or a mix; the same --seed gives the same ones again"
+        !cell.work.has_long_sessions(),
+        "--export cannot write agents' sessions: each request repeats a whole context, and its time depends on \
+         the reply before it. The same --seed gives the same sessions again"
+    );
+    require!(
+        cell.work.api == ApiName::default()
+            || cell.work.parts().map(|work| work.generation.thinking).all_equal(),
+        "--export writes each class's thinking switch only under --api chat; give all classes the same"
     );
     require!(
         cell.work.cancel.is_none(),
@@ -42,14 +49,17 @@ pub fn run(
         "--export {}: it exists, and nothing is overwritten; choose another name",
         path.display()
     );
-    let inputs = Inputs::load(&scenario.sources[0].files, &cell.work)?;
-    for note in &inputs.notes {
-        progress.notice(note);
-    }
+    let inputs = Shelf::default().read(scenario, progress)?;
     let mut session = Session::new(&scenario.targets[0], None, &plan.secrets, interrupt)?;
     let workload = session
-        .prepare(cell, &inputs, &plan.salt(), progress)?
+        .prepare(cell, inputs.of(&cell.work), &plan.salt(), progress)?
         .map_err(|(_, failure)| anyhow!("{failure}"))?;
+    for notice in workload.classes.iter().flat_map(Class::notices) {
+        progress.notice(&notice);
+    }
+    if cell.work.classes().iter().any(|class| !class.headers.is_empty()) {
+        progress.notice("The classes' headers are secret, and are not written to the file.");
+    }
     let load = &workload.cell.load;
     require!(
         load.requests.is_some() || (load.is_open() && load.duration.is_some()),
@@ -88,9 +98,12 @@ fn replay_flags(path: &Path, load: &Load, work: &Work) -> String {
     if let Some(streams) = load.concurrency() {
         flags += &format!(" -c {streams}");
     }
+    if work.think_time.most.0 > 0 {
+        flags += &format!(" --think-time {}", work.think_time);
+    }
     if work.api != ApiName::default() {
         flags += &format!(" --api {}", work.api.name());
-        if let Some(on) = work.generation.thinking {
+        if let Some(on) = work.parts().find_map(|work| work.generation.thinking) {
             flags += if on { " --thinking on" } else { " --thinking off" };
         }
     }

@@ -3,6 +3,7 @@
 use crate::model::field::Field;
 use crate::model::record::Phase;
 use crate::model::time::{MILLISECOND, Nanos};
+use crate::model::work::Work;
 use crate::protocol::api::chat;
 use crate::protocol::ask::{Prompt, Salt};
 use crate::protocol::template::Template;
@@ -17,14 +18,14 @@ const LONG_AFTER_ANY_WARM_UP: Nanos = u64::MAX / 2;
 
 /// Passes on each measured request as a row.
 pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> Result<()> {
-    let template = portable(workload);
     let cell = &workload.cell;
     let mut schedule = Schedule::new(&cell.load, cell.work.seed, workload.times.clone());
     let tickets = std::iter::from_fn(|| schedule.next(LONG_AFTER_ANY_WARM_UP));
     let measured = tickets.filter(|ticket| ticket.phase == Phase::Measure);
     let mut first_due = None;
-    for (ticket, script) in measured.zip(workload.scripts(Phase::Measure, 0..)?) {
+    for (ticket, script) in measured.zip(workload.scripts(Phase::Measure, || 0..)?) {
         let mut script = script?;
+        let template = portable(&script, &cell.work);
         script.ask.salt = Salt::None;
         let mut row = json!({
             "custom_id": script.asked.row.take().unwrap_or_else(|| ticket.index.to_string()),
@@ -49,8 +50,8 @@ pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> 
 
 /// Without the fields that are one server's. Those that defeat caches are among them, so that a
 /// replay chooses its own, and is as cold as the original.
-fn portable(workload: &Workload) -> Template {
-    let mut template = Template::clone(&workload.template);
+fn portable(script: &Script, work: &Work) -> Template {
+    let mut template = Template::clone(&script.template);
     template.stream = false;
     template.fields.retain(|field| matches!(field, Field::IgnoreEos | Field::Temperature));
     // Data sets are read in chat's format, whichever API they are then sent to.
@@ -60,7 +61,10 @@ fn portable(workload: &Workload) -> Template {
         // Chat's switch means nothing to the others, so a replay is given the flag.
         template.generation.thinking = None;
     }
-    template.extra = workload.cell.work.extra_body.clone();
+    let class =
+        work.classes().iter().find(|class| Some(&class.name) == script.asked.category.as_ref());
+    // The saved fields have their secrets hidden.
+    template.extra = class.map_or(work, |class| &class.work).extra_body.clone();
     template
 }
 

@@ -29,11 +29,19 @@ use text::File;
 use tokenizer::Tokenizer;
 use trace::Trace;
 
+/// The file that the requests come from.
+#[derive(Default)]
+pub enum Data {
+    #[default]
+    None,
+    Dataset(Dataset),
+    Trace(Trace),
+    Sessions(Sessions),
+}
+
 #[derive(Default)]
 pub struct Inputs {
-    pub dataset: Option<Dataset>,
-    pub trace: Option<Trace>,
-    pub sessions: Option<Sessions>,
+    pub data: Data,
     /// Those of each class of a mix.
     pub classes: Vec<Arc<Inputs>>,
     pub corpus: Option<String>,
@@ -44,32 +52,64 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    pub fn dataset(&self) -> Option<&Dataset> {
+        if let Data::Dataset(dataset) = &self.data { Some(dataset) } else { None }
+    }
+
+    /// The inputs of each class of a mix, or else itself.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        self.classes.iter().map(|class| &**class).chain(self.classes.is_empty().then_some(self))
+    }
+
     /// Equal for files that give the same prompts.
     pub fn fingerprints(&self) -> Value {
-        let of_trace = self.trace.as_ref().map(|trace| trace.fingerprint);
-        let mut all = vec![
-            json!(self.dataset.as_ref().map(|set| set.fingerprint)),
-            json!(of_trace.or(self.sessions.as_ref().map(|sessions| sessions.fingerprint))),
-            json!(self.corpus),
-        ];
-        all.extend(self.classes.iter().map(|class| class.fingerprints()));
-        all.into()
+        let (of_dataset, of_trace) = match &self.data {
+            Data::None => (None, None),
+            Data::Dataset(dataset) => (Some(dataset.fingerprint), None),
+            Data::Trace(trace) => (None, Some(trace.fingerprint)),
+            Data::Sessions(sessions) => (None, Some(sessions.fingerprint)),
+        };
+        let own = [json!(of_dataset), json!(of_trace), json!(self.corpus)];
+        own.into_iter().chain(self.classes.iter().map(|class| class.fingerprints())).collect()
     }
 
     /// Whether its requests may hold the user's own text.
     pub fn is_private(&self) -> bool {
-        self.has_private_files || self.classes.iter().any(|class| class.is_private())
+        self.has_private_files
+    }
+
+    /// Whether any prompt has to be made to a length.
+    pub fn needs_synthetic_text(&self) -> bool {
+        match &self.data {
+            Data::None => true,
+            Data::Dataset(_) => false,
+            Data::Trace(trace) => !trace.has_requests,
+            Data::Sessions(sessions) => !sessions.has_text(),
+        }
+    }
+
+    /// Whether rows say which blocks of their prompts they share.
+    pub fn has_shared_blocks(&self) -> bool {
+        matches!(&self.data, Data::Trace(trace) if trace.block_size.is_some())
+    }
+
+    /// How many rows name each model. None is for the rows that name no model.
+    pub fn models(&self) -> indexmap::IndexMap<Option<String>, u64> {
+        indexmap::IndexMap::new()
     }
 
     /// Whether any row has later turns.
     pub fn has_followups(&self) -> bool {
-        self.dataset.as_ref().is_some_and(|dataset| dataset.has_followups)
+        self.dataset().is_some_and(|dataset| dataset.has_followups)
     }
 
     /// Whether any row wants its reply in a format.
     pub fn has_formats(&self) -> bool {
-        self.dataset.as_ref().is_some_and(|dataset| dataset.has_formats)
-            || self.trace.as_ref().is_some_and(|trace| trace.has_formats)
+        match &self.data {
+            Data::Dataset(dataset) => dataset.has_formats,
+            Data::Trace(trace) => trace.has_formats,
+            Data::None | Data::Sessions(_) => false,
+        }
     }
 
     /// Reads all but the files of a mix's classes.
@@ -86,15 +126,15 @@ impl Inputs {
             } else {
                 File::new("--dataset", path.clone(), files.encoding, notes)?
             };
-            inputs.dataset = Some(Dataset::read(&file, &files.image_dirs, work, notes)?);
+            inputs.data = Data::Dataset(Dataset::read(&file, &files.image_dirs, work, notes)?);
         }
         if let Some(path) = &files.trace
             && work.pace().is_some()
         {
-            inputs.sessions = Some(Sessions::read(path, files.encoding, work, notes)?);
+            inputs.data = Data::Sessions(Sessions::read(path, files.encoding, work, notes)?);
         } else if let Some(path) = &files.trace {
             let file = File::new("--trace", path.clone(), files.encoding, notes)?;
-            inputs.trace = Some(Trace::check(file, work, notes)?);
+            inputs.data = Data::Trace(Trace::check(file, work, notes)?);
         }
         if let Some(path) = &files.corpus {
             let file = File::new("--corpus", path.clone(), files.encoding, notes)?;

@@ -84,7 +84,7 @@ fn record_of_lines(api: &'static Api, bytes: &[u8], padding: fn(usize) -> usize)
         ended: reply.latest.unwrap_or(0),
         status,
         error: None,
-        failed_body: None,
+        quoted: None,
         reply,
         reads: Default::default(),
     };
@@ -123,7 +123,11 @@ fn dataset(bytes: &[u8]) {
     for (dataset, trace) in [(path.clone(), None), (None, path)] {
         let files = FileSettings { dataset, trace, ..FileSettings::default() };
         let fields = Work::of_dataset(Some("context,prompt"));
-        for work in [Work::default(), Work { turns: Some(2), ..Work::default() }, fields] {
+        for work in [
+            Work::default(),
+            Work { turns: Some(crate::model::between::Turns::fixed(2)), ..Work::default() },
+            fields,
+        ] {
             let _ = Inputs::load(&files, &work);
         }
     }

@@ -25,6 +25,25 @@ pub struct Agents {
     pub pauses: Option<Pauses>,
     /// The context that they use, if less than the server's.
     pub context: Option<u32>,
+    #[serde(skip_serializing_if = "History::is_synthetic")]
+    pub history: History,
+}
+
+/// Which replies the later requests of a session carry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum History {
+    /// The server's own replies
+    Real,
+    /// Generated text of the same length, so that every server gets the same prompts
+    #[default]
+    Synthetic,
+}
+
+impl History {
+    fn is_synthetic(&self) -> bool {
+        *self == Self::Synthetic
+    }
 }
 
 /// What becomes of a session's pauses.

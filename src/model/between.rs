@@ -27,6 +27,10 @@ impl<T: Copy + PartialOrd> Between<T> {
         Ok(range)
     }
 
+    pub fn fixed(value: T) -> Self {
+        Self { least: value, most: value }
+    }
+
     pub fn is_fixed(self) -> bool {
         self.least == self.most
     }

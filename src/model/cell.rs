@@ -1,12 +1,10 @@
 //! A cell: one load point on one workload.
-//!
-//! A cell's id is a hash of these structures as saved, so a field added to them must be left out
-//! when it has its default, or cells of earlier releases would no longer match.
 
 use super::load::Load;
 use super::span::Span;
 use super::work::Work;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -29,8 +27,7 @@ const LONGEST_SLUG: usize = 100;
 
 pub type Labels = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cell {
     pub labels: Labels,
     pub load: Load,
@@ -42,10 +39,19 @@ pub struct Cell {
 }
 
 impl Cell {
-    /// How many sessions of agents go on at once, if that is what sets its load. Each has a lane, and
-    /// each of their requests is measured by itself, since a session can outlast the cell.
-    pub fn lanes(&self) -> Option<u32> {
-        self.work.pace().and(self.load.closed_slots())
+    /// The settings that shape its prompts and are not in the workload's fingerprint.
+    pub fn prompt_settings(&self) -> Value {
+        fn of(work: &Work, load: &Load) -> Value {
+            // Which sessions a cell opens with, and what their replies add, is part of the prompts.
+            let of_sessions = work.pace().map(|pace| {
+                json!([work.agents(), pace, work.output_tokens, load.closed_slots(), load.warmup])
+            });
+            let of_classes: Value =
+                work.classes().iter().map(|class| of(&class.work, load)).collect();
+            let of_turns = json!([work.turns, work.turn_tokens]);
+            json!([work.depth, work.batch, work.images, of_turns, of_sessions, of_classes])
+        }
+        of(&self.work, &self.load)
     }
 
     /// Readable, safe as a folder name, and ending in a hash of every setting.

@@ -80,19 +80,21 @@ impl<T: HasThroughput> Serialize for Named<'_, T> {
     }
 }
 
-/// Each figure leaves a null under its old name.
 fn move_to_input(json: &mut Value) {
     match json {
         Value::Array(items) => items.iter_mut().for_each(move_to_input),
         Value::Object(members) => {
-            let mut moved = Vec::new();
-            for (name, value) in members.iter_mut() {
-                if OF_THROUGHPUT.iter().any(|ending| name.ends_with(ending)) && !value.is_null() {
-                    moved.push((Counted::Input.name(name), value.take()));
+            let is_of_throughput =
+                |name: &&String| OF_THROUGHPUT.iter().any(|ending| name.ends_with(ending));
+            let names: Vec<String> = members.keys().filter(is_of_throughput).cloned().collect();
+            for name in names {
+                let value = members.shift_remove(&name).unwrap_or_default();
+                let figure = members.entry(Counted::Input.name(&name)).or_insert(Value::Null);
+                if !value.is_null() {
+                    *figure = value;
                 }
-                move_to_input(value);
             }
-            members.extend(moved);
+            members.values_mut().for_each(move_to_input);
         }
         _ => {}
     }

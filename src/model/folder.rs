@@ -67,6 +67,8 @@ pub struct Planned {
 #[serde(default)]
 pub struct CellFile {
     pub id: String,
+    /// See `format1::REVISION`.
+    pub revision: u32,
     /// Its place in the run's order.
     pub position: usize,
     pub settings: Cell,
@@ -75,7 +77,7 @@ pub struct CellFile {
     pub fields: Fields,
     pub left_out: Fields,
     pub http: HttpVersion,
-    /// The most that were asked for, over HTTP/2. A folder that does not say had up to 100.
+    /// The most that were asked for, over HTTP/2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub streams_per_connection: Option<u32>,
     pub workload: WorkloadFacts,
@@ -91,7 +93,7 @@ pub struct CellFile {
     /// A hash of its server and files, which a resumed run must match.
     pub setup: String,
     /// None if only its length ended it.
-    #[serde(alias = "rigour", skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub purpose: Option<Purpose>,
     /// None if the server's speed was not checked.
     #[serde(skip_serializing_if = "Option::is_none")]

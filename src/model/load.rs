@@ -3,7 +3,6 @@
 use super::numeral::positive;
 use super::span::Span;
 use crate::stats::policy::{SMALLEST_CHANGE, TOLERANCE};
-use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -11,8 +10,7 @@ use std::str::FromStr;
 /// The shapes of a gamma distribution that are accepted, from very bursty to all but constant.
 const GAMMA_SHAPES: RangeInclusive<f64> = 0.01..=1e6;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "SavedLoad", into = "SavedLoad")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Load {
     pub pacing: Pacing,
     pub ramp: Span,
@@ -30,6 +28,9 @@ pub struct Load {
 pub enum Pacing {
     /// One of these slots comes free.
     Closed { slots: u32 },
+    /// The same for sessions that can outlast the cell. Each request is then measured by itself, and a slot's
+    /// first session is taken up in its middle.
+    Sessions { slots: u32 },
     /// It is due, at this many a second, whether or not earlier ones have ended.
     Open { rate: f64, arrival: Arrival, most: Option<u32> },
     /// It is due by the times of a trace, which pass this many times faster.
@@ -65,15 +66,26 @@ impl Load {
 
     pub fn closed_slots(&self) -> Option<u32> {
         match self.pacing {
-            Pacing::Closed { slots } => Some(slots),
+            Pacing::Closed { slots } | Pacing::Sessions { slots } => Some(slots),
             Pacing::Open { .. } | Pacing::Replayed { .. } => None,
         }
+    }
+
+    /// The slots of a closed loop in which each request of a session is measured by itself.
+    pub fn session_slots(&self) -> Option<u32> {
+        if let Pacing::Sessions { slots } = self.pacing { Some(slots) } else { None }
+    }
+
+    /// How many of the first sessions of such a loop start in their middle.
+    pub fn staggered_sessions(&self) -> u32 {
+        let slots = self.session_slots().filter(|_| self.warmup != Some(Warmup::Requests(0)));
+        slots.map_or(0, |slots| self.requests.unwrap_or(u64::MAX).min(slots.into()) as u32)
     }
 
     /// The most requests that may be in flight.
     pub fn concurrency(&self) -> Option<u32> {
         match self.pacing {
-            Pacing::Closed { slots } => Some(slots),
+            Pacing::Closed { slots } | Pacing::Sessions { slots } => Some(slots),
             Pacing::Open { most, .. } | Pacing::Replayed { most, .. } => most,
         }
     }
@@ -93,7 +105,7 @@ impl Load {
     /// The load as one number, by which the levels of a curve are ordered.
     pub fn level(&self) -> f64 {
         match self.pacing {
-            Pacing::Closed { slots } => slots.into(),
+            Pacing::Closed { slots } | Pacing::Sessions { slots } => slots.into(),
             Pacing::Open { rate, .. } => rate,
             Pacing::Replayed { speed, .. } => speed,
         }
@@ -102,7 +114,7 @@ impl Load {
     /// What that number is.
     pub fn level_name(&self) -> &'static str {
         match self.pacing {
-            Pacing::Closed { .. } => "concurrency",
+            Pacing::Closed { .. } | Pacing::Sessions { .. } => "concurrency",
             Pacing::Open { .. } => "requests a second",
             Pacing::Replayed { .. } => "speed of the replay",
         }
@@ -112,7 +124,7 @@ impl Load {
     pub fn at_level(&self, level: f64) -> Self {
         let mut load = self.clone();
         match &mut load.pacing {
-            Pacing::Closed { slots } => *slots = level as u32,
+            Pacing::Closed { slots } | Pacing::Sessions { slots } => *slots = level as u32,
             Pacing::Open { rate, .. } => *rate = level,
             Pacing::Replayed { speed, .. } => *speed = level,
         }
@@ -122,7 +134,9 @@ impl Load {
     /// The load in a few words, such as `concurrency 8` or `5/s`.
     pub fn describe(&self) -> String {
         let pace = match self.pacing {
-            Pacing::Closed { slots } => return format!("concurrency {slots}"),
+            Pacing::Closed { slots } | Pacing::Sessions { slots } => {
+                return format!("concurrency {slots}");
+            }
             Pacing::Open { rate, .. } => format!("{rate}/s"),
             Pacing::Replayed { speed, .. } => format!("speed {speed}"),
         };
@@ -145,64 +159,6 @@ impl Load {
         Self {
             pacing: Pacing::Open { rate, arrival: Arrival::Poisson, most: None },
             ..Self::default()
-        }
-    }
-}
-
-/// The flat form on disk. Cell ids hash it, so its fields and their order must stay as they are.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct SavedLoad {
-    concurrency: Option<u32>,
-    rate: Option<f64>,
-    speed: Option<f64>,
-    arrival: Arrival,
-    ramp: Span,
-    warmup: Option<Warmup>,
-    requests: Option<u64>,
-    duration: Option<Span>,
-    drain: Option<Span>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    within: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    min_requests: Option<u64>,
-}
-
-impl From<Load> for SavedLoad {
-    fn from(load: Load) -> Self {
-        Self {
-            concurrency: load.concurrency(),
-            rate: load.rate(),
-            speed: load.speed(),
-            arrival: load.arrival().unwrap_or_default(),
-            ramp: load.ramp,
-            warmup: load.warmup,
-            requests: load.requests,
-            duration: load.duration,
-            drain: load.drain,
-            within: load.within,
-            min_requests: load.min_requests,
-        }
-    }
-}
-
-impl From<SavedLoad> for Load {
-    fn from(saved: SavedLoad) -> Self {
-        let most = saved.concurrency;
-        let pacing = match (saved.rate, saved.speed) {
-            (Some(rate), _) => Pacing::Open { rate, arrival: saved.arrival, most },
-            (None, Some(speed)) => Pacing::Replayed { speed, most },
-            (None, None) => Pacing::Closed { slots: most.unwrap_or(1) },
-        };
-        Self {
-            pacing,
-            ramp: saved.ramp,
-            warmup: saved.warmup,
-            requests: saved.requests,
-            duration: saved.duration,
-            drain: saved.drain,
-            within: saved.within,
-            min_requests: saved.min_requests,
         }
     }
 }

@@ -6,12 +6,9 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     /// A search takes a quick look at the level, to choose the next one.
-    #[serde(alias = "scouting")]
     Explore,
     /// The answer of a search rests on the level, so it is measured in full on fresh requests.
-    #[serde(alias = "verdict", alias = "throughput")]
     Confirm,
     /// The user asked for the level, and it is measured in full.
-    #[serde(alias = "full")]
     Listed,
 }

@@ -38,15 +38,19 @@ pub enum Status {
     Cancelled,
 }
 
+impl Status {
+    /// Whether a later turn can follow the request. A user who cancels a reply still asks the next question.
+    pub fn lets_a_session_go_on(self) -> bool {
+        matches!(self, Self::Ok | Self::Cancelled)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
     pub id: String,
     pub index: u64,
     pub phase: Phase,
-    /// Earlier releases saved a cool-down request with this, and the phase of the warm-up.
-    #[serde(rename = "cooldown", skip_serializing)]
-    pub is_old_cooldown: bool,
     pub status: Status,
     /// This and the next three count from the cell's start.
     pub planned_us: u64,
@@ -78,6 +82,9 @@ pub struct Record {
     pub row: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub category: Option<String>,
+    /// The model that it asked for, in a cell whose requests may ask for several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     /// The id of its conversation or session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
@@ -114,7 +121,9 @@ impl Record {
 
     /// Whether no request of its conversation follows it.
     pub fn ends_its_job(&self) -> bool {
-        self.status != Status::Ok || self.turn >= self.asked.turns || self.asked.lanes.is_some()
+        !self.status.lets_a_session_go_on()
+            || self.turn >= self.asked.turns
+            || self.asked.lanes.is_some()
     }
 
     /// Requests in a closed loop repeat their waits with each turnover of the slots. So if fewer than
@@ -122,14 +131,6 @@ impl Record {
     pub fn lends_its_first_token(&self, load: &Load) -> bool {
         self.phase == Phase::Cooldown
             && load.closed_slots().is_some_and(|slots| self.index < slots.into())
-    }
-
-    /// As this release would have saved it.
-    pub fn migrated(mut self) -> Self {
-        if self.is_old_cooldown {
-            self.phase = Phase::Cooldown;
-        }
-        self
     }
 
     /// The tokens that throughput counts: its output, or the input of a batch of texts.
@@ -178,7 +179,7 @@ pub struct Asked {
     /// The start of its prompt that a cache which forgets nothing would have, in tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reusable_tokens: Option<u32>,
-    /// For a request of a session in a lane, how the lanes stood when it was sent.
+    /// In a closed loop of sessions, the state of the slots when the request was sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lanes: Option<Lanes>,
     /// The place of an agent's session in its workload.
@@ -193,6 +194,8 @@ pub struct Asked {
     pub row: Option<String>,
     #[serde(skip)]
     pub category: Option<String>,
+    #[serde(skip)]
+    pub model: Option<String>,
     #[serde(skip)]
     pub turn: Option<u32>,
     /// Of those texts, to tell their tokens by if nothing else does.

@@ -12,7 +12,11 @@ pub struct Identity {
     pub version: Option<String>,
     /// The model asked for, or else the first one served.
     pub model: Option<String>,
+    /// The first of those that it lists.
     pub models: Vec<String>,
+    /// All that it lists, which a gateway may have too many of to save.
+    #[serde(skip)]
+    pub all_models: Vec<String>,
     /// The most tokens in one request, prompt and reply together.
     pub context: Option<u64>,
     /// The most requests that it runs at once.

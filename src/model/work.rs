@@ -1,17 +1,19 @@
 //! What the requests of a cell ask for.
 
 use super::agents::{self, Agents, Pace};
-use super::between::Pauses;
+use super::between::{Pauses, Turns};
 use super::counted::Counted;
-use super::images::{Images, Size};
+use super::images::Images;
 use super::length::{Length, Portion};
+use super::load::{Load, Pacing};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "SavedWork", into = "SavedWork")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Work {
     pub model: Option<String>,
+    /// The LoRA adapters that sessions ask for in turn, in place of `model`.
+    pub adapters: Vec<String>,
     pub api: ApiName,
     pub counted: Counted,
     pub stream: bool,
@@ -25,7 +27,9 @@ pub struct Work {
     pub depth: u32,
     pub output_tokens: Option<Length>,
     pub ignore_eos: bool,
-    pub turns: Option<u32>,
+    pub turns: Option<Turns>,
+    /// What each later turn adds, if that is not as long as the first.
+    pub turn_tokens: Option<Length>,
     pub think_time: Pauses,
     pub cache: Cache,
     pub generation: Generation,
@@ -76,6 +80,9 @@ pub struct Class {
     pub name: String,
     pub weight: f64,
     pub work: Work,
+    /// The names of its own headers. Their values are secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
 }
 
 impl Prompts {
@@ -166,6 +173,51 @@ impl Work {
         }
     }
 
+    /// The same load, with the kind of closed loop that its sessions need.
+    pub fn fitted(&self, load: Load) -> Load {
+        match load.pacing {
+            Pacing::Closed { slots } if self.pace().is_some() => {
+                Load { pacing: Pacing::Sessions { slots }, ..load }
+            }
+            _ => load,
+        }
+    }
+
+    /// Whether its settings make sessions pause between their requests. A file's rows may add pauses.
+    pub fn has_pauses(&self) -> bool {
+        self.parts().any(|work| work.pace().is_some() || work.think_time.most.0 > 0)
+    }
+
+    /// Whether a session may have any number of turns, too many to show one by one.
+    pub fn has_long_sessions(&self) -> bool {
+        self.parts().any(|work| work.pace().is_some())
+    }
+
+    /// Whether later turns are made to a length, which then has to allow for the chat template's framing.
+    pub fn has_turns_of_given_length(&self) -> bool {
+        self.agents().is_some() || self.turn_tokens.is_some()
+    }
+
+    pub fn most_turns(&self) -> u32 {
+        self.turns.map_or(1, |turns| turns.most)
+    }
+
+    pub fn mean_turns(&self) -> f64 {
+        self.turns.map_or(1.0, |turns| f64::from(turns.least + turns.most) / 2.0)
+    }
+
+    pub fn reads_files(&self) -> bool {
+        let has_a_corpus =
+            |work: &Self| work.filler().is_some_and(|filler| filler.corpus.is_some());
+        self.parts().any(|work| work.dataset().or(work.trace()).is_some() || has_a_corpus(work))
+    }
+
+    /// The work of each class of a mix, or else itself.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        let of_classes = self.classes().iter().map(|class| &class.work);
+        of_classes.chain(self.classes().is_empty().then_some(self))
+    }
+
     /// Empty unless it is a mix.
     pub fn classes(&self) -> &[Class] {
         if let Prompts::Mix(classes) = &self.prompts { classes } else { &[] }
@@ -239,149 +291,6 @@ impl Work {
         Self {
             prompts: Prompts::Dataset { name: String::new(), field, in_order: false },
             ..Self::default()
-        }
-    }
-}
-
-/// The flat form on disk. Cell ids hash it, so its fields and their order must stay as they are,
-/// and a new one must be left out while it has its default.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct SavedWork {
-    model: Option<String>,
-    api: ApiName,
-    stream: bool,
-    input_tokens: Option<Length>,
-    output_tokens: Option<Length>,
-    dataset: Option<String>,
-    trace: Option<String>,
-    corpus: Option<String>,
-    field: Option<String>,
-    in_order: bool,
-    token_ids: bool,
-    turns: Option<u32>,
-    think_time: Pauses,
-    cache: Cache,
-    shared_prefix: Option<Portion>,
-    prefix_groups: Option<u32>,
-    temperature: f64,
-    top_p: Option<f64>,
-    top_k: Option<u32>,
-    request_seeds: bool,
-    ignore_eos: bool,
-    thinking: Option<bool>,
-    seed: u64,
-    event_counts: Option<bool>,
-    extra_body: Map<String, Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    depth: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    agents: Option<Agents>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pace: Option<Pace>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    mix: Vec<Class>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    counted: Option<Counted>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    batch: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    images: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    image_size: Option<Size>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cancel: Option<f64>,
-}
-
-impl From<Work> for SavedWork {
-    fn from(work: Work) -> Self {
-        let filler = work.filler().cloned().unwrap_or_default();
-        Self {
-            input_tokens: work.input_tokens().cloned(),
-            dataset: work.dataset().map(str::to_owned),
-            trace: work.trace().map(str::to_owned),
-            corpus: filler.corpus,
-            field: work.field().map(str::to_owned),
-            in_order: work.is_in_order(),
-            token_ids: filler.token_ids,
-            shared_prefix: work.shared_prefix(),
-            prefix_groups: work.prefix_groups(),
-            agents: work.agents().cloned(),
-            pace: work.pace(),
-            mix: work.classes().to_vec(),
-            model: work.model,
-            api: work.api,
-            stream: work.stream,
-            output_tokens: work.output_tokens,
-            turns: work.turns,
-            think_time: work.think_time,
-            cache: work.cache,
-            temperature: work.generation.temperature,
-            top_p: work.generation.top_p,
-            top_k: work.generation.top_k,
-            thinking: work.generation.thinking,
-            request_seeds: work.request_seeds,
-            ignore_eos: work.ignore_eos,
-            seed: work.seed,
-            event_counts: work.event_counts,
-            extra_body: work.extra_body,
-            depth: (work.depth > 0).then_some(work.depth),
-            counted: (work.counted != Counted::default()).then_some(work.counted),
-            batch: work.batch,
-            images: work.images.map(|images| images.count),
-            image_size: work.images.map(|images| images.size),
-            cancel: work.cancel,
-        }
-    }
-}
-
-impl From<SavedWork> for Work {
-    fn from(saved: SavedWork) -> Self {
-        let filler = Filler { corpus: saved.corpus, token_ids: saved.token_ids };
-        let prompts = if !saved.mix.is_empty() {
-            Prompts::Mix(saved.mix)
-        } else if let Some(name) = saved.dataset {
-            Prompts::Dataset { name, field: saved.field, in_order: saved.in_order }
-        } else if let Some(name) = saved.trace {
-            match saved.pace {
-                Some(pace) => Prompts::Sessions { name, pace, filler },
-                None => Prompts::Trace { name, filler },
-            }
-        } else if let Some(shape) = saved.agents {
-            Prompts::Agents { shape, pace: saved.pace.unwrap_or_default(), filler }
-        } else {
-            Prompts::Synthetic {
-                input_tokens: saved.input_tokens.unwrap_or(Length::fixed(Prompts::DEFAULT_TOKENS)),
-                shared_prefix: saved.shared_prefix,
-                prefix_groups: saved.prefix_groups,
-                filler,
-            }
-        };
-        Self {
-            model: saved.model,
-            api: saved.api,
-            stream: saved.stream,
-            prompts,
-            counted: saved.counted.unwrap_or_default(),
-            batch: saved.batch,
-            images: saved.images.zip(saved.image_size).map(|(count, size)| Images { count, size }),
-            cancel: saved.cancel,
-            depth: saved.depth.unwrap_or(0),
-            output_tokens: saved.output_tokens,
-            ignore_eos: saved.ignore_eos,
-            turns: saved.turns,
-            think_time: saved.think_time,
-            cache: saved.cache,
-            generation: Generation {
-                temperature: saved.temperature,
-                top_p: saved.top_p,
-                top_k: saved.top_k,
-                thinking: saved.thinking,
-            },
-            request_seeds: saved.request_seeds,
-            seed: saved.seed,
-            event_counts: saved.event_counts,
-            extra_body: saved.extra_body,
         }
     }
 }

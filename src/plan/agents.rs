@@ -4,7 +4,7 @@ use super::settings::Settings;
 use super::target::Target;
 use crate::error::require;
 use crate::input::sessions;
-use crate::model::agents::{Agents, PRESET, Pace};
+use crate::model::agents::{Agents, History, PRESET, Pace};
 use crate::model::length::Length;
 use crate::model::span::Span;
 use crate::model::time::SECOND;
@@ -19,6 +19,7 @@ const LONGEST_PAUSE: Span = Span(60 * SECOND);
 /// Where a scenario's sessions come from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
+    /// `--history synthetic` with synthetic prompts.
     Flags,
     Preset,
     Trace,
@@ -46,20 +47,16 @@ impl Origin {
                 sessions::is_at(trace, files.encoding.first().copied()).then_some(Self::Trace)
             );
         }
-        let varies = work.turn_tokens.is_some()
-            || work.compact_at.is_some()
-            || work.turns.is_some_and(|turns| !turns.is_fixed())
-            || work.think_time.is_some_and(|pauses| !pauses.is_fixed());
-        Ok((files.dataset.is_empty() && varies).then_some(Self::Flags))
+        Ok((files.dataset.is_empty() && work.history == Some(History::Synthetic))
+            .then_some(Self::Flags))
     }
 
     pub fn check(self, settings: &Settings, target: &Target) -> Result<()> {
-        let Settings { load, work, cache, client, .. } = settings;
+        let Settings { load, work, cache, .. } = settings;
         for (flag, is_given) in [
             ("--cache warm", cache.cache == Cache::Warm),
             ("--depth", !cache.depth.is_empty()),
             ("--token-ids", work.token_ids),
-            ("--check-outputs", client.check_outputs),
         ] {
             require!(!is_given, "{flag} does not go with agents' sessions; drop it");
         }
@@ -68,6 +65,11 @@ impl Origin {
                 work.turns.is_none() && work.turn_tokens.is_none() && work.think_time.is_none(),
                 "this trace has its own turns and pauses; drop --turns, --turn-tokens and \
                  --think-time. --speed shortens the pauses"
+            );
+            require!(
+                work.history != Some(History::Real),
+                "--history real: this trace's later requests answer its recorded replies, and would not fit the \
+                 server's; drop the flag"
             );
             require!(
                 work.compact_at.is_none(),
@@ -85,7 +87,7 @@ impl Origin {
         );
         require!(
             self == Self::Preset || work.turns.is_some(),
-            "--turn-tokens, --think-time and --compact-at shape a session's later turns; give --turns, such as 5..40"
+            "--history is about a session's later turns; give --turns, such as 5..40"
         );
         Ok(())
     }
@@ -117,6 +119,7 @@ impl Origin {
                     turn_tokens: work.turn_tokens.clone(),
                     pauses: work.think_time,
                     context: work.compact_at,
+                    history: work.history.unwrap_or(History::Synthetic),
                 };
                 if !shape.preset {
                     shape.turn_tokens.get_or_insert(input_tokens.clone());
@@ -130,17 +133,31 @@ impl Origin {
     }
 }
 
-/// For jobs that are not agents' sessions.
+/// For sessions that are not agents'.
 pub fn refuse_their_flags(settings: &Settings) -> Result<()> {
-    let Settings { load, work, .. } = settings;
+    let Settings { load, work, files, .. } = settings;
+    let has_a_file = !files.dataset.is_empty() || !files.trace.is_empty();
     require!(
-        work.turn_tokens.is_none() && work.turns.is_none_or(|turns| turns.is_fixed()),
-        "a file's rows have their own turns; drop --turn-tokens, and give --turns one number"
+        !has_a_file || work.turn_tokens.is_none(),
+        "a file's rows have their own turns; drop --turn-tokens"
     );
-    require!(work.compact_at.is_none(), "--compact-at is for made-up agents; drop it");
     require!(
-        load.longest_pause.is_none(),
-        "--longest-pause cuts the pauses of agents; give --dataset agent, or a --trace of sessions"
+        work.history != Some(History::Synthetic),
+        "--history synthetic needs the lengths of the replies, and a file's rows have none; drop the flag. To \
+         send recorded replies, give each row all its messages"
     );
+    require!(
+        work.turn_tokens.is_none() || work.turns.is_some(),
+        "--turn-tokens is the length of a later turn; give --turns, such as 5..40"
+    );
+    for (flag, is_given) in [
+        ("--compact-at", work.compact_at.is_some()),
+        ("--longest-pause", load.longest_pause.is_some()),
+    ] {
+        require!(
+            !is_given,
+            "{flag} is for agents; give --dataset agent or --history synthetic, or drop it"
+        );
+    }
     Ok(())
 }

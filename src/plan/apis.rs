@@ -40,8 +40,11 @@ pub fn check(settings: &Settings, agents: Option<Origin>, target: &Target) -> Re
             "--turns and --thinking work through the chat template; use --api chat"
         );
     }
-    check_images(settings, agents, api)?;
-    check_cancel(settings, agents, target)
+    require!(
+        settings.load.cancel.is_none() || target.stream,
+        "--cancel goes by the tokens of a stream; drop --no-stream"
+    );
+    check_images(settings, api)
 }
 
 fn refuse_flags_of_generation(
@@ -56,6 +59,7 @@ fn refuse_flags_of_generation(
         ("--output-tokens", !work.output_tokens.is_empty()),
         ("--turns", work.turns.is_some()),
         ("--turn-tokens", work.turn_tokens.is_some()),
+        ("--history", work.history.is_some()),
         ("--think-time", work.think_time.is_some()),
         ("--compact-at", work.compact_at.is_some()),
         ("--token-ids", work.token_ids),
@@ -86,7 +90,7 @@ fn refuse_flags_of_generation(
     Ok(())
 }
 
-fn check_images(settings: &Settings, agents: Option<Origin>, api: &Api) -> Result<()> {
+fn check_images(settings: &Settings, api: &Api) -> Result<()> {
     let Settings { work, files, .. } = settings;
     let flag = match (&work.images[..], &work.image_size[..]) {
         ([], []) => return Ok(()),
@@ -95,8 +99,8 @@ fn check_images(settings: &Settings, agents: Option<Origin>, api: &Api) -> Resul
     };
     require!(api.converses(), "{flag}: --api {} takes no images; use --api chat", api.name);
     require!(
-        agents.is_none() && files.trace.is_empty(),
-        "{flag} does not go with a trace or with agents' sessions; drop it"
+        files.trace.is_empty(),
+        "{flag} would change the lengths that the trace records; drop it"
     );
     let largest = work.image_size.iter().map(|size| size.pixels()).max();
     let most = work.images.iter().copied().max().unwrap_or(1);
@@ -104,18 +108,6 @@ fn check_images(settings: &Settings, agents: Option<Origin>, api: &Api) -> Resul
         u64::from(most) * largest.unwrap_or(Size::DEFAULT.pixels()) <= MOST_PIXELS,
         "--images {most} of that --image-size are over {} million pixels a request; lower one",
         MOST_PIXELS / 1_000_000
-    );
-    Ok(())
-}
-
-fn check_cancel(settings: &Settings, agents: Option<Origin>, target: &Target) -> Result<()> {
-    if settings.load.cancel.is_none() {
-        return Ok(());
-    }
-    require!(target.stream, "--cancel goes by the tokens of a stream; drop --no-stream");
-    require!(
-        agents.is_none() && settings.work.turns.is_none_or(|turns| turns.most == 1),
-        "--cancel would end conversations and agents' sessions early; drop it, or send single turns"
     );
     Ok(())
 }

@@ -62,7 +62,7 @@ pub fn works(
 pub fn cells(settings: &Settings, works: Vec<Work>, target: &Target) -> Vec<Cell> {
     let replays = works.iter().any(|work| matches!(work.prompts, Prompts::Trace { .. }));
     let cells = iproduct!(works, loads(settings, replays)).map(|(work, load)| Cell {
-        load,
+        load: work.fitted(load),
         work,
         timeout: target.timeout,
         stall_timeout: target.stall_timeout,
@@ -102,7 +102,7 @@ fn check_pacing(settings: &Settings, agents: Option<Origin>) -> Result<()> {
         load.speed.is_empty()
             || agents.is_some()
             || (!files.trace.is_empty() && load.rate.is_empty()),
-        "--speed scales the times of a trace; give --trace, and no --rate"
+        "--speed scales the times of a trace or the pauses of agents; give --trace with no --rate, --dataset agent or --history synthetic"
     );
     Ok(())
 }
@@ -173,7 +173,11 @@ fn check_replay(settings: &Settings) -> Result<()> {
 
 /// The flags that only qualify another.
 fn check_prompt_flags(settings: &Settings) -> Result<()> {
-    let Settings { work, files, cache, .. } = settings;
+    let Settings { work, files, cache, target, .. } = settings;
+    require!(
+        target.adapters.is_empty() || target.model.len() < 2,
+        "--adapters sets the model of every request, so each --model would measure the same; give one"
+    );
     require!(
         !files.dataset.is_empty() || (!work.in_order && work.field.is_empty()),
         "--field and --in-order are for a file of prompts; give --dataset"
@@ -218,11 +222,12 @@ fn check_size(work: &Work) -> Result<()> {
     let Some(length) = work.input_tokens() else { return Ok(()) };
     let (flag, texts) = match work.batch {
         Some(texts) => ("--batch", texts),
-        None => ("--turns", work.turns.unwrap_or(1)),
+        None => ("--turns", work.most_turns()),
     };
     let most_tokens = LARGEST_REQUEST / BYTES_PER_SYNTHETIC_TOKEN;
     require!(
-        u64::from(texts) * u64::from(length.most()) <= most_tokens,
+        u64::from(texts) * u64::from(work.turn_tokens.as_ref().unwrap_or(length).most())
+            <= most_tokens,
         "{flag} {texts} with --input-tokens {length} makes a request of over {} million tokens; lower one of the two",
         most_tokens / 1_000_000
     );
@@ -328,7 +333,9 @@ fn combine(
             depth: depth.unwrap_or(0),
             output_tokens: output_tokens.or(default_output.map(Length::fixed)),
             ignore_eos: generation.ignore_eos.unwrap_or(makes_tokens && source.name.is_none()),
-            turns: work.turns.filter(|_| agents.is_none()).map(|turns| turns.most),
+            turns: work.turns.filter(|_| agents.is_none()),
+            turn_tokens: work.turn_tokens.clone().filter(|_| agents.is_none()),
+            adapters: settings.target.adapters.iter().unique().cloned().collect(),
             think_time: work.think_time.filter(|_| agents.is_none()).unwrap_or_default(),
             cache: settings.cache.cache,
             generation: Generation {

@@ -5,7 +5,7 @@ use super::expand;
 use super::settings::Settings;
 use super::slo::Slo;
 use super::sources::{self, Source};
-use super::target::Target;
+use super::target::{Target, Tenant};
 use crate::error::{require, usage};
 use crate::model::goals::Objective;
 use crate::model::work::{Class, Prompts, Work};
@@ -24,27 +24,42 @@ pub struct ClassSettings {
 pub struct Mix {
     pub work: Work,
     pub source: Source,
+    pub tenants: Vec<Tenant>,
     /// The limits of the classes that have their own.
     pub slo: Vec<Objective>,
 }
 
 impl Mix {
-    pub fn new(classes: Vec<ClassSettings>, target: &Target, secrets: &Secrets) -> Result<Self> {
+    /// `scenario` has the settings that the classes inherit.
+    pub fn new(
+        classes: Vec<ClassSettings>,
+        scenario: &Settings,
+        target: &Target,
+        secrets: &mut Secrets,
+    ) -> Result<Self> {
+        let mut tenants = Vec::new();
         let mut all = Vec::new();
         let mut files = Vec::new();
         let mut slo = Vec::new();
         for ClassSettings { name, weight, mut settings } in classes {
-            let (work, source) = work_of(&mut settings, target, secrets)
+            let (work, source, tenant) = work_of(&mut settings, target, secrets)
                 .with_context(|| format!("the class {name} of the mix"))?;
             for objective in Slo::merge(&settings.goals.slo) {
                 slo.push(Objective { category: Some(name.clone()), ..objective });
             }
             files.push(source.files);
-            all.push(Class { name, weight, work });
+            all.push(Class {
+                name,
+                weight,
+                work,
+                headers: tenant.headers.keys().map(ToString::to_string).collect(),
+            });
+            tenants.push(tenant);
         }
         // What the engine reads of a cell's work is the same in every class.
-        let Work { model, api, counted, stream, cancel, seed, event_counts, extra_body, .. } =
-            all[0].work.clone();
+        let Work { api, counted, stream, cancel, seed, event_counts, .. } = all[0].work.clone();
+        let model = scenario.target.model.first().cloned();
+        let extra_body = target.public_extra_body(secrets);
         let prompts = Prompts::Mix(all);
         Ok(Self {
             work: Work {
@@ -60,24 +75,29 @@ impl Mix {
                 ..Work::default()
             },
             source: Source::of_classes(files),
+            tenants,
             slo,
         })
     }
 }
 
-fn work_of(settings: &mut Settings, target: &Target, secrets: &Secrets) -> Result<(Work, Source)> {
+fn work_of(
+    settings: &mut Settings,
+    target: &Target,
+    secrets: &mut Secrets,
+) -> Result<(Work, Source, Tenant)> {
     require!(
         settings.files.trace.is_empty(),
         "a trace has its own order and times; replay it in a scenario of its own"
     );
-    require!(!settings.client.check_outputs, "check-outputs takes one workload; drop it");
+    let own_target = target.for_class(&settings.target, secrets)?;
     let agents = Origin::take(settings)?;
     let mut sources = sources::all(&settings.files)?;
-    let works = expand::works(settings, agents, &sources, target, secrets)?;
+    let works = expand::works(settings, agents, &sources, &own_target, secrets)?;
     let work = works.into_iter().exactly_one().map_err(|_| {
         usage!(
             "a list would make several of it; give each key one value, or a range such as 1k..4k"
         )
     })?;
-    Ok((work, sources.remove(0)))
+    Ok((work, sources.remove(0), target.tenant_of(own_target)))
 }

@@ -165,7 +165,7 @@ impl Scenario {
         if arm.launch.is_some() {
             settings.client.cell_timeout.get_or_insert(LAUNCHED_CELL_TIMEOUT);
         }
-        let targets = Target::all(&settings.target, arm.launch.as_ref(), secrets)?;
+        let mut targets = Target::all(&settings.target, arm.launch.as_ref(), secrets)?;
         require!(
             targets.len() == 1 || settings.telemetry.metrics_url.is_empty(),
             "--metrics-url names the engines of one server, and --url names several; measure each in a run of its own"
@@ -183,7 +183,10 @@ impl Scenario {
             let sources = sources::all(&settings.files)?;
             (expand::works(&settings, agents, &sources, &targets[0], secrets)?, sources)
         } else {
-            let mix = Mix::new(arm.mix, &targets[0], secrets)?;
+            let mix = Mix::new(arm.mix, &settings, &targets[0], secrets)?;
+            for target in &mut targets {
+                target.tenants.clone_from(&mix.tenants);
+            }
             goals.slo = Slo::merge(&[Slo(mix.slo), Slo(goals.slo)]);
             (vec![mix.work], vec![mix.source])
         };

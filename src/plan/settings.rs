@@ -3,6 +3,7 @@
 use super::slo::Slo;
 use super::units::{self, Cpus, Gpus, LoadValue};
 use super::vllm::pace::VllmSettings;
+use crate::model::agents::History;
 use crate::model::between::{Pauses, Turns};
 use crate::model::goals::Goals;
 use crate::model::images::Size;
@@ -67,6 +68,10 @@ pub struct TargetSettings {
     /// The models to ask for [default: the server's first]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub model: Vec<String>,
+
+    /// LoRA adapters that requests ask for in turn, with results for each
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub adapters: Vec<String>,
 
     /// The endpoint to use [default: chat, or the one that --url names]
     #[arg(long, value_parser = units::known_api())]
@@ -218,13 +223,17 @@ pub struct WorkSettings {
     #[arg(long)]
     pub token_ids: bool,
 
-    /// Hold conversations of up to this many turns, carrying the server's replies; a range such as 5..40 makes agents' sessions
+    /// The turns of each conversation, or a range such as 5..40
     #[arg(long, value_name = "N")]
     pub turns: Option<Turns>,
 
-    /// What each later turn of an agent adds, besides the reply [default: as --input-tokens]
+    /// What each later turn adds, besides the reply [default: as --input-tokens]
     #[arg(long, value_name = "LENGTH")]
     pub turn_tokens: Option<Length>,
+
+    /// Which replies later turns carry [default: real; synthetic for --dataset agent and traces]
+    #[arg(long, value_name = "KIND")]
+    pub history: Option<History>,
 
     /// Have agents compact their context before it outgrows this [default: the server's]
     #[arg(long, value_name = "TOKENS", value_parser = length::tokens)]

@@ -42,6 +42,8 @@ pub struct Target {
     /// Those that carry each session's id.
     pub session_headers: Vec<HeaderName>,
     pub extra_body: Map<String, Value>,
+    /// One for each class of a mix.
+    pub tenants: Vec<Tenant>,
     pub http: HttpVersion,
     /// The most streams on one connection, if more than one.
     pub multiplex: Option<u32>,
@@ -51,7 +53,34 @@ pub struct Target {
     pub stall_timeout: Span,
 }
 
+/// What one class of a mix adds to its requests, with its secrets.
+#[derive(Clone, Default, PartialEq)]
+pub struct Tenant {
+    /// Those that differ from the scenario's.
+    pub headers: HeaderMap,
+    /// The scenario's fields, and the class's over them.
+    pub extra_body: Map<String, Value>,
+}
+
 impl Target {
+    /// The same server with the headers and the extra fields of a class's settings.
+    pub fn for_class(&self, settings: &TargetSettings, secrets: &mut Secrets) -> Result<Self> {
+        let headers = headers(settings, self.api, secrets)?;
+        session_headers(settings, &headers)?;
+        Ok(Self {
+            headers,
+            extra_body: extra_body(&settings.extra_body, self.api, secrets)?,
+            ..self.clone()
+        })
+    }
+
+    /// What that target adds to this one.
+    pub fn tenant_of(&self, class: Self) -> Tenant {
+        let own =
+            class.headers.iter().filter(|&(name, value)| self.headers.get(name) != Some(value));
+        let headers = own.map(|(name, value)| (name.clone(), value.clone())).collect();
+        Tenant { headers, extra_body: class.extra_body }
+    }
     /// One for each URL; never none.
     pub fn all(
         settings: &TargetSettings,
@@ -124,6 +153,7 @@ impl Target {
             session_headers: session_headers(settings, &headers)?,
             headers,
             extra_body: extra_body(&settings.extra_body, api, secrets)?,
+            tenants: Vec::new(),
             http: settings.http,
             multiplex,
             trust: match ca_file {

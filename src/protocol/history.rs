@@ -61,12 +61,6 @@ impl History {
         pieces.push(envelope.tail);
     }
 
-    /// The same, with an ask's settings. Its prompt is not looked at.
-    pub fn add_under(&mut self, said: Vec<Said>, template: &Template, ask: &Ask) {
-        let tail = Self::new(template, ask).envelope().tail;
-        self.add(said, Envelope { tail, ..self.envelope() });
-    }
-
     pub fn envelope(&self) -> Envelope {
         Envelope { head: self.0[0].clone(), tail: self.0[self.0.len() - 1].clone() }
     }
@@ -82,6 +76,11 @@ impl Envelope {
     pub fn renewed(&self, template: &Template, ask: &Ask) -> Self {
         let new = History::new(template, ask).envelope();
         if new.head == self.head { Self { head: self.head.clone(), ..new } } else { new }
+    }
+
+    /// The same with an ask's settings. The ask's prompt is not looked at.
+    pub fn under(&self, template: &Template, ask: &Ask) -> Self {
+        Self { head: self.head.clone(), tail: History::new(template, ask).envelope().tail }
     }
 
     pub fn bytes(&self) -> usize {

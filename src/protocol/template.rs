@@ -30,6 +30,8 @@ pub struct Template {
     /// The optional fields that may be sent.
     pub fields: Fields,
     pub generation: Generation,
+    /// The headers of a class of a mix, which override the scenario's.
+    pub headers: Option<Arc<http::HeaderMap>>,
     /// The user's own fields, which win over all others. Null removes a field.
     pub extra: Map<String, Value>,
 }
@@ -50,6 +52,7 @@ impl Template {
             stream: true,
             fields: api.fields.iter().copied().collect(),
             generation: Generation::default(),
+            headers: None,
             extra: Map::new(),
         }
     }

@@ -62,7 +62,7 @@ impl Schedule {
     /// their requests, and the sessions are counted by their feed.
     pub fn of(cell: &Cell, times: Option<Arc<[Nanos]>>) -> Self {
         let Cell { load, work, .. } = cell;
-        let Some(lanes) = cell.lanes() else {
+        let Some(lanes) = cell.load.session_slots() else {
             return Self { settling: Settling::new(cell), ..Self::new(load, work.seed, times) };
         };
         // A few short sessions could all be over by then.
@@ -99,6 +99,11 @@ impl Schedule {
             last_due: 0,
             stopped_at: None,
         }
+    }
+
+    /// Whether its tickets are for the single requests of sessions, and not for whole sessions.
+    pub fn is_of_requests(&self) -> bool {
+        self.load.session_slots().is_some()
     }
 
     /// The same schedule, with the other shards' requests passed over.
@@ -257,7 +262,6 @@ mod tests {
     use crate::model::load::{Arrival, Pacing};
     use crate::model::span::Span;
     use crate::model::time::{MILLISECOND, SECOND};
-    use crate::model::work::Prompts;
 
     fn times(kind: Arrival, rate: f64, ramp: Nanos) -> impl Iterator<Item = Nanos> {
         let mut arrivals = Arrivals::new(kind, rate, Span(ramp), 1);
@@ -338,15 +342,11 @@ mod tests {
     }
 
     #[test]
-    fn lanes_warm_up_for_two_turns_each_or_as_long_as_they_are_measured() {
+    fn session_slots_warm_up_for_two_turns_each_or_as_long_as_they_are_measured() {
         let warm_ups = |seconds: u64| {
             let mut cell = Cell { load: Load::closed(2), ..Cell::default() };
             cell.load.duration = Some(Span(seconds * SECOND));
-            cell.work.prompts = Prompts::Agents {
-                shape: Default::default(),
-                pace: Default::default(),
-                filler: Default::default(),
-            };
+            cell.load.pacing = Pacing::Sessions { slots: 2 };
             let mut schedule = Schedule::of(&cell, None);
             schedule.next_of_opening();
             let tickets = (1..).map_while(|turn| schedule.next(turn * 10 * SECOND));

@@ -1,7 +1,7 @@
 //! When a load has settled, for a cell that is run to a precision. Such a cell may measure only a
 //! few requests, so none of them may meet the conditions of its start.
 
-use super::Stagger;
+use super::stagger::Stagger;
 use crate::model::cell::Cell;
 use crate::model::load::Load;
 use crate::model::time::{Nanos, SECOND};

@@ -43,7 +43,7 @@ impl Stagger {
         let has_own_prompts = work.input_tokens().is_some() && work.cache != Cache::Warm;
         let shares = match settles {
             // Evenly spread users who pause would never meet, and so would seem faster than real users.
-            true if work.think_time.least.0 > 0 => Shares::Random { seed: work.seed },
+            true if work.think_time.most.0 > 0 => Shares::Random { seed: work.seed },
             true => Shares::Early,
             false => Shares::Even,
         };
@@ -54,7 +54,7 @@ impl Stagger {
             opens_in_mid_flight: settles
                 && has_one_length
                 && has_own_prompts
-                && work.turns <= Some(1),
+                && work.most_turns() == 1,
         }
     }
 

@@ -55,6 +55,7 @@ pub fn send(
     mut ask: Ask,
     tokens: u32,
 ) -> Result<BriefReply, Refusal> {
+    let client = &client.with_headers(template.headers.as_deref());
     let mut limit = tokens.max(template.least_limit);
     loop {
         ask.options.limit_to(limit);

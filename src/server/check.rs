@@ -9,13 +9,14 @@ use crate::model::field::Field;
 use crate::model::server::Identity;
 use crate::model::time::MILLISECOND;
 use crate::model::work::{Generation, Work};
-use crate::plan::target::Target;
+use crate::plan::target::{Target, Tenant};
 use crate::protocol::ask::{Ask, Prompt};
 use crate::protocol::template::Template;
 use crate::secret::Secrets;
 use crate::sys::clock;
 use crate::transport::Client;
 use crate::workload::cache;
+use http::HeaderMap;
 use std::time::Duration;
 
 const TRIAL_PROMPT: &str = "Count from one to ten.";
@@ -31,11 +32,28 @@ const PAUSE_WHILE_LOADING: Duration = Duration::from_millis(100);
 pub struct Subject {
     pub model: Option<String>,
     pub generation: Generation,
+    /// None outside a mix.
+    pub tenant: Option<Tenant>,
 }
 
 impl Subject {
-    pub fn of(work: &Work) -> Self {
-        Self { model: work.model.clone(), generation: work.generation }
+    /// One for each class of a mix, or else that of the work itself.
+    pub fn all(work: &Work, target: &Target) -> Vec<Self> {
+        let of_part = |(place, part): (usize, &Work)| Self {
+            model: part.model.clone(),
+            generation: part.generation,
+            tenant: target.tenants.get(place).cloned(),
+        };
+        work.parts().enumerate().map(of_part).collect()
+    }
+
+    /// The first of those, which stands for the cell.
+    pub fn of(work: &Work, target: &Target) -> Self {
+        Self::all(work, target).swap_remove(0)
+    }
+
+    fn headers(&self) -> Option<&HeaderMap> {
+        self.tenant.as_ref().map(|tenant| &tenant.headers).filter(|headers| !headers.is_empty())
     }
 }
 
@@ -60,7 +78,12 @@ pub fn run(
 }
 
 /// The template of requests to this server, with those of its fields that `wanted` allows.
-pub fn template(check: &Check, target: &Target, wanted: impl Fn(Field) -> bool) -> Template {
+pub fn template(
+    check: &Check,
+    target: &Target,
+    subject: &Subject,
+    wanted: impl Fn(Field) -> bool,
+) -> Template {
     Template {
         api: target.api,
         path: check.path.clone(),
@@ -72,8 +95,13 @@ pub fn template(check: &Check, target: &Target, wanted: impl Fn(Field) -> bool) 
         counts_input: check.trial.as_ref().is_some_and(|trial| trial.input_tokens.is_some()),
         stream: target.stream,
         fields: check.fields.iter().copied().filter(|&field| wanted(field)).collect(),
-        generation: Generation::default(),
-        extra: target.extra_body.clone(),
+        generation: subject.generation,
+        headers: subject.headers().cloned().map(Into::into),
+        extra: subject
+            .tenant
+            .as_ref()
+            .map_or(&target.extra_body, |tenant| &tenant.extra_body)
+            .clone(),
     }
 }
 
@@ -84,8 +112,8 @@ fn may_be_loading(failure: &Failure) -> bool {
 }
 
 fn once(client: &Client, target: &Target, subject: &Subject, secrets: &Secrets) -> Check {
-    let mut examiner =
-        Examiner { client, target, generation: subject.generation, check: Check::default() };
+    let client = &client.with_headers(subject.headers());
+    let mut examiner = Examiner { client, target, subject, check: Check::default() };
     examiner.check.identity.url = client.endpoint.address.to_string();
     let outcome = examiner.examine(subject.model.as_deref());
     let mut check = examiner.check;
@@ -109,7 +137,7 @@ fn once(client: &Client, target: &Target, subject: &Subject, secrets: &Secrets) 
 struct Examiner<'a> {
     client: &'a Client,
     target: &'a Target,
-    generation: Generation,
+    subject: &'a Subject,
     check: Check,
 }
 
@@ -213,10 +241,7 @@ impl Examiner<'_> {
             is_reusable: true,
             ..Ask::new(Prompt::Text(prompt.to_owned()))
         };
-        let template = Template {
-            generation: self.generation,
-            ..template(&self.check, self.target, |_| true)
-        };
+        let template = template(&self.check, self.target, self.subject, |_| true);
         let answer = brief::send(self.client, self.target, &template, ask, TRIAL_TOKENS)?;
         let figures = answer.reply.statistics.figures();
         if figures.drafts.is_some() || figures.decode_ms.is_some() {

@@ -60,6 +60,10 @@ pub fn identify(
             .filter_map(|entry| short_text(&entry["id"]))
             .take(MOST_MODELS)
             .collect(),
+        all_models: entries
+            .iter()
+            .filter_map(|entry| Some(entry["id"].as_str()?.to_owned()))
+            .collect(),
         context: CONTEXT
             .iter()
             .find_map(|place| entry.pointer(place)?.as_u64().filter(|&tokens| tokens > 0)),

@@ -7,6 +7,7 @@ pub mod discovery;
 pub mod greedy;
 mod image_cost;
 pub mod kinds;
+pub mod prepare;
 pub mod ruler;
 pub mod session;
 pub mod speed_check;

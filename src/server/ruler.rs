@@ -35,7 +35,7 @@ impl Ruler for ServerRuler<'_> {
         }
         let missing = || unsupported("the server has no /tokenize");
         let body = self.kind.tokenize.ok_or_else(missing)?(&self.template.model, text);
-        let page = self.client.fetch(
+        let page = self.client.with_headers(self.template.headers.as_deref()).fetch(
             &self.client.beside_api("/tokenize"),
             Some(body.to_string().into()),
             super::limits(self.target, TOKENIZE_TIMEOUT),

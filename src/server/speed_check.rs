@@ -1,11 +1,12 @@
 //! The short request whose time shows a server's speed.
 
 use super::brief::BriefReply;
+use super::check::Subject;
 use super::session::{Session, wants};
 use super::{brief, check};
 use crate::model::check::Check;
 use crate::model::time::{self, Nanos};
-use crate::model::work::Work;
+use crate::model::work::{Generation, Work};
 use crate::protocol::ask::{Ask, Prompt};
 use crate::stats::policy::CHECK_TOKENS;
 use crate::sys::clock;
@@ -46,7 +47,9 @@ impl TimedReply {
 
 /// None if it fails, even if the client then tried again with success.
 pub fn send(session: &Session, check: &Check, work: &Work) -> Option<TimedReply> {
-    let template = check::template(check, session.target, |field| wants(work, field));
+    let subject =
+        Subject { generation: Generation::default(), ..Subject::of(work, session.target) };
+    let template = check::template(check, session.target, &subject, |field| wants(work, field));
     let ask = Ask::new(Prompt::Text(PROMPT.to_owned()));
     session.client.take_retries();
     let BriefReply { reply, took, .. } =

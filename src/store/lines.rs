@@ -57,8 +57,14 @@ pub fn rewrite<T: DeserializeOwned + Serialize>(
 }
 
 /// As [`read`], stopping at the first error of `each`.
-pub fn try_read<T: DeserializeOwned>(
+pub fn try_read<T: DeserializeOwned>(path: &Path, each: impl FnMut(T) -> Result<()>) -> Result<()> {
+    parse(path, |line| serde_json::from_slice(line), each)
+}
+
+/// As [`try_read`], with a parser of the caller's.
+pub(super) fn parse<T>(
     path: &Path,
+    parser: impl Fn(&[u8]) -> serde_json::Result<T>,
     mut each: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
     let unreadable = |error: io::Error| usage!("cannot read {}: {error}", path.display());
@@ -71,7 +77,7 @@ pub fn try_read<T: DeserializeOwned>(
     for number in 1u64.. {
         line.clear();
         file.read_until(b'\n', &mut line).map_err(unreadable)?;
-        match serde_json::from_slice(&line) {
+        match parser(&line) {
             Ok(value) => each(value)?,
             Err(_) if !line.ends_with(b"\n") => break,
             Err(_) if line.trim_ascii().is_empty() => {}

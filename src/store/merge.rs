@@ -152,7 +152,7 @@ impl Shards {
         let mut records = LineWriter::create(out.requests_path(id))?;
         let mut changes = Vec::new();
         for part in &self.0 {
-            lines::try_read(&part.folder.requests_path(id), |record: Record| {
+            part.folder.records(id, &merged.settings, |record| {
                 if let Some(sent_us) = record.sent_us {
                     changes.push(InFlightChange { at_us: sent_us, by: 1 });
                     changes.push(InFlightChange { at_us: record.ended_us, by: -1 });

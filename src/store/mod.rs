@@ -9,8 +9,10 @@ pub use claim::belongs_to_a_run;
 pub use unwritable::CannotWrite;
 
 use crate::error::{require, usage};
-use crate::model::cell::slug;
+use crate::model::cell::{Cell, slug};
 use crate::model::folder::{CellFile, FORMAT, RunFile};
+use crate::model::format1;
+use crate::model::record::Record;
 use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
@@ -148,7 +150,18 @@ impl Folder {
 
     pub fn cell(&self, id: &str) -> Result<CellFile> {
         let file = self.path.join("cells").join(id).join("cell.json");
-        Ok(CellFile { id: id.to_owned(), ..read_json(&file)? })
+        let cell = format1::cell_file(read_json(&file)?).map_err(|error| damaged(&file, &error))?;
+        Ok(CellFile { id: id.to_owned(), ..cell })
+    }
+
+    /// Calls `each` with every record of a cell, and stops at its first error.
+    pub fn records(
+        &self,
+        id: &str,
+        cell: &Cell,
+        each: impl FnMut(Record) -> Result<()>,
+    ) -> Result<()> {
+        lines::parse(&self.requests_path(id), |line| format1::record(line, cell), each)
     }
 
     /// The cells that were begun, in the run's order.
@@ -182,6 +195,9 @@ fn readable_entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<>
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes =
         fs::read(path).map_err(|error| usage!("cannot read {}: {error}", path.display()))?;
-    serde_json::from_slice(&bytes)
-        .map_err(|error| usage!("{} is damaged ({error}); restore it from a copy", path.display()))
+    serde_json::from_slice(&bytes).map_err(|error| damaged(path, &error))
+}
+
+fn damaged(path: &Path, error: &serde_json::Error) -> anyhow::Error {
+    usage!("{} is damaged ({error}); restore it from a copy", path.display())
 }

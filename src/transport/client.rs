@@ -7,6 +7,7 @@ use crate::model::failure::{FailedTries, Failure, FailureKind};
 use crate::sys;
 use anyhow::Result;
 use bytes::Bytes;
+use http::HeaderMap;
 use http::header::RETRY_AFTER;
 use serde_json::Value;
 use std::cell::RefCell;
@@ -75,12 +76,15 @@ pub struct Limits {
     pub pauses: Duration,
 }
 
+#[derive(Clone)]
 pub struct Client {
     pub endpoint: Arc<Endpoint>,
     pub interrupt: Interrupt,
     pool: Rc<Pool>,
-    retried: RefCell<FailedTries>,
-    runtime: LocalRuntime,
+    retried: Rc<RefCell<FailedTries>>,
+    /// They override the endpoint's.
+    headers: HeaderMap,
+    runtime: Rc<LocalRuntime>,
 }
 
 impl Client {
@@ -90,9 +94,15 @@ impl Client {
             endpoint,
             interrupt,
             pool,
-            retried: RefCell::default(),
-            runtime: sys::runtime()?,
+            retried: Rc::default(),
+            headers: HeaderMap::new(),
+            runtime: sys::runtime()?.into(),
         })
+    }
+
+    /// A client on the same connections that also sends these headers.
+    pub fn with_headers(&self, headers: Option<&HeaderMap>) -> Self {
+        Self { headers: headers.cloned().unwrap_or_default(), ..self.clone() }
     }
 
     /// The tries that failed and were made again, since this was last called.
@@ -156,7 +166,8 @@ impl Client {
             .endpoint
             .uri(path)
             .map_err(|error| Failure::new(FailureKind::Connect, error.to_string()))?;
-        let request = self.endpoint.request(&uri, body.map(Into::into));
+        let mut request = self.endpoint.request(&uri, body.map(Into::into));
+        request.headers_mut().extend(self.headers.clone());
         let late =
             || Failure::new(FailureKind::Timeout, format!("no complete reply within {limit:?}"));
         self.runtime.block_on(async {

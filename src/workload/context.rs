@@ -1,41 +1,54 @@
 //! The cached context that `--depth` puts before each row of a data set.
 
+use super::cache;
+use super::generator::{Generator, Model, Position};
 use super::script::Script;
-use super::{Position, Workload, cache};
 use crate::model::record::{Asked, Phase};
 use crate::model::work::Cache;
 use crate::protocol::ask::{Ask, Message, Prompt, Role};
+use anyhow::Result;
 
 /// What follows the context in the request that puts it into the cache.
 const GREETING: &str = "Hello.";
 
+/// None without `--depth`.
+pub fn text(generator: &Generator) -> Result<Option<String>> {
+    let depth = generator.cell.work.depth;
+    if depth > 0
+        && let Prompt::Text(text) = generator.writer(&generator.models[0])?.context(depth)
+    {
+        return Ok(Some(text));
+    }
+    Ok(None)
+}
+
 /// All requests share the context's scope in the cache, so a tag after it keeps their own parts apart.
 pub fn put_before_row(
-    workload: &Workload,
+    generator: &Generator,
     context: &str,
     prompt: &mut Prompt,
     at: Position,
     pass: u64,
 ) {
     let phase = at.phase as u8;
-    let scope = match workload.cell.work.cache {
+    let scope = match generator.cell.work.cache {
         Cache::Cold => format!("{phase}-{}", at.index),
         Cache::Natural | Cache::Warm => format!("{phase}p{pass}"),
     };
     cache::tag(prompt, &scope);
-    put_before(workload, context, prompt);
+    put_before(generator, context, prompt);
 }
 
-pub fn primer(workload: &Workload, context: &str) -> Script {
+pub fn primer(generator: &Generator, model: &Model, context: &str) -> Script {
     let mut prompt = Prompt::Text(GREETING.to_owned());
-    put_before(workload, context, &mut prompt);
+    put_before(generator, context, &mut prompt);
     let at = Position { phase: Phase::Measure, index: 0 };
-    workload.script(Ask::new(prompt), Asked::default(), at, &workload.facts.salt)
+    generator.script(model, Ask::new(prompt), Asked::default(), at, &generator.facts.salt)
 }
 
 /// In a conversation it opens the system message, so that it starts every row alike.
-fn put_before(workload: &Workload, context: &str, prompt: &mut Prompt) {
-    if workload.template.api.converses() {
+fn put_before(generator: &Generator, context: &str, prompt: &mut Prompt) {
+    if generator.models[0].template.api.converses() {
         let mut messages = prompt.messages().into_owned();
         if messages.first().is_none_or(|first| first.role != Role::System) {
             messages.insert(0, Message::new(Role::System, String::new()));

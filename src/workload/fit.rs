@@ -1,14 +1,10 @@
 //! What a server cannot be sent, found before any load.
 
 use super::prose::Prose;
-use crate::input::trace::{Content, Trace};
-use crate::model::cell::Cell;
+use crate::input::trace::Content;
 use crate::model::length::{Length, MOST_TOKENS};
 use crate::model::outline::Call;
-use crate::model::time::Nanos;
 use crate::model::work::Work;
-use anyhow::Result;
-use std::collections::BTreeMap;
 
 /// The lengths that a server takes.
 #[derive(Clone, Copy)]
@@ -23,22 +19,22 @@ impl Bounds {
         Self { shortest: prose.map_or(0, |prose| prose.overhead + 1), context }
     }
 
-    /// Why the lengths that a cell asks for cannot be sent.
-    pub fn objection(self, work: &Work) -> Option<String> {
-        self.too_long(work).or_else(|| self.too_short(work))
+    /// Why the lengths that a cell asks for cannot be sent, with images of so many tokens in all.
+    pub fn objection(self, work: &Work, image_tokens: u32) -> Option<String> {
+        self.too_long(work)
+            .or_else(|| self.too_short(work))
+            .or_else(|| self.against_images(work, image_tokens))
     }
 
     fn too_long(self, work: &Work) -> Option<String> {
-        let context = self.context.filter(|_| work.pace().is_none())?;
+        let context = self.context?;
         let most = |length: Option<&Length>| length.map_or(0, |length| u64::from(length.most()));
         let input = most(work.input_tokens());
         let output = most(work.output_tokens.as_ref());
-        let turns = match work.turns {
-            Some(turns) if input > 0 => u64::from(turns),
-            _ => 1,
-        };
+        let turns = if input > 0 { u64::from(work.most_turns()) } else { 1 };
+        let added = work.turn_tokens.as_ref().map_or(input, |length| length.most().into());
         let depth = u64::from(work.depth);
-        let conversation = turns * (input + output);
+        let conversation = input + output + (turns - 1) * (added + output);
         // A row of a file has at least one token.
         if depth + conversation.max(1) <= context {
             return None;
@@ -56,16 +52,22 @@ impl Bounds {
                  --input-tokens."
             ));
         }
-        let each = if turns > 1 { format!(", for each of {turns} turns,") } else { String::new() };
+        if turns > 1 {
+            return Some(format!(
+                "a conversation of {turns} turns grows to {conversation} tokens, and does not fit the server's \
+                 context of {context}. Lower --turns, --input-tokens or --output-tokens; or add --history \
+                 synthetic, whose sessions compact their context."
+            ));
+        }
         Some(format!(
-            "{input} tokens in and {output} out{each} do not fit the server's context of \
+            "{input} tokens in and {output} out do not fit the server's context of \
              {context}. Lower --input-tokens or --output-tokens, or start the server with a \
              longer context."
         ))
     }
 
     /// Why a cell's prompts cannot be sent with images of so many tokens in all.
-    pub fn against_images(self, work: &Work, tokens: u32) -> Option<String> {
+    fn against_images(self, work: &Work, tokens: u32) -> Option<String> {
         let context = self.context?;
         let for_text = Self { context: Some(context.saturating_sub(tokens.into())), ..self };
         for_text.too_long(work)?;
@@ -116,34 +118,5 @@ impl Bounds {
         } else {
             None
         }
-    }
-
-    /// When each row that can be sent is due, and how many cannot be for each reason.
-    pub fn timetable(
-        self,
-        trace: &Trace,
-        cell: &Cell,
-    ) -> Result<(Vec<Nanos>, BTreeMap<String, u64>)> {
-        // Where the trace's own times are not followed, every row is due at once.
-        let speed = cell.load.speed().unwrap_or(f64::INFINITY);
-        let mut times = Vec::new();
-        let mut unsendable = BTreeMap::new();
-        let mut first = None;
-        for entry in trace.entries(&cell.work)? {
-            let entry = entry?;
-            if let Some(reason) = self.against(&entry.content) {
-                *unsendable.entry(reason.to_owned()).or_default() += 1;
-                continue;
-            }
-            let since_first = entry.at - *first.get_or_insert(entry.at);
-            let due = (since_first as f64 / speed).round() as Nanos;
-            times.push(due);
-            let has_its_count = cell.load.requests == Some(times.len() as u64);
-            let is_past_the_end = cell.load.duration.is_some_and(|duration| due >= duration.0);
-            if has_its_count || is_past_the_end {
-                break;
-            }
-        }
-        Ok((times, unsendable))
     }
 }

@@ -16,9 +16,29 @@ pub enum HangUp {
     Reading(u32),
 }
 
+/// Chooses among the requests of one session.
+#[derive(Clone, Copy)]
+pub struct Cancellation {
+    pub seed: u64,
+    pub share: f64,
+    /// The session's number in its cell.
+    pub index: u64,
+}
+
+impl Cancellation {
+    /// Each turn has the share by itself, among the same turns of the other sessions.
+    pub fn of_request(self, asked: &Asked) -> Option<HangUp> {
+        let later_turn = asked.turn.map_or(0, |turn| turn - 1);
+        let seed = self.seed
+            ^ (u64::from(later_turn) << 32)
+            ^ (u64::from(asked.sub_agent.unwrap_or(0)) << 48);
+        of_request(seed, self.share, self.index, asked)
+    }
+}
+
 /// The two kinds take turns. A reply is left in its first half, so that a server which goes on has
 /// enough still to make for that to show.
-pub fn of_request(seed: u64, share: f64, index: u64, asked: &Asked) -> Option<HangUp> {
+fn of_request(seed: u64, share: f64, index: u64, asked: &Asked) -> Option<HangUp> {
     let mut places: Vec<u64> = (0..GROUP).collect();
     Random::new(seed, "hang-ups", index / GROUP).shuffle(&mut places);
     let place = index / GROUP * GROUP + places[(index % GROUP) as usize];

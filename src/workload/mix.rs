@@ -1,64 +1,37 @@
-//! A mix: a workload for each class, and which class each job is of.
+//! Which class of a mix each session is of.
 
-use super::{Tasks, Workload, pick};
-use crate::input::Inputs;
-use crate::model::cell::{Cell, fingerprint};
-use crate::model::record::Phase;
-use crate::model::work::Class;
-use crate::model::workload::WorkloadFacts;
-use crate::protocol::template::Template;
+use super::generator::pick;
+use crate::model::work::{Class, Work};
 use anyhow::Result;
 
-/// A job's class, and its place among that class's jobs.
+type Items<'a, T> = Box<dyn Iterator<Item = T> + 'a>;
+
+/// A session's class, and its place among that class's sessions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Draw {
     class: usize,
     index: u64,
 }
 
-impl<'a> Workload<'a> {
-    /// `classes` has a workload for each of the cell's.
-    pub fn of_mix(
-        cell: &Cell,
-        inputs: &'a Inputs,
-        mut classes: Vec<Self>,
-        salt: &str,
-    ) -> Result<Self> {
-        let mut mix = Self::new(cell, inputs, Template::clone(&classes[0].template), None, salt)?;
-        for (workload, class) in classes.iter_mut().zip(cell.work.classes()) {
-            workload.class = Some(class.name.clone());
-            workload.stagger = mix.stagger;
-        }
-        let of_classes = || classes.iter().map(|class| &class.facts);
-        let prompts: Vec<&String> = of_classes().map(|facts| &facts.fingerprint).collect();
-        let weights: Vec<f64> = cell.work.classes().iter().map(|class| class.weight).collect();
-        mix.facts = WorkloadFacts {
-            fingerprint: fingerprint(&(prompts, weights)),
-            salt: mix.facts.salt,
-            shares_prefixes: of_classes().any(|facts| facts.shares_prefixes),
-            synthetic: of_classes().any(|facts| facts.synthetic),
-            ..classes[0].facts.clone()
-        };
-        Ok(Self { classes, ..mix })
+/// The items at some rising indices of the whole work. `of_class` makes a class's items from its own indices.
+pub fn interleave<'a, T: 'a, I: Iterator<Item = u64> + 'a>(
+    work: &'a Work,
+    indices: impl Fn() -> I,
+    of_class: impl Fn(usize, Items<'a, u64>) -> Result<Items<'a, T>>,
+) -> Result<Items<'a, T>> {
+    if work.classes().is_empty() {
+        return of_class(0, Box::new(indices()));
     }
-
-    /// The jobs at some rising indices, which `indices` gives anew for each class.
-    pub(super) fn mixed_tasks<'s, I: Iterator<Item = u64> + 's>(
-        &'s self,
-        phase: Phase,
-        indices: impl Fn() -> I,
-    ) -> Result<Tasks<'s>> {
-        let own = || pick(draws(self.cell.work.classes()), indices()).map(|(draw, _)| draw);
-        let mut of_classes = Vec::new();
-        for (class, workload) in self.classes.iter().enumerate() {
-            let indices = own().filter(move |draw| draw.class == class).map(|draw| draw.index);
-            of_classes.push(workload.tasks_at(phase, indices)?);
-        }
-        Ok(Box::new(own().map_while(move |draw| of_classes[draw.class].next())))
+    let drawn = || pick(draws(work.classes()), indices()).map(|(draw, _)| draw);
+    let mut of_classes = Vec::new();
+    for class in 0..work.classes().len() {
+        let own = drawn().filter(move |draw| draw.class == class).map(|draw| draw.index);
+        of_classes.push(of_class(class, Box::new(own))?);
     }
+    Ok(Box::new(drawn().map_while(move |draw| of_classes[draw.class].next())))
 }
 
-/// For all jobs in order. Each goes to the class that is furthest behind its share, so that even a
+/// For all sessions in order. Each goes to the class that is furthest behind its share, so that even a
 /// short cell has the weights.
 fn draws(classes: &[Class]) -> impl Iterator<Item = Draw> {
     let mut counts = vec![0; classes.len()];
@@ -76,7 +49,12 @@ mod tests {
 
     #[test]
     fn every_stretch_of_jobs_has_the_weights() {
-        let class = |weight| Class { name: String::new(), weight, work: Default::default() };
+        let class = |weight| Class {
+            name: String::new(),
+            weight,
+            work: Default::default(),
+            headers: Vec::new(),
+        };
         let classes = [class(0.7), class(0.2), class(0.1)];
         let drawn: Vec<Draw> = draws(&classes).take(100).collect();
         for ten in drawn.chunks(10) {

@@ -1,28 +1,62 @@
 //! Scripts from the rows of a trace, which give either whole requests or only their lengths.
 
+use super::generator::{Generator, Position, Scripts, pick};
+use super::rows;
 use super::script::Script;
-use super::{Position, Scripts, Workload, pick, rows};
 use crate::input::trace::{Content, Entry, Trace};
 use crate::model::record::{Asked, Phase};
+use crate::model::time::Nanos;
 use crate::protocol::ask::Ask;
 use anyhow::Result;
 use itertools::Itertools;
+use std::collections::BTreeMap;
 use std::collections::HashSet;
+use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+/// Gives the cell its number of requests, and counts the rows that cannot be sent. Returns when each request is
+/// due, if the trace's times are followed.
+pub fn plan(generator: &mut Generator, trace: &Trace) -> Result<Option<Arc<[Nanos]>>> {
+    let load = &generator.cell.load;
+    // Where the trace's own times are not followed, every row is due at once.
+    let speed = load.speed().unwrap_or(f64::INFINITY);
+    let mut times = Vec::new();
+    let mut unsendable = BTreeMap::new();
+    let mut first = None;
+    for entry in trace.entries(&generator.cell.work)? {
+        let entry = entry?;
+        if let Some(reason) = generator.models[0].bounds().against(&entry.content) {
+            *unsendable.entry(reason.to_owned()).or_default() += 1;
+            continue;
+        }
+        let since_first = entry.at - *first.get_or_insert(entry.at);
+        let due = (since_first as f64 / speed).round() as Nanos;
+        times.push(due);
+        let has_its_count = load.requests == Some(times.len() as u64);
+        let is_past_the_end = load.duration.is_some_and(|duration| due >= duration.0);
+        if has_its_count || is_past_the_end {
+            break;
+        }
+    }
+    generator.facts.unsendable_rows = unsendable;
+    generator.cell.load.requests = Some(times.len() as u64);
+    Ok(speed.is_finite().then(|| times.into()))
+}
+
 pub fn scripts<'a>(
-    workload: &'a Workload,
+    generator: &'a Generator,
     trace: &'a Trace,
     phase: Phase,
     indices: impl Iterator<Item = u64> + 'a,
 ) -> Result<Scripts<'a>> {
-    let entries = trace.entries(&workload.cell.work)?;
-    let sendable = entries.filter_ok(|entry| workload.bounds.against(&entry.content).is_none());
+    let entries = trace.entries(&generator.cell.work)?;
+    let sendable =
+        entries.filter_ok(|entry| generator.models[0].bounds().against(&entry.content).is_none());
     let mut seen = HashSet::new();
     let with_reuse = sendable.map_ok(move |entry| (reusable(trace, &entry, &mut seen), entry));
     Ok(Box::new(pick(with_reuse, indices).map(move |(row, index)| {
         let (reusable_tokens, entry) = row?;
-        let mut script = script(workload, trace, entry, Position { phase, index })?;
+        let mut script = script(generator, trace, entry, Position { phase, index })?;
         script.asked.reusable_tokens = reusable_tokens;
         Ok(script)
     })))
@@ -43,20 +77,22 @@ fn reusable(trace: &Trace, entry: &Entry, seen: &mut HashSet<u64>) -> Option<u32
     Some(tokens.min(*input) as u32)
 }
 
-fn script(workload: &Workload, trace: &Trace, entry: Entry, at: Position) -> Result<Script> {
+fn script(generator: &Generator, trace: &Trace, entry: Entry, at: Position) -> Result<Script> {
+    let model = generator.model(at, None);
     match entry.content {
-        Content::Request(row) => Ok(rows::script(workload, *row, at, 0)),
+        Content::Request(row) => Ok(rows::script(generator, model, *row, None, at, 0)),
         Content::Lengths { input, output, blocks } => {
             let block_size = trace.block_size.unwrap_or_default();
-            let prompt = workload.writer()?.of_blocks(input as u32, &blocks, block_size, at.index);
+            let prompt =
+                generator.writer(model)?.of_blocks(input as u32, &blocks, block_size, at.index);
             let asked = Asked {
                 input_tokens: Some(input as u32),
                 output_tokens: Some(output as u32),
                 row: Some(format!("line {}", entry.line)),
                 ..Asked::default()
             };
-            let scope = workload.scope(at, &workload.facts.salt);
-            Ok(workload.script(Ask::new(prompt), asked, at, &scope))
+            let scope = generator.scope(at, &generator.facts.salt);
+            Ok(generator.script(model, Ask::new(prompt), asked, at, &scope))
         }
     }
 }

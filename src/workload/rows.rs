@@ -1,63 +1,98 @@
 //! Scripts from the rows of a data set.
 
+use super::generator::{Generator, Model, Position, Scripts, pick};
 use super::script::{Script, Turn};
-use super::{Position, Scripts, Workload, batches, cache, context, pick};
+use super::{cache, context};
 use crate::input::dataset::Dataset;
 use crate::input::row::{Row, pictures, typed};
 use crate::model::record::{Asked, Phase};
 use crate::model::work::Cache;
 use crate::model::workload::CacheControl;
 use crate::protocol::ask::{Ask, Prompt};
+use anyhow::Result;
 use std::collections::VecDeque;
 
-pub fn scripts<'a>(
-    workload: &'a Workload,
+pub struct Rows<'a> {
     dataset: &'a Dataset,
-    phase: Phase,
-    indices: impl Iterator<Item = u64> + 'a,
-) -> Scripts<'a> {
-    Box::new(pick(places(workload, dataset, phase), indices).map(move |((place, pass), index)| {
-        let mut row = dataset.row(place as usize)?;
-        pictures::load(&mut row, &dataset.image_folders).map_err(anyhow::Error::msg)?;
-        let at = Position { phase, index };
-        Ok(workload.with_images(script(workload, row, at, pass), at))
-    }))
+    /// What `--depth` puts before each row.
+    context: Option<String>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(generator: &Generator, dataset: &'a Dataset) -> Result<Self> {
+        Ok(Self { dataset, context: context::text(generator)? })
+    }
+
+    pub fn scripts<'s>(
+        &'s self,
+        generator: &'s Generator,
+        phase: Phase,
+        indices: impl Iterator<Item = u64> + 's,
+    ) -> Scripts<'s> {
+        let dataset = self.dataset;
+        Box::new(pick(places(generator, dataset, phase), indices).map(
+            move |((place, pass), index)| {
+                let mut row = dataset.row(place as usize)?;
+                pictures::load(&mut row, &dataset.image_folders).map_err(anyhow::Error::msg)?;
+                let at = Position { phase, index };
+                let model = generator.model(at, None);
+                let script = script(generator, model, row, self.context.as_deref(), at, pass);
+                Ok(generator.with_images(model, script, at))
+            },
+        ))
+    }
+
+    pub fn primer(&self, generator: &Generator, model: &Model) -> Option<Script> {
+        Some(context::primer(generator, model, self.context.as_ref()?))
+    }
 }
 
 /// The places of the rows in the order to send them, without end, each with its pass over them.
 pub fn places<'a>(
-    workload: &'a Workload,
+    generator: &'a Generator,
     dataset: &'a Dataset,
     phase: Phase,
 ) -> impl Iterator<Item = (u32, u64)> + 'a {
-    let pool = (workload.cell.work.cache == Cache::Warm).then(|| {
-        let mut warmed = order(workload, dataset, Phase::Measure, 0);
-        warmed.truncate(workload.pool() as usize * batches::rows_per_request(workload, dataset));
+    let pool = (generator.cell.work.cache == Cache::Warm).then(|| {
+        let mut warmed = order(generator, dataset, Phase::Measure, 0);
+        warmed.truncate(generator.pool() as usize * generator.rows_per_request());
         warmed
     });
     (0..).flat_map(move |pass| {
-        let order = pool.clone().unwrap_or_else(|| order(workload, dataset, phase, pass));
+        let order = pool.clone().unwrap_or_else(|| order(generator, dataset, phase, pass));
         order.into_iter().map(move |place| (place, pass))
     })
 }
 
 /// The places of the rows, in the order of one pass over them.
-fn order(workload: &Workload, dataset: &Dataset, phase: Phase, pass: u64) -> Vec<u32> {
+fn order(generator: &Generator, dataset: &Dataset, phase: Phase, pass: u64) -> Vec<u32> {
     let mut order: Vec<u32> = (0..dataset.len() as u32).collect();
-    if !workload.cell.work.is_in_order() {
-        workload.random("order", Position { phase, index: pass }).shuffle(&mut order);
+    if !generator.cell.work.is_in_order() {
+        generator.random("order", Position { phase, index: pass }).shuffle(&mut order);
     }
     order
 }
 
-pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script {
-    let work = &workload.cell.work;
-    let given = workload.output_tokens(at);
+pub fn script(
+    generator: &Generator,
+    model: &Model,
+    mut row: Row,
+    context: Option<&str>,
+    at: Position,
+    pass: u64,
+) -> Script {
+    let work = &generator.cell.work;
+    let given = generator.output_tokens(at);
     // A row keeps its own limit, unless a length is being forced.
     let limit = |own: Option<u32>| if work.ignore_eos { given.or(own) } else { own.or(given) };
 
+    if let Some(turns) =
+        generator.turns(at).filter(|_| work.turns.is_some_and(|turns| !turns.is_fixed()))
+    {
+        row.followups.truncate(turns as usize - 1);
+    }
     let mut later = VecDeque::new();
-    let mut pauses = workload.random("pause", at);
+    let mut pauses = generator.random("pause", at);
     for followup in row.followups {
         let mut options = followup.fields.map(typed::options);
         if let Some(options) = &mut options
@@ -66,7 +101,7 @@ pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script 
             options.limit_to(tokens);
         }
         later.push_back(Turn {
-            pause: workload.stagger.pause(at.phase, at.index, work.think_time.at(pauses.unit())),
+            pause: generator.stagger.pause(at.phase, at.index, work.think_time.at(pauses.unit())),
             messages: typed::messages(followup.messages),
             options,
         });
@@ -74,12 +109,12 @@ pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script 
 
     let mut ask =
         Ask { options: typed::options(row.fields), ..Ask::new(typed::prompt(row.prompt)) };
-    let scope = match &workload.context {
+    let scope = match context {
         Some(text) => {
-            context::put_before_row(workload, text, &mut ask.prompt, at, pass);
-            workload.facts.salt.clone()
+            context::put_before_row(generator, text, &mut ask.prompt, at, pass);
+            generator.facts.salt.clone()
         }
-        None => keep_apart(workload, &mut ask.prompt, at, pass),
+        None => keep_apart(generator, &mut ask.prompt, at, pass),
     };
     let asked = Asked {
         output_tokens: limit(ask.options.limit),
@@ -87,13 +122,13 @@ pub fn script(workload: &Workload, row: Row, at: Position, pass: u64) -> Script 
         category: row.category,
         ..Asked::default()
     };
-    Script { later, ..workload.script(ask, asked, at, &scope) }
+    Script { later, ..generator.script(model, ask, asked, at, &scope) }
 }
 
 /// Returns the row's scope in the cache. Every pass over the rows has one of its own.
-pub fn keep_apart(workload: &Workload, prompt: &mut Prompt, at: Position, pass: u64) -> String {
-    let scope = workload.scope(at, &format!("{}-{}p{pass}", workload.facts.salt, at.phase as u8));
-    if workload.facts.cache_control == CacheControl::Tag {
+pub fn keep_apart(generator: &Generator, prompt: &mut Prompt, at: Position, pass: u64) -> String {
+    let scope = generator.scope(at, &format!("{}-{}p{pass}", generator.facts.salt, at.phase as u8));
+    if generator.facts.cache_control == CacheControl::Tag {
         cache::tag(prompt, &scope);
     }
     scope

@@ -1,72 +1,37 @@
-//! What one simulated user does: a request, and any later turns of its conversation.
+//! A request and any later turns, before they are encoded as a session with a real history.
 
-use super::hang_ups::HangUp;
-use super::sessions::agent::Agent;
+use super::hang_ups::Cancellation;
+use super::session::{Action, Body, Request, Session};
 use crate::model::record::Asked;
 use crate::model::time::Nanos;
-use crate::model::validity::Requirements;
-use crate::protocol::ask::{Ask, Message, Options, Role, Salt};
-use crate::protocol::history::{Envelope, History, Said};
+use crate::protocol::ask::{Ask, Message, Options};
+use crate::protocol::history::{History, Said};
 use crate::protocol::template::Template;
-use crate::transport::Payload;
-use bytes::Buf;
+use http::HeaderMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub struct Script {
     pub id: String,
-    /// Of the turn that is next to be sent.
+    pub template: Arc<Template>,
+    /// The headers of its row, which override the template's.
+    pub headers: HeaderMap,
+    /// This and `ask` are of the turn that is next to be encoded.
     pub asked: Asked,
     pub ask: Ask,
     pub later: VecDeque<Turn>,
     /// Whether the reply to a turn with a limit of its own is to reach it.
     pub forces_limits: bool,
-    /// A conversation has none.
-    pub hang_up: Option<HangUp>,
+    pub cancellation: Option<Cancellation>,
 }
 
 pub struct Turn {
-    /// From the end of the reply before.
+    /// The pause counts from the end of the reply before.
     pub pause: Nanos,
     /// They follow that reply.
     pub messages: Vec<Message>,
     /// None keeps those of the turn before.
     pub options: Option<Options>,
-}
-
-/// What takes up a slot.
-pub enum Task {
-    Request(Box<Job>),
-    Session(Box<Agent>),
-}
-
-/// A request ready to send.
-pub struct Job {
-    pub id: String,
-    pub body: Payload,
-    pub asked: Asked,
-    pub rest: Option<Box<Conversation>>,
-    pub hang_up: Option<HangUp>,
-}
-
-/// A script that has turns still to come. All but the server's replies is encoded already, so a
-/// worker has next to nothing to do for a turn.
-pub struct Conversation {
-    id: String,
-    /// Of the latest turn.
-    asked: Asked,
-    history: History,
-    later: VecDeque<EncodedTurn>,
-    template: Arc<Template>,
-}
-
-struct EncodedTurn {
-    pause: Nanos,
-    said: Said,
-    envelope: Envelope,
-    output_tokens: Option<u32>,
-    forced: bool,
-    requirements: Option<Arc<Requirements>>,
 }
 
 impl Script {
@@ -78,102 +43,49 @@ impl Script {
         self.asked.forced = self.ask.wants_full_length();
     }
 
-    pub fn into_job(mut self, template: &Arc<Template>) -> Job {
+    pub fn into_session(mut self) -> Session {
+        let template = self.template.clone();
         self.asked.requirements = template.requirements(&self.ask);
         if self.later.is_empty() {
-            let body = template.body(&self.ask).into();
-            return Job { id: self.id, body, asked: self.asked, rest: None, hang_up: self.hang_up };
+            let body = Body::Whole(template.body(&self.ask).into());
+            return Session::of(self.request(self.id.clone(), body));
         }
         self.ask.is_reusable = true;
-        self.asked.session = Some(self.id.clone());
+        self.asked.session.get_or_insert_with(|| self.id.clone());
         self.asked.reusable_tokens.get_or_insert(0);
         self.asked.turn = Some(1);
         self.asked.turns = Some(self.later.len() as u32 + 1);
-        let asked = self.asked.clone();
-        let history = History::new(template, &self.ask);
-        let later = self.encode_later(template, history.envelope());
-        let template = template.clone();
-        Box::new(Conversation { id: self.id, asked, history, later, template }).into_job()
-    }
+        let history = History::new(&template, &self.ask);
+        let mut envelope = history.envelope();
+        let mut session =
+            Session::of(self.request(self.id.clone(), Body::Opening(history, template.clone())));
 
-    fn encode_later(
-        &mut self,
-        template: &Template,
-        mut envelope: Envelope,
-    ) -> VecDeque<EncodedTurn> {
-        let mut encoded = VecDeque::with_capacity(self.later.len());
-        while let Some(turn) = self.later.pop_front() {
+        self.asked.input_tokens = None;
+        for (turn, number) in std::mem::take(&mut self.later).into_iter().zip(2..) {
             if let Some(options) = turn.options {
                 self.set_options(options);
-                envelope = envelope.renewed(template, &self.ask);
+                envelope = envelope.renewed(&template, &self.ask);
                 self.asked.requirements = template.requirements(&self.ask);
             }
-            encoded.push_back(EncodedTurn {
-                pause: turn.pause,
-                said: Said::new(template, &self.ask.salt, &turn.messages),
-                envelope: envelope.clone(),
-                output_tokens: self.asked.output_tokens,
-                forced: self.asked.forced,
-                requirements: self.asked.requirements.clone(),
-            });
+            self.asked.turn = Some(number);
+            let said = Said::new(&template, &self.ask.salt, &turn.messages);
+            let request = self.request(
+                format!("{}-t{number}", self.id),
+                Body::AfterReply(said, envelope.clone()),
+            );
+            let request = Request { extends_previous: true, ..request };
+            session.actions.extend([Action::Pause(turn.pause), Action::Send(Box::new(request))]);
         }
-        encoded
-    }
-}
-
-impl Task {
-    /// About the memory that it holds.
-    pub fn bytes(&self) -> usize {
-        let Self::Request(job) = self else { return self.first_bytes() };
-        let later = job.rest.iter().flat_map(|rest| &rest.later);
-        let to_come: usize = later.map(|turn| turn.said.bytes() + turn.envelope.bytes()).sum();
-        self.first_bytes() + to_come
+        session
     }
 
-    /// The same, without any later turns.
-    pub fn first_bytes(&self) -> usize {
-        match self {
-            Self::Request(job) => job.body.remaining(),
-            Self::Session(agent) => agent.bytes(),
+    fn request(&self, id: String, body: Body) -> Request {
+        let mut request = Request::new(id, body, self.asked.clone(), &self.template);
+        request.hang_up = self.cancellation.and_then(|it| it.of_request(&self.asked));
+        if !self.headers.is_empty() {
+            Arc::make_mut(request.headers.get_or_insert_default()).extend(self.headers.clone());
         }
-    }
-}
-
-impl Conversation {
-    /// How long the user thinks before the next turn.
-    pub fn pause(&self) -> Nanos {
-        self.later.front().map_or(0, |turn| turn.pause)
-    }
-
-    /// The next turn, carrying what the server really replied to a prompt of so many tokens.
-    pub fn after(mut self: Box<Self>, reply: String, input_tokens: Option<u32>) -> Job {
-        if let Some(turn) = self.later.pop_front() {
-            // A reply has no image to salt.
-            let reply = [Message::new(Role::Assistant, reply)];
-            let reply = Said::new(&self.template, &Salt::None, &reply);
-            self.history.add([reply, turn.said], turn.envelope);
-            self.asked.output_tokens = turn.output_tokens;
-            self.asked.forced = turn.forced;
-            self.asked.requirements = turn.requirements;
-        }
-        self.asked.turn = self.asked.turn.map(|turn| turn + 1);
-        self.asked.input_tokens = None;
-        self.asked.reusable_tokens = input_tokens;
-        self.into_job()
-    }
-
-    fn into_job(self: Box<Self>) -> Job {
-        let id = match self.asked.turn {
-            Some(turn @ 2..) => format!("{}-t{turn}", self.id),
-            _ => self.id.clone(),
-        };
-        Job {
-            id,
-            body: self.history.pieces().into(),
-            asked: self.asked.clone(),
-            hang_up: None,
-            rest: (!self.later.is_empty()).then_some(self),
-        }
+        request
     }
 }
 
@@ -181,13 +93,15 @@ impl Conversation {
 mod tests {
     use super::*;
     use crate::protocol::api;
-    use crate::protocol::ask::Prompt;
+    use crate::protocol::ask::{Prompt, Role};
+    use crate::workload::session::RealHistory;
+    use bytes::Buf;
 
     fn said(roles: &[Role]) -> Vec<Message> {
         roles.iter().map(|&role| Message::new(role, format!("\"{role:?}\"\n한"))).collect()
     }
 
-    fn script(opening: &[Role]) -> Script {
+    fn script(opening: &[Role], template: &Arc<Template>) -> Script {
         let turn = |roles, options| Turn { pause: 0, messages: said(roles), options };
         let later = [
             turn(&[Role::User], None),
@@ -202,7 +116,9 @@ mod tests {
             ask,
             later: later.into(),
             forces_limits: true,
-            hang_up: None,
+            cancellation: None,
+            template: template.clone(),
+            headers: HeaderMap::new(),
         }
     }
 
@@ -212,11 +128,22 @@ mod tests {
         let apis = api::ALL.iter().filter(|api| api.converses());
         for (&api, opening) in itertools::iproduct!(apis, openings) {
             let template = Arc::new(Template::for_tests(api));
-            let mut job = script(opening).into_job(&template);
-            let mut whole = script(opening);
-            for reply in ["one", "", " ", "</think>\\", "last"] {
-                assert_eq!(job.body.copy_to_bytes(job.body.remaining()), template.body(&whole.ask));
-                assert_eq!(job.asked.output_tokens, whole.asked.output_tokens);
+            let session = script(opening, &template).into_session();
+            let mut requests = session.actions.into_iter().filter_map(|action| match action {
+                Action::Send(request) => Some(request),
+                _ => None,
+            });
+            let mut history = RealHistory::default();
+            let mut whole = script(opening, &template);
+            for (reply, id) in ["one", "", " ", "</think>\\", "last"]
+                .into_iter()
+                .zip(["a", "a-t2", "a-t3", "a-t4", "a-t5"])
+            {
+                let request = requests.next().unwrap();
+                let mut body = history.payload(request.body);
+                assert_eq!(body.copy_to_bytes(body.remaining()), template.body(&whole.ask));
+                assert_eq!(request.asked.output_tokens, whole.asked.output_tokens);
+                assert_eq!(request.id, id);
                 let Some(turn) = whole.later.pop_front() else { break };
                 let Prompt::Messages(messages) = &mut whole.ask.prompt else { unreachable!() };
                 messages.push(Message::new(Role::Assistant, reply.to_owned()));
@@ -224,9 +151,9 @@ mod tests {
                 if let Some(options) = turn.options {
                     whole.set_options(options);
                 }
-                job = job.rest.unwrap().after(reply.to_owned(), None);
+                history.note_reply(reply);
             }
-            assert_eq!((job.id.as_str(), job.rest.is_none()), ("a-t5", true));
+            assert!(requests.next().is_none());
         }
     }
 }

@@ -1,8 +1,9 @@
-//! Scripts whose prompts are made up, to the lengths that the cell asks for.
+//! Scripts with synthetic prompts, of the lengths that the cell asks for.
 
+use super::generator::{Generator, Model, Position};
+use super::prose::FRAME_TOKENS;
 use super::script::{Script, Turn};
 use super::writer::Writer;
-use super::{Position, Workload};
 use crate::model::length::Length;
 use crate::model::record::{Asked, Phase};
 use crate::model::work::Cache;
@@ -10,63 +11,100 @@ use crate::protocol::ask::Prompt;
 use anyhow::{Context, Result};
 use std::collections::VecDeque;
 
-pub fn script(workload: &Workload, at: Position) -> Result<Script> {
-    let prompt_at = workload.prompt_position(at);
-    let tokens = workload.random("input", prompt_at).length(lengths(workload)?);
+pub fn script(generator: &Generator, at: Position) -> Result<Script> {
+    let model = generator.model(at, None);
+    let prompt_at = generator.prompt_position(at);
+    let tokens = generator.random("input", prompt_at).length(lengths(generator)?);
     let purpose = (prompt_at.phase as u8).to_string();
-    let script = of_length(workload, at, tokens + head_start(workload, at), &purpose)?;
-    Ok(workload.with_images(script, at))
+    let script =
+        of_length(generator, model, at, tokens + head_start(generator, model, at), &purpose)?;
+    Ok(generator.with_images(model, script, at))
 }
 
 /// The tokens of its reply that a slot's first request is taken to have made already.
-fn head_start(workload: &Workload, at: Position) -> u32 {
-    match workload.output_tokens(at) {
-        Some(tokens) if workload.stagger.opens_in_mid_flight => {
-            tokens - workload.staggered(at, tokens)
+fn head_start(generator: &Generator, model: &Model, at: Position) -> u32 {
+    match generator.output_tokens(at) {
+        Some(tokens) if generator.stagger.opens_in_mid_flight => {
+            tokens - generator.staggered(model, at, tokens)
         }
         _ => 0,
     }
 }
 
-/// It has the prefix of its group, and then text that no measured request has.
-pub fn primer(workload: &Workload, group: u64) -> Result<Script> {
-    let at = Position { phase: Phase::Measure, index: group };
-    of_length(workload, at, lengths(workload)?.most(), "primer")
+/// Each has the prefix of one group, and then text that no measured request has.
+pub fn primers<'a>(
+    generator: &'a Generator,
+    model: &'a Model,
+) -> impl Iterator<Item = Result<Script>> + 'a {
+    let work = &generator.cell.work;
+    let groups = work.cached_start().map_or(0, |_| work.prefix_groups().unwrap_or(1));
+    (0..groups.into()).map(move |index| {
+        let at = Position { phase: Phase::Measure, index };
+        of_length(generator, model, at, lengths(generator)?.most(), "primer")
+    })
 }
 
-fn lengths<'a>(workload: &'a Workload) -> Result<&'a Length> {
-    workload.cell.work.input_tokens().context("the cell has no length for its prompts")
+fn lengths<'a>(generator: &'a Generator) -> Result<&'a Length> {
+    generator.cell.work.input_tokens().context("the cell has no length for its prompts")
 }
 
 /// Prompts for different purposes have nothing in common but a shared prefix.
-fn of_length(workload: &Workload, at: Position, tokens: u32, purpose: &str) -> Result<Script> {
-    let work = &workload.cell.work;
-    let writer = workload.writer()?;
-    let number = workload.prompt_position(at).index;
-    let mut ask = writer.ask(work.depth + tokens, purpose, number);
-    // The context that `--depth` asks for comes once, before the first turn.
-    let writer = Writer { prefix: work.shared_prefix(), ..writer };
-    let mut later = VecDeque::new();
-    for turn in 2..=work.turns.unwrap_or(1) {
-        let said = writer.ask(tokens, &format!("{purpose} turn {turn}"), number).prompt;
-        later.push_back(Turn {
-            pause: workload.stagger.pause(at.phase, at.index, work.think_time.least.0),
-            messages: said.messages().into(),
-            options: None,
-        });
-    }
+fn of_length(
+    generator: &Generator,
+    model: &Model,
+    at: Position,
+    tokens: u32,
+    purpose: &str,
+) -> Result<Script> {
+    let work = &generator.cell.work;
+    let writer = generator.writer(model)?;
+    let mut ask = writer.ask(work.depth + tokens, purpose, generator.prompt_position(at).index);
+    let later = later_turns(generator, writer, at, tokens, purpose);
     if !later.is_empty() {
         ask.prompt = Prompt::Messages(ask.prompt.messages().into());
     }
     let asked = Asked {
         input_tokens: Some(work.depth + tokens),
-        output_tokens: workload.output_tokens(at),
+        output_tokens: generator.output_tokens(at),
         reusable_tokens: match work.cache {
             Cache::Warm => Some(work.depth + tokens),
             Cache::Cold | Cache::Natural => work.cached_start().map(|start| start.of(tokens)),
         },
         ..Asked::default()
     };
-    let scope = workload.scope(at, &workload.facts.salt);
-    Ok(Script { later, ..workload.script(ask, asked, at, &scope) })
+    let scope = generator.scope(at, &generator.facts.salt);
+    Ok(Script { later, ..generator.script(model, ask, asked, at, &scope) })
+}
+
+/// Each is written like the first prompt, of `first_tokens`, unless `--turn-tokens` gives its length.
+fn later_turns(
+    generator: &Generator,
+    writer: Writer,
+    at: Position,
+    first_tokens: u32,
+    purpose: &str,
+) -> VecDeque<Turn> {
+    let work = &generator.cell.work;
+    let turns = generator.turns(at).unwrap_or(1);
+    if turns == 1 {
+        return VecDeque::new();
+    }
+    // The context that `--depth` asks for comes once, before the first turn.
+    let writer =
+        Writer { prefix: work.shared_prefix().filter(|_| work.turn_tokens.is_none()), ..writer };
+    let prompt_at = generator.prompt_position(at);
+    let mut lengths = generator.random("turn tokens", prompt_at);
+    let mut pauses = generator.random("pause", at);
+    let turn = |number| {
+        let tokens = work.turn_tokens.as_ref().map_or(first_tokens, |added| {
+            // The server's reply lacks the frame that a synthetic one has.
+            let framing = writer.prose.framing.per_turn.saturating_sub(FRAME_TOKENS);
+            let text = lengths.length(added).saturating_sub(framing).max(1);
+            text + writer.prose.overhead
+        });
+        let said = writer.ask(tokens, &format!("{purpose} turn {number}"), prompt_at.index).prompt;
+        let pause = generator.stagger.pause(at.phase, at.index, work.think_time.at(pauses.unit()));
+        Turn { pause, messages: said.messages().into(), options: None }
+    };
+    (2..=turns).map(turn).collect()
 }

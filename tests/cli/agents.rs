@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 const QUICK: &str = "--step 100us --step-per-request 0 --prefill 0";
-const SHAPE: &str = "--input-tokens 600 --shared-prefix 200 --turn-tokens 300 --output-tokens 4";
+const SHAPE: &str = "--input-tokens 600 --shared-prefix 200 --turn-tokens 300 --output-tokens 4 --history synthetic";
 
 fn by_session<'a>(requests: &'a [Request], header: &str) -> Vec<Vec<&'a Request>> {
     requests.iter().into_group_map_by(|it| &it.headers[header]).into_values().collect()
@@ -178,7 +178,8 @@ fn recorded_text_is_sent_with_its_tools_and_its_own_replies() {
 #[test]
 fn a_small_cache_is_blamed_only_where_it_is_too_small() {
     let sim = Sim::start(&format!("{QUICK} --kv-tokens 20k --no-metrics"));
-    let flags = "--input-tokens 2000 --turn-tokens 16 --output-tokens 4 --turns 12..16";
+    let flags =
+        "--input-tokens 2000 --turn-tokens 16 --output-tokens 4 --turns 12..16 --history synthetic";
     let run = Run::against(&sim.url, &format!("{flags} --think-time 0s..200ms -c 4,16 -n 24"), 0);
     assert_eq!(run.cells()[0]["prefix_cache"]["falls_short"], false);
     assert_eq!(run.cells()[1]["prefix_cache"]["cause"], "cache_size");
@@ -217,7 +218,9 @@ fn flags_that_do_not_go_with_sessions_are_refused_by_name() {
         ("--turns 9..3", "smaller end"),
         ("--dataset agent --depth 1k", "--depth does not go"),
         ("--dataset agent --api completions", "use --api chat"),
-        ("--dataset builtin --turns 2..3", "give --turns one number"),
+        ("--dataset builtin --history synthetic", "a file's rows have none"),
+        ("--trace weka.json --history real", "answer its recorded replies"),
+        ("--turns 2..3 --compact-at 4k", "--history synthetic"),
         ("--trace weka.json --rate 2", "drop --rate"),
         ("--trace weka.json --output-tokens 9", "drop --output-tokens"),
         ("--longest-pause 1s", "give --dataset agent"),

@@ -53,11 +53,10 @@ fn a_sweep_of_batches_counts_inputs_and_their_tokens() {
                 (figure(cell, "headline.input_tokens_per_s") / requests_per_s - 64.0 * batch).abs()
                     < 1e-3
             );
-            for absent in
-                ["/ttft_ms", "/tpot_ms", "/output_tokens_per_s", "/headline/output_tokens_per_s"]
-            {
+            for absent in ["/ttft_ms", "/tpot_ms"] {
                 assert_eq!(cell.pointer(absent), Some(&Value::Null), "{absent}");
             }
+            assert!(!cell.to_string().contains("output_tokens_per_s"));
         }
         run.output.says("inputs/s input tok/s");
         assert!(!["TTFT", "TPOT", "per user", "no answer"].iter().any(|word| run.output.has(word)));

@@ -140,7 +140,6 @@ fn a_flag_with_no_equal_is_refused_by_name() {
         ("--ramp-up-strategy linear", "--ramp-up-strategy is not"),
         ("--probe-request-rate 2", "--probe-request-rate is not"),
         ("--prof", "--profile is not"),
-        ("--lora-modules a b", "--lora-modules: several"),
         ("--random-batch-size 4", "--random-batch-size: several"),
         ("--random-range-ratio 1", "'--random-range-ratio"),
         ("--port 1 --random-input-len 8.000", "'--random-input-len"),

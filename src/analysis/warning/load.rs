@@ -15,7 +15,7 @@ const BACKLOG_FACTOR: f64 = 1.1;
 /// Warm-up requests may have filled the slots, but they are not what is measured.
 pub fn load_not_reached(cell: &CellResult) -> Option<String> {
     let slots = cell.settings.load.closed_slots()?;
-    let (sent, jobs) = match cell.settings.lanes() {
+    let (sent, jobs) = match cell.settings.load.session_slots() {
         // A lane that only pauses is part of the load.
         Some(_) => (cell.settings.load.requests?, "sessions"),
         None if cell.turns.is_empty() => (cell.jobs.sent, "requests"),

@@ -140,7 +140,7 @@ fn few_samples(cell: &CellResult) -> Option<String> {
     }
     let which = if ok < ENOUGH_FOR_P95 { "p95 and p99 are" } else { "p99 is" };
     let noun = if ok == 1 { "request" } else { "requests" };
-    let remedy = match cell.settings.lanes() {
+    let remedy = match cell.settings.load.session_slots() {
         Some(_) => "Measure more sessions, or for longer".to_owned(),
         None => format!("Use --requests {ENOUGH_FOR_P99} or more"),
     };

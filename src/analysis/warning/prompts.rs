@@ -60,7 +60,7 @@ pub fn cache_misses(cell: &CellResult) -> Option<String> {
 fn short_of_the_ideal(cell: &CellResult) -> Option<String> {
     let ideal = cell.figures.ideal_cache_hit_rate?;
     let Some(found) = cell.figures.cache_hit_rate else {
-        return cell.settings.work.pace().map(|_| NOT_REPORTED.to_owned());
+        return cell.settings.work.has_long_sessions().then(|| NOT_REPORTED.to_owned());
     };
     let reuse = cell.prefix_cache.as_ref().filter(|reuse| reuse.falls_short)?;
     let reason = match reuse.cause {

@@ -8,10 +8,13 @@ use crate::model::outputs::SavedPrompt;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{self, ratio};
+use crate::model::work::Work;
+use crate::model::workload::prompts_fingerprint;
 use crate::stats::policy::TOLERANCE;
 use crate::store::{Folder, lines};
 use anyhow::Result;
 use itertools::Itertools;
+use serde_json::{Value, json};
 use std::collections::{HashMap, HashSet};
 
 /// A cell, with its successful requests in the order of the workload.
@@ -63,7 +66,19 @@ pub fn read(folder: &Folder) -> Result<Vec<Measured>> {
 
 impl Measured {
     pub(super) fn has_the_prompts_of(&self, other: &Self) -> bool {
-        self.cell.workload.fingerprint == other.cell.workload.fingerprint
+        let cells = [&self.cell, &other.cell];
+        let has_fingerprints = cells.iter().all(|cell| !cell.workload.fingerprint.is_empty());
+        let [ours, theirs] = cells.map(|CellResult { workload, settings, .. }| {
+            // Without a fingerprint, the files go by their names.
+            let sources = if has_fingerprints {
+                json!(workload.fingerprint)
+            } else {
+                let names: Vec<_> = settings.work.parts().map(Work::source).collect();
+                json!([prompts_fingerprint(&settings.work, &Value::Null), names])
+            };
+            (sources, workload.compacts_at, settings.prompt_settings())
+        });
+        ours == theirs
     }
 
     /// The mean tokens of each one's requests. Cells of one workload may have got to different points

@@ -88,7 +88,7 @@ impl Pair {
             turns: by_group(
                 [baseline, other],
                 &[&PER_USER, &TTFT],
-                |cell| if cell.has_agents() { &NO_TURNS } else { &cell.turns },
+                |cell| if cell.settings.work.has_long_sessions() { &NO_TURNS } else { &cell.turns },
                 |request| Some(&request.key.turn),
             ),
             output_verdict: None,

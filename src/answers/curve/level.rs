@@ -92,7 +92,7 @@ fn is_saturated(cell: &CellResult, unloaded_ttft_ms: f64) -> bool {
     let queued_share = times.map_or(0.0, |(ttft, e2e)| (ttft.mean - unloaded_ttft_ms) / e2e.mean);
     let many_queue = queued_share >= 1.0 - WIDEST_BRACKET.recip()
         && f64::from(slots) >= WIDEST_BRACKET * cell.server.most_streams as f64;
-    let has_pauses = cell.jobs.pausing_s > 0.0 || cell.settings.lanes().is_some();
+    let has_pauses = cell.jobs.pausing_s > 0.0 || cell.settings.load.session_slots().is_some();
     !has_pauses && (cell.server.slot_limit.is_some() || limit == Some(Cause::KvCache) || many_queue)
 }
 

@@ -20,7 +20,7 @@ use crate::sys::clock;
 use crate::workload::Workload;
 use crate::workload::probes::all_sentences;
 use anyhow::Result;
-use checker::Checker;
+use checker::{Checker, Prober};
 use itertools::Itertools;
 use prober::ServerProber;
 use prompts::Prompts;
@@ -46,7 +46,10 @@ impl OutputChecks {
         let start = clock::now();
         let run = visit.run;
         let settings = &cell.settings;
-        let server = session.check(&Subject::of(&settings.work), run.progress).identity.clone();
+        let server = session
+            .check(&Subject::of(&settings.work, visit.target), run.progress)
+            .identity
+            .clone();
         if let Some((_, failure)) = measure::change_of_server(visit, settings, &server)? {
             return Ok(OutputCheck::unknown(failure.message));
         }
@@ -70,7 +73,7 @@ impl OutputChecks {
         let is_private = workload.is_private();
 
         let prompts = Prompts::new(
-            Greedy::new(visit.target, &run.plan.secrets, &workload.template),
+            Greedy::new(visit.target, &run.plan.secrets, workload.template()),
             &workload,
             load.prompts,
         )?;
@@ -85,11 +88,14 @@ impl OutputChecks {
             prompts,
         };
 
-        let checker = match self.checker(&mut prober, &settings.work) {
-            Ok(checker) => checker,
-            Err(reason) => return Ok(OutputCheck::unknown(reason)),
+        let (mut check, divergent) = match self.checker(&mut prober, &settings.work) {
+            Ok(checker) => checker.check(&mut prober, load)?,
+            Err(reason) => {
+                // `compare` needs the prompts' replies, with or without probes.
+                prober.ask_under_load(CheckLoad { probes: 0, fewest_probes: 0, ..load }, &[])?;
+                (OutputCheck::unknown(reason), Vec::new())
+            }
         };
-        let (mut check, divergent) = checker.check(&mut prober, load)?;
         let mut prompts = prober.prompts;
         if load.depth == Depth::Thorough && check.verdict != OutputVerdict::Corrupt {
             visit.show_status("Saving log-probabilities, for `inferload compare`");
@@ -98,8 +104,13 @@ impl OutputChecks {
         if run.interrupt.is_raised() {
             return Ok(OutputCheck::unknown("the run was interrupted"));
         }
-        run.folder.write_lines(&run.folder.outputs_path(&cell.id), &prompts.saved)?;
-        run.folder.write_lines(&run.folder.probes_path(&cell.id), &divergent)?;
+        // A check that was cut short must not replace the files of an earlier one.
+        if check.is_complete
+            || !cell.output_check.as_ref().is_some_and(|earlier| earlier.is_complete)
+        {
+            run.folder.write_lines(&run.folder.outputs_path(&cell.id), &prompts.saved)?;
+            run.folder.write_lines(&run.folder.probes_path(&cell.id), &divergent)?;
+        }
         if is_private && let Some(example) = &mut check.example {
             hide_other_words(example);
         }
@@ -124,11 +135,14 @@ impl OutputChecks {
 /// Reasoning is full of near-ties, so probes turn it off where the server takes that setting.
 fn for_probes<'a>(visit: &Visit<'a>, session: &mut Session, workload: &Workload) -> Greedy<'a> {
     let run = visit.run;
-    let mut work = workload.cell.work.clone();
+    let own = workload.template();
+    let mut work = workload.classes[0].generator.cell.work.clone();
     work.generation.temperature = 0.0;
-    work.generation.thinking = workload.template.api.converses().then_some(false);
+    work.generation.thinking = own.api.converses().then_some(false);
+    let tenant = visit.target.tenants.first().cloned();
+    let subject = Subject { model: Some(own.model.clone()), generation: work.generation, tenant };
     let template =
-        session.template_for(&work, run.progress).unwrap_or_else(|_| (*workload.template).clone());
+        session.template_for(&work, &subject, run.progress).unwrap_or_else(|_| (**own).clone());
     Greedy::new(visit.target, &run.plan.secrets, &template).for_copying()
 }
 

@@ -21,7 +21,8 @@ use crate::server::kinds;
 use crate::server::session::Session;
 
 use crate::workload::Workload;
-use crate::workload::probes::{Probe, Probing, Question};
+use crate::workload::probes::Probe;
+use crate::workload::probing::{Probing, Question};
 use anyhow::{Context, Result};
 use std::collections::HashMap;
 

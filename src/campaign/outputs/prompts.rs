@@ -10,7 +10,7 @@ use crate::protocol::template::Template;
 use crate::server::greedy::{self, Greedy};
 use crate::transport::Client;
 use crate::workload::Workload;
-use crate::workload::probes::Question;
+use crate::workload::probing::Question;
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
@@ -29,8 +29,8 @@ impl<'a> Prompts<'a> {
     /// Up to `count` different ones.
     pub fn new(greedy: Greedy<'a>, workload: &Workload, count: u32) -> Result<Self> {
         let template = &greedy.template;
-        let work = &workload.cell.work;
-        let longest_prompt = work.depth + work.input_tokens().map_or(0, |length| length.most());
+        let work = &workload.classes[0].generator.cell.work;
+        let longest_prompt = work.depth + work.first_tokens().map_or(0, |length| length.most());
         let room = template.context.unwrap_or(u64::MAX).saturating_sub(longest_prompt.into());
         let asks = workload.untagged_asks(count.into())?.into_iter().map(greedy::ask);
         let mut asks = asks.unique_by(|ask| key(template, ask)).collect_vec();

@@ -6,17 +6,16 @@ use crate::campaign::visit::Visit;
 
 use crate::model::cell::Cell;
 use crate::model::folder::CellStatus;
-use crate::model::record::{Phase, Record, Status};
+use crate::model::record::{Phase, Status};
 use crate::model::results::cell::CellResult;
 use crate::plan::target::Location;
 use crate::server::brief;
 use crate::server::session::Session;
-use crate::store::lines;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
 /// This many of the run's requests are sent again. Half must get the same reply, as near-ties change some.
-const REQUESTS: u64 = 4;
+const REQUESTS: usize = 4;
 
 /// Why this may not be the server of a finished cell. If the cell's run had no `--check-outputs`, that is an
 /// error, so that the folder stays as it is.
@@ -47,24 +46,28 @@ pub fn doubt<'a>(
     let cell = run.ledger().ended().filter(is_of_its_curve).min_by(by_load).unwrap_or(cell).clone();
     visit.show_status("Checking that this is the server of the finished cells");
     let mut earlier = BTreeMap::new();
-    lines::read(&run.folder.requests_path(&cell.id), |record: Record| {
+    run.folder.records(&cell.id, &cell.settings, |record| {
         let is_a_first =
-            record.phase == Phase::Measure && record.index < REQUESTS && record.turn <= Some(1);
+            record.phase == Phase::Measure && record.turn <= Some(1) && record.sub_agent.is_none();
         if is_a_first && record.status == Status::Ok {
-            earlier.insert(record.index, record);
+            earlier.insert(record.asked.session_number.unwrap_or(record.index), record);
         }
+        if earlier.len() > REQUESTS {
+            earlier.pop_last();
+        }
+        Ok(())
     })?;
     let mut same = 0;
     if let Ok(mut workload) =
         session.prepare(&cell.settings, visit.inputs.of(work), &run.salt, run.progress)?
     {
-        workload.facts.salt.clone_from(&cell.workload.salt);
-        for (script, record) in
-            workload.scripts(Phase::Measure, earlier.keys().copied())?.zip(earlier.values())
-        {
+        workload.take_salts_from(&cell.workload);
+        let scripts = workload.scripts(Phase::Measure, || earlier.keys().copied())?;
+        for (script, record) in scripts.zip(earlier.values()) {
+            let script = script?;
             let limit = record.asked.output_tokens.unwrap_or(record.output_tokens.unwrap_or(0) + 1);
             let answer =
-                brief::send(&session.client, visit.target, &workload.template, script?.ask, limit);
+                brief::send(&session.client, visit.target, &script.template, script.ask, limit);
             same += usize::from(
                 answer.is_ok_and(|answer| Some(answer.reply.hash()) == record.output_hash),
             );

@@ -45,7 +45,7 @@ struct Moment {
 impl Panel {
     pub fn new(cell: &Cell) -> Self {
         // With lanes, that is a count of sessions.
-        let requests = cell.load.requests.filter(|_| cell.lanes().is_none());
+        let requests = cell.load.requests.filter(|_| cell.load.session_slots().is_none());
         Self {
             goal: requests.map(|requests| format!("/{}", count(requests))).unwrap_or_default(),
             latency_name: if cell.work.stream { "TTFT" } else { "E2E" },

@@ -147,9 +147,12 @@ fn field_and_turns_choose_what_is_sent() {
         read_with("a", b"prompt,ask me\nno,yes\n", &work).unwrap()[0].texts().collect::<String>(),
         "yes"
     );
-    let rows =
-        read_with("a", br#"{"turns":["a","b","c"]}"#, &Work { turns: Some(2), ..Work::default() })
-            .unwrap();
+    let rows = read_with(
+        "a",
+        br#"{"turns":["a","b","c"]}"#,
+        &Work { turns: Some(crate::model::between::Turns::fixed(2)), ..Work::default() },
+    )
+    .unwrap();
     assert_eq!(
         rows[0].prompt,
         RowPrompt::Messages(vec![json!({ "role": "user", "content": "a" })])

@@ -366,7 +366,7 @@ impl<'a> Reader<'a> {
         mut turns: Vec<Turn>,
         request: &Request,
     ) -> Result<(), String> {
-        let wanted = self.work.turns.unwrap_or(1) as usize;
+        let wanted = self.work.most_turns() as usize;
         if turns.len() > wanted {
             self.remarks.push(Remark::MoreTurns);
             turns.truncate(wanted);

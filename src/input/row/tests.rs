@@ -174,7 +174,7 @@ fn a_message_loses_its_answer_and_a_recorded_one_its_notes() {
 
 #[test]
 fn replies_are_never_sent_as_the_users_turns() {
-    let work = Work { turns: Some(4), ..Work::default() };
+    let work = Work { turns: Some(crate::model::between::Turns::fixed(4)), ..Work::default() };
     let rows = read(r#"{"conversations":["a","reply","b","reply"]}"#, &work).unwrap();
     assert_eq!(rows[0].followups, [Followup { messages: vec![user("b".into())], fields: None }]);
     let reply = json!({ "role": "assistant", "content": "reply" });
@@ -227,7 +227,7 @@ fn messages_go_whole_unless_they_record_a_talk() {
 fn a_later_turn_keeps_all_its_messages() {
     let said = |role, text| json!({ "role": role, "content": text });
     let later = vec![said("system", "S"), said("user", "b")];
-    let work = Work { turns: Some(3), ..Work::default() };
+    let work = Work { turns: Some(crate::model::between::Turns::fixed(3)), ..Work::default() };
     for row in [
         json!({ "question": [[said("user", "a")], [], later] }),
         json!({ "messages": [said("user", "a"), said("assistant", "x"), later[0], later[1]] }),
@@ -339,7 +339,7 @@ proptest! {
             row = json!({});
         }
         row[lead] = value;
-        match read(&row.to_string(), &Work { turns, ..Work::default() }) {
+        match read(&row.to_string(), &Work { turns: turns.map(crate::model::between::Turns::fixed), ..Work::default() }) {
             Ok(rows) => prop_assert!(rows.iter().all(|row| row.prompt != RowPrompt::Messages(vec![]))),
             Err(error) => prop_assert!(error.contains("line 1") || error.contains("no prompts")),
         }

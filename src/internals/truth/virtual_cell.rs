@@ -192,7 +192,7 @@ impl VirtualCell<'_> {
     }
 
     fn send_all_that_are_due(&mut self) {
-        if self.cell.lanes().is_some() {
+        if self.cell.load.session_slots().is_some() {
             return self.fill_lanes();
         }
         loop {

@@ -251,7 +251,7 @@ impl CellResult {
 
     /// The requests in flight that stand for its load. A peak far above the mean was only a passing one.
     pub fn streams(&self) -> u32 {
-        let never_pauses = self.settings.work.think_time.most.0 == 0;
+        let never_pauses = !self.settings.work.has_pauses();
         if let Some(slots) = self.settings.load.closed_slots().filter(|_| never_pauses) {
             return slots;
         }
@@ -262,12 +262,6 @@ impl CellResult {
 
     pub fn is_of_a_search(&self) -> bool {
         matches!(self.purpose, Some(Purpose::Explore | Purpose::Confirm))
-    }
-
-    /// They have too many turns for a table, and too few requests in each.
-    pub fn has_agents(&self) -> bool {
-        let work = &self.settings.work;
-        work.pace().is_some() || work.classes().iter().any(|class| class.work.pace().is_some())
     }
 
     pub fn is_streamed(&self) -> bool {

@@ -17,7 +17,8 @@ const OWN_KEYS: [&str; 2] = ["name", "weight"];
 /// The flags under these headings of the help say what is sent, and so can differ between classes...
 const WORKLOAD_HEADINGS: [&str; 3] = ["Prompts", "Prefix cache", "Generation"];
 /// ...as these can too.
-const OTHER_KEYS: [&str; 3] = ["slo", "speed", "longest-pause"];
+const OTHER_KEYS: [&str; 7] =
+    ["model", "header", "api-key", "extra-body", "slo", "speed", "longest-pause"];
 /// These are under those headings, but are one for the cell.
 const KEYS_OF_THE_CELL: [&str; 2] = ["salt", "event-counts"];
 
@@ -44,6 +45,7 @@ pub fn settings(
             Flags::of_layer(&Layer { table, own_keys: &OWN_KEYS }, variables, folder, parser)?;
         let mut flags = inherited.without("slo");
         flags.overlay(&own);
+        flags.merge("extra-body", inherited, &own);
         let weight = table.get("weight").map_or(Ok(1.0), |node| weight(node, variables))?;
         classes.push(ClassSettings { name, weight, settings: flags.settings(parser)? });
     }

@@ -100,6 +100,12 @@ impl Flags {
         }
     }
 
+    /// Gives a flag that may be repeated the words of both layers.
+    pub(super) fn merge(&mut self, name: &str, earlier: &Self, later: &Self) {
+        let words = [earlier, later].into_iter().filter_map(|flags| flags.0.get(name)).flatten();
+        self.0.insert(name.to_owned(), words.cloned().collect());
+    }
+
     pub(super) fn settings(&self, parser: &mut Command) -> Result<Settings> {
         let matches = parser.try_get_matches_from_mut(self.0.values().flatten());
         matches

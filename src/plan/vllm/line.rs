@@ -240,10 +240,6 @@ impl Line {
             "--profile is not supported; drop it, and call the server's /start_profile and \
              /stop_profile around the run"
         );
-        require!(
-            self.lora_modules.len() <= 1,
-            "--lora-modules: several adapters in one load are not supported; give one"
-        );
         Ok(())
     }
 }

@@ -72,6 +72,9 @@ impl Translation {
         for header in &line.header {
             self.set("header", header);
         }
+        if line.lora_modules.len() > 1 {
+            self.set("adapters", line.lora_modules.join(","));
+        }
         let adapter = line.lora_modules.first();
         if let Some(model) = adapter.or(line.served_model_name.as_ref()).or(line.model.as_ref()) {
             self.set("model", model);

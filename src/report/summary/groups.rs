@@ -48,7 +48,7 @@ pub fn add(
     details: &mut Vec<Table>,
 ) {
     BY_CATEGORY.add(cells, row_keys, tables, details);
-    if !cells.iter().any(CellResult::has_agents) {
+    if !cells.iter().any(|cell| cell.settings.work.has_long_sessions()) {
         BY_TURN.add(cells, row_keys, tables, details);
     }
 }

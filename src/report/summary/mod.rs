@@ -237,9 +237,7 @@ fn notes(cells: &[CellResult], levels: &[(&Curve, &Level)]) -> Vec<String> {
     if measured.iter().any(lacks_a_tail) {
         notes.push("For tails, add --min-requests 100.".to_owned());
     }
-    let of_preset =
-        measured.iter().filter(|cell| cell.settings.work.agents().is_some_and(|it| it.preset));
-    for context in of_preset.filter_map(|cell| cell.workload.compacts_at).unique() {
+    for context in measured.iter().filter_map(|cell| cell.workload.compacts_at).unique() {
         notes.push(format!(
             "The agents are fitted to a context of {} tokens, and compact theirs there.",
             count(context.into())

@@ -70,7 +70,7 @@ pub fn keyed(cells: &[CellResult], row_keys: &[RowKey], places: &[usize]) -> Tab
     };
     let limit = if has_open_loop(cells) {
         "limit"
-    } else if cells.iter().all(|cell| cell.settings.lanes().is_some()) {
+    } else if cells.iter().all(|cell| cell.settings.load.session_slots().is_some()) {
         "sessions"
     } else {
         "conc"
@@ -99,7 +99,7 @@ pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowK
     rows.column(ATTAINMENT.label, Essential, |cell| {
         Some(format!("{}%", (ATTAINMENT.value(cell)? * 1000.0).floor() / 10.0))
     });
-    let has_sessions = cells.iter().any(|cell| cell.settings.work.pace().is_some());
+    let has_sessions = cells.iter().any(|cell| cell.settings.work.has_long_sessions());
     rows.metric(&PER_USER, if has_sessions { Essential } else { Spare(3) });
     rows.latency(&TTFT, Essential);
     rows.column("answer p50", Spare(1), time_to_answer);

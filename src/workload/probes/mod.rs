@@ -3,13 +3,10 @@
 //! The prompt shows the passage being copied once already, so even a very small model follows it. The
 //! sentences are model-written, and few begin alike.
 
-mod load;
-
 use crate::model::output_check::Language;
 use crate::protocol::api::Api;
 use crate::protocol::ask::{Ask, Message, Prompt, Role};
 use crate::random::Random;
-pub use load::{Probing, Question};
 
 const INSTRUCTION: &str = "Copy this text exactly, and write nothing else.";
 const AGAIN: &str = "Copy the same text again, exactly.";

@@ -1,7 +1,6 @@
 //! Where the first sessions of a cell begin: at the points where a look at a busy server would find
 //! them. Deep turns and long pauses are as likely as the time that is spent in them.
 
-use super::agent::Cue;
 use super::shape::Spread;
 use crate::model::outline::{MAIN, Outline, Step};
 use crate::model::time::{MILLISECOND, Nanos};
@@ -14,6 +13,20 @@ const TOKEN_TIME: Nanos = 20 * MILLISECOND;
 
 /// The length that is taken for a reply with no limit.
 pub const USUAL_OUTPUT: u32 = 200;
+
+/// A step of an outline, or one that takes up a session in its middle.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cue {
+    Step(Step),
+    /// Sends this call for one token, to put its prompt into the cache.
+    Prime(usize),
+    AwaitOthers,
+    /// Sends it for the share of its reply that is left.
+    Resume {
+        call: usize,
+        share: f64,
+    },
+}
 
 /// A point in one of some sessions.
 #[derive(Clone, Copy)]

@@ -1,37 +1,40 @@
 //! What the sessions of a cell share: their start, and the thread that writes their requests.
 
-use super::Setup;
+use super::setup::Setup;
 use crate::model::record::Lanes;
 use crate::model::time::Nanos;
 use crate::sys::{clock, process};
-use crate::workload::sessions::agent::Agent;
+use crate::workload::session::{Action, LaterActions};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc;
 use std::thread::{Scope, ScopedJoinHandle};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
-/// Caches are warmed for this many lanes at once, or for one in so many. All at once could overflow
+/// Caches are warmed for this many slots at once, or for one in so many. All at once could overflow
 /// the server's queue.
 const FEWEST_PRIMING: usize = 16;
-const LANES_PER_PRIMER: usize = 16;
+const SLOTS_PER_PRIMER: usize = 16;
 
-/// An agent, and where it is to go once it has its next request.
-type Order = (Box<Agent>, oneshot::Sender<Box<Agent>>);
+/// A session's next actions, and what writes those after them. None once it has no more.
+pub type Written = Option<(Vec<Action>, LaterActions)>;
 
-pub struct Sessions {
+/// What writes a session's actions, and where the next are to go.
+type Order = (LaterActions, oneshot::Sender<Written>);
+
+pub struct Slots {
     orders: mpsc::Sender<Order>,
     priming: Semaphore,
-    /// It has no permits, and is closed to let the lanes go.
+    /// It has no permits, and is closed to let the slots go.
     start: Semaphore,
-    /// The lanes whose caches are not yet warm.
+    /// The slots whose caches are not yet warm.
     cold: AtomicU64,
-    /// The sessions that have to end before the lanes are steady.
+    /// The sessions that have to end before the slots are steady.
     filling: AtomicU64,
     has_run_out: AtomicBool,
 }
 
-impl Sessions {
+impl Slots {
     /// The thread ends when this is dropped, and returns the CPU time that it used.
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
@@ -40,35 +43,35 @@ impl Sessions {
         let (orders, to_write) = mpsc::channel::<Order>();
         let writer = scope.spawn(move || {
             process::give_way();
-            for (mut agent, back) in to_write {
-                agent.prepare();
-                // Its lane may have stopped.
-                let _ = back.send(agent);
+            for (mut later, back) in to_write {
+                // Its session may have ended.
+                let _ = back.send(later.next().map(|actions| (actions, later)));
             }
             clock::thread_cpu()
         });
-        let own = |lanes: u32| {
-            (0..lanes.into()).filter(|&lane| setup.shard.owns(&setup.cell.load, lane)).count()
+        let own = |slots: u32| {
+            (0..slots.into()).filter(|&slot| setup.shard.owns(&setup.cell.load, slot)).count()
         };
-        let staggered = own(setup.workload.staggered_lanes());
-        let together = if staggered > 0 { 0 } else { own(setup.workload.lanes().unwrap_or(0)) };
-        let sessions = Self {
+        let staggered = own(setup.cell.load.staggered_sessions());
+        let together =
+            if staggered > 0 { 0 } else { own(setup.cell.load.session_slots().unwrap_or(0)) };
+        let slots = Self {
             orders,
-            priming: Semaphore::new((staggered / LANES_PER_PRIMER).max(FEWEST_PRIMING)),
+            priming: Semaphore::new((staggered / SLOTS_PER_PRIMER).max(FEWEST_PRIMING)),
             start: Semaphore::new(0),
             cold: AtomicU64::new(staggered as u64),
             filling: AtomicU64::new(together as u64),
             has_run_out: AtomicBool::new(false),
         };
-        (sessions, writer)
+        (slots, writer)
     }
 
-    /// Has an agent's next actions worked out, while it does those before.
-    pub fn prepare(&self, agent: Box<Agent>) -> oneshot::Receiver<Box<Agent>> {
-        let (back, prepared) = oneshot::channel();
+    /// Has a session's next actions written, while it does those before.
+    pub fn order(&self, later: LaterActions) -> oneshot::Receiver<Written> {
+        let (back, written) = oneshot::channel();
         // If the thread has died, the receiver says so.
-        let _ = self.orders.send((agent, back));
-        prepared
+        let _ = self.orders.send((later, back));
+        written
     }
 
     /// None once the cell is stopping.
@@ -76,7 +79,7 @@ impl Sessions {
         self.priming.acquire().await.ok()
     }
 
-    /// For a lane whose cache is warm.
+    /// For a slot whose cache is warm.
     pub async fn await_others(&self) {
         if self.cold.fetch_sub(1, Relaxed) == 1 {
             self.start.close();
@@ -92,7 +95,7 @@ impl Sessions {
         self.has_run_out.store(true, Relaxed);
     }
 
-    /// Lets go of every lane that waits for the others.
+    /// Lets go of every slot that waits for the others.
     pub fn release(&self) {
         self.priming.close();
         self.start.close();

@@ -1,0 +1,182 @@
+//! Playing a session: its requests, its pauses and its branches. Every load is sent by this one loop.
+
+use super::exchange::Exchange;
+use super::sender::Sender;
+use super::slots::Written;
+use crate::model::record::{Phase, Status};
+use crate::model::time::Nanos;
+use crate::schedule::Ticket;
+use crate::workload::session::{Action, Purpose, RealHistory, Request, Session};
+use std::rc::Rc;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinHandle, spawn_local};
+
+/// Stands in a real history for a reply that was cancelled or failed before it had any text.
+const NO_REPLY: &str = "…";
+
+struct Player {
+    sender: Rc<Sender>,
+    /// The ticket of the whole session. With none, each request takes its own.
+    ticket: Option<Ticket>,
+    actions: std::vec::IntoIter<Action>,
+    /// The actions after those, which another thread is writing.
+    ordered: Option<oneshot::Receiver<Written>>,
+    history: RealHistory,
+    has_sent: bool,
+    /// When its next action is due.
+    due: Nanos,
+    /// When the server ended the body of its latest reply.
+    released: Nanos,
+    /// The tokens of its latest prompt that the server took.
+    latest_input: Option<u32>,
+    /// Each branch by its number. It gives the time at which it ended.
+    branches: Vec<(usize, JoinHandle<Nanos>)>,
+}
+
+/// Plays a session from the time that it is `ready`. If it has a `slot`, it frees that with the time of its end.
+///
+/// Every token finds this future cold in the CPU's caches, so what tokens do not need is boxed.
+pub async fn play(
+    sender: Rc<Sender>,
+    ticket: Option<Ticket>,
+    session: Box<Session>,
+    ready: Nanos,
+    slot: Option<mpsc::UnboundedSender<Nanos>>,
+) -> Nanos {
+    let mut player = Player::new(sender.clone(), ticket, *session, ready);
+    while let Some(mut next) = Box::pin(player.next_request()).await {
+        let mut _turn_to_prime = None;
+        if next.1.purpose == Purpose::Priming {
+            let Some(turn) = Box::pin(sender.shared.slots.turn_to_prime()).await else { break };
+            _turn_to_prime = Some(turn);
+            player.due = sender.shared.elapsed();
+        }
+        let body = player.history.payload(next.1.take_body());
+        let exchange = sender.exchange(next, body, player.ready()).await;
+        player.take(exchange);
+    }
+    let ended = Box::pin(player.end()).await;
+    if let Some(slot) = slot {
+        sender.shared.slots.note_ending();
+        let _ = slot.send(ended);
+    }
+    ended
+}
+
+impl Player {
+    fn new(
+        sender: Rc<Sender>,
+        ticket: Option<Ticket>,
+        session: Session,
+        ready: Nanos,
+    ) -> Box<Self> {
+        Box::new(Self {
+            ordered: session.later.map(|later| sender.shared.slots.order(later)),
+            actions: session.actions.into_iter(),
+            sender,
+            ticket,
+            history: RealHistory::default(),
+            has_sent: false,
+            due: ready,
+            released: ready,
+            latest_input: None,
+            branches: Vec::new(),
+        })
+    }
+
+    /// When its next request may leave.
+    fn ready(&self) -> Nanos {
+        self.due.max(self.released)
+    }
+
+    /// Does all up to its next request, and waits until that is due. None if the session or the cell has ended.
+    async fn next_request(&mut self) -> Option<(Ticket, Box<Request>)> {
+        loop {
+            match self.next_action().await? {
+                Action::Send(request) => return self.wait_for(request).await,
+                Action::Pause(time) => self.due += time,
+                Action::Launch(number, branch) => self.launch(number, branch),
+                Action::Join(number) => self.join(number).await,
+                Action::AwaitOthers => {
+                    self.sender.shared.slots.await_others().await;
+                    self.due = self.sender.shared.elapsed();
+                }
+            }
+        }
+    }
+
+    async fn next_action(&mut self) -> Option<Action> {
+        if self.actions.len() == 0 {
+            let written = self.ordered.take()?.await;
+            let (actions, later) =
+                written.expect("the thread that writes requests outlives the workers")?;
+            self.actions = actions.into_iter();
+            self.ordered = Some(self.sender.shared.slots.order(later));
+        }
+        self.actions.next()
+    }
+
+    async fn wait_for(&mut self, mut request: Box<Request>) -> Option<(Ticket, Box<Request>)> {
+        let shared = &self.sender.shared;
+        // The session's own ticket has let its first request go.
+        let is_let_go = self.ticket.is_some() && !std::mem::replace(&mut self.has_sent, true);
+        if !is_let_go && !self.sender.wait_until(self.ready()).await {
+            self.due = shared.elapsed();
+            return None;
+        }
+        let ticket = match self.ticket {
+            Some(ticket) => ticket,
+            None => {
+                request.asked.lanes = Some(shared.slots.state());
+                shared.take_for_request(request.purpose).await?
+            }
+        };
+        if request.extends_previous {
+            request.asked.reusable_tokens = self.latest_input;
+        }
+        request.hang_up = request.hang_up.filter(|_| ticket.phase == Phase::Measure);
+        Some((ticket, request))
+    }
+
+    /// A failure ends a session that is measured as a whole. Where each request is measured by itself the
+    /// session goes on, as the load would otherwise depend on the server.
+    fn take(&mut self, exchange: Box<Exchange>) {
+        self.due = exchange.ended;
+        self.released = exchange.released();
+        let reply = &exchange.reply;
+        let is_complete = exchange.status == Status::Ok;
+        self.history.note_reply(if !is_complete && reply.content.is_empty() {
+            NO_REPLY
+        } else {
+            &reply.content
+        });
+        if is_complete {
+            self.latest_input = reply.input_tokens.or(exchange.asked.input_tokens);
+        }
+        if self.ticket.is_some() && !exchange.status.lets_a_session_go_on() {
+            self.actions = Vec::new().into_iter();
+            self.ordered = None;
+        }
+        self.sender.hand_over(exchange);
+    }
+
+    fn launch(&mut self, number: usize, branch: Session) {
+        let branch = play(self.sender.clone(), self.ticket, Box::new(branch), self.ready(), None);
+        self.branches.push((number, spawn_local(Box::pin(branch))));
+    }
+
+    async fn join(&mut self, number: usize) {
+        if let Some(place) = self.branches.iter().position(|(own, _)| *own == number) {
+            let (_, branch) = self.branches.swap_remove(place);
+            self.due = self.due.max(branch.await.expect("branches are never cancelled"));
+        }
+    }
+
+    /// Returns when the session and all its branches had ended.
+    async fn end(&mut self) -> Nanos {
+        while let Some(&(number, _)) = self.branches.last() {
+            self.join(number).await;
+        }
+        self.ready()
+    }
+}

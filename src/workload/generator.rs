@@ -1,0 +1,306 @@
+//! What every source needs in order to make the requests of one class: its settings, its models, its
+//! randomness and its means of controlling the cache.
+
+use super::fit::Bounds;
+use super::hang_ups::Cancellation;
+use super::prose::Prose;
+use super::script::Script;
+use super::writer::Writer;
+use super::{cache, painter};
+use crate::input::Inputs;
+use crate::model::cell::{Cell, fingerprint};
+use crate::model::images::ImageCost;
+use crate::model::record::{Asked, Phase};
+use crate::model::work::Cache;
+use crate::model::workload::{CacheControl, LengthMethod, WorkloadFacts, prompts_fingerprint};
+use crate::protocol::ask::Ask;
+use crate::protocol::template::Template;
+use crate::random::Random;
+use crate::schedule::Stagger;
+use anyhow::{Context, Result};
+use http::HeaderMap;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// With a warm cache, synthetic requests cycle through a prompt for each stream, or at least this many.
+const SMALLEST_POOL: u64 = 8;
+
+/// No more rows than this, or than there are streams, are warmed for a cell of no given length.
+const ROWS_TO_WARM: u64 = 100;
+
+/// llama.cpp's seed has 32 bits, and the highest means none.
+pub const SEEDS: u64 = 1 << 31;
+
+/// A model of the server, and what has been measured of it.
+#[derive(Clone)]
+pub struct Model {
+    pub template: Arc<Template>,
+    /// It is there if prompts are to be made to a length.
+    pub prose: Option<(Arc<Prose>, LengthMethod)>,
+    pub image_cost: Option<ImageCost>,
+}
+
+#[derive(Clone)]
+pub struct Generator<'a> {
+    pub cell: Cell,
+    pub facts: WorkloadFacts,
+    pub stagger: Stagger,
+    pub inputs: &'a Inputs,
+    /// The first is for the requests that name none of the others.
+    pub models: Vec<Model>,
+    /// The name of its class, in a mix.
+    pub class: Option<String>,
+}
+
+/// A session's place in its cell.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub phase: Phase,
+    pub index: u64,
+}
+
+pub type Scripts<'a> = Box<dyn Iterator<Item = Result<Script>> + 'a>;
+
+impl Model {
+    pub fn prose(&self) -> Result<&Arc<Prose>> {
+        Ok(&self.prose.as_ref().context("no text was measured to make prompts from")?.0)
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        Bounds::new(self.prose.as_ref().map(|(prose, _)| &**prose), self.template.context)
+    }
+}
+
+impl<'a> Generator<'a> {
+    pub fn new(cell: &Cell, inputs: &'a Inputs, models: Vec<Model>, run_salt: &str) -> Self {
+        let mut cell = cell.clone();
+        let facts = facts(&cell, inputs, &models[0], run_salt);
+        if cell.work.is_in_order() && !cell.load.has_length() {
+            // Rows that are sent in order are by default sent once.
+            cell.load.requests = requests_in_a_pass(&cell, inputs, &models[0]);
+        }
+        Self { stagger: Stagger::new(&cell), cell, facts, inputs, models, class: None }
+    }
+
+    /// The model of the session at this position, whose row may have `named` one.
+    pub fn model(&self, at: Position, named: Option<&str>) -> &Model {
+        if !self.cell.work.adapters.is_empty() {
+            return &self.models[self.prompt_position(at).index as usize % self.models.len()];
+        }
+        self.model_named(named)
+    }
+
+    pub fn model_named(&self, name: Option<&str>) -> &Model {
+        let named = self.models.iter().find(|model| Some(model.template.model.as_str()) == name);
+        named.unwrap_or(&self.models[0])
+    }
+
+    pub fn id(&self, at: Position) -> String {
+        request_id(&self.facts.salt, at.phase, at.index)
+    }
+
+    pub fn random(&self, purpose: &str, at: Position) -> Random {
+        Random::new(self.cell.work.seed, &format!("{purpose} {}", at.phase as u8), at.index)
+    }
+
+    /// A draw from `--output-tokens`, if the cell has that.
+    pub fn output_tokens(&self, at: Position) -> Option<u32> {
+        Some(self.random("output", at).length(self.cell.work.output_tokens.as_ref()?))
+    }
+
+    /// A draw from `--turns`, if the cell has that.
+    pub fn turns(&self, at: Position) -> Option<u32> {
+        Some(self.cell.work.turns?.at(self.random("turns", self.prompt_position(at)).unit()))
+    }
+
+    /// The limit of a request that would otherwise have `tokens`.
+    pub fn staggered(&self, model: &Model, at: Position, tokens: u32) -> u32 {
+        let staggered = self.stagger.length(at.phase, at.index, tokens);
+        staggered.max(model.template.least_limit.min(tokens))
+    }
+
+    /// How many rows of the data set one request takes.
+    pub fn rows_per_request(&self) -> usize {
+        rows_per_request(&self.cell, self.inputs, &self.models[0])
+    }
+
+    /// With a warm cache, requests cycle through this many prompts.
+    pub fn pool(&self) -> u64 {
+        let load = &self.cell.load;
+        let for_streams = u64::from(load.concurrency().unwrap_or(0)).max(SMALLEST_POOL);
+        let in_a_pass = requests_in_a_pass(&self.cell, self.inputs, &self.models[0]);
+        in_a_pass.unwrap_or(for_streams).min(load.requests.unwrap_or(for_streams.max(ROWS_TO_WARM)))
+    }
+
+    /// The request whose prompt this one has: itself, or with a warm cache one of the pool.
+    pub fn prompt_position(&self, at: Position) -> Position {
+        match self.cell.work.cache {
+            Cache::Warm => Position { phase: Phase::Measure, index: at.index % self.pool() },
+            Cache::Cold | Cache::Natural => at,
+        }
+    }
+
+    /// What goes into every tag. It is empty where the cache is defeated outside the text.
+    pub fn tag_salt(&self) -> &str {
+        if self.facts.cache_control == CacheControl::Tag { &self.facts.salt } else { "" }
+    }
+
+    pub fn writer<'s>(&'s self, model: &'s Model) -> Result<Writer<'s>> {
+        let work = &self.cell.work;
+        Ok(Writer {
+            prose: model.prose()?,
+            work,
+            prefix: work.cached_start(),
+            salt: self.tag_salt(),
+        })
+    }
+
+    /// Equal for just those requests that may share a prefix. `shared` is that of a group of them.
+    pub fn scope(&self, at: Position, shared: &str) -> String {
+        if self.facts.shares_prefixes { shared.to_owned() } else { self.id(at) }
+    }
+
+    /// The URLs of the images of `--images` for a session. The salt goes into them, since nothing else
+    /// reaches a server's cache of images.
+    pub fn images(&self, at: Position) -> Vec<String> {
+        let Some(images) = self.cell.work.images else { return Vec::new() };
+        let mut random =
+            self.random(&format!("images {}", self.facts.salt), self.prompt_position(at));
+        (0..images.count).map(|_| painter::url(images.size, &mut random)).collect()
+    }
+
+    /// The input tokens that those images add.
+    pub fn image_tokens(&self, model: &Model) -> u32 {
+        let cost = model.image_cost.zip(self.cell.work.images);
+        cost.and_then(|(cost, images)| cost.tokens_of(images)).unwrap_or(0)
+    }
+
+    /// Adds those images to a script's first turn.
+    pub fn with_images(&self, model: &Model, mut script: Script, at: Position) -> Script {
+        if self.cell.work.images.is_none() {
+            return script;
+        }
+        script.ask.prompt.attach(self.images(at).into_iter());
+        script.asked.input_tokens =
+            script.asked.input_tokens.map(|text| text + self.image_tokens(model));
+        if self.cell.work.cache == Cache::Warm {
+            script.asked.reusable_tokens = script.asked.input_tokens;
+        }
+        script
+    }
+
+    pub fn cancellation(&self, at: Position) -> Option<Cancellation> {
+        let work = &self.cell.work;
+        work.cancel.map(|share| Cancellation { seed: work.seed, share, index: at.index })
+    }
+
+    /// Gives a request its model and its category. The category is its class, its adapter, its row's own, or
+    /// else one of several models.
+    pub fn label(&self, model: &Model, asked: &mut Asked) {
+        let name = || model.template.model.clone();
+        let one_of_several = (self.models.len() > 1).then(name);
+        let adapter = (!self.cell.work.adapters.is_empty()).then(name);
+        asked.model = (self.class.is_some() || one_of_several.is_some()).then(name);
+        asked.category =
+            self.class.clone().or(adapter).or(asked.category.take()).or(one_of_several);
+    }
+
+    /// Adds what every request has, to make a script of one turn.
+    pub fn script(
+        &self,
+        model: &Model,
+        mut ask: Ask,
+        mut asked: Asked,
+        at: Position,
+        scope: &str,
+    ) -> Script {
+        let work = &self.cell.work;
+        if let Some(tokens) = &mut asked.output_tokens {
+            *tokens = self.staggered(model, at, *tokens);
+            ask.options.limit_to(*tokens);
+            ask.forced = work.ignore_eos;
+        }
+        asked.forced = ask.wants_full_length();
+        self.label(model, &mut asked);
+        ask.salt = cache::salt(self.facts.cache_control, scope);
+        ask.is_reusable = self.facts.shares_prefixes;
+        if work.request_seeds {
+            ask.seed = Some(self.random("seed", at).below(SEEDS));
+        }
+        Script {
+            id: self.id(at),
+            template: model.template.clone(),
+            headers: HeaderMap::new(),
+            asked,
+            ask,
+            later: VecDeque::new(),
+            forces_limits: work.ignore_eos,
+            cancellation: self.cancellation(at),
+        }
+    }
+}
+
+pub fn request_id(salt: &str, phase: Phase, index: u64) -> String {
+    let mark = if phase == Phase::Warmup { "w" } else { "" };
+    format!("{salt}-{mark}{index}")
+}
+
+/// A row that has a list is a request by itself. Other rows are gathered into batches, and under rerank the
+/// first of them is the query.
+fn rows_per_request(cell: &Cell, inputs: &Inputs, model: &Model) -> usize {
+    match model.template.api.pooling {
+        Some(pooling) if inputs.dataset().is_some_and(|dataset| !dataset.has_lists) => {
+            cell.work.batch.unwrap_or(pooling.usual_batch) as usize + usize::from(pooling.has_query)
+        }
+        _ => 1,
+    }
+}
+
+/// The requests in one pass over the data set. A last batch is filled up from the start of the file.
+fn requests_in_a_pass(cell: &Cell, inputs: &Inputs, model: &Model) -> Option<u64> {
+    Some(inputs.dataset()?.len().div_ceil(rows_per_request(cell, inputs, model)) as u64)
+}
+
+/// What is saved of a workload, whatever its source.
+fn facts(cell: &Cell, inputs: &Inputs, model: &Model, run_salt: &str) -> WorkloadFacts {
+    let work = &cell.work;
+    let shares_prefixes = work.cache != Cache::Cold
+        || work.cached_start().is_some()
+        || work.pace().is_some()
+        || inputs.has_shared_blocks();
+    let has_later_turns = work.most_turns() > 1 || inputs.has_followups();
+    let cache_control = match work.cache {
+        Cache::Warm => CacheControl::None,
+        _ if shares_prefixes || has_later_turns => cache::by_groups(&model.template.fields),
+        _ => cache::one_by_one(&model.template.fields),
+    };
+    WorkloadFacts {
+        fingerprint: prompts_fingerprint(work, &inputs.fingerprints()),
+        salt: cell_salt(run_salt, cell),
+        lengths_by: model.prose.as_ref().map(|(_, method)| *method),
+        template_tokens: model.prose.as_ref().map(|(prose, _)| prose.overhead),
+        synthetic: model.prose.is_some() && inputs.dataset().is_none(),
+        each_image: model.image_cost,
+        cache_control,
+        shares_prefixes,
+        ..WorkloadFacts::default()
+    }
+}
+
+pub fn cell_salt(run_salt: &str, cell: &Cell) -> String {
+    fingerprint(&(run_salt, cell))
+}
+
+/// The items at these rising places, each with its place.
+pub fn pick<T>(
+    mut all: impl Iterator<Item = T>,
+    mut places: impl Iterator<Item = u64>,
+) -> impl Iterator<Item = (T, u64)> {
+    let mut passed = 0;
+    std::iter::from_fn(move || {
+        let place = places.next()?;
+        let item = all.nth((place - passed) as usize)?;
+        passed = place + 1;
+        Some((item, place))
+    })
+}

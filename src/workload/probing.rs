@@ -1,0 +1,78 @@
+//! The requests of an output check, as the engine sends them: its questions among the level's own requests.
+
+use super::cache;
+use super::class::Sessions;
+use super::generator::request_id;
+use super::script::Script;
+use super::session::{Body, Request, Session};
+use crate::model::output_check::{CheckLoad, Entry};
+use crate::model::record::{Asked, Phase};
+use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::template::Template;
+use anyhow::{Context, Result};
+use bytes::Bytes;
+
+/// The prompt of a request that only holds a slot until the load is full.
+const PLACEHOLDER_PROMPT: &str = "Hello";
+
+/// A request whose reply the check wants.
+pub struct Question {
+    body: Bytes,
+    limit: u32,
+}
+
+pub struct Probing {
+    pub load: CheckLoad,
+    pub questions: Vec<Question>,
+    pub filler: Question,
+}
+
+impl Question {
+    /// Its prompt is prefilled afresh, where the server has a field for that.
+    pub fn new(template: &Template, mut ask: Ask, limit: u32, scope: &str) -> Self {
+        let limit = limit.max(template.least_limit);
+        ask.options.limit_to(limit);
+        ask.salt = cache::salt(cache::one_by_one(&template.fields), scope);
+        Self { body: template.body(&ask), limit }
+    }
+
+    fn session(&self, id: String, template: &Template) -> Session {
+        let asked = Asked { output_tokens: Some(self.limit), ..Asked::default() };
+        Session::of(Request::new(id, Body::Whole(self.body.clone().into()), asked, template))
+    }
+}
+
+impl Probing {
+    /// `background` is the level's own scripts, without end.
+    pub(super) fn sessions<'a>(
+        &'a self,
+        template: &'a Template,
+        salt: &'a str,
+        mut background: impl Iterator<Item = Result<Script>> + 'a,
+    ) -> Sessions<'a> {
+        let placeholder = Ask::new(Prompt::Text(PLACEHOLDER_PROMPT.to_owned()));
+        let placeholder = Question::new(template, placeholder, 1, salt);
+        let session = move |(entry, index)| {
+            let id = request_id(salt, Phase::Measure, index);
+            Ok(match entry {
+                Entry::Placeholder => placeholder.session(id, template),
+                Entry::Filler => self.filler.session(id, template),
+                Entry::Question(number) => self.questions[number].session(id, template),
+                Entry::Background => {
+                    let script = background.next().context("the workload has no requests")??;
+                    first_turn(script, self.load.longest_background()).into_session()
+                }
+            })
+        };
+        Box::new(self.load.entries().zip(0..).map(session))
+    }
+}
+
+fn first_turn(mut script: Script, most_tokens: u32) -> Script {
+    let limit = script.asked.output_tokens.map_or(most_tokens, |own| own.min(most_tokens));
+    script.ask.options.limit_to(limit);
+    script.asked.output_tokens = Some(limit);
+    script.later.clear();
+    script.cancellation = None;
+    script
+}

@@ -1,0 +1,150 @@
+//! A session: the requests of one simulated user, encoded and ready to send, with pauses and optional branches.
+//! A single request is a session of one. The engine plays every session in the same way.
+
+use super::hang_ups::HangUp;
+use crate::model::record::Asked;
+use crate::model::time::Nanos;
+use crate::protocol::ask::{Message, Role, Salt};
+use crate::protocol::history::{Envelope, History, Said};
+use crate::protocol::template::Template;
+use crate::transport::Payload;
+use bytes::Buf;
+use http::HeaderMap;
+use std::sync::Arc;
+
+pub struct Session {
+    pub actions: Vec<Action>,
+    /// A long session is written a request at a time, so that it holds only the context that it has reached.
+    pub later: Option<LaterActions>,
+}
+
+/// Each item is the actions up to and including a request. Making one is too slow for a worker thread.
+pub type LaterActions = Box<dyn Iterator<Item = Vec<Action>> + Send>;
+
+pub enum Action {
+    Send(Box<Request>),
+    /// The pause counts from the end of the reply before it.
+    Pause(Nanos),
+    /// Starts the branch with this number, which runs beside the session.
+    Launch(usize, Session),
+    /// Waits for the branch with this number to end.
+    Join(usize),
+    /// Waits until the cache is warm for the first session of every slot.
+    AwaitOthers,
+}
+
+pub struct Request {
+    pub id: String,
+    pub body: Body,
+    /// The headers of its class or its row, which override the scenario's.
+    pub headers: Option<Arc<HeaderMap>>,
+    pub asked: Asked,
+    pub hang_up: Option<HangUp>,
+    pub purpose: Purpose,
+    /// Whether it starts with all of the session's previous prompt, whose length the server reports.
+    pub extends_previous: bool,
+}
+
+pub enum Body {
+    Whole(Payload),
+    /// The start of a real history, which later requests extend.
+    Opening(History, Arc<Template>),
+    /// The real history so far, then the server's latest reply, and then these messages.
+    AfterReply(Said, Envelope),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Turn,
+    /// It puts the context of a session that starts in its middle into the cache. It is never measured.
+    Priming,
+    /// It stands for the rest of the reply in which such a session starts. It is never measured.
+    Resuming,
+}
+
+/// The real history of a session, which the engine keeps from request to request.
+#[derive(Default)]
+pub struct RealHistory {
+    so_far: Option<(History, Arc<Template>)>,
+    latest_reply: String,
+}
+
+impl Session {
+    pub fn of(request: Request) -> Self {
+        Self { actions: vec![Action::Send(Box::new(request))], later: None }
+    }
+
+    /// About the memory that its requests hold.
+    pub fn bytes(&self) -> usize {
+        self.actions.iter().map(Action::bytes).sum()
+    }
+
+    /// The same for its first request alone.
+    pub fn first_bytes(&self) -> usize {
+        self.actions.iter().map(Action::bytes).find(|&bytes| bytes > 0).unwrap_or(0)
+    }
+}
+
+impl Action {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Send(request) => match &request.body {
+                Body::Whole(payload) => payload.remaining(),
+                Body::Opening(history, _) => history.pieces().iter().map(|piece| piece.len()).sum(),
+                Body::AfterReply(said, envelope) => said.bytes() + envelope.bytes(),
+            },
+            Self::Launch(_, branch) => branch.bytes(),
+            Self::Pause(_) | Self::Join(_) | Self::AwaitOthers => 0,
+        }
+    }
+}
+
+impl Request {
+    pub fn new(id: String, body: Body, asked: Asked, template: &Template) -> Self {
+        Self {
+            id,
+            body,
+            headers: template.headers.clone(),
+            asked,
+            hang_up: None,
+            purpose: Purpose::Turn,
+            extends_previous: false,
+        }
+    }
+
+    pub fn take_body(&mut self) -> Body {
+        std::mem::replace(&mut self.body, Body::Whole(Payload::default()))
+    }
+}
+
+impl RealHistory {
+    /// The bytes to send. Only the server's reply is encoded here, so a worker has little to do for a turn.
+    pub fn payload(&mut self, body: Body) -> Payload {
+        let history = match body {
+            Body::Whole(payload) => return payload,
+            Body::Opening(history, template) => &self.so_far.insert((history, template)).0,
+            Body::AfterReply(said, envelope) => {
+                let (history, template) = self.so_far.as_mut().expect("a history has an opening");
+                let reply = [Message::new(Role::Assistant, std::mem::take(&mut self.latest_reply))];
+                // A reply has no image to salt.
+                history.add([Said::new(template, &Salt::None, &reply), said], envelope);
+                history
+            }
+        };
+        history.pieces().into()
+    }
+
+    pub fn note_reply(&mut self, reply: &str) {
+        if self.so_far.is_some() {
+            reply.clone_into(&mut self.latest_reply);
+        }
+    }
+}
+
+/// The id that a router is given. A branch has a context of its own, so it may go to another server.
+pub fn routing_id(session: &str, branch: Option<u32>) -> String {
+    match branch {
+        Some(number) => format!("{session}-a{number}"),
+        None => session.to_owned(),
+    }
+}
