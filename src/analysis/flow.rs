@@ -2,6 +2,7 @@
 
 use super::timeline::Timeline;
 use crate::model::failure::{Failure, FailureKind};
+use crate::model::goals::Objective;
 use crate::model::length::Length;
 use crate::model::record::{Lanes, Phase, Record, Status, Unseen};
 use crate::model::results::distribution::{median, ratio};
@@ -212,6 +213,9 @@ impl Passage {
     }
 }
 
+/// The class of the requests whose category has no limits of its own.
+pub const OTHERS: &str = "";
+
 /// Every request of a cell, warm-up included.
 #[derive(Clone, Default)]
 pub struct Flow {
@@ -224,7 +228,7 @@ pub struct Flow {
     /// The tokens and the events of the replies that succeeded, after the first event of each.
     later_tokens: f64,
     later_events: f64,
-    /// The names of a mix's classes.
+    /// The names of a mix's classes; or of the categories that have limits of their own, and then `OTHERS`.
     pub classes: Vec<String>,
     /// The share of the requests that are to be hung up on.
     pub cancel: Option<f64>,
@@ -247,8 +251,13 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(work: &Work, ends_itself: bool) -> Self {
-        let classes = work.classes().iter().map(|class| class.name.clone()).collect();
+    pub fn new(work: &Work, slo: &[Objective], ends_itself: bool) -> Self {
+        let mut classes: Vec<String> =
+            work.classes().iter().map(|class| class.name.clone()).collect();
+        if classes.is_empty() && slo.iter().any(|objective| objective.category.is_some()) {
+            classes.extend(slo.iter().filter_map(|objective| objective.category.clone()).unique());
+            classes.push(OTHERS.to_owned());
+        }
         let is_forced = work.ignore_eos && work.trace().is_none() && work.cancel.is_none();
         let drawn = work.output_tokens.as_ref().filter(|length| is_forced && !length.is_fixed());
         Self {
@@ -319,7 +328,11 @@ impl Flow {
     }
 
     pub fn add(&mut self, record: &Record) {
-        let class = self.classes.iter().position(|name| Some(name) == record.category.as_ref());
+        let is_its_class = |name: &String| {
+            Some(name) == record.category.as_ref()
+                || (name == OTHERS && record.status != Status::Unsent)
+        };
+        let class = self.classes.iter().position(is_its_class);
         let passage = Passage {
             class: class.map(|place| place as u8),
             ..Passage::of(record, self.tokens_of(record))

@@ -63,7 +63,7 @@ pub fn cell(
     samples.sort_by_key(|sample| sample.at_us);
 
     let mut first_pass = FirstPass::new(file);
-    let mut flow = Flow::new(&file.settings.work, file.purpose.is_some());
+    let mut flow = Flow::new(&file.settings.work, &file.goals.slo, file.purpose.is_some());
     records(&mut |record| {
         first_pass.add(&record);
         flow.add(&record);

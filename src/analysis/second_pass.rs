@@ -9,7 +9,6 @@ use super::series::Binning;
 use super::blocks::Steady;
 use super::tally::{Groups, Tally};
 use super::{engine, gpu};
-use crate::model::cell::Cell;
 use crate::model::failure::FailedTries;
 use crate::model::folder::CellFile;
 use crate::model::record::{Phase, Record, Status};
@@ -120,7 +119,7 @@ impl<'a> SecondPass<'a> {
             output_check: file.output_check.clone(),
             measured_s: Some(self.flow.measured_seconds()).filter(|&seconds| seconds > 0.0),
             opening_tokens: self.opening.tokens_per_prompt(),
-            jobs: jobs(self.flow, &file.settings),
+            jobs: jobs(self.flow, file),
             server: self.server(samples),
             gpu: self.gpu(samples),
             client: self.client.report(file),
@@ -165,8 +164,9 @@ impl<'a> SecondPass<'a> {
     }
 }
 
-fn jobs(flow: &Flow, cell: &Cell) -> Jobs {
-    let pauses = cell.work.has_pauses();
+fn jobs(flow: &Flow, file: &CellFile) -> Jobs {
+    let cell = &file.settings;
+    let pauses = cell.work.has_pauses() || file.workload.has_row_pauses;
     let ran_to_their_end = cell.load.requests.is_some() && cell.load.duration.is_none();
     Jobs {
         were_cut_short: pauses && !ran_to_their_end && cell.load.speed().is_none(),

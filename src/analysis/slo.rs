@@ -1,7 +1,7 @@
 //! Whether a load meets its limits: not only in these requests, but if it went on.
 
 use super::blocks::Steady;
-use super::flow::{Delivery, Ending, Flow, Passage};
+use super::flow::{Delivery, Ending, Flow, OTHERS, Passage};
 use crate::model::goals::{Latency, Objective};
 use crate::model::load::Load;
 use crate::model::results::distribution::ratio;
@@ -244,7 +244,8 @@ impl<'a> Judge<'a> {
                 Verdict::Unknown(Doubt::NoneOfAClass)
             }
         };
-        let classes = (0..self.classes.len()).filter(|&class| self.classes[class]);
+        let classes = (0..self.classes.len())
+            .filter(|&class| self.classes[class] && self.flow.classes[class] != OTHERS);
         classes.map(of_class).fold(Verdict::Yes, Verdict::and)
     }
 }

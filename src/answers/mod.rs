@@ -104,6 +104,7 @@ pub fn of_folders(
             // The same cell from another run is a repeat of it.
             if !ids.insert(cell.id.clone()) {
                 cell.id = format!("{}-{}", source + 1, cell.id);
+                cell.id_in_source = Some(file.id);
             }
             cells.push(cell);
         }

@@ -180,7 +180,7 @@ impl Ledger {
     pub fn finish(&self) -> Result<Results> {
         let results = self.results();
         self.folder.write_json("run.json", &self.file)?;
-        files::write(&self.folder, &self.file, &results)?;
+        files::write(&self.folder, std::slice::from_ref(&self.folder), &self.file, &results)?;
         Ok(results)
     }
 }

@@ -99,7 +99,7 @@ fn overlong_rows(
         let is_too_long = text.len() as u64 > context
             && ruler.tokenize(&text).is_some_and(|(ids, _)| ids.len() as u64 >= context);
         if is_too_long && let Ok(row) = dataset.row(place) {
-            overlong.push(row.id);
+            overlong.push(row.labels.id);
         }
     }
     overlong

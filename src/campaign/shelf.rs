@@ -44,6 +44,7 @@ impl Shelf {
         let inputs = ScenarioInputs(by_dataset);
         check_think_time(scenario, &inputs)?;
         check_batches(scenario, &inputs)?;
+        check_categories(scenario, &inputs)?;
         Ok(inputs)
     }
 
@@ -124,6 +125,25 @@ fn check_batches(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
             "--batch {texts} of these rows makes a request of over {} MiB; lower --batch",
             LARGEST_REQUEST >> 20
         );
+    }
+    Ok(())
+}
+
+/// A limit on a category that no row has would judge no request.
+fn check_categories(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
+    for work in scenario.cells.iter().map(|cell| &cell.work).dedup() {
+        let Some(file) = work.dataset().or(work.trace()).filter(|_| work.adapters.is_empty())
+        else {
+            continue;
+        };
+        for category in
+            scenario.goals.slo.iter().filter_map(|objective| objective.category.as_ref())
+        {
+            require!(
+                inputs.of(work).has_category(category),
+                "--slo: no row of {file} has the category {category}; correct it, or choose the field with --field category=PATH"
+            );
+        }
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use crate::answers::forecast::{Extent, Forecast};
 use crate::error::require;
-use crate::input::text::File;
+use crate::input::file::File;
 use crate::model::cell::Cell;
 use crate::model::folder::Planned;
 use crate::model::results::cell::CellResult;

@@ -75,7 +75,7 @@ pub fn execute(args: &Args) -> Result<Exit> {
     }
     let results = answers::of_folders(&folders, |saved| args.goals.over(saved), &out)?;
     run.title = args.output.title.clone().or(run.title);
-    files::write(&out, &run, &results)?;
+    files::write(&out, &folders, &run, &results)?;
     if let Some(title) = &args.output.title {
         out.save_title(title)?;
     }

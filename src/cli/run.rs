@@ -6,6 +6,7 @@ use super::report::OutputFlags;
 use super::{Exit, print, print_json, vllm_result};
 use crate::analysis::saved::analyse;
 use crate::answers;
+use crate::campaign::shelf::Shelf;
 use crate::campaign::{self, Destination, Finished};
 use crate::error::require;
 use crate::export;
@@ -34,7 +35,7 @@ pub struct Args {
     #[command(flatten)]
     plan: PlanArgs,
 
-    /// List the cells, their lengths and the server starts, and do nothing
+    /// List the cells, their lengths and the server starts, read the files, and send nothing
     #[arg(long, help_heading = "Plans")]
     dry_run: bool,
 
@@ -104,6 +105,10 @@ pub fn execute(
     }
     args.shards.apply(&mut plan, &environment_variable)?;
     if args.dry_run {
+        let (mut shelf, display) = (Shelf::default(), Display::new());
+        for scenario in plan.selected() {
+            shelf.read(scenario, &display)?;
+        }
         let earlier = args
             .like
             .as_deref()

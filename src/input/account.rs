@@ -1,8 +1,7 @@
 //! What was made of a data set's rows, to be told to the user before any load.
 
-use super::object::Object;
-use super::row::{Row, RowPrompt};
-use super::rows::plain_name;
+use super::object::plain_name;
+use super::row::request::{Row, RowPrompt};
 use crate::model::text::shorten;
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashSet};
@@ -36,7 +35,8 @@ pub enum Remark {
     MoreTurns,
     ToolResults,
     UndefinedTools,
-    Delay,
+    FirstDelay,
+    OtherApi,
 }
 
 impl Remark {
@@ -60,23 +60,21 @@ impl Remark {
                 "involved_classes names tools without defining them, so none are sent; add them \
                  as function"
             }
-            Self::Delay => "there is a delay, which is not kept; --think-time sets the pause",
+            Self::FirstDelay => {
+                "the first turn has a delay, which is not kept; -c or --rate starts a conversation"
+            }
+            Self::OtherApi => {
+                "the url names another API than the one that is used; --api chooses it"
+            }
         }
     }
-}
-
-/// One of a list given to `--field`.
-struct WantedName {
-    name: String,
-    /// Whether any row has had it.
-    is_found: bool,
 }
 
 #[derive(Default)]
 pub struct Account {
     taken: Vec<(Place, String)>,
     unsent: Vec<String>,
-    wanted: Vec<WantedName>,
+
     /// The hashes of the conversations' ids so far.
     conversations: HashSet<u64>,
     remarks: BTreeMap<Remark, u64>,
@@ -102,22 +100,6 @@ impl Account {
         if self.unsent.len() < MOST_NAMES && self.unsent.iter().all(|known| known != name) {
             self.unsent.push(name.to_owned());
         }
-    }
-
-    pub fn look_for(&mut self, names: &[&str], object: &Object) {
-        if self.wanted.is_empty() {
-            for &name in names {
-                self.wanted.push(WantedName { name: name.to_owned(), is_found: false });
-            }
-        }
-        for WantedName { name, is_found } in &mut self.wanted {
-            *is_found = *is_found || object.has(&plain_name(name));
-        }
-    }
-
-    /// A name given to `--field` that no row has.
-    pub fn missing(&self) -> Option<&str> {
-        self.wanted.iter().find(|wanted| !wanted.is_found).map(|wanted| wanted.name.as_str())
     }
 
     /// Whether the file is a table of lengths, whose `input` was taken for the prompt.
@@ -152,6 +134,13 @@ impl Account {
         }
     }
 
+    /// A sentence on the fields that are not sent, with a space before it.
+    pub fn unsent(&self) -> Option<String> {
+        (!self.unsent.is_empty()).then(|| {
+            format!(" Not sent: {}.", shorten(&self.unsent.join(", "), LONGEST_UNSENT_LIST))
+        })
+    }
+
     pub fn into_notes(mut self, file: &str) -> Vec<String> {
         let rows = self.characters.len() + self.tokens.len();
         let length = if self.tokens.len() > self.characters.len() {
@@ -165,10 +154,7 @@ impl Account {
             if rows == 1 { "prompt" } else { "prompts" },
             shorten(&taken, LONGEST_SENT_LIST)
         );
-        if !self.unsent.is_empty() {
-            summary +=
-                &format!(" Not sent: {}.", shorten(&self.unsent.join(", "), LONGEST_UNSENT_LIST));
-        }
+        summary.extend(self.unsent());
         let remarks = self.remarks.iter().map(|(remark, &rows)| {
             let noun = if rows == 1 { "row" } else { "rows" };
             format!("{file}: in {rows} {noun}, {}.", remark.text())

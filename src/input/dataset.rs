@@ -1,13 +1,20 @@
 //! A data set: requests held in memory, so that they can be sampled.
 
 use super::account::Account;
-use super::row::{Followup, Row, RowPrompt, is_prompt_name, pictures, user, wrapper};
-use super::rows::{self, Wanted};
-use super::text::File;
+use super::fields::{Fields, Labels, Mappings};
+use super::file::File;
+use super::formats::DATASETS;
+use super::mapping::Role;
+use super::object::{Field, Object};
+use super::row::{self, Reader, Row, RowPrompt, Turn, pictures, wrapper};
+use super::rows::{self, Place, Wanted};
+use super::tally::Tally;
 use crate::model::length::LARGEST_REQUEST;
 use crate::model::work::Work;
-use anyhow::{Context, Result, anyhow};
-use serde_json::{Map, Value};
+use anyhow::Result;
+use indexmap::IndexMap;
+use serde_json::Value;
+use serde_json::value::RawValue;
 use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -18,18 +25,22 @@ pub const BUILTIN: &str = include_str!("builtin.jsonl");
 const MOST_ROWS: usize = 2_000_000;
 const MOST_BYTES: usize = 4 << 30;
 
+#[derive(Default)]
 pub struct Dataset {
-    /// Each as JSON, which takes a tenth of the memory of a short row's values.
-    rows: Vec<Box<[u8]>>,
+    /// Each is packed.
+    rows: Vec<Box<RawValue>>,
     /// Of what the rows send, however the file was saved.
     pub fingerprint: u64,
     pub has_followups: bool,
+    /// Whether any of those comes after a pause of the file's own.
+    pub has_pauses: bool,
     pub has_formats: bool,
     pub has_token_ids: bool,
     /// Whether each row is a whole batch of texts.
     pub has_lists: bool,
     pub has_pictures: bool,
     pub image_folders: pictures::Folders,
+    pub tally: Tally,
 }
 
 impl Dataset {
@@ -39,52 +50,49 @@ impl Dataset {
         work: &Work,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
+        let mappings =
+            Mappings::new(work.field(), DATASETS).map_err(|problem| file.error(problem))?;
         let wanted = Wanted {
-            is_column: &|name| is_prompt_name(name, work),
-            is_named: work.field().is_some(),
-            is_wrapper: &|object| wrapper::list_key(object, work).is_some(),
+            is_column: &|name| mappings.is_column(name, Role::leads),
+            needs_names: work.field().is_some(),
         };
-        let image_folders = pictures::Folders::new(&file.path, image_dirs)?;
-        let mut builder = Builder { image_folders, ..Builder::default() };
-        // Rows within wrappers are numbered through the file, since many share a line.
-        let mut items = 0;
-        for read in rows::read(file, &wanted, notes)? {
-            let (line, value) = read?;
-            let outcome = if value.as_object().is_some_and(wanted.is_wrapper) {
-                wrapper::unwrap(value, work, &mut |row| {
-                    items += 1;
-                    builder
-                        .add(items, row, work)
-                        .map_err(|problem| format!("item {items}: {problem}"))
-                })
-            } else {
-                builder.add(line, value, work)
-            };
-            outcome.map_err(|problem| file.error_at(line, problem))?;
+        let dataset = Self {
+            image_folders: pictures::Folders::new(&file.path, image_dirs)?,
+            ..Self::default()
+        };
+        let mut builder = Builder {
+            work,
+            mappings: &mappings,
+            dataset,
+            account: Account::default(),
+            hash: Xxh3::new(),
+            bytes: 0,
+            rows_read: 0,
+            wrapped_rows: 0,
+            sessions: IndexMap::new(),
+        };
+        rows::read(file, &wanted, notes, &mut |place, value| {
+            builder.read(place, value).map_err(|problem| file.error_at(place.line, problem))
+        })?;
+        for (line, labels, said) in std::mem::take(&mut builder.sessions).into_values() {
+            let row = Reader::new(work, &mappings, &mut builder.account).session(labels, said);
+            row.and_then(|row| builder.add(row)).map_err(|problem| file.error_at(line, problem))?;
         }
-        if builder.rows.is_empty() {
+        let Builder { dataset, account, hash, .. } = builder;
+        if dataset.rows.is_empty() {
             return Err(file.error("it holds no prompts"));
         }
-        if let Some(name) = builder.account.missing() {
-            return Err(file.error(format!("no row has a field named {name}; correct --field")));
+        if let Some(path) = mappings.unseen() {
+            return Err(file.error(format!("no row has a field named {path}; correct --field")));
         }
-        if work.field().is_none() && builder.account.holds_lengths() {
+        if !mappings.given.names_the_prompt() && account.holds_lengths() {
             return Err(file.error(
                 "input holds only numbers, which may be lengths; give lengths to --input-tokens \
                  or --trace, or send the numbers with --field input",
             ));
         }
-        notes.extend(builder.account.into_notes(&file.name()));
-        Ok(Self {
-            rows: builder.rows,
-            fingerprint: builder.hash.digest(),
-            has_followups: builder.has_followups,
-            has_formats: builder.has_formats,
-            has_token_ids: builder.has_token_ids,
-            has_lists: builder.has_lists,
-            has_pictures: builder.has_pictures,
-            image_folders: builder.image_folders,
-        })
+        notes.extend(account.into_notes(&file.name()));
+        Ok(Self { fingerprint: hash.digest(), ..dataset })
     }
 
     pub fn len(&self) -> usize {
@@ -93,105 +101,117 @@ impl Dataset {
 
     /// No less than the bytes of a row's text, and known without unpacking it.
     pub fn bytes_of(&self, place: usize) -> usize {
-        self.rows[place].len()
+        self.rows[place].get().len()
     }
 
     pub fn mean_bytes(&self) -> u64 {
-        (self.rows.iter().map(|row| row.len()).sum::<usize>() / self.rows.len()) as u64
+        (self.rows.iter().map(|row| row.get().len()).sum::<usize>() / self.rows.len()) as u64
     }
 
     pub fn row(&self, place: usize) -> Result<Row> {
-        unpack(&self.rows[place]).context("a row of the data set is nested too deeply")
+        Row::unpack(self.rows[place].get().as_bytes())
     }
 }
 
-#[derive(Default)]
-struct Builder {
-    rows: Vec<Box<[u8]>>,
+struct Builder<'a> {
+    work: &'a Work,
+    mappings: &'a Mappings,
+    dataset: Dataset,
+    account: Account,
     hash: Xxh3,
     bytes: usize,
-    has_followups: bool,
-    has_formats: bool,
-    has_token_ids: bool,
-    has_lists: bool,
-    has_pictures: bool,
-    image_folders: pictures::Folders,
-    account: Account,
+    rows_read: usize,
+    /// Rows within wrappers are numbered through the file, since many share a line.
+    wrapped_rows: u64,
+    /// With `--field session=…`, each conversation's first line, its labels and what is said in it.
+    sessions: IndexMap<String, (u64, Labels, Vec<Turn>)>,
 }
 
-impl Builder {
-    fn add(&mut self, number: u64, value: Value, work: &Work) -> Result<(), String> {
-        let Some(mut row) = Row::new(number, value, work, &mut self.account)? else {
-            return Ok(());
-        };
+impl Builder<'_> {
+    fn read(&mut self, place: Place, value: Value) -> Result<(), String> {
+        let mappings = self.mappings;
+        let row = mappings.fields(match (value, self.work.field()) {
+            (Value::Object(members), _) => Object::new(members),
+            (value @ (Value::String(_) | Value::Array(_)), None) => Object {
+                fields: vec![Field { name: "whole rows".into(), plain: "prompt".into(), value }],
+            },
+            (_, None) => return Err("it is not an object or a string".into()),
+            (_, Some(field)) => {
+                return Err(format!("it has no field named {field}; correct or drop --field"));
+            }
+        });
+        let Some(list) = wrapper::list_path(&row) else { return self.read_row(place.line, row) };
+        if !place.is_whole_file {
+            wrapper::refuse_questions(&row, &list)?;
+        }
+        wrapper::unwrap(row, &list, mappings, &mut |row| {
+            self.wrapped_rows += 1;
+            let number = self.wrapped_rows;
+            self.read_row(number, row).map_err(|problem| format!("item {number}: {problem}"))
+        })
+    }
+
+    fn read_row(&mut self, line: u64, row: Fields) -> Result<(), String> {
+        self.rows_read += 1;
+        if self.rows_read > MOST_ROWS {
+            return Err(format!("the file has over {MOST_ROWS} rows; take a sample of it"));
+        }
+        if !row.is_given(&Role::Session) {
+            let row = row::read(line, row, self.work, self.mappings, &mut self.account)?;
+            return self.add(row);
+        }
+        let mut labels = row.labels(line)?;
+        let session =
+            labels.session.take().ok_or("it has no session; fill that in or remove the row")?;
+        let turn =
+            Reader::new(self.work, self.mappings, &mut self.account).turn_of_a_session(row)?;
+        self.sessions.entry(session).or_insert((line, labels, Vec::new())).2.push(turn);
+        Ok(())
+    }
+
+    fn add(&mut self, row: Option<Row>) -> Result<(), String> {
+        let Some(mut row) = row else { return Ok(()) };
+        let dataset = &mut self.dataset;
         self.hash.update(&row.sent().map_err(|error| error.to_string())?);
         let mut image_bytes = 0;
-        for (length, start) in pictures::look_at(&mut row, &self.image_folders)? {
+        for (length, start) in pictures::look_at(&mut row, &dataset.image_folders)? {
             // Base64 has four bytes for every three.
             image_bytes += length / 3 * 4;
             self.hash.update(&length.to_le_bytes());
             self.hash.update(&start);
-            self.has_pictures = true;
+            dataset.has_pictures = true;
         }
         let is_list = matches!(row.prompt, RowPrompt::Batch(_));
-        if std::mem::replace(&mut self.has_lists, is_list) != is_list && !self.rows.is_empty() {
+        if std::mem::replace(&mut dataset.has_lists, is_list) != is_list && !dataset.rows.is_empty()
+        {
             return Err(
                 "some rows have a list of texts and some one text; give all the same".into()
             );
         }
-        self.has_followups |= !row.followups.is_empty();
-        self.has_token_ids |= matches!(row.prompt, RowPrompt::Ids(_));
-        self.has_formats |= row.has_format();
-        let packed = pack(row).map_err(|error| error.to_string())?;
-        if packed.len() as u64 + image_bytes > LARGEST_REQUEST {
+        dataset.has_followups |= !row.followups.is_empty();
+        dataset.has_pauses |= row.followups.iter().any(|turn| turn.pause > Some(0));
+        dataset.has_token_ids |= matches!(row.prompt, RowPrompt::Ids(_));
+        dataset.has_formats |= row.has_format();
+        dataset.tally.add(&row.labels);
+        let packed = row.pack().map_err(|error| error.to_string())?;
+        if packed.get().len() as u64 + image_bytes > LARGEST_REQUEST {
             return Err(format!(
                 "the row's request is over {} MiB, with its images; shorten or remove the row",
                 LARGEST_REQUEST >> 20
             ));
         }
-        self.bytes += packed.len();
-        // A copy, because shrinking a vector in place may keep its spare room.
-        self.rows.push(packed.as_slice().into());
-        if self.rows.len() > MOST_ROWS || self.bytes > MOST_BYTES {
-            return Err(format!(
-                "the file has over {MOST_ROWS} rows or 4 GiB of prompts; take a sample of it"
-            ));
+        self.bytes += packed.get().len();
+        if self.bytes > MOST_BYTES {
+            return Err("the file has over 4 GiB of prompts; take a sample of it".into());
         }
+        // A copy, because shrinking a buffer in place may keep its spare room.
+        dataset.rows.push((*packed).to_owned());
         Ok(())
     }
 }
 
 pub fn is_builtin(path: &Path) -> bool {
     path.as_os_str() == "builtin"
-}
-
-/// A row as a JSON list of its parts, which spends no memory on their names.
-fn pack(mut row: Row) -> serde_json::Result<Vec<u8>> {
-    // The usual row, a user's one message, makes the same request as its text.
-    if let RowPrompt::Messages(messages) = &row.prompt
-        && let [only] = &messages[..]
-        && let Some(text) = only["content"].as_str()
-        && row.followups.is_empty()
-        && *only == user(text.into())
-    {
-        row.prompt = RowPrompt::Text(text.to_owned());
-    }
-    serde_json::to_vec(&(row.id, row.category, row.prompt, row.followups, row.fields))
-}
-
-fn unpack(bytes: &[u8]) -> Result<Row> {
-    type Packed = (String, Option<String>, Value, Vec<Value>, Map<String, Value>);
-    let (id, category, prompt, followups, fields): Packed = serde_json::from_slice(bytes)?;
-    let prompt = match prompt {
-        Value::String(text) => RowPrompt::Text(text),
-        Value::Array(messages) if messages.iter().all(Value::is_object) => {
-            RowPrompt::Messages(messages)
-        }
-        batch @ Value::Object(_) => RowPrompt::Batch(serde_json::from_value(batch)?),
-        ids => RowPrompt::Ids(serde_json::from_value(ids)?),
-    };
-    let followups: Result<_, String> = followups.into_iter().map(Followup::read).collect();
-    Ok(Row { id, category, prompt, followups: followups.map_err(|error| anyhow!(error))?, fields })
 }
 
 #[cfg(test)]

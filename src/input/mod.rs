@@ -1,31 +1,38 @@
 //! The files that users bring: data sets, traces, corpora and tokenizers. Each is checked whole
-//! before any load, and its format is recognised from its content.
+//! before any load.
+//!
+//! A file is read in three steps: `rows` turns its bytes into rows, `fields` gives their fields roles by the
+//! mappings in `formats` and `--field`, and `row`, `trace` or `sessions` makes requests of those.
 
 mod account;
 pub mod dataset;
-mod delimited;
-mod header;
+pub mod fields;
+pub mod file;
+mod formats;
 mod hub;
-mod json;
-mod lines;
+pub mod mapping;
+mod names;
 mod object;
-mod parquet;
-mod quotes;
 pub mod row;
 mod rows;
 pub mod sessions;
-pub mod text;
+mod spool;
+mod tally;
+mod time;
 pub mod tokenizer;
 pub mod trace;
+mod unknown;
 
 use crate::model::work::Work;
 use crate::plan::settings::FileSettings;
 use anyhow::Result;
 use dataset::Dataset;
+use file::File;
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 use sessions::Sessions;
 use std::sync::Arc;
-use text::File;
+use tally::Tally;
 use tokenizer::Tokenizer;
 use trace::Trace;
 
@@ -83,7 +90,7 @@ impl Inputs {
         match &self.data {
             Data::None => true,
             Data::Dataset(_) => false,
-            Data::Trace(trace) => !trace.has_requests,
+            Data::Trace(trace) => trace.has_lengths,
             Data::Sessions(sessions) => !sessions.has_text(),
         }
     }
@@ -93,9 +100,24 @@ impl Inputs {
         matches!(&self.data, Data::Trace(trace) if trace.block_size.is_some())
     }
 
+    fn tally(&self) -> Option<&Tally> {
+        match &self.data {
+            Data::Dataset(dataset) => Some(&dataset.tally),
+            Data::Trace(trace) => Some(&trace.tally),
+            Data::None | Data::Sessions(_) => None,
+        }
+    }
+
     /// How many rows name each model. None is for the rows that name no model.
-    pub fn models(&self) -> indexmap::IndexMap<Option<String>, u64> {
-        indexmap::IndexMap::new()
+    pub fn models(&self) -> IndexMap<Option<String>, u64> {
+        self.tally().map(|tally| tally.models.clone()).unwrap_or_default()
+    }
+
+    /// Whether a row can have this as its category. A row with none goes by its model.
+    pub fn has_category(&self, name: &str) -> bool {
+        self.tally().is_some_and(|tally| {
+            tally.categories.contains(name) || tally.models.contains_key(&Some(name.to_owned()))
+        })
     }
 
     /// Whether any row has later turns.
@@ -134,7 +156,7 @@ impl Inputs {
             inputs.data = Data::Sessions(Sessions::read(path, files.encoding, work, notes)?);
         } else if let Some(path) = &files.trace {
             let file = File::new("--trace", path.clone(), files.encoding, notes)?;
-            inputs.data = Data::Trace(Trace::check(file, work, notes)?);
+            inputs.data = Data::Trace(Trace::read(&file, work, notes)?);
         }
         if let Some(path) = &files.corpus {
             let file = File::new("--corpus", path.clone(), files.encoding, notes)?;

@@ -1,9 +1,14 @@
 //! A row's named fields, from which a reader takes what it understands. What it leaves can then
 //! be seen, so nothing is lost unnoticed.
 
-use super::rows::plain_name;
 use serde_json::{Map, Value};
 
+/// A field's name without its case, spaces and punctuation.
+pub fn plain_name(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+#[derive(Clone)]
 pub struct Field {
     /// As the file spells it.
     pub name: String,
@@ -36,6 +41,11 @@ impl Object {
         Self { fields: map.into_iter().map(|(name, value)| Field::new(name, value)).collect() }
     }
 
+    /// That of a JSON object, or of one that a table's cell holds as text.
+    pub fn of(value: &Value) -> Option<Self> {
+        if let Value::Object(members) = decoded(value) { Some(Self::new(members)) } else { None }
+    }
+
     /// Whether there is such a field, even a blank one.
     pub fn has(&self, name: &str) -> bool {
         self.fields.iter().any(|field| field.plain == name)
@@ -55,6 +65,11 @@ impl Object {
     pub fn take(&mut self, names: &[&str]) -> Option<Field> {
         let place = self.place(names)?;
         Some(self.fields.remove(place))
+    }
+
+    /// The value of the field with this name, however it is spelt; or else null.
+    pub fn value(&self, name: &str) -> &Value {
+        self.get(&[&plain_name(name)]).map_or(&Value::Null, |field| &field.value)
     }
 
     /// Takes the field only if `read` can make something of it, and gives its name with that.
@@ -114,4 +129,28 @@ pub fn whole_number(value: &Value) -> Option<u64> {
         number = number.checked_mul(1000)?.checked_add(thousands.parse().ok()?)?;
     }
     Some(number)
+}
+
+/// Any number, as JSON or as text. A decimal comma is taken only where it cannot be a thousands separator.
+pub fn number(value: &Value) -> Option<f64> {
+    let Some(text) = value.as_str().map(str::trim) else { return value.as_f64() };
+    match text.split_once(',') {
+        Some((whole, decimals)) if decimals.len() != 3 || whole == "0" => {
+            format!("{whole}.{decimals}").parse().ok()
+        }
+        _ => text.parse().ok(),
+    }
+    .filter(|number: &f64| number.is_finite())
+}
+
+/// A list of the ids of blocks. Some traces have them as signed 64-bit hashes.
+pub fn block_ids(value: &Value) -> Option<Vec<u64>> {
+    let id = |id: &Value| {
+        let exact = id
+            .as_str()
+            .and_then(|text| text.parse::<i128>().ok())
+            .or(id.as_number().and_then(|it| it.as_i128()));
+        exact.map(|id| id as u64).or_else(|| whole_number(id))
+    };
+    decoded(value).as_array()?.iter().map(id).collect()
 }

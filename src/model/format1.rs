@@ -316,7 +316,7 @@ impl From<SavedWork> for Work {
         } else if let Some(name) = saved.trace {
             match saved.pace {
                 Some(pace) => Prompts::Sessions { name, pace, filler },
-                None => Prompts::Trace { name, filler },
+                None => Prompts::Trace { name, field: saved.field, filler },
             }
         } else if let Some(shape) = saved.agents {
             Prompts::Agents { shape, pace: saved.pace.unwrap_or_default(), filler }

@@ -58,6 +58,7 @@ pub enum Prompts {
     /// `filler` is for the rows that give only lengths.
     Trace {
         name: String,
+        field: Option<String>,
         filler: Filler,
     },
     Agents {
@@ -262,9 +263,12 @@ impl Work {
         if let Prompts::Dataset { name, .. } = &self.prompts { Some(name) } else { None }
     }
 
-    /// The fields of the data set that make the prompt, if the user named them.
+    /// The text of `--field`.
     pub fn field(&self) -> Option<&str> {
-        if let Prompts::Dataset { field, .. } = &self.prompts { field.as_deref() } else { None }
+        match &self.prompts {
+            Prompts::Dataset { field, .. } | Prompts::Trace { field, .. } => field.as_deref(),
+            _ => None,
+        }
     }
 
     pub fn is_in_order(&self) -> bool {

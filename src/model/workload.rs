@@ -32,6 +32,9 @@ pub struct WorkloadFacts {
     pub shares_prefixes: bool,
     /// Whether the prompts are made up by inferload.
     pub synthetic: bool,
+    /// Whether a file's rows give pauses between their turns.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_row_pauses: bool,
     /// Rows of a trace that could not be sent, by reason.
     pub unsendable_rows: BTreeMap<String, u64>,
     /// The tokens of a system prompt that agents share.

@@ -43,9 +43,9 @@ impl Origin {
             return Ok(Some(Self::Preset));
         }
         if let Some(trace) = files.trace.first() {
-            return Ok(
-                sessions::is_at(trace, files.encoding.first().copied()).then_some(Self::Trace)
-            );
+            return Ok((work.field.is_empty()
+                && sessions::is_at(trace, files.encoding.first().copied()))
+            .then_some(Self::Trace));
         }
         Ok((files.dataset.is_empty() && work.history == Some(History::Synthetic))
             .then_some(Self::Flags))
@@ -108,7 +108,7 @@ impl Origin {
             pause_scale: speed.unwrap_or(1.0).recip(),
         };
         match prompts {
-            Prompts::Trace { name, filler } => Prompts::Sessions { name, pace, filler },
+            Prompts::Trace { name, filler, .. } => Prompts::Sessions { name, pace, filler },
             Prompts::Synthetic { input_tokens, shared_prefix, prefix_groups, filler } => {
                 let mut shape = Agents {
                     preset: self == Self::Preset,

@@ -5,7 +5,8 @@ use super::apis;
 use super::settings::Settings;
 use super::sources::{Source, file_name};
 use super::target::Target;
-use crate::error::require;
+use crate::error::{require, usage};
+use crate::input::mapping::{Mapping, Role};
 use crate::model::cell::Cell;
 use crate::model::counted::Counted;
 use crate::model::images::{Images, Size};
@@ -179,9 +180,10 @@ fn check_prompt_flags(settings: &Settings) -> Result<()> {
         "--adapters sets the model of every request, so each --model would measure the same; give one"
     );
     require!(
-        !files.dataset.is_empty() || (!work.in_order && work.field.is_empty()),
-        "--field and --in-order are for a file of prompts; give --dataset"
+        !files.dataset.is_empty() || !work.in_order,
+        "--in-order is for a file of prompts; give --dataset"
     );
+    check_field(settings)?;
     require!(
         !files.dataset.is_empty() || files.image_dir.is_empty(),
         "--image-dir is for the images that a data set names; give --dataset"
@@ -204,6 +206,28 @@ fn check_prompt_flags(settings: &Settings) -> Result<()> {
         "--depth and --shared-prefix both say how much of a prompt is cached; drop one"
     );
     Ok(())
+}
+
+fn check_field(settings: &Settings) -> Result<()> {
+    let Settings { work, files, .. } = settings;
+    require!(
+        work.field.is_empty() || !files.dataset.is_empty() || !files.trace.is_empty(),
+        "--field names the fields of a file; give --dataset or --trace"
+    );
+    let mapping =
+        Mapping::parse(&work.field.join(",")).map_err(|problem| usage!("--field: {problem}"))?;
+    let (foreign, other_flag) = if files.trace.is_empty() {
+        (&[Role::Time, Role::InputTokens, Role::Blocks][..], "--trace")
+    } else {
+        (&[Role::Rows][..], "--dataset")
+    };
+    match foreign.iter().find(|role| mapping.has(role)) {
+        Some(role) => Err(usage!(
+            "--field: the role {} is for {other_flag}; give the file to that flag, or drop the role",
+            role.name()
+        )),
+        None => Ok(()),
+    }
 }
 
 fn check_prefix(work: &Work) -> Result<()> {
@@ -366,14 +390,14 @@ fn images(settings: &Settings) -> Vec<Option<Images>> {
 
 fn prompts(settings: &Settings, source: &Source, input_tokens: Option<Length>) -> Prompts {
     let Settings { work, cache, .. } = settings;
+    let field = (!work.field.is_empty()).then(|| work.field.iter().unique().join(","));
     if let Some(name) = source.name.clone() {
-        let field = (!work.field.is_empty()).then(|| work.field.iter().unique().join(","));
         return Prompts::Dataset { name, field, in_order: work.in_order };
     }
     let filler =
         Filler { corpus: source.files.corpus.as_deref().map(file_name), token_ids: work.token_ids };
     match &source.files.trace {
-        Some(path) => Prompts::Trace { name: file_name(path), filler },
+        Some(path) => Prompts::Trace { name: file_name(path), field, filler },
         None => Prompts::Synthetic {
             input_tokens: input_tokens.unwrap_or(Length::fixed(Prompts::DEFAULT_TOKENS)),
             shared_prefix: cache.shared_prefix,

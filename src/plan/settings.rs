@@ -243,7 +243,7 @@ pub struct WorkSettings {
     #[arg(long, value_name = "TIME")]
     pub think_time: Option<Pauses>,
 
-    /// The fields or columns of --dataset that make the prompt, in order, such as context,question
+    /// The fields of --dataset or --trace: those of the prompt, such as context,question; or roles, such as time=ts,category=team.name
     #[arg(long, value_name = "LIST")]
     pub field: Vec<String>,
 
@@ -268,7 +268,7 @@ pub struct FileFlags {
     #[arg(long, value_name = "DIR")]
     pub image_dir: Vec<PathBuf>,
 
-    /// Replay recorded traffic: Mooncake, Azure, BurstGPT, Bailian or an --export; or agents from Weka, MLPerf or TraceLab
+    /// Replay a log of requests, such as LiteLLM's, Mooncake's or an --export; or agents from Weka, MLPerf or TraceLab
     #[arg(long, value_name = "FILE")]
     pub trace: Vec<PathBuf>,
 

@@ -15,6 +15,9 @@ const PRESETS: [(&str, &str); 4] = [
     ("mlperf-llama3.1-8b-interactive", "ttft=500ms,tpot=30ms"),
 ];
 
+/// Results are given for no more categories than this.
+const MOST_CATEGORIES: usize = 100;
+
 /// Of a limit that names none.
 const DEFAULT_PERCENTILE: f64 = 99.0;
 
@@ -89,10 +92,20 @@ pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
             class.name
         );
     }
+    let categories =
+        goals.slo.iter().filter_map(|objective| objective.category.as_ref()).unique().count();
+    require!(
+        categories <= MOST_CATEGORIES,
+        "--slo has limits for {categories} categories; give at most {MOST_CATEGORIES}"
+    );
+    // These are known only once the file has been read.
+    let has_row_categories = work.dataset().or(work.trace()).is_some();
     for category in goals.slo.iter().filter_map(|objective| objective.category.as_ref()) {
         require!(
-            work.classes().iter().any(|class| class.name == *category),
-            "--slo: there is no class {category}; name one of a plan's mix, or leave out `{category}:`"
+            work.classes().iter().any(|class| class.name == *category)
+                || work.adapters.contains(category)
+                || has_row_categories,
+            "--slo: there is no class {category}; name one of a plan's mix, an adapter or a file's category, or leave out `{category}:`"
         );
     }
     Ok(())

@@ -3,7 +3,7 @@
 use super::name::Name;
 use super::sheet::Sheet;
 use super::summary::{Rows, Summary};
-use super::{environment, html, markdown, workbook};
+use super::{environment, html, markdown, requests, workbook};
 use crate::model::folder::RunFile;
 use crate::model::results::Results;
 use crate::store::Folder;
@@ -18,7 +18,8 @@ pub struct Contents<'a> {
     pub environment: &'a [(String, String)],
 }
 
-pub fn write(folder: &Folder, run: &RunFile, results: &Results) -> Result<()> {
+/// `sources` are the folders that have the cells' records.
+pub fn write(folder: &Folder, sources: &[Folder], run: &RunFile, results: &Results) -> Result<()> {
     folder.write_json("results.json", results)?;
     let sheet = Sheet::new(results);
     let environment = environment::of(run, &results.cells);
@@ -43,5 +44,6 @@ pub fn write(folder: &Folder, run: &RunFile, results: &Results) -> Result<()> {
         "results.md",
         (String::from_iter(title) + &markdown::summary(&summary)).as_bytes(),
     )?;
-    folder.write("report.html", html::run(&contents).as_bytes())
+    folder.write("report.html", html::run(&contents).as_bytes())?;
+    requests::write(folder, sources, results)
 }

@@ -8,6 +8,7 @@ pub mod files;
 pub mod html;
 pub mod markdown;
 mod name;
+mod requests;
 mod sheet;
 pub mod sketch;
 mod subjects;

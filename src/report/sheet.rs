@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use std::iter;
 
 /// Excel needs this at the start of a file to read it as UTF-8.
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// A spreadsheet would run a text that begins with one of these as a formula.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
@@ -85,7 +85,7 @@ impl Sheet {
 }
 
 /// A number has at most six decimal places.
-fn csv_field(value: &Value) -> String {
+pub fn csv_field(value: &Value) -> String {
     if let Some(number) = value.as_f64() {
         return ((number * 1e6).round() / 1e6).to_string();
     }

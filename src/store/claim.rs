@@ -11,8 +11,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 /// What is made from a run's records.
-const RESULT_NAMES: [&str; 5] =
-    ["results.json", "results.csv", "results.xlsx", "results.md", "report.html"];
+const RESULT_NAMES: [&str; 6] =
+    ["requests.csv", "results.json", "results.csv", "results.xlsx", "results.md", "report.html"];
 
 impl Folder {
     /// Claims the given folder for a new run, or else a new one under `results/`.

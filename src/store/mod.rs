@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use unwritable::cannot_write;
 
@@ -71,11 +71,16 @@ impl Folder {
 
     /// Replaces a file in one step, so that a reader or a kill never meets half of it.
     pub fn write(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+        self.write_from(name, bytes)
+    }
+
+    /// The same with contents that are too large to hold.
+    pub fn write_from(&self, name: impl AsRef<Path>, mut contents: impl Read) -> Result<()> {
         let path = self.path.join(name);
         let draft = path.with_added_extension("partial");
-        let write = || {
+        let mut write = || {
             fs::create_dir_all(path.parent().unwrap_or(&self.path))?;
-            fs::write(&draft, bytes)?;
+            io::copy(&mut contents, &mut fs::File::create(&draft)?)?;
             fs::rename(&draft, &path)
         };
         let written = write();
@@ -83,6 +88,16 @@ impl Folder {
             let _ = fs::remove_file(&draft);
         }
         written.map_err(cannot_write(&path))
+    }
+
+    /// A file with no name, on the folder's disk, for writing `name` in steps.
+    pub fn scratch_file(&self, name: &str) -> Result<fs::File> {
+        tempfile::tempfile_in(&self.path).map_err(self.cannot_write(name))
+    }
+
+    pub fn cannot_write(&self, name: &str) -> impl Fn(io::Error) -> anyhow::Error + use<> {
+        let path = self.path.join(name);
+        move |error| cannot_write(&path)(error)
     }
 
     pub fn write_json(&self, name: impl AsRef<Path>, value: &impl Serialize) -> Result<()> {

@@ -41,30 +41,25 @@ pub fn synthetic(generator: &Generator, at: Position) -> Result<Script> {
         batch.texts.extend(text.prompt.batch().into_owned().texts);
         input_tokens = input_tokens.saturating_add(tokens);
     }
-    let asked = Asked { input_tokens: Some(input_tokens), ..Asked::default() };
+    let ask = Ask::new(Prompt::Batch(batch));
+    let asked = asked(generator, model, &ask, Some(input_tokens));
     let scope = generator.scope(at, &generator.facts.salt);
-    Ok(script(generator, model, Ask::new(Prompt::Batch(batch)), asked, at, &scope))
+    Ok(generator.script(model, ask, asked, at, &scope))
 }
 
-/// Adds what the reply to a batch is checked against.
-fn script(
-    generator: &Generator,
-    model: &Model,
-    ask: Ask,
-    mut asked: Asked,
-    at: Position,
-    scope: &str,
-) -> Script {
+/// What the reply to a batch is checked against.
+fn asked(generator: &Generator, model: &Model, ask: &Ask, input_tokens: Option<u32>) -> Asked {
     let template = &model.template;
     let batch = ask.prompt.batch();
-    asked.inputs = Some(batch.texts.len() as u32);
-    asked.input_bytes = Some(batch.bytes());
-    if !template.counts_input {
-        asked.input_tokens = asked.input_tokens.or_else(|| tokens(generator, &batch));
+    Asked {
+        inputs: Some(batch.texts.len() as u32),
+        input_bytes: Some(batch.bytes()),
+        input_tokens: input_tokens
+            .or_else(|| (!template.counts_input).then(|| tokens(generator, &batch))?),
+        dimensions: template.dimensions.filter(|_| !ask.options.rest.contains_key("dimensions")),
+        is_counted_in_characters: template.counts_characters,
+        ..Asked::default()
     }
-    asked.dimensions = template.dimensions.filter(|_| !ask.options.rest.contains_key("dimensions"));
-    asked.is_counted_in_characters = template.counts_characters;
-    generator.script(model, ask, asked, at, scope)
 }
 
 /// The tokens that the model reads of a batch, if `--tokenizer` can count them.
@@ -92,8 +87,8 @@ pub fn of_rows<'a>(
 }
 
 fn of_gathered(generator: &Generator, mut rows: Vec<Row>, at: Position, pass: u64) -> Script {
-    let model = generator.model(at, None);
-    let is_one_category = rows.iter().map(|row| &row.category).all_equal();
+    let model = generator.model(at, rows[0].labels.model.as_deref());
+    let is_one_category = rows.iter().map(|row| &row.labels.category).all_equal();
     let mut batch = match &rows[0].prompt {
         RowPrompt::Batch(own) => own.clone(),
         _ => {
@@ -103,18 +98,12 @@ fn of_gathered(generator: &Generator, mut rows: Vec<Row>, at: Position, pass: u6
         }
     };
     batch.texts.truncate(generator.cell.work.batch.map_or(usize::MAX, |most| most as usize));
-    let first = rows.swap_remove(0);
-    let category = first.category.filter(|_| is_one_category);
+    let mut first = rows.swap_remove(0);
+    first.labels.category.take_if(|_| !is_one_category);
     let mut prompt = Prompt::Batch(batch);
     let scope = rows::keep_apart(generator, &mut prompt, at, pass);
     let mut ask = Ask::new(prompt);
     ask.options.rest = first.fields;
-    script(
-        generator,
-        model,
-        ask,
-        Asked { row: Some(first.id), category, ..Asked::default() },
-        at,
-        &scope,
-    )
+    let asked = asked(generator, model, &ask, None);
+    rows::labelled(generator, model, first.labels, ask, asked, at, &scope)
 }

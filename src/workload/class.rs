@@ -134,7 +134,7 @@ impl<'a> Class<'a> {
                 Box::new(indices.map(move |index| batches::synthetic(generator, at(index))))
             }
             Source::Batches(Some(dataset)) => batches::of_rows(generator, dataset, phase, indices),
-            Source::Trace(trace) => replay::scripts(generator, trace, phase, indices)?,
+            Source::Trace(trace) => replay::scripts(generator, trace, phase, indices),
             Source::Agents(agents) => Box::new(agents.first_requests(generator, phase, indices)),
         })
     }

@@ -1,7 +1,7 @@
 //! What a server cannot be sent, found before any load.
 
 use super::prose::Prose;
-use crate::input::trace::Content;
+use crate::input::trace::Entry;
 use crate::model::length::{Length, MOST_TOKENS};
 use crate::model::outline::Call;
 use crate::model::work::Work;
@@ -97,12 +97,13 @@ impl Bounds {
     }
 
     /// Why a row of a trace cannot be sent.
-    pub fn against(self, content: &Content) -> Option<&'static str> {
-        let Content::Lengths { input, output, .. } = *content else { return None };
-        if output == 0 {
+    pub fn against(self, entry: &Entry) -> Option<&'static str> {
+        if entry.output == Some(0) {
             return Some("it has no output, so it failed when it was recorded");
         }
-        self.against_lengths(input, output)
+        // A logged request is sent as it is, however short.
+        let bounds = if entry.has_request() { Self { shortest: 0, ..self } } else { self };
+        bounds.against_lengths(entry.input.unwrap_or(0), entry.output.unwrap_or(0))
     }
 
     /// Why a call of an agent cannot be sent. One with no output still fills the cache.

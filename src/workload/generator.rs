@@ -281,6 +281,7 @@ fn facts(cell: &Cell, inputs: &Inputs, model: &Model, run_salt: &str) -> Workloa
         template_tokens: model.prose.as_ref().map(|(prose, _)| prose.overhead),
         synthetic: model.prose.is_some() && inputs.dataset().is_none(),
         each_image: model.image_cost,
+        has_row_pauses: inputs.dataset().is_some_and(|dataset| dataset.has_pauses),
         cache_control,
         shares_prefixes,
         ..WorkloadFacts::default()

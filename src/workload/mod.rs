@@ -66,6 +66,7 @@ impl<'a> Workload<'a> {
             facts.salt = cell_salt(run_salt, &cell);
             facts.class_salts = of_classes().map(|facts| facts.salt.clone()).collect();
             facts.shares_prefixes = of_classes().any(|facts| facts.shares_prefixes);
+            facts.has_row_pauses = of_classes().any(|facts| facts.has_row_pauses);
             facts.synthetic = of_classes().any(|facts| facts.synthetic);
             for (class, settings) in classes.iter_mut().zip(cell.work.classes()) {
                 class.generator.class = Some(settings.name.clone());

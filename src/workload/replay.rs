@@ -3,7 +3,7 @@
 use super::generator::{Generator, Position, Scripts, pick};
 use super::rows;
 use super::script::Script;
-use crate::input::trace::{Content, Entry, Trace};
+use crate::input::trace::{Entry, Trace};
 use crate::model::record::{Asked, Phase};
 use crate::model::time::Nanos;
 use crate::protocol::ask::Ask;
@@ -23,13 +23,13 @@ pub fn plan(generator: &mut Generator, trace: &Trace) -> Result<Option<Arc<[Nano
     let mut times = Vec::new();
     let mut unsendable = BTreeMap::new();
     let mut first = None;
-    for entry in trace.entries(&generator.cell.work)? {
+    for entry in trace.entries() {
         let entry = entry?;
-        if let Some(reason) = generator.models[0].bounds().against(&entry.content) {
+        if let Some(reason) = objection(generator, &entry) {
             *unsendable.entry(reason.to_owned()).or_default() += 1;
             continue;
         }
-        let since_first = entry.at - *first.get_or_insert(entry.at);
+        let since_first = entry.at.abs_diff(*first.get_or_insert(entry.at));
         let due = (since_first as f64 / speed).round() as Nanos;
         times.push(due);
         let has_its_count = load.requests == Some(times.len() as u64);
@@ -48,51 +48,51 @@ pub fn scripts<'a>(
     trace: &'a Trace,
     phase: Phase,
     indices: impl Iterator<Item = u64> + 'a,
-) -> Result<Scripts<'a>> {
-    let entries = trace.entries(&generator.cell.work)?;
-    let sendable =
-        entries.filter_ok(|entry| generator.models[0].bounds().against(&entry.content).is_none());
+) -> Scripts<'a> {
+    let sendable = trace.entries().filter_ok(|entry| objection(generator, entry).is_none());
     let mut seen = HashSet::new();
     let with_reuse = sendable.map_ok(move |entry| (reusable(trace, &entry, &mut seen), entry));
-    Ok(Box::new(pick(with_reuse, indices).map(move |(row, index)| {
+    Box::new(pick(with_reuse, indices).map(move |(row, index)| {
         let (reusable_tokens, entry) = row?;
         let mut script = script(generator, trace, entry, Position { phase, index })?;
         script.asked.reusable_tokens = reusable_tokens;
         Ok(script)
-    })))
+    }))
+}
+
+fn objection(generator: &Generator, entry: &Entry) -> Option<&'static str> {
+    generator.model_named(entry.labels.model.as_deref()).bounds().against(entry)
 }
 
 /// The start of a row's prompt that an earlier row had. `seen` has a hash of each such start.
 fn reusable(trace: &Trace, entry: &Entry, seen: &mut HashSet<u64>) -> Option<u32> {
-    let Content::Lengths { input, blocks, .. } = &entry.content else { return None };
     let size = u64::from(trace.block_size?);
     let mut start = 0;
     let mut tokens = 0;
-    for block in blocks {
+    for block in &entry.blocks {
         start = xxh3_64_with_seed(&block.to_le_bytes(), start);
         if !seen.insert(start) {
             tokens += size;
         }
     }
-    Some(tokens.min(*input) as u32)
+    Some(tokens.min(entry.input?) as u32)
 }
 
 fn script(generator: &Generator, trace: &Trace, entry: Entry, at: Position) -> Result<Script> {
-    let model = generator.model(at, None);
-    match entry.content {
-        Content::Request(row) => Ok(rows::script(generator, model, *row, None, at, 0)),
-        Content::Lengths { input, output, blocks } => {
-            let block_size = trace.block_size.unwrap_or_default();
-            let prompt =
-                generator.writer(model)?.of_blocks(input as u32, &blocks, block_size, at.index);
-            let asked = Asked {
-                input_tokens: Some(input as u32),
-                output_tokens: Some(output as u32),
-                row: Some(format!("line {}", entry.line)),
-                ..Asked::default()
-            };
-            let scope = generator.scope(at, &generator.facts.salt);
-            Ok(generator.script(model, Ask::new(prompt), asked, at, &scope))
-        }
+    let model = generator.model(at, entry.labels.model.as_deref());
+    if let Some(row) = entry.request()? {
+        return Ok(rows::script(generator, model, row, None, at, 0));
     }
+    let [input_tokens, output_tokens] =
+        [entry.input, entry.output].map(|tokens| tokens.map(|tokens| tokens as u32));
+    let block_size = trace.block_size.unwrap_or_default();
+    let prompt = generator.writer(model)?.of_blocks(
+        input_tokens.unwrap_or(0),
+        &entry.blocks,
+        block_size,
+        at.index,
+    );
+    let asked = Asked { input_tokens, output_tokens, ..Asked::default() };
+    let scope = generator.scope(at, &generator.facts.salt);
+    Ok(rows::labelled(generator, model, entry.labels, Ask::new(prompt), asked, at, &scope))
 }

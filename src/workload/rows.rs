@@ -4,13 +4,16 @@ use super::generator::{Generator, Model, Position, Scripts, pick};
 use super::script::{Script, Turn};
 use super::{cache, context};
 use crate::input::dataset::Dataset;
+use crate::input::fields::Labels;
 use crate::input::row::{Row, pictures, typed};
 use crate::model::record::{Asked, Phase};
 use crate::model::work::Cache;
 use crate::model::workload::CacheControl;
 use crate::protocol::ask::{Ask, Prompt};
 use anyhow::Result;
+use http::HeaderName;
 use std::collections::VecDeque;
+use xxhash_rust::xxh3::xxh3_64;
 
 pub struct Rows<'a> {
     dataset: &'a Dataset,
@@ -35,7 +38,7 @@ impl<'a> Rows<'a> {
                 let mut row = dataset.row(place as usize)?;
                 pictures::load(&mut row, &dataset.image_folders).map_err(anyhow::Error::msg)?;
                 let at = Position { phase, index };
-                let model = generator.model(at, None);
+                let model = generator.model(at, row.labels.model.as_deref());
                 let script = script(generator, model, row, self.context.as_deref(), at, pass);
                 Ok(generator.with_images(model, script, at))
             },
@@ -100,8 +103,13 @@ pub fn script(
         {
             options.limit_to(tokens);
         }
+        // `--think-time` overrides the file's own pauses.
+        let pause = followup
+            .pause
+            .filter(|_| work.think_time.most.0 == 0)
+            .unwrap_or(work.think_time.at(pauses.unit()));
         later.push_back(Turn {
-            pause: generator.stagger.pause(at.phase, at.index, work.think_time.at(pauses.unit())),
+            pause: generator.stagger.pause(at.phase, at.index, pause),
             messages: typed::messages(followup.messages),
             options,
         });
@@ -116,13 +124,30 @@ pub fn script(
         }
         None => keep_apart(generator, &mut ask.prompt, at, pass),
     };
-    let asked = Asked {
-        output_tokens: limit(ask.options.limit),
-        row: Some(row.id),
-        category: row.category,
-        ..Asked::default()
+    let asked = Asked { output_tokens: limit(ask.options.limit), ..Asked::default() };
+    Script { later, ..labelled(generator, model, row.labels, ask, asked, at, &scope) }
+}
+
+/// A script of one turn with what its row says of it.
+pub fn labelled(
+    generator: &Generator,
+    model: &Model,
+    labels: Labels,
+    ask: Ask,
+    asked: Asked,
+    at: Position,
+    scope: &str,
+) -> Script {
+    // A log's own id of a session may name a person, and need not fit into a header.
+    let session = labels
+        .session
+        .map(|own| format!("{}-s{:016x}", generator.facts.salt, xxh3_64(own.as_bytes())));
+    let asked = Asked { row: Some(labels.id), category: labels.category, session, ..asked };
+    let header = |(name, value): (String, String)| {
+        Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?))
     };
-    Script { later, ..generator.script(model, ask, asked, at, &scope) }
+    let headers = labels.headers.into_iter().filter_map(header).collect();
+    Script { headers, ..generator.script(model, ask, asked, at, scope) }
 }
 
 /// Returns the row's scope in the cache. Every pass over the rows has one of its own.

@@ -103,7 +103,7 @@ fn aiperfs_rows_keep_their_limits_and_extra_fields() {
 
 #[test]
 fn aiperfs_turns_are_conversations() {
-    let (requests, output) = send(&fixture("aiperf-turns.jsonl"), &format!("{IN_ORDER} --turns 2"));
+    let (requests, _) = send(&fixture("aiperf-turns.jsonl"), &format!("{IN_ORDER} --turns 2"));
     let last_messages: Vec<&str> = requests
         .iter()
         .map(|request| {
@@ -116,7 +116,6 @@ fn aiperfs_turns_are_conversations() {
     );
     let system = json!({ "role": "system", "content": "Answer as a harbour pilot would." });
     assert!(requests[..2].iter().all(|request| request.body["messages"][0] == system));
-    output.says("in 1 row, there is a delay, which is not kept");
 }
 
 #[test]
@@ -158,9 +157,7 @@ fn a_file_with_a_row_for_each_message_is_refused() {
     let file = fixture("mlperf-agentic.jsonl");
     let without_content = file.replace(r#""content": "I will look up the tide.", "#, "");
     for file in [file, without_content] {
-        refusal(&file, "--dataset file")
-            .says("line 2")
-            .says("put the rows of each conversation_id into one row");
+        refusal(&file, "--dataset file").says("line 2").says("--field session=conversation_id");
     }
 }
 

@@ -14,6 +14,7 @@ fn completions_offer_the_flags_and_no_hidden_command() {
 fn the_examples_of_run_are_accepted() {
     let place = Place::new();
     place.write("plan.toml", "sim = true");
+    place.write("jobs.jsonl", r#"{"prompt": "Why?"}"#);
     let help = place.inferload("run --help").stdout;
     let examples = help.lines().filter_map(|line| line.trim().strip_prefix("inferload "));
     let tried =

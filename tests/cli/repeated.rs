@@ -116,7 +116,11 @@ fn repeated_limits_fields_and_bodies_are_merged() {
 fn a_line_of_vllms_keeps_both_its_files_and_both_its_bodies() {
     let line = r#"run --sim --dry-run --json --dataset-name custom --num-prompts 1
         --dataset-path a.jsonl --dataset-path b.jsonl --extra-body '{"a": 1}' --extra-body.b 2"#;
-    let listed = Place::new().inferload(line).exits(0).json();
+    let place = Place::new();
+    for name in ["a.jsonl", "b.jsonl"] {
+        place.write(name, r#"{"prompt": "Why?"}"#);
+    }
+    let listed = place.inferload(line).exits(0).json();
     for (place, name) in ["a.jsonl", "b.jsonl"].into_iter().enumerate() {
         let work = &listed["cells"][place]["work"];
         assert_eq!(work["dataset"], name);
@@ -128,7 +132,16 @@ fn a_line_of_vllms_keeps_both_its_files_and_both_its_bodies() {
 fn a_second_value_that_cannot_be_used_is_refused() {
     let place = Place::new();
     let dry_run = |flags: &str| place.inferload(&format!("run --sim --dry-run {flags}"));
-    for flag in ["--trace", "--corpus", "--tokenizer", "--ca-file"] {
+    let trace = "timestamp,input_length,output_length\n0,40,2".to_owned();
+    let tokenizer =
+        json!({ "model": { "type": "WordLevel", "vocab": { "?": 0 }, "unk_token": "?" } });
+    for (flag, file) in [
+        ("--trace", trace),
+        ("--corpus", "The tide turns. ".repeat(20)),
+        ("--tokenizer", tokenizer.to_string()),
+        ("--ca-file", String::new()),
+    ] {
+        place.write("one", file);
         dry_run(&format!("{flag} one {flag} two")).exits(2).says(flag).says("one and two");
         dry_run(&format!("{flag} one {flag} one")).exits(0);
     }

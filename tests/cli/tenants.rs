@@ -108,3 +108,21 @@ fn vllms_lora_modules_take_turns_and_have_results_of_their_own() {
     assert_eq!(models(&mock.load()), ["adapter-a", "adapter-b", "adapter-a", "adapter-b"]);
     assert_eq!(figure(&run.cell()["categories"]["adapter-b"], "requests.ok"), 2.0);
 }
+#[test]
+fn an_exported_mix_replays_with_its_models_and_classes() {
+    let (place, mock) = (with_plan(), gateway(false));
+    place
+        .inferload(&format!("run plan.toml --url {} --export mix.jsonl", mock.url))
+        .exits(0)
+        .says("headers are secret");
+    assert!(!place.read("mix.jsonl").contains("key-of-"));
+    let run =
+        Run::at(place, &format!("--url {} --dataset mix.jsonl --in-order --warmup 0", mock.url), 0);
+    let load = mock.load();
+    assert_eq!(
+        models(&load).into_iter().counts(),
+        HashMap::from([("adapter-a", 6), ("adapter-b", 2)])
+    );
+    assert_eq!(load.iter().filter(|request| request.body["priority"] == 0).count(), 6);
+    assert_eq!(run.figure("categories.gold.requests.ok"), 6.0);
+}

@@ -15,8 +15,15 @@ fn recipes() -> Vec<&'static str> {
     RECIPES.lines().filter_map(|line| line.strip_prefix("vllm bench serve ")).collect()
 }
 
+fn with_data_sets() -> Place {
+    let place = Place::new();
+    place.write("sharegpt.json", SHAREGPT);
+    place.write("custom.jsonl", CUSTOM);
+    place
+}
+
 fn dry_run(line: &str) -> Output {
-    Place::new().inferload(&format!("run {line} --dry-run"))
+    with_data_sets().inferload(&format!("run {line} --dry-run"))
 }
 
 fn cell(line: &str) -> Value {
@@ -32,9 +39,7 @@ fn settings(line: &str, paths: &str) -> String {
 
 /// Runs the line on a mock, in a folder with both data sets. Returns the load that arrived.
 fn send(line: &str) -> (Place, Vec<Request>) {
-    let place = Place::new();
-    place.write("sharegpt.json", SHAREGPT);
-    place.write("custom.jsonl", CUSTOM);
+    let place = with_data_sets();
     let mock = Mock::sound();
     let port = mock.url.rsplit(':').next().unwrap();
     place.inferload(&format!("run {line} --port {port}")).exits(0);

@@ -86,9 +86,9 @@ pub struct StopRule<'a> {
 impl<'a> StopRule<'a> {
     pub fn new(cell: &Cell, context: Context<'a>) -> Self {
         Self {
+            flow: Flow::new(&cell.work, context.objectives, true),
             context,
             load: cell.load.clone(),
-            flow: Flow::new(&cell.work, true),
             complete: 0,
             held: BTreeMap::new(),
             first_planned: None,

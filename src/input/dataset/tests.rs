@@ -1,4 +1,5 @@
 use super::*;
+use crate::input::row::request::{Followup, user};
 use proptest::prelude::*;
 use serde_json::json;
 use std::io::Write;
@@ -36,7 +37,10 @@ fn every_format_gives_the_same_prompts() {
         lines(&|text| json!({ "turns": [text, "later"], "reference": [["x"]] })),
         lines(&|text| json!({ "messages": [{ "role": "user", "content": text }, { "role": "assistant", "content": "no" }] })),
         lines(&|text| json!({ "custom_id": "a", "body": { "model": "m", "messages": [{ "role": "user", "content": text }] } })),
-        format!("```json\n{:#}\n```", json!([ONE, TWO])),
+        format!("{:#}", json!([ONE, TWO])),
+lines(&|text| json!([{ "role": "user", "content": text }])),
+lines(&|text| json!([{ "prompt": text }])),
+lines(&|text| json!({ "problem": text, "question": text })),
         format!("{:#}", json!({ "version": 1, "data": [{ "prompt": ONE }, { "prompt": TWO }] })),
         json!([
             { "conversations": [] },
@@ -102,7 +106,7 @@ fn parquet_rows_keep_their_nested_messages() {
     .unwrap();
     assert_eq!(
         rows.iter()
-            .map(|row| (row.id.as_str(), row.texts().collect::<String>()))
+            .map(|row| (row.labels.id.as_str(), row.texts().collect::<String>()))
             .collect::<Vec<_>>(),
         [("7", ONE.into()), ("8", TWO.into())]
     );
@@ -114,24 +118,28 @@ fn a_bad_row_is_named_by_its_line() {
         (
             "a",
             &b"{\"prompt\":\"a\"}\n\n{\"prompt\":\"b\"\n{\"prompt\":\"c\"}"[..],
-            "line 3: the value that starts here is not valid JSON",
+            "line 3: this is not valid JSON",
         ),
         (
             "a",
             b"[\n{\"prompt\":\"a\"},\n{\"title\":\"b\"}]",
             "line 3: no prompt was found among its fields (title)",
         ),
-        ("a", b"[{\"prompt\":\"a\"},\n", "line 2: the array is never closed"),
-        ("a", b"{\"prompt\":\"a\",\"question\":\"b\"}", "line 1: both prompt and question"),
+        ("a", b"[{\"prompt\":\"a\"},\n", "line 2: this is not valid JSON (EOF"),
+        ("a", b"{\"prompt\":\"a\",\"question\":\"b\"}", "line 1: question holds text"),
         ("a", b"{\"prompt\":\"a\",\"max_tokens\":-1}", "line 1: its token limit is -1"),
         ("a", b"id,prompt\n1,\"a\nb\"\n\n2,b,c\n", "line 5: it has 3 cells"),
-        ("a", b"id,prompt\n1,a\n2,\"b\n3,c\n", "line 3: a quote opens here"),
+        ("a", b"id,prompt\n1,a\n2,\"b\n3,c\n", "line 3: a cell opens with a quote"),
         ("a", b"id\tprompt\n1\t\"To be\n2\tSay \"hi\"\n", "line 2: a cell opens with a quote"),
         ("a", b"Title\nid,prompt\n1,a\n2,\"Help\" is by?\n", "line 4: a cell opens with a quote"),
         ("a.csv", b"User message\nWhy?\n", "(User message); name the right one"),
         ("a.csv", b"Why?,x,y,A\nHow?,x,y,B\n", "add a header above it"),
         ("a", b"id,prompt\n1,\n", "line 2: prompt is empty"),
-        ("a.csv", b"no,ask me\n1,a\n", "(no, ask me); name the right one with --field"),
+        (
+            "a.csv",
+            b"no,ask me\n1,a\n",
+            "(no, ask me); name the right one, or several in order, as in --field ask_me",
+        ),
         ("a", b"\n", "holds no prompts"),
         ("a", b"PK\x03\x04\0\0\0\0", "save the sheet as CSV"),
     ] {
@@ -157,14 +165,17 @@ fn field_and_turns_choose_what_is_sent() {
         rows[0].prompt,
         RowPrompt::Messages(vec![json!({ "role": "user", "content": "a" })])
     );
-    assert_eq!(rows[0].followups, [Followup { messages: vec![user("b".into())], fields: None }]);
+    assert_eq!(
+        rows[0].followups,
+        [Followup { messages: vec![user("b".into())], ..Followup::default() }]
+    );
 }
 
 #[test]
 fn the_builtin_set_has_twenty_prompts_of_each_kind() {
     let dataset = Dataset::read(&File::builtin(BUILTIN), &[], &Work::default(), &mut Vec::new());
     let rows = rows_of(&dataset.unwrap());
-    let kinds = crate::model::group::group_by(&rows, |row| row.category.clone());
+    let kinds = crate::model::group::group_by(&rows, |row| row.labels.category.clone());
     assert_eq!(kinds.iter().map(Vec::len).collect::<Vec<_>>(), [20; 7]);
 }
 

@@ -4,8 +4,8 @@
 //! [`super::typed`] moves out of a row's JSON what it understands, and each API translates that.
 //! So what is looked for here is what has been left behind, in `rest`.
 
+use super::request::{Row, RowPrompt};
 use super::typed::{message, options};
-use super::{Row, RowPrompt};
 use crate::protocol::ask::{Call, Content, Message, Options, Part, Role, says_something};
 use serde_json::Map;
 

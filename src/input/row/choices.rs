@@ -1,20 +1,10 @@
 //! The options of a multiple-choice question, as lettered lines.
 
+use crate::input::fields::Fields;
+use crate::input::mapping::Role;
 use crate::input::object::{Field, Object, decoded, label};
 use itertools::Itertools;
 use serde_json::Value;
-
-const LIST_NAMES: [&str; 9] = [
-    "choices",
-    "options",
-    "endings",
-    "answerchoices",
-    "answeroptions",
-    "candidates",
-    "mc1targets",
-    "multiplechoicetargets",
-    "targetscores",
-];
 
 /// TruthfulQA and BIG-bench map each option to whether it is right.
 const SCORED_NAMES: [&str; 2] = ["mc1targets", "targetscores"];
@@ -56,26 +46,26 @@ impl Choices {
     }
 }
 
-pub fn take(object: &mut Object) -> Option<Choices> {
-    if let Some((name, text)) = object.take_as(&LIST_NAMES, of_list) {
+pub fn take(row: &mut Fields) -> Option<Choices> {
+    if let Some((name, text)) = row.take_as(&Role::Choices, of_list) {
         // BIG-bench's tasks that have no options have an empty list.
         if text.is_empty() {
             return None;
         }
         return Some(Choices { names: vec![name], text });
     }
-    let fields = take_series(object).or_else(|| take_right_and_wrong(object))?;
+    if row.has_a_given_prompt() {
+        return None;
+    }
+    let fields = take_series(&mut row.rest).or_else(|| take_right_and_wrong(&mut row.rest))?;
     let text = lettered(fields.iter().map(|field| label(&field.value)));
     let mut names: Vec<String> = fields.into_iter().map(|field| field.name).collect();
     names.sort();
     Some(Choices { names, text })
 }
 
-/// None unless the field is a list of options by its name and its shape.
+/// None unless the field is a list of options by its shape.
 pub fn of_list(field: &Field) -> Option<String> {
-    if !field.is_named(&LIST_NAMES) {
-        return None;
-    }
     let options: Vec<String> = match decoded(&field.value) {
         Value::Array(items) => items.iter().map(option).collect::<Option<_>>()?,
         Value::Object(members) => match members.get("text").or(members.get("choices")) {

@@ -1,14 +1,16 @@
 //! Finding the fields that make up a row's prompt, and putting them in order.
 
-pub use super::lead::Lead;
-
-use super::lead::{is_empty, is_talk, lead, no_prompt, prose, take_lead};
+use super::lead::{Lead, is_talk, lead, prose, take_lead};
 use super::leftovers::is_media;
-use super::names::{self, Name};
-use super::{choices, pictures, talk, user};
+use super::request::user;
+use super::{choices, pictures, talk};
 use crate::input::account::Place;
-use crate::input::object::{Field, Object, decoded, label, strings};
-use crate::input::rows::plain_name;
+use crate::input::fields::Fields;
+use crate::input::formats::is_usually;
+use crate::input::mapping::Role;
+use crate::input::names::Name;
+use crate::input::object::{Field, decoded, label, strings};
+use crate::input::unknown;
 use serde_json::{Value, json};
 
 /// Marks where an image goes in LLaVA's rows. A server puts in marks of its own.
@@ -50,118 +52,97 @@ impl Draft {
     }
 
     /// The lead alone, for a request in which everything has its place already.
-    pub fn of_body(object: &mut Object) -> Result<Self, String> {
-        Self::new(take_lead(object)?)
+    pub fn of_body(body: &mut Fields) -> Result<Self, String> {
+        Self::new(take_lead(body)?)
     }
 
-    /// The lead, with the other fields that by their names go with it.
-    pub fn guess(object: &mut Object) -> Result<Self, String> {
-        let mut draft = Self::new(take_lead(object)?)?;
-        if let Some((name, urls)) = object.take_as(&names::IMAGE, image_urls) {
-            draft.images = urls;
+    /// The lead, with the other parts of the prompt round it.
+    pub fn of(row: &mut Fields) -> Result<Self, String> {
+        let is_a_list = row.is_given(&Role::Prompt) && row.paths(&Role::Prompt).len() > 1;
+        let mut draft = if is_a_list { Self::listed(row)? } else { Self::new(take_lead(row)?)? };
+        if let Some((name, urls)) = row.take_as(&Role::Images, image_urls) {
+            draft.images.extend(urls);
             draft.names.push((Place::After, name));
         }
-        // Messages were put together by someone, who may have worked the other fields in.
-        let Lead::Text(lead) = &draft.lead else { return Ok(draft) };
-        let lead = lead.clone();
-        if let Some((name, messages)) = object.take_as(&names::HISTORY, history) {
-            draft.history = messages;
+        let lead = match &draft.lead {
+            Lead::Text(lead) => lead.clone(),
+            _ if row.has_a_given_prompt() => String::new(),
+            // Messages were put together by someone, who may have worked the other fields in.
+            _ => return Ok(draft),
+        };
+        if let Some((name, messages)) = row.take_as(&Role::History, history) {
+            draft.history.extend(messages);
             draft.names.push((Place::History, name));
         }
-        draft.take_context(object, &lead);
-        if let Some(input) = object.get(&["input"]).map(|input| label(&input.value)) {
-            // An input that holds the lead, or the reverse, may be another form of one prompt.
-            let overlaps = !lead.is_empty() && (input.contains(&lead) || lead.contains(&input));
-            if draft.key == "instruction" || !overlaps {
-                draft.take_input(object);
+        for mut field in row.take_all(&Role::Context, |field| !is_media(&field.value)) {
+            draft.withhold_answers(&field.name, &mut field.value);
+            let is_in_lead = strings(&field.value).next().is_some()
+                && strings(&field.value).all(|text| lead.contains(text));
+            let text = prose(&field.value);
+            if !is_in_lead && !text.is_empty() {
+                draft.before.push(text);
+                draft.names.push((Place::Before, field.name));
             }
         }
-        draft.take_choices(object, &lead);
-        draft.take_cues(object, &lead);
-        Ok(draft)
-    }
-
-    /// The one field that `--field` names.
-    pub fn named(object: &mut Object, name: &str) -> Result<Self, String> {
-        let plain = plain_name(name);
-        let Some(field) = object.take(&[&plain]) else {
-            return Err(if object.has(&plain) { is_empty(name) } else { no_prompt(object) });
-        };
-        let mut draft = Self::new(field)?;
-        if draft.key == "instruction" && matches!(draft.lead, Lead::Text(_)) {
-            draft.take_input(object);
+        if let Some(input) = draft.take_input(row, &lead) {
+            draft.add_after(label(&input.value), [input.name]);
+        }
+        if let Some(choices) = choices::take(row).filter(|choices| !choices.are_in(&lead)) {
+            draft.add_after(choices.text, choices.names);
+        }
+        for field in row.take_all(&Role::ReplyStart, |_| true) {
+            let text = label(&field.value);
+            if !lead.contains(text.trim()) {
+                draft.add_after(text, [field.name]);
+            }
         }
         Ok(draft)
     }
 
     /// Those of the fields that `--field` lists which the row has, in that order.
-    pub fn listed(object: &mut Object, names: &[&str]) -> Result<Self, String> {
+    fn listed(row: &mut Fields) -> Result<Self, String> {
         let mut draft = Self::blank();
-        for name in names {
-            let Some(mut field) = object.take(&[&plain_name(name)]) else { continue };
+        for mut field in row.take_all(&Role::Prompt, |_| true) {
             draft.names.push((Place::Lead, field.name.clone()));
             let has_talk = matches!(draft.lead, Lead::Talk(_));
-            if let Some(messages) = history(&field) {
+            let as_usual = |role| Some(&field).filter(|field| is_usually(role, &field.plain));
+            if let Some(messages) = as_usual(&Role::History).and_then(history) {
                 draft.history.extend(messages);
-            } else if let Some(urls) = image_urls(&field) {
+            } else if let Some(urls) = as_usual(&Role::Images).and_then(image_urls) {
                 draft.images.extend(urls);
             } else if !has_talk && is_talk(&field) {
                 draft.key = field.plain.clone();
                 draft.lead = lead(field)?;
             } else {
-                let text = match choices::of_list(&field) {
-                    Some(options) => options,
-                    None => {
+                let text =
+                    as_usual(&Role::Choices).and_then(choices::of_list).unwrap_or_else(|| {
                         draft.withhold_answers(&field.name, &mut field.value);
                         prose(&field.value)
-                    }
-                };
+                    });
                 let side = if has_talk { &mut draft.after } else { &mut draft.before };
                 side.push(text);
             }
         }
         if draft.names.is_empty() {
-            return Err(no_prompt(object));
+            return Err(unknown::no_prompt(&row.rest));
         }
         Ok(draft)
     }
 
-    /// What the lead is about goes before it, unless the lead quotes all of it.
-    fn take_context(&mut self, object: &mut Object, lead: &str) {
-        for name in names::CONTEXT {
-            if object.get(&[name]).is_some_and(|field| is_media(&field.value)) {
-                continue;
-            }
-            let Some(mut field) = object.take(&[name]) else { continue };
-            self.withhold_answers(&field.name, &mut field.value);
-            let text = prose(&field.value);
-            let is_in_lead = strings(&field.value).next().is_some()
-                && strings(&field.value).all(|text| lead.contains(text));
-            if !is_in_lead && !text.is_empty() {
-                self.before.push(text);
-                self.names.push((Place::Before, field.name));
-            }
-        }
+    fn add_after(&mut self, text: String, names: impl IntoIterator<Item = String>) {
+        self.after.push(text);
+        self.names.extend(names.into_iter().map(|name| (Place::After, name)));
     }
 
-    fn take_choices(&mut self, object: &mut Object, lead: &str) {
-        if let Some(choices) = choices::take(object)
-            && !choices.are_in(lead)
-        {
-            self.after.push(choices.text);
-            self.names.extend(choices.names.into_iter().map(|name| (Place::After, name)));
+    /// An instruction keeps its input, as in Alpaca, even where `--field` names only the instruction.
+    fn take_input(&self, row: &mut Fields, lead: &str) -> Option<Field> {
+        if self.key == "instruction" && !row.is_given(&Role::Input) {
+            return row.rest.take(&["input"]);
         }
-    }
-
-    fn take_cues(&mut self, object: &mut Object, lead: &str) {
-        for name in names::CUE {
-            let Some(field) = object.take(&[name]) else { continue };
-            let cue = label(&field.value);
-            if !lead.contains(cue.trim()) {
-                self.after.push(cue);
-                self.names.push((Place::After, field.name));
-            }
-        }
+        // An input that holds the lead, or the reverse, may be another form of one prompt.
+        let input = label(&row.get(&Role::Input)?.value);
+        let overlaps = !lead.is_empty() && (input.contains(lead) || lead.contains(&input));
+        if overlaps && !row.is_given(&Role::Input) { None } else { row.take(&Role::Input) }
     }
 
     /// Takes the answers out of a field's value, at any depth.
@@ -183,14 +164,6 @@ impl Draft {
                 }
             }
             _ => {}
-        }
-    }
-
-    /// In Alpaca's format an instruction may come with an input.
-    fn take_input(&mut self, object: &mut Object) {
-        if let Some(input) = object.take(&["input"]) {
-            self.after.push(label(&input.value));
-            self.names.push((Place::After, input.name));
         }
     }
 
@@ -236,9 +209,6 @@ impl Draft {
 
 /// Earlier messages, or LLaMA-Factory's pairs of a question and its reply.
 fn history(field: &Field) -> Option<Vec<Value>> {
-    if !field.is_named(&names::HISTORY) {
-        return None;
-    }
     let mut messages = Vec::new();
     for item in decoded(&field.value).as_array()? {
         match item.as_array().map(Vec::as_slice) {
@@ -254,9 +224,6 @@ fn history(field: &Field) -> Option<Vec<Value>> {
 
 /// Images that a server can get, or the names of files.
 fn image_urls(field: &Field) -> Option<Vec<String>> {
-    if !field.is_named(&names::IMAGE) {
-        return None;
-    }
     let is_url = |url: &str| ["http://", "https://", "data:"].iter().any(|to| url.starts_with(to));
     let urls: Vec<String> = strings(&decoded(&field.value)).map(str::to_owned).collect();
     (!urls.is_empty() && urls.iter().all(|url| is_url(url) || pictures::is_file(url)))

@@ -1,16 +1,16 @@
 //! The lead, which is the heart of a row's prompt: which field it is in, and what that holds.
 
-use super::{as_flag, names, talk, user};
-use crate::input::object::{Field, Object, decoded, label, strings};
-use crate::model::text::shorten;
+use super::request::user;
+use super::talk;
+use crate::input::fields::Fields;
+use crate::input::formats::is_usually;
+use crate::input::mapping::Role;
+use crate::input::object::{Field, decoded, label, strings};
+use crate::input::unknown;
 use itertools::Itertools;
 use serde_json::Value;
 
-/// A field's name that is longer than this is more likely a prompt.
-const LONGEST_NAME: usize = 60;
-
-/// A message's list of a row's fields is cut to this length.
-const LONGEST_LIST: usize = 200;
+pub const LEAD_ROLES: [Role; 3] = [Role::Turns, Role::Messages, Role::Prompt];
 
 pub enum Lead {
     Text(String),
@@ -19,49 +19,32 @@ pub enum Lead {
     Talk(Vec<Value>),
 }
 
-pub fn take_lead(object: &mut Object) -> Result<Field, String> {
-    let place = find_lead(object)?;
-    let field = object.fields.remove(place);
-    // As in ARC's own files, where a question is an object with a stem and choices.
-    let Value::Object(members) = field.value else { return Ok(field) };
-    for mut member in Object::new(members).fields {
-        if member.plain == "stem" {
-            member.plain = "question".into();
-        }
-        object.fields.push(member);
-    }
-    take_lead(object)
-}
-
-fn find_lead(object: &Object) -> Result<usize, String> {
-    for tier in names::LEAD {
-        let named = || object.fields.iter().enumerate().filter(|(_, field)| field.is_named(tier));
-        let mut filled = named().filter(|(_, field)| !field.is_blank());
-        match (filled.next(), filled.next()) {
-            (Some((place, _)), None) => return Ok(place),
-            (Some((_, Field { name: first, .. })), Some((_, Field { name: second, .. }))) => {
-                return Err(format!(
-                    "both {first} and {second} could be the prompt; choose with --field, or send \
-                     both with --field {}",
-                    as_flag(&[first, second])
-                ));
+/// A field that was mapped as messages or turns is given that role's name, which says how it is read.
+pub fn take_lead(row: &mut Fields) -> Result<Field, String> {
+    for role in &LEAD_ROLES {
+        if row.get(role).is_some_and(|field| !field.value.is_object())
+            && let Some(mut field) = row.take(role)
+        {
+            if *role == Role::Turns || (*role == Role::Messages && row.is_given(role)) {
+                field.plain = role.name().to_owned();
             }
-            // A blank talk may just not be this row's kind of prompt.
-            _ if tier == names::TALK => {}
-            _ => match named().next() {
-                // LongBench's summaries have a context and no question.
-                Some((place, _)) if has_context(object) => return Ok(place),
-                Some((_, blank)) => return Err(is_empty(&blank.name)),
-                None => {}
-            },
+            return Ok(field);
         }
     }
-    Err(no_prompt(object))
-}
-
-fn has_context(object: &Object) -> bool {
-    let context = object.get(&names::CONTEXT);
-    context.is_some_and(|field| strings(&field.value).any(|text| !text.trim().is_empty()))
+    let blank = LEAD_ROLES
+        .iter()
+        .rev()
+        .filter(|role| row.get(role).is_none())
+        .find_map(|role| row.name_of(role));
+    let has_context = row
+        .get(&Role::Context)
+        .is_some_and(|field| strings(&field.value).any(|text| !text.trim().is_empty()));
+    match blank {
+        // LongBench's summaries have a context and no question.
+        Some(name) if has_context => Ok(Field::new(name, Value::Null)),
+        Some(name) => Err(format!("{name} is empty; fill it in or remove the row")),
+        None => Err(unknown::no_prompt(&row.rest)),
+    }
 }
 
 /// Whether a value is a list of messages, or of turns that are such lists.
@@ -71,14 +54,14 @@ fn holds_messages(value: &Value) -> bool {
 }
 
 pub fn is_talk(field: &Field) -> bool {
-    field.is_named(&names::TALK) || holds_messages(&decoded(&field.value))
+    is_usually(&Role::Messages, &field.plain) || holds_messages(&decoded(&field.value))
 }
 
 pub fn lead(field: Field) -> Result<Lead, String> {
     if field.is_blank() {
         return Ok(Lead::Text(String::new()));
     }
-    let is_talk_name = field.is_named(&names::TALK);
+    let is_talk_name = is_usually(&Role::Messages, &field.plain);
     let Field { name, plain, value } = field;
     match value {
         Value::String(text) => lead_in_text(&name, text, is_talk_name),
@@ -118,24 +101,6 @@ fn lead_in_text(name: &str, text: String, is_talk_name: bool) -> Result<Lead, St
         ));
     }
     Ok(Lead::Text(text))
-}
-
-pub fn is_empty(name: &str) -> String {
-    format!("{name} is empty; fill it in or remove the row")
-}
-
-pub fn no_prompt(object: &Object) -> String {
-    let names: Vec<&str> = object.fields.iter().map(|field| field.name.as_str()).collect();
-    let are_data = names.iter().any(|name| name.ends_with('?') || name.len() > LONGEST_NAME);
-    let remedy = if are_data {
-        "if those are a table's first row, add a header above it"
-    } else {
-        "name the right one with --field, or several as in --field context,question"
-    };
-    format!(
-        "no prompt was found among its fields ({}); {remedy}",
-        shorten(&names.join(", "), LONGEST_LIST)
-    )
 }
 
 /// Any value as text: a list's items as paragraphs, and an object's members as named lines.

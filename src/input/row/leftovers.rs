@@ -1,6 +1,6 @@
 //! The fields that were not taken into a request: could one of them belong to the prompt?
 
-use super::names::{self, Name, Records};
+use crate::input::names::Name;
 use crate::input::object::{Field, Object, label, strings};
 use serde_json::Value;
 
@@ -33,25 +33,37 @@ struct Found {
 
 pub struct Leftovers<'a> {
     pub object: &'a Object,
-    pub records: &'a Records,
+    /// The words in the names of fields that are the notes of the data set's makers.
+    pub notes: &'a str,
     /// All the text that was taken. A field that only repeats some of it loses nothing.
     pub taken: &'a str,
 }
 
 impl Leftovers<'_> {
-    /// Those with text or data that is neither sent nor kept in the request's record.
+    /// Those that have a value which is not in the prompt.
     pub fn unsent(&self) -> impl Iterator<Item = &Field> {
-        self.object.fields.iter().filter(|field| {
-            let is_recorded = field.is_named(&names::ID) || field.plain == "category";
-            let has_text = self.new_text(&field.value).next().is_some();
-            !is_recorded && (has_text || holds_numbers(&field.value))
-        })
+        self.object.fields.iter().filter(|field| self.has_more(&field.value))
+    }
+
+    fn has_more(&self, value: &Value) -> bool {
+        match value {
+            Value::Null => false,
+            Value::Bool(_) | Value::Number(_) => true,
+            Value::String(text) => {
+                !text.trim().is_empty() && !(is_text(text) && self.taken.contains(text.trim()))
+            }
+            Value::Array(items) => items.iter().any(|item| self.has_more(item)),
+            Value::Object(members) => members.values().any(|member| self.has_more(member)),
+        }
     }
 
     pub fn doubt(&self) -> Option<Doubt> {
-        self.unsent().find_map(|field| {
+        let has_content = |field: &&Field| {
+            self.new_text(&field.value).next().is_some() || holds_numbers(&field.value)
+        };
+        self.unsent().filter(has_content).find_map(|field| {
             let name = Name::new(&field.name);
-            if name.is_among(self.records) || self.is_transcript(field) {
+            if name.has(self.notes) || self.is_transcript(field) {
                 return None;
             }
             if name.means_media() || (is_media(&field.value) && !name.means_answer()) {

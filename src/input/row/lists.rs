@@ -2,9 +2,9 @@
 
 use super::settings::{self, Settings};
 use crate::input::account::{Account, Place};
+use crate::input::fields::Fields;
+use crate::input::mapping::Role;
 use crate::input::object::{Field, Object, decoded};
-use crate::input::rows::plain_name;
-use crate::model::work::Work;
 use crate::protocol::api::Pooling;
 use crate::protocol::ask::Batch;
 use serde_json::Value;
@@ -36,36 +36,35 @@ const TEXT_MEMBERS: [&str; 5] = ["text", "content", "contents", "passage_text", 
 
 /// None for a row that is one text, which is read as for any other API.
 pub fn take(
-    row: &mut Object,
+    row: &mut Fields,
     pooling: Pooling,
-    work: &Work,
     account: &mut Account,
 ) -> Result<Option<(Batch, Settings)>, String> {
-    let Some(members) = row.get(&["body"]).and_then(|body| body.value.as_object()) else {
-        let batch = take_batch(row, pooling, work, account)?;
+    let Some(mut body) = row.get(&Role::Body).and_then(|body| Object::of(&body.value)) else {
+        let given = if row.is_given(&Role::Prompt) { row.paths(&Role::Prompt) } else { Vec::new() };
+        let chosen: Vec<&str> = given.iter().map(|path| path.whole.as_str()).collect();
+        let batch = take_batch(&mut row.rest, pooling, &chosen, account)?;
         return Ok(batch.map(|batch| (batch, Settings::new())));
     };
-    let mut body = Object::new(members.clone());
-    let Some(batch) = take_batch(&mut body, pooling, work, account)? else { return Ok(None) };
+    let Some(batch) = take_batch(&mut body, pooling, &[], account)? else { return Ok(None) };
     if body.has("topn") {
         return Err("with top_n the reply would lack scores; remove it".into());
     }
-    row.fields.retain(|field| !field.is_named(&["body", "method", "url"]));
+    row.take(&Role::Body);
     Ok(Some((batch, settings::of_body(body.fields)?)))
 }
 
+/// `chosen` are the plain names that `--field` gives, the query's first.
 fn take_batch(
     object: &mut Object,
     pooling: Pooling,
-    work: &Work,
+    chosen: &[&str],
     account: &mut Account,
 ) -> Result<Option<Batch>, String> {
-    let chosen: Vec<String> =
-        work.field().into_iter().flat_map(super::field_names).map(plain_name).collect();
     let mut query_names: Vec<&str> = QUERY.into();
     let mut list_names: Vec<&str> = LISTS.into();
     if !chosen.is_empty() {
-        list_names = chosen.iter().map(String::as_str).collect();
+        list_names = chosen.into();
         query_names = list_names.drain(..usize::from(pooling.has_query)).collect();
     } else if pooling.has_query {
         list_names.extend(LONE_DOCUMENT);

@@ -1,7 +1,7 @@
 //! The image files that rows name. Each is looked at before any load, and read when it is sent, so
 //! that a data set of many takes no more memory than their names.
 
-use super::{Row, RowPrompt};
+use super::request::{Row, RowPrompt};
 use crate::error::usage;
 use crate::workload::painter::data_url;
 use anyhow::Result;

@@ -1,16 +1,38 @@
 //! Reading a row: its prompt, its turns and its settings, with an account of what is left.
 
-use super::draft::{Draft, Lead};
+use super::draft::Draft;
+use super::lead::{LEAD_ROLES, Lead};
 use super::leftovers::{Doubt, Leftovers};
-use super::names::{self, Name, Records};
+use super::request::{Followup, Row, RowPrompt, user};
 use super::settings::{self, Extra, Settings};
 use super::talk::{self, Turn};
-use super::{Followup, Row, RowPrompt, as_flag, chat_only, field_names, lists, user};
+use super::{chat_only, dialects, lists};
 use crate::input::account::{Account, Place, Remark};
-use crate::input::object::{Object, label, strings};
+use crate::input::fields::{Fields, Labels, Mappings};
+use crate::input::formats::is_usually;
+use crate::input::mapping::Role;
+use crate::input::names::Name;
+use crate::input::object::{Object, decoded, label, number, strings};
+use crate::input::unknown::as_path;
+use crate::model::between::MOST_TURNS;
+use crate::model::time::{MILLISECOND, Nanos};
 use crate::model::work::Work;
 use crate::protocol::api::{Api, chat};
-use serde_json::{Map, Value, json};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+/// The leads of AIPerf's rows, whose `extra` holds fields of the request.
+const AIPERF_LEADS: [&str; 4] = ["text", "texts", "textinput", "turns"];
+
+/// What ties the rows of one conversation together.
+const CONVERSATION_IDS: [&str; 6] =
+    ["conversationid", "sessionid", "dialogueid", "dialogid", "threadid", "chatid"];
+
+/// A longer `delay` than a day must be in another unit than milliseconds.
+const LONGEST_DELAY_MS: f64 = 86_400_000.0;
+
+const MESSAGE_SHAPES: &str =
+    "a message needs role and content, from and value, or text; fix or remove the row";
 
 /// What a row, or one of its turns, holds for the server.
 struct Request {
@@ -20,21 +42,26 @@ struct Request {
 }
 
 impl Request {
-    /// Takes the rest of what goes with a draft.
-    fn new(mut draft: Draft, object: &mut Object) -> Result<Self, String> {
-        let is_aiperf = names::AIPERF_LEAD.contains(&draft.key.as_str());
-        let extra = if is_aiperf { Extra::ForTheServer } else { Extra::Unknown };
-        let settings = settings::take(object, extra)?;
-        let system = object.take(&names::SYSTEM);
+    fn new(row: &mut Fields) -> Result<Self, String> {
+        let mut draft = Draft::of(row)?;
+        row.drop_labels();
+        let extra = if AIPERF_LEADS.contains(&draft.key.as_str()) {
+            Extra::ForTheServer
+        } else {
+            Extra::Unknown
+        };
+        let settings = settings::take(row, extra)?;
+        let system = row.take(&Role::System);
         draft.names.extend(system.iter().map(|field| (Place::System, field.name.clone())));
         Ok(Self { draft, system: system.map(|field| field.value), settings })
     }
 
-    /// The body of a batch's row.
-    fn of_body(draft: Draft, mut body: Object) -> Result<Self, String> {
+    /// A whole request, as a batch's row or a log has it.
+    fn of_body(mut body: Fields) -> Result<Self, String> {
+        let draft = Draft::of_body(&mut body)?;
         // Anthropic's and the Responses API's system prompts, which a chat server would ignore.
-        let system = body.take(&["system", "instructions"]).map(|field| field.value);
-        Ok(Self { draft, system, settings: settings::of_body(body.fields)? })
+        let system = body.rest.take(&["system", "instructions"]).map(|field| field.value);
+        Ok(Self { draft, system, settings: settings::of_body(body.rest.fields)? })
     }
 
     fn text(&self) -> String {
@@ -55,41 +82,43 @@ impl Request {
 pub struct Reader<'a> {
     work: &'a Work,
     api: &'static Api,
+    mappings: &'a Mappings,
     account: &'a mut Account,
     remarks: Vec<Remark>,
 }
 
+/// None for a conversation in which no user speaks; public data sets have some.
+pub fn read(
+    line: u64,
+    row: Fields,
+    work: &Work,
+    mappings: &Mappings,
+    account: &mut Account,
+) -> Result<Option<Row>, String> {
+    Reader::new(work, mappings, account).row(line, row)
+}
+
 impl<'a> Reader<'a> {
-    pub fn new(work: &'a Work, account: &'a mut Account) -> Self {
-        Self { work, api: Api::of(work), account, remarks: Vec::new() }
+    pub fn new(work: &'a Work, mappings: &'a Mappings, account: &'a mut Account) -> Self {
+        Self { work, api: Api::of(work), mappings, account, remarks: Vec::new() }
     }
 
-    /// None for a conversation in which no user speaks; public data sets have some.
-    pub fn row(mut self, line: u64, value: Value) -> Result<Option<Row>, String> {
-        let mut object = self.object(value)?;
-        let id = object.get(&names::ID).map(|field| label(&field.value));
-        let category = object.get(&["category"]).map(|field| label(&field.value));
-        let listed = object.take_as(&["followups"], |field| field.value.as_array().cloned());
-        let mut row = Row {
-            id: id.unwrap_or_else(|| format!("line {line}")),
-            category,
-            prompt: RowPrompt::Text(String::new()),
-            followups: Vec::new(),
-            fields: Map::new(),
-        };
-        if let Some(pooling) = self.api.pooling
-            && let Some((batch, fields)) =
-                lists::take(&mut object, pooling, self.work, self.account)?
-        {
-            let leftovers =
-                Leftovers { object: &object, records: &Records::of(|_| false), taken: "" };
-            leftovers.unsent().for_each(|field| self.account.leave(&field.name));
-            let row = Row { prompt: RowPrompt::Batch(batch), fields, ..row };
-            self.account.add(&row, &[]);
-            return Ok(Some(row));
+    fn row(mut self, line: u64, mut fields: Fields) -> Result<Option<Row>, String> {
+        let mut row = Row { labels: fields.labels(line)?, ..Row::default() };
+        let listed = fields.rest.take_as(&["followups"], |field| field.value.as_array().cloned());
+        let is_a_whole_request =
+            fields.get(&Role::Body).is_some_and(|body| Object::of(&body.value).is_some());
+        if is_a_whole_request {
+            self.check_endpoint(&mut fields.rest)?;
         }
-        let is_a_whole_request = object.has("body");
-        let request = self.request(&mut object)?;
+        if let Some(pooling) = self.api.pooling
+            && let Some((batch, settings)) = lists::take(&mut fields, pooling, self.account)?
+        {
+            fields.drop_labels();
+            self.doubt(&fields, String::new);
+            return self.finish(Row { prompt: RowPrompt::Batch(batch), fields: settings, ..row });
+        }
+        let request = self.request(&mut fields, is_a_whole_request)?;
         let turns = match &request.draft.lead {
             Lead::Ids(ids) => {
                 row.prompt = self.ids(ids, &request)?;
@@ -99,106 +128,108 @@ impl<'a> Reader<'a> {
             Lead::Text(text) => Some(vec![Turn::of(vec![user(text.as_str().into())])]),
             Lead::Talk(items) => Some(self.turns(items, &request)?),
         };
-        if let Some(turns) = turns {
+        if let Some(mut turns) = turns {
             if !turns.iter().any(Turn::has_user) {
                 return self.without_user(&request.draft.key);
             }
-            self.fill(&mut row, turns, &request)?;
+            if turns[0].messages.is_empty() {
+                return Err("its first turn has only a reply; fix or remove the row".into());
+            }
+            request.complete(&mut turns[0].messages);
+            self.fill(&mut row, turns, &request.settings, self.work.most_turns())?;
         }
         for item in listed.into_iter().flat_map(|(_, items)| items) {
-            row.followups.push(Followup::read(item)?);
+            row.followups.push(followup(item)?);
         }
-        self.check_api(&row)?;
         if self.api.pooling.is_some() && !is_a_whole_request {
             // Its limit and its sampling are for a reply of tokens.
-            row.fields.clear();
+            std::mem::take(&mut row.fields).keys().for_each(|name| self.account.leave(name));
         }
+        self.finish(row)
+    }
+
+    /// One of the rows that `--field session=…` joins into a conversation.
+    pub fn turn_of_a_session(mut self, mut row: Fields) -> Result<Turn, String> {
+        match self.turn(&mut row)? {
+            (_, Some(doubt)) => Err(self.explain(doubt)),
+            (turn, None) => Ok(turn),
+        }
+    }
+
+    /// The conversation of those rows. Without `--turns` all its turns are sent.
+    pub fn session(mut self, labels: Labels, said: Vec<Turn>) -> Result<Option<Row>, String> {
+        let turns = talk::into_turns(said, &mut self.remarks)?;
+        if turns.is_empty() {
+            self.account.remark(&[Remark::NoUser]);
+            return Ok(None);
+        }
+        let mut row = Row { labels, ..Row::default() };
+        self.fill(
+            &mut row,
+            turns,
+            &Settings::new(),
+            self.work.turns.map_or(MOST_TURNS, |turns| turns.most),
+        )?;
+        self.finish(row)
+    }
+
+    fn finish(self, row: Row) -> Result<Option<Row>, String> {
+        self.check_api(&row)?;
         self.account.add(&row, &self.remarks);
         Ok(Some(row))
     }
 
-    fn object(&self, value: Value) -> Result<Object, String> {
-        match (value, self.work.field()) {
-            (Value::Object(members), _) => Ok(Object::new(members)),
-            (value @ (Value::String(_) | Value::Array(_)), None) => {
-                let mut object = Object::new(Map::from_iter([("prompt".to_owned(), value)]));
-                object.fields[0].name = "whole rows".into();
-                Ok(object)
-            }
-            (_, None) => Err("it is not an object or a string".into()),
-            (_, Some(field)) => {
-                Err(format!("it has no field named {field}; correct or drop --field"))
-            }
+    /// A batch's row says which API it is for. Those that generate text can stand in for each other.
+    fn check_endpoint(&mut self, row: &mut Object) -> Result<(), String> {
+        row.take(&["method"]);
+        let own = row.take(&["url"]).and_then(|url| Api::at_end_of(url.value.as_str()?));
+        let Some(own) = own.filter(|&own| own != self.api) else { return Ok(()) };
+        if own.pooling.is_some() || self.api.pooling.is_some() {
+            return Err(format!("it is a request for /v1{}; give --api {}", own.path, own.name));
         }
+        self.remarks.push(Remark::OtherApi);
+        Ok(())
     }
 
-    fn draft(
-        &mut self,
-        object: &mut Object,
-        guess: fn(&mut Object) -> Result<Draft, String>,
-    ) -> Result<Draft, String> {
-        let Some(field) = self.work.field() else { return guess(object) };
-        // A column's own name may have a comma in it.
-        let is_whole = object.fields.iter().any(|own| own.name == *field);
-        match field_names(field)[..] {
-            _ if is_whole => Draft::named(object, field),
-            [name] => Draft::named(object, name),
-            ref names => {
-                self.account.look_for(names, object);
-                Draft::listed(object, names)
-            }
+    fn request(&mut self, row: &mut Fields, is_a_whole_request: bool) -> Result<Request, String> {
+        if !row.has_a_given_prompt() {
+            refuse_lone_message(&row.rest)?;
         }
-    }
-
-    fn request(&mut self, object: &mut Object) -> Result<Request, String> {
-        let records = Records::of(|name| object.has(name));
-        if self.work.field().is_none() {
-            refuse_lone_message(object)?;
-        }
-        let body = object.take_as(&["body"], |field| field.value.as_object().cloned());
-        let request = match body {
-            Some((_, members)) => {
-                object.fields.retain(|field| !field.is_named(&["method", "url"]));
-                let mut body = Object::new(members);
-                Request::of_body(self.draft(&mut body, Draft::of_body)?, body)?
-            }
-            None => Request::new(self.draft(object, Draft::guess)?, object)?,
+        let request = if is_a_whole_request
+            && let Some((_, Value::Object(mut body))) =
+                row.take_as(&Role::Body, |field| Some(decoded(&field.value)))
+        {
+            row.drop_labels();
+            dialects::to_chat(&mut body);
+            Request::of_body(self.mappings.fields_of_a_turn(Object::new(body)))?
+        } else {
+            Request::new(row)?
         };
         self.account.take(&request.draft.names);
         request.draft.withheld.iter().for_each(|name| self.account.leave(name));
         if request.settings.contains_key("tools") {
             self.account.take(&[(Place::Tools, "tools".into())]);
-        } else if object.has("involvedclasses") {
+        } else if row.rest.has("involvedclasses") {
             self.remarks.push(Remark::UndefinedTools);
         }
-        if self.work.field().is_none() && matches!(request.draft.lead, Lead::Text(_)) {
-            self.refuse_later_turn(object)?;
+        if !row.has_a_given_prompt() && matches!(request.draft.lead, Lead::Text(_)) {
+            self.refuse_later_turn(&row.rest)?;
         }
-        match self.doubt(object, &records, || request.text()) {
+        match self.doubt(row, || request.text()) {
             Some(doubt) => Err(self.explain(doubt)),
             None => Ok(request),
         }
     }
 
-    /// Accounts for what is left of a row or a turn. `--field` settles every doubt.
-    fn doubt(
-        &mut self,
-        object: &Object,
-        records: &Records,
-        taken: impl FnOnce() -> String,
-    ) -> Option<Doubt> {
-        if object.fields.is_empty() {
+    /// Accounts for what is left of a row or a turn. A prompt that `--field` names settles every doubt.
+    fn doubt(&mut self, left: &Fields, taken: impl FnOnce() -> String) -> Option<Doubt> {
+        if left.rest.fields.is_empty() {
             return None;
         }
-        if object.get(&["delay"]).is_some() {
-            self.remarks.push(Remark::Delay);
-        }
-        let leftovers = Leftovers { object, records, taken: &taken() };
+        let leftovers =
+            Leftovers { object: &left.rest, notes: left.format().notes, taken: &taken() };
         leftovers.unsent().for_each(|field| self.account.leave(&field.name));
-        if self.work.field().is_some() {
-            return None;
-        }
-        leftovers.doubt()
+        if self.mappings.given.names_the_prompt() { None } else { leftovers.doubt() }
     }
 
     fn explain(&self, doubt: Doubt) -> String {
@@ -224,15 +255,15 @@ impl<'a> Reader<'a> {
 
     /// A later turn that was sent as a prompt of its own would lack the conversation before it.
     fn refuse_later_turn(&mut self, object: &Object) -> Result<(), String> {
-        let Some(id) = object.get(&names::CONVERSATION_ID) else { return Ok(()) };
+        let Some(id) = object.get(&CONVERSATION_IDS) else { return Ok(()) };
         if self.account.is_new_conversation(&label(&id.value)) {
             return Ok(());
         }
         Err(format!(
-            "it has the {} of an earlier row, so the two may be one conversation; put each \
-             conversation in one row, as \"turns\" or \"messages\", or send every row by itself \
-             with --field {}",
+            "it has the {} of an earlier row, so the two may be one conversation; join them with \
+             --field session={}, or send every row by itself with --field {}",
             id.name,
+            as_path(&id.name),
             as_flag(&self.account.prompt_names())
         ))
     }
@@ -267,7 +298,7 @@ impl<'a> Reader<'a> {
         }
         // Messages are a request as it stands, unless their name says that they record a talk.
         let have_roles = items.iter().all(|item| item["role"].is_string());
-        let is_request = key == "messages" || (have_roles && !names::TALK.contains(&key));
+        let is_request = key == "messages" || (have_roles && !is_usually(&Role::Messages, key));
         if is_request && self.work.turns.is_none() {
             return Ok(vec![self.whole(items, request)?]);
         }
@@ -294,8 +325,6 @@ impl<'a> Reader<'a> {
 
     /// One item of a talk: a message, or something that has what a row may have.
     fn said(&mut self, item: &Value, key: &str) -> Result<Turn, String> {
-        const SHAPES: &str =
-            "a message needs role and content, from and value, or text; mend or remove the row";
         let is_turn = key == "turns" && item["content"].is_string() && item["role"] == "user";
         let has_more = item.as_object().is_some_and(|members| members.len() > 2);
         if !(is_turn && has_more)
@@ -303,20 +332,39 @@ impl<'a> Reader<'a> {
         {
             return Ok(Turn::of(vec![self.without_extras(message, item, key)?]));
         }
-        let mut object = Object::new(item.as_object().ok_or(SHAPES)?.clone());
-        let speaker = object.take(&["role", "from", "speaker"]).map(|field| label(&field.value));
-        let speaker = speaker.as_deref().unwrap_or("user");
-        let draft = Draft::guess(&mut object).map_err(|_| SHAPES)?;
-        let request = Request::new(draft, &mut object)?;
-        let Lead::Text(text) = &request.draft.lead else { return Err(SHAPES.into()) };
+        let mut turn = self
+            .mappings
+            .fields_of_a_turn(Object::new(item.as_object().ok_or(MESSAGE_SHAPES)?.clone()));
+        if !LEAD_ROLES.iter().any(|role| turn.get(role).is_some()) {
+            return Err(MESSAGE_SHAPES.into());
+        }
+        let (turn, doubt) = self.turn(&mut turn)?;
+        refuse_in_a_turn(doubt, key).map(|()| turn)
+    }
+
+    /// What one speaker says, and any doubt about what is left of it.
+    fn turn(&mut self, fields: &mut Fields) -> Result<(Turn, Option<Doubt>), String> {
+        let speaker =
+            fields.rest.take(&["role", "from", "speaker"]).map(|field| label(&field.value));
+        let speaker = speaker.as_deref().map_or("user", |name| talk::role(name).unwrap_or(name));
+        let is_a_row = fields.is_given(&Role::Session);
+        if is_a_row && ["assistant", "tool"].contains(&speaker) {
+            return Ok((Turn::of(vec![json!({ "role": speaker })]), None));
+        }
+        let pause = fields.rest.take(&["delay"]).map(|field| delay(&field.value)).transpose()?;
+        let request = Request::new(fields)?;
+        let Lead::Text(text) = &request.draft.lead else { return Err(MESSAGE_SHAPES.into()) };
+        if is_a_row {
+            self.account.take(&request.draft.names);
+        }
         request.draft.withheld.iter().for_each(|name| self.account.leave(name));
-        self.check_turn(&object, key, || request.text())?;
+        let doubt = self.doubt(fields, || request.text());
         let mut messages = vec![user(text.as_str().into())];
         request.complete(&mut messages);
         if let Some(last) = messages.last_mut() {
-            last["role"] = talk::role(speaker).unwrap_or(speaker).into();
+            last["role"] = speaker.into();
         }
-        Ok(Turn { messages, settings: request.settings })
+        Ok((Turn { messages, settings: request.settings, pause }, doubt))
     }
 
     /// A server would ignore a passage that stood beside a message's content, and must not be
@@ -339,49 +387,33 @@ impl<'a> Reader<'a> {
         if let Some(members) = message.as_object_mut() {
             members.retain(|name, _| extras.fields.iter().all(|field| field.name != *name));
         }
-        self.check_turn(&extras, key, || strings(&message).collect::<Vec<_>>().join("\n"))?;
-        Ok(message)
+        let doubt =
+            self.doubt(&self.mappings.fields_of_a_turn(extras), || strings(&message).join("\n"));
+        refuse_in_a_turn(doubt, key).map(|()| message)
     }
 
-    /// Refuses a turn if what is left of it may belong to the prompt.
-    fn check_turn(
-        &mut self,
-        left: &Object,
-        key: &str,
-        taken: impl FnOnce() -> String,
-    ) -> Result<(), String> {
-        match self.doubt(left, &Records::of(|name| left.has(name)), taken) {
-            None => Ok(()),
-            Some(Doubt::Text { path: name, .. } | Doubt::Media { field: name }) => Err(format!(
-                "{name}, in one of its turns, may belong to the prompt; put it into the turn's \
-                 text, or leave it out with --field {key}"
-            )),
-        }
-    }
-
-    /// Gives a row as many of its turns as were asked for.
+    /// Gives a row up to `wanted` of its turns. `shared` are the settings of all of them.
     fn fill(
         &mut self,
         row: &mut Row,
         mut turns: Vec<Turn>,
-        request: &Request,
+        shared: &Settings,
+        wanted: u32,
     ) -> Result<(), String> {
-        let wanted = self.work.most_turns() as usize;
-        if turns.len() > wanted {
+        if turns.len() > wanted as usize {
             self.remarks.push(Remark::MoreTurns);
-            turns.truncate(wanted);
+            turns.truncate(wanted as usize);
         }
         let settings_differ = turns.iter().any(|turn| !turn.settings.is_empty());
-        let with_own = |own: Settings| request.settings.clone().into_iter().chain(own).collect();
-        let mut first = turns.remove(0);
-        if first.messages.is_empty() {
-            return Err("its first turn has only a reply; mend or remove the row".into());
+        let with_own = |own: Settings| shared.clone().into_iter().chain(own).collect();
+        let first = turns.remove(0);
+        if first.pause > Some(0) {
+            self.remarks.push(Remark::FirstDelay);
         }
-        request.complete(&mut first.messages);
         row.fields = with_own(first.settings);
         for turn in turns {
             let fields = settings_differ.then(|| with_own(turn.settings));
-            row.followups.push(Followup { messages: turn.messages, fields });
+            row.followups.push(Followup { messages: turn.messages, fields, pause: turn.pause });
         }
         row.prompt = match &first.messages[..] {
             _ if self.api.converses() => RowPrompt::Messages(first.messages),
@@ -427,13 +459,54 @@ fn is_recorded_talk(key: &str) -> bool {
 fn refuse_lone_message(object: &Object) -> Result<(), String> {
     let role = object.get(&["role", "from"]).and_then(|field| talk::role(field.value.as_str()?));
     let Some(role) = role.filter(|&role| role != "user") else { return Ok(()) };
-    let (conversation, remedy) = match object.get(&names::CONVERSATION_ID) {
-        Some(id) => (format!("its {}", id.name), format!("the rows of each {}", id.name)),
-        None => ("a conversation".to_owned(), "each conversation".to_owned()),
+    let join = match object.get(&CONVERSATION_IDS) {
+        Some(id) => {
+            format!("join the rows of each conversation with --field session={}", as_path(&id.name))
+        }
+        None => "put each conversation into one row, as {\"messages\": […]}".to_owned(),
     };
     let or_replay = if object.has("turn") { ", or replay MLPerf's rows with --trace" } else { "" };
     Err(format!(
-        "it is not a prompt but one message of {conversation}, with the role {role}; put \
-         {remedy} into one row, as {{\"messages\": […]}}{or_replay}"
+        "it is not a prompt but one message of a conversation, with the role {role}; {join}{or_replay}"
     ))
+}
+
+/// Refuses a turn if what is left of it may belong to the prompt.
+fn refuse_in_a_turn(doubt: Option<Doubt>, key: &str) -> Result<(), String> {
+    let Some(Doubt::Text { path: name, .. } | Doubt::Media { field: name }) = doubt else {
+        return Ok(());
+    };
+    Err(format!(
+        "{name}, in one of its turns, may belong to the prompt; put it into the turn's text, or leave it out with --field {key}"
+    ))
+}
+
+/// AIPerf gives the pause before a turn in milliseconds.
+fn delay(value: &Value) -> Result<Nanos, String> {
+    let milliseconds = number(value).filter(|ms| (0.0..=LONGEST_DELAY_MS).contains(ms));
+    Ok((milliseconds.ok_or("a delay must be a number of milliseconds, of up to a day")?
+        * MILLISECOND as f64) as Nanos)
+}
+
+/// An item of `followups`, as `--export` writes it: a message, a list of them, or a `body` that has them.
+fn followup(mut item: Value) -> Result<Followup, String> {
+    const SHAPES: &str = "a followup needs role and content; fix or remove the row";
+    if let Some(Value::Object(body)) = item.get_mut("body").map(Value::take) {
+        let mut body = Object::new(body);
+        let (_, messages) =
+            body.take_as(&["messages"], |field| field.value.as_array().cloned()).ok_or(SHAPES)?;
+        return Ok(Followup {
+            messages,
+            fields: Some(settings::of_body(body.fields)?),
+            pause: None,
+        });
+    }
+    let items = item.as_array().map_or(std::slice::from_ref(&item), Vec::as_slice);
+    let messages: Option<Vec<Value>> = items.iter().map(talk::message).collect();
+    Ok(Followup { messages: messages.ok_or(SHAPES)?, ..Followup::default() })
+}
+
+/// Names as a value for `--field`.
+fn as_flag(names: &[&String]) -> String {
+    names.iter().map(|name| as_path(name)).join(",")
 }

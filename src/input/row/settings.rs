@@ -1,8 +1,10 @@
 //! The fields of a request other than its prompt: tools, limits and sampling.
 
 use super::leftovers::is_long;
-use super::names::Name;
 use super::tools;
+use crate::input::fields::Fields;
+use crate::input::mapping::Role;
+use crate::input::names::Name;
 use crate::input::object::{Field, Object, decoded, whole_number};
 use serde_json::{Map, Value};
 
@@ -65,10 +67,6 @@ const NUMBERS: [&str; 10] = [
 const SWITCHES: [&str; 4] =
     ["ignore_eos", "parallel_tool_calls", "continue_final_message", "add_generation_prompt"];
 
-/// Objects that may hold fields of the request.
-const BUNDLES: [&str; 6] =
-    ["extra", "extrabody", "samplingparams", "generationconfig", "parameters", "params"];
-
 pub type Settings = Map<String, Value>;
 
 /// How far a row's `extra` is trusted.
@@ -88,8 +86,11 @@ pub fn is_setting(field: &Field) -> bool {
     field.is_named(&LIMIT_NAMES) || REQUEST_FIELDS.iter().any(|name| is_spelling_of(name, field))
 }
 
-pub fn take(object: &mut Object, extra: Extra) -> Result<Settings, String> {
-    let passed_on = unbundle(object, extra)?;
+pub fn take(row: &mut Fields, extra: Extra) -> Result<Settings, String> {
+    let passed_on = unbundle(row, extra)?;
+    let given_limit =
+        row.is_given(&Role::OutputTokens).then(|| row.take(&Role::OutputTokens)).flatten();
+    let object = &mut row.rest;
     let mut settings = Settings::new();
     for name in REQUEST_FIELDS {
         let mut found = object.fields.extract_if(.., |field| is_spelling_of(name, field));
@@ -102,7 +103,7 @@ pub fn take(object: &mut Object, extra: Extra) -> Result<Settings, String> {
     {
         settings.insert("tools".into(), tools);
     }
-    if let Some(Field { name, value, .. }) = object.take(&LIMIT_NAMES) {
+    if let Some(Field { name, value, .. }) = given_limit.or_else(|| object.take(&LIMIT_NAMES)) {
         let Some(Ok(tokens @ 1..)) = whole_number(&value).map(u32::try_from) else {
             return Err(format!(
                 "its token limit is {value}; write {name} as a whole number above 0"
@@ -143,14 +144,17 @@ pub fn of_body(fields: Vec<Field>) -> Result<Settings, String> {
 
 /// Moves the known settings out of their bundles, to the front of the row so that they win. Gives
 /// the unknown fields that are meant for the server too.
-fn unbundle(object: &mut Object, extra: Extra) -> Result<Vec<Field>, String> {
+fn unbundle(row: &mut Fields, extra: Extra) -> Result<Vec<Field>, String> {
     let mut known = Vec::new();
     let mut passed_on = Vec::new();
-    for bundle in object.fields.iter_mut().filter(|field| field.is_named(&BUNDLES)) {
+    for mut bundle in row.take_all(&Role::Settings, |_| true) {
         let members = match decoded(&bundle.value) {
             Value::Object(members) => members,
             Value::String(text) if has_python_setting(&text) => return Err(not_json(&bundle.name)),
-            _ => continue,
+            _ => {
+                row.rest.fields.push(bundle);
+                continue;
+            }
         };
         let is_for_server = bundle.plain == "extrabody"
             || (bundle.plain == "extra" && extra == Extra::ForTheServer);
@@ -165,8 +169,9 @@ fn unbundle(object: &mut Object, extra: Extra) -> Result<Vec<Field>, String> {
             }
         }
         bundle.value = left.into();
+        row.rest.fields.push(bundle);
     }
-    object.fields.splice(..0, known);
+    row.rest.fields.splice(..0, known);
     Ok(passed_on)
 }
 

@@ -1,9 +1,10 @@
 //! Messages in the shapes that data sets give them, and the turns that they make.
 
+use super::request::user;
 use super::settings::Settings;
-use super::user;
 use crate::input::account::Remark;
 use crate::input::object::Object;
+use crate::model::time::Nanos;
 use serde_json::{Value, json};
 
 /// What servers read in a message.
@@ -24,11 +25,13 @@ pub struct Turn {
     pub messages: Vec<Value>,
     /// For this turn's request only.
     pub settings: Settings,
+    /// The pause before it, if the file gives one.
+    pub pause: Option<Nanos>,
 }
 
 impl Turn {
     pub fn of(messages: Vec<Value>) -> Self {
-        Self { messages, settings: Settings::new() }
+        Self { messages, ..Self::default() }
     }
 
     pub fn has_user(&self) -> bool {
@@ -38,6 +41,7 @@ impl Turn {
     pub fn append(&mut self, mut other: Turn) {
         self.messages.append(&mut other.messages);
         self.settings.append(&mut other.settings);
+        self.pause = other.pause.or(self.pause);
     }
 }
 

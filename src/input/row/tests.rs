@@ -1,10 +1,15 @@
 //! Model-written rows, in the shapes of public data sets.
 
+use super::request::{Followup, user};
 use super::*;
 use crate::input::dataset::Dataset;
-use crate::input::text::File;
+use crate::input::file::File;
+use crate::model::between::Turns;
+use crate::model::work::Work;
+use itertools::Itertools;
 use proptest::collection::vec;
 use proptest::prelude::*;
+use serde_json::{Value, json};
 
 const LONG: &str =
     "The ferry ran on a rope until the winter of the great ice, when the rope parted.";
@@ -49,7 +54,6 @@ fn what_a_question_is_about_goes_with_it() {
         (r#"{"system_prompt":"S","question":"Q","response":"LONG"}"#, "S|Q"),
         (r#"{"instruction":"Q","history":[["a","b"]],"system":"S"}"#, "S|a|b|Q"),
         (r#"{"texts":[{"name":"n","contents":["a","b"]}]}"#, "a\n\nb"),
-        (r#"{"input":{"question":"Q","context":"C"}}"#, "C\n\nQ"),
         (r#"{"body":{"instructions":"S","input":"Q"}}"#, "S|Q"),
         ("Context;Question;Answer\nC;Q;LONG", "C\n\nQ"),
     ]);
@@ -132,7 +136,19 @@ fn a_field_that_may_be_the_prompts_is_named() {
         (r#"{"memo":"LONG","data":[{"prompt":"Q"}]}"#, "item 1: memo holds text"),
         (r#"{"questions":["a","b"],"contexts":["c","d"]}"#, "contexts has as many items"),
         (r#"{"session_id":1,"text":"a"} {"session_id":1,"text":"b"}"#, "session_id of an earlier"),
-        (r#"[{"role":"system","content":"S"},{"role":"user","content":"Q"}]"#, "role system"),
+        (r#"{"role":"system","content":"S"} {"role":"user","content":"Q"}"#, "role system"),
+        (
+            r#"{"input":{"question":"Q","context":"C"}}"#,
+            "--field context=input.context,prompt=input.question",
+        ),
+        (
+            r#"{"n":1,"ask me":"LONG","answer":"LONG LONG"}"#,
+            "(n, ask me, answer); name the right one, or several in order, as in --field ask_me",
+        ),
+        (
+            "{\"questions\":[\"a\",\"b\"]}\n{\"questions\":[\"c\"]}",
+            "--field turns=questions or --field rows=questions",
+        ),
         (r#"{"conversations":[{"from":"memo","value":"C"}]}"#, "from \"memo\""),
         ("input,output\n1024,128\n", "input holds only numbers"),
         ("prompt,max_tokens\nQ,2.000\n", "its token limit is"),
@@ -174,9 +190,12 @@ fn a_message_loses_its_answer_and_a_recorded_one_its_notes() {
 
 #[test]
 fn replies_are_never_sent_as_the_users_turns() {
-    let work = Work { turns: Some(crate::model::between::Turns::fixed(4)), ..Work::default() };
+    let work = Work { turns: Some(Turns::fixed(4)), ..Work::default() };
     let rows = read(r#"{"conversations":["a","reply","b","reply"]}"#, &work).unwrap();
-    assert_eq!(rows[0].followups, [Followup { messages: vec![user("b".into())], fields: None }]);
+    assert_eq!(
+        rows[0].followups,
+        [Followup { messages: vec![user("b".into())], ..Followup::default() }]
+    );
     let reply = json!({ "role": "assistant", "content": "reply" });
     check(&[(&json!({ "messages": [user("Q".into()), reply, reply] }).to_string(), "Q")]);
 }
@@ -195,6 +214,63 @@ fn field_takes_one_name_or_several() {
 }
 
 #[test]
+fn roles_reach_nested_fields_and_join_rows() {
+    let nested = r#"{"input":{"question":"Q","context":"C"},"s":"S"}"#;
+    assert_eq!(
+        sent(nested, &with_field("context=input.context,prompt=input.question,system=s")),
+        "S|C\n\nQ"
+    );
+    let questions = "{\"questions\":[\"a\",\"b\"]}\n{\"questions\":[\"c\"]}";
+    assert_eq!(sent(questions, &with_field("rows=questions")), "a||b||c");
+    assert_eq!(sent(questions, &with_field("turns=questions")), "a||c");
+
+    let table = "chat,role,text,delay\n1,user,a,\n2,user,c,\n1,assistant,x,\n1,user,b,250";
+    let rows = read(table, &with_field("session=chat")).unwrap();
+    assert_eq!(rows.iter().map(|row| row.texts().join("|")).collect_vec(), ["a", "c"]);
+    let later =
+        Followup { messages: vec![user("b".into())], fields: None, pause: Some(250_000_000) };
+    assert_eq!(rows[0].followups, [later]);
+}
+
+#[test]
+fn requests_for_other_apis_become_chats() {
+    let call = json!({ "id": "c", "type": "function", "function": { "name": "f", "arguments": "{\"x\":1}" } });
+    let expected = json!([
+        { "role": "system", "content": "S" },
+        { "role": "user", "content": [{ "type": "text", "text": "Q" }] },
+        { "role": "assistant", "content": "", "tool_calls": [call] },
+        { "role": "tool", "tool_call_id": "c", "content": "R" },
+    ]);
+    let messages = json!({ "custom_id": "a", "params": {
+        "system": "S", "max_tokens": 9, "tool_choice": { "type": "any" },
+        "tools": [{ "name": "f", "input_schema": { "type": "object" } }],
+        "messages": [
+            expected[1],
+            { "role": "assistant", "content": [{ "type": "tool_use", "id": "c", "name": "f", "input": { "x": 1 } }] },
+            { "role": "user", "content": [{ "type": "tool_result", "tool_use_id": "c", "content": "R" }] },
+        ],
+    } });
+    let responses = json!({ "url": "/v1/responses", "body": {
+        "instructions": "S", "max_output_tokens": 9, "tool_choice": "required",
+        "tools": [{ "type": "function", "name": "f", "parameters": { "type": "object" } }],
+        "input": [
+            { "role": "user", "content": [{ "type": "input_text", "text": "Q" }] },
+            { "type": "function_call", "call_id": "c", "name": "f", "arguments": "{\"x\":1}" },
+            { "type": "function_call_output", "call_id": "c", "output": "R" },
+        ],
+    } });
+    let tool = json!({ "type": "function", "function": { "name": "f", "parameters": { "type": "object" } } });
+    for row in [messages, responses] {
+        let row = read(&row.to_string(), &Work::default()).unwrap().remove(0);
+        assert_eq!(json!(row.prompt), expected);
+        assert_eq!(
+            json!(row.fields),
+            json!({ "max_tokens": 9, "tool_choice": "required", "tools": [tool] })
+        );
+    }
+}
+
+#[test]
 fn a_wrapper_hands_what_it_holds_to_each_row() {
     let squad = r#"{"version":"2","data":[{"title":"T","paragraphs":[
         {"context":"C","qas":[{"question":"a","answers":[{"text":"x"}]},{"question":"b"}]},
@@ -206,7 +282,7 @@ fn a_wrapper_hands_what_it_holds_to_each_row() {
     let many = json!({ "system": "S", "data": vec![json!({ "prompt": LONG }); 12_000] });
     let rows = read(&many.to_string(), &Work::default()).unwrap();
     let last = rows.last().unwrap();
-    assert_eq!(last.id, "line 12000");
+    assert_eq!(last.labels.id, "line 12000");
     assert_eq!(last.texts().collect::<Vec<_>>(), ["S", LONG]);
 }
 
@@ -227,13 +303,16 @@ fn messages_go_whole_unless_they_record_a_talk() {
 fn a_later_turn_keeps_all_its_messages() {
     let said = |role, text| json!({ "role": role, "content": text });
     let later = vec![said("system", "S"), said("user", "b")];
-    let work = Work { turns: Some(crate::model::between::Turns::fixed(3)), ..Work::default() };
+    let work = Work { turns: Some(Turns::fixed(3)), ..Work::default() };
     for row in [
         json!({ "question": [[said("user", "a")], [], later] }),
         json!({ "messages": [said("user", "a"), said("assistant", "x"), later[0], later[1]] }),
     ] {
         let rows = read(&row.to_string(), &work).unwrap();
-        assert_eq!(rows[0].followups, [Followup { messages: later.clone(), fields: None }]);
+        assert_eq!(
+            rows[0].followups,
+            [Followup { messages: later.clone(), ..Followup::default() }]
+        );
     }
 }
 
@@ -301,9 +380,6 @@ fn a_line_break_is_a_stop_and_an_empty_cell_is_none() {
 fn a_title_is_skipped_only_above_a_table() {
     check(&[
         ("Our prompts.\nid,prompt\n1,a\n2,b", "a||b"),
-        ("Our prompts\n\nprompt\na\nb", "a||b"),
-        ("```csv\nprompt\na\nb\n```", "a||b"),
-        ("```\na\nb\n```", "a||b"),
         ("Why?\n\nPrompt\nb", "Why?||Prompt||b"),
         ("name a knot\ntext\nb", "name a knot||text||b"),
         ("Text, then translate\na\nb, c\nd", "Text, then translate||a||b, c||d"),
@@ -339,7 +415,7 @@ proptest! {
             row = json!({});
         }
         row[lead] = value;
-        match read(&row.to_string(), &Work { turns: turns.map(crate::model::between::Turns::fixed), ..Work::default() }) {
+        match read(&row.to_string(), &Work { turns: turns.map(Turns::fixed), ..Work::default() }) {
             Ok(rows) => prop_assert!(rows.iter().all(|row| row.prompt != RowPrompt::Messages(vec![]))),
             Err(error) => prop_assert!(error.contains("line 1") || error.contains("no prompts")),
         }

@@ -3,7 +3,7 @@
 //! Each member that is understood is moved out, and leaves null in its place. What is not, such as
 //! a part with audio or a tool of an unknown type, stays in the JSON for chat to send as it is.
 
-use super::RowPrompt;
+use super::request::RowPrompt;
 use crate::protocol::ask::{
     Call, Content, Format, Message, Options, Part, Prompt, Role, Stop, Tool, ToolChoice,
 };

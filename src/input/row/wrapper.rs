@@ -1,107 +1,115 @@
 //! Rows that are wrapped in an object, such as `{"data": […]}`, or in several, as SQuAD's are.
 //! What a wrapper holds beside its rows, such as a context or a system prompt, goes to each.
 
+use super::lead::LEAD_ROLES;
 use super::leftovers::is_long;
-use super::names::{self, Name};
-use super::{is_prompt_name, settings};
-use crate::input::object::Field;
-use crate::input::rows::plain_name;
-use crate::model::work::Work;
+use super::settings;
+use crate::input::fields::{Fields, Mappings};
+use crate::input::formats::is_usually;
+use crate::input::mapping::{Path, Role};
+use crate::input::names::Name;
+use crate::input::object::{Field, Object};
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
 /// Lists of rows by their names, though the rows may be mere strings.
 const PLURALS: [&str; 2] = ["prompts", "questions"];
 
-/// The key of the rows in a wrapper. None if the object is a row itself.
-pub fn list_key<'a>(object: &'a Map<String, Value>, work: &Work) -> Option<&'a str> {
-    if object.get("qas").is_some_and(Value::is_array) {
-        return Some("qas");
+/// The path to the rows in a wrapper. None if the object is a row itself.
+pub fn list_path(object: &Fields) -> Option<Path> {
+    let is_a_list =
+        |path: &&Path| path.get(&object.rest).is_some_and(|field| field.value.is_array());
+    if let Some(path) = object.paths(&Role::Rows).into_iter().find(is_a_list) {
+        return Some(path.clone());
     }
-    if object.iter().any(|(key, value)| marks_row(key, value, work)) {
-        return None;
+    if let Some(prompt) = object.get(&Role::Prompt).filter(|field| field.value.is_array()) {
+        let are_rows =
+            prompt.is_named(&PLURALS) || (prompt.plain == "inputs" && prompt.value[0].is_object());
+        return are_rows.then(|| Path::new(&prompt.name));
     }
-    let lists = object.iter().filter(|(key, value)| holds_rows(key, value));
-    let (key, _) = lists.exactly_one().ok()?;
-    Some(key)
-}
-
-/// Whether an object with this member is a row itself.
-fn marks_row(key: &str, value: &Value, work: &Work) -> bool {
-    let plain = plain_name(key);
-    let may_hold_rows = PLURALS.contains(&key)
-        || (names::RARE_LEAD.contains(&plain.as_str()) && value[0].is_object() && key != "texts");
-    let is_prompt = is_prompt_name(&plain, work) && !(may_hold_rows && value.is_array());
-    is_prompt || key == "body" || key == "role"
-}
-
-fn holds_rows(key: &str, value: &Value) -> bool {
-    let Some(items) = value.as_array().filter(|items| !items.is_empty()) else { return false };
-    let are_tools = ["tools", "function", "functions"].contains(&key);
-    PLURALS.contains(&key) || (!are_tools && items.iter().all(Value::is_object))
-}
-
-/// Passes on the rows in a wrapper, or else the value itself.
-pub fn unwrap(
-    value: Value,
-    work: &Work,
-    each: &mut dyn FnMut(Value) -> Result<(), String>,
-) -> Result<(), String> {
-    let Value::Object(mut wrapper) = value else { return each(value) };
-    let Some(key) = list_key(&wrapper, work).map(str::to_owned) else {
-        return each(wrapper.into());
+    let has_a_prompt =
+        LEAD_ROLES.iter().chain([&Role::Body]).any(|role| object.name_of(role).is_some());
+    let holds_rows = |field: &&Field| {
+        let are_objects = field
+            .value
+            .as_array()
+            .is_some_and(|items| !items.is_empty() && items.iter().all(Value::is_object));
+        are_objects && !field.is_named(&["tools", "function", "functions"])
     };
-    let Some(Value::Array(items)) = wrapper.shift_remove(&key) else { return Ok(()) };
-    let shared = shared(wrapper, &key, items.len(), work)?;
+    let list = object.rest.fields.iter().filter(holds_rows).exactly_one().ok()?;
+    (!has_a_prompt && !object.rest.has("role")).then(|| Path::new(&list.name))
+}
+
+/// One of several rows that has a list of questions may be a conversation just as well.
+pub fn refuse_questions(object: &Fields, list: &Path) -> Result<(), String> {
+    let are_texts = list.get(&object.rest).is_some_and(|field| field.value[1].is_string());
+    if list.whole != "questions"
+        || !are_texts
+        || object.is_given(&Role::Rows)
+        || object.has_a_given_prompt()
+    {
+        return Ok(());
+    }
+    let name = &list.text;
+    Err(format!(
+        "{name} may be the turns of one conversation, or separate prompts; choose with --field turns={name} or --field rows={name}"
+    ))
+}
+
+/// Passes on the rows of a wrapper, which are at this path.
+pub fn unwrap(
+    mut wrapper: Fields,
+    list: &Path,
+    mappings: &Mappings,
+    each: &mut dyn FnMut(Fields) -> Result<(), String>,
+) -> Result<(), String> {
+    let Some(Field { name, value: Value::Array(items), plain }) = list.take(&mut wrapper.rest)
+    else {
+        return Ok(());
+    };
+    let shared = shared(wrapper, &name, items.len())?;
     for item in items {
-        let mut row = match item {
-            Value::Object(row) => row,
-            prompt if PLURALS.contains(&key.as_str()) => Map::from_iter([(key.clone(), prompt)]),
-            other => return each(other),
-        };
-        let is_leaf = !row.contains_key("qas") && list_key(&row, work).is_none();
-        for Field { name, value, .. } in &shared {
-            row.entry(name).or_insert_with(|| value.clone());
-        }
-        // What a row was handed does not make it a wrapper.
-        if is_leaf {
-            each(row.into())?;
-        } else {
-            unwrap(row.into(), work, each)?;
+        let row = mappings.fields(Object::new(match item {
+            Value::Object(members) => members,
+            prompt => Map::from_iter([(
+                if PLURALS.contains(&plain.as_str()) { name.clone() } else { "prompt".into() },
+                prompt,
+            )]),
+        }));
+        // What a row is handed does not make it a wrapper.
+        let inner = list_path(&row);
+        let mut row = row.rest;
+        let handed = shared.iter().filter(|field| !row.has(&field.plain)).cloned().collect_vec();
+        row.fields.extend(handed);
+        match inner {
+            Some(inner) => unwrap(mappings.fields(row), &inner, mappings, each)?,
+            None => each(mappings.fields(row))?,
         }
     }
     Ok(())
 }
 
 /// The fields of a wrapper that go to each of its rows.
-fn shared(
-    wrapper: Map<String, Value>,
-    key: &str,
-    rows: usize,
-    work: &Work,
-) -> Result<Vec<Field>, String> {
+fn shared(mut wrapper: Fields, list: &str, rows: usize) -> Result<Vec<Field>, String> {
     let mut shared = Vec::new();
-    for (name, value) in wrapper {
-        let field = Field::new(name, value);
-        if settings::is_setting(&field) || field.plain == "function" {
-            shared.push(field);
-            continue;
-        }
+    for field in std::mem::take(&mut wrapper.rest.fields) {
         let name = Name::new(&field.name);
-        if name.means_answer() || field.is_named(&names::ID) {
+        let is_a_setting = settings::is_setting(&field) || field.plain == "function";
+        if !is_a_setting && (name.means_answer() || is_usually(&Role::Id, &field.plain)) {
             continue;
         }
-        let is_column = rows > 1 && field.value.as_array().is_some_and(|list| list.len() == rows);
-        let matters = match work.field() {
-            Some(_) => is_prompt_name(&field.plain, work),
-            None => name.means_prompt() || is_long(&field.value),
+        let is_column = rows > 1 && field.value.as_array().is_some_and(|items| items.len() == rows);
+        let matters = if wrapper.has_a_given_prompt() {
+            wrapper.paths(&Role::Prompt).iter().any(|path| path.starts_at(&field.plain))
+        } else {
+            name.means_prompt() || is_long(&field.value)
         };
-        if !is_column {
+        if is_a_setting || !is_column {
             shared.push(field);
         } else if matters {
             return Err(format!(
-                "{} has as many items as {key}, and may go with them one by one or all together; \
-                 write a row for each prompt, or leave it out with --field {key}",
+                "{} has as many items as {list}, and may go with them one by one or all together; \
+                 write a row for each prompt, or leave it out with --field {list}",
                 field.name
             ));
         }

@@ -1,24 +1,18 @@
 //! MLPerf's agentic format: a row for each message, with its text. Each of the user's, and each of
 //! tools' results, is a request.
 
-use super::{Collection, Format, time};
-use crate::input::object::label;
-use crate::input::rows::Rows;
-use crate::input::text::File;
+use super::collection::{Collection, Reader, Transcript, optional, time};
+use crate::input::file::File;
+use crate::input::object::{Object, decoded, label, whole_number};
 use crate::model::outline::{Outline, Shares};
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
-pub const FORMAT: Format = Format { name: "MLPerf's", marks: &["conversationid", "role"], read };
-
-/// A conversation's text, in chat's format.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Transcript {
-    pub tools: Value,
-    /// What each request adds to the one before: the recorded reply, and what followed it.
-    pub turns: Vec<Vec<Value>>,
+#[derive(Default)]
+pub struct Conversations {
+    names: HashSet<String>,
+    current: Option<Conversation>,
 }
 
 struct Conversation {
@@ -30,24 +24,33 @@ struct Conversation {
     latest_turn: Option<u64>,
 }
 
-fn read(file: &File, rows: Rows, sessions: &mut Collection) -> Result<()> {
-    let mut names = HashSet::new();
-    let mut current: Option<Conversation> = None;
-    for row in rows {
-        let (line, row) = row?;
-        let name = row.get("conversation_id").map(label);
-        let name = name.ok_or_else(|| file.error_at(line, "it has no conversation_id; mend it"))?;
-        if let Some(ended) = current.take_if(|conversation| conversation.name != name) {
+impl Reader for Conversations {
+    fn add(
+        &mut self,
+        file: &File,
+        line: u64,
+        row: Object,
+        sessions: &mut Collection,
+    ) -> Result<()> {
+        let name = row.get(&["conversationid"]).map(|id| label(&id.value));
+        let name =
+            name.ok_or_else(|| file.error_at(line, "it has no conversation_id; fill that in"))?;
+        if let Some(ended) = self.current.take_if(|conversation| conversation.name != name) {
             ended.add_to(sessions)?;
         }
-        if current.is_none() && !names.insert(name.clone()) {
-            let problem = "this conversation began earlier; sort by conversation_id, then by turn";
-            return Err(file.error_at(line, problem));
+        if self.current.is_none() && !self.names.insert(name.clone()) {
+            return Err(file.error_at(
+                line,
+                "this conversation began earlier; sort by conversation_id, then by turn",
+            ));
         }
-        let conversation = current.get_or_insert_with(|| Conversation::new(name));
-        conversation.add(&row).map_err(|problem| file.error_at(line, problem))?;
+        let conversation = self.current.get_or_insert_with(|| Conversation::new(name));
+        conversation.add(&row).map_err(|problem| file.error_at(line, problem))
     }
-    current.map_or(Ok(()), |last| last.add_to(sessions))
+
+    fn finish(&mut self, sessions: &mut Collection) -> Result<()> {
+        self.current.take().map_or(Ok(()), |last| last.add_to(sessions))
+    }
 }
 
 impl Conversation {
@@ -65,8 +68,8 @@ impl Conversation {
         sessions.add(self.name, self.outline, Some(&self.transcript))
     }
 
-    fn add(&mut self, row: &Value) -> Result<(), String> {
-        if let Some(turn) = row["turn"].as_u64()
+    fn add(&mut self, row: &Object) -> Result<(), String> {
+        if let Some(turn) = optional(row, "turn", "a whole number", whole_number)?
             && self.latest_turn.replace(turn) >= Some(turn)
         {
             return Err(
@@ -75,22 +78,30 @@ impl Conversation {
         }
         let is_first = self.transcript.turns.is_empty();
         if is_first && self.unsent.is_empty() {
-            self.transcript.tools = row["tools"].clone();
-            if let Some(system) = row["system"].as_str() {
+            self.transcript.tools = decoded(row.value("tools"));
+            if let Some(system) = row.value("system").as_str() {
                 self.unsent.push(json!({ "role": "system", "content": system }));
             }
         }
-        match row["role"].as_str() {
+        match row.value("role").as_str() {
             Some("assistant") => {
                 self.unsent.push(reply(row));
                 return Ok(());
             }
-            Some("user") if row["content"].is_null() => return Err("it has no content".into()),
-            Some("user") => self.unsent.push(json!({ "role": "user", "content": row["content"] })),
+            Some("user") if row.value("content").is_null() => {
+                return Err("it has no content".into());
+            }
+            Some("user") => {
+                self.unsent.push(json!({ "role": "user", "content": row.value("content") }))
+            }
             Some("tool") => self.unsent.extend(results(row)?),
             _ => return Err("its role must be user, assistant or tool".into()),
         }
         let shares = if is_first { Shares::Nothing } else { Shares::Previous };
+        let limit =
+            |value: &Value| whole_number(value)?.try_into().ok().filter(|&tokens| tokens > 0);
+        let limit = optional(row, "max_new_tokens", "a whole number above 0", limit)?;
+        self.transcript.limits.extend(limit.map(|tokens| (self.outline.calls.len(), tokens)));
         self.outline.push(time(row, "delay_seconds")?.unwrap_or(0), None, None, shares);
         self.transcript.turns.push(std::mem::take(&mut self.unsent));
         Ok(())
@@ -98,18 +109,23 @@ impl Conversation {
 }
 
 /// Some chat templates fail on a message with no content, even if it has calls.
-fn reply(row: &Value) -> Value {
+fn reply(row: &Object) -> Value {
     let mut message = json!({ "role": "assistant", "content": "" });
     for name in ["content", "reasoning_content", "tool_calls"] {
-        if !row[name].is_null() {
-            message[name] = row[name].clone();
+        if !row.value(name).is_null() {
+            message[name] = if name == "tool_calls" {
+                decoded(row.value(name))
+            } else {
+                row.value(name).clone()
+            };
         }
     }
     message
 }
 
-fn results(row: &Value) -> Result<Vec<Value>, String> {
-    let results = row["tool_results"].as_array().filter(|results| !results.is_empty());
+fn results(row: &Object) -> Result<Vec<Value>, String> {
+    let results = decoded(row.value("tool_results"));
+    let results = results.as_array().filter(|results| !results.is_empty());
     let results = results.ok_or("tool_results must be a list of {tool_call_id, content}")?;
     let message = |result: &Value| json!({ "role": "tool", "tool_call_id": result["tool_call_id"], "content": result["content"] });
     Ok(results.iter().map(message).collect())

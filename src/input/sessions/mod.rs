@@ -1,97 +1,100 @@
 //! Traces of agents: Weka's, MLPerf's and TraceLab's. A file is read once, a row at a time. Only each
 //! session's outline is held, and any text goes to a temporary file.
 
+mod collection;
 mod mlperf;
 #[cfg(test)]
 mod tests;
 mod tracelab;
 mod weka;
 
-use super::object::{Object, whole_number};
-use super::rows::{self, Rows, Wanted};
-use super::text::File;
+use super::fields::Mappings;
+use super::file::File;
+use super::formats::{Format, Layout, TRACES};
+use super::object::Object;
+use super::rows::{self, Wanted};
+use super::spool::{Spool, SpoolWriter};
 use crate::error::usage;
-use crate::model::length::MOST_TOKENS;
-use crate::model::outline::{Outline, Step};
+use crate::model::outline::Step;
 use crate::model::text::count;
-use crate::model::time::{Nanos, SECOND};
 use crate::model::work::Work;
-use anyhow::{Context, Result};
+use anyhow::Result;
+use collection::{Collection, Reader};
+pub use collection::{Recorded, Transcript};
 use encoding_rs::Encoding;
-pub use mlperf::Transcript;
 use serde_json::Value;
-use std::io::{Seek, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use xxhash_rust::xxh3::Xxh3;
 
-const FORMATS: [&Format; 3] = [&weka::FORMAT, &mlperf::FORMAT, &tracelab::FORMAT];
-
-/// No time in a session is this many seconds, so one that is must be in another unit.
-const LONGEST_SECONDS: f64 = 365.0 * 86_400.0;
-
-struct Format {
-    name: &'static str,
-    /// The plain names of fields that each of its rows has.
-    marks: &'static [&'static str],
-    /// Passes each of a file's sessions to the collection.
-    read: fn(&File, Rows, &mut Collection) -> Result<()>,
-}
-
-pub struct Recorded {
-    /// The trace's own id for it.
-    pub name: String,
-    pub outline: Outline,
-    /// Where its transcript is among the others, if it has one.
-    text: Option<Range<u64>>,
-}
+const WANTED: Wanted = Wanted {
+    is_column: &|name| ["sessionid", "conversationid"].contains(&name),
+    needs_names: true,
+};
 
 pub struct Sessions {
     pub all: Vec<Recorded>,
     pub fingerprint: u64,
-    transcripts: Option<std::fs::File>,
-}
-
-/// The sessions so far.
-#[derive(Default)]
-struct Collection {
-    all: Vec<Recorded>,
-    hash: Xxh3,
-    transcripts: Option<std::fs::File>,
+    transcripts: Option<Spool>,
 }
 
 /// Whether a trace is one of these, going by its first row. A pipe cannot be looked into.
 pub fn is_at(path: &Path, encoding: Option<&'static Encoding>) -> bool {
     let look = || {
         let file = File::new("--trace", path.to_owned(), encoding, &mut Vec::new()).ok()?;
-        let (_, first) = rows_of(&file, &mut Vec::new()).ok()?.next()?.ok()?;
-        Format::of(&first)
+        let first = rows::first(&file, &WANTED)?;
+        Some(is_metadata(&first) || format_of(&first).is_some())
     };
-    path.is_dir() || (path.is_file() && look().is_some())
+    path.is_dir() || (path.is_file() && look() == Some(true))
 }
 
-pub(super) fn is_row(row: &Object) -> bool {
-    FORMATS.iter().any(|format| format.fits(row))
+fn format_of(row: &Value) -> Option<(&'static Format, Box<dyn Reader>)> {
+    let format = Mappings::new(None, TRACES).ok()?.fields(Object::of(row)?).format();
+    Some(match format.sessions? {
+        Layout::Weka => (format, Box::new(weka::Sessions)),
+        Layout::Mlperf => (format, Box::new(mlperf::Conversations::default())),
+        Layout::TraceLab => (format, Box::new(tracelab::Rounds::default())),
+    })
 }
 
-fn rows_of<'a>(file: &'a File, notes: &mut Vec<String>) -> Result<Rows<'a>> {
-    rows::read(
-        file,
-        &Wanted { is_column: &|_| false, is_named: true, is_wrapper: &|_| false },
-        notes,
-    )
+/// MLPerf's files may have a row that describes the data set.
+fn is_metadata(row: &Value) -> bool {
+    row["_type"] == "dataset_metadata"
 }
 
-impl Format {
-    fn of(row: &Value) -> Option<&'static Self> {
-        let row = Object::new(row.as_object()?.clone());
-        FORMATS.into_iter().find(|format| format.fits(&row))
-    }
-
-    fn fits(&self, row: &Object) -> bool {
-        self.marks.iter().all(|mark| row.has(mark))
-    }
+/// Adds a file's sessions. `format` is that of the files before it.
+fn read_file(
+    file: &File,
+    format: &mut Option<&'static Format>,
+    sessions: &mut Collection,
+    notes: &mut Vec<String>,
+) -> Result<()> {
+    let mut reader: Option<Box<dyn Reader>> = None;
+    rows::read(file, &WANTED, notes, &mut |place, row| {
+        if is_metadata(&row) {
+            return Ok(());
+        }
+        let unknown = || {
+            file.error_at(
+                place.line,
+                "it is not a row of Weka's, MLPerf's or TraceLab's; remove it",
+            )
+        };
+        let reader = match &mut reader {
+            Some(reader) => reader,
+            none => {
+                let (own, reader) = format_of(&row).ok_or_else(unknown)?;
+                let earlier = format.get_or_insert(own).name;
+                if earlier != own.name {
+                    return Err(
+                        file.error(format!("those before it are {earlier}'s; keep one format"))
+                    );
+                }
+                none.insert(reader)
+            }
+        };
+        let Value::Object(members) = row else { return Err(unknown()) };
+        reader.add(file, place.line, Object::new(members), sessions)
+    })?;
+    reader.ok_or_else(|| file.error("it holds no rows"))?.finish(sessions)
 }
 
 impl Sessions {
@@ -106,23 +109,17 @@ impl Sessions {
         let mut format_of_all: Option<&Format> = None;
         for path in files_at(path)? {
             let file = File::new("--trace", path, encoding, notes)?;
-            let mut rows = rows_of(&file, notes)?;
-            let (line, first) = rows.next().ok_or_else(|| file.error("it holds no rows"))??;
-            let format = Format::of(&first).ok_or_else(|| {
-                file.error_at(line, "it is not a row of Weka's, MLPerf's or TraceLab's; remove it")
-            })?;
-            let earlier = format_of_all.get_or_insert(format).name;
-            if earlier != format.name {
-                return Err(file.error(format!("those before it are {earlier}; keep one format")));
-            }
-            let rows = Box::new(std::iter::once(Ok((line, first))).chain(rows));
-            (format.read)(&file, rows, &mut collection)?;
+            read_file(&file, &mut format_of_all, &mut collection, notes)?;
         }
         let Collection { all, hash, transcripts } = collection;
         let Some(format) = format_of_all.filter(|_| !all.is_empty()) else {
             return Err(usage!("--trace {}: it holds no session with a request", path.display()));
         };
-        let sessions = Self { all, fingerprint: hash.digest(), transcripts };
+        let sessions = Self {
+            all,
+            fingerprint: hash.digest(),
+            transcripts: transcripts.map(SpoolWriter::finish).transpose()?,
+        };
         if work.output_tokens.is_some() && !sessions.has_text() {
             return Err(usage!("this trace has its own lengths; drop --output-tokens"));
         }
@@ -140,9 +137,7 @@ impl Sessions {
         let Some((file, place)) = self.transcripts.as_ref().zip(session.text.as_ref()) else {
             return Ok(None);
         };
-        let mut bytes = vec![0; (place.end - place.start) as usize];
-        file.read_exact_at(&mut bytes, place.start).context("cannot read a temporary file")?;
-        Ok(Some(serde_json::from_slice(&bytes)?))
+        Ok(Some(serde_json::from_slice(&file.read(place)?)?))
     }
 
     fn summary(&self, format: &Format, work: &Work) -> String {
@@ -150,7 +145,7 @@ impl Sessions {
         let requests: usize = outlines().map(|outline| outline.calls.len()).sum();
         let sub_agents: usize = outlines().map(|outline| outline.chains.len() - 1).sum();
         let mut summary = format!(
-            "{} format; sessions: {}, sub-agents: {}, requests: {}.",
+            "{}'s format; sessions: {}, sub-agents: {}, requests: {}.",
             format.name,
             count(self.all.len() as u64),
             count(sub_agents as u64),
@@ -185,49 +180,4 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
     }
     files.sort();
     Ok(files)
-}
-
-impl Collection {
-    /// One with no calls is left out.
-    fn add(&mut self, name: String, outline: Outline, text: Option<&Transcript>) -> Result<()> {
-        if outline.calls.is_empty() {
-            return Ok(());
-        }
-        self.hash.update(format!("{outline:?}").as_bytes());
-        let text = text.map(|text| self.set_aside(text)).transpose();
-        let text = text.context("cannot keep the trace's text in a temporary file; set TMPDIR")?;
-        self.all.push(Recorded { name, outline, text });
-        Ok(())
-    }
-
-    fn set_aside(&mut self, text: &Transcript) -> Result<Range<u64>> {
-        let bytes = serde_json::to_vec(text)?;
-        self.hash.update(&bytes);
-        let file = match &mut self.transcripts {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile()?),
-        };
-        let start = file.stream_position()?;
-        file.write_all(&bytes)?;
-        Ok(start..start + bytes.len() as u64)
-    }
-}
-
-fn tokens(row: &Value, name: &str) -> Result<u32, String> {
-    match whole_number(&row[name]) {
-        Some(tokens) if tokens <= MOST_TOKENS.into() => Ok(tokens as u32),
-        _ => Err(format!("{name} must be a whole number of tokens, up to {MOST_TOKENS}")),
-    }
-}
-
-/// A field in seconds, if the row has it.
-fn time(row: &Value, name: &str) -> Result<Option<Nanos>, String> {
-    match (&row[name], row[name].as_f64()) {
-        (Value::Null, _) => Ok(None),
-        // Clocks that disagree leave times a little below 0.
-        (_, Some(seconds)) if seconds < LONGEST_SECONDS => {
-            Ok(Some((seconds.max(0.0) * SECOND as f64).round() as Nanos))
-        }
-        _ => Err(format!("{name} must be a number of seconds, of less than a year")),
-    }
 }

@@ -1,6 +1,7 @@
 use super::*;
-use crate::model::outline::Shares;
 use crate::model::outline::Step::{Call, Join, Launch, Pause};
+use crate::model::outline::{Outline, Shares};
+use crate::model::time::SECOND;
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -76,6 +77,49 @@ fn tracelabs_rounds_are_sorted_into_sessions_and_share_what_the_vendor_found() {
     assert_eq!(first.chains, [[Call(0), pause(5), Call(1)]]);
     assert_eq!(first.calls[0].shares, Shares::Nothing);
     assert_eq!(first.calls[1].shares, Shares::Start { call: 0, tokens: 500 });
+}
+
+#[test]
+fn tracelabs_numbers_and_times_are_read_however_they_are_written_and_rounds_are_not_merged() {
+    let round = |project: &str, index: Value, events: Value| {
+        json!({
+            "project": project, "Session_ID": "s", "round_index": index, "input_tokens_total": "90",
+            "prefix_tokens": 0.0, "output_tokens": 9, "timing_events": events,
+        })
+    };
+    let ended = json!([{ "event_type": "text", "timestamp": 1_780_000_000 }]);
+    let started =
+        json!([{ "event_type": "tool_result", "timestamp": 1_780_000_004_000u64 }]).to_string();
+    let rows = [
+        round("p", json!("10"), started.into()),
+        round("p", json!(9.0), ended),
+        round("q", json!(9), json!([])),
+    ];
+    let sessions = read(&rows).unwrap().all;
+    assert_eq!(sessions[0].outline.chains, [[Call(0), pause(4), Call(1)]]);
+    assert_eq!(sessions.len(), 2);
+    assert!(
+        refusal(&[rows[0].clone(), rows[0].clone()])
+            .contains("line 2: its session has a round 10 already")
+    );
+    let relative = round("p", json!(0), json!([{ "timestamp": 12 }]));
+    assert!(refusal(&[relative]).contains("line 1: timestamp must be a Unix time"));
+}
+
+#[test]
+fn mlperfs_metadata_is_skipped_and_its_delays_limits_and_order_are_read_in_any_spelling() {
+    let user = |turn: Value| json!({ "conversation_id": 1, "turn": turn, "role": "user", "content": "Hi", "Delay_Seconds": "2", "max_new_tokens": 7.0 });
+    let sessions =
+        read(&[json!({ "_type": "dataset_metadata" }), user(json!(1.0)), user(json!("3"))])
+            .unwrap();
+    assert_eq!(sessions.all[0].outline.chains, [[Call(0), pause(2), Call(1)]]);
+    assert_eq!(
+        sessions.transcript(&sessions.all[0]).unwrap().unwrap().limits,
+        [(0, 7), (1, 7)].into()
+    );
+    assert!(
+        refusal(&[user(json!("3")), user(json!(1.0))]).contains("line 2: its turn is not after")
+    );
 }
 
 #[test]

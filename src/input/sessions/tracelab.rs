@@ -1,69 +1,96 @@
 //! TraceLab's format: a row for each call, with its lengths, what the vendor had cached, and events.
 
-use super::{Collection, Format, tokens};
-use crate::input::object::label;
-use crate::input::rows::Rows;
-use crate::input::text::File;
+use super::collection::{Collection, Reader, optional, tokens};
+use crate::input::file::File;
+use crate::input::object::{Object, decoded, label, number, whole_number};
+use crate::input::time::{date, unix_unit};
 use crate::model::outline::{Outline, Shares};
 use crate::model::time::Nanos;
 use anyhow::Result;
 use indexmap::IndexMap;
-use jiff::Timestamp;
 use serde_json::Value;
-
-pub const FORMAT: Format =
-    Format { name: "TraceLab's", marks: &["sessionid", "roundindex", "inputtokenstotal"], read };
+use std::collections::BTreeMap;
 
 /// A call is sent at about the last of these events, and ends at the last of any other.
 const INPUT_EVENTS: [&str; 2] = ["user_message", "tool_result"];
 
+/// The rounds of each project's sessions, by their index. A session's rows need not be together, or in order.
+#[derive(Default)]
+pub struct Rounds(IndexMap<[String; 2], BTreeMap<u64, Round>>);
+
 struct Round {
-    index: u64,
     input: u32,
     cached: u32,
     output: u32,
-    start: Option<Timestamp>,
-    end: Option<Timestamp>,
+    /// In nanoseconds.
+    start: Option<i128>,
+    end: Option<i128>,
 }
 
-fn read(file: &File, rows: Rows, sessions: &mut Collection) -> Result<()> {
-    // A session's rows need not be together, or in order.
-    let mut by_session: IndexMap<String, Vec<Round>> = IndexMap::new();
-    for row in rows {
-        let (line, row) = row?;
-        let round = Round::new(&row).map_err(|problem| file.error_at(line, problem))?;
-        by_session.entry(label(&row["session_id"])).or_default().push(round);
+impl Reader for Rounds {
+    fn add(&mut self, file: &File, line: u64, row: Object, _: &mut Collection) -> Result<()> {
+        self.add_round(&row).map_err(|problem| file.error_at(line, problem))
     }
-    for (name, mut rounds) in by_session {
-        rounds.sort_by_key(|round| round.index);
-        sessions.add(name, outline(&rounds), None)?;
+
+    fn finish(&mut self, sessions: &mut Collection) -> Result<()> {
+        for ([_, name], rounds) in std::mem::take(&mut self.0) {
+            sessions.add(name, outline(&Vec::from_iter(rounds.into_values())), None)?;
+        }
+        Ok(())
     }
-    Ok(())
+}
+
+impl Rounds {
+    fn add_round(&mut self, row: &Object) -> Result<(), String> {
+        if row.value("session_id").is_null() {
+            return Err("it has no session_id; fix or remove it".into());
+        }
+        let index =
+            whole_number(row.value("round_index")).ok_or("round_index must be a whole number")?;
+        let session =
+            self.0.entry(["project", "session_id"].map(|name| label(row.value(name)))).or_default();
+        match session.insert(index, Round::new(row)?) {
+            Some(_) => {
+                Err(format!("its session has a round {index} already; remove the repeated row"))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 impl Round {
-    fn new(row: &Value) -> Result<Self, String> {
-        if row["session_id"].is_null() {
-            return Err("it has no session_id; mend or remove it".into());
-        }
+    fn new(row: &Object) -> Result<Self, String> {
         let mut round = Self {
-            index: row["round_index"].as_u64().ok_or("round_index must be a whole number")?,
             input: tokens(row, "input_tokens_total")?,
             cached: tokens(row, "prefix_tokens")?,
             output: tokens(row, "output_tokens")?,
             start: None,
             end: None,
         };
-        for event in row["timing_events"].as_array().into_iter().flatten() {
-            let Some(stamp) = event["timestamp"].as_str() else { continue };
-            let at = stamp.parse().map_err(|_| {
-                format!("{stamp} is not a time such as 2026-06-01T05:40:31.696Z; mend it")
-            })?;
-            let is_input = INPUT_EVENTS.iter().any(|&kind| event["event_type"] == kind);
+        let objects = |list: &Value| {
+            decoded(list).as_array()?.iter().map(Object::of).collect::<Option<Vec<_>>>()
+        };
+        for event in
+            optional(row, "timing_events", "a JSON list of events", objects)?.into_iter().flatten()
+        {
+            let at = optional(
+                &event,
+                "timestamp",
+                "a Unix time, or a date such as 2026-06-01T05:40:31.696Z",
+                instant,
+            )?;
+            let is_input = INPUT_EVENTS.iter().any(|&kind| event.value("event_type") == kind);
             let latest = if is_input { &mut round.start } else { &mut round.end };
-            *latest = (*latest).max(Some(at));
+            *latest = (*latest).max(at);
         }
         Ok(round)
+    }
+}
+
+fn instant(value: &Value) -> Option<i128> {
+    match number(value) {
+        Some(number) => unix_unit(number)?.nanos(number),
+        None => date(value.as_str()?),
     }
 }
 
@@ -77,7 +104,7 @@ fn outline(rounds: &[Round]) -> Outline {
         if let Some(call) = number.checked_sub(1) {
             let before = &rounds[call];
             if let Some((end, start)) = before.end.zip(round.start) {
-                pause = Nanos::try_from(end.duration_until(start).as_nanos()).unwrap_or(0);
+                pause = Nanos::try_from(start - end).unwrap_or(0);
             }
             if let tokens @ 1.. = round.cached.min(before.input).min(round.input) {
                 shares = Shares::Start { call, tokens };

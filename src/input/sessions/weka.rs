@@ -1,18 +1,14 @@
 //! Weka's format: an object for each session, with the lengths of its requests, an id for each block
 //! of their prompts, and any sub-agents among them.
 
-use super::{Collection, Format, time, tokens};
-use crate::input::object::label;
-use crate::input::rows::Rows;
-use crate::input::text::File;
+use super::collection::{Collection, Reader, optional, time, tokens};
+use crate::input::file::File;
+use crate::input::object::{Object, block_ids, decoded, label, number};
 use crate::model::outline::{Call, Outline, Shares, Step};
 use crate::model::time::{MILLISECOND, Nanos, SECOND};
 use anyhow::Result;
 use itertools::Itertools;
-use serde_json::Value;
 use std::collections::HashMap;
-
-pub const FORMAT: Format = Format { name: "Weka's", marks: &["requests"], read };
 
 const USUAL_BLOCK: u32 = 64;
 
@@ -45,25 +41,45 @@ struct Reading {
     chains: Vec<Vec<Step>>,
 }
 
-fn read(file: &File, rows: Rows, sessions: &mut Collection) -> Result<()> {
-    for row in rows {
-        let (line, row) = row?;
-        let name = row.get("id").map_or_else(|| format!("line {line}"), label);
+/// Each row is a whole session.
+pub struct Sessions;
+
+impl Reader for Sessions {
+    fn add(
+        &mut self,
+        file: &File,
+        line: u64,
+        row: Object,
+        sessions: &mut Collection,
+    ) -> Result<()> {
+        let name = row.get(&["id"]).map_or_else(|| format!("line {line}"), |id| label(&id.value));
         let outline = outline(&row)
             .map_err(|problem| file.error_at(line, format!("in this session, {problem}")))?;
-        sessions.add(name, outline, None)?;
+        sessions.add(name, outline, None)
     }
-    Ok(())
+
+    fn finish(&mut self, _: &mut Collection) -> Result<()> {
+        Ok(())
+    }
 }
 
-fn outline(session: &Value) -> Result<Outline, String> {
-    if session["hash_id_scope"].as_str().is_some_and(|scope| scope != "local") {
+fn requests(agent: &Object) -> Result<Vec<Object>, String> {
+    let items = decoded(agent.value("requests"));
+    let items = items.as_array().and_then(|items| items.iter().map(Object::of).collect());
+    items.ok_or_else(|| "requests must be a list of objects".to_owned())
+}
+
+fn outline(session: &Object) -> Result<Outline, String> {
+    if session.value("hash_id_scope").as_str().is_some_and(|scope| scope != "local") {
         return Err("hash_id_scope is not local, and ids that sessions share cannot be replayed; \
                     set it to local to replay each by itself"
             .into());
     }
-    let block_size =
-        if session["block_size"].is_null() { USUAL_BLOCK } else { tokens(session, "block_size")? };
+    let block_size = if session.value("block_size").is_null() {
+        USUAL_BLOCK
+    } else {
+        tokens(session, "block_size")?
+    };
     if block_size == 0 {
         return Err("block_size must be above 0".into());
     }
@@ -74,15 +90,15 @@ fn outline(session: &Value) -> Result<Outline, String> {
 
 impl Reading {
     /// Its requests' times count from `origin`, and it began at `start`. Returns when it ended.
-    fn add_agent(&mut self, agent: &Value, origin: Nanos, start: Nanos) -> Result<Nanos, String> {
+    fn add_agent(&mut self, agent: &Object, origin: Nanos, start: Nanos) -> Result<Nanos, String> {
         let chain = self.chains.len();
         self.chains.push(Vec::new());
-        let items = agent["requests"].as_array().ok_or("requests must be a list")?;
+        let items = requests(agent)?;
         let mut own: Vec<usize> = Vec::new();
         let mut sub_agents = Vec::new();
         for (item, number) in items.iter().zip(1..) {
             let in_item = |problem| format!("item {number} of requests: {problem}");
-            if item["type"] == "subagent" {
+            if item.value("type") == "subagent" {
                 sub_agents.push(self.add_sub_agent(item, origin).map_err(in_item)?);
                 continue;
             }
@@ -99,7 +115,7 @@ impl Reading {
     }
 
     /// Checks the order of two requests. The next one's `think_time` stands in for a missing `api_time`.
-    fn end_before(&mut self, before: usize, next: &Value, start: Nanos) -> Result<(), String> {
+    fn end_before(&mut self, before: usize, next: &Object, start: Nanos) -> Result<(), String> {
         let before = &mut self.requests[before];
         if start + ROUNDING < before.start {
             return Err("its t is earlier than that of the one before; sort them by t".into());
@@ -114,16 +130,15 @@ impl Reading {
 
     fn request(
         &self,
-        item: &Value,
+        item: &Object,
         chain: usize,
         turn: u32,
         origin: Nanos,
     ) -> Result<Request, String> {
         let start = origin + time(item, "t")?.ok_or("it has no t")?;
         let input = tokens(item, "in")?;
-        let id = |id: &Value| id.as_u64().or(id.as_i64().map(i64::cast_unsigned));
-        let blocks = item["hash_ids"].as_array().and_then(|ids| ids.iter().map(id).collect());
-        let blocks: Vec<u64> = blocks.ok_or("hash_ids must be a list of whole numbers")?;
+        let blocks =
+            block_ids(item.value("hash_ids")).ok_or("hash_ids must be a list of whole numbers")?;
         if blocks.len() > input.div_ceil(self.block_size) as usize {
             return Err(format!(
                 "it has too many hash_ids for {input} tokens in blocks of {}; check block_size",
@@ -136,11 +151,12 @@ impl Reading {
 
     /// In SemiAnalysis's files a sub-agent's `t` is its start, and its requests' are on the same clock.
     /// In WEKA's theirs start from 0, and its own is its end if it has one.
-    fn add_sub_agent(&mut self, marker: &Value, origin: Nanos) -> Result<SubAgent, String> {
+    fn add_sub_agent(&mut self, marker: &Object, origin: Nanos) -> Result<SubAgent, String> {
         let marked = time(marker, "t")?.ok_or("it has no t")?;
-        let first = time(&marker["requests"][0], "t")?.unwrap_or(marked);
-        let is_awaited = marker["status"] != "async_launched";
-        let duration = marker["duration_ms"].as_f64().filter(|_| is_awaited);
+        let first =
+            requests(marker)?.first().map_or(Ok(None), |first| time(first, "t"))?.unwrap_or(marked);
+        let is_awaited = marker.value("status") != "async_launched";
+        let duration = optional(marker, "duration_ms", "a number", number)?.filter(|_| is_awaited);
         let duration = duration.map(|ms| (ms.min(u32::MAX.into()) * MILLISECOND as f64) as Nanos);
         let shares_the_clock = 2 * first >= marked;
         let (start, own_origin) = if shares_the_clock {

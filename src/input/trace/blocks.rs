@@ -1,12 +1,7 @@
 //! How many tokens one of a trace's `hash_ids` stands for. Few files say, but a row has an id for
 //! each block of its input, so most sizes can be ruled out.
 
-use super::time::is_bailian;
 use crate::input::object::{Object, whole_number};
-
-// The tokens in a block, in the traces that each has published.
-pub const MOONCAKE: u32 = 512;
-const BAILIAN: u32 = 16;
 
 /// Caches have blocks of a power of two, and none larger than 2 to this power.
 const LARGEST_POWER: u32 = 12;
@@ -24,9 +19,9 @@ pub struct BlockSizes {
 }
 
 impl BlockSizes {
-    pub fn new(first_row: &Object) -> Self {
+    pub fn new(usual: u32) -> Self {
         Self {
-            usual: if is_bailian(first_row) { BAILIAN } else { MOONCAKE },
+            usual,
             stated: None,
             fitting: (0..=LARGEST_POWER).map(|power| 1 << power).collect(),
             crowded_line: None,

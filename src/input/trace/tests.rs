@@ -8,7 +8,7 @@ const AZURE: &str = "TIMESTAMP;ContextTokens;GeneratedTokens";
 const BURST: &str = "Timestamp;Request tokens;Response tokens";
 
 fn check(text: &str) -> Result<Trace, String> {
-    let trace = Trace::check(File::builtin(text), &Work::default(), &mut Vec::new());
+    let trace = Trace::read(&File::builtin(text), &Work::default(), &mut Vec::new());
     trace.map_err(|error| error.to_string())
 }
 
@@ -28,12 +28,14 @@ fn two_and_a_half_seconds_are_that_in_every_unit() {
         (AZURE, ["1700000000000000000", "1700000002500000000"]),
         (AZURE, ["45600.5", "45600.50002894"]),
         (AZURE, ["2023-11-16 18:15:46", "2023-11-16 19:15:48.500 +01:00"]),
+        (AZURE, ["2023/11/16 18:15:46", "2023/11/16 18:15:48.5"]),
+        (AZURE, ["16.11.2023 18:15:46.0", "2023-11-16 18:15:48.5 UTC"]),
+        (AZURE, ["16/Nov/2023:19:15:46 +0100", "2023-11-16T13:15:48.5-05:00"]),
         ("timestamp_s;input_length;output_length", ["0", "2.5"]),
         ("Timestamp (ms);input_tokens;output_tokens", ["0", "2500"]),
     ] {
         let trace = check(&table(header, times)).unwrap();
-        let work = Work::default();
-        let last = trace.entries(&work).unwrap().last().unwrap().unwrap();
+        let last = trace.entries().last().unwrap().unwrap();
         assert!(last.at.abs_diff(2_500_000_000) < 1000, "{header} {times:?}: {}", last.at);
     }
 }
@@ -42,7 +44,7 @@ fn two_and_a_half_seconds_are_that_in_every_unit() {
 fn times_that_are_doubtful_or_damaged_are_refused() {
     for (header, times, expected) in [
         (MOONCAKE, ["0", "1.25"], "may be seconds"),
-        (MOONCAKE, ["900", "0"], "sort the trace"),
+        (AZURE, ["11/12/2023 18:15:46", "11/12/2023 18:15:47"], "is not a time"),
         (BURST, ["45600.5", "45600.50002894"], "may be a spreadsheet's serial days"),
         (AZURE, ["45600.5", "45600.50003"], "too few decimals"),
         (AZURE, ["1.7E+12", "1.7E+12"], "lost its last digits"),
@@ -85,7 +87,31 @@ fn the_size_of_a_block_follows_from_the_lengths() {
 }
 
 #[test]
-fn requests_and_lengths_are_not_mixed() {
-    let text = with_blocks(&[(100, 1)]) + r#"{"timestamp":1,"body":{"prompt":"a"}}"#;
-    assert!(check(&text).err().unwrap().contains("line 2: the trace mixes"));
+fn rows_are_sorted_by_time_and_equal_times_keep_their_order() {
+    let trace = check(&format!("{BURST}\n90;1;5\n30;2;5\n90;3;5\n0;4;5")).unwrap();
+    let inputs: Vec<_> = trace.entries().map(|entry| entry.unwrap().input.unwrap()).collect();
+    assert_eq!(inputs, [4, 2, 1, 3]);
+    assert_eq!(
+        trace.fingerprint,
+        check(&format!("{BURST}\n10;4;5\n40;2;5\n100;1;5\n100;3;5")).unwrap().fingerprint
+    );
+}
+
+#[test]
+fn an_unknown_log_is_refused_with_its_fields_and_a_flag_to_copy() {
+    for (text, expected) in [
+        (
+            r#"{"ended_at":2,"created_at":1,"usage":{"total_tokens":3,"tokens_in":1,"tokens_out":2},"org":"a"}"#,
+            "(ended_at, created_at, usage.total_tokens, usage.tokens_in, usage.tokens_out, org); name them, as in --field \
+             time=created_at,input-tokens=usage.tokens_in,output-tokens=usage.tokens_out,category=org.",
+        ),
+        (
+            "Our log\n\nStart Time;a;b\n1;2;3\n4;5;6\n",
+            "--field time=Start_Time,input-tokens=NAME,output-tokens=NAME",
+        ),
+        ("timestamp,a,b\n1,2,3\n", "no output length was found among its fields (timestamp, a, b)"),
+    ] {
+        let error = check(text).err().unwrap();
+        assert!(error.contains(expected), "{error}");
+    }
 }

@@ -108,6 +108,9 @@ pub struct CellResult {
     /// Which folder it came from, if several were joined.
     #[serde(skip)]
     pub source: Option<usize>,
+    /// Its id in that folder, if a cell of an earlier folder had the same.
+    #[serde(skip)]
+    pub id_in_source: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -251,7 +254,7 @@ impl CellResult {
 
     /// The requests in flight that stand for its load. A peak far above the mean was only a passing one.
     pub fn streams(&self) -> u32 {
-        let never_pauses = !self.settings.work.has_pauses();
+        let never_pauses = !self.settings.work.has_pauses() && !self.workload.has_row_pauses;
         if let Some(slots) = self.settings.load.closed_slots().filter(|_| never_pauses) {
             return slots;
         }

@@ -27,8 +27,8 @@ pub fn session(plan: Arc<Plan>, chain: usize) -> Session {
 /// A call without its prompt. `share` is the part of its reply to ask for.
 pub fn call(plan: &Plan, number: usize, purpose: Purpose, share: f64) -> (Ask, Asked) {
     let call = plan.outline.calls[number];
-    let whole =
-        if purpose == Purpose::Turn { call.output } else { call.output.or(Some(USUAL_OUTPUT)) };
+    let own = call.output.or_else(|| plan.text.limit(number));
+    let whole = if purpose == Purpose::Turn { own } else { own.or(Some(USUAL_OUTPUT)) };
     let limit = whole.map(|tokens| (f64::from(tokens) * share).ceil() as u32);
     let limit = limit.map(|tokens| tokens.max(plan.template.least_limit).max(1));
     let mut ask = plan.ask.clone();

@@ -63,6 +63,11 @@ impl Pen {
 }
 
 impl Text {
+    /// The limit that the trace gives a call's reply, which may end sooner.
+    pub fn limit(&self, call: usize) -> Option<u32> {
+        let Self::Recorded { transcript, .. } = self else { return None };
+        transcript.limits.get(&call).copied()
+    }
     /// Those that a call adds to the one before; or if it does not extend that, all of them.
     pub fn messages(&self, outline: &Outline, number: usize) -> Vec<Message> {
         let call = outline.calls[number];

@@ -1,69 +1,4 @@
-//! What data sets call things. The lists hold plain names, or single words of names.
-
-/// A talk: several turns, or several messages.
-pub const TALK: [&str; 4] = ["messages", "conversations", "conversation", "turns"];
-
-/// Names for the heart of the prompt, the most telling first. Two from one line are ambiguous.
-pub const LEAD: [&[&str]; 4] = [
-    &TALK,
-    &["prompt", "question", "instruction", "problem", "query"],
-    &["input", "text", "content", "prompts", "questions"],
-    &RARE_LEAD,
-];
-
-/// Each is the name in a well-known data set or tool.
-pub const RARE_LEAD: [&str; 11] = [
-    "textinput",
-    "texts",
-    "inputs",
-    "userprompt",
-    "human",
-    "problemstatement",
-    "questioncontent",
-    "questionstem",
-    "ctx",
-    "goal",
-    "sentence",
-];
-
-/// The leads of AIPerf's rows, whose `extra` holds fields of the request.
-pub const AIPERF_LEAD: [&str; 4] = ["text", "texts", "textinput", "turns"];
-
-pub const SYSTEM: [&str; 4] = ["system", "systemprompt", "systemmessage", "systeminstruction"];
-pub const HISTORY: [&str; 2] = ["history", "chathistory"];
-
-/// What the question is about. It goes first.
-pub const CONTEXT: [&str; 10] = [
-    "context",
-    "contexts",
-    "passage",
-    "passages",
-    "document",
-    "documents",
-    "article",
-    "paragraph",
-    "paragraphs",
-    "story",
-];
-
-/// What a reply is to go on from, in LiveCodeBench and RULER. It goes last.
-pub const CUE: [&str; 2] = ["startercode", "answerprefix"];
-
-pub const IMAGE: [&str; 8] = [
-    "image",
-    "images",
-    "imageurl",
-    "imageurls",
-    "imagepath",
-    "imagepaths",
-    "imagefile",
-    "imagefiles",
-];
-pub const ID: [&str; 6] = ["customid", "id", "questionid", "taskid", "promptid", "uid"];
-
-/// What ties the rows of one conversation together.
-pub const CONVERSATION_ID: [&str; 6] =
-    ["conversationid", "sessionid", "dialogueid", "dialogid", "threadid", "chatid"];
+//! What the words in a field's name say of the fields that no mapping takes.
 
 /// A name with one of these words is that of an answer, a solution or a label.
 const ANSWER_WORDS: &str = "answer solution response output completion label target truth \
@@ -75,7 +10,7 @@ const ANSWER_WORDS: &str = "answer solution response output completion label tar
 const ANSWER_ENDINGS: &str = "reference exp";
 
 /// A name that ends in one of these is that of something to send, as `gold_passage` is.
-const PROMPT_ENDINGS: &str = "prompt question instruction query input context passage document \
+const PROMPT_ENDINGS: &str = "prompt question problem instruction query input context passage document \
     article hint choice option history message premise hypothesis background evidence prefix suffix";
 
 /// A name that ends in one of these is no answer's: `output_format` may tell how to answer.
@@ -105,26 +40,6 @@ const ANSWERS_IN_CONTEXT: [&str; 13] = [
 const MEDIA_WORDS: &str = "image img picture audio video wav";
 const MEDIA_ENDINGS: &str = "url path file base bytes data";
 
-/// In a data set with the first field, names with these words are of its makers' own records.
-const RECORDS_OF: [(&str, &str); 8] = [
-    // GPQA
-    ("incorrectanswer1", "revision revised ev nev writer validator"),
-    // SWE-bench
-    ("problemstatement", "patch hint pass image"),
-    // HumanEval+
-    ("canonicalsolution", "contract base plus"),
-    // MBPP
-    ("testlist", "code"),
-    // BFCL's multi-turn sets
-    ("involvedclasses", "config path missed excluded"),
-    // WildChat
-    ("hashedip", "header"),
-    // MetaMathQA
-    ("originalquestion", "original"),
-    // HellaSwag
-    ("ctxa", "ctx"),
-];
-
 /// A field's name as its words, without numbers: `goldAnswer_2` is `gold` and `answer`.
 pub struct Name {
     words: Vec<String>,
@@ -133,7 +48,7 @@ pub struct Name {
 /// Whether the word, or its singular, is in a list that is parted by spaces.
 fn is_among(word: &str, list: &str) -> bool {
     let singular = word.strip_suffix('s');
-    list.split(' ').any(|listed| listed == word || Some(listed) == singular)
+    list.split_whitespace().any(|listed| listed == word || Some(listed) == singular)
 }
 
 impl Name {
@@ -152,21 +67,18 @@ impl Name {
         Self { words: spaced.split_whitespace().map(str::to_owned).collect() }
     }
 
-    fn has(&self, list: &str) -> bool {
+    /// `list` has words with spaces between them.
+    pub fn has(&self, list: &str) -> bool {
         self.words.iter().any(|word| is_among(word, list))
     }
 
-    fn ends_in(&self, list: &str) -> bool {
+    pub fn ends_in(&self, list: &str) -> bool {
         self.words.last().is_some_and(|word| is_among(word, list))
     }
 
     pub fn means_prompt(&self) -> bool {
         let is_bare = self.words.len() == 1 && self.has("text content");
         is_bare || (self.ends_in(PROMPT_ENDINGS) && !self.means_answer())
-    }
-
-    pub fn mentions_prompt(&self) -> bool {
-        self.has("prompt question instruction query input message text request")
     }
 
     /// Whether it follows the question in a prompt.
@@ -202,21 +114,5 @@ impl Name {
     pub fn gives_answer_away(&self) -> bool {
         let is_flag = self.words.len() > 1 && ["is", "has"].contains(&self.words[0].as_str());
         is_flag || ANSWERS_IN_CONTEXT.contains(&self.words.concat().as_str())
-    }
-
-    pub fn is_among(&self, records: &Records) -> bool {
-        records.word_lists.iter().any(|words| self.has(words))
-    }
-}
-
-/// The words that mark a well-known data set's records of how a row was made or is judged.
-pub struct Records {
-    word_lists: Vec<&'static str>,
-}
-
-impl Records {
-    pub fn of(has_field: impl Fn(&str) -> bool) -> Self {
-        let known = RECORDS_OF.iter().filter(|(field, _)| has_field(field));
-        Self { word_lists: known.map(|(_, words)| *words).collect() }
     }
 }

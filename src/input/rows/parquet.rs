@@ -1,6 +1,7 @@
 //! The rows of a Parquet file.
 
-use super::rows::{Format, Rows, Source};
+use super::sink::{Each, Place};
+use crate::input::file::File;
 use anyhow::Result;
 use parquet::errors::ParquetError;
 use parquet::file::reader::SerializedFileReader;
@@ -12,10 +13,7 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-pub const FORMAT: Format = Format { magic: Some(b"PAR1"), read };
-
-fn read<'a>(source: &mut Source<'a, '_>) -> Result<Option<Rows<'a>>> {
-    let file = source.file;
+pub fn read(file: &File, each: Each) -> Result<()> {
     let unreadable = |error: &dyn Display| {
         file.error(format!("{error}; Parquet must be a whole file, not gzipped or piped"))
     };
@@ -25,16 +23,15 @@ fn read<'a>(source: &mut Source<'a, '_>) -> Result<Option<Rows<'a>>> {
     let opened = std::fs::File::open(&file.path).map_err(|error| unreadable(&error))?;
     let mut rows = guarded(|| Ok(SerializedFileReader::new(opened)?.into_iter()))
         .map_err(|error| unreadable(&error))?;
-    let mut number = 0;
-    Ok(Some(Box::new(std::iter::from_fn(move || {
-        number += 1;
-        match guarded(|| next_row(&mut rows)).transpose()? {
-            Ok(row) => Some(Ok((number, row))),
-            Err(error) => {
-                Some(Err(file.error_at(number, format!("{error}; copy or export the file again"))))
-            }
-        }
-    }))))
+    for number in 1.. {
+        let row = guarded(|| next_row(&mut rows));
+        let row = row.map_err(|error| {
+            file.error_at(number, format!("{error}; copy or export the file again"))
+        })?;
+        let Some(row) = row else { break };
+        each(Place::line(number), row)?;
+    }
+    Ok(())
 }
 
 fn next_row(rows: &mut RowIter) -> Result<Option<Value>, ParquetError> {

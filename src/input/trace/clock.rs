@@ -1,30 +1,24 @@
 //! A trace's times. Few files say their unit, so it is told from the first row: by the names of
 //! its fields and the size of its number. A file whose times then belie that is refused.
 
-use super::blocks::MOONCAKE;
-use crate::input::object::{Field, Object};
-use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
-use jiff::Timestamp;
-use jiff::tz::Offset;
+use crate::input::formats::{Times, USUAL_BLOCK_TOKENS};
+use crate::input::names::Name;
+use crate::input::object::{self, Field};
+use crate::input::time::{TimeUnit, date, unix_unit};
 use serde_json::Value;
 use std::ops::Range;
 
-/// Names that say the unit, and so settle any doubt.
-const NAMED_UNITS: [(&str, TimeUnit); 5] = [
-    ("timestamps", TimeUnit::Seconds),
-    ("timestampsec", TimeUnit::Seconds),
-    ("timestampms", TimeUnit::Milliseconds),
-    ("timestampus", TimeUnit::Microseconds),
-    ("timestampns", TimeUnit::Nanoseconds),
+/// The last words of a field's name that say its unit, and so settle any doubt.
+const NAMED_UNITS: [(&str, TimeUnit); 4] = [
+    ("s sec second timestampsec", TimeUnit::Seconds),
+    ("ms msec milli millisecond timestampms", TimeUnit::Milliseconds),
+    ("us usec micro microsecond timestampus", TimeUnit::Microseconds),
+    ("ns nsec nano nanosecond timestampns", TimeUnit::Nanoseconds),
 ];
 
-/// Unix times from 2015 to 2040, in seconds.
-const UNIX_SECONDS: Range<f64> = 1.42e9..2.21e9;
-
-/// The same years as a spreadsheet's serial days.
+/// The years from 2015 to 2040 as a spreadsheet's serial days.
 const SERIAL_DAYS: Range<f64> = 42_005.0..51_136.0;
 const DAYS_IN_A_YEAR: f64 = 366.0;
-const MILLISECONDS_IN_A_DAY: f64 = 86_400_000.0;
 
 /// With this many decimals or fewer, which is what Excel's General format saves, serial days have
 /// lost their fractions of a second.
@@ -44,51 +38,12 @@ const DOUBTFUL_GAP_MS: f64 = 10.0;
 
 const NAME_THE_UNIT: &str = "rename the field to timestamp_s or timestamp_ms to say which";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum TimeUnit {
-    Dates,
-    Days,
-    Seconds,
-    Milliseconds,
-    Microseconds,
-    Nanoseconds,
-}
-
-impl TimeUnit {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Dates => "dates",
-            Self::Days => "a spreadsheet's serial days",
-            Self::Seconds => "seconds",
-            Self::Milliseconds => "milliseconds",
-            Self::Microseconds => "microseconds",
-            Self::Nanoseconds => "nanoseconds",
-        }
-    }
-
-    /// None for dates, which are not numbers.
-    fn nanos(self, number: f64) -> Option<i128> {
-        let scaled = |unit: Nanos| (number * unit as f64).round() as i128;
-        match self {
-            Self::Dates => None,
-            // A spreadsheet keeps times to the millisecond; the rest is the rounding of decimals.
-            Self::Days => {
-                Some((number * MILLISECONDS_IN_A_DAY).round() as i128 * i128::from(MILLISECOND))
-            }
-            Self::Seconds => Some(scaled(SECOND)),
-            Self::Milliseconds => Some(scaled(MILLISECOND)),
-            Self::Microseconds => Some(scaled(MICROSECOND)),
-            Self::Nanoseconds => Some(scaled(1)),
-        }
-    }
-}
-
 /// Reads the times of one file, in order.
 pub struct Clock {
     pub unit: TimeUnit,
     /// The unit is only the usual one for a file with these fields.
     is_assumed: bool,
-    /// From the first time to the greatest, as they are written.
+    /// From the least time to the greatest, as they are written.
     numbers: Range<f64>,
     count: u64,
     has_decimals: bool,
@@ -97,18 +52,20 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn new(first_row: &Object, stamp: &Field) -> Self {
-        let first = number(&stamp.value);
-        let named = NAMED_UNITS.iter().find(|(name, _)| *name == stamp.plain);
-        let is_azure = first_row.has("contexttokens");
-        let known = match (first, named) {
+    pub fn new(first: &Field, times: Times) -> Self {
+        let name = Name::new(&first.name);
+        let named =
+            NAMED_UNITS.iter().find(|(words, _)| name.ends_in(words)).map(|&(_, unit)| unit);
+        let first = number(&first.value);
+        let known = match (first, times) {
             (None, _) => Some(TimeUnit::Dates),
-            (Some(_), Some(&(_, unit))) => Some(unit),
-            (Some(first), None) if is_azure && SERIAL_DAYS.contains(&first) => Some(TimeUnit::Days),
-            (Some(first), None) => unix_unit(first).or(unit_of_format(first_row)),
+            (Some(first), Times::Dates) if SERIAL_DAYS.contains(&first) => {
+                named.or(Some(TimeUnit::Days))
+            }
+            (Some(first), Times::Are(unit)) => named.or(unix_unit(first)).or(Some(unit)),
+            (Some(first), _) => named.or(unix_unit(first)),
         };
-        let usual =
-            if first_row.has("inputlength") { TimeUnit::Milliseconds } else { TimeUnit::Seconds };
+        let usual = if let Times::Usually(unit) = times { unit } else { TimeUnit::Seconds };
         let first = first.unwrap_or_default();
         Self {
             unit: known.unwrap_or(usual),
@@ -140,7 +97,7 @@ impl Clock {
         let coarse = number * 10f64.powi(COARSE_DAY_DECIMALS);
         self.is_fine |= (coarse - coarse.round()).abs() > FLOAT_ERROR;
         self.has_decimals |= number.fract() != 0.0;
-        self.numbers.end = self.numbers.end.max(number);
+        self.numbers = self.numbers.start.min(number)..self.numbers.end.max(number);
         self.count += 1;
         Ok(time)
     }
@@ -170,7 +127,8 @@ impl Clock {
             ));
         }
         let is_dense = span / ((self.count - 1) as f64) < DOUBTFUL_GAP_MS;
-        if self.unit == TimeUnit::Milliseconds && is_dense && block_size != Some(MOONCAKE) {
+        if self.unit == TimeUnit::Milliseconds && is_dense && block_size != Some(USUAL_BLOCK_TOKENS)
+        {
             return Some(format!(
                 "its times may be seconds, though its fields are those of Mooncake, which counts \
                  milliseconds; {NAME_THE_UNIT}"
@@ -180,48 +138,8 @@ impl Clock {
     }
 }
 
-pub fn is_time_name(plain: &str) -> bool {
-    plain == "timestamp" || NAMED_UNITS.iter().any(|(name, _)| *name == plain)
-}
-
-pub fn field(row: &Object) -> Option<&Field> {
-    row.get(&NAMED_UNITS.map(|(name, _)| name)).or_else(|| row.get(&["timestamp"]))
-}
-
-/// Alibaba's Bailian traces have Mooncake's fields and these.
-pub fn is_bailian(row: &Object) -> bool {
-    row.has("chatid") || row.has("parentchatid")
-}
-
-fn unit_of_format(row: &Object) -> Option<TimeUnit> {
-    if row.has("body") {
-        Some(TimeUnit::Milliseconds)
-    } else if is_bailian(row) {
-        Some(TimeUnit::Seconds)
-    } else {
-        None
-    }
-}
-
-fn unix_unit(number: f64) -> Option<TimeUnit> {
-    let units =
-        [TimeUnit::Seconds, TimeUnit::Milliseconds, TimeUnit::Microseconds, TimeUnit::Nanoseconds];
-    let is_recent = |nanos: i128| UNIX_SECONDS.contains(&(nanos as f64 / SECOND as f64));
-    units.into_iter().find(|unit| unit.nanos(number).is_some_and(is_recent))
-}
-
 fn number(value: &Value) -> Option<f64> {
-    let number = match value.as_str() {
-        None => value.as_f64()?,
-        // A decimal comma is taken only where it cannot be a thousands separator.
-        Some(text) => match text.split_once(',') {
-            Some((whole, decimals)) if decimals.len() != 3 || whole == "0" => {
-                format!("{whole}.{decimals}").parse().ok()?
-            }
-            _ => text.parse().ok()?,
-        },
-    };
-    (number.abs() < LARGEST_NUMBER).then_some(number)
+    object::number(value).filter(|number| number.abs() < LARGEST_NUMBER)
 }
 
 /// A spreadsheet saves a Unix time in milliseconds as `1.70016E+12`.
@@ -229,16 +147,4 @@ fn has_lost_digits(text: &str, number: f64) -> bool {
     let Some((mantissa, _)) = text.split_once(['e', 'E']) else { return false };
     let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
     unix_unit(number).is_some() && digits < DIGITS_OF_UNIX_SECONDS
-}
-
-/// None without seconds, which a spreadsheet drops: a minute's requests would all go at once.
-fn date(text: &str) -> Option<i128> {
-    let (_, time) = text.split_once(':')?;
-    if time.as_bytes().get(2) != Some(&b':') {
-        return None;
-    }
-    // Parquet's times come with a space before their offset.
-    let text = text.replace(" +", "+");
-    let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
-    Some(text.parse::<Timestamp>().ok().or_else(in_utc)?.as_nanosecond())
 }

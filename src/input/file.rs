@@ -1,6 +1,5 @@
 //! A user's file as UTF-8, however it was compressed or encoded.
 
-use super::rows;
 use crate::error::{require, usage};
 use anyhow::Result;
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
@@ -12,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 /// How much of a file its encoding and format are judged by.
-pub const HEAD: u64 = 1 << 20;
+const HEAD: u64 = 1 << 20;
 
 /// A corpus is read no further than this.
 const LARGEST_CORPUS: u64 = 8 << 20;
@@ -24,6 +23,7 @@ const LARGEST_PIPE: u64 = 1 << 30;
 const SMALLEST_CORPUS: usize = 200;
 
 const BUFFER_BYTES: usize = 64 << 10;
+const PARQUET_MAGIC: &[u8] = b"PAR1";
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 pub const NOT_UTF8: &str =
@@ -38,10 +38,10 @@ pub struct File {
     /// The content, where it cannot be opened again.
     held: Option<Arc<[u8]>>,
     encoding: &'static Encoding,
-    is_binary: bool,
+    pub is_parquet: bool,
 }
 
-pub fn head(reader: impl Read) -> io::Result<Vec<u8>> {
+fn head(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     reader.take(HEAD).read_to_end(&mut head)?;
     Ok(head)
@@ -54,7 +54,7 @@ impl File {
             path: "builtin".into(),
             held: Some(content.as_bytes().into()),
             encoding: UTF_8,
-            is_binary: false,
+            is_parquet: false,
         }
     }
 
@@ -64,7 +64,7 @@ impl File {
         encoding: Option<&'static Encoding>,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
-        let mut file = Self { flag, path, held: None, encoding: UTF_8, is_binary: false };
+        let mut file = Self { flag, path, held: None, encoding: UTF_8, is_parquet: false };
         let kind = std::fs::metadata(&file.path)
             .map_err(|error| file.error(format!("{error}; check the path")))?;
         require!(!kind.is_dir(), "{flag} {} is a folder; name a file in it", file.path.display());
@@ -72,8 +72,8 @@ impl File {
             file.held = Some(file.read_pipe()?.into());
         }
         let head = file.bytes().and_then(head).map_err(|error| file.error(error))?;
-        file.is_binary = rows::is_binary(&head);
-        if file.is_binary {
+        file.is_parquet = head.starts_with(PARQUET_MAGIC);
+        if file.is_parquet {
             return Ok(file);
         }
         let marked = Encoding::for_bom(&head).map(|(encoding, _)| encoding);
@@ -131,7 +131,7 @@ impl File {
     }
 
     pub fn error_at(&self, line: u64, problem: impl Display) -> anyhow::Error {
-        let unit = if self.is_binary { "row" } else { "line" };
+        let unit = if self.is_parquet { "row" } else { "line" };
         usage!("{} {}, {unit} {line}: {problem}", self.flag, self.path.display())
     }
 
@@ -156,6 +156,20 @@ impl File {
         Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, decoder)))
     }
 
+    /// The start of its text.
+    pub fn head(&self) -> Result<Vec<u8>> {
+        head(self.open()?).map_err(|error| self.error(error))
+    }
+
+    /// The ending of its name in lower case, such as `csv`, without any `.gz`.
+    pub fn extension(&self) -> String {
+        let name = self.name().to_lowercase();
+        name.trim_end_matches(".gz")
+            .rsplit_once('.')
+            .map(|(_, ending)| ending.to_owned())
+            .unwrap_or_default()
+    }
+
     pub fn corpus(&self) -> Result<String> {
         let mut bytes = Vec::new();
         self.open()?
@@ -163,7 +177,7 @@ impl File {
             .read_to_end(&mut bytes)
             .map_err(|error| self.error(error))?;
         let text = String::from_utf8_lossy(&bytes).into_owned();
-        if self.is_binary || text.trim().len() < SMALLEST_CORPUS {
+        if self.is_parquet || text.trim().len() < SMALLEST_CORPUS {
             return Err(self.error("give a text file of at least a few sentences"));
         }
         Ok(text)

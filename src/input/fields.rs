@@ -1,0 +1,190 @@
+//! The second step of reading a file: a row to its fields, by role. `--field` comes first, then the file's
+//! format, and then the usual names.
+
+use super::formats::{ANY, Format, Known, USUAL};
+use super::mapping::{Mapping, Path, Role};
+use super::object::{Field, Object, label};
+use http::HeaderValue;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::cell::RefCell;
+
+/// The mappings that may apply to the rows of one file.
+pub struct Mappings {
+    pub given: Mapping,
+    /// The whole text of `--field`, which may be one column's name with a comma in it.
+    whole: Option<Path>,
+    /// The last fits any row.
+    known: Vec<Known>,
+    /// The paths of `--field` that no row has had yet.
+    unseen: RefCell<Vec<Path>>,
+}
+
+/// A row, from which a reader takes what it understands. What it leaves can then be seen.
+pub struct Fields<'a> {
+    pub rest: Object,
+    given: Option<&'a Mapping>,
+    whole: Option<&'a Path>,
+    known: &'a Known,
+}
+
+/// What a row says of its request, apart from the body.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Labels {
+    /// Its own id, or else its line.
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub category: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<(String, String)>,
+}
+
+impl Mappings {
+    /// `field` is the text of `--field`.
+    pub fn new(field: Option<&str>, formats: &'static [Format]) -> Result<Self, String> {
+        let given = Mapping::parse(field.unwrap_or_default())?;
+        Ok(Self {
+            unseen: RefCell::new(given.entries().map(|(_, path)| path.clone()).collect()),
+            whole: field.filter(|text| text.contains(',') && !text.contains('=')).map(Path::new),
+            known: formats.iter().chain([&ANY]).map(Known::new).collect(),
+            given,
+        })
+    }
+
+    pub fn fields(&self, row: Object) -> Fields<'_> {
+        let whole = self
+            .whole
+            .as_ref()
+            .filter(|whole| row.fields.iter().any(|field| field.name == whole.text));
+        self.unseen.borrow_mut().retain(|path| whole.is_none() && !path.is_in(&row));
+        Fields { given: Some(&self.given), whole, ..self.fields_of_a_turn(row) }
+    }
+
+    /// `--field` is about whole rows, so only the table applies within one.
+    pub fn fields_of_a_turn(&self, turn: Object) -> Fields<'_> {
+        let known =
+            self.known.iter().find(|known| known.fits(&turn)).expect("the last fits any row");
+        Fields { rest: turn, given: None, whole: None, known }
+    }
+
+    /// Whether a table's column with this plain name could have one of these roles.
+    pub fn is_column(&self, plain: &str, has_role: impl Fn(&Role) -> bool) -> bool {
+        let names_it = |mapping: &Mapping| {
+            mapping.entries().any(|(role, path)| has_role(role) && path.starts_at(plain))
+        };
+        if self.given.entries().any(|(role, _)| has_role(role)) {
+            return names_it(&self.given) || self.whole.iter().any(|whole| whole.starts_at(plain));
+        }
+        names_it(&USUAL) || self.known.iter().any(|known| names_it(&known.mapping))
+    }
+
+    /// A path of `--field` that no row has had.
+    pub fn unseen(&self) -> Option<String> {
+        self.unseen.borrow().first().map(|path| path.text.clone())
+    }
+}
+
+impl<'a> Fields<'a> {
+    pub fn format(&self) -> &'static Format {
+        self.known.format
+    }
+
+    /// Whether `--field` says what the prompt is. Nothing else is then added to it, and nothing is in doubt.
+    pub fn has_a_given_prompt(&self) -> bool {
+        self.given.is_some_and(Mapping::names_the_prompt)
+    }
+
+    pub fn is_given(&self, role: &Role) -> bool {
+        self.given.is_some_and(|given| given.has(role))
+    }
+
+    /// The paths of the first mapping that has a say in this role.
+    pub fn paths(&self, role: &Role) -> Vec<&'a Path> {
+        if let Some(whole) = self.whole.filter(|_| *role == Role::Prompt) {
+            return vec![whole];
+        }
+        let decides =
+            |mapping: &&Mapping| mapping.has(role) || (role.leads() && mapping.names_the_prompt());
+        let given = self
+            .given
+            .filter(|given| decides(given) || (role.is_a_part() && given.names_the_prompt()));
+        given.or(Some(&self.known.mapping).filter(decides)).unwrap_or(&USUAL).paths(role).collect()
+    }
+
+    /// The first of the role's fields that has a value.
+    pub fn get(&self, role: &Role) -> Option<Cow<'_, Field>> {
+        self.paths(role).into_iter().find_map(|path| path.get(&self.rest))
+    }
+
+    /// The name of the first of the role's fields that the row has, even as a blank one.
+    pub fn name_of(&self, role: &Role) -> Option<String> {
+        let path = self.paths(role).into_iter().find(|path| path.is_in(&self.rest))?;
+        let own = self.rest.fields.iter().find(|field| field.plain == path.whole);
+        Some(own.map_or(&path.text, |field| &field.name).clone())
+    }
+
+    pub fn take(&mut self, role: &Role) -> Option<Field> {
+        self.paths(role).into_iter().find_map(|path| path.take(&mut self.rest))
+    }
+
+    /// Takes the field only if `read` can make something of it, and gives its name with that.
+    pub fn take_as<T>(
+        &mut self,
+        role: &Role,
+        read: impl FnOnce(&Field) -> Option<T>,
+    ) -> Option<(String, T)> {
+        let meaning = read(self.get(role)?.as_ref())?;
+        Some((self.take(role)?.name, meaning))
+    }
+
+    /// Takes each of the role's fields for which `is_wanted` holds.
+    pub fn take_all(&mut self, role: &Role, is_wanted: impl Fn(&Field) -> bool) -> Vec<Field> {
+        let mut taken = Vec::new();
+        for path in self.paths(role) {
+            if path.get(&self.rest).is_some_and(|field| is_wanted(&field)) {
+                taken.extend(path.take(&mut self.rest));
+            }
+        }
+        taken
+    }
+
+    fn header_roles(&self) -> impl Iterator<Item = &'a Role> + use<'a> {
+        let entries = self.given.into_iter().flat_map(Mapping::entries);
+        entries.map(|(role, _)| role).filter(|role| matches!(role, Role::Header(_)))
+    }
+
+    /// The fields stay in the row, since one field may have several roles.
+    pub fn labels(&self, line: u64) -> Result<Labels, String> {
+        let text = |role: &Role| self.get(role).map(|field| label(&field.value).trim().to_owned());
+        let mut headers = Vec::new();
+        for role in self.header_roles() {
+            if let (Role::Header(name), Some(value)) = (role, text(role)) {
+                HeaderValue::try_from(&value).map_err(|_| {
+                    format!("its value for the header {name} has a control character; remove that")
+                })?;
+                headers.push((name.to_string(), value));
+            }
+        }
+        Ok(Labels {
+            id: text(&Role::Id).unwrap_or_else(|| format!("line {line}")),
+            category: text(&Role::Category),
+            model: text(&Role::Model),
+            session: text(&Role::Session),
+            headers,
+        })
+    }
+
+    /// Removes the fields of those labels, which are then not among what is left.
+    pub fn drop_labels(&mut self) {
+        for role in
+            [Role::Id, Role::Category, Role::Model, Role::Session].iter().chain(self.header_roles())
+        {
+            self.take_all(role, |_| true);
+        }
+    }
+}

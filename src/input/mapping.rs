@@ -1,0 +1,270 @@
+//! A mapping says which of a row's fields has each role. `--field` and the table of known formats are both
+//! written as `ROLE=PATH,…`.
+
+use super::object::{Field, Object, decoded, plain_name};
+use http::HeaderName;
+use itertools::Itertools;
+use serde_json::Value;
+use std::borrow::Cow;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    /// A list of rows, within an object whose other fields they share.
+    Rows,
+    /// A whole request.
+    Body,
+    Prompt,
+    Messages,
+    Turns,
+    System,
+    History,
+    Context,
+    Input,
+    Choices,
+    /// What the reply is to go on from.
+    ReplyStart,
+    Images,
+    /// An object with settings of the request in it.
+    Settings,
+    Id,
+    Category,
+    Model,
+    Session,
+    Header(HeaderName),
+    Time,
+    InputTokens,
+    OutputTokens,
+    Blocks,
+}
+
+const ROLES: [(&str, Role); 21] = [
+    ("prompt", Role::Prompt),
+    ("messages", Role::Messages),
+    ("turns", Role::Turns),
+    ("body", Role::Body),
+    ("system", Role::System),
+    ("history", Role::History),
+    ("context", Role::Context),
+    ("input", Role::Input),
+    ("choices", Role::Choices),
+    ("reply-start", Role::ReplyStart),
+    ("images", Role::Images),
+    ("settings", Role::Settings),
+    ("rows", Role::Rows),
+    ("time", Role::Time),
+    ("input-tokens", Role::InputTokens),
+    ("output-tokens", Role::OutputTokens),
+    ("blocks", Role::Blocks),
+    ("model", Role::Model),
+    ("session", Role::Session),
+    ("category", Role::Category),
+    ("id", Role::Id),
+];
+
+/// The headers that a row cannot set, because the client has to.
+const RESERVED_HEADERS: [&str; 6] =
+    ["host", "connection", "content-type", "content-length", "transfer-encoding", "x-request-id"];
+
+/// The way to a field, such as `request.messages`. Case and punctuation in names do not matter.
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub text: String,
+    /// The plain name of a column that has the whole path as its name.
+    pub whole: String,
+    steps: Vec<String>,
+}
+
+/// A role may have several paths. For most roles the first that a row has counts.
+#[derive(Clone, Debug, Default)]
+pub struct Mapping(Vec<(Role, Path)>);
+
+impl Role {
+    fn parse(name: &str) -> Result<Self, String> {
+        if let Some(header) = name.trim().strip_prefix("header.") {
+            let name = HeaderName::try_from(header)
+                .ok()
+                .filter(|name| !RESERVED_HEADERS.contains(&name.as_str()));
+            return name
+                .map(Self::Header)
+                .ok_or_else(|| format!("a row cannot set the header {header}; name another"));
+        }
+        let known = ROLES.into_iter().find(|(known, _)| plain_name(known) == plain_name(name));
+        known.map(|(_, role)| role).ok_or_else(|| {
+            let roles = ROLES.iter().map(|(name, _)| name).join(", ");
+            format!("{name} is not a role; write ROLE=PATH, with one of {roles} or header.NAME")
+        })
+    }
+
+    pub fn name(&self) -> &'static str {
+        ROLES.iter().find(|(_, role)| role == self).map_or("header", |(name, _)| name)
+    }
+
+    /// Whether a field with this role is the heart of the prompt.
+    pub fn leads(&self) -> bool {
+        matches!(self, Self::Body | Self::Prompt | Self::Messages | Self::Turns)
+    }
+
+    /// Whether it adds to such a field.
+    pub fn is_a_part(&self) -> bool {
+        matches!(
+            self,
+            Self::History
+                | Self::Context
+                | Self::Input
+                | Self::Choices
+                | Self::ReplyStart
+                | Self::Images
+        )
+    }
+}
+
+impl Mapping {
+    /// A bare name is a part of the prompt, and `|` separates the paths of one role. A later item replaces an
+    /// earlier one of the same role, unless that role is the prompt.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut entries: Vec<(Role, Path)> = Vec::new();
+        for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+            let (role, paths) = match item.split_once('=') {
+                Some((role, paths)) => (Role::parse(role)?, paths),
+                None => (Role::Prompt, item),
+            };
+            if plain_name(paths).is_empty() {
+                return Err(format!("{item} names no field; write ROLE=PATH"));
+            }
+            entries.retain(|(earlier, _)| *earlier != role || role == Role::Prompt);
+            entries.extend(paths.split('|').map(|path| (role.clone(), Path::new(path.trim()))));
+        }
+        Ok(Self(entries))
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &(Role, Path)> {
+        self.0.iter()
+    }
+
+    pub fn paths<'a>(&'a self, role: &Role) -> impl Iterator<Item = &'a Path> {
+        self.entries().filter(move |(own, _)| own == role).map(|(_, path)| path)
+    }
+
+    pub fn has(&self, role: &Role) -> bool {
+        self.paths(role).next().is_some()
+    }
+
+    /// Whether it says what the prompt is.
+    pub fn names_the_prompt(&self) -> bool {
+        self.entries().any(|(role, _)| role.leads())
+    }
+}
+
+impl Path {
+    pub fn new(text: &str) -> Self {
+        Self {
+            text: text.to_owned(),
+            whole: plain_name(text),
+            steps: text.split('.').map(plain_name).collect(),
+        }
+    }
+
+    /// Whether a column with this plain name is, or holds, the field.
+    pub fn starts_at(&self, plain: &str) -> bool {
+        self.whole == plain || self.steps[0] == plain
+    }
+
+    /// Whether the row has the field, even as a blank one.
+    pub fn is_in(&self, row: &Object) -> bool {
+        row.has(&self.whole) || self.nested(row).is_some()
+    }
+
+    /// None if the field is missing or blank.
+    pub fn get<'a>(&self, row: &'a Object) -> Option<Cow<'a, Field>> {
+        let nested = || self.nested(row).filter(|field| !field.is_blank()).map(Cow::Owned);
+        row.get(&[&self.whole]).map(Cow::Borrowed).or_else(nested)
+    }
+
+    /// The same, and the row no longer has the field.
+    pub fn take(&self, row: &mut Object) -> Option<Field> {
+        if let Some(field) = row.take(&[&self.whole]) {
+            return Some(field);
+        }
+        let field = self.get(row)?.into_owned();
+        let outer = row.fields.iter_mut().find(|outer| outer.plain == self.steps[0])?;
+        remove(&mut outer.value, &self.steps[1..]);
+        Some(field)
+    }
+
+    fn nested(&self, row: &Object) -> Option<Field> {
+        let (first, within) = self.steps.split_first().filter(|(_, within)| !within.is_empty())?;
+        let value = find(&row.get(&[first])?.value, within)?;
+        Some(Field { name: self.text.clone(), plain: within.last()?.clone(), value })
+    }
+}
+
+/// A step into a list is the number of an item, from 0. A table's cell holds its object or list as text.
+fn find(value: &Value, steps: &[String]) -> Option<Value> {
+    let Some((step, rest)) = steps.split_first() else { return Some(value.clone()) };
+    match value {
+        Value::Object(members) => {
+            find(members.iter().find(|(name, _)| plain_name(name) == *step)?.1, rest)
+        }
+        Value::Array(items) => find(items.get(step.parse::<usize>().ok()?)?, rest),
+        Value::String(_) => find(&Some(decoded(value)).filter(|inner| !inner.is_string())?, steps),
+        _ => None,
+    }
+}
+
+fn remove(value: &mut Value, steps: &[String]) {
+    let Some((step, rest)) = steps.split_first() else { return *value = Value::Null };
+    if value.is_string() {
+        *value = decoded(value);
+    }
+    let inner = match value {
+        Value::Object(members) => {
+            members.iter_mut().find(|(name, _)| plain_name(name) == *step).map(|(_, inner)| inner)
+        }
+        Value::Array(items) => step.parse().ok().and_then(|place: usize| items.get_mut(place)),
+        _ => None,
+    };
+    if let Some(inner) = inner {
+        remove(inner, rest);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_path_reaches_nested_fields_flat_columns_and_json_in_a_cell() {
+        for row in [
+            json!({ "usage": { "promptTokens": [7] } }),
+            json!({ "Usage.Prompt Tokens.0": 7 }),
+            json!({ "usage": r#"{"prompt_tokens": [7]}"# }),
+        ] {
+            let mut row = Object::of(&row).unwrap();
+            let path = Path::new("usage.prompt_tokens.0");
+            assert_eq!(path.take(&mut row).unwrap().value, 7);
+            assert!(path.get(&row).is_none());
+        }
+    }
+
+    #[test]
+    fn a_later_role_replaces_an_earlier_one_and_bare_names_add_up() {
+        let mapping = Mapping::parse("a,model=x, b ,Model=y|z").unwrap();
+        let paths = |role| mapping.paths(&role).map(|path| &path.text).join(" ");
+        assert_eq!([paths(Role::Prompt), paths(Role::Model)], ["a b", "y z"]);
+        assert!(Mapping::parse("tenant=a").unwrap_err().contains("category"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_text_is_refused_or_gives_paths_that_can_be_followed(text in "(time|header\\.|a|0|[=,.| é]){0,12}") {
+            let mut row = Object::of(&json!({ "a": { "a": [1], "0": "[2]" } })).unwrap();
+            for (_, path) in Mapping::parse(&text).iter().flat_map(Mapping::entries) {
+                prop_assert_eq!(path.get(&row).is_some(), path.take(&mut row).is_some());
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The rows of a JSONL file, or of JSON documents. A list at the top is read an item at a time.
+
+use super::lines;
+use super::sink::{Each, LARGEST_ROW, Place, is_padding, line_end};
+use crate::input::file::{File, NOT_UTF8};
+use anyhow::Result;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{
+    self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
+use serde_json::Value;
+use std::cell::Cell;
+use std::io::{self, BufRead, Read};
+
+const EXTENSIONS: [&str; 3] = ["json", "jsonl", "ndjson"];
+
+/// Whether a file is meant as JSON. Prompts in plain text may start with a bracket too.
+pub fn is_meant(file: &File, head: &[u8]) -> bool {
+    let mut marks = head.iter().filter(|byte| !byte.is_ascii_whitespace());
+    let starts_as_json = matches!(
+        (marks.next(), marks.next()),
+        (Some(b'{'), Some(b'"' | b'\'' | b'}')) | (Some(b'['), Some(b'{' | b'"' | b'[' | b']'))
+    );
+    starts_as_json || EXTENSIONS.contains(&file.extension().as_str())
+}
+
+pub fn read(file: &File, head: &[u8], each: Each) -> Result<()> {
+    let text = String::from_utf8_lossy(head);
+    let lines = text.split(char::from(line_end(head))).map(|line| line.trim_matches(is_padding));
+    let mut filled = lines.filter(|line| !line.is_empty());
+    let starts_with_a_whole_line =
+        filled.next().is_some_and(|line| serde_json::from_str::<IgnoredAny>(line).is_ok());
+    if starts_with_a_whole_line && filled.next().is_some() {
+        read_lines(file, head, each)
+    } else {
+        read_documents(file, head, each)
+    }
+}
+
+fn read_lines(file: &File, head: &[u8], each: Each) -> Result<()> {
+    lines::for_each(file, head, |line, text| {
+        for value in serde_json::Deserializer::from_str(text).into_iter() {
+            match value.map_err(|error| invalid(file, line, &error))? {
+                // Files that each had one list of rows have been joined.
+                Value::Array(rows)
+                    if rows
+                        .first()
+                        .is_some_and(|first| first.is_object() && !is_a_message(first)) =>
+                {
+                    rows.into_iter().try_for_each(|row| each(Place::line(line), row))?;
+                }
+                row => each(Place::line(line), row)?,
+            }
+        }
+        Ok(())
+    })
+}
+
+/// A list of these is one row. Files with a row for each message say which conversation it is in.
+fn is_a_message(item: &Value) -> bool {
+    let has = |name| item.get(name).is_some();
+    (has("role") || (has("from") && has("value"))) && !has("conversation_id")
+}
+
+fn invalid(file: &File, line: u64, error: &serde_json::Error) -> anyhow::Error {
+    // The parser's own position would mislead where it was given one line.
+    let reason = error.to_string();
+    let reason = reason.split(" at line ").next().unwrap_or_default();
+    if error.is_io() {
+        file.error_at(line, reason)
+    } else if reason.starts_with("invalid unicode code point") {
+        file.error_at(line, NOT_UTF8)
+    } else {
+        let remedy = if error.is_eof() {
+            "the file or the line may have been cut short"
+        } else {
+            "fix or remove it"
+        };
+        file.error_at(line, format!("this is not valid JSON ({reason}); {remedy}"))
+    }
+}
+
+/// How far the parser has read. It takes one byte at a time, so this is exact.
+#[derive(Default)]
+struct Progress {
+    line_ends: Cell<u64>,
+    bytes_in_row: Cell<u64>,
+}
+
+struct Counting<'a> {
+    text: Box<dyn BufRead>,
+    line_end: u8,
+    progress: &'a Progress,
+}
+
+impl Read for Counting<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Progress { line_ends, bytes_in_row } = self.progress;
+        let length = self.text.read(buffer)?;
+        let bytes = &mut buffer[..length];
+        // DOS's mark for a file's end is not valid anywhere in JSON.
+        bytes.iter_mut().filter(|byte| **byte == 0x1a).for_each(|byte| *byte = b' ');
+        line_ends.update(|count| {
+            count + bytes.iter().filter(|&&byte| byte == self.line_end).count() as u64
+        });
+        bytes_in_row.update(|count| count + length as u64);
+        if bytes_in_row.get() > LARGEST_ROW {
+            return Err(io::Error::other("a value is over 256 MiB; write one object on each line"));
+        }
+        Ok(length)
+    }
+}
+
+/// Reads one document, and passes on its rows.
+struct Document<'a, 'b> {
+    progress: &'a Progress,
+    each: Each<'b>,
+    /// The error of `each`, which cannot pass through the parser.
+    refusal: Option<anyhow::Error>,
+    /// A document that is one row. It is held until it is known whether another follows.
+    lone_row: Option<(u64, Value)>,
+}
+
+fn read_documents(file: &File, head: &[u8], each: Each) -> Result<()> {
+    let progress = Progress::default();
+    let text = Counting { text: file.open()?, line_end: line_end(head), progress: &progress };
+    let mut parser = serde_json::Deserializer::from_reader(text);
+    let mut document = Document { progress: &progress, each, refusal: None, lone_row: None };
+    let mut is_first = true;
+    while parser.end().is_err() {
+        if let Err(error) = parser.deserialize_any(&mut document) {
+            return Err(document.refusal.unwrap_or_else(|| invalid(file, progress.line(), &error)));
+        }
+        if let Some((line, row)) = document.lone_row.take() {
+            (document.each)(Place { line, is_whole_file: is_first && parser.end().is_ok() }, row)?;
+        }
+        is_first = false;
+    }
+    Ok(())
+}
+
+impl Progress {
+    fn line(&self) -> u64 {
+        self.line_ends.get() + 1
+    }
+
+    /// Returns the line of the row that starts here.
+    fn start_row(&self) -> u64 {
+        self.bytes_in_row.set(0);
+        self.line()
+    }
+}
+
+/// An item of a list, with its line.
+impl<'de> DeserializeSeed<'de> for &Progress {
+    type Value = (u64, Value);
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        Ok((self.start_row(), Value::deserialize(deserializer)?))
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Document<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object or a list")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<(), E> {
+        self.lone_row = Some((self.progress.start_row(), text.into()));
+        Ok(())
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, members: M) -> Result<(), M::Error> {
+        self.lone_row = Some(self.progress.deserialize(MapAccessDeserializer::new(members))?);
+        Ok(())
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<(), S::Error> {
+        let mut next = items.next_element_seed(self.progress)?;
+        if let Some((line, first)) = next.take_if(|(_, first)| is_a_message(first)) {
+            let others = std::iter::from_fn(|| items.next_element().transpose());
+            self.lone_row =
+                Some((line, std::iter::once(Ok(first)).chain(others).collect::<Result<_, _>>()?));
+            return Ok(());
+        }
+        while let Some((line, row)) = next {
+            if let Err(refusal) = (self.each)(Place::line(line), row) {
+                self.refusal = Some(refusal);
+                return Err(de::Error::custom("the row was refused"));
+            }
+            next = items.next_element_seed(self.progress)?;
+        }
+        Ok(())
+    }
+}

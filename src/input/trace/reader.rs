@@ -1,0 +1,233 @@
+//! The rows of a request log, as entries in the file's order.
+
+use super::blocks::BlockSizes;
+use super::clock::Clock;
+use super::entry::Entry;
+use crate::input::account::Account;
+use crate::input::fields::{Fields, Mappings};
+use crate::input::file::File;
+use crate::input::formats::TRACES;
+use crate::input::mapping::Role;
+use crate::input::object::{Object, block_ids, decoded, whole_number};
+use crate::input::row::{self, Row, pictures};
+use crate::input::rows::{self, Wanted};
+use crate::input::tally::Tally;
+use crate::input::unknown;
+use crate::model::time::SECOND;
+use crate::model::work::Work;
+use anyhow::Result;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+/// No trace is this long, so its times must be in another unit than they were read in.
+const TEN_YEARS: u64 = 3650 * 86_400 * SECOND;
+
+const NO_FIELDS: &str = "it has no named fields; give a table a header with a time and the lengths in tokens. A \
+                         file of prompts goes to --dataset";
+
+/// What the rows show together.
+pub struct Findings {
+    pub block_size: Option<u32>,
+    pub has_lengths: bool,
+    pub has_formats: bool,
+    pub tally: Tally,
+    /// How they were read, as the end of a sentence.
+    pub description: String,
+}
+
+struct Reader<'a> {
+    work: &'a Work,
+    mappings: &'a Mappings,
+    clock: Clock,
+    blocks: BlockSizes,
+    /// The first row's time, in nanoseconds on the file's own clock.
+    first_time: Option<i128>,
+    first_row: Object,
+    account: Account,
+    tally: Tally,
+    requests: u64,
+    lengths: u64,
+    has_lengths_of_replies: bool,
+    has_blocks: bool,
+    has_formats: bool,
+}
+
+pub fn read(
+    file: &File,
+    work: &Work,
+    notes: &mut Vec<String>,
+    each: &mut dyn FnMut(Entry) -> Result<()>,
+) -> Result<Findings> {
+    let mappings = Mappings::new(work.field(), TRACES).map_err(|problem| file.error(problem))?;
+    let wanted = Wanted {
+        is_column: &|name| mappings.is_column(name, |role| *role == Role::Time),
+        needs_names: true,
+    };
+    let mut reader: Option<Reader> = None;
+    rows::read(file, &wanted, notes, &mut |place, row| {
+        let entry = || {
+            let Value::Object(members) = row else { return Err(NO_FIELDS.to_owned()) };
+            let fields = mappings.fields(Object::new(members));
+            if reader.is_none() {
+                reader = Some(Reader::new(work, &mappings, &fields, file)?);
+            }
+            reader.as_mut().expect("it was just made").entry(place.line, fields)
+        };
+        each(entry().map_err(|problem| file.error_at(place.line, problem))?)
+    })?;
+    reader
+        .ok_or_else(|| file.error("it holds no rows"))?
+        .finish()
+        .map_err(|problem| file.error(problem))
+}
+
+impl<'a> Reader<'a> {
+    fn new(
+        work: &'a Work,
+        mappings: &'a Mappings,
+        first: &Fields,
+        file: &File,
+    ) -> Result<Self, String> {
+        let format = first.format();
+        if format.sessions.is_some() && file.is_piped() && work.field().is_none() {
+            return Err("a trace of agents cannot come through a pipe; save it as a file".into());
+        }
+        let time = first.get(&Role::Time).ok_or_else(|| unknown::no_trace(&first.rest, "time"))?;
+        Ok(Self {
+            work,
+            mappings,
+            clock: Clock::new(&time, format.times),
+            blocks: BlockSizes::new(format.block_tokens),
+            first_time: None,
+            first_row: Object { fields: first.rest.fields.clone() },
+            account: Account::default(),
+            tally: Tally::default(),
+            requests: 0,
+            lengths: 0,
+            has_lengths_of_replies: false,
+            has_blocks: false,
+            has_formats: false,
+        })
+    }
+
+    fn entry(&mut self, line: u64, mut fields: Fields) -> Result<Entry, String> {
+        let labels = fields.labels(line)?;
+        let time = self.clock.read(
+            &fields
+                .take(&Role::Time)
+                .ok_or("it has no time; fill that in or remove the row")?
+                .value,
+        )?;
+        let at = i64::try_from(time - *self.first_time.get_or_insert(time)).ok();
+        let at = at
+            .filter(|at| at.unsigned_abs() < TEN_YEARS)
+            .ok_or("its time is over ten years from the first row's; check its unit")?;
+        let input = tokens(&mut fields, &Role::InputTokens)?;
+        let output = tokens(&mut fields, &Role::OutputTokens)?;
+        self.has_lengths_of_replies |= output.is_some();
+        let mut entry = Entry { at, labels, input, output, blocks: Vec::new(), request: None };
+
+        if has_a_request(&fields) && output != Some(0) {
+            entry.request = Some(self.request(line, fields, output)?);
+            self.requests += 1;
+        } else {
+            // A request that failed has no counts in many logs.
+            let has_failed = *entry.output.get_or_insert(0) == 0;
+            let input = input
+                .or(has_failed.then_some(0))
+                .ok_or_else(|| unknown::no_trace(&self.first_row, "input length"))?;
+            entry.input = Some(input);
+            if let Some(ids) = fields.get(&Role::Blocks) {
+                entry.blocks = block_ids(&ids.value).ok_or_else(|| {
+                    format!("{} must be a list of whole numbers of up to 64 bits", ids.name)
+                })?;
+            }
+            self.blocks.add(line, &fields.rest, input, entry.blocks.len() as u64)?;
+            self.has_blocks |= !entry.blocks.is_empty();
+            self.lengths += u64::from(!has_failed);
+        }
+        if entry.output != Some(0) {
+            self.tally.add(&entry.labels);
+        }
+        Ok(entry)
+    }
+
+    /// The reply is given the length that it had in the log.
+    fn request(
+        &mut self,
+        line: u64,
+        fields: Fields,
+        output: Option<u64>,
+    ) -> Result<Box<RawValue>, String> {
+        let row = row::read(line, fields, self.work, self.mappings, &mut self.account)?;
+        let mut row: Row = row.ok_or("it has no message from the user")?;
+        if pictures::names(&mut row).next().is_some() {
+            return Err("it names an image file, which only --dataset reads; give a URL".into());
+        }
+        if let Some(tokens) = output {
+            row.fields.shift_remove("max_completion_tokens");
+            row.fields.insert("max_tokens".into(), tokens.into());
+        }
+        self.has_formats |= row.has_format();
+        row.pack().map_err(|error| error.to_string())
+    }
+
+    fn finish(self) -> Result<Findings, String> {
+        if let Some(path) = self.mappings.unseen() {
+            return Err(format!(
+                "no row has a field named {path}; correct --field. The first has {}",
+                unknown::list(&self.first_row)
+            ));
+        }
+        if self.requests == 0 && !self.has_lengths_of_replies {
+            return Err(unknown::no_trace(&self.first_row, "output length"));
+        }
+        let block_size = self.has_blocks.then(|| self.blocks.size()).transpose()?;
+        if let Some(problem) = self.clock.objection(block_size) {
+            return Err(problem);
+        }
+        let mut description = format!("with times read as {}", self.clock.unit.name());
+        description.extend(block_size.map(|size| format!(" and blocks of {size} tokens")));
+        description += ".";
+        match (self.requests, self.lengths) {
+            (0, _) => description.extend(unknown::messages_flag(&self.first_row).map(|flag| {
+                format!(
+                    " Prompts are synthetic, with the logged lengths; {flag} sends the real ones."
+                )
+            })),
+            (_, 0) => {}
+            (_, lengths) => {
+                description +=
+                    &format!(" {lengths} rows have no messages, and get synthetic prompts.")
+            }
+        }
+        description.extend(self.account.unsent());
+        Ok(Findings {
+            block_size,
+            has_lengths: self.lengths > 0,
+            has_formats: self.has_formats,
+            tally: self.tally,
+            description,
+        })
+    }
+}
+
+/// A log's prompts are sent only if `--field` names them. An export has whole requests.
+fn has_a_request(fields: &Fields) -> bool {
+    let has = |role: &Role| {
+        fields
+            .get(role)
+            .is_some_and(|field| ![json!({}), json!([])].contains(&decoded(&field.value)))
+    };
+    has(&Role::Body)
+        || (fields.has_a_given_prompt()
+            && [Role::Messages, Role::Turns, Role::Prompt].iter().any(has))
+}
+
+fn tokens(fields: &mut Fields, role: &Role) -> Result<Option<u64>, String> {
+    let Some(field) = fields.take(role) else { return Ok(None) };
+    let tokens = whole_number(&field.value);
+    tokens.map(Some).ok_or_else(|| {
+        format!("{} is not a number of tokens; write it in digits alone", field.name)
+    })
+}

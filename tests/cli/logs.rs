@@ -1,0 +1,112 @@
+//! Replaying the log of a gateway.
+
+use crate::mock::{Mock, Request};
+use crate::support::{Place, Run, figure};
+use crate::tenants::{gateway, models};
+use serde_json::json;
+
+/// In LiteLLM's shape, and in the order in which the requests ended. The third failed.
+fn with_log() -> Place {
+    let row = |start: f64, model: &str, team: &str, tokens: [u32; 2], text: &str| {
+        json!({
+            "id": format!("at-{start}"), "startTime": 1_790_000_000.0 + start, "model": model,
+            "prompt_tokens": tokens[0], "completion_tokens": tokens[1], "user": "someone@example.com",
+            "metadata": { "team": team },
+            "request": { "messages": [{ "role": "user", "content": text }], "temperature": 0.5 },
+        })
+    };
+    let rows = [
+        row(0.5, "adapter-b", "team-search", [60, 3], "second"),
+        row(0.0, "adapter-a", "team-chat", [50, 2], "first"),
+        row(0.25, "broken", "team-chat", [0, 0], "failed"),
+        row(1.0, "gpt", "team-chat", [70, 4], "third"),
+    ];
+    let place = Place::new();
+    place.write("log.jsonl", rows.map(|row| format!("{row}\n")).concat());
+    place
+}
+
+fn replay(mock: &Mock, flags: &str, code: i32) -> Run {
+    Run::at(
+        with_log(),
+        &format!("--url {} --trace log.jsonl --speed 10 -c 1 {flags}", mock.url),
+        code,
+    )
+}
+
+fn limits(load: &[Request]) -> Vec<f64> {
+    load.iter().map(|request| figure(&request.body, "max_tokens")).collect()
+}
+
+#[test]
+fn a_log_replays_from_its_times_and_counts_with_its_models() {
+    let mock = gateway(false);
+    let run = replay(&mock, "", 0);
+    let load = mock.load();
+    assert_eq!(models(&load), ["adapter-a", "adapter-b", "base"]);
+    assert_eq!(load.iter().map(Request::prompt_tokens).collect::<Vec<_>>(), [50, 60, 70]);
+    assert_eq!(limits(&load), [2.0, 3.0, 4.0]);
+    let planned: Vec<f64> =
+        run.measured().iter().map(|record| figure(record, "planned_us")).collect();
+    assert_eq!(planned, [0.0, 50_000.0, 100_000.0]);
+    assert_eq!(run.figure("categories.adapter-b.requests.ok"), 1.0);
+    run.output
+        .says("--field messages=request.messages sends the real ones")
+        .says("Leaving out 1 rows");
+}
+
+#[test]
+fn nested_fields_give_the_real_messages_the_tenant_and_the_session() {
+    let mock = gateway(false);
+    let fields =
+        "messages=request.messages,category=metadata.team,header.X-Team=metadata.team,session=user";
+    let run = replay(&mock, &format!("--field {fields} --session-header X-Session"), 0);
+    let load = mock.load();
+    assert_eq!(load.iter().map(Request::prompt).collect::<Vec<_>>(), ["first", "second", "third"]);
+    assert_eq!(limits(&load), [2.0, 3.0, 4.0]);
+    assert!(load.iter().all(|request| request.body["ignore_eos"] == true && request.body["temperature"] == 0.5));
+    assert_eq!(
+        load.iter().map(|request| &request.headers["x-team"]).collect::<Vec<_>>(),
+        ["team-chat", "team-search", "team-chat"]
+    );
+    assert_eq!(load[0].headers["x-session"], load[2].headers["x-session"]);
+    assert_eq!(run.figure("categories.team-chat.requests.ok"), 2.0);
+    assert!(
+        run.place
+            .files()
+            .iter()
+            .all(|(path, text)| path.ends_with("log.jsonl") || !text.contains("someone@"))
+    );
+}
+
+#[test]
+fn a_tenants_own_slo_judges_only_that_tenant() {
+    let mock = Mock::start(|request, response| match request.body["max_tokens"].as_u64() {
+        Some(3) => response.page(500, "overloaded"),
+        _ => response.usual(),
+    });
+    let slo = "--slo team-search:e2e.p50=60s,e2e.p50=60s";
+    let run = replay(&mock, &format!("--field category=metadata.team {slo}"), 0);
+    let met = |category: &str| run.cell()["categories"][category]["slo"]["met"].clone();
+    assert_eq!(met("team-search"), false);
+    assert_ne!(met("team-chat"), false);
+    with_log()
+        .inferload(&format!("run --sim --trace log.jsonl {slo}"))
+        .exits(2)
+        .says("no row of log.jsonl has the category team-search");
+}
+
+#[test]
+fn a_wrong_role_or_path_is_refused_before_any_load() {
+    for (flags, message) in [
+        ("--trace log.jsonl --field tenant=metadata.team", "tenant is not a role"),
+        (
+            "--trace log.jsonl --field category=metadata.tema",
+            "no row has a field named metadata.tema",
+        ),
+        ("--trace log.jsonl --field header.Host=model", "cannot set the header"),
+        ("--dataset log.jsonl --field time=startTime", "the role time is for --trace"),
+    ] {
+        with_log().inferload(&format!("run --sim {flags}")).exits(2).says(message);
+    }
+}
