@@ -135,7 +135,7 @@ def fit(binary: str) -> None:
     context = first - system + depth * (added + reply)
     shape = (
         f"--shared-prefix {system} --input-tokens {first} --turn-tokens {added} "
-        f"--output-tokens {reply} --turns 20..40 -d 8s"
+        f"--output-tokens {reply} --turns 20..40 --history synthetic -d 8s"
     )
     for size, pauses, levels in [
         (100_000, "200ms..600ms", "8,16,32,64"),
@@ -178,6 +178,7 @@ def stagger(binary: str) -> None:
 def scale(binary: str) -> None:
     sessions = 1024
     shape = "--input-tokens 100000 --turns 5..40 --turn-tokens 300 --output-tokens 220"
+    shape += " --history synthetic"
     with rig.simulator(binary, "") as url, tempfile.TemporaryDirectory() as scratch:
         export = f"run --url {url} --input-tokens 100000 -n 1 --export one.jsonl"
         rig.run([binary, *export.split()], Path(scratch))

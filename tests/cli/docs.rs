@@ -84,6 +84,8 @@ fn readers_folder() -> Place {
     let session = r#"{"id": "s", "block_size": 64, "requests": [
         {"t": 0, "type": "s", "in": 64, "out": 2, "hash_ids": [1]},
         {"t": 0.01, "type": "s", "in": 128, "out": 2, "hash_ids": [1, 2]}]}"#;
+    place.write("gateway.jsonl", r#"{"startTime": 0, "prompt_tokens": 40, "completion_tokens": 2}"#);
+    place.write("access.csv", "received,usage.in,usage.out,team\n0,40,2,search\n");
     std::fs::create_dir(place.path("traces")).unwrap();
     place.write("traces/one.json", session);
     place.write("session.json", session);
