@@ -39,7 +39,9 @@ def requests(count: int) -> Iterator[Request]:
     for place in range(count):
         end = MIDNIGHT + DAY_S * place / count
         team = draw.choice(["chat", "chat", "search", "batch"])
-        yield Request(end - draw.uniform(0, 9), end, team, draw.randint(40, 400), draw.randint(1, 4))
+        yield Request(
+            end - draw.uniform(0, 9), end, team, draw.randint(40, 400), draw.randint(1, 4)
+        )
 
 
 def write_litellm(path: Path, count: int) -> str:

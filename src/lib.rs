@@ -13,6 +13,7 @@ mod error;
 mod export;
 mod input;
 mod interrupt;
+mod kinds;
 mod launch;
 mod model;
 mod plan;

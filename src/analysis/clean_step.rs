@@ -1,6 +1,5 @@
 //! What a step takes that has no prefill in it.
 
-use super::stalls::{Company, SeenStep};
 use crate::model::results::distribution::{mean, ratio};
 use itertools::Itertools;
 
@@ -88,4 +87,29 @@ pub fn excess_by_prompt_tokens(steps: &[&SeenStep]) -> Option<f64> {
     }
     let clean = seconds - ratio(covariance, variance)? * tokens;
     Some(steps.iter().map(|step| step.seconds - clean).sum())
+}
+
+/// A first token ends the prefill that a step may have had.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Company {
+    /// No request was waiting for one.
+    None,
+    /// One was waiting, in a queue or in a prefill of several steps.
+    Waiting,
+    FirstToken,
+}
+
+/// One stream's view of a step.
+#[derive(Clone, Copy)]
+pub struct SeenStep {
+    pub end: f64,
+    pub seconds: f64,
+    /// That were decoding, this one among them.
+    pub streams: u32,
+    /// Of the prompts whose prefill ended in it.
+    pub prompt_tokens: f64,
+    pub company: Company,
+    pub is_measured: bool,
+    /// It follows the stream's first token, which may have been sent more promptly than later ones.
+    pub is_first: bool,
 }

@@ -2,8 +2,9 @@
 
 use super::flow::{Delivery, Ending, Flow, Passage};
 use crate::model::results::distribution::{median, ratio};
+use crate::model::results::estimates::Estimates;
 use crate::model::stability::Pauses;
-use crate::stats::policy::{PAUSE_FACTOR, SHORTEST_PAUSE};
+use crate::stats::policy::{FEWEST_BLOCKS, PAUSE_FACTOR, SHORTEST_PAUSE, WATCH_SECONDS};
 use std::ops::Range;
 
 /// How long the server paused in a silence, if that is far longer than the work that it could be.
@@ -95,4 +96,11 @@ impl Work {
 /// Its uncached prompt; or for a reply that comes all at once, its own tokens.
 fn tokens_before_first(passage: &Passage) -> f64 {
     if passage.delivery == Delivery::Held { passage.tokens.into() } else { passage.fresh_input() }
+}
+
+/// Whether a cell was too short to meet these pauses of its server as often as a long run would.
+pub fn is_too_short_for(pauses: Pauses, own: &Estimates) -> bool {
+    let needed =
+        pauses.period().map_or(0.0, |period| FEWEST_BLOCKS as f64 * period.min(WATCH_SECONDS));
+    own.steady.as_ref().map_or(0.0, |steady| steady.duration_s) < needed
 }

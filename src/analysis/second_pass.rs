@@ -1,21 +1,20 @@
 //! Counting a cell's records into its figures: the second pass over them.
 
+use super::blocks::Steady;
 use super::client::ClientTally;
 use super::first_pass::FirstPass;
 use super::flow::{Ending, Flow};
 use super::opening::Opening;
 use super::series::Binning;
-
-use super::blocks::Steady;
 use super::tally::{Groups, Tally};
 use super::{engine, gpu};
 use crate::model::failure::FailedTries;
 use crate::model::folder::CellFile;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::{CellResult, Jobs, ServerReport};
-use crate::model::results::curve::Point;
 use crate::model::results::detail::{Bar, Detail};
 use crate::model::results::gpu::GpuReport;
+use crate::model::results::point::Point;
 use crate::model::sample::Sample;
 use crate::model::time::seconds_of_micros;
 

@@ -3,7 +3,7 @@
 //! A step that no prefill can have been part of is clean. What the other steps take beyond a clean
 //! one is the stall.
 
-use super::clean_step::{self, CleanSteps};
+use super::clean_step::{self, CleanSteps, Company, SeenStep};
 use super::flow::{Delivery, Flow, Passage};
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
@@ -21,31 +21,6 @@ const LEAST_COVERED: f64 = 0.8;
 
 /// One kind of step is shorter than another, and not by chance, at this share of its time.
 const CLEARLY_SHORTER: f64 = 0.8;
-
-/// A first token ends the prefill that a step may have had.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Company {
-    /// No request was waiting for one.
-    None,
-    /// One was waiting, in a queue or in a prefill of several steps.
-    Waiting,
-    FirstToken,
-}
-
-/// One stream's view of a step.
-#[derive(Clone, Copy)]
-pub struct SeenStep {
-    pub end: f64,
-    pub seconds: f64,
-    /// That were decoding, this one among them.
-    pub streams: u32,
-    /// Of the prompts whose prefill ended in it.
-    pub prompt_tokens: f64,
-    pub company: Company,
-    pub is_measured: bool,
-    /// It follows the stream's first token, which may have been sent more promptly than later ones.
-    pub is_first: bool,
-}
 
 #[derive(Clone, Copy)]
 pub struct Stalls {

@@ -254,7 +254,7 @@ impl Tally {
             by_request: self
                 .by_request
                 .into_iter()
-                .map(|(metric, mut values)| (metric, Distribution::of(&mut values)))
+                .map(|(metric, mut values)| (metric.key, Distribution::of(&mut values)))
                 .collect(),
             stream: StreamFigures {
                 itl_ms: self.gaps.distribution(),

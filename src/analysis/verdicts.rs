@@ -3,6 +3,7 @@
 //! A change of speed and a pause that the cell was too short to meet both widen its intervals. The
 //! verdicts are then decided from the wider intervals.
 
+use super::pauses::is_too_short_for;
 use super::{stop_target, warning};
 use crate::model::cell::{Cell, fingerprint};
 use crate::model::folder::CellStatus;
@@ -15,7 +16,6 @@ use crate::model::results::slo::{ClassSlo, ObjectiveReport};
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
 use crate::model::stability::Pauses;
 use crate::stats::estimate::{Estimate, Mean};
-use crate::stats::policy::{FEWEST_BLOCKS, WATCH_SECONDS};
 
 /// Applies the pauses that any cell of a server saw to all of its cells.
 pub fn share_pauses<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>) {
@@ -51,13 +51,6 @@ fn pauses_of<'a>(cells: impl Iterator<Item = &'a CellResult> + Clone) -> Pauses 
     let checks = cells.clone().filter_map(|cell| Some(cell.speed_checks.as_ref()?.pauses));
     let outside = checks.max_by(|a, b| a.watched_s.total_cmp(&b.watched_s)).unwrap_or_default();
     cells.map(|cell| cell.own_estimates.pauses).fold(outside, Pauses::plus)
-}
-
-/// Whether a cell was too short to meet these pauses of its server as often as a long run would.
-pub fn is_too_short_for(pauses: Pauses, own: &Estimates) -> bool {
-    let needed =
-        pauses.period().map_or(0.0, |period| FEWEST_BLOCKS as f64 * period.min(WATCH_SECONDS));
-    own.steady.as_ref().map_or(0.0, |steady| steady.duration_s) < needed
 }
 
 /// A cell's estimates, allowing for its server's pauses, and for a change of speed whose logarithm is `change`.

@@ -1,6 +1,6 @@
 //! The sum over servers that were measured at once, and when a batch would finish.
 
-use super::Answer;
+use super::answer::Answer;
 use crate::model::cell::SERVER_LABEL;
 use crate::model::dimension::{Aspect, Dimensions};
 use crate::model::folder::CellStatus;

@@ -1,6 +1,6 @@
 //! How many sessions fit in the server's prefix cache, and how large that makes it.
 
-use super::Answer;
+use super::answer::Answer;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;

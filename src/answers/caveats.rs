@@ -1,6 +1,6 @@
 //! What a curve could not tell, and how the runs that it was joined from differed.
 
-use super::Answer;
+use super::answer::Answer;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 

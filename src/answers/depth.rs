@@ -1,6 +1,6 @@
 //! How the speeds of decoding and of prefill change with the depth of the context.
 
-use super::Answer;
+use super::answer::Answer;
 use crate::model::dimension::{Aspect, Dimensions, OfLoad};
 use crate::model::group::group_by;
 use crate::model::metric::{DECODE_RATE, Metric, PREFILL_RATE};

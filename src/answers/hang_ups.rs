@@ -1,6 +1,6 @@
 //! Whether the server stops work on a request whose client has gone.
 
-use super::Answer;
+use super::answer::Answer;
 use crate::model::folder::CellStatus;
 use crate::model::results::cancellation::{Cancellation, Evidence};
 use crate::model::results::cell::CellResult;

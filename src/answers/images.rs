@@ -1,6 +1,6 @@
 //! What an image adds to a request.
 
-use super::Answer;
+use super::answer::Answer;
 use crate::model::metric::TTFT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;

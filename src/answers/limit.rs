@@ -1,6 +1,6 @@
 //! The highest load that meets the SLO; or in an open loop without one, that is sustained.
 
-use super::Answer;
+use super::answer::Answer;
 use super::curve::inconclusive;
 use super::lone_cell::what_it_gives;
 use crate::model::results::Results;

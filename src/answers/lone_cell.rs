@@ -1,6 +1,6 @@
 //! What the server gives, for a run that has only one load.
 
-use super::Answer;
+use super::answer::Answer;
 use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;

@@ -1,6 +1,7 @@
 //! Many cells to a decision. Each question has a file, and an entry in [`ALL`]; comparing runs is
 //! a command of its own.
 
+mod answer;
 mod batches;
 mod cache_fit;
 mod capacity;
@@ -20,6 +21,8 @@ mod scaling;
 pub mod sweet_spot;
 mod trade_off;
 
+pub use answer::Answer;
+
 use crate::analysis::saved::analyse;
 use crate::analysis::standing::set_aside_before_failed_checks;
 use crate::analysis::verdicts;
@@ -27,7 +30,6 @@ use crate::model::folder::FORMAT;
 use crate::model::goals::Goals;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
-use crate::model::results::curve::Curve;
 use crate::store::Folder;
 use anyhow::Result;
 use std::collections::HashSet;
@@ -50,27 +52,6 @@ pub const ALL: &[&dyn Answer] = &[
     &ranking::Ranking,
     &batches::Batches,
 ];
-
-/// A question that is asked of every run. It has nothing to say of a run that it does not fit.
-pub trait Answer {
-    /// Adds to the results whatever of the answer is saved.
-    fn work_out(&self, _results: &mut Results) {}
-
-    /// Sentences on the whole run, which come before those on its curves.
-    fn overview(&self, _results: &Results) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// Sentences on one curve. `cells` are all those of the run.
-    fn of_curve(&self, _curve: &Curve, _cells: &[CellResult]) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// Sentences on the whole run, which come after those on its curves.
-    fn conclusion(&self, _results: &Results) -> Vec<String> {
-        Vec::new()
-    }
-}
 
 /// The cells of a run, in its order, with all that they answer.
 pub fn results(mut cells: Vec<CellResult>) -> Results {

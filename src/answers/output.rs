@@ -1,6 +1,6 @@
 //! Up to which load the output is correct.
 
-use super::Answer;
+use super::answer::Answer;
 use crate::model::output_check::{OutputCheck, OutputVerdict};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;

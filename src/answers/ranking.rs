@@ -1,7 +1,6 @@
 //! Each model's configurations, ranked by throughput per GPU within the SLO. Ties are shown as ties.
 
-use super::Answer;
-
+use super::answer::Answer;
 use crate::model::cell::{Labels, MODEL_LABEL, SCENARIO_LABEL, SERVER_LABEL, TP_LABELS};
 use crate::model::dimension::{Aspect, Dimensions, OfLoad};
 use crate::model::folder::CellStatus;

@@ -1,6 +1,6 @@
 //! Cells set against the same cell of another configuration.
 
-use super::Answer;
+use super::answer::Answer;
 use super::placed::{Placed, placed};
 use crate::model::cell::{MODEL_LABEL, PRECISION_LABEL, SCENARIO_LABEL, TP_LABELS};
 use crate::model::dimension::{Aspect, Dimensions, OfWork};

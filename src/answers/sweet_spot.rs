@@ -1,6 +1,6 @@
 //! The smallest concurrency that comes close enough to the best throughput.
 
-use super::Answer;
+use super::answer::Answer;
 use super::curve::inconclusive;
 use super::lone_cell::what_it_gives;
 use crate::analysis::bottleneck::slots_caveat;

@@ -1,7 +1,7 @@
 //! Throughput against per-user speed. Users find most servers too slow before those saturate, so
 //! where throughput is still rising, this is the answer.
 
-use super::Answer;
+use super::answer::Answer;
 use super::curve::{between, knot};
 use crate::model::goals::Objective;
 use crate::model::metric::PER_USER;

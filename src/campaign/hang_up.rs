@@ -1,9 +1,9 @@
 //! Making sure that a server has dropped the requests that were hung up on, before the next cell.
 
 use crate::interrupt::Interrupt;
+use crate::kinds::ServerKind;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::time::{MILLISECOND, Nanos};
-use crate::server::kinds::ServerKind;
 use crate::sys::clock;
 use std::time::Duration;
 

@@ -1,31 +1,30 @@
 //! Measuring one cell: getting it ready, sending its load, and saving how it turned out.
 
+use super::cpus::pin;
 use super::recorder::Recorder;
-use super::sequence::Attempt;
+use super::run::Run;
+use super::server::Attempt;
 use super::stop::StopRule;
 use super::visit::Visit;
-use super::{Run, hang_up, pin, resume};
-use crate::engine;
+use super::{hang_up, resume};
 use crate::launch::Process;
 use crate::model::cell::Cell;
 use crate::model::failure::{FailedTries, Failure, FailureKind};
 use crate::model::field::Fields;
 use crate::model::folder::{CellFile, CellStatus};
-
 use crate::model::format1;
 use crate::model::output_check::OutputCheck;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::{HttpVersion, Identity};
 use crate::model::shard::Shard;
 use crate::model::time::{MICROSECOND, Nanos};
-
 use crate::server::check::Subject;
-use crate::server::kinds;
 use crate::server::prepare::Obstacle;
 use crate::server::session::{Session, wants};
 use crate::sys::clock;
 use crate::telemetry::Sampler;
 use crate::workload::Workload;
+use crate::{engine, kinds};
 use anyhow::Result;
 use jiff::Timestamp;
 use std::time::Duration;

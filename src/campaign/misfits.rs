@@ -3,15 +3,15 @@
 use super::visit::Visit;
 use crate::input::Inputs;
 use crate::input::dataset::Dataset;
+use crate::kinds;
 use crate::model::cell::fingerprint;
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::work::Work;
 use crate::progress::Progress;
-use crate::server::check::Subject;
+use crate::server::check::{self, Subject};
 use crate::server::ruler::ServerRuler;
 use crate::server::session::Session;
-use crate::server::{check, kinds};
 use crate::workload::calibration::Ruler;
 use crate::workload::class::Class;
 use anyhow::Result;

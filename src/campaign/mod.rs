@@ -2,53 +2,46 @@
 //! it can be read or resumed.
 
 mod barrier;
+mod cpus;
 mod hang_up;
 mod ledger;
+mod live_server;
 mod measure;
 mod misfits;
 mod outlook;
 pub mod outputs;
 mod precedents;
 mod recorder;
-
 mod resume;
 mod room;
+mod run;
 mod search;
 pub mod sequence;
-pub mod shelf;
+pub mod server;
 mod speed_watch;
 pub mod stop;
 mod visit;
 
-use crate::error::usage;
 use crate::interrupt::Interrupt;
 use crate::model::check::Check;
 use crate::model::folder::{FORMAT, Planned, RunFile};
 use crate::model::results::Results;
 use crate::model::time::timestamp;
+use crate::plan::inputs::{InputCache, ScenarioInputs};
 use crate::plan::{Plan, Scenario};
 use crate::progress::Progress;
 use crate::store::{CannotWrite, Folder};
-use crate::sys::process;
 use crate::telemetry::host;
 use anyhow::{Result, anyhow};
 use barrier::Barrier;
+use cpus::pin;
 use jiff::Timestamp;
 use ledger::Ledger;
-use shelf::{ScenarioInputs, Shelf};
+use live_server::LiveServer;
+use run::Run;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use visit::Visit;
-
-/// What all the cells of a run share.
-struct Run<'a> {
-    plan: &'a Plan,
-    folder: Folder,
-    salt: String,
-    ledger: Mutex<Ledger>,
-    interrupt: &'a Interrupt,
-    progress: &'a dyn Progress,
-}
 
 pub struct Finished {
     pub folder: Folder,
@@ -106,10 +99,6 @@ pub fn run(
 }
 
 impl Run<'_> {
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn scenarios(&self, inputs: &[ScenarioInputs]) -> Result<()> {
         let mut turn = 0;
         for (scenario, inputs) in self.plan.scenarios.iter().zip(inputs) {
@@ -129,8 +118,8 @@ impl Run<'_> {
         std::thread::scope(|scope| {
             let mut threads = Vec::new();
             for (number, party) in parties.into_iter().enumerate() {
-                let visit = move || Visit::new(self, scenario, inputs, number, party, turn).all();
-                threads.push(scope.spawn(visit));
+                let visit = Visit::new(self, scenario, inputs, number, party, turn);
+                threads.push(scope.spawn(move || LiveServer::new(visit).measure_all()));
             }
             for thread in threads {
                 thread.join().map_err(|_| anyhow!("a thread panicked"))??;
@@ -155,7 +144,7 @@ impl Destination<'_> {
 /// Reads every file and tries every limit, so that nothing of the kind fails hours into a run.
 /// Returns the inputs of each scenario, in order.
 fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<ScenarioInputs>> {
-    let mut shelf = Shelf::default();
+    let mut input_cache = InputCache::default();
     let mut inputs = Vec::new();
     for scenario in &plan.scenarios {
         if !scenario.is_selected {
@@ -166,7 +155,7 @@ fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<ScenarioInputs>
         scenario.targets[0].trust.check()?;
         // Only to see that it can be done: it is undone at once.
         pin(scenario)?;
-        inputs.push(shelf.read(scenario, progress)?);
+        inputs.push(input_cache.read(scenario, &|note| progress.notice(note))?);
     }
     Ok(inputs)
 }
@@ -210,15 +199,4 @@ fn resumable(error: anyhow::Error, plan: &Plan, folder: &Folder) -> anyhow::Erro
         "{error:#}\nOnce that is mended, run the same command with `--out {path} --resume`, which \
          keeps every cell that has finished."
     )
-}
-
-/// Confines the calling thread, and those that it starts, to the scenario's CPUs for a while.
-fn pin(scenario: &Scenario) -> Result<Option<process::Pinned>> {
-    let Some(cpus) = &scenario.client.cpus else { return Ok(None) };
-    match process::pin(&cpus.0) {
-        Ok(pinned) => Ok(Some(pinned)),
-        Err(error) => {
-            Err(usage!("--cpus: {error}; choose among those that `taskset -cp $$` lists"))
-        }
-    }
 }

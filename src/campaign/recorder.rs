@@ -1,10 +1,11 @@
 //! Saving a cell's records and samples as they come, and telling from them whether it succeeded.
 
-use super::Run;
+use super::run::Run;
 use super::stop::StopRule;
 use super::visit::Visit;
 use crate::engine::live::Live;
 use crate::engine::{self, Course, Ending, Observer};
+use crate::kinds;
 use crate::model::account::Account;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
@@ -14,7 +15,6 @@ use crate::model::sample::{EngineReading, Sample};
 use crate::model::time::{self, Nanos, timestamp};
 use crate::progress::{Glance, Progress};
 use crate::secret::Secrets;
-use crate::server::kinds;
 use crate::store::lines::{self, LineWriter};
 use crate::sys::clock;
 use crate::telemetry::Sampler;

@@ -1,13 +1,13 @@
 //! `--resume`: which cells of a folder stand, and whether the plan and the server are still theirs.
 
 use super::precedents::Precedents;
-use super::shelf::ScenarioInputs;
 use crate::error::{require, usage};
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
 use crate::model::cell::{Cell, fingerprint};
 use crate::model::folder::{CellFile, CellStatus, Planned, RunFile};
 use crate::model::group::group_by;
+use crate::plan::inputs::ScenarioInputs;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Plan, Scenario};
 use crate::secret;

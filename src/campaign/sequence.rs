@@ -7,63 +7,24 @@
 mod output_checks;
 
 use super::search::{self, Aim, Step};
+use super::server::{Attempt, Server};
 use super::speed_watch::{Finding, SpeedWatch};
-use super::stop::Context;
+use crate::analysis::pauses::is_too_short_for;
 use crate::analysis::verdicts;
 use crate::answers::curve;
 use crate::model::cell::Cell;
 use crate::model::folder::CellStatus;
-use crate::model::goals::Objective;
-use crate::model::load::Load;
-use crate::model::output_check::{CheckLoad, OutputCheck};
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::estimates::Drift;
 use crate::model::results::verdict::Doubt;
-use crate::model::stability::{Pauses, SpeedChecks};
+use crate::model::stability::Pauses;
 use crate::model::time;
 use crate::plan::{Scenario, Search};
-use crate::server::speed_check::TimedReply;
 use crate::stats::estimate::Mean;
 use crate::stats::policy::{MOST_CHANGES, MOST_FAILURES};
 use anyhow::Result;
 use itertools::Itertools;
-
-/// A real server, or the truth harness's model of one.
-pub trait Server {
-    /// In seconds.
-    fn now(&self) -> f64;
-    fn is_interrupted(&self) -> bool;
-    /// Tells the user of something passing, or of something that they should still see afterwards.
-    fn show(&self, status: &str);
-    fn notify(&self, notice: &str);
-    /// The cell's result from before the run was resumed, if it serves this purpose.
-    fn resumed(&mut self, cell: &Cell, purpose: Purpose) -> Result<Option<CellResult>>;
-    /// Starts the server if need be.
-    fn connect(&mut self) -> Result<()>;
-    /// Sends one request of a speed check, for this cell's model. None if it fails.
-    fn time_request(&mut self, cell: &Cell) -> Result<Option<TimedReply>>;
-    /// Replaces any earlier result of the cell.
-    fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult>;
-    /// Runs the level's load again with probes in it, and saves what they show.
-    fn check_output(&mut self, cell: &CellResult, load: CheckLoad) -> Result<OutputCheck>;
-    fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()>;
-    fn discard(&mut self, id: &str) -> Result<()>;
-}
-
-/// How a cell is to be measured.
-#[derive(Clone, Copy)]
-pub struct Attempt {
-    pub purpose: Purpose,
-    /// How often the cell has been measured before. Its prompts must not be in the server's cache.
-    pub number: usize,
-    /// The pauses that the server is known to have.
-    pub pauses: Pauses,
-    /// Whether the server failed requests at another level of the curve.
-    pub has_failed_requests: bool,
-    /// Whether it failed some in the speed checks.
-    pub fails_when_idle: bool,
-}
 
 /// What a sequence may do besides measuring each cell once.
 #[derive(Clone, Copy, PartialEq)]
@@ -423,36 +384,6 @@ impl<'a> Sequence<'a> {
     }
 }
 
-impl Attempt {
-    /// What the cell's stop rule is told. None if only its length ends the cell.
-    pub fn context<'a>(
-        self,
-        load: &Load,
-        objectives: &'a [Objective],
-        may_cancel: bool,
-    ) -> Option<Context<'a>> {
-        let Self { pauses, has_failed_requests, fails_when_idle, .. } = self;
-        Some(Context {
-            purpose: self.purpose_for(load)?,
-            objectives,
-            pauses,
-            has_failed_requests,
-            fails_when_idle,
-            may_cancel,
-        })
-    }
-    /// None if only its length ends the cell. A margin or a sample that the user chose holds for every level.
-    pub fn purpose_for(self, load: &Load) -> Option<Purpose> {
-        load.precision()?;
-        let is_chosen = load.within.is_some() || load.min_requests.is_some();
-        Some(if is_chosen && self.purpose == Purpose::Explore {
-            Purpose::Confirm
-        } else {
-            self.purpose
-        })
-    }
-}
-
 impl Entry {
     fn is_current(&self, watch: &SpeedWatch) -> bool {
         match self.speed {
@@ -467,7 +398,7 @@ impl Entry {
 fn suffers_from(pauses: Pauses, cell: &CellResult) -> bool {
     let has_open_verdict =
         cell.estimates.verdicts().any(|verdict| verdict.doubt() == Some(Doubt::Pauses));
-    verdicts::is_too_short_for(pauses, &cell.own_estimates)
+    is_too_short_for(pauses, &cell.own_estimates)
         && (has_open_verdict || cell.precision > cell.settings.load.precision())
 }
 

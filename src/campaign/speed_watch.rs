@@ -3,7 +3,7 @@
 //! A check sends one short request again and again, alone. Measuring a whole level again would take
 //! minutes at a high load, and its lengths and arrivals would hide a change in their noise.
 
-use super::sequence::Server;
+use super::server::Server;
 use crate::analysis::pauses::pause_in;
 use crate::model::cell::Cell;
 use crate::model::results::distribution::median;

@@ -1,7 +1,7 @@
 //! `inferload calibrate`.
 
+use super::output::{Exit, print, print_json};
 use super::progress::Display;
-use super::{Exit, print, print_json};
 use crate::calibrate;
 use crate::interrupt::Interrupt;
 use crate::plan::units::Cpus;

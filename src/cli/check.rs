@@ -1,7 +1,7 @@
 //! `inferload check`.
 
+use super::output::{Exit, print, print_json};
 use super::progress::Display;
-use super::{Exit, print, print_json};
 use crate::interrupt::Interrupt;
 use crate::model::check::Check;
 use crate::plan::settings::TargetSettings;

@@ -1,6 +1,6 @@
 //! `inferload compare`.
 
-use super::{Exit, print, print_json, report_line};
+use super::output::{Exit, print, print_json, report_line};
 use crate::answers::compare::lineup::Lineup;
 use crate::answers::compare::speculation::Studies;
 use crate::answers::compare::threshold::Threshold;

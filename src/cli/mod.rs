@@ -4,6 +4,7 @@ mod calibrate;
 mod check;
 mod compare;
 mod examples;
+mod output;
 mod plan;
 mod progress;
 mod report;
@@ -12,20 +13,17 @@ mod short_help;
 mod vllm_result;
 
 use crate::error::{Usage, usage};
-use crate::interrupt;
 use crate::launch::supervisor;
-use crate::model::folder::CellStatus;
-use crate::model::results::Results;
 use crate::plan::vllm::{self, Translation};
-use crate::report::text::{paragraph, plain};
+use crate::report::text::paragraph;
 use crate::secret::names_a_secret;
-use crate::sim;
-use crate::store::Folder;
+use crate::{interrupt, sim};
 use anyhow::Result;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use itertools::Itertools;
+use output::{Exit, print};
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 /// A load generator for LLM inference servers: vLLM, llama.cpp, SGLang, and anything else that
@@ -67,25 +65,6 @@ enum Command {
     /// The process that watches over a server which a plan starts
     #[command(hide = true)]
     Supervise,
-}
-
-/// How a command that ran to its end turned out.
-#[derive(Clone, Copy)]
-enum Exit {
-    Done,
-    Failed,
-    /// A gate could not tell.
-    Inconclusive,
-    Interrupted,
-}
-
-impl Exit {
-    fn of(results: &Results) -> Self {
-        let statuses = || results.cells.iter().map(|cell| cell.status);
-        let has_failed = statuses().any(CellStatus::is_failure)
-            || !statuses().any(|status| status == CellStatus::Ok);
-        if has_failed { Self::Failed } else { Self::Done }
-    }
 }
 
 pub fn main() -> ExitCode {
@@ -179,23 +158,4 @@ fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "inferload", &mut script);
     String::from_utf8_lossy(&script).into_owned()
-}
-
-/// Writes to standard output. A reader that has gone, such as `head`, is no error.
-fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("cannot write to standard output"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
-}
-
-/// The line that says where a folder's `report.html` is.
-fn report_line(folder: &Folder) -> String {
-    format!("Report: {}\n", plain(&folder.path.join("report.html").to_string_lossy()))
 }

@@ -1,6 +1,6 @@
 //! `inferload report`, and showing results, which `run` does too.
 
-use super::{Exit, print, print_json, report_line};
+use super::output::{Exit, print, print_json, report_line};
 use crate::answers;
 use crate::error::require;
 use crate::model::folder::RunFile;

@@ -1,20 +1,19 @@
 //! `inferload run`.
 
+use super::output::{Exit, print, print_json};
 use super::plan::{DryRun, PlanArgs};
 use super::progress::Display;
 use super::report::OutputFlags;
-use super::{Exit, print, print_json, vllm_result};
+use super::vllm_result;
 use crate::analysis::saved::analyse;
-use crate::answers;
-use crate::campaign::shelf::Shelf;
 use crate::campaign::{self, Destination, Finished};
 use crate::error::require;
-use crate::export;
 use crate::interrupt::Interrupt;
 use crate::model::command;
 use crate::model::folder::CellStatus;
 use crate::model::goals::Goals;
 use crate::model::results::cell::CellResult;
+use crate::plan::inputs::InputCache;
 use crate::plan::shard::{self, ShardSettings};
 use crate::plan::vllm::Translation;
 use crate::plan::{Plan, Scenario};
@@ -22,6 +21,7 @@ use crate::progress::Progress;
 use crate::report::{terminal, text};
 use crate::secret::HIDDEN;
 use crate::store::Folder;
+use crate::{answers, export};
 use anyhow::Result;
 use itertools::Itertools;
 use std::collections::HashSet;
@@ -105,9 +105,9 @@ pub fn execute(
     }
     args.shards.apply(&mut plan, &environment_variable)?;
     if args.dry_run {
-        let (mut shelf, display) = (Shelf::default(), Display::new());
+        let (mut input_cache, display) = (InputCache::default(), Display::new());
         for scenario in plan.selected() {
-            shelf.read(scenario, &display)?;
+            input_cache.read(scenario, &|note| display.notice(note))?;
         }
         let earlier = args
             .like

@@ -2,7 +2,6 @@
 
 use super::absence::Absences;
 use super::nap::Traffic;
-
 use super::watch::{Overrun, Watch};
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
@@ -10,7 +9,8 @@ use crate::model::record::{Asked, Reads, Record, Status};
 use crate::model::repetition;
 use crate::model::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::model::validity::Defect;
-use crate::protocol::reply::{BYTES_PER_TOKEN, Reply};
+use crate::protocol::reply::Reply;
+use crate::protocol::reply::counts::BYTES_PER_TOKEN;
 use crate::protocol::validation::{Validator, Validity};
 use crate::schedule::Ticket;
 use crate::secret::{Secrets, quotes};

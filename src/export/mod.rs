@@ -2,12 +2,12 @@
 
 mod rows;
 
-use crate::campaign::shelf::Shelf;
 use crate::error::{require, usage};
 use crate::interrupt::Interrupt;
 use crate::model::cell::Cell;
 use crate::model::load::Load;
 use crate::model::work::{ApiName, Work};
+use crate::plan::inputs::InputCache;
 use crate::plan::{Plan, Scenario};
 use crate::progress::Progress;
 use crate::server::session::Session;
@@ -49,7 +49,7 @@ pub fn run(
         "--export {}: it exists, and nothing is overwritten; choose another name",
         path.display()
     );
-    let inputs = Shelf::default().read(scenario, progress)?;
+    let inputs = InputCache::default().read(scenario, &|note| progress.notice(note))?;
     let mut session = Session::new(&scenario.targets[0], None, &plan.secrets, interrupt)?;
     let workload = session
         .prepare(cell, inputs.of(&cell.work), &plan.salt(), progress)?

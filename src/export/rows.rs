@@ -52,14 +52,14 @@ pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> 
 /// replay chooses its own, and is as cold as the original.
 fn portable(script: &Script, work: &Work) -> Template {
     let mut template = Template::clone(&script.template);
-    template.stream = false;
-    template.fields.retain(|field| matches!(field, Field::IgnoreEos | Field::Temperature));
+    template.common.stream = false;
+    template.common.fields.retain(|field| matches!(field, Field::IgnoreEos | Field::Temperature));
     // Data sets are read in chat's format, whichever API they are then sent to.
     if template.api.converses() && *template.api != chat::API {
         template.api = &chat::API;
-        template.fields.insert(Field::IgnoreEos);
+        template.common.fields.insert(Field::IgnoreEos);
         // Chat's switch means nothing to the others, so a replay is given the flag.
-        template.generation.thinking = None;
+        template.common.generation.thinking = None;
     }
     let class =
         work.classes().iter().find(|class| Some(&class.name) == script.asked.category.as_ref());

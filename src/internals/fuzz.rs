@@ -3,13 +3,13 @@
 use crate::engine::exchange::Exchange;
 use crate::input::Inputs;
 use crate::input::sessions::Sessions;
+use crate::input::sources::FileSettings;
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::record::{Phase, Record, Status};
 use crate::model::sample::Sample;
 use crate::model::time::MILLISECOND;
 use crate::model::work::Work;
 use crate::plan::file::flags::Flags;
-use crate::plan::settings::FileSettings;
 use crate::plan::{Plan, file};
 use crate::protocol::api::{self, Api};
 use crate::protocol::reply::Reply;
@@ -17,9 +17,8 @@ use crate::protocol::sse;
 use crate::report::summary::Summary;
 use crate::report::terminal;
 use crate::schedule::Ticket;
-use crate::server::kinds;
 use crate::telemetry::dcgm;
-use crate::{analysis, answers};
+use crate::{analysis, answers, kinds};
 use std::path::Path;
 
 pub type Target = fn(&[u8]);

@@ -1,7 +1,7 @@
 //! What a server's log says of its death.
 
+use crate::kinds;
 use crate::model::text::shorten;
-use crate::server::kinds;
 use itertools::Itertools;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};

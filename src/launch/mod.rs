@@ -4,11 +4,11 @@ mod log;
 mod relatives;
 pub mod supervisor;
 
+use crate::kinds::{self, Sizes};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::launch::{Launch, Started};
 use crate::plan::target::base_address;
 use crate::secret::{self, Secrets};
-use crate::server::kinds::{self, Sizes};
 use crate::transport::Address;
 use anyhow::{Context, Result};
 use std::io::{Read, Write};

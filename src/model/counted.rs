@@ -11,7 +11,7 @@ use serde_json::Value;
 const OF_THROUGHPUT: [&str; 3] =
     ["output_tokens_per_s", "output_tokens_per_s_per_gpu", "per_million_output_tokens"];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Counted {
     #[default]

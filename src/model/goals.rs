@@ -1,7 +1,6 @@
 //! The questions that a run is to answer. They shape the analysis, and not what is sent.
 
 use super::cell::PRECISION_LABEL;
-use super::metric::{E2E, PER_USER, TPOT, TTFT};
 use super::span::Span;
 use super::time;
 use serde::{Deserialize, Serialize};
@@ -77,6 +76,15 @@ pub enum Limit {
 }
 
 impl Latency {
+    pub const fn label(self) -> &'static str {
+        match self {
+            Self::Ttft => "TTFT",
+            Self::Tpot => "TPOT",
+            Self::E2e => "E2E",
+            Self::PerUser => "per user",
+        }
+    }
+
     /// Whether it is the time between tokens.
     pub fn is_of_decoding(self) -> bool {
         matches!(self, Self::Tpot | Self::PerUser)
@@ -98,12 +106,7 @@ impl fmt::Display for Objective {
         if let Some(category) = &self.category {
             write!(f, "{category}: ")?;
         }
-        let name = match self.metric {
-            Latency::Ttft => TTFT.label,
-            Latency::Tpot => TPOT.label,
-            Latency::E2e => E2E.label,
-            Latency::PerUser => PER_USER.label,
-        };
+        let name = self.metric.label();
         match self.limit {
             Limit::AtMost(span) => write!(f, "{name} p{} ≤ {span}", self.percentile),
             Limit::AtLeast(speed) => write!(f, "{name} p{} ≥ {speed} tokens/s", self.percentile),

@@ -4,6 +4,7 @@ mod agents;
 mod apis;
 mod expand;
 pub mod file;
+pub mod inputs;
 mod mix;
 pub mod settings;
 pub mod shard;

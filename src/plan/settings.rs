@@ -2,7 +2,7 @@
 
 use super::slo::Slo;
 use super::units::{self, Cpus, Gpus, LoadValue};
-use super::vllm::pace::VllmSettings;
+use super::vllm::settings::VllmSettings;
 use crate::model::agents::History;
 use crate::model::between::{Pauses, Turns};
 use crate::model::goals::Goals;
@@ -283,19 +283,6 @@ pub struct FileFlags {
     /// A tokenizer.json, its folder, or a Hugging Face name [default: ask the server]
     #[arg(long, value_name = "NAME")]
     pub tokenizer: Vec<String>,
-}
-
-/// The files of one cell.
-#[derive(Clone, Debug, Default)]
-pub struct FileSettings {
-    pub dataset: Option<PathBuf>,
-    pub image_dirs: Vec<PathBuf>,
-    pub trace: Option<PathBuf>,
-    pub corpus: Option<PathBuf>,
-    pub encoding: Option<&'static Encoding>,
-    pub tokenizer: Option<String>,
-    /// Those of each class of a mix.
-    pub classes: Vec<FileSettings>,
 }
 
 #[derive(Args, Clone)]

@@ -1,8 +1,9 @@
 //! The files that a scenario's prompts come from, and the names by which its cells know them.
 
-use super::settings::{FileFlags, FileSettings};
+use super::settings::FileFlags;
 use crate::error::usage;
 use crate::input::dataset::is_builtin;
+use crate::input::sources::FileSettings;
 use anyhow::Result;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};

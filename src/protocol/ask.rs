@@ -4,6 +4,7 @@
 //! JSON that it was read from, with null in the place of each member that has become a field here.
 //! So a row in chat's format is sent to chat as it was written, to the order of its keys.
 
+use data_encoding::BASE64;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use std::borrow::Cow;
@@ -282,4 +283,10 @@ impl Role {
 /// format spelt out.
 pub fn says_something(json: &Value) -> bool {
     !json.is_null() && *json != json!([]) && *json != json!({ "type": "text" })
+}
+
+pub fn data_url(media_type: &str, file: &[u8]) -> String {
+    let mut url = format!("data:{media_type};base64,");
+    BASE64.encode_append(file, &mut url);
+    url
 }

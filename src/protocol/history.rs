@@ -91,7 +91,7 @@ impl Envelope {
 impl Said {
     /// For messages that start with a reply, or follow one.
     pub fn new(template: &Template, salt: &Salt, messages: &[Message]) -> Self {
-        Self::of_items(&(talk(template).items)(template, salt, messages))
+        Self::of_items(&(talk(template).items)(&template.common, salt, messages))
     }
 
     fn of_items(items: &[Value]) -> Self {

@@ -3,6 +3,7 @@
 
 pub mod api;
 pub mod ask;
+pub mod common;
 mod counts;
 pub mod event;
 mod fault;

@@ -3,15 +3,13 @@
 
 mod batch;
 mod blanks;
-mod counts;
+pub mod counts;
 mod decoded;
-mod outcome;
+pub mod outcome;
 mod tail;
 
-pub use counts::BYTES_PER_TOKEN;
-pub use outcome::EMPTY_REPLY;
-
 use super::api::Api;
+use super::ask::Ask;
 use super::counts::InputParts;
 use super::event::{Channel, Event, TextSource};
 use super::pattern::Pattern;
@@ -106,7 +104,7 @@ pub struct Reply {
     /// The best place in which text has come so far.
     source: TextSource,
     /// Events with no text and no count, which may yet turn out to have been tokens.
-    blanks: Vec<blanks::Blank>,
+    blanks: Vec<Blank>,
     /// How many of `events` had no text.
     textless_events: usize,
     /// Words that may be an error's, and how many token events had come before them.
@@ -169,6 +167,14 @@ impl Reply {
     /// The reply to a batch of so many texts.
     pub fn of_batch(api: &'static Api, inputs: u32, dimensions: Option<u32>) -> Self {
         Self { inputs, dimensions, ..Self::new(api, Some(0)) }
+    }
+
+    /// For the reply to one request that is no part of a load.
+    pub fn awaiting(api: &'static Api, ask: &Ask, limit: u32) -> Self {
+        match api.pooling {
+            Some(_) => Self::of_batch(api, ask.prompt.batch().texts.len() as u32, None),
+            None => Self::new(api, Some(limit)),
+        }
     }
 
     /// Whether the server has sent its last event, after which only the body's end is to come.
@@ -424,6 +430,13 @@ fn carries_nothing(data: &str) -> bool {
     let word = data.trim_matches('"');
     // A gateway may wrap the comments of the server behind it as data.
     matches!(word, "" | "null") || data.starts_with(':') || sse::is_keep_alive(word.as_bytes())
+}
+
+#[derive(Clone, Copy)]
+pub struct Blank {
+    at: Nanos,
+    events_before: u32,
+    content_end: u32,
 }
 
 #[cfg(test)]

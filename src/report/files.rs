@@ -1,22 +1,15 @@
 //! The files that show a run's results.
 
+use super::contents::Contents;
 use super::name::Name;
 use super::sheet::Sheet;
 use super::summary::{Rows, Summary};
+use super::text::escape_markdown;
 use super::{environment, html, markdown, requests, workbook};
 use crate::model::folder::RunFile;
 use crate::model::results::Results;
 use crate::store::Folder;
 use anyhow::Result;
-
-/// What the page and the workbook are made from.
-pub struct Contents<'a> {
-    pub name: &'a Name,
-    pub results: &'a Results,
-    pub rows: &'a Rows<'a>,
-    pub summary: &'a Summary,
-    pub environment: &'a [(String, String)],
-}
 
 /// `sources` are the folders that have the cells' records.
 pub fn write(folder: &Folder, sources: &[Folder], run: &RunFile, results: &Results) -> Result<()> {
@@ -39,7 +32,7 @@ pub fn write(folder: &Folder, sources: &[Folder], run: &RunFile, results: &Resul
         environment: &environment,
     };
     folder.write("results.xlsx", &workbook::of(&contents, &sheet, groups.as_ref())?)?;
-    let title = run.title.iter().map(|title| format!("# {}\n\n", markdown::escape(title)));
+    let title = run.title.iter().map(|title| format!("# {}\n\n", escape_markdown(title)));
     folder.write(
         "results.md",
         (String::from_iter(title) + &markdown::summary(&summary)).as_bytes(),

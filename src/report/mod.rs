@@ -3,6 +3,7 @@
 pub mod calibration;
 mod charts;
 pub mod comparison;
+mod contents;
 mod environment;
 pub mod files;
 pub mod html;

@@ -1,7 +1,6 @@
 //! A table of text.
 
-use super::markdown::escape;
-use super::text::{ABSENT, paragraph, plain, width};
+use super::text::{ABSENT, escape_markdown, paragraph, plain, width};
 use console::style;
 use itertools::Itertools;
 use std::iter;
@@ -92,10 +91,12 @@ impl Table {
     pub fn markdown(&self) -> String {
         let rows = self.rows();
         let Some((header, body)) = rows.split_first() else { return String::new() };
-        let line =
-            |row: &[String]| format!("| {} |\n", row.iter().map(|text| escape(text)).join(" | "));
+        let line = |row: &[String]| {
+            format!("| {} |\n", row.iter().map(|text| escape_markdown(text)).join(" | "))
+        };
         let alignment = |column: &Column| if column.is_text { "---" } else { "--:" };
-        let caption = self.caption.iter().map(|caption| format!("{}\n\n", escape(caption)));
+        let caption =
+            self.caption.iter().map(|caption| format!("{}\n\n", escape_markdown(caption)));
         let mut markdown = String::from_iter(caption) + &line(header);
         markdown += &format!("|{}|\n", self.columns.iter().map(alignment).join("|"));
         for row in body {

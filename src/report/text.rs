@@ -53,3 +53,14 @@ pub fn shown(metric: &Metric, value: f64) -> String {
         Unit::TokensPerSecond | Unit::Gigabytes | Unit::Plain => number(value),
     }
 }
+
+/// Text that stays text: nothing in it can start a tag, a link, emphasis or a table cell.
+pub fn escape_markdown(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '<' => "&lt;".to_owned(),
+        '&' => "&amp;".to_owned(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    plain(text).chars().map(escaped).collect()
+}

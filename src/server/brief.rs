@@ -60,10 +60,7 @@ pub fn send(
     loop {
         ask.options.limit_to(limit);
         let body = template.body(&ask);
-        let new_reply = || match target.api.pooling {
-            Some(_) => Reply::of_batch(target.api, ask.prompt.batch().texts.len() as u32, None),
-            None => Reply::new(target.api, Some(limit)),
-        };
+        let new_reply = || Reply::awaiting(target.api, &ask, limit);
         let start = clock::now();
         let refusal = match complete(client, target, &template.path, body, new_reply) {
             Ok(reply) => return Ok(BriefReply { reply, limit, took: clock::now() - start }),

@@ -2,7 +2,8 @@
 
 use super::brief::{self, Refusal};
 use super::diagnosis::likely_cause;
-use super::{discovery, kinds};
+use super::discovery;
+use crate::kinds;
 use crate::model::check::{Check, Trial};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::field::Field;
@@ -11,6 +12,7 @@ use crate::model::time::MILLISECOND;
 use crate::model::work::{Generation, Work};
 use crate::plan::target::{Target, Tenant};
 use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::common::Common;
 use crate::protocol::template::Template;
 use crate::secret::Secrets;
 use crate::sys::clock;
@@ -88,14 +90,16 @@ pub fn template(
         api: target.api,
         path: check.path.clone(),
         model: check.identity.model.clone().unwrap_or_else(|| "default".to_owned()),
-        context: check.identity.context,
         least_limit: check.least_limit.unwrap_or(1),
         dimensions: check.trial.as_ref().and_then(|trial| trial.dimensions),
         counts_characters: check.counts_characters,
         counts_input: check.trial.as_ref().is_some_and(|trial| trial.input_tokens.is_some()),
-        stream: target.stream,
-        fields: check.fields.iter().copied().filter(|&field| wanted(field)).collect(),
-        generation: subject.generation,
+        common: Common {
+            context: check.identity.context,
+            stream: target.stream,
+            fields: check.fields.iter().copied().filter(|&field| wanted(field)).collect(),
+            generation: subject.generation,
+        },
         headers: subject.headers().cloned().map(Into::into),
         extra: subject
             .tenant
@@ -182,7 +186,7 @@ impl Examiner<'_> {
             }
             outcome => outcome?,
         };
-        if api.pooling.is_some() && self.counts_characters(&trial)? {
+        if api.may_count_characters() && self.counts_characters(&trial)? {
             self.check.counts_characters = true;
             trial.input_tokens = None;
         }

@@ -1,6 +1,6 @@
 //! The likely cause of a failed check, and what to do about it.
 
-use super::kinds;
+use crate::kinds;
 use crate::model::failure::{Failure, FailureKind, OWN_LIMIT};
 use crate::model::server::Identity;
 

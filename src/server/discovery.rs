@@ -1,6 +1,6 @@
 //! What a server says about itself. Only chosen keys are kept: its pages can hold secrets.
 
-use super::kinds::{self, Pages, short_text};
+use crate::kinds::{self, Pages, short_text};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::server::Identity;
 use crate::plan::target::Target;

@@ -44,7 +44,7 @@ pub struct Greedy<'a> {
 impl<'a> Greedy<'a> {
     pub fn new(target: &'a Target, secrets: &'a Secrets, template: &Template) -> Self {
         let mut template = template.clone();
-        template.generation.temperature = 0.0;
+        template.common.generation.temperature = 0.0;
         template.extra.retain(|name, _| !NOT_GREEDY.contains(&name.as_str()));
         Self { target, secrets, template }
     }
@@ -70,7 +70,8 @@ impl<'a> Greedy<'a> {
         let Some(logprobs) = &api.logprobs else {
             return Err(format!("--api {} gives no log-probabilities, and chat does", api.name));
         };
-        let mut template = Template { stream: false, ..self.template.clone() };
+        let mut template = self.template.clone();
+        template.common.stream = false;
         if let Value::Object(members) = (logprobs.ask)(ALTERNATIVES) {
             template.extra.extend(members);
         }

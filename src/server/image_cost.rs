@@ -25,7 +25,8 @@ pub fn measure(
     // No earlier run may have left these in the server's caches.
     let mut random = Random::new(random::fresh(), "images", 0);
     let send = |prompt| {
-        let salt = cache::salt(cache::one_by_one(&template.fields), &random::fresh().to_string());
+        let salt =
+            cache::salt(cache::one_by_one(&template.common.fields), &random::fresh().to_string());
         let ask = Ask { salt, ..Ask::new(prompt) };
         brief::send(client, target, template, ask, 1).map_err(|refusal| refusal.failure)
     };

@@ -6,7 +6,6 @@ mod diagnosis;
 pub mod discovery;
 pub mod greedy;
 mod image_cost;
-pub mod kinds;
 pub mod prepare;
 pub mod ruler;
 pub mod session;

@@ -1,11 +1,11 @@
 //! Making a cell's workload for a checked server, and warming the server's cache for it.
 
 use super::check::{self, Subject};
-use super::kinds::{self, ServerKind};
 use super::ruler::ServerRuler;
 use super::session::{MeasuredProse, ProseKey, Session, wants};
 use super::{brief, image_cost};
 use crate::input::Inputs;
+use crate::kinds::{self, ServerKind};
 use crate::model::cell::{Cell, fingerprint};
 use crate::model::failure::{FailedTries, Failure, FailureKind};
 use crate::model::folder::CellStatus;

@@ -1,8 +1,8 @@
 //! Counting tokens with what is at hand: a local tokenizer, the server's, or real requests.
 
 use super::brief;
-use super::kinds::ServerKind;
 use crate::input::tokenizer::Tokenizer;
+use crate::kinds::ServerKind;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::workload::LengthMethod;
 use crate::plan::target::Target;
@@ -52,7 +52,7 @@ impl Ruler for ServerRuler<'_> {
     }
 
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure> {
-        let salt = cache::salt(cache::one_by_one(&self.template.fields), "calibration");
+        let salt = cache::salt(cache::one_by_one(&self.template.common.fields), "calibration");
         let ask = Ask { salt, ..Ask::new(prompt) };
         match brief::send(self.client, self.target, self.template, ask, 1) {
             Ok(answer) => {

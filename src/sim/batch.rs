@@ -1,7 +1,7 @@
 //! Continuous batching as a state machine. The caller supplies the time.
 
-use super::Settings;
 use super::cache::PrefixCache;
+use super::settings::Settings;
 use crate::model::time::Nanos;
 use crate::random::Random;
 use std::collections::VecDeque;

@@ -1,8 +1,8 @@
 //! Runs the batch on the real clock.
 
-use super::Settings;
 use super::batch::{Advance, Request};
 use super::replicas::Replicas;
+use super::settings::Settings;
 use super::truth::Truth;
 use crate::model::time::Nanos;
 use crate::sys::clock;

@@ -1,8 +1,7 @@
 //! The simulator's `/metrics` page.
 
 use super::batch::Totals;
-use super::routes::MODEL;
-use super::{Dialect, Settings};
+use super::settings::{Dialect, MODEL, Settings};
 use crate::model::time::seconds;
 
 /// What a token takes in the KV cache of an 8B model.

@@ -1,7 +1,7 @@
 //! One or more engines behind a round-robin load balancer.
 
-use super::Settings;
 use super::batch::{Advance, Batch, Request, Totals};
+use super::settings::Settings;
 use crate::model::time::Nanos;
 
 struct Replica<T> {

@@ -4,7 +4,8 @@ use super::batch::{Advance, Request};
 use super::driver::Engine;
 use super::format::{self, Format, State};
 use super::reply::{Caller, ReplyBody};
-use super::{Dialect, pooling, prompt};
+use super::settings::{Dialect, MODEL};
+use super::{pooling, prompt};
 use crate::model::time::Nanos;
 use crate::random::Random;
 use crate::transport::socket::Wire;
@@ -18,7 +19,6 @@ use std::convert::Infallible;
 use std::ops::Range;
 use std::rc::Rc;
 
-pub const MODEL: &str = "sim";
 const LARGEST_REQUEST: usize = 256 << 20;
 /// The tokens in a reply that ends by itself. Any range would do that lets replies differ.
 const NATURAL_LENGTHS: Range<u64> = 32..128;

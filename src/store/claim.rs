@@ -1,7 +1,7 @@
 //! Claiming a folder to write in, so that no run is ever overwritten.
 
+use super::folder::{Folder, shards_in};
 use super::unwritable::unusable;
-use super::{Folder, shards_in};
 use crate::error::require;
 use crate::model::shard::Shard;
 use anyhow::Result;

@@ -2,8 +2,8 @@
 
 mod agreement;
 
+use super::folder::{Folder, shards_in};
 use super::lines::{self, LineWriter};
-use super::{Folder, shards_in};
 use crate::error::{require, usage};
 use crate::model::account::Account;
 use crate::model::failure::Failure;

@@ -1,11 +1,11 @@
 //! Reading the engines' own metrics: from the server, or from the pages that `--metrics-url` names.
 
-use super::{AROUND_CELL, FIRST_CONTACT, fetch_text};
+use super::fetch::{AROUND_CELL, FIRST_CONTACT, fetch_text};
 use crate::error::usage;
 use crate::interrupt::Interrupt;
+use crate::kinds;
 use crate::model::sample::EngineReading;
 use crate::model::server::Identity;
-use crate::server::kinds;
 use crate::transport::{Client, Endpoint, Limits};
 use anyhow::Result;
 use std::sync::Arc;

@@ -2,45 +2,28 @@
 //! that a slow one delays neither the other nor the load.
 
 pub mod dcgm;
+mod fetch;
 pub mod host;
 pub mod metrics;
 mod nvml;
 pub mod source;
 
 use crate::interrupt::Interrupt;
-use crate::model::failure::{Failure, FailureKind};
 use crate::model::sample::Sample;
-
 use crate::model::time::{self, Nanos, SECOND};
-
 use crate::sys::clock;
-use crate::transport::{Client, Limits};
 use anyhow::Result;
+use fetch::SAMPLE;
 use metrics::MetricsPages;
 use source::GpuSource;
 use std::sync::mpsc;
 use std::thread::{Scope, Thread};
 use std::time::Duration;
 
-const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// GPUs are read this many times for each scrape of the engine, since that costs the server nothing.
 const GPU_READINGS_PER_SCRAPE: u64 = 4;
 /// The first reading comes this many times sooner than the rest, so that a short cell has one.
 const FIRST_READING_SOONER_BY: u32 = 4;
-
-/// A reading that is missed in mid-cell is followed by the next.
-const SAMPLE: Limits = Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::ZERO };
-/// A cell's counters rest on the two readings around it, so those get a second try.
-const AROUND_CELL: Limits = Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::from_millis(300) };
-const FIRST_CONTACT: Limits = Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::from_secs(5) };
-
-fn fetch_text(client: &Client, path: &str, limits: Limits) -> Result<String, Failure> {
-    match client.fetch(path, None, limits)? {
-        page if page.status == 200 => Ok(String::from_utf8_lossy(&page.body).into()),
-        page => Err(Failure::new(FailureKind::Http, format!("it answered {}", page.status))),
-    }
-}
 
 /// The sampling threads of one cell. They end when this is dropped.
 pub struct Sampler {

@@ -1,7 +1,8 @@
 //! Which GPUs are the server's, and where their readings come from.
 
+use super::fetch::{FIRST_CONTACT, SAMPLE, fetch_text};
 use super::nvml::Driver;
-use super::{FIRST_CONTACT, SAMPLE, dcgm, fetch_text, host};
+use super::{dcgm, host};
 use crate::error::{require, usage};
 use crate::interrupt::Interrupt;
 use crate::model::gpu::{Device, GpuReading, Inventory};

@@ -1,7 +1,10 @@
 //! Blocking requests for everything that is not load, over the same transport as the load.
 
+use super::endpoint::Endpoint;
+use super::pool::{Attempt, Demand, Pool};
 use super::retry::{self, Setback};
-use super::{Arrival, Attempt, Demand, Endpoint, Pool, Sink};
+use super::sink::Sink;
+use super::socket::Arrival;
 use crate::interrupt::Interrupt;
 use crate::model::failure::{FailedTries, Failure, FailureKind};
 use crate::sys;

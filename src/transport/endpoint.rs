@@ -1,6 +1,6 @@
 //! Where a server is, and how to open a connection to it.
 
-use super::Payload;
+use super::payload::Payload;
 use super::retry::Headway;
 use super::socket::{Socket, Stream, Wire};
 use super::tls::Trust;

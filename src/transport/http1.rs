@@ -5,9 +5,10 @@
 //! hand; and since the frame is dropped before the next read, hyper reuses its buffer. Between
 //! frames, whole chunks are taken through the [`Tap`].
 
+use super::payload::Payload;
+use super::sink::{Fault, Sink};
 use super::socket::{Fate, Stream, Wire, WriteMark};
 use super::tap::Tap;
-use super::{Fault, Payload, Sink};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::time::{Nanos, SECOND};
 use crate::sys::cache::prefetch;

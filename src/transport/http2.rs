@@ -1,7 +1,8 @@
 //! HTTP/2 on `h2`. A task of its own drives each connection, and its streams share its reads.
 
+use super::payload::Payload;
+use super::sink::{Fault, Sink};
 use super::socket::{Stream, Wire, WriteMark};
-use super::{Fault, Payload, Sink};
 use crate::model::failure::{Failure, FailureKind};
 use bytes::Buf;
 use h2::client::SendRequest;

@@ -1,9 +1,11 @@
 //! A thread's connections to one server: opened ahead of need, reused, and replaced.
 
 use super::endpoint::Endpoint;
+use super::payload::Payload;
+use super::sink::{Fault, Sink};
 use super::socket::WriteMark;
 use super::uploads::Uploads;
-use super::{Fault, Payload, Sink, http1, http2};
+use super::{http1, http2};
 use crate::model::account::PoolAccount;
 use crate::model::failure::Failure;
 use crate::model::server::HttpVersion;

@@ -67,7 +67,7 @@ impl Model {
     }
 
     pub fn bounds(&self) -> Bounds {
-        Bounds::new(self.prose.as_ref().map(|(prose, _)| &**prose), self.template.context)
+        Bounds::new(self.prose.as_ref().map(|(prose, _)| &**prose), self.template.common.context)
     }
 }
 
@@ -271,8 +271,8 @@ fn facts(cell: &Cell, inputs: &Inputs, model: &Model, run_salt: &str) -> Workloa
     let has_later_turns = work.most_turns() > 1 || inputs.has_followups();
     let cache_control = match work.cache {
         Cache::Warm => CacheControl::None,
-        _ if shares_prefixes || has_later_turns => cache::by_groups(&model.template.fields),
-        _ => cache::one_by_one(&model.template.fields),
+        _ if shares_prefixes || has_later_turns => cache::by_groups(&model.template.common.fields),
+        _ => cache::one_by_one(&model.template.common.fields),
     };
     WorkloadFacts {
         fingerprint: prompts_fingerprint(work, &inputs.fingerprints()),

@@ -4,8 +4,8 @@
 //! octaves, which is made once. An image is a window on it, with a patch that only it has.
 
 use crate::model::images::Size;
+use crate::protocol::ask::data_url;
 use crate::random::Random;
-use data_encoding::BASE64;
 use jpeg_encoder::{ColorType, Encoder, SamplingFactor};
 use std::sync::LazyLock;
 
@@ -44,12 +44,6 @@ pub fn jpeg(size: Size, random: &mut Random) -> Vec<u8> {
     let encoded = encoder.encode(&pixels, size.width, size.height, ColorType::Ycbcr);
     encoded.expect("the pixels are of that size, and go to memory");
     file
-}
-
-pub fn data_url(media_type: &str, file: &[u8]) -> String {
-    let mut url = format!("data:{media_type};base64,");
-    BASE64.encode_append(file, &mut url);
-    url
 }
 
 pub fn url(size: Size, random: &mut Random) -> String {

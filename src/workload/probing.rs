@@ -32,7 +32,7 @@ impl Question {
     pub fn new(template: &Template, mut ask: Ask, limit: u32, scope: &str) -> Self {
         let limit = limit.max(template.least_limit);
         ask.options.limit_to(limit);
-        ask.salt = cache::salt(cache::one_by_one(&template.fields), scope);
+        ask.salt = cache::salt(cache::one_by_one(&template.common.fields), scope);
         Self { body: template.body(&ask), limit }
     }
 

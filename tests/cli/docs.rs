@@ -84,7 +84,8 @@ fn readers_folder() -> Place {
     let session = r#"{"id": "s", "block_size": 64, "requests": [
         {"t": 0, "type": "s", "in": 64, "out": 2, "hash_ids": [1]},
         {"t": 0.01, "type": "s", "in": 128, "out": 2, "hash_ids": [1, 2]}]}"#;
-    place.write("gateway.jsonl", r#"{"startTime": 0, "prompt_tokens": 40, "completion_tokens": 2}"#);
+    place
+        .write("gateway.jsonl", r#"{"startTime": 0, "prompt_tokens": 40, "completion_tokens": 2}"#);
     place.write("access.csv", "received,usage.in,usage.out,team\n0,40,2,search\n");
     std::fs::create_dir(place.path("traces")).unwrap();
     place.write("traces/one.json", session);
@@ -196,12 +197,14 @@ fn every_field_exists() {
         in_snake_case.extend((before.is_lowercase() && letter.is_uppercase()).then_some('_'));
         in_snake_case.push(letter.to_ascii_lowercase());
     }
-    let scripts =
-        texts(&Path::new(ROOT).join("scripts"), "py").into_iter().map(|(name, _)| name).join(" ");
+    let files = [("scripts", "py"), ("tests", "rs")]
+        .into_iter()
+        .flat_map(|(folder, kind)| texts(&Path::new(ROOT).join(folder), kind));
+    let file_names = files.map(|(name, _)| name).join(" ");
     let is_field =
         |word: &str| word.trim_matches('_').contains('_') && word.chars().any(char::is_lowercase);
     let unknown = strangers(
-        &format!("{code} {in_snake_case} {scripts} {OTHERS_NAMES} {COMPOSED_NAMES}"),
+        &format!("{code} {in_snake_case} {file_names} {OTHERS_NAMES} {COMPOSED_NAMES}"),
         is_field,
     );
     assert!(unknown.is_empty(), "{unknown:#?}");

@@ -1,7 +1,6 @@
 //! Warnings about a server whose speed depends on the time.
 
-use crate::analysis::verdicts::is_too_short_for;
-
+use crate::analysis::pauses::is_too_short_for;
 use crate::model::results::cell::CellResult;
 use crate::model::results::estimates::Drift;
 use crate::model::text::{counted, number, percent, times};

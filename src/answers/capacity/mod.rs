@@ -5,8 +5,7 @@ mod sentences;
 mod tests;
 mod users;
 
-use super::Answer;
-
+use super::answer::Answer;
 use crate::model::results::Results;
 use crate::model::results::capacity::{Capacity, Sizing};
 use crate::model::results::cell::CellResult;

@@ -1,6 +1,6 @@
 //! One of the things that are compared: a run, or an arm of one.
 
-use super::Measured;
+use super::measured::Measured;
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::results::cell::CellResult;

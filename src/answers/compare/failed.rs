@@ -1,6 +1,6 @@
 //! The levels at which a run failed. That is a result of a comparison too, though it has no ratio.
 
-use super::Measured;
+use super::measured::Measured;
 use crate::model::results::cell::CellResult;
 use crate::model::results::verdict::Standing;
 use itertools::Itertools;

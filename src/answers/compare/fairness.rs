@@ -1,6 +1,6 @@
 //! The ways in which two cells may not be comparable.
 
-use super::{Answered, Measured};
+use super::measured::{Answered, Measured};
 use crate::model::dimension::{Aspect, differences};
 use crate::model::results::cell::CellResult;
 use crate::model::results::warning::Code;

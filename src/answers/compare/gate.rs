@@ -1,13 +1,15 @@
 //! A gate for CI. It passes only what the data show to be no regression.
 
+use super::Comparison;
+use super::failed::FailedLevel;
 use super::fairness::Unfair;
-use super::matching::Repeats;
+use super::pair::Pair;
 use super::ratio::{Change, Ratio};
+use super::side::Side;
 use super::threshold::Threshold;
-use super::{Comparison, FailedLevel, Pair};
-use crate::model::metric::{self, Better, E2E, Metric, THROUGHPUT, TPOT, TTFT};
+use crate::model::metric::{self, Better, E2E, Metric, THROUGHPUT, TTFT};
 use crate::model::results::distribution::Distribution;
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::verdict::Verdict;
 use crate::model::text::percent;
 use crate::stats::is_at_most;
 use crate::stats::policy::{MOST_FAILURES, NEW_TAIL, RESOLUTION, TOLERANCE};
@@ -37,52 +39,6 @@ pub struct Gate {
 enum ReplyLengths {
     Alike,
     Apart,
-}
-
-/// What a gate needs to know of one run's part in a pair.
-pub struct Side {
-    pub doubt: Option<Doubt>,
-    sustained: Option<Verdict>,
-    failed_repeats: usize,
-    has_tpot: bool,
-    /// The median TPOT, which is about the time of a step.
-    step_ms: f64,
-    hung_share: f64,
-    invalid_share: f64,
-    least_invalid_share: f64,
-    has_unchecked_output: bool,
-    /// Of each repeat.
-    ttfts: Vec<Distribution>,
-    e2es: Vec<Distribution>,
-    /// When each repeat began, which tells one measurement from another.
-    starts: Vec<Option<String>>,
-}
-
-impl Side {
-    pub(super) fn new(repeats: &Repeats) -> Self {
-        let cells = || repeats.good.iter().map(|measured| &measured.cell);
-        Self {
-            doubt: cells().find_map(|cell| cell.verdicts.standing.doubt()),
-            sustained: cells().filter_map(|cell| cell.verdicts.sustained).reduce(Verdict::and),
-            failed_repeats: repeats.failed,
-            has_tpot: cells().all(|cell| cell.figures.of(&TPOT).is_some()),
-            step_ms: cells().filter_map(|cell| TPOT.value(cell)).fold(0.0, f64::max),
-            hung_share: cells().map(|cell| cell.jobs.hung_share).fold(0.0, f64::max),
-            invalid_share: cells().map(|cell| cell.figures.invalid_share()).fold(0.0, f64::max),
-            least_invalid_share: cells()
-                .map(|cell| cell.figures.least_invalid_share())
-                .fold(0.0, f64::max),
-            has_unchecked_output: cells().any(|cell| cell.has_unchecked_output()),
-            ttfts: cells().filter_map(|cell| cell.figures.of(&TTFT)).collect(),
-            e2es: cells().filter_map(|cell| cell.figures.of(&E2E)).collect(),
-            starts: cells().map(|cell| cell.started_at.clone()).collect(),
-        }
-    }
-
-    /// Such a server gives the rate that it is offered, and only its latencies tell.
-    pub fn kept_up(&self) -> bool {
-        self.sustained == Some(Verdict::Yes)
-    }
 }
 
 impl Gate {

@@ -1,9 +1,10 @@
 //! Any number of contenders, each against the first.
 
+use super::Comparison;
+use super::contender::Contender;
 use super::gate::Gate;
 use super::speculation::Studies;
 use super::threshold::Threshold;
-use super::{Comparison, Contender};
 use crate::model::results::cell::CellResult;
 
 pub struct Lineup {

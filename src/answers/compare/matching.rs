@@ -1,6 +1,6 @@
 //! Which cell of one run is to be set against which of another.
 
-use super::Measured;
+use super::measured::Measured;
 use crate::model::cell::{Cell, fingerprint};
 use crate::model::dimension::{Aspect, Dimensions, OfLoad, OfWork};
 use crate::model::folder::CellStatus;

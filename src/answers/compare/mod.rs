@@ -10,6 +10,7 @@ mod measured;
 pub mod outputs;
 mod pair;
 pub mod ratio;
+pub mod side;
 pub mod speculation;
 pub mod threshold;
 

@@ -1,10 +1,10 @@
 //! One cell of the baseline against its match in the other run.
 
-use super::gate::Side;
 use super::matching::Repeats;
+use super::measured::{Answered, Measured};
 use super::outputs::Sameness;
 use super::ratio::{self, Ratio};
-use super::{Answered, Measured};
+use super::side::Side;
 use crate::model::counted::{Counted, HasThroughput};
 use crate::model::metric::{
     self, ACCEPTANCE, E2E, Metric, PER_USER, THROUGHPUT, TOKENS_PER_STEP, TTFT,
@@ -148,7 +148,7 @@ impl Pair {
 /// None unless the two were asked the same, in a way that should give the same replies.
 fn identical_outputs(first: &Measured, second: &Measured) -> Option<f64> {
     let is_greedy = |cell: &CellResult| {
-        cell.settings.work.makes_tokens() && cell.settings.work.generation.temperature == 0.0
+        cell.figures.totals.output > 0 && cell.settings.work.generation.temperature == 0.0
     };
     let is_tagged = |cell: &CellResult| {
         cell.workload.cache_control == CacheControl::Tag || cell.settings.work.images.is_some()

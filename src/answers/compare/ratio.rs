@@ -1,8 +1,7 @@
 //! The ratio of one figure between two set-ups, with its interval. Each side's figure is the one that
 //! `inferload run` gives for its level.
 
-use super::measured::RequestKey;
-use super::{Answered, Measured};
+use super::measured::{Answered, Measured, RequestKey};
 use crate::analysis::estimates::median;
 use crate::answers::curve::over_repeats;
 use crate::model::metric::Metric;

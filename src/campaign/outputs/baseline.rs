@@ -3,7 +3,7 @@
 //! A server that copies the passage then gets another passage in each probe. Any other server gets the same
 //! probe each time, so that one reference serves for all.
 
-use super::checker::{ProbeReply, Prober};
+use super::prober::{ProbeReply, Prober};
 use crate::analysis::divergence;
 use crate::analysis::probes::is_a_copy;
 use crate::model::output_check::Language;

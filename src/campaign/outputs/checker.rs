@@ -2,12 +2,12 @@
 
 use super::baseline::Baseline;
 use super::judge::{Case, Judge};
+use super::prober::Prober;
 use crate::analysis::divergence;
 use crate::analysis::probes::{Finding, is_degenerate};
 use crate::model::output_check::{
     BadReply, CheckLoad, Damage, Language, OutputCheck, OutputVerdict,
 };
-use crate::model::outputs::{Reference, Said};
 use crate::workload::probes::Probe;
 use anyhow::Result;
 use itertools::Itertools;
@@ -16,31 +16,6 @@ use std::cmp::Reverse;
 
 /// How much of the text on each side of a divergence is shown.
 const CHARACTERS_SHOWN: usize = 50;
-
-/// A reply to a probe.
-#[derive(Clone, Default)]
-pub struct ProbeReply {
-    /// Its answer, without any reasoning.
-    pub said: Said,
-    pub has_reasoned: bool,
-    pub logprobs: Option<Reference>,
-}
-
-/// A reply, or the error that the request got.
-pub type Outcome = Result<ProbeReply, String>;
-
-pub trait Prober {
-    /// The most tokens in a request and its reply, if the server tells.
-    fn context(&self) -> Option<u64>;
-    /// Sends a probe while the server has no other load, and asks for log-probabilities.
-    fn ask_alone(&mut self, probe: &Probe, limit: u32) -> Outcome;
-    /// Sends each probe with its limit, under this load. A probe that there was no time for has no outcome.
-    fn ask_under_load(
-        &mut self,
-        load: CheckLoad,
-        probes: &[(Probe, u32)],
-    ) -> Result<Vec<Option<Outcome>>>;
-}
 
 /// A line of `probes.jsonl`: a reply that was not the same as its reference.
 #[derive(Serialize)]

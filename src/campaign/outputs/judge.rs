@@ -2,7 +2,7 @@
 //! asked for again at concurrency 1.
 
 use super::baseline::Baseline;
-use super::checker::{ProbeReply, Prober};
+use super::prober::{ProbeReply, Prober};
 use crate::analysis::divergence;
 use crate::analysis::probes::{Expectation, Finding, is_a_copy, is_degenerate};
 use crate::model::output_check::Damage;

@@ -3,9 +3,10 @@
 mod baseline;
 pub mod checker;
 mod judge;
-mod prober;
+pub mod prober;
 mod prompts;
 mod same_server;
+mod server_prober;
 
 use super::measure;
 use super::visit::Visit;
@@ -20,10 +21,11 @@ use crate::sys::clock;
 use crate::workload::Workload;
 use crate::workload::probes::all_sentences;
 use anyhow::Result;
-use checker::{Checker, Prober};
+use checker::Checker;
 use itertools::Itertools;
-use prober::ServerProber;
+use prober::Prober;
 use prompts::Prompts;
+use server_prober::ServerProber;
 
 /// What one server's checks keep from level to level.
 #[derive(Default)]

@@ -31,12 +31,13 @@ impl<'a> Prompts<'a> {
         let template = &greedy.template;
         let work = &workload.classes[0].generator.cell.work;
         let longest_prompt = work.depth + work.first_tokens().map_or(0, |length| length.most());
-        let room = template.context.unwrap_or(u64::MAX).saturating_sub(longest_prompt.into());
+        let room =
+            template.common.context.unwrap_or(u64::MAX).saturating_sub(longest_prompt.into());
         let asks = workload.untagged_asks(count.into())?.into_iter().map(greedy::ask);
         let mut asks = asks.unique_by(|ask| key(template, ask)).collect_vec();
         let mut saved =
             asks.iter().map(|ask| without_reply(&greedy, ask, workload.is_private())).collect_vec();
-        if !template.has(Field::Temperature) {
+        if !template.common.has(Field::Temperature) {
             asks.clear();
             for prompt in &mut saved {
                 prompt.error =
@@ -109,7 +110,10 @@ fn without_reply(greedy: &Greedy, ask: &Ask, is_private: bool) -> SavedPrompt {
 }
 
 fn key(template: &Template, ask: &Ask) -> String {
-    fingerprint(&((template.api.prompt)(template, ask), template.generation.thinking))
+    fingerprint(&(
+        (template.api.prompt)(&template.common, ask),
+        template.common.generation.thinking,
+    ))
 }
 
 fn last_text(prompt: &Prompt) -> &str {

@@ -1,6 +1,6 @@
 //! The search for the highest load that is sustained and meets the SLO.
 
-use super::{Progress, Step, confirm};
+use super::step::{Progress, Step, confirm};
 use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;
 use crate::model::results::verdict::{Doubt, Verdict};

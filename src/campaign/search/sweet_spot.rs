@@ -1,6 +1,6 @@
 //! The search for the smallest load that reaches a share of the best throughput.
 
-use super::{Progress, Step, confirm};
+use super::step::{Progress, Step, confirm};
 use crate::answers::sweet_spot;
 use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;

@@ -1,7 +1,8 @@
 //! Which levels of a curve get an output check, and how thorough a one.
 
-use super::{Sequence, Server};
+use super::Sequence;
 use crate::analysis::verdicts;
+use crate::campaign::server::Server;
 use crate::model::cell::Cell;
 use crate::model::folder::CellStatus;
 use crate::model::output_check::{CheckLoad, Depth};

@@ -3,19 +3,20 @@
 //! Short requests end first, so the measured ones are the first so many that were sent, once all of
 //! those have ended. Later ones only keep the load up until then: they are the cool-down.
 
+mod context;
 mod need;
 #[cfg(test)]
 mod tests;
 
+pub use context::Context;
+
 use crate::analysis::flow::{Delivery, Flow};
 use crate::engine::Course;
 use crate::model::cell::Cell;
-use crate::model::goals::Objective;
 use crate::model::load::Load;
 use crate::model::purpose::Purpose;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::estimates::Drift;
-use crate::model::stability::Pauses;
 use crate::model::time::{self, Nanos, seconds_of_micros};
 use crate::stats::change::Shape;
 use crate::stats::policy::{
@@ -24,20 +25,6 @@ use crate::stats::policy::{
 };
 use need::Look;
 use std::collections::BTreeMap;
-
-/// What the cell is for, and what the run knows of its server.
-pub struct Context<'a> {
-    pub purpose: Purpose,
-    pub objectives: &'a [Objective],
-    /// The pauses that were seen before the cell.
-    pub pauses: Pauses,
-    /// Whether the server failed requests at another level of the curve.
-    pub has_failed_requests: bool,
-    /// Whether it failed some in the speed checks.
-    pub fails_when_idle: bool,
-    /// Whether the server is known to drop a request whose client has gone.
-    pub may_cancel: bool,
-}
 
 /// The requests of a job that is not yet known to be measured.
 #[derive(Default)]

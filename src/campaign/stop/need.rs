@@ -1,6 +1,6 @@
 //! What a running cell has still to measure.
 
-use super::Context;
+use super::context::Context;
 use crate::analysis::flow::Flow;
 use crate::analysis::stop_target::Target;
 use crate::analysis::{estimates, verdicts};

@@ -1,6 +1,7 @@
 use super::*;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::record::Asked;
+use crate::model::stability::Pauses;
 use crate::model::time::SECOND;
 
 fn stop_rule(load: Load, may_cancel: bool) -> StopRule<'static> {

@@ -50,7 +50,8 @@ impl Leftovers<'_> {
             Value::Null => false,
             Value::Bool(_) | Value::Number(_) => true,
             Value::String(text) => {
-                !text.trim().is_empty() && !(is_text(text) && self.taken.contains(text.trim()))
+                let is_in_the_prompt = is_text(text) && self.taken.contains(text.trim());
+                !is_in_the_prompt && !text.trim().is_empty()
             }
             Value::Array(items) => items.iter().any(|item| self.has_more(item)),
             Value::Object(members) => members.values().any(|member| self.has_more(member)),

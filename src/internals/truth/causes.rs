@@ -1,9 +1,11 @@
 //! Where a cell says that its time went, against the model server's own account.
 
+use super::draw::{between, chance};
 use super::long_run::{Offer, Spent};
-use super::model::{Model, between, chance};
+use super::model::Model;
 use super::server::Server;
-use super::{Mark, Size, virtual_run};
+use super::trial::{Mark, Size};
+use super::virtual_run;
 use crate::random::Random;
 
 /// A part within this share of the whole of the largest may be named instead.

@@ -1,8 +1,10 @@
 //! The draft length that is advised, against long runs of the same model server at every length.
 
+use super::draw::{between, chance};
 use super::long_run::{LongRun, Offer};
-use super::model::{Model, between, chance};
-use super::{Size, virtual_run};
+use super::model::Model;
+use super::trial::Size;
+use super::virtual_run;
 use crate::answers::compare::speculation::Studies;
 use crate::model::span::Span;
 use crate::model::time::Nanos;

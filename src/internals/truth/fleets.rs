@@ -1,9 +1,10 @@
 //! The servers that inferload advises for a number of users, against the fewest that would do.
 
-use super::Size;
+use super::draw::{between, chance};
 use super::long_run::{Offer, RequestTimes};
-use super::model::{Model, between, chance};
+use super::model::Model;
 use super::server::Server;
+use super::trial::Size;
 use super::virtual_run;
 use crate::random::Random;
 use crate::stats::policy::TOLERANCE;

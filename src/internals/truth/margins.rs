@@ -1,12 +1,12 @@
 //! Whether the margin of error that a default sweep prints covers the truth.
 
-use super::Size;
 use super::behaviour::Behaviour;
-use super::model::between;
+use super::draw::between;
 use super::questions::warns;
 use super::server::Server;
 use super::traffic::Traffic;
-use super::{Flags, virtual_run};
+use super::trial::{Flags, Size};
+use super::virtual_run;
 use crate::model::span::Span;
 use crate::model::time::SECOND;
 use crate::random::Random;

@@ -6,43 +6,34 @@ pub mod behaviour;
 mod cases;
 pub mod causes;
 pub mod drafts;
+mod draw;
+mod effects;
 pub mod fleets;
 mod long_run;
 pub mod margins;
 mod model;
 pub mod outputs;
 mod questions;
+mod requests;
 mod server;
 pub mod sweeps;
 mod traffic;
+mod trial;
 mod virtual_cell;
 mod virtual_check;
 mod virtual_run;
 mod writer;
 
-use crate::model::results::distribution::median;
 pub use server::Server;
+pub use trial::{Flags, Mark, Size, Trial};
+
+use crate::model::results::distribution::median;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The method was developed on the seeds from 0. Published figures are from the seeds that start here.
 pub const FIRST_HELD_OUT_SEED: u64 = 1_000_000;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Size {
-    Full,
-    /// Few slots and short replies, which an unoptimised build gets through quickly.
-    Small,
-}
-
-/// How long a user lets each cell be.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flags {
-    Default,
-    ShortCount,
-    ShortTime,
-}
 
 pub const FLAGS: [Flags; 3] = [Flags::Default, Flags::ShortCount, Flags::ShortTime];
 
@@ -58,24 +49,6 @@ pub const QUESTIONS: [(&str, Question); 8] = [
     ("slot limit", questions::slot_limit),
     ("gate", questions::gate),
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mark {
-    Right,
-    Wrong,
-    Inconclusive,
-}
-
-pub struct Trial {
-    /// The flags of the run, and what it printed.
-    pub flags: String,
-    pub text: String,
-    pub mark: Mark,
-    /// The server's time, unless it hung or died.
-    pub seconds: Option<f64>,
-    /// Whether it warned that the server's speed changed or paused. None if that is true.
-    pub is_false_alarm: Option<bool>,
-}
 
 #[derive(Debug, Default)]
 pub struct Score {

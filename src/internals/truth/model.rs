@@ -1,14 +1,14 @@
 //! A seeded server and workload.
 
-use super::Size;
 use super::behaviour::Behaviour;
+use super::draw::{between, chance};
 use super::traffic::Traffic;
+use super::trial::Size;
 use super::writer::Writer;
 use crate::model::span::Span;
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos};
 use crate::random::Random;
 use crate::sim::Settings;
-
 use std::fmt;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,13 +100,6 @@ impl Model {
         Self { spread, reply_spread: spread, ..self }
     }
 
-    pub fn with(mut self, behaviours: &[Behaviour]) -> Self {
-        for behaviour in behaviours {
-            behaviour.add_to(&mut self);
-        }
-        Self { behaviours: behaviours.to_vec(), ..self }
-    }
-
     /// A large accelerator under a modern engine. Its speed is the same in every cell.
     pub fn like_a_gpu(seed: u64) -> Self {
         let random = &mut Random::new(seed, "gpu", 0);
@@ -192,13 +185,4 @@ impl fmt::Display for Model {
              {traffic:?}; {behaviours:?}, {speed:?}, jump above {jump_above:?}, {replicas} replicas"
         )
     }
-}
-
-/// Evenly spread by ratio.
-pub fn between(random: &mut Random, least: f64, most: f64) -> f64 {
-    least * (most / least).powf(random.unit())
-}
-
-pub fn chance(random: &mut Random, share: f64) -> bool {
-    random.unit() < share
 }

@@ -1,9 +1,11 @@
 //! `--check-outputs` in a default sweep, on servers whose output is known to be correct or corrupt.
 
-use super::model::{Model, between};
+pub use super::writer::{Fault, Skill};
+
+use super::draw::between;
+use super::model::Model;
 use super::virtual_run::run;
 use super::writer::{Corruption, Writer};
-pub use super::writer::{Fault, Skill};
 use crate::random::Random;
 use itertools::Itertools;
 

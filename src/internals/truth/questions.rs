@@ -1,11 +1,12 @@
 //! Each question that inferload answers, asked of a seeded server and marked against the truth.
 
+use super::draw::{between, chance};
 use super::long_run::{Offer, RequestTimes};
-use super::model::{Model, between, chance};
+use super::model::Model;
 use super::server::{Server, Truth};
 use super::traffic::Traffic;
+use super::trial::{Flags, Mark, Trial};
 use super::virtual_run::{self, Ran};
-use super::{Flags, Mark, Trial};
 use crate::random::Random;
 use itertools::Itertools;
 use serde_json::Value;

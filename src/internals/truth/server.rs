@@ -4,7 +4,7 @@ use super::behaviour::Behaviour;
 use super::long_run::{LongRun, Offer};
 use super::model::Model;
 use super::traffic::Traffic;
-use super::{Flags, Size};
+use super::trial::{Flags, Size};
 use crate::model::time::seconds;
 use crate::sim::speed::Slowdown;
 use std::cell::OnceCell;

@@ -1,17 +1,12 @@
 //! The kinds of workload that a model server is given.
 
-use super::model::{Model, between};
+use super::draw::between;
 use crate::model::span::Span;
 use crate::model::time::{Nanos, SECOND};
 use crate::random::Random;
-use crate::sim::batch::Request;
 
-/// A session has this many requests, and each adds this share of the first prompt.
-const TURNS: u32 = 4;
-const GROWTH_PER_TURN: f64 = 0.25;
-/// One request in this many of a mix is of its long class, whose lengths are this many times as long.
-const ONE_LONG_IN: u64 = 8;
-const LONG_FACTOR: u32 = 3;
+/// The requests in a session.
+pub const TURNS: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Traffic {
@@ -22,15 +17,6 @@ pub enum Traffic {
     Agents(Span),
     Mix,
     Embeddings,
-}
-
-/// One request of a workload.
-pub struct Turn<T> {
-    pub request: Request<T>,
-    /// In a mix, the name of its class.
-    pub class: Option<&'static str>,
-    /// The pause before the next request of its session. None if it is the last.
-    pub pause: Option<Nanos>,
 }
 
 impl Traffic {
@@ -56,76 +42,5 @@ impl Traffic {
 
     pub fn turns(self) -> u32 {
         if matches!(self, Self::Conversations(_) | Self::Agents(_)) { TURNS } else { 1 }
-    }
-}
-
-impl Model {
-    /// The plan that sends its workload.
-    pub(super) fn plan(&self) -> String {
-        let natural = if self.has_natural_lengths() { "ignore-eos = \"off\"\n" } else { "" };
-        let rest = match self.traffic {
-            Traffic::Requests => natural.to_owned(),
-            Traffic::Conversations(pause) => {
-                format!("{natural}turns = {TURNS}\nthink-time = \"{pause}\"")
-            }
-            Traffic::Agents(Span(pause)) => {
-                let [least, most] = [pause / 2, pause * 3 / 2].map(Span);
-                format!("turns = {TURNS}\nthink-time = \"{least}..{most}\"")
-            }
-            Traffic::Mix => format!(
-                "{natural}[[mix]]\nname = \"usual\"\nweight = {}\n[[mix]]\nname = \"long\"",
-                ONE_LONG_IN - 1
-            ),
-            Traffic::Embeddings => "api = \"embeddings\"".to_owned(),
-        };
-        format!("url = \"model\"\nseed = {}\n{rest}", self.seed)
-    }
-
-    pub(super) fn has_natural_lengths(&self) -> bool {
-        self.spread > 0.0
-    }
-
-    /// A turn, from 0, of a job. As in a real run, its lengths depend only on its place in the workload.
-    pub(super) fn turn<T>(
-        &self,
-        stream: &str,
-        job: u64,
-        turn: u32,
-        sent: Nanos,
-        owner: T,
-    ) -> Turn<T> {
-        let place = job * u64::from(self.traffic.turns()) + u64::from(turn);
-        let random = &mut Random::new(self.seed, stream, place);
-        let mut length = |usual: u32, spread: f64| {
-            let factor = (spread * random.normal().clamp(-3.0, 3.0)).exp();
-            ((f64::from(usual) * factor).round() as u32).max(2)
-        };
-        let first_prompt = length(self.input_tokens, self.spread);
-        let reply = length(self.output_tokens, self.reply_spread);
-        let mut request = Request {
-            owner,
-            eligible: sent + self.engine.latency.0,
-            input_tokens: (f64::from(first_prompt) * (1.0 + GROWTH_PER_TURN * f64::from(turn)))
-                as u32,
-            output_tokens: reply,
-            blocks: Vec::new(),
-            reads_cache: false,
-            seed: random.bits(),
-        };
-        let mut class = None;
-        let mut pause = None;
-        match self.traffic {
-            Traffic::Requests => {}
-            Traffic::Conversations(Span(fixed)) => pause = Some(fixed),
-            Traffic::Agents(Span(mean)) => pause = Some(mean / 2 + random.below(mean)),
-            Traffic::Mix if random.below(ONE_LONG_IN) == 0 => {
-                class = Some("long");
-                request.input_tokens *= LONG_FACTOR;
-                request.output_tokens *= LONG_FACTOR;
-            }
-            Traffic::Mix => class = Some("usual"),
-            Traffic::Embeddings => request.output_tokens = 0,
-        }
-        Turn { request, class, pause: pause.filter(|_| turn + 1 < self.traffic.turns()) }
     }
 }

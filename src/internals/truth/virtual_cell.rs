@@ -2,7 +2,8 @@
 //! sockets, and for nothing else: the schedule and the rules for stopping are the real ones.
 
 use super::model::{Breakdown, Mishap, Model};
-use super::traffic::{Traffic, Turn};
+use super::requests::Turn;
+use super::traffic::Traffic;
 use crate::campaign::stop::StopRule;
 use crate::engine::live::Live;
 use crate::engine::{Course, exchange};

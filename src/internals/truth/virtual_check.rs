@@ -2,7 +2,7 @@
 
 use super::model::Model;
 use super::writer::{self, Batch};
-use crate::campaign::outputs::checker::{Outcome, Prober};
+use crate::campaign::outputs::prober::{Outcome, Prober};
 use crate::model::output_check::{CheckLoad, Entry};
 use crate::model::outputs::MOST_TOKENS;
 use crate::model::time::{self, Nanos};

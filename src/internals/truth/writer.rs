@@ -1,7 +1,7 @@
 //! What a model server writes in reply to a probe, alone and under load.
 
-use super::model::chance;
-use crate::campaign::outputs::checker::ProbeReply;
+use super::draw::chance;
+use crate::campaign::outputs::prober::ProbeReply;
 use crate::model::output_check::Language;
 use crate::model::outputs::{Choice, Reference, Said, Token};
 use crate::random::Random;

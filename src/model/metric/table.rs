@@ -1,9 +1,11 @@
 //! The metric table: a row for each figure. `docs/metrics.md` defines them.
 
-use super::Better::{Higher, Lower, Neither};
-use super::Derivation::{Cell, Pooled, Requests};
-use super::{Columns, Compared, Metric, Statistic, Unit};
+use super::row::Better::{Higher, Lower, Neither};
+use super::row::Derivation::{Cell, Pooled, Requests};
+use super::row::{Columns, Compared, Metric, Statistic, Unit};
+use crate::model::goals::Latency;
 use crate::model::results::cell::CellResult;
+use crate::model::results::figures;
 use crate::model::time::ms_of_micros;
 
 /// In the order of the sheet's columns.
@@ -69,8 +71,8 @@ const fn gated(place: u8) -> Option<Compared> {
 }
 
 pub static TTFT: Metric = Metric {
-    key: "ttft_ms",
-    label: "TTFT",
+    key: figures::TTFT_KEY,
+    label: Latency::Ttft.label(),
     unit: Unit::Milliseconds,
     better: Lower,
     derivation: Requests(|request| request.ttft_us().map(ms_of_micros)),
@@ -89,8 +91,8 @@ pub static ITL: Metric = Metric {
 };
 
 pub static E2E: Metric = Metric {
-    key: "e2e_ms",
-    label: "E2E",
+    key: figures::E2E_KEY,
+    label: Latency::E2e.label(),
     unit: Unit::Milliseconds,
     better: Lower,
     derivation: Requests(|request| request.if_finished()?.e2e_us().map(ms_of_micros)),
@@ -119,7 +121,7 @@ pub static E2E_PLANNED: Metric = Metric {
 };
 
 pub static TIME_TO_ANSWER: Metric = Metric {
-    key: "time_to_answer_ms",
+    key: figures::TIME_TO_ANSWER_KEY,
     label: "answer",
     unit: Unit::Milliseconds,
     better: Lower,
@@ -129,8 +131,8 @@ pub static TIME_TO_ANSWER: Metric = Metric {
 };
 
 pub static TPOT: Metric = Metric {
-    key: "tpot_ms",
-    label: "TPOT",
+    key: figures::TPOT_KEY,
+    label: Latency::Tpot.label(),
     unit: Unit::Milliseconds,
     better: Lower,
     derivation: Requests(|request| request.if_finished()?.tpot_ms()),
@@ -213,8 +215,8 @@ pub static STEADY_RATE: Metric = Metric {
 };
 
 pub static PER_USER: Metric = Metric {
-    key: "per_user_tokens_per_s",
-    label: "per user",
+    key: figures::PER_USER_KEY,
+    label: Latency::PerUser.label(),
     unit: Unit::TokensPerSecond,
     better: Higher,
     derivation: Requests(|request| Some(1e3 / request.if_finished()?.tpot_ms()?)),
@@ -494,3 +496,10 @@ pub static STALLED_TIME: Metric = Metric {
     columns: Columns::One("stalled_time_avg"),
     compared: None,
 };
+
+impl Metric {
+    /// Whether a request has it from its first token on.
+    pub fn is_of_first_token(&self) -> bool {
+        [&TTFT, &TTFT_PLANNED].contains(&self)
+    }
+}

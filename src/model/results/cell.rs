@@ -2,13 +2,13 @@
 
 use super::cancellation::Cancellation;
 use super::client::ClientReport;
-use super::curve::Point;
 use super::detail::Detail;
 use super::engine::EngineReport;
 use super::estimates::Estimates;
-use super::figures::{Figures, Group, Steady};
+use super::figures::{E2E_KEY, Figures, Group, Steady, TTFT_KEY};
 use super::gpu::GpuReport;
-use super::headline::Headline;
+use super::headline::{Basis, Headline};
+use super::point::Point;
 use super::reuse::Reuse;
 use super::slo::SloReport;
 use super::speculation::Speculation;
@@ -22,7 +22,6 @@ use crate::model::field::Fields;
 use crate::model::folder::CellStatus;
 use crate::model::goals::{Goals, Objective};
 use crate::model::launch::Started;
-use crate::model::metric::{E2E, TTFT};
 use crate::model::output_check::{OutputCheck, OutputVerdict};
 use crate::model::purpose::Purpose;
 use crate::model::server::Identity;
@@ -196,7 +195,7 @@ impl CellResult {
     pub fn users(&self) -> Option<f64> {
         let load = &self.settings.load;
         let by_rate = || {
-            let request_s = self.figures.of(&E2E)?.mean / 1e3;
+            let request_s = self.figures.of(E2E_KEY)?.mean / 1e3;
             Some(load.rate()? * (self.jobs.turns * request_s + self.jobs.pausing_s))
         };
         load.closed_slots()
@@ -268,7 +267,7 @@ impl CellResult {
     }
 
     pub fn is_streamed(&self) -> bool {
-        self.figures.of(&TTFT).is_some()
+        self.figures.of(TTFT_KEY).is_some()
     }
 
     /// Whether events hold more tokens than the server's steps make, so that they do not show its steps.
@@ -289,5 +288,29 @@ impl CellResult {
 impl HasThroughput for CellResult {
     fn counted(&self) -> Counted {
         self.settings.work.counted
+    }
+}
+
+impl Headline {
+    /// None if nothing was served, or the cell failed: what came before that is not its rate.
+    pub fn of(cell: &CellResult) -> Option<Self> {
+        if cell.status.is_failure() || cell.status == CellStatus::Skipped {
+            return None;
+        }
+        let rates = cell.figures.rates;
+        let (basis, output_tokens_per_s, requests_per_s) = match &cell.steady {
+            Some(steady) => (Basis::Steady, steady.output_tokens_per_s, steady.requests_per_s),
+            None => (Basis::Whole, rates.throughput(cell.counted())?, rates.requests_per_s?),
+        };
+        let inputs_per_s = cell.figures.inputs_per_request().map(|each| each * requests_per_s);
+        Some(Self { basis, output_tokens_per_s, requests_per_s, inputs_per_s })
+    }
+}
+
+impl Basis {
+    /// That of several cells together. Rates of two kinds are never set against each other.
+    pub fn of_all<'a>(cells: impl IntoIterator<Item = &'a CellResult>) -> Self {
+        let bases = cells.into_iter().filter_map(|cell| Some(cell.headline?.basis));
+        bases.reduce(|a, b| if a == b { a } else { Self::Mixed }).unwrap_or(Self::Whole)
     }
 }

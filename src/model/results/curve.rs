@@ -3,6 +3,7 @@
 use super::capacity::{AtSpeed, Capacity};
 use super::cell::CellResult;
 use super::headline::Basis;
+use super::point::Point;
 use super::reuse::CacheFit;
 use super::verdict::{Doubt, Standing, Verdict};
 use super::warning::{Code, Warning};
@@ -81,13 +82,6 @@ impl Curve {
     pub fn any_cell<'a>(&self, cells: &'a [CellResult]) -> &'a CellResult {
         &cells[self.levels[0].typical]
     }
-}
-
-/// A load, by the numbers that users give.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Point {
-    pub concurrency: Option<u32>,
-    pub rate: Option<f64>,
 }
 
 /// One load of a curve, over its repeats.

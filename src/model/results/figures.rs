@@ -3,14 +3,21 @@
 use super::distribution::{Distribution, ratio};
 use super::slo::ClassSlo;
 use super::speculation::Speculation;
+use crate::model::counted::Counted;
 use crate::model::failure::Failure;
-use crate::model::metric::{E2E, Metric, PER_USER, TIME_TO_ANSWER, TPOT, TTFT};
 use crate::model::record::is_default;
 use crate::model::validity::Defect;
 use crate::stats::estimate::Risk;
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
+
+// The keys of the metrics that a cell's own methods read. The metric table has a row for each.
+pub const TTFT_KEY: &str = "ttft_ms";
+pub const E2E_KEY: &str = "e2e_ms";
+pub const TIME_TO_ANSWER_KEY: &str = "time_to_answer_ms";
+pub const TPOT_KEY: &str = "tpot_ms";
+pub const PER_USER_KEY: &str = "per_user_tokens_per_s";
 
 #[derive(Clone, Default, Serialize)]
 pub struct Figures {
@@ -22,7 +29,7 @@ pub struct Figures {
     pub rates: Rates,
     /// One for each metric that is taken from every request, in the order of the metric table.
     #[serde(flatten)]
-    pub by_request: IndexMap<&'static Metric, Option<Distribution>>,
+    pub by_request: IndexMap<&'static str, Option<Distribution>>,
     #[serde(flatten)]
     pub stream: StreamFigures,
     #[serde(flatten)]
@@ -44,8 +51,8 @@ pub struct Figures {
 
 impl Figures {
     /// For a metric that is taken from every request.
-    pub fn of(&self, metric: &'static Metric) -> Option<Distribution> {
-        *self.by_request.get(&metric)?
+    pub fn of(&self, metric: impl AsRef<str>) -> Option<Distribution> {
+        *self.by_request.get(metric.as_ref())?
     }
 
     /// None unless requests are batches of texts.
@@ -67,7 +74,7 @@ impl Figures {
 
     /// By Little's law.
     pub fn mean_in_flight(&self) -> Option<f64> {
-        Some(self.rates.requests_per_s? * self.of(&E2E)?.mean / 1e3)
+        Some(self.rates.requests_per_s? * self.of(E2E_KEY)?.mean / 1e3)
     }
 }
 
@@ -107,6 +114,14 @@ impl Rates {
     pub fn withdraw(&mut self) {
         *self =
             Self { duration_s: self.duration_s, sent_per_s: self.sent_per_s, ..Self::default() };
+    }
+
+    /// The rate of the tokens that a cell's throughput counts.
+    pub fn throughput(self, counted: Counted) -> Option<f64> {
+        match counted {
+            Counted::Output => self.output_tokens_per_s,
+            Counted::Input => self.input_tokens_per_s,
+        }
     }
 
     pub fn total_tokens_per_s(self) -> Option<f64> {
@@ -160,11 +175,11 @@ impl From<Figures> for Group {
             requests: all.requests,
             total_input_tokens: all.totals.input,
             total_output_tokens: all.totals.output,
-            ttft_ms: all.of(&TTFT),
-            e2e_ms: all.of(&E2E),
-            time_to_answer_ms: all.of(&TIME_TO_ANSWER),
-            tpot_ms: all.of(&TPOT),
-            per_user_tokens_per_s: all.of(&PER_USER),
+            ttft_ms: all.of(TTFT_KEY),
+            e2e_ms: all.of(E2E_KEY),
+            time_to_answer_ms: all.of(TIME_TO_ANSWER_KEY),
+            tpot_ms: all.of(TPOT_KEY),
+            per_user_tokens_per_s: all.of(PER_USER_KEY),
             step_ms: all.stream.step_ms,
             tokens_per_step: all.stream.tokens_per_step,
             cache_hit_rate: all.cache_hit_rate,

@@ -12,6 +12,7 @@ pub mod estimates;
 pub mod figures;
 pub mod gpu;
 pub mod headline;
+pub mod point;
 pub mod reuse;
 pub mod slo;
 pub mod speculation;

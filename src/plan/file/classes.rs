@@ -1,7 +1,7 @@
 //! A plan's `mix` tables, as the settings of each class.
 
-use super::Layer;
 use super::flags::{self, Flags};
+use super::layer::Layer;
 use super::node::Node;
 use super::variables::Variables;
 use crate::model::numeral;

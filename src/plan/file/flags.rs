@@ -1,6 +1,6 @@
 //! A plan's keys as flags, so that both have one definition and one parser.
 
-use super::Layer;
+use super::layer::Layer;
 use super::node::{Node, Shape};
 use super::variables::Variables;
 use crate::error::usage;

@@ -1,7 +1,7 @@
 //! A plan's `matrix`, multiplied out, less what its `exclude` rules take away.
 
 use super::node::Node;
-use super::{MOST_ARMS, flags, slips};
+use super::{flags, slips};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
@@ -128,3 +128,6 @@ impl Condition<'_> {
         combination.iter().any(|choice| choice.axis == self.axis && is_named(choice.value))
     }
 }
+
+/// A matrix multiplies, and every arm is held in memory, so a plan with more is refused.
+pub(super) const MOST_ARMS: usize = 10_000;

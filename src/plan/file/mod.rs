@@ -1,63 +1,37 @@
 //! Plan files: defaults, scenarios and matrices, as the settings of each server start.
 
+mod arm;
 mod classes;
 pub mod flags;
+mod layer;
 mod matrix;
 mod node;
 mod server;
 mod slips;
 mod variables;
 
-use super::mix::ClassSettings;
-use super::settings::Settings;
+pub use arm::Arm;
+
 use crate::error::require;
 use crate::model::cell::{Labels, SCENARIO_LABEL};
-use crate::model::launch::Launch;
 use anyhow::Result;
 use flags::Flags;
-use matrix::Choice;
+use layer::Layer;
+use matrix::{Choice, MOST_ARMS};
 use node::Node;
 use std::collections::BTreeSet;
 use std::path::Path;
 use variables::Variables;
-
-/// A matrix multiplies, and every arm is held in memory, so a plan with more is refused.
-const MOST_ARMS: usize = 10_000;
 
 /// The keys of each kind of table that are not flags.
 const TOP_KEYS: [&str; 7] = ["title", "scenario", "vars", "server", "matrix", "exclude", "mix"];
 const SCENARIO_KEYS: [&str; 6] = ["name", "vars", "server", "matrix", "exclude", "mix"];
 const MATRIX_VALUE_KEYS: [&str; 5] = ["name", "vars", "server", "args", "env"];
 
-/// One combination of one scenario's matrix.
-pub struct Arm {
-    pub labels: Labels,
-    pub settings: Settings,
-    pub launch: Option<Launch>,
-    /// Empty unless its cells send a mix.
-    pub mix: Vec<ClassSettings>,
-    /// That of the whole plan.
-    pub title: Option<String>,
-}
-
-impl Arm {
-    /// That of a command line.
-    pub fn new(settings: Settings) -> Self {
-        Self { labels: Labels::new(), settings, launch: None, mix: Vec::new(), title: None }
-    }
-}
-
 /// A `[[scenario]]` table.
 struct ScenarioTable<'a> {
     name: String,
     table: &'a Node,
-}
-
-/// A table that has a say in an arm. Later layers override earlier ones.
-struct Layer<'a> {
-    table: &'a Node,
-    /// Its keys that are not flags.
-    own_keys: &'static [&'static str],
 }
 
 /// A plan and its command line: what all the arms are made from.

@@ -1,7 +1,7 @@
 //! The server that an arm starts, put together from the layers of a plan.
 
-use super::Layer;
 use super::flags::Flags;
+use super::layer::Layer;
 use super::node::{Node, Shape};
 use super::variables::Variables;
 use crate::model::launch::{Launch, PORT};

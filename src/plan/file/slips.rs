@@ -1,7 +1,8 @@
 //! Plans that are valid, but cannot be what their authors meant.
 
+use super::arm::Arm;
+use super::flags;
 use super::node::{Node, Shape};
-use super::{Arm, flags};
 use crate::error::require;
 use anyhow::Result;
 use std::collections::HashSet;

@@ -7,7 +7,11 @@ mod line;
 pub mod pace;
 mod prompts;
 mod request;
+pub mod settings;
 mod spelling;
+mod translation;
+
+pub use translation::Translation;
 
 use super::file::flags;
 use crate::error::usage;
@@ -16,7 +20,6 @@ use anyhow::Result;
 use clap::{Command, FromArgMatches};
 use line::Line;
 use spelling::Flag;
-use std::fmt::Display;
 use std::path::PathBuf;
 
 /// vLLM's names that inferload's own parser takes too.
@@ -36,17 +39,6 @@ const BORROWED: [&str; 11] = [
 
 /// The percentiles that results have.
 const PERCENTILES: [f64; 4] = [50.0, 90.0, 95.0, 99.0];
-
-#[derive(Default)]
-pub struct Translation {
-    /// The arguments of `inferload run`.
-    pub words: Vec<String>,
-    /// What the line asks for and will not get, where that leaves the load alone.
-    pub notices: Vec<String>,
-    pub result_file: Option<ResultFile>,
-    /// The long names of the flags on the line that go to inferload's parser as they are.
-    own_flags: Vec<String>,
-}
 
 /// None if the words are a line of inferload's own. `run` is the parser of those.
 pub fn translate(words: &[String], run: &Command) -> Result<Option<Translation>> {
@@ -129,15 +121,6 @@ impl Translation {
         self.add_outputs(line);
         self.add_notices(line);
         Ok(())
-    }
-
-    fn set(&mut self, flag: &str, value: impl Display) {
-        self.words.push(format!("--{flag}={value}"));
-    }
-
-    /// Whether one of these flags of inferload's is on the line.
-    fn has(&self, flags: &[&str]) -> bool {
-        self.own_flags.iter().any(|own| flags.contains(&own.as_str()))
     }
 
     fn add_pace(&mut self, line: &Line) -> Result<()> {

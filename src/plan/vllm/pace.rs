@@ -1,41 +1,11 @@
-//! vLLM's flags for how much to send, how fast, and under what ids. Unlike its others they are settings, and so
-//! keys of plans too.
+//! Turning vLLM's settings for how much to send, and how fast, into inferload's.
 
-use crate::model::load::{Arrival, Warmup};
-use crate::model::numeral;
+use crate::model::load::Warmup;
 use crate::plan::settings::{LoadSettings, Settings};
-use crate::plan::slo::Slo;
-use crate::plan::units::{self, LoadValue, MOST_CONCURRENCY};
+use crate::plan::units::{LoadValue, MOST_CONCURRENCY};
 
 /// vLLM's default for `--num-prompts`.
 pub const DEFAULT_PROMPTS: u32 = 1000;
-
-/// A larger `--num-prompts` is taken for a slip, and refused.
-const MOST_PROMPTS: i64 = 100_000_000;
-
-#[derive(clap::Args, Clone)]
-#[command(next_help_heading = "As in vllm bench serve")]
-pub struct VllmSettings {
-    /// --requests, with no warm-up, and all at once unless a rate or a limit is given
-    #[arg(long, hide_short_help = true, value_name = "N", conflicts_with = "requests", value_parser = clap::value_parser!(u32).range(1..=MOST_PROMPTS))]
-    num_prompts: Option<u32>,
-
-    /// --rate, or inf for none
-    #[arg(long, hide_short_help = true, value_name = "RATE", conflicts_with = "rate", value_parser = request_rate)]
-    request_rate: Option<f64>,
-
-    /// --arrival gamma:SHAPE
-    #[arg(long, hide_short_help = true, value_name = "SHAPE", conflicts_with = "arrival", value_parser = burstiness)]
-    burstiness: Option<Arrival>,
-
-    /// --slo at p99, written as ttft:200 tpot:50 e2el:3000
-    #[arg(long, hide_short_help = true, value_name = "NAME:MS", num_args = 1.., conflicts_with = "slo", value_parser = Slo::parse_goodput)]
-    goodput: Vec<Slo>,
-
-    /// Text to put before each request's id in its x-request-id header
-    #[arg(long, hide_short_help = true, value_name = "TEXT", value_parser = id_prefix)]
-    pub request_id_prefix: Option<String>,
-}
 
 /// The same settings in our own flags.
 pub fn translate(mut settings: Settings) -> Settings {
@@ -67,29 +37,5 @@ fn default_as_vllm_does(load: &mut LoadSettings, num_prompts: Option<u32>) {
         let requests = load.requests.unwrap_or(DEFAULT_PROMPTS.into());
         let at_once = requests.min(MOST_CONCURRENCY.into()) as u32;
         load.concurrency.push(LoadValue::At(at_once));
-    }
-}
-
-fn id_prefix(text: &str) -> Result<String, String> {
-    if text.bytes().all(|byte| byte.is_ascii_graphic()) {
-        Ok(text.to_owned())
-    } else {
-        Err("use only ASCII letters, digits and punctuation".to_owned())
-    }
-}
-
-fn is_infinite(text: &str) -> bool {
-    text.parse() == Ok(f64::INFINITY)
-}
-
-fn request_rate(text: &str) -> Result<f64, String> {
-    if is_infinite(text) { Ok(f64::INFINITY) } else { units::rate(text) }
-}
-
-fn burstiness(text: &str) -> Result<Arrival, String> {
-    match numeral::positive(text) {
-        Ok(1.0) => Ok(Arrival::Poisson),
-        _ if is_infinite(text) => Ok(Arrival::Constant),
-        _ => format!("gamma:{text}").parse(),
     }
 }

@@ -1,8 +1,8 @@
 //! vLLM's data sets as inferload's prompts.
 
-use super::Translation;
 use super::line::{Limit, Line};
 use super::pace::DEFAULT_PROMPTS;
+use super::translation::Translation;
 use crate::error::{require, usage};
 use crate::protocol::api::{Api, completions};
 use anyhow::Result;

@@ -1,7 +1,7 @@
 //! Where a line of vLLM's sends its requests, and what they hold besides a prompt.
 
-use super::Translation;
 use super::line::Line;
+use super::translation::Translation;
 use crate::error::{require, usage};
 use crate::plan::target::parse_extra_body;
 use crate::protocol::api::{Api, chat, completions};

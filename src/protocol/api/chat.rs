@@ -1,9 +1,11 @@
 //! OpenAI's chat completions.
 
-use super::{Api, Logprobs, Talk, openai};
+use super::definition::{Api, Logprobs, Talk};
+use super::openai;
 use crate::model::field::Field;
 use crate::protocol::ask::{Ask, Call, Content, Message, Part, Salt};
-use crate::protocol::template::{Template, set};
+use crate::protocol::common::Common;
+use crate::protocol::common::set;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -26,16 +28,16 @@ pub static API: Api = Api {
     decode: openai::decode,
 };
 
-fn prompt(template: &Template, ask: &Ask) -> Value {
+fn prompt(common: &Common, ask: &Ask) -> Value {
     let mut body = json!({});
-    body["messages"] = items(template, &ask.salt, &ask.prompt.messages()).into();
+    body["messages"] = items(common, &ask.salt, &ask.prompt.messages()).into();
     body
 }
 
-fn items(template: &Template, salt: &Salt, messages: &[Message]) -> Vec<Value> {
+fn items(common: &Common, salt: &Salt, messages: &[Message]) -> Vec<Value> {
     let mut messages: Vec<Value> = messages.iter().map(message).collect();
     if let Salt::Field(salt) = salt
-        && template.has(Field::ImageUuid)
+        && common.has(Field::ImageUuid)
     {
         let parts = messages.iter_mut().filter_map(|json| json.get_mut("content")?.as_array_mut());
         for part in parts.flatten() {
@@ -52,9 +54,9 @@ fn salt_image(part: &mut Value, salt: &str) {
     }
 }
 
-fn settings(template: &Template, ask: &Ask) -> Value {
-    let mut body = openai::extensions(template, ask);
-    openai::add_generation(&mut body, template, ask);
+fn settings(common: &Common, ask: &Ask) -> Value {
+    let mut body = openai::extensions(common, ask);
+    openai::add_generation(&mut body, common, ask);
     body
 }
 

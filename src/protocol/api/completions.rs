@@ -1,8 +1,9 @@
 //! OpenAI's completions: a prompt of text or token ids, with no chat template.
 
-use super::{Api, Logprobs, openai};
+use super::definition::{Api, Logprobs};
+use super::openai;
 use crate::protocol::ask::{Ask, Prompt};
-use crate::protocol::template::Template;
+use crate::protocol::common::Common;
 use serde_json::{Value, json};
 
 pub static API: Api = Api {
@@ -24,7 +25,7 @@ pub static API: Api = Api {
     decode: openai::decode,
 };
 
-fn prompt(_: &Template, ask: &Ask) -> Value {
+fn prompt(_: &Common, ask: &Ask) -> Value {
     match &ask.prompt {
         Prompt::Text(text) => json!({ "prompt": text }),
         Prompt::Ids(ids) => json!({ "prompt": ids }),
@@ -32,12 +33,12 @@ fn prompt(_: &Template, ask: &Ask) -> Value {
     }
 }
 
-fn settings(template: &Template, ask: &Ask) -> Value {
-    let mut body = openai::extensions(template, ask);
+fn settings(common: &Common, ask: &Ask) -> Value {
+    let mut body = openai::extensions(common, ask);
     // Completions stop at 16 tokens unless told that there is no limit.
     if ask.options.limit.is_none() {
         body["max_tokens"] = Value::Null;
     }
-    openai::add_generation(&mut body, template, ask);
+    openai::add_generation(&mut body, common, ask);
     body
 }

@@ -1,11 +1,12 @@
 //! OpenAI's embeddings: a vector for each text.
 
-use super::{Api, Pooling};
+use super::definition::{Api, Pooling};
 use crate::model::field::Field;
 use crate::protocol::ask::Ask;
+use crate::protocol::common::Common;
+use crate::protocol::common::{add_salt, add_untyped};
 use crate::protocol::counts::Usage;
 use crate::protocol::event::Event;
-use crate::protocol::template::{Template, add_salt, add_untyped};
 use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::Error;
@@ -27,7 +28,7 @@ pub static API: Api = Api {
     decode,
 };
 
-fn settings(_: &Template, ask: &Ask) -> Value {
+fn settings(_: &Common, ask: &Ask) -> Value {
     let mut body = json!({});
     add_salt(&mut body, &ask.salt);
     add_untyped(&mut body, &ask.options);

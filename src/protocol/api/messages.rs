@@ -1,13 +1,14 @@
 //! Anthropic's Messages.
 
-use super::{Api, Talk};
+use super::definition::{Api, Talk};
 use crate::model::field::Field;
 use crate::protocol::ask::{
     Ask, Content, Format, Message, Options, Part, Role, Stop, Tool, ToolChoice,
 };
+use crate::protocol::common::Common;
+use crate::protocol::common::{add_salt, add_untyped, set};
 use crate::protocol::counts::{Count, InputParts, TokenCounts};
 use crate::protocol::event::{Carries, Channel, Event, Finish};
-use crate::protocol::template::{Template, add_salt, add_untyped, set};
 use crate::protocol::text::Text;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -47,9 +48,9 @@ const NORMAL_STOPS: [&str; 5] =
 /// Anthropic refuses a turn with nothing in it, which is what a reply that only thought leaves.
 const EMPTY_REPLY: &str = ".";
 
-fn prompt(template: &Template, ask: &Ask) -> Value {
+fn prompt(common: &Common, ask: &Ask) -> Value {
     let mut all = ask.prompt.messages();
-    if marks_cache(template, ask) {
+    if marks_cache(common, ask) {
         mark_shared_start(all.to_mut(), ask.shared_bytes);
     }
     let instructions = all
@@ -72,8 +73,8 @@ fn turns(talk: &[Message]) -> Vec<Value> {
     talk.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool).map(turn).collect()
 }
 
-fn marks_cache(template: &Template, ask: &Ask) -> bool {
-    ask.is_reusable && template.has(Field::CacheControl)
+fn marks_cache(common: &Common, ask: &Ask) -> bool {
+    ask.is_reusable && common.has(Field::CacheControl)
 }
 
 fn cache_mark() -> Value {
@@ -163,24 +164,24 @@ fn image_source(url: &str) -> Value {
     }
 }
 
-fn settings(template: &Template, ask: &Ask) -> Value {
+fn settings(common: &Common, ask: &Ask) -> Value {
     let options = &ask.options;
     let default_limit =
-        template.context.map_or(DEFAULT_LIMIT, |context| DEFAULT_LIMIT.min(context / 2));
+        common.context.map_or(DEFAULT_LIMIT, |context| DEFAULT_LIMIT.min(context / 2));
     let limit = options.limit.map_or(default_limit, u64::from);
-    let mut body = json!({ "stream": template.stream, "max_tokens": limit });
+    let mut body = json!({ "stream": common.stream, "max_tokens": limit });
     let is_forced = ask.wants_full_length();
-    if is_forced && template.has(Field::MinTokens) {
+    if is_forced && common.has(Field::MinTokens) {
         set(&mut body, "min_tokens", options.limit);
     }
-    if is_forced && template.has(Field::ExtraParams) {
+    if is_forced && common.has(Field::ExtraParams) {
         body["extra_params"]["ignore_eos"] = true.into();
     }
     add_salt(&mut body, &ask.salt);
-    if marks_cache(template, ask) {
+    if marks_cache(common, ask) {
         body["cache_control"] = cache_mark();
     }
-    template.add_sampling(&mut body);
+    common.add_sampling(&mut body);
     add_tools(&mut body, options);
     set(&mut body, "stop_sequences", options.stop.as_ref().map(Stop::texts));
     if let Some(format) = &options.format {
@@ -190,14 +191,14 @@ fn settings(template: &Template, ask: &Ask) -> Value {
         };
         body["output_config"]["format"] = json!({ "type": "json_schema", "schema": schema });
     }
-    add_thinking(&mut body, template, options.effort.as_deref());
+    add_thinking(&mut body, common, options.effort.as_deref());
     add_untyped(&mut body, options);
     body
 }
 
 /// Efforts here start at `low`, and OpenAI's two steps lower.
-fn add_thinking(body: &mut Value, template: &Template, effort: Option<&str>) {
-    let mut thinks = template.generation.thinking;
+fn add_thinking(body: &mut Value, common: &Common, effort: Option<&str>) {
+    let mut thinks = common.generation.thinking;
     match effort {
         None => {}
         Some("none") => thinks = Some(false),
@@ -206,7 +207,7 @@ fn add_thinking(body: &mut Value, template: &Template, effort: Option<&str>) {
     }
     match thinks {
         None => {}
-        Some(on) if template.has(Field::ChatTemplateKwargs) => {
+        Some(on) if common.has(Field::ChatTemplateKwargs) => {
             body["chat_template_kwargs"]["enable_thinking"] = on.into()
         }
         Some(on) => body["thinking"]["type"] = if on { "adaptive" } else { "disabled" }.into(),

@@ -3,20 +3,16 @@
 
 pub mod chat;
 pub mod completions;
+mod definition;
 mod embeddings;
 mod messages;
 mod openai;
 mod rerank;
 mod responses;
 
-use super::ask::{Ask, Message, Salt};
-use super::event::Event;
-use super::template::Template;
-use crate::model::field::Field;
-use crate::model::outputs::Choice;
+pub use definition::{Api, Pooling, Talk};
+
 use crate::model::work::Work;
-use serde_json::Value;
-use std::fmt;
 
 pub static ALL: &[&Api] = &[
     &chat::API,
@@ -27,72 +23,7 @@ pub static ALL: &[&Api] = &[
     &rerank::API,
 ];
 
-pub struct Api {
-    /// As `--api` takes it, and as it is saved.
-    pub name: &'static str,
-    /// The endpoint's path below `/v1`.
-    pub path: &'static str,
-    /// Sent with every request, unless the user gives one of the same name.
-    pub headers: &'static [(&'static str, &'static str)],
-    /// None unless it takes messages and tools, which the server puts through a chat template.
-    pub talk: Option<Talk>,
-    /// None unless it takes a batch of texts, and gives a result for each instead of tokens.
-    pub pooling: Option<Pooling>,
-    /// Whether a request can have a sampling seed.
-    pub takes_seeds: bool,
-    /// Its own names for what a flag decides, each with that flag. `--extra-body` may not set them.
-    pub reserved: &'static [(&'static str, &'static str)],
-    /// The optional fields that it has a place for. Those that the server's kind knows are tried.
-    pub fields: &'static [Field],
-    /// The members of a request's body that hold its prompt.
-    pub prompt: fn(&Template, &Ask) -> Value,
-    /// Its other members, but for the model.
-    pub settings: fn(&Template, &Ask) -> Value,
-    pub logprobs: Option<Logprobs>,
-    /// The type of the event that ends a stream. With none that is `[DONE]`, which needs no finish reason.
-    pub last_event: Option<&'static str>,
-    /// Reads one event of a stream, or a whole reply. A token's event must allocate nothing.
-    pub decode: for<'a> fn(&'a str, &mut Event<'a>) -> serde_json::Result<()>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Pooling {
-    /// What it gives for a text.
-    pub result: &'static str,
-    /// Whether the texts are set against a query.
-    pub has_query: bool,
-    /// The texts in a request, unless a flag or a file says.
-    pub usual_batch: u32,
-}
-
-/// How to have the log-probabilities of a reply that is not streamed.
-pub struct Logprobs {
-    /// The members that ask for those of so many tokens at each place.
-    pub ask: fn(u32) -> Value,
-    pub read: fn(&Value) -> Vec<Choice>,
-}
-
-/// How a conversation grows, so that what was said before need not be encoded again.
-pub struct Talk {
-    /// The member of a body that lists it.
-    pub member: &'static str,
-    /// What messages add to that list, when they start with a reply or follow one.
-    pub items: fn(&Template, &Salt, &[Message]) -> Vec<Value>,
-}
-
 impl Api {
-    pub fn converses(&self) -> bool {
-        self.talk.is_some()
-    }
-
-    pub fn takes_a_query(&self) -> bool {
-        self.pooling.is_some_and(|pooling| pooling.has_query)
-    }
-
-    pub fn usual_batch(&self) -> u32 {
-        self.pooling.map_or(1, |pooling| pooling.usual_batch)
-    }
-
     /// The one that a cell names. Cells are made from the table, so it is there.
     pub fn of(work: &Work) -> &'static Self {
         Self::named(work.api.name()).expect("a planned cell has a known API")
@@ -106,17 +37,5 @@ impl Api {
     pub fn at_end_of(path: &str) -> Option<&'static Self> {
         let fitting = ALL.iter().copied().filter(|api| path.ends_with(api.path));
         fitting.max_by_key(|api| api.path.len())
-    }
-}
-
-impl PartialEq for Api {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl fmt::Debug for Api {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name)
     }
 }

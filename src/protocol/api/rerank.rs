@@ -1,11 +1,12 @@
 //! Rerank, as Cohere and Jina have it: a score for each document, against one query.
 
-use super::{Api, Pooling};
+use super::definition::{Api, Pooling};
 use crate::model::field::Field;
 use crate::protocol::ask::Ask;
+use crate::protocol::common::Common;
+use crate::protocol::common::{add_salt, add_untyped};
 use crate::protocol::counts::{TokenCounts, Usage};
 use crate::protocol::event::Event;
-use crate::protocol::template::{Template, add_salt, add_untyped};
 use serde::Deserialize;
 use serde::de::Error;
 use serde_json::{Value, json};
@@ -34,13 +35,13 @@ pub static API: Api = Api {
     decode,
 };
 
-fn prompt(template: &Template, ask: &Ask) -> Value {
+fn prompt(common: &Common, ask: &Ask) -> Value {
     let batch = ask.prompt.batch();
-    let name = if template.has(Field::Texts) { Field::Texts.name() } else { "documents" };
+    let name = if common.has(Field::Texts) { Field::Texts.name() } else { "documents" };
     json!({ "query": batch.query.as_deref().unwrap_or(LEAST_QUERY), name: batch.texts })
 }
 
-fn settings(_: &Template, ask: &Ask) -> Value {
+fn settings(_: &Common, ask: &Ask) -> Value {
     let mut body = json!({ "return_documents": false });
     add_salt(&mut body, &ask.salt);
     add_untyped(&mut body, &ask.options);

@@ -1,13 +1,14 @@
 //! OpenAI's Responses.
 
-use super::{Api, Talk};
+use super::definition::{Api, Talk};
 use crate::model::field::Field;
 use crate::protocol::ask::{
     Ask, Call, Content, Format, Message, Part, Role, Stop, Tool, ToolChoice,
 };
+use crate::protocol::common::Common;
+use crate::protocol::common::{add_salt, add_untyped, effort_for, set};
 use crate::protocol::event::{Carries, Channel, Event, Finish, Timings};
 use crate::protocol::fill::Object;
-use crate::protocol::template::{Template, add_salt, add_untyped, effort_for, set};
 use crate::protocol::text::Text;
 use serde::Deserialize;
 use serde::de::DeserializeSeed;
@@ -41,7 +42,7 @@ pub static API: Api = Api {
     decode,
 };
 
-fn prompt(_: &Template, ask: &Ask) -> Value {
+fn prompt(_: &Common, ask: &Ask) -> Value {
     let all = ask.prompt.messages();
     let mut body = json!({});
     let talk = match &all[..] {
@@ -102,20 +103,20 @@ fn part(part: &Part, speaker: Role) -> Value {
     }
 }
 
-fn settings(template: &Template, ask: &Ask) -> Value {
+fn settings(common: &Common, ask: &Ask) -> Value {
     let options = &ask.options;
     // Each turn carries the whole history, and OpenAI would otherwise keep every reply for a month.
-    let mut body = json!({ "stream": template.stream, "store": false });
+    let mut body = json!({ "stream": common.stream, "store": false });
     set(&mut body, "max_output_tokens", options.limit);
-    if ask.wants_full_length() && template.has(Field::IgnoreEos) {
+    if ask.wants_full_length() && common.has(Field::IgnoreEos) {
         body["ignore_eos"] = true.into();
     }
     add_salt(&mut body, &ask.salt);
     set(&mut body, "seed", ask.seed);
-    template.add_sampling(&mut body);
-    match template.generation.thinking {
+    common.add_sampling(&mut body);
+    match common.generation.thinking {
         None => {}
-        Some(on) if template.has(Field::ChatTemplateKwargs) => {
+        Some(on) if common.has(Field::ChatTemplateKwargs) => {
             body["chat_template_kwargs"]["enable_thinking"] = on.into()
         }
         Some(on) => body["reasoning"]["effort"] = effort_for(on).into(),

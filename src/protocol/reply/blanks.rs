@@ -3,7 +3,7 @@
 //! vLLM sends one for each token that ends inside a character or is not shown, and gateways send
 //! them to keep a stream open. Only the end of the reply tells which they were.
 
-use super::{MOST_EVENTS, Reply, TokenEvent};
+use super::{Blank, MOST_EVENTS, Reply, TokenEvent};
 use crate::model::time::Nanos;
 
 /// With fewer blanks between tokens than this, one keep-alive could pass for the end-of-text token.
@@ -11,13 +11,6 @@ const FEWEST_BLANKS: usize = 2;
 
 /// In a reply with fewer events than this, keep-alives could make up the count by chance.
 const FEWEST_EVENTS_TO_MATCH: usize = 12;
-
-#[derive(Clone, Copy)]
-pub struct Blank {
-    at: Nanos,
-    events_before: u32,
-    content_end: u32,
-}
 
 impl Reply {
     pub(super) fn add_blank(&mut self, at: Nanos) {

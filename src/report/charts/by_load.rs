@@ -1,7 +1,7 @@
 //! The charts that have the load along their foot.
 
+use super::chart::{Axis, Chart, Point, Role, Rule, Series};
 use super::family::{Family, Member};
-use super::{Axis, Chart, Point, Role, Rule, Series};
 use crate::model::goals::Latency;
 use crate::model::metric::{
     ACCEPTANCE, CACHE_HITS, E2E, GPU_USE, IDEAL_CACHE_HITS, Metric, POWER, TPOT, TTFT, Unit,

@@ -1,8 +1,9 @@
 //! The charts of a comparison.
 
+use super::Section;
 use super::by_load::{of_positions, position_axes, positions};
+use super::chart::{Axis, Chart, Mark, Point, Rule, Series};
 use super::family::titled;
-use super::{Axis, Chart, Mark, Point, Rule, Section, Series};
 use crate::answers::compare::Pair;
 use crate::answers::compare::lineup::Lineup;
 use crate::model::group::group_by;

@@ -1,6 +1,6 @@
 //! The curves that share a chart. In a campaign those are one model's configurations on one workload.
 
-use super::{Axis, Chart, Mark, Point, Role, Series};
+use super::chart::{Axis, Chart, Mark, Point, Role, Series};
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::results::Results;
@@ -69,7 +69,7 @@ impl<'a> Family<'a> {
                 .map(|key| &key.values[first_row(curve)]);
             (
                 settings.load.level_name(),
-                settings.work.makes_tokens(),
+                settings.work.counted,
                 model.filter(|_| rows.is_a_campaign()),
             )
         }) {

@@ -1,7 +1,7 @@
 //! The charts that cut across curves: by tensor-parallel size, against a baseline, and by length.
 
+use super::chart::{Axis, Chart, Mark, Point, Rule, Series};
 use super::family::{Family, name_among, subject_of, titled};
-use super::{Axis, Chart, Mark, Point, Rule, Series};
 use crate::model::cell::TP_LABELS;
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;

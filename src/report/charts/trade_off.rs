@@ -1,8 +1,8 @@
 //! Throughput against per-user speed, with the SLO and the frontier.
 
 use super::by_load::throughput_point;
+use super::chart::{Axis, Chart, Point, Role, Rule, Series};
 use super::family::Family;
-use super::{Axis, Chart, Point, Role, Rule, Series};
 use crate::model::metric::PER_USER;
 use crate::model::text::number;
 use itertools::Itertools;

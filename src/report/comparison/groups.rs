@@ -1,6 +1,6 @@
 //! Each contender's ratios by category and by turn.
 
-use super::with_interval;
+use super::ratios::with_interval;
 use crate::answers::compare::{Comparison, Pair, Ratios};
 use crate::model::metric::{Metric, PER_USER, TTFT};
 use crate::report::summary::Summary;

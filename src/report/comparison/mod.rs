@@ -4,19 +4,17 @@ mod groups;
 mod outputs;
 mod overview;
 mod pair;
+mod ratios;
 mod sentences;
 mod speculation;
 mod tested;
 
-pub use tested::what_was_tested;
-
 pub use sentences::gate_sentence;
+pub use tested::what_was_tested;
 
 use super::summary::Summary;
 use super::table::Table;
 use crate::answers::compare::lineup::Lineup;
-use crate::answers::compare::ratio::Ratio;
-use crate::model::text::number;
 use itertools::Itertools;
 
 /// One table of all the contenders, and what differed; then speculation, categories and turns.
@@ -56,20 +54,4 @@ fn opening(lineup: &Lineup) -> Summary {
         warnings: sentences::warnings(lineup),
         ..Summary::default()
     }
-}
-
-fn times(ratio: f64) -> String {
-    number(ratio) + "×"
-}
-
-/// `2.10× (1.95–2.26)`.
-fn with_range(ratio: f64, range: Option<(f64, f64)>) -> String {
-    match range {
-        Some((low, high)) => format!("{} ({}–{})", times(ratio), number(low), number(high)),
-        None => times(ratio),
-    }
-}
-
-fn with_interval(ratio: &Ratio) -> String {
-    with_range(ratio.ratio.value, ratio.ratio.interval())
 }

@@ -1,6 +1,7 @@
 //! The one table: a row for each contender at each load.
 
-use super::{outputs, with_interval};
+use super::outputs;
+use super::ratios::with_interval;
 use crate::answers::compare::{Comparison, Pair};
 use crate::model::counted::Counted;
 use crate::model::group::group_by;

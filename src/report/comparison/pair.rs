@@ -1,6 +1,6 @@
 //! Every figure of one comparison, with its ratio.
 
-use super::times;
+use super::ratios::times;
 use crate::answers::compare::ratio::{Change, Ratio};
 use crate::answers::compare::{Comparison, Pair, Ratios};
 use crate::model::metric::{self, Metric};

@@ -1,6 +1,6 @@
 //! What speculation bought, and the draft length to set.
 
-use super::{times, with_range};
+use super::ratios::{times, with_range};
 use crate::answers::compare::ratio::Change;
 use crate::answers::compare::speculation::{
     Advice, End, LEAST_STEP_RATIO, Level, Parts, Setting, Studies, Study,

@@ -6,7 +6,7 @@ mod markup;
 
 use super::charts::{self, Chart, Section};
 use super::comparison;
-use super::files::Contents;
+use super::contents::Contents;
 use super::summary::Summary;
 use super::text::plain;
 use crate::answers::compare::lineup::Lineup;

@@ -1,7 +1,8 @@
 //! The buyer's tables: configurations in order of merit, and throughput at each per-user speed.
 
+use super::row_keys;
+use super::rows::Rows;
 use super::tables::throughput_heading;
-use super::{Rows, row_keys};
 use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::Results;
 use crate::model::results::capacity::{Capacity, Placing, Sizing};

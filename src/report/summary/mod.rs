@@ -8,10 +8,12 @@ mod heading;
 mod reasons;
 mod remarks;
 pub mod row_keys;
+mod rows;
 mod tables;
 
 pub use buying::winners;
 pub use heading::{describe_server, heading};
+pub use rows::Rows;
 pub use tables::margin_of;
 
 use super::sketch::Sketch;
@@ -27,11 +29,6 @@ use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
 use crate::model::text::count;
 use itertools::Itertools;
-use row_keys::RowKey;
-use std::ops::Range;
-
-/// Past this many, curves are counted instead of each being described.
-const MOST_CURVES: usize = 6;
 
 /// The terminal draws the curves if there are no more than this.
 const MOST_SKETCHES: usize = 2;
@@ -63,45 +60,6 @@ pub struct Summary {
 pub struct Snippet {
     pub caption: String,
     pub lines: Vec<String>,
-}
-
-/// A row for each level, curve by curve, which shows its typical repeat.
-pub struct Rows<'a> {
-    pub levels: Vec<(&'a Curve, &'a Level)>,
-    pub cells: Vec<CellResult>,
-    pub keys: Vec<RowKey>,
-    /// Those of each curve.
-    pub of_curves: Vec<Range<usize>>,
-}
-
-impl<'a> Rows<'a> {
-    pub fn new(results: &'a Results) -> Self {
-        let mut levels = Vec::new();
-        let mut of_curves = Vec::new();
-        for curve in &results.curves {
-            of_curves.push(levels.len()..levels.len() + curve.levels.len());
-            levels.extend(curve.levels.iter().map(|level| (curve, level)));
-        }
-        let cells: Vec<CellResult> =
-            levels.iter().map(|(_, level)| results.cells[level.typical].clone()).collect();
-        Self { keys: row_keys::of(&cells), levels, cells, of_curves }
-    }
-
-    /// Whether there are too many curves to describe each.
-    pub fn is_a_campaign(&self) -> bool {
-        self.of_curves.len() > MOST_CURVES
-    }
-
-    /// The row that stands for the curve at this place.
-    fn shown_for(&self, curve: usize) -> usize {
-        self.best_of(curve).unwrap_or(self.of_curves[curve].start)
-    }
-
-    /// The row of the best level of the curve at this place.
-    pub fn best_of(&self, curve: usize) -> Option<usize> {
-        let best = self.levels[self.of_curves[curve].start].0.best_level()?;
-        self.of_curves[curve].clone().find(|&row| self.levels[row].1.typical == best.typical)
-    }
 }
 
 impl Summary {

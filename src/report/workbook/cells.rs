@@ -82,3 +82,7 @@ fn format_of(column: &str) -> Option<&'static str> {
         _ => return None,
     })
 }
+
+pub(super) fn row(fields: Value) -> SheetRow {
+    if let Value::Object(row) = fields { row } else { SheetRow::new() }
+}

@@ -3,12 +3,12 @@
 mod cells;
 mod summary;
 
-use super::files::Contents;
+use super::contents::Contents;
 use super::sheet::{Sheet, SheetRow};
 use anyhow::Result;
-use cells::write_table;
+use cells::{row, write_table};
 use rust_xlsxwriter::{Workbook, Worksheet};
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// Excel takes no more rows than this in a sheet, besides the header.
 const MOST_ROWS: usize = (1 << 20) - 1;
@@ -43,10 +43,6 @@ pub fn of(contents: &Contents, sheet: &Sheet, groups: Option<&Sheet>) -> Result<
         )?;
     }
     Ok(book.save_to_buffer()?)
-}
-
-fn row(fields: Value) -> SheetRow {
-    if let Value::Object(row) = fields { row } else { SheetRow::new() }
 }
 
 /// The cells that failed, and those in which some requests did.

@@ -1,9 +1,8 @@
 //! The first sheet: the conclusions, the best of each model, and a chart of those.
 
-use super::cells::{text, write_table};
-use super::row;
+use super::cells::{row, text, write_table};
 use crate::model::metric::{PER_USER, TTFT};
-use crate::report::files::Contents;
+use crate::report::contents::Contents;
 use crate::report::sheet::{Sheet, SheetRow};
 use crate::report::summary::{Rows, winners};
 use anyhow::Result;

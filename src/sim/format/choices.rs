@@ -1,10 +1,10 @@
 //! Chat and completions.
 
-use super::{Format, State};
+use super::definition::{Format, State};
 use crate::model::time::MILLISECOND;
 use crate::sim::batch::Advance;
 use crate::sim::prompt;
-use crate::sim::routes::MODEL;
+use crate::sim::settings::MODEL;
 use serde_json::Value;
 
 #[derive(PartialEq)]

@@ -1,8 +1,8 @@
 //! Anthropic's Messages.
 
-use super::{Format, State, typed_event};
+use super::definition::{Format, State, typed_event};
 use crate::sim::prompt;
-use crate::sim::routes::MODEL;
+use crate::sim::settings::MODEL;
 use serde_json::{Value, json};
 
 pub struct Messages;

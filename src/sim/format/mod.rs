@@ -1,49 +1,11 @@
 //! Each API's requests and replies, as vLLM and llama.cpp have them.
 
 mod choices;
+mod definition;
 mod messages;
 mod responses;
 
-use super::batch::Advance;
-use serde_json::Value;
-
-/// What a reply's bytes are made from.
-pub struct State {
-    pub is_llama: bool,
-    pub is_streamed: bool,
-    pub wants_usage: bool,
-    pub wants_running_counts: bool,
-    /// It is the reply's id, and fixes its words.
-    pub seed: u64,
-    pub created: i64,
-    pub input_tokens: u32,
-    pub output_tokens: u32,
-    pub reaches_limit: bool,
-    pub progress: Advance,
-}
-
-impl State {
-    pub fn is_finished(&self) -> bool {
-        self.progress.produced == self.output_tokens
-    }
-}
-
-/// Texts are already in JSON's escapes.
-pub trait Format {
-    /// The tokens of a request's prompt, if it has one.
-    fn prompt(&self, request: &Value) -> Option<Vec<u32>>;
-    fn limit(&self, request: &Value) -> Option<u64>;
-    /// Whether the reply must go on to its limit.
-    fn is_forced(&self, request: &Value, is_llama: bool) -> bool;
-
-    /// The events before the first token.
-    fn opening(&self, state: &State) -> String;
-    /// The event with the text of some tokens, the last of which is number `count`.
-    fn tokens(&self, state: &State, text: &str, count: u32) -> String;
-    fn ending(&self, state: &State, whole_text: &dyn Fn() -> String) -> String;
-    /// A reply that is not streamed.
-    fn whole(&self, state: &State, text: &str) -> String;
-}
+pub use definition::{Format, State};
 
 pub fn at(path: &str) -> Option<&'static dyn Format> {
     Some(match path {
@@ -53,9 +15,4 @@ pub fn at(path: &str) -> Option<&'static dyn Format> {
         "/v1/responses" => &responses::Responses,
         _ => return None,
     })
-}
-
-/// An event with its type in both places. `fields` is empty, or starts with a comma.
-fn typed_event(kind: &str, fields: &str) -> String {
-    format!("event: {kind}\ndata: {{\"type\":\"{kind}\"{fields}}}\n\n")
 }

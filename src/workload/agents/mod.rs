@@ -64,7 +64,8 @@ impl<'a> Agents<'a> {
         let agents = work.agents().context("the cell has no settings for agents")?;
         let model = &generator.models[0];
         let for_text = |context: u64| context.saturating_sub(generator.image_tokens(model).into());
-        let shape = Shape::new(agents, work, model.prose()?, model.template.context.map(for_text));
+        let shape =
+            Shape::new(agents, work, model.prose()?, model.template.common.context.map(for_text));
         generator.facts.common_tokens = Some(shape.system);
         generator.facts.compacts_at = agents.preset.then_some(shape.context);
         give_a_length(generator, 0);
@@ -101,7 +102,7 @@ impl<'a> Agents<'a> {
     /// It tells of a context that the user may not expect.
     pub fn notice(&self, generator: &Generator) -> Option<String> {
         let agents = generator.cell.work.agents()?;
-        match (agents.context, generator.models[0].template.context) {
+        match (agents.context, generator.models[0].template.common.context) {
             (None, None) if agents.preset => Some(
                 "The server does not tell its context, so agents take it to be 128K; if it is less, give --compact-at."
                     .to_owned(),

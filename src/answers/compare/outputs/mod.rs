@@ -3,7 +3,7 @@
 //! Greedy replies diverge even on one server, wherever two tokens are so nearly tied that the order of
 //! a sum decides. So what tells is not how often they diverge, but how near a tie it was.
 
-use super::Measured;
+use super::measured::Measured;
 use crate::analysis::divergence::{self, Aligned, Margin, same_start};
 use crate::model::outputs::{Said, SavedPrompt};
 use crate::stats::quantile;

@@ -1,8 +1,8 @@
 //! The draft length to set at each concurrency, as the server takes it.
 
-use super::Studies;
 use super::forecast::{Forecast, Step, Trial};
-use super::parts::{Pace, by_position, stall_share};
+use super::pace::Pace;
+use super::parts::{Study, by_position, stall_share};
 use super::twins::{self, Family};
 use crate::answers::compare::contender::Origin;
 use crate::answers::compare::matching::{self, Repeats};
@@ -260,4 +260,14 @@ fn confirmation(family: &Family) -> Vec<String> {
     let arms = std::iter::once(family.plain).chain(family.drafting.iter().copied());
     let earlier = arms.map(|arm| quoted(&arm.origin.folder.display().to_string())).join(" ");
     vec![format!("{run} -o {advised}"), format!("inferload compare {earlier} {advised}")]
+}
+
+#[derive(Default)]
+pub struct Studies {
+    /// One for each contender that speculates, if there is another to set it against.
+    pub arms: Vec<Study>,
+    pub draft_advice: Vec<Advice>,
+    pub draft_settings: Vec<Setting>,
+    /// Why an arm that speculates has no advice, and what to run.
+    pub no_draft_advice: Vec<String>,
 }

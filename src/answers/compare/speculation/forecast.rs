@@ -3,7 +3,7 @@
 //! A shorter draft has the tokens of the first positions of a longer one. Its step costs a plain
 //! one, a fixed time for drafting, and a time for each drafted token.
 
-use super::parts::Pace;
+use super::pace::Pace;
 use crate::stats::policy::TOLERANCE;
 
 /// The fixed costs that are tried, as shares of the most that is possible. A drafter is made to be

@@ -2,24 +2,15 @@
 
 mod advice;
 mod forecast;
+mod pace;
 mod parts;
 mod twins;
 
-pub use advice::{Advice, Setting};
+pub use advice::{Advice, Setting, Studies};
 pub use parts::{End, Level, Parts, Study};
 pub use twins::LEAST_STEP_RATIO;
 
-use super::Contender;
-
-#[derive(Default)]
-pub struct Studies {
-    /// One for each contender that speculates, if there is another to set it against.
-    pub arms: Vec<Study>,
-    pub draft_advice: Vec<Advice>,
-    pub draft_settings: Vec<Setting>,
-    /// Why an arm that speculates has no advice, and what to run.
-    pub no_draft_advice: Vec<String>,
-}
+use super::contender::Contender;
 
 impl Studies {
     /// The first contender is the baseline.

@@ -1,13 +1,15 @@
 //! A speed-up in decoding, taken apart: more tokens in a step, against a longer step.
 
+use super::pace::Pace;
 use super::twins;
+use crate::answers::compare::contender::Contender;
 use crate::answers::compare::matching::{self, Repeats};
+use crate::answers::compare::pair::Pair;
 use crate::answers::compare::ratio::{Change, Ratio};
-use crate::answers::compare::{Contender, Pair, speedup_end};
+use crate::answers::compare::speedup_end;
 use crate::model::metric::PER_USER;
 use crate::model::results::cell::CellResult;
-use crate::model::results::distribution::{Distribution, mean, ratio};
-
+use crate::model::results::distribution::{mean, ratio};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -62,40 +64,6 @@ pub struct End {
     pub between: [u32; 2],
     /// The second of those.
     pub concurrency: u32,
-}
-
-/// The mean step of some requests.
-#[derive(Clone, Copy)]
-pub struct Pace {
-    pub tokens: f64,
-    pub ms: f64,
-}
-
-impl Pace {
-    pub fn of(repeats: &Repeats) -> Option<Self> {
-        Self::over(repeats, |cell| {
-            let stream = &cell.figures.stream;
-            stream.tokens_per_step.zip(stream.step_ms)
-        })
-    }
-
-    fn in_category(repeats: &Repeats, name: &str) -> Option<Self> {
-        Self::over(repeats, |cell| {
-            let group = cell.categories.get(name)?;
-            group.tokens_per_step.zip(group.step_ms)
-        })
-    }
-
-    /// `steps` gives the tokens and the times of a cell's.
-    fn over(
-        repeats: &Repeats,
-        steps: impl Fn(&CellResult) -> Option<(Distribution, Distribution)>,
-    ) -> Option<Self> {
-        let known = || repeats.sound_cells().filter_map(&steps);
-        let tokens = mean(known().map(|(tokens, _)| tokens.mean))?;
-        let ms = mean(known().map(|(_, times)| times.mean))?;
-        (tokens > 0.0 && ms > 0.0).then_some(Self { tokens, ms })
-    }
 }
 
 impl Parts {

@@ -1,7 +1,7 @@
 //! Which arm is another without its speculation, and which arms differ only in their draft length.
 
-use super::parts::Pace;
-use crate::answers::compare::Contender;
+use super::pace::Pace;
+use crate::answers::compare::contender::Contender;
 use crate::answers::compare::fairness::other_input;
 use crate::answers::compare::matching::{self, Match, Repeats};
 use crate::model::dimension::{Aspect, COMMAND, differences};

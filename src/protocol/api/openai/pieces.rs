@@ -1,6 +1,6 @@
 //! The pieces of text in a choice, wherever the server has put them.
 
-use super::chunk::{Choice, Delta};
+use super::choice::{Choice, Delta};
 use crate::protocol::event::{Channel, Event, TextSource};
 use crate::protocol::text::Text;
 use serde::Deserialize;

@@ -2,7 +2,8 @@
 
 use crate::model::field::Field;
 use crate::protocol::ask::{Ask, Format, Options, Stop, Tool, ToolChoice};
-use crate::protocol::template::{Template, add_salt, effort_for, overlay, set};
+use crate::protocol::common::Common;
+use crate::protocol::common::{add_salt, effort_for, overlay, set};
 use serde_json::{Value, json};
 
 pub const FIELDS: &[Field] = &[
@@ -27,21 +28,21 @@ pub const RESERVED: &[(&str, &str)] = &[
 ];
 
 /// How to stream, what to report, and how to treat the cache.
-pub fn extensions(template: &Template, ask: &Ask) -> Value {
-    let mut body = json!({ "stream": template.stream });
-    if template.stream && template.has(Field::IncludeUsage) {
+pub fn extensions(common: &Common, ask: &Ask) -> Value {
+    let mut body = json!({ "stream": common.stream });
+    if common.stream && common.has(Field::IncludeUsage) {
         body["stream_options"]["include_usage"] = true.into();
-        if template.has(Field::ContinuousUsageStats) {
+        if common.has(Field::ContinuousUsageStats) {
             body["stream_options"]["continuous_usage_stats"] = true.into();
         }
     }
-    if template.stream && template.has(Field::TimingsPerToken) {
+    if common.stream && common.has(Field::TimingsPerToken) {
         body["timings_per_token"] = true.into();
     }
-    if template.has(Field::ReturnSpecTokensDetails) {
+    if common.has(Field::ReturnSpecTokensDetails) {
         body["return_spec_tokens_details"] = true.into();
     }
-    if ask.forced && template.has(Field::IgnoreEos) {
+    if ask.forced && common.has(Field::IgnoreEos) {
         body["ignore_eos"] = true.into();
     }
     add_salt(&mut body, &ask.salt);
@@ -50,11 +51,11 @@ pub fn extensions(template: &Template, ask: &Ask) -> Value {
 }
 
 /// Adds the cell's settings for generation, and over them the request's own.
-pub fn add_generation(body: &mut Value, template: &Template, ask: &Ask) {
-    template.add_sampling(body);
-    match template.generation.thinking {
+pub fn add_generation(body: &mut Value, common: &Common, ask: &Ask) {
+    common.add_sampling(body);
+    match common.generation.thinking {
         None => {}
-        Some(on) if template.has(Field::ReasoningEffort) => {
+        Some(on) if common.has(Field::ReasoningEffort) => {
             body["reasoning_effort"] = effort_for(on).into()
         }
         Some(on) => body["chat_template_kwargs"]["enable_thinking"] = on.into(),
@@ -62,7 +63,7 @@ pub fn add_generation(body: &mut Value, template: &Template, ask: &Ask) {
     if let Value::Object(own) = options(&ask.options) {
         overlay(body, &own);
     }
-    if template.has(Field::MaxCompletionTokens) {
+    if common.has(Field::MaxCompletionTokens) {
         let limit = body.as_object_mut().and_then(|body| body.shift_remove("max_tokens"));
         set(body, "max_completion_tokens", limit);
     }

@@ -1,14 +1,13 @@
 //! The files of a run, each read once and before any load.
 
+use super::Scenario;
 use crate::error::require;
 use crate::input::Inputs;
+use crate::input::sources::FileSettings;
 use crate::input::tokenizer::Tokenizer;
 use crate::model::cell::Cell;
 use crate::model::length::LARGEST_REQUEST;
 use crate::model::work::Work;
-use crate::plan::Scenario;
-use crate::plan::settings::FileSettings;
-use crate::progress::Progress;
 use anyhow::Result;
 use itertools::Itertools;
 use std::collections::HashMap;
@@ -16,7 +15,7 @@ use std::sync::Arc;
 
 /// What has been read so far, for later scenarios to share.
 #[derive(Default)]
-pub struct Shelf {
+pub struct InputCache {
     /// By the settings that change what the files yield.
     inputs: HashMap<String, Arc<Inputs>>,
     tokenizers: HashMap<String, Arc<Tokenizer>>,
@@ -33,13 +32,13 @@ impl ScenarioInputs {
     }
 }
 
-impl Shelf {
-    pub fn read(&mut self, scenario: &Scenario, progress: &dyn Progress) -> Result<ScenarioInputs> {
+impl InputCache {
+    pub fn read(&mut self, scenario: &Scenario, notify: &dyn Fn(&str)) -> Result<ScenarioInputs> {
         // A scenario's cells differ in nothing that bears on how a file is read.
         let work = &scenario.cells[0].work;
         let mut by_dataset = HashMap::new();
         for source in &scenario.sources {
-            by_dataset.insert(source.name.clone(), self.get(&source.files, work, progress)?);
+            by_dataset.insert(source.name.clone(), self.get(&source.files, work, notify)?);
         }
         let inputs = ScenarioInputs(by_dataset);
         check_think_time(scenario, &inputs)?;
@@ -52,11 +51,11 @@ impl Shelf {
         &mut self,
         files: &FileSettings,
         work: &Work,
-        progress: &dyn Progress,
+        notify: &dyn Fn(&str),
     ) -> Result<Arc<Inputs>> {
         if !files.classes.is_empty() {
             let classes = files.classes.iter().zip(work.classes());
-            let classes = classes.map(|(files, class)| self.get(files, &class.work, progress));
+            let classes = classes.map(|(files, class)| self.get(files, &class.work, notify));
             return Ok(Arc::new(Inputs {
                 classes: classes.collect::<Result<_>>()?,
                 ..Inputs::default()
@@ -67,7 +66,7 @@ impl Shelf {
         if !self.inputs.contains_key(&key) {
             let inputs = self.load(files, work)?;
             for note in &inputs.notes {
-                progress.notice(note);
+                notify(note);
             }
             self.inputs.insert(key.clone(), Arc::new(inputs));
         }

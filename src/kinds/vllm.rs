@@ -1,7 +1,7 @@
 //! vLLM, with its Python front end or its Rust one.
 
+use super::kind::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
 use super::page::{MetricsPage, Names};
-use super::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::{Identity, Ranks, SettingNames};

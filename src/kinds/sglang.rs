@@ -1,7 +1,7 @@
 //! SGLang.
 
+use super::kind::{Pages, ServerKind, Sizes, UNKNOWN, number_after, short_text};
 use super::page::{MetricsPage, Names};
-use super::{Pages, ServerKind, Sizes, UNKNOWN, number_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::{Identity, Ranks, SettingNames};

@@ -1,13 +1,4 @@
-//! The kinds of server. Each is a file that says how to recognise it, what it takes, and how to read
-//! its metrics and its log. Outside the simulator, nothing else asks which kind a server is.
-
-mod dynamo;
-mod llama_cpp;
-mod ollama;
-mod page;
-mod sglang;
-mod tensorrt_llm;
-mod vllm;
+//! What each kind of server has to define, and the defaults for an unknown kind.
 
 use crate::model::failure::Failure;
 use crate::model::field::{Field, Fields};
@@ -17,30 +8,19 @@ use crate::model::time::Nanos;
 use crate::protocol::api::Api;
 use serde_json::{Value, json};
 
-/// The first that fits is taken.
-static ALL: &[&ServerKind] = &[
-    &vllm::KIND,
-    &vllm::RUST_FRONT_END,
-    &llama_cpp::KIND,
-    &sglang::KIND,
-    &tensorrt_llm::KIND,
-    &ollama::KIND,
-    &dynamo::KIND,
-];
-
 pub struct ServerKind {
     /// As it is saved.
-    key: &'static str,
+    pub key: &'static str,
     pub name: &'static str,
-    settings: SettingNames<&'static str>,
+    pub settings: SettingNames<&'static str>,
     /// Given `owned_by` from `/v1/models`.
-    is_it: fn(owner: &str, &dyn Pages) -> bool,
+    pub is_it: fn(owner: &str, &dyn Pages) -> bool,
     /// Adds what its own pages tell, such as its version and its limits.
     pub describe: fn(&dyn Pages, &mut Identity),
     /// The optional fields worth trying. The check drops any that it turns out to reject.
-    fields: &'static [Field],
+    pub fields: &'static [Field],
     /// Those of them that it accepts and ignores, each with the APIs under which it does.
-    ignored_fields: &'static [(Field, &'static [&'static str])],
+    pub ignored_fields: &'static [(Field, &'static [&'static str])],
     /// The body of a request to `/tokenize`, if it has that.
     pub tokenize: Option<fn(model: &str, text: &str) -> Value>,
     pub closes_after_stream: bool,
@@ -51,13 +31,13 @@ pub struct ServerKind {
     /// Where its metrics are, beside the API.
     pub metrics_path: fn(&Identity) -> String,
     /// Empty if the page has none of its metrics.
-    read_metrics: fn(page: &str, model: Option<&str>) -> EngineReading,
+    pub read_metrics: fn(page: &str, model: Option<&str>) -> EngineReading,
     /// What its log says, in lower case, when memory has run out.
-    out_of_memory: &'static [&'static str],
+    pub out_of_memory: &'static [&'static str],
     /// From the start of its log.
-    read_sizes: fn(log: &str) -> Sizes,
+    pub read_sizes: fn(log: &str) -> Sizes,
     /// Words in its errors that do not say what to change, each with a sentence that does.
-    advice: &'static [(&'static str, &'static str)],
+    pub advice: &'static [(&'static str, &'static str)],
 }
 
 /// A server's pages, by their paths beside the API. One that cannot be had is empty.
@@ -78,7 +58,7 @@ pub struct Sizes {
 }
 
 /// What is assumed of a server that is not recognised. Each kind says where it differs from this.
-const UNKNOWN: ServerKind = ServerKind {
+pub(super) const UNKNOWN: ServerKind = ServerKind {
     key: Kind::UNKNOWN_KEY,
     name: Kind::UNKNOWN_NAME,
     settings: SettingNames::UNKNOWN,
@@ -105,18 +85,8 @@ const UNKNOWN: ServerKind = ServerKind {
     advice: &[],
 };
 
-/// What CUDA and PyTorch say under any server.
-const OUT_OF_MEMORY: [&str; 2] = ["out of memory", "outofmemoryerror"];
 /// A longer text is not a name or a version.
 const LONGEST_TEXT: usize = 1000;
-
-pub fn recognise(owner: &str, pages: &dyn Pages) -> &'static ServerKind {
-    ALL.iter().copied().find(|kind| (kind.is_it)(owner, pages)).unwrap_or(&UNKNOWN)
-}
-
-pub fn of(server: &Identity) -> &'static ServerKind {
-    ALL.iter().copied().find(|kind| kind.key == server.kind.key).unwrap_or(&UNKNOWN)
-}
 
 impl ServerKind {
     /// The optional fields that are worth trying under this API.
@@ -146,42 +116,17 @@ impl ServerKind {
     }
 }
 
-// A gateway hides a server's kind and may still pass on its metrics, and a log is read before the
-// server can be asked what it is. So these three try every kind.
-
-/// None if the page is not an inference engine's.
-pub fn read_metrics(page: &str, model: Option<&str>) -> Option<EngineReading> {
-    ALL.iter().find_map(|kind| {
-        let mut reading = (kind.read_metrics)(page, model);
-        reading.0.retain(|_, value| value.is_finite());
-        (!reading.0.is_empty()).then_some(reading)
-    })
-}
-
-pub fn read_sizes(log: &str) -> Sizes {
-    let mut found = ALL.iter().map(|kind| (kind.read_sizes)(log));
-    found.find(|sizes| *sizes != Sizes::default()).unwrap_or_default()
-}
-
-/// In lower case.
-pub fn signs_of_no_memory() -> impl Iterator<Item = &'static str> {
-    OUT_OF_MEMORY.into_iter().chain(ALL.iter().flat_map(|kind| kind.out_of_memory).copied())
-}
-
 /// A name or a version from one of a server's pages.
 pub fn short_text(value: &Value) -> Option<String> {
     value.as_str().filter(|text| (1..LONGEST_TEXT).contains(&text.len())).map(str::to_owned)
 }
 
 /// The number that follows these words, in each line of a log that has one there.
-fn numbers_after<'a>(log: &'a str, words: &'a str) -> impl Iterator<Item = f64> + 'a {
+pub(super) fn numbers_after<'a>(log: &'a str, words: &'a str) -> impl Iterator<Item = f64> + 'a {
     log.lines().filter_map(move |line| number_after(line, words))
 }
 
-fn number_after(line: &str, words: &str) -> Option<f64> {
+pub(super) fn number_after(line: &str, words: &str) -> Option<f64> {
     let (_, rest) = line.split_once(words)?;
     rest.split_whitespace().next()?.trim_end_matches(',').parse().ok()
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,7 +1,7 @@
 //! NVIDIA Dynamo's front end, whatever engine is behind it.
 
+use super::kind::{Pages, ServerKind, UNKNOWN};
 use super::page::{MetricsPage, Names};
-use super::{Pages, ServerKind, UNKNOWN};
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::Identity;
 

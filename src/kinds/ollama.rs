@@ -1,6 +1,6 @@
 //! Ollama. It has no metrics, and ignores the fields that it does not know.
 
-use super::{Pages, ServerKind, UNKNOWN, short_text};
+use super::kind::{Pages, ServerKind, UNKNOWN, short_text};
 use crate::model::field::Field;
 use crate::model::server::SettingNames;
 

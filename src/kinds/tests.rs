@@ -1,6 +1,8 @@
 //! Each kind against pages and logs of its own.
 
 use super::*;
+use crate::model::server::Ranks;
+use serde_json::{Value, json};
 
 fn values<const N: usize>(page: &str, names: [&str; N]) -> [f64; N] {
     let reading = read_metrics(page, Some("m")).unwrap();
@@ -9,7 +11,7 @@ fn values<const N: usize>(page: &str, names: [&str; N]) -> [f64; N] {
 
 #[test]
 fn real_pages_give_the_common_names() {
-    let vllm = include_str!("../../../tests/fixtures/captures/vllm-spec-ngram-metrics.raw");
+    let vllm = include_str!("../../tests/fixtures/captures/vllm-spec-ngram-metrics.raw");
     let names = [
         "output_total",
         "draft_steps_total",
@@ -20,7 +22,7 @@ fn real_pages_give_the_common_names() {
         "kv_gib",
     ];
     assert_eq!(values(vllm, names), [196.0, 30.0, 120.0, 117.0, 27.0, 23_296.0, 1.0]);
-    let llama = include_str!("../../../tests/fixtures/captures/llama-metrics.raw");
+    let llama = include_str!("../../tests/fixtures/captures/llama-metrics.raw");
     assert_eq!(
         values(llama, ["input_total", "output_total", "decode_s_total", "waiting"]),
         [324.0, 2560.0, 215.869, 0.0]

@@ -1,7 +1,7 @@
 //! TensorRT-LLM's `trtllm-serve`.
 
+use super::kind::{ServerKind, UNKNOWN, short_text};
 use super::page::{MetricsPage, Names};
-use super::{ServerKind, UNKNOWN, short_text};
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::SettingNames;
 

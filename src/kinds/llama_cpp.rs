@@ -1,7 +1,7 @@
 //! llama.cpp's `llama-server`.
 
+use super::kind::{Pages, ServerKind, Sizes, numbers_after, short_text};
 use super::page::{MetricsPage, Names};
-use super::{Pages, ServerKind, Sizes, numbers_after, short_text};
 use crate::model::field::Field;
 use crate::model::sample::{EngineReading, Quantity};
 use crate::model::server::{Identity, Ranks, SettingNames};

@@ -1,0 +1,39 @@
+//! How fast a cell decodes: its tokens per step, and the time of a step.
+
+use crate::answers::compare::matching::Repeats;
+use crate::model::results::cell::CellResult;
+use crate::model::results::distribution::{Distribution, mean};
+
+/// The mean step of some requests.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub tokens: f64,
+    pub ms: f64,
+}
+
+impl Pace {
+    pub fn of(repeats: &Repeats) -> Option<Self> {
+        Self::over(repeats, |cell| {
+            let stream = &cell.figures.stream;
+            stream.tokens_per_step.zip(stream.step_ms)
+        })
+    }
+
+    pub fn in_category(repeats: &Repeats, name: &str) -> Option<Self> {
+        Self::over(repeats, |cell| {
+            let group = cell.categories.get(name)?;
+            group.tokens_per_step.zip(group.step_ms)
+        })
+    }
+
+    /// `steps` gives the tokens and the times of a cell's.
+    fn over(
+        repeats: &Repeats,
+        steps: impl Fn(&CellResult) -> Option<(Distribution, Distribution)>,
+    ) -> Option<Self> {
+        let known = || repeats.sound_cells().filter_map(&steps);
+        let tokens = mean(known().map(|(tokens, _)| tokens.mean))?;
+        let ms = mean(known().map(|(_, times)| times.mean))?;
+        (tokens > 0.0 && ms > 0.0).then_some(Self { tokens, ms })
+    }
+}

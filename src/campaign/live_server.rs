@@ -1,0 +1,233 @@
+//! A real server under a scenario: starting it, checking it, and measuring the cells that its sequence asks for.
+
+use super::outlook::Outlook;
+use super::outputs::OutputChecks;
+use super::sequence::{Rechecks, Sequence};
+use super::server::{Attempt, Server};
+use super::visit::Visit;
+use super::{cpus, measure, misfits};
+use crate::analysis::saved::analyse;
+use crate::launch::Process;
+use crate::model::cell::Cell;
+use crate::model::output_check::{CheckLoad, OutputCheck, OutputVerdict};
+use crate::model::purpose::Purpose;
+use crate::model::results::cell::CellResult;
+use crate::model::stability::SpeedChecks;
+use crate::model::time;
+use crate::plan::target::Location;
+use crate::server::check::Subject;
+use crate::server::session::Session;
+use crate::server::speed_check::{self, TimedReply};
+use crate::sys::clock;
+use anyhow::Result;
+use itertools::Itertools;
+use std::path::PathBuf;
+
+pub struct LiveServer<'a> {
+    visit: Visit<'a>,
+    /// Opened for the first cell that has to be measured, and again after a cell has failed.
+    session: Option<Session<'a>>,
+    /// The models and settings that the cells ask for. Each is checked before any load.
+    subjects: Vec<Subject>,
+    output_checks: OutputChecks,
+    has_opened: bool,
+    outlook: Outlook,
+}
+
+impl<'a> LiveServer<'a> {
+    pub fn new(visit: Visit<'a>) -> Self {
+        let workloads = visit.scenario.cells.iter().map(|cell| &cell.work).dedup();
+        let subjects =
+            workloads.flat_map(|work| Subject::all(work, visit.target)).dedup().collect();
+        Self {
+            visit,
+            session: None,
+            subjects,
+            output_checks: OutputChecks::default(),
+            has_opened: false,
+            outlook: Outlook::default(),
+        }
+    }
+
+    /// Measures each of the scenario's cells, or makes the search that starts at it.
+    pub fn measure_all(mut self) -> Result<()> {
+        let rechecks = if self.visit.run.plan.timetable.is_some() {
+            Rechecks::None
+        } else if self.visit.scenario.targets.len() > 1 {
+            Rechecks::ChecksOnly
+        } else {
+            Rechecks::MeasuresAgain
+        };
+        let cells = self.visit.scenario.cells_for(self.visit.target);
+        Sequence::new(self.visit.scenario, rechecks).run(&mut self, &cells)?;
+        if let Some(session) = self.session {
+            session.close();
+        }
+        Ok(())
+    }
+
+    fn take_session(&mut self) -> Result<Session<'a>> {
+        match self.session.take() {
+            Some(session) => Ok(session),
+            None => self.open(),
+        }
+    }
+
+    /// Starts the server if it is ours to start, and checks it.
+    fn open(&mut self) -> Result<Session<'a>> {
+        let run = self.visit.run;
+        let labels = &self.visit.scenario.cells[0].labels;
+        let name = labels.values().join("-");
+        let (mut session, folder) = self.start(&name)?;
+        let mut checks = Vec::new();
+        for subject in &self.subjects {
+            checks.push(session.check(subject, run.progress).clone());
+        }
+        let telemetry = &self.visit.scenario.telemetry;
+        // A server that failed its check may have no metrics either, and its own error says more.
+        let metrics = session
+            .find_metrics(telemetry)
+            .or_else(|error| if checks.iter().any(|check| check.ok) { Err(error) } else { Ok(()) });
+        if let Err(error) = session.find_gpus(telemetry).and(metrics) {
+            // At first this is a mistake to point out. Later it is not worth the rest of the run.
+            if !run.ledger().has_sent_load && !run.interrupt.is_raised() {
+                return Err(error);
+            }
+        }
+        let folder = match folder {
+            Some(folder) => folder,
+            None => run.ledger().new_server(&name)?,
+        };
+        run.ledger().add_server(folder, &checks, session.inventory())?;
+        if !self.has_opened {
+            misfits::announce(&self.visit, &mut session)?;
+        }
+        self.has_opened = true;
+        Ok(session)
+    }
+
+    /// Opens a session. If the server is one that a plan starts, the folder is that of its log.
+    fn start(&self, name: &str) -> Result<(Session<'a>, Option<PathBuf>)> {
+        let run = self.visit.run;
+        let secrets = &run.plan.secrets;
+        let _pinned = cpus::leave_for_server(self.visit.scenario, self.visit.target, run.progress)?;
+        let Location::Launch(launch) = &self.visit.target.location else {
+            return Ok((Session::new(self.visit.target, None, secrets, run.interrupt)?, None));
+        };
+        let folder = run.ledger().new_server(name)?;
+        let log = folder.join("server.log");
+        let shown = run.folder.path.join(&log);
+        run.progress.notice(&format!("Starting a server; its log is {}", shown.display()));
+        let process = Process::start(launch, &run.folder.path, log, secrets)?;
+        Ok((Session::new(self.visit.target, Some(process), secrets, run.interrupt)?, Some(folder)))
+    }
+}
+
+impl Server for LiveServer<'_> {
+    fn now(&self) -> f64 {
+        time::seconds(clock::now())
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.visit.run.interrupt.is_raised()
+    }
+
+    fn show(&self, status: &str) {
+        self.visit.show_status(status);
+    }
+
+    fn notify(&self, notice: &str) {
+        self.visit.run.progress.notice(notice);
+    }
+
+    fn resumed(&mut self, cell: &Cell, purpose: Purpose) -> Result<Option<CellResult>> {
+        let finished = self.visit.run.ledger().find(&cell.id()).cloned();
+        let serves = |result: &CellResult| {
+            let is_current = result.speed_checks.as_ref().is_none_or(|checks| checks.is_current);
+            is_current && (purpose == Purpose::Explore || result.purpose != Some(Purpose::Explore))
+        };
+        let Some(result) = finished.filter(serves) else { return Ok(None) };
+        // Another server may have this cell still to do, and must not meet our next one.
+        self.visit.party.wait();
+        self.output_checks.resumed.push(result.id.clone());
+        self.visit.follow_up(&result);
+        Ok(Some(result))
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        self.session = Some(self.take_session()?);
+        Ok(())
+    }
+
+    fn time_request(&mut self, cell: &Cell) -> Result<Option<TimedReply>> {
+        let Some(session) = self.session.as_mut().filter(|_| !self.visit.run.interrupt.is_raised())
+        else {
+            return Ok(None);
+        };
+        let check = session
+            .check(&Subject::of(&cell.work, self.visit.target), self.visit.run.progress)
+            .clone();
+        Ok(check.ok.then(|| speed_check::send(session, &check, &cell.work)).flatten())
+    }
+
+    fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult> {
+        let run = self.visit.run;
+        let position = run.ledger().place_of(&cell.id());
+        let mut session = self.take_session()?;
+        if self.visit.shows_progress() {
+            // A search does not know how many cells it will take.
+            let planned =
+                self.visit.scenario.search.is_none().then(|| run.ledger().planned_cells());
+            let left = self.outlook.at_start_of(cell, self.visit.scenario, run.plan, &run.ledger());
+            run.progress.cell_begins(cell, position, planned, left);
+        }
+        let file = measure::cell(&self.visit, &mut session, cell, position, attempt)?;
+        let result = analyse(&run.folder, &file, Some(&run.folder))?;
+        run.ledger().add_cell(&file, result.clone())?;
+        run.progress.cell_ends(&result);
+        // The server may have died or hung, so the next cell has it started, or checked, afresh.
+        if file.status.is_failure() && file.account.is_some() {
+            session.close();
+        } else {
+            self.session = Some(session);
+        }
+        self.visit.follow_up(&result);
+        Ok(result)
+    }
+
+    fn check_output(&mut self, cell: &CellResult, load: CheckLoad) -> Result<OutputCheck> {
+        let mut session = self.take_session()?;
+        let check = self.output_checks.check(&self.visit, &mut session, cell, load)?;
+        // The server may have died or hung, as after a failed cell.
+        if check.is_complete {
+            self.session = Some(session);
+        } else {
+            session.close();
+        }
+        // A check that was cut short shows nothing, and must not replace an earlier one.
+        let earlier =
+            cell.output_check.as_ref().filter(|earlier| earlier.is_complete && !check.is_complete);
+        if let Some(earlier) = earlier {
+            let reason = check.reason.unwrap_or_default();
+            self.notify(&format!(
+                "The thorough output check failed, so the brief one stands: {reason}."
+            ));
+            return Ok(earlier.clone());
+        }
+        if !self.is_interrupted() {
+            self.visit.run.ledger().add_output_check(&cell.id, &check)?;
+        }
+        if check.verdict == OutputVerdict::Corrupt {
+            self.notify(&format!("The output is corrupt at {}.", cell.settings.load.describe()));
+        }
+        Ok(check)
+    }
+
+    fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()> {
+        self.visit.run.ledger().add_speed_checks(id, checks)
+    }
+
+    fn discard(&mut self, id: &str) -> Result<()> {
+        self.visit.run.ledger().remove_cell(id)
+    }
+}

@@ -1,0 +1,235 @@
+//! Sending an output check's requests to a real server.
+
+use super::prober::{Outcome, ProbeReply, Prober};
+use super::prompts::Prompts;
+use crate::campaign::visit::Visit;
+use crate::campaign::{hang_up, measure};
+use crate::engine::live::Live;
+use crate::engine::{self, Course, Ending, Observer};
+use crate::kinds;
+use crate::model::cell::Cell;
+use crate::model::output_check::{CheckLoad, Entry};
+use crate::model::outputs::Said;
+use crate::model::record::{Record, Status, is_limit_reason};
+use crate::model::reply_text::{ReplyText, split_thought};
+use crate::model::server::Identity;
+use crate::model::text::rough_time;
+use crate::model::time::{self, MICROSECOND};
+use crate::plan::settings::ClientSettings;
+use crate::protocol::reply::outcome::EMPTY_REPLY;
+use crate::server::greedy::Greedy;
+use crate::server::session::Session;
+use crate::workload::Workload;
+use crate::workload::probes::Probe;
+use crate::workload::probing::{Probing, Question};
+use anyhow::{Context, Result};
+use std::collections::HashMap;
+
+/// Progress is shown at most this often, in seconds. In a log, each time is a line.
+const PROGRESS_EVERY: f64 = 5.0;
+
+pub struct ServerProber<'v, 'a> {
+    pub visit: &'v Visit<'a>,
+    pub session: &'v Session<'a>,
+    pub server: &'v Identity,
+    pub cell: &'v Cell,
+    pub greedy: Greedy<'a>,
+    /// The level's own requests. The check's load takes them over.
+    pub workload: Option<Workload<'a>>,
+    pub prompts: Prompts<'a>,
+}
+
+impl Prober for ServerProber<'_, '_> {
+    fn context(&self) -> Option<u64> {
+        self.greedy.template.common.context
+    }
+
+    fn ask_alone(&mut self, probe: &Probe, limit: u32) -> Outcome {
+        let client = &self.session.client;
+        let ask = probe.ask(self.greedy.template.api);
+        let (reply, logprobs) = match self.greedy.send_for_logprobs(client, &ask, limit) {
+            Ok((reply, logprobs)) => (reply, Some(logprobs)),
+            Err(_) => (self.greedy.send(client, &ask, limit)?, None),
+        };
+        let reached_its_limit = reply.finish_reason.as_deref().is_some_and(is_limit_reason);
+        let mut answer = self.answer(&reply.text(), reached_its_limit, reply.may_hide_reasoning());
+        // The log-probabilities are of all the text, so they fit only an answer that is all of it.
+        answer.logprobs = logprobs
+            .filter(|logprobs| logprobs.text.trim_start() == answer.said.text)
+            .map(|mut logprobs| {
+                logprobs.text.clone_from(&answer.said.text);
+                logprobs
+            });
+        Ok(answer)
+    }
+
+    fn ask_under_load(
+        &mut self,
+        load: CheckLoad,
+        probes: &[(Probe, u32)],
+    ) -> Result<Vec<Option<Outcome>>> {
+        let workload = self.workload.take().context("a check has one load")?;
+        let template = &self.greedy.template;
+        let salt = &workload.facts.salt;
+        let question = |((probe, limit), place): (&(Probe, u32), u64)| {
+            Question::new(
+                template,
+                probe.ask(template.api),
+                *limit,
+                &format!("{salt}-probe{place}"),
+            )
+        };
+        let mut questions: Vec<Question> = probes.iter().zip(0..).map(question).collect();
+        questions.extend(self.prompts.questions(salt));
+        let load = CheckLoad { prompts: (questions.len() - probes.len()) as u32, ..load };
+
+        let filler = question((&Probe::filler(template.common.context), probes.len() as u64));
+        let mut records =
+            self.run(&workload.with_probing(Probing { load, questions, filler }), load)?;
+        self.prompts.add_replies(records.split_off(probes.len()));
+        Ok(records.into_iter().map(|record| Some(self.outcome(&record?))).collect())
+    }
+}
+
+impl ServerProber<'_, '_> {
+    /// The record of each question that ended.
+    fn run(&self, workload: &Workload, load: CheckLoad) -> Result<Vec<Option<Record>>> {
+        let client = ClientSettings {
+            save_output: true,
+            cell_timeout: None,
+            ..self.visit.scenario.client.clone()
+        };
+        let setup = engine::Setup {
+            client: &client,
+            id_prefix: None,
+            ..measure::engine_setup(self.visit, self.session, workload, self.server)?
+        };
+        let kind = kinds::of(self.server);
+        let metrics = self.session.metrics_pages(self.server).reader(setup.interrupt)?;
+        let before = metrics.around_cell();
+        let may_cancel = hang_up::is_safe(kind, before.as_ref());
+        let mut listener = Listener::new(self.visit, self.cell, load, may_cancel);
+        let (ending, account) = engine::run(&setup, &mut listener)?;
+        if may_cancel {
+            let most = account.wall_us * MICROSECOND;
+            hang_up::wait_until_freed(
+                kind,
+                before.as_ref(),
+                most,
+                || metrics.around_cell(),
+                setup.interrupt,
+            );
+        }
+        if let Ending::Failing(failure) = ending {
+            let unanswered =
+                Record { status: Status::Failed, error: Some(failure), ..Record::default() };
+            listener
+                .records
+                .iter_mut()
+                .for_each(|record| _ = record.get_or_insert_with(|| unanswered.clone()));
+        }
+        Ok(listener.records)
+    }
+
+    fn outcome(&self, record: &Record) -> Outcome {
+        if let Some(failure) =
+            record.error.as_ref().filter(|failure| failure.message != EMPTY_REPLY)
+        {
+            return Err(self.greedy.secrets.scrub(&failure.to_string()));
+        }
+        let text = record.output.clone().unwrap_or_default();
+        Ok(self.answer(&text, record.reached_its_limit(), record.reasoning_tokens > Some(0)))
+    }
+
+    fn answer(
+        &self,
+        text: &ReplyText,
+        reached_its_limit: bool,
+        counts_reasoning: bool,
+    ) -> ProbeReply {
+        let (_, answer) = split_thought(&text.content);
+        // A limit may have cut the last character in two.
+        let answer = answer.trim_start().trim_end_matches(char::REPLACEMENT_CHARACTER);
+        ProbeReply {
+            said: Said {
+                text: self.greedy.secrets.scrub(answer),
+                reached_its_limit,
+                input_tokens: None,
+            },
+            has_reasoned: counts_reasoning || text.has_reasoning(),
+            logprobs: None,
+        }
+    }
+}
+
+/// Keeps the records of the questions, and ends the load once it has them all.
+struct Listener<'v, 'a> {
+    visit: &'v Visit<'a>,
+    level: String,
+    load: CheckLoad,
+    /// The place of each question among them all, by its request's index.
+    places: HashMap<u64, usize>,
+    records: Vec<Option<Record>>,
+    may_cancel: bool,
+    shown_at: f64,
+}
+
+impl<'v, 'a> Listener<'v, 'a> {
+    fn new(visit: &'v Visit<'a>, cell: &Cell, load: CheckLoad, may_cancel: bool) -> Self {
+        let place = |(index, entry)| {
+            if let Entry::Question(place) = entry { Some((index, place)) } else { None }
+        };
+        Self {
+            visit,
+            level: cell.load.describe(),
+            load,
+            places: (0..).zip(load.entries()).filter_map(place).take(load.questions()).collect(),
+            records: vec![None; load.questions()],
+            may_cancel,
+            shown_at: f64::NEG_INFINITY,
+        }
+    }
+
+    fn show(&mut self, seconds: f64) {
+        let [all, left] = [self.records.len(), self.places.len()];
+        let done = all - left;
+        let mut status = format!("Checking the output at {}: {done} of {all} replies", self.level);
+        if done > 0 {
+            let [all_at, prompts_at] =
+                [all, self.load.prompts as usize].map(|count| seconds * count as f64 / done as f64);
+            let ends_at = all_at.min(self.load.seconds.max(prompts_at));
+            status += &format!(
+                " · about {} left of this check",
+                rough_time((ends_at - seconds).ceil().max(1.0))
+            );
+        }
+        self.visit.show_status(&status);
+        self.shown_at = seconds;
+    }
+}
+
+impl Observer for Listener<'_, '_> {
+    fn starting(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn record(&mut self, record: Record) -> Result<()> {
+        if matches!(record.status, Status::Ok | Status::Failed)
+            && let Some(place) = self.places.remove(&record.index)
+        {
+            self.records[place] = Some(record);
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self, live: &Live) -> Result<Course> {
+        let seconds = time::seconds(live.elapsed);
+        if !self.load.is_over(seconds, self.records.len() - self.places.len()) {
+            if seconds >= self.shown_at + PROGRESS_EVERY {
+                self.show(seconds);
+            }
+            return Ok(Course::GoOn);
+        }
+        Ok(if self.may_cancel { Course::HangUp } else { Course::StopSending })
+    }
+}

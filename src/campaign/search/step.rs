@@ -1,0 +1,112 @@
+//! The steps that both searches take: exploring a new level, and confirming a measured level.
+
+use crate::model::goals::Goals;
+use crate::model::purpose::Purpose;
+use crate::model::results::curve::Level;
+use crate::plan::Search;
+use crate::stats::policy::{EXPLORING_MARGIN, LONG_STRIDE, MOST_LEVELS, SEARCH_STEP};
+
+/// No lower rate is tried, in requests per second.
+const SLOWEST_RATE: f64 = 0.01;
+
+pub enum Aim {
+    /// The smallest load that reaches this share of the best throughput.
+    SweetSpot(f64),
+    /// The highest load that passes.
+    Limit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Step {
+    pub load: f64,
+    pub purpose: Purpose,
+}
+
+/// The levels so far, in order of load, and the loads that may follow.
+#[derive(Clone, Copy)]
+pub(super) struct Progress<'a> {
+    pub search: Search,
+    pub levels: &'a [Level],
+}
+
+impl Aim {
+    pub fn of(search: Search, goals: &Goals) -> Self {
+        if search.over_rate || !goals.slo.is_empty() {
+            Self::Limit
+        } else {
+            Self::SweetSpot(goals.sweet_spot)
+        }
+    }
+}
+
+impl Progress<'_> {
+    /// None if that load, once rounded, has been measured or is out of bounds.
+    pub fn new_level(self, purpose: Purpose, load: f64) -> Option<Step> {
+        let (rounded, lowest) = match self.search.over_rate {
+            true => (to_three_digits(load), SLOWEST_RATE),
+            false => (load.round(), 1.0),
+        };
+        let load = rounded.min(self.search.most);
+        let is_new = self.levels.iter().all(|level| level.load != load);
+        (load >= lowest && is_new && self.levels.len() < MOST_LEVELS)
+            .then_some(Step { load, purpose })
+    }
+
+    /// A level near `aim` between two others, unless they are close enough. It is never needlessly
+    /// close to either.
+    pub fn between(
+        self,
+        purpose: Purpose,
+        [low, high]: [&Level; 2],
+        aim: Option<f64>,
+    ) -> Option<Step> {
+        if high.load <= SEARCH_STEP * low.load {
+            return None;
+        }
+        let [above_low, below_high] = [self.step_above(low.load), self.step_below(high.load)];
+        let aim = aim.unwrap_or((low.load * high.load).sqrt());
+        self.new_level(purpose, aim.clamp(above_low.min(below_high), above_low.max(below_high)))
+    }
+
+    /// The highest load that is close enough to this one, after rounding.
+    fn step_above(self, load: f64) -> f64 {
+        let next = self.at_most(load * SEARCH_STEP);
+        if next > load { next } else { load + 1.0 }
+    }
+
+    /// The highest load that a search can try, up to this.
+    pub fn at_most(self, load: f64) -> f64 {
+        if self.search.over_rate { round_to_three_digits(load, f64::floor) } else { load.floor() }
+    }
+
+    pub fn step_below(self, load: f64) -> f64 {
+        match self.search.over_rate {
+            true => round_to_three_digits(load / SEARCH_STEP, f64::ceil),
+            false => (load / SEARCH_STEP).ceil().min(load - 1.0),
+        }
+    }
+
+    /// Twice the top load; or four times, while requests are hardly slower than at the lowest.
+    pub fn climb(self) -> Option<Step> {
+        let [lowest, top] = [self.levels.first()?, self.levels.last()?];
+        let per_request = |level: &Level| Some(level.mean?.value.exp() / level.load);
+        let is_light = per_request(top)
+            > per_request(lowest).map(|it| it * (1.0 - EXPLORING_MARGIN))
+            && top.share_of_limit.is_none_or(|share| share < 2.0 / LONG_STRIDE);
+        self.new_level(Purpose::Explore, top.load * if is_light { LONG_STRIDE } else { 2.0 })
+    }
+}
+
+/// None unless the level was only explored.
+pub(super) fn confirm(level: &Level) -> Option<Step> {
+    level.is_unconfirmed.then_some(Step { load: level.load, purpose: Purpose::Confirm })
+}
+
+fn to_three_digits(rate: f64) -> f64 {
+    round_to_three_digits(rate, f64::round)
+}
+
+fn round_to_three_digits(rate: f64, round: fn(f64) -> f64) -> f64 {
+    let scale = 10f64.powf(2.0 - rate.log10().floor());
+    round(rate * scale) / scale
+}

@@ -1,0 +1,78 @@
+//! What a sequence of cells needs from a server, whether real or a model in virtual time.
+
+use super::stop::Context;
+use crate::model::cell::Cell;
+use crate::model::goals::Objective;
+use crate::model::load::Load;
+use crate::model::output_check::{CheckLoad, OutputCheck};
+use crate::model::purpose::Purpose;
+use crate::model::results::cell::CellResult;
+use crate::model::stability::{Pauses, SpeedChecks};
+use crate::server::speed_check::TimedReply;
+use anyhow::Result;
+
+/// A real server, or the truth harness's model of one.
+pub trait Server {
+    /// In seconds.
+    fn now(&self) -> f64;
+    fn is_interrupted(&self) -> bool;
+    /// Tells the user of something passing, or of something that they should still see afterwards.
+    fn show(&self, status: &str);
+    fn notify(&self, notice: &str);
+    /// The cell's result from before the run was resumed, if it serves this purpose.
+    fn resumed(&mut self, cell: &Cell, purpose: Purpose) -> Result<Option<CellResult>>;
+    /// Starts the server if need be.
+    fn connect(&mut self) -> Result<()>;
+    /// Sends one request of a speed check, for this cell's model. None if it fails.
+    fn time_request(&mut self, cell: &Cell) -> Result<Option<TimedReply>>;
+    /// Replaces any earlier result of the cell.
+    fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult>;
+    /// Runs the level's load again with probes in it, and saves what they show.
+    fn check_output(&mut self, cell: &CellResult, load: CheckLoad) -> Result<OutputCheck>;
+    fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()>;
+    fn discard(&mut self, id: &str) -> Result<()>;
+}
+
+/// How a cell is to be measured.
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    pub purpose: Purpose,
+    /// How often the cell has been measured before. Its prompts must not be in the server's cache.
+    pub number: usize,
+    /// The pauses that the server is known to have.
+    pub pauses: Pauses,
+    /// Whether the server failed requests at another level of the curve.
+    pub has_failed_requests: bool,
+    /// Whether it failed some in the speed checks.
+    pub fails_when_idle: bool,
+}
+
+impl Attempt {
+    /// What the cell's stop rule is told. None if only its length ends the cell.
+    pub fn context<'a>(
+        self,
+        load: &Load,
+        objectives: &'a [Objective],
+        may_cancel: bool,
+    ) -> Option<Context<'a>> {
+        let Self { pauses, has_failed_requests, fails_when_idle, .. } = self;
+        Some(Context {
+            purpose: self.purpose_for(load)?,
+            objectives,
+            pauses,
+            has_failed_requests,
+            fails_when_idle,
+            may_cancel,
+        })
+    }
+    /// None if only its length ends the cell. A margin or a sample that the user chose holds for every level.
+    pub fn purpose_for(self, load: &Load) -> Option<Purpose> {
+        load.precision()?;
+        let is_chosen = load.within.is_some() || load.min_requests.is_some();
+        Some(if is_chosen && self.purpose == Purpose::Explore {
+            Purpose::Confirm
+        } else {
+            self.purpose
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! What a command prints on standard output, and its exit code.
+
+use crate::model::folder::CellStatus;
+use crate::model::results::Results;
+use crate::report::text::plain;
+use crate::store::Folder;
+use anyhow::Result;
+use std::io::{ErrorKind, Write};
+
+/// How a command that ran to its end turned out.
+#[derive(Clone, Copy)]
+pub(super) enum Exit {
+    Done,
+    Failed,
+    /// A gate could not tell.
+    Inconclusive,
+    Interrupted,
+}
+
+impl Exit {
+    pub fn of(results: &Results) -> Self {
+        let statuses = || results.cells.iter().map(|cell| cell.status);
+        let has_failed = statuses().any(CellStatus::is_failure)
+            || !statuses().any(|status| status == CellStatus::Ok);
+        if has_failed { Self::Failed } else { Self::Done }
+    }
+}
+
+/// Writes to standard output. A reader that has gone, such as `head`, is no error.
+pub(super) fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write to standard output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// The line that says where a folder's `report.html` is.
+pub(super) fn report_line(folder: &Folder) -> String {
+    format!("Report: {}\n", plain(&folder.path.join("report.html").to_string_lossy()))
+}

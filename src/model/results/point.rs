@@ -1,0 +1,9 @@
+//! A load, by the numbers that users give.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Point {
+    pub concurrency: Option<u32>,
+    pub rate: Option<f64>,
+}
