@@ -24,6 +24,8 @@ pub struct FirstPass {
     /// Some reply showed that the chat template ends inside a think tag.
     replies_begin_thinking: bool,
     freed_after_us: Option<u64>,
+    /// Whether any request says how much of its prompt an earlier prompt had.
+    pub tells_reuse: bool,
 }
 
 impl FirstPass {
@@ -32,6 +34,7 @@ impl FirstPass {
     }
 
     pub fn add(&mut self, record: &Record) {
+        self.tells_reuse |= record.asked.reusable_tokens.is_some();
         let Some(sent) = record.sent_us else { return };
         let tokens = record.output_tokens.unwrap_or(0);
         self.end = self.end.max(record.ended_us);

@@ -31,6 +31,7 @@ mod sustained;
 mod tally;
 mod time_spent;
 mod timeline;
+mod values;
 pub mod verdicts;
 pub mod warning;
 
@@ -38,6 +39,7 @@ use crate::model::folder::CellFile;
 use crate::model::purpose::Purpose;
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
+use crate::model::results::estimates::Estimates;
 use crate::model::results::headline::Headline;
 use crate::model::results::verdict::Standing;
 use crate::model::results::warning::Code;
@@ -48,7 +50,7 @@ use first_pass::FirstPass;
 use flow::Flow;
 use reuse::Uses;
 use second_pass::SecondPass;
-use slots::Occupancy;
+use slots::Streams;
 use stalls::Steps;
 
 /// Analyses a cell. `records` is called twice, and must pass on every record each time, so that
@@ -64,12 +66,19 @@ pub fn cell(
 
     let mut first_pass = FirstPass::new(file);
     let mut flow = Flow::new(&file.settings.work, &file.goals.slo, file.purpose.is_some());
+    // A list that grows is copied, which would double its memory. A damaged count must not abort.
+    let _ = flow.passages.try_reserve_exact(file.records as usize);
     records(&mut |record| {
         first_pass.add(&record);
         flow.add(&record);
     })?;
 
     flow.sort();
+
+    // These need much memory for a moment, so they come before the second pass takes its own.
+    let estimates = estimates::of(&flow, &file.settings.load, &file.goals.slo, Risk::STATED);
+    let streams =
+        slots::streams(&flow, file.account.as_ref().map(|account| account.peak_in_flight));
 
     let mut second_pass = SecondPass::new(file, &first_pass, &flow);
     let mut steps = Steps::new(&flow);
@@ -78,24 +87,30 @@ pub fn cell(
     records(&mut |mut record| {
         first_pass.correct(&mut record);
         steps.add(&record);
-        uses.add(&record);
-
+        if first_pass.tells_reuse {
+            uses.add(&record);
+        }
         second_pass.add(&record);
         keep(record);
     })?;
     uses.finish();
-    let mut cell = second_pass.finish(&samples);
+    let mut cell = second_pass.finish(&samples)?;
 
     fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up, &uses);
     cell.prefix_cache = uses.reuse(&cell);
     cell.cancellation = cancellation::of(&cell, &flow);
-    interpret(&mut cell, &flow, &steps);
+    interpret(&mut cell, &flow, &steps, estimates, streams);
     Ok(cell)
 }
 
 /// Adds what follows from the figures: warnings, the cell's standing, its verdicts and their causes.
-fn interpret(cell: &mut CellResult, flow: &Flow, steps: &Steps) {
-    let mut estimates = estimates::of(flow, &cell.settings.load, &cell.goals.slo, Risk::STATED);
+fn interpret(
+    cell: &mut CellResult,
+    flow: &Flow,
+    steps: &Steps,
+    mut estimates: Estimates,
+    streams: Streams,
+) {
     if !cell.client.pauses_s.is_empty() {
         // The silences were the client's own.
         estimates.pauses = Default::default();
@@ -124,15 +139,13 @@ fn interpret(cell: &mut CellResult, flow: &Flow, steps: &Steps) {
     }
     cell.verdicts.standing = standing::of(cell, flow);
     verdicts::conclude(cell);
-    let occupancy = Occupancy::new(flow);
-    cell.server.most_streams = occupancy.as_ref().map_or(0, Occupancy::most);
-    let inferred = occupancy.and_then(|occupancy| occupancy.limit(cell.peak_in_flight?));
-    cell.server.slot_limit = bottleneck::slot_limit(cell, inferred);
+    cell.server.most_streams = streams.most;
+    cell.server.slot_limit = bottleneck::slot_limit(cell, streams.limit);
     let stalls = steps.stalls(cell, flow);
     cell.stall_share = stalls.map(|stalls| stalls.share);
     cell.time_spent = time_spent::of(cell, flow, steps, stalls);
-    cell.bottleneck =
-        bottleneck::find(cell, inferred).filter(|_| cell.verdicts.standing != Standing::Corrupt);
+    cell.bottleneck = bottleneck::find(cell, streams.limit)
+        .filter(|_| cell.verdicts.standing != Standing::Corrupt);
     cell.missing = missing::reasons(cell);
 }
 

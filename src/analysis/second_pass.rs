@@ -17,9 +17,15 @@ use crate::model::results::gpu::GpuReport;
 use crate::model::results::point::Point;
 use crate::model::sample::Sample;
 use crate::model::time::seconds_of_micros;
+use anyhow::Result;
+use std::fs::File;
+use std::rc::Rc;
 
 /// The timeline has a bar for each of this many of the first measured requests.
 const TIMELINE_REQUESTS: usize = 100;
+
+/// After each so many measured requests, their values move from memory to a temporary file.
+const REQUESTS_IN_MEMORY: usize = 1 << 15;
 
 pub struct SecondPass<'a> {
     file: &'a CellFile,
@@ -37,6 +43,8 @@ pub struct SecondPass<'a> {
     /// When the last request that it shows was planned.
     timeline_until: f64,
     has_failed_in_warm_up: bool,
+    requests_in_memory: usize,
+    temporary_file: Option<Rc<File>>,
 }
 
 impl<'a> SecondPass<'a> {
@@ -57,6 +65,8 @@ impl<'a> SecondPass<'a> {
                 && flow
                     .measured()
                     .all(|passage| passage.ending != Ending::Ok && !passage.has_failed()),
+            requests_in_memory: 0,
+            temporary_file: None,
             timeline: Vec::new(),
             timeline_until: flow
                 .measured()
@@ -92,15 +102,29 @@ impl<'a> SecondPass<'a> {
         if let Some(turn) = &record.turn {
             self.turns.add(turn, record, &self.file.workload);
         }
+        self.requests_in_memory += 1;
+        if self.requests_in_memory == REQUESTS_IN_MEMORY {
+            self.move_values_to_disk();
+        }
+    }
+
+    /// Without a temporary file, the values stay in memory.
+    fn move_values_to_disk(&mut self) {
+        self.requests_in_memory = 0;
+        self.temporary_file =
+            self.temporary_file.take().or_else(|| tempfile::tempfile().ok().map(Rc::new));
+        let Some(file) = &self.temporary_file else { return };
+        let groups = self.categories.tallies().chain(self.turns.tallies());
+        groups.chain([&mut self.tally]).for_each(|tally| tally.move_values_to(file));
     }
 
     /// The cell with its figures, and as yet no warnings or verdicts.
-    pub fn finish(mut self, samples: &[Sample]) -> CellResult {
+    pub fn finish(mut self, samples: &[Sample]) -> Result<CellResult> {
         let file = self.file;
         let load = &file.settings.load;
         self.timeline.sort_by(|a, b| a.sent_s.total_cmp(&b.sent_s));
         self.timeline.truncate(TIMELINE_REQUESTS);
-        CellResult {
+        Ok(CellResult {
             id: file.id.clone(),
             started_at: file.started_at.clone(),
             status: file.status,
@@ -123,12 +147,12 @@ impl<'a> SecondPass<'a> {
             gpu: self.gpu(samples),
             client: self.client.report(file),
             warmup_failures: self.warmup_failures,
-            figures: self.tally.figures(),
-            categories: self.categories.figures(),
-            turns: self.turns.figures(),
+            figures: self.tally.figures()?,
+            categories: self.categories.figures()?,
+            turns: self.turns.figures()?,
             detail: Detail { series: self.series.finish(samples), timeline: self.timeline },
             ..CellResult::default()
-        }
+        })
     }
 
     fn server(&self, samples: &[Sample]) -> ServerReport {

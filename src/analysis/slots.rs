@@ -36,8 +36,22 @@ struct Stretch {
     streams: usize,
 }
 
+/// What the streams of a cell show of its server.
+#[derive(Clone, Copy, Default)]
+pub struct Streams {
+    /// The most that really ran together.
+    pub most: u64,
+    /// The server's limit on running requests, if they kept to one.
+    pub limit: Option<u64>,
+}
+
+pub fn streams(flow: &Flow, peak_in_flight: Option<u64>) -> Streams {
+    let Some(occupancy) = Occupancy::new(flow) else { return Streams::default() };
+    Streams { most: occupancy.most(), limit: peak_in_flight.and_then(|peak| occupancy.limit(peak)) }
+}
+
 /// How many streams were making tokens at each time.
-pub struct Occupancy {
+struct Occupancy {
     /// In order of time.
     stretches: Vec<Stretch>,
     /// Each stream's first token, in order.
@@ -51,7 +65,7 @@ pub struct Occupancy {
 
 impl Occupancy {
     /// None if many replies were held on the way, since those ran for longer than they show.
-    pub fn new(flow: &Flow) -> Option<Self> {
+    fn new(flow: &Flow) -> Option<Self> {
         let served = || flow.passages.iter().filter(|passage| passage.was_served());
         let held = served().filter(|passage| passage.delivery == Delivery::Held).count();
         if held as f64 > MOST_HELD * served().count() as f64 {
@@ -61,10 +75,9 @@ impl Occupancy {
         let mut firsts: Vec<f64> = served().map(|passage| passage.first).collect();
         firsts.sort_unstable_by(f64::total_cmp);
         let first_send = served().map(|passage| passage.sent).reduce(f64::min)?;
-        let steps: Vec<f64> =
-            served().map(|passage| passage.gap.into()).filter(|&gap| gap > 0.0).collect();
-        let step = *steps.get(steps.len() / 2)?;
-        let opening_step = steps[0] / step;
+        let steps = || served().map(|passage| f64::from(passage.gap)).filter(|&gap| gap > 0.0);
+        let step = steps().nth(steps().count() / 2)?;
+        let opening_step = steps().next()? / step;
         let waits = || served().map(|passage| passage.first - passage.sent);
         let queueing = mean(waits())? - waits().reduce(f64::min)?;
         let measured = served().filter(|passage| passage.is_measured());
@@ -74,13 +87,12 @@ impl Occupancy {
         Some(Self { stretches, firsts, first_send, opening_step, may_show_a_limit })
     }
 
-    /// The most streams that really ran together.
-    pub fn most(&self) -> u64 {
+    fn most(&self) -> u64 {
         self.stretches.iter().map(|stretch| stretch.streams as u64).max().unwrap_or(0)
     }
 
     /// The limit, if `in_flight` requests were offered and the streams kept to a lower ceiling.
-    pub fn limit(&self, in_flight: u64) -> Option<u64> {
+    fn limit(&self, in_flight: u64) -> Option<u64> {
         let ceiling = self.most() as usize;
         let later_starts = self.firsts.len().checked_sub(ceiling)?;
         let is_oversubscribed = in_flight as f64 >= OVERSUBSCRIBED * ceiling as f64;
@@ -111,8 +123,8 @@ impl Occupancy {
     }
 }
 
-fn stretches<'a>(served: impl Iterator<Item = &'a Passage>) -> Vec<Stretch> {
-    let mut edges = Vec::new();
+fn stretches<'a>(served: impl Iterator<Item = &'a Passage> + Clone) -> Vec<Stretch> {
+    let mut edges = Vec::with_capacity(2 * served.clone().count());
     for passage in served.filter(|passage| passage.gap > 0.0) {
         let margin = f64::from(passage.gap) * EDGE_MARGIN;
         edges.push(Edge { at: passage.first + margin, change: 1 });
@@ -120,10 +132,10 @@ fn stretches<'a>(served: impl Iterator<Item = &'a Passage>) -> Vec<Stretch> {
     }
     edges.sort_unstable_by(|a, b| a.at.total_cmp(&b.at).then(a.change.cmp(&b.change)));
     let mut streams: usize = 0;
-    let mut stretches = Vec::with_capacity(edges.len());
-    for edge in edges {
+    let stretch = |edge: Edge| {
         streams = streams.saturating_add_signed(edge.change);
-        stretches.push(Stretch { from: edge.at, streams });
-    }
-    stretches
+        Stretch { from: edge.at, streams }
+    };
+    // This reuses the memory of the edges.
+    edges.into_iter().map(stretch).collect()
 }

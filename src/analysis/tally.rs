@@ -2,17 +2,21 @@
 
 use super::pooled::Pooled;
 use super::speculation::DraftTally;
+use super::values::Values;
 use crate::model::failure::Failure;
 use crate::model::metric::{self, Metric};
 use crate::model::record::{Record, Status};
-use crate::model::results::distribution::{Distribution, ratio};
+use crate::model::results::distribution::ratio;
 use crate::model::results::figures::{
     Counts, ErrorGroup, Figures, Group, PhaseRates, Rates, Replies, StreamFigures, TokenTotals,
 };
 use crate::model::validity::Defect;
 use crate::model::workload::WorkloadFacts;
+use anyhow::Result;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::rc::Rc;
 
 /// Further kinds of message are counted with others of the same kind and status.
 const MOST_ERROR_GROUPS: usize = 50;
@@ -52,11 +56,11 @@ pub struct Tally {
     last_end: u64,
     /// The requests whose decoding the server timed itself.
     server_timed: u64,
-    by_request: Vec<(&'static Metric, Vec<f64>)>,
-    prefill: Vec<f64>,
-    decode: Vec<f64>,
-    queue: Vec<f64>,
-    prefill_times: Vec<f64>,
+    by_request: Vec<(&'static Metric, Values)>,
+    prefill: Values,
+    decode: Values,
+    queue: Values,
+    prefill_times: Values,
     drafts: DraftTally,
     gaps: Pooled,
     step_times: Pooled,
@@ -68,7 +72,7 @@ impl Tally {
         Self {
             template_tokens: workload.explained_hits(),
             shares_prefixes: workload.shares_prefixes,
-            by_request: metric::of_requests().map(|metric| (metric, Vec::new())).collect(),
+            by_request: metric::of_requests().map(|metric| (metric, Values::default())).collect(),
             ..Self::default()
         }
     }
@@ -112,7 +116,7 @@ impl Tally {
     pub fn add_first_token(&mut self, record: &Record) {
         for (metric, values) in &mut self.by_request {
             if metric.is_of_first_token() {
-                values.extend(metric.of_request(record));
+                values.add(metric.of_request(record));
             }
         }
     }
@@ -122,7 +126,7 @@ impl Tally {
         self.input_served += f64::from(record.input_tokens.unwrap_or(0));
         self.output_served += tokens;
         for (metric, values) in &mut self.by_request {
-            values.extend(metric.of_request(record));
+            values.add(metric.of_request(record));
         }
         if !record.is_buffered() {
             for gap in record.gaps_us() {
@@ -152,11 +156,11 @@ impl Tally {
         self.has_uncounted_input |= record.input_tokens.is_none();
         // Tokens that should not have been cached may have been prefilled by another worker, within the same wait.
         if self.shares_prefixes || !self.has_hit_the_cache(record) {
-            self.prefill.extend(record.prefill_rate(self.depth));
+            self.prefill.add(record.prefill_rate(self.depth));
         }
-        self.decode.extend(record.decode_rate());
-        self.queue.extend(record.server.queue_ms);
-        self.prefill_times.extend(record.server.prefill_ms);
+        self.decode.add(record.decode_rate());
+        self.queue.add(record.server.queue_ms);
+        self.prefill_times.add(record.server.prefill_ms);
         if let Some(drafts) = &record.server.drafts {
             self.drafts.add(drafts);
         }
@@ -235,18 +239,26 @@ impl Tally {
         self.errors.entry(key).or_insert_with(new_group).count += 1;
     }
 
-    pub fn figures(mut self) -> Figures {
+    /// Frees the memory of the values so far.
+    pub fn move_values_to(&mut self, file: &Rc<File>) {
+        let of_metrics = self.by_request.iter_mut().map(|(_, values)| values);
+        let others =
+            [&mut self.prefill, &mut self.decode, &mut self.queue, &mut self.prefill_times];
+        of_metrics.chain(others).for_each(|values| values.move_to(file));
+    }
+
+    pub fn figures(self) -> Result<Figures> {
         let rates = self.rates();
         let phases = PhaseRates {
             phase_rates_source: self.phase_rates_source(),
-            prefill_tokens_per_s: Distribution::of(&mut self.prefill),
-            prefill_ms: Distribution::of(&mut self.prefill_times),
-            decode_tokens_per_s: Distribution::of(&mut self.decode),
+            prefill_tokens_per_s: self.prefill.distribution()?,
+            prefill_ms: self.prefill_times.distribution()?,
+            decode_tokens_per_s: self.decode.distribution()?,
         };
         let reusable = self.reusable.filter(|_| !self.has_uncounted_input);
         let mut errors: Vec<ErrorGroup> = self.errors.into_values().collect();
         errors.sort_by_key(|group| Reverse(group.count));
-        Figures {
+        Ok(Figures {
             requests: self.requests,
             errors,
             totals: self.totals,
@@ -254,8 +266,8 @@ impl Tally {
             by_request: self
                 .by_request
                 .into_iter()
-                .map(|(metric, mut values)| (metric.key, Distribution::of(&mut values)))
-                .collect(),
+                .map(|(metric, values)| Ok((metric.key, values.distribution()?)))
+                .collect::<Result<_>>()?,
             stream: StreamFigures {
                 itl_ms: self.gaps.distribution(),
                 step_ms: self.step_times.distribution(),
@@ -265,12 +277,12 @@ impl Tally {
             cache_hit_rate: ratio(self.cached, self.input_with_cache_counts),
             ideal_cache_hit_rate: reusable
                 .and_then(|tokens| ratio(tokens, self.totals.input as f64)),
-            queue_ms: Distribution::of(&mut self.queue),
+            queue_ms: self.queue.distribution()?,
             replies: self.replies,
             invalid_replies: self.defects,
             cache_hits_by_counters: false,
             speculation: self.drafts.speculation(),
-        }
+        })
     }
 
     fn rates(&self) -> Rates {
@@ -321,8 +333,12 @@ impl<K: Ord + Clone> Groups<K> {
         tally.add(record, 0.0);
     }
 
-    pub fn figures(self) -> BTreeMap<K, Group> {
-        self.0.into_iter().map(|(key, tally)| (key, tally.figures().into())).collect()
+    pub fn tallies(&mut self) -> impl Iterator<Item = &mut Tally> {
+        self.0.values_mut()
+    }
+
+    pub fn figures(self) -> Result<BTreeMap<K, Group>> {
+        self.0.into_iter().map(|(key, tally)| Ok((key, tally.figures()?.into()))).collect()
     }
 }
 

@@ -164,7 +164,7 @@ impl<'a> Fields<'a> {
         let mut headers = Vec::new();
         for role in self.header_roles() {
             if let (Role::Header(name), Some(value)) = (role, text(role)) {
-                HeaderValue::try_from(&value).map_err(|_| {
+                HeaderValue::from_bytes(value.as_bytes()).map_err(|_| {
                     format!("its value for the header {name} has a control character; remove that")
                 })?;
                 headers.push((name.to_string(), value));

@@ -144,7 +144,7 @@ pub fn labelled(
         .map(|own| format!("{}-s{:016x}", generator.facts.salt, xxh3_64(own.as_bytes())));
     let asked = Asked { row: Some(labels.id), category: labels.category, session, ..asked };
     let header = |(name, value): (String, String)| {
-        Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?))
+        Some((HeaderName::try_from(name).ok()?, value.into_bytes().try_into().ok()?))
     };
     let headers = labels.headers.into_iter().filter_map(header).collect();
     Script { headers, ..generator.script(model, ask, asked, at, scope) }

@@ -80,6 +80,27 @@ fn nested_fields_give_the_real_messages_the_tenant_and_the_session() {
 }
 
 #[test]
+fn a_header_from_a_row_may_be_in_any_language_but_not_have_a_line_break() {
+    for (team, code) in [("지원", 0), ("a\nb", 2)] {
+        let (mock, place) = (gateway(false), Place::new());
+        place.write(
+            "log.jsonl",
+            json!({ "timestamp": 0, "input_length": 50, "output_length": 2, "team": team })
+                .to_string(),
+        );
+        place
+            .inferload(&format!(
+                "run --url {} --trace log.jsonl --field header.X-Team=team",
+                mock.url
+            ))
+            .exits(code);
+        let sent: Vec<String> =
+            mock.load().iter().map(|request| request.headers["x-team"].clone()).collect();
+        assert_eq!(sent, if code == 0 { vec![team] } else { Vec::new() });
+    }
+}
+
+#[test]
 fn a_tenants_own_slo_judges_only_that_tenant() {
     let mock = Mock::start(|request, response| match request.body["max_tokens"].as_u64() {
         Some(3) => response.page(500, "overloaded"),
