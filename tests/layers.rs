@@ -21,11 +21,12 @@ const NARROWER_RULES: [(&str, &[&str]); 6] = [
 ];
 
 /// What tells agents or embeddings from other workloads, as the lexer spaces it.
-const QUESTIONS_ABOUT_THE_WORKLOAD: [&str; 6] = [
+const QUESTIONS_ABOUT_THE_WORKLOAD: [&str; 7] = [
+    ". has_long_sessions ()",
     ". agents ()",
     ". pace ()",
     "Prompts :: Agents",
-    "Prompts :: Sessions",
+    "Prompts :: AgentTrace",
     ". pooling",
     ". makes_tokens ()",
 ];
@@ -36,7 +37,11 @@ const WORKLOAD_MODULES: &str = "workload plan input protocol model::work model::
 
 /// The code that may ask them only to word a label, an assumption or the reason for a missing figure.
 const LABELLING_MODULES: &str = "report::summary analysis::missing analysis::warning::replies \
-    answers::capacity answers::compare::matching";
+    answers::capacity answers::compare::matching answers::compare::fairness analysis::warning::prompts";
+
+/// The code that may ask if sessions have no set length: those cannot be written to a file, timed beforehand,
+/// or compared turn by turn.
+const MODULES_THAT_NEED_A_LENGTH: &str = "export answers::forecast answers::compare::pair";
 
 /// A path from the crate's root, such as `model::cell`.
 type ModulePath = Vec<String>;
@@ -229,10 +234,15 @@ fn each_module_uses_only_the_layers_below_it() {
 
 #[test]
 fn the_kind_of_workload_is_known_only_where_requests_are_built_or_figures_labelled() {
-    let allowed = WORKLOAD_MODULES.split_whitespace().chain(LABELLING_MODULES.split_whitespace());
-    let allowed = allowed.map(module_path).collect_vec();
     let source = Source::read();
     for question in QUESTIONS_ABOUT_THE_WORKLOAD {
+        let others =
+            if question.contains("long_sessions") { MODULES_THAT_NEED_A_LENGTH } else { "" };
+        let allowed = [WORKLOAD_MODULES, LABELLING_MODULES, others]
+            .into_iter()
+            .flat_map(str::split_whitespace)
+            .map(module_path)
+            .collect_vec();
         let askers = source.0.iter().filter(|(_, code)| code.to_string().contains(question));
         let askers = askers.map(|(module, _)| module).collect_vec();
         assert!(!askers.is_empty(), "no code has `{question}`; update the list");

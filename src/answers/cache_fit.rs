@@ -167,7 +167,7 @@ mod tests {
             pace: Default::default(),
             filler: Default::default(),
         };
-        cell.settings.load = cell.settings.work.fitted(cell.settings.load.clone());
+        cell.settings.load = cell.settings.work.load_for_sessions(cell.settings.load.clone());
         let comes_back = |place: u32| {
             let is_kept = keeps(place);
             let depth = 1000.0 * f64::from(if is_kept { place } else { place - 1 });

@@ -26,7 +26,11 @@ impl Answer for CorruptOutput {
         let corrupt = &curve.levels[lowest].name;
         let finding = match highest_correct(curve, cells) {
             Some((level, _)) => {
-                format!("The output is correct up to {}, and corrupt at {corrupt}.", level.name)
+                format!(
+                    "{} is correct up to {}, and corrupt at {corrupt}.",
+                    checked_output(curve, cells),
+                    level.name
+                )
             }
             None => format!("The output is corrupt at {corrupt}."),
         };
@@ -44,11 +48,24 @@ impl Answer for CorrectOutput {
                 String::new()
             };
             format!(
-                "The output is correct up to {}, where none of {} probe replies of up to {} tokens was corrupt.{failed}",
-                level.name, check.probes, check.reply_tokens
+                "{} is correct up to {}, where none of {} probe replies of up to {} tokens was corrupt.{failed}",
+                checked_output(curve, cells),
+                level.name,
+                check.probes,
+                check.reply_tokens
             )
         };
         Vec::from_iter(correct.map(sentence))
+    }
+}
+
+/// Probes go to the first model only.
+fn checked_output(curve: &Curve, cells: &[CellResult]) -> String {
+    match &curve.any_cell(cells).workload.models[..] {
+        [first, others @ ..] if !others.is_empty() => {
+            format!("Only {first} was probed, and not {}. Its output", others.join(" or "))
+        }
+        _ => "The output".to_owned(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Saying, before any load, what will not fit a server.
 
 use super::visit::Visit;
+use crate::error::require;
 use crate::input::Inputs;
 use crate::input::dataset::Dataset;
 use crate::kinds;
@@ -12,6 +13,7 @@ use crate::progress::Progress;
 use crate::server::check::{self, Subject};
 use crate::server::ruler::ServerRuler;
 use crate::server::session::Session;
+use crate::workload::Workload;
 use crate::workload::calibration::Ruler;
 use crate::workload::class::Class;
 use anyhow::Result;
@@ -38,12 +40,29 @@ fn announce_what_is_left_out(visit: &Visit, session: &mut Session) -> Result<()>
                 for notice in workload.classes.iter().flat_map(Class::notices) {
                     progress.notice(&notice);
                 }
+                check_categories(visit, &workload)?;
             }
             Err((CellStatus::Skipped, reason)) if same_work.len() < cells.len() => {
                 progress.notice(&format!("Skipping cells: {reason}"));
             }
             Err(_) => {}
         }
+    }
+    Ok(())
+}
+
+/// A limit for a model judges no request if the server lacks that model. Once the run has sent load,
+/// it is not worth ending the run for.
+fn check_categories(visit: &Visit, workload: &Workload) -> Result<()> {
+    for category in
+        visit.scenario.goals.slo.iter().filter_map(|objective| objective.category.as_ref())
+    {
+        require!(
+            workload.classes.iter().any(|class| class.generator.has_category(category))
+                || visit.run.ledger().has_sent_load,
+            "--slo: no request will have the category {category}. Correct it, or add --field category=model to \
+             group the rows by the model that they name"
+        );
     }
     Ok(())
 }

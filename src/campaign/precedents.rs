@@ -22,7 +22,7 @@ struct Kin {
 
 impl Kin {
     fn of(cell: &Cell) -> Self {
-        Self { labels: cell.labels.clone(), model: cell.work.model.clone() }
+        Self { labels: cell.labels.clone(), model: cell.work.first_model().map(str::to_owned) }
     }
 }
 

@@ -11,6 +11,7 @@ use crate::plan::inputs::ScenarioInputs;
 use crate::plan::target::{Location, Target};
 use crate::plan::{Plan, Scenario};
 use crate::secret;
+use crate::server::check::Subject;
 use crate::server::discovery;
 use crate::server::session::Session;
 use crate::store::Folder;
@@ -177,11 +178,11 @@ pub fn check_servers(plan: &Plan, finished: &[CellFile], interrupt: &Interrupt) 
                 continue;
             }
             let session = Session::new(target, None, &plan.secrets, interrupt)?;
-            for same_model in group_by(&cells, |cell| &cell.work.model) {
+            for same_model in group_by(&cells, |cell| cell.work.first_model()) {
                 let cell = same_model[0];
-                let model = cell.work.model.as_deref();
+                let client = session.client.with_headers(Subject::of(&cell.work, target).headers());
                 // One that cannot be reached is left to the check, which may wait for it.
-                if let Ok(now) = discovery::identify(&session.client, target, model)
+                if let Ok(now) = discovery::identify(&client, target, cell.work.first_model())
                     && let Some(change) = precedents.change(cell, target, &now)
                 {
                     return Err(refusal(&change));

@@ -2,7 +2,7 @@
 
 use super::exchange::Exchange;
 use super::sender::Sender;
-use super::slots::Written;
+use super::slots::NextActions;
 use crate::model::record::{Phase, Status};
 use crate::model::time::Nanos;
 use crate::schedule::Ticket;
@@ -20,7 +20,7 @@ struct Player {
     ticket: Option<Ticket>,
     actions: std::vec::IntoIter<Action>,
     /// The actions after those, which another thread is writing.
-    ordered: Option<oneshot::Receiver<Written>>,
+    ordered: Option<oneshot::Receiver<NextActions>>,
     history: RealHistory,
     has_sent: bool,
     /// When its next action is due.
@@ -53,7 +53,7 @@ pub async fn play(
         }
         let body = player.history.payload(next.1.take_body());
         let exchange = sender.exchange(next, body, player.ready()).await;
-        player.take(exchange);
+        player.record_reply(exchange);
     }
     let ended = Box::pin(player.end()).await;
     if let Some(slot) = slot {
@@ -71,7 +71,7 @@ impl Player {
         ready: Nanos,
     ) -> Box<Self> {
         Box::new(Self {
-            ordered: session.later.map(|later| sender.shared.slots.order(later)),
+            ordered: session.later.map(|later| sender.shared.slots.request_next_actions(later)),
             actions: session.actions.into_iter(),
             sender,
             ticket,
@@ -111,16 +111,17 @@ impl Player {
             let (actions, later) =
                 written.expect("the thread that writes requests outlives the workers")?;
             self.actions = actions.into_iter();
-            self.ordered = Some(self.sender.shared.slots.order(later));
+            self.ordered = Some(self.sender.shared.slots.request_next_actions(later));
         }
         self.actions.next()
     }
 
     async fn wait_for(&mut self, mut request: Box<Request>) -> Option<(Ticket, Box<Request>)> {
         let shared = &self.sender.shared;
-        // The session's own ticket has let its first request go.
-        let is_let_go = self.ticket.is_some() && !std::mem::replace(&mut self.has_sent, true);
-        if !is_let_go && !self.sender.wait_until(self.ready()).await {
+        // The session's ticket admits its first request.
+        let is_already_admitted =
+            self.ticket.is_some() && !std::mem::replace(&mut self.has_sent, true);
+        if !is_already_admitted && !self.sender.wait_until(self.ready()).await {
             self.due = shared.elapsed();
             return None;
         }
@@ -140,7 +141,7 @@ impl Player {
 
     /// A failure ends a session that is measured as a whole. Where each request is measured by itself the
     /// session goes on, as the load would otherwise depend on the server.
-    fn take(&mut self, exchange: Box<Exchange>) {
+    fn record_reply(&mut self, exchange: Box<Exchange>) {
         self.due = exchange.ended;
         self.released = exchange.released();
         let reply = &exchange.reply;

@@ -17,10 +17,10 @@ const FEWEST_PRIMING: usize = 16;
 const SLOTS_PER_PRIMER: usize = 16;
 
 /// A session's next actions, and what writes those after them. None once it has no more.
-pub type Written = Option<(Vec<Action>, LaterActions)>;
+pub type NextActions = Option<(Vec<Action>, LaterActions)>;
 
 /// What writes a session's actions, and where the next are to go.
-type Order = (LaterActions, oneshot::Sender<Written>);
+type Order = (LaterActions, oneshot::Sender<NextActions>);
 
 pub struct Slots {
     orders: mpsc::Sender<Order>,
@@ -67,7 +67,7 @@ impl Slots {
     }
 
     /// Has a session's next actions written, while it does those before.
-    pub fn order(&self, later: LaterActions) -> oneshot::Receiver<Written> {
+    pub fn request_next_actions(&self, later: LaterActions) -> oneshot::Receiver<NextActions> {
         let (back, written) = oneshot::channel();
         // If the thread has died, the receiver says so.
         let _ = self.orders.send((later, back));

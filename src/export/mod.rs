@@ -32,7 +32,7 @@ pub fn run(
     };
     require!(
         !cell.work.has_long_sessions(),
-        "--export cannot write agents' sessions: each request repeats a whole context, and its time depends on \
+        "--export cannot write agents' sessions, or a synthetic history: each request repeats a whole context, and its time depends on \
          the reply before it. The same --seed gives the same sessions again"
     );
     require!(
@@ -42,7 +42,7 @@ pub fn run(
     );
     require!(
         cell.work.cancel.is_none(),
-        "--export writes requests, and not hang-ups; give --cancel to the replay"
+        "--export writes requests, and not cancellations; give --cancel to the replay"
     );
     require!(
         !path.exists(),
@@ -57,9 +57,6 @@ pub fn run(
     for notice in workload.classes.iter().flat_map(Class::notices) {
         progress.notice(&notice);
     }
-    if cell.work.classes().iter().any(|class| !class.headers.is_empty()) {
-        progress.notice("The classes' headers are secret, and are not written to the file.");
-    }
     let load = &workload.cell.load;
     require!(
         load.requests.is_some() || (load.is_open() && load.duration.is_some()),
@@ -72,7 +69,11 @@ pub fn run(
         ensure!(!interrupt.is_raised(), "interrupted");
         file.append(&row)
     });
-    if let Err(error) = written.and_then(|()| file.flush()) {
+    if matches!(written, Ok(true)) {
+        progress
+            .notice("The headers of classes and rows are secret, and are not written to the file.");
+    }
+    if let Err(error) = written.and_then(|_| file.flush()) {
         // A part of the requests would pass for all of them.
         let _ = std::fs::remove_file(path);
         return Err(error);

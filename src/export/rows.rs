@@ -16,16 +16,18 @@ use serde_json::{Value, json};
 /// A timed warm-up in a closed loop would never end on a clock that stood at zero.
 const LONG_AFTER_ANY_WARM_UP: Nanos = u64::MAX / 2;
 
-/// Passes on each measured request as a row.
-pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> Result<()> {
+/// Passes on each measured request as a row. Returns whether any has headers of its own, which are not written.
+pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> Result<bool> {
     let cell = &workload.cell;
     let mut schedule = Schedule::new(&cell.load, cell.work.seed, workload.times.clone());
     let tickets = std::iter::from_fn(|| schedule.next(LONG_AFTER_ANY_WARM_UP));
     let measured = tickets.filter(|ticket| ticket.phase == Phase::Measure);
     let mut first_due = None;
+    let mut has_headers = false;
     for (ticket, script) in measured.zip(workload.scripts(Phase::Measure, || 0..)?) {
         let mut script = script?;
         let template = portable(&script, &cell.work);
+        has_headers |= template.headers.as_ref().is_some_and(|headers| !headers.is_empty());
         script.ask.salt = Salt::None;
         let mut row = json!({
             "custom_id": script.asked.row.take().unwrap_or_else(|| ticket.index.to_string()),
@@ -41,11 +43,11 @@ pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> 
             row["category"] = category.into();
         }
         if !script.later.is_empty() {
-            row["followups"] = followups(script, &template);
+            row["followups"] = followups(script, &template, &cell.work);
         }
         each(row)?;
     }
-    Ok(())
+    Ok(has_headers)
 }
 
 /// Without the fields that are one server's. Those that defeat caches are among them, so that a
@@ -69,10 +71,11 @@ fn portable(script: &Script, work: &Work) -> Template {
 }
 
 /// A turn is its message or a list of them; or with options of its own, a body with only its messages.
-fn followups(mut script: Script, template: &Template) -> Value {
+/// A pause goes beside the turn, unless the replay's `--think-time` gives it.
+fn followups(mut script: Script, template: &Template, work: &Work) -> Value {
     let mut written = Vec::new();
     while let Some(turn) = script.later.pop_front() {
-        written.push(match (turn.options, &turn.messages[..]) {
+        let said = match (turn.options, &turn.messages[..]) {
             (None, [only]) => chat::message(only),
             (None, several) => several.iter().map(chat::message).collect(),
             (Some(options), _) => {
@@ -80,6 +83,12 @@ fn followups(mut script: Script, template: &Template) -> Value {
                 script.ask.prompt = Prompt::Messages(turn.messages);
                 json!({ "body": template.json(&script.ask) })
             }
+        };
+        let has_a_delay = turn.pause > 0 && work.think_time.most.0 == 0;
+        written.push(if has_a_delay {
+            json!({ "delay": turn.pause as f64 / MILLISECOND as f64, "turn": said })
+        } else {
+            said
         });
     }
     written.into()

@@ -8,6 +8,7 @@ use super::mapping::Role;
 use super::object::{Field, Object};
 use super::row::{self, Reader, Row, RowPrompt, Turn, pictures, wrapper};
 use super::rows::{self, Place, Wanted};
+use super::sources::FileSettings;
 use super::tally::Tally;
 use crate::model::length::LARGEST_REQUEST;
 use crate::model::work::Work;
@@ -15,7 +16,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use xxhash_rust::xxh3::Xxh3;
 
 /// Model-written prompts, for comparing set-ups where no data set can be had.
@@ -46,22 +47,23 @@ pub struct Dataset {
 impl Dataset {
     pub fn read(
         file: &File,
-        image_dirs: &[PathBuf],
+        files: &FileSettings,
         work: &Work,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
         let mappings =
             Mappings::new(work.field(), DATASETS).map_err(|problem| file.error(problem))?;
         let wanted = Wanted {
-            is_column: &|name| mappings.is_column(name, Role::leads),
+            is_column: &|name| mappings.is_column(name, Role::is_main_prompt),
             needs_names: work.field().is_some(),
         };
         let dataset = Self {
-            image_folders: pictures::Folders::new(&file.path, image_dirs)?,
+            image_folders: pictures::Folders::new(&file.path, &files.image_dirs)?,
             ..Self::default()
         };
         let mut builder = Builder {
             work,
+            ignores_delays: files.ignores_delays,
             mappings: &mappings,
             dataset,
             account: Account::default(),
@@ -115,6 +117,7 @@ impl Dataset {
 
 struct Builder<'a> {
     work: &'a Work,
+    ignores_delays: bool,
     mappings: &'a Mappings,
     dataset: Dataset,
     account: Account,
@@ -165,12 +168,21 @@ impl Builder<'_> {
             labels.session.take().ok_or("it has no session; fill that in or remove the row")?;
         let turn =
             Reader::new(self.work, self.mappings, &mut self.account).turn_of_a_session(row)?;
-        self.sessions.entry(session).or_insert((line, labels, Vec::new())).2.push(turn);
+        let (_, first, turns) =
+            self.sessions.entry(session).or_insert_with(|| (line, labels.clone(), Vec::new()));
+        let changes_model = labels.model.is_some() && labels.model != first.model;
+        if changes_model || labels.headers.iter().any(|header| !first.headers.contains(header)) {
+            return Err("its model or a header differs from the first row of its session, and a conversation has only one of each; make them equal".into());
+        }
+        turns.push(turn);
         Ok(())
     }
 
     fn add(&mut self, row: Option<Row>) -> Result<(), String> {
         let Some(mut row) = row else { return Ok(()) };
+        if self.ignores_delays {
+            row.followups.iter_mut().for_each(|turn| turn.pause = None);
+        }
         let dataset = &mut self.dataset;
         self.hash.update(&row.sent().map_err(|error| error.to_string())?);
         let mut image_bytes = 0;

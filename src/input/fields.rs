@@ -5,6 +5,7 @@ use super::formats::{ANY, Format, Known, USUAL};
 use super::mapping::{Mapping, Path, Role};
 use super::object::{Field, Object, label};
 use http::HeaderValue;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -103,13 +104,14 @@ impl<'a> Fields<'a> {
         self.given.is_some_and(|given| given.has(role))
     }
 
-    /// The paths of the first mapping that has a say in this role.
+    /// The paths of the first mapping that defines this role.
     pub fn paths(&self, role: &Role) -> Vec<&'a Path> {
         if let Some(whole) = self.whole.filter(|_| *role == Role::Prompt) {
             return vec![whole];
         }
-        let decides =
-            |mapping: &&Mapping| mapping.has(role) || (role.leads() && mapping.names_the_prompt());
+        let decides = |mapping: &&Mapping| {
+            mapping.has(role) || (role.is_main_prompt() && mapping.names_the_prompt())
+        };
         let given = self
             .given
             .filter(|given| decides(given) || (role.is_a_part() && given.names_the_prompt()));
@@ -155,7 +157,7 @@ impl<'a> Fields<'a> {
 
     fn header_roles(&self) -> impl Iterator<Item = &'a Role> + use<'a> {
         let entries = self.given.into_iter().flat_map(Mapping::entries);
-        entries.map(|(role, _)| role).filter(|role| matches!(role, Role::Header(_)))
+        entries.map(|(role, _)| role).filter(|role| matches!(role, Role::Header(_))).dedup()
     }
 
     /// The fields stay in the row, since one field may have several roles.

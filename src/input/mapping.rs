@@ -4,7 +4,7 @@
 use super::object::{Field, Object, decoded, plain_name};
 use http::HeaderName;
 use itertools::Itertools;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::borrow::Cow;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,13 +65,20 @@ const ROLES: [(&str, Role); 21] = [
 const RESERVED_HEADERS: [&str; 6] =
     ["host", "connection", "content-type", "content-length", "transfer-encoding", "x-request-id"];
 
-/// The way to a field, such as `request.messages`. Case and punctuation in names do not matter.
+/// The way to a field, such as `request.messages`. Case and punctuation in names matter only where a row has
+/// two spellings, such as `time` and `_time`.
 #[derive(Clone, Debug)]
 pub struct Path {
     pub text: String,
     /// The plain name of a column that has the whole path as its name.
     pub whole: String,
-    steps: Vec<String>,
+    steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+struct Step {
+    text: String,
+    plain: String,
 }
 
 /// A role may have several paths. For most roles the first that a row has counts.
@@ -99,8 +106,8 @@ impl Role {
         ROLES.iter().find(|(_, role)| role == self).map_or("header", |(name, _)| name)
     }
 
-    /// Whether a field with this role is the heart of the prompt.
-    pub fn leads(&self) -> bool {
+    /// Whether a field with this role is the main part of the prompt.
+    pub fn is_main_prompt(&self) -> bool {
         matches!(self, Self::Body | Self::Prompt | Self::Messages | Self::Turns)
     }
 
@@ -151,7 +158,7 @@ impl Mapping {
 
     /// Whether it says what the prompt is.
     pub fn names_the_prompt(&self) -> bool {
-        self.entries().any(|(role, _)| role.leads())
+        self.entries().any(|(role, _)| role.is_main_prompt())
     }
 }
 
@@ -160,13 +167,16 @@ impl Path {
         Self {
             text: text.to_owned(),
             whole: plain_name(text),
-            steps: text.split('.').map(plain_name).collect(),
+            steps: text
+                .split('.')
+                .map(|text| Step { text: text.to_owned(), plain: plain_name(text) })
+                .collect(),
         }
     }
 
     /// Whether a column with this plain name is, or holds, the field.
     pub fn starts_at(&self, plain: &str) -> bool {
-        self.whole == plain || self.steps[0] == plain
+        self.whole == plain || self.steps[0].plain == plain
     }
 
     /// Whether the row has the field, even as a blank one.
@@ -177,50 +187,63 @@ impl Path {
     /// None if the field is missing or blank.
     pub fn get<'a>(&self, row: &'a Object) -> Option<Cow<'a, Field>> {
         let nested = || self.nested(row).filter(|field| !field.is_blank()).map(Cow::Owned);
-        row.get(&[&self.whole]).map(Cow::Borrowed).or_else(nested)
+        column(row, &self.text, &self.whole)
+            .map(|place| Cow::Borrowed(&row.fields[place]))
+            .or_else(nested)
     }
 
-    /// The same, and the row no longer has the field.
+    /// Gets the field, and removes it from the row.
     pub fn take(&self, row: &mut Object) -> Option<Field> {
-        if let Some(field) = row.take(&[&self.whole]) {
-            return Some(field);
+        if let Some(place) = column(row, &self.text, &self.whole) {
+            return Some(row.fields.remove(place));
         }
         let field = self.get(row)?.into_owned();
-        let outer = row.fields.iter_mut().find(|outer| outer.plain == self.steps[0])?;
-        remove(&mut outer.value, &self.steps[1..]);
+        let outer = column(row, &self.steps[0].text, &self.steps[0].plain)?;
+        remove(&mut row.fields[outer].value, &self.steps[1..]);
         Some(field)
     }
 
     fn nested(&self, row: &Object) -> Option<Field> {
         let (first, within) = self.steps.split_first().filter(|(_, within)| !within.is_empty())?;
-        let value = find(&row.get(&[first])?.value, within)?;
-        Some(Field { name: self.text.clone(), plain: within.last()?.clone(), value })
+        let value = find(&row.fields[column(row, &first.text, &first.plain)?].value, within)?;
+        Some(Field { name: self.text.clone(), plain: within.last()?.plain.clone(), value })
     }
 }
 
+impl Step {
+    fn key_in(&self, members: &Map<String, Value>) -> Option<String> {
+        let exact = members.keys().find(|name| **name == self.text);
+        exact.or_else(|| members.keys().find(|name| plain_name(name) == self.plain)).cloned()
+    }
+}
+
+/// The place of the row's field with this name, unless that field is blank.
+fn column(row: &Object, exact: &str, plain: &str) -> Option<usize> {
+    let exact = row.fields.iter().position(|field| field.name == exact);
+    exact.or_else(|| row.place(&[plain])).filter(|&place| !row.fields[place].is_blank())
+}
+
 /// A step into a list is the number of an item, from 0. A table's cell holds its object or list as text.
-fn find(value: &Value, steps: &[String]) -> Option<Value> {
+fn find(value: &Value, steps: &[Step]) -> Option<Value> {
     let Some((step, rest)) = steps.split_first() else { return Some(value.clone()) };
     match value {
-        Value::Object(members) => {
-            find(members.iter().find(|(name, _)| plain_name(name) == *step)?.1, rest)
-        }
-        Value::Array(items) => find(items.get(step.parse::<usize>().ok()?)?, rest),
+        Value::Object(members) => find(&members[&step.key_in(members)?], rest),
+        Value::Array(items) => find(items.get(step.plain.parse::<usize>().ok()?)?, rest),
         Value::String(_) => find(&Some(decoded(value)).filter(|inner| !inner.is_string())?, steps),
         _ => None,
     }
 }
 
-fn remove(value: &mut Value, steps: &[String]) {
+fn remove(value: &mut Value, steps: &[Step]) {
     let Some((step, rest)) = steps.split_first() else { return *value = Value::Null };
     if value.is_string() {
         *value = decoded(value);
     }
     let inner = match value {
-        Value::Object(members) => {
-            members.iter_mut().find(|(name, _)| plain_name(name) == *step).map(|(_, inner)| inner)
+        Value::Object(members) => step.key_in(members).and_then(|key| members.get_mut(&key)),
+        Value::Array(items) => {
+            step.plain.parse().ok().and_then(|place: usize| items.get_mut(place))
         }
-        Value::Array(items) => step.parse().ok().and_then(|place: usize| items.get_mut(place)),
         _ => None,
     };
     if let Some(inner) = inner {
@@ -246,6 +269,15 @@ mod tests {
             assert_eq!(path.take(&mut row).unwrap().value, 7);
             assert!(path.get(&row).is_none());
         }
+    }
+
+    #[test]
+    fn the_exact_spelling_wins_where_a_row_has_two() {
+        let row =
+            Object::of(&json!({ "time": 1, "_time": 2, "a": { "id": 3, "_id": 4 } })).unwrap();
+        let values = ["time", "_time", "a.id", "a._id"]
+            .map(|path| Path::new(path).get(&row).unwrap().value.clone());
+        assert_eq!(values, [1, 2, 3, 4]);
     }
 
     #[test]

@@ -56,7 +56,8 @@ pub struct Inputs {
     pub tokenizer: Option<Arc<Tokenizer>>,
     /// What the user should know of how the files were read.
     pub notes: Vec<String>,
-    pub has_private_files: bool,
+    /// Whether its requests may hold the user's own text.
+    pub is_private: bool,
 }
 
 impl Inputs {
@@ -79,11 +80,6 @@ impl Inputs {
         };
         let own = [json!(of_dataset), json!(of_trace), json!(self.corpus)];
         own.into_iter().chain(self.classes.iter().map(|class| class.fingerprints())).collect()
-    }
-
-    /// Whether its requests may hold the user's own text.
-    pub fn is_private(&self) -> bool {
-        self.has_private_files
     }
 
     /// Whether any prompt has to be made to a length.
@@ -114,11 +110,9 @@ impl Inputs {
         self.tally().map(|tally| tally.models.clone()).unwrap_or_default()
     }
 
-    /// Whether a row can have this as its category. A row with none goes by its model.
-    pub fn has_category(&self, name: &str) -> bool {
-        self.tally().is_some_and(|tally| {
-            tally.categories.contains(name) || tally.models.contains_key(&Some(name.to_owned()))
-        })
+    /// The categories that rows have.
+    pub fn categories(&self) -> impl Iterator<Item = &String> {
+        self.tally().into_iter().flat_map(|tally| &tally.categories)
     }
 
     /// Whether any row has later turns.
@@ -137,11 +131,10 @@ impl Inputs {
 
     /// Reads all but the files of a mix's classes.
     pub fn load(files: &FileSettings, work: &Work) -> Result<Self> {
-        let has_private_files =
-            files.dataset.as_ref().is_some_and(|path| !dataset::is_builtin(path))
-                || files.trace.is_some()
-                || files.corpus.is_some();
-        let mut inputs = Self { has_private_files, ..Self::default() };
+        let is_private = files.dataset.as_ref().is_some_and(|path| !dataset::is_builtin(path))
+            || files.trace.is_some()
+            || files.corpus.is_some();
+        let mut inputs = Self { is_private, ..Self::default() };
         let notes = &mut inputs.notes;
         if let Some(path) = &files.dataset {
             let file = if dataset::is_builtin(path) {
@@ -149,7 +142,7 @@ impl Inputs {
             } else {
                 File::new("--dataset", path.clone(), files.encoding, notes)?
             };
-            inputs.data = Data::Dataset(Dataset::read(&file, &files.image_dirs, work, notes)?);
+            inputs.data = Data::Dataset(Dataset::read(&file, files, work, notes)?);
         }
         if let Some(path) = &files.trace
             && work.pace().is_some()

@@ -51,7 +51,8 @@ impl Object {
         self.fields.iter().any(|field| field.plain == name)
     }
 
-    fn place(&self, names: &[&str]) -> Option<usize> {
+    /// The place of the first of the named fields that has a value.
+    pub fn place(&self, names: &[&str]) -> Option<usize> {
         names.iter().find_map(|&name| {
             self.fields.iter().position(|field| field.plain == name && !field.is_blank())
         })

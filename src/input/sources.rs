@@ -8,6 +8,8 @@ use std::path::PathBuf;
 pub struct FileSettings {
     pub dataset: Option<PathBuf>,
     pub image_dirs: Vec<PathBuf>,
+    /// Whether `--think-time` replaces the data set's own pauses.
+    pub ignores_delays: bool,
     pub trace: Option<PathBuf>,
     pub corpus: Option<PathBuf>,
     pub encoding: Option<&'static Encoding>,

@@ -12,11 +12,15 @@ const UNIX_SECONDS: Range<f64> = 1.42e9..2.21e9;
 const MILLISECONDS_IN_A_DAY: f64 = 86_400_000.0;
 
 /// The spellings besides ISO 8601. None has a day and a month that could be taken for each other.
-const DATE_FORMATS: [&str; 6] = [
+const DATE_FORMATS: [&str; 10] = [
     "%Y/%m/%d %H:%M:%S%.f",
     "%Y.%m.%d %H:%M:%S%.f",
     "%d.%m.%Y %H:%M:%S%.f",
     "%d-%b-%Y %H:%M:%S%.f",
+    "%d %b %Y %H:%M:%S%.f",
+    "%d %B %Y %H:%M:%S%.f",
+    "%b %d, %Y %H:%M:%S%.f",
+    "%B %d, %Y %H:%M:%S%.f",
     "%d/%b/%Y:%H:%M:%S %z",
     "%b %d, %Y @ %H:%M:%S%.f",
 ];

@@ -78,7 +78,7 @@ pub fn list(row: &Object) -> String {
 
 /// A name as a path for `--field`, ready to paste into a shell. Punctuation does not matter, so it is replaced.
 pub fn as_path(name: &str) -> String {
-    name.replace(|letter: char| !letter.is_alphanumeric() && !"_-.".contains(letter), "_")
+    name.replace(|letter: char| !letter.is_alphanumeric() && !"_-.@".contains(letter), "_")
 }
 
 fn has_usual_name(leaf: &Leaf, role: &Role) -> bool {
@@ -95,7 +95,7 @@ pub fn no_prompt(row: &Object) -> String {
     if items.iter().any(|(role, _)| *role == Role::Messages) {
         items.retain(|(role, _)| *role != Role::Prompt);
     }
-    let flag = if items.iter().any(|(role, _)| role.leads()) {
+    let flag = if items.iter().any(|(role, _)| role.is_main_prompt()) {
         items.iter().map(|(role, path)| format!("{}={path}", role.name())).join(",")
     } else {
         let texts = leaves.iter().filter(|leaf| !Name::new(&leaf.name).means_answer());

@@ -126,7 +126,15 @@ impl From<SavedCell> for Cell {
     fn from(saved: SavedCell) -> Self {
         let SavedCell { labels, load, work, timeout, stall_timeout, watchdog, repeat } = saved;
         // Both kinds of closed loop are saved as a concurrency.
-        Self { labels, load: work.fitted(load), work, timeout, stall_timeout, watchdog, repeat }
+        Self {
+            labels,
+            load: work.load_for_sessions(load),
+            work,
+            timeout,
+            stall_timeout,
+            watchdog,
+            repeat,
+        }
     }
 }
 
@@ -315,7 +323,7 @@ impl From<SavedWork> for Work {
             Prompts::Dataset { name, field: saved.field, in_order: saved.in_order }
         } else if let Some(name) = saved.trace {
             match saved.pace {
-                Some(pace) => Prompts::Sessions { name, pace, filler },
+                Some(pace) => Prompts::AgentTrace { name, pace, filler },
                 None => Prompts::Trace { name, field: saved.field, filler },
             }
         } else if let Some(shape) = saved.agents {

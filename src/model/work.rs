@@ -66,8 +66,7 @@ pub enum Prompts {
         pace: Pace,
         filler: Filler,
     },
-    /// A trace of agents.
-    Sessions {
+    AgentTrace {
         name: String,
         pace: Pace,
         filler: Filler,
@@ -169,13 +168,13 @@ impl Work {
     /// None unless its jobs are the sessions of agents, made up or recorded.
     pub fn pace(&self) -> Option<Pace> {
         match self.prompts {
-            Prompts::Agents { pace, .. } | Prompts::Sessions { pace, .. } => Some(pace),
+            Prompts::Agents { pace, .. } | Prompts::AgentTrace { pace, .. } => Some(pace),
             _ => None,
         }
     }
 
     /// The same load, with the kind of closed loop that its sessions need.
-    pub fn fitted(&self, load: Load) -> Load {
+    pub fn load_for_sessions(&self, load: Load) -> Load {
         match load.pacing {
             Pacing::Closed { slots } if self.pace().is_some() => {
                 Load { pacing: Pacing::Sessions { slots }, ..load }
@@ -211,6 +210,11 @@ impl Work {
         let has_a_corpus =
             |work: &Self| work.filler().is_some_and(|filler| filler.corpus.is_some());
         self.parts().any(|work| work.dataset().or(work.trace()).is_some() || has_a_corpus(work))
+    }
+
+    /// The model that its first class asks for. That model stands for the cell when its server is identified.
+    pub fn first_model(&self) -> Option<&str> {
+        self.parts().next()?.model.as_deref()
     }
 
     /// The work of each class of a mix, or else itself.
@@ -254,7 +258,7 @@ impl Work {
             Prompts::Synthetic { filler, .. }
             | Prompts::Trace { filler, .. }
             | Prompts::Agents { filler, .. }
-            | Prompts::Sessions { filler, .. } => Some(filler),
+            | Prompts::AgentTrace { filler, .. } => Some(filler),
             Prompts::Dataset { .. } | Prompts::Mix(_) => None,
         }
     }
@@ -282,7 +286,7 @@ impl Work {
 
     pub fn trace(&self) -> Option<&str> {
         match &self.prompts {
-            Prompts::Trace { name, .. } | Prompts::Sessions { name, .. } => Some(name),
+            Prompts::Trace { name, .. } | Prompts::AgentTrace { name, .. } => Some(name),
             _ => None,
         }
     }

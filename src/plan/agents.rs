@@ -108,7 +108,7 @@ impl Origin {
             pause_scale: speed.unwrap_or(1.0).recip(),
         };
         match prompts {
-            Prompts::Trace { name, filler, .. } => Prompts::Sessions { name, pace, filler },
+            Prompts::Trace { name, filler, .. } => Prompts::AgentTrace { name, pace, filler },
             Prompts::Synthetic { input_tokens, shared_prefix, prefix_groups, filler } => {
                 let mut shape = Agents {
                     preset: self == Self::Preset,

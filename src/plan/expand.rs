@@ -63,7 +63,7 @@ pub fn works(
 pub fn cells(settings: &Settings, works: Vec<Work>, target: &Target) -> Vec<Cell> {
     let replays = works.iter().any(|work| matches!(work.prompts, Prompts::Trace { .. }));
     let cells = iproduct!(works, loads(settings, replays)).map(|(work, load)| Cell {
-        load: work.fitted(load),
+        load: work.load_for_sessions(load),
         work,
         timeout: target.timeout,
         stall_timeout: target.stall_timeout,
@@ -216,18 +216,14 @@ fn check_field(settings: &Settings) -> Result<()> {
     );
     let mapping =
         Mapping::parse(&work.field.join(",")).map_err(|problem| usage!("--field: {problem}"))?;
-    let (foreign, other_flag) = if files.trace.is_empty() {
-        (&[Role::Time, Role::InputTokens, Role::Blocks][..], "--trace")
-    } else {
-        (&[Role::Rows][..], "--dataset")
-    };
-    match foreign.iter().find(|role| mapping.has(role)) {
-        Some(role) => Err(usage!(
-            "--field: the role {} is for {other_flag}; give the file to that flag, or drop the role",
+    for role in [Role::Time, Role::InputTokens, Role::Blocks] {
+        require!(
+            !files.trace.is_empty() || !mapping.has(&role),
+            "--field: the role {} is for --trace; give the file to that flag, or drop the role",
             role.name()
-        )),
-        None => Ok(()),
+        );
     }
+    Ok(())
 }
 
 fn check_prefix(work: &Work) -> Result<()> {

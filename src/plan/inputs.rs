@@ -91,18 +91,11 @@ impl InputCache {
 
 /// A pause must have some workload of the scenario to act on.
 fn check_think_time(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
-    let mut pausing = Vec::new();
-    for Cell { work, .. } in &scenario.cells {
-        let of_cell = inputs.of(work);
-        let classes = work
-            .classes()
-            .iter()
-            .zip(&of_cell.classes)
-            .map(|(class, inputs)| (&class.work, &**inputs));
-        pausing.extend(
-            classes.chain([(work, of_cell)]).filter(|(work, _)| work.think_time.most.0 > 0),
-        );
-    }
+    let parts = scenario
+        .cells
+        .iter()
+        .flat_map(|Cell { work, .. }| work.parts().zip(inputs.of(work).parts()));
+    let pausing = parts.filter(|(work, _)| work.think_time.most.0 > 0).collect_vec();
     let has_later_turns = |(work, inputs): &(&Work, &Inputs)| {
         inputs.has_followups() || (work.most_turns() > 1 && inputs.dataset().is_none())
     };
@@ -139,7 +132,8 @@ fn check_categories(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> 
             scenario.goals.slo.iter().filter_map(|objective| objective.category.as_ref())
         {
             require!(
-                inputs.of(work).has_category(category),
+                inputs.of(work).categories().contains(category)
+                    || inputs.of(work).models().contains_key(&Some(category.clone())),
                 "--slo: no row of {file} has the category {category}; correct it, or choose the field with --field category=PATH"
             );
         }

@@ -42,6 +42,12 @@ impl Mix {
         let mut files = Vec::new();
         let mut slo = Vec::new();
         for ClassSettings { name, weight, mut settings } in classes {
+            if settings.target.model != scenario.target.model
+                && settings.target.adapters == scenario.target.adapters
+            {
+                // A class's own model wins over the adapters that it inherits.
+                settings.target.adapters.clear();
+            }
             let (work, source, tenant) = work_of(&mut settings, target, secrets)
                 .with_context(|| format!("the class {name} of the mix"))?;
             for objective in Slo::merge(&settings.goals.slo) {
@@ -92,7 +98,7 @@ fn work_of(
     );
     let own_target = target.for_class(&settings.target, secrets)?;
     let agents = Origin::take(settings)?;
-    let mut sources = sources::all(&settings.files)?;
+    let mut sources = sources::all(settings)?;
     let works = expand::works(settings, agents, &sources, &own_target, secrets)?;
     let work = works.into_iter().exactly_one().map_err(|_| {
         usage!(

@@ -181,7 +181,7 @@ impl Scenario {
         let mut goals = settings.goals.over(&Goals::default());
         let (works, sources) = if arm.mix.is_empty() {
             let agents = Origin::take(&mut settings)?;
-            let sources = sources::all(&settings.files)?;
+            let sources = sources::all(&settings)?;
             (expand::works(&settings, agents, &sources, &targets[0], secrets)?, sources)
         } else {
             let mix = Mix::new(arm.mix, &settings, &targets[0], secrets)?;

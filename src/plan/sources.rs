@@ -1,6 +1,6 @@
 //! The files that a scenario's prompts come from, and the names by which its cells know them.
 
-use super::settings::FileFlags;
+use super::settings::Settings;
 use crate::error::usage;
 use crate::input::dataset::is_builtin;
 use crate::input::sources::FileSettings;
@@ -25,9 +25,11 @@ impl Source {
 }
 
 /// One for each data set; never none.
-pub fn all(flags: &FileFlags) -> Result<Vec<Source>> {
+pub fn all(settings: &Settings) -> Result<Vec<Source>> {
+    let flags = &settings.files;
     let shared = FileSettings {
         dataset: None,
+        ignores_delays: settings.work.think_time.is_some(),
         image_dirs: flags.image_dir.clone(),
         trace: one_file("--trace", &flags.trace, ONE_EACH)?,
         corpus: one_file("--corpus", &flags.corpus, ONE_EACH)?,

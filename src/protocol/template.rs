@@ -25,7 +25,7 @@ pub struct Template {
     /// Whether its replies give their input tokens.
     pub counts_input: bool,
 
-    /// The headers of a class of a mix, which override the scenario's.
+    /// The headers of a class of a mix, or of a row, which override the scenario's.
     pub headers: Option<Arc<http::HeaderMap>>,
     /// The user's own fields, which win over all others. Null removes a field.
     pub extra: Map<String, Value>,

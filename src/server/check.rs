@@ -54,7 +54,7 @@ impl Subject {
         Self::all(work, target).swap_remove(0)
     }
 
-    fn headers(&self) -> Option<&HeaderMap> {
+    pub fn headers(&self) -> Option<&HeaderMap> {
         self.tenant.as_ref().map(|tenant| &tenant.headers).filter(|headers| !headers.is_empty())
     }
 }

@@ -66,7 +66,7 @@ impl Session<'_> {
             let salt =
                 name.map_or_else(|| salt.to_owned(), |name| fingerprint(&(salt, cell, name)));
             let alone = Cell { work: work.clone(), ..cell.clone() };
-            let class = match self.models(work, inputs, &subject, progress) {
+            let class = match self.models(work, &cell.work, inputs, &subject, progress) {
                 Ok((models, notice)) => {
                     let class = Class::new(&alone, inputs, models, &salt)?.with_notice(notice);
                     class.objection().map_or(Ok(class), |reason| Err(skipped(reason)))
@@ -88,13 +88,14 @@ impl Session<'_> {
     fn models(
         &mut self,
         work: &Work,
+        cell: &Work,
         inputs: &Inputs,
         subject: &Subject,
         progress: &dyn Progress,
     ) -> Result<(Vec<Model>, Option<String>), Obstacle> {
         let own = self.template_for(work, subject, progress).map_err(refused)?.model;
         let listed = &self.check(subject, progress).identity.all_models;
-        let choice = models::choose(work, &inputs.models(), listed, &own);
+        let choice = models::choose(work, cell, &inputs.models(), listed, &own);
         let mut models = Vec::new();
         for name in choice.names {
             models.push(if name == own {

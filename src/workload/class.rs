@@ -12,10 +12,10 @@ use crate::input::{Data, Inputs};
 use crate::model::cell::Cell;
 use crate::model::record::Phase;
 use crate::model::time::Nanos;
-use crate::model::work::Cache;
+use crate::model::work::{Cache, Prompts};
 use crate::model::workload::CacheControl;
 use crate::schedule::Stagger;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use std::sync::Arc;
 
 pub struct Class<'a> {
@@ -53,18 +53,27 @@ impl<'a> Class<'a> {
         let inputs = generator.inputs;
         let work = &generator.cell.work;
         let mut times = None;
-        let source = match &inputs.data {
+        let source = match (&work.prompts, &inputs.data) {
             _ if !work.makes_tokens() => Source::Batches(inputs.dataset()),
-            Data::Dataset(dataset) => Source::Dataset(Rows::new(&generator, dataset)?),
-            Data::Trace(trace) => {
+            (Prompts::Synthetic { .. }, _) => Source::Synthetic,
+            (Prompts::Agents { .. }, _) => Source::Agents(Agents::synthetic(&mut generator)?),
+            (Prompts::Dataset { .. }, Data::Dataset(dataset)) => {
+                Source::Dataset(Rows::new(&generator, dataset)?)
+            }
+            (Prompts::Trace { .. }, Data::Trace(trace)) => {
                 times = replay::plan(&mut generator, trace)?;
                 Source::Trace(trace)
             }
-            Data::Sessions(sessions) => Source::Agents(Agents::recorded(&mut generator, sessions)),
-            Data::None if work.agents().is_some() => {
-                Source::Agents(Agents::synthetic(&mut generator)?)
+            (Prompts::AgentTrace { .. }, Data::Sessions(sessions)) => {
+                Source::Agents(Agents::recorded(&mut generator, sessions))
             }
-            Data::None => Source::Synthetic,
+            (
+                Prompts::Dataset { .. }
+                | Prompts::Trace { .. }
+                | Prompts::AgentTrace { .. }
+                | Prompts::Mix(_),
+                _,
+            ) => bail!("the workload's files were not read"),
         };
         generator.stagger = Stagger::new(&generator.cell);
         Ok(Self { generator, source, times, notice: None })

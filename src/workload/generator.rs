@@ -18,7 +18,6 @@ use crate::protocol::template::Template;
 use crate::random::Random;
 use crate::schedule::Stagger;
 use anyhow::{Context, Result};
-use http::HeaderMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -194,15 +193,25 @@ impl<'a> Generator<'a> {
         work.cancel.map(|share| Cancellation { seed: work.seed, share, index: at.index })
     }
 
-    /// Gives a request its model and its category. The category is its class, its adapter, its row's own, or
-    /// else one of several models.
-    pub fn label(&self, model: &Model, asked: &mut Asked) {
+    /// The category is the request's class, its row's own, or else its model.
+    pub fn set_model_and_category(&self, model: &Model, asked: &mut Asked) {
         let name = || model.template.model.clone();
-        let one_of_several = (self.models.len() > 1).then(name);
-        let adapter = (!self.cell.work.adapters.is_empty()).then(name);
-        asked.model = (self.class.is_some() || one_of_several.is_some()).then(name);
+        asked.model = (self.class.is_some() || self.models.len() > 1).then(name);
         asked.category =
-            self.class.clone().or(adapter).or(asked.category.take()).or(one_of_several);
+            self.class.clone().or(asked.category.take()).or(self.groups_by_model().then(name));
+    }
+
+    fn groups_by_model(&self) -> bool {
+        self.models.len() > 1 && self.inputs.categories().next().is_none()
+    }
+
+    /// Whether any of its requests can have this category.
+    pub fn has_category(&self, name: &str) -> bool {
+        let is_a_model =
+            self.groups_by_model() && self.models.iter().any(|model| model.template.model == name);
+        is_a_model
+            || self.class.as_deref() == Some(name)
+            || self.inputs.categories().any(|own| own == name)
     }
 
     /// Adds what every request has, to make a script of one turn.
@@ -221,7 +230,7 @@ impl<'a> Generator<'a> {
             ask.forced = work.ignore_eos;
         }
         asked.forced = ask.wants_full_length();
-        self.label(model, &mut asked);
+        self.set_model_and_category(model, &mut asked);
         ask.salt = cache::salt(self.facts.cache_control, scope);
         ask.is_reusable = self.facts.shares_prefixes;
         if work.request_seeds {
@@ -230,7 +239,7 @@ impl<'a> Generator<'a> {
         Script {
             id: self.id(at),
             template: model.template.clone(),
-            headers: HeaderMap::new(),
+
             asked,
             ask,
             later: VecDeque::new(),

@@ -159,7 +159,7 @@ impl<'a> Workload<'a> {
 
     /// Whether its requests may hold the user's own text.
     pub fn is_private(&self) -> bool {
-        self.classes.iter().any(|class| class.generator.inputs.is_private())
+        self.classes.iter().any(|class| class.generator.inputs.is_private)
     }
 
     pub fn has_images(&self) -> bool {

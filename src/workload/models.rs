@@ -1,6 +1,6 @@
 //! Which of a server's models a class's requests ask for.
 
-use crate::model::text::{count, shorten};
+use crate::model::text::{counted, shorten};
 use crate::model::work::Work;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -16,9 +16,10 @@ pub struct Choice {
 }
 
 /// `named` counts the rows by the model that they name; None is for rows that name no model. `own` is the model
-/// of `--model`, or else the server's first.
+/// of `--model`, or else the server's first. `cell` is the cell's work, of which `work` may be a class.
 pub fn choose(
     work: &Work,
+    cell: &Work,
     named: &IndexMap<Option<String>, u64>,
     listed: &[String],
     own: &str,
@@ -27,7 +28,9 @@ pub fn choose(
         return Choice { names: work.adapters.clone(), notice: None };
     }
     // A file of one model is a workload to try on any model, so `--model` overrides it.
-    let is_overridden = work.model.is_some() && named.keys().flatten().count() == 1;
+    let has_one_model = named.keys().flatten().count() == 1;
+    let is_the_classes_own = work.model != cell.model;
+    let is_overridden = work.model.is_some() && (has_one_model || is_the_classes_own);
     let is_kept = |name: &String| name == own || (!is_overridden && listed.contains(name));
     let rows = named.iter().filter_map(|(name, &rows)| Some((name.as_ref()?, rows)));
     let (kept, replaced): (Vec<_>, Vec<_>) = rows.partition(|(name, _)| is_kept(name));
@@ -38,19 +41,21 @@ pub fn choose(
     let names: Vec<String> = names.unique().map(str::to_owned).collect();
 
     let list = |models: &[(&String, u64)]| {
-        let mut each = models.iter().map(|(name, rows)| format!("{name} ({})", count(*rows)));
+        let mut each =
+            models.iter().map(|(name, rows)| format!("{name} ({})", counted(*rows, "row")));
         shorten(&each.join(", "), LONGEST_LIST)
     };
     let mut sentences = Vec::new();
     if names != [own] {
-        sentences.push(format!("Rows are sent to the models that they name: {}.", list(&kept)));
+        sentences.push(format!("Rows go to the models that they name: {}.", list(&kept)));
     }
     if !replaced.is_empty() {
-        let reason = if is_overridden { "--model overrides" } else { "the server does not list" };
-        sentences.push(format!(
-            "Rows are sent to {own} in place of models that {reason}: {}.",
-            list(&replaced)
-        ));
+        let reason = if is_overridden {
+            "The model that you chose replaces"
+        } else {
+            "The server does not list"
+        };
+        sentences.push(format!("{reason} {}. These rows go to {own}.", list(&replaced)));
     }
     Choice { names, notice: (!sentences.is_empty()).then(|| sentences.join(" ")) }
 }
@@ -74,7 +79,10 @@ mod tests {
             let work = Work { model: flag.map(str::to_owned), ..Work::default() };
             let name = |name: &str| (!name.is_empty()).then(|| name.to_owned());
             let named = rows.iter().map(|row| (name(row), 1)).collect();
-            assert_eq!(choose(&work, &named, &listed, flag.unwrap_or("base")).names, expected);
+            assert_eq!(
+                choose(&work, &work, &named, &listed, flag.unwrap_or("base")).names,
+                expected
+            );
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::protocol::ask::{Ask, Prompt};
 use anyhow::Result;
 use http::HeaderName;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub struct Rows<'a> {
@@ -103,11 +104,7 @@ pub fn script(
         {
             options.limit_to(tokens);
         }
-        // `--think-time` overrides the file's own pauses.
-        let pause = followup
-            .pause
-            .filter(|_| work.think_time.most.0 == 0)
-            .unwrap_or(work.think_time.at(pauses.unit()));
+        let pause = followup.pause.unwrap_or(work.think_time.at(pauses.unit()));
         later.push_back(Turn {
             pause: generator.stagger.pause(at.phase, at.index, pause),
             messages: typed::messages(followup.messages),
@@ -146,8 +143,12 @@ pub fn labelled(
     let header = |(name, value): (String, String)| {
         Some((HeaderName::try_from(name).ok()?, value.into_bytes().try_into().ok()?))
     };
-    let headers = labels.headers.into_iter().filter_map(header).collect();
-    Script { headers, ..generator.script(model, ask, asked, at, scope) }
+    let mut script = generator.script(model, ask, asked, at, scope);
+    for (name, value) in labels.headers.into_iter().filter_map(header) {
+        let headers = Arc::make_mut(&mut script.template).headers.get_or_insert_default();
+        Arc::make_mut(headers).insert(name, value);
+    }
+    script
 }
 
 /// Returns the row's scope in the cache. Every pass over the rows has one of its own.

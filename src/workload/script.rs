@@ -7,15 +7,13 @@ use crate::model::time::Nanos;
 use crate::protocol::ask::{Ask, Message, Options};
 use crate::protocol::history::{History, Said};
 use crate::protocol::template::Template;
-use http::HeaderMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub struct Script {
     pub id: String,
     pub template: Arc<Template>,
-    /// The headers of its row, which override the template's.
-    pub headers: HeaderMap,
+
     /// This and `ask` are of the turn that is next to be encoded.
     pub asked: Asked,
     pub ask: Ask,
@@ -82,9 +80,7 @@ impl Script {
     fn request(&self, id: String, body: Body) -> Request {
         let mut request = Request::new(id, body, self.asked.clone(), &self.template);
         request.hang_up = self.cancellation.and_then(|it| it.of_request(&self.asked));
-        if !self.headers.is_empty() {
-            Arc::make_mut(request.headers.get_or_insert_default()).extend(self.headers.clone());
-        }
+
         request
     }
 }
@@ -118,7 +114,6 @@ mod tests {
             forces_limits: true,
             cancellation: None,
             template: template.clone(),
-            headers: HeaderMap::new(),
         }
     }
 

@@ -79,7 +79,7 @@ impl Session {
         self.actions.iter().map(Action::bytes).sum()
     }
 
-    /// The same for its first request alone.
+    /// The bytes of its first request.
     pub fn first_bytes(&self) -> usize {
         self.actions.iter().map(Action::bytes).find(|&bytes| bytes > 0).unwrap_or(0)
     }

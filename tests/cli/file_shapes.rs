@@ -91,7 +91,7 @@ fn a_field_that_is_not_sent_is_listed_and_a_model_is_used_or_replaced_with_a_not
     assert_eq!(models(&load), ["adapter-a", "base"]);
     run.output
         .says("Not sent: n, dimensions, top_n.")
-        .says("in place of models that the server does not list: gpt (1).");
+        .says("The server does not list gpt (1 row). These rows go to base.");
     dry_run(
         "a",
         &json!({ "prompt": "Why?", "temperature": 1, "dimensions": 8 }).to_string(),
@@ -103,8 +103,16 @@ fn a_field_that_is_not_sent_is_listed_and_a_model_is_used_or_replaced_with_a_not
 #[test]
 fn a_turns_delay_is_kept_unless_think_time_overrides_it() {
     let text = json!({ "turns": [{ "text": "a" }, { "text": "b", "delay": 70 }] }).to_string();
-    for (flags, pause_us) in [("", 70_000), ("--think-time 30ms", 30_000)] {
-        let mut turns = sent("a", &text, &format!("--turns 2 {flags}")).1.measured();
+    let place = with_file("a", &text);
+    place.inferload("run --sim --dataset a --in-order --turns 2 --export exported").exits(0);
+    let exported = place.read("exported");
+    for (text, flags, pause_us) in [
+        (&text, "", 70_000),
+        (&text, "--think-time 30ms", 30_000),
+        (&text, "--think-time 0s", 0),
+        (&exported, "", 70_000),
+    ] {
+        let mut turns = sent("a", text, &format!("--turns 2 {flags}")).1.measured();
         turns.sort_by_key(|record| record["turn"].as_u64());
         let paused =
             turns[1]["planned_us"].as_u64().unwrap() - turns[0]["ended_us"].as_u64().unwrap();

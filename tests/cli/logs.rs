@@ -131,3 +131,61 @@ fn a_wrong_role_or_path_is_refused_before_any_load() {
         with_log().inferload(&format!("run --sim {flags}")).exits(2).says(message);
     }
 }
+
+#[test]
+fn a_logged_body_is_private_and_does_not_change_the_unit_of_time() {
+    let (mock, place) = (gateway(false), Place::new());
+    let row = |time| json!({ "t": time, "in": 50, "out": 2, "body": { "messages": [{ "role": "user", "content": "private" }] } });
+    place.write("log.jsonl", format!("{}\n{}\n", row(0), row(2)));
+    let flags = "--trace log.jsonl --field time=t,input-tokens=in,output-tokens=out --speed 100";
+    let run = Run::at(place, &format!("--url {} {flags}", mock.url), 0);
+    assert_eq!(figure(&run.measured()[1], "planned_us"), 20_000.0);
+    assert_eq!(mock.load().iter().map(Request::prompt_tokens).collect::<Vec<_>>(), [50, 50]);
+}
+
+#[test]
+fn a_row_that_failed_is_left_out_with_its_real_messages_too() {
+    let (mock, place) = (gateway(false), Place::new());
+    let row = |tokens: Option<u32>| json!({ "startTime": 0, "prompt_tokens": 9, "completion_tokens": tokens, "question": "Why?" });
+    place.write("log.jsonl", format!("{}\n{}\n", row(None), row(Some(3))));
+    Run::at(place, &format!("--url {} --trace log.jsonl --field question", mock.url), 0);
+    assert_eq!(limits(&mock.load()), [3.0]);
+}
+
+#[test]
+fn an_slo_for_a_model_that_the_server_lacks_is_refused_before_any_load() {
+    let mock = gateway(false);
+    let run = |flags: &str| {
+        with_log().inferload(&format!(
+            "run --url {} --trace log.jsonl --speed 100 --slo gpt:e2e.p50=9s {flags}",
+            mock.url
+        ))
+    };
+    run("").exits(2).says("add --field category=model");
+    assert!(mock.load().is_empty());
+    run("--field category=model").exits(0);
+}
+
+#[test]
+fn a_wrapped_export_replays_and_a_redacted_message_gets_a_synthetic_prompt() {
+    let (mock, place) = (gateway(false), Place::new());
+    let row = |time, text| json!({ "startTime": time, "prompt_tokens": 50, "completion_tokens": 2, "messages": [{ "role": "user", "content": text }] });
+    place.write(
+        "log.json",
+        json!({ "data": [row(0, "real"), row(1, "redacted-by-litellm")], "page": 1 }).to_string(),
+    );
+    Run::at(
+        place,
+        &format!("--url {} --trace log.json --field messages=messages --speed max -c 1", mock.url),
+        0,
+    );
+    let load = mock.load();
+    assert_eq!((load[0].prompt().to_owned(), load[1].prompt_tokens()), ("real".to_owned(), 50));
+}
+
+#[test]
+fn a_rows_category_is_kept_under_adapters() {
+    let run =
+        replay(&gateway(false), "--field category=metadata.team --adapters adapter-a,adapter-b", 0);
+    assert_eq!(run.figure("categories.team-chat.requests.ok"), 2.0);
+}

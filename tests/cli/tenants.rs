@@ -114,7 +114,7 @@ fn an_exported_mix_replays_with_its_models_and_classes() {
     place
         .inferload(&format!("run plan.toml --url {} --export mix.jsonl", mock.url))
         .exits(0)
-        .says("headers are secret");
+        .says("headers of classes and rows are secret");
     assert!(!place.read("mix.jsonl").contains("key-of-"));
     let run =
         Run::at(place, &format!("--url {} --dataset mix.jsonl --in-order --warmup 0", mock.url), 0);
@@ -125,4 +125,37 @@ fn an_exported_mix_replays_with_its_models_and_classes() {
     );
     assert_eq!(load.iter().filter(|request| request.body["priority"] == 0).count(), 6);
     assert_eq!(run.figure("categories.gold.requests.ok"), 6.0);
+}
+
+#[test]
+fn a_classes_own_model_wins_over_adapters_and_over_its_rows() {
+    let (mock, place) = (gateway(false), Place::new());
+    place.write("rows.csv", "prompt,model\nWhy?,adapter-a\nHow?,adapter-b");
+    place.write("plan.toml", "mix = [{ name = 'a', model = 'base', dataset = 'rows.csv' }]");
+    Run::at(
+        place,
+        &format!("plan.toml --url {} --adapters adapter-a,adapter-b -n 2 --warmup 0", mock.url),
+        0,
+    );
+    assert_eq!(models(&mock.load()), ["base", "base"]);
+}
+
+#[test]
+fn a_mix_with_models_and_keys_of_its_own_resumes() {
+    let (mock, place) = (gateway(false), with_plan());
+    let run = format!("run plan.toml --url {} -c 1,2 -o out --json", mock.url);
+    let first = place.inferload(&run).exits(0).json();
+    std::fs::remove_dir_all(
+        place.path(&format!("out/cells/{}", first["cells"][1]["id"].as_str().unwrap())),
+    )
+    .unwrap();
+    place.inferload(&format!("{run} --resume")).exits(0);
+    assert_eq!(mock.load().len(), 24);
+}
+
+#[test]
+fn an_output_check_names_the_one_model_that_it_probed() {
+    Place::new()
+        .inferload("run --sim --adapters a,b -n 4 --output-tokens 4 --check-outputs")
+        .says("Only a was probed, and not b.");
 }

@@ -108,9 +108,8 @@ fn if_apart([ours, theirs]: [f64; 2]) -> Option<[f64; 2]> {
 
 fn other_cache(cells: [&CellResult; 2]) -> Option<String> {
     let [ours, theirs] = cells.map(|cell| cell.figures.cache_hit_rate.unwrap_or(0.0) * 100.0);
-    // What agents find in the cache is the server's doing, and part of what is compared.
-    let hits_differ =
-        !cells[0].settings.work.has_long_sessions() && (ours - theirs).abs() > MOST_CACHE_GAP;
+    // What later turns find in the cache is the server's doing, and part of what is compared.
+    let hits_differ = cells[0].turns.is_empty() && (ours - theirs).abs() > MOST_CACHE_GAP;
     let settings_differ = cells[0].settings.work.cache != cells[1].settings.work.cache;
     if !hits_differ && !settings_differ {
         return None;

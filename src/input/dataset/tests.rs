@@ -12,7 +12,7 @@ fn read_with(name: &str, bytes: &[u8], work: &Work) -> Result<Vec<Row>, String> 
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), bytes).unwrap();
     let file = File::new("--dataset", folder.path().join(name), None, &mut Vec::new());
-    file.and_then(|file| Dataset::read(&file, &[], work, &mut Vec::new()))
+    file.and_then(|file| Dataset::read(&file, &Default::default(), work, &mut Vec::new()))
         .map(|dataset| rows_of(&dataset))
         .map_err(|error| error.to_string())
 }
@@ -92,7 +92,8 @@ fn damaged_utf8_is_announced_and_the_flag_that_is_named_finds_its_line() {
     assert!(notes[0].contains("is not UTF-8") && notes[0].contains("--encoding utf-8"));
 
     let file = File::new("--dataset", path, Some(encoding_rs::UTF_8), &mut notes).unwrap();
-    let error = Dataset::read(&file, &[], &Work::default(), &mut notes).err().unwrap();
+    let error =
+        Dataset::read(&file, &Default::default(), &Work::default(), &mut notes).err().unwrap();
     assert!(error.to_string().contains("line 2: this is not UTF-8"), "{error}");
 }
 
@@ -141,6 +142,8 @@ fn a_bad_row_is_named_by_its_line() {
             "(no, ask me); name the right one, or several in order, as in --field ask_me",
         ),
         ("a", b"\n", "holds no prompts"),
+        ("a.csv", b"```csv\nprompt\na\n```", "line 1: it is a Markdown fence"),
+        ("a", b"Our prompts\n\nprompt\na", "line 3: this may be a header"),
         ("a", b"PK\x03\x04\0\0\0\0", "save the sheet as CSV"),
     ] {
         let error = read_with(name, text, &Work::default()).err().unwrap();
@@ -173,7 +176,12 @@ fn field_and_turns_choose_what_is_sent() {
 
 #[test]
 fn the_builtin_set_has_twenty_prompts_of_each_kind() {
-    let dataset = Dataset::read(&File::builtin(BUILTIN), &[], &Work::default(), &mut Vec::new());
+    let dataset = Dataset::read(
+        &File::builtin(BUILTIN),
+        &Default::default(),
+        &Work::default(),
+        &mut Vec::new(),
+    );
     let rows = rows_of(&dataset.unwrap());
     let kinds = crate::model::group::group_by(&rows, |row| row.labels.category.clone());
     assert_eq!(kinds.iter().map(Vec::len).collect::<Vec<_>>(), [20; 7]);
@@ -183,7 +191,7 @@ proptest! {
     #![proptest_config(crate::seeded())]
     #[test]
     fn any_file_is_read_or_refused_by_name(text in r#"(prompt|"prompt":|"turns":|[\[\]{}",;\\\r\n\t a1]){0,30}"#) {
-        match Dataset::read(&File::builtin(&text), &[], &Work::default(), &mut Vec::new()) {
+        match Dataset::read(&File::builtin(&text), &Default::default(), &Work::default(), &mut Vec::new()) {
             Ok(dataset) => prop_assert!(!rows_of(&dataset).is_empty()),
             Err(error) => prop_assert!(error.to_string().starts_with("--dataset builtin")),
         }

@@ -34,6 +34,8 @@ const LONGEST_DELAY_MS: f64 = 86_400_000.0;
 const MESSAGE_SHAPES: &str =
     "a message needs role and content, from and value, or text; fix or remove the row";
 
+const ALREADY_A_CONVERSATION: &str = "it has a list of messages, which is a conversation already; drop the role session from --field";
+
 /// What a row, or one of its turns, holds for the server.
 struct Request {
     draft: Draft,
@@ -353,7 +355,9 @@ impl<'a> Reader<'a> {
         }
         let pause = fields.rest.take(&["delay"]).map(|field| delay(&field.value)).transpose()?;
         let request = Request::new(fields)?;
-        let Lead::Text(text) = &request.draft.lead else { return Err(MESSAGE_SHAPES.into()) };
+        let Lead::Text(text) = &request.draft.lead else {
+            return Err(if is_a_row { ALREADY_A_CONVERSATION } else { MESSAGE_SHAPES }.into());
+        };
         if is_a_row {
             self.account.take(&request.draft.names);
         }
@@ -489,8 +493,14 @@ fn delay(value: &Value) -> Result<Nanos, String> {
 }
 
 /// An item of `followups`, as `--export` writes it: a message, a list of them, or a `body` that has them.
+/// With a `delay`, any of those is its `turn`.
 fn followup(mut item: Value) -> Result<Followup, String> {
     const SHAPES: &str = "a followup needs role and content; fix or remove the row";
+    if let Some(pause) = item.get("delay").map(delay).transpose()?
+        && let Some(turn) = item.get_mut("turn")
+    {
+        return Ok(Followup { pause: Some(pause), ..followup(turn.take())? });
+    }
     if let Some(Value::Object(body)) = item.get_mut("body").map(Value::take) {
         let mut body = Object::new(body);
         let (_, messages) =

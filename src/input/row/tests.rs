@@ -17,8 +17,8 @@ const LONG: &str =
 /// `LONG` in the text stands for a long text.
 fn read(text: &str, work: &Work) -> Result<Vec<Row>, String> {
     let file = File::builtin(&text.replace("LONG", LONG));
-    let dataset =
-        Dataset::read(&file, &[], work, &mut Vec::new()).map_err(|error| error.to_string())?;
+    let dataset = Dataset::read(&file, &Default::default(), work, &mut Vec::new())
+        .map_err(|error| error.to_string())?;
     Ok((0..dataset.len()).map(|place| dataset.row(place).unwrap()).collect())
 }
 
@@ -381,7 +381,7 @@ fn a_title_is_skipped_only_above_a_table() {
     check(&[
         ("Our prompts.\nid,prompt\n1,a\n2,b", "a||b"),
         ("Why?\n\nPrompt\nb", "Why?||Prompt||b"),
-        ("name a knot\ntext\nb", "name a knot||text||b"),
+        ("Name a knot.\ntext\nb", "Name a knot.||text||b"),
         ("Text, then translate\na\nb, c\nd", "Text, then translate||a||b, c||d"),
     ]);
 }

@@ -66,13 +66,17 @@ pub fn find(file: &File, head: &[u8], wanted: &Wanted) -> Result<Option<Header>>
     if !is_a_table {
         // Prompts have commas too, so a file that is not named as a table must leave no doubt.
         candidates.retain(|it| {
+            let is_one_more_prompt = it.names.len() == 1 && it.is_below_a_sentence;
             it.is_plainly_a_table()
-                && !(it.header.has_title && (extension == "txt" || it.names.len() == 1))
+                && !is_one_more_prompt
+                && !(it.header.has_title && extension == "txt")
         });
     }
     if let Some(place) = candidates.iter().position(|it| it.has_a_wanted_column(wanted)) {
         let found = candidates.swap_remove(place);
-        if found.names.len() == 1 && found.is_below_a_sentence && !wanted.needs_names {
+        let may_be_below_prompts =
+            found.is_below_a_sentence || (found.header.has_title && !is_a_table);
+        if found.names.len() == 1 && may_be_below_prompts && !wanted.needs_names {
             return Err(file.error_at(found.header.line + 1, MAY_BE_HEADER));
         }
         return Ok(Some(found.header));

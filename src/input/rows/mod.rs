@@ -19,6 +19,11 @@ pub fn read(file: &File, wanted: &Wanted, notes: &mut Vec<String>, each: Each) -
         return parquet::read(file, each);
     }
     let head = file.head()?;
+    if head.starts_with(b"```") {
+        return Err(
+            file.error_at(1, "it is a Markdown fence; remove the lines that start with ```")
+        );
+    }
     if json::is_meant(file, &head) {
         return json::read(file, &head, each);
     }

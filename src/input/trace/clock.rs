@@ -30,6 +30,9 @@ const FLOAT_ERROR: f64 = 1e-4;
 /// More than any Unix time in nanoseconds, and small enough to be scaled without overflow.
 const LARGEST_NUMBER: f64 = 1e19;
 
+/// A larger number is more likely a date without its separators, or a clock in another unit.
+const LARGEST_RELATIVE_TIME: f64 = 1e10;
+
 /// A Unix time that is written with fewer digits than this has lost whole seconds.
 const DIGITS_OF_UNIX_SECONDS: usize = 10;
 
@@ -114,6 +117,12 @@ impl Clock {
             return Some(format!(
                 "its times look like a spreadsheet's serial days, with too few decimals to tell \
                  fractions of a second; {as_dates}, or if they are seconds rename it to timestamp_s"
+            ));
+        }
+        if self.is_assumed && self.numbers.start > LARGEST_RELATIVE_TIME {
+            return Some(format!(
+                "its times, such as {}, are not Unix times, and too large to count from the log's start; write dates as 2024-05-10 13:45:00, or {NAME_THE_UNIT}",
+                self.numbers.start
             ));
         }
         if !self.is_assumed || !self.has_decimals || span == 0.0 {

@@ -6,14 +6,15 @@ mod clock;
 mod entry;
 mod reader;
 
+pub use entry::Entry;
+
 use super::file::File;
 use super::formats::USUAL_BLOCK_TOKENS;
 use super::spool::{Spool, SpoolWriter};
 use super::tally::Tally;
 use crate::model::time::seconds;
 use crate::model::work::Work;
-use anyhow::Result;
-pub use entry::Entry;
+use anyhow::{Result, bail};
 use reader::Findings;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -38,7 +39,7 @@ impl Trace {
         let mut places = Vec::new();
         let findings = reader::read(file, work, notes, &mut |entry| {
             if places.len() == MOST_ROWS {
-                return Err(file.error("it has over 100 million rows; replay a part of it"));
+                bail!("the file has over 100 million rows; replay a part of it");
             }
             let mut line = serde_json::to_vec(&entry)?;
             line.push(b'\n');

@@ -6,21 +6,25 @@ use super::entry::Entry;
 use crate::input::account::Account;
 use crate::input::fields::{Fields, Mappings};
 use crate::input::file::File;
-use crate::input::formats::TRACES;
+use crate::input::formats::{ANY, TRACES, is_usually};
 use crate::input::mapping::Role;
-use crate::input::object::{Object, block_ids, decoded, whole_number};
-use crate::input::row::{self, Row, pictures};
+use crate::input::object::{Object, block_ids, decoded, strings, whole_number};
+use crate::input::row::{self, Row, pictures, wrapper};
 use crate::input::rows::{self, Wanted};
 use crate::input::tally::Tally;
 use crate::input::unknown;
 use crate::model::time::SECOND;
 use crate::model::work::Work;
 use anyhow::Result;
+use itertools::Itertools;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 /// No trace is this long, so its times must be in another unit than they were read in.
 const TEN_YEARS: u64 = 3650 * 86_400 * SECOND;
+
+/// What LiteLLM logs in place of a message, if it is told not to log messages.
+const REDACTED: &str = "redacted-by-litellm";
 
 const NO_FIELDS: &str = "it has no named fields; give a table a header with a time and the lengths in tokens. A \
                          file of prompts goes to --dataset";
@@ -65,15 +69,24 @@ pub fn read(
     };
     let mut reader: Option<Reader> = None;
     rows::read(file, &wanted, notes, &mut |place, row| {
-        let entry = || {
-            let Value::Object(members) = row else { return Err(NO_FIELDS.to_owned()) };
-            let fields = mappings.fields(Object::new(members));
+        let Value::Object(members) = row else { return Err(file.error_at(place.line, NO_FIELDS)) };
+        let row = mappings.fields(Object::new(members));
+        let mut read_row = |fields: Fields| {
             if reader.is_none() {
                 reader = Some(Reader::new(work, &mappings, &fields, file)?);
             }
-            reader.as_mut().expect("it was just made").entry(place.line, fields)
+            let entry = reader.as_mut().expect("it was just made").entry(place.line, fields)?;
+            each(entry).map_err(|error| format!("{error:#}"))
         };
-        each(entry().map_err(|problem| file.error_at(place.line, problem))?)
+        let may_wrap_rows = row.is_given(&Role::Rows)
+            || (place.is_whole_file
+                && row.get(&Role::Time).is_none()
+                && row.format().sessions.is_none());
+        match may_wrap_rows.then(|| wrapper::list_path(&row)).flatten() {
+            Some(list) => wrapper::unwrap(row, &list, &mappings, &mut read_row),
+            None => read_row(row),
+        }
+        .map_err(|problem| file.error_at(place.line, problem))
     })?;
     reader
         .ok_or_else(|| file.error("it holds no rows"))?
@@ -92,11 +105,14 @@ impl<'a> Reader<'a> {
         if format.sessions.is_some() && file.is_piped() && work.field().is_none() {
             return Err("a trace of agents cannot come through a pipe; save it as a file".into());
         }
-        let time = first.get(&Role::Time).ok_or_else(|| unknown::no_trace(&first.rest, "time"))?;
+        let time = first.get(&Role::Time).ok_or_else(|| lacks(first, &Role::Time, &first.rest))?;
         Ok(Self {
             work,
             mappings,
-            clock: Clock::new(&time, format.times),
+            clock: Clock::new(
+                &time,
+                if is_usually(&Role::Time, &time.plain) { format.times } else { ANY.times },
+            ),
             blocks: BlockSizes::new(format.block_tokens),
             first_time: None,
             first_row: Object { fields: first.rest.fields.clone() },
@@ -122,20 +138,24 @@ impl<'a> Reader<'a> {
         let at = at
             .filter(|at| at.unsigned_abs() < TEN_YEARS)
             .ok_or("its time is over ten years from the first row's; check its unit")?;
+        let has_lengths = fields.name_of(&Role::InputTokens).is_some();
+        let logs_replies =
+            fields.is_given(&Role::OutputTokens) || fields.name_of(&Role::OutputTokens).is_some();
         let input = tokens(&mut fields, &Role::InputTokens)?;
         let output = tokens(&mut fields, &Role::OutputTokens)?;
         self.has_lengths_of_replies |= output.is_some();
+        // A request that failed has no counts in many logs.
+        let output = output.or(logs_replies.then_some(0));
         let mut entry = Entry { at, labels, input, output, blocks: Vec::new(), request: None };
 
-        if has_a_request(&fields) && output != Some(0) {
+        if has_a_request(&fields, has_lengths) && output != Some(0) {
             entry.request = Some(self.request(line, fields, output)?);
             self.requests += 1;
         } else {
-            // A request that failed has no counts in many logs.
             let has_failed = *entry.output.get_or_insert(0) == 0;
             let input = input
                 .or(has_failed.then_some(0))
-                .ok_or_else(|| unknown::no_trace(&self.first_row, "input length"))?;
+                .ok_or_else(|| lacks(&fields, &Role::InputTokens, &self.first_row))?;
             entry.input = Some(input);
             if let Some(ids) = fields.get(&Role::Blocks) {
                 entry.blocks = block_ids(&ids.value).ok_or_else(|| {
@@ -212,16 +232,28 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A log's prompts are sent only if `--field` names them. An export has whole requests.
-fn has_a_request(fields: &Fields) -> bool {
+/// What to say of a row that has no value for a role.
+fn lacks(row: &Fields, role: &Role, first_row: &Object) -> String {
+    match row.name_of(role) {
+        Some(name) => format!("{name} is empty; fill it in or remove the row"),
+        None if *role == Role::Time => unknown::no_trace(first_row, "time"),
+        None => unknown::no_trace(first_row, "input length"),
+    }
+}
+
+/// A log's prompts are private, so they are sent only if `--field` names them. An export has whole requests, and
+/// no lengths.
+fn has_a_request(fields: &Fields, has_lengths: bool) -> bool {
     let has = |role: &Role| {
-        fields
-            .get(role)
-            .is_some_and(|field| ![json!({}), json!([])].contains(&decoded(&field.value)))
+        fields.get(role).map(|field| decoded(&field.value)).is_some_and(|value| {
+            ![json!({}), json!([])].contains(&value) && !strings(&value).contains(&REDACTED)
+        })
     };
-    has(&Role::Body)
-        || (fields.has_a_given_prompt()
-            && [Role::Messages, Role::Turns, Role::Prompt].iter().any(has))
+    if fields.has_a_given_prompt() {
+        [Role::Body, Role::Messages, Role::Turns, Role::Prompt].iter().any(has)
+    } else {
+        !has_lengths && has(&Role::Body)
+    }
 }
 
 fn tokens(fields: &mut Fields, role: &Role) -> Result<Option<u64>, String> {

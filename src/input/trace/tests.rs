@@ -30,6 +30,7 @@ fn two_and_a_half_seconds_are_that_in_every_unit() {
         (AZURE, ["2023-11-16 18:15:46", "2023-11-16 19:15:48.500 +01:00"]),
         (AZURE, ["2023/11/16 18:15:46", "2023/11/16 18:15:48.5"]),
         (AZURE, ["16.11.2023 18:15:46.0", "2023-11-16 18:15:48.5 UTC"]),
+        (AZURE, ["16 Nov 2023 18:15:46", "November 16, 2023 18:15:48.5"]),
         (AZURE, ["16/Nov/2023:19:15:46 +0100", "2023-11-16T13:15:48.5-05:00"]),
         ("timestamp_s;input_length;output_length", ["0", "2.5"]),
         ("Timestamp (ms);input_tokens;output_tokens", ["0", "2500"]),
@@ -43,6 +44,11 @@ fn two_and_a_half_seconds_are_that_in_every_unit() {
 #[test]
 fn times_that_are_doubtful_or_damaged_are_refused() {
     for (header, times, expected) in [
+        (
+            "timestamp;input_tokens;output_tokens",
+            ["20260510134559", "20260510134600"],
+            "not Unix times",
+        ),
         (MOONCAKE, ["0", "1.25"], "may be seconds"),
         (AZURE, ["11/12/2023 18:15:46", "11/12/2023 18:15:47"], "is not a time"),
         (BURST, ["45600.5", "45600.50002894"], "may be a spreadsheet's serial days"),

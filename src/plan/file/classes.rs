@@ -36,8 +36,9 @@ pub fn settings(
     let mut classes: Vec<ClassSettings> = Vec::new();
     for table in mix.items() {
         refuse_keys_of_the_cell(table, parser)?;
-        let name = table.get("name").ok_or_else(|| table.error("a class of a mix needs a name"))?;
-        let name = name.text()?;
+        let name =
+            table.get("name").map(Node::text).transpose()?.filter(|name| !name.trim().is_empty());
+        let name = name.ok_or_else(|| table.error("a class of a mix needs a name"))?;
         if classes.iter().any(|earlier| earlier.name == name) {
             return Err(table.error("an earlier class has this name too; rename one"));
         }

@@ -241,7 +241,7 @@ impl<'a> Agents<'a> {
                 .then_some(outline.calls.len() as u32),
             ..Asked::default()
         };
-        generator.label(model, &mut asked);
+        generator.set_model_and_category(model, &mut asked);
         let mut common_tokens = generator.facts.common_tokens.unwrap_or(0);
         let text = match self {
             Self::Synthetic(_) => Text::Synthetic {
