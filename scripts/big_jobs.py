@@ -29,17 +29,6 @@ def long_prompts(binary: Path, run: Run, vllm_rs: Path, tokenizer: Path) -> None
         print(f"128 streams of 128K tokens: {cost.peak_mb:.0f} MB")
 
 
-def long_trace(binary: Path, run: Run, scratch: Path) -> None:
-    with rig.simulator(str(binary), "--prefill 0") as url:
-        for rows in (100_000, 1_000_000):
-            with (scratch / "trace").open("w") as trace:
-                for row in range(rows):
-                    lengths = {"input_length": 600, "output_length": 1, "hash_ids": [0, row + 1]}
-                    print(json.dumps({"timestamp": row / 8, **lengths}), file=trace)
-            cost = run(f"{binary} run --url {url} --trace trace -c 64")
-            print(f"a trace of {rows:,} rows: {cost.peak_mb:.1f} MB, in {cost.seconds:.0f} s")
-
-
 def large_dataset(binary: Path, run: Run, scratch: Path) -> None:
     with rig.simulator(str(binary), "--prefill 0") as url:
         for rows in (100_000, 1_000_000):
@@ -100,7 +89,6 @@ def main() -> None:
         many_events(binary, run)
         many_streams(binary, run, scratch)
         long_prompts(binary, run, args.vllm_rs.resolve(), args.tokenizer.resolve())
-        long_trace(binary, run, scratch)
         large_dataset(binary, run, scratch)
 
 
