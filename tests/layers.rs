@@ -36,7 +36,7 @@ const WORKLOAD_MODULES: &str = "workload plan input protocol model::work model::
     internals";
 
 /// The code that may ask them only to word a label, an assumption or the reason for a missing figure.
-const LABELLING_MODULES: &str = "report::summary analysis::missing analysis::warning::replies \
+const LABELLING_MODULES: &str = "report::summary report::wording analysis::missing analysis::warning::replies \
     answers::capacity answers::compare::matching answers::compare::fairness analysis::warning::prompts";
 
 /// The code that may ask if sessions have no set length: those cannot be written to a file, timed beforehand,
@@ -254,6 +254,35 @@ fn the_kind_of_workload_is_known_only_where_requests_are_built_or_figures_labell
 }
 
 /// A method can be called with no import, so one added from outside would slip past the rules.
+#[test]
+fn only_the_wording_module_builds_sentences_about_results() {
+    let source = Source::read();
+    let is_checked = |module: &ModulePath| {
+        let has_findings = ["analysis", "answers", "report"]
+            .iter()
+            .any(|layer| module.first().is_some_and(|it| it == layer));
+        (has_findings || module.starts_with(&module_path("model::results")))
+            && !module.starts_with(&module_path("report::wording"))
+    };
+    // A sentence has several words, and ends with a full stop.
+    let is_a_sentence = |text: &String| text.contains(' ') && text.ends_with('.');
+    for (module, code) in source.0.iter().filter(|(module, _)| is_checked(module)) {
+        let sentence = strings_in(code.clone()).into_iter().find(is_a_sentence);
+        assert_eq!(sentence, None, "in {}", module.join("::"));
+    }
+}
+
+/// The string literals of some code, without its doc comments.
+fn strings_in(code: TokenStream) -> Vec<String> {
+    let of_token = |token: TokenTree| match token {
+        TokenTree::Group(group) if group.stream().to_string().starts_with("doc =") => Vec::new(),
+        TokenTree::Group(group) => strings_in(group.stream()),
+        TokenTree::Literal(literal) => vec![literal.to_string().trim_matches('"').to_owned()],
+        _ => Vec::new(),
+    };
+    code.into_iter().flat_map(of_token).collect()
+}
+
 #[test]
 fn only_model_gives_its_types_methods() {
     for (module, code) in Source::read().0.into_iter().filter(|(module, _)| module[0] != "model") {

@@ -40,7 +40,16 @@ pub struct Stage {
     pub busiest_thread_share: Option<f64>,
     pub timestamp_source: Option<&'static str>,
     /// Why figures at this load would not be trusted. Empty if they would.
-    pub doubts: Vec<&'static str>,
+    pub doubts: Vec<Fault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    RequestsFailed,
+    NothingFinished,
+    TtftError,
+    GapError,
+    FellBehind,
 }
 
 /// The event rate above which one worker thread is not to be trusted.
@@ -95,22 +104,22 @@ impl Errors {
         let turns = Some(cell.settings.work.most_turns()).filter(|&turns| turns > 1);
         let mut doubts = Vec::new();
         if cell.figures.requests.failed > 0 {
-            doubts.push("requests failed");
+            doubts.push(Fault::RequestsFailed);
         }
         match ttft {
-            None => doubts.push("no request finished"),
+            None => doubts.push(Fault::NothingFinished),
             // The simulator's stamp on a long request is that of the last part that was waiting for
             // it, so its TTFT leaves out some of the upload.
             Some(ttft) if ttft.p99 > WORST_TTFT_ERROR_MS && turns.is_none() => {
-                doubts.push("TTFT error")
+                doubts.push(Fault::TtftError)
             }
             Some(_) => {}
         }
         if gap.zip(step_ms).is_some_and(|(gap, step)| gap.p99 > WORST_GAP_SHARE * step) {
-            doubts.push("gap error");
+            doubts.push(Fault::GapError);
         }
         if cell.warns(Code::ClientBound) {
-            doubts.push("fell behind");
+            doubts.push(Fault::FellBehind);
         }
         Stage {
             concurrency: cell.point.concurrency,
@@ -181,9 +190,9 @@ mod tests {
         let close = stage(&[50_020, 60_010, 70_040]);
         let errors = [close.ttft_error_ms, close.gap_error_ms].map(|error| error.unwrap().max);
         assert_eq!((errors, close.doubts), ([0.02, 0.03], vec![]));
-        assert_eq!(stage(&[55_000, 65_000, 75_000]).doubts, ["TTFT error"]);
-        assert_eq!(stage(&[50_000, 70_000, 70_000]).doubts, ["gap error"]);
-        assert_eq!(stage(&[]).doubts, ["no request finished"]);
+        assert_eq!(stage(&[55_000, 65_000, 75_000]).doubts, [Fault::TtftError]);
+        assert_eq!(stage(&[50_000, 70_000, 70_000]).doubts, [Fault::GapError]);
+        assert_eq!(stage(&[]).doubts, [Fault::NothingFinished]);
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! Why a cell was slow, said only where the evidence supports it.
 
 use super::slots::{OVERSUBSCRIBED, STEPS_WITHOUT_A_QUEUE};
+use crate::model::results::bottleneck::{Bottleneck, Cause};
 use crate::model::results::cell::CellResult;
 use crate::model::results::engine::EngineReport;
 use crate::model::results::time_spent::TimeSpent;
 use crate::model::results::verdict::{Doubt, Standing};
-use crate::model::results::warning::{Bottleneck, Cause, Code};
+use crate::model::results::warning::{Code, SlotLimit};
 use crate::model::server::SettingNames;
-use crate::model::text::{count, percent};
 
 /// Preemptions are put down to the KV cache only if this share of it was in use.
 const KV_USAGE_THAT_PREEMPTS: f64 = 0.8;
@@ -19,6 +19,9 @@ const NOTABLE_QUEUE: f64 = 0.1;
 
 /// With fewer streams than this, decoding goes at the model's own speed, and nothing holds it back.
 const FEWEST_TO_LOAD: u64 = 4;
+
+/// An advised limit on the tokens of a step is a multiple of this.
+const ROUND_CHUNK: u64 = 32;
 
 /// A limit that was reached, or else the largest part of a request's time. `most_running` is the
 /// ceiling on running requests that its streams show.
@@ -35,34 +38,19 @@ fn client(cell: &CellResult) -> Option<Bottleneck> {
     if cell.verdicts.standing != Standing::Aside(Doubt::ClientBound) {
         return None;
     }
-    let message = if cell.client.pauses_s.is_empty() {
-        "The client, not the server, is the limit."
-    } else {
-        "The client did not run for part of the time."
-    };
-    Some(Bottleneck { cause: Cause::Client, message: message.to_owned() })
+    Some(Bottleneck::Client { was_paused: !cell.client.pauses_s.is_empty() })
 }
 
 fn kv_cache(metrics: &EngineReport) -> Option<Bottleneck> {
     let preemptions = metrics.preemptions.unwrap_or(0.0);
     let could_preempt = metrics.kv_usage.is_none_or(|usage| usage.max >= KV_USAGE_THAT_PREEMPTS);
     let has_a_queue = metrics.waiting.is_some_and(|waiting| waiting.mean >= 1.0);
-    let effect = if preemptions > 0.0 && could_preempt {
-        format!("the server preempted requests {preemptions} times")
-    } else if metrics.kv_is_full() && has_a_queue {
-        "requests wait for room in it".to_owned()
-    } else {
-        return None;
-    };
-    let peak = match metrics.kv_usage {
-        Some(usage) => format!(" (up to {} in use)", percent(usage.max)),
-        None => String::new(),
-    };
-    let message = format!(
-        "The KV cache is full{peak}, and {effect}. Lower the concurrency or the lengths, or give \
-         the cache more memory."
-    );
-    Some(Bottleneck { cause: Cause::KvCache, message })
+    let preemptions = if could_preempt { preemptions as u64 } else { 0 };
+    let is_full = preemptions > 0 || (metrics.kv_is_full() && has_a_queue);
+    is_full.then_some(Bottleneck::KvCacheFull {
+        peak_usage: metrics.kv_usage.map(|usage| usage.max),
+        preemptions,
+    })
 }
 
 /// Requests queue although the server has free slots, and it does not say how full its cache is.
@@ -74,13 +62,11 @@ fn unseen_kv_cache(cell: &CellResult, most_running: u64) -> Option<Bottleneck> {
         return None;
     }
     let capacity = metrics.and_then(|metrics| metrics.kv_capacity_tokens);
-    let size =
-        capacity.map(|tokens| format!(" of {} tokens", count(tokens as u64))).unwrap_or_default();
-    let message = format!(
-        "Only {most_running} requests run at once, although the server allows {slots}. Its KV cache{size} is \
-         probably full. To confirm that, give the engine's metrics with --metrics-url."
-    );
-    Some(Bottleneck { cause: Cause::KvCache, message })
+    Some(Bottleneck::KvCacheProbablyFull {
+        running: most_running,
+        slots,
+        capacity_tokens: capacity.map(|tokens| tokens as u64),
+    })
 }
 
 fn has_free_slots(stated: u64, most_running: u64) -> bool {
@@ -88,10 +74,7 @@ fn has_free_slots(stated: u64, most_running: u64) -> bool {
 }
 
 fn throttling(cell: &CellResult) -> Option<Bottleneck> {
-    if !cell.warns(Code::Throttled) {
-        return None;
-    }
-    Some(Bottleneck { cause: Cause::Throttled, message: "The GPU is throttled.".to_owned() })
+    cell.warns(Code::Throttled).then_some(Bottleneck::Throttled)
 }
 
 fn slots(cell: &CellResult) -> Option<Bottleneck> {
@@ -101,14 +84,7 @@ fn slots(cell: &CellResult) -> Option<Bottleneck> {
     if cell.time_spent.is_some_and(stalls_more) {
         return None;
     }
-    let setting = &cell.server.identity.kind.settings.slots;
-    let latency = if cell.is_streamed() { "TTFT" } else { "E2E" };
-    let message = format!(
-        "Requests queue, and their {latency} shows it, because the server runs only {slots} at \
-         once ({setting}).{}",
-        slots_caveat(cell)
-    );
-    Some(Bottleneck { cause: Cause::Slots, message })
+    Some(Bottleneck::Slots(describe_limit(cell, slots)))
 }
 
 fn largest_part(cell: &CellResult) -> Option<Bottleneck> {
@@ -134,15 +110,30 @@ fn largest_part(cell: &CellResult) -> Option<Bottleneck> {
     if share - next < CLEAR_LEAD || is_unloaded {
         return None;
     }
-    let (what, remedy) = match cause {
+    let SettingNames { slots, chunk, .. } = cell.server.identity.kind.settings.clone();
+    Some(match cause {
         Cause::Prefill => {
-            ("the wait for prefill, its own and that of others", for_prefill_time(cell))
+            let may_be_a_queue = cell.stall_share.is_none() && cell.server.identity.slots.is_none();
+            Bottleneck::Prefill {
+                share,
+                chunk_setting: chunk,
+                slots_setting: may_be_a_queue.then_some(slots),
+            }
         }
-        Cause::Stall => ("decoding that is stalled by other requests' prefill", for_stalls(cell)?),
-        _ => ("decoding itself", for_decoding(cell)),
-    };
-    let message = format!("{} of a request's time is {what}. {remedy}", percent(share));
-    Some(Bottleneck { cause, message })
+        Cause::Stall => Bottleneck::Stall {
+            share,
+            chunk_setting: chunk,
+            chunk_to_try: shorter_chunk(cell, time)?,
+        },
+        _ => Bottleneck::Decode { share, speculates: cell.speculation.is_some() },
+    })
+}
+
+/// A step has a token for each stream, and with this limit half as many prompt tokens as it has now.
+fn shorter_chunk(cell: &CellResult, time: TimeSpent) -> Option<u64> {
+    let tokens = cell.server.most_streams + (time.prompt_tokens_per_step? / 2.0) as u64;
+    // vLLM refuses a limit on tokens that is below its limit on requests.
+    Some(tokens.next_multiple_of(ROUND_CHUNK).max(cell.server.identity.slots.unwrap_or(0)))
 }
 
 /// Whether requests waited longer than the prefills ahead of them account for.
@@ -151,35 +142,6 @@ fn has_unexplained_queue(cell: &CellResult, time: TimeSpent) -> bool {
     let step_ms = cell.figures.stream.step_ms.map_or(0.0, |step| step.mean);
     let unexplained = queue_ms - STEPS_WITHOUT_A_QUEUE * step_ms - time.others_prefill_ms;
     time.share(unexplained) >= NOTABLE_QUEUE
-}
-
-fn for_prefill_time(cell: &CellResult) -> String {
-    let server = &cell.server;
-    let SettingNames { slots, chunk, .. } = &server.identity.kind.settings;
-    let mut remedy = format!(
-        "Shorter or cached prompts cut it. So does raising {chunk}, if a step cannot take in all \
-         that wait; other streams then stall for longer."
-    );
-    if cell.stall_share.is_none() && server.identity.slots.is_none() {
-        remedy += &format!(" A queue behind {slots} can look the same.");
-    }
-    remedy
-}
-
-fn for_stalls(cell: &CellResult) -> Option<String> {
-    let chunk = &cell.server.identity.kind.settings.chunk;
-    let tokens = count(cell.time_spent?.prompt_tokens_per_step?.round() as u64);
-    Some(format!(
-        "A step takes in {tokens} prompt tokens on average. If {chunk} leaves room for far fewer, \
-         beside a token for each stream, the stalls take less time and TTFT rises. Shorter or \
-         cached prompts help both."
-    ))
-}
-
-fn for_decoding(cell: &CellResult) -> String {
-    let quicker =
-        if cell.speculation.is_some() { "another draft length" } else { "speculative decoding" };
-    format!("It goes faster with {quicker}, quantised weights or more GPUs.")
 }
 
 /// The slot limit that this cell's requests queued behind: the one that the server states, the
@@ -215,12 +177,12 @@ pub fn slot_limit(cell: &CellResult, by_streams: Option<u64>) -> Option<u64> {
     (in_flight > OVERSUBSCRIBED * inferred as f64).then_some(inferred)
 }
 
-/// A sentence to follow one about a limit, if only the streams showed that limit.
-pub fn slots_caveat(cell: &CellResult) -> &'static str {
-    let kv_usage = cell.server.metrics.as_ref().and_then(|metrics| metrics.kv_usage);
-    if cell.server.identity.slots.is_none() && kv_usage.is_none() {
-        " A full KV cache can look the same; the server's metric of KV cache use would tell."
-    } else {
-        ""
+pub fn describe_limit(cell: &CellResult, slots: u64) -> SlotLimit {
+    let server = &cell.server;
+    let kv_usage = server.metrics.as_ref().and_then(|metrics| metrics.kv_usage);
+    SlotLimit {
+        slots,
+        setting: server.identity.kind.settings.slots.clone(),
+        may_be_kv_cache: server.identity.slots.is_none() && kv_usage.is_none(),
     }
 }

@@ -7,8 +7,8 @@ use crate::model::metric::{E2E, TTFT};
 use crate::model::record::{Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::client::ClientReport;
-use crate::model::results::distribution::{Distribution, ratio};
-use crate::model::text::percent;
+use crate::model::results::distribution::ratio;
+use crate::model::results::warning::ClientSymptom;
 use crate::model::time::{ms_of_micros, seconds_of_micros};
 
 /// A worker that uses more of a core than this has no room for a burst.
@@ -160,18 +160,28 @@ fn pauses_of_worst_worker(account: &Account) -> Vec<f64> {
     worst.pauses_us.iter().copied().map(seconds_of_micros).collect()
 }
 
-/// The signs that the client, and not the server, shaped the load.
-pub fn evidence_against(cell: &CellResult) -> Vec<String> {
-    let signs = [busy_worker(&cell.client), late_sends(cell), absent_worker(&cell.client)];
-    signs.into_iter().flatten().collect()
+/// The evidence that the client affected the measurement.
+pub fn symptoms(cell: &CellResult) -> Vec<ClientSymptom> {
+    let client = &cell.client;
+    let paused = (!client.pauses_s.is_empty())
+        .then(|| ClientSymptom::Paused { seconds: client.pauses_s.clone() });
+    let all = [
+        paused,
+        busy_thread(client),
+        late_sends(cell),
+        late_reads(client),
+        late_tokens(client),
+        slow_uploads(cell),
+    ];
+    all.into_iter().flatten().collect()
 }
 
-fn busy_worker(client: &ClientReport) -> Option<String> {
-    let share = client.busiest_thread_share?;
-    (share > BUSIEST_THREAD).then(|| format!("a worker thread used {} of a core", percent(share)))
+fn busy_thread(client: &ClientReport) -> Option<ClientSymptom> {
+    let share_of_a_core = client.busiest_thread_share?;
+    (share_of_a_core > BUSIEST_THREAD).then_some(ClientSymptom::BusyThread { share_of_a_core })
 }
 
-fn late_sends(cell: &CellResult) -> Option<String> {
+fn late_sends(cell: &CellResult) -> Option<ClientSymptom> {
     let lag = cell.client.send_lag_ms?;
     let e2e = cell.figures.of(&E2E)?;
     let matters = if cell.settings.load.is_open() {
@@ -180,67 +190,48 @@ fn late_sends(cell: &CellResult) -> Option<String> {
     } else {
         lag.mean > (CLOSED_LAG_SHARE_OF_E2E * e2e.mean).max(CLOSED_LAG_MS)
     };
-    if !matters {
-        return None;
-    }
-    Some(format!("requests left {:.0} ms late on average and {:.0} ms at p95", lag.mean, lag.p95))
+    matters.then_some(ClientSymptom::LateSends { mean_ms: lag.mean, p95_ms: lag.p95 })
 }
 
-/// Kernel stamps make a late read harmless, until the next token overtakes it.
-fn absent_worker(client: &ClientReport) -> Option<String> {
-    let late = client.late_share.filter(|&late| late > MOST_TIME_AWAY)?;
-    let away = format!("a worker was away from its sockets for {} of the time", percent(late));
-    if let Some(merged) = client.merged_read_share
-        && merged > MOST_MERGED_READS
-    {
-        return Some(format!("{away}, and {} of reads held several events", percent(merged)));
-    }
-    if client.stamps_shared || client.timestamp_source != Some("kernel") {
-        return Some(format!("{away}, with no kernel stamp for each stream"));
-    }
-    None
+/// Kernel timestamps make a late read harmless, until the next token arrives before the read.
+fn late_reads(client: &ClientReport) -> Option<ClientSymptom> {
+    let share_of_time = client.late_share.filter(|&late| late > MOST_TIME_AWAY)?;
+    let merged_reads = client.merged_read_share.filter(|&merged| merged > MOST_MERGED_READS);
+    let lacks_timestamps = client.stamps_shared || client.timestamp_source != Some("kernel");
+    (merged_reads.is_some() || lacks_timestamps)
+        .then_some(ClientSymptom::LateReads { share_of_time, merged_reads })
 }
 
-/// Time of the client's own that passed for the server's, before a first token at `ttft`.
-pub fn slow_uploads(client: &ClientReport, ttft: Distribution) -> Option<String> {
-    let wait = client.upload_wait_ms?.p99;
-    (wait > (UPLOAD_WAIT_SHARE_OF_TTFT * ttft.p99).max(UPLOAD_WAIT_MS)).then(|| {
-        format!("half-sent requests waited for others, and TTFT includes that: {wait:.0} ms at p99")
-    })
+fn slow_uploads(cell: &CellResult) -> Option<ClientSymptom> {
+    let ttft = cell.figures.of(&TTFT).or(cell.figures.of(&E2E))?;
+    let p99_ms = cell.client.upload_wait_ms?.p99;
+    (p99_ms > (UPLOAD_WAIT_SHARE_OF_TTFT * ttft.p99).max(UPLOAD_WAIT_MS))
+        .then_some(ClientSymptom::SlowUploads { p99_ms })
 }
 
-/// Tokens that were timed late. That is in the latencies, but the load was as asked.
-pub fn late_events(client: &ClientReport) -> Option<String> {
+fn late_tokens(client: &ClientReport) -> Option<ClientSymptom> {
     let all = LATE_EVENTS.passed_by(client.late_events, client.late_event_share);
     let first =
         LATE_FIRST_EVENTS.passed_by(client.late_first_events, client.late_first_event_share);
-    let sentence = |share: f64, which: &str, figures: &str| {
-        format!(
-            "{:.1}% of {which} were read too late to be timed, which distorts {figures}",
-            share * 100.0
-        )
-    };
-    match (all, first) {
-        (Some(share), Some(_)) => Some(sentence(share, "tokens", "TTFT and the gaps")),
-        (Some(share), None) => Some(sentence(share, "tokens", "the gaps")),
-        (None, Some(share)) => Some(sentence(share, "first tokens", "TTFT")),
-        (None, None) => None,
-    }
+    Some(ClientSymptom::LateTokens {
+        share: all.or(first)?,
+        affects_ttft: first.is_some(),
+        affects_itl: all.is_some(),
+    })
 }
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::record::Reads;
 
     /// The evidence from 100 requests of 64 tokens, of which so many were read like this.
-    fn evidence(requests: usize, reads: Reads) -> String {
+    fn evidence(requests: usize, reads: Reads) -> Option<ClientSymptom> {
         let mut tally = ClientTally::default();
         for index in 0..100 {
             let reads = if index < requests { reads } else { Reads::default() };
             tally.add(&Record { events_us: vec![0; 64], reads, ..Record::default() });
         }
-        late_events(&tally.report(&CellFile::default())).unwrap_or_default()
+        late_tokens(&tally.report(&CellFile::default()))
     }
 
     #[test]
@@ -251,8 +242,10 @@ mod tests {
             tally.add(&Record { sent_us: Some(0), reads, ..Record::default() });
             let mut ttft = Pooled::default();
             ttft.add(ttft_ms * 1000, 1);
-            let report = tally.report(&CellFile::default());
-            slow_uploads(&report, ttft.distribution().unwrap()).is_some()
+            let mut cell =
+                CellResult { client: tally.report(&CellFile::default()), ..CellResult::default() };
+            cell.figures.by_request.insert(TTFT.key, ttft.distribution());
+            slow_uploads(&cell).is_some()
         };
         assert!(is_evidence(8000, 60));
         assert!(!is_evidence(8000, 2000));
@@ -262,11 +255,14 @@ mod tests {
     #[test]
     fn late_reads_are_evidence_once_they_can_move_a_percentile() {
         let one_late = Reads { late: 1, ..Reads::default() };
-        assert_eq!(evidence(8, one_late), "");
-        assert!(evidence(64, one_late).starts_with("1.0% of tokens"));
+        assert_eq!(evidence(8, one_late), None);
+        let late = |share, affects_ttft, affects_itl| {
+            Some(ClientSymptom::LateTokens { share, affects_ttft, affects_itl })
+        };
+        assert_eq!(evidence(64, one_late), late(0.01, false, true));
         let first_late = Reads { first_late: true, ..one_late };
-        assert_eq!(evidence(4, first_late), "");
-        assert!(evidence(12, first_late).starts_with("12.0% of first tokens"));
-        assert_eq!(evidence(100, Reads { count: 16, merged: 16, ..Reads::default() }), "");
+        assert_eq!(evidence(4, first_late), None);
+        assert_eq!(evidence(12, first_late), late(0.12, true, false));
+        assert_eq!(evidence(100, Reads { count: 16, merged: 16, ..Reads::default() }), None);
     }
 }

@@ -2,32 +2,28 @@
 
 use crate::model::metric::{CACHE_HITS, E2E, ITL, TIME_TO_ANSWER, TPOT, TTFT};
 use crate::model::results::cell::CellResult;
+use crate::model::results::missing::Missing;
 use std::collections::BTreeMap;
 
-const NO_SUCCESS: &str = "no request succeeded";
-
 /// By the name of each figure in `results.json`.
-pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
+pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, Missing> {
     let mut missing = BTreeMap::new();
     let mut explain = |name, reason| {
-        missing.insert(name, if cell.figures.requests.ok == 0 { NO_SUCCESS } else { reason });
+        missing
+            .insert(name, if cell.figures.requests.ok == 0 { Missing::NoSuccess } else { reason });
     };
     let no_decoding = why_decoding_is_unseen(cell);
     let of_metrics = [
         // Every request that succeeded has one.
-        (&E2E, ""),
+        (&E2E, Missing::NoSuccess),
         (&TTFT, no_decoding),
         (&TPOT, no_decoding),
         (&ITL, no_decoding),
         (
             &TIME_TO_ANSWER,
-            if cell.settings.work.makes_tokens() {
-                "no reply reached an answer"
-            } else {
-                no_decoding
-            },
+            if cell.settings.work.makes_tokens() { Missing::NoAnswer } else { no_decoding },
         ),
-        (&CACHE_HITS, "the server does not report cached tokens"),
+        (&CACHE_HITS, Missing::NoCacheCounts),
     ];
     for (metric, reason) in of_metrics {
         if metric.value(cell).is_none() {
@@ -39,12 +35,11 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
     }
     if cell.stall_share.is_none() {
         let no_clean_step = if cell.has_grouped_tokens() {
-            "the server sends several steps' tokens in one event, as with --stream-interval"
+            Missing::GroupedSteps
         } else if cell.purpose.is_some() {
-            "nearly every step had a prefill in it; with --requests the cell drains, and so shows \
-             some that have none"
+            Missing::AlwaysPrefilling
         } else {
-            "too few steps were free of prefill to show what one takes; longer replies give more"
+            Missing::TooFewCleanSteps
         };
         let has_steps = cell.figures.stream.itl_ms.is_some();
         explain("stall_share", if has_steps { no_clean_step } else { no_decoding });
@@ -53,43 +48,34 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, &'static str> {
         explain("time_spent", no_decoding);
     }
     if cell.server.metrics.is_none() {
-        explain(
-            "server.metrics",
-            "the server has no /metrics; llama.cpp needs --metrics, SGLang --enable-metrics, and a router --metrics-url",
-        );
+        explain("server.metrics", Missing::NoMetrics);
     }
     if cell.gpu.is_none() {
-        explain(
-            "gpu",
-            "no GPU of the server's is visible from here; --dcgm-url reads a remote one",
-        );
+        explain("gpu", Missing::NoGpu);
     }
     if cell.speculation.is_none() {
-        explain("speculation", "the server reported no drafts");
+        explain("speculation", Missing::NoDrafts);
     }
     if cell.steady.is_none() {
-        explain(
-            "steady",
-            "the cell was too short to reach a steady state; raise --requests or --duration",
-        );
+        explain("steady", Missing::NotSteady);
     }
     if cell.precision.is_none() {
-        explain("precision", "the cell had too few requests to show how far its figures vary");
+        explain("precision", Missing::TooFewRequests);
     }
     missing
 }
 
-fn why_decoding_is_unseen(cell: &CellResult) -> &'static str {
+fn why_decoding_is_unseen(cell: &CellResult) -> Missing {
     let replies = cell.figures.replies;
     if !cell.settings.work.makes_tokens() {
-        "this API makes no tokens"
+        Missing::NoOutputTokens
     } else if !cell.is_streamed() {
-        "the replies were not streamed"
+        Missing::NotStreamed
     } else if replies.buffered > 0 {
-        "the replies were buffered"
+        Missing::Buffered
     } else if replies.steps_unseen > 0 {
-        "the server sent no events for tokens inside characters, or for reasoning that it summarised"
+        Missing::UnsentTokens
     } else {
-        "no reply had a second token event"
+        Missing::OneEventPerReply
     }
 }

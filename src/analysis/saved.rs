@@ -1,9 +1,10 @@
 //! Analysing a cell from its files, as a run and `inferload report` both do.
 
-use super::{gpu, warning};
+use super::gpu;
 use crate::model::folder::CellFile;
 use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
+use crate::model::results::warning::Warning;
 use crate::store::{Folder, lines};
 use anyhow::Result;
 
@@ -40,7 +41,7 @@ pub fn analyse_keeping(
     if let Some(reason) = &cell.gpu_error
         && cell.started_at.is_some()
     {
-        result.warnings.push(warning::gpus_not_found(reason));
+        result.warnings.push(Warning::GpusNotFound { error: reason.clone() });
     }
     Ok(result)
 }

@@ -1,8 +1,9 @@
 //! A cell as a time series.
 
-use crate::model::record::{Phase, Record};
+use crate::model::metric::{E2E, TTFT};
+use crate::model::record::{Phase, Record, Status};
 use crate::model::results::detail::Bin;
-use crate::model::results::distribution::mean;
+use crate::model::results::distribution::{mean, ratio};
 use crate::model::sample::{Quantity, Sample};
 
 /// The narrowest bin. Wider ones are 2, 5, 10, 20… times this.
@@ -21,16 +22,44 @@ pub struct Binning {
     end_us: u64,
     /// Until `finish`, each one's `in_flight` is the seconds that requests spent in it.
     bins: Vec<Bin>,
+    /// The TTFT and the E2E of the requests that ended in each bin.
+    latencies: Vec<[Sum; 2]>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    total: f64,
+    count: f64,
+}
+
+impl Sum {
+    fn add(&mut self, value: Option<f64>) {
+        if let Some(value) = value {
+            self.total += value;
+            self.count += 1.0;
+        }
+    }
+
+    fn mean(self) -> Option<f64> {
+        ratio(self.total, self.count)
+    }
 }
 
 impl Binning {
     pub fn new(end_us: u64) -> Self {
         let width_us = bin_width(end_us);
-        Self { width_us, end_us, bins: vec![Bin::default(); end_us.div_ceil(width_us) as usize] }
+        let count = end_us.div_ceil(width_us) as usize;
+        Self {
+            width_us,
+            end_us,
+            bins: vec![Bin::default(); count],
+            latencies: vec![Default::default(); count],
+        }
     }
 
     /// `tokens` is what the request adds to throughput.
     pub fn add(&mut self, record: &Record, tokens: f64) {
+        self.add_outcome(record);
         let Some(sent) = record.sent_us else { return };
         self.add_time_in_flight(sent, record.ended_us);
         if record.events_us.is_empty() {
@@ -46,7 +75,8 @@ impl Binning {
     pub fn finish(mut self, samples: &[Sample]) -> Vec<Bin> {
         let samples_until = |time: u64| samples.partition_point(|sample| sample.at_us <= time);
         let starts = (0..).step_by(self.width_us as usize);
-        for (bin, start) in self.bins.iter_mut().zip(starts) {
+        for ((bin, latencies), start) in self.bins.iter_mut().zip(&self.latencies).zip(starts) {
+            [bin.ttft_ms, bin.e2e_ms] = latencies.map(Sum::mean);
             let end = self.end_us.min(self.width_us.saturating_add(start));
             bin.start_s = start as f64 / 1e6;
             bin.duration_s = (end - start) as f64 / 1e6;
@@ -57,6 +87,17 @@ impl Binning {
             add_readings(bin, &samples[samples_until(start)..samples_until(end)]);
         }
         self.bins
+    }
+
+    fn add_outcome(&mut self, record: &Record) {
+        let Some(index) = self.index_at(record.ended_us) else { return };
+        if record.status == Status::Failed {
+            self.bins[index].failed += 1;
+        } else if record.status == Status::Ok {
+            let [ttft, e2e] = &mut self.latencies[index];
+            ttft.add(TTFT.of_request(record));
+            e2e.add(E2E.of_request(record));
+        }
     }
 
     fn add_time_in_flight(&mut self, sent: u64, ended: u64) {
@@ -82,10 +123,14 @@ impl Binning {
         }
     }
 
-    /// A time past the end falls in the last bin.
     fn bin_at(&mut self, at_us: u64) -> Option<&mut Bin> {
+        self.index_at(at_us).map(|index| &mut self.bins[index])
+    }
+
+    /// A time past the end falls in the last bin.
+    fn index_at(&self, at_us: u64) -> Option<usize> {
         let last = self.bins.len().checked_sub(1)?;
-        self.bins.get_mut(last.min((at_us / self.width_us) as usize))
+        Some(last.min((at_us / self.width_us) as usize))
     }
 }
 

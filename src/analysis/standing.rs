@@ -28,7 +28,7 @@ pub fn of(cell: &CellResult, flow: &Flow) -> Standing {
         return Standing::Refused;
     } else if cell.figures.least_invalid_share() > CORRUPT_SHARE {
         return Standing::Corrupt;
-    } else if warning::held_back_the_load(cell) {
+    } else if warning::reduced_the_load(cell) {
         Doubt::ClientBound
     } else if cell.warns(Code::LoadNotReached) {
         Doubt::Unfilled

@@ -6,13 +6,15 @@ use super::values::Values;
 use crate::model::failure::Failure;
 use crate::model::metric::{self, Metric};
 use crate::model::record::{Record, Status};
-use crate::model::results::distribution::ratio;
+use crate::model::results::distribution::{Distribution, ratio};
 use crate::model::results::figures::{
     Counts, ErrorGroup, Figures, Group, PhaseRates, Rates, Replies, StreamFigures, TokenTotals,
 };
+use crate::model::results::histogram::Histogram;
 use crate::model::validity::Defect;
 use crate::model::workload::WorkloadFacts;
 use anyhow::Result;
+use indexmap::IndexMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -258,16 +260,21 @@ impl Tally {
         let reusable = self.reusable.filter(|_| !self.has_uncounted_input);
         let mut errors: Vec<ErrorGroup> = self.errors.into_values().collect();
         errors.sort_by_key(|group| Reverse(group.count));
+        let mut by_request = IndexMap::new();
+        let mut histograms = BTreeMap::new();
+        for (metric, values) in self.by_request {
+            let mut values = values.load()?;
+            by_request.insert(metric.key, Distribution::of(&mut values));
+            histograms
+                .extend(Histogram::of_sorted(&values).map(|histogram| (metric.key, histogram)));
+        }
         Ok(Figures {
             requests: self.requests,
             errors,
             totals: self.totals,
             rates,
-            by_request: self
-                .by_request
-                .into_iter()
-                .map(|(metric, values)| Ok((metric.key, values.distribution()?)))
-                .collect::<Result<_>>()?,
+            by_request,
+            histograms,
             stream: StreamFigures {
                 itl_ms: self.gaps.distribution(),
                 step_ms: self.step_times.distribution(),

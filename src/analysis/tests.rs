@@ -9,6 +9,7 @@ use crate::model::record::{Asked, Phase, Record, ServerFigures, Status};
 use crate::model::results::cell::{CellResult, Verdicts};
 use crate::model::results::figures::Steady;
 use crate::model::results::headline::Headline;
+use crate::model::results::missing::Missing;
 use crate::model::results::point::Point;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
 use crate::model::results::warning::Code;
@@ -138,7 +139,7 @@ fn steps_hidden_inside_characters_are_not_speculation() {
 #[test]
 fn a_reply_delivered_at_once_has_no_decode_rate() {
     let cell = analyse(&[request(0, [900; 50])]);
-    assert!(cell.warns(Code::Buffered) && cell.missing["tpot_ms"].contains("buffered"));
+    assert!(cell.warns(Code::Buffered) && cell.missing["tpot_ms"] == Missing::Buffered);
     assert_eq!(cell.figures.of(&TPOT), None);
     assert_eq!(cell.figures.phases.decode_tokens_per_s, None);
     assert_eq!(cell.figures.stream.itl_ms, None);

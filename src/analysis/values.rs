@@ -41,6 +41,11 @@ impl Values {
     }
 
     pub fn distribution(self) -> Result<Option<Distribution>> {
+        Ok(Distribution::of(&mut self.load()?))
+    }
+
+    /// Reads back the values that were moved to the file.
+    pub fn load(self) -> Result<Vec<f64>> {
         let mut all = self.in_memory;
         all.reserve_exact(self.on_disk.iter().map(|chunk| chunk.count).sum());
         for Chunk { file, offset, count } in self.on_disk {
@@ -49,7 +54,7 @@ impl Values {
                 .context("cannot read a temporary file")?;
             all.extend(bytes.into_iter().map(f64::from_ne_bytes));
         }
-        Ok(Distribution::of(&mut all))
+        Ok(all)
     }
 }
 

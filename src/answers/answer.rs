@@ -1,26 +1,21 @@
-//! What every answer can add to the results and to the report.
+//! The steps of answering one question about a run.
 
+use super::finding::Fact;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 
-/// A question that is asked of every run. It has nothing to say of a run that it does not fit.
+/// A question that is asked of every run. It has no findings for a run that it does not fit.
 pub trait Answer {
-    /// Adds to the results whatever of the answer is saved.
+    /// Adds the saved part of the answer to the results.
     fn work_out(&self, _results: &mut Results) {}
 
-    /// Sentences on the whole run, which come before those on its curves.
-    fn overview(&self, _results: &Results) -> Vec<String> {
+    fn of_run<'a>(&self, _results: &'a Results) -> Vec<Fact<'a>> {
         Vec::new()
     }
 
-    /// Sentences on one curve. `cells` are all those of the run.
-    fn of_curve(&self, _curve: &Curve, _cells: &[CellResult]) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// Sentences on the whole run, which come after those on its curves.
-    fn conclusion(&self, _results: &Results) -> Vec<String> {
+    /// `cells` are all the cells of the run.
+    fn of_curve<'a>(&self, _curve: &'a Curve, _cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         Vec::new()
     }
 }

@@ -1,6 +1,7 @@
 //! The sum over servers that were measured at once, and when a batch would finish.
 
 use super::answer::Answer;
+use super::finding::{BatchTime, Fact};
 use crate::model::cell::SERVER_LABEL;
 use crate::model::dimension::{Aspect, Dimensions};
 use crate::model::folder::CellStatus;
@@ -9,15 +10,15 @@ use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level, Together};
 use crate::model::results::headline::{Basis, Headline};
-use crate::model::text::{count, number, rough_time};
 use itertools::Itertools;
 
 /// A time that may be off by more than this share is given as a range.
-const NOTABLE_DOUBT: f64 = 0.2;
+const NOTABLE_MARGIN: f64 = 0.2;
 
-pub struct Batches;
+pub struct BatchTimes;
+pub struct Totals;
 
-impl Answer for Batches {
+impl Answer for Totals {
     fn work_out(&self, results: &mut Results) {
         let at_once = results
             .cells
@@ -29,23 +30,40 @@ impl Answer for Batches {
             groups.iter().filter(|group| group.len() > 1).map(|group| sum(group)).collect();
     }
 
-    fn conclusion(&self, results: &Results) -> Vec<String> {
-        let workloads = group_by(&results.curves, |curve| {
-            let cell = curve.any_cell(&results.cells);
-            // Only servers that were measured at once add up.
-            let alone = (!is_one_of_several(cell)).then_some(&cell.id);
-            (alone, on_any_server(cell, Aspect::is_label_or_work))
-        });
-        let mut sentences = Vec::new();
-        for curves in &workloads {
-            let which = match workloads.len() {
-                1 => String::new(),
-                _ => distinction(curves[0].any_cell(&results.cells)),
-            };
-            sentences.extend(sentence(curves, &results.cells, &which));
-        }
-        sentences
+    fn of_run<'a>(&self, results: &'a Results) -> Vec<Fact<'a>> {
+        if has_jobs(results) { Vec::new() } else { paces(results) }
     }
+}
+
+impl Answer for BatchTimes {
+    fn of_run<'a>(&self, results: &'a Results) -> Vec<Fact<'a>> {
+        if has_jobs(results) { paces(results) } else { Vec::new() }
+    }
+}
+
+fn has_jobs(results: &Results) -> bool {
+    results.cells.iter().any(|cell| cell.goals.jobs.is_some())
+}
+
+/// A finding for each workload.
+fn paces(results: &Results) -> Vec<Fact<'static>> {
+    let workloads = group_by(&results.curves, |curve| {
+        let cell = curve.any_cell(&results.cells);
+        // Only servers that were measured at once add up.
+        let alone = (!is_one_of_several(cell)).then_some(&cell.id);
+        (alone, on_any_server(cell, Aspect::is_label_or_work))
+    });
+    let of_workload = |curves: &Vec<&Curve>| {
+        let first = curves[0].any_cell(&results.cells);
+        let workload = if workloads.len() > 1 { workload_name(first) } else { String::new() };
+        let working =
+            curves.iter().map(|curve| Some(&results.cells[working_level(curve)?.typical]));
+        match working.collect::<Option<Vec<_>>>() {
+            Some(cells) => pace(&cells, workload).map(Fact::BatchTime),
+            None => Some(Fact::BatchTimeUnknown { jobs: first.goals.jobs?, workload }),
+        }
+    };
+    workloads.iter().filter_map(of_workload).collect()
 }
 
 fn is_one_of_several(cell: &CellResult) -> bool {
@@ -68,20 +86,6 @@ fn sum(cells: &[&CellResult]) -> Together {
     }
 }
 
-/// `curves` has one for each server that had the workload, and `which` tells that from others.
-fn sentence(curves: &[&Curve], cells: &[CellResult], which: &str) -> Option<String> {
-    let first = curves[0].any_cell(cells);
-    let working = |curve: &&Curve| Some(&cells[working_level(curve)?.typical]);
-    match curves.iter().map(working).collect::<Option<Vec<_>>>() {
-        Some(working) => pace(&working, which),
-        None => Some(format!(
-            "The time for {} jobs{which} is inconclusive: no level has a steady rate that \
-             can be trusted.",
-            count(first.goals.jobs?)
-        )),
-    }
-}
-
 /// The level to run a batch at: the highest within an SLO, else the sweet spot, else the fastest.
 fn working_level(curve: &Curve) -> Option<&Level> {
     let measured = || curve.levels.iter().filter(|level| level.throughput().is_some());
@@ -94,21 +98,21 @@ fn working_level(curve: &Curve) -> Option<&Level> {
     measured().find(|level| Some(level.point) == point).or_else(fastest)
 }
 
-/// What tells a workload from others, to follow a verb's object.
-fn distinction(cell: &CellResult) -> String {
+/// The settings that tell a workload from the others.
+fn workload_name(cell: &CellResult) -> String {
     let work = &cell.settings.work;
     let labels = on_any_server(cell, |aspect| aspect == Aspect::Label);
     let mut parts: Vec<String> = labels.into_values().collect();
     parts.extend(work.source().map(str::to_owned));
     parts.extend(work.batch.map(|texts| format!("batch {texts}")));
     parts.extend(work.images.map(|images| images.to_string()));
-    parts.extend(work.first_tokens().map(|length| format!("{length} tokens in")));
-    parts.extend(work.output_tokens.as_ref().map(|length| format!("{length} out")));
-    if parts.is_empty() { String::new() } else { format!(" with {}", parts.join(", ")) }
+    parts.extend(work.first_tokens().map(|length| format!("{length} input tokens")));
+    parts.extend(work.output_tokens.as_ref().map(|length| format!("{length} output tokens")));
+    parts.join(", ")
 }
 
 /// `cells` has one for each server.
-fn pace(cells: &[&CellResult], which: &str) -> Option<String> {
+fn pace(cells: &[&CellResult], workload: String) -> Option<BatchTime> {
     let jobs = cells[0].goals.jobs;
     if cells.len() == 1 && jobs.is_none() {
         return None;
@@ -120,36 +124,16 @@ fn pace(cells: &[&CellResult], which: &str) -> Option<String> {
         tokens_per_s += headline.output_tokens_per_s;
         jobs_per_s += headline.requests_per_s / cell.jobs.turns;
     }
-    let loads = cells.iter().map(|cell| cell.settings.load.describe()).unique().join(" and ");
-    let subject = match cells.len() {
-        1 => format!("At {loads} the server gives"),
-        servers => format!("Together, {servers} servers at {loads} give"),
-    };
-    let unit = if cells[0].jobs.turns > 1.0 { "conversations" } else { "requests" };
-    let mut sentence = format!(
-        "{subject} {} {unit} a minute and {} {}{which}.",
-        number(jobs_per_s * 60.0),
-        number(tokens_per_s),
-        cells[0].settings.work.counted.rate()
-    );
-    if let Some(jobs) = jobs {
-        let doubt = cells.iter().map(|cell| cell.jobs.reply_length_doubt).fold(0.0, f64::max);
-        let time = duration(jobs as f64 / jobs_per_s, doubt);
-        sentence += &format!(" {} jobs would take {time}.", count(jobs));
-    }
-    Some(sentence)
-}
-
-/// `doubt` is the share by which the workload's replies may be longer or shorter than those
-/// measured.
-fn duration(seconds: f64, doubt: f64) -> String {
-    if doubt <= NOTABLE_DOUBT {
-        return rough_time(seconds);
-    }
-    format!(
-        "between {} and {}: the replies vary too much in length for so few to tell, so measure for \
-         longer",
-        rough_time(seconds / (1.0 + doubt)),
-        rough_time(seconds * (1.0 + doubt))
-    )
+    let margin = cells.iter().map(|cell| cell.jobs.reply_length_doubt).fold(0.0, f64::max);
+    Some(BatchTime {
+        servers: cells.len(),
+        loads: cells.iter().map(|cell| cell.settings.load.describe()).unique().collect(),
+        workload,
+        jobs,
+        are_conversations: cells[0].jobs.turns > 1.0,
+        jobs_per_s,
+        tokens_per_s,
+        counted: cells[0].settings.work.counted,
+        margin: (margin > NOTABLE_MARGIN).then_some(margin),
+    })
 }

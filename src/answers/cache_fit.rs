@@ -1,11 +1,11 @@
 //! How many sessions fit in the server's prefix cache, and how large that makes it.
 
 use super::answer::Answer;
+use super::finding::Fact;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::reuse::{CacheFit, LossCause, Return, Reuse};
-use crate::model::text::{count, counted};
 
 /// A size is believed if it explains all but this share of the hits and misses.
 const MOST_UNEXPLAINED: f64 = 0.2;
@@ -14,7 +14,7 @@ const MOST_UNEXPLAINED: f64 = 0.2;
 /// is taken if it is no further than this from them.
 const WIDE: f64 = 1.2;
 
-pub struct Room;
+pub struct CacheSize;
 
 /// A level, and what became of its contexts.
 struct Observed<'a> {
@@ -23,48 +23,20 @@ struct Observed<'a> {
     reuse: &'a Reuse,
 }
 
-impl Answer for Room {
+impl Answer for CacheSize {
     fn work_out(&self, results: &mut Results) {
         for curve in &mut results.curves {
             curve.cache_fit = fit(curve, &results.cells);
         }
     }
 
-    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
-        let Some(fit) = &curve.cache_fit else { return Vec::new() };
-        let mut sessions = format!(
-            "{} of {} tokens",
-            counted(fit.sessions, "session"),
-            tokens(fit.tokens_per_session)
-        );
-        if let Some(common @ 1..) = curve.any_cell(cells).workload.common_tokens {
-            sessions += &format!(", beside a system prompt of {}", tokens(common.into()));
-        }
-        let size = tokens(fit.cache_tokens);
-        let Some(level) = fit.gives_way_at else {
-            return vec![format!(
-                "The cache did not give way. It holds at least {size} tokens: {sessions}."
-            )];
-        };
-        let holds = match fit.cache_tokens_high {
-            _ if fit.is_stated => format!("The server says that it holds {size} tokens"),
-            Some(high) if high > WIDE * fit.cache_tokens_low => format!(
-                "Its hits and misses imply that it holds {size} tokens (from {} to {})",
-                tokens(fit.cache_tokens_low),
-                tokens(high)
-            ),
-            _ => format!("Its hits and misses imply that it holds about {size} tokens"),
-        };
-        vec![format!(
-            "The cache has room for about {sessions}, and at {level} it has given way. {holds}."
-        )]
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
+        let system_prompt_tokens =
+            curve.any_cell(cells).workload.common_tokens.filter(|&tokens| tokens > 0);
+        Vec::from_iter(
+            curve.cache_fit.as_ref().map(|fit| Fact::CacheFit { fit, system_prompt_tokens }),
+        )
     }
-}
-
-/// To three digits.
-fn tokens(amount: f64) -> String {
-    let unit = 10f64.powf((amount.max(1.0).log10().floor() - 2.0).max(0.0));
-    count(((amount / unit).round() * unit) as u64)
 }
 
 fn fit(curve: &Curve, cells: &[CellResult]) -> Option<CacheFit> {

@@ -1,44 +1,29 @@
 //! What an image adds to a request.
 
 use super::answer::Answer;
+use super::finding::Fact;
 use crate::model::metric::TTFT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::verdict::Verdict;
-use crate::model::text::{count, number, times};
 
 pub struct ImageCosts;
 
 impl Answer for ImageCosts {
-    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         let typical = curve.levels.iter().map(|level| &cells[level.typical]);
         let sound = typical.filter(|cell| cell.sound_headline().is_some());
         let highest = sound.max_by_key(|cell| shows_the_cost(cell));
-        Vec::from_iter(highest.and_then(|cell| sentence(cell, cells)))
+        Vec::from_iter(highest.and_then(|cell| image_cost(cell, cells)))
     }
 }
 
-fn sentence(cell: &CellResult, all: &[CellResult]) -> Option<String> {
+fn image_cost(cell: &CellResult, all: &[CellResult]) -> Option<Fact<'static>> {
     let images = cell.settings.work.images?;
-    let cost = cell.workload.each_image?;
-    let tokens = match cost.input_tokens {
-        Some(tokens) => format!("{} input tokens", count(tokens.round() as u64)),
-        None => "tokens that the server does not count".to_owned(),
-    };
-    let mut sentence = format!(
-        "Each {} image ({} kB) adds {tokens}, and {} to TTFT on an idle server (from {} to {} in \
-         three trials)",
-        images.size,
-        number(cost.bytes as f64 / 1e3),
-        times(&[cost.ttft_ms]),
-        times(&[cost.ttft_ms_low]),
-        times(&[cost.ttft_ms_high])
-    );
-    if let Some(added_ms) = added_to_ttft(cell, all).filter(|_| shows_the_cost(cell)) {
-        let each = times(&[added_ms / f64::from(images.count)]);
-        sentence += &format!("; at {}, {each} to its median", cell.settings.load.describe());
-    }
-    Some(sentence + ".")
+    let added_ms = added_to_ttft(cell, all).filter(|_| shows_the_cost(cell));
+    let under_load =
+        added_ms.map(|ms| (cell.settings.load.describe(), ms / f64::from(images.count)));
+    Some(Fact::ImageCost { size: images.size, cost: cell.workload.each_image?, under_load })
 }
 
 /// A queue that grows would be in its TTFT too, and later turns have no images.

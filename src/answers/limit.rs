@@ -2,14 +2,14 @@
 
 use super::answer::Answer;
 use super::curve::inconclusive;
-use super::lone_cell::what_it_gives;
+use super::finding::{Fact, HighestLoad, SessionLimit};
 use crate::model::results::Results;
+use crate::model::results::bottleneck::Cause;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Bracket, Curve, Level};
 use crate::model::results::reuse::LossCause;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
-use crate::model::results::warning::Cause;
-use crate::model::text::percent;
+use crate::model::results::warning::Question;
 use crate::stats::policy::WIDEST_BRACKET;
 use itertools::Itertools;
 
@@ -18,43 +18,45 @@ const MUCH_OF_PREFILL: f64 = 0.5;
 /// ...but slow decoding is its own cause unless prefill takes this share of its time.
 const MUCH_STALLED: f64 = 0.3;
 
-pub struct HighestLoad;
+pub struct Limits;
+pub struct Causes;
 
-impl Answer for HighestLoad {
+impl Answer for Limits {
     fn work_out(&self, results: &mut Results) {
         for curve in results.curves.iter_mut().filter(|curve| curve.was_measured()) {
             let cell = curve.any_cell(&results.cells);
             if cell.verdicts.slo.is_some() {
-                find(curve, "meets the SLO", cell.is_of_a_search());
+                find(curve, Question::HighestWithinSlo, cell.is_of_a_search());
             } else if cell.settings.load.is_open() {
-                find(curve, "is sustained", cell.is_of_a_search());
+                find(curve, Question::HighestSustained, cell.is_of_a_search());
             }
         }
     }
 
-    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
-        let limits = &curve.any_cell(cells).goals.slo;
-        let goal = if !limits.is_empty() {
-            format!("meets the SLO ({})", limits.iter().join(", "))
-        } else if curve.levels.len() > 1 {
-            "is sustained".to_owned()
-        } else {
-            return Vec::new();
-        };
-        let passing = curve.best_level().filter(|_| curve.levels.len() > 1);
-        let gives =
-            passing.and_then(|level| Some((&level.name, what_it_gives(&cells[level.typical])?)));
-        let gives = gives.map(|(load, gives)| format!(" At {load} the server gives {gives}."));
-        let sentence = sentence(curve, &goal).map(|sentence| sentence + &gives.unwrap_or_default());
-        sentence
-            .into_iter()
-            .chain(failures(curve, cells))
-            .chain(what_sets_it(curve, cells))
-            .collect()
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
+        let cell = curve.any_cell(cells);
+        let is_asked = !cell.goals.slo.is_empty() || curve.levels.len() > 1;
+        let Some(bracket) = curve.bracket.filter(|_| is_asked) else { return Vec::new() };
+        let level = |index: usize| &curve.levels[index];
+        vec![Fact::HighestLoad(HighestLoad {
+            slo: &cell.goals.slo,
+            passes: bracket.passes.map(level),
+            fails: bracket.too_much.map(level),
+            obstacle: bracket.obstacle.map(|(index, reason)| (level(index), reason)),
+            is_gap_wide: unfinished(&curve.levels, bracket).is_some(),
+            levels: curve.levels.len(),
+            cell,
+        })]
     }
 }
 
-fn find(curve: &mut Curve, goal: &str, is_a_search: bool) {
+impl Answer for Causes {
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
+        missed_limits(curve, cells).into_iter().chain(session_limit(curve, cells)).collect()
+    }
+}
+
+fn find(curve: &mut Curve, question: Question, is_a_search: bool) {
     let mut bracket = bracket(&curve.levels);
     if is_a_search {
         bracket.obstacle = bracket.obstacle.or_else(|| unfinished(&curve.levels, bracket));
@@ -65,27 +67,34 @@ fn find(curve: &mut Curve, goal: &str, is_a_search: bool) {
         // A lone cell has a warning of its own, though not of repeats that disagree.
         Some((_, doubt)) if curve.levels.len() == 1 && doubt != Doubt::Disagreement => {}
         Some((place, doubt)) => {
-            let question = format!("The highest load that {goal}");
-            curve.warnings.push(inconclusive(&question, &curve.levels[place], doubt));
+            curve.warnings.push(inconclusive(question, &curve.levels[place], doubt));
         }
     }
 }
 
-/// Where failed requests, and not slow ones, are why a level misses the SLO.
-fn failures(curve: &Curve, cells: &[CellResult]) -> Option<String> {
+/// What the lowest failing level misses.
+fn missed_limits<'a>(curve: &'a Curve, cells: &'a [CellResult]) -> Option<Fact<'a>> {
     let level = &curve.levels[curve.bracket?.too_much?];
     let cell = &cells[level.typical];
-    cell.verdicts.slo.as_ref()?.objectives.iter().find(|report| report.is_missed_by_failures())?;
-    let failed = cell.figures.requests.failed_share()?;
-    Some(format!(
-        "At {}, {} of requests failed, and a failed request misses every limit.",
-        level.name,
-        percent(failed)
-    ))
+    let reports = &cell.verdicts.slo.as_ref()?.objectives;
+    let missed = reports
+        .iter()
+        .filter(|report| report.met == Verdict::No && !report.is_missed_by_failures());
+    let limits = missed
+        .filter_map(|report| Some((&report.objective, cell.judged_ms(&report.objective)?)))
+        .collect_vec();
+    let is_missed_by_failures = reports.iter().any(|report| report.is_missed_by_failures());
+    let failed_share =
+        cell.figures.requests.failed_share().filter(|&share| is_missed_by_failures && share > 0.0);
+    (!limits.is_empty() || failed_share.is_some()).then_some(Fact::SloMissed {
+        level,
+        limits,
+        failed_share,
+    })
 }
 
 /// For agents: whether the cache, prefill or decoding is why the next level is too much.
-fn what_sets_it(curve: &Curve, cells: &[CellResult]) -> Option<String> {
+pub fn session_limit(curve: &Curve, cells: &[CellResult]) -> Option<Fact<'static>> {
     let cell = &cells[curve.levels[curve.bracket?.too_much?].typical];
     let sessions = cell.settings.load.session_slots()?;
     let reports = &cell.verdicts.slo.as_ref()?.objectives;
@@ -95,27 +104,26 @@ fn what_sets_it(curve: &Curve, cells: &[CellResult]) -> Option<String> {
         return None;
     }
     let cause = cause(cell, curve, missed.iter().all(|it| it.metric.is_of_decoding()))?;
-    Some(format!(
-        "{cause} sets that limit: {sessions} sessions miss {}.",
-        missed.iter().join(" and ")
-    ))
+    Some(Fact::SessionLimit { sessions, cause })
 }
 
-fn cause(cell: &CellResult, curve: &Curve, is_only_slow: bool) -> Option<&'static str> {
+fn cause(cell: &CellResult, curve: &Curve, is_only_slow: bool) -> Option<SessionLimit> {
     let fresh = 1.0 - cell.figures.ideal_cache_hit_rate?;
     let loss = cell.prefix_cache.as_ref().filter(|it| it.lost_share >= MUCH_OF_PREFILL * fresh);
     if is_only_slow && cell.stall_share.is_some_and(|share| share < MUCH_STALLED) {
-        return Some("Decoding");
+        return Some(SessionLimit::Decoding);
     }
-    match (loss, cell.bottleneck.as_ref().map(|it| it.cause)) {
-        (Some(loss), _) if loss.cause == Some(LossCause::Routing) => Some("The routing"),
-        (Some(loss), _) if loss.cause.is_some() || curve.cache_fit.is_some() => Some("The cache"),
-        (_, Some(Cause::KvCache)) => Some("The cache"),
-        (_, Some(Cause::Slots)) => Some("The server's limit on running requests"),
-        (Some(_), _) => Some("Prefill of what the cache lost"),
+    match (loss, cell.bottleneck.as_ref().map(|it| it.cause())) {
+        (Some(loss), _) if loss.cause == Some(LossCause::Routing) => Some(SessionLimit::Routing),
+        (Some(loss), _) if loss.cause.is_some() || curve.cache_fit.is_some() => {
+            Some(SessionLimit::CacheSize)
+        }
+        (_, Some(Cause::KvCache)) => Some(SessionLimit::CacheSize),
+        (_, Some(Cause::Slots)) => Some(SessionLimit::Slots),
+        (Some(_), _) => Some(SessionLimit::CacheMisses),
         (None, Some(cause)) if cause.is_a_limit() => None,
-        (None, _) if is_only_slow => cell.stall_share.map(|_| "Prefill, which stalls decoding,"),
-        (None, Some(Cause::Prefill | Cause::Stall)) => Some("Prefill"),
+        (None, _) if is_only_slow => cell.stall_share.map(|_| SessionLimit::Stalls),
+        (None, Some(Cause::Prefill | Cause::Stall)) => Some(SessionLimit::Prefill),
         (None, _) => None,
     }
 }
@@ -143,25 +151,4 @@ fn bracket(levels: &[Level]) -> Bracket {
     let doubts = between.filter_map(|place| Some((place, levels[place].passes.doubt()?)));
     let obstacle = doubts.min_by_key(|&(_, doubt)| doubt == Doubt::Explored).filter(|_| !is_narrow);
     Bracket { passes, too_much, obstacle }
-}
-
-/// What is known of the highest load that reaches `goal`. A warning says what is not.
-fn sentence(curve: &Curve, goal: &str) -> Option<String> {
-    let bracket = curve.bracket?;
-    let name = |place: Option<usize>| place.map(|place| curve.levels[place].name.as_str());
-    let sentence = match (name(bracket.passes), name(bracket.too_much), bracket.obstacle) {
-        (Some(highest), Some(above), None) => {
-            format!("{highest} is the highest load that {goal}; {above} is too much.")
-        }
-        (Some(top), None, None) => format!("The highest load tried, {top}, {goal}."),
-        (None, _, None) => format!("No load that was tried {goal}."),
-        (Some(lower), Some(above), Some(_)) => format!("{lower} {goal}, and {above} is too much."),
-        (Some(lower), None, Some(_)) => format!("{lower} {goal}."),
-        (None, Some(above), Some(_)) => format!("{above} is too much."),
-        (None, None, Some(_)) => return None,
-    };
-    Some(match sentence.strip_prefix("concurrency") {
-        Some(rest) => format!("Concurrency{rest}"),
-        None => sentence,
-    })
 }

@@ -4,24 +4,29 @@
 mod answer;
 mod batches;
 mod cache_fit;
+mod campaign;
+mod cancellation;
 mod capacity;
-mod caveats;
 pub mod compare;
 pub mod curve;
 mod depth;
+pub mod finding;
 pub mod forecast;
-mod hang_ups;
 mod images;
+mod joined_runs;
 mod limit;
-mod lone_cell;
 mod output;
+mod performance;
 mod placed;
 pub mod ranking;
 mod scaling;
 pub mod sweet_spot;
 mod trade_off;
 
-pub use answer::Answer;
+pub use performance::featured_cell;
+
+use answer::Answer;
+use finding::{Fact, Finding};
 
 use crate::analysis::saved::analyse;
 use crate::analysis::standing::set_aside_before_failed_checks;
@@ -34,24 +39,65 @@ use crate::store::Folder;
 use anyhow::Result;
 use std::collections::HashSet;
 
-/// In the order in which they are worked out and said.
-pub const ALL: &[&dyn Answer] = &[
+/// In order of importance, so the first finding is the run's result. A question that the user asked with a flag
+/// comes before a question that every run answers.
+const ALL: &[&dyn Answer] = &[
     &output::CorruptOutput,
-    &lone_cell::LoneCell,
-    &depth::AtDepth,
-    &scaling::Speedups,
-    &limit::HighestLoad,
-    &cache_fit::Room,
-    &sweet_spot::BestConcurrency,
-    &output::CorrectOutput,
-    &trade_off::TradeOff,
-    &images::ImageCosts,
-    &hang_ups::HangUps,
-    &caveats::Caveats,
+    &cancellation::Cancellations,
     &capacity::Fleet,
-    &ranking::Ranking,
-    &batches::Batches,
+    &batches::BatchTimes,
+    &ranking::Rankings,
+    &campaign::Extent,
+    &limit::Limits,
+    &depth::AtDepth,
+    &images::ImageCosts,
+    &sweet_spot::BestConcurrency,
+    &performance::Performance,
+    &limit::Causes,
+    &performance::Bottlenecks,
+    &cache_fit::CacheSize,
+    &batches::Totals,
+    &performance::Categories,
+    &output::CorrectOutput,
+    &joined_runs::JoinedRuns,
+    &trade_off::TradeOff,
+    &scaling::Speedups,
 ];
+
+/// An answer can use the saved results of the answers before it in this list.
+const SAVED: &[&dyn Answer] = &[
+    &output::CorruptOutput,
+    &scaling::Speedups,
+    &limit::Limits,
+    &cache_fit::CacheSize,
+    &sweet_spot::BestConcurrency,
+    &trade_off::TradeOff,
+    &capacity::Fleet,
+    &ranking::Rankings,
+    &batches::Totals,
+];
+
+/// What the run shows, the most important first. A campaign has too many curves to describe each, so of their
+/// findings it keeps only corrupt output and one example of each bottleneck.
+pub fn findings(results: &Results) -> Vec<Finding<'_>> {
+    let mut all = Vec::new();
+    for answer in ALL {
+        all.extend(answer.of_run(results).into_iter().map(|fact| Finding { curve: None, fact }));
+        for (index, curve) in results.curves.iter().enumerate() {
+            let facts = answer.of_curve(curve, &results.cells);
+            all.extend(facts.into_iter().map(|fact| Finding { curve: Some(index), fact }));
+        }
+    }
+    if results.is_a_campaign() {
+        let mut causes = HashSet::new();
+        all.retain(|finding| match finding.fact {
+            Fact::Bottleneck { bottleneck, .. } => causes.insert(bottleneck.cause()),
+            Fact::CorruptOutput { .. } => true,
+            _ => finding.curve.is_none(),
+        });
+    }
+    all
+}
 
 /// The cells of a run, in its order, with all that they answer.
 pub fn results(mut cells: Vec<CellResult>) -> Results {
@@ -61,7 +107,7 @@ pub fn results(mut cells: Vec<CellResult>) -> Results {
     let curves = curve::curves(&cells);
     let mut results =
         Results { format: FORMAT, cells, curves, together: Vec::new(), ranking: Vec::new() };
-    for answer in ALL {
+    for answer in SAVED {
         answer.work_out(&mut results);
     }
     results

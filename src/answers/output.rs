@@ -1,16 +1,15 @@
 //! Up to which load the output is correct.
 
 use super::answer::Answer;
+use super::finding::Fact;
 use crate::model::output_check::{OutputCheck, OutputVerdict};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::verdict::Standing;
 
-/// Said before any answer on speed.
 pub struct CorruptOutput;
 
-/// Said after them.
 pub struct CorrectOutput;
 
 impl Answer for CorruptOutput {
@@ -21,51 +20,21 @@ impl Answer for CorruptOutput {
         }
     }
 
-    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         let Some(lowest) = lowest_corrupt(curve) else { return Vec::new() };
-        let corrupt = &curve.levels[lowest].name;
-        let finding = match highest_correct(curve, cells) {
-            Some((level, _)) => {
-                format!(
-                    "{} is correct up to {}, and corrupt at {corrupt}.",
-                    checked_output(curve, cells),
-                    level.name
-                )
-            }
-            None => format!("The output is corrupt at {corrupt}."),
-        };
-        vec![format!("{finding} That level and any higher ones are excluded from all results.")]
+        vec![Fact::CorruptOutput {
+            corrupt: &curve.levels[lowest],
+            correct_up_to: highest_correct(curve, cells).map(|(level, _)| level),
+            models: &curve.any_cell(cells).workload.models,
+        }]
     }
 }
 
 impl Answer for CorrectOutput {
-    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         let correct = highest_correct(curve, cells).filter(|_| lowest_corrupt(curve).is_none());
-        let sentence = |(level, check): (&Level, &OutputCheck)| {
-            let failed = if check.failed > 0 {
-                format!(" {} more got an error.", check.failed)
-            } else {
-                String::new()
-            };
-            format!(
-                "{} is correct up to {}, where none of {} probe replies of up to {} tokens was corrupt.{failed}",
-                checked_output(curve, cells),
-                level.name,
-                check.probes,
-                check.reply_tokens
-            )
-        };
-        Vec::from_iter(correct.map(sentence))
-    }
-}
-
-/// Probes go to the first model only.
-fn checked_output(curve: &Curve, cells: &[CellResult]) -> String {
-    match &curve.any_cell(cells).workload.models[..] {
-        [first, others @ ..] if !others.is_empty() => {
-            format!("Only {first} was probed, and not {}. Its output", others.join(" or "))
-        }
-        _ => "The output".to_owned(),
+        let models = &curve.any_cell(cells).workload.models;
+        Vec::from_iter(correct.map(|(level, check)| Fact::CorrectOutput { level, check, models }))
     }
 }
 

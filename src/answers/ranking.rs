@@ -1,6 +1,7 @@
 //! Each model's configurations, ranked by throughput per GPU within the SLO. Ties are shown as ties.
 
 use super::answer::Answer;
+use super::finding::{Fact, Ranked, Ranking};
 use crate::model::cell::{Labels, MODEL_LABEL, SCENARIO_LABEL, SERVER_LABEL, TP_LABELS};
 use crate::model::dimension::{Aspect, Dimensions, OfLoad};
 use crate::model::folder::CellStatus;
@@ -10,17 +11,16 @@ use crate::model::results::capacity::Placing;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::verdict::Verdict;
-use crate::model::text::{number, percent};
 use crate::stats::estimate::Mean;
 use crate::stats::order;
 use crate::stats::policy::COULD_NOT_RUN;
 use itertools::Itertools;
 use std::cmp::Ordering;
 
-/// The places of a ranking that are said.
+/// A finding names this many configurations, unless more tie for the first place.
 const MOST_NAMED: usize = 3;
 
-pub struct Ranking;
+pub struct Rankings;
 
 /// The rank of each of these logarithms: 1, and 1 more for each other that is clearly higher.
 pub fn ranks(logarithms: &[Mean]) -> Vec<usize> {
@@ -48,78 +48,74 @@ struct Entrant<'a> {
     cell: &'a CellResult,
 }
 
-impl Answer for Ranking {
+impl Answer for Rankings {
     fn work_out(&self, results: &mut Results) {
         results.ranking = ranking(results);
     }
 
-    fn overview(&self, results: &Results) -> Vec<String> {
+    fn of_run<'a>(&self, results: &'a Results) -> Vec<Fact<'a>> {
         let goals = || results.cells.iter().map(|cell| &cell.goals);
         let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest).count();
-        // A table of the cheapest then stands for it, and those may be others.
+        // The cheapest configurations are then the result, and they may not be the fastest.
         let is_costed = goals().any(|it| it.users.is_some()) && contests > 1;
         if is_costed || !results.curves.iter().any(Curve::was_measured) {
             return Vec::new();
         }
-        let goal = if goals().any(|it| !it.slo.is_empty()) { " within the SLO" } else { "" };
+        let has_slo = goals().any(|it| !it.slo.is_empty());
         let by_model = results.ranking.chunk_by(|a, b| a.model == b.model);
-        by_model.filter_map(|placings| sentence(placings, goal)).collect()
+        by_model.filter_map(|placings| of_model(placings, has_slo).map(Fact::Ranking)).collect()
     }
 }
 
-/// Of one model's placings. None if it has only one configuration, or none has a throughput.
-fn sentence(placings: &[Placing], goal: &str) -> Option<String> {
-    if placings.iter().map(|placing| &placing.labels).all_equal() {
+/// None if the model has only one configuration, or no throughput is known.
+fn of_model(placings: &[Placing], has_slo: bool) -> Option<Ranking<'_>> {
+    let scores = scores(placings);
+    let all_fail_the_slo = has_slo && placings.iter().all(|placing| !placing.inconclusive);
+    if placings.iter().map(|placing| &placing.labels).all_equal()
+        || (scores.is_empty() && !all_fail_the_slo)
+    {
         return None;
     }
-    let scores = scores(placings);
-    let model = placings[0].model.as_ref().map(|model| format!(" for {model}")).unwrap_or_default();
-    let Some(best) = scores.first() else {
-        let all_miss = !goal.is_empty() && placings.iter().all(|placing| !placing.inconclusive);
-        return all_miss.then(|| format!("No configuration meets the SLO{model}."));
-    };
     let is_per_gpu = is_by_gpu(placings);
     let has_one_workload = placings.iter().map(|placing| placing.contest).all_equal();
-    let describe = |score: &Score| {
-        let Placing {
-            configuration,
-            output_tokens_per_s,
-            output_tokens_per_s_per_gpu,
-            counted,
-            ..
-        } = score.placing;
-        match if is_per_gpu { output_tokens_per_s_per_gpu } else { output_tokens_per_s } {
-            Some(rate) if has_one_workload => {
-                format!("{configuration} ({} {})", number(*rate), counted.rate())
-            }
-            _ => format!(
-                "{configuration} ({})",
-                percent((score.log_throughput.value - best.log_throughput.value).exp())
-            ),
-        }
-    };
-    let (firsts, others) = scores.split_at(scores.partition_point(|score| score.rank == 1));
-    let per_gpu = if is_per_gpu { " per GPU" } else { "" };
+    let mut best = Vec::new();
+    for score in &scores {
+        let placing = score.placing;
+        let throughput = if is_per_gpu {
+            placing.output_tokens_per_s_per_gpu
+        } else {
+            placing.output_tokens_per_s
+        };
+        best.push(Ranked {
+            placing,
+            throughput: throughput.filter(|_| has_one_workload),
+            share_of_best: (score.log_throughput.value - scores[0].log_throughput.value).exp(),
+        });
+    }
+    let mut runners_up = best.split_off(scores.partition_point(|score| score.rank == 1));
+    runners_up.truncate(MOST_NAMED.saturating_sub(best.len()));
+    let inconclusive =
+        placings.iter().filter(|it| it.inconclusive).map(|it| it.configuration.as_str());
+    Some(Ranking {
+        model: placings[0].model.as_deref(),
+        best,
+        runners_up,
+        inconclusive: inconclusive.unique().collect(),
+        is_per_gpu,
+        has_slo,
+    })
+}
 
-    let tie = if firsts.len() > 1 { "a tie between " } else { "" };
-    let mut sentence = format!(
-        "Best throughput{per_gpu}{goal}{model}: {tie}{}.",
-        firsts.iter().map(describe).join(" and ")
-    );
-    let next = others.iter().take(MOST_NAMED.saturating_sub(firsts.len())).map(describe).join(", ");
-    if !next.is_empty() {
-        sentence += &format!(" Next: {next}.");
-    }
-    let unknown = placings
-        .iter()
-        .filter(|it| it.inconclusive)
-        .map(|it| &it.configuration)
-        .unique()
-        .join(", ");
-    if !unknown.is_empty() {
-        sentence += &format!(" Inconclusive: {unknown}.");
-    }
-    Some(sentence)
+/// The best configuration for each model and workload. Servers come whole, so for a number of users the
+/// cheapest configuration is not always the first in rank.
+pub fn winners(results: &Results) -> Vec<&Placing> {
+    let gpus = |placing: &Placing| results.curves[placing.curve].capacity.as_ref()?.sizing.gpus;
+    let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest);
+    contests
+        .filter_map(|contest| {
+            contest.iter().min_by_key(|placing| gpus(placing).unwrap_or(u64::MAX))
+        })
+        .collect()
 }
 
 fn configuration_name(labels: &Labels) -> String {
@@ -128,7 +124,9 @@ fn configuration_name(labels: &Labels) -> String {
         if TP_LABELS.contains(&key.as_str()) {
             words.push(format!("TP{value}"));
         } else if ![SERVER_LABEL, SCENARIO_LABEL, MODEL_LABEL].contains(&key.as_str()) {
-            words.push(value.clone());
+            // A bare number would not say what it counts.
+            let is_a_number = value.parse::<f64>().is_ok();
+            words.push(if is_a_number { format!("{key}={value}") } else { value.clone() });
         }
     }
     words.join(" ")

@@ -1,13 +1,15 @@
 //! Cells set against the same cell of another configuration.
 
 use super::answer::Answer;
+use super::finding::Fact;
 use super::placed::{Placed, placed};
 use crate::model::cell::{MODEL_LABEL, PRECISION_LABEL, SCENARIO_LABEL, TP_LABELS};
 use crate::model::dimension::{Aspect, Dimensions, OfWork};
 use crate::model::group::group_by;
+use crate::model::length::Length;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
-use crate::model::results::distribution::ratio;
+use crate::model::results::distribution::{median, ratio};
 use crate::model::results::headline::Basis;
 use itertools::Itertools;
 
@@ -33,6 +35,46 @@ impl Answer for Speedups {
     fn work_out(&self, results: &mut Results) {
         fill(&mut results.cells);
     }
+
+    fn of_run<'a>(&self, results: &'a Results) -> Vec<Fact<'a>> {
+        let Some(first) = results.cells.first() else { return Vec::new() };
+        let (label, baseline) = &first.goals.baseline;
+        let of_value = |cells: Vec<&'a CellResult>| {
+            let value =
+                cells[0].labels.get(label).filter(|it| !it.eq_ignore_ascii_case(baseline))?;
+            Some((value.as_str(), median(cells.iter().filter_map(|cell| cell.scaling.speedup))?))
+        };
+        let speedups = group_by(&results.cells, |cell| cell.labels.get(label))
+            .into_iter()
+            .filter_map(of_value)
+            .collect_vec();
+        let tp_doubling = median(efficiencies_of_a_doubling(&results.cells).into_iter());
+        Vec::from_iter((!speedups.is_empty() || tp_doubling.is_some()).then_some(Fact::Scaling {
+            baseline,
+            speedups,
+            tp_doubling,
+        }))
+    }
+}
+
+/// An efficiency is against the smallest size that its configuration worked at.
+fn efficiencies_of_a_doubling(cells: &[CellResult]) -> Vec<f64> {
+    let known = cells.iter().filter_map(|cell| {
+        Some((cell, cell.tensor_parallel()?, cell.scaling.tp_scaling_efficiency?))
+    });
+    let mut all = Vec::new();
+    for sizes in group_by(known, |(cell, ..)| {
+        (
+            cell.model(),
+            cell.labels.get(PRECISION_LABEL),
+            cell.settings.work.first_tokens().map(Length::most),
+        )
+    }) {
+        let smallest = sizes.iter().map(|(_, size, _)| *size).fold(f64::INFINITY, f64::min);
+        let larger = sizes.iter().filter(|(_, size, _)| *size > smallest);
+        all.extend(larger.map(|(_, size, share)| share.powf((size / smallest).log2().recip())));
+    }
+    all
 }
 
 fn fill(cells: &mut [CellResult]) {

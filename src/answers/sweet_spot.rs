@@ -2,14 +2,13 @@
 
 use super::answer::Answer;
 use super::curve::inconclusive;
-use super::lone_cell::what_it_gives;
-use crate::analysis::bottleneck::slots_caveat;
+use super::finding::Fact;
+use crate::analysis::bottleneck::describe_limit;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level, SweetSpot};
-use crate::model::results::verdict::{Doubt, Standing, Verdict};
-use crate::model::results::warning::{Code, Warning};
-use crate::model::text::percent;
+use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::warning::{Code, Question, Warning};
 use crate::stats::change::is_a_change;
 use crate::stats::estimate::Mean;
 use crate::stats::is_at_most;
@@ -68,15 +67,24 @@ impl Answer for BestConcurrency {
                     } else {
                         doubt
                     };
-                    let warning = inconclusive("The sweet spot", level, doubt);
+                    let warning = inconclusive(Question::SweetSpot, level, doubt);
                     curve.warnings.extend(change.into_iter().chain([warning]));
                 }
             }
         }
     }
 
-    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
-        sentences(curve, cells)
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
+        let is_about_it = |warning: &&Warning| match warning {
+            Warning::Inconclusive { question, .. } => *question == Question::SweetSpot,
+            other => other.is_an_answer(),
+        };
+        let mut facts =
+            curve.warnings.iter().filter(is_about_it).map(Fact::SweetSpotOpen).collect_vec();
+        if let Some(spot) = curve.sweet_spot.as_ref().filter(|_| facts.is_empty()) {
+            facts = findings(spot, curve, cells);
+        }
+        facts
     }
 }
 
@@ -87,18 +95,18 @@ fn counted(levels: &[Level]) -> Vec<Counted<'_>> {
 /// More load makes no request faster, so a level where it did shows a change that the speed checks missed.
 fn change_of_server<'a>(curve: &'a Curve, cells: &[CellResult]) -> Option<(&'a Level, Warning)> {
     let smallest = curve.any_cell(cells).settings.load.smallest_change();
-    counted(&curve.levels).into_iter().filter(|one| one.level.usable).tuple_windows().find_map(|(lower, higher)| {
-        let gain = higher.mean.minus(lower.mean);
-        let gain = gain.at(gain.value - (higher.level.load / lower.level.load).ln());
-        let message = format!(
-            "The server changed during the run: each request was {} faster at {} than at {}. Measure again, \
-             while nothing else uses the server's machine.",
-            percent(gain.value.exp_m1()),
-            higher.level.name,
-            lower.level.name
-        );
-        (gain.value > 0.0 && is_a_change(gain, smallest)).then_some((higher.level, Warning { code: Code::ServerChanged, message }))
-    })
+    counted(&curve.levels).into_iter().filter(|one| one.level.usable).tuple_windows().find_map(
+        |(lower, higher)| {
+            let gain = higher.mean.minus(lower.mean);
+            let gain = gain.at(gain.value - (higher.level.load / lower.level.load).ln());
+            let warning = Warning::FasterUnderLoad {
+                gain: gain.value.exp_m1(),
+                lower_load: lower.level.name.clone(),
+                higher_load: higher.level.name.clone(),
+            };
+            (gain.value > 0.0 && is_a_change(gain, smallest)).then_some((higher.level, warning))
+        },
+    )
 }
 
 /// None if every level was too much. `levels` are in order of load.
@@ -192,29 +200,17 @@ fn ending(curve: &Curve, all: &[CellResult]) -> Option<Warning> {
         if has_levelled_off {
             return None;
         }
-        let setting = &server.kind.settings.slots;
-        let message = format!(
-            "The server runs only {cap} requests at once, and nothing shows throughput \
-             levelling off before that, so this curve ends at a setting and not at the \
-             hardware. Raise {setting} and measure the higher levels.{}",
-            slots_caveat(&all[top.typical])
-        );
-        return Some(Warning { code: Code::ServerCap, message });
+        return Some(Warning::ServerCap(describe_limit(&all[top.typical], cap)));
     }
     if top.is_saturated || !(is_top || rises_to_a_near_top(sweet_spot, top)) {
         return None;
     }
-    let without_slo = if all[top.typical].goals.slo.is_empty() { "" } else { " with no --slo" };
-    let remedy = if all[top.typical].is_of_a_search() {
-        "Raise --search-limit or --search-time".to_owned()
-    } else {
-        format!("Test higher values, or use -c auto{without_slo}")
-    };
-    let message = format!(
-        "Throughput is still rising at {}, so the sweet spot was not reached. {remedy}.",
-        top.name
-    );
-    Some(Warning { code: Code::StillRising, message })
+    let cell = &all[top.typical];
+    Some(Warning::StillRising {
+        load: top.name.clone(),
+        is_of_a_search: cell.is_of_a_search(),
+        has_slo: !cell.goals.slo.is_empty(),
+    })
 }
 
 /// Levels that are close together have nearly the same throughput, however fast it is rising.
@@ -228,60 +224,28 @@ fn rises_to_a_near_top(spot: &SweetSpot, top: &Level) -> bool {
         && top.throughput().is_some()
 }
 
-fn sentences(curve: &Curve, cells: &[CellResult]) -> Vec<String> {
-    let Some(spot) = curve.sweet_spot.as_ref() else { return Vec::new() };
-    let streams = spot.point.concurrency.unwrap_or_default();
-    let mut sentence = format!(
-        "Sweet spot: {streams}, the smallest concurrency within {} of the best throughput.",
-        percent(curve.any_cell(cells).goals.sweet_spot)
-    );
-    if let Some((close, share)) = spot.close.zip(spot.close_share) {
-        sentence += &format!(" {close} is close, at {}.", percent(share));
-    }
-    let next = curve.levels.iter().find(|level| level.load > streams.into());
-    if let Some(failed) = next.filter(|level| level.standing.is_too_much()) {
-        let fault = if failed.standing == Standing::Corrupt {
-            "the output is corrupt"
-        } else {
-            "too many requests fail"
-        };
-        sentence += &format!(" At {} {fault}", failed.load);
-        let leaves_room = failed.load > (WIDEST_BRACKET * f64::from(streams)).ceil();
-        sentence += if leaves_room { "; --concurrency auto would search between." } else { "." };
-    }
-    match curve.levels.iter().find(|level| level.point == spot.point) {
-        Some(level) if level.passes == Verdict::No => {
-            sentence += &format!(" But {streams} misses the SLO.")
-        }
-        // Under an SLO, that sentence has the figures.
-        Some(level) if curve.bracket.is_none() => {
-            let gives = what_it_gives(&cells[level.typical]);
-            sentence.extend(gives.map(|gives| format!(" At {streams} the server gives {gives}.")));
-        }
-        _ => {}
-    }
-    let mut sentences = vec![sentence];
-    if let Some(slots) = curve.slot_limit
-        && !curve.warns(Code::ServerCap)
-    {
-        sentences.push(format!(
-            "Only {slots} requests run at once, but throughput is flat before that: more slots are \
-             unlikely to help."
-        ));
-    }
+fn findings<'a>(spot: &'a SweetSpot, curve: &'a Curve, cells: &[CellResult]) -> Vec<Fact<'a>> {
+    let concurrency = spot.point.concurrency.unwrap_or_default();
     let level = curve.levels.iter().find(|level| level.point == spot.point);
+    let next = curve.levels.iter().find(|level| level.load > concurrency.into());
+    let mut facts = vec![Fact::SweetSpot {
+        spot,
+        share: curve.any_cell(cells).goals.sweet_spot,
+        next_failing: next.filter(|level| level.standing.is_too_much()),
+        fails_slo: level.is_some_and(|level| level.passes == Verdict::No),
+    }];
+    facts.extend(curve.slot_limit.map(|slots| Fact::SlotsAreEnough { slots }));
     let running = level
         .filter(|level| level.is_saturated)
         .map(|level| cells[level.typical].server.most_streams);
-    if let Some(running) = running
-        .filter(|&running| running > 0 && f64::from(streams) >= WIDEST_BRACKET * running as f64)
-    {
-        sentences.push(format!(
-            "At {streams}, at most {running} requests run and the others queue. Test concurrency {running}: it \
-             should give the same throughput, with a lower latency."
-        ));
-    }
-    sentences
+    let is_far_fewer =
+        |&running: &u64| running > 0 && f64::from(concurrency) >= WIDEST_BRACKET * running as f64;
+    facts.extend(
+        running
+            .filter(is_far_fewer)
+            .map(|running| Fact::QueuesAtSweetSpot { concurrency, running }),
+    );
+    facts
 }
 
 #[cfg(test)]
@@ -374,6 +338,9 @@ mod tests {
     fn a_failing_level_is_never_the_best_and_a_short_sweep_is_still_rising() {
         let failing = curve(&[level(1, 10.0), level(2, 20.0), with_failures(4, 99.0, 1)]);
         assert_eq!(failing.sweet_spot.unwrap().point.concurrency, Some(2));
-        assert_eq!(curve(&[level(8, 101.5), level(16, 132.4)]).warnings[0].code, Code::StillRising);
+        assert_eq!(
+            curve(&[level(8, 101.5), level(16, 132.4)]).warnings[0].code(),
+            Code::StillRising
+        );
     }
 }

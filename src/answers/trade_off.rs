@@ -3,6 +3,7 @@
 
 use super::answer::Answer;
 use super::curve::{between, knot};
+use super::finding::Fact;
 use crate::model::goals::Objective;
 use crate::model::metric::PER_USER;
 use crate::model::results::Results;
@@ -11,7 +12,6 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::verdict::Verdict;
 use crate::model::results::warning::Code;
-use crate::model::text::{number, range};
 use crate::stats::estimate::Estimate;
 use itertools::Itertools;
 
@@ -19,7 +19,7 @@ use itertools::Itertools;
 const USUAL_SPEEDS: [f64; 9] = [10.0, 20.0, 30.0, 50.0, 100.0, 150.0, 200.0, 300.0, 500.0];
 const MEDIAN: f64 = 50.0;
 
-/// A sentence names no more of them than this.
+/// A finding has no more speeds than this.
 const MOST_NAMED: usize = 3;
 
 pub struct TradeOff;
@@ -31,7 +31,7 @@ impl Answer for TradeOff {
         }
     }
 
-    fn of_curve(&self, curve: &Curve, cells: &[CellResult]) -> Vec<String> {
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         let (of_slo, usual): (Vec<_>, Vec<_>) = curve.at_speeds.iter().partition(|it| it.is_of_slo);
         let named = match of_slo {
             // The capacity has the throughput within all the limits.
@@ -40,26 +40,9 @@ impl Answer for TradeOff {
             _ if curve.warns(Code::StillRising) => usual,
             _ => return Vec::new(),
         };
-        let parts = named.iter().step_by(named.len().div_ceil(MOST_NAMED).max(1));
-        let parts = parts.map(|at_speed| describe(at_speed)).join("; ");
-        Vec::from_iter(
-            (!parts.is_empty())
-                .then(|| format!("Throughput at a per-user speed, interpolated: {parts}.")),
-        )
-    }
-}
-
-fn describe(at_speed: &AtSpeed) -> String {
-    let Estimate { value, low, high } = at_speed.output_tokens_per_s;
-    let interval = range(low.unwrap_or(value), high.unwrap_or(value));
-    let mut text = format!("{} tokens/s ({interval})", number(value));
-    if let Some(per_gpu) = at_speed.output_tokens_per_s_per_gpu {
-        text += &format!(", or {} a GPU,", number(per_gpu.value));
-    }
-    let speed = (at_speed.per_user_tokens_per_s * 10.0).round() / 10.0;
-    match at_speed.percentile {
-        MEDIAN => format!("{text} at {speed} each"),
-        share => format!("{text} where {share}% of requests get {speed}"),
+        let step = named.len().div_ceil(MOST_NAMED).max(1);
+        let speeds = named.into_iter().step_by(step).collect_vec();
+        Vec::from_iter((!speeds.is_empty()).then_some(Fact::ThroughputAtSpeeds(speeds)))
     }
 }
 

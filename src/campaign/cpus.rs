@@ -13,7 +13,7 @@ pub fn pin(scenario: &Scenario) -> Result<Option<process::Pinned>> {
     match process::pin(&cpus.0) {
         Ok(pinned) => Ok(Some(pinned)),
         Err(error) => {
-            Err(usage!("--cpus: {error}; choose among those that `taskset -cp $$` lists"))
+            Err(usage!("--cpus: {error}; choose from the CPUs that `taskset -cp $$` lists"))
         }
     }
 }
@@ -32,7 +32,7 @@ pub fn leave_for_server(
     others.retain(|cpu| !clients.0.contains(cpu));
     if others.is_empty() {
         progress.notice(
-            "--cpus leaves no CPU for the server, so they are shared between it and the client.",
+            "--cpus leaves no CPU for the server, so the server and the client share the CPUs.",
         );
         return Ok(None);
     }

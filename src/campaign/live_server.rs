@@ -210,7 +210,7 @@ impl Server for LiveServer<'_> {
         if let Some(earlier) = earlier {
             let reason = check.reason.unwrap_or_default();
             self.notify(&format!(
-                "The thorough output check failed, so the brief one stands: {reason}."
+                "The full output check failed, so the result of the short check is used: {reason}."
             ));
             return Ok(earlier.clone());
         }

@@ -190,7 +190,7 @@ pub fn change_of_server(visit: &Visit, cell: &Cell, server: &Identity) -> Result
 
 /// Waits until it is time to connect, and returns the agreed start on the monotonic clock.
 fn wait_for(start: Timestamp, run: &Run) -> Result<Nanos, Obstacle> {
-    run.progress.status(&format!("Waiting to begin at {start:.0}"));
+    run.progress.status(&format!("Waiting to start at {start:.0}"));
     loop {
         let ahead = Timestamp::now().duration_until(start);
         let now = clock::now();

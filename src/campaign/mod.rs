@@ -192,11 +192,11 @@ fn resumable(error: anyhow::Error, plan: &Plan, folder: &Folder) -> anyhow::Erro
     let path = folder.path.display();
     if plan.timetable.is_some() {
         return anyhow!(
-            "{error:#}\nOnce that is mended, run it again with a new --start-at and --out."
+            "{error:#}\nAfter you fix that, run the command again with a new --start-at and --out."
         );
     }
     anyhow!(
-        "{error:#}\nOnce that is mended, run the same command with `--out {path} --resume`, which \
-         keeps every cell that has finished."
+        "{error:#}\nAfter you fix that, run the same command with `--out {path} --resume`. \
+         Finished cells are kept."
     )
 }

@@ -60,7 +60,11 @@ impl Precedents {
         if changes.is_empty() {
             return None;
         }
-        Some(format!("{} is not the server of the earlier cells: {}", now.url, changes.join("; ")))
+        Some(format!(
+            "{} is not the same server as in the earlier cells: {}",
+            now.url,
+            changes.join("; ")
+        ))
     }
 }
 

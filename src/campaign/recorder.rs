@@ -258,7 +258,7 @@ fn scrub(record: &mut Record, secrets: &Secrets) {
 }
 
 fn no_output() -> Failure {
-    let message = "no request had a token before the cell ended; if the server is only slow, give a \
-                   longer --duration or --drain";
+    let message = "no request received a token before the cell ended; if the server is only slow, give a \
+     longer --duration or --drain";
     Failure::new(FailureKind::Timeout, message)
 }

@@ -101,8 +101,8 @@ impl PlannedSetups {
     /// Refuses a successful cell that this plan would not have measured in the same way.
     fn check(&self, cell: &CellFile) -> Result<()> {
         let id = &cell.id;
-        let remedy = "cells may only be added. Restore what run.json records, or choose another \
-                      folder with --out";
+        let remedy = "you can only add cells. Restore the settings that run.json records, or choose another \
+         folder with --out";
         let found =
             self.of_sweeps.get(id).or_else(|| self.of_searches.get(&search_start(&cell.settings)));
         let Some(setup) = found else {
@@ -195,5 +195,7 @@ pub fn check_servers(plan: &Plan, finished: &[CellFile], interrupt: &Interrupt) 
 
 /// The error for a server that has changed in this way.
 pub fn refusal(change: &str) -> anyhow::Error {
-    usage!("--resume: {change}. Bring that server back, or choose another folder with --out")
+    usage!(
+        "--resume: {change}. Start the original server again, or choose another folder with --out"
+    )
 }

@@ -151,7 +151,7 @@ impl<'a> Sequence<'a> {
             !self.entries.is_empty() && server.now() - start > time::seconds(search.time.0);
         if is_over {
             server.notify(&format!(
-                "The search stopped at --search-time {}, before it had its answer.",
+                "The search stopped at --search-time {}, before it found the answer.",
                 search.time
             ));
         }
@@ -323,7 +323,8 @@ impl<'a> Sequence<'a> {
             let too_short = Vec::from_iter(self.entries.extract_if(.., needs_longer));
             if !too_short.is_empty() {
                 server.notify(
-                    "The server pauses or fails requests now and then. Measuring the short levels again, for longer.",
+                    "The server sometimes pauses or fails requests. Measuring the short levels \
+                     again, for longer.",
                 );
             }
             self.outdate(server, too_short)?;

@@ -7,7 +7,8 @@ use crate::answers::compare::threshold::Threshold;
 use crate::answers::compare::{self, Contender, Origin};
 use crate::error::{require, usage};
 use crate::model::folder::FORMAT;
-use crate::model::results::warning::{Code, Warning};
+use crate::model::results::warning::Code;
+use crate::report::wording::gate;
 use crate::report::{comparison, html, markdown, terminal};
 use crate::store::{Folder, merge};
 use anyhow::{Result, ensure};
@@ -17,26 +18,26 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The baseline's folder, then those to compare with it; or one folder, to compare a plan's arms
+    /// The baseline's folder, then the folders to compare with it. With one folder, the set-ups of its plan are compared
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
 
-    /// The one to set the others against, by its name or a label such as precision=BF16 [default: the first]
+    /// The baseline, by its name or a label such as precision=BF16 [default: the first]
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
 
-    /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5% or 5%,ttft=20%; with 3 if that is inconclusive
+    /// Exit with 1 if throughput, TTFT or TPOT is worse by more than this, such as 5% or 5%,ttft=20%. Exit with 3 if that is inconclusive
     #[arg(long, value_name = "SHARE[,FIGURE=SHARE…]")]
     threshold: Option<Threshold>,
 
-    /// The folder for report.html [default: a new one under results/]
+    /// The folder for report.html [default: a new folder under results/]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
 
-    /// What to call the report
+    /// The title of the report
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
-    /// Print Markdown
+    /// Print Markdown for an article: the hardware, one table and a few sentences
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
 
@@ -58,23 +59,24 @@ pub fn execute(args: &Args) -> Result<Exit> {
     let failed: Vec<Contender> =
         contenders.extract_if(.., |arm| arm.origin.is_a_plan && arm.has_failed()).collect();
     let left_out = format!(
-        "these arms have no successful cell, and are left out: {}; `inferload report` says why",
+        "these arms have no successful cell, so they are not compared: {}; run `inferload \
+         report` to see why",
         failed.iter().map(|arm| &arm.name).join(", ")
     );
     ensure!(contenders.len() > 1, "{left_out}");
 
-    let mut lineup = Lineup::new(&contenders, args.threshold.as_ref());
+    let lineup = Lineup::new(&contenders, args.threshold.as_ref());
     require_matches(&lineup, &contenders)?;
     let out = Folder::for_results(args.out.as_deref())?;
-    out.write("report.html", html::comparison(&lineup, args.title.as_deref()).as_bytes())?;
+    let summary = comparison::summary(&lineup);
+    let title = args.title.as_deref().unwrap_or(&summary.heading);
+    out.write("report.html", html::comparison(&lineup, &summary, title)?.as_bytes())?;
     if args.json {
-        add_gate_warnings(&mut lineup);
         print_json(&json(&lineup))?;
     } else if args.markdown {
-        print(&comparison::overview(&lineup).iter().map(markdown::summary).join("\n"))?;
+        print(&markdown::article(title, &comparison::what_was_tested(&lineup), &summary))?;
     } else {
-        print(&comparison::for_terminal(&lineup).iter().map(terminal::summary).join("\n"))?;
-        print(&report_line(&out))?;
+        print(&(terminal::summary(&summary) + &report_line(&out)))?;
     }
     ensure!(failed.is_empty(), "{left_out}");
     Ok(exit(&lineup))
@@ -85,8 +87,8 @@ fn arms(folder: &Path) -> Result<Vec<Contender>> {
     let arms = open(folder, String::new())?.into_arms();
     require!(
         arms.len() > 1,
-        "{} has one set-up; give a second folder, or the folder of a plan with several scenarios \
-         or a matrix",
+        "{} has only one set-up; give a second folder, or the folder of a plan with several \
+         scenarios or a matrix",
         folder.display()
     );
     Ok(arms)
@@ -109,10 +111,15 @@ fn open(path: &Path, name: String) -> Result<Contender> {
     let (folder, run) = &opened[0];
     require!(
         run.shard.is_none(),
-        "{} holds shards, and not yet a whole run; merge them with `inferload report`",
+        "{} holds shards that are not merged yet; merge them with `inferload report`",
         path.display()
     );
-    let origin = Origin { folder: path.to_owned(), command: run.command.clone(), is_a_plan: false };
+    let origin = Origin {
+        folder: path.to_owned(),
+        command: run.command.clone(),
+        hardware: run.hardware(),
+        is_a_plan: false,
+    };
     Ok(Contender { name, cells: compare::read(folder)?, origin })
 }
 
@@ -126,14 +133,16 @@ fn find_baseline(name: &str, contenders: &[Contender]) -> Result<usize> {
     let names = |places: &[usize]| places.iter().map(|&place| &contenders[place].name).join(", ");
     match places[..] {
         [] => Err(usage!(
-            "--baseline {name}: nothing has that name or label; choose among {}",
+            "--baseline {name}: nothing has that name or label; choose from {}",
             contenders.iter().map(|one| &one.name).join(", ")
         )),
-        [place] if contenders[place].has_failed() => {
-            Err(usage!("--baseline {name} has no successful cell; `inferload report` says why"))
-        }
+        [place] if contenders[place].has_failed() => Err(usage!(
+            "--baseline {name} has no successful cell; run `inferload report` to see why"
+        )),
         [place] => Ok(place),
-        _ => Err(usage!("--baseline {name} fits several; choose among {}", names(&places))),
+        _ => {
+            Err(usage!("--baseline {name} matches several set-ups; choose from {}", names(&places)))
+        }
     }
 }
 
@@ -151,7 +160,7 @@ fn require_matches(lineup: &Lineup, contenders: &[Contender]) -> Result<()> {
         }
         let remedy = match [&contenders[0], other].into_iter().find(|one| one.has_failed()) {
             Some(failed) => {
-                format!("{} has none at all, and `inferload report` says why", failed.name)
+                format!("{} has no successful cell; run `inferload report` to see why", failed.name)
             }
             None => "run both with the same --concurrency or --rate, and the same kind of --api"
                 .to_owned(),
@@ -163,15 +172,6 @@ fn require_matches(lineup: &Lineup, contenders: &[Contender]) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-fn add_gate_warnings(lineup: &mut Lineup) {
-    for (comparison, gate) in lineup.comparisons.iter_mut().zip(&lineup.gates) {
-        if gate.passes().is_none() {
-            let message = comparison::gate_sentence(gate);
-            comparison.warnings.push(Warning { code: Code::Inconclusive, message });
-        }
-    }
 }
 
 fn exit(lineup: &Lineup) -> Exit {
@@ -190,10 +190,17 @@ fn json(lineup: &Lineup) -> serde_json::Value {
         Exit::Done if !lineup.gates.is_empty() => Some(true),
         _ => None,
     };
+    let mut comparisons = json!(lineup.comparisons);
+    for (index, gate) in lineup.gates.iter().enumerate().filter(|(_, gate)| gate.passes().is_none())
+    {
+        if let Some(warnings) = comparisons[index]["warnings"].as_array_mut() {
+            warnings.push(json!({ "code": Code::Inconclusive, "message": gate::message(gate) }));
+        }
+    }
     let Studies { arms, draft_advice, draft_settings, no_draft_advice } = &lineup.speculation;
     json!({
         "format": FORMAT,
-        "comparisons": lineup.comparisons,
+        "comparisons": comparisons,
         "regressions": lineup.regressions(),
         "passed": passed,
         "repeats_needed": lineup.gates.iter().filter_map(|gate| gate.repeats_needed).max(),

@@ -1,9 +1,8 @@
 //! The examples at the end of each command's help.
 
-pub const TOP: &str = "\
-Examples:
+pub const TOP: &str = "Examples:
   inferload run --sim -c 1,8,64                   Try it with no server
-  inferload check --url localhost:8000            Is the server fit to measure?
+  inferload check --url localhost:8000            Does the server work?
   inferload run --url localhost:8000 -c auto      How many requests at once?
   inferload compare results/old results/new       Which set-up is faster?";
 
@@ -28,9 +27,8 @@ Examples:
   inferload check --url localhost:8000
   inferload check --url https://llm.example.com --model qwen3 --wait 20m";
 
-pub const REPORT: &str = "\
-Examples:
-  inferload report results/sweep --slo ttft.p99=1s    Ask a new question of old records
+pub const REPORT: &str = "Examples:
+  inferload report results/sweep --slo ttft.p99=1s    Check saved results against an SLO
   inferload report results/low results/high           Join the parts of a sweep
   inferload report results/sharded                    Merge the shards in a folder";
 

@@ -45,18 +45,18 @@ enum Command {
     /// Measure a server. Lists of values make a sweep
     #[command(after_help = examples::RUN)]
     Run(Box<run::Args>),
-    /// Say what a server is and whether a real request works
+    /// Identify a server, and test it with one real request
     #[command(after_help = examples::CHECK)]
     Check(Box<check::Args>),
-    /// Rebuild results from the records, or join partial sweeps and shards
+    /// Rebuild the results of a run, or join partial sweeps and shards
     #[command(after_help = examples::REPORT)]
     Report(report::Args),
-    /// Compare runs with the first
+    /// Compare runs with a baseline run
     #[command(after_help = examples::COMPARE)]
     Compare(compare::Args),
-    /// Measure inferload's own error and ceiling on this host, in under 30 s
+    /// Measure inferload's own timing error and highest load on this host, in under 30 s
     Calibrate(calibrate::Args),
-    /// Serve a simulated engine on loopback
+    /// Start a simulated server on 127.0.0.1
     #[command(after_help = examples::SIM)]
     Sim(sim::Settings),
     /// Print a shell's completion script
@@ -130,7 +130,7 @@ fn refuse_split_header(words: &[OsString]) -> Result<()> {
             && let Some(name) = value.to_str().and_then(|header| header.strip_suffix(':'))
             && names_a_secret(name)
         {
-            return Err(usage!("--header {name}: put quotes round it, as in '{name}: value'"));
+            return Err(usage!("--header {name}: put quotes around it, as in '{name}: value'"));
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use crate::input::file::File;
 use crate::model::cell::Cell;
 use crate::model::folder::Planned;
 use crate::model::results::cell::CellResult;
-use crate::model::text::rough_time;
+use crate::model::text::{counted, rough_time};
 use crate::plan::file::flags::Flags;
 use crate::plan::file::{self, Arm};
 use crate::plan::settings::Settings;
@@ -27,7 +27,7 @@ const END_OF_FILE_MARK: char = '\x1a';
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
-    /// A plan file. Its keys are these flags, and flags override it
+    /// A plan file. Its keys have the names of these flags. A flag overrides the plan
     #[arg(value_name = "PLAN.toml")]
     plan: Option<PathBuf>,
 
@@ -38,7 +38,7 @@ pub struct PlanArgs {
     #[arg(long, value_name = "NAME=VALUE", value_parser = units::pair, requires = "plan", help_heading = "Plans")]
     var: Vec<(String, String)>,
 
-    /// Run only the scenarios of this name, or with this label, such as precision=FP8
+    /// Run only the scenarios with this name, or with this label, such as precision=FP8
     #[arg(
         long,
         value_name = "LIST",
@@ -76,8 +76,8 @@ impl PlanArgs {
             (load.requests.is_some() || load.duration.is_some()) && load.within.is_none();
         require!(
             !(is_exact && load.min_requests.is_some()),
-            "--min-requests does not go with an exact length; drop --requests and --duration, or \
-             add --within to make them the most"
+            "--min-requests cannot be used with an exact length; remove --requests and \
+             --duration, or add --within to make them upper limits"
         );
         Ok(())
     }
@@ -180,9 +180,10 @@ impl DryRun {
             Some(name) if scenario.sources.len() > 1 => format!(" with {}", plain(name)),
             _ => String::new(),
         };
-        let searches = if scenario.search.is_some() { ", and a search from there" } else { "" };
+        let searches =
+            if scenario.search.is_some() { ", then a search from that load" } else { "" };
         let length =
-            extent.map(|extent| format!("  {}", describe(extent, seconds))).unwrap_or_default();
+            seconds.map(|seconds| format!("  about {}", rough_time(seconds))).unwrap_or_default();
         self.text += &format!("  {id}{prompts}{searches}{length}\n");
         self.estimates.push(json!({ "id": id, "turnovers": extent.map(|extent| extent.turnovers), "fixed_s": extent.map(|extent| extent.seconds), "seconds": seconds }));
         self.cells.push(Planned { id, cell });
@@ -193,34 +194,32 @@ impl DryRun {
     }
 
     pub fn text(&self) -> String {
-        let counts = format!("{} cells, {} server starts", self.cells.len(), self.servers.len());
+        let counts = format!(
+            "{}, {}",
+            counted(self.cells.len() as u64, "cell"),
+            counted(self.servers.len() as u64, "server start")
+        );
         format!("{}{}{counts}\n", self.text, self.total())
     }
 
     fn total(&self) -> String {
-        if self.extent.turnovers + self.extent.seconds == 0.0 {
-            return String::new();
-        }
-        let mut total = format!("The load will take {}", describe(self.extent, self.seconds));
-        if self.is_partial {
-            total += ", besides searches, sessions and whole files";
-        }
-        if !self.servers.is_empty() {
-            total += ", and the servers their time to start";
-        }
-        if self.seconds.is_none() {
-            total += ". A turnover is the time of one request under its load; --like DIR tells it from an earlier run";
-        }
-        paragraph(&(total + "."))
-    }
-}
-
-fn describe(extent: Extent, seconds: Option<f64>) -> String {
-    match seconds {
-        Some(seconds) => format!("about {}", rough_time(seconds)),
-        None if extent.seconds > 0.0 => {
-            format!("about {} and {:.1} turnovers", rough_time(extent.seconds), extent.turnovers)
-        }
-        None => format!("about {:.1} turnovers", extent.turnovers),
+        let Some(seconds) = self.seconds else {
+            let fixed = (self.extent.seconds > 0.0).then(|| {
+                format!("The load will take at least {}. ", rough_time(self.extent.seconds))
+            });
+            let depends = "The time depends on the server's speed. For an estimate, measure a few cells first, then add --like DIR with their folder.";
+            return paragraph(&(fixed.unwrap_or_default() + depends));
+        };
+        let excluded = [
+            self.is_partial.then_some("searches, sessions and whole files"),
+            (!self.servers.is_empty()).then_some("the time to start the servers"),
+        ];
+        let excluded =
+            excluded.into_iter().flatten().map(|part| format!(" This does not include {part}."));
+        paragraph(&format!(
+            "The load will take about {}.{}",
+            rough_time(seconds),
+            String::from_iter(excluded)
+        ))
     }
 }

@@ -11,6 +11,7 @@ use crate::model::results::verdict::Verdict;
 use crate::plan::settings::GoalSettings;
 use crate::plan::slo;
 use crate::report::summary::Summary;
+use crate::report::wording::verdict;
 use crate::report::{files, terminal, vllm};
 use crate::store::merge::{self, Shards};
 use crate::store::{Folder, shards_in};
@@ -20,11 +21,11 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Folders that `inferload run` wrote. Several are joined, as parts of one sweep or shards of one run
+    /// Folders that `inferload run` wrote. Several folders are joined, as parts of one sweep or shards of one run
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
 
-    /// Write the results here [default: the run's folder; for several, a new one under results/]
+    /// Write the results here [default: the run's folder; for several folders, a new folder under results/]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
 
@@ -38,18 +39,18 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
-    /// Print results.json instead of the table
+    /// Print results.json, and not the summary
     #[arg(long)]
     pub json: bool,
 
-    /// What to call the report
+    /// The title of the report
     #[arg(long, value_name = "TEXT")]
     pub title: Option<String>,
     /// Also save each cell as vLLM's result JSON, in cells/ID/vllm.json
     #[arg(long, alias = "save-result")]
     vllm_json: bool,
 
-    /// Exit with 1 if any level misses --slo, or with 3 if that is inconclusive
+    /// Exit with 1 if any level fails --slo, or with 3 if that is inconclusive
     #[arg(long, help_heading = "Answers")]
     pub require_slo: bool,
 }
@@ -86,8 +87,8 @@ pub fn execute(args: &Args) -> Result<Exit> {
     // This is where a sharded run ends, so like `run` it tells of a failed cell by its exit code.
     ensure!(
         !run.is_partial,
-        "a shard has not measured all its cells, so only those that every shard finished have \
-         figures; if it is still running or being copied, merge again afterwards"
+        "a shard has not measured all its cells, so only the cells that every shard finished \
+         have figures; if the shard is still running or being copied, merge again later"
     );
     Ok(args.output.exit(&results))
 }
@@ -134,7 +135,7 @@ impl OutputFlags {
     pub fn check_gate(&self, goals: &Goals) -> Result<()> {
         require!(
             !self.require_slo || !goals.slo.is_empty(),
-            "--require-slo needs limits; give --slo"
+            "--require-slo needs an SLO; give --slo"
         );
         Ok(())
     }
@@ -153,17 +154,18 @@ impl OutputFlags {
         }
         let levels = results.curves.iter().flat_map(|curve| &curve.levels);
         let all = levels.map(|level| level.passes).reduce(Verdict::and);
-        let (exit, word) = match all.and_then(Verdict::known) {
-            Some(true) if results.cells.iter().any(CellResult::has_unchecked_output) => (
-                Exit::Inconclusive,
-                "the latencies meet the SLO, and the output check is inconclusive",
-            ),
-            Some(true) => (Exit::Done, "every level meets the SLO"),
-            Some(false) => (Exit::Failed, "the SLO is missed"),
-            None => (Exit::Inconclusive, "whether every level meets the SLO is inconclusive"),
-        };
-        let _ = writeln!(std::io::stderr(), "--require-slo: {word}.");
-        exit
+        let passes = all.and_then(Verdict::known);
+        let is_output_unchecked = results.cells.iter().any(CellResult::has_unchecked_output);
+        let _ = writeln!(
+            std::io::stderr(),
+            "--require-slo: {}",
+            verdict::required_slo(passes, is_output_unchecked)
+        );
+        match passes {
+            Some(true) if !is_output_unchecked => Exit::Done,
+            Some(false) => Exit::Failed,
+            _ => Exit::Inconclusive,
+        }
     }
 
     pub fn show(&self, results: &Results, folder: &Folder) -> Result<()> {
@@ -179,11 +181,7 @@ impl OutputFlags {
             let holder_of_all = folder.path.parent().unwrap_or(&folder.path);
             return print(&terminal::shard(shard, results, holder_of_all));
         }
-        let summary = if results.cells.is_empty() {
-            "No cell was measured.\n".to_owned()
-        } else {
-            terminal::summary(&Summary::new(results))
-        };
+        let summary = terminal::summary(&Summary::new(results));
         print(&(summary + &report_line(folder)))
     }
 }

@@ -35,11 +35,11 @@ pub struct Args {
     #[command(flatten)]
     plan: PlanArgs,
 
-    /// List the cells, their lengths and the server starts, read the files, and send nothing
+    /// Check the input files, and list the cells and server starts. No request is sent
     #[arg(long, help_heading = "Plans")]
     dry_run: bool,
 
-    /// With --dry-run, tell the time from the results of this earlier run
+    /// With --dry-run, estimate the time from the results of this earlier run
     #[arg(long, value_name = "DIR", requires = "dry_run", help_heading = "Plans")]
     like: Option<PathBuf>,
 
@@ -47,7 +47,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", requires = "plan", help_heading = "Plans")]
     best_of: Option<PathBuf>,
 
-    /// With --best-of, how many of each model
+    /// With --best-of, the number of configurations to run for each model
     #[arg(
         long,
         value_name = "N",
@@ -57,7 +57,7 @@ pub struct Args {
     )]
     top: NonZeroUsize,
 
-    /// Go on with the run in --out, repeating no finished cell
+    /// Continue the run in --out. Finished cells are not repeated
     #[arg(long, requires = "out", help_heading = "Plans")]
     resume: bool,
 
@@ -68,11 +68,11 @@ pub struct Args {
     #[command(flatten)]
     shards: ShardSettings,
 
-    /// The folder for the records and results [default: a new one under results/]
+    /// The folder for the records and results [default: a new folder under results/]
     #[arg(short, long, value_name = "DIR", help_heading = "Output")]
     out: Option<PathBuf>,
 
-    /// Write the requests to this file, to be replayed, instead of sending them
+    /// Write the requests to this file, for a later replay, and do not send them
     #[arg(long, value_name = "FILE", help_heading = "Output", conflicts_with_all = ["out", "json"])]
     export: Option<PathBuf>,
 
@@ -88,8 +88,8 @@ pub fn execute(
 ) -> Result<Exit> {
     require!(
         vllm.is_none() || !args.plan.is_file(),
-        "the flags of vllm bench serve bring their own defaults, and do not go with a plan file; \
-         use the flags that `inferload run --help` lists"
+        "the flags of vllm bench serve have their own defaults, so they cannot be used with a \
+         plan file; use the flags that `inferload run --help` lists"
     );
     let mut plan = args.plan.plan(matches)?;
     plan.title = args.output.title.clone().or(plan.title);
@@ -100,7 +100,8 @@ pub fn execute(
         args.output.check_gate(&scenario.goals)?;
         require!(
             !args.output.require_slo || scenario.search.is_none(),
-            "--require-slo: a search goes on until a level misses; give the load that must meet the SLO"
+            "--require-slo: a search continues until a level fails the SLO; give the load that \
+             must meet the SLO"
         );
     }
     args.shards.apply(&mut plan, &environment_variable)?;
@@ -168,7 +169,7 @@ fn keep_the_best(plan: &mut Plan, path: &Path, top: usize) -> Result<()> {
         "--best-of {}: the plan has none of its best configurations, such as {}; give both plans \
          the same labels and matrix",
         path.display(),
-        missing.first().map_or("those that --only leaves out", String::as_str)
+        missing.first().map_or("the configurations that --only excludes", String::as_str)
     );
     let display = Display::new();
     display.notice(&format!(
@@ -177,7 +178,8 @@ fn keep_the_best(plan: &mut Plan, path: &Path, top: usize) -> Result<()> {
         plan.selected().map(Scenario::name).join("; ")
     ));
     if !missing.is_empty() {
-        display.notice(&format!("The plan lacks these of them: {}.", missing.join("; ")));
+        display
+            .notice(&format!("These configurations are not in the plan: {}.", missing.join("; ")));
     }
     Ok(())
 }
@@ -192,7 +194,7 @@ fn earlier_cells(flag: &str, path: &Path, change: impl Fn(&mut Goals)) -> Result
     }
     require!(
         cells.iter().any(|cell| cell.figures.requests.ok > 0),
-        "{flag} {}: no request of that run succeeded; name another",
+        "{flag} {}: no request of that run succeeded; choose another run",
         path.display()
     );
     Ok(cells)
@@ -267,8 +269,8 @@ fn give_notices(plan: &Plan, vllm: Option<&Translation>, display: &Display) {
         && rank.count > 1
     {
         display.notice(&format!(
-            "This is rank {rank} of a launcher, and sends the whole load; \
-             --shard auto would split it."
+            "This is rank {rank} of a launcher, but it sends the whole load. To split the load, \
+             add --shard auto."
         ));
     }
     for notice in vllm.iter().flat_map(|line| &line.notices) {

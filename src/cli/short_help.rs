@@ -7,12 +7,12 @@ const FLAGS: [(&str, &str); 12] = [
     ("url", "The server, such as localhost:8000"),
     ("sim", "Measure the built-in simulated server instead"),
     ("concurrency", "Requests in flight: 1,8,64, or auto"),
-    ("rate", "Requests a second instead: 5,10, or auto"),
+    ("rate", "Requests per second: 5,10, or auto"),
     ("input-tokens", "Prompt lengths: 512, 2k or 1k..4k [default: 512]"),
     ("output-tokens", "Reply lengths [default: 128]"),
     ("dataset", "Your own prompts; or builtin, or agent"),
     ("slo", "Limits to meet, such as ttft.p99=2s,per-user=30"),
-    ("requests", "Requests at each level [default: until known to ±3%]"),
+    ("requests", "Requests at each level [default: enough for ±3%]"),
     ("model", "The model to ask for [default: the server's first]"),
     ("api-key", "The server's key [default: OPENAI_API_KEY]"),
     ("out", "The folder for the results and report.html"),
@@ -29,7 +29,7 @@ Examples:
   inferload run --sim -c 1,8,64,256
   inferload run --url localhost:8000 -c auto --slo ttft.p99=2s,per-user.p90=30
   inferload run --url localhost:8000 --dataset builtin -c 1,8 -o results/first
---help has every flag. Those of vllm bench serve work too.
+--help lists every flag. The flags of vllm bench serve work too.
 ";
 
 const FLAG_WIDTH: usize = 25;

@@ -179,8 +179,8 @@ fn record_unsent(
 /// The failure of a cell that was ready only this long after its agreed start.
 pub fn late(by: Nanos) -> Failure {
     let message = format!(
-        "it was {:.1} s late for its agreed start, and sent nothing; give a later --start-at or a \
-         longer --start-every, and check that the machines' clocks agree",
+        "the client was {:.1} s late for its start time, so it sent nothing; give a later \
+         --start-at or a longer --start-every, and check that the machines' clocks agree",
         time::seconds(by).max(LEAST_LATENESS_SECONDS)
     );
     Failure::new(FailureKind::Late, message)

@@ -26,27 +26,30 @@ pub fn run(
 ) -> Result<String> {
     let Some((scenario, cell)) = only_cell(plan) else {
         return Err(usage!(
-            "--export writes one cell's requests; give one value of each list and one --dataset, \
-             and choose a plan's scenario with --only"
+            "--export writes the requests of one cell; give one value for each list and one \
+             --dataset, and choose a plan's scenario with --only"
         ));
     };
     require!(
         !cell.work.has_long_sessions(),
-        "--export cannot write agents' sessions, or a synthetic history: each request repeats a whole context, and its time depends on \
-         the reply before it. The same --seed gives the same sessions again"
+        "--export cannot write agent sessions or a synthetic history: each request repeats the \
+         whole context, and its start time depends on the previous reply. To send the same \
+         sessions again, use the same --seed"
     );
     require!(
         cell.work.api == ApiName::default()
             || cell.work.parts().map(|work| work.generation.thinking).all_equal(),
-        "--export writes each class's thinking switch only under --api chat; give all classes the same"
+        "--export can write a thinking setting for each class only with --api chat; give all \
+         classes the same setting"
     );
     require!(
         cell.work.cancel.is_none(),
-        "--export writes requests, and not cancellations; give --cancel to the replay"
+        "--export does not write cancellations; give --cancel when you replay the file"
     );
     require!(
         !path.exists(),
-        "--export {}: it exists, and nothing is overwritten; choose another name",
+        "--export {}: the file already exists, and inferload never overwrites it; choose \
+         another name",
         path.display()
     );
     let inputs = InputCache::default().read(scenario, &|note| progress.notice(note))?;
@@ -60,10 +63,10 @@ pub fn run(
     let load = &workload.cell.load;
     require!(
         load.requests.is_some() || (load.is_open() && load.duration.is_some()),
-        "--export needs to know how many requests; give --requests"
+        "--export needs the number of requests; give --requests"
     );
     let mut file = LineWriter::create(path.to_owned()).map_err(|error| {
-        usage!("--export {}: {}; choose another place", path.display(), error.root_cause())
+        usage!("--export {}: {}; choose another path", path.display(), error.root_cause())
     })?;
     let written = rows::write(&workload, |row| {
         ensure!(!interrupt.is_raised(), "interrupted");

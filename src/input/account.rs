@@ -42,29 +42,31 @@ pub enum Remark {
 impl Remark {
     fn text(self) -> &'static str {
         match self {
-            Self::NoUser => "no user speaks, so there is nothing to send",
+            Self::NoUser => "there is no user message, so there is nothing to send",
             Self::NoSpeakers => {
-                "the texts are taken as the user's and the assistant's by turns; name the field \
-                 turns if all are the user's"
+                "the texts are read as alternating user and assistant messages; if all are user \
+                 messages, name the field turns"
             }
-            Self::OpensWithReply => "the talk opens with a reply, which is left out",
+            Self::OpensWithReply => "the conversation starts with a reply, which is not sent",
             Self::EndsWithReply => {
-                "the messages end with the assistant's reply, which is left for the server to write"
+                "the messages end with the assistant's reply, which is not sent, so that the \
+                 server writes it"
             }
-            Self::MoreTurns => "there are more turns than are sent; --turns sets how many",
+            Self::MoreTurns => "some turns are not sent; --turns sets how many are sent",
             Self::ToolResults => {
-                "results of tools are left out with the recorded replies; a row of messages is \
-                 sent whole without --turns"
+                "tool results and recorded replies are not sent; without --turns, a row's \
+                 messages are all sent"
             }
             Self::UndefinedTools => {
                 "involved_classes names tools without defining them, so none are sent; add them \
                  as function"
             }
             Self::FirstDelay => {
-                "the first turn has a delay, which is not kept; -c or --rate starts a conversation"
+                "the first turn has a delay, which is ignored; -c or --rate decides when a \
+                 conversation starts"
             }
             Self::OtherApi => {
-                "the url names another API than the one that is used; --api chooses it"
+                "the url names a different API than the one in use; --api chooses the API"
             }
         }
     }

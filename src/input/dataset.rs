@@ -82,7 +82,7 @@ impl Dataset {
         }
         let Builder { dataset, account, hash, .. } = builder;
         if dataset.rows.is_empty() {
-            return Err(file.error("it holds no prompts"));
+            return Err(file.error("the file has no prompts"));
         }
         if let Some(path) = mappings.unseen() {
             return Err(file.error(format!("no row has a field named {path}; correct --field")));
@@ -138,9 +138,11 @@ impl Builder<'_> {
             (value @ (Value::String(_) | Value::Array(_)), None) => Object {
                 fields: vec![Field { name: "whole rows".into(), plain: "prompt".into(), value }],
             },
-            (_, None) => return Err("it is not an object or a string".into()),
+            (_, None) => return Err("the row is not an object or a string".into()),
             (_, Some(field)) => {
-                return Err(format!("it has no field named {field}; correct or drop --field"));
+                return Err(format!(
+                    "the row has no field named {field}; correct or remove --field"
+                ));
             }
         });
         let Some(list) = wrapper::list_path(&row) else { return self.read_row(place.line, row) };
@@ -165,14 +167,15 @@ impl Builder<'_> {
         }
         let mut labels = row.labels(line)?;
         let session =
-            labels.session.take().ok_or("it has no session; fill that in or remove the row")?;
+            labels.session.take().ok_or("the row has no session; fill it in or remove the row")?;
         let turn =
             Reader::new(self.work, self.mappings, &mut self.account).turn_of_a_session(row)?;
         let (_, first, turns) =
             self.sessions.entry(session).or_insert_with(|| (line, labels.clone(), Vec::new()));
         let changes_model = labels.model.is_some() && labels.model != first.model;
         if changes_model || labels.headers.iter().any(|header| !first.headers.contains(header)) {
-            return Err("its model or a header differs from the first row of its session, and a conversation has only one of each; make them equal".into());
+            return Err("the row's model or header differs from the first row of its session; give all rows \
+             of a session the same model and headers".into());
         }
         turns.push(turn);
         Ok(())
@@ -197,7 +200,9 @@ impl Builder<'_> {
         if std::mem::replace(&mut dataset.has_lists, is_list) != is_list && !dataset.rows.is_empty()
         {
             return Err(
-                "some rows have a list of texts and some one text; give all the same".into()
+                "some rows have a list of texts and others have one text; use the same form in \
+                 all rows"
+                    .into(),
             );
         }
         dataset.has_followups |= !row.followups.is_empty();

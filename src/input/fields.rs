@@ -167,7 +167,7 @@ impl<'a> Fields<'a> {
         for role in self.header_roles() {
             if let (Role::Header(name), Some(value)) = (role, text(role)) {
                 HeaderValue::from_bytes(value.as_bytes()).map_err(|_| {
-                    format!("its value for the header {name} has a control character; remove that")
+                    format!("the value of the header {name} has a control character; remove it")
                 })?;
                 headers.push((name.to_string(), value));
             }

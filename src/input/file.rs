@@ -28,9 +28,10 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 pub const NOT_UTF8: &str =
     "this is not UTF-8; save the file as UTF-8, or name its encoding, as in --encoding cp949";
-const ZIP_ARCHIVE: &str = "it is a zip archive or a workbook; unpack it, or save the sheet as CSV";
-const NOT_TEXT: &str = "it is not text; give JSON, JSONL, CSV, TSV, Parquet or plain text, gzipped \
-    or not. For UTF-16 with no byte order mark, give --encoding utf-16le or utf-16be";
+const ZIP_ARCHIVE: &str =
+    "the file is a zip archive or a workbook; unpack it, or save the sheet as CSV";
+const NOT_TEXT: &str = "the file is not text; give JSON, JSONL, CSV, TSV, Parquet or plain text, gzipped or not. For \
+ UTF-16 with no byte order mark, give --encoding utf-16le or utf-16be";
 
 pub struct File {
     flag: &'static str,

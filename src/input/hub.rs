@@ -40,13 +40,13 @@ pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
     if !our_folder.join(FILE).is_file() {
         ensure!(
             !is_offline(),
-            "it is no file here and not in the cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is \
-             set; give a path, or leave the flag out"
+            "there is no such file, the name is not in the cache, and HF_HUB_OFFLINE or \
+             TRANSFORMERS_OFFLINE is set; give a path, or remove the flag"
         );
         let bytes = download(model)?;
         ensure!(
             serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).is_ok(),
-            "what the hub sent is not JSON; check HF_ENDPOINT and any proxy"
+            "the reply from the hub is not JSON; check HF_ENDPOINT and any proxy"
         );
         save(&our_folder, &bytes).with_context(|| {
             let folder = our_folder.display();
@@ -123,13 +123,13 @@ fn download(model: &str) -> Result<Vec<u8>> {
         Ok(bytes) => Ok(bytes),
         Err(ureq::Error::StatusCode(status @ (401 | 403 | 404))) => {
             bail!(
-                "it is no file here, and the hub answered {status} for its {FILE}; check the \
+                "there is no such file, and the hub answered {status} for its {FILE}; check the \
                  name, and set HF_TOKEN if the model is gated"
             )
         }
         Err(error) => bail!(
-            "it is no file here, and the hub cannot be reached ({error}); give a path, or leave \
-             the flag out"
+            "there is no such file, and the hub cannot be reached ({error}); give a path, or \
+             remove the flag"
         ),
     }
 }

@@ -91,9 +91,9 @@ impl Role {
             let name = HeaderName::try_from(header)
                 .ok()
                 .filter(|name| !RESERVED_HEADERS.contains(&name.as_str()));
-            return name
-                .map(Self::Header)
-                .ok_or_else(|| format!("a row cannot set the header {header}; name another"));
+            return name.map(Self::Header).ok_or_else(|| {
+                format!("a row cannot set the header {header}; choose another header")
+            });
         }
         let known = ROLES.into_iter().find(|(known, _)| plain_name(known) == plain_name(name));
         known.map(|(_, role)| role).ok_or_else(|| {

@@ -137,8 +137,8 @@ pub fn no_trace(row: &Object, lacking: &str) -> String {
     let with_messages =
         messages_flag(row).map(|flag| format!(", and add {flag} to send the real messages"));
     format!(
-        "no {lacking} was found among its fields ({}); name them, as in --field {}{}. A file of prompts with no \
-         times goes to --dataset",
+        "no {lacking} was found among its fields ({}); name them, as in --field {}{}. For a \
+         file of prompts with no times, use --dataset",
         list(row),
         items.join(","),
         with_messages.unwrap_or_default()

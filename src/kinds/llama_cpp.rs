@@ -39,16 +39,16 @@ pub const KIND: ServerKind = ServerKind {
     advice: &[
         (
             "Context size has been exceeded",
-            "Without -np, all of llama.cpp's slots share one context: set -np, and -c to that many \
-         times the longest request.",
+            "Without -np, all of llama.cpp's slots share one context. Set -np, and set -c to \
+             -np times the longest request.",
         ),
         (
             "does not logits computation",
-            "This model makes no tokens. Use --api embeddings or --api rerank.",
+            "This model generates no tokens. Use --api embeddings or --api rerank.",
         ),
         (
             "too large to process",
-            "A text must fit llama.cpp's -ub: raise that and -b, or lower --input-tokens.",
+            "A text must fit llama.cpp's -ub: raise -ub and -b, or lower --input-tokens.",
         ),
         (
             "image input is not supported",

@@ -71,7 +71,7 @@ impl FromStr for Pauses {
             && has_unit(least) != has_unit(most)
             && least.trim() != "0"
         {
-            return Err("give each end its unit, as in 1s..20s".to_owned());
+            return Err("give both ends of the range a unit, as in 1s..20s".to_owned());
         }
         Self::parse(text, str::parse)
     }

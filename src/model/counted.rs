@@ -28,19 +28,11 @@ impl Counted {
         }
     }
 
-    /// What a sentence calls the unit of throughput.
+    /// The unit of throughput.
     pub fn rate(self) -> &'static str {
         match self {
             Self::Output => "tokens/s",
             Self::Input => "input tokens/s",
-        }
-    }
-
-    /// The same, for a column.
-    pub fn heading(self) -> &'static str {
-        match self {
-            Self::Output => "tok/s",
-            Self::Input => "input tok/s",
         }
     }
 

@@ -15,7 +15,9 @@ use super::server::{HttpVersion, Identity};
 use super::shard::{Shard, Timetable};
 use super::stability::SpeedChecks;
 use super::workload::WorkloadFacts;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// The version of the folder's layout. Adding a field or a file does not change it.
@@ -53,6 +55,24 @@ pub struct RunFile {
     pub shard_hosts: Vec<Host>,
     /// Whether it was merged while a shard had cells still to measure.
     pub is_partial: bool,
+}
+
+impl RunFile {
+    /// The user's `hardware` label, or else the most GPUs of each kind that a server had.
+    pub fn hardware(&self) -> Option<String> {
+        let mut kinds = Vec::new();
+        for gpus in self.gpus.iter().sorted_by_key(|gpus| Reverse(gpus.devices.len())) {
+            let Some(first) = gpus.devices.first() else { continue };
+            let name = first.name.as_deref().unwrap_or("GPU");
+            let memory =
+                first.memory_total_gb.map(|gb| format!(" ({gb:.0} GB)")).unwrap_or_default();
+            let driver =
+                gpus.driver.as_ref().map(|it| format!(", driver {it}")).unwrap_or_default();
+            kinds.push((name, format!("{} × {name}{memory}{driver}", gpus.devices.len())));
+        }
+        let seen = kinds.into_iter().unique_by(|(name, _)| *name).map(|(_, text)| text).join("; ");
+        self.labels.get("hardware").cloned().or((!seen.is_empty()).then_some(seen))
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

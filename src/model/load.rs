@@ -2,6 +2,7 @@
 
 use super::numeral::positive;
 use super::span::Span;
+use super::text::counted;
 use crate::stats::policy::{SMALLEST_CHANGE, TOLERANCE};
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -115,8 +116,8 @@ impl Load {
     pub fn level_name(&self) -> &'static str {
         match self.pacing {
             Pacing::Closed { .. } | Pacing::Sessions { .. } => "concurrency",
-            Pacing::Open { .. } => "requests a second",
-            Pacing::Replayed { .. } => "speed of the replay",
+            Pacing::Open { .. } => "requests per second",
+            Pacing::Replayed { .. } => "replay speed",
         }
     }
 
@@ -131,17 +132,16 @@ impl Load {
         load
     }
 
-    /// The load in a few words, such as `concurrency 8` or `5/s`.
+    /// The load in a few words, such as `concurrency 8`, `16 sessions` or `5 requests/s`.
     pub fn describe(&self) -> String {
         let pace = match self.pacing {
-            Pacing::Closed { slots } | Pacing::Sessions { slots } => {
-                return format!("concurrency {slots}");
-            }
-            Pacing::Open { rate, .. } => format!("{rate}/s"),
-            Pacing::Replayed { speed, .. } => format!("speed {speed}"),
+            Pacing::Closed { slots } => return format!("concurrency {slots}"),
+            Pacing::Sessions { slots } => return counted(slots.into(), "session"),
+            Pacing::Open { rate, .. } => format!("{rate} requests/s"),
+            Pacing::Replayed { speed, .. } => format!("{speed}× speed"),
         };
         match self.concurrency() {
-            Some(most) => format!("{pace}, at most {most}"),
+            Some(most) => format!("{pace} with at most {most} at once"),
             None => pace,
         }
     }

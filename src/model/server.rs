@@ -105,8 +105,8 @@ const SAVED_BY_KEY_ALONE: [(&str, &str, SettingNames<&str>); 6] = [
 
 impl SettingNames<&'static str> {
     pub const UNKNOWN: Self = Self {
-        slots: "its limit on running requests",
-        chunk: "the limit on a step's prompt tokens",
+        slots: "the server's limit on running requests",
+        chunk: "the server's limit on prompt tokens per step",
         drafts: "a draft length of {drafts}",
         drafts_by_batch: "",
     };

@@ -27,7 +27,7 @@ impl Span {
     pub fn positive(text: &str) -> Result<Self, String> {
         let span: Self = text.parse()?;
         if span.0 == 0 {
-            return Err("it must be more than 0".into());
+            return Err("the time must be more than 0".into());
         }
         Ok(span)
     }

@@ -28,3 +28,8 @@ pub fn seconds_of_micros(microseconds: u64) -> f64 {
 pub fn timestamp(time: jiff::Timestamp) -> String {
     format!("{time:.6}")
 }
+
+/// The date at the start of a timestamp.
+pub fn day(timestamp: &str) -> Option<&str> {
+    timestamp.get(.."2026-01-02".len())
+}

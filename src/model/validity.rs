@@ -19,23 +19,6 @@ pub enum Defect {
     MalformedCall,
 }
 
-impl Defect {
-    /// Completes a sentence that begins with a number of replies.
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Empty => "had no text",
-            Self::Loop => "repeated one token or a short loop",
-            Self::TokenCount => {
-                "had a token count far above the limit, which was replaced by an estimate"
-            }
-            Self::NotJson => "did not parse as JSON",
-            Self::Schema => "did not match the JSON schema",
-            Self::MissingCall => "lacked the required tool call",
-            Self::MalformedCall => "had a malformed tool call",
-        }
-    }
-}
-
 /// What the body of a request says that its reply must be.
 #[derive(Clone, Debug, Default)]
 pub struct Requirements {

@@ -103,21 +103,6 @@ pub enum CacheControl {
     None,
 }
 
-impl CacheControl {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::CacheSalt => {
-                "cache_salt keeps the prompts apart in the cache, so their text is unchanged"
-            }
-            Self::CachePrompt => "cache_prompt is off, so the prompts' text is unchanged",
-            Self::Tag => {
-                "each prompt starts with a short tag, which keeps it from hitting the cache"
-            }
-            Self::None => "the cache is warmed on purpose",
-        }
-    }
-}
-
 /// How prompt lengths were arrived at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -37,7 +37,8 @@ impl Origin {
         if files.dataset.iter().any(|path| is_preset(path)) {
             require!(
                 files.dataset.len() == 1 && files.trace.is_empty(),
-                "--dataset {PRESET} stands alone; write a plan with a scenario for each workload"
+                "--dataset {PRESET} cannot be combined with other data sets; write a plan with \
+                 a scenario for each workload"
             );
             files.dataset.clear();
             return Ok(Some(Self::Preset));
@@ -58,36 +59,33 @@ impl Origin {
             ("--depth", !cache.depth.is_empty()),
             ("--token-ids", work.token_ids),
         ] {
-            require!(!is_given, "{flag} does not go with agents' sessions; drop it");
+            require!(!is_given, "{flag} cannot be used with agent sessions; remove it");
         }
         if self == Self::Trace {
             require!(
                 work.turns.is_none() && work.turn_tokens.is_none() && work.think_time.is_none(),
-                "this trace has its own turns and pauses; drop --turns, --turn-tokens and \
+                "this trace has its own turns and pauses; remove --turns, --turn-tokens and \
                  --think-time. --speed shortens the pauses"
             );
             require!(
                 work.history != Some(History::Real),
-                "--history real: this trace's later requests answer its recorded replies, and would not fit the \
-                 server's; drop the flag"
+                "--history real: the later requests in this trace depend on its recorded \
+                 replies, so they cannot follow the server's replies; remove the flag"
             );
             require!(
                 work.compact_at.is_none(),
-                "this trace has its own contexts; drop --compact-at"
+                "this trace has its own contexts; remove --compact-at"
             );
             require!(
                 load.rate.is_empty(),
-                "-c says how many of a trace's sessions run; drop --rate"
+                "with a trace of sessions, -c sets the load; remove --rate"
             );
             return Ok(());
         }
-        require!(
-            target.api.converses(),
-            "agents' turns go through the chat template; use --api chat"
-        );
+        require!(target.api.converses(), "agent sessions need the chat template; use --api chat");
         require!(
             self == Self::Preset || work.turns.is_some(),
-            "--history is about a session's later turns; give --turns, such as 5..40"
+            "--history applies to the later turns of a session; give --turns, such as 5..40"
         );
         Ok(())
     }
@@ -139,12 +137,12 @@ pub fn refuse_their_flags(settings: &Settings) -> Result<()> {
     let has_a_file = !files.dataset.is_empty() || !files.trace.is_empty();
     require!(
         !has_a_file || work.turn_tokens.is_none(),
-        "a file's rows have their own turns; drop --turn-tokens"
+        "the rows of a file have their own turns; remove --turn-tokens"
     );
     require!(
         work.history != Some(History::Synthetic),
-        "--history synthetic needs the lengths of the replies, and a file's rows have none; drop the flag. To \
-         send recorded replies, give each row all its messages"
+        "--history synthetic needs the lengths of the replies, and the rows of a file do not \
+         give them; remove the flag. To send recorded replies, give each row all its messages"
     );
     require!(
         work.turn_tokens.is_none() || work.turns.is_some(),
@@ -156,7 +154,7 @@ pub fn refuse_their_flags(settings: &Settings) -> Result<()> {
     ] {
         require!(
             !is_given,
-            "{flag} is for agents; give --dataset agent or --history synthetic, or drop it"
+            "{flag} is for agents; give --dataset agent or --history synthetic, or remove it"
         );
     }
     Ok(())

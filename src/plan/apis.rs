@@ -24,25 +24,25 @@ pub fn check(settings: &Settings, agents: Option<Origin>, target: &Target) -> Re
     );
     require!(
         !generation.request_seeds || api.takes_seeds,
-        "--request-seeds: --api {} has no seeds; drop the flag, or use --api chat",
+        "--request-seeds: --api {} has no seeds; remove the flag, or use --api chat",
         api.name
     );
     require!(
         generation.event_counts != Some(true)
             || (api.fields.contains(&Field::ContinuousUsageStats) && target.stream),
-        "--event-counts needs a stream under --api chat or completions; drop the flag"
+        "--event-counts needs a stream under --api chat or completions; remove the flag"
     );
     if api.converses() {
         require!(!work.token_ids, "--token-ids needs --api completions");
     } else {
         require!(
             work.turns.is_none_or(|turns| turns.most == 1) && generation.thinking.is_empty(),
-            "--turns and --thinking work through the chat template; use --api chat"
+            "--turns and --thinking need the chat template; use --api chat"
         );
     }
     require!(
         settings.load.cancel.is_none() || target.stream,
-        "--cancel goes by the tokens of a stream; drop --no-stream"
+        "--cancel needs streamed replies; remove --no-stream"
     );
     check_images(settings, api)
 }
@@ -83,7 +83,8 @@ fn refuse_flags_of_generation(
     ] {
         require!(
             !is_given,
-            "{flag} does not go with --api {}, which takes plain texts and makes no tokens; drop it",
+            "{flag} cannot be used with --api {}, which takes plain texts and generates no \
+             tokens; remove it",
             api.name
         );
     }
@@ -100,13 +101,14 @@ fn check_images(settings: &Settings, api: &Api) -> Result<()> {
     require!(api.converses(), "{flag}: --api {} takes no images; use --api chat", api.name);
     require!(
         files.trace.is_empty(),
-        "{flag} would change the lengths that the trace records; drop it"
+        "{flag} would change the lengths that the trace records; remove it"
     );
     let largest = work.image_size.iter().map(|size| size.pixels()).max();
     let most = work.images.iter().copied().max().unwrap_or(1);
     require!(
         u64::from(most) * largest.unwrap_or(Size::DEFAULT.pixels()) <= MOST_PIXELS,
-        "--images {most} of that --image-size are over {} million pixels a request; lower one",
+        "--images {most} at that --image-size is over {} million pixels per request; lower \
+         --images or --image-size",
         MOST_PIXELS / 1_000_000
     );
     Ok(())

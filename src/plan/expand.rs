@@ -51,7 +51,7 @@ pub fn works(
     check_prompt_flags(settings)?;
     require!(
         count(settings, sources) <= MOST_CELLS,
-        "the lists multiply to more than {MOST_CELLS} cells; shorten them"
+        "the combinations of the lists give more than {MOST_CELLS} cells; shorten them"
     );
     let works = combine(settings, agents, sources, target, secrets);
     works.iter().try_for_each(check_prefix)?;
@@ -97,13 +97,14 @@ fn check_pacing(settings: &Settings, agents: Option<Origin>) -> Result<()> {
     let Settings { load, files, .. } = settings;
     require!(
         load.arrival.is_none() || !load.rate.is_empty(),
-        "--arrival shapes an open loop; give --rate as well"
+        "--arrival applies only to a request rate; give --rate too"
     );
     require!(
         load.speed.is_empty()
             || agents.is_some()
             || (!files.trace.is_empty() && load.rate.is_empty()),
-        "--speed scales the times of a trace or the pauses of agents; give --trace with no --rate, --dataset agent or --history synthetic"
+        "--speed scales the times of a trace, or the pauses of agents; give --trace without \
+         --rate, or give --dataset agent or --history synthetic"
     );
     Ok(())
 }
@@ -119,7 +120,7 @@ fn check_length(settings: &Settings) -> Result<()> {
     let Some(least) = load.min_requests else { return Ok(()) };
     require!(
         load.requests.is_none_or(|most| most >= least) || load.within.is_none(),
-        "--min-requests {least} is more than --requests allows; lower it, or drop --requests"
+        "--min-requests {least} is more than --requests allows; lower it, or remove --requests"
     );
     Ok(())
 }
@@ -132,7 +133,10 @@ fn check_prompt_source(settings: &Settings) -> Result<()> {
     if !has_dataset && !has_trace {
         return Ok(());
     }
-    require!(!(has_dataset && has_trace), "--dataset and --trace both say what to send; drop one");
+    require!(
+        !(has_dataset && has_trace),
+        "--dataset and --trace cannot be used together; remove one of them"
+    );
     let source = if has_dataset { "--dataset" } else { "--trace" };
     // The last two fit a trace, whose prompts may be made up from its lengths.
     for (flag, conflicts) in [
@@ -143,8 +147,8 @@ fn check_prompt_source(settings: &Settings) -> Result<()> {
     ] {
         require!(
             !conflicts,
-            "{flag} shapes synthetic prompts, and those of {source} are sent as they are; drop \
-             one of the two"
+            "{flag} applies to synthetic prompts, but the prompts of {source} are sent \
+             unchanged; remove one of the two flags"
         );
     }
     Ok(())
@@ -158,17 +162,17 @@ fn check_replay(settings: &Settings) -> Result<()> {
     let warms_up = load.warmup.is_some_and(|warmup| warmup != Warmup::Requests(0));
     require!(
         !warms_up && load.ramp.is_none() && cache.cache != Cache::Warm,
-        "a trace is replayed as it was recorded; drop --warmup, --ramp and --cache warm"
+        "a trace is replayed as it was recorded; remove --warmup, --ramp and --cache warm"
     );
     require!(
         load.within.is_none(),
-        "a trace is replayed to its end, or for --requests or --duration; drop --within"
+        "a trace is replayed to its end, or for --requests or --duration; remove --within"
     );
     require!(
         work.output_tokens.is_empty() && work.turns.is_none(),
-        "a trace has its own lengths; drop --output-tokens and --turns"
+        "a trace has its own lengths; remove --output-tokens and --turns"
     );
-    require!(cache.depth.is_empty(), "a trace has its own contexts; drop --depth");
+    require!(cache.depth.is_empty(), "a trace has its own contexts; remove --depth");
     Ok(())
 }
 
@@ -177,7 +181,8 @@ fn check_prompt_flags(settings: &Settings) -> Result<()> {
     let Settings { work, files, cache, target, .. } = settings;
     require!(
         target.adapters.is_empty() || target.model.len() < 2,
-        "--adapters sets the model of every request, so each --model would measure the same; give one"
+        "--adapters sets the model of every request, so several --model values would repeat one \
+         measurement; give one --model"
     );
     require!(
         !files.dataset.is_empty() || !work.in_order,
@@ -190,8 +195,8 @@ fn check_prompt_flags(settings: &Settings) -> Result<()> {
     );
     require!(
         files.dataset.len() < 2 || work.field.len() < 2,
-        "--field applies to every --dataset, and cannot be paired with one; give one comma list \
-         for all, or write a plan with a scenario for each file"
+        "--field applies to every --dataset; give --field once, as a comma-separated list, or \
+         write a plan with a scenario for each file"
     );
     require!(
         cache.prefix_groups.is_none() || cache.shared_prefix.is_some(),
@@ -199,11 +204,12 @@ fn check_prompt_flags(settings: &Settings) -> Result<()> {
     );
     require!(
         cache.depth.is_empty() || cache.cache != Cache::Warm,
-        "--cache warm caches whole prompts, and leaves --depth no prefill to measure; drop one"
+        "--cache warm caches whole prompts, so --depth would have no prefill to measure; remove \
+         one of the two flags"
     );
     require!(
         cache.depth.is_empty() || cache.shared_prefix.is_none(),
-        "--depth and --shared-prefix both say how much of a prompt is cached; drop one"
+        "--depth and --shared-prefix both set how much of a prompt is cached; remove one of them"
     );
     Ok(())
 }
@@ -219,7 +225,7 @@ fn check_field(settings: &Settings) -> Result<()> {
     for role in [Role::Time, Role::InputTokens, Role::Blocks] {
         require!(
             !files.trace.is_empty() || !mapping.has(&role),
-            "--field: the role {} is for --trace; give the file to that flag, or drop the role",
+            "--field: the role {} is for --trace; give the file to that flag, or remove the role",
             role.name()
         );
     }
@@ -232,8 +238,8 @@ fn check_prefix(work: &Work) -> Result<()> {
     let shortest = length.least();
     require!(
         prefix.of(shortest) <= shortest,
-        "--shared-prefix is part of the prompt, and longer than {shortest} tokens; raise \
-         --input-tokens"
+        "--shared-prefix is longer than the whole prompt, which can have {shortest} tokens; \
+         raise --input-tokens"
     );
     Ok(())
 }
@@ -248,7 +254,8 @@ fn check_size(work: &Work) -> Result<()> {
     require!(
         u64::from(texts) * u64::from(work.turn_tokens.as_ref().unwrap_or(length).most())
             <= most_tokens,
-        "{flag} {texts} with --input-tokens {length} makes a request of over {} million tokens; lower one of the two",
+        "{flag} {texts} with --input-tokens {length} gives a request of over {} million tokens; \
+         lower one of the two values",
         most_tokens / 1_000_000
     );
     Ok(())

@@ -101,8 +101,8 @@ fn check_think_time(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> 
     };
     require!(
         pausing.is_empty() || pausing.iter().any(has_later_turns),
-        "--think-time is the pause between turns, and these requests have one turn; give --turns, or a \
-         data set of conversations, or drop --think-time"
+        "--think-time is the pause between turns, but these requests have only one turn; give \
+         --turns, or a data set of conversations, or remove --think-time"
     );
     Ok(())
 }

@@ -102,7 +102,8 @@ fn work_of(
     let works = expand::works(settings, agents, &sources, &own_target, secrets)?;
     let work = works.into_iter().exactly_one().map_err(|_| {
         usage!(
-            "a list would make several of it; give each key one value, or a range such as 1k..4k"
+            "a class cannot have a list of values; give each key one value, or a range such as \
+             1k..4k"
         )
     })?;
     Ok((work, sources.remove(0), target.tenant_of(own_target)))

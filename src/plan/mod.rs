@@ -108,8 +108,8 @@ impl Plan {
             scenarios.iter().filter(|scenario| scenario.is_selected).map(Scenario::turns).sum();
         require!(
             (1..=MOST_CELLS).contains(&cells),
-            "there are {cells} cells to run, and must be from 1 to {MOST_CELLS}; change the lists \
-             or --only"
+            "there are {cells} cells to run, but the number must be from 1 to {MOST_CELLS}; \
+             change the lists or --only"
         );
         Ok(Self { scenarios, secrets, timetable: None, shard: None, title })
     }
@@ -169,7 +169,8 @@ impl Scenario {
         let mut targets = Target::all(&settings.target, arm.launch.as_ref(), secrets)?;
         require!(
             targets.len() == 1 || settings.telemetry.metrics_url.is_empty(),
-            "--metrics-url names the engines of one server, and --url names several; measure each in a run of its own"
+            "--metrics-url names the engines of one server, but --url names several servers; \
+             measure each server in a separate run"
         );
         let labels = &settings.telemetry.label;
         for (key, value) in labels {
@@ -277,14 +278,18 @@ impl Search {
         if over_concurrency {
             require!(
                 load.concurrency.len() == 1 && load.rate.is_empty(),
-                "--concurrency auto stands alone; drop the other values and --rate"
+                "--concurrency auto cannot be combined with other loads; remove the other \
+                 values and --rate"
             );
             require!(
                 !matches!(work.prompts, Prompts::Trace { .. }) || load.speed == [f64::INFINITY],
                 "--concurrency auto on a trace needs --speed max"
             );
         } else if over_rate {
-            require!(load.rate.len() == 1, "--rate auto stands alone; drop the other values");
+            require!(
+                load.rate.len() == 1,
+                "--rate auto cannot be combined with other rates; remove the other values"
+            );
         } else {
             return Ok(None);
         }
@@ -297,12 +302,12 @@ impl Telemetry {
         let period = settings.sample_every;
         require!(
             period.0 == 0 || period.0 >= SHORTEST_SAMPLE_PERIOD,
-            "--sample-every {period} would be a load in itself; use 10ms or more"
+            "--sample-every {period} would add load to the server; use 10ms or more"
         );
         // The URLs are not quoted, since they may hold passwords.
         require!(
             settings.dcgm_url.iter().all_equal(),
-            "--dcgm-url is given twice, and one exporter is read; give one"
+            "--dcgm-url is given twice, but only one exporter can be read; give it once"
         );
         let dcgm = match settings.dcgm_url.first() {
             Some(url) => Some(exporter_address("--dcgm-url", url, secrets)?),

@@ -57,7 +57,7 @@ pub struct Settings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Server")]
 pub struct TargetSettings {
-    /// The server, with or without http://, /v1 or a full endpoint path. Several are measured at once
+    /// The server's address, with or without http://, /v1 or an endpoint path. Several servers are measured at the same time
     #[arg(long, alias = "base-url")]
     pub url: Vec<String>,
 
@@ -65,11 +65,11 @@ pub struct TargetSettings {
     #[arg(long, conflicts_with = "url")]
     pub sim: bool,
 
-    /// The models to ask for [default: the server's first]
+    /// The models to request [default: the server's first model]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub model: Vec<String>,
 
-    /// LoRA adapters that requests ask for in turn, with results for each
+    /// LoRA adapters to request in turn. Each adapter gets its own results
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub adapters: Vec<String>,
 
@@ -77,7 +77,7 @@ pub struct TargetSettings {
     #[arg(long, value_parser = units::known_api())]
     pub api: Option<&'static Api>,
 
-    /// Sent as a bearer token, and never saved
+    /// The API key. It is sent as a bearer token, and never saved
     #[arg(long, value_name = "KEY", env = "OPENAI_API_KEY", hide_env_values = true)]
     pub api_key: Option<String>,
 
@@ -85,28 +85,28 @@ pub struct TargetSettings {
     #[arg(long, value_name = "NAME: VALUE")]
     pub header: Vec<String>,
 
-    /// Send each session's id in this header, for a router; may be repeated
+    /// Send the session id in this header, so that a router can use it; may be repeated
     #[arg(long, value_name = "NAME")]
     pub session_header: Vec<http::HeaderName>,
 
-    /// Fields to add to every request; null removes one of ours. Several are merged
+    /// JSON fields to add to every request; may be repeated. A null value removes a field
     #[arg(long, value_name = "JSON")]
     pub extra_body: Vec<String>,
 
-    /// Ask for whole replies instead of streams; there is then no TTFT or TPOT
+    /// Do not stream the replies. TTFT and TPOT cannot be measured
     #[arg(long)]
     pub no_stream: bool,
 
-    /// The HTTP version. 2 is by ALPN over TLS, and h2c otherwise
+    /// The HTTP version. HTTP/2 uses ALPN with TLS, and h2c without TLS
     #[arg(long, value_name = "VERSION", default_value = "1.1")]
     pub http: HttpVersion,
 
-    /// With --http 2, put up to this many streams on a connection; their times are then less exact
+    /// With --http 2, send up to this many streams on one connection. Token times become less exact
     #[arg(long, value_name = "STREAMS", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_STREAMS_PER_CONNECTION)))]
     pub multiplex: u32,
 
-    /// Trust the certificate authorities in this file instead of the system's
+    /// Trust the certificate authorities in this file, and not the system's authorities
     #[arg(long, value_name = "FILE")]
     pub ca_file: Vec<PathBuf>,
 
@@ -114,15 +114,15 @@ pub struct TargetSettings {
     #[arg(long, conflicts_with = "ca_file")]
     pub insecure: bool,
 
-    /// Wait this long for a server that is still loading [default: 1h for one that a plan starts]
+    /// Wait this long for a server that is still loading [default: 1h for a server that a plan starts]
     #[arg(long, value_name = "TIME")]
     pub wait: Option<Span>,
 
-    /// Fail a request that takes longer than this in all
+    /// Fail a request that takes longer than this in total
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = Span::positive)]
     pub timeout: Span,
 
-    /// Fail a request that goes this long between tokens [default: 2m]
+    /// Fail a request that waits this long between two tokens [default: 2m]
     #[arg(long, value_name = "TIME", value_parser = Span::positive)]
     pub stall_timeout: Option<Span>,
 }
@@ -130,12 +130,12 @@ pub struct TargetSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Load")]
 pub struct LoadSettings {
-    /// Requests in flight, or sessions, or auto to find the best; with --rate, the most allowed [default: 1]
+    /// How many requests (or agent sessions) run at once, such as 1,8,64; auto searches for the best value. With --rate, it is an upper limit [default: 1]
     #[arg(short, long, alias = "max-concurrency", value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = |text: &str| LoadValue::parse(text, units::concurrency))]
     pub concurrency: Vec<LoadValue<u32>>,
 
-    /// Requests a second, sent whether or not earlier ones have ended; or auto to find the highest
+    /// Requests per second, sent without waiting for earlier replies; auto searches for the highest rate
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = |text: &str| LoadValue::parse(text, units::rate))]
     pub rate: Vec<LoadValue<f64>>,
 
@@ -143,7 +143,7 @@ pub struct LoadSettings {
     #[arg(long, value_name = "LOAD", default_value_t = 1024.0, value_parser = |text: &str| units::concurrency(text).map(f64::from))]
     pub search_limit: f64,
 
-    /// The time after which auto starts no further level
+    /// Stop an auto search after this time
     #[arg(long, value_name = "TIME", default_value = "1h")]
     pub search_time: Span,
 
@@ -151,15 +151,15 @@ pub struct LoadSettings {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MOST_REPEATS))]
     pub repeats: u32,
 
-    /// The gaps between arrivals: poisson, constant or gamma:SHAPE [default: poisson]
+    /// With --rate, the distribution of the gaps between requests: poisson, constant or gamma:SHAPE [default: poisson]
     #[arg(long, value_name = "KIND")]
     pub arrival: Option<Arrival>,
 
-    /// How many times faster than recorded to replay a trace, or agents' pauses; max ignores the times [default: 1]
+    /// Replay a trace, or the pauses of agents, this many times faster; max ignores the recorded times [default: 1]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = units::speed)]
     pub speed: Vec<f64>,
 
-    /// Cut agents' longer pauses to this [default: 1m for a trace and for --dataset agent]
+    /// Shorten longer pauses of agents to this time [default: 1m for a trace and for --dataset agent]
     #[arg(long, value_name = "TIME")]
     pub longest_pause: Option<Span>,
 
@@ -167,11 +167,11 @@ pub struct LoadSettings {
     #[arg(long, value_name = "TIME")]
     pub ramp: Option<Span>,
 
-    /// Run each cell until its throughput and per-user speed are known this well [default: 3%, without -n and -d]
+    /// Run each cell (one workload at one load) until the margin of error of its throughput and per-user speed is this small [default: 3%, without -n and -d]
     #[arg(long, value_name = "SHARE", value_parser = units::precision)]
     pub within: Option<f64>,
 
-    /// With that, measure at least this many requests; a p95 takes 20, and a p99 100
+    /// With --within, measure at least this many requests. A p95 needs 20 requests, and a p99 needs 100
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_REQUESTS))]
     pub min_requests: Option<u64>,
 
@@ -183,18 +183,18 @@ pub struct LoadSettings {
     #[arg(short, long, value_name = "TIME", value_parser = Span::positive)]
     pub duration: Option<Span>,
 
-    /// Cut off requests still running this long after sending stops [default: let measured ones finish]
+    /// After sending stops, wait only this long for running requests [default: wait for all measured requests]
     #[arg(long, value_name = "TIME")]
     pub drain: Option<Span>,
 
-    /// Unmeasured requests, or time, before each cell [default: until the load has settled]
+    /// The warm-up before each cell, as a number of requests or a time [default: until the load is steady]
     #[arg(long, value_name = "N|TIME")]
     pub warmup: Option<Warmup>,
 
-    /// Hang up on this share of the requests, before and after their first tokens, such as 10%
+    /// Cancel this share of the requests, such as 10%. Some are cancelled before their first token, and some after it
     #[arg(long, value_name = "SHARE", value_parser = units::cancelled_share)]
     pub cancel: Option<f64>,
-    /// Fail a cell whose throughput over this long falls below a fifth of its best
+    /// Fail a cell if its throughput stays below 20% of its best throughput for this long
     #[arg(long, value_name = "TIME", value_parser = Span::positive)]
     pub watchdog: Option<Span>,
 }
@@ -202,40 +202,40 @@ pub struct LoadSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Prompts")]
 pub struct WorkSettings {
-    /// Prompt lengths, chat template included: 512, 2k, a range 512..2k, or a mix 256:3+4k:1 [default: 512; 128 for embeddings and rerank]
+    /// Prompt lengths in tokens, including the chat template: 512, 2k, a range 512..2k, or a mix 256:3+4k:1 [default: 512; 128 for embeddings and rerank]
     #[arg(long, alias = "random-input-len", value_name = "LIST", value_delimiter = ',')]
     pub input_tokens: Vec<Length>,
 
-    /// Reply lengths, written likewise; with --dataset, the limit for rows without one [default: 128; 32 with --sim; none with --dataset]
+    /// Reply lengths, in the format of --input-tokens. With --dataset, it is the limit for rows that set no limit [default: 128; 32 with --sim; none with --dataset]
     #[arg(long, alias = "random-output-len", value_name = "LIST", value_delimiter = ',')]
     pub output_tokens: Vec<Length>,
 
-    /// The texts in a request for embeddings, or the documents in a rerank [default: 1, and 16]
+    /// The number of texts in an embeddings request, or of documents in a rerank request [default: 1 text; 16 documents]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=MOST_TEXTS))]
     pub batch: Vec<u32>,
-    /// Made-up images in each request, such as 0,1,4 [default: 1 with --image-size]
+    /// The number of synthetic images in each request, such as 0,1,4 [default: 1 with --image-size]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(0..=MOST_IMAGES))]
     pub images: Vec<u32>,
-    /// Their width and height, such as 512x512,1920x1080 [default: 1024x1024]
+    /// The width and height of the synthetic images, such as 512x512,1920x1080 [default: 1024x1024]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub image_size: Vec<Size>,
     /// Send synthetic prompts as token ids
     #[arg(long)]
     pub token_ids: bool,
 
-    /// The turns of each conversation, or a range such as 5..40
+    /// The number of turns in each conversation, or a range such as 5..40
     #[arg(long, value_name = "N")]
     pub turns: Option<Turns>,
 
-    /// What each later turn adds, besides the reply [default: as --input-tokens]
+    /// The new input tokens in each later turn [default: the same as --input-tokens]
     #[arg(long, value_name = "LENGTH")]
     pub turn_tokens: Option<Length>,
 
-    /// Which replies later turns carry [default: real; synthetic for --dataset agent and traces]
+    /// Whether later turns include the server's real replies or synthetic replies [default: real; synthetic for --dataset agent and traces]
     #[arg(long, value_name = "KIND")]
     pub history: Option<History>,
 
-    /// Have agents compact their context before it outgrows this [default: the server's]
+    /// Agents compact their context before it reaches this many tokens [default: the server's context length]
     #[arg(long, value_name = "TOKENS", value_parser = length::tokens)]
     pub compact_at: Option<u32>,
 
@@ -243,15 +243,15 @@ pub struct WorkSettings {
     #[arg(long, value_name = "TIME")]
     pub think_time: Option<Pauses>,
 
-    /// The fields of --dataset or --trace: those of the prompt, such as context,question; or roles, such as time=ts,category=team.name
+    /// Which fields of --dataset or --trace to use. Give the prompt's fields, such as context,question, or ROLE=PATH, such as time=ts,category=team.name
     #[arg(long, value_name = "LIST")]
     pub field: Vec<String>,
 
-    /// Send the rows of --dataset in order, and by default once, instead of sampling them
+    /// Send the rows of --dataset in order, and do not sample them. By default each row is sent once
     #[arg(long)]
     pub in_order: bool,
 
-    /// Fixes the prompts, their lengths and the arrivals
+    /// The random seed for the prompts, their lengths and their arrival times
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
 }
@@ -260,23 +260,23 @@ pub struct WorkSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Prompts")]
 pub struct FileFlags {
-    /// Your own requests, as JSON, JSONL, CSV, TSV, Parquet or text; `builtin` for 140 varied prompts; or `agent` for coding agents. Repeat it for a curve each
+    /// Your own requests, as JSON, JSONL, CSV, TSV, Parquet or text; `builtin` for 140 varied prompts; or `agent` for coding agents. Repeat the flag to measure each data set separately
     #[arg(long, alias = "dataset-path", value_name = "FILE")]
     pub dataset: Vec<PathBuf>,
 
-    /// A folder from which the rows of --dataset may upload images, besides the data set's own; may be repeated
+    /// Another folder from which the rows of --dataset may upload images; may be repeated
     #[arg(long, value_name = "DIR")]
     pub image_dir: Vec<PathBuf>,
 
-    /// Replay a log of requests, such as LiteLLM's, Mooncake's or an --export; or agents from Weka, MLPerf or TraceLab
+    /// Replay a log of requests, such as LiteLLM's, Mooncake's or a file from --export. It also replays agent traces from Weka, MLPerf and TraceLab
     #[arg(long, value_name = "FILE")]
     pub trace: Vec<PathBuf>,
 
-    /// Text to make synthetic prompts from
+    /// A text file to make synthetic prompts from
     #[arg(long, value_name = "FILE")]
     pub corpus: Vec<PathBuf>,
 
-    /// The encoding of those files, such as cp949 [default: detected]
+    /// The text encoding of --dataset, --trace and --corpus, such as cp949 [default: detected]
     #[arg(long, value_name = "NAME", value_parser = units::encoding)]
     pub encoding: Vec<&'static Encoding>,
 
@@ -288,7 +288,7 @@ pub struct FileFlags {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Prefix cache")]
 pub struct CacheSettings {
-    /// What requests may find in the server's cache
+    /// Whether requests may hit the server's prefix cache
     #[arg(long, value_name = "STATE", default_value = "cold")]
     pub cache: Cache,
 
@@ -300,11 +300,11 @@ pub struct CacheSettings {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = units::depth)]
     pub depth: Vec<u32>,
 
-    /// How many different shared prefixes there are [default: 1]
+    /// The number of different shared prefixes [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_PREFIX_GROUPS))]
     pub prefix_groups: Option<u32>,
 
-    /// Keeps requests from hitting the caches of earlier runs [default: fresh for each run]
+    /// A value that prevents cache hits on the prompts of earlier runs [default: a new value for each run]
     #[arg(long, value_name = "TEXT")]
     pub salt: Option<String>,
 }
@@ -312,7 +312,7 @@ pub struct CacheSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Generation")]
 pub struct GenerationSettings {
-    /// Always sent, since servers' defaults differ [default: 0]
+    /// The sampling temperature. It is always sent, because servers have different defaults [default: 0]
     #[arg(long, value_name = "T", value_parser = units::temperature)]
     pub temperature: Option<f64>,
 
@@ -324,11 +324,11 @@ pub struct GenerationSettings {
     #[arg(long, value_name = "K")]
     pub top_k: Option<u32>,
 
-    /// Give each request a sampling seed of its own, fixed by --seed
+    /// Give each request its own sampling seed, derived from --seed
     #[arg(long)]
     pub request_seeds: bool,
 
-    /// Generate past the end of each reply, up to its length [default: on, except with --dataset]
+    /// Ignore the end-of-sequence token, so that each reply has its full length [default: on, except with --dataset]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub ignore_eos: Option<bool>,
 
@@ -344,7 +344,7 @@ pub struct GenerationSettings {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Telemetry")]
 pub struct TelemetrySettings {
-    /// The server's GPUs, by index or UUID; or all, or none [default: those in use, if it runs here]
+    /// The server's GPUs, by index or UUID; or all, or none [default: the GPUs in use, if the server runs on this host]
     #[arg(long, value_name = "GPUS")]
     pub gpus: Option<Gpus>,
 
@@ -352,7 +352,7 @@ pub struct TelemetrySettings {
     #[arg(long, value_name = "URL")]
     pub dcgm_url: Vec<String>,
 
-    /// Read an engine's metrics from this page instead of the server's; repeat it for each worker
+    /// Read engine metrics from this URL, and not from the server's /metrics. Repeat the flag for each worker
     #[arg(long, value_name = "URL")]
     pub metrics_url: Vec<String>,
 
@@ -360,7 +360,7 @@ pub struct TelemetrySettings {
     #[arg(long, value_name = "TIME", default_value = "1s")]
     pub sample_every: Span,
 
-    /// A note on the set-up, saved with every cell; may be repeated
+    /// A label for the set-up, such as hardware=B300, saved with every cell; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = units::pair)]
     pub label: Vec<(String, String)>,
 }
@@ -376,15 +376,15 @@ pub struct ClientSettings {
     #[arg(long, value_name = "CPUS")]
     pub cpus: Option<Cpus>,
 
-    /// Fail a cell that runs this long past any --duration [default: 2h on a server that a plan starts]
+    /// Fail a cell that is still running this long after its --duration [default: 2h on a server that a plan starts]
     #[arg(long, value_name = "TIME", value_parser = Span::positive, help_heading = "Load")]
     pub cell_timeout: Option<Span>,
 
-    /// Keep each reply's text in its record, and not just a hash of it
+    /// Save the text of each reply. By default only a hash is saved
     #[arg(long, help_heading = "Output")]
     pub save_output: bool,
 
-    /// Check that the output is still correct under each level's load, and save replies for `compare`
+    /// Check that the output is still correct at each load, and save replies for `compare`
     #[arg(long, help_heading = "Output")]
     pub check_outputs: bool,
 }
@@ -392,7 +392,7 @@ pub struct ClientSettings {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Answers")]
 pub struct GoalSettings {
-    /// Limits, such as ttft.p99=2s,per-user.p90=30; or a preset such as mlperf-llama2-70b. Several are merged
+    /// The service-level objective: limits such as ttft.p99=2s,per-user.p90=30, or a preset such as mlperf-llama2-70b; may be repeated
     #[arg(long, value_name = "LIMITS", value_parser = Slo::parse)]
     pub slo: Vec<Slo>,
 
@@ -400,23 +400,23 @@ pub struct GoalSettings {
     #[arg(long, value_name = "SHARE", value_parser = numeral::share)]
     pub sweet_spot: Option<f64>,
 
-    /// Say when a batch of this many requests would finish; with turns, this many conversations
+    /// Estimate the time for this many jobs. A job is a request, or with --turns a conversation
     #[arg(long, value_name = "N")]
     pub jobs: Option<u64>,
 
-    /// Say how many servers and GPUs this many users need, within --slo
+    /// Calculate the servers and GPUs that this many users need to meet --slo
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_USERS))]
     pub users: Option<u64>,
 
-    /// What a GPU costs an hour, in any currency, for the cost of those and of a million tokens
+    /// The price of one GPU per hour, in any currency. It gives the cost per hour and per million tokens
     #[arg(long, value_name = "PRICE", value_parser = units::price)]
     pub gpu_price: Option<f64>,
 
-    /// The GPUs behind the URL [default: from labels such as tensor_parallel, or from telemetry]
+    /// The number of GPUs that one server uses [default: from labels such as tensor_parallel, or from telemetry]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_GPUS))]
     pub gpus_per_server: Option<u32>,
 
-    /// The label that speed-ups are against [default: precision=BF16]
+    /// The label of the baseline for speed-ups [default: precision=BF16]
     #[arg(long, value_name = "KEY=VALUE", value_parser = units::pair)]
     pub baseline: Option<(String, String)>,
 }

@@ -34,15 +34,15 @@ struct Launcher {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Several machines")]
 pub struct ShardSettings {
-    /// Send only this share of the load, from 0/N up; auto takes it from Slurm or MPI, and auto/N from Kubernetes
+    /// Send only shard I of N of the load, where I starts at 0. auto reads I and N from Slurm or MPI; auto/N reads I from Kubernetes
     #[arg(long, value_name = "I/N", requires = "start_at", conflicts_with = "export")]
     shard: Option<String>,
 
-    /// Begin at this time, in Unix seconds or RFC 3339, and fail if not ready by then
+    /// Start at this time, in Unix seconds or RFC 3339. The run fails if it is not ready by then
     #[arg(long, value_name = "TIME", value_parser = instant, conflicts_with = "resume")]
     start_at: Option<Timestamp>,
 
-    /// With --start-at and several cells, the time from one cell's start to the next one's
+    /// With --start-at and several cells, the time between the starts of two cells
     #[arg(long, value_name = "TIME", value_parser = Span::positive, requires = "start_at")]
     start_every: Option<Span>,
 }
@@ -55,12 +55,12 @@ impl ShardSettings {
         let Some(start) = self.start_at else { return Ok(()) };
         require!(
             plan.selected().all(|scenario| scenario.search.is_none()),
-            "--start-at needs the cells to be known beforehand; replace auto with a list of levels"
+            "--start-at needs a fixed list of cells; replace auto with a list of levels"
         );
         require!(
             plan.selected().all(|scenario| !scenario.client.check_outputs),
-            "--check-outputs sends requests between cells, which --start-at leaves no time for; \
-             check the outputs in a run of its own"
+            "--check-outputs sends requests between cells, and --start-at leaves no time for \
+             them; check the outputs in a separate run"
         );
         let turns: usize = plan.selected().map(Scenario::turns).sum();
         if turns > 1 {
@@ -81,7 +81,7 @@ impl ShardSettings {
     fn check_interval(&self, plan: &Plan, turns: usize) -> Result<()> {
         let Some(every) = self.start_every else {
             return Err(usage!(
-                "there are {turns} cells, and each needs an agreed start; add --start-every with a \
+                "there are {turns} cells, and each needs a start time; add --start-every with a \
                  time that is a few seconds longer than the longest cell"
             ));
         };
@@ -90,8 +90,8 @@ impl ShardSettings {
         if let Some(longest) = timed.filter_map(|cell| cell.load.duration).max() {
             require!(
                 every > longest,
-                "--start-every {every} would make every cell after one of {longest} late; add time \
-                 for the warm-up, the last replies and a few seconds more"
+                "--start-every {every} is too short for a cell of {longest}; add time for the \
+                 warm-up, the last replies and a few seconds more"
             );
         }
         Ok(())
@@ -115,7 +115,7 @@ fn parse(text: &str, environment: Environment) -> Result<Shard> {
     let Some((launcher, rank)) = find_launcher(environment) else {
         return Err(usage!(
             "--shard {text}: no launcher has given this process a rank; start it with srun, \
-             mpirun or an Indexed Job, or give the share itself, as in --shard 0/2"
+             mpirun or an Indexed Job, or give the shard's number, as in --shard 0/2"
         ));
     };
     let launchers_count = launcher.count.and_then(environment);
@@ -151,7 +151,8 @@ fn numbered(text: &str, index: &str, count: &str) -> Result<Shard> {
 fn check(shard: Shard, scenario: &Scenario, turns: usize) -> Result<()> {
     require!(
         matches!(scenario.targets[0].location, Location::Url(_)),
-        "--shard: each shard would start a server of its own; start one, and give its --url"
+        "--shard: each shard would start its own server; start one server yourself, and give \
+         its --url"
     );
     for Cell { load, work, .. } in &scenario.cells {
         require!(
@@ -160,19 +161,20 @@ fn check(shard: Shard, scenario: &Scenario, turns: usize) -> Result<()> {
         );
         require!(
             load.within.is_none(),
-            "--shard: no shard sees enough to tell the precision; drop --within"
+            "--shard: one shard cannot calculate the margin of error; remove --within"
         );
         let warms_cache = work.cache == Cache::Warm || work.cached_start().is_some();
         require!(
             turns == 1 || !warms_cache,
-            "--shard: warming the cache for one cell could slow shards that are still in the \
-             one before; with --cache warm, --depth or --shared-prefix, launch each cell by itself"
+            "--shard: warming the cache for one cell could slow the shards that are still in \
+             the previous cell; with --cache warm, --depth or --shared-prefix, run each cell \
+             separately"
         );
         if let Some(slots) = load.concurrency() {
             require!(
                 slots >= shard.count,
-                "--concurrency is that of all the shards together, and {slots} cannot be split \
-                 among {}; raise it, or use fewer shards",
+                "--concurrency is the total for all shards, and {slots} cannot be split among \
+                 {}; raise it, or use fewer shards",
                 shard.count
             );
         }

@@ -34,8 +34,8 @@ impl Slo {
         let Some(objectives) = limits.split(',').map(objective).collect() else {
             let presets = PRESETS.iter().map(|(name, _)| name).join(", ");
             return Err(format!(
-                "write limits on ttft, tpot or e2e with their units, or on per-user in tokens a \
-                 second, such as ttft.p99=2s,per-user.p90=30; or one of {presets}"
+                "write limits on ttft, tpot or e2e with their units, or on per-user in tokens \
+                 per second, such as ttft.p99=2s,per-user.p90=30; or one of {presets}"
             ));
         };
         Ok(Self(objectives))
@@ -72,13 +72,13 @@ pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
     let example = if work.makes_tokens() { "ttft.p90=2s,per-user.p90=30" } else { "e2e.p99=200ms" };
     require!(
         work.makes_tokens() || is_only_of_e2e(goals),
-        "--slo: --api {} makes no tokens, and has only e2e; write a limit such as {example}",
+        "--slo: --api {} generates no tokens, so only e2e can be measured; write a limit such \
+         as {example}",
         work.api.name()
     );
     require!(
         !goals.slo.is_empty() || !goals.asks_for_capacity(),
-        "--users and --gpu-price need to know what service a user is to get; give --slo, such as \
-         {example}"
+        "--users and --gpu-price need an SLO; give --slo, such as {example}"
     );
     let has_its_own =
         |class: &Class| goals.slo.iter().any(|it| it.category.as_ref() == Some(&class.name));
@@ -87,8 +87,8 @@ pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
     {
         require!(
             !work.classes().iter().all(has_its_own),
-            "--slo: every class of the mix has limits of its own, so {general} would judge no \
-             request; name a class before it, as in {}:ttft.p90=2s",
+            "--slo: every class of the mix has its own limits, so {general} would apply to no \
+             request; put a class name before it, as in {}:ttft.p90=2s",
             class.name
         );
     }
@@ -105,7 +105,8 @@ pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
             work.classes().iter().any(|class| class.name == *category)
                 || work.adapters.contains(category)
                 || has_row_categories,
-            "--slo: there is no class {category}; name one of a plan's mix, an adapter or a file's category, or leave out `{category}:`"
+            "--slo: there is no class {category}; name a class of the plan's mix, an adapter or \
+             a category of the file, or leave out `{category}:`"
         );
     }
     Ok(())

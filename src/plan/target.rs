@@ -100,7 +100,7 @@ impl Target {
         });
         require!(
             addresses.unique().count() == targets.len(),
-            "--url names one server twice; give each once"
+            "--url names the same server twice; give each server once"
         );
         require!(
             targets.iter().all(|target| target.api == targets[0].api),
@@ -136,7 +136,7 @@ impl Target {
         };
         require!(
             settings.api.zip(api_in_url).is_none_or(|(flag, url)| flag == url),
-            "--url names one endpoint and --api another; drop --api, or end the URL at /v1"
+            "--url names one endpoint and --api another; remove --api, or end the URL at /v1"
         );
         let api = settings.api.or(api_in_url).unwrap_or(&chat::API);
         let multiplex = Some(settings.multiplex).filter(|&streams| streams > 1);
@@ -208,7 +208,7 @@ fn session_headers(settings: &TargetSettings, others: &HeaderMap) -> Result<Vec<
             || others.contains_key(name);
         require!(
             !is_taken,
-            "--session-header {name}: that header has a value already; name another"
+            "--session-header {name}: that header already has a value; choose another header"
         );
     }
     Ok(settings.session_header.iter().unique().cloned().collect())
@@ -234,7 +234,7 @@ fn headers(settings: &TargetSettings, api: &Api, secrets: &mut Secrets) -> Resul
         let value = HeaderValue::try_from(text.trim()).map_err(|_| malformed())?;
         require!(
             !OWN_HEADERS.contains(&name.as_str()),
-            "--header {name}: inferload has to control this header; leave it out"
+            "--header {name}: inferload sets this header itself; remove the flag"
         );
         secrets.add_header(name.as_str(), text.trim());
         headers.insert(name, value);
@@ -281,8 +281,8 @@ fn extra_body(texts: &[String], api: &Api, secrets: &mut Secrets) -> Result<Map<
     }
     require!(
         fields.get("n").and_then(Value::as_u64).is_none_or(|n| n == 1),
-        "--extra-body: several choices in one stream cannot be timed; drop \"n\" and raise \
-         --concurrency"
+        "--extra-body: inferload cannot time several choices in one stream; remove \"n\" and \
+         raise --concurrency"
     );
     require!(
         !texts.iter().any(|json| json.contains(HIDDEN)),

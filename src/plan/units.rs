@@ -103,7 +103,7 @@ pub fn rate(text: &str) -> Result<f64, String> {
     match positive(text.trim_end_matches("/s")) {
         Ok(rate) if RATES.contains(&rate) => Ok(rate),
         _ => Err(format!(
-            "write requests a second, from {} to {}; for no limit use --concurrency alone",
+            "write requests per second, from {} to {}; for no limit use --concurrency alone",
             RATES.start(),
             RATES.end()
         )),
@@ -139,7 +139,7 @@ pub fn speed(text: &str) -> Result<f64, String> {
 pub fn temperature(text: &str) -> Result<f64, String> {
     match text.trim().parse() {
         Ok(temperature) if TEMPERATURES.contains(&temperature) => Ok(temperature),
-        _ => Err("write a number from 0 up".into()),
+        _ => Err("write a number that is 0 or more".into()),
     }
 }
 
@@ -177,7 +177,7 @@ pub fn pair(text: &str) -> Result<(String, String), String> {
 
 pub fn known_api() -> impl TypedValueParser<Value = &'static Api> {
     let names = PossibleValuesParser::new(api::ALL.iter().map(|api| api.name));
-    names.try_map(|name| Api::named(&name).ok_or("it is no API"))
+    names.try_map(|name| Api::named(&name).ok_or("unknown API"))
 }
 
 /// `2-5`, or `2` alone.

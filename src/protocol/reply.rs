@@ -388,7 +388,10 @@ impl Reply {
             self.take_error(error.get().as_bytes());
         } else if event.is_first && !self.events.is_empty() {
             // As from a gateway that tries another server. The times are then of two replies.
-            self.fail(FailureKind::Malformed, "the reply began again in mid-stream".to_owned());
+            self.fail(
+                FailureKind::Malformed,
+                "the reply restarted in the middle of the stream".to_owned(),
+            );
         } else if event.is_suspect {
             self.take_complaint(json);
         }

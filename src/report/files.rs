@@ -37,6 +37,6 @@ pub fn write(folder: &Folder, sources: &[Folder], run: &RunFile, results: &Resul
         "results.md",
         (String::from_iter(title) + &markdown::summary(&summary)).as_bytes(),
     )?;
-    folder.write("report.html", html::run(&contents).as_bytes())?;
+    folder.write("report.html", html::run(&contents)?.as_bytes())?;
     requests::write(folder, sources, results)
 }

@@ -3,18 +3,62 @@
 use super::summary::{Snippet, Summary};
 use super::table::Table;
 use super::text::{escape_markdown, plain};
+use super::wording::Statement;
+use itertools::Itertools;
 
+/// An article stops adding findings at this many sentences.
+const SENTENCES_IN_AN_ARTICLE: usize = 4;
+
+/// Everything in the summary, with the result first.
 pub fn summary(summary: &Summary) -> String {
-    let mut parts = vec![format!("## {}\n", escape_markdown(&summary.heading))];
-    parts.extend([&summary.leaders].into_iter().chain(&summary.tables).map(Table::markdown));
-    parts.push(summary.sentences().map(|text| format!("- {}\n", escape_markdown(text))).collect());
-    parts.extend(summary.snippets.iter().map(snippet));
-    parts.extend(summary.details.iter().map(Table::markdown));
-    parts.retain(|part| !part.is_empty());
-    parts.join("\n")
+    let findings =
+        summary.statements().skip(1).map(|it| item(&format!("{}: {}", it.topic, it.message())));
+    let mut parts = vec![
+        format!("## {}\n", escape_markdown(&summary.heading)),
+        summary.slo.iter().map(|slo| escape_markdown(slo) + "\n").collect(),
+        format!("**Result:** {}\n", escape_markdown(&summary.result.message())),
+        summary.main_table.markdown(),
+        findings.collect(),
+    ];
+    parts.extend(summary.settings.iter().chain(&summary.confirmations).map(snippet));
+    parts.extend([&summary.levels].into_iter().chain(&summary.other_tables).map(Table::markdown));
+    parts.push(summary.notes.iter().map(|note| item(note)).collect());
+    join(parts)
 }
 
-/// As an indented block, which nothing in its text can end.
+/// Ready to publish: what was tested, one table and a few sentences. It has no advice, but it has every warning.
+pub fn article(title: &str, tested: &[String], summary: &Summary) -> String {
+    let sentences = |statement: &Statement| statement.text.matches(". ").count() + 1;
+    let mut chosen = vec![&summary.result];
+    for finding in &summary.findings {
+        if chosen.iter().copied().chain([finding]).map(sentences).sum::<usize>()
+            <= SENTENCES_IN_AN_ARTICLE
+        {
+            chosen.push(finding);
+        }
+    }
+    join(vec![
+        format!("## {}\n", escape_markdown(title)),
+        tested.iter().map(|line| item(line)).collect(),
+        summary.main_table.markdown(),
+        chosen.iter().map(|statement| escape_markdown(&statement.text)).join(" ") + "\n",
+        summary
+            .warnings
+            .iter()
+            .map(|warning| item(&format!("{}: {}", warning.topic, warning.text)))
+            .collect(),
+    ])
+}
+
+fn join(parts: Vec<String>) -> String {
+    parts.iter().filter(|part| !part.is_empty()).join("\n")
+}
+
+fn item(text: &str) -> String {
+    format!("- {}\n", escape_markdown(text))
+}
+
+/// An indented block, which nothing in its text can end.
 fn snippet(snippet: &Snippet) -> String {
     let lines: String = snippet.lines.iter().map(|line| format!("    {}\n", plain(line))).collect();
     format!("{}\n\n{lines}", escape_markdown(&snippet.caption))

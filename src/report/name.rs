@@ -1,16 +1,17 @@
 //! What a report is called, and what it says was tested.
 
+use super::summary::describe_engine;
+use super::wording::server;
 use crate::model::folder::RunFile;
 use crate::model::results::cell::CellResult;
 use crate::model::server::Identity;
 use crate::model::text::counted;
+use crate::model::time::day;
 use crate::store::Folder;
 use itertools::Itertools;
 
 /// More models than this are counted, and not named.
 const MOST_NAMED: usize = 2;
-/// The start of a timestamp.
-const DATE: usize = "2026-01-02".len();
 
 pub struct Name {
     pub title: String,
@@ -42,44 +43,17 @@ impl Name {
             kinds => format!("{subject} on {kinds}"),
         };
         let folder = folder.path.file_name().unwrap_or_default().to_string_lossy();
-        let versions = checked().map(|server| match &server.version {
-            _ if server.simulated => {
-                format!("a simulated {}, whose figures are of no real engine", server.kind.name())
-            }
-            Some(version) => format!("{} {version}", server.kind.name()),
-            None => server.kind.name().to_owned(),
-        });
-        let mut tested =
-            format!("Measured on {}", day(&run.started_at).unwrap_or("an unknown day"));
-        if checked().next().is_some() {
-            tested += &format!(", against {}", versions.unique().join(" and "));
-        }
+        let versions = checked().map(describe_engine).unique().collect_vec();
+        let is_simulated = checked().any(|server| server.simulated);
         Self {
             tab: run.title.clone().unwrap_or(format!("{usual} · {folder}")),
             title: run.title.clone().unwrap_or(usual),
-            tested: format!("{tested}. {}", hardware(run)),
+            tested: server::tested(
+                day(&run.started_at),
+                &versions,
+                run.hardware().as_deref(),
+                is_simulated,
+            ),
         }
-    }
-}
-
-pub fn day(timestamp: &str) -> Option<&str> {
-    timestamp.get(..DATE)
-}
-
-/// The most GPUs of each kind that a server had.
-fn hardware(run: &RunFile) -> String {
-    let mut kinds = Vec::new();
-    for gpus in run.gpus.iter().sorted_by_key(|gpus| std::cmp::Reverse(gpus.devices.len())) {
-        let Some(first) = gpus.devices.first() else { continue };
-        let name = first.name.as_deref().unwrap_or("GPU");
-        let memory = first.memory_total_gb.map(|gb| format!(" of {gb:.0} GB")).unwrap_or_default();
-        let driver = gpus.driver.as_ref().map(|it| format!(", driver {it}")).unwrap_or_default();
-        kinds.push((name, format!("{} × {name}{memory}{driver}", gpus.devices.len())));
-    }
-    let seen = kinds.into_iter().unique_by(|(name, _)| *name).map(|(_, words)| words).join("; ");
-    match run.labels.get("hardware") {
-        Some(label) => format!("Hardware: {label}."),
-        None if seen.is_empty() => "No GPU was in view of the client.".to_owned(),
-        None => format!("Hardware: {seen}."),
     }
 }

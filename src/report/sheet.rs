@@ -115,7 +115,7 @@ fn row(cell: &CellResult, names_api: bool) -> SheetRow {
             add(&mut row, json!({ "OOM": cell.status == CellStatus::Oom }));
         }
     }
-    let bottleneck = cell.bottleneck.as_ref().map(|found| found.cause);
+    let bottleneck = cell.bottleneck.as_ref().map(|found| found.cause());
     add(&mut row, json!({ "bottleneck": bottleneck, "depth": depth(cell) }));
     add(&mut row, provenance(cell));
     if let Some(cancellation) = cell.cancellation {
@@ -254,7 +254,7 @@ fn settings(cell: &CellResult) -> Value {
 fn provenance(cell: &CellResult) -> Value {
     let server = &cell.server.identity;
     let gpu = cell.gpu.as_ref();
-    let codes: Vec<Value> = cell.warnings.iter().map(|warning| json!(warning.code)).collect();
+    let codes: Vec<Value> = cell.warnings.iter().map(|warning| json!(warning.code())).collect();
     json!({
         "requests_ok": cell.figures.requests.ok,
         "requests_failed": cell.figures.requests.failed,

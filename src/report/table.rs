@@ -1,7 +1,6 @@
 //! A table of text.
 
-use super::text::{ABSENT, escape_markdown, paragraph, plain, width};
-use console::style;
+use super::text::{ABSENT, escape_markdown, plain};
 use itertools::Itertools;
 use std::iter;
 use unicode_width::UnicodeWidthStr;
@@ -15,15 +14,15 @@ pub struct Table {
     columns: Vec<Column>,
     /// How many of the first columns tell its rows apart.
     pub keys: usize,
-    /// For a table of cells, the place of each row's among those of the summary.
-    pub places: Vec<usize>,
+    /// For each row, the cells that the row describes, as indexes into `Rows::cells`. Empty if the rows describe no cells.
+    pub cells: Vec<Vec<usize>>,
 }
 
-/// Whether a column may wait for a second block, in a table that is too wide for the terminal.
+/// How much a column matters. The terminal leaves out spare columns that do not fit.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Essential,
-    /// The highest number goes first; and of equals, the rightmost.
+    /// The column with the highest number is left out first.
     Spare(u8),
 }
 
@@ -61,6 +60,17 @@ impl Table {
         self.push(Column { title: title.to_owned(), cells, is_text: true, need: Need::Essential });
     }
 
+    /// Adds a column of sentences, unless it is empty. The terminal shows it only if all the other columns fit.
+    pub fn remarks(&mut self, title: &str, cells: impl IntoIterator<Item = Option<String>>) {
+        let cells = cells.into_iter().collect();
+        self.push(Column {
+            title: title.to_owned(),
+            cells,
+            is_text: true,
+            need: Need::Spare(u8::MAX),
+        });
+    }
+
     fn push(&mut self, column: Column) {
         if column.cells.iter().any(Option::is_some) {
             self.columns.push(column);
@@ -72,9 +82,18 @@ impl Table {
         self.keys = self.columns.len();
     }
 
-    /// For each column, whether it is of words.
+    /// Links each row to the one cell that the row describes.
+    pub fn link_cells(&mut self, cells: impl IntoIterator<Item = usize>) {
+        self.cells = cells.into_iter().map(|cell| vec![cell]).collect();
+    }
+
+    /// For each column, whether it holds words and not figures.
     pub fn are_words(&self) -> Vec<bool> {
         self.columns.iter().map(|column| column.is_text).collect()
+    }
+
+    pub fn titles(&self) -> impl Iterator<Item = String> {
+        self.columns.iter().map(|column| column.title.clone())
     }
 
     /// The header and the rows, as they are to be shown.
@@ -105,39 +124,18 @@ impl Table {
         markdown
     }
 
-    /// Columns that do not fit follow in further blocks, each with the keys again.
-    pub fn terminal(&self) -> String {
-        let block = |columns: Vec<&Column>| {
-            let mut lines = lines(&columns);
-            lines[0] = style(&lines[0]).bold().to_string();
-            lines.iter().map(|line| format!("{line}\n")).collect::<String>()
-        };
-        let caption = self.caption.as_deref().filter(|_| !self.is_empty()).map(paragraph);
-        caption.unwrap_or_default() + &self.blocks(width()).into_iter().map(block).join("\n")
-    }
-
-    /// The lines of only what fits this width.
-    pub fn first_block(&self, width: usize) -> Vec<String> {
-        self.blocks(width).first().map(|columns| lines(columns)).unwrap_or_default()
-    }
-
-    fn blocks(&self, width: usize) -> Vec<Vec<&Column>> {
-        // A table that does not say is known by the words that it starts with.
-        let words = self.columns.iter().take_while(|column| column.is_text).count();
-        let keys = if self.keys > 0 { self.keys } else { words.max(1).min(self.columns.len()) };
-        let (keys, others) = self.columns.split_at(keys);
-        let mut left: Vec<&Column> = others.iter().collect();
-        let mut blocks = Vec::new();
-        while !self.is_empty() && (blocks.is_empty() || !left.is_empty()) {
-            let mut taken = left.clone();
-            while taken.len() > 1 && total_width(keys.iter().chain(taken.iter().copied())) > width {
-                let least_needed = taken.iter().position_max_by_key(|it| (it.need, !it.is_text));
-                taken.remove(least_needed.unwrap_or(0));
-            }
-            left.retain(|column| !taken.iter().any(|it| std::ptr::eq(*it, *column)));
-            blocks.push(keys.iter().chain(taken).collect());
+    /// The header and the rows, with only the columns that fit this width.
+    pub fn lines(&self, width: usize) -> Vec<String> {
+        if self.is_empty() {
+            return Vec::new();
         }
-        blocks
+        let (keys, others) = self.columns.split_at(self.keys.max(1));
+        let mut kept = others.iter().collect_vec();
+        while kept.len() > 1 && total_width(keys.iter().chain(kept.iter().copied())) > width {
+            let least_needed = kept.iter().position_max_by_key(|it| (it.need, !it.is_text));
+            kept.remove(least_needed.unwrap_or(0));
+        }
+        lines(&keys.iter().chain(kept).collect_vec())
     }
 }
 

@@ -1,113 +1,153 @@
-//! What is printed on standard output.
+//! What is printed on standard output: one table, a marked result with the next step, and then warnings.
 
-use super::sketch::Sketch;
 use super::summary::{Snippet, Summary, describe_server};
 use super::table::Table;
-use super::text::{paragraph, plain, width};
+use super::text::{indented, paragraph, plain, width};
+use super::wording::{Statement, run, server};
 use crate::model::check::Check;
-use crate::model::failure::FailureKind;
-use crate::model::folder::CellStatus;
 use crate::model::results::Results;
-use crate::model::results::cell::CellResult;
 use crate::model::shard::Shard;
-use crate::model::text::{count, times};
-use console::Style;
+use crate::model::text::count;
+use console::style;
 use itertools::Itertools;
 use std::path::Path;
+use unicode_width::UnicodeWidthStr;
 
-/// A longer table is left to the files.
-const MOST_ROWS: usize = 80;
+/// The output should fit one screen, together with the line that names the report.
+const SCREEN_LINES: usize = 24;
+/// A long table still leaves this many lines for the text below it.
+const FEWEST_TEXT_LINES: usize = 13;
 
-pub fn summary(summary: &Summary) -> String {
-    let tables = summary.tables.iter().chain([&summary.leaders]);
-    let (short, long): (Vec<_>, Vec<_>) = tables.partition(|table| table.rows().len() <= MOST_ROWS);
-    let mut parts = vec![paragraph(&summary.heading)];
-    parts.extend(short.into_iter().map(Table::terminal));
-    let mut sentences = String::new();
-    let mut say = |texts: &[String], style: Style| {
-        for text in texts {
-            sentences += &format!("{}\n", style.apply_to(paragraph(text).trim_end()));
-        }
-    };
-    let (lead, others) = summary.answers.split_at(summary.answers.len().min(1));
-    say(lead, Style::new().bold());
-    say(others, Style::new());
-    say(&summary.notes, Style::new().dim());
-    if !long.is_empty() {
-        say(&["The full tables are in results.md.".to_owned()], Style::new().dim());
-    }
-    say(&summary.failures, Style::new().red());
-    say(&summary.warnings, Style::new().yellow());
-    parts.push(sentences);
-    parts.push(summary.snippets.iter().map(snippet).collect());
-    parts.extend(summary.sketches.iter().filter_map(sketch));
-    parts.retain(|part| !part.is_empty());
-    parts.join("\n")
+/// Further rows are left to the report.
+const MOST_ROWS: usize = 30;
+const MOST_NEXT_STEPS: usize = 2;
+const NEXT: &str = "Next";
+
+/// The parts of the text below the result, in the order in which they share the screen.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Warning,
+    Setting,
+    Finding,
 }
 
-fn sketch(sketch: &Sketch) -> Option<String> {
-    let lines = sketch.lines(width())?.into_iter().map(|line| line + "\n");
-    Some(std::iter::once(paragraph(&sketch.caption)).chain(lines).collect())
+pub fn summary(summary: &Summary) -> String {
+    let heading =
+        [&summary.heading].into_iter().chain(&summary.slo).map(|line| paragraph(line)).collect();
+    let head = [heading, table(&summary.main_table)];
+    let head = head.iter().filter(|part| !part.is_empty()).map(|part| format!("{part}\n")).join("");
+    let room = SCREEN_LINES.saturating_sub(head.lines().count()).max(FEWEST_TEXT_LINES);
+    let mut shown = Shown::default();
+    // Each part gets its first item before any part gets its second.
+    let parts = [
+        (Part::Warning, summary.problems().count()),
+        (Part::Setting, summary.settings.len()),
+        (Part::Finding, summary.findings.len()),
+    ];
+    let candidates =
+        parts.into_iter().flat_map(|(part, items)| (0..items).map(move |index| (index, part)));
+    for (index, part) in candidates.sorted() {
+        let Some(more) = shown.with(part, index) else { continue };
+        let is_first_warning = part == Part::Warning && index == 0;
+        if is_first_warning || more.body(summary).lines().count() <= room {
+            shown = more;
+        }
+    }
+    head + &shown.body(summary)
+}
+
+/// How many items of each part are printed.
+#[derive(Clone, Copy, Default)]
+struct Shown {
+    warnings: usize,
+    settings: usize,
+    findings: usize,
+}
+
+impl Shown {
+    /// Adds one item. None if an earlier item of its part was left out.
+    fn with(mut self, part: Part, index: usize) -> Option<Self> {
+        let count = match part {
+            Part::Warning => &mut self.warnings,
+            Part::Setting => &mut self.settings,
+            Part::Finding => &mut self.findings,
+        };
+        (*count == index).then(|| *count += 1)?;
+        Some(self)
+    }
+
+    fn body(self, summary: &Summary) -> String {
+        let mut text = conclusion(&summary.result, &summary.findings[..self.findings]);
+        text.extend(summary.settings[..self.settings].iter().map(snippet));
+        if self.warnings > 0 {
+            text.push('\n');
+        }
+        text.extend(summary.problems().take(self.warnings).map(warning));
+        if self.warnings < summary.problems().count() {
+            text +=
+                &paragraph(&run::more_in_the_report(summary.problems().count() - self.warnings));
+        }
+        text + "\n"
+    }
+}
+
+pub fn table(table: &Table) -> String {
+    let lines = table.lines(width());
+    let Some((header, rows)) = lines.split_first() else { return String::new() };
+    let mut text = table.caption.as_deref().map(paragraph).unwrap_or_default();
+    text += &format!("{}\n", style(header).bold());
+    text.extend(rows.iter().take(MOST_ROWS).map(|row| format!("{row}\n")));
+    if rows.len() > MOST_ROWS {
+        text += &paragraph(&run::more_rows(rows.len() - MOST_ROWS));
+    }
+    text
+}
+
+/// The marked result, a labelled row for each finding, and the next steps.
+pub fn conclusion(result: &Statement, findings: &[Statement]) -> String {
+    let advice =
+        [result].into_iter().chain(findings).filter_map(|statement| statement.advice.as_deref());
+    let steps = advice.unique().take(MOST_NEXT_STEPS).map(|advice| (NEXT, advice));
+    let rows = findings
+        .iter()
+        .map(|finding| (finding.topic.as_str(), finding.text.as_str()))
+        .chain(steps)
+        .collect_vec();
+    let label_width = rows.iter().map(|(label, _)| label.width()).max().unwrap_or(0);
+    let mut text =
+        format!("{}\n", style(paragraph(&format!("Result: {}", result.text)).trim_end()).bold());
+    text.extend(
+        rows.iter().map(|(label, row)| indented(&format!("  {label:label_width$}  "), row)),
+    );
+    text
+}
+
+fn warning(warning: &Statement) -> String {
+    let text = paragraph(&format!("{}: {}", warning.topic, warning.message()));
+    format!("{}\n", style(text.trim_end()).yellow())
 }
 
 /// Its lines are not wrapped, so that they can be pasted.
 fn snippet(snippet: &Snippet) -> String {
-    let lines = snippet.lines.iter().map(|line| format!("  {}\n", plain(line)));
-    std::iter::once(paragraph(&snippet.caption)).chain(lines).collect()
+    let lines = snippet.lines.iter().map(|line| format!("    {}\n", plain(line)));
+    std::iter::once(indented("  ", &snippet.caption)).chain(lines).collect()
 }
 
-/// A shard has no figures to show, since they would be of part of the load.
+/// What one shard of a run did. `common_folder` holds the folders of all the shards.
 pub fn shard(shard: Shard, results: &Results, common_folder: &Path) -> String {
-    let mut text = String::new();
-    for cell in &results.cells {
-        let load = cell.settings.load.describe();
-        let name = cell.settings.labels.values().chain([&load]).join(" ");
-        text += &paragraph(&format!("Shard {shard}, {name}: {}.", outcome(cell)));
-    }
+    let text: String =
+        results.cells.iter().map(|cell| paragraph(&server::of_shard(shard, cell))).collect();
     let folder = plain(&common_folder.to_string_lossy());
-    text + &format!("When all have ended: inferload report {folder}\n")
-}
-
-fn outcome(cell: &CellResult) -> String {
-    let requests = cell.figures.requests;
-    match &cell.error {
-        Some(failure) => format!("{}: {failure}", cell.status.name()),
-        None if cell.status != CellStatus::Ok => cell.status.name().to_owned(),
-        None => format!("{} ok, {} failed", count(requests.ok), count(requests.failed)),
-    }
+    text + &format!("When all the shards have ended, run: inferload report {folder}\n")
 }
 
 pub fn check(check: &Check) -> String {
-    let mut lines = Vec::new();
-    if let Some(trial) = &check.trial {
-        lines.push(format!("{} · {}", describe_server(&check.identity), check.identity.url));
-        let counts = match trial.input_tokens.zip(trial.output_tokens) {
-            Some((input, 0)) => format!("{input} tokens in"),
-            Some((input, output)) => format!("{input} tokens in, {output} out"),
-            None if check.counts_characters => {
-                "characters counted instead of tokens (give --tokenizer)".to_owned()
-            }
-            None => "no token counts".to_owned(),
-        };
-        lines.push(format!("A real request worked: {counts}, {}.", times(&[trial.took_ms])));
-    }
-    if !check.left_out.is_empty() {
-        let names = check.left_out.iter().map(|field| field.name()).join(", ");
-        lines.push(format!("The server rejects these fields, so they are left out: {names}."));
-    }
-    if let Some(failure) = &check.error {
-        lines.push(format!(
-            "A trial request to {} failed, so no load was sent.",
-            check.identity.url
-        ));
-        let opening = match failure.kind {
-            FailureKind::Http | FailureKind::ErrorEvent => "The server said",
-            _ => "What happened",
-        };
-        lines.push(format!("{opening}: {failure}"));
-    }
-    if let Some(cause) = &check.likely_cause {
-        lines.push(format!("Likely cause: {cause}"));
-    }
-    lines.iter().map(|line| paragraph(line)).collect()
+    let identity = &check.identity;
+    let context =
+        identity.context.map(|tokens| format!(" · context {}", count(tokens))).unwrap_or_default();
+    let server = check
+        .trial
+        .as_ref()
+        .map(|_| format!("{}{context} · {}", describe_server(identity), identity.url));
+    server.into_iter().chain(server::check(check)).map(|line| paragraph(&line)).collect()
 }

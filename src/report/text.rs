@@ -4,6 +4,7 @@ use crate::model::metric::{Metric, Unit};
 use crate::model::text::{number, percent, times};
 use console::Term;
 use textwrap::{Options, WordSplitter};
+use unicode_width::UnicodeWidthStr;
 
 /// The width of output to a file or a pipe, and the most that sentences take.
 const USUAL_WIDTH: usize = 100;
@@ -37,8 +38,18 @@ pub fn plain(text: &str) -> String {
 
 /// A paragraph of untrusted text, wrapped for the terminal.
 pub fn paragraph(text: &str) -> String {
+    wrapped(text, "", "  ")
+}
+
+/// A paragraph that follows a label, with its later lines aligned below its first word.
+pub fn indented(label: &str, text: &str) -> String {
+    wrapped(text, label, &" ".repeat(label.width()))
+}
+
+fn wrapped(text: &str, first_indent: &str, later_indent: &str) -> String {
     let options = Options::new(width().min(USUAL_WIDTH))
-        .subsequent_indent("  ")
+        .initial_indent(first_indent)
+        .subsequent_indent(later_indent)
         .word_splitter(WordSplitter::NoHyphenation)
         .break_words(false);
     textwrap::fill(&plain(text), options) + "\n"

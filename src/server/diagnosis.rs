@@ -13,10 +13,10 @@ pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
     let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
     let cause = match (failure.kind, failure.http_status.unwrap_or(0)) {
         (FailureKind::Connect, _) if says(&[OWN_LIMIT]) => {
-            "The fault is on this machine, and says nothing about the server."
+            "The problem is on the client machine, not on the server."
         }
         (FailureKind::Connect, _) if says(&["http/2"]) => {
-            "Only HTTP/1.1 is served here. Leave out --http 2."
+            "The server supports only HTTP/1.1. Remove --http 2."
         }
         (FailureKind::Connect, _) if says(&["lookup", "resol"]) => {
             "The host name is unknown. Check --url."
@@ -26,17 +26,17 @@ pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
              loading, add --wait 10m."
         }
         (FailureKind::Tls, _) if says(&["not valid for name", "expired"]) => {
-            "The certificate is for another name, or has expired. Use the name that it is for in \
-             --url, or --insecure to skip verification."
+            "The certificate is for another name, or has expired. Use the certificate's host \
+             name in --url, or --insecure to skip verification."
         }
         (FailureKind::Tls, _) if says(&["certificate"]) => {
             "The certificate is not from an authority that this system trusts. Give the authority \
              with --ca-file, or use --insecure to skip verification."
         }
-        (FailureKind::Tls, _) => "This port may not speak TLS. Try http:// in --url.",
+        (FailureKind::Tls, _) => "This port may not support TLS. Try http:// in --url.",
         (FailureKind::Network, _) => {
-            "The server hung up without a reply. It may have crashed, or the port may want \
-             https:// or not be HTTP at all."
+            "The server closed the connection without a reply. It may have crashed. Or the port \
+             may need https://, or may not serve HTTP."
         }
         (FailureKind::Timeout, _) => {
             "The server is stuck or very busy. Look at its log, or raise --timeout."
@@ -69,11 +69,11 @@ pub fn likely_cause(failure: &Failure, identity: &Identity) -> String {
         (_, 429) => "The server or its gateway is limiting requests. Raise the quota of this key.",
         (_, 503) => "The server is still loading, or is overloaded. Add --wait 10m.",
         (_, 502 | 504) => {
-            "A proxy answered, and the server behind it did not. Check that it is up, or add \
-             --wait 10m."
+            "A proxy answered, but the server behind the proxy did not. Check that the server \
+             is running, or add --wait 10m."
         }
         (_, 400..=499) => {
-            "The server rejected the request. Check --extra-body and --api against its message."
+            "The server rejected the request. Read its message, and check --extra-body and --api."
         }
         (FailureKind::Malformed, _) => {
             "This does not look like an OpenAI-compatible endpoint. Check the port and path in \

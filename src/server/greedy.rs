@@ -68,7 +68,10 @@ impl<'a> Greedy<'a> {
     ) -> Result<(Reply, Reference), String> {
         let api = self.template.api;
         let Some(logprobs) = &api.logprobs else {
-            return Err(format!("--api {} gives no log-probabilities, and chat does", api.name));
+            return Err(format!(
+                "--api {} gives no log-probabilities, but --api chat does",
+                api.name
+            ));
         };
         let mut template = self.template.clone();
         template.common.stream = false;

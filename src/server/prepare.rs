@@ -127,7 +127,8 @@ impl Session<'_> {
         }
         if work.depth > 0 && inputs.dataset().is_some_and(|dataset| dataset.has_token_ids) {
             return Err(skipped(
-                "--depth is text, and cannot go before rows of token ids; drop it.".to_owned(),
+                "--depth adds text, so it cannot be used with rows of token ids; remove it."
+                    .to_owned(),
             ));
         }
         let needs_prose = inputs.needs_synthetic_text() || work.depth > 0;

@@ -18,27 +18,27 @@ pub enum Dialect {
 
 #[derive(Clone, Parser)]
 pub struct Settings {
-    /// The port on 127.0.0.1; 0 takes any free one
+    /// The port on 127.0.0.1; 0 takes any free port
     #[arg(long, default_value_t = 8000)]
     pub port: u16,
 
-    /// Whose wire format to speak
+    /// The server whose wire format is simulated
     #[arg(long, default_value = "vllm")]
     pub dialect: Dialect,
 
-    /// Requests that run at once; the rest queue
+    /// How many requests run at once. The other requests queue
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
     pub slots: u32,
 
-    /// Requests that may wait for a slot; more get HTTP 429 [default: any number]
+    /// How many requests may queue. Further requests get HTTP 429 [default: any number]
     #[arg(long, value_name = "N")]
     pub queue_limit: Option<u32>,
 
-    /// The most tokens in a request, prompt and reply together
+    /// The context length: the limit on prompt and reply together
     #[arg(long, value_name = "TOKENS", default_value = "2m", value_parser = length::tokens)]
     pub context: u32,
 
-    /// The KV cache's size. When it is full, the newest request is preempted and later recomputed. Old prompts are kept up to this
+    /// The KV cache's size. When it is full, the newest request is preempted and later recomputed. The prefix cache has the same size
     #[arg(long, value_name = "TOKENS", default_value = "4m")]
     #[arg(value_parser = |text: &str| length::tokens_up_to(text, LARGEST_KV_CACHE))]
     pub kv_tokens: u32,
@@ -47,18 +47,18 @@ pub struct Settings {
     #[arg(long)]
     pub no_metrics: bool,
 
-    /// Go on with requests whose clients have hung up
+    /// Keep generating for requests that the client has cancelled
     #[arg(long)]
     pub ignore_hang_ups: bool,
     /// A fixed delay before each request joins the queue
     #[arg(long, value_name = "TIME", default_value = "0s")]
     pub latency: Span,
 
-    /// Prefill time for each uncached prompt token. Prompts take turns, and decoding waits
+    /// Prefill time for each uncached prompt token. One prompt is prefilled at a time, and decoding waits
     #[arg(long, value_name = "TIME", default_value = "3us")]
     pub prefill: Span,
 
-    /// Prefill this many tokens within each decoding step instead, as vLLM does
+    /// Use chunked prefill, as vLLM does, with this many prompt tokens in each step
     #[arg(long, value_name = "TOKENS", value_parser = length::tokens)]
     pub prefill_chunk: Option<u32>,
 
@@ -66,15 +66,15 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "3ms", value_parser = Span::positive)]
     pub step: Span,
 
-    /// What each running request adds to a step
+    /// The time that each running request adds to a step
     #[arg(long, value_name = "TIME", default_value = "40us")]
     pub step_per_request: Span,
 
-    /// What each 1,000 tokens of the running requests' contexts add to a step
+    /// The time that each 1,000 tokens of running context add to a step
     #[arg(long, value_name = "TIME", default_value = "0s")]
     pub step_per_context: Span,
 
-    /// The power of the batch size by which a step grows; GPUs have about 0.7
+    /// Step time grows with the batch size to this power. For GPUs it is about 0.7
     #[arg(long, value_name = "POWER", default_value_t = 1.0, value_parser = numeral::share)]
     pub batch_exponent: f64,
 
@@ -82,18 +82,18 @@ pub struct Settings {
     #[arg(long, value_name = "TOKENS", requires = "jump")]
     pub jump_above: Option<u32>,
 
-    /// How many times as long a step above --jump-above takes
+    /// The slow-down factor for a step above --jump-above
     #[arg(long, value_name = "FACTOR", value_parser = numeral::positive, requires = "jump_above")]
     pub jump: Option<f64>,
 
     #[command(flatten)]
     pub speed: speed::Speed,
 
-    /// Engines with these settings each, which get the requests in turn
+    /// The number of identical engines. They get the requests in turn
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=64))]
     pub replicas: u32,
 
-    /// How many times as long the last replica takes
+    /// The slow-down factor of the last replica
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = numeral::positive)]
     pub slow_replica: f64,
 
@@ -105,7 +105,7 @@ pub struct Settings {
     #[arg(long, value_name = "SIGMA", value_parser = numeral::positive)]
     pub length_spread: Option<f64>,
 
-    /// How far each step's time may be from its mean, either way
+    /// The random variation of each step's time, as a share of its mean
     #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = numeral::share)]
     pub jitter: f64,
 
@@ -113,27 +113,27 @@ pub struct Settings {
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=64))]
     pub draft_tokens: u32,
 
-    /// The chance that a drafted token is accepted, if those before it were
+    /// The chance that a drafted token is accepted, if the earlier drafted tokens were accepted
     #[arg(long, value_name = "SHARE", default_value_t = 0.7, value_parser = numeral::share)]
     pub acceptance: f64,
 
-    /// The share of that chance that is kept from one position of a draft to the next
+    /// Multiply --acceptance by this share at each later position of a draft
     #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = numeral::share)]
     pub acceptance_decay: f64,
 
-    /// What drafting adds to a step, however many tokens are drafted
+    /// The fixed time that drafting adds to a step
     #[arg(long, value_name = "TIME", default_value = "0s")]
     pub drafting: Span,
 
-    /// What each token of a draft adds to that, as with a draft model that runs once for each
+    /// The time that each drafted token adds to a step, as with a draft model
     #[arg(long, value_name = "TIME", default_value = "0s")]
     pub step_per_draft: Span,
 
-    /// What a drafted token adds to the batch that is verified, as a share of a running request
+    /// The cost of verifying one drafted token, as a share of the cost of one running request
     #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = numeral::share)]
     pub verifying: f64,
 
-    /// Record in this file when each request was really received and each token written
+    /// Write the true time of each request and token to this file
     #[arg(long, value_name = "FILE")]
     pub truth: Option<PathBuf>,
 

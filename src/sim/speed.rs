@@ -9,8 +9,8 @@ use std::str::FromStr;
 /// Times count from the engine's first request.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Speed {
-    /// How many times as long all work takes at each time after the first request, on straight lines
-    /// between them. A slow start is 6s=1.4,6s=1, and throttling is 12s=1,12s=1.35
+    /// A slow-down factor for each time after the first request, with linear interpolation
+    /// between the times. A slow start is 6s=1.4,6s=1, and throttling is 12s=1,12s=1.35
     #[arg(long, value_name = "TIME=FACTOR,…", value_delimiter = ',')]
     pub slowdown: Vec<Slowdown>,
 
@@ -18,11 +18,11 @@ pub struct Speed {
     #[arg(long, value_name = "TIME", value_parser = Span::positive, requires = "slowdown")]
     pub slowdown_every: Option<Span>,
 
-    /// Stop all work for this long, after each --pause-every
+    /// Pause all work for this long, once every --pause-every
     #[arg(long, value_name = "TIME", requires = "pause_every")]
     pub pause: Option<Span>,
 
-    /// The time for which the engine works between two pauses
+    /// The time between two pauses
     #[arg(long, value_name = "TIME", value_parser = Span::positive, requires = "pause")]
     pub pause_every: Option<Span>,
 }

@@ -25,8 +25,8 @@ impl Folder {
         let can_resume = path.join("run.json").exists() || !holds_measurements(&path);
         require!(
             !holds_run(&path) && shards_in(&path).is_empty(),
-            "{} already holds a run, and nothing is overwritten; choose another folder with \
-             --out{}",
+            "{} already holds a run, and inferload never overwrites results; choose another \
+             folder with --out{}",
             path.display(),
             if can_resume { ", or add --resume" } else { "" }
         );
@@ -40,8 +40,8 @@ impl Folder {
     pub fn for_resuming(path: &Path) -> Result<Self> {
         require!(
             path.join("run.json").exists() || !holds_measurements(path),
-            "--resume: {} holds results but no run.json, and nothing is overwritten; give the \
-             folder that `inferload run` wrote, or a new one",
+            "--resume: {} holds results but no run.json, and inferload never overwrites \
+             results; give the folder that `inferload run` wrote, or a new one",
             path.display()
         );
         fs::create_dir_all(path.join("cells")).map_err(|error| unusable(path, error))?;
@@ -54,7 +54,8 @@ impl Folder {
         let own = common.join(shard.folder_name());
         require!(
             !holds_run(&common) && !holds_run(&own),
-            "{} already holds a run, and nothing is overwritten; choose another folder with --out",
+            "{} already holds a run, and inferload never overwrites results; choose another \
+             folder with --out",
             common.display()
         );
         Self::create(Some(&own))

@@ -32,12 +32,12 @@ impl Folder {
         let format = read_json::<Value>(&file)?["format"].as_u64();
         require!(
             format.is_some(),
-            "{} has no format number, so inferload did not write it",
+            "{} has no format number, so it was not written by inferload",
             file.display()
         );
         require!(
             format <= Some(FORMAT.into()),
-            "{} is in a later format than {FORMAT}; upgrade inferload to read it",
+            "{} is in a newer format than {FORMAT}; upgrade inferload to read it",
             file.display()
         );
         Ok((Self { path: path.to_owned() }, read_json(&file)?))

@@ -53,7 +53,7 @@ impl Shards {
         for (folder, run) in opened {
             require!(
                 run.shard.is_some(),
-                "{} is a whole run, and others are shards; merge the shards by themselves first",
+                "{} is a whole run, but the other folders are shards; merge the shards first",
                 folder.path.display()
             );
             let cells = folder.cells()?.into_iter().map(|cell| (cell.id.clone(), cell)).collect();
@@ -195,7 +195,10 @@ impl ShardFolder {
                  shard with the same command, files and version"
             ));
         }
-        require!(self.index() != other.index(), "{ours} and {theirs} are the same shard; drop one");
+        require!(
+            self.index() != other.index(),
+            "{ours} and {theirs} are the same shard; remove one of them"
+        );
         Ok(())
     }
 
@@ -220,7 +223,7 @@ impl ShardFolder {
             require!(samples.exists(), "{} is missing; copy it again", samples.display());
             require!(
                 found == cell.records,
-                "{} has {found} records, and its shard wrote {}; copy it again",
+                "{} has {found} records, but its shard wrote {}; copy it again",
                 path.display(),
                 cell.records
             );

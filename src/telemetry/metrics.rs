@@ -71,7 +71,8 @@ pub fn check(page: &Arc<Endpoint>, interrupt: &Interrupt) -> Result<()> {
     match kinds::read_metrics(&text, None) {
         Some(_) => Ok(()),
         None => Err(usage!(
-            "--metrics-url {address} has no inference engine's metrics; check its port and path"
+            "--metrics-url {address} has no metrics from an inference engine; check its port \
+             and path"
         )),
     }
 }

@@ -67,8 +67,8 @@ impl GpuSource {
         let is_here = host::owns(peer);
         require!(
             is_here || !named,
-            "--gpus selects this host's GPUs, and the server is on another; give --dcgm-url as \
-             well"
+            "--gpus selects this host's GPUs, but the server is on another host; give \
+             --dcgm-url too"
         );
         if !is_here || wanted == Some(&Gpus::None) {
             return Ok(None);
@@ -76,7 +76,7 @@ impl GpuSource {
         let driver = Driver::load();
         require!(
             driver.is_some() || !named,
-            "--gpus: NVIDIA's driver library cannot be loaded on this host; drop the flag, or \
+            "--gpus: NVIDIA's driver library cannot be loaded on this host; remove the flag, or \
              give --dcgm-url"
         );
         let Some(driver) = driver else { return Ok(None) };
@@ -177,7 +177,8 @@ fn indices_of(devices: &[Device], names: &[String]) -> Result<Vec<u32>> {
     for name in names {
         let Some(index) = index_of(devices, name) else {
             return Err(usage!(
-                "--gpus: there is no GPU {name}; choose among the {count} that nvidia-smi lists"
+                "--gpus: there is no GPU {name}; choose from the {count} GPUs that nvidia-smi \
+                 lists"
             ));
         };
         indices.push(index);

@@ -47,7 +47,7 @@ impl Address {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
             Some(_) => return Err("the scheme must be http or https".into()),
         };
-        let invalid = || "it is not a URL; write it like http://localhost:8000".to_owned();
+        let invalid = || "this is not a URL; write it like http://localhost:8000".to_owned();
         let uri: Uri = format!("http://{rest}").parse().map_err(|_| invalid())?;
         let whole = uri.authority().ok_or_else(invalid)?.as_str();
         let (credentials, host) = match whole.rsplit_once('@') {
@@ -224,7 +224,7 @@ impl Endpoint {
             _ => return None,
         };
         let message = format!(
-            "{OWN_LIMIT} {limit}; raise it ({remedy}), or bound the requests in flight with \
+            "{OWN_LIMIT} {limit}; raise it ({remedy}), or limit the requests in flight with \
              --concurrency"
         );
         Some(Failure::new(FailureKind::Connect, message))
@@ -250,7 +250,7 @@ impl Endpoint {
         let stream = tls.connect(name, socket).await.map_err(|error| failed(&error))?;
         let (_, session) = stream.get_ref();
         if self.version == HttpVersion::Two && session.alpn_protocol() != Some(b"h2") {
-            return Err(Failure::new(FailureKind::Connect, "the server does not offer HTTP/2"));
+            return Err(Failure::new(FailureKind::Connect, "the server does not support HTTP/2"));
         }
         Ok(Box::new(stream))
     }

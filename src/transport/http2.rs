@@ -51,7 +51,8 @@ impl Connection {
             Some(Rc::new(Self { wire, sender }))
         };
         let opened = tokio::time::timeout(HANDSHAKE_TIMEOUT, open).await.ok().flatten();
-        opened.ok_or_else(|| Failure::new(FailureKind::Connect, "the server does not offer HTTP/2"))
+        opened
+            .ok_or_else(|| Failure::new(FailureKind::Connect, "the server does not support HTTP/2"))
     }
 
     pub fn is_open(&self) -> bool {

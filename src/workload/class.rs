@@ -11,6 +11,7 @@ use crate::input::trace::Trace;
 use crate::input::{Data, Inputs};
 use crate::model::cell::Cell;
 use crate::model::record::Phase;
+use crate::model::text::counted;
 use crate::model::time::Nanos;
 use crate::model::work::{Cache, Prompts};
 use crate::model::workload::CacheControl;
@@ -101,8 +102,8 @@ impl<'a> Class<'a> {
     pub fn notices(&self) -> Vec<String> {
         let left_out = self.generator.facts.unsendable_rows.iter();
         let mut notices: Vec<String> = left_out
-            .map(|(reason, rows)| {
-                format!("Leaving out {rows} rows of the trace, each because {reason}.")
+            .map(|(reason, &rows)| {
+                format!("Skipping {} of the trace. Reason: {reason}.", counted(rows, "row"))
             })
             .collect();
         if let Source::Agents(agents) = &self.source {

@@ -60,7 +60,7 @@ impl Bounds {
             ));
         }
         Some(format!(
-            "{input} tokens in and {output} out do not fit the server's context of \
+            "{input} input tokens and {output} output tokens do not fit the server's context of \
              {context}. Lower --input-tokens or --output-tokens, or start the server with a \
              longer context."
         ))
@@ -72,9 +72,9 @@ impl Bounds {
         let for_text = Self { context: Some(context.saturating_sub(tokens.into())), ..self };
         for_text.too_long(work)?;
         Some(format!(
-            "the images are {tokens} tokens a request, and with the prompt and the reply do not fit \
-             the server's context of {context}. Lower --images or --image-size, or start the server \
-             with a longer context."
+            "the images take {tokens} tokens per request. With the prompt and the reply, they \
+             do not fit the server's context of {context}. Lower --images or --image-size, or \
+             start the server with a longer context."
         ))
     }
 
@@ -86,13 +86,13 @@ impl Bounds {
         }
         if !work.makes_tokens() {
             return Some(format!(
-                "a text of {least} tokens cannot be made, since with the model's own tokens the \
-                 shortest is {shortest}. Raise --input-tokens."
+                "a text of {least} tokens is too short. With the model's special tokens, the \
+                 minimum is {shortest}. Raise --input-tokens."
             ));
         }
         Some(format!(
-            "a prompt of {least} tokens cannot be made, since with the chat template the \
-             shortest is {shortest}. Raise --input-tokens, or use --api completions."
+            "a prompt of {least} tokens is too short. With the chat template, the minimum is \
+             {shortest}. Raise --input-tokens, or use --api completions."
         ))
     }
 

@@ -90,7 +90,7 @@ fn a_cell_starts_at_staggered_depths_with_warm_caches_and_compacts() {
 fn the_preset_fits_a_small_context_and_runs_to_a_precision() {
     let sim = Sim::start(&format!("{QUICK} --context 2k"));
     let run = Run::against(&sim.url, "--dataset agent --speed max -c 4 --within 20%", 0);
-    run.output.says("a context of 2,028 tokens");
+    assert_eq!(run.figure("workload.compacts_at"), 2028.0);
     assert!(run.figure("requests.failed") == 0.0 && run.figure("ideal_cache_hit_rate") > 0.6);
     assert_eq!(run.cell()["headline"]["basis"], "steady");
 }
@@ -206,7 +206,7 @@ fn a_router_that_scatters_sessions_is_blamed() {
     });
     let flags = "--turns 8..12 -c 4 -n 4 --warmup 0 --session-header X-Who";
     let run = Run::against(&mock.url, &format!("{SHAPE} {flags}"), 0);
-    run.output.says("The routing is to blame");
+    assert_eq!(run.cell()["prefix_cache"]["cause"], "routing");
     assert_eq!(run.results["curves"][0]["cache_fit"], Value::Null);
 }
 
@@ -216,15 +216,15 @@ fn flags_that_do_not_go_with_sessions_are_refused_by_name() {
     for (flags, message) in [
         ("--turn-tokens 100", "give --turns"),
         ("--turns 9..3", "smaller end"),
-        ("--dataset agent --depth 1k", "--depth does not go"),
+        ("--dataset agent --depth 1k", "--depth cannot be used"),
         ("--dataset agent --api completions", "use --api chat"),
-        ("--dataset builtin --history synthetic", "a file's rows have none"),
-        ("--trace weka.json --history real", "answer its recorded replies"),
+        ("--dataset builtin --history synthetic", "do not give them"),
+        ("--trace weka.json --history real", "depend on its recorded replies"),
         ("--turns 2..3 --compact-at 4k", "--history synthetic"),
-        ("--trace weka.json --rate 2", "drop --rate"),
-        ("--trace weka.json --output-tokens 9", "drop --output-tokens"),
+        ("--trace weka.json --rate 2", "remove --rate"),
+        ("--trace weka.json --output-tokens 9", "remove --output-tokens"),
         ("--longest-pause 1s", "give --dataset agent"),
-        ("--session-header content-length", "has a value already"),
+        ("--session-header content-length", "already has a value"),
     ] {
         place.inferload(&format!("run --sim {flags}")).exits(2).says(message);
     }

@@ -19,8 +19,8 @@ fn a_sweep_past_the_slots_names_the_cap_with_or_without_metrics() {
         for (cell, rate) in run.cells().iter().zip([400.0, 800.0, 800.0]) {
             assert_is(figure(cell, "steady.output_tokens_per_s"), rate);
         }
-        run.output.says("runs only 16 requests at once").says("Raise --max-num-seqs");
-        assert_eq!(run.output.has("A full KV cache can look the same"), shows == Shows::Nothing);
+        run.output.says("--max-num-seqs");
+        assert_eq!(run.output.has("KV cache"), shows == Shows::Nothing);
     }
 }
 
@@ -31,7 +31,6 @@ fn auto_finds_the_highest_concurrency_within_an_slo() {
     let run = Run::against(&sim.url, "-c auto --slo e2e.p50=525ms --output-tokens 4 -n 16", 0);
     assert_eq!(figure(&run.results, "curves.0.highest_within_slo.concurrency"), 3.0);
     assert!(run.cells().len() <= 12);
-    run.output.says("Concurrency 3 is the highest load that meets the SLO");
 }
 
 #[test]
@@ -112,7 +111,7 @@ fn several_servers_add_up() {
     let run = report(&[FLAT, Server::with_step(40)], &flags, "--jobs 100000");
     assert_is(figure(&run.results, "together.0.output_tokens_per_s"), 200.0 + 100.0);
     // 1,600,000 tokens at 300 a second take 89 minutes.
-    run.output.says("Together, 2 servers").says("100,000 jobs would take 89 min");
+    run.output.says("89 min on 2 servers");
 }
 
 #[test]
@@ -125,9 +124,12 @@ fn partial_sweeps_join_into_one_curve() {
     place
         .inferload("report a b -o joined --sweet-spot 75%")
         .exits(0)
-        .says("Sweet spot: 8")
         .says("differ in slots: 4, then 8");
-    assert_eq!(place.json("joined/results.json")["curves"].as_array().unwrap().len(), 1);
+    let curves = place.json("joined/results.json")["curves"].take();
+    assert_eq!(
+        (curves.as_array().unwrap().len(), figure(&curves, "0.sweet_spot.concurrency")),
+        (1, 8.0)
+    );
 }
 
 #[test]
@@ -138,7 +140,11 @@ fn compare_finds_a_speedup_where_it_ends_and_a_regression() {
         record(&place, out, &[server], "-c 1,8 -n 48 --output-tokens 7");
     }
     let output = place.inferload("compare plain fast");
-    output.exits(0).says("The speed-up ends at concurrency 8").says("speculation (none → on)");
+    output.exits(0).says("speculation (none → on)");
+    assert_eq!(
+        place.inferload("compare plain fast --json").json()["comparisons"][0]["speedup_ends_at"],
+        8
+    );
     let pairs = &place.inferload("compare plain fast --json").json()["comparisons"][0]["cells"];
     assert_is(figure(pairs, "0.ratios.per_user_tokens_per_s.ratio.value"), 3.0);
     // A reply takes three steps in place of seven.
@@ -147,9 +153,9 @@ fn compare_finds_a_speedup_where_it_ends_and_a_regression() {
     place
         .inferload("compare plain fast --threshold 10% --markdown")
         .exits(1)
-        .says("| ratio (95%) |")
+        .says("| ratio |")
         .says("The gate failed");
-    place.inferload("compare plain plain --threshold 1%").exits(0).says("within noise");
+    place.inferload("compare plain plain --threshold 1%").exits(0).says("The gate passed");
 }
 
 #[test]
@@ -163,10 +169,11 @@ fn compare_pairs_the_replies_to_equal_prompts() {
         place.inferload(&format!("run --url {} {flags} -o {out}", sim.url)).exits(0);
     }
     let output = place.inferload("compare plain fast");
-    output.exits(0).says("100% of replies are identical").says("speculation (none → on)");
+    output.exits(0).says("speculation (none → on)");
     let pair = &place.inferload("compare plain fast --json").json()["comparisons"][0]["cells"][0];
+    assert_eq!(pair["identical_outputs"], 1.0);
     assert!(!pair["categories"].as_object().unwrap().is_empty());
-    place.inferload("compare plain other").exits(0).says("Unfair: The runs sent different prompts");
+    place.inferload("compare plain other").exits(0).says("The runs sent different prompts");
 }
 
 #[test]

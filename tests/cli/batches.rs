@@ -58,7 +58,7 @@ fn a_sweep_of_batches_counts_inputs_and_their_tokens() {
             }
             assert!(!cell.to_string().contains("output_tokens_per_s"));
         }
-        run.output.says("inputs/s input tok/s");
+        run.output.says("inputs/s input tokens/s");
         assert!(!["TTFT", "TPOT", "per user", "no answer"].iter().any(|word| run.output.has(word)));
     }
 }
@@ -178,7 +178,7 @@ fn rows_are_gathered_into_batches_or_sent_with_their_own_lists() {
 #[test]
 fn a_list_that_would_be_misread_is_refused() {
     for (file, rows, words) in [
-        ("rows.csv", "query,documents\nQ,\"['A', 'B']\"\n", "as Python prints it"),
+        ("rows.csv", "query,documents\nQ,\"['A', 'B']\"\n", "in Python's notation"),
         ("rows.jsonl", r#"{"query":"Q","documents":["A",null]}"#, "has a null"),
     ] {
         let place = Place::new();

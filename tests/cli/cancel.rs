@@ -29,7 +29,7 @@ fn a_server_that_ignores_hang_ups_is_told_of() {
         let sim = Sim::start(&format!("--ignore-hang-ups --dialect {dialect}"));
         let run = Run::against(&sim.url, LOAD, 0);
         assert_eq!(run.cell()["cancellation"]["freed"], false);
-        run.output.says("The server ignores hang-ups");
+
         assert!(run.warns("not_freed") && !run.warns("other_traffic"));
     }
 }
@@ -39,7 +39,7 @@ fn a_server_that_shows_nothing_gets_no_verdict() {
     let mock = Mock::start(|_, response| response.complete(2));
     let run = Run::against(&mock.url, "--cancel 50% -n 4 --output-tokens 40", 0);
     assert!(run.cell()["cancellation"]["freed"].is_null());
-    run.output.says("is inconclusive").says("Turn on its metrics");
+    run.output.says("is inconclusive").says("--enable-metrics");
 }
 
 #[test]

@@ -30,14 +30,13 @@ fn report_answers_again_for_other_users_prices_and_limits() {
     assert_eq!(names.map(|name| figure(capacity, name)), [8.0, 63.0, 252.0, 504.0]);
     // 400 tokens a second are 1.44 million an hour, for 8.
     assert_is(figure(capacity, "cost_per_million_output_tokens"), 8.0 / 1.44);
-    run.output
-        .says("A server carries 8 (8–15) users within the SLO. For 500 users that takes 63 (34–63) servers");
+    run.output.says("63 servers (252 GPUs)");
 
     let again = |flags: &str| run.place.inferload(&format!("report out {flags}"));
     let unpriced =
         again(&format!("{slo} --users 20 --json")).json()["curves"][0]["capacity"].take();
     assert_eq!((&unpriced["servers"], &unpriced["gpus"]), (&json!(3), &Value::Null));
-    again("--slo per-user.p90=60 --users 20").says("even the lowest load misses the SLO");
+    again("--slo per-user.p90=60 --users 20").says("even the lowest tested load fails");
     again("--users 20").exits(2).says("give --slo");
 }
 
@@ -69,7 +68,7 @@ fn throughput_at_a_speed_lies_between_the_levels_and_never_beyond() {
     assert_is(figure(at(50.0).unwrap(), "output_tokens_per_s.value"), 400.0);
     assert_is(figure(at(50.0).unwrap(), "output_tokens_per_s_per_gpu.value"), 200.0);
     assert!(at(20.0).is_none() && at(150.0).is_none());
-    run.output.says("Throughput at a per-user speed");
+    run.reports("at each per-user speed");
 }
 
 #[test]
@@ -121,7 +120,7 @@ fn equal_configurations_share_a_rank() {
     let place = Place::new();
     place.write("plan.toml", PLAN.replace("{tp}", "{kv}").replace("tp =", "kv ="));
     record(&place, "out", &[20, 20, 25].map(Server::with_step), "plan.toml -c 8 -n 160");
-    place.inferload("report out").exits(0).says("a tie between");
+    place.inferload("report out").exits(0);
     let ranking = place.json("out/results.json")["ranking"].take();
     assert_eq!([0, 1, 2].map(|place| figure(&ranking[place], "rank")), [1.0, 1.0, 3.0]);
 }

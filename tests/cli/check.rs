@@ -45,7 +45,7 @@ fn a_strict_server_gets_only_the_fields_it_accepts() {
         }
     });
     let run = Run::against(&mock.url, "-n 2 --model gemma4:e4b", 0);
-    run.output.says("2/0").says("left them out: ignore_eos");
+    run.output.says("2/0").says("omit them: ignore_eos");
     assert!(mock.load().iter().all(|request| request.body["model"] == "gemma4:e4b"
         && request.body["stream_options"]["include_usage"] == true));
 }

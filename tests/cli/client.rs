@@ -78,7 +78,7 @@ fn tokens_read_too_late_to_be_timed_are_reported() {
             sleep(300);
         }
     });
-    assert!(message(&cell, "client_bound").contains("read too late to be timed"));
+    assert!(message(&cell, "client_bound").contains("were read late"));
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_body_that_ends_after_done_is_the_servers_wait() {
     let run = Run::against(&mock.url, "-c 4 -n 20 --output-tokens 2", 0);
     assert!(run.figure("client.send_lag_ms.p50") < 50.0);
     assert!(run.figure("client.end_wait_ms.p50") > 50.0);
-    assert!(message(run.cell(), "buffered").contains("That wait is the server's"));
+    assert!(message(run.cell(), "buffered").contains("kept each reply open"));
     assert_eq!(run.figure("replies.buffered"), 0.0);
 }
 

@@ -69,7 +69,7 @@ fn a_request_that_is_sent_again_after_a_reset_is_warned_of() {
     // One request is the warm-up.
     assert_eq!((run.figure("requests.ok"), mock.load().len()), (50.0, 56));
     assert!(run.warns("sent_again") && run.figure("client.doubtful_retries") == 5.0);
-    run.output.says("5 requests were sent again");
+    run.output.says("resent 5 requests");
 }
 
 /// A simulator behind a certificate from a private authority, which is in its `ca.pem`.

@@ -185,7 +185,7 @@ fn unknown_long_text_in_a_late_row_stops_the_run_and_both_remedies_work() {
 #[test]
 fn followups_are_refused_for_completions() {
     let row = r#"{"prompt": "hi", "followups": [{"role": "user", "content": "more"}]}"#;
-    refusal(row, "--dataset file --api completions -n 1").says("line 1: it has followups");
+    refusal(row, "--dataset file --api completions -n 1").says("line 1: the row has followups");
 }
 
 fn planned_ms(run: &Run) -> Vec<f64> {

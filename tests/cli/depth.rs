@@ -15,7 +15,7 @@ fn each_prompt_follows_so_much_context_that_is_already_cached() {
                 assert!((cached - depth).abs() <= 32.0, "{cached} cached at a depth of {depth}");
             }
         }
-        run.output.says("depth conc prefill tok/s decode tok/s");
+        run.output.says("depth concurrency prefill (tokens/s) decode (tokens/s)");
         assert!(run.place.read("out/results.csv").lines().nth(2).unwrap().contains(",2048,4,0,"));
     }
 }

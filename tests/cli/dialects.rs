@@ -205,5 +205,5 @@ fn tokens_inside_characters_are_steps_of_their_own_or_unknown() {
     assert_a_token_a_step(&paced("-c 4 -n 4", ["", "", "한"].repeat(10), usage.clone()));
     let run = paced("-c 4 -n 4", vec!["한"; 10], usage);
     assert!(run.cell()["tokens_per_step"].is_null() && run.cell()["step_ms"].is_null());
-    assert!(run.cell()["missing"]["step_ms"].as_str().unwrap().contains("inside characters"));
+    assert!(run.cell()["missing"]["step_ms"].as_str().unwrap().contains("parts of one character"));
 }

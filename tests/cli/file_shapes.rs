@@ -79,7 +79,7 @@ fn batches_for_responses_and_messages_run_and_one_for_embeddings_needs_its_api()
     let embeddings = json!({ "url": "/v1/embeddings", "body": { "input": "Why?" } }).to_string();
     dry_run("a", &embeddings, "")
         .exits(2)
-        .says("line 1: it is a request for /v1/embeddings; give --api embeddings");
+        .says("line 1: the row is a request for /v1/embeddings; give --api embeddings");
     dry_run("a", &embeddings, "--api embeddings").exits(0);
 }
 

@@ -43,7 +43,10 @@ fn the_report_says_what_one_adds() {
         let flags =
             "--images 0,2 --image-size 320x320 --input-tokens 32 --output-tokens 2 -n 2 --warmup 0";
         let run = Run::against(&sim.url, &format!("--api {api} {flags}"), 0);
-        run.output.says("Each 320x320 image").says("adds 100 input tokens").says("to its median");
+        run.output
+            .says("Each 320x320 image")
+            .says("adds 100 input tokens")
+            .says("to the median TTFT");
         let cell = &run.cells()[1];
         assert_eq!(figure(cell, "total_input_tokens"), 2.0 * (32.0 + 200.0));
         assert!(figure(cell, "workload.each_image.ttft_ms_high") > 50.0);
@@ -55,14 +58,14 @@ fn the_report_says_what_one_adds() {
 fn later_turns_do_not_water_down_what_one_adds() {
     let flags = "--images 0,1 --image-size 64x64 --turns 3 -n 2 --output-tokens 2";
     let run = Run::against(&Sim::start("").url, flags, 0);
-    assert!(!run.output.says("Each 64x64 image").has("to its median"));
+    assert!(!run.output.says("Each 64x64 image").has("to the median TTFT"));
 }
 
 #[test]
 fn those_that_overfill_the_context_skip_the_cell() {
     let sim = Sim::start("--context 700");
     let run = Run::against(&sim.url, "--images 1 --image-size 320x320 -n 1", 1);
-    run.output.says("the images are 100 tokens a request");
+    run.output.says("the images take 100 tokens");
 }
 
 #[test]
@@ -109,7 +112,7 @@ fn rows_may_name_files_from_their_own_folder() {
 
 #[test]
 fn a_file_that_is_missing_or_no_image_is_refused_with_its_line() {
-    for (name, words) in [("gone.jpg", "gone.jpg cannot be read"), ("notes.png", "is no JPEG")] {
+    for (name, words) in [("gone.jpg", "gone.jpg cannot be read"), ("notes.png", "is not a JPEG")] {
         let place =
             place_with(&format!("{{\"text\":\"Q\"}}\n{{\"text\":\"Q\",\"image\":\"{name}\"}}"));
         place.inferload("run --sim --dataset set/rows.jsonl").exits(2).says("line 2").says(words);

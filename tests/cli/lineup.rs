@@ -39,21 +39,19 @@ fn the_baseline_is_chosen_by_name_or_label_and_all_arms_are_in_one_table() {
     place
         .inferload("compare out --baseline kind=fast")
         .exits(2)
-        .says("fits several; choose among drafts, same");
-    place
-        .inferload("compare out --baseline slow")
-        .exits(2)
-        .says("choose among drafts, same, plain");
+        .says("matches several set-ups; choose from drafts, same");
+    place.inferload("compare out --baseline slow").exits(2).says("choose from drafts, same, plain");
 
-    let markdown = place.inferload("compare out --baseline plain --markdown");
-    let table: Vec<&str> = markdown.exits(0).stdout.split("\n\n").nth(1).unwrap().lines().collect();
+    let markdown = place.inferload("compare out --baseline plain --markdown -o both");
+    let table: Vec<&str> = markdown.exits(0).stdout.split("\n\n").nth(2).unwrap().lines().collect();
     assert!(
-        table[0].contains("| per user |") && table[0].contains("| TTFT | accepted | tok/step |")
+        table[0].contains("| per user |")
+            && table[0].contains("| TTFT p50 | acceptance | tokens/step |")
     );
     let arms: Vec<&str> =
         table[2..].iter().map(|row| row.split('|').nth(2).unwrap().trim()).collect();
     assert_eq!(arms, ["plain", "drafts", "same", "plain", "drafts", "same"]);
-    markdown.says("Each user's speed, by category").says("| korean |");
+    assert!(place.read("both/report.html").contains("korean"));
 }
 
 #[test]
@@ -66,7 +64,7 @@ fn a_sweep_has_its_categories_and_turns_in_every_output() {
     let load =
         format!("--url {} --dataset rows.jsonl --turns 2 --output-tokens 4 -c 1,2 -n 4", sim.url);
     let run = Run::at(place, &load, 0);
-    run.output.says("conc apples pears").says("Median TTFT, by turn");
+    run.output.says("(pears)");
     for file in ["results.md", "report.html"] {
         let text = run.place.read(&format!("out/{file}"));
         assert!(
@@ -92,8 +90,12 @@ fn a_sweep_has_its_categories_and_turns_in_every_output() {
     assert_eq!(starts.len(), 9);
 
     run.place.inferload(&format!("run {load} -o again")).exits(0);
-    run.place.inferload("compare out again").exits(0).says("turn 2").says("pears");
-    run.place.inferload("compare out again --markdown").exits(0).says("TTFT, by turn");
+    run.place.inferload("compare out again -o both").exits(0);
+    assert!(
+        ["TTFT by turn", "pears"]
+            .iter()
+            .all(|text| run.place.read("both/report.html").contains(text))
+    );
     let json = run.place.inferload("compare out again --json").json();
     assert!(figure(&json, "comparisons.0.cells.1.turns.2.ttft_ms.ratio.value") > 0.0);
 }

@@ -72,7 +72,7 @@ fn a_constant_rate_is_planned_exactly_and_nothing_leaves_early() {
         assert_eq!(record["planned_us"], index * 5000);
         assert!(figure(record, "sent_us") >= figure(record, "planned_us"));
     }
-    run.output.says("rate sent/s lag p95");
+    run.reports("| rate | sent/s | send lag p95 |");
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn waiting_behind_a_limit_is_shown_beside_the_servers_time() {
     assert_is(run.figure("e2e_ms.p50"), 100.0);
     assert_is(run.figure("e2e_planned_ms.p50"), 100.0 + 4.5 * 90.0);
     assert_is(run.figure("e2e_planned_ms.max"), 100.0 + 8.0 * 90.0);
-    run.output.says("from when it was planned");
+    assert!(run.warns("backlog"));
 }
 
 #[test]
@@ -213,7 +213,7 @@ fn lists_give_a_cell_each() {
     let run =
         Run::against(&Mock::sound().url, "-c 1,2 --input-tokens 64,1k --output-tokens 2,3 -n 2", 0);
     assert_eq!((run.cells().len(), run.results["curves"].as_array().unwrap().len()), (8, 4));
-    run.output.says("in out conc");
+    run.output.says("input output concurrency");
 }
 
 #[test]

@@ -50,9 +50,7 @@ fn a_log_replays_from_its_times_and_counts_with_its_models() {
         run.measured().iter().map(|record| figure(record, "planned_us")).collect();
     assert_eq!(planned, [0.0, 50_000.0, 100_000.0]);
     assert_eq!(run.figure("categories.adapter-b.requests.ok"), 1.0);
-    run.output
-        .says("--field messages=request.messages sends the real ones")
-        .says("Leaving out 1 rows");
+    run.output.says("--field messages=request.messages sends the real ones").says("Skipping 1 row");
 }
 
 #[test]

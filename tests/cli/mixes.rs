@@ -63,7 +63,7 @@ fn a_class_with_limits_of_its_own_is_judged_by_those_alone() {
     let chat_is_free = run.place.inferload("report out --slo documents:ttft.p50=1ms --json").json();
     assert_eq!(figure(&chat_is_free["cells"][0], "slo.attainment"), 0.75);
     let for_nobody = "report out --slo chat:ttft=1s,documents:ttft=1s,ttft=1us";
-    run.place.inferload(for_nobody).exits(2).says("would judge no request");
+    run.place.inferload(for_nobody).exits(2).says("would apply to no request");
     run.place.inferload("report out --slo cat:ttft.p50=1m").exits(2).says("there is no class cat");
 }
 
@@ -92,16 +92,16 @@ fn a_rare_class_whose_every_request_fails_misses_the_slo() {
 fn a_class_that_had_no_request_leaves_the_slo_in_doubt() {
     let flags = format!("mix.toml --url {} -n 30 --require-slo", Mock::sound().url);
     let run = Run::at(with_plan("weight = 0.001\nslo = \"ttft=1m\"\n"), &flags, 3);
-    run.output.says("had no request of some class");
+    run.output.says("had no measured request");
 }
 
 #[test]
 fn slips_in_a_mix_are_refused_with_their_places() {
     for (more, message) in [
-        ("concurrency = 4", "line 13: concurrency is the same for a whole mix"),
+        ("concurrency = 4", "line 13: concurrency cannot differ"),
         ("weight = 0", "line 13: write a weight"),
-        ("depth = [0, 64]", "the class documents of the mix: a list"),
-        ("[[scenario.mix]]\nname = \"chat\"", "an earlier class has this name"),
+        ("depth = [0, 64]", "the class documents of the mix: a class cannot have a list"),
+        ("[[scenario.mix]]\nname = \"chat\"", "an earlier class has the same name"),
         ("[[scenario.mix]]\nweight = 2", "needs a name"),
     ] {
         with_plan(more).inferload("run mix.toml --sim").exits(2).says(message);

@@ -82,13 +82,15 @@ fn garbage_that_comes_only_at_a_high_load_is_found_there_and_wins_nothing() {
     assert_eq!(verdicts(&run), ["ok", "corrupt"]);
     assert_eq!(figure(&run.results, "curves.0.correct_up_to.concurrency"), 16.0);
     assert_eq!(run.results["curves"][0]["levels"][1]["passes"], false);
-    run.output.says("correct up to concurrency 16, and corrupt at concurrency 64");
-    run.output.says(r#"it has "x0q x7919q"#).says(r#"the reply at concurrency 1 has "Record"#);
+    run.output.says("corrupt at concurrency 64").says("correct up to concurrency 16");
+    run.output.says(r#"it has "x0q x7919q"#).says(r#"The correct reply has "Record"#);
 
     let sound = engine(usize::MAX, |_, _| {});
     run.place.inferload(&format!("run --url {} {flags} -o sound", sound.url)).exits(0);
     let gate = run.place.inferload("compare sound out --threshold 90%");
-    assert!(!gate.exits(1).says("the output is corrupt at concurrency 64").has("identical"));
+    assert!(
+        !gate.exits(1).says("At concurrency 64, the output is corrupt").has("identical output")
+    );
 }
 
 #[test]
@@ -183,7 +185,7 @@ fn a_check_is_not_added_to_a_run_from_another_server_on_the_same_port() {
     let run = Run::at(Place::new(), &flags, 0);
     let resume = format!("run -o out {flags} --resume --check-outputs");
     is_replaced.store(true, SeqCst);
-    run.place.inferload(&resume).exits(2).says("does not repeat the replies");
+    run.place.inferload(&resume).exits(2).says("gives different replies");
     is_replaced.store(false, SeqCst);
     run.place.inferload(&resume).exits(0).says("The output is correct");
 }
@@ -191,14 +193,11 @@ fn a_check_is_not_added_to_a_run_from_another_server_on_the_same_port() {
 #[test]
 fn the_time_estimate_includes_the_check() {
     let run = Run::against(&engine(usize::MAX, |_, _| {}).url, &format!("{LOAD} -c 1"), 0);
-    let estimate = |flag| {
-        run.place
-            .inferload(&format!("run --sim {LOAD} -c 1 --dry-run {flag}"))
-            .exits(0)
-            .stdout
-            .clone()
+    let seconds = |flag| {
+        let line = format!("run --sim {LOAD} -c 1 --dry-run --like out --json {flag}");
+        figure(&run.place.inferload(&line).exits(0).json(), "seconds")
     };
-    assert_ne!(estimate(""), estimate("--check-outputs"));
+    assert!(seconds("--check-outputs") > seconds(""));
 }
 
 #[test]
@@ -216,7 +215,7 @@ fn an_unfinished_check_is_not_finished_by_another_server() {
     is_replaced.store(true, SeqCst);
     let resumed = Run::at(run.place, &format!("{flags} --resume"), 0);
     assert_eq!(verdicts(&resumed), ["unknown"]);
-    resumed.output.says("does not repeat the replies");
+    resumed.output.says("gives different replies");
 }
 
 #[test]
@@ -273,7 +272,7 @@ fn a_reply_that_repeats_a_private_prompt_stays_out_of_a_comparison() {
         !place
             .inferload("compare before after -o both")
             .exits(0)
-            .says("only --json shows")
+            .says("only the JSON output shows")
             .has("Okonkwo")
     );
     assert!(!place.read("both/report.html").contains("Okonkwo"));

@@ -68,13 +68,16 @@ fn a_near_tie_is_told_from_a_change() {
     assert_eq!(figure(&other, "beyond_a_tie"), 24.0);
 
     let all = place.inferload("compare base same tied other --markdown");
-    all.exits(0).says(r#"after "It is", base said " warm." and other said " cold.""#);
-    let table = all.stdout.split("\n\n").nth(1).unwrap();
+    place
+        .inferload("compare base other")
+        .exits(0)
+        .says(r#"after "It is", base wrote " warm." and other wrote " cold.""#);
+    let table = all.exits(0).stdout.split("\n\n").nth(2).unwrap();
     let rows: Vec<Vec<&str>> =
         table.lines().map(|row| row.split('|').map(str::trim).collect()).collect();
     let column = rows[0].iter().position(|&title| title == "output").unwrap();
     let verdicts: Vec<&str> = rows[2..].iter().map(|row| row[column]).collect();
-    assert_eq!(verdicts, ["", "identical", "ties only", "differs"]);
+    assert_eq!(verdicts, ["", "identical", "equivalent", "differs"]);
 }
 
 #[test]
@@ -95,8 +98,8 @@ fn what_cannot_be_told_is_unknown_and_says_why() {
     run(&place, "unchecked", &server, "");
     for (other, reason) in [
         ("other", "no log-probabilities"),
-        ("reseeded", "other prompts"),
-        ("unchecked", "both must be run with --check-outputs"),
+        ("reseeded", "different prompts"),
+        ("unchecked", "Run both with --check-outputs"),
     ] {
         assert_eq!(outputs(&place, &format!("mute {other}"))["verdict"], "unknown");
         place.inferload(&format!("compare mute {other}")).exits(0).says(reason);

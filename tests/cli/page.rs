@@ -1,6 +1,7 @@
 //! `report.html`: what it says with no scripts, and what it does in Chromium.
 
-use crate::recorded::{Server, Trouble, record, report};
+use crate::examples::{campaign, nightly_runs, sweep};
+use crate::recorded::{Server, record};
 use crate::support::{Place, Run, Sim, figure};
 use crate::telemetry::stand_in;
 use itertools::Itertools;
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use std::process::Command;
 
 const FLAGS: &str = "--headless --disable-gpu --no-first-run --disable-background-networking \
-    --disable-component-update --enable-logging=stderr --window-size=1280,800 \
+    --disable-component-update --enable-logging=stderr \
     --virtual-time-budget=5000 --dump-dom";
 
 /// What the tests' scripts may use.
@@ -28,6 +29,10 @@ const pause = () => new Promise(resume => setTimeout(resume, 200));
 
 /// Opens a page at an address such as `out/report.html#TP=2`, and gives what this function's body returns.
 fn in_chromium(place: &Place, address: &str, body: &str) -> Value {
+    in_window("1280,900", place, address, body)
+}
+
+fn in_window(size: &str, place: &Place, address: &str, body: &str) -> Value {
     let (page, fragment) = address.split_once('#').unwrap_or((address, ""));
     let script = format!(
         "<script>{{ {AIDS} (async () => {{ {body} }})().then(found => \
@@ -35,7 +40,7 @@ fn in_chromium(place: &Place, address: &str, body: &str) -> Value {
     );
     place.write("tried.html", place.read(page) + &script);
     let mut chromium = Command::new("chromium");
-    chromium.args(FLAGS.split_whitespace());
+    chromium.args(FLAGS.split_whitespace()).arg(format!("--window-size={size}"));
     chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
     chromium.arg(format!("--user-data-dir={}", place.path("profile").display()));
     chromium.arg(format!("file://{}#{fragment}", place.path("tried.html").display()));
@@ -49,7 +54,10 @@ fn in_chromium(place: &Place, address: &str, body: &str) -> Value {
 }
 
 fn unescaped(html: &str) -> String {
-    html.replace("&lt;", "<").replace("&gt;", ">").replace("&quot;", "\"").replace("&amp;", "&")
+    let entities = [("&lt;", "<"), ("&gt;", ">"), ("&#34;", "\""), ("&#39;", "'"), ("&amp;", "&")];
+    entities
+        .iter()
+        .fold(html.to_owned(), |text, (entity, character)| text.replace(entity, character))
 }
 
 fn strings(list: &Value) -> Vec<&str> {
@@ -64,65 +72,56 @@ fn without_scripts(run: &Run) -> String {
     unescaped(&texts.flat_map(str::split_whitespace).join(" "))
 }
 
-/// Four slots, each of which gives 50 tokens a second. At 8 a request waits 340 ms for its first.
-fn sweep() -> Run {
-    let server = Server { slots: 4, ..Server::with_step(20) };
-    report(
-        &[server],
-        "-c 1,2,4,8 -n 200 --output-tokens 16",
-        "--slo ttft.p90=100ms --title 'My node'",
-    )
-}
-
-/// Two models at two tensor-parallel sizes and two lengths. One server dies at once.
-fn campaign(title: &str) -> Run {
-    let place = Place::new();
-    let mut folders = Vec::new();
-    for (model, size, step_ms) in [("a", 1, 20), ("a", 2, 8), ("b", 1, 40), ("b", 2, 25)] {
-        let trouble = if step_ms == 25 { Trouble::Dies { at_ms: 1 } } else { Trouble::None };
-        let labels = format!("--label model={title}{model} --label tensor_parallel={size}");
-        let flags = format!("-c 1,4 -n 40 --input-tokens 512 --output-tokens 8,16 {labels}");
-        folders.push(format!("{model}{size}"));
-        record(
-            &place,
-            &folders[folders.len() - 1],
-            &[Server { trouble, ..Server::with_step(step_ms) }],
-            &flags,
-        );
-    }
-    let output = place.inferload(&format!("report {} -o out --title '{title}'", folders.join(" ")));
-    Run { results: place.json("out/results.json"), place, output }
-}
-
 #[test]
-fn with_no_scripts_it_has_every_sentence_and_row_of_the_markdown() {
+fn with_no_scripts_it_has_the_result_first_and_every_row_of_the_markdown() {
     let run = sweep();
     let page = without_scripts(&run);
-    assert!(page.starts_with("My node"), "{page}");
-    let lead = page.find("Concurrency 4 is the highest load that meets the SLO").unwrap();
-    assert!(lead < page.find("weet spot").unwrap(), "{page}");
+    let result = run.output.stdout.lines().find_map(|line| line.strip_prefix("Result: ")).unwrap();
+    let (before, after) = page.split_once(result).unwrap();
+    assert!(before.starts_with("My node") && before.len() < 200, "{before}");
     assert!(
-        page.contains("TTFT p90 ≤ 100ms SLO 1 20.0 ms met") && page.contains("8 340 ms missed"),
-        "{page}"
+        after.starts_with(" 4 requests at once 200 tokens/s in total 50.0 tokens/s per user"),
+        "{after}"
     );
-    let markdown = run.place.read("out/results.md");
-    for line in markdown.lines().filter(|line| line.starts_with("- ") || line.starts_with("| ")) {
-        let words = line[2..].replace(['|', '\\'], "").split_whitespace().join(" ");
+    for line in run.place.read("out/results.md").lines().filter(|line| line.starts_with("| ")) {
+        let words = line.replace(['|', '\\'], "").split_whitespace().join(" ");
         assert!(page.contains(&words), "{words}\n{page}");
     }
 }
 
 #[test]
+fn flags_appear_only_in_the_advice_and_the_method_has_only_what_the_page_uses() {
+    let run = sweep();
+    let page = without_scripts(&run);
+    let (for_customers, rest) = page.split_once("Advice for the operator").unwrap();
+    assert!(!for_customers.contains("--") && rest.contains("--max-num-seqs"), "{page}");
+    assert!(
+        rest.contains("Time to first token:")
+            && !rest.contains("Tensor-parallel")
+            && !rest.contains("{}"),
+        "{rest}"
+    );
+
+    let place = Place::new();
+    std::fs::create_dir(place.path("private")).unwrap();
+    place.write("private/prompts.txt", "One\nTwo\n");
+    let file = place.path("private/prompts.txt");
+    let run =
+        Run::at(place, &format!("--sim -n 2 --output-tokens 2 --dataset {}", file.display()), 0);
+    let page = run.place.read("out/report.html");
+    assert!(page.contains("prompts.txt") && !page.contains("private/"));
+}
+
+#[test]
 fn a_campaign_opens_with_each_models_best_and_what_failed() {
-    let page = without_scripts(&campaign("m"));
-    let opening = page.split_once("Throughput against each user's speed").unwrap().0;
-    // Four streams with a step of 8 ms give 500 tokens a second, on two GPUs.
+    let page = without_scripts(&campaign("m", ""));
+    let opening = page.split_once("Throughput and latency by load").unwrap().0;
+    // Four streams with a step of 8 ms give 500 tokens per second, on two GPUs.
     for words in [
-        "2 models in 4 configurations had 16 cells, with prompts of 512 tokens, at concurrency 1 to 4",
+        "2 models 4 configurations 16 cells",
         "TP2 250 500",
         "TP1 100 100",
-        "each doubling of TP leaves a GPU 125% of",
-        "What failed",
+        "keeps 125% of",
         "mb, TP2 failed 4",
     ] {
         assert!(opening.contains(words), "{words}\n{opening}");
@@ -130,16 +129,10 @@ fn a_campaign_opens_with_each_models_best_and_what_failed() {
 }
 
 #[test]
-fn under_an_slo_the_best_configuration_leads() {
-    let place = Place::new();
-    for (size, step_ms) in [(1, 40), (2, 10)] {
-        let flags = format!("-c 1,4 -n 60 --output-tokens 16 --label tensor_parallel={size}");
-        record(&place, &format!("tp{size}"), &[Server::with_step(step_ms)], &flags);
-    }
-    place.inferload("report tp1 tp2 -o out --slo ttft.p90=1s").exits(0);
-    let lead =
-        "<p class=\"lead\">Best throughput per GPU within the SLO for m: TP2 (200 tokens/s).";
-    assert!(place.read("out/report.html").contains(lead));
+fn the_buying_table_says_why_the_fastest_is_not_the_cheapest() {
+    // TP2 has more throughput per GPU, but a server of either size carries four users.
+    campaign("m", "--slo ttft.p90=1s --users 40")
+        .reports("TP2 is faster per GPU, but needs 20 GPUs");
 }
 
 #[test]
@@ -147,11 +140,13 @@ fn under_an_slo_the_best_configuration_leads() {
 fn its_charts_have_the_figures_of_results_json() {
     let run = sweep();
     let script = r#"return { title: document.title, titles: texts("figcaption"),
-        throughput: readouts(chart("Throughput reaches")), ttft: readouts(chart("TTFT p90")),
-        words: texts("text", chart("TTFT p90")), rings: all(".ring", chart("TTFT p90")).length }"#;
+        throughput: readouts(chart("throughput reaches")), ttft: readouts(chart("TTFT p90")),
+        words: texts("text", chart("TTFT p90")), rings: all("svg > g:not(.key) .ring", chart("TTFT p90")).length }"#;
     let found = in_chromium(&run.place, "out/report.html", script);
     assert_eq!((&found["title"], &found["rings"]), (&json!("My node"), &json!(1)));
-    assert!(strings(&found["words"]).contains(&"SLO: 100 ms"), "{found}");
+    for key in ["SLO: 100 ms", "fails the SLO", "highest load that meets the SLO"] {
+        assert!(strings(&found["words"]).contains(&key), "{found}");
+    }
     assert_eq!(strings(&found["throughput"]).len(), run.cells().len());
     for (place, cell) in run.cells().iter().enumerate() {
         let load = format!("concurrency: {}", cell["concurrency"]);
@@ -165,87 +160,112 @@ fn its_charts_have_the_figures_of_results_json() {
             );
         }
     }
-    assert!(strings(&found["ttft"])[3].ends_with("misses the SLO"));
+    assert!(strings(&found["ttft"])[3].ends_with("fails the SLO"));
 }
 
 #[test]
 #[ignore = "needs Chromium"]
-fn filters_stay_in_the_address_and_keep_the_focus_and_the_colours() {
-    let run = campaign("m");
-    let script = r#"
-        const rows = () => seen("section:not(#conclusions) tr[data-row]").filter(row => /^[12]$/.test(row.cells[1].textContent)).map(row => row.cells[0].textContent + row.cells[1].textContent);
-        const lines = () => all("polyline", chart("ma, 8 out: throughput reaches")).map(line => line.getAttribute("stroke"));
-        const [before, colours, box] = [rows(), lines(), all("input[name=TP]")[1]];
+fn the_first_screen_has_the_result_the_key_figures_and_a_full_width_chart() {
+    let script = r##"const box = all("#result svg")[0].getBoundingClientRect();
+        return { fits: box.bottom <= innerHeight, share: box.width / all("main")[0].clientWidth,
+          figures: texts(".key-figures strong"), labels: texts(".point-label").sort() }"##;
+    let found = in_chromium(&sweep().place, "out/report.html", script);
+    assert!(found["fits"] == true && figure(&found, "share") > 0.99, "{found}");
+    assert_eq!(found["figures"], json!(["4", "200", "50.0", "20.0 ms"]));
+    assert!(["4", "8"].iter().any(|load| strings(&found["labels"]).contains(load)), "{found}");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn everything_follows_the_filters_which_stay_in_the_address() {
+    let run = campaign("m", "");
+    let script = r##"
+        const keys = () => [...new Set(seen("tr[data-cells]").map(row => cellsOf(row).map(cell => cells[cell].name.slice(0, 7)).find(Boolean)))].sort().join(" ");
+        const lines = () => all("polyline", chart("ma, 8 output tokens")).map(line => line.getAttribute("stroke"));
+        const [before, colours, box] = [keys(), lines(), all("input[name=TP]")[0]];
         box.focus();
         box.click();
-        const after = { rows: rows(), colours: lines(), address: location.hash, focus: document.activeElement == box };
-        all("input[name=model]")[1].click();
-        all("details").forEach(details => details.open = true);
+        const after = { colours: lines(), address: location.hash, focus: document.activeElement == box,
+          mentions: seen("figcaption, main p, dd, td").filter(node => !node.closest("#method") && /TP2|mb/.test(node.textContent) && !/faster per GPU/.test(node.textContent)).length };
+        all("main section details").forEach(details => details.open = true);
         await pause();
-        return { before, colours, after, unbuilt: all("details noscript").length, both: rows(), crosses: seen(".cross").length }"#;
+        return { before, colours, after, unbuilt: all("details noscript").length, opened: keys(), result: seen(".result").length }"##;
     let found = in_chromium(&run.place, "out/report.html#model=ma", script);
-    let kinds = |rows: &Value| strings(rows).into_iter().unique().join(" ");
-    assert_eq!(
-        [&found["before"], &found["after"]["rows"], &found["both"]].map(kinds),
-        ["ma1 ma2", "ma2", "ma2 mb2"]
-    );
-    assert_eq!(found["after"]["colours"], json!([found["colours"][1]]));
-    assert_eq!(
-        (&found["after"]["address"], &found["after"]["focus"]),
-        (&json!("#model=ma&TP=2"), &json!(true))
-    );
-    assert!(figure(&found, "crosses") > 0.0 && found["unbuilt"] == 0);
+    assert_eq!([&found["before"], &found["opened"]], ["ma, TP1 ma, TP2", "ma, TP1"]);
+    let wanted = json!({ "colours": [found["colours"][0]], "address": "#model=ma&TP=1", "focus": true, "mentions": 0 });
+    assert_eq!(found["after"], wanted);
+    assert_eq!([&found["unbuilt"], &found["result"]], [0, 0]);
 }
 
 #[test]
 #[ignore = "needs Chromium"]
-fn tables_sort_and_cells_open_by_the_keyboard() {
+fn tables_sort_and_cells_open_by_the_keyboard_and_links_keep_both() {
     let run = sweep();
     let script = r#"
-        const table = all("table").find(it => it.querySelector("[data-row]"));
+        const table = all("table").find(it => it.querySelector("[data-cells]"));
         all("th button", table).find(it => it.textContent.startsWith("TTFT")).click();
         press(table.parentNode, "ArrowDown");
         press(document.activeElement, "Enter");
-        const open = { address: location.hash, said: dialog.textContent, charts: all("figure > svg", dialog).length };
-        dialog.close();
+        const open = { address: location.hash, said: dialog.textContent, charts: texts("figcaption", dialog) };
+        history.back();
         await pause();
-        return { open, address: location.hash, focus: document.activeElement.cells[0].textContent }"#;
+        return { open, address: location.hash, isOpen: dialog.open, focus: document.activeElement.cells[0].textContent }"#;
     let found = in_chromium(&run.place, "out/report.html", script);
-    let address = format!("#cell={}", run.cells()[3]["id"].as_str().unwrap());
-    assert_eq!(
-        [&found["open"]["address"], &found["address"], &found["focus"]],
-        [&address, "", "8"]
-    );
+    let sorted = found["address"].as_str().unwrap();
+    let address = format!("{sorted}&cell={}", run.cells()[3]["id"].as_str().unwrap());
+    assert_eq!(found["open"]["address"], address);
+    assert!(found["isOpen"] == false && found["focus"] == "8", "{found}");
     let said = found["open"]["said"].as_str().unwrap();
-    assert!(
-        said.contains("Inside concurrency 8")
-            && said.contains("200 ok")
-            && figure(&found, "open.charts") >= 3.0,
-        "{said}"
+    assert!(said.contains("concurrency 8") && said.contains("200 ok"), "{said}");
+    assert!(strings(&found["open"]["charts"]).contains(&"Mean latency over time"), "{found}");
+    let script = r#"return [dialog.open, texts("main tbody td")[0]]"#;
+    assert_eq!(
+        in_chromium(&run.place, &format!("out/report.html{address}"), script),
+        json!([true, "8"])
     );
-    let linked =
-        in_chromium(&run.place, &format!("out/report.html{address}"), "return dialog.open");
-    assert_eq!(linked, true);
 }
 
 #[test]
 #[ignore = "needs Chromium"]
-fn the_nearest_point_is_shown_and_a_chart_is_saved_whole() {
+fn a_histogram_counts_every_request_and_a_failure_opens_to_its_errors() {
+    let run = Run::at(Place::new(), "--sim -c 4 -n 30 --output-tokens 2..20", 0);
+    let script = r#"return readouts(chart("Distribution of E2E")).reduce((sum, text) => sum + Number(text.split(": ")[1]), 0)"#;
+    assert_eq!(in_chromium(&run.place, "out/report.html", script), 30);
+
+    let script = r#"all(".failed tbody td")[0].click(); return [texts("dialog h2")[0], texts("dialog .warning").length > 0]"#;
+    let found = in_chromium(&campaign("m", "").place, "out/report.html", script);
+    assert!(found[0].as_str().unwrap().contains("mb, TP2") && found[1] == true, "{found}");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn on_a_phone_the_columns_that_identify_a_row_stay_in_view() {
+    let script = r##"
+        const box = all("#summary .scroll")[0];
+        box.scrollLeft = box.scrollWidth;
+        const first = box.querySelector("tbody td");
+        return { moved: box.scrollLeft > 0, offset: first.getBoundingClientRect().left - box.getBoundingClientRect().left,
+          hint: box.parentNode.matches(".scrolls"), overflow: document.documentElement.scrollWidth > innerWidth }"##;
+    let found = in_window("500,800", &campaign("m", "").place, "out/report.html", script);
+    assert_eq!(found, json!({ "moved": true, "offset": 0, "hint": true, "overflow": false }));
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_nearest_point_is_shown_and_a_saved_chart_names_what_was_tested() {
     let script = r#"
-        const figure = chart("Throughput reaches");
-        const { x, y } = all("circle", figure)[1].getBoundingClientRect();
+        const figure = chart("throughput reaches");
+        const { x, y } = all(".marker", figure)[1].getBoundingClientRect();
         const touch = { clientX: x + 14, clientY: y - 9, pointerType: "touch" };
         figure.querySelector("svg").dispatchEvent(new PointerEvent("pointerdown", touch));
         let file;
         download = text => file = new DOMParser().parseFromString(text, "image/svg+xml");
         figure.querySelector("button").click();
-        return [texts(".readout", figure)[0], texts("text", file)[0], `${all("polyline", file).length} ${all("[fill^=var]", file).length}`]"#;
+        return [texts(".readout", figure)[0], texts("text", file).join(" "), `${all("polyline", file).length} ${all("[fill^=var]", file).length}`]"#;
     let found = in_chromium(&sweep().place, "out/report.html", script);
-    let [point, title, counts] = strings(&found)[..] else { panic!("{found}") };
-    assert!(
-        point.starts_with("concurrency: 2") && title.starts_with("Throughput reaches 200"),
-        "{found}"
-    );
+    let [point, text, counts] = strings(&found)[..] else { panic!("{found}") };
+    assert!(point.starts_with("concurrency: 2") && text.contains("reaches 200"), "{found}");
+    assert!(text.contains("vLLM · m · 512 input tokens, 16 output tokens"), "{text}");
     assert_eq!(counts, "1 0");
 }
 
@@ -253,12 +273,12 @@ fn the_nearest_point_is_shown_and_a_chart_is_saved_whole() {
 #[ignore = "needs Chromium"]
 fn text_from_users_and_servers_stays_text() {
     const MARKUP: &str = "</script></title><!--<b/onclick=\"x\">&lt;$&";
-    let run = campaign(MARKUP);
+    let run = campaign(MARKUP, "");
     let script = r#"
         openCell(0);
         all("input[name=model]")[0].click();
-        return { tags: all("b, [onclick]").length, rows: seen("tr[data-row]").length, title: document.title,
-          said: [texts("h1")[0], texts("dialog h2")[0], texts("figcaption")[0], texts("label")[0]] }"#;
+        return { tags: all("b, [onclick]").length, rows: seen("tr[data-cells]").length, title: document.title,
+          said: [texts("h1")[0], texts("dialog h2")[0], texts("figcaption")[1], texts("label")[0]] }"#;
     let found = in_chromium(&run.place, "out/report.html", script);
     assert_eq!((&found["tags"], &found["title"]), (&json!(0), &json!(MARKUP)));
     assert!(
@@ -272,7 +292,7 @@ fn text_from_users_and_servers_stays_text() {
     let found = in_chromium(
         &failed.place,
         "out/report.html",
-        r#"return [all("b").length, texts(".failed td, #lone .warning")]"#,
+        r#"return [all("b").length, texts(".failed td, .warning")]"#,
     );
     assert!(found[0] == 0 && strings(&found[1]).iter().any(|it| it.contains("onclick")), "{found}");
 }
@@ -286,14 +306,14 @@ fn gpus_and_speculation_have_charts() {
         sim.url
     );
     place.spawn_after(&stand_in("b300"), &run).wait().exits(0);
-    let script = r#"return [...["GPU use", "power in watts", "Acceptance", "first token is accepted"]
-        .map(words => readouts(chart(words)).at(-1)), texts(".tested")[0]]"#;
+    let script = r#"return [...["GPU use", "GPU power", "Acceptance", "first drafted token"]
+        .map(words => readouts(chart(words)).at(-1)), texts(".tested")[1]]"#;
     let found = in_chromium(&place, "out/report.html", script);
     let wanted = [
-        "GPU use, %: 90",
-        "watts: 3,600",
-        "acceptance, %: 100",
-        "draft: 3 · accepted, %: 100",
+        "GPU use (%): 90",
+        "(W): 3,600",
+        "acceptance (%): 100",
+        "draft: 3 · accepted (%): 100",
         "8 × NVIDIA B300",
     ];
     for (said, words) in strings(&found).into_iter().zip_eq(wanted) {
@@ -303,17 +323,34 @@ fn gpus_and_speculation_have_charts() {
 
 #[test]
 #[ignore = "needs Chromium"]
-fn a_comparison_leads_with_the_best_and_names_its_lines() {
+fn a_comparison_draws_every_curve_and_the_ratios() {
     let place = Place::new();
     for (name, step_ms) in [("first", 20), ("slow", 40), ("fast", 10)] {
         record(&place, name, &[Server::with_step(step_ms)], "-c 1,4 -n 60 --output-tokens 16");
     }
     place.inferload("compare first slow fast -o out").exits(0);
-    let script = r#"return [texts(".lead")[0], texts("text", chart("throughput")).join(" "), readouts(chart("throughput")).at(-1)]"#;
+    let script = r#"const main = all("figure")[0];
+        const shapes = all("svg > .marker", main).map(marker => marker.getAttribute("d").replace(/^M[^m]*/, ""));
+        return [texts(".result")[0], texts(".key", main).join(" "), readouts(main).at(-1), readouts(chart("throughput of")).at(-1), `${new Set(shapes).size}`]"#;
     let found = in_chromium(&place, "out/report.html", script);
-    let [lead, words, point] = strings(&found)[..] else { panic!("{found}") };
-    assert!(lead.contains("fast has the best") && words.ends_with("slow fast"), "{found}");
-    assert!(point.starts_with("fast · concurrency: 4 · throughput ÷ that of first: 2"), "{point}");
+    let [result, legend, point, ratio, shapes] = strings(&found)[..] else { panic!("{found}") };
+    assert!(result.starts_with("fast ") && legend == "first slow fast" && shapes == "3", "{found}");
+    assert_eq!(point, "fast · concurrency: 4 · throughput (tokens/s): 400");
+    assert!(
+        ratio.starts_with("fast · concurrency: 4 · throughput as a ratio to first: 2"),
+        "{ratio}"
+    );
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn nightly_runs_have_a_bar_for_each_date() {
+    let place = nightly_runs();
+    place.inferload("compare night5 night4 night3 -o out").exits(0);
+    let found = in_chromium(&place, "out/report.html", r#"return readouts(all("figure")[0])"#);
+    let wanted = [(3, 200), (4, 160), (5, 160)]
+        .map(|(day, rate)| format!("2026-03-0{day} · throughput (tokens/s): {rate}"));
+    assert_eq!(found, json!(wanted));
 }
 
 #[test]
@@ -347,8 +384,8 @@ fn a_comparison_says_what_was_tested_and_that_it_was_simulated() {
     }
     let output = place.inferload("compare a b -o out --markdown --title Mine");
     output
-        .says("b against a, simulated")
+        .says("Simulated results for H1")
         .says("a: Simulated vLLM · sim")
-        .says("512 in, 2 out · H1 · 20");
+        .says("512 input tokens, 2 output tokens · 20");
     assert!(place.read("out/report.html").contains("<p class=\"tested\">a: Simulated vLLM"));
 }

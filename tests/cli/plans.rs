@@ -149,14 +149,14 @@ fn a_mistake_in_a_plan_is_named_by_line() {
         ("sim = true\nconcurrency = [1, 0]", "line 2: invalid value '0'"),
         ("sim = true\nurl = [", "line 2: this is not valid TOML"),
         ("[server]\ncommand = [\"x\", \"{{prot}}\"]", "line 2: the variable prot has no value"),
-        ("[server]\ncommand = \"vllm serve\"", "line 2: no shell is used"),
+        ("[server]\ncommand = \"vllm serve\"", "line 2: the command does not run in a shell"),
         ("# sim = true", "the plan is empty"),
         ("```toml\nsim = true\n```", "remove the Markdown fence"),
         ("sim\u{a0}= true", "non-breaking"),
         ("url = “localhost”", "curly quotes"),
         ("dataset = \"C:\\data\\jobs.csv\"", "in single quotes"),
         ("sim = true\n[vars]\nconcurrency = 8", "line 3: concurrency is under vars"),
-        ("sim = true\nmatrix.kv = [1, 2]", "line 2: matrix.kv changes nothing"),
+        ("sim = true\nmatrix.kv = [1, 2]", "line 2: matrix.kv is not used"),
         (
             "seed = '{{kv}}'\nsim = true\nmatrix.kv = [1, 2]\nbaseline = \"kv=3\"",
             "the baseline is kv=3",
@@ -310,9 +310,7 @@ fn the_table_has_every_column_of_a_node_report() {
             .any(|name| name == column))
             && table.lines().count() == 9
     );
-    assert!(
-        figure(run.cell(), "speedup") == 1.0 && run.output.has("Best throughput per GPU for sim")
-    );
+    assert!(figure(run.cell(), "speedup") == 1.0 && run.results["ranking"][0]["rank"] == 1);
 }
 
 #[test]
@@ -324,10 +322,10 @@ fn the_arms_of_one_plan_are_compared_with_its_first() {
     let place =
         with_plan(&(defaults + &arm("slow", "2ms") + &arm("broken", "0") + &arm("fast", "1ms")));
     place.inferload("run plan.toml -o out").exits(1);
-    let found = &place.inferload("compare out --json").exits(1).says("left out: broken").json()["comparisons"]
-        [0];
+    let found = &place.inferload("compare out --json").exits(1).says("not compared: broken").json()
+        ["comparisons"][0];
     assert_eq!([&found["baseline"], &found["other"]], ["slow", "fast"]);
     assert_eq!(found["cells"].as_array().unwrap().len(), 1);
     place.inferload("run plan.toml --only fast -o one").exits(0);
-    place.inferload("compare one").exits(2).says("has one set-up");
+    place.inferload("compare one").exits(2).says("has only one set-up");
 }

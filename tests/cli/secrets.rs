@@ -94,7 +94,7 @@ fn keys_within_a_servers_settings_are_hidden() {
 fn a_header_typed_without_quotes_is_not_printed() {
     let place = Place::new();
     let output = place.inferload("run --header x-api-key: sk-1234efgh --dry-run");
-    output.exits(2).says("put quotes round it");
+    output.exits(2).says("put quotes around it");
     assert_hidden("1234efgh", &place, &output);
 }
 

@@ -120,7 +120,7 @@ fn a_kv_cache_that_a_checkpoint_made_fp8_is_recorded_and_named_as_a_difference()
 }
 
 #[test]
-fn an_overflow_of_llama_cpps_shared_context_names_the_flags_that_mend_it() {
+fn an_overflow_of_llama_cpps_shared_context_names_the_flags_that_fix_it() {
     let mock = owned_by("llamacpp", |request, response| match request.index() {
         Some(3) => {
             let error = json!({ "code": 500, "message": "Context size has been exceeded." });
@@ -128,7 +128,7 @@ fn an_overflow_of_llama_cpps_shared_context_names_the_flags_that_mend_it() {
         }
         _ => response.usual(),
     });
-    Run::against(&mock.url, "-n 4", 0).output.says("share one context: set -np, and -c");
+    Run::against(&mock.url, "-n 4", 0).output.says("share one context. Set -np");
 }
 
 /// Anthropic refuses any temperature but 1 while the model thinks.

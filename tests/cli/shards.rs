@@ -47,7 +47,7 @@ fn launch(files: &[(&str, String)], flags: &[&str]) -> Launch {
                 .push(place.spawn_after(&format!("export PMI_RANK={rank} PMI_SIZE=2"), &arguments));
         }
         let outputs: Vec<Output> = shards.into_iter().map(|shard| shard.wait()).collect();
-        if !outputs.iter().any(|output| output.has("late for its agreed start")) {
+        if !outputs.iter().any(|output| output.has("late for its start time")) {
             return Launch { server, place, lead_s, start, outputs };
         }
     }
@@ -170,7 +170,7 @@ fn a_late_shard_sends_nothing_and_fails_the_merged_cell() {
     outputs[0].exits(0);
     let sent = server.load().len();
     let late = format!("run --url {} -o out --start-at {start} --shard 1/2 -c 2 -n 8", server.url);
-    place.inferload(&late).exits(1).says("late for its agreed start");
+    place.inferload(&late).exits(1).says("late for its start time");
     assert_eq!(server.load().len(), sent);
     for _ in 0..2 {
         place.inferload("report out").exits(1).says("in shard 1/2");
@@ -188,7 +188,7 @@ fn a_missing_doubled_or_cut_shard_is_refused() {
     let is_records = |path: &std::path::Path| path.ends_with("requests.jsonl");
     let (path, text) = place.files().into_iter().find(|file| is_records(&file.0)).unwrap();
     std::fs::write(path, &text[..text.len() - 9]).unwrap();
-    place.inferload("report out").exits(2).says("has 4 records, and its shard wrote 5");
+    place.inferload("report out").exits(2).says("has 4 records, but its shard wrote 5");
     assert!(!place.path("out/run.json").exists());
 }
 
@@ -217,8 +217,8 @@ fn a_load_that_cannot_be_split_is_refused_before_any_is_sent() {
         ("--shard 2/2 -n 9", "0/2 and 1/2"),
         ("--shard 0/2 -n 9 -c auto", "a list of levels"),
         ("--shard 0/2 -n 9 -c 2,4", "--start-every"),
-        ("--shard 0/2 -d 1m -c 2,4 --start-every 30s", "late"),
-        ("--shard 0/2 -n 9 -c 2,4 --start-every 1m --cache warm", "each cell by itself"),
+        ("--shard 0/2 -d 1m -c 2,4 --start-every 30s", "too short"),
+        ("--shard 0/2 -n 9 -c 2,4 --start-every 1m --cache warm", "each cell separately"),
     ] {
         place
             .inferload(&format!("run --url {} --start-at {start} {flags}", server.url))

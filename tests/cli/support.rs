@@ -212,6 +212,14 @@ impl Run {
         records
     }
 
+    /// Checks `results.md`, which has the findings and tables that the terminal leaves out.
+    #[track_caller]
+    pub fn reports(&self, text: &str) -> &Self {
+        let report = self.place.read("out/results.md").replace('\\', "");
+        assert!(report.contains(text), "no {text:?} in:\n{report}");
+        self
+    }
+
     pub fn warns(&self, code: &str) -> bool {
         warns(self.cell(), code)
     }

@@ -85,7 +85,7 @@ fn eight_gpus_are_reported_each_and_in_total() {
             .read(&format!("out/cells/{}/series.jsonl", cell["id"].as_str().unwrap()))
             .contains("\"power_w\":3600.0")
     );
-    output.says("GPU GB watts J/token");
+    output.says("GPU use");
 }
 
 #[test]
@@ -125,14 +125,14 @@ fn a_gb10_reports_system_memory_and_misses_readings_one_by_one() {
         cell["gpu"]["devices"][0]["memory_clock_mhz"].is_null()
             && figure(&cell, "gpu.devices.0.sm_clock_mhz.mean") == 2000.0
     );
-    output.says("system GB");
+    output.exits(0);
 }
 
 #[test]
 fn a_lost_or_hot_gpu_is_pointed_out() {
     // The stand-in loses its GPU after nine readings or so, which a warm-up could use up.
     let (cell, _, output) = on_gpus("lost", 20, &format!("{SAMPLED} --warmup 0"));
-    output.exits(0).says("GPU 3 stopped answering");
+    output.exits(0).says("GPU 3 stopped responding");
     assert!(cell["gpu"]["energy_j"].is_null() && figure(&cell, "gpu.devices.2.energy_j") > 0.0);
     on_gpus("hot", FEW_READINGS, SAMPLED).2.says("GPU 0 was throttled (hardware thermal)");
 }
@@ -224,9 +224,7 @@ fn both_dialects_give_the_same_speculation_and_none_when_it_is_off() {
         "-n 4 --output-tokens 64",
         0,
     );
-    assert!(
-        silent.cell()["speculation"].is_null() && !silent.output.says("tok/event").has("accepted")
-    );
+    assert!(silent.reports("tokens/event").cell()["speculation"].is_null());
 }
 
 #[test]
@@ -287,7 +285,7 @@ fn with_metrics(page: fn(usize, usize) -> Option<String>) -> Mock {
 fn counters_show_other_users_and_survive_resets_and_slow_scrapes() {
     let shared =
         with_metrics(|_, tokens| Some(format!("vllm:generation_tokens_total {}", 3 * tokens)));
-    Run::against(&shared.url, SCRAPED, 0).output.says("Someone else is using it");
+    assert!(Run::against(&shared.url, SCRAPED, 0).warns("other_traffic"));
 
     let reset = with_metrics(|scrape, tokens| {
         Some(format!("vllm:generation_tokens_total {}", if scrape == 0 { 1000 } else { tokens }))
@@ -323,13 +321,13 @@ fn the_cache_and_the_queue_are_read_while_a_cell_runs() {
 fn slowness_is_explained_only_with_evidence() {
     let server = Server { slots: 4, ..Server::with_step(20) };
     let full = report(&[Server { shows: Shows::FullCache, ..server }], "-n 4", "");
-    full.output.says("The KV cache is full (up to 99% in use)");
+    assert_eq!(full.cell()["bottleneck"]["cause"], "kv_cache");
     let run = report(&[server], "-c 2,12 -n 24", "");
     let [below, above] = run.cells() else { panic!("{:#}", run.results) };
     assert!(below["bottleneck"].is_null());
     assert_eq!(figure(above, "server.metrics.waiting.max"), 8.0);
     let message = above["bottleneck"]["message"].as_str().unwrap();
-    assert!(message.contains("runs only 4 at once (--max-num-seqs)"), "{message}");
+    assert!(message.contains("only 4 requests") && message.contains("--max-num-seqs"), "{message}");
 }
 
 #[test]

@@ -109,5 +109,5 @@ fn a_level_with_many_invalid_replies_is_not_compared_and_fails_the_gate() {
     }
     assert_eq!(figure(&place.json("fast/results.json"), "cells.0.replies.invalid"), 8.0);
     let gate = place.inferload("compare sound fast --threshold 5%");
-    gate.exits(1).says("the output of fast is corrupt, so its speed is not compared");
+    gate.exits(1).says("The output of fast is corrupt");
 }

@@ -151,13 +151,13 @@ fn a_flag_with_no_equal_is_refused_by_name() {
         ("--endpoint /v1/embeddings", "--endpoint /v1/embeddings is not"),
         ("--backend vllm --endpoint /v1/chat/completions", "name different APIs"),
         ("--dataset-name random-mm", "random-mm is not"),
-        ("--dataset-name random --dataset-path f", "--dataset-path does not go"),
+        ("--dataset-name random --dataset-path f", "--dataset-path cannot be used"),
         ("--dataset-name sharegpt --dataset-path f", "give one limit with --sharegpt-output-len"),
         ("--dataset-name custom --dataset-path f --backend vllm", "add --skip-chat-template"),
         ("--dataset-name custom --dataset-path f --no-oversample", "--no-oversample is not"),
-        ("--random-prefix-len 9 --input-tokens 64", "both give this length"),
+        ("--random-prefix-len 9 --input-tokens 64", "both set this length"),
         ("--url localhost --port 9000", "both name the server"),
-        ("plan.toml --port 1", "do not go with a plan"),
+        ("plan.toml --port 1", "cannot be used with a plan"),
     ] {
         dry_run(line).exits(2).says(name);
     }
@@ -232,8 +232,13 @@ fn a_difference_that_depends_on_the_file_is_announced() {
     let place = Place::new();
     place.write("custom.jsonl", r#"{"prompt": "one", "output_tokens": 3}"#);
     let line = "run --sim --dataset-name custom --dataset-path custom.jsonl --num-prompts 1";
-    place.inferload(line).exits(0).says("keeps them");
-    assert!(!place.inferload(&format!("{line} --custom-output-len -1")).exits(0).has("keeps them"));
+    place.inferload(line).exits(0).says("keeps that value");
+    assert!(
+        !place
+            .inferload(&format!("{line} --custom-output-len -1"))
+            .exits(0)
+            .has("keeps that value")
+    );
 }
 
 #[test]

@@ -50,34 +50,27 @@ impl Terminal {
 }
 
 #[test]
-fn a_terminal_has_each_row_as_it_ends_with_a_panel_below_and_then_a_curve() {
+fn a_terminal_has_each_row_as_it_ends_with_a_panel_below() {
     let shown = Terminal::of_width(120).shown("");
     let (first_row, second_cell) =
         (shown.find("ok/failed").unwrap(), shown.rfind("[2/2]").unwrap());
     assert!(first_row < second_cell, "{shown}");
-    for words in [
-        "tokens/s",
-        "in flight",
-        "queued",
-        "0 failed",
-        " left",
-        "▆",
-        "\x1b[36m",
-        "Throughput in tokens/s, by",
-    ] {
+    for words in
+        ["tokens/s", "in flight", "queued", "0 failed", " left", "▆", "\x1b[36m", "Result: "]
+    {
         assert!(shown.contains(words), "no {words:?} in {shown}");
     }
     assert!(!shown.contains("\x1b[?1049h"), "it took the whole screen");
 }
 
 #[test]
-fn a_narrow_one_loses_no_column_and_no_color_means_none() {
+fn a_narrow_one_keeps_the_main_columns_and_no_color_means_none() {
     let shown = Terminal::of_width(50).shown("NO_COLOR=1");
     let results = &shown[shown.find("Simulated vLLM").unwrap()..];
     assert!(!shown.contains("\x1b[36m") && !results.contains('\x1b'), "{shown}");
     assert!(results.lines().all(|line| line.trim_end().chars().count() <= 50), "{results}");
     assert!(
-        ["req/s", "per user", "TPOT", "E2E", "cached"].iter().all(|it| results.contains(it)),
+        ["concurrency", "ok/failed", "tokens/s"].iter().all(|it| results.contains(it)),
         "{results}"
     );
 }

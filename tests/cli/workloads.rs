@@ -51,9 +51,7 @@ fn the_server_counts_exactly_the_asked_length() {
                 .all(|record| record["input_tokens"] == record["asked"]["input_tokens"])
         );
     }
-    Run::against(&mock.url, "--input-tokens 16", 1)
-        .output
-        .says("with the chat template the shortest is 33");
+    Run::against(&mock.url, "--input-tokens 16", 1).output.says("the minimum is 33");
 }
 
 #[test]
@@ -134,11 +132,11 @@ fn nothing_gains_from_an_earlier_warmup_cell_pass_or_run() {
                 run.cells().iter().all(|cell| cell["cache_hit_rate"] == 0.0
                     && cell["workload"]["cache_control"] == means)
             );
-            assert!(source.is_empty() || run.output.has(means));
+            assert!(source.is_empty() || run.place.read("out/report.html").contains(means));
         }
     }
     let mock = Mock::sound();
-    with_file(&mock.url, &long_rows(), "--dataset file -c 1,2 -n 8").output.says("short tag");
+    with_file(&mock.url, &long_rows(), "--dataset file -c 1,2 -n 8").reports("short unique tag");
     let openings: std::collections::HashSet<String> =
         mock.load().iter().map(|request| request.prompt()[..12].to_owned()).collect();
     assert_eq!(openings.len(), 1 + 2 + 16);

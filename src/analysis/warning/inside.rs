@@ -1,11 +1,8 @@
 //! Warnings that come from looking inside the server.
 
 use crate::analysis::gpu::held_back;
-
 use crate::model::results::cell::CellResult;
-
-use crate::model::text::percent;
-use itertools::Itertools;
+use crate::model::results::warning::Warning;
 
 /// The server's count is short if it is under this share of the tokens that we received.
 const LEAST_COUNTED: f64 = 0.98;
@@ -13,88 +10,58 @@ const LEAST_COUNTED: f64 = 0.98;
 /// Means over the other GPU readings are as good with less than this share missing.
 const TOO_MANY_MISSED: f64 = 0.1;
 
-pub fn other_traffic(cell: &CellResult) -> Option<String> {
+pub fn other_traffic(cell: &CellResult) -> Option<Warning> {
     let metrics = cell.server.metrics.as_ref()?;
     if !metrics.served_others() || cell.figures.replies.estimated > 0 {
         return None;
     }
-    let theirs = metrics.output_tokens?;
-    let ours = metrics.client_output_tokens;
-    Some(format!(
-        "The server made {theirs:.0} tokens during the cell, and {ours} were ours. Someone else \
-         is using it, which slows these figures: measure it when it is idle."
-    ))
+    Some(Warning::OtherTraffic {
+        server_tokens: metrics.output_tokens?.round() as u64,
+        client_tokens: metrics.client_output_tokens,
+    })
 }
 
-pub fn not_freed(cell: &CellResult) -> Option<String> {
-    let message = "The server went on with requests that were hung up on, so it had more in hand than \
-                   this load says. A proxy may not pass the close on: try the server directly.";
-    (cell.cancellation?.freed == Some(false)).then(|| message.to_owned())
+pub fn not_freed(cell: &CellResult) -> Option<Warning> {
+    (cell.cancellation?.freed == Some(false)).then_some(Warning::NotFreed)
 }
 
-pub fn counters_differ(cell: &CellResult) -> Option<String> {
+pub fn counters_differ(cell: &CellResult) -> Option<Warning> {
     let metrics = cell.server.metrics.as_ref()?;
     if metrics.counters_reset {
-        return Some(
-            "The server's counters went back during the cell: it restarted, or /metrics is \
-             answered by several servers in turn. Figures from them may be off."
-                .to_owned(),
-        );
+        return Some(Warning::CountersReset);
     }
-    let theirs = metrics.output_tokens?;
-    let ours = metrics.client_output_tokens;
-    let is_short = theirs + metrics.rounding < LEAST_COUNTED * ours as f64;
-    if !is_short {
-        return None;
-    }
-    Some(format!(
-        "We received {ours} tokens, and the server counted {theirs:.0}. Its /metrics may \
-         cover only one of several replicas, and then so do the figures from it."
-    ))
+    let (server_tokens, client_tokens) = (metrics.output_tokens?, metrics.client_output_tokens);
+    let is_too_low = server_tokens + metrics.rounding < LEAST_COUNTED * client_tokens as f64;
+    is_too_low.then_some(Warning::CountersTooLow {
+        server_tokens: server_tokens.round() as u64,
+        client_tokens,
+    })
 }
 
-pub fn throttled(cell: &CellResult) -> Option<String> {
+pub fn throttled(cell: &CellResult) -> Option<Warning> {
     let mut gpus = cell.gpu.as_ref()?.devices.iter();
     let (gpu, throttling) = gpus.find_map(|gpu| Some((gpu, held_back(gpu)?)))?;
-    Some(format!(
-        "GPU {} was throttled ({}) for {} of the time, so these figures may not repeat. Check \
-         its cooling and power limit.",
-        gpu.device.index,
-        throttling.reason.replace('_', " "),
-        percent(throttling.share)
-    ))
+    Some(Warning::Throttled {
+        gpu: gpu.device.index,
+        reason: throttling.reason.clone(),
+        share_of_time: throttling.share,
+    })
 }
 
-pub fn gpu_lost(cell: &CellResult) -> Option<String> {
+pub fn gpu_lost(cell: &CellResult) -> Option<Warning> {
     let index = cell.gpu.as_ref()?.devices.iter().find(|gpu| gpu.lost)?.device.index;
-    Some(format!(
-        "GPU {index} stopped answering during the cell, and its figures cover only the time \
-         before. Look for an Xid error in the kernel's log."
-    ))
+    Some(Warning::GpuLost { gpu: index })
 }
 
-pub fn gpus_unread(cell: &CellResult) -> Option<String> {
+pub fn gpus_unread(cell: &CellResult) -> Option<Warning> {
     let missed = cell.gpu.as_ref()?.missed_share?;
-    if missed < TOO_MANY_MISSED {
-        return None;
-    }
-    Some(format!(
-        "The exporter at --dcgm-url gave nothing for {} of the cell's readings, and the \
-         GPU figures cover only the rest. Check that it is running.",
-        percent(missed)
-    ))
+    (missed >= TOO_MANY_MISSED).then_some(Warning::GpusUnread { share_of_readings: missed })
 }
 
-pub fn gpus_idle(cell: &CellResult) -> Option<String> {
+pub fn gpus_idle(cell: &CellResult) -> Option<Warning> {
     let gpus = cell.gpu.as_ref()?;
     if gpus.idle.is_empty() {
         return None;
     }
-    Some(format!(
-        "The GPU figures include {} of {} that did no work (index {}), and may be another \
-         program's. Name the server's with --gpus.",
-        gpus.idle.len(),
-        gpus.count,
-        gpus.idle.iter().join(", ")
-    ))
+    Some(Warning::GpusIdle { idle: gpus.idle.clone(), total: gpus.count as u64 })
 }

@@ -1,18 +1,18 @@
 //! How many users a server carries within the SLO, and what some number of them need and cost.
 
-mod sentences;
+mod findings;
 #[cfg(test)]
 mod tests;
 mod users;
 
 use super::answer::Answer;
+use super::finding::Fact;
 use crate::model::results::Results;
-use crate::model::results::capacity::{Capacity, Sizing};
+use crate::model::results::capacity::{Assumption, Capacity, Sizing};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::headline::Basis;
 use crate::model::results::verdict::Doubt;
-use crate::model::text::counted;
 use users::{Carried, Levels};
 
 const SECONDS_IN_AN_HOUR: f64 = 3600.0;
@@ -36,8 +36,8 @@ impl Answer for Fleet {
         }
     }
 
-    fn conclusion(&self, results: &Results) -> Vec<String> {
-        sentences::of(results)
+    fn of_run<'a>(&self, results: &'a Results) -> Vec<Fact<'a>> {
+        findings::of(results)
     }
 }
 
@@ -112,34 +112,26 @@ impl Order {
     }
 }
 
-/// Each completes "It assumes that".
-fn assumptions(cell: &CellResult) -> Vec<String> {
+fn assumptions(cell: &CellResult) -> Vec<Assumption> {
+    let work = &cell.settings.work;
     let user = if !cell.turns.is_empty() {
-        "a user is a session with these pauses"
+        Assumption::UserIsASession
     } else if cell.settings.load.is_open() {
-        "a user is a request in flight"
+        Assumption::UserIsARequestInFlight
     } else {
-        "a user always has a request in flight"
+        Assumption::UserNeverPauses
     };
-    let mut all = vec![user.to_owned()];
-    all.extend(
-        cell.settings
-            .work
-            .pace()
+    let all = [
+        Some(user),
+        work.pace()
             .filter(|pace| pace.is_changed())
-            .map(|pace| format!("those pauses are as at --speed {}", pace.speed())),
-    );
-    all.push("users are spread evenly, with no server spare".to_owned());
-    if let Some((gpus, source)) = cell.gpus_per_server() {
-        all.push(format!("a server has {}, {source}", counted(gpus.into(), "GPU")));
-    }
-    if cell.goals.gpu_price.is_some() {
-        let with_input =
-            if cell.settings.work.makes_tokens() { ", its input included" } else { "" };
-        all.push(format!("a token's cost is that of a full server{with_input}"));
-    }
-    if cell.headline.is_some_and(|headline| headline.basis == Basis::Whole) {
-        all.push("throughput is as over a cell too short to be steady".to_owned());
-    }
-    all
+            .map(|pace| Assumption::PauseSpeed(pace.speed())),
+        Some(Assumption::NoSpareServer),
+        cell.gpus_per_server().map(|(gpus, source)| Assumption::GpusPerServer(gpus, source)),
+        cell.goals.gpu_price.map(|_| Assumption::FullServer(work.counted)),
+        cell.headline
+            .filter(|headline| headline.basis == Basis::Whole)
+            .map(|_| Assumption::NotSteady),
+    ];
+    all.into_iter().flatten().collect()
 }

@@ -1,11 +1,11 @@
 use crate::answers::results;
 use crate::model::goals::{Goals, Latency, Limit, Objective};
+use crate::model::results::bottleneck::Bottleneck;
 use crate::model::results::capacity::Capacity;
 use crate::model::results::cell::CellResult;
 use crate::model::results::gpu::GpuReport;
 use crate::model::results::slo::{ObjectiveReport, SloReport};
 use crate::model::results::verdict::{Doubt, Verdict};
-use crate::model::results::warning::{Bottleneck, Cause};
 use crate::stats::estimate::Estimate;
 
 /// Each user gets `speed`, against a limit of 30 tokens a second. A server has 4 GPUs at 2.50 an hour.
@@ -76,7 +76,7 @@ fn between_levels_it_goes_by_the_speed_unless_a_cliff_may_lie_there() {
     // With 36 slots it is 15 from there on, and so 30 at 24 users.
     cells[1].server.slot_limit = Some(36);
     assert_eq!(capacity(&cells).unwrap().sizing.users_per_server, 23);
-    cells[1].bottleneck = Some(Bottleneck { cause: Cause::KvCache, message: String::new() });
+    cells[1].bottleneck = Some(Bottleneck::KvCacheFull { peak_usage: None, preemptions: 1 });
     assert_eq!(capacity(&cells).unwrap().sizing.users_per_server, 16);
 }
 

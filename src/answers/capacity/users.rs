@@ -1,10 +1,10 @@
 //! The users that a server carries at a level of a curve, and between two.
 
 use crate::answers::curve::{between, knot};
+use crate::model::results::bottleneck::Cause;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
-use crate::model::results::warning::Cause;
 use crate::stats::estimate::Estimate;
 use crate::stats::policy::TOLERANCE;
 
@@ -135,7 +135,7 @@ fn is_too_short(level: &Level) -> bool {
 
 /// A full cache, a throttled GPU or the client can set in at any load, and then all at once.
 fn may_be_past_a_cliff(cell: &CellResult) -> bool {
-    let cause = cell.bottleneck.as_ref().map(|bottleneck| bottleneck.cause);
+    let cause = cell.bottleneck.as_ref().map(|bottleneck| bottleneck.cause());
     cause.is_some_and(|cause| cause.is_a_limit() && cause != Cause::Slots)
         || cell.prefix_cache.as_ref().is_some_and(|reuse| reuse.falls_short)
 }

@@ -19,6 +19,7 @@ pub struct Contender {
 pub struct Origin {
     pub folder: PathBuf,
     pub command: Vec<String>,
+    pub hardware: Option<String>,
     /// Whether the run has other arms.
     pub is_a_plan: bool,
 }

@@ -9,8 +9,8 @@ use super::side::Side;
 use super::threshold::Threshold;
 use crate::model::metric::{self, Better, E2E, Metric, THROUGHPUT, TTFT};
 use crate::model::results::distribution::Distribution;
-use crate::model::results::verdict::Verdict;
-use crate::model::text::percent;
+use crate::model::results::verdict::{Doubt, Verdict};
+use crate::stats::estimate::Estimate;
 use crate::stats::is_at_most;
 use crate::stats::policy::{MOST_FAILURES, NEW_TAIL, RESOLUTION, TOLERANCE};
 
@@ -18,20 +18,55 @@ use crate::stats::policy::{MOST_FAILURES, NEW_TAIL, RESOLUTION, TOLERANCE};
 const FEWEST_REPEATS: usize = 3;
 const MOST_REPEATS: usize = 100;
 
-/// What could hide a regression, by making the other run's work lighter.
-const DISQUALIFYING: [(Unfair, &str); 3] = [
-    (Unfair::Input, "the prompts' lengths differ"),
-    (Unfair::Cache, "the cache was in another state"),
-    (Unfair::Load, "the load was sent in another way"),
-];
-
 pub struct Gate {
     threshold: Threshold,
-    pub regressions: Vec<String>,
+    pub regressions: Vec<Problem>,
     /// What may be a regression.
-    pub doubts: Vec<String>,
-    /// The repeats that would settle those that more repeats can.
+    pub open_questions: Vec<Problem>,
+    /// The repeats that would settle the questions that more repeats can settle.
     pub repeats_needed: Option<usize>,
+}
+
+pub struct Problem {
+    /// The name of the level. It is empty for a problem of the whole comparison.
+    pub level: String,
+    pub kind: ProblemKind,
+}
+
+pub enum ProblemKind {
+    /// The baseline's cell with this id has no successful match.
+    Unmatched(String),
+    CorruptOutput,
+    CorruptBaseline,
+    /// This difference could hide a regression, by making the other run's work lighter.
+    Unfair(Unfair),
+    Excluded(Doubt),
+    NoTpot,
+    NoTpotAndOtherLengths,
+    FailedRepeats(usize),
+    /// These three have the share of the requests.
+    FailedRequests(f64),
+    InvalidReplies(f64),
+    HungRequests(f64),
+    OutputUnchecked,
+    NotSustained,
+    MayNotBeSustained,
+    /// The p99 in the baseline and in the other run, in milliseconds.
+    NewTail {
+        metric: &'static Metric,
+        p99_ms: [f64; 2],
+    },
+    Worse {
+        metric: &'static Metric,
+        ratio: Estimate,
+        allowed: f64,
+    },
+}
+
+impl ProblemKind {
+    fn at(self, level: &str) -> Problem {
+        Problem { level: level.to_owned(), kind: self }
+    }
 }
 
 /// E2E can be compared only between replies of about one length.
@@ -43,23 +78,22 @@ enum ReplyLengths {
 
 impl Gate {
     pub fn new(comparison: &Comparison, threshold: &Threshold) -> Self {
-        let gone = |id| format!("{id} has no successful match");
+        let gone = |id: &String| ProblemKind::Unmatched(id.clone()).at("");
         let is_corrupt =
             |level: &&FailedLevel| level.corrupt_output && level.run == comparison.other;
         let corrupt = Vec::from_iter(comparison.failed.iter().filter(is_corrupt));
         // A corrupt level is unmatched too, and would be named twice.
         let others =
             comparison.unmatched.iter().filter(|id| corrupt.iter().all(|level| level.cell != **id));
-        let corrupt =
-            corrupt.iter().map(|level| format!("the output is corrupt at {}", level.load));
+        let corrupt = corrupt.iter().map(|level| ProblemKind::CorruptOutput.at(&level.load));
         let regressions = corrupt.chain(others.map(gone)).collect();
         let mut gate = Self {
             threshold: threshold.clone(),
             regressions,
-            doubts: Vec::new(),
+            open_questions: Vec::new(),
             repeats_needed: None,
         };
-        let reply_lengths = if comparison.unfair.contains(&Unfair::Output) {
+        let reply_lengths = if comparison.unfair.iter().any(|it| matches!(it, Unfair::Output(_))) {
             ReplyLengths::Apart
         } else {
             ReplyLengths::Alike
@@ -71,12 +105,11 @@ impl Gate {
             .failed
             .iter()
             .filter(|level| level.corrupt_output && level.run != comparison.other);
-        gate.doubts.extend(
-            unusable.map(|level| format!("the baseline's output is corrupt at {}", level.load)),
-        );
-        for (kind, reason) in DISQUALIFYING {
-            if comparison.unfair.contains(&kind) {
-                gate.doubts.push(reason.to_owned());
+        gate.open_questions
+            .extend(unusable.map(|level| ProblemKind::CorruptBaseline.at(&level.load)));
+        for unfair in &comparison.unfair {
+            if matches!(unfair, Unfair::Input(_) | Unfair::Cache(_) | Unfair::Load(_)) {
+                gate.open_questions.push(ProblemKind::Unfair(unfair.clone()).at(""));
             }
         }
         gate
@@ -87,7 +120,7 @@ impl Gate {
         if !self.regressions.is_empty() {
             return Some(false);
         }
-        self.doubts.is_empty().then_some(true)
+        self.open_questions.is_empty().then_some(true)
     }
 
     fn check(&mut self, pair: &Pair, reply_lengths: ReplyLengths) {
@@ -99,11 +132,11 @@ impl Gate {
         }
         self.check_failures(pair);
         if let Some(doubt) = pair.doubt() {
-            self.doubts.push(format!("{name} {}", doubt.reason()));
+            self.open_questions.push(ProblemKind::Excluded(doubt).at(name));
             return;
         }
         if baseline.has_tpot && !other.has_tpot {
-            self.doubts.push(format!("there is no TPOT to compare at {name}"));
+            self.open_questions.push(ProblemKind::NoTpot.at(name));
         }
         if baseline.kept_up() {
             self.check_sustained(name, other);
@@ -131,30 +164,29 @@ impl Gate {
         let name = &pair.name;
         if other.failed_repeats > baseline.failed_repeats {
             let failed = other.failed_repeats;
-            self.regressions.push(format!("{failed} of the repeats failed at {name}"));
+            self.regressions.push(ProblemKind::FailedRepeats(failed).at(name));
         }
         let [baseline_share, other_share] = pair.failed_share;
         if other_share > baseline_share + MOST_FAILURES {
-            let failed = percent(other_share);
-            self.regressions.push(format!("{failed} of requests failed at {name}"));
+            self.regressions.push(ProblemKind::FailedRequests(other_share).at(name));
         }
         if other.has_unchecked_output {
-            self.doubts.push(format!("the output check is inconclusive at {name}"));
+            self.open_questions.push(ProblemKind::OutputUnchecked.at(name));
         }
         if other.least_invalid_share > baseline.invalid_share + MOST_FAILURES {
-            let invalid = percent(other.invalid_share);
-            self.regressions.push(format!("{invalid} of replies are invalid at {name}"));
+            self.regressions.push(ProblemKind::InvalidReplies(other.invalid_share).at(name));
         }
         if other.hung_share > baseline.hung_share + MOST_FAILURES {
-            let hung = percent(other.hung_share);
-            self.regressions.push(format!("{hung} of requests hung at {name}"));
+            self.regressions.push(ProblemKind::HungRequests(other.hung_share).at(name));
         }
     }
 
     fn check_sustained(&mut self, name: &str, other: &Side) {
         match other.sustained {
-            Some(Verdict::No) => self.regressions.push(format!("{name} is not sustained")),
-            Some(Verdict::Unknown(doubt)) => self.doubts.push(format!("{name} {}", doubt.reason())),
+            Some(Verdict::No) => self.regressions.push(ProblemKind::NotSustained.at(name)),
+            Some(Verdict::Unknown(_)) => {
+                self.open_questions.push(ProblemKind::MayNotBeSustained.at(name))
+            }
             Some(Verdict::Yes) | None => {}
         }
     }
@@ -167,7 +199,7 @@ impl Gate {
             self.check_figure(pair, &E2E, ratio);
         } else {
             let name = &pair.name;
-            self.doubts.push(format!("{name} has neither a TPOT nor replies of one length"));
+            self.open_questions.push(ProblemKind::NoTpotAndOtherLengths.at(name));
         }
     }
 
@@ -176,7 +208,7 @@ impl Gate {
     fn check_tail(
         &mut self,
         pair: &Pair,
-        metric: &Metric,
+        metric: &'static Metric,
         [baseline, other]: [&[Distribution]; 2],
     ) {
         let slowest = baseline.iter().map(|one| one.max).fold(0.0, f64::max);
@@ -186,19 +218,17 @@ impl Gate {
         if baseline.is_empty() || other.is_empty() || !other.iter().all(has_tail) {
             return;
         }
-        let change = format!(
-            "the p99 of {} went from {:.0} to {:.0} at {}",
-            metric.key, baseline[0].p99, other[0].p99, pair.name
-        );
+        let change =
+            ProblemKind::NewTail { metric, p99_ms: [baseline[0].p99, other[0].p99] }.at(&pair.name);
         if pair.repeated {
             self.regressions.push(change);
         } else {
-            self.doubts.push(change);
+            self.open_questions.push(change);
             self.repeats_needed = self.repeats_needed.max(Some(FEWEST_REPEATS));
         }
     }
 
-    fn check_figure(&mut self, pair: &Pair, metric: &Metric, ratio: &Ratio) {
+    fn check_figure(&mut self, pair: &Pair, metric: &'static Metric, ratio: &Ratio) {
         let allowed = self.threshold.of(metric);
         let (worsening, mut limit) = match metric.better {
             Better::Higher => (ratio.logarithm.at(-ratio.logarithm.value), (1.0 - allowed).recip()),
@@ -210,9 +240,7 @@ impl Gate {
         // Beside other streams a request waits for the step in hand, so chance alone moves TTFT by up to a step.
         let has_other_streams = *metric == TTFT && pair.concurrency != Some(1);
         let one_step = if has_other_streams { pair.sides[0].step_ms / ratio.baseline } else { 0.0 };
-        let size = signed_percent(ratio.ratio.value);
-        let change =
-            format!("{} changed by {size} at {}", pair.counted.name(metric.key), pair.name);
+        let change = ProblemKind::Worse { metric, ratio: ratio.ratio, allowed }.at(&pair.name);
         match is_at_most(worsening.exp(), limit) {
             Some(true) => return,
             Some(false) if ratio.verdict != Change::WithinNoise => {
@@ -222,12 +250,7 @@ impl Gate {
             Some(false) | None => {}
         }
         let room = (worsening.value - limit.ln()).abs() + TOLERANCE;
-        self.doubts.push(match ratio.ratio.interval() {
-            Some((low, high)) => {
-                format!("{change}, between {} and {}", signed_percent(low), signed_percent(high))
-            }
-            None => format!("{change}, in cells too short for an interval"),
-        });
+        self.open_questions.push(change);
         self.repeats_needed = self.repeats_needed.max(Some(repeats_to_settle(pair, ratio, room)));
     }
 }
@@ -238,9 +261,4 @@ fn repeats_to_settle(pair: &Pair, ratio: &Ratio, room: f64) -> usize {
     // A margin of error falls with the square root of the repeats.
     let growth = ratio.logarithm.margin().map_or(1.0, |margin| (margin / room).powi(2));
     ((repeats as f64 * growth).ceil() as usize).max(repeats + 1).clamp(FEWEST_REPEATS, MOST_REPEATS)
-}
-
-/// A ratio of 1.25 is `+25%`.
-fn signed_percent(ratio: f64) -> String {
-    format!("{:+.0}%", (ratio - 1.0) * 100.0)
 }

@@ -2,7 +2,8 @@
 
 use super::Comparison;
 use super::contender::Contender;
-use super::gate::Gate;
+use super::gate::{Gate, Problem};
+use super::history::History;
 use super::speculation::Studies;
 use super::threshold::Threshold;
 use crate::model::results::cell::CellResult;
@@ -12,10 +13,18 @@ pub struct Lineup {
     /// One for each comparison, or none without a threshold.
     pub gates: Vec<Gate>,
     pub speculation: Studies,
-    /// Each contender's name, and its successful cells.
-    pub tested: Vec<(String, Vec<CellResult>)>,
+    pub history: Option<History>,
+    pub tested: Vec<Tested>,
     /// The baseline's name, and what the numbers in it are. None if it has none.
     pub key_to_names: Option<(String, String)>,
+}
+
+/// One of the compared set-ups.
+pub struct Tested {
+    pub name: String,
+    pub hardware: Option<String>,
+    /// Only the successful cells.
+    pub cells: Vec<CellResult>,
 }
 
 impl Lineup {
@@ -33,12 +42,26 @@ impl Lineup {
             Some((baseline.name.clone(), baseline.spelt_out())).filter(|(_, it)| !it.is_empty());
         let tested = contenders
             .iter()
-            .map(|it| (it.name.clone(), it.good_cells().cloned().collect()))
+            .map(|it| Tested {
+                name: it.name.clone(),
+                hardware: it
+                    .good_cells()
+                    .find_map(|cell| cell.labels.get("hardware").cloned())
+                    .or(it.origin.hardware.clone()),
+                cells: it.good_cells().cloned().collect(),
+            })
             .collect();
-        Self { tested, key_to_names, comparisons, gates, speculation: Studies::new(contenders) }
+        Self {
+            tested,
+            key_to_names,
+            comparisons,
+            gates,
+            speculation: Studies::new(contenders),
+            history: History::new(contenders),
+        }
     }
 
-    pub fn regressions(&self) -> Vec<&String> {
+    pub fn regressions(&self) -> Vec<&Problem> {
         self.gates.iter().flat_map(|gate| &gate.regressions).collect()
     }
 }

@@ -96,8 +96,8 @@ fn describe(Cell { labels, work, .. }: &Cell) -> Vec<String> {
         Some(format!("depth {}", count(work.depth.into()))),
         work.batch.map(|texts| format!("batch {texts}")),
         work.images.map(|images| images.to_string()),
-        work.first_tokens().map(|length| format!("{length} in")),
-        work.output_tokens.as_ref().map(|length| format!("{length} out")),
+        work.first_tokens().map(|length| format!("{length} input tokens")),
+        work.output_tokens.as_ref().map(|length| format!("{length} output tokens")),
     ];
     parts.into_iter().map(Option::unwrap_or_default).collect()
 }

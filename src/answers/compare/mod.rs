@@ -3,7 +3,9 @@
 mod contender;
 mod failed;
 mod fairness;
+pub mod finding;
 pub mod gate;
+pub mod history;
 pub mod lineup;
 mod matching;
 mod measured;
@@ -16,16 +18,15 @@ pub mod threshold;
 
 pub use contender::{Contender, Origin};
 pub use failed::FailedLevel;
+pub use fairness::Unfair;
 pub use measured::{Answered, Measured, read};
 pub use pair::{Pair, Ratios};
 
 use crate::model::counted::by_what_they_count;
 use crate::model::dimension::{self, Aspect, Difference};
-use crate::model::results::warning::{Code, Warning};
 use crate::stats::is_at_most;
 use crate::stats::policy::TOLERANCE;
-use fairness::{Unfair, unfairness};
-use indexmap::IndexMap;
+use fairness::unfairness;
 use itertools::Itertools;
 use matching::{Match, Repeats};
 use outputs::Outputs;
@@ -47,10 +48,8 @@ pub struct Comparison {
     pub unmatched: Vec<String>,
     /// The levels at which either run failed.
     pub failed: Vec<FailedLevel>,
-    pub warnings: Vec<Warning>,
-    /// The kinds of unfairness that those are of.
-    #[serde(skip)]
-    unfair: Vec<Unfair>,
+    #[serde(rename = "warnings")]
+    pub unfair: Vec<Unfair>,
 }
 
 impl Comparison {
@@ -65,8 +64,7 @@ impl Comparison {
         let workloads = matching::workload_names(&our_levels);
         let mut cells = Vec::new();
         let mut differences = Vec::new();
-        // The first message of each kind.
-        let mut unfair: IndexMap<Unfair, String> = IndexMap::new();
+        let mut unfair = Vec::new();
         for one in &matches {
             let ours = &our_levels[one.ours];
             let theirs = &their_levels[one.theirs];
@@ -81,11 +79,9 @@ impl Comparison {
             let both = [ours.cell(), theirs.cell()];
             differences.extend(dimension::differences(&both, Aspect::is_set_up));
             differences.extend(dimension::differences(&both, Aspect::is_manner_of_load));
-            for (kind, message) in unfairness(ours.good[0], theirs.good[0]) {
-                unfair.entry(kind).or_insert(message);
-            }
+            unfair.extend(unfairness(ours.good[0], theirs.good[0]));
         }
-        let warning = |message| Warning { code: Code::Unfair, message };
+
         Self {
             baseline: baseline_name.to_owned(),
             other: other_name.to_owned(),
@@ -99,8 +95,7 @@ impl Comparison {
                 .flat_map(|(name, run)| failed::levels(name, run))
                 .collect(),
             unmatched: unmatched(&our_levels, &matches),
-            unfair: unfair.keys().copied().collect(),
-            warnings: unfair.into_values().map(warning).collect(),
+            unfair: unfair.into_iter().unique_by(std::mem::discriminant).collect(),
             cells,
         }
     }

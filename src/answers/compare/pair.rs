@@ -47,7 +47,7 @@ pub struct Pair {
     #[serde(skip)]
     pub(super) sides: [Side; 2],
     #[serde(skip)]
-    pub(super) load: String,
+    pub load: String,
     #[serde(skip)]
     pub counted: Counted,
 }
@@ -129,7 +129,14 @@ impl Pair {
         }
     }
 
-    /// The ratio of that metric, unless one of its cells is excluded.
+    /// One side's value of a metric: side 0 is the baseline, and side 1 is the other run. Where the metric has a
+    /// ratio, this is the value that the ratio was calculated from.
+    pub fn value(&self, side: usize, metric: &'static Metric) -> Option<f64> {
+        let in_ratio = self.ratios.get(metric).map(|ratio| [ratio.baseline, ratio.other][side]);
+        in_ratio.or(self.values[side].get(metric).copied())
+    }
+
+    /// The ratio of the deciding metric, unless one of its cells is excluded.
     pub fn deciding_ratio(&self) -> Option<&Ratio> {
         self.ratios.get(self.deciding_metric()).filter(|_| self.doubt().is_none())
     }

@@ -46,8 +46,10 @@ impl FromStr for Threshold {
         }
         match usual[..] {
             [usual] => Ok(Self { usual, exceptions }),
-            _ => Err("write one share for all figures, and then any exceptions, as in 5%,ttft=20%"
-                .to_owned()),
+            _ => Err(
+                "write one percentage for all figures, and then any exceptions, as in 5%,ttft=20%"
+                    .to_owned(),
+            ),
         }
     }
 }

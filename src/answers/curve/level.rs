@@ -4,12 +4,12 @@ use crate::answers::placed::Placed;
 use crate::model::folder::CellStatus;
 use crate::model::metric::{E2E, TPOT, TTFT};
 use crate::model::purpose::Purpose;
+use crate::model::results::bottleneck::Cause;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
 use crate::model::results::headline::Basis;
 use crate::model::results::slo::SloReport;
 use crate::model::results::verdict::{Doubt, Standing, Verdict};
-use crate::model::results::warning::Cause;
 use crate::stats::estimate::Mean;
 use crate::stats::policy::{LEAST_MARGIN, MOST_FAILURES, WIDEST_BRACKET};
 
@@ -87,7 +87,7 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
 /// Sessions pause, and so queue at one moment and leave slots free at the next.
 fn is_saturated(cell: &CellResult, unloaded_ttft_ms: f64) -> bool {
     let Some(slots) = cell.settings.load.closed_slots() else { return false };
-    let limit = cell.bottleneck.as_ref().map(|bottleneck| bottleneck.cause);
+    let limit = cell.bottleneck.as_ref().map(|bottleneck| bottleneck.cause());
     let times = cell.figures.of(&TTFT).zip(cell.figures.of(&E2E));
     let queued_share = times.map_or(0.0, |(ttft, e2e)| (ttft.mean - unloaded_ttft_ms) / e2e.mean);
     let many_queue = queued_share >= 1.0 - WIDEST_BRACKET.recip()

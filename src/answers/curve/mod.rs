@@ -4,16 +4,17 @@ pub mod between;
 mod grouping;
 mod level;
 
+pub use level::over_repeats;
+
 use super::placed::Placed;
 use crate::model::metric::TTFT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
 use crate::model::results::verdict::Doubt;
-use crate::model::results::warning::{Code, Warning};
+use crate::model::results::warning::{Question, Warning};
 use between::Knot;
 use grouping::JoinedRuns;
-pub use level::over_repeats;
 
 /// The curves, with nothing answered yet.
 pub fn curves(cells: &[CellResult]) -> Vec<Curve> {
@@ -62,12 +63,6 @@ pub fn knot(level: &Level, at: f64) -> Option<Knot> {
 }
 
 /// The warning that a question about a curve cannot be answered, because of this level.
-pub fn inconclusive(question: &str, level: &Level, doubt: Doubt) -> Warning {
-    let message = format!(
-        "{question} is inconclusive: {} {}. {}.",
-        level.name,
-        doubt.reason(),
-        doubt.remedy()
-    );
-    Warning { code: Code::Inconclusive, message }
+pub fn inconclusive(question: Question, level: &Level, doubt: Doubt) -> Warning {
+    Warning::Inconclusive { question, load: Some(level.name.clone()), reason: doubt }
 }

@@ -47,7 +47,7 @@ impl Checker {
         baselines.retain(|baseline| !is_degenerate(&baseline.reply.said));
         if baselines.is_empty() {
             return Err(
-                "the replies are empty or one repeated character at concurrency 1 too".to_owned()
+                "even at concurrency 1, the replies are empty or repeat one character".to_owned()
             );
         }
         Ok(Self { baselines, made: 0 })
@@ -154,13 +154,15 @@ fn conclude(check: &mut OutputCheck, trouble: Option<String>, copies: bool) {
         (OutputVerdict::Unknown, trouble)
     } else if unjudged > 0 {
         let reason = format!(
-            "{unjudged} of {probes} probe replies differ from their references, and nothing shows whether the \
-             model was confident. The server may ignore temperature 0, or give no log-probabilities"
+            "{unjudged} of {probes} probe replies differ from their references, and it is \
+             unknown whether the model was confident. The server may ignore temperature 0, or \
+             give no log-probabilities"
         );
         (OutputVerdict::Unknown, Some(reason))
     } else if copies && 2 * near_ties > probes {
         let reason = format!(
-            "{near_ties} of {probes} probe replies have a small difference, which is too many for near-ties in a copy"
+            "{near_ties} of {probes} probe replies differ slightly. That is too many to be \
+             explained by near-ties"
         );
         (OutputVerdict::Unknown, Some(reason))
     } else {

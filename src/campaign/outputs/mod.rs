@@ -124,7 +124,9 @@ impl OutputChecks {
         let place = match self.checkers.iter().position(|(known, _)| known == work) {
             Some(place) => place,
             None => {
-                prober.visit.show_status("Getting the output check's references, at concurrency 1");
+                prober.visit.show_status(
+                    "Recording the reference replies for the output check, at concurrency 1",
+                );
                 self.checkers
                     .push((work.clone(), Checker::new(prober, CheckLoad::longest_reply(work))?));
                 self.checkers.len() - 1

@@ -40,8 +40,9 @@ impl<'a> Prompts<'a> {
         if !template.common.has(Field::Temperature) {
             asks.clear();
             for prompt in &mut saved {
-                prompt.error =
-                    Some("the server takes no temperature, so no reply is greedy".to_owned());
+                prompt.error = Some(
+                    "the server does not accept a temperature, so no reply is greedy".to_owned(),
+                );
             }
         }
         Ok(Self { limit: room.clamp(1, MOST_TOKENS.into()) as u32, greedy, asks, saved })

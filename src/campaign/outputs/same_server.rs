@@ -44,7 +44,7 @@ pub fn doubt<'a>(
         a.settings.load.level().total_cmp(&b.settings.load.level())
     };
     let cell = run.ledger().ended().filter(is_of_its_curve).min_by(by_load).unwrap_or(cell).clone();
-    visit.show_status("Checking that this is the server of the finished cells");
+    visit.show_status("Checking that this is the same server as in the finished cells");
     let mut earlier = BTreeMap::new();
     run.folder.records(&cell.id, &cell.settings, |record| {
         let is_a_first =
@@ -77,7 +77,8 @@ pub fn doubt<'a>(
         return Ok(None);
     }
     let reason = format!(
-        "{address} does not repeat the replies of the finished cells. It may be another server, or the run was not greedy"
+        "{address} gives different replies than in the finished cells. It may be another \
+         server, or the run was not greedy"
     );
     if was_planned {
         Ok(Some(reason))

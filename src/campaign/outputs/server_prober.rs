@@ -199,7 +199,7 @@ impl<'v, 'a> Listener<'v, 'a> {
                 [all, self.load.prompts as usize].map(|count| seconds * count as f64 / done as f64);
             let ends_at = all_at.min(self.load.seconds.max(prompts_at));
             status += &format!(
-                " · about {} left of this check",
+                " · about {} left in this check",
                 rough_time((ends_at - seconds).ceil().max(1.0))
             );
         }

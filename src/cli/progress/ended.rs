@@ -1,12 +1,12 @@
 //! The cells that have ended, as the rows of a table or as a line each.
 
-use crate::model::folder::CellStatus;
 use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::cell::CellResult;
-use crate::model::results::verdict::{Standing, Verdict};
+use crate::model::results::verdict::Verdict;
 use crate::model::text::{count, number, times};
 use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
+use crate::report::wording::verdict;
 use itertools::Itertools;
 
 type Figure = fn(&CellResult) -> Option<String>;
@@ -16,8 +16,8 @@ const FIGURES: [(&str, Need, Figure); 6] = [
         let requests = cell.figures.requests;
         (requests.total() > 0).then(|| format!("{}/{}", count(requests.ok), count(requests.failed)))
     }),
-    ("tok/s", Essential, |cell| cell.throughput().map(number)),
-    ("±", Spare(3), |cell| {
+    ("tokens/s", Essential, |cell| cell.throughput().map(number)),
+    ("margin", Spare(3), |cell| {
         cell.precision.filter(|&it| it < 1.0).map(|it| format!("±{:.1}%", it * 100.0))
     }),
     ("per user", Spare(1), |cell| PER_USER.value(cell).map(number)),
@@ -33,14 +33,8 @@ pub struct Ended {
 
 impl Ended {
     pub fn new(name: String, cell: &CellResult) -> Self {
-        let outcome = match cell.verdicts.slo.as_ref().map(|slo| slo.met) {
-            _ if cell.status != CellStatus::Ok => Some(cell.status.name()),
-            _ if cell.verdicts.standing.doubt().is_some() => Some("set aside"),
-            _ if cell.verdicts.standing == Standing::Corrupt => Some("corrupt"),
-            _ if cell.exploration => Some("explored"),
-            Some(Verdict::No) => Some("misses"),
-            _ => None,
-        };
+        let fails_the_slo = cell.verdicts.slo.as_ref().is_some_and(|slo| slo.met == Verdict::No);
+        let outcome = verdict::mark(cell).or(fails_the_slo.then_some(verdict::FAILS_THE_SLO));
         // A shard's figures are not the server's.
         let figures = FIGURES.map(|(_, _, figure)| figure(cell).filter(|_| cell.shard.is_none()));
         Self { name, figures, outcome }
@@ -49,7 +43,7 @@ impl Ended {
     /// For a log.
     pub fn line(&self) -> String {
         let figures = FIGURES.iter().zip(&self.figures).filter_map(|((title, ..), figure)| {
-            Some(if *title == "±" {
+            Some(if *title == "margin" {
                 figure.clone()?
             } else {
                 format!("{title} {}", figure.as_ref()?)
@@ -66,5 +60,5 @@ pub fn table(rows: &[Ended], width: usize) -> Vec<String> {
         table.figures(title, need, rows.iter().map(|row| row.figures[place].clone()));
     }
     table.words("", rows.iter().map(|row| row.outcome.map(str::to_owned)));
-    table.first_block(width)
+    table.lines(width)
 }

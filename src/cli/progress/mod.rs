@@ -4,6 +4,7 @@
 mod ended;
 mod outbox;
 mod panel;
+mod sparkline;
 
 use crate::model::cell::{Cell, SCENARIO_LABEL, TP_LABELS};
 use crate::model::results::cell::CellResult;
@@ -191,7 +192,7 @@ impl Screen {
             None if self.is_last => of_cell?,
             None => {
                 return of_cell.map(|seconds| {
-                    format!("about {} left of this cell", rough_time(seconds.ceil()))
+                    format!("about {} left in this cell", rough_time(seconds.ceil()))
                 });
             }
         };
@@ -229,7 +230,7 @@ fn name_of(cell: &Cell) -> String {
         work.batch.map(|texts| format!("batch {texts}")),
         work.images.map(|images| images.to_string()),
         (work.depth > 0).then(|| format!("depth {}", count(work.depth.into()))),
-        work.first_tokens().map(|length| format!("{length} in")),
+        work.first_tokens().map(|length| format!("{length} input tokens")),
     ];
     settings.into_iter().flatten().join(", ")
 }

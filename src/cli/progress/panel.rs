@@ -1,12 +1,12 @@
 //! The lines that show the cell in hand.
 
+use super::sparkline::sparkline;
 use crate::model::cell::Cell;
 use crate::model::results::distribution::{mean, ratio};
 use crate::model::sample::{Quantity, Sample};
 use crate::model::text::{count, number, percent, times};
 use crate::model::time::{self, Nanos, SECOND};
 use crate::progress::Glance;
-use crate::report::sketch::sparkline;
 use crate::report::text::ABSENT;
 use console::style;
 use std::collections::VecDeque;

@@ -82,12 +82,15 @@ fn take_batch(
         account.take(&[(Place::After, field.name)]);
     }
     if batch.texts.is_empty() || batch.texts.iter().any(|text| text.trim().is_empty()) {
-        return Err("its list is empty, or has an empty text; fill it in or remove the row".into());
+        return Err(
+            "the row's list is empty, or has an empty text; fill it in or remove the row".into()
+        );
     }
     if pooling.has_query {
         let query = object.take_as(&query_names, |field| Some(field.value.as_str()?.to_owned()));
-        let (name, query) = query
-            .ok_or("it has documents and no query; name both, as in --field query,documents")?;
+        let (name, query) = query.ok_or(
+            "the row has documents but no query; name both, as in --field query,documents",
+        )?;
         account.take(&[(Place::Lead, name)]);
         batch.query = Some(query);
     }
@@ -97,11 +100,11 @@ fn take_batch(
 /// Either would be taken for something else.
 fn refuse_flawed_list(Field { name, value, .. }: &Field) -> Result<(), String> {
     match decoded(value) {
-        Value::String(text) if text.starts_with("['") && text.ends_with(']') => {
-            Err(format!("{name} is a list as Python prints it; save the table as JSONL or Parquet"))
-        }
+        Value::String(text) if text.starts_with("['") && text.ends_with(']') => Err(format!(
+            "{name} is a list in Python's notation; save the table as JSONL or Parquet"
+        )),
         Value::Array(items) if items.contains(&Value::Null) => {
-            Err(format!("{name} has a null among its texts; mend or remove the row"))
+            Err(format!("{name} has a null among its texts; fix or remove the row"))
         }
         _ => Ok(()),
     }

@@ -83,7 +83,9 @@ fn read(name: &str, folders: &Folders, most: u64) -> Result<Picture, String> {
     let named = folders.start.join(name);
     let shown = named.display();
     let unreadable = |error| {
-        format!("the image {shown} cannot be read ({error}); paths start at the data set's folder")
+        format!(
+            "the image {shown} cannot be read ({error}); paths are relative to the data set's folder"
+        )
     };
     let path = named.canonicalize().map_err(unreadable)?;
     if !folders.allowed.iter().any(|folder| path.starts_with(folder)) {
@@ -95,7 +97,7 @@ fn read(name: &str, folders: &Folders, most: u64) -> Result<Picture, String> {
     let facts = path.metadata().map_err(unreadable)?;
     if !facts.is_file() || facts.len() > LARGEST_FILE {
         return Err(format!(
-            "the image {shown} is not a file of up to 64 MiB; mend or remove the row"
+            "the image {shown} is not a file of up to 64 MiB; fix or remove the row"
         ));
     }
     let mut bytes = Vec::new();
@@ -109,7 +111,7 @@ fn read(name: &str, folders: &Folders, most: u64) -> Result<Picture, String> {
         Ok(ImageType::Webp) => "image/webp",
         _ => {
             return Err(format!(
-                "{shown} is no JPEG, PNG, GIF or WebP image; convert it, or remove the row"
+                "{shown} is not a JPEG, PNG, GIF or WebP image; convert it, or remove the row"
             ));
         }
     };

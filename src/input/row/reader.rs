@@ -34,7 +34,8 @@ const LONGEST_DELAY_MS: f64 = 86_400_000.0;
 const MESSAGE_SHAPES: &str =
     "a message needs role and content, from and value, or text; fix or remove the row";
 
-const ALREADY_A_CONVERSATION: &str = "it has a list of messages, which is a conversation already; drop the role session from --field";
+const ALREADY_A_CONVERSATION: &str = "the row has a list of messages, which is already a conversation; remove the role session from \
+ --field";
 
 /// What a row, or one of its turns, holds for the server.
 struct Request {
@@ -135,7 +136,7 @@ impl<'a> Reader<'a> {
                 return self.without_user(&request.draft.key);
             }
             if turns[0].messages.is_empty() {
-                return Err("its first turn has only a reply; fix or remove the row".into());
+                return Err("the first turn has only a reply; fix or remove the row".into());
             }
             request.complete(&mut turns[0].messages);
             self.fill(&mut row, turns, &request.settings, self.work.most_turns())?;
@@ -187,7 +188,10 @@ impl<'a> Reader<'a> {
         let own = row.take(&["url"]).and_then(|url| Api::at_end_of(url.value.as_str()?));
         let Some(own) = own.filter(|&own| own != self.api) else { return Ok(()) };
         if own.pooling.is_some() || self.api.pooling.is_some() {
-            return Err(format!("it is a request for /v1{}; give --api {}", own.path, own.name));
+            return Err(format!(
+                "the row is a request for /v1{}; give --api {}",
+                own.path, own.name
+            ));
         }
         self.remarks.push(Remark::OtherApi);
         Ok(())
@@ -262,8 +266,8 @@ impl<'a> Reader<'a> {
             return Ok(());
         }
         Err(format!(
-            "it has the {} of an earlier row, so the two may be one conversation; join them with \
-             --field session={}, or send every row by itself with --field {}",
+            "the row has the same {} as an earlier row, so they may be one conversation; join \
+             them with --field session={}, or send each row separately with --field {}",
             id.name,
             as_path(&id.name),
             as_flag(&self.account.prompt_names())
@@ -272,7 +276,10 @@ impl<'a> Reader<'a> {
 
     fn ids(&self, ids: &[Value], request: &Request) -> Result<RowPrompt, String> {
         if request.system.is_some() {
-            return Err("a system prompt cannot go with token ids; put its ids among them".into());
+            return Err(
+                "a system prompt cannot be combined with token ids; add its ids to the prompt"
+                    .into(),
+            );
         }
         let ids: Option<Vec<u32>> = ids.iter().map(|id| id.as_u64()?.try_into().ok()).collect();
         match ids {
@@ -424,7 +431,7 @@ impl<'a> Reader<'a> {
             [only] if only["content"].is_string() => RowPrompt::Text(label(&only["content"])),
             _ => {
                 return Err(
-                    "it has several messages, or parts such as images, which need --api chat"
+                    "the row has several messages, or parts such as images, which need --api chat"
                         .into(),
                 );
             }
@@ -439,16 +446,16 @@ impl<'a> Reader<'a> {
         if self.api.converses() {
             let Some(thing) = chat_only::find(row) else { return Ok(()) };
             return Err(format!(
-                "it has {thing}, which --api {} cannot send; remove that, or use --api chat",
+                "the row has {thing}, which --api {} cannot send; remove that, or use --api chat",
                 self.api.name
             ));
         }
         if !row.followups.is_empty() {
-            return Err("it has followups, and a conversation needs --api chat".into());
+            return Err("the row has followups, and a conversation needs --api chat".into());
         }
         let has_tools = |name| row.fields.get(name).is_some_and(|tools| !tools[0].is_null());
         if has_tools("tools") || has_tools("functions") {
-            return Err("it has tools, which reach the model only with --api chat".into());
+            return Err("the row has tools, which need --api chat".into());
         }
         Ok(())
     }
@@ -471,7 +478,8 @@ fn refuse_lone_message(object: &Object) -> Result<(), String> {
     };
     let or_replay = if object.has("turn") { ", or replay MLPerf's rows with --trace" } else { "" };
     Err(format!(
-        "it is not a prompt but one message of a conversation, with the role {role}; {join}{or_replay}"
+        "the row is not a prompt but one message of a conversation, with the role {role}; \
+         {join}{or_replay}"
     ))
 }
 

@@ -106,7 +106,7 @@ pub fn take(row: &mut Fields, extra: Extra) -> Result<Settings, String> {
     if let Some(Field { name, value, .. }) = given_limit.or_else(|| object.take(&LIMIT_NAMES)) {
         let Some(Ok(tokens @ 1..)) = whole_number(&value).map(u32::try_from) else {
             return Err(format!(
-                "its token limit is {value}; write {name} as a whole number above 0"
+                "the token limit is {value}; write {name} as a whole number above 0"
             ));
         };
         settings.insert("max_tokens".into(), tokens.into());
@@ -129,7 +129,9 @@ pub fn of_body(fields: Vec<Field>) -> Result<Settings, String> {
             _ if value.is_null() => {}
             "model" | "stream" | "stream_options" => {}
             "n" if value != 1 => {
-                return Err("several choices in one stream cannot be timed; remove \"n\"".into());
+                return Err(
+                    "inferload cannot time several choices in one stream; remove \"n\"".into()
+                );
             }
             "max_output_tokens" => {
                 settings.insert("max_tokens".into(), value);

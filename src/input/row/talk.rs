@@ -131,7 +131,7 @@ pub fn into_turns(said: Vec<Turn>, remarks: &mut Vec<Remark>) -> Result<Vec<Turn
             _ if follows_user => {}
             _ => {
                 return Err(format!(
-                    "a message is from {speaker:?}; make that user, system or assistant"
+                    "a message is from {speaker:?}; change the role to user, system or assistant"
                 ));
             }
         }

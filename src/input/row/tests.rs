@@ -135,7 +135,10 @@ fn a_field_that_may_be_the_prompts_is_named() {
         (r#"{"text":"Q","extra":{"memo":"LONG"}}"#, "extra.memo holds text"),
         (r#"{"memo":"LONG","data":[{"prompt":"Q"}]}"#, "item 1: memo holds text"),
         (r#"{"questions":["a","b"],"contexts":["c","d"]}"#, "contexts has as many items"),
-        (r#"{"session_id":1,"text":"a"} {"session_id":1,"text":"b"}"#, "session_id of an earlier"),
+        (
+            r#"{"session_id":1,"text":"a"} {"session_id":1,"text":"b"}"#,
+            "same session_id as an earlier",
+        ),
         (r#"{"role":"system","content":"S"} {"role":"user","content":"Q"}"#, "role system"),
         (
             r#"{"input":{"question":"Q","context":"C"}}"#,
@@ -151,7 +154,7 @@ fn a_field_that_may_be_the_prompts_is_named() {
         ),
         (r#"{"conversations":[{"from":"memo","value":"C"}]}"#, "from \"memo\""),
         ("input,output\n1024,128\n", "input holds only numbers"),
-        ("prompt,max_tokens\nQ,2.000\n", "its token limit is"),
+        ("prompt,max_tokens\nQ,2.000\n", "the token limit is"),
         (r#"{"question":"Q","gold_docs":["LONG"]}"#, "gold_docs holds text"),
         ("prompt;;\nQ;LONG;", "--field column_2,prompt"),
         ("id;messages\n1;[{'role': 'user', 'content': 'Q'}]", "Python's notation"),

@@ -108,8 +108,8 @@ fn shared(mut wrapper: Fields, list: &str, rows: usize) -> Result<Vec<Field>, St
             shared.push(field);
         } else if matters {
             return Err(format!(
-                "{} has as many items as {list}, and may go with them one by one or all together; \
-                 write a row for each prompt, or leave it out with --field {list}",
+                "{} has as many items as {list}, so it is unclear whether the items belong \
+                 together; write a row for each prompt, or leave it out with --field {list}",
                 field.name
             ));
         }

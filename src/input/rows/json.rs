@@ -72,7 +72,7 @@ fn invalid(file: &File, line: u64, error: &serde_json::Error) -> anyhow::Error {
         file.error_at(line, NOT_UTF8)
     } else {
         let remedy = if error.is_eof() {
-            "the file or the line may have been cut short"
+            "the file or the line may be truncated"
         } else {
             "fix or remove it"
         };

@@ -24,7 +24,9 @@ pub fn for_each(
         match length.map_err(|error| file.error_at(number, error))? as u64 {
             0 => break,
             LARGEST_ROW => {
-                return Err(file.error_at(number, "it is over 256 MiB; put one row on each line"));
+                return Err(
+                    file.error_at(number, "the line is over 256 MiB; put one row on each line")
+                );
             }
             _ => {}
         }

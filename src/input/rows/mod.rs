@@ -21,7 +21,7 @@ pub fn read(file: &File, wanted: &Wanted, notes: &mut Vec<String>, each: Each) -
     let head = file.head()?;
     if head.starts_with(b"```") {
         return Err(
-            file.error_at(1, "it is a Markdown fence; remove the lines that start with ```")
+            file.error_at(1, "the line is a Markdown fence; remove the lines that start with ```")
         );
     }
     if json::is_meant(file, &head) {
@@ -32,7 +32,7 @@ pub fn read(file: &File, wanted: &Wanted, notes: &mut Vec<String>, each: Each) -
             if header.has_title {
                 let line = header.line + 1;
                 notes.push(format!(
-                    "{}: line {line} is taken as the header, and what is above it as a title.",
+                    "{}: line {line} is read as the header, and the lines above it as a title.",
                     file.name()
                 ));
             }

@@ -9,8 +9,8 @@ use itertools::Itertools;
 use serde_json::Value;
 use std::io::{self, BufRead, Read};
 
-const BAD_QUOTES: &str = "a cell opens with a quote, and does not end with the next one; put quotes round the \
-                          whole cell, and double those within it";
+const BAD_QUOTES: &str = "a cell starts with a quote, but continues after the next quote; put quotes around the whole \
+ cell, and double the quotes inside it";
 
 /// Keeps the bytes that the CSV reader has taken, until their record has been checked.
 struct Kept {
@@ -120,7 +120,8 @@ fn cleaned(cell: &str) -> String {
 fn named(names: &[String], cells: Vec<String>) -> Result<Value, String> {
     if cells.iter().skip(names.len()).any(|cell| !cell.is_empty()) {
         return Err(format!(
-            "it has {} cells and the header {}; put quotes round text that holds the delimiter",
+            "the row has {} cells, but the header has {}; put quotes around text that holds the \
+             delimiter",
             cells.len(),
             names.len()
         ));

@@ -34,7 +34,7 @@ impl Reader for Conversations {
     ) -> Result<()> {
         let name = row.get(&["conversationid"]).map(|id| label(&id.value));
         let name =
-            name.ok_or_else(|| file.error_at(line, "it has no conversation_id; fill that in"))?;
+            name.ok_or_else(|| file.error_at(line, "the row has no conversation_id; fill it in"))?;
         if let Some(ended) = self.current.take_if(|conversation| conversation.name != name) {
             ended.add_to(sessions)?;
         }
@@ -73,7 +73,7 @@ impl Conversation {
             && self.latest_turn.replace(turn) >= Some(turn)
         {
             return Err(
-                "its turn is not after that of the row before; sort the rows by turn".into()
+                "the row's turn is not after the previous row's turn; sort the rows by turn".into(),
             );
         }
         let is_first = self.transcript.turns.is_empty();
@@ -89,13 +89,13 @@ impl Conversation {
                 return Ok(());
             }
             Some("user") if row.value("content").is_null() => {
-                return Err("it has no content".into());
+                return Err("the row has no content".into());
             }
             Some("user") => {
                 self.unsent.push(json!({ "role": "user", "content": row.value("content") }))
             }
             Some("tool") => self.unsent.extend(results(row)?),
-            _ => return Err("its role must be user, assistant or tool".into()),
+            _ => return Err("the role must be user, assistant or tool".into()),
         }
         let shares = if is_first { Shares::Nothing } else { Shares::Previous };
         let limit =

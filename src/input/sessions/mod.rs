@@ -75,7 +75,7 @@ fn read_file(
         let unknown = || {
             file.error_at(
                 place.line,
-                "it is not a row of Weka's, MLPerf's or TraceLab's; remove it",
+                "the row is not in Weka's, MLPerf's or TraceLab's format; remove it",
             )
         };
         let reader = match &mut reader {
@@ -84,9 +84,9 @@ fn read_file(
                 let (own, reader) = format_of(&row).ok_or_else(unknown)?;
                 let earlier = format.get_or_insert(own).name;
                 if earlier != own.name {
-                    return Err(
-                        file.error(format!("those before it are {earlier}'s; keep one format"))
-                    );
+                    return Err(file.error(format!(
+                        "the rows before it are in {earlier}'s format; use one format"
+                    )));
                 }
                 none.insert(reader)
             }
@@ -94,7 +94,7 @@ fn read_file(
         let Value::Object(members) = row else { return Err(unknown()) };
         reader.add(file, place.line, Object::new(members), sessions)
     })?;
-    reader.ok_or_else(|| file.error("it holds no rows"))?.finish(sessions)
+    reader.ok_or_else(|| file.error("the file has no rows"))?.finish(sessions)
 }
 
 impl Sessions {
@@ -113,7 +113,10 @@ impl Sessions {
         }
         let Collection { all, hash, transcripts } = collection;
         let Some(format) = format_of_all.filter(|_| !all.is_empty()) else {
-            return Err(usage!("--trace {}: it holds no session with a request", path.display()));
+            return Err(usage!(
+                "--trace {}: the trace has no session with a request",
+                path.display()
+            ));
         };
         let sessions = Self {
             all,
@@ -121,7 +124,7 @@ impl Sessions {
             transcripts: transcripts.map(SpoolWriter::finish).transpose()?,
         };
         if work.output_tokens.is_some() && !sessions.has_text() {
-            return Err(usage!("this trace has its own lengths; drop --output-tokens"));
+            return Err(usage!("this trace has its own lengths; remove --output-tokens"));
         }
         let name = path.file_name().unwrap_or_default().display();
         notes.push(format!("{name}: {}", sessions.summary(format, work)));

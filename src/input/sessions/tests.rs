@@ -100,7 +100,7 @@ fn tracelabs_numbers_and_times_are_read_however_they_are_written_and_rounds_are_
     assert_eq!(sessions.len(), 2);
     assert!(
         refusal(&[rows[0].clone(), rows[0].clone()])
-            .contains("line 2: its session has a round 10 already")
+            .contains("line 2: the session already has a round 10")
     );
     let relative = round("p", json!(0), json!([{ "timestamp": 12 }]));
     assert!(refusal(&[relative]).contains("line 1: timestamp must be a Unix time"));
@@ -118,7 +118,8 @@ fn mlperfs_metadata_is_skipped_and_its_delays_limits_and_order_are_read_in_any_s
         [(0, 7), (1, 7)].into()
     );
     assert!(
-        refusal(&[user(json!("3")), user(json!(1.0))]).contains("line 2: its turn is not after")
+        refusal(&[user(json!("3")), user(json!(1.0))])
+            .contains("line 2: the row's turn is not after")
     );
 }
 

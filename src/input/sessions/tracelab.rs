@@ -43,7 +43,7 @@ impl Reader for Rounds {
 impl Rounds {
     fn add_round(&mut self, row: &Object) -> Result<(), String> {
         if row.value("session_id").is_null() {
-            return Err("it has no session_id; fix or remove it".into());
+            return Err("the row has no session_id; fix or remove it".into());
         }
         let index =
             whole_number(row.value("round_index")).ok_or("round_index must be a whole number")?;
@@ -51,7 +51,7 @@ impl Rounds {
             self.0.entry(["project", "session_id"].map(|name| label(row.value(name)))).or_default();
         match session.insert(index, Round::new(row)?) {
             Some(_) => {
-                Err(format!("its session has a round {index} already; remove the repeated row"))
+                Err(format!("the session already has a round {index}; remove the repeated row"))
             }
             None => Ok(()),
         }

@@ -71,8 +71,8 @@ fn requests(agent: &Object) -> Result<Vec<Object>, String> {
 
 fn outline(session: &Object) -> Result<Outline, String> {
     if session.value("hash_id_scope").as_str().is_some_and(|scope| scope != "local") {
-        return Err("hash_id_scope is not local, and ids that sessions share cannot be replayed; \
-                    set it to local to replay each by itself"
+        return Err("hash_id_scope is not local, and ids that sessions share cannot be replayed; set it to \
+         local to replay each session separately"
             .into());
     }
     let block_size = if session.value("block_size").is_null() {
@@ -118,7 +118,9 @@ impl Reading {
     fn end_before(&mut self, before: usize, next: &Object, start: Nanos) -> Result<(), String> {
         let before = &mut self.requests[before];
         if start + ROUNDING < before.start {
-            return Err("its t is earlier than that of the one before; sort them by t".into());
+            return Err(
+                "its t is earlier than the previous request's t; sort the requests by t".into()
+            );
         }
         if before.end == before.start
             && let Some(thinking) = time(next, "think_time")?

@@ -61,12 +61,12 @@ impl BlockSizes {
             // The ids cover only the start of some prompts.
             ([], None) => Ok(usual),
             ([larger, ..], None) => Err(format!(
-                "its hash_ids may stand for blocks of {larger} tokens, or for the first few of \
-                 {usual}; {remedy}"
+                "the hash_ids may describe blocks of {larger} tokens, or only the first few \
+                 blocks of {usual} tokens; {remedy}"
             )),
             (_, Some(line)) => Err(format!(
-                "line {line} has too many hash_ids for blocks of {usual} tokens, and their size \
-                 cannot be told from the lengths; {remedy}"
+                "line {line} has too many hash_ids for blocks of {usual} tokens, and the \
+                 lengths do not show the block size; {remedy}"
             )),
         }
     }

@@ -39,7 +39,7 @@ const DIGITS_OF_UNIX_SECONDS: usize = 10;
 /// Times with decimals that are this close on average, if read as milliseconds, may be seconds.
 const DOUBTFUL_GAP_MS: f64 = 10.0;
 
-const NAME_THE_UNIT: &str = "rename the field to timestamp_s or timestamp_ms to say which";
+const NAME_THE_UNIT: &str = "rename the field to timestamp_s or timestamp_ms to give the unit";
 
 /// Reads the times of one file, in order.
 pub struct Clock {
@@ -115,13 +115,15 @@ impl Clock {
         let as_dates = "format the column as yyyy-mm-dd hh:mm:ss.000 and save it again";
         if self.unit == TimeUnit::Days && !self.is_fine {
             return Some(format!(
-                "its times look like a spreadsheet's serial days, with too few decimals to tell \
-                 fractions of a second; {as_dates}, or if they are seconds rename it to timestamp_s"
+                "the times look like a spreadsheet's serial days, with too few decimals for \
+                 fractions of a second; {as_dates}, or if they are seconds rename it to \
+                 timestamp_s"
             ));
         }
         if self.is_assumed && self.numbers.start > LARGEST_RELATIVE_TIME {
             return Some(format!(
-                "its times, such as {}, are not Unix times, and too large to count from the log's start; write dates as 2024-05-10 13:45:00, or {NAME_THE_UNIT}",
+                "the times, such as {}, are not Unix times, and are too large to count from the \
+                 log's start; write dates as 2024-05-10 13:45:00, or {NAME_THE_UNIT}",
                 self.numbers.start
             ));
         }
@@ -131,7 +133,7 @@ impl Clock {
         let is_like_days = span < 1.0 || (self.is_fine && span < DAYS_IN_A_YEAR);
         if SERIAL_DAYS.contains(&self.numbers.start) && is_like_days {
             return Some(format!(
-                "its times may be a spreadsheet's serial days; if so {as_dates}, and if not \
+                "the times may be a spreadsheet's serial days; if so {as_dates}, and if not \
                  {NAME_THE_UNIT}"
             ));
         }
@@ -139,7 +141,7 @@ impl Clock {
         if self.unit == TimeUnit::Milliseconds && is_dense && block_size != Some(USUAL_BLOCK_TOKENS)
         {
             return Some(format!(
-                "its times may be seconds, though its fields are those of Mooncake, which counts \
+                "the times may be seconds, but the fields are in Mooncake's format, which uses \
                  milliseconds; {NAME_THE_UNIT}"
             ));
         }

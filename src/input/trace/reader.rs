@@ -26,8 +26,8 @@ const TEN_YEARS: u64 = 3650 * 86_400 * SECOND;
 /// What LiteLLM logs in place of a message, if it is told not to log messages.
 const REDACTED: &str = "redacted-by-litellm";
 
-const NO_FIELDS: &str = "it has no named fields; give a table a header with a time and the lengths in tokens. A \
-                         file of prompts goes to --dataset";
+const NO_FIELDS: &str = "the file has no named fields; give the table a header with a time and the lengths in tokens. \
+ For a file of prompts, use --dataset";
 
 /// What the rows show together.
 pub struct Findings {
@@ -89,7 +89,7 @@ pub fn read(
         .map_err(|problem| file.error_at(place.line, problem))
     })?;
     reader
-        .ok_or_else(|| file.error("it holds no rows"))?
+        .ok_or_else(|| file.error("the file has no rows"))?
         .finish()
         .map_err(|problem| file.error(problem))
 }
@@ -131,13 +131,13 @@ impl<'a> Reader<'a> {
         let time = self.clock.read(
             &fields
                 .take(&Role::Time)
-                .ok_or("it has no time; fill that in or remove the row")?
+                .ok_or("the row has no time; fill it in or remove the row")?
                 .value,
         )?;
         let at = i64::try_from(time - *self.first_time.get_or_insert(time)).ok();
         let at = at
             .filter(|at| at.unsigned_abs() < TEN_YEARS)
-            .ok_or("its time is over ten years from the first row's; check its unit")?;
+            .ok_or("the row's time is over ten years from the first row's time; check the unit")?;
         let has_lengths = fields.name_of(&Role::InputTokens).is_some();
         let logs_replies =
             fields.is_given(&Role::OutputTokens) || fields.name_of(&Role::OutputTokens).is_some();
@@ -180,9 +180,11 @@ impl<'a> Reader<'a> {
         output: Option<u64>,
     ) -> Result<Box<RawValue>, String> {
         let row = row::read(line, fields, self.work, self.mappings, &mut self.account)?;
-        let mut row: Row = row.ok_or("it has no message from the user")?;
+        let mut row: Row = row.ok_or("the row has no message from the user")?;
         if pictures::names(&mut row).next().is_some() {
-            return Err("it names an image file, which only --dataset reads; give a URL".into());
+            return Err(
+                "the row names an image file, which only --dataset reads; give a URL".into()
+            );
         }
         if let Some(tokens) = output {
             row.fields.shift_remove("max_completion_tokens");
@@ -195,7 +197,7 @@ impl<'a> Reader<'a> {
     fn finish(self) -> Result<Findings, String> {
         if let Some(path) = self.mappings.unseen() {
             return Err(format!(
-                "no row has a field named {path}; correct --field. The first has {}",
+                "no row has a field named {path}; correct --field. The first row has {}",
                 unknown::list(&self.first_row)
             ));
         }
@@ -259,7 +261,7 @@ fn has_a_request(fields: &Fields, has_lengths: bool) -> bool {
 fn tokens(fields: &mut Fields, role: &Role) -> Result<Option<u64>, String> {
     let Some(field) = fields.take(role) else { return Ok(None) };
     let tokens = whole_number(&field.value);
-    tokens.map(Some).ok_or_else(|| {
-        format!("{} is not a number of tokens; write it in digits alone", field.name)
-    })
+    tokens
+        .map(Some)
+        .ok_or_else(|| format!("{} is not a number of tokens; use only digits", field.name))
 }

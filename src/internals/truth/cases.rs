@@ -10,6 +10,9 @@ mod reasons;
 use super::model::Model;
 use super::questions::warns;
 use super::virtual_run::{Ran, run};
+use crate::answers::finding::Fact;
+use crate::model::results::verdict::Doubt;
+use crate::model::results::warning::Warning;
 use crate::sim::Settings;
 use crate::stats::policy::LEAST_MARGIN;
 use clap::{CommandFactory, FromArgMatches};
@@ -95,9 +98,17 @@ fn levels_that_the_measured_requests_cannot_fill_leave_no_sweet_spot() {
     for warm_up in ["", "--warmup 0"] {
         let ran = ask("--step 20ms", 32, &format!("-c 8,32,128,256 -n 40 {warm_up}"));
         assert!(ran.results()["curves"][0]["sweet_spot"].is_null());
-        let text = ran.text();
-        assert!(ran.says("The sweet spot is inconclusive"), "{text}");
-        assert!(ran.says("too few to fill concurrency 128"), "{text}");
+        let is_open = |fact: &Fact| {
+            matches!(
+                fact,
+                Fact::SweetSpotOpen(Warning::Inconclusive {
+                    reason: Doubt::Unfilled | Doubt::TooShort,
+                    ..
+                })
+            )
+        };
+        assert!(ran.finds(is_open), "{}", ran.text());
+        assert!(warns(&ran.results()["cells"][2], "load_not_reached"));
     }
 }
 
@@ -162,7 +173,9 @@ fn a_sample_that_lacks_a_mixs_long_replies_does_not_pass_for_it() {
     }
     let lacking = (0..12).map(|seed| with_mix(seed, "-c 4 -n 20 --jobs 1000"));
     let lacking = lacking.filter(|ran| of_cells(ran, "/total_output_tokens") == [20 * 16]);
-    let are_ranges = Vec::from_iter(lacking.map(|ran| ran.says("would take between")));
+    let are_ranges = Vec::from_iter(lacking.map(|ran| {
+        ran.finds(|fact| matches!(fact, Fact::BatchTime(batch) if batch.margin.is_some()))
+    }));
     assert!(!are_ranges.is_empty() && !are_ranges.contains(&false));
 }
 
@@ -212,7 +225,7 @@ fn a_tighter_precision_takes_longer_and_a_length_still_ends_the_cell() {
     let server = model("--step 10ms --prefill 100us", 50).spread(0.6);
     let reach = |flags: &str| {
         let ran = run(&server, "run", &format!("-c 8 {flags}"));
-        let warns = ran.says("known only to");
+        let warns = warns(&ran.results()["cells"][0], "imprecise");
         let figure = |path| of_cells(&ran, path)[0].as_f64().unwrap();
         (figure("/precision"), figure("/measured_s"), warns)
     };

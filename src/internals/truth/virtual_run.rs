@@ -22,12 +22,12 @@ use crate::model::record::Status;
 use crate::model::results::cell::CellResult;
 use crate::model::stability::SpeedChecks;
 use crate::model::time::{self, Nanos};
-use crate::plan::file;
 use crate::plan::file::flags::{self, Flags};
+use crate::plan::file::{self};
 use crate::plan::{Plan, Scenario};
 use crate::random::Random;
 use crate::report::summary::Summary;
-use crate::report::{comparison, terminal};
+use crate::report::{terminal, wording};
 use crate::schedule::Stagger;
 use crate::server::speed_check::TimedReply;
 use crate::sim::batch::Request;
@@ -110,10 +110,12 @@ impl Ran {
         terminal::summary(&summary)
     }
 
-    /// Whether it prints these words, however its lines are wrapped.
+    /// Whether any of its findings matches.
     #[cfg(test)]
-    pub fn says(&self, words: &str) -> bool {
-        self.text().split_whitespace().collect::<Vec<_>>().join(" ").contains(words)
+    pub fn finds(&self, is_wanted: impl Fn(&answers::finding::Fact) -> bool) -> bool {
+        answers::findings(&answers::results(cells(&self.measured)))
+            .iter()
+            .any(|finding| is_wanted(&finding.fact))
     }
 
     pub fn into_contender(self, name: &str) -> Contender {
@@ -124,7 +126,7 @@ impl Ran {
     pub fn gate(&self, baseline: &Self, allowed: f64) -> (Option<bool>, String) {
         let comparison = Comparison::new(["a", "b"], &baseline.measured, &self.measured);
         let gate = Gate::new(&comparison, &allowed.to_string().parse().expect("a share"));
-        (gate.passes(), comparison::gate_sentence(&gate))
+        (gate.passes(), wording::gate::message(&gate))
     }
 }
 

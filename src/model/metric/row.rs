@@ -107,9 +107,9 @@ impl Metric {
     /// Its label and its unit, to stand beside bare numbers.
     pub fn title(&self) -> String {
         let unit = match self.unit {
-            Unit::Milliseconds => " ms",
-            Unit::TokensPerSecond => " tok/s",
-            Unit::Gigabytes => " GB",
+            Unit::Milliseconds => " (ms)",
+            Unit::TokensPerSecond => " (tokens/s)",
+            Unit::Gigabytes => " (GB)",
             Unit::Share | Unit::Percent | Unit::Plain => "",
         };
         format!("{}{unit}", self.label)

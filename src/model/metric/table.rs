@@ -122,7 +122,7 @@ pub static E2E_PLANNED: Metric = Metric {
 
 pub static TIME_TO_ANSWER: Metric = Metric {
     key: figures::TIME_TO_ANSWER_KEY,
-    label: "answer",
+    label: "time to answer",
     unit: Unit::Milliseconds,
     better: Lower,
     derivation: Requests(|request| request.answer_us.map(ms_of_micros)),
@@ -143,7 +143,7 @@ pub static TPOT: Metric = Metric {
 /// The headline: the steady rate, or failing that the rate over the whole cell.
 pub static THROUGHPUT: Metric = Metric {
     key: "output_tokens_per_s",
-    label: "tok/s",
+    label: "tokens/s",
     unit: Unit::Plain,
     better: Higher,
     derivation: Cell(CellResult::throughput),
@@ -183,7 +183,7 @@ pub static TOTAL_RATE: Metric = Metric {
 
 pub static REQUEST_RATE: Metric = Metric {
     key: "whole_requests_per_s",
-    label: "req/s",
+    label: "requests/s",
     unit: Unit::Plain,
     better: Higher,
     derivation: Cell(|cell| cell.figures.rates.requests_per_s),
@@ -226,7 +226,7 @@ pub static PER_USER: Metric = Metric {
 
 pub static GPU_USE: Metric = Metric {
     key: "gpu_utilization",
-    label: "GPU",
+    label: "GPU use",
     unit: Unit::Percent,
     better: Neither,
     derivation: Pooled(|cell| cell.gpu.as_ref()?.utilization),
@@ -319,7 +319,7 @@ pub static KV_CAPACITY: Metric = Metric {
 
 pub static KV_SHARE: Metric = Metric {
     key: "kv_usage",
-    label: "KV",
+    label: "KV use",
     unit: Unit::Share,
     better: Neither,
     derivation: Cell(|cell| Some(cell.server.metrics.as_ref()?.kv_usage?.max)),
@@ -329,7 +329,7 @@ pub static KV_SHARE: Metric = Metric {
 
 pub static CACHE_HITS: Metric = Metric {
     key: "cache_hit_rate",
-    label: "cached",
+    label: "cache hits",
     unit: Unit::Share,
     better: Neither,
     derivation: Cell(|cell| cell.figures.cache_hit_rate),
@@ -409,7 +409,7 @@ pub static ACCEPTANCE: Metric = Metric {
 
 pub static ACCEPTANCE_LENGTH: Metric = Metric {
     key: "acceptance_length",
-    label: "accept length",
+    label: "acceptance length",
     unit: Unit::Plain,
     better: Higher,
     derivation: Cell(|cell| cell.speculation.as_ref()?.acceptance_length),
@@ -419,7 +419,7 @@ pub static ACCEPTANCE_LENGTH: Metric = Metric {
 
 pub static TOKENS_PER_STEP: Metric = Metric {
     key: "tokens_per_step",
-    label: "tok/step",
+    label: "tokens/step",
     unit: Unit::Plain,
     better: Higher,
     derivation: Pooled(|cell| cell.figures.stream.tokens_per_step),
@@ -429,7 +429,7 @@ pub static TOKENS_PER_STEP: Metric = Metric {
 
 pub static ATTAINMENT: Metric = Metric {
     key: "slo_attainment",
-    label: "in SLO",
+    label: "within SLO",
     unit: Unit::Share,
     better: Higher,
     derivation: Cell(|cell| cell.verdicts.slo.as_ref()?.attainment),

@@ -47,7 +47,7 @@ pub struct Capacity {
     /// Of the GPUs alone, at the highest level that met the SLO.
     pub kwh_per_million_output_tokens: Option<f64>,
     pub kw: Option<f64>,
-    pub assumptions: Vec<String>,
+    pub assumptions: Vec<Assumption>,
     /// Half the interval of the logarithm of its throughput.
     #[serde(skip)]
     pub margin: f64,
@@ -82,4 +82,25 @@ impl HasThroughput for Placing {
     fn counted(&self) -> Counted {
         self.counted
     }
+}
+
+/// What a capacity takes for granted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Assumption {
+    UserIsASession,
+    UserIsARequestInFlight,
+    UserNeverPauses,
+    /// The value of `--speed`, by which the sessions' pauses were divided.
+    PauseSpeed(String),
+    NoSpareServer,
+    GpusPerServer(u32, GpuCountSource),
+    FullServer(Counted),
+    NotSteady,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GpuCountSource {
+    Flag,
+    Labels,
+    Telemetry,
 }

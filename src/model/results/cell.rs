@@ -1,6 +1,8 @@
 //! All that is known of one cell. In `results.json` the groups of fields lie flat.
 
+use super::bottleneck::Bottleneck;
 use super::cancellation::Cancellation;
+use super::capacity::GpuCountSource;
 use super::client::ClientReport;
 use super::detail::Detail;
 use super::engine::EngineReport;
@@ -8,13 +10,14 @@ use super::estimates::Estimates;
 use super::figures::{E2E_KEY, Figures, Group, Steady, TTFT_KEY};
 use super::gpu::GpuReport;
 use super::headline::{Basis, Headline};
+use super::missing::Missing;
 use super::point::Point;
 use super::reuse::Reuse;
 use super::slo::SloReport;
 use super::speculation::Speculation;
 use super::time_spent::TimeSpent;
 use super::verdict::{Standing, Verdict};
-use super::warning::{Bottleneck, Code, Warning};
+use super::warning::{Code, Warning};
 use crate::model::cell::{Cell, Labels, MODEL_LABEL, gpus_by_labels, tensor_parallel};
 use crate::model::counted::{Counted, HasThroughput};
 use crate::model::failure::{FailedTries, Failure};
@@ -93,7 +96,7 @@ pub struct CellResult {
     pub cancellation: Option<Cancellation>,
     pub bottleneck: Option<Bottleneck>,
     /// Why figures that are null could not be measured.
-    pub missing: BTreeMap<&'static str, &'static str>,
+    pub missing: BTreeMap<&'static str, Missing>,
     pub warnings: Vec<Warning>,
     /// The tokens that a running request made for each prompt that was taken in, as the cell opened.
     #[serde(skip)]
@@ -170,7 +173,7 @@ impl CellResult {
     }
 
     pub fn warns(&self, code: Code) -> bool {
-        self.warnings.iter().any(|warning| warning.code == code)
+        self.warnings.iter().any(|warning| warning.code() == code)
     }
 
     /// What a report calls the model: its label, or else the name that the server has for it.
@@ -182,12 +185,16 @@ impl CellResult {
         tensor_parallel(&self.labels)
     }
 
-    /// The GPUs of its server, and what says so.
-    pub fn gpus_per_server(&self) -> Option<(u32, &'static str)> {
-        let given = self.goals.gpus_per_server.map(|gpus| (gpus, "as given"));
-        let labelled = || Some((gpus_by_labels(&self.labels)?, "by its labels"));
-        let seen =
-            || Some((self.gpu.as_ref().filter(|it| it.count > 0)?.count as u32, "by telemetry"));
+    /// The number of GPUs of the cell's server, and the source of that number.
+    pub fn gpus_per_server(&self) -> Option<(u32, GpuCountSource)> {
+        let given = self.goals.gpus_per_server.map(|gpus| (gpus, GpuCountSource::Flag));
+        let labelled = || Some((gpus_by_labels(&self.labels)?, GpuCountSource::Labels));
+        let seen = || {
+            Some((
+                self.gpu.as_ref().filter(|it| it.count > 0)?.count as u32,
+                GpuCountSource::Telemetry,
+            ))
+        };
         given.or_else(labelled).or_else(seen)
     }
 

@@ -10,6 +10,7 @@ use super::warning::{Code, Warning};
 use crate::model::counted::{Counted, HasThroughput};
 use crate::model::dimension::Difference;
 use crate::stats::estimate::{Estimate, Mean};
+use crate::stats::policy::WIDEST_BRACKET;
 use serde::Serialize;
 
 #[derive(Clone, Serialize)]
@@ -48,7 +49,7 @@ impl Curve {
     }
 
     pub fn warns(&self, code: Code) -> bool {
-        self.warnings.iter().any(|warning| warning.code == code)
+        self.warnings.iter().any(|warning| warning.code() == code)
     }
 
     /// The highest that passes an SLO or is sustained; or with nothing to pass, the fastest.
@@ -63,14 +64,10 @@ impl Curve {
         usable.reduce(|best, level| if rate(level) > rate(best) { level } else { best })
     }
 
-    /// The level that its answer points at, and what that is called.
-    pub fn marked(&self, level: &Level, has_slo: bool) -> Option<&'static str> {
-        if has_slo && self.highest_within_slo == Some(level.point) {
-            return Some("SLO");
-        }
-        let is_sweet =
-            self.sweet_spot.as_ref()?.point == level.point && level.passes != Verdict::No;
-        is_sweet.then_some("sweet spot")
+    /// Whether the level is the sweet spot, and does not fail an SLO.
+    pub fn is_sweet_spot(&self, level: &Level) -> bool {
+        self.sweet_spot.as_ref().is_some_and(|spot| spot.point == level.point)
+            && level.passes != Verdict::No
     }
 
     /// Whether any of its levels was measured. If none was, each has its own message.
@@ -139,6 +136,11 @@ pub struct Level {
 }
 
 impl Level {
+    /// Whether a search would try a load between this level and a lower load.
+    pub fn is_far_above(&self, load: f64) -> bool {
+        self.load > (WIDEST_BRACKET * load).ceil()
+    }
+
     /// Why it has no throughput to set against those of other levels, unless it was too much.
     pub fn doubt(&self) -> Option<Doubt> {
         match self.standing {

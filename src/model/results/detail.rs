@@ -33,6 +33,11 @@ pub struct Bin {
     /// All of these together.
     pub tokens_per_s: f64,
     pub in_flight: f64,
+    /// The mean over the successful requests that ended in this bin, including warm-up requests.
+    pub ttft_ms: Option<f64>,
+    pub e2e_ms: Option<f64>,
+    /// The requests that failed in this bin.
+    pub failed: u64,
     pub running: Option<f64>,
     pub waiting: Option<f64>,
     pub kv_usage: Option<f64>,

@@ -1,6 +1,7 @@
 //! What a set of measured requests shows. `docs/metrics.md` defines each figure.
 
 use super::distribution::{Distribution, ratio};
+use super::histogram::Histogram;
 use super::slo::ClassSlo;
 use super::speculation::Speculation;
 use crate::model::counted::Counted;
@@ -30,6 +31,9 @@ pub struct Figures {
     /// One for each metric that is taken from every request, in the order of the metric table.
     #[serde(flatten)]
     pub by_request: IndexMap<&'static str, Option<Distribution>>,
+    /// By the same keys as `by_request`.
+    #[serde(skip)]
+    pub histograms: BTreeMap<&'static str, Histogram>,
     #[serde(flatten)]
     pub stream: StreamFigures,
     #[serde(flatten)]

@@ -1,5 +1,6 @@
 //! The shape of `results.json`.
 
+pub mod bottleneck;
 pub mod cancellation;
 pub mod capacity;
 pub mod cell;
@@ -12,6 +13,8 @@ pub mod estimates;
 pub mod figures;
 pub mod gpu;
 pub mod headline;
+pub mod histogram;
+pub mod missing;
 pub mod point;
 pub mod reuse;
 pub mod slo;
@@ -38,4 +41,12 @@ pub struct Results {
     /// Each model's configurations, workload by workload, the best first.
     #[serde(serialize_with = "by_what_they_count")]
     pub ranking: Vec<Placing>,
+}
+
+impl Results {
+    /// Whether there are too many curves to describe each curve.
+    pub fn is_a_campaign(&self) -> bool {
+        const MOST_CURVES: usize = 6;
+        self.curves.len() > MOST_CURVES
+    }
 }

@@ -32,8 +32,8 @@ impl TimeSpent {
         ("own prefill", |time| time.prefill_ms),
         ("queue or prefill", |time| time.queue_ms.is_none().then_some(time.first_token_ms)),
         ("decoding", |time| time.clean_ms),
-        ("stalled by prefill", |time| time.stalled_ms),
-        ("decoding or stalled", |time| time.clean_ms.is_none().then_some(time.decoding_ms)),
+        ("prefill stalls", |time| time.stalled_ms),
+        ("decoding or stalls", |time| time.clean_ms.is_none().then_some(time.decoding_ms)),
     ];
 
     /// Of a request's whole time.

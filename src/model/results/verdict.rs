@@ -64,62 +64,11 @@ impl Verdict {
             (Self::Yes, Self::Yes) => Self::Yes,
         }
     }
-
-    /// As said of a limit.
-    pub fn word(self) -> &'static str {
-        self.known().map_or("inconclusive", |met| if met { "met" } else { "missed" })
-    }
 }
 
 impl Serialize for Verdict {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.known().serialize(serializer)
-    }
-}
-
-impl Doubt {
-    /// Completes a sentence that begins with a load, such as "concurrency 8".
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::NotMeasured => "was not measured",
-            Self::Interrupted => "was interrupted, and not measured to its end",
-            Self::OneShard => "has the figures of only one shard",
-            Self::ServerStopped => "ended with the server dead or hung, so its limit is unknown",
-            Self::ClientBound => "was held back by the client",
-            Self::Unfilled => "had too few measured requests to fill its slots",
-            Self::NothingFinished => "had no request finish",
-            Self::TooShort => "had too few requests at a steady load",
-            Self::Unjudged => "had requests cut off that might have missed",
-            Self::NoTpot => "had replies with no TPOT, as they were buffered or not all streamed",
-            Self::NoneOfAClass => "had no request of some class of its mix",
-            Self::TooClose => "is too near the limit for its margin of error",
-            Self::Pauses => "was too short to show the effect of the server's pauses",
-            Self::Explored => "was only explored",
-            Self::Unfinished => "is far above the highest level that passed",
-            Self::Disagreement => "gave results that disagree",
-            Self::Changed => "was measured while the server's speed changed",
-        }
-    }
-
-    pub fn remedy(self) -> &'static str {
-        match self {
-            Self::NotMeasured => "Mend what stopped it, and run again with --resume --retry-failed",
-            Self::Interrupted => "To finish the run, repeat its command with -o FOLDER --resume",
-            Self::OneShard => "Merge the shards with `inferload report`",
-            Self::ServerStopped => "Look in the server's log, and measure again",
-            Self::ClientBound => "Give the client more cores, and measure again",
-            Self::NothingFinished | Self::Unjudged => "Let requests finish, with a longer --drain",
-            Self::NoTpot => "Go to the server directly, or set a limit on e2e instead",
-            Self::Unfilled | Self::TooShort | Self::TooClose | Self::Pauses => {
-                "Measure for longer, with a higher --requests or --duration"
-            }
-            Self::NoneOfAClass => "Give that class more weight, or measure for longer",
-            Self::Explored | Self::Unfinished => {
-                "Raise --search-time, or list the loads to measure"
-            }
-            Self::Disagreement => "Measure again, with more --repeats",
-            Self::Changed => "Measure again, while nothing else uses the server or its machine",
-        }
     }
 }
 

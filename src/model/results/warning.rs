@@ -1,22 +1,45 @@
-//! Reasons to doubt a result, and why a cell was slow. Each message says what was seen, the likely
-//! cause and what to change.
+//! The reasons to distrust a result. A warning holds only numbers and names; `report::wording` has its text.
 
+use super::reuse::LossCause;
+use super::verdict::Doubt;
+use crate::model::counted::Counted;
+use crate::model::failure::Failure;
+use crate::model::field::Fields;
+use crate::model::output_check::BadReply;
+use crate::model::shard::Shard;
+use crate::model::stability::Pauses;
+use crate::model::validity::Defect;
 use serde::Serialize;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
+/// A warning's name in `results.json`. The codes are in order of importance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     RequestsFailed,
-    WarmupFailed,
     CorruptOutput,
-    OutputUnchecked,
     InvalidReplies,
-    TruncatedReplies,
     ClientBound,
-    LoadNotReached,
-    Backlog,
-    Censored,
+    NotSustained,
+    OneShard,
+    GpuLost,
+    ServerChanged,
+    Drift,
+    Pauses,
+    OtherTraffic,
+    Throttled,
     Buffered,
+    Censored,
+    Backlog,
+    LoadNotReached,
+    ServerCap,
+    StillRising,
+    Inconclusive,
+    Unfair,
+    OutputUnchecked,
+    WarmupFailed,
+    TruncatedReplies,
     TokensEstimated,
     ShortOutput,
     SilentTail,
@@ -27,70 +50,330 @@ pub enum Code {
     CacheMisses,
     InputLength,
     RowsUnsendable,
-    OtherTraffic,
     NotFreed,
     CountersDiffer,
-    Throttled,
-    GpuLost,
     GpusUnread,
     GpusIdle,
     SentAgain,
-    StampsShared,
-    Drift,
-    ServerChanged,
-    Pauses,
     SyntheticSpeculation,
-    FieldsLeftOut,
-    NotSustained,
-    /// About a cell, a curve or a gate.
-    Inconclusive,
-    FewSamples,
     Imprecise,
-    OneShard,
-    /// These two are about a curve, and the last about a comparison.
-    ServerCap,
-    StillRising,
-    Unfair,
+    StampsShared,
+    FieldsLeftOut,
+    FewSamples,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Warning {
-    pub code: Code,
-    pub message: String,
+/// How many requests or replies a warning is about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Affected {
+    pub count: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Warning {
+    RequestsFailed {
+        requests: Affected,
+        commonest_error: Failure,
+        with_that_error: u64,
+    },
+    WarmupFailed {
+        requests: u64,
+        error: Failure,
+    },
+    CorruptOutput {
+        probes: Affected,
+        example: BadReply,
+        cell_id: String,
+    },
+    /// `reason` is as the check saved it.
+    OutputUnchecked {
+        reason: String,
+    },
+    InvalidReplies {
+        replies: Affected,
+        defects: BTreeMap<Defect, u64>,
+        was_checked: bool,
+    },
+    TruncatedReplies(Affected),
+    ClientBound {
+        symptoms: Vec<ClientSymptom>,
+        generates_images: bool,
+    },
+    /// The client could open no connection for these requests. Their number is unknown if they were warm-up.
+    NeverLeftTheClient {
+        requests: Option<u64>,
+    },
+    LoadNotReached {
+        sent: u64,
+        job: Job,
+        concurrency: u32,
+    },
+    /// The times are the longest E2E from a request's send, and from its planned time.
+    Backlog {
+        concurrency: u32,
+        from_send_ms: f64,
+        from_plan_ms: f64,
+    },
+    /// `has_drain` is None if the cell was ended early, for a reason that has its own message.
+    Censored {
+        cut_off: u64,
+        unsent: u64,
+        has_drain: Option<bool>,
+    },
+    Buffered(Affected),
+    BodyHeldOpen {
+        wait_ms: f64,
+    },
+    TokensEstimated {
+        replies: Affected,
+        counted: Counted,
+    },
+    ShortOutput {
+        replies: Affected,
+        mean_tokens: u64,
+    },
+    SilentTail(Affected),
+    NoAnswer(Affected),
+    ThinkingIgnored(Affected),
+    Repetition {
+        replies: Affected,
+        has_forced_length: bool,
+    },
+    /// `replies` is None if only the server's counters show the hits.
+    CacheHits {
+        replies: Option<Affected>,
+        hit_rate: f64,
+        are_whole_prompts: bool,
+    },
+    CacheNotReported,
+    PrefixNotCached {
+        expected: f64,
+        hit_rate: f64,
+    },
+    CacheBelowIdeal {
+        ideal: f64,
+        hit_rate: f64,
+        cause: Option<LossCause>,
+        sends_session_ids: bool,
+    },
+    ShortBatches {
+        batch: u32,
+        mean_texts: f64,
+    },
+    ImagesIgnored,
+    InputLength(Affected),
+    /// The rows of a trace that were not sent, by the reason that the run saved.
+    RowsUnsendable(BTreeMap<String, u64>),
+    OtherTraffic {
+        server_tokens: u64,
+        client_tokens: u64,
+    },
+    NotFreed,
+    CountersReset,
+    CountersTooLow {
+        server_tokens: u64,
+        client_tokens: u64,
+    },
+    Throttled {
+        gpu: u32,
+        reason: &'static str,
+        share_of_time: f64,
+    },
+    GpuLost {
+        gpu: u32,
+    },
+    GpusUnread {
+        share_of_readings: f64,
+    },
+    GpusNotFound {
+        error: String,
+    },
+    GpusIdle {
+        idle: Vec<u32>,
+        total: u64,
+    },
+    SentAgain {
+        requests: u64,
+    },
+    StampsShared,
+    Drift(ThroughputChange),
+    ChangedDuringLevel(ThroughputChange),
+    /// Each speed is a multiple of the first speed.
+    ChangedDuringRun {
+        later_speeds: Vec<f64>,
+        is_at_last_speed: bool,
+    },
+    /// Each request was faster at the higher load, which only a change of the server explains.
+    FasterUnderLoad {
+        gain: f64,
+        lower_load: String,
+        higher_load: String,
+    },
+    Pauses {
+        pauses: Pauses,
+        is_level_too_short: bool,
+    },
+    SyntheticSpeculation {
+        has_synthetic_prompts: bool,
+    },
+    FieldsLeftOut(Fields),
+    NotSustained {
+        has_too_many_failures: bool,
+        is_of_a_search: bool,
+    },
+    SpeedUnchecked,
+    /// `load` names the level that keeps a question about a curve open.
+    Inconclusive {
+        question: Question,
+        load: Option<String>,
+        reason: Doubt,
+    },
+    FewSamples {
+        requests: u64,
+        supports_p95: bool,
+        has_sessions: bool,
+    },
+    Imprecise {
+        margin: f64,
+        target: f64,
+    },
+    OneShard(Shard),
+    ServerCap(SlotLimit),
+    StillRising {
+        load: String,
+        is_of_a_search: bool,
+        has_slo: bool,
+    },
+}
+
+/// What `--concurrency` counts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Job {
+    Request,
+    Conversation,
+    Session,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Question {
+    MeetsSlo,
+    IsSustained,
+    Performance,
+    HighestWithinSlo,
+    HighestSustained,
+    SweetSpot,
+}
+
+/// Evidence that the client affected a measurement.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClientSymptom {
+    Paused {
+        seconds: Vec<f64>,
+    },
+    BusyThread {
+        share_of_a_core: f64,
+    },
+    LateSends {
+        mean_ms: f64,
+        p95_ms: f64,
+    },
+    /// `merged_reads` is the share of reads with several events. It is None if kernel timestamps are lacking.
+    LateReads {
+        share_of_time: f64,
+        merged_reads: Option<f64>,
+    },
+    LateTokens {
+        share: f64,
+        affects_ttft: bool,
+        affects_itl: bool,
+    },
+    SlowUploads {
+        p99_ms: f64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ThroughputChange {
+    pub from: f64,
+    pub to: f64,
+    pub counted: Counted,
+    /// The seconds from the cell's start within which the change happened.
+    pub during: Range<f64>,
+}
+
+/// A server's limit on running requests.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SlotLimit {
+    pub slots: u64,
+    /// The server's own name for the limit.
+    pub setting: String,
+    /// Whether only the streams showed the limit, so that a full KV cache would look the same.
+    pub may_be_kv_cache: bool,
+}
+
+impl ClientSymptom {
+    /// Whether the load itself was not as requested. The other symptoms only distort some latencies.
+    pub fn reduces_the_load(&self) -> bool {
+        !matches!(self, Self::LateTokens { .. } | Self::SlowUploads { .. })
+    }
 }
 
 impl Warning {
-    /// Whether a curve's warning is itself the answer to a question, and is said in that place
-    /// alone.
+    pub fn code(&self) -> Code {
+        match self {
+            Self::RequestsFailed { .. } => Code::RequestsFailed,
+            Self::CorruptOutput { .. } => Code::CorruptOutput,
+            Self::InvalidReplies { .. } => Code::InvalidReplies,
+            Self::ClientBound { .. } | Self::NeverLeftTheClient { .. } => Code::ClientBound,
+            Self::NotSustained { .. } => Code::NotSustained,
+            Self::OneShard { .. } => Code::OneShard,
+            Self::GpuLost { .. } => Code::GpuLost,
+            Self::ChangedDuringLevel { .. }
+            | Self::ChangedDuringRun { .. }
+            | Self::FasterUnderLoad { .. } => Code::ServerChanged,
+            Self::Drift { .. } => Code::Drift,
+            Self::Pauses { .. } => Code::Pauses,
+            Self::OtherTraffic { .. } => Code::OtherTraffic,
+            Self::Throttled { .. } => Code::Throttled,
+            Self::Buffered { .. } | Self::BodyHeldOpen { .. } => Code::Buffered,
+            Self::Censored { .. } => Code::Censored,
+            Self::Backlog { .. } => Code::Backlog,
+            Self::LoadNotReached { .. } => Code::LoadNotReached,
+            Self::ServerCap { .. } => Code::ServerCap,
+            Self::StillRising { .. } => Code::StillRising,
+            Self::SpeedUnchecked | Self::Inconclusive { .. } => Code::Inconclusive,
+            Self::OutputUnchecked { .. } => Code::OutputUnchecked,
+            Self::WarmupFailed { .. } => Code::WarmupFailed,
+            Self::TruncatedReplies { .. } => Code::TruncatedReplies,
+            Self::TokensEstimated { .. } => Code::TokensEstimated,
+            Self::ShortOutput { .. } => Code::ShortOutput,
+            Self::SilentTail { .. } => Code::SilentTail,
+            Self::NoAnswer { .. } => Code::NoAnswer,
+            Self::ThinkingIgnored { .. } => Code::ThinkingIgnored,
+            Self::Repetition { .. } => Code::Repetition,
+            Self::CacheHits { .. } => Code::CacheHits,
+            Self::CacheNotReported
+            | Self::PrefixNotCached { .. }
+            | Self::CacheBelowIdeal { .. } => Code::CacheMisses,
+            Self::ShortBatches { .. } | Self::ImagesIgnored | Self::InputLength { .. } => {
+                Code::InputLength
+            }
+            Self::RowsUnsendable { .. } => Code::RowsUnsendable,
+            Self::NotFreed => Code::NotFreed,
+            Self::CountersReset | Self::CountersTooLow { .. } => Code::CountersDiffer,
+            Self::GpusUnread { .. } | Self::GpusNotFound { .. } => Code::GpusUnread,
+            Self::GpusIdle { .. } => Code::GpusIdle,
+            Self::SentAgain { .. } => Code::SentAgain,
+            Self::SyntheticSpeculation { .. } => Code::SyntheticSpeculation,
+            Self::Imprecise { .. } => Code::Imprecise,
+            Self::StampsShared => Code::StampsShared,
+            Self::FieldsLeftOut { .. } => Code::FieldsLeftOut,
+            Self::FewSamples { .. } => Code::FewSamples,
+        }
+    }
+
+    /// Whether a curve's warning is also the answer to one of the curve's questions.
     pub fn is_an_answer(&self) -> bool {
-        matches!(self.code, Code::StillRising | Code::Inconclusive)
+        matches!(self, Self::StillRising { .. } | Self::Inconclusive { .. } | Self::ServerCap(_))
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    Client,
-    KvCache,
-    Throttled,
-    Slots,
-    /// A request's own, and that of those ahead of it.
-    Prefill,
-    /// Decoding that waits for other requests' prefill.
-    Stall,
-    Decode,
-}
-
-impl Cause {
-    /// Whether it is a limit that was reached, and not just the largest part of a request's time.
-    pub fn is_a_limit(self) -> bool {
-        !matches!(self, Self::Prefill | Self::Stall | Self::Decode)
-    }
-}
-
-/// Why a cell was slow.
-#[derive(Clone, Debug, Serialize)]
-pub struct Bottleneck {
-    pub cause: Cause,
-    pub message: String,
 }

@@ -40,7 +40,7 @@ pub fn settings(
             table.get("name").map(Node::text).transpose()?.filter(|name| !name.trim().is_empty());
         let name = name.ok_or_else(|| table.error("a class of a mix needs a name"))?;
         if classes.iter().any(|earlier| earlier.name == name) {
-            return Err(table.error("an earlier class has this name too; rename one"));
+            return Err(table.error("an earlier class has the same name; rename one of them"));
         }
         let own =
             Flags::of_layer(&Layer { table, own_keys: &OWN_KEYS }, variables, folder, parser)?;
@@ -69,9 +69,9 @@ fn refuse_keys_of_the_cell(table: &Node, parser: &clap::Command) -> Result<()> {
         let is_of_workload =
             WORKLOAD_HEADINGS.contains(&heading) || OTHER_KEYS.contains(&key.as_str());
         if !is_of_workload || KEYS_OF_THE_CELL.contains(&key.as_str()) {
-            return Err(
-                node.error(format!("{key} is the same for a whole mix; move it to the scenario"))
-            );
+            return Err(node.error(format!(
+                "{key} cannot differ between the classes of a mix; move it to the scenario"
+            )));
         }
     }
     Ok(())

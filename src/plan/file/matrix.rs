@@ -86,8 +86,8 @@ fn check_name(axis: &str, values: &Node, text: &str, parser: &clap::Command) -> 
         && (slips::uses_variable(text, axis) || values.items().iter().all(Node::is_table));
     if axis != "model" && !is_the_plans_own && flags::setting(parser, axis).is_some() {
         return Err(values.error(format!(
-            "{axis} is a setting, and a matrix only names variables; give it a list outside the \
-             matrix"
+            "{axis} is a setting, but a matrix holds only variables; write the setting as a \
+             list outside the matrix"
         )));
     }
     Ok(())
@@ -99,7 +99,8 @@ fn check_values(axis: &str, values: &Node, so_far: usize) -> Result<()> {
     let combinations = so_far * names.len();
     if !names.iter().all_unique() || !(1..=MOST_ARMS).contains(&combinations) {
         return Err(values.error(format!(
-            "{axis} needs values that all differ, and the matrix at most {MOST_ARMS} combinations"
+            "{axis} must have distinct values, and the matrix can have at most {MOST_ARMS} \
+             combinations"
         )));
     }
     Ok(())

@@ -97,7 +97,9 @@ impl PlanFile<'_> {
                 None => format!("scenario-{number}"),
             };
             if !names.insert(name.clone()) {
-                return Err(table.error("an earlier scenario has this name too; rename one"));
+                return Err(
+                    table.error("an earlier scenario has the same name; rename one of them")
+                );
             }
             arms.extend(self.arms_of(Some(&ScenarioTable { name, table }))?);
             if arms.len() > MOST_ARMS {

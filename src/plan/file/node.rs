@@ -85,7 +85,7 @@ impl Node {
         if let Shape::Table(entries) = &self.shape {
             Ok(entries)
         } else {
-            Err(self.error("a table belongs here, such as { name = \"value\" }"))
+            Err(self.error("expected a table, such as { name = \"value\" }"))
         }
     }
 
@@ -111,7 +111,7 @@ impl Node {
         match &self.shape {
             Shape::Scalar(Value::String(text)) => Ok(text.clone()),
             Shape::Scalar(other) => Ok(other.to_string()),
-            _ => Err(self.error("a single value belongs here, not a list or a table")),
+            _ => Err(self.error("expected a single value, not a list or a table")),
         }
     }
 

@@ -73,9 +73,10 @@ impl<'a> Description<'a> {
 
 fn words(node: &Node, variables: &Variables) -> Result<Vec<String>> {
     let Shape::List(items) = &node.shape else {
-        return Err(
-            node.error("no shell is used, so write a list of words, such as [\"vllm\", \"serve\"]")
-        );
+        return Err(node.error(
+            "the command does not run in a shell, so write it as a list of words, such as \
+             [\"vllm\", \"serve\"]",
+        ));
     };
     items.iter().map(|item| variables.fill(&item.text()?, item)).collect()
 }
@@ -85,9 +86,7 @@ fn url(launch: &Launch, given: &[String]) -> Result<String, &'static str> {
     match given {
         [url] => Ok(url.clone()),
         [] if has_port => Ok(format!("127.0.0.1:{PORT}")),
-        [] => Err(
-            "nothing says where the server will listen; put {{port}} in its command, or set url",
-        ),
-        _ => Err("this starts one server, and url lists several; give it one"),
+        [] => Err("the server's port is unknown; put {{port}} in its command, or set url"),
+        _ => Err("the plan starts one server, but url lists several; give one url"),
     }
 }

@@ -23,7 +23,7 @@ pub fn check_axis(axis: &str, values: &Node, tables: &[&Node]) -> Result<()> {
     let is_used = tables.iter().any(|table| is_used_in(table, axis));
     if values.items().len() > 1 && !is_used && !values.items().iter().any(has_own_keys) {
         return Err(values.error(format!(
-            "matrix.{axis} changes nothing, so its combinations would all be the same; use \
+            "matrix.{axis} is not used, so all its combinations would be the same; use \
              {{{{{axis}}}}} in the server's command or in a setting, or remove it"
         )));
     }
@@ -45,8 +45,8 @@ fn is_used_in(node: &Node, name: &str) -> bool {
 pub fn check_variable(name: &str, at: &Node, text: &str, parser: &clap::Command) -> Result<()> {
     if flags::setting(parser, name).is_some() && !uses_variable(text, name) {
         return Err(at.error(format!(
-            "{name} is under vars, and no {{{{{name}}}}} uses it; if it is meant as a setting, \
-             move it above [vars]"
+            "{name} is under vars, but {{{{{name}}}}} is never used; if it is a setting, move \
+             it above [vars]"
         )));
     }
     Ok(())

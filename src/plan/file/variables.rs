@@ -38,9 +38,9 @@ impl Variables {
                 continue;
             }
             if depth_left == 0 || filled.len() > LONGEST_TEXT {
-                return Err(
-                    at.error(format!("the variable {name} is defined by itself, or is too long"))
-                );
+                return Err(at.error(format!(
+                    "the variable {name} refers to itself, or its value is too long"
+                )));
             }
             let Some(value) = self.0.get(name) else {
                 return Err(at.error(format!(

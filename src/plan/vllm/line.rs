@@ -227,17 +227,18 @@ impl Line {
     pub fn refuse_other_loads(&self) -> Result<()> {
         require!(
             self.ramp_up_strategy.is_none(),
-            "--ramp-up-strategy is not supported, since a cell has one rate; drop it, and give a \
-             list of rates, as in --rate 1,2,4"
+            "--ramp-up-strategy is not supported, since a cell has one rate; remove it, and \
+             give a list of rates, as in --rate 1,2,4"
         );
         require!(
             self.probe_request_rate == 0.0,
-            "--probe-request-rate is not supported; drop it, and send the probes from a second run"
+            "--probe-request-rate is not supported; remove it, and send the probes from a \
+             second run"
         );
         require!(!self.self_timed, "--self-timed is not supported; replay a trace with --trace");
         require!(
             !self.profile,
-            "--profile is not supported; drop it, and call the server's /start_profile and \
+            "--profile is not supported; remove it, and call the server's /start_profile and \
              /stop_profile around the run"
         );
         Ok(())

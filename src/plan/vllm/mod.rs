@@ -167,15 +167,15 @@ impl Translation {
         for (is_asked, notice) in [
             (
                 line.no_stream,
-                "--no-stream is about loading data sets in a line of vLLM's, so replies are \
-                 streamed.",
+                "--no-stream only affects how vllm bench serve loads a data set, so the replies \
+                 are still streamed.",
             ),
             (
                 wants_others,
-                "--metric-percentiles: the results have p50, p90, p95 and p99; work others out \
-                 from the cell's requests.jsonl.",
+                "--metric-percentiles: the results have p50, p90, p95 and p99; calculate other \
+                 percentiles from requests.csv.",
             ),
-            (line.save_detailed, "--save-detailed: each request is in the cell's requests.jsonl."),
+            (line.save_detailed, "--save-detailed: every request is in requests.csv."),
             (line.plot_timeline || line.plot_dataset_stats, "The plots are in report.html."),
         ] {
             if is_asked {

@@ -55,8 +55,8 @@ impl Translation {
             Some("spec_bench") => {
                 require!(
                     line.spec_bench_category.is_none(),
-                    "--spec-bench-category is not supported; drop it, since the results give \
-                     each category, or cut the file down"
+                    "--spec-bench-category is not supported; remove it, since the results give \
+                     each category, or remove the other rows from the file"
                 );
                 self.add_file(line, api, "turns", line.spec_bench_output_len)
             }
@@ -78,7 +78,7 @@ impl Translation {
              not supported; give one limit with --sharegpt-output-len"
         );
         self.notices.push(
-            "vLLM leaves out ShareGPT's prompts of over 1,024 tokens; here they are sent."
+            "vLLM leaves out ShareGPT's prompts of over 1,024 tokens; inferload sends them."
                 .to_owned(),
         );
         self.add_file(line, api, "conversations", limit)
@@ -87,13 +87,13 @@ impl Translation {
     fn add_custom(&mut self, line: &Line, api: Option<&'static Api>) -> Result<()> {
         require!(
             !line.skip_tokenizer_init,
-            "--skip-tokenizer-init makes vLLM ask for one token of each custom prompt; drop it, \
-             and give --custom-output-len"
+            "--skip-tokenizer-init makes vLLM ask for one token of each custom prompt; remove \
+             it, and give --custom-output-len"
         );
         let limit = line.output_len.or(line.custom_output_len);
         if !matches!(limit, Some(Limit::OfRow)) && !self.has(&["ignore-eos"]) {
             self.notices.push(
-                "Any row with output_tokens of its own keeps them, where vLLM would use \
+                "A row with its own output_tokens keeps that value. vLLM would use \
                  --custom-output-len."
                     .to_owned(),
             );
@@ -120,7 +120,7 @@ impl Translation {
     fn add_random(&mut self, line: &Line) -> Result<()> {
         require!(
             line.random_batch_size <= 1,
-            "--random-batch-size: several prompts in one request are not supported; drop it"
+            "--random-batch-size: several prompts in one request are not supported; remove it"
         );
         let input = line.input_len.or(line.random_input_len);
         let prefix = line.random_prefix_len;
@@ -155,8 +155,8 @@ impl Translation {
     ) -> Result<()> {
         require!(
             line.dataset_path.is_empty(),
-            "--dataset-path does not go with made-up prompts; give --dataset-name sharegpt or \
-             custom, or drop the path"
+            "--dataset-path cannot be used with synthetic prompts; give --dataset-name sharegpt \
+             or custom, or remove the path"
         );
         if prefix > 0 {
             self.set("shared-prefix", prefix);
@@ -196,8 +196,8 @@ impl Translation {
         );
         require!(
             !line.no_oversample,
-            "--no-oversample is not supported; drop it, and give a --num-prompts of at most the \
-             file's rows"
+            "--no-oversample is not supported; remove it, and give a --num-prompts of at most \
+             the file's rows"
         );
         if !self.has(&["field"]) {
             self.set("field", field);
@@ -216,7 +216,10 @@ impl Translation {
     }
 
     fn set_length(&mut self, flag: &str, least: u32, most: u32) -> Result<()> {
-        require!(!self.has(&[flag]), "--{flag} and vLLM's flags both give this length; drop one");
+        require!(
+            !self.has(&[flag]),
+            "--{flag} and vLLM's flags both set this length; remove one of them"
+        );
         self.set(flag, format!("{least}..{most}"));
         Ok(())
     }

@@ -12,19 +12,19 @@ const MOST_PROMPTS: i64 = 100_000_000;
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "As in vllm bench serve")]
 pub struct VllmSettings {
-    /// --requests, with no warm-up, and all at once unless a rate or a limit is given
+    /// Like --requests, with no warm-up. All requests start at once, unless you give a rate or a concurrency limit
     #[arg(long, hide_short_help = true, value_name = "N", conflicts_with = "requests", value_parser = clap::value_parser!(u32).range(1..=MOST_PROMPTS))]
     pub num_prompts: Option<u32>,
 
-    /// --rate, or inf for none
+    /// Like --rate; inf means no rate limit
     #[arg(long, hide_short_help = true, value_name = "RATE", conflicts_with = "rate", value_parser = request_rate)]
     pub request_rate: Option<f64>,
 
-    /// --arrival gamma:SHAPE
+    /// Like --arrival gamma:SHAPE
     #[arg(long, hide_short_help = true, value_name = "SHAPE", conflicts_with = "arrival", value_parser = burstiness)]
     pub burstiness: Option<Arrival>,
 
-    /// --slo at p99, written as ttft:200 tpot:50 e2el:3000
+    /// Like --slo with p99 limits, written as ttft:200 tpot:50 e2el:3000
     #[arg(long, hide_short_help = true, value_name = "NAME:MS", num_args = 1.., conflicts_with = "slo", value_parser = Slo::parse_goodput)]
     pub goodput: Vec<Slo>,
 

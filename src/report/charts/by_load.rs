@@ -1,4 +1,4 @@
-//! The charts that have the load along their foot.
+//! The charts that have the load on their x axis.
 
 use super::chart::{Axis, Chart, Point, Role, Rule, Series};
 use super::family::{Family, Member};
@@ -7,16 +7,16 @@ use crate::model::metric::{
     ACCEPTANCE, CACHE_HITS, E2E, GPU_USE, IDEAL_CACHE_HITS, Metric, POWER, TPOT, TTFT, Unit,
 };
 use crate::model::results::cell::CellResult;
-use crate::model::results::headline::Basis;
 use crate::model::results::time_spent::TimeSpent;
+use crate::model::results::verdict::Verdict;
 use crate::model::results::warning::Code;
-use crate::model::text::{number, percent};
 use crate::report::summary::margin_of;
 use crate::report::text::shown;
+use crate::report::wording::charts;
 use crate::stats::estimate::Estimate;
 use itertools::Itertools;
 
-/// A wider interval, of a level that a search only glanced at, would fill the chart.
+/// A wider interval would fill the chart. Only a level that a search measured briefly has one.
 const WIDEST_MARGIN: f64 = 0.5;
 
 pub fn throughput_and_latencies(family: &Family) -> Vec<Option<Chart>> {
@@ -49,23 +49,21 @@ fn throughput(family: &Family) -> Option<Chart> {
         Some((member, row, rows.cells[row].sound_headline()?.output_tokens_per_s))
     });
     let unit = family.any_cell().settings.work.counted.rate();
-    let finding = match sound.max_by(|a, b| a.2.total_cmp(&b.2)) {
+    let has_slo = !family.any_cell().goals.slo.is_empty();
+    let within_slo =
+        sound.clone().filter(|&(_, row, _)| has_slo && rows.levels[row].1.passes == Verdict::Yes);
+    let titled = match sound.max_by(|a, b| a.2.total_cmp(&b.2)) {
+        _ if let Some((member, row, most)) = within_slo.max_by(|a, b| a.2.total_cmp(&b.2)) => {
+            family.chart(&charts::peak_within_slo(most, unit, &rows.levels[row].1.name), member)
+        }
         Some((member, row, most)) => {
             let (curve, level) = rows.levels[row];
-            let end = if curve.warns(Code::StillRising) { ", and is still rising" } else { "" };
-            format!(
-                "throughput reaches {} {unit} at {}{}{end}",
-                number(most),
-                level.name,
-                family.whose(member)
+            family.chart(
+                &charts::peak_throughput(most, unit, &level.name, curve.warns(Code::StillRising)),
+                member,
             )
         }
-        None => "no level has a throughput that can be trusted".to_owned(),
-    };
-    let basis = match Basis::of_all(family.all_rows().map(|row| &rows.cells[row])) {
-        Basis::Steady => "steady",
-        Basis::Whole => "over whole cells",
-        Basis::Mixed => "steady or over a whole cell",
+        None => family.chart_about(charts::NO_VALID_LEVEL, ""),
     };
     let mut limits = family.members.iter().map(|it| rows.levels[it.first_row].0.slot_limit);
     let limit = limits
@@ -76,16 +74,16 @@ fn throughput(family: &Family) -> Option<Chart> {
     let rules = limit.map(|slots| Rule {
         is_upright: true,
         at: slots as f64,
-        name: format!("{slots} slots"),
+        name: format!("server limit: {slots} running requests"),
     });
     let chart = Chart {
         x: family.load_axis(),
-        y: Axis::linear(format!("{unit}, {basis}")),
+        y: Axis::linear(unit),
         series: family.series(|row| throughput_point(family, row, 1.0)),
         rules: Vec::from_iter(rules),
-        ..family.chart(&finding)
+        ..titled
     };
-    chart.if_telling()
+    chart.if_it_has_a_line()
 }
 
 /// At the SLO's percentile; or at p95, unless some level has too few requests for that.
@@ -113,7 +111,6 @@ fn latency(
     let mut chart = of_figure(family, metric, &format!("{} p{percentile}", metric.label), value)?;
     chart.y.is_logarithmic = true;
     if let Some(limit) = limit {
-        chart.y.name += ", as the SLO judges it";
         let at = limit.seconds() * 1e3;
         chart.rules.push(Rule {
             is_upright: false,
@@ -146,27 +143,24 @@ fn of_figure(
     let member =
         [family.main()].into_iter().chain(&family.members).find(|it| known(it).len() > 1)?;
     let [(first, from), .., (last, to)] = known(member)[..] else { return None };
-    let whose = family.whose(member);
-    let finding = format!(
-        "{name} goes from {} at {} to {} at {}{whose}",
-        shown(metric, from),
-        rows.levels[first].1.name,
-        shown(metric, to),
-        rows.levels[last].1.name
+    let finding = charts::change(
+        name,
+        [(first, from), (last, to)]
+            .map(|(row, value)| (shown(metric, value), rows.levels[row].1.name.clone())),
     );
     let (scale, unit) = match metric.unit {
-        Unit::Share => (100.0, ", %"),
-        Unit::Percent => (1.0, ", %"),
-        Unit::Milliseconds => (1.0, ", ms"),
+        Unit::Share => (100.0, " (%)"),
+        Unit::Percent => (1.0, " (%)"),
+        Unit::Milliseconds => (1.0, " (ms)"),
         _ => (1.0, ""),
     };
     let chart = Chart {
         x: family.load_axis(),
         y: Axis::linear(format!("{name}{unit}")),
         series: family.series(|row| family.point(row, value(row).map(|it| it * scale))),
-        ..family.chart(&finding)
+        ..family.chart(&finding, member)
     };
-    chart.if_telling()
+    chart.if_it_has_a_line()
 }
 
 /// A bar for each level of the main curve.
@@ -181,12 +175,7 @@ pub fn time_spent(family: &Family) -> Option<Chart> {
     let shares =
         TimeSpent::PARTS.iter().filter_map(|(name, part)| Some((name, time.share(part(time)?))));
     let (largest, share) = shares.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
-    let finding = format!(
-        "at {}, the largest part of a request's time is {largest}, with {}{}",
-        rows.levels[top].1.name,
-        percent(share),
-        family.whose(family.main())
-    );
+    let finding = charts::largest_part(&rows.levels[top].1.name, largest, share);
     let series = TimeSpent::PARTS.iter().map(|(name, part)| {
         let point = |(place, &(row, time)): (usize, &(usize, TimeSpent))| {
             Some(Point {
@@ -207,7 +196,7 @@ pub fn time_spent(family: &Family) -> Option<Chart> {
         y: Axis::linear("% of a request's time"),
         series: series.filter(|series| !series.points.is_empty()).collect(),
         bars: times.iter().map(|&(row, _)| rows.levels[row].1.load.to_string()).collect(),
-        ..family.chart(&finding)
+        ..family.chart(&finding, family.main())
     })
 }
 
@@ -223,9 +212,8 @@ pub fn cache(family: &Family) -> Option<Chart> {
         })
     };
     let points = family.main().rows.iter().copied().filter_map(ideal_point).collect_vec();
-    let mut chart =
-        of_figure(family, &CACHE_HITS, "the cache hit rate", |cell| CACHE_HITS.value(cell))
-            .filter(|_| !points.is_empty())?;
+    let mut chart = of_figure(family, &CACHE_HITS, "cache hit rate", |cell| CACHE_HITS.value(cell))
+        .filter(|_| !points.is_empty())?;
     chart.series.insert(0, Series { name: "ideal".to_owned(), role: Role::Frontier, points });
     Some(chart)
 }
@@ -251,8 +239,10 @@ fn by_position(family: &Family) -> Option<Chart> {
             series.push(positions(member.name.clone(), shares, Some(row)));
         }
     }
-    let finding = of_positions(series.first()?, series.len() > 1);
-    Some(Chart { series, ..position_axes(family.chart(&finding)) })
+    let first = series.first()?;
+    let titled =
+        family.chart_about(&of_positions(first), if series.len() > 1 { &first.name } else { "" });
+    Some(Chart { series, ..position_axes(titled) })
 }
 
 pub fn positions(name: String, shares: &[f64], row: Option<usize>) -> Series {
@@ -265,20 +255,19 @@ pub fn positions(name: String, shares: &[f64], row: Option<usize>) -> Series {
     Series { name, points: shares.iter().zip(1..).map(point).collect(), ..Series::default() }
 }
 
-pub fn of_positions(series: &Series, is_named: bool) -> String {
+pub fn of_positions(series: &Series) -> String {
     let [first, last] = [series.points.first(), series.points.last()]
-        .map(|it| percent(it.and_then(|it| it.y).unwrap_or(0.0) / 100.0));
-    let whose = if is_named { format!(", for {}", series.name) } else { String::new() };
-    format!("a draft's first token is accepted in {first} of steps, and its last in {last}{whose}")
+        .map(|point| point.and_then(|it| it.y).unwrap_or(0.0) / 100.0);
+    charts::acceptance(first, last)
 }
 
 pub fn position_axes(chart: Chart) -> Chart {
-    Chart { x: Axis::linear("position in the draft"), y: Axis::linear("accepted, %"), ..chart }
+    Chart { x: Axis::linear("position in the draft"), y: Axis::linear("accepted (%)"), ..chart }
 }
 
 pub fn gpus(family: &Family) -> Vec<Option<Chart>> {
     vec![
         of_figure(family, &GPU_USE, "GPU use", |cell| GPU_USE.value(cell)),
-        of_figure(family, &POWER, "the GPUs' power in watts", |cell| POWER.value(cell)),
+        of_figure(family, &POWER, "GPU power (W)", |cell| POWER.value(cell)),
     ]
 }

@@ -1,5 +1,6 @@
 //! One chart: its finding, its axes and its points.
 
+use crate::report::wording::charts;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -8,16 +9,21 @@ const DIGITS: usize = 5;
 
 #[derive(Default, Serialize)]
 pub struct Chart {
+    /// States what the chart shows.
     #[serde(skip)]
     pub title: String,
-    /// Whether it is shown before any filter is chosen.
-    pub leads: bool,
+    /// What all the series have in common. With the names of the axes, it is the title of a filtered chart.
+    pub subject: String,
+    /// Whether the chart is shown when no filter is set.
+    pub is_shown_unfiltered: bool,
     pub x: Axis,
     pub y: Axis,
     pub series: Vec<Series>,
     pub rules: Vec<Rule>,
-    /// If there are any, each series is a part of these bars, and a point's `x` is its bar's place.
+    /// The names of the bars. If there are any, each point's `x` is the index of its bar, and the series are stacked.
     pub bars: Vec<String>,
+    /// Horizontal bars have room for long names. They have one series.
+    pub has_horizontal_bars: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -40,8 +46,9 @@ pub struct Series {
 pub enum Role {
     #[default]
     Plain,
-    /// No filter hides these two.
+    /// Drawn with a thicker line.
     Best,
+    /// A pale line behind the others, with no points.
     Frontier,
 }
 
@@ -56,24 +63,27 @@ pub struct Rule {
 #[derive(Clone, Default)]
 pub struct Point {
     pub x: f64,
-    /// With none it is a failure, and is marked on the axis.
+    /// None for a failed cell, which is marked on the x axis.
     pub y: Option<f64>,
     pub interval: Option<(f64, f64)>,
-    /// That of its cell, in the summary.
+    /// The index of the point's cell in `Rows::cells`.
     pub row: Option<usize>,
     pub mark: Mark,
+    /// Explains the mark.
     pub note: Option<String>,
+    /// Written beside the point.
+    pub label: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Mark {
     #[default]
     Plain,
-    /// It misses the SLO, or cannot bear an answer.
+    /// The level fails the SLO, or is excluded.
     Hollow,
-    /// The answer points at it.
+    /// The level that the result names.
     Ringed,
-    /// Trouble begins there.
+    /// The cell failed, or the server reached a limit.
     Crossed,
 }
 
@@ -90,6 +100,7 @@ impl Serialize for Point {
             short(high),
             json!(mark),
             json!(self.note),
+            json!(self.label),
         ];
         while all.pop_if(|last| last.is_null()).is_some() {}
         all.serialize(serializer)
@@ -125,8 +136,37 @@ impl Axis {
 }
 
 impl Chart {
-    /// None unless it has something to set against something else.
-    pub fn if_telling(mut self) -> Option<Self> {
+    /// A chart with a title and no points. `series` names the series that the finding is about, and may be empty.
+    pub fn titled(subject: &str, finding: &str, series: &str) -> Self {
+        Self {
+            title: charts::title(subject, finding, series),
+            subject: subject.to_owned(),
+            is_shown_unfiltered: true,
+            ..Self::default()
+        }
+    }
+
+    /// Adds one horizontal bar for each name. Each value comes with the index of its cell, if it has one.
+    pub fn with_horizontal_bars(self, unit: &str, bars: Vec<(String, f64, Option<usize>)>) -> Self {
+        let point = |(index, (_, value, row)): (usize, &(String, f64, Option<usize>))| Point {
+            x: index as f64,
+            y: Some(*value),
+            row: *row,
+            ..Point::default()
+        };
+        Self {
+            y: Axis::linear(unit),
+            series: vec![Series {
+                points: bars.iter().enumerate().map(point).collect(),
+                ..Series::default()
+            }],
+            bars: bars.into_iter().map(|(name, ..)| name).collect(),
+            has_horizontal_bars: true,
+            ..self
+        }
+    }
+    /// None unless some series has a line to draw.
+    pub fn if_it_has_a_line(mut self) -> Option<Self> {
         self.series.retain(|series| !series.points.is_empty());
         let points = || self.series.iter().flat_map(|series| &series.points);
         let has_a_line = self.series.iter().any(|series| series.points.len() > 1);

@@ -1,84 +1,178 @@
 //! The charts of a comparison.
 
-use super::Section;
 use super::by_load::{of_positions, position_axes, positions};
 use super::chart::{Axis, Chart, Mark, Point, Rule, Series};
-use super::family::titled;
+use super::sections::{Charts, Section};
 use crate::answers::compare::Pair;
+use crate::answers::compare::history::History;
 use crate::answers::compare::lineup::Lineup;
 use crate::model::group::group_by;
-use crate::model::metric::{E2E, Metric, PER_USER, THROUGHPUT, TTFT};
-use crate::model::text::number;
+use crate::model::metric::{E2E, Metric, PER_USER, THROUGHPUT, TTFT, Unit};
+use crate::report::wording::{charts, gate, verdict};
 use itertools::Itertools;
 
-const FIGURES: [(&Metric, &str); 4] = [
-    (&THROUGHPUT, "throughput"),
-    (&PER_USER, "speed for each user"),
-    (&TTFT, "TTFT"),
-    (&E2E, "E2E"),
-];
-
-pub fn sections(lineup: &Lineup) -> Vec<Section> {
-    let all =
-        lineup.comparisons.iter().flat_map(|it| it.cells.iter().map(move |pair| (&it.other, pair)));
-    let mut charts = Vec::new();
-    for pairs in group_by(all, |(_, pair)| (pair.workload(), pair.rate.is_some())) {
-        let is_streamed = pairs.iter().any(|(_, pair)| pair.ratios.contains_key(&TTFT));
-        let figures = FIGURES.into_iter().filter(|(metric, _)| **metric != E2E || !is_streamed);
-        charts.extend(
-            figures.filter_map(|figure| ratios(&pairs, &lineup.comparisons[0].baseline, figure)),
-        );
-    }
-    vec![
-        Section { heading: "Ratios to the baseline", charts },
-        Section { heading: "Acceptance of drafts", charts: Vec::from_iter(acceptance(lineup)) },
-    ]
+/// The pairs of one workload, each with the name of the set-up that it compares with the baseline.
+struct Workload<'a> {
+    baseline: &'a str,
+    pairs: Vec<(&'a str, &'a Pair)>,
 }
 
-/// `pairs` are of one workload, each with its set-up's name.
-fn ratios(
-    pairs: &[(&String, &Pair)],
-    baseline: &str,
-    (metric, figure): (&'static Metric, &str),
-) -> Option<Chart> {
-    let point = |pair: &Pair| {
-        let ratio = pair.ratios.get(metric)?.ratio;
-        let note = pair.doubt().map(|_| "set aside".to_owned());
-        let mark = if note.is_some() { Mark::Hollow } else { Mark::Plain };
-        let x = pair.rate.or(pair.concurrency.map(f64::from))?;
-        Some(Point { x, y: Some(ratio.value), interval: ratio.interval(), row: None, mark, note })
-    };
-    let by_set_up = group_by(pairs, |(name, _)| *name);
-    let series = by_set_up.iter().map(|of_one| Series {
-        name: of_one[0].0.clone(),
-        points: of_one.iter().filter_map(|(_, pair)| point(pair)).collect(),
-        ..Series::default()
-    });
-    let sound = pairs.iter().filter(|(_, pair)| pair.doubt().is_none());
-    let values =
-        sound.filter_map(|(name, pair)| Some((name, pair.ratios.get(metric)?.ratio.value)));
-    let (name, furthest) =
-        values.clone().max_by(|(_, a), (_, b)| a.ln().abs().total_cmp(&b.ln().abs()))?;
-    let own = values.filter(|(other, _)| *other == name).map(|(_, value)| value);
-    let (least, most) = own.minmax().into_option().unwrap_or((furthest, furthest));
-    let range = [least, most].map(number).iter().dedup().join(" to ");
-    let chart = Chart {
-        title: titled(
-            pairs[0].1.workload(),
-            &format!("the {figure} of {name} is {range} times that of {baseline}, by load"),
-        ),
-        leads: true,
-        x: Axis::logarithmic(if pairs[0].1.rate.is_some() {
-            "requests a second"
-        } else {
-            "concurrency"
-        }),
-        y: Axis::linear(format!("{figure} ÷ that of {baseline}")),
-        series: series.collect(),
-        rules: vec![Rule { is_upright: false, at: 1.0, name: baseline.to_owned() }],
-        bars: Vec::new(),
-    };
-    chart.if_telling()
+pub fn of(lineup: &Lineup) -> Charts {
+    if let Some(history) = &lineup.history {
+        let charts = [history.metric, &THROUGHPUT, &PER_USER, &TTFT]
+            .into_iter()
+            .unique()
+            .filter_map(|metric| by_date(history, metric));
+        return Charts::new(None, vec![Section { heading: "By date", charts: charts.collect() }]);
+    }
+    let all = lineup
+        .comparisons
+        .iter()
+        .flat_map(|it| it.cells.iter().map(move |pair| (it.other.as_str(), pair)));
+    let (mut values, mut ratios) = (Vec::new(), Vec::new());
+    for pairs in group_by(all, |(_, pair)| (pair.workload(), pair.rate.is_some())) {
+        let is_streamed = pairs.iter().any(|(_, pair)| pair.ratios.contains_key(&TTFT));
+        let deciding = pairs[pairs.len() - 1].1.deciding_metric();
+        let workload = Workload { baseline: &lineup.comparisons[0].baseline, pairs };
+        for metric in [deciding, &THROUGHPUT, &PER_USER, if is_streamed { &TTFT } else { &E2E }]
+            .into_iter()
+            .unique()
+        {
+            values.extend(workload.values(metric));
+            ratios.extend(workload.ratios(metric));
+        }
+    }
+    let sections = vec![
+        Section { heading: "Side by side", charts: values },
+        Section { heading: "Ratios to the baseline", charts: ratios },
+        Section {
+            heading: "Acceptance of draft tokens",
+            charts: Vec::from_iter(acceptance(lineup)),
+        },
+    ];
+    Charts::new(None, sections)
+}
+
+fn unit(metric: &Metric) -> &'static str {
+    if metric.unit == Unit::Milliseconds { "ms" } else { "tokens/s" }
+}
+
+fn axis_name(metric: &Metric) -> String {
+    format!("{} ({})", gate::name(metric), unit(metric))
+}
+
+/// A point at the pair's load.
+fn point(pair: &Pair, y: f64, is_excluded: bool) -> Option<Point> {
+    Some(Point {
+        x: pair.rate.or(pair.concurrency.map(f64::from))?,
+        y: Some(y),
+        mark: if is_excluded { Mark::Hollow } else { Mark::Plain },
+        note: is_excluded.then(|| verdict::EXCLUDED.to_owned()),
+        ..Point::default()
+    })
+}
+
+impl Workload<'_> {
+    fn load_axis(&self) -> Axis {
+        Axis::logarithmic(if self.pairs[0].1.rate.is_some() { "requests/s" } else { "concurrency" })
+    }
+
+    fn series(&self, point: impl Fn(&Pair) -> Option<Point>) -> Vec<Series> {
+        let by_set_up = group_by(&self.pairs, |(name, _)| *name);
+        let series = by_set_up.iter().map(|pairs| Series {
+            name: pairs[0].0.to_owned(),
+            points: pairs.iter().filter_map(|(_, pair)| point(pair)).collect(),
+            ..Series::default()
+        });
+        series.collect()
+    }
+
+    /// A line for each set-up, or a bar if there is only one load.
+    fn values(&self, metric: &'static Metric) -> Option<Chart> {
+        let of_side = |pair: &Pair, side| {
+            point(pair, pair.value(side, metric)?, pair.doubt_of(side).is_some())
+        };
+        let levels = self.pairs.iter().unique_by(|(_, pair)| &pair.baseline_cells);
+        let points = levels
+            .filter_map(|(_, pair)| of_side(pair, 0))
+            .sorted_by(|a, b| a.x.total_cmp(&b.x))
+            .collect();
+        let mut series = self.series(|pair| of_side(pair, 1));
+        series.insert(0, Series { name: self.baseline.to_owned(), points, ..Series::default() });
+        let peak = |series: &Series| {
+            series
+                .points
+                .iter()
+                .filter(|it| it.mark == Mark::Plain)
+                .filter_map(|it| it.y)
+                .reduce(f64::max)
+        };
+        let peaks = series
+            .iter()
+            .filter_map(|series| Some((series.name.as_str(), peak(series)?)))
+            .collect_vec();
+        let peaks = Some(peaks).filter(|peaks| !peaks.is_empty())?;
+        let first = self.pairs[0].1;
+        if series.iter().all(|series| series.points.len() <= 1) {
+            let bars = peaks.iter().map(|&(name, value)| (name.to_owned(), value, None)).collect();
+            let chart = Chart::titled(
+                first.workload(),
+                &charts::at_load(gate::name(metric), &first.load),
+                "",
+            );
+            return Some(chart.with_horizontal_bars(&axis_name(metric), bars));
+        }
+        let titled = Chart::titled(
+            first.workload(),
+            &charts::peaks(gate::name(metric), unit(metric), &peaks),
+            "",
+        );
+        let y = Axis { name: axis_name(metric), is_logarithmic: metric.unit == Unit::Milliseconds };
+        Some(Chart { x: self.load_axis(), y, series, ..titled })
+    }
+
+    fn ratios(&self, metric: &'static Metric) -> Option<Chart> {
+        let series = self.series(|pair| {
+            let ratio = pair.ratios.get(metric)?.ratio;
+            Some(Point {
+                interval: ratio.interval(),
+                ..point(pair, ratio.value, pair.doubt().is_some())?
+            })
+        });
+        let valid = self.pairs.iter().filter(|(_, pair)| pair.doubt().is_none());
+        let ratios =
+            valid.filter_map(|&(name, pair)| Some((name, pair.ratios.get(metric)?.ratio.value)));
+        let (name, _) =
+            ratios.clone().max_by(|(_, a), (_, b)| a.ln().abs().total_cmp(&b.ln().abs()))?;
+        let ends = ratios
+            .filter(|(other, _)| *other == name)
+            .map(|(_, ratio)| ratio)
+            .minmax()
+            .into_option()?;
+        let figure = gate::name(metric);
+        let chart = Chart {
+            x: self.load_axis(),
+            y: Axis::linear(format!("{figure} as a ratio to {}", self.baseline)),
+            series,
+            rules: vec![Rule { is_upright: false, at: 1.0, name: self.baseline.to_owned() }],
+            ..Chart::titled(
+                self.pairs[0].1.workload(),
+                &charts::ratio_range(figure, name, self.baseline, ends.into()),
+                "",
+            )
+        };
+        chart.if_it_has_a_line()
+    }
+}
+
+fn by_date(history: &History, metric: &'static Metric) -> Option<Chart> {
+    let bars = history
+        .runs
+        .iter()
+        .filter_map(|run| Some((run.date.clone(), *run.values.get(metric)?, None)))
+        .collect_vec();
+    let chart = Chart::titled("", &charts::history(gate::name(metric), &history.level), "");
+    (bars.len() > 1).then(|| chart.with_horizontal_bars(&axis_name(metric), bars))
 }
 
 /// At each set-up's first load.
@@ -86,7 +180,8 @@ fn acceptance(lineup: &Lineup) -> Option<Chart> {
     let studies = lineup.speculation.arms.iter();
     let series = studies
         .map(|study| positions(study.arm.clone(), &study.levels[0].acceptance_by_position, None));
-    let series: Vec<Series> = series.filter(|series| series.points.len() > 1).collect();
-    let title = titled("", &of_positions(series.first()?, true));
-    Some(position_axes(Chart { title, leads: true, series, ..Chart::default() }))
+    let series = series.filter(|series| series.points.len() > 1).collect_vec();
+    let first = series.first()?;
+    let titled = Chart::titled("", &of_positions(first), &first.name);
+    Some(position_axes(Chart { series, ..titled }))
 }

@@ -9,6 +9,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::verdict::Verdict;
 use crate::report::summary::Rows;
 use crate::report::summary::row_keys::RowKey;
+use crate::report::wording::{charts, verdict};
 use itertools::Itertools;
 use std::collections::HashMap;
 
@@ -16,7 +17,7 @@ pub struct Family<'a> {
     pub rows: &'a Rows<'a>,
     /// What its curves share and others do not.
     subject: String,
-    leads: bool,
+    is_first_workload: bool,
     pub members: Vec<Member<'a>>,
     /// The place among those of the one with the most throughput, within any SLO and for each GPU.
     best: Option<usize>,
@@ -43,14 +44,6 @@ pub fn name_among(row: usize, others: &[usize], keys: &[&RowKey]) -> String {
 pub fn subject_of(rows: &[usize], keys: &[&RowKey]) -> String {
     let is_shared = |key: &&&RowKey| rows.iter().map(|&row| &key.values[row]).all_equal();
     keys.iter().filter(is_shared).filter_map(|key| key.short(rows[0])).join(", ")
-}
-
-pub fn titled(subject: &str, finding: &str) -> String {
-    let mut letters = finding.chars();
-    match letters.next() {
-        _ if !subject.is_empty() => format!("{subject}: {finding}"),
-        first => first.into_iter().flat_map(char::to_uppercase).chain(letters).collect(),
-    }
 }
 
 impl<'a> Family<'a> {
@@ -99,7 +92,12 @@ impl<'a> Family<'a> {
         families
     }
 
-    fn new(rows: &'a Rows<'a>, subject: String, leads: bool, members: Vec<Member<'a>>) -> Self {
+    fn new(
+        rows: &'a Rows<'a>,
+        subject: String,
+        is_first_workload: bool,
+        members: Vec<Member<'a>>,
+    ) -> Self {
         let measured = members
             .iter()
             .flat_map(|it| it.rows.clone())
@@ -107,7 +105,7 @@ impl<'a> Family<'a> {
             .filter(|it| it.headline.is_some());
         let gpus: Option<Vec<u32>> = measured.map(|cell| Some(cell.gpus_per_server()?.0)).collect();
         let is_per_gpu = gpus.is_some_and(|gpus| !gpus.iter().all_equal());
-        let mut family = Self { rows, subject, leads, members, best: None, is_per_gpu };
+        let mut family = Self { rows, subject, is_first_workload, members, best: None, is_per_gpu };
         let merits = family
             .members
             .iter()
@@ -140,11 +138,6 @@ impl<'a> Family<'a> {
         self.best().or(self.members.iter().find(was_measured)).unwrap_or(&self.members[0])
     }
 
-    /// To follow a finding about this one.
-    pub fn whose(&self, member: &Member) -> String {
-        if self.members.len() > 1 { format!(", for {}", member.name) } else { String::new() }
-    }
-
     pub fn any_cell(&self) -> &'a CellResult {
         &self.rows.cells[self.main().first_row]
     }
@@ -153,9 +146,16 @@ impl<'a> Family<'a> {
         self.members.iter().flat_map(|member| member.rows.iter().copied())
     }
 
-    /// One with a title, and nothing else yet.
-    pub fn chart(&self, finding: &str) -> Chart {
-        Chart { title: titled(&self.subject, finding), leads: self.leads, ..Chart::default() }
+    /// A chart with a title and no points. The finding is about `member`.
+    pub fn chart(&self, finding: &str, member: &Member) -> Chart {
+        self.chart_about(finding, if self.members.len() > 1 { &member.name } else { "" })
+    }
+
+    pub fn chart_about(&self, finding: &str, series: &str) -> Chart {
+        Chart {
+            is_shown_unfiltered: self.is_first_workload,
+            ..Chart::titled(&self.subject, finding, series)
+        }
     }
 
     pub fn load_axis(&self) -> Axis {
@@ -181,7 +181,7 @@ impl<'a> Family<'a> {
         let (curve, level) = self.rows.levels[row];
         let point = Point { x: level.load, row: Some(row), ..Point::default() };
         if cell.headline.is_none() {
-            let note = Some(cell.status.name().to_owned());
+            let note = Some(verdict::status(cell.status).to_owned());
             return (cell.status != CellStatus::Ok).then_some(Point {
                 mark: Mark::Crossed,
                 note,
@@ -189,12 +189,14 @@ impl<'a> Family<'a> {
             });
         }
         let has_slo = cell.verdicts.slo.is_some();
-        let (mark, note) = match (curve.marked(level, has_slo), level.passes) {
-            (Some("SLO"), _) => (Mark::Ringed, Some("the highest load within the SLO")),
-            (Some(name), _) if !has_slo => (Mark::Ringed, Some(name)),
-            _ if level.standing.doubt().is_some() => (Mark::Hollow, Some("set aside")),
-            (_, Verdict::No) if has_slo => (Mark::Hollow, Some("misses the SLO")),
-            (_, Verdict::No) => (Mark::Hollow, Some("too much")),
+        let (mark, note) = match level.passes {
+            _ if has_slo && curve.highest_within_slo == Some(level.point) => {
+                (Mark::Ringed, Some(charts::HIGHEST_WITHIN_SLO))
+            }
+            _ if !has_slo && curve.is_sweet_spot(level) => (Mark::Ringed, Some("sweet spot")),
+            _ if let Some(mark) = verdict::mark(cell) => (Mark::Hollow, Some(mark)),
+            Verdict::No if has_slo => (Mark::Hollow, Some(verdict::FAILS_THE_SLO)),
+            Verdict::No => (Mark::Hollow, Some(verdict::OVERLOADED)),
             _ => (Mark::Plain, None),
         };
         Some(Point { y: Some(y?), mark, note: note.map(str::to_owned), ..point })

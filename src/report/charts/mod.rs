@@ -6,29 +6,28 @@ mod chart;
 pub mod comparison;
 mod family;
 mod scaling;
+mod sections;
 mod trade_off;
+mod winners;
 
-pub use chart::Chart;
+pub use chart::short;
+pub use sections::Charts;
 
 use super::summary::Rows;
 use crate::model::results::Results;
+use chart::Chart;
 use family::Family;
+use sections::Section;
 
-pub struct Section {
-    pub heading: &'static str,
-    pub charts: Vec<Chart>,
-}
-
-/// In the order of the page. Some may be empty.
-pub fn of_run(results: &Results, rows: &Rows) -> Vec<Section> {
+pub fn of_run(results: &Results, rows: &Rows) -> Charts {
     let families = Family::all(results, rows);
     let each = |heading, charts: fn(&Family) -> Vec<Option<Chart>>| Section {
         heading,
         charts: families.iter().flat_map(charts).flatten().collect(),
     };
-    vec![
-        each("Throughput against each user's speed", |it| vec![trade_off::chart(it)]),
-        each("Throughput and latency against load", by_load::throughput_and_latencies),
+    let sections = vec![
+        each("Throughput and latency by load", by_load::throughput_and_latencies),
+        each("Throughput and speed per user", |it| vec![trade_off::chart(it)]),
         each("Where the time goes", |it| vec![by_load::time_spent(it), by_load::cache(it)]),
         each("Tensor parallelism and precision", |it| {
             vec![scaling::by_size(it), scaling::speedup(it)]
@@ -36,5 +35,6 @@ pub fn of_run(results: &Results, rows: &Rows) -> Vec<Section> {
         Section { heading: "Long contexts", charts: scaling::by_length(rows) },
         each("Speculation", by_load::speculation),
         each("GPUs", by_load::gpus),
-    ]
+    ];
+    Charts::new(winners::chart(results, rows).filter(|_| rows.is_a_campaign()), sections)
 }

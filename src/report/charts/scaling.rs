@@ -1,9 +1,8 @@
 //! The charts that cut across curves: by tensor-parallel size, against a baseline, and by length.
 
 use super::chart::{Axis, Chart, Mark, Point, Rule, Series};
-use super::family::{Family, name_among, subject_of, titled};
+use super::family::{Family, name_among, subject_of};
 use crate::model::cell::TP_LABELS;
-use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::metric::{
     DECODE_RATE, KV_SHARE, Metric, PREEMPTIONS, PREFILL_RATE, SPEEDUP, TP_EFFICIENCY, TTFT,
@@ -11,19 +10,17 @@ use crate::model::metric::{
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
 use crate::model::results::distribution::median;
-use crate::model::text::{count, number, percent};
+use crate::model::text::count;
 use crate::report::summary::row_keys::RowKey;
 use crate::report::summary::{Rows, margin_of};
 use crate::report::text::shown;
+use crate::report::wording::charts;
 use itertools::Itertools;
-
-/// A title names no more configurations than this.
-const MOST_NAMED: usize = 3;
 
 /// A ratio of throughputs that are known less well than this is mostly noise.
 const WIDEST_TO_SCALE: f64 = 0.1;
 
-/// The varying keys, but for those along a chart's foot.
+/// The varying keys, except those on a chart's x axis.
 fn keys_but<'a>(rows: &'a Rows, along: &[&str]) -> Vec<&'a RowKey> {
     rows.keys.iter().filter(|key| key.varies() && !along.contains(&key.title.as_str())).collect()
 }
@@ -39,10 +36,6 @@ fn across(all: &[usize], keys: &[&RowKey], points: impl Fn(&[usize]) -> Vec<Poin
         Series { name: name_among(rows[0], &firsts, keys), points, ..Series::default() }
     });
     series.collect()
-}
-
-fn for_series(series: &Series) -> String {
-    if series.name.is_empty() { String::new() } else { format!(", for {}", series.name) }
 }
 
 /// At the highest load that has two sizes, and if it can be, none that is rough.
@@ -73,19 +66,17 @@ pub fn by_size(family: &Family) -> Option<Chart> {
         |series: &Series| series.points.iter().filter_map(|it| Some((it.x, it.y?))).collect_vec();
     let main = series.iter().max_by_key(|series| known(series).len())?;
     let [(smallest, _), .., (largest, efficiency)] = known(main)[..] else { return None };
-    let finding = format!(
-        "at {}, each GPU of TP{largest} gives {} of what it does in TP{smallest}{}",
-        top.name,
-        percent(efficiency / 100.0),
-        for_series(main)
+    let titled = family.chart_about(
+        &charts::tp_efficiency(&top.name, [smallest, largest], efficiency / 100.0),
+        &main.name,
     );
     for one in &mut series {
         if let Some(&(own, _)) = known(one).first().filter(|(size, _)| *size != smallest) {
-            one.name += &format!(" (against TP{own})");
+            one.name += &format!(" (relative to TP{own})");
         }
     }
-    let (x, y) = (Axis::logarithmic("tensor-parallel size"), Axis::linear("TP efficiency, %"));
-    Chart { x, y, series, ..family.chart(&finding) }.if_telling()
+    let (x, y) = (Axis::logarithmic("tensor-parallel size"), Axis::linear("TP efficiency (%)"));
+    Chart { x, y, series, ..titled }.if_it_has_a_line()
 }
 
 pub fn speedup(family: &Family) -> Option<Chart> {
@@ -103,21 +94,16 @@ pub fn speedup(family: &Family) -> Option<Chart> {
         .iter()
         .filter_map(|it| Some((it, median(it.rows.iter().copied().filter_map(value))?)));
     let (member, most) = typical.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
-    let finding = format!(
-        "the best speed-up over {baseline} is {}× at the median of the loads{}",
-        number(most),
-        family.whose(member)
-    );
     let mut series = family.series(|row| family.point(row, Some(value(row)?)).map(Point::unringed));
     series.iter_mut().for_each(|series| series.role = Default::default());
     let chart = Chart {
         x: family.load_axis(),
-        y: Axis::linear(format!("throughput ÷ that with {label} {baseline}")),
+        y: Axis::linear(format!("throughput as a ratio to {baseline}")),
         series,
         rules: vec![Rule { is_upright: false, at: 1.0, name: baseline.clone() }],
-        ..family.chart(&finding)
+        ..family.chart(&charts::best_speedup(baseline, most), member)
     };
-    chart.if_telling()
+    chart.if_it_has_a_line()
 }
 
 /// A length that the cells of a model differ in.
@@ -125,23 +111,24 @@ struct Length {
     key: &'static str,
     name: &'static str,
     of: fn(&CellResult) -> Option<f64>,
-    figures: &'static [(&'static Metric, &'static str)],
+    /// Each figure has a name and a unit.
+    figures: &'static [(&'static Metric, &'static str, &'static str)],
 }
 
 static LENGTHS: [Length; 2] = [
     Length {
-        key: "in",
+        key: "input",
         name: "input tokens",
         of: |cell| Some(cell.settings.work.first_tokens()?.mean()),
-        figures: &[(&TTFT, "TTFT p50, ms"), (&KV_SHARE, "most KV cache in use, %")],
+        figures: &[(&TTFT, "TTFT p50", "ms"), (&KV_SHARE, "peak KV cache use", "%")],
     },
     Length {
         key: "depth",
         name: "tokens of cached context",
         of: |cell| Some(cell.settings.work.depth.into()),
         figures: &[
-            (&DECODE_RATE, "a request's decoding, tokens/s"),
-            (&PREFILL_RATE, "a request's prefill, tokens/s"),
+            (&DECODE_RATE, "decoding speed", "tokens/s"),
+            (&PREFILL_RATE, "prefill speed", "tokens/s"),
         ],
     },
 ];
@@ -162,23 +149,13 @@ pub fn by_length(rows: &Rows) -> Vec<Chart> {
     charts
 }
 
-/// What went wrong in a cell, if anything did.
-fn trouble(cell: &CellResult) -> Option<&'static str> {
-    match cell.status {
-        CellStatus::Oom => Some("runs out of memory"),
-        CellStatus::Skipped => Some("does not fit"),
-        CellStatus::Failed => Some("fails"),
-        _ => (PREEMPTIONS.value(cell) > Some(0.0)).then_some("preempts"),
-    }
-}
-
 impl Length {
     /// Memory is at the highest load, and the rest at the lowest. Trouble at any load is marked.
     fn chart(
         &self,
         rows: &Rows,
         of_model: &[usize],
-        (metric, name): (&'static Metric, &str),
+        (metric, name, unit): (&'static Metric, &str, &str),
     ) -> Option<Chart> {
         let is_of_memory = *metric == KV_SHARE;
         let levels = of_model
@@ -196,7 +173,9 @@ impl Length {
                 .and(metric.value(cell))
                 .map(|it| if is_of_memory { it * 100.0 } else { it });
             let note = of_length.iter().find_map(|&row| {
-                Some(format!("{} at {}", trouble(&rows.cells[row])?, rows.levels[row].1.name))
+                let cell = &rows.cells[row];
+                let trouble = charts::trouble(cell.status, PREEMPTIONS.value(cell) > Some(0.0))?;
+                Some(format!("{trouble} at {}", rows.levels[row].1.name))
             });
             let mark = if note.is_some() { Mark::Crossed } else { Mark::Plain };
             (y.is_some() || note.is_some()).then_some(Point {
@@ -205,7 +184,7 @@ impl Length {
                 row: Some(row),
                 mark,
                 note,
-                interval: None,
+                ..Point::default()
             })
         };
         let series = across(of_model, &keys, |all| {
@@ -214,19 +193,25 @@ impl Length {
             by_length.iter().filter_map(point).collect()
         });
         let limits = if is_of_memory { None } else { limits(&series) };
-        let finding = limits.or_else(|| self.change(&series, metric, name, &level.name))?;
+        let (finding, about) =
+            limits.map(|text| (text, "")).or_else(|| self.change(&series, metric, name))?;
+        let titled = Chart::titled(&subject_of(of_model, &keys), &finding, about);
         let chart = Chart {
-            title: titled(&subject_of(of_model, &keys), &finding),
-            leads: true,
-            x: Axis { name: self.name.to_owned(), is_logarithmic: self.key == "in" },
-            y: Axis::linear(format!("{name}, at {}", level.name)),
+            x: Axis { name: self.name.to_owned(), is_logarithmic: self.key == "input" },
+            y: Axis::linear(format!("{name} at {} ({unit})", level.name)),
             series,
-            ..Chart::default()
+            ..titled
         };
-        chart.if_telling()
+        chart.if_it_has_a_line()
     }
 
-    fn change(&self, all: &[Series], metric: &Metric, name: &str, load: &str) -> Option<String> {
+    /// The finding, and the name of the series that it is about.
+    fn change<'a>(
+        &self,
+        all: &'a [Series],
+        metric: &Metric,
+        name: &str,
+    ) -> Option<(String, &'a str)> {
         let known = |series: &Series| {
             series.points.iter().filter_map(|it| Some((it.x, it.y?))).collect_vec()
         };
@@ -234,31 +219,20 @@ impl Length {
         let [(shortest, from), .., (longest, to)] = known(main)[..] else { return None };
         let [from, to] =
             [from, to].map(|it| shown(metric, if *metric == KV_SHARE { it / 100.0 } else { it }));
-        let [shortest, longest] = [shortest, longest].map(|tokens| count(tokens as u64));
-        let figure = name.trim_end_matches(", ms").trim_end_matches(", %").replace(", ", " in ");
-        Some(format!(
-            "{figure} goes from {from} at {shortest} to {to} at {longest} {}, at {load}{}",
-            self.name,
-            for_series(main)
-        ))
+        let [shortest, longest] =
+            [shortest, longest].map(|tokens| format!("{} {}", count(tokens as u64), self.name));
+        Some((charts::change(name, [(from, shortest), (to, longest)]), &main.name))
     }
 }
 
-/// Where configurations that served a shorter length cease to. One that never worked has no such limit.
+/// The lengths at which configurations stop working. A configuration that never worked has no such length.
 fn limits(all: &[Series]) -> Option<String> {
     let mut found = Vec::new();
     for series in all {
         let mut later = series.points.iter().skip_while(|point| point.y.is_none());
-        if let Some((tokens, note)) = later.find_map(|point| Some((point.x, point.note.as_ref()?)))
-        {
-            let who = if series.name.is_empty() { "it" } else { &series.name };
-            found.push(format!("with {} tokens {who} {note}", count(tokens as u64)));
-        }
+        found.extend(
+            later.find_map(|point| Some((series.name.as_str(), point.x, point.note.as_ref()?))),
+        );
     }
-    let more = if found.len() > MOST_NAMED {
-        format!("; and {} more", found.len() - MOST_NAMED)
-    } else {
-        String::new()
-    };
-    (!found.is_empty()).then(|| found.iter().take(MOST_NAMED).join("; ") + &more)
+    (!found.is_empty()).then(|| charts::length_limits(&found))
 }

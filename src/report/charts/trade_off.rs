@@ -5,6 +5,7 @@ use super::chart::{Axis, Chart, Point, Role, Rule, Series};
 use super::family::Family;
 use crate::model::metric::PER_USER;
 use crate::model::text::number;
+use crate::report::wording::charts;
 use itertools::Itertools;
 
 pub fn chart(family: &Family) -> Option<Chart> {
@@ -21,41 +22,46 @@ pub fn chart(family: &Family) -> Option<Chart> {
     };
     let mut series = family.series(|row| {
         let point = throughput_point(family, row, family.gpus(&cells[row]))?;
-        Some(Point { x: speed(row)?, y: Some(point.y?), ..point })
+        let label = Some(family.rows.levels[row].1.load.to_string());
+        Some(Point { x: speed(row)?, y: Some(point.y?), label, ..point })
     });
     if !family.members.iter().map(|it| &cells[it.first_row].labels).all_equal() {
         series.insert(0, frontier(&series, family));
     }
-    let which = limit
-        .map_or("the median".to_owned(), |limit| format!("for {}% of requests", limit.percentile));
+    let which = limit.map_or("median".to_owned(), |limit| {
+        format!("{}% of requests get at least this", limit.percentile)
+    });
     let unit = if family.is_per_gpu { "tokens/s per GPU" } else { "tokens/s" };
     let rules = limit.map(|limit| {
         let at = limit.seconds().recip();
         Rule { is_upright: true, at, name: format!("SLO: {} tokens/s", number(at)) }
     });
     let chart = Chart {
-        x: Axis::linear(format!("each user's tokens/s, {which}")),
-        y: Axis::linear(unit),
+        x: Axis::linear(format!("tokens/s per user ({which})")),
+        y: Axis::linear(format!(
+            "{unit} (the labels give the {})",
+            family.any_cell().settings.load.level_name()
+        )),
         series,
         rules: Vec::from_iter(rules),
-        ..family.chart(&finding(family, unit))
+        ..family.chart(&finding(family, unit), family.main())
     };
-    chart.if_telling()
+    chart.if_it_has_a_line()
 }
 
 fn finding(family: &Family, unit: &str) -> String {
-    let within = if family.any_cell().goals.slo.is_empty() { "" } else { " within the SLO" };
-    let Some((best, merit)) = family.best().and_then(|best| Some((best, family.merit(best)?)))
-    else {
-        return format!("no level is known to be served{within}");
-    };
-    let is_interpolated = family.rows.levels[best.first_row].0.is_sized_between_levels();
-    let each = match best.best_row.and_then(|row| PER_USER.value(&family.rows.cells[row])) {
-        _ if is_interpolated && best.placing.is_some() => ", between levels".to_owned(),
-        Some(speed) => format!(", at a median of {} for each user", number(speed)),
-        None => String::new(),
-    };
-    format!("the most{within} is {} {unit}{each}{}", number(merit), family.whose(best))
+    let best = family.best();
+    // An interpolated throughput belongs to no level, so no per-user speed goes with it.
+    let measured = best.filter(|best| {
+        best.placing.is_none() || !family.rows.levels[best.first_row].0.is_sized_between_levels()
+    });
+    let per_user = measured.and_then(|best| PER_USER.value(&family.rows.cells[best.best_row?]));
+    charts::best_throughput(
+        best.and_then(|best| family.merit(best)),
+        unit,
+        per_user,
+        !family.any_cell().goals.slo.is_empty(),
+    )
 }
 
 /// Whether the line between two neighbours of some series passes above the point.

@@ -1,25 +1,24 @@
 //! Each contender's ratios by category and by turn.
 
-use super::ratios::with_interval;
 use crate::answers::compare::{Comparison, Pair, Ratios};
 use crate::model::metric::{Metric, PER_USER, TTFT};
-use crate::report::summary::Summary;
 use crate::report::table::Need::Spare;
 use crate::report::table::Table;
+use crate::report::wording::phrases::factor_with_range;
 use itertools::Itertools;
 use std::collections::BTreeMap;
 
-/// None if the requests have neither.
-pub fn summary(comparisons: &[Comparison]) -> Option<Summary> {
-    let mut tables = vec![
+pub fn tables(comparisons: &[Comparison]) -> Vec<Table> {
+    let baseline = &comparisons[0].baseline;
+    let caption =
+        |figure: &str, group: &str| format!("{figure} by {group}, as a ratio to {baseline}");
+    vec![
         table(comparisons, &PER_USER, |pair| &pair.categories)
-            .titled("Each user's speed, by category"),
-        table(comparisons, &PER_USER, |pair| &pair.turns).titled("Each user's speed, by turn"),
-        table(comparisons, &TTFT, |pair| &pair.turns).titled("TTFT, by turn"),
-    ];
-    tables.retain(|table| !table.is_empty());
-    let heading = format!("Ratios to {}, by kind of request", comparisons[0].baseline);
-    (!tables.is_empty()).then(|| Summary { heading, tables, ..Summary::default() })
+            .titled(&caption("Speed per user", "category")),
+        table(comparisons, &PER_USER, |pair| &pair.turns)
+            .titled(&caption("Speed per user", "turn")),
+        table(comparisons, &TTFT, |pair| &pair.turns).titled(&caption("TTFT", "turn")),
+    ]
 }
 
 /// A row for each contender at each load, and a column for each group.
@@ -37,7 +36,10 @@ fn table<K: Ord + ToString>(
     table.words("set-up", rows.iter().map(|(name, _)| Some(name.to_string())));
     table.words("load", rows.iter().map(|(_, pair)| Some(pair.name.clone())));
     for key in rows.iter().flat_map(|(_, pair)| groups(pair).keys()).sorted().dedup() {
-        let ratio = |pair| Some(with_interval(groups(pair).get(key)?.get(metric)?));
+        let ratio = |pair| {
+            let ratio = groups(pair).get(key)?.get(metric)?.ratio;
+            Some(factor_with_range(ratio.value, ratio.interval()))
+        };
         table.figures(&key.to_string(), Spare(1), rows.iter().map(|&(_, pair)| ratio(pair)));
     }
     table

@@ -1,57 +1,106 @@
-//! A comparison, as tables and sentences.
+//! The summary of a comparison.
 
 mod groups;
-mod outputs;
+mod history;
 mod overview;
 mod pair;
-mod ratios;
-mod sentences;
 mod speculation;
-mod tested;
 
-pub use sentences::gate_sentence;
-pub use tested::what_was_tested;
-
-use super::summary::Summary;
+use super::summary::{Summary, heading, row_keys};
 use super::table::Table;
-use crate::answers::compare::lineup::Lineup;
+use super::wording::{Statement, comparison, fairness, key_figures, notes, run, server};
+use crate::answers::compare::finding::{Finding, findings};
+use crate::answers::compare::lineup::{Lineup, Tested};
+use crate::model::group::group_by;
+use crate::model::time::day;
 use itertools::Itertools;
+use std::mem::discriminant;
 
-/// One table of all the contenders, and what differed; then speculation, categories and turns.
-pub fn overview(lineup: &Lineup) -> Vec<Summary> {
-    let all = Summary { tables: vec![overview::table(&lineup.comparisons)], ..opening(lineup) };
-    [Some(all), speculation::summary(&lineup.speculation), groups::summary(&lineup.comparisons)]
-        .into_iter()
-        .flatten()
-        .collect()
-}
-
-/// The same, but with room for every figure where there are only two contenders.
-pub fn for_terminal(lineup: &Lineup) -> Vec<Summary> {
-    let [only] = &lineup.comparisons[..] else { return overview(lineup) };
-    let both = Summary { tables: pair::tables(only, 1), ..opening(lineup) };
-    [Some(both), speculation::summary(&lineup.speculation)].into_iter().flatten().collect()
-}
-
-/// Every figure of each comparison, at every load.
-pub fn in_full(lineup: &Lineup) -> Vec<Vec<Table>> {
-    lineup.comparisons.iter().map(|comparison| pair::tables(comparison, usize::MAX)).collect()
-}
-
-fn opening(lineup: &Lineup) -> Summary {
-    let others = lineup.comparisons.iter().map(|comparison| &comparison.other).join(", ");
-    let is_simulated = lineup.tested.iter().flat_map(|(_, cells)| cells).any(|cell| cell.simulated);
-    let simulated = if is_simulated { ", simulated" } else { "" };
+pub fn summary(lineup: &Lineup) -> Summary {
+    let comparisons = &lineup.comparisons;
+    let names_runs = comparisons.len() > 1;
+    let all = findings(lineup);
+    let worded = |is_a_detail: bool| {
+        let chosen = all.iter().filter(|finding| finding.is_a_detail(lineup) == is_a_detail);
+        chosen.flat_map(|finding| comparison::of(finding, names_runs)).collect_vec()
+    };
+    let mut findings = worded(false).into_iter();
+    let others = comparisons.iter().map(|comparison| &comparison.other).collect_vec();
+    let heading = comparison::heading(&comparisons[0].baseline, &others, lineup.history.is_some());
+    let is_simulated =
+        lineup.tested.iter().flat_map(|tested| &tested.cells).any(|cell| cell.simulated);
+    let main_table = match (&lineup.history, &comparisons[..]) {
+        (Some(history), _) => history::table(history),
+        (None, [only]) => pair::side_by_side(only),
+        (None, several) => overview::table(several),
+    };
+    let mut other_tables = speculation::tables(&lineup.speculation);
+    other_tables.extend(groups::tables(comparisons));
+    other_tables.extend(comparisons.iter().map(pair::every_figure));
+    other_tables.retain(|table: &Table| !table.is_empty());
     Summary {
-        heading: format!("{others} against {}{simulated}", lineup.comparisons[0].baseline),
-        answers: sentences::answers(&lineup.comparisons),
-        notes: [
-            what_was_tested(lineup),
-            sentences::notes(lineup),
-            tested::notes_on_categories(lineup),
-        ]
-        .concat(),
-        warnings: sentences::warnings(lineup),
+        heading: if is_simulated { format!("{heading} (simulated)") } else { heading },
+        main_table,
+        result: findings.next().unwrap_or_default(),
+        key_figures: key_figures_of(&all),
+        findings: findings.collect(),
+        details: worded(true),
+        warnings: warnings(lineup),
+        settings: speculation::settings(&lineup.speculation),
+        confirmations: speculation::confirmations(&lineup.speculation),
+        other_tables,
+        notes: notes::of_comparison(lineup),
         ..Summary::default()
     }
+}
+
+/// The figures of the level that the first finding about speed describes.
+fn key_figures_of(all: &[Finding]) -> Vec<key_figures::KeyFigure> {
+    let figures = all.iter().find_map(|finding| match finding {
+        Finding::Speed { pair, .. } => Some(key_figures::of_pair(pair)),
+        Finding::Best { winner, .. } => Some(winner.map(key_figures::of_pair).unwrap_or_default()),
+        _ => None,
+    });
+    figures.unwrap_or_default()
+}
+
+fn warnings(lineup: &Lineup) -> Vec<Statement> {
+    let comparisons = &lineup.comparisons;
+    let unfair = comparisons.iter().flat_map(|comparison| {
+        comparison.unfair.iter().map(move |unfair| (&comparison.other, unfair))
+    });
+    let kinds = group_by(unfair, |(_, unfair)| discriminant(*unfair)).into_iter().map(|alike| {
+        let (name, first) = alike[0];
+        let statement = fairness::of(first);
+        let place = if comparisons.len() > 1 { name.as_str() } else { "" };
+        Statement { topic: run::located(&statement.topic, place, alike.len() - 1), ..statement }
+    });
+    let partly_matched =
+        comparisons.iter().filter(|it| !it.unmatched.is_empty() && !it.cells.is_empty());
+    kinds.chain(partly_matched.map(comparison::unmatched)).collect()
+}
+
+/// A line for each set-up, and a line for the hardware. A history has one set-up, and its table has the dates.
+pub fn what_was_tested(lineup: &Lineup) -> Vec<String> {
+    let hardware = |tested: &Tested| {
+        server::hardware(tested.hardware.as_deref(), tested.cells.iter().any(|cell| cell.simulated))
+    };
+    let shared = lineup.tested.iter().map(hardware).all_equal_value().ok();
+    let line = |tested: &Tested| {
+        let own = shared.is_none().then(|| format!(" {}", hardware(tested)));
+        format!("{}: {}.{}", tested.name, describe(tested), own.unwrap_or_default())
+    };
+    let shown = if lineup.history.is_some() { 1 } else { usize::MAX };
+    lineup.tested.iter().take(shown).map(line).chain(shared.clone()).collect()
+}
+
+fn describe(Tested { cells, .. }: &Tested) -> String {
+    let drafts =
+        cells.iter().filter_map(|it| Some(it.speculation.as_ref()?.acceptance_by_position.len()));
+    let parts = [
+        Some(heading(cells, &row_keys::of(cells))),
+        drafts.max().filter(|&most| most > 0).map(|most| format!("up to {most} draft tokens")),
+        cells.first().and_then(|cell| day(cell.started_at.as_ref()?)).map(str::to_owned),
+    ];
+    parts.into_iter().flatten().join(" · ")
 }

@@ -1,7 +1,6 @@
-//! The one table: a row for each contender at each load.
+//! The main table for three or more set-ups: a row for each set-up at each load.
 
-use super::outputs;
-use super::ratios::with_interval;
+use super::pair::ratio_text;
 use crate::answers::compare::{Comparison, Pair};
 use crate::model::counted::Counted;
 use crate::model::group::group_by;
@@ -12,6 +11,7 @@ use crate::model::text::percent;
 use crate::report::table::Need::{Essential, Spare};
 use crate::report::table::Table;
 use crate::report::text::shown;
+use crate::report::wording::{comparison, verdict};
 
 /// A contender's part in a pair.
 struct Row<'a> {
@@ -25,17 +25,12 @@ impl Row<'_> {
         usize::from(!self.is_baseline)
     }
 
-    /// As its ratio has it, so that the two agree.
     fn value(&self, metric: &'static Metric) -> Option<String> {
-        let in_ratio =
-            self.pair.ratios.get(metric).map(|ratio| [ratio.baseline, ratio.other][self.side()]);
-        let value = in_ratio.or(self.pair.values[self.side()].get(metric).copied())?;
-        Some(shown(metric, value))
+        Some(shown(metric, self.pair.value(self.side(), metric)?))
     }
 
     fn ratio(&self, metric: &'static Metric) -> Option<String> {
-        let is_told = !self.is_baseline && self.pair.doubt().is_none();
-        self.pair.ratios.get(metric).filter(|_| is_told).map(with_interval)
+        ratio_text(self.pair, metric).filter(|_| !self.is_baseline)
     }
 
     fn failures(&self) -> Option<String> {
@@ -45,11 +40,11 @@ impl Row<'_> {
 
     fn verdict(&self) -> Option<String> {
         let verdict = self.pair.output_verdict.filter(|_| !self.is_baseline)?;
-        Some(outputs::in_a_word(verdict).to_owned())
+        Some(comparison::sameness(verdict).to_owned())
     }
 
     fn mark(&self) -> Option<String> {
-        self.pair.doubt_of(self.side()).map(|_| "set aside".to_owned())
+        self.pair.doubt_of(self.side()).map(|_| verdict::EXCLUDED.to_owned())
     }
 }
 
@@ -69,32 +64,29 @@ pub fn table(comparisons: &[Comparison]) -> Table {
     }
 
     let mut table = Table::default();
-    table.words("load", rows.iter().map(|row| row.is_baseline.then(|| row.pair.name.clone())));
+    table.words("load", rows.iter().map(|row| Some(row.pair.name.clone())));
     table.words("set-up", rows.iter().map(|row| Some(row.name.to_owned())));
+    table.end_keys();
     let values = |metric| rows.iter().map(move |row| row.value(metric));
     let ratios = |metric| rows.iter().map(move |row| row.ratio(metric));
     let is_streamed = values(&TTFT).any(|value| value.is_some());
     table.figures("per user", Essential, values(&PER_USER));
-    table.figures("ratio (95%)", Essential, ratios(&PER_USER));
+    table.figures("ratio", Spare(1), ratios(&PER_USER));
     table.figures(
-        Counted::of_all(rows.iter().map(|row| row.pair.counted)).heading(),
-        Spare(1),
+        Counted::of_all(rows.iter().map(|row| row.pair.counted)).rate(),
+        Essential,
         values(&THROUGHPUT),
     );
-    table.figures(
-        "ratio (95%)",
-        if is_streamed { Spare(3) } else { Essential },
-        ratios(&THROUGHPUT),
-    );
+    table.figures("ratio", Essential, ratios(&THROUGHPUT));
     if is_streamed {
-        table.figures("TTFT", Spare(1), values(&TTFT));
+        table.figures("TTFT p50", Spare(2), values(&TTFT));
     } else {
-        table.figures("E2E", Essential, values(&E2E));
+        table.figures("E2E p50", Essential, values(&E2E));
     }
-    table.figures("answer", Spare(4), values(&TIME_TO_ANSWER));
-    table.figures("accepted", Spare(2), values(&ACCEPTANCE));
-    table.figures("tok/step", Spare(2), values(&TOKENS_PER_STEP));
-    table.figures("memory GB", Spare(2), values(&MEMORY));
+    table.figures(TIME_TO_ANSWER.label, Spare(4), values(&TIME_TO_ANSWER));
+    table.figures(ACCEPTANCE.label, Spare(2), values(&ACCEPTANCE));
+    table.figures(TOKENS_PER_STEP.label, Spare(3), values(&TOKENS_PER_STEP));
+    table.figures(&MEMORY.title(), Spare(2), values(&MEMORY));
     table.figures("failed", Essential, rows.iter().map(Row::failures));
     table.words("output", rows.iter().map(Row::verdict));
     table.words("", rows.iter().map(Row::mark));

@@ -1,104 +1,102 @@
-//! Every figure of one comparison, with its ratio.
+//! The tables of one comparison.
 
-use super::ratios::times;
-use crate::answers::compare::ratio::{Change, Ratio};
-use crate::answers::compare::{Comparison, Pair, Ratios};
-use crate::model::metric::{self, Metric};
-use crate::model::text::number;
-use crate::report::table::Need::Essential;
+use crate::answers::compare::finding::noise;
+use crate::answers::compare::ratio::Ratio;
+use crate::answers::compare::{Comparison, Pair};
+use crate::model::counted::Counted;
+use crate::model::metric::{
+    self, ACCEPTANCE, E2E, MEMORY, Metric, PER_USER, THROUGHPUT, TIME_TO_ANSWER, TTFT,
+};
+use crate::model::text::{number, percent, range};
+use crate::report::table::Need::{Essential, Spare};
 use crate::report::table::Table;
-use std::collections::BTreeMap;
+use crate::report::text::{ABSENT, shown};
+use crate::report::wording::phrases::{factor, factor_with_range};
+use crate::report::wording::{captions, comparison, verdict};
+use itertools::Itertools;
 
-/// Two figures are called the same only if their ratio is known to be within this factor of 1.
-const SAME_WITHIN: f64 = 1.1;
-
-/// How to describe a ratio whose interval allows for no difference.
-pub enum Noise {
-    Same,
-    Inconclusive,
-}
-
-struct RatioRow<'a> {
-    /// Only the first of a group of rows has one.
-    heading: Option<String>,
-    metric: &'static Metric,
-    ratio: &'a Ratio,
-}
-
-/// By load; and for the first `loads` of those, by category and by turn.
-pub fn tables(comparison: &Comparison, loads: usize) -> Vec<Table> {
-    let mut tables = vec![table_by_load(comparison)];
-    for pair in comparison.cells.iter().take(loads) {
-        tables.push(table_by_group("", &pair.categories, pair, comparison));
-        tables.push(table_by_group("turn ", &pair.turns, pair, comparison));
+/// A row for each load, with the values of both runs.
+pub fn side_by_side(comparison: &Comparison) -> Table {
+    let pairs = || comparison.cells.iter();
+    let mut table =
+        Table::default().titled(&captions::side_by_side(&comparison.baseline, &comparison.other));
+    table.words(
+        "workload",
+        pairs().map(|pair| Some(pair.workload().to_owned()).filter(|it| !it.is_empty())),
+    );
+    if pairs().all(|pair| pair.rate.is_none() && pair.concurrency.is_some()) {
+        table.figures(
+            "concurrency",
+            Essential,
+            pairs().map(|pair| Some(pair.concurrency?.to_string())),
+        );
+    } else {
+        table.words("load", pairs().map(|pair| Some(pair.load.clone())));
     }
-    tables
-}
-
-fn table_by_load(comparison: &Comparison) -> Table {
-    let pairs = comparison.cells.iter();
-    let rows: Vec<RatioRow> = pairs.flat_map(|pair| rows(&pair.name, &pair.ratios, pair)).collect();
-    table("load", &rows, comparison)
-}
-
-fn table_by_group(
-    kind: &str,
-    groups: &BTreeMap<impl std::fmt::Display, Ratios>,
-    pair: &Pair,
-    comparison: &Comparison,
-) -> Table {
-    let rows_of = |(name, ratios)| rows(&format!("{kind}{name}"), ratios, pair);
-    let rows: Vec<RatioRow> = groups.iter().flat_map(rows_of).collect();
-    table(&format!("at {}", pair.name), &rows, comparison)
-}
-
-/// A row for each of `ratios` that the whole pair has too.
-fn rows<'a>(heading: &str, ratios: &'a Ratios, pair: &Pair) -> Vec<RatioRow<'a>> {
-    let mut rows = Vec::new();
-    for (metric, _) in metric::compared() {
-        if let Some(ratio) = ratios.get(metric)
-            && pair.ratios.contains_key(metric)
-        {
-            rows.push(RatioRow {
-                heading: rows.is_empty().then(|| heading.to_owned()),
-                metric,
-                ratio,
-            });
-        }
+    table.end_keys();
+    let values = |metric| pairs().map(move |pair| both_values(pair, metric));
+    let ratios = |metric| pairs().map(move |pair| ratio_text(pair, metric));
+    let is_streamed = values(&TTFT).any(|value| value.is_some());
+    table.figures(
+        Counted::of_all(pairs().map(|pair| pair.counted)).rate(),
+        Essential,
+        values(&THROUGHPUT),
+    );
+    table.figures("ratio", Essential, ratios(&THROUGHPUT));
+    table.figures(PER_USER.label, Essential, values(&PER_USER));
+    table.figures("ratio", Spare(2), ratios(&PER_USER));
+    table.figures("TTFT p50", Spare(1), values(&TTFT));
+    table.figures("E2E p50", Essential, values(&E2E).filter(|_| !is_streamed));
+    for metric in [&TIME_TO_ANSWER, &ACCEPTANCE] {
+        table.figures(metric.label, Spare(3), values(metric));
     }
-    rows
-}
-
-fn table(title: &str, rows: &[RatioRow], comparison: &Comparison) -> Table {
-    let mut table = Table::default();
-    table.words(title, rows.iter().map(|row| row.heading.clone()));
-    table.words("figure", rows.iter().map(|row| Some(row.metric.title())));
-    let column = |text: fn(&Ratio) -> Option<String>| rows.iter().map(move |row| text(row.ratio));
-    table.figures(&comparison.baseline, Essential, column(|ratio| Some(number(ratio.baseline))));
-    table.figures(&comparison.other, Essential, column(|ratio| Some(number(ratio.other))));
-    table.figures("ratio", Essential, column(|ratio| Some(times(ratio.ratio.value))));
-    table.figures("95% interval", Essential, column(interval));
-    table.words("", column(remark));
+    table.figures(&MEMORY.title(), Spare(4), values(&MEMORY));
+    let failures = |pair: &Pair| {
+        (pair.failed_share != [0.0; 2]).then(|| pair.failed_share.map(percent).join(" → "))
+    };
+    table.figures("failed", Essential, pairs().map(failures));
+    table.words(
+        "output",
+        pairs().map(|pair| Some(comparison::sameness(pair.output_verdict?).to_owned())),
+    );
+    table.words("", pairs().map(|pair| pair.doubt().map(|_| verdict::EXCLUDED.to_owned())));
     table
 }
 
-fn interval(ratio: &Ratio) -> Option<String> {
-    let (low, high) = ratio.ratio.interval()?;
-    Some(format!("{} to {}", number(low), number(high)))
+fn both_values(pair: &Pair, metric: &'static Metric) -> Option<String> {
+    let values = [0, 1].map(|side| pair.value(side, metric));
+    let texts = values.map(|value| value.map_or(ABSENT.to_owned(), |value| shown(metric, value)));
+    values.iter().any(Option::is_some).then(|| texts.join(" → "))
 }
 
-fn remark(ratio: &Ratio) -> Option<String> {
-    match noise(ratio)? {
-        Noise::Same => Some("within noise".to_owned()),
-        Noise::Inconclusive => Some("inconclusive".to_owned()),
-    }
+/// The ratio with its interval. None if one of the cells is excluded.
+pub fn ratio_text(pair: &Pair, metric: &'static Metric) -> Option<String> {
+    let ratio = pair.ratios.get(metric).filter(|_| pair.doubt().is_none())?.ratio;
+    Some(factor_with_range(ratio.value, ratio.interval()))
 }
 
-pub fn noise(ratio: &Ratio) -> Option<Noise> {
-    if ratio.verdict != Change::WithinNoise {
-        return None;
-    }
-    let (low, high) = ratio.ratio.interval()?;
-    let is_narrow = low * SAME_WITHIN >= 1.0 && high <= SAME_WITHIN;
-    Some(if is_narrow { Noise::Same } else { Noise::Inconclusive })
+/// A row for each figure at each load.
+pub fn every_figure(comparison: &Comparison) -> Table {
+    let Comparison { baseline, other, cells, .. } = comparison;
+    let all = cells.iter().cartesian_product(metric::compared().collect_vec());
+    let rows = all
+        .filter_map(|(pair, (metric, _))| Some((pair, metric, pair.ratios.get(metric)?)))
+        .collect_vec();
+    let mut table =
+        Table::default().titled(&format!("Every figure: {other} compared with {baseline}"));
+    table.words("load", rows.iter().map(|(pair, ..)| Some(pair.name.clone())));
+    table.words("figure", rows.iter().map(|(_, metric, _)| Some(metric.title())));
+    table.end_keys();
+    let column =
+        |text: fn(&Ratio) -> Option<String>| rows.iter().map(move |(_, _, ratio)| text(ratio));
+    table.figures(baseline, Essential, column(|ratio| Some(number(ratio.baseline))));
+    table.figures(other, Essential, column(|ratio| Some(number(ratio.other))));
+    table.figures("ratio", Essential, column(|ratio| Some(factor(ratio.ratio.value))));
+    table.figures(
+        "95% interval",
+        Essential,
+        column(|ratio| ratio.ratio.interval().map(|(low, high)| range(low, high))),
+    );
+    table.words("", column(|ratio| Some(comparison::noise_word(noise(ratio)?).to_owned())));
+    table
 }

@@ -1,14 +1,17 @@
-//! What each cell opens to. A page may hold thousands, so these are lists, and a text that several
-//! cells have is there once.
+//! The details of each cell, as data for the script. A page may hold thousands of cells, so each cell is a list,
+//! and a text that several cells share is stored once.
 
+use super::set_up::without_folders;
 use crate::model::metric::{E2E, ITL, Metric, STEP_TIME, TPOT, TTFT};
 use crate::model::results::cell::CellResult;
 use crate::model::results::detail::{Bar, Bin};
 use crate::model::results::distribution::mean;
 use crate::model::text::{count, number};
+use crate::report::charts::short;
 use crate::report::summary::Rows;
-use crate::report::summary::row_keys::RowKey;
-use crate::report::text::{ABSENT, plain};
+use crate::report::summary::row_keys::{self, RowKey};
+use crate::report::text::ABSENT;
+use crate::report::wording::{bottleneck, server, warning};
 use indexmap::IndexSet;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -18,6 +21,7 @@ const ALL_STEPS: usize = 6000;
 /// However many cells there are, each keeps so many.
 const FEWEST_STEPS: usize = 16;
 const DISTRIBUTED: [&Metric; 5] = [&TTFT, &TPOT, &E2E, &ITL, &STEP_TIME];
+const WITH_HISTOGRAMS: [&Metric; 3] = [&TTFT, &TPOT, &E2E];
 const STATISTICS: [&str; 7] = ["count", "mean", "p50", "p90", "p95", "p99", "max"];
 
 #[derive(Default)]
@@ -25,7 +29,7 @@ struct Texts(IndexSet<String>);
 
 impl Texts {
     fn place_of(&mut self, text: &str) -> usize {
-        self.0.insert_full(plain(text)).0
+        self.0.insert_full(text.to_owned()).0
     }
 }
 
@@ -35,73 +39,68 @@ pub fn data(rows: &Rows) -> Value {
     let mut texts = Texts::default();
     let mut cells = Vec::new();
     for (row, cell) in rows.cells.iter().enumerate() {
-        let name = keys
-            .iter()
-            .filter_map(|key| key.short(row))
-            .chain([cell.settings.load.describe()])
-            .join(", ");
+        let name = row_keys::name_with_load(row, cell, &rows.keys);
         let values = keys
             .iter()
             .map(|key| texts.place_of(key.values[row].as_deref().unwrap_or("none")))
             .collect_vec();
         let [remarks, troubles] = [remarks(cell), troubles(cell)]
             .map(|all| all.iter().map(|it| texts.place_of(it)).collect_vec());
-        let command = cell.server.launch.as_ref().map(|it| texts.place_of(&it.launch.line()));
+        let command = cell
+            .server
+            .launch
+            .as_ref()
+            .map(|it| texts.place_of(&without_folders(&it.launch.line())));
         let timeline = cell.detail.timeline.iter().take(steps).map(bar).collect_vec();
         // In the order of `CELL` in `cell.js`.
         cells.push(json!([
             cell.id,
-            plain(&name),
+            name,
             values,
             remarks,
             troubles,
             command,
             distributions(cell),
             series(cell, steps),
-            timeline
+            timeline,
+            histograms(cell)
         ]));
     }
     json!({
-        "filters": keys.iter().map(|key| plain(key.heading())).collect_vec(),
+        "filters": keys.iter().map(|key| key.heading()).collect_vec(),
         "figures": DISTRIBUTED.map(Metric::title),
         "statistics": STATISTICS,
+    "histograms": WITH_HISTOGRAMS.map(|metric| metric.label),
         "texts": texts.0,
         "cells": cells,
     })
 }
 
 fn remarks(cell: &CellResult) -> Vec<String> {
-    let requests = cell.figures.requests;
-    let counts = [
-        (requests.ok, "ok"),
-        (requests.failed, "failed"),
-        (requests.cancelled, "cancelled"),
-        (requests.cut_off, "cut off"),
-        (requests.unsent, "unsent"),
-    ];
-    let counts = counts
-        .iter()
-        .filter(|(it, _)| *it > 0)
-        .map(|(it, word)| format!("{} {word}", count(*it)))
-        .join(", ");
-    let mut first = format!("Status: {}.", cell.status.name());
-    first.extend((!counts.is_empty()).then(|| format!(" Requests: {counts}.")));
-    first.extend(
-        cell.throughput().map(|it| {
-            format!(" Throughput: {} {}.", number(it), cell.settings.work.counted.rate())
-        }),
-    );
-    [first].into_iter().chain(cell.bottleneck.iter().map(|it| it.message.clone())).collect()
+    let bottleneck = cell.bottleneck.iter().map(|it| bottleneck::of(it, None));
+    [server::cell_overview(cell)]
+        .into_iter()
+        .chain(bottleneck.map(|it| format!("{}: {}", it.topic, it.text)))
+        .collect()
+}
+
+/// For each figure: the lowest value, the highest value, and then the count in each bin.
+fn histograms(cell: &CellResult) -> [Option<Vec<Value>>; WITH_HISTOGRAMS.len()] {
+    WITH_HISTOGRAMS.map(|metric| {
+        let histogram = cell.figures.histograms.get(metric.key)?;
+        let ends = [histogram.lowest, histogram.highest].map(|end| short(Some(end)));
+        Some(ends.into_iter().chain(histogram.counts.map(Value::from)).collect())
+    })
 }
 
 fn troubles(cell: &CellResult) -> Vec<String> {
     let errors =
         cell.figures.errors.iter().map(|it| format!("{} × {}", count(it.count), it.example));
-    let warnings = cell.warnings.iter().map(|warning| warning.message.clone());
+    let warnings = cell.warnings.iter().map(|warning| warning::of(warning).text);
     cell.error.iter().map(ToString::to_string).chain(errors).chain(warnings).collect()
 }
 
-/// For each figure its statistics, parted by spaces. A percentile that there are too few for is left out.
+/// For each figure its statistics, separated by spaces. A percentile is left out if there are too few values for it.
 fn distributions(cell: &CellResult) -> [String; DISTRIBUTED.len()] {
     DISTRIBUTED.map(|metric| {
         let Some(all) = metric.distribution(cell) else { return String::new() };
@@ -131,8 +130,12 @@ fn series(cell: &CellResult, most: usize) -> Vec<Vec<Option<i64>>> {
             of(|bin| Some(1e3 * (bin.start_s + bin.duration_s / 2.0))),
             of(|bin| Some(bin.tokens_per_s)),
             of(|bin| Some(bin.in_flight)),
+            of(|bin| bin.e2e_ms),
+            of(|bin| bin.ttft_ms),
             of(|bin| bin.waiting),
             of(|bin| bin.power_w),
+            Some(bins.iter().map(|bin| bin.failed as i64).sum())
+                .filter(|_| cell.figures.requests.failed > 0),
         ];
         while all.pop_if(|last| last.is_none()).is_some() {}
         all

@@ -1,91 +1,47 @@
-// Drawing a chart as SVG, at the width that it has. Text only ever becomes a text node.
+// Draws a chart as SVG, at a given width.
 
-// Okabe and Ito's colours, which colour-blind readers can tell apart. Past the last, dashes differ too.
+// Okabe and Ito's colours, which colour-blind readers can tell apart.
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c"];
 const DASHES = ["none", "6 3", "2 3", "8 3 2 3"];
+// Paths from a point's centre: a circle, a square, two triangles and a diamond. The lists of shapes and colours have
+// no common factor, so 35 series all look different.
+const SHAPES = [
+  "m-3.4 0a3.4 3.4 0 1 0 6.8 0a3.4 3.4 0 1 0 -6.8 0", "m-3 -3h6v6h-6z", "m0 -4l4 7h-8z", "m0 4l4 -7h-8z", "m0 -4.2l4.2 4.2l-4.2 4.2l-4.2 -4.2z",
+];
 const RED = "#d55e00";
 const PAPER = "var(--paper)";
+const RULE = { stroke: "currentColor", "stroke-dasharray": "4 3", "stroke-opacity": 0.8 };
 const MARK = { hollow: 1, ringed: 2, crossed: 3 };
-const POINT = ["x", "y", "row", "low", "high", "mark", "note"];
-
-const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
-const SVG_TAGS = new Set(["svg", "g", "line", "text", "polyline", "circle", "rect", "path"]);
+const POINT = ["x", "y", "row", "low", "high", "mark", "note", "label"];
 // In pixels.
-const PLOT = { left: 58, right: 22, top: 28, height: 200, tallest: 280, below: 38, inset: 10 };
-const FONT = { size: 12, width: 6.6, line: 17 };
-const NARROWEST = 280;
-const LEAST_TICK_GAP = 42;
-const MOST_TICKS = 5;
-// Of a file, in characters.
-const LONGEST_NAME = 60;
-// A line with more points than this has no dots.
-const MOST_DOTS = 30;
-const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
-const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const PLOT = { left: 58, right: 22, shortest: 200, tallest: 270, below: 38, inset: 10, narrowest: 280 };
+const BAR = { thickness: 15, row: 22, widest: 70, valueWidth: 60, leastTickGap: 30 };
+// A line with more points than this has no markers.
+const MOST_MARKERS = 30;
 
-// Children may be in nested arrays. Those that are null are left out.
-function make(tag, attributes = {}, ...children) {
-  const node = SVG_TAGS.has(tag) ? document.createElementNS(SVG_NAMESPACE, tag) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat(2).filter(child => child != null));
-  return node;
-}
-
-function button(words, pressed) {
-  return Object.assign(make("button", { type: "button" }, words), { onclick: pressed });
-}
-
-// Three significant digits, or a whole number if that is more.
-function shown(value) {
-  return (Math.abs(value) >= 100 ? WHOLE : THREE_DIGITS).format(value);
-}
-
-// A name keeps its look in every chart, whatever the filters. The parts of bars have a set of their own.
+// A series keeps its look in every chart, whatever the filters. Stacked bars have their own set of looks.
 const looks = { lines: new Map(), bars: new Map() };
 
 function lookOf(chart, series) {
-  if (series.role == "frontier") return { stroke: "currentColor", "stroke-opacity": 0.22, "stroke-width": 7 };
+  if (series.role == "frontier") return { line: { stroke: "currentColor", "stroke-opacity": 0.22, "stroke-width": 7 } };
   const known = chart.bars.length > 0 ? looks.bars : looks.lines;
   if (series.name && !known.has(series.name)) known.set(series.name, known.size);
-  const place = series.colour ?? known.get(series.name) ?? 0;
-  return {
-    stroke: COLOURS[place % COLOURS.length],
-    "stroke-dasharray": DASHES[Math.floor(place / COLOURS.length) % DASHES.length],
+  const index = series.colour ?? known.get(series.name) ?? 0;
+  const line = {
+    stroke: COLOURS[index % COLOURS.length],
+    "stroke-dasharray": DASHES[Math.floor(index / COLOURS.length) % DASHES.length],
     "stroke-width": series.role == "best" ? 3.2 : 1.7,
   };
+  return { line, shape: SHAPES[index % SHAPES.length] };
 }
 
 function pointsOf(series) {
-  return series.points.map(values => Object.fromEntries(POINT.map((name, place) => [name, values[place]])));
+  return series.points.map(values => Object.fromEntries(POINT.map((name, index) => [name, values[index]])));
 }
 
-// An axis is its `ticks`, and a function `at` that places a value between `from` and `to`.
-function linearAxis(values, from, to) {
-  const most = Math.max(...values, 0) || 1;
-  const power = 10 ** Math.floor(Math.log10(most / MOST_TICKS));
-  const step = [1, 2, 5, 10].map(digit => digit * power).find(size => most / size <= MOST_TICKS);
-  const steps = Math.ceil(most / step - 1e-9);
-  return {
-    at: value => from + (to - from) * value / (steps * step),
-    ticks: Array.from({ length: steps + 1 }, (_, tick) => tick * step),
-  };
-}
-
-// Its ticks are those of `candidates` that have room.
-function logarithmicAxis(candidates, from, to, gap) {
-  const sorted = [...new Set(candidates)].sort((a, b) => a - b);
-  const [least, most] = [sorted[0], sorted.at(-1)];
-  const at = value => from + (to - from) * (most > least ? Math.log(value / least) / Math.log(most / least) : 0.5);
-  const ticks = [];
-  for (const value of sorted) {
-    if (ticks.length == 0 || Math.abs(at(value) - at(ticks.at(-1))) >= gap) ticks.push(value);
-  }
-  return { at, ticks };
-}
-
-function upAxis(chart, values, from, to) {
+function yAxis(chart, values, from, to) {
   const [least, most] = [Math.min(...values), Math.max(...values)];
-  // Within a factor of ten or so, a scale from zero is easier to read.
+  // Within a factor of about ten, a scale from zero is easier to read.
   if (!chart.y.is_logarithmic || least <= 0 || most < 20 * least) return linearAxis(values, from, to);
   const rounds = [];
   for (let power = 10 ** Math.floor(Math.log10(least)); power < 10 * most; power *= 10) rounds.push(power, 3 * power);
@@ -93,186 +49,173 @@ function upAxis(chart, values, from, to) {
   return logarithmicAxis(inside, from, to, FONT.line);
 }
 
-function footAxis(chart, values, from, to) {
+function xAxis(chart, values, from, to) {
   if (chart.bars.length > 0) {
     const each = (to - from) / chart.bars.length;
-    const ticks = [...chart.bars.keys()].filter(place => place % Math.ceil(LEAST_TICK_GAP * 0.7 / each) == 0);
-    return { at: place => from + (place + 0.5) * each, ticks, each, name: place => chart.bars[place] };
+    const ticks = [...chart.bars.keys()].filter(index => index % Math.ceil(BAR.leastTickGap / each) == 0);
+    return { at: index => from + (index + 0.5) * each, ticks, each, name: index => chart.bars[index] };
   }
   if (!chart.x.is_logarithmic) {
     const axis = linearAxis(values, from, to);
     return values.every(Number.isInteger) ? { ...axis, ticks: axis.ticks.filter(Number.isInteger) } : axis;
   }
   const widest = Math.max(...values.map(value => shown(value).length));
-  return logarithmicAxis(values, from + PLOT.inset, to - PLOT.inset, (widest + 1) * FONT.width);
+  return logarithmicAxis(values, from + PLOT.inset, to - PLOT.inset, (widest + 2) * FONT.width);
 }
 
-function label(words, x, y, anchor = "start", more = {}) {
-  return make("text", { x, y, "text-anchor": anchor, fill: "currentColor", ...more }, words);
+// An SVG with only the name of the y axis. `spots` will hold what the reader can point at.
+function emptyPlot(chart, availableWidth) {
+  const width = Math.max(PLOT.narrowest, availableWidth);
+  const name = wrap(chart.y.name, width);
+  const svg = make("svg", { "font-size": FONT.size, "font-family": "system-ui, sans-serif" }, labels(name, 0, 14));
+  return { svg, width, top: name.length * FONT.line + 11, spots: [] };
 }
 
-// An empty chart that fits these values.
-function frame(chart, xValues, yValues, room) {
-  const width = Math.max(NARROWEST, room);
-  const bottom = PLOT.top + Math.min(PLOT.tallest, Math.max(PLOT.height, width * 0.42));
-  const right = width - PLOT.right;
-  const x = footAxis(chart, xValues, PLOT.left, right);
-  const y = upAxis(chart, yValues, bottom, PLOT.top);
-  const svg = make("svg", { "font-size": FONT.size, "font-family": "system-ui, sans-serif" });
+// A plot with axes that fit these values.
+function frame(chart, xValues, yValues, availableWidth) {
+  const plot = emptyPlot(chart, availableWidth);
+  const bottom = plot.top + Math.min(PLOT.tallest, Math.max(PLOT.shortest, plot.width * 0.42));
+  const right = plot.width - PLOT.right;
+  const x = xAxis(chart, xValues, PLOT.left, right);
+  const y = yAxis(chart, yValues, bottom, plot.top);
   for (const tick of y.ticks) {
     const level = y.at(tick);
-    const rule = { x1: PLOT.left, x2: right, y1: level, y2: level, stroke: "currentColor", "stroke-opacity": 0.14 };
-    svg.append(make("line", rule), label(shown(tick), PLOT.left - 6, level + 4, "end"));
+    const gridLine = { x1: PLOT.left, x2: right, y1: level, y2: level, stroke: "currentColor", "stroke-opacity": 0.14 };
+    plot.svg.append(make("line", gridLine), label(shown(tick), PLOT.left - 6, level + 4, "end"));
   }
-  for (const tick of x.ticks) svg.append(label((x.name ?? shown)(tick), x.at(tick), bottom + 16, "middle"));
-  svg.append(label(chart.x.name, (PLOT.left + right) / 2, bottom + 33, "middle"), label(chart.y.name, 0, 14));
-  return { svg, x, y, bottom, right, width, spots: [] };
+  for (const tick of x.ticks) plot.svg.append(label((x.name ?? shown)(tick), x.at(tick), bottom + 16, "middle"));
+  const name = wrap(chart.x.name, plot.width);
+  plot.svg.append(...labels(name, plot.width / 2, bottom + 33, "middle"));
+  return { ...plot, x, y, bottom, right, end: bottom + PLOT.below + (name.length - 1) * FONT.line };
 }
 
-// Returns the SVG, and a spot for each point: where it is, what it says, and its cell's row.
+// Returns the SVG, and a spot for each point: its position, its text, and the index of its cell.
 function drawChart(chart, allSeries, width) {
+  if (chart.has_horizontal_bars) return drawHorizontalBars(chart, pointsOf(allSeries[0]), width);
   const points = allSeries.flatMap(pointsOf);
-  const limits = upright => chart.rules.filter(rule => rule.is_upright == upright).map(rule => rule.at);
-  const heights = chart.bars.length > 0 ? [100] : points.flatMap(it => [it.y, it.high]).filter(it => it != null);
+  const hasBars = chart.bars.length > 0;
+  const limits = isUpright => chart.rules.filter(rule => rule.is_upright == isUpright).map(rule => rule.at);
+  const heights = hasBars ? [100] : points.flatMap(it => [it.y, it.high]).filter(it => it != null);
   const plot = frame(chart, [...points.map(it => it.x), ...limits(true)], [...heights, ...limits(false)], width);
+  for (const rule of chart.rules) drawRule(plot, rule);
   const stacked = chart.bars.map(() => 0);
   for (const series of allSeries) {
-    if (chart.bars.length > 0) drawBars(plot, chart, series, stacked);
+    if (hasBars) drawBars(plot, chart, series, stacked);
     else drawLine(plot, chart, series);
   }
-  for (const rule of chart.rules) drawRule(plot, rule);
-  return finish(plot, allSeries.map(series => [series.name, lookOf(chart, series), chart.bars.length > 0]));
+  // Labels on every line of a crowded chart would hide the lines.
+  const labelled = allSeries.filter(series => series.role == "best" || allSeries.length <= 3);
+  drawLabels(plot, labelled.flatMap(pointsOf));
+  const seriesKeys = allSeries.map(series => [series.name, hasBars ? blockKey(lookOf(chart, series).line.stroke) : lineKey(lookOf(chart, series))]);
+  return finish(plot, [...seriesKeys, ...chart.rules.map(rule => [rule.name, lineKey({ line: RULE })]), ...markKeys(points)]);
 }
 
-// Adds a legend of [name, look, whether it is a block], and gives the SVG its size.
+// A key is a function that draws a sample for the legend, around a position.
+function lineKey({ line, shape }) {
+  return (x, y) => [make("line", { x1: x - 10, x2: x + 10, y1: y, y2: y, ...line }), shape && marker({ x, y }, null, line.stroke, shape)];
+}
+
+function blockKey(fill) {
+  return (x, y) => make("rect", { x: x - 10, y: y - 5, width: 20, height: 10, fill });
+}
+
+function markKeys(points) {
+  return Object.values(MARK).map(mark => {
+    const notes = [...new Set(points.filter(point => point.mark == mark).map(point => point.note))];
+    const name = mark == MARK.crossed && notes.length > 1 ? "failed, or reached a limit" : notes.join(", or ");
+    return [name, (x, y) => marker({ x, y }, mark, "currentColor", SHAPES[0])];
+  });
+}
+
+// Adds a legend with each name and its key, and gives the SVG its size.
 function finish(plot, entries) {
-  let [x, y] = [0, plot.bottom + PLOT.below];
-  for (const [name, look, isBlock] of entries.filter(([name]) => name)) {
-    const width = 38 + name.length * FONT.width;
+  let [x, y] = [0, plot.end];
+  for (const [name, key] of entries.filter(([name]) => name)) {
+    const lines = wrap(name, plot.width - 26);
+    const width = 40 + name.length * FONT.width;
     if (x == 0 || x + width > plot.width) [x, y] = [0, y + FONT.line];
-    const sample = { x1: x, x2: x + 20, y1: y - 4, y2: y - 4, ...look, ...(isBlock && { "stroke-width": 10 }) };
-    plot.svg.append(make("line", sample), label(name, x + 24, y));
-    x += width;
+    plot.svg.append(make("g", { class: "key" }, [key(x + 10, y - 4)], labels(lines, x + 25, y)));
+    [x, y] = [x + width, y + (lines.length - 1) * FONT.line];
   }
   plot.svg.setAttribute("viewBox", `0 0 ${plot.width} ${y + 6}`);
   return plot;
 }
 
-function drawRule({ svg, x, y, bottom, right }, { is_upright, at, name }) {
-  const look = { stroke: "currentColor", "stroke-dasharray": "4 3", "stroke-opacity": 0.8 };
-  const halo = { stroke: PAPER, "stroke-width": 3, "paint-order": "stroke" };
-  if (is_upright) {
-    const isLeft = x.at(at) < right / 2;
-    svg.append(make("line", { x1: x.at(at), x2: x.at(at), y1: PLOT.top, y2: bottom, ...look }));
-    svg.append(label(name, x.at(at) + (isLeft ? 4 : -4), PLOT.top + 12, isLeft ? "start" : "end", halo));
-  } else {
-    svg.append(make("line", { x1: PLOT.left, x2: right, y1: y.at(at), y2: y.at(at), ...look }));
-    svg.append(label(name, PLOT.left + 4, y.at(at) + (y.at(at) < PLOT.top + FONT.line ? 13 : -4), "start", halo));
-  }
+function drawRule({ svg, x, y, top, bottom, right }, { is_upright, at }) {
+  const ends = is_upright ? { x1: x.at(at), x2: x.at(at), y1: top, y2: bottom } : { x1: PLOT.left, x2: right, y1: y.at(at), y2: y.at(at) };
+  svg.append(make("line", { ...ends, ...RULE }));
 }
 
 function drawBars({ svg, x, y, spots }, chart, series, stacked) {
-  const width = Math.min(0.7 * x.each, 70);
+  const width = Math.min(0.7 * x.each, BAR.widest);
   for (const point of pointsOf(series)) {
-    const [foot, top] = [y.at(stacked[point.x]), y.at(stacked[point.x] += point.y)];
-    svg.append(make("rect", { x: x.at(point.x) - width / 2, y: top, width, height: foot - top, fill: lookOf(chart, series).stroke }));
-    const words = `${chart.x.name} ${chart.bars[point.x]}: ${series.name}, ${shown(point.y)}${chart.y.name}`;
-    spots.push({ x: x.at(point.x), y: (foot + top) / 2, words, row: point.row });
+    const [bottom, top] = [y.at(stacked[point.x]), y.at(stacked[point.x] += point.y)];
+    svg.append(make("rect", { x: x.at(point.x) - width / 2, y: top, width, height: bottom - top, fill: lookOf(chart, series).line.stroke }));
+    const text = `${chart.x.name} ${chart.bars[point.x]}: ${series.name}, ${shown(point.y)}${chart.y.name}`;
+    spots.push({ x: x.at(point.x), y: (bottom + top) / 2, text, row: point.row });
   }
+}
+
+// Each name is left of its bar, or above the bar if the chart is too narrow for that.
+function drawHorizontalBars(chart, points, width) {
+  const plot = emptyPlot(chart, width);
+  const namesWidth = Math.max(...points.map(point => chart.bars[point.x].length)) * FONT.width + 10;
+  const left = namesWidth <= plot.width / 2 ? namesWidth : 0;
+  const scale = (plot.width - left - BAR.valueWidth) / (Math.max(...points.map(point => point.y)) || 1);
+  let y = plot.top - 4;
+  for (const point of points) {
+    const name = chart.bars[point.x];
+    const lines = left > 0 ? [name] : wrap(name, plot.width);
+    plot.svg.append(...labels(lines, left > 0 ? left - 8 : 0, y + 12, left > 0 ? "end" : "start"));
+    if (left == 0) y += lines.length * FONT.line;
+    const end = left + point.y * scale;
+    plot.svg.append(make("rect", { x: left, y, width: end - left, height: BAR.thickness, fill: COLOURS[0] }), label(shown(point.y), end + 5, y + 12));
+    plot.spots.push({ x: end, y: y + BAR.thickness / 2, text: `${name} · ${chart.y.name}: ${shown(point.y)}`, row: point.row });
+    y += BAR.row;
+  }
+  return finish({ ...plot, end: y }, []);
 }
 
 function drawLine(plot, chart, series) {
   const { svg, x, y, bottom, spots } = plot;
-  const look = lookOf(chart, series);
+  const { line, shape } = lookOf(chart, series);
   const points = pointsOf(series);
   const corners = points.filter(it => it.y != null).map(it => `${x.at(it.x)},${y.at(it.y)}`);
-  svg.append(make("polyline", { points: corners.join(" "), fill: "none", "stroke-linejoin": "round", ...look }));
+  svg.append(make("polyline", { points: corners.join(" "), fill: "none", "stroke-linejoin": "round", ...line }));
   if (series.role == "frontier") return;
   for (const point of points) {
     const spot = { x: x.at(point.x), y: point.y == null ? bottom : y.at(point.y), row: point.row };
-    if (points.length <= MOST_DOTS || point.mark) drawPoint(plot, spot, point, look.stroke);
+    if (point.high != null) {
+      const low = Math.min(bottom, y.at(point.low) || bottom);
+      svg.append(make("path", { d: `M${spot.x - 3} ${low}h6m-3 0V${y.at(point.high)}m-3 0h6`, stroke: line.stroke, fill: "none" }));
+    }
+    if (points.length <= MOST_MARKERS || point.mark) svg.append(marker(spot, point.mark, line.stroke, shape));
     const interval = point.high == null ? "" : ` (${shown(point.low)} to ${shown(point.high)})`;
     const height = point.y == null ? null : `${chart.y.name}: ${shown(point.y)}${interval}`;
-    const words = [series.name, `${chart.x.name}: ${shown(point.x)}`, height, point.note].filter(Boolean).join(" · ");
-    spots.push({ ...spot, words });
+    const text = [series.name, point.label, `${chart.x.name}: ${shown(point.x)}`, height, point.note].filter(Boolean).join(" · ");
+    spots.push({ ...spot, text });
   }
 }
 
-function drawPoint({ svg, y, bottom }, { x: cx, y: cy }, point, stroke) {
-  if (point.high != null) {
-    const low = Math.min(bottom, y.at(point.low) || bottom);
-    svg.append(make("path", { d: `M${cx - 3} ${low}h6m-3 0V${y.at(point.high)}m-3 0h6`, stroke, fill: "none" }));
-  }
-  if (point.mark == MARK.crossed) {
-    svg.append(make("path", { class: "cross", d: `M${cx - 5} ${cy - 5}l10 10m0 -10l-10 10`, stroke, "stroke-width": 2.5 }));
-    return;
-  }
-  const fill = point.mark == MARK.hollow ? PAPER : stroke;
-  svg.append(make("circle", { cx, cy, r: 3.2, stroke, "stroke-width": 1.5, fill }));
-  if (point.mark == MARK.ringed) svg.append(make("circle", { class: "ring", cx, cy, r: 7.5, stroke, "stroke-width": 1.5, fill: "none" }));
+function marker({ x, y }, mark, stroke, shape) {
+  if (mark == MARK.crossed) return make("path", { class: "cross", d: `M${x - 5} ${y - 5}l10 10m0 -10l-10 10`, stroke, "stroke-width": 2.5 });
+  const dot = make("path", { class: "marker", d: `M${x} ${y}${shape}`, stroke, "stroke-width": 1.5, fill: mark == MARK.hollow ? PAPER : stroke });
+  if (mark != MARK.ringed) return dot;
+  return make("g", {}, dot, make("circle", { class: "ring", cx: x, cy: y, r: 7.5, stroke, "stroke-width": 1.5, fill: "none" }));
 }
 
-// Puts a plot into its figure, with the nearest point's values below it and a way to save it.
-function show(figure, { svg, spots }, opened) {
-  const caption = figure.querySelector("figcaption");
-  const readout = make("p", { class: "readout", "aria-live": "polite" });
-  const pointer = make("circle", { r: 6, fill: "none", stroke: "currentColor", "stroke-width": 2, display: "none" });
-  let chosen = -1;
-  const choose = place => {
-    if (spots.length == 0) return;
-    chosen = (place + spots.length) % spots.length;
-    for (const [name, value] of [["cx", spots[chosen].x], ["cy", spots[chosen].y], ["display", "inline"]]) pointer.setAttribute(name, value);
-    readout.textContent = spots[chosen].words;
-  };
-  const open = () => spots[chosen]?.row != null && opened?.(spots[chosen].row);
-  const chooseNearest = event => {
-    const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
-    const distances = spots.map(spot => Math.hypot(spot.x - at.x, spot.y - at.y));
-    choose(distances.indexOf(Math.min(...distances)));
-  };
-  // A first touch only shows a point, as a mouse does by passing over it.
-  let wasChosen = false;
-  svg.onpointermove = event => event.pointerType == "mouse" && chooseNearest(event);
-  svg.onpointerdown = event => {
-    const before = chosen;
-    chooseNearest(event);
-    wasChosen = before == chosen;
-  };
-  svg.onclick = () => wasChosen && open();
-  svg.onkeydown = event => {
-    const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
-    if (step) choose(chosen + step);
-    else if (event.key == "Enter") open();
-    else return;
-    event.preventDefault();
-  };
-  const whole = svg.cloneNode(true);
-  svg.append(pointer);
-  for (const [name, value] of [["tabindex", 0], ["role", "img"], ["aria-label", caption.textContent]]) svg.setAttribute(name, value);
-  const save = button("Save SVG", () => download(svgFile(whole, caption.textContent), caption.textContent));
-  figure.replaceChildren(caption, svg, make("div", { class: "foot" }, readout, save));
-}
-
-// The chart as a file that stands by itself: with its title and what was tested, in dark ink on white.
-function svgFile(chart, title) {
-  const { width, height } = chart.viewBox.baseVal;
-  const wrapped = text => text.match(new RegExp(`\\S.{0,${Math.floor(width / 8)}}(?=\\s|$)|\\S+`, "gu")) ?? [];
-  const [lines, source] = [title, document.querySelector(".tested").textContent].map(wrapped);
-  const top = lines.length * FONT.line + 8;
-  const inner = chart.cloneNode(true);
-  for (const [name, value] of Object.entries({ x: 8, y: top, width, height })) inner.setAttribute(name, value);
-  for (const paint of ["fill", "stroke"]) {
-    for (const part of inner.querySelectorAll(`[${paint}="${PAPER}"]`)) part.setAttribute(paint, "white");
+// Writes each label at the first corner of its point where it covers no point and no other label.
+function drawLabels({ svg, x, y, spots, width }, points) {
+  const taken = spots.map(spot => ({ x: spot.x, y: spot.y, halfWidth: 4 }));
+  for (const point of points.filter(point => point.label)) {
+    const halfWidth = point.label.length * FONT.width / 2;
+    const corners = [[1, -1], [-1, -1], [1, 1], [-1, 1]].map(([right, down]) => (
+      { x: x.at(point.x) + right * (halfWidth + 7), y: y.at(point.y) + down * 12, halfWidth }
+    ));
+    const isClear = (one, other) => Math.abs(one.x - other.x) > one.halfWidth + other.halfWidth || Math.abs(one.y - other.y) > 11;
+    const corner = corners.find(corner => corner.x + halfWidth < width && taken.every(other => isClear(corner, other)));
+    if (!corner) continue;
+    taken.push(corner);
+    svg.append(label(point.label, corner.x, corner.y + 4, "middle", { class: "point-label", "font-size": 11 }));
   }
-  const heading = lines.map((line, place) => label(line, 8, (place + 1) * FONT.line, "start", { "font-weight": 600 }));
-  const footer = source.map((line, place) => label(line, 8, top + height + (place + 1) * FONT.line, "start", { "font-size": 11, opacity: 0.7 }));
-  const size = { width: width + 16, height: top + height + source.length * FONT.line + 8 };
-  const look = { color: "#1b2330", "font-size": 13, "font-family": "system-ui, sans-serif" };
-  const file = make("svg", { ...size, ...look }, make("rect", { ...size, fill: "white" }), heading, inner, footer);
-  return new XMLSerializer().serializeToString(file);
-}
-
-function download(text, title) {
-  const href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
-  make("a", { href, download: `${title.replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, LONGEST_NAME)}.svg` }).click();
 }

@@ -1,67 +1,76 @@
-// Sorting the tables, opening their rows, and keeping their labels in view.
+// Sorts the tables, opens their rows, and keeps the columns that identify a row in view.
 
-// Labels stay in place only while they leave this share of the width for figures.
-const ROOM_FOR_FIGURES = 0.45;
+// The pinned columns take at most this share of a table's visible width.
+const MOST_PINNED = 0.55;
 
-// The first number in a text, with seconds as milliseconds; or else the text. Numbers sort first, and nothing last.
+// The first number in a text, with seconds as milliseconds. Without a number it is the text, or null for an empty cell.
 function sortKey(text) {
-  const number = text.match(/^[*±≥≈ ]*(-?[\d,]*\.?\d+)/)?.[1];
+  const number = text.match(/^[*±≥≤≈+ ]*(-?[\d,]*\.?\d+)(?![\d-])/)?.[1];
   if (number == null) return text == "–" || text == "" ? null : text;
   return Number(number.replaceAll(",", "")) * (text.endsWith(" s") ? 1000 : 1);
 }
 
-function sortBy(table, heading) {
-  const direction = heading.ariaSort == "descending" ? 1 : -1;
-  for (const other of heading.parentNode.cells) other.removeAttribute("aria-sort");
-  heading.ariaSort = direction == 1 ? "ascending" : "descending";
-  const body = table.tBodies[0];
-  const keyed = [...body.rows].map(row => [sortKey(row.cells[heading.cellIndex].textContent.trim()), row]);
-  keyed.sort(([a], [b]) => {
-    const kind = key => ["number", "string", "object"].indexOf(typeof key);
-    return kind(a) - kind(b) || direction * (typeof a == "string" ? a.localeCompare(b) : a - b);
-  });
-  body.replaceChildren(...keyed.map(([, row]) => row));
+// Numbers come first and empty cells last, in either order. A null heading restores the original order.
+function sortRows(table, heading, order) {
+  for (const other of table.tHead.rows[0].cells) other.removeAttribute("aria-sort");
+  heading?.setAttribute("aria-sort", order);
+  const direction = order == "ascending" ? 1 : -1;
+  const kind = key => ["number", "string", "object"].indexOf(typeof key);
+  const keyed = table.originalRows.map(row => [heading && sortKey(row.cells[heading.cellIndex].textContent.trim()), row]);
+  keyed.sort(([a], [b]) => kind(a) - kind(b) || direction * (typeof a == "string" ? a.localeCompare(b) : a - b) || 0);
+  table.tBodies[0].replaceChildren(...keyed.map(([, row]) => row));
 }
 
-function enliven(table, opened) {
-  const rows = table.tBodies[0].rows;
-  // Where a blank label means "as above", the order is part of the meaning.
-  const canBeSorted = rows.length > 1 && [...rows].every(row => row.cells[0].textContent.trim());
+function cellsOf(row) {
+  return row.dataset.cells?.split(" ").map(Number) ?? [];
+}
+
+// `onSort` gets a column's index and the order. `onOpen` gets the indexes of a row's cells.
+function makeInteractive(table, onSort, onOpen) {
+  const rows = table.originalRows = [...table.tBodies[0].rows];
   for (const heading of table.tHead.rows[0].cells) {
-    if (canBeSorted && heading.textContent) heading.replaceChildren(button(heading.textContent, () => sortBy(table, heading)));
+    const sort = () => onSort(heading.cellIndex, heading.getAttribute("aria-sort") == "descending" ? "ascending" : "descending");
+    if (rows.length > 1 && heading.textContent) heading.replaceChildren(button(heading.textContent, sort));
   }
-  if (rows[0].dataset.row == null) return;
-  // One stop for the tab key, and the arrows from there.
+  if (rows[0].dataset.cells == null) return;
+  // The tab key stops once at the table, and the arrow keys move between its rows.
   for (const row of rows) row.tabIndex = -1;
   table.onclick = event => {
     const row = event.target.closest("tbody tr");
-    if (row) opened(Number(row.dataset.row));
+    if (row) onOpen(cellsOf(row));
   };
   table.parentNode.onkeydown = event => {
-    const visible = [...rows].filter(row => !row.hidden);
-    const place = visible.indexOf(event.target);
+    const visible = [...table.tBodies[0].rows].filter(row => !row.hidden);
+    const index = visible.indexOf(event.target);
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (step) visible[place + step]?.focus();
-    else if (event.key == "Enter" && place >= 0) opened(Number(event.target.dataset.row));
+    if (step) visible[index + step]?.focus();
+    else if (event.key == "Enter" && index >= 0) onOpen(cellsOf(event.target));
     else return;
     event.preventDefault();
   };
 }
 
-// The style rules that hold the first columns of each table that scrolls sideways.
-function pinnedLabels(tables) {
-  const rules = [];
-  for (const [number, table] of tables.entries()) {
-    const room = table.parentNode;
-    if (!table.checkVisibility() || room.scrollWidth <= room.clientWidth) continue;
-    table.dataset.number = number;
-    let left = 0;
-    for (const heading of [...table.tHead.rows[0].cells].slice(0, Math.max(1, table.dataset.keys))) {
-      if (left + heading.offsetWidth > (1 - ROOM_FOR_FIGURES) * room.clientWidth) break;
-      const column = `[data-number="${number}"] tr > :nth-child(${heading.cellIndex + 1})`;
-      rules.push(`${column} { position: sticky; left: ${left}px } ${column}:is(th) { z-index: 2 }`);
-      left += heading.offsetWidth;
+// Marks each table that scrolls sideways, and pins the columns that identify its rows. If those columns are too
+// wide, one narrow column with all their values replaces them.
+function pinKeys(tables) {
+  for (const table of tables.filter(table => table.checkVisibility())) {
+    const box = table.parentNode;
+    table.classList.remove("joined-keys");
+    box.parentNode.classList.toggle("scrolls", box.scrollWidth > box.clientWidth + 1);
+    if (box.scrollWidth <= box.clientWidth + 1) continue;
+    const keys = [...table.tHead.rows[0].cells].slice(0, Math.max(1, table.dataset.keys));
+    const widths = keys.map(key => key.offsetWidth);
+    const isJoined = widths.reduce((sum, width) => sum + width) > MOST_PINNED * box.clientWidth;
+    table.classList.toggle("joined-keys", isJoined);
+    for (const row of table.rows) {
+      const [first, ...others] = [...row.cells].slice(0, keys.length);
+      first.dataset.otherKeys = others.map(cell => ` · ${cell.textContent.trim()}`).join("");
+      let left = 0;
+      for (const [index, cell] of [first, ...others].entries()) {
+        cell.classList.add("pinned");
+        cell.style.left = `${left}px`;
+        left += widths[index];
+      }
     }
   }
-  return rules.join("\n");
 }

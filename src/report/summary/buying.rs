@@ -3,24 +3,24 @@
 use super::row_keys;
 use super::rows::Rows;
 use super::tables::throughput_heading;
+use crate::answers::ranking::winners;
 use crate::model::metric::{E2E, PER_USER, TTFT};
 use crate::model::results::Results;
 use crate::model::results::capacity::{Capacity, Placing, Sizing};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::verdict::Verdict;
-use crate::model::text::{
-    count, counted, money, number, range, range_of_counts, range_of_money, times,
-};
+use crate::model::text::{count, money, number, range, range_of_counts, range_of_money, times};
 use crate::report::table::Need::{Essential, Spare};
 use crate::report::table::Table;
+use crate::report::wording::{captions, verdict};
 use crate::stats::estimate::Estimate;
-use itertools::Itertools;
 
-/// The terminal has every placing if they are no more than this, and otherwise each workload's best.
-const MOST_IN_TERMINAL: usize = 12;
+/// With more configurations than this, the main table shows only the best for each workload.
+const MOST_IN_FULL: usize = 12;
 
-/// The table that leads a report. Others go to `details`.
+/// The main table of a run that compares configurations, or that has many curves. Otherwise it is empty. Further
+/// tables are added to `details`.
 pub fn leaders(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Table {
     details.push(at_speeds(results, rows));
     let all: Vec<&Placing> = results.ranking.iter().collect();
@@ -28,39 +28,22 @@ pub fn leaders(results: &Results, rows: &Rows, details: &mut Vec<Table>) -> Tabl
         return if rows.is_a_campaign() { by_curve(results, rows) } else { Table::default() };
     };
     let goals = &cell_of(first, results).goals;
-    let mut for_users =
-        String::from_iter(goals.users.map(|it| format!(", for {}", counted(it, "user"))));
-    for_users.extend(goals.gpu_price.map(|price| format!(", at {} a GPU-hour", money(price))));
-    let unit =
-        if all.iter().any(|it| it.output_tokens_per_s_per_gpu.is_some()) { " per GPU" } else { "" };
-    let merit = if goals.slo.is_empty() {
-        format!("its highest throughput{unit}")
-    } else {
-        format!("throughput{unit} within the SLO ({}){for_users}", goals.slo.iter().join(", "))
-    };
+    let is_per_gpu = all.iter().any(|it| it.output_tokens_per_s_per_gpu.is_some());
     let in_full = placings(&all, Choice::AsListed, results, rows)
-        .titled(&format!("Each configuration, by {merit}"));
-    if all.len() <= MOST_IN_TERMINAL && (rows.is_a_campaign() || !goals.slo.is_empty()) {
+        .titled(&captions::all_configurations(goals, is_per_gpu));
+    let winners = winners(results);
+    let has_several_purchases = goals.users.is_some() && winners.len() > 1;
+    if all.len() <= MOST_IN_FULL
+        && !has_several_purchases
+        && (rows.is_a_campaign() || !goals.slo.is_empty())
+    {
         return in_full;
     }
     details.insert(0, in_full);
-    if !rows.is_a_campaign() {
+    if !rows.is_a_campaign() && !has_several_purchases {
         return Table::default();
     }
-    let caption = match goals.users {
-        Some(_) => format!(
-            "The configuration that costs least an hour within the SLO ({}){for_users}",
-            goals.slo.iter().join(", ")
-        ),
-        None => format!("The best configuration, by {merit}"),
-    };
-    placings(&winners(results), Choice::Best, results, rows).titled(&caption)
-}
-
-/// One for each model and workload.
-pub fn winners(results: &Results) -> Vec<&Placing> {
-    let contests = results.ranking.chunk_by(|a, b| a.contest == b.contest);
-    contests.filter_map(|contest| cheapest(contest, results)).collect()
+    placings(&winners, Choice::Best, results, rows).titled(&captions::winners(goals, is_per_gpu))
 }
 
 /// Where curves are no rivals: each at its best level.
@@ -75,7 +58,7 @@ fn by_curve(results: &Results, rows: &Rows) -> Table {
     }
     table.end_keys();
     let curves = 0..results.curves.len();
-    table.places = curves.clone().map(|curve| rows.shown_for(curve)).collect();
+    table.link_cells(curves.clone().map(|curve| rows.shown_for(curve)));
     let best = |curve| rows.best_of(curve).map(|row| &rows.cells[row]);
     table.figures(
         throughput_heading(&results.cells),
@@ -89,21 +72,15 @@ fn by_curve(results: &Results, rows: &Rows) -> Table {
         .map(|curve| Some(curve.sweet_spot.as_ref()?.point.concurrency?.to_string()));
     table.figures("sweet spot", Spare(1), spots);
     table.words("", results.curves.iter().map(|curve| why_none(curve, results)));
-    match &rows.cells[0].goals.slo[..] {
-        [] => table.titled("Each curve, at its best level"),
-        limits => table.titled(&format!(
-            "Each curve, at its highest load within the SLO ({})",
-            limits.iter().join(", ")
-        )),
-    }
+    table.titled(&captions::best_levels(&rows.cells[0].goals))
 }
 
 fn why_none(curve: &Curve, results: &Results) -> Option<String> {
     let reason = match curve.any_cell(&results.cells) {
         _ if curve.best_level().is_some() => return None,
-        cell if cell.headline.is_none() => cell.status.name(),
-        _ if curve.levels[0].passes == Verdict::No => "misses",
-        _ => "inconclusive",
+        cell if cell.headline.is_none() => verdict::status(cell.status),
+        _ if curve.levels[0].passes == Verdict::No => verdict::FAILS_THE_SLO,
+        _ => verdict::INCONCLUSIVE,
     };
     Some(reason.to_owned())
 }
@@ -115,12 +92,12 @@ fn add_level(table: &mut Table, cells: Vec<Option<&CellResult>>) {
     let is_closed = cells.iter().flatten().all(|cell| !cell.settings.load.is_open());
     if is_closed {
         table.figures(
-            "at conc",
+            "concurrency",
             Spare(8),
             column(|cell| Some(cell.point.concurrency?.to_string())),
         );
     } else {
-        table.figures("at", Spare(8), column(|cell| Some(cell.settings.load.describe())));
+        table.figures("load", Spare(8), column(|cell| Some(cell.settings.load.describe())));
     }
     table.figures("per user", Spare(8), column(|cell| PER_USER.value(cell).map(number)));
     table.figures("TTFT p50", Spare(8), column(|cell| Some(times(&[TTFT.value(cell)?]))));
@@ -129,12 +106,6 @@ fn add_level(table: &mut Table, cells: Vec<Option<&CellResult>>) {
         Spare(8),
         column(|cell| Some(times(&[E2E.value(cell).filter(|_| !cell.is_streamed())?]))),
     );
-}
-
-/// Servers come whole, so for a number of users that is not always the first in rank.
-fn cheapest<'a>(contest: &'a [Placing], results: &Results) -> Option<&'a Placing> {
-    let gpus = |placing: &Placing| results.curves[placing.curve].capacity.as_ref()?.sizing.gpus;
-    contest.iter().min_by_key(|placing| gpus(placing).unwrap_or(u64::MAX))
 }
 
 fn cell_of<'a>(placing: &Placing, results: &'a Results) -> &'a CellResult {
@@ -175,7 +146,7 @@ fn with_other_limits(
     Some(match needs.min_by_key(|(_, gpus)| *gpus) {
         Some((best, gpus)) if best.curve == row.curve => shown(best, gpus),
         Some((best, gpus)) => format!("{} ({})", shown(best, gpus), best.configuration),
-        None => "none do".to_owned(),
+        None => "none passes".to_owned(),
     })
 }
 
@@ -197,13 +168,17 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
     let is_none = |row: &Placing| choice == Choice::Best && row.rank.is_none();
     let setting =
         |row: &&Placing| if is_none(row) { "none".to_owned() } else { row.configuration.clone() };
-    table.words("setting", rows.iter().map(|row| Some(setting(row)).filter(|it| !it.is_empty())));
+    table.words(
+        "configuration",
+        rows.iter().map(|row| Some(setting(row)).filter(|it| !it.is_empty())),
+    );
     table.end_keys();
-    table.places = rows.iter().map(|row| levels.shown_for(row.curve)).collect();
+    table.link_cells(rows.iter().map(|row| levels.shown_for(row.curve)));
     let is_per_gpu = rows.iter().any(|row| row.output_tokens_per_s_per_gpu.is_some());
+    let has_users = cells.iter().any(|cell| cell.goals.users.is_some());
     table.figures(
-        &format!("{}/GPU", throughput_heading(&results.cells)),
-        Essential,
+        &format!("{} per GPU", throughput_heading(&results.cells)),
+        if has_users { Spare(3) } else { Essential },
         rows.iter().map(|row| row.output_tokens_per_s_per_gpu.map(number)),
     );
     let need = if is_per_gpu { Spare(6) } else { Essential };
@@ -222,35 +197,43 @@ fn placings(rows: &[&Placing], choice: Choice, results: &Results, levels: &Rows)
         let capacities = rows.iter().map(|row| results.curves[row.curve].capacity.as_ref());
         table.figures(title, need, capacities.map(|capacity| text(capacity?)));
     };
-    add("users a server", Essential, &|it| {
+    add("users per server", Essential, &|it| {
         let between = if it.interpolated { "≈ " } else { "" };
         let sign = if it.at_best.is_none() { "≥ " } else { between };
         Some(format!("{sign}{}", count(it.sizing.users_per_server)))
     });
-    add("users' range", Spare(4), &|it| {
+    add("users (range)", Spare(7), &|it| {
         Some(range_of_counts(it.at_worst.users_per_server, it.at_best.as_ref()?.users_per_server))
     });
     add("servers", Spare(1), &|it| Some(needed(it, count(it.sizing.servers?))));
     add("GPUs", Essential, &|it| Some(needed(it, count(it.sizing.gpus?))));
-    add("GPUs' range", Spare(7), &|it| {
+    add("GPUs (range)", Spare(7), &|it| {
         Some(range_of_counts(it.at_worst.gpus?, it.at_best.as_ref()?.gpus?))
     });
-    add("cost/h", Essential, &|it| Some(needed(it, money(it.sizing.cost_per_hour?))));
-    add("cost/M tok", Essential, &|it| {
+    add("cost per hour", Essential, &|it| Some(needed(it, money(it.sizing.cost_per_hour?))));
+    add("per 1M tokens", Essential, &|it| {
         Some(needed(it, money(it.sizing.cost_per_million_output_tokens?)))
     });
-    add("cost's range", Spare(7), &|it| {
+    add("per 1M tokens (range)", Spare(7), &|it| {
         let cost = |sizing: &Sizing| sizing.cost_per_million_output_tokens;
         Some(range_of_money(cost(&it.at_worst)?, cost(it.at_best.as_ref()?)?))
     });
-    add("kWh/M tok", Spare(5), &|it| it.kwh_per_million_output_tokens.map(number));
+    add("kWh per 1M tokens", Spare(5), &|it| it.kwh_per_million_output_tokens.map(number));
     let gpus = |sizing| rows.iter().map(move |row| with_other_limits(row, choice, results, sizing));
-    table.figures("GPUs if twice as strict", Spare(2), gpus(|it| &it.twice_as_strict));
-    table.figures("if half as strict", Spare(2), gpus(|it| &it.half_as_strict));
+    table.figures("GPUs, 2× stricter SLO", Spare(4), gpus(|it| &it.twice_as_strict));
+    table.figures("GPUs, 2× looser SLO", Spare(4), gpus(|it| &it.half_as_strict));
     table.words(
         "",
         rows.iter().map(|row| {
             if is_none(row) { Some(why_no_best(row, results)) } else { why_unranked(row, results) }
+        }),
+    );
+    let winners = winners(results);
+    table.remarks(
+        "why it is the cheapest",
+        rows.iter().map(|row| {
+            why_not_the_fastest(row, results)
+                .filter(|_| winners.iter().any(|it| it.curve == row.curve))
         }),
     );
     table
@@ -264,7 +247,7 @@ fn needed(capacity: &Capacity, amount: String) -> String {
 fn why_no_best(placing: &Placing, results: &Results) -> String {
     let mut rivals = results.ranking.iter().filter(|rival| rival.contest == placing.contest);
     let reason = if rivals.any(|rival| rival.inconclusive) {
-        "inconclusive"
+        verdict::INCONCLUSIVE
     } else if cell_of(placing, results).goals.slo.is_empty() {
         "every configuration failed"
     } else {
@@ -273,12 +256,22 @@ fn why_no_best(placing: &Placing, results: &Results) -> String {
     reason.to_owned()
 }
 
+/// The charts show the configuration with the most throughput per GPU, which may not be the cheapest.
+fn why_not_the_fastest(winner: &Placing, results: &Results) -> Option<String> {
+    let fastest = results
+        .ranking
+        .iter()
+        .find(|rival| rival.contest == winner.contest && rival.rank == Some(1))?;
+    let gpus = results.curves[fastest.curve].capacity.as_ref()?.sizing.gpus?;
+    (fastest.curve != winner.curve).then(|| captions::cheaper_than(&fastest.configuration, gpus))
+}
+
 fn why_unranked(placing: &Placing, results: &Results) -> Option<String> {
     let reason = match cell_of(placing, results) {
         _ if placing.rank.is_some() => return None,
-        _ if placing.inconclusive => "inconclusive",
-        cell if cell.headline.is_none() => cell.status.name(),
-        _ => "misses",
+        _ if placing.inconclusive => verdict::INCONCLUSIVE,
+        cell if cell.headline.is_none() => verdict::status(cell.status),
+        _ => verdict::FAILS_THE_SLO,
     };
     Some(reason.to_owned())
 }
@@ -300,7 +293,7 @@ fn at_speeds(results: &Results, levels: &Rows) -> Table {
         );
     }
     table.end_keys();
-    table.places = rows.iter().map(|&(curve, _)| levels.shown_for(curve)).collect();
+    table.link_cells(rows.iter().map(|&(curve, _)| levels.shown_for(curve)));
     let speeds = rows
         .iter()
         .map(|(_, it)| Some(format!("{} at p{}", number(it.per_user_tokens_per_s), it.percentile)));
@@ -314,9 +307,9 @@ fn at_speeds(results: &Results, levels: &Rows) -> Table {
         rows.iter().map(|(_, it)| with_range(it.output_tokens_per_s)),
     );
     table.figures(
-        &format!("{}/GPU", throughput_heading(&results.cells)),
+        &format!("{} per GPU", throughput_heading(&results.cells)),
         Essential,
         rows.iter().map(|(_, it)| with_range(it.output_tokens_per_s_per_gpu?)),
     );
-    table.titled("Throughput at a per-user speed, interpolated")
+    table.titled("Interpolated throughput at each per-user speed")
 }

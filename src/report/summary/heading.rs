@@ -3,15 +3,15 @@
 use super::row_keys::RowKey;
 use crate::model::results::cell::CellResult;
 use crate::model::server::Identity;
-use crate::model::text::count;
+use crate::model::text::{count, counted};
+use crate::report::wording::phrases::capitalised;
 use itertools::Itertools;
 
 pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
     let common = |title: &str| {
         // A label may have the same title, and labels come first.
-        let key = row_keys.iter().rfind(|key| key.title == title)?;
-        let value = key.values.iter().all_equal_value().ok()?.as_ref()?;
-        Some(format!("{value} {title}"))
+        let key = row_keys.iter().rfind(|key| key.title == title && !cells.is_empty())?;
+        key.short(0).filter(|_| !key.varies())
     };
     let mut parts = vec![describe_servers(cells)];
     let works = || cells.iter().map(|cell| &cell.settings.work);
@@ -20,7 +20,7 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
     {
         parts.push(api.to_owned());
     }
-    parts.extend(common("prompts"));
+    parts.extend(common("prompts").map(|source| format!("{source} prompts")));
     if let Ok(Some(pace)) = works().map(|work| work.pace()).all_equal_value()
         && pace.is_changed()
     {
@@ -38,12 +38,8 @@ pub fn heading(cells: &[CellResult], row_keys: &[RowKey]) -> String {
             classes.iter().map(|class| format!("{} {}", class.weight, class.name)).join(" to "),
         );
     }
-    let lengths: Vec<String> = ["in", "out"].into_iter().filter_map(common).collect();
-    match &lengths[..] {
-        [] => {}
-        [one] => parts.push(one.replacen(' ', " tokens ", 1)),
-        both => parts.push(both.join(", ")),
-    }
+    let lengths = ["input", "output"].into_iter().filter_map(common).join(", ");
+    parts.extend((!lengths.is_empty()).then_some(lengths));
     if let Ok(depth @ 1..) = cells.iter().map(|cell| cell.settings.work.depth).all_equal_value() {
         parts.push(format!("depth {}", count(depth.into())));
     }
@@ -59,25 +55,27 @@ fn describe_servers(cells: &[CellResult]) -> String {
     }
     let simulated = if cells.iter().any(|cell| cell.simulated) { "simulated " } else { "" };
     let configurations = cells.iter().map(|cell| &cell.labels).unique().count();
-    let set_ups = if servers.is_empty() { 0 } else { servers.len().max(configurations) };
-    format!("{set_ups} {simulated}server set-ups")
+    if servers.is_empty() {
+        return "Unknown server".to_owned();
+    }
+    let set_ups = servers.len().max(configurations);
+    format!("{set_ups} {simulated}server configurations")
+}
+
+/// The kind of server, and its version.
+pub fn describe_engine(server: &Identity) -> String {
+    let kind = server.kind.name();
+    match &server.version {
+        _ if server.simulated => format!("simulated {kind}"),
+        Some(version) => format!("{kind} {version}"),
+        None => kind.to_owned(),
+    }
 }
 
 pub fn describe_server(server: &Identity) -> String {
-    let kind = server.kind.name();
-    let name = match &server.version {
-        _ if server.simulated => format!("Simulated {kind}"),
-        Some(version) => format!("{kind} {version}"),
-        None => kind.to_owned(),
-    };
-    let mut parts = vec![name];
+    let engine = describe_engine(server);
+    let mut parts = vec![if server.simulated { capitalised(&engine) } else { engine }];
     parts.extend(server.model.clone());
-    if let Some(slots) = server.slots {
-        let noun = if slots == 1 { "slot" } else { "slots" };
-        parts.push(format!("{} {noun}", count(slots)));
-    }
-    if let Some(tokens) = server.context {
-        parts.push(format!("context {}", count(tokens)));
-    }
+    parts.extend(server.slots.map(|slots| counted(slots, "slot")));
     parts.join(" · ")
 }

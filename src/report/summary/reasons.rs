@@ -1,4 +1,4 @@
-//! The tables that say why: where a request's time goes, and what a deep context costs.
+//! The tables that explain a speed: where a request's time goes, and the cost of a long cached context.
 
 use super::row_keys::RowKey;
 use super::tables::CellTable;
@@ -8,15 +8,6 @@ use crate::model::results::time_spent::TimeSpent;
 use crate::model::text::{number, percent};
 use crate::report::table::Need::Essential;
 use crate::report::table::Table;
-
-/// The terminal shows where the time goes if this share of it is in a queue or a stall.
-const MUCH_TIME: f64 = 0.2;
-
-pub fn lose_much_time(cells: &[CellResult]) -> bool {
-    let lost =
-        |time: TimeSpent| time.share(time.queue_ms.unwrap_or(0.0) + time.stalled_ms.unwrap_or(0.0));
-    cells.iter().filter_map(|cell| cell.time_spent).any(|time| lost(time) >= MUCH_TIME)
-}
 
 pub fn time_spent(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     if cells.iter().all(|cell| cell.time_spent.is_none()) {
@@ -42,7 +33,7 @@ pub fn by_depth(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     for metric in [&PREFILL_RATE, &DECODE_RATE] {
         rows.column(&metric.title(), Essential, |cell| with_deviation(metric, cell));
     }
-    rows.table.titled("A request's speeds after its cached context, ± their standard deviation")
+    rows.table.titled("One request's speed after its cached context (mean ± standard deviation)")
 }
 
 fn with_deviation(metric: &'static Metric, cell: &CellResult) -> Option<String> {

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use std::collections::BTreeSet;
 
 const OF_WORKLOAD: [&str; 9] =
-    ["api", "thinking", "prompts", "speed", "depth", "batch", "images", "in", "out"];
+    ["api", "thinking", "prompts", "speed", "depth", "batch", "images", "input", "output"];
 
 /// A setting that may differ from cell to cell.
 pub struct RowKey {
@@ -39,7 +39,8 @@ impl RowKey {
         let (title, value) = (self.title.as_str(), self.values[row].as_ref()?);
         Some(match title {
             _ if TP_LABELS.contains(&title) => format!("TP{value}"),
-            "in" | "out" | "images" => format!("{value} {title}"),
+            "input" | "output" => format!("{value} {title} tokens"),
+            "images" => format!("{value} {title}"),
             "prompts" => value.clone(),
             _ if self.is_of_workload() || value.parse::<f64>().is_ok() => {
                 format!("{title} {value}")
@@ -85,15 +86,21 @@ pub fn of(cells: &[CellResult]) -> Vec<RowKey> {
     row_keys.push(key("depth", &|cell| Some(count(cell.settings.work.depth.into()))));
     row_keys.push(key("batch", &|cell| cell.settings.work.batch.map(|texts| count(texts.into()))));
     row_keys.push(key("images", &images));
-    row_keys.push(key("in", &|cell| cell.settings.work.first_tokens().map(length)));
-    row_keys.push(key("out", &|cell| cell.settings.work.output_tokens.as_ref().map(length)));
+    row_keys.push(key("input", &|cell| cell.settings.work.first_tokens().map(length)));
+    row_keys.push(key("output", &|cell| cell.settings.work.output_tokens.as_ref().map(length)));
     row_keys
 }
 
-/// The settings in which a row differs from others, apart from its load.
-pub fn name(row: usize, row_keys: &[RowKey]) -> Vec<String> {
-    let varying = row_keys.iter().filter(|key| key.varies());
-    varying.filter_map(|key| Some(format!("{} {}", key.title, key.values[row].as_ref()?))).collect()
+/// The settings in which a row differs from the other rows, apart from its load.
+pub fn name(row: usize, row_keys: &[RowKey]) -> String {
+    row_keys.iter().filter(|key| key.varies()).filter_map(|key| key.short(row)).join(", ")
+}
+
+pub fn name_with_load(row: usize, cell: &CellResult, row_keys: &[RowKey]) -> String {
+    [name(row, row_keys), cell.settings.load.describe()]
+        .iter()
+        .filter(|part| !part.is_empty())
+        .join(", ")
 }
 
 /// Notes on the set-up tell rows apart only where runs were joined.

@@ -4,10 +4,8 @@ use super::row_keys::{self, RowKey};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
+use std::collections::HashMap;
 use std::ops::Range;
-
-/// Past this many, curves are counted instead of each being described.
-const MOST_CURVES: usize = 6;
 
 /// A row for each level, curve by curve, which shows its typical repeat.
 pub struct Rows<'a> {
@@ -16,6 +14,7 @@ pub struct Rows<'a> {
     pub keys: Vec<RowKey>,
     /// Those of each curve.
     pub of_curves: Vec<Range<usize>>,
+    is_a_campaign: bool,
 }
 
 impl<'a> Rows<'a> {
@@ -28,12 +27,31 @@ impl<'a> Rows<'a> {
         }
         let cells: Vec<CellResult> =
             levels.iter().map(|(_, level)| results.cells[level.typical].clone()).collect();
-        Self { keys: row_keys::of(&cells), levels, cells, of_curves }
+        Self {
+            keys: row_keys::of(&cells),
+            levels,
+            cells,
+            of_curves,
+            is_a_campaign: results.is_a_campaign(),
+        }
     }
 
     /// Whether there are too many curves to describe each.
     pub fn is_a_campaign(&self) -> bool {
-        self.of_curves.len() > MOST_CURVES
+        self.is_a_campaign
+    }
+
+    /// The settings in which a curve differs from the other curves.
+    pub fn curve_name(&self, curve: usize) -> String {
+        row_keys::name(self.of_curves[curve].start, &self.keys)
+    }
+
+    /// Maps the index of each cell in the results to the row of its level.
+    pub fn row_of_each_cell(&self) -> HashMap<usize, usize> {
+        let levels = self.levels.iter().enumerate();
+        levels
+            .flat_map(|(row, (_, level))| level.places.iter().map(move |&cell| (cell, row)))
+            .collect()
     }
 
     /// The row that stands for the curve at this place.

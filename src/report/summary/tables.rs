@@ -2,7 +2,6 @@
 
 use super::row_keys::RowKey;
 use crate::model::counted::{Counted, HasThroughput};
-use crate::model::folder::CellStatus;
 use crate::model::goals::Latency;
 use crate::model::metric::{
     ACCEPTANCE, ACCEPTANCE_LENGTH, ATTAINMENT, CACHE_HITS, E2E, ENERGY, GPU_USE, IDEAL_CACHE_HITS,
@@ -14,15 +13,16 @@ use crate::model::results::curve::{Curve, Level};
 use crate::model::results::distribution::Distribution;
 use crate::model::results::figures::Counts;
 use crate::model::results::headline::Basis;
-use crate::model::results::verdict::Standing;
+use crate::model::results::verdict::Verdict;
 use crate::model::text::{number, percent, times};
 use crate::report::table::Need::{self, Essential, Spare};
 use crate::report::table::Table;
 use crate::report::text;
+use crate::report::wording::verdict;
 use itertools::Itertools;
 
-/// A search leaves some levels after a few requests. A ± wider than this is not worth a number.
-const WIDEST_PRECISION: f64 = 0.5;
+/// A search leaves some levels after a few requests. A margin of error above this share is shown only as a bound.
+const WIDEST_MARGIN: f64 = 0.5;
 
 /// A table with a row for each cell.
 pub struct CellTable<'a> {
@@ -69,17 +69,17 @@ pub fn keyed(cells: &[CellResult], row_keys: &[RowKey], places: &[usize]) -> Tab
         table.figures(title, Essential, places.iter().map(|&place| text(&cells[place])));
     };
     let limit = if has_open_loop(cells) {
-        "limit"
+        "max concurrency"
     } else if cells.iter().all(|cell| cell.settings.load.session_slots().is_some()) {
         "sessions"
     } else {
-        "conc"
+        "concurrency"
     };
     add(limit, |cell| Some(cell.point.concurrency?.to_string()));
     add("rate", |cell| Some(cell.point.rate?.to_string()));
     add("speed", |cell| Some(format!("{}×", cell.settings.load.speed()?)));
     table.end_keys();
-    table.places = places.to_vec();
+    table.link_cells(places.iter().copied());
     table
 }
 
@@ -91,34 +91,50 @@ pub fn table(cells: &[CellResult], levels: &[(&Curve, &Level)], row_keys: &[RowK
     let mut rows = CellTable::new(cells, row_keys);
     add_rates(&mut rows);
     rows.table.figures(
-        "±",
+        "margin",
         Essential,
         cells.iter().zip(levels).map(|(cell, (_, level))| margin(cell, level)),
     );
-    // Rounded down, so that a miss never shows as 100%.
-    rows.column(ATTAINMENT.label, Essential, |cell| {
-        Some(format!("{}%", (ATTAINMENT.value(cell)? * 1000.0).floor() / 10.0))
-    });
     let has_sessions = cells.iter().any(|cell| cell.settings.work.has_long_sessions());
-    rows.metric(&PER_USER, if has_sessions { Essential } else { Spare(3) });
+    let is_limited = |latency: Latency| {
+        cells.iter().flat_map(|cell| &cell.goals.slo).any(|limit| limit.metric == latency)
+    };
+    let needs_e2e = is_limited(Latency::E2e) || !cells.iter().any(CellResult::is_streamed);
+    let is_batch = cells.iter().any(|cell| cell.goals.jobs.is_some());
+    rows.metric(&PER_USER, if has_sessions { Essential } else { Spare(1) });
     rows.latency(&TTFT, Essential);
-    rows.column("answer p50", Spare(1), time_to_answer);
-    rows.latency(&TPOT, if has_sessions { Spare(3) } else { Essential });
-    let has_other_latencies = cells.iter().any(CellResult::is_streamed);
-    rows.latency(&E2E, if has_other_latencies { Spare(6) } else { Essential });
+    rows.column("answer p50", Spare(2), time_to_answer);
+    rows.latency(&TPOT, if is_limited(Latency::Tpot) { Essential } else { Spare(3) });
+    rows.latency(
+        &E2E,
+        if needs_e2e {
+            Essential
+        } else if is_batch {
+            Spare(2)
+        } else {
+            Spare(5)
+        },
+    );
+    rows.metric(&ACCEPTANCE, Spare(2));
+    rows.metric(&GPU_USE, Spare(4));
     if Counted::of_all(cells.iter().map(CellResult::counted)) == Counted::Output {
         add_cache(&mut rows, has_sessions);
     }
-    let marks = cells.iter().zip(levels).map(|(cell, (curve, level))| mark(cell, curve, level));
-    rows.table.words("", marks);
+    // Rounded down, so that a miss never shows as 100%.
+    rows.column(ATTAINMENT.label, Spare(7), |cell| {
+        Some(format!("{}%", (ATTAINMENT.value(cell)? * 1000.0).floor() / 10.0))
+    });
+    let cells_and_levels = || cells.iter().zip(levels);
+    rows.table.words("SLO", cells_and_levels().map(|(cell, (_, level))| slo_verdict(cell, level)));
+    rows.table.words("", cells_and_levels().map(|(cell, (curve, level))| mark(cell, curve, level)));
     rows.table
 }
 
 fn add_cache(rows: &mut CellTable, has_sessions: bool) {
-    rows.metric(&KV_SHARE, Spare(4));
+    rows.metric(&KV_SHARE, Spare(6));
     if rows.cells.iter().any(|cell| cell.figures.ideal_cache_hit_rate > Some(0.0)) {
         let need = if has_sessions { Essential } else { Spare(4) };
-        rows.column("cached/ideal", need, |cell| {
+        rows.column("cache hits/ideal", need, |cell| {
             let rates = [&CACHE_HITS, &IDEAL_CACHE_HITS].map(|metric| metric.value(cell));
             let shown = rates.map(|rate| {
                 rate.map_or(text::ABSENT.to_owned(), |it| format!("{:.1}", it * 100.0))
@@ -126,11 +142,11 @@ fn add_cache(rows: &mut CellTable, has_sessions: bool) {
             rates.iter().any(Option::is_some).then(|| format!("{}%", shown.join("/")))
         });
     } else {
-        rows.metric(&CACHE_HITS, Spare(4));
+        rows.metric(&CACHE_HITS, Spare(8));
     }
 }
 
-/// Shown only when there is more to say than the engine's gauges, so that a plain run has one table.
+/// Speculation and the GPUs. Empty if the run has figures for neither.
 pub fn inside(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     let speculates = cells.iter().any(|cell| cell.speculation.is_some());
     let has_groups = cells.iter().any(CellResult::has_grouped_tokens);
@@ -140,22 +156,22 @@ pub fn inside(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     let shares_memory =
         cells.iter().flat_map(|cell| &cell.gpu).any(|gpu| gpu.memory_kind == "system");
     let mut rows = CellTable::new(cells, row_keys);
-    rows.column("accepted", Essential, |cell| shown(&ACCEPTANCE, cell));
+    rows.metric(&ACCEPTANCE, Essential);
     rows.metric(&ACCEPTANCE_LENGTH, Spare(1));
     if speculates {
         rows.metric(&TOKENS_PER_STEP, Essential);
     } else if has_groups {
-        // Without the server's word, drafts look just like steps that are sent together.
-        rows.column("tok/event", Essential, |cell| shown(&TOKENS_PER_STEP, cell));
+        // Unless the server reports its drafts, they look the same as several steps that are sent together.
+        rows.column("tokens/event", Essential, |cell| shown(&TOKENS_PER_STEP, cell));
     }
     rows.column("source", Spare(4), |cell| Some(cell.speculation.as_ref()?.source.to_owned()));
     rows.metric(&WAITING, Spare(3));
     rows.metric(&GPU_USE, Essential);
-    let memory_title = if shares_memory { "system GB" } else { "GPU GB" };
+    let memory_title = if shares_memory { "system memory (GB)" } else { "GPU memory (GB)" };
     rows.column(memory_title, Essential, |cell| shown(&MEMORY, cell));
     rows.metric(&POWER, Essential);
     rows.metric(&ENERGY, Spare(2));
-    rows.table
+    rows.table.titled("Inside the server")
 }
 
 /// Empty unless some cell can be set against another configuration.
@@ -171,7 +187,7 @@ pub fn scaling(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
         Some(format!("{}×", shown(&SPEEDUP, cell)?))
     });
     rows.metric(&TP_EFFICIENCY, Essential);
-    rows.table.titled("Throughput against that of other configurations")
+    rows.table.titled("Speed-up and tensor-parallel efficiency")
 }
 
 /// The percentile that each limit was judged by, and the verdict.
@@ -190,27 +206,20 @@ pub fn against_slo(cells: &[CellResult], row_keys: &[RowKey]) -> Table {
     }
     let verdict = |cell: &CellResult| {
         let slo = cell.verdicts.slo.as_ref().filter(|_| !cell.exploration)?;
-        let failed = cell
-            .figures
-            .requests
-            .failed_share()
-            .filter(|_| slo.objectives.iter().any(|it| it.is_missed_by_failures()));
-        Some(
-            slo.met.word().to_owned()
-                + &String::from_iter(
-                    failed.map(|share| format!(": {} of requests failed", percent(share))),
-                ),
-        )
+        Some(verdict::pass_or_fail(slo.met).to_owned())
     };
+    rows.column("failed requests", Essential, |cell| {
+        cell.figures.requests.failed_share().filter(|&share| share > 0.0).map(percent)
+    });
     rows.table.words("SLO", cells.iter().map(verdict));
-    rows.table.titled("The percentiles as the SLO judges them")
+    rows.table.titled("The measured value for each limit of the SLO")
 }
 
 fn add_rates(rows: &mut CellTable) {
     let is_open = has_open_loop(rows.cells);
     if is_open {
         rows.column("sent/s", Essential, |cell| cell.figures.rates.sent_per_s.map(number));
-        rows.column("lag p95", Spare(1), |cell| {
+        rows.column("send lag p95", Spare(6), |cell| {
             let lag = cell.client.send_lag_ms?;
             lag.supports(95).then(|| times(&[lag.p95]))
         });
@@ -219,14 +228,15 @@ fn add_rates(rows: &mut CellTable) {
         let requests = cell.figures.requests;
         (requests.total() > 0).then(|| ok_and_failed(requests))
     });
-    rows.column("time", Essential, |cell| Some(format!("{} s", number(cell.measured_s?))));
+    rows.column("time", Spare(2), |cell| Some(format!("{} s", number(cell.measured_s?))));
     rows.column("cancelled", Essential, |cell| {
         cell.cancellation.map(|_| cell.figures.requests.cancelled.to_string())
     });
     let is_slow =
         rows.cells.iter().flat_map(|cell| cell.headline).any(|rates| rates.requests_per_s < 1.0);
-    let (title, seconds) = if is_slow { ("req/min", 60.0) } else { ("req/s", 1.0) };
-    rows.column(title, if is_open { Spare(5) } else { Spare(2) }, |cell| {
+    let (title, seconds) = if is_slow { ("requests/min", 60.0) } else { ("requests/s", 1.0) };
+    let is_batch = rows.cells.iter().any(|cell| cell.goals.jobs.is_some());
+    rows.column(title, if is_batch { Essential } else { Spare(4) }, |cell| {
         Some(number(cell.headline?.requests_per_s * seconds))
     });
     let is_mixed = Basis::of_all(rows.cells) == Basis::Mixed;
@@ -239,7 +249,7 @@ fn add_rates(rows: &mut CellTable) {
 }
 
 pub fn throughput_heading(cells: &[CellResult]) -> &'static str {
-    Counted::of_all(cells.iter().map(CellResult::counted)).heading()
+    Counted::of_all(cells.iter().map(CellResult::counted)).rate()
 }
 
 /// Without reasoning it would only repeat TTFT.
@@ -258,22 +268,26 @@ pub fn margin_of(cell: &CellResult, level: &Level) -> Option<f64> {
 
 fn margin(cell: &CellResult, level: &Level) -> Option<String> {
     Some(match margin_of(cell, level)? {
-        WIDEST_PRECISION.. if level.cells.len() == 1 => "rough".to_owned(),
+        WIDEST_MARGIN.. if level.cells.len() == 1 => format!("over {}", percent(WIDEST_MARGIN)),
         share => format!("±{:.1}%", share * 100.0),
     })
 }
 
-/// What stands at the end of a row.
+/// None for a level that counts in no result, because its mark says why.
+fn slo_verdict(cell: &CellResult, level: &Level) -> Option<String> {
+    cell.verdicts.slo.as_ref().filter(|_| verdict::mark(cell).is_none())?;
+    Some(verdict::pass_or_fail(level.passes).to_owned())
+}
+
+/// The word at the end of a row.
 fn mark(cell: &CellResult, curve: &Curve, level: &Level) -> Option<String> {
-    if cell.status != CellStatus::Ok {
-        return Some(cell.status.name().to_owned());
-    }
-    match curve.marked(level, cell.verdicts.slo.is_some()) {
-        Some(name) => Some(format!("← {name}")),
-        None if level.standing == Standing::Corrupt => Some("corrupt".to_owned()),
-        None if level.exploration => Some("explored".to_owned()),
-        None => level.standing.doubt().map(|_| "set aside".to_owned()),
-    }
+    let is_the_result = curve.bracket.is_none() && curve.is_sweet_spot(level);
+    let is_overloaded =
+        cell.verdicts.slo.is_none() && curve.bracket.is_some() && level.passes == Verdict::No;
+    let mark = verdict::mark(cell)
+        .or(is_the_result.then_some("← sweet spot"))
+        .or(is_overloaded.then_some(verdict::OVERLOADED));
+    mark.map(str::to_owned)
 }
 
 /// The median, and the p95 where there are requests enough for it.

@@ -1,12 +1,13 @@
 //! The first sheet: the conclusions, the best of each model, and a chart of those.
 
 use super::cells::{row, text, write_table};
+use crate::answers::ranking::winners;
 use crate::model::metric::{PER_USER, TTFT};
 use crate::report::contents::Contents;
 use crate::report::sheet::{Sheet, SheetRow};
-use crate::report::summary::{Rows, winners};
+use crate::report::summary::Rows;
+use crate::report::wording::notes;
 use anyhow::Result;
-use itertools::Itertools;
 use rust_xlsxwriter::{Chart, ChartLegendPosition, ChartType, Format, FormatAlign, Worksheet};
 use serde_json::json;
 
@@ -19,7 +20,6 @@ const TITLE_SIZE: u8 = 16;
 const CHART_ROWS: u32 = 22;
 const CHART_SIZE: (u32, u32) = (900, 420);
 const MOST_SERIES: usize = 16;
-const OF_OTHER_SHEETS: &str = "Throughput here is the steady one, where a cell has that. In the other sheets it is steady_output_tok_per_sec; their other rates are over whole cells.";
 
 const LOAD: &str = "load";
 const THROUGHPUT: &str = "throughput_tok_per_sec";
@@ -33,11 +33,11 @@ pub fn write(worksheet: &mut Worksheet, contents: &Contents) -> Result<()> {
         text(&name.title),
         &Format::new().set_bold().set_font_size(TITLE_SIZE),
     )?;
-    let (lead, rest) = summary.answers.split_at(summary.answers.len().min(1));
+    let opening = [name.tested.clone(), summary.result.text.clone()];
     let mut next = write_sentences(
         worksheet,
         1,
-        [&name.tested].into_iter().chain(lead).chain(&summary.leaders.caption),
+        opening.into_iter().chain(summary.slo.clone()).chain(summary.main_table.caption.clone()),
     )?;
     let curves: Vec<usize> = match &winners(results)[..] {
         winners if winners.is_empty() || !rows.is_a_campaign() => {
@@ -52,10 +52,11 @@ pub fn write(worksheet: &mut Worksheet, contents: &Contents) -> Result<()> {
     next = write_sentences(
         worksheet,
         next + best.rows.len() as u32 + 2,
-        rest.iter()
-            .chain(&summary.failures)
-            .chain(&summary.warnings)
-            .chain([&OF_OTHER_SHEETS.to_owned()]),
+        summary
+            .statements()
+            .skip(1)
+            .map(|it| format!("{}: {}", it.topic, it.text))
+            .chain([notes::OF_WORKBOOK.to_owned()]),
     )?;
     write_chart(worksheet, next, rows, &curves)?;
     // Last, so that the columns have its widths.
@@ -63,15 +64,15 @@ pub fn write(worksheet: &mut Worksheet, contents: &Contents) -> Result<()> {
 }
 
 /// Returns the row after the blank one that follows them.
-fn write_sentences<'a>(
+fn write_sentences(
     worksheet: &mut Worksheet,
     first: u32,
-    sentences: impl Iterator<Item = &'a String>,
+    sentences: impl Iterator<Item = String>,
 ) -> Result<u32> {
     let wrapped = Format::new().set_text_wrap().set_align(FormatAlign::Top);
     let mut row = first;
     for sentence in sentences {
-        worksheet.merge_range(row, 0, row, SENTENCE_COLUMNS - 1, &text(sentence), &wrapped)?;
+        worksheet.merge_range(row, 0, row, SENTENCE_COLUMNS - 1, &text(&sentence), &wrapped)?;
         worksheet.set_row_height(
             row,
             LINE_HEIGHT
@@ -84,8 +85,7 @@ fn write_sentences<'a>(
 
 fn name_of(rows: &Rows, curve: usize) -> String {
     let first = rows.of_curves[curve].start;
-    let name =
-        rows.keys.iter().filter(|key| key.varies()).filter_map(|key| key.short(first)).join(", ");
+    let name = rows.curve_name(curve);
     if name.is_empty() {
         rows.cells[first].model().unwrap_or("the server").to_owned()
     } else {

@@ -104,11 +104,13 @@ impl<'a> Agents<'a> {
         let agents = generator.cell.work.agents()?;
         match (agents.context, generator.models[0].template.common.context) {
             (None, None) if agents.preset => Some(
-                "The server does not tell its context, so agents take it to be 128K; if it is less, give --compact-at."
+                "The server does not report its context length, so the agents assume 128K \
+                 tokens. If the context is shorter, give --compact-at."
                     .to_owned(),
             ),
             (Some(asked), Some(context)) if u64::from(asked) > context => Some(format!(
-                "--compact-at {asked} is more than the server's context, so agents use that: {context}."
+                "--compact-at {asked} is more than the server's context, so the agents compact \
+                 at {context} tokens."
             )),
             _ => None,
         }

@@ -132,8 +132,8 @@ impl Shape {
         let turn = if has_turns { most(&self.agents.turn_tokens) + output } else { 0 };
         (first + output + turn > self.context).then(|| {
             format!(
-                "a first prompt of {first} tokens, a reply of {output} and a further turn of {turn} \
-                 do not fit the context, which has room for {}. Lower --input-tokens, \
+                "a first prompt of {first} tokens, a reply of {output} and a further turn of \
+                 {turn} do not fit the context, which holds {} tokens. Lower --input-tokens, \
                  --shared-prefix, --turn-tokens or --output-tokens.",
                 self.context
             )

@@ -61,7 +61,7 @@ fn empty_gpus_are_left_out_unless_they_are_asked_for() {
 fn an_idle_gpu_that_holds_a_model_is_included_and_pointed_out() {
     let run = on_host(&[BUSY, LOADED_BUT_IDLE, EMPTY], SAMPLED);
     assert!(run.figure("gpu.count") == 2.0 && run.warns("gpus_idle"));
-    run.output.says("1 of 2 that did no work (index 1)").says("--gpus");
+    run.output.says("1 of 2 GPUs did no work (index 1)").says("--gpus");
 }
 
 /// Three scenarios, whose replies have 1, 2 and 3 tokens. The exporter is down whenever the

@@ -32,7 +32,7 @@ pub enum Sameness {
 pub struct Outputs {
     pub verdict: Sameness,
     /// Why it is unknown.
-    pub reason: Option<String>,
+    pub reason: Option<Unknown>,
     /// Pairs of replies to one prompt. Each is counted in one of the next four.
     pub replies: usize,
     pub identical: usize,
@@ -51,6 +51,24 @@ pub struct Outputs {
     /// Whether either set-up was run with `--check-outputs`.
     #[serde(skip)]
     pub was_asked: bool,
+}
+
+/// Why the verdict is unknown.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unknown {
+    NotChecked,
+    OtherPrompts,
+    PromptsFailed {
+        failed: usize,
+        total: usize,
+        error: String,
+    },
+    OtherTokenizer,
+    /// A penalty or a grammar chose the tokens.
+    NotGreedy,
+    LogprobsFailed(String),
+    LogprobsMismatch,
+    NoLogprobs,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -72,7 +90,7 @@ struct Witness<'a> {
     measured: &'a Measured,
     references: HashMap<&'a str, Aligned<'a>>,
     /// Why it has none.
-    trouble: String,
+    trouble: Unknown,
 }
 
 /// What pairs of replies have shown so far.
@@ -87,7 +105,7 @@ struct Evidence {
     counted_apart: usize,
     asked: usize,
     failed_on_one: usize,
-    trouble: Option<String>,
+    trouble: Option<Unknown>,
     failure: Option<String>,
     corrupt_at: Option<String>,
 }
@@ -141,18 +159,14 @@ impl<'a> Witness<'a> {
         references.retain(|_, reference| reference.is_greedy());
         let trouble = if (references.len() as f64) < (1.0 - MOST_NOT_GREEDY) * all {
             references.clear();
-            "a penalty or a grammar chose the tokens, so their log-probabilities show no ties"
-                .into()
+            Unknown::NotGreedy
         } else {
             let error = prompts().find_map(|saved| saved.error.clone());
             let given = prompts().filter_map(|saved| saved.reference.as_ref());
             let given = given.filter(|reference| !reference.tokens.is_empty()).count();
-            let usual = if given as f64 > all {
-                "the tokens that have log-probabilities do not spell out the replies"
-            } else {
-                "the server gave no log-probabilities where they diverge"
-            };
-            error.unwrap_or_else(|| usual.to_owned())
+            let usual =
+                if given as f64 > all { Unknown::LogprobsMismatch } else { Unknown::NoLogprobs };
+            error.map_or(usual, Unknown::LogprobsFailed)
         };
         Self { measured, references, trouble }
     }
@@ -251,26 +265,30 @@ impl Evidence {
         }
     }
 
-    fn why_unknown(&self, checked: [bool; 2]) -> Option<String> {
+    fn why_unknown(&self, checked: [bool; 2]) -> Option<Unknown> {
         let differs = self.divergences.last().is_some_and(|worst| worst.margin > Some(TIE));
         let reason = if checked.contains(&false) {
-            "both must be run with --check-outputs"
+            Unknown::NotChecked
         } else if self.asked == 0 {
-            "they were sent other prompts; give both the same --dataset, --seed and --thinking"
+            Unknown::OtherPrompts
         } else if !differs && (self.failed_on_one > 0 || 2 * self.replies <= self.asked) {
             let failure = self.failure.as_deref().unwrap_or_default();
             let failed = self.asked - self.replies;
-            return Some(format!("{failed} of the {} prompts failed ({failure})", self.asked));
+            return Some(Unknown::PromptsFailed {
+                failed,
+                total: self.asked,
+                error: failure.to_owned(),
+            });
         } else if self.identical == self.replies {
             return None;
         } else if 2 * self.counted_apart > self.replies {
-            "their tokenizers or chat templates differ"
+            Unknown::OtherTokenizer
         } else if !differs && self.unjudged.len() > self.divergences.len() {
-            self.trouble.as_deref()?
+            self.trouble.clone()?
         } else {
             return None;
         };
-        Some(reason.to_owned())
+        Some(reason)
     }
 }
 

@@ -68,12 +68,10 @@ pub fn add(family: &Family, studies: &mut Studies) {
     let mut advice = of_family(family);
     let Some(cell) = family.drafting[0].good_cells().next() else { return };
     if advice.is_empty() {
-        studies.no_draft_advice.push(format!(
-            "The best draft length for {} is inconclusive. That takes streamed cells of it and of {} \
-             at the same concurrency, with as many running, and acceptance by position: from \
-             /metrics, or on llama.cpp from --event-counts.",
-            family.drafting[0].name, family.plain.name
-        ));
+        studies.no_draft_advice.push(NoAdvice::NoComparableCells {
+            arm: family.drafting[0].name.clone(),
+            plain: family.plain.name.clone(),
+        });
         return;
     }
     let names = &cell.server.identity.kind.settings;
@@ -234,7 +232,7 @@ fn written(curve: &[Advice], names: &SettingNames<String>) -> Vec<String> {
     if !is_a_schedule(curve, names) {
         let line = |&Range { first, last, drafts }| {
             let span = if first == last { first.to_string() } else { format!("{first} to {last}") };
-            format!("for {span} at once: {}", with_length(drafts))
+            format!("concurrency {span}: {}", with_length(drafts))
         };
         return ranges.iter().map(line).collect();
     }
@@ -249,7 +247,7 @@ fn written(curve: &[Advice], names: &SettingNames<String>) -> Vec<String> {
 
 /// The same run again, and then the comparison that has it in.
 fn confirmation(family: &Family) -> Vec<String> {
-    let Origin { folder, command, is_a_plan } = &family.drafting[0].origin;
+    let Origin { folder, command, is_a_plan, .. } = &family.drafting[0].origin;
     let run = command::without(command, &["-o", "--out", "--only"]);
     let folder = folder.components().as_path().display().to_string();
     if *is_a_plan {
@@ -262,12 +260,24 @@ fn confirmation(family: &Family) -> Vec<String> {
     vec![format!("{run} -o {advised}"), format!("inferload compare {earlier} {advised}")]
 }
 
+#[derive(Debug, PartialEq)]
+pub enum NoAdvice {
+    /// No run without speculation has the same server, model and prompts.
+    NoPlainRun {
+        arm: String,
+    },
+    NoComparableCells {
+        arm: String,
+        plain: String,
+    },
+}
+
 #[derive(Default)]
 pub struct Studies {
     /// One for each contender that speculates, if there is another to set it against.
     pub arms: Vec<Study>,
     pub draft_advice: Vec<Advice>,
     pub draft_settings: Vec<Setting>,
-    /// Why an arm that speculates has no advice, and what to run.
-    pub no_draft_advice: Vec<String>,
+    /// Why an arm that speculates has no advice.
+    pub no_draft_advice: Vec<NoAdvice>,
 }

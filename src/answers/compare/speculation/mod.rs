@@ -6,7 +6,7 @@ mod pace;
 mod parts;
 mod twins;
 
-pub use advice::{Advice, Setting, Studies};
+pub use advice::{Advice, NoAdvice, Setting, Studies};
 pub use parts::{End, Level, Parts, Study};
 pub use twins::LEAST_STEP_RATIO;
 
@@ -23,11 +23,9 @@ impl Studies {
             studies.arms.extend(Study::new(arm, &twins, baseline));
             match twins.first().copied() {
                 Some(twin) => twinned.push((arm, twin)),
-                None => studies.no_draft_advice.push(format!(
-                    "The best draft length for {} is unknown without a run of the same server, \
-                     model and prompts that does not speculate, and whose steps are no slower.",
-                    arm.name
-                )),
+                None => {
+                    studies.no_draft_advice.push(NoAdvice::NoPlainRun { arm: arm.name.clone() })
+                }
             }
         }
         for family in twins::families(&twinned) {

@@ -4,9 +4,9 @@ use super::{ask, model, of_cells, of_curve};
 use crate::analysis::tests::assert_near;
 use crate::answers::compare::Contender;
 use crate::answers::compare::lineup::Lineup;
+use crate::answers::finding::Fact;
 use crate::internals::truth::virtual_run::run;
 use crate::report::{comparison, markdown};
-use itertools::Itertools;
 use serde_json::{Value, json};
 
 fn arm(name: &str, server: &str, flags: &str) -> Contender {
@@ -16,7 +16,7 @@ fn arm(name: &str, server: &str, flags: &str) -> Contender {
 /// The first comparison as JSON, and all that is printed.
 fn compare(arms: &[Contender]) -> (Value, String) {
     let lineup = Lineup::new(arms, None);
-    let text = comparison::overview(&lineup).iter().map(markdown::summary).join("\n");
+    let text = markdown::summary(&comparison::summary(&lineup));
     (json!(lineup.comparisons[0]), text)
 }
 
@@ -120,18 +120,22 @@ fn a_fleet_is_a_bound_that_comes_only_from_a_level_that_passed() {
     let ran = ask("--step 10ms --step-per-request 1ms", 50, flags);
     assert_eq!(of_cells(&ran, "/slo/met"), [json!(true), Value::Null]);
     assert_eq!(of_curve(&ran, "/capacity/users_per_server"), 8);
-    assert!(ran.says("at most 125 servers"), "{}", ran.text());
+    assert!(ran.finds(|fact| matches!(fact, Fact::Purchase(it) if it.capacity.at_best.is_none() && it.capacity.sizing.servers == Some(125))), "{}", ran.text());
 }
 
 #[test]
 fn failures_are_named_where_they_are_why_the_slo_is_missed() {
     let ran = ask("--step 10ms --slots 4 --queue-limit 0", 20, "--rate 15 --slo ttft.p90=1s");
     assert_eq!(of_cells(&ran, "/slo/met"), [false]);
-    assert!(ran.says("a failed request misses every limit"), "{}", ran.text());
+    assert!(
+        ran.finds(|fact| matches!(fact, Fact::SloMissed { failed_share: Some(_), .. })),
+        "{}",
+        ran.text()
+    );
 }
 
 #[test]
 fn fewer_streams_are_not_advised_where_they_would_only_queue() {
     let ran = ask("--step 10ms --step-per-request 1ms", 50, "-c 1,16");
-    assert!(!ran.says("fewer streams"), "{}", ran.text());
+    assert!(!ran.finds(|fact| matches!(fact, Fact::QueuesAtSweetSpot { .. })), "{}", ran.text());
 }

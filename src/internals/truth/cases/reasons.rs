@@ -2,7 +2,9 @@
 
 use super::{ask, model, numbers, of_cells};
 use crate::answers::compare::Contender;
+use crate::answers::compare::finding::{Finding, findings};
 use crate::answers::compare::lineup::Lineup;
+use crate::answers::compare::speculation::NoAdvice;
 use crate::internals::truth::model::Model;
 use crate::internals::truth::virtual_run::run;
 use crate::model::server::{Kind, SettingNames};
@@ -116,7 +118,7 @@ fn a_speed_up_is_parted_into_tokens_time_and_engine_and_a_length_is_advised() {
     let setting = format!(
         r#""num_speculative_tokens":{first},"num_speculative_tokens_per_batch_size":[[1,2,{first}],[3,22,{second}],[23,64,0]]"#
     );
-    let text = comparison::overview(&lineup).iter().map(markdown::summary).join("\n");
+    let text = markdown::summary(&comparison::summary(&lineup));
     assert!(text.contains(&setting), "{text}");
     // No arm ran that schedule, even where its length is one that was run.
     assert!(studies.draft_advice.iter().all(|advice| !advice.measured));
@@ -127,9 +129,8 @@ fn another_engine_is_no_twin_and_so_gives_no_advice() {
     let lineup = Lineup::new(&[arm("slow", "--step 20ms", 0), arm("four", "", 4)], None);
     let studies = &lineup.speculation;
     assert!(!studies.arms[0].is_against_its_twin && studies.draft_advice.is_empty());
-    assert!(studies.no_draft_advice[0].contains("does not speculate"));
-    let text = comparison::overview(&lineup).iter().map(markdown::summary).join("\n");
-    assert!(text.contains("Drafts do not shorten a step"), "{text}");
+    assert!(matches!(studies.no_draft_advice[0], NoAdvice::NoPlainRun { .. }));
+    assert!(findings(&lineup).iter().any(|it| matches!(it, Finding::ShorterSteps { .. })));
 }
 
 #[test]

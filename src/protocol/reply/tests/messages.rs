@@ -109,7 +109,10 @@ fn a_gateways_counts_and_notices_are_no_fault_but_a_second_start_is() {
         |event: Value| typed("messages", &[&[first.clone(), text("a"), event], &rest[..]].concat());
     let (reply, outcome) = with(json!({ "type": "notice", "message": "still here" }));
     assert_eq!((outcome, counts(&reply)), (Ok(()), [Some(20), None, Some(2)]));
-    assert_eq!(with(first.clone()).1.unwrap_err().message, "the reply began again in mid-stream");
+    assert_eq!(
+        with(first.clone()).1.unwrap_err().message,
+        "the reply restarted in the middle of the stream"
+    );
 }
 
 #[test]

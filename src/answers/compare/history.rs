@@ -1,0 +1,97 @@
+//! Runs of one set-up on different days, such as nightly runs, in order of date.
+
+use super::Comparison;
+use super::contender::Contender;
+use super::pair::Pair;
+use super::ratio::{Change, Ratio};
+use crate::model::metric::Metric;
+use crate::model::time::day;
+use itertools::Itertools;
+use std::collections::BTreeMap;
+
+/// Two runs are a plain comparison, whatever their dates.
+const FEWEST_RUNS: usize = 3;
+
+pub struct History {
+    /// The name of the highest level of the first workload. All the figures are of that level.
+    pub level: String,
+    /// The metric that shows which run is faster at that level.
+    pub metric: &'static Metric,
+    /// The earliest run is first.
+    pub runs: Vec<DatedRun>,
+}
+
+pub struct DatedRun {
+    pub date: String,
+    pub name: String,
+    pub version: Option<String>,
+    /// Empty if the run has no valid measurement of the level.
+    pub values: BTreeMap<&'static Metric, f64>,
+    /// The ratio of the deciding metric to that of the latest earlier run that has a value.
+    pub change: Option<Ratio>,
+    /// The ratio of that metric to the first run's.
+    pub since_first: Option<Ratio>,
+}
+
+impl History {
+    /// None unless the contenders are separate runs of one kind of server and one model, each on its own day.
+    pub fn new(contenders: &[Contender]) -> Option<Self> {
+        let first_cell =
+            |run: &'_ Contender| run.cells.iter().position(|it| it.cell.started_at.is_some());
+        let mut dated = Vec::new();
+        for run in contenders.iter().filter(|run| !run.origin.is_a_plan) {
+            let cell = &run.cells[first_cell(run)?].cell;
+            dated.push((day(cell.started_at.as_ref()?)?, run, &cell.server.identity));
+        }
+        let is_one_set_up =
+            dated.iter().map(|(_, _, server)| (server.kind.name(), &server.model)).all_equal();
+        if dated.len() < FEWEST_RUNS
+            || !is_one_set_up
+            || !dated.iter().map(|(date, ..)| date).all_unique()
+        {
+            return None;
+        }
+        dated.sort_by_key(|(date, ..)| *date);
+
+        let first = dated[0].1;
+        let compare = |earlier: &Contender, later: &Contender| {
+            Comparison::new(["", ""], &earlier.cells, &later.cells).cells
+        };
+        let of_first = compare(first, first);
+        let level = of_first
+            .chunk_by(Pair::has_the_workload_of)
+            .next()?
+            .iter()
+            .rfind(|pair| pair.doubt().is_none())?;
+        let metric = level.deciding_metric();
+        let at_level = |earlier, later| {
+            compare(earlier, later)
+                .into_iter()
+                .find(|pair| pair.name == level.name && pair.doubt().is_none())
+        };
+
+        let mut runs = Vec::new();
+        let mut previous = None;
+        for (date, run, server) in dated {
+            let with_first = at_level(first, run);
+            let ratio = |pair: &Pair| pair.ratios.get(metric).cloned();
+            runs.push(DatedRun {
+                date: date.to_owned(),
+                name: run.name.clone(),
+                version: server.version.clone(),
+                change: previous.and_then(|previous| ratio(&at_level(previous, run)?)),
+                since_first: previous.and(with_first.as_ref()).and_then(ratio),
+                values: with_first.as_ref().map(|pair| pair.values[1].clone()).unwrap_or_default(),
+            });
+            previous = with_first.map(|_| run).or(previous);
+        }
+        Some(Self { level: level.name.clone(), metric, runs })
+    }
+
+    /// The run that differs most from the run before it, if that difference is not noise.
+    pub fn largest_step(&self) -> Option<(&DatedRun, &Ratio)> {
+        let steps = self.runs.iter().filter_map(|run| Some((run, run.change.as_ref()?)));
+        let real = steps.filter(|(_, ratio)| ratio.verdict != Change::WithinNoise);
+        real.max_by(|(_, a), (_, b)| a.logarithm.value.abs().total_cmp(&b.logarithm.value.abs()))
+    }
+}

@@ -1,0 +1,71 @@
+//! What the server delivers at a curve's most relevant level, and what holds the server back.
+
+use super::answer::Answer;
+use super::finding::Fact;
+use super::limit::session_limit;
+use crate::model::results::bottleneck::Cause;
+use crate::model::results::cell::CellResult;
+use crate::model::results::curve::{Curve, Level};
+use crate::model::results::verdict::Standing;
+
+pub struct Performance;
+pub struct Bottlenecks;
+pub struct Categories;
+
+impl Answer for Performance {
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
+        let cell = featured_cell(curve, cells);
+        vec![cell.map_or(Fact::NoValidLevel(curve.any_cell(cells)), Fact::Performance)]
+    }
+}
+
+impl Answer for Bottlenecks {
+    /// It is that of the lowest failing level, or else of the highest valid level. If that level has none, a
+    /// limit that any other level reached stands in.
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
+        if session_limit(curve, cells).is_some() {
+            return Vec::new();
+        }
+        let of_level = |level: &Level| {
+            let cell = &cells[level.typical];
+            // The sweet spot says more about a limit on running requests.
+            let is_news = |cause| {
+                cause != Cause::Slots || curve.sweet_spot.is_none() || curve.bracket.is_some()
+            };
+            cell.bottleneck
+                .as_ref()
+                .filter(|it| is_news(it.cause()))
+                .map(|bottleneck| (cell, bottleneck))
+        };
+        let failing = curve.bracket.and_then(|bracket| Some(&curve.levels[bracket.too_much?]));
+        let top = curve.levels.iter().rfind(|level| level.usable);
+        let limits = curve
+            .levels
+            .iter()
+            .rev()
+            .filter_map(of_level)
+            .filter(|(_, it)| it.cause().is_a_limit());
+        let found = failing.into_iter().chain(top).filter_map(of_level).chain(limits).next();
+        Vec::from_iter(found.map(|(cell, bottleneck)| Fact::Bottleneck { cell, bottleneck }))
+    }
+}
+
+impl Answer for Categories {
+    fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
+        let cell = featured_cell(curve, cells).filter(|cell| cell.categories.len() > 1);
+        Vec::from_iter(cell.map(Fact::Categories))
+    }
+}
+
+/// The cell of the level that a user would run at: the highest that passes, the sweet spot, or the fastest.
+/// If no level passes, it is the lowest level with valid figures.
+pub fn featured_cell<'a>(curve: &Curve, cells: &'a [CellResult]) -> Option<&'a CellResult> {
+    let spot = curve.sweet_spot.as_ref().filter(|_| curve.bracket.is_none());
+    let at_spot = spot.and_then(|spot| curve.levels.iter().find(|level| level.point == spot.point));
+    let has_figures = |cell: &&CellResult| {
+        matches!(cell.verdicts.standing, Standing::Sound | Standing::Refused)
+            && cell.headline.is_some()
+    };
+    let levels = at_spot.into_iter().chain(curve.best_level()).chain(&curve.levels);
+    levels.map(|level| &cells[level.typical]).find(has_figures)
+}

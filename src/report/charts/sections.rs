@@ -1,0 +1,32 @@
+//! The charts of a page, in their sections.
+
+use super::chart::Chart;
+
+pub struct Section {
+    pub heading: &'static str,
+    pub charts: Vec<Chart>,
+}
+
+pub struct Charts {
+    /// The chart beside the result.
+    pub main: Option<Chart>,
+    /// In the order of the page.
+    pub sections: Vec<Section>,
+}
+
+impl Charts {
+    /// Without a main chart, the first chart of the sections takes that place.
+    pub fn new(main: Option<Chart>, mut sections: Vec<Section>) -> Self {
+        let first = || {
+            Some(sections.iter_mut().find(|section| !section.charts.is_empty())?.charts.remove(0))
+        };
+        let main = main.or_else(first);
+        sections.retain(|section| !section.charts.is_empty());
+        Self { main, sections }
+    }
+
+    /// In the order of the page.
+    pub fn all(&self) -> impl Iterator<Item = &Chart> {
+        self.main.iter().chain(self.sections.iter().flat_map(|section| &section.charts))
+    }
+}

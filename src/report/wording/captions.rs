@@ -1,0 +1,68 @@
+//! The captions of tables that state a goal or a reason.
+
+use super::phrases::list;
+use crate::model::goals::Goals;
+use crate::model::metric::Metric;
+use crate::model::results::cell::CellResult;
+use crate::model::text::{counted, money};
+use itertools::Itertools;
+
+fn within_slo(goals: &Goals) -> &'static str {
+    if goals.slo.is_empty() { "" } else { " within the SLO" }
+}
+
+fn order(goals: &Goals) -> String {
+    let users = goals.users.map(|users| format!(", for {}", counted(users, "user")));
+    let price = goals.gpu_price.map(|price| format!(", at {} per GPU-hour", money(price)));
+    users.into_iter().chain(price).collect()
+}
+
+fn merit(goals: &Goals, is_per_gpu: bool) -> String {
+    format!(
+        "throughput{}{}{}",
+        if is_per_gpu { " per GPU" } else { "" },
+        within_slo(goals),
+        order(goals)
+    )
+}
+
+pub fn all_configurations(goals: &Goals, is_per_gpu: bool) -> String {
+    format!("All configurations, ranked by {}", merit(goals, is_per_gpu))
+}
+
+pub fn winners(goals: &Goals, is_per_gpu: bool) -> String {
+    match goals.users {
+        Some(_) => format!("The cheapest configuration{}{}", within_slo(goals), order(goals)),
+        None => format!("The best configuration by {}", merit(goals, is_per_gpu)),
+    }
+}
+
+pub fn best_levels(goals: &Goals) -> String {
+    format!("The highest throughput of each workload{}", within_slo(goals))
+}
+
+/// Why the cheapest configuration is not the one that the charts show as the fastest.
+pub fn cheaper_than(fastest: &str, its_gpus: u64) -> String {
+    format!("{fastest} is faster per GPU, but needs {}", counted(its_gpus, "GPU"))
+}
+
+pub fn draft_advice(arms: &[String], without: &str) -> String {
+    format!("The best draft length, predicted from {} and {without}", list(arms))
+}
+
+pub fn history(level: &str, metric: &Metric) -> String {
+    format!(
+        "Each run at {level}. The change in {} is from the run before it.",
+        super::gate::name(metric)
+    )
+}
+
+pub fn side_by_side(baseline: &str, other: &str) -> String {
+    format!("Each pair of values is {baseline} → {other}. Each ratio has its 95% interval.")
+}
+
+pub fn slo(cells: &[CellResult]) -> Option<String> {
+    let limits =
+        cells.iter().map(|cell| cell.goals.slo.iter().join(", ")).all_equal_value().ok()?;
+    (!limits.is_empty()).then(|| format!("SLO: {limits}"))
+}

@@ -1,0 +1,47 @@
+//! Recorded runs that the tests of the terminal and of the page share.
+
+use crate::recorded::{Server, Trouble, record, report};
+use crate::support::{Place, Run};
+
+/// Four slots, each of which gives 50 tokens per second. At concurrency 8, a request waits 340 ms for its first token.
+pub fn sweep() -> Run {
+    let server = Server { slots: 4, ..Server::with_step(20) };
+    report(
+        &[server],
+        "-c 1,2,4,8 -n 200 --output-tokens 16",
+        "--slo ttft.p90=100ms --title 'My node'",
+    )
+}
+
+/// Two models at two tensor-parallel sizes and two lengths. One server dies at once. `questions` are flags of `report`.
+pub fn campaign(title: &str, questions: &str) -> Run {
+    let place = Place::new();
+    let mut folders = Vec::new();
+    for (model, size, step_ms) in [("a", 1, 20), ("a", 2, 8), ("b", 1, 40), ("b", 2, 25)] {
+        let trouble = if step_ms == 25 { Trouble::Dies { at_ms: 1 } } else { Trouble::None };
+        let labels = format!("--label model={title}{model} --label tensor_parallel={size}");
+        let flags = format!("-c 1,4 -n 40 --input-tokens 512 --output-tokens 8,16 {labels}");
+        let folder = format!("{model}{size}");
+        record(&place, &folder, &[Server { trouble, ..Server::with_step(step_ms) }], &flags);
+        folders.push(folder);
+    }
+    let output = place
+        .inferload(&format!("report {} -o out --title '{title}' {questions}", folders.join(" ")));
+    Run { results: place.json("out/results.json"), place, output }
+}
+
+/// Runs named `night1` to `night5`, on the first five days of March. The server gets 25% slower on the fourth.
+pub fn nightly_runs() -> Place {
+    let place = Place::new();
+    for (day, step_ms) in (1..).zip([20, 20, 20, 25, 25]) {
+        let folder = format!("night{day}");
+        record(&place, &folder, &[Server::with_step(step_ms)], "-c 1,4 -n 60 --output-tokens 16");
+        for cell in std::fs::read_dir(place.path(&format!("{folder}/cells"))).unwrap() {
+            let file = format!("{folder}/cells/{}/cell.json", cell.unwrap().file_name().display());
+            let mut saved = place.json(&file);
+            saved["started_at"] = format!("2026-03-0{day}T02:00:00Z").into();
+            place.write(&file, saved.to_string());
+        }
+    }
+    place
+}
