@@ -38,7 +38,7 @@ fn row(name: &str, sweeps: &[Sweep]) -> String {
         "| {name} | {seconds:.0} | {by_rule:.0} | {:.1}% | {:.1}% | {:.1}% | {:.1}% |",
         100.0 * seconds / by_rule,
         percent(|level| level.worst() <= ASKED),
-        percent(|level| level.worst() <= level.precision),
+        percent(|level| level.worst() <= level.margin_of_error),
         100.0 * ttft_errors[ttft_errors.len() / 2]
     )
 }

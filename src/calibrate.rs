@@ -98,8 +98,8 @@ pub fn run(
         ));
         let mut stage = measure(load, cpus, interrupt);
         // A real limit shows again, and a passing disturbance does not.
-        let is_in_doubt = stage.as_ref().is_ok_and(|first| !first.doubts.is_empty());
-        if is_in_doubt && clock::now() < deadline {
+        let is_inconclusive = stage.as_ref().is_ok_and(|first| !first.faults.is_empty());
+        if is_inconclusive && clock::now() < deadline {
             stage = measure(load, cpus, interrupt);
         }
         if interrupt.is_raised() {
@@ -108,7 +108,7 @@ pub fn run(
         let stage = stage?;
         let is_climbing = number >= USUAL_LOADS.len();
         let has_slowed = stage.step_ms.is_some_and(|step| step > MOST_SLOWDOWN * load.step_ms);
-        let gave_out = has_slowed || !stage.doubts.is_empty();
+        let gave_out = has_slowed || !stage.faults.is_empty();
         stages.push(stage);
         if is_climbing && gave_out {
             break;

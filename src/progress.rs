@@ -20,7 +20,7 @@ pub struct Glance<'a> {
     /// What the cell itself shows of how long it will go on.
     pub seconds_left: Option<f64>,
     /// How well its figures are known so far, if it is run to a precision.
-    pub precision: Option<f64>,
+    pub margin_of_error: Option<f64>,
 }
 
 /// Hears how a run is getting on.

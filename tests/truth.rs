@@ -46,7 +46,7 @@ fn a_default_sweep_is_as_precise_as_it_says_in_a_fraction_of_the_time() {
     let quick = sweep(1, forced, 16);
     assert!(quick.seconds < quick.seconds_by_rule / 4.0, "{} s", quick.seconds);
     for level in quick.levels.iter().chain(&sweep(1, natural, 4).levels) {
-        assert!(level.worst() <= 0.03 && level.precision <= 0.03, "{level:?}");
+        assert!(level.worst() <= 0.03 && level.margin_of_error <= 0.03, "{level:?}");
     }
 }
 

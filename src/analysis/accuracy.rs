@@ -40,7 +40,8 @@ pub struct Stage {
     pub busiest_thread_share: Option<f64>,
     pub timestamp_source: Option<&'static str>,
     /// Why figures at this load would not be trusted. Empty if they would.
-    pub doubts: Vec<Fault>,
+    #[serde(rename = "doubts")]
+    pub faults: Vec<Fault>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -102,24 +103,24 @@ impl Errors {
         let gap = self.gap.distribution();
         let step_ms = self.step.distribution().map(|step| step.mean);
         let turns = Some(cell.settings.work.most_turns()).filter(|&turns| turns > 1);
-        let mut doubts = Vec::new();
+        let mut faults = Vec::new();
         if cell.figures.requests.failed > 0 {
-            doubts.push(Fault::RequestsFailed);
+            faults.push(Fault::RequestsFailed);
         }
         match ttft {
-            None => doubts.push(Fault::NothingFinished),
+            None => faults.push(Fault::NothingFinished),
             // The simulator's stamp on a long request is that of the last part that was waiting for
             // it, so its TTFT leaves out some of the upload.
             Some(ttft) if ttft.p99 > WORST_TTFT_ERROR_MS && turns.is_none() => {
-                doubts.push(Fault::TtftError)
+                faults.push(Fault::TtftError)
             }
             Some(_) => {}
         }
         if gap.zip(step_ms).is_some_and(|(gap, step)| gap.p99 > WORST_GAP_SHARE * step) {
-            doubts.push(Fault::GapError);
+            faults.push(Fault::GapError);
         }
         if cell.warns(Code::ClientBound) {
-            doubts.push(Fault::FellBehind);
+            faults.push(Fault::FellBehind);
         }
         Stage {
             concurrency: cell.point.concurrency,
@@ -132,7 +133,7 @@ impl Errors {
             send_lag_ms: cell.client.send_lag_ms,
             busiest_thread_share: cell.client.busiest_thread_share,
             timestamp_source: cell.client.timestamp_source,
-            doubts,
+            faults,
         }
     }
 }
@@ -151,15 +152,15 @@ impl Attempt {
         Self {
             events_per_s: stage.events_per_s.unwrap_or(0.0),
             busy_share: stage.busiest_thread_share,
-            is_trusted: stage.doubts.is_empty(),
+            is_trusted: stage.faults.is_empty(),
         }
     }
 }
 
 fn ceiling(attempts: &[Attempt]) -> Option<Ceiling> {
     // A load in doubt caps the ceiling, even if a faster one happened to pass.
-    let doubted = attempts.iter().filter(|attempt| !attempt.is_trusted);
-    let cap = doubted.map(|attempt| attempt.events_per_s).min_by(f64::total_cmp);
+    let inconclusive_level = attempts.iter().filter(|attempt| !attempt.is_trusted);
+    let cap = inconclusive_level.map(|attempt| attempt.events_per_s).min_by(f64::total_cmp);
     let fastest = attempts
         .iter()
         .filter(|attempt| attempt.is_trusted && cap.is_none_or(|cap| attempt.events_per_s < cap))
@@ -189,25 +190,25 @@ mod tests {
     fn errors_are_against_the_truth_and_large_ones_raise_doubts() {
         let close = stage(&[50_020, 60_010, 70_040]);
         let errors = [close.ttft_error_ms, close.gap_error_ms].map(|error| error.unwrap().max);
-        assert_eq!((errors, close.doubts), ([0.02, 0.03], vec![]));
-        assert_eq!(stage(&[55_000, 65_000, 75_000]).doubts, [Fault::TtftError]);
-        assert_eq!(stage(&[50_000, 70_000, 70_000]).doubts, [Fault::GapError]);
-        assert_eq!(stage(&[]).doubts, [Fault::NothingFinished]);
+        assert_eq!((errors, close.faults), ([0.02, 0.03], vec![]));
+        assert_eq!(stage(&[55_000, 65_000, 75_000]).faults, [Fault::TtftError]);
+        assert_eq!(stage(&[50_000, 70_000, 70_000]).faults, [Fault::GapError]);
+        assert_eq!(stage(&[]).faults, [Fault::NothingFinished]);
     }
 
     #[test]
     fn the_ceiling_is_below_the_first_doubt_or_else_estimated() {
         let trusted =
             |events_per_s, busy| Attempt { events_per_s, busy_share: Some(busy), is_trusted: true };
-        let doubted = |rate, busy| Attempt { is_trusted: false, ..trusted(rate, busy) };
+        let inconclusive_level = |rate, busy| Attempt { is_trusted: false, ..trusted(rate, busy) };
         let found = |attempts: &[Attempt]| {
             ceiling(attempts).map(|found| (found.events_per_s.round(), found.reached))
         };
         let slow = trusted(100.0, 0.01);
         let fast = trusted(50e3, 0.45);
         assert_eq!(found(&[slow, fast]), Some((100e3, false)));
-        assert_eq!(found(&[slow, fast, doubted(90e3, 1.0)]), Some((50e3, true)));
-        assert_eq!(found(&[slow, doubted(25e3, 0.2), fast]), Some((100.0, true)));
-        assert_eq!(found(&[doubted(100.0, 0.01), fast]), None);
+        assert_eq!(found(&[slow, fast, inconclusive_level(90e3, 1.0)]), Some((50e3, true)));
+        assert_eq!(found(&[slow, inconclusive_level(25e3, 0.2), fast]), Some((100.0, true)));
+        assert_eq!(found(&[inconclusive_level(100.0, 0.01), fast]), None);
     }
 }

@@ -1,8 +1,8 @@
 //! The steady part of a cell, cut into blocks. Only this file knows how warm-up, drain, sessions and
 //! replies that are not streamed affect what can be measured.
 
-use super::flow::{Delivery, Ending, Flow, Passage};
-use super::timeline::Timeline;
+use super::timeline::{Delivery, Ending, RequestTiming, Timeline};
+use super::tokens_over_time::TokensOverTime;
 use crate::model::goals::Latency;
 use crate::model::load::Load;
 use crate::model::results::distribution::{mean, ratio};
@@ -15,11 +15,11 @@ use std::ops::Range;
 
 /// Times are seconds from the cell's start.
 pub struct Steady<'a> {
-    flow: &'a Flow,
+    timeline: &'a Timeline,
     load: &'a Load,
     /// The seconds that the server is taken to spend on each token of a reply that came all at once.
     held_pace: f64,
-    timeline: Timeline,
+    tokens_over_time: TokensOverTime,
     /// The shortest time for which any request waited until the server began it.
     least_wait: f64,
     /// Whether the load is a closed loop of equal requests, whose every turnover is the same.
@@ -52,23 +52,23 @@ pub struct Blocks {
 
 impl<'a> Steady<'a> {
     /// None if no request shows how long a job takes.
-    pub fn new(flow: &'a Flow, load: &'a Load) -> Option<Self> {
+    pub fn new(timeline: &'a Timeline, load: &'a Load) -> Option<Self> {
         let is_regular = !load.is_open()
-            && flow.has_alike_requests()
-            && flow.turns_per_job() == 1.0
-            && !flow.has_lanes
-            && !flow.measured().any(Passage::has_failed);
+            && timeline.has_alike_requests()
+            && timeline.turns_per_job() == 1.0
+            && !timeline.has_lanes
+            && !timeline.measured().any(RequestTiming::has_failed);
         let ramp = time::seconds(load.ramp.0);
         let mut steady = Self {
-            flow,
+            timeline,
             load,
-            held_pace: flow.best_held_pace().unwrap_or(0.0),
-            timeline: flow.timeline.clone(),
+            held_pace: timeline.best_held_pace().unwrap_or(0.0),
+            tokens_over_time: timeline.tokens_over_time.clone(),
             least_wait: 0.0,
             is_regular,
             turnover: 0.0,
             overlap: 0.0,
-            opened: load.closed_slots().map_or(0.0, |slots| flow.opened(slots)).max(ramp),
+            opened: load.closed_slots().map_or(0.0, |slots| timeline.opened(slots)).max(ramp),
             settled: 0.0,
             falling_from: f64::INFINITY,
             starts: Vec::new(),
@@ -81,48 +81,49 @@ impl<'a> Steady<'a> {
 
     /// When the server began to make a request's tokens. A reply that came all at once does not show
     /// that, and is taken to have been made at the best pace of any.
-    pub fn began(&self, passage: &Passage) -> f64 {
-        match passage.delivery {
+    pub fn began(&self, timing: &RequestTiming) -> f64 {
+        match timing.delivery {
             Delivery::Held => {
-                passage.sent.max(passage.ended - self.held_pace * f64::from(passage.tokens))
+                timing.sent.max(timing.ended - self.held_pace * f64::from(timing.tokens))
             }
-            Delivery::Streamed | Delivery::Nothing => passage.first,
+            Delivery::Streamed | Delivery::Nothing => timing.first,
         }
     }
 
     fn spread_held_replies(&mut self) {
-        let held = self.flow.passages.iter().filter(|passage| passage.delivery == Delivery::Held);
-        for passage in held.filter(|passage| passage.was_served()) {
+        let held = self.timeline.timings.iter().filter(|timing| timing.delivery == Delivery::Held);
+        for timing in held.filter(|timing| timing.was_served()) {
             // One that the drain sped up is taken to have gone on at its earlier pace.
-            let began = self.began(passage);
-            let tokens = f64::from(passage.tokens);
-            self.timeline.spread(began..began + self.held_pace * tokens, tokens);
+            let began = self.began(timing);
+            let tokens = f64::from(timing.tokens);
+            self.tokens_over_time.spread(began..began + self.held_pace * tokens, tokens);
         }
     }
 
     fn find_turnover(&mut self) -> Option<()> {
-        let flow = self.flow;
-        let least_wait = flow.succeeded().map(|it| self.began(it) - it.sent).reduce(f64::min)?;
+        let timeline = self.timeline;
+        let least_wait =
+            timeline.succeeded().map(|it| self.began(it) - it.sent).reduce(f64::min)?;
         self.least_wait = least_wait;
         // A queue is part of a closed loop's turnover. In an open loop it grows without end under overload.
-        let time_of = |passage: &Passage| match self.load.is_open() {
-            true => least_wait + passage.ended - self.began(passage),
-            false => passage.ended - passage.planned,
+        let time_of = |timing: &RequestTiming| match self.load.is_open() {
+            true => least_wait + timing.ended - self.began(timing),
+            false => timing.ended - timing.planned,
         };
         // An open loop's warm-up is the same load, and far over the server's capacity nothing else may finish.
-        let counts = |passage: &&Passage| passage.is_measured() || self.load.is_open();
-        let times = || flow.succeeded().filter(counts).map(time_of);
+        let counts = |timing: &&RequestTiming| timing.is_measured() || self.load.is_open();
+        let times = || timeline.succeeded().filter(counts).map(time_of);
         let request_time = ratio(times().map(|time| time * time).sum(), times().sum())?;
-        self.turnover = request_time * flow.turns_per_job() + flow.pausing_per_job();
+        self.turnover = request_time * timeline.turns_per_job() + timeline.pausing_per_job();
 
-        let sending = flow.openers().next_back()?.planned - flow.openers().next()?.planned;
-        let jobs_per_s = ratio(flow.openers().count() as f64 - 1.0, sending);
-        if flow.has_lanes
+        let sending = timeline.openers().next_back()?.planned - timeline.openers().next()?.planned;
+        let jobs_per_s = ratio(timeline.openers().count() as f64 - 1.0, sending);
+        if timeline.has_lanes
             && let Some(lanes) = self.load.closed_slots()
         {
             self.turnover = request_time.max(f64::from(lanes) / jobs_per_s?);
         }
-        let requests_per_job = if flow.has_lanes { 1.0 } else { flow.turns_per_job() };
+        let requests_per_job = if timeline.has_lanes { 1.0 } else { timeline.turns_per_job() };
         self.overlap = match self.load.closed_slots() {
             Some(slots) => f64::from(slots) * requests_per_job - 1.0,
             None => jobs_per_s.unwrap_or(0.0) * self.turnover * requests_per_job,
@@ -131,7 +132,7 @@ impl<'a> Steady<'a> {
     }
 
     fn find_window(&mut self) {
-        let flow = self.flow;
+        let timeline = self.timeline;
         let is_alone = self.load.closed_slots() == Some(1);
         // Equal requests start as they will go on, unless they have a queue to fill.
         self.settled = self.opened;
@@ -140,17 +141,17 @@ impl<'a> Steady<'a> {
         self.settled = self.opened.max(time::seconds(self.load.ramp.0) + settling);
 
         let jobs =
-            flow.openers().filter(|passage| passage.was_served() && passage.met_steady_lanes());
-        let mut starts: Vec<f64> = jobs.map(|passage| self.began(passage)).collect();
+            timeline.openers().filter(|timing| timing.was_served() && timing.met_steady_lanes());
+        let mut starts: Vec<f64> = jobs.map(|timing| self.began(timing)).collect();
         starts.sort_unstable_by(f64::total_cmp);
         // A held reply that was cut off shows none of its tokens.
-        let cut_off = flow.measured().filter(|passage| passage.ending == Ending::CutOff);
+        let cut_off = timeline.measured().filter(|timing| timing.ending == Ending::CutOff);
         let unseen_from =
-            cut_off.map(|passage| if flow.is_streamed() { passage.last } else { passage.sent });
+            cut_off.map(|timing| if timeline.is_streamed() { timing.last } else { timing.sent });
         let unseen_from = unseen_from.fold(f64::INFINITY, f64::min);
         // A cell of a given length or of equal requests may be too short for that, and then settles for the same part of its time.
         let share = SETTLING_TURNOVERS / (SETTLING_TURNOVERS + FEWEST_BLOCKS as f64);
-        if (!flow.ends_itself || self.is_regular)
+        if (!timeline.ends_itself || self.is_regular)
             && let Some(last) = starts.last()
         {
             self.settled = self.settled.min(share * last).max(self.opened);
@@ -158,13 +159,14 @@ impl<'a> Steady<'a> {
         starts.retain(|start| (self.settled..=unseen_from).contains(start));
         self.starts = starts;
 
-        if !flow.was_kept_up && !is_alone {
-            let last_send = flow
+        if !timeline.was_kept_up && !is_alone {
+            let last_send = timeline
                 .openers()
                 .filter(|it| it.met_steady_lanes())
                 .map(|it| it.sent)
                 .fold(0.0, f64::max);
-            let decoding = mean(flow.finished().map(|passage| passage.ended - self.began(passage)));
+            let decoding =
+                mean(timeline.finished().map(|timing| timing.ended - self.began(timing)));
             self.falling_from =
                 last_send.max(self.starts.last().copied().unwrap_or(0.0)) - decoding.unwrap_or(0.0);
         }
@@ -172,8 +174,8 @@ impl<'a> Steady<'a> {
 
     /// Whether a request under the full load waited for a notable part of a job's time, beyond the step in hand.
     pub fn has_queue(&self) -> bool {
-        self.under_full_load().any(|passage| {
-            let wait = self.began(passage) - passage.sent - f64::from(passage.step);
+        self.under_full_load().any(|timing| {
+            let wait = self.began(timing) - timing.sent - f64::from(timing.step);
             wait - self.least_wait > SLOW_SHARE * self.turnover
         })
     }
@@ -187,10 +189,10 @@ impl<'a> Steady<'a> {
     }
 
     /// The measured requests that met the load as it would go on, in the order sent.
-    pub fn under_full_load(&self) -> impl Iterator<Item = &'a Passage> {
-        self.flow.measured().filter(|passage| {
-            let is_in_time = !passage.was_served() || self.began(passage) <= self.falling_from;
-            passage.planned >= self.settled && is_in_time && passage.met_steady_lanes()
+    pub fn under_full_load(&self) -> impl Iterator<Item = &'a RequestTiming> {
+        self.timeline.measured().filter(|timing| {
+            let is_in_time = !timing.was_served() || self.began(timing) <= self.falling_from;
+            timing.planned >= self.settled && is_in_time && timing.met_steady_lanes()
         })
     }
 
@@ -205,7 +207,7 @@ impl<'a> Steady<'a> {
     pub fn block_count(&self) -> usize {
         let turnovers =
             self.window().map_or(0.0, |window| (window.end - window.start) / self.turnover);
-        if self.flow.ends_itself {
+        if self.timeline.ends_itself {
             MOST_BLOCKS
         } else {
             (turnovers as usize).clamp(FEWEST_BLOCKS, MOST_BLOCKS)
@@ -213,15 +215,15 @@ impl<'a> Steady<'a> {
     }
 
     pub fn tokens(&self, during: &Range<f64>) -> f64 {
-        self.timeline.tokens(during)
+        self.tokens_over_time.tokens(during)
     }
 
     /// None if the cell is too short to have any.
     pub fn blocks(&self) -> Option<Blocks> {
         let is_alone = self.load.closed_slots() == Some(1)
-            && self.flow.turns_per_job() == 1.0
-            && !self.flow.has_lanes
-            && self.flow.cancel.is_none();
+            && self.timeline.turns_per_job() == 1.0
+            && !self.timeline.has_lanes
+            && self.timeline.cancel.is_none();
         // In a queue, a request's time mostly shows its place.
         let is_queued = self.has_queue() && self.window().is_some();
         if is_alone || (self.is_regular && !is_queued) {
@@ -260,25 +262,26 @@ impl<'a> Steady<'a> {
     /// A few requests then tell as much as a whole turnover, as each of them lasts one.
     fn blocks_of_requests(&self) -> Option<Blocks> {
         let slots = f64::from(self.load.closed_slots()?);
-        let requests: Vec<&Passage> =
+        let requests: Vec<&RequestTiming> =
             self.under_full_load().filter(|it| it.ending == Ending::Ok).collect();
         if requests.len() < FEWEST_BLOCKS.min(slots as usize) {
             return None;
         }
-        let per_second = |requests: &[&Passage], amount: fn(&Passage) -> f64| {
-            let seconds: f64 = requests.iter().map(|passage| passage.freed - passage.planned).sum();
-            slots * requests.iter().map(|passage| amount(passage)).sum::<f64>() / seconds
+        let per_second = |requests: &[&RequestTiming], amount: fn(&RequestTiming) -> f64| {
+            let seconds: f64 = requests.iter().map(|timing| timing.freed - timing.planned).sum();
+            slots * requests.iter().map(|timing| amount(timing)).sum::<f64>() / seconds
         };
-        let throughput = Some(per_second(&requests, |passage| passage.tokens.into()))
+        let throughput = Some(per_second(&requests, |timing| timing.tokens.into()))
             .filter(|it| it.is_normal())?;
         // Under speculation, requests share the speed of the steps, but each has its own acceptance.
-        let steps_per_s = per_second(&requests, Passage::steps);
-        let logarithm = |block| (throughput * per_second(block, Passage::steps) / steps_per_s).ln();
+        let steps_per_s = per_second(&requests, RequestTiming::steps);
+        let logarithm =
+            |block| (throughput * per_second(block, RequestTiming::steps) / steps_per_s).ln();
         let drafts: Vec<f64> =
             requests.iter().map(|it| (f64::from(it.tokens) / it.steps()).ln()).collect();
         let mut edges: Vec<f64> =
             blocks(&requests, self.block_count()).map(|block| block[0].planned).collect();
-        edges.push(requests.iter().map(|passage| passage.ended).fold(0.0, f64::max));
+        edges.push(requests.iter().map(|timing| timing.ended).fold(0.0, f64::max));
         let count = edges.len() - 1;
         Some(Blocks {
             logarithms: blocks(&requests, self.block_count()).map(logarithm).collect(),

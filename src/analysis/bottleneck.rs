@@ -5,7 +5,7 @@ use crate::model::results::bottleneck::{Bottleneck, Cause};
 use crate::model::results::cell::CellResult;
 use crate::model::results::engine::EngineReport;
 use crate::model::results::time_spent::TimeSpent;
-use crate::model::results::verdict::{Doubt, Standing};
+use crate::model::results::verdict::{Reason, Validity};
 use crate::model::results::warning::{Code, SlotLimit};
 use crate::model::server::SettingNames;
 
@@ -35,7 +35,7 @@ pub fn find(cell: &CellResult, most_running: Option<u64>) -> Option<Bottleneck> 
 }
 
 fn client(cell: &CellResult) -> Option<Bottleneck> {
-    if cell.verdicts.standing != Standing::Aside(Doubt::ClientBound) {
+    if cell.verdicts.validity != Validity::Excluded(Reason::ClientBound) {
         return None;
     }
     Some(Bottleneck::Client { was_paused: !cell.client.pauses_s.is_empty() })
@@ -88,7 +88,7 @@ fn slots(cell: &CellResult) -> Option<Bottleneck> {
 }
 
 fn largest_part(cell: &CellResult) -> Option<Bottleneck> {
-    if cell.verdicts.standing != Standing::Sound {
+    if cell.verdicts.validity != Validity::Valid {
         return None;
     }
     let time = cell.time_spent?;
@@ -168,7 +168,10 @@ pub fn slot_limit(cell: &CellResult, by_streams: Option<u64>) -> Option<u64> {
         return (is_reached && in_flight > stated as f64).then_some(stated);
     }
     // Requests that failed were in flight without waiting for a slot.
-    if matches!(cell.verdicts.standing, Standing::Refused | Standing::Aside(Doubt::ServerStopped)) {
+    if matches!(
+        cell.verdicts.validity,
+        Validity::Refused | Validity::Excluded(Reason::ServerStopped)
+    ) {
         return None;
     }
     let by_gauges =

@@ -3,7 +3,7 @@
 //! A reply that is hung up on has a **remainder**: the tokens that it had still to come. The server's
 //! own count of tokens shows whether it made them. Without that count, nothing does.
 
-use super::flow::{Ending, Flow, Passage};
+use super::timeline::{Ending, RequestTiming, Timeline};
 
 use crate::model::results::cancellation::{Cancellation, Evidence};
 use crate::model::results::cell::CellResult;
@@ -25,7 +25,7 @@ const MOST_UNACCOUNTED: f64 = 0.2;
 const LEAST_COUNTED: f64 = 0.98;
 
 struct Replies<'a> {
-    flow: &'a Flow,
+    timeline: &'a Timeline,
     /// The length of a reply that ends by itself. None if they all reach their limits.
     natural_length: Option<f64>,
 }
@@ -34,16 +34,16 @@ struct Replies<'a> {
 type Finding = (Option<bool>, Evidence);
 
 /// None without `--cancel`.
-pub fn of(cell: &CellResult, flow: &Flow) -> Option<Cancellation> {
-    flow.cancel?;
-    let reach_limits = flow.finished().all(|passage| passage.tokens >= passage.limit);
+pub fn of(cell: &CellResult, timeline: &Timeline) -> Option<Cancellation> {
+    timeline.cancel?;
+    let reach_limits = timeline.finished().all(|timing| timing.tokens >= timing.limit);
     let natural_length =
-        if reach_limits { None } else { mean(flow.finished().map(|it| it.tokens.into())) };
-    let finding = Replies { flow, natural_length }.by_counters(cell);
-    let cancelled = || flow.measured().filter(|passage| passage.ending == Ending::Cancelled);
+        if reach_limits { None } else { mean(timeline.finished().map(|it| it.tokens.into())) };
+    let finding = Replies { timeline, natural_length }.by_counters(cell);
+    let cancelled = || timeline.measured().filter(|timing| timing.ending == Ending::Cancelled);
     Some(Cancellation {
-        before_first_token: cancelled().filter(|passage| !passage.was_served()).count() as u64,
-        after_first_token: cancelled().filter(|passage| passage.was_served()).count() as u64,
+        before_first_token: cancelled().filter(|timing| !timing.was_served()).count() as u64,
+        after_first_token: cancelled().filter(|timing| timing.was_served()).count() as u64,
         freed: finding.and_then(|(freed, _)| freed),
         evidence: finding.map(|(_, evidence)| evidence),
     })
@@ -56,12 +56,12 @@ impl Replies<'_> {
         let metrics = cell.server.metrics.as_ref()?;
         let counted = metrics.output_tokens?;
         let (mut received, mut tokens_left, mut unaccounted) = (0.0, 0.0, 0.0);
-        for passage in self.flow.passages.iter().filter(|passage| passage.was_taken()) {
-            received += f64::from(passage.tokens);
-            match passage.ending {
+        for timing in self.timeline.timings.iter().filter(|timing| timing.was_taken()) {
+            received += f64::from(timing.tokens);
+            match timing.ending {
                 Ending::Ok => {}
-                Ending::Cancelled => tokens_left += remainder(passage, self.natural_length),
-                _ => unaccounted += remainder(passage, self.natural_length),
+                Ending::Cancelled => tokens_left += remainder(timing, self.natural_length),
+                _ => unaccounted += remainder(timing, self.natural_length),
             }
         }
         let is_ours_alone = !metrics.served_others() && !metrics.was_busy_before;
@@ -76,7 +76,7 @@ impl Replies<'_> {
         }
         let tokens_made = (counted - received).max(0.0);
         let hang_ups =
-            self.flow.passages.iter().filter(|it| it.ending == Ending::Cancelled).count();
+            self.timeline.timings.iter().filter(|it| it.ending == Ending::Cancelled).count();
         let freed = match tokens_made / tokens_left {
             ..=STOPPED => Some(true),
             _ if metrics.input_tokens > Some(MOST_INPUT_OVER_OURS * self.most_input()) => {
@@ -90,13 +90,13 @@ impl Replies<'_> {
 
     /// A prompt that no reply counted is taken to be as long as the longest.
     fn most_input(&self) -> f64 {
-        let lengths = || self.flow.passages.iter().map(|passage| f64::from(passage.input));
+        let lengths = || self.timeline.timings.iter().map(|timing| f64::from(timing.input));
         let longest = lengths().fold(0.0, f64::max);
         lengths().map(|length| if length > 0.0 { length } else { longest }).sum()
     }
 }
 
-fn remainder(passage: &Passage, natural_length: Option<f64>) -> f64 {
-    let length = natural_length.unwrap_or(f64::INFINITY).min(passage.limit.into());
-    if length.is_finite() { (length - f64::from(passage.tokens)).max(0.0) } else { 0.0 }
+fn remainder(timing: &RequestTiming, natural_length: Option<f64>) -> f64 {
+    let length = natural_length.unwrap_or(f64::INFINITY).min(timing.limit.into());
+    if length.is_finite() { (length - f64::from(timing.tokens)).max(0.0) } else { 0.0 }
 }

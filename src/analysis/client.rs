@@ -147,7 +147,7 @@ fn with_account(report: ClientReport, account: &Account) -> ClientReport {
         connect_ms_mean: ratio(ms_of_micros(pools.connect_us_total), pools.opened as f64),
         connect_ms_max: (pools.opened > 0).then(|| ms_of_micros(pools.connect_us_worst)),
         stale_retries: Some(pools.stale_retries),
-        doubtful_retries: Some(pools.doubtful_retries),
+        unsafe_retries: Some(pools.unsafe_retries),
         ..report
     }
 }

@@ -1,7 +1,7 @@
 //! From a cell's requests to its estimates. The stop rule asks the same code about a running cell.
 
 use super::blocks::{Blocks, Steady};
-use super::flow::{Delivery, Flow, Passage};
+use super::timeline::{Delivery, RequestTiming, Timeline};
 use super::{pauses, slo, sustained};
 use crate::model::goals::Objective;
 use crate::model::load::Load;
@@ -17,24 +17,25 @@ use crate::stats::quantile::{self, Sample};
 use itertools::Itertools;
 
 /// `risk` is that of the verdicts.
-pub fn of(flow: &Flow, load: &Load, objectives: &[Objective], risk: Risk) -> Estimates {
-    let steady = Steady::new(flow, load);
-    let sustained = load.is_open().then(|| sustained::judge(flow, load, steady.as_ref(), risk));
-    let mut estimates = Estimates { sustained, pauses: pauses::find(flow), ..Estimates::default() };
+pub fn of(timeline: &Timeline, load: &Load, objectives: &[Objective], risk: Risk) -> Estimates {
+    let steady = Steady::new(timeline, load);
+    let sustained = load.is_open().then(|| sustained::judge(timeline, load, steady.as_ref(), risk));
+    let mut estimates =
+        Estimates { sustained, pauses: pauses::find(timeline), ..Estimates::default() };
     if let Some(steady) = &steady {
         estimates.overlap = steady.overlap;
         estimates.is_regular = steady.is_regular;
         estimates.has_queue = steady.has_queue();
         if let Some(blocks) = steady.blocks() {
-            add_throughput(&mut estimates, flow, load, steady, &blocks);
+            add_throughput(&mut estimates, timeline, load, steady, &blocks);
         }
-        let tpots = flow.finished().filter_map(|passage| Some(f64::from(passage.tpot_ms?) / 1e3));
-        let streamed = flow.finished().filter(|passage| passage.delivery == Delivery::Streamed);
-        let ttfts = streamed.map(|passage| passage.first - passage.sent);
+        let tpots = timeline.finished().filter_map(|timing| Some(f64::from(timing.tpot_ms?) / 1e3));
+        let streamed = timeline.finished().filter(|timing| timing.delivery == Delivery::Streamed);
+        let ttfts = streamed.map(|timing| timing.first - timing.sent);
         estimates.tpot = median(&Vec::from_iter(tpots.filter(|&tpot| tpot > 0.0)), &estimates);
         estimates.ttft = median(&Vec::from_iter(ttfts.filter(|&ttft| ttft > 0.0)), &estimates);
     }
-    estimates.slo = slo::report(objectives, flow, load, steady.as_ref(), risk);
+    estimates.slo = slo::report(objectives, timeline, load, steady.as_ref(), risk);
     if let (Some(slo), Some(sustained)) = (&mut estimates.slo, sustained) {
         // Under a load that the server cannot keep up with, any latency is only a matter of time.
         slo.amend(|met| met.and(sustained.verdict));
@@ -57,20 +58,20 @@ pub fn median(values: &[f64], cell: &Estimates) -> Option<Mean> {
 
 fn add_throughput(
     estimates: &mut Estimates,
-    flow: &Flow,
+    timeline: &Timeline,
     load: &Load,
     steady: &Steady,
     blocks: &Blocks,
 ) {
     let Some(by_blocks) = Mean::of_blocks(&blocks.logarithms, blocks.turnover) else { return };
     // A closed loop's warm-up has shortened requests.
-    let of_full_length = || flow.measured().filter(|passage| passage.has_its_length());
-    let lengths: Vec<f64> = of_full_length().map(|passage| passage.tokens.into()).collect();
+    let of_full_length = || timeline.measured().filter(|timing| timing.has_its_length());
+    let lengths: Vec<f64> = of_full_length().map(|timing| timing.tokens.into()).collect();
     let Some(length) = Mean::of(&lengths) else { return };
     let requests_per_s = blocks.throughput / length.value;
 
     let keeps_up = estimates.sustained.is_some_and(|it| it.verdict != Verdict::No && it.seems_so);
-    let offered = if keeps_up { sustained::offered_rate(flow, load) } else { None };
+    let offered = if keeps_up { sustained::offered_rate(timeline, load) } else { None };
     let throughput = match offered {
         // Such a server gives what it is offered, so what is uncertain is the mean length of a reply.
         Some(offered) => {
@@ -84,8 +85,8 @@ fn add_throughput(
     };
     let start_s = blocks.edges[0];
     let duration_s = blocks.edges[blocks.edges.len() - 1] - start_s;
-    let requests_per_s = flow.uncancelled_share() * requests_per_s;
-    let inputs = of_full_length().map(|passage| passage.input.into()).filter(|&input| input > 0.0);
+    let requests_per_s = timeline.uncancelled_share() * requests_per_s;
+    let inputs = of_full_length().map(|timing| timing.input.into()).filter(|&input| input > 0.0);
     estimates.steady = Some(figures::Steady {
         start_s,
         duration_s,
@@ -101,12 +102,12 @@ fn add_throughput(
     estimates.turnovers =
         if steady.is_regular { f64::INFINITY } else { duration_s / steady.turnover };
     // In a cell of a given length, blocks shorter than a turnover show its start and its drain.
-    if !load.is_open() && (flow.ends_itself || blocks.turnover <= 1.0) {
-        estimates.drift = drift(blocks, flow, load, estimates.pauses);
+    if !load.is_open() && (timeline.ends_itself || blocks.turnover <= 1.0) {
+        estimates.drift = drift(blocks, timeline, load, estimates.pauses);
     }
 }
 
-fn drift(blocks: &Blocks, flow: &Flow, load: &Load, pauses: Pauses) -> Option<Drift> {
+fn drift(blocks: &Blocks, timeline: &Timeline, load: &Load, pauses: Pauses) -> Option<Drift> {
     let edges = &blocks.edges;
     // A pause in the first block or the last looks like a step.
     let paused_share =
@@ -125,8 +126,8 @@ fn drift(blocks: &Blocks, flow: &Flow, load: &Load, pauses: Pauses) -> Option<Dr
         Shape::Step(_) => [during.start, during.end],
         Shape::Trend => [during.start.midpoint(during.end); 2],
     };
-    let before = quick_step(flow.finished().filter(|passage| passage.ended <= until));
-    let after = quick_step(flow.finished().filter(|passage| passage.sent >= from));
+    let before = quick_step(timeline.finished().filter(|timing| timing.ended <= until));
+    let after = quick_step(timeline.finished().filter(|timing| timing.sent >= from));
     // Slower steps have to explain at least half of the change.
     let most = before.map_or(f64::INFINITY, |step| step * ((change.from - change.to) / 2.0).exp());
     let has_slower_steps = after.map(|step| step > most);
@@ -134,10 +135,10 @@ fn drift(blocks: &Blocks, flow: &Flow, load: &Load, pauses: Pauses) -> Option<Dr
 }
 
 /// The step time of the quickest of these requests, which the lengths, stalls and a slow replica hardly move.
-fn quick_step<'a>(requests: impl Iterator<Item = &'a Passage>) -> Option<f64> {
-    let step = |passage: &Passage| match passage.delivery {
-        Delivery::Streamed => Some(passage.usual_gap.into()).filter(|&step| step > 0.0),
-        _ => ratio(passage.ended - passage.sent, passage.tokens.into()),
+fn quick_step<'a>(requests: impl Iterator<Item = &'a RequestTiming>) -> Option<f64> {
+    let step = |timing: &RequestTiming| match timing.delivery {
+        Delivery::Streamed => Some(timing.usual_gap.into()).filter(|&step| step > 0.0),
+        _ => ratio(timing.ended - timing.sent, timing.tokens.into()),
     };
     let steps = requests.filter_map(step).sorted_by(f64::total_cmp).collect_vec();
     (steps.len() >= FEWEST_BLOCKS).then(|| quantile::of_sorted(&steps, SLOW_SHARE))

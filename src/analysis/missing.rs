@@ -59,7 +59,7 @@ pub fn reasons(cell: &CellResult) -> BTreeMap<&'static str, Missing> {
     if cell.steady.is_none() {
         explain("steady", Missing::NotSteady);
     }
-    if cell.precision.is_none() {
+    if cell.margin_of_error.is_none() {
         explain("precision", Missing::TooFewRequests);
     }
     missing

@@ -10,7 +10,6 @@ pub mod divergence;
 pub mod engine;
 pub mod estimates;
 mod first_pass;
-pub mod flow;
 pub mod gpu;
 mod missing;
 mod opening;
@@ -25,12 +24,13 @@ mod slo;
 mod slots;
 pub mod speculation;
 mod stalls;
-pub mod standing;
 pub mod stop_target;
 mod sustained;
 mod tally;
 mod time_spent;
-mod timeline;
+pub mod timeline;
+mod tokens_over_time;
+pub mod validity;
 mod values;
 pub mod verdicts;
 pub mod warning;
@@ -41,17 +41,17 @@ use crate::model::record::Record;
 use crate::model::results::cell::CellResult;
 use crate::model::results::estimates::Estimates;
 use crate::model::results::headline::Headline;
-use crate::model::results::verdict::Standing;
+use crate::model::results::verdict::Validity;
 use crate::model::results::warning::Code;
 use crate::model::sample::Sample;
 use crate::stats::estimate::Risk;
 use anyhow::Result;
 use first_pass::FirstPass;
-use flow::Flow;
 use reuse::Uses;
 use second_pass::SecondPass;
 use slots::Streams;
 use stalls::Steps;
+use timeline::Timeline;
 
 /// Analyses a cell. `records` is called twice, and must pass on every record each time, so that
 /// they never have to be in memory together. `keep` is given each as it was counted, with any
@@ -65,23 +65,23 @@ pub fn cell(
     samples.sort_by_key(|sample| sample.at_us);
 
     let mut first_pass = FirstPass::new(file);
-    let mut flow = Flow::new(&file.settings.work, &file.goals.slo, file.purpose.is_some());
+    let mut timeline = Timeline::new(&file.settings.work, &file.goals.slo, file.purpose.is_some());
     // A list that grows is copied, which would double its memory. A damaged count must not abort.
-    let _ = flow.passages.try_reserve_exact(file.records as usize);
+    let _ = timeline.timings.try_reserve_exact(file.records as usize);
     records(&mut |record| {
         first_pass.add(&record);
-        flow.add(&record);
+        timeline.add(&record);
     })?;
 
-    flow.sort();
+    timeline.sort();
 
     // These need much memory for a moment, so they come before the second pass takes its own.
-    let estimates = estimates::of(&flow, &file.settings.load, &file.goals.slo, Risk::STATED);
+    let estimates = estimates::of(&timeline, &file.settings.load, &file.goals.slo, Risk::STATED);
     let streams =
-        slots::streams(&flow, file.account.as_ref().map(|account| account.peak_in_flight));
+        slots::streams(&timeline, file.account.as_ref().map(|account| account.peak_in_flight));
 
-    let mut second_pass = SecondPass::new(file, &first_pass, &flow);
-    let mut steps = Steps::new(&flow);
+    let mut second_pass = SecondPass::new(file, &first_pass, &timeline);
+    let mut steps = Steps::new(&timeline);
     let mut uses = Uses::default();
 
     records(&mut |mut record| {
@@ -98,15 +98,15 @@ pub fn cell(
 
     fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up, &uses);
     cell.prefix_cache = uses.reuse(&cell);
-    cell.cancellation = cancellation::of(&cell, &flow);
-    interpret(&mut cell, &flow, &steps, estimates, streams);
+    cell.cancellation = cancellation::of(&cell, &timeline);
+    interpret(&mut cell, &timeline, &steps, estimates, streams);
     Ok(cell)
 }
 
 /// Adds what follows from the figures: warnings, the cell's standing, its verdicts and their causes.
 fn interpret(
     cell: &mut CellResult,
-    flow: &Flow,
+    timeline: &Timeline,
     steps: &Steps,
     mut estimates: Estimates,
     streams: Streams,
@@ -123,7 +123,7 @@ fn interpret(
     cell.pauses = Some(estimates.pauses).filter(|pauses| pauses.count > 0);
     cell.own_estimates = estimates;
     match &cell.steady {
-        Some(steady) if flow.was_kept_up => cell.figures.rates.take_from(steady),
+        Some(steady) if timeline.was_kept_up => cell.figures.rates.take_from(steady),
         None if cell.jobs.were_cut_short => cell.figures.rates.withdraw(),
         _ => {}
     }
@@ -137,15 +137,15 @@ fn interpret(
         // The context may have been prefilled too, and then that is no speed at its depth.
         cell.figures.phases.prefill_tokens_per_s = None;
     }
-    cell.verdicts.standing = standing::of(cell, flow);
+    cell.verdicts.validity = validity::of(cell, timeline);
     verdicts::conclude(cell);
     cell.server.most_streams = streams.most;
     cell.server.slot_limit = bottleneck::slot_limit(cell, streams.limit);
-    let stalls = steps.stalls(cell, flow);
+    let stalls = steps.stalls(cell, timeline);
     cell.stall_share = stalls.map(|stalls| stalls.share);
-    cell.time_spent = time_spent::of(cell, flow, steps, stalls);
+    cell.time_spent = time_spent::of(cell, timeline, steps, stalls);
     cell.bottleneck = bottleneck::find(cell, streams.limit)
-        .filter(|_| cell.verdicts.standing != Standing::Corrupt);
+        .filter(|_| cell.verdicts.validity != Validity::Corrupt);
     cell.missing = missing::reasons(cell);
 }
 

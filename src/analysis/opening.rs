@@ -3,7 +3,7 @@
 //! A server that prefills in chunks decodes meanwhile, and one that prefills whole prompts does not.
 //! The next level of a sweep allows for that, so that none of its first requests ends too soon.
 
-use super::flow::Flow;
+use super::timeline::Timeline;
 use crate::model::load::Load;
 use crate::model::record::{Phase, Record};
 use crate::model::results::distribution::ratio;
@@ -21,13 +21,13 @@ pub struct Opening {
 }
 
 impl Opening {
-    pub fn new(flow: &Flow, load: &Load) -> Self {
+    pub fn new(timeline: &Timeline, load: &Load) -> Self {
         let slots = load.closed_slots().unwrap_or(0) as usize;
         let mut firsts: Vec<f64> =
-            flow.passages.iter().take(slots).map(|passage| passage.first).collect();
+            timeline.timings.iter().take(slots).map(|timing| timing.first).collect();
         firsts.sort_unstable_by(f64::total_cmp);
         let last_planned =
-            flow.passages.iter().take(slots).map(|it| it.planned).fold(0.0, f64::max);
+            timeline.timings.iter().take(slots).map(|it| it.planned).fold(0.0, f64::max);
         Self { firsts, last_planned, tokens: 0.0, prompts: 0.0 }
     }
 

@@ -1,6 +1,6 @@
 //! Finding the times for which a server paused every stream.
 
-use super::flow::{Delivery, Ending, Flow, Passage};
+use super::timeline::{Delivery, Ending, RequestTiming, Timeline};
 use crate::model::results::distribution::{median, ratio};
 use crate::model::results::estimates::Estimates;
 use crate::model::stability::Pauses;
@@ -14,26 +14,26 @@ pub fn pause_in(silence: f64, expected: f64) -> Option<f64> {
 }
 
 /// The pauses of a cell, from its first token on.
-pub fn find(flow: &Flow) -> Pauses {
-    let mut served: Vec<&Passage> =
-        flow.passages.iter().filter(|passage| passage.was_served()).collect();
+pub fn find(timeline: &Timeline) -> Pauses {
+    let mut served: Vec<&RequestTiming> =
+        timeline.timings.iter().filter(|timing| timing.was_served()).collect();
     served.sort_by(|a, b| a.first.total_cmp(&b.first));
     let Some(work) = Work::new(&served) else { return Pauses::default() };
     // While a cell runs, the tokens of requests that were sent later than these are not known yet.
-    let known_until = match flow.was_kept_up {
-        true => served.iter().map(|passage| passage.sent).fold(served[0].first, f64::max),
-        false => served.iter().map(|passage| passage.last).fold(0.0, f64::max),
+    let known_until = match timeline.was_kept_up {
+        true => served.iter().map(|timing| timing.sent).fold(served[0].first, f64::max),
+        false => served.iter().map(|timing| timing.last).fold(0.0, f64::max),
     };
     let mut pauses = Pauses { watched_s: known_until - served[0].first, ..Pauses::default() };
     // For each place: the latest last token of the requests before it, and the earliest send from it on.
-    let streaming_until = running(served.iter().map(|passage| passage.last), f64::max);
-    let mut waiting_since = running(served.iter().rev().map(|passage| passage.sent), f64::min);
+    let streaming_until = running(served.iter().map(|timing| timing.last), f64::max);
+    let mut waiting_since = running(served.iter().rev().map(|timing| timing.sent), f64::min);
     waiting_since.reverse();
 
     for Range { start, end } in
-        flow.timeline.silences().into_iter().filter(|it| it.start < known_until)
+        timeline.tokens_over_time.silences().into_iter().filter(|it| it.start < known_until)
     {
-        let begun = served.partition_point(|passage| passage.first <= start);
+        let begun = served.partition_point(|timing| timing.first <= start);
         let sent = waiting_since.get(begun).copied().unwrap_or(f64::INFINITY);
         let is_streaming = begun > 0 && streaming_until[begun - 1] > start;
         // A server with no request in hand is idle, and not paused.
@@ -67,35 +67,36 @@ struct Work {
 }
 
 impl Work {
-    fn new(served: &[&Passage]) -> Option<Self> {
-        let per_token =
-            |passage: &&Passage| ratio(passage.first - passage.sent, tokens_before_first(passage));
+    fn new(served: &[&RequestTiming]) -> Option<Self> {
+        let per_token = |timing: &&RequestTiming| {
+            ratio(timing.first - timing.sent, tokens_before_first(timing))
+        };
         // A request that was cut off was never told how much of its prompt was cached.
-        let counted = served.iter().filter(|passage| passage.ending == Ending::Ok);
+        let counted = served.iter().filter(|timing| timing.ending == Ending::Ok);
         let last = served.last()?.first;
-        let all_tokens = served.iter().map(|passage| tokens_before_first(passage)).sum();
+        let all_tokens = served.iter().map(|timing| tokens_before_first(timing)).sum();
         Some(Self {
-            gap: median(served.iter().map(|passage| passage.gap.into()))?,
+            gap: median(served.iter().map(|timing| timing.gap.into()))?,
             per_token: counted
                 .clone()
                 .filter_map(per_token)
                 .fold(ratio(last, all_tokens)?, f64::min),
-            longest: counted.map(|passage| tokens_before_first(passage)).fold(0.0, f64::max),
+            longest: counted.map(|timing| tokens_before_first(timing)).fold(0.0, f64::max),
         })
     }
 
     /// For the prompts whose first tokens come next. `waiting` is in the order of first tokens.
-    fn before_first_tokens(&self, waiting: &[&Passage]) -> f64 {
+    fn before_first_tokens(&self, waiting: &[&RequestTiming]) -> f64 {
         let together =
-            waiting.iter().take_while(|passage| passage.first - waiting[0].first <= self.gap / 2.0);
+            waiting.iter().take_while(|timing| timing.first - waiting[0].first <= self.gap / 2.0);
         self.per_token
-            * together.map(|passage| tokens_before_first(passage)).sum::<f64>().max(self.longest)
+            * together.map(|timing| tokens_before_first(timing)).sum::<f64>().max(self.longest)
     }
 }
 
 /// Its uncached prompt; or for a reply that comes all at once, its own tokens.
-fn tokens_before_first(passage: &Passage) -> f64 {
-    if passage.delivery == Delivery::Held { passage.tokens.into() } else { passage.fresh_input() }
+fn tokens_before_first(timing: &RequestTiming) -> f64 {
+    if timing.delivery == Delivery::Held { timing.tokens.into() } else { timing.fresh_input() }
 }
 
 /// Whether a cell was too short to meet these pauses of its server as often as a long run would.

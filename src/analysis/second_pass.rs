@@ -3,10 +3,10 @@
 use super::blocks::Steady;
 use super::client::ClientTally;
 use super::first_pass::FirstPass;
-use super::flow::{Ending, Flow};
 use super::opening::Opening;
 use super::series::Binning;
 use super::tally::{Groups, Tally};
+use super::timeline::{Ending, Timeline};
 use super::{engine, gpu};
 use crate::model::failure::FailedTries;
 use crate::model::folder::CellFile;
@@ -30,7 +30,7 @@ const REQUESTS_IN_MEMORY: usize = 1 << 15;
 pub struct SecondPass<'a> {
     file: &'a CellFile,
     first_pass: &'a FirstPass,
-    flow: &'a Flow,
+    timeline: &'a Timeline,
     /// These two count warm-up requests too.
     series: Binning,
     opening: Opening,
@@ -39,7 +39,7 @@ pub struct SecondPass<'a> {
     client: ClientTally,
     categories: Groups<String>,
     turns: Groups<u32>,
-    timeline: Vec<Bar>,
+    first_requests: Vec<Bar>,
     /// When the last request that it shows was planned.
     timeline_until: f64,
     has_failed_in_warm_up: bool,
@@ -48,27 +48,27 @@ pub struct SecondPass<'a> {
 }
 
 impl<'a> SecondPass<'a> {
-    pub fn new(file: &'a CellFile, first_pass: &'a FirstPass, flow: &'a Flow) -> Self {
+    pub fn new(file: &'a CellFile, first_pass: &'a FirstPass, timeline: &'a Timeline) -> Self {
         let load = &file.settings.load;
         Self {
             file,
             first_pass,
-            flow,
+            timeline,
             series: Binning::new(first_pass.end),
-            opening: Opening::new(flow, load),
+            opening: Opening::new(timeline, load),
             warmup_failures: file.cache_warming_failures.clone(),
             tally: Tally::new(&file.workload).at_depth(file.settings.work.depth),
             client: ClientTally::default(),
             categories: Groups::new(),
             turns: Groups::new(),
             has_failed_in_warm_up: file.status.is_failure()
-                && flow
+                && timeline
                     .measured()
-                    .all(|passage| passage.ending != Ending::Ok && !passage.has_failed()),
+                    .all(|timing| timing.ending != Ending::Ok && !timing.has_failed()),
             requests_in_memory: 0,
             temporary_file: None,
-            timeline: Vec::new(),
-            timeline_until: flow
+            first_requests: Vec::new(),
+            timeline_until: timeline
                 .measured()
                 .take(TIMELINE_REQUESTS)
                 .last()
@@ -77,7 +77,7 @@ impl<'a> SecondPass<'a> {
     }
 
     pub fn add(&mut self, record: &Record) {
-        let tokens = self.flow.tokens_of(record);
+        let tokens = self.timeline.tokens_of(record);
         self.series.add(record, tokens);
         self.opening.add(record, tokens);
         if record.lends_its_first_token(&self.file.settings.load) {
@@ -94,7 +94,7 @@ impl<'a> SecondPass<'a> {
         self.tally.add(record, tokens);
         self.client.add(record);
         if seconds_of_micros(record.planned_us) <= self.timeline_until {
-            self.timeline.extend(record.bar());
+            self.first_requests.extend(record.bar());
         }
         if let Some(category) = &record.category {
             self.categories.add(category, record, &self.file.workload);
@@ -122,8 +122,8 @@ impl<'a> SecondPass<'a> {
     pub fn finish(mut self, samples: &[Sample]) -> Result<CellResult> {
         let file = self.file;
         let load = &file.settings.load;
-        self.timeline.sort_by(|a, b| a.sent_s.total_cmp(&b.sent_s));
-        self.timeline.truncate(TIMELINE_REQUESTS);
+        self.first_requests.sort_by(|a, b| a.sent_s.total_cmp(&b.sent_s));
+        self.first_requests.truncate(TIMELINE_REQUESTS);
         Ok(CellResult {
             id: file.id.clone(),
             started_at: file.started_at.clone(),
@@ -140,9 +140,9 @@ impl<'a> SecondPass<'a> {
             purpose: file.purpose,
             speed_checks: file.speed_checks.clone(),
             output_check: file.output_check.clone(),
-            measured_s: Some(self.flow.measured_seconds()).filter(|&seconds| seconds > 0.0),
+            measured_s: Some(self.timeline.measured_seconds()).filter(|&seconds| seconds > 0.0),
             opening_tokens: self.opening.tokens_per_prompt(),
-            jobs: jobs(self.flow, file),
+            jobs: jobs(self.timeline, file),
             server: self.server(samples),
             gpu: self.gpu(samples),
             client: self.client.report(file),
@@ -150,7 +150,10 @@ impl<'a> SecondPass<'a> {
             figures: self.tally.figures()?,
             categories: self.categories.figures()?,
             turns: self.turns.figures()?,
-            detail: Detail { series: self.series.finish(samples), timeline: self.timeline },
+            detail: Detail {
+                series: self.series.finish(samples),
+                first_requests: self.first_requests,
+            },
             ..CellResult::default()
         })
     }
@@ -179,24 +182,24 @@ impl<'a> SecondPass<'a> {
         let gpus = self.file.gpus.as_ref()?;
         let measured = self.first_pass.measured();
         let during = seconds_of_micros(*measured.start())..seconds_of_micros(*measured.end());
-        let tokens = match Steady::new(self.flow, &self.file.settings.load) {
+        let tokens = match Steady::new(self.timeline, &self.file.settings.load) {
             Some(steady) => steady.tokens(&during),
-            None => self.flow.timeline.tokens(&during),
+            None => self.timeline.tokens_over_time.tokens(&during),
         };
         Some(gpu::report(gpus, samples, &measured, tokens))
     }
 }
 
-fn jobs(flow: &Flow, file: &CellFile) -> Jobs {
+fn jobs(timeline: &Timeline, file: &CellFile) -> Jobs {
     let cell = &file.settings;
     let pauses = cell.work.has_pauses() || file.workload.has_row_pauses;
     let ran_to_their_end = cell.load.requests.is_some() && cell.load.duration.is_none();
     Jobs {
         were_cut_short: pauses && !ran_to_their_end && cell.load.speed().is_none(),
-        sent: flow.later_openers().count() as u64,
-        turns: flow.turns_per_job(),
-        pausing_s: flow.pausing_per_job(),
-        hung_share: flow.hung_share(),
-        reply_length_doubt: flow.reply_length_doubt().unwrap_or(0.0),
+        sent: timeline.later_openers().count() as u64,
+        turns: timeline.turns_per_job(),
+        pausing_s: timeline.pausing_per_job(),
+        hung_share: timeline.hung_share(),
+        reply_length_margin: timeline.reply_length_margin().unwrap_or(0.0),
     }
 }

@@ -1,12 +1,12 @@
 //! Whether a load meets its limits: not only in these requests, but if it went on.
 
 use super::blocks::Steady;
-use super::flow::{Delivery, Ending, Flow, OTHERS, Passage};
+use super::timeline::{Delivery, Ending, OTHERS, RequestTiming, Timeline};
 use crate::model::goals::{Latency, Objective};
 use crate::model::load::Load;
 use crate::model::results::distribution::ratio;
 use crate::model::results::slo::{ObjectiveReport, SloReport};
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::estimate::{Estimate, Risk};
 use crate::stats::policy::TOLERANCE;
 use crate::stats::quantile::Sample;
@@ -19,14 +19,14 @@ enum Observed {
     /// that was over the limit already.
     Took(f64),
     /// It may have been over the limit, and there is cause to think so.
-    InDoubt(Doubt),
+    Inconclusive(Reason),
     /// It was cut off while doing as well as any other, or cancelled by chance.
     TooYoung,
 }
 
 /// Judges a cell's requests against one limit.
 struct Judge<'a> {
-    flow: &'a Flow,
+    timeline: &'a Timeline,
     load: &'a Load,
     objective: &'a Objective,
     /// For each class of a mix, whether the limit is for it.
@@ -42,12 +42,12 @@ struct Judged {
     within: f64,
     finished_within: f64,
     missed: f64,
-    in_doubt: f64,
+    inconclusive: f64,
 }
 
 pub fn report(
     objectives: &[Objective],
-    flow: &Flow,
+    timeline: &Timeline,
     load: &Load,
     steady: Option<&Steady>,
     risk: Risk,
@@ -55,35 +55,36 @@ pub fn report(
     if objectives.is_empty() {
         return None;
     }
-    let judges = objectives.iter().map(|objective| Judge::new(flow, load, objective, objectives));
+    let judges =
+        objectives.iter().map(|objective| Judge::new(timeline, load, objective, objectives));
     let judges: Vec<Judge> = judges.collect();
     let mut counts = Judged::default();
-    for passage in flow.measured() {
-        counts.add(passage, &judges);
+    for timing in timeline.measured() {
+        counts.add(timing, &judges);
     }
     let objectives: Vec<_> = judges.iter().map(|judge| judge.report(steady, risk)).collect();
     Some(SloReport {
         met: objectives.iter().fold(Verdict::Yes, |all, report| all.and(report.met)),
         attainment: counts.attainment(),
         goodput_per_s: None,
-        share_of_finished: ratio(counts.finished_within, flow.finished().count() as f64)
+        share_of_finished: ratio(counts.finished_within, timeline.finished().count() as f64)
             .unwrap_or(0.0),
-        unjudged: counts.in_doubt as u64,
+        unjudged: counts.inconclusive as u64,
         objectives,
     })
 }
 
 impl Judged {
-    fn add(&mut self, passage: &Passage, judges: &[Judge]) {
-        let judges = || judges.iter().filter(|judge| judge.is_for(passage));
-        let readings = || judges().map(|judge| judge.read(passage));
-        if judges().any(|judge| judge.finds_a_miss(passage)) {
+    fn add(&mut self, timing: &RequestTiming, judges: &[Judge]) {
+        let judges = || judges.iter().filter(|judge| judge.is_for(timing));
+        let readings = || judges().map(|judge| judge.read(timing));
+        if judges().any(|judge| judge.finds_a_miss(timing)) {
             self.missed += 1.0;
-        } else if readings().any(|reading| matches!(reading, Observed::InDoubt(_))) {
-            self.in_doubt += 1.0;
+        } else if readings().any(|reading| matches!(reading, Observed::Inconclusive(_))) {
+            self.inconclusive += 1.0;
         } else if readings().all(|reading| reading != Observed::TooYoung) {
             self.within += 1.0;
-            if passage.ending == Ending::Ok {
+            if timing.ending == Ending::Ok {
                 self.finished_within += 1.0;
             }
         }
@@ -94,98 +95,104 @@ impl Judged {
     }
 
     fn total(&self) -> f64 {
-        self.within + self.missed + self.in_doubt
+        self.within + self.missed + self.inconclusive
     }
 }
 
 impl<'a> Judge<'a> {
     /// `all` are the limits of the SLO.
-    fn new(flow: &'a Flow, load: &'a Load, objective: &'a Objective, all: &[Objective]) -> Self {
+    fn new(
+        timeline: &'a Timeline,
+        load: &'a Load,
+        objective: &'a Objective,
+        all: &[Objective],
+    ) -> Self {
         let is_for = |class: &String| match &objective.category {
             Some(name) => name == class,
             None => all.iter().all(|other| other.category.as_ref() != Some(class)),
         };
-        let classes = flow.classes.iter().map(is_for).collect();
+        let classes = timeline.classes.iter().map(is_for).collect();
         let limit = objective.seconds();
-        let mut judge = Self { flow, load, objective, classes, limit, longest: 0.0 };
-        let succeeded = flow.succeeded().filter(|passage| judge.is_for(passage));
-        judge.longest = succeeded.map(|passage| judge.so_far(passage)).fold(0.0, f64::max);
+        let mut judge = Self { timeline, load, objective, classes, limit, longest: 0.0 };
+        let succeeded = timeline.succeeded().filter(|timing| judge.is_for(timing));
+        judge.longest = succeeded.map(|timing| judge.so_far(timing)).fold(0.0, f64::max);
         judge
     }
 
     /// A request that never left has no class, and counts against all.
-    fn is_for(&self, passage: &Passage) -> bool {
-        passage.class.is_none_or(|class| self.classes[usize::from(class)])
+    fn is_for(&self, timing: &RequestTiming) -> bool {
+        timing.class.is_none_or(|class| self.classes[usize::from(class)])
     }
 
-    fn measured(&self) -> impl Iterator<Item = &Passage> {
-        self.flow.measured().filter(|passage| self.is_for(passage))
+    fn measured(&self) -> impl Iterator<Item = &RequestTiming> {
+        self.timeline.measured().filter(|timing| self.is_for(timing))
     }
 
     /// The latency of a request, or if it did not get that far, the least that it would have been.
-    fn so_far(&self, passage: &Passage) -> f64 {
-        let origin = if self.load.is_open() { passage.planned } else { passage.sent };
-        match (self.objective.metric, passage.ending) {
-            (Latency::Ttft, _) => passage.first - origin,
-            (Latency::E2e, Ending::Ok) => passage.last - origin,
-            (Latency::E2e, _) => passage.ended - origin,
+    fn so_far(&self, timing: &RequestTiming) -> f64 {
+        let origin = if self.load.is_open() { timing.planned } else { timing.sent };
+        match (self.objective.metric, timing.ending) {
+            (Latency::Ttft, _) => timing.first - origin,
+            (Latency::E2e, Ending::Ok) => timing.last - origin,
+            (Latency::E2e, _) => timing.ended - origin,
             (Latency::Tpot | Latency::PerUser, Ending::Ok) => {
-                passage.tpot_ms.map_or(0.0, f64::from) / 1e3
+                timing.tpot_ms.map_or(0.0, f64::from) / 1e3
             }
             // As if all its other tokens had then come at once.
             (Latency::Tpot | Latency::PerUser, _) => {
-                (passage.ended - passage.first) / f64::from(passage.limit)
+                (timing.ended - timing.first) / f64::from(timing.limit)
             }
         }
     }
 
-    fn read(&self, passage: &Passage) -> Observed {
-        let time = self.so_far(passage);
+    fn read(&self, timing: &RequestTiming) -> Observed {
+        let time = self.so_far(timing);
         let metric = self.objective.metric;
-        if passage.is_useless() {
+        if timing.is_useless() {
             Observed::Took(f64::INFINITY)
-        } else if passage.ending == Ending::Cancelled {
+        } else if timing.ending == Ending::Cancelled {
             Observed::TooYoung
-        } else if metric.is_of_decoding() && passage.tpot_ms.is_none() {
-            Observed::InDoubt(Doubt::NoTpot)
-        } else if passage.ending == Ending::Ok || time > self.limit {
+        } else if metric.is_of_decoding() && timing.tpot_ms.is_none() {
+            Observed::Inconclusive(Reason::NoTpot)
+        } else if timing.ending == Ending::Ok || time > self.limit {
             Observed::Took(time)
-        } else if self.flow.has_hung(passage) {
-            Observed::InDoubt(Doubt::Unjudged)
-        } else if metric == Latency::Ttft && passage.delivery != Delivery::Nothing {
+        } else if self.timeline.has_hung(timing) {
+            Observed::Inconclusive(Reason::Unjudged)
+        } else if metric == Latency::Ttft && timing.delivery != Delivery::Nothing {
             Observed::Took(time)
         } else if time > (1.0 + TOLERANCE) * self.longest {
-            Observed::InDoubt(Doubt::Unjudged)
+            Observed::Inconclusive(Reason::Unjudged)
         } else {
             Observed::TooYoung
         }
     }
 
-    fn finds_a_miss(&self, passage: &Passage) -> bool {
-        matches!(self.read(passage), Observed::Took(time) if time > self.limit)
+    fn finds_a_miss(&self, timing: &RequestTiming) -> bool {
+        matches!(self.read(timing), Observed::Took(time) if time > self.limit)
     }
 
     fn report(&self, steady: Option<&Steady>, risk: Risk) -> ObjectiveReport {
         let mut counts = Judged::default();
-        for passage in self.measured() {
-            counts.add(passage, slice::from_ref(self));
+        for timing in self.measured() {
+            counts.add(timing, slice::from_ref(self));
         }
         let share_of_limit =
             self.estimate(steady, risk).map(|latency| latency.divided_by(self.limit));
-        let doubt = self.measured().find_map(|passage| match self.read(passage) {
-            Observed::InDoubt(doubt) => Some(doubt),
+        let reason = self.measured().find_map(|timing| match self.read(timing) {
+            Observed::Inconclusive(reason) => Some(reason),
             _ => None,
         });
         let is_unbounded = share_of_limit.is_none_or(|share| share.high == Some(f64::INFINITY));
-        let doubt = doubt.unwrap_or(if is_unbounded { Doubt::TooShort } else { Doubt::TooClose });
-        let met = self.every_class_is_served().and(Verdict::at_most(share_of_limit, 1.0, doubt));
+        let reason =
+            reason.unwrap_or(if is_unbounded { Reason::TooShort } else { Reason::TooClose });
+        let met = self.every_class_is_served().and(Verdict::at_most(share_of_limit, 1.0, reason));
         let later_tokens =
             self.measured().filter(|it| it.ending == Ending::Ok).map(|it| it.tokens - 1.0);
         let spread_over = match self.objective.metric.is_of_decoding() {
             true => later_tokens.reduce(f32::min).unwrap_or(1.0).max(1.0).into(),
             false => 1.0,
         };
-        let failures = self.measured().filter(|passage| passage.has_failed()).count() as f64;
+        let failures = self.measured().filter(|timing| timing.has_failed()).count() as f64;
         ObjectiveReport {
             objective: self.objective.clone(),
             attainment: counts.attainment(),
@@ -201,12 +208,12 @@ impl<'a> Judge<'a> {
     fn estimate(&self, steady: Option<&Steady>, risk: Risk) -> Option<Estimate> {
         let overlap = steady.map_or(0.0, |steady| steady.overlap_of(self.objective.metric));
         let opened = steady.filter(|_| !self.load.is_open()).map_or(0.0, |steady| steady.opened);
-        let value = self.sample(self.flow.measured(), 0.0, overlap)?.percentile();
+        let value = self.sample(self.timeline.measured(), 0.0, overlap)?.percentile();
         let after_opening =
-            self.flow.measured().filter(|it| it.planned >= opened || it.is_useless());
+            self.timeline.measured().filter(|it| it.planned >= opened || it.is_useless());
         let low =
             self.sample(after_opening, 0.0, overlap).and_then(|sample| sample.estimate(risk).low);
-        let steady = steady.filter(|_| self.flow.has_the_asked_lengths());
+        let steady = steady.filter(|_| self.timeline.has_the_asked_lengths());
         let loaded =
             steady.and_then(|steady| self.sample(steady.under_full_load(), f64::INFINITY, overlap));
         let high = loaded.and_then(|sample| sample.estimate(risk).high).unwrap_or(f64::INFINITY);
@@ -216,18 +223,19 @@ impl<'a> Judge<'a> {
     /// The latencies of those of these requests that the limit is for, with `in_doubt` for unknown ones.
     fn sample(
         &self,
-        requests: impl Iterator<Item = &'a Passage>,
-        in_doubt: f64,
+        requests: impl Iterator<Item = &'a RequestTiming>,
+        inconclusive: f64,
         overlap: f64,
     ) -> Option<Sample> {
-        let latency = |passage| match self.read(passage) {
+        let latency = |timing| match self.read(timing) {
             Observed::Took(time) => Some(time),
-            Observed::InDoubt(_) => Some(in_doubt),
+            Observed::Inconclusive(_) => Some(inconclusive),
             Observed::TooYoung => None,
         };
         let latencies: Vec<f64> =
-            requests.filter(|passage| self.is_for(passage)).filter_map(latency).collect();
-        let own_share = ratio(self.measured().count() as f64, self.flow.measured().count() as f64)?;
+            requests.filter(|timing| self.is_for(timing)).filter_map(latency).collect();
+        let own_share =
+            ratio(self.measured().count() as f64, self.timeline.measured().count() as f64)?;
         Sample::new(&latencies, self.objective.percentile, overlap * own_share)
     }
 
@@ -235,17 +243,17 @@ impl<'a> Judge<'a> {
     fn every_class_is_served(&self) -> Verdict {
         let of_class = |class: usize| {
             let requests =
-                || self.flow.measured().filter(|passage| passage.class == Some(class as u8));
-            if requests().any(|passage| passage.ending == Ending::Ok) {
+                || self.timeline.measured().filter(|timing| timing.class == Some(class as u8));
+            if requests().any(|timing| timing.ending == Ending::Ok) {
                 Verdict::Yes
-            } else if requests().any(Passage::has_failed) {
+            } else if requests().any(RequestTiming::has_failed) {
                 Verdict::No
             } else {
-                Verdict::Unknown(Doubt::NoneOfAClass)
+                Verdict::Unknown(Reason::NoneOfAClass)
             }
         };
         let classes = (0..self.classes.len())
-            .filter(|&class| self.classes[class] && self.flow.classes[class] != OTHERS);
+            .filter(|&class| self.classes[class] && self.timeline.classes[class] != OTHERS);
         classes.map(of_class).fold(Verdict::Yes, Verdict::and)
     }
 }

@@ -1,6 +1,6 @@
 //! Inferring a server's limit on running requests from how many streams make tokens at once.
 
-use super::flow::{Delivery, Flow, Passage};
+use super::timeline::{Delivery, RequestTiming, Timeline};
 use crate::model::results::distribution::mean;
 use itertools::Itertools;
 
@@ -45,8 +45,8 @@ pub struct Streams {
     pub limit: Option<u64>,
 }
 
-pub fn streams(flow: &Flow, peak_in_flight: Option<u64>) -> Streams {
-    let Some(occupancy) = Occupancy::new(flow) else { return Streams::default() };
+pub fn streams(timeline: &Timeline, peak_in_flight: Option<u64>) -> Streams {
+    let Some(occupancy) = Occupancy::new(timeline) else { return Streams::default() };
     Streams { most: occupancy.most(), limit: peak_in_flight.and_then(|peak| occupancy.limit(peak)) }
 }
 
@@ -65,23 +65,23 @@ struct Occupancy {
 
 impl Occupancy {
     /// None if many replies were held on the way, since those ran for longer than they show.
-    fn new(flow: &Flow) -> Option<Self> {
-        let served = || flow.passages.iter().filter(|passage| passage.was_served());
-        let held = served().filter(|passage| passage.delivery == Delivery::Held).count();
+    fn new(timeline: &Timeline) -> Option<Self> {
+        let served = || timeline.timings.iter().filter(|timing| timing.was_served());
+        let held = served().filter(|timing| timing.delivery == Delivery::Held).count();
         if held as f64 > MOST_HELD * served().count() as f64 {
             return None;
         }
         let stretches = stretches(served());
-        let mut firsts: Vec<f64> = served().map(|passage| passage.first).collect();
+        let mut firsts: Vec<f64> = served().map(|timing| timing.first).collect();
         firsts.sort_unstable_by(f64::total_cmp);
-        let first_send = served().map(|passage| passage.sent).reduce(f64::min)?;
-        let steps = || served().map(|passage| f64::from(passage.gap)).filter(|&gap| gap > 0.0);
+        let first_send = served().map(|timing| timing.sent).reduce(f64::min)?;
+        let steps = || served().map(|timing| f64::from(timing.gap)).filter(|&gap| gap > 0.0);
         let step = steps().nth(steps().count() / 2)?;
         let opening_step = steps().next()? / step;
-        let waits = || served().map(|passage| passage.first - passage.sent);
+        let waits = || served().map(|timing| timing.first - timing.sent);
         let queueing = mean(waits())? - waits().reduce(f64::min)?;
-        let measured = served().filter(|passage| passage.is_measured());
-        let decoding = mean(measured.map(|passage| passage.last - passage.first))?;
+        let measured = served().filter(|timing| timing.is_measured());
+        let decoding = mean(measured.map(|timing| timing.last - timing.first))?;
         let may_show_a_limit =
             queueing > STEPS_WITHOUT_A_QUEUE * step && decoding >= FEWEST_STEPS * step;
         Some(Self { stretches, firsts, first_send, opening_step, may_show_a_limit })
@@ -123,12 +123,12 @@ impl Occupancy {
     }
 }
 
-fn stretches<'a>(served: impl Iterator<Item = &'a Passage> + Clone) -> Vec<Stretch> {
+fn stretches<'a>(served: impl Iterator<Item = &'a RequestTiming> + Clone) -> Vec<Stretch> {
     let mut edges = Vec::with_capacity(2 * served.clone().count());
-    for passage in served.filter(|passage| passage.gap > 0.0) {
-        let margin = f64::from(passage.gap) * EDGE_MARGIN;
-        edges.push(Edge { at: passage.first + margin, change: 1 });
-        edges.push(Edge { at: passage.last - margin, change: -1 });
+    for timing in served.filter(|timing| timing.gap > 0.0) {
+        let margin = f64::from(timing.gap) * EDGE_MARGIN;
+        edges.push(Edge { at: timing.first + margin, change: 1 });
+        edges.push(Edge { at: timing.last - margin, change: -1 });
     }
     edges.sort_unstable_by(|a, b| a.at.total_cmp(&b.at).then(a.change.cmp(&b.change)));
     let mut streams: usize = 0;

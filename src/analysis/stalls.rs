@@ -4,7 +4,7 @@
 //! one is the stall.
 
 use super::clean_step::{self, CleanSteps, Company, SeenStep};
-use super::flow::{Delivery, Flow, Passage};
+use super::timeline::{Delivery, RequestTiming, Timeline};
 use crate::model::record::{Phase, Record, Status};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::{mean, ratio};
@@ -34,7 +34,7 @@ pub struct Stalls {
 }
 
 /// When each request was sent, had its first token and had its last. Each list is in order.
-struct Timeline {
+struct RequestTimes {
     sends: Vec<f64>,
     /// For a request that had no token, its end is in both.
     firsts: Vec<f64>,
@@ -44,7 +44,7 @@ struct Timeline {
 }
 
 pub struct Steps {
-    timeline: Timeline,
+    request_times: RequestTimes,
     seen: Vec<SeenStep>,
     /// Only one request in this many is looked at.
     stride: usize,
@@ -55,34 +55,34 @@ pub struct Steps {
     steps_waited: f64,
 }
 
-impl Timeline {
-    fn new(flow: &Flow) -> Self {
+impl RequestTimes {
+    fn new(timeline: &Timeline) -> Self {
         // One that was turned away was never prefilled.
-        let taken = || flow.passages.iter().filter(|passage| passage.was_taken());
-        let in_order = |time: fn(&Passage) -> f64| {
+        let taken = || timeline.timings.iter().filter(|timing| timing.was_taken());
+        let in_order = |time: fn(&RequestTiming) -> f64| {
             let mut times: Vec<f64> = taken().map(time).collect();
             times.sort_unstable_by(f64::total_cmp);
             times
         };
         // A request that was cut off may not have been told its length.
-        let usual = mean(flow.succeeded().map(Passage::fresh_input)).unwrap_or(0.0);
-        let tokens = |passage: &Passage| match passage.delivery {
+        let usual = mean(timeline.succeeded().map(RequestTiming::fresh_input)).unwrap_or(0.0);
+        let tokens = |timing: &RequestTiming| match timing.delivery {
             Delivery::Nothing => 0.0,
-            _ if passage.input > 0.0 => passage.fresh_input(),
+            _ if timing.input > 0.0 => timing.fresh_input(),
             _ => usual,
         };
-        let mut by_first_token: Vec<&Passage> = taken().collect();
+        let mut by_first_token: Vec<&RequestTiming> = taken().collect();
         by_first_token.sort_unstable_by(|a, b| a.first.total_cmp(&b.first));
         let mut prompt_tokens_before = vec![0.0];
         let mut total = 0.0;
-        for passage in &by_first_token {
-            total += tokens(passage);
+        for timing in &by_first_token {
+            total += tokens(timing);
             prompt_tokens_before.push(total);
         }
         Self {
-            sends: in_order(|passage| passage.sent),
-            firsts: by_first_token.iter().map(|passage| passage.first).collect(),
-            lasts: in_order(|passage| passage.last),
+            sends: in_order(|timing| timing.sent),
+            firsts: by_first_token.iter().map(|timing| timing.first).collect(),
+            lasts: in_order(|timing| timing.last),
             prompt_tokens_before,
         }
     }
@@ -117,16 +117,16 @@ impl Timeline {
 }
 
 impl Steps {
-    pub fn new(flow: &Flow) -> Self {
-        let steps: f64 = flow.passages.iter().map(Passage::steps).sum();
-        let waited: f64 = flow.finished().map(|passage| passage.first - passage.sent).sum();
-        let stepped: f64 = flow.finished().map(|passage| f64::from(passage.step)).sum();
+    pub fn new(timeline: &Timeline) -> Self {
+        let steps: f64 = timeline.timings.iter().map(RequestTiming::steps).sum();
+        let waited: f64 = timeline.finished().map(|timing| timing.first - timing.sent).sum();
+        let stepped: f64 = timeline.finished().map(|timing| f64::from(timing.step)).sum();
         Self {
-            timeline: Timeline::new(flow),
+            request_times: RequestTimes::new(timeline),
             seen: Vec::new(),
             stride: (steps / MOST_STEPS).ceil().max(1.0) as usize,
             requests: 0,
-            warm_from: flow.measured().map(|passage| passage.first).fold(f64::INFINITY, f64::min),
+            warm_from: timeline.measured().map(|timing| timing.first).fold(f64::INFINITY, f64::min),
             steps_waited: ratio(waited, stepped).unwrap_or(0.0),
         }
     }
@@ -142,7 +142,7 @@ impl Steps {
         if !(self.requests - 1).is_multiple_of(self.stride) {
             return;
         }
-        let timeline = &self.timeline;
+        let request_times = &self.request_times;
         let time = |after_us: u64| seconds_of_micros(sent_us.saturating_add(after_us));
         let mean_gap = mean(record.gaps_us().map(seconds_of_micros)).unwrap_or(0.0);
         let lag = SAME_STEP * mean_gap;
@@ -155,9 +155,9 @@ impl Steps {
             self.seen.push(SeenStep {
                 end,
                 seconds: end - start,
-                streams: timeline.streams(start, end),
-                prompt_tokens: timeline.prompt_tokens(start + lag, end + lag),
-                company: timeline.company(start, end),
+                streams: request_times.streams(start, end),
+                prompt_tokens: request_times.prompt_tokens(start + lag, end + lag),
+                company: request_times.company(start, end),
                 is_measured,
                 is_first: record.ttft_us() == step.at_us.checked_sub(step.time_us),
             });
@@ -165,8 +165,8 @@ impl Steps {
     }
 
     /// The uncached tokens of the other prompts whose prefill ended while this request waited.
-    pub fn prompt_tokens_ahead_of(&self, passage: &Passage) -> f64 {
-        self.timeline.prompt_tokens(passage.sent, passage.first) - passage.fresh_input()
+    pub fn prompt_tokens_ahead_of(&self, timing: &RequestTiming) -> f64 {
+        self.request_times.prompt_tokens(timing.sent, timing.first) - timing.fresh_input()
     }
 
     /// The most streams, if others waited then and yet the steps were short: so they were in a queue.
@@ -181,7 +181,7 @@ impl Steps {
     }
 
     /// None if no step was seen, or none shows what a clean one takes.
-    pub fn stalls(&self, cell: &CellResult, flow: &Flow) -> Option<Stalls> {
+    pub fn stalls(&self, cell: &CellResult, timeline: &Timeline) -> Option<Stalls> {
         if cell.has_grouped_tokens() {
             return None;
         }
@@ -206,7 +206,7 @@ impl Steps {
         };
         // No step is stalled for longer than the prefill of the prompts that it took in.
         let prefills = measured().map(|step| step.prompt_tokens).sum::<f64>()
-            * most_prefill_per_token(cell, flow)?;
+            * most_prefill_per_token(cell, timeline)?;
         let stalled = if prefills > 0.0 { stalled.clamp(0.0, prefills) } else { stalled.max(0.0) };
         let prompt_tokens: f64 = measured().map(|step| step.prompt_tokens).sum();
         Some(Stalls {
@@ -219,13 +219,13 @@ impl Steps {
 }
 
 /// In seconds: by the server's own clock, or else by the wait for a first token.
-fn most_prefill_per_token(cell: &CellResult, flow: &Flow) -> Option<f64> {
+fn most_prefill_per_token(cell: &CellResult, timeline: &Timeline) -> Option<f64> {
     let by_requests = cell.figures.phases.prefill_ms.map(|prefill| prefill.mean);
     let by_server =
         by_requests.or_else(|| cell.server.metrics.as_ref()?.prefill_ms).map(|ms| ms / 1e3);
     let seconds =
-        by_server.or_else(|| mean(flow.finished().map(|passage| passage.first - passage.sent)))?;
-    Some(ratio(seconds, mean(flow.finished().map(Passage::fresh_input))?).unwrap_or(0.0))
+        by_server.or_else(|| mean(timeline.finished().map(|timing| timing.first - timing.sent)))?;
+    Some(ratio(seconds, mean(timeline.finished().map(RequestTiming::fresh_input))?).unwrap_or(0.0))
 }
 
 /// What these steps took beyond clean ones of about as many streams.

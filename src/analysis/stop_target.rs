@@ -32,7 +32,7 @@ impl Target {
         };
         // Even equal requests wait differently for their first token, by their place in the turnover.
         let for_slots = if has_verdicts { slots } else { slots / MOST_BLOCKS as u64 };
-        let within = load.precision().unwrap_or(TOLERANCE);
+        let within = load.margin_of_error().unwrap_or(TOLERANCE);
         Self {
             jobs: for_spread.max(for_slots).max(load.min_requests.unwrap_or(0)),
             turnovers: if is_quick { 1.0 } else { FEWEST_BLOCKS as f64 },

@@ -5,12 +5,12 @@
 //! batch is still filling, which cannot raise latency faster than the square root of the time.
 
 use super::blocks::Steady;
-use super::flow::{Delivery, Ending, Flow, Passage};
+use super::timeline::{Delivery, Ending, RequestTiming, Timeline};
 use crate::model::load::Load;
 use crate::model::record::Phase;
 use crate::model::results::distribution::{mean, ratio};
 use crate::model::results::estimates::Sustained;
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::estimate::{Mean, Risk, blocks};
 use crate::stats::policy::{
     FEWEST_BLOCKS, FEWEST_REQUESTS, LEAST_MARGIN, MOST_FAILURES, SEARCH_STEP, SETTLING_TURNOVERS,
@@ -20,68 +20,69 @@ use crate::stats::quantile::{self, Sample};
 use itertools::Itertools;
 use std::ops::Range;
 
-pub fn judge(flow: &Flow, load: &Load, steady: Option<&Steady>, risk: Risk) -> Sustained {
-    let few_failures = has_few_failures(flow, steady.map_or(0.0, |steady| steady.overlap), risk);
-    let too_short = Sustained { verdict: Verdict::Unknown(Doubt::TooShort), seems_so: true };
+pub fn judge(timeline: &Timeline, load: &Load, steady: Option<&Steady>, risk: Risk) -> Sustained {
+    let few_failures =
+        has_few_failures(timeline, steady.map_or(0.0, |steady| steady.overlap), risk);
+    let too_short = Sustained { verdict: Verdict::Unknown(Reason::TooShort), seems_so: true };
     let keeps_up =
-        steady.and_then(|steady| keeps_up(flow, load, steady, risk)).unwrap_or(too_short);
-    let none_hung = if flow.hung_share() > MOST_FAILURES {
-        Verdict::Unknown(Doubt::Unjudged)
+        steady.and_then(|steady| keeps_up(timeline, load, steady, risk)).unwrap_or(too_short);
+    let none_hung = if timeline.hung_share() > MOST_FAILURES {
+        Verdict::Unknown(Reason::Unjudged)
     } else {
         Verdict::Yes
     };
-    let failed = flow.measured().filter(|passage| passage.has_failed()).count() as f64;
+    let failed = timeline.measured().filter(|timing| timing.has_failed()).count() as f64;
     Sustained {
         verdict: none_hung.and(keeps_up.verdict).and(few_failures),
-        seems_so: keeps_up.seems_so && failed <= MOST_FAILURES * flow.measured().count() as f64,
+        seems_so: keeps_up.seems_so && failed <= MOST_FAILURES * timeline.measured().count() as f64,
     }
 }
 
 /// The requests per second that are offered, later turns included.
-pub fn offered_rate(flow: &Flow, load: &Load) -> Option<f64> {
-    let sending = flow.openers().next_back()?.planned - flow.openers().next()?.planned;
-    let of_trace = ratio(flow.openers().count() as f64 - 1.0, sending);
-    Some(load.rate().or(of_trace)? * flow.turns_per_job())
+pub fn offered_rate(timeline: &Timeline, load: &Load) -> Option<f64> {
+    let sending = timeline.openers().next_back()?.planned - timeline.openers().next()?.planned;
+    let of_trace = ratio(timeline.openers().count() as f64 - 1.0, sending);
+    Some(load.rate().or(of_trace)? * timeline.turns_per_job())
 }
 
 /// A share of failures is a percentile of a latency that is either nothing or endless.
-fn has_few_failures(flow: &Flow, overlap: f64, risk: Risk) -> Verdict {
-    let outcome = |passage: &Passage| if passage.has_failed() { f64::INFINITY } else { 0.0 };
-    let outcomes: Vec<f64> = flow.measured().map(outcome).collect();
+fn has_few_failures(timeline: &Timeline, overlap: f64, risk: Risk) -> Verdict {
+    let outcome = |timing: &RequestTiming| if timing.has_failed() { f64::INFINITY } else { 0.0 };
+    let outcomes: Vec<f64> = timeline.measured().map(outcome).collect();
     let sample = Sample::new(&outcomes, 100.0 * (1.0 - MOST_FAILURES), overlap);
     match sample.and_then(|sample| sample.estimate(risk).interval()) {
         Some((f64::INFINITY, _)) => Verdict::No,
         Some((_, f64::INFINITY)) if outcomes.contains(&f64::INFINITY) => {
-            Verdict::Unknown(Doubt::TooClose)
+            Verdict::Unknown(Reason::TooClose)
         }
         _ => Verdict::Yes,
     }
 }
 
 /// None if the cell is too short to say anything.
-fn keeps_up(flow: &Flow, load: &Load, steady: &Steady, risk: Risk) -> Option<Sustained> {
+fn keeps_up(timeline: &Timeline, load: &Load, steady: &Steady, risk: Risk) -> Option<Sustained> {
     // A backlog from the warm-up may leave no measured request to be served.
     let window =
-        steady.window().or_else(|| Some(0.0..steady.began(flow.succeeded().next_back()?)))?;
+        steady.window().or_else(|| Some(0.0..steady.began(timeline.succeeded().next_back()?)))?;
     let late = window.start.midpoint(window.end)..window.end;
-    let decoding = decoding_time(flow, steady, &late)?;
+    let decoding = decoding_time(timeline, steady, &late)?;
     let filling = decoding / (2.0 * late.start.midpoint(late.end));
     let blocks = steady.block_count();
 
-    let all = flow.succeeded().filter(|it| it.phase != Phase::Cooldown).collect_vec();
+    let all = timeline.succeeded().filter(|it| it.phase != Phase::Cooldown).collect_vec();
     let loaded = steady.under_full_load().filter(|it| it.ending == Ending::Ok).collect_vec();
     // Where lengths differ, the long requests go on filling the batch for longer.
     let turnovers =
-        if flow.has_alike_requests() { SETTLING_TURNOVERS } else { FEWEST_BLOCKS as f64 };
+        if timeline.has_alike_requests() { SETTLING_TURNOVERS } else { FEWEST_BLOCKS as f64 };
     let is_long_enough = loaded.len() as u64 >= FEWEST_REQUESTS
         && window.end - window.start >= turnovers * steady.turnover;
     // Far over a server's capacity, the first requests already show the backlog.
     let requests = if is_long_enough { &loaded } else { &all };
-    let usual_tokens = mean(requests.iter().map(|passage| passage.tokens.into()))?;
+    let usual_tokens = mean(requests.iter().map(|timing| timing.tokens.into()))?;
     let growth = latency_growth(requests, usual_tokens, blocks)?;
     let late_growth = latency_growth(&requests[requests.len() / 2..], usual_tokens, blocks)?;
 
-    let falls_behind = served_share(flow, &late, offered_rate(flow, load)?, blocks)
+    let falls_behind = served_share(timeline, &late, offered_rate(timeline, load)?, blocks)
         .and_then(|share| Some(share.value + share.margin_at(risk)?))
         .is_some_and(|most| most + filling < 1.0);
     let grows = |growth: Mean, filling: f64| {
@@ -89,7 +90,7 @@ fn keeps_up(flow: &Flow, load: &Load, steady: &Steady, risk: Risk) -> Option<Sus
     };
     // A batch that fills does not add to the wait for a first token, but a held reply's wait is all of it.
     let span = all[all.len() - 1].planned - all[0].planned;
-    let in_waits = if flow.is_streamed() { 0.0 } else { decoding / span };
+    let in_waits = if timeline.is_streamed() { 0.0 } else { decoding / span };
     let waits_grow =
         grows(latency_growth(&all, 0.0, blocks)?, in_waits) && late_growth.value > TOLERANCE;
     let backlog_grows =
@@ -102,36 +103,41 @@ fn keeps_up(flow: &Flow, load: &Load, steady: &Steady, risk: Risk) -> Option<Sus
     let has_stopped_growing =
         late_growth.margin().is_some_and(|margin| late_growth.value <= margin);
     let is_flat = growth.margin_at(risk).is_some_and(|margin| growth.value + margin <= TOLERANCE);
-    let verdict = match is_long_enough && flow.has_the_asked_lengths() {
-        false => Verdict::Unknown(Doubt::TooShort),
+    let verdict = match is_long_enough && timeline.has_the_asked_lengths() {
+        false => Verdict::Unknown(Reason::TooShort),
         true if is_flat && has_stopped_growing => Verdict::Yes,
-        true => Verdict::Unknown(Doubt::TooClose),
+        true => Verdict::Unknown(Reason::TooClose),
     };
     let seems_so = late_growth.value - filling < SEARCH_STEP - 1.0;
     Some(Sustained { verdict, seems_so })
 }
 
 /// The part of a latency that grows as a batch fills. A held reply may be all decoding.
-fn decoding_time(flow: &Flow, steady: &Steady, during: &Range<f64>) -> Option<f64> {
-    let decoding = |passage: &Passage| match passage.delivery {
-        Delivery::Held => passage.ended - passage.sent,
-        Delivery::Streamed | Delivery::Nothing => passage.ended - passage.first,
+fn decoding_time(timeline: &Timeline, steady: &Steady, during: &Range<f64>) -> Option<f64> {
+    let decoding = |timing: &RequestTiming| match timing.delivery {
+        Delivery::Held => timing.ended - timing.sent,
+        Delivery::Streamed | Delivery::Nothing => timing.ended - timing.first,
     };
-    let ended = flow.succeeded().filter(|passage| during.contains(&passage.ended));
+    let ended = timeline.succeeded().filter(|timing| during.contains(&timing.ended));
     Some(mean(ended.map(decoding))?.max(steady.turnover))
 }
 
 /// The requests that ended in this time, as a share of those offered. None if too few were offered.
-fn served_share(flow: &Flow, during: &Range<f64>, rate: f64, blocks: usize) -> Option<Mean> {
+fn served_share(
+    timeline: &Timeline,
+    during: &Range<f64>,
+    rate: f64,
+    blocks: usize,
+) -> Option<Mean> {
     let offered =
         Some(rate * (during.end - during.start)).filter(|&it| it >= FEWEST_BLOCKS as f64)?;
     let seconds = (during.end - during.start) / blocks as f64;
     let mut shares = vec![0.0; blocks];
     // A request that the server refused is judged as a failure, and adds to no backlog.
     let ended =
-        flow.passages.iter().filter(|it| !matches!(it.ending, Ending::CutOff | Ending::Unsent));
-    for passage in ended.filter(|passage| during.contains(&passage.ended)) {
-        let block = ((passage.ended - during.start) / seconds) as usize;
+        timeline.timings.iter().filter(|it| !matches!(it.ending, Ending::CutOff | Ending::Unsent));
+    for timing in ended.filter(|timing| during.contains(&timing.ended)) {
+        let block = ((timing.ended - during.start) / seconds) as usize;
         shares[block.min(blocks - 1)] += 1.0 / (rate * seconds);
     }
     // Requests end whole, so the count may be off by one.
@@ -142,13 +148,13 @@ fn served_share(flow: &Flow, during: &Range<f64>, rate: f64, blocks: usize) -> O
 /// are independent, as a backlog is a random walk.
 ///
 /// Each reply is scaled to `tokens`, so that the variation of the lengths is not taken for growth.
-fn latency_growth(requests: &[&Passage], tokens: f64, differences: usize) -> Option<Mean> {
-    let scaled = |passage: &&Passage| {
-        let pace = ratio(passage.last - passage.first, passage.tokens.into()).unwrap_or(0.0);
-        passage.first - passage.planned + tokens * pace
+fn latency_growth(requests: &[&RequestTiming], tokens: f64, differences: usize) -> Option<Mean> {
+    let scaled = |timing: &&RequestTiming| {
+        let pace = ratio(timing.last - timing.first, timing.tokens.into()).unwrap_or(0.0);
+        timing.first - timing.planned + tokens * pace
     };
     // A block's slow requests stand for it, as only one replica among several may have a backlog.
-    let latency = |block: &[&Passage]| {
+    let latency = |block: &[&RequestTiming]| {
         let sorted = block.iter().map(scaled).sorted_by(f64::total_cmp).collect_vec();
         quantile::of_sorted(&sorted, 1.0 - SLOW_SHARE)
     };

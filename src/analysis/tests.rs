@@ -11,7 +11,7 @@ use crate::model::results::figures::Steady;
 use crate::model::results::headline::Headline;
 use crate::model::results::missing::Missing;
 use crate::model::results::point::Point;
-use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::model::results::warning::Code;
 use crate::model::span::Span;
 use crate::model::time::{MILLISECOND, SECOND};
@@ -62,7 +62,7 @@ impl CellResult {
     pub fn serving(streams: u32, output_tokens_per_s: f64) -> Self {
         let mut cell = Self {
             status: CellStatus::Ok,
-            verdicts: Verdicts { standing: Standing::Sound, ..Verdicts::default() },
+            verdicts: Verdicts { validity: Validity::Valid, ..Verdicts::default() },
             point: Point { concurrency: Some(streams), rate: None },
             steady: Some(Steady { output_tokens_per_s, ..Steady::default() }),
             ..Self::default()
@@ -277,7 +277,7 @@ fn an_overload_that_the_order_of_the_lengths_could_explain_is_too_close_to_tell(
     // Both take 550 ms for a request, on average.
     assert_eq!(sustained_by_one_slot([(55, 10); 40]), Some(Verdict::No));
     let uneven = [[(10, 10); 5], [(100, 10); 5]].concat().repeat(4);
-    assert_eq!(sustained_by_one_slot(uneven), Some(Verdict::Unknown(Doubt::TooClose)));
+    assert_eq!(sustained_by_one_slot(uneven), Some(Verdict::Unknown(Reason::TooClose)));
 }
 
 #[test]
@@ -292,7 +292,7 @@ fn the_doubt_about_a_mean_length_is_its_margin_of_error() {
     // A mean of 200 with a standard error of 25.82. Student's t for sixteen replies is 2.131.
     let records: Vec<Record> =
         [100, 300].repeat(8).iter().map(|&tokens| even(0, tokens, 10)).collect();
-    assert_near(analyse(&records).jobs.reply_length_doubt, 2.131 * 25.82 / 200.0, 0.001);
+    assert_near(analyse(&records).jobs.reply_length_margin, 2.131 * 25.82 / 200.0, 0.001);
 }
 
 #[test]

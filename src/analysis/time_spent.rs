@@ -1,7 +1,7 @@
 //! A request's time, parted into waiting, prefill, decoding and stalls.
 
-use super::flow::{Delivery, Flow, Passage};
 use super::stalls::{Stalls, Steps};
+use super::timeline::{Delivery, RequestTiming, Timeline};
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::mean;
 use crate::model::results::time_spent::TimeSpent;
@@ -18,31 +18,32 @@ const MUCH_PREFILL: f64 = 0.3;
 /// None unless the replies came as they were made.
 pub fn of(
     cell: &CellResult,
-    flow: &Flow,
+    timeline: &Timeline,
     steps: &Steps,
     stalls: Option<Stalls>,
 ) -> Option<TimeSpent> {
-    let held = flow.finished().filter(|passage| passage.delivery == Delivery::Held).count();
-    if held as f64 > MOST_HELD * flow.finished().count() as f64 {
+    let held = timeline.finished().filter(|timing| timing.delivery == Delivery::Held).count();
+    if held as f64 > MOST_HELD * timeline.finished().count() as f64 {
         return None;
     }
-    let mean_ms =
-        |seconds: &dyn Fn(&Passage) -> f64| Some(mean(flow.finished().map(seconds))? * 1e3);
-    let first_token_ms = mean_ms(&|passage| passage.first - passage.sent)?;
-    let decoding_ms = mean_ms(&|passage| passage.last - passage.first)?;
+    let mean_ms = |seconds: &dyn Fn(&RequestTiming) -> f64| {
+        Some(mean(timeline.finished().map(seconds))? * 1e3)
+    };
+    let first_token_ms = mean_ms(&|timing| timing.first - timing.sent)?;
+    let decoding_ms = mean_ms(&|timing| timing.last - timing.first)?;
     if first_token_ms + decoding_ms <= 0.0 {
         return None;
     }
     let per_token = stalls.and_then(|stalls| stalls.seconds_per_prompt_token);
     let by_stalls = match per_token {
         _ if cell.peak_in_flight == Some(1) => Some(first_token_ms),
-        Some(seconds) => mean_ms(&|passage| seconds * passage.fresh_input()),
+        Some(seconds) => mean_ms(&|timing| seconds * timing.fresh_input()),
         None => None,
     };
-    let own = own_prefill(cell, flow).or(by_stalls.map(|ms| (ms, "client")));
+    let own = own_prefill(cell, timeline).or(by_stalls.map(|ms| (ms, "client")));
     let prefill_ms = own.map(|(ms, _)| ms.clamp(0.0, first_token_ms));
     let pace = stalls.and_then(pace_of_the_queue).unwrap_or(0.0);
-    let ahead = mean_ms(&|passage| pace * steps.prompt_tokens_ahead_of(passage))?;
+    let ahead = mean_ms(&|timing| pace * steps.prompt_tokens_ahead_of(timing))?;
     let stalled_ms = stalls.map(|stalls| stalls.share * decoding_ms);
     Some(TimeSpent {
         first_token_ms,
@@ -66,13 +67,13 @@ fn pace_of_the_queue(stalls: Stalls) -> Option<f64> {
 }
 
 /// The mean time from when the server took a request on to its first token, and who says so.
-fn own_prefill(cell: &CellResult, flow: &Flow) -> Option<(f64, &'static str)> {
+fn own_prefill(cell: &CellResult, timeline: &Timeline) -> Option<(f64, &'static str)> {
     if let Some(prefill) = cell.figures.phases.prefill_ms {
         return Some((prefill.mean, "server"));
     }
     // The counters have the warm-up in them too, whose prompts may have been prefilled in a burst.
-    let warm_up = flow.passages.iter().filter(|passage| passage.is_warmup()).count();
-    if warm_up as f64 > MOST_WARM_UP * flow.passages.len() as f64 {
+    let warm_up = timeline.timings.iter().filter(|timing| timing.is_warmup()).count();
+    if warm_up as f64 > MOST_WARM_UP * timeline.timings.len() as f64 {
         return None;
     }
     let metrics = cell.server.metrics.as_ref().filter(|metrics| !metrics.served_others())?;

@@ -1,117 +1,510 @@
-//! How many tokens a server had made by any time, and when it made none.
+//! When each request of a cell waited and when it was served. Verdicts are worked out from this.
 
-use crate::stats::policy::SHORTEST_PAUSE;
-use std::ops::Range;
+use super::tokens_over_time::TokensOverTime;
+use crate::model::failure::{Failure, FailureKind};
+use crate::model::goals::Objective;
+use crate::model::length::Length;
+use crate::model::record::{Lanes, Phase, Record, Status, Unseen};
+use crate::model::results::distribution::{median, ratio};
+use crate::model::time::seconds_of_micros;
+use crate::model::work::Work;
+use crate::stats::estimate::Mean;
+use crate::stats::policy::{PAUSE_FACTOR, SHORTEST_HANG, TOLERANCE};
+use itertools::Itertools;
 
-/// Bins start this many seconds wide, and are merged in pairs when there would be more than the second number.
-const NARROWEST_BIN: f64 = 1e-3;
-const MOST_BINS: usize = 1 << 18;
+use std::collections::HashMap;
 
-/// Times are seconds from the cell's start.
-#[derive(Clone)]
-pub struct Timeline {
-    width: f64,
-    tokens: Vec<f32>,
-    /// The times in which tokens came with no gap as long as a pause. The first `merged` are in order
-    /// and apart.
-    busy: Vec<Range<f64>>,
-    merged: usize,
+/// So many gaps give their median, and sorting all those of every reply would be slow.
+const GAPS_FOR_A_MEDIAN: usize = 15;
+
+/// What a reply of one token is taken to have had, so that it has a pace too.
+const FEWEST_LATER_STEPS: f32 = 0.5;
+
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Ok,
+    CutOff,
+    Unsent,
+    Cancelled,
+    /// The server turned it away, as a working one does when it has too much.
+    Rejected,
+    /// The connection could not be made, or broke.
+    Disconnected,
+    Failed,
 }
 
-impl Default for Timeline {
-    fn default() -> Self {
-        Self { width: NARROWEST_BIN, tokens: Vec::new(), busy: Vec::new(), merged: 0 }
+/// How a request's output came.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    Nothing,
+    Streamed,
+    /// Not streamed, or buffered on the way, so its times do not show when the server began it.
+    Held,
+}
+
+impl Ending {
+    fn of(record: &Record) -> Self {
+        match record.status {
+            Status::Ok => Self::Ok,
+            Status::CutOff => Self::CutOff,
+            Status::Unsent => Self::Unsent,
+            Status::Cancelled => Self::Cancelled,
+            Status::Failed => record.error.as_ref().map_or(Self::Failed, Self::of_failure),
+        }
     }
+
+    fn of_failure(failure: &Failure) -> Self {
+        use FailureKind::{Connect, Http, Network, Tls, Truncated};
+        match (failure.kind, failure.http_status) {
+            // 503 and 529 are what an overloaded server says.
+            (Http, Some(400..500 | 503 | 529)) => Self::Rejected,
+            (Connect | Tls | Network | Truncated, _) => Self::Disconnected,
+            _ => Self::Failed,
+        }
+    }
+}
+
+impl Delivery {
+    fn of(record: &Record) -> Self {
+        let has_events = !record.events_us.is_empty();
+        if !has_events && record.status != Status::Ok {
+            Self::Nothing
+        } else if !has_events || record.is_buffered() {
+            Self::Held
+        } else {
+            Self::Streamed
+        }
+    }
+}
+
+/// One request. Times are in seconds from the cell's start, and any that never came is `ended`.
+#[derive(Clone, Copy)]
+pub struct RequestTiming {
+    pub planned: f64,
+    pub sent: f64,
+    pub first: f64,
+    pub last: f64,
+    pub ended: f64,
+    /// When its slot was free again.
+    pub freed: f64,
+    pub tokens: f32,
+    pub input: f32,
+    /// The part of that which the server says it had cached.
+    pub cached: f32,
+    /// 0 for a reply of one event, and None where the events do not show it.
+    pub tpot_ms: Option<f32>,
+    /// The mean time between its events, in seconds.
+    pub gap: f32,
+    /// The same for the engine's steps, where the server counts them.
+    pub step: f32,
+    /// The median time between its first events, which leaves out most stalls.
+    pub usual_gap: f32,
+    /// The most tokens that it was allowed.
+    pub limit: f32,
+    pub ending: Ending,
+    /// The server completed the reply, and it is of no use.
+    pub is_invalid: bool,
+    pub delivery: Delivery,
+    pub phase: Phase,
+
+    /// It is not a later turn of a conversation.
+    pub opens: bool,
+    pub lanes: Option<Lanes>,
+    /// Its place among the classes of a mix.
+    pub class: Option<u8>,
+}
+
+impl RequestTiming {
+    fn of(record: &Record, tokens: f64) -> Self {
+        let sent_us = record.sent_us.unwrap_or(record.ended_us);
+        let time = |event: Option<&u64>| {
+            seconds_of_micros(event.map_or(record.ended_us, |&after| sent_us.saturating_add(after)))
+        };
+        let first = time(record.events_us.first());
+        let last = time(record.events_us.last());
+        let gaps = record.events_us.len().saturating_sub(1) as f64;
+        let ending = Ending::of(record);
+        let delivery = Delivery::of(record);
+        let shows_tpot = delivery != Delivery::Held && record.unseen != Some(Unseen::Tokens);
+        Self {
+            planned: seconds_of_micros(record.planned_us),
+            sent: seconds_of_micros(sent_us),
+            first,
+            last,
+            ended: seconds_of_micros(record.ended_us),
+            freed: seconds_of_micros(record.ended_us.saturating_add(record.reads.end_wait_us)),
+            tokens: tokens as f32,
+            input: record.input_tokens.unwrap_or(0) as f32,
+            cached: record.cached_tokens.unwrap_or(0) as f32,
+            tpot_ms: shows_tpot.then(|| record.tpot_ms().unwrap_or(0.0) as f32),
+            gap: ratio(last - first, gaps).unwrap_or(0.0) as f32,
+            step: ratio(last - first, record.server.steps.map_or(gaps, f64::from)).unwrap_or(0.0)
+                as f32,
+            usual_gap: median(record.gaps_us().take(GAPS_FOR_A_MEDIAN).map(seconds_of_micros))
+                .unwrap_or(0.0) as f32,
+            limit: record.asked.output_tokens.map_or(f32::INFINITY, |limit| limit as f32),
+            ending,
+            is_invalid: record.invalid.is_some(),
+            delivery,
+            phase: record.phase,
+
+            opens: record.opens_a_job(),
+            lanes: record.asked.lanes,
+            class: None,
+        }
+    }
+
+    pub fn is_measured(&self) -> bool {
+        self.phase == Phase::Measure
+    }
+
+    /// The engine's steps for it, or its tokens if those are not seen.
+    pub fn steps(&self) -> f64 {
+        let decoding = self.last - self.first;
+        match ratio(decoding, self.step.into()) {
+            Some(steps) if self.delivery == Delivery::Streamed => steps + 1.0,
+            _ => self.tokens.into(),
+        }
+    }
+
+    /// Whether its sessions were as they are in the long run, or it is of none.
+    pub fn met_steady_lanes(&self) -> bool {
+        self.lanes.is_none_or(|lanes| lanes == Lanes::Steady)
+    }
+
+    pub fn is_warmup(&self) -> bool {
+        self.phase == Phase::Warmup
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.ending, Ending::Rejected | Ending::Disconnected | Ending::Failed)
+    }
+
+    /// Whether its user got nothing of use, so that it misses every limit.
+    pub fn is_useless(&self) -> bool {
+        self.has_failed() || self.is_invalid
+    }
+
+    /// Whether the server may have worked on it.
+    pub fn was_taken(&self) -> bool {
+        !matches!(self.ending, Ending::Unsent | Ending::Rejected)
+    }
+
+    /// The tokens of its prompt that had to be prefilled.
+    pub fn fresh_input(&self) -> f64 {
+        (self.input - self.cached).max(0.0).into()
+    }
+
+    /// Whether its tokens count toward throughput.
+    pub fn was_served(&self) -> bool {
+        self.delivery != Delivery::Nothing && !self.has_failed()
+    }
+
+    /// Whether its tokens are all that the server was left to make for it.
+    pub fn has_its_length(&self) -> bool {
+        matches!(self.ending, Ending::Ok | Ending::Cancelled)
+    }
+
+    /// For how long nothing had come when it ended.
+    fn final_silence(&self) -> f64 {
+        let since = if self.delivery == Delivery::Nothing { self.sent } else { self.last };
+        self.ended - since
+    }
+}
+
+/// The class of the requests whose category has no limits of its own.
+pub const OTHERS: &str = "";
+
+/// Every request of a cell, warm-up included.
+#[derive(Clone, Default)]
+pub struct Timeline {
+    /// In the order planned, once `sort` has been called.
+    pub timings: Vec<RequestTiming>,
+    /// The tokens of its streamed replies.
+    pub tokens_over_time: TokensOverTime,
+    /// The mean length of a reply, where lengths are drawn from a range or a mix and then forced.
+    asked_length: Option<f64>,
+    /// The tokens and the events of the replies that succeeded, after the first event of each.
+    later_tokens: f64,
+    later_events: f64,
+    /// The names of a mix's classes; or of the categories that have limits of their own, and then `OTHERS`.
+    pub classes: Vec<String>,
+    /// The share of the requests that are to be hung up on.
+    pub cancel: Option<f64>,
+    /// Its requests are those of sessions in lanes, which pause between them.
+    pub has_lanes: bool,
+    /// It was run to a precision, and so may be short.
+    pub ends_itself: bool,
+    /// The load stayed up until its last measured request had ended.
+    pub was_kept_up: bool,
+    /// The longest wait for a token in a request that succeeded.
+    longest_silence: f64,
+    /// The turns that conversations were to have, where their records say.
+    planned_turns: f64,
+    conversations: f64,
+    /// When each unfinished conversation's last reply ended, by its session.
+    last_replies: HashMap<String, f64>,
+    /// The seconds of all pauses between turns, and how many there were.
+    paused: f64,
+    pauses: f64,
 }
 
 impl Timeline {
-    /// Counts tokens that were made evenly over this time. A server may send them later, in a group.
-    pub fn spread(&mut self, during: Range<f64>, tokens: f64) {
-        while during.end / self.width >= MOST_BINS as f64 {
-            self.tokens = self.tokens.chunks(2).map(|pair| pair.iter().sum()).collect();
-            self.width *= 2.0;
+    pub fn new(work: &Work, slo: &[Objective], ends_itself: bool) -> Self {
+        let mut classes: Vec<String> =
+            work.classes().iter().map(|class| class.name.clone()).collect();
+        if classes.is_empty() && slo.iter().any(|objective| objective.category.is_some()) {
+            classes.extend(slo.iter().filter_map(|objective| objective.category.clone()).unique());
+            classes.push(OTHERS.to_owned());
         }
-        let end = during.end / self.width;
-        let start = (during.start / self.width).min(end);
-        let (first, last) = (start as usize, end as usize);
-        if self.tokens.len() <= last {
-            self.tokens.resize(last + 1, 0.0);
+        let is_forced = work.ignore_eos && work.trace().is_none() && work.cancel.is_none();
+        let drawn = work.output_tokens.as_ref().filter(|length| is_forced && !length.is_fixed());
+        Self {
+            asked_length: drawn.map(Length::mean),
+            classes,
+            cancel: work.cancel,
+            ends_itself,
+            ..Self::default()
         }
-        if first == last {
-            self.tokens[last] += tokens as f32;
+    }
+
+    /// The tokens of a request that count toward throughput. One that ended before the server's count
+    /// came is taken to have as many to an event as the finished ones.
+    pub fn tokens_of(&self, record: &Record) -> f64 {
+        let counted = f64::from(record.counted_tokens());
+        match record.status {
+            Status::CutOff | Status::Cancelled
+                if record.event_tokens.is_none() && counted > 0.0 =>
+            {
+                1.0 + (counted - 1.0) * self.tokens_per_event()
+            }
+            Status::Ok | Status::CutOff | Status::Cancelled => counted,
+            Status::Failed | Status::Unsent => 0.0,
+        }
+    }
+
+    pub fn tokens_per_event(&self) -> f64 {
+        ratio(self.later_tokens, self.later_events).unwrap_or(1.0)
+    }
+
+    /// Each event's tokens were made since the event before it.
+    fn add_to_timeline(&mut self, record: &Record, timing: &RequestTiming) {
+        if timing.delivery != Delivery::Streamed {
+            self.tokens_over_time
+                .note_arrivals(timing.was_served().then_some(timing.ended).into_iter());
             return;
         }
-        let per_bin = tokens / (end - start);
-        self.tokens[first] += (per_bin * (1.0 - start.fract())) as f32;
-        self.tokens[last] += (per_bin * end.fract()) as f32;
-        for bin in &mut self.tokens[first + 1..last] {
-            *bin += per_bin as f32;
+        let times = record
+            .events_us
+            .iter()
+            .map(|&after| seconds_of_micros(record.sent_us.unwrap_or(0).saturating_add(after)));
+        self.tokens_over_time.note_arrivals(times.clone());
+        if record.has_silent_tail()
+            && let Some(last_text) = times.clone().nth_back(1)
+        {
+            self.tokens_over_time.note_silent_work(last_text..timing.last);
         }
-    }
-
-    pub fn tokens(&self, during: &Range<f64>) -> f64 {
-        let [start, end] = [during.start, during.end].map(|time| time / self.width);
-        let bins = self.tokens.iter().enumerate().take(end as usize + 1).skip(start as usize);
-        let part_of = |bin: usize| (end.min(bin as f64 + 1.0) - start.max(bin as f64)).max(0.0);
-        bins.map(|(bin, &tokens)| f64::from(tokens) * part_of(bin)).sum()
-    }
-
-    /// Notes the times at which one stream received something, in order.
-    pub fn note_arrivals(&mut self, times: impl Iterator<Item = f64>) {
-        let first_of_stream = self.busy.len();
-        for time in times {
-            match self.busy[first_of_stream..].last_mut() {
-                Some(busy) if time - busy.end < SHORTEST_PAUSE => busy.end = time,
-                _ => self.busy.push(time..time),
+        if timing.was_served() {
+            let mut before = timing.first;
+            for (time, tokens) in times.zip(record.tokens_by_event(timing.tokens.into())) {
+                self.tokens_over_time.spread(before..time, tokens);
+                before = time;
             }
         }
-        if self.busy.len() > 2 * self.merged {
-            self.busy = merged(std::mem::take(&mut self.busy));
-            self.merged = self.busy.len();
+    }
+
+    /// Makes the requests that were planned before this time part of the warm-up.
+    pub fn extend_warm_up(&mut self, until: f64) {
+        for timing in &mut self.timings {
+            if timing.is_measured() && timing.planned < until {
+                timing.phase = Phase::Warmup;
+            }
         }
     }
 
-    /// Notes a time in which the server was generating, although nothing arrived.
-    pub fn note_silent_work(&mut self, during: Range<f64>) {
-        self.busy.push(during);
+    /// The requests that began a job after the warm-up, measured or not.
+    pub fn later_openers(&self) -> impl Iterator<Item = &RequestTiming> {
+        self.timings.iter().filter(|timing| timing.opens && !timing.is_warmup())
     }
 
-    /// The times between two arrivals that are long enough to be pauses, in order.
-    pub fn silences(&self) -> Vec<Range<f64>> {
-        merged(self.busy.clone()).windows(2).map(|pair| pair[0].end..pair[1].start).collect()
-    }
-}
-
-fn merged(mut busy: Vec<Range<f64>>) -> Vec<Range<f64>> {
-    busy.sort_by(|a, b| a.start.total_cmp(&b.start));
-    busy.dedup_by(|later, earlier| {
-        let is_joined = later.start - earlier.end < SHORTEST_PAUSE;
-        if is_joined {
-            earlier.end = earlier.end.max(later.end);
+    pub fn add(&mut self, record: &Record) {
+        let is_its_class = |name: &String| {
+            Some(name) == record.category.as_ref()
+                || (name == OTHERS && record.status != Status::Unsent)
+        };
+        let class = self.classes.iter().position(is_its_class);
+        let timing = RequestTiming {
+            class: class.map(|place| place as u8),
+            ..RequestTiming::of(record, self.tokens_of(record))
+        };
+        self.add_to_timeline(record, &timing);
+        self.has_lanes |= timing.lanes.is_some();
+        if timing.ending == Ending::Ok {
+            let longest_gap = seconds_of_micros(record.gaps_us().max().unwrap_or(0));
+            let longest = longest_gap.max(timing.first - timing.sent);
+            self.longest_silence = self.longest_silence.max(longest);
+            if timing.delivery == Delivery::Streamed {
+                self.later_tokens += f64::from(record.later_tokens());
+                self.later_events += (record.events_us.len() - 1) as f64;
+            }
         }
-        is_joined
-    });
-    busy
-}
+        if timing.opens && timing.ending != Ending::Unsent {
+            self.planned_turns += f64::from(record.asked.turns.unwrap_or(1));
+            self.conversations += 1.0;
+        }
+        if let Some(session) =
+            record.session.as_ref().filter(|_| !self.has_lanes && !timing.is_warmup())
+        {
+            if let Some(ended) = self.last_replies.remove(session) {
+                self.paused += (timing.planned - ended).max(0.0);
+                self.pauses += 1.0;
+            }
+            if !record.ends_its_job() {
+                self.last_replies.insert(session.clone(), timing.ended);
+            }
+        }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tokens_count_where_they_were_made_however_long_the_cell() {
-        let mut timeline = Timeline::default();
-        timeline.spread(1.0..3.0, 20.0);
-        assert!((timeline.tokens(&(0.0..1.5)) - 5.0).abs() < 1e-3);
-        timeline.spread(0.0..86_400.0, 86_400.0);
-        assert!((timeline.tokens(&(0.0..100.0)) - 120.0).abs() < 1e-3);
+        self.was_kept_up |= timing.phase == Phase::Cooldown;
+        self.timings.push(timing);
     }
 
-    #[test]
-    fn a_silence_is_a_time_in_which_no_stream_received_anything() {
-        let mut timeline = Timeline::default();
-        timeline.note_arrivals([0.0, 0.1, 1.0, 3.0].into_iter());
-        timeline.note_arrivals([0.3, 0.5, 0.7, 0.9, 3.1].into_iter());
-        assert_eq!(timeline.silences(), [1.0..3.0]);
+    pub fn sort(&mut self) {
+        // This needs no second copy of the passages. Times that are not negative sort as their bits.
+        self.timings.sort_by_cached_key(|timing| timing.planned.to_bits());
+    }
+
+    pub fn measured(&self) -> impl DoubleEndedIterator<Item = &RequestTiming> {
+        self.timings.iter().filter(|timing| timing.is_measured())
+    }
+
+    /// The measured requests that began a job: a conversation, or else the request itself.
+    pub fn openers(&self) -> impl DoubleEndedIterator<Item = &RequestTiming> {
+        self.measured().filter(|timing| timing.opens)
+    }
+
+    /// From when the first measured request was planned, to the last one's end.
+    pub fn measured_seconds(&self) -> f64 {
+        let Some(first) = self.measured().next() else { return 0.0 };
+        self.measured().map(|timing| timing.ended - first.planned).fold(0.0, f64::max)
+    }
+
+    /// Whether the measured requests have the same lengths, but for a token or so in the prompt.
+    pub fn has_alike_requests(&self) -> bool {
+        self.cancel.is_none()
+            && self.has_alike_prompts()
+            && self.finished().map(|timing| timing.tokens).all_equal()
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.timings.iter().any(|timing| timing.delivery == Delivery::Streamed)
+    }
+
+    pub fn has_alike_prompts(&self) -> bool {
+        let lengths = self.finished().map(|timing| timing.input).minmax().into_option();
+        lengths.is_none_or(|(least, most)| most <= (1.0 + TOLERANCE as f32) * least)
+    }
+
+    /// The measured requests that succeeded.
+    pub fn finished(&self) -> impl Iterator<Item = &RequestTiming> {
+        self.measured().filter(|timing| timing.ending == Ending::Ok)
+    }
+
+    pub fn succeeded(&self) -> impl DoubleEndedIterator<Item = &RequestTiming> {
+        self.timings.iter().filter(|timing| timing.ending == Ending::Ok)
+    }
+
+    /// The share of the measured requests that were not hung up on.
+    pub fn uncancelled_share(&self) -> f64 {
+        let cancelled = self.measured().filter(|timing| timing.ending == Ending::Cancelled).count();
+        1.0 - ratio(cancelled as f64, self.measured().count() as f64).unwrap_or(0.0)
+    }
+
+    pub fn turns_per_job(&self) -> f64 {
+        ratio(self.planned_turns, self.conversations).unwrap_or(1.0)
+    }
+
+    /// The seconds for which a job pauses between its turns, in all.
+    pub fn pausing_per_job(&self) -> f64 {
+        (self.turns_per_job() - 1.0) * ratio(self.paused, self.pauses).unwrap_or(0.0)
+    }
+
+    /// A silence longer than this is a hang, and not the wait that a request usually has.
+    pub fn hang(&self) -> f64 {
+        (PAUSE_FACTOR * self.longest_silence).max(SHORTEST_HANG)
+    }
+
+    pub fn has_hung(&self, timing: &RequestTiming) -> bool {
+        timing.final_silence() > self.hang()
+    }
+
+    /// The share of the requests after the warm-up that had hung when they were cut off.
+    pub fn hung_share(&self) -> f64 {
+        let later = || self.timings.iter().filter(|timing| !timing.is_warmup());
+        let cut_off = later().filter(|timing| timing.ending == Ending::CutOff);
+        let hung = cut_off.filter(|timing| self.has_hung(timing)).count();
+        ratio(hung as f64, later().count() as f64).unwrap_or(0.0)
+    }
+
+    /// The least time for each token that any held reply took, and so its time without a queue.
+    /// Those that outlast the last send had an emptier server, and count only if there are no others.
+    pub fn best_held_pace(&self) -> Option<f64> {
+        let pace =
+            |timing: &RequestTiming, steps: f32| (timing.ended - timing.sent) / f64::from(steps);
+        // A reply's first step may have met an empty server, which would flatter a short one.
+        let at_worst =
+            |timing: &RequestTiming| pace(timing, (timing.tokens - 1.0).max(FEWEST_LATER_STEPS));
+        let best_of_those_ended_by = |time: f64| {
+            let ended = self.succeeded().filter(|timing| timing.ended <= time);
+            let held =
+                ended.filter(|timing| timing.delivery == Delivery::Held && timing.tokens > 0.0);
+            let best = held.min_by(|&a, &b| at_worst(a).total_cmp(&at_worst(b)))?;
+            Some(pace(best, best.tokens))
+        };
+        let last_send = self.timings.iter().map(|timing| timing.sent).fold(0.0, f64::max);
+        best_of_those_ended_by(last_send).or_else(|| best_of_those_ended_by(f64::INFINITY))
+    }
+
+    /// When a closed loop's opening burst was over: each of its first requests had had a token,
+    /// and so had every turn of the warm-up's shortened conversations.
+    pub fn opened(&self, slots: u32) -> f64 {
+        let first_sent = self.timings.iter().filter(|timing| timing.opens).take(slots as usize);
+        // The warm-up of a cell that ends itself goes on past its shortened requests, and itself waits out the burst.
+        let warm_up = self.timings.iter().filter(|timing| timing.is_warmup() && !self.ends_itself);
+        let served = first_sent.chain(warm_up).filter(|timing| timing.was_served());
+        served.map(|timing| timing.first).fold(0.0, f64::max)
+    }
+
+    /// Of the measured replies that succeeded.
+    pub fn reply_length(&self) -> Option<Mean> {
+        Mean::of(&Vec::from_iter(self.finished().map(|timing| f64::from(timing.tokens))))
+    }
+
+    /// How far the workload's replies may be from these in mean length, as a share.
+    pub fn reply_length_margin(&self) -> Option<f64> {
+        let sample = self.reply_length()?;
+        match self.asked_length() {
+            Some(asked) => Some((asked / sample.value).max(sample.value / asked) - 1.0),
+            None => ratio(sample.margin()?, sample.value),
+        }
+    }
+
+    /// False if the replies are clearly shorter than the workload's, as when its rare long ones were not drawn.
+    pub fn has_the_asked_lengths(&self) -> bool {
+        let most = self.reply_length().map(|sample| sample.value + sample.margin().unwrap_or(0.0));
+        self.asked_length().zip(most).is_none_or(|(asked, most)| most >= asked * (1.0 - TOLERANCE))
+    }
+
+    /// None unless the server keeps to the lengths that it is asked for.
+    fn asked_length(&self) -> Option<f64> {
+        self.asked_length.filter(|_| self.finished().all(|timing| timing.tokens == timing.limit))
+    }
+
+    /// How long the server takes over a request, leaving out any wait in a queue.
+    pub fn service_time(&self) -> Option<f64> {
+        let least_wait =
+            self.succeeded().map(|timing| timing.first - timing.sent).reduce(f64::min)?;
+        let decoding: f64 = self.succeeded().map(|timing| timing.last - timing.first).sum();
+        Some(least_wait + decoding / self.succeeded().count() as f64)
     }
 }

@@ -13,7 +13,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::ratio;
 use crate::model::results::estimates::Estimates;
 use crate::model::results::slo::{ClassSlo, ObjectiveReport};
-use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::model::stability::Pauses;
 use crate::stats::estimate::{Estimate, Mean};
 
@@ -37,10 +37,10 @@ pub fn extend_corruption<'a>(cells: impl IntoIterator<Item = &'a mut CellResult>
         (cell.source, fingerprint(&(labels, work, load.is_open())))
     };
     for of_curve in group_by(cells, curve) {
-        let corrupt = of_curve.iter().filter(|cell| cell.verdicts.standing == Standing::Corrupt);
+        let corrupt = of_curve.iter().filter(|cell| cell.verdicts.validity == Validity::Corrupt);
         let lowest = corrupt.map(|cell| cell.settings.load.level()).fold(f64::INFINITY, f64::min);
         for cell in of_curve.into_iter().filter(|cell| cell.settings.load.level() >= lowest) {
-            cell.verdicts.standing = Standing::Corrupt;
+            cell.verdicts.validity = Validity::Corrupt;
             conclude(cell);
         }
     }
@@ -68,20 +68,20 @@ pub fn widened(own: &Estimates, pauses: Pauses, change: f64) -> Estimates {
         *mean = mean.map(|mean: Mean| mean.widened(change + unmet_share));
     }
 
-    let doubt = if change > 0.0 { Doubt::Changed } else { Doubt::Pauses };
+    let reason = if change > 0.0 { Reason::Changed } else { Reason::Pauses };
     // Near its capacity, a server's queue grows out of all proportion to a loss of speed.
     if let Some(sustained) = &mut estimates.sustained
         && (change > 0.0 || sustained.verdict == Verdict::Yes || own.pauses.count > 0)
     {
-        sustained.verdict = Verdict::Unknown(doubt);
+        sustained.verdict = Verdict::Unknown(reason);
     }
     let sustained = estimates.sustained.map_or(Verdict::Yes, |sustained| sustained.verdict);
     if let Some(slo) = &mut estimates.slo {
         let [met, possible] =
             if is_short { [own.pauses.longest_s, pauses.longest_s] } else { [0.0; 2] };
         for report in &mut slo.objectives {
-            widen_limit(report, change, met, possible, doubt);
-            report.met = if sustained == Verdict::Unknown(Doubt::Changed) {
+            widen_limit(report, change, met, possible, reason);
+            report.met = if sustained == Verdict::Unknown(Reason::Changed) {
                 sustained
             } else {
                 report.met.and(sustained)
@@ -102,48 +102,48 @@ fn most_bias_by_pauses(pauses: Pauses, own: &Estimates) -> f64 {
 
 /// The requests at the percentile may have met a pause of `met` seconds by chance, or may meet one of
 /// `possible` seconds in the long run.
-fn widen_limit(report: &mut ObjectiveReport, change: f64, met: f64, possible: f64, doubt: Doubt) {
+fn widen_limit(report: &mut ObjectiveReport, change: f64, met: f64, possible: f64, reason: Reason) {
     let Some(share) = report.share_of_limit else { return };
     let Some((low, high)) = share.interval() else { return };
     let low = low / change.exp() - met * report.share_per_paused_second;
     let high = high * change.exp() + possible * report.share_per_paused_second;
     report.share_of_limit = Some(Estimate::between(low.max(0.0), share.value, high));
-    let was_decided_by_interval = Verdict::at_most(Some(share), 1.0, doubt) == report.met;
+    let was_decided_by_interval = Verdict::at_most(Some(share), 1.0, reason) == report.met;
     if was_decided_by_interval {
-        report.met = Verdict::at_most(report.share_of_limit, 1.0, doubt);
+        report.met = Verdict::at_most(report.share_of_limit, 1.0, reason);
     }
 }
 
 /// Works out the cell's margin of error, verdicts and their warnings, as far as its standing allows.
 pub fn conclude(cell: &mut CellResult) {
     if cell.has_corrupt_output() {
-        cell.verdicts.standing = Standing::Corrupt;
+        cell.verdicts.validity = Validity::Corrupt;
     }
-    if cell.verdicts.standing == Standing::Corrupt {
+    if cell.verdicts.validity == Validity::Corrupt {
         // Why wrong replies were slow is of no interest.
         cell.bottleneck = None;
     }
     let stale = cell.speed_checks.as_ref().filter(|checks| !checks.is_current);
     let change = stale.map_or(0.0, |checks| checks.range());
     cell.estimates = widened(&cell.own_estimates, cell.pauses.unwrap_or_default(), change);
-    cell.precision = cell.estimates.margin();
+    cell.margin_of_error = cell.estimates.margin();
     cell.exploration = cell.purpose == Some(Purpose::Explore)
         && cell.status == CellStatus::Ok
-        && cell.verdicts.standing != Standing::Corrupt
+        && cell.verdicts.validity != Validity::Corrupt
         && !stop_target::is_measured_in_full(cell);
     cell.verdicts.sustained = cell.estimates.sustained.map(|sustained| sustained.verdict);
     cell.verdicts.slo = cell.estimates.slo.clone();
-    match cell.verdicts.standing {
-        Standing::Aside(doubt) => overrule(cell, Verdict::Unknown(doubt)),
-        Standing::Corrupt => overrule(cell, Verdict::No),
-        Standing::Refused if cell.status != CellStatus::Ok => overrule(cell, Verdict::No),
+    match cell.verdicts.validity {
+        Validity::Excluded(reason) => overrule(cell, Verdict::Unknown(reason)),
+        Validity::Corrupt => overrule(cell, Verdict::No),
+        Validity::Refused if cell.status != CellStatus::Ok => overrule(cell, Verdict::No),
         // In a closed loop the failures make the load too much, whatever the others' latencies.
-        Standing::Refused if cell.verdicts.sustained.is_none() => {
+        Validity::Refused if cell.verdicts.sustained.is_none() => {
             if let Some(slo) = &mut cell.verdicts.slo {
-                slo.amend(|met| if met.doubt().is_some() { Verdict::No } else { met });
+                slo.amend(|met| if met.why_inconclusive().is_some() { Verdict::No } else { met });
             }
         }
-        Standing::Refused | Standing::Sound => {}
+        Validity::Refused | Validity::Valid => {}
     }
     for (name, group) in &mut cell.categories {
         let all = cell.verdicts.slo.iter().flat_map(|slo| &slo.objectives);

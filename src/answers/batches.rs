@@ -124,7 +124,7 @@ fn pace(cells: &[&CellResult], workload: String) -> Option<BatchTime> {
         tokens_per_s += headline.output_tokens_per_s;
         jobs_per_s += headline.requests_per_s / cell.jobs.turns;
     }
-    let margin = cells.iter().map(|cell| cell.jobs.reply_length_doubt).fold(0.0, f64::max);
+    let margin = cells.iter().map(|cell| cell.jobs.reply_length_margin).fold(0.0, f64::max);
     Some(BatchTime {
         servers: cells.len(),
         loads: cells.iter().map(|cell| cell.settings.load.describe()).unique().collect(),

@@ -80,7 +80,7 @@ fn fit(curve: &Curve, cells: &[CellResult]) -> Option<CacheFit> {
         cache_tokens_low: low.min(size),
         cache_tokens_high: Some(high.max(size)),
         tokens_per_session: each,
-        gives_way_at: Some(short.sessions),
+        evicts_at: Some(short.sessions),
     })
 }
 
@@ -98,7 +98,7 @@ fn at_least(top: &Observed) -> Option<CacheFit> {
         cache_tokens_low: size,
         cache_tokens_high: None,
         tokens_per_session: each,
-        gives_way_at: None,
+        evicts_at: None,
     })
 }
 
@@ -163,9 +163,9 @@ mod tests {
     #[test]
     fn the_size_is_where_hits_end_and_is_not_told_where_no_size_explains_them() {
         let fit = fit_of([8, 64].map(|sessions| level(sessions, |place| place <= 20))).unwrap();
-        assert_eq!((fit.sessions, fit.cache_tokens, fit.gives_way_at), (20, 20_000.0, Some(64)));
+        assert_eq!((fit.sessions, fit.cache_tokens, fit.evicts_at), (20, 20_000.0, Some(64)));
         let roomy = fit_of([8, 64].map(|sessions| level(sessions, |_| true))).unwrap();
-        assert_eq!((roomy.sessions, roomy.gives_way_at), (64, None));
+        assert_eq!((roomy.sessions, roomy.evicts_at), (64, None));
         assert!(fit_of([level(8, |_| true), level(64, |place| place % 2 == 1)]).is_none());
     }
 }

@@ -21,8 +21,8 @@ impl Answer for AtDepth {
             Dimensions::of(cell, counts).without("depth")
         };
         let [cells] = &group_by(lightest, but_for_depth)[..] else { return Vec::new() };
-        let sound = cells.iter().filter(|cell| cell.sound_headline().is_some());
-        let ends = sound.minmax_by_key(|cell| cell.settings.work.depth).into_option();
+        let valid = cells.iter().filter(|cell| cell.valid_headline().is_some());
+        let ends = valid.minmax_by_key(|cell| cell.settings.work.depth).into_option();
         Vec::from_iter(ends.and_then(|(shallow, deep)| change(shallow, deep)))
     }
 }

@@ -10,7 +10,7 @@ use crate::model::results::capacity::{Assumption, AtSpeed, Capacity, Placing};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level, SweetSpot};
 use crate::model::results::reuse::CacheFit;
-use crate::model::results::verdict::Doubt;
+use crate::model::results::verdict::Reason;
 use crate::model::results::warning::Warning;
 
 pub struct Finding<'a> {
@@ -177,7 +177,7 @@ pub struct HighestLoad<'a> {
     pub passes: Option<&'a Level>,
     pub fails: Option<&'a Level>,
     /// The level that keeps the answer open, and the reason.
-    pub obstacle: Option<(&'a Level, Doubt)>,
+    pub obstacle: Option<(&'a Level, Reason)>,
     /// Whether the gap between the two levels is too wide to place the limit.
     pub is_gap_wide: bool,
     pub levels: usize,

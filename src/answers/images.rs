@@ -12,8 +12,8 @@ pub struct ImageCosts;
 impl Answer for ImageCosts {
     fn of_curve<'a>(&self, curve: &'a Curve, cells: &'a [CellResult]) -> Vec<Fact<'a>> {
         let typical = curve.levels.iter().map(|level| &cells[level.typical]);
-        let sound = typical.filter(|cell| cell.sound_headline().is_some());
-        let highest = sound.max_by_key(|cell| shows_the_cost(cell));
+        let valid = typical.filter(|cell| cell.valid_headline().is_some());
+        let highest = valid.max_by_key(|cell| shows_the_cost(cell));
         Vec::from_iter(highest.and_then(|cell| image_cost(cell, cells)))
     }
 }
@@ -29,7 +29,7 @@ fn image_cost(cell: &CellResult, all: &[CellResult]) -> Option<Fact<'static>> {
 /// A queue that grows would be in its TTFT too, and later turns have no images.
 fn shows_the_cost(cell: &CellResult) -> bool {
     let keeps_up = !cell.settings.load.is_open() || cell.verdicts.sustained == Some(Verdict::Yes);
-    cell.sound_headline().is_some() && keeps_up && cell.turns.len() < 2
+    cell.valid_headline().is_some() && keeps_up && cell.turns.len() < 2
 }
 
 /// Against the same cell with no images, if the run has that.

@@ -8,7 +8,7 @@ use crate::model::results::bottleneck::Cause;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Bracket, Curve, Level};
 use crate::model::results::reuse::LossCause;
-use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::model::results::warning::Question;
 use crate::stats::policy::WIDEST_BRACKET;
 use itertools::Itertools;
@@ -65,9 +65,9 @@ fn find(curve: &mut Curve, question: Question, is_a_search: bool) {
     match bracket.obstacle {
         None => curve.highest_within_slo = bracket.passes.map(|place| curve.levels[place].point),
         // A lone cell has a warning of its own, though not of repeats that disagree.
-        Some((_, doubt)) if curve.levels.len() == 1 && doubt != Doubt::Disagreement => {}
-        Some((place, doubt)) => {
-            curve.warnings.push(inconclusive(question, &curve.levels[place], doubt));
+        Some((_, reason)) if curve.levels.len() == 1 && reason != Reason::Disagreement => {}
+        Some((place, reason)) => {
+            curve.warnings.push(inconclusive(question, &curve.levels[place], reason));
         }
     }
 }
@@ -100,7 +100,7 @@ pub fn session_limit(curve: &Curve, cells: &[CellResult]) -> Option<Fact<'static
     let reports = &cell.verdicts.slo.as_ref()?.objectives;
     let missed: Vec<_> =
         reports.iter().filter(|it| it.met == Verdict::No).map(|it| &it.objective).collect();
-    if missed.is_empty() || cell.verdicts.standing != Standing::Sound {
+    if missed.is_empty() || cell.verdicts.validity != Validity::Valid {
         return None;
     }
     let cause = cause(cell, curve, missed.iter().all(|it| it.metric.is_of_decoding()))?;
@@ -129,10 +129,11 @@ fn cause(cell: &CellResult, curve: &Curve, is_only_slow: bool) -> Option<Session
 }
 
 /// A search that ended with a wide gap between what passes and what does not has not found the limit.
-fn unfinished(levels: &[Level], bracket: Bracket) -> Option<(usize, Doubt)> {
+fn unfinished(levels: &[Level], bracket: Bracket) -> Option<(usize, Reason)> {
     let [low, high] = [bracket.passes?, bracket.too_much?].map(|place| levels[place].load);
     let are_adjacent = levels[0].point.rate.is_none() && high - low <= 1.0;
-    (high > WIDEST_BRACKET * low && !are_adjacent).then_some((bracket.too_much?, Doubt::Unfinished))
+    (high > WIDEST_BRACKET * low && !are_adjacent)
+        .then_some((bracket.too_much?, Reason::Unfinished))
 }
 
 /// Where the levels go from passing to being too much.
@@ -141,14 +142,16 @@ fn bracket(levels: &[Level]) -> Bracket {
     let end = too_much.unwrap_or(levels.len());
     let passes = levels[..end].iter().rposition(|level| level.passes == Verdict::Yes);
     if let Some(above) = (end..levels.len()).find(|&place| levels[place].passes == Verdict::Yes) {
-        return Bracket { passes, too_much, obstacle: Some((above, Doubt::Disagreement)) };
+        return Bracket { passes, too_much, obstacle: Some((above, Reason::Disagreement)) };
     }
     let is_narrow = passes
         .zip(too_much)
         .is_some_and(|(low, high)| levels[high].load <= WIDEST_BRACKET * levels[low].load);
     // A level that was only explored is the reason only if no other is.
     let between = passes.map_or(0, |place| place + 1)..end;
-    let doubts = between.filter_map(|place| Some((place, levels[place].passes.doubt()?)));
-    let obstacle = doubts.min_by_key(|&(_, doubt)| doubt == Doubt::Explored).filter(|_| !is_narrow);
+    let reasons =
+        between.filter_map(|place| Some((place, levels[place].passes.why_inconclusive()?)));
+    let obstacle =
+        reasons.min_by_key(|&(_, reason)| reason == Reason::Explored).filter(|_| !is_narrow);
     Bracket { passes, too_much, obstacle }
 }

@@ -29,7 +29,7 @@ use answer::Answer;
 use finding::{Fact, Finding};
 
 use crate::analysis::saved::analyse;
-use crate::analysis::standing::set_aside_before_failed_checks;
+use crate::analysis::validity::exclude_before_failed_checks;
 use crate::analysis::verdicts;
 use crate::model::folder::FORMAT;
 use crate::model::goals::Goals;
@@ -101,7 +101,7 @@ pub fn findings(results: &Results) -> Vec<Finding<'_>> {
 
 /// The cells of a run, in its order, with all that they answer.
 pub fn results(mut cells: Vec<CellResult>) -> Results {
-    set_aside_before_failed_checks(&mut cells);
+    exclude_before_failed_checks(&mut cells);
     verdicts::share_pauses(&mut cells);
     verdicts::extend_corruption(&mut cells);
     let curves = curve::curves(&cells);

@@ -6,7 +6,7 @@ use crate::model::output_check::{OutputCheck, OutputVerdict};
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
-use crate::model::results::verdict::Standing;
+use crate::model::results::verdict::Validity;
 
 pub struct CorruptOutput;
 
@@ -39,7 +39,7 @@ impl Answer for CorrectOutput {
 }
 
 fn lowest_corrupt(curve: &Curve) -> Option<usize> {
-    curve.levels.iter().position(|level| level.standing == Standing::Corrupt)
+    curve.levels.iter().position(|level| level.validity == Validity::Corrupt)
 }
 
 /// The highest level below any corrupt one whose check passed, with its largest check.

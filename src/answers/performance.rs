@@ -6,7 +6,7 @@ use super::limit::session_limit;
 use crate::model::results::bottleneck::Cause;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
-use crate::model::results::verdict::Standing;
+use crate::model::results::verdict::Validity;
 
 pub struct Performance;
 pub struct Bottlenecks;
@@ -63,7 +63,7 @@ pub fn featured_cell<'a>(curve: &Curve, cells: &'a [CellResult]) -> Option<&'a C
     let spot = curve.sweet_spot.as_ref().filter(|_| curve.bracket.is_none());
     let at_spot = spot.and_then(|spot| curve.levels.iter().find(|level| level.point == spot.point));
     let has_figures = |cell: &&CellResult| {
-        matches!(cell.verdicts.standing, Standing::Sound | Standing::Refused)
+        matches!(cell.verdicts.validity, Validity::Valid | Validity::Refused)
             && cell.headline.is_some()
     };
     let levels = at_spot.into_iter().chain(curve.best_level()).chain(&curve.levels);

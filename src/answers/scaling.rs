@@ -121,9 +121,9 @@ fn fill_speedups(cells: &mut [CellResult], baseline: &(String, String)) {
 
 /// The groups of sound cells that differ only in these labels.
 fn peers(cells: &[CellResult], axes: &[&str]) -> Vec<Vec<Peer>> {
-    let sound = placed(cells).filter(|one| one.cell.sound_headline().is_some());
+    let valid = placed(cells).filter(|one| one.cell.valid_headline().is_some());
     let mut groups = Vec::new();
-    for group in group_by(sound, |one| PeerKey::of(one.cell, axes)) {
+    for group in group_by(valid, |one| PeerKey::of(one.cell, axes)) {
         // Scenarios that each have a place on the axis, as two engines do, are not one series.
         let has_rivals = !group.iter().map(|one| values_on(axes, one.cell)).all_unique();
         if has_rivals {

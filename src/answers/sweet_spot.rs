@@ -7,7 +7,7 @@ use crate::analysis::bottleneck::describe_limit;
 use crate::model::results::Results;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level, SweetSpot};
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::verdict::{Reason, Verdict};
 use crate::model::results::warning::{Code, Question, Warning};
 use crate::stats::change::is_a_change;
 use crate::stats::estimate::Mean;
@@ -19,9 +19,9 @@ use std::cmp::Ordering;
 pub struct BestConcurrency;
 
 /// The level that keeps an answer from being told, and why.
-pub struct InDoubt<'a> {
+pub struct Inconclusive<'a> {
     pub level: &'a Level,
-    doubt: Doubt,
+    reason: Reason,
 }
 
 /// A level with a steady throughput, and the logarithm of that.
@@ -46,7 +46,7 @@ impl Answer for BestConcurrency {
             let share = cell.goals.sweet_spot;
             let change = change_of_server(curve, &results.cells);
             let found = match &change {
-                Some((level, _)) => Err(InDoubt { level, doubt: Doubt::Changed }),
+                Some((level, _)) => Err(Inconclusive { level, reason: Reason::Changed }),
                 None => find(&curve.levels, share),
             };
             let change = change.map(|(_, warning)| warning);
@@ -58,16 +58,16 @@ impl Answer for BestConcurrency {
                         curve.sweet_spot = None;
                     }
                 }
-                Err(InDoubt { level, doubt }) => {
+                Err(Inconclusive { level, reason }) => {
                     let has_changed =
                         curve.levels.iter().any(|it| results.cells[it.typical].has_changed());
-                    let doubt = if has_changed && matches!(doubt, Doubt::TooClose | Doubt::Explored)
-                    {
-                        Doubt::Changed
-                    } else {
-                        doubt
-                    };
-                    let warning = inconclusive(Question::SweetSpot, level, doubt);
+                    let reason =
+                        if has_changed && matches!(reason, Reason::TooClose | Reason::Explored) {
+                            Reason::Changed
+                        } else {
+                            reason
+                        };
+                    let warning = inconclusive(Question::SweetSpot, level, reason);
                     curve.warnings.extend(change.into_iter().chain([warning]));
                 }
             }
@@ -110,15 +110,15 @@ fn change_of_server<'a>(curve: &'a Curve, cells: &[CellResult]) -> Option<(&'a L
 }
 
 /// None if every level was too much. `levels` are in order of load.
-pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, InDoubt<'_>> {
+pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, Inconclusive<'_>> {
     let measured = counted(levels);
     // Nothing above a load that is too much could be the best.
-    let within_reach = levels.iter().take_while(|level| !level.standing.is_too_much());
-    let mut unmeasured = within_reach
-        .enumerate()
-        .filter_map(|(place, level)| Some((place, InDoubt { level, doubt: level.doubt()? })));
+    let within_reach = levels.iter().take_while(|level| !level.validity.is_too_much());
+    let mut unmeasured = within_reach.enumerate().filter_map(|(place, level)| {
+        Some((place, Inconclusive { level, reason: level.why_inconclusive()? }))
+    });
     let Some(&best) = measured.iter().max_by(|a, b| a.mean.value.total_cmp(&b.mean.value)) else {
-        return unmeasured.next().map_or(Ok(None), |(_, in_doubt)| Err(in_doubt));
+        return unmeasured.next().map_or(Ok(None), |(_, inconclusive)| Err(inconclusive));
     };
     let share_of_best = |one: &Counted| (one.mean.value - best.mean.value).exp();
     let first_to_reach =
@@ -131,16 +131,17 @@ pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, InDoubt<'
         Ordering::Equal => true,
         Ordering::Greater => is_at_most(mean.minus(spot.mean).exp(), share.recip()) == Some(true),
     };
-    for (place, in_doubt) in unmeasured {
+    for (place, inconclusive) in unmeasured {
         let ceiling = levels[place..].iter().find_map(Level::throughput).unwrap_or(f64::INFINITY);
-        let most =
-            most_at(in_doubt.level.load, &levels[..place]).unwrap_or(f64::INFINITY).min(ceiling);
-        if !agrees(in_doubt.level, Mean::with_margin(most.ln() - TOLERANCE.ln_1p(), 0.0)) {
-            return Err(in_doubt);
+        let most = most_at(inconclusive.level.load, &levels[..place])
+            .unwrap_or(f64::INFINITY)
+            .min(ceiling);
+        if !agrees(inconclusive.level, Mean::with_margin(most.ln() - TOLERANCE.ln_1p(), 0.0)) {
+            return Err(inconclusive);
         }
     }
     if let Some(explored) = [spot, best].into_iter().find(|one| one.level.exploration) {
-        return Err(InDoubt { level: explored.level, doubt: Doubt::Explored });
+        return Err(Inconclusive { level: explored.level, reason: Reason::Explored });
     }
     // Throughput rises up to the sweet spot, so an explored level is no better than a measured one above it.
     let highest_below =
@@ -149,12 +150,12 @@ pub fn find(levels: &[Level], share: f64) -> Result<Option<SweetSpot>, InDoubt<'
         one.level.usable || highest_below.is_none_or(|it| one.level.load > it.level.load)
     };
     if let Some(one) = measured.iter().filter(matters).find(|one| !agrees(one.level, one.mean)) {
-        let doubt = match one.mean.margin() {
-            _ if one.level.exploration => Doubt::Explored,
-            Some(_) => Doubt::TooClose,
-            None => Doubt::TooShort,
+        let reason = match one.mean.margin() {
+            _ if one.level.exploration => Reason::Explored,
+            Some(_) => Reason::TooClose,
+            None => Reason::TooShort,
         };
-        return Err(InDoubt { level: one.level, doubt });
+        return Err(Inconclusive { level: one.level, reason });
     }
     let close = measured.iter().find(|one| one.level.usable && share_of_best(one) >= CLOSE);
     let close = close.filter(|close| close.level.load < spot.level.load);
@@ -231,7 +232,7 @@ fn findings<'a>(spot: &'a SweetSpot, curve: &'a Curve, cells: &[CellResult]) -> 
     let mut facts = vec![Fact::SweetSpot {
         spot,
         share: curve.any_cell(cells).goals.sweet_spot,
-        next_failing: next.filter(|level| level.standing.is_too_much()),
+        next_failing: next.filter(|level| level.validity.is_too_much()),
         fails_slo: level.is_some_and(|level| level.passes == Verdict::No),
     }];
     facts.extend(curve.slot_limit.map(|slots| Fact::SlotsAreEnough { slots }));

@@ -189,9 +189,15 @@ impl Observer for Recorder<'_> {
 
     fn tick(&mut self, live: &Live) -> Result<Course> {
         if let Some(progress) = self.progress {
-            let precision = self.stop_rule.as_ref().and_then(|stop_rule| stop_rule.precision);
+            let margin_of_error =
+                self.stop_rule.as_ref().and_then(|stop_rule| stop_rule.margin_of_error);
             let seconds_left = self.seconds_left(live);
-            progress.tick(&Glance { live, readings: &self.readings, seconds_left, precision });
+            progress.tick(&Glance {
+                live,
+                readings: &self.readings,
+                seconds_left,
+                margin_of_error,
+            });
         }
         self.origin = live.origin;
         if let Some(sampler) = &self.sampler {

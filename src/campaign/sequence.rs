@@ -17,7 +17,7 @@ use crate::model::folder::CellStatus;
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::estimates::Drift;
-use crate::model::results::verdict::Doubt;
+use crate::model::results::verdict::Reason;
 use crate::model::stability::Pauses;
 use crate::model::time;
 use crate::plan::{Scenario, Search};
@@ -216,7 +216,7 @@ impl<'a> Sequence<'a> {
     fn measure(&mut self, server: &mut impl Server, cell: &Cell, purpose: Purpose) -> Result<()> {
         let id = cell.id();
         let number = self.attempts.iter().filter(|earlier| **earlier == id).count();
-        let is_checked = cell.load.precision().is_some()
+        let is_checked = cell.load.margin_of_error().is_some()
             && !cell.work.has_own_length()
             && self.rechecks != Rechecks::None;
         // A level that is confirmed replaces the level that was explored, with all its repeats.
@@ -398,9 +398,9 @@ impl Entry {
 /// Whether allowing for these pauses leaves the cell short of what was asked.
 fn suffers_from(pauses: Pauses, cell: &CellResult) -> bool {
     let has_open_verdict =
-        cell.estimates.verdicts().any(|verdict| verdict.doubt() == Some(Doubt::Pauses));
+        cell.estimates.verdicts().any(|verdict| verdict.why_inconclusive() == Some(Reason::Pauses));
     is_too_short_for(pauses, &cell.own_estimates)
-        && (has_open_verdict || cell.precision > cell.settings.load.precision())
+        && (has_open_verdict || cell.margin_of_error > cell.settings.load.margin_of_error())
 }
 
 fn may_hide_failures(cell: &CellResult) -> bool {

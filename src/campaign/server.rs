@@ -67,7 +67,7 @@ impl Attempt {
     }
     /// None if only its length ends the cell. A margin or a sample that the user chose holds for every level.
     pub fn purpose_for(self, load: &Load) -> Option<Purpose> {
-        load.precision()?;
+        load.margin_of_error()?;
         let is_chosen = load.within.is_some() || load.min_requests.is_some();
         Some(if is_chosen && self.purpose == Purpose::Explore {
             Purpose::Confirm

@@ -11,7 +11,7 @@ use crate::model::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::model::validity::Defect;
 use crate::protocol::reply::Reply;
 use crate::protocol::reply::counts::BYTES_PER_TOKEN;
-use crate::protocol::validation::{Validator, Validity};
+use crate::protocol::validation::{ReplyValidity, Validator};
 use crate::schedule::Ticket;
 use crate::secret::{Secrets, quotes};
 use crate::sys::cache::{prefetch, prefetch_whole};
@@ -222,9 +222,12 @@ impl Exchange {
             failure.message = quoted.hide_in(&failure.message);
         }
         let succeeded = self.status == Status::Ok;
-        let validity =
-            if succeeded { validator.judge(&self.reply, &self.asked) } else { Validity::Valid };
-        if validity == Validity::Invalid(Defect::TokenCount) {
+        let validity = if succeeded {
+            validator.judge(&self.reply, &self.asked)
+        } else {
+            ReplyValidity::Valid
+        };
+        if validity == ReplyValidity::Invalid(Defect::TokenCount) {
             self.reply.forget_output_count();
         }
         let reply = &self.reply;
@@ -258,8 +261,12 @@ impl Exchange {
             turn: self.asked.turn,
             output_hash: (succeeded && self.asked.inputs.is_none()).then(|| reply.hash()),
             loops: repetition::loops(reply.last_text()),
-            invalid: if let Validity::Invalid(defect) = validity { Some(defect) } else { None },
-            truncated: validity == Validity::Truncated,
+            invalid: if let ReplyValidity::Invalid(defect) = validity {
+                Some(defect)
+            } else {
+                None
+            },
+            truncated: validity == ReplyValidity::Truncated,
             output: save_output.then(|| reply.text()),
             finish_reason: reply.finish_reason.clone(),
             server: reply.statistics.figures(),

@@ -53,7 +53,7 @@ impl Feed {
         };
         let batch_bytes = room * BATCH_BYTES;
         let builder = scope.spawn(move || {
-            process::give_way();
+            process::evict();
             let mut jobs = workload.sessions(phase, count, shard)?;
             let mut batch = match opening {
                 0 => next_batch(&mut jobs, batch_size, batch_bytes, Session::bytes)?,

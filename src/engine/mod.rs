@@ -105,7 +105,7 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
 
 /// How many requests the warm-up takes, unless that depends on how long they last.
 fn warmup_count(load: &Load) -> Option<u64> {
-    let is_open_ended = load.precision().is_some() && load.warmup.is_none();
+    let is_open_ended = load.margin_of_error().is_some() && load.warmup.is_none();
     match schedule::warmup(load) {
         Warmup::Requests(count) if load.ramp.0 == 0 && !is_open_ended => Some(count),
         _ => None,

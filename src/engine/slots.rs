@@ -42,7 +42,7 @@ impl Slots {
     ) -> (Self, ScopedJoinHandle<'scope, Nanos>) {
         let (orders, to_write) = mpsc::channel::<Order>();
         let writer = scope.spawn(move || {
-            process::give_way();
+            process::evict();
             for (mut later, back) in to_write {
                 // Its session may have ended.
                 let _ = back.send(later.next().map(|actions| (actions, later)));

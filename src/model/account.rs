@@ -35,7 +35,8 @@ pub struct PoolAccount {
     /// Requests sent again because the server had closed the connection, or refused the stream.
     pub stale_retries: u64,
     /// Those of them that the server may have read the first time.
-    pub doubtful_retries: u64,
+    #[serde(rename = "doubtful_retries")]
+    pub unsafe_retries: u64,
 }
 
 impl PoolAccount {
@@ -44,6 +45,6 @@ impl PoolAccount {
         self.connect_us_total += other.connect_us_total;
         self.connect_us_worst = self.connect_us_worst.max(other.connect_us_worst);
         self.stale_retries += other.stale_retries;
-        self.doubtful_retries += other.doubtful_retries;
+        self.unsafe_retries += other.unsafe_retries;
     }
 }

@@ -19,7 +19,7 @@ pub struct Load {
     pub requests: Option<u64>,
     pub duration: Option<Span>,
     pub drain: Option<Span>,
-    /// None where the default applies. See [`Self::precision`].
+    /// None where the default applies. See [`Self::margin_of_error`].
     pub within: Option<f64>,
     pub min_requests: Option<u64>,
 }
@@ -56,7 +56,7 @@ impl Load {
     }
 
     /// How well its figures are to be known, as a share. None if only its length ends it.
-    pub fn precision(&self) -> Option<f64> {
+    pub fn margin_of_error(&self) -> Option<f64> {
         if self.has_length() { self.within } else { Some(self.within.unwrap_or(TOLERANCE)) }
     }
 

@@ -168,7 +168,7 @@ pub struct LoadSettings {
     pub ramp: Option<Span>,
 
     /// Run each cell (one workload at one load) until the margin of error of its throughput and per-user speed is this small [default: 3%, without -n and -d]
-    #[arg(long, value_name = "SHARE", value_parser = units::precision)]
+    #[arg(long, value_name = "SHARE", value_parser = units::margin_of_error)]
     pub within: Option<f64>,
 
     /// With --within, measure at least this many requests. A p95 needs 20 requests, and a p99 needs 100

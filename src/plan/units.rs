@@ -78,7 +78,7 @@ impl FromStr for Cpus {
     }
 }
 
-pub fn precision(text: &str) -> Result<f64, String> {
+pub fn margin_of_error(text: &str) -> Result<f64, String> {
     /// A tighter one would take hours, and a looser one says nothing.
     const PRECISIONS: RangeInclusive<f64> = 0.001..=0.5;
     match numeral::share(text) {

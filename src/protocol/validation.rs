@@ -18,7 +18,7 @@ const LONGEST_REPEATING_ANSWER: usize = 32;
 const MOST_SCHEMAS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Validity {
+pub enum ReplyValidity {
     Valid,
     /// The request's own limit ended it before its JSON or its tool call was complete.
     Truncated,
@@ -38,20 +38,20 @@ enum NoJson {
 }
 
 impl Validator {
-    pub fn judge(&mut self, reply: &Reply, asked: &Asked) -> Validity {
-        let Some(required) = &asked.requirements else { return Validity::Valid };
+    pub fn judge(&mut self, reply: &Reply, asked: &Asked) -> ReplyValidity {
+        let Some(required) = &asked.requirements else { return ReplyValidity::Valid };
         let was_stopped = reply.finish_reason.as_deref().is_some_and(is_limit_reason);
         if reply.has_impossible_count(asked.output_tokens) {
-            return Validity::Invalid(Defect::TokenCount);
+            return ReplyValidity::Invalid(Defect::TokenCount);
         }
         if is_empty(reply, required, was_stopped) {
-            return Validity::Invalid(Defect::Empty);
+            return ReplyValidity::Invalid(Defect::Empty);
         }
         match self.judge_form(reply, required, was_stopped) {
             // JSON that is complete may repeat itself, as a list of zeros does.
-            Some(Validity::Valid) => Validity::Valid,
-            _ if has_a_loop(reply, required, was_stopped) => Validity::Invalid(Defect::Loop),
-            other => other.unwrap_or(Validity::Valid),
+            Some(ReplyValidity::Valid) => ReplyValidity::Valid,
+            _ if has_a_loop(reply, required, was_stopped) => ReplyValidity::Invalid(Defect::Loop),
+            other => other.unwrap_or(ReplyValidity::Valid),
         }
     }
 
@@ -61,15 +61,16 @@ impl Validator {
         reply: &Reply,
         required: &Requirements,
         was_stopped: bool,
-    ) -> Option<Validity> {
-        let unfinished =
-            |defect| if was_stopped { Validity::Truncated } else { Validity::Invalid(defect) };
+    ) -> Option<ReplyValidity> {
+        let unfinished = |defect| {
+            if was_stopped { ReplyValidity::Truncated } else { ReplyValidity::Invalid(defect) }
+        };
         if !required.tools.is_empty() {
             return Some(match self.check_calls(&reply.calls, &required.tools) {
                 _ if reply.calls.is_empty() => unfinished(Defect::MissingCall),
-                Ok(()) => Validity::Valid,
+                Ok(()) => ReplyValidity::Valid,
                 Err(NoJson::Unfinished) => unfinished(Defect::MalformedCall),
-                Err(NoJson::Malformed) => Validity::Invalid(Defect::MalformedCall),
+                Err(NoJson::Malformed) => ReplyValidity::Invalid(Defect::MalformedCall),
             });
         }
         // A model that may call a tool gives JSON only when it does not.
@@ -78,12 +79,12 @@ impl Validator {
         let is_all_json = reply.content.trim_start().starts_with('{');
         Some(match first_json(if is_all_json { &reply.content } else { reply.answer() }) {
             Err(NoJson::Unfinished) => unfinished(Defect::NotJson),
-            Err(NoJson::Malformed) => Validity::Invalid(Defect::NotJson),
+            Err(NoJson::Malformed) => ReplyValidity::Invalid(Defect::NotJson),
             Ok((_, rest)) if !rest.is_empty() && !required.is_forced => {
-                Validity::Invalid(Defect::NotJson)
+                ReplyValidity::Invalid(Defect::NotJson)
             }
-            Ok((json, _)) if !self.matches(&json, schema) => Validity::Invalid(Defect::Schema),
-            Ok(_) => Validity::Valid,
+            Ok((json, _)) if !self.matches(&json, schema) => ReplyValidity::Invalid(Defect::Schema),
+            Ok(_) => ReplyValidity::Valid,
         })
     }
 

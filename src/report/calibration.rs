@@ -30,7 +30,7 @@ fn table(stages: &[Stage]) -> Table {
     table.figures("CPU", Spare(1), column(|stage| stage.busiest_thread_share.map(percent)));
     table.words(
         "",
-        column(|stage| stage.doubts.first().map(|doubt| format!("← {}", wording::fault(*doubt)))),
+        column(|stage| stage.faults.first().map(|reason| format!("← {}", wording::fault(*reason)))),
     );
     table
 }

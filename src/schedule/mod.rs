@@ -202,7 +202,7 @@ impl Schedule {
         let by_time = self.load.duration.map(|span| gaps_in(time::seconds(span.0)));
         let to_the_end = by_count.into_iter().chain(by_time).min();
         let mut gaps = to_the_end.map_or(u64::MAX, |gaps| gaps.saturating_sub(self.measured - 1));
-        if self.load.precision().is_some() {
+        if self.load.margin_of_error().is_some() {
             let latency = time::seconds(self.evidence.first_latency.unwrap_or(0));
             let sampled =
                 gaps_in(FIRST_STRETCH_SECONDS).clamp(FEWEST_REQUESTS - 1, FIRST_STRETCH - 1);

@@ -30,7 +30,7 @@ pub struct Settling {
 impl Settling {
     /// None if the cell has its warm-up by count or by time alone.
     pub fn new(cell: &Cell) -> Option<Self> {
-        cell.load.precision()?;
+        cell.load.margin_of_error()?;
         if cell.load.warmup.is_some() {
             return None;
         }

@@ -37,7 +37,7 @@ pub struct Stagger {
 impl Stagger {
     pub fn new(cell: &Cell) -> Self {
         let Cell { load, work, .. } = cell;
-        let settles = load.precision().is_some() && load.warmup.is_none();
+        let settles = load.margin_of_error().is_some() && load.warmup.is_none();
         let has_one_length =
             work.ignore_eos && work.output_tokens.as_ref().is_some_and(|length| length.is_fixed());
         let has_own_prompts = work.input_tokens().is_some() && work.cache != Cache::Warm;

@@ -89,7 +89,7 @@ impl Drop for Pinned {
 
 /// Has the calling thread give way to others on its core, from now on. It still gets a tenth of a
 /// core that they would fill, as a server on the same host may. Only Linux has this for one thread.
-pub fn give_way() {
+pub fn evict() {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::nice(10);
 }

@@ -273,7 +273,7 @@ impl Pool {
                 // Only a connection that was waiting in the pool can have gone stale.
                 Fault::Stale(_) | Fault::Reset(_) if history != History::JustOpened => {
                     if matches!(fault, Fault::Reset(_)) {
-                        self.account.borrow_mut().doubtful_retries += 1;
+                        self.account.borrow_mut().unsafe_retries += 1;
                     }
                     if history == History::Used {
                         self.note_close();

@@ -31,8 +31,8 @@ pub enum Progress {
 
 impl Uploads {
     pub fn poll_turn(&self, cx: &mut Context, progress: Progress) -> Poll<()> {
-        let must_give_way = progress == Progress::Unsent && self.is_reserved.get();
-        if self.written.get() < RATION && !must_give_way {
+        let must_evict = progress == Progress::Unsent && self.is_reserved.get();
+        if self.written.get() < RATION && !must_evict {
             return Poll::Ready(());
         }
         let mut waiting = self.waiting.borrow_mut();

@@ -43,7 +43,7 @@ fn with_weka_trace() -> Place {
 
 #[test]
 fn a_session_grows_from_a_shared_system_prompt_and_keeps_its_id() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let flags = "--turns 2..5 --think-time 0s..5ms -c 3 -n 9 --warmup 0 --session-header X-Who";
     let run = Run::against(&mock.url, &format!("{SHAPE} {flags}"), 0);
     let load = mock.load();
@@ -113,7 +113,7 @@ fn a_replay_has_the_traces_lengths_and_sharing_in_every_api_and_shares_nothing_w
 
 #[test]
 fn pauses_are_cut_and_scaled_and_count_from_the_end_of_the_sub_agents() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let flags =
         "--trace weka.json --longest-pause 30s --speed 100 --warmup 0 --session-header X-Who";
     let run = Run::at(with_weka_trace(), &format!("--url {} {flags}", mock.url), 0);
@@ -158,7 +158,7 @@ fn recorded_text_is_sent_with_its_tools_and_its_own_replies() {
         json!({ "conversation_id": "a", "turn": 2, "role": "assistant", "tool_calls": calls }),
         json!({ "conversation_id": "a", "turn": 3, "role": "tool", "tool_results": [{ "tool_call_id": "c", "content": "x.rs" }] }),
     ];
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     for api in ["chat", "completions"] {
         let place = Place::new();
         place.write("talk.jsonl", rows.iter().join("\n"));

@@ -59,7 +59,7 @@ fn failures_miss_the_slo() {
 
 #[test]
 fn repeats_alternate() {
-    let run = Run::against(&Mock::sound().url, "-c 1,2 -n 4 --repeats 3", 0);
+    let run = Run::against(&Mock::healthy().url, "-c 1,2 -n 4 --repeats 3", 0);
     let levels: Vec<f64> = run.cells().iter().map(|cell| figure(cell, "concurrency")).collect();
     assert_eq!(levels, [1.0, 2.0, 2.0, 1.0, 1.0, 2.0]);
 }
@@ -107,7 +107,7 @@ fn several_servers_run_at_once() {
 
 #[test]
 fn several_servers_add_up() {
-    let flags = format!("--url {} -c 4 -d 10s --output-tokens 16", Mock::sound().url);
+    let flags = format!("--url {} -c 4 -d 10s --output-tokens 16", Mock::healthy().url);
     let run = report(&[FLAT, Server::with_step(40)], &flags, "--jobs 100000");
     assert_is(figure(&run.results, "together.0.output_tokens_per_s"), 200.0 + 100.0);
     // 1,600,000 tokens at 300 a second take 89 minutes.

@@ -10,7 +10,7 @@ fn texts(request: &Request) -> Vec<String> {
 }
 
 /// A token a word, and two around each text.
-fn sound_reply(request: &Request) -> Value {
+fn healthy_reply(request: &Request) -> Value {
     let query = request.body["query"].as_str().unwrap_or_default();
     let words = |text: &str| text.split_whitespace().count() + text.matches('.').count();
     let tokens: usize = texts(request).iter().map(|text| 2 + words(query) + words(text)).sum();
@@ -27,7 +27,7 @@ fn server(change: impl Fn(&mut Value) + Send + Sync + 'static) -> Mock {
         if !["/v1/embeddings", "/v1/rerank"].contains(&request.path.as_str()) {
             return response.usual();
         }
-        let mut reply = sound_reply(request);
+        let mut reply = healthy_reply(request);
         if request.id().is_some() {
             change(&mut reply);
         }
@@ -199,7 +199,7 @@ fn an_export_is_replayed_as_it_was() {
 
 #[test]
 fn a_flag_that_makes_no_sense_for_the_api_is_refused_by_name() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let of_generation = "--output-tokens 8|--turns 2|--temperature 0|--top-p 0.9|--top-k 4|--thinking on|\
         --ignore-eos|--images 1|--image-size 64x64|--cancel 10%|--depth 1k|--shared-prefix 16|\
         --token-ids|--request-seeds|--check-outputs|--save-output|--event-counts|--dataset agent|\
@@ -227,7 +227,7 @@ fn a_vector_that_no_model_would_give_is_a_failure() {
             Some(3) => {
                 response.page(200, format!(r#"{{"data":[{{"index":0,"embedding":{vector}}}]}}"#))
             }
-            _ if request.body.is_object() => response.page(200, sound_reply(request)),
+            _ if request.body.is_object() => response.page(200, healthy_reply(request)),
             _ => response.usual(),
         });
         let run = Run::against(&mock.url, "--api embeddings -n 4", 0);
@@ -245,7 +245,7 @@ fn a_count_of_characters_is_not_taken_for_tokens() {
         if !request.body.is_object() {
             return response.usual();
         }
-        let mut reply = sound_reply(request);
+        let mut reply = healthy_reply(request);
         reply["usage"] = json!({ "prompt_tokens": texts(request).concat().len() });
         response.page(200, reply);
     });
@@ -296,7 +296,7 @@ fn sglang_gets_no_cache_salt_with_embeddings_as_it_ignores_it() {
         "/v1/models" => {
             response.page(200, json!({ "data": [{ "id": "m", "owned_by": "sglang" }] }))
         }
-        "/v1/embeddings" => response.page(200, sound_reply(request)),
+        "/v1/embeddings" => response.page(200, healthy_reply(request)),
         _ => response.usual(),
     });
     Run::against(&mock.url, "--api embeddings --dataset builtin -n 2", 0);

@@ -98,7 +98,7 @@ fn a_server_that_finishes_loading_during_the_check_is_still_identified() {
 
 #[test]
 fn bad_flags_are_named_and_leave_nothing_behind() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = Place::new();
     for (flags, named) in [
         ("-c 0", "--concurrency"),

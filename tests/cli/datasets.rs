@@ -204,7 +204,7 @@ fn bailian_counts_seconds_and_blocks_of_16_tokens() {
 
 #[test]
 fn a_spreadsheets_serial_days_are_dates() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let flags = format!("--url {} --trace file --speed 10", mock.url);
     let run = Run::at(place_with(&fixture("excel-serial-times.csv")), &flags, 0);
     assert_eq!(planned_ms(&run), [0.0, 100.0, 250.0, 400.0]);

@@ -53,7 +53,7 @@ fn report_rebuilds_the_same_results_from_the_records() {
 
 #[test]
 fn a_damaged_or_foreign_folder_is_named() {
-    let run = Run::against(&Mock::sound().url, "-n 2", 0);
+    let run = Run::against(&Mock::healthy().url, "-n 2", 0);
     let records = format!("out/cells/{}/requests.jsonl", run.cell()["id"].as_str().unwrap());
     run.place.write(&records, run.place.read(&records) + "{oops\n");
     run.place.inferload("report out").exits(2).says("requests.jsonl, line 4");
@@ -64,7 +64,7 @@ fn a_damaged_or_foreign_folder_is_named() {
 
 #[test]
 fn an_unusable_folder_is_refused_before_any_load() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let run = Run::against(&mock.url, "-n 1", 0);
     let before = run.place.files();
     for (out, reason) in [("out", "already holds a run"), ("out/run.json/below", "cannot write to")]
@@ -84,7 +84,7 @@ fn a_full_disk_is_an_error_that_leaves_the_records_readable() {
     // A limit on file size fails a write part way through, as a full disk does.
     let arguments = format!(
         "run --url {} -o out -n 100000 --output-tokens 4 --input-tokens 64",
-        Mock::sound().url
+        Mock::healthy().url
     );
     place
         .spawn_after("ulimit -f 100", &arguments)

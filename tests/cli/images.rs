@@ -16,7 +16,7 @@ fn urls(requests: &[Request]) -> Vec<String> {
 }
 
 fn sent(flags: &str) -> Vec<String> {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     Run::against(&mock.url, &format!("--image-size 48x32 --output-tokens 2 {flags}"), 0);
     urls(&mock.load())
 }
@@ -99,7 +99,7 @@ fn rows_may_name_files_from_their_own_folder() {
         {"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"pictures/a b.PNG"}}]}]}
         {"messages":[{"role":"user","content":[{"type":"image","image":"pictures/a b.PNG"},{"type":"text","text":"Q"}]}]}
         {"images":["pictures/a b.PNG"],"messages":[{"role":"user","content":[{"type":"image"},{"type":"text","text":"Q"}]}]}"#;
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     Run::at(
         place_with(rows),
         &format!("--url {} --dataset set/rows.jsonl --in-order", mock.url),
@@ -129,7 +129,7 @@ fn an_image_outside_the_data_sets_folder_is_read_only_from_a_folder_that_is_name
         std::os::unix::fs::symlink(&scan, place.path("set/link.png")).unwrap();
         let name = name.replace("{whole}", scan.to_str().unwrap());
         place.write("set/rows.jsonl", format!(r#"{{"text":"Q","image":"{name}"}}"#));
-        let mock = Mock::sound();
+        let mock = Mock::healthy();
         let run = format!("run --url {} --dataset set/rows.jsonl -n 1", mock.url);
         for flags in ["", "--export copy.jsonl", "--image-dir set/pictures"] {
             place.inferload(&format!("{run} {flags}")).exits(2).says("line 1").says("--image-dir");

@@ -65,7 +65,7 @@ fn a_slow_request_holds_only_its_own_slot() {
 #[test]
 fn a_constant_rate_is_planned_exactly_and_nothing_leaves_early() {
     let run =
-        Run::against(&Mock::sound().url, "--rate 200 --arrival constant -n 100 --threads 2", 0);
+        Run::against(&Mock::healthy().url, "--rate 200 --arrival constant -n 100 --threads 2", 0);
     // The warm-up is as many requests again, on the same timetable.
     assert_eq!(run.records().len(), 200);
     for (record, index) in run.records().iter().zip(0..) {
@@ -78,7 +78,7 @@ fn a_constant_rate_is_planned_exactly_and_nothing_leaves_early() {
 #[test]
 fn a_request_that_waits_behind_a_limit_keeps_its_planned_time() {
     // They are due 10 µs apart, which no exchange keeps up with.
-    let run = Run::against(&Mock::sound().url, "--rate 100000 --arrival constant -c 1 -n 8", 0);
+    let run = Run::against(&Mock::healthy().url, "--rate 100000 --arrival constant -c 1 -n 8", 0);
     let records = run.records();
     assert_eq!(records.len(), 1 + 8);
     for index in 1..records.len() {
@@ -191,7 +191,7 @@ fn a_ramp_opens_slots_one_by_one() {
 #[test]
 fn threads_do_not_change_the_requests_and_runs_do() {
     let sent = |flags: &str| {
-        let mock = Mock::sound();
+        let mock = Mock::healthy();
         let run = Run::against(
             &mock.url,
             &format!("--rate 500 -n 40 --input-tokens 64..256 --seed 7 {flags}"),
@@ -210,15 +210,18 @@ fn threads_do_not_change_the_requests_and_runs_do() {
 
 #[test]
 fn lists_give_a_cell_each() {
-    let run =
-        Run::against(&Mock::sound().url, "-c 1,2 --input-tokens 64,1k --output-tokens 2,3 -n 2", 0);
+    let run = Run::against(
+        &Mock::healthy().url,
+        "-c 1,2 --input-tokens 64,1k --output-tokens 2,3 -n 2",
+        0,
+    );
     assert_eq!((run.cells().len(), run.results["curves"].as_array().unwrap().len()), (8, 4));
     run.output.says("input output concurrency");
 }
 
 #[test]
 fn too_few_requests_to_fill_the_slots_are_pointed_out() {
-    let run = Run::against(&Mock::sound().url, "-c 8,16 -n 2", 0);
+    let run = Run::against(&Mock::healthy().url, "-c 8,16 -n 2", 0);
     assert!(run.warns("load_not_reached") && run.results["curves"][0]["sweet_spot"].is_null());
 }
 

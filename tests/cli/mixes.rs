@@ -28,7 +28,7 @@ fn each_class_has_its_weight_its_workload_and_its_figures() {
     let more = "[[scenario.mix]]\nname = \"own\"\ndataset = \"builtin\"\n\
                 [[scenario.mix]]\nname = \"agents\"\nturns = 3\nturn-tokens = 50\n";
     let run =
-        Run::at(with_plan(more), &format!("mix.toml --url {} -c 2 -n 24", Mock::sound().url), 0);
+        Run::at(with_plan(more), &format!("mix.toml --url {} -c 2 -n 24", Mock::healthy().url), 0);
     let of = |path: &str| figure(run.cell(), &format!("categories.{path}"));
     assert_eq!(
         ["chat", "documents", "agents"].map(|name| of(&format!("{name}.requests.ok"))),
@@ -90,7 +90,7 @@ fn a_rare_class_whose_every_request_fails_misses_the_slo() {
 
 #[test]
 fn a_class_that_had_no_request_leaves_the_slo_in_doubt() {
-    let flags = format!("mix.toml --url {} -n 30 --require-slo", Mock::sound().url);
+    let flags = format!("mix.toml --url {} -n 30 --require-slo", Mock::healthy().url);
     let run = Run::at(with_plan("weight = 0.001\nslo = \"ttft=1m\"\n"), &flags, 3);
     run.output.says("had no measured request");
 }

@@ -202,7 +202,7 @@ impl Mock {
         })
     }
 
-    pub fn sound() -> Self {
+    pub fn healthy() -> Self {
         Self::scripted(|_, response| response.usual())
     }
 

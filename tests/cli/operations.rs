@@ -63,7 +63,7 @@ fn the_echo_of_a_signal_is_not_a_second_ctrl_c() {
 fn a_blocked_standard_error_holds_up_neither_the_load_nor_the_plan() {
     let place = Place::new();
     let fill_a_pipe = "mkfifo pipe && exec 2<>pipe && head -c 65536 /dev/zero >&2";
-    let arguments = format!("run --url {} -o out -c 1,2,3 {SHORT}", Mock::sound().url);
+    let arguments = format!("run --url {} -o out -c 1,2,3 {SHORT}", Mock::healthy().url);
     let client = place.spawn_after(fill_a_pipe, &arguments);
     assert!(wait_until(|| place.path("out/report.html").exists()));
     client.wait().exits(0).says("Report:");

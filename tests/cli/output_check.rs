@@ -85,8 +85,8 @@ fn garbage_that_comes_only_at_a_high_load_is_found_there_and_wins_nothing() {
     run.output.says("corrupt at concurrency 64").says("correct up to concurrency 16");
     run.output.says(r#"it has "x0q x7919q"#).says(r#"The correct reply has "Record"#);
 
-    let sound = engine(usize::MAX, |_, _| {});
-    run.place.inferload(&format!("run --url {} {flags} -o sound", sound.url)).exits(0);
+    let healthy = engine(usize::MAX, |_, _| {});
+    run.place.inferload(&format!("run --url {} {flags} -o sound", healthy.url)).exits(0);
     let gate = run.place.inferload("compare sound out --threshold 90%");
     assert!(
         !gate.exits(1).says("At concurrency 64, the output is corrupt").has("identical output")

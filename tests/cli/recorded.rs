@@ -78,7 +78,7 @@ impl Server {
 /// Writes what `inferload run FLAGS -o OUT` would, if its cells met these servers in turn.
 /// Questions such as `--slo` are not saved: put them to `report`.
 pub fn record(place: &Place, out: &str, servers: &[Server], flags: &str) {
-    let url = Mock::sound().url;
+    let url = Mock::healthy().url;
     let listed = place.inferload(&format!("run --url {url} {flags} --dry-run --json"));
     let cells = listed.exits(0).json()["cells"].take();
     for (position, settings) in cells.as_array().unwrap().iter().enumerate() {

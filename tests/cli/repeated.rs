@@ -32,7 +32,7 @@ fn datasets(results: &Value) -> Vec<&str> {
 
 #[test]
 fn each_data_set_has_a_curve_even_if_two_share_a_name() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let flags = format!("--url {} {TWO_FILES} --dataset old/a.txt -c 1,2 -n 2", mock.url);
     let run = Run::at(with_files(), &flags, 0);
     assert_eq!(fruits(&mock), ["apples", "pears", "plums"]);
@@ -48,7 +48,7 @@ fn each_data_set_has_a_curve_even_if_two_share_a_name() {
 
 #[test]
 fn every_data_set_is_checked_before_any_load() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = with_files();
     place.write("bad.jsonl", "{\"prompt\": \"fine\"}\n{\"prompt\": \n");
     for files in ["--dataset bad.jsonl --dataset a.txt", "--dataset a.txt --dataset bad.jsonl"] {
@@ -59,7 +59,7 @@ fn every_data_set_is_checked_before_any_load() {
 
 #[test]
 fn a_resumed_run_takes_another_data_set_and_notices_a_changed_one() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = with_files();
     let run = |files: &str| {
         place.inferload(&format!("run --url {} -n 1 -o out --resume {files}", mock.url))
@@ -92,7 +92,7 @@ fn a_plan_starts_its_server_once_for_all_its_data_sets() {
 
 #[test]
 fn repeated_limits_fields_and_bodies_are_merged() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = Place::new();
     place.write("rows.jsonl", r#"{"memo": "It rained.", "ask": "Did it?"}"#);
     let flags = r#"-n 1 --dataset rows.jsonl --field memo --field ask
@@ -173,7 +173,7 @@ fn salted_plan(place: &Place, mock: &Mock) {
 
 #[test]
 fn each_scenario_keeps_its_own_salt() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = with_files();
     salted_plan(&place, &mock);
     for flags in ["-o a", "-o b --only one", "-o b --resume"] {
@@ -196,7 +196,7 @@ fn each_scenario_keeps_its_own_salt() {
 
 #[test]
 fn shards_that_differ_in_a_later_scenarios_salt_are_not_merged() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = with_files();
     salted_plan(&place, &mock);
     // A start that has passed fails the cells at once, and leaves the shards' folders.
@@ -223,7 +223,7 @@ fn export_and_the_baseline_look_past_the_first_scenario() {
 
 #[test]
 fn runs_are_compared_data_set_by_data_set() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = with_files();
     for (out, files) in [("first", TWO_FILES), ("second", "--dataset b.txt --dataset a.txt")] {
         place.inferload(&format!("run --url {} -n 2 -o {out} {files}", mock.url)).exits(0);

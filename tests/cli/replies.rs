@@ -55,13 +55,13 @@ fn arguments_that_come_only_when_a_call_is_done_are_timed_and_saved_once() {
 
 #[test]
 fn an_unnamed_error_event_fails_a_response_that_then_completes() {
-    let sound = stream("arguments-when-done").replace("200 ms", "0 ms");
+    let healthy = stream("arguments-when-done").replace("200 ms", "0 ms");
     let error = json!({ "type": "response.error", "message": "the worker died" });
     let completed = "event: response.completed";
-    let failing = sound.replace(completed, &format!("data: {error}\n\n{completed}"));
+    let failing = healthy.replace(completed, &format!("data: {error}\n\n{completed}"));
     let mock = Mock::scripted(move |request, response| match request.index() {
         Some(3) => response.replay(&failing, 0),
-        _ if request.body.is_object() => response.replay(&sound, 0),
+        _ if request.body.is_object() => response.replay(&healthy, 0),
         _ => response.usual(),
     });
     let run = Run::against(&mock.url, "--api responses --dataset builtin -n 4", 0);
@@ -78,9 +78,9 @@ fn a_stop_reason_ends_a_message_without_its_last_event() {
 
 #[test]
 fn empty_choices_as_an_object_and_a_comment_of_no_errors_are_harmless() {
-    let sound = stream("silent-tail").replace("450 ms", "0 ms");
+    let healthy = stream("silent-tail").replace("450 ms", "0 ms");
     for stream in
-        [sound.replace(r#""choices":[]"#, r#""choices":{}"#), format!(": error=0\n\n{sound}")]
+        [healthy.replace(r#""choices":[]"#, r#""choices":{}"#), format!(": error=0\n\n{healthy}")]
     {
         let run = Run::against(&replaying(stream).url, "--output-tokens 50 -n 2", 0);
         assert_eq!((run.figure("requests.ok"), run.figure("total_output_tokens")), (2.0, 100.0));
@@ -129,9 +129,9 @@ fn failures_in_the_warm_up_are_counted_and_quoted() {
 fn a_failure_while_the_cache_is_warmed_is_counted_too() {
     // The same prompts are sent whatever the server answers, so a first run shows which one warms the cache.
     let flags = "-n 2 --input-tokens 200 --shared-prefix 100 --salt pepper";
-    let sound = Mock::sound();
-    Run::against(&sound.url, flags, 0);
-    let primer = sound
+    let healthy = Mock::healthy();
+    Run::against(&healthy.url, flags, 0);
+    let primer = healthy
         .seen
         .requests
         .lock()

@@ -36,7 +36,7 @@ fn place_with(files: &[(&str, String)]) -> Place {
 /// LEAD stands for the time until then.
 fn launch(files: &[(&str, String)], flags: &[&str]) -> Launch {
     for lead_s in LEADS_S {
-        let server = Mock::sound();
+        let server = Mock::healthy();
         let place = place_with(files);
         let start = in_seconds(lead_s);
         let mut shards = Vec::new();
@@ -66,7 +66,7 @@ fn bodies(mock: &Mock) -> BTreeMap<String, Vec<u8>> {
 
 /// With `--shard auto`, two send the requests of the whole run, byte for byte, and merge to its totals.
 fn same_as_unsharded(flags: &str, files: &[(&str, String)]) -> [Vec<Value>; 2] {
-    let whole_server = Mock::sound();
+    let whole_server = Mock::healthy();
     let whole = Run::at(place_with(files), &format!("--url {} {flags}", whole_server.url), 0);
     let sharded = format!("--shard auto {flags}");
     let Launch { server, place, outputs, .. } = launch(files, &[&sharded, &sharded]);
@@ -113,7 +113,7 @@ fn a_shard_may_have_nothing_to_send() {
 
 #[test]
 fn ctrl_c_just_before_the_start_sends_nothing() {
-    let server = Mock::sound();
+    let server = Mock::healthy();
     let place = Place::new();
     let shard = place.spawn(&format!(
         "run --url {} --rate 50 -n 8 -o out --shard 0/2 --start-at {}",
@@ -208,7 +208,7 @@ fn shards_with_other_settings_or_files_are_refused() {
 
 #[test]
 fn a_load_that_cannot_be_split_is_refused_before_any_is_sent() {
-    let server = Mock::sound();
+    let server = Mock::healthy();
     let place = Place::new();
     let start = in_seconds(60).as_second();
     for (flags, remedy) in [

@@ -182,7 +182,7 @@ fn a_dcgm_exporter_gives_the_same_figures_and_never_sees_the_key() {
             && run.cell()["gpu"]["devices"][0]["temperature_c"].is_null()
     );
     run.place
-        .inferload(&format!("run --sim --dcgm-url {}", Mock::sound().url))
+        .inferload(&format!("run --sim --dcgm-url {}", Mock::healthy().url))
         .exits(2)
         .says("--dcgm-url");
 }

@@ -185,7 +185,7 @@ fn noisy_repeats_do_not_let_a_regression_through_the_gate() {
 #[test]
 fn every_load_setting_that_differs_is_named_as_unfair() {
     let place = Place::new();
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     for flags in ["--arrival constant -n 20 -o a", "--arrival gamma:0.2 -n 16 --warmup 0 -o b"] {
         place.inferload(&format!("run --url {} --rate 100 {flags}", mock.url)).exits(0);
     }

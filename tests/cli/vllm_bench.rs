@@ -40,7 +40,7 @@ fn settings(line: &str, paths: &str) -> String {
 /// Runs the line on a mock, in a folder with both data sets. Returns the load that arrived.
 fn send(line: &str) -> (Place, Vec<Request>) {
     let place = with_data_sets();
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let port = mock.url.rsplit(':').next().unwrap();
     place.inferload(&format!("run {line} --port {port}")).exits(0);
     (place, mock.load())
@@ -252,7 +252,7 @@ fn the_result_goes_where_the_line_says() {
     let found: Value = fields.iter().map(|&name| saved[name].clone()).collect();
     assert_eq!(found, json!(["larch/Otter", 2, 6, null, "2"]));
 
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let again = format!("run {line} --base-url {}", mock.url);
     place.inferload(&format!("{again} --append-result --result-filename r.json")).exits(0);
     assert_eq!(place.read("bench/r.json").lines().count(), 2);

@@ -25,7 +25,7 @@ fn in_order(mock: &Mock) -> Vec<Request> {
 #[test]
 fn the_server_counts_exactly_the_asked_length() {
     let sim = Sim::start("");
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = Place::new();
     place.write(
         "corpus",
@@ -66,7 +66,7 @@ fn a_tokenizer_comes_from_a_path_the_cache_or_the_hub() {
             && request.headers["authorization"] == "Bearer hf_x";
         response.page(if allowed { 200 } else { 404 }, &served);
     });
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = Place::new();
     for folder in
         ["local", "hf/hub/models--org--cached/refs", "hf/hub/models--org--cached/snapshots/abc"]
@@ -135,7 +135,7 @@ fn nothing_gains_from_an_earlier_warmup_cell_pass_or_run() {
             assert!(source.is_empty() || run.place.read("out/report.html").contains(means));
         }
     }
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     with_file(&mock.url, &long_rows(), "--dataset file -c 1,2 -n 8").reports("short unique tag");
     let openings: std::collections::HashSet<String> =
         mock.load().iter().map(|request| request.prompt()[..12].to_owned()).collect();
@@ -216,7 +216,7 @@ fn rows_are_sent_unchanged_and_records_join_back_to_them() {
 
 #[test]
 fn a_bad_row_stops_the_run_before_any_contact() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let place = Place::new();
     place.write("file", "{\"prompt\": \"fine\"}\n{\"prompt\": 3}\n");
     place

@@ -31,6 +31,6 @@ pub fn own_limit(cell: &CellResult) -> Option<Warning> {
 }
 
 pub fn sent_again(cell: &CellResult) -> Option<Warning> {
-    let requests = cell.client.doubtful_retries.filter(|&count| count > 0)?;
+    let requests = cell.client.unsafe_retries.filter(|&count| count > 0)?;
     Some(Warning::SentAgain { requests })
 }

@@ -43,7 +43,7 @@ pub fn throttled(cell: &CellResult) -> Option<Warning> {
     let (gpu, throttling) = gpus.find_map(|gpu| Some((gpu, held_back(gpu)?)))?;
     Some(Warning::Throttled {
         gpu: gpu.device.index,
-        reason: throttling.reason.clone(),
+        reason: throttling.reason,
         share_of_time: throttling.share,
     })
 }

@@ -5,7 +5,7 @@ use crate::model::metric::{E2E, E2E_PLANNED};
 use crate::model::purpose::Purpose;
 use crate::model::results::cell::CellResult;
 use crate::model::results::figures::Counts;
-use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::model::results::warning::{Job, Question, Warning};
 use crate::model::stability::SpeedChecks;
 
@@ -42,34 +42,34 @@ pub fn backlog(cell: &CellResult) -> Option<Warning> {
 }
 
 pub fn not_sustained(cell: &CellResult) -> Option<Warning> {
-    if cell.verdicts.sustained != Some(Verdict::No) || cell.verdicts.standing == Standing::Corrupt {
+    if cell.verdicts.sustained != Some(Verdict::No) || cell.verdicts.validity == Validity::Corrupt {
         return None;
     }
     Some(Warning::NotSustained {
-        has_too_many_failures: cell.verdicts.standing == Standing::Refused,
+        has_too_many_failures: cell.verdicts.validity == Validity::Refused,
         is_of_a_search: cell.is_of_a_search(),
     })
 }
 
 pub fn inconclusive(cell: &CellResult) -> Option<Warning> {
-    let aside = cell.verdicts.standing.doubt();
-    if matches!(aside, Some(Doubt::NotMeasured | Doubt::OneShard)) {
+    let excluded = cell.verdicts.validity.why_inconclusive();
+    if matches!(excluded, Some(Reason::NotMeasured | Reason::OneShard)) {
         // These cells show their status instead of figures.
         return None;
     }
-    if cell.purpose == Some(Purpose::Explore) && aside.is_none() {
+    if cell.purpose == Some(Purpose::Explore) && excluded.is_none() {
         // The search has measured again any level that its answer rests on.
         return None;
     }
     if cell.speed_checks.as_ref().is_some_and(SpeedChecks::are_unfinished) {
         return Some(Warning::SpeedUnchecked);
     }
-    let of_slo = cell.verdicts.slo.as_ref().and_then(|slo| slo.met.doubt());
-    let has_stopped = aside == Some(Doubt::ServerStopped) && cell.status == CellStatus::Ok;
+    let of_slo = cell.verdicts.slo.as_ref().and_then(|slo| slo.met.why_inconclusive());
+    let has_stopped = excluded == Some(Reason::ServerStopped) && cell.status == CellStatus::Ok;
     let questions = [
         (Question::MeetsSlo, of_slo),
-        (Question::IsSustained, cell.verdicts.sustained.and_then(Verdict::doubt)),
-        (Question::Performance, has_stopped.then_some(Doubt::ServerStopped)),
+        (Question::IsSustained, cell.verdicts.sustained.and_then(Verdict::why_inconclusive)),
+        (Question::Performance, has_stopped.then_some(Reason::ServerStopped)),
     ];
     questions.into_iter().find_map(|(question, reason)| {
         Some(Warning::Inconclusive { question, load: None, reason: reason? })
@@ -77,9 +77,9 @@ pub fn inconclusive(cell: &CellResult) -> Option<Warning> {
 }
 
 pub fn imprecise(cell: &CellResult) -> Option<Warning> {
-    let within = cell.settings.load.precision()?;
-    let reached = cell.precision?;
-    let is_explained = cell.verdicts.standing != Standing::Sound
+    let within = cell.settings.load.margin_of_error()?;
+    let reached = cell.margin_of_error?;
+    let is_explained = cell.verdicts.validity != Validity::Valid
         || cell.verdicts.sustained == Some(Verdict::No)
         || cell.estimates.bias > 0.0;
     if reached <= within || is_explained || cell.purpose == Some(Purpose::Explore) {

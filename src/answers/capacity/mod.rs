@@ -12,7 +12,7 @@ use crate::model::results::capacity::{Assumption, Capacity, Sizing};
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Curve;
 use crate::model::results::headline::Basis;
-use crate::model::results::verdict::Doubt;
+use crate::model::results::verdict::Reason;
 use users::{Carried, Levels};
 
 const SECONDS_IN_AN_HOUR: f64 = 3600.0;
@@ -43,7 +43,7 @@ impl Answer for Fleet {
 
 fn capacity(curve: &Curve, cells: &[CellResult]) -> Option<Capacity> {
     let bracket = curve.bracket?;
-    if bracket.obstacle.is_some_and(|(_, doubt)| doubt == Doubt::Disagreement) {
+    if bracket.obstacle.is_some_and(|(_, reason)| reason == Reason::Disagreement) {
         return None;
     }
     let passing = &curve.levels[bracket.passes?];

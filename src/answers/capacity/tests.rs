@@ -5,7 +5,7 @@ use crate::model::results::capacity::Capacity;
 use crate::model::results::cell::CellResult;
 use crate::model::results::gpu::GpuReport;
 use crate::model::results::slo::{ObjectiveReport, SloReport};
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::estimate::Estimate;
 
 /// Each user gets `speed`, against a limit of 30 tokens a second. A server has 4 GPUs at 2.50 an hour.
@@ -100,7 +100,7 @@ fn nothing_is_advised_beyond_the_levels_or_where_they_disagree() {
 #[test]
 fn a_level_too_short_to_judge_changes_no_estimate() {
     let too_short = |mut cell: CellResult| {
-        cell.verdicts.slo.as_mut().unwrap().met = Verdict::Unknown(Doubt::TooShort);
+        cell.verdicts.slo.as_mut().unwrap().met = Verdict::Unknown(Reason::TooShort);
         cell
     };
     let users = |cells: &[CellResult]| {

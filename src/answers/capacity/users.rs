@@ -4,7 +4,7 @@ use crate::answers::curve::{between, knot};
 use crate::model::results::bottleneck::Cause;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
-use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::stats::estimate::Estimate;
 use crate::stats::policy::TOLERANCE;
 
@@ -76,7 +76,7 @@ impl<'a> Levels<'a> {
         let telling = self
             .all
             .iter()
-            .filter(|level| level.standing.doubt().is_none() && !is_too_short(level));
+            .filter(|level| level.validity.why_inconclusive().is_none() && !is_too_short(level));
         let highest = telling.take_while(meets).last()?;
         self.after(highest)
             .and_then(|next| self.towards(highest, next, factor))
@@ -92,7 +92,7 @@ impl<'a> Levels<'a> {
     fn towards(&self, lower: &Level, higher: &Level, factor: f64) -> Option<Carried> {
         let [below, above] = [lower, higher].map(|level| self.cell(level));
         if below.settings.load.is_open()
-            || higher.standing != Standing::Sound
+            || higher.validity != Validity::Valid
             || is_too_short(higher)
             || may_be_past_a_cliff(above)
         {
@@ -130,7 +130,7 @@ fn in_proportion(known: Carried, factor: f64) -> Carried {
 
 /// Its latencies may have had no time to rise.
 fn is_too_short(level: &Level) -> bool {
-    level.passes == Verdict::Unknown(Doubt::TooShort)
+    level.passes == Verdict::Unknown(Reason::TooShort)
 }
 
 /// A full cache, a throttled GPU or the client can set in at any load, and then all at once.

@@ -2,7 +2,7 @@
 
 use super::measured::Measured;
 use crate::model::results::cell::CellResult;
-use crate::model::results::verdict::Standing;
+use crate::model::results::verdict::Validity;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -24,7 +24,7 @@ pub struct FailedLevel {
 
 pub fn levels(name: &str, run: &[Measured]) -> Vec<FailedLevel> {
     let has_failed =
-        |cell: &&CellResult| cell.status.is_failure() || cell.verdicts.standing.is_too_much();
+        |cell: &&CellResult| cell.status.is_failure() || cell.verdicts.validity.is_too_much();
     let failed = run.iter().map(|measured| &measured.cell).filter(has_failed);
     let level = |cell: &CellResult| FailedLevel {
         run: name.to_owned(),
@@ -38,7 +38,7 @@ pub fn levels(name: &str, run: &[Measured]) -> Vec<FailedLevel> {
             .as_ref()
             .or(cell.figures.errors.first().map(|group| &group.example))
             .map(ToString::to_string),
-        corrupt_output: cell.verdicts.standing == Standing::Corrupt,
+        corrupt_output: cell.verdicts.validity == Validity::Corrupt,
     };
     failed.map(level).unique_by(|level| level.load.clone()).collect()
 }

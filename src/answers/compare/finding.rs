@@ -203,8 +203,9 @@ fn best_at<'a>(level: &'a Pair, comparisons: &'a [Comparison]) -> Option<Finding
     let mut merits = vec![(baseline, Mean::with_margin(0.0, 0.0))];
     let mut pairs = HashMap::new();
     for comparison in comparisons {
-        let is_its_match =
-            |pair: &&Pair| pair.baseline_cells == level.baseline_cells && pair.doubt().is_none();
+        let is_its_match = |pair: &&Pair| {
+            pair.baseline_cells == level.baseline_cells && pair.why_inconclusive().is_none()
+        };
         let pair = comparison.cells.iter().find(is_its_match)?;
         pairs.insert(comparison.other.as_str(), pair);
         let logarithm = pair.ratios.get(metric)?.logarithm;

@@ -9,7 +9,7 @@ use super::side::Side;
 use super::threshold::Threshold;
 use crate::model::metric::{self, Better, E2E, Metric, THROUGHPUT, TTFT};
 use crate::model::results::distribution::Distribution;
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::estimate::Estimate;
 use crate::stats::is_at_most;
 use crate::stats::policy::{MOST_FAILURES, NEW_TAIL, RESOLUTION, TOLERANCE};
@@ -40,7 +40,7 @@ pub enum ProblemKind {
     CorruptBaseline,
     /// This difference could hide a regression, by making the other run's work lighter.
     Unfair(Unfair),
-    Excluded(Doubt),
+    Excluded(Reason),
     NoTpot,
     NoTpotAndOtherLengths,
     FailedRepeats(usize),
@@ -131,8 +131,8 @@ impl Gate {
             return;
         }
         self.check_failures(pair);
-        if let Some(doubt) = pair.doubt() {
-            self.open_questions.push(ProblemKind::Excluded(doubt).at(name));
+        if let Some(reason) = pair.why_inconclusive() {
+            self.open_questions.push(ProblemKind::Excluded(reason).at(name));
             return;
         }
         if baseline.has_tpot && !other.has_tpot {

@@ -62,12 +62,12 @@ impl History {
             .chunk_by(Pair::has_the_workload_of)
             .next()?
             .iter()
-            .rfind(|pair| pair.doubt().is_none())?;
+            .rfind(|pair| pair.why_inconclusive().is_none())?;
         let metric = level.deciding_metric();
         let at_level = |earlier, later| {
             compare(earlier, later)
                 .into_iter()
-                .find(|pair| pair.name == level.name && pair.doubt().is_none())
+                .find(|pair| pair.name == level.name && pair.why_inconclusive().is_none())
         };
 
         let mut runs = Vec::new();

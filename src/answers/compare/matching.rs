@@ -6,7 +6,7 @@ use crate::model::dimension::{Aspect, Dimensions, OfLoad, OfWork};
 use crate::model::folder::CellStatus;
 use crate::model::group::group_by;
 use crate::model::results::cell::CellResult;
-use crate::model::results::verdict::Standing;
+use crate::model::results::verdict::Validity;
 use crate::model::text::count;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -52,7 +52,7 @@ pub fn levels(run: &[Measured]) -> Vec<Repeats<'_>> {
         let failed = good.iter().filter(|measured| measured.cell.status.is_failure()).count();
         good.retain(|measured| measured.cell.status == CellStatus::Ok);
         let is_corrupt =
-            good.iter().any(|measured| measured.cell.verdicts.standing == Standing::Corrupt);
+            good.iter().any(|measured| measured.cell.verdicts.validity == Validity::Corrupt);
         if !good.is_empty() && !is_corrupt {
             levels.push(Repeats { good, failed });
         }
@@ -138,9 +138,9 @@ impl Repeats<'_> {
     }
 
     /// Those that can bear an answer.
-    pub fn sound_cells(&self) -> impl Iterator<Item = &CellResult> {
+    pub fn valid_cells(&self) -> impl Iterator<Item = &CellResult> {
         let cells = self.good.iter().map(|measured| &measured.cell);
-        cells.filter(|cell| cell.sound_headline().is_some())
+        cells.filter(|cell| cell.valid_headline().is_some())
     }
 
     /// Equal for cells that differ only in load.

@@ -12,7 +12,7 @@ use crate::model::metric::{
 use crate::model::results::cell::CellResult;
 use crate::model::results::distribution::mean;
 use crate::model::results::figures::{Counts, Group};
-use crate::model::results::verdict::Doubt;
+use crate::model::results::verdict::Reason;
 use crate::model::workload::CacheControl;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -112,8 +112,8 @@ impl Pair {
     }
 
     /// Why one of its cells cannot bear an answer.
-    pub fn doubt(&self) -> Option<Doubt> {
-        self.sides.iter().find_map(|side| side.doubt)
+    pub fn why_inconclusive(&self) -> Option<Reason> {
+        self.sides.iter().find_map(|side| side.reason)
     }
 
     /// The metric that shows which of the two is faster. Throughput does not where there is one request at a
@@ -138,12 +138,12 @@ impl Pair {
 
     /// The ratio of the deciding metric, unless one of its cells is excluded.
     pub fn deciding_ratio(&self) -> Option<&Ratio> {
-        self.ratios.get(self.deciding_metric()).filter(|_| self.doubt().is_none())
+        self.ratios.get(self.deciding_metric()).filter(|_| self.why_inconclusive().is_none())
     }
 
     /// Why the cells of one side are excluded: 0 for the baseline, and 1 for the other.
-    pub fn doubt_of(&self, side: usize) -> Option<Doubt> {
-        self.sides[side].doubt
+    pub fn why_excluded(&self, side: usize) -> Option<Reason> {
+        self.sides[side].reason
     }
 
     /// Whether both servers gave the rate that they were offered, whatever their speed.

@@ -3,11 +3,11 @@
 use super::matching::Repeats;
 use crate::model::metric::{E2E, TPOT, TTFT};
 use crate::model::results::distribution::Distribution;
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::verdict::{Reason, Verdict};
 
 /// What a gate needs to know of one run's part in a pair.
 pub struct Side {
-    pub doubt: Option<Doubt>,
+    pub reason: Option<Reason>,
     pub sustained: Option<Verdict>,
     pub failed_repeats: usize,
     pub has_tpot: bool,
@@ -28,7 +28,7 @@ impl Side {
     pub(super) fn new(repeats: &Repeats) -> Self {
         let cells = || repeats.good.iter().map(|measured| &measured.cell);
         Self {
-            doubt: cells().find_map(|cell| cell.verdicts.standing.doubt()),
+            reason: cells().find_map(|cell| cell.verdicts.validity.why_inconclusive()),
             sustained: cells().filter_map(|cell| cell.verdicts.sustained).reduce(Verdict::and),
             failed_repeats: repeats.failed,
             has_tpot: cells().all(|cell| cell.figures.of(&TPOT).is_some()),

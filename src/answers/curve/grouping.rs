@@ -5,7 +5,7 @@ use crate::model::dimension::{Aspect, Difference, Dimensions, OfLoad, OfServer, 
 use crate::model::group::group_by;
 use crate::model::metric::TPOT;
 use crate::model::results::cell::CellResult;
-use crate::model::results::verdict::Standing;
+use crate::model::results::verdict::Validity;
 use crate::stats::policy::{OTHER_SPEED, OTHER_STREAMS};
 use itertools::Itertools;
 use std::collections::BTreeMap;
@@ -140,7 +140,7 @@ impl<'a> JoinedRun<'a> {
     fn supersedes(&self, cell: &CellResult) -> bool {
         let measures_it_anew = |own: &&CellResult| {
             own.settings.load.level() == cell.settings.load.level()
-                && own.verdicts.standing.doubt().is_none()
+                && own.verdicts.validity.why_inconclusive().is_none()
                 && !differences(&[own, cell], Aspect::is_set_up).is_empty()
         };
         self.has_another_limit_than(cell) || self.cells.iter().any(measures_it_anew)
@@ -150,7 +150,7 @@ impl<'a> JoinedRun<'a> {
 fn streams_and_tpot(cell: &CellResult) -> Option<(u64, f64)> {
     let streams = cell.server.most_streams;
     let is_steady_batch = !cell.settings.load.is_open() && cell.steady.is_some() && streams > 0;
-    if !is_steady_batch || cell.verdicts.standing != Standing::Sound {
+    if !is_steady_batch || cell.verdicts.validity != Validity::Valid {
         return None;
     }
     Some((streams, cell.figures.of(&TPOT)?.p50))
@@ -160,8 +160,8 @@ fn streams_and_tpot(cell: &CellResult) -> Option<(u64, f64)> {
 fn differ_in_streams(first: &CellResult, second: &CellResult) -> bool {
     let slots = first.settings.load.closed_slots();
     let is_same_level = slots.is_some() && slots == second.settings.load.closed_slots();
-    let are_sound = [first, second].iter().all(|cell| cell.verdicts.standing == Standing::Sound);
+    let are_valid = [first, second].iter().all(|cell| cell.verdicts.validity == Validity::Valid);
     let fewer = first.server.most_streams.min(second.server.most_streams) as f64;
     let more = first.server.most_streams.max(second.server.most_streams) as f64;
-    is_same_level && are_sound && fewer > 1.0 && more >= OTHER_STREAMS * fewer
+    is_same_level && are_valid && fewer > 1.0 && more >= OTHER_STREAMS * fewer
 }

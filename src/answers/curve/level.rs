@@ -9,7 +9,7 @@ use crate::model::results::cell::CellResult;
 use crate::model::results::curve::Level;
 use crate::model::results::headline::Basis;
 use crate::model::results::slo::SloReport;
-use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::results::verdict::{Reason, Validity, Verdict};
 use crate::stats::estimate::Mean;
 use crate::stats::policy::{LEAST_MARGIN, MOST_FAILURES, WIDEST_BRACKET};
 
@@ -44,13 +44,13 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
         over_repeats(&Vec::from_iter(finished.filter_map(logarithm)))
     };
     let throughput = mean(|cell| Some((cell.throughput()?, cell.estimates.throughput)));
-    let standing = standing(&cells);
+    let validity = validity(&cells);
     let basis = Basis::of_all(cells.iter().copied());
     let exploration = cells.iter().any(|cell| cell.exploration);
-    let passes = match standing {
-        Standing::Corrupt => Verdict::No,
-        Standing::Aside(doubt) => Verdict::Unknown(doubt),
-        Standing::Sound | Standing::Refused => passes(&cells),
+    let passes = match validity {
+        Validity::Corrupt => Verdict::No,
+        Validity::Excluded(reason) => Verdict::Unknown(reason),
+        Validity::Valid | Validity::Refused => passes(&cells),
     };
     Level {
         point: typical.cell.point,
@@ -63,21 +63,21 @@ pub fn of_repeats(all: &[Placed], unloaded_ttft_ms: f64) -> Level {
         .map(Mean::exp),
         ttft_p50_ms: mean(|cell| Some((TTFT.value(cell)?, cell.estimates.ttft))).map(Mean::exp),
         tpot_p50_ms: mean(|cell| Some((TPOT.value(cell)?, cell.estimates.tpot))).map(Mean::exp),
-        corrupt: standing == Standing::Corrupt,
-        usable: standing == Standing::Sound && !exploration,
-        passes: if exploration { Verdict::Unknown(Doubt::Explored) } else { passes },
+        corrupt: validity == Validity::Corrupt,
+        usable: validity == Validity::Valid && !exploration,
+        passes: if exploration { Verdict::Unknown(Reason::Explored) } else { passes },
         exploration,
-        standing,
+        validity,
         load: typical.cell.settings.load.level(),
         name: typical.cell.settings.load.describe(),
-        mean: throughput.filter(|_| standing == Standing::Sound && basis == Basis::Steady),
+        mean: throughput.filter(|_| validity == Validity::Valid && basis == Basis::Steady),
         places: all.iter().map(|one| one.place).collect(),
         typical: typical.place,
         slot_limit: typical.cell.server.slot_limit,
         is_saturated: is_saturated(typical.cell, unloaded_ttft_ms),
-        is_unconfirmed: standing != Standing::Corrupt
+        is_unconfirmed: validity != Validity::Corrupt
             && cells.iter().any(|cell| cell.purpose == Some(Purpose::Explore)),
-        seems_to_pass: standing == Standing::Sound && typical.cell.estimates.seems_to_pass(),
+        seems_to_pass: validity == Validity::Valid && typical.cell.estimates.seems_to_pass(),
         share_of_limit: typical.cell.verdicts.slo.as_ref().and_then(SloReport::share_of_limit),
         capacity: capacity(typical.cell),
     }
@@ -106,27 +106,27 @@ fn capacity(cell: &CellResult) -> Option<f64> {
 /// A repeat that says nothing of the server gives way to the others. One that it died in does not.
 fn repeats_that_count<'a>(all: &[Placed<'a>]) -> Vec<Placed<'a>> {
     let says_something = |one: &Placed| {
-        matches!(one.cell.verdicts.standing.doubt(), None | Some(Doubt::ServerStopped))
+        matches!(one.cell.verdicts.validity.why_inconclusive(), None | Some(Reason::ServerStopped))
     };
     let telling: Vec<Placed> = all.iter().copied().filter(says_something).collect();
     if telling.is_empty() { all.to_vec() } else { telling }
 }
 
 /// The level's own, from its repeats'. Failures are pooled, so one refused repeat need not refuse it.
-fn standing(cells: &[&CellResult]) -> Standing {
-    if cells.iter().any(|cell| cell.verdicts.standing == Standing::Corrupt) {
-        return Standing::Corrupt;
+fn validity(cells: &[&CellResult]) -> Validity {
+    if cells.iter().any(|cell| cell.verdicts.validity == Validity::Corrupt) {
+        return Validity::Corrupt;
     }
-    if let Some(doubt) = cells.iter().find_map(|cell| cell.verdicts.standing.doubt()) {
-        return Standing::Aside(doubt);
+    if let Some(reason) = cells.iter().find_map(|cell| cell.verdicts.validity.why_inconclusive()) {
+        return Validity::Excluded(reason);
     }
     let failed: u64 = cells.iter().map(|cell| cell.figures.requests.failed).sum();
     let total: u64 = cells.iter().map(|cell| cell.figures.requests.total()).sum();
     let all_ended_well = cells.iter().all(|cell| cell.status == CellStatus::Ok);
     if all_ended_well && failed as f64 <= MOST_FAILURES * total as f64 {
-        Standing::Sound
+        Validity::Valid
     } else {
-        Standing::Refused
+        Validity::Refused
     }
 }
 
@@ -137,13 +137,13 @@ fn passes(cells: &[&CellResult]) -> Verdict {
     let yes = count(Verdict::Yes);
     let no = count(Verdict::No);
     if yes > 0 && no > 0 {
-        Verdict::Unknown(Doubt::Disagreement)
+        Verdict::Unknown(Reason::Disagreement)
     } else if 2 * yes >= verdicts.len() {
         Verdict::Yes
     } else if 2 * no >= verdicts.len() {
         Verdict::No
     } else {
-        let first_doubt = verdicts.iter().find_map(|one| one.doubt());
-        Verdict::Unknown(first_doubt.expect("over half of the repeats say neither"))
+        let first_reason = verdicts.iter().find_map(|one| one.why_inconclusive());
+        Verdict::Unknown(first_reason.expect("over half of the repeats say neither"))
     }
 }

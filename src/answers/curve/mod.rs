@@ -11,7 +11,7 @@ use crate::model::metric::TTFT;
 use crate::model::results::cell::CellResult;
 use crate::model::results::curve::{Curve, Level};
 use crate::model::results::headline::Basis;
-use crate::model::results::verdict::Doubt;
+use crate::model::results::verdict::Reason;
 use crate::model::results::warning::{Question, Warning};
 use between::Knot;
 use grouping::JoinedRuns;
@@ -63,6 +63,6 @@ pub fn knot(level: &Level, at: f64) -> Option<Knot> {
 }
 
 /// The warning that a question about a curve cannot be answered, because of this level.
-pub fn inconclusive(question: Question, level: &Level, doubt: Doubt) -> Warning {
-    Warning::Inconclusive { question, load: Some(level.name.clone()), reason: doubt }
+pub fn inconclusive(question: Question, level: &Level, reason: Reason) -> Warning {
+    Warning::Inconclusive { question, load: Some(level.name.clone()), reason }
 }

@@ -56,7 +56,7 @@ impl OutputChecks {
             return Ok(OutputCheck::unknown(failure.message));
         }
         if self.resumed.contains(&cell.id) && !self.recognised.contains(&settings.work) {
-            if let Some(reason) = same_server::doubt(visit, session, cell, &self.resumed)? {
+            if let Some(reason) = same_server::why_different(visit, session, cell, &self.resumed)? {
                 return Ok(OutputCheck::unknown(reason));
             }
             self.recognised.push(settings.work.clone());

@@ -19,7 +19,7 @@ const REQUESTS: usize = 4;
 
 /// Why this may not be the server of a finished cell. If the cell's run had no `--check-outputs`, that is an
 /// error, so that the folder stays as it is.
-pub fn doubt<'a>(
+pub fn why_different<'a>(
     visit: &Visit<'a>,
     session: &mut Session<'a>,
     cell: &CellResult,

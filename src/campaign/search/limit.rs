@@ -3,7 +3,7 @@
 use super::step::{Progress, Step, confirm};
 use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::policy::{LONG_STRIDE, MOST_UNDECIDED, SEARCH_STEP, WIDEST_BRACKET};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,14 +21,14 @@ enum State {
 fn state(level: &Level, capacity: f64) -> State {
     match level.passes {
         Verdict::No => State::Fails,
-        _ if level.standing.doubt().is_some() => State::Fails,
+        _ if level.validity.why_inconclusive().is_some() => State::Fails,
         _ if level.is_unconfirmed && level.seems_to_pass && level.load < capacity => State::Passes,
         _ if level.is_unconfirmed => State::Fails,
         Verdict::Yes => State::Passes,
-        Verdict::Unknown(Doubt::TooShort) if level.point.rate.is_some() && level.seems_to_pass => {
+        Verdict::Unknown(Reason::TooShort) if level.point.rate.is_some() && level.seems_to_pass => {
             State::SaysNothing
         }
-        Verdict::Unknown(Doubt::NoTpot | Doubt::Unjudged) => State::Fails,
+        Verdict::Unknown(Reason::NoTpot | Reason::Unjudged) => State::Fails,
         Verdict::Unknown(_) => State::Undecided,
     }
 }
@@ -91,7 +91,7 @@ fn at(progress: Progress, load: f64) -> Option<Step> {
 /// Even the lowest level so far is too much.
 fn descend(progress: Progress, ceiling: &Level) -> Option<Step> {
     let lowest = &progress.levels[0];
-    let may_be_lower = ceiling.standing.doubt().is_none() && lowest.load == ceiling.load;
+    let may_be_lower = ceiling.validity.why_inconclusive().is_none() && lowest.load == ceiling.load;
     let load = ceiling.capacity.unwrap_or(f64::INFINITY).min(lowest.load) / LONG_STRIDE;
     progress.new_level(Purpose::Explore, load).filter(|_| may_be_lower)
 }

@@ -4,7 +4,7 @@ use super::step::{Progress, Step, confirm};
 use crate::answers::sweet_spot;
 use crate::model::purpose::Purpose;
 use crate::model::results::curve::Level;
-use crate::model::results::verdict::{Doubt, Standing};
+use crate::model::results::verdict::{Reason, Validity};
 use crate::stats::policy::{FLAT_OVER, TOLERANCE};
 
 pub fn next(progress: Progress, share: f64) -> Option<Step> {
@@ -37,7 +37,7 @@ pub fn next(progress: Progress, share: f64) -> Option<Step> {
     let needs_confirming =
         is_noisy || !best.is_unconfirmed && levels.iter().any(|level| level.exploration);
     let purpose = if needs_confirming { Purpose::Confirm } else { Purpose::Explore };
-    let in_doubt = || confirm(sweet_spot::find(progress.levels, share).err()?.level);
+    let inconclusive = || confirm(sweet_spot::find(progress.levels, share).err()?.level);
     confirm(best)
         .filter(|_| is_noisy)
         .or_else(|| look_for_a_peak(progress, purpose, levels, throughput(best)))
@@ -45,7 +45,7 @@ pub fn next(progress: Progress, share: f64) -> Option<Step> {
         .or_else(|| confirm(spot))
         .or_else(|| confirm(best))
         .or_else(|| confirm(levels[..reaches].last()?))
-        .or_else(in_doubt)
+        .or_else(inconclusive)
 }
 
 fn throughput(level: &Level) -> f64 {
@@ -53,7 +53,7 @@ fn throughput(level: &Level) -> f64 {
 }
 
 fn server_failed(level: &Level) -> bool {
-    level.standing.is_too_much() || level.standing == Standing::Aside(Doubt::ServerStopped)
+    level.validity.is_too_much() || level.validity == Validity::Excluded(Reason::ServerStopped)
 }
 
 /// A level between two others, where the curve would pass the best if it went on rising as it did.

@@ -10,7 +10,7 @@ mod tests;
 
 pub use context::Context;
 
-use crate::analysis::flow::{Delivery, Flow};
+use crate::analysis::timeline::{Delivery, Timeline};
 use crate::engine::Course;
 use crate::model::cell::Cell;
 use crate::model::load::Load;
@@ -38,7 +38,7 @@ pub struct StopRule<'a> {
     context: Context<'a>,
     load: Load,
     /// The warm-up, and the first `complete` jobs after it.
-    flow: Flow,
+    timeline: Timeline,
     complete: u64,
     held: BTreeMap<u64, Held>,
     /// When the first of those jobs was planned and the last, and the latest end in `flow`.
@@ -55,7 +55,7 @@ pub struct StopRule<'a> {
     /// The requests that were planned before this time turned out to be part of the warm-up.
     warm_until: f64,
     /// As of that look, for whoever is watching.
-    pub precision: Option<f64>,
+    pub margin_of_error: Option<f64>,
     /// The longest that a successful job took, and a reply from its first token on.
     longest_job: f64,
     longest_reply: f64,
@@ -73,7 +73,7 @@ pub struct StopRule<'a> {
 impl<'a> StopRule<'a> {
     pub fn new(cell: &Cell, context: Context<'a>) -> Self {
         Self {
-            flow: Flow::new(&cell.work, context.objectives, true),
+            timeline: Timeline::new(&cell.work, context.objectives, true),
             context,
             load: cell.load.clone(),
             complete: 0,
@@ -86,7 +86,7 @@ impl<'a> StopRule<'a> {
             has_slowed: false,
             warm_until: 0.0,
             expected_end: None,
-            precision: None,
+            margin_of_error: None,
             longest_job: 0.0,
             longest_reply: 0.0,
             served: 0,
@@ -200,7 +200,7 @@ impl<'a> StopRule<'a> {
     }
 
     fn admit(&mut self, record: &Record) {
-        self.flow.add(record);
+        self.timeline.add(record);
         self.last_end = self.last_end.max(seconds_of_micros(record.ended_us));
     }
 
@@ -218,20 +218,20 @@ impl<'a> StopRule<'a> {
     }
 
     fn look(&mut self) {
-        self.flow.sort();
-        self.flow.was_kept_up = !self.has_failures;
+        self.timeline.sort();
+        self.timeline.was_kept_up = !self.has_failures;
         let look = Look::new(
             &self.context,
             &self.load,
-            &self.flow,
+            &self.timeline,
             self.last_end - self.first_planned.unwrap_or(0.0),
         );
         let growth = look.growth_needed();
-        let seconds = self.flow.measured_seconds();
-        self.precision = look.estimates.margin();
+        let seconds = self.timeline.measured_seconds();
+        self.margin_of_error = look.estimates.margin();
         self.expected_end = growth.is_finite().then_some(self.last_end + (growth - 1.0) * seconds);
         self.has_enough = growth <= 1.0;
-        let jobs = self.flow.openers().count() as f64;
+        let jobs = self.timeline.openers().count() as f64;
         self.next_look = self.complete
             + (jobs * (growth.clamp(1.0, GROWTH_BETWEEN_LOOKS) - 1.0))
                 .ceil()
@@ -251,7 +251,7 @@ impl<'a> StopRule<'a> {
                 let settled =
                     if is_a_trend { during.start.midpoint(during.end) } else { during.end };
                 self.warm_until = settled.min(self.last_planned);
-                self.flow.extend_warm_up(self.warm_until);
+                self.timeline.extend_warm_up(self.warm_until);
             }
             _ if self.has_enough && self.has_offered_its_rate() => self.end(),
             _ => {}
@@ -269,7 +269,7 @@ impl<'a> StopRule<'a> {
     fn may_cancel(&self) -> bool {
         self.context.may_cancel
             && self.load.drain.is_none()
-            && self.flow.measured().all(|passage| passage.delivery == Delivery::Streamed)
+            && self.timeline.measured().all(|timing| timing.delivery == Delivery::Streamed)
     }
 
     fn has_offered_its_rate(&self) -> bool {

@@ -1,13 +1,13 @@
 //! What a running cell has still to measure.
 
 use super::context::Context;
-use crate::analysis::flow::Flow;
 use crate::analysis::stop_target::Target;
+use crate::analysis::timeline::Timeline;
 use crate::analysis::{estimates, verdicts};
 use crate::model::load::Load;
 use crate::model::purpose::Purpose;
 use crate::model::results::estimates::Estimates;
-use crate::model::results::verdict::{Doubt, Verdict};
+use crate::model::results::verdict::{Reason, Verdict};
 use crate::stats::estimate::{Mean, Risk};
 use crate::stats::policy::{
     FEWEST_BLOCKS, GROWTH_BETWEEN_LOOKS, MOST_BLOCKS, MOST_FAILURES, PATIENCE_SECONDS, RESOLUTION,
@@ -18,7 +18,7 @@ use crate::stats::policy::{
 pub struct Look<'a> {
     context: &'a Context<'a>,
     load: &'a Load,
-    flow: &'a Flow,
+    timeline: &'a Timeline,
     pub estimates: Estimates,
     target: Target,
     jobs: f64,
@@ -28,8 +28,13 @@ pub struct Look<'a> {
 }
 
 impl<'a> Look<'a> {
-    pub fn new(context: &'a Context<'a>, load: &'a Load, flow: &'a Flow, spent: f64) -> Self {
-        let own = estimates::of(flow, load, context.objectives, Risk::OF_A_LOOK);
+    pub fn new(
+        context: &'a Context<'a>,
+        load: &'a Load,
+        timeline: &'a Timeline,
+        spent: f64,
+    ) -> Self {
+        let own = estimates::of(timeline, load, context.objectives, Risk::OF_A_LOOK);
         // A search explores as if there were no pauses. The levels that it confirms then meet them.
         let pauses = if context.purpose == Purpose::Explore {
             Default::default()
@@ -40,12 +45,12 @@ impl<'a> Look<'a> {
         Self {
             context,
             load,
-            flow,
+            timeline,
             estimates: verdicts::widened(&own, pauses, 0.0),
             target: Target::new(context.purpose, load, context.objectives, own.is_regular)
                 .given(load, &own),
-            jobs: flow.openers().count() as f64,
-            seconds: flow.measured_seconds(),
+            jobs: timeline.openers().count() as f64,
+            seconds: timeline.measured_seconds(),
             spent,
         }
     }
@@ -88,18 +93,20 @@ impl<'a> Look<'a> {
     fn for_sample(&self) -> f64 {
         let mut jobs = self.target.jobs as f64;
 
-        if let Some(share) = self.flow.cancel.filter(|_| self.context.purpose != Purpose::Explore) {
+        if let Some(share) =
+            self.timeline.cancel.filter(|_| self.context.purpose != Purpose::Explore)
+        {
             jobs = jobs.max(FEWEST_BLOCKS as f64 / share);
         }
         // With whole replies only the server's metrics show its queue, and they are read each second.
-        let may_hide_a_queue = self.load.closed_slots() > Some(1) && !self.flow.is_streamed();
+        let may_hide_a_queue = self.load.closed_slots() > Some(1) && !self.timeline.is_streamed();
         let seconds = if may_hide_a_queue { FEWEST_BLOCKS as f64 } else { 1.0 } * SHORTEST_SECONDS;
         (jobs / self.jobs).max(seconds / self.seconds)
     }
 
     /// A small sample would show none of a server's failures, or too many.
     fn for_failures(&self) -> f64 {
-        let has_any = self.flow.measured().any(|passage| passage.has_failed());
+        let has_any = self.timeline.measured().any(|timing| timing.has_failed());
         if has_any || self.context.fails_when_idle {
             MOST_FAILURES.recip() / self.jobs
         } else {
@@ -134,7 +141,7 @@ impl<'a> Look<'a> {
     /// A gate compares TTFT too. Where prompts differ, it is their lengths that make it vary.
     fn for_ttft(&self) -> f64 {
         let applies = self.context.purpose == Purpose::Listed
-            && self.flow.has_alike_prompts()
+            && self.timeline.has_alike_prompts()
             && !self.load.is_open();
         let Some(ttft) = self.estimates.ttft.filter(|_| applies) else { return 0.0 };
         let has_other_streams = self.load.closed_slots() > Some(1);
@@ -148,8 +155,8 @@ impl<'a> Look<'a> {
     fn has_open_verdict(&self) -> bool {
         let is_open = |verdict: Verdict| {
             matches!(
-                verdict.doubt(),
-                Some(Doubt::TooClose | Doubt::TooShort | Doubt::Pauses | Doubt::NoneOfAClass)
+                verdict.why_inconclusive(),
+                Some(Reason::TooClose | Reason::TooShort | Reason::Pauses | Reason::NoneOfAClass)
             )
         };
         let verdicts = || self.estimates.verdicts();
@@ -162,7 +169,7 @@ impl<'a> Look<'a> {
         if self.load.has_length() {
             return growth;
         }
-        let job = self.flow.service_time().unwrap_or(0.0) * self.flow.turns_per_job();
+        let job = self.timeline.service_time().unwrap_or(0.0) * self.timeline.turns_per_job();
         growth.min(seconds.max((SETTLING_TURNOVERS + MOST_BLOCKS as f64) * job) / self.spent)
     }
 }

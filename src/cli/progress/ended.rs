@@ -18,7 +18,7 @@ const FIGURES: [(&str, Need, Figure); 6] = [
     }),
     ("tokens/s", Essential, |cell| cell.throughput().map(number)),
     ("margin", Spare(3), |cell| {
-        cell.precision.filter(|&it| it < 1.0).map(|it| format!("±{:.1}%", it * 100.0))
+        cell.margin_of_error.filter(|&it| it < 1.0).map(|it| format!("±{:.1}%", it * 100.0))
     }),
     ("per user", Spare(1), |cell| PER_USER.value(cell).map(number)),
     ("TTFT p50", Spare(1), |cell| Some(times(&[TTFT.value(cell)?]))),

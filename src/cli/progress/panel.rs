@@ -111,13 +111,13 @@ impl Panel {
         }
     }
 
-    fn counts(&self, Glance { live, precision, .. }: &Glance) -> String {
+    fn counts(&self, Glance { live, margin_of_error, .. }: &Glance) -> String {
         if live.ok + live.failed == 0 {
             return format!("warming up · {} requests done", count(live.warmups));
         }
         let failed = style(format!("{} failed", count(live.failed))).for_stderr();
         let failed = if live.failed > 0 { failed.red().bold() } else { failed };
-        let known = precision
+        let known = margin_of_error
             .filter(|&share| share < 1.0)
             .map(|share| format!(" · ±{:.1}% so far", share * 100.0));
         format!("{}{} ok · {failed}{}", count(live.ok), self.goal, known.unwrap_or_default())

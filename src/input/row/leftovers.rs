@@ -13,7 +13,7 @@ const LARGE_DATA: usize = 1024;
 /// Ids, hashes and paths have no spaces, and are shorter than this. Encoded content is not.
 const LONGEST_ID: usize = 256;
 
-pub enum Doubt {
+pub enum Ambiguity {
     /// `path` leads from the field to the text within it.
     Text {
         field: String,
@@ -58,7 +58,7 @@ impl Leftovers<'_> {
         }
     }
 
-    pub fn doubt(&self) -> Option<Doubt> {
+    pub fn ambiguity(&self) -> Option<Ambiguity> {
         let has_content = |field: &&Field| {
             self.new_text(&field.value).next().is_some() || holds_numbers(&field.value)
         };
@@ -68,10 +68,10 @@ impl Leftovers<'_> {
                 return None;
             }
             if name.means_media() || (is_media(&field.value) && !name.means_answer()) {
-                return Some(Doubt::Media { field: field.name.clone() });
+                return Some(Ambiguity::Media { field: field.name.clone() });
             }
             let path = self.search(&field.name, &field.value, &mut Found::default())?;
-            Some(Doubt::Text { field: field.name.clone(), path })
+            Some(Ambiguity::Text { field: field.name.clone(), path })
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::draft::Draft;
 use super::lead::{LEAD_ROLES, Lead};
-use super::leftovers::{Doubt, Leftovers};
+use super::leftovers::{Ambiguity, Leftovers};
 use super::request::{Followup, Row, RowPrompt, user};
 use super::settings::{self, Extra, Settings};
 use super::talk::{self, Turn};
@@ -118,7 +118,7 @@ impl<'a> Reader<'a> {
             && let Some((batch, settings)) = lists::take(&mut fields, pooling, self.account)?
         {
             fields.drop_labels();
-            self.doubt(&fields, String::new);
+            self.ambiguity(&fields, String::new);
             return self.finish(Row { prompt: RowPrompt::Batch(batch), fields: settings, ..row });
         }
         let request = self.request(&mut fields, is_a_whole_request)?;
@@ -154,7 +154,7 @@ impl<'a> Reader<'a> {
     /// One of the rows that `--field session=…` joins into a conversation.
     pub fn turn_of_a_session(mut self, mut row: Fields) -> Result<Turn, String> {
         match self.turn(&mut row)? {
-            (_, Some(doubt)) => Err(self.explain(doubt)),
+            (_, Some(ambiguity)) => Err(self.explain(ambiguity)),
             (turn, None) => Ok(turn),
         }
     }
@@ -221,28 +221,28 @@ impl<'a> Reader<'a> {
         if !row.has_a_given_prompt() && matches!(request.draft.lead, Lead::Text(_)) {
             self.refuse_later_turn(&row.rest)?;
         }
-        match self.doubt(row, || request.text()) {
-            Some(doubt) => Err(self.explain(doubt)),
+        match self.ambiguity(row, || request.text()) {
+            Some(ambiguity) => Err(self.explain(ambiguity)),
             None => Ok(request),
         }
     }
 
     /// Accounts for what is left of a row or a turn. A prompt that `--field` names settles every doubt.
-    fn doubt(&mut self, left: &Fields, taken: impl FnOnce() -> String) -> Option<Doubt> {
+    fn ambiguity(&mut self, left: &Fields, taken: impl FnOnce() -> String) -> Option<Ambiguity> {
         if left.rest.fields.is_empty() {
             return None;
         }
         let leftovers =
             Leftovers { object: &left.rest, notes: left.format().notes, taken: &taken() };
         leftovers.unsent().for_each(|field| self.account.leave(&field.name));
-        if self.mappings.given.names_the_prompt() { None } else { leftovers.doubt() }
+        if self.mappings.given.names_the_prompt() { None } else { leftovers.ambiguity() }
     }
 
-    fn explain(&self, doubt: Doubt) -> String {
+    fn explain(&self, ambiguity: Ambiguity) -> String {
         let taken = self.account.prompt_names();
         let without = as_flag(&taken);
-        match doubt {
-            Doubt::Text { field, path } => {
+        match ambiguity {
+            Ambiguity::Text { field, path } => {
                 let mut with = taken.clone();
                 with.insert(if Name::new(&field).goes_last() { taken.len() } else { 0 }, &field);
                 format!(
@@ -251,7 +251,7 @@ impl<'a> Reader<'a> {
                     as_flag(&with)
                 )
             }
-            Doubt::Media { field } => format!(
+            Ambiguity::Media { field } => format!(
                 "{field} belongs to the prompt, and cannot be sent as it is; give images as URLs or \
                  file names under `image`, put other media into messages as parts with URLs, or \
                  leave it out with --field {without}"
@@ -347,12 +347,12 @@ impl<'a> Reader<'a> {
         if !LEAD_ROLES.iter().any(|role| turn.get(role).is_some()) {
             return Err(MESSAGE_SHAPES.into());
         }
-        let (turn, doubt) = self.turn(&mut turn)?;
-        refuse_in_a_turn(doubt, key).map(|()| turn)
+        let (turn, ambiguity) = self.turn(&mut turn)?;
+        refuse_in_a_turn(ambiguity, key).map(|()| turn)
     }
 
     /// What one speaker says, and any doubt about what is left of it.
-    fn turn(&mut self, fields: &mut Fields) -> Result<(Turn, Option<Doubt>), String> {
+    fn turn(&mut self, fields: &mut Fields) -> Result<(Turn, Option<Ambiguity>), String> {
         let speaker =
             fields.rest.take(&["role", "from", "speaker"]).map(|field| label(&field.value));
         let speaker = speaker.as_deref().map_or("user", |name| talk::role(name).unwrap_or(name));
@@ -369,13 +369,13 @@ impl<'a> Reader<'a> {
             self.account.take(&request.draft.names);
         }
         request.draft.withheld.iter().for_each(|name| self.account.leave(name));
-        let doubt = self.doubt(fields, || request.text());
+        let ambiguity = self.ambiguity(fields, || request.text());
         let mut messages = vec![user(text.as_str().into())];
         request.complete(&mut messages);
         if let Some(last) = messages.last_mut() {
             last["role"] = speaker.into();
         }
-        Ok((Turn { messages, settings: request.settings, pause }, doubt))
+        Ok((Turn { messages, settings: request.settings, pause }, ambiguity))
     }
 
     /// A server would ignore a passage that stood beside a message's content, and must not be
@@ -398,9 +398,9 @@ impl<'a> Reader<'a> {
         if let Some(members) = message.as_object_mut() {
             members.retain(|name, _| extras.fields.iter().all(|field| field.name != *name));
         }
-        let doubt =
-            self.doubt(&self.mappings.fields_of_a_turn(extras), || strings(&message).join("\n"));
-        refuse_in_a_turn(doubt, key).map(|()| message)
+        let ambiguity = self
+            .ambiguity(&self.mappings.fields_of_a_turn(extras), || strings(&message).join("\n"));
+        refuse_in_a_turn(ambiguity, key).map(|()| message)
     }
 
     /// Gives a row up to `wanted` of its turns. `shared` are the settings of all of them.
@@ -484,8 +484,9 @@ fn refuse_lone_message(object: &Object) -> Result<(), String> {
 }
 
 /// Refuses a turn if what is left of it may belong to the prompt.
-fn refuse_in_a_turn(doubt: Option<Doubt>, key: &str) -> Result<(), String> {
-    let Some(Doubt::Text { path: name, .. } | Doubt::Media { field: name }) = doubt else {
+fn refuse_in_a_turn(ambiguity: Option<Ambiguity>, key: &str) -> Result<(), String> {
+    let Some(Ambiguity::Text { path: name, .. } | Ambiguity::Media { field: name }) = ambiguity
+    else {
         return Ok(());
     };
     Err(format!(

@@ -28,7 +28,7 @@ pub fn tool(mut item: Value) -> Value {
         } else {
             json!({ "type": "object", "properties": parameters })
         };
-        mend_types(&mut schema);
+        fix_types(&mut schema);
         function["parameters"] = schema;
     }
     json!({ "type": "function", "function": function })
@@ -44,10 +44,10 @@ fn drop_null_properties(value: &mut Value) {
 }
 
 /// Gives a schema, and those within it, JSON Schema's names for their types.
-fn mend_types(schema: &mut Value) {
+fn fix_types(schema: &mut Value) {
     let members: &mut Map<String, Value> = match schema {
         Value::Array(schemas) => {
-            schemas.iter_mut().for_each(mend_types);
+            schemas.iter_mut().for_each(fix_types);
             return;
         }
         Value::Object(members) => members,
@@ -60,10 +60,10 @@ fn mend_types(schema: &mut Value) {
             ("type", Value::String(kind)) => *kind = json_type(kind).to_owned(),
             ("properties", Value::Object(properties)) => {
                 properties.retain(|_, property| !property.is_null());
-                properties.values_mut().for_each(mend_types);
+                properties.values_mut().for_each(fix_types);
             }
             ("items" | "additionalProperties" | "anyOf" | "oneOf" | "allOf", inner) => {
-                mend_types(inner)
+                fix_types(inner)
             }
             _ => {}
         }

@@ -62,7 +62,7 @@ pub fn read(file: &File, head: &[u8], header: &Header, each: Each) -> Result<()>
             .map(str::from_utf8)
             .try_collect()
             .map_err(|_| file.error_at(line, NOT_UTF8))?;
-        if !has_sound_quotes(&cells, &written[blank..]) {
+        if !has_valid_quotes(&cells, &written[blank..]) {
             return Err(file.error_at(line, BAD_QUOTES));
         }
         let cells: Vec<String> = cells.into_iter().map(cleaned).collect();
@@ -89,7 +89,7 @@ pub fn read(file: &File, head: &[u8], header: &Header, each: Each) -> Result<()>
 
 /// The library accepts any quoting: it drops a stray quote, or takes every row up to the next quote for one cell.
 /// So each cell that opens with a quote is written back, and must be as it was.
-fn has_sound_quotes(cells: &[&str], mut written: &[u8]) -> bool {
+fn has_valid_quotes(cells: &[&str], mut written: &[u8]) -> bool {
     for cell in cells {
         let mut length = cell.len();
         if written.starts_with(b"\"") {

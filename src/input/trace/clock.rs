@@ -37,7 +37,7 @@ const LARGEST_RELATIVE_TIME: f64 = 1e10;
 const DIGITS_OF_UNIX_SECONDS: usize = 10;
 
 /// Times with decimals that are this close on average, if read as milliseconds, may be seconds.
-const DOUBTFUL_GAP_MS: f64 = 10.0;
+const AMBIGUOUS_GAP_MS: f64 = 10.0;
 
 const NAME_THE_UNIT: &str = "rename the field to timestamp_s or timestamp_ms to give the unit";
 
@@ -137,7 +137,7 @@ impl Clock {
                  {NAME_THE_UNIT}"
             ));
         }
-        let is_dense = span / ((self.count - 1) as f64) < DOUBTFUL_GAP_MS;
+        let is_dense = span / ((self.count - 1) as f64) < AMBIGUOUS_GAP_MS;
         if self.unit == TimeUnit::Milliseconds && is_dense && block_size != Some(USUAL_BLOCK_TOKENS)
         {
             return Some(format!(

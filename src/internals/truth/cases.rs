@@ -11,7 +11,7 @@ use super::model::Model;
 use super::questions::warns;
 use super::virtual_run::{Ran, run};
 use crate::answers::finding::Fact;
-use crate::model::results::verdict::Doubt;
+use crate::model::results::verdict::Reason;
 use crate::model::results::warning::Warning;
 use crate::sim::Settings;
 use crate::stats::policy::LEAST_MARGIN;
@@ -102,7 +102,7 @@ fn levels_that_the_measured_requests_cannot_fill_leave_no_sweet_spot() {
             matches!(
                 fact,
                 Fact::SweetSpotOpen(Warning::Inconclusive {
-                    reason: Doubt::Unfilled | Doubt::TooShort,
+                    reason: Reason::Unfilled | Reason::TooShort,
                     ..
                 })
             )

@@ -53,7 +53,7 @@ pub struct LevelErrors {
     pub tpot: f64,
     pub ttft: f64,
     /// What the cell says of itself.
-    pub precision: f64,
+    pub margin_of_error: f64,
 }
 
 impl LevelErrors {
@@ -99,6 +99,6 @@ fn errors(cell: &Value, truth: &LongRun) -> LevelErrors {
         throughput: figure("/headline/output_tokens_per_s") / truth.tokens_per_s - 1.0,
         tpot: figure("/tpot_ms/p50") / 1e3 / truth.percentile(|times| times.tpot, 50.0) - 1.0,
         ttft: figure("/ttft_ms/p50") / 1e3 / truth.percentile(|times| times.ttft, 50.0) - 1.0,
-        precision: figure("/precision"),
+        margin_of_error: figure("/precision"),
     }
 }

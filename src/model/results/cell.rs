@@ -16,7 +16,7 @@ use super::reuse::Reuse;
 use super::slo::SloReport;
 use super::speculation::Speculation;
 use super::time_spent::TimeSpent;
-use super::verdict::{Standing, Verdict};
+use super::verdict::{Validity, Verdict};
 use super::warning::{Code, Warning};
 use crate::model::cell::{Cell, Labels, MODEL_LABEL, gpus_by_labels, tensor_parallel};
 use crate::model::counted::{Counted, HasThroughput};
@@ -59,7 +59,8 @@ pub struct CellResult {
     pub headline: Option<Headline>,
     /// Half the width of the 95% interval of its throughput or its per-user speed, whichever is
     /// wider, as a share.
-    pub precision: Option<f64>,
+    #[serde(rename = "precision")]
+    pub margin_of_error: Option<f64>,
     /// None if only its length ended it.
     pub purpose: Option<Purpose>,
     /// A search left it before its figures were known. It is in no chart and no conclusion.
@@ -118,7 +119,7 @@ pub struct CellResult {
 #[derive(Clone, Default, Serialize)]
 pub struct Verdicts {
     #[serde(skip)]
-    pub standing: Standing,
+    pub validity: Validity,
     pub slo: Option<SloReport>,
     /// In an open loop: whether the server can keep up with the rate.
     pub sustained: Option<Verdict>,
@@ -146,7 +147,7 @@ pub struct Jobs {
     /// Sessions that pause were ended by the clock, and not by their last turn.
     pub were_cut_short: bool,
     /// How far the workload's replies may be from these in mean length, as a share.
-    pub reply_length_doubt: f64,
+    pub reply_length_margin: f64,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -222,8 +223,8 @@ impl CellResult {
     }
 
     /// The headline, if the cell can bear an answer.
-    pub fn sound_headline(&self) -> Option<Headline> {
-        if self.verdicts.standing == Standing::Sound && !self.exploration {
+    pub fn valid_headline(&self) -> Option<Headline> {
+        if self.verdicts.validity == Validity::Valid && !self.exploration {
             self.headline
         } else {
             None
@@ -232,12 +233,12 @@ impl CellResult {
 
     /// Whether the load is one to run at: served, sustained, and within any SLO.
     pub fn passes(&self) -> Verdict {
-        let served = match self.verdicts.standing {
-            Standing::Sound => Verdict::Yes,
+        let served = match self.verdicts.validity {
+            Validity::Valid => Verdict::Yes,
             // An open loop's own verdict allows for failures that came by chance.
-            Standing::Refused => self.verdicts.sustained.unwrap_or(Verdict::No),
-            Standing::Corrupt => return Verdict::No,
-            Standing::Aside(doubt) => return Verdict::Unknown(doubt),
+            Validity::Refused => self.verdicts.sustained.unwrap_or(Verdict::No),
+            Validity::Corrupt => return Verdict::No,
+            Validity::Excluded(reason) => return Verdict::Unknown(reason),
         };
         let slo = self.verdicts.slo.as_ref().map(|slo| slo.met);
         self.verdicts.sustained.into_iter().chain(slo).fold(served, Verdict::and)

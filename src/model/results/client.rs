@@ -43,5 +43,6 @@ pub struct ClientReport {
     pub connect_ms_max: Option<f64>,
     pub stale_retries: Option<u64>,
     /// Those of them that the server may have read the first time.
-    pub doubtful_retries: Option<u64>,
+    #[serde(rename = "doubtful_retries")]
+    pub unsafe_retries: Option<u64>,
 }

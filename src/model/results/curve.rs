@@ -5,7 +5,7 @@ use super::cell::CellResult;
 use super::headline::Basis;
 use super::point::Point;
 use super::reuse::CacheFit;
-use super::verdict::{Doubt, Standing, Verdict};
+use super::verdict::{Reason, Validity, Verdict};
 use super::warning::{Code, Warning};
 use crate::model::counted::{Counted, HasThroughput};
 use crate::model::dimension::Difference;
@@ -72,7 +72,7 @@ impl Curve {
 
     /// Whether any of its levels was measured. If none was, each has its own message.
     pub fn was_measured(&self) -> bool {
-        self.levels.iter().any(|level| level.doubt() != Some(Doubt::NotMeasured))
+        self.levels.iter().any(|level| level.why_inconclusive() != Some(Reason::NotMeasured))
     }
 
     /// One of its cells, for what they all share.
@@ -101,7 +101,7 @@ pub struct Level {
     /// A search left it before its figures were known. It is in no chart and no conclusion.
     pub exploration: bool,
     #[serde(skip)]
-    pub standing: Standing,
+    pub validity: Validity,
     /// The load as one number, and in words.
     #[serde(skip)]
     pub load: f64,
@@ -142,11 +142,11 @@ impl Level {
     }
 
     /// Why it has no throughput to set against those of other levels, unless it was too much.
-    pub fn doubt(&self) -> Option<Doubt> {
-        match self.standing {
-            Standing::Aside(doubt) => Some(doubt),
-            Standing::Sound if self.basis != Basis::Steady => Some(Doubt::TooShort),
-            Standing::Sound | Standing::Refused | Standing::Corrupt => None,
+    pub fn why_inconclusive(&self) -> Option<Reason> {
+        match self.validity {
+            Validity::Excluded(reason) => Some(reason),
+            Validity::Valid if self.basis != Basis::Steady => Some(Reason::TooShort),
+            Validity::Valid | Validity::Refused | Validity::Corrupt => None,
         }
     }
 
@@ -176,7 +176,7 @@ pub struct Bracket {
     /// The lowest that is too much.
     pub too_much: Option<usize>,
     /// The one that keeps the limit from being known, and why.
-    pub obstacle: Option<(usize, Doubt)>,
+    pub obstacle: Option<(usize, Reason)>,
 }
 
 /// Several servers that were measured at once.

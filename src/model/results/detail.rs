@@ -6,7 +6,7 @@ use serde::Serialize;
 pub struct Detail {
     pub series: Vec<Bin>,
     /// The first measured requests, in the order sent.
-    pub timeline: Vec<Bar>,
+    pub first_requests: Vec<Bar>,
 }
 
 /// One request on the timeline. Times count from the cell's start.

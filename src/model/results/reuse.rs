@@ -48,5 +48,6 @@ pub struct CacheFit {
     pub cache_tokens_high: Option<f64>,
     pub tokens_per_session: f64,
     /// The lowest level at which the cache fell short. With none, the figures are lower bounds.
-    pub gives_way_at: Option<u32>,
+    #[serde(rename = "gives_way_at")]
+    pub evicts_at: Option<u32>,
 }

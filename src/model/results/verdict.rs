@@ -8,12 +8,12 @@ use serde::{Serialize, Serializer};
 pub enum Verdict {
     Yes,
     No,
-    Unknown(Doubt),
+    Unknown(Reason),
 }
 
 /// Why an answer is inconclusive.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Doubt {
+pub enum Reason {
     NotMeasured,
     Interrupted,
     OneShard,
@@ -35,11 +35,11 @@ pub enum Doubt {
 
 impl Verdict {
     /// Whether an estimate is at most `limit`. `doubt` is the reason if its interval does not show that.
-    pub fn at_most(estimate: Option<Estimate>, limit: f64, doubt: Doubt) -> Self {
+    pub fn at_most(estimate: Option<Estimate>, limit: f64, reason: Reason) -> Self {
         match estimate.and_then(|estimate| is_at_most(estimate, limit)) {
             Some(true) => Self::Yes,
             Some(false) => Self::No,
-            None => Self::Unknown(doubt),
+            None => Self::Unknown(reason),
         }
     }
 
@@ -52,15 +52,15 @@ impl Verdict {
         }
     }
 
-    pub fn doubt(self) -> Option<Doubt> {
-        if let Self::Unknown(doubt) = self { Some(doubt) } else { None }
+    pub fn why_inconclusive(self) -> Option<Reason> {
+        if let Self::Unknown(reason) = self { Some(reason) } else { None }
     }
 
     /// Whether both hold.
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::No, _) | (_, Self::No) => Self::No,
-            (Self::Unknown(doubt), _) | (_, Self::Unknown(doubt)) => Self::Unknown(doubt),
+            (Self::Unknown(reason), _) | (_, Self::Unknown(reason)) => Self::Unknown(reason),
             (Self::Yes, Self::Yes) => Self::Yes,
         }
     }
@@ -74,30 +74,30 @@ impl Serialize for Verdict {
 
 /// Whether a cell can bear an answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum Validity {
     /// The server served the load, and the figures describe it.
-    Sound,
+    Valid,
     /// The server was working, and failed too many requests: the load is more than it takes.
     Refused,
     /// Too many of its replies are invalid, or the output check found corrupt ones.
     Corrupt,
     /// It says nothing of what the server can do.
-    Aside(Doubt),
+    Excluded(Reason),
 }
 
-impl Default for Standing {
+impl Default for Validity {
     fn default() -> Self {
-        Self::Aside(Doubt::NotMeasured)
+        Self::Excluded(Reason::NotMeasured)
     }
 }
 
-impl Standing {
+impl Validity {
     /// Whether the server was working, and did not serve the load correctly.
     pub fn is_too_much(self) -> bool {
         matches!(self, Self::Refused | Self::Corrupt)
     }
 
-    pub fn doubt(self) -> Option<Doubt> {
-        if let Self::Aside(doubt) = self { Some(doubt) } else { None }
+    pub fn why_inconclusive(self) -> Option<Reason> {
+        if let Self::Excluded(reason) = self { Some(reason) } else { None }
     }
 }

@@ -1,7 +1,7 @@
 //! The reasons to distrust a result. A warning holds only numbers and names; `report::wording` has its text.
 
 use super::reuse::LossCause;
-use super::verdict::Doubt;
+use super::verdict::Reason;
 use crate::model::counted::Counted;
 use crate::model::failure::Failure;
 use crate::model::field::Fields;
@@ -226,7 +226,7 @@ pub enum Warning {
     Inconclusive {
         question: Question,
         load: Option<String>,
-        reason: Doubt,
+        reason: Reason,
     },
     FewSamples {
         requests: u64,

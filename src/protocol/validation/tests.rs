@@ -1,12 +1,12 @@
 use super::*;
 use crate::protocol::{api, requirements};
-use Validity::{Invalid, Truncated, Valid};
+use ReplyValidity::{Invalid, Truncated, Valid};
 use proptest::prelude::*;
 use serde_json::json;
 use std::sync::Arc;
 
 /// The validity of a whole chat reply with this message, to a request with these settings.
-fn judge(settings: &Value, message: Value, finish_reason: &str, tokens: u32) -> Validity {
+fn judge(settings: &Value, message: Value, finish_reason: &str, tokens: u32) -> ReplyValidity {
     let document = json!({
         "choices": [{ "message": message, "finish_reason": finish_reason }],
         "usage": { "prompt_tokens": 9, "completion_tokens": tokens },
@@ -20,7 +20,7 @@ fn judge(settings: &Value, message: Value, finish_reason: &str, tokens: u32) -> 
         .judge(&reply, &Asked { output_tokens: Some(64), requirements, ..Asked::default() })
 }
 
-fn judge_text(settings: &Value, content: &str, finish_reason: &str) -> Validity {
+fn judge_text(settings: &Value, content: &str, finish_reason: &str) -> ReplyValidity {
     judge(settings, json!({ "content": content }), finish_reason, 20)
 }
 

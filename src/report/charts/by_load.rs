@@ -41,18 +41,18 @@ pub fn throughput_point(family: &Family, row: usize, gpus: f64) -> Option<Point>
 
 fn throughput(family: &Family) -> Option<Chart> {
     let rows = family.rows;
-    let sound = family
+    let valid = family
         .members
         .iter()
         .flat_map(|member| member.rows.iter().copied().map(move |row| (member, row)));
-    let sound = sound.filter_map(|(member, row)| {
-        Some((member, row, rows.cells[row].sound_headline()?.output_tokens_per_s))
+    let valid = valid.filter_map(|(member, row)| {
+        Some((member, row, rows.cells[row].valid_headline()?.output_tokens_per_s))
     });
     let unit = family.any_cell().settings.work.counted.rate();
     let has_slo = !family.any_cell().goals.slo.is_empty();
     let within_slo =
-        sound.clone().filter(|&(_, row, _)| has_slo && rows.levels[row].1.passes == Verdict::Yes);
-    let titled = match sound.max_by(|a, b| a.2.total_cmp(&b.2)) {
+        valid.clone().filter(|&(_, row, _)| has_slo && rows.levels[row].1.passes == Verdict::Yes);
+    let titled = match valid.max_by(|a, b| a.2.total_cmp(&b.2)) {
         _ if let Some((member, row, most)) = within_slo.max_by(|a, b| a.2.total_cmp(&b.2)) => {
             family.chart(&charts::peak_within_slo(most, unit, &rows.levels[row].1.name), member)
         }

@@ -90,7 +90,7 @@ impl Workload<'_> {
     /// A line for each set-up, or a bar if there is only one load.
     fn values(&self, metric: &'static Metric) -> Option<Chart> {
         let of_side = |pair: &Pair, side| {
-            point(pair, pair.value(side, metric)?, pair.doubt_of(side).is_some())
+            point(pair, pair.value(side, metric)?, pair.why_excluded(side).is_some())
         };
         let levels = self.pairs.iter().unique_by(|(_, pair)| &pair.baseline_cells);
         let points = levels
@@ -136,10 +136,10 @@ impl Workload<'_> {
             let ratio = pair.ratios.get(metric)?.ratio;
             Some(Point {
                 interval: ratio.interval(),
-                ..point(pair, ratio.value, pair.doubt().is_some())?
+                ..point(pair, ratio.value, pair.why_inconclusive().is_some())?
             })
         });
-        let valid = self.pairs.iter().filter(|(_, pair)| pair.doubt().is_none());
+        let valid = self.pairs.iter().filter(|(_, pair)| pair.why_inconclusive().is_none());
         let ratios =
             valid.filter_map(|&(name, pair)| Some((name, pair.ratios.get(metric)?.ratio.value)));
         let (name, _) =

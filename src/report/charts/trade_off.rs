@@ -75,8 +75,8 @@ fn lies_below_a_line(point: &Point, lines: &[Vec<&Point>]) -> bool {
 
 /// The sound points that nothing beats in both ways.
 fn frontier(all: &[Series], family: &Family) -> Series {
-    let is_sound = |point: &&Point| point.row.is_some_and(|row| family.rows.levels[row].1.usable);
-    let lines = all.iter().map(|it| it.points.iter().filter(is_sound).collect_vec()).collect_vec();
+    let is_valid = |point: &&Point| point.row.is_some_and(|row| family.rows.levels[row].1.usable);
+    let lines = all.iter().map(|it| it.points.iter().filter(is_valid).collect_vec()).collect_vec();
     let mut fastest_first = lines.concat();
     fastest_first.sort_by(|a, b| b.x.total_cmp(&a.x));
     let mut points: Vec<Point> = Vec::new();

@@ -44,7 +44,7 @@ impl Row<'_> {
     }
 
     fn mark(&self) -> Option<String> {
-        self.pair.doubt_of(self.side()).map(|_| verdict::EXCLUDED.to_owned())
+        self.pair.why_excluded(self.side()).map(|_| verdict::EXCLUDED.to_owned())
     }
 }
 

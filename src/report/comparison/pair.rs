@@ -59,7 +59,10 @@ pub fn side_by_side(comparison: &Comparison) -> Table {
         "output",
         pairs().map(|pair| Some(comparison::sameness(pair.output_verdict?).to_owned())),
     );
-    table.words("", pairs().map(|pair| pair.doubt().map(|_| verdict::EXCLUDED.to_owned())));
+    table.words(
+        "",
+        pairs().map(|pair| pair.why_inconclusive().map(|_| verdict::EXCLUDED.to_owned())),
+    );
     table
 }
 
@@ -71,7 +74,7 @@ fn both_values(pair: &Pair, metric: &'static Metric) -> Option<String> {
 
 /// The ratio with its interval. None if one of the cells is excluded.
 pub fn ratio_text(pair: &Pair, metric: &'static Metric) -> Option<String> {
-    let ratio = pair.ratios.get(metric).filter(|_| pair.doubt().is_none())?.ratio;
+    let ratio = pair.ratios.get(metric).filter(|_| pair.why_inconclusive().is_none())?.ratio;
     Some(factor_with_range(ratio.value, ratio.interval()))
 }
 

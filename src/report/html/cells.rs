@@ -51,7 +51,7 @@ pub fn data(rows: &Rows) -> Value {
             .launch
             .as_ref()
             .map(|it| texts.place_of(&without_folders(&it.launch.line())));
-        let timeline = cell.detail.timeline.iter().take(steps).map(bar).collect_vec();
+        let first_requests = cell.detail.first_requests.iter().take(steps).map(bar).collect_vec();
         // In the order of `CELL` in `cell.js`.
         cells.push(json!([
             cell.id,
@@ -62,7 +62,7 @@ pub fn data(rows: &Rows) -> Value {
             command,
             distributions(cell),
             series(cell, steps),
-            timeline,
+            first_requests,
             histograms(cell)
         ]));
     }

@@ -260,7 +260,7 @@ fn time_to_answer(cell: &CellResult) -> Option<String> {
 /// The margin of error of a level's throughput over its repeats, or else that of its one cell.
 pub fn margin_of(cell: &CellResult, level: &Level) -> Option<f64> {
     if level.cells.len() == 1 {
-        return cell.precision;
+        return cell.margin_of_error;
     }
     let mean = level.output_tokens_per_s?;
     Some(mean.high? / mean.value - 1.0)

@@ -44,7 +44,7 @@ pub fn findings(Calibration { stages, .. }: &Calibration) -> Vec<Statement> {
         lag.map(|(rate, lag)| Statement::new("Send lag", format!("At {rate} requests per second, requests leave {} µs late ({} µs at p99).", micros(lag.p50), micros(lag.p99)))),
         stages.iter().find_map(|stage| stage.turns).map(|turns| Statement::new("Long load", format!("The long load has conversations of {turns} large turns. Its TTFT error is mostly upload time, and does not count."))),
         stages.iter().any(|stage| stage.timestamp_source == Some("process")).then(|| Statement::new("Timestamps", "This kernel gives no receive timestamps, so the figures include any delay in the client.")),
-        stages.iter().any(|stage| !stage.doubts.is_empty()).then(|| {
+        stages.iter().any(|stage| !stage.faults.is_empty()).then(|| {
             Statement::new("Marked rows", "A row is marked if the client falls behind, or if the p99 error exceeds 1 ms of TTFT or 10% of a gap.").advise("Other programs on this host can cause errors. Try --cpus with an idle core.")
         }),
     ];

@@ -172,7 +172,7 @@ fn relative_to(metric: &Metric, ratio: &Ratio, baseline: &str) -> String {
 
 fn speed(Comparison { baseline, other, .. }: &Comparison, pair: &Pair) -> Statement {
     let load = &pair.name;
-    if let Some(reason) = pair.doubt() {
+    if let Some(reason) = pair.why_inconclusive() {
         return verdict::inconclusive(
             "Speed",
             "The comparison is inconclusive.",

@@ -92,7 +92,7 @@ pub fn of_campaign(cells: &[CellResult]) -> Vec<KeyFigure> {
     let distinct = |amount: usize| Some(count(amount as u64));
     let fastest = cells
         .iter()
-        .filter_map(|cell| Some(cell.sound_headline()?.output_tokens_per_s))
+        .filter_map(|cell| Some(cell.valid_headline()?.output_tokens_per_s))
         .reduce(f64::max);
     known([
         (distinct(cells.iter().filter_map(CellResult::model).unique().count()), "models"),
@@ -110,7 +110,7 @@ pub fn of_pair(pair: &Pair) -> Vec<KeyFigure> {
         (&TTFT, "time to first token", ""),
     ];
     let figure = |(metric, name, unit)| {
-        let ratio = pair.ratios.get(metric).filter(|_| pair.doubt().is_none())?;
+        let ratio = pair.ratios.get(metric).filter(|_| pair.why_inconclusive().is_none())?;
         let label = format!(
             "{name}: {} → {}{unit}",
             shown(metric, ratio.baseline),

@@ -6,7 +6,7 @@ use super::verdict::{INCONCLUSIVE, explain};
 use crate::answers::finding::HighestLoad;
 use crate::model::goals::{Latency, Limit, Objective};
 use crate::model::results::curve::{Level, SweetSpot};
-use crate::model::results::verdict::Standing;
+use crate::model::results::verdict::Validity;
 use crate::model::text::{number, percent};
 
 /// The question, and its answer in a word or two.
@@ -122,7 +122,7 @@ pub fn sweet_spot(
         .zip(spot.close_share)
         .map(|(close, share)| format!("Concurrency {close} reaches {}.", percent(share)));
     let failure = next_failing.map(|level| {
-        let fault = if level.standing == Standing::Corrupt {
+        let fault = if level.validity == Validity::Corrupt {
             "the output is corrupt"
         } else {
             "too many requests fail"

@@ -147,7 +147,7 @@ fn performance(cell: &CellResult) -> Statement {
 
 fn no_valid_level(cell: &CellResult) -> Statement {
     let statement = Statement::new("Throughput", "No level has a valid measurement.");
-    match cell.verdicts.standing.doubt().filter(|_| cell.error.is_none()) {
+    match cell.verdicts.validity.why_inconclusive().filter(|_| cell.error.is_none()) {
         Some(reason) => {
             let reason = verdict::explain(reason, Some(&cell.settings.load.describe()));
             statement.and(Some(reason.text)).or_advise(reason.advice)
@@ -295,7 +295,7 @@ fn cache_fit(fit: &CacheFit, system_prompt_tokens: Option<u32>) -> Statement {
         counted(fit.sessions, "session"),
         tokens(fit.tokens_per_session)
     );
-    let Some(evicts_at) = fit.gives_way_at else {
+    let Some(evicts_at) = fit.evicts_at else {
         return Statement::new(
             "Prefix cache",
             format!(

@@ -19,7 +19,7 @@ pub fn gain(Study { arm, against, levels, .. }: &Study) -> Statement {
         .and(first.engine_speedup.map(|engine| format!("The engine and its other settings give another {}, for a total of {} over the baseline.", factor(engine), factor(engine * parts.decode_speedup))))
 }
 
-pub fn range(Study { arm, levels, stops_paying, .. }: &Study) -> Statement {
+pub fn range(Study { arm, levels, stops_being_faster, .. }: &Study) -> Statement {
     let loads = |wanted: Change| {
         levels.iter().filter(move |level| level.verdict == wanted).map(level_name).collect_vec()
     };
@@ -33,8 +33,10 @@ pub fn range(Study { arm, levels, stops_paying, .. }: &Study) -> Statement {
         _ if faster.len() == levels.len() => "is faster at every tested load".to_owned(),
         _ if slower.len() == levels.len() => "is slower at every tested load".to_owned(),
         _ if faster.is_empty() => "is not clearly faster at any tested load".to_owned(),
-        _ if stops_paying.is_empty() => format!("is clearly faster only at {}", faster.join("; ")),
-        _ => format!("is faster {}", stops_paying.iter().map(end).join("; ")),
+        _ if stops_being_faster.is_empty() => {
+            format!("is clearly faster only at {}", faster.join("; "))
+        }
+        _ => format!("is faster {}", stops_being_faster.iter().map(end).join("; ")),
     };
     Statement::new(TOPIC, format!("Speculation in {arm} {finding}."))
 }

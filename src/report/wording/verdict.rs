@@ -4,7 +4,7 @@ use super::phrases::capitalised;
 use super::statement::Statement;
 use crate::model::folder::CellStatus;
 use crate::model::results::cell::CellResult;
-use crate::model::results::verdict::{Doubt, Standing, Verdict};
+use crate::model::results::verdict::{Reason, Validity, Verdict};
 
 pub const EXCLUDED: &str = "excluded";
 pub const FAILS_THE_SLO: &str = "fails the SLO";
@@ -22,60 +22,60 @@ pub fn status(status: CellStatus) -> &'static str {
 
 /// The word at the end of a cell's row, if the cell counts in no result.
 pub fn mark(cell: &CellResult) -> Option<&'static str> {
-    match cell.verdicts.standing {
+    match cell.verdicts.validity {
         _ if cell.status != CellStatus::Ok => Some(status(cell.status)),
-        Standing::Corrupt => Some("corrupt"),
+        Validity::Corrupt => Some("corrupt"),
         _ if cell.exploration => Some("explored"),
-        Standing::Aside(_) => Some(EXCLUDED),
-        Standing::Sound | Standing::Refused => None,
+        Validity::Excluded(_) => Some(EXCLUDED),
+        Validity::Valid | Validity::Refused => None,
     }
 }
 
 /// Why a level gives no answer, and what would settle the question. `load` is None if the level is clear from
 /// the context.
-pub fn explain(reason: Doubt, load: Option<&str>) -> Statement {
+pub fn explain(reason: Reason, load: Option<&str>) -> Statement {
     const LONGER: &str = "Measure for longer: raise --requests or --duration.";
     const DRAIN: &str = "Raise --drain, so that requests can finish.";
     const SEARCH: &str = "Raise --search-time, or list the loads to measure.";
     let (cause, advice) = match reason {
-        Doubt::NotMeasured => (
+        Reason::NotMeasured => (
             "nothing was measured",
             "Fix the failure, then run again with --resume --retry-failed.",
         ),
-        Doubt::Interrupted => (
+        Reason::Interrupted => (
             "the measurement was interrupted",
             "To finish the run, repeat its command with -o FOLDER --resume.",
         ),
-        Doubt::OneShard => {
+        Reason::OneShard => {
             ("the figures cover only one shard", "Merge the shards with `inferload report`.")
         }
-        Doubt::ServerStopped => {
+        Reason::ServerStopped => {
             ("the server stopped responding", "Check the server's log, then measure again.")
         }
-        Doubt::ClientBound => (
+        Reason::ClientBound => (
             "the client could not send the full load",
             "Give the client more CPU cores, then measure again.",
         ),
-        Doubt::Unfilled => ("too few requests were measured to reach the concurrency", LONGER),
-        Doubt::NothingFinished => ("no request finished", DRAIN),
-        Doubt::TooShort => ("too few requests ran at a steady load", LONGER),
-        Doubt::Unjudged => ("unfinished requests could have missed the SLO", DRAIN),
-        Doubt::NoTpot => (
+        Reason::Unfilled => ("too few requests were measured to reach the concurrency", LONGER),
+        Reason::NothingFinished => ("no request finished", DRAIN),
+        Reason::TooShort => ("too few requests ran at a steady load", LONGER),
+        Reason::Unjudged => ("unfinished requests could have missed the SLO", DRAIN),
+        Reason::NoTpot => (
             "some replies were buffered or not streamed, so they have no TPOT",
             "Connect to the server directly, or set the SLO on e2e.",
         ),
-        Doubt::NoneOfAClass => (
+        Reason::NoneOfAClass => (
             "one class or category had no measured request",
             "Measure for longer, or raise the weight of that class.",
         ),
-        Doubt::TooClose => ("the measurement is within its margin of error of the limit", LONGER),
-        Doubt::Pauses => ("the measurement was too short to include the server's pauses", LONGER),
-        Doubt::Explored => ("the search measured only briefly", SEARCH),
-        Doubt::Unfinished => ("the search stopped far above the highest passing load", SEARCH),
-        Doubt::Disagreement => {
+        Reason::TooClose => ("the measurement is within its margin of error of the limit", LONGER),
+        Reason::Pauses => ("the measurement was too short to include the server's pauses", LONGER),
+        Reason::Explored => ("the search measured only briefly", SEARCH),
+        Reason::Unfinished => ("the search stopped far above the highest passing load", SEARCH),
+        Reason::Disagreement => {
             ("the measurements contradict each other", "Measure again with --repeats 3.")
         }
-        Doubt::Changed => (
+        Reason::Changed => (
             "the server's speed changed during the measurement",
             "Measure again while nothing else uses the server's machine.",
         ),
@@ -86,7 +86,7 @@ pub fn explain(reason: Doubt, load: Option<&str>) -> Statement {
 }
 
 /// An open question, followed by the reason.
-pub fn inconclusive(topic: &str, question: &str, reason: Doubt, load: Option<&str>) -> Statement {
+pub fn inconclusive(topic: &str, question: &str, reason: Reason, load: Option<&str>) -> Statement {
     let reason = explain(reason, load);
     Statement::new(topic, format!("{question} {}", reason.text)).or_advise(reason.advice)
 }

@@ -129,7 +129,7 @@ fn write_chart(worksheet: &mut Worksheet, top: u32, rows: &Rows, curves: &[usize
             .iter()
             .filter(|cell| cell.settings.load.level_name() == kind)
         {
-            let throughput = cell.sound_headline().and(cell.throughput());
+            let throughput = cell.valid_headline().and(cell.throughput());
             points.extend(throughput.map(|it| row(json!({ "set-up": name_of(rows, curve), LOAD: cell.settings.load.level(), THROUGHPUT: it }))));
         }
         let last = header + points.len() as u32;

@@ -17,7 +17,7 @@ fn folder_size(place: &Place) -> usize {
 
 #[test]
 fn all_writing_stays_within_a_few_times_the_folder() {
-    let url = Mock::sound().url;
+    let url = Mock::healthy().url;
     let sweep = "concurrency = [1, 2]\nrepeats = 30";
     let many_servers = "[[scenario]]\nconcurrency = [1, 2]\n".repeat(30);
     for cells in [sweep, &many_servers] {
@@ -34,7 +34,7 @@ fn all_writing_stays_within_a_few_times_the_folder() {
 #[test]
 fn a_large_report_grows_by_under_2_kb_a_cell() {
     let flags = "-n 40 --input-tokens 64 --output-tokens 2";
-    let run = Run::at(Place::new(), &format!("--url {} {flags}", Mock::sound().url), 0);
+    let run = Run::at(Place::new(), &format!("--url {} {flags}", Mock::healthy().url), 0);
     let original = format!("out/cells/{}", run.cell()["id"].as_str().unwrap());
     let records = run.place.read(&format!("{original}/requests.jsonl"));
     let mut cell = run.place.json(&format!("{original}/cell.json"));

@@ -21,7 +21,7 @@ fn a_flag_that_could_have_no_effect_is_refused() {
 
 #[test]
 fn request_ids_have_their_prefix() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     Run::against(&mock.url, &format!("{SHORT} --request-id-prefix night7_"), 0);
     assert!(
         mock.load().len() >= 2
@@ -31,7 +31,7 @@ fn request_ids_have_their_prefix() {
 
 #[test]
 fn a_result_file_may_not_overwrite_a_runs_own() {
-    let (place, mock) = (Place::new(), Mock::sound());
+    let (place, mock) = (Place::new(), Mock::healthy());
     std::fs::create_dir(place.path("out")).unwrap();
     let flags = "--save-result --result-dir out --result-filename run.json -o out";
     place
@@ -69,7 +69,7 @@ fn runs_under_two_apis_are_told_apart_in_one_report() {
 
 #[test]
 fn the_latest_title_is_used() {
-    let (place, mock) = (Place::new(), Mock::sound());
+    let (place, mock) = (Place::new(), Mock::healthy());
     let has_title = |folder: &str, title: &str| {
         place.read(&format!("{folder}/report.html")).contains(&format!("<title>{title}"))
     };

@@ -63,7 +63,7 @@ fn results_without_a_run_are_not_resumed_over() {
 
 #[test]
 fn a_failed_write_says_how_to_go_on_and_that_works() {
-    let url = Mock::sound().url;
+    let url = Mock::healthy().url;
     // A limit on file size fails writes as a full disk does: the first, or one in the second cell.
     for (blocks, requests_kept) in [(0, false), (100, true)] {
         let place = Place::new();
@@ -157,7 +157,7 @@ fn a_cell_that_is_begun_again_keeps_none_of_its_old_records() {
 
 #[test]
 fn a_resumed_curve_is_held_to_one_slo() {
-    let mock = Mock::sound();
+    let mock = Mock::healthy();
     let flags = format!("--url {} {SHORT}", mock.url);
     let run = Run::at(Place::new(), &format!("{flags} -c 1 --slo e2e.p50=60s"), 0);
     let command = format!("run {flags} -o out --resume -c 1,2 --slo e2e.p50=1us --json");

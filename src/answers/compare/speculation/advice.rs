@@ -143,7 +143,7 @@ fn forecast(
         if repeats.cell().server.slot_limit != plain.cell().server.slot_limit {
             return None;
         }
-        let found = repeats.sound_cells().filter_map(|cell| cell.speculation.as_ref());
+        let found = repeats.valid_cells().filter_map(|cell| cell.speculation.as_ref());
         let drafted = found.filter_map(|found| ratio(found.drafted_tokens?, found.draft_steps?));
         let acceptance_by_position = by_position(repeats);
         let trial = Trial { step: step(repeats)?, drafted: mean(drafted)?, acceptance_by_position };

@@ -31,7 +31,7 @@ impl Pace {
         repeats: &Repeats,
         steps: impl Fn(&CellResult) -> Option<(Distribution, Distribution)>,
     ) -> Option<Self> {
-        let known = || repeats.sound_cells().filter_map(&steps);
+        let known = || repeats.valid_cells().filter_map(&steps);
         let tokens = mean(known().map(|(tokens, _)| tokens.mean))?;
         let ms = mean(known().map(|(_, times)| times.mean))?;
         (tokens > 0.0 && ms > 0.0).then_some(Self { tokens, ms })

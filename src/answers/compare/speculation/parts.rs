@@ -23,7 +23,8 @@ pub struct Study {
     pub other_twins: Vec<String>,
     pub levels: Vec<Level>,
     /// For each workload on which it pays at first, and then does not.
-    pub stops_paying: Vec<End>,
+    #[serde(rename = "stops_paying")]
+    pub stops_being_faster: Vec<End>,
 }
 
 #[derive(Serialize)]
@@ -108,14 +109,14 @@ impl Study {
             return None;
         }
         let curves = pairs.chunk_by(Pair::has_the_workload_of);
-        let stops_paying =
+        let stops_being_faster =
             if twin.is_some() { curves.filter_map(end).collect() } else { Vec::new() };
         Some(Self {
             arm: arm.name.clone(),
             against: against.name.clone(),
             is_against_its_twin: twin.is_some(),
             other_twins: twins.iter().skip(1).map(|twin| twin.name.clone()).collect(),
-            stops_paying,
+            stops_being_faster,
             levels,
         })
     }
@@ -135,7 +136,7 @@ impl Level {
             let acceptance = |cell: &CellResult| {
                 cell.categories.get(name)?.speculation.as_ref()?.acceptance_rate
             };
-            let accepted = mean(ours.sound_cells().filter_map(acceptance));
+            let accepted = mean(ours.valid_cells().filter_map(acceptance));
             let parts = Parts::new(
                 Pace::in_category(ours, name)?,
                 Pace::in_category(theirs, name)?,
@@ -157,7 +158,7 @@ impl Level {
                 Pace::of(ours)?,
                 against,
                 pair.ratios.get(&PER_USER)?,
-                mean(ours.sound_cells().filter_map(acceptance)),
+                mean(ours.valid_cells().filter_map(acceptance)),
             ),
             engine_speedup: baselines.and_then(|baseline| {
                 Some(Pair::new(String::new(), baseline, theirs).ratios.get(&PER_USER)?.ratio.value)
@@ -169,12 +170,12 @@ impl Level {
 }
 
 pub fn stall_share(repeats: &Repeats) -> Option<f64> {
-    mean(repeats.sound_cells().filter_map(|cell| cell.stall_share))
+    mean(repeats.valid_cells().filter_map(|cell| cell.stall_share))
 }
 
 /// The mean over the repeats. One whose drafts never got as far as a position accepted none there.
 pub fn by_position(repeats: &Repeats) -> Vec<f64> {
-    let all = repeats.sound_cells().filter_map(|cell| cell.speculation.as_ref());
+    let all = repeats.valid_cells().filter_map(|cell| cell.speculation.as_ref());
     let all: Vec<_> = all.map(|found| &found.acceptance_by_position).collect();
     let longest = all.iter().map(|shares| shares.len()).max().unwrap_or(0);
     let at = |position| mean(all.iter().map(|shares| shares.get(position).copied().unwrap_or(0.0)));

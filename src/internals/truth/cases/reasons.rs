@@ -106,7 +106,7 @@ fn a_speed_up_is_parted_into_tokens_time_and_engine_and_a_length_is_advised() {
     ];
     assert_near(&found, &[2.0, 13.8 / 10.2, 20.2 / 10.2], 0.04);
     assert_near(&lightest.acceptance_by_position[..3], &[0.5, 0.25, 0.125], 0.02);
-    assert_eq!(eight.stops_paying[0].between, [1, 8]);
+    assert_eq!(eight.stops_being_faster[0].between, [1, 8]);
 
     for advice in &studies.draft_advice {
         let truths = (1..=8).map(|drafts| true_speedup(advice.concurrency.into(), drafts));

@@ -1,43 +1,43 @@
 //! Whether a cell can bear an answer. This is decided here alone, before any answer is worked out.
 
-use super::flow::{Delivery, Ending, Flow};
+use super::timeline::{Delivery, Ending, Timeline};
 use super::{verdicts, warning};
 use crate::model::failure::FailureKind;
 use crate::model::folder::CellStatus;
 use crate::model::results::cell::CellResult;
-use crate::model::results::verdict::{Doubt, Standing};
+use crate::model::results::verdict::{Reason, Validity};
 use crate::model::results::warning::Code;
 use crate::stats::policy::{CORRUPT_SHARE, ERRORS_OF_A_DEAD_SERVER, MOST_FAILURES};
 
 /// `cell` has its figures and the warnings about them, and no verdict yet.
-pub fn of(cell: &CellResult, flow: &Flow) -> Standing {
+pub fn of(cell: &CellResult, timeline: &Timeline) -> Validity {
     let requests = cell.figures.requests;
-    let doubt = if cell.status == CellStatus::Interrupted {
-        Doubt::Interrupted
-    } else if flow.passages.is_empty() {
-        Doubt::NotMeasured
+    let reason = if cell.status == CellStatus::Interrupted {
+        Reason::Interrupted
+    } else if timeline.timings.is_empty() {
+        Reason::NotMeasured
     } else if cell.shard.is_some() {
-        Doubt::OneShard
+        Reason::OneShard
     } else if warning::own_limit(cell).is_some() {
-        Doubt::ClientBound
-    } else if has_ended_badly(cell) || has_stopped_serving(flow) {
-        Doubt::ServerStopped
+        Reason::ClientBound
+    } else if has_ended_badly(cell) || has_stopped_serving(timeline) {
+        Reason::ServerStopped
     } else if cell.status != CellStatus::Ok
         || requests.failed as f64 > MOST_FAILURES * requests.total() as f64
     {
-        return Standing::Refused;
+        return Validity::Refused;
     } else if cell.figures.least_invalid_share() > CORRUPT_SHARE {
-        return Standing::Corrupt;
+        return Validity::Corrupt;
     } else if warning::reduced_the_load(cell) {
-        Doubt::ClientBound
+        Reason::ClientBound
     } else if cell.warns(Code::LoadNotReached) {
-        Doubt::Unfilled
-    } else if flow.succeeded().next().is_none() {
-        Doubt::NothingFinished
+        Reason::Unfilled
+    } else if timeline.succeeded().next().is_none() {
+        Reason::NothingFinished
     } else {
-        return Standing::Sound;
+        return Validity::Valid;
     };
-    Standing::Aside(doubt)
+    Validity::Excluded(reason)
 }
 
 fn has_ended_badly(cell: &CellResult) -> bool {
@@ -46,17 +46,17 @@ fn has_ended_badly(cell: &CellResult) -> bool {
 }
 
 /// Whether the cell ends in a silence, or in errors, with no sign of life after them.
-fn has_stopped_serving(flow: &Flow) -> bool {
-    let with_output = flow.passages.iter().filter(|passage| passage.delivery != Delivery::Nothing);
-    let last_token = with_output.map(|passage| passage.last).fold(0.0, f64::max);
+fn has_stopped_serving(timeline: &Timeline) -> bool {
+    let with_output = timeline.timings.iter().filter(|timing| timing.delivery != Delivery::Nothing);
+    let last_token = with_output.map(|timing| timing.last).fold(0.0, f64::max);
     let mut errors = 0;
-    for passage in flow.passages.iter().filter(|passage| passage.ended >= last_token) {
-        let silence = passage.ended - passage.sent.max(last_token);
-        match passage.ending {
-            Ending::Lost => return true,
-            Ending::Failed | Ending::CutOff if silence > flow.hang() => return true,
+    for timing in timeline.timings.iter().filter(|timing| timing.ended >= last_token) {
+        let silence = timing.ended - timing.sent.max(last_token);
+        match timing.ending {
+            Ending::Disconnected => return true,
+            Ending::Failed | Ending::CutOff if silence > timeline.hang() => return true,
             // A request that timed out while its tokens were coming shows a server that is alive.
-            Ending::Failed if passage.delivery == Delivery::Nothing => errors += 1,
+            Ending::Failed if timing.delivery == Delivery::Nothing => errors += 1,
             _ => {}
         }
     }
@@ -65,14 +65,14 @@ fn has_stopped_serving(flow: &Flow) -> bool {
 
 /// A gateway answers for a dead server with the same 503 as for a busy one. The check before the
 /// next cell tells them apart.
-pub fn set_aside_before_failed_checks(cells: &mut [CellResult]) {
+pub fn exclude_before_failed_checks(cells: &mut [CellResult]) {
     for next in 1..cells.len() {
         let cell = &cells[next - 1];
         let after = &cells[next];
         let is_same_server = cell.source == after.source && cell.labels == after.labels;
         let check_failed = after.started_at.is_none() && after.status.is_failure();
-        if cell.verdicts.standing == Standing::Refused && is_same_server && check_failed {
-            cells[next - 1].verdicts.standing = Standing::Aside(Doubt::ServerStopped);
+        if cell.verdicts.validity == Validity::Refused && is_same_server && check_failed {
+            cells[next - 1].verdicts.validity = Validity::Excluded(Reason::ServerStopped);
             verdicts::conclude(&mut cells[next - 1]);
         }
     }
