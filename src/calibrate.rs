@@ -12,7 +12,7 @@ use crate::plan::Plan;
 use crate::plan::file::{Arm, flags};
 use crate::plan::settings::Settings;
 use crate::plan::units::Cpus;
-use crate::progress::{Glance, Progress, TimeLeft};
+use crate::progress::{Progress, Snapshot, TimeLeft};
 use crate::sim::truth::Line;
 use crate::store::lines;
 use crate::sys::clock;
@@ -75,7 +75,7 @@ impl Progress for Quiet {
     fn status(&self, _: &str) {}
     fn notice(&self, _: &str) {}
     fn cell_begins(&self, _: &Cell, _: usize, _: Option<usize>, _: Option<TimeLeft>) {}
-    fn tick(&self, _: &Glance) {}
+    fn tick(&self, _: &Snapshot) {}
     fn cell_ends(&self, _: &CellResult) {}
 }
 

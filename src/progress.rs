@@ -13,7 +13,7 @@ pub struct TimeLeft {
 }
 
 /// How the cell in hand is getting on.
-pub struct Glance<'a> {
+pub struct Snapshot<'a> {
     pub live: &'a Live,
     /// The latest readings of the engine and of the GPUs.
     pub readings: &'a Sample,
@@ -31,6 +31,6 @@ pub trait Progress: Sync {
     fn notice(&self, text: &str);
     /// A search does not know how many cells there will be.
     fn cell_begins(&self, cell: &Cell, done: usize, of: Option<usize>, left: Option<TimeLeft>);
-    fn tick(&self, glance: &Glance);
+    fn tick(&self, snapshot: &Snapshot);
     fn cell_ends(&self, cell: &CellResult);
 }

@@ -56,7 +56,7 @@ impl<'a> Steady<'a> {
         let is_regular = !load.is_open()
             && timeline.has_alike_requests()
             && timeline.turns_per_job() == 1.0
-            && !timeline.has_lanes
+            && !timeline.has_session_slots
             && !timeline.measured().any(RequestTiming::has_failed);
         let ramp = time::seconds(load.ramp.0);
         let mut steady = Self {
@@ -118,12 +118,13 @@ impl<'a> Steady<'a> {
 
         let sending = timeline.openers().next_back()?.planned - timeline.openers().next()?.planned;
         let jobs_per_s = ratio(timeline.openers().count() as f64 - 1.0, sending);
-        if timeline.has_lanes
-            && let Some(lanes) = self.load.closed_slots()
+        if timeline.has_session_slots
+            && let Some(slot_state) = self.load.closed_slots()
         {
-            self.turnover = request_time.max(f64::from(lanes) / jobs_per_s?);
+            self.turnover = request_time.max(f64::from(slot_state) / jobs_per_s?);
         }
-        let requests_per_job = if timeline.has_lanes { 1.0 } else { timeline.turns_per_job() };
+        let requests_per_job =
+            if timeline.has_session_slots { 1.0 } else { timeline.turns_per_job() };
         self.overlap = match self.load.closed_slots() {
             Some(slots) => f64::from(slots) * requests_per_job - 1.0,
             None => jobs_per_s.unwrap_or(0.0) * self.turnover * requests_per_job,
@@ -141,7 +142,7 @@ impl<'a> Steady<'a> {
         self.settled = self.opened.max(time::seconds(self.load.ramp.0) + settling);
 
         let jobs =
-            timeline.openers().filter(|timing| timing.was_served() && timing.met_steady_lanes());
+            timeline.openers().filter(|timing| timing.was_served() && timing.met_steady_slots());
         let mut starts: Vec<f64> = jobs.map(|timing| self.began(timing)).collect();
         starts.sort_unstable_by(f64::total_cmp);
         // A held reply that was cut off shows none of its tokens.
@@ -162,7 +163,7 @@ impl<'a> Steady<'a> {
         if !timeline.was_kept_up && !is_alone {
             let last_send = timeline
                 .openers()
-                .filter(|it| it.met_steady_lanes())
+                .filter(|it| it.met_steady_slots())
                 .map(|it| it.sent)
                 .fold(0.0, f64::max);
             let decoding =
@@ -192,7 +193,7 @@ impl<'a> Steady<'a> {
     pub fn under_full_load(&self) -> impl Iterator<Item = &'a RequestTiming> {
         self.timeline.measured().filter(|timing| {
             let is_in_time = !timing.was_served() || self.began(timing) <= self.falling_from;
-            timing.planned >= self.settled && is_in_time && timing.met_steady_lanes()
+            timing.planned >= self.settled && is_in_time && timing.met_steady_slots()
         })
     }
 
@@ -222,7 +223,7 @@ impl<'a> Steady<'a> {
     pub fn blocks(&self) -> Option<Blocks> {
         let is_alone = self.load.closed_slots() == Some(1)
             && self.timeline.turns_per_job() == 1.0
-            && !self.timeline.has_lanes
+            && !self.timeline.has_session_slots
             && self.timeline.cancel.is_none();
         // In a queue, a request's time mostly shows its place.
         let is_queued = self.has_queue() && self.window().is_some();

@@ -75,14 +75,14 @@ impl Replies<'_> {
             return None;
         }
         let tokens_made = (counted - received).max(0.0);
-        let hang_ups =
+        let cancellations =
             self.timeline.timings.iter().filter(|it| it.ending == Ending::Cancelled).count();
         let freed = match tokens_made / tokens_left {
             ..=STOPPED => Some(true),
             _ if metrics.input_tokens > Some(MOST_INPUT_OVER_OURS * self.most_input()) => {
                 return None;
             }
-            WENT_ON.. if tokens_made > LATE_TOKENS * hang_ups as f64 => Some(false),
+            WENT_ON.. if tokens_made > LATE_TOKENS * cancellations as f64 => Some(false),
             _ => None,
         };
         Some((freed, Evidence::Metrics { tokens_left, tokens_made }))

@@ -141,8 +141,8 @@ fn with_account(report: ClientReport, account: &Account) -> ClientReport {
         cpu_s: Some((account.support_cpu_us + workers_cpu_us) as f64 / 1e6),
         busiest_thread_share: worst_share(|worker| worker.cpu_us),
         late_share: worst_share(|worker| worker.late_us),
-        nap_share: (account.workers.iter().filter_map(|worker| worker.napped_us).max())
-            .and_then(|napped| ratio(napped as f64, account.wall_us as f64)),
+        batching_share: (account.workers.iter().filter_map(|worker| worker.batching_us).max())
+            .and_then(|batched| ratio(batched as f64, account.wall_us as f64)),
         connections_opened: Some(pools.opened),
         connect_ms_mean: ratio(ms_of_micros(pools.connect_us_total), pools.opened as f64),
         connect_ms_max: (pools.opened > 0).then(|| ms_of_micros(pools.connect_us_worst)),

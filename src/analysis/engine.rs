@@ -29,7 +29,7 @@ pub struct ClientTotals {
     /// Those that succeeded.
     pub requests: u64,
     /// Those that were hung up on after their prefill.
-    pub hung_up: u64,
+    pub cancelled: u64,
     pub output_tokens: u64,
     /// The most that their output can have been, counting unfinished requests in full.
     pub output_limit: f64,
@@ -86,7 +86,8 @@ fn of_counters(rises: Rises, ours: ClientTotals, shares_prefixes: bool) -> Engin
     let over = |part, whole| ratio(rise(part)?, rise(whole)?);
     let mean_ms = |name, requests: u64| ratio(rise(name)? * 1e3, requests as f64);
     let timed_input = rise(Quantity::TIMED_INPUT);
-    let prefills = if timed_input.is_some() { ours.requests } else { ours.requests + ours.hung_up };
+    let prefills =
+        if timed_input.is_some() { ours.requests } else { ours.requests + ours.cancelled };
     // Where no prompt shares a prefix, no offloaded cache can have supplied any.
     let external = rise(Quantity::EXTERNAL).filter(|_| !shares_prefixes);
     let transferred = external
@@ -125,7 +126,7 @@ fn of_counters(rises: Rises, ours: ClientTotals, shares_prefixes: bool) -> Engin
         client_output_tokens: ours.output_tokens,
         // A prefill worker makes one token of its own for each request.
         client_output_limit: ours.output_limit
-            + transferred.map_or(0.0, |_| (ours.requests + ours.hung_up) as f64),
+            + transferred.map_or(0.0, |_| (ours.requests + ours.cancelled) as f64),
         counters_reset: rises.was_reset,
         rises: rises.amounts,
         ..EngineReport::default()
@@ -224,7 +225,7 @@ mod tests {
             let samples = [sample(0, total_before), sample(1, total_before + 1000.0)];
             let file = CellFile { counters_whole: true, ..CellFile::default() };
             let ours =
-                ClientTotals { requests: 1, output_tokens: 100, output_limit: 100.0, hung_up: 0 };
+                ClientTotals { requests: 1, output_tokens: 100, output_limit: 100.0, cancelled: 0 };
             report(&file, &samples, &(0..=1), ours).unwrap().served_others()
         };
         assert!(served_others(5000.0));

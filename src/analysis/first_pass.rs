@@ -34,7 +34,7 @@ impl FirstPass {
     }
 
     pub fn add(&mut self, record: &Record) {
-        self.tells_reuse |= record.asked.reusable_tokens.is_some();
+        self.tells_reuse |= record.requested.reusable_tokens.is_some();
         let Some(sent) = record.sent_us else { return };
         let tokens = record.output_tokens.unwrap_or(0);
         self.end = self.end.max(record.ended_us);
@@ -46,10 +46,10 @@ impl FirstPass {
                 self.totals.output_tokens += u64::from(tokens);
             }
         } else {
-            let was_hung_up_on =
+            let was_cancelled =
                 record.phase == Phase::Cooldown || record.status == Status::Cancelled;
             self.totals.output_limit += self.most_made_for(record);
-            self.totals.hung_up += u64::from(was_hung_up_on && !record.events_us.is_empty());
+            self.totals.cancelled += u64::from(was_cancelled && !record.events_us.is_empty());
         }
         if record.phase == Phase::Measure {
             self.first_send = Some(self.first_send.map_or(sent, |first| first.min(sent)));
@@ -64,7 +64,7 @@ impl FirstPass {
 
     /// The most tokens that the server can have made for a request that did not finish.
     fn most_made_for(&self, record: &Record) -> f64 {
-        let limit = record.asked.output_tokens.map_or(f64::INFINITY, f64::from);
+        let limit = record.requested.output_tokens.map_or(f64::INFINITY, f64::from);
         let Some(freed_after_us) = self.freed_after_us else { return limit };
         // Requests that were hung up on are recorded last, after those that give the pace.
         let Some(tokens_per_us) = ratio(self.tokens, self.decoding_us) else { return limit };

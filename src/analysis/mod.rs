@@ -96,7 +96,7 @@ pub fn cell(
     uses.finish();
     let mut cell = second_pass.finish(&samples)?;
 
-    fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.hung_up, &uses);
+    fill_from_counters(&mut cell, first_pass.totals.requests + first_pass.totals.cancelled, &uses);
     cell.prefix_cache = uses.reuse(&cell);
     cell.cancellation = cancellation::of(&cell, &timeline);
     interpret(&mut cell, &timeline, &steps, estimates, streams);

@@ -78,7 +78,7 @@ pub struct Uses {
 impl Uses {
     pub fn add(&mut self, record: &Record) {
         let input = record.input_tokens.unwrap_or(0);
-        let reusable = f64::from(record.asked.reusable_tokens.unwrap_or(0).min(input));
+        let reusable = f64::from(record.requested.reusable_tokens.unwrap_or(0).min(input));
         self.reusable += reusable;
         let Some(sent) = record.sent_us.filter(|_| record.status == Status::Ok) else { return };
         let cached = record.cached_tokens.map(f64::from);
@@ -280,7 +280,7 @@ fn chance_of_deeper(misses: &[f64], hits: &[f64]) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::record::Asked;
+    use crate::model::record::Requested;
 
     /// One session that grows from 1,024 tokens. `found` gives what is cached of the prompts so far.
     fn reuse(growth: u32, found: fn(&[u32]) -> u32) -> Reuse {
@@ -294,7 +294,10 @@ mod tests {
                 ended_us: turn.into(),
                 input_tokens: Some(input),
                 cached_tokens: Some(found(&prompts)),
-                asked: Asked { reusable_tokens: prompts.last().copied(), ..Asked::default() },
+                requested: Requested {
+                    reusable_tokens: prompts.last().copied(),
+                    ..Requested::default()
+                },
                 ..Record::default()
             });
             prompts.push(input);

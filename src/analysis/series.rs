@@ -115,7 +115,7 @@ impl Binning {
     fn add_tokens(&mut self, record: &Record, at_us: u64, tokens: f64) {
         let Some(bin) = self.bin_at(at_us) else { return };
         match record.phase {
-            Phase::Measure if record.asked.inputs.is_some() => {
+            Phase::Measure if record.requested.inputs.is_some() => {
                 *bin.input_tokens.get_or_insert(0.0) += tokens
             }
             Phase::Measure => bin.output_tokens += tokens,

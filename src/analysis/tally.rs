@@ -145,14 +145,14 @@ impl Tally {
         if let Some(tokens) = record.reasoning_tokens {
             *self.totals.reasoning.get_or_insert(0) += u64::from(tokens);
         }
-        if let Some(inputs) = record.asked.inputs {
+        if let Some(inputs) = record.requested.inputs {
             *self.totals.inputs.get_or_insert(0) += u64::from(inputs);
         }
         if let Some(cached) = record.cached_tokens {
             self.cached += f64::from(cached);
             self.input_with_cache_counts += f64::from(input);
         }
-        if let Some(tokens) = record.asked.reusable_tokens {
+        if let Some(tokens) = record.requested.reusable_tokens {
             *self.reusable.get_or_insert(0.0) += f64::from(tokens.min(input));
         }
         self.has_uncounted_input |= record.input_tokens.is_none();
@@ -195,7 +195,9 @@ impl Tally {
         replies.off_length += u64::from(has_prompt_off_length(record));
         replies.cache_hits += u64::from(hit_the_cache);
         replies.no_answer += u64::from(
-            record.answer_us.is_none() && record.asked.inputs.is_none() && record.invalid.is_none(),
+            record.answer_us.is_none()
+                && record.requested.inputs.is_none()
+                && record.invalid.is_none(),
         );
         replies.reasoned += u64::from(record.reasoning_tokens > Some(MOST_TOKENS_OF_TAGS));
         replies.short += u64::from(is_short(record));
@@ -350,13 +352,16 @@ impl<K: Ord + Clone> Groups<K> {
 }
 
 fn has_prompt_off_length(record: &Record) -> bool {
-    let Some(asked) = record.asked.input_tokens else { return false };
+    let Some(requested) = record.requested.input_tokens else { return false };
     let counted = record.input_tokens.unwrap_or(0);
-    asked.abs_diff(counted) > (asked / LENGTH_PARTS).max(record.asked.inputs.unwrap_or(1))
+    requested.abs_diff(counted)
+        > (requested / LENGTH_PARTS).max(record.requested.inputs.unwrap_or(1))
 }
 
 /// Whether the server's own count is less than a length that was forced.
 fn is_short(record: &Record) -> bool {
-    let Some(asked) = record.asked.output_tokens else { return false };
-    record.asked.forced && !record.tokens_estimated && record.output_tokens.unwrap_or(0) < asked
+    let Some(requested) = record.requested.output_tokens else { return false };
+    record.requested.forced
+        && !record.tokens_estimated
+        && record.output_tokens.unwrap_or(0) < requested
 }

@@ -5,7 +5,7 @@ use crate::model::failure::{Failure, FailureKind};
 use crate::model::folder::{CellFile, CellStatus};
 use crate::model::load::{Arrival, Load, Pacing};
 use crate::model::metric::{E2E, E2E_PLANNED, TPOT, TTFT};
-use crate::model::record::{Asked, Phase, Record, ServerFigures, Status};
+use crate::model::record::{Phase, Record, Requested, ServerFigures, Status};
 use crate::model::results::cell::{CellResult, Verdicts};
 use crate::model::results::figures::Steady;
 use crate::model::results::headline::Headline;
@@ -327,8 +327,8 @@ fn a_long_prefill_is_no_pause_even_beside_a_cached_prompt_that_was_cut_off() {
 fn thin_or_short_samples_are_pointed_out() {
     assert!(analyse(&vec![even(0, 5, 10); 20]).warns(Code::FewSamples));
     assert!(analyse(&vec![even(0, 5, 10); 100]).warnings.is_empty());
-    let asked = Asked { output_tokens: Some(512), forced: true, ..Asked::default() };
-    let cell = analyse(&[Record { asked, ..even(0, 24, 10) }]);
+    let requested = Requested { output_tokens: Some(512), forced: true, ..Requested::default() };
+    let cell = analyse(&[Record { requested, ..even(0, 24, 10) }]);
     assert!(cell.warns(Code::ShortOutput) && cell.figures.totals.output == 24);
 }
 
@@ -455,7 +455,7 @@ fn under_a_rate_a_session_is_a_user_while_it_pauses_too() {
             output_tokens: Some(2),
             ..Record::default()
         };
-        record.asked.turns = Some(2);
+        record.requested.turns = Some(2);
         record
     };
     let records: Vec<Record> = (0..50).flat_map(|it| [turn(it, 1), turn(it, 2)]).collect();

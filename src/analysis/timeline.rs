@@ -4,7 +4,7 @@ use super::tokens_over_time::TokensOverTime;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::goals::Objective;
 use crate::model::length::Length;
-use crate::model::record::{Lanes, Phase, Record, Status, Unseen};
+use crate::model::record::{Phase, Record, SessionSlots, Status, Unseen};
 use crate::model::results::distribution::{median, ratio};
 use crate::model::time::seconds_of_micros;
 use crate::model::work::Work;
@@ -110,7 +110,7 @@ pub struct RequestTiming {
 
     /// It is not a later turn of a conversation.
     pub opens: bool,
-    pub lanes: Option<Lanes>,
+    pub slot_state: Option<SessionSlots>,
     /// Its place among the classes of a mix.
     pub class: Option<u8>,
 }
@@ -143,14 +143,14 @@ impl RequestTiming {
                 as f32,
             usual_gap: median(record.gaps_us().take(GAPS_FOR_A_MEDIAN).map(seconds_of_micros))
                 .unwrap_or(0.0) as f32,
-            limit: record.asked.output_tokens.map_or(f32::INFINITY, |limit| limit as f32),
+            limit: record.requested.output_tokens.map_or(f32::INFINITY, |limit| limit as f32),
             ending,
             is_invalid: record.invalid.is_some(),
             delivery,
             phase: record.phase,
 
             opens: record.opens_a_job(),
-            lanes: record.asked.lanes,
+            slot_state: record.requested.slot_state,
             class: None,
         }
     }
@@ -169,8 +169,8 @@ impl RequestTiming {
     }
 
     /// Whether its sessions were as they are in the long run, or it is of none.
-    pub fn met_steady_lanes(&self) -> bool {
-        self.lanes.is_none_or(|lanes| lanes == Lanes::Steady)
+    pub fn met_steady_slots(&self) -> bool {
+        self.slot_state.is_none_or(|slot_state| slot_state == SessionSlots::Steady)
     }
 
     pub fn is_warmup(&self) -> bool {
@@ -233,7 +233,7 @@ pub struct Timeline {
     /// The share of the requests that are to be hung up on.
     pub cancel: Option<f64>,
     /// Its requests are those of sessions in lanes, which pause between them.
-    pub has_lanes: bool,
+    pub has_session_slots: bool,
     /// It was run to a precision, and so may be short.
     pub ends_itself: bool,
     /// The load stayed up until its last measured request had ended.
@@ -339,7 +339,7 @@ impl Timeline {
             ..RequestTiming::of(record, self.tokens_of(record))
         };
         self.add_to_timeline(record, &timing);
-        self.has_lanes |= timing.lanes.is_some();
+        self.has_session_slots |= timing.slot_state.is_some();
         if timing.ending == Ending::Ok {
             let longest_gap = seconds_of_micros(record.gaps_us().max().unwrap_or(0));
             let longest = longest_gap.max(timing.first - timing.sent);
@@ -350,11 +350,11 @@ impl Timeline {
             }
         }
         if timing.opens && timing.ending != Ending::Unsent {
-            self.planned_turns += f64::from(record.asked.turns.unwrap_or(1));
+            self.planned_turns += f64::from(record.requested.turns.unwrap_or(1));
             self.conversations += 1.0;
         }
         if let Some(session) =
-            record.session.as_ref().filter(|_| !self.has_lanes && !timing.is_warmup())
+            record.session.as_ref().filter(|_| !self.has_session_slots && !timing.is_warmup())
         {
             if let Some(ended) = self.last_replies.remove(session) {
                 self.paused += (timing.planned - ended).max(0.0);
@@ -484,7 +484,7 @@ impl Timeline {
     pub fn reply_length_margin(&self) -> Option<f64> {
         let sample = self.reply_length()?;
         match self.asked_length() {
-            Some(asked) => Some((asked / sample.value).max(sample.value / asked) - 1.0),
+            Some(requested) => Some((requested / sample.value).max(sample.value / requested) - 1.0),
             None => ratio(sample.margin()?, sample.value),
         }
     }
@@ -492,7 +492,9 @@ impl Timeline {
     /// False if the replies are clearly shorter than the workload's, as when its rare long ones were not drawn.
     pub fn has_the_asked_lengths(&self) -> bool {
         let most = self.reply_length().map(|sample| sample.value + sample.margin().unwrap_or(0.0));
-        self.asked_length().zip(most).is_none_or(|(asked, most)| most >= asked * (1.0 - TOLERANCE))
+        self.asked_length()
+            .zip(most)
+            .is_none_or(|(requested, most)| most >= requested * (1.0 - TOLERANCE))
     }
 
     /// None unless the server keeps to the lengths that it is asked for.

@@ -1,11 +1,11 @@
 //! A real server under a scenario: starting it, checking it, and measuring the cells that its sequence asks for.
 
-use super::outlook::Outlook;
+use super::eta::Eta;
 use super::outputs::OutputChecks;
 use super::sequence::{Rechecks, Sequence};
 use super::server::{Attempt, Server};
 use super::visit::Visit;
-use super::{cpus, measure, misfits};
+use super::{context_check, cpus, measure};
 use crate::analysis::saved::analyse;
 use crate::launch::Process;
 use crate::model::cell::Cell;
@@ -16,7 +16,7 @@ use crate::model::stability::SpeedChecks;
 use crate::model::time;
 use crate::plan::target::Location;
 use crate::server::check::Subject;
-use crate::server::session::Session;
+use crate::server::checked::CheckedServer;
 use crate::server::speed_check::{self, TimedReply};
 use crate::sys::clock;
 use anyhow::Result;
@@ -26,12 +26,12 @@ use std::path::PathBuf;
 pub struct LiveServer<'a> {
     visit: Visit<'a>,
     /// Opened for the first cell that has to be measured, and again after a cell has failed.
-    session: Option<Session<'a>>,
+    checked_server: Option<CheckedServer<'a>>,
     /// The models and settings that the cells ask for. Each is checked before any load.
     subjects: Vec<Subject>,
     output_checks: OutputChecks,
     has_opened: bool,
-    outlook: Outlook,
+    eta: Eta,
 }
 
 impl<'a> LiveServer<'a> {
@@ -41,11 +41,11 @@ impl<'a> LiveServer<'a> {
             workloads.flat_map(|work| Subject::all(work, visit.target)).dedup().collect();
         Self {
             visit,
-            session: None,
+            checked_server: None,
             subjects,
             output_checks: OutputChecks::default(),
             has_opened: false,
-            outlook: Outlook::default(),
+            eta: Eta::default(),
         }
     }
 
@@ -60,66 +60,72 @@ impl<'a> LiveServer<'a> {
         };
         let cells = self.visit.scenario.cells_for(self.visit.target);
         Sequence::new(self.visit.scenario, rechecks).run(&mut self, &cells)?;
-        if let Some(session) = self.session {
-            session.close();
+        if let Some(checked_server) = self.checked_server {
+            checked_server.close();
         }
         Ok(())
     }
 
-    fn take_session(&mut self) -> Result<Session<'a>> {
-        match self.session.take() {
-            Some(session) => Ok(session),
+    fn take_session(&mut self) -> Result<CheckedServer<'a>> {
+        match self.checked_server.take() {
+            Some(checked_server) => Ok(checked_server),
             None => self.open(),
         }
     }
 
     /// Starts the server if it is ours to start, and checks it.
-    fn open(&mut self) -> Result<Session<'a>> {
+    fn open(&mut self) -> Result<CheckedServer<'a>> {
         let run = self.visit.run;
         let labels = &self.visit.scenario.cells[0].labels;
         let name = labels.values().join("-");
-        let (mut session, folder) = self.start(&name)?;
+        let (mut checked_server, folder) = self.start(&name)?;
         let mut checks = Vec::new();
         for subject in &self.subjects {
-            checks.push(session.check(subject, run.progress).clone());
+            checks.push(checked_server.check(subject, run.progress).clone());
         }
         let telemetry = &self.visit.scenario.telemetry;
         // A server that failed its check may have no metrics either, and its own error says more.
-        let metrics = session
+        let metrics = checked_server
             .find_metrics(telemetry)
             .or_else(|error| if checks.iter().any(|check| check.ok) { Err(error) } else { Ok(()) });
-        if let Err(error) = session.find_gpus(telemetry).and(metrics) {
+        if let Err(error) = checked_server.find_gpus(telemetry).and(metrics) {
             // At first this is a mistake to point out. Later it is not worth the rest of the run.
-            if !run.ledger().has_sent_load && !run.interrupt.is_raised() {
+            if !run.run_state().has_sent_load && !run.interrupt.is_raised() {
                 return Err(error);
             }
         }
         let folder = match folder {
             Some(folder) => folder,
-            None => run.ledger().new_server(&name)?,
+            None => run.run_state().new_server(&name)?,
         };
-        run.ledger().add_server(folder, &checks, session.inventory())?;
+        run.run_state().add_server(folder, &checks, checked_server.inventory())?;
         if !self.has_opened {
-            misfits::announce(&self.visit, &mut session)?;
+            context_check::announce(&self.visit, &mut checked_server)?;
         }
         self.has_opened = true;
-        Ok(session)
+        Ok(checked_server)
     }
 
     /// Opens a session. If the server is one that a plan starts, the folder is that of its log.
-    fn start(&self, name: &str) -> Result<(Session<'a>, Option<PathBuf>)> {
+    fn start(&self, name: &str) -> Result<(CheckedServer<'a>, Option<PathBuf>)> {
         let run = self.visit.run;
         let secrets = &run.plan.secrets;
         let _pinned = cpus::leave_for_server(self.visit.scenario, self.visit.target, run.progress)?;
         let Location::Launch(launch) = &self.visit.target.location else {
-            return Ok((Session::new(self.visit.target, None, secrets, run.interrupt)?, None));
+            return Ok((
+                CheckedServer::new(self.visit.target, None, secrets, run.interrupt)?,
+                None,
+            ));
         };
-        let folder = run.ledger().new_server(name)?;
+        let folder = run.run_state().new_server(name)?;
         let log = folder.join("server.log");
         let shown = run.folder.path.join(&log);
         run.progress.notice(&format!("Starting a server; its log is {}", shown.display()));
         let process = Process::start(launch, &run.folder.path, log, secrets)?;
-        Ok((Session::new(self.visit.target, Some(process), secrets, run.interrupt)?, Some(folder)))
+        Ok((
+            CheckedServer::new(self.visit.target, Some(process), secrets, run.interrupt)?,
+            Some(folder),
+        ))
     }
 }
 
@@ -141,7 +147,7 @@ impl Server for LiveServer<'_> {
     }
 
     fn resumed(&mut self, cell: &Cell, purpose: Purpose) -> Result<Option<CellResult>> {
-        let finished = self.visit.run.ledger().find(&cell.id()).cloned();
+        let finished = self.visit.run.run_state().find(&cell.id()).cloned();
         let serves = |result: &CellResult| {
             let is_current = result.speed_checks.as_ref().is_none_or(|checks| checks.is_current);
             is_current && (purpose == Purpose::Explore || result.purpose != Some(Purpose::Explore))
@@ -155,54 +161,55 @@ impl Server for LiveServer<'_> {
     }
 
     fn connect(&mut self) -> Result<()> {
-        self.session = Some(self.take_session()?);
+        self.checked_server = Some(self.take_session()?);
         Ok(())
     }
 
     fn time_request(&mut self, cell: &Cell) -> Result<Option<TimedReply>> {
-        let Some(session) = self.session.as_mut().filter(|_| !self.visit.run.interrupt.is_raised())
+        let Some(checked_server) =
+            self.checked_server.as_mut().filter(|_| !self.visit.run.interrupt.is_raised())
         else {
             return Ok(None);
         };
-        let check = session
+        let check = checked_server
             .check(&Subject::of(&cell.work, self.visit.target), self.visit.run.progress)
             .clone();
-        Ok(check.ok.then(|| speed_check::send(session, &check, &cell.work)).flatten())
+        Ok(check.ok.then(|| speed_check::send(checked_server, &check, &cell.work)).flatten())
     }
 
     fn measure(&mut self, cell: &Cell, attempt: Attempt) -> Result<CellResult> {
         let run = self.visit.run;
-        let position = run.ledger().place_of(&cell.id());
-        let mut session = self.take_session()?;
+        let position = run.run_state().place_of(&cell.id());
+        let mut checked_server = self.take_session()?;
         if self.visit.shows_progress() {
             // A search does not know how many cells it will take.
             let planned =
-                self.visit.scenario.search.is_none().then(|| run.ledger().planned_cells());
-            let left = self.outlook.at_start_of(cell, self.visit.scenario, run.plan, &run.ledger());
+                self.visit.scenario.search.is_none().then(|| run.run_state().planned_cells());
+            let left = self.eta.at_start_of(cell, self.visit.scenario, run.plan, &run.run_state());
             run.progress.cell_begins(cell, position, planned, left);
         }
-        let file = measure::cell(&self.visit, &mut session, cell, position, attempt)?;
+        let file = measure::cell(&self.visit, &mut checked_server, cell, position, attempt)?;
         let result = analyse(&run.folder, &file, Some(&run.folder))?;
-        run.ledger().add_cell(&file, result.clone())?;
+        run.run_state().add_cell(&file, result.clone())?;
         run.progress.cell_ends(&result);
         // The server may have died or hung, so the next cell has it started, or checked, afresh.
         if file.status.is_failure() && file.account.is_some() {
-            session.close();
+            checked_server.close();
         } else {
-            self.session = Some(session);
+            self.checked_server = Some(checked_server);
         }
         self.visit.follow_up(&result);
         Ok(result)
     }
 
     fn check_output(&mut self, cell: &CellResult, load: CheckLoad) -> Result<OutputCheck> {
-        let mut session = self.take_session()?;
-        let check = self.output_checks.check(&self.visit, &mut session, cell, load)?;
+        let mut checked_server = self.take_session()?;
+        let check = self.output_checks.check(&self.visit, &mut checked_server, cell, load)?;
         // The server may have died or hung, as after a failed cell.
         if check.is_complete {
-            self.session = Some(session);
+            self.checked_server = Some(checked_server);
         } else {
-            session.close();
+            checked_server.close();
         }
         // A check that was cut short shows nothing, and must not replace an earlier one.
         let earlier =
@@ -215,7 +222,7 @@ impl Server for LiveServer<'_> {
             return Ok(earlier.clone());
         }
         if !self.is_interrupted() {
-            self.visit.run.ledger().add_output_check(&cell.id, &check)?;
+            self.visit.run.run_state().add_output_check(&cell.id, &check)?;
         }
         if check.verdict == OutputVerdict::Corrupt {
             self.notify(&format!("The output is corrupt at {}.", cell.settings.load.describe()));
@@ -224,10 +231,10 @@ impl Server for LiveServer<'_> {
     }
 
     fn save_checks(&mut self, id: &str, checks: SpeedChecks) -> Result<()> {
-        self.visit.run.ledger().add_speed_checks(id, checks)
+        self.visit.run.run_state().add_speed_checks(id, checks)
     }
 
     fn discard(&mut self, id: &str) -> Result<()> {
-        self.visit.run.ledger().remove_cell(id)
+        self.visit.run.run_state().remove_cell(id)
     }
 }

@@ -6,7 +6,7 @@ use super::run::Run;
 use super::server::Attempt;
 use super::stop::StopRule;
 use super::visit::Visit;
-use super::{hang_up, resume};
+use super::{cancellation, resume};
 use crate::launch::Process;
 use crate::model::cell::Cell;
 use crate::model::failure::{FailedTries, Failure, FailureKind};
@@ -19,8 +19,8 @@ use crate::model::server::{HttpVersion, Identity};
 use crate::model::shard::Shard;
 use crate::model::time::{MICROSECOND, Nanos};
 use crate::server::check::Subject;
+use crate::server::checked::{CheckedServer, wants};
 use crate::server::prepare::Obstacle;
-use crate::server::session::{Session, wants};
 use crate::sys::clock;
 use crate::telemetry::Sampler;
 use crate::workload::Workload;
@@ -50,14 +50,14 @@ struct Ready<'a> {
 /// Measures a cell, or finds why it cannot be. Returns its file, as saved.
 pub fn cell(
     visit: &Visit,
-    session: &mut Session,
+    checked_server: &mut CheckedServer,
     cell: &Cell,
     position: usize,
     attempt: Attempt,
 ) -> Result<CellFile> {
     let run = visit.run;
-    let mut file = new_file(visit, session, cell, position);
-    let prepared = prepare(visit, session, &file, attempt)?;
+    let mut file = new_file(visit, checked_server, cell, position);
+    let prepared = prepare(visit, checked_server, &file, attempt)?;
     run.folder.clear_cell(&file.id)?;
     visit.party.wait();
     let ready = match prepared {
@@ -73,7 +73,7 @@ pub fn cell(
     };
     file.workload = ready.workload.facts.clone();
     file.workload.session_headers =
-        session.target.session_headers.iter().map(ToString::to_string).collect();
+        checked_server.target.session_headers.iter().map(ToString::to_string).collect();
     let models = ready.workload.models();
     if models.len() > 1 || file.server.model.as_ref().is_some_and(|own| *own != models[0]) {
         file.workload.models = models;
@@ -82,8 +82,8 @@ pub fn cell(
     file.purpose = attempt.purpose_for(&ready.workload.cell.load);
     run.folder.write_cell(&file)?;
 
-    send_load(visit, session, &ready, attempt, &mut file)?;
-    if let Some(process) = &mut session.process {
+    send_load(visit, checked_server, &ready, attempt, &mut file)?;
+    if let Some(process) = &mut checked_server.process {
         note_death(process, &mut file);
     }
     if visit.scenario.client.check_outputs && file.status == CellStatus::Ok {
@@ -93,17 +93,22 @@ pub fn cell(
     run.folder.write_cell(&file)?;
 
     // An exporter that has come back has been sampled since then, and can now say what of.
-    if file.gpu_error.is_some() && session.find_gpus(&visit.scenario.telemetry).is_ok() {
-        file.gpus = session.inventory().cloned();
+    if file.gpu_error.is_some() && checked_server.find_gpus(&visit.scenario.telemetry).is_ok() {
+        file.gpus = checked_server.inventory().cloned();
         run.folder.write_cell(&file)?;
     }
     Ok(file)
 }
 
 /// What is known of a cell before it begins.
-fn new_file(visit: &Visit, session: &mut Session, cell: &Cell, position: usize) -> CellFile {
+fn new_file(
+    visit: &Visit,
+    checked_server: &mut CheckedServer,
+    cell: &Cell,
+    position: usize,
+) -> CellFile {
     let Visit { run, scenario, inputs, .. } = visit;
-    let check = session.check(&Subject::of(&cell.work, session.target), run.progress);
+    let check = checked_server.check(&Subject::of(&cell.work, checked_server.target), run.progress);
     let wanted = |fields: &Fields| -> Fields {
         fields.iter().copied().filter(|&field| wants(&cell.work, field)).collect()
     };
@@ -115,15 +120,15 @@ fn new_file(visit: &Visit, session: &mut Session, cell: &Cell, position: usize) 
         server: check.identity.clone(),
         fields: wanted(&check.fields),
         left_out: wanted(&check.left_out),
-        http: session.target.http,
-        streams_per_connection: (session.target.http == HttpVersion::Two)
-            .then(|| session.target.multiplex.unwrap_or(1)),
-        gpus: session.inventory().cloned(),
-        gpu_error: session.gpu_error.clone(),
+        http: checked_server.target.http,
+        streams_per_connection: (checked_server.target.http == HttpVersion::Two)
+            .then(|| checked_server.target.multiplex.unwrap_or(1)),
+        gpus: checked_server.inventory().cloned(),
+        gpu_error: checked_server.gpu_error.clone(),
         labels: scenario.labels.clone(),
         goals: scenario.goals.clone(),
-        launch: session.process.as_ref().map(Process::record),
-        setup: resume::setup(run.plan, scenario, session.target, inputs.of(&cell.work)),
+        launch: checked_server.process.as_ref().map(Process::record),
+        setup: resume::setup(run.plan, scenario, checked_server.target, inputs.of(&cell.work)),
         shard: run.plan.shard,
         ..CellFile::default()
     }
@@ -133,7 +138,7 @@ fn new_file(visit: &Visit, session: &mut Session, cell: &Cell, position: usize) 
 /// only the cell, and an error the run.
 fn prepare<'a>(
     visit: &Visit<'a>,
-    session: &mut Session,
+    checked_server: &mut CheckedServer,
     file: &CellFile,
     attempt: Attempt,
 ) -> Result<Result<Ready<'a>, Obstacle>> {
@@ -144,7 +149,7 @@ fn prepare<'a>(
     }
     let inputs = visit.inputs.of(&cell.work);
     let salt = salt_for(attempt, visit.scenario.salt_or(&run.salt));
-    let mut workload = match session.prepare(cell, inputs, &salt, run.progress)? {
+    let mut workload = match checked_server.prepare(cell, inputs, &salt, run.progress)? {
         Ok(workload) => workload,
         Err(obstacle) => return Ok(Err(obstacle)),
     };
@@ -155,7 +160,7 @@ fn prepare<'a>(
     // The cache is the server's, so one shard warms it for all.
     let is_first_shard = run.plan.shard.is_none_or(|shard| shard.index == 0);
     let primed = if is_first_shard {
-        session.prime(&workload, run.progress)?
+        checked_server.prime(&workload, run.progress)?
     } else {
         Ok(FailedTries::default())
     };
@@ -178,11 +183,11 @@ fn salt_for(attempt: Attempt, salt: &str) -> String {
 /// A cell must be of the same server as the earlier ones of its curve. If it is not, the run is
 /// refused; or, once there is work to lose, the cell fails.
 pub fn change_of_server(visit: &Visit, cell: &Cell, server: &Identity) -> Result<Option<Obstacle>> {
-    let ledger = visit.run.ledger();
-    let Some(change) = ledger.precedents.change(cell, visit.target, server) else {
+    let run_state = visit.run.run_state();
+    let Some(change) = run_state.identity_check.change(cell, visit.target, server) else {
         return Ok(None);
     };
-    if !ledger.has_sent_load {
+    if !run_state.has_sent_load {
         return Err(resume::refusal(&change));
     }
     Ok(Some((CellStatus::Failed, Failure::new(FailureKind::Unsupported, change))))
@@ -208,7 +213,7 @@ fn wait_for(start: Timestamp, run: &Run) -> Result<Nanos, Obstacle> {
 /// Sends the load, saves its records and samples, and enters the outcome in `file`.
 fn send_load(
     visit: &Visit,
-    session: &Session,
+    checked_server: &CheckedServer,
     ready: &Ready,
     attempt: Attempt,
     file: &mut CellFile,
@@ -216,15 +221,16 @@ fn send_load(
     let scenario = visit.scenario;
     let setup = engine::Setup {
         start: ready.start,
-        ..engine_setup(visit, session, &ready.workload, &file.server)?
+        ..engine_setup(visit, checked_server, &ready.workload, &file.server)?
     };
-    let pages = session.metrics_pages(&file.server);
+    let pages = checked_server.metrics_pages(&file.server);
     let reader = pages.reader(setup.interrupt)?;
     let scrape = || reader.around_cell();
     let kind = kinds::of(&file.server);
     let before = scrape();
     // With `--cancel`, what the server does after a hang-up is the very question.
-    let may_cancel = setup.cell.work.cancel.is_none() && hang_up::is_safe(kind, before.as_ref());
+    let may_cancel =
+        setup.cell.work.cancel.is_none() && cancellation::is_safe(kind, before.as_ref());
     let context = attempt.context(&setup.cell.load, &scenario.goals.slo, may_cancel);
     let stop_rule = context.map(|context| StopRule::new(setup.cell, context));
     let mut recorder = Recorder::new(visit, file, stop_rule)?;
@@ -236,15 +242,15 @@ fn send_load(
         let _pinned = pin(scenario)?;
         let metrics = before.is_some().then(|| pages.clone());
         let period = scenario.telemetry.period.0;
-        let sampler = Sampler::start(scope, metrics, session.gpus.as_ref(), period);
+        let sampler = Sampler::start(scope, metrics, checked_server.gpus.as_ref(), period);
         recorder.run_engine(&setup, sampler)
     })?;
     // What the streams held would otherwise still be resident while the analysis adds to it.
     mimalloc::collect(true);
-    if recorder.hung_up() {
+    if recorder.cancelled() {
         let most = account.wall_us * MICROSECOND;
         let waited =
-            hang_up::wait_until_freed(kind, before.as_ref(), most, scrape, setup.interrupt);
+            cancellation::wait_until_freed(kind, before.as_ref(), most, scrape, setup.interrupt);
         recorder.note_freed(waited);
     }
     if let Some(before) = &before
@@ -257,22 +263,22 @@ fn send_load(
 
 pub fn engine_setup<'a>(
     visit: &'a Visit,
-    session: &'a Session,
+    checked_server: &'a CheckedServer,
     workload: &'a Workload,
     server: &Identity,
 ) -> Result<engine::Setup<'a>> {
-    let endpoint = &session.client.endpoint;
+    let endpoint = &checked_server.client.endpoint;
     Ok(engine::Setup {
         cell: &workload.cell,
         workload,
         endpoint,
         uri: endpoint.uri(&workload.template().path)?,
-        multiplex: session.target.multiplex,
-        session_headers: &session.target.session_headers,
+        multiplex: checked_server.target.multiplex,
+        session_headers: &checked_server.target.session_headers,
         single_use: kinds::of(server).closes_after_stream && workload.cell.work.stream,
         id_prefix: Some(&visit.scenario.request_id_prefix),
         client: &visit.scenario.client,
-        interrupt: &session.client.interrupt,
+        interrupt: &checked_server.client.interrupt,
         shard: visit.run.plan.shard.unwrap_or(Shard::WHOLE),
         server: visit.number,
         servers: visit.scenario.targets.len(),

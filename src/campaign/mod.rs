@@ -2,19 +2,19 @@
 //! it can be read or resumed.
 
 mod barrier;
+mod cancellation;
+mod context_check;
 mod cpus;
-mod hang_up;
-mod ledger;
+mod eta;
+mod file_limit;
+mod identity_check;
 mod live_server;
 mod measure;
-mod misfits;
-mod outlook;
 pub mod outputs;
-mod precedents;
 mod recorder;
 mod resume;
-mod room;
 mod run;
+mod run_state;
 mod search;
 pub mod sequence;
 pub mod server;
@@ -36,9 +36,9 @@ use anyhow::{Result, anyhow};
 use barrier::Barrier;
 use cpus::pin;
 use jiff::Timestamp;
-use ledger::Ledger;
 use live_server::LiveServer;
 use run::Run;
+use run_state::RunState;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use visit::Visit;
@@ -80,18 +80,18 @@ pub fn run(
         file = resume::continued(earlier, file, &finished);
     }
     let give_up = |error| abandon(error, plan, &folder);
-    let ledger = Mutex::new(Ledger::open(folder.clone(), file, &finished).map_err(give_up)?);
-    let run = Run { plan, ledger, folder: folder.clone(), salt, interrupt, progress };
+    let run_state = Mutex::new(RunState::open(folder.clone(), file, &finished).map_err(give_up)?);
+    let run = Run { plan, run_state, folder: folder.clone(), salt, interrupt, progress };
     let outcome = run.scenarios(&inputs);
-    let ledger = run.ledger.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let run_state = run.run_state.into_inner().unwrap_or_else(PoisonError::into_inner);
     match outcome {
         Ok(()) => {
-            let results = ledger.finish().map_err(give_up)?;
-            Ok(Finished { results, folder, refusals: ledger.refusals })
+            let results = run_state.finish().map_err(give_up)?;
+            Ok(Finished { results, folder, refusals: run_state.refusals })
         }
-        Err(error) if ledger.has_sent_load => {
+        Err(error) if run_state.has_sent_load => {
             // If this fails as well, the first error is still the one to tell.
-            let _ = ledger.finish();
+            let _ = run_state.finish();
             Err(resumable(error, plan, &folder))
         }
         Err(error) => Err(give_up(error)),
@@ -151,7 +151,7 @@ fn get_ready(plan: &Plan, progress: &dyn Progress) -> Result<Vec<ScenarioInputs>
             inputs.push(ScenarioInputs::default());
             continue;
         }
-        room::make(scenario, plan.shard.map_or(1, |shard| shard.count))?;
+        file_limit::make(scenario, plan.shard.map_or(1, |shard| shard.count))?;
         scenario.targets[0].trust.check()?;
         // Only to see that it can be done: it is undone at once.
         pin(scenario)?;

@@ -13,7 +13,7 @@ use crate::model::record::{Phase, Record, Status};
 use crate::model::results::distribution::ratio;
 use crate::model::sample::{EngineReading, Sample};
 use crate::model::time::{self, Nanos, timestamp};
-use crate::progress::{Glance, Progress};
+use crate::progress::{Progress, Snapshot};
 use crate::secret::Secrets;
 use crate::store::lines::{self, LineWriter};
 use crate::sys::clock;
@@ -48,7 +48,7 @@ struct RecordsSoFar {
     output_tokens: u64,
     /// Whether any request had a token, or succeeded.
     has_output: bool,
-    hung_up: bool,
+    cancelled: bool,
     latest_failure: Option<Failure>,
 }
 
@@ -127,8 +127,8 @@ impl<'a> Recorder<'a> {
     }
 
     /// Whether it hung up on its cool-down, or on requests that `--cancel` chose.
-    pub fn hung_up(&self) -> bool {
-        self.so_far.hung_up
+    pub fn cancelled(&self) -> bool {
+        self.so_far.cancelled
     }
 
     pub fn note_freed(&mut self, after: Nanos) {
@@ -192,7 +192,7 @@ impl Observer for Recorder<'_> {
             let margin_of_error =
                 self.stop_rule.as_ref().and_then(|stop_rule| stop_rule.margin_of_error);
             let seconds_left = self.seconds_left(live);
-            progress.tick(&Glance {
+            progress.tick(&Snapshot {
                 live,
                 readings: &self.readings,
                 seconds_left,
@@ -230,8 +230,8 @@ impl RecordsSoFar {
             self.output_tokens += u64::from(record.output_tokens.unwrap_or(0));
         }
         self.measured_jobs += u64::from(record.phase == Phase::Measure && record.ends_its_job());
-        self.hung_up |= record.phase == Phase::Cooldown && record.status == Status::CutOff;
-        self.hung_up |= record.status == Status::Cancelled;
+        self.cancelled |= record.phase == Phase::Cooldown && record.status == Status::CutOff;
+        self.cancelled |= record.status == Status::Cancelled;
         self.has_output |= record.status == Status::Ok || !record.events_us.is_empty();
     }
 

@@ -1,6 +1,6 @@
 //! `--resume`: which cells of a folder stand, and whether the plan and the server are still theirs.
 
-use super::precedents::Precedents;
+use super::identity_check::IdentityCheck;
 use crate::error::{require, usage};
 use crate::input::Inputs;
 use crate::interrupt::Interrupt;
@@ -12,8 +12,8 @@ use crate::plan::target::{Location, Target};
 use crate::plan::{Plan, Scenario};
 use crate::secret;
 use crate::server::check::Subject;
+use crate::server::checked::CheckedServer;
 use crate::server::discovery;
-use crate::server::session::Session;
 use crate::store::Folder;
 use anyhow::Result;
 use itertools::Itertools;
@@ -167,23 +167,24 @@ pub fn update_goals(plan: &Plan, folder: &Folder, finished: &mut [CellFile]) -> 
 /// Asks each running server that has both finished cells and cells to come what it is now. Every
 /// cell is held to the same when its turn comes, but by then others may have been sent.
 pub fn check_servers(plan: &Plan, finished: &[CellFile], interrupt: &Interrupt) -> Result<()> {
-    let precedents = Precedents::of(finished);
+    let identity_check = IdentityCheck::of(finished);
     let done: HashSet<&String> = finished.iter().map(|cell| &cell.id).collect();
     // Only running a search shows whether it has cells to come.
     for scenario in plan.selected().filter(|scenario| scenario.search.is_none()) {
         for target in &scenario.targets {
             let mut cells = scenario.cells_for(target);
-            cells.retain(|cell| precedents.has_one_for(cell) && !done.contains(&cell.id()));
+            cells.retain(|cell| identity_check.has_one_for(cell) && !done.contains(&cell.id()));
             if cells.is_empty() || !matches!(target.location, Location::Url(_)) {
                 continue;
             }
-            let session = Session::new(target, None, &plan.secrets, interrupt)?;
+            let checked_server = CheckedServer::new(target, None, &plan.secrets, interrupt)?;
             for same_model in group_by(&cells, |cell| cell.work.first_model()) {
                 let cell = same_model[0];
-                let client = session.client.with_headers(Subject::of(&cell.work, target).headers());
+                let client =
+                    checked_server.client.with_headers(Subject::of(&cell.work, target).headers());
                 // One that cannot be reached is left to the check, which may wait for it.
                 if let Ok(now) = discovery::identify(&client, target, cell.work.first_model())
-                    && let Some(change) = precedents.change(cell, target, &now)
+                    && let Some(change) = identity_check.change(cell, target, &now)
                 {
                     return Err(refusal(&change));
                 }

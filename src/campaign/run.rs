@@ -1,6 +1,6 @@
 //! What all the cells of a run share.
 
-use super::ledger::Ledger;
+use super::run_state::RunState;
 use crate::interrupt::Interrupt;
 use crate::plan::Plan;
 use crate::progress::Progress;
@@ -11,13 +11,13 @@ pub struct Run<'a> {
     pub plan: &'a Plan,
     pub folder: Folder,
     pub salt: String,
-    pub ledger: Mutex<Ledger>,
+    pub run_state: Mutex<RunState>,
     pub interrupt: &'a Interrupt,
     pub progress: &'a dyn Progress,
 }
 
 impl Run<'_> {
-    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn run_state(&self) -> MutexGuard<'_, RunState> {
+        self.run_state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -9,7 +9,7 @@ use crate::plan::target::Target;
 use crate::report::terminal;
 use crate::secret::Secrets;
 use crate::server::check::Subject;
-use crate::server::session::Session;
+use crate::server::checked::CheckedServer;
 use anyhow::Result;
 
 #[derive(clap::Args)]
@@ -34,10 +34,10 @@ pub fn execute(args: &Args) -> Result<Exit> {
     }
     let mut checks = Vec::new();
     for target in &targets {
-        let mut session = Session::new(target, None, &secrets, &interrupt)?;
+        let mut checked_server = CheckedServer::new(target, None, &secrets, &interrupt)?;
         for model in &models {
             let subject = Subject { model: model.clone(), ..Subject::default() };
-            checks.push(session.check(&subject, &display).clone());
+            checks.push(checked_server.check(&subject, &display).clone());
         }
     }
     display.clear();

@@ -100,7 +100,7 @@ impl Collector<'_> {
         match observer.tick(&self.live)? {
             Course::GoOn => {}
             Course::StopSending => self.shared.stop_sending(self.setup.cell.load.drain),
-            Course::HangUp => self.shared.abort(),
+            Course::CancelPoint => self.shared.abort(),
         }
         Ok(())
     }

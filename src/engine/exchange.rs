@@ -1,11 +1,11 @@
 //! One request: what is gathered while it runs, and the record made of it afterwards.
 
 use super::absence::Absences;
-use super::nap::Traffic;
+use super::read_batching::Traffic;
 use super::watch::{Overrun, Watch};
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::record::{Asked, Reads, Record, Status};
+use crate::model::record::{Reads, Record, Requested, Status};
 use crate::model::repetition;
 use crate::model::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::model::validity::Defect;
@@ -70,12 +70,12 @@ impl<'a> Listener<'a> {
         Self { begun, ..self }
     }
 
-    pub fn hanging_up_after(self, most_tokens: Option<u32>) -> Self {
+    pub fn cancelling_after(self, most_tokens: Option<u32>) -> Self {
         Self { most_tokens, ..self }
     }
 
     #[cold]
-    fn hang_up_if_due(&self, most_tokens: u32) {
+    fn cancel_if_due(&self, most_tokens: u32) {
         let tokens = self.reply.output_tokens.unwrap_or(0).max(self.reply.events.len() as u32);
         if tokens >= most_tokens && !self.reply.has_finished() {
             self.watch.end(Overrun::Cancelled);
@@ -154,7 +154,7 @@ impl Sink for Listener<'_> {
             self.note_beginning();
             self.note_events(new, arrival);
             if let Some(most_tokens) = self.most_tokens {
-                self.hang_up_if_due(most_tokens);
+                self.cancel_if_due(most_tokens);
             }
         }
         if self.reply.is_done() && !was_done {
@@ -168,7 +168,7 @@ impl Sink for Listener<'_> {
 pub struct Exchange {
     pub ticket: Ticket,
     pub id: String,
-    pub asked: Asked,
+    pub requested: Requested,
     pub ready: Nanos,
     pub sent: Option<Nanos>,
     pub ended: Nanos,
@@ -223,7 +223,7 @@ impl Exchange {
         }
         let succeeded = self.status == Status::Ok;
         let validity = if succeeded {
-            validator.judge(&self.reply, &self.asked)
+            validator.judge(&self.reply, &self.requested)
         } else {
             ReplyValidity::Valid
         };
@@ -253,13 +253,13 @@ impl Exchange {
             unstreamed_tokens: reply.unstreamed_tokens(),
             unseen: reply.unseen(),
             think_tag_unopened: reply.closes_unopened_think_tag(),
-            row: self.asked.row.take(),
-            category: self.asked.category.take(),
-            model: self.asked.model.take(),
-            session: self.asked.session.take(),
-            sub_agent: self.asked.sub_agent,
-            turn: self.asked.turn,
-            output_hash: (succeeded && self.asked.inputs.is_none()).then(|| reply.hash()),
+            row: self.requested.row.take(),
+            category: self.requested.category.take(),
+            model: self.requested.model.take(),
+            session: self.requested.session.take(),
+            sub_agent: self.requested.sub_agent,
+            turn: self.requested.turn,
+            output_hash: (succeeded && self.requested.inputs.is_none()).then(|| reply.hash()),
             loops: repetition::loops(reply.last_text()),
             invalid: if let ReplyValidity::Invalid(defect) = validity {
                 Some(defect)
@@ -273,14 +273,14 @@ impl Exchange {
             reads: self.reads,
             error: self.error,
             id: self.id,
-            asked: self.asked,
+            requested: self.requested,
         }
     }
 
     /// Only the first turn of a conversation has a time in the schedule.
     fn planned(&self) -> Nanos {
         match self.ticket.due {
-            Some(due) if self.asked.opens_a_job() => due,
+            Some(due) if self.requested.opens_a_job() => due,
             _ => self.ready,
         }
     }
@@ -291,7 +291,7 @@ impl Exchange {
         let events = reply.events.len() as u32;
         // A stream that broke off may have left a stale count, or none.
         let counted = reply.output_tokens.filter(|&tokens| tokens > 0 || events == 0);
-        let counted_input = reply.input_tokens.filter(|_| !self.asked.is_counted_in_characters);
+        let counted_input = reply.input_tokens.filter(|_| !self.requested.is_counted_in_characters);
         let began = self.status == Status::Ok || events > 0;
         if !began {
             return RecordedTokens { input: counted_input, output: counted, are_estimated: false };
@@ -300,8 +300,8 @@ impl Exchange {
         let estimate = if events > 0 { events } else { by_bytes(reply.text_bytes()) };
         RecordedTokens {
             input: counted_input
-                .or(self.asked.input_tokens)
-                .or(self.asked.input_bytes.map(by_bytes)),
+                .or(self.requested.input_tokens)
+                .or(self.requested.input_bytes.map(by_bytes)),
             output: Some(counted.unwrap_or(estimate)),
             are_estimated: counted.is_none() || counted_input.is_none(),
         }

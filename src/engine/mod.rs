@@ -9,10 +9,10 @@ mod collector;
 pub mod exchange;
 mod feed;
 pub mod live;
-pub mod nap;
 mod observer;
-mod player;
+pub mod read_batching;
 mod sender;
+mod session_runner;
 mod slots;
 
 mod setup;

@@ -21,7 +21,7 @@ pub enum Course {
     /// The requests in flight finish, as far as `--drain` lets them.
     StopSending,
     /// They are cut off at once.
-    HangUp,
+    CancelPoint,
 }
 
 #[derive(Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use super::absence::Absences;
 use super::assignment::Assignment;
 use super::exchange::{Exchange, Listener, Quoted, judge};
-use super::nap::Traffic;
+use super::read_batching::Traffic;
 use super::shared::Shared;
 use super::watch::{Watch, Watches};
 use crate::model::record::Status;
@@ -13,7 +13,7 @@ use crate::protocol::reply::Reply;
 use crate::schedule::Ticket;
 use crate::sys::clock;
 use crate::transport::{Attempt, Payload, Pool};
-use crate::workload::hang_ups::HangUp;
+use crate::workload::cancellation::CancelPoint;
 use crate::workload::session::{Request, routing_id};
 use http::HeaderMap;
 use std::cell::Cell;
@@ -97,8 +97,8 @@ impl Sender {
         for name in session_headers {
             // A request that is in no session is one by itself.
             let id = routing_id(
-                request.asked.session.as_ref().unwrap_or(&request.id),
-                request.asked.sub_agent,
+                request.requested.session.as_ref().unwrap_or(&request.id),
+                request.requested.sub_agent,
             );
             headers.insert(name, id.parse().expect("ids are letters and digits"));
         }
@@ -116,20 +116,22 @@ impl Sender {
             if self.assignment.keeps_bodies { body.clone() } else { std::mem::take(&mut body) };
         let http_request = self.http_request(&request, sent_body);
         let watch = self.watches.add(clock::now());
-        let reply = match request.asked.inputs {
-            Some(inputs) => Reply::of_batch(self.api, inputs, request.asked.dimensions),
-            None => Reply::new(self.api, request.asked.output_tokens),
+        let reply = match request.requested.inputs {
+            Some(inputs) => Reply::of_batch(self.api, inputs, request.requested.dimensions),
+            None => Reply::new(self.api, request.requested.output_tokens),
         };
-        let opens_a_job = request.asked.opens_a_job();
+        let opens_a_job = request.requested.opens_a_job();
         let mut listener = Listener::new(reply, &watch, &self.traffic, &self.absences)
             .counted_in(opens_a_job.then_some(&shared.jobs_begun))
-            .hanging_up_after(request.hang_up.map(|when| self.plan_hang_up(when, &watch)));
+            .cancelling_after(
+                request.cancel_point.map(|when| self.plan_cancellation(when, &watch)),
+            );
         let mut attempt = Attempt::default();
         shared.peak_in_flight.fetch_max(shared.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
         let outcome =
             watch.guard(pin!(self.pool.exchange(http_request, &mut attempt, &mut listener))).await;
         shared.in_flight.fetch_sub(1, Relaxed);
-        let Request { id, asked, headers, .. } = *request;
+        let Request { id, requested, headers, .. } = *request;
         let now = clock::now();
         self.absences.note(self.tick_due.get(), now);
         let (mut reply, reads) = listener.finish(&attempt, now);
@@ -148,7 +150,7 @@ impl Sender {
         Box::new(Exchange {
             ticket,
             id,
-            asked,
+            requested,
             ready,
             sent,
             ended,
@@ -161,10 +163,10 @@ impl Sender {
     }
 
     /// Returns the tokens after which to hang up, if it has not been done by then.
-    fn plan_hang_up(&self, when: HangUp, watch: &Rc<Watch>) -> u32 {
+    fn plan_cancellation(&self, when: CancelPoint, watch: &Rc<Watch>) -> u32 {
         match when {
-            HangUp::Reading(tokens) => tokens,
-            HangUp::Waiting(share) => {
+            CancelPoint::Reading(tokens) => tokens,
+            CancelPoint::Waiting(share) => {
                 let ttft = self.latest_ttft.get().unwrap_or(FIRST_GUESS_OF_TTFT);
                 // The timer fires up to a millisecond late.
                 watch.cancel_after(

@@ -1,7 +1,7 @@
 //! What the sessions of a cell share: their start, and the thread that writes their requests.
 
 use super::setup::Setup;
-use crate::model::record::Lanes;
+use crate::model::record::SessionSlots;
 use crate::model::time::Nanos;
 use crate::sys::{clock, process};
 use crate::workload::session::{Action, LaterActions};
@@ -101,13 +101,13 @@ impl Slots {
         self.start.close();
     }
 
-    pub fn state(&self) -> Lanes {
+    pub fn state(&self) -> SessionSlots {
         if self.has_run_out.load(Relaxed) {
-            Lanes::Emptying
+            SessionSlots::Emptying
         } else if self.filling.load(Relaxed) > 0 {
-            Lanes::Filling
+            SessionSlots::Filling
         } else {
-            Lanes::Steady
+            SessionSlots::Steady
         }
     }
 }

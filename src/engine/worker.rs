@@ -2,9 +2,9 @@
 
 use super::assignment::Assignment;
 use super::exchange::Exchange;
-use super::nap::{Gauge, Nap, Period};
-use super::player;
+use super::read_batching::{Gauge, Period, ReadBatching};
 use super::sender::Sender;
+use super::session_runner;
 use super::shared::Shared;
 use crate::model::account::WorkerAccount;
 use crate::model::time::{self, MILLISECOND, Nanos};
@@ -30,7 +30,7 @@ const PAUSE: Nanos = 400 * MILLISECOND;
 
 struct Worker {
     sender: Rc<Sender>,
-    nap: Arc<Nap>,
+    read_batching: Arc<ReadBatching>,
     /// Raised on every tick from the time that sending must stop.
     stopping: Notify,
 }
@@ -47,11 +47,12 @@ pub fn run(
         Some(cpu) => Some(process::pin(&[cpu]).context("cannot pin a worker")?),
         None => None,
     };
-    let nap = Arc::<Nap>::default();
-    let hook = nap.clone();
+    let read_batching = Arc::<ReadBatching>::default();
+    let hook = read_batching.clone();
     sys::runtime_with(move || hook.take())?.block_on(async {
         let sender = Rc::new(Sender::new(assignment, shared, finished));
-        let worker = Rc::new(Worker { sender: sender.clone(), nap, stopping: Notify::new() });
+        let worker =
+            Rc::new(Worker { sender: sender.clone(), read_batching, stopping: Notify::new() });
         let send_timer = Timer::new()?;
         let tick_timer = Timer::new()?;
         sender.pool.fill(sender.assignment.first_streams).await;
@@ -68,7 +69,7 @@ pub fn run(
         // After a pause the last replies can all end before the next tick.
         worker.note_lateness(clock::now(), &mut account);
         account.cpu_us = time::micros(clock::thread_cpu() - cpu_before);
-        account.napped_us = Some(time::micros(worker.nap.total()));
+        account.batching_us = Some(time::micros(worker.read_batching.total()));
         account.connections = sender.pool.account();
         Ok(account)
     })
@@ -107,15 +108,15 @@ impl Worker {
                     self.stopping.notified().await;
                 }
             };
-            self.nap.wake_by(Some(shared.origin() + ready));
+            self.read_batching.wake_by(Some(shared.origin() + ready));
             tokio::select! {
                 biased;
                 outcome = timer.sleep_until(shared.origin() + ready) => outcome?,
                 // With no drain, the cut-off is the very time that the last request is due.
                 () = cut_short => if shared.elapsed() < ready { break },
             }
-            self.nap.wake_by(None);
-            let session = player::play(
+            self.read_batching.wake_by(None);
+            let session = session_runner::play(
                 self.sender.clone(),
                 ticket,
                 Box::new(session),
@@ -177,7 +178,11 @@ impl Worker {
             // Multiplexed streams share reads, and a nap would have more of them share a stamp.
             if self.sender.assignment.demand.multiplex.is_none() {
                 let period = Period { length: now - before, events, inexact, streams };
-                self.nap.review(origin + now, period, gauge.is_busy(now, clock::thread_cpu));
+                self.read_batching.review(
+                    origin + now,
+                    period,
+                    gauge.is_busy(now, clock::thread_cpu),
+                );
             }
             if now >= shared.stop.get().min(shared.cut_off.get()) {
                 self.stopping.notify_one();

@@ -10,7 +10,7 @@ use crate::model::work::{ApiName, Work};
 use crate::plan::inputs::InputCache;
 use crate::plan::{Plan, Scenario};
 use crate::progress::Progress;
-use crate::server::session::Session;
+use crate::server::checked::CheckedServer;
 use crate::store::lines::LineWriter;
 use crate::workload::class::Class;
 use anyhow::{Result, anyhow, ensure};
@@ -53,8 +53,9 @@ pub fn run(
         path.display()
     );
     let inputs = InputCache::default().read(scenario, &|note| progress.notice(note))?;
-    let mut session = Session::new(&scenario.targets[0], None, &plan.secrets, interrupt)?;
-    let workload = session
+    let mut checked_server =
+        CheckedServer::new(&scenario.targets[0], None, &plan.secrets, interrupt)?;
+    let workload = checked_server
         .prepare(cell, inputs.of(&cell.work), &plan.salt(), progress)?
         .map_err(|(_, failure)| anyhow!("{failure}"))?;
     for notice in workload.classes.iter().flat_map(Class::notices) {

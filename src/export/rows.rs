@@ -5,7 +5,7 @@ use crate::model::record::Phase;
 use crate::model::time::{MILLISECOND, Nanos};
 use crate::model::work::Work;
 use crate::protocol::api::chat;
-use crate::protocol::ask::{Prompt, Salt};
+use crate::protocol::spec::{Prompt, Salt};
 use crate::protocol::template::Template;
 use crate::schedule::Schedule;
 use crate::workload::Workload;
@@ -28,18 +28,18 @@ pub fn write(workload: &Workload, mut each: impl FnMut(Value) -> Result<()>) -> 
         let mut script = script?;
         let template = portable(&script, &cell.work);
         has_headers |= template.headers.as_ref().is_some_and(|headers| !headers.is_empty());
-        script.ask.salt = Salt::None;
+        script.spec.salt = Salt::None;
         let mut row = json!({
-            "custom_id": script.asked.row.take().unwrap_or_else(|| ticket.index.to_string()),
+            "custom_id": script.requested.row.take().unwrap_or_else(|| ticket.index.to_string()),
             "method": "POST",
             "url": format!("/v1{}", template.api.path),
-            "body": template.json(&script.ask),
+            "body": template.json(&script.spec),
         });
         if let Some(due) = ticket.due {
             let since_first = due - *first_due.get_or_insert(due);
             row["timestamp"] = (since_first as f64 / MILLISECOND as f64).into();
         }
-        if let Some(category) = script.asked.category.take() {
+        if let Some(category) = script.requested.category.take() {
             row["category"] = category.into();
         }
         if !script.later.is_empty() {
@@ -64,7 +64,7 @@ fn portable(script: &Script, work: &Work) -> Template {
         template.common.generation.thinking = None;
     }
     let class =
-        work.classes().iter().find(|class| Some(&class.name) == script.asked.category.as_ref());
+        work.classes().iter().find(|class| Some(&class.name) == script.requested.category.as_ref());
     // The saved fields have their secrets hidden.
     template.extra = class.map_or(work, |class| &class.work).extra_body.clone();
     template
@@ -80,8 +80,8 @@ fn followups(mut script: Script, template: &Template, work: &Work) -> Value {
             (None, several) => several.iter().map(chat::message).collect(),
             (Some(options), _) => {
                 script.set_options(options);
-                script.ask.prompt = Prompt::Messages(turn.messages);
-                json!({ "body": template.json(&script.ask) })
+                script.spec.prompt = Prompt::Messages(turn.messages);
+                json!({ "body": template.json(&script.spec) })
             }
         };
         let has_a_delay = turn.pause > 0 && work.think_time.most.0 == 0;

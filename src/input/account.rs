@@ -20,7 +20,7 @@ pub enum Place {
     System,
     History,
     Before,
-    Lead,
+    PromptField,
     After,
     Tools,
 }

@@ -91,10 +91,10 @@ fn token() -> Option<String> {
 
 /// Whole or not at all, since several runs may share the cache.
 fn save(folder: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    let draft = folder.join(format!("{FILE}.{}", std::process::id()));
+    let temporary = folder.join(format!("{FILE}.{}", std::process::id()));
     std::fs::create_dir_all(folder)?;
-    std::fs::write(&draft, bytes)?;
-    std::fs::rename(&draft, folder.join(FILE))
+    std::fs::write(&temporary, bytes)?;
+    std::fs::rename(&temporary, folder.join(FILE))
 }
 
 fn download(model: &str) -> Result<Vec<u8>> {

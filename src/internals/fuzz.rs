@@ -77,7 +77,7 @@ fn record_of_lines(api: &'static Api, bytes: &[u8], padding: fn(usize) -> usize)
     let exchange = Exchange {
         ticket: Ticket { phase: Phase::Measure, index: 0, due: None },
         id: String::new(),
-        asked: Default::default(),
+        requested: Default::default(),
         ready: 0,
         sent: Some(0),
         ended: reply.latest.unwrap_or(0),

@@ -5,7 +5,7 @@ pub mod truth;
 
 use crate::answers::curve::between::{Knot, by_load, by_speed};
 use crate::engine::exchange::Listener;
-use crate::engine::nap::Traffic;
+use crate::engine::read_batching::Traffic;
 use crate::engine::watch::Watch;
 use crate::model::load::Load;
 use crate::model::server::HttpVersion;

@@ -19,7 +19,8 @@ pub struct WorkerAccount {
     /// Time for which the thread was seen not to be attending to its sockets.
     pub late_us: u64,
     /// Time for which it slept on purpose, to read more at once. None if that was not recorded.
-    pub napped_us: Option<u64>,
+    #[serde(rename = "napped_us")]
+    pub batching_us: Option<u64>,
     /// The length of each time that it did not run for long enough to matter by itself.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pauses_us: Vec<u64>,

@@ -78,8 +78,8 @@ pub fn record(line: &[u8], cell: &Cell) -> serde_json::Result<Record> {
         record.phase = Phase::Cooldown;
     }
     // The first release did not save how many turns a conversation was to have.
-    if record.turn.is_some() && record.asked.lanes.is_none() {
-        record.asked.turns.get_or_insert(cell.work.most_turns());
+    if record.turn.is_some() && record.requested.slot_state.is_none() {
+        record.requested.turns.get_or_insert(cell.work.most_turns());
     }
     Ok(record)
 }

@@ -158,8 +158,8 @@ impl CheckLoad {
 
     /// The limit on the replies of a thorough check, and of the references.
     pub fn longest_reply(work: &Work) -> u32 {
-        let asked = work.output_tokens.as_ref().map_or(LONGEST_PROBE, |length| length.most());
-        asked.clamp(SHORTEST_PROBE, LONGEST_PROBE)
+        let requested = work.output_tokens.as_ref().map_or(LONGEST_PROBE, |length| length.most());
+        requested.clamp(SHORTEST_PROBE, LONGEST_PROBE)
     }
 
     pub fn questions(self) -> usize {

@@ -94,7 +94,8 @@ pub struct Record {
     /// In a conversation, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<u32>,
-    pub asked: Asked,
+    #[serde(rename = "asked")]
+    pub requested: Requested,
     /// Of the reasoning, content and tool calls together.
     pub output_hash: Option<String>,
     /// Whether the reply ends by repeating itself.
@@ -116,14 +117,14 @@ pub struct Record {
 impl Record {
     /// Whether it is not a later request of some job.
     pub fn opens_a_job(&self) -> bool {
-        self.turn <= Some(1) || self.asked.lanes.is_some()
+        self.turn <= Some(1) || self.requested.slot_state.is_some()
     }
 
     /// Whether no request of its conversation follows it.
     pub fn ends_its_job(&self) -> bool {
         !self.status.lets_a_session_go_on()
-            || self.turn >= self.asked.turns
-            || self.asked.lanes.is_some()
+            || self.turn >= self.requested.turns
+            || self.requested.slot_state.is_some()
     }
 
     /// Requests in a closed loop repeat their waits with each turnover of the slots. So if fewer than
@@ -136,7 +137,7 @@ impl Record {
     /// The tokens that throughput counts: its output, or the input of a batch of texts.
     pub fn counted_tokens(&self) -> u32 {
         let tokens =
-            if self.asked.inputs.is_some() { self.input_tokens } else { self.output_tokens };
+            if self.requested.inputs.is_some() { self.input_tokens } else { self.output_tokens };
         tokens.unwrap_or(0)
     }
 
@@ -165,7 +166,7 @@ pub enum Unseen {
 /// What the workload knows of a request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Asked {
+pub struct Requested {
     pub input_tokens: Option<u32>,
     pub output_tokens: Option<u32>,
     /// Whether the output length is a target, and not just a limit.
@@ -181,7 +182,8 @@ pub struct Asked {
     pub reusable_tokens: Option<u32>,
     /// In a closed loop of sessions, the state of the slots when the request was sent.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lanes: Option<Lanes>,
+    #[serde(rename = "lanes")]
+    pub slot_state: Option<SessionSlots>,
     /// The place of an agent's session in its workload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_number: Option<u64>,
@@ -212,16 +214,16 @@ pub struct Asked {
     pub is_counted_in_characters: bool,
 }
 
-impl Asked {
+impl Requested {
     /// Whether it is not a later request of some job.
     pub fn opens_a_job(&self) -> bool {
-        self.turn <= Some(1) || self.lanes.is_some()
+        self.turn <= Some(1) || self.slot_state.is_some()
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Lanes {
+pub enum SessionSlots {
     /// The sessions all began together, and are shallower than they will be.
     Filling,
     Steady,

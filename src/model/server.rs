@@ -45,8 +45,8 @@ impl Identity {
     /// The model that answers. A server with one model may take any name for it.
     pub fn served_model(&self) -> Option<&String> {
         match (&self.model, &self.models[..]) {
-            (Some(asked), [only]) if asked != only => Some(only),
-            (asked, _) => asked.as_ref(),
+            (Some(requested), [only]) if requested != only => Some(only),
+            (requested, _) => requested.as_ref(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The settings that all the requests of a cell have in common, and the ways in which every API writes them.
 
-use super::ask::{Options, Salt, says_something};
+use super::spec::{Options, Salt, says_something};
 use crate::model::field::{Field, Fields};
 use crate::model::work::Generation;
 use serde_json::{Map, Value};

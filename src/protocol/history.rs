@@ -1,7 +1,7 @@
 //! A conversation's body as encoded pieces, so that a turn costs only what it adds.
 
-use super::api::Talk;
-use super::ask::{Ask, Message, Salt};
+use super::api::MessageFormat;
+use super::spec::{Message, RequestSpec, Salt};
 use super::template::{Template, encode, snug};
 use bytes::Bytes;
 use serde_json::Value;
@@ -21,15 +21,15 @@ pub struct Said(Bytes);
 pub struct History(Arc<Vec<Bytes>>);
 
 impl History {
-    pub fn new(template: &Template, ask: &Ask) -> Self {
+    pub fn new(template: &Template, spec: &RequestSpec) -> Self {
         let mut head = b"{".to_vec();
         let mut tail = b"]".to_vec();
         let mut list = None;
-        let Value::Object(members) = template.json(ask) else {
+        let Value::Object(members) = template.json(spec) else {
             unreachable!("a body is an object")
         };
         for (key, value) in members {
-            if key == talk(template).member {
+            if key == message_format(template).member {
                 encode(&mut head, &key);
                 head.extend(b":[");
                 list = Some(value);
@@ -73,14 +73,14 @@ impl History {
 
 impl Envelope {
     /// That of the same conversation under other options. The instructions are not kept twice.
-    pub fn renewed(&self, template: &Template, ask: &Ask) -> Self {
-        let new = History::new(template, ask).envelope();
+    pub fn renewed(&self, template: &Template, spec: &RequestSpec) -> Self {
+        let new = History::new(template, spec).envelope();
         if new.head == self.head { Self { head: self.head.clone(), ..new } } else { new }
     }
 
     /// The same with an ask's settings. The ask's prompt is not looked at.
-    pub fn under(&self, template: &Template, ask: &Ask) -> Self {
-        Self { head: self.head.clone(), tail: History::new(template, ask).envelope().tail }
+    pub fn under(&self, template: &Template, spec: &RequestSpec) -> Self {
+        Self { head: self.head.clone(), tail: History::new(template, spec).envelope().tail }
     }
 
     pub fn bytes(&self) -> usize {
@@ -91,7 +91,7 @@ impl Envelope {
 impl Said {
     /// For messages that start with a reply, or follow one.
     pub fn new(template: &Template, salt: &Salt, messages: &[Message]) -> Self {
-        Self::of_items(&(talk(template).items)(&template.common, salt, messages))
+        Self::of_items(&(message_format(template).items)(&template.common, salt, messages))
     }
 
     fn of_items(items: &[Value]) -> Self {
@@ -108,8 +108,12 @@ impl Said {
     }
 }
 
-fn talk(template: &Template) -> &'static Talk {
-    template.api.talk.as_ref().expect("turns are refused for an API that does not converse")
+fn message_format(template: &Template) -> &'static MessageFormat {
+    template
+        .api
+        .message_format
+        .as_ref()
+        .expect("turns are refused for an API that does not converse")
 }
 
 fn add_member(out: &mut Vec<u8>, key: &str, value: &Value) {

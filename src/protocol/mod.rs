@@ -2,7 +2,6 @@
 //! or touches a socket.
 
 pub mod api;
-pub mod ask;
 pub mod common;
 mod counts;
 pub mod event;
@@ -14,10 +13,11 @@ mod pattern;
 pub mod prometheus;
 pub mod reply;
 mod requirements;
-mod sieve;
+pub mod spec;
 pub mod splice;
 pub mod sse;
 mod statistics;
 pub mod template;
 mod text;
 pub mod validation;
+mod vector_filter;

@@ -9,12 +9,12 @@ pub mod outcome;
 mod tail;
 
 use super::api::Api;
-use super::ask::Ask;
 use super::counts::InputParts;
 use super::event::{Channel, Event, TextSource};
 use super::pattern::Pattern;
-use super::sieve::Sieve;
+use super::spec::RequestSpec;
 use super::statistics::Statistics;
+use super::vector_filter::VectorFilter;
 use super::{fault, message, sse};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::reply_text::{ReplyText, THINK_END, THINK_START, split_thought};
@@ -115,7 +115,7 @@ pub struct Reply {
     inputs: u32,
     /// The length that its vectors must have, if that is known; and once it has ended, their length.
     pub dimensions: Option<u32>,
-    sieve: Box<Sieve>,
+    vector_filter: Box<VectorFilter>,
 }
 
 impl Reply {
@@ -154,7 +154,7 @@ impl Reply {
             cuts: 0,
             inputs: 1,
             dimensions: None,
-            sieve: Box::default(),
+            vector_filter: Box::default(),
             framing: if api.pooling.is_some() { Framing::Results } else { Framing::Unknown },
             parser: sse::Parser::default(),
             pattern: None,
@@ -170,9 +170,9 @@ impl Reply {
     }
 
     /// For the reply to one request that is no part of a load.
-    pub fn awaiting(api: &'static Api, ask: &Ask, limit: u32) -> Self {
+    pub fn awaiting(api: &'static Api, spec: &RequestSpec, limit: u32) -> Self {
         match api.pooling {
-            Some(_) => Self::of_batch(api, ask.prompt.batch().texts.len() as u32, None),
+            Some(_) => Self::of_batch(api, spec.prompt.batch().texts.len() as u32, None),
             None => Self::new(api, Some(limit)),
         }
     }
@@ -209,7 +209,7 @@ impl Reply {
         let fits = if self.framing == Framing::Whole {
             self.keep(bytes, sse::LARGEST_EVENT)
         } else if self.framing == Framing::Results {
-            self.sieve.feed(bytes, &mut self.body);
+            self.vector_filter.feed(bytes, &mut self.body);
             self.body.len() <= sse::LARGEST_EVENT
         } else if let Some(event) = self.parser.lone_event(bytes) {
             self.take_frame(&event, at);

@@ -1,6 +1,6 @@
 //! A body whose prompt is one text, put together from pieces that are encoded once.
 
-use super::ask::{Ask, Prompt};
+use super::spec::{Prompt, RequestSpec};
 use super::template::{Template, encode, snug};
 use bytes::Bytes;
 use std::sync::Arc;
@@ -18,11 +18,11 @@ pub fn piece(text: &str) -> Bytes {
 /// `around` is the whole prompt, with a [`GAP`] in it.
 pub fn body(
     template: &Template,
-    ask: Ask,
+    spec: RequestSpec,
     around: String,
     pieces: impl Iterator<Item = Bytes>,
 ) -> Arc<Vec<Bytes>> {
-    let whole = template.body(&Ask { prompt: Prompt::Text(around), ..ask });
+    let whole = template.body(&RequestSpec { prompt: Prompt::Text(around), ..spec });
     let gap = memchr::memmem::find(&whole, GAP.as_bytes()).expect("the prompt is in the body");
     let mut all = vec![whole.slice(..gap)];
     all.extend(pieces.filter(|piece| !piece.is_empty()));

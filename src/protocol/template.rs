@@ -1,9 +1,9 @@
 //! What all the requests of a cell share, and the bytes of one of them.
 
 use super::api::Api;
-use super::ask::Ask;
 use super::common::{Common, overlay};
 use super::requirements;
+use super::spec::RequestSpec;
 use crate::model::validity::Requirements;
 use bytes::Bytes;
 use serde::Serialize;
@@ -55,26 +55,26 @@ impl Template {
         }
     }
 
-    pub fn body(&self, ask: &Ask) -> Bytes {
+    pub fn body(&self, spec: &RequestSpec) -> Bytes {
         let mut body = Vec::new();
-        encode(&mut body, &self.json(ask));
+        encode(&mut body, &self.json(spec));
         snug(&body)
     }
 
     /// What the request requires of its reply. None under an API that generates no text.
-    pub fn requirements(&self, ask: &Ask) -> Option<Arc<Requirements>> {
-        self.api.pooling.is_none().then(|| Arc::new(requirements::of(&self.settings(ask))))
+    pub fn requirements(&self, spec: &RequestSpec) -> Option<Arc<Requirements>> {
+        self.api.pooling.is_none().then(|| Arc::new(requirements::of(&self.settings(spec))))
     }
 
-    fn settings(&self, ask: &Ask) -> Value {
-        let mut settings = (self.api.settings)(&self.common, ask);
+    fn settings(&self, spec: &RequestSpec) -> Value {
+        let mut settings = (self.api.settings)(&self.common, spec);
         overlay(&mut settings, &self.extra);
         settings
     }
 
-    pub fn json(&self, ask: &Ask) -> Value {
+    pub fn json(&self, spec: &RequestSpec) -> Value {
         let mut body = Map::from_iter([("model".to_owned(), json!(self.model))]);
-        for part in [(self.api.prompt)(&self.common, ask), self.settings(ask)] {
+        for part in [(self.api.prompt)(&self.common, spec), self.settings(spec)] {
             if let Value::Object(fields) = part {
                 body.extend(fields);
             }

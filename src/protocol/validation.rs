@@ -1,7 +1,7 @@
 //! Whether a reply that the server completed is valid. It runs after the reply has ended, off the token path.
 
 use super::reply::Reply;
-use crate::model::record::{Asked, is_limit_reason};
+use crate::model::record::{Requested, is_limit_reason};
 use crate::model::repetition;
 use crate::model::reply_text::{THINK_START, split_thought};
 use crate::model::validity::{Defect, RequiredTool, Requirements};
@@ -38,10 +38,10 @@ enum NoJson {
 }
 
 impl Validator {
-    pub fn judge(&mut self, reply: &Reply, asked: &Asked) -> ReplyValidity {
-        let Some(required) = &asked.requirements else { return ReplyValidity::Valid };
+    pub fn judge(&mut self, reply: &Reply, requested: &Requested) -> ReplyValidity {
+        let Some(required) = &requested.requirements else { return ReplyValidity::Valid };
         let was_stopped = reply.finish_reason.as_deref().is_some_and(is_limit_reason);
-        if reply.has_impossible_count(asked.output_tokens) {
+        if reply.has_impossible_count(requested.output_tokens) {
             return ReplyValidity::Invalid(Defect::TokenCount);
         }
         if is_empty(reply, required, was_stopped) {

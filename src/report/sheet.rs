@@ -230,7 +230,7 @@ fn label(cell: &CellResult, name: &str) -> Value {
 fn settings(cell: &CellResult) -> Value {
     let work = &cell.settings.work;
     let figures = &cell.figures;
-    let tokens = |asked: Option<&Length>, total: u64| match asked {
+    let tokens = |requested: Option<&Length>, total: u64| match requested {
         Some(length) if length.is_fixed() => Some(u64::from(length.most())),
         _ => total.checked_div(figures.requests.ok),
     };

@@ -62,12 +62,12 @@ impl Schedule {
     /// their requests, and the sessions are counted by their feed.
     pub fn of(cell: &Cell, times: Option<Arc<[Nanos]>>) -> Self {
         let Cell { load, work, .. } = cell;
-        let Some(lanes) = cell.load.session_slots() else {
+        let Some(slot_state) = cell.load.session_slots() else {
             return Self { settling: Settling::new(cell), ..Self::new(load, work.seed, times) };
         };
         // A few short sessions could all be over by then.
         let turns = if load.requests.is_some() { 0 } else { SETTLING_TURNOVERS as u64 };
-        let warmup = load.warmup.or(Some(Warmup::Requests(turns * u64::from(lanes))));
+        let warmup = load.warmup.or(Some(Warmup::Requests(turns * u64::from(slot_state))));
         let longest_warmup = load.duration.filter(|_| load.warmup.is_none()).map(|span| span.0);
         let of_requests = Load { requests: None, warmup, ..load.clone() };
         Self { longest_warmup, ..Self::new(&of_requests, work.seed, None) }

@@ -3,8 +3,8 @@
 use crate::model::failure::Failure;
 use crate::model::time::{Nanos, SECOND};
 use crate::plan::target::Target;
-use crate::protocol::ask::Ask;
 use crate::protocol::reply::Reply;
+use crate::protocol::spec::RequestSpec;
 use crate::protocol::template::Template;
 use crate::secret::quotes;
 use crate::sys::clock;
@@ -52,15 +52,15 @@ pub fn send(
     client: &Client,
     target: &Target,
     template: &Template,
-    mut ask: Ask,
+    mut spec: RequestSpec,
     tokens: u32,
 ) -> Result<BriefReply, Refusal> {
     let client = &client.with_headers(template.headers.as_deref());
     let mut limit = tokens.max(template.least_limit);
     loop {
-        ask.options.limit_to(limit);
-        let body = template.body(&ask);
-        let new_reply = || Reply::awaiting(target.api, &ask, limit);
+        spec.options.limit_to(limit);
+        let body = template.body(&spec);
+        let new_reply = || Reply::awaiting(target.api, &spec, limit);
         let start = clock::now();
         let refusal = match complete(client, target, &template.path, body, new_reply) {
             Ok(reply) => return Ok(BriefReply { reply, limit, took: clock::now() - start }),

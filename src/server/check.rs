@@ -11,8 +11,8 @@ use crate::model::server::Identity;
 use crate::model::time::MILLISECOND;
 use crate::model::work::{Generation, Work};
 use crate::plan::target::{Target, Tenant};
-use crate::protocol::ask::{Ask, Prompt};
 use crate::protocol::common::Common;
+use crate::protocol::spec::{Prompt, RequestSpec};
 use crate::protocol::template::Template;
 use crate::secret::Secrets;
 use crate::sys::clock;
@@ -239,14 +239,14 @@ impl Examiner<'_> {
 
     fn try_prompt(&mut self, prompt: &str) -> Result<Trial, Refusal> {
         let salt = cache::salt(cache::one_by_one(&self.check.fields), "check");
-        let ask = Ask {
+        let spec = RequestSpec {
             forced: true,
             salt,
             is_reusable: true,
-            ..Ask::new(Prompt::Text(prompt.to_owned()))
+            ..RequestSpec::new(Prompt::Text(prompt.to_owned()))
         };
         let template = template(&self.check, self.target, self.subject, |_| true);
-        let answer = brief::send(self.client, self.target, &template, ask, TRIAL_TOKENS)?;
+        let answer = brief::send(self.client, self.target, &template, spec, TRIAL_TOKENS)?;
         let figures = answer.reply.statistics.figures();
         if figures.drafts.is_some() || figures.decode_ms.is_some() {
             // A server that does not tell has at least drafted for this prompt, or has not.

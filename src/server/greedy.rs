@@ -3,8 +3,8 @@
 use super::brief::{self, Refusal};
 use crate::model::outputs::{Reference, Token};
 use crate::plan::target::Target;
-use crate::protocol::ask::Ask;
 use crate::protocol::reply::Reply;
+use crate::protocol::spec::RequestSpec;
 use crate::protocol::template::Template;
 use crate::secret::Secrets;
 use crate::transport::Client;
@@ -55,15 +55,15 @@ impl<'a> Greedy<'a> {
         self
     }
 
-    pub fn send(&self, client: &Client, ask: &Ask, limit: u32) -> Result<Reply, String> {
-        self.send_with(client, &self.template, ask, limit)
+    pub fn send(&self, client: &Client, spec: &RequestSpec, limit: u32) -> Result<Reply, String> {
+        self.send_with(client, &self.template, spec, limit)
     }
 
     /// It is not streamed, since llama.cpp streams no log-probabilities where there are tools.
     pub fn send_for_logprobs(
         &self,
         client: &Client,
-        ask: &Ask,
+        spec: &RequestSpec,
         limit: u32,
     ) -> Result<(Reply, Reference), String> {
         let api = self.template.api;
@@ -75,10 +75,10 @@ impl<'a> Greedy<'a> {
         };
         let mut template = self.template.clone();
         template.common.stream = false;
-        if let Value::Object(members) = (logprobs.ask)(ALTERNATIVES) {
+        if let Value::Object(members) = (logprobs.spec)(ALTERNATIVES) {
             template.extra.extend(members);
         }
-        let reply = self.send_with(client, &template, ask, limit)?;
+        let reply = self.send_with(client, &template, spec, limit)?;
         let text = reply.text().bare();
         if self.secrets.scrub(&text) != text {
             return Err("the reply has a secret in it".to_owned());
@@ -95,10 +95,10 @@ impl<'a> Greedy<'a> {
         &self,
         client: &Client,
         template: &Template,
-        ask: &Ask,
+        spec: &RequestSpec,
         limit: u32,
     ) -> Result<Reply, String> {
-        match brief::send(client, self.target, template, ask.clone(), limit) {
+        match brief::send(client, self.target, template, spec.clone(), limit) {
             Ok(answer) => Ok(answer.reply),
             Err(Refusal { failure, .. }) => Err(self.secrets.scrub(&failure.to_string())),
         }
@@ -114,10 +114,10 @@ impl<'a> Greedy<'a> {
 }
 
 /// The ask without its own settings for length and sampling.
-pub fn ask(mut ask: Ask) -> Ask {
-    ask.forced = false;
-    ask.options.ignore_eos = None;
-    ask.options.least = None;
-    ask.options.rest.shift_remove("temperature");
-    ask
+pub fn spec(mut spec: RequestSpec) -> RequestSpec {
+    spec.forced = false;
+    spec.options.ignore_eos = None;
+    spec.options.least = None;
+    spec.options.rest.shift_remove("temperature");
+    spec
 }

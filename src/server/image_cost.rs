@@ -5,11 +5,11 @@ use crate::model::failure::Failure;
 use crate::model::images::{ImageCost, Images};
 use crate::model::time::MILLISECOND;
 use crate::plan::target::Target;
-use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::spec::{Prompt, RequestSpec};
 use crate::protocol::template::Template;
 use crate::random::{self, Random};
 use crate::transport::Client;
-use crate::workload::{cache, painter};
+use crate::workload::{cache, image_generator};
 
 /// The first may be slow for being the first, and the median of three is not.
 const TRIALS: usize = 3;
@@ -27,8 +27,8 @@ pub fn measure(
     let send = |prompt| {
         let salt =
             cache::salt(cache::one_by_one(&template.common.fields), &random::fresh().to_string());
-        let ask = Ask { salt, ..Ask::new(prompt) };
-        brief::send(client, target, template, ask, 1).map_err(|refusal| refusal.failure)
+        let spec = RequestSpec { salt, ..RequestSpec::new(prompt) };
+        brief::send(client, target, template, spec, 1).map_err(|refusal| refusal.failure)
     };
     let each = |all: f64| all / f64::from(images.count);
     let mut input_tokens = None;
@@ -36,7 +36,7 @@ pub fn measure(
     for time_ms in &mut times_ms {
         let mut prompt = Prompt::Text(PROMPT.to_owned());
         let without = send(prompt.clone())?;
-        prompt.attach((0..images.count).map(|_| painter::url(images.size, &mut random)));
+        prompt.attach((0..images.count).map(|_| image_generator::url(images.size, &mut random)));
         let with = send(prompt)?;
         let counts = with.reply.input_tokens.zip(without.reply.input_tokens);
         input_tokens = counts.map(|(with, without)| each(with.saturating_sub(without).into()));
@@ -44,6 +44,6 @@ pub fn measure(
     }
     times_ms.sort_by(f64::total_cmp);
     let [ttft_ms_low, ttft_ms, ttft_ms_high] = times_ms;
-    let bytes = painter::jpeg(images.size, &mut Random::new(0, "images", 0)).len() as u64;
+    let bytes = image_generator::jpeg(images.size, &mut Random::new(0, "images", 0)).len() as u64;
     Ok(ImageCost { input_tokens, ttft_ms, ttft_ms_low, ttft_ms_high, bytes })
 }

@@ -2,14 +2,14 @@
 
 pub mod brief;
 pub mod check;
+pub mod checked;
 mod diagnosis;
 pub mod discovery;
 pub mod greedy;
 mod image_cost;
 pub mod prepare;
-pub mod ruler;
-pub mod session;
 pub mod speed_check;
+pub mod token_counter;
 
 use crate::plan::target::Target;
 use crate::transport::Limits;

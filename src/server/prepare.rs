@@ -1,8 +1,8 @@
 //! Making a cell's workload for a checked server, and warming the server's cache for it.
 
 use super::check::{self, Subject};
-use super::ruler::ServerRuler;
-use super::session::{MeasuredProse, ProseKey, Session, wants};
+use super::checked::{CheckedServer, MeasuredProse, ProseKey, wants};
+use super::token_counter::ServerTokenCounter;
 use super::{brief, image_cost};
 use crate::input::Inputs;
 use crate::kinds::{self, ServerKind};
@@ -33,7 +33,7 @@ fn may_pass(failure: &Failure) -> bool {
     }
 }
 
-impl Session<'_> {
+impl CheckedServer<'_> {
     /// The template of a workload's requests, unless its check fails.
     pub fn template_for(
         &mut self,
@@ -161,16 +161,22 @@ impl Session<'_> {
         }
         progress.status("Measuring how the server counts tokens");
         let tokenizer = inputs.tokenizer.as_deref();
-        let ruler =
-            ServerRuler { client: &self.client, target: self.target, kind, template, tokenizer };
+        let token_counter = ServerTokenCounter {
+            client: &self.client,
+            target: self.target,
+            kind,
+            template,
+            tokenizer,
+        };
         let as_ids = work.filler().is_some_and(|filler| filler.token_ids);
-        let outcome =
-            calibrate(&ruler, inputs.corpus.as_deref(), as_ids).and_then(|(mut prose, method)| {
+        let outcome = calibrate(&token_counter, inputs.corpus.as_deref(), as_ids).and_then(
+            |(mut prose, method)| {
                 if key.has_framing {
-                    prose.framing = measure_framing(&ruler, &prose)?;
+                    prose.framing = measure_framing(&token_counter, &prose)?;
                 }
                 Ok((Arc::new(prose), method))
-            });
+            },
+        );
         if !outcome.as_ref().is_err_and(may_pass) {
             self.measured.proses.insert(key, outcome.clone());
         }
@@ -205,7 +211,7 @@ impl Session<'_> {
                 let script = script?;
                 progress.status("Warming the cache");
                 if let Err(refusal) =
-                    brief::send(&self.client, self.target, &script.template, script.ask, 1)
+                    brief::send(&self.client, self.target, &script.template, script.spec, 1)
                 {
                     return Ok(Err(self.failed("warming the cache", refusal.failure)));
                 }

@@ -2,12 +2,12 @@
 
 use super::brief::BriefReply;
 use super::check::Subject;
-use super::session::{Session, wants};
+use super::checked::{CheckedServer, wants};
 use super::{brief, check};
 use crate::model::check::Check;
 use crate::model::time::{self, Nanos};
 use crate::model::work::{Generation, Work};
-use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::spec::{Prompt, RequestSpec};
 use crate::stats::policy::CHECK_TOKENS;
 use crate::sys::clock;
 use itertools::Itertools;
@@ -46,15 +46,17 @@ impl TimedReply {
 }
 
 /// None if it fails, even if the client then tried again with success.
-pub fn send(session: &Session, check: &Check, work: &Work) -> Option<TimedReply> {
+pub fn send(checked_server: &CheckedServer, check: &Check, work: &Work) -> Option<TimedReply> {
     let subject =
-        Subject { generation: Generation::default(), ..Subject::of(work, session.target) };
-    let template = check::template(check, session.target, &subject, |field| wants(work, field));
-    let ask = Ask::new(Prompt::Text(PROMPT.to_owned()));
-    session.client.take_retries();
+        Subject { generation: Generation::default(), ..Subject::of(work, checked_server.target) };
+    let template =
+        check::template(check, checked_server.target, &subject, |field| wants(work, field));
+    let spec = RequestSpec::new(Prompt::Text(PROMPT.to_owned()));
+    checked_server.client.take_retries();
     let BriefReply { reply, took, .. } =
-        brief::send(&session.client, session.target, &template, ask, CHECK_TOKENS).ok()?;
-    if session.client.take_retries().count > 0 {
+        brief::send(&checked_server.client, checked_server.target, &template, spec, CHECK_TOKENS)
+            .ok()?;
+    if checked_server.client.take_retries().count > 0 {
         return None;
     }
     let ended = clock::now();

@@ -68,7 +68,7 @@ impl Engine {
     }
 
     fn advance(&self, now: Nanos) {
-        let goes_on = self.settings.ignore_hang_ups;
+        let goes_on = self.settings.ignore_cancellations;
         let mut replicas = self.replicas.borrow_mut();
         replicas.drop_unwanted(|owner| owner.is_closed() && !goes_on);
         replicas.advance(now, |owner, progress| owner.send(progress).is_ok() || goes_on);

@@ -48,8 +48,8 @@ pub struct Settings {
     pub no_metrics: bool,
 
     /// Keep generating for requests that the client has cancelled
-    #[arg(long)]
-    pub ignore_hang_ups: bool,
+    #[arg(long = "ignore-hang-ups")]
+    pub ignore_cancellations: bool,
     /// A fixed delay before each request joins the queue
     #[arg(long, value_name = "TIME", default_value = "0s")]
     pub latency: Span,

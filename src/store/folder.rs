@@ -70,15 +70,15 @@ impl Folder {
     /// The same with contents that are too large to hold.
     pub fn write_from(&self, name: impl AsRef<Path>, mut contents: impl Read) -> Result<()> {
         let path = self.path.join(name);
-        let draft = path.with_added_extension("partial");
+        let temporary = path.with_added_extension("partial");
         let mut write = || {
             fs::create_dir_all(path.parent().unwrap_or(&self.path))?;
-            io::copy(&mut contents, &mut fs::File::create(&draft)?)?;
-            fs::rename(&draft, &path)
+            io::copy(&mut contents, &mut fs::File::create(&temporary)?)?;
+            fs::rename(&temporary, &path)
         };
         let written = write();
         if written.is_err() {
-            let _ = fs::remove_file(&draft);
+            let _ = fs::remove_file(&temporary);
         }
         written.map_err(cannot_write(&path))
     }

@@ -193,8 +193,8 @@ impl Client {
 fn setback(attempt: &Attempt, outcome: &Result<(), Failure>) -> Option<Setback> {
     if let Some(head) = &attempt.rejection {
         let header = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let asked = header.and_then(|header| retry::asked_wait(header, jiff::Timestamp::now()));
-        return Setback::of_status(head.status.as_u16(), asked);
+        let requested = header.and_then(|header| retry::asked_wait(header, jiff::Timestamp::now()));
+        return Setback::of_status(head.status.as_u16(), requested);
     }
     match outcome {
         Err(failure) if failure.kind == FailureKind::Network => Some(Setback::Error),

@@ -78,14 +78,14 @@ impl Setback {
 
     /// How long to wait after this many tries, or None if they are enough.
     pub fn pause_after(self, tries: u32) -> Option<Duration> {
-        let (most_tries, asked) = match self {
-            Self::Busy(asked) => (Self::TRIES_WHILE_BUSY, asked),
+        let (most_tries, requested) = match self {
+            Self::Busy(requested) => (Self::TRIES_WHILE_BUSY, requested),
             Self::Error => (Self::TRIES_AFTER_ERROR, None),
         };
         if tries >= most_tries {
             return None;
         }
-        Some(asked.unwrap_or(Self::FIRST_PAUSE * (1 << (tries - 1))))
+        Some(requested.unwrap_or(Self::FIRST_PAUSE * (1 << (tries - 1))))
     }
 }
 

@@ -5,8 +5,8 @@ use super::rows;
 use super::script::Script;
 use crate::input::dataset::Dataset;
 use crate::input::row::{Row, RowPrompt};
-use crate::model::record::{Asked, Phase};
-use crate::protocol::ask::{Ask, Batch, Prompt};
+use crate::model::record::{Phase, Requested};
+use crate::protocol::spec::{Batch, Prompt, RequestSpec};
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
@@ -37,28 +37,33 @@ pub fn synthetic(generator: &Generator, at: Position) -> Result<Script> {
     for number in 0..generator.cell.work.batch.unwrap_or(model.template.api.usual_batch()) {
         let tokens = random.length(lengths);
         let text =
-            writer.ask(tokens - for_query, &format!("{purpose} text {number}"), prompt_at.index);
+            writer.spec(tokens - for_query, &format!("{purpose} text {number}"), prompt_at.index);
         batch.texts.extend(text.prompt.batch().into_owned().texts);
         input_tokens = input_tokens.saturating_add(tokens);
     }
-    let ask = Ask::new(Prompt::Batch(batch));
-    let asked = asked(generator, model, &ask, Some(input_tokens));
+    let spec = RequestSpec::new(Prompt::Batch(batch));
+    let requested = requested(generator, model, &spec, Some(input_tokens));
     let scope = generator.scope(at, &generator.facts.salt);
-    Ok(generator.script(model, ask, asked, at, &scope))
+    Ok(generator.script(model, spec, requested, at, &scope))
 }
 
 /// What the reply to a batch is checked against.
-fn asked(generator: &Generator, model: &Model, ask: &Ask, input_tokens: Option<u32>) -> Asked {
+fn requested(
+    generator: &Generator,
+    model: &Model,
+    spec: &RequestSpec,
+    input_tokens: Option<u32>,
+) -> Requested {
     let template = &model.template;
-    let batch = ask.prompt.batch();
-    Asked {
+    let batch = spec.prompt.batch();
+    Requested {
         inputs: Some(batch.texts.len() as u32),
         input_bytes: Some(batch.bytes()),
         input_tokens: input_tokens
             .or_else(|| (!template.counts_input).then(|| tokens(generator, &batch))?),
-        dimensions: template.dimensions.filter(|_| !ask.options.rest.contains_key("dimensions")),
+        dimensions: template.dimensions.filter(|_| !spec.options.rest.contains_key("dimensions")),
         is_counted_in_characters: template.counts_characters,
-        ..Asked::default()
+        ..Requested::default()
     }
 }
 
@@ -102,8 +107,8 @@ fn of_gathered(generator: &Generator, mut rows: Vec<Row>, at: Position, pass: u6
     first.labels.category.take_if(|_| !is_one_category);
     let mut prompt = Prompt::Batch(batch);
     let scope = rows::keep_apart(generator, &mut prompt, at, pass);
-    let mut ask = Ask::new(prompt);
-    ask.options.rest = first.fields;
-    let asked = asked(generator, model, &ask, None);
-    rows::labelled(generator, model, first.labels, ask, asked, at, &scope)
+    let mut spec = RequestSpec::new(prompt);
+    spec.options.rest = first.fields;
+    let requested = requested(generator, model, &spec, None);
+    rows::labelled(generator, model, first.labels, spec, requested, at, &scope)
 }

@@ -2,7 +2,7 @@
 
 use crate::model::field::{Field, Fields};
 use crate::model::workload::CacheControl;
-use crate::protocol::ask::{Prompt, Salt};
+use crate::protocol::spec::{Prompt, Salt};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A tag has this many bytes of a hash, which is enough for no two in a run to be alike.

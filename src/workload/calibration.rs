@@ -4,7 +4,7 @@
 use super::prose::{FRAME_TOKENS, Framing, Prose, ProsePiece, frame, framed};
 use crate::model::failure::Failure;
 use crate::model::workload::LengthMethod;
-use crate::protocol::ask::{Message, Prompt, Role};
+use crate::protocol::spec::{Message, Prompt, Role};
 use crate::random::Random;
 use std::ops::Range;
 
@@ -31,7 +31,7 @@ const TOO_FEW_WORDS: usize = 16;
 const SAMPLE_TOKENS: u32 = 32;
 
 /// The means of counting tokens.
-pub trait Ruler {
+pub trait TokenCounter {
     /// The tokens of a text by itself, and who made them.
     fn try_tokenize(&self, text: &str) -> Result<(Vec<u32>, LengthMethod), Failure>;
 
@@ -46,7 +46,7 @@ pub trait Ruler {
 
 /// Counts what pieces add to a prompt.
 struct Counter<'a> {
-    ruler: &'a dyn Ruler,
+    token_counter: &'a dyn TokenCounter,
     method: LengthMethod,
     /// The count of a prompt with only the anchor.
     base: f64,
@@ -56,15 +56,15 @@ struct Counter<'a> {
 
 /// Text whose pieces have been measured, and how they were. `as_ids` is for prompts of token ids.
 pub fn calibrate(
-    ruler: &dyn Ruler,
+    token_counter: &dyn TokenCounter,
     corpus: Option<&str>,
     as_ids: bool,
 ) -> Result<(Prose, LengthMethod), Failure> {
-    let method = ruler.tokenize("a b").map_or(LengthMethod::Usage, |(_, method)| method);
-    match calibrate_by(method, ruler, corpus, as_ids) {
+    let method = token_counter.tokenize("a b").map_or(LengthMethod::Usage, |(_, method)| method);
+    match calibrate_by(method, token_counter, corpus, as_ids) {
         // Real requests can count as well, but cannot give ids.
         Err(_) if method == LengthMethod::Server && !as_ids => {
-            calibrate_by(LengthMethod::Usage, ruler, corpus, as_ids)
+            calibrate_by(LengthMethod::Usage, token_counter, corpus, as_ids)
         }
         outcome => outcome,
     }
@@ -72,7 +72,7 @@ pub fn calibrate(
 
 fn calibrate_by(
     method: LengthMethod,
-    ruler: &dyn Ruler,
+    token_counter: &dyn TokenCounter,
     corpus: Option<&str>,
     as_ids: bool,
 ) -> Result<(Prose, LengthMethod), Failure> {
@@ -83,25 +83,25 @@ fn calibrate_by(
     };
     let mut prose = Prose::new(corpus, sentences);
     if as_ids {
-        tokenize_pieces(ruler, &mut prose)?;
+        tokenize_pieces(token_counter, &mut prose)?;
     } else {
-        let counter = Counter::new(ruler, method, prose.words[0].clone())?;
+        let counter = Counter::new(token_counter, method, prose.words[0].clone())?;
         let is_usable = counter.measure(&mut prose)?;
         if !is_usable {
             return Ok((Prose::new(corpus, sentences), LengthMethod::Estimate));
         }
     }
-    measure_overhead(ruler, &mut prose)?;
+    measure_overhead(token_counter, &mut prose)?;
     Ok((prose, method))
 }
 
 /// One real request settles the template's share, with whatever the server adds unasked.
-fn measure_overhead(ruler: &dyn Ruler, prose: &mut Prose) -> Result<(), Failure> {
+fn measure_overhead(token_counter: &dyn TokenCounter, prose: &mut Prose) -> Result<(), Failure> {
     prose.overhead = 0;
     let mut tag = Random::new(0, "tag", 0);
     let mut text = Random::new(0, "text", 0);
-    let sample = prose.draft(SAMPLE_TOKENS).finish(&mut tag, &mut text);
-    prose.overhead = match ruler.usage(sample)? {
+    let sample = prose.builder(SAMPLE_TOKENS).finish(&mut tag, &mut text);
+    prose.overhead = match token_counter.usage(sample)? {
         Some(counted) => counted.saturating_sub(SAMPLE_TOKENS),
         None if prose.as_ids => 0,
         None => FRAME_TOKENS,
@@ -110,14 +110,17 @@ fn measure_overhead(ruler: &dyn Ruler, prose: &mut Prose) -> Result<(), Failure>
 }
 
 /// Two more settle what the template adds to the messages of a conversation.
-pub fn measure_framing(ruler: &dyn Ruler, prose: &Prose) -> Result<Framing, Failure> {
-    let mut draft = prose.draft(SAMPLE_TOKENS + prose.overhead);
-    draft.run(SAMPLE_TOKENS, &mut Random::new(0, "tag", 0), &mut Random::new(0, "text", 0));
-    let text = framed([draft.into_passage().as_str()]);
+pub fn measure_framing(
+    token_counter: &dyn TokenCounter,
+    prose: &Prose,
+) -> Result<Framing, Failure> {
+    let mut builder = prose.builder(SAMPLE_TOKENS + prose.overhead);
+    builder.run(SAMPLE_TOKENS, &mut Random::new(0, "tag", 0), &mut Random::new(0, "text", 0));
+    let text = framed([builder.into_passage().as_str()]);
     let added_to = |roles: &[Role]| {
         let messages = roles.iter().map(|&role| Message::new(role, text.clone())).collect();
         let count = roles.len() as u32;
-        let counted = ruler.usage(Prompt::Messages(messages))?;
+        let counted = token_counter.usage(Prompt::Messages(messages))?;
         Ok(counted.map_or(count * FRAME_TOKENS, |all| all.saturating_sub(count * SAMPLE_TOKENS)))
     };
     let two_turns: u32 = added_to(&[Role::User, Role::Assistant, Role::User])?;
@@ -128,8 +131,8 @@ pub fn measure_framing(ruler: &dyn Ruler, prose: &Prose) -> Result<Framing, Fail
 }
 
 /// Gives each piece the ids that it has when it follows a word.
-fn tokenize_pieces(ruler: &dyn Ruler, prose: &mut Prose) -> Result<(), Failure> {
-    let ids = |text: &str| match ruler.try_tokenize(text) {
+fn tokenize_pieces(token_counter: &dyn TokenCounter, prose: &mut Prose) -> Result<(), Failure> {
+    let ids = |text: &str| match token_counter.try_tokenize(text) {
         Ok((ids, _)) => Ok(ids),
         Err(failure) => {
             let message = format!("{}, so --token-ids needs --tokenizer", failure.message);
@@ -147,11 +150,11 @@ fn tokenize_pieces(ruler: &dyn Ruler, prose: &mut Prose) -> Result<(), Failure> 
 
 impl<'a> Counter<'a> {
     fn new(
-        ruler: &'a dyn Ruler,
+        token_counter: &'a dyn TokenCounter,
         method: LengthMethod,
         anchor: ProsePiece,
     ) -> Result<Self, Failure> {
-        let mut counter = Self { ruler, method, base: 0.0, anchor };
+        let mut counter = Self { token_counter, method, base: 0.0, anchor };
         counter.base = counter.count(&[])?;
         Ok(counter)
     }
@@ -208,8 +211,8 @@ impl<'a> Counter<'a> {
     fn count(&self, pieces: &[ProsePiece]) -> Result<f64, Failure> {
         let text = frame([&self.anchor].into_iter().chain(pieces).chain([&self.anchor]));
         let tokens = match self.method {
-            LengthMethod::Usage => self.ruler.usage(Prompt::Text(text))?.unwrap_or(0),
-            _ => self.ruler.try_tokenize(&text)?.0.len() as u32,
+            LengthMethod::Usage => self.token_counter.usage(Prompt::Text(text))?.unwrap_or(0),
+            _ => self.token_counter.try_tokenize(&text)?.0.len() as u32,
         };
         Ok(f64::from(tokens) - self.base)
     }
@@ -243,7 +246,7 @@ mod tests {
     /// A server with no `/tokenize`, a template of 30 tokens, and this way of counting.
     struct Counting(fn(&str) -> usize);
 
-    impl Ruler for Counting {
+    impl TokenCounter for Counting {
         fn try_tokenize(&self, _: &str) -> Result<(Vec<u32>, LengthMethod), Failure> {
             Err(Failure::new(FailureKind::Unsupported, "the server has no /tokenize"))
         }
@@ -260,7 +263,7 @@ mod tests {
         for (&tokens, index) in lengths.iter().zip(0..) {
             let mut tag = Random::new(1, "tag", index);
             let mut text = Random::new(1, "text", index);
-            let prompt = prose.draft(tokens).finish(&mut tag, &mut text);
+            let prompt = prose.builder(tokens).finish(&mut tag, &mut text);
             let counted = server.usage(prompt).unwrap().unwrap();
             let error = f64::from(counted) / f64::from(tokens) - 1.0;
             worst = error.abs().max(worst);

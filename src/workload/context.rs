@@ -3,9 +3,9 @@
 use super::cache;
 use super::generator::{Generator, Model, Position};
 use super::script::Script;
-use crate::model::record::{Asked, Phase};
+use crate::model::record::{Phase, Requested};
 use crate::model::work::Cache;
-use crate::protocol::ask::{Ask, Message, Prompt, Role};
+use crate::protocol::spec::{Message, Prompt, RequestSpec, Role};
 use anyhow::Result;
 
 /// What follows the context in the request that puts it into the cache.
@@ -43,7 +43,13 @@ pub fn primer(generator: &Generator, model: &Model, context: &str) -> Script {
     let mut prompt = Prompt::Text(GREETING.to_owned());
     put_before(generator, context, &mut prompt);
     let at = Position { phase: Phase::Measure, index: 0 };
-    generator.script(model, Ask::new(prompt), Asked::default(), at, &generator.facts.salt)
+    generator.script(
+        model,
+        RequestSpec::new(prompt),
+        Requested::default(),
+        at,
+        &generator.facts.salt,
+    )
 }
 
 /// In a conversation it opens the system message, so that it starts every row alike.

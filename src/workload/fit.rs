@@ -3,7 +3,7 @@
 use super::prose::Prose;
 use crate::input::trace::Entry;
 use crate::model::length::{Length, MOST_TOKENS};
-use crate::model::outline::Call;
+use crate::model::session_plan::Call;
 use crate::model::work::Work;
 
 /// The lengths that a server takes.

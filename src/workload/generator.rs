@@ -1,19 +1,19 @@
 //! What every source needs in order to make the requests of one class: its settings, its models, its
 //! randomness and its means of controlling the cache.
 
+use super::cancellation::Cancellation;
 use super::fit::Bounds;
-use super::hang_ups::Cancellation;
 use super::prose::Prose;
 use super::script::Script;
 use super::writer::Writer;
-use super::{cache, painter};
+use super::{cache, image_generator};
 use crate::input::Inputs;
 use crate::model::cell::{Cell, fingerprint};
 use crate::model::images::ImageCost;
-use crate::model::record::{Asked, Phase};
+use crate::model::record::{Phase, Requested};
 use crate::model::work::Cache;
 use crate::model::workload::{CacheControl, LengthMethod, WorkloadFacts, prompts_fingerprint};
-use crate::protocol::ask::Ask;
+use crate::protocol::spec::RequestSpec;
 use crate::protocol::template::Template;
 use crate::random::Random;
 use crate::schedule::Stagger;
@@ -165,7 +165,7 @@ impl<'a> Generator<'a> {
         let Some(images) = self.cell.work.images else { return Vec::new() };
         let mut random =
             self.random(&format!("images {}", self.facts.salt), self.prompt_position(at));
-        (0..images.count).map(|_| painter::url(images.size, &mut random)).collect()
+        (0..images.count).map(|_| image_generator::url(images.size, &mut random)).collect()
     }
 
     /// The input tokens that those images add.
@@ -179,11 +179,11 @@ impl<'a> Generator<'a> {
         if self.cell.work.images.is_none() {
             return script;
         }
-        script.ask.prompt.attach(self.images(at).into_iter());
-        script.asked.input_tokens =
-            script.asked.input_tokens.map(|text| text + self.image_tokens(model));
+        script.spec.prompt.attach(self.images(at).into_iter());
+        script.requested.input_tokens =
+            script.requested.input_tokens.map(|text| text + self.image_tokens(model));
         if self.cell.work.cache == Cache::Warm {
-            script.asked.reusable_tokens = script.asked.input_tokens;
+            script.requested.reusable_tokens = script.requested.input_tokens;
         }
         script
     }
@@ -194,11 +194,11 @@ impl<'a> Generator<'a> {
     }
 
     /// The category is the request's class, its row's own, or else its model.
-    pub fn set_model_and_category(&self, model: &Model, asked: &mut Asked) {
+    pub fn set_model_and_category(&self, model: &Model, requested: &mut Requested) {
         let name = || model.template.model.clone();
-        asked.model = (self.class.is_some() || self.models.len() > 1).then(name);
-        asked.category =
-            self.class.clone().or(asked.category.take()).or(self.groups_by_model().then(name));
+        requested.model = (self.class.is_some() || self.models.len() > 1).then(name);
+        requested.category =
+            self.class.clone().or(requested.category.take()).or(self.groups_by_model().then(name));
     }
 
     fn groups_by_model(&self) -> bool {
@@ -218,30 +218,30 @@ impl<'a> Generator<'a> {
     pub fn script(
         &self,
         model: &Model,
-        mut ask: Ask,
-        mut asked: Asked,
+        mut spec: RequestSpec,
+        mut requested: Requested,
         at: Position,
         scope: &str,
     ) -> Script {
         let work = &self.cell.work;
-        if let Some(tokens) = &mut asked.output_tokens {
+        if let Some(tokens) = &mut requested.output_tokens {
             *tokens = self.staggered(model, at, *tokens);
-            ask.options.limit_to(*tokens);
-            ask.forced = work.ignore_eos;
+            spec.options.limit_to(*tokens);
+            spec.forced = work.ignore_eos;
         }
-        asked.forced = ask.wants_full_length();
-        self.set_model_and_category(model, &mut asked);
-        ask.salt = cache::salt(self.facts.cache_control, scope);
-        ask.is_reusable = self.facts.shares_prefixes;
+        requested.forced = spec.wants_full_length();
+        self.set_model_and_category(model, &mut requested);
+        spec.salt = cache::salt(self.facts.cache_control, scope);
+        spec.is_reusable = self.facts.shares_prefixes;
         if work.request_seeds {
-            ask.seed = Some(self.random("seed", at).below(SEEDS));
+            spec.seed = Some(self.random("seed", at).below(SEEDS));
         }
         Script {
             id: self.id(at),
             template: model.template.clone(),
 
-            asked,
-            ask,
+            requested,
+            spec,
             later: VecDeque::new(),
             forces_limits: work.ignore_eos,
             cancellation: self.cancellation(at),

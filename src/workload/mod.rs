@@ -6,14 +6,14 @@ mod agents;
 mod batches;
 pub mod cache;
 pub mod calibration;
+pub mod cancellation;
 pub mod class;
 mod context;
 pub mod fit;
 pub mod generator;
-pub mod hang_ups;
+pub mod image_generator;
 mod mix;
 pub mod models;
-pub mod painter;
 pub mod probes;
 pub mod probing;
 pub mod prose;
@@ -31,7 +31,7 @@ use crate::model::record::Phase;
 use crate::model::shard::Shard;
 use crate::model::time::Nanos;
 use crate::model::workload::{WorkloadFacts, prompts_fingerprint};
-use crate::protocol::ask::Ask;
+use crate::protocol::spec::RequestSpec;
 use crate::protocol::template::Template;
 use crate::schedule::Stagger;
 use anyhow::Result;
@@ -141,11 +141,11 @@ impl<'a> Workload<'a> {
     }
 
     /// The first prompts of the first class, with nothing in them that differs from run to run.
-    pub fn untagged_asks(&self, count: u64) -> Result<Vec<Ask>> {
+    pub fn untagged_specs(&self, count: u64) -> Result<Vec<RequestSpec>> {
         self.classes[0]
             .untagged()?
             .scripts(Phase::Measure, 0..count)?
-            .map_ok(|script| script.ask)
+            .map_ok(|script| script.spec)
             .collect()
     }
 

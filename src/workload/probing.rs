@@ -6,8 +6,8 @@ use super::generator::request_id;
 use super::script::Script;
 use super::session::{Body, Request, Session};
 use crate::model::output_check::{CheckLoad, Entry};
-use crate::model::record::{Asked, Phase};
-use crate::protocol::ask::{Ask, Prompt};
+use crate::model::record::{Phase, Requested};
+use crate::protocol::spec::{Prompt, RequestSpec};
 use crate::protocol::template::Template;
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -29,16 +29,16 @@ pub struct Probing {
 
 impl Question {
     /// Its prompt is prefilled afresh, where the server has a field for that.
-    pub fn new(template: &Template, mut ask: Ask, limit: u32, scope: &str) -> Self {
+    pub fn new(template: &Template, mut spec: RequestSpec, limit: u32, scope: &str) -> Self {
         let limit = limit.max(template.least_limit);
-        ask.options.limit_to(limit);
-        ask.salt = cache::salt(cache::one_by_one(&template.common.fields), scope);
-        Self { body: template.body(&ask), limit }
+        spec.options.limit_to(limit);
+        spec.salt = cache::salt(cache::one_by_one(&template.common.fields), scope);
+        Self { body: template.body(&spec), limit }
     }
 
     fn session(&self, id: String, template: &Template) -> Session {
-        let asked = Asked { output_tokens: Some(self.limit), ..Asked::default() };
-        Session::of(Request::new(id, Body::Whole(self.body.clone().into()), asked, template))
+        let requested = Requested { output_tokens: Some(self.limit), ..Requested::default() };
+        Session::of(Request::new(id, Body::Whole(self.body.clone().into()), requested, template))
     }
 }
 
@@ -50,7 +50,7 @@ impl Probing {
         salt: &'a str,
         mut background: impl Iterator<Item = Result<Script>> + 'a,
     ) -> Sessions<'a> {
-        let placeholder = Ask::new(Prompt::Text(PLACEHOLDER_PROMPT.to_owned()));
+        let placeholder = RequestSpec::new(Prompt::Text(PLACEHOLDER_PROMPT.to_owned()));
         let placeholder = Question::new(template, placeholder, 1, salt);
         let session = move |(entry, index)| {
             let id = request_id(salt, Phase::Measure, index);
@@ -69,9 +69,9 @@ impl Probing {
 }
 
 fn first_turn(mut script: Script, most_tokens: u32) -> Script {
-    let limit = script.asked.output_tokens.map_or(most_tokens, |own| own.min(most_tokens));
-    script.ask.options.limit_to(limit);
-    script.asked.output_tokens = Some(limit);
+    let limit = script.requested.output_tokens.map_or(most_tokens, |own| own.min(most_tokens));
+    script.spec.options.limit_to(limit);
+    script.requested.output_tokens = Some(limit);
     script.later.clear();
     script.cancellation = None;
     script

@@ -5,7 +5,7 @@
 //! their own token counts when they are joined. Once a few hundred such pieces have been measured,
 //! a prompt of any length is put together by addition, with no tokenizing at all.
 
-use crate::protocol::ask::Prompt;
+use crate::protocol::spec::Prompt;
 use crate::random::Random;
 
 /// Every prompt starts and ends with these, so that it meets the chat template in one way only.
@@ -87,8 +87,8 @@ impl Prose {
     }
 
     /// Starts a prompt that the server will count as `tokens` tokens.
-    pub fn draft(&self, tokens: u32) -> PromptDraft<'_> {
-        PromptDraft {
+    pub fn builder(&self, tokens: u32) -> PromptBuilder<'_> {
+        PromptBuilder {
             prose: self,
             pieces: Vec::new(),
             left: tokens.saturating_sub(self.overhead).into(),
@@ -97,14 +97,14 @@ impl Prose {
 }
 
 /// A prompt that is being put together.
-pub struct PromptDraft<'a> {
+pub struct PromptBuilder<'a> {
     prose: &'a Prose,
     pieces: Vec<&'a ProsePiece>,
     /// The tokens still to add.
     left: f64,
 }
 
-impl<'a> PromptDraft<'a> {
+impl<'a> PromptBuilder<'a> {
     /// Adds up to `tokens` tokens: a tag drawn from `tag`, then sentences drawn from `random`. It
     /// ends in a word, and a shorter run from the same streams is nearly a prefix of a longer one.
     pub fn run(&mut self, tokens: u32, tag: &mut Random, random: &mut Random) {

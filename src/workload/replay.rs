@@ -4,9 +4,9 @@ use super::generator::{Generator, Position, Scripts, pick};
 use super::rows;
 use super::script::Script;
 use crate::input::trace::{Entry, Trace};
-use crate::model::record::{Asked, Phase};
+use crate::model::record::{Phase, Requested};
 use crate::model::time::Nanos;
-use crate::protocol::ask::Ask;
+use crate::protocol::spec::RequestSpec;
 use anyhow::Result;
 use itertools::Itertools;
 use std::collections::BTreeMap;
@@ -55,7 +55,7 @@ pub fn scripts<'a>(
     Box::new(pick(with_reuse, indices).map(move |(row, index)| {
         let (reusable_tokens, entry) = row?;
         let mut script = script(generator, trace, entry, Position { phase, index })?;
-        script.asked.reusable_tokens = reusable_tokens;
+        script.requested.reusable_tokens = reusable_tokens;
         Ok(script)
     }))
 }
@@ -92,7 +92,15 @@ fn script(generator: &Generator, trace: &Trace, entry: Entry, at: Position) -> R
         block_size,
         at.index,
     );
-    let asked = Asked { input_tokens, output_tokens, ..Asked::default() };
+    let requested = Requested { input_tokens, output_tokens, ..Requested::default() };
     let scope = generator.scope(at, &generator.facts.salt);
-    Ok(rows::labelled(generator, model, entry.labels, Ask::new(prompt), asked, at, &scope))
+    Ok(rows::labelled(
+        generator,
+        model,
+        entry.labels,
+        RequestSpec::new(prompt),
+        requested,
+        at,
+        &scope,
+    ))
 }

@@ -6,10 +6,10 @@ use super::{cache, context};
 use crate::input::dataset::Dataset;
 use crate::input::fields::Labels;
 use crate::input::row::{Row, pictures, typed};
-use crate::model::record::{Asked, Phase};
+use crate::model::record::{Phase, Requested};
 use crate::model::work::Cache;
 use crate::model::workload::CacheControl;
-use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::spec::{Prompt, RequestSpec};
 use anyhow::Result;
 use http::HeaderName;
 use std::collections::VecDeque;
@@ -112,17 +112,19 @@ pub fn script(
         });
     }
 
-    let mut ask =
-        Ask { options: typed::options(row.fields), ..Ask::new(typed::prompt(row.prompt)) };
+    let mut spec = RequestSpec {
+        options: typed::options(row.fields),
+        ..RequestSpec::new(typed::prompt(row.prompt))
+    };
     let scope = match context {
         Some(text) => {
-            context::put_before_row(generator, text, &mut ask.prompt, at, pass);
+            context::put_before_row(generator, text, &mut spec.prompt, at, pass);
             generator.facts.salt.clone()
         }
-        None => keep_apart(generator, &mut ask.prompt, at, pass),
+        None => keep_apart(generator, &mut spec.prompt, at, pass),
     };
-    let asked = Asked { output_tokens: limit(ask.options.limit), ..Asked::default() };
-    Script { later, ..labelled(generator, model, row.labels, ask, asked, at, &scope) }
+    let requested = Requested { output_tokens: limit(spec.options.limit), ..Requested::default() };
+    Script { later, ..labelled(generator, model, row.labels, spec, requested, at, &scope) }
 }
 
 /// A script of one turn with what its row says of it.
@@ -130,8 +132,8 @@ pub fn labelled(
     generator: &Generator,
     model: &Model,
     labels: Labels,
-    ask: Ask,
-    asked: Asked,
+    spec: RequestSpec,
+    requested: Requested,
     at: Position,
     scope: &str,
 ) -> Script {
@@ -139,11 +141,12 @@ pub fn labelled(
     let session = labels
         .session
         .map(|own| format!("{}-s{:016x}", generator.facts.salt, xxh3_64(own.as_bytes())));
-    let asked = Asked { row: Some(labels.id), category: labels.category, session, ..asked };
+    let requested =
+        Requested { row: Some(labels.id), category: labels.category, session, ..requested };
     let header = |(name, value): (String, String)| {
         Some((HeaderName::try_from(name).ok()?, value.into_bytes().try_into().ok()?))
     };
-    let mut script = generator.script(model, ask, asked, at, scope);
+    let mut script = generator.script(model, spec, requested, at, scope);
     for (name, value) in labels.headers.into_iter().filter_map(header) {
         let headers = Arc::make_mut(&mut script.template).headers.get_or_insert_default();
         Arc::make_mut(headers).insert(name, value);

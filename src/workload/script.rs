@@ -1,11 +1,11 @@
 //! A request and any later turns, before they are encoded as a session with a real history.
 
-use super::hang_ups::Cancellation;
+use super::cancellation::Cancellation;
 use super::session::{Action, Body, Request, Session};
-use crate::model::record::Asked;
+use crate::model::record::Requested;
 use crate::model::time::Nanos;
-use crate::protocol::ask::{Ask, Message, Options};
 use crate::protocol::history::{History, Said};
+use crate::protocol::spec::{Message, Options, RequestSpec};
 use crate::protocol::template::Template;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,8 +15,8 @@ pub struct Script {
     pub template: Arc<Template>,
 
     /// This and `ask` are of the turn that is next to be encoded.
-    pub asked: Asked,
-    pub ask: Ask,
+    pub requested: Requested,
+    pub spec: RequestSpec,
     pub later: VecDeque<Turn>,
     /// Whether the reply to a turn with a limit of its own is to reach it.
     pub forces_limits: bool,
@@ -35,38 +35,38 @@ pub struct Turn {
 impl Script {
     /// Changes to the options of a turn that has its own.
     pub fn set_options(&mut self, options: Options) {
-        self.asked.output_tokens = options.limit;
-        self.ask.forced = self.forces_limits && options.limit.is_some();
-        self.ask.options = options;
-        self.asked.forced = self.ask.wants_full_length();
+        self.requested.output_tokens = options.limit;
+        self.spec.forced = self.forces_limits && options.limit.is_some();
+        self.spec.options = options;
+        self.requested.forced = self.spec.wants_full_length();
     }
 
     pub fn into_session(mut self) -> Session {
         let template = self.template.clone();
-        self.asked.requirements = template.requirements(&self.ask);
+        self.requested.requirements = template.requirements(&self.spec);
         if self.later.is_empty() {
-            let body = Body::Whole(template.body(&self.ask).into());
+            let body = Body::Whole(template.body(&self.spec).into());
             return Session::of(self.request(self.id.clone(), body));
         }
-        self.ask.is_reusable = true;
-        self.asked.session.get_or_insert_with(|| self.id.clone());
-        self.asked.reusable_tokens.get_or_insert(0);
-        self.asked.turn = Some(1);
-        self.asked.turns = Some(self.later.len() as u32 + 1);
-        let history = History::new(&template, &self.ask);
+        self.spec.is_reusable = true;
+        self.requested.session.get_or_insert_with(|| self.id.clone());
+        self.requested.reusable_tokens.get_or_insert(0);
+        self.requested.turn = Some(1);
+        self.requested.turns = Some(self.later.len() as u32 + 1);
+        let history = History::new(&template, &self.spec);
         let mut envelope = history.envelope();
         let mut session =
             Session::of(self.request(self.id.clone(), Body::Opening(history, template.clone())));
 
-        self.asked.input_tokens = None;
+        self.requested.input_tokens = None;
         for (turn, number) in std::mem::take(&mut self.later).into_iter().zip(2..) {
             if let Some(options) = turn.options {
                 self.set_options(options);
-                envelope = envelope.renewed(&template, &self.ask);
-                self.asked.requirements = template.requirements(&self.ask);
+                envelope = envelope.renewed(&template, &self.spec);
+                self.requested.requirements = template.requirements(&self.spec);
             }
-            self.asked.turn = Some(number);
-            let said = Said::new(&template, &self.ask.salt, &turn.messages);
+            self.requested.turn = Some(number);
+            let said = Said::new(&template, &self.spec.salt, &turn.messages);
             let request = self.request(
                 format!("{}-t{number}", self.id),
                 Body::AfterReply(said, envelope.clone()),
@@ -78,8 +78,8 @@ impl Script {
     }
 
     fn request(&self, id: String, body: Body) -> Request {
-        let mut request = Request::new(id, body, self.asked.clone(), &self.template);
-        request.hang_up = self.cancellation.and_then(|it| it.of_request(&self.asked));
+        let mut request = Request::new(id, body, self.requested.clone(), &self.template);
+        request.cancel_point = self.cancellation.and_then(|it| it.of_request(&self.requested));
 
         request
     }
@@ -89,7 +89,7 @@ impl Script {
 mod tests {
     use super::*;
     use crate::protocol::api;
-    use crate::protocol::ask::{Prompt, Role};
+    use crate::protocol::spec::{Prompt, Role};
     use crate::workload::session::RealHistory;
     use bytes::Buf;
 
@@ -105,11 +105,12 @@ mod tests {
             turn(&[], None),
             turn(&[Role::System, Role::User], None),
         ];
-        let ask = Ask { is_reusable: true, ..Ask::new(Prompt::Messages(said(opening))) };
+        let spec =
+            RequestSpec { is_reusable: true, ..RequestSpec::new(Prompt::Messages(said(opening))) };
         Script {
             id: "a".into(),
-            asked: Asked::default(),
-            ask,
+            requested: Requested::default(),
+            spec,
             later: later.into(),
             forces_limits: true,
             cancellation: None,
@@ -136,11 +137,11 @@ mod tests {
             {
                 let request = requests.next().unwrap();
                 let mut body = history.payload(request.body);
-                assert_eq!(body.copy_to_bytes(body.remaining()), template.body(&whole.ask));
-                assert_eq!(request.asked.output_tokens, whole.asked.output_tokens);
+                assert_eq!(body.copy_to_bytes(body.remaining()), template.body(&whole.spec));
+                assert_eq!(request.requested.output_tokens, whole.requested.output_tokens);
                 assert_eq!(request.id, id);
                 let Some(turn) = whole.later.pop_front() else { break };
-                let Prompt::Messages(messages) = &mut whole.ask.prompt else { unreachable!() };
+                let Prompt::Messages(messages) = &mut whole.spec.prompt else { unreachable!() };
                 messages.push(Message::new(Role::Assistant, reply.to_owned()));
                 messages.extend(turn.messages);
                 if let Some(options) = turn.options {

@@ -1,11 +1,11 @@
 //! A session: the requests of one simulated user, encoded and ready to send, with pauses and optional branches.
 //! A single request is a session of one. The engine plays every session in the same way.
 
-use super::hang_ups::HangUp;
-use crate::model::record::Asked;
+use super::cancellation::CancelPoint;
+use crate::model::record::Requested;
 use crate::model::time::Nanos;
-use crate::protocol::ask::{Message, Role, Salt};
 use crate::protocol::history::{Envelope, History, Said};
+use crate::protocol::spec::{Message, Role, Salt};
 use crate::protocol::template::Template;
 use crate::transport::Payload;
 use bytes::Buf;
@@ -38,8 +38,8 @@ pub struct Request {
     pub body: Body,
     /// The headers of its class or its row, which override the scenario's.
     pub headers: Option<Arc<HeaderMap>>,
-    pub asked: Asked,
-    pub hang_up: Option<HangUp>,
+    pub requested: Requested,
+    pub cancel_point: Option<CancelPoint>,
     pub purpose: Purpose,
     /// Whether it starts with all of the session's previous prompt, whose length the server reports.
     pub extends_previous: bool,
@@ -100,13 +100,13 @@ impl Action {
 }
 
 impl Request {
-    pub fn new(id: String, body: Body, asked: Asked, template: &Template) -> Self {
+    pub fn new(id: String, body: Body, requested: Requested, template: &Template) -> Self {
         Self {
             id,
             body,
             headers: template.headers.clone(),
-            asked,
-            hang_up: None,
+            requested,
+            cancel_point: None,
             purpose: Purpose::Turn,
             extends_previous: false,
         }

@@ -5,9 +5,9 @@ use super::prose::FRAME_TOKENS;
 use super::script::{Script, Turn};
 use super::writer::Writer;
 use crate::model::length::Length;
-use crate::model::record::{Asked, Phase};
+use crate::model::record::{Phase, Requested};
 use crate::model::work::Cache;
-use crate::protocol::ask::Prompt;
+use crate::protocol::spec::Prompt;
 use anyhow::{Context, Result};
 use std::collections::VecDeque;
 
@@ -58,22 +58,22 @@ fn of_length(
 ) -> Result<Script> {
     let work = &generator.cell.work;
     let writer = generator.writer(model)?;
-    let mut ask = writer.ask(work.depth + tokens, purpose, generator.prompt_position(at).index);
+    let mut spec = writer.spec(work.depth + tokens, purpose, generator.prompt_position(at).index);
     let later = later_turns(generator, writer, at, tokens, purpose);
     if !later.is_empty() {
-        ask.prompt = Prompt::Messages(ask.prompt.messages().into());
+        spec.prompt = Prompt::Messages(spec.prompt.messages().into());
     }
-    let asked = Asked {
+    let requested = Requested {
         input_tokens: Some(work.depth + tokens),
         output_tokens: generator.output_tokens(at),
         reusable_tokens: match work.cache {
             Cache::Warm => Some(work.depth + tokens),
             Cache::Cold | Cache::Natural => work.cached_start().map(|start| start.of(tokens)),
         },
-        ..Asked::default()
+        ..Requested::default()
     };
     let scope = generator.scope(at, &generator.facts.salt);
-    Ok(Script { later, ..generator.script(model, ask, asked, at, &scope) })
+    Ok(Script { later, ..generator.script(model, spec, requested, at, &scope) })
 }
 
 /// Each is written like the first prompt, of `first_tokens`, unless `--turn-tokens` gives its length.
@@ -102,7 +102,7 @@ fn later_turns(
             let text = lengths.length(added).saturating_sub(framing).max(1);
             text + writer.prose.overhead
         });
-        let said = writer.ask(tokens, &format!("{purpose} turn {number}"), prompt_at.index).prompt;
+        let said = writer.spec(tokens, &format!("{purpose} turn {number}"), prompt_at.index).prompt;
         let pause = generator.stagger.pause(at.phase, at.index, work.think_time.at(pauses.unit()));
         Turn { pause, messages: said.messages().into(), options: None }
     };

@@ -3,7 +3,7 @@
 use super::prose::Prose;
 use crate::model::length::Portion;
 use crate::model::work::Work;
-use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::spec::{Prompt, RequestSpec};
 use crate::random::Random;
 
 /// The most of a chat template that is taken to follow the prompt. The rest precedes it, and so
@@ -21,49 +21,49 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     /// Asks with prompt number `index` of those for `purpose`.
-    pub fn ask(&self, tokens: u32, purpose: &str, index: u64) -> Ask {
-        let mut draft = self.prose.draft(tokens);
+    pub fn spec(&self, tokens: u32, purpose: &str, index: u64) -> RequestSpec {
+        let mut builder = self.prose.builder(tokens);
         let mut shared_bytes = 0;
         if let Some(prefix) = self.prefix {
             let template_head = self.prose.overhead.saturating_sub(TEMPLATE_TAIL);
             let group = index % u64::from(self.work.prefix_groups().unwrap_or(1));
             let (mut tag, mut text) = self.streams("prefix", group);
-            draft.run(prefix.of(tokens).saturating_sub(template_head), &mut tag, &mut text);
-            shared_bytes = draft.bytes();
+            builder.run(prefix.of(tokens).saturating_sub(template_head), &mut tag, &mut text);
+            shared_bytes = builder.bytes();
         }
         let (mut tag, mut text) = self.streams(purpose, index);
-        Ask { shared_bytes, ..Ask::new(draft.finish(&mut tag, &mut text)) }
+        RequestSpec { shared_bytes, ..RequestSpec::new(builder.finish(&mut tag, &mut text)) }
     }
 
     /// Text of about so many tokens, to go before prompts that are not made here.
     pub fn context(&self, tokens: u32) -> Prompt {
-        let mut draft = self.prose.draft(tokens + self.prose.overhead);
+        let mut builder = self.prose.builder(tokens + self.prose.overhead);
         let (mut tag, mut text) = self.streams("prefix", 0);
-        draft.run(tokens, &mut tag, &mut text);
-        draft.into_prompt()
+        builder.run(tokens, &mut tag, &mut text);
+        builder.into_prompt()
     }
 
     /// Words of so many tokens, with nothing around them.
     pub fn passage(&self, tokens: u32, purpose: &str, index: u64) -> String {
-        let mut draft = self.prose.draft(tokens + self.prose.overhead);
+        let mut builder = self.prose.builder(tokens + self.prose.overhead);
         let (mut tag, mut text) = self.streams(purpose, index);
-        draft.run(tokens, &mut tag, &mut text);
+        builder.run(tokens, &mut tag, &mut text);
         // Its first word keeps its space, with which it was counted.
-        draft.into_passage()
+        builder.into_passage()
     }
 
     /// A prompt whose runs of `size` tokens are the same wherever their ids are.
     pub fn of_blocks(&self, tokens: u32, blocks: &[u64], size: u32, index: u64) -> Prompt {
-        let mut draft = self.prose.draft(tokens);
+        let mut builder = self.prose.builder(tokens);
         for &block in blocks {
             let (mut tag, mut text) = self.streams("block", block);
-            draft.run(size, &mut tag, &mut text);
+            builder.run(size, &mut tag, &mut text);
         }
-        if draft.is_full() {
-            return draft.into_prompt();
+        if builder.is_full() {
+            return builder.into_prompt();
         }
         let (mut tag, mut text) = self.streams("trace", index);
-        draft.finish(&mut tag, &mut text)
+        builder.finish(&mut tag, &mut text)
     }
 
     fn streams(&self, purpose: &str, index: u64) -> (Random, Random) {

@@ -13,8 +13,8 @@ const LOOSE: f64 = 1.15;
 
 pub fn of(results: &Results) -> Vec<Fact<'_>> {
     let is_asked = |curve: &&Curve| curve.any_cell(&results.cells).goals.asks_for_capacity();
-    let asked = results.curves.iter().filter(is_asked).collect_vec();
-    let Some(first) = asked.first() else { return Vec::new() };
+    let requested = results.curves.iter().filter(is_asked).collect_vec();
+    let Some(first) = requested.first() else { return Vec::new() };
     let winners = winners(results);
     let purchases = winners
         .iter()

@@ -142,7 +142,11 @@ impl Answered {
             .filter(|metric| metric.compared.is_some() && (is_whole || metric.is_of_first_token()));
         Some(Self {
             key: RequestKey {
-                index: record.asked.lanes.and(record.asked.session_number).unwrap_or(record.index),
+                index: record
+                    .requested
+                    .slot_state
+                    .and(record.requested.session_number)
+                    .unwrap_or(record.index),
                 sub_agent: record.sub_agent,
                 turn: record.turn.unwrap_or(1),
             },

@@ -31,18 +31,18 @@ impl Baseline {
     /// `longest` is the limit on the longest replies that it is to serve for.
     pub fn new(prober: &mut impl Prober, language: Language, longest: u32) -> Result<Self, String> {
         let context = prober.context();
-        let mut ask = |tokens: u32, reasoning_tokens: u32| {
+        let mut spec = |tokens: u32, reasoning_tokens: u32| {
             let room = context.map(|context| context - u64::from(reasoning_tokens));
             let probe = Probe::new(language, 0, longest, room);
             let reply = prober.ask_alone(&probe, tokens + reasoning_tokens)?;
             Ok::<_, String>(Self { probe, reply, tokens, reasoning_tokens, room })
         };
-        let first = ask(longest.min(FIRST_TOKENS), 0)?;
+        let first = spec(longest.min(FIRST_TOKENS), 0)?;
         if first.reply.has_reasoned {
             let half_the_context = context.unwrap_or(u64::MAX) / 2;
-            ask(longest, half_the_context.min(TOKENS_FOR_REASONING.into()) as u32)
+            spec(longest, half_the_context.min(TOKENS_FOR_REASONING.into()) as u32)
         } else if first.tokens < longest && !first.is_a_copy() {
-            ask(longest, 0)
+            spec(longest, 0)
         } else {
             Ok(first)
         }

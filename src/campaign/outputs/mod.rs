@@ -15,8 +15,8 @@ use crate::model::results::cell::CellResult;
 use crate::model::time;
 use crate::model::work::Work;
 use crate::server::check::Subject;
+use crate::server::checked::CheckedServer;
 use crate::server::greedy::Greedy;
-use crate::server::session::Session;
 use crate::sys::clock;
 use crate::workload::Workload;
 use crate::workload::probes::all_sentences;
@@ -41,14 +41,14 @@ impl OutputChecks {
     pub fn check<'a>(
         &mut self,
         visit: &Visit<'a>,
-        session: &mut Session<'a>,
+        checked_server: &mut CheckedServer<'a>,
         cell: &CellResult,
         load: CheckLoad,
     ) -> Result<OutputCheck> {
         let start = clock::now();
         let run = visit.run;
         let settings = &cell.settings;
-        let server = session
+        let server = checked_server
             .check(&Subject::of(&settings.work, visit.target), run.progress)
             .identity
             .clone();
@@ -56,16 +56,22 @@ impl OutputChecks {
             return Ok(OutputCheck::unknown(failure.message));
         }
         if self.resumed.contains(&cell.id) && !self.recognised.contains(&settings.work) {
-            if let Some(reason) = same_server::why_different(visit, session, cell, &self.resumed)? {
+            if let Some(reason) =
+                same_server::why_different(visit, checked_server, cell, &self.resumed)?
+            {
                 return Ok(OutputCheck::unknown(reason));
             }
             self.recognised.push(settings.work.clone());
         }
         let salt = format!("{}-check-{:?}", visit.scenario.salt_or(&run.salt), load.depth);
-        let prepared =
-            session.prepare(settings, visit.inputs.of(&settings.work), &salt, run.progress)?;
+        let prepared = checked_server.prepare(
+            settings,
+            visit.inputs.of(&settings.work),
+            &salt,
+            run.progress,
+        )?;
         let primed = match prepared {
-            Ok(workload) => session.prime(&workload, run.progress)?.map(|_| workload),
+            Ok(workload) => checked_server.prime(&workload, run.progress)?.map(|_| workload),
             Err(obstacle) => Err(obstacle),
         };
         let workload = match primed {
@@ -79,10 +85,10 @@ impl OutputChecks {
             &workload,
             load.prompts,
         )?;
-        let greedy = for_probes(visit, session, &workload);
+        let greedy = for_probes(visit, checked_server, &workload);
         let mut prober = ServerProber {
             visit,
-            session,
+            checked_server,
             server: &server,
             cell: settings,
             greedy,
@@ -101,7 +107,7 @@ impl OutputChecks {
         let mut prompts = prober.prompts;
         if load.depth == Depth::Thorough && check.verdict != OutputVerdict::Corrupt {
             visit.show_status("Saving log-probabilities, for `inferload compare`");
-            prompts.add_references(&session.client, load.streams as usize)?;
+            prompts.add_references(&checked_server.client, load.streams as usize)?;
         }
         if run.interrupt.is_raised() {
             return Ok(OutputCheck::unknown("the run was interrupted"));
@@ -137,7 +143,11 @@ impl OutputChecks {
 }
 
 /// Reasoning is full of near-ties, so probes turn it off where the server takes that setting.
-fn for_probes<'a>(visit: &Visit<'a>, session: &mut Session, workload: &Workload) -> Greedy<'a> {
+fn for_probes<'a>(
+    visit: &Visit<'a>,
+    checked_server: &mut CheckedServer,
+    workload: &Workload,
+) -> Greedy<'a> {
     let run = visit.run;
     let own = workload.template();
     let mut work = workload.classes[0].generator.cell.work.clone();
@@ -145,8 +155,9 @@ fn for_probes<'a>(visit: &Visit<'a>, session: &mut Session, workload: &Workload)
     work.generation.thinking = own.api.converses().then_some(false);
     let tenant = visit.target.tenants.first().cloned();
     let subject = Subject { model: Some(own.model.clone()), generation: work.generation, tenant };
-    let template =
-        session.template_for(&work, &subject, run.progress).unwrap_or_else(|_| (**own).clone());
+    let template = checked_server
+        .template_for(&work, &subject, run.progress)
+        .unwrap_or_else(|_| (**own).clone());
     Greedy::new(visit.target, &run.plan.secrets, &template).for_copying()
 }
 

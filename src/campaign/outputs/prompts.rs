@@ -5,7 +5,7 @@ use crate::model::field::Field;
 use crate::model::outputs::{MOST_TOKENS, Said, SavedPrompt};
 use crate::model::record::Record;
 use crate::model::text::HIDDEN_TEXT;
-use crate::protocol::ask::{Ask, Content, Part, Prompt};
+use crate::protocol::spec::{Content, Part, Prompt, RequestSpec};
 use crate::protocol::template::Template;
 use crate::server::greedy::{self, Greedy};
 use crate::transport::Client;
@@ -19,7 +19,7 @@ const PROMPT_CHARACTERS: usize = 60;
 
 pub struct Prompts<'a> {
     greedy: Greedy<'a>,
-    asks: Vec<Ask>,
+    specs: Vec<RequestSpec>,
     limit: u32,
     /// One for each ask.
     pub saved: Vec<SavedPrompt>,
@@ -33,25 +33,28 @@ impl<'a> Prompts<'a> {
         let longest_prompt = work.depth + work.first_tokens().map_or(0, |length| length.most());
         let room =
             template.common.context.unwrap_or(u64::MAX).saturating_sub(longest_prompt.into());
-        let asks = workload.untagged_asks(count.into())?.into_iter().map(greedy::ask);
-        let mut asks = asks.unique_by(|ask| key(template, ask)).collect_vec();
-        let mut saved =
-            asks.iter().map(|ask| without_reply(&greedy, ask, workload.is_private())).collect_vec();
+        let specs = workload.untagged_specs(count.into())?.into_iter().map(greedy::spec);
+        let mut specs = specs.unique_by(|spec| key(template, spec)).collect_vec();
+        let mut saved = specs
+            .iter()
+            .map(|spec| without_reply(&greedy, spec, workload.is_private()))
+            .collect_vec();
         if !template.common.has(Field::Temperature) {
-            asks.clear();
+            specs.clear();
             for prompt in &mut saved {
                 prompt.error = Some(
                     "the server does not accept a temperature, so no reply is greedy".to_owned(),
                 );
             }
         }
-        Ok(Self { limit: room.clamp(1, MOST_TOKENS.into()) as u32, greedy, asks, saved })
+        Ok(Self { limit: room.clamp(1, MOST_TOKENS.into()) as u32, greedy, specs, saved })
     }
 
     pub fn questions(&self, salt: &str) -> Vec<Question> {
-        let question =
-            |ask: &Ask| Question::new(&self.greedy.template, ask.clone(), self.limit, salt);
-        self.asks.iter().map(question).collect()
+        let question = |spec: &RequestSpec| {
+            Question::new(&self.greedy.template, spec.clone(), self.limit, salt)
+        };
+        self.specs.iter().map(question).collect()
     }
 
     /// `records` are those of the questions. A prompt that there was no time for is left out.
@@ -68,24 +71,24 @@ impl<'a> Prompts<'a> {
                     input_tokens: record.input_tokens.filter(|_| !record.tokens_estimated),
                 });
         }
-        let mut for_asks = was_sent.clone();
-        self.asks.retain(|_| for_asks.next().unwrap_or(true));
+        let mut for_specs = was_sent.clone();
+        self.specs.retain(|_| for_specs.next().unwrap_or(true));
         self.saved.retain(|_| was_sent.next().unwrap_or(true));
     }
 
     /// Asks for each reply again, with log-probabilities. Each stream is a thread that takes its share in turn.
     pub fn add_references(&mut self, client: &Client, streams: usize) -> Result<()> {
         let Client { endpoint, interrupt, .. } = client;
-        let Self { greedy, asks, limit, saved } = self;
+        let Self { greedy, specs, limit, saved } = self;
         let (greedy, limit) = (&*greedy, *limit);
-        let share = asks.len().div_ceil(streams).max(1);
+        let share = specs.len().div_ceil(streams).max(1);
         std::thread::scope(|scope| {
             let mut threads = Vec::new();
-            for (asks, saved) in asks.chunks(share).zip(saved.chunks_mut(share)) {
+            for (specs, saved) in specs.chunks(share).zip(saved.chunks_mut(share)) {
                 threads.push(scope.spawn(move || -> Result<()> {
                     let client = Client::new(endpoint.clone(), interrupt.clone())?;
-                    for (ask, saved) in asks.iter().zip(saved) {
-                        match greedy.send_for_logprobs(&client, ask, limit) {
+                    for (spec, saved) in specs.iter().zip(saved) {
+                        match greedy.send_for_logprobs(&client, spec, limit) {
                             Ok((_, reference)) => saved.reference = Some(reference),
                             Err(error) => _ = saved.error.get_or_insert(error),
                         }
@@ -100,19 +103,19 @@ impl<'a> Prompts<'a> {
     }
 }
 
-fn without_reply(greedy: &Greedy, ask: &Ask, is_private: bool) -> SavedPrompt {
-    let text = greedy.secrets.scrub(if is_private { HIDDEN_TEXT } else { last_text(&ask.prompt) });
+fn without_reply(greedy: &Greedy, spec: &RequestSpec, is_private: bool) -> SavedPrompt {
+    let text = greedy.secrets.scrub(if is_private { HIDDEN_TEXT } else { last_text(&spec.prompt) });
     let skipped = text.chars().count().saturating_sub(PROMPT_CHARACTERS);
     SavedPrompt {
-        prompt: key(&greedy.template, ask),
+        prompt: key(&greedy.template, spec),
         prompt_end: text.chars().skip(skipped).collect(),
         ..SavedPrompt::default()
     }
 }
 
-fn key(template: &Template, ask: &Ask) -> String {
+fn key(template: &Template, spec: &RequestSpec) -> String {
     fingerprint(&(
-        (template.api.prompt)(&template.common, ask),
+        (template.api.prompt)(&template.common, spec),
         template.common.generation.thinking,
     ))
 }

@@ -10,7 +10,7 @@ use crate::model::record::{Phase, Status};
 use crate::model::results::cell::CellResult;
 use crate::plan::target::Location;
 use crate::server::brief;
-use crate::server::session::Session;
+use crate::server::checked::CheckedServer;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ const REQUESTS: usize = 4;
 /// error, so that the folder stays as it is.
 pub fn why_different<'a>(
     visit: &Visit<'a>,
-    session: &mut Session<'a>,
+    checked_server: &mut CheckedServer<'a>,
     cell: &CellResult,
     resumed: &[String],
 ) -> Result<Option<String>> {
@@ -43,14 +43,15 @@ pub fn why_different<'a>(
     let by_load = |a: &&CellResult, b: &&CellResult| {
         a.settings.load.level().total_cmp(&b.settings.load.level())
     };
-    let cell = run.ledger().ended().filter(is_of_its_curve).min_by(by_load).unwrap_or(cell).clone();
+    let cell =
+        run.run_state().ended().filter(is_of_its_curve).min_by(by_load).unwrap_or(cell).clone();
     visit.show_status("Checking that this is the same server as in the finished cells");
     let mut earlier = BTreeMap::new();
     run.folder.records(&cell.id, &cell.settings, |record| {
         let is_a_first =
             record.phase == Phase::Measure && record.turn <= Some(1) && record.sub_agent.is_none();
         if is_a_first && record.status == Status::Ok {
-            earlier.insert(record.asked.session_number.unwrap_or(record.index), record);
+            earlier.insert(record.requested.session_number.unwrap_or(record.index), record);
         }
         if earlier.len() > REQUESTS {
             earlier.pop_last();
@@ -59,15 +60,21 @@ pub fn why_different<'a>(
     })?;
     let mut same = 0;
     if let Ok(mut workload) =
-        session.prepare(&cell.settings, visit.inputs.of(work), &run.salt, run.progress)?
+        checked_server.prepare(&cell.settings, visit.inputs.of(work), &run.salt, run.progress)?
     {
         workload.take_salts_from(&cell.workload);
         let scripts = workload.scripts(Phase::Measure, || earlier.keys().copied())?;
         for (script, record) in scripts.zip(earlier.values()) {
             let script = script?;
-            let limit = record.asked.output_tokens.unwrap_or(record.output_tokens.unwrap_or(0) + 1);
-            let answer =
-                brief::send(&session.client, visit.target, &script.template, script.ask, limit);
+            let limit =
+                record.requested.output_tokens.unwrap_or(record.output_tokens.unwrap_or(0) + 1);
+            let answer = brief::send(
+                &checked_server.client,
+                visit.target,
+                &script.template,
+                script.spec,
+                limit,
+            );
             same += usize::from(
                 answer.is_ok_and(|answer| Some(answer.reply.hash()) == record.output_hash),
             );

@@ -3,7 +3,7 @@
 use super::prober::{Outcome, ProbeReply, Prober};
 use super::prompts::Prompts;
 use crate::campaign::visit::Visit;
-use crate::campaign::{hang_up, measure};
+use crate::campaign::{cancellation, measure};
 use crate::engine::live::Live;
 use crate::engine::{self, Course, Ending, Observer};
 use crate::kinds;
@@ -17,8 +17,8 @@ use crate::model::text::rough_time;
 use crate::model::time::{self, MICROSECOND};
 use crate::plan::settings::ClientSettings;
 use crate::protocol::reply::outcome::EMPTY_REPLY;
+use crate::server::checked::CheckedServer;
 use crate::server::greedy::Greedy;
-use crate::server::session::Session;
 use crate::workload::Workload;
 use crate::workload::probes::Probe;
 use crate::workload::probing::{Probing, Question};
@@ -30,7 +30,7 @@ const PROGRESS_EVERY: f64 = 5.0;
 
 pub struct ServerProber<'v, 'a> {
     pub visit: &'v Visit<'a>,
-    pub session: &'v Session<'a>,
+    pub checked_server: &'v CheckedServer<'a>,
     pub server: &'v Identity,
     pub cell: &'v Cell,
     pub greedy: Greedy<'a>,
@@ -45,11 +45,11 @@ impl Prober for ServerProber<'_, '_> {
     }
 
     fn ask_alone(&mut self, probe: &Probe, limit: u32) -> Outcome {
-        let client = &self.session.client;
-        let ask = probe.ask(self.greedy.template.api);
-        let (reply, logprobs) = match self.greedy.send_for_logprobs(client, &ask, limit) {
+        let client = &self.checked_server.client;
+        let spec = probe.spec(self.greedy.template.api);
+        let (reply, logprobs) = match self.greedy.send_for_logprobs(client, &spec, limit) {
             Ok((reply, logprobs)) => (reply, Some(logprobs)),
-            Err(_) => (self.greedy.send(client, &ask, limit)?, None),
+            Err(_) => (self.greedy.send(client, &spec, limit)?, None),
         };
         let reached_its_limit = reply.finish_reason.as_deref().is_some_and(is_limit_reason);
         let mut answer = self.answer(&reply.text(), reached_its_limit, reply.may_hide_reasoning());
@@ -74,7 +74,7 @@ impl Prober for ServerProber<'_, '_> {
         let question = |((probe, limit), place): (&(Probe, u32), u64)| {
             Question::new(
                 template,
-                probe.ask(template.api),
+                probe.spec(template.api),
                 *limit,
                 &format!("{salt}-probe{place}"),
             )
@@ -102,17 +102,17 @@ impl ServerProber<'_, '_> {
         let setup = engine::Setup {
             client: &client,
             id_prefix: None,
-            ..measure::engine_setup(self.visit, self.session, workload, self.server)?
+            ..measure::engine_setup(self.visit, self.checked_server, workload, self.server)?
         };
         let kind = kinds::of(self.server);
-        let metrics = self.session.metrics_pages(self.server).reader(setup.interrupt)?;
+        let metrics = self.checked_server.metrics_pages(self.server).reader(setup.interrupt)?;
         let before = metrics.around_cell();
-        let may_cancel = hang_up::is_safe(kind, before.as_ref());
+        let may_cancel = cancellation::is_safe(kind, before.as_ref());
         let mut listener = Listener::new(self.visit, self.cell, load, may_cancel);
         let (ending, account) = engine::run(&setup, &mut listener)?;
         if may_cancel {
             let most = account.wall_us * MICROSECOND;
-            hang_up::wait_until_freed(
+            cancellation::wait_until_freed(
                 kind,
                 before.as_ref(),
                 most,
@@ -230,6 +230,6 @@ impl Observer for Listener<'_, '_> {
             }
             return Ok(Course::GoOn);
         }
-        Ok(if self.may_cancel { Course::HangUp } else { Course::StopSending })
+        Ok(if self.may_cancel { Course::CancelPoint } else { Course::StopSending })
     }
 }

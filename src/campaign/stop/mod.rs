@@ -139,7 +139,7 @@ impl<'a> StopRule<'a> {
         // An open loop would otherwise go on sending to a server that has hung.
         let is_silent = self.load.is_open() && now - self.last_alive > STUCK_SECONDS.max(now / 2.0);
         if self.course == Course::GoOn && self.is_flooded(now, in_flight) {
-            self.course = if self.may_cancel() { Course::HangUp } else { Course::StopSending };
+            self.course = if self.may_cancel() { Course::CancelPoint } else { Course::StopSending };
         } else if self.course == Course::GoOn && (is_silent || self.is_held_up(now)) {
             self.course = Course::StopSending;
         }
@@ -168,7 +168,7 @@ impl<'a> StopRule<'a> {
         self.has_failures |= record.status == Status::Failed;
         if record.status == Status::Ok {
             self.last_alive = self.last_alive.max(seconds_of_micros(record.ended_us));
-            let turns = f64::from(record.asked.turns.unwrap_or(1));
+            let turns = f64::from(record.requested.turns.unwrap_or(1));
             let took = seconds_of_micros(record.ended_us.saturating_sub(record.planned_us));
             self.longest_job = self.longest_job.max(turns * took);
             let waited = record.events_us.first().map_or(0.0, |&first| seconds_of_micros(first));
@@ -261,8 +261,8 @@ impl<'a> StopRule<'a> {
     fn end(&mut self) {
         // Whatever was sent must be counted, or the share that failed would be wrong.
         self.has_cut = !self.has_failures;
-        let hangs_up = self.has_cut && self.may_cancel();
-        self.course = if hangs_up { Course::HangUp } else { Course::StopSending };
+        let cancels = self.has_cut && self.may_cancel();
+        self.course = if cancels { Course::CancelPoint } else { Course::StopSending };
     }
 
     /// A reply that is held back shows nothing of its work until it ends.

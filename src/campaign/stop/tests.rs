@@ -1,6 +1,6 @@
 use super::*;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::record::Asked;
+use crate::model::record::Requested;
 use crate::model::stability::Pauses;
 use crate::model::time::SECOND;
 
@@ -56,7 +56,7 @@ fn thirty_requests() -> Load {
 fn a_request_that_overtook_a_measured_one_is_not_measured_for_being_quick() {
     let records = (0..29).chain([30, 29, 31]).map(request).collect();
     let found = judge(stop_rule(thirty_requests(), true), records);
-    assert_eq!(found, ((0..30).collect(), vec![31, 30], Course::HangUp));
+    assert_eq!(found, ((0..30).collect(), vec![31, 30], Course::CancelPoint));
 }
 
 #[test]
@@ -100,9 +100,12 @@ fn an_open_loop_stops_sending_once_more_requests_wait_than_have_been_served() {
         let mut stop_rule = stop_rule(Load::open(2.0), true);
         for index in 100..140 {
             let turn = Record { turn: Some(1), ..request(index) };
-            stop_rule.add(Record { asked: Asked { turns: Some(4), ..Asked::default() }, ..turn });
+            stop_rule.add(Record {
+                requested: Requested { turns: Some(4), ..Requested::default() },
+                ..turn
+            });
         }
         stop_rule.course(70 * SECOND, 1.0, in_flight)
     };
-    assert_eq!([30, 50].map(course_at_70_s), [Course::GoOn, Course::HangUp]);
+    assert_eq!([30, 50].map(course_at_70_s), [Course::GoOn, Course::CancelPoint]);
 }

@@ -10,7 +10,7 @@ use crate::model::cell::{Cell, SCENARIO_LABEL, TP_LABELS};
 use crate::model::results::cell::CellResult;
 use crate::model::text::{count, rough_time};
 use crate::model::time::{self, MILLISECOND, Nanos};
-use crate::progress::{Glance, Progress, TimeLeft};
+use crate::progress::{Progress, Snapshot, TimeLeft};
 use crate::report::text::{paragraph, plain};
 use console::{Term, style, truncate_str};
 use ended::Ended;
@@ -126,8 +126,8 @@ impl Progress for Display {
         self.screen().cell_begins(cell, done, of, left);
     }
 
-    fn tick(&self, glance: &Glance) {
-        self.screen().tick(glance);
+    fn tick(&self, snapshot: &Snapshot) {
+        self.screen().tick(snapshot);
     }
 
     fn cell_ends(&self, cell: &CellResult) {
@@ -199,15 +199,15 @@ impl Screen {
         Some(format!("about {} left", rough_time(seconds.ceil())))
     }
 
-    fn tick(&mut self, glance: &Glance) {
-        let elapsed = glance.live.elapsed;
+    fn tick(&mut self, snapshot: &Snapshot) {
+        let elapsed = snapshot.live.elapsed;
         let is_due =
             |panel: &&mut Panel| self.is_terminal && elapsed >= panel.drawn_at() + REDRAW_EVERY;
         let Some(panel) = self.panel.as_mut().filter(is_due) else { return };
-        let mut lines = panel.redraw(glance, width());
+        let mut lines = panel.redraw(snapshot, width());
         let heading = style(&self.heading).for_stderr().bold().to_string();
         let times = [heading, rough_time(time::seconds(elapsed))].into_iter();
-        lines.insert(0, times.chain(self.time_left(elapsed, glance.seconds_left)).join(" · "));
+        lines.insert(0, times.chain(self.time_left(elapsed, snapshot.seconds_left)).join(" · "));
         self.draw(lines);
     }
 }

@@ -6,7 +6,7 @@ use crate::model::results::distribution::{mean, ratio};
 use crate::model::sample::{Quantity, Sample};
 use crate::model::text::{count, number, percent, times};
 use crate::model::time::{self, Nanos, SECOND};
-use crate::progress::Glance;
+use crate::progress::Snapshot;
 use crate::report::text::ABSENT;
 use console::style;
 use std::collections::VecDeque;
@@ -59,8 +59,8 @@ impl Panel {
     }
 
     /// Takes in the glance, and returns its lines for a terminal of this width.
-    pub fn redraw(&mut self, glance: &Glance, width: usize) -> Vec<String> {
-        self.add(glance);
+    pub fn redraw(&mut self, snapshot: &Snapshot, width: usize) -> Vec<String> {
+        self.add(snapshot);
         let room = width.saturating_sub(NAME_WIDTH + VALUE_WIDTH + 3);
         let line = |name: &str, value: fn(&Moment) -> Option<f64>, words: fn(f64) -> String| {
             let values =
@@ -75,13 +75,13 @@ impl Panel {
             line("tokens/s", |it| it.tokens_per_s, number),
             line(self.latency_name, |it| it.latency_ms, |ms| times(&[ms])),
             line("in flight", |it| it.in_flight, |requests| count(requests as u64)),
-            self.counts(glance),
+            self.counts(snapshot),
         ];
-        lines.extend(inside(glance.readings));
+        lines.extend(inside(snapshot.readings));
         lines
     }
 
-    fn add(&mut self, Glance { live, .. }: &Glance) {
+    fn add(&mut self, Snapshot { live, .. }: &Snapshot) {
         let now = Totals {
             elapsed: live.elapsed,
             tokens: live.tokens(),
@@ -111,7 +111,7 @@ impl Panel {
         }
     }
 
-    fn counts(&self, Glance { live, margin_of_error, .. }: &Glance) -> String {
+    fn counts(&self, Snapshot { live, margin_of_error, .. }: &Snapshot) -> String {
         if live.ok + live.failed == 0 {
             return format!("warming up · {} requests done", count(live.warmups));
         }

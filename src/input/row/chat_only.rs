@@ -6,7 +6,7 @@
 
 use super::request::{Row, RowPrompt};
 use super::typed::{message, options};
-use crate::protocol::ask::{Call, Content, Message, Options, Part, Role, says_something};
+use crate::protocol::spec::{Call, Content, Message, Options, Part, Role, says_something};
 use serde_json::Map;
 
 /// Settings that shape a reply, and that other APIs spell otherwise or lack.

@@ -6,7 +6,7 @@ use crate::input::fields::Fields;
 use crate::input::mapping::Role;
 use crate::input::object::{Field, Object, decoded};
 use crate::protocol::api::Pooling;
-use crate::protocol::ask::Batch;
+use crate::protocol::spec::Batch;
 use serde_json::Value;
 
 const QUERY: [&str; 5] = ["query", "question", "prompt", "queries", "anchor"];
@@ -91,7 +91,7 @@ fn take_batch(
         let (name, query) = query.ok_or(
             "the row has documents but no query; name both, as in --field query,documents",
         )?;
-        account.take(&[(Place::Lead, name)]);
+        account.take(&[(Place::PromptField, name)]);
         batch.query = Some(query);
     }
     Ok(Some(batch))

@@ -3,22 +3,22 @@
 mod chat_only;
 mod choices;
 mod dialects;
-mod draft;
-mod lead;
 mod leftovers;
 mod lists;
+mod messages;
 pub mod pictures;
+mod prompt_field;
+mod prompt_parts;
 mod reader;
 pub mod request;
 mod settings;
-mod talk;
 mod tools;
 pub mod typed;
 pub mod wrapper;
 
+pub use messages::Turn;
 pub use reader::{Reader, read};
 pub use request::{Row, RowPrompt};
-pub use talk::Turn;
 
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@
 
 use super::request::{Row, RowPrompt};
 use crate::error::usage;
-use crate::protocol::ask::data_url;
+use crate::protocol::spec::data_url;
 use anyhow::Result;
 use imagesize::ImageType;
 use serde_json::Value;

@@ -1,11 +1,11 @@
 //! Reading a row: its prompt, its turns and its settings, with an account of what is left.
 
-use super::draft::Draft;
-use super::lead::{LEAD_ROLES, Lead};
 use super::leftovers::{Ambiguity, Leftovers};
+use super::messages::{self, Turn};
+use super::prompt_field::{PROMPT_ROLES, PromptField};
+use super::prompt_parts::PromptParts;
 use super::request::{Followup, Row, RowPrompt, user};
 use super::settings::{self, Extra, Settings};
-use super::talk::{self, Turn};
 use super::{chat_only, dialects, lists};
 use crate::input::account::{Account, Place, Remark};
 use crate::input::fields::{Fields, Labels, Mappings};
@@ -39,46 +39,46 @@ const ALREADY_A_CONVERSATION: &str = "the row has a list of messages, which is a
 
 /// What a row, or one of its turns, holds for the server.
 struct Request {
-    draft: Draft,
+    prompt_parts: PromptParts,
     system: Option<Value>,
     settings: Settings,
 }
 
 impl Request {
     fn new(row: &mut Fields) -> Result<Self, String> {
-        let mut draft = Draft::of(row)?;
+        let mut prompt_parts = PromptParts::of(row)?;
         row.drop_labels();
-        let extra = if AIPERF_LEADS.contains(&draft.key.as_str()) {
+        let extra = if AIPERF_LEADS.contains(&prompt_parts.key.as_str()) {
             Extra::ForTheServer
         } else {
             Extra::Unknown
         };
         let settings = settings::take(row, extra)?;
         let system = row.take(&Role::System);
-        draft.names.extend(system.iter().map(|field| (Place::System, field.name.clone())));
-        Ok(Self { draft, system: system.map(|field| field.value), settings })
+        prompt_parts.names.extend(system.iter().map(|field| (Place::System, field.name.clone())));
+        Ok(Self { prompt_parts, system: system.map(|field| field.value), settings })
     }
 
     /// A whole request, as a batch's row or a log has it.
     fn of_body(mut body: Fields) -> Result<Self, String> {
-        let draft = Draft::of_body(&mut body)?;
+        let prompt_parts = PromptParts::of_body(&mut body)?;
         // Anthropic's and the Responses API's system prompts, which a chat server would ignore.
         let system = body.rest.take(&["system", "instructions"]).map(|field| field.value);
-        Ok(Self { draft, system, settings: settings::of_body(body.rest.fields)? })
+        Ok(Self { prompt_parts, system, settings: settings::of_body(body.rest.fields)? })
     }
 
     fn text(&self) -> String {
         let system = self.system.as_ref().map(label).unwrap_or_default();
-        format!("{}\n{system}", self.draft.text())
+        format!("{}\n{system}", self.prompt_parts.text())
     }
 
     /// Gives the first turn's messages what the row keeps beside them.
     fn complete(&self, messages: &mut Vec<Value>) {
-        if let Some(asked) = messages.iter_mut().rfind(|message| message["role"] == "user") {
-            asked["content"] = self.draft.surround(asked["content"].take());
+        if let Some(requested) = messages.iter_mut().rfind(|message| message["role"] == "user") {
+            requested["content"] = self.prompt_parts.surround(requested["content"].take());
         }
         let system = self.system.iter().map(|text| json!({ "role": "system", "content": text }));
-        messages.splice(..0, system.chain(self.draft.history.iter().cloned()));
+        messages.splice(..0, system.chain(self.prompt_parts.history.iter().cloned()));
     }
 }
 
@@ -122,18 +122,18 @@ impl<'a> Reader<'a> {
             return self.finish(Row { prompt: RowPrompt::Batch(batch), fields: settings, ..row });
         }
         let request = self.request(&mut fields, is_a_whole_request)?;
-        let turns = match &request.draft.lead {
-            Lead::Ids(ids) => {
+        let turns = match &request.prompt_parts.prompt_field {
+            PromptField::Ids(ids) => {
                 row.prompt = self.ids(ids, &request)?;
                 row.fields = request.settings.clone();
                 None
             }
-            Lead::Text(text) => Some(vec![Turn::of(vec![user(text.as_str().into())])]),
-            Lead::Talk(items) => Some(self.turns(items, &request)?),
+            PromptField::Text(text) => Some(vec![Turn::of(vec![user(text.as_str().into())])]),
+            PromptField::Messages(items) => Some(self.turns(items, &request)?),
         };
         if let Some(mut turns) = turns {
             if !turns.iter().any(Turn::has_user) {
-                return self.without_user(&request.draft.key);
+                return self.without_user(&request.prompt_parts.key);
             }
             if turns[0].messages.is_empty() {
                 return Err("the first turn has only a reply; fix or remove the row".into());
@@ -161,7 +161,7 @@ impl<'a> Reader<'a> {
 
     /// The conversation of those rows. Without `--turns` all its turns are sent.
     pub fn session(mut self, labels: Labels, said: Vec<Turn>) -> Result<Option<Row>, String> {
-        let turns = talk::into_turns(said, &mut self.remarks)?;
+        let turns = messages::into_turns(said, &mut self.remarks)?;
         if turns.is_empty() {
             self.account.remark(&[Remark::NoUser]);
             return Ok(None);
@@ -211,14 +211,16 @@ impl<'a> Reader<'a> {
         } else {
             Request::new(row)?
         };
-        self.account.take(&request.draft.names);
-        request.draft.withheld.iter().for_each(|name| self.account.leave(name));
+        self.account.take(&request.prompt_parts.names);
+        request.prompt_parts.withheld.iter().for_each(|name| self.account.leave(name));
         if request.settings.contains_key("tools") {
             self.account.take(&[(Place::Tools, "tools".into())]);
         } else if row.rest.has("involvedclasses") {
             self.remarks.push(Remark::UndefinedTools);
         }
-        if !row.has_a_given_prompt() && matches!(request.draft.lead, Lead::Text(_)) {
+        if !row.has_a_given_prompt()
+            && matches!(request.prompt_parts.prompt_field, PromptField::Text(_))
+        {
             self.refuse_later_turn(&row.rest)?;
         }
         match self.ambiguity(row, || request.text()) {
@@ -291,7 +293,7 @@ impl<'a> Reader<'a> {
     }
 
     fn without_user(self, key: &str) -> Result<Option<Row>, String> {
-        if !is_recorded_talk(key) {
+        if !is_recorded_conversation(key) {
             return Err(format!("{key} has no message from the user; add one or remove the row"));
         }
         self.account.remark(&[Remark::NoUser]);
@@ -299,7 +301,7 @@ impl<'a> Reader<'a> {
     }
 
     fn turns(&mut self, items: &[Value], request: &Request) -> Result<Vec<Turn>, String> {
-        let key = request.draft.key.as_str();
+        let key = request.prompt_parts.key.as_str();
         // BFCL gives each turn as a list of messages.
         if items.iter().all(Value::is_array) {
             let lists = items.iter().filter_map(Value::as_array).filter(|list| !list.is_empty());
@@ -311,19 +313,19 @@ impl<'a> Reader<'a> {
         if is_request && self.work.turns.is_none() {
             return Ok(vec![self.whole(items, request)?]);
         }
-        if is_recorded_talk(key) && items.len() > 1 && items.iter().all(Value::is_string) {
+        if is_recorded_conversation(key) && items.len() > 1 && items.iter().all(Value::is_string) {
             self.remarks.push(Remark::NoSpeakers);
-            return talk::into_turns(talk::alternating(items), &mut self.remarks);
+            return messages::into_turns(messages::alternating(items), &mut self.remarks);
         }
         let said = items.iter().map(|item| self.said(item, key)).collect::<Result<_, _>>()?;
-        talk::into_turns(said, &mut self.remarks)
+        messages::into_turns(said, &mut self.remarks)
     }
 
     /// Messages that go together, without the replies that end them.
     fn whole(&mut self, items: &[Value], request: &Request) -> Result<Turn, String> {
         let mut turn = Turn::default();
         for item in items {
-            turn.append(self.said(item, &request.draft.key)?);
+            turn.append(self.said(item, &request.prompt_parts.key)?);
         }
         let continues = request.settings.get("continue_final_message") == Some(&true.into());
         while !continues && turn.messages.pop_if(|last| last["role"] == "assistant").is_some() {
@@ -337,14 +339,14 @@ impl<'a> Reader<'a> {
         let is_turn = key == "turns" && item["content"].is_string() && item["role"] == "user";
         let has_more = item.as_object().is_some_and(|members| members.len() > 2);
         if !(is_turn && has_more)
-            && let Some(message) = talk::message(item)
+            && let Some(message) = messages::message(item)
         {
             return Ok(Turn::of(vec![self.without_extras(message, item, key)?]));
         }
         let mut turn = self
             .mappings
             .fields_of_a_turn(Object::new(item.as_object().ok_or(MESSAGE_SHAPES)?.clone()));
-        if !LEAD_ROLES.iter().any(|role| turn.get(role).is_some()) {
+        if !PROMPT_ROLES.iter().any(|role| turn.get(role).is_some()) {
             return Err(MESSAGE_SHAPES.into());
         }
         let (turn, ambiguity) = self.turn(&mut turn)?;
@@ -355,20 +357,21 @@ impl<'a> Reader<'a> {
     fn turn(&mut self, fields: &mut Fields) -> Result<(Turn, Option<Ambiguity>), String> {
         let speaker =
             fields.rest.take(&["role", "from", "speaker"]).map(|field| label(&field.value));
-        let speaker = speaker.as_deref().map_or("user", |name| talk::role(name).unwrap_or(name));
+        let speaker =
+            speaker.as_deref().map_or("user", |name| messages::role(name).unwrap_or(name));
         let is_a_row = fields.is_given(&Role::Session);
         if is_a_row && ["assistant", "tool"].contains(&speaker) {
             return Ok((Turn::of(vec![json!({ "role": speaker })]), None));
         }
         let pause = fields.rest.take(&["delay"]).map(|field| delay(&field.value)).transpose()?;
         let request = Request::new(fields)?;
-        let Lead::Text(text) = &request.draft.lead else {
+        let PromptField::Text(text) = &request.prompt_parts.prompt_field else {
             return Err(if is_a_row { ALREADY_A_CONVERSATION } else { MESSAGE_SHAPES }.into());
         };
         if is_a_row {
-            self.account.take(&request.draft.names);
+            self.account.take(&request.prompt_parts.names);
         }
-        request.draft.withheld.iter().for_each(|name| self.account.leave(name));
+        request.prompt_parts.withheld.iter().for_each(|name| self.account.leave(name));
         let ambiguity = self.ambiguity(fields, || request.text());
         let mut messages = vec![user(text.as_str().into())];
         request.complete(&mut messages);
@@ -389,8 +392,8 @@ impl<'a> Reader<'a> {
         if message["role"] == "assistant" {
             return Ok(message);
         }
-        let mut extras = talk::extras(item);
-        if !is_recorded_talk(key) {
+        let mut extras = messages::extras(item);
+        if !is_recorded_conversation(key) {
             extras.fields.retain(|field| {
                 settings::is_content(field) || Name::new(&field.name).means_media()
             });
@@ -462,13 +465,14 @@ impl<'a> Reader<'a> {
 }
 
 /// Whether a field's name says that it was recorded, as ShareGPT's is, and not written as a request.
-fn is_recorded_talk(key: &str) -> bool {
+fn is_recorded_conversation(key: &str) -> bool {
     key.starts_with("conversation")
 }
 
 /// Files with a row for each message, such as MLPerf's agentic set and OpenAssistant.
 fn refuse_lone_message(object: &Object) -> Result<(), String> {
-    let role = object.get(&["role", "from"]).and_then(|field| talk::role(field.value.as_str()?));
+    let role =
+        object.get(&["role", "from"]).and_then(|field| messages::role(field.value.as_str()?));
     let Some(role) = role.filter(|&role| role != "user") else { return Ok(()) };
     let join = match object.get(&CONVERSATION_IDS) {
         Some(id) => {
@@ -521,7 +525,7 @@ fn followup(mut item: Value) -> Result<Followup, String> {
         });
     }
     let items = item.as_array().map_or(std::slice::from_ref(&item), Vec::as_slice);
-    let messages: Option<Vec<Value>> = items.iter().map(talk::message).collect();
+    let messages: Option<Vec<Value>> = items.iter().map(messages::message).collect();
     Ok(Followup { messages: messages.ok_or(SHAPES)?, ..Followup::default() })
 }
 

@@ -2,7 +2,7 @@
 
 use crate::input::fields::Labels;
 use crate::model::time::Nanos;
-use crate::protocol::ask::{Batch, says_something};
+use crate::protocol::spec::{Batch, says_something};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};

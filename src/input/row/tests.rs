@@ -211,8 +211,8 @@ fn field_takes_one_name_or_several() {
     {
         assert_eq!(sent(row, &with_field(field)), expected);
     }
-    let talk = r#"{"messages":[{"role":"user","content":"Q"}],"context":"C"}"#;
-    assert_eq!(sent(talk, &with_field("context,messages")), "C\n\nQ");
+    let messages = r#"{"messages":[{"role":"user","content":"Q"}],"context":"C"}"#;
+    assert_eq!(sent(messages, &with_field("context,messages")), "C\n\nQ");
     assert_eq!(sent(r#"{"instruction":"Q","input":"I"}"#, &with_field("instruction")), "Q\n\nI");
 }
 
@@ -409,7 +409,7 @@ proptest! {
     #![proptest_config(crate::seeded())]
     #[test]
     fn any_row_is_refused_by_line_or_has_a_prompt(
-        lead in "prompt|messages|turns|text|conversations",
+        prompt_field in "prompt|messages|turns|text|conversations",
         value in any_value(),
         mut row in any_value(),
         turns in proptest::option::of(1..3u32),
@@ -417,7 +417,7 @@ proptest! {
         if !row.is_object() {
             row = json!({});
         }
-        row[lead] = value;
+        row[prompt_field] = value;
         match read(&row.to_string(), &Work { turns: turns.map(Turns::fixed), ..Work::default() }) {
             Ok(rows) => prop_assert!(rows.iter().all(|row| row.prompt != RowPrompt::Messages(vec![]))),
             Err(error) => prop_assert!(error.contains("line 1") || error.contains("no prompts")),

@@ -4,7 +4,7 @@
 //! a part with audio or a tool of an unknown type, stays in the JSON for chat to send as it is.
 
 use super::request::RowPrompt;
-use crate::protocol::ask::{
+use crate::protocol::spec::{
     Call, Content, Format, Message, Options, Part, Prompt, Role, Stop, Tool, ToolChoice,
 };
 use serde::Deserialize;

@@ -1,8 +1,8 @@
 //! Rows that are wrapped in an object, such as `{"data": […]}`, or in several, as SQuAD's are.
 //! What a wrapper holds beside its rows, such as a context or a system prompt, goes to each.
 
-use super::lead::LEAD_ROLES;
 use super::leftovers::is_long;
+use super::prompt_field::PROMPT_ROLES;
 use super::settings;
 use crate::input::fields::{Fields, Mappings};
 use crate::input::formats::is_usually;
@@ -28,7 +28,7 @@ pub fn list_path(object: &Fields) -> Option<Path> {
         return are_rows.then(|| Path::new(&prompt.name));
     }
     let has_a_prompt =
-        LEAD_ROLES.iter().chain([&Role::Body]).any(|role| object.name_of(role).is_some());
+        PROMPT_ROLES.iter().chain([&Role::Body]).any(|role| object.name_of(role).is_some());
     let holds_rows = |field: &&Field| {
         let are_objects = field
             .value

@@ -4,7 +4,7 @@ use crate::input::file::File;
 use crate::input::object::{Object, number, whole_number};
 use crate::input::spool::SpoolWriter;
 use crate::model::length::MOST_TOKENS;
-use crate::model::outline::Outline;
+use crate::model::session_plan::SessionPlan;
 use crate::model::time::{Nanos, SECOND};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ pub trait Reader {
 pub struct Recorded {
     /// The trace's own id for it.
     pub name: String,
-    pub outline: Outline,
+    pub session_plan: SessionPlan,
     /// Where its transcript is among the others, if it has one.
     pub(super) text: Option<Range<u64>>,
 }
@@ -52,13 +52,18 @@ pub struct Collection {
 
 impl Collection {
     /// A session with no calls is left out.
-    pub fn add(&mut self, name: String, outline: Outline, text: Option<&Transcript>) -> Result<()> {
-        if outline.calls.is_empty() {
+    pub fn add(
+        &mut self,
+        name: String,
+        session_plan: SessionPlan,
+        text: Option<&Transcript>,
+    ) -> Result<()> {
+        if session_plan.calls.is_empty() {
             return Ok(());
         }
-        self.hash.update(format!("{outline:?}").as_bytes());
+        self.hash.update(format!("{session_plan:?}").as_bytes());
         let text = text.map(|text| self.keep(text)).transpose()?;
-        self.all.push(Recorded { name, outline, text });
+        self.all.push(Recorded { name, session_plan, text });
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 use super::collection::{Collection, Reader, Transcript, optional, time};
 use crate::input::file::File;
 use crate::input::object::{Object, decoded, label, whole_number};
-use crate::model::outline::{Outline, Shares};
+use crate::model::session_plan::{SessionPlan, Shares};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::collections::HashSet;
@@ -17,7 +17,7 @@ pub struct Conversations {
 
 struct Conversation {
     name: String,
-    outline: Outline,
+    session_plan: SessionPlan,
     transcript: Transcript,
     /// The messages since the last request.
     unsent: Vec<Value>,
@@ -57,7 +57,7 @@ impl Conversation {
     fn new(name: String) -> Self {
         Self {
             name,
-            outline: Outline::of_one_agent(),
+            session_plan: SessionPlan::of_one_agent(),
             transcript: Transcript::default(),
             unsent: Vec::new(),
             latest_turn: None,
@@ -65,7 +65,7 @@ impl Conversation {
     }
 
     fn add_to(self, sessions: &mut Collection) -> Result<()> {
-        sessions.add(self.name, self.outline, Some(&self.transcript))
+        sessions.add(self.name, self.session_plan, Some(&self.transcript))
     }
 
     fn add(&mut self, row: &Object) -> Result<(), String> {
@@ -101,8 +101,8 @@ impl Conversation {
         let limit =
             |value: &Value| whole_number(value)?.try_into().ok().filter(|&tokens| tokens > 0);
         let limit = optional(row, "max_new_tokens", "a whole number above 0", limit)?;
-        self.transcript.limits.extend(limit.map(|tokens| (self.outline.calls.len(), tokens)));
-        self.outline.push(time(row, "delay_seconds")?.unwrap_or(0), None, None, shares);
+        self.transcript.limits.extend(limit.map(|tokens| (self.session_plan.calls.len(), tokens)));
+        self.session_plan.push(time(row, "delay_seconds")?.unwrap_or(0), None, None, shares);
         self.transcript.turns.push(std::mem::take(&mut self.unsent));
         Ok(())
     }

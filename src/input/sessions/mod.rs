@@ -15,7 +15,7 @@ use super::object::Object;
 use super::rows::{self, Wanted};
 use super::spool::{Spool, SpoolWriter};
 use crate::error::usage;
-use crate::model::outline::Step;
+use crate::model::session_plan::Step;
 use crate::model::text::count;
 use crate::model::work::Work;
 use anyhow::Result;
@@ -144,9 +144,10 @@ impl Sessions {
     }
 
     fn summary(&self, format: &Format, work: &Work) -> String {
-        let outlines = || self.all.iter().map(|session| &session.outline);
-        let requests: usize = outlines().map(|outline| outline.calls.len()).sum();
-        let sub_agents: usize = outlines().map(|outline| outline.chains.len() - 1).sum();
+        let session_plans = || self.all.iter().map(|session| &session.session_plan);
+        let requests: usize = session_plans().map(|session_plan| session_plan.calls.len()).sum();
+        let sub_agents: usize =
+            session_plans().map(|session_plan| session_plan.chains.len() - 1).sum();
         let mut summary = format!(
             "{}'s format; sessions: {}, sub-agents: {}, requests: {}.",
             format.name,
@@ -155,7 +156,8 @@ impl Sessions {
             count(requests as u64)
         );
         if let Some(longest) = work.pace().and_then(|pace| pace.longest_pause) {
-            let steps = outlines().flat_map(|outline| outline.chains.iter().flatten());
+            let steps =
+                session_plans().flat_map(|session_plan| session_plan.chains.iter().flatten());
             let cut = steps.filter(|step| matches!(step, Step::Pause(time) if *time > longest.0));
             if let cut @ 1.. = cut.count() {
                 summary += &format!(" Pauses cut to {longest} by --longest-pause: {cut}.");

@@ -1,6 +1,6 @@
 use super::*;
-use crate::model::outline::Step::{Call, Join, Launch, Pause};
-use crate::model::outline::{Outline, Shares};
+use crate::model::session_plan::Step::{Call, Join, Launch, Pause};
+use crate::model::session_plan::{SessionPlan, Shares};
 use crate::model::time::SECOND;
 use proptest::prelude::*;
 use serde_json::json;
@@ -11,8 +11,8 @@ fn read(rows: &[Value]) -> Result<Sessions> {
     Sessions::read(file.path(), None, &Work::default(), &mut Vec::new())
 }
 
-fn outline(rows: &[Value]) -> Outline {
-    read(rows).unwrap().all.remove(0).outline
+fn session_plan(rows: &[Value]) -> SessionPlan {
+    read(rows).unwrap().all.remove(0).session_plan
 }
 
 fn refusal(rows: &[Value]) -> String {
@@ -36,11 +36,12 @@ fn session(requests: Value) -> Value {
 #[test]
 fn pauses_run_from_a_replys_end_and_prompts_share_their_leading_blocks() {
     let requests = [(0, &[1, 2][..]), (5, &[1, 2, 3]), (6, &[1, 9, 3]), (20, &[1, 2, 3, 4])];
-    let outline = outline(&[session(requests.map(|(t, blocks)| request(t, blocks)).into())]);
+    let session_plan =
+        session_plan(&[session(requests.map(|(t, blocks)| request(t, blocks)).into())]);
     let steps = [Call(0), pause(3), Call(1), pause(0), Call(2), pause(12), Call(3)];
-    assert_eq!(outline.chains, [steps]);
+    assert_eq!(session_plan.chains, [steps]);
     let start = |call, tokens| Shares::Start { call, tokens };
-    let shares: Vec<Shares> = outline.calls.iter().map(|call| call.shares).collect();
+    let shares: Vec<Shares> = session_plan.calls.iter().map(|call| call.shares).collect();
     assert_eq!(shares, [Shares::Nothing, start(0, 20), start(0, 10), start(1, 30)]);
 }
 
@@ -52,7 +53,7 @@ fn both_clocks_of_sub_agents_give_one_outline_and_nobody_waits_twice() {
         let marker = json!({
             "t": marked, "type": "subagent", "status": status, "duration_ms": 10_000, "requests": inner,
         });
-        outline(&[session(json!([request(0, &[1]), marker, request(17, &[1, 2])]))])
+        session_plan(&[session(json!([request(0, &[1]), marker, request(17, &[1, 2])]))])
     };
     let own = vec![pause(1), pause(0), Call(1), pause(6), Call(2)];
     let joined = vec![Call(0), Launch(1), Join(1), pause(4), Call(3)];
@@ -73,7 +74,7 @@ fn tracelabs_rounds_are_sorted_into_sessions_and_share_what_the_vendor_found() {
         })
     };
     let rows = [round("a", 1, 900, 520, 7), round("b", 0, 50, 0, 0), round("a", 0, 500, 400, 0)];
-    let first = outline(&rows);
+    let first = session_plan(&rows);
     assert_eq!(first.chains, [[Call(0), pause(5), Call(1)]]);
     assert_eq!(first.calls[0].shares, Shares::Nothing);
     assert_eq!(first.calls[1].shares, Shares::Start { call: 0, tokens: 500 });
@@ -96,7 +97,7 @@ fn tracelabs_numbers_and_times_are_read_however_they_are_written_and_rounds_are_
         round("q", json!(9), json!([])),
     ];
     let sessions = read(&rows).unwrap().all;
-    assert_eq!(sessions[0].outline.chains, [[Call(0), pause(4), Call(1)]]);
+    assert_eq!(sessions[0].session_plan.chains, [[Call(0), pause(4), Call(1)]]);
     assert_eq!(sessions.len(), 2);
     assert!(
         refusal(&[rows[0].clone(), rows[0].clone()])
@@ -112,7 +113,7 @@ fn mlperfs_metadata_is_skipped_and_its_delays_limits_and_order_are_read_in_any_s
     let sessions =
         read(&[json!({ "_type": "dataset_metadata" }), user(json!(1.0)), user(json!("3"))])
             .unwrap();
-    assert_eq!(sessions.all[0].outline.chains, [[Call(0), pause(2), Call(1)]]);
+    assert_eq!(sessions.all[0].session_plan.chains, [[Call(0), pause(2), Call(1)]]);
     assert_eq!(
         sessions.transcript(&sessions.all[0]).unwrap().unwrap().limits,
         [(0, 7), (1, 7)].into()
@@ -133,7 +134,7 @@ fn mlperfs_turns_carry_the_recorded_replies() {
         json!({ "conversation_id": 1, "turn": 4, "role": "assistant", "content": "Done" }),
     ])
     .unwrap();
-    assert_eq!(sessions.all[0].outline.chains, [[Call(0), pause(2), Call(1)]]);
+    assert_eq!(sessions.all[0].session_plan.chains, [[Call(0), pause(2), Call(1)]]);
     let turns = sessions.transcript(&sessions.all[0]).unwrap().unwrap().turns;
     let said: Vec<Vec<&Value>> =
         turns.iter().map(|turn| turn.iter().map(|it| &it["content"]).collect()).collect();
@@ -168,9 +169,9 @@ proptest! {
             if is_sub_agent { json!({ "type": "subagent", "t": tokens, "duration_ms": t * 1e3, "requests": [own] }) } else { own }
         };
         if let Ok(sessions) = read(&[session(items.iter().map(item).collect())]) {
-            let outline = &sessions.all[0].outline;
+            let session_plan = &sessions.all[0].session_plan;
             for number in 0..items.len() {
-                let steps = outline.chains.iter().flatten();
+                let steps = session_plan.chains.iter().flatten();
                 prop_assert_eq!(steps.filter(|&&step| step == Call(number)).count(), 1);
             }
         }

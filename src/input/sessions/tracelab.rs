@@ -4,7 +4,7 @@ use super::collection::{Collection, Reader, optional, tokens};
 use crate::input::file::File;
 use crate::input::object::{Object, decoded, label, number, whole_number};
 use crate::input::time::{date, unix_unit};
-use crate::model::outline::{Outline, Shares};
+use crate::model::session_plan::{SessionPlan, Shares};
 use crate::model::time::Nanos;
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -34,7 +34,7 @@ impl Reader for Rounds {
 
     fn finish(&mut self, sessions: &mut Collection) -> Result<()> {
         for ([_, name], rounds) in std::mem::take(&mut self.0) {
-            sessions.add(name, outline(&Vec::from_iter(rounds.into_values())), None)?;
+            sessions.add(name, session_plan(&Vec::from_iter(rounds.into_values())), None)?;
         }
         Ok(())
     }
@@ -96,8 +96,8 @@ fn instant(value: &Value) -> Option<i128> {
 
 /// A prompt shares with the one before it as much as the vendor found cached. What a first prompt
 /// found was left by sessions that the trace does not name, so it shares nothing.
-fn outline(rounds: &[Round]) -> Outline {
-    let mut outline = Outline::of_one_agent();
+fn session_plan(rounds: &[Round]) -> SessionPlan {
+    let mut session_plan = SessionPlan::of_one_agent();
     for (number, round) in rounds.iter().enumerate() {
         let mut pause = 0;
         let mut shares = Shares::Nothing;
@@ -110,7 +110,7 @@ fn outline(rounds: &[Round]) -> Outline {
                 shares = Shares::Start { call, tokens };
             }
         }
-        outline.push(pause, Some(round.input), Some(round.output), shares);
+        session_plan.push(pause, Some(round.input), Some(round.output), shares);
     }
-    outline
+    session_plan
 }

@@ -4,7 +4,7 @@
 use super::collection::{Collection, Reader, optional, time, tokens};
 use crate::input::file::File;
 use crate::input::object::{Object, block_ids, decoded, label, number};
-use crate::model::outline::{Call, Outline, Shares, Step};
+use crate::model::session_plan::{Call, SessionPlan, Shares, Step};
 use crate::model::time::{MILLISECOND, Nanos, SECOND};
 use anyhow::Result;
 use itertools::Itertools;
@@ -53,9 +53,9 @@ impl Reader for Sessions {
         sessions: &mut Collection,
     ) -> Result<()> {
         let name = row.get(&["id"]).map_or_else(|| format!("line {line}"), |id| label(&id.value));
-        let outline = outline(&row)
+        let session_plan = session_plan(&row)
             .map_err(|problem| file.error_at(line, format!("in this session, {problem}")))?;
-        sessions.add(name, outline, None)
+        sessions.add(name, session_plan, None)
     }
 
     fn finish(&mut self, _: &mut Collection) -> Result<()> {
@@ -69,7 +69,7 @@ fn requests(agent: &Object) -> Result<Vec<Object>, String> {
     items.ok_or_else(|| "requests must be a list of objects".to_owned())
 }
 
-fn outline(session: &Object) -> Result<Outline, String> {
+fn session_plan(session: &Object) -> Result<SessionPlan, String> {
     if session.value("hash_id_scope").as_str().is_some_and(|scope| scope != "local") {
         return Err("hash_id_scope is not local, and ids that sessions share cannot be replayed; set it to \
          local to replay each session separately"
@@ -85,7 +85,7 @@ fn outline(session: &Object) -> Result<Outline, String> {
     }
     let mut reading = Reading { block_size, ..Reading::default() };
     reading.add_agent(session, 0, 0)?;
-    Ok(reading.into_outline())
+    Ok(reading.into_session_plan())
 }
 
 impl Reading {
@@ -206,7 +206,7 @@ impl Reading {
         steps
     }
 
-    fn into_outline(mut self) -> Outline {
+    fn into_session_plan(mut self) -> SessionPlan {
         let order = (0..self.requests.len()).sorted_by_key(|&place| self.requests[place].start);
         let mut numbers = vec![0; self.requests.len()];
         let mut calls = Vec::new();
@@ -223,7 +223,7 @@ impl Reading {
                 *place = numbers[*place];
             }
         }
-        Outline { calls, chains: self.chains }
+        SessionPlan { calls, chains: self.chains }
     }
 }
 

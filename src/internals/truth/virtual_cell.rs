@@ -9,7 +9,7 @@ use crate::engine::live::Live;
 use crate::engine::{Course, exchange};
 use crate::model::cell::Cell;
 use crate::model::failure::{Failure, FailureKind};
-use crate::model::record::{Asked, Lanes, Phase, Record, Status};
+use crate::model::record::{Phase, Record, Requested, SessionSlots, Status};
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, micros};
 use crate::random::Random;
 use crate::schedule::{Evidence, Schedule, Stagger, Ticket};
@@ -172,7 +172,7 @@ impl VirtualCell<'_> {
         let drain = match stop_rule.course(self.now, self.tokens, self.in_flight.len() as u64) {
             Course::GoOn => return,
             Course::StopSending => self.cell.load.drain.map(|drain| drain.0),
-            Course::HangUp => Some(0),
+            Course::CancelPoint => Some(0),
         };
         self.is_sending = false;
         self.is_stopped = true;
@@ -194,7 +194,7 @@ impl VirtualCell<'_> {
 
     fn send_all_that_are_due(&mut self) {
         if self.cell.load.session_slots().is_some() {
-            return self.fill_lanes();
+            return self.fill_session_slots();
         }
         loop {
             if self.waiting.is_none()
@@ -215,7 +215,7 @@ impl VirtualCell<'_> {
     }
 
     /// The first sessions are taken up in their middle, after a part of a pause.
-    fn fill_lanes(&mut self) {
+    fn fill_session_slots(&mut self) {
         let Traffic::Agents(pause) = self.model.traffic else { return };
         let most = self.cell.load.requests.unwrap_or(u64::MAX);
         while self.free_slots > 0 && self.is_sending && self.sessions < most {
@@ -298,7 +298,7 @@ impl VirtualCell<'_> {
             .load
             .requests
             .is_some_and(|most| self.sessions >= most && self.free_slots > 0);
-        let lanes = if has_run_out { Lanes::Emptying } else { Lanes::Steady };
+        let slot_state = if has_run_out { SessionSlots::Emptying } else { SessionSlots::Steady };
         Record {
             index: ticket.index,
             phase: ticket.phase,
@@ -310,14 +310,14 @@ impl VirtualCell<'_> {
             category: turn.class.map(str::to_owned),
             session: turns.map(|_| format!("{:?} {}", place.ticket.map(|it| it.phase), place.job)),
             turn: turns.map(|_| place.turn + 1),
-            asked: Asked {
+            requested: Requested {
                 output_tokens: forced.then_some(request.output_tokens),
                 forced,
                 inputs: (self.model.traffic == Traffic::Embeddings).then_some(1),
                 turns,
-                lanes: place.ticket.is_none().then_some(lanes),
+                slot_state: place.ticket.is_none().then_some(slot_state),
                 session_number: place.ticket.is_none().then_some(place.job),
-                ..Asked::default()
+                ..Requested::default()
             },
             ..Record::default()
         }
@@ -405,7 +405,7 @@ impl VirtualCell<'_> {
             // The server's counts come only at the end of a reply.
             let events = record.events_us.len() as u32;
             record.output_tokens = (events > 0).then_some(events);
-            let input_is_known = events > 0 && record.asked.forced;
+            let input_is_known = events > 0 && record.requested.forced;
             record.input_tokens = input_is_known.then_some(self.model.input_tokens);
         }
         self.live.add(&record);

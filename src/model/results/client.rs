@@ -37,7 +37,8 @@ pub struct ClientReport {
     pub busiest_thread_share: Option<f64>,
     pub late_share: Option<f64>,
     /// Of its time, in the worker that napped most.
-    pub nap_share: Option<f64>,
+    #[serde(rename = "nap_share")]
+    pub batching_share: Option<f64>,
     pub connections_opened: Option<u64>,
     pub connect_ms_mean: Option<f64>,
     pub connect_ms_max: Option<f64>,

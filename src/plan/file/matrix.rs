@@ -1,7 +1,7 @@
 //! A plan's `matrix`, multiplied out, less what its `exclude` rules take away.
 
 use super::node::Node;
-use super::{flags, slips};
+use super::{flags, mistakes};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
@@ -83,7 +83,7 @@ fn names_of(values: &Node) -> Result<Vec<String>> {
 /// `text` is the whole plan's.
 fn check_name(axis: &str, values: &Node, text: &str, parser: &clap::Command) -> Result<()> {
     let is_the_plans_own = LATER_SETTINGS.contains(&axis)
-        && (slips::uses_variable(text, axis) || values.items().iter().all(Node::is_table));
+        && (mistakes::uses_variable(text, axis) || values.items().iter().all(Node::is_table));
     if axis != "model" && !is_the_plans_own && flags::setting(parser, axis).is_some() {
         return Err(values.error(format!(
             "{axis} is a setting, but a matrix holds only variables; write the setting as a \

@@ -5,9 +5,9 @@ mod classes;
 pub mod flags;
 mod layer;
 mod matrix;
+mod mistakes;
 mod node;
 mod server;
-mod slips;
 mod variables;
 
 pub use arm::Arm;
@@ -60,7 +60,7 @@ pub fn arms(
     }
     for (name, _) in given {
         require!(
-            slips::uses_variable(text, name),
+            mistakes::uses_variable(text, name),
             "--var {name}: {} has no {{{{{name}}}}}; check the name",
             path.display()
         );
@@ -81,7 +81,7 @@ pub fn arms(
              exclusions"
         )));
     }
-    slips::check_baseline(path, &arms)?;
+    mistakes::check_baseline(path, &arms)?;
     Ok(arms)
 }
 
@@ -125,7 +125,7 @@ impl PlanFile<'_> {
         }
         let tables = Vec::from_iter(scenario.map(|it| it.table).into_iter().chain([top]));
         for (axis, values) in innermost("matrix").map_or(Ok(&[][..]), Node::entries)? {
-            slips::check_axis(axis, values, &tables)?;
+            mistakes::check_axis(axis, values, &tables)?;
         }
         Ok(arms)
     }
@@ -160,7 +160,7 @@ impl PlanFile<'_> {
         }
         for (name, value) in definitions {
             if self.checked_variables.insert(name.clone()) {
-                slips::check_variable(name, value, self.text, &self.parser)?;
+                mistakes::check_variable(name, value, self.text, &self.parser)?;
             }
             values.insert(name.clone(), value.text()?);
         }

@@ -24,21 +24,21 @@ pub fn api_for_raw_prompts(line: &Line) -> Option<&'static Api> {
 
 /// How many requests vLLM sends.
 pub fn count(line: &Line) -> Result<i64> {
-    let asked = line.num_prompts.unwrap_or(DEFAULT_PROMPTS.into());
+    let requested = line.num_prompts.unwrap_or(DEFAULT_PROMPTS.into());
     require!(
-        asked > 0,
-        "--num-prompts {asked} is not supported; give the number of requests, or replace it with \
+        requested > 0,
+        "--num-prompts {requested} is not supported; give the number of requests, or replace it with \
          --in-order to send each row of a file once"
     );
     if line.dataset_name.as_deref() != Some("prefix_repetition") {
-        return Ok(asked);
+        return Ok(requested);
     }
     let prefixes = i64::from(line.prefix_repetition_num_prefixes);
     require!(
-        asked >= prefixes,
+        requested >= prefixes,
         "--prefix-repetition-num-prefixes is above --num-prompts; lower it"
     );
-    Ok(asked - asked % prefixes)
+    Ok(requested - requested % prefixes)
 }
 
 impl Translation {

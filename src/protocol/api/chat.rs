@@ -1,11 +1,11 @@
 //! OpenAI's chat completions.
 
-use super::definition::{Api, Logprobs, Talk};
+use super::definition::{Api, Logprobs, MessageFormat};
 use super::openai;
 use crate::model::field::Field;
-use crate::protocol::ask::{Ask, Call, Content, Message, Part, Salt};
 use crate::protocol::common::Common;
 use crate::protocol::common::set;
+use crate::protocol::spec::{Call, Content, Message, Part, RequestSpec, Salt};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -13,7 +13,7 @@ pub static API: Api = Api {
     name: "chat",
     path: "/chat/completions",
     headers: &[],
-    talk: Some(Talk { member: "messages", items }),
+    message_format: Some(MessageFormat { member: "messages", items }),
     pooling: None,
     takes_seeds: true,
     reserved: openai::RESERVED,
@@ -21,16 +21,16 @@ pub static API: Api = Api {
     prompt,
     settings,
     logprobs: Some(Logprobs {
-        ask: |tokens| json!({ "logprobs": true, "top_logprobs": tokens }),
+        spec: |tokens| json!({ "logprobs": true, "top_logprobs": tokens }),
         read: openai::logprobs::read,
     }),
     last_event: None,
     decode: openai::decode,
 };
 
-fn prompt(common: &Common, ask: &Ask) -> Value {
+fn prompt(common: &Common, spec: &RequestSpec) -> Value {
     let mut body = json!({});
-    body["messages"] = items(common, &ask.salt, &ask.prompt.messages()).into();
+    body["messages"] = items(common, &spec.salt, &spec.prompt.messages()).into();
     body
 }
 
@@ -54,9 +54,9 @@ fn salt_image(part: &mut Value, salt: &str) {
     }
 }
 
-fn settings(common: &Common, ask: &Ask) -> Value {
-    let mut body = openai::extensions(common, ask);
-    openai::add_generation(&mut body, common, ask);
+fn settings(common: &Common, spec: &RequestSpec) -> Value {
+    let mut body = openai::extensions(common, spec);
+    openai::add_generation(&mut body, common, spec);
     body
 }
 

@@ -2,15 +2,15 @@
 
 use super::definition::{Api, Logprobs};
 use super::openai;
-use crate::protocol::ask::{Ask, Prompt};
 use crate::protocol::common::Common;
+use crate::protocol::spec::{Prompt, RequestSpec};
 use serde_json::{Value, json};
 
 pub static API: Api = Api {
     name: "completions",
     path: "/completions",
     headers: &[],
-    talk: None,
+    message_format: None,
     pooling: None,
     takes_seeds: true,
     reserved: openai::RESERVED,
@@ -18,27 +18,27 @@ pub static API: Api = Api {
     prompt,
     settings,
     logprobs: Some(Logprobs {
-        ask: |tokens| json!({ "logprobs": tokens }),
+        spec: |tokens| json!({ "logprobs": tokens }),
         read: openai::logprobs::read,
     }),
     last_event: None,
     decode: openai::decode,
 };
 
-fn prompt(_: &Common, ask: &Ask) -> Value {
-    match &ask.prompt {
+fn prompt(_: &Common, spec: &RequestSpec) -> Value {
+    match &spec.prompt {
         Prompt::Text(text) => json!({ "prompt": text }),
         Prompt::Ids(ids) => json!({ "prompt": ids }),
         Prompt::Messages(_) | Prompt::Batch(_) => unreachable!("these are for other APIs"),
     }
 }
 
-fn settings(common: &Common, ask: &Ask) -> Value {
-    let mut body = openai::extensions(common, ask);
+fn settings(common: &Common, spec: &RequestSpec) -> Value {
+    let mut body = openai::extensions(common, spec);
     // Completions stop at 16 tokens unless told that there is no limit.
-    if ask.options.limit.is_none() {
+    if spec.options.limit.is_none() {
         body["max_tokens"] = Value::Null;
     }
-    openai::add_generation(&mut body, common, ask);
+    openai::add_generation(&mut body, common, spec);
     body
 }

@@ -2,9 +2,9 @@
 
 use crate::model::field::Field;
 use crate::model::outputs::Choice;
-use crate::protocol::ask::{Ask, Message, Salt};
 use crate::protocol::common::Common;
 use crate::protocol::event::Event;
+use crate::protocol::spec::{Message, RequestSpec, Salt};
 use serde_json::Value;
 use std::fmt;
 
@@ -16,7 +16,7 @@ pub struct Api {
     /// Sent with every request, unless the user gives one of the same name.
     pub headers: &'static [(&'static str, &'static str)],
     /// None unless it takes messages and tools, which the server puts through a chat template.
-    pub talk: Option<Talk>,
+    pub message_format: Option<MessageFormat>,
     /// None unless it takes a batch of texts, and gives a result for each instead of tokens.
     pub pooling: Option<Pooling>,
     /// Whether a request can have a sampling seed.
@@ -26,9 +26,9 @@ pub struct Api {
     /// The optional fields that it has a place for. Those that the server's kind knows are tried.
     pub fields: &'static [Field],
     /// The members of a request's body that hold its prompt.
-    pub prompt: fn(&Common, &Ask) -> Value,
+    pub prompt: fn(&Common, &RequestSpec) -> Value,
     /// Its other members, but for the model.
-    pub settings: fn(&Common, &Ask) -> Value,
+    pub settings: fn(&Common, &RequestSpec) -> Value,
     pub logprobs: Option<Logprobs>,
     /// The type of the event that ends a stream. With none that is `[DONE]`, which needs no finish reason.
     pub last_event: Option<&'static str>,
@@ -49,12 +49,12 @@ pub struct Pooling {
 /// How to have the log-probabilities of a reply that is not streamed.
 pub struct Logprobs {
     /// The members that ask for those of so many tokens at each place.
-    pub ask: fn(u32) -> Value,
+    pub spec: fn(u32) -> Value,
     pub read: fn(&Value) -> Vec<Choice>,
 }
 
 /// How a conversation grows, so that what was said before need not be encoded again.
-pub struct Talk {
+pub struct MessageFormat {
     /// The member of a body that lists it.
     pub member: &'static str,
     /// What messages add to that list, when they start with a reply or follow one.
@@ -63,7 +63,7 @@ pub struct Talk {
 
 impl Api {
     pub fn converses(&self) -> bool {
-        self.talk.is_some()
+        self.message_format.is_some()
     }
 
     pub fn takes_a_query(&self) -> bool {

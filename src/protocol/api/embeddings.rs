@@ -2,11 +2,11 @@
 
 use super::definition::{Api, Pooling};
 use crate::model::field::Field;
-use crate::protocol::ask::Ask;
 use crate::protocol::common::Common;
 use crate::protocol::common::{add_salt, add_untyped};
 use crate::protocol::counts::Usage;
 use crate::protocol::event::Event;
+use crate::protocol::spec::RequestSpec;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::Error;
@@ -16,22 +16,22 @@ pub static API: Api = Api {
     name: "embeddings",
     path: "/embeddings",
     headers: &[],
-    talk: None,
+    message_format: None,
     pooling: Some(Pooling { result: "vector", has_query: false, usual_batch: 1 }),
     takes_seeds: false,
     reserved: &[("input", "--dataset")],
     fields: &[Field::CacheSalt],
-    prompt: |_, ask| json!({ "input": ask.prompt.batch().texts }),
+    prompt: |_, spec| json!({ "input": spec.prompt.batch().texts }),
     settings,
     logprobs: None,
     last_event: None,
     decode,
 };
 
-fn settings(_: &Common, ask: &Ask) -> Value {
+fn settings(_: &Common, spec: &RequestSpec) -> Value {
     let mut body = json!({});
-    add_salt(&mut body, &ask.salt);
-    add_untyped(&mut body, &ask.options);
+    add_salt(&mut body, &spec.salt);
+    add_untyped(&mut body, &spec.options);
     body
 }
 
@@ -45,7 +45,7 @@ struct Document {
 struct Vector {
     /// Some gateways leave it out, and keep the order.
     index: Option<u32>,
-    /// As [`crate::protocol::sieve`] leaves it: its number of dimensions, or null if it is not valid.
+    /// As [`crate::protocol::vector_filter`] leaves it: its number of dimensions, or null if it is not valid.
     embedding: Option<[u32; 1]>,
 }
 

@@ -1,14 +1,14 @@
 //! Anthropic's Messages.
 
-use super::definition::{Api, Talk};
+use super::definition::{Api, MessageFormat};
 use crate::model::field::Field;
-use crate::protocol::ask::{
-    Ask, Content, Format, Message, Options, Part, Role, Stop, Tool, ToolChoice,
-};
 use crate::protocol::common::Common;
 use crate::protocol::common::{add_salt, add_untyped, set};
 use crate::protocol::counts::{Count, InputParts, TokenCounts};
 use crate::protocol::event::{Carries, Channel, Event, Finish};
+use crate::protocol::spec::{
+    Content, Format, Message, Options, Part, RequestSpec, Role, Stop, Tool, ToolChoice,
+};
 use crate::protocol::text::Text;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -18,7 +18,10 @@ pub static API: Api = Api {
     name: "messages",
     path: "/messages",
     headers: &[("anthropic-version", "2023-06-01")],
-    talk: Some(Talk { member: "messages", items: |_, _, messages| turns(messages) }),
+    message_format: Some(MessageFormat {
+        member: "messages",
+        items: |_, _, messages| turns(messages),
+    }),
     pooling: None,
     takes_seeds: false,
     reserved: &[("messages", "--dataset"), ("max_tokens", "--output-tokens")],
@@ -48,33 +51,33 @@ const NORMAL_STOPS: [&str; 5] =
 /// Anthropic refuses a turn with nothing in it, which is what a reply that only thought leaves.
 const EMPTY_REPLY: &str = ".";
 
-fn prompt(common: &Common, ask: &Ask) -> Value {
-    let mut all = ask.prompt.messages();
-    if marks_cache(common, ask) {
-        mark_shared_start(all.to_mut(), ask.shared_bytes);
+fn prompt(common: &Common, spec: &RequestSpec) -> Value {
+    let mut all = spec.prompt.messages();
+    if marks_cache(common, spec) {
+        mark_shared_start(all.to_mut(), spec.shared_bytes);
     }
     let instructions = all
         .iter()
         .take_while(|message| matches!(message.role, Role::System | Role::Developer))
         .count();
-    let (system, talk) = all.split_at(instructions);
+    let (system, message_format) = all.split_at(instructions);
     let mut body = json!({});
     match system {
         [] => {}
         [only] => body["system"] = content(only),
         several => body["system"] = several.iter().flat_map(blocks).collect(),
     }
-    body["messages"] = turns(talk).into();
+    body["messages"] = turns(message_format).into();
     body
 }
 
 /// The results of one round of calls go together, as one message from the user.
-fn turns(talk: &[Message]) -> Vec<Value> {
-    talk.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool).map(turn).collect()
+fn turns(message_format: &[Message]) -> Vec<Value> {
+    message_format.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool).map(turn).collect()
 }
 
-fn marks_cache(common: &Common, ask: &Ask) -> bool {
-    ask.is_reusable && common.has(Field::CacheControl)
+fn marks_cache(common: &Common, spec: &RequestSpec) -> bool {
+    spec.is_reusable && common.has(Field::CacheControl)
 }
 
 fn cache_mark() -> Value {
@@ -164,21 +167,21 @@ fn image_source(url: &str) -> Value {
     }
 }
 
-fn settings(common: &Common, ask: &Ask) -> Value {
-    let options = &ask.options;
+fn settings(common: &Common, spec: &RequestSpec) -> Value {
+    let options = &spec.options;
     let default_limit =
         common.context.map_or(DEFAULT_LIMIT, |context| DEFAULT_LIMIT.min(context / 2));
     let limit = options.limit.map_or(default_limit, u64::from);
     let mut body = json!({ "stream": common.stream, "max_tokens": limit });
-    let is_forced = ask.wants_full_length();
+    let is_forced = spec.wants_full_length();
     if is_forced && common.has(Field::MinTokens) {
         set(&mut body, "min_tokens", options.limit);
     }
     if is_forced && common.has(Field::ExtraParams) {
         body["extra_params"]["ignore_eos"] = true.into();
     }
-    add_salt(&mut body, &ask.salt);
-    if marks_cache(common, ask) {
+    add_salt(&mut body, &spec.salt);
+    if marks_cache(common, spec) {
         body["cache_control"] = cache_mark();
     }
     common.add_sampling(&mut body);

@@ -1,4 +1,4 @@
-//! The APIs that inferload speaks. Each is a file that turns an [`Ask`] into JSON, and the JSON of
+//! The APIs that inferload speaks. Each is a file that turns an [`RequestSpec`] into JSON, and the JSON of
 //! an event into an [`Event`]. Elsewhere only chat is singled out, as the format of data sets.
 
 pub mod chat;
@@ -10,7 +10,7 @@ mod openai;
 mod rerank;
 mod responses;
 
-pub use definition::{Api, Pooling, Talk};
+pub use definition::{Api, MessageFormat, Pooling};
 
 use crate::model::work::Work;
 

@@ -2,11 +2,11 @@
 
 use super::definition::{Api, Pooling};
 use crate::model::field::Field;
-use crate::protocol::ask::Ask;
 use crate::protocol::common::Common;
 use crate::protocol::common::{add_salt, add_untyped};
 use crate::protocol::counts::{TokenCounts, Usage};
 use crate::protocol::event::Event;
+use crate::protocol::spec::RequestSpec;
 use serde::Deserialize;
 use serde::de::Error;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ pub static API: Api = Api {
     name: "rerank",
     path: "/rerank",
     headers: &[],
-    talk: None,
+    message_format: None,
     pooling: Some(Pooling { result: "score", has_query: true, usual_batch: 16 }),
     takes_seeds: false,
     reserved: &[
@@ -35,16 +35,16 @@ pub static API: Api = Api {
     decode,
 };
 
-fn prompt(common: &Common, ask: &Ask) -> Value {
-    let batch = ask.prompt.batch();
+fn prompt(common: &Common, spec: &RequestSpec) -> Value {
+    let batch = spec.prompt.batch();
     let name = if common.has(Field::Texts) { Field::Texts.name() } else { "documents" };
     json!({ "query": batch.query.as_deref().unwrap_or(LEAST_QUERY), name: batch.texts })
 }
 
-fn settings(_: &Common, ask: &Ask) -> Value {
+fn settings(_: &Common, spec: &RequestSpec) -> Value {
     let mut body = json!({ "return_documents": false });
-    add_salt(&mut body, &ask.salt);
-    add_untyped(&mut body, &ask.options);
+    add_salt(&mut body, &spec.salt);
+    add_untyped(&mut body, &spec.options);
     body
 }
 

@@ -1,14 +1,14 @@
 //! OpenAI's Responses.
 
-use super::definition::{Api, Talk};
+use super::definition::{Api, MessageFormat};
 use crate::model::field::Field;
-use crate::protocol::ask::{
-    Ask, Call, Content, Format, Message, Part, Role, Stop, Tool, ToolChoice,
-};
 use crate::protocol::common::Common;
 use crate::protocol::common::{add_salt, add_untyped, effort_for, set};
 use crate::protocol::event::{Carries, Channel, Event, Finish, Timings};
 use crate::protocol::fill::Object;
+use crate::protocol::spec::{
+    Call, Content, Format, Message, Part, RequestSpec, Role, Stop, Tool, ToolChoice,
+};
 use crate::protocol::text::Text;
 use serde::Deserialize;
 use serde::de::DeserializeSeed;
@@ -19,7 +19,10 @@ pub static API: Api = Api {
     name: "responses",
     path: "/responses",
     headers: &[],
-    talk: Some(Talk { member: "input", items: |_, _, talk| talk.iter().flat_map(items).collect() }),
+    message_format: Some(MessageFormat {
+        member: "input",
+        items: |_, _, message_format| message_format.iter().flat_map(items).collect(),
+    }),
     pooling: None,
     takes_seeds: true,
     reserved: &[
@@ -42,17 +45,17 @@ pub static API: Api = Api {
     decode,
 };
 
-fn prompt(_: &Common, ask: &Ask) -> Value {
-    let all = ask.prompt.messages();
+fn prompt(_: &Common, spec: &RequestSpec) -> Value {
+    let all = spec.prompt.messages();
     let mut body = json!({});
-    let talk = match &all[..] {
-        [Message { role: Role::System, content: Content::Text(text), .. }, talk @ ..] => {
+    let message_format = match &all[..] {
+        [Message { role: Role::System, content: Content::Text(text), .. }, message_format @ ..] => {
             body["instructions"] = text.as_str().into();
-            talk
+            message_format
         }
-        talk => talk,
+        message_format => message_format,
     };
-    body["input"] = talk.iter().flat_map(items).collect();
+    body["input"] = message_format.iter().flat_map(items).collect();
     body
 }
 
@@ -103,16 +106,16 @@ fn part(part: &Part, speaker: Role) -> Value {
     }
 }
 
-fn settings(common: &Common, ask: &Ask) -> Value {
-    let options = &ask.options;
+fn settings(common: &Common, spec: &RequestSpec) -> Value {
+    let options = &spec.options;
     // Each turn carries the whole history, and OpenAI would otherwise keep every reply for a month.
     let mut body = json!({ "stream": common.stream, "store": false });
     set(&mut body, "max_output_tokens", options.limit);
-    if ask.wants_full_length() && common.has(Field::IgnoreEos) {
+    if spec.wants_full_length() && common.has(Field::IgnoreEos) {
         body["ignore_eos"] = true.into();
     }
-    add_salt(&mut body, &ask.salt);
-    set(&mut body, "seed", ask.seed);
+    add_salt(&mut body, &spec.salt);
+    set(&mut body, "seed", spec.seed);
     common.add_sampling(&mut body);
     match common.generation.thinking {
         None => {}

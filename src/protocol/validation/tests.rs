@@ -17,7 +17,7 @@ fn judge(settings: &Value, message: Value, finish_reason: &str, tokens: u32) -> 
     reply.end(None).unwrap();
     let requirements = Some(Arc::new(requirements::of(settings)));
     Validator::default()
-        .judge(&reply, &Asked { output_tokens: Some(64), requirements, ..Asked::default() })
+        .judge(&reply, &Requested { output_tokens: Some(64), requirements, ..Requested::default() })
 }
 
 fn judge_text(settings: &Value, content: &str, finish_reason: &str) -> ReplyValidity {

@@ -1,11 +1,11 @@
 //! The actions of one agent of a session, written a request at a time.
 
-use super::author::Author;
-use super::opening::{Cue, USUAL_OUTPUT};
+use super::opening::{PlannedAction, USUAL_OUTPUT};
 use super::plan::Plan;
-use crate::model::outline::{MAIN, Step};
-use crate::model::record::Asked;
-use crate::protocol::ask::Ask;
+use super::request_builder::RequestBuilder;
+use crate::model::record::Requested;
+use crate::model::session_plan::{MAIN, Step};
+use crate::protocol::spec::RequestSpec;
 use crate::random::Random;
 use crate::workload::generator::SEEDS;
 use crate::workload::session::{Action, Body, Purpose, Request, Session, routing_id};
@@ -14,33 +14,34 @@ use std::sync::Arc;
 struct Actions {
     plan: Arc<Plan>,
     chain: usize,
-    next_cue: usize,
-    author: Author,
+    next_planned_action: usize,
+    request_builder: RequestBuilder,
 }
 
 /// The session of the agent with this chain.
 pub fn session(plan: Arc<Plan>, chain: usize) -> Session {
-    let mut later = Actions { plan, chain, next_cue: 0, author: Author::default() };
+    let mut later =
+        Actions { plan, chain, next_planned_action: 0, request_builder: RequestBuilder::default() };
     Session { actions: later.next().unwrap_or_default(), later: Some(Box::new(later)) }
 }
 
 /// A call without its prompt. `share` is the part of its reply to ask for.
-pub fn call(plan: &Plan, number: usize, purpose: Purpose, share: f64) -> (Ask, Asked) {
-    let call = plan.outline.calls[number];
+pub fn call(plan: &Plan, number: usize, purpose: Purpose, share: f64) -> (RequestSpec, Requested) {
+    let call = plan.session_plan.calls[number];
     let own = call.output.or_else(|| plan.text.limit(number));
     let whole = if purpose == Purpose::Turn { own } else { own.or(Some(USUAL_OUTPUT)) };
     let limit = whole.map(|tokens| (f64::from(tokens) * share).ceil() as u32);
     let limit = limit.map(|tokens| tokens.max(plan.template.least_limit).max(1));
-    let mut ask = plan.ask.clone();
-    ask.options.limit = limit;
-    ask.forced &= call.output.is_some();
-    ask.seed = plan.seed.map(|seed| Random::new(seed, "seed", number as u64).below(SEEDS));
+    let mut spec = plan.spec.clone();
+    spec.options.limit = limit;
+    spec.forced &= call.output.is_some();
+    spec.seed = plan.seed.map(|seed| Random::new(seed, "seed", number as u64).below(SEEDS));
     let input_tokens = call.input.map(|text| text + plan.image_tokens);
-    let asked = Asked {
+    let requested = Requested {
         input_tokens,
         output_tokens: limit,
-        forced: ask.wants_full_length(),
-        requirements: plan.template.requirements(&ask),
+        forced: spec.wants_full_length(),
+        requirements: plan.template.requirements(&spec),
         reusable_tokens: match purpose {
             Purpose::Turn => plan.reusable[number],
             Purpose::Priming => Some(plan.common_tokens),
@@ -48,9 +49,9 @@ pub fn call(plan: &Plan, number: usize, purpose: Purpose, share: f64) -> (Ask, A
         },
         sub_agent: (call.chain != MAIN).then_some(call.chain as u32),
         turn: Some(call.turn),
-        ..plan.asked.clone()
+        ..plan.requested.clone()
     };
-    (ask, asked)
+    (spec, requested)
 }
 
 impl Iterator for Actions {
@@ -59,19 +60,20 @@ impl Iterator for Actions {
     fn next(&mut self) -> Option<Vec<Action>> {
         let mut actions = Vec::new();
         while !matches!(actions.last(), Some(Action::Send(_)))
-            && let Some(&cue) = self.plan.chains[self.chain].get(self.next_cue)
+            && let Some(&planned_action) =
+                self.plan.chains[self.chain].get(self.next_planned_action)
         {
-            self.next_cue += 1;
-            actions.push(match cue {
-                Cue::Step(Step::Pause(time)) => Action::Pause(time),
-                Cue::Step(Step::Join(chain)) => Action::Join(chain),
-                Cue::Step(Step::Launch(chain)) => {
+            self.next_planned_action += 1;
+            actions.push(match planned_action {
+                PlannedAction::Step(Step::Pause(time)) => Action::Pause(time),
+                PlannedAction::Step(Step::Join(chain)) => Action::Join(chain),
+                PlannedAction::Step(Step::Launch(chain)) => {
                     Action::Launch(chain, session(self.plan.clone(), chain))
                 }
-                Cue::AwaitOthers => Action::AwaitOthers,
-                Cue::Step(Step::Call(call)) => self.send(call, Purpose::Turn, 1.0),
-                Cue::Prime(call) => self.send(call, Purpose::Priming, 0.0),
-                Cue::Resume { call, share } => self.send(call, Purpose::Resuming, share),
+                PlannedAction::AwaitOthers => Action::AwaitOthers,
+                PlannedAction::Step(Step::Call(call)) => self.send(call, Purpose::Turn, 1.0),
+                PlannedAction::Prime(call) => self.send(call, Purpose::Priming, 0.0),
+                PlannedAction::Resume { call, share } => self.send(call, Purpose::Resuming, share),
             });
         }
         (!actions.is_empty()).then_some(actions)
@@ -81,7 +83,7 @@ impl Iterator for Actions {
 impl Actions {
     fn send(&mut self, number: usize, purpose: Purpose, share: f64) -> Action {
         let plan = &*self.plan;
-        let (ask, mut asked) = call(plan, number, purpose, share);
+        let (spec, mut requested) = call(plan, number, purpose, share);
         let mark = match purpose {
             Purpose::Turn => "",
             Purpose::Priming => "p",
@@ -89,19 +91,19 @@ impl Actions {
         };
         let id = format!(
             "{}-t{}{mark}",
-            routing_id(&plan.id, asked.sub_agent),
-            plan.outline.calls[number].turn
+            routing_id(&plan.id, requested.sub_agent),
+            plan.session_plan.calls[number].turn
         );
-        let body = self.author.body(plan, number, ask, purpose);
+        let body = self.request_builder.body(plan, number, spec, purpose);
         if matches!(body, Body::AfterReply(..)) {
             // The server's replies may not have the planned lengths once they are text.
-            asked.input_tokens = None;
+            requested.input_tokens = None;
         }
         Action::Send(Box::new(Request {
-            hang_up: plan.cancellation.and_then(|it| it.of_request(&asked)),
+            cancel_point: plan.cancellation.and_then(|it| it.of_request(&requested)),
             purpose,
-            extends_previous: asked.reusable_tokens.is_none(),
-            ..Request::new(id, body, asked, &plan.template)
+            extends_previous: requested.reusable_tokens.is_none(),
+            ..Request::new(id, body, requested, &plan.template)
         }))
     }
 }

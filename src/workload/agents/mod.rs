@@ -2,9 +2,9 @@
 //! `shape`, or taken from a trace in its order, over and over.
 
 mod actions;
-mod author;
 mod opening;
 mod plan;
+mod request_builder;
 mod segments;
 mod shape;
 mod text;
@@ -17,13 +17,13 @@ use crate::input::row::typed;
 use crate::input::sessions::{Recorded, Sessions, Transcript};
 use crate::model::agents::{History, Pace};
 use crate::model::load::Warmup;
-use crate::model::outline::{MAIN, Outline, Shares, Step};
-use crate::model::record::{Asked, Phase};
+use crate::model::record::{Phase, Requested};
+use crate::model::session_plan::{MAIN, SessionPlan, Shares, Step};
 use crate::model::workload::CacheControl;
-use crate::protocol::ask::{Ask, Prompt};
+use crate::protocol::spec::{Prompt, RequestSpec};
 use anyhow::{Context, Result};
 use itertools::Itertools;
-use opening::{Cue, Start};
+use opening::{PlannedAction, Start};
 use plan::Plan;
 use segments::Segments;
 use serde_json::Map;
@@ -77,7 +77,7 @@ impl<'a> Agents<'a> {
         let bounds = generator.models[0].bounds();
         let mut usable = Vec::new();
         for session in &trace.all {
-            let calls = &session.outline.calls;
+            let calls = &session.session_plan.calls;
             let mut left_out = 0;
             for reason in calls.iter().filter_map(|call| bounds.against_call(call)) {
                 *generator.facts.unsendable_rows.entry(reason.to_owned()).or_default() += 1;
@@ -108,8 +108,8 @@ impl<'a> Agents<'a> {
                  tokens. If the context is shorter, give --compact-at."
                     .to_owned(),
             ),
-            (Some(asked), Some(context)) if u64::from(asked) > context => Some(format!(
-                "--compact-at {asked} is more than the server's context, so the agents compact \
+            (Some(requested), Some(context)) if u64::from(requested) > context => Some(format!(
+                "--compact-at {requested} is more than the server's context, so the agents compact \
                  at {context} tokens."
             )),
             _ => None,
@@ -136,13 +136,13 @@ impl<'a> Agents<'a> {
         self.plans(generator, phase, indices).map_ok(move |plan| {
             let model = generator.model_named(Some(&plan.template.model));
             let can_send = |call| model.bounds().against_call(call).is_none();
-            let call = plan.outline.calls.iter().position(can_send).unwrap_or(0);
-            let (ask, asked) = actions::call(&plan, call, Purpose::Turn, 1.0);
-            let ask = Ask { prompt: author::first_prompt(&plan, call), ..ask };
+            let call = plan.session_plan.calls.iter().position(can_send).unwrap_or(0);
+            let (spec, requested) = actions::call(&plan, call, Purpose::Turn, 1.0);
+            let spec = RequestSpec { prompt: request_builder::first_prompt(&plan, call), ..spec };
             Script {
                 id: plan.id,
-                asked: Asked { turns: None, ..asked },
-                ..lone(generator, model, ask)
+                requested: Requested { turns: None, ..requested },
+                ..lone(generator, model, spec)
             }
         })
     }
@@ -160,7 +160,11 @@ impl<'a> Agents<'a> {
                 0,
                 0,
             ));
-            Ok(lone(generator, model, Ask { prompt, ..ask(generator, &generator.facts.salt) }))
+            Ok(lone(
+                generator,
+                model,
+                RequestSpec { prompt, ..spec(generator, &generator.facts.salt) },
+            ))
         })
     }
 
@@ -180,7 +184,7 @@ impl<'a> Agents<'a> {
             let mut plan = self.plan(generator, at, &self.choose(at, &starts))?;
             // Sessions that are too short to have a middle still begin together.
             if starts.is_empty() && index < staggered.into() {
-                plan.chains[MAIN].insert(0, Cue::AwaitOthers);
+                plan.chains[MAIN].insert(0, PlannedAction::AwaitOthers);
             }
             Ok(plan)
         })
@@ -191,13 +195,16 @@ impl<'a> Agents<'a> {
         (shape.system > 0).then_some(SystemPrompt { group, tokens: shape.system_text })
     }
 
-    fn candidates<'s>(&'s self, generator: &'s Generator) -> impl Iterator<Item = Outline> + 's {
+    fn candidates<'s>(
+        &'s self,
+        generator: &'s Generator,
+    ) -> impl Iterator<Item = SessionPlan> + 's {
         let (places, mut room) = match self {
             Self::Synthetic(_) => (FIRST_CANDIDATE..FIRST_CANDIDATE + CANDIDATES, CANDIDATE_CALLS),
             Self::Recorded(_, usable) => (0..usable.len() as u64, usize::MAX),
         };
-        places.map(|place| self.outline(generator, place)).take_while(move |outline| {
-            room = room.saturating_sub(outline.calls.len());
+        places.map(|place| self.session_plan(generator, place)).take_while(move |session_plan| {
+            room = room.saturating_sub(session_plan.calls.len());
             room > 0
         })
     }
@@ -214,25 +221,26 @@ impl<'a> Agents<'a> {
     }
 
     /// With the cell's pauses, and no steps for the calls that cannot be sent.
-    fn outline(&self, generator: &Generator, place: u64) -> Outline {
-        let mut outline = match self {
-            Self::Synthetic(shape) => shape.outline(place),
-            Self::Recorded(_, usable) => usable[place as usize % usable.len()].outline.clone(),
+    fn session_plan(&self, generator: &Generator, place: u64) -> SessionPlan {
+        let mut session_plan = match self {
+            Self::Synthetic(shape) => shape.session_plan(place),
+            Self::Recorded(_, usable) => usable[place as usize % usable.len()].session_plan.clone(),
         };
         let pace = generator.cell.work.pace().unwrap_or_default();
         let bounds = generator.models[0].bounds();
-        let can_send = |call: usize| bounds.against_call(&outline.calls[call]).is_none();
-        outline.chains = outline.chains.iter().map(|steps| fitted(steps, pace, can_send)).collect();
-        outline
+        let can_send = |call: usize| bounds.against_call(&session_plan.calls[call]).is_none();
+        session_plan.chains =
+            session_plan.chains.iter().map(|steps| fitted(steps, pace, can_send)).collect();
+        session_plan
     }
 
     fn plan(&self, generator: &Generator, at: Position, choice: &Choice) -> Result<Plan> {
         let model = generator.model(at, None);
         let work = &generator.cell.work;
         let id = generator.id(at);
-        let mut outline = self.outline(generator, choice.place);
-        let mut ask = ask(generator, &generator.facts.salt);
-        let mut asked = Asked {
+        let mut session_plan = self.session_plan(generator, choice.place);
+        let mut spec = spec(generator, &generator.facts.salt);
+        let mut requested = Requested {
             session: Some(id.clone()),
             session_number: Some(at.index),
             turns: generator
@@ -240,10 +248,10 @@ impl<'a> Agents<'a> {
                 .load
                 .session_slots()
                 .is_none()
-                .then_some(outline.calls.len() as u32),
-            ..Asked::default()
+                .then_some(session_plan.calls.len() as u32),
+            ..Requested::default()
         };
-        generator.set_model_and_category(model, &mut asked);
+        generator.set_model_and_category(model, &mut requested);
         let mut common_tokens = generator.facts.common_tokens.unwrap_or(0);
         let text = match self {
             Self::Synthetic(_) => Text::Synthetic {
@@ -254,7 +262,7 @@ impl<'a> Agents<'a> {
             Self::Recorded(trace, usable) => {
                 let (pass, place) =
                     (choice.place as usize / usable.len(), choice.place as usize % usable.len());
-                asked.row = Some(usable[place].name.clone());
+                requested.row = Some(usable[place].name.clone());
                 match trace.transcript(usable[place])? {
                     Some(transcript) => {
                         // Each pass over the trace shares what the trace does, and nothing with another.
@@ -263,35 +271,35 @@ impl<'a> Agents<'a> {
                             scope = format!("{}-p{pass}", generator.facts.salt);
                             common_tokens = shared_with(trace, &usable[..place], &transcript)?;
                         }
-                        limit_replies(generator, at, &mut outline);
-                        recorded(generator, transcript, &scope, &mut ask)
+                        limit_replies(generator, at, &mut session_plan);
+                        recorded(generator, transcript, &scope, &mut spec)
                     }
                     None => Text::Segments {
                         pen: pen(generator, model, number(at))?,
-                        segments: Segments::new(&outline.calls),
+                        segments: Segments::new(&session_plan.calls),
                     },
                 }
             }
         };
-        let whole = |steps: &Vec<Step>| steps.iter().copied().map(Cue::Step).collect();
+        let whole = |steps: &Vec<Step>| steps.iter().copied().map(PlannedAction::Step).collect();
         let chains = match choice.start {
-            Some(start) => opening::cues_from(&outline, start.at),
-            None => outline.chains.iter().map(whole).collect(),
+            Some(start) => opening::planned_actions_from(&session_plan, start.at),
+            None => session_plan.chains.iter().map(whole).collect(),
         };
         Ok(Plan {
             history: work.agents().map_or(History::Synthetic, |agents| agents.history),
             image_tokens: generator.image_tokens(model),
             cancellation: generator.cancellation(at),
-            reusable: reusable(&outline, &chains, &text, common_tokens),
+            reusable: reusable(&session_plan, &chains, &text, common_tokens),
             template: model.template.clone(),
             seed: work.request_seeds.then(|| generator.random("seed", at).bits()),
             id,
-            outline,
+            session_plan,
             chains,
             text,
             common_tokens,
-            ask,
-            asked,
+            spec,
+            requested,
         })
     }
 }
@@ -320,18 +328,18 @@ fn give_a_length(generator: &mut Generator, recorded: u64) {
 }
 
 /// A script of one request, which is sent as it is.
-fn lone(generator: &Generator, model: &Model, ask: Ask) -> Script {
+fn lone(generator: &Generator, model: &Model, spec: RequestSpec) -> Script {
     let at = Position { phase: Phase::Measure, index: 0 };
-    Script { ask: ask.clone(), ..generator.script(model, ask, Asked::default(), at, "") }
+    Script { spec: spec.clone(), ..generator.script(model, spec, Requested::default(), at, "") }
 }
 
 /// What every request of a session asks, but for its prompt and its limit.
-fn ask(generator: &Generator, scope: &str) -> Ask {
-    Ask {
+fn spec(generator: &Generator, scope: &str) -> RequestSpec {
+    RequestSpec {
         forced: generator.cell.work.ignore_eos,
         salt: cache::salt(generator.facts.cache_control, scope),
         is_reusable: true,
-        ..Ask::new(Prompt::Text(String::new()))
+        ..RequestSpec::new(Prompt::Text(String::new()))
     }
 }
 
@@ -351,20 +359,25 @@ fn fitted(steps: &[Step], pace: Pace, can_send: impl Fn(usize) -> bool) -> Vec<S
 }
 
 /// Recorded text has no lengths for its replies, so they end by themselves unless the cell has some.
-fn limit_replies(generator: &Generator, at: Position, outline: &mut Outline) {
+fn limit_replies(generator: &Generator, at: Position, session_plan: &mut SessionPlan) {
     let Some(lengths) = &generator.cell.work.output_tokens else { return };
     let mut random = generator.random("output", at);
-    for call in &mut outline.calls {
+    for call in &mut session_plan.calls {
         call.output = Some(random.length(lengths));
     }
 }
 
 /// Gives the ask the conversation's tools and its scope in the cache.
-fn recorded(generator: &Generator, transcript: Transcript, scope: &str, ask: &mut Ask) -> Text {
+fn recorded(
+    generator: &Generator,
+    transcript: Transcript,
+    scope: &str,
+    spec: &mut RequestSpec,
+) -> Text {
     let control = generator.facts.cache_control;
-    ask.salt = cache::salt(control, scope);
+    spec.salt = cache::salt(control, scope);
     if generator.models[0].template.api.converses() {
-        ask.options =
+        spec.options =
             typed::options(Map::from_iter([("tools".to_owned(), transcript.tools.clone())]));
     }
     let tag = (control == CacheControl::Tag).then(|| cache::text_tag(scope));
@@ -384,17 +397,22 @@ fn shared_with(trace: &Sessions, earlier: &[&Recorded], transcript: &Transcript)
     Ok(if ours == start(&before) { (ours.len() / BYTES_PER_TOKEN) as u32 } else { 0 })
 }
 
-fn reusable(outline: &Outline, chains: &[Vec<Cue>], text: &Text, common: u32) -> Vec<Option<u32>> {
+fn reusable(
+    session_plan: &SessionPlan,
+    chains: &[Vec<PlannedAction>],
+    text: &Text,
+    common: u32,
+) -> Vec<Option<u32>> {
     let Text::Segments { segments, .. } = text else {
         let of_call = |shares| (shares != Shares::Previous).then_some(common);
-        return outline.calls.iter().map(|call| of_call(call.shares)).collect();
+        return session_plan.calls.iter().map(|call| of_call(call.shares)).collect();
     };
     let mut primed = Vec::new();
     let mut sent = Vec::new();
-    for cue in chains.iter().flatten() {
-        match *cue {
-            Cue::Prime(call) => primed.push(call),
-            Cue::Step(Step::Call(call)) => sent.push(call),
+    for planned_action in chains.iter().flatten() {
+        match *planned_action {
+            PlannedAction::Prime(call) => primed.push(call),
+            PlannedAction::Step(Step::Call(call)) => sent.push(call),
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 //! them. Deep turns and long pauses are as likely as the time that is spent in them.
 
 use super::shape::Spread;
-use crate::model::outline::{MAIN, Outline, Step};
+use crate::model::session_plan::{MAIN, SessionPlan, Step};
 use crate::model::time::{MILLISECOND, Nanos};
 use crate::random::Random;
 use std::ops::Range;
@@ -16,7 +16,7 @@ pub const USUAL_OUTPUT: u32 = 200;
 
 /// A step of an outline, or one that takes up a session in its middle.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cue {
+pub enum PlannedAction {
     Step(Step),
     /// Sends this call for one token, to put its prompt into the cache.
     Prime(usize),
@@ -46,22 +46,22 @@ struct Stretch {
 }
 
 impl Timeline {
-    fn new(outline: &Outline) -> Self {
-        let mut timeline = Self(vec![Vec::new(); outline.chains.len()]);
-        timeline.add(outline, MAIN, 0);
+    fn new(session_plan: &SessionPlan) -> Self {
+        let mut timeline = Self(vec![Vec::new(); session_plan.chains.len()]);
+        timeline.add(session_plan, MAIN, 0);
         timeline
     }
 
-    fn add(&mut self, outline: &Outline, chain: usize, mut now: Nanos) {
-        for &step in &outline.chains[chain] {
+    fn add(&mut self, session_plan: &SessionPlan, chain: usize, mut now: Nanos) {
+        for &step in &session_plan.chains[chain] {
             let start = now;
             match step {
                 Step::Call(call) => {
-                    let tokens = outline.calls[call].output.unwrap_or(USUAL_OUTPUT);
+                    let tokens = session_plan.calls[call].output.unwrap_or(USUAL_OUTPUT);
                     now += TOKEN_TIME * Nanos::from(tokens.max(1));
                 }
                 Step::Pause(time) => now += time,
-                Step::Launch(other) => self.add(outline, other, now),
+                Step::Launch(other) => self.add(session_plan, other, now),
                 Step::Join(other) => now = now.max(self.0[other].last().map_or(0, |last| last.end)),
             }
             self.0[chain].push(start..now);
@@ -71,14 +71,14 @@ impl Timeline {
 
 /// One for each lane, or none if no session has a second call. They are taken at even steps through
 /// the time of all the sessions, in order of depth, so that even a few have the right mix.
-pub fn starts(sessions: impl Iterator<Item = Outline>, lanes: u32, seed: u64) -> Vec<Start> {
+pub fn starts(sessions: impl Iterator<Item = SessionPlan>, slots: u32, seed: u64) -> Vec<Start> {
     let mut all = Vec::new();
-    for (session, outline) in sessions.enumerate() {
-        all.extend(stretches(session, &outline));
+    for (session, session_plan) in sessions.enumerate() {
+        all.extend(stretches(session, &session_plan));
     }
     all.sort_by_key(|stretch| stretch.depth);
     let length = |stretch: &Stretch| (stretch.during.end - stretch.during.start) as f64;
-    let step = all.iter().map(length).sum::<f64>() / f64::from(lanes);
+    let step = all.iter().map(length).sum::<f64>() / f64::from(slots);
     let within = Spread::new(seed, "opening", 0);
     let mut starts = Vec::new();
     let mut passed = 0.0;
@@ -96,14 +96,14 @@ pub fn starts(sessions: impl Iterator<Item = Outline>, lanes: u32, seed: u64) ->
     starts
 }
 
-fn stretches(session: usize, outline: &Outline) -> Vec<Stretch> {
-    let timeline = Timeline::new(outline);
+fn stretches(session: usize, session_plan: &SessionPlan) -> Vec<Stretch> {
+    let timeline = Timeline::new(session_plan);
     let mut stretches = Vec::new();
     let mut before: Option<(usize, Nanos)> = None;
-    for (&step, during) in outline.chains[MAIN].iter().zip(&timeline.0[MAIN]) {
+    for (&step, during) in session_plan.chains[MAIN].iter().zip(&timeline.0[MAIN]) {
         let Step::Call(call) = step else { continue };
         if let Some((call, start)) = before.replace((call, during.start)) {
-            let call = outline.calls[call];
+            let call = session_plan.calls[call];
             let depth = call.input.unwrap_or(call.turn);
             stretches.push(Stretch { session, depth, during: start..during.start });
         }
@@ -113,20 +113,21 @@ fn stretches(session: usize, outline: &Outline) -> Vec<Stretch> {
 
 /// What each agent does, for a session that is taken up `at` this time. The main one first puts into
 /// the cache the latest prompt of each that is at work.
-pub fn cues_from(outline: &Outline, at: Nanos) -> Vec<Vec<Cue>> {
-    let timeline = Timeline::new(outline);
+pub fn planned_actions_from(session_plan: &SessionPlan, at: Nanos) -> Vec<Vec<PlannedAction>> {
+    let timeline = Timeline::new(session_plan);
     let mut primers = Vec::new();
     let mut launches = Vec::new();
     let mut chains = Vec::new();
-    for (chain, (steps, times)) in outline.chains.iter().zip(&timeline.0).enumerate() {
+    for (chain, (steps, times)) in session_plan.chains.iter().zip(&timeline.0).enumerate() {
         let done = times.partition_point(|during| during.end <= at);
-        let mut cues: Vec<Cue> = steps[done..].iter().copied().map(Cue::Step).collect();
+        let mut planned_actions: Vec<PlannedAction> =
+            steps[done..].iter().copied().map(PlannedAction::Step).collect();
         if let Some(during) = times.get(done).filter(|during| during.start <= at) {
             let left = during.end - at;
             match steps[done] {
-                Step::Pause(_) => cues[0] = Cue::Step(Step::Pause(left)),
+                Step::Pause(_) => planned_actions[0] = PlannedAction::Step(Step::Pause(left)),
                 Step::Call(call) => {
-                    cues[0] = Cue::Resume {
+                    planned_actions[0] = PlannedAction::Resume {
                         call,
                         share: left as f64 / (during.end - during.start) as f64,
                     }
@@ -134,34 +135,35 @@ pub fn cues_from(outline: &Outline, at: Nanos) -> Vec<Vec<Cue>> {
                 Step::Launch(_) | Step::Join(_) => {}
             }
             primers.extend(steps[..=done].iter().rev().find_map(|step| match *step {
-                Step::Call(call) => Some(Cue::Prime(call)),
+                Step::Call(call) => Some(PlannedAction::Prime(call)),
                 _ => None,
             }));
             if chain != MAIN {
-                launches.push(Cue::Step(Step::Launch(chain)));
+                launches.push(PlannedAction::Step(Step::Launch(chain)));
             }
         }
-        chains.push(cues);
+        chains.push(planned_actions);
     }
     // The main agent's is last, as it has that prompt at hand for its next.
     primers.reverse();
-    chains[MAIN].splice(..0, primers.into_iter().chain([Cue::AwaitOthers]).chain(launches));
+    chains[MAIN]
+        .splice(..0, primers.into_iter().chain([PlannedAction::AwaitOthers]).chain(launches));
     chains
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::outline::Shares;
+    use crate::model::session_plan::Shares;
     use crate::model::time::SECOND;
 
     /// Each reply takes a second, and each pause three.
-    fn session(turns: u32) -> Outline {
-        let mut outline = Outline::of_one_agent();
+    fn session(turns: u32) -> SessionPlan {
+        let mut session_plan = SessionPlan::of_one_agent();
         for turn in 1..=turns {
-            outline.push(3 * SECOND, Some(100 * turn), Some(50), Shares::Previous);
+            session_plan.push(3 * SECOND, Some(100 * turn), Some(50), Shares::Previous);
         }
-        outline
+        session_plan
     }
 
     #[test]
@@ -175,12 +177,12 @@ mod tests {
 
     #[test]
     fn it_goes_on_with_the_rest_of_a_reply_or_of_a_pause() {
-        let opening = [Cue::Prime(1), Cue::AwaitOthers];
-        let pause = |seconds| Cue::Step(Step::Pause(seconds * SECOND));
-        let last = Cue::Step(Step::Call(2));
-        let from = |at| cues_from(&session(3), at).remove(MAIN);
+        let opening = [PlannedAction::Prime(1), PlannedAction::AwaitOthers];
+        let pause = |seconds| PlannedAction::Step(Step::Pause(seconds * SECOND));
+        let last = PlannedAction::Step(Step::Call(2));
+        let from = |at| planned_actions_from(&session(3), at).remove(MAIN);
         assert_eq!(from(6 * SECOND), [&opening[..], &[pause(2), last]].concat());
-        let rest = Cue::Resume { call: 1, share: 0.75 };
+        let rest = PlannedAction::Resume { call: 1, share: 0.75 };
         assert_eq!(from(4250 * MILLISECOND), [&opening[..], &[rest, pause(3), last]].concat());
     }
 }

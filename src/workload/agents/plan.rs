@@ -1,19 +1,19 @@
 //! The plan of one agent's session: all that the agent and its sub-agents share.
 
-use super::opening::Cue;
+use super::opening::PlannedAction;
 use super::text::Text;
 use crate::model::agents::History;
-use crate::model::outline::Outline;
-use crate::model::record::Asked;
-use crate::protocol::ask::Ask;
+use crate::model::record::Requested;
+use crate::model::session_plan::SessionPlan;
+use crate::protocol::spec::RequestSpec;
 use crate::protocol::template::Template;
-use crate::workload::hang_ups::Cancellation;
+use crate::workload::cancellation::Cancellation;
 use std::sync::Arc;
 
 pub struct Plan {
     pub id: String,
-    pub outline: Outline,
-    pub chains: Vec<Vec<Cue>>,
+    pub session_plan: SessionPlan,
+    pub chains: Vec<Vec<PlannedAction>>,
     pub text: Text,
     pub history: History,
     /// For each call, the tokens that earlier prompts had. None stands for all of the one before.
@@ -24,8 +24,8 @@ pub struct Plan {
     pub image_tokens: u32,
     pub template: Arc<Template>,
     /// What all its requests and their records have.
-    pub ask: Ask,
-    pub asked: Asked,
+    pub spec: RequestSpec,
+    pub requested: Requested,
     /// It fixes their sampling seeds, if they have any.
     pub seed: Option<u64>,
     pub cancellation: Option<Cancellation>,

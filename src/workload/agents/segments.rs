@@ -1,7 +1,7 @@
 //! A session's prompts as a tree. A segment is a run of tokens in which no prompt ends or branches
 //! off, so prompts share just the segments that they have in common.
 
-use crate::model::outline::{Call, Shares};
+use crate::model::session_plan::{Call, Shares};
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
@@ -96,7 +96,7 @@ fn forks(calls: &[Call]) -> Vec<Option<Fork>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::outline::Outline;
+    use crate::model::session_plan::SessionPlan;
     use proptest::prelude::*;
 
     proptest! {
@@ -105,20 +105,20 @@ mod tests {
         fn prompts_have_their_lengths_and_share_what_was_asked(
             drawn in prop::collection::vec((0..40u32, 0..10u32, any::<usize>()), 1..30),
         ) {
-            let mut outline = Outline::of_one_agent();
+            let mut session_plan = SessionPlan::of_one_agent();
             for (number, &(wanted, own, other)) in drawn.iter().enumerate() {
                 let call = other % number.max(1);
-                let tokens = wanted.min(outline.calls.get(call).map_or(0, |it| it.input.unwrap()));
+                let tokens = wanted.min(session_plan.calls.get(call).map_or(0, |it| it.input.unwrap()));
                 let shares = if tokens > 0 { Shares::Start { call, tokens } } else { Shares::Nothing };
-                outline.push(0, Some(tokens + own), Some(1), shares);
+                session_plan.push(0, Some(tokens + own), Some(1), shares);
             }
-            let segments = Segments::new(&outline.calls);
+            let segments = Segments::new(&session_plan.calls);
             let prompt = |call| -> Vec<(usize, u32)> {
                 let tokens = |it| (0..segments.text_tokens(it, 0)).map(move |token| (it, token));
                 segments.path(call).into_iter().flat_map(tokens).collect()
             };
             let reusable = segments.reusable(0..drawn.len());
-            for (number, call) in outline.calls.iter().enumerate() {
+            for (number, call) in session_plan.calls.iter().enumerate() {
                 let common = |other| prompt(other).iter().zip(prompt(number)).take_while(|(a, b)| *a == b).count();
                 let shared = if let Shares::Start { tokens, .. } = call.shares { tokens } else { 0 };
                 prop_assert_eq!(Some(prompt(number).len() as u32), call.input);

@@ -3,7 +3,7 @@
 use crate::model::agents::Agents;
 use crate::model::between::MOST_TURNS;
 use crate::model::length::{Length, MOST_TOKENS};
-use crate::model::outline::{Outline, Shares};
+use crate::model::session_plan::{SessionPlan, Shares};
 use crate::model::time::{Nanos, SECOND};
 use crate::model::work::Work;
 use crate::random::Random;
@@ -140,7 +140,7 @@ impl Shape {
         })
     }
 
-    pub fn outline(&self, session: u64) -> Outline {
+    pub fn session_plan(&self, session: u64) -> SessionPlan {
         let of_sessions = |purpose| Spread::new(self.seed, purpose, 0);
         let turns = self.turns(of_sessions("turns").at(session));
         let first = self.first_tokens(of_sessions("first prompt").by(ROOT_OF_2).at(session));
@@ -148,7 +148,7 @@ impl Shape {
         let additions = Spread::new(self.seed, "additions", session).by(ROOT_OF_2);
         let pauses = Spread::new(self.seed, "pauses", session).by(ROOT_OF_3);
 
-        let mut outline = Outline::of_one_agent();
+        let mut session_plan = SessionPlan::of_one_agent();
         let mut so_far = 0;
         for turn in 0..turns.into() {
             let output = self.tokens(&self.output_tokens, &OUTPUT_TOKENS, outputs.at(turn));
@@ -163,10 +163,10 @@ impl Shape {
                 (grown, Shares::Previous)
             };
             let output = output.min(self.context.saturating_sub(input)).max(1);
-            outline.push(self.pause(pauses.at(turn)), Some(input), Some(output), shares);
+            session_plan.push(self.pause(pauses.at(turn)), Some(input), Some(output), shares);
             so_far = input + output;
         }
-        outline
+        session_plan
     }
 
     fn turns(&self, share: f64) -> u32 {
@@ -197,12 +197,12 @@ impl Shape {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::outline::Call;
+    use crate::model::session_plan::Call;
 
     fn calls_of_the_preset(context: u64) -> Vec<Vec<Call>> {
         let agents = Agents { preset: true, ..Agents::default() };
         let shape = Shape::new(&agents, &Work::default(), &Prose::new(None, 0), Some(context));
-        (0..500).map(|session| shape.outline(session).calls).collect()
+        (0..500).map(|session| shape.session_plan(session).calls).collect()
     }
 
     fn median(values: impl Iterator<Item = u32>) -> u32 {

@@ -3,8 +3,8 @@
 use super::segments::Segments;
 use crate::input::row::typed;
 use crate::input::sessions::Transcript;
-use crate::model::outline::{Outline, Shares};
-use crate::protocol::ask::{Message, Prompt, Role};
+use crate::model::session_plan::{SessionPlan, Shares};
+use crate::protocol::spec::{Message, Prompt, Role};
 use crate::workload::prose::{Prose, framed};
 use crate::workload::writer::streams;
 use std::sync::Arc;
@@ -37,9 +37,9 @@ pub struct SystemPrompt {
 impl Pen {
     pub fn passage(&self, tokens: u32, purpose: &str, index: u64) -> String {
         let (mut tag, mut text) = streams(self.seed, &self.salt, purpose, index);
-        let mut draft = self.prose.draft(tokens + self.prose.overhead);
-        draft.run(tokens, &mut tag, &mut text);
-        draft.into_passage()
+        let mut builder = self.prose.builder(tokens + self.prose.overhead);
+        builder.run(tokens, &mut tag, &mut text);
+        builder.into_passage()
     }
 
     fn message(&self, role: Role, tokens: u32, call: usize) -> Message {
@@ -69,8 +69,8 @@ impl Text {
         transcript.limits.get(&call).copied()
     }
     /// Those that a call adds to the one before; or if it does not extend that, all of them.
-    pub fn messages(&self, outline: &Outline, number: usize) -> Vec<Message> {
-        let call = outline.calls[number];
+    pub fn messages(&self, session_plan: &SessionPlan, number: usize) -> Vec<Message> {
+        let call = session_plan.calls[number];
         let input = call.input.unwrap_or(0);
         match self {
             Self::Synthetic { pen, system, images } if call.shares == Shares::Nothing => {
@@ -81,7 +81,7 @@ impl Text {
                 prompt.messages().into_owned()
             }
             Self::Synthetic { pen, .. } => {
-                let before = outline.calls[number - 1];
+                let before = session_plan.calls[number - 1];
                 let reply = before.output.unwrap_or(0);
                 let so_far = before.input.unwrap_or(0) + reply + pen.prose.framing.per_turn;
                 let result = pen.message(Role::User, input - so_far, number);

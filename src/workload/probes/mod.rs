@@ -5,7 +5,7 @@
 
 use crate::model::output_check::Language;
 use crate::protocol::api::Api;
-use crate::protocol::ask::{Ask, Message, Prompt, Role};
+use crate::protocol::spec::{Message, Prompt, RequestSpec, Role};
 use crate::random::Random;
 
 const INSTRUCTION: &str = "Copy this text exactly, and write nothing else.";
@@ -88,14 +88,14 @@ impl Probe {
         (Self::new(Language::English, u64::MAX, FILLER_TOKENS, context), FILLER_TOKENS)
     }
 
-    pub fn ask(&self, api: &Api) -> Ask {
+    pub fn spec(&self, api: &Api) -> RequestSpec {
         let passage = &self.passage;
         if !api.converses() {
-            return Ask::new(Prompt::Text(format!(
+            return RequestSpec::new(Prompt::Text(format!(
                 "{INSTRUCTION}\n\nText:\n{passage}\n\nCopy:\n{passage}\n\nCopy:\n"
             )));
         }
-        Ask::new(Prompt::Messages(vec![
+        RequestSpec::new(Prompt::Messages(vec![
             Message::new(Role::User, format!("{INSTRUCTION}\n\n{passage}")),
             Message::new(Role::Assistant, passage.clone()),
             Message::new(Role::User, AGAIN.to_owned()),

@@ -103,7 +103,7 @@ struct Evidence {
     divergences: Vec<Divergence>,
     /// Pairs whose prompt was counted differently, or whose common text was cut into other tokens.
     counted_apart: usize,
-    asked: usize,
+    requested: usize,
     failed_on_one: usize,
     trouble: Option<Unknown>,
     failure: Option<String>,
@@ -178,7 +178,7 @@ impl Evidence {
         for saved in &theirs.measured.prompts {
             let partner = ours.measured.prompts.iter().find(|one| one.prompt == saved.prompt);
             let Some(partner) = partner else { continue };
-            self.asked += 1;
+            self.requested += 1;
             let Some((our_reply, their_reply)) = partner.reply.as_ref().zip(saved.reply.as_ref())
             else {
                 let failed = if saved.reply.is_none() { saved } else { partner };
@@ -269,14 +269,14 @@ impl Evidence {
         let differs = self.divergences.last().is_some_and(|worst| worst.margin > Some(TIE));
         let reason = if checked.contains(&false) {
             Unknown::NotChecked
-        } else if self.asked == 0 {
+        } else if self.requested == 0 {
             Unknown::OtherPrompts
-        } else if !differs && (self.failed_on_one > 0 || 2 * self.replies <= self.asked) {
+        } else if !differs && (self.failed_on_one > 0 || 2 * self.replies <= self.requested) {
             let failure = self.failure.as_deref().unwrap_or_default();
-            let failed = self.asked - self.replies;
+            let failed = self.requested - self.replies;
             return Some(Unknown::PromptsFailed {
                 failed,
-                total: self.asked,
+                total: self.requested,
                 error: failure.to_owned(),
             });
         } else if self.identical == self.replies {

@@ -1,9 +1,9 @@
 //! The members of a request other than its prompt.
 
 use crate::model::field::Field;
-use crate::protocol::ask::{Ask, Format, Options, Stop, Tool, ToolChoice};
 use crate::protocol::common::Common;
 use crate::protocol::common::{add_salt, effort_for, overlay, set};
+use crate::protocol::spec::{Format, Options, RequestSpec, Stop, Tool, ToolChoice};
 use serde_json::{Value, json};
 
 pub const FIELDS: &[Field] = &[
@@ -28,7 +28,7 @@ pub const RESERVED: &[(&str, &str)] = &[
 ];
 
 /// How to stream, what to report, and how to treat the cache.
-pub fn extensions(common: &Common, ask: &Ask) -> Value {
+pub fn extensions(common: &Common, spec: &RequestSpec) -> Value {
     let mut body = json!({ "stream": common.stream });
     if common.stream && common.has(Field::IncludeUsage) {
         body["stream_options"]["include_usage"] = true.into();
@@ -42,16 +42,16 @@ pub fn extensions(common: &Common, ask: &Ask) -> Value {
     if common.has(Field::ReturnSpecTokensDetails) {
         body["return_spec_tokens_details"] = true.into();
     }
-    if ask.forced && common.has(Field::IgnoreEos) {
+    if spec.forced && common.has(Field::IgnoreEos) {
         body["ignore_eos"] = true.into();
     }
-    add_salt(&mut body, &ask.salt);
-    set(&mut body, "seed", ask.seed);
+    add_salt(&mut body, &spec.salt);
+    set(&mut body, "seed", spec.seed);
     body
 }
 
 /// Adds the cell's settings for generation, and over them the request's own.
-pub fn add_generation(body: &mut Value, common: &Common, ask: &Ask) {
+pub fn add_generation(body: &mut Value, common: &Common, spec: &RequestSpec) {
     common.add_sampling(body);
     match common.generation.thinking {
         None => {}
@@ -60,7 +60,7 @@ pub fn add_generation(body: &mut Value, common: &Common, ask: &Ask) {
         }
         Some(on) => body["chat_template_kwargs"]["enable_thinking"] = on.into(),
     }
-    if let Value::Object(own) = options(&ask.options) {
+    if let Value::Object(own) = options(&spec.options) {
         overlay(body, &own);
     }
     if common.has(Field::MaxCompletionTokens) {

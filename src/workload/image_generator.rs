@@ -4,7 +4,7 @@
 //! octaves, which is made once. An image is a window on it, with a patch that only it has.
 
 use crate::model::images::Size;
-use crate::protocol::ask::data_url;
+use crate::protocol::spec::data_url;
 use crate::random::Random;
 use jpeg_encoder::{ColorType, Encoder, SamplingFactor};
 use std::sync::LazyLock;

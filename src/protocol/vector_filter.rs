@@ -12,7 +12,7 @@ const KEY: &[u8] = b"\"embedding\"";
 const LONGEST_BASE64: usize = 16 << 20;
 
 #[derive(Default)]
-pub struct Sieve {
+pub struct VectorFilter {
     place: Place,
     /// What has been met of the vector in hand.
     commas: usize,
@@ -33,7 +33,7 @@ enum Place {
     InBase64,
 }
 
-impl Sieve {
+impl VectorFilter {
     /// Adds to `kept` what is left of the next bytes.
     pub fn feed(&mut self, mut bytes: &[u8], kept: &mut Vec<u8>) {
         while let [byte, rest @ ..] = bytes {
@@ -136,8 +136,8 @@ mod tests {
     use serde_json::{Value, json};
 
     fn sifted(pieces: &[&[u8]]) -> String {
-        let (mut sieve, mut kept) = (Sieve::default(), Vec::new());
-        pieces.iter().for_each(|piece| sieve.feed(piece, &mut kept));
+        let (mut vector_filter, mut kept) = (VectorFilter::default(), Vec::new());
+        pieces.iter().for_each(|piece| vector_filter.feed(piece, &mut kept));
         String::from_utf8(kept).unwrap()
     }
 

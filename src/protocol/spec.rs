@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use std::borrow::Cow;
 
 #[derive(Clone, Debug)]
-pub struct Ask {
+pub struct RequestSpec {
     pub prompt: Prompt,
     pub options: Options,
     /// Keep generating past the end of the reply, up to the limit, if the server can.
@@ -148,7 +148,7 @@ pub enum Format {
     Schema { name: Option<String>, schema: Value, strict: Option<bool>, rest: Value },
 }
 
-impl Ask {
+impl RequestSpec {
     pub fn new(prompt: Prompt) -> Self {
         Self {
             prompt,

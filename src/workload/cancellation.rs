@@ -1,6 +1,6 @@
 //! Which requests `--cancel` hangs up on, and when.
 
-use crate::model::record::Asked;
+use crate::model::record::Requested;
 use crate::random::Random;
 
 /// Every so many requests in a row have their share of the hang-ups, so that a short cell does too.
@@ -9,7 +9,7 @@ const GROUP: u64 = 20;
 const WITHIN_NATURAL_LENGTH: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum HangUp {
+pub enum CancelPoint {
     /// After this share of the time that a first token last took; or at its own, if that is sooner.
     Waiting(f64),
     /// Once this many tokens have come.
@@ -27,18 +27,18 @@ pub struct Cancellation {
 
 impl Cancellation {
     /// Each turn has the share by itself, among the same turns of the other sessions.
-    pub fn of_request(self, asked: &Asked) -> Option<HangUp> {
-        let later_turn = asked.turn.map_or(0, |turn| turn - 1);
+    pub fn of_request(self, requested: &Requested) -> Option<CancelPoint> {
+        let later_turn = requested.turn.map_or(0, |turn| turn - 1);
         let seed = self.seed
             ^ (u64::from(later_turn) << 32)
-            ^ (u64::from(asked.sub_agent.unwrap_or(0)) << 48);
-        of_request(seed, self.share, self.index, asked)
+            ^ (u64::from(requested.sub_agent.unwrap_or(0)) << 48);
+        of_request(seed, self.share, self.index, requested)
     }
 }
 
 /// The two kinds take turns. A reply is left in its first half, so that a server which goes on has
 /// enough still to make for that to show.
-fn of_request(seed: u64, share: f64, index: u64, asked: &Asked) -> Option<HangUp> {
+fn of_request(seed: u64, share: f64, index: u64, requested: &Requested) -> Option<CancelPoint> {
     let mut places: Vec<u64> = (0..GROUP).collect();
     Random::new(seed, "hang-ups", index / GROUP).shuffle(&mut places);
     let place = index / GROUP * GROUP + places[(index % GROUP) as usize];
@@ -48,12 +48,12 @@ fn of_request(seed: u64, share: f64, index: u64, asked: &Asked) -> Option<HangUp
         return None;
     }
     let mut random = Random::new(seed, "hang-up", index);
-    let half = asked.output_tokens.unwrap_or(u32::MAX) / 2;
-    let most = if asked.forced { half } else { half.min(WITHIN_NATURAL_LENGTH) };
+    let half = requested.output_tokens.unwrap_or(u32::MAX) / 2;
+    let most = if requested.forced { half } else { half.min(WITHIN_NATURAL_LENGTH) };
     Some(if number % 2 == 1 || most == 0 {
-        HangUp::Waiting(random.unit())
+        CancelPoint::Waiting(random.unit())
     } else {
-        HangUp::Reading(1 + random.below(most.into()) as u32)
+        CancelPoint::Reading(1 + random.below(most.into()) as u32)
     })
 }
 
@@ -61,9 +61,12 @@ fn of_request(seed: u64, share: f64, index: u64, asked: &Asked) -> Option<HangUp
 mod tests {
     use super::*;
 
-    fn drawn(seed: u64, share: f64, requests: u64) -> Vec<(u64, HangUp)> {
-        let asked = Asked { output_tokens: Some(100), forced: true, ..Asked::default() };
-        (0..requests).filter_map(|it| Some((it, of_request(seed, share, it, &asked)?))).collect()
+    fn drawn(seed: u64, share: f64, requests: u64) -> Vec<(u64, CancelPoint)> {
+        let requested =
+            Requested { output_tokens: Some(100), forced: true, ..Requested::default() };
+        (0..requests)
+            .filter_map(|it| Some((it, of_request(seed, share, it, &requested)?)))
+            .collect()
     }
 
     #[test]
@@ -71,7 +74,7 @@ mod tests {
         for (share, requests, wanted) in [(0.1, 40, 4), (0.01, 1000, 10), (0.9, 100, 90)] {
             let all = drawn(0, share, requests);
             assert_eq!(all.len(), wanted);
-            let reading = all.iter().filter(|(_, it)| matches!(it, HangUp::Reading(1..=50)));
+            let reading = all.iter().filter(|(_, it)| matches!(it, CancelPoint::Reading(1..=50)));
             assert_eq!(reading.count(), wanted / 2);
         }
     }

@@ -6,7 +6,7 @@ use super::time::Nanos;
 pub const MAIN: usize = 0;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Outline {
+pub struct SessionPlan {
     /// In the order in which they began.
     pub calls: Vec<Call>,
     /// What each agent does, in order. A sub-agent's comes after that of the agent which launches it.
@@ -47,7 +47,7 @@ pub enum Step {
     Join(usize),
 }
 
-impl Outline {
+impl SessionPlan {
     /// A session with no sub-agents, and as yet no calls.
     pub fn of_one_agent() -> Self {
         Self { calls: Vec::new(), chains: vec![Vec::new()] }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 /// What the check found for the successful cells so far.
 #[derive(Default)]
-pub struct Precedents {
+pub struct IdentityCheck {
     servers: HashMap<Kin, Identity>,
 }
 
@@ -26,13 +26,13 @@ impl Kin {
     }
 }
 
-impl Precedents {
+impl IdentityCheck {
     pub fn of(cells: &[CellFile]) -> Self {
-        let mut precedents = Self::default();
+        let mut identity_check = Self::default();
         for cell in cells {
-            precedents.add(cell);
+            identity_check.add(cell);
         }
-        precedents
+        identity_check
     }
 
     pub fn add(&mut self, cell: &CellFile) {

@@ -11,10 +11,10 @@ use crate::model::group::group_by;
 use crate::model::work::Work;
 use crate::progress::Progress;
 use crate::server::check::{self, Subject};
-use crate::server::ruler::ServerRuler;
-use crate::server::session::Session;
+use crate::server::checked::CheckedServer;
+use crate::server::token_counter::ServerTokenCounter;
 use crate::workload::Workload;
-use crate::workload::calibration::Ruler;
+use crate::workload::calibration::TokenCounter;
 use crate::workload::class::Class;
 use anyhow::Result;
 use std::cmp::Reverse;
@@ -22,20 +22,20 @@ use std::cmp::Reverse;
 /// Only this many of the longest rows are tokenized, since each may cost a call to the server.
 const MOST_TOKENIZED: usize = 50;
 
-pub fn announce(visit: &Visit, session: &mut Session) -> Result<()> {
-    announce_what_is_left_out(visit, session)?;
-    announce_what_will_fail(visit, session);
+pub fn announce(visit: &Visit, checked_server: &mut CheckedServer) -> Result<()> {
+    announce_what_is_left_out(visit, checked_server)?;
+    announce_what_will_fail(visit, checked_server);
     Ok(())
 }
 
 /// Cells that will be skipped, and rows of a trace that will not be sent.
-fn announce_what_is_left_out(visit: &Visit, session: &mut Session) -> Result<()> {
+fn announce_what_is_left_out(visit: &Visit, checked_server: &mut CheckedServer) -> Result<()> {
     let progress = visit.run.progress;
     let cells = &visit.scenario.cells;
     let salt = visit.scenario.salt_or(&visit.run.salt);
     for same_work in group_by(cells, |cell| fingerprint(&cell.work)) {
         let cell = same_work[0];
-        match session.prepare(cell, visit.inputs.of(&cell.work), salt, progress)? {
+        match checked_server.prepare(cell, visit.inputs.of(&cell.work), salt, progress)? {
             Ok(workload) => {
                 for notice in workload.classes.iter().flat_map(Class::notices) {
                     progress.notice(&notice);
@@ -59,7 +59,7 @@ fn check_categories(visit: &Visit, workload: &Workload) -> Result<()> {
     {
         require!(
             workload.classes.iter().any(|class| class.generator.has_category(category))
-                || visit.run.ledger().has_sent_load,
+                || visit.run.run_state().has_sent_load,
             "--slo: no request will have the category {category}. Correct it, or add --field category=model to \
              group the rows by the model that they name"
         );
@@ -68,11 +68,11 @@ fn check_categories(visit: &Visit, workload: &Workload) -> Result<()> {
 }
 
 /// Rows of a data set that will be sent, though they are too long.
-fn announce_what_will_fail(visit: &Visit, session: &mut Session) {
+fn announce_what_will_fail(visit: &Visit, checked_server: &mut CheckedServer) {
     let progress = visit.run.progress;
     for alike in group_by(&visit.scenario.cells, |cell| (&cell.work.model, cell.work.dataset())) {
         let work = &alike[0].work;
-        let overlong = overlong_rows(session, work, visit.inputs.of(work), progress);
+        let overlong = overlong_rows(checked_server, work, visit.inputs.of(work), progress);
         let Some(first) = overlong.first() else { continue };
         let Some(file) = work.dataset() else { continue };
         let rows = overlong.len();
@@ -86,22 +86,22 @@ fn announce_what_will_fail(visit: &Visit, session: &mut Session) {
 
 /// The ids of rows that are too long for the server, as far as tokenizing the longest shows.
 fn overlong_rows(
-    session: &mut Session,
+    checked_server: &mut CheckedServer,
     work: &Work,
     inputs: &Inputs,
     progress: &dyn Progress,
 ) -> Vec<String> {
-    let subject = Subject::of(work, session.target);
-    let check = session.check(&subject, progress).clone();
+    let subject = Subject::of(work, checked_server.target);
+    let check = checked_server.check(&subject, progress).clone();
     // The texts of a list each have the context to themselves.
     let Some(dataset) = inputs.dataset().filter(|it| !it.has_lists) else {
         return Vec::new();
     };
     let Some(context) = check.identity.context else { return Vec::new() };
-    let template = check::template(&check, session.target, &subject, |_| false);
-    let ruler = ServerRuler {
-        client: &session.client,
-        target: session.target,
+    let template = check::template(&check, checked_server.target, &subject, |_| false);
+    let token_counter = ServerTokenCounter {
+        client: &checked_server.client,
+        target: checked_server.target,
         kind: kinds::of(&check.identity),
         template: &template,
         tokenizer: inputs.tokenizer.as_deref(),
@@ -116,7 +116,7 @@ fn overlong_rows(
     for place in suspects {
         let text = text_of(dataset, place);
         let is_too_long = text.len() as u64 > context
-            && ruler.tokenize(&text).is_some_and(|(ids, _)| ids.len() as u64 >= context);
+            && token_counter.tokenize(&text).is_some_and(|(ids, _)| ids.len() as u64 >= context);
         if is_too_long && let Ok(row) = dataset.row(place) {
             overlong.push(row.labels.id);
         }

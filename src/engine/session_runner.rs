@@ -14,7 +14,7 @@ use tokio::task::{JoinHandle, spawn_local};
 /// Stands in a real history for a reply that was cancelled or failed before it had any text.
 const NO_REPLY: &str = "…";
 
-struct Player {
+struct SessionRunner {
     sender: Rc<Sender>,
     /// The ticket of the whole session. With none, each request takes its own.
     ticket: Option<Ticket>,
@@ -43,19 +43,19 @@ pub async fn play(
     ready: Nanos,
     slot: Option<mpsc::UnboundedSender<Nanos>>,
 ) -> Nanos {
-    let mut player = Player::new(sender.clone(), ticket, *session, ready);
-    while let Some(mut next) = Box::pin(player.next_request()).await {
+    let mut runner = SessionRunner::new(sender.clone(), ticket, *session, ready);
+    while let Some(mut next) = Box::pin(runner.next_request()).await {
         let mut _turn_to_prime = None;
         if next.1.purpose == Purpose::Priming {
             let Some(turn) = Box::pin(sender.shared.slots.turn_to_prime()).await else { break };
             _turn_to_prime = Some(turn);
-            player.due = sender.shared.elapsed();
+            runner.due = sender.shared.elapsed();
         }
-        let body = player.history.payload(next.1.take_body());
-        let exchange = sender.exchange(next, body, player.ready()).await;
-        player.record_reply(exchange);
+        let body = runner.history.payload(next.1.take_body());
+        let exchange = sender.exchange(next, body, runner.ready()).await;
+        runner.record_reply(exchange);
     }
-    let ended = Box::pin(player.end()).await;
+    let ended = Box::pin(runner.end()).await;
     if let Some(slot) = slot {
         sender.shared.slots.note_ending();
         let _ = slot.send(ended);
@@ -63,7 +63,7 @@ pub async fn play(
     ended
 }
 
-impl Player {
+impl SessionRunner {
     fn new(
         sender: Rc<Sender>,
         ticket: Option<Ticket>,
@@ -128,14 +128,14 @@ impl Player {
         let ticket = match self.ticket {
             Some(ticket) => ticket,
             None => {
-                request.asked.lanes = Some(shared.slots.state());
+                request.requested.slot_state = Some(shared.slots.state());
                 shared.take_for_request(request.purpose).await?
             }
         };
         if request.extends_previous {
-            request.asked.reusable_tokens = self.latest_input;
+            request.requested.reusable_tokens = self.latest_input;
         }
-        request.hang_up = request.hang_up.filter(|_| ticket.phase == Phase::Measure);
+        request.cancel_point = request.cancel_point.filter(|_| ticket.phase == Phase::Measure);
         Some((ticket, request))
     }
 
@@ -152,7 +152,7 @@ impl Player {
             &reply.content
         });
         if is_complete {
-            self.latest_input = reply.input_tokens.or(exchange.asked.input_tokens);
+            self.latest_input = reply.input_tokens.or(exchange.requested.input_tokens);
         }
         if self.ticket.is_some() && !exchange.status.lets_a_session_go_on() {
             self.actions = Vec::new().into_iter();

@@ -1,6 +1,6 @@
 //! How long the run has still to go.
 
-use super::ledger::Ledger;
+use super::run_state::RunState;
 use crate::answers::forecast::Forecast;
 use crate::model::cell::Cell;
 use crate::model::output_check::Depth;
@@ -16,28 +16,28 @@ use std::collections::HashMap;
 const REST: u64 = 100;
 
 #[derive(Default)]
-pub struct Outlook {
+pub struct Eta {
     /// The seconds of each cell that has not begun and of its output check, by its id, and their sum.
     to_come: HashMap<String, [f64; 2]>,
     total: f64,
     renew_at: Nanos,
 }
 
-impl Outlook {
+impl Eta {
     /// For a cell of the first server that is about to begin. None if that is unknown.
     pub fn at_start_of(
         &mut self,
         cell: &Cell,
         scenario: &Scenario,
         plan: &Plan,
-        ledger: &Ledger,
+        run_state: &RunState,
     ) -> Option<TimeLeft> {
         if scenario.search.is_some() {
-            return of_search(cell, scenario, ledger);
+            return of_search(cell, scenario, run_state);
         }
         if clock::now() >= self.renew_at {
             let start = clock::now();
-            self.to_come = cells_to_come(plan, ledger).unwrap_or_default();
+            self.to_come = cells_to_come(plan, run_state).unwrap_or_default();
             self.total = self.to_come.values().flatten().sum();
             self.renew_at = clock::now() + REST * (clock::now() - start);
         }
@@ -48,9 +48,9 @@ impl Outlook {
 }
 
 /// A search takes about half of its most levels, and those still to come are at about this load.
-fn of_search(cell: &Cell, scenario: &Scenario, ledger: &Ledger) -> Option<TimeLeft> {
+fn of_search(cell: &Cell, scenario: &Scenario, run_state: &RunState) -> Option<TimeLeft> {
     let own = || {
-        ledger.ended().filter(|ended| {
+        run_state.ended().filter(|ended| {
             ended.settings.work == cell.work && ended.settings.labels == cell.labels
         })
     };
@@ -67,8 +67,8 @@ fn of_search(cell: &Cell, scenario: &Scenario, ledger: &Ledger) -> Option<TimeLe
     Some(TimeLeft { this_cell, later_cells: later as f64 * (this_cell + each_check) + last_check })
 }
 
-fn cells_to_come(plan: &Plan, ledger: &Ledger) -> Option<HashMap<String, [f64; 2]>> {
-    let forecast = Forecast::new(ledger.ended());
+fn cells_to_come(plan: &Plan, run_state: &RunState) -> Option<HashMap<String, [f64; 2]>> {
+    let forecast = Forecast::new(run_state.ended());
     let mut to_come = HashMap::new();
     for scenario in plan.selected() {
         if scenario.search.is_some() {
@@ -76,7 +76,7 @@ fn cells_to_come(plan: &Plan, ledger: &Ledger) -> Option<HashMap<String, [f64; 2
         }
         for cell in scenario.cells_for(&scenario.targets[0]) {
             let id = cell.id();
-            if ledger.find(&id).is_none() {
+            if run_state.find(&id).is_none() {
                 let its_check = forecast.check_seconds(&cell, scenario.output_check_of(&cell));
                 to_come.insert(id, [forecast.seconds(&cell, &scenario.goals)?, its_check]);
             }

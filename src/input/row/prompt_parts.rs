@@ -1,9 +1,9 @@
 //! Finding the fields that make up a row's prompt, and putting them in order.
 
-use super::lead::{Lead, is_talk, lead, prose, take_lead};
 use super::leftovers::is_media;
+use super::prompt_field::{PromptField, is_conversation, prompt_field, prose, take_prompt_field};
 use super::request::user;
-use super::{choices, pictures, talk};
+use super::{choices, messages, pictures};
 use crate::input::account::Place;
 use crate::input::fields::Fields;
 use crate::input::formats::is_usually;
@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 /// Marks where an image goes in LLaVA's rows. A server puts in marks of its own.
 const PLACEHOLDER: &str = "<image>";
 
-pub struct Draft {
-    pub lead: Lead,
+pub struct PromptParts {
+    pub prompt_field: PromptField,
     /// The plain name of the lead's field.
     pub key: String,
     /// Messages that come before the lead's.
@@ -32,15 +32,20 @@ pub struct Draft {
     pub withheld: Vec<String>,
 }
 
-impl Draft {
+impl PromptParts {
     fn new(field: Field) -> Result<Self, String> {
-        let names = vec![(Place::Lead, field.name.clone())];
-        Ok(Self { key: field.plain.clone(), lead: lead(field)?, names, ..Self::blank() })
+        let names = vec![(Place::PromptField, field.name.clone())];
+        Ok(Self {
+            key: field.plain.clone(),
+            prompt_field: prompt_field(field)?,
+            names,
+            ..Self::blank()
+        })
     }
 
     fn blank() -> Self {
         Self {
-            lead: Lead::Text(String::new()),
+            prompt_field: PromptField::Text(String::new()),
             key: String::new(),
             history: Vec::new(),
             before: Vec::new(),
@@ -53,80 +58,82 @@ impl Draft {
 
     /// The lead alone, for a request in which everything has its place already.
     pub fn of_body(body: &mut Fields) -> Result<Self, String> {
-        Self::new(take_lead(body)?)
+        Self::new(take_prompt_field(body)?)
     }
 
     /// The lead, with the other parts of the prompt round it.
     pub fn of(row: &mut Fields) -> Result<Self, String> {
         let is_a_list = row.is_given(&Role::Prompt) && row.paths(&Role::Prompt).len() > 1;
-        let mut draft = if is_a_list { Self::listed(row)? } else { Self::new(take_lead(row)?)? };
+        let mut prompt_parts =
+            if is_a_list { Self::listed(row)? } else { Self::new(take_prompt_field(row)?)? };
         if let Some((name, urls)) = row.take_as(&Role::Images, image_urls) {
-            draft.images.extend(urls);
-            draft.names.push((Place::After, name));
+            prompt_parts.images.extend(urls);
+            prompt_parts.names.push((Place::After, name));
         }
-        let lead = match &draft.lead {
-            Lead::Text(lead) => lead.clone(),
+        let prompt_field = match &prompt_parts.prompt_field {
+            PromptField::Text(prompt_field) => prompt_field.clone(),
             _ if row.has_a_given_prompt() => String::new(),
             // Messages were put together by someone, who may have worked the other fields in.
-            _ => return Ok(draft),
+            _ => return Ok(prompt_parts),
         };
         if let Some((name, messages)) = row.take_as(&Role::History, history) {
-            draft.history.extend(messages);
-            draft.names.push((Place::History, name));
+            prompt_parts.history.extend(messages);
+            prompt_parts.names.push((Place::History, name));
         }
         for mut field in row.take_all(&Role::Context, |field| !is_media(&field.value)) {
-            draft.withhold_answers(&field.name, &mut field.value);
-            let is_in_lead = strings(&field.value).next().is_some()
-                && strings(&field.value).all(|text| lead.contains(text));
+            prompt_parts.withhold_answers(&field.name, &mut field.value);
+            let is_in_prompt_field = strings(&field.value).next().is_some()
+                && strings(&field.value).all(|text| prompt_field.contains(text));
             let text = prose(&field.value);
-            if !is_in_lead && !text.is_empty() {
-                draft.before.push(text);
-                draft.names.push((Place::Before, field.name));
+            if !is_in_prompt_field && !text.is_empty() {
+                prompt_parts.before.push(text);
+                prompt_parts.names.push((Place::Before, field.name));
             }
         }
-        if let Some(input) = draft.take_input(row, &lead) {
-            draft.add_after(label(&input.value), [input.name]);
+        if let Some(input) = prompt_parts.take_input(row, &prompt_field) {
+            prompt_parts.add_after(label(&input.value), [input.name]);
         }
-        if let Some(choices) = choices::take(row).filter(|choices| !choices.are_in(&lead)) {
-            draft.add_after(choices.text, choices.names);
+        if let Some(choices) = choices::take(row).filter(|choices| !choices.are_in(&prompt_field)) {
+            prompt_parts.add_after(choices.text, choices.names);
         }
         for field in row.take_all(&Role::ReplyStart, |_| true) {
             let text = label(&field.value);
-            if !lead.contains(text.trim()) {
-                draft.add_after(text, [field.name]);
+            if !prompt_field.contains(text.trim()) {
+                prompt_parts.add_after(text, [field.name]);
             }
         }
-        Ok(draft)
+        Ok(prompt_parts)
     }
 
     /// Those of the fields that `--field` lists which the row has, in that order.
     fn listed(row: &mut Fields) -> Result<Self, String> {
-        let mut draft = Self::blank();
+        let mut prompt_parts = Self::blank();
         for mut field in row.take_all(&Role::Prompt, |_| true) {
-            draft.names.push((Place::Lead, field.name.clone()));
-            let has_talk = matches!(draft.lead, Lead::Talk(_));
+            prompt_parts.names.push((Place::PromptField, field.name.clone()));
+            let has_messages = matches!(prompt_parts.prompt_field, PromptField::Messages(_));
             let as_usual = |role| Some(&field).filter(|field| is_usually(role, &field.plain));
             if let Some(messages) = as_usual(&Role::History).and_then(history) {
-                draft.history.extend(messages);
+                prompt_parts.history.extend(messages);
             } else if let Some(urls) = as_usual(&Role::Images).and_then(image_urls) {
-                draft.images.extend(urls);
-            } else if !has_talk && is_talk(&field) {
-                draft.key = field.plain.clone();
-                draft.lead = lead(field)?;
+                prompt_parts.images.extend(urls);
+            } else if !has_messages && is_conversation(&field) {
+                prompt_parts.key = field.plain.clone();
+                prompt_parts.prompt_field = prompt_field(field)?;
             } else {
                 let text =
                     as_usual(&Role::Choices).and_then(choices::of_list).unwrap_or_else(|| {
-                        draft.withhold_answers(&field.name, &mut field.value);
+                        prompt_parts.withhold_answers(&field.name, &mut field.value);
                         prose(&field.value)
                     });
-                let side = if has_talk { &mut draft.after } else { &mut draft.before };
+                let side =
+                    if has_messages { &mut prompt_parts.after } else { &mut prompt_parts.before };
                 side.push(text);
             }
         }
-        if draft.names.is_empty() {
+        if prompt_parts.names.is_empty() {
             return Err(unknown::no_prompt(&row.rest));
         }
-        Ok(draft)
+        Ok(prompt_parts)
     }
 
     fn add_after(&mut self, text: String, names: impl IntoIterator<Item = String>) {
@@ -135,13 +142,14 @@ impl Draft {
     }
 
     /// An instruction keeps its input, as in Alpaca, even where `--field` names only the instruction.
-    fn take_input(&self, row: &mut Fields, lead: &str) -> Option<Field> {
+    fn take_input(&self, row: &mut Fields, prompt_field: &str) -> Option<Field> {
         if self.key == "instruction" && !row.is_given(&Role::Input) {
             return row.rest.take(&["input"]);
         }
         // An input that holds the lead, or the reverse, may be another form of one prompt.
         let input = label(&row.get(&Role::Input)?.value);
-        let overlaps = !lead.is_empty() && (input.contains(lead) || lead.contains(&input));
+        let overlaps = !prompt_field.is_empty()
+            && (input.contains(prompt_field) || prompt_field.contains(&input));
         if overlaps && !row.is_given(&Role::Input) { None } else { row.take(&Role::Input) }
     }
 
@@ -170,10 +178,10 @@ impl Draft {
     /// All of its text, in no particular form.
     pub fn text(&self) -> String {
         let mut texts: Vec<&str> = self.history.iter().flat_map(strings).collect();
-        match &self.lead {
-            Lead::Text(text) => texts.push(text),
-            Lead::Talk(items) => texts.extend(items.iter().flat_map(strings)),
-            Lead::Ids(_) => {}
+        match &self.prompt_field {
+            PromptField::Text(text) => texts.push(text),
+            PromptField::Messages(items) => texts.extend(items.iter().flat_map(strings)),
+            PromptField::Ids(_) => {}
         }
         texts.extend(self.before.iter().chain(&self.after).map(String::as_str));
         texts.join("\n")
@@ -212,11 +220,11 @@ fn history(field: &Field) -> Option<Vec<Value>> {
     let mut messages = Vec::new();
     for item in decoded(&field.value).as_array()? {
         match item.as_array().map(Vec::as_slice) {
-            Some([asked @ Value::String(_), replied @ Value::String(_)]) => {
-                messages.push(user(asked.clone()));
+            Some([requested @ Value::String(_), replied @ Value::String(_)]) => {
+                messages.push(user(requested.clone()));
                 messages.push(json!({ "role": "assistant", "content": replied }));
             }
-            _ => messages.push(talk::message(item)?),
+            _ => messages.push(messages::message(item)?),
         }
     }
     Some(messages)

@@ -27,7 +27,7 @@ use anyhow::Result;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub struct Session<'a> {
+pub struct CheckedServer<'a> {
     pub target: &'a Target,
     pub client: Client,
     /// After the client, so that connections close first: vLLM will not exit before they do.
@@ -80,7 +80,7 @@ pub fn wants(work: &Work, field: Field) -> bool {
     }
 }
 
-impl<'a> Session<'a> {
+impl<'a> CheckedServer<'a> {
     /// `process` is the server, for a target that is one to be started.
     pub fn new(
         target: &'a Target,

@@ -6,18 +6,18 @@ use crate::kinds::ServerKind;
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::workload::LengthMethod;
 use crate::plan::target::Target;
-use crate::protocol::ask::{Ask, Prompt};
 use crate::protocol::message;
+use crate::protocol::spec::{Prompt, RequestSpec};
 use crate::protocol::template::Template;
 use crate::transport::Client;
 use crate::workload::cache;
-use crate::workload::calibration::Ruler;
+use crate::workload::calibration::TokenCounter;
 use serde_json::Value;
 use std::time::Duration;
 
 const TOKENIZE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct ServerRuler<'a> {
+pub struct ServerTokenCounter<'a> {
     pub client: &'a Client,
     pub target: &'a Target,
     pub kind: &'static ServerKind,
@@ -25,7 +25,7 @@ pub struct ServerRuler<'a> {
     pub tokenizer: Option<&'a Tokenizer>,
 }
 
-impl Ruler for ServerRuler<'_> {
+impl TokenCounter for ServerTokenCounter<'_> {
     fn try_tokenize(&self, text: &str) -> Result<(Vec<u32>, LengthMethod), Failure> {
         let unsupported = |reason: &str| Failure::new(FailureKind::Unsupported, reason);
         if let Some(tokenizer) = self.tokenizer {
@@ -53,8 +53,8 @@ impl Ruler for ServerRuler<'_> {
 
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure> {
         let salt = cache::salt(cache::one_by_one(&self.template.common.fields), "calibration");
-        let ask = Ask { salt, ..Ask::new(prompt) };
-        match brief::send(self.client, self.target, self.template, ask, 1) {
+        let spec = RequestSpec { salt, ..RequestSpec::new(prompt) };
+        match brief::send(self.client, self.target, self.template, spec, 1) {
             Ok(answer) => {
                 Ok(answer.reply.input_tokens.filter(|_| !self.template.counts_characters))
             }

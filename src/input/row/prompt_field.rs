@@ -1,7 +1,7 @@
 //! The lead, which is the heart of a row's prompt: which field it is in, and what that holds.
 
+use super::messages;
 use super::request::user;
-use super::talk;
 use crate::input::fields::Fields;
 use crate::input::formats::is_usually;
 use crate::input::mapping::Role;
@@ -10,18 +10,18 @@ use crate::input::unknown;
 use itertools::Itertools;
 use serde_json::Value;
 
-pub const LEAD_ROLES: [Role; 3] = [Role::Turns, Role::Messages, Role::Prompt];
+pub const PROMPT_ROLES: [Role; 3] = [Role::Turns, Role::Messages, Role::Prompt];
 
-pub enum Lead {
+pub enum PromptField {
     Text(String),
     Ids(Vec<Value>),
     /// Messages or turns.
-    Talk(Vec<Value>),
+    Messages(Vec<Value>),
 }
 
 /// A field that was mapped as messages or turns is given that role's name, which says how it is read.
-pub fn take_lead(row: &mut Fields) -> Result<Field, String> {
-    for role in &LEAD_ROLES {
+pub fn take_prompt_field(row: &mut Fields) -> Result<Field, String> {
+    for role in &PROMPT_ROLES {
         if row.get(role).is_some_and(|field| !field.value.is_object())
             && let Some(mut field) = row.take(role)
         {
@@ -31,7 +31,7 @@ pub fn take_lead(row: &mut Fields) -> Result<Field, String> {
             return Ok(field);
         }
     }
-    let blank = LEAD_ROLES
+    let blank = PROMPT_ROLES
         .iter()
         .rev()
         .filter(|role| row.get(role).is_none())
@@ -53,27 +53,29 @@ fn holds_messages(value: &Value) -> bool {
     first["role"].is_string() || first["from"].is_string()
 }
 
-pub fn is_talk(field: &Field) -> bool {
+pub fn is_conversation(field: &Field) -> bool {
     is_usually(&Role::Messages, &field.plain) || holds_messages(&decoded(&field.value))
 }
 
-pub fn lead(field: Field) -> Result<Lead, String> {
+pub fn prompt_field(field: Field) -> Result<PromptField, String> {
     if field.is_blank() {
-        return Ok(Lead::Text(String::new()));
+        return Ok(PromptField::Text(String::new()));
     }
-    let is_talk_name = is_usually(&Role::Messages, &field.plain);
+    let names_messages = is_usually(&Role::Messages, &field.plain);
     let Field { name, plain, value } = field;
     match value {
-        Value::String(text) => lead_in_text(&name, text, is_talk_name),
-        Value::Array(ids) if ids.first().is_some_and(Value::is_u64) => Ok(Lead::Ids(ids)),
+        Value::String(text) => prompt_field_in_text(&name, text, names_messages),
+        Value::Array(ids) if ids.first().is_some_and(Value::is_u64) => Ok(PromptField::Ids(ids)),
         // AIPerf's pieces of one message, each a text or a name with contents.
         Value::Array(pieces) if plain == "texts" && !pieces.is_empty() => {
             let mut texts =
                 pieces.iter().map(|piece| prose(piece.get("contents").unwrap_or(piece)));
-            Ok(Lead::Text(texts.join("\n\n")))
+            Ok(PromptField::Text(texts.join("\n\n")))
         }
-        Value::Array(parts) if talk::are_parts(&parts) => Ok(Lead::Talk(vec![user(parts.into())])),
-        Value::Array(items) => Ok(Lead::Talk(items)),
+        Value::Array(parts) if messages::are_parts(&parts) => {
+            Ok(PromptField::Messages(vec![user(parts.into())]))
+        }
+        Value::Array(items) => Ok(PromptField::Messages(items)),
         _ => Err(format!(
             "{name} is neither text nor a list of messages; name the prompt's field with --field"
         )),
@@ -81,26 +83,30 @@ pub fn lead(field: Field) -> Result<Lead, String> {
 }
 
 /// A table's cell may hold a list of messages as text.
-fn lead_in_text(name: &str, text: String, is_talk_name: bool) -> Result<Lead, String> {
+fn prompt_field_in_text(
+    name: &str,
+    text: String,
+    names_messages: bool,
+) -> Result<PromptField, String> {
     if !text.starts_with('[') {
-        return Ok(Lead::Text(text));
+        return Ok(PromptField::Text(text));
     }
     let opening = text.trim_start_matches('[');
-    let is_broken_talk = match serde_json::from_str::<Value>(&text) {
-        Ok(list) if is_talk_name || holds_messages(&list) => {
-            return lead(Field::new(name.to_owned(), list));
+    let has_broken_messages = match serde_json::from_str::<Value>(&text) {
+        Ok(list) if names_messages || holds_messages(&list) => {
+            return prompt_field(Field::new(name.to_owned(), list));
         }
         Ok(_) => false,
-        Err(_) if is_talk_name => opening.starts_with(['{', '\'', '"']),
+        Err(_) if names_messages => opening.starts_with(['{', '\'', '"']),
         Err(_) => ["{'role'", "{'content'", "{'from'"].iter().any(|key| opening.starts_with(key)),
     };
-    if is_broken_talk {
+    if has_broken_messages {
         return Err(format!(
             "{name} holds a list that is not JSON, perhaps in Python's notation; save the data \
              set as JSONL or Parquet"
         ));
     }
-    Ok(Lead::Text(text))
+    Ok(PromptField::Text(text))
 }
 
 /// Any value as text: a list's items as paragraphs, and an object's members as named lines.

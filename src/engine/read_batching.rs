@@ -73,7 +73,7 @@ impl Gauge {
 
 /// Times on the monotonic clock. They are atomic only because the runtime asks that of its hook.
 #[derive(Default)]
-pub struct Nap {
+pub struct ReadBatching {
     is_allowed: AtomicBool,
     total: AtomicU64,
     paused_until: AtomicU64,
@@ -81,7 +81,7 @@ pub struct Nap {
     due: AtomicU64,
 }
 
-impl Nap {
+impl ReadBatching {
     /// Decides for the coming period, from the last one.
     pub fn review(&self, now: Nanos, period: Period, is_busy: bool) {
         if period.inexact * EVENTS_PER_INEXACT > period.events {
@@ -128,16 +128,16 @@ mod tests {
 
     #[test]
     fn only_a_busy_worker_with_slow_streams_and_exact_stamps_naps() {
-        let naps = |period, is_busy| {
-            let nap = Nap::default();
-            nap.review(SECOND, period, is_busy);
-            nap.take();
-            nap.total() >= LENGTH
+        let batches_reads = |period, is_busy| {
+            let read_batching = ReadBatching::default();
+            read_batching.review(SECOND, period, is_busy);
+            read_batching.take();
+            read_batching.total() >= LENGTH
         };
-        assert!(naps(PERIOD, true));
-        assert!(!naps(PERIOD, false));
-        assert!(!naps(Period { streams: 32, ..PERIOD }, true));
-        assert!(!naps(Period { inexact: 9, ..PERIOD }, true));
+        assert!(batches_reads(PERIOD, true));
+        assert!(!batches_reads(PERIOD, false));
+        assert!(!batches_reads(Period { streams: 32, ..PERIOD }, true));
+        assert!(!batches_reads(Period { inexact: 9, ..PERIOD }, true));
     }
 
     #[test]
@@ -154,15 +154,15 @@ mod tests {
 
     #[test]
     fn a_send_that_is_nearly_due_or_recent_trouble_keeps_it_awake() {
-        let nap = Nap::default();
-        nap.wake_by(Some(SECOND + MILLISECOND));
-        assert!(nap.has_time(SECOND));
-        assert!(!nap.has_time(SECOND + 700 * MICROSECOND));
-        let naps_at = |(now, inexact)| {
-            nap.review(now, Period { inexact, ..PERIOD }, true);
-            nap.is_allowed.load(Relaxed)
+        let read_batching = ReadBatching::default();
+        read_batching.wake_by(Some(SECOND + MILLISECOND));
+        assert!(read_batching.has_time(SECOND));
+        assert!(!read_batching.has_time(SECOND + 700 * MICROSECOND));
+        let batches_reads_at = |(now, inexact)| {
+            read_batching.review(now, Period { inexact, ..PERIOD }, true);
+            read_batching.is_allowed.load(Relaxed)
         };
         let later = [(2 * SECOND, 99), (2 * SECOND + PERIOD.length, 0), (3 * SECOND, 0)];
-        assert_eq!(later.map(naps_at), [false, false, true]);
+        assert_eq!(later.map(batches_reads_at), [false, false, true]);
     }
 }

@@ -1,6 +1,6 @@
 //! The state of a run that its threads share, and keeping the output folder in step with it.
 
-use super::precedents::Precedents;
+use super::identity_check::IdentityCheck;
 use crate::analysis::saved::analyse;
 use crate::analysis::verdicts;
 use crate::answers;
@@ -23,12 +23,12 @@ use std::path::PathBuf;
 /// A run that goes this long between saves can afford another, and someone may be watching it.
 const LONGEST_UNSAVED: Nanos = 300 * SECOND;
 
-pub struct Ledger {
+pub struct RunState {
     folder: Folder,
     file: RunFile,
     /// By id.
     cells: HashMap<String, EndedCell>,
-    pub precedents: Precedents,
+    pub identity_check: IdentityCheck,
     /// The checks that failed, and where each is saved.
     pub refusals: Vec<(Check, PathBuf)>,
     /// How many cells have begun.
@@ -56,7 +56,7 @@ struct Checkpoint {
     at: Nanos,
 }
 
-impl Ledger {
+impl RunState {
     /// `finished` are the cells that stand from before the run was resumed.
     pub fn open(folder: Folder, file: RunFile, finished: &[CellFile]) -> Result<Self> {
         // From here on, a kill leaves a folder that says what it was for.
@@ -68,7 +68,7 @@ impl Ledger {
         }
         Ok(Self {
             cells,
-            precedents: Precedents::of(finished),
+            identity_check: IdentityCheck::of(finished),
             refusals: Vec::new(),
             begun: finished.len(),
             has_sent_load: false,
@@ -137,7 +137,7 @@ impl Ledger {
 
     pub fn add_cell(&mut self, file: &CellFile, result: CellResult) -> Result<()> {
         self.cells.insert(file.id.clone(), EndedCell { position: file.position, result });
-        self.precedents.add(file);
+        self.identity_check.add(file);
         self.has_sent_load |= file.started_at.is_some();
         // Only measuring takes long enough to be worth saving after.
         if file.account.is_some() && self.results_saved.is_due(self.cells.len()) {

@@ -4,16 +4,16 @@
 use super::plan::Plan;
 use super::text::Text;
 use crate::model::agents::History as Replies;
-use crate::model::outline::Shares;
-use crate::protocol::ask::{Ask, Content, Message, Prompt};
+use crate::model::session_plan::Shares;
 use crate::protocol::history::{Envelope, History, Said};
+use crate::protocol::spec::{Content, Message, Prompt, RequestSpec};
 use crate::protocol::splice::{self, GAP};
 use crate::workload::prose::framed;
 use crate::workload::session::{Body, Purpose};
 use bytes::Bytes;
 
 #[derive(Default)]
-pub struct Author {
+pub struct RequestBuilder {
     /// A conversation with a synthetic or recorded history, and the call that it has reached.
     history: Option<(History, usize)>,
     /// Or the envelope of a conversation whose real history the engine keeps.
@@ -30,14 +30,14 @@ pub fn first_prompt(plan: &Plan, call: usize) -> Prompt {
             Prompt::Text(around(plan).replace(GAP, &text))
         }
         None => Prompt::Messages(
-            (0..=call).flat_map(|turn| plan.text.messages(&plan.outline, turn)).collect(),
+            (0..=call).flat_map(|turn| plan.text.messages(&plan.session_plan, turn)).collect(),
         ),
     }
 }
 
-impl Author {
+impl RequestBuilder {
     /// `ask` has all but the prompt.
-    pub fn body(&mut self, plan: &Plan, call: usize, ask: Ask, purpose: Purpose) -> Body {
+    pub fn body(&mut self, plan: &Plan, call: usize, spec: RequestSpec, purpose: Purpose) -> Body {
         if let Some(path) = one_text(plan, call) {
             let kept =
                 self.pieces.iter().zip(&path).take_while(|((has, _), wants)| has == *wants).count();
@@ -46,46 +46,49 @@ impl Author {
                 path[kept..].iter().map(|&piece| (piece, splice::piece(&write(plan, piece)))),
             );
             let pieces = self.pieces.iter().map(|(_, piece)| piece.clone());
-            return Body::Whole(splice::body(&plan.template, ask, around(plan), pieces).into());
+            return Body::Whole(splice::body(&plan.template, spec, around(plan), pieces).into());
         }
         // A session that starts in its middle has a synthetic history up to there.
         if plan.history == Replies::Real && purpose == Purpose::Turn {
-            return self.with_real_history(plan, call, ask);
+            return self.with_real_history(plan, call, spec);
         }
-        let history = self.conversation(plan, call, &ask);
+        let history = self.conversation(plan, call, &spec);
         let body = Body::Whole(history.pieces().into());
         self.history = Some((history, call));
         body
     }
 
-    fn with_real_history(&mut self, plan: &Plan, call: usize, ask: Ask) -> Body {
+    fn with_real_history(&mut self, plan: &Plan, call: usize, spec: RequestSpec) -> Body {
         let template = &plan.template;
-        let Some(envelope) =
-            self.envelope.as_ref().filter(|_| plan.outline.calls[call].shares == Shares::Previous)
+        let Some(envelope) = self
+            .envelope
+            .as_ref()
+            .filter(|_| plan.session_plan.calls[call].shares == Shares::Previous)
         else {
-            let history = self.conversation(plan, call, &ask);
+            let history = self.conversation(plan, call, &spec);
             self.envelope = Some(history.envelope());
             return Body::Opening(history, template.clone());
         };
-        let after_the_reply = &plan.text.messages(&plan.outline, call)[1..];
+        let after_the_reply = &plan.text.messages(&plan.session_plan, call)[1..];
         Body::AfterReply(
-            Said::new(template, &ask.salt, after_the_reply),
-            envelope.under(template, &ask),
+            Said::new(template, &spec.salt, after_the_reply),
+            envelope.under(template, &spec),
         )
     }
 
-    fn conversation(&mut self, plan: &Plan, call: usize, ask: &Ask) -> History {
-        let Plan { outline, text, template, .. } = plan;
-        let first = outline.calls[..=call].iter().rposition(|call| call.shares == Shares::Nothing);
+    fn conversation(&mut self, plan: &Plan, call: usize, spec: &RequestSpec) -> History {
+        let Plan { session_plan, text, template, .. } = plan;
+        let first =
+            session_plan.calls[..=call].iter().rposition(|call| call.shares == Shares::Nothing);
         let first = first.unwrap_or(0);
         let begin = || {
-            let prompt = Prompt::Messages(text.messages(outline, first));
-            (History::new(template, &Ask { prompt, ..ask.clone() }), first)
+            let prompt = Prompt::Messages(text.messages(session_plan, first));
+            (History::new(template, &RequestSpec { prompt, ..spec.clone() }), first)
         };
         let ongoing = self.history.take().filter(|&(_, reached)| reached >= first);
         let (mut history, reached) = ongoing.unwrap_or_else(begin);
-        let said = |call| Said::new(template, &ask.salt, &text.messages(outline, call));
-        let envelope = history.envelope().under(template, ask);
+        let said = |call| Said::new(template, &spec.salt, &text.messages(session_plan, call));
+        let envelope = history.envelope().under(template, spec);
         history.add((reached + 1..=call).map(said), envelope);
         history
     }
@@ -106,7 +109,7 @@ fn write(plan: &Plan, piece: usize) -> String {
             let tokens = segments.text_tokens(piece, pen.prose.overhead);
             pen.passage(tokens, &format!("segment {piece}"), pen.session)
         }
-        text => as_plain_text(&text.messages(&plan.outline, piece)),
+        text => as_plain_text(&text.messages(&plan.session_plan, piece)),
     }
 }
 
