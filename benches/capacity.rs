@@ -1,16 +1,18 @@
 //! Prints the tables in `docs/capacity.md`.
 //!
-//! `cargo bench --bench capacity -- [SERVERS]` marks the advised numbers of servers on seeded model
-//! servers; each miss goes to standard error. `-- FILE.csv` leaves out each inner level of published
-//! curves, and predicts it. The file has a row for each level, curve by curve in order of load, with
-//! `curve`, `concurrency`, `output_tokens_per_s` and `tpot_p50_ms`.
+//! `cargo bench --bench capacity -- [SERVERS]` checks the advised number of servers against seeded
+//! simulated servers. It prints each wrong answer to standard error.
+//!
+//! `cargo bench --bench capacity -- FILE.csv` checks the interpolation against published curves. It
+//! predicts each inner level from its two neighbours. The file has one row per level, sorted by curve
+//! and then by load. Its columns are `curve`, `concurrency`, `output_tokens_per_s` and `tpot_p50_ms`.
 
 use inferload::internals::interpolate;
 use inferload::internals::truth::Size;
 use inferload::internals::truth::fleets::{self, Fleet, Levels};
 use serde::Deserialize;
 
-/// The margins of the advice were chosen on lower seeds.
+/// The margins of the advice were tuned on lower seeds, so this benchmark does not use those seeds.
 const FIRST_SEED: u64 = 3000;
 
 #[derive(Deserialize)]
@@ -33,7 +35,7 @@ fn main() {
 fn print_fleets(servers: u64) {
     let seeds = FIRST_SEED..FIRST_SEED + servers;
     println!(
-        "| Levels | Lengths | Told | Meets the SLO | Within 3% | Too many | Clearly | The fewest is in the range |"
+        "| Levels | Lengths | Advised | Meets the SLO | Within 3% | Too many | Clearly | The fewest is in the range |"
     );
     println!("|---|---|--:|--:|--:|--:|--:|--:|");
     for (name, levels) in [("`-c auto`", Levels::Searched), ("1, 2, 4…", Levels::Doubling)] {
@@ -49,13 +51,13 @@ fn shares(all: Vec<Fleet>) -> String {
     for fleet in all.iter().filter(|fleet| !fleet.meets_the_slo || fleet.is_too_large) {
         eprintln!("{fleet:?}");
     }
-    let told: Vec<&Fleet> = all.iter().filter(|fleet| fleet.is_told).collect();
+    let advised: Vec<&Fleet> = all.iter().filter(|fleet| fleet.has_advice).collect();
     let share = |holds: fn(&Fleet) -> bool| {
-        100.0 * told.iter().filter(|fleet| holds(fleet)).count() as f64 / told.len() as f64
+        100.0 * advised.iter().filter(|fleet| holds(fleet)).count() as f64 / advised.len() as f64
     };
     format!(
         "{} of {} | {:.1}% | {:.1}% | {:.1}% | {:.1}% | {:.1}%",
-        told.len(),
+        advised.len(),
         all.len(),
         share(|fleet| fleet.meets_the_slo),
         share(|fleet| fleet.nearly_meets_the_slo),
@@ -71,7 +73,8 @@ fn print_interpolation(path: &str) {
     println!("| From | Curves | Levels | Median error | Within the range |");
     println!("|---|---|--:|--:|--:|");
     for (name, is_by_speed) in [("Concurrency", false), ("Per-user speed", true)] {
-        // The ranges were chosen on the odd curves.
+        // The ranges were tuned on the odd-numbered curves, so the even-numbered curves are the fair
+        // test.
         for (which, wanted) in [("All", &[0, 1][..]), ("Even", &[0])] {
             let curves = levels.chunk_by(|a, b| a.curve == b.curve);
             let curves = curves.filter(|curve| wanted.contains(&(curve[0].curve % 2)));
@@ -89,7 +92,8 @@ fn print_interpolation(path: &str) {
     }
 }
 
-/// The error, and whether the range covers the truth. None if that would be to extrapolate.
+/// Predicts the middle level from the other two levels. Returns the relative error, and whether the
+/// predicted range covers the true value. None if the prediction would be an extrapolation.
 fn predict_middle(three: &[Level], is_by_speed: bool) -> Option<(f64, bool)> {
     let point = |level: &Level| {
         let at = if is_by_speed { 1e3 / level.tpot_p50_ms } else { level.concurrency };

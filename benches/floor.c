@@ -1,10 +1,11 @@
-// The least that a streaming client can do: epoll_wait, and one recvmsg for each event.
+// A minimal streaming client: epoll_wait, and one recvmsg for each event.
 // It parses nothing and does not batch its wake-ups. scripts/side_by_side.py builds and runs it.
 //
 //   floor PORT STREAMS REQUESTS TURNS INPUT_TOKENS OUTPUT_TOKENS FILE
 //
-// FILE gets a row of OUTPUT_TOKENS native int64s for each turn of each request: the kernel's stamp on each read
-// after the response's head, in nanoseconds from the send, and 0 where there were fewer reads.
+// FILE gets one row for each turn of each request. A row has OUTPUT_TOKENS native int64 values. Each
+// value is the kernel's timestamp of one read after the response headers, in nanoseconds since the
+// send. The remaining values are 0 if there were fewer reads.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <errno.h>
@@ -22,11 +23,11 @@ struct stream {
     int socket, row, reads;
     int64_t sent;
     char head[256];
-    // What is still to be written of the head, the history and the body's end.
+    // The bytes that are not yet written: the headers, the history and the end of the body.
     struct iovec unsent[3];
 };
 
-// The body of the longest conversation. That of an earlier turn is a start of it.
+// The request body of the last turn. The body of an earlier turn is a prefix of this text.
 struct history {
     char *text;
     size_t opening, turn;
@@ -73,7 +74,7 @@ static struct history make_history(int turns, int input_tokens, int output_token
     return history;
 }
 
-// Writes as much as the socket takes. If some is left, epoll says when to go on.
+// Writes as many bytes as the socket accepts. If bytes remain, epoll reports when to continue.
 static void write_more(struct stream *stream, int poller, int was_waiting) {
     struct msghdr message = {.msg_iov = stream->unsent, .msg_iovlen = 3};
     ssize_t written = sendmsg(stream->socket, &message, MSG_DONTWAIT);
@@ -106,7 +107,7 @@ static void send_turn(struct stream *stream, int turns, struct history history, 
     write_more(stream, poller, 0);
 }
 
-// Reads once, and says whether that was the end of the response.
+// Reads once. Returns true if the read reached the end of the response.
 static int receive(struct stream *stream, int64_t *row, int tokens) {
     static char bytes[1 << 16];
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct timespec))];
@@ -118,7 +119,7 @@ static int receive(struct stream *stream, int64_t *row, int tokens) {
     require(size > 0, "recvmsg");
     int token = stream->reads++ - 1;
     if (token >= 0 && token < tokens) {
-        require(CMSG_FIRSTHDR(&message) != NULL, "no stamp");
+        require(CMSG_FIRSTHDR(&message) != NULL, "no timestamp");
         row[token] = nanos(*(struct timespec *)CMSG_DATA(CMSG_FIRSTHDR(&message))) - stream->sent;
     }
     return size >= 7 && memcmp(bytes + size - 7, "\r\n0\r\n\r\n", 7) == 0;
@@ -132,7 +133,7 @@ int main(int count, char **words) {
     struct history history = make_history(turns, atoi(words[5]), tokens);
     struct stream *all = calloc(streams, sizeof *all);
     int64_t *times = calloc((size_t)rows * tokens, sizeof *times);
-    // The streams that have a turn to send, in order. One is sent between two looks at the sockets.
+    // The queue of streams that have a turn to send. One turn is sent between two calls of epoll_wait.
     struct stream **due = calloc(rows, sizeof *due);
     require(poller >= 0 && all && times && due, "setting up");
     for (int i = 0; i < streams; i++) {

@@ -18,7 +18,7 @@ fn main() {
 
     let times = for_each_seed(seeds.clone(), |seed| seconds(seed, u32::MAX));
     let [plain, checked] =
-        [0, 1].map(|place| times.iter().map(|pair| pair[place]).sum::<f64>() / count as f64);
+        [0, 1].map(|index| times.iter().map(|pair| pair[index]).sum::<f64>() / count as f64);
     let most = times.iter().map(|[plain, checked]| checked / plain - 1.0).fold(0.0, f64::max);
     println!(
         "A sweep takes {plain:.0} s, and {checked:.0} s with the check: {:.1}% more, and at most {:.1}% more.\n",
@@ -27,18 +27,18 @@ fn main() {
     );
 
     println!(
-        "| Model | Log-probabilities | Fault | Share | Corrupt levels found | Healthy levels accused | Inconclusive |"
+        "| Model | Log-probabilities | Fault | Share | Corrupt levels found | Healthy levels called corrupt | Inconclusive |"
     );
     println!("|---|---|---|---|--:|--:|--:|");
     let row = |kind: &(dyn Fn(u64) -> Kind + Sync), fault: &str| {
         let marks: Marks = for_each_seed(seeds.clone(), |seed| check(seed, kind(seed), u32::MAX))
             .into_iter()
             .sum();
-        let Marks { corrupt, found, healthy, accused, inconclusive } = marks;
+        let Marks { corrupt, found, healthy, false_alarms, inconclusive } = marks;
         let Kind { skill, gives_logprobs, is_rare, .. } = kind(0);
         let share = if is_rare { "5%" } else { "5-50%" };
         println!(
-            "| {skill:?} | {gives_logprobs} | {fault} | {share} | {found} of {corrupt} | {accused} of {healthy} | {inconclusive} |"
+            "| {skill:?} | {gives_logprobs} | {fault} | {share} | {found} of {corrupt} | {false_alarms} of {healthy} | {inconclusive} |"
         );
     };
     for fault in FAULTS {

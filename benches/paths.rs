@@ -27,7 +27,7 @@ fn stages(criterion: &mut Criterion) {
         bench.iter(|| internals::schedule(black_box(EVENTS as u64)))
     });
 
-    // The server writes the reply in one go, so this is the path's own work without its wake-ups.
+    // The server writes the whole reply at once, so this measures the token path without its wake-ups.
     let chunks = format!("{:x}\r\n{event}\r\n", event.len()).repeat(EVENTS);
     let reply = format!(
         "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n{chunks}e\r\ndata: \

@@ -1,27 +1,28 @@
 //! Prints the tables in `docs/reasons.md` and `docs/speculation.md`: how often an explanation or a
-//! piece of advice is right on seeded model servers.
+//! piece of advice is right on seeded simulated servers.
 //!
-//! `cargo bench --bench reasons -- [SERVERS]`. Each miss goes to standard error.
+//! `cargo bench --bench reasons -- [SERVERS]`. It prints each answer that is not right to standard
+//! error.
 
 use inferload::internals::truth::causes::{self, Explained};
 use inferload::internals::truth::drafts::{Advised, Drafter, Lengths};
 use inferload::internals::truth::{Mark, Size};
 
-/// The stall share counts as right within this.
+/// A stall share counts as right if it differs from the true share by at most this much.
 const STALL_TOLERANCE: f64 = 0.05;
 
 fn main() {
     let count = std::env::args().skip(1).find(|argument| argument != "--bench");
     let seeds = 0..count.map_or(300, |count| count.parse().expect("a number"));
     println!(
-        "| Servers | Stall share: right | Wrong | Not told | Bottleneck: right | Wrong | Silent |"
+        "| Servers | Stall share: right | Wrong | Inconclusive | Bottleneck: right | Wrong | Inconclusive |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|");
     print_causes("Of all kinds", seeds.clone().map(|seed| causes::on_any_server(seed, Size::Full)));
     print_causes("Like a GPU", seeds.clone().map(causes::on_a_gpu));
 
     println!(
-        "\n| Lengths run | Within 5% of the best | Off where speculation loses | Median error of the prediction | 90th percentile |"
+        "\n| Lengths run | Within 5% of the best | Off where speculation is slower | Median error of the prediction | 90th percentile |"
     );
     println!("|---|--:|--:|--:|--:|");
     let servers: Vec<Drafter> = seeds.map(|seed| Drafter::draw(seed, Size::Full)).collect();
@@ -57,14 +58,15 @@ fn shares(marks: &[Mark]) -> String {
 }
 
 fn print_advice(name: &str, levels: Vec<Advised>) {
-    for level in levels.iter().filter(|level| !level.is_near_the_best() || level.is_on_at_a_loss())
+    for level in
+        levels.iter().filter(|level| !level.is_near_the_best() || level.advises_a_slowdown())
     {
         eprintln!("{name}: {level:.2?}");
     }
     let percent = |part: usize, whole: usize| 100.0 * part as f64 / whole as f64;
     let near = levels.iter().filter(|level| level.is_near_the_best()).count();
-    let losing = levels.iter().filter(|level| level.always_loses).count();
-    let off = losing - levels.iter().filter(|level| level.is_on_at_a_loss()).count();
+    let losing = levels.iter().filter(|level| level.is_always_slower).count();
+    let off = losing - levels.iter().filter(|level| level.advises_a_slowdown()).count();
     let mut errors: Vec<f64> = levels.iter().filter_map(Advised::error).collect();
     errors.sort_by(f64::total_cmp);
     let error_at = |tenths: usize| 100.0 * errors[errors.len() * tenths / 10];

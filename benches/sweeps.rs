@@ -1,4 +1,4 @@
-//! Prints the table in `docs/method.md`: what a default sweep costs, and how near the truth it gets.
+//! Prints the table in `docs/method.md`: how long a default sweep takes, and how accurate it is.
 //!
 //! `cargo bench --bench sweeps -- [SERVERS]`.
 
@@ -6,13 +6,14 @@ use inferload::internals::truth::sweeps::{LevelErrors, Sweep, WORKLOADS, sweep};
 
 use inferload::internals::truth::{FIRST_HELD_OUT_SEED, for_each_seed};
 
-const ASKED: f64 = 0.03;
+/// The default margin of error.
+const TARGET_MARGIN: f64 = 0.03;
 
 fn main() {
     let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
     let count: u64 = arguments.next().map_or(100, |count| count.parse().expect("a number"));
     println!(
-        "| Lengths | Seconds | By the rule of thumb | Share | Within 3% | Within `precision` | TTFT error, median |"
+        "| Lengths | Seconds | By the rule of thumb | Share | Within 3% | Within the margin of error | TTFT error, median |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|");
     for workload in &WORKLOADS {
@@ -37,7 +38,7 @@ fn row(name: &str, sweeps: &[Sweep]) -> String {
     format!(
         "| {name} | {seconds:.0} | {by_rule:.0} | {:.1}% | {:.1}% | {:.1}% | {:.1}% |",
         100.0 * seconds / by_rule,
-        percent(|level| level.worst() <= ASKED),
+        percent(|level| level.worst() <= TARGET_MARGIN),
         percent(|level| level.worst() <= level.margin_of_error),
         100.0 * ttft_errors[ttft_errors.len() / 2]
     )

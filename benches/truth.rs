@@ -1,5 +1,5 @@
-//! Prints the tables in `docs/method.md`: how often each answer is wrong on seeded model servers, and
-//! how often the margin of error covers the truth.
+//! Prints the tables in `docs/method.md`: how often each answer is wrong on seeded simulated servers,
+//! and how often the margin of error covers the true value.
 
 use clap::Parser;
 use inferload::internals::truth::margins::{self, Case, Margin};
@@ -8,7 +8,7 @@ use inferload::internals::truth::{
 };
 use std::ops::Range;
 
-/// Each margin's case is tried on one server in this many.
+/// The margin-of-error table uses one sweep for every this many servers.
 const SERVERS_PER_SWEEP: u64 = 4;
 
 #[derive(Parser)]

@@ -1,4 +1,5 @@
-//! A quick part of the truth harness. The benchmarks `truth`, `sweeps`, `outputs`, `reasons` and `capacity` run all of it.
+//! A quick subset of the truth harness. The benchmarks `truth`, `sweeps`, `outputs`, `reasons` and
+//! `capacity` run the whole harness.
 
 use inferload::internals::truth::causes;
 use inferload::internals::truth::drafts::{Advised, Drafter, Lengths};
@@ -9,7 +10,7 @@ use inferload::internals::truth::{FLAGS, Flags, Mark, QUESTIONS, Score, Server, 
 
 const SERVERS: u64 = 10;
 
-/// Asks each question of some small servers with any behaviour, with these flags.
+/// Runs each question with these flags on some small servers with random behaviours.
 fn score(flags: Flags) -> Score {
     let first_seed = SERVERS * FLAGS.iter().position(|&each| each == flags).unwrap() as u64;
     let mut score = Score::default();
@@ -26,7 +27,8 @@ fn score(flags: Flags) -> Score {
     score
 }
 
-/// Short cells are often inconclusive, but always being so would be no way to be right.
+/// Whether at least 20% of the runs gave an answer. Short cells are often inconclusive, but a method
+/// that never answers must not pass.
 fn answers_a_fifth(score: &Score) -> bool {
     (score.runs - score.inconclusive) * 5 >= score.runs
 }
@@ -41,7 +43,7 @@ fn default_flags_give_right_verdicts() {
 }
 
 #[test]
-fn a_default_sweep_is_as_precise_as_it_says_in_a_fraction_of_the_time() {
+fn a_default_sweep_stays_within_its_margin_of_error_in_a_fraction_of_the_time() {
     let [forced, .., natural] = &WORKLOADS;
     let quick = sweep(1, forced, 16);
     assert!(quick.seconds < quick.seconds_by_rule / 4.0, "{} s", quick.seconds);
@@ -81,7 +83,7 @@ fn the_advised_draft_length_is_nearly_the_best_nine_times_in_ten() {
     let levels: Vec<Advised> = (0..SERVERS).flat_map(advice).collect();
     let near = levels.iter().filter(|level| level.is_near_the_best()).count();
     assert!(
-        near * 10 >= levels.len() * 9 && !levels.iter().any(Advised::is_on_at_a_loss),
+        near * 10 >= levels.len() * 9 && !levels.iter().any(Advised::advises_a_slowdown),
         "{levels:.2?}"
     );
 }
@@ -96,7 +98,7 @@ fn the_advised_servers_meet_the_slo_and_are_not_too_many() {
 }
 
 #[test]
-fn the_output_check_finds_each_fault_and_blames_no_near_tie() {
+fn the_output_check_finds_each_fault_and_does_not_flag_a_near_tie() {
     let faults = [
         None,
         Some(Fault::Empty),
@@ -111,9 +113,9 @@ fn the_output_check_finds_each_fault_and_blames_no_near_tie() {
             fault,
             is_rare: false,
         };
-        let marks @ Marks { corrupt, found, accused, .. } = outputs::check(seed, kind, 8);
+        let marks @ Marks { corrupt, found, false_alarms, .. } = outputs::check(seed, kind, 8);
         assert!(
-            found == corrupt && accused == 0 && (corrupt > 0) == fault.is_some(),
+            found == corrupt && false_alarms == 0 && (corrupt > 0) == fault.is_some(),
             "{kind:?}: {marks:?}"
         );
     }

@@ -1,4 +1,4 @@
-//! What the fuzzer in `tests/fuzz` does with its bytes. Each of these must never panic.
+//! The targets of the fuzzer in `tests/fuzz`. No target may panic, whatever its input.
 
 use crate::engine::exchange::Exchange;
 use crate::input::Inputs;
@@ -26,7 +26,7 @@ pub type Target = fn(&[u8]);
 pub const TARGETS: [(&str, Target); 5] =
     [("sse", sse), ("event", event), ("metrics", metrics), ("dataset", dataset), ("plan", plan)];
 
-/// The events are the same however the stream is cut into reads.
+/// Checks that the parser finds the same events however the stream is split into reads.
 fn sse(bytes: &[u8]) {
     let events = |size: usize| {
         let mut parser = sse::Parser::default();
@@ -46,8 +46,8 @@ fn sse(bytes: &[u8]) {
     }
 }
 
-/// Each line is an event, of any API. Padding each differently keeps it from fitting the pattern of
-/// an earlier one, which must make no difference to the record.
+/// Parses each line as an event, under every API. A different padding on each line keeps the line from
+/// matching the pattern of an earlier event. The padding must not change the record.
 fn event(bytes: &[u8]) {
     for api in api::ALL {
         let plain = record_of_lines(api, bytes, |_| 0);
@@ -57,7 +57,7 @@ fn event(bytes: &[u8]) {
     }
 }
 
-/// `padding` gives the spaces to put after the opening brace of the line of each number.
+/// `padding` maps a line's number to the number of spaces to insert after the line's opening brace.
 fn record_of_lines(api: &'static Api, bytes: &[u8], padding: fn(usize) -> usize) -> Record {
     let mut reply = Reply::new(api, Some(16));
     reply.status = 200;
@@ -90,7 +90,7 @@ fn record_of_lines(api: &'static Api, bytes: &[u8], padding: fn(usize) -> usize)
     exchange.into_record(0, true, &mut Default::default())
 }
 
-/// A NUL parts the page before a cell from the page after it.
+/// Parses pages of metrics. A NUL byte separates the page before a cell from the page after the cell.
 fn metrics(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let mut samples = Vec::new();
@@ -102,7 +102,7 @@ fn metrics(bytes: &[u8]) {
     report(samples, &record);
 }
 
-/// Whatever a server says goes on through the analysis.
+/// Passes the parsed data through the analysis and the terminal report.
 fn report(samples: Vec<Sample>, record: &Record) {
     let file = CellFile { status: CellStatus::Ok, counters_whole: true, ..CellFile::default() };
     let twice = |each: &mut dyn FnMut(Record)| {
@@ -110,14 +110,14 @@ fn report(samples: Vec<Sample>, record: &Record) {
         each(record.clone());
         Ok(())
     };
-    let cell = analysis::cell(&file, samples, twice, &mut drop).expect("the records are at hand");
+    let cell = analysis::cell(&file, samples, twice, &mut drop).expect("the records are in memory");
     terminal::summary(&Summary::new(&answers::results(vec![cell])));
 }
 
-/// The same file as a data set, as a trace and as sessions.
+/// Reads the same file as a data set, as a trace and as sessions.
 fn dataset(bytes: &[u8]) {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
-    std::fs::write(&file, bytes).expect("room for it");
+    std::fs::write(&file, bytes).expect("the temporary file is writable");
     let path = Some(file.path().to_owned());
     for (dataset, trace) in [(path.clone(), None), (None, path)] {
         let files = FileSettings { dataset, trace, ..FileSettings::default() };

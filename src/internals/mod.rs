@@ -1,4 +1,4 @@
-//! Ways in for this repository's benchmarks and tests. They may change in any release.
+//! Entry points for this repository's benchmarks and tests. They may change in any release.
 
 pub mod fuzz;
 pub mod truth;
@@ -19,7 +19,7 @@ use crate::transport::{Address, Attempt, Demand, Endpoint, Pool, Trust};
 use anyhow::Context;
 use std::pin::pin;
 
-/// Splits reads into events, and counts them.
+/// Splits reads into events, and returns the number of events.
 pub fn split_events(reads: &[&[u8]]) -> usize {
     let mut parser = sse::Parser::default();
     let mut events = 0;
@@ -29,28 +29,29 @@ pub fn split_events(reads: &[&[u8]]) -> usize {
     events
 }
 
-/// Whether an event's JSON decodes as a step of a chat.
+/// Whether the JSON decodes as a chat event that carries a token.
 pub fn decode_event(json: &str) -> bool {
     let mut event = Event::default();
     (chat::API.decode)(json, &mut event).is_ok() && event.carries != Carries::NoToken
 }
 
-/// When the last of this many Poisson arrivals is due.
+/// Schedules this many Poisson arrivals. Returns the time at which the last arrival is due.
 pub fn schedule(requests: u64) -> Option<u64> {
     let mut schedule =
         Schedule::new(&Load { requests: Some(requests), ..Load::open(1000.0) }, 0, None);
     std::iter::from_fn(|| schedule.next(0)).last()?.due
 }
 
-/// Throughput between two levels, with its range. Each is a concurrency or a speed, and a throughput.
+/// Interpolates the throughput between two levels, and returns `[low, value, high]`. Each of `ends` is
+/// a concurrency (or a per-user speed) and a throughput. None if `at` is outside the two levels.
 pub fn interpolate(ends: [(f64, f64); 2], at: f64, is_by_speed: bool) -> Option<[f64; 3]> {
     let ends = ends.map(|(at, throughput)| Knot { at, throughput, margin: 0.0 });
     let estimate = if is_by_speed { by_speed(ends, at) } else { by_load(ends, at) }?;
     Some([estimate.low?, estimate.value, estimate.high?])
 }
 
-/// Makes one request of up to `tokens` tokens on this thread, along the path that a worker takes
-/// from the socket to the reply. Returns its token events and the reads that held them.
+/// Sends one request for up to `tokens` tokens on this thread. The reply takes the same path from the
+/// socket as in a worker. Returns the number of token events and the number of reads.
 pub fn stream_once(url: &str, api: &str, tokens: u32) -> anyhow::Result<(usize, u32)> {
     let api = Api::named(api).context("no such API")?;
     let address = Address::parse(url).map_err(anyhow::Error::msg)?;

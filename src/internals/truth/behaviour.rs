@@ -31,7 +31,8 @@ impl Behaviour {
         Self::SlowReplica,
     ];
 
-    /// One server in three is steady. The others have one behaviour, and a quarter of them a second.
+    /// Draws the behaviours of one server. One server in three has none. Each other server has one
+    /// behaviour, or two with a probability of 25%.
     pub fn draw(seed: u64) -> Vec<Self> {
         let random = &mut Random::new(seed, "behaviours", 0);
         let count = match seed % 3 {
@@ -45,7 +46,7 @@ impl Behaviour {
         all
     }
 
-    /// Whether the server's speed depends on the time.
+    /// Whether the server's speed changes over time.
     pub fn varies_over_time(self) -> bool {
         matches!(self, Self::SlowStart | Self::Throttling | Self::Pauses)
     }

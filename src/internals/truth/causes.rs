@@ -1,4 +1,4 @@
-//! Where a cell says that its time went, against the model server's own account.
+//! Checks a cell's time breakdown against the simulated server's own accounting.
 
 use super::draw::{between, chance};
 use super::long_run::{Offer, Spent};
@@ -8,21 +8,21 @@ use super::trial::{Mark, Size};
 use super::virtual_run;
 use crate::random::Random;
 
-/// A part within this share of the whole of the largest may be named instead.
-const AS_LARGE: f64 = 0.03;
-/// With so few streams, decoding is rightly not named.
+/// A cause also counts as right if its share of the time is within this much of the largest share.
+const SHARE_TOLERANCE: f64 = 0.03;
+/// With at most this many streams, it is right not to name decoding as the bottleneck.
 const FEW_STREAMS: u64 = 3;
 
 pub struct Explained {
-    /// The server, the flags, and what was printed.
+    /// The server, the flags, the true breakdown and the reported breakdown.
     pub text: String,
     pub true_stall_share: f64,
-    /// None if it was not told.
+    /// The reported stall share minus the true share. None if the cell reported no stall share.
     pub stall_error: Option<f64>,
     pub bottleneck: Mark,
 }
 
-/// A cell on one of the usual model servers, at a concurrency or at a rate that it can serve.
+/// Runs a cell on a random steady server, at a concurrency or a rate that the server can serve.
 pub fn on_any_server(seed: u64, size: Size) -> Explained {
     let server = Server::steady(seed, size);
     let random = &mut Random::new(seed, "causes", 0);
@@ -35,7 +35,7 @@ pub fn on_any_server(seed: u64, size: Size) -> Explained {
     at_concurrency(&server, (slots * between(random, 0.1, 3.0)).ceil() as u32)
 }
 
-/// A cell of up to 256 streams, with prompts of 512 to 32K tokens, on a model of a large GPU.
+/// Runs a cell on a simulated large GPU, with up to 256 streams and prompts of 512 to 32K tokens.
 pub fn on_a_gpu(seed: u64) -> Explained {
     let random = &mut Random::new(seed, "causes", 1);
     let model = Model {
@@ -47,8 +47,9 @@ pub fn on_a_gpu(seed: u64) -> Explained {
 }
 
 fn at_concurrency(server: &Server, streams: u32) -> Explained {
-    let streams = streams.min(server.model.room());
-    let spent = server.last.with_streams(streams).expect("it has room for them").spent;
+    let streams = streams.min(server.model.max_in_flight());
+    let spent =
+        server.last.with_streams(streams).expect("the server accepts this many streams").spent;
     explain(&server.model, &format!("-c {streams}"), spent)
 }
 
@@ -76,17 +77,18 @@ fn explain(model: &Model, load: &str, spent: Spent) -> Explained {
     }
 }
 
-/// It is the largest part; or a limit on slots that requests truly wait behind, for longer than they stall.
+/// Whether `cause` takes the largest share of the time. The cause `slots` needs less: requests must
+/// wait for a slot, and for about as long as they stall or longer.
 fn is_the_bottleneck(cause: &str, spent: Spent) -> bool {
     let whole = spent.for_a_slot + spent.for_prefill + spent.clean + spent.stalled;
     let [queue, prefill, clean, stalled] =
         [spent.for_a_slot, spent.for_prefill, spent.clean, spent.stalled].map(|part| part / whole);
     let part = match cause {
-        "slots" => return queue > 0.0 && queue + AS_LARGE >= stalled,
+        "slots" => return queue > 0.0 && queue + SHARE_TOLERANCE >= stalled,
         "prefill" => prefill,
         "decode" => clean,
         "stall" => stalled,
         _ => return false,
     };
-    part + AS_LARGE >= queue.max(prefill).max(clean).max(stalled)
+    part + SHARE_TOLERANCE >= queue.max(prefill).max(clean).max(stalled)
 }

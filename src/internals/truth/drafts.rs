@@ -1,4 +1,5 @@
-//! The draft length that is advised, against long runs of the same model server at every length.
+//! Checks the advised draft length against long runs of the same simulated server at every draft
+//! length.
 
 use super::draw::{between, chance};
 use super::long_run::{LongRun, Offer};
@@ -11,23 +12,23 @@ use crate::model::time::Nanos;
 use crate::random::Random;
 use itertools::Itertools;
 
-/// Advice is good if it reaches this share of the best length's speed.
+/// Advice is good if it reaches this share of the speed at the best draft length.
 const NEAR_THE_BEST: f64 = 0.95;
 
-/// How many lengths are run, beside none.
+/// How many draft lengths are run, in addition to the run without drafts.
 #[derive(Clone, Copy)]
 pub enum Lengths {
     One,
     Two,
 }
 
-/// A server that can draft, and what is true of it.
+/// A server with speculative decoding, and its true speed-ups.
 pub struct Drafter {
     model: Model,
-    /// The lengths that a user tries.
+    /// `shorter` and `longest` are the draft lengths that a user tries.
     shorter: u32,
     longest: u32,
-    /// Each concurrency, with its speed-ups in decoding at 0 drafts, at 1, and so on.
+    /// Each concurrency with its true decode speed-ups, indexed by draft length from 0.
     levels: Vec<(u32, Vec<f64>)>,
 }
 
@@ -36,10 +37,10 @@ pub struct Drafter {
 pub struct Advised {
     pub seed: u64,
     pub concurrency: u32,
-    /// The length, and the speed-up that was predicted. None if there was no advice.
+    /// The advised draft length and its predicted speed-up. None if there was no advice.
     pub advice: Option<(usize, f64)>,
     pub true_speedups: Vec<f64>,
-    pub always_loses: bool,
+    pub is_always_slower: bool,
 }
 
 impl Advised {
@@ -48,11 +49,12 @@ impl Advised {
         self.advice.is_some_and(|(drafts, _)| self.true_speedups[drafts] >= NEAR_THE_BEST * best)
     }
 
-    pub fn is_on_at_a_loss(&self) -> bool {
-        self.always_loses && self.advice.is_some_and(|(drafts, _)| drafts > 0)
+    pub fn advises_a_slowdown(&self) -> bool {
+        self.is_always_slower && self.advice.is_some_and(|(drafts, _)| drafts > 0)
     }
 
-    /// Of the predicted speed-up, as a share. None where speculation is to be off.
+    /// The relative error of the predicted speed-up. None if there is no advice, or if the advice is to
+    /// turn speculation off.
     pub fn error(&self) -> Option<f64> {
         let (drafts @ 1.., predicted) = self.advice? else { return None };
         Some((predicted / self.true_speedups[drafts] - 1.0).abs())
@@ -60,7 +62,8 @@ impl Advised {
 }
 
 impl Drafter {
-    /// Half draft a block at once, as DFlash does, and half run a small model for each token.
+    /// Draws a random server. Half of the servers draft a whole block at once, as DFlash does. The
+    /// other half run a small model for each draft token.
     pub fn draw(seed: u64, size: Size) -> Self {
         let random = &mut Random::new(seed, "drafter", 0);
         let (streams, output_tokens, requests): (&[u32], _, _) = match size {
@@ -70,7 +73,7 @@ impl Drafter {
         let mut model = Model {
             input_tokens: between(random, 128.0, 4096.0) as u32,
             output_tokens: output_tokens as u32,
-            luck: 0.005,
+            speed_noise: 0.005,
             ..Model::like_a_gpu(seed).spread(0.0)
         };
         let engine = &mut model.engine;
@@ -102,7 +105,7 @@ impl Drafter {
         Self { model, shorter, longest, levels }
     }
 
-    /// From default sweeps of the server without drafts and with them.
+    /// Gets the advice from default sweeps of the server, without drafts and with drafts.
     pub fn advice(&self, lengths: Lengths) -> Vec<Advised> {
         let tried = match lengths {
             Lengths::One => vec![0, self.longest],
@@ -121,7 +124,7 @@ impl Drafter {
                 concurrency: *concurrency,
                 advice: advice.map(|one| (one.drafts, one.predicted_speedup)),
                 true_speedups: speedups.clone(),
-                always_loses: speedups[1..].iter().all(|&speedup| speedup < 1.0),
+                is_always_slower: speedups[1..].iter().all(|&speedup| speedup < 1.0),
             }
         };
         self.levels.iter().map(advised).collect()

@@ -1,8 +1,8 @@
-//! Random draws that shape a model server.
+//! Random draws for the parameters of a simulated server.
 
 use crate::random::Random;
 
-/// Evenly spread by ratio.
+/// Draws a number from a log-uniform distribution.
 pub fn between(random: &mut Random, least: f64, most: f64) -> f64 {
     least * (most / least).powf(random.unit())
 }

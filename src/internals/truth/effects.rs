@@ -1,4 +1,4 @@
-//! What each behaviour does to a model server.
+//! The effect of each behaviour on a simulated server.
 
 use super::behaviour::Behaviour;
 use super::draw::{between, chance};
@@ -74,7 +74,8 @@ impl Behaviour {
     }
 }
 
-/// The contexts of a full batch add from a half to three times the fixed part to a step.
+/// Draws the step time per 1,000 tokens of context. For a full batch, the contexts add 0.5 to 3 times
+/// the fixed step time.
 fn cost_of_context(step: Span, full_batch_tokens: f64, random: &mut Random) -> Span {
     Span((step.0 as f64 * between(random, 0.5, 3.0) * 1000.0 / full_batch_tokens) as Nanos)
 }

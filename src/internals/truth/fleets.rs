@@ -1,4 +1,4 @@
-//! The servers that inferload advises for a number of users, against the fewest that would do.
+//! Checks the advised number of servers against the fewest servers that meet the SLO.
 
 use super::draw::{between, chance};
 use super::long_run::{Offer, RequestTimes};
@@ -10,10 +10,10 @@ use crate::random::Random;
 use crate::stats::policy::TOLERANCE;
 use itertools::Itertools;
 
-/// Advice may be this many times the fewest, or one more.
+/// The advice may be up to this multiple of the fewest servers, or one server more than the fewest.
 const MOST_EXCESS: f64 = 1.15;
 
-/// For the long runs of a server like a GPU.
+/// The number of requests in a long run of a simulated GPU.
 const REQUESTS_OF_A_GPU: u64 = 8000;
 
 const PERCENTILE: f64 = 90.0;
@@ -22,27 +22,28 @@ const PERCENTILE: f64 = 90.0;
 pub enum Levels {
     /// `-c auto`.
     Searched,
-    /// 1, 2, 4 and so on, as a saved campaign has them.
+    /// The levels 1, 2, 4 and so on, as in a saved campaign.
     Doubling,
 }
 
 #[derive(Debug)]
 pub struct Fleet {
-    /// Requests of one length keep their places among each other for good. How they happened to fall
-    /// then decides a tail, in a long run as much as in a short one.
+    /// Whether all requests have the same length. Such requests keep their relative timing forever.
+    /// Their random start then decides the tail latency, in a long run as much as in a short run.
     pub has_one_length: bool,
-    pub is_told: bool,
+    pub has_advice: bool,
     pub meets_the_slo: bool,
     pub is_too_large: bool,
-    /// The same two, where a latency within a verdict's tolerance of its limit counts either way.
+    /// This field and the next repeat the two checks above with a tolerance. A latency within the
+    /// verdict's tolerance of its limit counts in favour of the advice.
     pub nearly_meets_the_slo: bool,
     pub is_clearly_too_large: bool,
-    /// Whether the fewest that would do lies within the range that was given.
+    /// Whether the reported range contains the fewest servers that meet the SLO.
     pub is_in_range: bool,
     pub text: String,
 }
 
-/// In seconds.
+/// Latencies or latency limits, in seconds.
 struct Limits {
     ttft: f64,
     tpot: f64,
@@ -58,7 +59,7 @@ pub fn on_a_gpu(seed: u64, levels: Levels) -> Fleet {
 
 fn latencies(server: &Server, streams: u64) -> Limits {
     let model = &server.model;
-    if streams > model.room().min(2 * model.saturating_streams()).into() {
+    if streams > model.max_in_flight().min(2 * model.saturating_streams()).into() {
         return Limits { ttft: f64::INFINITY, tpot: f64::INFINITY };
     }
     let run = server.last.under(Offer::Streams(streams as u32));
@@ -66,7 +67,8 @@ fn latencies(server: &Server, streams: u64) -> Limits {
     Limits { ttft: of(|times| times.ttft), tpot: of(|times| times.tpot) }
 }
 
-/// One limit is reached at some load below the server's slots, or just above them; the other is looser.
+/// Draws an SLO. The server reaches one limit at a load below its slot count, or just above it. The
+/// other limit is looser.
 fn draw_limits(server: &Server, random: &mut Random) -> Limits {
     let slots = f64::from(server.model.engine.slots);
     let streams = (between(random, 0.15, 0.9) * slots).ceil() as u64;
@@ -98,13 +100,13 @@ fn advise(server: &Server, levels: Levels) -> Fleet {
     );
     let ran = virtual_run::run(model, "run", &flags);
     let capacity = ran.results()["curves"][0]["capacity"].take();
-    let do_within = |servers: u64, factor: f64| {
+    let meet_slo_times = |servers: u64, factor: f64| {
         servers > 0 && {
             let Limits { ttft, tpot } = latencies(server, users.div_ceil(servers));
             ttft <= factor * limits.ttft && tpot <= factor * limits.tpot
         }
     };
-    let do_for = |servers| do_within(servers, 1.0);
+    let meet_slo = |servers| meet_slo_times(servers, 1.0);
     let advised = capacity["servers"].as_u64();
     let far_fewer = |servers: u64| {
         ((servers as f64 / MOST_EXCESS).ceil() as u64 - 1).min(servers.saturating_sub(2))
@@ -112,13 +114,15 @@ fn advise(server: &Server, levels: Levels) -> Fleet {
     let end = |name: &str| capacity[name]["servers"].as_u64();
     Fleet {
         has_one_length: model.spread == 0.0,
-        is_told: advised.is_some(),
-        meets_the_slo: advised.is_some_and(do_for),
-        is_too_large: advised.map(far_fewer).is_some_and(do_for),
-        nearly_meets_the_slo: advised.is_some_and(|servers| do_within(servers, 1.0 + TOLERANCE)),
-        is_clearly_too_large: advised.is_some_and(|it| do_within(far_fewer(it), 1.0 - TOLERANCE)),
-        is_in_range: end("at_worst").is_some_and(do_for)
-            && !end("at_best").is_some_and(|fewest| do_for(fewest - 1)),
+        has_advice: advised.is_some(),
+        meets_the_slo: advised.is_some_and(meet_slo),
+        is_too_large: advised.map(far_fewer).is_some_and(meet_slo),
+        nearly_meets_the_slo: advised
+            .is_some_and(|servers| meet_slo_times(servers, 1.0 + TOLERANCE)),
+        is_clearly_too_large: advised
+            .is_some_and(|it| meet_slo_times(far_fewer(it), 1.0 - TOLERANCE)),
+        is_in_range: end("at_worst").is_some_and(meet_slo)
+            && !end("at_best").is_some_and(|fewest| meet_slo(fewest - 1)),
         text: format!("{flags} on {}: {}", ran.server, ran.text()),
     }
 }

@@ -1,5 +1,5 @@
-//! The truth: what a model server does in the long run. It shares no code with the schedule, the
-//! analysis or the answers.
+//! The ground truth: what a simulated server does in a long run. This module shares no code with the
+//! schedule, the analysis or the answers.
 
 use super::model::Model;
 use crate::model::time::{Nanos, SECOND, seconds};
@@ -9,47 +9,48 @@ use crate::sim::replicas::Replicas;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// On a server that pauses, a long run lasts a whole number of periods, and at least this many.
+/// On a server that pauses, a long run lasts a whole number of pause periods, and at least this many.
 const FEWEST_PERIODS: u64 = 8;
 
 #[derive(Clone, Copy)]
 pub enum Offer {
-    /// So many jobs at once, which begin at different points of their replies and pauses.
+    /// This many concurrent jobs, which begin at different points of their replies and pauses.
     Streams(u32),
-    /// The same, all beginning at once.
+    /// This many concurrent jobs, which all begin at the same time.
     Wave(u32),
     /// Jobs per second.
     Poisson(f64),
     Constant(f64),
 }
 
-/// The requests after the first quarter of the run.
+/// The results of a long run. The first quarter of the run is excluded as a warm-up.
 #[derive(Default)]
 pub struct LongRun {
-    /// Output tokens; or for embeddings, input tokens.
+    /// Output tokens per second. For embeddings, input tokens per second.
     pub tokens_per_s: f64,
     pub requests_per_s: f64,
     pub rejected_share: f64,
-    /// The requests that were still waiting when the run did, as a share of those offered.
+    /// The share of all sent requests that were still waiting when the run ended.
     pub backlog_share: f64,
-    /// The mean and the highest number of streams that were between their first token and their last.
+    /// The mean and the maximum number of streams that were between their first token and their last
+    /// token.
     pub streams: (f64, u64),
     times: Vec<RequestTimes>,
     pub spent: Spent,
 }
 
-/// The time of all those requests, in seconds, by what they were doing.
+/// The total time of the counted requests in seconds, split by what the requests were doing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spent {
-    /// Waiting while every slot was taken.
+    /// The time spent waiting while every slot was taken.
     pub for_a_slot: f64,
-    /// The rest of the wait for a first token.
+    /// The rest of the wait for the first token.
     pub for_prefill: f64,
     pub clean: f64,
     pub stalled: f64,
 }
 
-/// In seconds.
+/// The latencies of one request, in seconds.
 pub struct RequestTimes {
     pub ttft: f64,
     pub tpot: f64,
@@ -60,7 +61,7 @@ impl RequestTimes {
     const REJECTED: Self = Self { ttft: f64::INFINITY, tpot: f64::INFINITY, e2e: f64::INFINITY };
 }
 
-/// A request of a long run, and how far it has come.
+/// One request of a long run, and its progress.
 struct Offered {
     at: Nanos,
     job: u64,
@@ -72,14 +73,14 @@ struct Offered {
     first_token_at: Nanos,
 }
 
-/// What has happened since the count began.
+/// The totals since the end of the warm-up.
 #[derive(Default)]
 struct Count {
     since: Nanos,
     first_request: usize,
     totals_before: Totals,
     tokens: u64,
-    /// The tokens of the requests that were offered.
+    /// The tokens of the requests that were sent.
     offered_tokens: u64,
     times: Vec<RequestTimes>,
     waited_for_a_slot: Nanos,
@@ -93,15 +94,16 @@ struct Experiment<'a> {
     model: &'a Model,
     offer: Offer,
     random: Random,
-    /// It knows each request by its place in `offered`.
+    /// The engine identifies each request by its index in `offered`.
     engine: Replicas<usize>,
     offered: Vec<Offered>,
     now: Nanos,
     jobs: u64,
-    /// The requests to come: when each is due, its job and its turn.
+    /// The requests that are not yet sent, as (due time, job, turn).
     due: BinaryHeap<Reverse<(Nanos, u64, u32)>>,
     count: Count,
-    /// How many have had no token yet, and how many of those there is no slot for.
+    /// `waiting` counts the requests that have no token yet. `without_a_slot` counts the waiting
+    /// requests that have no slot.
     waiting: u64,
     without_a_slot: u64,
     streams: u64,
@@ -210,18 +212,18 @@ impl<'a> Experiment<'a> {
         }
     }
 
-    /// Moves on to whatever happens next: a request is sent, or the engine ends some work.
+    /// Advances to the next event: a request is sent, or the engine finishes some work.
     fn step(&mut self) {
         let next_send = self.due.peek().map(|Reverse((at, ..))| *at);
         let next = self.engine.wake().into_iter().chain(next_send).min();
-        let next = next.expect("something is always to come");
+        let next = next.expect("there is always a next event");
         let elapsed = next - self.now;
         self.count.waited += self.waiting * elapsed;
         self.count.waited_for_a_slot += self.without_a_slot * elapsed;
         self.count.streamed += self.streams * elapsed;
         self.now = next;
         if next_send == Some(next) {
-            let Reverse((_, job, turn)) = self.due.pop().expect("one is due");
+            let Reverse((_, job, turn)) = self.due.pop().expect("a request is due");
             self.send(job, turn);
         } else {
             self.advance();
@@ -268,8 +270,8 @@ impl<'a> Experiment<'a> {
     fn advance(&mut self) {
         let now = self.now;
         let mut finished = Vec::new();
-        self.engine.advance(now, |&place, progress| {
-            let request = &mut self.offered[place];
+        self.engine.advance(now, |&index, progress| {
+            let request = &mut self.offered[index];
             if request.produced == 0 {
                 request.first_token_at = now;
                 self.waiting -= 1;
@@ -280,21 +282,21 @@ impl<'a> Experiment<'a> {
             }
             request.produced = progress.produced;
             if progress.has_finished {
-                finished.push(place);
+                finished.push(index);
             }
             true
         });
-        for place in finished {
-            self.finish(place);
+        for index in finished {
+            self.finish(index);
         }
         self.count.most_streams = self.count.most_streams.max(self.streams);
         let is_full = self.streams >= self.model.engine.slots.into();
         self.without_a_slot = if is_full { self.waiting } else { 0 };
     }
 
-    fn finish(&mut self, place: usize) {
+    fn finish(&mut self, index: usize) {
         self.streams -= 1;
-        let request = &self.offered[place];
+        let request = &self.offered[index];
         if request.output_tokens == 0 {
             self.count.tokens += u64::from(request.input_tokens);
         }

@@ -1,4 +1,4 @@
-//! Whether the margin of error that a default sweep prints covers the truth.
+//! Checks whether the margin of error that a default sweep prints covers the true value.
 
 use super::behaviour::Behaviour;
 use super::draw::between;
@@ -24,15 +24,15 @@ pub enum Case {
     Embeddings,
 }
 
-/// One cell against the truth.
+/// One cell, compared with the true values.
 #[derive(Debug)]
 pub struct Margin {
     pub text: String,
-    /// Both its throughput and its median per-user speed are within its margin of error.
+    /// Whether both the throughput and the median per-user speed are within the cell's margin of error.
     pub covers: bool,
-    /// It has a warning that names the server's behaviour.
+    /// Whether the cell has a warning that names the server's behaviour.
     pub is_named: bool,
-    /// Of its throughput, as a share of the truth.
+    /// The relative error of the throughput.
     pub error: f64,
     pub margin: f64,
 }
@@ -55,7 +55,7 @@ impl Case {
         Server::with(seed, size, &behaviours, traffic)
     }
 
-    /// The warnings that name it.
+    /// The codes of the warnings that name this behaviour.
     fn warnings(self) -> &'static [&'static str] {
         match self {
             Self::With(Behaviour::SlowStart | Behaviour::Throttling) => {
@@ -67,14 +67,15 @@ impl Case {
     }
 }
 
-/// The cells of a default sweep of three levels. The server's speed has no luck from cell to cell,
-/// which only repeats could show.
+/// Runs a default sweep of up to three levels, and checks each cell. The server's speed has no noise
+/// from cell to cell, because only repeats could show such noise.
 pub fn of_sweep(seed: u64, size: Size, case: Case) -> Vec<Margin> {
     let mut server = case.server(seed, size);
-    server.model.luck = 0.0;
+    server.model.speed_noise = 0.0;
     let model = &server.model;
     let random = &mut Random::new(seed, "margins", 0);
-    let top = (f64::from(model.slots()) * between(random, 0.7, 2.0)).min(model.room().into());
+    let top =
+        (f64::from(model.slots()) * between(random, 0.7, 2.0)).min(model.max_in_flight().into());
     let levels: Vec<u32> =
         [1.0, top / 3.0, top].map(|level| level.ceil() as u32).into_iter().dedup().collect();
     let ran = virtual_run::run(model, "run", &format!("-c {}", levels.iter().join(",")));
@@ -83,7 +84,7 @@ pub fn of_sweep(seed: u64, size: Size, case: Case) -> Vec<Margin> {
     let margin = |&streams: &u32| {
         let mut cells = results["cells"].as_array().into_iter().flatten();
         let cell = cells.find(|cell| cell["concurrency"] == streams).unwrap_or(&Value::Null);
-        let long_run = truth.with_streams(streams).expect("it has room for them");
+        let long_run = truth.with_streams(streams).expect("the server accepts this many streams");
         let headline = &cell["headline"];
         let throughput =
             headline["output_tokens_per_s"].as_f64().or(headline["input_tokens_per_s"].as_f64());

@@ -1,5 +1,5 @@
-//! The truth harness: inferload's verdicts on seeded model servers in virtual time, marked against
-//! what those servers do in the long run. `docs/method.md` has the method and the results.
+//! The truth harness. It runs inferload against seeded simulated servers in virtual time, and checks
+//! the verdicts against long runs of the same servers. `docs/method.md` has the method and the results.
 
 pub mod behaviour;
 #[cfg(test)]
@@ -32,7 +32,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The method was developed on the seeds from 0. Published figures are from the seeds that start here.
+/// The first seed for published figures. The method was developed on other seeds, starting from 0.
 pub const FIRST_HELD_OUT_SEED: u64 = 1_000_000;
 
 pub const FLAGS: [Flags; 3] = [Flags::Default, Flags::ShortCount, Flags::ShortTime];
@@ -54,11 +54,13 @@ pub const QUESTIONS: [(&str, Question); 8] = [
 pub struct Score {
     pub answers: usize,
     pub wrong: usize,
-    /// The runs in which the server stayed up, and how many of those were inconclusive.
+    /// `runs` counts the runs in which the server stayed up. `inconclusive` counts the inconclusive
+    /// runs among them.
     pub runs: usize,
     pub inconclusive: usize,
     seconds: Vec<f64>,
-    /// The runs on a server whose speed does not change, and how many of those warned that it does.
+    /// `healthy_runs` counts the runs on a server with a constant speed. `false_alarms` counts the runs
+    /// among them that warned of a speed change.
     pub healthy_runs: usize,
     pub false_alarms: usize,
 }
@@ -75,7 +77,7 @@ impl Score {
         self.false_alarms += usize::from(trial.is_false_alarm == Some(true));
     }
 
-    /// The server's time for a run, where it stayed up.
+    /// The median duration of the runs in which the server stayed up, in virtual seconds.
     pub fn median_seconds(&self) -> f64 {
         median(self.seconds.iter().copied()).unwrap_or(f64::NAN)
     }
@@ -89,7 +91,7 @@ impl<'a> FromIterator<&'a Trial> for Score {
     }
 }
 
-/// The result of `work` for each seed, in order, worked out on all the cores.
+/// Calls `work` for each seed, on all cores. Returns the results in the order of the seeds.
 pub fn for_each_seed<T: Send>(seeds: Range<u64>, work: impl Fn(u64) -> T + Sync) -> Vec<T> {
     let next = AtomicU64::new(seeds.start);
     let take = || Some(next.fetch_add(1, Relaxed)).filter(|seed| seeds.contains(seed));

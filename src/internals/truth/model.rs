@@ -1,4 +1,4 @@
-//! A seeded server and workload.
+//! The description of a seeded simulated server and its workload.
 
 use super::behaviour::Behaviour;
 use super::draw::{between, chance};
@@ -12,16 +12,17 @@ use crate::sim::Settings;
 use std::fmt;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Breakdown {
-    /// It stops making tokens, and keeps its connections open.
+pub enum OutageKind {
+    /// The server stops generating tokens, and keeps its connections open.
     Hang,
     Death,
 }
 
 #[derive(Clone, Copy)]
-pub struct Mishap {
-    pub breakdown: Breakdown,
-    /// It strikes in the cell of this number, as the measured request of this number is sent.
+pub struct Outage {
+    pub breakdown: OutageKind,
+    /// The outage begins in the cell with this index, when the measured request with the index
+    /// `request` is sent.
     pub cell: usize,
     pub request: u64,
 }
@@ -32,15 +33,15 @@ pub struct Model {
     pub engine: Settings,
     pub input_tokens: u32,
     pub output_tokens: u32,
-    /// The standard deviation of the logarithms of the prompts' lengths, and of the replies'. Both
-    /// are 0 where lengths are forced.
+    /// The standard deviation of the logarithm of the prompt length. `reply_spread` is the same measure
+    /// for the reply length. Both are 0 if lengths are forced.
     pub spread: f64,
     pub reply_spread: f64,
     pub traffic: Traffic,
     pub behaviours: Vec<Behaviour>,
-    /// The same of the whole server's speed, from one cell to the next.
-    pub luck: f64,
-    pub mishap: Option<Mishap>,
+    /// The standard deviation of the logarithm of the server's speed, from one cell to the next.
+    pub speed_noise: f64,
+    pub outage: Option<Outage>,
     pub writer: Writer,
 }
 
@@ -54,7 +55,7 @@ impl Model {
         let slots = between(random, 2.0, most_slots).round() as u32;
         let step = between(random, 4.0, 40.0) * MILLISECOND as f64;
         let batch_exponent = if chance(random, 0.7) { 0.7 } else { 1.0 };
-        // What a full batch adds to a step, as a multiple of the fixed part.
+        // The time that a full batch adds to a step, as a multiple of the fixed step time.
         let full_batch = between(random, 0.1, 4.0);
         let engine = Settings {
             slots,
@@ -74,11 +75,11 @@ impl Model {
         let input_tokens = between(random, 64.0, 2048.0) as u32;
         let output_tokens = between(random, output_tokens.start, output_tokens.end) as u32;
         let spread = *random.pick(&[0.0, 0.0, 0.0, 0.3, 0.6]);
-        Self { seed, luck: 0.005, ..Self::plain(engine, input_tokens, output_tokens) }
+        Self { seed, speed_noise: 0.005, ..Self::plain(engine, input_tokens, output_tokens) }
             .spread(spread)
     }
 
-    /// Single requests of these forced lengths.
+    /// A workload of single requests with these forced lengths.
     pub fn plain(engine: Settings, input_tokens: u32, output_tokens: u32) -> Self {
         Self {
             seed: 6,
@@ -89,18 +90,18 @@ impl Model {
             reply_spread: 0.0,
             traffic: Traffic::Requests,
             behaviours: Vec::new(),
-            luck: 0.0,
-            mishap: None,
+            speed_noise: 0.0,
+            outage: None,
             writer: Writer::default(),
         }
     }
 
-    /// With this spread in both lengths.
+    /// Sets the spread of both the prompt length and the reply length.
     pub fn spread(self, spread: f64) -> Self {
         Self { spread, reply_spread: spread, ..self }
     }
 
-    /// A large accelerator under a modern engine. Its speed is the same in every cell.
+    /// Draws a large accelerator with a modern engine. Its speed is the same in every cell.
     pub fn like_a_gpu(seed: u64) -> Self {
         let random = &mut Random::new(seed, "gpu", 0);
         let step = between(random, 4.0, 16.0) * MILLISECOND as f64;
@@ -119,21 +120,21 @@ impl Model {
             draft_tokens: *random.pick(&[0, 0, 0, 4]),
             ..Settings::default()
         };
-        Self { engine, luck: 0.0, ..Self::draw(seed, Size::Full) }
+        Self { engine, speed_noise: 0.0, ..Self::draw(seed, Size::Full) }
     }
 
-    /// One server in eight hangs or dies, in one of the first `cells` cells.
-    pub fn with_mishaps(self, cells: u64) -> Self {
+    /// Makes one server in eight hang or die, in one of the first `cells` cells.
+    pub fn with_outages(self, cells: u64) -> Self {
         let random = &mut Random::new(self.seed, "mishap", 0);
-        let mishap = chance(random, 0.125).then(|| Mishap {
-            breakdown: *random.pick(&[Breakdown::Hang, Breakdown::Death]),
+        let outage = chance(random, 0.125).then(|| Outage {
+            breakdown: *random.pick(&[OutageKind::Hang, OutageKind::Death]),
             cell: random.below(cells) as usize,
             request: 1 + random.below(40),
         });
-        Self { mishap, ..self }
+        Self { outage, ..self }
     }
 
-    /// The same server, taking this many times as long over everything.
+    /// The same server, with all its times multiplied by `factor`.
     pub fn slowed(&self, factor: f64) -> Self {
         let mut model = self.clone();
         let engine = &mut model.engine;
@@ -151,7 +152,7 @@ impl Model {
         model
     }
 
-    /// Enough streams that a request is always waiting for a slot.
+    /// A number of streams at which a request is always waiting for a slot.
     pub fn saturating_streams(&self) -> u32 {
         let slots = self.slots();
         // Sessions hold no slot while they pause.
@@ -161,13 +162,13 @@ impl Model {
         (2 + pausing as u32) * slots + 2
     }
 
-    /// Of all its replicas.
+    /// The total number of slots in all replicas.
     pub fn slots(&self) -> u32 {
         self.engine.slots * self.engine.replicas
     }
 
-    /// The most requests that it takes at once.
-    pub fn room(&self) -> u32 {
+    /// The most requests that the server accepts at once, running or queued.
+    pub fn max_in_flight(&self) -> u32 {
         self.engine.queue_limit.map_or(u32::MAX, |limit| self.engine.slots + limit)
     }
 }

@@ -1,4 +1,5 @@
-//! `--check-outputs` in a default sweep, on servers whose output is known to be correct or corrupt.
+//! Checks `--check-outputs` in a default sweep, on servers whose output is known to be correct or
+//! corrupt.
 
 pub use super::writer::{Fault, Skill};
 
@@ -11,7 +12,7 @@ use itertools::Itertools;
 
 const LEVELS: [u32; 9] = [1, 2, 4, 8, 16, 32, 64, 128, 256];
 
-/// The share of the replies that a fault strikes is drawn from this range, unless it is the least.
+/// The range of the share of replies that a fault affects. A rare fault uses the lower end.
 const SHARES: (f64, f64) = (0.05, 0.5);
 
 #[derive(Clone, Copy, Debug)]
@@ -19,17 +20,17 @@ pub struct Kind {
     pub skill: Skill,
     pub gives_logprobs: bool,
     pub fault: Option<Fault>,
-    /// Whether the fault strikes only the least share of the replies.
+    /// Whether the fault affects only 5% of the replies, the lower end of `SHARES`.
     pub is_rare: bool,
 }
 
-/// Counts of levels.
+/// The number of levels with each true state and each verdict.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Marks {
     pub corrupt: u32,
     pub found: u32,
     pub healthy: u32,
-    pub accused: u32,
+    pub false_alarms: u32,
     pub inconclusive: u32,
 }
 
@@ -39,7 +40,7 @@ impl std::iter::Sum for Marks {
             corrupt: a.corrupt + b.corrupt,
             found: a.found + b.found,
             healthy: a.healthy + b.healthy,
-            accused: a.accused + b.accused,
+            false_alarms: a.false_alarms + b.false_alarms,
             inconclusive: a.inconclusive + b.inconclusive,
         })
     }
@@ -56,7 +57,7 @@ fn flags(most: u32) -> String {
     )
 }
 
-/// Sweeps the levels up to `most`. A fault starts at any of them but the first.
+/// Sweeps the levels up to concurrency `most`. A fault can start at any level except the first.
 pub fn check(seed: u64, kind: Kind, most: u32) -> Marks {
     let random = &mut Random::new(seed, "corruption", 0);
     let levels = LEVELS.iter().take_while(|&&streams| streams <= most).count();
@@ -69,22 +70,22 @@ pub fn check(seed: u64, kind: Kind, most: u32) -> Marks {
     let results =
         run(&Model { writer, ..server(seed) }, "run", &format!("{} --check-outputs", flags(most)))
             .results();
-    let mark = |(place, streams): (usize, &u32)| {
+    let mark = |(index, streams): (usize, &u32)| {
         let is_corrupt = corruption.is_some_and(|corruption| *streams > corruption.above);
-        let is_called_corrupt = results["curves"][0]["levels"][place]["corrupt"] == true;
-        let is_unknown = results["cells"][place]["output_check"]["verdict"] == "unknown";
+        let is_called_corrupt = results["curves"][0]["levels"][index]["corrupt"] == true;
+        let is_unknown = results["cells"][index]["output_check"]["verdict"] == "unknown";
         Marks {
             corrupt: is_corrupt.into(),
             found: (is_corrupt && is_called_corrupt).into(),
             healthy: (!is_corrupt).into(),
-            accused: (!is_corrupt && is_called_corrupt).into(),
+            false_alarms: (!is_corrupt && is_called_corrupt).into(),
             inconclusive: (is_unknown && !is_called_corrupt).into(),
         }
     };
     LEVELS[..levels].iter().enumerate().map(mark).sum()
 }
 
-/// The server's seconds for a sweep without the check, and with it.
+/// The duration of a sweep without the check and with the check, in virtual seconds.
 pub fn seconds(seed: u64, most: u32) -> [f64; 2] {
     ["", "--check-outputs"]
         .map(|check| run(&server(seed), "run", &format!("{} {check}", flags(most))).seconds)

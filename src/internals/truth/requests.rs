@@ -1,4 +1,4 @@
-//! The plan and the requests of a model server's workload.
+//! The plan and the requests of a simulated server's workload.
 
 use super::model::Model;
 use super::traffic::{TURNS, Traffic};
@@ -9,21 +9,22 @@ use crate::sim::batch::Request;
 
 /// Each turn of a session adds this share of the first prompt.
 const GROWTH_PER_TURN: f64 = 0.25;
-/// One request in this many of a mix is of its long class, whose lengths are this many times as long.
+/// In a mix, one request in this many is of the long class. Its lengths are `LONG_FACTOR` times as
+/// long.
 const ONE_LONG_IN: u64 = 8;
 const LONG_FACTOR: u32 = 3;
 
 /// One request of a workload.
 pub struct Turn<T> {
     pub request: Request<T>,
-    /// In a mix, the name of its class.
+    /// The name of the request's class. None outside a mix.
     pub class: Option<&'static str>,
-    /// The pause before the next request of its session. None if it is the last.
+    /// The pause before the next request of the session. None for the last request.
     pub pause: Option<Nanos>,
 }
 
 impl Model {
-    /// The plan that sends its workload.
+    /// The text of the plan file that sends this workload.
     pub(super) fn plan(&self) -> String {
         let natural = if self.has_natural_lengths() { "ignore-eos = \"off\"\n" } else { "" };
         let rest = match self.traffic {
@@ -48,7 +49,8 @@ impl Model {
         self.spread > 0.0
     }
 
-    /// A turn, from 0, of a job. As in a real run, its lengths depend only on its place in the workload.
+    /// Builds one turn of a job. Turns count from 0. As in a real run, the lengths depend only on the
+    /// request's position in the workload.
     pub(super) fn turn<T>(
         &self,
         stream: &str,
@@ -57,8 +59,8 @@ impl Model {
         sent: Nanos,
         owner: T,
     ) -> Turn<T> {
-        let place = job * u64::from(self.traffic.turns()) + u64::from(turn);
-        let random = &mut Random::new(self.seed, stream, place);
+        let position = job * u64::from(self.traffic.turns()) + u64::from(turn);
+        let random = &mut Random::new(self.seed, stream, position);
         let mut length = |usual: u32, spread: f64| {
             let factor = (spread * random.normal().clamp(-3.0, 3.0)).exp();
             ((f64::from(usual) * factor).round() as u32).max(2)

@@ -1,4 +1,4 @@
-//! A model server, and what is true of it.
+//! A simulated server and its ground truth.
 
 use super::behaviour::Behaviour;
 use super::long_run::{LongRun, Offer};
@@ -9,43 +9,45 @@ use crate::model::time::seconds;
 use crate::sim::speed::Slowdown;
 use std::cell::OnceCell;
 
-/// A load is served if at most this share of its requests is turned away.
+/// A server sustains a load if it rejects at most this share of the requests.
 const MOST_REJECTED: f64 = 0.01;
-/// Capacity is what a server gives when it is offered this multiple of its saturated rate.
+/// The capacity is the rate that a server serves when it is offered this multiple of its saturated
+/// rate.
 const SLIGHT_OVERLOAD: f64 = 1.1;
-/// Where its queue has a limit, capacity is searched for from this share of that rate upward...
+/// If the queue has a limit, the search for the capacity starts at this share of the saturated rate.
 const LOWEST_SHARE: f64 = 1.0 / 64.0;
-/// ...until it is known to within this factor.
-const PRECISION: f64 = 1.005;
+/// The search for the capacity ends when its two bounds are within this factor.
+const CAPACITY_TOLERANCE: f64 = 1.005;
 /// A closed loop's long run has at least this many requests for each stream.
 const FEWEST_TURNOVERS: u64 = 24;
 
 pub struct Server {
-    /// As a run meets it, with any change of speed.
+    /// The server as a run sees it, including any change of speed.
     pub(super) model: Model,
-    /// After that change, and before it or before the first pause.
+    /// `last` is the ground truth after the change of speed. `first` is the ground truth before that
+    /// change, or before the first pause.
     pub(super) last: Truth,
     first: OnceCell<Truth>,
 }
 
-/// The long runs of a server whose speed stays as it is.
+/// The ground truth: long runs of a server whose speed does not change.
 pub(super) struct Truth {
     model: Model,
-    /// How many requests a long run has.
+    /// The number of requests in a long run.
     requests: u64,
-    /// What it serves when it always has a request waiting.
+    /// A long run in which a request is always waiting.
     pub saturated: LongRun,
     poisson_capacity: OnceCell<f64>,
     constant_capacity: OnceCell<f64>,
 }
 
 impl Server {
-    /// With any behaviours and any kind of workload.
+    /// Draws a server with any behaviours and any kind of workload.
     pub fn draw(seed: u64, size: Size) -> Self {
         Self::with(seed, size, &Behaviour::draw(seed), Traffic::draw(seed))
     }
 
-    /// Without behaviours, and with plain requests.
+    /// Draws a server with no behaviours, and with a workload of single requests.
     pub fn steady(seed: u64, size: Size) -> Self {
         Self::with(seed, size, &[], Traffic::Requests)
     }
@@ -69,8 +71,9 @@ impl Server {
         self.model.behaviours.is_empty()
     }
 
-    /// What a run of this many seconds is marked against. A change that begins after it ends does not
-    /// count. But a default run has to wait for the end of a slow start, and for the first pause.
+    /// The ground truth for a run of this duration. A change of speed that begins after the run ends
+    /// does not count. But a run with default flags must wait for the end of a slow start, and for the
+    /// first pause.
     pub(super) fn truth_for(&self, run_seconds: f64, flags: Flags) -> &Truth {
         let speed = &self.model.engine.speed;
         let is_throttled = speed.slowdown.last().is_some_and(|point| point.factor > 1.0);
@@ -109,7 +112,7 @@ impl Truth {
         }
     }
 
-    /// The same server, taking this many times as long over everything.
+    /// The ground truth of the same server, with all its times multiplied by `factor`.
     pub fn slowed(&self, factor: f64) -> Self {
         Self::new(self.model.slowed(factor), self.requests)
     }
@@ -118,9 +121,10 @@ impl Truth {
         LongRun::new(&self.model, offer, self.requests)
     }
 
-    /// None if it turns requests away. Rates settle sooner than percentiles, above all at one length.
+    /// A long run at this concurrency. None if the server would reject requests. The run is shorter
+    /// than in `under`, because rates converge sooner than percentiles, especially with fixed lengths.
     pub fn with_streams(&self, streams: u32) -> Option<LongRun> {
-        if streams > self.model.room() {
+        if streams > self.model.max_in_flight() {
             return None;
         }
         let is_plain = !self.model.has_natural_lengths() && self.model.traffic == Traffic::Requests;
@@ -129,7 +133,7 @@ impl Truth {
         Some(LongRun::new(&self.model, Offer::Streams(streams), requests))
     }
 
-    /// The highest rate of jobs that it sustains, with arrivals of this kind.
+    /// The highest rate that the server sustains with this arrival process, in jobs per second.
     pub fn capacity(&self, offer: fn(f64) -> Offer) -> f64 {
         let is_poisson = matches!(offer(1.0), Offer::Poisson(_));
         let known = if is_poisson { &self.poisson_capacity } else { &self.constant_capacity };
@@ -141,16 +145,18 @@ impl Truth {
         let most = self.saturated.requests_per_s / turns;
         let engine = &self.model.engine;
         if engine.queue_limit.is_none() && engine.jump.is_none() {
-            // An overload would leave the faster replicas more to serve than the slowest keeps up with.
+            // In an overload, the faster replicas would serve a higher rate than the slowest replica
+            // sustains.
             if engine.replicas > 1 || turns > 1.0 {
                 return most;
             }
-            // With chunked prefill, what a full server gives depends a little on how it was filled.
+            // With chunked prefill, the throughput of a full server depends a little on how its slots
+            // were filled.
             return self.under(offer(SLIGHT_OVERLOAD * most)).requests_per_s;
         }
         let mut low = most * LOWEST_SHARE;
         let mut high = most * engine.jump.unwrap_or(1.0) * (1.0 + 2.0 * MOST_REJECTED);
-        while high > PRECISION * low {
+        while high > CAPACITY_TOLERANCE * low {
             let rate = (low * high).sqrt();
             let run = self.under(offer(rate));
             let keeps_up = engine.queue_limit.is_some() || run.backlog_share <= MOST_REJECTED;
@@ -191,7 +197,7 @@ mod tests {
 
         let pausing = truth(" --pause 2s --pause-every 8s");
         assert!((pausing.saturated.requests_per_s / (0.8 * expected) - 1.0).abs() < 0.01);
-        // Both replicas get as many requests, so both serve as few as the slower.
+        // Both replicas get the same number of requests, so the slower replica limits both.
         let uneven = truth(" --replicas 2 --slow-replica 2");
         assert!((uneven.capacity(Offer::Poisson) / expected - 1.0).abs() < 0.01);
     }

@@ -1,4 +1,4 @@
-//! What a sweep from 1 to 256 costs on a server shaped like a GPU, and how near the truth it gets.
+//! Measures the duration and the accuracy of a sweep from concurrency 1 to 256 on a simulated GPU.
 
 use super::long_run::{LongRun, Offer};
 use super::model::Model;
@@ -8,12 +8,13 @@ use serde_json::Value;
 
 const LEVELS: [u32; 9] = [1, 2, 4, 8, 16, 32, 64, 128, 256];
 
-/// A long run has this many turnovers, and at least this many requests: few where they are alike.
-const ALIKE: (u64, u64) = (12, 400);
-const UNLIKE: (u64, u64) = (120, 12_000);
+/// The size of a long run, as (turnovers, minimum requests). Fixed lengths need fewer requests than
+/// varied lengths.
+const RUN_WITH_FIXED_LENGTHS: (u64, u64) = (12, 400);
+const RUN_WITH_VARIED_LENGTHS: (u64, u64) = (120, 12_000);
 
-/// The yardstick is a rule of thumb: five turnovers, and a hundred requests or a minute, but at
-/// least twenty requests.
+/// The duration is compared with a rule of thumb. The rule runs at least five turnovers. It also runs
+/// until 100 requests or one minute, whichever comes first, but for at least 20 requests.
 const TURNOVERS_BY_RULE: f64 = 5.0;
 const REQUESTS_BY_RULE: (f64, f64) = (20.0, 100.0);
 const SECONDS_BY_RULE: f64 = 60.0;
@@ -38,7 +39,7 @@ pub const WORKLOADS: [Workload; 4] = [
 ];
 
 pub struct Sweep {
-    /// The model, in words.
+    /// A description of the server.
     pub server: String,
     pub speculates: bool,
     pub seconds: f64,
@@ -46,13 +47,13 @@ pub struct Sweep {
     pub levels: Vec<LevelErrors>,
 }
 
-/// As shares of the truth.
+/// The errors of one level, as shares of the true values.
 #[derive(Debug)]
 pub struct LevelErrors {
     pub throughput: f64,
     pub tpot: f64,
     pub ttft: f64,
-    /// What the cell says of itself.
+    /// The margin of error that the cell reports.
     pub margin_of_error: f64,
 }
 
@@ -62,7 +63,7 @@ impl LevelErrors {
     }
 }
 
-/// Sweeps the levels up to `most`, with default flags.
+/// Sweeps the levels up to concurrency `most`, with default flags.
 pub fn sweep(seed: u64, workload: &Workload, most: u32) -> Sweep {
     let Workload { input_tokens, output_tokens, spread, .. } = *workload;
     let model = Model { input_tokens, output_tokens, ..Model::like_a_gpu(seed).spread(spread) };
@@ -76,12 +77,13 @@ pub fn sweep(seed: u64, workload: &Workload, most: u32) -> Sweep {
         seconds_by_rule: 0.0,
         levels: Vec::new(),
     };
-    for (place, &streams) in levels.iter().enumerate() {
-        let (turnovers, fewest) = if spread > 0.0 { UNLIKE } else { ALIKE };
+    for (index, &streams) in levels.iter().enumerate() {
+        let (turnovers, fewest) =
+            if spread > 0.0 { RUN_WITH_VARIED_LENGTHS } else { RUN_WITH_FIXED_LENGTHS };
         let requests = fewest.max(turnovers * u64::from(streams));
         let truth = LongRun::new(&model, Offer::Streams(streams), requests);
         sweep.seconds_by_rule += seconds_by_rule(&model, streams, &truth);
-        sweep.levels.push(errors(&results["cells"][place], &truth));
+        sweep.levels.push(errors(&results["cells"][index], &truth));
     }
     sweep
 }

@@ -1,11 +1,11 @@
-//! The kinds of workload that a model server is given.
+//! The kinds of workload that a simulated server receives.
 
 use super::draw::between;
 use crate::model::span::Span;
 use crate::model::time::{Nanos, SECOND};
 use crate::random::Random;
 
-/// The requests in a session.
+/// The number of requests in a session.
 pub const TURNS: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,14 +13,14 @@ pub enum Traffic {
     Requests,
     /// Conversations that pause for this long between turns.
     Conversations(Span),
-    /// Agents whose pauses are from half to one and a half times this.
+    /// Agents whose pauses last 0.5 to 1.5 times this long.
     Agents(Span),
     Mix,
     Embeddings,
 }
 
 impl Traffic {
-    /// Seven workloads in ten are plain requests.
+    /// Draws a kind of workload. Seven workloads in ten are single requests.
     pub fn draw(seed: u64) -> Self {
         let random = &mut Random::new(seed, "traffic", 0);
         let pause = Span((between(random, 0.2, 3.0) * 1e3) as Nanos * (SECOND / 1000));

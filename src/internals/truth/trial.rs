@@ -1,13 +1,13 @@
-//! One trial of the harness: its size, its flags, and how its answer is marked.
+//! One trial of the harness: its size, its flags, and the grade of its answer.
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Size {
     Full,
-    /// Few slots and short replies, which an unoptimised build gets through quickly.
+    /// Few slots and short replies, so that an unoptimised build runs the trial quickly.
     Small,
 }
 
-/// How long a user lets each cell be.
+/// The kind of flags that set the length of each cell.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flags {
     Default,
@@ -23,12 +23,13 @@ pub enum Mark {
 }
 
 pub struct Trial {
-    /// The flags of the run, and what it printed.
+    /// The flags of the run. `text` is the output of the run.
     pub flags: String,
     pub text: String,
     pub mark: Mark,
-    /// The server's time, unless it hung or died.
+    /// The duration of the run, in virtual seconds. None if the server hung or died.
     pub seconds: Option<f64>,
-    /// Whether it warned that the server's speed changed or paused. None if that is true.
+    /// Whether the run wrongly warned that the server changed its speed or paused. None if the server
+    /// really does so.
     pub is_false_alarm: Option<bool>,
 }

@@ -1,7 +1,7 @@
-//! One cell against a model server in virtual time. It stands in for the engine's threads and
-//! sockets, and for nothing else: the schedule and the rules for stopping are the real ones.
+//! Runs one cell against a simulated server in virtual time. This module replaces only the engine's
+//! threads and sockets. The schedule and the stop rule are the real code.
 
-use super::model::{Breakdown, Mishap, Model};
+use super::model::{Model, Outage, OutageKind};
 use super::requests::Turn;
 use super::traffic::Traffic;
 use crate::campaign::stop::StopRule;
@@ -17,24 +17,24 @@ use crate::sim::batch::Advance;
 use crate::sim::replicas::Replicas;
 use std::collections::BTreeMap;
 
-/// How long a refusal takes to come back.
-const REFUSAL: Nanos = MILLISECOND;
+/// The time until a rejected request fails.
+const REJECTION_DELAY: Nanos = MILLISECOND;
 
 pub struct CellOutcome {
     pub records: Vec<Record>,
     pub peak_in_flight: u64,
-    /// For how long the server was busy with it.
+    /// The duration of the cell.
     pub length: Nanos,
-    /// Why it was stopped early.
+    /// The reason why the cell stopped early, if it did.
     pub failure: Option<Failure>,
-    /// Whether the mishap struck.
+    /// Whether the outage happened.
     pub is_broken: bool,
 }
 
-/// A job's place in the workload, and the turn that it has come to.
+/// A job's position in the workload, and its current turn.
 #[derive(Clone, Copy)]
-struct Place {
-    /// None in a lane, where each request takes its own.
+struct JobPosition {
+    /// The ticket of the job. None in a session slot, where each request takes its own ticket.
     ticket: Option<Ticket>,
     job: u64,
     turn: u32,
@@ -42,8 +42,8 @@ struct Place {
 
 struct InFlight {
     record: Record,
-    place: Place,
-    /// Before the next turn of its session, if it has one.
+    position: JobPosition,
+    /// The pause before the next turn of the session. None if there is no next turn.
     pause: Option<Nanos>,
 }
 
@@ -51,30 +51,31 @@ struct VirtualCell<'a> {
     model: &'a Model,
     cell: &'a Cell,
     stagger: Stagger,
-    mishap: Option<Mishap>,
-    breakdown: Option<Breakdown>,
+    outage: Option<Outage>,
+    breakdown: Option<OutageKind>,
     schedule: Schedule,
     stop_rule: Option<StopRule<'a>>,
     live: Live,
     engine: Replicas<u64>,
     now: Nanos,
     free_slots: u32,
-    /// The next request, if it has been taken and is not yet due.
+    /// The next request, if it was taken from the schedule and is not yet due.
     waiting: Option<Ticket>,
     is_sending: bool,
-    /// Later turns are not sent either.
+    /// Whether the stop rule has ended the sending. Later turns of running sessions are then not sent
+    /// either.
     is_stopped: bool,
     sent: u64,
     in_flight: BTreeMap<u64, InFlight>,
-    /// Sessions that pause, by when they go on and a number that tells them apart.
-    pausing: BTreeMap<(Nanos, u64), Place>,
-    /// How many sessions the lanes have begun.
+    /// The paused sessions. The key is the time to resume, and a number that makes the key unique.
+    pausing: BTreeMap<(Nanos, u64), JobPosition>,
+    /// The number of sessions that the session slots have started.
     sessions: u64,
-    /// Requests that are going to fail, by when and their number.
-    doomed: BTreeMap<(Nanos, u64), Failure>,
+    /// The requests that will fail. The key is the time of the failure, and the number of the request.
+    pending_failures: BTreeMap<(Nanos, u64), Failure>,
     evidence: Evidence,
     tokens: f64,
-    /// When the requests in flight are cut off, once the stop rule has said.
+    /// The time at which the requests in flight are cut off. None until the stop rule sets that time.
     cut_off: Option<Nanos>,
     outcome: CellOutcome,
 }
@@ -84,14 +85,14 @@ pub fn run<'a>(
     cell: &'a Cell,
     stagger: Stagger,
     stop_rule: Option<StopRule<'a>>,
-    mishap: Option<Mishap>,
+    outage: Option<Outage>,
     engine: Replicas<u64>,
 ) -> CellOutcome {
     let mut cell = VirtualCell {
         model,
         cell,
         stagger,
-        mishap,
+        outage,
         breakdown: None,
         schedule: Schedule::of(cell, None),
         stop_rule,
@@ -106,7 +107,7 @@ pub fn run<'a>(
         is_stopped: false,
         sent: 0,
         in_flight: BTreeMap::new(),
-        doomed: BTreeMap::new(),
+        pending_failures: BTreeMap::new(),
         evidence: Evidence::default(),
         tokens: 0.0,
         cut_off: None,
@@ -127,12 +128,14 @@ impl VirtualCell<'_> {
     fn run(&mut self) {
         while self.outcome.failure.is_none() {
             self.send_all_that_are_due();
-            self.ask_stop_rule();
+            self.apply_stop_rule();
             let due = self.waiting.and_then(|ticket| ticket.due);
-            let doom = self.doomed.first_key_value().map(|(&(at, _), _)| at);
+            let next_failure = self.pending_failures.first_key_value().map(|(&(at, _), _)| at);
             let wake = self.engine.wake().filter(|_| self.breakdown.is_none());
             let turn = self.pausing.first_key_value().map(|(&(at, _), _)| at);
-            let Some(next) = [wake, due, doom, turn].into_iter().flatten().min() else { break };
+            let Some(next) = [wake, due, next_failure, turn].into_iter().flatten().min() else {
+                break;
+            };
             if let Some(cut_off) = self.cut_off.or(self.schedule.cut_off())
                 && cut_off < next
             {
@@ -142,12 +145,13 @@ impl VirtualCell<'_> {
             self.now = next;
             if wake == Some(next) {
                 self.advance();
-            } else if doom == Some(next) {
-                let ((_, number), failure) = self.doomed.pop_first().expect("one is due");
+            } else if next_failure == Some(next) {
+                let ((_, number), failure) =
+                    self.pending_failures.pop_first().expect("a failure is due");
                 self.end(number, Status::Failed, Some(failure));
             } else if turn == Some(next) {
-                let (_, place) = self.pausing.pop_first().expect("one is due");
-                self.resume(place);
+                let (_, position) = self.pausing.pop_first().expect("a turn is due");
+                self.resume(position);
             }
             self.outcome.failure = self.live.mostly_failing().cloned();
         }
@@ -167,7 +171,7 @@ impl VirtualCell<'_> {
         }
     }
 
-    fn ask_stop_rule(&mut self) {
+    fn apply_stop_rule(&mut self) {
         let Some(stop_rule) = &mut self.stop_rule else { return };
         let drain = match stop_rule.course(self.now, self.tokens, self.in_flight.len() as u64) {
             Course::GoOn => return,
@@ -210,57 +214,58 @@ impl VirtualCell<'_> {
                 return;
             };
             self.free_slots -= 1;
-            self.send(ticket, Place { ticket: Some(ticket), job: ticket.index, turn: 0 });
+            self.send(ticket, JobPosition { ticket: Some(ticket), job: ticket.index, turn: 0 });
         }
     }
 
-    /// The first sessions are taken up in their middle, after a part of a pause.
+    /// Starts a session in each free slot. The first sessions start at a random turn, after part of a
+    /// pause.
     fn fill_session_slots(&mut self) {
         let Traffic::Agents(pause) = self.model.traffic else { return };
         let most = self.cell.load.requests.unwrap_or(u64::MAX);
         while self.free_slots > 0 && self.is_sending && self.sessions < most {
-            let mut place = Place { ticket: None, job: self.sessions, turn: 0 };
+            let mut position = JobPosition { ticket: None, job: self.sessions, turn: 0 };
             let mut due = self.now;
             if self.now == 0 {
-                let random = &mut Random::new(self.model.seed, "lanes", place.job);
-                place.turn = random.below(self.model.traffic.turns().into()) as u32;
+                let random = &mut Random::new(self.model.seed, "lanes", position.job);
+                position.turn = random.below(self.model.traffic.turns().into()) as u32;
                 due = random.below(pause.0);
             }
-            self.pausing.insert((due, u64::MAX - place.job), place);
+            self.pausing.insert((due, u64::MAX - position.job), position);
             self.free_slots -= 1;
             self.sessions += 1;
         }
     }
 
     /// Sends a session's next request, unless sending has stopped.
-    fn resume(&mut self, place: Place) {
+    fn resume(&mut self, position: JobPosition) {
         if self.is_stopped || self.is_past_deadline() {
             self.is_sending = false;
             return;
         }
-        match place.ticket.or_else(|| self.schedule.next(self.now)) {
-            Some(ticket) => self.send(Ticket { due: None, ..ticket }, place),
+        match position.ticket.or_else(|| self.schedule.next(self.now)) {
+            Some(ticket) => self.send(Ticket { due: None, ..ticket }, position),
             None => self.is_sending = false,
         }
     }
 
-    fn send(&mut self, ticket: Ticket, place: Place) {
+    fn send(&mut self, ticket: Ticket, position: JobPosition) {
         let number = self.sent;
         self.sent += 1;
-        let turn = self.turn(place, number);
-        let record = self.new_record(ticket, place, &turn);
-        self.in_flight.insert(number, InFlight { record, place, pause: turn.pause });
+        let turn = self.turn(position, number);
+        let record = self.new_record(ticket, position, &turn);
+        self.in_flight.insert(number, InFlight { record, position, pause: turn.pause });
         self.outcome.peak_in_flight = self.outcome.peak_in_flight.max(self.in_flight.len() as u64);
-        if let Some((after, failure)) = self.doom_of_new_request() {
-            self.doomed.insert((self.now + after, number), failure);
+        if let Some((after, failure)) = self.failure_of_new_request() {
+            self.pending_failures.insert((self.now + after, number), failure);
             return;
         }
         self.engine.submit(turn.request, self.now);
-        if let Some(mishap) = self.mishap
+        if let Some(outage) = self.outage
             && ticket.phase == Phase::Measure
-            && ticket.index >= mishap.request
+            && ticket.index >= outage.request
         {
-            self.strike(mishap.breakdown);
+            self.begin_outage(outage.breakdown);
         }
     }
 
@@ -268,28 +273,28 @@ impl VirtualCell<'_> {
         !self.model.has_natural_lengths() && self.model.traffic != Traffic::Embeddings
     }
 
-    fn turn(&self, place: Place, number: u64) -> Turn<u64> {
-        let phase = place.ticket.map_or(Phase::Measure, |ticket| ticket.phase);
+    fn turn(&self, position: JobPosition, number: u64) -> Turn<u64> {
+        let phase = position.ticket.map_or(Phase::Measure, |ticket| ticket.phase);
         let stream = if phase == Phase::Warmup { "warm-up" } else { "measure" };
-        let mut turn = self.model.turn(stream, place.job, place.turn, self.now, number);
+        let mut turn = self.model.turn(stream, position.job, position.turn, self.now, number);
         let request = &mut turn.request;
         if let Some(mix) = &self.cell.work.output_tokens
             && !mix.is_fixed()
         {
-            request.output_tokens = Random::new(self.model.seed, stream, place.job).length(mix);
+            request.output_tokens = Random::new(self.model.seed, stream, position.job).length(mix);
         }
         if self.forces_lengths() {
-            let staggered = self.stagger.length(phase, place.job, request.output_tokens);
+            let staggered = self.stagger.length(phase, position.job, request.output_tokens);
             if self.stagger.opens_in_mid_flight {
                 request.input_tokens += request.output_tokens - staggered;
             }
             request.output_tokens = staggered;
         }
-        turn.pause = turn.pause.map(|pause| self.stagger.pause(phase, place.job, pause));
+        turn.pause = turn.pause.map(|pause| self.stagger.pause(phase, position.job, pause));
         turn
     }
 
-    fn new_record(&self, ticket: Ticket, place: Place, turn: &Turn<u64>) -> Record {
+    fn new_record(&self, ticket: Ticket, position: JobPosition, turn: &Turn<u64>) -> Record {
         let request = &turn.request;
         let forced = self.forces_lengths();
         let turns = Some(self.model.traffic.turns()).filter(|&turns| turns > 1);
@@ -308,59 +313,61 @@ impl VirtualCell<'_> {
             input_tokens: Some(request.input_tokens),
             output_tokens: Some(request.output_tokens),
             category: turn.class.map(str::to_owned),
-            session: turns.map(|_| format!("{:?} {}", place.ticket.map(|it| it.phase), place.job)),
-            turn: turns.map(|_| place.turn + 1),
+            session: turns
+                .map(|_| format!("{:?} {}", position.ticket.map(|it| it.phase), position.job)),
+            turn: turns.map(|_| position.turn + 1),
             requested: Requested {
                 output_tokens: forced.then_some(request.output_tokens),
                 forced,
                 inputs: (self.model.traffic == Traffic::Embeddings).then_some(1),
                 turns,
-                slot_state: place.ticket.is_none().then_some(slot_state),
-                session_number: place.ticket.is_none().then_some(place.job),
+                slot_state: position.ticket.is_none().then_some(slot_state),
+                session_number: position.ticket.is_none().then_some(position.job),
                 ..Requested::default()
             },
             ..Record::default()
         }
     }
 
-    /// How long a request that is sent now takes to fail, and how, if the server does not take it.
-    fn doom_of_new_request(&self) -> Option<(Nanos, Failure)> {
+    /// The delay and the failure of a request that is sent now. None if the server accepts the request.
+    fn failure_of_new_request(&self) -> Option<(Nanos, Failure)> {
         match self.breakdown {
-            Some(Breakdown::Death) => {
-                Some((REFUSAL, Failure::new(FailureKind::Connect, "refused")))
+            Some(OutageKind::Death) => {
+                Some((REJECTION_DELAY, Failure::new(FailureKind::Connect, "refused")))
             }
-            Some(Breakdown::Hang) => {
+            Some(OutageKind::Hang) => {
                 Some((self.cell.timeout.0, Failure::new(FailureKind::Timeout, "late")))
             }
             None if self.engine.is_full() => {
                 let failure = Failure::new(FailureKind::Http, "full");
-                Some((REFUSAL, Failure { http_status: Some(429), ..failure }))
+                Some((REJECTION_DELAY, Failure { http_status: Some(429), ..failure }))
             }
             None => None,
         }
     }
 
-    fn strike(&mut self, breakdown: Breakdown) {
+    fn begin_outage(&mut self, breakdown: OutageKind) {
         self.breakdown = Some(breakdown);
         self.outcome.is_broken = true;
 
-        self.doomed.clear();
+        self.pending_failures.clear();
         for (&number, InFlight { record, .. }) in &self.in_flight {
             let (after, kind) = match breakdown {
-                Breakdown::Death => (0, FailureKind::Truncated),
-                Breakdown::Hang if record.events_us.is_empty() => {
+                OutageKind::Death => (0, FailureKind::Truncated),
+                OutageKind::Hang if record.events_us.is_empty() => {
                     (self.cell.timeout.0, FailureKind::Timeout)
                 }
-                Breakdown::Hang => (self.cell.stall_timeout.0, FailureKind::Stall),
+                OutageKind::Hang => (self.cell.stall_timeout.0, FailureKind::Stall),
             };
-            self.doomed.insert((self.now + after, number), Failure::new(kind, "no more"));
+            self.pending_failures.insert((self.now + after, number), Failure::new(kind, "no more"));
         }
     }
 
     fn advance(&mut self) {
         let mut finished = Vec::new();
         self.engine.advance(self.now, |number, progress| {
-            let record = &mut self.in_flight.get_mut(number).expect("it is in flight").record;
+            let record =
+                &mut self.in_flight.get_mut(number).expect("the request is in flight").record;
             self.tokens += 1.0;
             let begins =
                 record.events_us.is_empty() && self.cell.work.stream && record.opens_a_job();
@@ -378,13 +385,14 @@ impl VirtualCell<'_> {
     }
 
     fn end(&mut self, number: u64, status: Status, error: Option<Failure>) {
-        let InFlight { mut record, place, pause } =
-            self.in_flight.remove(&number).expect("it is in flight");
-        // In a lane an agent goes on after a failure.
-        let goes_on = status == Status::Ok || (status == Status::Failed && place.ticket.is_none());
+        let InFlight { mut record, position, pause } =
+            self.in_flight.remove(&number).expect("the request is in flight");
+        // In a session slot, an agent continues after a failure.
+        let goes_on =
+            status == Status::Ok || (status == Status::Failed && position.ticket.is_none());
         match pause.filter(|_| goes_on && !self.is_stopped) {
             Some(pause) => {
-                let next = Place { turn: place.turn + 1, ..place };
+                let next = JobPosition { turn: position.turn + 1, ..position };
                 self.pausing.insert((self.now + pause, number), next);
             }
             None => self.free_slots += 1,
@@ -413,7 +421,7 @@ impl VirtualCell<'_> {
     }
 }
 
-/// As a server tells them with each request.
+/// Adds the draft statistics to the record, as a real server reports them for each request.
 fn note_drafts(record: &mut Record, progress: Advance, is_one_step: bool) {
     if progress.drafted == 0 {
         return;

@@ -1,4 +1,4 @@
-//! An output check's requests against a model server, in virtual time.
+//! Runs the requests of an output check against a simulated server, in virtual time.
 
 use super::model::Model;
 use super::writer::{self, Batch};
@@ -13,30 +13,32 @@ use crate::workload::probes::Probe;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
-/// A probe's prompt has its passage twice, and this many tokens more.
+/// A probe's prompt has the text to copy twice, plus this many tokens.
 const TOKENS_AROUND_A_PASSAGE: u32 = 60;
 
 pub struct VirtualProber<'a> {
     pub model: &'a Model,
     pub random: Random,
-    /// The server's age, which each request adds to.
+    /// The server's age in virtual seconds. Each request adds to the age.
     pub seconds: f64,
 }
 
-/// A request's tokens in and out, and its place among those that a loop waits for.
+/// A request's input tokens, output tokens and index. Only a request that the loop waits for has an
+/// index.
 type Sizes = (u32, u32, Option<usize>);
 
 impl VirtualProber<'_> {
-    /// Takes the time of asking for the log-probabilities of the workload's own prompts.
+    /// Advances the clock by the time needed to get log-probabilities for the workload's own prompts.
     pub fn save_references(&mut self, load: CheckLoad) {
         let input_tokens = self.model.input_tokens;
         let requests =
-            (0..load.prompts as usize).map(|place| (input_tokens, MOST_TOKENS, Some(place)));
+            (0..load.prompts as usize).map(|index| (input_tokens, MOST_TOKENS, Some(index)));
         self.closed_loop(load.streams, requests, |_, ended| ended == load.prompts as usize);
     }
 
-    /// Runs until it `is_over`, by its seconds and the requests with a place that have ended. Gives the
-    /// largest batch of each of those.
+    /// Runs a closed loop until `is_over` returns true. `is_over` gets the elapsed seconds and the
+    /// number of indexed requests that have ended. Returns the largest batch size that each of those
+    /// requests saw.
     fn closed_loop(
         &mut self,
         streams: u32,
@@ -69,13 +71,13 @@ impl VirtualProber<'_> {
             engine.advance(now, |owner, progress| {
                 size += 1;
                 free += usize::from(progress.has_finished);
-                finished.extend(owner.map(|place| (place, progress.has_finished)));
+                finished.extend(owner.map(|index| (index, progress.has_finished)));
                 true
             });
-            for (place, has_finished) in finished {
-                let largest = running.remove(&place).unwrap_or(0).max(size);
+            for (index, has_finished) in finished {
+                let largest = running.remove(&index).unwrap_or(0).max(size);
                 let batches = if has_finished { &mut ended } else { &mut running };
-                batches.insert(place, largest);
+                batches.insert(index, largest);
             }
         }
         self.seconds += time::seconds(now);
@@ -110,17 +112,17 @@ impl Prober for VirtualProber<'_> {
             Entry::Filler => (prompt_tokens(&filler), filler_limit, None),
             Entry::Background => (input_tokens, output_tokens.min(load.longest_background()), None),
             Entry::Placeholder => (1, 1, None),
-            Entry::Question(place) => match probes.get(place) {
-                Some((probe, limit)) => (prompt_tokens(probe), *limit, Some(place)),
-                None => (input_tokens, MOST_TOKENS, Some(place)),
+            Entry::Question(index) => match probes.get(index) {
+                Some((probe, limit)) => (prompt_tokens(probe), *limit, Some(index)),
+                None => (input_tokens, MOST_TOKENS, Some(index)),
             },
         };
         let batches =
             self.closed_loop(load.streams, load.entries().map(sizes), |seconds, ended| {
                 load.is_over(seconds, ended)
             });
-        let reply = |(place, (probe, limit)): (usize, &(Probe, u32))| {
-            let size = *batches.get(&place)?;
+        let reply = |(index, (probe, limit)): (usize, &(Probe, u32))| {
+            let size = *batches.get(&index)?;
             let others = probes.iter().map(|(other, _)| other).filter(|other| *other != probe);
             let neighbour = *self.random.pick(&Vec::from_iter(others));
             let batch = Batch { size, neighbour, usual_reply_tokens: output_tokens };

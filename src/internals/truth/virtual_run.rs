@@ -1,4 +1,4 @@
-//! A command line against a model server: the real plan, search, analysis and answers.
+//! Runs a command line against a simulated server, with the real plan, search, analysis and answers.
 
 use super::model::Model;
 use super::traffic::Traffic;
@@ -42,10 +42,10 @@ const PROMPT_TOKENS_OF_A_CHECK: u32 = 16;
 struct VirtualRun<'a> {
     model: &'a Model,
     scenario: &'a Scenario,
-    /// Tells this run's luck from that of another on the same server.
+    /// The name seeds the speed noise, so two runs on the same server get different noise.
     name: &'a str,
     measured: Vec<Measured>,
-    /// Speed checks go to its replicas in turn, as the cells' requests do.
+    /// The engine for speed checks. The checks go to the replicas in turn, as the requests of cells do.
     checked: Replicas<()>,
     checker: Option<Checker>,
     begun: usize,
@@ -53,18 +53,18 @@ struct VirtualRun<'a> {
     seconds: f64,
 }
 
-pub struct Ran {
+pub struct RunOutcome {
     measured: Vec<Measured>,
-    /// The model, in words.
+    /// A description of the server.
     pub server: String,
     /// Whether the server hung or died.
     pub is_broken: bool,
-    /// Of the server's time, in all.
+    /// The total duration of the run, in virtual seconds.
     pub seconds: f64,
 }
 
-/// `flags` are those of `inferload run`.
-pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
+/// Runs `inferload run` with `flags` against the simulated server.
+pub fn run(model: &Model, name: &str, flags: &str) -> RunOutcome {
     let matches = flags::command().try_get_matches_from(flags.split_whitespace());
     let typed = Flags::typed(&matches.expect("valid flags"));
     let arms = file::arms(Path::new("model.toml"), &model.plan(), &typed, &[]);
@@ -86,7 +86,7 @@ pub fn run(model: &Model, name: &str, flags: &str) -> Ran {
         .run(&mut run, &cells)
         .expect("nothing is saved");
     verdicts::share_pauses(run.measured.iter_mut().map(|measured| &mut measured.cell));
-    Ran {
+    RunOutcome {
         measured: run.measured,
         server: model.to_string(),
         is_broken: run.is_broken,
@@ -98,19 +98,19 @@ fn cells(measured: &[Measured]) -> Vec<CellResult> {
     measured.iter().map(|measured| measured.cell.clone()).collect()
 }
 
-impl Ran {
-    /// `results.json`.
+impl RunOutcome {
+    /// The content of `results.json`.
     pub fn results(&self) -> Value {
         serde_json::to_value(answers::results(cells(&self.measured))).expect("results serialise")
     }
 
-    /// What is printed.
+    /// The text that the terminal shows.
     pub fn text(&self) -> String {
         let summary = Summary::new(&answers::results(cells(&self.measured)));
         terminal::summary(&summary)
     }
 
-    /// Whether any of its findings matches.
+    /// Whether any finding of the run matches `is_wanted`.
     #[cfg(test)]
     pub fn finds(&self, is_wanted: impl Fn(&answers::finding::Fact) -> bool) -> bool {
         answers::findings(&answers::results(cells(&self.measured)))
@@ -122,7 +122,8 @@ impl Ran {
         Contender { name: name.to_owned(), cells: self.measured, ..Contender::default() }
     }
 
-    /// Whether it passes `compare --threshold`, or None if that is inconclusive; and what is said.
+    /// Runs `compare --threshold`, and returns whether the gate passes and the gate's message. The
+    /// first value is None if the gate is inconclusive.
     pub fn gate(&self, baseline: &Self, allowed: f64) -> (Option<bool>, String) {
         let comparison = Comparison::new(["a", "b"], &baseline.measured, &self.measured);
         let gate = Gate::new(&comparison, &allowed.to_string().parse().expect("a share"));
@@ -190,7 +191,7 @@ impl Server for VirtualRun<'_> {
         let work = &cell.settings.work;
         let checker = self.checker.get_or_insert_with(|| {
             Checker::new(&mut prober, CheckLoad::longest_reply(work))
-                .expect("a model is sound at concurrency 1")
+                .expect("the output is correct at concurrency 1")
         });
 
         let (check, _) = checker.check(&mut prober, load)?;
@@ -265,12 +266,12 @@ impl Server for VirtualRun<'_> {
 }
 
 impl VirtualRun<'_> {
-    /// Runs the cell of this number, on a server whose speed is off by the cell's luck.
+    /// Runs the cell with this number. The speed noise changes the server's speed for this cell.
     fn send_load(&self, file: &CellFile, attempt: Attempt, number: usize) -> CellOutcome {
         let cell = &file.settings;
         let random = &mut Random::new(self.model.seed, self.name, number as u64);
-        let model = self.model.slowed((self.model.luck * random.normal()).exp());
-        let mishap = model.mishap.filter(|mishap| mishap.cell == number);
+        let model = self.model.slowed((self.model.speed_noise * random.normal()).exp());
+        let outage = model.outage.filter(|outage| outage.cell == number);
         let objectives = &self.scenario.goals.slo;
         let stop_rule =
             attempt.context(&cell.load, objectives, true).map(|it| StopRule::new(cell, it));
@@ -283,7 +284,7 @@ impl VirtualRun<'_> {
             cell,
             stagger,
             stop_rule,
-            mishap,
+            outage,
             Replicas::new(&model.engine, random.bits(), (self.seconds * 1e9) as u64),
         )
     }

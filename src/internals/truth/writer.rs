@@ -1,4 +1,4 @@
-//! What a model server writes in reply to a probe, alone and under load.
+//! The replies of a simulated server to a probe, alone and under load.
 
 use super::draw::chance;
 use crate::campaign::outputs::prober::ProbeReply;
@@ -10,11 +10,12 @@ use itertools::Itertools;
 
 const OWN_PROSE: &str = include_str!("../../workload/phrases.txt");
 
-/// The share of tokens that are near-ties, for a model that copies and for one that writes its own text.
+/// The share of tokens that are near-ties, for a model that copies and for a model that writes its own
+/// text.
 const TIES_IN_A_COPY: f64 = 0.001;
 const TIES_IN_OWN_TEXT: f64 = 0.02;
 
-/// The log-probabilities by which the likeliest token leads, at a near-tie and elsewhere.
+/// The gap in log-probability between the two likeliest tokens, at a near-tie and elsewhere.
 const TIE_MARGIN: f64 = 0.2;
 const CERTAIN_MARGIN: f64 = 9.0;
 
@@ -22,27 +23,28 @@ const CERTAIN_MARGIN: f64 = 9.0;
 pub enum Skill {
     #[default]
     Copies,
-    /// At a near-tie it may change a word, skip a sentence or stop.
+    /// The model copies, but at a near-tie it may change a word, skip a sentence or stop.
     CopiesWithTies,
-    /// It is too weak to copy. After a near-tie, all of its text differs.
+    /// The model is too weak to copy. After a near-tie, all its remaining text differs.
     WritesItsOwn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Empty,
-    /// From any place on.
+    /// The reply turns into random characters at a random position.
     Garbled,
-    /// From a place in the second half of the workload's replies on.
+    /// The reply starts to loop at a position in the second half of the workload's usual reply length.
     LateLoop,
-    /// From the start, or from any place on.
+    /// The reply has the text of another request, from the start or from a random position.
     OtherRequest,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Corruption {
     pub fault: Fault,
-    /// It strikes this share of the replies that decode in a batch of over this size.
+    /// The fault affects this share of the replies that decode in a batch of more than `above`
+    /// requests.
     pub share: f64,
     pub above: u32,
 }
@@ -56,7 +58,7 @@ pub struct Writer {
 
 /// The conditions under which a reply is written under load.
 pub struct Batch<'a> {
-    /// The most requests that decoded at once with it.
+    /// The largest batch that the reply was decoded in.
     pub size: u32,
     pub neighbour: &'a Probe,
     pub usual_reply_tokens: u32,
@@ -65,7 +67,7 @@ pub struct Batch<'a> {
 /// One token of the reply at concurrency 1.
 struct Step {
     token: String,
-    /// How the reply goes on if this is a near-tie, and the other token wins.
+    /// The rest of the reply if the other token wins a near-tie. None if this token is not a near-tie.
     otherwise: Option<Vec<String>>,
 }
 
@@ -105,7 +107,7 @@ impl Writer {
         ProbeReply { said: said(tokens, limit), ..ProbeReply::default() }
     }
 
-    /// They are the same whenever this server gets this probe.
+    /// The tokens of the reply at concurrency 1. The same server and probe always give the same tokens.
     fn steps(&self, seed: u64, probe: &Probe, limit: u32) -> Vec<Step> {
         let random = &mut Random::new(seed, &probe.code, probe.language as u64);
         let (tokens, ties) = match self.skill {
@@ -113,21 +115,21 @@ impl Writer {
             Skill::CopiesWithTies => (copy(probe), TIES_IN_A_COPY),
             Skill::WritesItsOwn => (own_text(random), TIES_IN_OWN_TEXT),
         };
-        let step = |(place, token): (usize, &String)| Step {
+        let step = |(index, token): (usize, &String)| Step {
             token: token.clone(),
             otherwise: chance(random, ties)
-                .then(|| self.after_a_tie(&tokens, place, random))
+                .then(|| self.after_a_tie(&tokens, index, random))
                 .filter(|rest| rest.first() != Some(token)),
         };
         tokens.iter().enumerate().take(limit as usize).map(step).collect()
     }
 
-    fn after_a_tie(&self, tokens: &[String], place: usize, random: &mut Random) -> Vec<String> {
+    fn after_a_tie(&self, tokens: &[String], index: usize, random: &mut Random) -> Vec<String> {
         if self.skill == Skill::WritesItsOwn {
             return own_text(random);
         }
-        let rest = &tokens[place..];
-        if place == 0 || !tokens[place - 1].ends_with('.') {
+        let rest = &tokens[index..];
+        if index == 0 || !tokens[index - 1].ends_with('.') {
             return [&[" then".to_owned()], &rest[1..]].concat();
         }
         let next_sentence =
@@ -199,7 +201,7 @@ fn own_text(random: &mut Random) -> Vec<String> {
     tokenize(&lines[..lines.len() / 2].join(" "), Language::English)
 }
 
-/// A token is a word with the space before it, or a part of a long one.
+/// Splits text into tokens. A token is a word with its leading space, or a part of a long word.
 fn tokenize(text: &str, language: Language) -> Vec<String> {
     let longest = match language {
         Language::English => 7,

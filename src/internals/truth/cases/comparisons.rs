@@ -1,6 +1,6 @@
 //! Comparisons, capacity and advice.
 
-use super::{ask, model, of_cells, of_curve};
+use super::{cell_values, curve_value, model, simulate};
 use crate::analysis::tests::assert_near;
 use crate::answers::compare::Contender;
 use crate::answers::compare::lineup::Lineup;
@@ -13,7 +13,7 @@ fn arm(name: &str, server: &str, flags: &str) -> Contender {
     run(&model(server, 100), name, flags).into_contender(name)
 }
 
-/// The first comparison as JSON, and all that is printed.
+/// Returns the first comparison as JSON, and the whole printed report.
 fn compare(arms: &[Contender]) -> (Value, String) {
     let lineup = Lineup::new(arms, None);
     let text = markdown::summary(&comparison::summary(&lineup));
@@ -21,7 +21,7 @@ fn compare(arms: &[Contender]) -> (Value, String) {
 }
 
 fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
 #[test]
@@ -51,10 +51,10 @@ fn swapping_the_runs_inverts_every_interval() {
 }
 
 #[test]
-fn run_and_compare_give_one_ttft() {
+fn run_and_compare_report_the_same_ttft() {
     let server = model("--step 10ms --prefill 50us", 40).spread(0.6);
     let [ours, theirs] = ["a", "b"].map(|name| run(&server, name, "-c 8 -n 200"));
-    let median = number(&of_cells(&ours, "/ttft_ms/p50")[0]);
+    let median = number(&cell_values(&ours, "/ttft_ms/p50")[0]);
     let (found, _) = compare(&[ours.into_contender("a"), theirs.into_contender("b")]);
     assert!(
         (number(&found["cells"][0]["ratios"]["ttft_ms"]["baseline"]) / median - 1.0).abs() < 0.002
@@ -68,9 +68,9 @@ fn the_speculation_tables_use_the_speed_up_of_the_comparison() {
         .map(|(name, drafts)| arm(name, &format!("{costs} --draft-tokens {drafts}"), "-c 1,8,64"));
     let lineup = Lineup::new(&arms, None);
     let [pairs, study] = [json!(lineup.comparisons[0].cells), json!(lineup.speculation.arms[0])];
-    for place in 0..3 {
-        let speedup = number(&study["levels"][place]["decode_speedup"]);
-        let compared = number(&pairs[place]["ratios"]["per_user_tokens_per_s"]["ratio"]["value"]);
+    for index in 0..3 {
+        let speedup = number(&study["levels"][index]["decode_speedup"]);
+        let compared = number(&pairs[index]["ratios"]["per_user_tokens_per_s"]["ratio"]["value"]);
         assert_near(speedup, compared, 1e-9);
     }
     let ends_at = json!(lineup.comparisons[0].speedup_ends_at);
@@ -87,7 +87,7 @@ fn grouped_tokens_are_not_speculation() {
 
 #[test]
 fn the_range_of_a_predicted_speed_up_covers_a_jump_in_the_step_time() {
-    // At 8 streams, 4 drafts are the first length to pass 32 tokens in a step.
+    // At 8 streams, 4 is the shortest draft length that puts more than 32 tokens in a step.
     let costs =
         "--step 10ms --drafting 1ms --verifying 1 --acceptance 0.7 --jump-above 32 --jump 1.8";
     let arm = |drafts: u32| {
@@ -105,8 +105,8 @@ fn the_range_of_a_predicted_speed_up_covers_a_jump_in_the_step_time() {
 #[test]
 fn a_trade_off_keeps_every_limit_of_the_slo() {
     let server = "--step 10ms --step-per-request 1ms --prefill 100us";
-    let ran = ask(server, 50, "-c 1,4,16 --slo per-user.p50=60,ttft.p50=10ms");
-    let points = of_curve(&ran, "/at_speeds");
+    let ran = simulate(server, 50, "-c 1,4,16 --slo per-user.p50=60,ttft.p50=10ms");
+    let points = curve_value(&ran, "/at_speeds");
     assert!(
         points.as_array().into_iter().flatten().all(|point| point["is_of_slo"] != true),
         "{points}"
@@ -114,19 +114,20 @@ fn a_trade_off_keeps_every_limit_of_the_slo() {
 }
 
 #[test]
-fn a_fleet_is_a_bound_that_comes_only_from_a_level_that_passed() {
-    // TPOT is 18 ms and 42 ms, and 100 requests are too few to show a p99 so near its limit.
+fn the_number_of_servers_is_a_bound_that_comes_only_from_a_level_that_passed() {
+    // TPOT is 18 ms and 42 ms at the two levels. 100 requests are too few to confirm a p99 so near its
+    // limit.
     let flags = "-c 8,32 -n 100 --slo tpot.p99=44ms --users 1000 --gpus-per-server 4";
-    let ran = ask("--step 10ms --step-per-request 1ms", 50, flags);
-    assert_eq!(of_cells(&ran, "/slo/met"), [json!(true), Value::Null]);
-    assert_eq!(of_curve(&ran, "/capacity/users_per_server"), 8);
+    let ran = simulate("--step 10ms --step-per-request 1ms", 50, flags);
+    assert_eq!(cell_values(&ran, "/slo/met"), [json!(true), Value::Null]);
+    assert_eq!(curve_value(&ran, "/capacity/users_per_server"), 8);
     assert!(ran.finds(|fact| matches!(fact, Fact::Purchase(it) if it.capacity.at_best.is_none() && it.capacity.sizing.servers == Some(125))), "{}", ran.text());
 }
 
 #[test]
-fn failures_are_named_where_they_are_why_the_slo_is_missed() {
-    let ran = ask("--step 10ms --slots 4 --queue-limit 0", 20, "--rate 15 --slo ttft.p90=1s");
-    assert_eq!(of_cells(&ran, "/slo/met"), [false]);
+fn failures_are_named_when_they_cause_the_slo_to_be_missed() {
+    let ran = simulate("--step 10ms --slots 4 --queue-limit 0", 20, "--rate 15 --slo ttft.p90=1s");
+    assert_eq!(cell_values(&ran, "/slo/met"), [false]);
     assert!(
         ran.finds(|fact| matches!(fact, Fact::SloMissed { failed_share: Some(_), .. })),
         "{}",
@@ -136,6 +137,6 @@ fn failures_are_named_where_they_are_why_the_slo_is_missed() {
 
 #[test]
 fn fewer_streams_are_not_advised_where_they_would_only_queue() {
-    let ran = ask("--step 10ms --step-per-request 1ms", 50, "-c 1,16");
+    let ran = simulate("--step 10ms --step-per-request 1ms", 50, "-c 1,16");
     assert!(!ran.finds(|fact| matches!(fact, Fact::QueuesAtSweetSpot { .. })), "{}", ran.text());
 }

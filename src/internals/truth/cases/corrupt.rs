@@ -5,7 +5,8 @@ use crate::internals::truth::virtual_run::run;
 use crate::internals::truth::writer::{Corruption, Fault, Writer};
 use crate::sim::Settings;
 
-/// Its throughput rises far beyond 12 streams.
+/// A server whose output is corrupt above 12 streams. Its throughput keeps rising far beyond 12
+/// streams.
 fn corrupt_above_12() -> Model {
     let corruption = Some(Corruption { fault: Fault::Garbled, share: 0.3, above: 12 });
     Model {
@@ -15,7 +16,7 @@ fn corrupt_above_12() -> Model {
 }
 
 #[test]
-fn a_corrupt_level_is_no_sweet_spot_and_gives_no_capacity() {
+fn a_corrupt_level_is_not_a_sweet_spot_and_does_not_count_as_capacity() {
     let flags = "-c 4,8,16,32 --slo e2e.p50=1m --users 64 --check-outputs";
     let results = run(&corrupt_above_12(), "run", flags).results();
     let curve = &results["curves"][0];

@@ -1,6 +1,6 @@
 //! Cells and levels that have too little data for an answer.
 
-use super::{ask, model, numbers, of_cells, of_curve, throughputs, warned};
+use super::{cell_values, curve_value, model, numbers, simulate, throughputs, warned};
 use crate::analysis::tests::assert_near;
 use crate::internals::truth::model::Model;
 use crate::internals::truth::traffic::Traffic;
@@ -13,9 +13,9 @@ use serde_json::Value;
 fn a_listed_level_is_measured_in_full_even_if_it_misses_the_slo() {
     let server = model("--step 10ms --step-per-request 500us", 20).spread(0.3);
     let ran = run(&server, "run", "-c 1,8,32,128 --slo tpot.p90=18ms");
-    assert_eq!(of_cells(&ran, "/slo/met"), [true, true, false, false]);
-    assert!(numbers(of_cells(&ran, "/precision")).iter().all(|&margin| margin <= 0.03));
-    assert!(of_cells(&ran, "/requests/ok")[3].as_u64() >= Some(128));
+    assert_eq!(cell_values(&ran, "/slo/met"), [true, true, false, false]);
+    assert!(numbers(cell_values(&ran, "/precision")).iter().all(|&margin| margin <= 0.03));
+    assert!(cell_values(&ran, "/requests/ok")[3].as_u64() >= Some(128));
 }
 
 #[test]
@@ -23,8 +23,8 @@ fn every_level_of_a_search_is_right_or_is_marked_as_explored() {
     let server = model("--slots 16 --step 20ms", 32);
     for seed in 0..3 {
         let ran = run(&Model { seed, ..server.clone() }, "run", "--rate auto");
-        for cell in of_cells(&ran, "").iter().filter(|cell| cell["exploration"] != true) {
-            // Sixteen slots of 0.62 s serve 25.8 requests per second.
+        for cell in cell_values(&ran, "").iter().filter(|cell| cell["exploration"] != true) {
+            // Sixteen slots at 0.62 s per request serve 25.8 requests per second.
             let truth = 32.0 * cell["rate"].as_f64().unwrap().min(25.8);
             assert_near(cell["headline"]["output_tokens_per_s"].as_f64().unwrap(), truth, 0.04);
         }
@@ -38,28 +38,33 @@ fn the_rate_of_sessions_includes_their_pauses_or_is_null() {
     let per_session = 84.0 / 9.8;
     let missed = run(&agents, "run", "-c 32 --slo e2e.p90=100ms");
     assert_near(throughputs(&missed)[0], 32.0 * per_session, 0.05);
-    let talks = Model { traffic: Traffic::Conversations(Span(3 * SECOND)), ..agents };
-    let short = run(&talks, "run", "-c 1 -d 2s --warmup 0");
-    assert_eq!(of_cells(&short, "/headline/output_tokens_per_s"), [Value::Null]);
+    let conversations = Model { traffic: Traffic::Conversations(Span(3 * SECOND)), ..agents };
+    let short = run(&conversations, "run", "-c 1 -d 2s --warmup 0");
+    assert_eq!(cell_values(&short, "/headline/output_tokens_per_s"), [Value::Null]);
 }
 
 #[test]
-fn one_request_shows_no_p99_and_sizes_no_fleet() {
-    let ran = ask("--step 10ms", 20, "-c 1 -n 1 --slo ttft.p99=1s --users 100");
-    assert_eq!(of_cells(&ran, "/slo/met"), [Value::Null]);
-    assert_eq!(of_curve(&ran, "/capacity"), Value::Null);
+fn one_request_gives_no_p99_and_no_number_of_servers() {
+    let ran = simulate("--step 10ms", 20, "-c 1 -n 1 --slo ttft.p99=1s --users 100");
+    assert_eq!(cell_values(&ran, "/slo/met"), [Value::Null]);
+    assert_eq!(curve_value(&ran, "/capacity"), Value::Null);
 }
 
 #[test]
 fn a_search_on_a_noisy_server_gives_no_answer_without_a_warning() {
-    // Its throughput is the same at every level, and its speed swings by a half every few seconds.
+    // The server's throughput is the same at every level. Its step time varies by 50% every few
+    // seconds.
     let server = "--slots 1 --step 10ms --slowdown 0s=1,3s=1.5,7s=1 --slowdown-every 7s";
-    let ran = ask(server, 50, "-c auto");
+    let ran = simulate(server, 50, "-c auto");
     let is_warned =
         ["imprecise", "server_changed"].iter().any(|code| warned(&ran, code).contains(&true));
-    let margins = of_cells(&ran, "/precision");
+    let margins = cell_values(&ran, "/precision");
     let is_precise = margins[0].as_f64().is_some_and(|margin| margin <= 0.03);
-    assert!(of_curve(&ran, "/sweet_spot").is_null() || is_warned || is_precise, "{}", ran.text());
+    assert!(
+        curve_value(&ran, "/sweet_spot").is_null() || is_warned || is_precise,
+        "{}",
+        ran.text()
+    );
 }
 
 #[test]

@@ -1,6 +1,6 @@
-//! Where the time goes, and what speculation buys, on servers where arithmetic tells.
+//! Tests of the time breakdown and of the speed-up from speculation, where arithmetic gives the answer.
 
-use super::{ask, model, numbers, of_cells};
+use super::{cell_values, model, numbers, simulate};
 use crate::answers::compare::Contender;
 use crate::answers::compare::finding::{Finding, findings};
 use crate::answers::compare::lineup::Lineup;
@@ -21,49 +21,52 @@ fn assert_near(found: &[f64], wanted: &[f64], within: f64) {
 
 #[test]
 fn a_stream_is_stalled_once_by_each_of_the_others() {
-    // A prompt takes 51.2 ms, and a reply's 40 steps 400.
+    // A prefill takes 51.2 ms, and the 40 steps of a reply take 400 ms.
     let share = |streams: f64| 51.2 * (streams - 1.0) / (51.2 * (streams - 1.0) + 400.0);
     for chunks in ["", "--prefill-chunk 8192", "--prefill-chunk 256"] {
-        let ran = ask(&format!("--step 10ms --prefill 100us {chunks}"), 41, "-c 1,4,12");
+        let ran = simulate(&format!("--step 10ms --prefill 100us {chunks}"), 41, "-c 1,4,12");
         assert_near(
-            &numbers(of_cells(&ran, "/stall_share")),
+            &numbers(cell_values(&ran, "/stall_share")),
             &[0.0, share(4.0), share(12.0)],
             0.03,
         );
         assert_eq!(
-            of_cells(&ran, "/bottleneck/cause"),
+            cell_values(&ran, "/bottleneck/cause"),
             [Value::Null, "decode".into(), "stall".into()]
         );
-        assert_near(&numbers(of_cells(&ran, "/time_spent/prefill_ms")), &[51.2; 3], 21.0);
+        assert_near(&numbers(cell_values(&ran, "/time_spent/prefill_ms")), &[51.2; 3], 21.0);
     }
 }
 
 #[test]
-fn prefill_between_all_steps_still_leaves_the_last_prompt_a_clean_one() {
-    // Four of 128 streams end in each step, and their successors' prompts take 5.12 ms each.
-    let ran = ask("--step 10ms --prefill 10us --latency 0s", 33, "-c 128");
-    assert_near(&numbers(of_cells(&ran, "/stall_share")), &[20.48 / 30.48], 0.02);
+fn the_stall_share_is_found_when_there_is_prefill_between_all_steps() {
+    // Four of the 128 streams end in each step. The prefill of each new request takes 5.12 ms.
+    let ran = simulate("--step 10ms --prefill 10us --latency 0s", 33, "-c 128");
+    assert_near(&numbers(cell_values(&ran, "/stall_share")), &[20.48 / 30.48], 0.02);
 }
 
 #[test]
-fn a_queue_for_slots_is_no_stall() {
-    let ran = ask("--slots 4 --step 10ms --prefill 100us", 41, "-c 16");
-    assert_near(&numbers(of_cells(&ran, "/stall_share")), &[153.6 / 553.6], 0.02);
-    assert_eq!(of_cells(&ran, "/bottleneck/cause"), ["slots"]);
+fn waiting_for_a_slot_is_not_a_stall() {
+    let ran = simulate("--slots 4 --step 10ms --prefill 100us", 41, "-c 16");
+    assert_near(&numbers(cell_values(&ran, "/stall_share")), &[153.6 / 553.6], 0.02);
+    assert_eq!(cell_values(&ran, "/bottleneck/cause"), ["slots"]);
 }
 
 #[test]
 fn where_every_step_is_full_of_prefill_only_a_drain_shows_the_stall() {
     let server = "--step 10ms --prefill 100us --prefill-chunk 128";
-    let kept_up = ask(server, 21, "-c 16");
-    assert_eq!(of_cells(&kept_up, "/stall_share"), [Value::Null]);
-    assert!(of_cells(&kept_up, "/missing/stall_share")[0].as_str().unwrap().contains("--requests"));
-    let drained = ask(server, 21, "-c 16 -n 200");
-    assert_near(&numbers(of_cells(&drained, "/stall_share")), &[12.8 / 22.8], 0.02);
-    assert_eq!(of_cells(&drained, "/bottleneck/cause"), ["prefill"]);
+    let kept_up = simulate(server, 21, "-c 16");
+    assert_eq!(cell_values(&kept_up, "/stall_share"), [Value::Null]);
+    assert!(
+        cell_values(&kept_up, "/missing/stall_share")[0].as_str().unwrap().contains("--requests")
+    );
+    let drained = simulate(server, 21, "-c 16 -n 200");
+    assert_near(&numbers(cell_values(&drained, "/stall_share")), &[12.8 / 22.8], 0.02);
+    assert_eq!(cell_values(&drained, "/bottleneck/cause"), ["prefill"]);
 }
 
-/// A step takes 10 ms, and 0.2 more for each token in its batch. Drafting takes 2, and half is accepted.
+/// Runs one arm. A step takes 10 ms, plus 0.2 ms for each token in the batch. Drafting takes 2 ms, and
+/// the acceptance rate is 50%.
 fn arm(name: &str, server: &str, drafts: u32) -> Contender {
     let costs =
         "--step 10ms --step-per-request 200us --drafting 2ms --verifying 1 --acceptance 0.5";
@@ -86,7 +89,7 @@ fn true_speedup(streams: f64, drafts: i32) -> f64 {
 }
 
 #[test]
-fn a_speed_up_is_parted_into_tokens_time_and_engine_and_a_length_is_advised() {
+fn a_speed_up_is_split_into_tokens_step_time_and_engine_and_a_draft_length_is_advised() {
     let arms = [
         arm("slow", "--step 20ms", 0),
         arm("plain", "", 0),
@@ -120,12 +123,13 @@ fn a_speed_up_is_parted_into_tokens_time_and_engine_and_a_length_is_advised() {
     );
     let text = markdown::summary(&comparison::summary(&lineup));
     assert!(text.contains(&setting), "{text}");
-    // No arm ran that schedule, even where its length is one that was run.
+    // No arm ran the advised schedule, so no advice counts as measured, even for a length that an arm
+    // ran.
     assert!(studies.draft_advice.iter().all(|advice| !advice.measured));
 }
 
 #[test]
-fn another_engine_is_no_twin_and_so_gives_no_advice() {
+fn a_run_on_another_engine_is_not_a_reference_for_speculation_and_gives_no_advice() {
     let lineup = Lineup::new(&[arm("slow", "--step 20ms", 0), arm("four", "", 4)], None);
     let studies = &lineup.speculation;
     assert!(!studies.arms[0].is_against_its_twin && studies.draft_advice.is_empty());
@@ -134,7 +138,7 @@ fn another_engine_is_no_twin_and_so_gives_no_advice() {
 }
 
 #[test]
-fn the_twin_is_the_same_whatever_the_order_and_had_the_same_prompts() {
+fn the_reference_for_speculation_has_the_same_prompts_and_does_not_depend_on_the_order() {
     let arm = |name, server: &str, input_tokens| {
         let model = Model { input_tokens, ..model(server, 100) };
         run(&model, name, "-c 1").into_contender(name)
