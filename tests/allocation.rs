@@ -1,4 +1,5 @@
-//! The token path allocates nothing per event. This is a binary of its own for its allocator.
+//! The token path allocates nothing per event. This test has its own binary, because it replaces the
+//! allocator.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -15,12 +16,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: passed on as it came.
+        // SAFETY: the caller's arguments are passed on unchanged.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: passed on as it came.
+        // SAFETY: the caller's arguments are passed on unchanged.
         unsafe { System.dealloc(block, layout) }
     }
 }
@@ -36,14 +37,14 @@ const DELTAS: [&str; 5] = [
     r#"{"tool_calls":[{"index":0,"function":{"arguments":"{\""}}]}"#,
 ];
 
-/// What a gateway may put before an event's data, and in its JSON.
+/// Extra text that a gateway may add: before an event's data, and inside the event's JSON.
 const EXTRAS: [(&str, &str); 3] = [
     ("", ""),
     ("event: message\n: a comment\n", r#""error":null,"code":0,"#),
     ("data: null\n\n", r#""base_resp":{"status_code":0,"status_msg":""},"#),
 ];
 
-/// A stream of one API: its token events by their number, from 1, and its ending.
+/// A stream of one API. `event` builds the token event with a given number, counted from 1.
 struct Stream {
     api: &'static str,
     event: fn(usize) -> String,
@@ -88,7 +89,7 @@ const RESPONSES: Stream = Stream {
     ending: "data: {\"type\":\"response.completed\",\"response\":{}}\n\n",
 };
 
-/// As vLLM writes them.
+/// A token event of the Responses API, as vLLM writes it.
 fn responses_event(count: usize) -> String {
     let channel = ["output_text", "reasoning_text", "function_call_arguments"][count % 3];
     let text = [" word", r#"\n\"\ud55c"#][count % 2];
@@ -97,7 +98,7 @@ fn responses_event(count: usize) -> String {
     format!("event: {kind}\ndata: {{\"content_index\":0,\"delta\":\"{text}\",{rest}}}\n\n")
 }
 
-/// The allocations made on this thread while it takes a reply of so many events.
+/// Counts the allocations on this thread while it receives a reply with this many events.
 fn allocations(stream: &'static Stream, events: usize) -> u64 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = listener.local_addr().unwrap().to_string();
@@ -124,7 +125,7 @@ fn a_reply_of_many_more_events_costs_no_more_allocations() {
         let many = allocations(stream, 4000);
         let found = format!("{}: {few} allocations for 40 events, {many} for 4,000", stream.api);
         println!("{found}");
-        // If this thread is held up, events pile up and the read buffer grows a few times.
+        // If this thread is delayed, events accumulate and the read buffer grows a few times.
         assert!(many <= few + 20, "{found}");
     }
 }

@@ -1,4 +1,4 @@
-//! Replays the fuzzer's seeds, and everything that it has found.
+//! Replays the fuzzer's seed inputs, and every failing input that the fuzzer has found.
 
 use inferload::internals::fuzz::TARGETS;
 

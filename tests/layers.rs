@@ -1,11 +1,12 @@
-//! The source depends on itself only as `docs/architecture.md` says. Tests may use anything.
+//! Checks that the modules depend on each other only as `docs/architecture.md` says. Tests may use
+//! anything.
 
 use itertools::Itertools;
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-/// The top-level modules, from the lowest up. Each may use only those before it.
+/// The top-level modules, from the lowest layer up. Each module may use only the modules before it.
 const LAYERS: &str = "stats error model sys interrupt random secret store analysis answers report \
     protocol kinds transport schedule input workload plan telemetry launch sim engine progress server \
     campaign calibrate export cli internals";
@@ -20,8 +21,9 @@ const NARROWER_RULES: [(&str, &[&str]); 6] = [
     ("sim", &["error", "model", "sys", "random", "store", "transport"]),
 ];
 
-/// What tells agents or embeddings from other workloads, as the lexer spaces it.
-const QUESTIONS_ABOUT_THE_WORKLOAD: [&str; 7] = [
+/// The expressions that distinguish agents or embeddings from other workloads, spaced as the lexer
+/// prints them.
+const WORKLOAD_CHECKS: [&str; 7] = [
     ". has_long_sessions ()",
     ". agents ()",
     ". pace ()",
@@ -31,16 +33,18 @@ const QUESTIONS_ABOUT_THE_WORKLOAD: [&str; 7] = [
     ". makes_tokens ()",
 ];
 
-/// The code that may ask those questions: it defines a workload, reads it, or builds its requests.
+/// The modules that may use `WORKLOAD_CHECKS`, because they define a workload, read it, or build its
+/// requests.
 const WORKLOAD_MODULES: &str = "workload plan input protocol model::work model::cell model::format1 \
     internals";
 
-/// The code that may ask them only to word a label, an assumption or the reason for a missing figure.
+/// The modules that may use `WORKLOAD_CHECKS` only to word a label, an assumption or the reason for a
+/// missing figure.
 const LABELLING_MODULES: &str = "report::summary report::wording analysis::missing analysis::warning::replies \
     answers::capacity answers::compare::matching answers::compare::fairness analysis::warning::prompts";
 
-/// The code that may ask if sessions have no set length: those cannot be written to a file, timed beforehand,
-/// or compared turn by turn.
+/// The modules that may check whether sessions have no fixed length. Such sessions cannot be written to
+/// a file, timed in advance, or compared turn by turn.
 const MODULES_THAT_NEED_A_LENGTH: &str = "export answers::forecast answers::compare::pair";
 
 /// A path from the crate's root, such as `model::cell`.
@@ -74,7 +78,7 @@ impl Source {
         }
     }
 
-    /// The other files from which a file takes an item. A re-export counts as such a use.
+    /// The other files from which a file imports an item. A re-export counts as an import.
     fn imports_of(&self, module: &ModulePath) -> BTreeSet<ModulePath> {
         let mut imported_modules = BTreeMap::new();
         let mut imports = BTreeSet::new();
@@ -105,11 +109,12 @@ impl Source {
         }
     }
 
-    /// A chain of imports that ends in the file where it began, if there is any.
+    /// A chain of imports that ends in the file where it began. None if there is no cycle.
     fn cycle(&self) -> Option<String> {
         let mut imports: BTreeMap<_, _> =
             self.0.keys().map(|module| (module.clone(), self.imports_of(module))).collect();
-        // Files that import no remaining file are in no cycle. What cannot be removed leads to one.
+        // A file that imports no remaining file is in no cycle, so remove it. Every file that remains
+        // leads to a cycle.
         loop {
             let remaining: BTreeSet<ModulePath> = imports.keys().cloned().collect();
             imports.retain(|_, used| !used.is_disjoint(&remaining));
@@ -235,25 +240,23 @@ fn each_module_uses_only_the_layers_below_it() {
 #[test]
 fn the_kind_of_workload_is_known_only_where_requests_are_built_or_figures_labelled() {
     let source = Source::read();
-    for question in QUESTIONS_ABOUT_THE_WORKLOAD {
-        let others =
-            if question.contains("long_sessions") { MODULES_THAT_NEED_A_LENGTH } else { "" };
+    for check in WORKLOAD_CHECKS {
+        let others = if check.contains("long_sessions") { MODULES_THAT_NEED_A_LENGTH } else { "" };
         let allowed = [WORKLOAD_MODULES, LABELLING_MODULES, others]
             .into_iter()
             .flat_map(str::split_whitespace)
             .map(module_path)
             .collect_vec();
-        let askers = source.0.iter().filter(|(_, code)| code.to_string().contains(question));
-        let askers = askers.map(|(module, _)| module).collect_vec();
-        assert!(!askers.is_empty(), "no code has `{question}`; update the list");
-        for module in askers {
+        let users = source.0.iter().filter(|(_, code)| code.to_string().contains(check));
+        let users = users.map(|(module, _)| module).collect_vec();
+        assert!(!users.is_empty(), "no code has `{check}`; update the list");
+        for module in users {
             let is_allowed = allowed.iter().any(|parent| module.starts_with(parent));
-            assert!(is_allowed, "{} asks `{question}`", module.join("::"));
+            assert!(is_allowed, "{} uses `{check}`", module.join("::"));
         }
     }
 }
 
-/// A method can be called with no import, so one added from outside would slip past the rules.
 #[test]
 fn only_the_wording_module_builds_sentences_about_results() {
     let source = Source::read();
@@ -283,6 +286,8 @@ fn strings_in(code: TokenStream) -> Vec<String> {
     code.into_iter().flat_map(of_token).collect()
 }
 
+/// A method can be called without an import, so a method that another layer adds would bypass the layer
+/// rules.
 #[test]
 fn only_model_gives_its_types_methods() {
     for (module, code) in Source::read().0.into_iter().filter(|(module, _)| module[0] != "model") {

@@ -1,4 +1,4 @@
-//! Agents' sessions, made up and replayed, and what is said of the cache.
+//! Synthetic and replayed agent sessions, and the findings about the prefix cache.
 
 use crate::mock::{Mock, Request};
 use crate::support::{Place, Run, Sim, figure};
@@ -18,13 +18,14 @@ fn messages(request: &Request) -> &[Value] {
     request.body["messages"].as_array().unwrap()
 }
 
-/// Blocks have 64 tokens, and a reply takes a second.
+/// One request of a Weka trace. A block has 64 tokens, and the reply takes one second.
 fn request(t: u64, blocks: &[u64]) -> Value {
     let tokens = 64 * blocks.len() + 20;
     json!({ "t": t, "type": "n", "in": tokens, "out": 4, "hash_ids": blocks, "api_time": 1 })
 }
 
-/// Of its 1,592 tokens, 704 are in blocks that came before.
+/// A folder with a Weka trace. Of the trace's 1,592 input tokens, 704 are in blocks that were sent
+/// before.
 fn with_weka_trace() -> Place {
     let sub_agent = |own: u64| {
         let requests = [request(0, &[20, own]), request(2, &[20, own, own + 1])];
@@ -87,7 +88,7 @@ fn a_cell_starts_at_staggered_depths_with_warm_caches_and_compacts() {
 }
 
 #[test]
-fn the_preset_fits_a_small_context_and_runs_to_a_precision() {
+fn the_preset_fits_a_small_context_and_runs_to_a_margin_of_error() {
     let sim = Sim::start(&format!("{QUICK} --context 2k"));
     let run = Run::against(&sim.url, "--dataset agent --speed max -c 4 --within 20%", 0);
     assert_eq!(run.figure("workload.compacts_at"), 2028.0);
@@ -96,7 +97,7 @@ fn the_preset_fits_a_small_context_and_runs_to_a_precision() {
 }
 
 #[test]
-fn a_replay_has_the_traces_lengths_and_sharing_in_every_api_and_shares_nothing_with_the_next() {
+fn a_replay_keeps_the_lengths_and_shared_prefixes_of_its_trace_in_every_api_and_starts_cold() {
     let sim = Sim::start(QUICK);
     for api in ["chat", "completions", "messages", "responses"] {
         let flags =
@@ -105,14 +106,15 @@ fn a_replay_has_the_traces_lengths_and_sharing_in_every_api_and_shares_nothing_w
         let inputs = run.records().iter().map(|it| figure(it, "input_tokens") as u64).collect_vec();
         assert_eq!(inputs, [276, 148, 212, 404, 276, 276].repeat(2), "{api}");
         assert!((run.figure("ideal_cache_hit_rate") - 704.0 / 1592.0).abs() < 1e-9);
-        // Each of the four hits ends at a block of 16, before the template's last tokens.
-        let lost = (704.0 / 1592.0 - run.figure("cache_hit_rate")) * 1592.0;
-        assert!((-1.0..=65.0).contains(&lost), "{api}: {lost}");
+        // Each of the four cache hits ends at a 16-token block boundary, before the template's last
+        // tokens.
+        let missed_tokens = (704.0 / 1592.0 - run.figure("cache_hit_rate")) * 1592.0;
+        assert!((-1.0..=65.0).contains(&missed_tokens), "{api}: {missed_tokens}");
     }
 }
 
 #[test]
-fn pauses_are_cut_and_scaled_and_count_from_the_end_of_the_sub_agents() {
+fn pauses_are_capped_and_scaled_and_count_from_the_end_of_the_sub_agents() {
     let mock = Mock::healthy();
     let flags =
         "--trace weka.json --longest-pause 30s --speed 100 --warmup 0 --session-header X-Who";
@@ -176,7 +178,7 @@ fn recorded_text_is_sent_with_its_tools_and_its_own_replies() {
 }
 
 #[test]
-fn a_small_cache_is_blamed_only_where_it_is_too_small() {
+fn cache_size_is_named_as_the_cause_only_when_the_cache_is_too_small() {
     let sim = Sim::start(&format!("{QUICK} --kv-tokens 20k --no-metrics"));
     let flags =
         "--input-tokens 2000 --turn-tokens 16 --output-tokens 4 --turns 12..16 --history synthetic";
@@ -186,8 +188,8 @@ fn a_small_cache_is_blamed_only_where_it_is_too_small() {
 }
 
 #[test]
-fn a_router_that_scatters_sessions_is_blamed() {
-    // Each session goes to two servers in turn, and each server has the last prompt that it saw.
+fn routing_is_named_as_the_cause_when_a_router_scatters_sessions() {
+    // Each session alternates between two servers. Each server caches the last prompt that it received.
     let seen: Mutex<HashMap<String, Vec<usize>>> = Mutex::default();
     let mock = Mock::start(move |request, response| {
         let mut seen = seen.lock().unwrap();

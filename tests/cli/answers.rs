@@ -1,4 +1,4 @@
-//! Sweet spots, limits and comparisons, of servers whose true answers are known.
+//! Sweet spots, limits and comparisons, on servers whose true answers are known.
 
 use crate::mock::{Mock, wait_until};
 use crate::recorded::{Server, Shows, assert_is, record, report};
@@ -6,7 +6,7 @@ use crate::support::{Place, Run, Sim, figure, warns};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-/// Each busy slot gives 50 tokens a second, so throughput rises in proportion up to the slots.
+/// Each busy slot gives 50 tokens per second, so throughput is proportional to the busy slots.
 const FLAT: Server = Server::with_step(20);
 
 #[test]
@@ -26,7 +26,8 @@ fn a_sweep_past_the_slots_names_the_cap_with_or_without_metrics() {
 
 #[test]
 fn auto_finds_the_highest_concurrency_within_an_slo() {
-    // A request costs three steps of 50 ms, so E2E is 150 ms for each one in flight.
+    // A request takes three steps of 50 ms per request in flight, so E2E is 150 ms times the
+    // concurrency.
     let sim = Sim::start("--step 1us --step-per-request 50ms --prefill 0");
     let run = Run::against(&sim.url, "-c auto --slo e2e.p50=525ms --output-tokens 4 -n 16", 0);
     assert_eq!(figure(&run.results, "curves.0.highest_within_slo.concurrency"), 3.0);
@@ -34,14 +35,15 @@ fn auto_finds_the_highest_concurrency_within_an_slo() {
 }
 
 #[test]
-fn a_rate_above_capacity_is_not_sustained_and_misses_from_planned() {
-    // Four slots of 320 ms serve 12.5 requests a second.
+fn a_rate_above_capacity_is_not_sustained_and_misses_the_slo_from_the_planned_time() {
+    // Four slots at 320 ms per request serve 12.5 requests per second.
     let flags = "--rate 5,40 --arrival constant -c 4 -n 24 --output-tokens 16";
     let run = report(&[Server { slots: 4, ..FLAT }], flags, "--slo ttft.p90=500ms");
     let [low, high] = run.cells() else { panic!("{:#}", run.results) };
     assert_eq!([&low["sustained"], &high["sustained"], &high["slo"]["met"]], [true, false, false]);
     assert_eq!(figure(&run.results, "curves.0.highest_within_slo.rate"), 5.0);
-    // Each four wait 220 ms longer in the client than the four before, so only two fours are in time.
+    // Each group of four requests waits in the client 220 ms longer than the previous group. So only
+    // two groups meet the SLO.
     assert_is(figure(high, "ttft_ms.max"), 20.0);
     assert_is(figure(high, "ttft_planned_ms.max"), 6.0 * 220.0 + 20.0);
     assert_is(figure(high, "slo.attainment"), 8.0 / 24.0);
@@ -58,18 +60,18 @@ fn failures_miss_the_slo() {
 }
 
 #[test]
-fn repeats_alternate() {
+fn repeats_run_the_levels_in_alternating_order() {
     let run = Run::against(&Mock::healthy().url, "-c 1,2 -n 4 --repeats 3", 0);
     let levels: Vec<f64> = run.cells().iter().map(|cell| figure(cell, "concurrency")).collect();
     assert_eq!(levels, [1.0, 2.0, 2.0, 1.0, 1.0, 2.0]);
 }
 
 #[test]
-fn repeats_give_intervals() {
+fn repeats_give_confidence_intervals() {
     // The rates are 50, 40 and 40. Their logarithms have a standard error of a third of ln(50/40).
     let run = report(&[20, 25, 25].map(Server::with_step), "-n 20 --repeats 3", "");
     let level = &run.results["curves"][0]["levels"][0]["output_tokens_per_s"];
-    // With two degrees of freedom it has a closed form.
+    // With two degrees of freedom, the quantile of Student's t has a closed form.
     let students_t = 0.95 * f64::sqrt(2.0 / (1.0 - 0.95 * 0.95));
     let (mean, factor) = (f64::cbrt(50.0 * 40.0 * 40.0), 1.25f64.powf(students_t / 3.0));
     assert_is(figure(level, "value"), mean);
@@ -80,7 +82,7 @@ fn repeats_give_intervals() {
 
 #[test]
 fn several_servers_run_at_once() {
-    // Neither answers until both have a request.
+    // Neither server answers until both servers have a request.
     let have_load = Arc::new([AtomicBool::new(false), AtomicBool::new(false)]);
     let mocks = [0, 1].map(|own| {
         let have_load = have_load.clone();
@@ -106,11 +108,11 @@ fn several_servers_run_at_once() {
 }
 
 #[test]
-fn several_servers_add_up() {
+fn the_throughput_of_several_servers_adds_up() {
     let flags = format!("--url {} -c 4 -d 10s --output-tokens 16", Mock::healthy().url);
     let run = report(&[FLAT, Server::with_step(40)], &flags, "--jobs 100000");
     assert_is(figure(&run.results, "together.0.output_tokens_per_s"), 200.0 + 100.0);
-    // 1,600,000 tokens at 300 a second take 89 minutes.
+    // 1,600,000 tokens at 300 tokens per second take 89 minutes.
     run.output.says("89 min on 2 servers");
 }
 
@@ -135,7 +137,7 @@ fn partial_sweeps_join_into_one_curve() {
 #[test]
 fn compare_finds_a_speedup_where_it_ends_and_a_regression() {
     let place = Place::new();
-    // The second is three times as fast for one user, but serves only one at a time.
+    // The second server is three times as fast for one user, but serves only one request at a time.
     for (out, server) in [("plain", FLAT), ("fast", Server { drafts: 2, slots: 1, ..FLAT })] {
         record(&place, out, &[server], "-c 1,8 -n 48 --output-tokens 7");
     }
@@ -147,7 +149,7 @@ fn compare_finds_a_speedup_where_it_ends_and_a_regression() {
     );
     let pairs = &place.inferload("compare plain fast --json").json()["comparisons"][0]["cells"];
     assert_is(figure(pairs, "0.ratios.per_user_tokens_per_s.ratio.value"), 3.0);
-    // A reply takes three steps in place of seven.
+    // A reply takes three steps instead of seven.
     assert_is(figure(pairs, "0.ratios.output_tokens_per_s.ratio.value"), 7.0 / 3.0);
     assert_is(figure(pairs, "1.ratios.output_tokens_per_s.ratio.value"), 7.0 / 3.0 / 8.0);
     place
@@ -177,7 +179,7 @@ fn compare_pairs_the_replies_to_equal_prompts() {
 }
 
 #[test]
-fn each_arm_of_a_plan_is_set_against_the_first() {
+fn each_arm_of_a_plan_is_compared_with_the_first_arm() {
     let place = Place::new();
     place.write("plan.toml", "scenario = [{ name = 'slow' }, { name = 'fast' }]");
     record(&place, "out", &[200, 10].map(Server::with_step), "plan.toml -n 2");

@@ -1,5 +1,5 @@
-//! The APIs beside chat and completions: each takes every workload, and is sent what its own
-//! reference describes.
+//! The Messages and Responses APIs. Each API supports every workload, and gets requests in the format
+//! of its own reference.
 
 use crate::mock::{Mock, Request};
 use crate::support::{Place, Run, Sim, figure};
@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 const APIS: [&str; 2] = ["messages", "responses"];
 const ROWS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/golden/rows.jsonl");
 
-/// The simulator's replies depend only on the tokens of the prompt, so they show any slip in one.
+/// The simulator's reply depends only on the prompt's tokens, so the reply shows any mistake in a
+/// prompt.
 #[test]
 fn every_workload_gives_the_tokens_that_chat_gives() {
     let workloads = [
@@ -38,7 +39,8 @@ fn every_workload_gives_the_tokens_that_chat_gives() {
     }
 }
 
-/// The requests that a server of this owner's kind is sent, by a run whose URL names the API.
+/// Runs with the API in the URL, against a server whose model has this owner. Returns the load's
+/// requests.
 fn sent(api: &'static str, owner: &'static str, flags: &str) -> Vec<Request> {
     let mock = Mock::scripted(move |request, response| {
         match request.path.as_str() {
@@ -52,7 +54,7 @@ _ => response.page(404, ""),
     mock.load()
 }
 
-/// The members of a body that have these names, which are parted by spaces.
+/// The fields of the request body that have these names. Spaces separate the names.
 fn members(request: &Request, names: &str) -> Value {
     let present = names.split(' ').filter_map(|name| Some((name, request.body.get(name)?.clone())));
     present.collect()
@@ -143,7 +145,7 @@ fn sent_from(rows: &[Value], api: &'static str, owner: &'static str, flags: &str
 }
 
 #[test]
-fn what_messages_would_refuse_is_put_in_its_nearest_words() {
+fn values_that_the_messages_api_rejects_are_replaced_by_their_nearest_equivalents() {
     let said = |role, text| json!({ "role": role, "content": text });
     let rows = [
         json!({ "prompt": "a", "reasoning_effort": "none" }),
@@ -162,7 +164,7 @@ fn what_messages_would_refuse_is_put_in_its_nearest_words() {
 }
 
 #[test]
-fn a_start_that_prompts_share_is_marked_for_anthropics_cache() {
+fn a_shared_prefix_is_marked_for_anthropics_cache() {
     let mark = json!({ "type": "ephemeral" });
     let messages =
         json!([{ "role": "system", "content": "Be brief." }, { "role": "user", "content": "a" }]);
@@ -199,7 +201,7 @@ fn a_format_that_the_server_would_ignore_skips_the_cell() {
 }
 
 #[test]
-fn an_assistants_turn_keeps_its_text_beside_a_call_and_its_place_without_one_under_responses() {
+fn responses_keeps_the_text_of_an_assistant_turn_with_a_tool_call_and_keeps_an_empty_turn() {
     let call =
         json!({ "id": "a", "type": "function", "function": { "name": "f", "arguments": "{}" } });
     let rows = [json!({ "messages": [
@@ -289,7 +291,7 @@ fn thinking_is_switched_by_the_template_or_else_by_the_effort_under_responses() 
 }
 
 #[test]
-fn what_only_chat_can_send_is_refused_by_its_line() {
+fn a_row_that_only_chat_can_send_is_refused_with_its_line_number() {
     let audio =
         json!([{ "role": "user", "content": [{ "type": "input_audio", "input_audio": {} }] }]);
     let call = json!({ "id": "a", "function": { "name": "f", "arguments": "[1]" } });

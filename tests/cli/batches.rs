@@ -9,7 +9,7 @@ fn texts(request: &Request) -> Vec<String> {
     serde_json::from_value(list.clone()).unwrap()
 }
 
-/// A token a word, and two around each text.
+/// A valid reply. It counts one token per word or full stop, and two more tokens per text.
 fn healthy_reply(request: &Request) -> Value {
     let query = request.body["query"].as_str().unwrap_or_default();
     let words = |text: &str| text.split_whitespace().count() + text.matches('.').count();
@@ -21,7 +21,7 @@ fn healthy_reply(request: &Request) -> Value {
     json!({ list: results, "usage": { "total_tokens": tokens } })
 }
 
-/// `change` is given the reply to each request of the load.
+/// A server that applies `change` to its reply to each request of the load.
 fn server(change: impl Fn(&mut Value) + Send + Sync + 'static) -> Mock {
     Mock::scripted(move |request: &Request, response: &mut Response| {
         if !["/v1/embeddings", "/v1/rerank"].contains(&request.path.as_str()) {
@@ -64,7 +64,7 @@ fn a_sweep_of_batches_counts_inputs_and_their_tokens() {
 }
 
 #[test]
-fn the_slo_capacity_and_compare_work_on_them() {
+fn the_slo_capacity_and_compare_work_on_embeddings() {
     let sim = Sim::start("--step 20ms");
     let flags = "--api embeddings -c 1,4 -n 24 --slo e2e.p50=5s --users 10 --gpus-per-server 1 --gpu-price 2";
     let run = Run::against(&sim.url, flags, 0);
@@ -144,7 +144,7 @@ fn a_reply_larger_than_any_event_is_checked() {
 }
 
 #[test]
-fn rows_are_gathered_into_batches_or_sent_with_their_own_lists() {
+fn rows_are_grouped_into_batches_or_sent_with_their_own_lists() {
     let sent = |rows: &str, flags: &str| {
         let (mock, place) = (server(|_| ()), Place::new());
         place.write("rows.jsonl", rows);
@@ -240,7 +240,7 @@ fn a_vector_that_no_model_would_give_is_a_failure() {
 }
 
 #[test]
-fn a_count_of_characters_is_not_taken_for_tokens() {
+fn a_count_of_characters_is_not_mistaken_for_tokens() {
     let mock = Mock::scripted(|request, response| {
         if !request.body.is_object() {
             return response.usual();
@@ -269,7 +269,7 @@ fn the_default_encoding_is_left_out() {
 }
 
 #[test]
-fn teis_rerank_takes_texts_beside_the_api() {
+fn teis_rerank_is_sent_texts_at_a_path_outside_v1() {
     let mock = Mock::scripted(|request, response| {
         match (request.path.as_str(), request.body["texts"].as_array()) {
             ("/rerank", None) => response.page(422, "missing field `texts`"),

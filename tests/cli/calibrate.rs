@@ -1,16 +1,16 @@
-//! `inferload calibrate`. What it finds depends on the machine, so only its shape is tested here.
+//! `inferload calibrate`. Its results depend on the machine, so these tests check only their structure.
 
 use crate::support::{Place, figure};
 
 #[test]
-fn it_measures_several_loads_and_leaves_nothing_behind() {
+fn calibrate_measures_several_loads_and_leaves_no_files() {
     let place = Place::new();
     let output = place.spawn_after("export TMPDIR=$PWD", "calibrate --json").wait();
     let found = output.json();
     output.exits(found["ceiling"].is_null().into());
     let stages = found["stages"].as_array().unwrap();
     assert_eq!([0, 1].map(|stage| figure(&stages[stage], "concurrency")), [1.0, 32.0]);
-    // An error that took in the simulator's own 10 ms step would be a wrong subtraction.
+    // An error that included the simulator's 10 ms step would mean that the subtraction is wrong.
     assert!(figure(&stages[0], "gap_error_ms.p50") < 5.0, "{found:#}");
     assert!(figure(&stages[0], "send_lag_ms.count") > 0.0);
     assert_eq!(place.files(), []);

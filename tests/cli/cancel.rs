@@ -24,7 +24,7 @@ fn cancelled_requests_are_neither_failures_nor_successes() {
 }
 
 #[test]
-fn a_server_that_ignores_hang_ups_is_told_of() {
+fn a_server_that_ignores_cancellations_gets_a_warning() {
     for dialect in ["vllm", "llama.cpp"] {
         let sim = Sim::start(&format!("--ignore-hang-ups --dialect {dialect}"));
         let run = Run::against(&sim.url, LOAD, 0);
@@ -35,7 +35,7 @@ fn a_server_that_ignores_hang_ups_is_told_of() {
 }
 
 #[test]
-fn a_server_that_shows_nothing_gets_no_verdict() {
+fn a_server_without_metrics_gets_no_verdict_on_cancellations() {
     let mock = Mock::start(|_, response| response.complete(2));
     let run = Run::against(&mock.url, "--cancel 50% -n 4 --output-tokens 40", 0);
     assert!(run.cell()["cancellation"]["freed"].is_null());
@@ -43,25 +43,25 @@ fn a_server_that_shows_nothing_gets_no_verdict() {
 }
 
 #[test]
-fn an_error_before_the_hang_up_is_still_a_failure() {
+fn an_error_before_the_cancellation_is_still_a_failure() {
     let mock = Mock::start(|_, response| response.page(500, "broken"));
     let run = Run::against(&mock.url, "--cancel 50% -n 20 --warmup 0", 1);
     assert!(run.figure("requests.failed") >= 15.0);
 }
 
 #[test]
-fn tokens_that_were_under_way_are_not_held_against_the_server() {
+fn tokens_already_in_flight_do_not_count_as_an_ignored_cancellation() {
     let run =
         Run::against(&Sim::start("--prefill 20us").url, "--cancel 25% -n 40 --output-tokens 2", 0);
     assert_ne!(run.cell()["cancellation"]["freed"], false);
 }
 
 #[test]
-fn nor_are_those_of_another_client() {
+fn tokens_of_another_client_do_not_count_as_an_ignored_cancellation() {
     let (sim, place) = (Sim::start("--step 10ms"), Place::new());
     let cancelling = place.spawn(&format!("run --url {} {LOAD} -o out", sim.url));
     wait_until(|| place.files().iter().any(|(path, _)| path.ends_with("requests.jsonl")));
-    // About as many tokens as the cancelled replies have to come.
+    // The other client gets about as many tokens as the cancelled replies had left.
     Run::against(&sim.url, "-c 6 -n 6 --warmup 0 --input-tokens 32 --output-tokens 56", 0);
     cancelling.wait().exits(0);
     assert_ne!(place.json("out/results.json")["cells"][0]["cancellation"]["freed"], false);

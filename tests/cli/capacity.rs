@@ -1,4 +1,4 @@
-//! The buyer's questions, put to `report` about model servers on a simulated clock.
+//! Capacity and cost questions to `report`, about simulated servers on a simulated clock.
 
 use crate::recorded::{Server, Trouble, assert_is, record, report};
 use crate::support::{Place, figure};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 const SWEEP: &str = "-c 2,4,8,16 -n 160 --output-tokens 16";
 
-/// Each stream gets 50 tokens a second, and a ninth has to wait.
+/// Each stream gets 50 tokens per second. A ninth stream must wait.
 const EIGHT_SLOTS: Server = Server { slots: 8, ..Server::with_step(20) };
 
 const PLAN: &str = r#"
@@ -28,7 +28,7 @@ fn report_answers_again_for_other_users_prices_and_limits() {
     let capacity = &run.results["curves"][0]["capacity"];
     let names = ["users_per_server", "servers", "gpus", "cost_per_hour"];
     assert_eq!(names.map(|name| figure(capacity, name)), [8.0, 63.0, 252.0, 504.0]);
-    // 400 tokens a second are 1.44 million an hour, for 8.
+    // 400 tokens per second are 1.44 million tokens per hour. The four GPUs cost 8 per hour.
     assert_is(figure(capacity, "cost_per_million_output_tokens"), 8.0 / 1.44);
     run.output.says("63 servers (252 GPUs)");
 
@@ -60,7 +60,8 @@ fn the_slo_decides_the_exit_code_only_on_request() {
 
 #[test]
 fn throughput_at_a_speed_lies_between_the_levels_and_never_beyond() {
-    // 100 tokens a second for each of 2, and 25 for each of 32.
+    // Each user gets 100 tokens per second at concurrency 2, and 25 tokens per second at concurrency
+    // 32.
     let servers = [Server::with_step(10), Server::with_step(40)];
     let run = report(&servers, "-c 2,32 -n 160 --output-tokens 16", "--gpus-per-server 2");
     let at_speeds = run.results["curves"][0]["at_speeds"].as_array().unwrap();
@@ -75,18 +76,18 @@ fn throughput_at_a_speed_lies_between_the_levels_and_never_beyond() {
 fn settings_are_ranked_per_gpu_within_the_slo_and_the_best_feed_a_second_plan() {
     let place = Place::new();
     place.write("plan.toml", PLAN);
-    // TP1 is too slow. TP2 gives 200 tokens a second for each GPU, and TP4 125.
+    // TP1 is too slow. TP2 gives 200 tokens per second per GPU, and TP4 gives 125.
     record(&place, "first", &[50, 20, 16].map(Server::with_step), "plan.toml -c 8 -n 160");
     let slo = "--slo per-user.p90=30";
     place.inferload(&format!("report first {slo} --users 64")).exits(0).says("1 TP2 200");
     let ranking = place.json("first/results.json")["ranking"].take();
-    let places: Vec<_> = ranking
+    let ranks: Vec<_> = ranking
         .as_array()
         .unwrap()
         .iter()
         .map(|it| json!([it["configuration"], it["rank"]]))
         .collect();
-    assert_eq!(json!(places), json!([["TP2", 1], ["TP4", 2], ["TP1", null]]));
+    assert_eq!(json!(ranks), json!([["TP2", 1], ["TP4", 2], ["TP1", null]]));
 
     let second = |flags: &str| -> Vec<Value> {
         let listed = place
@@ -122,7 +123,7 @@ fn equal_configurations_share_a_rank() {
     record(&place, "out", &[20, 20, 25].map(Server::with_step), "plan.toml -c 8 -n 160");
     place.inferload("report out").exits(0);
     let ranking = place.json("out/results.json")["ranking"].take();
-    assert_eq!([0, 1, 2].map(|place| figure(&ranking[place], "rank")), [1.0, 1.0, 3.0]);
+    assert_eq!([0, 1, 2].map(|index| figure(&ranking[index], "rank")), [1.0, 1.0, 3.0]);
 }
 
 #[test]
@@ -137,7 +138,7 @@ fn where_no_configuration_meets_the_slo_none_is_the_cheapest() {
 }
 
 #[test]
-fn a_plans_own_axis_of_users_is_still_a_variable() {
+fn a_matrix_axis_named_users_is_still_a_variable() {
     let place = Place::new();
     place.write("plan.toml", "concurrency = \"{{users}}\"\n[matrix]\nusers = [1, 2]\n");
     place.inferload("run plan.toml --sim --dry-run").exits(0).says("2 cells");

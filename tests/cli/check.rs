@@ -1,4 +1,4 @@
-//! What happens before any load: the flags, the server's dialect, and one real request.
+//! The checks before any load: the flags, the server's dialect, and one real request.
 
 use crate::mock::Mock;
 use crate::support::{Place, Run, Sim};

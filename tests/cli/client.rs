@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-/// Runs against a server with a token every 20 ms, calls `disturb` once that has sent `tokens`
-/// tokens, and returns the cell.
+/// Runs against a server that sends a token every 20 ms. Calls `disturb` after the server has sent
+/// `tokens` tokens. Returns the cell.
 fn disturbed(flags: &str, tokens: u64, disturb: impl FnOnce(&Process)) -> Value {
     let sent = Arc::new(AtomicU64::new(0));
     let counter = sent.clone();
@@ -46,8 +46,8 @@ fn a_pause_of_the_client_counts_against_no_limit() {
     std::thread::scope(|scope| {
         for limit in limits {
             scope.spawn(move || {
-                // The replies last past the pause, so the limit is checked while they are in flight.
-                // The pause would fall in a warm-up.
+                // The replies last longer than the pause, so the limit is checked while they are in
+                // flight. The warm-up is off, because the pause would fall inside it.
                 let flags = format!("-c 4 -n 4 --warmup 0 --output-tokens 300 {limit}");
                 let cell = disturbed(&flags, 4 * 60, |client| pause(client, 4000));
                 assert_eq!(cell["status"], "ok", "{limit}");
@@ -59,7 +59,7 @@ fn a_pause_of_the_client_counts_against_no_limit() {
 }
 
 #[test]
-fn a_pause_is_named_with_its_length() {
+fn a_pause_of_the_client_is_reported_with_its_length() {
     let cell = disturbed("-c 4 -d 3s --output-tokens 32", 200, |client| pause(client, 1000));
     let pauses = cell["client"]["pauses_s"].as_array().unwrap();
     let longest = pauses.iter().filter_map(Value::as_f64).fold(0.0, f64::max);
@@ -70,8 +70,8 @@ fn a_pause_is_named_with_its_length() {
 
 #[test]
 fn tokens_read_too_late_to_be_timed_are_reported() {
-    // The client is away for under 5% of the time, but often enough to reach p99.
-    // The pauses would fall in a warm-up.
+    // The client is paused for under 5% of the time, but often enough to affect p99. The warm-up is
+    // off, because the pauses would fall inside it.
     let cell = disturbed("-c 32 -n 32 --warmup 0 --output-tokens 250", 32 * 20, |client| {
         for _ in 0..3 {
             pause(client, 70);
@@ -82,7 +82,7 @@ fn tokens_read_too_late_to_be_timed_are_reported() {
 }
 
 #[test]
-fn a_body_that_ends_after_done_is_the_servers_wait() {
+fn a_body_that_ends_late_after_done_counts_as_the_servers_delay() {
     let mock = Mock::start(|request, response| {
         response.tokens(2, 50);
         let usage = json!({ "prompt_tokens": request.prompt_tokens(), "completion_tokens": 2 });
@@ -99,9 +99,9 @@ fn a_body_that_ends_after_done_is_the_servers_wait() {
 }
 
 #[test]
-fn think_time_is_no_collapse() {
+fn think_time_is_not_a_throughput_collapse() {
     let sim = Sim::start("--step 10ms");
-    // All four users think at once, for longer than the watchdog's time.
+    // All four users think at the same time, for longer than the watchdog's limit.
     let flags = "-c 4 -n 4 --turns 2 --think-time 1500ms --output-tokens 32 --watchdog 1s";
     let run = Run::against(&sim.url, flags, 0);
     assert_eq!(run.cell()["status"], "ok");

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 #[test]
-fn many_requests_share_a_connection_a_slot() {
+fn many_requests_reuse_one_connection_per_slot() {
     let sim = Sim::start("--prefill 0");
     let run = Run::against(&sim.url, "-c 64 -n 40000 --input-tokens 16 --output-tokens 1", 0);
     assert_eq!(run.figure("requests.ok"), 40_000.0);
@@ -18,14 +18,14 @@ fn many_requests_share_a_connection_a_slot() {
 
 #[test]
 fn a_server_that_closes_after_every_stream_causes_no_failure() {
-    // It closes at once, or only when the next request is already on its way.
+    // The server closes the connection at once, or only after the next request has been sent.
     for is_late in [false, true] {
         let mock = Mock::scripted(move |_, response| {
             response.usual();
             if is_late {
                 response.fall_silent();
             }
-            response.hang_up();
+            response.close_connection();
         });
         let run = Run::against(&mock.url, "-c 4 -n 100", 0);
         assert_eq!((run.figure("requests.ok"), mock.measured().len()), (100.0, 100));
@@ -45,7 +45,7 @@ fn a_server_that_closes_idle_connections_causes_no_failure() {
 #[test]
 fn a_request_that_the_server_read_is_never_sent_again() {
     let mock = Mock::start(|request, response| {
-        if request.index() == Some(2) { response.hang_up() } else { response.complete(0) }
+        if request.index() == Some(2) { response.close_connection() } else { response.complete(0) }
     });
     let run = Run::against(&mock.url, "-n 6", 0);
     assert_eq!(
@@ -55,7 +55,7 @@ fn a_request_that_the_server_read_is_never_sent_again() {
 }
 
 #[test]
-fn a_request_that_is_sent_again_after_a_reset_is_warned_of() {
+fn a_request_that_is_resent_after_a_reset_gets_a_warning() {
     let count = AtomicUsize::new(1);
     let mock = Mock::start(move |_, response| {
         if !count.fetch_add(1, SeqCst).is_multiple_of(10) {
@@ -72,7 +72,7 @@ fn a_request_that_is_sent_again_after_a_reset_is_warned_of() {
     run.output.says("resent 5 requests");
 }
 
-/// A simulator behind a certificate from a private authority, which is in its `ca.pem`.
+/// A simulator with a certificate from a private CA. The CA's certificate is `ca.pem` in its folder.
 fn secure_sim(arguments: &str) -> Sim {
     let mut authority = rcgen::CertificateParams::default();
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
@@ -134,7 +134,7 @@ fn a_slow_handshake_is_not_in_ttft() {
 }
 
 #[test]
-fn http2_gives_each_stream_a_connection_and_a_stamp_of_its_own() {
+fn http2_gives_each_stream_its_own_connection_and_its_own_timestamps() {
     let sim = Sim::start("--latency 100ms");
     let flags = "--http 2 -c 16 -n 48 --threads 1 --input-tokens 64 --output-tokens 4";
     let run = Run::against(&sim.url, flags, 0);
@@ -144,7 +144,7 @@ fn http2_gives_each_stream_a_connection_and_a_stamp_of_its_own() {
 }
 
 #[test]
-fn multiplexing_is_there_for_the_asking() {
+fn multiplexing_is_used_on_request() {
     let sim = Sim::start("--latency 500ms --slots 512");
     let flags = "--multiplex 100 -c 300 -n 300 --threads 1 --input-tokens 64 --output-tokens 4";
     let run = Run::against(&sim.url, &format!("--http 2 {flags}"), 0);

@@ -1,5 +1,5 @@
-//! Data sets and traces, judged by the requests that reach the server. The files in
-//! `fixtures/files` are model-written, in the shapes of public ones.
+//! Data sets and traces, checked by the requests that reach the server. The files in `fixtures/files`
+//! are model-written, in the formats of public data sets.
 
 use crate::mock::{Mock, Request};
 use crate::support::{Output, Place, Run, Sim, figure};
@@ -22,7 +22,7 @@ fn place_with(text: &str) -> Place {
     place
 }
 
-/// A server that takes `cache_salt`, so that prompts go without a tag.
+/// A server that supports `cache_salt`, so that prompts are sent without a tag.
 fn vllm() -> Mock {
     Mock::scripted(|request, response| {
         if request.path == "/v1/models" {
@@ -33,7 +33,7 @@ fn vllm() -> Mock {
     })
 }
 
-/// The measured requests of a run beside a file with this text, and what the run said.
+/// Runs in a folder that has `file` with this text. Returns the measured requests and the run's output.
 fn send(text: &str, flags: &str) -> (Vec<Request>, Output) {
     let mock = vllm();
     let arguments = format!("--url {} {flags}", mock.url);
@@ -46,7 +46,7 @@ fn prompts(text: &str, flags: &str) -> Vec<String> {
 }
 
 fn refusal(text: &str, flags: &str) -> Output {
-    // Any load fails, so that a run which should have been refused ends too.
+    // Every request fails, so the run also ends if it is wrongly accepted.
     let mock = Mock::start(|_, response| response.page(500, "no load was expected"));
     let output = place_with(text).inferload(&format!("run --url {} {flags}", mock.url));
     output.exits(2);
@@ -74,7 +74,7 @@ fn longbench_is_sent_with_its_context_and_a_line_says_so() {
 }
 
 #[test]
-fn dolly_has_a_context_in_the_rows_that_have_one() {
+fn dolly_is_sent_with_its_context_in_the_rows_that_have_a_context() {
     let file = fixture("dolly.jsonl");
     let context = &json_rows(&file)[0]["context"];
     let first = format!("{}\n\nWhy was the launch laid up?", text(context));
@@ -119,7 +119,7 @@ fn aiperfs_turns_are_conversations() {
 }
 
 #[test]
-fn a_turns_own_settings_hold_for_that_turn_and_survive_an_export() {
+fn the_settings_of_a_turn_apply_to_that_turn_and_survive_an_export() {
     let turns = json!([
         { "text": "a", "output_length": 3, "extra": { "temperature": 0.5 } },
         { "text": "b" },
@@ -138,7 +138,7 @@ fn a_turns_own_settings_hold_for_that_turn_and_survive_an_export() {
 }
 
 #[test]
-fn bfcls_functions_go_as_tools() {
+fn bfcls_functions_are_sent_as_tools() {
     let (requests, _) = send(&fixture("bfcl.json"), IN_ORDER);
     let parameters = json!({
         "type": "object", "properties": { "port": { "type": "string" } }, "required": ["port"],
@@ -162,7 +162,7 @@ fn a_file_with_a_row_for_each_message_is_refused() {
 }
 
 #[test]
-fn a_line_of_plain_text_is_not_taken_for_a_header() {
+fn a_line_of_plain_text_is_not_mistaken_for_a_header() {
     let file = fixture("plain-lines.txt");
     assert_eq!(prompts(&file, IN_ORDER), file.lines().collect::<Vec<_>>());
 }
@@ -210,7 +210,7 @@ fn a_spreadsheets_serial_days_are_dates() {
     assert_eq!(planned_ms(&run), [0.0, 100.0, 250.0, 400.0]);
 }
 
-/// The peak memory of a run, in bytes, by the time that it sends its request.
+/// The peak memory of a run up to its first request, in bytes.
 fn peak_memory(text: &str, flags: &str) -> usize {
     let (sender, arrivals) = std::sync::mpsc::channel();
     let mock = Mock::start(move |_, _| _ = sender.send(()));

@@ -3,7 +3,7 @@
 use crate::support::{Place, Run, Sim, figure, warns};
 
 #[test]
-fn each_prompt_follows_so_much_context_that_is_already_cached() {
+fn each_prompt_follows_a_cached_context_of_the_requested_depth() {
     for dialect in ["vllm", "llama.cpp"] {
         let sim = Sim::start(&format!("--dialect {dialect} --step 1ms"));
         let run =
@@ -21,7 +21,7 @@ fn each_prompt_follows_so_much_context_that_is_already_cached() {
 }
 
 #[test]
-fn rows_share_the_context_and_nothing_else_even_when_they_come_round_again() {
+fn rows_share_only_the_context_even_when_they_repeat() {
     let sim = Sim::start("--step 1ms");
     let long = "word ".repeat(200);
     let place = Place::new();
@@ -42,7 +42,7 @@ fn rows_share_the_context_and_nothing_else_even_when_they_come_round_again() {
 }
 
 #[test]
-fn a_context_that_was_not_cached_gives_no_speed_of_prefill() {
+fn a_context_that_was_not_cached_gives_no_prefill_speed() {
     let sim = Sim::start("--dialect llama.cpp --step 1ms");
     let flags = r#"--depth 1k --output-tokens 4 -n 4 --extra-body '{"cache_prompt":false}'"#;
     let run = Run::against(&sim.url, flags, 0);
@@ -59,10 +59,10 @@ fn a_depth_that_does_not_fit_is_skipped_and_the_others_run() {
 }
 
 #[test]
-fn a_matrix_may_use_the_name_for_a_variable_of_its_own() {
+fn a_matrix_may_have_a_variable_named_depth() {
     let place = Place::new();
     place.write("own.toml", "sim = true\nseed = '{{depth}}'\n[matrix]\ndepth = [1, 2]\n");
     place.inferload("run own.toml --dry-run").exits(0).says("2 cells");
-    place.write("slip.toml", "sim = true\n[matrix]\ndepth = [0, '8k']\n");
-    place.inferload("run slip.toml --dry-run").exits(2).says("depth is a setting");
+    place.write("mistake.toml", "sim = true\n[matrix]\ndepth = [0, '8k']\n");
+    place.inferload("run mistake.toml --dry-run").exits(2).says("depth is a setting");
 }

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 const SAVED: &str = "--dataset builtin -n 2 --save-output";
 
-/// A server that answers even the trial with this stream. A gap gives each event a stamp of its own.
+/// A server that answers every completion request with this stream, including the trial request. A gap
+/// gives each event its own timestamp.
 fn replaying(name: &str, gap_ms: u64) -> Mock {
     let stream = stream(name);
     Mock::scripted(move |request, response| {
@@ -26,7 +27,8 @@ fn last_record(run: &Run) -> Value {
     run.records().pop().unwrap()
 }
 
-/// The message of the last of four requests, which `script` answers and which alone must fail.
+/// Sends four requests, of which `script` answers the last. Checks that only the last request fails,
+/// and returns its error message.
 fn failure(flags: &str, script: impl Fn(&mut Response) + Send + Sync + 'static) -> String {
     let mock = Mock::start(move |request, response| {
         if request.index() == Some(3) { script(response) } else { response.complete(0) }
@@ -41,7 +43,7 @@ fn failure_of(flags: &str, stream: String) -> String {
 }
 
 #[test]
-fn an_error_in_a_comment_fails_with_its_words() {
+fn an_error_in_an_sse_comment_fails_the_request_with_its_message() {
     let whole = stream("error-in-comment");
     for stream in [whole.replace("data: [DONE]\n\n", ""), whole] {
         assert_eq!(failure_of("-n 4", stream), "worker 3 stopped answering");
@@ -122,7 +124,8 @@ fn ending(usage: Value) -> String {
     format!("data: {}\n\ndata: [DONE]\n\n", json!({ "choices": [choice], "usage": usage }))
 }
 
-/// A token every 10 ms, through a proxy that passes on only full blocks, and the rest at the end.
+/// A server that generates a token every 10 ms, behind a buffering proxy. The proxy forwards only full
+/// blocks, and the remainder at the end.
 fn behind_buffer(block_bytes: usize) -> Mock {
     Mock::start(move |request, response| {
         let tokens = request.body["max_tokens"].as_u64().unwrap();
@@ -147,7 +150,7 @@ fn a_stream_passed_on_in_blocks_is_buffered() {
     for (block_bytes, tokens) in [(4096, 40), (4096, 6), (1024, 100), (512, 12)] {
         let flags = format!("-c 8 -n 8 --output-tokens {tokens}");
         let run = Run::against(&behind_buffer(block_bytes).url, &flags, 0);
-        // A stall of the test's own machine can excuse a reply.
+        // The client does not count a reply as buffered if the test machine itself stalled.
         assert!(run.figure("replies.buffered") >= 4.0, "{block_bytes} bytes, {tokens} tokens");
         assert!(run.warns("buffered"));
     }
@@ -173,7 +176,7 @@ fn paced(flags: &str, texts: Vec<&'static str>, usage: Value) -> Run {
     Run::against(&mock.url, flags, 0)
 }
 
-/// The mock's events are its steps of one token, however late a busy machine makes them.
+/// Checks that each of the mock's events counts as one step of one token, even on a busy machine.
 #[track_caller]
 fn assert_a_token_a_step(run: &Run) {
     assert_eq!(run.figure("tokens_per_step.mean"), 1.0);
@@ -185,7 +188,7 @@ fn assert_a_token_a_step(run: &Run) {
 }
 
 #[test]
-fn reasoning_that_was_never_streamed_is_not_in_the_pace() {
+fn reasoning_that_was_never_streamed_does_not_count_in_the_token_timings() {
     for (completion, total) in [(100, 110), (20, 110)] {
         let usage = json!({
             "prompt_tokens": 10,
@@ -200,7 +203,7 @@ fn reasoning_that_was_never_streamed_is_not_in_the_pace() {
 }
 
 #[test]
-fn tokens_inside_characters_are_steps_of_their_own_or_unknown() {
+fn tokens_that_split_a_character_count_as_separate_steps_or_give_no_step_time() {
     let usage = json!({ "prompt_tokens": 10, "completion_tokens": 30 });
     assert_a_token_a_step(&paced("-c 4 -n 4", ["", "", "한"].repeat(10), usage.clone()));
     let run = paced("-c 4 -n 4", vec!["한"; 10], usage);

@@ -1,4 +1,4 @@
-//! A failure never passes for a success, nor a success for a failure.
+//! A failure never counts as a success, and a success never counts as a failure.
 
 use crate::mock::{Mock, Response, sleep};
 use crate::support::Run;
@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 const FOUR: &str = "-c 2 -n 4";
 
-/// The record of the one request in four that `script` answers, after a first token.
-fn odd_one(flags: &str, script: fn(&mut Response)) -> (Run, Value) {
+/// Sends four requests. After the first token, `script` answers the second request. Returns the run and
+/// the record of that request.
+fn run_with_one_scripted(flags: &str, script: fn(&mut Response)) -> (Run, Value) {
     let mock = Mock::start(move |request, response| {
         response.token("First");
         if request.index() == Some(1) { script(response) } else { response.finish() }
@@ -19,7 +20,7 @@ fn odd_one(flags: &str, script: fn(&mut Response)) -> (Run, Value) {
 
 #[test]
 fn an_error_event_is_a_failure_with_its_message() {
-    let (run, record) = odd_one(FOUR, |response| {
+    let (run, record) = run_with_one_scripted(FOUR, |response| {
         response.event(json!({ "error": { "message": "engine \u{1b}[2Jdied" } }));
         response.event("[DONE]");
         response.end();
@@ -40,20 +41,21 @@ fn an_error_event_is_a_failure_with_its_message() {
 
 #[test]
 fn a_body_that_just_ends_is_truncated() {
-    for script in [(|response| response.end()) as fn(&mut Response), |response| response.hang_up()]
+    for script in
+        [(|response| response.end()) as fn(&mut Response), |response| response.close_connection()]
     {
-        assert_eq!(odd_one(FOUR, script).1["error"]["kind"], "truncated");
+        assert_eq!(run_with_one_scripted(FOUR, script).1["error"]["kind"], "truncated");
     }
 }
 
 #[test]
-fn a_finish_reason_is_enough_and_so_is_done() {
-    let (_, record) = odd_one(FOUR, |response| {
+fn either_a_finish_reason_or_done_completes_a_reply() {
+    let (_, record) = run_with_one_scripted(FOUR, |response| {
         response.event(json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }] }));
-        response.hang_up();
+        response.close_connection();
     });
     assert_eq!(record["status"], "ok");
-    let (run, record) = odd_one(FOUR, |response| assert!(response.event("[DONE]")));
+    let (run, record) = run_with_one_scripted(FOUR, |response| assert!(response.event("[DONE]")));
     assert_eq!((&record["status"], &record["output_tokens"]), (&"ok".into(), &1.into()));
     assert!(run.warns("tokens_estimated"));
 }
@@ -66,13 +68,13 @@ fn silence_and_pings_fail_at_the_stall_limit() {
         }
     }
     for script in [pings as fn(&mut Response), |response: &mut Response| response.fall_silent()] {
-        let (run, record) = odd_one(&format!("{FOUR} --stall-timeout 1s"), script);
+        let (run, record) = run_with_one_scripted(&format!("{FOUR} --stall-timeout 1s"), script);
         assert_eq!((&record["error"]["kind"], run.figure("requests.ok")), (&"stall".into(), 3.0));
     }
 }
 
 #[test]
-fn queueing_in_silence_is_no_stall_but_has_a_limit() {
+fn waiting_for_the_first_token_is_not_a_stall_but_can_time_out() {
     let mock = Mock::start(|request, response| {
         match request.index() {
             Some(0) => return response.fall_silent(),
@@ -90,14 +92,15 @@ fn queueing_in_silence_is_no_stall_but_has_a_limit() {
 
 #[test]
 fn an_endless_event_fails_only_its_request() {
-    let (run, record) =
-        odd_one(FOUR, |response| assert!(!(0..100).all(|_| response.chunk(&"x".repeat(1 << 20)))));
+    let (run, record) = run_with_one_scripted(FOUR, |response| {
+        assert!(!(0..100).all(|_| response.chunk(&"x".repeat(1 << 20))))
+    });
     assert_eq!((&record["error"]["kind"], run.figure("requests.ok")), (&"too_large".into(), 3.0));
 }
 
 #[test]
 fn a_cell_stops_early_when_most_requests_fail() {
-    // A client that has not stopped by the thousandth request waits there for its time limit.
+    // If the client has not stopped by request 1,000, it waits there until the cell's time limit.
     let mock = Mock::start(|request, response| match request.index() {
         None | Some(0..10) => response.complete(0),
         Some(10..1000) => response.page(500, r#"{"error":"engine dead"}"#),
@@ -109,7 +112,7 @@ fn a_cell_stops_early_when_most_requests_fail() {
 }
 
 #[test]
-fn a_short_reply_counts_what_came() {
+fn a_short_reply_counts_the_tokens_that_arrived() {
     let mock = Mock::start(|_, response| {
         response.tokens(24, 0);
         response.finish();
@@ -119,7 +122,7 @@ fn a_short_reply_counts_what_came() {
 }
 
 #[test]
-fn a_whole_reply_with_null_content_has_tokens_but_no_answer() {
+fn a_non_streaming_reply_with_null_content_has_tokens_but_no_answer() {
     let mock = Mock::scripted(|request, response| {
         assert!(request.body["stream_options"].is_null());
         let choice = json!({ "message": { "content": null }, "finish_reason": "length" });

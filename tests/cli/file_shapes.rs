@@ -1,4 +1,4 @@
-//! Files that are easy to misread, judged by the requests that reach the server.
+//! Files that are easy to misread, checked by the requests that reach the server.
 
 use crate::mock::Request;
 use crate::support::{Output, Place, Run, Sim};
@@ -41,7 +41,7 @@ fn a_text_file_has_a_prompt_on_each_line_whatever_its_commas() {
         assert_eq!(prompts(name, text, ""), Vec::from_iter(text.lines()), "{name}");
     }
     assert_eq!(prompts("a.txt", "Query, then sort\nRead, then write\n", "").len(), 2);
-    // A spreadsheet saves its tab-separated text under this name too.
+    // A spreadsheet also uses the extension .txt for tab-separated text.
     assert_eq!(prompts("a.txt", "Row id\tPrompt\n1\tWhy?\n", ""), ["Why?"]);
 }
 
@@ -66,7 +66,7 @@ fn a_line_that_is_a_list_of_messages_is_one_request() {
 }
 
 #[test]
-fn batches_for_responses_and_messages_run_and_one_for_embeddings_needs_its_api() {
+fn batch_files_for_responses_and_messages_run_and_a_file_for_embeddings_needs_its_api() {
     let sim = Sim::start("");
     let content = json!([{ "type": "input_text", "text": "Why?" }]);
     let responses = json!({ "url": "/v1/responses", "body": { "input": [{ "role": "user", "content": content }], "max_output_tokens": 20 } });

@@ -1,11 +1,11 @@
-//! Work is never lost, and secrets are never kept.
+//! The results folder never loses finished work, and never contains a secret.
 
 use crate::mock::{Mock, wait_until};
 use crate::support::{Place, Run, figure};
 use rustix::process::Signal;
 
 #[test]
-fn a_signal_in_the_third_cell_leaves_the_first_two_whole() {
+fn a_signal_in_the_third_cell_leaves_the_first_two_cells_complete() {
     for (signal, code) in
         [(Signal::INT, Some(130)), (Signal::TERM, Some(130)), (Signal::KILL, None)]
     {
@@ -139,7 +139,7 @@ fn secrets_reach_the_server_and_nothing_else() {
 }
 
 #[test]
-fn a_folder_of_format_1_opens_whole_and_can_be_resumed() {
+fn a_folder_of_format_1_opens_completely_and_can_be_resumed() {
     let place = Place::new();
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
     let results = place
@@ -159,9 +159,10 @@ fn a_folder_of_format_1_opens_whole_and_can_be_resumed() {
     assert_eq!(resumed.exits(0).json(), results);
 }
 
-/// The release that wrote it marked a cool-down request as a warm-up, and called `purpose` `rigour`.
+/// The release that wrote this folder marked cool-down requests as warm-up, and saved `purpose` under
+/// the name `rigour`.
 #[test]
-fn a_folder_with_a_cool_down_of_the_first_spelling_opens_whole_and_can_be_resumed() {
+fn a_folder_with_the_old_cool_down_format_opens_completely_and_can_be_resumed() {
     let place = Place::new();
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1-cooldown");
     let copy = format!("cp -r '{fixture}' out");
@@ -177,9 +178,9 @@ fn a_folder_with_a_cool_down_of_the_first_spelling_opens_whole_and_can_be_resume
     assert_eq!(place.inferload(&format!("{resume} --json")).exits(0).json(), results);
 }
 
-/// The latest release wrote it, with a scenario for each source of requests.
+/// The latest release wrote this folder. It has one scenario for each source of requests.
 #[test]
-fn a_folder_of_every_source_opens_whole_resumes_and_pairs_with_a_new_run() {
+fn a_folder_with_every_source_opens_completely_resumes_and_pairs_with_a_new_run() {
     let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
     let place = Place::new();
     let copy = format!("cp -r '{fixtures}/format-1-workloads' old");

@@ -1,5 +1,5 @@
-//! Whole outputs and whole requests, against saved copies. A change that is meant to alter them
-//! renews the copies with `UPDATE_EXPECT=1 cargo test golden`, and its diff then shows what it did.
+//! Compares complete outputs and complete requests with saved copies. After an intended change, update
+//! the copies with `UPDATE_EXPECT=1 cargo test golden`. The diff then shows the effect of the change.
 
 use crate::mock::Mock;
 use crate::support::Place;
@@ -13,7 +13,7 @@ pub fn assert_saved(name: &str, text: &str) {
     expect_file![format!("{GOLDEN}/{name}")].assert_eq(text);
 }
 
-/// Systems' maths libraries differ in the last digits, so fractions are cut to nine.
+/// Rounds floats to nine significant digits, because maths libraries differ in the last digits.
 fn rounded(json: &str) -> String {
     fn round(value: &mut Value) {
         match value {
@@ -67,7 +67,7 @@ fn with_rows(flags: &str) -> String {
     flags.replace("ROWS", &format!("{GOLDEN}/rows.jsonl"))
 }
 
-/// A sound server that says it is of this owner's kind.
+/// A healthy server whose model has this owner. The owner identifies the kind of server.
 fn server_of(owner: &'static str) -> Mock {
     Mock::scripted(move |request, response| match request.path.as_str() {
         "/v1/models" => response.page(200, json!({ "data": [{ "id": "m", "owned_by": owner }] })),

@@ -1,4 +1,4 @@
-//! The bytes that every kind of workload sends, against a saved copy.
+//! Compares the bytes that every kind of workload sends with a saved copy.
 
 use crate::golden::assert_saved;
 use crate::mock::{Mock, Request, Response};
@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
-/// A longer body is saved as its length and its hash.
+/// A body with more bytes than this is saved as its length and its hash.
 const LONGEST_SAVED_BODY: usize = 900;
 
 /// `@` stands for the folder of fixtures. Nothing here depends on the order in which replies end.
@@ -42,7 +42,7 @@ const WORKLOADS: [&str; 26] = [
     "@/golden/workloads/mix.toml",
 ];
 
-/// Answers under every API, with a count of words as the count of tokens.
+/// Answers a request of any API. The reply reports the number of words as the number of tokens.
 fn reply(request: &Request, response: &mut Response) {
     let tokens = String::from_utf8_lossy(&request.bytes).matches(' ').count() + 4;
     let usage = json!({ "input_tokens": tokens, "output_tokens": 2 });

@@ -1,4 +1,4 @@
-//! Images in requests: made-up ones, and files that rows name.
+//! Images in requests: synthetic images, and image files that rows name.
 
 use crate::mock::{Mock, Request};
 use crate::support::{Place, Run, Sim, figure};
@@ -22,7 +22,7 @@ fn sent(flags: &str) -> Vec<String> {
 }
 
 #[test]
-fn no_two_are_equal_and_the_seed_and_the_salt_fix_them() {
+fn synthetic_images_are_unique_and_the_seed_and_the_salt_determine_them() {
     let flags = "--images 2,3 -n 20 --repeats 2 --warmup 2";
     let first = sent(&format!("{flags} --salt a"));
     assert_eq!(first.len(), (2 + 3) * 22 * 2);
@@ -32,12 +32,12 @@ fn no_two_are_equal_and_the_seed_and_the_salt_fix_them() {
 }
 
 #[test]
-fn a_warm_cache_sends_them_again() {
+fn a_warm_cache_sends_the_same_images_again() {
     assert_eq!(sent("--cache warm -n 24").iter().unique().count(), 8);
 }
 
 #[test]
-fn the_report_says_what_one_adds() {
+fn the_report_gives_the_cost_of_one_image() {
     let sim = Sim::start("--prefill 1ms");
     for api in ["chat", "messages", "responses"] {
         let flags =
@@ -55,21 +55,21 @@ fn the_report_says_what_one_adds() {
 }
 
 #[test]
-fn later_turns_do_not_water_down_what_one_adds() {
+fn later_turns_do_not_dilute_the_cost_of_one_image() {
     let flags = "--images 0,1 --image-size 64x64 --turns 3 -n 2 --output-tokens 2";
     let run = Run::against(&Sim::start("").url, flags, 0);
     assert!(!run.output.says("Each 64x64 image").has("to the median TTFT"));
 }
 
 #[test]
-fn those_that_overfill_the_context_skip_the_cell() {
+fn images_that_overflow_the_context_skip_the_cell() {
     let sim = Sim::start("--context 700");
     let run = Run::against(&sim.url, "--images 1 --image-size 320x320 -n 1", 1);
     run.output.says("the images take 100 tokens");
 }
 
 #[test]
-fn a_server_that_drops_them_is_told_of() {
+fn a_server_that_drops_images_gets_a_warning() {
     let mock = Mock::scripted(|request, response| {
         if request.path != "/v1/chat/completions" {
             return response.usual();
@@ -111,7 +111,7 @@ fn rows_may_name_files_from_their_own_folder() {
 }
 
 #[test]
-fn a_file_that_is_missing_or_no_image_is_refused_with_its_line() {
+fn a_file_that_is_missing_or_not_an_image_is_refused_with_its_line_number() {
     for (name, words) in [("gone.jpg", "gone.jpg cannot be read"), ("notes.png", "is not a JPEG")] {
         let place =
             place_with(&format!("{{\"text\":\"Q\"}}\n{{\"text\":\"Q\",\"image\":\"{name}\"}}"));

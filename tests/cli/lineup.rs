@@ -32,7 +32,7 @@ fn the_baseline_is_chosen_by_name_or_label_and_all_arms_are_in_one_table() {
         let json =
             place.inferload(&format!("compare out --json --baseline {baseline}")).exits(0).json();
         let pair =
-            |place: usize| ["baseline", "other"].map(|key| json["comparisons"][place][key].clone());
+            |index: usize| ["baseline", "other"].map(|key| json["comparisons"][index][key].clone());
         assert_eq!([pair(0), pair(1)], [["plain", "drafts"], ["plain", "same"]]);
         assert!(json["draft_advice"].is_array());
     }

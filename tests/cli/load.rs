@@ -1,4 +1,4 @@
-//! The load sent is the load asked for.
+//! The client sends the requested load.
 
 use crate::mock::{Mock, sleep, wait_until};
 use crate::recorded::{Server, assert_is, report};
@@ -8,7 +8,8 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 
-/// A server that answers no measured request until `streams` are in flight, and the most it had.
+/// A server that answers no measured request until `streams` requests are in flight. Also returns the
+/// peak number of requests in flight.
 fn counting(streams: usize) -> (Mock, Arc<AtomicUsize>) {
     let now = AtomicUsize::new(0);
     let peak = Arc::new(AtomicUsize::new(0));
@@ -63,10 +64,10 @@ fn a_slow_request_holds_only_its_own_slot() {
 }
 
 #[test]
-fn a_constant_rate_is_planned_exactly_and_nothing_leaves_early() {
+fn a_constant_rate_is_planned_exactly_and_no_request_is_sent_early() {
     let run =
         Run::against(&Mock::healthy().url, "--rate 200 --arrival constant -n 100 --threads 2", 0);
-    // The warm-up is as many requests again, on the same timetable.
+    // The warm-up has the same number of requests, at the same rate.
     assert_eq!(run.records().len(), 200);
     for (record, index) in run.records().iter().zip(0..) {
         assert_eq!(record["planned_us"], index * 5000);
@@ -77,7 +78,7 @@ fn a_constant_rate_is_planned_exactly_and_nothing_leaves_early() {
 
 #[test]
 fn a_request_that_waits_behind_a_limit_keeps_its_planned_time() {
-    // They are due 10 µs apart, which no exchange keeps up with.
+    // The requests are due 10 µs apart, and no request completes that quickly.
     let run = Run::against(&Mock::healthy().url, "--rate 100000 --arrival constant -c 1 -n 8", 0);
     let records = run.records();
     assert_eq!(records.len(), 1 + 8);
@@ -89,7 +90,8 @@ fn a_request_that_waits_behind_a_limit_keeps_its_planned_time() {
 
 #[test]
 fn waiting_behind_a_limit_is_shown_beside_the_servers_time() {
-    // Each takes 100 ms, and so waits 90 ms longer than the one before. The first is the warm-up.
+    // Each request takes 100 ms, so it waits 90 ms longer than the previous request. The first request
+    // is the warm-up.
     let flags = "--rate 100 --arrival constant -c 1 -n 8 --output-tokens 4";
     let run = report(&[Server::with_step(25)], flags, "");
     assert_is(run.figure("e2e_ms.p50"), 100.0);
@@ -99,14 +101,14 @@ fn waiting_behind_a_limit_is_shown_beside_the_servers_time() {
 }
 
 #[test]
-fn arrivals_go_on_when_the_server_stops_answering() {
+fn arrivals_continue_when_the_server_stops_answering() {
     let arrived = AtomicUsize::new(0);
     let mock = Mock::start(move |request, response| {
         let is_held = request.is_measured() && arrived.fetch_add(1, SeqCst) >= 5;
         if !is_held || wait_until(|| arrived.load(SeqCst) == 25) {
             response.complete(0)
         } else {
-            response.hang_up()
+            response.close_connection()
         }
     });
     assert_eq!(Run::against(&mock.url, "--rate 200 -n 25", 0).figure("requests.ok"), 25.0);
@@ -143,8 +145,9 @@ fn without_a_drain_limit_requests_finish() {
 }
 
 #[test]
-fn warmup_is_staggered_and_flows_into_the_measurement() {
-    // The longest warm-up request ends only once measuring has begun, which a drain would prevent.
+fn the_warm_up_is_staggered_and_continues_into_the_measurement() {
+    // The longest warm-up request ends only after the measurement has begun. A drain between the two
+    // phases would block that.
     let measured = AtomicUsize::new(0);
     let all_four = Barrier::new(4);
     let mock = Mock::start(move |request, response| {
@@ -156,7 +159,7 @@ fn warmup_is_staggered_and_flows_into_the_measurement() {
         if request.body["max_tokens"] != 8 || wait_until(|| measured.load(SeqCst) > 0) {
             response.complete(0)
         } else {
-            response.hang_up()
+            response.close_connection()
         }
     });
     let run = Run::against(&mock.url, "-c 4 -n 12 --output-tokens 8", 0);
@@ -174,7 +177,7 @@ fn warmup_is_staggered_and_flows_into_the_measurement() {
 
 #[test]
 fn a_ramp_opens_slots_one_by_one() {
-    // No slot is used twice before the last has opened.
+    // No slot is reused before the last slot has opened.
     let arrived = AtomicUsize::new(0);
     let mock = Mock::start(move |_, response| {
         arrived.fetch_add(1, SeqCst);
@@ -189,7 +192,7 @@ fn a_ramp_opens_slots_one_by_one() {
 }
 
 #[test]
-fn threads_do_not_change_the_requests_and_runs_do() {
+fn requests_differ_between_runs_but_not_between_thread_counts() {
     let sent = |flags: &str| {
         let mock = Mock::healthy();
         let run = Run::against(
@@ -209,7 +212,7 @@ fn threads_do_not_change_the_requests_and_runs_do() {
 }
 
 #[test]
-fn lists_give_a_cell_each() {
+fn lists_give_one_cell_for_each_combination() {
     let run = Run::against(
         &Mock::healthy().url,
         "-c 1,2 --input-tokens 64,1k --output-tokens 2,3 -n 2",
@@ -220,13 +223,13 @@ fn lists_give_a_cell_each() {
 }
 
 #[test]
-fn too_few_requests_to_fill_the_slots_are_pointed_out() {
+fn too_few_requests_to_fill_the_slots_get_a_warning() {
     let run = Run::against(&Mock::healthy().url, "-c 8,16 -n 2", 0);
     assert!(run.warns("load_not_reached") && run.results["curves"][0]["sweet_spot"].is_null());
 }
 
 #[test]
-fn a_starved_client_says_so() {
+fn a_client_that_is_starved_of_cpu_gets_a_warning() {
     let mock = Mock::start(|request, response| {
         response.complete(if request.is_measured() { 20 } else { 0 })
     });

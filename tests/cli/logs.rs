@@ -5,7 +5,8 @@ use crate::support::{Place, Run, figure};
 use crate::tenants::{gateway, models};
 use serde_json::json;
 
-/// In LiteLLM's shape, and in the order in which the requests ended. The third failed.
+/// A folder with a log in LiteLLM's format. The rows are in the order in which the requests ended. The
+/// third request failed.
 fn with_log() -> Place {
     let row = |start: f64, model: &str, team: &str, tokens: [u32; 2], text: &str| {
         json!({
@@ -142,7 +143,7 @@ fn a_logged_body_is_private_and_does_not_change_the_unit_of_time() {
 }
 
 #[test]
-fn a_row_that_failed_is_left_out_with_its_real_messages_too() {
+fn a_row_that_failed_is_skipped_even_when_real_messages_are_sent() {
     let (mock, place) = (gateway(false), Place::new());
     let row = |tokens: Option<u32>| json!({ "startTime": 0, "prompt_tokens": 9, "completion_tokens": tokens, "question": "Why?" });
     place.write("log.jsonl", format!("{}\n{}\n", row(None), row(Some(3))));

@@ -44,7 +44,7 @@ fn each_class_has_its_weight_its_workload_and_its_figures() {
 }
 
 #[test]
-fn a_class_with_limits_of_its_own_is_judged_by_those_alone() {
+fn a_class_with_its_own_slo_is_judged_only_by_that_slo() {
     let mock = Mock::start(|request, response| {
         if request.prompt_tokens() > 500 {
             sleep(20);
@@ -89,14 +89,14 @@ fn a_rare_class_whose_every_request_fails_misses_the_slo() {
 }
 
 #[test]
-fn a_class_that_had_no_request_leaves_the_slo_in_doubt() {
+fn a_class_that_had_no_request_makes_the_slo_inconclusive() {
     let flags = format!("mix.toml --url {} -n 30 --require-slo", Mock::healthy().url);
     let run = Run::at(with_plan("weight = 0.001\nslo = \"ttft=1m\"\n"), &flags, 3);
     run.output.says("had no measured request");
 }
 
 #[test]
-fn slips_in_a_mix_are_refused_with_their_places() {
+fn mistakes_in_a_mix_are_refused_with_their_location() {
     for (more, message) in [
         ("concurrency = 4", "line 13: concurrency cannot differ"),
         ("weight = 0", "line 13: write a weight"),
@@ -108,7 +108,7 @@ fn slips_in_a_mix_are_refused_with_their_places() {
     }
 }
 
-/// A pipe can be read only once.
+/// The file is a pipe, which can be read only once.
 #[test]
 fn classes_that_name_one_file_read_it_once() {
     let place = Place::new();

@@ -1,4 +1,4 @@
-//! A scriptable server, for the ways in which real ones misbehave. It has a thread a connection.
+//! A scriptable server that imitates the faults of real servers. It uses one thread per connection.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
@@ -18,12 +18,12 @@ pub struct Request {
 }
 
 impl Request {
-    /// Only requests that belong to a cell have one.
+    /// The request's ID. None if the request does not belong to a cell.
     pub fn id(&self) -> Option<&str> {
         self.headers.get("x-request-id").map(String::as_str)
     }
 
-    /// Its number among the measured requests.
+    /// The request's index among the measured requests. None if the request is not measured.
     pub fn index(&self) -> Option<u64> {
         self.id()?.split('-').nth(1)?.parse().ok()
     }
@@ -45,7 +45,7 @@ impl Request {
             .join(" ")
     }
 
-    /// A token for each word and each mark, and 30 for the chat template.
+    /// Counts one token per word and per punctuation mark, plus 30 tokens for the chat template.
     pub fn prompt_tokens(&self) -> usize {
         let text = self.prompt();
         let template = if self.path.contains("chat") { 30 } else { 0 };
@@ -73,7 +73,7 @@ pub fn sleep(ms: u64) {
     std::thread::sleep(Duration::from_millis(ms));
 }
 
-/// Waits for something that a working client brings about soon.
+/// Waits up to about 30 s for a condition. Returns false if the condition never holds.
 pub fn wait_until(condition: impl Fn() -> bool) -> bool {
     for _ in 0..6000 {
         if condition() {
@@ -84,14 +84,14 @@ pub fn wait_until(condition: impl Fn() -> bool) -> bool {
     false
 }
 
-/// Waits until a count has risen by so much from what it is now.
+/// Waits until `count` has risen by `more` from its current value.
 pub fn wait_for_more(more: usize, count: impl Fn() -> usize) -> bool {
     let target = count() + more;
     wait_until(|| count() >= target)
 }
 
 impl Response<'_> {
-    /// Returns false once the client has gone.
+    /// Returns false if the client has closed the connection.
     fn write(&mut self, text: &str) -> bool {
         self.socket.write_all(text.as_bytes()).is_ok()
     }
@@ -128,7 +128,7 @@ impl Response<'_> {
         }
     }
 
-    /// A finish reason, usage and `[DONE]`.
+    /// Sends a finish reason, the usage and `[DONE]`.
     pub fn finish(&mut self) {
         self.finish_for("length");
     }
@@ -142,13 +142,13 @@ impl Response<'_> {
         self.end();
     }
 
-    /// The whole reply that was asked for.
+    /// Sends a complete reply of the requested length.
     pub fn complete(&mut self, gap_ms: u64) {
         self.tokens(self.request.body["max_tokens"].as_u64().unwrap_or(4), gap_ms);
         self.finish();
     }
 
-    /// Sends a whole stream, one event at a time. A line `: wait N ms` before an event is a further delay.
+    /// Sends a whole stream, one event at a time. A line `: wait N ms` before an event adds a delay.
     pub fn replay(&mut self, stream: &str, gap_ms: u64) {
         for event in stream.split_inclusive("\n\n") {
             let delayed = event.strip_prefix(": wait ").and_then(|rest| rest.split_once(" ms\n"));
@@ -163,17 +163,18 @@ impl Response<'_> {
         self.chunk("");
     }
 
-    /// Says no more, until the client closes the connection or sends another request on it.
+    /// Sends nothing more. Returns when the client closes the connection or sends another request on
+    /// it.
     pub fn fall_silent(&mut self) {
         let _ = self.socket.peek(&mut [0]);
     }
 
-    pub fn hang_up(&mut self) {
+    pub fn close_connection(&mut self) {
         let _ = self.socket.shutdown(Shutdown::Write);
         self.closed = true;
     }
 
-    /// What a sound server with one model would say.
+    /// Answers like a healthy server with one model.
     pub fn usual(&mut self) {
         match self.request.path.split('?').next().unwrap() {
             "/v1/models" => self.page(200, json!({ "data": [{ "id": "mock" }] })),
@@ -195,7 +196,7 @@ pub struct Mock {
 }
 
 impl Mock {
-    /// A server that passes the check, and leaves the requests of cells to `script`.
+    /// Starts a server that passes the check before the load. `script` answers the requests of cells.
     pub fn start(script: impl Fn(&Request, &mut Response) + Send + Sync + 'static) -> Self {
         Self::scripted(move |request, response| {
             if request.id().is_some() { script(request, response) } else { response.usual() }
@@ -206,9 +207,9 @@ impl Mock {
         Self::scripted(|_, response| response.usual())
     }
 
-    /// A server that leaves everything to `script`.
+    /// Starts a server on which `script` answers every request.
     pub fn scripted(script: impl Fn(&Request, &mut Response) + Send + Sync + 'static) -> Self {
-        // This end of each connection is a file of the test process.
+        // Raise the limit on open files, because each connection uses a file of the test process.
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -237,7 +238,7 @@ impl Mock {
             .collect()
     }
 
-    /// The same without the warm-up.
+    /// The measured requests, in order of arrival.
     pub fn measured(&self) -> Vec<Request> {
         let mut requests = self.load();
         requests.retain(Request::is_measured);

@@ -1,4 +1,4 @@
-//! Work that must not be lost when something around a run goes wrong.
+//! No work is lost when something around a run goes wrong.
 
 mod cost;
 mod cpus;
@@ -46,7 +46,7 @@ fn a_signal_that_was_ignored_at_the_start_stays_ignored() {
 
 /// `timeout -s INT` signals the process, and then its group.
 #[test]
-fn the_echo_of_a_signal_is_not_a_second_ctrl_c() {
+fn a_duplicated_signal_is_not_a_second_ctrl_c() {
     let mock = Mock::start(|_, response| response.fall_silent());
     let place = Place::new();
     let client = place.spawn(&format!("run --url {} -o out {SHORT}", mock.url));
@@ -60,7 +60,7 @@ fn the_echo_of_a_signal_is_not_a_second_ctrl_c() {
 }
 
 #[test]
-fn a_blocked_standard_error_holds_up_neither_the_load_nor_the_plan() {
+fn a_blocked_standard_error_blocks_neither_the_load_nor_the_plan() {
     let place = Place::new();
     let fill_a_pipe = "mkfifo pipe && exec 2<>pipe && head -c 65536 /dev/zero >&2";
     let arguments = format!("run --url {} -o out -c 1,2,3 {SHORT}", Mock::healthy().url);
@@ -81,8 +81,8 @@ fn is_chat_outside_load(request: &Request) -> bool {
 }
 
 #[test]
-fn a_429_outside_the_load_is_waited_out_as_asked() {
-    // The first is the trial, and the fifth measures lengths.
+fn a_429_outside_the_load_is_retried_after_the_requested_delay() {
+    // The first request is the trial, and the fifth request measures prompt lengths.
     for limited in [0, 4] {
         let times = Arc::new(Mutex::new(Vec::new()));
         let arrivals = times.clone();
@@ -104,7 +104,7 @@ fn a_429_outside_the_load_is_waited_out_as_asked() {
 }
 
 #[test]
-fn a_429_under_load_is_a_failure_and_a_lasting_one_ends_the_check() {
+fn a_429_under_load_is_a_failure_and_a_persistent_429_ends_the_check() {
     let mock = Mock::start(|request, response| match request.index() {
         Some(1) => too_many_requests(response, "0"),
         _ => response.usual(),
@@ -118,9 +118,9 @@ fn a_429_under_load_is_a_failure_and_a_lasting_one_ends_the_check() {
 }
 
 #[test]
-fn one_error_on_any_request_outside_the_load_costs_nothing() {
+fn one_error_on_any_request_outside_the_load_is_retried() {
     let troubles: [fn(&mut Response); 2] =
-        [|response| response.page(502, "Bad Gateway"), |response| response.hang_up()];
+        [|response| response.page(502, "Bad Gateway"), |response| response.close_connection()];
     for trouble in troubles {
         let seen = Mutex::new(std::collections::HashSet::new());
         let mock = Mock::scripted(move |request, response| {
@@ -153,7 +153,7 @@ fn tokenizing_fails(calls: std::ops::Range<usize>) -> Mock {
 }
 
 #[test]
-fn tokenizing_is_tried_again_and_then_done_without() {
+fn tokenizing_is_retried_and_then_falls_back_to_usage() {
     for (calls, method) in [(3..4, "server"), (3..usize::MAX, "usage")] {
         let mock = tokenizing_fails(calls);
         let run = Run::against(&mock.url, &format!("-c 1,2,4 {SHORT}"), 0);
@@ -171,7 +171,7 @@ fn tokenizing_is_tried_again_and_then_done_without() {
 fn an_outage_while_measuring_lengths_is_not_kept_for_later_cells() {
     let count = AtomicUsize::new(0);
     let mock = Mock::scripted(move |request, response| {
-        // After the trial, and for longer than one request is tried.
+        // The outage starts after the trial, and lasts longer than the retries of one request.
         if is_chat_outside_load(request) && (1..7).contains(&count.fetch_add(1, SeqCst)) {
             response.page(500, "engine is restarting")
         } else {
@@ -184,8 +184,8 @@ fn an_outage_while_measuring_lengths_is_not_kept_for_later_cells() {
 }
 
 #[test]
-fn running_out_of_files_is_put_down_to_the_client() {
-    // The files run out among the measured requests, or before the first of them.
+fn running_out_of_files_is_attributed_to_the_client() {
+    // The client runs out of files during the measured requests, or before the first measured request.
     for warm_up in ["--warmup 0", ""] {
         let mock = Mock::start(|_, response| response.fall_silent());
         let arguments = format!("run --url {} -o out --rate 100 -n 300 {warm_up}", mock.url);

@@ -1,4 +1,5 @@
-//! `--check-outputs` in one run, against a model that copies and an engine that fails it under load.
+//! `--check-outputs` in one run, against a model that copies text and an engine that corrupts the copy
+//! under load.
 
 use crate::mock::{Mock, Request, Response, sleep};
 use crate::support::{Place, Run, figure};
@@ -8,19 +9,21 @@ use std::sync::{Arc, Mutex};
 
 const LOAD: &str = "--input-tokens 64 --output-tokens 48 -n 16";
 
-/// The passage that a probe asks for.
-fn passage(request: &Request) -> Option<&str> {
+/// The text that a probe asks the model to copy. None if the request is not a probe.
+fn text_to_copy(request: &Request) -> Option<&str> {
     request.body["messages"][1]["content"].as_str().filter(|text| text.starts_with("Record"))
 }
 
-/// Copies a probe's passage, a word to a token, after `change` has had the words.
+/// Answers with a copy of the probe's text, one word per token. `change` can edit the words first.
 fn answer(request: &Request, response: &mut Response, change: impl FnOnce(&mut Vec<String>)) {
     let Some(limit) = request.body["max_tokens"].as_u64().map(|limit| limit as usize) else {
         return response.usual();
     };
-    let mut words: Vec<String> = match passage(request) {
-        Some(passage) => passage.split_inclusive(' ').take(limit).map(str::to_owned).collect(),
-        None => (0..limit).map(|place| format!("word{place} ")).collect(),
+    let mut words: Vec<String> = match text_to_copy(request) {
+        Some(text_to_copy) => {
+            text_to_copy.split_inclusive(' ').take(limit).map(str::to_owned).collect()
+        }
+        None => (0..limit).map(|index| format!("word{index} ")).collect(),
     };
     change(&mut words);
     let reason = if words.len() == limit { "length" } else { "stop" };
@@ -32,7 +35,7 @@ fn answer(request: &Request, response: &mut Response, change: impl FnOnce(&mut V
     response.finish_for(reason);
 }
 
-/// An engine that does `damage` to a reply if more than `above` requests were in flight with it.
+/// An engine that applies `damage` to a reply if more than `above` requests were in flight.
 fn engine(
     above: usize,
     damage: impl Fn(&Request, &mut Vec<String>) + Send + Sync + 'static,
@@ -41,7 +44,7 @@ fn engine(
     Mock::scripted(move |request, response| {
         answer(request, response, |words| {
             let at_first = in_flight.fetch_add(1, SeqCst) + 1;
-            // Long enough for the other requests to arrive, even on a busy machine.
+            // Wait until the other requests have arrived, even on a busy machine.
             sleep(if words.len() > 1 && above < usize::MAX { 50 } else { 0 });
             if in_flight.fetch_sub(1, SeqCst).max(at_first) > above {
                 damage(request, words);
@@ -55,7 +58,7 @@ fn verdicts(run: &Run) -> Vec<&str> {
 }
 
 #[test]
-fn a_sound_engine_is_correct_at_every_level_in_both_languages() {
+fn a_healthy_engine_is_correct_at_every_level_in_both_languages() {
     let mock = engine(usize::MAX, |_, _| {});
     let run = Run::against(&mock.url, &format!("{LOAD} -c 1,8 --check-outputs"), 0);
     assert_eq!(verdicts(&run), ["ok", "ok"]);
@@ -63,18 +66,21 @@ fn a_sound_engine_is_correct_at_every_level_in_both_languages() {
         .says("The output is correct up to concurrency 8")
         .says("Checking the output at concurrency 8: 0 of");
     let requests = mock.seen.requests.lock().unwrap();
-    let in_korean =
-        requests.iter().filter_map(passage).filter(|passage| !passage.is_ascii()).count();
-    assert!(in_korean >= 45 && requests.iter().filter_map(passage).count() >= in_korean + 45);
+    let in_korean = requests
+        .iter()
+        .filter_map(text_to_copy)
+        .filter(|text_to_copy| !text_to_copy.is_ascii())
+        .count();
+    assert!(in_korean >= 45 && requests.iter().filter_map(text_to_copy).count() >= in_korean + 45);
 }
 
 #[test]
-fn garbage_that_comes_only_at_a_high_load_is_found_there_and_wins_nothing() {
+fn garbage_at_a_high_load_is_detected_and_that_level_does_not_pass() {
     let mock = engine(32, |_, words| {
         words
             .iter_mut()
             .enumerate()
-            .for_each(|(place, word)| *word = format!("x{}q ", place * 7919));
+            .for_each(|(index, word)| *word = format!("x{}q ", index * 7919));
     });
     let flags =
         "--input-tokens 64 --output-tokens 48 -n 128 -c 16,64 --slo e2e.p50=1m  --check-outputs";
@@ -86,8 +92,8 @@ fn garbage_that_comes_only_at_a_high_load_is_found_there_and_wins_nothing() {
     run.output.says(r#"it has "x0q x7919q"#).says(r#"The correct reply has "Record"#);
 
     let healthy = engine(usize::MAX, |_, _| {});
-    run.place.inferload(&format!("run --url {} {flags} -o sound", healthy.url)).exits(0);
-    let gate = run.place.inferload("compare sound out --threshold 90%");
+    run.place.inferload(&format!("run --url {} {flags} -o healthy", healthy.url)).exits(0);
+    let gate = run.place.inferload("compare healthy out --threshold 90%");
     assert!(
         !gate.exits(1).says("At concurrency 64, the output is corrupt").has("identical output")
     );
@@ -114,7 +120,7 @@ fn each_kind_of_damage_is_named() {
     ];
     for (name, damage) in cases {
         let mock = engine(2, move |request, words| {
-            if passage(request).is_some() {
+            if text_to_copy(request).is_some() {
                 damage(request, words)
             }
         });
@@ -151,7 +157,7 @@ fn probes_that_failed_are_sent_again_when_the_run_is_resumed() {
     let is_down = Arc::new(AtomicBool::new(true));
     let fails = is_down.clone();
     let mock = Mock::scripted(move |request, response| {
-        if passage(request).is_some() && fails.load(SeqCst) {
+        if text_to_copy(request).is_some() && fails.load(SeqCst) {
             response.page(500, "the worker died");
         } else {
             answer(request, response, |_| {});
@@ -176,7 +182,7 @@ fn a_check_is_not_added_to_a_run_from_another_server_on_the_same_port() {
     let differs = is_replaced.clone();
     let mock = Mock::scripted(move |request, response| {
         answer(request, response, |words| {
-            if differs.load(SeqCst) && passage(request).is_none() {
+            if differs.load(SeqCst) && text_to_copy(request).is_none() {
                 words.reverse()
             }
         });
@@ -204,12 +210,13 @@ fn the_time_estimate_includes_the_check() {
 fn an_unfinished_check_is_not_finished_by_another_server() {
     let is_replaced = Arc::new(AtomicBool::new(false));
     let differs = is_replaced.clone();
-    let mock =
-        Mock::scripted(move |request, response| match (passage(request), differs.load(SeqCst)) {
+    let mock = Mock::scripted(move |request, response| {
+        match (text_to_copy(request), differs.load(SeqCst)) {
             (Some(_), false) => response.page(500, "the worker died"),
             (None, true) => answer(request, response, |words| words.reverse()),
             _ => answer(request, response, |_| {}),
-        });
+        }
+    });
     let flags = format!("--url {} {LOAD} -c 4 --check-outputs", mock.url);
     let run = Run::at(Place::new(), &flags, 0);
     is_replaced.store(true, SeqCst);
@@ -222,11 +229,12 @@ fn an_unfinished_check_is_not_finished_by_another_server() {
 fn a_server_that_stays_broken_after_the_load_is_corrupt() {
     let is_broken = AtomicBool::new(false);
     let mock = Mock::scripted(move |request, response| {
-        // The references are not streamed, so this is the check's own load.
-        is_broken.fetch_or(passage(request).is_some() && request.body["stream"] == true, SeqCst);
+        // The reference requests are not streamed, so a streamed probe belongs to the check's own load.
+        is_broken
+            .fetch_or(text_to_copy(request).is_some() && request.body["stream"] == true, SeqCst);
         answer(request, response, |words| {
             if is_broken.load(SeqCst) {
-                words.iter_mut().zip(0..).for_each(|(word, place)| *word = format!("x{place}q "));
+                words.iter_mut().zip(0..).for_each(|(word, index)| *word = format!("x{index}q "));
             }
         });
     });
@@ -237,8 +245,8 @@ fn a_server_that_stays_broken_after_the_load_is_corrupt() {
 }
 
 #[test]
-fn an_empty_reply_with_no_count_is_corrupt_and_one_odd_word_in_most_copies_is_no_pass() {
-    let empty = engine(2, |request, words| words.retain(|_| passage(request).is_none()));
+fn an_empty_reply_without_usage_is_corrupt_and_one_odd_word_in_most_copies_does_not_pass() {
+    let empty = engine(2, |request, words| words.retain(|_| text_to_copy(request).is_none()));
     let flags = format!("{LOAD} -c 8 --check-outputs");
     assert_eq!(
         Run::against(&empty.url, &flags, 0).cell()["output_check"]["example"]["damage"],
@@ -260,7 +268,7 @@ fn a_reply_that_repeats_a_private_prompt_stays_out_of_a_comparison() {
     for name in ["before", "after"] {
         let mock = Mock::scripted(move |request, response| {
             answer(request, response, |words| {
-                if passage(request).is_none() {
+                if text_to_copy(request).is_none() {
                     words[0] = format!("Okonkwo {name} ")
                 }
             });

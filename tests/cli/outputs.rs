@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 const LOAD: &str = "--dataset builtin -n 4 --output-tokens 4";
 
-/// After "It is", the model's likeliest tokens and their log-probabilities.
+/// The model's likeliest tokens after "It is", with their log-probabilities.
 const THIRD: [(&str, f64); 3] = [(" warm", -1.0), (" hot", -1.125), (" cold", -4.0)];
 
-/// A server that says "It is", this token, and a full stop.
+/// A server that replies with "It is", the token `third`, and a full stop.
 fn saying(third: &'static str, gives_logprobs: bool) -> Mock {
     Mock::scripted(move |request, response| {
         if !request.path.contains("chat") {
@@ -26,8 +26,8 @@ fn saying(third: &'static str, gives_logprobs: bool) -> Mock {
 }
 
 fn whole(request: &Request, response: &mut Response, tokens: &[&str], gives_logprobs: bool) {
-    let entry = |(place, token): (usize, &&str)| {
-        let likeliest = if place == 2 { THIRD.to_vec() } else { vec![(*token, -0.1), ("?", -9.0)] };
+    let entry = |(index, token): (usize, &&str)| {
+        let likeliest = if index == 2 { THIRD.to_vec() } else { vec![(*token, -0.1), ("?", -9.0)] };
         let likeliest: Vec<Value> = likeliest
             .iter()
             .map(|(token, logprob)| json!({ "token": token, "logprob": logprob }))
@@ -52,12 +52,12 @@ fn outputs(place: &Place, folders: &str) -> Value {
 }
 
 #[test]
-fn a_near_tie_is_told_from_a_change() {
+fn a_near_tie_is_distinguished_from_a_change() {
     let place = Place::new();
     for (name, third) in
         [("base", " warm"), ("same", " warm"), ("tied", " hot"), ("other", " cold")]
     {
-        // The timed requests are not greedy, and each has a tag of its run in its text.
+        // The timed requests use sampling, and each prompt has a tag that identifies its run.
         run(&place, name, &saying(third, true), "--check-outputs --temperature 0.6");
     }
     assert_eq!(outputs(&place, "base same")["verdict"], "identical");
@@ -81,7 +81,7 @@ fn a_near_tie_is_told_from_a_change() {
 }
 
 #[test]
-fn runs_at_other_loads_compare_by_their_output_alone() {
+fn runs_at_different_loads_are_compared_only_by_their_output() {
     let place = Place::new();
     run(&place, "one", &saying(" warm", true), "--check-outputs -c 1");
     run(&place, "four", &saying(" hot", true), "--check-outputs -c 4");
@@ -89,7 +89,7 @@ fn runs_at_other_loads_compare_by_their_output_alone() {
 }
 
 #[test]
-fn what_cannot_be_told_is_unknown_and_says_why() {
+fn an_inconclusive_comparison_is_unknown_and_gives_the_reason() {
     let place = Place::new();
     run(&place, "mute", &saying(" warm", false), "--check-outputs");
     run(&place, "other", &saying(" cold", false), "--check-outputs");
@@ -105,7 +105,7 @@ fn what_cannot_be_told_is_unknown_and_says_why() {
         place.inferload(&format!("compare mute {other}")).exits(0).says(reason);
     }
 
-    // Finished cells need not be measured again for it.
+    // Adding the check does not measure the finished cells again.
     let measured = server.load().len();
     run(&place, "unchecked", &server, "--check-outputs --resume");
     assert_eq!(server.load().len(), measured);
@@ -113,7 +113,7 @@ fn what_cannot_be_told_is_unknown_and_says_why() {
 }
 
 #[test]
-fn timed_requests_are_the_same_to_the_byte() {
+fn the_check_does_not_change_a_byte_of_the_timed_requests() {
     let sent = |flag: &str| {
         let mock = saying(" warm", true);
         Run::against(

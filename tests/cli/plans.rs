@@ -51,7 +51,8 @@ fn commands(name: &str) -> Vec<String> {
     shipped(name)["servers"].as_array().unwrap().iter().map(line).collect()
 }
 
-/// `scripts/check_plans.py` asks vLLM itself; this holds what it found without vLLM.
+/// `scripts/check_plans.py` checks the plans with vLLM itself. This test keeps that script's findings
+/// checked without vLLM.
 #[test]
 fn the_shipped_plans_give_each_model_what_it_needs() {
     for plan in std::fs::read_dir(WORKLOADS).unwrap() {
@@ -121,7 +122,7 @@ fn the_external_kv_store_is_given_the_salt() {
 }
 
 #[test]
-fn thousands_are_refused_in_flags_and_plans_alike() {
+fn thousands_separators_are_refused_in_both_flags_and_plans() {
     for (key, value) in [
         ("input-tokens", "512.000"),
         ("output-tokens", "8.000"),
@@ -169,7 +170,7 @@ fn a_mistake_in_a_plan_is_named_by_line() {
 }
 
 #[test]
-fn failures_are_rows_and_the_campaign_goes_on() {
+fn failures_become_rows_and_the_campaign_continues() {
     let plan = format!(
         r#"{SHORT}
         [[scenario]]
@@ -209,7 +210,7 @@ fn failures_are_rows_and_the_campaign_goes_on() {
 
 #[test]
 fn a_server_that_crashes_or_hangs_is_started_again() {
-    // The first start dies once the first cell has a record.
+    // The first server dies as soon as the first cell has a record.
     let script = "$0 sim --port $1 & [ -e once ] && wait; touch once; until grep -qs . \
                   out/cells/c1*/requests.jsonl; do sleep 0.05; done; echo fatal error 7; kill $!; \
                   exit 3";
@@ -235,7 +236,8 @@ fn a_server_that_crashes_or_hangs_is_started_again() {
 #[test]
 fn no_server_outlives_a_signal_and_resume_finishes_the_run() {
     for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
-        // The second server is slow until told otherwise, and a grandchild of the supervisor.
+        // The second server is slow until the file `quick` exists. It is a grandchild of the
+        // supervisor.
         let script = "[ $2 = b ] && [ ! -e quick ] && slow=20ms; $0 sim --port $1 --prefill \
                       ${slow:-0} & echo $! > $2.pid; wait";
         let plan = format!(

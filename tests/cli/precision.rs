@@ -1,4 +1,4 @@
-//! Cells of no given length, and telling how long a run will take.
+//! Cells that run until they reach a margin of error, and estimates of how long a run will take.
 
 use crate::mock::{Mock, wait_until};
 use crate::support::{Place, Run, Sim, figure};
@@ -9,7 +9,7 @@ const STEADY: &str = "--slots 64 --step 10ms --step-per-request 0 --prefill 0";
 const LENGTHS: &str = "--input-tokens 64 --output-tokens 40";
 
 #[test]
-fn a_cell_hangs_up_on_its_cool_down_and_the_next_finds_the_server_empty() {
+fn a_cell_cancels_its_cool_down_and_the_next_cell_finds_the_server_idle() {
     let sim = Sim::start(STEADY);
     let run = Run::against(&sim.url, &format!("-c 16,2 {LENGTHS} --within 30% --warmup 16"), 0);
     let [wide, narrow] = run.cells() else { panic!() };
@@ -33,7 +33,7 @@ fn a_cell_hangs_up_on_its_cool_down_and_the_next_finds_the_server_empty() {
 }
 
 #[test]
-fn a_level_that_a_search_measures_again_does_not_meet_its_own_prompts_in_the_cache() {
+fn a_level_that_a_search_measures_again_does_not_hit_its_own_prompts_in_the_cache() {
     let sim = Sim::start(STEADY);
     let flags = "--rate auto --search-limit 100 --slo ttft.p50=10s --input-tokens 512 --output-tokens 4 --warmup 1";
     let run = Run::against(&sim.url, flags, 0);
@@ -61,11 +61,11 @@ fn only_percentiles_that_the_sample_supports_are_shown_but_all_are_saved() {
 }
 
 #[test]
-fn a_dry_run_tells_turnovers_or_with_an_earlier_run_the_time() {
+fn a_dry_run_estimates_the_time_from_an_earlier_run() {
     let sim = Sim::start(STEADY);
     let earlier = Run::against(&sim.url, &format!("-c 4 -n 8 {LENGTHS}"), 0);
     let plan = format!("run --url {} -c 4 -n 400 {LENGTHS} --dry-run", sim.url);
-    // A hundred, and most of one each for the warm-up and for the last requests to end.
+    // Expect 100 turnovers, plus less than one for the warm-up and less than one for the last requests.
     earlier.place.inferload(&plan).exits(0).says("--like DIR");
     let timed = earlier.place.inferload(&format!("{plan} --like out --json")).exits(0).json();
     let turnovers = figure(&timed, "seconds") / (earlier.figure("e2e_ms.mean") / 1e3);
@@ -81,7 +81,7 @@ fn a_dry_run_tells_turnovers_or_with_an_earlier_run_the_time() {
 }
 
 #[test]
-fn a_precision_that_cannot_be_had_is_refused_before_any_load() {
+fn an_impossible_margin_of_error_is_refused_before_any_load() {
     for (flags, remedy) in [
         ("--within 0%", "--within"),
         ("--within 3% --min-requests 100 -n 50", "lower it, or remove --requests"),
@@ -92,7 +92,7 @@ fn a_precision_that_cannot_be_had_is_refused_before_any_load() {
 }
 
 #[test]
-fn failures_that_only_the_speed_checks_met_make_a_level_long_enough_to_show_them() {
+fn a_failure_in_a_speed_check_makes_a_level_long_enough_to_show_failures() {
     let sent = AtomicUsize::new(0);
     let mock = Mock::scripted(move |request, response| {
         let is_a_check = String::from_utf8_lossy(&request.bytes).contains("lighthouse");

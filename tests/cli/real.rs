@@ -1,9 +1,9 @@
-//! Against real llama.cpp, as `scripts/real-servers.sh` starts it. `.ci/run` runs these.
+//! Tests against a real llama.cpp that `scripts/real-servers.sh` starts. `.ci/run` runs these tests.
 
 use crate::support::{Place, Run, figure};
 use std::io::{Read, Write};
 
-/// One request, for one token, measures the chat template.
+/// The client measures the chat template with one request for one token.
 const CALIBRATION_TOKENS: f64 = 1.0;
 
 fn address() -> String {
@@ -31,7 +31,7 @@ fn llama_cpp_counts_the_same_tokens_as_we_do() {
         .says("4 slots");
     for api in ["chat", "completions", "messages", "responses"] {
         let before = counter("llamacpp:tokens_predicted_total");
-        // With no warm-up, the server's counter rises by the measured tokens alone.
+        // Without a warm-up, the server's counter includes no warm-up tokens.
         let run = Run::against(
             &address(),
             &format!("--api {api} -c 1,8 -n 8 --warmup 0 --input-tokens 64 --output-tokens 8"),
@@ -41,7 +41,8 @@ fn llama_cpp_counts_the_same_tokens_as_we_do() {
             assert_eq!(figure(cell, "requests.ok"), 8.0);
             assert_eq!(figure(cell, "total_input_tokens"), 8.0 * 64.0);
             assert_eq!(figure(cell, "client.stale_retries"), 0.0);
-            // Under Messages this version neither forces a length nor turns its cache off.
+            // With the Messages API, this version of llama.cpp cannot force a length or turn its cache
+            // off.
             if api != "messages" {
                 assert_eq!(figure(cell, "total_output_tokens"), 64.0);
                 assert_eq!(figure(cell, "cache_hit_rate"), 0.0);

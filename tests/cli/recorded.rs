@@ -1,8 +1,9 @@
-//! Results folders from a model server on a simulated clock, for tests of what `report` and
-//! `compare` conclude from timings. Nothing waits, and every time can be worked out on paper.
+//! Writes results folders from a simulated server on a simulated clock. The tests use them to check
+//! what `report` and `compare` conclude from timings. Nothing waits, and every time can be calculated
+//! by hand.
 //!
-//! The binary only lists the cells, with `--dry-run`. The load is sent as `docs/usage.md` says by a
-//! client with no lag, and saved as `docs/results.md` says.
+//! The binary only lists the cells, with `--dry-run`. A simulated client with no lag sends the load as
+//! `docs/usage.md` describes, and saves it as `docs/results.md` describes.
 
 use crate::mock::Mock;
 use crate::support::{Place, Run};
@@ -13,34 +14,36 @@ const MILLISECOND: u64 = 1000;
 const SECOND: u64 = 1_000_000;
 const NEVER: u64 = u64::MAX;
 
-/// The length of every prompt. It takes no time beyond the first step.
+/// The length of every prompt. Prefill takes no time beyond the first step.
 const INPUT_TOKENS: u64 = 512;
 
-/// A request waits its turn for a slot, and then has a token at the end of each step. So with steps
-/// of 20 ms a reply of 16 tokens takes 320 ms, and each busy slot gives 50 tokens a second.
+/// A simulated server. A request waits in order for a slot, and then gets a token at the end of each
+/// step. With steps of 20 ms, a reply of 16 tokens takes 320 ms, and each busy slot gives 50 tokens per
+/// second.
 #[derive(Clone, Copy)]
 pub struct Server {
     pub model: &'static str,
     pub step_ms: u64,
     pub slots: usize,
     pub shows: Shows,
-    /// The tokens that it drafts, and always accepts, in each step after the first.
+    /// The number of draft tokens in each step after the first step. The server accepts them all.
     pub drafts: u64,
     pub trouble: Trouble,
 }
 
-/// What a server tells of itself.
+/// What a server reports about itself.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shows {
     Nothing,
-    /// Its slots, as llama.cpp does.
+    /// The server reports its slots, as llama.cpp does.
     Slots,
     Metrics,
-    /// Metrics with a cache that is 99% full, and a preemption between each reading and the next.
+    /// The metrics show a KV cache that is 99% full, and one preemption between any two consecutive
+    /// readings.
     FullCache,
 }
 
-/// `which` picks measured requests by their index.
+/// A fault of the server. `which` selects measured requests by their index.
 #[derive(Clone, Copy)]
 pub enum Trouble {
     None,
@@ -52,11 +55,12 @@ pub enum Trouble {
         which: fn(u64) -> bool,
         after_tokens: usize,
     },
-    /// It hangs up on the requests in flight and on every later one, which fails the cell.
+    /// The server closes the connection of every request in flight and every later request. The cell
+    /// fails.
     Dies {
         at_ms: u64,
     },
-    /// The user presses Ctrl-C, so this cell is the run's last.
+    /// The user presses Ctrl-C, so this cell is the last cell of the run.
     Interrupted {
         at_ms: u64,
     },
@@ -75,8 +79,8 @@ impl Server {
     }
 }
 
-/// Writes what `inferload run FLAGS -o OUT` would, if its cells met these servers in turn.
-/// Questions such as `--slo` are not saved: put them to `report`.
+/// Writes the folder that `inferload run FLAGS -o OUT` would write. The cells use `servers` in turn.
+/// Goals such as `--slo` are not saved, so pass them to `report`.
 pub fn record(place: &Place, out: &str, servers: &[Server], flags: &str) {
     let url = Mock::healthy().url;
     let listed = place.inferload(&format!("run --url {url} {flags} --dry-run --json"));
@@ -99,7 +103,7 @@ pub fn record(place: &Place, out: &str, servers: &[Server], flags: &str) {
     place.write(&format!("{out}/run.json"), json!({ "format": 1, "cells": cells }).to_string());
 }
 
-/// Records a run into `out`, and has `inferload report` answer these questions about it.
+/// Records a run into `out`, and runs `inferload report` on it with the flags in `questions`.
 pub fn report(servers: &[Server], flags: &str, questions: &str) -> Run {
     let place = Place::new();
     record(&place, "out", servers, flags);
@@ -108,7 +112,7 @@ pub fn report(servers: &[Server], flags: &str, questions: &str) -> Run {
     Run { results: place.json("out/results.json"), place, output }
 }
 
-/// For a figure that is exact but for rounding.
+/// Checks a figure that is exact except for rounding.
 #[track_caller]
 pub fn assert_is(value: f64, expected: f64) {
     assert!((value / expected - 1.0).abs() < 1e-6, "{value} is not {expected}");
@@ -123,7 +127,7 @@ fn labels(flags: &str) -> Value {
     labels
 }
 
-/// A saved time, such as `1500ms` or `2s`.
+/// Parses a saved time, such as `1500ms` or `2s`, into microseconds.
 fn micros(time: &Value) -> Option<u64> {
     let text = time.as_str()?;
     Some(match text.strip_suffix("ms") {
@@ -132,7 +136,7 @@ fn micros(time: &Value) -> Option<u64> {
     })
 }
 
-/// The settings of a cell that the model follows.
+/// The settings of a cell that the simulation uses.
 struct Load {
     concurrency: Option<u64>,
     rate: Option<f64>,
@@ -184,17 +188,17 @@ impl Load {
 }
 
 struct Request {
-    /// Counts through the warm-up and on into the measurement.
+    /// The job's number. The numbering starts in the warm-up and continues through the measurement.
     job: u64,
     turn: u64,
     planned: u64,
     sent: u64,
-    /// When the server gave it a slot.
+    /// The time at which the server gave the request a slot.
     began: u64,
     /// Each event's time and tokens.
     events: Vec<(u64, u64)>,
     ended: u64,
-    is_lost: bool,
+    has_failed: bool,
 }
 
 impl Request {
@@ -203,7 +207,7 @@ impl Request {
     }
 }
 
-/// The time at which each of some slots is next free.
+/// The time at which each slot next becomes free.
 struct Slots(Vec<u64>);
 
 impl Slots {
@@ -216,7 +220,7 @@ struct Cell {
     server: Server,
     load: Load,
     requests: Vec<Request>,
-    /// When the last request ended, or those that were left were cut off.
+    /// The time at which the last request ended, or at which the remaining requests were cut off.
     end: u64,
 }
 
@@ -239,7 +243,7 @@ impl Cell {
     fn send(&mut self) -> u64 {
         let turns = self.load.turns.unwrap_or(1);
         let most_in_flight = self.load.concurrency.unwrap_or(4096) as usize;
-        // A conversation is worked out whole, so its later turns could not queue in their order.
+        // A conversation is simulated all at once, so its later turns cannot queue in the right order.
         assert!(turns == 1 || most_in_flight <= self.server.slots);
         let mut ours = Slots(vec![0; most_in_flight]);
         let mut servers = Slots(vec![0; self.server.slots]);
@@ -294,13 +298,13 @@ impl Cell {
             events.truncate(after_tokens);
             now = NEVER;
         }
-        let is_lost = now > self.death();
-        if is_lost {
+        let has_failed = now > self.death();
+        if has_failed {
             events.retain(|(at, _)| *at <= self.death());
             now = began.max(self.death()) + MILLISECOND;
         }
         *slot = now;
-        Request { job, turn, planned, sent, began, events, ended: now, is_lost }
+        Request { job, turn, planned, sent, began, events, ended: now, has_failed }
     }
 
     fn death(&self) -> u64 {
@@ -336,7 +340,7 @@ impl Cell {
             "settings": settings,
             "server": server,
             "workload": { "fingerprint": "the same in every run" },
-            // By this a gate tells one measurement from another.
+            // The gate uses the start time to distinguish two measurements.
             "started_at": jiff::Timestamp::now(),
             "counters_whole": self.has_metrics(),
             "status": status,
@@ -383,7 +387,7 @@ impl Cell {
         if self.load.turns.is_some() {
             record["turn"] = request.turn.into();
         }
-        if request.is_lost {
+        if request.has_failed {
             let kind = if request.events.is_empty() { "network" } else { "truncated" };
             record["status"] = "failed".into();
             record["error"] = json!({ "kind": kind, "message": "connection closed" });

@@ -17,7 +17,7 @@ fn with_files() -> Place {
     place
 }
 
-/// The last word of each prompt, with repeats in a row left out.
+/// The last word of each prompt, without consecutive duplicates.
 fn fruits(mock: &Mock) -> Vec<String> {
     let last_word = |request: &Request| request.prompt().rsplit(' ').next().unwrap().to_owned();
     let mut words: Vec<String> = mock.load().iter().map(last_word).collect();
@@ -113,7 +113,7 @@ fn repeated_limits_fields_and_bodies_are_merged() {
 }
 
 #[test]
-fn a_line_of_vllms_keeps_both_its_files_and_both_its_bodies() {
+fn a_vllm_command_line_keeps_both_data_sets_and_both_extra_bodies() {
     let line = r#"run --sim --dry-run --json --dataset-name custom --num-prompts 1
         --dataset-path a.jsonl --dataset-path b.jsonl --extra-body '{"a": 1}' --extra-body.b 2"#;
     let place = Place::new();
@@ -121,8 +121,8 @@ fn a_line_of_vllms_keeps_both_its_files_and_both_its_bodies() {
         place.write(name, r#"{"prompt": "Why?"}"#);
     }
     let listed = place.inferload(line).exits(0).json();
-    for (place, name) in ["a.jsonl", "b.jsonl"].into_iter().enumerate() {
-        let work = &listed["cells"][place]["work"];
+    for (index, name) in ["a.jsonl", "b.jsonl"].into_iter().enumerate() {
+        let work = &listed["cells"][index]["work"];
         assert_eq!(work["dataset"], name);
         assert_eq!(work["extra_body"], json!({ "a": 1, "b": 2 }));
     }
@@ -152,7 +152,7 @@ fn a_second_value_that_cannot_be_used_is_refused() {
     assert_eq!(scalar["cells"][0]["work"]["seed"], 2);
 }
 
-/// Three scenarios, of which the second has no salt of its own.
+/// Writes a plan with three scenarios. The second scenario has no salt of its own.
 fn salted_plan(place: &Place, mock: &Mock) {
     let plan = format!(
         r#"url = "{}"
@@ -199,7 +199,7 @@ fn shards_that_differ_in_a_later_scenarios_salt_are_not_merged() {
     let mock = Mock::healthy();
     let place = with_files();
     salted_plan(&place, &mock);
-    // A start that has passed fails the cells at once, and leaves the shards' folders.
+    // A start time in the past fails the cells at once, but still creates the shards' folders.
     let start = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() - 60;
     for (index, salt) in ["x", "y"].into_iter().enumerate() {
         let shard = format!("--shard {index}/2 --start-at {start} --start-every 1s");
@@ -209,7 +209,7 @@ fn shards_that_differ_in_a_later_scenarios_salt_are_not_merged() {
 }
 
 #[test]
-fn export_and_the_baseline_look_past_the_first_scenario() {
+fn export_and_the_baseline_also_apply_to_later_scenarios() {
     let place = with_files();
     let plan = r#"sim = true
         requests = 1

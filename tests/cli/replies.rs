@@ -1,4 +1,4 @@
-//! Replies that must be counted correctly, and bad ones that must not pass.
+//! Unusual replies that must be counted correctly, and bad replies that must not pass.
 
 use crate::mock::{Mock, stream};
 use crate::support::{Run, figure};
@@ -12,7 +12,7 @@ fn replaying(stream: String) -> Mock {
 
 /// The stream has five tokens in 50 ms, and finishes 450 ms later with a count of 50.
 #[test]
-fn tokens_that_are_generated_and_never_sent_take_their_time() {
+fn tokens_that_are_generated_but_never_sent_count_in_the_latency() {
     let flags = "--ignore-eos --output-tokens 50 -n 2";
     let run = Run::against(&replaying(stream("silent-tail")).url, flags, 0);
     assert!(run.figure("e2e_ms.p50") >= 500.0 && run.warns("silent_tail"));
@@ -28,7 +28,7 @@ fn tokens_that_are_generated_and_never_sent_take_their_time() {
     assert!(!run.warns("silent_tail"));
 }
 
-/// A server that answers even the trial with this stream, under any API.
+/// A server that answers every request of any API with this stream, including the trial request.
 fn always(stream: String) -> Mock {
     Mock::scripted(move |request, response| {
         if request.body.is_object() { response.replay(&stream, 0) } else { response.usual() }
@@ -127,7 +127,8 @@ fn failures_in_the_warm_up_are_counted_and_quoted() {
 
 #[test]
 fn a_failure_while_the_cache_is_warmed_is_counted_too() {
-    // The same prompts are sent whatever the server answers, so a first run shows which one warms the cache.
+    // The prompts do not depend on the server's replies, so a first run shows which prompt warms the
+    // cache.
     let flags = "-n 2 --input-tokens 200 --shared-prefix 100 --salt pepper";
     let healthy = Mock::healthy();
     Run::against(&healthy.url, flags, 0);

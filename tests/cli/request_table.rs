@@ -10,7 +10,7 @@ fn table(place: &Place, folder: &str) -> Vec<HashMap<String, String>> {
 }
 
 #[test]
-fn it_has_a_row_for_each_measured_request_and_text_stays_text() {
+fn the_table_has_a_row_for_each_measured_request_and_text_stays_text() {
     let mock = Mock::start(|request, response| match request.index() {
         Some(1) => response.page(503, "busy, \"try\"\nlater"),
         _ => response.complete(1),

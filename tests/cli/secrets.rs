@@ -4,7 +4,7 @@ use crate::mock::Mock;
 use crate::support::{Output, Place, Run};
 use serde_json::json;
 
-/// No message, and no file but the plan, has this part of a secret.
+/// Checks that this part of a secret is in no message, and in no file except the plan.
 #[track_caller]
 fn assert_hidden(part: &str, place: &Place, output: &Output) {
     assert!(!output.has(part), "{output:?}");
@@ -13,7 +13,8 @@ fn assert_hidden(part: &str, place: &Place, output: &Output) {
     }
 }
 
-/// Runs against a server that refuses the trial with this body, and one that refuses the load.
+/// Checks that the secret stays hidden when a server rejects the trial request or the load with this
+/// body.
 fn assert_never_quoted(flags: &str, body: &'static str, part: &str) {
     let at_the_trial = Mock::scripted(move |_, response| response.page(401, body));
     let under_load = Mock::start(move |_, response| response.page(401, body));
@@ -47,7 +48,7 @@ fn each_cookie_is_a_secret_by_itself() {
 #[test]
 fn inherited_credentials_are_hidden_in_a_servers_log() {
     let place = Place::new();
-    // The first key straddles the length at which a long line is cut.
+    // The first key crosses the length limit at which a long line is truncated.
     let script =
         r#"printf "%1048570s" ""; echo $HF_TOKEN; echo error: $HF_TOKEN $MY_PROXY in $PWD; exit 1"#;
     place.write(

@@ -1,4 +1,4 @@
-//! The habits of particular servers and models, each as its source or its maker describes it.
+//! The behaviour of particular servers and models, as their source code or their makers describe it.
 
 mod engines;
 
@@ -7,7 +7,7 @@ use crate::recorded::assert_is;
 use crate::support::{Place, Run, figure};
 use serde_json::json;
 
-/// A server that says who owns its model, and leaves everything else to `script`.
+/// A server whose model has this owner. `script` answers every request except the model list.
 fn owned_by(
     owner: &'static str,
     script: impl Fn(&Request, &mut Response) + Send + Sync + 'static,
@@ -19,7 +19,7 @@ fn owned_by(
 }
 
 #[test]
-fn ollama_is_told_not_to_think_in_its_own_words() {
+fn ollama_gets_its_own_field_to_turn_thinking_off() {
     let mock = owned_by("library", |request, response| match request.path.as_str() {
         "/api/version" => response.page(200, json!({ "version": "0.20.0" })),
         _ => response.usual(),
@@ -31,7 +31,7 @@ fn ollama_is_told_not_to_think_in_its_own_words() {
 }
 
 #[test]
-fn reasoning_with_thinking_off_is_warned_of() {
+fn reasoning_with_thinking_off_gets_a_warning() {
     let mock = Mock::start(|_, response| {
         for _ in 0..8 {
             response.event(json!({ "choices": [{ "delta": { "reasoning": " hm" } }] }));
@@ -45,9 +45,9 @@ fn reasoning_with_thinking_off_is_warned_of() {
     assert!(!warns("-n 2 --output-tokens 16"));
 }
 
-/// DeepSeek-R1's template ends with the opening tag.
+/// DeepSeek-R1's template ends with the opening tag, so a reply has only the closing tag.
 #[test]
-fn a_tagless_reply_at_its_limit_has_no_answer_where_others_close_an_unopened_tag() {
+fn a_truncated_reply_without_tags_has_no_answer_if_other_replies_have_only_a_closing_tag() {
     let run = |one_closes_the_tag: bool| {
         let mock = Mock::start(move |request, response| {
             response.tokens(4, 0);

@@ -1,4 +1,4 @@
-//! Conversations and agents are sessions of one kind, and every feature works with them.
+//! Conversations and agents are the same kind of session, and every feature works with both.
 
 use crate::mock::{Mock, Request};
 use crate::support::{Place, Run, Sim};
@@ -10,7 +10,8 @@ const SHORT: &str = "--input-tokens 60 --output-tokens 3 --warmup 0";
 /// What the mock replies to a request for three tokens.
 const REAL_REPLY: &str = " word0 word1 word2";
 
-/// The mock is of a kind that has cache salts, so that prompts have no tags.
+/// Runs against a mock that supports cache salts, so that prompts have no tags. Returns the load's
+/// requests.
 fn sent(flags: &str) -> Vec<Request> {
     let mock = Mock::scripted(|request, response| match request.path.as_str() {
         "/v1/models" => response.page(200, r#"{"data": [{"id": "m", "owned_by": "vllm"}]}"#),
@@ -63,7 +64,7 @@ fn history_is_real_by_default_and_synthetic_for_the_preset() {
 }
 
 #[test]
-fn a_later_turn_of_a_conversation_adds_the_tokens_that_were_asked_for() {
+fn a_later_turn_of_a_conversation_adds_the_requested_tokens() {
     let flags = "--input-tokens 200 --turn-tokens 80 --output-tokens 10 --turns 3 -n 1 --warmup 0";
     let run = Run::against(&Sim::start("").url, flags, 0);
     let inputs = run
@@ -76,7 +77,7 @@ fn a_later_turn_of_a_conversation_adds_the_tokens_that_were_asked_for() {
 }
 
 #[test]
-fn an_agent_with_a_real_history_starts_in_its_middle_and_compacts() {
+fn an_agent_with_a_real_history_starts_mid_session_and_compacts() {
     let flags = "--dataset agent --history real --compact-at 1k --turns 30 --output-tokens 3 --speed max -c 2 -n 2";
     let load = sent(flags);
     let last_replies = load.iter().filter_map(|request| replies(request).pop()).collect_vec();
@@ -85,7 +86,7 @@ fn an_agent_with_a_real_history_starts_in_its_middle_and_compacts() {
 }
 
 #[test]
-fn a_conversation_goes_on_after_a_cancelled_reply() {
+fn a_conversation_continues_after_a_cancelled_reply() {
     let sim = Sim::start("");
     for sessions in ["--history real", "--history synthetic"] {
         let flags = format!(

@@ -7,18 +7,19 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// How far ahead a start is agreed. If the machine is too busy for one, the next is tried.
-const LEADS_S: [u64; 3] = [1, 4, 16];
+/// The delays until the agreed start, in seconds. If the machine is too busy for one delay, the test
+/// tries the next delay.
+const START_DELAYS_S: [u64; 3] = [1, 4, 16];
 
 fn in_seconds(seconds: u64) -> Timestamp {
     Timestamp::now() + Duration::from_secs(seconds)
 }
 
-/// Shards that have ended, in the folder `out`.
+/// Finished shards, with their results in the folder `out`.
 struct Launch {
     server: Mock,
     place: Place,
-    lead_s: u64,
+    delay_s: u64,
     start: Timestamp,
     outputs: Vec<Output>,
 }
@@ -32,23 +33,23 @@ fn place_with(files: &[(&str, String)]) -> Place {
     place
 }
 
-/// Runs a process for each of `flags` at once, as the ranks of a job of two, with an agreed start.
-/// LEAD stands for the time until then.
+/// Runs one process for each item of `flags`, as the ranks of a two-process job with an agreed start.
+/// In the flags, DELAY stands for the time until that start.
 fn launch(files: &[(&str, String)], flags: &[&str]) -> Launch {
-    for lead_s in LEADS_S {
+    for delay_s in START_DELAYS_S {
         let server = Mock::healthy();
         let place = place_with(files);
-        let start = in_seconds(lead_s);
+        let start = in_seconds(delay_s);
         let mut shards = Vec::new();
         for (rank, flags) in flags.iter().enumerate() {
-            let flags = flags.replace("LEAD", &format!("{lead_s}s"));
+            let flags = flags.replace("DELAY", &format!("{delay_s}s"));
             let arguments = format!("run --url {} -o out --start-at {start} {flags}", server.url);
             shards
                 .push(place.spawn_after(&format!("export PMI_RANK={rank} PMI_SIZE=2"), &arguments));
         }
         let outputs: Vec<Output> = shards.into_iter().map(|shard| shard.wait()).collect();
         if !outputs.iter().any(|output| output.has("late for its start time")) {
-            return Launch { server, place, lead_s, start, outputs };
+            return Launch { server, place, delay_s, start, outputs };
         }
     }
     panic!("a shard was late for every start");
@@ -64,7 +65,8 @@ fn bodies(mock: &Mock) -> BTreeMap<String, Vec<u8>> {
     bodies
 }
 
-/// With `--shard auto`, two send the requests of the whole run, byte for byte, and merge to its totals.
+/// Checks that two shards with `--shard auto` send the same bytes as an unsharded run, and merge to the
+/// same totals. Returns the merged records and the unsharded records.
 fn same_as_unsharded(flags: &str, files: &[(&str, String)]) -> [Vec<Value>; 2] {
     let whole_server = Mock::healthy();
     let whole = Run::at(place_with(files), &format!("--url {} {flags}", whole_server.url), 0);
@@ -120,7 +122,7 @@ fn ctrl_c_just_before_the_start_sends_nothing() {
         server.url,
         in_seconds(4)
     ));
-    // This file is made as the connections are opened, three seconds before the start.
+    // The shard creates this file when it opens its connections, three seconds before the start.
     assert!(wait_until(|| place.files().iter().any(|(path, _)| path.ends_with("samples.jsonl"))));
     shard.signal(rustix::process::Signal::INT);
     shard.wait().exits(130).says("interrupted");
@@ -139,8 +141,8 @@ fn a_trace_is_split_by_row() {
 
 #[test]
 fn each_cell_of_a_sweep_has_its_agreed_start_and_is_merged_by_itself() {
-    let Launch { place, lead_s, outputs, .. } =
-        launch(&[], &["--shard auto -c 2,4 -n 4 --start-every LEAD"; 2]);
+    let Launch { place, delay_s, outputs, .. } =
+        launch(&[], &["--shard auto -c 2,4 -n 4 --start-every DELAY"; 2]);
     for shard in outputs {
         shard.exits(0);
     }
@@ -149,9 +151,9 @@ fn each_cell_of_a_sweep_has_its_agreed_start_and_is_merged_by_itself() {
     let start = |cell: usize| {
         merged["cells"][cell]["started_at"].as_str().unwrap().parse::<Timestamp>().unwrap()
     };
-    assert_eq!(start(1), start(0) + Duration::from_secs(lead_s));
+    assert_eq!(start(1), start(0) + Duration::from_secs(delay_s));
 
-    // As if one shard had yet to reach the second cell, and then had finished it.
+    // Simulate a shard that has not reached the second cell, and that later finishes the cell.
     let second = place
         .path(&format!("out/shard-1-of-2/cells/{}", merged["cells"][1]["id"].as_str().unwrap()));
     std::fs::rename(&second, place.path("aside")).unwrap();
@@ -180,7 +182,7 @@ fn a_late_shard_sends_nothing_and_fails_the_merged_cell() {
 }
 
 #[test]
-fn a_missing_doubled_or_cut_shard_is_refused() {
+fn a_missing_duplicated_or_truncated_shard_is_refused() {
     let place = launch(&[], &["--shard auto -c 2 -n 8"; 2]).place;
     place.inferload("report out/shard-0-of-2").exits(2).says("shard 1/2 is missing");
     place.inferload("report out out/shard-1-of-2").exits(2).says("are the same shard");

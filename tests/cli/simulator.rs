@@ -18,7 +18,7 @@ fn a_simulated_run_says_so_and_fits_the_screen() {
 }
 
 #[test]
-fn both_dialects_agree_on_every_way_of_asking() {
+fn both_dialects_agree_on_every_request_mode() {
     for dialect in ["vllm", "llama.cpp"] {
         let sim =
             Sim::start(&format!("--dialect {dialect} --draft-tokens 3 --acceptance 1 --step 10ms"));
@@ -56,7 +56,8 @@ fn the_clients_times_bracket_the_servers_own_record() {
         };
         assert!(wait_until(|| line().is_some()));
         let truth: Value = serde_json::from_str(&line().unwrap()).unwrap();
-        // The client's interval starts before the server's and ends after it, but for rounding.
+        // The client's interval starts before the server's interval and ends after it, except for
+        // rounding.
         let errors: Vec<f64> = (0..4)
             .map(|event| {
                 figure(&record, &format!("events_us.{event}"))

@@ -1,4 +1,4 @@
-//! Running the binary, and reading what it leaves.
+//! Helpers that run the binary and read its output.
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -17,8 +17,8 @@ fn words(line: &str) -> Vec<&str> {
     let parts = line.split('\'').enumerate();
     parts
         .flat_map(
-            |(place, part)| {
-                if place % 2 == 1 { vec![part] } else { part.split_whitespace().collect() }
+            |(index, part)| {
+                if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() }
             },
         )
         .collect()
@@ -29,7 +29,7 @@ impl Place {
         Self(TempDir::new().unwrap())
     }
 
-    /// One that starts with a copy of what is in this folder.
+    /// A scratch folder that starts with a copy of the contents of `folder`.
     pub fn holding(folder: &str) -> Self {
         let place = Self::new();
         let mut copy = Command::new("cp");
@@ -56,7 +56,7 @@ impl Place {
 
     /// Starts the binary after a shell command such as `ulimit -n 256`.
     pub fn spawn_after(&self, shell: &str, arguments: &str) -> Process {
-        // A shell that starts the tests in the background has them ignore Ctrl-C.
+        // Reset the signals, because tests that a shell starts in the background ignore Ctrl-C.
         let mut command = Command::new("env");
         command
             .args([
@@ -84,7 +84,7 @@ impl Place {
         self.spawn(arguments).wait()
     }
 
-    /// The records of a cell in the folder `out`, by phase and index.
+    /// The records of a cell in the folder `out`, sorted by phase and index.
     pub fn records_in(&self, out: &str, cell: &Value) -> Vec<Value> {
         let text =
             self.read(&format!("{out}/cells/{}/requests.jsonl", cell["id"].as_str().unwrap()));
@@ -111,7 +111,7 @@ impl Place {
     }
 }
 
-/// Killed if it is dropped while running.
+/// A running process. Dropping this value kills the process.
 pub struct Process(Option<Child>);
 
 impl Process {
@@ -148,7 +148,7 @@ impl Output {
         self
     }
 
-    /// Wherever lines were wrapped.
+    /// Whether stdout or stderr contains the text, ignoring line wrapping.
     pub fn has(&self, text: &str) -> bool {
         format!("{} {}", self.stdout, self.stderr)
             .split_whitespace()
@@ -182,7 +182,8 @@ impl Run {
         Self { results: place.json("out/results.json"), place, output }
     }
 
-    /// Like every helper it adds only addresses, so that a test shows the flags that it runs with.
+    /// Runs against a URL. Like every helper, it adds only addresses, so that a test shows all its
+    /// flags.
     pub fn against(url: &str, arguments: &str, code: i32) -> Self {
         Self::at(Place::new(), &format!("--url {url} {arguments}"), code)
     }
@@ -195,7 +196,7 @@ impl Run {
         &self.results["cells"][0]
     }
 
-    /// A number of the first cell, by a path such as `ttft_ms.p50`.
+    /// A number from the first cell, at a path such as `ttft_ms.p50`.
     #[track_caller]
     pub fn figure(&self, path: &str) -> f64 {
         figure(self.cell(), path)
@@ -205,7 +206,7 @@ impl Run {
         self.place.records_in("out", self.cell())
     }
 
-    /// The first cell's records without those of its warm-up.
+    /// The measured records of the first cell.
     pub fn measured(&self) -> Vec<Value> {
         let mut records = self.records();
         records.retain(|record| record["phase"] == "measure");

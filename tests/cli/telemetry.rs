@@ -1,4 +1,4 @@
-//! What is seen inside the server: its GPUs, its metrics and its speculation.
+//! Telemetry from the server: its GPUs, its metrics and its speculation.
 
 mod exporter;
 
@@ -9,15 +9,16 @@ use serde_json::{Value, json};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Instant;
 
-/// One request, which a server holds for as many readings as a test needs. They come 25 ms apart.
+/// Flags for one request, which the server holds for as many readings as a test needs. The readings are
+/// 25 ms apart.
 const SAMPLED: &str = "-n 1 --sample-every 100ms";
 
-/// Enough for a mean.
+/// Enough readings for a mean.
 const FEW_READINGS: usize = 4;
-/// Enough that a late one hardly moves the rate of an energy counter.
+/// Enough readings that one late reading hardly changes the rate of an energy counter.
 const MANY_READINGS: usize = 40;
 
-/// Shell commands that put the stand-in for NVML in place, making up this machine.
+/// Shell commands that install a fake NVML library, which simulates this machine.
 pub fn stand_in(machine: &str) -> String {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/nvml.c");
     format!(
@@ -26,20 +27,20 @@ pub fn stand_in(machine: &str) -> String {
     )
 }
 
-/// The readings of GPUs that a run has saved in this folder so far.
+/// The number of GPU readings that a run has saved in this folder so far.
 fn gpu_readings(out: &std::path::Path) -> usize {
     let cells = std::fs::read_dir(out.join("cells")).unwrap();
     let samples = cells.map(|cell| cell.unwrap().path().join("samples.jsonl"));
     samples.map(|path| std::fs::read_to_string(path).unwrap().matches("gpus").count()).sum()
 }
 
-/// A run on such a machine, whose measured requests each last for so many readings.
+/// Runs on a simulated machine. Each measured request lasts for this many GPU readings.
 fn on_gpus(machine: &str, readings: usize, flags: &str) -> (Value, Place, Output) {
     let place = Place::new();
     let out = place.path("out");
     let mock = Mock::start(move |request, response| {
         if request.is_measured() {
-            // Those that are saved next may have been taken before the request.
+            // The next saved readings may have been taken before the request.
             wait_for_more(1, || gpu_readings(&out));
             wait_for_more(readings, || gpu_readings(&out));
         }
@@ -115,7 +116,7 @@ fn a_started_server_has_only_its_own_gpus() {
 }
 
 #[test]
-fn a_gb10_reports_system_memory_and_misses_readings_one_by_one() {
+fn a_gb10_reports_system_memory_and_omits_only_its_unsupported_readings() {
     let (cell, _, output) = on_gpus("gb10", FEW_READINGS, SAMPLED);
     assert!(
         cell["gpu"]["memory_kind"] == "system"
@@ -129,8 +130,8 @@ fn a_gb10_reports_system_memory_and_misses_readings_one_by_one() {
 }
 
 #[test]
-fn a_lost_or_hot_gpu_is_pointed_out() {
-    // The stand-in loses its GPU after nine readings or so, which a warm-up could use up.
+fn a_lost_or_hot_gpu_gets_a_warning() {
+    // The fake NVML loses its GPU after about nine readings. A warm-up could use up those readings.
     let (cell, _, output) = on_gpus("lost", 20, &format!("{SAMPLED} --warmup 0"));
     output.exits(0).says("GPU 3 stopped responding");
     assert!(cell["gpu"]["energy_j"].is_null() && figure(&cell, "gpu.devices.2.energy_j") > 0.0);
@@ -192,7 +193,7 @@ fn both_dialects_give_the_same_speculation_and_none_when_it_is_off() {
     let figures = ["vllm", "llama.cpp"].map(|dialect| {
         let run = Run::against(
             &Sim::start(&format!("--dialect {dialect} --draft-tokens 4")).url,
-            // The counters would take in a warm-up, and the requests' own statistics would not.
+            // The server's counters would include a warm-up, and the per-request statistics would not.
             "-c 4 -n 20 --warmup 0 --output-tokens 64",
             0,
         );
@@ -249,12 +250,11 @@ fn acceptance_is_given_by_category_from_each_requests_statistics() {
     assert!(!run.warns("synthetic_speculation"));
 }
 
-/// Five requests of 128 tokens, with the warm-up.
+/// Flags for five requests of 128 tokens, including the warm-up.
 const SCRAPED: &str = "-n 4 --sample-every 20ms";
 
-/// A server whose `/metrics` is this function of the scrape's number and our tokens. At None the
-/// scrape gets no answer. Its first measured request lasts until a scrape is left unanswered, or
-/// else for a whole one.
+/// A server whose `/metrics` is `page(scrape number, tokens sent)`. If `page` returns None, the scrape
+/// gets no answer. The first measured request lasts until one scrape is unanswered or complete.
 fn with_metrics(page: fn(usize, usize) -> Option<String>) -> Mock {
     let scrapes = AtomicUsize::new(0);
     let tokens = AtomicUsize::new(0);

@@ -28,7 +28,8 @@ model = "adapter-b"
 header = { Authorization = "Bearer key-of-bronze-1234", X-Tenant = "tenant-bronze" }
 "#;
 
-/// It has a base model and two adapters, and with `wants_a_key` refuses everything that has none.
+/// A server with a base model and two adapters. With `wants_a_key`, it rejects every request without a
+/// key.
 pub fn gateway(wants_a_key: bool) -> Mock {
     Mock::scripted(move |request, response| {
         if wants_a_key && !request.headers.contains_key("authorization") {
@@ -101,7 +102,7 @@ fn a_class_whose_model_is_refused_fails_the_cell_before_any_load() {
 }
 
 #[test]
-fn vllms_lora_modules_take_turns_and_have_results_of_their_own() {
+fn vllms_lora_modules_are_used_in_turn_and_have_separate_results() {
     let mock = gateway(false);
     let flags = "--model base --lora-modules adapter-a adapter-b --num-prompts 4 --max-concurrency 1 --random-input-len 40 --random-output-len 2";
     let run = Run::against(&mock.url, flags, 0);
@@ -128,7 +129,7 @@ fn an_exported_mix_replays_with_its_models_and_classes() {
 }
 
 #[test]
-fn a_classes_own_model_wins_over_adapters_and_over_its_rows() {
+fn the_model_of_a_class_overrides_adapters_and_rows() {
     let (mock, place) = (gateway(false), Place::new());
     place.write("rows.csv", "prompt,model\nWhy?,adapter-a\nHow?,adapter-b");
     place.write("plan.toml", "mix = [{ name = 'a', model = 'base', dataset = 'rows.csv' }]");

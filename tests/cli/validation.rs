@@ -1,4 +1,4 @@
-//! Replies that the server completes, and that are of no use.
+//! Replies that the server completes, but that are not usable.
 
 use crate::mock::{Mock, Response, sleep};
 use crate::support::{Place, Run, figure};
@@ -10,7 +10,7 @@ fn say(response: &mut Response, text: &str, finish_reason: &str) {
 }
 
 #[test]
-fn one_token_over_and_over_is_invalid_even_in_a_short_or_forced_reply() {
+fn one_repeated_token_is_invalid_even_in_a_short_or_forced_reply() {
     for flags in
         ["--output-tokens 128", "--dataset builtin --output-tokens 128", "--output-tokens 12"]
     {
@@ -26,7 +26,7 @@ fn one_token_over_and_over_is_invalid_even_in_a_short_or_forced_reply() {
 }
 
 #[test]
-fn a_count_far_above_the_limit_is_not_believed() {
+fn a_token_count_far_above_the_limit_is_rejected() {
     let mock = Mock::start(|_, response| {
         response.tokens(6, 2);
         let usage = json!({ "prompt_tokens": 40, "completion_tokens": 6000 });
@@ -57,7 +57,7 @@ fn empty_replies_miss_the_slo() {
     assert!((run.figure("slo.attainment") - 2.0 / 3.0).abs() < 1e-9);
 }
 
-/// The measured requests get these replies, in turn.
+/// Runs against a server that gives the measured requests these replies, in order.
 fn answered_with(settings: Value, replies: &'static [(&str, &str)]) -> Run {
     let mock = Mock::start(move |request, response| {
         let (text, finish_reason) = replies[request.index().unwrap_or(0) as usize];
@@ -68,7 +68,7 @@ fn answered_with(settings: Value, replies: &'static [(&str, &str)]) -> Run {
 }
 
 #[test]
-fn json_must_parse_and_match_and_truncation_is_shown_apart() {
+fn json_must_parse_and_match_its_schema_and_truncation_is_counted_separately() {
     let schema = json!({ "type": "object", "required": ["days"] });
     let format = json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": schema } } });
     let run = answered_with(
@@ -98,7 +98,7 @@ fn a_required_tool_call_must_be_there() {
 #[test]
 fn a_level_with_many_invalid_replies_is_not_compared_and_fails_the_gate() {
     let place = Place::new();
-    for (name, text, gap_ms) in [("sound", "Tides follow the moon.", 20), ("fast", " ", 0)] {
+    for (name, text, gap_ms) in [("healthy", "Tides follow the moon.", 20), ("fast", " ", 0)] {
         let mock = Mock::start(move |_, response| {
             sleep(gap_ms);
             say(response, text, "stop");
@@ -108,6 +108,6 @@ fn a_level_with_many_invalid_replies_is_not_compared_and_fails_the_gate() {
             .exits(0);
     }
     assert_eq!(figure(&place.json("fast/results.json"), "cells.0.replies.invalid"), 8.0);
-    let gate = place.inferload("compare sound fast --threshold 5%");
+    let gate = place.inferload("compare healthy fast --threshold 5%");
     gate.exits(1).says("The output of fast is corrupt");
 }

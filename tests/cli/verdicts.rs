@@ -1,4 +1,4 @@
-//! Verdicts that are right, or inconclusive, with the flags that users give.
+//! With the flags that users give, each verdict is either right or inconclusive.
 
 use crate::mock::Mock;
 use crate::recorded::{Server, Shows, Trouble, assert_is, record, report};
@@ -6,7 +6,7 @@ use crate::support::{Place, Run, figure, warns};
 use serde_json::Value;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-/// Each busy slot gives 100 tokens a second.
+/// Each busy slot gives 100 tokens per second.
 const QUICK: Server = Server::with_step(10);
 
 fn curve(run: &Run) -> &Value {
@@ -15,7 +15,7 @@ fn curve(run: &Run) -> &Value {
 
 #[test]
 fn arrivals_that_were_cut_off_do_not_make_a_rate_sustained() {
-    // Four slots of 200 ms serve 20 requests a second.
+    // Four slots at 200 ms per request serve 20 requests per second.
     let flags = "--rate 10,60 --arrival constant --output-tokens 20 -d 3s --drain 1s";
     let run = report(&[Server { slots: 4, ..QUICK }], flags, "");
     assert_eq!([&run.cells()[0]["sustained"], &run.cells()[1]["sustained"]], [true, false]);
@@ -39,7 +39,7 @@ fn an_open_loop_of_two_requests_has_no_steady_rate_and_no_verdict() {
 }
 
 #[test]
-fn a_curve_that_is_still_rising_has_one_statement_and_no_sweet_spot_in_it() {
+fn a_curve_that_is_still_rising_says_so_and_names_no_sweet_spot() {
     let run = report(&[QUICK], "-c 1,8 -d 10s", "");
     assert!(warns(curve(&run), "still_rising") && curve(&run)["sweet_spot"].is_null());
     run.output.says("Throughput is still rising at concurrency 8");
@@ -54,7 +54,7 @@ fn a_curve_that_is_still_rising_has_one_statement_and_no_sweet_spot_in_it() {
 }
 
 #[test]
-fn an_interrupted_level_is_not_too_much() {
+fn an_interrupted_level_does_not_count_as_an_overload() {
     let interrupted = Server { trouble: Trouble::Interrupted { at_ms: 3000 }, ..QUICK };
     let run = report(&[QUICK, interrupted], "-c 1,2,4 -d 10s", "--slo ttft=10s");
     run.output.says("was interrupted");
@@ -74,12 +74,13 @@ fn a_server_that_dies_has_an_unknown_limit() {
 #[test]
 fn a_server_that_dies_fails_its_cell_and_those_after_it() {
     let served = AtomicUsize::new(0);
-    // The first cell is a warm-up request and ten more, and the second begins with two.
+    // The first cell has one warm-up request and ten measured requests. The second cell begins with two
+    // warm-up requests.
     let mock = Mock::scripted(move |request, response| {
         if served.fetch_add(request.id().is_some().into(), SeqCst) < 16 {
             response.usual();
         } else {
-            response.hang_up();
+            response.close_connection();
         }
     });
     let run = Run::against(&mock.url, "-c 1,2,4 -n 10 --slo ttft=10s", 1);
@@ -121,7 +122,8 @@ fn a_cell_with_no_token_has_failed() {
 
 #[test]
 fn goodput_never_exceeds_throughput() {
-    // One of the 16 slots comes free every 80 ms, so 25 requests are sent and the last 15 cut off.
+    // One of the 16 slots becomes free every 80 ms, so 25 requests are sent and the last 15 are cut
+    // off.
     let run = report(&[QUICK], "-c 16 -d 2s --drain 0s", "--slo ttft=10s");
     assert_eq!(run.figure("requests.cut_off"), 15.0);
     assert_is(run.figure("requests_per_s"), 10.0 / 2.0);
@@ -129,8 +131,9 @@ fn goodput_never_exceeds_throughput() {
 }
 
 #[test]
-fn prefill_in_passes_is_no_slot_limit() {
-    // With no warm-up all 32 come at once. The last 8 are prefilled in a second pass.
+fn prefill_in_several_passes_is_not_a_slot_limit() {
+    // Without a warm-up, all 32 requests arrive at once. The last 8 requests are prefilled in a second
+    // pass.
     let trouble = Trouble::Delays { which: |index| index >= 24, ms: 300 };
     let run = report(&[Server { trouble, ..QUICK }], "-c 32 -n 32 --warmup 0", "");
     assert!(run.cell()["server"]["slot_limit"].is_null() && !run.output.has("requests at once"));
@@ -138,7 +141,7 @@ fn prefill_in_passes_is_no_slot_limit() {
 
 #[test]
 fn a_job_is_a_conversation() {
-    // Eight slots take 160 ms over each of 4,000 turns.
+    // Eight slots serve 4,000 turns, and each turn takes 160 ms.
     let run = report(&[QUICK], "-c 8 --turns 4 --output-tokens 16 -n 32", "--jobs 1000");
     assert_is(run.figure("steady.requests_per_s"), 8.0 / 0.16);
     run.output.says("750 conversations per minute").says("take 80 s");
@@ -155,7 +158,7 @@ fn cells_shorter_than_a_conversation_show_no_collapse() {
 
 #[test]
 fn a_join_takes_the_later_servers_figures_where_the_limit_was_raised() {
-    // The shorter replies cannot show a limit, but do show that many more of them ran at once.
+    // The shorter replies cannot show a slot limit. They do show that many more requests ran at once.
     for (tokens, limits) in [(16, "4, then at least 8"), (6, "at least 4, then at least")] {
         let place = Place::new();
         for (out, slots, levels) in [("first", 4, "2,4,8"), ("second", 64, "8")] {
@@ -207,7 +210,7 @@ fn of_two_repeats_the_slower_is_shown() {
 }
 
 #[test]
-fn other_models_have_no_speedup_unless_a_label_says_that_they_are_one() {
+fn different_models_have_no_speedup_unless_a_label_says_that_they_are_the_same_model() {
     let big = Server { model: "big-70b", ..Server::with_step(20) };
     let small = Server { model: "small-8b", ..Server::with_step(5) };
     let joined = |label: &str| {
@@ -241,7 +244,7 @@ fn engine_and_precision_are_ranked_together() {
 }
 
 #[test]
-fn requests_that_hang_fail_the_gate_and_a_new_tail_holds_it() {
+fn requests_that_hang_fail_the_gate_and_a_new_tail_latency_makes_it_inconclusive() {
     let place = Place::new();
     let which = |index| index % 10 == 5;
     for (out, trouble) in [

@@ -1,4 +1,4 @@
-//! Command lines of `vllm bench serve`. What each should send is taken from vLLM 0.35's source.
+//! Command lines of `vllm bench serve`. The expected requests come from the source of vLLM 0.35.
 
 use crate::mock::{Mock, Request};
 use crate::support::{Output, Place};
@@ -30,14 +30,15 @@ fn cell(line: &str) -> Value {
     dry_run(&format!("{line} --json")).exits(0).json()["cells"][0].clone()
 }
 
-/// The values at these paths of the line's one cell, with spaces between.
+/// The values at these paths in the command line's only cell, separated by spaces.
 fn settings(line: &str, paths: &str) -> String {
     let cell = cell(line);
     let value = |path| cell.pointer(path).unwrap().to_string().replace('"', "");
     paths.split(' ').map(value).collect::<Vec<_>>().join(" ")
 }
 
-/// Runs the line on a mock, in a folder with both data sets. Returns the load that arrived.
+/// Runs the command line against a mock, in a folder with both data sets. Returns the folder and the
+/// load's requests.
 fn send(line: &str) -> (Place, Vec<Request>) {
     let place = with_data_sets();
     let mock = Mock::healthy();
@@ -51,7 +52,7 @@ fn limit(request: &Request) -> u64 {
 }
 
 #[test]
-fn each_recipe_means_its_load_or_is_refused_by_name() {
+fn each_recipe_gives_the_expected_load_or_is_refused_by_name() {
     let paths = "/work/model /work/api /work/input_tokens /work/output_tokens /work/ignore_eos \
                  /load/requests /load/warmup /load/rate /load/concurrency /work/shared_prefix";
     let expected = [
@@ -93,7 +94,7 @@ fn a_dry_run_names_the_server() {
 }
 
 #[test]
-fn vllms_defaults_hold_for_its_lines_and_ours_for_ours() {
+fn vllm_command_lines_get_vllms_defaults_and_other_command_lines_get_ours() {
     let paths = "/work/input_tokens /work/output_tokens /load/requests /load/concurrency";
     for (line, expected) in [
         ("--dataset-name random", "1024 128 1000 1000"),
@@ -140,7 +141,7 @@ fn a_flag_that_changes_no_request_is_accepted() {
 }
 
 #[test]
-fn a_flag_with_no_equal_is_refused_by_name() {
+fn a_flag_with_no_equivalent_is_refused_by_name() {
     for (line, name) in [
         ("--ramp-up-strategy linear", "--ramp-up-strategy is not"),
         ("--probe-request-rate 2", "--probe-request-rate is not"),
@@ -199,7 +200,7 @@ fn a_range_is_drawn_on_top_of_a_shared_prefix() {
 }
 
 #[test]
-fn repeated_prefixes_have_as_many_prompts_each() {
+fn each_repeated_prefix_has_the_same_number_of_prompts() {
     let (_, load) = send(
         "--backend openai --dataset-name prefix_repetition --num-prompts 11 --output-len 2 \
          --prefix-repetition-num-prefixes 3 --prefix-repetition-suffix-len 44",
@@ -242,7 +243,7 @@ fn a_difference_that_depends_on_the_file_is_announced() {
 }
 
 #[test]
-fn the_result_goes_where_the_line_says() {
+fn the_result_is_saved_where_the_command_line_says() {
     let line = "--model larch/Otter --served-model-name otter --num-prompts 2 --input-len 50 \
                 --output-len 3 --result-dir bench";
     let (place, _) =

@@ -1,4 +1,4 @@
-//! What is shown while a run lasts.
+//! The output during a run.
 
 use crate::support::{Place, Process};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
@@ -11,7 +11,8 @@ const SWEEP: &str = "run --sim -c 1,4 -d 1500ms --output-tokens 8 -o out";
 struct Terminal {
     screen: File,
     path: String,
-    /// The program's end. While it is open, the screen has no end of file.
+    /// The program's end of the pseudo-terminal. While this file is open, `screen` does not reach end
+    /// of file.
     line: File,
 }
 
@@ -26,7 +27,7 @@ impl Terminal {
         Self { screen: screen.into(), line: File::options().write(true).open(&path).unwrap(), path }
     }
 
-    /// `streams` is a shell's redirection, less its file.
+    /// Starts a sweep on this terminal. `streams` is a shell redirection without its file name.
     fn start(&self, place: &Place, variables: &str, streams: &str) -> Process {
         let shell =
             format!("unset NO_COLOR; export TERM=xterm {variables}; exec {streams}{}", self.path);
@@ -39,7 +40,7 @@ impl Terminal {
         let Self { mut screen, line, .. } = self;
         let reader = std::thread::spawn(move || {
             let mut bytes = Vec::new();
-            // It ends with an error, once nothing has the other end open.
+            // The read ends with an error when no process has the other end open.
             let _ = screen.read_to_end(&mut bytes);
             String::from_utf8(bytes).unwrap()
         });
@@ -50,7 +51,7 @@ impl Terminal {
 }
 
 #[test]
-fn a_terminal_has_each_row_as_it_ends_with_a_panel_below() {
+fn a_terminal_shows_each_row_when_its_cell_ends_with_a_panel_below() {
     let shown = Terminal::of_width(120).shown("");
     let (first_row, second_cell) =
         (shown.find("ok/failed").unwrap(), shown.rfind("[2/2]").unwrap());
@@ -64,7 +65,7 @@ fn a_terminal_has_each_row_as_it_ends_with_a_panel_below() {
 }
 
 #[test]
-fn a_narrow_one_keeps_the_main_columns_and_no_color_means_none() {
+fn a_narrow_terminal_keeps_the_main_columns_and_respects_no_color() {
     let shown = Terminal::of_width(50).shown("NO_COLOR=1");
     let results = &shown[shown.find("Simulated vLLM").unwrap()..];
     assert!(!shown.contains("\x1b[36m") && !results.contains('\x1b'), "{shown}");
@@ -76,7 +77,7 @@ fn a_narrow_one_keeps_the_main_columns_and_no_color_means_none() {
 }
 
 #[test]
-fn a_stopped_one_holds_up_nothing() {
+fn a_stopped_terminal_does_not_block_the_run() {
     let (terminal, place) = (Terminal::of_width(80), Place::new());
     tcflow(&terminal.line, Action::OOff).unwrap();
     terminal.start(&place, "", "2>").wait().exits(0).says("Report: out/report.html");

@@ -1,4 +1,4 @@
-//! `results.xlsx`, read as the XML that it is.
+//! Tests of `results.xlsx`, which read its XML directly.
 
 use crate::recorded::{Server, assert_is, report};
 use crate::support::Run;
@@ -9,13 +9,13 @@ fn part(run: &Run, name: &str) -> String {
     read_to_string(zip::ZipArchive::new(file).unwrap().by_name(name).unwrap()).unwrap()
 }
 
-/// Each text that stands between these two.
+/// Each text between `start` and `end`.
 fn between<'a>(xml: &'a str, start: &'a str, end: &str) -> Vec<&'a str> {
     xml.split(start).skip(1).map(|rest| rest.split(end).next().unwrap()).collect()
 }
 
 #[test]
-fn it_has_a_summary_with_a_chart_and_then_the_customers_columns() {
+fn the_workbook_has_a_summary_with_a_chart_and_then_the_report_columns() {
     let run =
         report(&[Server::with_step(20)], "-c 1,4 -n 100 --output-tokens 16 --label model==1+1", "");
     let book = part(&run, "xl/workbook.xml");

@@ -1,4 +1,4 @@
-//! What is sent: lengths, files, traces, conversations and the cache.
+//! The requests that are sent: lengths, files, traces, conversations and the cache.
 
 use crate::mock::{Mock, Request};
 use crate::support::{Place, Run, Sim, figure, warns};
@@ -23,7 +23,7 @@ fn in_order(mock: &Mock) -> Vec<Request> {
 }
 
 #[test]
-fn the_server_counts_exactly_the_asked_length() {
+fn the_server_counts_exactly_the_requested_length() {
     let sim = Sim::start("");
     let mock = Mock::healthy();
     let place = Place::new();
@@ -119,7 +119,7 @@ fn a_tokenizer_comes_from_a_path_the_cache_or_the_hub() {
 }
 
 #[test]
-fn nothing_gains_from_an_earlier_warmup_cell_pass_or_run() {
+fn no_request_hits_the_cache_of_an_earlier_warm_up_cell_pass_or_run() {
     for (dialect, means) in [("vllm", "cache_salt"), ("llama.cpp", "cache_prompt")] {
         let sim = Sim::start(&format!("--dialect {dialect}"));
         for source in ["", "", "--dataset file", "--dataset file"] {
@@ -143,7 +143,7 @@ fn nothing_gains_from_an_earlier_warmup_cell_pass_or_run() {
 }
 
 #[test]
-fn hits_come_when_asked_for_and_are_warned_of_when_not() {
+fn requested_cache_hits_happen_and_unexpected_hits_get_a_warning() {
     for dialect in ["vllm", "llama.cpp"] {
         let sim = Sim::start(&format!("--dialect {dialect}"));
         for (flags, expected) in
@@ -168,7 +168,7 @@ fn hits_come_when_asked_for_and_are_warned_of_when_not() {
     let rate =
         with_file(&sim.url, &shared, "--dataset file -n 8 --output-tokens 1 --cache natural")
             .figure("cache_hit_rate");
-    // In each pass, three rows of four find 18 blocks of their 310 tokens.
+    // In each pass, three of the four rows hit 18 cached blocks (288 of their 310 tokens).
     assert_eq!(rate, 3.0 * 288.0 / (4.0 * 310.0));
 }
 
@@ -201,7 +201,7 @@ fn rows_are_sent_unchanged_and_records_join_back_to_them() {
     for (request, &id) in in_order(&mock).iter().zip(&ids) {
         let mut sent = request.body.clone();
         let image = sent["messages"][0]["content"][1].as_object_mut().unwrap();
-        assert!(image.remove("uuid").is_some(), "it keeps vLLM's cache of images cold");
+        assert!(image.remove("uuid").is_some(), "the uuid keeps vLLM's image cache cold");
         for field in ["messages", "max_tokens", "temperature", "tools", "response_format"] {
             assert_eq!(sent[field], row(id)[field]);
         }
@@ -227,7 +227,7 @@ fn a_bad_row_stops_the_run_before_any_contact() {
 }
 
 #[test]
-fn equal_hash_ids_share_a_prefix_and_only_they_do() {
+fn only_equal_hash_ids_share_a_prefix() {
     let row = |(id, time): (u64, u64)| {
         format!(
             "{}\n",
@@ -358,7 +358,7 @@ fn generation_settings_reach_the_server_and_the_results() {
 #[test]
 fn an_exported_workload_replays_the_same_requests_at_the_same_times() {
     let sim = Sim::start("");
-    // After a warm-up the times would count from another moment, and be rounded otherwise.
+    // After a warm-up, the times would count from another moment and be rounded differently.
     for (load, warm_up) in [("--rate 200", "--warmup 0"), ("-c 2", "")] {
         let flags = format!(
             "--url {} {load} {warm_up} -n 6   --input-tokens 32..99 --output-tokens 2..9 --turns 2",

@@ -1,4 +1,4 @@
-//! Streams that an HTTP/2 server turns away unprocessed are sent again (RFC 9113, 8.7).
+//! The client resends streams that an HTTP/2 server rejects without processing them (RFC 9113, 8.7).
 
 use crate::support::Run;
 use serde_json::{Value, json};
@@ -25,19 +25,19 @@ const INTERNAL_ERROR: u32 = 2;
 const REFUSED_STREAM: u32 = 7;
 const ENHANCE_YOUR_CALM: u32 = 11;
 
-/// From HPACK's static table.
+/// Status codes from HPACK's static table.
 const STATUS_200: u8 = 0x88;
 const STATUS_404: u8 = 0x8d;
 
-/// Tells the load from the requests before it, since headers are not decoded.
+/// The `max_tokens` value that identifies a request of the load. The server does not decode headers.
 const LOAD_TOKENS: u64 = 5;
 const LOAD: &str = "--http 2 --input-tokens 64 --output-tokens 5";
 
 #[derive(Clone, Copy)]
-enum Habit {
-    /// After this many requests of the load on a connection, with this code.
+enum Behaviour {
+    /// Sends GOAWAY with this error code, after this many requests of the load on a connection.
     GoAway(usize, u32),
-    /// One request of the load in this many, with this code.
+    /// Resets one in this many requests of the load, with this error code.
     Reset(usize, u32),
 }
 
@@ -62,7 +62,7 @@ fn answer(socket: &TcpStream, stream: u32, tokens: u64) {
     send(socket, DATA, END_STREAM, stream, body.as_bytes());
 }
 
-fn serve(mut socket: &TcpStream, habit: Habit, counts: &Counts) -> std::io::Result<()> {
+fn serve(mut socket: &TcpStream, behaviour: Behaviour, counts: &Counts) -> std::io::Result<()> {
     socket.set_nodelay(true)?;
     socket.read_exact(&mut [0; 24])?;
     send(socket, SETTINGS, 0, 0, &[]);
@@ -94,7 +94,7 @@ fn serve(mut socket: &TcpStream, habit: Habit, counts: &Counts) -> std::io::Resu
             continue;
         }
         let number = counts.arrived.fetch_add(1, SeqCst) + 1;
-        if let Habit::Reset(every, code) = habit
+        if let Behaviour::Reset(every, code) = behaviour
             && number.is_multiple_of(every)
         {
             send(socket, RST_STREAM, 0, stream, &code.to_be_bytes());
@@ -103,7 +103,7 @@ fn serve(mut socket: &TcpStream, habit: Habit, counts: &Counts) -> std::io::Resu
         counts.answered.fetch_add(1, SeqCst);
         answer(socket, stream, LOAD_TOKENS);
         answered_here += 1;
-        if let Habit::GoAway(most, code) = habit
+        if let Behaviour::GoAway(most, code) = behaviour
             && answered_here == most
         {
             send(socket, GOAWAY, 0, 0, &[stream.to_be_bytes(), code.to_be_bytes()].concat());
@@ -112,8 +112,8 @@ fn serve(mut socket: &TcpStream, habit: Habit, counts: &Counts) -> std::io::Resu
     }
 }
 
-/// The run, and how many of its requests the server answered.
-fn run_against(habit: Habit, flags: &str, code: i32) -> (Run, usize) {
+/// Returns the run, and the number of its requests that the server answered.
+fn run_against(behaviour: Behaviour, flags: &str, code: i32) -> (Run, usize) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = listener.local_addr().unwrap();
     let counts = Arc::<Counts>::default();
@@ -121,7 +121,7 @@ fn run_against(habit: Habit, flags: &str, code: i32) -> (Run, usize) {
     std::thread::spawn(move || {
         for socket in listener.incoming().flatten() {
             let counts = servers_counts.clone();
-            std::thread::spawn(move || serve(&socket, habit, &counts));
+            std::thread::spawn(move || serve(&socket, behaviour, &counts));
         }
     });
     (Run::against(&url.to_string(), flags, code), counts.answered.load(SeqCst))
@@ -129,37 +129,37 @@ fn run_against(habit: Habit, flags: &str, code: i32) -> (Run, usize) {
 
 #[test]
 fn streams_above_a_goaway_are_sent_again_until_each_is_answered_once() {
-    for habit in [Habit::GoAway(20, NO_ERROR), Habit::GoAway(3, ENHANCE_YOUR_CALM)] {
-        // The server would not know the shortened requests of a warm-up for load.
+    for behaviour in [Behaviour::GoAway(20, NO_ERROR), Behaviour::GoAway(3, ENHANCE_YOUR_CALM)] {
+        // The warm-up is off, because the server would not recognise its shortened requests as load.
         let (run, answered) =
-            run_against(habit, &format!("{LOAD} -c 64 -n 300 --warmup 0 --multiplex 100"), 0);
+            run_against(behaviour, &format!("{LOAD} -c 64 -n 300 --warmup 0 --multiplex 100"), 0);
         assert_eq!((run.figure("requests.ok"), answered), (300.0, 300));
         assert!(run.figure("client.stale_retries") > 0.0 && !run.warns("sent_again"));
     }
 }
 
 #[test]
-fn a_connection_of_a_streams_own_is_replaced_after_a_goaway() {
+fn a_dedicated_connection_is_replaced_after_a_goaway() {
     let flags = format!("{LOAD} -c 8 -n 100 --warmup 0");
-    let (run, answered) = run_against(Habit::GoAway(3, NO_ERROR), &flags, 0);
+    let (run, answered) = run_against(Behaviour::GoAway(3, NO_ERROR), &flags, 0);
     assert_eq!((run.figure("requests.ok"), answered), (100.0, 100));
     assert!(run.figure("client.connections_opened") >= 100.0 / 3.0 && !run.warns("sent_again"));
 }
 
 #[test]
-fn a_refused_stream_is_sent_again_and_one_that_is_otherwise_reset_is_not() {
+fn a_refused_stream_is_resent_but_a_stream_with_another_reset_code_is_not() {
     let (run, answered) =
-        run_against(Habit::Reset(10, REFUSED_STREAM), &format!("{LOAD} -n 100"), 0);
+        run_against(Behaviour::Reset(10, REFUSED_STREAM), &format!("{LOAD} -n 100"), 0);
     // One request is the warm-up, and the 101st answer is to the 112th stream.
     assert_eq!((run.figure("requests.ok"), answered), (100.0, 101));
     assert_eq!(run.figure("client.stale_retries"), 11.0);
-    let (run, _) = run_against(Habit::Reset(10, INTERNAL_ERROR), &format!("{LOAD} -n 100"), 0);
+    let (run, _) = run_against(Behaviour::Reset(10, INTERNAL_ERROR), &format!("{LOAD} -n 100"), 0);
     assert_eq!((run.figure("requests.failed"), run.figure("client.stale_retries")), (10.0, 0.0));
 }
 
 #[test]
 fn a_server_that_refuses_every_stream_fails_the_cell() {
-    let (run, _) = run_against(Habit::Reset(1, REFUSED_STREAM), &format!("{LOAD} -n 3"), 1);
+    let (run, _) = run_against(Behaviour::Reset(1, REFUSED_STREAM), &format!("{LOAD} -n 3"), 1);
     assert_eq!(run.figure("requests.failed"), 3.0);
     run.output.says("refused stream");
 }

@@ -1,11 +1,11 @@
-//! What a run writes grows no faster than the run.
+//! The bytes that a run writes grow only linearly with the run.
 
 use crate::mock::Mock;
 use crate::support::{Place, Run};
 
 /// Runs the binary with these arguments, and returns how many bytes it wrote, to files and sockets.
 fn bytes_written(place: &Place, arguments: &str) -> usize {
-    // A shell's count includes the children that it has waited for.
+    // The shell's I/O count includes the children that the shell has waited for.
     let count = r#"{ "$0" "$@" >/dev/null; grep wchar /proc/$$/io; exit; }"#;
     let output = place.spawn_after(count, arguments).wait();
     output.stdout.trim().trim_start_matches("wchar: ").parse().unwrap()
@@ -32,7 +32,7 @@ fn all_writing_stays_within_a_few_times_the_folder() {
 }
 
 #[test]
-fn a_large_report_grows_by_under_2_kb_a_cell() {
+fn a_large_report_grows_by_under_2_kb_per_cell() {
     let flags = "-n 40 --input-tokens 64 --output-tokens 2";
     let run = Run::at(Place::new(), &format!("--url {} {flags}", Mock::healthy().url), 0);
     let original = format!("out/cells/{}", run.cell()["id"].as_str().unwrap());

@@ -21,7 +21,7 @@ fn allowed(status: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_started_server_gets_the_other_cpus_or_is_said_to_share_them() {
+fn a_started_server_gets_the_other_cpus_or_a_warning_says_that_it_has_none() {
     let run_on = |cpus: &[String]| {
         let place = Place::new();
         let script = "cat /proc/self/status > status; exec $0 sim --port $1";

@@ -1,4 +1,4 @@
-//! A flag that is accepted has its effect.
+//! Every accepted flag has an effect.
 
 use super::SHORT;
 use crate::mock::Mock;
@@ -30,7 +30,7 @@ fn request_ids_have_their_prefix() {
 }
 
 #[test]
-fn a_result_file_may_not_overwrite_a_runs_own() {
+fn a_result_file_may_not_overwrite_a_file_of_the_run() {
     let (place, mock) = (Place::new(), Mock::healthy());
     std::fs::create_dir(place.path("out")).unwrap();
     let flags = "--save-result --result-dir out --result-filename run.json -o out";
@@ -42,7 +42,7 @@ fn a_result_file_may_not_overwrite_a_runs_own() {
 }
 
 #[test]
-fn a_label_with_the_name_of_a_column_gets_its_own() {
+fn a_label_with_the_name_of_a_column_gets_its_own_column() {
     let labels = "--label server=node7 --label status=new --label rate=low --label repeat=twice";
     let csv =
         Run::at(Place::new(), &format!("--sim {SHORT} {labels}"), 0).place.read("out/results.csv");
@@ -57,7 +57,7 @@ fn a_label_with_the_name_of_a_column_gets_its_own() {
 }
 
 #[test]
-fn runs_under_two_apis_are_told_apart_in_one_report() {
+fn one_report_distinguishes_runs_under_two_apis() {
     let (place, sim) = (Place::new(), Sim::start(""));
     for api in ["chat", "messages"] {
         place.inferload(&format!("run --url {} --api {api} {SHORT} -o {api}", sim.url)).exits(0);

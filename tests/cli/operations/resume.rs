@@ -1,4 +1,4 @@
-//! A run can be resumed however it ended, and is then still one run.
+//! A run can be resumed however it ended, and the result is still a single run.
 
 use super::{SHORT, statuses};
 use crate::mock::{Mock, wait_until};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-/// A server that is `before` until the flag is set, and then `after`.
+/// A server that answers with `before` until the returned flag is set, and then with `after`.
 fn changing(
     before: impl Fn(&crate::mock::Request, &mut crate::mock::Response) + Send + Sync + 'static,
     after: fn(&mut crate::mock::Response),
@@ -21,7 +21,7 @@ fn changing(
     (mock, flag)
 }
 
-/// A server that lists this one model, which can be replaced.
+/// A server that lists one model. The test can replace the model through the returned value.
 fn serving(model: Value) -> (Mock, Arc<Mutex<Value>>) {
     let model = Arc::new(Mutex::new(model));
     let listed = model.clone();
@@ -44,7 +44,7 @@ fn a_run_that_was_killed_while_waiting_for_its_server_is_resumed() {
     client.wait();
     is_up.store(true, SeqCst);
     place.inferload(&format!("{command} --resume")).exits(0);
-    // A kill a moment sooner leaves only this.
+    // A slightly earlier kill leaves only an empty `cells` folder.
     place
         .spawn_after("rm -r out && mkdir -p out/cells", &format!("{command} --resume"))
         .wait()
@@ -52,7 +52,7 @@ fn a_run_that_was_killed_while_waiting_for_its_server_is_resumed() {
 }
 
 #[test]
-fn results_without_a_run_are_not_resumed_over() {
+fn resume_does_not_overwrite_a_folder_that_has_results_but_no_run() {
     let run = Run::at(Place::new(), &format!("--sim {SHORT}"), 0);
     run.place.inferload("report out --out copy").exits(0);
     let before = run.place.files();
@@ -62,9 +62,10 @@ fn results_without_a_run_are_not_resumed_over() {
 }
 
 #[test]
-fn a_failed_write_says_how_to_go_on_and_that_works() {
+fn a_failed_write_says_how_to_resume_and_resuming_works() {
     let url = Mock::healthy().url;
-    // A limit on file size fails writes as a full disk does: the first, or one in the second cell.
+    // A limit on file size fails writes as a full disk does. It fails the first write, or a write in
+    // the second cell.
     for (blocks, requests_kept) in [(0, false), (100, true)] {
         let place = Place::new();
         place.write(
@@ -100,7 +101,8 @@ fn another_server_behind_the_same_url_is_refused_before_any_load() {
     ] {
         let (mock, model) = serving(first.clone());
         let flags = format!("--url {} {SHORT} {flags}", mock.url);
-        // A search begins at 1, so it has a cell to measure whatever this one showed.
+        // A search begins at concurrency 1, so it has a cell to measure whatever the result of this
+        // cell.
         let run = Run::at(Place::new(), &format!("{flags} -c 2"), 0);
         let files = run.place.files();
         let sent = mock.load().len();
@@ -117,7 +119,7 @@ fn another_server_behind_the_same_url_is_refused_before_any_load() {
 }
 
 #[test]
-fn a_server_that_comes_back_as_another_fails_the_cells_that_remain() {
+fn a_server_that_returns_with_another_model_fails_the_remaining_cells() {
     let has_failed = AtomicBool::new(false);
     let mock = Mock::scripted(move |request, response| {
         if request.path == "/v1/models" && has_failed.load(SeqCst) {
@@ -135,7 +137,7 @@ fn a_server_that_comes_back_as_another_fails_the_cells_that_remain() {
 }
 
 #[test]
-fn a_cell_that_is_begun_again_keeps_none_of_its_old_records() {
+fn a_restarted_cell_keeps_none_of_its_old_records() {
     let (mock, is_broken) = changing(
         |request, response| {
             if request.index() == Some(19) { response.fall_silent() } else { response.usual() }
@@ -156,7 +158,7 @@ fn a_cell_that_is_begun_again_keeps_none_of_its_old_records() {
 }
 
 #[test]
-fn a_resumed_curve_is_held_to_one_slo() {
+fn a_resumed_curve_is_judged_by_one_slo() {
     let mock = Mock::healthy();
     let flags = format!("--url {} {SHORT}", mock.url);
     let run = Run::at(Place::new(), &format!("{flags} -c 1 --slo e2e.p50=60s"), 0);

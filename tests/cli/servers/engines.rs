@@ -1,4 +1,4 @@
-//! What engines say of themselves, on their own pages or on those of their workers.
+//! What engines report about themselves, on their own endpoints or on their workers' endpoints.
 
 use super::owned_by;
 use crate::mock::{Mock, stream};
@@ -39,7 +39,7 @@ fn a_whole_prompt_that_is_cached_when_cold_may_have_come_from_a_prefill_worker()
 }
 
 #[test]
-fn the_workers_metrics_add_up_and_transfers_are_no_cache_hits() {
+fn the_workers_metrics_add_up_and_kv_transfers_are_not_cache_hits() {
     let requests = Arc::new(AtomicU64::new(0));
     let sent = requests.clone();
     let router = Mock::start(move |_, response| {

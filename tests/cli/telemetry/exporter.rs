@@ -1,4 +1,4 @@
-//! A DCGM exporter shows all its host's GPUs, and may go away.
+//! A DCGM exporter shows all the GPUs of its host, and may become unavailable.
 
 use super::{FEW_READINGS, SAMPLED};
 use crate::mock::{Mock, Request, wait_for_more};
@@ -23,7 +23,7 @@ fn page(gpus: &[Gpu]) -> String {
     page
 }
 
-/// A server whose measured requests each last until the exporter has been asked so many times.
+/// A server whose measured requests each last until the exporter has been read `readings` times.
 pub fn held_for(readings: usize, exporter: &Mock) -> Mock {
     let asked = exporter.seen.clone();
     Mock::start(move |request, response| {
@@ -46,7 +46,7 @@ fn on_host(gpus: &[Gpu], flags: &str) -> Run {
 }
 
 #[test]
-fn empty_gpus_are_left_out_unless_they_are_asked_for() {
+fn empty_gpus_are_excluded_unless_they_are_requested() {
     let gpus = [EMPTY, EMPTY, BUSY, BUSY, EMPTY, EMPTY, EMPTY, EMPTY];
     let names = ["gpu.count", "gpu.utilization.mean", "gpu.power_w"];
     let run = on_host(&gpus, SAMPLED);
@@ -58,14 +58,14 @@ fn empty_gpus_are_left_out_unless_they_are_asked_for() {
 }
 
 #[test]
-fn an_idle_gpu_that_holds_a_model_is_included_and_pointed_out() {
+fn an_idle_gpu_that_holds_a_model_is_included_with_a_warning() {
     let run = on_host(&[BUSY, LOADED_BUT_IDLE, EMPTY], SAMPLED);
     assert!(run.figure("gpu.count") == 2.0 && run.warns("gpus_idle"));
     run.output.says("1 of 2 GPUs did no work (index 1)").says("--gpus");
 }
 
-/// Three scenarios, whose replies have 1, 2 and 3 tokens. The exporter is down whenever the
-/// server's latest request was one that `is_down` picks.
+/// Runs three scenarios, whose replies have 1, 2 and 3 tokens. After each request to the server,
+/// `is_down` says whether the exporter is down. None keeps the exporter's state.
 fn with_outage(flags: &str, is_down: fn(&Request) -> Option<bool>) -> Run {
     let flag = Arc::new(AtomicBool::new(false));
     let down = flag.clone();
@@ -81,7 +81,7 @@ fn with_outage(flags: &str, is_down: fn(&Request) -> Option<bool>) -> Run {
             flag.store(is_down, SeqCst);
         }
         if request.is_measured() {
-            // So many that one from before the exporter's change is under a tenth of them.
+            // With 12 readings, a reading from before the exporter's change is under 10% of the total.
             wait_for_more(12, || asked.requests.lock().unwrap().len());
         }
         response.usual()
