@@ -1,10 +1,9 @@
 #!/usr/bin/env python3
-"""Agents' sessions against the simulator in real time, beside truths that are worked out here.
+"""Runs agent sessions against the simulator in real time, and compares with expected values.
 
-    agent_trials.py BINARY replay TRACE...   hit rates and lengths, for traces of Weka's, MLPerf's
-                                             or TraceLab's
+    agent_trials.py BINARY replay TRACE...   hit rates and lengths, for Weka, MLPerf or TraceLab
     agent_trials.py BINARY fit               the sessions that fit in a bounded cache
-    agent_trials.py BINARY stagger           a short cell beside one ten times as long
+    agent_trials.py BINARY stagger           a short cell against a cell ten times as long
     agent_trials.py BINARY scale             1,024 sessions at 100K tokens, on one core
 
 It prints the tables in docs/agents.md. Give it a release build and two idle cores.
@@ -40,7 +39,7 @@ class Outcome:
 
 
 def measure(binary: str, server: str, flags: str) -> Outcome:
-    """`measured` are the records of the first cell."""
+    """Runs inferload once. `measured` in the outcome has the first cell's measured records."""
     with rig.simulator(binary, server) as url, tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "out")
         cost = rig.run([binary, "run", "--url", url, "-o", str(out), *flags.split()], Path(scratch))
@@ -63,12 +62,12 @@ def weka_requests(agent: Json) -> Iterator[Json]:
 
 
 def weka_prompts(sessions: list[Json]) -> Iterator[tuple[int, int]]:
-    """Each prompt's length, and how much of it is leading blocks that were seen before."""
+    """Yields each prompt's length, and the tokens in its leading blocks that were seen before."""
     for session in sessions:
         seen: set[int] = set()
         for request in weka_requests(session):
             ids = request["hash_ids"]
-            known = next((place for place, block in enumerate(ids) if block not in seen), len(ids))
+            known = next((index for index, block in enumerate(ids) if block not in seen), len(ids))
             seen.update(ids)
             yield request["in"], known * session["block_size"]
 
@@ -82,7 +81,7 @@ def tracelab_prompts(rounds: list[Json]) -> Iterator[tuple[int, int]]:
 
 
 def simulated_tokens(role: str, text: str | None) -> int:
-    """A message as the simulator counts it."""
+    """The number of tokens that the simulator counts for a message."""
     return len(re.findall(r"[A-Za-z0-9]{1,10}|\S", f"<{role}> {text or ''} <end>"))
 
 
@@ -100,7 +99,9 @@ def mlperf_prompts(messages: list[Json]) -> Iterator[tuple[int, int]]:
 
 
 def replay(binary: str, paths: list[str]) -> None:
-    print("| Trace | API | Requests | Ideal, worked out | As given | Hit rate | Worst length |")
+    print(
+        "| Trace | API | Requests | Ideal, computed | Ideal, reported | Hit rate | Worst length |"
+    )
     print("|---|---|--:|--:|--:|--:|--:|")
     for path in map(Path, paths):
         rows = rows_of(path)
@@ -110,7 +111,7 @@ def replay(binary: str, paths: list[str]) -> None:
         elif "round_index" in rows[0]:
             prompts = list(tracelab_prompts(rows))
         else:
-            # Other APIs give tools' results in other shapes, which count otherwise.
+            # Other APIs send tool results in other formats, which have other token counts.
             prompts, apis = list(mlperf_prompts(rows)), ["chat"]
         ideal = sum(known for _, known in prompts) / sum(length for length, _ in prompts)
         for api in apis:
@@ -125,11 +126,12 @@ def replay(binary: str, paths: list[str]) -> None:
 
 
 def fit(binary: str) -> None:
-    """The truth is the cache's size, less the system prompt, over a session's mean context."""
+    """Expected sessions = (cache size - system prompt) / mean context of a session."""
     print("| Cache | Pauses | Levels | Sessions that fit | Found | Implied size |")
     print("|--:|---|---|--:|--:|--:|")
     system, first, added, reply = 1000, 4000, 100, 16
-    # A look finds a session of n turns n times as often, and on average half way through.
+    # At a random moment, a running session has n turns with a probability proportional to n. On
+    # average it is half finished.
     turns = range(20, 41)
     depth = sum(n * (n - 1) / 2 for n in turns) / sum(turns)
     context = first - system + depth * (added + reply)
@@ -155,8 +157,8 @@ def fit(binary: str) -> None:
 
 
 def stagger(binary: str) -> None:
-    """A step takes longer the deeper the contexts are, so the depth of the sessions shows."""
-    print("| Sessions | Seed | Short | Ten times as long | Apart | From first turns |")
+    """Longer contexts make a step slower, so throughput shows how deep the sessions are."""
+    print("| Sessions | Seed | Short | Ten times as long | Difference | From first turns |")
     print("|--:|--:|--:|--:|--:|--:|")
     server = f"{UNBOUNDED} --context 32k --step 1ms --step-per-context 5us --prefill 2us"
 

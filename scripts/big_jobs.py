@@ -49,13 +49,13 @@ def many_requests(binary: Path, run: Run) -> None:
         for requests in (20_000, 200_000):
             cost = run(f"{ours} --output-tokens 10 -n {requests}")
             per_token = (cost.user_s + cost.system_s) * 1e6 / (requests * 10)
-            print(f"{requests:,} requests: {per_token:.1f} µs a token, {cost.peak_mb:.1f} MB")
+            print(f"{requests:,} requests: {per_token:.1f} µs per token, {cost.peak_mb:.1f} MB")
             peaks.append(cost.peak_mb)
         print(f"each further request: {(peaks[1] - peaks[0]) * 1e6 / 180_000:.0f} bytes")
 
 
 def many_events(binary: Path, run: Run) -> None:
-    # This dialect sends an event for each token, so long drafts make many of them quickly.
+    # This dialect sends an event for each token, so long drafts produce many events quickly.
     engine = "--dialect llama.cpp --draft-tokens 19 --acceptance 1 --prefill 0"
     with rig.simulator(str(binary), engine) as url:
         load = "-c 64 -n 20000 --warmup 0 --input-tokens 128 --output-tokens 500"

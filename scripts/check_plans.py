@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Puts each `vllm serve` of the plans through vLLM's own parsing and config checks.
+"""Passes each `vllm serve` command of the plans through vLLM's own parser and config checks.
 
-It needs vLLM to import, but no GPU and no weights. Memory, kernels and KV connectors' own
-packages stay unchecked. `real-servers.sh check-plans` installs vLLM and runs this.
+It imports vLLM, but needs no GPU and no weights. It does not check memory, kernels or the
+packages of KV connectors. `real-servers.sh check-plans` installs vLLM and runs this script.
 """
 
 import argparse
@@ -52,7 +52,7 @@ def stand_ins() -> dict[str, Config]:
     configs = {
         "Qwen3-8B": qwen_8b,
         "gpt-oss-120b": gpt_oss,
-        # Not published; the plan tells its user to make it.
+        # This checkpoint is not published. The plan tells the user to make it.
         "gpt-oss-120b-FP8": gpt_oss,
         "DeepSeek-R1-FP4": r1,
         "Qwen3.6-35B-A3B-NVFP4": qwen_moe,
@@ -72,7 +72,7 @@ def write_stand_ins(folder: Path) -> None:
 
 
 def vllm(module: str) -> Any:
-    """Imported late, since vLLM reads its environment as it loads."""
+    """Imports a module of vLLM on demand, because vLLM reads its environment as it loads."""
     return importlib.import_module(f"vllm.{module}")
 
 
@@ -83,7 +83,7 @@ class Checker:
         self.parser = self.serve.make_arg_parser(flexible)
 
     def check(self, words: list[str]) -> None:
-        """Raises what the server would, given these words after `vllm serve`."""
+        """Raises the error that `vllm serve` would raise for these arguments."""
         args = self.parser.parse_args(words)
         args.model = args.model_tag
         if not (Path(args.model) / "config.json").is_file():
@@ -106,7 +106,7 @@ class Checker:
 
 
 def vllm_starts(binary: Path, plan: Path, models: Path) -> list[tuple[Config, list[str]]]:
-    """Each start of vLLM in the plan, and its words after `serve`."""
+    """Each start of vLLM in the plan, with its arguments after `serve`."""
     listing = subprocess.check_output([binary, "run", plan, "--dry-run", "--json"])
     starts = []
     for server in json.loads(listing)["servers"]:
@@ -114,9 +114,9 @@ def vllm_starts(binary: Path, plan: Path, models: Path) -> list[tuple[Config, li
             word.replace("{{port}}", "8000").replace(PLANS_MODELS, f"{models}/")
             for word in server["command"]
         ]
-        for place in range(1, len(words)):
-            if Path(words[place - 1]).name == "vllm" and words[place] == "serve":
-                starts.append((server, words[place + 1 :]))
+        for index in range(1, len(words)):
+            if Path(words[index - 1]).name == "vllm" and words[index] == "serve":
+                starts.append((server, words[index + 1 :]))
     return starts
 
 

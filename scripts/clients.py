@@ -20,7 +20,7 @@ class Load:
     requests: int
     tokens: int
     step_ms: float
-    # With several turns, a request is a conversation, and each turn adds this many.
+    # With several turns, a request is a conversation, and each turn adds this many tokens.
     input_tokens: int = 128
     turns: int = 1
 
@@ -33,15 +33,16 @@ class Load:
 class Client:
     name: str
     command: Callable[[str, Load, Path], list[str]]
-    # It gives None for a load of which the client saves no times.
+    # Returns None if the client saves no timings for this load.
     timings: Callable[[Load, Path], Timings | None]
     tls: bool = False
     dialect: str = "vllm"
-    # It is a tree of processes, whose costs have to be added up.
+    # Whether the client is a tree of processes, whose costs must be added up.
     forks: bool = False
-    # It cannot tell how many events a read held.
+    # Whether the client times reads instead of events. It does not know how many events a read
+    # held.
     counts_reads: bool = False
-    # For one that takes longer than all the others together.
+    # A limit on the runs, for a client that takes longer than all the other clients together.
     most_runs: int = sys.maxsize
 
 

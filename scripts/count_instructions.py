@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Counts the instructions that each path takes for an event or a request, under Callgrind.
 
-Unlike times, the counts repeat on a noisy host. Each is the difference between a long run and a
-short one against the simulator, so that starting up cancels out.
+Unlike times, the counts are repeatable on a noisy host. Each count is the difference between a
+long run and a short run against the simulator, so the cost of starting cancels out.
 """
 
 import argparse
@@ -16,29 +16,31 @@ from pathlib import Path
 import clients
 import rig
 
-# A step leaves time to read each event by itself, even under Callgrind.
+# The step is long enough to read each event separately, even under Callgrind.
 ENGINE = "--latency 0 --prefill 0 --step 4ms --step-per-request 0"
 
-# Events that share a read cost less, so a run in which more than this many did is made again.
+# Events that share a read cost less. A run is repeated if more than this many events shared a read.
 MOST_MERGED_EVENTS = 4
 MOST_TRIES = 10
 
-# Callgrind counts `rep movsb` once for each byte, which would let a few large copies swamp the rest.
+# Callgrind counts `rep movsb` once per byte, so a few large copies would dominate the count.
 COPY_BY_VECTORS = f"GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold={1 << 30}"
 
 
 @dataclass
 class Kind:
-    """A kind of count. Its `flags` have a place for the size of a run."""
+    """A kind of count. `flags` has a placeholder for the size of a run."""
 
     name: str
     flags: str
     sizes: tuple[int, int]
-    # Counting is switched on or off within each of these functions. With none, it is always on.
+    # Each of these functions switches counting on or off while it runs. With no function, counting
+    # is always on.
     toggles: tuple[str, ...] = ()
 
 
-# A worker, but for its look back over a reply, which it takes only if the host made it late.
+# Counts a worker without `Listener::finish`. That function looks back over a reply, which it does
+# only if the host delayed the worker.
 READING = ("inferload::engine::worker::run", "inferload::engine::exchange::Listener::finish")
 EVENT = Kind("event", "-n 1 --output-tokens {}", (200, 2200), READING)
 REQUEST = Kind("request", "-n {} --output-tokens 1", (1100, 3100))
@@ -52,7 +54,7 @@ class Case:
     kind: Kind
     client: str = "--input-tokens 128"
     server: str = ""
-    # How many of what is counted one unit of the size makes.
+    # The number of counted items per unit of size.
     each: int = 1
 
 
@@ -85,7 +87,7 @@ def merged_events(out: Path) -> int:
 
 
 def one_run(binary: str, url: str, case: Case, size: int) -> int | None:
-    """None if the host disturbed it."""
+    """The instruction count of one run. None if the host disturbed the run."""
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder, "profile")
         callgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}"]

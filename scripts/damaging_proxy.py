@@ -4,7 +4,7 @@
     damaging_proxy.py PORT SERVER_PORT --above 2 --damage loop
     inferload run --url 127.0.0.1:PORT -c 1,2,4 --check-outputs
 
-Both ports are on 127.0.0.1. It stands in for an engine that corrupts its output under load.
+Both ports are on 127.0.0.1. The proxy imitates an engine that corrupts its output under load.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from http.client import HTTPConnection, HTTPResponse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 DAMAGES = ["empty", "garble", "loop", "swap"]
-# A garbled or looping reply is intact for this share of its limit.
+# A garbled or looping reply is intact for this share of its token limit.
 INTACT_SHARE = 0.6
 LOOP_TOKENS = 3
 
@@ -79,7 +79,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def relay(self, reply: HTTPResponse, limit: int) -> None:
-        """Passes on every event before `[DONE]`."""
+        """Forwards every event before `[DONE]`."""
         settings = self.server.settings
         is_chosen = random.random() < settings.share
         is_damaged = False
@@ -98,7 +98,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.other_reply = tokens
 
     def damage(self, token: str, earlier: list[str], limit: int) -> str:
-        # One event may have several tokens, and a token has at least a character.
+        # One event may have several tokens, so count characters. A token has at least one
+        # character.
         is_late = len("".join(earlier)) > INTACT_SHARE * limit and len(earlier) >= LOOP_TOKENS
         other = self.server.other_reply
         match self.server.settings.damage:

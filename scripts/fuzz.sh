@@ -3,14 +3,15 @@
 #
 #   fuzz.sh sse|event|metrics|dataset|plan [SECONDS] [libFuzzer flags...]
 #
-# It starts from tests/fuzz/cases/TARGET and saves any find there, where `cargo test` replays it.
+# The fuzzer starts from tests/fuzz/cases/TARGET. It saves each failing input there, and `cargo test`
+# replays those inputs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 target=${1:?name a target: sse, event, metrics, dataset or plan}
 host=$(rustc --print host-tuple)
 
 cp Cargo.lock tests/fuzz/
-# Naming the target keeps these flags away from build scripts.
+# An explicit --target keeps these flags from applying to build scripts.
 RUSTFLAGS="--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=3 \
 -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
 -Cllvm-args=-sanitizer-coverage-trace-compares" \

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""The size of a large campaign's report, and how long Chromium takes to show it.
+"""Measures the size of a large campaign's report, and how long Chromium takes to show it.
 
 large_report.py INFERLOAD FOLDER
 
 It runs the 324 cells of workloads/b300-pass1.toml on simulated servers, some of which fail, into
-FOLDER/324. That takes about ten minutes, once. FOLDER/3240 is ten copies of those cells.
+FOLDER/324. The first run takes about ten minutes. FOLDER/3240 gets ten copies of those cells.
 """
 
 import argparse
@@ -22,16 +22,16 @@ from pathlib import Path
 COPIES, LOADINGS = 10, 5
 SLO = "per-user.p90=100,ttft.p90=40ms"
 GOALS = "--users 500 --gpu-price 4"
-# What a step costs beside BF16's.
+# The step time of each precision, relative to BF16.
 PRECISIONS = {"BF16": 1.0, "FP8": 0.62, "FP4": 0.45}
-# More GPUs shorten a step by their number to this power.
+# The step time is divided by the number of GPUs raised to this power.
 SCALING = 0.7
 BROKEN = {
     ("Llama-3.1-70B", 2, "BF16"): "torch.OutOfMemoryError: CUDA out of memory.",
     ("gpt-oss-120b", 8, "FP8"): "ValueError: the checkpoint gpt-oss-120b-FP8 has no config.json",
 }
 SHORT_OF_CONTEXT = ("Qwen3-32B", 1, "BF16")
-# The second frame after the page's scripts have run is the first that is sure to have been painted.
+# The second frame after the page's scripts have run is the first frame that is certainly painted.
 STOPWATCH = (
     "<script>requestAnimationFrame(() => requestAnimationFrame("
     "() => console.log(`shown after ${performance.now()}`)))</script>"
@@ -60,7 +60,7 @@ MODELS = [
 
 
 def server(model: Model, size: int, precision: str) -> str:
-    """For a shell whose $1 is inferload, and whose $2 is the port."""
+    """The shell script that starts one server. $1 is inferload, and $2 is the port."""
     if words := BROKEN.get((model.name, size, precision)):
         return f"echo '{words}'; exit 1"
     step = model.step_ms * PRECISIONS[precision] / size**SCALING
@@ -90,18 +90,18 @@ matrix = {{ tensor_parallel = {model.sizes}, precision = {json.dumps(model.preci
 
 
 def multiply(original: Path, copy: Path) -> None:
-    """Each copy of a cell is of a model of its own."""
+    """Copies each cell several times. Each copy gets its own model name."""
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(original, copy)
     for cell in (original / "cells").iterdir():
         for number in range(1, COPIES):
-            place = copy / "cells" / f"{cell.name}-{number}"
-            shutil.copytree(cell, place)
+            target = copy / "cells" / f"{cell.name}-{number}"
+            shutil.copytree(cell, target)
             saved = json.loads((cell / "cell.json").read_text())
-            saved["id"] = place.name
+            saved["id"] = target.name
             saved["labels"]["model"] += f"-{number}"
             saved["settings"]["labels"]["scenario"] += f"-{number}"
-            (place / "cell.json").write_text(json.dumps(saved))
+            (target / "cell.json").write_text(json.dumps(saved))
 
 
 def seconds_to_show(page: Path) -> float:

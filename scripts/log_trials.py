@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Replays a day's log against the simulator, and measures the time and the memory of that.
+"""Replays one day's log against the simulator, and measures the replay's time and memory.
 
     log_trials.py BINARY [ROWS...]
 
@@ -34,10 +34,10 @@ class Request:
 
 
 def requests(count: int) -> Iterator[Request]:
-    """In the order of their ends, as a gateway writes them."""
+    """Yields requests in the order in which they end, as a gateway logs them."""
     draw = random.Random(1)
-    for place in range(count):
-        end = MIDNIGHT + DAY_S * place / count
+    for index in range(count):
+        end = MIDNIGHT + DAY_S * index / count
         team = draw.choice(["chat", "chat", "search", "batch"])
         yield Request(
             end - draw.uniform(0, 9), end, team, draw.randint(40, 400), draw.randint(1, 4)
@@ -47,9 +47,9 @@ def requests(count: int) -> Iterator[Request]:
 def write_litellm(path: Path, count: int) -> str:
     """Returns the flags that the file needs."""
     with path.open("w") as file:
-        for place, request in enumerate(requests(count)):
+        for index, request in enumerate(requests(count)):
             row = {
-                "id": f"chatcmpl-{place:024x}",
+                "id": f"chatcmpl-{index:024x}",
                 "call_type": "acompletion",
                 "startTime": request.start,
                 "endTime": request.end,
@@ -76,7 +76,7 @@ def write_table(path: Path, count: int) -> str:
 
 
 def check_totals(results: Path, count: int) -> None:
-    """The simulator must have counted each team's tokens as the log has them."""
+    """Checks that the simulator counted the same tokens for each team as the log has."""
     logged: Counter[tuple[str, str]] = Counter()
     for request in requests(count):
         logged[request.team, "total_input_tokens"] += request.input_tokens

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The client's error with images, and its cost and its figures for embeddings beside vLLM's client.
+"""Measures the client's timing error with images, or compares it with vLLM's on embeddings.
 
 other_loads.py INFERLOAD images
 other_loads.py INFERLOAD embeddings --vllm PATH --tokenizer DIR [--url URL --model NAME]
@@ -19,22 +19,24 @@ import rig
 from side_by_side import percentile
 
 RUNS = 5
-# 64 streams of 512 tokens at 20 ms make 6 requests a second, and with them 25 images.
+# 64 streams of 512 tokens at 20 ms per token make 6 requests per second, and so 25 images per
+# second.
 STREAM_LOAD = "-c 64 -n 192 --input-tokens 128 --output-tokens 512"
 STREAM_ENGINE = "--step 20ms --step-per-request 0 --prefill 0"
 TEXT_TOKENS, BATCH, STREAMS = 128, 8, 4
 
-# From the number of requests to a command, and from its folder to its requests a second.
+# Two functions. The first builds the command for a number of requests. The second reads the
+# requests per second from the command's folder.
 Peer = tuple[Callable[[int], list[str]], Callable[[Path], float]]
 
 
 def gap_error_us(binary: str, flags: str) -> float:
-    """The p99 of one run."""
+    """The p99 error of the gaps between tokens in one run, in microseconds."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with rig.simulator(binary, f"{STREAM_ENGINE} --truth {folder}/truth.jsonl") as url:
             rig.run([binary, *f"run --url {url} {STREAM_LOAD} {flags} -o out".split()], folder)
-            time.sleep(0.3)  # For the server to write the end of its record.
+            time.sleep(0.3)  # Let the server finish writing its record.
         truth = {row["id"]: row["events_ns"] for row in clients.json_lines(folder / "truth.jsonl")}
         cell = json.loads((folder / "out/results.json").read_text())["cells"][0]
         print(f"  {flags or 'text'}: warnings {[warning['code'] for warning in cell['warnings']]}")
@@ -78,13 +80,13 @@ def peers(args: argparse.Namespace, url: str) -> dict[str, Peer]:
 
     return {
         "inferload": (lambda requests: [*ours.split(), str(requests)], our_rate),
-        # It counts texts, and not requests.
+        # vLLM's --num-prompts counts texts, not requests.
         "vllm bench serve": (lambda requests: [*theirs.split(), str(requests * BATCH)], their_rate),
     }
 
 
 def measure(peer: Peer, requests: int) -> tuple[float, float]:
-    """Requests a second, and CPU seconds."""
+    """Returns the requests per second and the CPU seconds of one run."""
     command, rate = peer
     with tempfile.TemporaryDirectory() as folder:
         cost = rig.run(command(requests), Path(folder))
@@ -101,9 +103,9 @@ def embeddings(args: argparse.Namespace) -> None:
     few, many = 100, 3100
     with rig.simulator(args.inferload, "--prefill 0") as url:
         for name, peer in peers(args, url).items():
-            # The difference leaves out the cost of starting.
+            # Subtracting a short run removes the cost of starting.
             extra = [measure(peer, many)[1] - measure(peer, few)[1] for _ in range(3)]
-            print(f"{name}: {spread([s * 1e6 / (many - few) for s in extra])} µs of CPU a request")
+            print(f"{name}: {spread([s * 1e6 / (many - few) for s in extra])} µs CPU per request")
 
 
 def main() -> None:

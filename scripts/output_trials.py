@@ -3,8 +3,8 @@
 
     output_trials.py INFERLOAD SERVER_PORT [--runs 10] [--keep DIR]
 
-The server is one that real-servers.sh has started. Each direct run should be ok at every level.
-Behind the proxy, only the level above its limit should be corrupt.
+Start the server with real-servers.sh. Each direct run should be ok at every level.
+Behind the proxy, only the level above the proxy's limit should be corrupt.
 """
 
 import argparse

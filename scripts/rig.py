@@ -1,4 +1,4 @@
-"""One core for the client and another for the simulator, and what a client costs there."""
+"""Runs the client and the simulator on one core each, and measures the client's cost."""
 
 import os
 import subprocess
@@ -38,7 +38,7 @@ def certificate(scratch: Path) -> Path:
 
 @contextmanager
 def simulator(binary: str, flags: str) -> Iterator[str]:
-    """Serves on the server's core, and gives the URL."""
+    """Starts the simulator on the server's core, and yields its URL."""
     command = pinned(SERVER_CPU, [binary, "sim", "--port", "0", *flags.split()])
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -49,7 +49,7 @@ def simulator(binary: str, flags: str) -> Iterator[str]:
 
 
 def terminal() -> str:
-    """The path of one whose output is read, and thrown away."""
+    """Opens a pseudo-terminal whose output is read and discarded. Returns its path."""
     screen, line = os.openpty()
     termios.tcsetwinsize(line, (40, 120))
 
@@ -63,7 +63,7 @@ def terminal() -> str:
 
 
 def stopped_terminal() -> str:
-    """The path of one that is as after Ctrl-S."""
+    """Opens a pseudo-terminal whose output is stopped, as after Ctrl-S. Returns its path."""
     _, line = os.openpty()
     termios.tcflow(line, termios.TCOOFF)
     return os.ttyname(line)
@@ -78,7 +78,7 @@ def descendants(pid: int) -> Iterator[int]:
 
 
 def watch_tree(root: subprocess.Popen[bytes]) -> tuple[float, float, float]:
-    """User and system seconds and peak megabytes of a tree of processes, sampled until it ends.
+    """Samples a process tree until it ends. Returns user seconds, system seconds and peak KiB.
 
     Pages that the processes share are counted once.
     """
@@ -101,7 +101,7 @@ def watch_tree(root: subprocess.Popen[bytes]) -> tuple[float, float, float]:
 def run(command: list[str], folder: Path, forks: bool = False) -> Cost:
     """Runs a command in a folder, on the client's core, and exits if it fails."""
     with tempfile.NamedTemporaryFile("r") as usage, tempfile.TemporaryFile("w+") as log:
-        # GNU time, because a child of this process would inherit its peak memory.
+        # Use GNU time, because a direct child would inherit the peak memory of this process.
         timed = ["timeout", str(LONGEST_RUN_S), "time", "-f", "%U %S %M", "-o", usage.name]
         start = time.monotonic()
         client = subprocess.Popen(

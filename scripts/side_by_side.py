@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs load generators in turn against the simulator, and measures each one's own error and cost.
 
-Errors are against the server's record of when it really received each request and wrote each
-token. docs/performance.md describes the method.
+The reference for the errors is the server's record of when it received each request and wrote
+each token. docs/performance.md describes the method.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import clients
 import rig
 from clients import Client, Load, Timings
 
-# From 256 streams up, each is 25,600 events a second, which the simulator's one core can write.
+# With 256 streams or more, a load has 25,600 events per second, which one simulator core can write.
 LOADS = {
     "1": Load(streams=1, requests=20, tokens=50, step_ms=5),
     "256": Load(streams=256, requests=1024, tokens=200, step_ms=10),
@@ -74,7 +74,7 @@ def measure(client: Client, load: Load, binary: str, pem: Path) -> list[float]:
         )
         with rig.simulator(binary, engine + (f" --tls {pem}" if client.tls else "")) as url:
             cost = rig.run(client.command(url, load, out), out, client.forks)
-            time.sleep(0.3)  # For the server to write the end of its record.
+            time.sleep(0.3)  # Let the server finish writing its record.
         truth = {r["id"]: [ns / 1e3 for ns in r["events_ns"]] for r in clients.json_lines(record)}
         per_token = 1e6 / (load.replies * load.tokens)
         costs = [(cost.user_s + cost.system_s) * per_token, cost.user_s * per_token, cost.peak_mb]
