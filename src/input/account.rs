@@ -1,4 +1,4 @@
-//! What was made of a data set's rows, to be told to the user before any load.
+//! A record of how a data set's rows were read. It is reported to the user before any load is sent.
 
 use super::object::plain_name;
 use super::row::request::{Row, RowPrompt};
@@ -7,14 +7,14 @@ use itertools::Itertools;
 use std::collections::{BTreeMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// No more names than this are kept, since every row may have new ones.
-const MOST_NAMES: usize = 16;
+/// The most field names to keep in each list. Without a limit, every row could add new names.
+const MAX_NAMES: usize = 16;
 
-/// The lists of fields that were sent, and were not, are cut to these lengths in the summary.
+/// The summary shortens its lists of sent fields and unsent fields to these lengths.
 const LONGEST_SENT_LIST: usize = 200;
 const LONGEST_UNSENT_LIST: usize = 100;
 
-/// Where in a request a field went.
+/// The part of a request that a field was put into.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     System,
@@ -25,7 +25,7 @@ pub enum Place {
     Tools,
 }
 
-/// A way in which a row is not sent as it stands.
+/// A reason why a row is not sent exactly as it is written.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Remark {
     NoUser,
@@ -77,13 +77,14 @@ pub struct Account {
     taken: Vec<(Place, String)>,
     unsent: Vec<String>,
 
-    /// The hashes of the conversations' ids so far.
+    /// The hashes of the conversation ids that have been seen so far.
     conversations: HashSet<u64>,
     remarks: BTreeMap<Remark, u64>,
-    /// The length of each prompt of text, and of each of token ids.
+    /// The length of each text prompt, in characters.
     characters: Vec<u32>,
+    /// The length of each prompt that is a list of token ids.
     tokens: Vec<u32>,
-    /// Whether any prompt is more than a number.
+    /// Whether any prompt has text that is not just a whole number.
     has_words: bool,
 }
 
@@ -91,7 +92,7 @@ impl Account {
     pub fn take(&mut self, names: &[(Place, String)]) {
         for (place, name) in names {
             let is_new = self.taken.iter().all(|(_, known)| known != name);
-            if is_new && self.taken.len() < MOST_NAMES {
+            if is_new && self.taken.len() < MAX_NAMES {
                 self.taken.push((*place, name.clone()));
                 self.taken.sort_by_key(|(place, _)| *place);
             }
@@ -99,12 +100,12 @@ impl Account {
     }
 
     pub fn leave(&mut self, name: &str) {
-        if self.unsent.len() < MOST_NAMES && self.unsent.iter().all(|known| known != name) {
+        if self.unsent.len() < MAX_NAMES && self.unsent.iter().all(|known| known != name) {
             self.unsent.push(name.to_owned());
         }
     }
 
-    /// Whether the file is a table of lengths, whose `input` was taken for the prompt.
+    /// Whether the file looks like a table of lengths, whose `input` column was mistaken for the prompt.
     pub fn holds_lengths(&self) -> bool {
         let is_input = matches!(&self.taken[..], [(_, name)] if plain_name(name) == "input");
         is_input && !self.has_words && self.tokens.is_empty()
@@ -114,13 +115,13 @@ impl Account {
         self.conversations.insert(xxh3_64(id.as_bytes()))
     }
 
-    /// The names that `--field` would need, to take what has been taken so far.
+    /// The field names to give to `--field` in order to select the prompt fields that have been used so far.
     pub fn prompt_names(&self) -> Vec<&String> {
         let is_named = |place: &Place| ![Place::System, Place::Tools].contains(place);
         self.taken.iter().filter(|(place, _)| is_named(place)).map(|(_, name)| name).collect()
     }
 
-    /// Counts one row's remarks, each once.
+    /// Counts the remarks of one row. A repeated remark counts only once.
     pub fn remark(&mut self, remarks: &[Remark]) {
         for &remark in remarks.iter().sorted().dedup() {
             *self.remarks.entry(remark).or_default() += 1;
@@ -136,7 +137,7 @@ impl Account {
         }
     }
 
-    /// A sentence on the fields that are not sent, with a space before it.
+    /// A sentence that lists the unsent fields, with a leading space. None if every field is sent.
     pub fn unsent(&self) -> Option<String> {
         (!self.unsent.is_empty()).then(|| {
             format!(" Not sent: {}.", shorten(&self.unsent.join(", "), LONGEST_UNSENT_LIST))
@@ -165,7 +166,8 @@ impl Account {
     }
 }
 
-/// Of an even number, the mean of the middle two. There must be at least one.
+/// The median length. For an even count, it is the mean of the two middle lengths. `lengths` must not be
+/// empty.
 fn median(lengths: &mut [u32]) -> u32 {
     let count = lengths.len();
     let (_, &mut lower, _) = lengths.select_nth_unstable((count - 1) / 2);

@@ -19,21 +19,21 @@ use serde_json::value::RawValue;
 use std::path::Path;
 use xxhash_rust::xxh3::Xxh3;
 
-/// Model-written prompts, for comparing set-ups where no data set can be had.
+/// Model-written prompts, for comparing set-ups when no data set is available.
 pub const BUILTIN: &str = include_str!("builtin.jsonl");
 
-// A data set is held in memory, so one of more rows or bytes than these is refused.
-const MOST_ROWS: usize = 2_000_000;
-const MOST_BYTES: usize = 4 << 30;
+// A data set is held in memory, so it is refused if it exceeds either of these limits.
+const MAX_ROWS: usize = 2_000_000;
+const MAX_BYTES: usize = 4 << 30;
 
 #[derive(Default)]
 pub struct Dataset {
-    /// Each is packed.
+    /// The rows, in the compact form that [`Row::pack`] returns.
     rows: Vec<Box<RawValue>>,
-    /// Of what the rows send, however the file was saved.
+    /// A hash of what the rows send. It does not depend on the file's format or encoding.
     pub fingerprint: u64,
     pub has_followups: bool,
-    /// Whether any of those comes after a pause of the file's own.
+    /// Whether the file specifies a pause before any follow-up turn.
     pub has_pauses: bool,
     pub has_formats: bool,
     pub has_token_ids: bool,
@@ -76,8 +76,8 @@ impl Dataset {
         rows::read(file, &wanted, notes, &mut |place, value| {
             builder.read(place, value).map_err(|problem| file.error_at(place.line, problem))
         })?;
-        for (line, labels, said) in std::mem::take(&mut builder.sessions).into_values() {
-            let row = Reader::new(work, &mappings, &mut builder.account).session(labels, said);
+        for (line, labels, turns) in std::mem::take(&mut builder.sessions).into_values() {
+            let row = Reader::new(work, &mappings, &mut builder.account).session(labels, turns);
             row.and_then(|row| builder.add(row)).map_err(|problem| file.error_at(line, problem))?;
         }
         let Builder { dataset, account, hash, .. } = builder;
@@ -101,17 +101,17 @@ impl Dataset {
         self.rows.len()
     }
 
-    /// No less than the bytes of a row's text, and known without unpacking it.
-    pub fn bytes_of(&self, place: usize) -> usize {
-        self.rows[place].get().len()
+    /// An upper bound on the bytes of text in a row. It does not need the row to be unpacked.
+    pub fn bytes_of(&self, index: usize) -> usize {
+        self.rows[index].get().len()
     }
 
     pub fn mean_bytes(&self) -> u64 {
         (self.rows.iter().map(|row| row.get().len()).sum::<usize>() / self.rows.len()) as u64
     }
 
-    pub fn row(&self, place: usize) -> Result<Row> {
-        Row::unpack(self.rows[place].get().as_bytes())
+    pub fn row(&self, index: usize) -> Result<Row> {
+        Row::unpack(self.rows[index].get().as_bytes())
     }
 }
 
@@ -124,9 +124,11 @@ struct Builder<'a> {
     hash: Xxh3,
     bytes: usize,
     rows_read: usize,
-    /// Rows within wrappers are numbered through the file, since many share a line.
+    /// The number of rows read from wrapper objects. These rows are identified by a running number, because
+    /// many of them share a line.
     wrapped_rows: u64,
-    /// With `--field session=…`, each conversation's first line, its labels and what is said in it.
+    /// The conversations that `--field session=…` joins, by session id: the first line number, the labels and
+    /// the turns.
     sessions: IndexMap<String, (u64, Labels, Vec<Turn>)>,
 }
 
@@ -158,8 +160,8 @@ impl Builder<'_> {
 
     fn read_row(&mut self, line: u64, row: Fields) -> Result<(), String> {
         self.rows_read += 1;
-        if self.rows_read > MOST_ROWS {
-            return Err(format!("the file has over {MOST_ROWS} rows; take a sample of it"));
+        if self.rows_read > MAX_ROWS {
+            return Err(format!("the file has over {MAX_ROWS} rows; take a sample of it"));
         }
         if !row.is_given(&Role::Session) {
             let row = row::read(line, row, self.work, self.mappings, &mut self.account)?;
@@ -218,10 +220,10 @@ impl Builder<'_> {
             ));
         }
         self.bytes += packed.get().len();
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             return Err("the file has over 4 GiB of prompts; take a sample of it".into());
         }
-        // A copy, because shrinking a buffer in place may keep its spare room.
+        // Copy the row, because shrinking a buffer in place may not free its spare capacity.
         dataset.rows.push((*packed).to_owned());
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! The second step of reading a file: a row to its fields, by role. `--field` comes first, then the file's
-//! format, and then the usual names.
+//! The second step of reading a file: finding the field of a row that has each role. `--field` has the
+//! highest priority, then the file's format, and then the usual field names.
 
 use super::formats::{ANY, Format, Known, USUAL};
 use super::mapping::{Mapping, Path, Role};
@@ -13,15 +13,17 @@ use std::cell::RefCell;
 /// The mappings that may apply to the rows of one file.
 pub struct Mappings {
     pub given: Mapping,
-    /// The whole text of `--field`, which may be one column's name with a comma in it.
+    /// The whole value of `--field` as one path, in case it is a column name that contains a comma. None if
+    /// the value has no comma, or has a `=`.
     whole: Option<Path>,
-    /// The last fits any row.
+    /// The known formats, in the order in which they are tried. The last format matches any row.
     known: Vec<Known>,
-    /// The paths of `--field` that no row has had yet.
+    /// The paths in `--field` that have not been found in any row yet.
     unseen: RefCell<Vec<Path>>,
 }
 
-/// A row, from which a reader takes what it understands. What it leaves can then be seen.
+/// A row with its mappings. A reader removes the fields that it understands, so the unused fields remain in
+/// `rest`.
 pub struct Fields<'a> {
     pub rest: Object,
     given: Option<&'a Mapping>,
@@ -29,11 +31,11 @@ pub struct Fields<'a> {
     known: &'a Known,
 }
 
-/// What a row says of its request, apart from the body.
+/// The metadata of a row's request: everything except the request body.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Labels {
-    /// Its own id, or else its line.
+    /// The row's id, or `line N` if the row has no id.
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub category: Option<String>,
@@ -46,7 +48,7 @@ pub struct Labels {
 }
 
 impl Mappings {
-    /// `field` is the text of `--field`.
+    /// `field` is the value of `--field`.
     pub fn new(field: Option<&str>, formats: &'static [Format]) -> Result<Self, String> {
         let given = Mapping::parse(field.unwrap_or_default())?;
         Ok(Self {
@@ -66,25 +68,27 @@ impl Mappings {
         Fields { given: Some(&self.given), whole, ..self.fields_of_a_turn(row) }
     }
 
-    /// `--field` is about whole rows, so only the table applies within one.
+    /// The fields of one turn within a row. `--field` applies only to whole rows, so only the table of known
+    /// formats applies here.
     pub fn fields_of_a_turn(&self, turn: Object) -> Fields<'_> {
         let known =
             self.known.iter().find(|known| known.fits(&turn)).expect("the last fits any row");
         Fields { rest: turn, given: None, whole: None, known }
     }
 
-    /// Whether a table's column with this plain name could have one of these roles.
+    /// Whether a table column with this plain name could have a role that `has_role` accepts.
     pub fn is_column(&self, plain: &str, has_role: impl Fn(&Role) -> bool) -> bool {
-        let names_it = |mapping: &Mapping| {
+        let names_column = |mapping: &Mapping| {
             mapping.entries().any(|(role, path)| has_role(role) && path.starts_at(plain))
         };
         if self.given.entries().any(|(role, _)| has_role(role)) {
-            return names_it(&self.given) || self.whole.iter().any(|whole| whole.starts_at(plain));
+            return names_column(&self.given)
+                || self.whole.iter().any(|whole| whole.starts_at(plain));
         }
-        names_it(&USUAL) || self.known.iter().any(|known| names_it(&known.mapping))
+        names_column(&USUAL) || self.known.iter().any(|known| names_column(&known.mapping))
     }
 
-    /// A path of `--field` that no row has had.
+    /// The first path in `--field` that was not found in any row. None if all the paths were found.
     pub fn unseen(&self) -> Option<String> {
         self.unseen.borrow().first().map(|path| path.text.clone())
     }
@@ -95,7 +99,8 @@ impl<'a> Fields<'a> {
         self.known.format
     }
 
-    /// Whether `--field` says what the prompt is. Nothing else is then added to it, and nothing is in doubt.
+    /// Whether `--field` names the prompt. If so, no other field is added to the prompt, and no field is
+    /// ambiguous.
     pub fn has_a_given_prompt(&self) -> bool {
         self.given.is_some_and(Mapping::names_the_prompt)
     }
@@ -109,13 +114,17 @@ impl<'a> Fields<'a> {
         if let Some(whole) = self.whole.filter(|_| *role == Role::Prompt) {
             return vec![whole];
         }
-        let decides = |mapping: &&Mapping| {
+        let defines_role = |mapping: &&Mapping| {
             mapping.has(role) || (role.is_main_prompt() && mapping.names_the_prompt())
         };
         let given = self
             .given
-            .filter(|given| decides(given) || (role.is_a_part() && given.names_the_prompt()));
-        given.or(Some(&self.known.mapping).filter(decides)).unwrap_or(&USUAL).paths(role).collect()
+            .filter(|given| defines_role(given) || (role.is_a_part() && given.names_the_prompt()));
+        given
+            .or(Some(&self.known.mapping).filter(defines_role))
+            .unwrap_or(&USUAL)
+            .paths(role)
+            .collect()
     }
 
     /// The first of the role's fields that has a value.
@@ -123,28 +132,28 @@ impl<'a> Fields<'a> {
         self.paths(role).into_iter().find_map(|path| path.get(&self.rest))
     }
 
-    /// The name of the first of the role's fields that the row has, even as a blank one.
+    /// The name of the first of the role's fields that the row has, even if that field is blank.
     pub fn name_of(&self, role: &Role) -> Option<String> {
         let path = self.paths(role).into_iter().find(|path| path.is_in(&self.rest))?;
-        let own = self.rest.fields.iter().find(|field| field.plain == path.whole);
-        Some(own.map_or(&path.text, |field| &field.name).clone())
+        let column = self.rest.fields.iter().find(|field| field.plain == path.whole);
+        Some(column.map_or(&path.text, |field| &field.name).clone())
     }
 
     pub fn take(&mut self, role: &Role) -> Option<Field> {
         self.paths(role).into_iter().find_map(|path| path.take(&mut self.rest))
     }
 
-    /// Takes the field only if `read` can make something of it, and gives its name with that.
+    /// Removes the role's field only if `read` can parse it. Returns the field's name and the parsed value.
     pub fn take_as<T>(
         &mut self,
         role: &Role,
         read: impl FnOnce(&Field) -> Option<T>,
     ) -> Option<(String, T)> {
-        let meaning = read(self.get(role)?.as_ref())?;
-        Some((self.take(role)?.name, meaning))
+        let parsed = read(self.get(role)?.as_ref())?;
+        Some((self.take(role)?.name, parsed))
     }
 
-    /// Takes each of the role's fields for which `is_wanted` holds.
+    /// Removes and returns each of the role's fields that `is_wanted` accepts.
     pub fn take_all(&mut self, role: &Role, is_wanted: impl Fn(&Field) -> bool) -> Vec<Field> {
         let mut taken = Vec::new();
         for path in self.paths(role) {
@@ -160,7 +169,7 @@ impl<'a> Fields<'a> {
         entries.map(|(role, _)| role).filter(|role| matches!(role, Role::Header(_))).dedup()
     }
 
-    /// The fields stay in the row, since one field may have several roles.
+    /// Reads the row's labels. Their fields stay in the row, because one field may have several roles.
     pub fn labels(&self, line: u64) -> Result<Labels, String> {
         let text = |role: &Role| self.get(role).map(|field| label(&field.value).trim().to_owned());
         let mut headers = Vec::new();
@@ -181,7 +190,7 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// Removes the fields of those labels, which are then not among what is left.
+    /// Removes the fields that hold labels, so that they are not reported as unused.
     pub fn drop_labels(&mut self) {
         for role in
             [Role::Id, Role::Category, Role::Model, Role::Session].iter().chain(self.header_roles())

@@ -1,4 +1,4 @@
-//! A user's file as UTF-8, however it was compressed or encoded.
+//! Reading a user's file as UTF-8 text, whatever its compression and encoding are.
 
 use crate::error::{require, usage};
 use anyhow::Result;
@@ -10,16 +10,16 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// How much of a file its encoding and format are judged by.
-const HEAD: u64 = 1 << 20;
+/// The number of bytes at the start of a file that are used to detect its encoding and format.
+const HEAD_BYTES: u64 = 1 << 20;
 
-/// A corpus is read no further than this.
+/// The most bytes to read from a corpus.
 const LARGEST_CORPUS: u64 = 8 << 20;
 
-/// A pipe can be read only once, so it is held in memory, up to this size.
+/// The size limit for a pipe, in bytes. A pipe can be read only once, so its content is held in memory.
 const LARGEST_PIPE: u64 = 1 << 30;
 
-/// A corpus of fewer bytes has too few words to make different prompts from.
+/// The fewest bytes that a corpus may have. A smaller corpus has too few words to generate different prompts.
 const SMALLEST_CORPUS: usize = 200;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -36,7 +36,7 @@ const NOT_TEXT: &str = "the file is not text; give JSON, JSONL, CSV, TSV, Parque
 pub struct File {
     flag: &'static str,
     pub path: PathBuf,
-    /// The content, where it cannot be opened again.
+    /// The content of a pipe or of the built-in data set. None for a regular file, which can be opened again.
     held: Option<Arc<[u8]>>,
     encoding: &'static Encoding,
     pub is_parquet: bool,
@@ -44,7 +44,7 @@ pub struct File {
 
 fn head(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
-    reader.take(HEAD).read_to_end(&mut head)?;
+    reader.take(HEAD_BYTES).read_to_end(&mut head)?;
     Ok(head)
 }
 
@@ -66,10 +66,14 @@ impl File {
         notes: &mut Vec<String>,
     ) -> Result<Self> {
         let mut file = Self { flag, path, held: None, encoding: UTF_8, is_parquet: false };
-        let kind = std::fs::metadata(&file.path)
+        let metadata = std::fs::metadata(&file.path)
             .map_err(|error| file.error(format!("{error}; check the path")))?;
-        require!(!kind.is_dir(), "{flag} {} is a folder; name a file in it", file.path.display());
-        if !kind.is_file() {
+        require!(
+            !metadata.is_dir(),
+            "{flag} {} is a folder; name a file in it",
+            file.path.display()
+        );
+        if !metadata.is_file() {
             file.held = Some(file.read_pipe()?.into());
         }
         let head = file.bytes().and_then(head).map_err(|error| file.error(error))?;
@@ -77,8 +81,8 @@ impl File {
         if file.is_parquet {
             return Ok(file);
         }
-        let marked = Encoding::for_bom(&head).map(|(encoding, _)| encoding);
-        file.encoding = match marked.or(encoding) {
+        let bom_encoding = Encoding::for_bom(&head).map(|(encoding, _)| encoding);
+        file.encoding = match bom_encoding.or(encoding) {
             Some(declared) => declared,
             None => file.detect_encoding(&head, notes)?,
         };
@@ -102,7 +106,7 @@ impl File {
         if head.contains(&0) {
             return Err(self.error(if head.starts_with(b"PK") { ZIP_ARCHIVE } else { NOT_TEXT }));
         }
-        let is_whole_file = (head.len() as u64) < HEAD;
+        let is_whole_file = (head.len() as u64) < HEAD_BYTES;
         let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
         detector.feed(head, is_whole_file);
         let encoding = detector.guess(None, Utf8Detection::Allow);
@@ -117,12 +121,12 @@ impl File {
         Ok(encoding)
     }
 
-    /// Its path cannot be opened again.
+    /// Whether the content is held in memory, because the path cannot be opened again.
     pub fn is_piped(&self) -> bool {
         self.held.is_some()
     }
 
-    /// Without its folder.
+    /// The file's name, without its folder.
     pub fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
@@ -145,7 +149,8 @@ impl File {
         Ok(if zipped { Box::new(flate2::bufread::MultiGzDecoder::new(reader)) } else { reader })
     }
 
-    /// The text from its start. UTF-8 is passed on unchecked, so that a bad byte is named by line.
+    /// Opens the text at its start. UTF-8 is not validated here, so that the caller can report the line of a
+    /// bad byte.
     pub fn open(&self) -> Result<Box<dyn BufRead>> {
         let to_convert = if self.encoding == UTF_8 { None } else { Some(self.encoding) };
         let decoder = DecodeReaderBytesBuilder::new()
@@ -157,12 +162,12 @@ impl File {
         Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, decoder)))
     }
 
-    /// The start of its text.
+    /// The start of the decoded text, up to `HEAD_BYTES` bytes.
     pub fn head(&self) -> Result<Vec<u8>> {
         head(self.open()?).map_err(|error| self.error(error))
     }
 
-    /// The ending of its name in lower case, such as `csv`, without any `.gz`.
+    /// The file's extension in lower case, such as `csv`. A final `.gz` is ignored.
     pub fn extension(&self) -> String {
         let name = self.name().to_lowercase();
         name.trim_end_matches(".gz")

@@ -1,11 +1,12 @@
-//! The known data sets and traces, as a table of mappings. To add one, add a row.
+//! The known formats of data sets and traces, as a table of mappings. To support a new format, add an entry.
 
 use super::mapping::{Mapping, Path, Role};
 use super::object::Object;
 use super::time::TimeUnit;
 use std::sync::LazyLock;
 
-/// The names that many files use. They apply to every role that `--field` and the file's format leave open.
+/// The field names that many files use. They apply to every role that neither `--field` nor the file's format
+/// defines.
 const USUAL_FIELDS: &str = "
     body=body,
     messages=messages|conversations|conversation|turns,
@@ -31,80 +32,110 @@ const USUAL_FIELDS: &str = "
 pub const DATASETS: &[Format] = &[
     Format {
         name: "Anthropic's batch",
-        marks: "custom_id params",
+        signature: "custom_id params",
         fields: "body=params,model=params.model",
         ..ANY
     },
     Format {
         name: "ARC",
-        marks: "question.stem",
+        signature: "question.stem",
         fields: "prompt=question.stem,choices=question.choices",
         ..ANY
     },
-    Format { name: "LogicKor", marks: "questions references", fields: "turns=questions", ..ANY },
-    Format { name: "SQuAD", marks: "qas", fields: "rows=qas", ..ANY },
+    Format {
+        name: "LogicKor",
+        signature: "questions references",
+        fields: "turns=questions",
+        ..ANY
+    },
+    Format { name: "SQuAD", signature: "qas", fields: "rows=qas", ..ANY },
     Format {
         name: "GPQA",
-        marks: "incorrect_answer_1",
+        signature: "incorrect_answer_1",
         notes: "revision revised ev nev writer validator",
         ..ANY
     },
-    Format { name: "SWE-bench", marks: "problem_statement", notes: "patch hint pass image", ..ANY },
-    Format { name: "HumanEval+", marks: "canonical_solution", notes: "contract base plus", ..ANY },
-    Format { name: "MBPP", marks: "test_list", notes: "code", ..ANY },
-    Format { name: "BFCL", marks: "involved_classes", notes: "config path missed excluded", ..ANY },
-    Format { name: "WildChat", marks: "hashed_ip", notes: "header", ..ANY },
-    Format { name: "MetaMathQA", marks: "original_question", notes: "original", ..ANY },
-    Format { name: "HellaSwag", marks: "ctx_a", notes: "ctx", ..ANY },
+    Format {
+        name: "SWE-bench",
+        signature: "problem_statement",
+        notes: "patch hint pass image",
+        ..ANY
+    },
+    Format {
+        name: "HumanEval+",
+        signature: "canonical_solution",
+        notes: "contract base plus",
+        ..ANY
+    },
+    Format { name: "MBPP", signature: "test_list", notes: "code", ..ANY },
+    Format {
+        name: "BFCL",
+        signature: "involved_classes",
+        notes: "config path missed excluded",
+        ..ANY
+    },
+    Format { name: "WildChat", signature: "hashed_ip", notes: "header", ..ANY },
+    Format { name: "MetaMathQA", signature: "original_question", notes: "original", ..ANY },
+    Format { name: "HellaSwag", signature: "ctx_a", notes: "ctx", ..ANY },
 ];
 
 pub const TRACES: &[Format] = &[
-    Format { name: "Weka", marks: "requests", sessions: Some(Layout::Weka), ..ANY },
-    Format { name: "MLPerf", marks: "conversation_id role", sessions: Some(Layout::Mlperf), ..ANY },
+    Format { name: "Weka", signature: "requests", sessions: Some(Layout::Weka), ..ANY },
+    Format {
+        name: "MLPerf",
+        signature: "conversation_id role",
+        sessions: Some(Layout::Mlperf),
+        ..ANY
+    },
     Format {
         name: "TraceLab",
-        marks: "session_id round_index input_tokens_total",
+        signature: "session_id round_index input_tokens_total",
         sessions: Some(Layout::TraceLab),
         ..ANY
     },
     Format {
         name: "LiteLLM",
-        marks: "startTime prompt_tokens completion_tokens",
+        signature: "startTime prompt_tokens completion_tokens",
         fields: "time=startTime,input-tokens=prompt_tokens,output-tokens=completion_tokens",
         ..ANY
     },
-    Format { name: "--export", marks: "body", times: Times::Are(TimeUnit::Milliseconds), ..ANY },
+    Format {
+        name: "--export",
+        signature: "body",
+        times: Times::Are(TimeUnit::Milliseconds),
+        ..ANY
+    },
     Format {
         name: "Bailian",
-        marks: "chat_id",
+        signature: "chat_id",
         times: Times::Are(TimeUnit::Seconds),
         block_tokens: 16,
         ..ANY
     },
     Format {
         name: "Bailian",
-        marks: "parent_chat_id",
+        signature: "parent_chat_id",
         times: Times::Are(TimeUnit::Seconds),
         block_tokens: 16,
         ..ANY
     },
     Format {
         name: "Mooncake",
-        marks: "input_length",
+        signature: "input_length",
         times: Times::Usually(TimeUnit::Milliseconds),
         ..ANY
     },
-    Format { name: "Azure", marks: "ContextTokens", times: Times::Dates, ..ANY },
-    Format { name: "BurstGPT", marks: "request_tokens", ..ANY },
+    Format { name: "Azure", signature: "ContextTokens", times: Times::Dates, ..ANY },
+    Format { name: "BurstGPT", signature: "request_tokens", ..ANY },
 ];
 
-/// The tokens in a block of Mooncake's traces, from which other traces have taken `hash_ids`.
+/// The block size of Mooncake's traces, in tokens. Other traces have copied `hash_ids` from Mooncake.
 pub const USUAL_BLOCK_TOKENS: u32 = 512;
 
-/// The format of a file that is none of the known ones.
+/// The fallback format, for a file that matches no known format.
 pub const ANY: Format = Format {
     name: "",
-    marks: "",
+    signature: "",
     fields: "",
     notes: "",
     times: Times::Usually(TimeUnit::Seconds),
@@ -122,25 +153,28 @@ pub fn is_usually(role: &Role, plain: &str) -> bool {
 
 pub struct Format {
     pub name: &'static str,
-    /// The fields by which a row is recognised, with spaces between them.
-    marks: &'static str,
-    /// Its roles, where they differ from the usual ones.
+    /// The fields that identify a row of this format, separated by spaces. A row must have all of them.
+    signature: &'static str,
+    /// The format's mapping, as `ROLE=PATH,…`. It lists only the roles whose fields differ from the usual
+    /// names.
     fields: &'static str,
-    /// Words in the names of the fields in which its makers noted how a row was made or is judged.
+    /// Words that identify the format's annotation fields, separated by spaces. These fields record how a row
+    /// was made or is scored, so they are not part of the prompt.
     pub notes: &'static str,
     pub times: Times,
     pub block_tokens: u32,
-    /// It is set for a trace of sessions, whose rows are not requests.
+    /// The layout of a trace of sessions, whose rows are not single requests. None for all other formats.
     pub sessions: Option<Layout>,
 }
 
-/// What a time means if it is a number, and too small for a Unix time.
+/// The unit of a numeric time that is too small to be a Unix time.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Times {
     Are(TimeUnit),
-    /// Other files with these fields have other units, so the times themselves may refute it.
+    /// The unit is only assumed, because other files with the same fields use other units. The values may
+    /// contradict it.
     Usually(TimeUnit),
-    /// They are dates, which a spreadsheet may have turned into its serial days.
+    /// The times are dates, which a spreadsheet may have converted to serial day numbers.
     Dates,
 }
 
@@ -151,20 +185,24 @@ pub enum Layout {
     TraceLab,
 }
 
-/// A row of the table, parsed.
+/// An entry of the format table, with its paths parsed.
 pub struct Known {
     pub format: &'static Format,
-    marks: Vec<Path>,
+    signature: Vec<Path>,
     pub mapping: Mapping,
 }
 
 impl Known {
     pub fn new(format: &'static Format) -> Self {
         let mapping = Mapping::parse(format.fields).expect("the table has only known roles");
-        Self { format, marks: format.marks.split_whitespace().map(Path::new).collect(), mapping }
+        Self {
+            format,
+            signature: format.signature.split_whitespace().map(Path::new).collect(),
+            mapping,
+        }
     }
 
     pub fn fits(&self, row: &Object) -> bool {
-        self.marks.iter().all(|mark| mark.is_in(row))
+        self.signature.iter().all(|path| path.is_in(row))
     }
 }

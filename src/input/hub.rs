@@ -1,4 +1,4 @@
-//! Finding a model's `tokenizer.json`: in Hugging Face's cache, in ours, or on the hub.
+//! Finding a model's `tokenizer.json`: in Hugging Face's cache, in inferload's cache, or on the hub.
 
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
 
 pub const FILE: &str = "tokenizer.json";
-/// The largest tokenizers are about an eighth of this.
-const LARGEST: u64 = 256 << 20;
+/// The size limit for a download, in bytes. The largest tokenizers are about an eighth of this size.
+const MAX_DOWNLOAD_BYTES: u64 = 256 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -17,7 +17,8 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// The first of these that is set. The later names are older ones, which Hugging Face's library still reads.
+/// The value of the first environment variable that is set. The second name is an older name that Hugging
+/// Face's library still reads.
 fn any_variable(names: [&str; 2]) -> Option<String> {
     names.into_iter().find_map(variable)
 }
@@ -32,11 +33,11 @@ pub fn is_model_name(name: &str) -> bool {
 
 pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
     let folder = format!("models--{}", model.replace('/', "--"));
-    let theirs = in_hugging_faces_cache(&folder);
-    if theirs.is_file() {
-        return Ok(theirs);
+    let hugging_face_file = in_hugging_faces_cache(&folder);
+    if hugging_face_file.is_file() {
+        return Ok(hugging_face_file);
     }
-    let our_folder = caches().join("inferload").join(&folder);
+    let our_folder = cache_home().join("inferload").join(&folder);
     if !our_folder.join(FILE).is_file() {
         ensure!(
             !is_offline(),
@@ -56,7 +57,7 @@ pub fn tokenizer_file(model: &str) -> Result<PathBuf> {
     Ok(our_folder.join(FILE))
 }
 
-fn caches() -> PathBuf {
+fn cache_home() -> PathBuf {
     variable("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".cache")))
@@ -64,10 +65,10 @@ fn caches() -> PathBuf {
 }
 
 fn hugging_face_home() -> PathBuf {
-    variable("HF_HOME").map_or_else(|| caches().join("huggingface"), PathBuf::from)
+    variable("HF_HOME").map_or_else(|| cache_home().join("huggingface"), PathBuf::from)
 }
 
-/// Where Hugging Face's own tools would have put it.
+/// The path at which Hugging Face's own tools would have saved the tokenizer file.
 fn in_hugging_faces_cache(folder: &str) -> PathBuf {
     let cache = any_variable(["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"])
         .map_or_else(|| hugging_face_home().join("hub"), PathBuf::from);
@@ -89,7 +90,7 @@ fn token() -> Option<String> {
         .or_else(|| std::fs::read_to_string(path).ok())
 }
 
-/// Whole or not at all, since several runs may share the cache.
+/// Saves the tokenizer file atomically, because several runs may share the cache.
 fn save(folder: &Path, bytes: &[u8]) -> std::io::Result<()> {
     let temporary = folder.join(format!("{FILE}.{}", std::process::id()));
     std::fs::create_dir_all(folder)?;
@@ -117,8 +118,9 @@ fn download(model: &str) -> Result<Vec<u8>> {
     if let Some(token) = token() {
         request = request.header("authorization", format!("Bearer {}", token.trim()));
     }
-    let body =
-        request.call().map(|response| response.into_body().into_with_config().limit(LARGEST));
+    let body = request
+        .call()
+        .map(|response| response.into_body().into_with_config().limit(MAX_DOWNLOAD_BYTES));
     match body.and_then(|body| body.read_to_vec()) {
         Ok(bytes) => Ok(bytes),
         Err(ureq::Error::StatusCode(status @ (401 | 403 | 404))) => {

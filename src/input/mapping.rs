@@ -9,7 +9,7 @@ use std::borrow::Cow;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
-    /// A list of rows, within an object whose other fields they share.
+    /// A list of rows inside a wrapper object. The rows share the wrapper's other fields.
     Rows,
     /// A whole request.
     Body,
@@ -21,10 +21,10 @@ pub enum Role {
     Context,
     Input,
     Choices,
-    /// What the reply is to go on from.
+    /// Text that the reply should continue from, such as starter code.
     ReplyStart,
     Images,
-    /// An object with settings of the request in it.
+    /// An object that holds settings of the request.
     Settings,
     Id,
     Category,
@@ -61,16 +61,16 @@ const ROLES: [(&str, Role); 21] = [
     ("id", Role::Id),
 ];
 
-/// The headers that a row cannot set, because the client has to.
+/// The headers that a row cannot set, because the client sets them.
 const RESERVED_HEADERS: [&str; 6] =
     ["host", "connection", "content-type", "content-length", "transfer-encoding", "x-request-id"];
 
-/// The way to a field, such as `request.messages`. Case and punctuation in names matter only where a row has
-/// two spellings, such as `time` and `_time`.
+/// The path to a field, such as `request.messages`. Case and punctuation in names matter only when a row has
+/// two spellings of a name, such as `time` and `_time`.
 #[derive(Clone, Debug)]
 pub struct Path {
     pub text: String,
-    /// The plain name of a column that has the whole path as its name.
+    /// The plain name of the whole path. It matches a flat column whose name is the whole path.
     pub whole: String,
     steps: Vec<Step>,
 }
@@ -81,7 +81,8 @@ struct Step {
     plain: String,
 }
 
-/// A role may have several paths. For most roles the first that a row has counts.
+/// A list of roles and their paths. A role may have several paths. Most roles use the first path that the row
+/// has.
 #[derive(Clone, Debug, Default)]
 pub struct Mapping(Vec<(Role, Path)>);
 
@@ -111,7 +112,7 @@ impl Role {
         matches!(self, Self::Body | Self::Prompt | Self::Messages | Self::Turns)
     }
 
-    /// Whether it adds to such a field.
+    /// Whether a field with this role is added to the main part of the prompt.
     pub fn is_a_part(&self) -> bool {
         matches!(
             self,
@@ -126,8 +127,8 @@ impl Role {
 }
 
 impl Mapping {
-    /// A bare name is a part of the prompt, and `|` separates the paths of one role. A later item replaces an
-    /// earlier one of the same role, unless that role is the prompt.
+    /// Parses `ROLE=PATH,…`. A name without a role is a part of the prompt, and `|` separates the paths of
+    /// one role. A later item replaces an earlier item with the same role, unless that role is the prompt.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut entries: Vec<(Role, Path)> = Vec::new();
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
@@ -156,7 +157,7 @@ impl Mapping {
         self.paths(role).next().is_some()
     }
 
-    /// Whether it says what the prompt is.
+    /// Whether the mapping names the main field of the prompt.
     pub fn names_the_prompt(&self) -> bool {
         self.entries().any(|(role, _)| role.is_main_prompt())
     }
@@ -179,23 +180,23 @@ impl Path {
         self.whole == plain || self.steps[0].plain == plain
     }
 
-    /// Whether the row has the field, even as a blank one.
+    /// Whether the row has the field, even if the field is blank.
     pub fn is_in(&self, row: &Object) -> bool {
         row.has(&self.whole) || self.nested(row).is_some()
     }
 
-    /// None if the field is missing or blank.
+    /// The row's field at this path. None if the field is missing or blank.
     pub fn get<'a>(&self, row: &'a Object) -> Option<Cow<'a, Field>> {
         let nested = || self.nested(row).filter(|field| !field.is_blank()).map(Cow::Owned);
         column(row, &self.text, &self.whole)
-            .map(|place| Cow::Borrowed(&row.fields[place]))
+            .map(|index| Cow::Borrowed(&row.fields[index]))
             .or_else(nested)
     }
 
     /// Gets the field, and removes it from the row.
     pub fn take(&self, row: &mut Object) -> Option<Field> {
-        if let Some(place) = column(row, &self.text, &self.whole) {
-            return Some(row.fields.remove(place));
+        if let Some(index) = column(row, &self.text, &self.whole) {
+            return Some(row.fields.remove(index));
         }
         let field = self.get(row)?.into_owned();
         let outer = column(row, &self.steps[0].text, &self.steps[0].plain)?;
@@ -217,13 +218,14 @@ impl Step {
     }
 }
 
-/// The place of the row's field with this name, unless that field is blank.
+/// The index of the row's field with this name. None if the field is missing or blank.
 fn column(row: &Object, exact: &str, plain: &str) -> Option<usize> {
     let exact = row.fields.iter().position(|field| field.name == exact);
-    exact.or_else(|| row.place(&[plain])).filter(|&place| !row.fields[place].is_blank())
+    exact.or_else(|| row.index_of(&[plain])).filter(|&index| !row.fields[index].is_blank())
 }
 
-/// A step into a list is the number of an item, from 0. A table's cell holds its object or list as text.
+/// Follows the steps into `value`. A step into a list is a zero-based index. A string is parsed as JSON,
+/// because a table cell holds its object or list as text.
 fn find(value: &Value, steps: &[Step]) -> Option<Value> {
     let Some((step, rest)) = steps.split_first() else { return Some(value.clone()) };
     match value {
@@ -242,7 +244,7 @@ fn remove(value: &mut Value, steps: &[Step]) {
     let inner = match value {
         Value::Object(members) => step.key_in(members).and_then(|key| members.get_mut(&key)),
         Value::Array(items) => {
-            step.plain.parse().ok().and_then(|place: usize| items.get_mut(place))
+            step.plain.parse().ok().and_then(|index: usize| items.get_mut(index))
         }
         _ => None,
     };
@@ -281,7 +283,7 @@ mod tests {
     }
 
     #[test]
-    fn a_later_role_replaces_an_earlier_one_and_bare_names_add_up() {
+    fn a_repeated_role_is_replaced_and_names_without_a_role_accumulate() {
         let mapping = Mapping::parse("a,model=x, b ,Model=y|z").unwrap();
         let paths = |role| mapping.paths(&role).map(|path| &path.text).join(" ");
         assert_eq!([paths(Role::Prompt), paths(Role::Model)], ["a b", "y z"]);

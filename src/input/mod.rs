@@ -1,8 +1,8 @@
-//! The files that users bring: data sets, traces, corpora and tokenizers. Each is checked whole
-//! before any load.
+//! The user's input files: data sets, traces, corpora and tokenizers. Each file is checked completely before
+//! any load is sent.
 //!
-//! A file is read in three steps: `rows` turns its bytes into rows, `fields` gives their fields roles by the
-//! mappings in `formats` and `--field`, and `row`, `trace` or `sessions` makes requests of those.
+//! A file is read in three steps. `rows` turns its bytes into rows. `fields` gives each field a role, using
+//! `--field` and the mappings in `formats`. Then `row`, `trace` or `sessions` turns the fields into requests.
 
 mod account;
 pub mod dataset;
@@ -50,13 +50,13 @@ pub enum Data {
 #[derive(Default)]
 pub struct Inputs {
     pub data: Data,
-    /// Those of each class of a mix.
+    /// The inputs of each class of a mix. Empty if the workload is not a mix.
     pub classes: Vec<Arc<Inputs>>,
     pub corpus: Option<String>,
     pub tokenizer: Option<Arc<Tokenizer>>,
-    /// What the user should know of how the files were read.
+    /// Notes for the user on how the files were read.
     pub notes: Vec<String>,
-    /// Whether its requests may hold the user's own text.
+    /// Whether the requests may contain the user's own text.
     pub is_private: bool,
 }
 
@@ -65,24 +65,24 @@ impl Inputs {
         if let Data::Dataset(dataset) = &self.data { Some(dataset) } else { None }
     }
 
-    /// The inputs of each class of a mix, or else itself.
+    /// The inputs of each class of a mix, or only `self` if the workload is not a mix.
     pub fn parts(&self) -> impl Iterator<Item = &Self> {
         self.classes.iter().map(|class| &**class).chain(self.classes.is_empty().then_some(self))
     }
 
-    /// Equal for files that give the same prompts.
+    /// A value that identifies the inputs. It is equal for files that give the same prompts.
     pub fn fingerprints(&self) -> Value {
-        let (of_dataset, of_trace) = match &self.data {
+        let (dataset_hash, trace_hash) = match &self.data {
             Data::None => (None, None),
             Data::Dataset(dataset) => (Some(dataset.fingerprint), None),
             Data::Trace(trace) => (None, Some(trace.fingerprint)),
             Data::Sessions(sessions) => (None, Some(sessions.fingerprint)),
         };
-        let own = [json!(of_dataset), json!(of_trace), json!(self.corpus)];
+        let own = [json!(dataset_hash), json!(trace_hash), json!(self.corpus)];
         own.into_iter().chain(self.classes.iter().map(|class| class.fingerprints())).collect()
     }
 
-    /// Whether any prompt has to be made to a length.
+    /// Whether any prompt must be generated from a length in tokens.
     pub fn needs_synthetic_text(&self) -> bool {
         match &self.data {
             Data::None => true,
@@ -105,7 +105,7 @@ impl Inputs {
         }
     }
 
-    /// How many rows name each model. None is for the rows that name no model.
+    /// The number of rows that name each model. The key None counts the rows that name no model.
     pub fn models(&self) -> IndexMap<Option<String>, u64> {
         self.tally().map(|tally| tally.models.clone()).unwrap_or_default()
     }
@@ -120,7 +120,7 @@ impl Inputs {
         self.dataset().is_some_and(|dataset| dataset.has_followups)
     }
 
-    /// Whether any row wants its reply in a format.
+    /// Whether any row sets a `response_format`.
     pub fn has_formats(&self) -> bool {
         match &self.data {
             Data::Dataset(dataset) => dataset.has_formats,
@@ -129,7 +129,7 @@ impl Inputs {
         }
     }
 
-    /// Reads all but the files of a mix's classes.
+    /// Reads the input files, except the files of the classes of a mix.
     pub fn load(files: &FileSettings, work: &Work) -> Result<Self> {
         let is_private = files.dataset.as_ref().is_some_and(|path| !dataset::is_builtin(path))
             || files.trace.is_some()

@@ -1,26 +1,27 @@
-//! What the words in a field's name say of the fields that no mapping takes.
+//! Guessing the purpose of an unmapped field from the words in its name.
 
-/// A name with one of these words is that of an answer, a solution or a label.
+/// A field whose name contains one of these words holds an answer, a solution or a label.
 const ANSWER_WORDS: &str = "answer solution response output completion label target truth \
     groundtruth explanation rationale reasoning cot chosen rejected rubric prediction generation \
     generated reply expected correct thought thinking assistant gold ideal test classes score \
     continuation proof canary";
 
-/// These mean an answer only as a name's last word: `reference_text` may be what is asked about.
+/// These words mean an answer only at the end of a name: `reference_text` may be the subject of the question.
 const ANSWER_ENDINGS: &str = "reference exp";
 
-/// A name that ends in one of these is that of something to send, as `gold_passage` is.
+/// A field whose name ends in one of these words, such as `gold_passage`, belongs to the prompt.
 const PROMPT_ENDINGS: &str = "prompt question problem instruction query input context passage document \
     article hint choice option history message premise hypothesis background evidence prefix suffix";
 
-/// A name that ends in one of these is no answer's: `output_format` may tell how to answer.
-const OPEN_ENDINGS: &str = "format template schema example constraint requirement guideline style \
+/// A field whose name ends in one of these words is not an answer: `output_format` may say how to answer.
+const NON_ANSWER_ENDINGS: &str = "format template schema example constraint requirement guideline style \
     audience doc chunk paragraph page ctx";
 
-/// A name that ends in one of these is that of something made from the prompt, however large.
+/// A field whose name ends in one of these words is derived from the prompt, however large the field is.
 const DERIVED_ENDINGS: &str = "id mask embedding vector hash logprob logit offset moderation";
 
-/// Within a context only these are taken for answers: its `credit_score` is what is asked about.
+/// The only names that count as answers inside a context. The list is narrow, because a member such as
+/// `credit_score` is the subject of the question.
 const ANSWERS_IN_CONTEXT: [&str; 13] = [
     "answer",
     "answers",
@@ -40,12 +41,12 @@ const ANSWERS_IN_CONTEXT: [&str; 13] = [
 const MEDIA_WORDS: &str = "image img picture audio video wav";
 const MEDIA_ENDINGS: &str = "url path file base bytes data";
 
-/// A field's name as its words, without numbers: `goldAnswer_2` is `gold` and `answer`.
+/// A field's name, split into words and without digits: `goldAnswer_2` becomes `gold` and `answer`.
 pub struct Name {
     words: Vec<String>,
 }
 
-/// Whether the word, or its singular, is in a list that is parted by spaces.
+/// Whether the word, or its singular, is in a space-separated list.
 fn is_among(word: &str, list: &str) -> bool {
     let singular = word.strip_suffix('s');
     list.split_whitespace().any(|listed| listed == word || Some(listed) == singular)
@@ -67,7 +68,7 @@ impl Name {
         Self { words: spaced.split_whitespace().map(str::to_owned).collect() }
     }
 
-    /// `list` has words with spaces between them.
+    /// Whether any word of the name is in `list`, which is separated by spaces.
     pub fn has(&self, list: &str) -> bool {
         self.words.iter().any(|word| is_among(word, list))
     }
@@ -81,7 +82,7 @@ impl Name {
         is_bare || (self.ends_in(PROMPT_ENDINGS) && !self.means_answer())
     }
 
-    /// Whether it follows the question in a prompt.
+    /// Whether the field comes after the question in a prompt.
     pub fn goes_last(&self) -> bool {
         self.ends_in("suffix choice option hint")
     }
@@ -91,17 +92,18 @@ impl Name {
     }
 
     pub fn means_answer(&self) -> bool {
-        // In these the last word only says what form the answer has.
+        // In a name such as `correct_option`, the last word only gives the form of the answer.
         if self.ends_in("choice option message") && self.has("correct chosen gold assistant") {
             return true;
         }
-        if self.ends_in(PROMPT_ENDINGS) || self.ends_in(OPEN_ENDINGS) {
+        if self.ends_in(PROMPT_ENDINGS) || self.ends_in(NON_ANSWER_ENDINGS) {
             return false;
         }
         self.has(ANSWER_WORDS) || self.ends_in(ANSWER_ENDINGS)
     }
 
-    /// The answer beside a longer text, but what is asked about beside a short question.
+    /// Whether the field is a summary. Beside a longer text, a summary is the answer. Beside a short
+    /// question, it is the subject of the question.
     pub fn means_summary(&self) -> bool {
         self.ends_in("summary summaries highlight abstract")
     }
@@ -110,7 +112,7 @@ impl Name {
         self.ends_in(MEDIA_WORDS) || (self.has(MEDIA_WORDS) && self.ends_in(MEDIA_ENDINGS))
     }
 
-    /// Whether a context's member is the answer, or points at it as `is_supporting` does.
+    /// Whether a member of a context is the answer, or reveals the answer as `is_supporting` does.
     pub fn gives_answer_away(&self) -> bool {
         let is_flag = self.words.len() > 1 && ["is", "has"].contains(&self.words[0].as_str());
         is_flag || ANSWERS_IN_CONTEXT.contains(&self.words.concat().as_str())

@@ -1,16 +1,16 @@
-//! A row's named fields, from which a reader takes what it understands. What it leaves can then
-//! be seen, so nothing is lost unnoticed.
+//! The named fields of a row. A reader removes the fields that it understands. The remaining fields can then
+//! be reported, so no field is dropped silently.
 
 use serde_json::{Map, Value};
 
-/// A field's name without its case, spaces and punctuation.
+/// The plain name of a field: its name in lower case, without spaces and punctuation.
 pub fn plain_name(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 #[derive(Clone)]
 pub struct Field {
-    /// As the file spells it.
+    /// The name as the file spells it.
     pub name: String,
     pub plain: String,
     pub value: Value,
@@ -25,13 +25,14 @@ impl Field {
         plain_names.contains(&self.plain.as_str())
     }
 
-    /// A table has every column in every row, so a blank field is as good as none.
+    /// Whether the value is null or only whitespace. A table has every column in every row, so a blank field
+    /// counts as missing.
     pub fn is_blank(&self) -> bool {
         self.value.is_null() || self.value.as_str().is_some_and(|text| text.trim().is_empty())
     }
 }
 
-/// Fields are looked up by their plain names.
+/// The fields of a JSON object or a table row. They are looked up by their plain names.
 pub struct Object {
     pub fields: Vec<Field>,
 }
@@ -41,18 +42,19 @@ impl Object {
         Self { fields: map.into_iter().map(|(name, value)| Field::new(name, value)).collect() }
     }
 
-    /// That of a JSON object, or of one that a table's cell holds as text.
+    /// The fields of a JSON object, or of an object that a table cell holds as text. None for any other
+    /// value.
     pub fn of(value: &Value) -> Option<Self> {
         if let Value::Object(members) = decoded(value) { Some(Self::new(members)) } else { None }
     }
 
-    /// Whether there is such a field, even a blank one.
+    /// Whether a field has this plain name, even if the field is blank.
     pub fn has(&self, name: &str) -> bool {
         self.fields.iter().any(|field| field.plain == name)
     }
 
-    /// The place of the first of the named fields that has a value.
-    pub fn place(&self, names: &[&str]) -> Option<usize> {
+    /// The index of the first of the named fields that has a value.
+    pub fn index_of(&self, names: &[&str]) -> Option<usize> {
         names.iter().find_map(|&name| {
             self.fields.iter().position(|field| field.plain == name && !field.is_blank())
         })
@@ -60,37 +62,38 @@ impl Object {
 
     /// The first of the named fields that has a value.
     pub fn get(&self, names: &[&str]) -> Option<&Field> {
-        Some(&self.fields[self.place(names)?])
+        Some(&self.fields[self.index_of(names)?])
     }
 
     pub fn take(&mut self, names: &[&str]) -> Option<Field> {
-        let place = self.place(names)?;
-        Some(self.fields.remove(place))
+        let index = self.index_of(names)?;
+        Some(self.fields.remove(index))
     }
 
-    /// The value of the field with this name, however it is spelt; or else null.
+    /// The value of the field with this name, in any spelling. Null if the field is missing or blank.
     pub fn value(&self, name: &str) -> &Value {
         self.get(&[&plain_name(name)]).map_or(&Value::Null, |field| &field.value)
     }
 
-    /// Takes the field only if `read` can make something of it, and gives its name with that.
+    /// Removes the field only if `read` can parse it. Returns the field's name and the parsed value.
     pub fn take_as<T>(
         &mut self,
         names: &[&str],
         read: impl FnOnce(&Field) -> Option<T>,
     ) -> Option<(String, T)> {
-        let place = self.place(names)?;
-        let meaning = read(&self.fields[place])?;
-        Some((self.fields.remove(place).name, meaning))
+        let index = self.index_of(names)?;
+        let parsed = read(&self.fields[index])?;
+        Some((self.fields.remove(index).name, parsed))
     }
 }
 
-/// A text as it stands, and anything else as JSON.
+/// A value as text: a string is returned unchanged, and any other value is written as JSON.
 pub fn label(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// What a value stands for, given that a table's cell holds its number or list as text.
+/// Parses a string as JSON, because a table cell holds its number or list as text. Any other value, or a
+/// string that is not JSON, is returned unchanged.
 pub fn decoded(value: &Value) -> Value {
     let parsed = value.as_str().and_then(|text| serde_json::from_str(text).ok());
     parsed.unwrap_or_else(|| value.clone())
@@ -113,7 +116,7 @@ pub fn whole_number(value: &Value) -> Option<u64> {
     if text.contains(['e', 'E']) {
         return whole(text.parse().ok()?);
     }
-    // This may be 2 as well as 2000.
+    // `2.000` is ambiguous: it means 2 or 2000, depending on the locale.
     if text.split_once('.').is_some_and(|(_, rest)| rest == "000") {
         return None;
     }
@@ -132,7 +135,8 @@ pub fn whole_number(value: &Value) -> Option<u64> {
     Some(number)
 }
 
-/// Any number, as JSON or as text. A decimal comma is taken only where it cannot be a thousands separator.
+/// A finite number, as JSON or as text. A decimal comma is accepted only where it cannot be a thousands
+/// separator.
 pub fn number(value: &Value) -> Option<f64> {
     let Some(text) = value.as_str().map(str::trim) else { return value.as_f64() };
     match text.split_once(',') {
@@ -144,7 +148,7 @@ pub fn number(value: &Value) -> Option<f64> {
     .filter(|number: &f64| number.is_finite())
 }
 
-/// A list of the ids of blocks. Some traces have them as signed 64-bit hashes.
+/// Parses a list of block ids. Some traces write the ids as signed 64-bit hashes.
 pub fn block_ids(value: &Value) -> Option<Vec<u64>> {
     let id = |id: &Value| {
         let exact = id

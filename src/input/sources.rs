@@ -14,6 +14,6 @@ pub struct FileSettings {
     pub corpus: Option<PathBuf>,
     pub encoding: Option<&'static Encoding>,
     pub tokenizer: Option<String>,
-    /// Those of each class of a mix.
+    /// The files of each class of a mix.
     pub classes: Vec<FileSettings>,
 }

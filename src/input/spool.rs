@@ -1,4 +1,5 @@
-//! A temporary file for what is too large to hold. It has no name, so it goes with the process.
+//! A temporary file for data that is too large for memory. The file has no name, so it disappears when the
+//! process ends.
 
 use anyhow::{Context, Result};
 use std::fs::File;
@@ -14,7 +15,7 @@ pub struct SpoolWriter {
     length: u64,
 }
 
-/// Several threads can read it at once.
+/// A finished temporary file. Several threads can read it at the same time.
 pub struct Spool(File);
 
 struct Cursor<'a> {
@@ -27,7 +28,7 @@ impl SpoolWriter {
         Ok(Self { file: BufWriter::new(tempfile::tempfile().context(CANNOT_WRITE)?), length: 0 })
     }
 
-    /// Returns where the bytes are.
+    /// Appends the bytes, and returns their range in the file.
     pub fn append(&mut self, bytes: &[u8]) -> Result<Range<u64>> {
         self.file.write_all(bytes).context(CANNOT_WRITE)?;
         let start = self.length;
@@ -43,13 +44,13 @@ impl SpoolWriter {
 }
 
 impl Spool {
-    pub fn read(&self, place: &Range<u64>) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; (place.end - place.start) as usize];
-        self.0.read_exact_at(&mut bytes, place.start).context("cannot read a temporary file")?;
+    pub fn read(&self, range: &Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.0.read_exact_at(&mut bytes, range.start).context("cannot read a temporary file")?;
         Ok(bytes)
     }
 
-    /// Its lines from the start.
+    /// The file's lines, from its start.
     pub fn lines(&self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
         BufReader::new(Cursor { file: &self.0, offset: 0 }).split(b'\n')
     }

@@ -3,12 +3,13 @@
 use super::fields::Labels;
 use indexmap::{IndexMap, IndexSet};
 
-/// No more different names than this are kept, since a wrong field has a new one in every row.
-const MOST_NAMES: usize = 1000;
+/// The most distinct names to keep. A field that was mapped by mistake may have a new value in every row.
+const MAX_NAMES: usize = 1000;
 
 #[derive(Default)]
 pub struct Tally {
-    /// How many rows name each model. None is for those that name no model, or one past the limit.
+    /// The number of rows that name each model. The key None counts the rows without a model, and the rows
+    /// whose model did not fit within `MAX_NAMES`.
     pub models: IndexMap<Option<String>, u64>,
     pub categories: IndexSet<String>,
 }
@@ -18,11 +19,11 @@ impl Tally {
         if let Some(rows) = self.models.get_mut(&labels.model) {
             *rows += 1;
         } else {
-            let name = labels.model.clone().filter(|_| self.models.len() < MOST_NAMES);
+            let name = labels.model.clone().filter(|_| self.models.len() < MAX_NAMES);
             *self.models.entry(name).or_default() += 1;
         }
         if let Some(category) = &labels.category
-            && self.categories.len() < MOST_NAMES
+            && self.categories.len() < MAX_NAMES
             && !self.categories.contains(category)
         {
             self.categories.insert(category.clone());

@@ -11,7 +11,7 @@ const UNIX_SECONDS: Range<f64> = 1.42e9..2.21e9;
 
 const MILLISECONDS_IN_A_DAY: f64 = 86_400_000.0;
 
-/// The spellings besides ISO 8601. None has a day and a month that could be taken for each other.
+/// The accepted date formats besides ISO 8601. In none of them can the day and the month be confused.
 const DATE_FORMATS: [&str; 10] = [
     "%Y/%m/%d %H:%M:%S%.f",
     "%Y.%m.%d %H:%M:%S%.f",
@@ -47,12 +47,12 @@ impl TimeUnit {
         }
     }
 
-    /// None for dates, which are not numbers.
+    /// Converts a number in this unit to nanoseconds. None for dates, which are not numbers.
     pub fn nanos(self, number: f64) -> Option<i128> {
         let scaled = |unit: Nanos| (number * unit as f64).round() as i128;
         match self {
             Self::Dates => None,
-            // A spreadsheet keeps times to the millisecond; the rest is the rounding of decimals.
+            // A spreadsheet stores times to the millisecond, so any finer digits are rounding error.
             Self::Days => {
                 Some((number * MILLISECONDS_IN_A_DAY).round() as i128 * i128::from(MILLISECOND))
             }
@@ -64,7 +64,7 @@ impl TimeUnit {
     }
 }
 
-/// The unit in which this number is a recent Unix time.
+/// The unit in which this number is a recent Unix time. None if there is no such unit.
 pub fn unix_unit(number: f64) -> Option<TimeUnit> {
     let units =
         [TimeUnit::Seconds, TimeUnit::Milliseconds, TimeUnit::Microseconds, TimeUnit::Nanoseconds];
@@ -72,7 +72,8 @@ pub fn unix_unit(number: f64) -> Option<TimeUnit> {
     units.into_iter().find(|unit| unit.nanos(number).is_some_and(is_recent))
 }
 
-/// In nanoseconds. None without seconds, which a spreadsheet drops: a minute's requests would all go at once.
+/// Parses a date as a Unix time in nanoseconds. None if the text is not a date, or has no seconds.
+/// Spreadsheets drop the seconds, and all the requests of a minute would then be sent at once.
 pub fn date(text: &str) -> Option<i128> {
     let (_, time) = text.split_once(':')?;
     if time.as_bytes().get(2) != Some(&b':') {
@@ -82,10 +83,10 @@ pub fn date(text: &str) -> Option<i128> {
     // Parquet's times come with a space before their offset.
     let iso = text.replace(" +", "+").replace(" -", "-");
     let in_utc = |local| Offset::UTC.to_timestamp(local).ok();
-    let otherwise = |format| {
+    let parse_with = |format| {
         let parts = strtime::parse(format, text).ok()?;
         parts.to_timestamp().ok().or_else(|| in_utc(parts.to_datetime().ok()?))
     };
     let time = iso.parse::<Timestamp>().ok().or_else(|| in_utc(iso.parse().ok()?));
-    Some(time.or_else(|| DATE_FORMATS.into_iter().find_map(otherwise))?.as_nanosecond())
+    Some(time.or_else(|| DATE_FORMATS.into_iter().find_map(parse_with))?.as_nanosecond())
 }

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 pub struct Tokenizer(tokenizers::Tokenizer);
 
 impl Tokenizer {
-    /// From a `tokenizer.json`, a folder with one, or a model's name on Hugging Face.
+    /// Loads a tokenizer from a `tokenizer.json`, a folder that contains that file, or a model name on
+    /// Hugging Face.
     pub fn load(name: &str) -> Result<Self> {
         let path = locate(name)?;
         Self::read(&path).map_err(|error| {

@@ -1,4 +1,4 @@
-//! What to tell a user whose rows have no known shape: their fields, and a `--field` to copy.
+//! Error messages for rows of an unknown shape. They list the row's fields and suggest a `--field` value.
 
 use super::formats::is_usually;
 use super::mapping::Role;
@@ -8,16 +8,17 @@ use crate::model::text::shorten;
 use itertools::Itertools;
 use serde_json::Value;
 
-/// A list of a row's fields is cut to this length.
+/// The list of a row's fields is shortened to this length.
 const LONGEST_LIST: usize = 600;
 
-/// A field's name that is longer than this is more likely a prompt.
+/// A field name with more bytes than this is probably a prompt, from a table without a header.
 const LONGEST_NAME: usize = 60;
 
-/// Objects are looked into this far.
-const DEEPEST: usize = 3;
+/// The deepest level of nested objects whose fields are listed.
+const MAX_DEPTH: usize = 3;
 
-/// For each role of a trace, two lists of words. A field is proposed if its name has a word of each.
+/// Two lists of words for each role of a trace. A field is suggested if its name has a word from each list.
+/// An empty list matches any name.
 const TRACE_HINTS: [(Role, &str, &str); 5] = [
     (Role::Time, "time timestamp ts date at when created start started arrival arrived t", ""),
     (Role::InputTokens, "prompt input in context request isl", "token tok len length isl"),
@@ -30,7 +31,7 @@ const TRACE_HINTS: [(Role, &str, &str); 5] = [
     (Role::Category, "tenant team customer org organization", ""),
 ];
 
-/// A trace cannot do without the first so many of those roles.
+/// The number of roles at the start of `TRACE_HINTS` that every trace needs.
 const NEEDED_ROLES: usize = 3;
 
 const PROMPT_ROLES: [Role; 5] =
@@ -45,7 +46,7 @@ struct Leaf {
 
 fn leaves(row: &Object) -> Vec<Leaf> {
     fn add(leaves: &mut Vec<Leaf>, path: String, name: &str, value: &Value, depth: usize) {
-        match Object::of(value).filter(|inner| depth < DEEPEST && !inner.fields.is_empty()) {
+        match Object::of(value).filter(|inner| depth < MAX_DEPTH && !inner.fields.is_empty()) {
             Some(inner) => {
                 for field in &inner.fields {
                     add(
@@ -76,7 +77,8 @@ pub fn list(row: &Object) -> String {
     shorten(&leaves(row).iter().map(|leaf| &leaf.path).join(", "), LONGEST_LIST)
 }
 
-/// A name as a path for `--field`, ready to paste into a shell. Punctuation does not matter, so it is replaced.
+/// Converts a name to a path for `--field` that is safe to paste into a shell. Paths ignore punctuation, so
+/// unsafe characters are replaced.
 pub fn as_path(name: &str) -> String {
     name.replace(|letter: char| !letter.is_alphanumeric() && !"_-.@".contains(letter), "_")
 }
@@ -103,9 +105,9 @@ pub fn no_prompt(row: &Object) -> String {
             .max_by_key(|leaf| leaf.text_bytes)
             .map_or("NAME".to_owned(), |leaf| as_path(&leaf.path))
     };
-    let are_data =
+    let names_look_like_data =
         leaves.iter().any(|leaf| leaf.name.ends_with('?') || leaf.name.len() > LONGEST_NAME);
-    let remedy = if are_data {
+    let remedy = if names_look_like_data {
         "if those are a table's first row, add a header above it".to_owned()
     } else {
         format!("name the right one, or several in order, as in --field {flag}")
@@ -113,11 +115,11 @@ pub fn no_prompt(row: &Object) -> String {
     format!("no prompt was found among its fields ({}); {remedy}", list(row))
 }
 
-/// `lacking` says what was not found.
+/// The error message for a trace in which a required field was not found. `lacking` describes that field.
 pub fn no_trace(row: &Object, lacking: &str) -> String {
     let leaves = leaves(row);
     let mut items = Vec::new();
-    for (place, (role, subjects, units)) in TRACE_HINTS.iter().enumerate() {
+    for (index, (role, subjects, units)) in TRACE_HINTS.iter().enumerate() {
         let is_hinted = |leaf: &&Leaf| {
             let name = Name::new(&leaf.path);
             name.has(subjects)
@@ -130,7 +132,7 @@ pub fn no_trace(row: &Object, lacking: &str) -> String {
             .or_else(|| leaves.iter().find(is_hinted))
         {
             Some(leaf) => items.push(format!("{}={}", role.name(), as_path(&leaf.path))),
-            None if place < NEEDED_ROLES => items.push(format!("{}=NAME", role.name())),
+            None if index < NEEDED_ROLES => items.push(format!("{}=NAME", role.name())),
             None => {}
         }
     }
@@ -145,7 +147,7 @@ pub fn no_trace(row: &Object, lacking: &str) -> String {
     )
 }
 
-/// The flag that would send a row's own prompt, if it seems to have one.
+/// The flag that would send the row's own prompt. None if the row does not seem to have a prompt.
 pub fn messages_flag(row: &Object) -> Option<String> {
     let leaves = leaves(row);
     [Role::Messages, Role::Prompt].iter().find_map(|role| {

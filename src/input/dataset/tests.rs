@@ -5,7 +5,7 @@ use serde_json::json;
 use std::io::Write;
 
 fn rows_of(dataset: &Dataset) -> Vec<Row> {
-    (0..dataset.len()).map(|place| dataset.row(place).unwrap()).collect()
+    (0..dataset.len()).map(|index| dataset.row(index).unwrap()).collect()
 }
 
 fn read_with(name: &str, bytes: &[u8], work: &Work) -> Result<Vec<Row>, String> {
@@ -58,7 +58,7 @@ lines(&|text| json!({ "problem": text, "question": text })),
 }
 
 #[test]
-fn a_spreadsheets_bare_column_loses_its_quotes() {
+fn a_csv_column_without_a_header_is_unquoted() {
     let saved = b"Name a knot\r\n\"One, two\r\nthree\"\r\n\"Say \"\"two\"\"\" \r\nA 5\" nail";
     let rows = read_with("a.csv", saved, &Work::default()).unwrap();
     let prompts: Vec<String> = rows.iter().map(|row| row.texts().collect()).collect();
@@ -83,7 +83,7 @@ fn encodings_and_gzip_make_no_difference() {
 }
 
 #[test]
-fn damaged_utf8_is_announced_and_the_flag_that_is_named_finds_its_line() {
+fn damaged_utf8_gives_a_note_and_the_suggested_flag_finds_the_bad_line() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a");
     std::fs::write(&path, b"{\"prompt\":\"\xC3\xA9\xC3\xA9\"}\n{\"prompt\":\"\xE9\"}").unwrap();
@@ -114,7 +114,7 @@ fn parquet_rows_keep_their_nested_messages() {
 }
 
 #[test]
-fn a_bad_row_is_named_by_its_line() {
+fn the_error_for_a_bad_row_gives_its_line() {
     for (name, text, expected) in [
         (
             "a",
@@ -190,7 +190,7 @@ fn the_builtin_set_has_twenty_prompts_of_each_kind() {
 proptest! {
     #![proptest_config(crate::seeded())]
     #[test]
-    fn any_file_is_read_or_refused_by_name(text in r#"(prompt|"prompt":|"turns":|[\[\]{}",;\\\r\n\t a1]){0,30}"#) {
+    fn any_file_is_read_or_gives_an_error_with_the_file_name(text in r#"(prompt|"prompt":|"turns":|[\[\]{}",;\\\r\n\t a1]){0,30}"#) {
         match Dataset::read(&File::builtin(&text), &Default::default(), &Work::default(), &mut Vec::new()) {
             Ok(dataset) => prop_assert!(!rows_of(&dataset).is_empty()),
             Err(error) => prop_assert!(error.to_string().starts_with("--dataset builtin")),

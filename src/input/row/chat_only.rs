@@ -1,16 +1,16 @@
-//! What a row may hold that only chat can send. Messages or Responses would drop it, and measure
-//! other work.
+//! Finding the parts of a row that only the chat API can send. The Messages and Responses APIs would drop
+//! those parts, and so measure a different workload.
 //!
-//! [`super::typed`] moves out of a row's JSON what it understands, and each API translates that.
-//! So what is looked for here is what has been left behind, in `rest`.
+//! [`super::typed`] moves the members that it understands out of a row's JSON, and each API translates them.
+//! This module therefore searches the members that remain, in `rest`.
 
 use super::request::{Row, RowPrompt};
 use super::typed::{message, options};
 use crate::protocol::spec::{Call, Content, Message, Options, Part, Role, says_something};
 use serde_json::Map;
 
-/// Settings that shape a reply, and that other APIs spell otherwise or lack.
-const LOST_IF_UNREAD: [&str; 13] = [
+/// Settings that affect the reply, and that other APIs spell differently or do not have.
+const CHAT_ONLY_SETTINGS: [&str; 13] = [
     "tools",
     "tool_choice",
     "functions",
@@ -26,10 +26,11 @@ const LOST_IF_UNREAD: [&str; 13] = [
     "add_generation_prompt",
 ];
 
-const LOST_FROM_A_MESSAGE: [&str; 6] =
+const CHAT_ONLY_MESSAGE_KEYS: [&str; 6] =
     ["content", "function_call", "tools", "reasoning", "reasoning_content", "refusal"];
 
-/// The first thing in a row that only chat can send, in a few words.
+/// A short description of the first thing in a row that only the chat API can send. None if there is no such
+/// thing.
 pub fn find(row: &Row) -> Option<String> {
     let opening = if let RowPrompt::Messages(opening) = &row.prompt { &opening[..] } else { &[] };
     let later = row.followups.iter().flat_map(|turn| &turn.messages);
@@ -61,15 +62,17 @@ fn in_message(message: &Message) -> Option<String> {
                 .to_owned(),
         );
     }
-    let unread = LOST_FROM_A_MESSAGE.into_iter().find(|&name| says_something(&message.rest[name]));
-    unread.map(|name| format!("a value for a message's {name}"))
+    let untranslated =
+        CHAT_ONLY_MESSAGE_KEYS.into_iter().find(|&name| says_something(&message.rest[name]));
+    untranslated.map(|name| format!("a value for a message's {name}"))
 }
 
 fn in_options(options: &Options) -> Option<String> {
     if options.least > Some(0) && options.ignore_eos != Some(true) {
         return Some("min_tokens without ignore_eos".to_owned());
     }
-    let unread =
-        LOST_IF_UNREAD.into_iter().find(|&name| options.rest.get(name).is_some_and(says_something));
-    unread.map(|name| format!("a value for {name}"))
+    let untranslated = CHAT_ONLY_SETTINGS
+        .into_iter()
+        .find(|&name| options.rest.get(name).is_some_and(says_something));
+    untranslated.map(|name| format!("a value for {name}"))
 }

@@ -13,23 +13,23 @@ const SCORED_NAMES: [&str; 2] = ["mc1targets", "targetscores"];
 const KEY_NAMES: [&str; 7] =
     ["label", "answer", "answerkey", "correct", "correctanswer", "correctoption", "gold"];
 
-/// A field for each option is named by one of these and a letter or a number.
+/// When each option has its own field, the field's name is one of these stems plus a letter or a digit.
 const STEMS: [&str; 7] = ["choice", "option", "op", "ending", "sol", "mcanswer", ""];
 
-/// GPQA and SciQ keep the right option apart from these.
+/// The stems of the fields for wrong options. GPQA and SciQ keep the right option in a separate field.
 const WRONG_STEMS: [&str; 2] = ["incorrectanswer", "distractor"];
 
-/// The ways in which those fields are marked, one mark for each in turn.
+/// The sequences of marks that can follow a stem, as in `option_a`, `option_0` or `option_1`.
 const LETTERS: &str = "abcdefghij";
 const FROM_ZERO: &str = "0123456789";
 const FROM_ONE: &str = "123456789";
 const ALL_MARKS: [&str; 3] = [LETTERS, FROM_ZERO, FROM_ONE];
 
-/// One field alone is no choice.
+/// A single field is not a list of options.
 const FEWEST_OPTIONS: usize = 2;
 
-/// Social IQa and CosmosQA have three or four fields named `answer` and a mark. Two are a pair of
-/// replies to be judged.
+/// Social IQa and CosmosQA have three or four fields named `answer` plus a mark. Only two such fields are a
+/// pair of replies to be compared, and not options.
 const FEWEST_ANSWERS: usize = 3;
 
 pub struct Choices {
@@ -38,7 +38,7 @@ pub struct Choices {
 }
 
 impl Choices {
-    /// Whether a prompt lists them already, on lines of its own.
+    /// Whether the prompt already lists the options, each on its own line.
     pub fn are_in(&self, prompt: &str) -> bool {
         let Some((_, below)) = prompt.split_once('\n') else { return false };
         let mut options = self.text.lines().map(without_mark);
@@ -48,7 +48,7 @@ impl Choices {
 
 pub fn take(row: &mut Fields) -> Option<Choices> {
     if let Some((name, text)) = row.take_as(&Role::Choices, of_list) {
-        // BIG-bench's tasks that have no options have an empty list.
+        // A BIG-bench task without options has an empty list.
         if text.is_empty() {
             return None;
         }
@@ -64,7 +64,7 @@ pub fn take(row: &mut Fields) -> Option<Choices> {
     Some(Choices { names, text })
 }
 
-/// None unless the field is a list of options by its shape.
+/// The field's options as lettered lines. None if the field does not have the shape of a list of options.
 pub fn of_list(field: &Field) -> Option<String> {
     let options: Vec<String> = match decoded(&field.value) {
         Value::Array(items) => items.iter().map(option).collect::<Option<_>>()?,
@@ -76,14 +76,14 @@ pub fn of_list(field: &Field) -> Option<String> {
             }
             None => return None,
         },
-        // A dict in Python's notation may hold the labels too.
+        // Text is used as it is, except a dict in Python's notation, which may also hold the answer labels.
         Value::String(text) if !text.starts_with("{'") => return Some(text),
         _ => return None,
     };
     Some(lettered(options.into_iter()))
 }
 
-/// The `choices` of a logged reply are no options.
+/// The text of one option. None for an item of the `choices` of a logged reply, which is not an option.
 fn option(item: &Value) -> Option<String> {
     let Value::Object(members) = item else { return Some(label(item)) };
     if members.contains_key("finish_reason") {
@@ -103,14 +103,20 @@ fn without_mark(line: &str) -> &str {
     line.split_once(". ").map_or(line, |(_, option)| option)
 }
 
-/// Takes the fields named by a stem and each mark in turn, if there are at least `least`.
-fn take_marked(object: &mut Object, stem: &str, marks: &str, least: usize) -> Option<Vec<Field>> {
+/// Removes and returns the fields whose names are `stem` plus each of the marks in order. None if there are
+/// fewer than `min_count` such fields.
+fn take_marked(
+    object: &mut Object,
+    stem: &str,
+    marks: &str,
+    min_count: usize,
+) -> Option<Vec<Field>> {
     let is_there = |mark: &char| {
         let is_marked = |rest: &str| rest.len() == 1 && rest.starts_with(*mark);
         object.fields.iter().any(|field| field.plain.strip_prefix(stem).is_some_and(is_marked))
     };
     let count = marks.chars().take_while(is_there).count();
-    if count < least {
+    if count < min_count {
         return None;
     }
     let mut fields = Vec::new();
@@ -140,7 +146,8 @@ fn take_series(object: &mut Object) -> Option<Vec<Field>> {
     None
 }
 
-/// In alphabetical order, which does not tell the right one.
+/// Removes and returns the right and the wrong options. They are sorted alphabetically, so that the order
+/// does not reveal the answer.
 fn take_right_and_wrong(object: &mut Object) -> Option<Vec<Field>> {
     for stem in WRONG_STEMS {
         if let Some(mut fields) = take_marked(object, stem, FROM_ONE, FEWEST_OPTIONS) {

@@ -1,5 +1,5 @@
-//! A request that was written for Anthropic's Messages or OpenAI's Responses, in chat's format. What is in that
-//! format already stays as it is.
+//! Converting a request for Anthropic's Messages API or OpenAI's Responses API to the chat format. Anything
+//! that is already in the chat format is left unchanged.
 
 use super::tools;
 use serde_json::{Map, Value, json};
@@ -43,7 +43,7 @@ pub fn to_chat(body: &mut Map<String, Value>) {
     }
 }
 
-/// Takes a member out of an object, and the object out of the body if that leaves it empty.
+/// Removes a member from one of the body's objects. Also removes that object if it becomes empty.
 fn take_member(body: &mut Map<String, Value>, object: &str, member: &str) -> Option<Value> {
     let members = body.get_mut(object)?.as_object_mut()?;
     let value = members.shift_remove(member)?;
@@ -78,16 +78,17 @@ fn add_item(mut messages: Vec<Value>, mut item: Value) -> Vec<Value> {
     };
     let mut kept = Vec::new();
     let mut has_results = false;
-    for own in parts {
-        match own["type"].as_str() {
-            Some("tool_use") => {
-                add_call(&mut item, call(&own["id"], &own["name"], own["input"].to_string().into()))
-            }
+    for original in parts {
+        match original["type"].as_str() {
+            Some("tool_use") => add_call(
+                &mut item,
+                call(&original["id"], &original["name"], original["input"].to_string().into()),
+            ),
             Some("tool_result") => {
-                messages.push(result(&own["tool_use_id"], &own["content"]));
+                messages.push(result(&original["tool_use_id"], &original["content"]));
                 has_results = true;
             }
-            _ => kept.push(part(own)),
+            _ => kept.push(part(original)),
         }
     }
     if !has_results || !kept.is_empty() {
@@ -98,18 +99,20 @@ fn add_item(mut messages: Vec<Value>, mut item: Value) -> Vec<Value> {
     messages
 }
 
-fn part(own: Value) -> Value {
+fn part(original: Value) -> Value {
     let image = |url: &str| json!({ "type": "image_url", "image_url": { "url": url } });
-    let source = &own["source"];
-    match (own["type"].as_str(), source["media_type"].as_str().zip(source["data"].as_str())) {
-        (Some("input_text" | "output_text"), _) => json!({ "type": "text", "text": own["text"] }),
+    let source = &original["source"];
+    match (original["type"].as_str(), source["media_type"].as_str().zip(source["data"].as_str())) {
+        (Some("input_text" | "output_text"), _) => {
+            json!({ "type": "text", "text": original["text"] })
+        }
         (Some("image"), Some((kind, data))) => image(&format!("data:{kind};base64,{data}")),
         (Some("image" | "input_image"), None)
-            if let Some(url) = source["url"].as_str().or(own["image_url"].as_str()) =>
+            if let Some(url) = source["url"].as_str().or(original["image_url"].as_str()) =>
         {
             image(url)
         }
-        _ => own,
+        _ => original,
     }
 }
 

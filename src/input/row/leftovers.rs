@@ -1,20 +1,21 @@
-//! The fields that were not taken into a request: could one of them belong to the prompt?
+//! Checking whether a field that was not used in the request could belong to the prompt.
 
 use crate::input::names::Name;
 use crate::input::object::{Field, Object, label, strings};
 use serde_json::Value;
 
-/// From this many bytes of prose, about a dozen words, a field is more than a label.
+/// A field with at least this many bytes of prose (about a dozen words) is content, and not a label.
 const LONG_TEXT: usize = 64;
 
-/// From this many bytes of numbers and single words, a field is a table rather than some labels.
+/// A field with at least this many bytes of numbers and single words is a table of data, and not a set of
+/// labels.
 const LARGE_DATA: usize = 1024;
 
-/// Ids, hashes and paths have no spaces, and are shorter than this. Encoded content is not.
+/// Ids, hashes and paths have no spaces and are shorter than this many bytes. Encoded content is longer.
 const LONGEST_ID: usize = 256;
 
 pub enum Ambiguity {
-    /// `path` leads from the field to the text within it.
+    /// A field holds text that may belong to the prompt. `path` leads from the field to that text.
     Text {
         field: String,
         path: String,
@@ -24,7 +25,7 @@ pub enum Ambiguity {
     },
 }
 
-/// How many bytes of a field have been found that are not in the prompt.
+/// The bytes found so far in a field that are not in the prompt.
 #[derive(Default)]
 struct Found {
     prose: usize,
@@ -33,19 +34,20 @@ struct Found {
 
 pub struct Leftovers<'a> {
     pub object: &'a Object,
-    /// The words in the names of fields that are the notes of the data set's makers.
+    /// The words that identify the data set's annotation fields, separated by spaces.
     pub notes: &'a str,
-    /// All the text that was taken. A field that only repeats some of it loses nothing.
+    /// All the text that is in the request. A field that only repeats part of this text can be dropped
+    /// safely.
     pub taken: &'a str,
 }
 
 impl Leftovers<'_> {
-    /// Those that have a value which is not in the prompt.
+    /// The fields that hold a value which is not in the prompt.
     pub fn unsent(&self) -> impl Iterator<Item = &Field> {
-        self.object.fields.iter().filter(|field| self.has_more(&field.value))
+        self.object.fields.iter().filter(|field| self.has_unsent_value(&field.value))
     }
 
-    fn has_more(&self, value: &Value) -> bool {
+    fn has_unsent_value(&self, value: &Value) -> bool {
         match value {
             Value::Null => false,
             Value::Bool(_) | Value::Number(_) => true,
@@ -53,8 +55,8 @@ impl Leftovers<'_> {
                 let is_in_the_prompt = is_text(text) && self.taken.contains(text.trim());
                 !is_in_the_prompt && !text.trim().is_empty()
             }
-            Value::Array(items) => items.iter().any(|item| self.has_more(item)),
-            Value::Object(members) => members.values().any(|member| self.has_more(member)),
+            Value::Array(items) => items.iter().any(|item| self.has_unsent_value(item)),
+            Value::Object(members) => members.values().any(|member| self.has_unsent_value(member)),
         }
     }
 
@@ -79,7 +81,8 @@ impl Leftovers<'_> {
         strings(value).filter(|text| is_text(text) && !self.taken.contains(text.trim()))
     }
 
-    /// Alpaca's `text` is the whole row again, with its answer, in a template for training.
+    /// Whether the field repeats the whole row with its answer in a training template, as Alpaca's `text`
+    /// does.
     fn is_transcript(&self, field: &Field) -> bool {
         if field.plain != "text" {
             return false;
@@ -92,7 +95,7 @@ impl Leftovers<'_> {
         ends_with_answer && self.taken.lines().all(|line| text.contains(line.trim()))
     }
 
-    /// The path to the first text that may be the prompt's.
+    /// The path to the first text that may belong to the prompt. None if there is no such text.
     fn search(&self, key: &str, value: &Value, found: &mut Found) -> Option<String> {
         let name = Name::new(key);
         let is_shorter = || strings(value).map(str::len).sum::<usize>() < self.taken.len();
@@ -112,7 +115,8 @@ impl Leftovers<'_> {
         Some(format!("{key}{within}"))
     }
 
-    /// The rest of that path, below the value. It is empty if the value is itself the text.
+    /// Like `search`, but returns only the part of the path below `value`. The path is empty if `value` is
+    /// itself the text.
     fn search_within(&self, value: &Value, found: &mut Found) -> Option<String> {
         match value {
             Value::Array(items) => {
@@ -178,7 +182,7 @@ pub fn is_long(value: &Value) -> bool {
     strings(value).map(prose_bytes).sum::<usize>() >= LONG_TEXT
 }
 
-/// Whether it has a shape in which Hugging Face keeps audio and images.
+/// Whether the value has one of the shapes in which Hugging Face stores audio and images.
 pub fn is_media(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.iter().any(is_media),

@@ -1,4 +1,4 @@
-//! Rows that are a whole request for embeddings or a rerank: a list of texts, and any query.
+//! Rows that are a whole embeddings or rerank request: a list of texts, with a query for rerank.
 
 use super::settings::{self, Settings};
 use crate::input::account::{Account, Place};
@@ -10,7 +10,8 @@ use crate::protocol::spec::Batch;
 use serde_json::Value;
 
 const QUERY: [&str; 5] = ["query", "question", "prompt", "queries", "anchor"];
-/// All that a row has of these are its texts. MTEB's and BGE's sets part theirs by relevance.
+/// The fields that hold a row's texts. All of them are used, because the MTEB and BGE data sets split their
+/// texts into several fields by relevance.
 const LISTS: [&str; 16] = [
     "input",
     "inputs",
@@ -29,12 +30,14 @@ const LISTS: [&str; 16] = [
     "positivepassages",
     "negativepassages",
 ];
-/// Under rerank one of these is a list of one.
+/// For rerank, each of these fields counts as a list with one document.
 const LONE_DOCUMENT: [&str; 3] = ["document", "passage", "context"];
-/// Where a document that is an object has its text; or, in MS MARCO, an object has the list.
+/// The members that hold the text of a document that is an object. In MS MARCO, such a member holds the whole
+/// list.
 const TEXT_MEMBERS: [&str; 5] = ["text", "content", "contents", "passage_text", "page_content"];
 
-/// None for a row that is one text, which is read as for any other API.
+/// Removes the batch and its settings from a row. None for a row with a single text, which is read in the
+/// same way as for other APIs.
 pub fn take(
     row: &mut Fields,
     pooling: Pooling,
@@ -54,7 +57,7 @@ pub fn take(
     Ok(Some((batch, settings::of_body(body.fields)?)))
 }
 
-/// `chosen` are the plain names that `--field` gives, the query's first.
+/// `chosen` holds the plain names from `--field`. For rerank, the first name is the query's.
 fn take_batch(
     object: &mut Object,
     pooling: Pooling,
@@ -97,7 +100,8 @@ fn take_batch(
     Ok(Some(batch))
 }
 
-/// Either would be taken for something else.
+/// Refuses a list in Python's notation, and a list that contains a null. Neither would be recognised as a
+/// list of texts.
 fn refuse_flawed_list(Field { name, value, .. }: &Field) -> Result<(), String> {
     match decoded(value) {
         Value::String(text) if text.starts_with("['") && text.ends_with(']') => Err(format!(
@@ -110,12 +114,12 @@ fn refuse_flawed_list(Field { name, value, .. }: &Field) -> Result<(), String> {
     }
 }
 
-/// None unless the value is a list of texts, or under rerank one text.
+/// The texts in a value. None unless the value is a list of texts or, for rerank, a single text.
 fn texts(value: &Value, pooling: Pooling) -> Option<Vec<String>> {
-    let within =
+    let text_member =
         |item: &Value| TEXT_MEMBERS.iter().find_map(|name| item.get(name)).unwrap_or(item).clone();
-    let text = |item: &Value| within(item).as_str().map(str::to_owned);
-    match within(&decoded(value)) {
+    let text = |item: &Value| text_member(item).as_str().map(str::to_owned);
+    match text_member(&decoded(value)) {
         Value::Array(items) => items.iter().map(text).collect(),
         _ if pooling.has_query => Some(vec![text(value)?]),
         _ => None,

@@ -1,4 +1,4 @@
-//! Messages in the shapes that data sets give them, and the turns that they make.
+//! Reading messages in the shapes that data sets use, and grouping the messages into turns.
 
 use super::request::user;
 use super::settings::Settings;
@@ -7,7 +7,7 @@ use crate::input::object::Object;
 use crate::model::time::Nanos;
 use serde_json::{Value, json};
 
-/// What servers read in a message.
+/// The keys that servers read in a message.
 const MESSAGE_KEYS: [&str; 8] = [
     "role",
     "content",
@@ -19,13 +19,13 @@ const MESSAGE_KEYS: [&str; 8] = [
     "cache_control",
 ];
 
-/// What is added to a conversation before the server is asked to reply.
+/// The messages that are added to a conversation before the server is asked for the next reply.
 #[derive(Default)]
 pub struct Turn {
     pub messages: Vec<Value>,
-    /// For this turn's request only.
+    /// The settings that apply only to this turn's request.
     pub settings: Settings,
-    /// The pause before it, if the file gives one.
+    /// The pause before this turn. None if the file gives no pause.
     pub pause: Option<Nanos>,
 }
 
@@ -45,7 +45,7 @@ impl Turn {
     }
 }
 
-/// The role that a speaker's name stands for.
+/// The chat role for a speaker's name. None for an unknown name.
 pub fn role(speaker: &str) -> Option<&'static str> {
     match speaker.trim().to_lowercase().as_str() {
         "user" | "human" | "prompter" => Some("user"),
@@ -58,7 +58,7 @@ pub fn role(speaker: &str) -> Option<&'static str> {
     }
 }
 
-/// Whether these are the parts of one message's content.
+/// Whether the items are the content parts of one message.
 pub fn are_parts(items: &[Value]) -> bool {
     const TYPES: [&str; 5] = ["text", "image_url", "input_audio", "audio_url", "video_url"];
     let is_part = |item: &Value| {
@@ -68,15 +68,17 @@ pub fn are_parts(items: &[Value]) -> bool {
     !items.is_empty() && items.iter().all(is_part)
 }
 
-/// Qwen's and Transformers' parts name an image in their own ways, which no server takes.
-fn name_image_as_openai(part: &mut Value) {
+/// Converts an image part from the format of Qwen or Transformers, which no server accepts, to OpenAI's
+/// format.
+fn convert_image_part(part: &mut Value) {
     let url = ["image", "url", "path"].iter().find_map(|name| part.get(name)?.as_str());
     if let Some(url) = url.filter(|_| part["type"] == "image") {
         *part = json!({ "type": "image_url", "image_url": { "url": url } });
     }
 }
 
-/// One of OpenAI's messages, unchanged; or one made from a string or from ShareGPT's shape.
+/// Converts an item to a chat message. The item is a string, an OpenAI message or a ShareGPT message. None
+/// for any other shape.
 pub fn message(item: &Value) -> Option<Value> {
     if item.is_string() {
         return Some(user(item.clone()));
@@ -87,7 +89,7 @@ pub fn message(item: &Value) -> Option<Value> {
         let mut message = item.clone();
         message["role"] = role(speaker).unwrap_or(speaker).into();
         let parts = message.get_mut("content").and_then(Value::as_array_mut);
-        parts.into_iter().flatten().for_each(name_image_as_openai);
+        parts.into_iter().flatten().for_each(convert_image_part);
         return Some(message);
     }
     let speaker = item["from"].as_str()?;
@@ -95,27 +97,30 @@ pub fn message(item: &Value) -> Option<Value> {
     Some(json!({ "role": role(speaker).unwrap_or(speaker), "content": content }))
 }
 
-/// What an item has beside the message that it stands for.
+/// The members of an item that are not part of its message.
 pub fn extras(item: &Value) -> Object {
-    let is_own = |key: &str| MESSAGE_KEYS.contains(&key) || ["from", "value"].contains(&key);
-    let members = item.as_object().into_iter().flatten().filter(|(key, _)| !is_own(key));
+    let is_message_key =
+        |key: &str| MESSAGE_KEYS.contains(&key) || ["from", "value"].contains(&key);
+    let members = item.as_object().into_iter().flatten().filter(|(key, _)| !is_message_key(key));
     Object::new(members.map(|(key, member)| (key.clone(), member.clone())).collect())
 }
 
-/// LIMA's conversations are bare texts, the user's and the assistant's by turns.
+/// Gives alternating user and assistant roles to texts. LIMA's conversations are such lists of texts without
+/// roles.
 pub fn alternating(texts: &[Value]) -> Vec<Turn> {
     let roles = ["user", "assistant"].into_iter().cycle();
     let messages = roles.zip(texts).map(|(role, text)| json!({ "role": role, "content": text }));
     messages.map(|message| Turn::of(vec![message])).collect()
 }
 
-/// Cuts a recorded talk into turns, each ending with a user's message. The recorded replies are
-/// left out, since the server gives its own. Each of `said` holds what one item of the talk said.
-pub fn into_turns(said: Vec<Turn>, remarks: &mut Vec<Remark>) -> Result<Vec<Turn>, String> {
+/// Splits a recorded conversation into turns, each ending with a user message. The recorded replies are left
+/// out, because the server generates its own replies. Each entry of `items` holds one item of the
+/// conversation.
+pub fn into_turns(items: Vec<Turn>, remarks: &mut Vec<Remark>) -> Result<Vec<Turn>, String> {
     let mut turns: Vec<Turn> = Vec::new();
     let mut next = Turn::default();
     let mut follows_user = false;
-    for item in said {
+    for item in items {
         let speaker = item.messages.last().and_then(|last| last["role"].as_str());
         let speaker = speaker.unwrap_or_default().to_owned();
         match speaker.as_str() {

@@ -1,4 +1,4 @@
-//! The third step of reading a file: a row's fields to its request, with any later turns.
+//! The third step of reading a file: turning a row's fields into a request and any later turns.
 
 mod chat_only;
 mod choices;

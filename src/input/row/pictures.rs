@@ -1,5 +1,5 @@
-//! The image files that rows name. Each is looked at before any load, and read when it is sent, so
-//! that a data set of many takes no more memory than their names.
+//! The image files that rows name. Each file is checked before any load is sent, but is read in full only
+//! when its request is sent. A data set with many images therefore needs memory only for their names.
 
 use super::request::{Row, RowPrompt};
 use crate::error::usage;
@@ -13,21 +13,22 @@ use std::path::{Path, PathBuf};
 
 const EXTENSIONS: [&str; 5] = ["jpg", "jpeg", "png", "gif", "webp"];
 const LARGEST_FILE: u64 = 64 << 20;
-/// Enough of a file to tell its type by, and to tell it from others.
+/// The number of bytes that is enough to detect a file's type and to distinguish it from other files.
 const HEAD_BYTES: u64 = 4096;
 
-/// Whether the text names an image file, and not something that a server can get by itself.
+/// Whether the text names a local image file, and not a URL that the server can fetch.
 pub fn is_file(text: &str) -> bool {
     let extension = Path::new(text).extension().unwrap_or_default();
     !text.contains("://") && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-/// Where a data set's images may be. Whoever wrote a row must not be able to upload any other file.
+/// The folders that may hold a data set's images. The author of a row must not be able to upload any other
+/// file.
 #[derive(Default)]
 pub struct Folders {
-    /// The data set's own, where names start from.
+    /// The data set's folder. Relative image paths start here.
     start: PathBuf,
-    /// That one and those of `--image-dir`, with every link resolved.
+    /// The data set's folder and the `--image-dir` folders, with all symbolic links resolved.
     allowed: Vec<PathBuf>,
 }
 
@@ -45,13 +46,13 @@ impl Folders {
     }
 }
 
-/// The length and the start of each file that the row names.
+/// The size in bytes and the first bytes of each image file that the row names.
 pub fn look_at(row: &mut Row, folders: &Folders) -> Result<Vec<(u64, Vec<u8>)>, String> {
     let files = names(row).map(|name| read(name, folders, HEAD_BYTES));
     files.map(|file| file.map(|file| (file.length, file.bytes))).collect()
 }
 
-/// Puts each file in the place of its name.
+/// Replaces each image file name in the row with a data URL of the file's content.
 pub fn load(row: &mut Row, folders: &Folders) -> Result<(), String> {
     for name in names(row) {
         let file = read(name, folders, LARGEST_FILE)?;
@@ -78,8 +79,8 @@ struct Picture {
     bytes: Vec<u8>,
 }
 
-/// Up to `most` bytes of it. Nothing but an image is taken, whatever a row may name.
-fn read(name: &str, folders: &Folders, most: u64) -> Result<Picture, String> {
+/// Reads up to `max_bytes` bytes of an image file. A file that is not an image is refused, whatever the row names.
+fn read(name: &str, folders: &Folders, max_bytes: u64) -> Result<Picture, String> {
     let named = folders.start.join(name);
     let shown = named.display();
     let unreadable = |error| {
@@ -94,15 +95,15 @@ fn read(name: &str, folders: &Folders, most: u64) -> Result<Picture, String> {
             path.display()
         ));
     }
-    let facts = path.metadata().map_err(unreadable)?;
-    if !facts.is_file() || facts.len() > LARGEST_FILE {
+    let metadata = path.metadata().map_err(unreadable)?;
+    if !metadata.is_file() || metadata.len() > LARGEST_FILE {
         return Err(format!(
             "the image {shown} is not a file of up to 64 MiB; fix or remove the row"
         ));
     }
     let mut bytes = Vec::new();
     File::open(&path)
-        .and_then(|file| file.take(most).read_to_end(&mut bytes))
+        .and_then(|file| file.take(max_bytes).read_to_end(&mut bytes))
         .map_err(unreadable)?;
     let media_type = match imagesize::image_type(&bytes) {
         Ok(ImageType::Jpeg) => "image/jpeg",
@@ -115,5 +116,5 @@ fn read(name: &str, folders: &Folders, most: u64) -> Result<Picture, String> {
             ));
         }
     };
-    Ok(Picture { media_type, length: facts.len(), bytes })
+    Ok(Picture { media_type, length: metadata.len(), bytes })
 }

@@ -1,4 +1,4 @@
-//! The lead, which is the heart of a row's prompt: which field it is in, and what that holds.
+//! The prompt field, which is the main part of a row's prompt: finding the field and reading its value.
 
 use super::messages;
 use super::request::user;
@@ -19,7 +19,8 @@ pub enum PromptField {
     Messages(Vec<Value>),
 }
 
-/// A field that was mapped as messages or turns is given that role's name, which says how it is read.
+/// Removes the prompt field from a row. A field that was mapped as messages or turns gets that role as its
+/// plain name, because the plain name decides how the field is read.
 pub fn take_prompt_field(row: &mut Fields) -> Result<Field, String> {
     for role in &PROMPT_ROLES {
         if row.get(role).is_some_and(|field| !field.value.is_object())
@@ -40,14 +41,14 @@ pub fn take_prompt_field(row: &mut Fields) -> Result<Field, String> {
         .get(&Role::Context)
         .is_some_and(|field| strings(&field.value).any(|text| !text.trim().is_empty()));
     match blank {
-        // LongBench's summaries have a context and no question.
+        // LongBench's summarisation tasks have a context and no question.
         Some(name) if has_context => Ok(Field::new(name, Value::Null)),
         Some(name) => Err(format!("{name} is empty; fill it in or remove the row")),
         None => Err(unknown::no_prompt(&row.rest)),
     }
 }
 
-/// Whether a value is a list of messages, or of turns that are such lists.
+/// Whether a value is a list of messages, or a list of turns that are each a list of messages.
 fn holds_messages(value: &Value) -> bool {
     let first = if value[0].is_array() { &value[0][0] } else { &value[0] };
     first["role"].is_string() || first["from"].is_string()
@@ -66,7 +67,8 @@ pub fn prompt_field(field: Field) -> Result<PromptField, String> {
     match value {
         Value::String(text) => prompt_field_in_text(&name, text, names_messages),
         Value::Array(ids) if ids.first().is_some_and(Value::is_u64) => Ok(PromptField::Ids(ids)),
-        // AIPerf's pieces of one message, each a text or a name with contents.
+        // AIPerf splits one message into pieces. Each piece is a text, or an object with `name` and
+        // `contents`.
         Value::Array(pieces) if plain == "texts" && !pieces.is_empty() => {
             let mut texts =
                 pieces.iter().map(|piece| prose(piece.get("contents").unwrap_or(piece)));
@@ -82,7 +84,7 @@ pub fn prompt_field(field: Field) -> Result<PromptField, String> {
     }
 }
 
-/// A table's cell may hold a list of messages as text.
+/// Reads a prompt field that is a string. A table cell may hold a list of messages as JSON text.
 fn prompt_field_in_text(
     name: &str,
     text: String,

@@ -13,22 +13,23 @@ use crate::input::object::{Field, decoded, label, strings};
 use crate::input::unknown;
 use serde_json::{Value, json};
 
-/// Marks where an image goes in LLaVA's rows. A server puts in marks of its own.
+/// LLaVA's rows mark the position of an image with this text. It is removed, because the server inserts its
+/// own markers.
 const PLACEHOLDER: &str = "<image>";
 
 pub struct PromptParts {
     pub prompt_field: PromptField,
-    /// The plain name of the lead's field.
+    /// The plain name of the prompt field.
     pub key: String,
-    /// Messages that come before the lead's.
+    /// The messages that come before the message of the prompt field.
     pub history: Vec<Value>,
-    /// The texts on each side of the lead, in the same message.
+    /// The texts that go before and after the prompt field, in the same message.
     pub before: Vec<String>,
     pub after: Vec<String>,
     pub images: Vec<String>,
-    /// The fields that it was made of.
+    /// The names of the fields that the prompt was built from.
     pub names: Vec<(Place, String)>,
-    /// The members of those fields that were left out.
+    /// The members of those fields that were left out because they reveal the answer.
     pub withheld: Vec<String>,
 }
 
@@ -56,84 +57,84 @@ impl PromptParts {
         }
     }
 
-    /// The lead alone, for a request in which everything has its place already.
+    /// Takes only the prompt field. This is for a complete request body, which needs no other parts.
     pub fn of_body(body: &mut Fields) -> Result<Self, String> {
         Self::new(take_prompt_field(body)?)
     }
 
-    /// The lead, with the other parts of the prompt round it.
+    /// Takes the prompt field and the other parts of the prompt that surround it.
     pub fn of(row: &mut Fields) -> Result<Self, String> {
         let is_a_list = row.is_given(&Role::Prompt) && row.paths(&Role::Prompt).len() > 1;
-        let mut prompt_parts =
+        let mut prompt =
             if is_a_list { Self::listed(row)? } else { Self::new(take_prompt_field(row)?)? };
         if let Some((name, urls)) = row.take_as(&Role::Images, image_urls) {
-            prompt_parts.images.extend(urls);
-            prompt_parts.names.push((Place::After, name));
+            prompt.images.extend(urls);
+            prompt.names.push((Place::After, name));
         }
-        let prompt_field = match &prompt_parts.prompt_field {
-            PromptField::Text(prompt_field) => prompt_field.clone(),
+        let main_text = match &prompt.prompt_field {
+            PromptField::Text(text) => text.clone(),
             _ if row.has_a_given_prompt() => String::new(),
-            // Messages were put together by someone, who may have worked the other fields in.
-            _ => return Ok(prompt_parts),
+            // The author of a list of messages may already have included the other fields in it.
+            _ => return Ok(prompt),
         };
         if let Some((name, messages)) = row.take_as(&Role::History, history) {
-            prompt_parts.history.extend(messages);
-            prompt_parts.names.push((Place::History, name));
+            prompt.history.extend(messages);
+            prompt.names.push((Place::History, name));
         }
         for mut field in row.take_all(&Role::Context, |field| !is_media(&field.value)) {
-            prompt_parts.withhold_answers(&field.name, &mut field.value);
+            prompt.withhold_answers(&field.name, &mut field.value);
             let is_in_prompt_field = strings(&field.value).next().is_some()
-                && strings(&field.value).all(|text| prompt_field.contains(text));
+                && strings(&field.value).all(|text| main_text.contains(text));
             let text = prose(&field.value);
             if !is_in_prompt_field && !text.is_empty() {
-                prompt_parts.before.push(text);
-                prompt_parts.names.push((Place::Before, field.name));
+                prompt.before.push(text);
+                prompt.names.push((Place::Before, field.name));
             }
         }
-        if let Some(input) = prompt_parts.take_input(row, &prompt_field) {
-            prompt_parts.add_after(label(&input.value), [input.name]);
+        if let Some(input) = prompt.take_input(row, &main_text) {
+            prompt.add_after(label(&input.value), [input.name]);
         }
-        if let Some(choices) = choices::take(row).filter(|choices| !choices.are_in(&prompt_field)) {
-            prompt_parts.add_after(choices.text, choices.names);
+        if let Some(choices) = choices::take(row).filter(|choices| !choices.are_in(&main_text)) {
+            prompt.add_after(choices.text, choices.names);
         }
         for field in row.take_all(&Role::ReplyStart, |_| true) {
             let text = label(&field.value);
-            if !prompt_field.contains(text.trim()) {
-                prompt_parts.add_after(text, [field.name]);
+            if !main_text.contains(text.trim()) {
+                prompt.add_after(text, [field.name]);
             }
         }
-        Ok(prompt_parts)
+        Ok(prompt)
     }
 
-    /// Those of the fields that `--field` lists which the row has, in that order.
+    /// Builds the prompt from the fields that `--field` lists, in that order. Fields that the row lacks are
+    /// skipped.
     fn listed(row: &mut Fields) -> Result<Self, String> {
-        let mut prompt_parts = Self::blank();
+        let mut prompt = Self::blank();
         for mut field in row.take_all(&Role::Prompt, |_| true) {
-            prompt_parts.names.push((Place::PromptField, field.name.clone()));
-            let has_messages = matches!(prompt_parts.prompt_field, PromptField::Messages(_));
+            prompt.names.push((Place::PromptField, field.name.clone()));
+            let has_messages = matches!(prompt.prompt_field, PromptField::Messages(_));
             let as_usual = |role| Some(&field).filter(|field| is_usually(role, &field.plain));
             if let Some(messages) = as_usual(&Role::History).and_then(history) {
-                prompt_parts.history.extend(messages);
+                prompt.history.extend(messages);
             } else if let Some(urls) = as_usual(&Role::Images).and_then(image_urls) {
-                prompt_parts.images.extend(urls);
+                prompt.images.extend(urls);
             } else if !has_messages && is_conversation(&field) {
-                prompt_parts.key = field.plain.clone();
-                prompt_parts.prompt_field = prompt_field(field)?;
+                prompt.key = field.plain.clone();
+                prompt.prompt_field = prompt_field(field)?;
             } else {
                 let text =
                     as_usual(&Role::Choices).and_then(choices::of_list).unwrap_or_else(|| {
-                        prompt_parts.withhold_answers(&field.name, &mut field.value);
+                        prompt.withhold_answers(&field.name, &mut field.value);
                         prose(&field.value)
                     });
-                let side =
-                    if has_messages { &mut prompt_parts.after } else { &mut prompt_parts.before };
+                let side = if has_messages { &mut prompt.after } else { &mut prompt.before };
                 side.push(text);
             }
         }
-        if prompt_parts.names.is_empty() {
+        if prompt.names.is_empty() {
             return Err(unknown::no_prompt(&row.rest));
         }
-        Ok(prompt_parts)
+        Ok(prompt)
     }
 
     fn add_after(&mut self, text: String, names: impl IntoIterator<Item = String>) {
@@ -141,19 +142,20 @@ impl PromptParts {
         self.names.extend(names.into_iter().map(|name| (Place::After, name)));
     }
 
-    /// An instruction keeps its input, as in Alpaca, even where `--field` names only the instruction.
-    fn take_input(&self, row: &mut Fields, prompt_field: &str) -> Option<Field> {
+    /// Takes the input that goes with the prompt field. An `instruction` keeps its `input`, as in Alpaca,
+    /// even when `--field` names only the instruction.
+    fn take_input(&self, row: &mut Fields, main_text: &str) -> Option<Field> {
         if self.key == "instruction" && !row.is_given(&Role::Input) {
             return row.rest.take(&["input"]);
         }
-        // An input that holds the lead, or the reverse, may be another form of one prompt.
+        // If the input contains the prompt field, or the reverse, they may be two forms of the same prompt.
         let input = label(&row.get(&Role::Input)?.value);
-        let overlaps = !prompt_field.is_empty()
-            && (input.contains(prompt_field) || prompt_field.contains(&input));
+        let overlaps =
+            !main_text.is_empty() && (input.contains(main_text) || main_text.contains(&input));
         if overlaps && !row.is_given(&Role::Input) { None } else { row.take(&Role::Input) }
     }
 
-    /// Takes the answers out of a field's value, at any depth.
+    /// Removes the answers from a field's value, at any depth.
     fn withhold_answers(&mut self, field: &str, value: &mut Value) {
         match value {
             Value::Array(items) => {
@@ -175,7 +177,7 @@ impl PromptParts {
         }
     }
 
-    /// All of its text, in no particular form.
+    /// All the text of the prompt, for searching. It is not formatted as it is sent.
     pub fn text(&self) -> String {
         let mut texts: Vec<&str> = self.history.iter().flat_map(strings).collect();
         match &self.prompt_field {
@@ -187,12 +189,12 @@ impl PromptParts {
         texts.join("\n")
     }
 
-    /// Puts the other texts, and the images, into the content of a user's message.
+    /// Adds the surrounding texts and the images to the content of a user message.
     pub fn surround(&self, content: Value) -> Value {
         let text_part = |text: &String| json!({ "type": "text", "text": text });
         let mut parts: Vec<Value> = match content {
             Value::Array(mut own) => {
-                // TRL's rows mark each image's place with an empty part.
+                // TRL's rows mark the position of each image with an empty part.
                 own.retain(|part| self.images.is_empty() || *part != json!({ "type": "image" }));
                 let before = self.before.iter().map(text_part);
                 before.chain(own).chain(self.after.iter().map(text_part)).collect()
@@ -215,14 +217,14 @@ impl PromptParts {
     }
 }
 
-/// Earlier messages, or LLaMA-Factory's pairs of a question and its reply.
+/// Reads earlier messages, or LLaMA-Factory's pairs of a question and its reply. None for any other shape.
 fn history(field: &Field) -> Option<Vec<Value>> {
     let mut messages = Vec::new();
     for item in decoded(&field.value).as_array()? {
         match item.as_array().map(Vec::as_slice) {
-            Some([requested @ Value::String(_), replied @ Value::String(_)]) => {
-                messages.push(user(requested.clone()));
-                messages.push(json!({ "role": "assistant", "content": replied }));
+            Some([question @ Value::String(_), reply @ Value::String(_)]) => {
+                messages.push(user(question.clone()));
+                messages.push(json!({ "role": "assistant", "content": reply }));
             }
             _ => messages.push(messages::message(item)?),
         }
@@ -230,7 +232,8 @@ fn history(field: &Field) -> Option<Vec<Value>> {
     Some(messages)
 }
 
-/// Images that a server can get, or the names of files.
+/// The field's images, as URLs that the server can fetch or as file names. None if the field holds any other
+/// text, or no text.
 fn image_urls(field: &Field) -> Option<Vec<String>> {
     let is_url = |url: &str| ["http://", "https://", "data:"].iter().any(|to| url.starts_with(to));
     let urls: Vec<String> = strings(&decoded(&field.value)).map(str::to_owned).collect();

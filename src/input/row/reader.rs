@@ -1,4 +1,4 @@
-//! Reading a row: its prompt, its turns and its settings, with an account of what is left.
+//! Reading a row's prompt, turns and settings, and recording which fields are not used.
 
 use super::leftovers::{Ambiguity, Leftovers};
 use super::messages::{self, Turn};
@@ -21,14 +21,14 @@ use crate::protocol::api::{Api, chat};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-/// The leads of AIPerf's rows, whose `extra` holds fields of the request.
-const AIPERF_LEADS: [&str; 4] = ["text", "texts", "textinput", "turns"];
+/// The names of the prompt field in AIPerf's rows. In these rows, `extra` holds fields of the request.
+const AIPERF_PROMPT_FIELDS: [&str; 4] = ["text", "texts", "textinput", "turns"];
 
-/// What ties the rows of one conversation together.
+/// The fields that identify the conversation that a row belongs to.
 const CONVERSATION_IDS: [&str; 6] =
     ["conversationid", "sessionid", "dialogueid", "dialogid", "threadid", "chatid"];
 
-/// A longer `delay` than a day must be in another unit than milliseconds.
+/// One day. A longer `delay` is probably not in milliseconds.
 const LONGEST_DELAY_MS: f64 = 86_400_000.0;
 
 const MESSAGE_SHAPES: &str =
@@ -37,7 +37,7 @@ const MESSAGE_SHAPES: &str =
 const ALREADY_A_CONVERSATION: &str = "the row has a list of messages, which is already a conversation; remove the role session from \
  --field";
 
-/// What a row, or one of its turns, holds for the server.
+/// The content that a row, or one of its turns, sends to the server.
 struct Request {
     prompt_parts: PromptParts,
     system: Option<Value>,
@@ -48,7 +48,7 @@ impl Request {
     fn new(row: &mut Fields) -> Result<Self, String> {
         let mut prompt_parts = PromptParts::of(row)?;
         row.drop_labels();
-        let extra = if AIPERF_LEADS.contains(&prompt_parts.key.as_str()) {
+        let extra = if AIPERF_PROMPT_FIELDS.contains(&prompt_parts.key.as_str()) {
             Extra::ForTheServer
         } else {
             Extra::Unknown
@@ -59,10 +59,11 @@ impl Request {
         Ok(Self { prompt_parts, system: system.map(|field| field.value), settings })
     }
 
-    /// A whole request, as a batch's row or a log has it.
+    /// Reads a complete request body, as found in a batch file or a log.
     fn of_body(mut body: Fields) -> Result<Self, String> {
         let prompt_parts = PromptParts::of_body(&mut body)?;
-        // Anthropic's and the Responses API's system prompts, which a chat server would ignore.
+        // The system prompt of Anthropic's API or of the Responses API. A chat server would ignore these
+        // fields.
         let system = body.rest.take(&["system", "instructions"]).map(|field| field.value);
         Ok(Self { prompt_parts, system, settings: settings::of_body(body.rest.fields)? })
     }
@@ -72,10 +73,13 @@ impl Request {
         format!("{}\n{system}", self.prompt_parts.text())
     }
 
-    /// Gives the first turn's messages what the row keeps beside them.
+    /// Adds the row's system prompt, history and other prompt parts to the messages of the first turn.
     fn complete(&self, messages: &mut Vec<Value>) {
-        if let Some(requested) = messages.iter_mut().rfind(|message| message["role"] == "user") {
-            requested["content"] = self.prompt_parts.surround(requested["content"].take());
+        if let Some(last_user_message) =
+            messages.iter_mut().rfind(|message| message["role"] == "user")
+        {
+            last_user_message["content"] =
+                self.prompt_parts.surround(last_user_message["content"].take());
         }
         let system = self.system.iter().map(|text| json!({ "role": "system", "content": text }));
         messages.splice(..0, system.chain(self.prompt_parts.history.iter().cloned()));
@@ -90,7 +94,8 @@ pub struct Reader<'a> {
     remarks: Vec<Remark>,
 }
 
-/// None for a conversation in which no user speaks; public data sets have some.
+/// Reads one row. Returns None for a conversation without a user message, which some public data sets
+/// contain.
 pub fn read(
     line: u64,
     row: Fields,
@@ -145,13 +150,13 @@ impl<'a> Reader<'a> {
             row.followups.push(followup(item)?);
         }
         if self.api.pooling.is_some() && !is_a_whole_request {
-            // Its limit and its sampling are for a reply of tokens.
+            // The row's token limit and sampling settings apply only to APIs that generate tokens.
             std::mem::take(&mut row.fields).keys().for_each(|name| self.account.leave(name));
         }
         self.finish(row)
     }
 
-    /// One of the rows that `--field session=…` joins into a conversation.
+    /// Reads one of the rows that `--field session=…` joins into a conversation.
     pub fn turn_of_a_session(mut self, mut row: Fields) -> Result<Turn, String> {
         match self.turn(&mut row)? {
             (_, Some(ambiguity)) => Err(self.explain(ambiguity)),
@@ -159,9 +164,10 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The conversation of those rows. Without `--turns` all its turns are sent.
-    pub fn session(mut self, labels: Labels, said: Vec<Turn>) -> Result<Option<Row>, String> {
-        let turns = messages::into_turns(said, &mut self.remarks)?;
+    /// Builds a conversation from the rows of one session. Without `--turns`, all its turns are sent. Returns
+    /// None if the session has no user message.
+    pub fn session(mut self, labels: Labels, recorded: Vec<Turn>) -> Result<Option<Row>, String> {
+        let turns = messages::into_turns(recorded, &mut self.remarks)?;
         if turns.is_empty() {
             self.account.remark(&[Remark::NoUser]);
             return Ok(None);
@@ -182,15 +188,16 @@ impl<'a> Reader<'a> {
         Ok(Some(row))
     }
 
-    /// A batch's row says which API it is for. Those that generate text can stand in for each other.
+    /// Checks the API that a row of a batch file names in its `url`. APIs that generate text can replace each
+    /// other.
     fn check_endpoint(&mut self, row: &mut Object) -> Result<(), String> {
         row.take(&["method"]);
-        let own = row.take(&["url"]).and_then(|url| Api::at_end_of(url.value.as_str()?));
-        let Some(own) = own.filter(|&own| own != self.api) else { return Ok(()) };
-        if own.pooling.is_some() || self.api.pooling.is_some() {
+        let row_api = row.take(&["url"]).and_then(|url| Api::at_end_of(url.value.as_str()?));
+        let Some(row_api) = row_api.filter(|&row_api| row_api != self.api) else { return Ok(()) };
+        if row_api.pooling.is_some() || self.api.pooling.is_some() {
             return Err(format!(
                 "the row is a request for /v1{}; give --api {}",
-                own.path, own.name
+                row_api.path, row_api.name
             ));
         }
         self.remarks.push(Remark::OtherApi);
@@ -229,7 +236,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Accounts for what is left of a row or a turn. A prompt that `--field` names settles every doubt.
+    /// Records the unused fields of a row or a turn, and returns the first field that may belong to the
+    /// prompt. No field is ambiguous when `--field` names the prompt.
     fn ambiguity(&mut self, left: &Fields, taken: impl FnOnce() -> String) -> Option<Ambiguity> {
         if left.rest.fields.is_empty() {
             return None;
@@ -261,7 +269,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A later turn that was sent as a prompt of its own would lack the conversation before it.
+    /// Refuses a row that continues an earlier row's conversation. Sent as a separate prompt, it would lack
+    /// the earlier turns.
     fn refuse_later_turn(&mut self, object: &Object) -> Result<(), String> {
         let Some(id) = object.get(&CONVERSATION_IDS) else { return Ok(()) };
         if self.account.is_new_conversation(&label(&id.value)) {
@@ -305,27 +314,28 @@ impl<'a> Reader<'a> {
         // BFCL gives each turn as a list of messages.
         if items.iter().all(Value::is_array) {
             let lists = items.iter().filter_map(Value::as_array).filter(|list| !list.is_empty());
-            return lists.map(|list| self.whole(list, request)).collect();
+            return lists.map(|list| self.single_turn(list, request)).collect();
         }
-        // Messages are a request as it stands, unless their name says that they record a talk.
+        // A list of messages is one request, unless the field's name says that it is a recorded conversation.
         let have_roles = items.iter().all(|item| item["role"].is_string());
         let is_request = key == "messages" || (have_roles && !is_usually(&Role::Messages, key));
         if is_request && self.work.turns.is_none() {
-            return Ok(vec![self.whole(items, request)?]);
+            return Ok(vec![self.single_turn(items, request)?]);
         }
         if is_recorded_conversation(key) && items.len() > 1 && items.iter().all(Value::is_string) {
             self.remarks.push(Remark::NoSpeakers);
             return messages::into_turns(messages::alternating(items), &mut self.remarks);
         }
-        let said = items.iter().map(|item| self.said(item, key)).collect::<Result<_, _>>()?;
-        messages::into_turns(said, &mut self.remarks)
+        let recorded =
+            items.iter().map(|item| self.read_item(item, key)).collect::<Result<_, _>>()?;
+        messages::into_turns(recorded, &mut self.remarks)
     }
 
-    /// Messages that go together, without the replies that end them.
-    fn whole(&mut self, items: &[Value], request: &Request) -> Result<Turn, String> {
+    /// Reads a list of messages as a single turn, without the assistant replies at its end.
+    fn single_turn(&mut self, items: &[Value], request: &Request) -> Result<Turn, String> {
         let mut turn = Turn::default();
         for item in items {
-            turn.append(self.said(item, &request.prompt_parts.key)?);
+            turn.append(self.read_item(item, &request.prompt_parts.key)?);
         }
         let continues = request.settings.get("continue_final_message") == Some(&true.into());
         while !continues && turn.messages.pop_if(|last| last["role"] == "assistant").is_some() {
@@ -334,11 +344,11 @@ impl<'a> Reader<'a> {
         Ok(turn)
     }
 
-    /// One item of a talk: a message, or something that has what a row may have.
-    fn said(&mut self, item: &Value, key: &str) -> Result<Turn, String> {
+    /// Reads one item of a conversation. The item is a message, or an object with the same fields as a row.
+    fn read_item(&mut self, item: &Value, key: &str) -> Result<Turn, String> {
         let is_turn = key == "turns" && item["content"].is_string() && item["role"] == "user";
-        let has_more = item.as_object().is_some_and(|members| members.len() > 2);
-        if !(is_turn && has_more)
+        let has_extra_keys = item.as_object().is_some_and(|members| members.len() > 2);
+        if !(is_turn && has_extra_keys)
             && let Some(message) = messages::message(item)
         {
             return Ok(Turn::of(vec![self.without_extras(message, item, key)?]));
@@ -353,22 +363,22 @@ impl<'a> Reader<'a> {
         refuse_in_a_turn(ambiguity, key).map(|()| turn)
     }
 
-    /// What one speaker says, and any doubt about what is left of it.
+    /// Reads the turn of one speaker. Also returns any unused field that may belong to the prompt.
     fn turn(&mut self, fields: &mut Fields) -> Result<(Turn, Option<Ambiguity>), String> {
         let speaker =
             fields.rest.take(&["role", "from", "speaker"]).map(|field| label(&field.value));
         let speaker =
             speaker.as_deref().map_or("user", |name| messages::role(name).unwrap_or(name));
-        let is_a_row = fields.is_given(&Role::Session);
-        if is_a_row && ["assistant", "tool"].contains(&speaker) {
+        let is_session_row = fields.is_given(&Role::Session);
+        if is_session_row && ["assistant", "tool"].contains(&speaker) {
             return Ok((Turn::of(vec![json!({ "role": speaker })]), None));
         }
         let pause = fields.rest.take(&["delay"]).map(|field| delay(&field.value)).transpose()?;
         let request = Request::new(fields)?;
         let PromptField::Text(text) = &request.prompt_parts.prompt_field else {
-            return Err(if is_a_row { ALREADY_A_CONVERSATION } else { MESSAGE_SHAPES }.into());
+            return Err(if is_session_row { ALREADY_A_CONVERSATION } else { MESSAGE_SHAPES }.into());
         };
-        if is_a_row {
+        if is_session_row {
             self.account.take(&request.prompt_parts.names);
         }
         request.prompt_parts.withheld.iter().for_each(|name| self.account.leave(name));
@@ -381,8 +391,9 @@ impl<'a> Reader<'a> {
         Ok((Turn { messages, settings: request.settings, pause }, ambiguity))
     }
 
-    /// A server would ignore a passage that stood beside a message's content, and must not be
-    /// given an answer. A request keeps its other keys, which may be a server's own.
+    /// Removes the extra keys of a message. A server would ignore a passage beside the message's content, and
+    /// must not receive an answer. A message that was written as a request keeps its other keys, because they
+    /// may be specific to a server.
     fn without_extras(
         &mut self,
         mut message: Value,
@@ -406,27 +417,27 @@ impl<'a> Reader<'a> {
         refuse_in_a_turn(ambiguity, key).map(|()| message)
     }
 
-    /// Gives a row up to `wanted` of its turns. `shared` are the settings of all of them.
+    /// Puts up to `max_turns` turns into the row. `shared` holds the settings that apply to every turn.
     fn fill(
         &mut self,
         row: &mut Row,
         mut turns: Vec<Turn>,
         shared: &Settings,
-        wanted: u32,
+        max_turns: u32,
     ) -> Result<(), String> {
-        if turns.len() > wanted as usize {
+        if turns.len() > max_turns as usize {
             self.remarks.push(Remark::MoreTurns);
-            turns.truncate(wanted as usize);
+            turns.truncate(max_turns as usize);
         }
         let settings_differ = turns.iter().any(|turn| !turn.settings.is_empty());
-        let with_own = |own: Settings| shared.clone().into_iter().chain(own).collect();
+        let with_shared = |settings: Settings| shared.clone().into_iter().chain(settings).collect();
         let first = turns.remove(0);
         if first.pause > Some(0) {
             self.remarks.push(Remark::FirstDelay);
         }
-        row.fields = with_own(first.settings);
+        row.fields = with_shared(first.settings);
         for turn in turns {
-            let fields = settings_differ.then(|| with_own(turn.settings));
+            let fields = settings_differ.then(|| with_shared(turn.settings));
             row.followups.push(Followup { messages: turn.messages, fields, pause: turn.pause });
         }
         row.prompt = match &first.messages[..] {
@@ -464,12 +475,13 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Whether a field's name says that it was recorded, as ShareGPT's is, and not written as a request.
+/// Whether a field's name says that it holds a recorded conversation, as in ShareGPT, and not a request.
 fn is_recorded_conversation(key: &str) -> bool {
     key.starts_with("conversation")
 }
 
-/// Files with a row for each message, such as MLPerf's agentic set and OpenAssistant.
+/// Refuses a row that is a single non-user message. Some files have a row for each message, such as MLPerf's
+/// agentic set and OpenAssistant.
 fn refuse_lone_message(object: &Object) -> Result<(), String> {
     let role =
         object.get(&["role", "from"]).and_then(|field| messages::role(field.value.as_str()?));
@@ -487,7 +499,7 @@ fn refuse_lone_message(object: &Object) -> Result<(), String> {
     ))
 }
 
-/// Refuses a turn if what is left of it may belong to the prompt.
+/// Refuses a turn if one of its unused fields may belong to the prompt.
 fn refuse_in_a_turn(ambiguity: Option<Ambiguity>, key: &str) -> Result<(), String> {
     let Some(Ambiguity::Text { path: name, .. } | Ambiguity::Media { field: name }) = ambiguity
     else {
@@ -501,12 +513,13 @@ fn refuse_in_a_turn(ambiguity: Option<Ambiguity>, key: &str) -> Result<(), Strin
 /// AIPerf gives the pause before a turn in milliseconds.
 fn delay(value: &Value) -> Result<Nanos, String> {
     let milliseconds = number(value).filter(|ms| (0.0..=LONGEST_DELAY_MS).contains(ms));
-    Ok((milliseconds.ok_or("a delay must be a number of milliseconds, of up to a day")?
-        * MILLISECOND as f64) as Nanos)
+    let milliseconds =
+        milliseconds.ok_or("a delay must be a number of milliseconds, of up to a day")?;
+    Ok((milliseconds * MILLISECOND as f64) as Nanos)
 }
 
-/// An item of `followups`, as `--export` writes it: a message, a list of them, or a `body` that has them.
-/// With a `delay`, any of those is its `turn`.
+/// Reads an item of `followups`, as `--export` writes it: a message, a list of messages, or a `body` with
+/// messages. An item with a `delay` holds one of those forms in its `turn` member.
 fn followup(mut item: Value) -> Result<Followup, String> {
     const SHAPES: &str = "a followup needs role and content; fix or remove the row";
     if let Some(pause) = item.get("delay").map(delay).transpose()?
@@ -529,7 +542,7 @@ fn followup(mut item: Value) -> Result<Followup, String> {
     Ok(Followup { messages: messages.ok_or(SHAPES)?, ..Followup::default() })
 }
 
-/// Names as a value for `--field`.
+/// Formats field names as a value for `--field`.
 fn as_flag(names: &[&String]) -> String {
     names.iter().map(|name| as_path(name)).join(",")
 }

@@ -1,4 +1,4 @@
-//! The request that a row stands for, in chat's format.
+//! The request that a row describes, in the chat format.
 
 use crate::input::fields::Labels;
 use crate::model::time::Nanos;
@@ -16,24 +16,25 @@ pub struct Row {
     pub fields: Map<String, Value>,
 }
 
-/// Rows are held in chat's format, which most data sets are written in. `typed` makes asks of them.
+/// A row's prompt, in the chat format that most data sets use. The `typed` module converts it to the request
+/// types.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum RowPrompt {
-    /// In a conversation, the user's one message.
+    /// A text prompt. For an API that takes messages, the text is the only user message.
     Text(String),
     Ids(Vec<u32>),
     Messages(Vec<Value>),
     Batch(Batch),
 }
 
-/// A later turn, sent after the reply to the one before.
+/// A later turn of a conversation. It is sent after the reply to the previous turn.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Followup {
     pub messages: Vec<Value>,
-    /// All the fields of its request, where the turns' differ.
+    /// All the settings of this turn's request. None if every turn uses the row's settings.
     pub fields: Option<Map<String, Value>>,
-    /// The pause before it, if the file gives one.
+    /// The pause before this turn. None if the file gives no pause.
     pub pause: Option<Nanos>,
 }
 
@@ -59,7 +60,7 @@ impl Row {
         text.into_iter().chain(parts.filter_map(Value::as_str)).chain(listed.map(String::as_str))
     }
 
-    /// The fields of its first request, and of each later one that has its own.
+    /// The settings of the first request, and of each later request that has its own settings.
     pub fn all_fields(&self) -> impl Iterator<Item = &Map<String, Value>> {
         std::iter::once(&self.fields).chain(self.followups.iter().flat_map(|turn| &turn.fields))
     }
@@ -68,15 +69,16 @@ impl Row {
         self.all_fields().any(|fields| fields.get("response_format").is_some_and(says_something))
     }
 
-    /// What it sends, however its file was saved. Fingerprints, which are saved, hash this.
+    /// The content that the row sends, independent of the file's format. Saved fingerprints are hashes of
+    /// these bytes, so the bytes must not change.
     pub fn sent(&self) -> serde_json::Result<Vec<u8>> {
         let followups: Vec<Value> = self.followups.iter().map(Followup::sent).collect();
         serde_json::to_vec(&(&self.prompt, followups, &self.fields))
     }
 
-    /// The row as a JSON list of its parts, which takes a tenth of the memory of its values.
+    /// Packs the row into JSON text, which takes a tenth of the memory of the parsed values.
     pub fn pack(mut self) -> serde_json::Result<Box<RawValue>> {
-        // The usual row, a user's one message, makes the same request as its text.
+        // Most rows are a single user message. Its text alone gives the same request, and is smaller.
         if let RowPrompt::Messages(messages) = &self.prompt
             && let [only] = &messages[..]
             && let Some(text) = only["content"].as_str()
@@ -96,9 +98,10 @@ impl Row {
 }
 
 impl Followup {
-    /// Its message, or a list of them; or with fields of its own, a `body` as a batch's row has.
+    /// The turn as JSON: one message, or a list of messages. A turn with its own settings is a `body`, as in
+    /// a batch file.
     fn sent(&self) -> Value {
-        let said = match (&self.fields, &self.messages[..]) {
+        let content = match (&self.fields, &self.messages[..]) {
             (None, [only]) => only.clone(),
             (None, several) => several.into(),
             (Some(fields), messages) => {
@@ -108,8 +111,8 @@ impl Followup {
             }
         };
         match self.pause {
-            Some(pause) => json!({ "pause": pause, "said": said }),
-            None => said,
+            Some(pause) => json!({ "pause": pause, "said": content }),
+            None => content,
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::input::names::Name;
 use crate::input::object::{Field, Object, decoded, whole_number};
 use serde_json::{Map, Value};
 
-/// A row's other fields are its answers and notes. Only these belong in a request.
+/// The only fields of a row that are sent as settings. Its other fields are answers and annotations.
 const REQUEST_FIELDS: [&str; 27] = [
     "tools",
     "tool_choice",
@@ -39,7 +39,7 @@ const REQUEST_FIELDS: [&str; 27] = [
     "max_completion_tokens",
 ];
 
-/// As OpenAI, vLLM, AIPerf, GuideLLM and Hugging Face name the most tokens of a reply.
+/// The names that OpenAI, vLLM, AIPerf, GuideLLM and Hugging Face use for the output token limit.
 const LIMIT_NAMES: [&str; 8] = [
     "maxtokens",
     "outputtokens",
@@ -69,12 +69,12 @@ const SWITCHES: [&str; 4] =
 
 pub type Settings = Map<String, Value>;
 
-/// How far a row's `extra` is trusted.
+/// How to treat a row's `extra` field.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extra {
-    /// As in AIPerf's rows.
+    /// `extra` holds fields of the request, as in AIPerf's rows.
     ForTheServer,
-    /// It may be notes, so only the known fields in it are sent.
+    /// `extra` may hold annotations, so only its known settings are sent.
     Unknown,
 }
 
@@ -115,13 +115,14 @@ pub fn take(row: &mut Fields, extra: Extra) -> Result<Settings, String> {
     Ok(settings)
 }
 
-/// A table has an empty cell for a setting that a row lacks. A line break is a real `stop`, though.
+/// Whether a setting has a value. A table has an empty cell for a missing setting. However, a line break is a
+/// valid value for `stop`.
 fn is_given(name: &str, field: &Field) -> bool {
     let has_line_break = field.value.as_str().is_some_and(|text| text.contains('\n'));
     !field.is_blank() || (name == "stop" && has_line_break)
 }
 
-/// The fields of a request as it was written, without those that inferload sets.
+/// The settings of a request body as they were written, without the fields that inferload sets.
 pub fn of_body(fields: Vec<Field>) -> Result<Settings, String> {
     let mut settings = Settings::new();
     for Field { name, value, .. } in fields {
@@ -144,8 +145,8 @@ pub fn of_body(fields: Vec<Field>) -> Result<Settings, String> {
     Ok(settings)
 }
 
-/// Moves the known settings out of their bundles, to the front of the row so that they win. Gives
-/// the unknown fields that are meant for the server too.
+/// Moves the known settings out of objects such as `sampling_params`. They go to the front of the row, so
+/// that they have priority. Returns the unknown fields that must also be sent to the server.
 fn unbundle(row: &mut Fields, extra: Extra) -> Result<Vec<Field>, String> {
     let mut known = Vec::new();
     let mut passed_on = Vec::new();
@@ -177,7 +178,8 @@ fn unbundle(row: &mut Fields, extra: Extra) -> Result<Vec<Field>, String> {
     Ok(passed_on)
 }
 
-/// pandas saves a column of objects in Python's notation.
+/// Whether the text is a dict in Python's notation that contains a setting. pandas saves a column of objects
+/// that way.
 fn has_python_setting(text: &str) -> bool {
     let is_name = |quoted: &str| is_setting(&Field::new(quoted.to_owned(), Value::Null));
     text.starts_with("{'") && text.split('\'').any(is_name)
@@ -187,7 +189,8 @@ fn not_json(name: &str) -> String {
     format!("{name} is not valid JSON; write it as JSON, with double quotes")
 }
 
-/// An answer must not be sent, and a server would ignore a passage that came as a setting.
+/// Whether a field holds an answer or prompt text, and so is not a setting. An answer must not be sent, and a
+/// server would ignore a passage that is sent as a setting.
 pub fn is_content(field: &Field) -> bool {
     let name = Name::new(&field.name);
     let is_switch = field.value.is_boolean();
@@ -203,7 +206,7 @@ fn functions(field: &Field) -> Option<Value> {
     are_functions.then(|| items.into_iter().map(tools::tool).collect())
 }
 
-/// A table's cells are all text.
+/// Converts a setting's value to its JSON type, because every cell of a table is text.
 fn typed(name: &str, value: Value) -> Result<Value, String> {
     let value = match (name, decoded(&value)) {
         ("stop", list @ Value::Array(_)) => list,

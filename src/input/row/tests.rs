@@ -19,10 +19,10 @@ fn read(text: &str, work: &Work) -> Result<Vec<Row>, String> {
     let file = File::builtin(&text.replace("LONG", LONG));
     let dataset = Dataset::read(&file, &Default::default(), work, &mut Vec::new())
         .map_err(|error| error.to_string())?;
-    Ok((0..dataset.len()).map(|place| dataset.row(place).unwrap()).collect())
+    Ok((0..dataset.len()).map(|index| dataset.row(index).unwrap()).collect())
 }
 
-/// Messages are parted by `|`, and rows by `||`.
+/// The text that the rows send. `|` separates messages, and `||` separates rows.
 fn sent(text: &str, work: &Work) -> String {
     let rows = read(text, work).unwrap_or_else(|error| panic!("{text}: {error}"));
     rows.iter().map(|row| row.texts().join("|")).join("||").replace(LONG, "LONG")
@@ -39,7 +39,7 @@ fn with_field(field: &str) -> Work {
 }
 
 #[test]
-fn what_a_question_is_about_goes_with_it() {
+fn a_question_is_sent_with_its_context() {
     check(&[
         (r#"{"instruction":"Q","input":"I","output":"O","text":"Task: Q\nI\nReply: O"}"#, "Q\n\nI"),
         (r#"{"title":"T","context":"C","question":"Q","answers":{"text":["LONG"]}}"#, "C\n\nQ"),
@@ -60,7 +60,7 @@ fn what_a_question_is_about_goes_with_it() {
 }
 
 #[test]
-fn choices_are_lettered_however_they_are_kept() {
+fn choices_are_lettered_in_every_layout() {
     let rows = [
         r#"{"question":"Q","options":["x","y","z"],"answer":"A","cot_content":"LONG"}"#,
         r#"{"question":"Q","choices":{"text":["x","y","z"],"label":["A","B","C"]},"answerKey":"A"}"#,
@@ -110,7 +110,7 @@ fn answers_and_labels_are_neither_sent_nor_a_reason_to_refuse() {
 }
 
 #[test]
-fn a_field_that_may_be_the_prompts_is_named() {
+fn the_error_names_a_field_that_may_belong_to_the_prompt() {
     for (text, expected) in [
         (r#"{"question":"Q","evidence":["LONG"]}"#, "evidence holds text"),
         (r#"{"question":"Q","meta":{"source":{"page":"LONG"}}}"#, "meta.source.page holds text"),
@@ -167,7 +167,7 @@ fn a_field_that_may_be_the_prompts_is_named() {
 }
 
 #[test]
-fn a_table_is_not_taken_for_labels() {
+fn a_table_is_not_mistaken_for_labels() {
     let numbers: Vec<u32> = (1000..1400).collect();
     let words: Vec<String> = numbers.iter().map(|number| format!("w{number}")).collect();
     let prices: Value = words.iter().map(|word| (word.clone(), 5)).collect();
@@ -181,7 +181,7 @@ fn a_table_is_not_taken_for_labels() {
 }
 
 #[test]
-fn a_message_loses_its_answer_and_a_recorded_one_its_notes() {
+fn answers_are_removed_from_all_messages_and_annotations_from_recorded_messages() {
     let message = json!({ "role": "user", "content": "Q", "answer": "A", "language": "English" });
     let first = |row: Value| read(&row.to_string(), &Work::default()).unwrap().remove(0).prompt;
     assert_eq!(
@@ -274,7 +274,7 @@ fn requests_for_other_apis_become_chats() {
 }
 
 #[test]
-fn a_wrapper_hands_what_it_holds_to_each_row() {
+fn each_row_inherits_the_fields_of_its_wrapper() {
     let squad = r#"{"version":"2","data":[{"title":"T","paragraphs":[
         {"context":"C","qas":[{"question":"a","answers":[{"text":"x"}]},{"question":"b"}]},
         {"context":"D","qas":[]}]}]}"#;
@@ -290,7 +290,7 @@ fn a_wrapper_hands_what_it_holds_to_each_row() {
 }
 
 #[test]
-fn messages_go_whole_unless_they_record_a_talk() {
+fn messages_are_one_request_unless_they_are_a_recorded_conversation() {
     let messages = r#"[{"role":"user","content":"a"},{"role":"assistant","content":"b"},
         {"role":"user","content":"c"}]"#;
     check(&[
@@ -304,12 +304,12 @@ fn messages_go_whole_unless_they_record_a_talk() {
 
 #[test]
 fn a_later_turn_keeps_all_its_messages() {
-    let said = |role, text| json!({ "role": role, "content": text });
-    let later = vec![said("system", "S"), said("user", "b")];
+    let message_from = |role, text| json!({ "role": role, "content": text });
+    let later = vec![message_from("system", "S"), message_from("user", "b")];
     let work = Work { turns: Some(Turns::fixed(3)), ..Work::default() };
     for row in [
-        json!({ "question": [[said("user", "a")], [], later] }),
-        json!({ "messages": [said("user", "a"), said("assistant", "x"), later[0], later[1]] }),
+        json!({ "question": [[message_from("user", "a")], [], later] }),
+        json!({ "messages": [message_from("user", "a"), message_from("assistant", "x"), later[0], later[1]] }),
     ] {
         let rows = read(&row.to_string(), &work).unwrap();
         assert_eq!(
@@ -328,7 +328,7 @@ fn an_images_url_is_a_part_of_the_message() {
 }
 
 #[test]
-fn types_are_mended_at_every_depth_and_only_where_they_are_types() {
+fn schema_types_are_fixed_at_every_depth_and_other_values_are_kept() {
     let schema = |[object, array, number]: [&str; 3]| {
         let list =
             json!({ "type": array, "items": { "type": number }, "default": { "type": "dict" } });
@@ -347,7 +347,7 @@ fn types_are_mended_at_every_depth_and_only_where_they_are_types() {
 }
 
 #[test]
-fn a_tool_loses_the_parameters_that_parquet_gave_it() {
+fn null_parameters_from_parquet_are_removed_from_a_tool() {
     let tool = |properties| {
         let function = json!({ "parameters": { "properties": properties } });
         json!({ "type": "function", "function": function })
@@ -373,7 +373,7 @@ fn settings_are_found_in_tables_and_bundles() {
 }
 
 #[test]
-fn a_line_break_is_a_stop_and_an_empty_cell_is_none() {
+fn a_line_break_is_a_stop_sequence_and_an_empty_cell_is_not() {
     let fields = |text| Value::from(read(text, &Work::default()).unwrap().remove(0).fields);
     assert_eq!(fields(r#"{"prompt":"Q","stop":"\n"}"#), json!({ "stop": "\n" }));
     assert_eq!(fields("prompt,stop,top_p\nQ, ,"), json!({}));

@@ -1,13 +1,14 @@
-//! Functions as data sets describe them, made into the `tools` of a chat request.
+//! Converting the function definitions of data sets to the `tools` of a chat request.
 
 use serde_json::{Map, Value, json};
 
-/// A bare function, as BFCL, xLAM, LLaMA-Factory and Anthropic have.
+/// Whether the item is a function without a `function` wrapper, as in BFCL, xLAM, LLaMA-Factory and
+/// Anthropic's API.
 pub fn is_function(item: &Value) -> bool {
     item["name"].is_string() && item.get("function").is_none()
 }
 
-/// One that is in the request's shape already keeps its types.
+/// Converts a function to a chat tool. An item that is already a chat tool keeps its type names.
 pub fn tool(mut item: Value) -> Value {
     drop_null_properties(&mut item);
     if !is_function(&item) {
@@ -21,7 +22,7 @@ pub fn tool(mut item: Value) -> Value {
     }
     let parameters = item.get("parameters").or(item.get("input_schema"));
     if let Some(parameters) = parameters.filter(|parameters| parameters.is_object()) {
-        // xLAM lists the parameters with no schema round them.
+        // xLAM lists the parameters without an enclosing schema.
         let is_schema = parameters["type"].is_string() || parameters.get("properties").is_some();
         let mut schema = if is_schema {
             parameters.clone()
@@ -34,7 +35,7 @@ pub fn tool(mut item: Value) -> Value {
     json!({ "type": "function", "function": function })
 }
 
-/// Parquet gives every function the parameters of all the others, as nulls.
+/// Removes null properties. Parquet gives each function the parameters of all the other functions, as nulls.
 fn drop_null_properties(value: &mut Value) {
     let Value::Object(members) = value else { return };
     if let Some(Value::Object(properties)) = members.get_mut("properties") {
@@ -43,7 +44,7 @@ fn drop_null_properties(value: &mut Value) {
     members.values_mut().for_each(drop_null_properties);
 }
 
-/// Gives a schema, and those within it, JSON Schema's names for their types.
+/// Replaces the type names in a schema, and in its nested schemas, with the names that JSON Schema uses.
 fn fix_types(schema: &mut Value) {
     let members: &mut Map<String, Value> = match schema {
         Value::Array(schemas) => {
@@ -70,7 +71,8 @@ fn fix_types(schema: &mut Value) {
     }
 }
 
-/// For a type of Python, Java or JavaScript, such as `List[int]`. BFCL too makes `any` a string.
+/// The JSON Schema type for a Python, Java or JavaScript type, such as `List[int]`. An unknown type becomes a
+/// string, as `any` does in BFCL.
 fn json_type(kind: &str) -> &'static str {
     let first_word = kind.split(|letter: char| !letter.is_alphabetic()).next().unwrap_or_default();
     match first_word.to_lowercase().as_str() {

@@ -1,7 +1,7 @@
-//! A row's JSON, in chat's format, as the types of an ask.
+//! Converting a row's JSON, in the chat format, to the request types.
 //!
-//! Each member that is understood is moved out, and leaves null in its place. What is not, such as
-//! a part with audio or a tool of an unknown type, stays in the JSON for chat to send as it is.
+//! Each member that is understood is moved out and replaced with null. Other members, such as an audio part
+//! or a tool of an unknown type, stay in the JSON. The chat API sends them unchanged.
 
 use super::request::RowPrompt;
 use crate::protocol::spec::{

@@ -1,5 +1,5 @@
-//! Rows that are wrapped in an object, such as `{"data": […]}`, or in several, as SQuAD's are.
-//! What a wrapper holds beside its rows, such as a context or a system prompt, goes to each.
+//! Rows that are wrapped in an object, such as `{"data": […]}`, or in nested objects, as in SQuAD. Each row
+//! inherits the wrapper's other fields, such as a context or a system prompt.
 
 use super::leftovers::is_long;
 use super::prompt_field::PROMPT_ROLES;
@@ -12,7 +12,7 @@ use crate::input::object::{Field, Object};
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
-/// Lists of rows by their names, though the rows may be mere strings.
+/// A list with one of these names is a list of rows, even if its items are only strings.
 const PLURALS: [&str; 2] = ["prompts", "questions"];
 
 /// The path to the rows in a wrapper. None if the object is a row itself.
@@ -40,7 +40,8 @@ pub fn list_path(object: &Fields) -> Option<Path> {
     (!has_a_prompt && !object.rest.has("role")).then(|| Path::new(&list.name))
 }
 
-/// One of several rows that has a list of questions may be a conversation just as well.
+/// Refuses a list of questions in a file with several rows. The list could be separate prompts, or the turns
+/// of one conversation.
 pub fn refuse_questions(object: &Fields, list: &Path) -> Result<(), String> {
     let are_texts = list.get(&object.rest).is_some_and(|field| field.value[1].is_string());
     if list.whole != "questions"
@@ -56,7 +57,7 @@ pub fn refuse_questions(object: &Fields, list: &Path) -> Result<(), String> {
     ))
 }
 
-/// Passes on the rows of a wrapper, which are at this path.
+/// Calls `each` for every row in the wrapper. `list` is the path to the rows.
 pub fn unwrap(
     mut wrapper: Fields,
     list: &Path,
@@ -76,11 +77,11 @@ pub fn unwrap(
                 prompt,
             )]),
         }));
-        // What a row is handed does not make it a wrapper.
+        // Look for nested rows first, because inherited fields must not make a row look like a wrapper.
         let inner = list_path(&row);
         let mut row = row.rest;
-        let handed = shared.iter().filter(|field| !row.has(&field.plain)).cloned().collect_vec();
-        row.fields.extend(handed);
+        let inherited = shared.iter().filter(|field| !row.has(&field.plain)).cloned().collect_vec();
+        row.fields.extend(inherited);
         match inner {
             Some(inner) => unwrap(mappings.fields(row), &inner, mappings, each)?,
             None => each(mappings.fields(row))?,
@@ -89,7 +90,7 @@ pub fn unwrap(
     Ok(())
 }
 
-/// The fields of a wrapper that go to each of its rows.
+/// The fields of a wrapper that each of its rows inherits.
 fn shared(mut wrapper: Fields, list: &str, rows: usize) -> Result<Vec<Field>, String> {
     let mut shared = Vec::new();
     for field in std::mem::take(&mut wrapper.rest.fields) {
@@ -99,14 +100,14 @@ fn shared(mut wrapper: Fields, list: &str, rows: usize) -> Result<Vec<Field>, St
             continue;
         }
         let is_column = rows > 1 && field.value.as_array().is_some_and(|items| items.len() == rows);
-        let matters = if wrapper.has_a_given_prompt() {
+        let may_be_in_prompt = if wrapper.has_a_given_prompt() {
             wrapper.paths(&Role::Prompt).iter().any(|path| path.starts_at(&field.plain))
         } else {
             name.means_prompt() || is_long(&field.value)
         };
         if is_a_setting || !is_column {
             shared.push(field);
-        } else if matters {
+        } else if may_be_in_prompt {
             return Err(format!(
                 "{} has as many items as {list}, so it is unclear whether the items belong \
                  together; write a row for each prompt, or leave it out with --field {list}",

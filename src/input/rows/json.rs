@@ -1,4 +1,4 @@
-//! The rows of a JSONL file, or of JSON documents. A list at the top is read an item at a time.
+//! The rows of a JSONL file, or of JSON documents. A top-level list is read one item at a time.
 
 use super::lines;
 use super::sink::{Each, LARGEST_ROW, Place, is_padding, line_end};
@@ -14,11 +14,12 @@ use std::io::{self, BufRead, Read};
 
 const EXTENSIONS: [&str; 3] = ["json", "jsonl", "ndjson"];
 
-/// Whether a file is meant as JSON. Prompts in plain text may start with a bracket too.
+/// Whether a file is intended to be JSON. A leading bracket is not enough, because a plain text prompt may
+/// start with a bracket.
 pub fn is_meant(file: &File, head: &[u8]) -> bool {
-    let mut marks = head.iter().filter(|byte| !byte.is_ascii_whitespace());
+    let mut non_space = head.iter().filter(|byte| !byte.is_ascii_whitespace());
     let starts_as_json = matches!(
-        (marks.next(), marks.next()),
+        (non_space.next(), non_space.next()),
         (Some(b'{'), Some(b'"' | b'\'' | b'}')) | (Some(b'['), Some(b'{' | b'"' | b'[' | b']'))
     );
     starts_as_json || EXTENSIONS.contains(&file.extension().as_str())
@@ -27,10 +28,10 @@ pub fn is_meant(file: &File, head: &[u8]) -> bool {
 pub fn read(file: &File, head: &[u8], each: Each) -> Result<()> {
     let text = String::from_utf8_lossy(head);
     let lines = text.split(char::from(line_end(head))).map(|line| line.trim_matches(is_padding));
-    let mut filled = lines.filter(|line| !line.is_empty());
+    let mut non_blank = lines.filter(|line| !line.is_empty());
     let starts_with_a_whole_line =
-        filled.next().is_some_and(|line| serde_json::from_str::<IgnoredAny>(line).is_ok());
-    if starts_with_a_whole_line && filled.next().is_some() {
+        non_blank.next().is_some_and(|line| serde_json::from_str::<IgnoredAny>(line).is_ok());
+    if starts_with_a_whole_line && non_blank.next().is_some() {
         read_lines(file, head, each)
     } else {
         read_documents(file, head, each)
@@ -41,7 +42,7 @@ fn read_lines(file: &File, head: &[u8], each: Each) -> Result<()> {
     lines::for_each(file, head, |line, text| {
         for value in serde_json::Deserializer::from_str(text).into_iter() {
             match value.map_err(|error| invalid(file, line, &error))? {
-                // Files that each had one list of rows have been joined.
+                // The file is a concatenation of files that each held one list of rows.
                 Value::Array(rows)
                     if rows
                         .first()
@@ -56,14 +57,15 @@ fn read_lines(file: &File, head: &[u8], each: Each) -> Result<()> {
     })
 }
 
-/// A list of these is one row. Files with a row for each message say which conversation it is in.
+/// Whether an item is a message, in which case its whole list is one row. An item with a `conversation_id` is
+/// a row itself: it comes from a file with a row for each message.
 fn is_a_message(item: &Value) -> bool {
     let has = |name| item.get(name).is_some();
     (has("role") || (has("from") && has("value"))) && !has("conversation_id")
 }
 
 fn invalid(file: &File, line: u64, error: &serde_json::Error) -> anyhow::Error {
-    // The parser's own position would mislead where it was given one line.
+    // Drop the parser's position, which is misleading when the parser was given a single line.
     let reason = error.to_string();
     let reason = reason.split(" at line ").next().unwrap_or_default();
     if error.is_io() {
@@ -80,7 +82,7 @@ fn invalid(file: &File, line: u64, error: &serde_json::Error) -> anyhow::Error {
     }
 }
 
-/// How far the parser has read. It takes one byte at a time, so this is exact.
+/// How far the parser has read. The parser reads one byte at a time, so the counts are exact.
 #[derive(Default)]
 struct Progress {
     line_ends: Cell<u64>,
@@ -98,7 +100,7 @@ impl Read for Counting<'_> {
         let Progress { line_ends, bytes_in_row } = self.progress;
         let length = self.text.read(buffer)?;
         let bytes = &mut buffer[..length];
-        // DOS's mark for a file's end is not valid anywhere in JSON.
+        // Replace the DOS end-of-file marker, which is not valid anywhere in JSON.
         bytes.iter_mut().filter(|byte| **byte == 0x1a).for_each(|byte| *byte = b' ');
         line_ends.update(|count| {
             count + bytes.iter().filter(|&&byte| byte == self.line_end).count() as u64
@@ -111,13 +113,14 @@ impl Read for Counting<'_> {
     }
 }
 
-/// Reads one document, and passes on its rows.
+/// Reads one JSON document, and calls `each` for its rows.
 struct Document<'a, 'b> {
     progress: &'a Progress,
     each: Each<'b>,
-    /// The error of `each`, which cannot pass through the parser.
-    refusal: Option<anyhow::Error>,
-    /// A document that is one row. It is held until it is known whether another follows.
+    /// The error that `each` returned. It is kept here because it cannot pass through the parser.
+    row_error: Option<anyhow::Error>,
+    /// A document that is a single row, with its line. It is held until the parser knows whether another
+    /// document follows.
     lone_row: Option<(u64, Value)>,
 }
 
@@ -125,11 +128,13 @@ fn read_documents(file: &File, head: &[u8], each: Each) -> Result<()> {
     let progress = Progress::default();
     let text = Counting { text: file.open()?, line_end: line_end(head), progress: &progress };
     let mut parser = serde_json::Deserializer::from_reader(text);
-    let mut document = Document { progress: &progress, each, refusal: None, lone_row: None };
+    let mut document = Document { progress: &progress, each, row_error: None, lone_row: None };
     let mut is_first = true;
     while parser.end().is_err() {
         if let Err(error) = parser.deserialize_any(&mut document) {
-            return Err(document.refusal.unwrap_or_else(|| invalid(file, progress.line(), &error)));
+            return Err(document
+                .row_error
+                .unwrap_or_else(|| invalid(file, progress.line(), &error)));
         }
         if let Some((line, row)) = document.lone_row.take() {
             (document.each)(Place { line, is_whole_file: is_first && parser.end().is_ok() }, row)?;
@@ -151,7 +156,7 @@ impl Progress {
     }
 }
 
-/// An item of a list, with its line.
+/// Reads an item of a list, with its line number.
 impl<'de> DeserializeSeed<'de> for &Progress {
     type Value = (u64, Value);
 
@@ -186,8 +191,8 @@ impl<'de> Visitor<'de> for &mut Document<'_, '_> {
             return Ok(());
         }
         while let Some((line, row)) = next {
-            if let Err(refusal) = (self.each)(Place::line(line), row) {
-                self.refusal = Some(refusal);
+            if let Err(row_error) = (self.each)(Place::line(line), row) {
+                self.row_error = Some(row_error);
                 return Err(de::Error::custom("the row was refused"));
             }
             next = items.next_element_seed(self.progress)?;

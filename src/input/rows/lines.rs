@@ -9,7 +9,7 @@ pub fn read(file: &File, head: &[u8], each: Each) -> Result<()> {
     for_each(file, head, |line, text| each(Place::line(line), text.into()))
 }
 
-/// Passes on each line that is not blank, with its number.
+/// Calls `each` with the number and the text of every line that is not blank.
 pub fn for_each(
     file: &File,
     head: &[u8],

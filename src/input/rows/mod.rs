@@ -1,4 +1,4 @@
-//! The first step of reading a file: its bytes to rows, with one library call for each format.
+//! The first step of reading a file: turning its bytes into rows. Each format is parsed by a library.
 
 mod header;
 mod json;
@@ -13,7 +13,7 @@ pub use header::Wanted;
 use serde_json::Value;
 pub use sink::{Each, Place};
 
-/// Passes on each row of the file. `notes` gets what the user should know of how it was read.
+/// Calls `each` for every row of the file. Adds notes for the user on how the file was read to `notes`.
 pub fn read(file: &File, wanted: &Wanted, notes: &mut Vec<String>, each: Each) -> Result<()> {
     if file.is_parquet {
         return parquet::read(file, each);
@@ -42,7 +42,7 @@ pub fn read(file: &File, wanted: &Wanted, notes: &mut Vec<String>, each: Each) -
     }
 }
 
-/// None if the file has no row, or cannot be read as far.
+/// The first row of a file. None if the file has no rows, or has an error before its first row.
 pub fn first(file: &File, wanted: &Wanted) -> Option<Value> {
     let mut first = None;
     let _ = read(file, wanted, &mut Vec::new(), &mut |_, row| {

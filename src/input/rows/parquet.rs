@@ -21,10 +21,10 @@ pub fn read(file: &File, each: Each) -> Result<()> {
         return Err(unreadable(&"it is a pipe"));
     }
     let opened = std::fs::File::open(&file.path).map_err(|error| unreadable(&error))?;
-    let mut rows = guarded(|| Ok(SerializedFileReader::new(opened)?.into_iter()))
+    let mut rows = catch_panic(|| Ok(SerializedFileReader::new(opened)?.into_iter()))
         .map_err(|error| unreadable(&error))?;
     for number in 1.. {
-        let row = guarded(|| next_row(&mut rows));
+        let row = catch_panic(|| next_row(&mut rows));
         let row = row.map_err(|error| {
             file.error_at(number, format!("{error}; copy or export the file again"))
         })?;
@@ -39,7 +39,8 @@ fn next_row(rows: &mut RowIter) -> Result<Option<Value>, ParquetError> {
     Ok(Some(to_json(&row?)))
 }
 
-/// Some writers do not mark their strings as such, and the library would give those as Base64.
+/// Converts a row to JSON. Some writers store strings as plain bytes, which the library would return as
+/// Base64.
 fn to_json(row: &Row) -> Value {
     let value = |field: &Field| match field {
         Field::Bytes(bytes) if let Ok(text) = bytes.as_utf8() => text.into(),
@@ -48,16 +49,16 @@ fn to_json(row: &Row) -> Value {
     row.get_column_iter().map(|(name, field)| (name.clone(), value(field))).collect()
 }
 
-/// The reader asserts much of what it reads, so a damaged file can make it panic. Here that is an
-/// error like any other, and prints nothing.
-fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, ParquetError> {
+/// Runs `read`, and turns a panic into an ordinary error without printing anything. The Parquet library
+/// asserts on the data that it reads, so a damaged file can make it panic.
+fn catch_panic<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, ParquetError> {
     thread_local!(static IS_READING: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
-        let usual = panic::take_hook();
+        let previous_hook = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
             if !IS_READING.get() {
-                usual(panic);
+                previous_hook(panic);
             }
         }));
     });

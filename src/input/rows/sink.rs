@@ -9,12 +9,12 @@ pub const LARGEST_ROW: u64 = 256 << 20;
 /// Where a row is in its file.
 #[derive(Clone, Copy)]
 pub struct Place {
-    /// The line that it starts on, or in Parquet its number.
+    /// The line on which the row starts. For Parquet, it is the row number.
     pub line: u64,
     pub is_whole_file: bool,
 }
 
-/// Takes the rows in order. An error ends the reading.
+/// A callback that receives the rows in order. Reading stops when it returns an error.
 pub type Each<'a> = &'a mut dyn FnMut(Place, Value) -> Result<()>;
 
 impl Place {
@@ -23,13 +23,13 @@ impl Place {
     }
 }
 
-/// What may lie round a line or a cell and is no part of it. Joining files leaves byte order marks in the
-/// middle, and DOS's mark for a file's end.
+/// Whether a character can be trimmed from the ends of a line or a cell. Concatenating files leaves byte
+/// order marks and DOS end-of-file markers in the middle.
 pub fn is_padding(character: char) -> bool {
     character.is_whitespace() || ['\u{feff}', '\x1a'].contains(&character)
 }
 
-/// Old Mac programs end lines with a carriage return alone.
+/// The byte that ends a line in this file. Old Mac programs end lines with only a carriage return.
 pub fn line_end(head: &[u8]) -> u8 {
     if head.contains(&b'\n') || !head.contains(&b'\r') { b'\n' } else { b'\r' }
 }

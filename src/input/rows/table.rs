@@ -1,4 +1,5 @@
-//! CSV and its kin, as spreadsheets save them: any delimiter, a title above the header, blank rows.
+//! CSV and similar tables, as spreadsheets save them: with any delimiter, a title above the header, and blank
+//! rows.
 
 use super::header::{Header, reader};
 use super::sink::{Each, LARGEST_ROW, Place, is_padding, line_end};
@@ -12,14 +13,14 @@ use std::io::{self, BufRead, Read};
 const BAD_QUOTES: &str = "a cell starts with a quote, but continues after the next quote; put quotes around the whole \
  cell, and double the quotes inside it";
 
-/// Keeps the bytes that the CSV reader has taken, until their record has been checked.
-struct Kept {
+/// A reader that keeps the raw bytes that the CSV reader has consumed, until their record has been checked.
+struct RetainingReader {
     text: Box<dyn BufRead>,
     bytes: Vec<u8>,
     checked: usize,
 }
 
-impl Read for Kept {
+impl Read for RetainingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.bytes.drain(..std::mem::take(&mut self.checked));
         if self.bytes.len() as u64 > LARGEST_ROW {
@@ -33,12 +34,14 @@ impl Read for Kept {
     }
 }
 
-/// Skips blank rows, and a header that is repeated where files were joined.
+/// Calls `each` for every row. Skips blank rows, and repeats of the header that come from concatenating
+/// files.
 pub fn read(file: &File, head: &[u8], header: &Header, each: Each) -> Result<()> {
     let mut text = file.open()?;
     io::copy(&mut (&mut text).take(header.offset as u64), &mut io::sink())
         .map_err(|error| file.error(error))?;
-    let mut reader = reader(Kept { text, bytes: Vec::new(), checked: 0 }, header.delimiter);
+    let mut reader =
+        reader(RetainingReader { text, bytes: Vec::new(), checked: 0 }, header.delimiter);
     let end = line_end(head);
     let lines_in = |bytes: &[u8]| memchr::memchr_iter(end, bytes).count() as u64;
     let mut next_line = header.line + 1;
@@ -51,18 +54,18 @@ pub fn read(file: &File, head: &[u8], header: &Header, each: Each) -> Result<()>
         }
         let length = (reader.position().byte() - start) as usize;
         let kept = reader.get_mut();
-        let written = &kept.bytes[kept.checked..][..length];
+        let raw = &kept.bytes[kept.checked..][..length];
         kept.checked += length;
-        let blank = written.iter().take_while(|byte| b"\r\n".contains(byte)).count();
-        let line = next_line + lines_in(&written[..blank]);
-        next_line += lines_in(written);
+        let blank = raw.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+        let line = next_line + lines_in(&raw[..blank]);
+        next_line += lines_in(raw);
 
         let cells: Vec<&str> = record
             .iter()
             .map(str::from_utf8)
             .try_collect()
             .map_err(|_| file.error_at(line, NOT_UTF8))?;
-        if !has_valid_quotes(&cells, &written[blank..]) {
+        if !has_valid_quotes(&cells, &raw[blank..]) {
             return Err(file.error_at(line, BAD_QUOTES));
         }
         let cells: Vec<String> = cells.into_iter().map(cleaned).collect();
@@ -87,22 +90,23 @@ pub fn read(file: &File, head: &[u8], header: &Header, each: Each) -> Result<()>
     }
 }
 
-/// The library accepts any quoting: it drops a stray quote, or takes every row up to the next quote for one cell.
-/// So each cell that opens with a quote is written back, and must be as it was.
-fn has_valid_quotes(cells: &[&str], mut written: &[u8]) -> bool {
+/// Whether the quotes in a record are valid. The CSV library accepts any quoting: it drops a stray quote, or
+/// reads all the rows up to the next quote as one cell. So this function quotes each quoted cell again, and
+/// compares the result with the raw bytes in `raw`.
+fn has_valid_quotes(cells: &[&str], mut raw: &[u8]) -> bool {
     for cell in cells {
         let mut length = cell.len();
-        if written.starts_with(b"\"") {
+        if raw.starts_with(b"\"") {
             let quoted = |text: &str| format!("\"{}\"", text.replace('"', "\"\""));
             if ![cell, cell.trim_end_matches(is_padding)]
                 .iter()
-                .any(|text| written.starts_with(quoted(text).as_bytes()))
+                .any(|text| raw.starts_with(quoted(text).as_bytes()))
             {
                 return false;
             }
             length = quoted(cell).len();
         }
-        written = written.get(length + 1..).unwrap_or_default();
+        raw = raw.get(length + 1..).unwrap_or_default();
     }
     true
 }
@@ -116,7 +120,8 @@ fn cleaned(cell: &str) -> String {
     }
 }
 
-/// A column with no name is given its number, so that what it holds is not lost.
+/// Pairs the cells with the column names. A column without a name is called `column N`, so that its content
+/// is not dropped.
 fn named(names: &[String], cells: Vec<String>) -> Result<Value, String> {
     if cells.iter().skip(names.len()).any(|cell| !cell.is_empty()) {
         return Err(format!(
@@ -129,10 +134,7 @@ fn named(names: &[String], cells: Vec<String>) -> Result<Value, String> {
     let name = |(name, number): (&String, u64)| {
         if name.is_empty() { format!("column {number}") } else { name.clone() }
     };
-    Ok(names
-        .iter()
-        .zip(1..)
-        .map(name)
-        .zip(cells.into_iter().chain(std::iter::repeat(String::new())))
-        .collect())
+    let column_names = names.iter().zip(1..).map(name);
+    let padded_cells = cells.into_iter().chain(std::iter::repeat(String::new()));
+    Ok(column_names.zip(padded_cells).collect())
 }

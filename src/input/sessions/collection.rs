@@ -1,4 +1,5 @@
-//! The sessions of a trace while it is read, and what the readers of all its formats share.
+//! The sessions that have been read from a trace so far, and the helpers that the readers of all formats
+//! share.
 
 use crate::input::file::File;
 use crate::input::object::{Object, number, whole_number};
@@ -13,7 +14,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use xxhash_rust::xxh3::Xxh3;
 
-/// No time in a session is this many seconds, so one that is must be in another unit.
+/// One year. No time in a session is this long, so such a value is probably not in seconds.
 const LONGEST_SECONDS: f64 = 365.0 * 86_400.0;
 
 /// Reads the rows of one file.
@@ -25,20 +26,21 @@ pub trait Reader {
 }
 
 pub struct Recorded {
-    /// The trace's own id for it.
+    /// The session's id in the trace.
     pub name: String,
     pub session_plan: SessionPlan,
-    /// Where its transcript is among the others, if it has one.
+    /// The byte range of the session's transcript in the temporary file. None if the trace has no text.
     pub(super) text: Option<Range<u64>>,
 }
 
-/// A conversation's text, in chat's format.
+/// A conversation's text, in the chat format.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Transcript {
     pub tools: Value,
-    /// What each request adds to the one before: the recorded reply, and what followed it.
+    /// The messages that each request adds to the previous request: the recorded reply, and the messages
+    /// after it.
     pub turns: Vec<Vec<Value>>,
-    /// The limits on the replies, for the requests that have one, by their numbers.
+    /// The output token limits, by request index. A request without a limit has no entry.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub limits: BTreeMap<usize, u32>,
 }
@@ -51,7 +53,7 @@ pub struct Collection {
 }
 
 impl Collection {
-    /// A session with no calls is left out.
+    /// Adds a session, unless it has no calls.
     pub fn add(
         &mut self,
         name: String,
@@ -84,7 +86,7 @@ pub fn tokens(row: &Object, name: &str) -> Result<u32, String> {
     }
 }
 
-/// A field that the row may lack, as `read` understands it. `expected` is for the error if that fails.
+/// Parses an optional field with `read`. If parsing fails, the error says that the field must be `expected`.
 pub fn optional<T>(
     row: &Object,
     name: &str,
@@ -97,9 +99,9 @@ pub fn optional<T>(
     }
 }
 
-/// A field in seconds, if the row has it.
+/// Reads a field that is in seconds. None if the row does not have the field.
 pub fn time(row: &Object, name: &str) -> Result<Option<Nanos>, String> {
-    // Clocks that disagree leave times a little below 0.
+    // Clock skew can make a time slightly negative. Such a time counts as 0.
     let nanos = |seconds: f64| {
         (seconds < LONGEST_SECONDS).then(|| (seconds.max(0.0) * SECOND as f64).round() as Nanos)
     };

@@ -1,5 +1,5 @@
-//! MLPerf's agentic format: a row for each message, with its text. Each of the user's, and each of
-//! tools' results, is a request.
+//! MLPerf's agentic format: a row for each message, with its text. Each row with a user message or with tool
+//! results is a request.
 
 use super::collection::{Collection, Reader, Transcript, optional, time};
 use crate::input::file::File;
@@ -108,7 +108,8 @@ impl Conversation {
     }
 }
 
-/// Some chat templates fail on a message with no content, even if it has calls.
+/// The assistant message of a row. It always has `content`, because some chat templates fail on a message
+/// without content, even if the message has tool calls.
 fn reply(row: &Object) -> Value {
     let mut message = json!({ "role": "assistant", "content": "" });
     for name in ["content", "reasoning_content", "tool_calls"] {

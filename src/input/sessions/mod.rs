@@ -1,5 +1,5 @@
-//! Traces of agents: Weka's, MLPerf's and TraceLab's. A file is read once, a row at a time. Only each
-//! session's outline is held, and any text goes to a temporary file.
+//! Traces of agents, in the formats of Weka, MLPerf and TraceLab. A file is read once, one row at a time.
+//! Only the session plans are held in memory. Any text goes to a temporary file.
 
 mod collection;
 mod mlperf;
@@ -36,14 +36,15 @@ pub struct Sessions {
     transcripts: Option<Spool>,
 }
 
-/// Whether a trace is one of these, going by its first row. A pipe cannot be looked into.
+/// Whether the path holds a trace of sessions. A folder always does, and a file is judged by its first row.
+/// The result is false for a pipe, because a pipe can be read only once.
 pub fn is_at(path: &Path, encoding: Option<&'static Encoding>) -> bool {
-    let look = || {
+    let has_session_format = || {
         let file = File::new("--trace", path.to_owned(), encoding, &mut Vec::new()).ok()?;
         let first = rows::first(&file, &WANTED)?;
         Some(is_metadata(&first) || format_of(&first).is_some())
     };
-    path.is_dir() || (path.is_file() && look() == Some(true))
+    path.is_dir() || (path.is_file() && has_session_format() == Some(true))
 }
 
 fn format_of(row: &Value) -> Option<(&'static Format, Box<dyn Reader>)> {
@@ -60,7 +61,7 @@ fn is_metadata(row: &Value) -> bool {
     row["_type"] == "dataset_metadata"
 }
 
-/// Adds a file's sessions. `format` is that of the files before it.
+/// Adds a file's sessions. `format` is the format of the earlier files, or None for the first file.
 fn read_file(
     file: &File,
     format: &mut Option<&'static Format>,
@@ -81,9 +82,9 @@ fn read_file(
         let reader = match &mut reader {
             Some(reader) => reader,
             none => {
-                let (own, reader) = format_of(&row).ok_or_else(unknown)?;
-                let earlier = format.get_or_insert(own).name;
-                if earlier != own.name {
+                let (file_format, reader) = format_of(&row).ok_or_else(unknown)?;
+                let earlier = format.get_or_insert(file_format).name;
+                if earlier != file_format.name {
                     return Err(file.error(format!(
                         "the rows before it are in {earlier}'s format; use one format"
                     )));
@@ -98,7 +99,7 @@ fn read_file(
 }
 
 impl Sessions {
-    /// `path` is a file, or a folder of them.
+    /// `path` is a file, or a folder of files.
     pub fn read(
         path: &Path,
         encoding: Option<&'static Encoding>,
@@ -131,16 +132,16 @@ impl Sessions {
         Ok(sessions)
     }
 
-    /// Whether its prompts are recorded, and not made up from their lengths.
+    /// Whether the trace has recorded prompts. If not, synthetic prompts are generated from the lengths.
     pub fn has_text(&self) -> bool {
         self.transcripts.is_some()
     }
 
     pub fn transcript(&self, session: &Recorded) -> Result<Option<Transcript>> {
-        let Some((file, place)) = self.transcripts.as_ref().zip(session.text.as_ref()) else {
+        let Some((file, range)) = self.transcripts.as_ref().zip(session.text.as_ref()) else {
             return Ok(None);
         };
-        Ok(Some(serde_json::from_slice(&file.read(place)?)?))
+        Ok(Some(serde_json::from_slice(&file.read(range)?)?))
     }
 
     fn summary(&self, format: &Format, work: &Work) -> String {

@@ -46,8 +46,8 @@ fn pauses_run_from_a_replys_end_and_prompts_share_their_leading_blocks() {
 }
 
 #[test]
-fn both_clocks_of_sub_agents_give_one_outline_and_nobody_waits_twice() {
-    // It runs from 3 s to 13 s, and its parent goes on at 17 s.
+fn both_sub_agent_clocks_give_the_same_plan_and_no_wait_is_counted_twice() {
+    // The sub-agent runs from 3 s to 13 s, and its parent continues at 17 s.
     let with = |marked: u64, first: u64, status: &str| {
         let inner = [request(first, &[7]), request(first + 8, &[7, 8])];
         let marker = json!({
@@ -64,7 +64,7 @@ fn both_clocks_of_sub_agents_give_one_outline_and_nobody_waits_twice() {
 }
 
 #[test]
-fn tracelabs_rounds_are_sorted_into_sessions_and_share_what_the_vendor_found() {
+fn tracelabs_rounds_are_sorted_into_sessions_and_share_their_cached_tokens() {
     let round = |session: &str, index: u64, input: u64, cached: u64, start: u64| {
         let event = |kind, second| json!({ "event_type": kind, "timestamp": format!("2026-06-01T00:00:{second:02}Z") });
         json!({
@@ -136,13 +136,13 @@ fn mlperfs_turns_carry_the_recorded_replies() {
     .unwrap();
     assert_eq!(sessions.all[0].session_plan.chains, [[Call(0), pause(2), Call(1)]]);
     let turns = sessions.transcript(&sessions.all[0]).unwrap().unwrap().turns;
-    let said: Vec<Vec<&Value>> =
+    let contents: Vec<Vec<&Value>> =
         turns.iter().map(|turn| turn.iter().map(|it| &it["content"]).collect()).collect();
-    assert_eq!(json!(said), json!([["Be", "Hi"], ["Ho", "ok"]]));
+    assert_eq!(json!(contents), json!([["Be", "Hi"], ["Ho", "ok"]]));
 }
 
 #[test]
-fn what_cannot_be_replayed_is_refused_with_its_place() {
+fn a_trace_that_cannot_be_replayed_gives_an_error_with_the_location() {
     let mut global = session(json!([request(0, &[1])]));
     global["hash_id_scope"] = "global".into();
     assert!(
@@ -160,7 +160,7 @@ fn what_cannot_be_replayed_is_refused_with_its_place() {
 proptest! {
     #![proptest_config(crate::seeded())]
     #[test]
-    fn any_numbers_give_an_outline_with_each_call_once_or_an_error(
+    fn any_numbers_give_an_error_or_a_plan_with_each_call_once(
         items in prop::collection::vec((-2.0..1e9f64, 0..40u64, 0..4usize, any::<bool>()), 0..8),
     ) {
         let item = |&(t, tokens, blocks, is_sub_agent): &(f64, u64, usize, bool)| {

@@ -1,4 +1,5 @@
-//! TraceLab's format: a row for each call, with its lengths, what the vendor had cached, and events.
+//! TraceLab's format: a row for each call, with its lengths, its events, and the number of tokens that the
+//! vendor had cached.
 
 use super::collection::{Collection, Reader, optional, tokens};
 use crate::input::file::File;
@@ -11,10 +12,11 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
-/// A call is sent at about the last of these events, and ends at the last of any other.
+/// A call starts at about the time of the last of these events. It ends at the last event of any other type.
 const INPUT_EVENTS: [&str; 2] = ["user_message", "tool_result"];
 
-/// The rounds of each project's sessions, by their index. A session's rows need not be together, or in order.
+/// The rounds of each session, by project and session id, and then by round index. A session's rows do not
+/// need to be adjacent or in order.
 #[derive(Default)]
 pub struct Rounds(IndexMap<[String; 2], BTreeMap<u64, Round>>);
 
@@ -22,7 +24,8 @@ struct Round {
     input: u32,
     cached: u32,
     output: u32,
-    /// In nanoseconds.
+    /// The start and the end of the call, as Unix times in nanoseconds. Each is None if no event gives that
+    /// time.
     start: Option<i128>,
     end: Option<i128>,
 }
@@ -94,19 +97,19 @@ fn instant(value: &Value) -> Option<i128> {
     }
 }
 
-/// A prompt shares with the one before it as much as the vendor found cached. What a first prompt
-/// found was left by sessions that the trace does not name, so it shares nothing.
+/// Builds a session plan in which each prompt shares its cached tokens with the previous prompt. The first
+/// prompt shares nothing, because its cached tokens came from sessions that the trace does not identify.
 fn session_plan(rounds: &[Round]) -> SessionPlan {
     let mut session_plan = SessionPlan::of_one_agent();
     for (number, round) in rounds.iter().enumerate() {
         let mut pause = 0;
         let mut shares = Shares::Nothing;
         if let Some(call) = number.checked_sub(1) {
-            let before = &rounds[call];
-            if let Some((end, start)) = before.end.zip(round.start) {
+            let previous = &rounds[call];
+            if let Some((end, start)) = previous.end.zip(round.start) {
                 pause = Nanos::try_from(start - end).unwrap_or(0);
             }
-            if let tokens @ 1.. = round.cached.min(before.input).min(round.input) {
+            if let tokens @ 1.. = round.cached.min(previous.input).min(round.input) {
                 shares = Shares::Start { call, tokens };
             }
         }

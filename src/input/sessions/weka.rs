@@ -1,5 +1,5 @@
-//! Weka's format: an object for each session, with the lengths of its requests, an id for each block
-//! of their prompts, and any sub-agents among them.
+//! Weka's format: an object for each session. It has the lengths of the requests, an id for each block of
+//! their prompts, and any sub-agents.
 
 use super::collection::{Collection, Reader, optional, time, tokens};
 use crate::input::file::File;
@@ -10,12 +10,13 @@ use anyhow::Result;
 use itertools::Itertools;
 use std::collections::HashMap;
 
-const USUAL_BLOCK: u32 = 64;
+const DEFAULT_BLOCK_TOKENS: u32 = 64;
 
-/// Requests' times are in whole seconds, so one may seem to come this long before what it waited for.
+/// Request times are in whole seconds, so a request may appear to start up to this long before the event that
+/// it waited for.
 const ROUNDING: Nanos = SECOND;
 
-/// Times here count from the session's start.
+/// One recorded request. Its times are measured from the start of the session.
 struct Request {
     chain: usize,
     turn: u32,
@@ -29,19 +30,19 @@ struct Request {
 struct SubAgent {
     chain: usize,
     start: Nanos,
-    /// None if its parent does not wait for it.
+    /// The time at which the sub-agent ended. None if its parent does not wait for it.
     end: Option<Nanos>,
 }
 
-/// A session while it is read. Its steps name requests by their places here.
+/// A session that is being read. Its steps refer to requests by their index in `requests`.
 #[derive(Default)]
-struct Reading {
+struct SessionBuilder {
     block_size: u32,
     requests: Vec<Request>,
     chains: Vec<Vec<Step>>,
 }
 
-/// Each row is a whole session.
+/// The reader for Weka's format, in which each row is a whole session.
 pub struct Sessions;
 
 impl Reader for Sessions {
@@ -76,25 +77,26 @@ fn session_plan(session: &Object) -> Result<SessionPlan, String> {
             .into());
     }
     let block_size = if session.value("block_size").is_null() {
-        USUAL_BLOCK
+        DEFAULT_BLOCK_TOKENS
     } else {
         tokens(session, "block_size")?
     };
     if block_size == 0 {
         return Err("block_size must be above 0".into());
     }
-    let mut reading = Reading { block_size, ..Reading::default() };
-    reading.add_agent(session, 0, 0)?;
-    Ok(reading.into_session_plan())
+    let mut builder = SessionBuilder { block_size, ..SessionBuilder::default() };
+    builder.add_agent(session, 0, 0)?;
+    Ok(builder.into_session_plan())
 }
 
-impl Reading {
-    /// Its requests' times count from `origin`, and it began at `start`. Returns when it ended.
+impl SessionBuilder {
+    /// Adds an agent that began at `start`. The times of its requests are measured from `origin`. Returns the
+    /// time at which the agent ended.
     fn add_agent(&mut self, agent: &Object, origin: Nanos, start: Nanos) -> Result<Nanos, String> {
         let chain = self.chains.len();
         self.chains.push(Vec::new());
         let items = requests(agent)?;
-        let mut own: Vec<usize> = Vec::new();
+        let mut own_requests: Vec<usize> = Vec::new();
         let mut sub_agents = Vec::new();
         for (item, number) in items.iter().zip(1..) {
             let in_item = |problem| format!("item {number} of requests: {problem}");
@@ -102,30 +104,37 @@ impl Reading {
                 sub_agents.push(self.add_sub_agent(item, origin).map_err(in_item)?);
                 continue;
             }
-            let request =
-                self.request(item, chain, own.len() as u32 + 1, origin).map_err(in_item)?;
-            if let Some(&before) = own.last() {
-                self.end_before(before, item, request.start).map_err(in_item)?;
+            let request = self
+                .request(item, chain, own_requests.len() as u32 + 1, origin)
+                .map_err(in_item)?;
+            if let Some(&previous) = own_requests.last() {
+                self.finish_previous(previous, item, request.start).map_err(in_item)?;
             }
-            own.push(self.requests.len());
+            own_requests.push(self.requests.len());
             self.requests.push(request);
         }
-        self.chains[chain] = self.steps(&own, sub_agents, start);
-        Ok(own.last().map_or(start, |&last| self.requests[last].end))
+        self.chains[chain] = self.steps(&own_requests, sub_agents, start);
+        Ok(own_requests.last().map_or(start, |&last| self.requests[last].end))
     }
 
-    /// Checks the order of two requests. The next one's `think_time` stands in for a missing `api_time`.
-    fn end_before(&mut self, before: usize, next: &Object, start: Nanos) -> Result<(), String> {
-        let before = &mut self.requests[before];
-        if start + ROUNDING < before.start {
+    /// Checks that two requests are in order. If the earlier request has no `api_time`, derives its end from
+    /// the `think_time` of the next request.
+    fn finish_previous(
+        &mut self,
+        previous: usize,
+        next: &Object,
+        start: Nanos,
+    ) -> Result<(), String> {
+        let previous = &mut self.requests[previous];
+        if start + ROUNDING < previous.start {
             return Err(
                 "its t is earlier than the previous request's t; sort the requests by t".into()
             );
         }
-        if before.end == before.start
+        if previous.end == previous.start
             && let Some(thinking) = time(next, "think_time")?
         {
-            before.end = start.saturating_sub(thinking).max(before.start);
+            previous.end = start.saturating_sub(thinking).max(previous.start);
         }
         Ok(())
     }
@@ -151,20 +160,23 @@ impl Reading {
         Ok(Request { chain, turn, start, end, input, output: tokens(item, "out")?, blocks })
     }
 
-    /// In SemiAnalysis's files a sub-agent's `t` is its start, and its requests' are on the same clock.
-    /// In WEKA's theirs start from 0, and its own is its end if it has one.
+    /// Adds a sub-agent. Its times follow one of two conventions. In SemiAnalysis's files, the sub-agent's
+    /// `t` is its start, and its requests use the parent's clock. In WEKA's files, the times of its requests
+    /// start from 0, and the sub-agent's `t` is its end if it has an end.
     fn add_sub_agent(&mut self, marker: &Object, origin: Nanos) -> Result<SubAgent, String> {
-        let marked = time(marker, "t")?.ok_or("it has no t")?;
-        let first =
-            requests(marker)?.first().map_or(Ok(None), |first| time(first, "t"))?.unwrap_or(marked);
+        let marker_time = time(marker, "t")?.ok_or("it has no t")?;
+        let first = requests(marker)?
+            .first()
+            .map_or(Ok(None), |first| time(first, "t"))?
+            .unwrap_or(marker_time);
         let is_awaited = marker.value("status") != "async_launched";
         let duration = optional(marker, "duration_ms", "a number", number)?.filter(|_| is_awaited);
         let duration = duration.map(|ms| (ms.min(u32::MAX.into()) * MILLISECOND as f64) as Nanos);
-        let shares_the_clock = 2 * first >= marked;
+        let shares_the_clock = 2 * first >= marker_time;
         let (start, own_origin) = if shares_the_clock {
-            (origin + marked, origin)
+            (origin + marker_time, origin)
         } else {
-            let start = origin + marked.saturating_sub(duration.unwrap_or(0));
+            let start = origin + marker_time.saturating_sub(duration.unwrap_or(0));
             (start, start)
         };
         let chain = self.chains.len();
@@ -173,15 +185,21 @@ impl Reading {
         Ok(SubAgent { chain, start, end: is_awaited.then_some(end) })
     }
 
-    /// An agent launches a sub-agent after its last request to begin before that did, and joins it
-    /// before its first to begin after that ended. A pause counts from the last thing that it awaited.
-    fn steps(&mut self, own: &[usize], mut sub_agents: Vec<SubAgent>, start: Nanos) -> Vec<Step> {
+    /// Builds the steps of one agent. The agent launches a sub-agent after its last request that started
+    /// before the sub-agent. It joins the sub-agent before its first request that starts after the sub-agent
+    /// ended. A pause is measured from the end of the last request or sub-agent that the agent waited for.
+    fn steps(
+        &mut self,
+        own_requests: &[usize],
+        mut sub_agents: Vec<SubAgent>,
+        start: Nanos,
+    ) -> Vec<Step> {
         sub_agents.sort_by_key(|sub_agent| sub_agent.start);
         let mut to_launch = sub_agents.into_iter().peekable();
         let mut running: Vec<SubAgent> = Vec::new();
         let mut steps = Vec::new();
         let mut free_at = start;
-        for next in own.iter().copied().map(Some).chain([None]) {
+        for next in own_requests.iter().copied().map(Some).chain([None]) {
             let next_start = next.map_or(Nanos::MAX, |next| self.requests[next].start);
             while let Some(sub_agent) = to_launch.next_if(|it| it.start < next_start) {
                 let delay = Step::Pause(sub_agent.start.saturating_sub(free_at));
@@ -196,7 +214,7 @@ impl Reading {
                 steps.push(Step::Join(chain));
                 free_at = free_at.max(end.unwrap_or(0));
             }
-            // A session begins with its first step, whenever the recording began.
+            // A session has no pause before its first step, even if the recording began earlier.
             if !steps.is_empty() || self.requests[next].chain > 0 {
                 steps.push(Step::Pause(next_start.saturating_sub(free_at)));
             }
@@ -207,20 +225,20 @@ impl Reading {
     }
 
     fn into_session_plan(mut self) -> SessionPlan {
-        let order = (0..self.requests.len()).sorted_by_key(|&place| self.requests[place].start);
+        let order = (0..self.requests.len()).sorted_by_key(|&index| self.requests[index].start);
         let mut numbers = vec![0; self.requests.len()];
         let mut calls = Vec::new();
         let mut seen = SeenBlocks::default();
-        for (number, place) in order.enumerate() {
-            numbers[place] = number;
-            let Request { chain, turn, input, output, ref blocks, .. } = self.requests[place];
+        for (number, index) in order.enumerate() {
+            numbers[index] = number;
+            let Request { chain, turn, input, output, ref blocks, .. } = self.requests[index];
             let whole_blocks = blocks.len().min((input / self.block_size) as usize);
             let shares = seen.add(number, &blocks[..whole_blocks], self.block_size);
             calls.push(Call { chain, turn, input: Some(input), output: Some(output), shares });
         }
         for step in self.chains.iter_mut().flatten() {
-            if let Step::Call(place) = step {
-                *place = numbers[*place];
+            if let Step::Call(index) = step {
+                *index = numbers[*index];
             }
         }
         SessionPlan { calls, chains: self.chains }
@@ -230,24 +248,24 @@ impl Reading {
 /// The prompts so far, as a tree of their blocks.
 #[derive(Default)]
 struct SeenBlocks {
-    /// A block's number, by that of the one before it and its own id.
+    /// The number of each block, keyed by the number of the previous block and the block's own id.
     numbers: HashMap<(Option<usize>, u64), usize>,
-    /// The call that first had each.
+    /// The first call that contained each block, indexed by block number.
     calls: Vec<usize>,
 }
 
 impl SeenBlocks {
-    /// Adds a call's prompt, and returns the longest start of it that an earlier one had.
+    /// Adds a call's prompt, and returns the longest prefix that it shares with an earlier prompt.
     fn add(&mut self, call: usize, blocks: &[u64], size: u32) -> Shares {
         let mut shares = Shares::Nothing;
-        let mut before = None;
+        let mut previous = None;
         for (&id, count) in blocks.iter().zip(1..) {
-            let number = *self.numbers.entry((before, id)).or_insert(self.calls.len());
+            let number = *self.numbers.entry((previous, id)).or_insert(self.calls.len());
             match self.calls.get(number) {
                 Some(&call) => shares = Shares::Start { call, tokens: count * size },
                 None => self.calls.push(call),
             }
-            before = Some(number);
+            previous = Some(number);
         }
         shares
     }

@@ -1,21 +1,21 @@
-//! How many tokens one of a trace's `hash_ids` stands for. Few files say, but a row has an id for
-//! each block of its input, so most sizes can be ruled out.
+//! Inferring the block size: the number of tokens that each of a trace's `hash_ids` represents. Few files
+//! state it. However, a row has an id for each block of its input, so most sizes can be ruled out.
 
 use crate::input::object::{Object, whole_number};
 
-/// Caches have blocks of a power of two, and none larger than 2 to this power.
-const LARGEST_POWER: u32 = 12;
+/// The block size of a cache is a power of two, with at most this exponent.
+const MAX_EXPONENT: u32 = 12;
 
-/// What the rows so far say of the size of a block.
+/// The evidence on the block size from the rows that have been read so far.
 pub struct BlockSizes {
-    /// That of the format, going by the first row.
+    /// The usual block size of the trace's format, in tokens. The first row decides the format.
     usual: u32,
-    /// What the rows' `block_size` says.
+    /// The value of the rows' `block_size` field. None if no row has had that field.
     stated: Option<u32>,
     /// The sizes that agree with every row so far.
     fitting: Vec<u32>,
-    /// The first line with more ids than blocks of the usual size.
-    crowded_line: Option<u64>,
+    /// The first line that has too many ids for the usual block size.
+    line_with_extra_ids: Option<u64>,
 }
 
 impl BlockSizes {
@@ -23,8 +23,8 @@ impl BlockSizes {
         Self {
             usual,
             stated: None,
-            fitting: (0..=LARGEST_POWER).map(|power| 1 << power).collect(),
-            crowded_line: None,
+            fitting: (0..=MAX_EXPONENT).map(|power| 1 << power).collect(),
+            line_with_extra_ids: None,
         }
     }
 
@@ -44,7 +44,7 @@ impl BlockSizes {
         }
         self.fitting.retain(|&size| fits(size.into(), input, ids));
         if ids > input.div_ceil(self.usual.into()) {
-            self.crowded_line.get_or_insert(line);
+            self.line_with_extra_ids.get_or_insert(line);
         }
         Ok(())
     }
@@ -55,7 +55,7 @@ impl BlockSizes {
         }
         let usual = self.usual;
         let remedy = "give the first row a block_size";
-        match (&self.fitting[..], self.crowded_line) {
+        match (&self.fitting[..], self.line_with_extra_ids) {
             (sizes, _) if sizes.contains(&usual) => Ok(usual),
             (&[only], Some(_)) => Ok(only),
             // The ids cover only the start of some prompts.
@@ -72,7 +72,8 @@ impl BlockSizes {
     }
 }
 
-/// Some traces give the last, partial block an id, and some do not.
+/// Whether `ids` blocks of `size` tokens match an input length. Some traces give the last, partial block an
+/// id, and some do not.
 fn fits(size: u64, input: u64, ids: u64) -> bool {
     ids == input / size || ids == input.div_ceil(size)
 }

@@ -1,5 +1,5 @@
-//! A trace's times. Few files say their unit, so it is told from the first row: by the names of
-//! its fields and the size of its number. A file whose times then belie that is refused.
+//! Reading a trace's timestamps. Few files state their unit, so it is inferred from the first row: from the
+//! field names and the size of the number. A file is refused if its timestamps contradict that unit.
 
 use crate::input::formats::{Times, USUAL_BLOCK_TOKENS};
 use crate::input::names::Name;
@@ -8,7 +8,7 @@ use crate::input::time::{TimeUnit, date, unix_unit};
 use serde_json::Value;
 use std::ops::Range;
 
-/// The last words of a field's name that say its unit, and so settle any doubt.
+/// Words that state the unit when they end a field's name. A stated unit overrides any guess.
 const NAMED_UNITS: [(&str, TimeUnit); 4] = [
     ("s sec second timestampsec", TimeUnit::Seconds),
     ("ms msec milli millisecond timestampms", TimeUnit::Milliseconds),
@@ -20,23 +20,25 @@ const NAMED_UNITS: [(&str, TimeUnit); 4] = [
 const SERIAL_DAYS: Range<f64> = 42_005.0..51_136.0;
 const DAYS_IN_A_YEAR: f64 = 366.0;
 
-/// With this many decimals or fewer, which is what Excel's General format saves, serial days have
-/// lost their fractions of a second.
+/// Serial days with at most this many decimals have lost their fractions of a second. Excel's General format
+/// saves this many decimals.
 const COARSE_DAY_DECIMALS: i32 = 5;
 
-/// A remainder below this share of the last of those decimals is only the error of a float.
+/// A remainder below this fraction of the last coarse decimal is only floating-point error.
 const FLOAT_ERROR: f64 = 1e-4;
 
-/// More than any Unix time in nanoseconds, and small enough to be scaled without overflow.
+/// An upper limit for a time value. It exceeds any Unix time in nanoseconds, and can be scaled without
+/// overflow.
 const LARGEST_NUMBER: f64 = 1e19;
 
-/// A larger number is more likely a date without its separators, or a clock in another unit.
+/// The largest plausible relative time. A larger number is more likely a date without separators, or a clock
+/// in another unit.
 const LARGEST_RELATIVE_TIME: f64 = 1e10;
 
 /// A Unix time that is written with fewer digits than this has lost whole seconds.
 const DIGITS_OF_UNIX_SECONDS: usize = 10;
 
-/// Times with decimals that are this close on average, if read as milliseconds, may be seconds.
+/// Times with decimals may really be seconds if their mean gap, read as milliseconds, is below this value.
 const AMBIGUOUS_GAP_MS: f64 = 10.0;
 
 const NAME_THE_UNIT: &str = "rename the field to timestamp_s or timestamp_ms to give the unit";
@@ -44,14 +46,14 @@ const NAME_THE_UNIT: &str = "rename the field to timestamp_s or timestamp_ms to 
 /// Reads the times of one file, in order.
 pub struct Clock {
     pub unit: TimeUnit,
-    /// The unit is only the usual one for a file with these fields.
+    /// Whether the unit is only a guess: the usual unit for a file with these fields.
     is_assumed: bool,
-    /// From the least time to the greatest, as they are written.
+    /// The range from the smallest time to the largest time, in the file's own unit.
     numbers: Range<f64>,
     count: u64,
     has_decimals: bool,
     /// Whether any time has more decimals than coarse serial days have.
-    is_fine: bool,
+    has_fine_decimals: bool,
 }
 
 impl Clock {
@@ -76,44 +78,46 @@ impl Clock {
             numbers: first..first,
             count: 0,
             has_decimals: false,
-            is_fine: false,
+            has_fine_decimals: false,
         }
     }
 
-    /// A time in nanoseconds.
-    pub fn read(&mut self, stamp: &Value) -> Result<i128, String> {
+    /// Converts a timestamp to nanoseconds.
+    pub fn read(&mut self, timestamp: &Value) -> Result<i128, String> {
         let unreadable = || {
-            format!("{stamp} is not a time; write a number, or a date as 2024-05-10 13:45:00.25")
+            format!(
+                "{timestamp} is not a time; write a number, or a date as 2024-05-10 13:45:00.25"
+            )
         };
         let mixed =
-            || format!("{stamp} is not in {}, as the first row's time is", self.unit.name());
-        let Some(number) = number(stamp) else {
-            let time = stamp.as_str().and_then(date).ok_or_else(unreadable)?;
+            || format!("{timestamp} is not in {}, as the first row's time is", self.unit.name());
+        let Some(number) = number(timestamp) else {
+            let time = timestamp.as_str().and_then(date).ok_or_else(unreadable)?;
             return if self.unit == TimeUnit::Dates { Ok(time) } else { Err(mixed()) };
         };
         let time = self.unit.nanos(number).ok_or_else(mixed)?;
-        if stamp.as_str().is_some_and(|text| has_lost_digits(text, number)) {
+        if timestamp.as_str().is_some_and(|text| has_lost_digits(text, number)) {
             return Err(format!(
-                "{stamp} has lost its last digits; format the column as a number, and save it again"
+                "{timestamp} has lost its last digits; format the column as a number, and save it again"
             ));
         }
         let coarse = number * 10f64.powi(COARSE_DAY_DECIMALS);
-        self.is_fine |= (coarse - coarse.round()).abs() > FLOAT_ERROR;
+        self.has_fine_decimals |= (coarse - coarse.round()).abs() > FLOAT_ERROR;
         self.has_decimals |= number.fract() != 0.0;
         self.numbers = self.numbers.start.min(number)..self.numbers.end.max(number);
         self.count += 1;
         Ok(time)
     }
 
-    /// What is wrong with the unit, once all times are read. Blocks of Mooncake's size vouch
-    /// for Mooncake's unit.
-    pub fn objection(&self, block_size: Option<u32>) -> Option<String> {
+    /// The reason why the unit may be wrong, or None if the unit is plausible. Call this after all the times
+    /// have been read. Mooncake's block size counts as evidence for Mooncake's unit.
+    pub fn unit_problem(&self, block_size: Option<u32>) -> Option<String> {
         let span = self.numbers.end - self.numbers.start;
         if self.count < 2 {
             return None;
         }
         let as_dates = "format the column as yyyy-mm-dd hh:mm:ss.000 and save it again";
-        if self.unit == TimeUnit::Days && !self.is_fine {
+        if self.unit == TimeUnit::Days && !self.has_fine_decimals {
             return Some(format!(
                 "the times look like a spreadsheet's serial days, with too few decimals for \
                  fractions of a second; {as_dates}, or if they are seconds rename it to \
@@ -130,7 +134,7 @@ impl Clock {
         if !self.is_assumed || !self.has_decimals || span == 0.0 {
             return None;
         }
-        let is_like_days = span < 1.0 || (self.is_fine && span < DAYS_IN_A_YEAR);
+        let is_like_days = span < 1.0 || (self.has_fine_decimals && span < DAYS_IN_A_YEAR);
         if SERIAL_DAYS.contains(&self.numbers.start) && is_like_days {
             return Some(format!(
                 "the times may be a spreadsheet's serial days; if so {as_dates}, and if not \
@@ -153,7 +157,7 @@ fn number(value: &Value) -> Option<f64> {
     object::number(value).filter(|number| number.abs() < LARGEST_NUMBER)
 }
 
-/// A spreadsheet saves a Unix time in milliseconds as `1.70016E+12`.
+/// Whether a Unix time has lost digits. A spreadsheet saves a Unix time in milliseconds as `1.70016E+12`.
 fn has_lost_digits(text: &str, number: f64) -> bool {
     let Some((mantissa, _)) = text.split_once(['e', 'E']) else { return false };
     let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();

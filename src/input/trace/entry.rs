@@ -8,14 +8,15 @@ use serde_json::value::RawValue;
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
-    /// In nanoseconds from the time of the file's first row.
+    /// The time of the request, in nanoseconds from the time of the file's first row.
     pub at: i64,
     pub labels: Labels,
     pub input: Option<u64>,
     pub output: Option<u64>,
-    /// Equal ids stand for equal runs of tokens.
+    /// The ids of the prompt's blocks. Equal ids represent equal sequences of tokens.
     pub blocks: Vec<u64>,
-    /// The packed row, if the trace has the request itself. Otherwise a prompt is made from `input`.
+    /// The packed row, if the trace has the request itself. If None, a synthetic prompt of `input` tokens is
+    /// sent.
     pub(super) request: Option<Box<RawValue>>,
 }
 

@@ -19,16 +19,16 @@ use reader::Findings;
 use xxhash_rust::xxh3::Xxh3;
 
 /// Sorting takes 24 bytes of memory for each row, so a longer trace is refused.
-const MOST_ROWS: usize = 100_000_000;
+const MAX_ROWS: usize = 100_000_000;
 
 pub struct Trace {
-    /// A line for each entry, in order of time.
+    /// The entries as JSON lines, sorted by time.
     entries: Spool,
     pub fingerprint: u64,
-    /// Whether any prompt has to be made from its length.
+    /// Whether any prompt must be generated from its length.
     pub has_lengths: bool,
     pub has_formats: bool,
-    /// The tokens in a block, if any row has blocks.
+    /// The block size in tokens. None if no row has blocks.
     pub block_size: Option<u32>,
     pub tally: Tally,
 }
@@ -36,41 +36,43 @@ pub struct Trace {
 impl Trace {
     pub fn read(file: &File, work: &Work, notes: &mut Vec<String>) -> Result<Self> {
         let mut spool = SpoolWriter::new()?;
-        let mut places = Vec::new();
+        let mut locations = Vec::new();
         let findings = reader::read(file, work, notes, &mut |entry| {
-            if places.len() == MOST_ROWS {
+            if locations.len() == MAX_ROWS {
                 bail!("the file has over 100 million rows; replay a part of it");
             }
             let mut line = serde_json::to_vec(&entry)?;
             line.push(b'\n');
-            places.push((entry.at, spool.append(&line)?));
+            locations.push((entry.at, spool.append(&line)?));
             Ok(())
         })?;
         let mut entries = spool.finish()?;
         // A gateway logs a request when it ends, and an export often has the newest first.
-        let is_sorted = places.is_sorted_by_key(|(at, _)| *at);
+        let is_sorted = locations.is_sorted_by_key(|(at, _)| *at);
         if !is_sorted {
-            places.sort_unstable_by_key(|(at, place)| (*at, place.start));
+            locations.sort_unstable_by_key(|(at, range)| (*at, range.start));
             let mut sorted = SpoolWriter::new()?;
-            for (_, place) in &places {
-                sorted.append(&entries.read(place)?)?;
+            for (_, range) in &locations {
+                sorted.append(&entries.read(range)?)?;
             }
             entries = sorted.finish()?;
         }
-        let span =
-            places.first().zip(places.last()).map_or(0, |(first, last)| last.0.abs_diff(first.0));
+        let span = locations
+            .first()
+            .zip(locations.last())
+            .map_or(0, |(first, last)| last.0.abs_diff(first.0));
         let order = if is_sorted { "" } else { ", sorted by time" };
         let Findings { block_size, has_lengths, has_formats, tally, description } = findings;
         notes.push(format!(
             "{}: {} rows over {:.3} s{order}, {description}",
             file.name(),
-            places.len(),
+            locations.len(),
             seconds(span)
         ));
 
         let mut trace =
             Self { entries, fingerprint: 0, has_lengths, has_formats, block_size, tally };
-        trace.fingerprint = trace.hash(places.first().map_or(0, |(at, _)| *at))?;
+        trace.fingerprint = trace.hash(locations.first().map_or(0, |(at, _)| *at))?;
         Ok(trace)
     }
 
@@ -78,7 +80,7 @@ impl Trace {
         self.entries.lines().map(|line| Ok(serde_json::from_slice(&line?)?))
     }
 
-    /// Of what it sends and when, however the file was saved.
+    /// A hash of what the trace sends and when. It does not depend on the file's format or encoding.
     fn hash(&self, first_time: i64) -> Result<u64> {
         let mut hash = Xxh3::new();
         for entry in self.entries() {

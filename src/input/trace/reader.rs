@@ -20,22 +20,22 @@ use itertools::Itertools;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-/// No trace is this long, so its times must be in another unit than they were read in.
+/// No real trace is this long. A longer trace means that its times were read in the wrong unit.
 const TEN_YEARS: u64 = 3650 * 86_400 * SECOND;
 
-/// What LiteLLM logs in place of a message, if it is told not to log messages.
+/// The text that LiteLLM logs instead of a message when message logging is off.
 const REDACTED: &str = "redacted-by-litellm";
 
 const NO_FIELDS: &str = "the file has no named fields; give the table a header with a time and the lengths in tokens. \
  For a file of prompts, use --dataset";
 
-/// What the rows show together.
+/// A summary of all the rows of a trace.
 pub struct Findings {
     pub block_size: Option<u32>,
     pub has_lengths: bool,
     pub has_formats: bool,
     pub tally: Tally,
-    /// How they were read, as the end of a sentence.
+    /// A description of how the rows were read. It is worded as the end of a sentence.
     pub description: String,
 }
 
@@ -49,9 +49,9 @@ struct Reader<'a> {
     first_row: Object,
     account: Account,
     tally: Tally,
-    requests: u64,
-    lengths: u64,
-    has_lengths_of_replies: bool,
+    request_rows: u64,
+    length_rows: u64,
+    has_output_lengths: bool,
     has_blocks: bool,
     has_formats: bool,
 }
@@ -105,7 +105,9 @@ impl<'a> Reader<'a> {
         if format.sessions.is_some() && file.is_piped() && work.field().is_none() {
             return Err("a trace of agents cannot come through a pipe; save it as a file".into());
         }
-        let time = first.get(&Role::Time).ok_or_else(|| lacks(first, &Role::Time, &first.rest))?;
+        let time = first
+            .get(&Role::Time)
+            .ok_or_else(|| missing_field_error(first, &Role::Time, &first.rest))?;
         Ok(Self {
             work,
             mappings,
@@ -118,9 +120,9 @@ impl<'a> Reader<'a> {
             first_row: Object { fields: first.rest.fields.clone() },
             account: Account::default(),
             tally: Tally::default(),
-            requests: 0,
-            lengths: 0,
-            has_lengths_of_replies: false,
+            request_rows: 0,
+            length_rows: 0,
+            has_output_lengths: false,
             has_blocks: false,
             has_formats: false,
         })
@@ -128,12 +130,9 @@ impl<'a> Reader<'a> {
 
     fn entry(&mut self, line: u64, mut fields: Fields) -> Result<Entry, String> {
         let labels = fields.labels(line)?;
-        let time = self.clock.read(
-            &fields
-                .take(&Role::Time)
-                .ok_or("the row has no time; fill it in or remove the row")?
-                .value,
-        )?;
+        let timestamp =
+            fields.take(&Role::Time).ok_or("the row has no time; fill it in or remove the row")?;
+        let time = self.clock.read(&timestamp.value)?;
         let at = i64::try_from(time - *self.first_time.get_or_insert(time)).ok();
         let at = at
             .filter(|at| at.unsigned_abs() < TEN_YEARS)
@@ -143,19 +142,19 @@ impl<'a> Reader<'a> {
             fields.is_given(&Role::OutputTokens) || fields.name_of(&Role::OutputTokens).is_some();
         let input = tokens(&mut fields, &Role::InputTokens)?;
         let output = tokens(&mut fields, &Role::OutputTokens)?;
-        self.has_lengths_of_replies |= output.is_some();
-        // A request that failed has no counts in many logs.
+        self.has_output_lengths |= output.is_some();
+        // In many logs, a failed request has no token counts.
         let output = output.or(logs_replies.then_some(0));
         let mut entry = Entry { at, labels, input, output, blocks: Vec::new(), request: None };
 
         if has_a_request(&fields, has_lengths) && output != Some(0) {
             entry.request = Some(self.request(line, fields, output)?);
-            self.requests += 1;
+            self.request_rows += 1;
         } else {
             let has_failed = *entry.output.get_or_insert(0) == 0;
             let input = input
                 .or(has_failed.then_some(0))
-                .ok_or_else(|| lacks(&fields, &Role::InputTokens, &self.first_row))?;
+                .ok_or_else(|| missing_field_error(&fields, &Role::InputTokens, &self.first_row))?;
             entry.input = Some(input);
             if let Some(ids) = fields.get(&Role::Blocks) {
                 entry.blocks = block_ids(&ids.value).ok_or_else(|| {
@@ -164,7 +163,7 @@ impl<'a> Reader<'a> {
             }
             self.blocks.add(line, &fields.rest, input, entry.blocks.len() as u64)?;
             self.has_blocks |= !entry.blocks.is_empty();
-            self.lengths += u64::from(!has_failed);
+            self.length_rows += u64::from(!has_failed);
         }
         if entry.output != Some(0) {
             self.tally.add(&entry.labels);
@@ -172,7 +171,7 @@ impl<'a> Reader<'a> {
         Ok(entry)
     }
 
-    /// The reply is given the length that it had in the log.
+    /// Reads and packs a row's request. Its token limit is set to the logged output length, if there is one.
     fn request(
         &mut self,
         line: u64,
@@ -201,32 +200,32 @@ impl<'a> Reader<'a> {
                 unknown::list(&self.first_row)
             ));
         }
-        if self.requests == 0 && !self.has_lengths_of_replies {
+        if self.request_rows == 0 && !self.has_output_lengths {
             return Err(unknown::no_trace(&self.first_row, "output length"));
         }
         let block_size = self.has_blocks.then(|| self.blocks.size()).transpose()?;
-        if let Some(problem) = self.clock.objection(block_size) {
+        if let Some(problem) = self.clock.unit_problem(block_size) {
             return Err(problem);
         }
         let mut description = format!("with times read as {}", self.clock.unit.name());
         description.extend(block_size.map(|size| format!(" and blocks of {size} tokens")));
         description += ".";
-        match (self.requests, self.lengths) {
+        match (self.request_rows, self.length_rows) {
             (0, _) => description.extend(unknown::messages_flag(&self.first_row).map(|flag| {
                 format!(
                     " Prompts are synthetic, with the logged lengths; {flag} sends the real ones."
                 )
             })),
             (_, 0) => {}
-            (_, lengths) => {
+            (_, length_rows) => {
                 description +=
-                    &format!(" {lengths} rows have no messages, and get synthetic prompts.")
+                    &format!(" {length_rows} rows have no messages, and get synthetic prompts.")
             }
         }
         description.extend(self.account.unsent());
         Ok(Findings {
             block_size,
-            has_lengths: self.lengths > 0,
+            has_lengths: self.length_rows > 0,
             has_formats: self.has_formats,
             tally: self.tally,
             description,
@@ -234,8 +233,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// What to say of a row that has no value for a role.
-fn lacks(row: &Fields, role: &Role, first_row: &Object) -> String {
+/// The error message for a row that has no value for a role.
+fn missing_field_error(row: &Fields, role: &Role, first_row: &Object) -> String {
     match row.name_of(role) {
         Some(name) => format!("{name} is empty; fill it in or remove the row"),
         None if *role == Role::Time => unknown::no_trace(first_row, "time"),
@@ -243,8 +242,8 @@ fn lacks(row: &Fields, role: &Role, first_row: &Object) -> String {
     }
 }
 
-/// A log's prompts are private, so they are sent only if `--field` names them. An export has whole requests, and
-/// no lengths.
+/// Whether the row has a request to send. A log's prompts are private, so they are sent only if `--field`
+/// names them. The exception is an export, which has whole requests and no lengths.
 fn has_a_request(fields: &Fields, has_lengths: bool) -> bool {
     let has = |role: &Role| {
         fields.get(role).map(|field| decoded(&field.value)).is_some_and(|value| {

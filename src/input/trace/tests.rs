@@ -1,4 +1,4 @@
-//! Traces in each format and unit, and those that must be refused.
+//! Traces in each format and unit, and traces that must be refused.
 
 use super::*;
 use serde_json::json;
@@ -17,7 +17,7 @@ fn table(header: &str, times: [&str; 2]) -> String {
 }
 
 #[test]
-fn two_and_a_half_seconds_are_that_in_every_unit() {
+fn a_gap_of_two_and_a_half_seconds_is_read_in_every_unit() {
     for (header, times) in [
         (MOONCAKE, ["0", "2500"]),
         (MOONCAKE, ["0.5", "2500.5"]),
@@ -42,7 +42,7 @@ fn two_and_a_half_seconds_are_that_in_every_unit() {
 }
 
 #[test]
-fn times_that_are_doubtful_or_damaged_are_refused() {
+fn ambiguous_or_damaged_times_are_refused() {
     for (header, times, expected) in [
         (
             "timestamp;input_tokens;output_tokens",
@@ -62,7 +62,7 @@ fn times_that_are_doubtful_or_damaged_are_refused() {
     }
 }
 
-/// Each row is its input length and its number of ids.
+/// Builds a trace from pairs of an input length and a number of block ids.
 fn with_blocks(rows: &[(u64, usize)]) -> String {
     let mut text = String::new();
     for &(input, ids) in rows {
