@@ -1,4 +1,5 @@
-//! The flags of agents' sessions: when they apply, what goes with them, and what they come to.
+//! The flags for agent sessions: when they apply, which flags can be combined with them, and what workload
+//! they give.
 
 use super::settings::Settings;
 use super::target::Target;
@@ -12,8 +13,8 @@ use crate::model::work::{Cache, Prompts};
 use anyhow::Result;
 use std::path::Path;
 
-/// People leave sessions for hours. A cell of a few minutes could not show that, and a shorter pause
-/// errs towards more load.
+/// The default for `--longest-pause`. People leave sessions idle for hours, which a cell of a few minutes
+/// cannot reproduce. Shortening a pause is the safe error, because it gives more load.
 const LONGEST_PAUSE: Span = Span(60 * SECOND);
 
 /// Where a scenario's sessions come from.
@@ -25,13 +26,14 @@ pub enum Origin {
     Trace,
 }
 
-/// A file of that name is still a data set.
+/// Whether a `--dataset` value names the agent preset. An existing file with that name is still a data set.
 pub fn is_preset(path: &Path) -> bool {
     path == Path::new(PRESET) && !path.is_file()
 }
 
 impl Origin {
-    /// None if the jobs are not agents' sessions. The preset is taken out of the data sets.
+    /// The origin of the agent sessions, or None if the workload has no agent sessions. Removes the preset
+    /// from the list of data sets.
     pub fn take(settings: &mut Settings) -> Result<Option<Self>> {
         let Settings { work, files, .. } = settings;
         if files.dataset.iter().any(|path| is_preset(path)) {
@@ -90,8 +92,8 @@ impl Origin {
         Ok(())
     }
 
-    /// Prompts as they would be for lone requests, as those of sessions. `first_tokens` is their
-    /// length if the user gave one.
+    /// Converts the prompts for single requests into prompts for agent sessions. `first_tokens` is the length
+    /// of the first prompt, if the user gave it.
     pub fn sessions(
         self,
         prompts: Prompts,
@@ -131,8 +133,8 @@ impl Origin {
     }
 }
 
-/// For sessions that are not agents'.
-pub fn refuse_their_flags(settings: &Settings) -> Result<()> {
+/// Refuses the flags that apply only to agent sessions. Call this for a workload without agents.
+pub fn refuse_agent_flags(settings: &Settings) -> Result<()> {
     let Settings { load, work, files, .. } = settings;
     let has_a_file = !files.dataset.is_empty() || !files.trace.is_empty();
     require!(

@@ -1,4 +1,4 @@
-//! The flags that go with only some APIs, or with only some workloads of one.
+//! Checks for the flags that work with only some APIs, or with only some workloads of an API.
 
 use super::agents::Origin;
 use super::settings::Settings;
@@ -9,14 +9,14 @@ use crate::model::images::Size;
 use crate::protocol::api::Api;
 use anyhow::Result;
 
-/// Of one request's images together. More would take some 100 MB to send.
-const MOST_PIXELS: u64 = 1 << 28;
+/// The most pixels in all the images of one request. Images of this total size take about 100 MB to send.
+const MAX_PIXELS: u64 = 1 << 28;
 
 pub fn check(settings: &Settings, agents: Option<Origin>, target: &Target) -> Result<()> {
     let Settings { work, generation, .. } = settings;
     let api = target.api;
     if api.pooling.is_some() {
-        return refuse_flags_of_generation(settings, agents, api);
+        return refuse_generation_flags(settings, agents, api);
     }
     require!(
         work.batch.is_empty(),
@@ -47,11 +47,7 @@ pub fn check(settings: &Settings, agents: Option<Origin>, target: &Target) -> Re
     check_images(settings, api)
 }
 
-fn refuse_flags_of_generation(
-    settings: &Settings,
-    agents: Option<Origin>,
-    api: &Api,
-) -> Result<()> {
+fn refuse_generation_flags(settings: &Settings, agents: Option<Origin>, api: &Api) -> Result<()> {
     let Settings { load, work, files, cache, generation, client, .. } = settings;
     for (flag, is_given) in [
         ("--dataset agent", agents == Some(Origin::Preset)),
@@ -104,12 +100,12 @@ fn check_images(settings: &Settings, api: &Api) -> Result<()> {
         "{flag} would change the lengths that the trace records; remove it"
     );
     let largest = work.image_size.iter().map(|size| size.pixels()).max();
-    let most = work.images.iter().copied().max().unwrap_or(1);
+    let max_images = work.images.iter().copied().max().unwrap_or(1);
     require!(
-        u64::from(most) * largest.unwrap_or(Size::DEFAULT.pixels()) <= MOST_PIXELS,
-        "--images {most} at that --image-size is over {} million pixels per request; lower \
+        u64::from(max_images) * largest.unwrap_or(Size::DEFAULT.pixels()) <= MAX_PIXELS,
+        "--images {max_images} at that --image-size is over {} million pixels per request; lower \
          --images or --image-size",
-        MOST_PIXELS / 1_000_000
+        MAX_PIXELS / 1_000_000
     );
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! Settings to cells: every combination of the lists, once the flags are known to go together.
+//! Expanding settings into cells. It checks that the flags are compatible, and then builds every combination
+//! of their lists.
 
 use super::agents::{self, Origin};
 use super::apis;
@@ -18,21 +19,23 @@ use crate::stats::policy::TOLERANCE;
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
-/// Lists multiply, and every cell is held in memory, so a run with more is refused.
-pub const MOST_CELLS: usize = 100_000;
+/// The most cells in a run. The limit is needed because lists multiply, and every cell is held in memory.
+pub const MAX_CELLS: usize = 100_000;
 
-/// The length of the reply to a synthetic prompt.
+/// The default output length for a synthetic prompt.
 const DEFAULT_OUTPUT_TOKENS: u32 = 128;
-/// Short enough for a first try to be over in seconds.
+/// The default output length with `--sim`. It is short, so that a first try finishes in seconds.
 const DEFAULT_SIMULATED_OUTPUT_TOKENS: u32 = 32;
 
-/// Many models for embeddings take no more than twice this.
+/// The default length of a text for embeddings or rerank. Many embedding models accept only twice this
+/// length.
 const DEFAULT_TEXT_TOKENS: u32 = 128;
 
-/// A synthetic text has fewer bytes than this for each token.
+/// An upper bound on the bytes per token of synthetic text.
 const BYTES_PER_SYNTHETIC_TOKEN: u64 = 8;
 
-/// What the settings have a cell send. `agents` is there if that is agents' sessions.
+/// Checks the settings, and returns every workload that they describe. `agents` is None unless the workloads
+/// are agent sessions.
 pub fn works(
     settings: &Settings,
     agents: Option<Origin>,
@@ -46,12 +49,12 @@ pub fn works(
     check_prompt_source(settings)?;
     match agents {
         Some(origin) => origin.check(settings, target)?,
-        None => agents::refuse_their_flags(settings).and_then(|()| check_replay(settings))?,
+        None => agents::refuse_agent_flags(settings).and_then(|()| check_replay(settings))?,
     }
     check_prompt_flags(settings)?;
     require!(
-        count(settings, sources) <= MOST_CELLS,
-        "the combinations of the lists give more than {MOST_CELLS} cells; shorten them"
+        count(settings, sources) <= MAX_CELLS,
+        "the combinations of the lists give more than {MAX_CELLS} cells; shorten them"
     );
     let works = combine(settings, agents, sources, target, secrets);
     works.iter().try_for_each(check_prefix)?;
@@ -59,7 +62,8 @@ pub fn works(
     Ok(works)
 }
 
-/// The load changes fastest, so that a curve stays together.
+/// Combines each workload with each load. The load varies fastest, so that the cells of one curve are
+/// adjacent.
 pub fn cells(settings: &Settings, works: Vec<Work>, target: &Target) -> Vec<Cell> {
     let replays = works.iter().any(|work| matches!(work.prompts, Prompts::Trace { .. }));
     let cells = iproduct!(works, loads(settings, replays)).map(|(work, load)| Cell {
@@ -73,7 +77,7 @@ pub fn cells(settings: &Settings, works: Vec<Work>, target: &Target) -> Vec<Cell
     cells.unique_by(Cell::id).collect()
 }
 
-/// How many combinations there are, found without making them.
+/// The number of combinations, calculated without building them.
 fn count(settings: &Settings, sources: &[Source]) -> usize {
     let Settings { load, work, generation, .. } = settings;
     let list_lengths = [
@@ -109,7 +113,7 @@ fn check_pacing(settings: &Settings, agents: Option<Origin>) -> Result<()> {
     Ok(())
 }
 
-/// Whether flags or a file say how many requests a cell may have, or for how long.
+/// Whether the flags or a file limit a cell's number of requests or its duration.
 fn has_length(settings: &Settings, replays: bool) -> bool {
     let Settings { load, work, .. } = settings;
     load.requests.is_some() || load.duration.is_some() || work.in_order || replays
@@ -125,7 +129,7 @@ fn check_length(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// Prompts come from a data set, from a trace, or from the flags that shape synthetic ones.
+/// Checks that the prompts have only one source: a data set, a trace, or the flags for synthetic prompts.
 fn check_prompt_source(settings: &Settings) -> Result<()> {
     let Settings { work, files, cache, .. } = settings;
     let has_dataset = !files.dataset.is_empty();
@@ -138,7 +142,8 @@ fn check_prompt_source(settings: &Settings) -> Result<()> {
         "--dataset and --trace cannot be used together; remove one of them"
     );
     let source = if has_dataset { "--dataset" } else { "--trace" };
-    // The last two fit a trace, whose prompts may be made up from its lengths.
+    // The last two flags are allowed with a trace, because a trace may need synthetic prompts for its
+    // lengths.
     for (flag, conflicts) in [
         ("--input-tokens", !work.input_tokens.is_empty()),
         ("--shared-prefix", cache.shared_prefix.is_some()),
@@ -176,7 +181,7 @@ fn check_replay(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// The flags that only qualify another.
+/// Checks the flags that only modify another flag.
 fn check_prompt_flags(settings: &Settings) -> Result<()> {
     let Settings { work, files, cache, target, .. } = settings;
     require!(
@@ -261,24 +266,27 @@ fn check_size(work: &Work) -> Result<()> {
     Ok(())
 }
 
-/// Each value of a list; or, if none was given, one None that stands for the default.
-fn each<T: Clone>(values: &[T]) -> Vec<Option<T>> {
+/// Each value of a list. An empty list gives a single None, which stands for the default.
+fn values_or_default<T: Clone>(values: &[T]) -> Vec<Option<T>> {
     if values.is_empty() { vec![None] } else { values.iter().cloned().map(Some).collect() }
 }
 
-/// `replays` is whether a trace says when each request is due.
+/// Every load to measure. `replays` is whether a trace gives the time of each request.
 fn loads(settings: &Settings, replays: bool) -> Vec<Load> {
     let flags = &settings.load;
     let has_length = has_length(settings, replays);
-    // Spelling out the default makes no other cell.
+    // Passing the default value explicitly must give the same cell as omitting it.
     let is_default = flags.within == Some(TOLERANCE) && !has_length;
     let within = if is_default { None } else { flags.within };
-    // A length given over a plan's `min_requests` replaces it.
+    // An explicit request count or duration overrides a plan's `min_requests`, unless `--within` is also
+    // given.
     let min_requests = if within.is_none() && has_length { None } else { flags.min_requests };
     let mut loads = Vec::new();
-    for (concurrency, rate, speed) in
-        iproduct!(each(&flags.concurrency), each(&flags.rate), each(&flags.speed))
-    {
+    for (concurrency, rate, speed) in iproduct!(
+        values_or_default(&flags.concurrency),
+        values_or_default(&flags.rate),
+        values_or_default(&flags.speed)
+    ) {
         // A search begins at 1.
         let most = concurrency.map(|streams| streams.or(1));
         let speed = speed.unwrap_or(1.0);
@@ -316,16 +324,16 @@ fn combine(
     let extra_body = target.public_extra_body(secrets);
     let makes_tokens = target.api.pooling.is_none();
     let combinations = iproduct!(
-        each(&settings.target.model),
+        values_or_default(&settings.target.model),
         sources,
-        each(&generation.thinking),
-        each(&settings.cache.depth),
-        each(&work.batch),
+        values_or_default(&generation.thinking),
+        values_or_default(&settings.cache.depth),
+        values_or_default(&work.batch),
         images(settings),
-        each(&work.input_tokens),
-        each(&work.output_tokens),
-        // The speed of agents is in their pauses, and that of other traces in the load.
-        each(if agents.is_some() { &settings.load.speed } else { &[] })
+        values_or_default(&work.input_tokens),
+        values_or_default(&work.output_tokens),
+        // For agents, `--speed` scales the pauses in the workload. For other traces, it is part of the load.
+        values_or_default(if agents.is_some() { &settings.load.speed } else { &[] })
     );
     let mut works = Vec::new();
     for (model, source, thinking, depth, batch, images, input_tokens, output_tokens, speed) in
@@ -334,7 +342,7 @@ fn combine(
         let input_tokens =
             input_tokens.or((!makes_tokens).then(|| Length::fixed(DEFAULT_TEXT_TOKENS)));
         let mut prompts = prompts(settings, source, input_tokens.clone());
-        // A file's rows may have lists of their own.
+        // A file has no default batch size, because its rows may have their own lists of texts.
         let default_batch =
             (!makes_tokens && source.name.is_none()).then(|| target.api.usual_batch());
         let default_output = match prompts {
@@ -380,14 +388,16 @@ fn combine(
     works
 }
 
-/// Each count at each size. None stands for no images, whatever their size.
+/// Every combination of image count and image size. None stands for no images, at any size.
 fn images(settings: &Settings) -> Vec<Option<Images>> {
     let work = &settings.work;
     let default_count = u32::from(!work.image_size.is_empty());
-    let all = iproduct!(each(&work.images), each(&work.image_size)).map(|(count, size)| {
-        let count = count.unwrap_or(default_count);
-        (count > 0).then(|| Images { count, size: size.unwrap_or(Size::DEFAULT) })
-    });
+    let all = iproduct!(values_or_default(&work.images), values_or_default(&work.image_size)).map(
+        |(count, size)| {
+            let count = count.unwrap_or(default_count);
+            (count > 0).then(|| Images { count, size: size.unwrap_or(Size::DEFAULT) })
+        },
+    );
     all.unique().collect()
 }
 

@@ -1,4 +1,4 @@
-//! The files of a run, each read once and before any load.
+//! The input files of a run. Each file is read once, before any load is sent.
 
 use super::Scenario;
 use crate::error::require;
@@ -13,10 +13,10 @@ use itertools::Itertools;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// What has been read so far, for later scenarios to share.
+/// The files that have been read so far, so that later scenarios can reuse them.
 #[derive(Default)]
 pub struct InputCache {
-    /// By the settings that change what the files yield.
+    /// The inputs, keyed by the settings that affect how the files are read.
     inputs: HashMap<String, Arc<Inputs>>,
     tokenizers: HashMap<String, Arc<Tokenizer>>,
 }
@@ -26,7 +26,7 @@ pub struct InputCache {
 pub struct ScenarioInputs(HashMap<Option<String>, Arc<Inputs>>);
 
 impl ScenarioInputs {
-    /// The work must be that of one of the scenario's cells.
+    /// The inputs for a workload. `work` must belong to one of the scenario's cells.
     pub fn of(&self, work: &Work) -> &Inputs {
         &self.0[&work.dataset().map(str::to_owned)]
     }
@@ -34,7 +34,7 @@ impl ScenarioInputs {
 
 impl InputCache {
     pub fn read(&mut self, scenario: &Scenario, notify: &dyn Fn(&str)) -> Result<ScenarioInputs> {
-        // A scenario's cells differ in nothing that bears on how a file is read.
+        // All the cells of a scenario read a file in the same way, so the first cell can represent them.
         let work = &scenario.cells[0].work;
         let mut by_dataset = HashMap::new();
         for source in &scenario.sources {
@@ -61,8 +61,8 @@ impl InputCache {
                 ..Inputs::default()
             }));
         }
-        let of_sessions = work.pace().map(|pace| (pace.longest_pause, &work.output_tokens));
-        let key = format!("{:?}", (files, work.field(), &work.api, work.turns, of_sessions));
+        let session_settings = work.pace().map(|pace| (pace.longest_pause, &work.output_tokens));
+        let key = format!("{:?}", (files, work.field(), &work.api, work.turns, session_settings));
         if !self.inputs.contains_key(&key) {
             let inputs = self.load(files, work)?;
             for note in &inputs.notes {
@@ -89,7 +89,7 @@ impl InputCache {
     }
 }
 
-/// A pause must have some workload of the scenario to act on.
+/// Refuses `--think-time` if no workload that uses it has a later turn.
 fn check_think_time(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
     let parts = scenario
         .cells
@@ -107,7 +107,7 @@ fn check_think_time(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> 
     Ok(())
 }
 
-/// Rows that are gathered into a batch must not make too large a request.
+/// Refuses a `--batch` that would combine rows into too large a request.
 fn check_batches(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
     for work in scenario.cells.iter().map(|cell| &cell.work).dedup() {
         let rows = inputs.of(work).dataset().filter(|dataset| !dataset.has_lists);
@@ -121,7 +121,7 @@ fn check_batches(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
     Ok(())
 }
 
-/// A limit on a category that no row has would judge no request.
+/// Refuses an SLO limit for a category that no row has, because the limit would apply to no request.
 fn check_categories(scenario: &Scenario, inputs: &ScenarioInputs) -> Result<()> {
     for work in scenario.cells.iter().map(|cell| &cell.work).dedup() {
         let Some(file) = work.dataset().or(work.trace()).filter(|_| work.adapters.is_empty())

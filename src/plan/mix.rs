@@ -1,4 +1,4 @@
-//! A mix: several classes of job in one cell, each with a weight and a workload of its own.
+//! A mix: several classes of job in one cell. Each class has its own weight and workload.
 
 use super::agents::Origin;
 use super::expand;
@@ -13,11 +13,11 @@ use crate::secret::Secrets;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-/// A class as a plan gives it.
+/// A class, as it is written in a plan.
 pub struct ClassSettings {
     pub name: String,
     pub weight: f64,
-    /// Its own keys over its scenario's; but its SLO is only its own.
+    /// The scenario's settings, overridden by the class's own keys. The SLO is not inherited.
     pub settings: Settings,
 }
 
@@ -25,7 +25,7 @@ pub struct Mix {
     pub work: Work,
     pub source: Source,
     pub tenants: Vec<Tenant>,
-    /// The limits of the classes that have their own.
+    /// The SLO limits that individual classes set.
     pub slo: Vec<Objective>,
 }
 
@@ -45,7 +45,7 @@ impl Mix {
             if settings.target.model != scenario.target.model
                 && settings.target.adapters == scenario.target.adapters
             {
-                // A class's own model wins over the adapters that it inherits.
+                // A class's own model overrides the adapters that it inherits.
                 settings.target.adapters.clear();
             }
             let (work, source, tenant) = work_of(&mut settings, target, secrets)
@@ -62,7 +62,7 @@ impl Mix {
             });
             tenants.push(tenant);
         }
-        // What the engine reads of a cell's work is the same in every class.
+        // The engine reads these fields from the cell's work. They are the same in every class.
         let Work { api, counted, stream, cancel, seed, event_counts, .. } = all[0].work.clone();
         let model = scenario.target.model.first().cloned();
         let extra_body = target.public_extra_body(secrets);
@@ -96,15 +96,15 @@ fn work_of(
         settings.files.trace.is_empty(),
         "a trace has its own order and times; replay it in a scenario of its own"
     );
-    let own_target = target.for_class(&settings.target, secrets)?;
+    let class_target = target.for_class(&settings.target, secrets)?;
     let agents = Origin::take(settings)?;
     let mut sources = sources::all(settings)?;
-    let works = expand::works(settings, agents, &sources, &own_target, secrets)?;
+    let works = expand::works(settings, agents, &sources, &class_target, secrets)?;
     let work = works.into_iter().exactly_one().map_err(|_| {
         usage!(
             "a class cannot have a list of values; give each key one value, or a range such as \
              1k..4k"
         )
     })?;
-    Ok((work, sources.remove(0), target.tenant_of(own_target)))
+    Ok((work, sources.remove(0), target.tenant_of(class_target)))
 }

@@ -1,4 +1,4 @@
-//! What to measure: settings checked once and expanded into cells. Later code does not check again.
+//! What to measure: the settings, checked once and expanded into cells. Later code does not check them again.
 
 mod agents;
 mod apis;
@@ -27,7 +27,7 @@ use crate::secret::{Secrets, names_a_secret};
 use crate::transport::Address;
 use agents::Origin;
 use anyhow::Result;
-use expand::MOST_CELLS;
+use expand::MAX_CELLS;
 use itertools::Itertools;
 use mix::Mix;
 use settings::{ClientSettings, Settings, TelemetrySettings};
@@ -37,11 +37,11 @@ use std::collections::BTreeMap;
 use target::{Location, Target};
 use units::{Gpus, LoadValue};
 
-/// The `--cell-timeout` on a server that a plan starts, so that one hung cell does not hold up all
-/// the rest.
+/// The default `--cell-timeout` for a server that a plan starts, so that one hung cell does not block the
+/// other cells.
 const LAUNCHED_CELL_TIMEOUT: Span = Span(7200 * SECOND);
 
-/// Reading a server's metrics more often than this would be a load in itself.
+/// The shortest period for reading a server's metrics. More frequent reads would add load to the server.
 const SHORTEST_SAMPLE_PERIOD: Nanos = 10 * MILLISECOND;
 
 pub struct Plan {
@@ -54,27 +54,27 @@ pub struct Plan {
 
 /// The cells to measure on one server, or on several at once.
 pub struct Scenario {
-    /// False if `--only` leaves it out.
+    /// False if `--only` excludes this scenario.
     pub is_selected: bool,
     pub targets: Vec<Target>,
-    /// With a search, each is where one search starts.
+    /// The cells to measure. With a search, each cell is the starting point of one search.
     pub cells: Vec<Cell>,
     pub search: Option<Search>,
     pub repeats: u32,
     pub goals: Goals,
     pub sources: Vec<Source>,
-    /// Used instead of the run's.
+    /// The scenario's own salt, which replaces the run's salt.
     pub salt: Option<String>,
     pub client: ClientSettings,
     pub request_id_prefix: String,
     pub telemetry: Telemetry,
-    /// The user's notes on the set-up.
+    /// The user's `--label` values, which describe the set-up.
     pub labels: Labels,
 }
 
 #[derive(Clone, Copy)]
 pub struct Search {
-    /// Otherwise over the concurrency.
+    /// Whether the search varies the request rate. If false, it varies the concurrency.
     pub over_rate: bool,
     pub most: f64,
     pub time: Span,
@@ -83,7 +83,7 @@ pub struct Search {
 pub struct Telemetry {
     pub gpus: Option<Gpus>,
     pub dcgm: Option<Address>,
-    /// The pages to read in place of the server's own metrics.
+    /// The metrics URLs to read instead of the server's own `/metrics`.
     pub metrics: Vec<Address>,
     pub period: Span,
 }
@@ -95,7 +95,8 @@ struct Selector<'a> {
 }
 
 impl Plan {
-    /// `only` holds scenarios' names and labels. Values of one label are alternatives.
+    /// `only` holds scenario names and labels. If one label has several values, a scenario may match any of
+    /// them.
     pub fn new(arms: Vec<file::Arm>, only: &[String]) -> Result<Self> {
         let mut secrets = Secrets::inherited();
         let title = arms.first().and_then(|arm| arm.title.clone());
@@ -107,8 +108,8 @@ impl Plan {
         let cells: usize =
             scenarios.iter().filter(|scenario| scenario.is_selected).map(Scenario::turns).sum();
         require!(
-            (1..=MOST_CELLS).contains(&cells),
-            "there are {cells} cells to run, but the number must be from 1 to {MOST_CELLS}; \
+            (1..=MAX_CELLS).contains(&cells),
+            "there are {cells} cells to run, but the number must be from 1 to {MAX_CELLS}; \
              change the lists or --only"
         );
         Ok(Self { scenarios, secrets, timetable: None, shard: None, title })
@@ -118,8 +119,8 @@ impl Plan {
         self.scenarios.iter().filter(|scenario| scenario.is_selected)
     }
 
-    /// Leaves selected only the scenarios that have all of one of these sets of labels. Returns the
-    /// sets that no scenario has, as `--only` would take them.
+    /// Deselects every scenario that does not match a whole set of labels in `wanted`. Returns the sets that
+    /// match no scenario, in the format of `--only`.
     pub fn keep_only(&mut self, wanted: &[Labels]) -> Vec<String> {
         let has = |scenario: &Scenario, labels: &Labels| {
             labels.iter().all(|(key, value)| Selector { key, value }.matches(scenario))
@@ -132,7 +133,8 @@ impl Plan {
         missing.map(name_of).collect()
     }
 
-    /// The run's salt: the one that every scenario was given, or a fresh one.
+    /// The run's salt. It is the given salt if all the scenarios have the same one. Otherwise, shards derive
+    /// it from their timetable, and other runs choose it at random.
     pub fn salt(&self) -> String {
         if let Ok(Some(given)) = self.selected().map(|scenario| &scenario.salt).all_equal_value() {
             return given.clone();
@@ -143,13 +145,13 @@ impl Plan {
         }
     }
 
-    /// The salts that differ from the run's, by their scenarios' names.
-    pub fn other_salts(&self, of_run: &str) -> BTreeMap<String, String> {
-        let others = self.selected().filter(|scenario| scenario.salt_or(of_run) != of_run);
-        others.map(|scenario| (scenario.name(), scenario.salt_or(of_run).to_owned())).collect()
+    /// The scenario salts that differ from the run's salt, by scenario name.
+    pub fn other_salts(&self, run_salt: &str) -> BTreeMap<String, String> {
+        let others = self.selected().filter(|scenario| scenario.salt_or(run_salt) != run_salt);
+        others.map(|scenario| (scenario.name(), scenario.salt_or(run_salt).to_owned())).collect()
     }
 
-    /// The notes on the set-up that hold for every scenario.
+    /// The labels that have the same value in every selected scenario.
     pub fn labels(&self) -> Labels {
         let mut scenarios = self.selected();
         let mut shared = scenarios.next().map(|first| first.labels.clone()).unwrap_or_default();
@@ -213,17 +215,17 @@ impl Scenario {
         })
     }
 
-    /// Its scenario's name and its matrix values, as `--only` takes them.
+    /// The scenario's name and its matrix values, in the format of `--only`.
     pub fn name(&self) -> String {
         name_of(&self.cells[0].labels)
     }
 
-    pub fn salt_or<'a>(&'a self, of_run: &'a str) -> &'a str {
-        self.salt.as_deref().unwrap_or(of_run)
+    pub fn salt_or<'a>(&'a self, run_salt: &'a str) -> &'a str {
+        self.salt.as_deref().unwrap_or(run_salt)
     }
 
-    /// The cells for one of the targets, in the order to run them. Each repeat goes the other
-    /// way from the last, so that a server that drifts favours no level.
+    /// The cells for one target, in the order to run them. Each repeat reverses the order, so that a drift in
+    /// the server's speed does not favour any level.
     pub fn cells_for(&self, target: &Target) -> Vec<Cell> {
         let rounds = if self.search.is_some() { 1 } else { self.repeats };
         let mut cells = Vec::new();
@@ -247,19 +249,20 @@ impl Scenario {
         cells
     }
 
-    /// The output check that follows this cell. A sweep's highest level has the thorough one.
+    /// The output check to run after this cell, or None without `--check-outputs`. The highest level of a
+    /// sweep gets the thorough check.
     pub fn output_check_of(&self, cell: &Cell) -> Option<Depth> {
         if !self.client.check_outputs {
             return None;
         }
         let is_higher =
             |other: &Cell| other.load.level() > cell.load.level() && other.work == cell.work;
-        let is_the_top =
+        let is_highest_level =
             self.search.is_none() && cell.repeat == 0 && !self.cells.iter().any(is_higher);
-        Some(if is_the_top { Depth::Thorough } else { Depth::Brief })
+        Some(if is_highest_level { Depth::Thorough } else { Depth::Brief })
     }
 
-    /// How many cells each of its servers has, one after another.
+    /// The number of cells that each of the scenario's servers runs, including repeats.
     pub fn turns(&self) -> usize {
         self.cells.len() * self.repeats as usize
     }
@@ -338,7 +341,7 @@ fn exporter_address(flag: &str, url: &str, secrets: &mut Secrets) -> Result<Addr
 }
 
 impl<'a> Selector<'a> {
-    /// `key=value`, or a scenario's name alone.
+    /// Parses `key=value`, or a scenario's name without a key.
     fn new(text: &'a str) -> Self {
         let (key, value) = text.split_once('=').unwrap_or((SCENARIO_LABEL, text));
         Self { key, value }
@@ -350,7 +353,8 @@ impl<'a> Selector<'a> {
     }
 }
 
-/// Selects the scenarios that have, for every key in `only`, one of the values given for it.
+/// Selects the scenarios that match every key in `only`. A scenario matches a key if it has any of the values
+/// given for that key.
 fn select(scenarios: &mut [Scenario], only: &[String]) -> Result<()> {
     let selectors: Vec<Selector> = only.iter().map(|text| Selector::new(text)).collect();
     for selector in &selectors {

@@ -20,15 +20,15 @@ use clap::{Args, value_parser};
 use encoding_rs::Encoding;
 use std::path::PathBuf;
 
-// Values past these bounds are taken for slips, and refused.
-const MOST_REPEATS: i64 = 100;
-const MOST_REQUESTS: u64 = 1_000_000_000;
-pub const MOST_PREFIX_GROUPS: i64 = 100_000;
-const MOST_USERS: u64 = 10_000_000_000;
-const MOST_GPUS: i64 = 100_000;
-const MOST_TEXTS: i64 = 16_384;
-const MOST_IMAGES: i64 = 256;
-const MOST_THREADS: i64 = 1024;
+// A value above one of these limits is probably a mistake, so it is refused.
+const MAX_REPEATS: i64 = 100;
+const MAX_REQUESTS: u64 = 1_000_000_000;
+pub const MAX_PREFIX_GROUPS: i64 = 100_000;
+const MAX_USERS: u64 = 10_000_000_000;
+const MAX_GPUS: i64 = 100_000;
+const MAX_TEXTS: i64 = 16_384;
+const MAX_IMAGES: i64 = 256;
+const MAX_THREADS: i64 = 1024;
 
 #[derive(Args, Clone)]
 pub struct Settings {
@@ -148,7 +148,7 @@ pub struct LoadSettings {
     pub search_time: Span,
 
     /// Measure each cell this many times, for confidence intervals
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MOST_REPEATS))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_REPEATS))]
     pub repeats: u32,
 
     /// With --rate, the distribution of the gaps between requests: poisson, constant or gamma:SHAPE [default: poisson]
@@ -172,11 +172,11 @@ pub struct LoadSettings {
     pub within: Option<f64>,
 
     /// With --within, measure at least this many requests. A p95 needs 20 requests, and a p99 needs 100
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_REQUESTS))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_REQUESTS))]
     pub min_requests: Option<u64>,
 
     /// Measure this many requests, or sessions, in each cell; with --within, at most this many
-    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_REQUESTS))]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_REQUESTS))]
     pub requests: Option<u64>,
 
     /// Stop sending after this long; with --requests, whichever comes first
@@ -211,10 +211,10 @@ pub struct WorkSettings {
     pub output_tokens: Vec<Length>,
 
     /// The number of texts in an embeddings request, or of documents in a rerank request [default: 1 text; 16 documents]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=MOST_TEXTS))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=MAX_TEXTS))]
     pub batch: Vec<u32>,
     /// The number of synthetic images in each request, such as 0,1,4 [default: 1 with --image-size]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(0..=MOST_IMAGES))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(0..=MAX_IMAGES))]
     pub images: Vec<u32>,
     /// The width and height of the synthetic images, such as 512x512,1920x1080 [default: 1024x1024]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -256,7 +256,8 @@ pub struct WorkSettings {
     pub seed: u64,
 }
 
-// Only the first two take several. The others are lists so that a second is seen, and refused.
+// Only `dataset` and `image_dir` accept several values. The other flags are lists so that a second value can
+// be detected and refused.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Prompts")]
 pub struct FileFlags {
@@ -301,7 +302,7 @@ pub struct CacheSettings {
     pub depth: Vec<u32>,
 
     /// The number of different shared prefixes [default: 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_PREFIX_GROUPS))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_PREFIX_GROUPS))]
     pub prefix_groups: Option<u32>,
 
     /// A value that prevents cache hits on the prompts of earlier runs [default: a new value for each run]
@@ -369,7 +370,7 @@ pub struct TelemetrySettings {
 #[command(next_help_heading = "Client")]
 pub struct ClientSettings {
     /// Worker threads [default: one per 256 streams, leaving a core free]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MOST_THREADS))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_THREADS))]
     pub threads: Option<u16>,
 
     /// Keep the client on these CPUs, such as 0,2-5, with each worker pinned to one
@@ -405,7 +406,7 @@ pub struct GoalSettings {
     pub jobs: Option<u64>,
 
     /// Calculate the servers and GPUs that this many users need to meet --slo
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_USERS))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_USERS))]
     pub users: Option<u64>,
 
     /// The price of one GPU per hour, in any currency. It gives the cost per hour and per million tokens
@@ -413,7 +414,7 @@ pub struct GoalSettings {
     pub gpu_price: Option<f64>,
 
     /// The number of GPUs that one server uses [default: from labels such as tensor_parallel, or from telemetry]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_GPUS))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_GPUS))]
     pub gpus_per_server: Option<u32>,
 
     /// The label of the baseline for speed-ups [default: precision=BF16]
@@ -422,7 +423,7 @@ pub struct GoalSettings {
 }
 
 impl GoalSettings {
-    /// These goals, with `earlier` ones for any that are not given.
+    /// These goals, with the value from `earlier` for each goal that is not given.
     pub fn over(&self, earlier: &Goals) -> Goals {
         let slo = if self.slo.is_empty() { earlier.slo.clone() } else { Slo::merge(&self.slo) };
         Goals {

@@ -11,12 +11,13 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
 /// A larger number of shards is refused.
-const MOST_SHARDS: u32 = 4096;
+const MAX_SHARDS: u32 = 4096;
 
-/// A start that is further off is taken for a slip, such as a time in milliseconds.
+/// The longest wait for `--start-at`. A later start is probably a mistake, such as a time in milliseconds.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-/// MPI comes first, because its ranks inherit the variables of a Slurm job around them.
+/// The launchers, innermost first. MPI comes first, because its ranks inherit the variables of an enclosing
+/// Slurm job.
 const LAUNCHERS: [Launcher; 4] = [
     Launcher { rank: "OMPI_COMM_WORLD_RANK", count: Some("OMPI_COMM_WORLD_SIZE") },
     Launcher { rank: "PMI_RANK", count: Some("PMI_SIZE") },
@@ -25,7 +26,7 @@ const LAUNCHERS: [Launcher; 4] = [
     Launcher { rank: "JOB_COMPLETION_INDEX", count: None },
 ];
 
-/// The variables in which a launcher tells a process its rank, and how many ranks there are.
+/// The environment variables in which a launcher passes a process's rank and the number of ranks.
 struct Launcher {
     rank: &'static str,
     count: Option<&'static str>,
@@ -62,26 +63,27 @@ impl ShardSettings {
             "--check-outputs sends requests between cells, and --start-at leaves no time for \
              them; check the outputs in a separate run"
         );
-        let turns: usize = plan.selected().map(Scenario::turns).sum();
-        if turns > 1 {
-            self.check_interval(plan, turns)?;
+        let cell_count: usize = plan.selected().map(Scenario::turns).sum();
+        if cell_count > 1 {
+            self.check_interval(plan, cell_count)?;
         }
         plan.timetable = Some(Timetable { start, every: self.start_every.unwrap_or_default() });
         if let Some(text) = &self.shard {
             let shard = parse(text, environment)?;
             for scenario in plan.selected() {
-                check(shard, scenario, turns)?;
+                check(shard, scenario, cell_count)?;
             }
             plan.shard = Some(shard);
         }
         Ok(())
     }
 
-    /// Several cells need `--start-every`, and it must outlast any that only a duration ends.
-    fn check_interval(&self, plan: &Plan, turns: usize) -> Result<()> {
+    /// Checks `--start-every` for a plan with several cells. It must be longer than every cell that is
+    /// limited only by its duration.
+    fn check_interval(&self, plan: &Plan, cell_count: usize) -> Result<()> {
         let Some(every) = self.start_every else {
             return Err(usage!(
-                "there are {turns} cells, and each needs a start time; add --start-every with a \
+                "there are {cell_count} cells, and each needs a start time; add --start-every with a \
                  time that is a few seconds longer than the longest cell"
             ));
         };
@@ -98,7 +100,8 @@ impl ShardSettings {
     }
 }
 
-/// The rank that a launcher gave this process, if it also tells how many there are.
+/// The shard that a launcher assigned to this process. None unless the launcher gives both the rank and the
+/// number of ranks.
 pub fn launched_as(environment: Environment) -> Option<Shard> {
     parse("auto", environment).ok()
 }
@@ -133,22 +136,22 @@ fn find_launcher(environment: Environment) -> Option<(&'static Launcher, String)
     LAUNCHERS.iter().find_map(|launcher| Some((launcher, environment(launcher.rank)?)))
 }
 
-/// `text` is the flag's value, for the message.
+/// Parses a shard's index and count. `text` is the flag's whole value, for the error message.
 fn numbered(text: &str, index: &str, count: &str) -> Result<Shard> {
     match (index.parse(), count.trim().parse()) {
-        (Ok(index), Ok(count)) if index < count && count <= MOST_SHARDS => {
+        (Ok(index), Ok(count)) if index < count && count <= MAX_SHARDS => {
             Ok(Shard { index, count })
         }
         _ => Err(usage!(
-            "--shard {text}: write I/N, with I from 0 to N - 1 and N at most {MOST_SHARDS}; \
+            "--shard {text}: write I/N, with I from 0 to N - 1 and N at most {MAX_SHARDS}; \
              two shards are 0/2 and 1/2"
         )),
     }
 }
 
-/// Every shard must be able to work out the whole schedule by itself, and get the same.
-/// `turns` is the number of cells in the whole plan.
-fn check(shard: Shard, scenario: &Scenario, turns: usize) -> Result<()> {
+/// Checks that every shard can calculate the same complete schedule independently. `cell_count` is the number of
+/// cells in the whole plan.
+fn check(shard: Shard, scenario: &Scenario, cell_count: usize) -> Result<()> {
     require!(
         matches!(scenario.targets[0].location, Location::Url(_)),
         "--shard: each shard would start its own server; start one server yourself, and give \
@@ -165,7 +168,7 @@ fn check(shard: Shard, scenario: &Scenario, turns: usize) -> Result<()> {
         );
         let warms_cache = work.cache == Cache::Warm || work.cached_start().is_some();
         require!(
-            turns == 1 || !warms_cache,
+            cell_count == 1 || !warms_cache,
             "--shard: warming the cache for one cell could slow the shards that are still in \
              the previous cell; with --cache warm, --depth or --shared-prefix, run each cell \
              separately"
@@ -233,7 +236,7 @@ mod tests {
     }
 
     #[test]
-    fn each_request_has_one_owner_and_each_slot_as_much_work() {
+    fn each_request_has_one_shard_and_each_slot_has_equal_work() {
         let shares = |load: Load| {
             let shards = [0, 1, 2].map(|index| Shard { index, count: 3 });
             assert!((0..60).all(|i| shards.iter().filter(|s| s.owns(&load, i)).count() == 1));

@@ -1,4 +1,4 @@
-//! The limits of an SLO as they are typed.
+//! Parsing and checking the limits of an SLO.
 
 use crate::error::require;
 use crate::model::goals::{Goals, Latency, Limit, Objective};
@@ -15,10 +15,10 @@ const PRESETS: [(&str, &str); 4] = [
     ("mlperf-llama3.1-8b-interactive", "ttft=500ms,tpot=30ms"),
 ];
 
-/// Results are given for no more categories than this.
-const MOST_CATEGORIES: usize = 100;
+/// The most categories that get their own results.
+const MAX_CATEGORIES: usize = 100;
 
-/// Of a limit that names none.
+/// The percentile for a limit that does not name one.
 const DEFAULT_PERCENTILE: f64 = 99.0;
 
 #[derive(Clone, Debug)]
@@ -41,13 +41,14 @@ impl Slo {
         Ok(Self(objectives))
     }
 
-    /// vLLM's spelling: `ttft:200`, in milliseconds.
+    /// Parses vLLM's format, such as `ttft:200`. The limit is in milliseconds.
     pub fn parse_goodput(text: &str) -> Result<Self, String> {
         Self::parse(&format!("{}ms", text.replace(':', "=")))
             .map_err(|_| "write ttft, tpot or e2el and milliseconds, such as ttft:200".into())
     }
 
-    /// All their limits. Where two limit the same percentile of one latency, the later stands.
+    /// The limits of all the SLOs. If two SLOs limit the same percentile of a metric for the same category,
+    /// the later limit is used.
     pub fn merge(slos: &[Self]) -> Vec<Objective> {
         let mut merged: Vec<Objective> = Vec::new();
         for Self(later) in slos {
@@ -58,20 +59,20 @@ impl Slo {
     }
 }
 
-/// Whether the goals can be judged on this work.
+/// Checks that the goals can be evaluated for this workload.
 pub fn check(goals: &Goals, work: &Work) -> anyhow::Result<()> {
     require!(
-        work.stream || !work.makes_tokens() || is_only_of_e2e(goals),
+        work.stream || !work.makes_tokens() || limits_only_e2e(goals),
         "--slo: with --no-stream only e2e can be measured"
     );
     check_questions(goals, work)
 }
 
-/// The part of that which `report` can be given too.
+/// The part of [`check`] that also applies to the flags of `report`.
 pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
     let example = if work.makes_tokens() { "ttft.p90=2s,per-user.p90=30" } else { "e2e.p99=200ms" };
     require!(
-        work.makes_tokens() || is_only_of_e2e(goals),
+        work.makes_tokens() || limits_only_e2e(goals),
         "--slo: --api {} generates no tokens, so only e2e can be measured; write a limit such \
          as {example}",
         work.api.name()
@@ -80,13 +81,13 @@ pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
         !goals.slo.is_empty() || !goals.asks_for_capacity(),
         "--users and --gpu-price need an SLO; give --slo, such as {example}"
     );
-    let has_its_own =
+    let has_own_limits =
         |class: &Class| goals.slo.iter().any(|it| it.category.as_ref() == Some(&class.name));
     if let Some(general) = goals.slo.iter().find(|objective| objective.category.is_none())
         && let Some(class) = work.classes().first()
     {
         require!(
-            !work.classes().iter().all(has_its_own),
+            !work.classes().iter().all(has_own_limits),
             "--slo: every class of the mix has its own limits, so {general} would apply to no \
              request; put a class name before it, as in {}:ttft.p90=2s",
             class.name
@@ -95,10 +96,10 @@ pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
     let categories =
         goals.slo.iter().filter_map(|objective| objective.category.as_ref()).unique().count();
     require!(
-        categories <= MOST_CATEGORIES,
-        "--slo has limits for {categories} categories; give at most {MOST_CATEGORIES}"
+        categories <= MAX_CATEGORIES,
+        "--slo has limits for {categories} categories; give at most {MAX_CATEGORIES}"
     );
-    // These are known only once the file has been read.
+    // The categories of rows are known only after the file has been read.
     let has_row_categories = work.dataset().or(work.trace()).is_some();
     for category in goals.slo.iter().filter_map(|objective| objective.category.as_ref()) {
         require!(
@@ -112,11 +113,12 @@ pub fn check_questions(goals: &Goals, work: &Work) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn is_only_of_e2e(goals: &Goals) -> bool {
+fn limits_only_e2e(goals: &Goals) -> bool {
     goals.slo.iter().all(|objective| objective.metric == Latency::E2e)
 }
 
-/// One limit, such as `ttft.p95=2s`, `ttft=2s` or, for a class of a mix, `chat:per-user.p90=30`.
+/// Parses one limit, such as `ttft.p95=2s` or `ttft=2s`. A limit for a class of a mix is
+/// `chat:per-user.p90=30`.
 fn objective(text: &str) -> Option<Objective> {
     let (name, limit) = text.rsplit_once('=')?;
     let (category, name) = match name.rsplit_once(':') {

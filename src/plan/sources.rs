@@ -1,4 +1,4 @@
-//! The files that a scenario's prompts come from, and the names by which its cells know them.
+//! The files that a scenario's prompts come from, and the names that its cells use for them.
 
 use super::settings::Settings;
 use crate::error::usage;
@@ -10,21 +10,21 @@ use std::path::{Path, PathBuf};
 
 const ONE_EACH: &str = "give one, or write a plan with a scenario for each";
 
-/// The files of some of a scenario's cells.
+/// The files for the cells of a scenario that use the same data set.
 pub struct Source {
-    /// The `dataset` in those cells' settings.
+    /// The data set's name in the settings of those cells. None if they have no data set.
     pub name: Option<String>,
     pub files: FileSettings,
 }
 
 impl Source {
-    /// That of a mix, which has only its classes' files.
+    /// The source of a mix, which has only the files of its classes.
     pub fn of_classes(classes: Vec<FileSettings>) -> Self {
         Self { name: None, files: FileSettings { classes, ..FileSettings::default() } }
     }
 }
 
-/// One for each data set; never none.
+/// A source for each data set. Without a data set, there is a single unnamed source.
 pub fn all(settings: &Settings) -> Result<Vec<Source>> {
     let flags = &settings.files;
     let shared = FileSettings {
@@ -33,8 +33,8 @@ pub fn all(settings: &Settings) -> Result<Vec<Source>> {
         image_dirs: flags.image_dir.clone(),
         trace: one_file("--trace", &flags.trace, ONE_EACH)?,
         corpus: one_file("--corpus", &flags.corpus, ONE_EACH)?,
-        encoding: one("--encoding", &flags.encoding, |it| it.name().to_owned(), ONE_EACH)?,
-        tokenizer: one("--tokenizer", &flags.tokenizer, String::clone, ONE_EACH)?,
+        encoding: single_value("--encoding", &flags.encoding, |it| it.name().to_owned(), ONE_EACH)?,
+        tokenizer: single_value("--tokenizer", &flags.tokenizer, String::clone, ONE_EACH)?,
         classes: Vec::new(),
     };
     if flags.dataset.is_empty() {
@@ -48,11 +48,12 @@ pub fn all(settings: &Settings) -> Result<Vec<Source>> {
 }
 
 pub fn one_file(flag: &str, paths: &[PathBuf], remedy: &str) -> Result<Option<PathBuf>> {
-    one(flag, paths, |path| path.display().to_string(), remedy)
+    single_value(flag, paths, |path| path.display().to_string(), remedy)
 }
 
-/// The value of a flag that can use only one.
-fn one<T: Clone + PartialEq>(
+/// The value of a flag that accepts only one value. Returns an error if the flag was given two different
+/// values.
+fn single_value<T: Clone + PartialEq>(
     flag: &str,
     values: &[T],
     show: impl Fn(&T) -> String,
@@ -69,37 +70,39 @@ fn one<T: Clone + PartialEq>(
     }
 }
 
-/// Only the name, so that a cell is the same wherever its file lies.
+/// A file's name without its folder, so that a cell's identity does not depend on where the file is.
 pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Each file once, by its name. Files of one name go by their paths from the folder they share.
+/// Each distinct file with its name. Files with the same name are named by their paths from their common
+/// folder.
 fn named(paths: &[PathBuf]) -> Vec<(String, &PathBuf)> {
     let mut seen = HashSet::new();
     let mut files = Vec::new();
     let mut shared_by_name: HashMap<String, PathBuf> = HashMap::new();
     for path in paths {
         // A path that cannot be resolved is refused when it is read.
-        let whole = match std::path::absolute(path) {
-            Ok(whole) if !is_builtin(path) => whole,
+        let absolute_path = match std::path::absolute(path) {
+            Ok(absolute_path) if !is_builtin(path) => absolute_path,
             _ => path.clone(),
         };
-        if !seen.insert(whole.clone()) {
+        if !seen.insert(absolute_path.clone()) {
             continue;
         }
-        let folder = whole.parent().unwrap_or(Path::new(""));
+        let folder = absolute_path.parent().unwrap_or(Path::new(""));
         let shared = shared_by_name.entry(file_name(path)).or_insert_with(|| folder.to_owned());
         while !folder.starts_with(&shared) {
             if !shared.pop() {
                 break;
             }
         }
-        files.push((whole, path));
+        files.push((absolute_path, path));
     }
     let mut named = Vec::new();
-    for (whole, path) in files {
-        let name = whole.strip_prefix(&shared_by_name[&file_name(path)]).unwrap_or(&whole);
+    for (absolute_path, path) in files {
+        let name =
+            absolute_path.strip_prefix(&shared_by_name[&file_name(path)]).unwrap_or(&absolute_path);
         named.push((name.to_string_lossy().into_owned(), path));
     }
     named
@@ -110,7 +113,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_has_as_much_of_the_path_as_tells_files_apart() {
+    fn a_name_has_just_enough_of_the_path_to_be_unique() {
         for (paths, names) in [
             ("/data/a.txt", "a.txt"),
             ("/data/a.txt other/b.txt builtin", "a.txt b.txt builtin"),

@@ -1,4 +1,4 @@
-//! The server to measure and how to speak to it. This holds secrets, so it is never saved.
+//! The server to measure and how to connect to it. These values hold secrets, so they are never saved.
 
 use super::settings::TargetSettings;
 use super::sources::one_file;
@@ -17,7 +17,7 @@ use http::header::{
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
-/// A large model can take this long to load.
+/// The default `--wait` for a server that a plan starts. A large model can take this long to load.
 const WAIT_FOR_LAUNCH: Span = Span(3600 * SECOND);
 
 const STALL_TIMEOUT: Span = Span(120 * SECOND);
@@ -39,13 +39,13 @@ pub struct Target {
     pub api: &'static Api,
     pub stream: bool,
     pub headers: HeaderMap,
-    /// Those that carry each session's id.
+    /// The names of the headers that carry the session id.
     pub session_headers: Vec<HeaderName>,
     pub extra_body: Map<String, Value>,
-    /// One for each class of a mix.
+    /// A tenant for each class of a mix. Empty if the workload is not a mix.
     pub tenants: Vec<Tenant>,
     pub http: HttpVersion,
-    /// The most streams on one connection, if more than one.
+    /// The most streams on one connection. None if each connection carries one stream.
     pub multiplex: Option<u32>,
     pub trust: Trust,
     pub wait: Span,
@@ -53,17 +53,17 @@ pub struct Target {
     pub stall_timeout: Span,
 }
 
-/// What one class of a mix adds to its requests, with its secrets.
+/// The headers and fields that one class of a mix adds to its requests. They may hold secrets.
 #[derive(Clone, Default, PartialEq)]
 pub struct Tenant {
-    /// Those that differ from the scenario's.
+    /// The headers that differ from the scenario's headers.
     pub headers: HeaderMap,
-    /// The scenario's fields, and the class's over them.
+    /// The scenario's extra fields, overridden by the class's extra fields.
     pub extra_body: Map<String, Value>,
 }
 
 impl Target {
-    /// The same server with the headers and the extra fields of a class's settings.
+    /// A target for the same server, with the headers and the extra fields from a class's settings.
     pub fn for_class(&self, settings: &TargetSettings, secrets: &mut Secrets) -> Result<Self> {
         let headers = headers(settings, self.api, secrets)?;
         session_headers(settings, &headers)?;
@@ -74,14 +74,14 @@ impl Target {
         })
     }
 
-    /// What that target adds to this one.
+    /// The headers and extra fields that the target of a class adds to this target.
     pub fn tenant_of(&self, class: Self) -> Tenant {
-        let own =
+        let changed =
             class.headers.iter().filter(|&(name, value)| self.headers.get(name) != Some(value));
-        let headers = own.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let headers = changed.map(|(name, value)| (name.clone(), value.clone())).collect();
         Tenant { headers, extra_body: class.extra_body }
     }
-    /// One for each URL; never none.
+    /// A target for each URL. Without a URL, there is one target: the simulated or launched server.
     pub fn all(
         settings: &TargetSettings,
         launch: Option<&Launch>,
@@ -167,7 +167,7 @@ impl Target {
         })
     }
 
-    /// The extra fields as they may be saved.
+    /// The extra fields with their secrets hidden, so that they can be saved.
     pub fn public_extra_body(&self, secrets: &Secrets) -> Map<String, Value> {
         let mut fields = self.extra_body.clone();
         fields.values_mut().for_each(|value| secrets.scrub_json(value));
@@ -175,15 +175,15 @@ impl Target {
     }
 }
 
-/// A URL's base, and the endpoint that it names.
+/// A URL's base address, and the API that the URL names, if any.
 pub fn base_address(url: &str) -> Result<(Address, Option<&'static Api>)> {
     let mut address = Address::parse(url).map_err(|reason| usage!("--url: {reason}"))?;
     let api = take_api(&mut address);
     Ok((address, api))
 }
 
-/// Leaves the path at the base that `/models` and the endpoints hang from, usually `/v1`.
-/// Returns the endpoint that it named.
+/// Changes the path to the base of `/models` and the endpoints, which is usually `/v1`. Returns the API that
+/// the path named, if any.
 fn take_api(address: &mut Address) -> Option<&'static Api> {
     let path = &mut address.path;
     let named = Api::at_end_of(path);
@@ -242,7 +242,7 @@ fn headers(settings: &TargetSettings, api: &Api, secrets: &mut Secrets) -> Resul
     Ok(headers)
 }
 
-/// The fields of all the texts together.
+/// Parses each `--extra-body` value, and merges their fields.
 pub fn parse_extra_body(texts: &[String]) -> Result<Map<String, Value>> {
     let remedy = r#"write a JSON object in single quotes, such as '{"top_k": 20}'"#;
     let mut merged = Map::new();
@@ -256,18 +256,19 @@ pub fn parse_extra_body(texts: &[String]) -> Result<Map<String, Value>> {
     Ok(merged)
 }
 
-/// Objects are joined key by key. Any other value replaces the earlier one.
+/// Merges objects key by key. Any other value replaces the earlier value.
 fn merge(earlier: &mut Map<String, Value>, later: Map<String, Value>) {
     for (key, value) in later {
         match (earlier.entry(key).or_insert(Value::Null), value) {
             (Value::Object(earlier), Value::Object(later)) => merge(earlier, later),
-            (place, value) => *place = value,
+            (slot, value) => *slot = value,
         }
     }
 }
 
 fn extra_body(texts: &[String], api: &Api, secrets: &mut Secrets) -> Result<Map<String, Value>> {
-    // One at a time, because a secret that a later text replaces is still in the saved command.
+    // Collect secrets from each text separately. A secret that a later text overrides is still in the saved
+    // command.
     for text in texts.chunks(1) {
         secrets.add_json(&Value::Object(parse_extra_body(text)?));
     }

@@ -1,4 +1,4 @@
-//! Parsers for the values of flags. Those that are saved as they were typed are in `model`.
+//! Parsers for the values of flags. The types that are saved as they were typed are in `model`.
 
 use crate::model::length;
 use crate::model::length::is_group_of_thousands;
@@ -10,14 +10,14 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-// Values past these bounds are taken for slips, and refused.
-pub const MOST_CONCURRENCY: u32 = 100_000;
+// A value outside one of these limits is probably a mistake, so it is refused.
+pub const MAX_CONCURRENCY: u32 = 100_000;
 const RATES: RangeInclusive<f64> = 1e-4..=1e6;
 const SLOWEST_SPEED: f64 = 1e-3;
 const HIGHEST_PRICE: f64 = 1e12;
 const TEMPERATURES: RangeInclusive<f64> = 0.0..=100.0;
 
-/// A load, or the wish to have it found.
+/// A fixed load, or `auto` to search for the load.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LoadValue<T> {
     At(T),
@@ -38,7 +38,7 @@ impl<T> LoadValue<T> {
 pub enum Gpus {
     All,
     None,
-    /// Indexes, or the starts of UUIDs.
+    /// GPU indexes, or prefixes of GPU UUIDs.
     Some(Vec<String>),
 }
 
@@ -79,26 +79,26 @@ impl FromStr for Cpus {
 }
 
 pub fn margin_of_error(text: &str) -> Result<f64, String> {
-    /// A tighter one would take hours, and a looser one says nothing.
-    const PRECISIONS: RangeInclusive<f64> = 0.001..=0.5;
+    /// A smaller margin of error would take hours to reach, and a larger one is useless.
+    const ALLOWED_MARGINS: RangeInclusive<f64> = 0.001..=0.5;
     match numeral::share(text) {
-        Ok(share) if PRECISIONS.contains(&share) => Ok(share),
+        Ok(share) if ALLOWED_MARGINS.contains(&share) => Ok(share),
         _ => Err("write a percentage from 0.1% to 50%, such as 3%".into()),
     }
 }
 
 pub fn cancelled_share(text: &str) -> Result<f64, String> {
     /// Some requests must finish, to be measured.
-    const MOST: f64 = 0.9;
-    /// A cell must have a few hang-ups, and with a smaller share could take hours over them.
-    const LEAST: f64 = 0.001;
+    const MAX_SHARE: f64 = 0.9;
+    /// A cell needs a few cancellations. With a smaller share, they could take hours.
+    const MIN_SHARE: f64 = 0.001;
     match numeral::share(text) {
-        Ok(share @ (0.0 | LEAST..=MOST)) => Ok(share),
+        Ok(share @ (0.0 | MIN_SHARE..=MAX_SHARE)) => Ok(share),
         _ => Err("write a percentage from 0.1% to 90%, such as 10%".into()),
     }
 }
 
-/// Requests a second.
+/// Parses a rate in requests per second.
 pub fn rate(text: &str) -> Result<f64, String> {
     match positive(text.trim_end_matches("/s")) {
         Ok(rate) if RATES.contains(&rate) => Ok(rate),
@@ -125,7 +125,7 @@ pub fn depth(text: &str) -> Result<u32, String> {
     }
 }
 
-/// Infinite for `max`.
+/// Parses a speed factor. `max` gives infinity.
 pub fn speed(text: &str) -> Result<f64, String> {
     if text == "max" {
         return Ok(f64::INFINITY);
@@ -158,9 +158,9 @@ pub fn encoding(text: &str) -> Result<&'static Encoding, String> {
 
 pub fn concurrency(text: &str) -> Result<u32, String> {
     match text.trim().parse() {
-        Ok(streams @ 1..=MOST_CONCURRENCY) if !is_group_of_thousands(text.trim()) => Ok(streams),
+        Ok(streams @ 1..=MAX_CONCURRENCY) if !is_group_of_thousands(text.trim()) => Ok(streams),
         _ => Err(format!(
-            "write whole numbers from 1 to {MOST_CONCURRENCY}, such as 1,8,64, with no thousands \
+            "write whole numbers from 1 to {MAX_CONCURRENCY}, such as 1,8,64, with no thousands \
              separator"
         )),
     }
@@ -180,7 +180,7 @@ pub fn known_api() -> impl TypedValueParser<Value = &'static Api> {
     names.try_map(|name| Api::named(&name).ok_or("unknown API"))
 }
 
-/// `2-5`, or `2` alone.
+/// Parses a range such as `2-5`, or a single CPU such as `2`.
 fn cpu_range(text: &str) -> Option<RangeInclusive<usize>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let first: u16 = first.trim().parse().ok()?;

@@ -5,19 +5,19 @@ use crate::model::launch::Launch;
 use crate::plan::mix::ClassSettings;
 use crate::plan::settings::Settings;
 
-/// One combination of one scenario's matrix.
+/// An arm: one combination of values from the matrix of one scenario.
 pub struct Arm {
     pub labels: Labels,
     pub settings: Settings,
     pub launch: Option<Launch>,
-    /// Empty unless its cells send a mix.
+    /// The classes of the mix. Empty unless the arm's cells send a mix.
     pub mix: Vec<ClassSettings>,
-    /// That of the whole plan.
+    /// The title of the whole plan.
     pub title: Option<String>,
 }
 
 impl Arm {
-    /// That of a command line.
+    /// The only arm of a command line without a plan file.
     pub fn new(settings: Settings) -> Self {
         Self { labels: Labels::new(), settings, launch: None, mix: Vec::new(), title: None }
     }

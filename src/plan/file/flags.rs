@@ -1,4 +1,4 @@
-//! A plan's keys as flags, so that both have one definition and one parser.
+//! Converting a plan's keys to flags, so that keys and flags share one definition and one parser.
 
 use super::layer::Layer;
 use super::node::{Node, Shape};
@@ -12,18 +12,18 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// A later layer adds to these flags, where it replaces any other.
+/// For these flags, a later layer adds values. For all other flags, a later layer replaces the values.
 const ACCUMULATING: [&str; 2] = ["label", "header"];
 
-/// Each takes one value, which is itself a list with commas, and so may be written as a list.
+/// Each of these flags takes a single comma-separated value, so a plan may write the value as a list.
 const COMMA_LISTS: [&str; 2] = ["cpus", "gpus"];
 
-/// The words of each flag that is set, by its name.
+/// The command-line arguments for each flag that is set, by the flag's name.
 #[derive(Clone, Default)]
 pub struct Flags(BTreeMap<String, Vec<String>>);
 
 impl Flags {
-    /// Those that were typed on the command line.
+    /// The flags that were typed on the command line.
     pub fn typed(matches: &ArgMatches) -> Self {
         let mut flags = Self::default();
         for argument in command().get_arguments() {
@@ -45,7 +45,7 @@ impl Flags {
         flags
     }
 
-    /// Those in one table of a plan. Files are found from the plan's `folder`.
+    /// The flags in one table of a plan. File paths are relative to `folder`, which is the plan's folder.
     pub(super) fn of_layer(
         layer: &Layer,
         variables: &Variables,
@@ -64,7 +64,7 @@ impl Flags {
             let words = words(key, node, argument.get_action(), variables, folder)?;
             // Each key is parsed by itself first, so that an error can name its line.
             if let Err(error) = parser.try_get_matches_from_mut(&words) {
-                return Err(node.error(complaint(&error)));
+                return Err(node.error(plan_error_message(&error)));
             }
             flags.0.insert(key.clone(), words);
         }
@@ -100,7 +100,7 @@ impl Flags {
         }
     }
 
-    /// Gives a flag that may be repeated the words of both layers.
+    /// Sets a repeatable flag to the values of both layers.
     pub(super) fn merge(&mut self, name: &str, earlier: &Self, later: &Self) {
         let words = [earlier, later].into_iter().filter_map(|flags| flags.0.get(name)).flatten();
         self.0.insert(name.to_owned(), words.cloned().collect());
@@ -110,11 +110,11 @@ impl Flags {
         let matches = parser.try_get_matches_from_mut(self.0.values().flatten());
         matches
             .and_then(|matches| Settings::from_arg_matches(&matches))
-            .map_err(|error| usage!("{}", complaint(&error)))
+            .map_err(|error| usage!("{}", plan_error_message(&error)))
     }
 }
 
-/// The parser of the settings alone.
+/// A parser for only the settings, without the other arguments of `run`.
 pub fn command() -> Command {
     Settings::augment_args(
         Command::new("plan").no_binary_name(true).disable_help_flag(true).args_override_self(true),
@@ -126,18 +126,18 @@ pub(super) fn setting<'a>(parser: &'a Command, name: &str) -> Option<&'a Arg> {
     parser.get_arguments().find(|argument| argument.get_long() == Some(name))
 }
 
-/// The first line of clap's message, which is the one about the value.
+/// The first line of clap's error message. That line describes the bad value.
 pub fn first_line(error: &clap::Error) -> String {
     let message = error.to_string();
     message.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
 }
 
-/// A plan's keys have no dashes in front.
-fn complaint(error: &clap::Error) -> String {
+/// The error message without the leading dashes of flags, because a plan's keys have none.
+fn plan_error_message(error: &clap::Error) -> String {
     first_line(error).replace("'--", "'")
 }
 
-/// What would be typed for one key. A switch that is off has no words.
+/// The command-line arguments for one key. A switch that is off gives no arguments.
 fn words(
     key: &str,
     node: &Node,
@@ -156,12 +156,12 @@ fn words(
     let mut words = Vec::new();
     for value in values {
         let value = variables.fill(&value, node)?;
-        words.push(format!("--{key}={}", located(key, value, folder)));
+        words.push(format!("--{key}={}", resolve_path(key, value, folder)));
     }
     Ok(words)
 }
 
-/// One for each time that the flag would be typed.
+/// A key's values: one value for each time that the flag would be typed.
 fn values(key: &str, node: &Node, action: &ArgAction) -> Result<Vec<String>> {
     let repeats = matches!(action, ArgAction::Append);
     match &node.shape {
@@ -177,17 +177,17 @@ fn values(key: &str, node: &Node, action: &ArgAction) -> Result<Vec<String>> {
     }
 }
 
-fn pairs(entries: &[(String, Node)], joint: &str) -> Result<Vec<String>> {
-    entries.iter().map(|(name, value)| Ok(format!("{name}{joint}{}", value.text()?))).collect()
+fn pairs(entries: &[(String, Node)], separator: &str) -> Result<Vec<String>> {
+    entries.iter().map(|(name, value)| Ok(format!("{name}{separator}{}", value.text()?))).collect()
 }
 
-/// A value that names a file, as a path from the plan's folder; any other as it is.
-fn located(key: &str, value: String, folder: &Path) -> String {
+/// Resolves a file name relative to the plan's folder. Any other value is returned unchanged.
+fn resolve_path(key: &str, value: String, folder: &Path) -> String {
     let path = folder.join(&value);
     let is_file = match key {
         "trace" | "corpus" | "ca-file" | "image-dir" => true,
         "dataset" => value != "builtin" && (value != agents::PRESET || path.is_file()),
-        // Otherwise it is a name on Hugging Face.
+        // If no such path exists, the value is a model name on Hugging Face.
         "tokenizer" => path.exists(),
         _ => false,
     };

@@ -2,9 +2,9 @@
 
 use super::node::Node;
 
-/// A table that has a say in an arm. Later layers override earlier ones.
+/// A table that contributes settings to an arm. Later layers override earlier layers.
 pub(super) struct Layer<'a> {
     pub table: &'a Node,
-    /// Its keys that are not flags.
+    /// The keys that this table may have besides flags.
     pub own_keys: &'static [&'static str],
 }

@@ -1,12 +1,13 @@
-//! A plan's `matrix`, multiplied out, less what its `exclude` rules take away.
+//! Expanding a plan's `matrix` into combinations, and removing the combinations that its `exclude` rules
+//! match.
 
 use super::node::Node;
 use super::{flags, mistakes};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
-/// Plans from before these were settings may have an axis of such a name for a purpose of their own,
-/// such as a draft's depth.
+/// Settings that were added later. Older plans may use one of these names for their own axis, such as the
+/// `depth` of speculative decoding.
 const LATER_SETTINGS: [&str; 12] = [
     "depth",
     "users",
@@ -29,13 +30,14 @@ pub struct Choice<'a> {
     pub value: &'a Node,
 }
 
-/// One key of an `exclude` rule. A rule takes away the combinations that meet all of its keys.
+/// One key of an `exclude` rule. A rule removes the combinations that match all of its keys.
 struct Condition<'a> {
     axis: &'a str,
     names: Vec<String>,
 }
 
-/// The last axis changes fastest. Without a matrix there is one combination, of no choices.
+/// All the combinations that are not excluded. The last axis varies fastest. Without a matrix, there is one
+/// empty combination.
 pub fn combinations<'a>(
     matrix: Option<&'a Node>,
     exclude: Option<&Node>,
@@ -65,7 +67,7 @@ pub fn combinations<'a>(
     Ok(combinations)
 }
 
-/// What a value of an axis goes by, in labels and in rules.
+/// The name of an axis value, as used in labels and in `exclude` rules.
 pub fn name_of(value: &Node) -> Result<String> {
     if !value.is_table() {
         return value.text();
@@ -80,11 +82,11 @@ fn names_of(values: &Node) -> Result<Vec<String>> {
     values.items().iter().map(name_of).collect()
 }
 
-/// `text` is the whole plan's.
+/// Refuses an axis that has the name of a setting. `text` is the text of the whole plan.
 fn check_name(axis: &str, values: &Node, text: &str, parser: &clap::Command) -> Result<()> {
-    let is_the_plans_own = LATER_SETTINGS.contains(&axis)
+    let is_plan_variable = LATER_SETTINGS.contains(&axis)
         && (mistakes::uses_variable(text, axis) || values.items().iter().all(Node::is_table));
-    if axis != "model" && !is_the_plans_own && flags::setting(parser, axis).is_some() {
+    if axis != "model" && !is_plan_variable && flags::setting(parser, axis).is_some() {
         return Err(values.error(format!(
             "{axis} is a setting, but a matrix holds only variables; write the setting as a \
              list outside the matrix"
@@ -93,20 +95,20 @@ fn check_name(axis: &str, values: &Node, text: &str, parser: &clap::Command) -> 
     Ok(())
 }
 
-/// `so_far` is the number of combinations of the axes before this one.
+/// `so_far` is the number of combinations of the earlier axes.
 fn check_values(axis: &str, values: &Node, so_far: usize) -> Result<()> {
     let names = names_of(values)?;
     let combinations = so_far * names.len();
-    if !names.iter().all_unique() || !(1..=MOST_ARMS).contains(&combinations) {
+    if !names.iter().all_unique() || !(1..=MAX_ARMS).contains(&combinations) {
         return Err(values.error(format!(
-            "{axis} must have distinct values, and the matrix can have at most {MOST_ARMS} \
+            "{axis} must have distinct values, and the matrix can have at most {MAX_ARMS} \
              combinations"
         )));
     }
     Ok(())
 }
 
-/// A rule may name only axes and values that the matrix has.
+/// Parses an `exclude` rule. A rule may name only axes and values that the matrix has.
 fn conditions<'a>(rule: &'a Node, axes: &[(String, Node)]) -> Result<Vec<Condition<'a>>> {
     let mut conditions = Vec::new();
     for (axis, excluded) in rule.entries()? {
@@ -130,5 +132,5 @@ impl Condition<'_> {
     }
 }
 
-/// A matrix multiplies, and every arm is held in memory, so a plan with more is refused.
-pub(super) const MOST_ARMS: usize = 10_000;
+/// The most arms in a plan. The limit is needed because axes multiply, and every arm is held in memory.
+pub(super) const MAX_ARMS: usize = 10_000;

@@ -1,4 +1,4 @@
-//! Plans that are valid, but cannot be what their authors meant.
+//! Checks for plans that are valid, but are clearly not what their authors meant.
 
 use super::arm::Arm;
 use super::flags;
@@ -17,7 +17,8 @@ pub fn uses_variable(text: &str, name: &str) -> bool {
     })
 }
 
-/// An axis that nothing uses would rank identical servers. `tables` are those that its combinations share.
+/// Refuses an unused axis, which would compare identical servers. `tables` holds the tables that all its
+/// combinations share.
 pub fn check_axis(axis: &str, values: &Node, tables: &[&Node]) -> Result<()> {
     let has_own_keys = |value: &Node| value.entries().is_ok_and(|keys| keys.len() > 1);
     let is_used = tables.iter().any(|table| is_used_in(table, axis));
@@ -30,7 +31,7 @@ pub fn check_axis(axis: &str, values: &Node, tables: &[&Node]) -> Result<()> {
     Ok(())
 }
 
-/// Leaves out the scenarios under a table.
+/// Whether a node uses the variable `name`. Nested `scenario` tables are not searched.
 fn is_used_in(node: &Node, name: &str) -> bool {
     match &node.shape {
         Shape::Scalar(value) => value.as_str().is_some_and(|text| uses_variable(text, name)),
@@ -41,7 +42,8 @@ fn is_used_in(node: &Node, name: &str) -> bool {
     }
 }
 
-/// In TOML, a setting that is written below `[vars]` belongs to that table.
+/// Refuses an unused variable that has the name of a setting. In TOML, a setting that is written below
+/// `[vars]` becomes part of that table.
 pub fn check_variable(name: &str, at: &Node, text: &str, parser: &clap::Command) -> Result<()> {
     if flags::setting(parser, name).is_some() && !uses_variable(text, name) {
         return Err(at.error(format!(
@@ -52,7 +54,7 @@ pub fn check_variable(name: &str, at: &Node, text: &str, parser: &clap::Command)
     Ok(())
 }
 
-/// A baseline that is none of the arms would leave every speed-up out.
+/// Refuses a baseline that matches no arm, because the results would then have no speed-ups.
 pub fn check_baseline(path: &Path, arms: &[Arm]) -> Result<()> {
     if arms.len() < 2 {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Plan files: defaults, scenarios and matrices, as the settings of each server start.
+//! Reading a plan file: its defaults, scenarios and matrices become the settings of each server start.
 
 mod arm;
 mod classes;
@@ -17,7 +17,7 @@ use crate::model::cell::{Labels, SCENARIO_LABEL};
 use anyhow::Result;
 use flags::Flags;
 use layer::Layer;
-use matrix::{Choice, MOST_ARMS};
+use matrix::{Choice, MAX_ARMS};
 use node::Node;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -34,20 +34,22 @@ struct ScenarioTable<'a> {
     table: &'a Node,
 }
 
-/// A plan and its command line: what all the arms are made from.
+/// A plan file and its command line. All the arms are built from these two.
 struct PlanFile<'a> {
     top: &'a Node,
     text: &'a str,
-    /// Where the files that it names are found from.
+    /// The plan's folder. File paths in the plan are relative to it.
     folder: &'a Path,
     typed: &'a Flags,
     given: &'a [(String, String)],
     parser: clap::Command,
-    /// Checking a variable reads the whole text, so it is not done again for every arm.
+    /// The variables that have been checked. A check reads the whole text, so it is not repeated for every
+    /// arm.
     checked_variables: BTreeSet<String>,
 }
 
-/// `typed` and `given` are the flags and the variables of the command line, which win.
+/// Reads the arms of a plan. `typed` and `given` are the flags and the variables from the command line. They
+/// override the plan.
 pub fn arms(
     path: &Path,
     text: &str,
@@ -75,9 +77,9 @@ pub fn arms(
         checked_variables: BTreeSet::new(),
     };
     let arms = file.arms()?;
-    if arms.is_empty() || arms.len() > MOST_ARMS {
+    if arms.is_empty() || arms.len() > MAX_ARMS {
         return Err(top.error(format!(
-            "the plan must have from 1 to {MOST_ARMS} combinations; check its scenarios and \
+            "the plan must have from 1 to {MAX_ARMS} combinations; check its scenarios and \
              exclusions"
         )));
     }
@@ -86,7 +88,7 @@ pub fn arms(
 }
 
 impl PlanFile<'_> {
-    /// Stops early once there are too many.
+    /// The arms of all the scenarios. Stops early when there are more than `MAX_ARMS`.
     fn arms(&mut self) -> Result<Vec<Arm>> {
         let Some(scenarios) = self.top.get("scenario") else { return self.arms_of(None) };
         let mut arms = Vec::new();
@@ -102,14 +104,14 @@ impl PlanFile<'_> {
                 );
             }
             arms.extend(self.arms_of(Some(&ScenarioTable { name, table }))?);
-            if arms.len() > MOST_ARMS {
+            if arms.len() > MAX_ARMS {
                 break;
             }
         }
         Ok(arms)
     }
 
-    /// `scenario` is None in a plan that has none.
+    /// The arms of one scenario. `scenario` is None for a plan without scenarios.
     fn arms_of(&mut self, scenario: Option<&ScenarioTable>) -> Result<Vec<Arm>> {
         let top = self.top;
         let innermost = |key| scenario.and_then(|it| it.table.get(key)).or(top.get(key));
@@ -150,7 +152,8 @@ impl PlanFile<'_> {
         Ok(Arm { labels, settings: flags.settings(&mut self.parser)?, launch, mix, title })
     }
 
-    /// An arm's labels, then each layer's `vars`, then the command line's.
+    /// An arm's variables: its labels, then each layer's `vars`, then the command line's `--var`. Later
+    /// values override earlier values.
     fn variables(&mut self, labels: &Labels, layers: &[Layer]) -> Result<Variables> {
         let mut values = labels.clone();
         values.insert("inferload".into(), std::env::current_exe()?.display().to_string());

@@ -1,4 +1,4 @@
-//! A TOML document in which every value knows its line.
+//! A TOML document that records the line of every value.
 
 use crate::error::usage;
 use anyhow::Result;
@@ -9,14 +9,14 @@ use toml::de::{DeInteger, DeTable, DeValue};
 
 pub struct Node {
     /// The file and line, for messages.
-    place: String,
+    location: String,
     pub shape: Shape,
 }
 
 pub enum Shape {
     Scalar(Value),
     List(Vec<Node>),
-    /// In the order written.
+    /// A table's entries, in the order of the file.
     Table(Vec<(String, Node)>),
 }
 
@@ -31,10 +31,10 @@ impl Node {
         let lines = LineIndex::new(file_name, text);
         let table = DeTable::parse(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            let line = text.lines().nth(lines.before(offset)).unwrap_or_default();
+            let line = text.lines().nth(lines.lines_before(offset)).unwrap_or_default();
             usage!(
                 "{}: this is not valid TOML ({}); {}",
-                lines.place(offset),
+                lines.location(offset),
                 error.message().trim(),
                 remedy(line)
             )
@@ -62,14 +62,14 @@ impl Node {
                 Shape::Table(entries)
             }
         };
-        Self { place: lines.place(offset), shape }
+        Self { location: lines.location(offset), shape }
     }
 
     pub fn error(&self, problem: impl Display) -> anyhow::Error {
-        usage!("{}: {problem}", self.place)
+        usage!("{}: {problem}", self.location)
     }
 
-    /// The error for a name that is none of the `known` ones.
+    /// The error for a name that is not in `known`. It suggests the nearest known name.
     pub fn unknown<'a>(&self, key: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
         let nearest = known
             .min_by_key(|name| strsim::damerau_levenshtein(name, &key.to_lowercase()))
@@ -94,7 +94,7 @@ impl Node {
         entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
-    /// Those of the table with this key, which need not be there.
+    /// The entries of the table under this key. Empty if the key is missing.
     pub fn entries_under(&self, key: &str) -> Result<&[(String, Node)]> {
         match self.get(key) {
             Some(table) => table.entries(),
@@ -102,7 +102,7 @@ impl Node {
         }
     }
 
-    /// A list's items; anything else is a list of one.
+    /// A list's items. Any other value counts as a list with one item.
     pub fn items(&self) -> &[Node] {
         if let Shape::List(items) = &self.shape { items } else { std::slice::from_ref(self) }
     }
@@ -137,13 +137,13 @@ impl<'a> LineIndex<'a> {
         Self { file_name, line_ends }
     }
 
-    /// How many lines end before the offset.
-    fn before(&self, offset: usize) -> usize {
+    /// The number of lines that end before the offset.
+    fn lines_before(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|&end| end < offset)
     }
 
-    fn place(&self, offset: usize) -> String {
-        format!("{}, line {}", self.file_name, self.before(offset) + 1)
+    fn location(&self, offset: usize) -> String {
+        format!("{}, line {}", self.file_name, self.lines_before(offset) + 1)
     }
 }
 
@@ -154,12 +154,13 @@ fn in_decimal(integer: &DeInteger) -> String {
     }
 }
 
-/// One that JSON lacks, such as `inf`, stays text.
+/// Parses a number. A number that JSON cannot represent, such as `inf`, stays a string.
 fn number(text: String) -> Value {
     serde_json::from_str(text.trim_start_matches('+')).unwrap_or(Value::String(text))
 }
 
-/// What is copied from a web page, a chat or a word processor can look right, and not be.
+/// Advice for a line with invalid TOML. Text that is copied from a web page, a chat or a word processor can
+/// look valid when it is not.
 fn remedy(line: &str) -> &'static str {
     if line.trim_start().starts_with("```") {
         "remove the Markdown fence"

@@ -10,18 +10,20 @@ use anyhow::Result;
 
 const SERVER_KEYS: [&str; 5] = ["command", "args", "env", "stop", "min-free-memory-gb"];
 
-/// What the layers so far say of the server.
+/// The server settings from the layers that have been read so far.
 #[derive(Default)]
 struct Description<'a> {
     launch: Launch,
-    /// They go after whichever command is the last.
+    /// The `args` of all the layers. They are appended to the last `command`.
     args: Vec<String>,
-    /// Where errors point: at the last command, or else at the first key. None if there is no key.
+    /// The node that errors refer to: the last `command`, or else the first server key. None if there is no
+    /// server key.
     origin: Option<&'a Node>,
 }
 
-/// The last command, with the arguments and environment of all the layers. Any `url` is taken out
-/// of the flags, as the place where this server will listen.
+/// Builds the server launch from the last `command`, and the arguments and environment of all the layers. Any
+/// `url` is removed from the flags, and becomes the address of this server. Returns None if no layer
+/// describes a server.
 pub fn launch(
     layers: &[Layer],
     variables: &Variables,
@@ -61,9 +63,9 @@ impl<'a> Description<'a> {
                 }
             }
             "min-free-memory-gb" => {
-                let least =
+                let gigabytes =
                     numeral::positive(&node.text()?).map_err(|remedy| node.error(remedy))?;
-                self.launch.min_free_memory_gb = Some(least);
+                self.launch.min_free_memory_gb = Some(gigabytes);
             }
             _ => return Err(node.unknown(key, SERVER_KEYS.into_iter())),
         }

@@ -5,18 +5,19 @@ use crate::model::launch::PORT;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
-/// Variables may use others. A longer chain than this is taken for a circle.
+/// The deepest that variables may refer to other variables. A longer chain is treated as a cycle.
 const DEEPEST_NESTING: u8 = 8;
 
-/// Variables that each use the next several times grow exponentially, so filling stops here.
+/// The size limit for an expanded text, in bytes. Variables that each use the next variable several times
+/// grow exponentially.
 const LONGEST_TEXT: usize = 64 << 10;
 
 /// The value of each variable, by its name.
 pub struct Variables(pub BTreeMap<String, String>);
 
 impl Variables {
-    /// Replaces each `{{name}}`, except the port. Other braces are left alone, since arguments hold
-    /// JSON. Errors name the line of `at`.
+    /// Replaces each `{{name}}` with its value, except the port. Other braces are kept, because arguments may
+    /// hold JSON. Errors give the line of `at`.
     pub fn fill(&self, text: &str, at: &Node) -> Result<String> {
         self.fill_within(text, at, DEEPEST_NESTING)
     }
@@ -27,7 +28,7 @@ impl Variables {
         while let Some(start) = rest.find("{{") {
             filled += &rest[..start];
             let Some((name, after)) = split_variable(&rest[start..]) else {
-                // The second brace may yet open a variable, as in `{{{name}}}`.
+                // The second brace may still open a variable, as in `{{{name}}}`.
                 filled.push('{');
                 rest = &rest[start + 1..];
                 continue;
@@ -53,7 +54,7 @@ impl Variables {
     }
 }
 
-/// The name in the `{{name}}` that the text starts with, and what follows it.
+/// Splits a text that starts with `{{name}}` into the name and the remaining text.
 fn split_variable(text: &str) -> Option<(&str, &str)> {
     let (name, after) = text.strip_prefix("{{")?.split_once("}}")?;
     let is_in_name = |letter: char| letter.is_alphanumeric() || "_- ".contains(letter);

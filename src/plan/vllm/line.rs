@@ -1,17 +1,17 @@
-//! Every flag of `vllm bench serve`. All are listed, because whether a name cut short is ambiguous
-//! depends on all of them.
+//! Every flag of `vllm bench serve`. All the flags are needed to decide whether an abbreviated name is
+//! ambiguous.
 
 use crate::error::require;
 use crate::model::length::MOST_TOKENS;
-use crate::plan::settings::MOST_PREFIX_GROUPS;
-use crate::plan::units::{self, MOST_CONCURRENCY};
+use crate::plan::settings::MAX_PREFIX_GROUPS;
+use crate::plan::units::{self, MAX_CONCURRENCY};
 use anyhow::Result;
 use clap::{Arg, ArgAction, Args, Command, value_parser};
 use serde_json::Value;
 use std::path::PathBuf;
 
-/// Those that inferload's own parser reads as vLLM's does. They are handed to it, and are in this
-/// parser only so that their shortened names resolve.
+/// The flags that have the same meaning in inferload. They are passed on to inferload's parser, and are
+/// listed here only so that their abbreviations resolve.
 pub const SAME: [&str; 9] = [
     "burstiness",
     "goodput",
@@ -24,7 +24,8 @@ pub const SAME: [&str; 9] = [
     "top-p",
 ];
 
-/// Accepted and ignored: they change no request, or matter only with something that is refused.
+/// Switches that are accepted and ignored. They change no request, or matter only with a feature that is
+/// refused.
 const IGNORED_SWITCHES: [&str; 7] = [
     "custom-ensure-client-side-data",
     "disable-tqdm",
@@ -35,7 +36,7 @@ const IGNORED_SWITCHES: [&str; 7] = [
     "use-beam-search",
 ];
 
-/// Likewise, with a value.
+/// Flags with a value that are accepted and ignored, for the same reasons as `IGNORED_SWITCHES`.
 const IGNORED_OPTIONS: [&str; 29] = [
     "asr-max-audio-len-sec",
     "asr-min-audio-len-sec",
@@ -68,7 +69,7 @@ const IGNORED_OPTIONS: [&str; 29] = [
     "tokenizer-mode",
 ];
 
-/// The flags that take translating. The aliases are names from earlier releases of vLLM.
+/// The flags that must be translated. The aliases are names from earlier releases of vLLM.
 #[derive(Args)]
 pub struct Line {
     #[arg(long, alias = "endpoint-type")]
@@ -101,7 +102,7 @@ pub struct Line {
     pub num_prompts: Option<i64>,
     #[arg(long)]
     pub num_warmups: Option<u32>,
-    #[arg(long, value_parser = value_parser!(u32).range(1..=i64::from(MOST_CONCURRENCY)))]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=i64::from(MAX_CONCURRENCY)))]
     pub max_concurrency: Option<u32>,
     #[arg(long, default_value_t = 0.0)]
     probe_request_rate: f64,
@@ -152,7 +153,7 @@ pub struct Line {
     pub prefix_repetition_prefix_len: u32,
     #[arg(long, default_value = "256", value_parser = length)]
     pub prefix_repetition_suffix_len: u32,
-    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=MOST_PREFIX_GROUPS))]
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=MAX_PREFIX_GROUPS))]
     pub prefix_repetition_num_prefixes: u32,
     #[arg(long, value_parser = limit)]
     pub prefix_repetition_output_len: Option<Limit>,
@@ -169,7 +170,7 @@ pub struct Line {
     pub repetition_penalty: Option<f64>,
     #[arg(long)]
     pub logprobs: Option<u32>,
-    // Read later, because clap's errors quote the value, which may hold a key.
+    // This is parsed later, because clap's errors quote the value, which may hold an API key.
     #[arg(long)]
     pub extra_body: Vec<String>,
 
@@ -199,11 +200,11 @@ pub struct Line {
 #[derive(Clone, Copy)]
 pub enum Limit {
     Tokens(u32),
-    /// Each row of the file has its own.
+    /// Each row of the file has its own limit.
     OfRow,
 }
 
-/// How far lengths stray from the given ones, as a share of them.
+/// How far the lengths may vary from the given lengths, as a fraction of those lengths.
 #[derive(Clone, Copy, PartialEq, serde::Deserialize)]
 pub struct RangeRatio {
     pub input: f64,

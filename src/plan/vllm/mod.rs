@@ -1,7 +1,7 @@
-//! Command lines of `vllm bench serve`, rewritten in inferload's flags before those are parsed.
+//! Translating a `vllm bench serve` command line into inferload's flags, before those flags are parsed.
 //!
-//! This keeps vLLM's hundred flags out of the help, the completions and the keys of plans, and
-//! leaves one parser for the settings. The facts are those of vLLM 0.35.
+//! This keeps vLLM's hundred flags out of the help, the shell completions and the plan keys. It also leaves a
+//! single parser for the settings. The translation follows vLLM 0.35.
 
 mod line;
 pub mod pace;
@@ -23,7 +23,7 @@ use spelling::Flag;
 use std::path::PathBuf;
 
 /// vLLM's names that inferload's own parser takes too.
-const BORROWED: [&str; 11] = [
+const SHARED_NAMES: [&str; 11] = [
     "base-url",
     "burstiness",
     "dataset-path",
@@ -37,15 +37,16 @@ const BORROWED: [&str; 11] = [
     "save-result",
 ];
 
-/// The percentiles that results have.
+/// The percentiles that inferload reports.
 const PERCENTILES: [f64; 4] = [50.0, 90.0, 95.0, 99.0];
 
-/// None if the words are a line of inferload's own. `run` is the parser of those.
+/// Translates a vLLM command line. Returns None if the words are an ordinary inferload command line. `run` is
+/// inferload's own parser.
 pub fn translate(words: &[String], run: &Command) -> Result<Option<Translation>> {
     let parser = line::parser();
     let flags = spelling::split(words, run, &parser);
-    let is_foreign = flags.iter().any(|flag| is_foreign(flag, run));
-    if !is_foreign && (!is_all_vllms(&flags) || names_a_plan(words, run)) {
+    let is_vllm_only = flags.iter().any(|flag| is_vllm_only(flag, run));
+    if !is_vllm_only && (!is_written_for_vllm(&flags) || names_a_plan(words, run)) {
         return Ok(None);
     }
     let mut translation = Translation::default();
@@ -67,43 +68,47 @@ pub fn translate(words: &[String], run: &Command) -> Result<Option<Translation>>
     let parsed = parser.try_get_matches_from(theirs);
     match parsed.and_then(|matches| Line::from_arg_matches(&matches)) {
         Ok(line) => translation.add(&line)?,
-        Err(error) if is_foreign => return Err(usage!("{}", flags::first_line(&error))),
-        // A value that only inferload takes, as in `--max-concurrency 1,8`.
+        Err(error) if is_vllm_only => return Err(usage!("{}", flags::first_line(&error))),
+        // The line has a value that only inferload accepts, as in `--max-concurrency 1,8`.
         Err(_) => return Ok(None),
     }
     Ok(Some(translation))
 }
 
-/// Whether only vLLM's parser takes the flag. `--input` is more likely a slip for one of ours.
-fn is_foreign(flag: &Flag, run: &Command) -> bool {
+/// Whether only vLLM's parser accepts the flag. An abbreviation such as `--input` does not count, because it
+/// is more likely a mistyped inferload flag.
+fn is_vllm_only(flag: &Flag, run: &Command) -> bool {
     let Some(theirs) = &flag.theirs else { return false };
     if flag.ours.is_some() {
         return false;
     }
-    let is_cut_short = *theirs != flag.typed;
+    let is_abbreviated = *theirs != flag.typed;
     let mut our_names = run.get_arguments().filter_map(clap::Arg::get_long);
-    let starts_one_of_ours =
-        our_names.any(|name| !BORROWED.contains(&name) && name.starts_with(&flag.typed));
-    !(is_cut_short && starts_one_of_ours)
+    let abbreviates_our_flag =
+        our_names.any(|name| !SHARED_NAMES.contains(&name) && name.starts_with(&flag.typed));
+    !(is_abbreviated && abbreviates_our_flag)
 }
 
-/// Whether a line that either parser may take was written for vLLM: it has a name that came from
-/// there, and no setting in inferload's words. `--base-url` alone says nothing about the load.
-fn is_all_vllms(flags: &[Flag]) -> bool {
+/// Whether a line that both parsers may accept was written for vLLM. Such a line has a flag name from vLLM,
+/// and no setting that only inferload has. `--base-url` alone is not enough, because it says nothing about
+/// the load.
+fn is_written_for_vllm(flags: &[Flag]) -> bool {
     let settings = flags::command();
-    let is_ours_alone = |flag: &Flag| match flag.theirs.as_deref() {
-        // vLLM refuses a path without `--dataset-name`, and has no streams to turn off.
+    let is_inferload_only = |flag: &Flag| match flag.theirs.as_deref() {
+        // These flags indicate inferload: vLLM refuses a path without `--dataset-name`, and cannot turn
+        // streaming off.
         Some(name) => name == "dataset-path" || name == "no-stream",
         None => settings.get_arguments().any(|setting| setting.get_long() == flag.ours.as_deref()),
     };
     let names = || flags.iter().filter_map(|flag| flag.theirs.as_deref());
     let servers = names().filter(|&name| name == "base-url").count();
-    names().any(|name| BORROWED.contains(&name) && name != "base-url")
+    names().any(|name| SHARED_NAMES.contains(&name) && name != "base-url")
         && servers <= 1
-        && !flags.iter().any(is_ours_alone)
+        && !flags.iter().any(is_inferload_only)
 }
 
-/// inferload's parser takes the second value of `--header a=1 b=2` for a plan.
+/// Whether the line names a plan file. A word with `=` does not count, because inferload's parser mistakes
+/// the second value of `--header a=1 b=2` for a plan.
 fn names_a_plan(words: &[String], run: &Command) -> bool {
     let parser = run.clone().no_binary_name(true).ignore_errors(true);
     let Ok(matches) = parser.try_get_matches_from(words) else { return false };
@@ -163,22 +168,23 @@ impl Translation {
     }
 
     fn add_notices(&mut self, line: &Line) {
-        let wants_others = line.metric_percentiles.iter().any(|one| !PERCENTILES.contains(one));
-        for (is_asked, notice) in [
+        let wants_other_percentiles =
+            line.metric_percentiles.iter().any(|percentile| !PERCENTILES.contains(percentile));
+        for (applies, notice) in [
             (
                 line.no_stream,
                 "--no-stream only affects how vllm bench serve loads a data set, so the replies \
                  are still streamed.",
             ),
             (
-                wants_others,
+                wants_other_percentiles,
                 "--metric-percentiles: the results have p50, p90, p95 and p99; calculate other \
                  percentiles from requests.csv.",
             ),
             (line.save_detailed, "--save-detailed: every request is in requests.csv."),
             (line.plot_timeline || line.plot_dataset_stats, "The plots are in report.html."),
         ] {
-            if is_asked {
+            if applies {
                 self.notices.push(notice.to_owned());
             }
         }

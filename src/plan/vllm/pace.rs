@@ -2,31 +2,32 @@
 
 use crate::model::load::Warmup;
 use crate::plan::settings::{LoadSettings, Settings};
-use crate::plan::units::{LoadValue, MOST_CONCURRENCY};
+use crate::plan::units::{LoadValue, MAX_CONCURRENCY};
 
 /// vLLM's default for `--num-prompts`.
 pub const DEFAULT_PROMPTS: u32 = 1000;
 
-/// The same settings in our own flags.
+/// Converts vLLM's load settings to the equivalent inferload settings.
 pub fn translate(mut settings: Settings) -> Settings {
-    let theirs = &settings.vllm;
+    let vllm = &settings.vllm;
     let load = &mut settings.load;
-    if let Some(rate) = theirs.request_rate
+    if let Some(rate) = vllm.request_rate
         && rate.is_finite()
     {
         load.rate.push(LoadValue::At(rate));
     }
     if !load.rate.is_empty() {
-        load.arrival = load.arrival.or(theirs.burstiness);
+        load.arrival = load.arrival.or(vllm.burstiness);
     }
-    if theirs.num_prompts.is_some() || theirs.request_rate.is_some() {
-        default_as_vllm_does(load, theirs.num_prompts);
+    if vllm.num_prompts.is_some() || vllm.request_rate.is_some() {
+        default_as_vllm_does(load, vllm.num_prompts);
     }
-    settings.goals.slo.extend(theirs.goodput.iter().cloned());
+    settings.goals.slo.extend(vllm.goodput.iter().cloned());
     settings
 }
 
-/// vLLM sends a fixed number of requests with no warm-up, and all at once unless it is told not to.
+/// Applies vLLM's defaults: a fixed number of requests and no warm-up. All the requests start at once, unless
+/// a rate or a concurrency is given.
 fn default_as_vllm_does(load: &mut LoadSettings, num_prompts: Option<u32>) {
     load.requests = load.requests.or(num_prompts.map(u64::from));
     if load.requests.is_none() && load.duration.is_none() {
@@ -35,7 +36,7 @@ fn default_as_vllm_does(load: &mut LoadSettings, num_prompts: Option<u32>) {
     load.warmup.get_or_insert(Warmup::Requests(0));
     if load.rate.is_empty() && load.concurrency.is_empty() {
         let requests = load.requests.unwrap_or(DEFAULT_PROMPTS.into());
-        let at_once = requests.min(MOST_CONCURRENCY.into()) as u32;
+        let at_once = requests.min(MAX_CONCURRENCY.into()) as u32;
         load.concurrency.push(LoadValue::At(at_once));
     }
 }

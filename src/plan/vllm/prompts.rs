@@ -12,17 +12,17 @@ const DEFAULT_INPUT: u32 = 1024;
 const DEFAULT_OUTPUT: Limit = Limit::Tokens(128);
 const DEFAULT_OUTPUT_FOR_FILES: Limit = Limit::Tokens(256);
 
-/// Whether vLLM puts the data set's prompts into the chat template itself, for completions.
+/// Whether vLLM applies the chat template to this data set in the client, for the completions API.
 fn is_templated(line: &Line) -> bool {
     matches!(line.dataset_name.as_deref(), Some("custom" | "spec_bench"))
 }
 
-/// Chat would add the template that the line asks to leave out.
+/// The completions API, if the line skips the chat template. The chat API would add the template again.
 pub fn api_for_raw_prompts(line: &Line) -> Option<&'static Api> {
     (is_templated(line) && line.skip_chat_template).then_some(&completions::API)
 }
 
-/// How many requests vLLM sends.
+/// The number of requests that vLLM would send.
 pub fn count(line: &Line) -> Result<i64> {
     let requested = line.num_prompts.unwrap_or(DEFAULT_PROMPTS.into());
     require!(
@@ -101,7 +101,7 @@ impl Translation {
         self.add_file(line, api, "prompt", limit)
     }
 
-    /// A file with no `--dataset-name` is read as inferload reads any.
+    /// Adds a file that has no `--dataset-name`. It is read like any other inferload data set.
     fn add_own_file(&mut self, line: &Line) {
         for path in &line.dataset_path {
             self.set("dataset", path);
@@ -126,9 +126,12 @@ impl Translation {
         let prefix = line.random_prefix_len;
         let ratio = line.random_range_ratio;
         if input.is_some() || prefix > 0 || ratio.input > 0.0 || !self.has(&["input-tokens"]) {
-            let (least, most) = range(input.unwrap_or(DEFAULT_INPUT), ratio.input);
-            require!(prefix + least > 0, "--random-input-len leaves some prompts empty; raise it");
-            self.set_length("input-tokens", prefix + least, prefix + most)?;
+            let (shortest, longest) = range(input.unwrap_or(DEFAULT_INPUT), ratio.input);
+            require!(
+                prefix + shortest > 0,
+                "--random-input-len leaves some prompts empty; raise it"
+            );
+            self.set_length("input-tokens", prefix + shortest, prefix + longest)?;
         }
         self.add_synthetic(line, prefix, line.random_output_len, ratio.output)
     }
@@ -168,11 +171,11 @@ impl Translation {
         let Limit::Tokens(tokens) = limit.unwrap_or(DEFAULT_OUTPUT) else {
             return Err(usage!("an --output-len of -1 is for files; give a number of tokens"));
         };
-        let (least, most) = range(tokens, output_ratio);
-        self.set_length("output-tokens", least.max(1), most.max(1))
+        let (shortest, longest) = range(tokens, output_ratio);
+        self.set_length("output-tokens", shortest.max(1), longest.max(1))
     }
 
-    /// `field` is the only one of a row that vLLM sends.
+    /// Adds one of vLLM's file data sets. `field` is the only field of a row that vLLM sends.
     fn add_file(
         &mut self,
         line: &Line,
@@ -215,17 +218,17 @@ impl Translation {
         }
     }
 
-    fn set_length(&mut self, flag: &str, least: u32, most: u32) -> Result<()> {
+    fn set_length(&mut self, flag: &str, shortest: u32, longest: u32) -> Result<()> {
         require!(
             !self.has(&[flag]),
             "--{flag} and vLLM's flags both set this length; remove one of them"
         );
-        self.set(flag, format!("{least}..{most}"));
+        self.set(flag, format!("{shortest}..{longest}"));
         Ok(())
     }
 }
 
-/// The least and the most of the lengths that are drawn.
+/// The smallest and the largest length that vLLM would sample.
 fn range(tokens: u32, ratio: f64) -> (u32, u32) {
     let tokens = f64::from(tokens);
     ((tokens * (1.0 - ratio)).floor() as u32, (tokens * (1.0 + ratio)).ceil() as u32)

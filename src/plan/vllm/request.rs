@@ -1,4 +1,4 @@
-//! Where a line of vLLM's sends its requests, and what they hold besides a prompt.
+//! Translating the flags for the server's address, and for the request fields other than the prompt.
 
 use super::line::Line;
 use super::translation::Translation;
@@ -13,9 +13,9 @@ use std::net::Ipv6Addr;
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 8000;
 
-/// The API that the line names, if it does.
+/// The API that the command line names. None if it names no API.
 pub fn api(line: &Line) -> Result<Option<&'static Api>> {
-    let of_backend = match line.backend.as_deref() {
+    let backend_api = match line.backend.as_deref() {
         None => None,
         Some("vllm" | "openai") => Some(&completions::API),
         Some("openai-chat") => Some(&chat::API),
@@ -31,7 +31,7 @@ pub fn api(line: &Line) -> Result<Option<&'static Api>> {
             ));
         }
     };
-    let Some(endpoint) = &line.endpoint else { return Ok(of_backend) };
+    let Some(endpoint) = &line.endpoint else { return Ok(backend_api) };
     let path = endpoint.split('?').next().unwrap_or_default();
     let Some(api) =
         [&chat::API, &completions::API].into_iter().find(|api| path.ends_with(api.path))
@@ -42,7 +42,7 @@ pub fn api(line: &Line) -> Result<Option<&'static Api>> {
         ));
     };
     require!(
-        of_backend.is_none_or(|named| named == api),
+        backend_api.is_none_or(|named| named == api),
         "--backend and --endpoint {path} name different APIs; /chat/completions goes with \
          openai-chat, and /completions with openai or vllm"
     );
@@ -79,7 +79,8 @@ impl Translation {
         if let Some(model) = adapter.or(line.served_model_name.as_ref()).or(line.model.as_ref()) {
             self.set("model", model);
         }
-        // vLLM cannot do without a tokenizer. inferload asks the server, so it fetches none.
+        // vLLM always needs a tokenizer. inferload asks the server instead, so it uses only a local tokenizer
+        // and downloads nothing.
         if let Some(path) = &line.tokenizer
             && (path.is_file() || path.join("tokenizer.json").is_file())
         {
@@ -107,8 +108,8 @@ impl Translation {
                 fields.insert(name.to_owned(), value.into());
             }
         }
-        // These two act on vLLM's completions alone. A line that names no API is of that kind
-        // there, and is sent as chat here.
+        // In vLLM, the next two flags affect only the completions API. A line that names no API uses
+        // completions in vLLM, but chat in inferload.
         match (line.logprobs, api) {
             (Some(count), Some(api)) if !api.converses() => {
                 fields.insert("logprobs".to_owned(), count.into());

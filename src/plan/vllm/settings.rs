@@ -1,19 +1,19 @@
-//! vLLM's flags for how much to send, how fast, and under what ids. Unlike its other flags they are settings, and so
-//! keys of plans too.
+//! vLLM's flags for the number of requests, their rate and their ids. Unlike vLLM's other flags, these are
+//! settings, so they are also plan keys.
 
 use crate::model::load::Arrival;
 use crate::model::numeral;
 use crate::plan::slo::Slo;
 use crate::plan::units;
 
-/// A larger `--num-prompts` is taken for a slip, and refused.
-const MOST_PROMPTS: i64 = 100_000_000;
+/// A larger `--num-prompts` is probably a mistake, so it is refused.
+const MAX_PROMPTS: i64 = 100_000_000;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "As in vllm bench serve")]
 pub struct VllmSettings {
     /// Like --requests, with no warm-up. All requests start at once, unless you give a rate or a concurrency limit
-    #[arg(long, hide_short_help = true, value_name = "N", conflicts_with = "requests", value_parser = clap::value_parser!(u32).range(1..=MOST_PROMPTS))]
+    #[arg(long, hide_short_help = true, value_name = "N", conflicts_with = "requests", value_parser = clap::value_parser!(u32).range(1..=MAX_PROMPTS))]
     pub num_prompts: Option<u32>,
 
     /// Like --rate; inf means no rate limit

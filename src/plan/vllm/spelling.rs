@@ -1,5 +1,5 @@
-//! The spellings that vLLM's parser takes: any unambiguous start of a name, underscores for
-//! dashes, `--name=value`, and JSON given a key at a time, as in `--extra-body.top_k 20`.
+//! The spellings that vLLM's parser accepts: any unambiguous prefix of a name, underscores for dashes,
+//! `--name=value`, and JSON that is given one key at a time, as in `--extra-body.top_k 20`.
 
 use crate::error::usage;
 use anyhow::Result;
@@ -8,27 +8,27 @@ use itertools::Itertools;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
-/// The letters that may end a count.
+/// The suffixes that a count may have, with their multipliers.
 const SCALES: [(char, f64); 6] =
     [('k', 1e3), ('m', 1e6), ('g', 1e9), ('K', 1024.0), ('M', 1048576.0), ('G', 1073741824.0)];
 
-/// A flag and the words up to the next one.
+/// A flag, with the words that follow it up to the next flag.
 #[derive(Default)]
 pub struct Flag {
-    /// As they were typed.
+    /// The flag and its values, as they were typed.
     pub words: Vec<String>,
-    /// The name as it was typed, without dashes in front or keys behind.
+    /// The name as it was typed, without its leading dashes and its dotted keys.
     pub typed: String,
-    /// Its long name in inferload's parser.
+    /// The flag's long name in inferload's parser. None if inferload has no such flag.
     pub ours: Option<String>,
-    /// Its full name in vLLM's.
+    /// The flag's full name in vLLM's parser. None if vLLM has no such flag.
     pub theirs: Option<String>,
-    /// What follows the first point of the name.
+    /// The dotted keys: the text after the first `.` of the name.
     keys: Option<String>,
     pub values: Vec<String>,
 }
 
-/// The first has no name, and holds the words before any flag.
+/// Splits a command line into flags. The first item has no name, and holds the words before the first flag.
 pub fn split(words: &[String], ours: &Command, theirs: &Command) -> Vec<Flag> {
     let mut flags = Vec::new();
     let mut flag = Flag::default();
@@ -50,29 +50,29 @@ impl Flag {
     fn new(word: &str, ours: &Command, theirs: &Command) -> Self {
         let Some(long) = word.strip_prefix("--").filter(|long| !long.is_empty()) else {
             let letter = word.chars().nth(1);
-            let own = ours.get_arguments().find(|own| own.get_short() == letter);
-            return Self { ours: own.and_then(long_name), ..Self::default() };
+            let our_arg = ours.get_arguments().find(|our_arg| our_arg.get_short() == letter);
+            return Self { ours: our_arg.and_then(long_name), ..Self::default() };
         };
-        let (name, value) = part(long, '=');
-        let (typed, keys) = part(name, '.');
-        let own = ours.get_arguments().find(|own| is_named(own, typed));
+        let (name, value) = split_at_first(long, '=');
+        let (typed, keys) = split_at_first(name, '.');
+        let our_arg = ours.get_arguments().find(|our_arg| is_named(our_arg, typed));
         let dashed = typed.replace('_', "-");
-        let mut vllms = theirs.get_arguments().find(|their| is_named(their, &dashed));
+        let mut vllm_arg = theirs.get_arguments().find(|arg| is_named(arg, &dashed));
         // inferload's `--out` is not short for `--output-len`.
-        if vllms.is_none() && own.is_none() {
-            vllms = only_completion(&dashed, theirs);
+        if vllm_arg.is_none() && our_arg.is_none() {
+            vllm_arg = only_completion(&dashed, theirs);
         }
         Self {
             words: Vec::new(),
             typed: typed.to_owned(),
-            ours: own.and_then(long_name),
-            theirs: vllms.and_then(long_name),
+            ours: our_arg.and_then(long_name),
+            theirs: vllm_arg.and_then(long_name),
             keys: keys.map(str::to_owned),
             values: value.map(str::to_owned).into_iter().collect(),
         }
     }
 
-    /// The words of a flag of vLLM's, under its full name.
+    /// The arguments for a vLLM flag, with its full name.
     pub fn in_full(&self) -> Vec<String> {
         let name = self.theirs.as_deref().unwrap_or_default();
         match &self.values[..] {
@@ -82,7 +82,7 @@ impl Flag {
     }
 }
 
-fn part(text: &str, mark: char) -> (&str, Option<&str>) {
+fn split_at_first(text: &str, mark: char) -> (&str, Option<&str>) {
     text.split_once(mark).map_or((text, None), |(before, after)| (before, Some(after)))
 }
 
@@ -100,7 +100,8 @@ fn only_completion<'a>(start: &str, parser: &'a Command) -> Option<&'a Arg> {
     parser.get_arguments().filter(completes).exactly_one().ok()
 }
 
-/// Makes one JSON value of all the dotted flags of a name. As in vLLM it goes last, so its keys win.
+/// Merges all the dotted flags with the same name into one JSON value. As in vLLM, the merged flag goes last,
+/// so its keys have priority.
 pub fn join_dotted(flags: Vec<Flag>) -> Result<Vec<Flag>> {
     let mut plain = Vec::new();
     let mut objects = BTreeMap::<String, Value>::new();
@@ -124,25 +125,25 @@ pub fn join_dotted(flags: Vec<Flag>) -> Result<Vec<Flag>> {
     Ok(plain)
 }
 
-/// Sets the value that dotted keys lead to. With a `+` after them, adds to a list there instead.
+/// Sets the value at the dotted keys. If the keys end with `+`, appends to a list there instead.
 fn set_at(object: &mut Value, keys: &str, text: &str) {
-    let mut place = object;
+    let mut target = object;
     for key in keys.trim_end_matches('+').split('.') {
-        if !place.is_object() {
-            // Indexing makes an object of null, and panics on anything else.
-            *place = Value::Null;
+        if !target.is_object() {
+            // Indexing turns null into an object, but panics on any other value that is not an object.
+            *target = Value::Null;
         }
-        place = &mut place[key];
+        target = &mut target[key];
     }
     if keys.ends_with('+') {
-        let earlier = place.as_array().cloned().unwrap_or_default();
-        *place = earlier.into_iter().chain(text.split(',').map(Value::from)).collect();
+        let earlier = target.as_array().cloned().unwrap_or_default();
+        *target = earlier.into_iter().chain(text.split(',').map(Value::from)).collect();
     } else {
-        *place = value_of(text);
+        *target = value_of(text);
     }
 }
 
-/// JSON, or a count in which `k` is 1,000 and `K` is 1,024, or else a string.
+/// Parses a value as JSON, or as a count in which `k` is 1,000 and `K` is 1,024. Any other text is a string.
 fn value_of(text: &str) -> Value {
     let scaled = SCALES.iter().find_map(|&(unit, scale)| {
         let number: f64 = text.strip_suffix(unit)?.parse().ok()?;

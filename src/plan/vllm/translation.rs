@@ -1,4 +1,4 @@
-//! A command line in inferload's flags, as it is built up.
+//! An inferload command line that is being built from a vLLM command line.
 
 use crate::report::vllm::ResultFile;
 use std::fmt::Display;
@@ -7,10 +7,10 @@ use std::fmt::Display;
 pub struct Translation {
     /// The arguments of `inferload run`.
     pub words: Vec<String>,
-    /// What the line asks for and will not get, where that leaves the load alone.
+    /// Notices about requested features that inferload does not provide, and that do not affect the load.
     pub notices: Vec<String>,
     pub result_file: Option<ResultFile>,
-    /// The long names of the flags on the line that go to inferload's parser as they are.
+    /// The long names of the flags that are passed to inferload's parser unchanged.
     pub own_flags: Vec<String>,
 }
 
@@ -19,7 +19,7 @@ impl Translation {
         self.words.push(format!("--{flag}={value}"));
     }
 
-    /// Whether one of these flags of inferload's is on the line.
+    /// Whether the command line has any of these inferload flags.
     pub(super) fn has(&self, flags: &[&str]) -> bool {
         self.own_flags.iter().any(|own| flags.contains(&own.as_str()))
     }
