@@ -1,16 +1,18 @@
-//! Keeping requests from gaining by the server's prefix cache, except where that is asked for.
+//! Preventing hits in the server's prefix cache, except where the user asks for them.
 
 use crate::model::field::{Field, Fields};
 use crate::model::workload::CacheControl;
 use crate::protocol::spec::{Prompt, Salt};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// A tag has this many bytes of a hash, which is enough for no two in a run to be alike.
+/// The number of hash bytes in a tag. It is enough to make every tag in a run unique.
 const TAG_BYTES: usize = 5;
-/// Ids from here to 255 higher are in every vocabulary, and past its special tokens.
+/// The first token id for a tag. The 256 ids from here are in every vocabulary, and come after its special
+/// tokens.
 const FIRST_TAG_ID: u32 = 300;
 
-/// How to keep every request apart from every other. What leaves the text alone is preferred.
+/// The method that prevents cache hits between any two requests. A method that does not change the text is
+/// preferred.
 pub fn one_by_one(fields: &Fields) -> CacheControl {
     match by_groups(fields) {
         CacheControl::Tag if fields.contains(&Field::CachePrompt) => CacheControl::CachePrompt,
@@ -18,12 +20,13 @@ pub fn one_by_one(fields: &Fields) -> CacheControl {
     }
 }
 
-/// The same where some requests are meant to share, for which `cache_prompt` is too blunt.
+/// The method that prevents cache hits between groups of requests, but allows them within a group.
+/// `cache_prompt` cannot do that.
 pub fn by_groups(fields: &Fields) -> CacheControl {
     if fields.contains(&Field::CacheSalt) { CacheControl::CacheSalt } else { CacheControl::Tag }
 }
 
-/// `scope` is equal for just those requests that may share.
+/// The salt for a request. Two requests may share cached tokens only if they have the same `scope`.
 pub fn salt(control: CacheControl, scope: &str) -> Salt {
     match control {
         CacheControl::CacheSalt => Salt::Field(scope.to_owned()),
@@ -32,7 +35,7 @@ pub fn salt(control: CacheControl, scope: &str) -> Salt {
     }
 }
 
-/// Starts a user's prompt with a mark of its scope.
+/// Starts a prompt from the user's file with a tag that is derived from its scope.
 pub fn tag(prompt: &mut Prompt, scope: &str) {
     if let Prompt::Ids(ids) = prompt {
         let bytes = xxh3_64(scope.as_bytes()).to_le_bytes().into_iter().take(TAG_BYTES);

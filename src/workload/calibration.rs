@@ -1,5 +1,5 @@
-//! Measuring the pieces of synthetic text as the server counts them. It all happens before a
-//! cell starts.
+//! Measuring how many tokens the server counts for each piece of synthetic text. This happens before a cell
+//! starts.
 
 use super::prose::{FRAME_TOKENS, Framing, Prose, ProsePiece, frame, framed};
 use crate::model::failure::Failure;
@@ -8,53 +8,56 @@ use crate::protocol::spec::{Message, Prompt, Role};
 use crate::random::Random;
 use std::ops::Range;
 
-/// Pieces are measured together up to this many bytes, which fits the smallest contexts.
+/// The approximate size of the pieces that are measured together, in bytes. It fits the smallest contexts.
 const BATCH_BYTES: usize = 1200;
 
-/// The most sentences that are taken from a corpus. With a tokenizer at hand they cost little, but
-/// otherwise each may cost a call to the server, or a whole request.
+/// The most sentences to take from a corpus, for each counting method. A local tokenizer is cheap. Without
+/// it, each sentence may cost a call to the server's tokenizer, or a whole request.
 const SENTENCES_BY_TOKENIZER: usize = 20_000;
 const SENTENCES_BY_CALL: usize = 2000;
 const SENTENCES_BY_REQUEST: usize = 64;
 
-/// This many common words are counted first, to see what kind of tokenizer it is.
+/// The number of common words that are counted first, to detect the kind of tokenizer.
 const TRIAL_WORDS: usize = 128;
-/// A count of fewer tokens a word than this is not of the text.
+/// A count with fewer tokens per word than this does not reflect the text, so it is not used.
 const FEWEST_TOKENS_PER_WORD: f64 = 0.25;
-/// Within this range, nearly every common word is one token.
-const A_TOKEN_A_WORD: Range<f64> = 1.0..1.1;
+/// If the tokens per word are in this range, nearly every common word is one token.
+const ONE_TOKEN_PER_WORD: Range<f64> = 1.0..1.1;
 
-/// Tags and the ends of prompts are made of words of one token, and need more than this many.
+/// Tags and the ends of prompts are built from one-token words. They need more than this many such words.
 const TOO_FEW_WORDS: usize = 16;
 
-/// The length of the one real request that settles the chat template's share.
+/// The tokens of text in the real request that measures the chat template's overhead.
 const SAMPLE_TOKENS: u32 = 32;
 
-/// The means of counting tokens.
+/// A way to count tokens.
 pub trait TokenCounter {
-    /// The tokens of a text by itself, and who made them.
+    /// The token ids of a text without a chat template, and the method that produced them.
     fn try_tokenize(&self, text: &str) -> Result<(Vec<u32>, LengthMethod), Failure>;
 
-    /// The same, for a caller that can do without.
+    /// Like `try_tokenize`, but returns None on failure.
     fn tokenize(&self, text: &str) -> Option<(Vec<u32>, LengthMethod)> {
         self.try_tokenize(text).ok()
     }
 
-    /// The server's count for a real request with this prompt, if it gives counts.
+    /// The prompt tokens that the server reports for a real request with this prompt. None if the server
+    /// reports no counts.
     fn usage(&self, prompt: Prompt) -> Result<Option<u32>, Failure>;
 }
 
-/// Counts what pieces add to a prompt.
+/// Counts the tokens that pieces add to a prompt.
 struct Counter<'a> {
     token_counter: &'a dyn TokenCounter,
     method: LengthMethod,
-    /// The count of a prompt with only the anchor.
+    /// The token count of a prompt that has only the anchors.
     base: f64,
-    /// A word on each side of what is measured, so that it never touches the opening or closing.
+    /// A word that goes on each side of the measured pieces, so that they never touch the prompt's opening or
+    /// closing.
     anchor: ProsePiece,
 }
 
-/// Text whose pieces have been measured, and how they were. `as_ids` is for prompts of token ids.
+/// Measures the pieces of synthetic text. Returns them with the counting method that was used. `as_ids` is
+/// true for prompts of token ids.
 pub fn calibrate(
     token_counter: &dyn TokenCounter,
     corpus: Option<&str>,
@@ -62,7 +65,7 @@ pub fn calibrate(
 ) -> Result<(Prose, LengthMethod), Failure> {
     let method = token_counter.tokenize("a b").map_or(LengthMethod::Usage, |(_, method)| method);
     match calibrate_by(method, token_counter, corpus, as_ids) {
-        // Real requests can count as well, but cannot give ids.
+        // Fall back to real requests, which give token counts but not token ids.
         Err(_) if method == LengthMethod::Server && !as_ids => {
             calibrate_by(LengthMethod::Usage, token_counter, corpus, as_ids)
         }
@@ -95,7 +98,8 @@ fn calibrate_by(
     Ok((prose, method))
 }
 
-/// One real request settles the template's share, with whatever the server adds unasked.
+/// Measures the overhead of the chat template, and of anything else that the server adds, with one real
+/// request.
 fn measure_overhead(token_counter: &dyn TokenCounter, prose: &mut Prose) -> Result<(), Failure> {
     prose.overhead = 0;
     let mut tag = Random::new(0, "tag", 0);
@@ -109,7 +113,7 @@ fn measure_overhead(token_counter: &dyn TokenCounter, prose: &mut Prose) -> Resu
     Ok(())
 }
 
-/// Two more settle what the template adds to the messages of a conversation.
+/// Measures the tokens that the chat template adds to the messages of a conversation, with two real requests.
 pub fn measure_framing(
     token_counter: &dyn TokenCounter,
     prose: &Prose,
@@ -130,7 +134,7 @@ pub fn measure_framing(
     })
 }
 
-/// Gives each piece the ids that it has when it follows a word.
+/// Sets each piece's token ids, as they are when the piece follows a word.
 fn tokenize_pieces(token_counter: &dyn TokenCounter, prose: &mut Prose) -> Result<(), Failure> {
     let ids = |text: &str| match token_counter.try_tokenize(text) {
         Ok((ids, _)) => Ok(ids),
@@ -159,7 +163,7 @@ impl<'a> Counter<'a> {
         Ok(counter)
     }
 
-    /// Gives each piece its count. Returns false if the counts say nothing about the text.
+    /// Sets each piece's token count. Returns false if the counts are not usable.
     fn measure(&self, prose: &mut Prose) -> Result<bool, Failure> {
         let words = &prose.words[..TRIAL_WORDS];
         let counted = self.count(words)?;
@@ -167,16 +171,17 @@ impl<'a> Counter<'a> {
         if tokens_per_word < FEWEST_TOKENS_PER_WORD {
             return Ok(false);
         }
-        if !A_TOKEN_A_WORD.contains(&tokens_per_word) {
-            // Common words are not tokens here, so the count must go by characters.
+        if !ONE_TOKEN_PER_WORD.contains(&tokens_per_word) {
+            // Common words are not single tokens for this tokenizer, so estimate the counts from the lengths
+            // in bytes.
             let bytes: usize = words.iter().map(|word| word.text.len()).sum();
             for piece in prose.pieces_mut() {
                 piece.tokens = piece.text.len() as f64 * counted / bytes as f64;
             }
             return Ok(true);
         }
-        // Each group by itself: a full stop starts with no space, and would merge with the piece
-        // before it in a batch.
+        // Measure each group separately. A full stop has no leading space, so in a mixed batch it would merge
+        // with the previous piece.
         for group in prose.parts.iter_mut().chain([&mut prose.tasks, &mut prose.words]) {
             self.measure_in_batches(group)?;
         }
@@ -188,22 +193,23 @@ impl<'a> Counter<'a> {
         while !pieces.is_empty() {
             let (batch, rest) = pieces.split_at_mut(batch_length(pieces));
             let total = self.count(batch)?;
-            self.share_out(batch, total)?;
+            self.bisect_counts(batch, total)?;
             pieces = rest;
         }
         Ok(())
     }
 
-    /// Finds each piece's count from their total. Most are a token a word, the least possible, so
-    /// a total that adds up settles all of them at once, and only the rest need halving.
-    fn share_out(&self, pieces: &mut [ProsePiece], total: f64) -> Result<(), Failure> {
+    /// Finds each piece's token count from their total, by bisection. Most pieces have one token per word,
+    /// which is the minimum. If the total equals that minimum, all the counts are right. Otherwise the pieces
+    /// are split in half.
+    fn bisect_counts(&self, pieces: &mut [ProsePiece], total: f64) -> Result<(), Failure> {
         if let [only] = pieces {
             only.tokens = total.max(0.0);
         } else if total != pieces.iter().map(|piece| piece.tokens).sum::<f64>() {
             let (first, second) = pieces.split_at_mut(pieces.len() / 2);
             let part = self.count(first)?;
-            self.share_out(first, part)?;
-            self.share_out(second, total - part)?;
+            self.bisect_counts(first, part)?;
+            self.bisect_counts(second, total - part)?;
         }
         Ok(())
     }
@@ -218,22 +224,23 @@ impl<'a> Counter<'a> {
     }
 }
 
-/// How many pieces make the next batch. It ends with the first that has over [`BATCH_BYTES`] before it.
+/// The number of pieces in the next batch. The batch ends with the first piece that has more than
+/// [`BATCH_BYTES`] before it.
 fn batch_length(pieces: &[ProsePiece]) -> usize {
     let mut bytes_before = 0;
-    for (place, piece) in pieces.iter().enumerate() {
+    for (index, piece) in pieces.iter().enumerate() {
         if bytes_before > BATCH_BYTES {
-            return place + 1;
+            return index + 1;
         }
         bytes_before += piece.text.len();
     }
     pieces.len()
 }
 
-/// Whether the counts leave enough words, and make every sentence add to a prompt.
+/// Whether there are enough one-token words, and every sentence adds at least some tokens to a prompt.
 fn can_make_prompts(prose: &Prose) -> bool {
     let adds = |piece: &ProsePiece| piece.tokens > 0.0;
-    // A part of one piece is the full stop, which may well add nothing.
+    // A part with a single piece is the full stop, which may add no tokens.
     let parts_add = prose.parts.iter().all(|part| part.len() == 1 || part.iter().any(adds));
     prose.words.len() > TOO_FEW_WORDS && parts_add && prose.parts[0].iter().all(adds)
 }
@@ -243,7 +250,7 @@ mod tests {
     use super::*;
     use crate::model::failure::FailureKind;
 
-    /// A server with no `/tokenize`, a template of 30 tokens, and this way of counting.
+    /// A server without `/tokenize`. Its template has 30 tokens, and it counts text with the given function.
     struct Counting(fn(&str) -> usize);
 
     impl TokenCounter for Counting {
@@ -286,14 +293,14 @@ mod tests {
     }
 
     #[test]
-    fn counting_by_characters_is_followed_closely() {
+    fn lengths_are_within_one_percent_for_a_server_that_counts_characters() {
         for server in [Counting(str::len), Counting(|text| text.len() / 4)] {
             assert!(worst_error(&server, None, &[256, 512, 1500, 100_000]) <= 0.01);
         }
     }
 
     #[test]
-    fn a_count_that_never_changes_is_not_believed() {
+    fn a_constant_count_falls_back_to_an_estimate() {
         let (_, method) = calibrate(&Counting(|_| 5), None, false).unwrap();
         assert_eq!(method, LengthMethod::Estimate);
     }

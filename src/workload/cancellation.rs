@@ -1,22 +1,25 @@
-//! Which requests `--cancel` hangs up on, and when.
+//! Choosing which requests `--cancel` cancels, and when.
 
 use crate::model::record::Requested;
 use crate::random::Random;
 
-/// Every so many requests in a row have their share of the hang-ups, so that a short cell does too.
-const GROUP: u64 = 20;
-/// A reply that ends by itself is hung up on within this many tokens, or it might end first.
+/// Each group of this many consecutive requests gets its share of the cancellations, so that a short cell
+/// also has the right share.
+const GROUP_SIZE: u64 = 20;
+/// A reply without a forced length is cancelled within this many tokens. Otherwise it might end before the
+/// cancellation.
 const WITHIN_NATURAL_LENGTH: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CancelPoint {
-    /// After this share of the time that a first token last took; or at its own, if that is sooner.
+    /// Cancel after this fraction of the most recent TTFT, or at the request's first token if that comes
+    /// earlier.
     Waiting(f64),
-    /// Once this many tokens have come.
+    /// Cancel after this many tokens have arrived.
     Reading(u32),
 }
 
-/// Chooses among the requests of one session.
+/// Decides which requests of one session are cancelled.
 #[derive(Clone, Copy)]
 pub struct Cancellation {
     pub seed: u64,
@@ -26,7 +29,8 @@ pub struct Cancellation {
 }
 
 impl Cancellation {
-    /// Each turn has the share by itself, among the same turns of the other sessions.
+    /// When to cancel a request, or None if it is not cancelled. The share applies separately to each turn
+    /// number, across all the sessions.
     pub fn of_request(self, requested: &Requested) -> Option<CancelPoint> {
         let later_turn = requested.turn.map_or(0, |turn| turn - 1);
         let seed = self.seed
@@ -36,24 +40,25 @@ impl Cancellation {
     }
 }
 
-/// The two kinds take turns. A reply is left in its first half, so that a server which goes on has
-/// enough still to make for that to show.
+/// When to cancel the request at this index, or None if it is not cancelled. The two kinds of cancel point
+/// alternate. A reply is cancelled in its first half, so that a server that ignores the cancellation
+/// generates enough extra tokens to be detected.
 fn of_request(seed: u64, share: f64, index: u64, requested: &Requested) -> Option<CancelPoint> {
-    let mut places: Vec<u64> = (0..GROUP).collect();
-    Random::new(seed, "hang-ups", index / GROUP).shuffle(&mut places);
-    let place = index / GROUP * GROUP + places[(index % GROUP) as usize];
-    let due_by = |requests: u64| (requests as f64 * share).round() as u64;
-    let number = due_by(place);
-    if due_by(place + 1) == number {
+    let mut shuffled: Vec<u64> = (0..GROUP_SIZE).collect();
+    Random::new(seed, "hang-ups", index / GROUP_SIZE).shuffle(&mut shuffled);
+    let position = index / GROUP_SIZE * GROUP_SIZE + shuffled[(index % GROUP_SIZE) as usize];
+    let cancellations_in = |requests: u64| (requests as f64 * share).round() as u64;
+    let number = cancellations_in(position);
+    if cancellations_in(position + 1) == number {
         return None;
     }
     let mut random = Random::new(seed, "hang-up", index);
     let half = requested.output_tokens.unwrap_or(u32::MAX) / 2;
-    let most = if requested.forced { half } else { half.min(WITHIN_NATURAL_LENGTH) };
-    Some(if number % 2 == 1 || most == 0 {
+    let max_tokens = if requested.forced { half } else { half.min(WITHIN_NATURAL_LENGTH) };
+    Some(if number % 2 == 1 || max_tokens == 0 {
         CancelPoint::Waiting(random.unit())
     } else {
-        CancelPoint::Reading(1 + random.below(most.into()) as u32)
+        CancelPoint::Reading(1 + random.below(max_tokens.into()) as u32)
     })
 }
 
@@ -80,7 +85,7 @@ mod tests {
     }
 
     #[test]
-    fn the_seed_chooses_them() {
+    fn the_seed_decides_which_requests_are_cancelled() {
         assert_eq!(drawn(1, 0.1, 200), drawn(1, 0.1, 200));
         assert_ne!(drawn(1, 0.1, 200), drawn(2, 0.1, 200));
     }

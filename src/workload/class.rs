@@ -1,4 +1,5 @@
-//! One class of sessions: a source, and the generator that it draws on. A cell that is not a mix has one class.
+//! One class of sessions: a source, and the generator that the source uses. A cell that is not a mix has one
+//! class.
 
 use super::agents::Agents;
 use super::generator::{Generator, Model, Position, Scripts};
@@ -22,13 +23,13 @@ use std::sync::Arc;
 pub struct Class<'a> {
     pub generator: Generator<'a>,
     source: Source<'a>,
-    /// When the requests of a trace are due.
+    /// The send time of each request of a trace. None unless the trace's times are replayed.
     pub times: Option<Arc<[Nanos]>>,
-    /// It says which models the rows go to.
+    /// A notice that says which models the rows are sent to.
     notice: Option<String>,
 }
 
-/// Where the sessions come from. Each variant has a file or a folder of its own.
+/// Where the sessions come from. Each variant is implemented in its own module.
 enum Source<'a> {
     Synthetic,
     Dataset(Rows<'a>),
@@ -84,7 +85,7 @@ impl<'a> Class<'a> {
         Self { notice, ..self }
     }
 
-    /// Why its requests cannot be sent to this server.
+    /// The reason why the class's requests cannot be sent to this server. None if they can be sent.
     pub fn objection(&self) -> Option<String> {
         let Generator { cell, facts, models, .. } = &self.generator;
         if cell.load.requests == Some(0) {
@@ -98,7 +99,7 @@ impl<'a> Class<'a> {
         })
     }
 
-    /// What the user should know before the load.
+    /// Notices to show the user before any load is sent.
     pub fn notices(&self) -> Vec<String> {
         let left_out = self.generator.facts.unsendable_rows.iter();
         let mut notices: Vec<String> = left_out
@@ -113,7 +114,7 @@ impl<'a> Class<'a> {
         notices
     }
 
-    /// The sessions at these indices, which must rise. The others are never built.
+    /// The sessions at these indices, which must be increasing. The other sessions are never built.
     pub fn sessions<'s>(
         &'s self,
         phase: Phase,
@@ -127,7 +128,8 @@ impl<'a> Class<'a> {
         })
     }
 
-    /// The same before they are encoded. For an agent that is only its first request.
+    /// The sessions at these indices as scripts, which are not yet encoded. For an agent, the script has only
+    /// the first request.
     pub fn scripts<'s>(
         &'s self,
         phase: Phase,
@@ -149,7 +151,7 @@ impl<'a> Class<'a> {
         })
     }
 
-    /// Requests that put into the cache what is meant to be there.
+    /// Requests that warm the cache with the prefixes that the workload expects to be cached.
     pub fn primers(&self) -> Result<Scripts<'_>> {
         let generator = &self.generator;
         if generator.cell.work.cache == Cache::Warm {
@@ -169,7 +171,7 @@ impl<'a> Class<'a> {
         Ok(Box::new(generator.models.iter().flat_map(of_model)))
     }
 
-    /// The same class with nothing in its prompts that differs from run to run.
+    /// A copy of the class whose prompts have nothing that differs between runs.
     pub fn untagged(&self) -> Result<Self> {
         let mut generator = self.generator.clone();
         generator.cell.work.cache = Cache::Cold;
@@ -178,7 +180,7 @@ impl<'a> Class<'a> {
         Self::of(generator)
     }
 
-    /// Whether its requests are large for their images.
+    /// Whether the class's requests contain images, which make them large.
     pub fn has_images(&self) -> bool {
         let Generator { cell, inputs, .. } = &self.generator;
         cell.work.images.is_some() || inputs.dataset().is_some_and(|dataset| dataset.has_pictures)

@@ -8,10 +8,10 @@ use crate::model::work::Cache;
 use crate::protocol::spec::{Message, Prompt, RequestSpec, Role};
 use anyhow::Result;
 
-/// What follows the context in the request that puts it into the cache.
+/// The user's message in the request that puts the context into the cache.
 const GREETING: &str = "Hello.";
 
-/// None without `--depth`.
+/// The text of the context. None without `--depth`.
 pub fn text(generator: &Generator) -> Result<Option<String>> {
     let depth = generator.cell.work.depth;
     if depth > 0
@@ -22,7 +22,8 @@ pub fn text(generator: &Generator) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// All requests share the context's scope in the cache, so a tag after it keeps their own parts apart.
+/// Puts the context before a row's prompt. All requests share the context's cache scope, so a tag after the
+/// context prevents cache hits on the rest of the prompt.
 pub fn put_before_row(
     generator: &Generator,
     context: &str,
@@ -52,7 +53,8 @@ pub fn primer(generator: &Generator, model: &Model, context: &str) -> Script {
     )
 }
 
-/// In a conversation it opens the system message, so that it starts every row alike.
+/// Puts the context at the start of a prompt. In a conversation, it starts the system message, so that every
+/// row has the same prefix.
 fn put_before(generator: &Generator, context: &str, prompt: &mut Prompt) {
     if generator.models[0].template.api.converses() {
         let mut messages = prompt.messages().into_owned();

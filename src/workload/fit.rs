@@ -1,4 +1,4 @@
-//! What a server cannot be sent, found before any load.
+//! Finding the requests that are too long or too short for a server, before any load is sent.
 
 use super::prose::Prose;
 use crate::input::trace::Entry;
@@ -6,10 +6,10 @@ use crate::model::length::{Length, MOST_TOKENS};
 use crate::model::session_plan::Call;
 use crate::model::work::Work;
 
-/// The lengths that a server takes.
+/// The lengths that a server accepts, in tokens.
 #[derive(Clone, Copy)]
 pub struct Bounds {
-    /// The shortest prompt that can be written: the chat template and a word.
+    /// The shortest prompt that can be generated: the chat template plus one word.
     pub shortest: u32,
     pub context: Option<u64>,
 }
@@ -19,11 +19,12 @@ impl Bounds {
         Self { shortest: prose.map_or(0, |prose| prose.overhead + 1), context }
     }
 
-    /// Why the lengths that a cell asks for cannot be sent, with images of so many tokens in all.
+    /// The reason why a cell's lengths cannot be sent, or None if they can. `image_tokens` is the total for
+    /// all the images of a request.
     pub fn objection(self, work: &Work, image_tokens: u32) -> Option<String> {
         self.too_long(work)
             .or_else(|| self.too_short(work))
-            .or_else(|| self.against_images(work, image_tokens))
+            .or_else(|| self.too_long_with_images(work, image_tokens))
     }
 
     fn too_long(self, work: &Work) -> Option<String> {
@@ -66,8 +67,8 @@ impl Bounds {
         ))
     }
 
-    /// Why a cell's prompts cannot be sent with images of so many tokens in all.
-    fn against_images(self, work: &Work, tokens: u32) -> Option<String> {
+    /// The reason why a cell's prompts cannot be sent with images that take `tokens` tokens in total.
+    fn too_long_with_images(self, work: &Work, tokens: u32) -> Option<String> {
         let context = self.context?;
         let for_text = Self { context: Some(context.saturating_sub(tokens.into())), ..self };
         for_text.too_long(work)?;
@@ -96,22 +97,23 @@ impl Bounds {
         ))
     }
 
-    /// Why a row of a trace cannot be sent.
+    /// The reason why a row of a trace cannot be sent. None if it can be sent.
     pub fn against(self, entry: &Entry) -> Option<&'static str> {
         if entry.output == Some(0) {
             return Some("it has no output, so it failed when it was recorded");
         }
-        // A logged request is sent as it is, however short.
+        // A logged request is sent unchanged, so it has no minimum length.
         let bounds = if entry.has_request() { Self { shortest: 0, ..self } } else { self };
-        bounds.against_lengths(entry.input.unwrap_or(0), entry.output.unwrap_or(0))
+        bounds.length_problem(entry.input.unwrap_or(0), entry.output.unwrap_or(0))
     }
 
-    /// Why a call of an agent cannot be sent. One with no output still fills the cache.
+    /// The reason why an agent's call cannot be sent, or None if it can. A call with no output is allowed,
+    /// because it still fills the cache.
     pub fn against_call(self, call: &Call) -> Option<&'static str> {
-        self.against_lengths(call.input?.into(), call.output?.max(1).into())
+        self.length_problem(call.input?.into(), call.output?.max(1).into())
     }
 
-    fn against_lengths(self, input: u64, output: u64) -> Option<&'static str> {
+    fn length_problem(self, input: u64, output: u64) -> Option<&'static str> {
         if input < self.shortest.into() {
             Some("it is shorter than the chat template")
         } else if input.saturating_add(output) > self.context.unwrap_or(MOST_TOKENS.into()) {

@@ -1,5 +1,5 @@
-//! What every source needs in order to make the requests of one class: its settings, its models, its
-//! randomness and its means of controlling the cache.
+//! What every source needs to build the requests of one class: the settings, the models, the random streams
+//! and the method of cache control.
 
 use super::cancellation::Cancellation;
 use super::fit::Bounds;
@@ -21,20 +21,23 @@ use anyhow::{Context, Result};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// With a warm cache, synthetic requests cycle through a prompt for each stream, or at least this many.
+/// With a warm cache, synthetic requests cycle through a pool with one prompt for each stream. This is the
+/// pool's minimum size.
 const SMALLEST_POOL: u64 = 8;
 
-/// No more rows than this, or than there are streams, are warmed for a cell of no given length.
+/// The most rows to warm for a cell without a request count. The limit rises to the concurrency if that is
+/// higher.
 const ROWS_TO_WARM: u64 = 100;
 
-/// llama.cpp's seed has 32 bits, and the highest means none.
+/// Sampling seeds are below this value. llama.cpp's seed has 32 bits, and its highest value means no seed.
 pub const SEEDS: u64 = 1 << 31;
 
-/// A model of the server, and what has been measured of it.
+/// One of the server's models, with its calibration results.
 #[derive(Clone)]
 pub struct Model {
     pub template: Arc<Template>,
-    /// It is there if prompts are to be made to a length.
+    /// The calibrated synthetic text, and how it was measured. None unless prompts must be generated from
+    /// lengths.
     pub prose: Option<(Arc<Prose>, LengthMethod)>,
     pub image_cost: Option<ImageCost>,
 }
@@ -45,13 +48,14 @@ pub struct Generator<'a> {
     pub facts: WorkloadFacts,
     pub stagger: Stagger,
     pub inputs: &'a Inputs,
-    /// The first is for the requests that name none of the others.
+    /// The models to request. The first model is the default for requests that name no other model in this
+    /// list.
     pub models: Vec<Model>,
-    /// The name of its class, in a mix.
+    /// The name of the class. None if the workload is not a mix.
     pub class: Option<String>,
 }
 
-/// A session's place in its cell.
+/// A session's position in its cell.
 #[derive(Clone, Copy)]
 pub struct Position {
     pub phase: Phase,
@@ -81,7 +85,7 @@ impl<'a> Generator<'a> {
         Self { stagger: Stagger::new(&cell), cell, facts, inputs, models, class: None }
     }
 
-    /// The model of the session at this position, whose row may have `named` one.
+    /// The model for the session at this position. `named` is the model that the session's row names, if any.
     pub fn model(&self, at: Position, named: Option<&str>) -> &Model {
         if !self.cell.work.adapters.is_empty() {
             return &self.models[self.prompt_position(at).index as usize % self.models.len()];
@@ -102,23 +106,23 @@ impl<'a> Generator<'a> {
         Random::new(self.cell.work.seed, &format!("{purpose} {}", at.phase as u8), at.index)
     }
 
-    /// A draw from `--output-tokens`, if the cell has that.
+    /// A sample from `--output-tokens`. None if the cell has no output length.
     pub fn output_tokens(&self, at: Position) -> Option<u32> {
         Some(self.random("output", at).length(self.cell.work.output_tokens.as_ref()?))
     }
 
-    /// A draw from `--turns`, if the cell has that.
+    /// A sample from `--turns`. None if the cell does not have that setting.
     pub fn turns(&self, at: Position) -> Option<u32> {
         Some(self.cell.work.turns?.at(self.random("turns", self.prompt_position(at)).unit()))
     }
 
-    /// The limit of a request that would otherwise have `tokens`.
+    /// A request's token limit after staggering. `tokens` is its limit before staggering.
     pub fn staggered(&self, model: &Model, at: Position, tokens: u32) -> u32 {
         let staggered = self.stagger.length(at.phase, at.index, tokens);
         staggered.max(model.template.least_limit.min(tokens))
     }
 
-    /// How many rows of the data set one request takes.
+    /// The number of data set rows in one request.
     pub fn rows_per_request(&self) -> usize {
         rows_per_request(&self.cell, self.inputs, &self.models[0])
     }
@@ -131,7 +135,8 @@ impl<'a> Generator<'a> {
         in_a_pass.unwrap_or(for_streams).min(load.requests.unwrap_or(for_streams.max(ROWS_TO_WARM)))
     }
 
-    /// The request whose prompt this one has: itself, or with a warm cache one of the pool.
+    /// The position whose prompt this request uses. It is the request's own position or, with a warm cache, a
+    /// position in the pool.
     pub fn prompt_position(&self, at: Position) -> Position {
         match self.cell.work.cache {
             Cache::Warm => Position { phase: Phase::Measure, index: at.index % self.pool() },
@@ -139,7 +144,7 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// What goes into every tag. It is empty where the cache is defeated outside the text.
+    /// The salt for every tag. Empty if cache hits are prevented without changing the text.
     pub fn tag_salt(&self) -> &str {
         if self.facts.cache_control == CacheControl::Tag { &self.facts.salt } else { "" }
     }
@@ -154,13 +159,14 @@ impl<'a> Generator<'a> {
         })
     }
 
-    /// Equal for just those requests that may share a prefix. `shared` is that of a group of them.
+    /// A request's cache scope. Only requests with the same scope may share a prefix. The scope is `shared`
+    /// if the workload shares prefixes, and otherwise the request's id.
     pub fn scope(&self, at: Position, shared: &str) -> String {
         if self.facts.shares_prefixes { shared.to_owned() } else { self.id(at) }
     }
 
-    /// The URLs of the images of `--images` for a session. The salt goes into them, since nothing else
-    /// reaches a server's cache of images.
+    /// The data URLs of a session's synthetic images. The images depend on the salt, because that is the only
+    /// way to avoid hits in a server's image cache.
     pub fn images(&self, at: Position) -> Vec<String> {
         let Some(images) = self.cell.work.images else { return Vec::new() };
         let mut random =
@@ -168,13 +174,13 @@ impl<'a> Generator<'a> {
         (0..images.count).map(|_| image_generator::url(images.size, &mut random)).collect()
     }
 
-    /// The input tokens that those images add.
+    /// The input tokens that the synthetic images add to a request.
     pub fn image_tokens(&self, model: &Model) -> u32 {
         let cost = model.image_cost.zip(self.cell.work.images);
         cost.and_then(|(cost, images)| cost.tokens_of(images)).unwrap_or(0)
     }
 
-    /// Adds those images to a script's first turn.
+    /// Adds the synthetic images to a script's first turn.
     pub fn with_images(&self, model: &Model, mut script: Script, at: Position) -> Script {
         if self.cell.work.images.is_none() {
             return script;
@@ -193,7 +199,8 @@ impl<'a> Generator<'a> {
         work.cancel.map(|share| Cancellation { seed: work.seed, share, index: at.index })
     }
 
-    /// The category is the request's class, its row's own, or else its model.
+    /// Records a request's model and category. The category is the request's class, or else its row's
+    /// category, or else its model.
     pub fn set_model_and_category(&self, model: &Model, requested: &mut Requested) {
         let name = || model.template.model.clone();
         requested.model = (self.class.is_some() || self.models.len() > 1).then(name);
@@ -205,16 +212,16 @@ impl<'a> Generator<'a> {
         self.models.len() > 1 && self.inputs.categories().next().is_none()
     }
 
-    /// Whether any of its requests can have this category.
+    /// Whether any request of the class can have this category.
     pub fn has_category(&self, name: &str) -> bool {
         let is_a_model =
             self.groups_by_model() && self.models.iter().any(|model| model.template.model == name);
         is_a_model
             || self.class.as_deref() == Some(name)
-            || self.inputs.categories().any(|own| own == name)
+            || self.inputs.categories().any(|category| category == name)
     }
 
-    /// Adds what every request has, to make a script of one turn.
+    /// Builds a one-turn script, and adds the settings that every request needs.
     pub fn script(
         &self,
         model: &Model,
@@ -254,8 +261,8 @@ pub fn request_id(salt: &str, phase: Phase, index: u64) -> String {
     format!("{salt}-{mark}{index}")
 }
 
-/// A row that has a list is a request by itself. Other rows are gathered into batches, and under rerank the
-/// first of them is the query.
+/// The number of rows in one request. A row with a list of texts is a whole request. For embeddings and
+/// rerank, other rows are combined into batches. For rerank, the first row of a batch is the query.
 fn rows_per_request(cell: &Cell, inputs: &Inputs, model: &Model) -> usize {
     match model.template.api.pooling {
         Some(pooling) if inputs.dataset().is_some_and(|dataset| !dataset.has_lists) => {
@@ -265,12 +272,13 @@ fn rows_per_request(cell: &Cell, inputs: &Inputs, model: &Model) -> usize {
     }
 }
 
-/// The requests in one pass over the data set. A last batch is filled up from the start of the file.
+/// The number of requests in one pass over the data set. An incomplete last batch is filled from the start of
+/// the file.
 fn requests_in_a_pass(cell: &Cell, inputs: &Inputs, model: &Model) -> Option<u64> {
     Some(inputs.dataset()?.len().div_ceil(rows_per_request(cell, inputs, model)) as u64)
 }
 
-/// What is saved of a workload, whatever its source.
+/// The facts that are saved for a workload of any source.
 fn facts(cell: &Cell, inputs: &Inputs, model: &Model, run_salt: &str) -> WorkloadFacts {
     let work = &cell.work;
     let shares_prefixes = work.cache != Cache::Cold
@@ -301,16 +309,16 @@ pub fn cell_salt(run_salt: &str, cell: &Cell) -> String {
     fingerprint(&(run_salt, cell))
 }
 
-/// The items at these rising places, each with its place.
-pub fn pick<T>(
+/// The items at these indices, each with its index. The indices must be increasing.
+pub fn select_at<T>(
     mut all: impl Iterator<Item = T>,
-    mut places: impl Iterator<Item = u64>,
+    mut indices: impl Iterator<Item = u64>,
 ) -> impl Iterator<Item = (T, u64)> {
-    let mut passed = 0;
+    let mut consumed = 0;
     std::iter::from_fn(move || {
-        let place = places.next()?;
-        let item = all.nth((place - passed) as usize)?;
-        passed = place + 1;
-        Some((item, place))
+        let index = indices.next()?;
+        let item = all.nth((index - consumed) as usize)?;
+        consumed = index + 1;
+        Some((item, index))
     })
 }

@@ -1,7 +1,7 @@
-//! Made-up images: each unlike all others, and about as large as a photograph's JPEG.
+//! Synthetic images. Each image is unique, and its JPEG is about as large as a photograph's.
 //!
-//! A photograph has detail at every scale, and less the finer it is. So has a texture of noise in
-//! octaves, which is made once. An image is a window on it, with a patch that only it has.
+//! A photograph has detail at every scale, and finer detail is weaker. A texture of noise in octaves has the
+//! same property, and is generated once. Each image is a window on that texture, with a unique patch.
 
 use crate::model::images::Size;
 use crate::protocol::spec::data_url;
@@ -9,13 +9,13 @@ use crate::random::Random;
 use jpeg_encoder::{ColorType, Encoder, SamplingFactor};
 use std::sync::LazyLock;
 
-/// What phones and the web commonly save at.
+/// The JPEG quality that phones and websites commonly use.
 const QUALITY: u8 = 85;
-/// The side of the texture, which repeats seamlessly.
+/// The width and height of the texture in pixels. The texture tiles seamlessly.
 const TILE: usize = 512;
-/// Brightness and two of colour, as JPEG has them.
+/// One channel for brightness and two for colour, as in JPEG.
 const CHANNELS: usize = 3;
-/// The size of each octave's detail in pixels, and how far it moves brightness and colour.
+/// For each octave: the size of its detail in pixels, and its amplitude in each channel.
 const OCTAVES: [(usize, [f32; CHANNELS]); 8] = [
     (256, [70.0, 30.0, 30.0]),
     (64, [50.0, 16.0, 16.0]),
@@ -27,7 +27,8 @@ const OCTAVES: [(usize, [f32; CHANNELS]); 8] = [
     (1, [5.0, 0.0, 0.0]),
 ];
 const MID_GREY: f32 = 128.0;
-/// The patch has a square of this side for each bit of a number. Squares so large survive JPEG.
+/// The side of one square of the patch, in pixels. The patch has a square for each bit of a random number.
+/// Squares of this size survive JPEG compression.
 const SQUARE: usize = 4;
 const SQUARES_ACROSS: usize = 8;
 const DARK: u8 = 64;
@@ -80,15 +81,15 @@ fn texture() -> Vec<u8> {
     for (step, strengths) in OCTAVES {
         for (channel, strength) in strengths.into_iter().enumerate().filter(|&(_, it)| it > 0.0) {
             let noise = Noise::new(step, &mut random);
-            for (place, pixel) in sums.chunks_mut(CHANNELS).enumerate() {
-                pixel[channel] += strength * noise.at(place % TILE, place / TILE);
+            for (index, pixel) in sums.chunks_mut(CHANNELS).enumerate() {
+                pixel[channel] += strength * noise.at(index % TILE, index / TILE);
             }
         }
     }
     sums.into_iter().map(|sum| sum as u8).collect()
 }
 
-/// Random values from -1 to 1 on a grid, and straight lines between them.
+/// Random values from -1 to 1 on a grid, with linear interpolation between them.
 struct Noise {
     step: usize,
     across: usize,
@@ -117,7 +118,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_image_has_its_size_and_the_bits_of_a_photograph() {
+    fn an_image_has_the_requested_size_and_the_bits_per_pixel_of_a_photograph() {
         for (width, height) in [(640, 480), (1030, 77)] {
             let size = Size { width, height };
             let file = jpeg(size, &mut Random::new(0, "test", 0));

@@ -1,19 +1,20 @@
-//! Which class of a mix each session is of.
+//! Assigning each session to a class of a mix.
 
-use super::generator::pick;
+use super::generator::select_at;
 use crate::model::work::{Class, Work};
 use anyhow::Result;
 
 type Items<'a, T> = Box<dyn Iterator<Item = T> + 'a>;
 
-/// A session's class, and its place among that class's sessions.
+/// A session's class, and its index among that class's sessions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Draw {
     class: usize,
     index: u64,
 }
 
-/// The items at some rising indices of the whole work. `of_class` makes a class's items from its own indices.
+/// The items at increasing indices of the whole workload. `of_class` builds the items of one class from
+/// indices within that class.
 pub fn interleave<'a, T: 'a, I: Iterator<Item = u64> + 'a>(
     work: &'a Work,
     indices: impl Fn() -> I,
@@ -22,17 +23,17 @@ pub fn interleave<'a, T: 'a, I: Iterator<Item = u64> + 'a>(
     if work.classes().is_empty() {
         return of_class(0, Box::new(indices()));
     }
-    let drawn = || pick(draws(work.classes()), indices()).map(|(draw, _)| draw);
+    let drawn = || select_at(draws(work.classes()), indices()).map(|(draw, _)| draw);
     let mut of_classes = Vec::new();
     for class in 0..work.classes().len() {
-        let own = drawn().filter(move |draw| draw.class == class).map(|draw| draw.index);
-        of_classes.push(of_class(class, Box::new(own))?);
+        let class_indices = drawn().filter(move |draw| draw.class == class).map(|draw| draw.index);
+        of_classes.push(of_class(class, Box::new(class_indices))?);
     }
     Ok(Box::new(drawn().map_while(move |draw| of_classes[draw.class].next())))
 }
 
-/// For all sessions in order. Each goes to the class that is furthest behind its share, so that even a
-/// short cell has the weights.
+/// The class of every session, in order. Each session goes to the class that is furthest behind its share, so
+/// that even a short cell matches the weights.
 fn draws(classes: &[Class]) -> impl Iterator<Item = Draw> {
     let mut counts = vec![0; classes.len()];
     std::iter::from_fn(move || {
@@ -48,7 +49,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_stretch_of_jobs_has_the_weights() {
+    fn every_ten_consecutive_jobs_match_the_weights() {
         let class = |weight| Class {
             name: String::new(),
             weight,

@@ -42,13 +42,13 @@ use probing::Probing;
 use std::sync::Arc;
 
 pub struct Workload<'a> {
-    /// Its load has the number of requests that its file allows.
+    /// The cell. Its number of requests may have been adjusted to the input file.
     pub cell: Cell,
     pub facts: WorkloadFacts,
-    /// When a trace's requests are due.
+    /// The send time of each request of a trace. None unless the trace's times are replayed.
     pub times: Option<Arc<[Nanos]>>,
     pub classes: Vec<Class<'a>>,
-    /// It is set while the workload is the load of an output check.
+    /// The requests of an output check. None unless the workload is the load for such a check.
     probing: Option<Probing>,
 }
 
@@ -61,13 +61,13 @@ impl<'a> Workload<'a> {
         let is_a_mix = !cell.work.classes().is_empty();
         let cell = if is_a_mix { cell.clone() } else { first.generator.cell.clone() };
         if is_a_mix {
-            let of_classes = || classes.iter().map(|class| &class.generator.facts);
+            let class_facts = || classes.iter().map(|class| &class.generator.facts);
             facts.fingerprint = prompts_fingerprint(&cell.work, &inputs.fingerprints());
             facts.salt = cell_salt(run_salt, &cell);
-            facts.class_salts = of_classes().map(|facts| facts.salt.clone()).collect();
-            facts.shares_prefixes = of_classes().any(|facts| facts.shares_prefixes);
-            facts.has_row_pauses = of_classes().any(|facts| facts.has_row_pauses);
-            facts.synthetic = of_classes().any(|facts| facts.synthetic);
+            facts.class_salts = class_facts().map(|facts| facts.salt.clone()).collect();
+            facts.shares_prefixes = class_facts().any(|facts| facts.shares_prefixes);
+            facts.has_row_pauses = class_facts().any(|facts| facts.has_row_pauses);
+            facts.synthetic = class_facts().any(|facts| facts.synthetic);
             for (class, settings) in classes.iter_mut().zip(cell.work.classes()) {
                 class.generator.class = Some(settings.name.clone());
                 class.generator.stagger = Stagger::new(&cell);
@@ -81,7 +81,7 @@ impl<'a> Workload<'a> {
         &self.classes[0].generator.models[0].template
     }
 
-    /// The names of the models that its requests ask for.
+    /// The names of the models that the workload requests.
     pub fn models(&self) -> Vec<String> {
         let models = self.classes.iter().flat_map(|class| &class.generator.models);
         models.map(|model| model.template.model.clone()).unique().collect()
@@ -91,14 +91,11 @@ impl<'a> Workload<'a> {
         request_id(&self.facts.salt, phase, index)
     }
 
-    /// Makes it send the same bytes as the cell that saved these facts.
+    /// Uses the saved salts, so that the workload sends the same bytes as the cell that saved these facts.
     pub fn take_salts_from(&mut self, saved: &WorkloadFacts) {
-        for (place, class) in self.classes.iter_mut().enumerate() {
-            class
-                .generator
-                .facts
-                .salt
-                .clone_from(saved.class_salts.get(place).unwrap_or(&saved.salt));
+        for (index, class) in self.classes.iter_mut().enumerate() {
+            let salt = saved.class_salts.get(index).unwrap_or(&saved.salt);
+            class.generator.facts.salt.clone_from(salt);
         }
     }
 
@@ -109,10 +106,10 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// A shard's part of a phase's first `count` sessions, in order.
+    /// The sessions that this shard owns among a phase's first `count` sessions, in order.
     pub fn sessions(&self, phase: Phase, count: Option<u64>, shard: Shard) -> Result<Sessions<'_>> {
         if let Some(probing) = self.probing.as_ref().filter(|_| phase == Phase::Measure) {
-            // A trace comes to an end, and then starts again.
+            // The background load must not end, so a trace restarts when it ends.
             let background =
                 std::iter::repeat_with(|| self.scripts(Phase::Measure, || 0..)).flatten_ok();
             return Ok(probing.sessions(
@@ -122,14 +119,14 @@ impl<'a> Workload<'a> {
             ));
         }
         let load = &self.cell.load;
-        let own =
+        let owned_indices =
             move || (0..count.unwrap_or(u64::MAX)).filter(move |&index| shard.owns(load, index));
-        mix::interleave(&self.cell.work, own, |class, indices| {
+        mix::interleave(&self.cell.work, owned_indices, |class, indices| {
             self.classes[class].sessions(phase, indices)
         })
     }
 
-    /// The scripts at some rising indices, which `indices` gives anew for each class.
+    /// The scripts at increasing indices. `indices` is called again for each class.
     pub fn scripts<'s, I: Iterator<Item = u64> + 's>(
         &'s self,
         phase: Phase,
@@ -140,7 +137,7 @@ impl<'a> Workload<'a> {
         })
     }
 
-    /// The first prompts of the first class, with nothing in them that differs from run to run.
+    /// The first requests of the first class, with nothing in them that differs between runs.
     pub fn untagged_specs(&self, count: u64) -> Result<Vec<RequestSpec>> {
         self.classes[0]
             .untagged()?
@@ -149,7 +146,7 @@ impl<'a> Workload<'a> {
             .collect()
     }
 
-    /// The same workload as a closed loop without end, with the output check's questions among its requests.
+    /// Turns the workload into an endless closed loop, with the output check's questions among its requests.
     pub fn with_probing(mut self, probing: Probing) -> Self {
         let pacing = Pacing::Closed { slots: probing.load.streams };
         self.cell.load = Load { pacing, warmup: Some(Warmup::Requests(0)), ..Load::default() };
@@ -157,7 +154,7 @@ impl<'a> Workload<'a> {
         Self { probing: Some(probing), times: None, ..self }
     }
 
-    /// Whether its requests may hold the user's own text.
+    /// Whether the requests may contain the user's own text.
     pub fn is_private(&self) -> bool {
         self.classes.iter().any(|class| class.generator.inputs.is_private)
     }

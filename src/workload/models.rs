@@ -1,43 +1,48 @@
-//! Which of a server's models a class's requests ask for.
+//! Choosing which of the server's models a class requests.
 
 use crate::model::text::{counted, shorten};
 use crate::model::work::Work;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-/// A list of models in a notice is cut to this length.
+/// The list of models in a notice is shortened to this length.
 const LONGEST_LIST: usize = 200;
 
 pub struct Choice {
-    /// The first is for the rows that name none of the others.
+    /// The models to request. The first model is the default for rows that name no other model in this list.
     pub names: Vec<String>,
-    /// It says where the rows go, unless all go to the cell's model as they ask.
+    /// A notice that says which models the rows are sent to. None if all the rows use the cell's model, and
+    /// no row names another model.
     pub notice: Option<String>,
 }
 
-/// `named` counts the rows by the model that they name; None is for rows that name no model. `own` is the model
-/// of `--model`, or else the server's first. `cell` is the cell's work, of which `work` may be a class.
+/// Chooses the models for a class. `named` counts the rows by the model that they name, with None for rows
+/// that name no model. `listed` holds the server's models. `default_model` is the value of `--model`, or else the
+/// server's first model. `cell` is the cell's work, and `work` is either the same work or one of its classes.
 pub fn choose(
     work: &Work,
     cell: &Work,
     named: &IndexMap<Option<String>, u64>,
     listed: &[String],
-    own: &str,
+    default_model: &str,
 ) -> Choice {
     if !work.adapters.is_empty() {
         return Choice { names: work.adapters.clone(), notice: None };
     }
-    // A file of one model is a workload to try on any model, so `--model` overrides it.
+    // A file that names only one model is a workload for any model, so `--model` overrides that name.
     let has_one_model = named.keys().flatten().count() == 1;
-    let is_the_classes_own = work.model != cell.model;
-    let is_overridden = work.model.is_some() && (has_one_model || is_the_classes_own);
-    let is_kept = |name: &String| name == own || (!is_overridden && listed.contains(name));
+    let is_set_by_class = work.model != cell.model;
+    let is_overridden = work.model.is_some() && (has_one_model || is_set_by_class);
+    let is_kept =
+        |name: &String| name == default_model || (!is_overridden && listed.contains(name));
     let rows = named.iter().filter_map(|(name, &rows)| Some((name.as_ref()?, rows)));
     let (kept, replaced): (Vec<_>, Vec<_>) = rows.partition(|(name, _)| is_kept(name));
 
-    let needs_own = kept.is_empty() || !replaced.is_empty() || named.contains_key(&None);
-    let names =
-        needs_own.then_some(own).into_iter().chain(kept.iter().map(|(name, _)| name.as_str()));
+    let needs_default = kept.is_empty() || !replaced.is_empty() || named.contains_key(&None);
+    let names = needs_default
+        .then_some(default_model)
+        .into_iter()
+        .chain(kept.iter().map(|(name, _)| name.as_str()));
     let names: Vec<String> = names.unique().map(str::to_owned).collect();
 
     let list = |models: &[(&String, u64)]| {
@@ -46,7 +51,7 @@ pub fn choose(
         shorten(&each.join(", "), LONGEST_LIST)
     };
     let mut sentences = Vec::new();
-    if names != [own] {
+    if names != [default_model] {
         sentences.push(format!("Rows go to the models that they name: {}.", list(&kept)));
     }
     if !replaced.is_empty() {
@@ -55,7 +60,7 @@ pub fn choose(
         } else {
             "The server does not list"
         };
-        sentences.push(format!("{reason} {}. These rows go to {own}.", list(&replaced)));
+        sentences.push(format!("{reason} {}. These rows go to {default_model}.", list(&replaced)));
     }
     Choice { names, notice: (!sentences.is_empty()).then(|| sentences.join(" ")) }
 }

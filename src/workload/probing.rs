@@ -1,4 +1,5 @@
-//! The requests of an output check, as the engine sends them: its questions among the level's own requests.
+//! The requests of an output check, as the engine sends them. The check's questions are mixed with the
+//! level's own requests.
 
 use super::cache;
 use super::class::Sessions;
@@ -15,7 +16,7 @@ use bytes::Bytes;
 /// The prompt of a request that only holds a slot until the load is full.
 const PLACEHOLDER_PROMPT: &str = "Hello";
 
-/// A request whose reply the check wants.
+/// A request whose reply the output check examines.
 pub struct Question {
     body: Bytes,
     limit: u32,
@@ -28,7 +29,7 @@ pub struct Probing {
 }
 
 impl Question {
-    /// Its prompt is prefilled afresh, where the server has a field for that.
+    /// Builds a question. It bypasses the prefix cache, if the server has a request field for that.
     pub fn new(template: &Template, mut spec: RequestSpec, limit: u32, scope: &str) -> Self {
         let limit = limit.max(template.least_limit);
         spec.options.limit_to(limit);
@@ -43,7 +44,7 @@ impl Question {
 }
 
 impl Probing {
-    /// `background` is the level's own scripts, without end.
+    /// The sessions of the check. `background` is an endless sequence of the level's own scripts.
     pub(super) fn sessions<'a>(
         &'a self,
         template: &'a Template,
@@ -68,8 +69,8 @@ impl Probing {
     }
 }
 
-fn first_turn(mut script: Script, most_tokens: u32) -> Script {
-    let limit = script.requested.output_tokens.map_or(most_tokens, |own| own.min(most_tokens));
+fn first_turn(mut script: Script, max_tokens: u32) -> Script {
+    let limit = script.requested.output_tokens.map_or(max_tokens, |limit| limit.min(max_tokens));
     script.spec.options.limit_to(limit);
     script.requested.output_tokens = Some(limit);
     script.later.clear();

@@ -1,40 +1,42 @@
-//! Seeded text of an exact length that reads like language. Noise would distort speculation and
-//! expert routing.
+//! Seeded text that has an exact length in tokens and reads like natural language. Random tokens would
+//! distort speculative decoding and expert routing.
 //!
-//! Tokenizers split at a space before a word, so runs of text that each start with a space keep
-//! their own token counts when they are joined. Once a few hundred such pieces have been measured,
-//! a prompt of any length is put together by addition, with no tokenizing at all.
+//! Tokenizers split at the space before a word. Pieces of text that each start with a space therefore keep
+//! their token counts when they are joined. After a few hundred pieces have been measured, a prompt of any
+//! length is built by adding their counts, without any tokenizing.
 
 use crate::protocol::spec::Prompt;
 use crate::random::Random;
 
-/// Every prompt starts and ends with these, so that it meets the chat template in one way only.
+/// Every prompt starts with `OPENING` and ends with `CLOSING`, so that its boundaries with the chat template
+/// always tokenize in the same way.
 const OPENING: &str = "Notes";
 const CLOSING: &str = ".";
-/// What those two are taken to count, until the server says.
+/// The assumed tokens of `OPENING` and `CLOSING` together, until the server's count is known.
 pub const FRAME_TOKENS: u32 = 2;
 
-/// Words that make a run of text unique, at 8 bits each.
+/// The number of words in a tag, which makes a run of text unique. Each word carries 8 bits.
 pub const TAG_WORDS: u32 = 6;
 
 /// A sentence of a corpus is cut at about this many bytes.
 const LONGEST_PIECE: usize = 240;
 
-/// Counts may be approximate, so a length is met when it is within this of the one asked for.
+/// The tolerance for a length. Token counts may be approximate, so a length within half a token is accepted.
 const HALF_A_TOKEN: f64 = 0.5;
 
 /// A word, a phrase or a sentence, with the space before it.
 #[derive(Clone)]
 pub struct ProsePiece {
     pub text: String,
-    /// What it adds to a prompt. Whole, unless the tokenizer could only be approximated.
+    /// The tokens that the piece adds to a prompt. It is a whole number, unless the counts had to be
+    /// estimated.
     pub tokens: f64,
-    /// Filled in only for prompts of token ids.
+    /// The piece's token ids. Empty unless prompts are sent as token ids.
     pub ids: Vec<u32>,
 }
 
 impl ProsePiece {
-    /// At a token a word, which is the least that it can be.
+    /// A piece with an initial count of one token per word, which is the minimum.
     fn new(text: &str) -> Self {
         Self { text: format!(" {text}"), tokens: text.split(' ').count() as f64, ids: Vec::new() }
     }
@@ -42,32 +44,35 @@ impl ProsePiece {
 
 #[derive(Clone)]
 pub struct Prose {
-    /// One piece from each in turn makes a sentence. A corpus is a single part, read in order.
+    /// The parts of a sentence. A sentence has one piece from each part, in order. A corpus is a single part,
+    /// whose pieces are read in order.
     pub parts: Vec<Vec<ProsePiece>>,
     pub tasks: Vec<ProsePiece>,
     pub words: Vec<ProsePiece>,
-    /// What the server counts beyond the pieces: the chat template, the opening and the closing.
+    /// The tokens that the server counts besides the pieces: the chat template, the opening and the closing.
     pub overhead: u32,
-    /// Measured only for agents.
+    /// The overhead of a conversation. It is measured only when the lengths of later turns are needed, as for
+    /// agents.
     pub framing: Framing,
     pub as_ids: bool,
 }
 
-/// What the server counts beyond the pieces, in a prompt of several messages.
+/// The tokens that the server counts besides the pieces, in a prompt with several messages.
 #[derive(Clone, Copy, Default)]
 pub struct Framing {
-    /// For a system message and the user's.
+    /// The overhead of a system message and a user message together.
     pub with_system: u32,
-    /// For each reply and the message after it.
+    /// The overhead that each reply and the message after it add.
     pub per_turn: u32,
 }
 
 impl Prose {
-    /// From the built-in phrases, or from the first `most` sentences of a corpus. Unmeasured.
-    pub fn new(corpus: Option<&str>, most: usize) -> Self {
+    /// Takes pieces from the built-in phrases, or from the first `max_sentences` sentences of a corpus. The pieces are
+    /// not measured yet.
+    pub fn new(corpus: Option<&str>, max_sentences: usize) -> Self {
         let full_stop = ProsePiece { text: ".".to_owned(), ..ProsePiece::new("") };
         let parts = match corpus {
-            Some(corpus) => vec![sentences(corpus, most)],
+            Some(corpus) => vec![sentences(corpus, max_sentences)],
             None => {
                 vec![phrases("subjects"), phrases("actions"), phrases("endings"), vec![full_stop]]
             }
@@ -91,7 +96,7 @@ impl Prose {
         PromptBuilder {
             prose: self,
             pieces: Vec::new(),
-            left: tokens.saturating_sub(self.overhead).into(),
+            tokens_left: tokens.saturating_sub(self.overhead).into(),
         }
     }
 }
@@ -101,15 +106,15 @@ pub struct PromptBuilder<'a> {
     prose: &'a Prose,
     pieces: Vec<&'a ProsePiece>,
     /// The tokens still to add.
-    left: f64,
+    tokens_left: f64,
 }
 
 impl<'a> PromptBuilder<'a> {
-    /// Adds up to `tokens` tokens: a tag drawn from `tag`, then sentences drawn from `random`. It
-    /// ends in a word, and a shorter run from the same streams is nearly a prefix of a longer one.
+    /// Adds up to `tokens` tokens: a tag sampled from `tag`, then sentences sampled from `random`. The run
+    /// ends with a word. With the same random streams, a shorter run is nearly a prefix of a longer run.
     pub fn run(&mut self, tokens: u32, tag: &mut Random, random: &mut Random) {
-        let end = (self.left - f64::from(tokens)).max(0.0);
-        self.words((self.left - f64::from(TAG_WORDS)).max(end), tag);
+        let end = (self.tokens_left - f64::from(tokens)).max(0.0);
+        self.words((self.tokens_left - f64::from(TAG_WORDS)).max(end), tag);
         let parts = &self.prose.parts;
         let start = random.below(parts[0].len() as u64) as usize;
         for (part, step) in parts.iter().cycle().zip(0..) {
@@ -118,8 +123,8 @@ impl<'a> PromptBuilder<'a> {
             } else {
                 random.pick(part)
             };
-            // A token is kept back for the word that ends the run.
-            if self.left - piece.tokens < end + 1.0 {
+            // Reserve one token for the word that ends the run.
+            if self.tokens_left - piece.tokens < end + 1.0 {
                 break;
             }
             self.push(piece);
@@ -127,32 +132,33 @@ impl<'a> PromptBuilder<'a> {
         self.words(end, random);
     }
 
-    /// Fills the rest with a run, and if there is room a task that invites a long reply.
+    /// Fills the rest of the prompt with a run of text. If it fits, the prompt ends with a task that asks for
+    /// a long reply.
     pub fn finish(mut self, tag: &mut Random, random: &mut Random) -> Prompt {
         let task = random.pick(&self.prose.tasks);
-        let has_room = task.tokens + f64::from(TAG_WORDS) <= self.left;
-        if has_room {
-            self.left -= task.tokens;
+        let task_fits = task.tokens + f64::from(TAG_WORDS) <= self.tokens_left;
+        if task_fits {
+            self.tokens_left -= task.tokens;
         }
         self.run(u32::MAX, tag, random);
-        if has_room {
+        if task_fits {
             self.pieces.push(task);
         }
         self.into_prompt()
     }
 
-    /// The length of its text so far.
+    /// The length of the text so far, in bytes.
     pub fn bytes(&self) -> usize {
         OPENING.len() + self.pieces.iter().map(|piece| piece.text.len()).sum::<usize>()
     }
 
-    /// Its pieces alone, to be part of a prompt.
+    /// The text of the pieces without the opening and the closing, for use inside another prompt.
     pub fn into_passage(self) -> String {
         self.pieces.iter().map(|piece| piece.text.as_str()).collect()
     }
 
     pub fn is_full(&self) -> bool {
-        self.left < HALF_A_TOKEN
+        self.tokens_left < HALF_A_TOKEN
     }
 
     pub fn into_prompt(self) -> Prompt {
@@ -165,18 +171,18 @@ impl<'a> PromptBuilder<'a> {
 
     fn push(&mut self, piece: &'a ProsePiece) {
         self.pieces.push(piece);
-        self.left -= piece.tokens;
+        self.tokens_left -= piece.tokens;
     }
 
     /// Adds words until `end` tokens are left, to the nearest token.
     fn words(&mut self, end: f64, random: &mut Random) {
         let words = &self.prose.words;
-        while self.left - end >= HALF_A_TOKEN {
+        while self.tokens_left - end >= HALF_A_TOKEN {
             let from = random.below(words.len() as u64) as usize;
             let fits = words[from..]
                 .iter()
                 .chain(&words[..from])
-                .find(|word| word.tokens < self.left - end + HALF_A_TOKEN);
+                .find(|word| word.tokens < self.tokens_left - end + HALF_A_TOKEN);
             let Some(word) = fits else { break };
             self.push(word);
         }
@@ -204,11 +210,11 @@ fn phrases(name: &str) -> Vec<ProsePiece> {
     section(name).map(ProsePiece::new).collect()
 }
 
-/// The first `most` sentences of a corpus.
-fn sentences(corpus: &str, most: usize) -> Vec<ProsePiece> {
+/// The first `max_sentences` sentences of a corpus.
+fn sentences(corpus: &str, max_sentences: usize) -> Vec<ProsePiece> {
     let mut pieces = Vec::new();
     let mut sentence = String::new();
-    // Scripts that use no spaces are cut at their full stops, or failing that anywhere.
+    // Text in a language without spaces is split at its full stops, or else cut at the length limit.
     for word in corpus.split_whitespace().flat_map(|word| word.split_inclusive('。')) {
         if !sentence.is_empty() {
             sentence.push(' ');
@@ -218,7 +224,7 @@ fn sentences(corpus: &str, most: usize) -> Vec<ProsePiece> {
             pieces.push(ProsePiece::new(&sentence));
             sentence.clear();
         }
-        if pieces.len() == most {
+        if pieces.len() == max_sentences {
             break;
         }
     }

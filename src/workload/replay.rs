@@ -1,6 +1,6 @@
 //! Scripts from the rows of a trace, which give either whole requests or only their lengths.
 
-use super::generator::{Generator, Position, Scripts, pick};
+use super::generator::{Generator, Position, Scripts, select_at};
 use super::rows;
 use super::script::Script;
 use crate::input::trace::{Entry, Trace};
@@ -14,27 +14,27 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// Gives the cell its number of requests, and counts the rows that cannot be sent. Returns when each request is
-/// due, if the trace's times are followed.
+/// Sets the cell's number of requests, and counts the rows that cannot be sent. Returns the send time of each
+/// request, or None if the trace's times are not replayed.
 pub fn plan(generator: &mut Generator, trace: &Trace) -> Result<Option<Arc<[Nanos]>>> {
     let load = &generator.cell.load;
-    // Where the trace's own times are not followed, every row is due at once.
+    // If the trace's times are not replayed, every row is due immediately.
     let speed = load.speed().unwrap_or(f64::INFINITY);
     let mut times = Vec::new();
     let mut unsendable = BTreeMap::new();
     let mut first = None;
     for entry in trace.entries() {
         let entry = entry?;
-        if let Some(reason) = objection(generator, &entry) {
+        if let Some(reason) = unsendable_reason(generator, &entry) {
             *unsendable.entry(reason.to_owned()).or_default() += 1;
             continue;
         }
         let since_first = entry.at.abs_diff(*first.get_or_insert(entry.at));
         let due = (since_first as f64 / speed).round() as Nanos;
         times.push(due);
-        let has_its_count = load.requests == Some(times.len() as u64);
+        let has_enough_requests = load.requests == Some(times.len() as u64);
         let is_past_the_end = load.duration.is_some_and(|duration| due >= duration.0);
-        if has_its_count || is_past_the_end {
+        if has_enough_requests || is_past_the_end {
             break;
         }
     }
@@ -49,10 +49,10 @@ pub fn scripts<'a>(
     phase: Phase,
     indices: impl Iterator<Item = u64> + 'a,
 ) -> Scripts<'a> {
-    let sendable = trace.entries().filter_ok(|entry| objection(generator, entry).is_none());
+    let sendable = trace.entries().filter_ok(|entry| unsendable_reason(generator, entry).is_none());
     let mut seen = HashSet::new();
     let with_reuse = sendable.map_ok(move |entry| (reusable(trace, &entry, &mut seen), entry));
-    Box::new(pick(with_reuse, indices).map(move |(row, index)| {
+    Box::new(select_at(with_reuse, indices).map(move |(row, index)| {
         let (reusable_tokens, entry) = row?;
         let mut script = script(generator, trace, entry, Position { phase, index })?;
         script.requested.reusable_tokens = reusable_tokens;
@@ -60,18 +60,19 @@ pub fn scripts<'a>(
     }))
 }
 
-fn objection(generator: &Generator, entry: &Entry) -> Option<&'static str> {
+fn unsendable_reason(generator: &Generator, entry: &Entry) -> Option<&'static str> {
     generator.model_named(entry.labels.model.as_deref()).bounds().against(entry)
 }
 
-/// The start of a row's prompt that an earlier row had. `seen` has a hash of each such start.
+/// The number of tokens at the start of a row's prompt that an earlier row already contained. `seen` holds a
+/// hash of every prefix so far. None if the trace has no blocks.
 fn reusable(trace: &Trace, entry: &Entry, seen: &mut HashSet<u64>) -> Option<u32> {
     let size = u64::from(trace.block_size?);
-    let mut start = 0;
+    let mut prefix_hash = 0;
     let mut tokens = 0;
     for block in &entry.blocks {
-        start = xxh3_64_with_seed(&block.to_le_bytes(), start);
-        if !seen.insert(start) {
+        prefix_hash = xxh3_64_with_seed(&block.to_le_bytes(), prefix_hash);
+        if !seen.insert(prefix_hash) {
             tokens += size;
         }
     }

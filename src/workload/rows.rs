@@ -1,6 +1,6 @@
 //! Scripts from the rows of a data set.
 
-use super::generator::{Generator, Model, Position, Scripts, pick};
+use super::generator::{Generator, Model, Position, Scripts, select_at};
 use super::script::{Script, Turn};
 use super::{cache, context};
 use crate::input::dataset::Dataset;
@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 pub struct Rows<'a> {
     dataset: &'a Dataset,
-    /// What `--depth` puts before each row.
+    /// The context that `--depth` puts before each row. None without `--depth`.
     context: Option<String>,
 }
 
@@ -34,16 +34,15 @@ impl<'a> Rows<'a> {
         indices: impl Iterator<Item = u64> + 's,
     ) -> Scripts<'s> {
         let dataset = self.dataset;
-        Box::new(pick(places(generator, dataset, phase), indices).map(
-            move |((place, pass), index)| {
-                let mut row = dataset.row(place as usize)?;
-                pictures::load(&mut row, &dataset.image_folders).map_err(anyhow::Error::msg)?;
-                let at = Position { phase, index };
-                let model = generator.model(at, row.labels.model.as_deref());
-                let script = script(generator, model, row, self.context.as_deref(), at, pass);
-                Ok(generator.with_images(model, script, at))
-            },
-        ))
+        let selected = select_at(row_indices(generator, dataset, phase), indices);
+        Box::new(selected.map(move |((row_index, pass), index)| {
+            let mut row = dataset.row(row_index as usize)?;
+            pictures::load(&mut row, &dataset.image_folders).map_err(anyhow::Error::msg)?;
+            let at = Position { phase, index };
+            let model = generator.model(at, row.labels.model.as_deref());
+            let script = script(generator, model, row, self.context.as_deref(), at, pass);
+            Ok(generator.with_images(model, script, at))
+        }))
     }
 
     pub fn primer(&self, generator: &Generator, model: &Model) -> Option<Script> {
@@ -51,8 +50,9 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// The places of the rows in the order to send them, without end, each with its pass over them.
-pub fn places<'a>(
+/// An endless sequence of row indices in the order to send them. Each index comes with the number of its pass
+/// over the data set.
+pub fn row_indices<'a>(
     generator: &'a Generator,
     dataset: &'a Dataset,
     phase: Phase,
@@ -64,11 +64,11 @@ pub fn places<'a>(
     });
     (0..).flat_map(move |pass| {
         let order = pool.clone().unwrap_or_else(|| order(generator, dataset, phase, pass));
-        order.into_iter().map(move |place| (place, pass))
+        order.into_iter().map(move |row_index| (row_index, pass))
     })
 }
 
-/// The places of the rows, in the order of one pass over them.
+/// The row indices for one pass over the data set, in the order to send them.
 fn order(generator: &Generator, dataset: &Dataset, phase: Phase, pass: u64) -> Vec<u32> {
     let mut order: Vec<u32> = (0..dataset.len() as u32).collect();
     if !generator.cell.work.is_in_order() {
@@ -88,7 +88,9 @@ pub fn script(
     let work = &generator.cell.work;
     let given = generator.output_tokens(at);
     // A row keeps its own limit, unless a length is being forced.
-    let limit = |own: Option<u32>| if work.ignore_eos { given.or(own) } else { own.or(given) };
+    let limit = |row_limit: Option<u32>| {
+        if work.ignore_eos { given.or(row_limit) } else { row_limit.or(given) }
+    };
 
     if let Some(turns) =
         generator.turns(at).filter(|_| work.turns.is_some_and(|turns| !turns.is_fixed()))
@@ -121,13 +123,13 @@ pub fn script(
             context::put_before_row(generator, text, &mut spec.prompt, at, pass);
             generator.facts.salt.clone()
         }
-        None => keep_apart(generator, &mut spec.prompt, at, pass),
+        None => apply_cache_scope(generator, &mut spec.prompt, at, pass),
     };
     let requested = Requested { output_tokens: limit(spec.options.limit), ..Requested::default() };
     Script { later, ..labelled(generator, model, row.labels, spec, requested, at, &scope) }
 }
 
-/// A script of one turn with what its row says of it.
+/// A one-turn script with the labels and the headers of its row.
 pub fn labelled(
     generator: &Generator,
     model: &Model,
@@ -137,10 +139,10 @@ pub fn labelled(
     at: Position,
     scope: &str,
 ) -> Script {
-    // A log's own id of a session may name a person, and need not fit into a header.
+    // Hash the log's session id, because it may identify a person, or may not be valid in a header.
     let session = labels
         .session
-        .map(|own| format!("{}-s{:016x}", generator.facts.salt, xxh3_64(own.as_bytes())));
+        .map(|id| format!("{}-s{:016x}", generator.facts.salt, xxh3_64(id.as_bytes())));
     let requested =
         Requested { row: Some(labels.id), category: labels.category, session, ..requested };
     let header = |(name, value): (String, String)| {
@@ -154,8 +156,14 @@ pub fn labelled(
     script
 }
 
-/// Returns the row's scope in the cache. Every pass over the rows has one of its own.
-pub fn keep_apart(generator: &Generator, prompt: &mut Prompt, at: Position, pass: u64) -> String {
+/// Returns the row's cache scope, and tags the prompt if tags control the cache. Each pass over the rows has
+/// its own scope.
+pub fn apply_cache_scope(
+    generator: &Generator,
+    prompt: &mut Prompt,
+    at: Position,
+    pass: u64,
+) -> String {
     let scope = generator.scope(at, &format!("{}-{}p{pass}", generator.facts.salt, at.phase as u8));
     if generator.facts.cache_control == CacheControl::Tag {
         cache::tag(prompt, &scope);

@@ -1,4 +1,4 @@
-//! A request and any later turns, before they are encoded as a session with a real history.
+//! A script: a request and any later turns, before they are encoded as a session with a real history.
 
 use super::cancellation::Cancellation;
 use super::session::{Action, Body, Request, Session};
@@ -14,26 +14,26 @@ pub struct Script {
     pub id: String,
     pub template: Arc<Template>,
 
-    /// This and `ask` are of the turn that is next to be encoded.
+    /// `requested` and `spec` describe the next turn to be encoded.
     pub requested: Requested,
     pub spec: RequestSpec,
     pub later: VecDeque<Turn>,
-    /// Whether the reply to a turn with a limit of its own is to reach it.
+    /// Whether a turn that has its own token limit is forced to generate that many tokens.
     pub forces_limits: bool,
     pub cancellation: Option<Cancellation>,
 }
 
 pub struct Turn {
-    /// The pause counts from the end of the reply before.
+    /// The pause before this turn, measured from the end of the previous reply.
     pub pause: Nanos,
-    /// They follow that reply.
+    /// The messages that follow the previous reply.
     pub messages: Vec<Message>,
-    /// None keeps those of the turn before.
+    /// The turn's own options. None keeps the options of the previous turn.
     pub options: Option<Options>,
 }
 
 impl Script {
-    /// Changes to the options of a turn that has its own.
+    /// Switches to the options of a turn that has its own options.
     pub fn set_options(&mut self, options: Options) {
         self.requested.output_tokens = options.limit;
         self.spec.forced = self.forces_limits && options.limit.is_some();
@@ -66,10 +66,10 @@ impl Script {
                 self.requested.requirements = template.requirements(&self.spec);
             }
             self.requested.turn = Some(number);
-            let said = Said::new(&template, &self.spec.salt, &turn.messages);
+            let new_messages = Said::new(&template, &self.spec.salt, &turn.messages);
             let request = self.request(
                 format!("{}-t{number}", self.id),
-                Body::AfterReply(said, envelope.clone()),
+                Body::AfterReply(new_messages, envelope.clone()),
             );
             let request = Request { extends_previous: true, ..request };
             session.actions.extend([Action::Pause(turn.pause), Action::Send(Box::new(request))]);
@@ -93,20 +93,22 @@ mod tests {
     use crate::workload::session::RealHistory;
     use bytes::Buf;
 
-    fn said(roles: &[Role]) -> Vec<Message> {
+    fn messages_from(roles: &[Role]) -> Vec<Message> {
         roles.iter().map(|&role| Message::new(role, format!("\"{role:?}\"\n한"))).collect()
     }
 
     fn script(opening: &[Role], template: &Arc<Template>) -> Script {
-        let turn = |roles, options| Turn { pause: 0, messages: said(roles), options };
+        let turn = |roles, options| Turn { pause: 0, messages: messages_from(roles), options };
         let later = [
             turn(&[Role::User], None),
             turn(&[Role::Tool, Role::Tool], Some(Options { limit: Some(7), ..Options::default() })),
             turn(&[], None),
             turn(&[Role::System, Role::User], None),
         ];
-        let spec =
-            RequestSpec { is_reusable: true, ..RequestSpec::new(Prompt::Messages(said(opening))) };
+        let spec = RequestSpec {
+            is_reusable: true,
+            ..RequestSpec::new(Prompt::Messages(messages_from(opening)))
+        };
         Script {
             id: "a".into(),
             requested: Requested::default(),

@@ -1,5 +1,5 @@
-//! A session: the requests of one simulated user, encoded and ready to send, with pauses and optional branches.
-//! A single request is a session of one. The engine plays every session in the same way.
+//! A session: the requests of one simulated user, encoded and ready to send, with pauses and optional
+//! branches. A single request is a session with one action. The engine runs every session in the same way.
 
 use super::cancellation::CancelPoint;
 use crate::model::record::Requested;
@@ -14,18 +14,20 @@ use std::sync::Arc;
 
 pub struct Session {
     pub actions: Vec<Action>,
-    /// A long session is written a request at a time, so that it holds only the context that it has reached.
+    /// The remaining actions of a long session. They are built one request at a time, so that the session
+    /// holds only its current context in memory.
     pub later: Option<LaterActions>,
 }
 
-/// Each item is the actions up to and including a request. Making one is too slow for a worker thread.
+/// Each item holds the actions up to and including the next request. Building an item is too slow for a
+/// worker thread.
 pub type LaterActions = Box<dyn Iterator<Item = Vec<Action>> + Send>;
 
 pub enum Action {
     Send(Box<Request>),
-    /// The pause counts from the end of the reply before it.
+    /// A pause, measured from the end of the previous reply.
     Pause(Nanos),
-    /// Starts the branch with this number, which runs beside the session.
+    /// Starts the branch with this number, which runs concurrently with the session.
     Launch(usize, Session),
     /// Waits for the branch with this number to end.
     Join(usize),
@@ -41,7 +43,8 @@ pub struct Request {
     pub requested: Requested,
     pub cancel_point: Option<CancelPoint>,
     pub purpose: Purpose,
-    /// Whether it starts with all of the session's previous prompt, whose length the server reports.
+    /// Whether the prompt starts with the session's whole previous prompt. The server reports the length of
+    /// that prompt.
     pub extends_previous: bool,
 }
 
@@ -56,9 +59,9 @@ pub enum Body {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Turn,
-    /// It puts the context of a session that starts in its middle into the cache. It is never measured.
+    /// The request caches the context of a session that begins mid-session. It is never measured.
     Priming,
-    /// It stands for the rest of the reply in which such a session starts. It is never measured.
+    /// The request generates the rest of the reply during which a session begins. It is never measured.
     Resuming,
 }
 
@@ -74,12 +77,12 @@ impl Session {
         Self { actions: vec![Action::Send(Box::new(request))], later: None }
     }
 
-    /// About the memory that its requests hold.
+    /// The approximate memory that the session's requests use, in bytes.
     pub fn bytes(&self) -> usize {
         self.actions.iter().map(Action::bytes).sum()
     }
 
-    /// The bytes of its first request.
+    /// The size of the session's first request, in bytes.
     pub fn first_bytes(&self) -> usize {
         self.actions.iter().map(Action::bytes).find(|&bytes| bytes > 0).unwrap_or(0)
     }
@@ -91,7 +94,7 @@ impl Action {
             Self::Send(request) => match &request.body {
                 Body::Whole(payload) => payload.remaining(),
                 Body::Opening(history, _) => history.pieces().iter().map(|piece| piece.len()).sum(),
-                Body::AfterReply(said, envelope) => said.bytes() + envelope.bytes(),
+                Body::AfterReply(messages, envelope) => messages.bytes() + envelope.bytes(),
             },
             Self::Launch(_, branch) => branch.bytes(),
             Self::Pause(_) | Self::Join(_) | Self::AwaitOthers => 0,
@@ -123,11 +126,11 @@ impl RealHistory {
         let history = match body {
             Body::Whole(payload) => return payload,
             Body::Opening(history, template) => &self.so_far.insert((history, template)).0,
-            Body::AfterReply(said, envelope) => {
+            Body::AfterReply(messages, envelope) => {
                 let (history, template) = self.so_far.as_mut().expect("a history has an opening");
                 let reply = [Message::new(Role::Assistant, std::mem::take(&mut self.latest_reply))];
                 // A reply has no image to salt.
-                history.add([Said::new(template, &Salt::None, &reply), said], envelope);
+                history.add([Said::new(template, &Salt::None, &reply), messages], envelope);
                 history
             }
         };
@@ -141,7 +144,8 @@ impl RealHistory {
     }
 }
 
-/// The id that a router is given. A branch has a context of its own, so it may go to another server.
+/// The session id to send to a router. A branch has its own context, so it gets its own id and may go to
+/// another server.
 pub fn routing_id(session: &str, branch: Option<u32>) -> String {
     match branch {
         Some(number) => format!("{session}-a{number}"),

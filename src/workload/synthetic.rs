@@ -21,7 +21,8 @@ pub fn script(generator: &Generator, at: Position) -> Result<Script> {
     Ok(generator.with_images(model, script, at))
 }
 
-/// The tokens of its reply that a slot's first request is taken to have made already.
+/// The output tokens that a slot's first request is assumed to have generated already. They are added to its
+/// prompt.
 fn head_start(generator: &Generator, model: &Model, at: Position) -> u32 {
     match generator.output_tokens(at) {
         Some(tokens) if generator.stagger.opens_in_mid_flight => {
@@ -31,7 +32,8 @@ fn head_start(generator: &Generator, model: &Model, at: Position) -> u32 {
     }
 }
 
-/// Each has the prefix of one group, and then text that no measured request has.
+/// Requests that cache the shared prefixes. Each has the prefix of one group, followed by text that no
+/// measured request has.
 pub fn primers<'a>(
     generator: &'a Generator,
     model: &'a Model,
@@ -48,7 +50,8 @@ fn lengths<'a>(generator: &'a Generator) -> Result<&'a Length> {
     generator.cell.work.input_tokens().context("the cell has no length for its prompts")
 }
 
-/// Prompts for different purposes have nothing in common but a shared prefix.
+/// A script whose prompt has `tokens` tokens after any `--depth` context. Prompts with different values of
+/// `purpose` have nothing in common, except a shared prefix.
 fn of_length(
     generator: &Generator,
     model: &Model,
@@ -76,7 +79,8 @@ fn of_length(
     Ok(Script { later, ..generator.script(model, spec, requested, at, &scope) })
 }
 
-/// Each is written like the first prompt, of `first_tokens`, unless `--turn-tokens` gives its length.
+/// The later turns of a conversation. Each turn is generated like the first prompt, with `first_tokens`
+/// tokens, unless `--turn-tokens` gives its length.
 fn later_turns(
     generator: &Generator,
     writer: Writer,
@@ -97,14 +101,15 @@ fn later_turns(
     let mut pauses = generator.random("pause", at);
     let turn = |number| {
         let tokens = work.turn_tokens.as_ref().map_or(first_tokens, |added| {
-            // The server's reply lacks the frame that a synthetic one has.
+            // A real reply does not have the opening and the closing that a synthetic reply has.
             let framing = writer.prose.framing.per_turn.saturating_sub(FRAME_TOKENS);
             let text = lengths.length(added).saturating_sub(framing).max(1);
             text + writer.prose.overhead
         });
-        let said = writer.spec(tokens, &format!("{purpose} turn {number}"), prompt_at.index).prompt;
+        let prompt =
+            writer.spec(tokens, &format!("{purpose} turn {number}"), prompt_at.index).prompt;
         let pause = generator.stagger.pause(at.phase, at.index, work.think_time.at(pauses.unit()));
-        Turn { pause, messages: said.messages().into(), options: None }
+        Turn { pause, messages: prompt.messages().into(), options: None }
     };
     (2..=turns).map(turn).collect()
 }

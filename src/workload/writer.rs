@@ -1,4 +1,5 @@
-//! Prompts made to a length: fresh ones, ones that share a prefix, and a trace's.
+//! Generating prompts of a given length: unique prompts, prompts with a shared prefix, and prompts for a
+//! trace.
 
 use super::prose::Prose;
 use crate::model::length::Portion;
@@ -6,21 +7,21 @@ use crate::model::work::Work;
 use crate::protocol::spec::{Prompt, RequestSpec};
 use crate::random::Random;
 
-/// The most of a chat template that is taken to follow the prompt. The rest precedes it, and so
-/// is part of any shared prefix.
+/// The assumed maximum number of chat template tokens after the prompt. The rest of the template comes before
+/// the prompt, so it is part of any shared prefix.
 pub const TEMPLATE_TAIL: u32 = 12;
 
 pub struct Writer<'a> {
     pub prose: &'a Prose,
     pub work: &'a Work,
-    /// What prompts have in common at their start.
+    /// The length of the prefix that prompts share. None if they share no prefix.
     pub prefix: Option<Portion>,
-    /// Goes into every tag. Empty where the cache is defeated outside the text.
+    /// The salt for every tag. Empty if cache hits are prevented without changing the text.
     pub salt: &'a str,
 }
 
 impl Writer<'_> {
-    /// Asks with prompt number `index` of those for `purpose`.
+    /// A request with a prompt of `tokens` tokens. `purpose` and `index` select the prompt's text.
     pub fn spec(&self, tokens: u32, purpose: &str, index: u64) -> RequestSpec {
         let mut builder = self.prose.builder(tokens);
         let mut shared_bytes = 0;
@@ -35,7 +36,7 @@ impl Writer<'_> {
         RequestSpec { shared_bytes, ..RequestSpec::new(builder.finish(&mut tag, &mut text)) }
     }
 
-    /// Text of about so many tokens, to go before prompts that are not made here.
+    /// Text of about `tokens` tokens, to go before prompts that come from a file.
     pub fn context(&self, tokens: u32) -> Prompt {
         let mut builder = self.prose.builder(tokens + self.prose.overhead);
         let (mut tag, mut text) = self.streams("prefix", 0);
@@ -43,16 +44,16 @@ impl Writer<'_> {
         builder.into_prompt()
     }
 
-    /// Words of so many tokens, with nothing around them.
+    /// Text of `tokens` tokens, without an opening or a closing.
     pub fn passage(&self, tokens: u32, purpose: &str, index: u64) -> String {
         let mut builder = self.prose.builder(tokens + self.prose.overhead);
         let (mut tag, mut text) = self.streams(purpose, index);
         builder.run(tokens, &mut tag, &mut text);
-        // Its first word keeps its space, with which it was counted.
+        // The first word keeps its leading space, because it was measured with that space.
         builder.into_passage()
     }
 
-    /// A prompt whose runs of `size` tokens are the same wherever their ids are.
+    /// A prompt made of blocks of `size` tokens. Blocks with the same id have the same text.
     pub fn of_blocks(&self, tokens: u32, blocks: &[u64], size: u32, index: u64) -> Prompt {
         let mut builder = self.prose.builder(tokens);
         for &block in blocks {
@@ -71,7 +72,7 @@ impl Writer<'_> {
     }
 }
 
-/// The randomness for a run's tag, which depends on the salt, and for its text, which does not.
+/// The random streams for a run's tag and for its text. Only the tag's stream depends on the salt.
 pub fn streams(seed: u64, salt: &str, purpose: &str, index: u64) -> (Random, Random) {
     let tag = Random::new(seed, &format!("tag {purpose} {salt}"), index);
     let text = Random::new(seed, &format!("text {purpose}"), index);

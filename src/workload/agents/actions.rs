@@ -1,4 +1,4 @@
-//! The actions of one agent of a session, written a request at a time.
+//! The actions of one agent of a session, built one request at a time.
 
 use super::opening::{PlannedAction, USUAL_OUTPUT};
 use super::plan::Plan;
@@ -18,19 +18,20 @@ struct Actions {
     request_builder: RequestBuilder,
 }
 
-/// The session of the agent with this chain.
+/// The session of the agent that runs this chain of steps.
 pub fn session(plan: Arc<Plan>, chain: usize) -> Session {
     let mut later =
         Actions { plan, chain, next_planned_action: 0, request_builder: RequestBuilder::default() };
     Session { actions: later.next().unwrap_or_default(), later: Some(Box::new(later)) }
 }
 
-/// A call without its prompt. `share` is the part of its reply to ask for.
+/// The request and the record of a call, without the prompt. `share` is the fraction of the reply to request.
 pub fn call(plan: &Plan, number: usize, purpose: Purpose, share: f64) -> (RequestSpec, Requested) {
     let call = plan.session_plan.calls[number];
-    let own = call.output.or_else(|| plan.text.limit(number));
-    let whole = if purpose == Purpose::Turn { own } else { own.or(Some(USUAL_OUTPUT)) };
-    let limit = whole.map(|tokens| (f64::from(tokens) * share).ceil() as u32);
+    let planned_limit = call.output.or_else(|| plan.text.limit(number));
+    let full_limit =
+        if purpose == Purpose::Turn { planned_limit } else { planned_limit.or(Some(USUAL_OUTPUT)) };
+    let limit = full_limit.map(|tokens| (f64::from(tokens) * share).ceil() as u32);
     let limit = limit.map(|tokens| tokens.max(plan.template.least_limit).max(1));
     let mut spec = plan.spec.clone();
     spec.options.limit = limit;
@@ -84,19 +85,20 @@ impl Actions {
     fn send(&mut self, number: usize, purpose: Purpose, share: f64) -> Action {
         let plan = &*self.plan;
         let (spec, mut requested) = call(plan, number, purpose, share);
-        let mark = match purpose {
+        let id_suffix = match purpose {
             Purpose::Turn => "",
             Purpose::Priming => "p",
             Purpose::Resuming => "r",
         };
         let id = format!(
-            "{}-t{}{mark}",
+            "{}-t{}{id_suffix}",
             routing_id(&plan.id, requested.sub_agent),
             plan.session_plan.calls[number].turn
         );
         let body = self.request_builder.body(plan, number, spec, purpose);
         if matches!(body, Body::AfterReply(..)) {
-            // The server's replies may not have the planned lengths once they are text.
+            // The input length is unknown, because the server's real replies may not tokenize to the planned
+            // lengths.
             requested.input_tokens = None;
         }
         Action::Send(Box::new(Request {

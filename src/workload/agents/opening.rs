@@ -1,5 +1,6 @@
-//! Where the first sessions of a cell begin: at the points where a look at a busy server would find
-//! them. Deep turns and long pauses are as likely as the time that is spent in them.
+//! Choosing where the first sessions of a cell begin. They begin at the points where a snapshot of a busy
+//! server would find them. Deep turns and long pauses are chosen in proportion to the time that sessions
+//! spend in them.
 
 use super::shape::Spread;
 use crate::model::session_plan::{MAIN, SessionPlan, Step};
@@ -7,39 +8,39 @@ use crate::model::time::{MILLISECOND, Nanos};
 use crate::random::Random;
 use std::ops::Range;
 
-/// The server's speed is not known yet, so a token is taken to need this long. That decides only how
-/// many sessions begin within a reply, and not how deep they are.
+/// The assumed time per output token, because the server's speed is not known yet. It affects only how many
+/// sessions begin during a reply, and not how deep the sessions are.
 const TOKEN_TIME: Nanos = 20 * MILLISECOND;
 
-/// The length that is taken for a reply with no limit.
+/// The assumed length of a reply that has no token limit.
 pub const USUAL_OUTPUT: u32 = 200;
 
-/// A step of an outline, or one that takes up a session in its middle.
+/// A step of a session plan, or an action that is needed to begin mid-session.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PlannedAction {
     Step(Step),
-    /// Sends this call for one token, to put its prompt into the cache.
+    /// Sends this call with one output token, to put its prompt into the cache.
     Prime(usize),
     AwaitOthers,
-    /// Sends it for the share of its reply that is left.
+    /// Sends the call, and requests only the remaining `share` of its reply.
     Resume {
         call: usize,
         share: f64,
     },
 }
 
-/// A point in one of some sessions.
+/// A point in time within one of the candidate sessions.
 #[derive(Clone, Copy)]
 pub struct Start {
     pub session: usize,
     pub at: Nanos,
 }
 
-/// When each step of each chain would begin and end.
+/// The estimated start and end of each step of each chain.
 struct Timeline(Vec<Vec<Range<Nanos>>>);
 
-/// From one call of a session's main agent to its next.
-struct Stretch {
+/// The interval from the start of one call of a session's main agent to the start of its next call.
+struct CallInterval {
     session: usize,
     depth: u32,
     during: Range<Nanos>,
@@ -69,26 +70,27 @@ impl Timeline {
     }
 }
 
-/// One for each lane, or none if no session has a second call. They are taken at even steps through
-/// the time of all the sessions, in order of depth, so that even a few have the right mix.
+/// A starting point for each session slot. Empty if no session has a second call. The intervals of all the
+/// sessions are sorted by depth, and sampled at equal steps of time, so that even a few slots are
+/// representative.
 pub fn starts(sessions: impl Iterator<Item = SessionPlan>, slots: u32, seed: u64) -> Vec<Start> {
     let mut all = Vec::new();
     for (session, session_plan) in sessions.enumerate() {
-        all.extend(stretches(session, &session_plan));
+        all.extend(intervals(session, &session_plan));
     }
-    all.sort_by_key(|stretch| stretch.depth);
-    let length = |stretch: &Stretch| (stretch.during.end - stretch.during.start) as f64;
+    all.sort_by_key(|interval| interval.depth);
+    let length = |interval: &CallInterval| (interval.during.end - interval.during.start) as f64;
     let step = all.iter().map(length).sum::<f64>() / f64::from(slots);
     let within = Spread::new(seed, "opening", 0);
     let mut starts = Vec::new();
-    let mut passed = 0.0;
-    for stretch in &all {
-        passed += length(stretch);
-        while (starts.len() as f64 + 0.5) * step < passed {
-            let after = within.at(starts.len() as u64) * length(stretch);
+    let mut elapsed = 0.0;
+    for interval in &all {
+        elapsed += length(interval);
+        while (starts.len() as f64 + 0.5) * step < elapsed {
+            let after = within.at(starts.len() as u64) * length(interval);
             starts.push(Start {
-                session: stretch.session,
-                at: stretch.during.start + after as Nanos,
+                session: interval.session,
+                at: interval.during.start + after as Nanos,
             });
         }
     }
@@ -96,23 +98,23 @@ pub fn starts(sessions: impl Iterator<Item = SessionPlan>, slots: u32, seed: u64
     starts
 }
 
-fn stretches(session: usize, session_plan: &SessionPlan) -> Vec<Stretch> {
+fn intervals(session: usize, session_plan: &SessionPlan) -> Vec<CallInterval> {
     let timeline = Timeline::new(session_plan);
-    let mut stretches = Vec::new();
-    let mut before: Option<(usize, Nanos)> = None;
+    let mut intervals = Vec::new();
+    let mut previous: Option<(usize, Nanos)> = None;
     for (&step, during) in session_plan.chains[MAIN].iter().zip(&timeline.0[MAIN]) {
         let Step::Call(call) = step else { continue };
-        if let Some((call, start)) = before.replace((call, during.start)) {
+        if let Some((call, start)) = previous.replace((call, during.start)) {
             let call = session_plan.calls[call];
             let depth = call.input.unwrap_or(call.turn);
-            stretches.push(Stretch { session, depth, during: start..during.start });
+            intervals.push(CallInterval { session, depth, during: start..during.start });
         }
     }
-    stretches
+    intervals
 }
 
-/// What each agent does, for a session that is taken up `at` this time. The main one first puts into
-/// the cache the latest prompt of each that is at work.
+/// The actions of each agent, for a session that begins at time `at`. The main agent first puts the latest
+/// prompt of each active agent into the cache.
 pub fn planned_actions_from(session_plan: &SessionPlan, at: Nanos) -> Vec<Vec<PlannedAction>> {
     let timeline = Timeline::new(session_plan);
     let mut primers = Vec::new();
@@ -144,7 +146,8 @@ pub fn planned_actions_from(session_plan: &SessionPlan, at: Nanos) -> Vec<Vec<Pl
         }
         chains.push(planned_actions);
     }
-    // The main agent's is last, as it has that prompt at hand for its next.
+    // The main agent's prompt goes last, so that its request builder still holds that prompt for the next
+    // call.
     primers.reverse();
     chains[MAIN]
         .splice(..0, primers.into_iter().chain([PlannedAction::AwaitOthers]).chain(launches));
@@ -157,7 +160,7 @@ mod tests {
     use crate::model::session_plan::Shares;
     use crate::model::time::SECOND;
 
-    /// Each reply takes a second, and each pause three.
+    /// A session in which each reply takes one second, and each pause takes three seconds.
     fn session(turns: u32) -> SessionPlan {
         let mut session_plan = SessionPlan::of_one_agent();
         for turn in 1..=turns {
@@ -167,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn a_session_is_as_likely_as_it_is_long() {
+    fn sessions_are_chosen_in_proportion_to_their_length() {
         let starts = starts([session(2), session(10)].into_iter(), 100, 0);
         assert_eq!(starts.len(), 100);
         assert_eq!(starts.iter().filter(|start| start.session == 0).count(), 10);
@@ -176,7 +179,7 @@ mod tests {
     }
 
     #[test]
-    fn it_goes_on_with_the_rest_of_a_reply_or_of_a_pause() {
+    fn a_session_resumes_with_the_rest_of_a_reply_or_a_pause() {
         let opening = [PlannedAction::Prime(1), PlannedAction::AwaitOthers];
         let pause = |seconds| PlannedAction::Step(Step::Pause(seconds * SECOND));
         let last = PlannedAction::Step(Step::Call(2));

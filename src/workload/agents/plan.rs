@@ -1,4 +1,4 @@
-//! The plan of one agent's session: all that the agent and its sub-agents share.
+//! The plan of one agent session: everything that the main agent and its sub-agents share.
 
 use super::opening::PlannedAction;
 use super::text::Text;
@@ -16,17 +16,19 @@ pub struct Plan {
     pub chains: Vec<Vec<PlannedAction>>,
     pub text: Text,
     pub history: History,
-    /// For each call, the tokens that earlier prompts had. None stands for all of the one before.
+    /// For each call, the number of prompt tokens that earlier prompts already contained. None means the
+    /// whole previous prompt.
     pub reusable: Vec<Option<u32>>,
-    /// The part of that which a call has if no earlier one of its session was sent.
+    /// The reusable tokens of a call when no earlier call of its session was sent.
     pub common_tokens: u32,
     /// The input tokens that the session's images add to each call.
     pub image_tokens: u32,
     pub template: Arc<Template>,
-    /// What all its requests and their records have.
+    /// The settings that all the session's requests share. `requested` holds the values that all their
+    /// records share.
     pub spec: RequestSpec,
     pub requested: Requested,
-    /// It fixes their sampling seeds, if they have any.
+    /// The seed from which each request's sampling seed is derived. None without `--request-seeds`.
     pub seed: Option<u64>,
     pub cancellation: Option<Cancellation>,
 }

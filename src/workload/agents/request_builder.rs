@@ -1,5 +1,5 @@
-//! The bodies of an agent's requests. What has been written is kept encoded, so that a call costs
-//! only what it adds.
+//! Building the bodies of an agent's requests. Earlier text is kept in encoded form, so each call encodes
+//! only the text that it adds.
 
 use super::plan::Plan;
 use super::text::Text;
@@ -14,20 +14,20 @@ use bytes::Bytes;
 
 #[derive(Default)]
 pub struct RequestBuilder {
-    /// A conversation with a synthetic or recorded history, and the call that it has reached.
+    /// For a synthetic or recorded history: the conversation so far, and the index of the last call in it.
     history: Option<(History, usize)>,
-    /// Or the envelope of a conversation whose real history the engine keeps.
+    /// For a real history, which the engine keeps: the envelope of the conversation.
     envelope: Option<Envelope>,
-    /// Or else the pieces of one text, each with its number.
+    /// For a prompt that is a single text: its encoded pieces, each with its number.
     pieces: Vec<(usize, Bytes)>,
 }
 
 /// The whole prompt of a session's first call.
 pub fn first_prompt(plan: &Plan, call: usize) -> Prompt {
-    match one_text(plan, call) {
+    match piece_numbers(plan, call) {
         Some(path) => {
-            let text: String = path.into_iter().map(|piece| write(plan, piece)).collect();
-            Prompt::Text(around(plan).replace(GAP, &text))
+            let text: String = path.into_iter().map(|piece| piece_text(plan, piece)).collect();
+            Prompt::Text(frame_with_gap(plan).replace(GAP, &text))
         }
         None => Prompt::Messages(
             (0..=call).flat_map(|turn| plan.text.messages(&plan.session_plan, turn)).collect(),
@@ -36,19 +36,21 @@ pub fn first_prompt(plan: &Plan, call: usize) -> Prompt {
 }
 
 impl RequestBuilder {
-    /// `ask` has all but the prompt.
+    /// Builds the body of a call. `spec` holds everything except the prompt.
     pub fn body(&mut self, plan: &Plan, call: usize, spec: RequestSpec, purpose: Purpose) -> Body {
-        if let Some(path) = one_text(plan, call) {
+        if let Some(path) = piece_numbers(plan, call) {
             let kept =
                 self.pieces.iter().zip(&path).take_while(|((has, _), wants)| has == *wants).count();
             self.pieces.truncate(kept);
             self.pieces.extend(
-                path[kept..].iter().map(|&piece| (piece, splice::piece(&write(plan, piece)))),
+                path[kept..].iter().map(|&piece| (piece, splice::piece(&piece_text(plan, piece)))),
             );
             let pieces = self.pieces.iter().map(|(_, piece)| piece.clone());
-            return Body::Whole(splice::body(&plan.template, spec, around(plan), pieces).into());
+            return Body::Whole(
+                splice::body(&plan.template, spec, frame_with_gap(plan), pieces).into(),
+            );
         }
-        // A session that starts in its middle has a synthetic history up to there.
+        // A session that begins mid-session has a synthetic history up to that point.
         if plan.history == Replies::Real && purpose == Purpose::Turn {
             return self.with_real_history(plan, call, spec);
         }
@@ -87,38 +89,40 @@ impl RequestBuilder {
         };
         let ongoing = self.history.take().filter(|&(_, reached)| reached >= first);
         let (mut history, reached) = ongoing.unwrap_or_else(begin);
-        let said = |call| Said::new(template, &spec.salt, &text.messages(session_plan, call));
+        let encoded_turn =
+            |call| Said::new(template, &spec.salt, &text.messages(session_plan, call));
         let envelope = history.envelope().under(template, spec);
-        history.add((reached + 1..=call).map(said), envelope);
+        history.add((reached + 1..=call).map(encoded_turn), envelope);
         history
     }
 }
 
-/// The numbers of the pieces of a call's prompt. None if the prompt is a conversation, and not one text.
-fn one_text(plan: &Plan, call: usize) -> Option<Vec<usize>> {
+/// The numbers of the pieces of a call's prompt. None if the prompt is a list of messages, and not a single
+/// text.
+fn piece_numbers(plan: &Plan, call: usize) -> Option<Vec<usize>> {
     match &plan.text {
         Text::Segments { segments, .. } => Some(segments.path(call)),
         _ => (!plan.template.api.converses()).then(|| (0..=call).collect()),
     }
 }
 
-/// One of those pieces.
-fn write(plan: &Plan, piece: usize) -> String {
+/// The text of one piece of a prompt.
+fn piece_text(plan: &Plan, piece: usize) -> String {
     match &plan.text {
-        Text::Segments { pen, segments } => {
-            let tokens = segments.text_tokens(piece, pen.prose.overhead);
-            pen.passage(tokens, &format!("segment {piece}"), pen.session)
+        Text::Segments { writer, segments } => {
+            let tokens = segments.text_tokens(piece, writer.prose.overhead);
+            writer.passage(tokens, &format!("segment {piece}"), writer.session)
         }
         text => as_plain_text(&text.messages(&plan.session_plan, piece)),
     }
 }
 
-/// The whole prompt, with a gap for its pieces.
-fn around(plan: &Plan) -> String {
+/// The text that surrounds the pieces of a prompt, with `GAP` in the position of the pieces.
+fn frame_with_gap(plan: &Plan) -> String {
     if matches!(plan.text, Text::Segments { .. }) { framed([GAP]) } else { GAP.to_owned() }
 }
 
-/// For an API with no chat template.
+/// Formats messages as plain text, for an API without a chat template.
 fn as_plain_text(messages: &[Message]) -> String {
     let mut text = String::new();
     for message in messages {

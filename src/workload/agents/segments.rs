@@ -1,23 +1,24 @@
-//! A session's prompts as a tree. A segment is a run of tokens in which no prompt ends or branches
-//! off, so prompts share just the segments that they have in common.
+//! A session's prompts as a prefix tree. A segment is a run of tokens within which no prompt ends or
+//! branches. Two prompts therefore share exactly the tokens of their common segments.
 
 use crate::model::session_plan::{Call, Shares};
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 struct Segment {
-    before: Option<usize>,
-    /// Its place in a prompt.
+    parent: Option<usize>,
+    /// The segment's token positions within a prompt.
     tokens: Range<u32>,
 }
 
 pub struct Segments {
     all: Vec<Segment>,
-    /// The last of each call's prompt.
+    /// The last segment of each call's prompt. None for an empty prompt.
     ends: Vec<Option<usize>>,
 }
 
-/// Where a call's own text begins: after so many tokens, the last of which is that call's own.
+/// The point at which a prompt branches from an earlier prompt: after `tokens` tokens. `call` is the call
+/// that first contained the last of those tokens.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Fork {
     call: usize,
@@ -35,37 +36,39 @@ impl Segments {
         let mut segments = Self { all: Vec::new(), ends: Vec::new() };
         let mut ending_at: HashMap<Fork, usize> = HashMap::new();
         for (call, (fork, cuts)) in forks.into_iter().zip(cuts).enumerate() {
-            let mut before = fork.map(|fork| ending_at[&fork]);
+            let mut parent = fork.map(|fork| ending_at[&fork]);
             let mut start = fork.map_or(0, |fork| fork.tokens);
             for &end in cuts.range(start + 1..) {
                 ending_at.insert(Fork { call, tokens: end }, segments.all.len());
-                segments.all.push(Segment { before, tokens: start..end });
-                before = Some(segments.all.len() - 1);
+                segments.all.push(Segment { parent, tokens: start..end });
+                parent = Some(segments.all.len() - 1);
                 start = end;
             }
-            segments.ends.push(before);
+            segments.ends.push(parent);
         }
         segments
     }
 
     fn backwards(&self, call: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(self.ends[call], |&segment| self.all[segment].before)
+        std::iter::successors(self.ends[call], |&segment| self.all[segment].parent)
     }
 
-    /// Those of a call's prompt, in order.
+    /// The segments of a call's prompt, in order.
     pub fn path(&self, call: usize) -> Vec<usize> {
         let mut path: Vec<usize> = self.backwards(call).collect();
         path.reverse();
         path
     }
 
-    /// The chat template takes the place of a prompt's first tokens.
+    /// The tokens of text to generate for a segment. The chat template replaces the first `template` tokens
+    /// of a prompt.
     pub fn text_tokens(&self, segment: usize, template: u32) -> u32 {
         let Range { start, end } = self.all[segment].tokens;
         end.saturating_sub(start.max(template))
     }
 
-    /// For each call, the tokens of its prompt that one before it had, if just these are sent.
+    /// For each call, the number of prompt tokens that an earlier call already contained, if only the calls
+    /// in `sent` are sent.
     pub fn reusable(&self, sent: impl Iterator<Item = usize>) -> Vec<u32> {
         let mut is_seen = vec![false; self.all.len()];
         let mut reusable = vec![0; self.ends.len()];
@@ -84,7 +87,7 @@ fn forks(calls: &[Call]) -> Vec<Option<Fork>> {
             forks.push(None);
             continue;
         };
-        // That call may itself have had all those tokens from an earlier one.
+        // That call may itself share all those tokens with an earlier call.
         while let Some(earlier) = forks[call].filter(|earlier| earlier.tokens >= tokens) {
             call = earlier.call;
         }
@@ -102,7 +105,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn prompts_have_their_lengths_and_share_what_was_asked(
+        fn prompts_have_the_planned_lengths_and_shared_prefixes(
             drawn in prop::collection::vec((0..40u32, 0..10u32, any::<usize>()), 1..30),
         ) {
             let mut session_plan = SessionPlan::of_one_agent();

@@ -1,4 +1,4 @@
-//! The outlines of made-up agents' sessions.
+//! Generating the session plans of synthetic agents.
 
 use crate::model::agents::Agents;
 use crate::model::between::MOST_TURNS;
@@ -11,7 +11,7 @@ use crate::workload::prose::{Prose, TAG_WORDS};
 use crate::workload::writer::TEMPLATE_TAIL;
 use distrs::Normal;
 
-// The preset is a fit to WEKA's public traces of coding agents.
+// The preset's distributions are fitted to WEKA's public traces of coding agents.
 const SYSTEM_TOKENS: f64 = 15_000.0;
 const OWN_FIRST_TOKENS: f64 = 9000.0;
 const TURNS: LogNormal = LogNormal { median: 45.0, sigma: 1.0 };
@@ -19,19 +19,20 @@ const TURN_TOKENS: LogNormal = LogNormal { median: 300.0, sigma: 1.7 };
 const OUTPUT_TOKENS: LogNormal = LogNormal { median: 220.0, sigma: 1.1 };
 const PAUSE_SECONDS: LogNormal = LogNormal { median: 10.0, sigma: 1.6 };
 
-/// The preset is at full size in a context of this many tokens, which is taken where none is known...
+/// The context length at which the preset has its full size, in tokens. It is also assumed when the server's
+/// context length is unknown.
 const FULL_CONTEXT: u32 = 128 << 10;
-/// ...and uses no more than this many, as nine in ten of the traces' prompts are shorter.
+/// The most context that the preset uses by default, in tokens. 90% of the prompts in the traces are shorter.
 const LARGEST_CONTEXT: u32 = 256 << 10;
 
-/// Nothing that the preset draws is more than one part in this many of the context.
-const PARTS_OF_CONTEXT: u32 = 6;
+/// Each length that the preset samples is at most the context length divided by this number.
+const SAMPLE_LIMIT_DIVISOR: u32 = 6;
 
-/// One part in this many of the context is kept free, as the server may count a little more.
-const SPARE_PARTS: u32 = 100;
+/// The context length divided by this number is kept free, because the server may count slightly more tokens.
+const HEADROOM_DIVISOR: u32 = 100;
 
-// Each quantity moves through its range by its own irrational step, given as a share of 2⁶⁴. So a few
-// draws already have the right mix, and a short cell the figures of a long one.
+// The steps of low-discrepancy sequences, as fractions of 2⁶⁴. Each quantity has its own irrational step.
+// Even a few samples are then representative, so a short cell gives the same statistics as a long cell.
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 const ROOT_OF_2: u64 = 0x6a09_e667_f3bc_c908;
 const ROOT_OF_3: u64 = 0xbb67_ae85_84ca_a73b;
@@ -41,23 +42,24 @@ struct LogNormal {
     sigma: f64,
 }
 
-/// Shares between 0 and 1 that are evenly spread, from a random start.
+/// A low-discrepancy sequence: evenly spread values between 0 and 1, from a random start.
 pub struct Spread {
     start: u64,
     step: u64,
 }
 
-/// A cell's agents, fitted to a server.
+/// The settings of a cell's synthetic agents, adjusted to the server's context length.
 pub struct Shape {
     agents: Agents,
     output_tokens: Option<Length>,
     seed: u64,
     /// The most tokens in a prompt and its reply.
     pub context: u32,
-    /// Of the preset's first prompt. What a turn adds shrinks by only its square root, so that
-    /// replies stay long enough to show a speed.
+    /// The scale factor for the preset's first prompt, at most 1. The lengths that a turn adds are scaled by
+    /// only its square root, so that replies stay long enough to measure their speed.
     scale: f64,
-    /// The tokens that sessions have in common, and how many of those are text and not template.
+    /// The tokens of the prefix that sessions share. `system_text` is the part of them that is text, and not
+    /// chat template.
     pub system: u32,
     pub system_text: u32,
     shortest_first: u32,
@@ -86,15 +88,15 @@ impl Spread {
 }
 
 impl Shape {
-    /// `context` is the server's, if it told.
+    /// `context` is the server's context length in tokens, or None if the server does not report it.
     pub fn new(agents: &Agents, work: &Work, prose: &Prose, context: Option<u64>) -> Self {
         let context = context.map(|tokens| tokens.min(MOST_TOKENS.into()) as u32);
-        let room_to_grow = 2 * agents.first_tokens.as_ref().map_or(0, Length::most);
+        let twice_first_prompt = 2 * agents.first_tokens.as_ref().map_or(0, Length::most);
         let context = match (agents.context, context) {
             (Some(given), _) => given.min(context.unwrap_or(given)),
             (None, _) if !agents.preset => context.unwrap_or(MOST_TOKENS),
-            (None, Some(told)) => told.min(LARGEST_CONTEXT.max(room_to_grow)),
-            (None, None) => FULL_CONTEXT.max(room_to_grow),
+            (None, Some(reported)) => reported.min(LARGEST_CONTEXT.max(twice_first_prompt)),
+            (None, None) => FULL_CONTEXT.max(twice_first_prompt),
         };
         let scale = (f64::from(context) / f64::from(FULL_CONTEXT)).min(1.0);
         let usual_first = (SYSTEM_TOKENS + OWN_FIRST_TOKENS) * scale;
@@ -114,7 +116,7 @@ impl Shape {
             agents: agents.clone(),
             output_tokens: work.output_tokens.clone(),
             seed: work.seed,
-            context: context - context / SPARE_PARTS,
+            context: context - context / HEADROOM_DIVISOR,
             scale,
             system,
             system_text,
@@ -123,7 +125,7 @@ impl Shape {
         }
     }
 
-    /// Why the lengths that were asked for cannot be sent.
+    /// The reason why the requested lengths cannot be sent. None if they can be sent.
     pub fn objection(&self) -> Option<String> {
         let most = |length: &Option<Length>| length.as_ref().map_or(0, Length::most);
         let first = most(&self.agents.first_tokens).max(self.shortest_first);
@@ -141,30 +143,30 @@ impl Shape {
     }
 
     pub fn session_plan(&self, session: u64) -> SessionPlan {
-        let of_sessions = |purpose| Spread::new(self.seed, purpose, 0);
-        let turns = self.turns(of_sessions("turns").at(session));
-        let first = self.first_tokens(of_sessions("first prompt").by(ROOT_OF_2).at(session));
+        let across_sessions = |purpose| Spread::new(self.seed, purpose, 0);
+        let turns = self.turns(across_sessions("turns").at(session));
+        let first = self.first_tokens(across_sessions("first prompt").by(ROOT_OF_2).at(session));
         let outputs = Spread::new(self.seed, "replies", session);
         let additions = Spread::new(self.seed, "additions", session).by(ROOT_OF_2);
         let pauses = Spread::new(self.seed, "pauses", session).by(ROOT_OF_3);
 
         let mut session_plan = SessionPlan::of_one_agent();
-        let mut so_far = 0;
+        let mut context_used = 0;
         for turn in 0..turns.into() {
             let output = self.tokens(&self.output_tokens, &OUTPUT_TOKENS, outputs.at(turn));
             let added = self.tokens(&self.agents.turn_tokens, &TURN_TOKENS, additions.at(turn));
-            let grown = so_far + added.max(self.shortest_turn);
+            let grown = context_used + added.max(self.shortest_turn);
             let (input, shares) = if turn == 0 {
                 (first, Shares::Nothing)
             } else if grown + output > self.context {
-                // Compaction: a summary takes the place of all but the system prompt.
+                // Compaction: a summary replaces everything except the system prompt.
                 (first.min(self.context / 2).max(self.shortest_first), Shares::Nothing)
             } else {
                 (grown, Shares::Previous)
             };
             let output = output.min(self.context.saturating_sub(input)).max(1);
             session_plan.push(self.pause(pauses.at(turn)), Some(input), Some(output), shares);
-            so_far = input + output;
+            context_used = input + output;
         }
         session_plan
     }
@@ -184,7 +186,7 @@ impl Shape {
         let drawn = || (usual.at(share) * self.scale.sqrt()).ceil() as u32;
         match given {
             Some(length) => length.at(share),
-            None => drawn().min(self.context / PARTS_OF_CONTEXT),
+            None => drawn().min(self.context / SAMPLE_LIMIT_DIVISOR),
         }
     }
 
@@ -212,7 +214,7 @@ mod tests {
     }
 
     #[test]
-    fn the_preset_has_the_figures_of_the_public_traces() {
+    fn the_preset_matches_the_statistics_of_the_public_traces() {
         let sessions = calls_of_the_preset(1 << 20);
         let calls = || sessions.iter().flatten();
         assert!((43..=47).contains(&median(sessions.iter().map(|calls| calls.len() as u32))));
@@ -222,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn a_first_prompt_lifts_the_presets_context_only_as_far_as_it_needs() {
+    fn a_long_first_prompt_raises_the_presets_context_only_as_needed() {
         let context = |first| {
             let agents = Agents {
                 preset: true,

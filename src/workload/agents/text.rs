@@ -11,19 +11,20 @@ use std::sync::Arc;
 
 /// What a session's prompts are made of.
 pub enum Text {
-    /// Messages of the outline's lengths. `images` are the URLs of those in its first prompt.
-    Synthetic { pen: Pen, system: Option<SystemPrompt>, images: Vec<String> },
-    /// One text of the outline's lengths, which branches where the outline does.
-    Segments { pen: Pen, segments: Segments },
-    /// `tag` goes before it all, and keeps it from the cache of other replays.
+    /// Synthetic messages with the planned lengths. `images` holds the URLs of the images in the first
+    /// prompt.
+    Synthetic { writer: SessionWriter, system: Option<SystemPrompt>, images: Vec<String> },
+    /// A single synthetic text for each prompt, with the lengths and the shared prefixes of the session plan.
+    Segments { writer: SessionWriter, segments: Segments },
+    /// Recorded messages. `tag` goes before the first message, and prevents cache hits from other replays.
     Recorded { transcript: Transcript, tag: Option<String> },
 }
 
 /// Writes the text of one session.
-pub struct Pen {
+pub struct SessionWriter {
     pub prose: Arc<Prose>,
     pub seed: u64,
-    /// Goes into every tag. Empty where the cache is defeated outside the text.
+    /// The salt for every tag. Empty if cache hits are prevented without changing the text.
     pub salt: String,
     pub session: u64,
 }
@@ -34,7 +35,7 @@ pub struct SystemPrompt {
     pub tokens: u32,
 }
 
-impl Pen {
+impl SessionWriter {
     pub fn passage(&self, tokens: u32, purpose: &str, index: u64) -> String {
         let (mut tag, mut text) = streams(self.seed, &self.salt, purpose, index);
         let mut builder = self.prose.builder(tokens + self.prose.overhead);
@@ -57,35 +58,36 @@ impl Pen {
             )];
         };
         let instructions = framed([self.passage(shared, "system", group).as_str()]);
-        let own = tokens.saturating_sub(shared + self.prose.framing.with_system);
-        vec![Message::new(Role::System, instructions), self.message(Role::User, own, call)]
+        let user_tokens = tokens.saturating_sub(shared + self.prose.framing.with_system);
+        vec![Message::new(Role::System, instructions), self.message(Role::User, user_tokens, call)]
     }
 }
 
 impl Text {
-    /// The limit that the trace gives a call's reply, which may end sooner.
+    /// The token limit that the trace gives for a call's reply. The reply may end earlier.
     pub fn limit(&self, call: usize) -> Option<u32> {
         let Self::Recorded { transcript, .. } = self else { return None };
         transcript.limits.get(&call).copied()
     }
-    /// Those that a call adds to the one before; or if it does not extend that, all of them.
+    /// The messages that a call adds to the previous call. If the call does not extend the previous call, all
+    /// of its messages.
     pub fn messages(&self, session_plan: &SessionPlan, number: usize) -> Vec<Message> {
         let call = session_plan.calls[number];
         let input = call.input.unwrap_or(0);
         match self {
-            Self::Synthetic { pen, system, images } if call.shares == Shares::Nothing => {
-                let mut prompt = Prompt::Messages(pen.opening(*system, input, number));
+            Self::Synthetic { writer, system, images } if call.shares == Shares::Nothing => {
+                let mut prompt = Prompt::Messages(writer.opening(*system, input, number));
                 if !images.is_empty() {
                     prompt.attach(images.iter().cloned());
                 }
                 prompt.messages().into_owned()
             }
-            Self::Synthetic { pen, .. } => {
-                let before = session_plan.calls[number - 1];
-                let reply = before.output.unwrap_or(0);
-                let so_far = before.input.unwrap_or(0) + reply + pen.prose.framing.per_turn;
-                let result = pen.message(Role::User, input - so_far, number);
-                vec![pen.message(Role::Assistant, reply, number), result]
+            Self::Synthetic { writer, .. } => {
+                let previous = session_plan.calls[number - 1];
+                let reply = previous.output.unwrap_or(0);
+                let so_far = previous.input.unwrap_or(0) + reply + writer.prose.framing.per_turn;
+                let result = writer.message(Role::User, input - so_far, number);
+                vec![writer.message(Role::Assistant, reply, number), result]
             }
             Self::Recorded { transcript, tag } => {
                 let mut prompt =

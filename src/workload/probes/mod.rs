@@ -1,7 +1,8 @@
-//! The probes of the output check: requests to copy a passage, whose every token is nearly certain.
+//! The probes of the output check. A probe asks the model to copy a passage, so every output token is nearly
+//! certain.
 //!
-//! The prompt shows the passage being copied once already, so even a very small model follows it. The
-//! sentences are model-written, and few begin alike.
+//! The prompt already shows one copy of the passage, so even a very small model follows the instruction. The
+//! sentences are model-written, and few of them start with the same words.
 
 use crate::model::output_check::Language;
 use crate::protocol::api::Api;
@@ -11,26 +12,27 @@ use crate::random::Random;
 const INSTRUCTION: &str = "Copy this text exactly, and write nothing else.";
 const AGAIN: &str = "Copy the same text again, exactly.";
 
-/// The tokens of the instructions and of a chat template, at the most.
+/// An upper bound on the tokens of the instructions and the chat template.
 const OTHER_TOKENS: u64 = 200;
 
 const FILLER_TOKENS: u32 = 64;
 
-/// The codes are the numbers that have this many digits.
+/// The number of digits in a probe's code.
 const CODE_DIGITS: usize = 6;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Probe {
     pub language: Language,
-    /// No other probe has it, so it shows whose text a reply has.
+    /// A code that is unique to this probe. It shows which probe's text a reply contains.
     pub code: String,
     pub passage: String,
 }
 
-/// How a language's text turns into tokens.
+/// The sentences of a language, and how densely they tokenize.
 struct Sentences {
     text: &'static str,
-    /// In the tokenizers that are best for it, and in the worst.
+    /// The bytes per token with the best tokenizers for this language. The next field is for the worst
+    /// tokenizers.
     most_bytes_per_token: f64,
     fewest_bytes_per_token: f64,
 }
@@ -53,18 +55,18 @@ impl Sentences {
 }
 
 impl Probe {
-    /// Each number has a code and an order of sentences of its own. The passage has about `tokens` or
-    /// more, as far as the prompt and the reply then fit the server's `context`.
+    /// Builds a probe. Each `number` gives a different code and order of sentences. The passage has at least
+    /// about `tokens` tokens, unless the prompt and the reply would then exceed the server's `context`.
     pub fn new(language: Language, number: u64, tokens: u32, context: Option<u64>) -> Self {
         let sentences = Sentences::of(language);
-        let room = context.map_or(f64::INFINITY, |context| {
+        let available_tokens = context.map_or(f64::INFINITY, |context| {
             context.saturating_sub(OTHER_TOKENS + u64::from(tokens)) as f64
         });
-        let most_bytes = room / 2.0 * sentences.fewest_bytes_per_token;
+        let max_bytes = available_tokens / 2.0 * sentences.fewest_bytes_per_token;
         let wanted_bytes = f64::from(tokens) * sentences.most_bytes_per_token;
 
         let random = &mut Random::new(language as u64, "probe", number);
-        // A digit that came twice would leave a small model unsure of the next.
+        // A repeated digit would make a small model unsure of the next digit.
         let mut digits: Vec<char> = ('0'..='9').collect();
         random.shuffle(&mut digits);
         let code = String::from_iter(&digits[..CODE_DIGITS]);
@@ -74,7 +76,7 @@ impl Probe {
         let mut passage = format!("Record {code}:");
         for line in lines {
             if passage.len() as f64 >= wanted_bytes
-                || (passage.len() + 1 + line.len()) as f64 > most_bytes
+                || (passage.len() + 1 + line.len()) as f64 > max_bytes
             {
                 break;
             }
@@ -83,7 +85,7 @@ impl Probe {
         Self { language, code, passage }
     }
 
-    /// The probe of a filler, and its limit.
+    /// The probe for a filler request, and its token limit.
     pub fn filler(context: Option<u64>) -> (Self, u32) {
         (Self::new(Language::English, u64::MAX, FILLER_TOKENS, context), FILLER_TOKENS)
     }
@@ -103,7 +105,7 @@ impl Probe {
     }
 }
 
-/// All the text that a passage can have.
+/// All the sentences that a passage can contain.
 pub fn all_sentences() -> String {
     Language::ALL.map(|language| Sentences::of(language).text).concat()
 }
