@@ -1,4 +1,4 @@
-//! The settings that all the requests of a cell have in common, and the ways in which every API writes them.
+//! The settings that all requests of a cell share, and the helpers that every API uses to write them.
 
 use super::spec::{Options, Salt, says_something};
 use crate::model::field::{Field, Fields};
@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 
 #[derive(Clone)]
 pub struct Common {
-    /// The most tokens in a request and its reply, if the server told.
+    /// The context length: the most tokens in a request and its reply together. None if the server did not
+    /// report it.
     pub context: Option<u64>,
     pub stream: bool,
     /// The optional fields that may be sent.
@@ -20,7 +21,7 @@ impl Common {
         self.fields.contains(&field)
     }
 
-    /// Adds how tokens are sampled, which every API spells alike.
+    /// Adds the sampling settings, which have the same names in every API.
     pub fn add_sampling(&self, body: &mut Value) {
         if self.has(Field::Temperature) {
             body["temperature"] = self.generation.temperature.into();
@@ -30,7 +31,8 @@ impl Common {
     }
 }
 
-/// Adds what keeps a request apart in the cache, which every API that has it spells alike.
+/// Adds the field that separates a request from other requests in the prefix cache. The field has the same
+/// name in every API that supports it.
 pub fn add_salt(body: &mut Value, salt: &Salt) {
     match salt {
         Salt::Field(salt) => body["cache_salt"] = salt.as_str().into(),
@@ -39,26 +41,26 @@ pub fn add_salt(body: &mut Value, salt: &Salt) {
     }
 }
 
-/// Adds a request's settings that have one name in every API, over any of the cell's.
+/// Adds the request's settings that have the same name in every API. They override the cell's settings.
 pub fn add_untyped(body: &mut Value, options: &Options) {
     let mut untyped = options.rest.clone();
     untyped.retain(|_, value| says_something(value));
     overlay(body, &untyped);
 }
 
-/// Thinking on or off, as an effort of reasoning.
+/// The reasoning effort that turns thinking on or off.
 pub fn effort_for(thinks: bool) -> &'static str {
     if thinks { "medium" } else { "none" }
 }
 
-/// Sets a member of an object, if there is a value for it.
+/// Sets a member of an object, unless `value` is None.
 pub fn set(object: &mut Value, key: &str, value: Option<impl Into<Value>>) {
     if let Some(value) = value {
         object[key] = value.into();
     }
 }
 
-/// Lays fields over an object, merging the objects within it. Null removes a field.
+/// Merges `fields` into an object, including nested objects. A null value removes the field.
 pub fn overlay(base: &mut Value, fields: &Map<String, Value>) {
     let Some(base) = base.as_object_mut() else { return };
     for (key, value) in fields {

@@ -1,4 +1,4 @@
-//! A server's token counts, under the many names that OpenAI's APIs and their imitators give them.
+//! A server's token counts, under the many names that OpenAI's APIs and compatible servers use.
 
 use super::fill::{Fill, Object, skip};
 use serde::Deserialize;
@@ -19,7 +19,7 @@ impl<'a> Fill<'a> for TokenCounts {
             "prompt_tokens" | "input_tokens" => &mut self.input,
             "completion_tokens" | "output_tokens" => &mut self.output,
             "total_tokens" => &mut self.total,
-            // OpenAI's and Moonshot's, DeepSeek's, Mistral's and Anthropic's.
+            // In order, these names come from OpenAI and Moonshot, DeepSeek, Mistral, and Anthropic.
             "cached_tokens"
             | "prompt_cache_hit_tokens"
             | "num_cached_tokens"
@@ -37,7 +37,7 @@ impl<'a> Fill<'a> for TokenCounts {
     }
 }
 
-/// Gateways write a count as `5.0`, and one that they do not have as -1.
+/// A token count. Gateways may write a count as `5.0`, and an unknown count as -1, which becomes None.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(from = "Option<f64>")]
 pub struct Count(pub Option<u32>);
@@ -49,7 +49,7 @@ impl From<Option<f64>> for Count {
     }
 }
 
-/// The counts of an API that makes no tokens. Some give only the total.
+/// The token counts of an API that generates no tokens. Some servers report only the total.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default)]
 pub struct Usage {
@@ -64,7 +64,7 @@ impl Usage {
     }
 }
 
-/// The prompt's tokens, from an API that counts them in parts and may give each part at another time.
+/// The prompt's token count, from an API that reports it in parts. Each part may arrive in a different event.
 #[derive(Clone, Copy, Default)]
 pub struct InputParts {
     pub uncached: Option<u32>,
@@ -73,7 +73,7 @@ pub struct InputParts {
 }
 
 impl InputParts {
-    /// Each part of these, or else of the earlier ones.
+    /// Takes each part from `self`, or from `earlier` if `self` does not have that part.
     pub fn or(self, earlier: Self) -> Self {
         Self {
             uncached: self.uncached.or(earlier.uncached),

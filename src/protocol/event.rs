@@ -1,4 +1,4 @@
-//! What one event of a stream says, in no API's spelling. It borrows from the read buffer.
+//! The content of one stream event, independent of the API. An event borrows from the read buffer.
 
 use super::counts::{InputParts, TokenCounts};
 use super::text::Text;
@@ -6,47 +6,50 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
 
-/// A whole reply that was not streamed is one event too.
+/// One event of a stream. A whole reply that was not streamed is also one event.
 #[derive(Default)]
 pub struct Event<'a> {
     pub carries: Carries,
-    /// In order, and none empty. Reasoning, content and a call's name fit without allocating.
+    /// The event's non-empty pieces of text, in order. Reasoning, content and a tool call's name fit without
+    /// an allocation.
     pub pieces: SmallVec<[Piece<'a>; 3]>,
     pub source: TextSource,
     pub finish: Option<Finish<'a>>,
-    /// It names a tool call, whose arguments are still to come.
+    /// Whether the event names a tool call whose arguments come later.
     pub opens_a_call: bool,
-    /// Its text is all of the latest call's arguments, which earlier events may have had already.
+    /// Whether the event's text is the complete arguments of the latest tool call. Earlier events may already
+    /// have carried the arguments.
     pub repeats_arguments: bool,
-    /// It starts a reply, so no token may have come before it.
+    /// Whether the event starts a reply. No token may come before such an event.
     pub is_first: bool,
-    /// Nothing but the end of the body follows it.
+    /// Whether this is the reply's last event. Only the end of the body follows it.
     pub is_last: bool,
-    /// The part of it that says what went wrong, if it reports an error.
+    /// The part of the event that describes an error. None if the event reports no error.
     pub error: Option<&'a RawValue>,
     pub counts: Option<TokenCounts>,
     pub input_parts: Option<InputParts>,
-    /// For each vector or score in it, the place of the text that it is for.
+    /// For each vector or score in the event, the index of the input text that it belongs to.
     pub results: Vec<u32>,
-    /// The length of each vector in it.
+    /// The length of each vector in the event. None if the event has no vectors.
     pub dimensions: Option<u32>,
-    /// It closes reasoning of which the stream may have had only a summary, or nothing.
+    /// Whether the event ends reasoning that the server may have summarised or left out of the stream.
     pub seals_reasoning: bool,
-    /// llama.cpp's.
+    /// llama.cpp's timings for the request.
     pub timings: Option<Timings>,
     /// vLLM's and SGLang's figures for the request.
     pub extension: Option<&'a RawValue>,
-    /// Whether [`super::fault`] should look at it. An ordinary event is never suspect.
+    /// Whether [`super::fault`] should check the event for an error. An ordinary event is never suspect.
     pub is_suspect: bool,
 }
 
-/// Whether an event is of the sort that carries tokens. With no text it may still stand for one.
+/// Whether an event is of a type that carries tokens. Such an event may represent a token even if it has no
+/// text.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Carries {
-    /// It is about the reply as a whole.
+    /// The event is about the reply as a whole.
     #[default]
     NoToken,
-    /// It says who speaks, as the first one does before any token.
+    /// The event names the role, as the first event does before any token.
     Role,
     Tokens,
 }
@@ -65,13 +68,14 @@ pub enum Channel {
     Calls,
 }
 
-/// Where in an event its text was, the most trusted last. A server that fills several places says
-/// the same in each, so once a reply has had text from one, that from a lesser is a copy.
+/// Where an event's text was found, from the least trusted field to the most trusted. A server that fills
+/// several fields puts the same text in each. So after a reply has had text from one field, text from a less
+/// trusted field is a copy.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub enum TextSource {
-    /// Beside the place for a message, as completions have it.
+    /// The choice's own `text` field, which the completions API uses.
     Bare,
-    /// It may be the next piece, or all of the reply so far.
+    /// The `message` field. Its text may be the next piece, or the whole reply so far.
     Message,
     #[default]
     Delta,
@@ -79,13 +83,13 @@ pub enum TextSource {
 
 #[derive(Clone, Copy)]
 pub struct Finish<'a> {
-    /// In the server's words.
+    /// The finish reason exactly as the server sent it.
     pub reason: &'a str,
-    /// Otherwise the reply was ended before its time, and has failed.
+    /// False if the reply ended early, which makes it a failure.
     pub is_normal: bool,
 }
 
-/// Counts are signed because llama.cpp gives -1 for those it does not have yet.
+/// llama.cpp's timings. Counts are signed because llama.cpp sends -1 for a count that it does not have yet.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default)]
 pub struct Timings {
@@ -105,7 +109,8 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// Its one piece of text, if reading it changes nothing else about a reply but its counts.
+    /// The event's only piece of text. None unless the event changes nothing in a reply except its text and
+    /// its counts.
     pub fn only_text(&self) -> Option<Piece<'a>> {
         let [piece] = self.pieces[..] else { return None };
         let says_more = self.is_last

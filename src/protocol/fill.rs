@@ -1,19 +1,19 @@
-//! Decoding JSON objects in place.
+//! Decodes JSON objects in place.
 //!
-//! A derived decoder moves every struct out through several layers, which for an event with all of
-//! its optional parts takes half as long again as reading it. Nor can it give one field several
-//! names that may come together.
+//! A derived decoder moves every struct out through several layers. For an event with all of its optional
+//! parts, that takes 1.5 times as long as reading the event. A derived decoder also cannot give one field
+//! several names that may appear together.
 
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use std::fmt;
 
 pub trait Fill<'a> {
-    /// Takes the next value of `map`, or passes over it with [`skip`].
+    /// Reads the next value of `map`, or ignores it with [`skip`].
     fn field<M: MapAccess<'a>>(&mut self, key: &str, map: &mut M) -> Result<(), M::Error>;
 }
 
-/// An object with no fields leaves it None.
+/// An object with no fields leaves the option as None.
 impl<'a, T: Fill<'a> + Default> Fill<'a> for Option<T> {
     fn field<M: MapAccess<'a>>(&mut self, key: &str, map: &mut M) -> Result<(), M::Error> {
         self.get_or_insert_default().field(key, map)
@@ -24,7 +24,7 @@ pub fn skip<'a, M: MapAccess<'a>>(map: &mut M) -> Result<(), M::Error> {
     map.next_value::<IgnoredAny>().map(drop)
 }
 
-/// An object, which fills the target; or null or `[]`, which leave it as it is.
+/// Decodes an object into the target. Null and `[]` leave the target unchanged.
 pub struct Object<'t, T>(pub &'t mut T);
 
 impl<'a, T: Fill<'a>> DeserializeSeed<'a> for Object<'_, T> {
@@ -61,7 +61,8 @@ impl<'a, T: Fill<'a>> Visitor<'a> for Object<'_, T> {
     }
 }
 
-/// An array of objects, null or `{}`. The first fills the target, and the others are passed over.
+/// Decodes the first object of an array into the target, and skips the other objects. Null and `{}` leave the
+/// target unchanged.
 pub struct First<'t, T>(pub &'t mut T);
 
 impl<'a, T: Fill<'a>> DeserializeSeed<'a> for First<'_, T> {
@@ -98,7 +99,7 @@ impl<'a, T: Fill<'a>> Visitor<'a> for First<'_, T> {
     }
 }
 
-/// Empty if it has escapes, which no key that is looked for needs.
+/// An object's key. A key with escapes is read as empty, because no key of interest needs escapes.
 struct Key<'a>(&'a str);
 
 impl<'a> Deserialize<'a> for Key<'a> {

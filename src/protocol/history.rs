@@ -1,4 +1,4 @@
-//! A conversation's body as encoded pieces, so that a turn costs only what it adds.
+//! A conversation's request body, kept as encoded pieces so that each turn encodes only what it adds.
 
 use super::api::MessageFormat;
 use super::spec::{Message, RequestSpec, Salt};
@@ -7,17 +7,17 @@ use bytes::Bytes;
 use serde_json::Value;
 use std::sync::Arc;
 
-/// All of a body but the items of its list of messages.
+/// Everything in a body except the items of its message list.
 #[derive(Clone)]
 pub struct Envelope {
     head: Bytes,
     tail: Bytes,
 }
 
-/// Items of that list, each after a comma.
+/// Encoded items of the message list. A comma comes before each item.
 pub struct Said(Bytes);
 
-/// An envelope's head, what has been said, and its tail.
+/// The pieces of a body: the envelope's head, the encoded messages, and the envelope's tail.
 pub struct History(Arc<Vec<Bytes>>);
 
 impl History {
@@ -49,7 +49,8 @@ impl History {
         history
     }
 
-    /// The request before has let go of the pieces by now, so they are not copied.
+    /// Appends messages and replaces the envelope. The previous request has released the pieces by now, so
+    /// they are not copied.
     pub fn add(&mut self, said: impl IntoIterator<Item = Said>, envelope: Envelope) {
         let pieces = Arc::make_mut(&mut self.0);
         pieces.pop();
@@ -72,13 +73,14 @@ impl History {
 }
 
 impl Envelope {
-    /// That of the same conversation under other options. The instructions are not kept twice.
+    /// The envelope of the same conversation with different options. An unchanged head is shared, so the
+    /// instructions are not stored twice.
     pub fn renewed(&self, template: &Template, spec: &RequestSpec) -> Self {
         let new = History::new(template, spec).envelope();
         if new.head == self.head { Self { head: self.head.clone(), ..new } } else { new }
     }
 
-    /// The same with an ask's settings. The ask's prompt is not looked at.
+    /// This envelope with the settings of `spec`. The prompt of `spec` is ignored.
     pub fn under(&self, template: &Template, spec: &RequestSpec) -> Self {
         Self { head: self.head.clone(), tail: History::new(template, spec).envelope().tail }
     }
@@ -89,7 +91,7 @@ impl Envelope {
 }
 
 impl Said {
-    /// For messages that start with a reply, or follow one.
+    /// Encodes messages that start with a reply or follow a reply.
     pub fn new(template: &Template, salt: &Salt, messages: &[Message]) -> Self {
         Self::of_items(&(message_format(template).items)(&template.common, salt, messages))
     }

@@ -1,12 +1,12 @@
-//! Finding the server's own words in an error body.
+//! Finds the server's own message in an error body.
 
 use crate::model::text::shorten;
 use serde_json::Value;
 
 const LONGEST_MESSAGE: usize = 1000;
 
-/// Where servers put an error's message, the most telling first.
-const PLACES: [&str; 15] = [
+/// Where servers put an error's message, as JSON pointers. The most informative location comes first.
+const MESSAGE_POINTERS: [&str; 15] = [
     "/error/message",
     "/error/msg",
     "/error",
@@ -24,7 +24,7 @@ const PLACES: [&str; 15] = [
     "",
 ];
 
-/// The message in any of the error shapes that servers use, or else the body itself.
+/// The message in any of the error formats that servers use. If no format matches, returns the body itself.
 pub fn of_error(body: &[u8]) -> String {
     let json = serde_json::from_slice::<Value>(body).unwrap_or_default();
     let text = String::from_utf8_lossy(body);
@@ -36,7 +36,8 @@ pub fn of_error(body: &[u8]) -> String {
 }
 
 pub(super) fn within(json: &Value) -> Option<&str> {
-    let mut messages = PLACES.iter().filter_map(|place| json.pointer(place)?.as_str());
+    let mut messages =
+        MESSAGE_POINTERS.iter().filter_map(|pointer| json.pointer(pointer)?.as_str());
     messages.find(|message| !message.trim().is_empty())
 }
 

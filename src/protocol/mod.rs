@@ -1,5 +1,5 @@
-//! The wire: asks to request bodies, and a response's bytes to a reply. Nothing here reads a clock
-//! or touches a socket.
+//! The wire format: converts request specs to request bodies, and a response's bytes to a reply. Nothing here
+//! reads a clock or uses a socket.
 
 pub mod api;
 pub mod common;

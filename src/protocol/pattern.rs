@@ -1,22 +1,25 @@
-//! Recognising an event that differs from an earlier one only in its text and its running figures.
+//! Recognises an event that differs from an earlier event only in its text and its running counts and
+//! timings.
 //!
-//! Nearly all of a reply's events do, and recognising one costs a fraction of decoding JSON.
+//! Nearly all events of a reply are like this, and recognising an event is much cheaper than decoding its
+//! JSON.
 
 use super::event::{Channel, Event, Piece};
 use super::text::Text;
 use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// llama.cpp's events have this many, when it drafts.
+/// The most values that may change between events. llama.cpp's events have this many with speculative
+/// decoding.
 const MOST_HOLES: usize = 8;
 
-/// What lies in a place where events differ.
+/// The type of value in a hole. A hole is a position where events differ.
 #[derive(Clone, Copy, PartialEq)]
 enum Filling {
     Text,
     Count(Counter),
     Milliseconds,
-    /// No API reads these.
+    /// A number that no API reads. No API reads an `OtherString` either.
     OtherNumber,
     OtherString,
 }
@@ -30,7 +33,7 @@ enum Counter {
     Accepted,
 }
 
-/// The keys whose values change from token to token, each as it stands before its colon.
+/// The keys whose values change from token to token, each exactly as it appears before its colon.
 const CHANGING: [(&str, Filling); 11] = [
     ("\"completion_tokens\"", Filling::Count(Counter::Output)),
     ("\"total_tokens\"", Filling::Count(Counter::Total)),
@@ -47,13 +50,13 @@ const CHANGING: [(&str, Filling); 11] = [
 
 #[derive(Clone, Copy)]
 struct Hole {
-    /// The bytes between it and the one before.
+    /// The number of fixed bytes between the previous hole and this hole.
     after: u16,
     filling: Filling,
 }
 
-/// What lies around the holes is kept as a hash, since with hundreds of streams a copy would have
-/// left the CPU's caches by the next token.
+/// The layout of an event: its holes, and a hash of the fixed bytes around them. A hash is stored instead of
+/// a copy because, with hundreds of streams, a copy would have left the CPU's caches before the next token.
 #[derive(Clone, Copy)]
 pub struct Pattern {
     hash: u64,
@@ -62,7 +65,8 @@ pub struct Pattern {
     channel: Channel,
 }
 
-/// The figures that an event gives anew. Any others are as in the one that it was recognised by.
+/// The figures that change with each event. All other figures are the same as in the event that the pattern
+/// was made from.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Running {
     pub output: Option<u32>,
@@ -74,10 +78,11 @@ pub struct Running {
 }
 
 impl Pattern {
-    /// For the `event` that `json` decodes to, if it has one piece of text and at most counts besides.
+    /// Makes a pattern from `json` and its decoded `event`. None unless the event has one piece of text and
+    /// otherwise only counts.
     pub fn of(json: &str, event: &Event) -> Option<Self> {
         let Piece { channel, text: Text(text) } = event.only_text()?;
-        // The text is a view of the JSON.
+        // The text is a slice of the JSON.
         let start = text.as_ptr().addr() - json.as_ptr().addr();
         let json = json.as_bytes();
         if !json[..start].ends_with(b"\"") {
@@ -90,22 +95,22 @@ impl Pattern {
 
         let unused = Hole { after: 0, filling: Filling::Text };
         let mut pattern = Self { hash: 0, holes: [unused; MOST_HOLES], count: 0, channel };
-        let mut passed = 0;
-        for (place, filling) in holes {
-            let fixed = json.get(passed..place.start)?;
+        let mut previous_end = 0;
+        for (range, filling) in holes {
+            let fixed = json.get(previous_end..range.start)?;
             let hole = Hole { after: fixed.len().try_into().ok()?, filling };
             *pattern.holes.get_mut(usize::from(pattern.count))? = hole;
             pattern.count += 1;
             pattern.hash = xxh3_64_with_seed(fixed, pattern.hash);
-            passed = place.end;
+            previous_end = range.end;
         }
-        pattern.hash = xxh3_64_with_seed(&json[passed..], pattern.hash);
-        // A key is known only by its name, so the decoder must have found the same under it.
+        pattern.hash = xxh3_64_with_seed(&json[previous_end..], pattern.hash);
+        // Keys are matched only by name, so check that the decoder found the same values.
         let (_, running) = pattern.read(json)?;
         (running == Running::of(event)?).then_some(pattern)
     }
 
-    /// What an event says, if it fits.
+    /// Reads an event's text and figures. None if the event does not match the pattern.
     pub fn read<'a>(&self, mut json: &'a [u8]) -> Option<(Piece<'a>, Running)> {
         let mut hash = 0;
         let mut text = &json[..0];
@@ -132,7 +137,7 @@ impl Pattern {
 }
 
 impl Running {
-    /// None if it has figures but no running count among them.
+    /// None if the event has usage or timings but no running output count in them.
     fn of(event: &Event) -> Option<Self> {
         let mut running = Self::default();
         if let Some(counts) = event.counts {
@@ -160,7 +165,7 @@ impl Running {
 }
 
 impl Filling {
-    /// How much of the start of `json` it takes up. None if that is not of its kind.
+    /// The length in bytes of the value at the start of `json`. None if the value is not of this type.
     fn length(self, json: &[u8]) -> Option<usize> {
         match self {
             Self::Text | Self::OtherString => string_length(json),
@@ -169,7 +174,7 @@ impl Filling {
     }
 }
 
-/// The places of the values of the changing keys `within` a part of an event, in order.
+/// The byte ranges of the changing keys' values in the part `within` of an event, in order.
 fn changing_values(
     json: &[u8],
     within: Range<usize>,
@@ -186,7 +191,7 @@ fn changing_values(
     })
 }
 
-/// Up to the closing quote, if all before it is valid in a JSON string.
+/// The number of bytes before the closing quote. None if those bytes are not valid in a JSON string.
 fn string_length(json: &[u8]) -> Option<usize> {
     let mut rest = json;
     loop {
@@ -204,7 +209,8 @@ fn string_length(json: &[u8]) -> Option<usize> {
     }
 }
 
-/// Of digits and any fraction. An event with a sign or an exponent does not fit, and is decoded.
+/// The length of a number's digits and optional fraction. An event with a sign or an exponent does not match
+/// the pattern, so it is decoded in full.
 fn number_length(json: &[u8]) -> Option<usize> {
     let digits = |bytes: &[u8]| bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
     let whole = digits(json);
@@ -229,7 +235,7 @@ mod tests {
     use super::*;
     use crate::protocol::api::chat;
 
-    /// What is found in `json` by the pattern of `learnt`.
+    /// What the pattern made from `learnt` reads in `json`.
     fn after(learnt: &str, json: &str) -> Option<(Channel, String, Running)> {
         let mut event = Event::default();
         (chat::API.decode)(learnt, &mut event).unwrap();
@@ -238,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn only_one_string_in_the_same_place_fits() {
+    fn only_one_string_at_the_same_position_matches() {
         let event = |text: &str| format!(r#"{{"choices":[{{"delta":{{"reasoning":"{text}"}}}}]}}"#);
         let text = r#" 한\n\"created\":1\ud55c"#;
         let found = Some((Channel::Reasoning, text.into(), Running::default()));

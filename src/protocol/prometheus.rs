@@ -1,6 +1,7 @@
-//! Prometheus and OpenMetrics text. The crates for it cannot read names with a colon, as vLLM's have.
+//! Parses Prometheus and OpenMetrics text. The existing crates cannot read names with a colon, which vLLM
+//! uses.
 
-/// Names and values. Values keep their escapes.
+/// Label names and values. Values keep their escapes.
 type Labels<'a> = Vec<(&'a str, &'a str)>;
 
 pub struct Series<'a> {
@@ -15,7 +16,7 @@ impl<'a> Series<'a> {
     }
 }
 
-/// The series with finite values. Lines that do not parse are passed over.
+/// The series that have finite values. Lines that do not parse are skipped.
 pub fn parse(page: &str) -> impl Iterator<Item = Series<'_>> {
     page.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(series)
 }
@@ -31,7 +32,7 @@ fn series(line: &str) -> Option<Series<'_>> {
     value.is_finite().then_some(Series { name, labels, value })
 }
 
-/// Reads up to the closing brace, and gives what follows it too.
+/// Reads the labels up to the closing brace. Also returns the text after the brace.
 fn labels(mut text: &str) -> Option<(Labels<'_>, &str)> {
     let mut labels = Vec::new();
     loop {
@@ -49,9 +50,9 @@ fn labels(mut text: &str) -> Option<(Labels<'_>, &str)> {
 
 fn closing_quote(text: &str) -> Option<usize> {
     let mut is_escaped = false;
-    for (place, byte) in text.bytes().enumerate() {
+    for (index, byte) in text.bytes().enumerate() {
         if byte == b'"' && !is_escaped {
-            return Some(place);
+            return Some(index);
         }
         is_escaped = byte == b'\\' && !is_escaped;
     }

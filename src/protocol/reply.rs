@@ -1,5 +1,5 @@
-//! One response, built up from its bytes and their times. This is the token path: an ordinary
-//! event allocates nothing.
+//! One response, built from its bytes and their arrival times. This is the token path: an ordinary event
+//! allocates nothing.
 
 mod batch;
 mod blanks;
@@ -23,19 +23,20 @@ use crate::model::time::{MILLISECOND, Nanos};
 use std::borrow::Cow;
 use xxhash_rust::xxh3::Xxh3;
 
-/// Past this a reply is runaway output, and fails rather than exhaust the client's memory.
+/// A reply with more events or more bytes of text than these limits is runaway output. The reply fails so
+/// that it cannot exhaust the client's memory.
 const MOST_EVENTS: usize = 1 << 21;
 const LARGEST_TEXT: usize = 64 << 20;
 
-/// How much of an error body, or of a body that is no event stream, is kept to show.
+/// The most bytes that are kept, for display, of an error body or of a body that is not an event stream.
 const LARGEST_ERROR: usize = 64 << 10;
 
-/// Room is reserved for this many tokens if a reply has no limit, and never for more than the next.
+/// Memory is reserved for this many tokens if a reply has no limit, and never for more than `MOST_RESERVED`.
 const USUAL_TOKENS: u32 = 1024;
 const MOST_RESERVED: u32 = 1 << 17;
-/// A server may send an event or two more than it has tokens.
+/// A server may send one or two more events than tokens.
 const SPARE_EVENTS: usize = 2;
-/// How much of an event that cannot be read is quoted.
+/// How many characters of an unreadable event are quoted in the failure message.
 const QUOTED_CHARACTERS: usize = 200;
 /// The packets of one write arrive closer together than this.
 const PAUSE: Nanos = MILLISECOND;
@@ -45,7 +46,7 @@ pub struct TokenEvent {
     pub at: Nanos,
     /// The server's running count of output tokens; 0 where this event had none.
     pub count: u32,
-    /// The length of the content once this event was added.
+    /// The content's length in bytes after this event was added.
     pub content_end: u32,
 }
 
@@ -55,11 +56,12 @@ enum Framing {
     Events,
     /// One JSON document.
     Whole,
-    /// One with a result for each text of a batch.
+    /// One JSON document with a result for each text of a batch.
     Results,
 }
 
-/// In this order, the fields that every token touches share a few cache lines.
+/// The state of one response. The field order is fixed so that the fields that every token touches share a
+/// few cache lines.
 #[repr(C)]
 pub struct Reply {
     pub status: u16,
@@ -75,51 +77,53 @@ pub struct Reply {
     pub events: Vec<TokenEvent>,
     pub content: String,
     pub reasoning: String,
-    /// The names and arguments of tool calls, run together.
+    /// The names and arguments of tool calls, concatenated.
     pub calls: String,
     pub output_tokens: Option<u32>,
     total_tokens: Option<u32>,
-    /// How many token events had come when `output_tokens` last changed.
+    /// How many token events had arrived when `output_tokens` last changed.
     events_before_count: usize,
     pub statistics: Box<Statistics>,
     pub first_call: Option<Nanos>,
-    /// Where in `calls` the latest call's arguments start, if an event has opened that call.
+    /// The offset in `calls` where the latest call's arguments start. None if no event has opened a call.
     arguments_start: Option<usize>,
     pub input_tokens: Option<u32>,
     pub cached_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
     pub finish_reason: Option<String>,
     finished_at: Option<Nanos>,
-    /// Its last event stands for tokens that the server generated and did not send.
+    /// Whether the last event represents tokens that the server generated but did not send.
     has_silent_tail: bool,
-    /// Whether the finish reason is one for which the reply has failed.
+    /// Whether the finish reason makes the reply a failure.
     was_aborted: bool,
-    /// Whether its error says that the server is busy.
+    /// Whether the reply's error says that the server is busy.
     pub asks_to_wait: bool,
-    /// Whether it had reasoning that the server is free to shorten or hide.
+    /// Whether the reply had reasoning that the server may shorten or hide.
     has_sealed_reasoning: bool,
-    /// The body, if it is an error or not streamed; else what came before the first event.
+    /// The body of an error or of a reply that is not streamed. For a stream, the bytes before the first
+    /// event.
     pub body: Vec<u8>,
     input_parts: InputParts,
-    /// The best place in which text has come so far.
+    /// The most trusted field in which text has arrived so far.
     source: TextSource,
-    /// Events with no text and no count, which may yet turn out to have been tokens.
+    /// Events with no text and no count. The end of the reply may show that they were tokens.
     blanks: Vec<Blank>,
     /// How many of `events` had no text.
     textless_events: usize,
-    /// Words that may be an error's, and how many token events had come before them.
+    /// A message that may describe an error, and how many token events arrived before the message.
     remark: Option<(String, usize)>,
-    /// Pauses inside an event that began with a token's end, less other pauses inside an event.
+    /// The number of pauses inside an event that started just after a token, minus the number of other pauses
+    /// inside an event.
     cuts: i32,
-    /// The texts that it must have results for.
+    /// The number of input texts. The reply must have a result for each text.
     inputs: u32,
-    /// The length that its vectors must have, if that is known; and once it has ended, their length.
+    /// The length that the vectors must have, if it is known. After the reply has ended, their actual length.
     pub dimensions: Option<u32>,
     vector_filter: Box<VectorFilter>,
 }
 
 impl Reply {
-    /// Reserves room for a reply of up to `tokens` tokens.
+    /// Reserves memory for a reply of up to `tokens` tokens.
     pub fn new(api: &'static Api, tokens: Option<u32>) -> Self {
         let tokens = tokens.unwrap_or(USUAL_TOKENS).min(MOST_RESERVED) as usize + SPARE_EVENTS;
         Self {
@@ -164,12 +168,12 @@ impl Reply {
         }
     }
 
-    /// The reply to a batch of so many texts.
+    /// Creates the reply to a batch of `inputs` texts.
     pub fn of_batch(api: &'static Api, inputs: u32, dimensions: Option<u32>) -> Self {
         Self { inputs, dimensions, ..Self::new(api, Some(0)) }
     }
 
-    /// For the reply to one request that is no part of a load.
+    /// Creates the reply to a single request that is not part of a load.
     pub fn awaiting(api: &'static Api, spec: &RequestSpec, limit: u32) -> Self {
         match api.pooling {
             Some(_) => Self::of_batch(api, spec.prompt.batch().texts.len() as u32, None),
@@ -177,17 +181,17 @@ impl Reply {
         }
     }
 
-    /// Whether the server has sent its last event, after which only the body's end is to come.
+    /// Whether the server has sent its last event. Only the end of the body follows that event.
     pub fn is_done(&self) -> bool {
         self.done
     }
 
-    /// Whether the server has said, in either way, that the reply is over.
+    /// Whether the server has ended the reply, with its last event or with a finish reason.
     pub fn has_finished(&self) -> bool {
         self.done || self.finish_reason.is_some()
     }
 
-    /// Takes the next bytes of the body. Returns false when there is no use in reading more.
+    /// Takes the next bytes of the body. Returns false if the caller should stop reading.
     pub fn feed(&mut self, bytes: &[u8], at: Nanos) -> bool {
         if self.done {
             if self.finish_reason.is_none() {
@@ -233,7 +237,7 @@ impl Reply {
         self.failure.is_none()
     }
 
-    /// False if an event is too large.
+    /// Returns false if an event is too large.
     fn take_frames(&mut self, bytes: &[u8], at: Nanos) -> bool {
         let mut parser = std::mem::take(&mut self.parser);
         let fits = parser.feed(bytes, |event| self.take_frame(&event, at)).is_ok();
@@ -241,8 +245,9 @@ impl Reply {
         fits
     }
 
-    /// A buffer that fills passes on the end of one event together with the start of the next, and
-    /// the rest only later. A slow link pauses inside events too, but mostly with none just ended.
+    /// Counts a pause inside an event, to detect buffering. A full buffer forwards the end of one event
+    /// together with the start of the next event, and forwards the rest later. A slow link also pauses inside
+    /// events, but usually not just after an event has ended.
     fn note_pause(&mut self, from: Nanos, until: Nanos) {
         if !self.parser.awaits_data() || until < from + PAUSE {
             return;
@@ -251,7 +256,7 @@ impl Reply {
         self.cuts = self.cuts.saturating_add(if follows_token { 1 } else { -1 });
     }
 
-    /// How often the stream was cut inside an event, as a buffer of a fixed size cuts it.
+    /// How many times the stream was cut inside an event in the way that a fixed-size buffer cuts it.
     pub fn block_ends(&self) -> u32 {
         self.cuts.try_into().unwrap_or(0)
     }
@@ -276,12 +281,12 @@ impl Reply {
         self.content.trim_start().starts_with(THINK_START)
     }
 
-    /// Its content after any reasoning.
+    /// The reply's content after any reasoning.
     pub fn answer(&self) -> &str {
         split_thought(&self.content).1.trim_start()
     }
 
-    /// Its content, or its reasoning if it got no further.
+    /// The reply's content, or its reasoning if it has no content.
     pub fn last_text(&self) -> &str {
         if self.content.is_empty() { &self.reasoning } else { &self.content }
     }
@@ -294,7 +299,7 @@ impl Reply {
         }
     }
 
-    /// Of its reasoning, its content and its tool calls together.
+    /// A hash of the reply's reasoning, content and tool calls together.
     pub fn hash(&self) -> String {
         let mut hash = Xxh3::new();
         for text in [&self.reasoning, &self.content, &self.calls] {
@@ -303,15 +308,16 @@ impl Reply {
         format!("{:016x}", hash.digest())
     }
 
-    /// Which shows that the chat template had opened it.
+    /// Whether the content closes a think tag that it did not open. This shows that the chat template opened
+    /// the tag.
     pub fn closes_unopened_think_tag(&self) -> bool {
         self.content.contains(THINK_END) && !self.opens_think_tag()
     }
 
-    fn keep(&mut self, bytes: &[u8], most: usize) -> bool {
-        let room = most.saturating_sub(self.body.len());
-        self.body.extend_from_slice(&bytes[..bytes.len().min(room)]);
-        bytes.len() <= room
+    fn keep(&mut self, bytes: &[u8], limit: usize) -> bool {
+        let remaining = limit.saturating_sub(self.body.len());
+        self.body.extend_from_slice(&bytes[..bytes.len().min(remaining)]);
+        bytes.len() <= remaining
     }
 
     fn fail(&mut self, kind: FailureKind, message: String) {
@@ -342,7 +348,7 @@ impl Reply {
         }
     }
 
-    /// The API may know which part of the data has the error's words.
+    /// Fails the reply. The API's decoder may know which part of the data holds the error's message.
     fn take_error_frame(&mut self, data: &[u8]) {
         let text = String::from_utf8_lossy(data);
         let mut event = Event::default();
@@ -370,7 +376,7 @@ impl Reply {
     }
 
     fn take_json(&mut self, json: &[u8], at: Nanos) {
-        // Checking is far quicker than converting, and all that nearly every event needs.
+        // Validating UTF-8 is much faster than a lossy conversion, and nearly every event is valid.
         let text =
             str::from_utf8(json).map_or_else(|_| String::from_utf8_lossy(json), Cow::Borrowed);
         let text = &*text;
@@ -387,7 +393,7 @@ impl Reply {
         if let Some(error) = event.error {
             self.take_error(error.get().as_bytes());
         } else if event.is_first && !self.events.is_empty() {
-            // As from a gateway that tries another server. The times are then of two replies.
+            // This happens when a gateway retries on another server. The times would then mix two replies.
             self.fail(
                 FailureKind::Malformed,
                 "the reply restarted in the middle of the stream".to_owned(),
@@ -402,11 +408,13 @@ impl Reply {
 
     fn take_complaint(&mut self, json: &[u8]) {
         match fault::find(json) {
-            Some(fault::Complaint::Error(words)) => {
+            Some(fault::Complaint::Error(error_text)) => {
                 self.asks_to_wait = fault::asks_to_wait(json);
-                self.fail(FailureKind::ErrorEvent, words);
+                self.fail(FailureKind::ErrorEvent, error_text);
             }
-            Some(fault::Complaint::Remark(words)) => self.remark = Some((words, self.events.len())),
+            Some(fault::Complaint::Remark(error_text)) => {
+                self.remark = Some((error_text, self.events.len()))
+            }
             None => {}
         }
     }

@@ -1,11 +1,11 @@
-//! Reading what a request requires of its reply from the body that is sent, so that rows and
-//! `--extra-body` count alike.
+//! Reads what a request requires of its reply. The requirements come from the body that is sent, so settings
+//! from rows and from `--extra-body` are treated the same.
 
 use crate::model::validity::{RequiredTool, Requirements};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-/// Where chat, Responses and Messages have each part, as JSON pointers.
+/// Where the chat, Responses and Messages APIs put each setting, as JSON pointers.
 const FORMAT: [&str; 3] = ["/response_format", "/text/format", "/output_config/format"];
 const SCHEMA_OF_A_FORMAT: [&str; 2] = ["/json_schema/schema", "/schema"];
 const NAME_OF_A_TOOL: [&str; 2] = ["/function/name", "/name"];
@@ -26,15 +26,16 @@ pub fn of(settings: &Value) -> Requirements {
     }
 }
 
-fn first_of<'a>(json: &'a Value, places: &[&str]) -> Option<&'a Value> {
+fn first_of<'a>(json: &'a Value, pointers: &[&str]) -> Option<&'a Value> {
     // `Value::pointer` allocates, and this runs for every request.
-    let at = |place: &&str| place.split('/').skip(1).try_fold(json, |json, name| json.get(name));
-    places.iter().filter_map(at).find(|value| !value.is_null())
+    let at =
+        |pointer: &&str| pointer.split('/').skip(1).try_fold(json, |json, name| json.get(name));
+    pointers.iter().filter_map(at).find(|value| !value.is_null())
 }
 
 /// A missing schema allows any JSON.
-fn schema_at(json: &Value, places: &[&str]) -> Value {
-    first_of(json, places).filter(|schema| schema.is_object()).cloned().unwrap_or(true.into())
+fn schema_at(json: &Value, pointers: &[&str]) -> Value {
+    first_of(json, pointers).filter(|schema| schema.is_object()).cloned().unwrap_or(true.into())
 }
 
 fn schema(settings: &Value) -> Option<Value> {

@@ -1,8 +1,8 @@
-//! What a request asks for, in no API's spelling.
+//! What a request asks for, independent of the API.
 //!
-//! What comes from a user's file may say more than these types do. Each therefore has a `rest`: the
-//! JSON that it was read from, with null in the place of each member that has become a field here.
-//! So a row in chat's format is sent to chat as it was written, to the order of its keys.
+//! A user's file may contain more than these types describe. Each type therefore has a `rest` field. It holds
+//! the JSON that the value was read from, with null for each member that has become a field here. So a row in
+//! the chat format is sent to the chat API exactly as it was written, including the order of its keys.
 
 use data_encoding::BASE64;
 use serde::{Deserialize, Serialize};
@@ -16,30 +16,30 @@ pub struct RequestSpec {
     /// Keep generating past the end of the reply, up to the limit, if the server can.
     pub forced: bool,
     pub salt: Salt,
-    /// Whether a later request is meant to find its prompt in the cache.
+    /// Whether a later request is meant to find this request's prompt in the cache.
     pub is_reusable: bool,
-    /// How much of its first text other requests are known to start with too.
+    /// How many bytes at the start of the first text are known to be shared with other requests.
     pub shared_bytes: usize,
     pub seed: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Prompt {
-    /// In a conversation, the user's one message.
+    /// Plain text. For an API that takes messages, this is a single user message.
     Text(String),
     Ids(Vec<u32>),
     Messages(Vec<Message>),
     Batch(Batch),
 }
 
-/// Texts that each get a vector; or with a query, a score.
+/// Texts that each get a vector, or a score if there is a query.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
     pub query: Option<String>,
     pub texts: Vec<String>,
 }
 
-/// What keeps a request apart from others in the prefix cache, other than its text.
+/// What separates a request from other requests in the prefix cache, apart from its text.
 #[derive(Clone, Debug)]
 pub enum Salt {
     None,
@@ -51,9 +51,9 @@ pub enum Salt {
 pub struct Message {
     pub role: Role,
     pub content: Content,
-    /// An assistant's.
+    /// The tool calls of an assistant's message.
     pub calls: Vec<Call>,
-    /// A tool's: the id of the call that this is the result of.
+    /// For a tool's message, the id of the call that it answers. None for other messages.
     pub call_id: Option<String>,
     pub rest: Value,
 }
@@ -65,7 +65,7 @@ pub enum Role {
     User,
     Assistant,
     Tool,
-    /// Its name is in the message's `rest`.
+    /// Any other role. The role's name is in the message's `rest`.
     Other,
 }
 
@@ -82,7 +82,7 @@ pub enum Part {
         text: String,
         rest: Value,
     },
-    /// `url` may be a `data:` one.
+    /// `url` may be a `data:` URL.
     Image {
         url: String,
         rest: Value,
@@ -94,15 +94,15 @@ pub enum Part {
 pub struct Call {
     pub id: String,
     pub name: String,
-    /// As JSON text.
+    /// The arguments, as JSON text.
     pub arguments: String,
     pub rest: Value,
 }
 
-/// The settings that are one request's own. They win over those of the cell.
+/// The settings of a single request. They override the cell's settings.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// The most tokens of the reply, and the fewest.
+    /// The maximum number of output tokens. `least` is the minimum.
     pub limit: Option<u32>,
     pub least: Option<u32>,
     pub ignore_eos: Option<bool>,
@@ -111,9 +111,10 @@ pub struct Options {
     pub parallel_calls: Option<bool>,
     pub stop: Option<Stop>,
     pub format: Option<Format>,
-    /// How hard to reason, such as `low`.
+    /// The reasoning effort, such as `low`.
     pub effort: Option<String>,
-    /// What is not null here, such as `temperature`, has one name in every API that has it.
+    /// The other settings. Each non-null member, such as `temperature`, has the same name in every API that
+    /// supports it.
     pub rest: Map<String, Value>,
 }
 
@@ -141,7 +142,7 @@ pub enum Stop {
     Several(Vec<String>),
 }
 
-/// The reply must be JSON.
+/// The JSON format that the reply must have.
 #[derive(Clone, Debug)]
 pub enum Format {
     AnyObject,
@@ -161,14 +162,15 @@ impl RequestSpec {
         }
     }
 
-    /// Whether the reply is to reach its limit, by the cell's wish or the request's own.
+    /// Whether the reply must reach its limit, because either the cell or the request asks for that.
     pub fn wants_full_length(&self) -> bool {
         self.forced || self.options.ignore_eos == Some(true)
     }
 }
 
 impl Prompt {
-    /// As a conversation. Token ids and batches are refused for an API that wants one.
+    /// The prompt as a conversation. Token ids and batches are refused earlier for an API that takes
+    /// messages.
     pub fn messages(&self) -> Cow<'_, [Message]> {
         match self {
             Self::Text(text) => vec![Message::new(Role::User, text.clone())].into(),
@@ -179,7 +181,7 @@ impl Prompt {
         }
     }
 
-    /// As texts to embed or rank. A lone text is a batch of one.
+    /// The prompt as texts to embed or rank. A single text becomes a batch of one text.
     pub fn batch(&self) -> Cow<'_, Batch> {
         match self {
             Self::Batch(batch) => Cow::Borrowed(batch),
@@ -188,7 +190,7 @@ impl Prompt {
         }
     }
 
-    /// Puts images after the text of the user's last message, so that a shared prefix stays one.
+    /// Adds images after the text of the last user message, so that a shared prefix stays shared.
     pub fn attach(&mut self, urls: impl Iterator<Item = String>) {
         let mut messages = self.messages().into_owned();
         if let Some(last) = messages.iter_mut().rfind(|message| message.role == Role::User) {
@@ -203,7 +205,7 @@ impl Prompt {
         *self = Self::Messages(messages);
     }
 
-    /// Puts text before all that the model reads of it. Token ids have none.
+    /// Inserts text at the very start of what the model reads. A prompt of token ids is left unchanged.
     pub fn start_with(&mut self, start: String) {
         let first = match self {
             Self::Text(text) => return text.insert_str(0, &start),
@@ -225,7 +227,7 @@ impl Prompt {
 }
 
 impl Batch {
-    /// That the model reads, which is the query once for each text.
+    /// The number of bytes that the model reads. The query counts once for each text.
     pub fn bytes(&self) -> usize {
         let query = self.query.as_ref().map_or(0, String::len);
         self.texts.iter().map(|text| query + text.len()).sum()
@@ -279,8 +281,8 @@ impl Role {
     }
 }
 
-/// Whether a member of a `rest` has any effect. Files are full of empty lists, and of the default
-/// format spelt out.
+/// Whether a member of a `rest` has any effect. Files often contain empty lists, or state the default format
+/// explicitly.
 pub fn says_something(json: &Value) -> bool {
     !json.is_null() && *json != json!([]) && *json != json!({ "type": "text" })
 }

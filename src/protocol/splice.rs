@@ -1,21 +1,21 @@
-//! A body whose prompt is one text, put together from pieces that are encoded once.
+//! A body whose prompt is one text, assembled from pieces that are encoded only once.
 
 use super::spec::{Prompt, RequestSpec};
 use super::template::{Template, encode, snug};
 use bytes::Bytes;
 use std::sync::Arc;
 
-/// Stands in a prompt where the pieces are to go.
+/// The placeholder in a prompt that the pieces replace.
 pub const GAP: &str = "{{the pieces of the prompt}}";
 
-/// Text as it is within a JSON string.
+/// Encodes text as it appears inside a JSON string.
 pub fn piece(text: &str) -> Bytes {
     let mut quoted = Vec::new();
     encode(&mut quoted, &text);
     snug(&quoted[1..quoted.len() - 1])
 }
 
-/// `around` is the whole prompt, with a [`GAP`] in it.
+/// Builds a body. `around` is the whole prompt, with a [`GAP`] where the pieces go.
 pub fn body(
     template: &Template,
     spec: RequestSpec,

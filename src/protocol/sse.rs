@@ -1,10 +1,10 @@
 //! Server-sent events, as the WHATWG HTML standard defines them.
 //!
-//! An event that lies whole in one read is handed out as a view of that read. Only an unfinished
-//! line, or an event that spans reads or has several `data` lines, is copied.
+//! An event that is complete within one read is returned as a slice of that read. The parser copies only an
+//! unfinished line, an event that spans reads, or an event with several `data` lines.
 //!
-//! Servers also put errors where the standard says to ignore them: in comments, in an `error` field,
-//! and in lines that are no field at all. Those are kept.
+//! Servers also put errors where the standard says to ignore them: in comments, in an `error` field, and in
+//! lines that are not fields. The parser keeps these errors.
 
 use memchr::memchr2;
 
@@ -19,10 +19,10 @@ const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 #[derive(Debug, PartialEq)]
 pub struct TooLarge;
 
-/// One event as it came, before its data is read.
+/// One event as it arrived, before its data is decoded.
 #[derive(Debug, PartialEq)]
 pub struct Frame<'a> {
-    /// An error that has no data is given its comments as data.
+    /// Whether the event is an error. If an error has no data, `data` holds its comments.
     pub is_error: bool,
     pub data: &'a [u8],
 }
@@ -35,10 +35,10 @@ enum FrameType {
     KeepAlive,
 }
 
-/// What most streams never have, and so is kept out of the token path's cache lines.
+/// Data that most streams never have. It is boxed to keep it out of the token path's cache lines.
 #[derive(Default)]
 struct Notes {
-    /// Those of the latest event that had any.
+    /// The comments of the latest event that had comments.
     comments: Vec<u8>,
     stray_lines: Vec<u8>,
 }
@@ -52,13 +52,15 @@ pub struct Parser {
     notes: Option<Box<Notes>>,
     kind: FrameType,
     has_comment: bool,
-    /// The last read ended in a carriage return, so a line feed now belongs to it.
+    /// Whether the last read ended in a carriage return. A line feed that follows is part of the same line
+    /// ending.
     after_return: bool,
     past_first_line: bool,
 }
 
 impl Parser {
-    /// The event, if `bytes` is exactly one in its usual form. They then need not be fed.
+    /// The fast path: returns the event if `bytes` is exactly one event in the usual form. The caller then
+    /// does not need to pass the bytes to [`Self::feed`].
     pub fn lone_event<'a>(&self, bytes: &'a [u8]) -> Option<Frame<'a>> {
         let value = after_usual_type(bytes)?.strip_prefix(b"data:")?.strip_suffix(b"\n\n")?;
         let is_idle = self.is_between_events() && self.past_first_line && !self.after_return;
@@ -138,7 +140,7 @@ impl Parser {
             b"data" => self.take_data(value),
             b"event" if self.kind != FrameType::Error => self.kind = FrameType::of(value),
             b"" => self.take_comment(value),
-            // Older llama.cpp builds.
+            // Older llama.cpp builds send an `error` field.
             b"error" | b"Error" | b"ERROR" => {
                 self.kind = FrameType::Error;
                 self.take_data(value);
@@ -197,7 +199,7 @@ impl FrameType {
     }
 }
 
-/// The bytes after a first line that gives a type, unless that type needs the full parser.
+/// Skips a leading `event:` line, if there is one. None if the event's type needs the full parser.
 fn after_usual_type(bytes: &[u8]) -> Option<&[u8]> {
     let Some(rest) = bytes.strip_prefix(b"event:") else { return Some(bytes) };
     let (name, rest) = rest.split_at(memchr2(b'\n', b'\r', rest)?);

@@ -11,15 +11,16 @@ const LONGEST_DRAFT: usize = 256;
 #[derive(Default)]
 pub struct Statistics {
     figures: ServerFigures,
-    /// llama.cpp's latest.
+    /// The latest timings from llama.cpp.
     timings: Option<Timings>,
-    /// Steps, by how many drafted tokens each had accepted.
+    /// The number of steps, indexed by how many draft tokens the step accepted.
     histogram: Vec<u32>,
-    /// Timings came with the first token, so every step's draft can be told apart.
+    /// Whether timings arrived before any token was drafted, so that each step's draft can be counted
+    /// separately.
     follows_steps: bool,
 }
 
-/// Where a server puts a request's drafts in its figures.
+/// The field names under which a server reports a request's speculative decoding.
 struct DraftNames {
     object: &'static str,
     drafted: &'static str,
@@ -55,7 +56,8 @@ impl DraftNames {
 }
 
 impl Statistics {
-    /// llama.cpp's counts are running totals, so their rise since the last event is one step's.
+    /// Takes llama.cpp's timings. The counts are running totals, so their increase since the last event
+    /// belongs to one step.
     pub fn take_timings(&mut self, timings: Timings) {
         self.follows_steps |= timings.draft_n.unwrap_or(0) == 0;
         let Some(before) = self.timings.replace(timings) else { return };
@@ -68,7 +70,7 @@ impl Statistics {
         }
     }
 
-    /// For timings that are otherwise as the latest were.
+    /// Takes the figures that changed. All other timings keep their latest values.
     pub fn take_running(&mut self, running: &Running) {
         self.take_timings(Timings {
             predicted_n: running.predicted.map(i64::from),
@@ -79,8 +81,8 @@ impl Statistics {
         });
     }
 
-    /// vLLM's `metrics` or SGLang's `sglext`. They come once, at the end, and are experimental,
-    /// so whatever is not understood is passed over.
+    /// Takes vLLM's `metrics` or SGLang's `sglext` object. The object arrives once, at the end. Its format is
+    /// experimental, so anything that is not understood is ignored.
     pub fn take_extension(&mut self, json: &str) {
         let fields: Value = serde_json::from_str(json).unwrap_or_default();
         let figures = &mut self.figures;
@@ -101,7 +103,7 @@ impl Statistics {
             queue_ms: None,
             prefill_ms: timings.prompt_ms,
             decode_ms: timings.predicted_ms,
-            // The first token comes of the prefill, and an accepted one takes no step of its own.
+            // The prefill produces the first token, and an accepted draft token needs no step of its own.
             steps: tokens.map(|tokens| tokens.saturating_sub(1).saturating_sub(accepted)),
             drafts: timings.draft_n.map(|drafted| Drafts { drafted, accepted, histogram }),
         }

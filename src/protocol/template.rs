@@ -1,4 +1,4 @@
-//! What all the requests of a cell share, and the bytes of one of them.
+//! The settings that all requests of a cell share, and the encoding of a request's body.
 
 use super::api::Api;
 use super::common::{Common, overlay};
@@ -17,22 +17,24 @@ pub struct Template {
     pub path: String,
     pub model: String,
     pub common: Common,
-    /// It refuses a lower limit on a reply. Only limits that inferload chooses are raised to this.
+    /// The lowest output limit that the server accepts. Only limits that inferload chooses are raised to this
+    /// value.
     pub least_limit: u32,
-    /// The length of its vectors, and whether it counts their texts in characters.
+    /// The length of the server's vectors, if known. `counts_characters` is true if the server counts input
+    /// in characters instead of tokens.
     pub dimensions: Option<u32>,
     pub counts_characters: bool,
-    /// Whether its replies give their input tokens.
+    /// Whether the server's replies report their input tokens.
     pub counts_input: bool,
 
-    /// The headers of a class of a mix, or of a row, which override the scenario's.
+    /// The headers of a class in a mix, or of a row. They override the scenario's headers.
     pub headers: Option<Arc<http::HeaderMap>>,
-    /// The user's own fields, which win over all others. Null removes a field.
+    /// The user's own fields, which override all other fields. A null value removes a field.
     pub extra: Map<String, Value>,
 }
 
 impl Template {
-    /// With every optional field that the API has.
+    /// A template with every optional field that the API has.
     #[cfg(test)]
     pub fn for_tests(api: &'static Api) -> Self {
         Self {
@@ -61,7 +63,7 @@ impl Template {
         snug(&body)
     }
 
-    /// What the request requires of its reply. None under an API that generates no text.
+    /// What the request requires of its reply. None for an API that generates no text.
     pub fn requirements(&self, spec: &RequestSpec) -> Option<Arc<Requirements>> {
         self.api.pooling.is_none().then(|| Arc::new(requirements::of(&self.settings(spec))))
     }
@@ -87,7 +89,8 @@ pub(super) fn encode(out: &mut Vec<u8>, value: &impl Serialize) {
     serde_json::to_writer(out, value).expect("JSON always serialises");
 }
 
-/// A buffer that has grown may be half empty, and hundreds of long bodies are kept at once.
+/// Copies bytes into a buffer of exactly their size. A buffer that has grown may be half empty, and hundreds
+/// of long bodies are kept at once.
 pub(super) fn snug(bytes: &[u8]) -> Bytes {
     Bytes::copy_from_slice(bytes)
 }

@@ -1,13 +1,13 @@
-//! JSON strings, decoded straight into a reply's buffer.
+//! JSON strings, decoded directly into a reply's buffer.
 //!
-//! `serde_json` allocates for any string with an escape, which every line break is, and rejects
-//! half a surrogate pair, which servers do send when a token ends inside a character.
+//! `serde_json` allocates for any string with an escape, and every line break is an escape. It also rejects
+//! half of a surrogate pair, which servers send when a token ends inside a character.
 
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-/// A string still in its JSON escapes, without the quotes. Null is empty; any other value, such
-/// as tool arguments given as an object, stands as its JSON.
+/// A string that still has its JSON escapes, without the quotes. Null and `[]` become empty. Any other value,
+/// such as tool arguments sent as an object, is kept as its JSON.
 #[derive(Clone, Copy, Default)]
 pub struct Text<'a>(pub &'a str);
 
@@ -34,7 +34,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
 
 /// Appends the value of a JSON string, given without its quotes.
 fn unescape(mut escaped: &str, out: &mut String) {
-    // A token is too short to repay setting up a real search.
+    // A token is so short that a plain loop is faster than setting up an optimised search.
     while let Some(plain) = escaped.bytes().position(|byte| byte == b'\\') {
         out.push_str(&escaped[..plain]);
         let mut characters = escaped[plain + 1..].chars();
@@ -88,7 +88,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn it_undoes_serde(text in any::<Vec<char>>()) {
+        fn unescaping_reverses_serde_json_escaping(text in any::<Vec<char>>()) {
             let text: String = text.into_iter().collect();
             let json = serde_json::to_string(&text).unwrap();
             prop_assert_eq!(decoded(&json[1..json.len() - 1]), text);

@@ -1,4 +1,5 @@
-//! Whether a reply that the server completed is valid. It runs after the reply has ended, off the token path.
+//! Checks whether a reply that the server completed is valid. The check runs after the reply has ended, off
+//! the token path.
 
 use super::reply::Reply;
 use crate::model::record::{Requested, is_limit_reason};
@@ -8,10 +9,11 @@ use crate::model::validity::{Defect, RequiredTool, Requirements};
 use serde_json::Value;
 use std::collections::HashMap;
 
-/// A reply that reaches a limit of this many tokens with no text is not just markup that was cut short.
+/// A reply with no text that reaches a limit of at least this many tokens is invalid. With a lower limit, the
+/// reply could be markup that was cut short.
 const FEWEST_TOKENS_FOR_TEXT: u32 = 16;
 
-/// In characters.
+/// An answer of up to this many characters may repeat itself, if it ends before the limit.
 const LONGEST_REPEATING_ANSWER: usize = 32;
 
 /// Compiled schemas are kept for reuse, up to this many.
@@ -20,14 +22,15 @@ const MOST_SCHEMAS: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReplyValidity {
     Valid,
-    /// The request's own limit ended it before its JSON or its tool call was complete.
+    /// The request's own limit ended the reply before its JSON or its tool call was complete.
     Truncated,
     Invalid(Defect),
 }
 
 #[derive(Default)]
 pub struct Validator {
-    /// By their JSON. None if the schema is itself invalid, or refers to another file.
+    /// Compiled schemas, keyed by their JSON. A value is None if the schema is invalid or refers to another
+    /// file.
     schemas: HashMap<String, Option<jsonschema::Validator>>,
 }
 
@@ -73,7 +76,7 @@ impl Validator {
                 Err(NoJson::Malformed) => ReplyValidity::Invalid(Defect::MalformedCall),
             });
         }
-        // A model that may call a tool gives JSON only when it does not.
+        // A model that may call a tool must return JSON only if it calls no tool.
         let schema = required.schema.as_ref().filter(|_| reply.calls.is_empty())?;
         // A think tag inside the JSON is only text.
         let is_all_json = reply.content.trim_start().starts_with('{');
@@ -144,7 +147,8 @@ fn is_empty(reply: &Reply, required: &Requirements, was_stopped: bool) -> bool {
         && reply.output_tokens >= Some(FEWEST_TOKENS_FOR_TEXT)
 }
 
-/// A model that is forced past its end often loops, but not on one character from its very start.
+/// Whether the reply is stuck in a loop. A model that is forced past its natural end often loops, so a forced
+/// reply counts only if it repeats one character from its very start.
 fn has_a_loop(reply: &Reply, required: &Requirements, was_stopped: bool) -> bool {
     let text = reply.last_text();
     if required.is_forced {

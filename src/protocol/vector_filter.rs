@@ -1,6 +1,6 @@
-//! Taking the vectors out of a reply as it arrives, so that megabytes of numbers are never held.
+//! Removes the vectors from a reply as it arrives, so that megabytes of numbers are never kept in memory.
 //!
-//! What is left is the same JSON with each `embedding` replaced by a list that holds only its number of
+//! The output is the same JSON with each `embedding` replaced by a list that holds only its number of
 //! dimensions. A vector that is all zeros, or holds anything but finite numbers, is replaced by null.
 
 use data_encoding::BASE64;
@@ -13,33 +13,33 @@ const LONGEST_BASE64: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct VectorFilter {
-    place: Place,
-    /// What has been met of the vector in hand.
+    state: State,
+    /// This field and the fields below it describe the part of the current vector that has arrived.
     commas: usize,
     last_byte: u8,
-    is_flawed: bool,
+    is_malformed: bool,
     is_nonzero: bool,
     base64: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum State {
     #[default]
     Outside,
     InText,
     AfterBackslash,
-    /// Within this many lists, of which the vector is the outermost.
+    /// Inside this many nested lists. The vector is the outermost list.
     InList(u32),
     InBase64,
 }
 
 impl VectorFilter {
-    /// Adds to `kept` what is left of the next bytes.
+    /// Filters the next bytes, and appends the result to `kept`.
     pub fn feed(&mut self, mut bytes: &[u8], kept: &mut Vec<u8>) {
         while let [byte, rest @ ..] = bytes {
-            bytes = match self.place {
-                Place::InList(depth) => self.pass_numbers(bytes, depth, kept),
-                Place::InBase64 => self.pass_base64(bytes, kept),
+            bytes = match self.state {
+                State::InList(depth) => self.pass_numbers(bytes, depth, kept),
+                State::InBase64 => self.pass_base64(bytes, kept),
                 _ => {
                     self.take_byte(*byte, kept);
                     rest
@@ -49,37 +49,37 @@ impl VectorFilter {
     }
 
     fn take_byte(&mut self, byte: u8, kept: &mut Vec<u8>) {
-        self.place = match (self.place, byte) {
-            (Place::Outside, b'[') if awaits_a_vector(kept) => Place::InList(1),
-            (Place::Outside, b'"') if awaits_a_vector(kept) => Place::InBase64,
-            (Place::Outside, b'"') | (Place::AfterBackslash, _) => Place::InText,
-            (Place::InText, b'"') => Place::Outside,
-            (Place::InText, b'\\') => Place::AfterBackslash,
-            (place, _) => place,
+        self.state = match (self.state, byte) {
+            (State::Outside, b'[') if awaits_a_vector(kept) => State::InList(1),
+            (State::Outside, b'"') if awaits_a_vector(kept) => State::InBase64,
+            (State::Outside, b'"') | (State::AfterBackslash, _) => State::InText,
+            (State::InText, b'"') => State::Outside,
+            (State::InText, b'\\') => State::AfterBackslash,
+            (state, _) => state,
         };
-        if !matches!(self.place, Place::InList(_) | Place::InBase64) {
+        if !matches!(self.state, State::InList(_) | State::InBase64) {
             kept.push(byte);
         }
     }
 
-    /// Returns the bytes after the next end of a list.
+    /// Consumes bytes up to the next `]`, and returns the bytes after it.
     fn pass_numbers<'a>(&mut self, bytes: &'a [u8], depth: u32, kept: &mut Vec<u8>) -> &'a [u8] {
         let end = memchr(b']', bytes);
         let (numbers, rest) = bytes.split_at(end.map_or(bytes.len(), |end| end + 1));
         self.commas += memchr_iter(b',', numbers).count();
-        // With no early way out, these two are done many bytes at a time.
+        // These two folds have no early exit, so the compiler can vectorise them.
         let pairs = numbers.iter().zip(&numbers[1..]);
-        self.is_flawed |= pairs
-            .fold(!may_follow(self.last_byte, numbers[0]), |flawed, (&before, &byte)| {
-                flawed | !may_follow(before, byte)
+        self.is_malformed |= pairs
+            .fold(!may_follow(self.last_byte, numbers[0]), |malformed, (&before, &byte)| {
+                malformed | !may_follow(before, byte)
             });
         self.is_nonzero |=
             numbers.iter().fold(false, |found, byte| found | (b'1'..=b'9').contains(byte));
         self.last_byte = numbers[numbers.len() - 1];
-        let opened = if self.is_flawed { memchr_iter(b'[', numbers).count() as u32 } else { 0 };
-        self.place = Place::InList(depth.saturating_add(opened) - u32::from(end.is_some()));
-        if self.place == Place::InList(0) {
-            let is_valid = self.is_nonzero && !self.is_flawed;
+        let opened = if self.is_malformed { memchr_iter(b'[', numbers).count() as u32 } else { 0 };
+        self.state = State::InList(depth.saturating_add(opened) - u32::from(end.is_some()));
+        if self.state == State::InList(0) {
+            let is_valid = self.is_nonzero && !self.is_malformed;
             self.end_vector(is_valid.then_some(self.commas + 1), kept);
         }
         rest
@@ -115,7 +115,7 @@ fn dimensions_of_base64(text: &[u8]) -> Option<usize> {
     (values().all(f32::is_finite) && values().any(|value| value != 0.0)).then_some(floats.len())
 }
 
-/// Whether these two bytes can be neighbours in a list of JSON numbers. A list's start is a 0.
+/// Whether `byte` can follow `before` in a list of JSON numbers. `before` is 0 at the start of a list.
 fn may_follow(before: u8, byte: u8) -> bool {
     let is_exponent = |byte: u8| (byte == b'e') | (byte == b'E');
     let after_digit = before.is_ascii_digit();
@@ -135,7 +135,7 @@ mod tests {
     use proptest::prelude::*;
     use serde_json::{Value, json};
 
-    fn sifted(pieces: &[&[u8]]) -> String {
+    fn filtered(pieces: &[&[u8]]) -> String {
         let (mut vector_filter, mut kept) = (VectorFilter::default(), Vec::new());
         pieces.iter().for_each(|piece| vector_filter.feed(piece, &mut kept));
         String::from_utf8(kept).unwrap()
@@ -166,7 +166,7 @@ mod tests {
         ] {
             for cut in 0..reply.len() {
                 let (start, end) = reply.as_bytes().split_at(cut);
-                assert_eq!(sifted(&[start, end]), left);
+                assert_eq!(filtered(&[start, end]), left);
             }
         }
     }
@@ -182,7 +182,7 @@ mod tests {
         ) {
             let reply = format!("{:#}", json!({ "model": text, "embedding": numbers, "after": [text] }));
             let pieces: Vec<&[u8]> = reply.as_bytes().chunks(size).collect();
-            let left: Value = serde_json::from_str(&sifted(&pieces)).unwrap();
+            let left: Value = serde_json::from_str(&filtered(&pieces)).unwrap();
             prop_assert_eq!(left, json!({ "model": text, "embedding": [numbers.len()], "after": [text] }));
         }
     }

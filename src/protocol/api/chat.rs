@@ -47,7 +47,8 @@ fn items(common: &Common, salt: &Salt, messages: &[Message]) -> Vec<Value> {
     messages
 }
 
-/// vLLM keeps an image's encoding under its `uuid`, or else under a hash of its bytes alone.
+/// vLLM caches an image's encoding under the image's `uuid`. Without a `uuid`, the cache key is only a hash
+/// of the image's bytes.
 fn salt_image(part: &mut Value, salt: &str) {
     if let Some(url) = part["image_url"]["url"].as_str() {
         part["uuid"] = format!("{salt}-{:016x}", xxh3_64(url.as_bytes())).into();

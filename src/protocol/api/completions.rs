@@ -35,7 +35,7 @@ fn prompt(_: &Common, spec: &RequestSpec) -> Value {
 
 fn settings(common: &Common, spec: &RequestSpec) -> Value {
     let mut body = openai::extensions(common, spec);
-    // Completions stop at 16 tokens unless told that there is no limit.
+    // The completions API stops at 16 tokens unless the request says that there is no limit.
     if spec.options.limit.is_none() {
         body["max_tokens"] = Value::Null;
     }

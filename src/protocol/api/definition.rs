@@ -9,55 +9,59 @@ use serde_json::Value;
 use std::fmt;
 
 pub struct Api {
-    /// As `--api` takes it, and as it is saved.
+    /// The API's name, as `--api` takes it and as results save it.
     pub name: &'static str,
     /// The endpoint's path below `/v1`.
     pub path: &'static str,
-    /// Sent with every request, unless the user gives one of the same name.
+    /// The headers that are sent with every request. A user's header of the same name replaces the header
+    /// here.
     pub headers: &'static [(&'static str, &'static str)],
-    /// None unless it takes messages and tools, which the server puts through a chat template.
+    /// None unless the API takes messages and tools, which the server puts through a chat template.
     pub message_format: Option<MessageFormat>,
-    /// None unless it takes a batch of texts, and gives a result for each instead of tokens.
+    /// None unless the API takes a batch of texts and returns a result for each text instead of tokens.
     pub pooling: Option<Pooling>,
     /// Whether a request can have a sampling seed.
     pub takes_seeds: bool,
-    /// Its own names for what a flag decides, each with that flag. `--extra-body` may not set them.
+    /// The body fields that a flag controls, each paired with its flag. `--extra-body` may not set these
+    /// fields.
     pub reserved: &'static [(&'static str, &'static str)],
-    /// The optional fields that it has a place for. Those that the server's kind knows are tried.
+    /// The optional fields that this API can carry. A field is tried only if the server's kind also knows it.
     pub fields: &'static [Field],
-    /// The members of a request's body that hold its prompt.
+    /// Builds the members of a request's body that hold the prompt.
     pub prompt: fn(&Common, &RequestSpec) -> Value,
-    /// Its other members, but for the model.
+    /// Builds all other members of the body, except the model.
     pub settings: fn(&Common, &RequestSpec) -> Value,
     pub logprobs: Option<Logprobs>,
-    /// The type of the event that ends a stream. With none that is `[DONE]`, which needs no finish reason.
+    /// The type of the event that ends a stream. None if the stream ends with `[DONE]`. A reply that ends
+    /// with `[DONE]` needs no finish reason.
     pub last_event: Option<&'static str>,
-    /// Reads one event of a stream, or a whole reply. A token's event must allocate nothing.
+    /// Decodes one event of a stream, or a whole reply. Decoding a token's event must not allocate.
     pub decode: for<'a> fn(&'a str, &mut Event<'a>) -> serde_json::Result<()>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Pooling {
-    /// What it gives for a text.
+    /// The noun for what the API returns for each text, such as "vector".
     pub result: &'static str,
-    /// Whether the texts are set against a query.
+    /// Whether the texts are scored against a query.
     pub has_query: bool,
-    /// The texts in a request, unless a flag or a file says.
+    /// The number of texts per request, unless a flag or a file sets the number.
     pub usual_batch: u32,
 }
 
-/// How to have the log-probabilities of a reply that is not streamed.
+/// How to request and read the log-probabilities of a reply that is not streamed.
 pub struct Logprobs {
-    /// The members that ask for those of so many tokens at each place.
+    /// Builds the body members that request the log-probabilities of this many tokens at each position.
     pub spec: fn(u32) -> Value,
     pub read: fn(&Value) -> Vec<Choice>,
 }
 
-/// How a conversation grows, so that what was said before need not be encoded again.
+/// How an API lists a conversation's messages. With this, a new turn does not need to encode the earlier
+/// turns again.
 pub struct MessageFormat {
-    /// The member of a body that lists it.
+    /// The body member that holds the list of messages.
     pub member: &'static str,
-    /// What messages add to that list, when they start with a reply or follow one.
+    /// Converts messages to items of the list. The messages must start with a reply or follow a reply.
     pub items: fn(&Common, &Salt, &[Message]) -> Vec<Value>,
 }
 

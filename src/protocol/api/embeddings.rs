@@ -43,9 +43,10 @@ struct Document {
 
 #[derive(Deserialize)]
 struct Vector {
-    /// Some gateways leave it out, and keep the order.
+    /// The index of the vector's text. Some gateways omit the index and keep the vectors in order.
     index: Option<u32>,
-    /// As [`crate::protocol::vector_filter`] leaves it: its number of dimensions, or null if it is not valid.
+    /// The vector's number of dimensions, which [`crate::protocol::vector_filter`] writes in place of its
+    /// values. None if the vector is not valid.
     embedding: Option<[u32; 1]>,
 }
 
@@ -61,8 +62,12 @@ fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
         return Err(Error::custom("the vectors are not all of one length"));
     }
     event.dimensions = lengths().next().flatten().map(|[dimensions]| dimensions);
-    event.results =
-        document.data.iter().zip(0..).map(|(it, place)| it.index.unwrap_or(place)).collect();
+    event.results = document
+        .data
+        .iter()
+        .zip(0..)
+        .map(|(vector, position)| vector.index.unwrap_or(position))
+        .collect();
     event.counts = document.usage.map(Usage::counts);
     Ok(())
 }

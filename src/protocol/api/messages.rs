@@ -40,40 +40,42 @@ pub static API: Api = Api {
     decode,
 };
 
-/// A request must have a limit. One that has none gets this, which few replies reach, or half the
-/// context if that is less, since servers refuse a limit that does not fit beside the prompt.
+/// This API requires an output limit. A request without a limit gets this many tokens, which few replies
+/// reach. The request gets half of the context if that is less, because servers refuse a limit that does not
+/// fit in the context together with the prompt.
 const DEFAULT_LIMIT: u64 = 8192;
 
-/// Any other, such as `refusal` or `pause_turn`, ends a reply before its time.
+/// Any other stop reason, such as `refusal` or `pause_turn`, means that the reply ended early.
 const NORMAL_STOPS: [&str; 5] =
     ["end_turn", "max_tokens", "stop_sequence", "tool_use", "model_context_window_exceeded"];
 
-/// Anthropic refuses a turn with nothing in it, which is what a reply that only thought leaves.
+/// The text that replaces an empty reply in the history. Anthropic refuses an empty turn, and a reply that
+/// has only reasoning would leave an empty turn.
 const EMPTY_REPLY: &str = ".";
 
 fn prompt(common: &Common, spec: &RequestSpec) -> Value {
     let mut all = spec.prompt.messages();
     if marks_cache(common, spec) {
-        mark_shared_start(all.to_mut(), spec.shared_bytes);
+        mark_shared_prefix(all.to_mut(), spec.shared_bytes);
     }
     let instructions = all
         .iter()
         .take_while(|message| matches!(message.role, Role::System | Role::Developer))
         .count();
-    let (system, message_format) = all.split_at(instructions);
+    let (system, conversation) = all.split_at(instructions);
     let mut body = json!({});
     match system {
         [] => {}
         [only] => body["system"] = content(only),
         several => body["system"] = several.iter().flat_map(blocks).collect(),
     }
-    body["messages"] = turns(message_format).into();
+    body["messages"] = turns(conversation).into();
     body
 }
 
-/// The results of one round of calls go together, as one message from the user.
-fn turns(message_format: &[Message]) -> Vec<Value> {
-    message_format.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool).map(turn).collect()
+/// Converts messages to turns. The results of one round of tool calls go together in one user turn.
+fn turns(conversation: &[Message]) -> Vec<Value> {
+    conversation.chunk_by(|a, b| a.role == Role::Tool && b.role == Role::Tool).map(turn).collect()
 }
 
 fn marks_cache(common: &Common, spec: &RequestSpec) -> bool {
@@ -84,9 +86,9 @@ fn cache_mark() -> Value {
     json!({ "type": "ephemeral" })
 }
 
-/// Anthropic caches a prompt only up to a mark, and the request's own is at its very end. So a start
-/// that other prompts have too, as a system message is taken to be, needs another.
-fn mark_shared_start(messages: &mut [Message], shared_bytes: usize) {
+/// Adds a cache mark after the prefix that other prompts share. A system message is assumed to be shared.
+/// Anthropic caches a prompt only up to a mark, and the request's own mark is at the very end of the prompt.
+fn mark_shared_prefix(messages: &mut [Message], shared_bytes: usize) {
     let Some(first) = messages.first_mut() else { return };
     let Content::Text(text) = &first.content else { return };
     let is_instruction = matches!(first.role, Role::System | Role::Developer);
@@ -138,7 +140,7 @@ fn blocks(message: &Message) -> Vec<Value> {
         Content::Parts(parts) => parts.iter().map(block).collect(),
     };
     for call in &message.calls {
-        // A call of a function with no parameters may have an empty text for them.
+        // A call to a function with no parameters may have an empty string as its arguments.
         let input: Map<String, Value> = serde_json::from_str(&call.arguments).unwrap_or_default();
         blocks
             .push(json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": input }));
@@ -199,7 +201,7 @@ fn settings(common: &Common, spec: &RequestSpec) -> Value {
     body
 }
 
-/// Efforts here start at `low`, and OpenAI's two steps lower.
+/// This API's lowest reasoning effort is `low`. OpenAI has two lower efforts, `minimal` and `none`.
 fn add_thinking(body: &mut Value, common: &Common, effort: Option<&str>) {
     let mut thinks = common.generation.thinking;
     match effort {
@@ -222,7 +224,7 @@ fn add_tools(body: &mut Value, options: &Options) {
         return;
     }
     body["tools"] = options.tools.iter().map(tool).collect();
-    // Servers' defaults differ, and in chat it is this.
+    // Servers have different defaults, so always send the choice. The chat API's default is `auto`.
     body["tool_choice"] = match options.tool_choice.as_ref().unwrap_or(&ToolChoice::Auto) {
         ToolChoice::Auto => json!({ "type": "auto" }),
         ToolChoice::None => json!({ "type": "none" }),
@@ -242,13 +244,13 @@ fn tool(tool: &Tool) -> Value {
     json
 }
 
-/// Any event, or a whole message. Its type says which of these members it has.
+/// Any event, or a whole message. The `type` member says which other members are present.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Wire<'a> {
     #[serde(rename = "type")]
     kind: Text<'a>,
-    /// A [`Start`] in the first event, and words in some others.
+    /// A [`Start`] in the first event. In some other events, this member is plain text.
     message: Option<&'a RawValue>,
     content_block: Option<Block<'a>>,
     delta: Option<Block<'a>>,
@@ -296,7 +298,7 @@ struct OutputDetails {
 fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
     let wire: Wire = serde_json::from_str(json)?;
     match wire.kind.0 {
-        // Its count of the output is a placeholder, and it is no token.
+        // This event is not a token, and its output count is only a placeholder.
         "message_start" => {
             event.is_first = true;
             if let Some(message) = wire.message {
@@ -334,7 +336,7 @@ fn add_block<'a>(event: &mut Event<'a>, block: &Block<'a>) {
     event.add(Channel::Reasoning, block.thinking);
     event.add(Channel::Content, block.text);
     event.add(Channel::Calls, block.name);
-    // In a stream a call starts with an empty input, and its arguments follow in pieces.
+    // In a stream, a tool call starts with an empty input, and its arguments follow in pieces.
     if block.input.0 != "{}" {
         event.add(Channel::Calls, block.input);
     }

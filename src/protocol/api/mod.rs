@@ -1,5 +1,5 @@
-//! The APIs that inferload speaks. Each is a file that turns an [`RequestSpec`] into JSON, and the JSON of
-//! an event into an [`Event`]. Elsewhere only chat is singled out, as the format of data sets.
+//! The APIs that inferload supports. Each API is a file that converts a [`RequestSpec`] to JSON, and an
+//! event's JSON to an [`Event`]. Other modules treat only chat specially, because data sets use its format.
 
 pub mod chat;
 pub mod completions;
@@ -24,7 +24,7 @@ pub static ALL: &[&Api] = &[
 ];
 
 impl Api {
-    /// The one that a cell names. Cells are made from the table, so it is there.
+    /// The API that a cell names. The lookup cannot fail, because cells are planned from [`ALL`].
     pub fn of(work: &Work) -> &'static Self {
         Self::named(work.api.name()).expect("a planned cell has a known API")
     }
@@ -33,9 +33,10 @@ impl Api {
         ALL.iter().copied().find(|api| api.name == name)
     }
 
-    /// The one whose endpoint a path ends in. Chat's ends in that of completions, so the longest wins.
+    /// The API whose endpoint `path` ends with. The longest match wins, because the chat endpoint also ends
+    /// with `/completions`.
     pub fn at_end_of(path: &str) -> Option<&'static Self> {
-        let fitting = ALL.iter().copied().filter(|api| path.ends_with(api.path));
-        fitting.max_by_key(|api| api.path.len())
+        let matching = ALL.iter().copied().filter(|api| path.ends_with(api.path));
+        matching.max_by_key(|api| api.path.len())
     }
 }

@@ -1,4 +1,4 @@
-//! Rerank, as Cohere and Jina have it: a score for each document, against one query.
+//! Rerank, in Cohere's and Jina's format: a score for each document against one query.
 
 use super::definition::{Api, Pooling};
 use crate::model::field::Field;
@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde::de::Error;
 use serde_json::{Value, json};
 
-/// For a lone text, as in the check. It is one token to any tokenizer.
-const LEAST_QUERY: &str = "a";
+/// The query for a text that has none, as in the server check. Every tokenizer makes one token of it.
+const MINIMAL_QUERY: &str = "a";
 
 pub static API: Api = Api {
     name: "rerank",
@@ -38,7 +38,7 @@ pub static API: Api = Api {
 fn prompt(common: &Common, spec: &RequestSpec) -> Value {
     let batch = spec.prompt.batch();
     let name = if common.has(Field::Texts) { Field::Texts.name() } else { "documents" };
-    json!({ "query": batch.query.as_deref().unwrap_or(LEAST_QUERY), name: batch.texts })
+    json!({ "query": batch.query.as_deref().unwrap_or(MINIMAL_QUERY), name: batch.texts })
 }
 
 fn settings(_: &Common, spec: &RequestSpec) -> Value {
@@ -50,7 +50,7 @@ fn settings(_: &Common, spec: &RequestSpec) -> Value {
 
 #[derive(Deserialize)]
 struct Document {
-    /// Voyage has the second name.
+    /// Voyage calls this list `data`.
     #[serde(alias = "data")]
     results: Vec<Score>,
     usage: Option<Usage>,
@@ -59,10 +59,10 @@ struct Document {
 #[derive(Deserialize)]
 struct Score {
     index: u32,
-    /// Servers write null for what is not a number.
+    /// None if the score is missing. Servers write null for NaN.
     #[serde(alias = "score")]
     relevance_score: Option<f64>,
-    /// SGLang's counts, for this document.
+    /// SGLang's token counts for this document.
     meta_info: Option<Usage>,
 }
 
@@ -75,8 +75,8 @@ fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()> {
     if document.results.iter().any(|score| score.relevance_score.is_none()) {
         return Err(Error::custom("a score is missing, or is not a number"));
     }
-    let of_each = document.results.iter().map(|score| score.meta_info?.counts().input);
-    let input = of_each.reduce(|sum, more| sum?.checked_add(more?)).flatten();
+    let per_document = document.results.iter().map(|score| score.meta_info?.counts().input);
+    let input = per_document.reduce(|sum, more| sum?.checked_add(more?)).flatten();
     event.counts =
         Some(document.usage.map_or(TokenCounts { input, ..TokenCounts::default() }, Usage::counts));
     event.results = document.results.iter().map(|score| score.index).collect();

@@ -21,7 +21,7 @@ pub static API: Api = Api {
     headers: &[],
     message_format: Some(MessageFormat {
         member: "input",
-        items: |_, _, message_format| message_format.iter().flat_map(items).collect(),
+        items: |_, _, messages| messages.iter().flat_map(items).collect(),
     }),
     pooling: None,
     takes_seeds: true,
@@ -48,18 +48,18 @@ pub static API: Api = Api {
 fn prompt(_: &Common, spec: &RequestSpec) -> Value {
     let all = spec.prompt.messages();
     let mut body = json!({});
-    let message_format = match &all[..] {
-        [Message { role: Role::System, content: Content::Text(text), .. }, message_format @ ..] => {
+    let conversation = match &all[..] {
+        [Message { role: Role::System, content: Content::Text(text), .. }, conversation @ ..] => {
             body["instructions"] = text.as_str().into();
-            message_format
+            conversation
         }
-        message_format => message_format,
+        conversation => conversation,
     };
-    body["input"] = message_format.iter().flat_map(items).collect();
+    body["input"] = conversation.iter().flat_map(items).collect();
     body
 }
 
-/// A call, and a call's result, is an item of its own.
+/// Converts a message to input items. Each tool call and each tool result is a separate item.
 fn items(message: &Message) -> Vec<Value> {
     if message.role == Role::Tool {
         let output = content(message).unwrap_or_else(|| "".into());
@@ -71,7 +71,7 @@ fn items(message: &Message) -> Vec<Value> {
     if let Some(content) = content(message)
         && (content != "" || message.calls.is_empty())
     {
-        // The type may be left out, but llama.cpp then refuses an assistant's message.
+        // The API allows `type` to be omitted, but llama.cpp then refuses an assistant's message.
         let mut item = json!({ "type": "message", "role": message.role.name() });
         item["content"] = content;
         items.push(item);
@@ -88,7 +88,7 @@ fn content(message: &Message) -> Option<Value> {
     match &message.content {
         Content::None => None,
         Content::Text(text) => Some(text.as_str().into()),
-        Content::Parts(parts) => Some(parts.iter().map(|one| part(one, message.role)).collect()),
+        Content::Parts(parts) => Some(parts.iter().map(|item| part(item, message.role)).collect()),
     }
 }
 
@@ -132,7 +132,7 @@ fn settings(common: &Common, spec: &RequestSpec) -> Value {
     }
     set(&mut body, "tool_choice", options.tool_choice.as_ref().map(tool_choice));
     set(&mut body, "parallel_tool_calls", options.parallel_calls);
-    // OpenAI has no such field and says so; vLLM and llama.cpp follow it.
+    // OpenAI has no `stop` field and refuses it. vLLM and llama.cpp obey it.
     set(&mut body, "stop", options.stop.as_ref().map(Stop::texts));
     if let Some(wanted) = &options.format {
         body["text"]["format"] = format(wanted);
@@ -145,7 +145,7 @@ fn tool(tool: &Tool) -> Value {
     let mut json = json!({ "type": "function", "name": tool.name });
     set(&mut json, "description", tool.description.as_deref());
     json["parameters"] = tool.parameters.clone().unwrap_or_else(|| json!({ "type": "object" }));
-    // Here a tool is strict unless it says otherwise, and in chat the reverse.
+    // In this API a tool is strict by default. In chat it is not, so always send the value.
     json["strict"] = tool.strict.unwrap_or(false).into();
     json
 }
@@ -170,13 +170,13 @@ fn format(format: &Format) -> Value {
     json
 }
 
-/// Any event.
+/// Any event of a stream.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Envelope<'a> {
     #[serde(rename = "type")]
     kind: Text<'a>,
-    /// `response`, if this is no event but a whole reply.
+    /// This is `response` if the JSON is a whole reply instead of an event.
     object: Text<'a>,
     delta: Text<'a>,
     arguments: Text<'a>,
@@ -201,7 +201,7 @@ struct Incomplete<'a> {
     reason: Text<'a>,
 }
 
-/// A message, reasoning or a call; or a part of one of the first two.
+/// An output item: a message, reasoning or a tool call. Also a part of a message or of reasoning.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Item<'a> {
@@ -279,7 +279,8 @@ fn decode_whole<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<
     add_ending(event, &response, response.status.0)
 }
 
-/// A response is finished only if both its event and its own status say so.
+/// Adds the finish reason, the error and the usage. A response is complete only if both the event's type
+/// (`announced`) and the response's own status say so.
 fn add_ending<'a>(
     event: &mut Event<'a>,
     response: &Response<'a>,

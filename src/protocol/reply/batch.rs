@@ -1,4 +1,4 @@
-//! Whether the reply to a batch of texts has a result for each.
+//! Checks that the reply to a batch of texts has a result for each text.
 
 use super::{QUOTED_CHARACTERS, Reply};
 use crate::model::failure::{Failure, FailureKind};
@@ -14,8 +14,8 @@ impl Reply {
         Pooling { result, .. }: Pooling,
         cut: Option<Failure>,
     ) -> Result<(), Failure> {
-        if let Some(Complaint::Error(words)) = fault::find(&self.body) {
-            return Err(Failure::new(FailureKind::ErrorEvent, words));
+        if let Some(Complaint::Error(error_text)) = fault::find(&self.body) {
+            return Err(Failure::new(FailureKind::ErrorEvent, error_text));
         }
         cut.map_or(Ok(()), Err)?;
         let malformed = |message| Failure::new(FailureKind::Malformed, message);

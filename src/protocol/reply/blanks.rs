@@ -1,15 +1,16 @@
-//! Events with no text and no count.
+//! Blanks: events with no text and no count.
 //!
-//! vLLM sends one for each token that ends inside a character or is not shown, and gateways send
-//! them to keep a stream open. Only the end of the reply tells which they were.
+//! vLLM sends a blank for each token that ends inside a character or is not shown. Gateways send blanks to
+//! keep a stream open. Only the end of the reply shows which kind they were.
 
 use super::{Blank, MOST_EVENTS, Reply, TokenEvent};
 use crate::model::time::Nanos;
 
-/// With fewer blanks between tokens than this, one keep-alive could pass for the end-of-text token.
+/// With fewer blanks after the first text than this, one keep-alive could be mistaken for the end-of-text
+/// token.
 const FEWEST_BLANKS: usize = 2;
 
-/// In a reply with fewer events than this, keep-alives could make up the count by chance.
+/// In a reply with fewer events than this, keep-alives could match the token count by chance.
 const FEWEST_EVENTS_TO_MATCH: usize = 12;
 
 impl Reply {
@@ -23,14 +24,14 @@ impl Reply {
         }
     }
 
-    /// Makes token events of the blanks, if the text and the server's count show that they were.
+    /// Converts the blanks to token events, if the text and the server's count show that they were tokens.
     pub(super) fn settle_blanks(&mut self) {
         let all = std::mem::take(&mut self.blanks);
         let leading = all.iter().take_while(|blank| blank.events_before == 0).count();
         if all.len() - leading < FEWEST_BLANKS || self.event_tokens().is_some() {
             return;
         }
-        // Before any text, only the first character's own bytes are known to have been tokens.
+        // Of the blanks before any text, only the bytes of the first character are known to be tokens.
         let first_text = if self.reasoning.is_empty() { &self.content } else { &self.reasoning };
         let first_bytes = first_text.trim_start().chars().next().map_or(1, char::len_utf8);
         let blanks = &all[leading.saturating_sub(first_bytes - 1)..];
@@ -48,7 +49,7 @@ impl Reply {
     }
 
     fn are_tokens(&self, blanks: usize) -> bool {
-        // Each token that ends inside a character leaves a byte of it to come.
+        // Each token that ends inside a character implies at least one more byte in that character.
         let characters_explain_them = blanks <= self.text_bytes() - self.characters();
         let Some(tokens) = self.streamed_tokens() else { return characters_explain_them };
         let events = self.events.len() + blanks;

@@ -1,4 +1,4 @@
-//! The server's token counts, and how they relate to the events that came.
+//! The server's token counts, and how they relate to the events that arrived.
 
 use super::Reply;
 use crate::model::record::Unseen;
@@ -8,17 +8,19 @@ use crate::protocol::counts::TokenCounts;
 use crate::protocol::event::{Event, Timings};
 use crate::protocol::pattern::Running;
 
-/// Tags and headers around reasoning are counted and not shown, but there are fewer than this.
+/// The tags and headers around reasoning are counted but not shown. They take fewer tokens than this.
 const MOST_MARKUP_TOKENS: usize = 16;
 
-/// Without a stream or a count there is only the text, which typically has this many bytes a token.
+/// The typical number of bytes per token. It gives an estimate for a reply that has neither a stream nor a
+/// count.
 pub const BYTES_PER_TOKEN: usize = 4;
 
-/// A count is impossible if it is over this many times what both the limit and the reply allow.
+/// A count is impossible if it exceeds, by this factor, both the limit and what the reply shows.
 const IMPOSSIBLE_FACTOR: usize = 2;
 
 impl Reply {
-    /// A server that ignores the limit has the events or the text to show for its count.
+    /// Whether the server's output count is far too high. A server that only ignores the limit still sends
+    /// enough events or text to explain its count.
     pub fn has_impossible_count(&self, limit: Option<u32>) -> bool {
         let Some((limit, counted)) = limit.zip(self.output_tokens) else { return false };
         let shown = self.events.len().max(self.text_bytes() / BYTES_PER_TOKEN);
@@ -30,7 +32,7 @@ impl Reply {
         self.output_tokens = None;
     }
 
-    /// Whether the server shows that the model reasoned, whatever it sent of that.
+    /// Whether the server indicates that the model reasoned, whether or not it sent the reasoning.
     pub fn may_hide_reasoning(&self) -> bool {
         let shown = self.input_tokens.unwrap_or(0).saturating_add(self.output_tokens.unwrap_or(0));
         self.has_sealed_reasoning
@@ -38,7 +40,7 @@ impl Reply {
             || self.total_tokens > Some(shown)
     }
 
-    /// Returns the output tokens so far as this event counts them, or 0 if it does not.
+    /// Takes an event's counts. Returns the event's running count of output tokens, or 0 if it has none.
     pub(super) fn take_counts(&mut self, event: &Event) -> u32 {
         let by_timings = event.timings.and_then(|timings| self.take_timings(timings));
         let by_usage = event.counts.and_then(|usage| self.take_usage(usage));
@@ -52,7 +54,7 @@ impl Reply {
         self.take_output_count(by_usage.or(by_timings))
     }
 
-    /// The same for an event that fitted a pattern.
+    /// Like [`Self::take_counts`], for an event that matched a pattern.
     pub(super) fn take_running(&mut self, running: &Running) -> u32 {
         if running.predicted.is_some() {
             self.statistics.take_running(running);
@@ -69,7 +71,7 @@ impl Reply {
         running.unwrap_or(0)
     }
 
-    /// llama.cpp's figures. Returns their count of output tokens.
+    /// Takes llama.cpp's timings. Returns their count of output tokens.
     fn take_timings(&mut self, timings: Timings) -> Option<u32> {
         self.statistics.take_timings(timings);
         self.cached_tokens = count(timings.cache_n).or(self.cached_tokens);
@@ -79,8 +81,8 @@ impl Reply {
         count(timings.predicted_n)
     }
 
-    /// Returns its count of output tokens. Gateways fill in zeros for counts that they do not have,
-    /// so a zero replaces nothing.
+    /// Takes a usage object, and returns its count of output tokens. Gateways send zeros for counts that they
+    /// do not have, so a zero never replaces an earlier count.
     fn take_usage(&mut self, usage: TokenCounts) -> Option<u32> {
         self.input_tokens = usage.input.filter(|&tokens| tokens > 0).or(self.input_tokens);
         self.total_tokens = usage.total.max(self.total_tokens);
@@ -90,9 +92,9 @@ impl Reply {
         usage.output.filter(|&tokens| tokens > 0 || is_first)
     }
 
-    /// Forgets a count that is of only a part of the reply: one given at its start, as Anthropic
-    /// does, or one of each event's own tokens. A total may be below the number of events too, where
-    /// a gateway cuts tokens up, but it comes at the end.
+    /// Discards an output count that covers only part of the reply. That is a count sent at the start of the
+    /// reply, as Anthropic does, or a count of one event's own tokens. A true total can also be below the
+    /// number of events, if a gateway splits tokens, but a total arrives at the end.
     pub(super) fn drop_partial_count(&mut self) {
         let Some(output) = self.output_tokens else { return };
         let counted = output.saturating_add(self.reasoning_tokens.unwrap_or(0)) as usize;
@@ -104,14 +106,14 @@ impl Reply {
         }
     }
 
-    /// Whether the server counted any token as made. Gemini shows its reasoning only in the total.
+    /// Whether the server counted any generated token. Gemini counts its reasoning only in the total.
     pub(super) fn counted_any(&self) -> bool {
         self.output_tokens > Some(0)
             || self.reasoning_tokens > Some(0)
             || (self.input_tokens.is_some() && self.total_tokens > self.input_tokens)
     }
 
-    /// The tokens in each event, if the server kept a running count.
+    /// The number of tokens in each event. None unless the server sent a running count.
     pub fn event_tokens(&self) -> Option<Vec<u32>> {
         if !self.has_running_count() {
             return None;
@@ -131,7 +133,8 @@ impl Reply {
         self.most_events_have_counts() && self.keeps_up_with_events(highest)
     }
 
-    /// A running count does, and a count of one event's own tokens soon does not.
+    /// Whether `count` is more than half the number of events. That is true of a running count. It soon
+    /// becomes false for a count of one event's own tokens.
     pub(super) fn keeps_up_with_events(&self, count: u32) -> bool {
         count as usize * 2 > self.events.len()
     }
@@ -144,7 +147,8 @@ impl Reply {
         !self.reasoning.is_empty() || self.content.contains(THINK_END) || self.opens_think_tag()
     }
 
-    /// The tokens before the answer, if the reply reasons, for servers that do not count them.
+    /// Estimates the number of tokens before the answer, for servers that do not count reasoning tokens. None
+    /// if the reply has no events or shows no reasoning.
     pub fn reasoning_by_events(&self) -> Option<u32> {
         if self.events.is_empty() || !self.shows_reasoning() {
             return None;
@@ -159,17 +163,18 @@ impl Reply {
         Some((tokens * before as u64 / events) as u32)
     }
 
-    /// The reasoning tokens that are part of the output count. OpenAI's are; Gemini and xAI count
-    /// theirs beside it, which shows in the total, or in what would be left for the events.
+    /// The reasoning tokens that are included in the output count. OpenAI includes them. Gemini and xAI count
+    /// them separately, which is visible in the total, or in how few tokens would be left for the events.
     fn reasoning_within_output(&self) -> u32 {
         let reasoning = self.reasoning_tokens.unwrap_or(0);
         let output = self.output_tokens.unwrap_or(0);
         let sum = self.input_tokens.unwrap_or(0).saturating_add(output).saturating_add(reasoning);
-        let is_beside = self.input_tokens.is_some() && self.total_tokens >= Some(sum);
-        if is_beside || reasoning > output { 0 } else { reasoning }
+        let is_separate = self.input_tokens.is_some() && self.total_tokens >= Some(sum);
+        if is_separate || reasoning > output { 0 } else { reasoning }
     }
 
-    /// The output tokens that were reasoning of which nothing was sent.
+    /// The number of output tokens that were reasoning, if the server sent none of that reasoning. Otherwise
+    /// 0.
     pub fn unstreamed_tokens(&self) -> u32 {
         let reasoning = self.reasoning_within_output();
         if reasoning == 0 || self.events.is_empty() || self.shows_reasoning() {
@@ -180,7 +185,7 @@ impl Reply {
         if answer_tokens < events_with_text { 0 } else { reasoning }
     }
 
-    /// The counted tokens that events carried.
+    /// The number of counted tokens that events carried. None if the server counted no output tokens.
     pub(super) fn streamed_tokens(&self) -> Option<u32> {
         let counted = self.output_tokens.filter(|&tokens| tokens > 0)?;
         Some(counted - self.unstreamed_tokens())
@@ -190,17 +195,18 @@ impl Reply {
         [&self.content, &self.reasoning, &self.calls].iter().map(|text| text.chars().count()).sum()
     }
 
-    /// What the events cannot show, because the server made tokens that it sent no event for.
+    /// What the events cannot show because the server generated tokens without sending events for them. None
+    /// if nothing is known to be missing.
     pub fn unseen(&self) -> Option<Unseen> {
         if self.has_silent_tail {
             return Some(Unseen::Tail);
         }
-        // One token more than there are events is the end-of-text token.
+        // The count includes the end-of-text token, which has no event.
         let tokens = self.streamed_tokens()? as usize - 1;
         if self.events.is_empty() || tokens <= self.events.len() {
             return None;
         }
-        if self.hides_untold_share(tokens) && !self.has_running_count() {
+        if self.hides_unknown_share(tokens) && !self.has_running_count() {
             return Some(Unseen::Tokens);
         }
         let characters = self.characters();
@@ -209,9 +215,9 @@ impl Reply {
         (splits_characters && !sends_every_step).then_some(Unseen::Steps)
     }
 
-    /// Whether some of `tokens` were reasoning that was not sent, with no telling how many. A token
-    /// has at least a byte, so text any shorter than its count is a summary.
-    fn hides_untold_share(&self, tokens: usize) -> bool {
+    /// Whether an unknown number of `tokens` were reasoning that was not sent. A token has at least one byte,
+    /// so text with fewer bytes than tokens is a summary.
+    fn hides_unknown_share(&self, tokens: usize) -> bool {
         if self.has_sealed_reasoning && self.reasoning_tokens.is_none() {
             return self.reasoning.is_empty() || tokens > self.text_bytes() + MOST_MARKUP_TOKENS;
         }

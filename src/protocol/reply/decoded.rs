@@ -1,4 +1,4 @@
-//! Adding a decoded event to a reply.
+//! Adds a decoded event to a reply.
 
 use super::Reply;
 use crate::model::text::shorten;
@@ -7,18 +7,18 @@ use crate::protocol::event::{Carries, Channel, Event, Finish, Piece, TextSource}
 use crate::protocol::fault;
 use crate::protocol::pattern::Pattern;
 
-/// The room reserved for each token's text.
+/// The number of bytes reserved for each token's text.
 const BYTES_PER_TOKEN: usize = 8;
 /// A finish reason is a word or two. A longer one is cut to this many characters.
 const LONGEST_REASON: usize = 60;
 
 impl Reply {
-    /// `event` is what `json` decodes to.
+    /// Adds `event`, which was decoded from `json`.
     pub(super) fn take_decoded(&mut self, json: &str, event: &Event, at: Nanos) {
         let count_before = self.output_tokens;
         let count = self.take_counts(event);
         if event.counts.is_some() || event.timings.is_some() {
-            // The figures that a pattern takes as read may no longer stand.
+            // The figures that the pattern assumes to be constant may have changed.
             self.pattern = None;
         }
         if let Some(extension) = event.extension {
@@ -68,17 +68,18 @@ impl Reply {
     }
 
     fn append(&mut self, pieces: &[Piece]) {
-        let room = self.events.capacity() * BYTES_PER_TOKEN;
+        let reserved_bytes = self.events.capacity() * BYTES_PER_TOKEN;
         for piece in pieces {
             let buffer = self.text_mut(piece.channel);
             if buffer.capacity() == 0 {
-                buffer.reserve(room);
+                buffer.reserve(reserved_bytes);
             }
             piece.text.append_to(buffer);
         }
     }
 
-    /// Text that starts with all of the reply so far takes the place of that.
+    /// Appends the text of a `message` field. Text that starts with the whole reply so far replaces the reply
+    /// so far.
     fn append_message(&mut self, event: &Event) {
         let channels = [Channel::Content, Channel::Reasoning, Channel::Calls];
         let lengths = channels.map(|channel| self.text_mut(channel).len());
@@ -86,14 +87,15 @@ impl Reply {
         for (channel, length) in channels.into_iter().zip(lengths) {
             let buffer = self.text_mut(channel);
             let (old, new) = buffer.split_at(length);
-            // The very same text in mid-stream is more likely a repeated token.
+            // Identical text in the middle of a stream is more likely to be a repeated token.
             if new.starts_with(old) && (new != old || event.finish.is_some()) {
                 buffer.drain(..length);
             }
         }
     }
 
-    /// A later reason replaces an earlier one, unless that was a failure.
+    /// Records a finish reason. A later reason replaces an earlier reason, unless the earlier reason was a
+    /// failure.
     fn take_finish(&mut self, json: &str, finish: Finish) {
         if self.was_aborted {
             return;
@@ -108,8 +110,8 @@ impl Reply {
         }
     }
 
-    /// An event with no text is a token if the server's running count rose with it. A total that
-    /// appears only at the end is not a token arriving then.
+    /// Takes an event with no text. The event is a token if the server's running count rose with it. A total
+    /// that appears only at the end does not mean that a token arrived at that time.
     fn take_textless(
         &mut self,
         carries: Carries,

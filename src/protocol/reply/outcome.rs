@@ -1,4 +1,4 @@
-//! Whether a reply that has ended was a success.
+//! Decides whether a reply that has ended was a success.
 
 use super::{Framing, Reply};
 use crate::model::failure::{Failure, FailureKind};
@@ -6,11 +6,12 @@ use crate::protocol::fault::{self, Complaint};
 use crate::protocol::message;
 use serde::de::IgnoredAny;
 
-/// The failure of a reply that the server ended normally, with nothing in it.
+/// The failure message for an empty reply that the server ended normally.
 pub const EMPTY_REPLY: &str = "the reply had no output, and no token was counted";
 
 impl Reply {
-    /// Judges the reply once no more will come. `cut` is why, unless the body ended cleanly.
+    /// Decides the outcome after the last bytes have arrived. `cut` is the reason why the body ended early,
+    /// or None if it ended cleanly.
     pub fn end(&mut self, cut: Option<Failure>) -> Result<(), Failure> {
         if self.status != 0 && !(200..300).contains(&self.status) {
             self.fail(FailureKind::Http, message::of_error(&self.body));
@@ -22,7 +23,7 @@ impl Reply {
         } else {
             self.end_stream(cut.as_ref());
         }
-        match self.failure.take().or_else(|| self.shortcoming(cut)) {
+        match self.failure.take().or_else(|| self.unreported_failure(cut)) {
             None => Ok(()),
             Some(failure) => Err(self.with_status(failure)),
         }
@@ -41,7 +42,7 @@ impl Reply {
             self.done = true;
         }
         self.body = body;
-        // Its one arrival says nothing about when tokens were made.
+        // The document's single arrival time does not show when tokens were generated.
         self.events.clear();
         self.textless_events = 0;
     }
@@ -50,7 +51,8 @@ impl Reply {
         let at = self.latest.unwrap_or_default();
         let mut parser = std::mem::take(&mut self.parser);
         if !self.done && self.failure.is_none() {
-            // The last event may lack its blank line. One too large to end is no loss.
+            // The last event may lack its blank line. If that event is too large to complete, it can be
+            // ignored.
             let _ = parser.feed(b"\n\n", |event| {
                 let data = event.data.trim_ascii();
                 let is_whole =
@@ -65,20 +67,20 @@ impl Reply {
             });
         }
         let stray = parser.stray_lines();
-        if let Some(Complaint::Error(words)) = fault::find(stray) {
-            self.fail(FailureKind::ErrorEvent, words);
+        if let Some(Complaint::Error(error_text)) = fault::find(stray) {
+            self.fail(FailureKind::ErrorEvent, error_text);
         } else if self.seen_event && !stray.is_empty() {
             self.remark = Some((message::of_error(stray), self.events.len()));
         }
-        // The stream went on after it.
+        // Discard a remark if more tokens followed it.
         self.remark.take_if(|(_, events_before)| *events_before < self.events.len());
         self.drop_partial_count();
         self.settle_blanks();
         self.settle_silent_tail();
     }
 
-    /// Why a reply that reported no error is still no success.
-    fn shortcoming(&mut self, cut: Option<Failure>) -> Option<Failure> {
+    /// The failure of a reply that reported no error. None if the reply succeeded.
+    fn unreported_failure(&mut self, cut: Option<Failure>) -> Option<Failure> {
         let mut failure = match &self.finish_reason {
             Some(reason) if self.was_aborted => {
                 let message = format!("the server ended the reply with finish reason {reason}");
@@ -87,8 +89,8 @@ impl Reply {
             Some(_) => self.fault_with_finish_reason(cut)?,
             None => self.fault_without_finish_reason(cut)?,
         };
-        if let Some((words, _)) = self.remark.take() {
-            failure.message = format!("{}; the server said: {words}", failure.message);
+        if let Some((error_text, _)) = self.remark.take() {
+            failure.message = format!("{}; the server said: {error_text}", failure.message);
         }
         Some(failure)
     }

@@ -7,7 +7,7 @@ use super::{PAUSE, Reply};
 use crate::model::record::{Unseen, is_limit_reason};
 use crate::model::time::Nanos;
 
-/// A tail lasts for at least this many of the reply's mean gaps between events.
+/// A silent tail lasts at least this many times the reply's mean gap between events.
 const SHORTEST_TAIL_GAPS: Nanos = 2;
 
 /// Prose and code have 3 to 6 bytes per token.
@@ -31,7 +31,7 @@ impl Reply {
         };
         let Some(tokens) = self.streamed_tokens() else { return false };
         let events = self.events.len() as u32;
-        // One token more than there are events is the end-of-text token.
+        // The count includes the end-of-text token, which has no event.
         let has_unsent_tokens = tokens > (events + 1).max(last.count);
         let reached_its_limit = self.finish_reason.as_deref().is_some_and(is_limit_reason);
         if !has_unsent_tokens || !reached_its_limit || self.unseen() == Some(Unseen::Tokens) {
@@ -43,7 +43,7 @@ impl Reply {
         if silence < PAUSE.max(SHORTEST_TAIL_GAPS * mean_gap) {
             return false;
         }
-        // If the finish was only late, these few tokens could not have held all of the text.
+        // If the finish reason was only delayed, these few tokens could not hold all of the text.
         let sent_share = sending as f64 / (sending + silence) as f64;
         let sent_tokens = (f64::from(tokens) * sent_share).max(events.into());
         self.text_bytes() as f64 <= MOST_BYTES_PER_TOKEN * sent_tokens

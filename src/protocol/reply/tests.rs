@@ -19,8 +19,9 @@ fn read<'a>(reads: impl IntoIterator<Item = (Nanos, &'a [u8])>) -> (Reply, Resul
     read_as("chat", reads)
 }
 
-/// A stream with each event's type in both places, at the times 1, 2, 3 and so on. It must come to
-/// the same however it is cut into reads.
+/// Reads a stream whose events arrive at the times 1, 2, 3 and so on. Each event has its type in both the
+/// `event:` line and the JSON. Asserts that the result is the same when the stream is read one byte at a
+/// time.
 #[track_caller]
 fn typed(api: &str, events: &[serde_json::Value]) -> (Reply, Result<(), Failure>) {
     let frame = |event: &serde_json::Value| match event["type"].as_str() {
@@ -39,7 +40,7 @@ fn typed(api: &str, events: &[serde_json::Value]) -> (Reply, Result<(), Failure>
     (reply, outcome)
 }
 
-/// In, cached and out.
+/// The input, cached and output token counts.
 fn counts(reply: &Reply) -> [Option<u32>; 3] {
     [reply.input_tokens, reply.cached_tokens, reply.output_tokens]
 }
@@ -232,7 +233,8 @@ fn korean_survives_a_cut_at_every_byte() {
 
 #[test]
 fn real_servers_replies_give_their_own_counts() {
-    // The capture, its tokens in and out, whether each event is counted, and whether it answers.
+    // Columns: the capture, input tokens, output tokens, whether each event has a count, and whether the
+    // reply has an answer.
     for (name, input, output, counted, answers) in [
         ("llama-chat-stream", 34, 5, false, true),
         ("llama-chat-timings-per-token", 34, 5, true, true),
@@ -275,7 +277,7 @@ proptest! {
     fn a_damaged_stream_keeps_its_counts_consistent(edits in prop::collection::vec((0..2400usize, any::<u8>()), 1..4)) {
         let mut stream = capture("vllm-chat-continuous-usage");
         let length = stream.len();
-        edits.into_iter().for_each(|(place, byte)| stream[place % length] = byte);
+        edits.into_iter().for_each(|(index, byte)| stream[index % length] = byte);
         let (reply, _) = read([(1, &*stream)]);
         prop_assert!(reply.answer_at().is_none_or(|at| at == 1));
         prop_assert!(reply.event_tokens().is_none_or(|tokens| Some(tokens.iter().sum()) == reply.output_tokens));

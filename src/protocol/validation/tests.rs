@@ -48,7 +48,7 @@ fn a_forced_length_excuses_only_what_it_can_cause() {
 }
 
 #[test]
-fn a_count_far_above_the_limit_is_believed_only_if_the_text_bears_it_out() {
+fn a_count_far_above_the_limit_is_valid_only_if_the_text_supports_it() {
     let long = include_str!("../../workload/phrases.txt");
     assert_eq!(
         judge(&json!({}), json!({ "content": "Tides." }), "stop", 6000),

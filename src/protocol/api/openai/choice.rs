@@ -8,7 +8,7 @@ use serde::de::MapAccess;
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
 
-/// Whether a field for errors holds anything but the usual ways of saying that there is none.
+/// Whether an error field holds anything other than the usual values for "no error".
 pub(super) fn is_set(Text(value): Text) -> bool {
     !matches!(value, "" | "0" | "200" | "false" | "{}")
 }
@@ -30,7 +30,7 @@ impl<'a> Fill<'a> for Choice<'a> {
             "message" => map.next_value_seed(Object(&mut self.message))?,
             "text" => self.text = map.next_value()?,
             "finish_reason" => match map.next_value()? {
-                // Some servers spell out that there is none yet.
+                // Some servers send a string to say that there is no finish reason yet.
                 Text("" | "null" | "none" | "None") => {}
                 Text(reason) => self.finish_reason = Some(reason),
             },
@@ -48,7 +48,7 @@ pub struct Delta<'a> {
     pub role: Text<'a>,
     pub content: Option<&'a RawValue>,
     pub reasoning: Option<&'a RawValue>,
-    /// It may be null, or hold nulls. One call needs no allocation.
+    /// The list may be null, or may hold nulls. A list with one call needs no allocation.
     pub tool_calls: Option<SmallVec<[Option<ToolCall<'a>>; 1]>>,
     pub function_call: Option<Function<'a>>,
 }
@@ -68,7 +68,8 @@ impl<'a> Fill<'a> for Delta<'a> {
     }
 }
 
-/// Of values that are one text under several names, keeps the first string, or else the first.
+/// Chooses between values that hold the same text under different names. Keeps the first non-empty string. If
+/// there is none, keeps the first non-empty value.
 fn keep_plainest<'a>(kept: &mut Option<&'a RawValue>, new: Option<&'a RawValue>) {
     let rank = |value: Option<&RawValue>| match value.map(RawValue::get) {
         None | Some("\"\"" | "[]" | "{}" | "false") => 0,

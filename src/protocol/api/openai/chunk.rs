@@ -43,8 +43,8 @@ pub fn decode<'a>(json: &'a str, event: &mut Event<'a>) -> serde_json::Result<()
         return Ok(());
     };
     event.is_suspect = chunk.has_sign_of_error || choice.has_sign_of_error;
-    let names_speaker = choice.delta.as_ref().is_some_and(|delta| !delta.role.is_empty());
-    event.carries = if names_speaker { Carries::Role } else { Carries::Tokens };
+    let has_role = choice.delta.as_ref().is_some_and(|delta| !delta.role.is_empty());
+    event.carries = if has_role { Carries::Role } else { Carries::Tokens };
     event.finish =
         choice.finish_reason.map(|reason| Finish { reason, is_normal: is_normal(reason) });
     pieces::gather(choice, event);
@@ -59,7 +59,7 @@ fn is_normal(finish_reason: &str) -> bool {
 struct Chunk<'a> {
     choice: Option<Choice<'a>>,
     usage: Option<TokenCounts>,
-    /// llama.cpp's.
+    /// llama.cpp's timings for the request.
     timings: Option<Timings>,
     /// vLLM's and SGLang's figures for the request.
     extension: Option<&'a RawValue>,
@@ -88,7 +88,7 @@ impl<'a> Fill<'a> for Chunk<'a> {
 }
 
 impl Chunk<'_> {
-    /// Moonshot puts it in the choice.
+    /// The token counts. Moonshot puts them in the choice instead of at the top level.
     fn usage(&self) -> Option<TokenCounts> {
         let in_choice = self.choice.as_ref().and_then(|choice| choice.usage);
         match self.usage {

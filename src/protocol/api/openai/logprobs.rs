@@ -3,7 +3,7 @@
 use crate::model::outputs::{Choice, Token};
 use serde_json::Value;
 
-/// Empty if the reply has none.
+/// Reads the log-probabilities at each position. The result is empty if the reply has none.
 pub fn read(reply: &Value) -> Vec<Choice> {
     let logprobs = &reply["choices"][0]["logprobs"];
     let mut choices: Vec<Choice> = match logprobs["content"].as_array() {
@@ -16,7 +16,7 @@ pub fn read(reply: &Value) -> Vec<Choice> {
     choices
 }
 
-/// As chat has them, and llama.cpp's completions too.
+/// Reads one entry in the chat format, which llama.cpp also uses for completions.
 fn of_entry(entry: &Value) -> Choice {
     let others = entry["top_logprobs"].as_array().into_iter().flatten();
     let likeliest = others.filter_map(|other| Some((token(other), other["logprob"].as_f64()?)));
@@ -34,11 +34,11 @@ fn text(token: &Value) -> Token {
     Token::Text(token.as_str().unwrap_or_default().to_owned())
 }
 
-/// As OpenAI's completions have them: a list of the tokens, and beside it a map for each.
+/// Reads OpenAI's completions format: a list of tokens, and a parallel list with a map for each token.
 fn of_columns(logprobs: &Value) -> Vec<Choice> {
     let tokens = logprobs["tokens"].as_array().into_iter().flatten();
-    let choice = |(place, token): (usize, &Value)| {
-        let others = logprobs["top_logprobs"][place].as_object().into_iter().flatten();
+    let choice = |(position, token): (usize, &Value)| {
+        let others = logprobs["top_logprobs"][position].as_object().into_iter().flatten();
         let likeliest = others
             .filter_map(|(other, logprob)| Some((Token::Text(other.clone()), logprob.as_f64()?)));
         Choice { token: text(token), likeliest: likeliest.collect() }

@@ -1,5 +1,5 @@
-//! What chat and completions have in common: their settings, and replies that hold `choices`. Most
-//! servers and gateways speak these, each in its own way.
+//! The code that chat and completions share: their settings, and replies that hold `choices`. Most servers
+//! and gateways support these two APIs, each with small differences.
 
 mod choice;
 mod chunk;

@@ -6,10 +6,11 @@ use crate::protocol::text::Text;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// Mistral's reasoning is a list in a part in a list. Nothing real goes much deeper.
-const DEEPEST: u32 = 8;
+/// The deepest nesting that is read. Mistral's reasoning is a list in a part in a list, and no real server
+/// nests much deeper.
+const MAX_DEPTH: u32 = 8;
 
-/// One of the parts that content may be a list of.
+/// One item of content that is sent as a list of parts.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ContentPart<'a> {
@@ -25,11 +26,12 @@ struct ContentPart<'a> {
     thinking: Option<&'a RawValue>,
     #[serde(borrow)]
     summary: Option<&'a RawValue>,
-    /// Gemini's mark on reasoning.
+    /// Gemini sets this to true on a part that is reasoning.
     thought: Option<bool>,
 }
 
-/// Adds to the event the pieces in the most trusted place that has any.
+/// Adds the choice's text to the event. The text comes from the first of `delta`, `message` and `text` that
+/// has any.
 pub fn gather<'a>(choice: &Choice<'a>, event: &mut Event<'a>) {
     for (source, delta) in
         [(TextSource::Delta, &choice.delta), (TextSource::Message, &choice.message)]
@@ -72,12 +74,12 @@ impl<'a> Walk<'_, 'a> {
             [b'"', .., b'"'] => self.0.add(channel, Text(&json[1..json.len() - 1])),
             // Some gateways decode a token that looks like a number.
             [b'-' | b'0'..=b'9', ..] => self.0.add(channel, Text(json)),
-            [b'[', ..] if depth < DEEPEST => {
+            [b'[', ..] if depth < MAX_DEPTH => {
                 for item in serde_json::from_str::<Vec<_>>(json).unwrap_or_default() {
                     self.value(item, channel, depth + 1);
                 }
             }
-            [b'{', ..] if depth < DEEPEST => {
+            [b'{', ..] if depth < MAX_DEPTH => {
                 self.part(&serde_json::from_str(json).unwrap_or_default(), channel, depth + 1);
             }
             _ => {}
@@ -92,7 +94,7 @@ impl<'a> Walk<'_, 'a> {
         if is_reasoning {
             channel = Channel::Reasoning;
         }
-        // These are names for one thing, so only the first that holds text is read.
+        // These fields are alternative names, so only the first field that holds text is read.
         let before = self.0.pieces.len();
         for value in [part.text, part.thinking, part.summary, part.content, part.refusal] {
             if self.0.pieces.len() == before {

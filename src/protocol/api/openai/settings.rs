@@ -27,7 +27,7 @@ pub const RESERVED: &[(&str, &str)] = &[
     ("max_completion_tokens", "--output-tokens"),
 ];
 
-/// How to stream, what to report, and how to treat the cache.
+/// Builds the members that say how to stream, what to report, and how to use the cache.
 pub fn extensions(common: &Common, spec: &RequestSpec) -> Value {
     let mut body = json!({ "stream": common.stream });
     if common.stream && common.has(Field::IncludeUsage) {
@@ -50,7 +50,7 @@ pub fn extensions(common: &Common, spec: &RequestSpec) -> Value {
     body
 }
 
-/// Adds the cell's settings for generation, and over them the request's own.
+/// Adds the cell's generation settings, and then the request's own settings, which override them.
 pub fn add_generation(body: &mut Value, common: &Common, spec: &RequestSpec) {
     common.add_sampling(body);
     match common.generation.thinking {

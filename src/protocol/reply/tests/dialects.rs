@@ -13,7 +13,7 @@ fn usage(fields: &str) -> String {
     format!(r#"{{"choices":[],"usage":{{{fields}}}}}"#)
 }
 
-/// The events come at the times 1, 2, 3 and so on, and must make a good reply.
+/// Reads events that arrive at the times 1, 2, 3 and so on, and asserts that the reply succeeds.
 #[track_caller]
 fn good(events: &[impl AsRef<str>]) -> Reply {
     let (reply, outcome) = timed(&(1..).zip(events.iter().map(AsRef::as_ref)).collect::<Vec<_>>());
@@ -21,7 +21,7 @@ fn good(events: &[impl AsRef<str>]) -> Reply {
     reply
 }
 
-/// The failure of a body, which must be the same however it is cut into reads.
+/// The failure that a body causes. Asserts that the failure is the same for different read sizes.
 #[track_caller]
 fn failure_of(body: &str) -> Failure {
     let in_reads_of = |size| read(body.as_bytes().chunks(size).map(|bytes| (1, bytes))).1;
@@ -53,7 +53,7 @@ const ERRORS: [&str; 17] = [
 ];
 
 #[test]
-fn an_error_fails_with_its_words_however_it_is_spelt_and_framed() {
+fn an_error_fails_with_its_message_in_every_format_and_framing() {
     let token = framed(&content("a"));
     let stop = framed(STOP);
     for error in ERRORS {
@@ -103,7 +103,7 @@ fn a_code_is_a_failure_only_in_an_event_that_has_no_text() {
 }
 
 #[test]
-fn last_words_fail_a_reply_that_never_finished() {
+fn a_final_message_fails_a_reply_that_never_finished() {
     let token = framed(&content("a"));
     for words in [
         framed(r#"{"message":"it broke"}"#),
@@ -121,7 +121,7 @@ fn last_words_fail_a_reply_that_never_finished() {
 }
 
 #[test]
-fn a_reply_that_brought_nothing_fails_unless_a_token_was_counted() {
+fn an_empty_reply_fails_unless_a_token_was_counted() {
     let nothing = usage(r#""prompt_tokens":9,"completion_tokens":0,"total_tokens":9"#);
     for body in [
         format!("{}{DONE}", framed(STOP)),
@@ -140,7 +140,7 @@ fn a_reply_that_brought_nothing_fails_unless_a_token_was_counted() {
 }
 
 #[test]
-fn what_carries_nothing_changes_nothing_wherever_it_comes() {
+fn an_empty_event_changes_nothing_at_any_position() {
     let counts = r#""prompt_tokens":9,"completion_tokens":4,"cached_tokens":8"#;
     let events = [content("a"), content("b"), content("c"), STOP.to_owned(), usage(counts)];
     let zeros = usage(r#""prompt_tokens":0,"completion_tokens":0,"cached_tokens":0"#);
@@ -168,16 +168,16 @@ fn what_carries_nothing_changes_nothing_wherever_it_comes() {
         ["event: ping\ndata: 12:00:00\n\n", "id: 3\nretry: 9\n\n", " \n"].map(String::from),
     );
     for nothing in idle {
-        for place in 0..=events.len() {
+        for index in 0..=events.len() {
             let mut reads: Vec<(Nanos, String)> =
                 (1..).zip(&events).map(|(at, data)| (at, framed(data))).collect();
-            reads.insert(place, (place as Nanos, nothing.clone()));
+            reads.insert(index, (index as Nanos, nothing.clone()));
             let (reply, outcome) = read(reads.iter().map(|(at, text)| (*at, text.as_bytes())));
             let counts = [reply.input_tokens, reply.output_tokens, reply.cached_tokens];
             assert_eq!(
                 (outcome, times(&reply), reply.text_bytes(), counts),
                 (Ok(()), vec![1, 2, 3], 3, [9, 4, 8].map(Some)),
-                "{nothing} at {place}"
+                "{nothing} at {index}"
             );
         }
     }
@@ -289,14 +289,14 @@ fn reasoning_is_unstreamed_only_if_it_is_in_the_count_and_never_came() {
     assert_eq!(unstreamed(&["a"; 20], 100, 80, "110"), 80);
     assert_eq!(unstreamed(&["a"; 20], 100, 80, "null"), 80);
     assert_eq!(unstreamed(&["<think>", "b", "</think>", "a"], 100, 80, "110"), 0);
-    // Gemini's, with and without a total.
+    // Gemini's counts, with and without a total.
     assert_eq!(unstreamed(&["a"; 4], 100, 80, "190"), 0);
     assert_eq!(unstreamed(&["a"; 20], 20, 80, "null"), 0);
     assert_eq!(unstreamed(&["a"; 20], 20, 5, "null"), 0);
 }
 
 #[test]
-fn a_summary_of_reasoning_hides_the_pace() {
+fn a_summary_of_reasoning_hides_the_token_rate() {
     let unseen = |reasoning: &str| {
         let thought = delta(&format!(r#""reasoning":"{reasoning}""#));
         let counts = usage(r#""completion_tokens":100,"reasoning_tokens":80"#);
@@ -330,7 +330,7 @@ fn steps_are_unseen_if_no_event_comes_inside_a_character() {
 }
 
 #[test]
-fn only_a_buffer_leaves_events_half_sent_behind_whole_ones() {
+fn only_a_buffer_sends_part_of_an_event_directly_after_a_whole_event() {
     let event = framed(&content("a"));
     let stream = event.repeat(20);
     let block_ends = |size: usize| {

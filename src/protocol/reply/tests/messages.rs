@@ -64,7 +64,7 @@ fn the_prompt_is_the_sum_of_its_parts_and_a_later_count_replaces_an_earlier() {
         (parts.clone(), parts.clone(), Some(80)),
         (json!({ "input_tokens": 100 }), parts.clone(), Some(80)),
         (parts.clone(), json!({ "input_tokens": 4 }), Some(80)),
-        // Ollama guesses at first, and gateways fill in zeros.
+        // Ollama sends an estimate first, and gateways fill in zeros.
         (json!({ "input_tokens": 73 }), json!({ "input_tokens": 100 }), None),
         (parts.clone(), json!({ "input_tokens": 0 }), Some(80)),
     ] {
@@ -79,7 +79,7 @@ fn the_prompt_is_the_sum_of_its_parts_and_a_later_count_replaces_an_earlier() {
 }
 
 #[test]
-fn thinking_that_is_not_sent_is_left_out_by_its_count_or_else_hides_the_pace() {
+fn unsent_thinking_is_excluded_if_counted_and_otherwise_hides_the_token_rate() {
     let reply = |thinking: &[Value], usage: Value| {
         let answer = [text("Yes"), text(" it"), text(" is"), ending("end_turn", usage), stop()];
         let (reply, outcome) = typed("messages", &[thinking, &answer].concat());
@@ -97,12 +97,12 @@ fn thinking_that_is_not_sent_is_left_out_by_its_count_or_else_hides_the_pace() {
     for hidden in [&omitted[..], &redacted, &summary] {
         assert_eq!(reply(hidden, json!({ "output_tokens": 303 })), (0, Some(Unseen::Tokens)));
     }
-    // vLLM and llama.cpp send all of it, and a signature too.
+    // vLLM and llama.cpp send all of the thinking, and also a signature.
     assert_eq!(reply(&summary, json!({ "output_tokens": 9 })), (0, None));
 }
 
 #[test]
-fn a_gateways_counts_and_notices_are_no_fault_but_a_second_start_is() {
+fn a_gateways_counts_and_notices_are_accepted_but_a_second_start_fails() {
     let first = start(json!({ "input_tokens": 20.0, "cache_read_input_tokens": -1 }));
     let rest = [text("b"), ending("end_turn", json!({ "output_tokens": 2.0 })), stop()];
     let with =
@@ -116,7 +116,7 @@ fn a_gateways_counts_and_notices_are_no_fault_but_a_second_start_is() {
 }
 
 #[test]
-fn success_takes_a_normal_reason() {
+fn success_requires_a_normal_stop_reason() {
     let failure = |rest: &[Value]| {
         let events = [&[start(json!({ "input_tokens": 9 })), text("a")], rest].concat();
         typed("messages", &events).1.err().map(|failure| (failure.kind, failure.message))
@@ -132,7 +132,7 @@ fn success_takes_a_normal_reason() {
         failure(&[]),
         truncated("the reply ended with no finish reason and no message_stop")
     );
-    // So vLLM reports an abort.
+    // This is how vLLM reports an abort.
     assert_eq!(
         failure(&[ending(Value::Null, json!({ "output_tokens": 1 })), stop()]),
         truncated("the reply had no finish reason")
@@ -154,7 +154,7 @@ fn success_takes_a_normal_reason() {
 }
 
 #[test]
-fn a_whole_message_has_its_blocks_and_a_chat_completion_is_none() {
+fn a_whole_message_has_its_blocks_and_a_chat_completion_is_malformed() {
     let whole = |body: Value| read_as("messages", [(7, body.to_string().as_bytes())]);
     let (reply, outcome) = whole(json!({
         "type": "message",
