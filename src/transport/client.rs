@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::LocalRuntime;
 
-/// A response is abandoned past this many bytes, so that an endless one cannot fill the memory.
+/// A response is abandoned after this many bytes, so that an endless response cannot fill the memory.
 const LARGEST_PAGE: usize = 64 << 20;
 
 /// A whole response.
@@ -57,14 +57,14 @@ impl Sink for Page {
 
 impl Response for Page {}
 
-/// What one try of a request is read into.
+/// The sink that one attempt of a request is read into.
 pub trait Response: Sink {
-    /// Whether the try succeeded, given how its exchange ended.
+    /// Decides whether the attempt succeeded, given how its exchange ended.
     fn end(&mut self, outcome: Result<(), Failure>) -> Result<(), Failure> {
         outcome
     }
 
-    /// Whether its body says that the server is busy.
+    /// Whether the response's body says that the server is busy.
     fn asks_to_wait(&self) -> bool {
         false
     }
@@ -73,9 +73,9 @@ pub trait Response: Sink {
 /// How long a request may take.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// For one try.
+    /// The time limit for one attempt.
     pub reply: Duration,
-    /// For all the pauses between tries, after trouble that may pass.
+    /// The limit on the total of all pauses between retries of a temporary error.
     pub pauses: Duration,
 }
 
@@ -85,7 +85,7 @@ pub struct Client {
     pub interrupt: Interrupt,
     pool: Rc<Pool>,
     retried: Rc<RefCell<FailedTries>>,
-    /// They override the endpoint's.
+    /// Extra headers, which override the endpoint's headers.
     headers: HeaderMap,
     runtime: Rc<LocalRuntime>,
 }
@@ -108,12 +108,12 @@ impl Client {
         Self { headers: headers.cloned().unwrap_or_default(), ..self.clone() }
     }
 
-    /// The tries that failed and were made again, since this was last called.
+    /// The attempts that failed and were retried since the last call to this method.
     pub fn take_retries(&self) -> FailedTries {
         self.retried.take()
     }
 
-    /// A path beside `/v1`, where servers keep their own pages.
+    /// Resolves `path` next to `/v1` instead of under it. Servers keep their own pages there.
     pub fn beside_api(&self, path: &str) -> String {
         let base = &self.endpoint.address.path;
         format!("{}{path}", base.strip_suffix("/v1").unwrap_or(base))
@@ -125,7 +125,7 @@ impl Client {
         outcome.map(|()| page)
     }
 
-    /// Feeds each try's response to a new sink, and returns the last.
+    /// Sends a request, with retries. Each attempt's response goes to a new sink. Returns the last sink.
     pub fn stream<S: Response>(
         &self,
         path: &str,
@@ -149,7 +149,7 @@ impl Client {
             match setback.and_then(|setback| setback.pause_after(tries)) {
                 Some(pause) if pause < time_for_pauses && !self.interrupt.is_raised() => {
                     time_for_pauses -= pause;
-                    self.rest(pause);
+                    self.sleep_unless_interrupted(pause);
                     self.retried.borrow_mut().add(outcome.err());
                 }
                 _ => return (sink, outcome),
@@ -183,7 +183,7 @@ impl Client {
         })
     }
 
-    fn rest(&self, pause: Duration) {
+    fn sleep_unless_interrupted(&self, pause: Duration) {
         self.runtime.block_on(async {
             let _ = tokio::time::timeout(pause, self.interrupt.raised()).await;
         });
@@ -193,7 +193,8 @@ impl Client {
 fn setback(attempt: &Attempt, outcome: &Result<(), Failure>) -> Option<Setback> {
     if let Some(head) = &attempt.rejection {
         let header = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let requested = header.and_then(|header| retry::asked_wait(header, jiff::Timestamp::now()));
+        let requested =
+            header.and_then(|header| retry::parse_retry_after(header, jiff::Timestamp::now()));
         return Setback::of_status(head.status.as_u16(), requested);
     }
     match outcome {

@@ -23,15 +23,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::net::TcpStream;
 
-/// For the TCP and TLS handshakes together.
+/// The time limit for the TCP and TLS handshakes together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A URL, taken apart. It displays without its credentials and query.
+/// A parsed URL. It displays without its credentials and query.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
     secure: bool,
     authority: Authority,
-    /// With no trailing slash.
+    /// The URL's path, with no trailing slash.
     pub path: String,
     query: Option<String>,
     credentials: Option<String>,
@@ -113,7 +113,8 @@ pub struct Endpoint {
     pub version: HttpVersion,
     headers: HeaderMap,
     tls: Option<tokio_rustls::TlsConnector>,
-    /// The first address that answered. Names are never resolved again, so not while measuring.
+    /// The first address that accepted a connection. The name is never resolved again, so no DNS lookup
+    /// happens during a measurement.
     resolved: OnceLock<SocketAddr>,
     pub(super) headway: Headway,
 }
@@ -153,7 +154,7 @@ impl Endpoint {
         }))
     }
 
-    /// The address that answered, once one has.
+    /// The address that accepted the first connection. None before any connection has been made.
     pub fn peer(&self) -> Option<SocketAddr> {
         self.resolved.get().copied()
     }
@@ -175,7 +176,7 @@ impl Endpoint {
         })
     }
 
-    /// A POST of a JSON body, or without one a GET.
+    /// Builds a POST with a JSON body, or a GET if there is no body.
     pub fn request(&self, uri: &Uri, body: Option<Payload>) -> Request<Payload> {
         let length = body.as_ref().map(Payload::remaining);
         let mut request = Request::new(body.unwrap_or_default());
@@ -209,7 +210,7 @@ impl Endpoint {
         tokio::time::timeout(CONNECT_TIMEOUT, open).await.map_err(|_| failed(&"timed out"))?
     }
 
-    /// The failure, if it was this machine that had no room for another connection.
+    /// The failure to report if this machine reached its own limit on files or ports. None for other errors.
     fn own_limit(&self, error: &std::io::Error) -> Option<Failure> {
         let (limit, remedy) = match error.raw_os_error()? {
             libc::EMFILE => {

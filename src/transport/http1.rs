@@ -1,9 +1,9 @@
 //! HTTP/1.1 on hyper's connection-level API.
 //!
-//! The task that reads the response also drives the connection. hyper reads from the socket only
-//! once the previous frame has been taken, so the wire's latest stamp is that of the frame in
-//! hand; and since the frame is dropped before the next read, hyper reuses its buffer. Between
-//! frames, whole chunks are taken through the [`Tap`].
+//! The task that reads the response also drives the connection. hyper reads from the socket only after the
+//! previous frame has been taken, so the wire's latest timestamp belongs to the current frame. The frame is
+//! dropped before the next read, so hyper reuses its buffer. Between frames, whole chunks are read through
+//! the [`Tap`].
 
 use super::payload::Payload;
 use super::sink::{Fault, Sink};
@@ -24,7 +24,7 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-/// A reset that comes this long after the send is something that happened to a request in progress.
+/// A reset that arrives at least this long after the send is treated as the failure of a request in progress.
 const LATE_RESET: Nanos = SECOND;
 
 type HyperConnection = http1::Connection<TokioIo<Tap>, Full<Payload>>;
@@ -33,7 +33,7 @@ pub struct Connection {
     pub wire: Rc<Wire>,
     tap: Tap,
     sender: http1::SendRequest<Full<Payload>>,
-    /// Dropped when it finishes, which fails whatever is still waiting on it.
+    /// The driver is dropped when it finishes. That fails every request that is still waiting on it.
     driver: Option<HyperConnection>,
 }
 
@@ -58,7 +58,7 @@ impl Connection {
         self.driver.is_some() && self.sender.is_ready()
     }
 
-    /// Sends the request and returns the response's head. Only `sent` outlives a cancellation.
+    /// Sends the request and returns the response's head. If this future is cancelled, only `sent` remains.
     pub async fn send(
         &mut self,
         request: Request<Payload>,
@@ -92,10 +92,10 @@ impl Connection {
         let has_no_length = body.size_hint().exact().is_none();
         while let Some(frame) = poll_fn(|cx| self.poll_frame(&mut body, cx)).await {
             let Ok(bytes) = frame.map_err(|error| truncated(&error))?.into_data() else { continue };
-            let mut flow = sink.data(&bytes, self.wire.latest());
-            if flow.is_continue() && has_no_length && self.tap.is_between_chunks(&bytes) {
+            let mut control = sink.data(&bytes, self.wire.latest());
+            if control.is_continue() && has_no_length && self.tap.is_between_chunks(&bytes) {
                 drop(bytes);
-                // Its own handles, so that a token never has to touch the connection's memory.
+                // The closure gets its own handles, so that a token never touches the connection's memory.
                 let wire = &*self.wire;
                 let tap = self.tap.clone();
                 let sink = &mut *sink;
@@ -104,9 +104,9 @@ impl Connection {
                     sink.prefetch();
                     tap.poll_chunks(cx, |chunk| sink.data(chunk, wire.latest()))
                 });
-                flow = chunks.await.map_err(|error| truncated(&error))?;
+                control = chunks.await.map_err(|error| truncated(&error))?;
             }
-            if flow.is_break() {
+            if control.is_break() {
                 self.driver = None;
                 break;
             }
@@ -119,7 +119,7 @@ impl Connection {
         body: &mut Incoming,
         cx: &mut Context,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        // The frame in hand comes first: driving the connection may read past it.
+        // Take the current frame first, because driving the connection may read past it.
         match Pin::new(&mut *body).poll_frame(cx) {
             Poll::Pending => {
                 self.drive(cx);

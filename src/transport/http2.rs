@@ -1,4 +1,4 @@
-//! HTTP/2 on `h2`. A task of its own drives each connection, and its streams share its reads.
+//! HTTP/2 on `h2`. Each connection is driven by its own task, and the connection's streams share its reads.
 
 use super::payload::Payload;
 use super::sink::{Fault, Sink};
@@ -12,22 +12,22 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-/// The connection's window is shared out among this many.
+/// The most streams on one connection. The connection's flow control window is divided among them.
 pub const MOST_STREAMS_PER_CONNECTION: u32 = 1000;
 
-/// Wide enough that flow control never holds a server back. `h2` also takes its allowance of
-/// small buffered frames, which tokens are, from the connection's window.
+/// The windows are so large that flow control never slows a server down. `h2` also derives its limit on small
+/// buffered frames, such as tokens, from the connection's window.
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 64 << 20;
 
-/// Releasing bytes to the window takes the connection's lock, so it is done this many at a time.
-/// All the streams together then hold back about a quarter of the window at most.
+/// Releasing bytes to the window takes the connection's lock, so this many bytes are released at a time. All
+/// streams together then hold back at most about a quarter of the window.
 const RELEASED_AT_ONCE: usize = (CONNECTION_WINDOW / MOST_STREAMS_PER_CONNECTION / 4) as usize;
 
-/// A server that has not answered the first ping by then is taken not to speak HTTP/2.
+/// A server that has not answered the first ping within this time is assumed not to support HTTP/2.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Where it is shared, the pool holds a reference and so does each stream in progress.
+/// An HTTP/2 connection. If it is shared, the pool holds one reference and each open stream holds another.
 pub struct Connection {
     pub wire: Rc<Wire>,
     sender: SendRequest<Payload>,
@@ -45,8 +45,8 @@ impl Connection {
                 .ok()?;
             let mut ping = driver.ping_pong()?;
             tokio::task::spawn_local(driver);
-            // The server's settings precede the pong. Without its stream limit, requests could
-            // queue inside the client and the wait pass for the server's.
+            // The server's settings arrive before the pong. Without the server's stream limit, requests could
+            // queue inside the client, and that wait would be counted as server latency.
             ping.ping(Ping::opaque()).await.ok()?;
             Some(Rc::new(Self { wire, sender }))
         };
@@ -60,7 +60,8 @@ impl Connection {
         !matches!(self.sender.clone().poll_ready(&mut cx), Poll::Ready(Err(_)))
     }
 
-    /// Of the `wanted` streams, or as many as the server allows.
+    /// How many more streams the connection can carry. The limit is `wanted`, or the server's limit if that
+    /// is lower.
     pub fn free_streams(self: &Rc<Self>, wanted: usize) -> usize {
         let in_use = Rc::strong_count(self) - 1;
         self.sender.current_max_send_streams().min(wanted).saturating_sub(in_use)
@@ -80,7 +81,7 @@ impl Connection {
             .send_request(Request::from_parts(head, ()), !body.has_remaining())
             .map_err(|error| Fault::Refused(failure(&error)))?;
         if body.has_remaining() {
-            // If this fails the response does too, with the better explanation.
+            // If this fails, the response also fails and has a better error message.
             let _ = upload.send_data(body, true);
         }
         response.await.map_err(|error| {

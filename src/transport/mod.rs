@@ -1,6 +1,6 @@
-//! Getting a request to the server and its bytes back, each with the time it arrived.
+//! Sends requests to the server and receives the response bytes, each with its arrival time.
 //!
-//! Everything here belongs to one thread: a worker owns its [`Pool`] and the pool its connections.
+//! Everything here belongs to one thread: a worker owns its [`Pool`], and the pool owns its connections.
 
 mod client;
 mod endpoint;

@@ -1,4 +1,5 @@
-//! A request's body, in pieces that it may share with other requests. They are written as they lie.
+//! A request's body, in pieces that it may share with other requests. The pieces are written without being
+//! joined.
 
 use bytes::{Buf, Bytes};
 use std::io::IoSlice;
@@ -6,9 +7,10 @@ use std::sync::Arc;
 
 #[derive(Clone, Default)]
 pub struct Payload {
-    /// None is empty. Even the list is shared, as copying it would touch each piece's count.
+    /// No piece is empty. The list itself is shared too, because copying it would update each piece's
+    /// reference count.
     pieces: Arc<Vec<Bytes>>,
-    /// The piece that is next to be written, and how much of it has been.
+    /// The index of the next piece to write. `offset` is the number of its bytes that are already written.
     next: usize,
     offset: usize,
     remaining: usize,
@@ -66,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_is_the_same_bytes_however_much_each_write_takes() {
+    fn the_bytes_are_the_same_for_every_write_size() {
         for step in 1..=6 {
             let mut payload = Payload::from(Arc::new(["ab", "c", "def"].map(Bytes::from).to_vec()));
             let mut written: Vec<u8> = Vec::new();

@@ -1,4 +1,5 @@
-//! A thread's connections to one server: opened ahead of need, reused, and replaced.
+//! A thread's connections to one server. The pool opens connections in advance, reuses them and replaces
+//! them.
 
 use super::endpoint::Endpoint;
 use super::payload::Payload;
@@ -22,32 +23,32 @@ use tokio::task::{JoinSet, spawn_local};
 /// vLLM, SGLang and llama.cpp all close a connection after five idle seconds.
 const LONGEST_IDLE: Nanos = 4 * SECOND;
 
-/// Connections opened at once before a cell, few enough for any listen backlog.
+/// How many connections are opened at once before a cell. The number is small enough for any listen backlog.
 const OPENING_AT_ONCE: usize = 64;
 
-/// A server is taken to close after every reply once it has done so this many times more than not.
+/// A server is assumed to close after every reply when its closes outnumber its reuses by this many.
 const CLOSES_TO_LEARN: i32 = 8;
 
 /// How many connections a load needs.
 #[derive(Clone, Copy, Default)]
 pub struct Demand {
-    /// The most requests in flight, where that is bounded.
+    /// The most requests in flight. None if there is no limit.
     pub most: Option<usize>,
     /// Unused connections to keep ready.
     pub spare: usize,
-    /// The server is known to close after every reply, whatever its headers say.
+    /// Whether the server is known to close the connection after every reply, whatever its headers say.
     pub single_use: bool,
-    /// The streams that one HTTP/2 connection is to carry at once, if more than one.
+    /// How many streams one HTTP/2 connection should carry at once. None if connections are not multiplexed.
     pub multiplex: Option<u32>,
 }
 
-/// What is known of a request's sending, even if the exchange is cancelled.
+/// What is known about the sending of a request. It stays available even if the exchange is cancelled.
 #[derive(Default)]
 pub struct Attempt {
     sent: WriteMark,
-    /// How long the rest of it was kept waiting here, once its first bytes had gone.
+    /// How long the rest of the request waited in the client after its first bytes were written.
     pub upload_wait: Nanos,
-    /// The head of a response that is no success.
+    /// The head of a response whose status is not a success.
     pub(super) rejection: Option<Box<Parts>>,
 }
 
@@ -62,7 +63,7 @@ enum Connection {
     Two(Rc<http2::Connection>),
 }
 
-/// A response's body, with the connection that it comes on.
+/// A response's body, with the connection that it arrives on.
 enum Body {
     One(Box<http1::Connection>, hyper::body::Incoming),
     Two(Rc<http2::Connection>, h2::RecvStream),
@@ -109,10 +110,10 @@ struct Idle {
     history: History,
 }
 
-/// Where a connection was before the request at hand.
+/// How a connection was used before the current request.
 #[derive(Clone, Copy, PartialEq)]
 enum History {
-    /// Nowhere: it was opened for this request.
+    /// The connection was opened for this request.
     JustOpened,
     /// In the pool, and not known to have carried a request.
     Spare,
@@ -123,16 +124,17 @@ enum History {
 pub struct Pool {
     endpoint: Arc<Endpoint>,
     demand: Demand,
-    /// Oldest first, which is also the order in which a thread-per-connection server serves them.
+    /// The idle connections, oldest first. A thread-per-connection server serves them in the same order.
     idle: RefCell<VecDeque<Idle>>,
-    /// Multiplexed connections, which are never among the idle ones.
+    /// The multiplexed connections. They are never in `idle`.
     shared: RefCell<Vec<Rc<http2::Connection>>>,
-    /// Held while opening one of them, which will serve all who are waiting for one.
+    /// Held while a multiplexed connection is opened. That one connection then serves every waiting request.
     opening_shared: tokio::sync::Mutex<()>,
     opening: Cell<usize>,
-    /// Each exchange in progress holds a clone, so cancelled ones are counted out too.
+    /// Counts the exchanges in progress. Each exchange holds a clone, so the count also falls when an
+    /// exchange is cancelled.
     busy: Rc<()>,
-    /// Connections found closed after a reply, less those that were reused.
+    /// The number of connections found closed after a reply, minus the number that were reused.
     closes: Cell<i32>,
     uploads: Rc<Uploads>,
     account: RefCell<PoolAccount>,
@@ -158,12 +160,12 @@ impl Pool {
         self.account.borrow().clone()
     }
 
-    /// Opens room for `streams` requests. It gives up at the first failure, which the requests
-    /// themselves will then meet and record.
+    /// Opens enough connections for `streams` requests. Stops at the first failure. The requests themselves
+    /// will then meet the same failure and record it.
     pub async fn fill(self: &Rc<Self>, streams: usize) {
         let at_once = if self.is_multiplexed() { 1 } else { OPENING_AT_ONCE };
         for _ in 0..streams {
-            let missing = streams.saturating_sub(self.room());
+            let missing = streams.saturating_sub(self.free_capacity());
             let mut batch = JoinSet::new();
             for _ in 0..missing.min(at_once) {
                 batch.spawn_local(self.open_spare());
@@ -172,7 +174,8 @@ impl Pool {
                 break;
             }
         }
-        // However long that took, the first ones opened are about to be used.
+        // Reset the idle times: however long the opening took, even the oldest connections are about to be
+        // used.
         let now = clock::now();
         for idle in self.idle.borrow_mut().iter_mut() {
             idle.since = now;
@@ -187,7 +190,7 @@ impl Pool {
             Some(most) if !self.is_single_use() => self.demand.spare.min(most.saturating_sub(busy)),
             _ => self.demand.spare,
         };
-        let missing = wanted.saturating_sub(self.room());
+        let missing = wanted.saturating_sub(self.free_capacity());
         let connections = if self.is_multiplexed() { missing.min(1) } else { missing };
         for _ in self.opening.get()..connections {
             spawn_local(self.open_spare());
@@ -210,7 +213,7 @@ impl Pool {
         sink: &mut impl Sink,
     ) -> Result<(), Failure> {
         let _busy = self.busy.clone();
-        // Sending takes far more room than reading, and is over before the first token.
+        // The sending future needs far more memory than reading, and it finishes before the first token.
         let (status, body) = Box::pin(self.send(request, attempt)).await?;
         sink.head(status.as_u16());
         match body {
@@ -230,7 +233,7 @@ impl Pool {
         }
     }
 
-    /// Sends the request until the server takes it, or it may not be sent again.
+    /// Sends the request, and retries until the server accepts it or no retry is allowed.
     async fn send(
         &self,
         request: Box<Request<Payload>>,
@@ -242,7 +245,7 @@ impl Pool {
         };
         let mut refusals = 0;
         loop {
-            // A refusal is the server's doing, so the time that it costs stays in the latency.
+            // The server causes a refusal, so the time that a refusal costs stays in the latency.
             let sent = match attempt.sent() {
                 Some(_) => &mut WriteMark::default(),
                 None => &mut attempt.sent,
@@ -291,7 +294,7 @@ impl Pool {
     }
 
     /// How many more requests could be sent without opening a connection.
-    fn room(&self) -> usize {
+    fn free_capacity(&self) -> usize {
         self.shared.borrow_mut().retain(|connection| connection.is_open());
         self.idle.borrow().len()
             + self.shared.borrow().iter().map(|shared| self.free_streams(shared)).sum::<usize>()
@@ -309,7 +312,8 @@ impl Pool {
         self.demand.single_use || self.closes.get() >= CLOSES_TO_LEARN
     }
 
-    /// Learns that a server closes after every reply, so as to stop racing it.
+    /// Counts a close, to detect a server that closes after every reply. The pool then stops reusing
+    /// connections, which would race with the server's close.
     fn note_close(&self) {
         if !self.is_single_use() {
             self.closes.update(|closes| closes + 1);
@@ -322,7 +326,7 @@ impl Pool {
         }
     }
 
-    /// A waiting connection, if there is one.
+    /// Takes an open connection that can carry a request. None if there is no such connection.
     fn take(&self) -> Option<(Connection, History)> {
         let mut idle = self.idle.borrow_mut();
         while let Some(Idle { mut connection, history, .. }) = idle.pop_front() {
@@ -349,7 +353,7 @@ impl Pool {
         self.idle.borrow_mut().push_back(Idle { connection, since: clock::now(), history });
     }
 
-    /// A connection for a request that is waiting for one.
+    /// Gets a connection for a request that is already waiting.
     async fn open_needed(&self) -> Result<Connection, Failure> {
         if !self.is_multiplexed() {
             return self.open().await;
@@ -361,7 +365,8 @@ impl Pool {
         }
     }
 
-    /// Counts as opening from the call, not from the first poll. Yields whether it opened.
+    /// Opens a spare connection. It counts in `opening` from this call, not from the first poll. The future
+    /// returns whether the connection opened.
     fn open_spare(self: &Rc<Self>) -> impl Future<Output = bool> + use<> {
         let pool = self.clone();
         pool.opening.set(pool.opening.get() + 1);
@@ -392,13 +397,13 @@ impl Pool {
             }
         };
         let took = time::micros(clock::now() - start);
-        let one = PoolAccount {
+        let this_connection = PoolAccount {
             opened: 1,
             connect_us_total: took,
             connect_us_worst: took,
             ..PoolAccount::default()
         };
-        self.account.borrow_mut().add(&one);
+        self.account.borrow_mut().add(&this_connection);
         Ok(connection)
     }
 }

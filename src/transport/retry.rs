@@ -1,4 +1,4 @@
-//! When to send a request again, and after how long. Nothing here reads a clock.
+//! When to retry a request, and how long to wait first. Nothing here reads a clock.
 
 use crate::model::time::{MILLISECOND, Nanos, SECOND};
 use jiff::Timestamp;
@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-/// Whether an HTTP/2 server is getting work done, as all the client's threads see it.
+/// Tracks whether an HTTP/2 server is making progress, across all of the client's threads.
 #[derive(Default)]
 pub struct Headway {
     latest_reply: AtomicU64,
@@ -17,12 +17,15 @@ pub struct Headway {
 pub struct OpenReply<'a>(&'a Headway);
 
 impl Headway {
-    /// A server that has no reply in progress, and has begun none for this long, is not merely full.
-    const STANDSTILL: Nanos = 5 * SECOND;
-    /// After a quiet spell there is no recent reply to go by, so a stream always gets these tries.
+    /// A server is stuck, and not just full, if it has no reply in progress and has started none for this
+    /// long.
+    const STUCK_AFTER: Nanos = 5 * SECOND;
+    /// A stream always gets this many attempts, because after an idle period there is no recent reply to
+    /// judge by.
     const FEWEST_TRIES: u32 = 8;
-    /// A connection that is being retired says nothing about the next, so these need no pause.
-    const PROMPT_TRIES: u32 = 3;
+    /// This many retries have no pause, because a refusal from a closing connection says nothing about the
+    /// next connection.
+    const IMMEDIATE_TRIES: u32 = 3;
     const LONGEST_PAUSE: Nanos = 20 * MILLISECOND;
 
     pub fn reply_begins(&self, now: Nanos) -> OpenReply<'_> {
@@ -31,14 +34,14 @@ impl Headway {
         OpenReply(self)
     }
 
-    /// How long a stream that has been refused this often waits, or None if it is to fail.
+    /// How long to wait after this many refusals of a stream. None if the stream should fail.
     pub fn pause_after(&self, refusals: u32, now: Nanos) -> Option<Duration> {
         let quiet_for = now.saturating_sub(self.latest_reply.load(Relaxed));
-        let stands_still = self.open_replies.load(Relaxed) == 0 && quiet_for > Self::STANDSTILL;
-        if stands_still && refusals >= Self::FEWEST_TRIES {
+        let is_stuck = self.open_replies.load(Relaxed) == 0 && quiet_for > Self::STUCK_AFTER;
+        if is_stuck && refusals >= Self::FEWEST_TRIES {
             return None;
         }
-        let pause = Nanos::from(refusals.saturating_sub(Self::PROMPT_TRIES)) * MILLISECOND;
+        let pause = Nanos::from(refusals.saturating_sub(Self::IMMEDIATE_TRIES)) * MILLISECOND;
         Some(Duration::from_nanos(pause.min(Self::LONGEST_PAUSE)))
     }
 }
@@ -49,26 +52,26 @@ impl Drop for OpenReply<'_> {
     }
 }
 
-/// Trouble outside the load that may pass by itself.
+/// An error that may be temporary, in a request that is not part of the load.
 #[derive(Clone, Copy)]
 pub enum Setback {
-    /// The server asks for patience, and may say how much.
+    /// The server asks the client to retry later, and may say how long to wait.
     Busy(Option<Duration>),
-    /// An error of the server's, or a connection that broke before any reply.
+    /// A server error, or a connection that broke before any reply.
     Error,
 }
 
 impl Setback {
     const FIRST_PAUSE: Duration = Duration::from_millis(250);
     const TRIES_WHILE_BUSY: u32 = 6;
-    /// Few, because most errors are lasting, and the user is waiting to hear of them.
+    /// This number is small because most errors are permanent, and the user is waiting for the result.
     const TRIES_AFTER_ERROR: u32 = 3;
 
-    /// None for a status that another try would not change.
+    /// None for a status that a retry would not change.
     pub fn of_status(status: u16, retry_after: Option<Duration>) -> Option<Self> {
         match status {
             429 => Some(Self::Busy(retry_after)),
-            // These two say what the server lacks.
+            // These two statuses mean that the server lacks a feature.
             501 | 505 => None,
             408 | 500..=599 if retry_after.is_some() => Some(Self::Busy(retry_after)),
             408 | 500..=599 => Some(Self::Error),
@@ -76,7 +79,7 @@ impl Setback {
         }
     }
 
-    /// How long to wait after this many tries, or None if they are enough.
+    /// How long to wait after this many attempts. None if no attempts are left.
     pub fn pause_after(self, tries: u32) -> Option<Duration> {
         let (most_tries, requested) = match self {
             Self::Busy(requested) => (Self::TRIES_WHILE_BUSY, requested),
@@ -90,7 +93,7 @@ impl Setback {
 }
 
 /// The wait that a `Retry-After` header asks for, in seconds or as a date (RFC 9110, 10.2.3).
-pub fn asked_wait(header: &str, now: Timestamp) -> Option<Duration> {
+pub fn parse_retry_after(header: &str, now: Timestamp) -> Option<Duration> {
     if let Ok(seconds) = header.trim().parse() {
         return Duration::try_from_secs_f64(seconds).ok();
     }
@@ -103,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_refused_stream_fails_only_once_the_server_stands_still() {
+    fn a_refused_stream_fails_only_once_the_server_is_stuck() {
         let headway = Headway::default();
         let reply = headway.reply_begins(SECOND);
         assert!(headway.pause_after(1000, 60 * SECOND).is_some());
@@ -125,7 +128,11 @@ mod tests {
             ("1e999", None),
             ("soon", None),
         ] {
-            assert_eq!(asked_wait(header, now).map(|wait| wait.as_secs_f64()), seconds, "{header}");
+            assert_eq!(
+                parse_retry_after(header, now).map(|wait| wait.as_secs_f64()),
+                seconds,
+                "{header}"
+            );
         }
     }
 }

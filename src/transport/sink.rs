@@ -8,10 +8,11 @@ use std::ops::ControlFlow;
 pub trait Sink {
     fn head(&mut self, status: u16);
 
-    /// A read is about to be made, whose time can hide that of fetching memory.
+    /// Called just before a read. The sink can prefetch memory here, because the read hides the fetch's
+    /// latency.
     fn prefetch(&self) {}
 
-    /// `bytes` is a view of the read buffer. Breaking abandons the response.
+    /// `bytes` is a slice of the read buffer. Returning `Break` abandons the response.
     fn data(&mut self, bytes: &[u8], arrival: Arrival) -> ControlFlow<()>;
 }
 
@@ -19,10 +20,11 @@ pub trait Sink {
 pub(super) enum Fault {
     /// The server had closed the connection and never read the request.
     Stale(Failure),
-    /// The server reset the connection at once. It does so if it closes just as the request
-    /// arrives, and may also do so after reading it: the two look the same from here.
+    /// The server reset the connection immediately. That happens if the server closes just as the request
+    /// arrives. It may also happen after the server has read the request. The client cannot distinguish the
+    /// two cases.
     Reset(Failure),
-    /// An HTTP/2 server promises that it did not process the request.
+    /// An HTTP/2 server guarantees that it did not process the request.
     Refused(Failure),
     Failed(Failure),
 }

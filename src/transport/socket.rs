@@ -13,43 +13,43 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
-/// A reset that follows a close may be a moment behind it, so it is looked for after each of these.
+/// A reset may arrive a moment after a close, so the socket is checked after each of these pauses.
 const RESET_PAUSES_MS: [u64; 5] = [0, 1, 4, 20, 75];
 
 /// One read from a socket.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrival {
-    /// The kernel's receive stamp, or failing that the time of the read.
+    /// The kernel's receive timestamp. If there is none, the time of the read.
     pub at: Nanos,
-    /// How long the bytes waited to be read; known only with a kernel stamp.
+    /// How long the bytes waited to be read. None without a kernel timestamp.
     pub lag: Option<Nanos>,
-    /// Counts the socket's reads, so that events can tell whether they shared one.
+    /// The sequence number of this read on its socket. It shows whether two events arrived in the same read.
     pub read: u64,
 }
 
 /// Receives the time just before a socket's next write.
 pub type WriteMark = Rc<OnceCell<Nanos>>;
 
-/// The part of a socket that stays in view beneath TLS and HTTP.
+/// The state of a socket that stays accessible underneath TLS and HTTP.
 pub struct Wire {
     stream: TcpStream,
     latest: Cell<Arrival>,
     mark: RefCell<Option<WriteMark>>,
-    /// How a reset was reported: as a broken pipe if the peer had closed before it.
+    /// How a reset was reported. It is a broken pipe if the peer had closed before the reset.
     reset: Cell<Option<io::ErrorKind>>,
     write_failed: Cell<bool>,
-    /// Where its writes take turns with those of other sockets.
+    /// The queue in which this socket's writes take turns with the writes of other sockets.
     uploads: Option<Rc<Uploads>>,
-    /// How long the latest request has waited for those turns since its first byte.
+    /// How long the latest request has waited in that queue since its first byte was written.
     upload_wait: Cell<Nanos>,
     waiting_since: Cell<Option<Nanos>>,
 }
 
-/// What became of a request whose connection ended with no reply.
+/// What happened to a request whose connection ended with no reply.
 pub enum Fate {
-    /// The peer had closed before all of it arrived.
+    /// The peer had closed before the whole request arrived.
     Unread,
-    /// The peer closed in good order, which it can do only with nothing left to read.
+    /// The peer closed cleanly, which it can do only if it has nothing left to read.
     Read,
     /// The peer reset the connection.
     Unknown,
@@ -99,7 +99,7 @@ impl Wire {
         turn
     }
 
-    /// After a close with no reply: whether the peer had read what was sent.
+    /// Finds out whether the peer had read the request, after the connection closed with no reply.
     pub async fn fate_of_request(&self) -> Fate {
         for pause_ms in RESET_PAUSES_MS {
             if pause_ms > 0 {
@@ -108,7 +108,7 @@ impl Wire {
             if let Ok(Some(error)) = self.stream.take_error() {
                 self.note_reset(&error);
             }
-            // A close acknowledges all that had arrived by then. A reset acknowledges nothing.
+            // A close acknowledges all data that had arrived by then. A reset acknowledges nothing.
             let closed_first = self.reset.get() != Some(io::ErrorKind::ConnectionReset);
             if self.write_failed.get()
                 || (closed_first && stamp::has_unacknowledged(self.stream.as_fd()))
@@ -122,12 +122,13 @@ impl Wire {
         Fate::Read
     }
 
-    fn note_read(&self, wall_stamp: Option<Nanos>) {
+    fn note_read(&self, wall_timestamp: Option<Nanos>) {
         let now = clock::now();
         let previous = self.latest.get();
-        let stamp = wall_stamp.map(|wall| clock::from_wall(wall, now).clamp(previous.at, now));
-        let at = stamp.unwrap_or(now);
-        let lag = stamp.map(|at| now - at);
+        let timestamp =
+            wall_timestamp.map(|wall| clock::from_wall(wall, now).clamp(previous.at, now));
+        let at = timestamp.unwrap_or(now);
+        let lag = timestamp.map(|at| now - at);
         self.latest.set(Arrival { at, lag, read: previous.read + 1 });
     }
 
@@ -152,17 +153,17 @@ impl AsyncRead for Socket {
             ready!(wire.stream.poll_read_ready(cx))?;
             let mut received = None;
             let outcome = wire.stream.try_io(Interest::READABLE, || {
-                let (count, stamp) = stamp::receive(wire.stream.as_fd(), buffer)?;
-                received = Some((count, stamp));
-                // A short read has emptied the socket. Saying so clears its readiness, which
-                // saves the second system call that would find that out.
+                let (count, timestamp) = stamp::receive(wire.stream.as_fd(), buffer)?;
+                received = Some((count, timestamp));
+                // A short read means that the socket is empty. Returning `WouldBlock` clears its readiness,
+                // which saves a second system call.
                 let emptied = count > 0 && buffer.remaining() > 0;
                 if emptied { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
             });
             match (received, outcome) {
                 (Some((0, _)), _) => return Poll::Ready(Ok(())),
-                (Some((_, stamp)), _) => {
-                    wire.note_read(stamp);
+                (Some((_, timestamp)), _) => {
+                    wire.note_read(timestamp);
                     return Poll::Ready(Ok(()));
                 }
                 (None, Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {

@@ -1,9 +1,9 @@
-//! Taking whole chunks of a body from the stream beneath hyper.
+//! Reads whole chunks of a body directly from the stream underneath hyper.
 //!
-//! A token nearly always arrives as one read that is one chunk, and passing that through hyper's
-//! buffer, state machine and channel costs more than the rest of the token path. A chunked body
-//! with whole chunks taken out is still a chunked body, so hyper never misses them. All else is left
-//! to it: the head, a chunk that is cut or has extensions, the end, and any error in the framing.
+//! A token nearly always arrives as one read that holds one chunk. Passing the chunk through hyper's buffer,
+//! state machine and channel costs more than the rest of the token path. A chunked body is still valid after
+//! whole chunks are removed, so hyper does not notice. hyper handles everything else: the head, a chunk that
+//! is split or has extensions, the end of the body, and any framing error.
 
 use super::socket::Stream;
 use std::cell::RefCell;
@@ -15,23 +15,24 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// The most that is read at a time. A chunk that does not fit is left to hyper.
+/// The most bytes that are read at a time. A chunk that does not fit is left to hyper.
 const READ_BYTES: usize = 2048;
 
 /// A chunk whose size has more hexadecimal digits than this is left to hyper too.
 const MOST_SIZE_DIGITS: usize = 4;
 
-/// One copy is hyper's stream, and the other is read around it.
+/// A shared handle to a stream. hyper uses one clone as its stream, and the other clone bypasses hyper.
 #[derive(Clone)]
 pub struct Tap(Rc<RefCell<TapState>>);
 
 struct TapState {
     stream: Box<dyn Stream>,
-    /// Bytes that were read here and turned out to be hyper's.
+    /// Bytes that the tap read but that hyper must handle.
     left: Vec<u8>,
-    /// The address just past what hyper last read, if nothing is left for it.
+    /// The memory address just after the bytes that hyper last read. None if `left` still has bytes for
+    /// hyper.
     read_end: Option<usize>,
-    /// The request is still being sent, which only goes on while hyper is polled.
+    /// Whether the request is still being sent. Sending continues only while hyper is polled.
     is_writing: bool,
 }
 
@@ -45,17 +46,18 @@ impl Tap {
         })))
     }
 
-    /// Whether the stream is at the start of a chunk, given the frame that hyper has just made of a
-    /// body with no stated length.
+    /// Whether the stream is at the start of a chunk. `frame` is the frame that hyper has just produced from
+    /// a body with no content length.
     ///
-    /// A frame is a view of hyper's buffer, and stops short of its end only where a chunk does. So
-    /// if two bytes follow it, they are that chunk's line end. A copied frame would never pass.
+    /// A frame is a slice of hyper's buffer, and it ends before the buffer's end only where a chunk ends. So
+    /// if exactly two bytes follow the frame, they are the chunk's line ending. A copied frame would never
+    /// pass this check.
     pub fn is_between_chunks(&self, frame: &[u8]) -> bool {
         let state = self.0.borrow();
         state.read_end == Some(frame.as_ptr_range().end.addr() + 2) && !state.is_writing
     }
 
-    /// Passes on chunks until `each` breaks, or something comes that is for hyper.
+    /// Passes chunks to `each` until it returns `Break`, or until bytes arrive that hyper must handle.
     pub fn poll_chunks(
         &self,
         cx: &mut Context,
@@ -88,7 +90,8 @@ impl Tap {
     }
 }
 
-/// The content of a whole, plain chunk at the start of `bytes`, and what follows it.
+/// Splits a whole chunk with no extensions from the start of `bytes`. Returns its content and the remaining
+/// bytes.
 fn split_chunk(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut digits = 0;
     let mut size = 0;
@@ -186,7 +189,8 @@ mod tests {
         (listener, endpoint.unwrap())
     }
 
-    /// What two requests on one connection get, if each reply is written in these parts.
+    /// The bodies that two requests on one connection receive, if the server writes each reply in these
+    /// parts.
     fn bodies(parts: &[&str]) -> [Option<String>; 2] {
         let (listener, endpoint) = listen();
         let parts: Vec<String> = parts.iter().map(|&part| part.to_owned()).collect();
@@ -224,7 +228,8 @@ mod tests {
         }
     }
 
-    /// Has the server write a chunk for each that it is given, and notes where each one lay.
+    /// A sink that makes the server write the next chunk after each chunk arrives. It records whether each
+    /// chunk was on the stack.
     struct LockStep {
         server: std::sync::mpsc::Receiver<std::net::TcpStream>,
         socket: Option<std::net::TcpStream>,
@@ -244,7 +249,8 @@ mod tests {
         }
     }
 
-    /// If hyper copied its frames or read ahead, bodies would still be right, and only slower.
+    /// If hyper copied its frames or read ahead, bodies would still be correct, only slower. No other test
+    /// would notice.
     #[test]
     fn hyper_still_lets_every_chunk_after_the_first_be_read_around_it() {
         let (listener, endpoint) = listen();

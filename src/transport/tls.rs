@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub enum Trust {
     #[default]
     System,
-    /// The authorities in a PEM file.
+    /// The certificate authorities in a PEM file.
     File(PathBuf),
     Anything,
 }
@@ -55,7 +55,7 @@ fn read_authorities(path: &Path) -> Result<RootCertStore> {
     let mut certificates: Vec<_> =
         CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
     if certificates.is_empty() {
-        // Windows exports DER unless told otherwise.
+        // Windows exports certificates as DER by default.
         certificates.push(CertificateDer::from(bytes));
     }
     let store = store(certificates);

@@ -1,28 +1,29 @@
-//! Sharing a thread between writing large requests and reading tokens.
+//! Shares a thread between writing large requests and reading tokens.
 //!
-//! Hundreds of replies can end in one engine step, and writing all the next turns takes many steps.
-//! So after a ration of bytes, writes wait until every socket that has something has been read.
+//! Hundreds of replies can end in one engine step, and writing all of their next turns takes many steps. So
+//! after a budget of bytes has been written, writes wait until every readable socket has been read.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-/// Writing this takes about a tenth of a millisecond. The write that passes it is not cut short.
-const RATION: usize = 256 << 10;
+/// The bytes that may be written between two rounds of reads. Writing them takes about 0.1 ms. The write that
+/// exceeds the budget is not cut short.
+const WRITE_BUDGET: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Uploads {
-    /// Since the sockets were last looked at on their behalf.
+    /// The bytes written since the budget was last renewed.
     written: Cell<usize>,
     waiting: RefCell<VecDeque<(Waker, Progress)>>,
-    /// The present ration is for a request that has begun.
+    /// Whether the current budget is reserved for a request that is partly written.
     is_reserved: Cell<bool>,
-    is_rationing: Cell<bool>,
+    is_throttling: Cell<bool>,
 }
 
-/// A wait before a request's first byte is send lag, but a later one would pass for the server's
-/// time. So requests that have begun go first.
+/// Whether a request's first byte has been written. A wait before the first byte counts as send lag, but a
+/// later wait would be counted as server latency. So requests that have begun go first.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
     Unsent,
@@ -31,8 +32,8 @@ pub enum Progress {
 
 impl Uploads {
     pub fn poll_turn(&self, cx: &mut Context, progress: Progress) -> Poll<()> {
-        let must_evict = progress == Progress::Unsent && self.is_reserved.get();
-        if self.written.get() < RATION && !must_evict {
+        let must_yield = progress == Progress::Unsent && self.is_reserved.get();
+        if self.written.get() < WRITE_BUDGET && !must_yield {
             return Poll::Ready(());
         }
         let mut waiting = self.waiting.borrow_mut();
@@ -45,14 +46,14 @@ impl Uploads {
 
     pub fn note_write(self: &Rc<Self>, bytes: usize) {
         self.written.update(|written| written + bytes);
-        if self.written.get() >= RATION && !self.is_rationing.replace(true) {
-            tokio::task::spawn_local(self.clone().ration());
+        if self.written.get() >= WRITE_BUDGET && !self.is_throttling.replace(true) {
+            tokio::task::spawn_local(self.clone().renew_budget());
         }
     }
 
-    async fn ration(self: Rc<Self>) {
+    async fn renew_budget(self: Rc<Self>) {
         loop {
-            // This returns once the runtime has looked for I/O, behind the tasks which that woke.
+            // This returns after the runtime has polled for I/O, and after the tasks that the I/O woke.
             tokio::task::yield_now().await;
             self.written.set(0);
             let Some((next, progress)) = self.waiting.borrow_mut().pop_front() else { break };
@@ -60,7 +61,7 @@ impl Uploads {
             next.wake();
         }
         self.is_reserved.set(false);
-        self.is_rationing.set(false);
+        self.is_throttling.set(false);
     }
 }
 
@@ -90,7 +91,7 @@ mod tests {
                 tasks.spawn_local(async move {
                     for progress in [Progress::Unsent, Progress::Begun] {
                         poll_fn(|cx| uploads.poll_turn(cx, progress)).await;
-                        uploads.note_write(RATION);
+                        uploads.note_write(WRITE_BUDGET);
                         log.borrow_mut().push(name);
                     }
                     if name == 'b' {
