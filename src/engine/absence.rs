@@ -1,8 +1,10 @@
-//! The times when a worker was away from its sockets, and the tokens that were timed late for it.
+//! Absences are the times when a worker was not reading its sockets. This module records them, and finds the
+//! tokens that got a late timestamp because of them.
 //!
-//! A late read is harmless until the stream's next token overtakes it: the two then share the later
-//! stamp. They look the same when the server sends both at once, so what tells the two apart is
-//! whether the worker was away just then. Its timer, and how long any stream's bytes waited, say so.
+//! A late read is harmless until the stream's next token arrives. Both tokens then share the later timestamp.
+//! Two tokens also share a timestamp when the server sends them together. The two cases differ in whether the
+//! worker was absent at that time. The worker's timer shows that, and so does the time that any stream's
+//! bytes waited to be read.
 
 use crate::model::record::Reads;
 use crate::model::time::{MILLISECOND, Nanos};
@@ -10,31 +12,31 @@ use crate::protocol::reply::Reply;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-/// A wait this long is far more than waking or a nap takes...
+/// The shortest wait that counts as an absence. It is far longer than a wake-up or a read batching sleep.
 const SHORTEST_ABSENCE: Nanos = MILLISECOND;
-/// ...though with hundreds of streams an ordinary round of reads can take up to this.
+/// With hundreds of streams, an ordinary round of reads can take up to this long.
 const ROUND_OF_READS: Nanos = 2 * MILLISECOND;
 
-/// Enough for seconds of being late without a break. Older absences are forgotten.
+/// This many absences cover several seconds of continuous lateness. Older absences are discarded.
 const MOST_ABSENCES: usize = 2048;
 
-/// Events that come this soon after the one before cannot be far off.
+/// An event that arrives this soon after the previous event cannot have a large timing error.
 const SHORTEST_GAP: Nanos = 2 * MILLISECOND;
 
 /// Events closer together than this are one burst.
 const BURST_GAP: Nanos = MILLISECOND;
 
-/// A server sends bursts if there is such a gap for more than one event in this many.
+/// A server is assumed to send bursts if more than one event in this many follows a gap below `BURST_GAP`.
 const EVENTS_PER_BURST_GAP: usize = 10;
 
-/// Only the end of an absence is seen, from the first thing that came to wait for the worker. So
-/// this share of the time that it takes for events to pile up is proof enough.
+/// Only the end of an absence is observed, starting when something first had to wait for the worker. So it is
+/// enough to observe this share of the time that the merged events needed to accumulate.
 const SEEN_SHARE: f64 = 0.25;
 
-/// Where the server sends bursts, only an absence of nearly a whole gap can have joined two.
+/// If the server sends bursts, only an absence of nearly a whole gap can have merged two bursts.
 const SHARE_OF_GAP_IN_BURSTS: f64 = 0.9;
 
-/// Waits that overlapped.
+/// One or more overlapping waits for the worker.
 #[derive(Clone, Copy)]
 struct Absence {
     from: Nanos,
@@ -42,7 +44,7 @@ struct Absence {
     longest_wait: Nanos,
 }
 
-/// Oldest first.
+/// A worker's recent absences, oldest first.
 pub struct Absences(RefCell<VecDeque<Absence>>);
 
 impl Default for Absences {
@@ -52,7 +54,7 @@ impl Default for Absences {
 }
 
 impl Absences {
-    /// Something that was ready at `from` was attended to only `now`.
+    /// Records that something was ready at `from` but was not handled until `now`.
     pub fn note(&self, from: Nanos, now: Nanos) {
         if now >= from + SHORTEST_ABSENCE {
             self.add(Absence { from, until: now, longest_wait: now - from });
@@ -62,8 +64,8 @@ impl Absences {
     #[cold]
     fn add(&self, mut new: Absence) {
         let mut all = self.0.borrow_mut();
-        // Measuring from the start keeps a worker that is always a little behind from making one
-        // endless absence.
+        // Overlap is measured from the start of the old absence. Otherwise a worker that is always slightly
+        // behind would have one endless absence.
         while let Some(old) = all.pop_back_if(|old| new.from <= old.from + old.longest_wait) {
             new.from = new.from.min(old.from);
             new.until = new.until.max(old.until);
@@ -75,7 +77,7 @@ impl Absences {
         all.push_back(new);
     }
 
-    /// The longest wait that was going on at this time, or 0.
+    /// The longest wait that was in progress at this time, or 0 if there was none.
     fn wait_at(&self, at: Nanos) -> Nanos {
         let all = self.0.borrow();
         let first = all.partition_point(|absence| absence.until < at);
@@ -83,7 +85,8 @@ impl Absences {
         around.map(|absence| absence.longest_wait).max().unwrap_or(0)
     }
 
-    /// Marks the events of a finished reply that took a later one's stamp in the worker's absence.
+    /// Counts the events of a finished reply that got a later event's timestamp because the worker was
+    /// absent.
     pub fn mark_late_events(&self, reply: &Reply, sent: Nanos, reads: &mut Reads) {
         if self.0.borrow().back().is_none_or(|latest| latest.until < sent) {
             return;
@@ -109,7 +112,8 @@ impl Absences {
         }
     }
 
-    /// Whether the server says so, or enough of the gaps do while the worker was attending.
+    /// Whether the server sent tokens in bursts. Either the server reports speculative decoding, or enough
+    /// gaps were short while the worker was not absent.
     fn came_in_bursts(&self, reply: &Reply) -> bool {
         let figures = reply.statistics.figures();
         if figures.steps.is_some() && figures.drafts.is_some() {
@@ -126,7 +130,7 @@ mod tests {
     use super::*;
     use crate::protocol::api::chat;
 
-    /// The late events, and whether the first is one. Times are in milliseconds.
+    /// The number of late events, and whether the first event is late. Times are in milliseconds.
     fn late(events: &[u64], waits: &[(u64, u64)]) -> (u32, bool) {
         let mut reply = Reply::new(&chat::API, None);
         reply.status = 200;
@@ -143,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn events_that_share_a_stamp_are_late_only_if_the_worker_was_away() {
+    fn events_that_share_a_timestamp_are_late_only_if_the_worker_was_absent() {
         let merged = [10, 20, 40, 40, 50];
         assert_eq!(late(&merged, &[(38, 41)]), (1, false));
         assert_eq!(late(&merged, &[(12, 19), (39, 41), (44, 52)]), (0, false));
@@ -153,14 +157,14 @@ mod tests {
     }
 
     #[test]
-    fn a_servers_bursts_and_a_proxys_blocks_are_not_the_workers_doing() {
+    fn server_bursts_and_proxy_buffering_are_not_blamed_on_the_worker() {
         let bursts = [20, 40, 40, 40, 60, 60, 60, 80, 80, 80];
         assert_eq!(late(&bursts, &[(58, 66)]), (0, false));
         assert_eq!(late(&[200; 20], &[(195, 215)]), (0, false));
     }
 
     #[test]
-    fn a_worker_that_is_always_a_little_behind_is_not_taken_to_be_long_away() {
+    fn a_worker_that_is_always_slightly_behind_has_no_long_absence() {
         let waits: Vec<_> = (0..300).map(|at| (at, at + 6)).collect();
         assert_eq!(late(&[100, 200, 200, 300], &waits), (0, false));
     }

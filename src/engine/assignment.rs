@@ -10,11 +10,11 @@ pub struct Assignment {
     pub endpoint: Arc<Endpoint>,
     pub uri: Uri,
     pub session_headers: Vec<HeaderName>,
-    /// What goes before a request's id in its `x-request-id`. None sends no such header.
+    /// The prefix of a request's id in its `x-request-id` header. If None, the header is not sent.
     pub id_prefix: Option<String>,
-    /// Whether a body is kept until its reply has ended, so that an error can be cleared of its text.
+    /// Whether a body is kept until its reply has ended, so that quotes of it can be removed from an error.
     pub keeps_bodies: bool,
-    /// This worker's share of the cell's slots, by number. None is an open loop with no limit.
+    /// The numbers of this worker's slots. None for an open loop with no concurrency limit.
     pub slots: Option<Vec<u32>>,
     pub demand: Demand,
     /// Connections to open before the start.

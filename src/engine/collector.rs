@@ -1,4 +1,4 @@
-//! Turning what the workers hand over into records, and ending a cell early if there is cause.
+//! Converts the workers' finished exchanges to records, and ends a cell early if necessary.
 
 use super::exchange::Exchange;
 use super::live::Live;
@@ -17,7 +17,7 @@ use std::time::Duration;
 /// The collecting thread wakes this often. Workers never have to wake it.
 const COLLECT_EVERY: Duration = Duration::from_millis(20);
 
-/// The most requests that can wait to be recorded. Past that, workers wait too.
+/// The most requests that can wait to be recorded. When the queue is full, workers block.
 pub const QUEUED_EXCHANGES: usize = 4096;
 
 struct Collector<'a> {
@@ -30,7 +30,7 @@ struct Collector<'a> {
     workers_are_gone: bool,
 }
 
-/// Records exchanges until every worker has gone.
+/// Records exchanges until every worker has exited.
 pub fn collect(
     setup: &Setup,
     shared: &Shared,
@@ -64,7 +64,7 @@ pub fn collect(
 }
 
 impl Collector<'_> {
-    /// Takes at most a queue's worth, so that ticks come however fast requests end.
+    /// Records at most one full queue, so that ticks continue however fast requests end.
     fn record_waiting(&mut self, observer: &mut impl Observer) -> Result<()> {
         for _ in 0..QUEUED_EXCHANGES {
             let exchange = match self.exchanges.try_recv() {

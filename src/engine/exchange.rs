@@ -1,4 +1,4 @@
-//! One request: what is gathered while it runs, and the record made of it afterwards.
+//! One request: the data collected while it runs, and the record built from that data.
 
 use super::absence::Absences;
 use super::read_batching::Traffic;
@@ -23,23 +23,24 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A body that ends sooner than this after its last event is taken to end with it.
+/// A body that ends within this time of its last event is treated as ending with that event.
 const SHORTEST_END_WAIT: Nanos = MILLISECOND;
 
-/// Joins the transport to the protocol, and keeps account of how promptly tokens were read.
+/// Connects the transport to the protocol, and records how promptly tokens were read.
 pub struct Listener<'a> {
     pub reply: Reply,
     pub reads: Reads,
     watch: &'a Watch,
     traffic: &'a Traffic,
     absences: &'a Absences,
-    /// Is raised by one at the first token, or else at the end.
+    /// A counter to increment at the first token, or at the end if no token arrives.
     begun: Option<&'a AtomicU64>,
-    /// The client hangs up once so many tokens have come.
+    /// The client cancels the request after this many tokens. None if the request is not to be cancelled.
     most_tokens: Option<u32>,
     /// When the reply's latest bytes were read.
     read_at: Nanos,
-    /// The number of the latest read that held a token event, and how many it held.
+    /// The sequence number of the latest read that held a token event. The next field is how many events it
+    /// held.
     latest_read: u64,
     events_in_latest_read: usize,
 }
@@ -65,7 +66,7 @@ impl<'a> Listener<'a> {
         }
     }
 
-    /// The same, for a request that is to be counted there once it has begun.
+    /// Sets the counter to increment when the request has begun.
     pub fn counted_in(self, begun: Option<&'a AtomicU64>) -> Self {
         Self { begun, ..self }
     }
@@ -88,7 +89,7 @@ impl<'a> Listener<'a> {
         }
     }
 
-    /// The reply and the account of its reads, for an exchange that ended `now`.
+    /// Returns the reply and its read statistics, for an exchange that ended at `now`.
     pub fn finish(mut self, attempt: &Attempt, now: Nanos) -> (Reply, Reads) {
         self.note_beginning();
         let Self { reply, mut reads, .. } = self;
@@ -164,7 +165,7 @@ impl Sink for Listener<'_> {
     }
 }
 
-/// A request that has ended, as a worker hands it over. Times count from the cell's start.
+/// A finished request, as a worker passes it to the collector. Times are relative to the cell's start.
 pub struct Exchange {
     pub ticket: Ticket,
     pub id: String,
@@ -174,15 +175,15 @@ pub struct Exchange {
     pub ended: Nanos,
     pub status: Status,
     pub error: Option<Failure>,
-    /// It is kept only for a request that failed.
+    /// None unless the request failed.
     pub quoted: Option<Box<Quoted>>,
     pub reply: Reply,
     pub reads: Reads,
 }
 
-/// What a server's error may quote of a request, and a record must not keep.
+/// The parts of a request that a server's error may quote, and that a record must not keep.
 pub struct Quoted {
-    /// It is empty unless it may hold private text.
+    /// The request's body. It is empty unless it may hold private text.
     pub body: Payload,
     pub headers: Option<Arc<HeaderMap>>,
 }
@@ -197,7 +198,7 @@ impl Quoted {
     }
 }
 
-/// The tokens that a record gives for a request.
+/// The token counts that go into a request's record.
 struct RecordedTokens {
     input: Option<u32>,
     output: Option<u32>,
@@ -205,13 +206,13 @@ struct RecordedTokens {
 }
 
 impl Exchange {
-    /// A request is in flight until the server ends its body.
+    /// When the request stopped being in flight, which is when the server ended the response body.
     pub fn released(&self) -> Nanos {
         let end_wait_us = if self.status == Status::Ok { self.reads.end_wait_us } else { 0 };
         self.ended + end_wait_us * MICROSECOND
     }
 
-    /// `origin` is the cell's start on the monotonic clock, which the reply's times are on.
+    /// `origin` is the cell's start on the monotonic clock. The reply's times use that clock.
     pub fn into_record(
         mut self,
         origin: Nanos,
@@ -277,7 +278,8 @@ impl Exchange {
         }
     }
 
-    /// Only the first turn of a conversation has a time in the schedule.
+    /// When the request was planned to be sent. Only the first turn of a conversation has a time in the
+    /// schedule.
     fn planned(&self) -> Nanos {
         match self.ticket.due {
             Some(due) if self.requested.opens_a_job() => due,
@@ -285,7 +287,7 @@ impl Exchange {
         }
     }
 
-    /// The server's counts. Where it began a reply and gave none, they are estimated.
+    /// The server's token counts. They are estimated if the server began a reply but reported no counts.
     fn tokens(&self) -> RecordedTokens {
         let reply = &self.reply;
         let events = reply.events.len() as u32;
@@ -308,7 +310,8 @@ impl Exchange {
     }
 }
 
-/// The server's count, unless it is missing or 0 and the events give one.
+/// The server's count of reasoning tokens. If that is missing or 0, the estimate from the events is used
+/// instead.
 fn reasoning_tokens(reply: &Reply) -> Option<u32> {
     match reply.reasoning_tokens {
         Some(tokens) if tokens > 0 => Some(tokens),
@@ -316,7 +319,7 @@ fn reasoning_tokens(reply: &Reply) -> Option<u32> {
     }
 }
 
-/// How a request turned out, given how its exchange ended.
+/// Decides a request's status and failure from how its exchange ended.
 pub fn judge(
     reply: &mut Reply,
     outcome: &Result<Result<(), Failure>, Overrun>,
@@ -355,7 +358,7 @@ fn failure_of(overrun: Overrun, cell: &Cell) -> Failure {
     }
 }
 
-/// The record of a request that was due and never left.
+/// The record of a request that was due but was never sent.
 pub fn unsent(ticket: Ticket, id: String, end: Nanos) -> Record {
     let planned_us = time::micros(ticket.due.unwrap_or(end));
     let ended_us = time::micros(end);

@@ -1,4 +1,4 @@
-//! Request bodies, built ahead of need on a thread of their own.
+//! Request bodies, built in advance on a separate thread.
 
 use super::setup::Setup;
 use crate::model::record::Phase;
@@ -10,18 +10,19 @@ use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 use tokio::sync::mpsc;
 
-/// Jobs travel in batches, so that taking one rarely wakes the builder. At most four batches
-/// exist at once: two queued, one in use and one being built.
+/// Jobs are passed in batches, so that taking a job rarely wakes the builder. At most four batches exist at
+/// once: two queued, one in use and one being built.
 const QUEUED_BATCHES: usize = 2;
-/// A batch ends once its bodies come to this, which bounds the memory that long prompts take.
+/// A batch ends when its bodies reach this many bytes, which limits the memory that long prompts use.
 const BATCH_BYTES: usize = 4 << 20;
-/// Images are large and slow to make, so this many times as many bytes of them are made ahead.
-const ROOM_FOR_IMAGES: usize = 8;
-/// Short of that, it has between these numbers of jobs.
+/// Images are large and slow to generate, so the byte limits are multiplied by this for a workload with
+/// images.
+const IMAGE_BYTES_FACTOR: usize = 8;
+/// Unless the byte limit ends it first, a batch has between `FEWEST_JOBS` and `MOST_JOBS` jobs.
 const FEWEST_JOBS: usize = 16;
 const MOST_JOBS: usize = 512;
-/// The jobs that fill a closed loop's slots are one batch, up to this many bytes of first turns. Their
-/// later turns do not count, as they will all be held at once anyway.
+/// The jobs that first fill a closed loop's slots form one batch, up to this many bytes of first turns. Their
+/// later turns do not count, because they will all be in memory at once anyway.
 const OPENING_BYTES: usize = 32 << 20;
 
 /// The jobs of one phase, in order.
@@ -31,8 +32,8 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// Starts building up to `count` jobs, with enough ahead for every stream to take one at once.
-    /// `opening` of them are sent at the very start. The thread returns the CPU time that it used.
+    /// Starts building up to `count` jobs, far enough ahead that every stream can take a job at the same
+    /// time. `opening` jobs are sent at the very start. The thread returns the CPU time that it used.
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
         setup: &'scope Setup,
@@ -44,16 +45,16 @@ impl Feed {
         let workload = setup.workload;
         let shard = setup.shard;
         let batch_size = setup.streams().div_ceil(QUEUED_BATCHES).clamp(FEWEST_JOBS, MOST_JOBS);
-        let room = if workload.has_images() { ROOM_FOR_IMAGES } else { 1 };
-        // Sessions keep their contexts, so building them all first takes no more memory.
+        let bytes_factor = if workload.has_images() { IMAGE_BYTES_FACTOR } else { 1 };
+        // Sessions keep their contexts, so building all of them first uses no extra memory.
         let opening_bytes = if setup.cell.load.session_slots().is_some() {
             usize::MAX
         } else {
-            room * OPENING_BYTES
+            bytes_factor * OPENING_BYTES
         };
-        let batch_bytes = room * BATCH_BYTES;
+        let batch_bytes = bytes_factor * BATCH_BYTES;
         let builder = scope.spawn(move || {
-            process::evict();
+            process::lower_priority();
             let mut jobs = workload.sessions(phase, count, shard)?;
             let mut batch = match opening {
                 0 => next_batch(&mut jobs, batch_size, batch_bytes, Session::bytes)?,
@@ -81,18 +82,18 @@ impl Feed {
     }
 }
 
-/// Up to `size` jobs. It is empty when there are no more.
+/// Takes up to `size` jobs. The batch is empty when no jobs are left.
 fn next_batch(
     jobs: &mut impl Iterator<Item = Result<Session>>,
     size: usize,
     most_bytes: usize,
-    weigh: fn(&Session) -> usize,
+    bytes_of: fn(&Session) -> usize,
 ) -> Result<Vec<Session>> {
     let mut batch = Vec::new();
     let mut bytes = 0;
     while batch.len() < size && bytes < most_bytes {
         let Some(job) = jobs.next().transpose()? else { break };
-        bytes += weigh(&job);
+        bytes += bytes_of(&job);
         batch.push(job);
     }
     Ok(batch)

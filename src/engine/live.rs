@@ -4,9 +4,9 @@ use crate::model::failure::Failure;
 use crate::model::record::{Phase, Record, Status};
 use crate::model::time::Nanos;
 
-/// Stopping early looks at this many of the latest requests.
+/// The decision to stop early looks at this many of the latest requests.
 const RECENT: u32 = u64::BITS;
-/// It needs at least this many of them to have failed, or the first failure of a cell would do it.
+/// At least this many recent requests must have failed. Otherwise the first failure could stop a cell.
 const FEWEST_FAILURES: u32 = 16;
 
 pub struct Live {
@@ -17,17 +17,18 @@ pub struct Live {
     pub warmups: u64,
     pub ok: u64,
     pub failed: u64,
-    /// The requests that succeeded, warm-up included, and their waits for a first token or a whole reply.
+    /// The number of successful requests, including warm-up. `waited_us` is the sum of their TTFTs, or of
+    /// their whole latencies if they have no TTFT.
     pub answered: u64,
     pub waited_us: u64,
-    /// Token events so far, those of requests in flight included.
+    /// The number of token events so far, including the events of requests in flight.
     pub(super) events: u64,
-    /// Tokens and events of successful requests, to turn events in flight into tokens.
+    /// The tokens and events of successful requests. Their ratio converts `events` to an estimate of tokens.
     finished_tokens: u64,
     finished_events: u64,
-    /// One bit for each of the latest requests, set if it failed.
+    /// One bit for each of the latest requests. A bit is set if its request failed.
     recent_failures: u64,
-    /// How many of those bits are in use.
+    /// How many bits of `recent_failures` are in use.
     recent: u32,
     latest_failure: Option<Failure>,
 }

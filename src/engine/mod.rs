@@ -1,7 +1,7 @@
 //! Runs one cell and emits its records.
 //!
-//! Feed threads build bodies, workers send them and read the replies, and the calling thread
-//! turns what the workers hand over into records. Every queue between them is bounded.
+//! Feed threads build request bodies. Workers send them and read the replies. The calling thread converts the
+//! workers' finished exchanges to records. Every queue between these threads is bounded.
 
 mod absence;
 mod assignment;
@@ -41,17 +41,17 @@ use std::sync::{Arc, mpsc};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 
-/// This long before an agreed start the workers are let go, and their own timers wait out the rest.
+/// The workers are released this long before an agreed start. Their own timers wait for the remaining time.
 const HEAD_START: Duration = Duration::from_millis(100);
 
-/// Until then, Ctrl-C is looked at this often.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// While the engine waits for an agreed start, it checks for Ctrl-C this often.
+const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The message of a late cell has one decimal, and must not say that it was 0.0 s late.
+/// The message for a late cell shows one decimal, and must not say that the cell was 0.0 s late.
 const LEAST_LATENESS_SECONDS: f64 = 0.1;
 
-/// A cell's workers, and the queue on which they hand over the requests that have ended.
-struct Crew<'scope> {
+/// A cell's workers, and the queue on which they send finished requests.
+struct Workers<'scope> {
     workers: Vec<ScopedJoinHandle<'scope, Result<WorkerAccount>>>,
     exchanges: mpsc::Receiver<Box<Exchange>>,
 }
@@ -72,13 +72,13 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
         let schedule = Schedule::of(setup.cell, setup.workload.times.clone()).share(setup.shard);
         let (slots, writer) = Slots::start(scope, setup);
         let shared = Arc::new(Shared::new(Supply { schedule, warmup, measure }, slots));
-        let Crew { workers, exchanges } = start_workers(scope, setup, &shared);
+        let Workers { workers, exchanges } = start_workers(scope, setup, &shared);
 
         let started = start(setup, &shared, observer);
         let cpu_before = clock::thread_cpu();
-        let ending = started.and_then(|called_off| {
+        let ending = started.and_then(|early_ending| {
             let ending = collector::collect(setup, &shared, exchanges, observer)?;
-            Ok(called_off.unwrap_or(ending))
+            Ok(early_ending.unwrap_or(ending))
         });
         if ending.is_err() {
             shared.abort();
@@ -103,7 +103,7 @@ pub fn run(setup: &Setup, observer: &mut impl Observer) -> Result<(Ending, Accou
     })
 }
 
-/// How many requests the warm-up takes, unless that depends on how long they last.
+/// The number of warm-up requests. None if the number depends on how long the requests take.
 fn warmup_count(load: &Load) -> Option<u64> {
     let is_open_ended = load.margin_of_error().is_some() && load.warmup.is_none();
     match schedule::warmup(load) {
@@ -117,9 +117,9 @@ fn start_workers<'scope>(
     scope: &'scope Scope<'scope, '_>,
     setup: &Setup,
     shared: &Arc<Shared>,
-) -> Crew<'scope> {
+) -> Workers<'scope> {
     let (finished, exchanges) = mpsc::sync_channel(QUEUED_EXCHANGES);
-    // Nothing is sent on this one. It closes when the last worker drops its sender.
+    // Nothing is sent on this channel. It closes when the last worker drops its sender.
     let (ready, all_ready) = mpsc::channel::<()>();
     let mut workers = Vec::new();
     for number in 0..setup.threads() {
@@ -129,24 +129,25 @@ fn start_workers<'scope>(
     }
     drop(ready);
     let _ = all_ready.recv();
-    Crew { workers, exchanges }
+    Workers { workers, exchanges }
 }
 
-/// Lets the workers go, as it must in every case or they would wait for ever. Returns the ending
-/// of a cell that is called off before it has sent anything.
+/// Releases the workers. This must happen in every case, or they would wait forever. Returns an ending if the
+/// cell is cancelled before it has sent anything.
 fn start(setup: &Setup, shared: &Shared, observer: &mut impl Observer) -> Result<Option<Ending>> {
-    if let Some(called_off) = wait_for_agreed_start(setup) {
+    if let Some(early_ending) = wait_for_agreed_start(setup) {
         shared.stop.advance(Some(0));
         shared.start.get_or_init(clock::now);
-        return Ok(Some(called_off));
+        return Ok(Some(early_ending));
     }
-    let told = observer.starting();
+    let notified = observer.starting();
     shared.start.get_or_init(|| setup.start.unwrap_or_else(clock::now));
-    told?;
+    notified?;
     Ok(None)
 }
 
-/// Waits until a moment before any agreed start. Returns an ending if the cell is not to start.
+/// Waits until shortly before the agreed start, if there is one. Returns an ending if the cell must not
+/// start.
 fn wait_for_agreed_start(setup: &Setup) -> Option<Ending> {
     let start = setup.start?;
     if let Some(by) = clock::now().checked_sub(start) {
@@ -156,12 +157,12 @@ fn wait_for_agreed_start(setup: &Setup) -> Option<Ending> {
         if setup.interrupt.is_raised() {
             return Some(Ending::Interrupted);
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(INTERRUPT_CHECK_INTERVAL);
     }
     None
 }
 
-/// Records the arrivals that were due before the cell's `end`, and never left.
+/// Records the arrivals that were due before the cell's `end` but were never sent.
 fn record_unsent(
     setup: &Setup,
     shared: &Shared,
@@ -176,7 +177,7 @@ fn record_unsent(
     Ok(())
 }
 
-/// The failure of a cell that was ready only this long after its agreed start.
+/// The failure of a cell that became ready `by` nanoseconds after its agreed start.
 pub fn late(by: Nanos) -> Failure {
     let message = format!(
         "the client was {:.1} s late for its start time, so it sent nothing; give a later \

@@ -7,20 +7,20 @@ use anyhow::Result;
 
 /// Takes what a cell produces, on the thread that called the engine.
 pub trait Observer {
-    /// Called when all is ready, just before the first request.
+    /// Called when everything is ready, just before the first request.
     fn starting(&mut self) -> Result<()>;
     fn record(&mut self, record: Record) -> Result<()>;
-    /// Called a few dozen times a second.
+    /// Called a few dozen times per second.
     fn tick(&mut self, live: &Live) -> Result<Course>;
 }
 
-/// What an observer would have a cell do.
+/// What an observer tells the cell to do next.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Course {
     GoOn,
-    /// The requests in flight finish, as far as `--drain` lets them.
+    /// Send no more requests. The requests in flight may finish within `--drain`.
     StopSending,
-    /// They are cut off at once.
+    /// Send no more requests, and cut off the requests in flight immediately.
     CancelPoint,
 }
 
@@ -28,6 +28,6 @@ pub enum Course {
 pub enum Ending {
     Completed,
     Interrupted,
-    /// Stopped early by the watchdog, or because most requests were failing like this.
+    /// The cell was stopped early by the watchdog, or because most requests were failing with this failure.
     Failing(Failure),
 }

@@ -1,9 +1,9 @@
-//! Batching a busy worker's wake-ups.
+//! Read batching: a busy worker sleeps briefly so that it wakes up less often.
 //!
-//! Waking for each token costs more than reading it. The kernel stamps a token as it arrives, so a
-//! worker loses nothing by sleeping a moment and then reading several, as long as each stream is
-//! read before its next token. A worker naps only while it is short of CPU, and all the evidence says
-//! that this holds.
+//! Waking for each token costs more than reading the token. The kernel timestamps a token when it arrives, so
+//! a worker loses no accuracy if it sleeps briefly and then reads several tokens. That holds as long as each
+//! stream is read before its next token arrives. A worker batches reads only while it is short of CPU and its
+//! measurements show that this condition holds.
 
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use crate::sys::clock;
@@ -12,33 +12,35 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-/// How long one nap is.
-const LENGTH: Nanos = 200 * MICROSECOND;
-/// How far the kernel may let a sleep run over.
+/// The length of one sleep.
+const SLEEP: Nanos = 200 * MICROSECOND;
+/// How much longer than requested the kernel may let a sleep last.
 const OVERSLEEP: Nanos = 150 * MICROSECOND;
 
-/// A worker is busy from this share of a core, and until it falls below the next, as naps lower it.
+/// A worker becomes busy at this share of a core. It stays busy until its share falls below `NO_LONGER_BUSY`,
+/// because batching itself lowers the share.
 const BUSY: f64 = 0.5;
-const AT_EASE: f64 = 0.25;
-/// That share is taken over this long, since a slow engine's steps come in bursts.
-const GAUGED_OVER: Nanos = 200 * MILLISECOND;
+const NO_LONGER_BUSY: f64 = 0.25;
+/// The CPU share is measured over this long, because a slow engine's steps arrive in bursts.
+const CPU_WINDOW: Nanos = 200 * MILLISECOND;
 
-/// Streams must be this slow, on average, so that a nap is far shorter than a gap.
+/// The mean gap between a stream's tokens must be at least this long, so that a sleep is far shorter than a
+/// gap.
 const SHORTEST_GAP: Nanos = 4 * MILLISECOND;
-/// If more than one event in this many had no stamp of its own...
+/// Batching pauses if more than one event in this many had no timestamp of its own.
 const EVENTS_PER_INEXACT: u64 = 100;
-/// ...no nap is taken for this long.
+/// How long batching then pauses.
 const PAUSE: Nanos = SECOND;
 
-/// A worker's token events since it last looked.
+/// A worker's token events since its last tick.
 #[derive(Default)]
 pub struct Traffic {
     pub events: Cell<u64>,
-    /// Those that shared a read, or had no kernel stamp.
+    /// The events that shared a read or had no kernel timestamp.
     pub inexact: Cell<u64>,
 }
 
-/// What so many streams had in a stretch of time.
+/// The token events that `streams` streams received in one period of time.
 #[derive(Clone, Copy)]
 pub struct Period {
     pub length: Nanos,
@@ -47,9 +49,10 @@ pub struct Period {
     pub streams: u64,
 }
 
-/// Tells whether a thread is short of CPU.
+/// Measures whether a thread is short of CPU.
 pub struct Gauge {
-    /// The time from the cell's start at which it was last read, and the thread's CPU time then.
+    /// When the gauge was last read, relative to the cell's start. `cpu` is the thread's CPU time at that
+    /// moment.
     read_at: Nanos,
     cpu: Nanos,
     is_busy: bool,
@@ -61,17 +64,18 @@ impl Gauge {
     }
 
     pub fn is_busy(&mut self, now: Nanos, thread_cpu: impl Fn() -> Nanos) -> bool {
-        if now >= self.read_at + GAUGED_OVER {
+        if now >= self.read_at + CPU_WINDOW {
             let cpu = thread_cpu();
             let share = (cpu - self.cpu) as f64 / (now - self.read_at) as f64;
-            let is_busy = share >= if self.is_busy { AT_EASE } else { BUSY };
+            let is_busy = share >= if self.is_busy { NO_LONGER_BUSY } else { BUSY };
             *self = Self { read_at: now, cpu, is_busy };
         }
         self.is_busy
     }
 }
 
-/// Times on the monotonic clock. They are atomic only because the runtime asks that of its hook.
+/// A worker's read batching state. Points in time use the monotonic clock. The fields are atomic only because
+/// the runtime requires its hook to be thread-safe.
 #[derive(Default)]
 pub struct ReadBatching {
     is_allowed: AtomicBool,
@@ -82,7 +86,7 @@ pub struct ReadBatching {
 }
 
 impl ReadBatching {
-    /// Decides for the coming period, from the last one.
+    /// Decides from the last period whether to batch reads in the next period.
     pub fn review(&self, now: Nanos, period: Period, is_busy: bool) {
         if period.inexact * EVENTS_PER_INEXACT > period.events {
             self.paused_until.store(now + PAUSE, Relaxed);
@@ -92,7 +96,7 @@ impl ReadBatching {
         self.is_allowed.store(is_busy && !streams_are_fast && !is_paused, Relaxed);
     }
 
-    /// The time that all naps have taken.
+    /// The total time spent sleeping.
     pub fn total(&self) -> Nanos {
         self.total.load(Relaxed)
     }
@@ -101,21 +105,22 @@ impl ReadBatching {
         self.due.store(due.unwrap_or(0), Relaxed);
     }
 
-    /// Called when the worker has nothing left to do.
+    /// Sleeps once, if batching is allowed and no send is nearly due. Called when the worker has nothing left
+    /// to do.
     pub fn take(&self) {
         if !self.is_allowed.load(Relaxed) {
             return;
         }
         let now = clock::now();
         if self.has_time(now) {
-            std::thread::sleep(Duration::from_nanos(LENGTH));
+            std::thread::sleep(Duration::from_nanos(SLEEP));
             self.total.fetch_add(clock::now() - now, Relaxed);
         }
     }
 
     fn has_time(&self, now: Nanos) -> bool {
         let due = self.due.load(Relaxed);
-        due == 0 || due > now + LENGTH + OVERSLEEP
+        due == 0 || due > now + SLEEP + OVERSLEEP
     }
 }
 
@@ -127,12 +132,12 @@ mod tests {
         Period { length: 20 * MILLISECOND, events: 512, inexact: 0, streams: 256 };
 
     #[test]
-    fn only_a_busy_worker_with_slow_streams_and_exact_stamps_naps() {
+    fn only_a_busy_worker_with_slow_streams_and_exact_timestamps_batches_reads() {
         let batches_reads = |period, is_busy| {
             let read_batching = ReadBatching::default();
             read_batching.review(SECOND, period, is_busy);
             read_batching.take();
-            read_batching.total() >= LENGTH
+            read_batching.total() >= SLEEP
         };
         assert!(batches_reads(PERIOD, true));
         assert!(!batches_reads(PERIOD, false));

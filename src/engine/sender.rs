@@ -1,4 +1,4 @@
-//! What the sessions of one worker thread share, and the sending of one request.
+//! The state that the sessions of one worker thread share, and the code that sends one request.
 
 use super::absence::Absences;
 use super::assignment::Assignment;
@@ -24,10 +24,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
-/// While a request waits out its user's pause, it looks this often at whether sending has stopped.
-const LOOK_EVERY: Nanos = 200 * MILLISECOND;
+/// While a request waits for its user's think time, it checks this often whether sending has stopped.
+const STOP_CHECK_INTERVAL: Nanos = 200 * MILLISECOND;
 
-/// For a hang-up that comes before any request has ended.
+/// The TTFT that is assumed when a cancellation is planned before any request has ended.
 const FIRST_GUESS_OF_TTFT: Nanos = 20 * MILLISECOND;
 
 pub struct Sender {
@@ -41,7 +41,7 @@ pub struct Sender {
     pub absences: Absences,
     /// When the worker's next tick is due, on the monotonic clock.
     pub tick_due: Cell<Nanos>,
-    /// The TTFT of its latest request that had a token.
+    /// The TTFT of this worker's latest request that had a token.
     latest_ttft: Cell<Option<Nanos>>,
 }
 
@@ -76,7 +76,7 @@ impl Sender {
         let shared = &self.shared;
         let last_send = || shared.stop.get().min(shared.cut_off.get());
         while let Some(left @ 1..) = due.min(last_send()).checked_sub(shared.elapsed()) {
-            tokio::time::sleep(Duration::from_nanos(left.min(LOOK_EVERY))).await;
+            tokio::time::sleep(Duration::from_nanos(left.min(STOP_CHECK_INTERVAL))).await;
         }
         due < last_send()
     }
@@ -95,7 +95,7 @@ impl Sender {
             headers.insert("x-request-id", id);
         }
         for name in session_headers {
-            // A request that is in no session is one by itself.
+            // A request that belongs to no session counts as its own session.
             let id = routing_id(
                 request.requested.session.as_ref().unwrap_or(&request.id),
                 request.requested.sub_agent,
@@ -162,7 +162,8 @@ impl Sender {
         })
     }
 
-    /// Returns the tokens after which to hang up, if it has not been done by then.
+    /// Plans a cancellation. Returns the number of tokens after which to cancel, unless a timer has cancelled
+    /// the request earlier.
     fn plan_cancellation(&self, when: CancelPoint, watch: &Rc<Watch>) -> u32 {
         match when {
             CancelPoint::Reading(tokens) => tokens,

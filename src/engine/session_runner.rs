@@ -1,4 +1,4 @@
-//! Playing a session: its requests, its pauses and its branches. Every load is sent by this one loop.
+//! Runs a session: its requests, its pauses and its branches. This one loop sends every type of load.
 
 use super::exchange::Exchange;
 use super::sender::Sender;
@@ -11,31 +11,33 @@ use std::rc::Rc;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 
-/// Stands in a real history for a reply that was cancelled or failed before it had any text.
+/// The text that goes into a real history for a reply that was cancelled or failed before it had any text.
 const NO_REPLY: &str = "…";
 
 struct SessionRunner {
     sender: Rc<Sender>,
-    /// The ticket of the whole session. With none, each request takes its own.
+    /// The ticket of the whole session. None if each request takes its own ticket.
     ticket: Option<Ticket>,
     actions: std::vec::IntoIter<Action>,
-    /// The actions after those, which another thread is writing.
-    ordered: Option<oneshot::Receiver<NextActions>>,
+    /// The actions that follow `actions`. Another thread is building them.
+    pending_actions: Option<oneshot::Receiver<NextActions>>,
     history: RealHistory,
     has_sent: bool,
-    /// When its next action is due.
+    /// When the session's next action is due.
     due: Nanos,
-    /// When the server ended the body of its latest reply.
+    /// When the server ended the body of the session's latest reply.
     released: Nanos,
-    /// The tokens of its latest prompt that the server took.
+    /// The input tokens of the session's latest successful request.
     latest_input: Option<u32>,
-    /// Each branch by its number. It gives the time at which it ended.
+    /// Each running branch with its number. A branch's task returns the time at which it ended.
     branches: Vec<(usize, JoinHandle<Nanos>)>,
 }
 
-/// Plays a session from the time that it is `ready`. If it has a `slot`, it frees that with the time of its end.
+/// Runs a session from the time `ready`. If the session has a `slot`, it frees the slot by sending its end
+/// time.
 ///
-/// Every token finds this future cold in the CPU's caches, so what tokens do not need is boxed.
+/// This future is no longer in the CPU's caches when a token arrives, so everything that tokens do not need
+/// is boxed.
 pub async fn play(
     sender: Rc<Sender>,
     ticket: Option<Ticket>,
@@ -71,7 +73,9 @@ impl SessionRunner {
         ready: Nanos,
     ) -> Box<Self> {
         Box::new(Self {
-            ordered: session.later.map(|later| sender.shared.slots.request_next_actions(later)),
+            pending_actions: session
+                .later
+                .map(|later| sender.shared.slots.request_next_actions(later)),
             actions: session.actions.into_iter(),
             sender,
             ticket,
@@ -84,12 +88,13 @@ impl SessionRunner {
         })
     }
 
-    /// When its next request may leave.
+    /// The earliest time at which the session's next request may be sent.
     fn ready(&self) -> Nanos {
         self.due.max(self.released)
     }
 
-    /// Does all up to its next request, and waits until that is due. None if the session or the cell has ended.
+    /// Runs the actions up to the next request, and waits until that request is due. None if the session or
+    /// the cell has ended.
     async fn next_request(&mut self) -> Option<(Ticket, Box<Request>)> {
         loop {
             match self.next_action().await? {
@@ -107,11 +112,11 @@ impl SessionRunner {
 
     async fn next_action(&mut self) -> Option<Action> {
         if self.actions.len() == 0 {
-            let written = self.ordered.take()?.await;
+            let built = self.pending_actions.take()?.await;
             let (actions, later) =
-                written.expect("the thread that writes requests outlives the workers")?;
+                built.expect("the thread that writes requests outlives the workers")?;
             self.actions = actions.into_iter();
-            self.ordered = Some(self.sender.shared.slots.request_next_actions(later));
+            self.pending_actions = Some(self.sender.shared.slots.request_next_actions(later));
         }
         self.actions.next()
     }
@@ -139,8 +144,10 @@ impl SessionRunner {
         Some((ticket, request))
     }
 
-    /// A failure ends a session that is measured as a whole. Where each request is measured by itself the
-    /// session goes on, as the load would otherwise depend on the server.
+    /// Adds a reply to the session's state, and passes the exchange to the collector.
+    ///
+    /// A failure ends a session that is measured as a whole. If each request is measured separately, the
+    /// session continues, because the load would otherwise depend on the server.
     fn record_reply(&mut self, exchange: Box<Exchange>) {
         self.due = exchange.ended;
         self.released = exchange.released();
@@ -156,7 +163,7 @@ impl SessionRunner {
         }
         if self.ticket.is_some() && !exchange.status.lets_a_session_go_on() {
             self.actions = Vec::new().into_iter();
-            self.ordered = None;
+            self.pending_actions = None;
         }
         self.sender.hand_over(exchange);
     }
@@ -167,13 +174,13 @@ impl SessionRunner {
     }
 
     async fn join(&mut self, number: usize) {
-        if let Some(place) = self.branches.iter().position(|(own, _)| *own == number) {
-            let (_, branch) = self.branches.swap_remove(place);
+        if let Some(index) = self.branches.iter().position(|(own, _)| *own == number) {
+            let (_, branch) = self.branches.swap_remove(index);
             self.due = self.due.max(branch.await.expect("branches are never cancelled"));
         }
     }
 
-    /// Returns when the session and all its branches had ended.
+    /// Waits for all branches. Returns the time at which the session and all of its branches had ended.
     async fn end(&mut self) -> Nanos {
         while let Some(&(number, _)) = self.branches.last() {
             self.join(number).await;

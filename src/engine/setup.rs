@@ -1,4 +1,4 @@
-//! What the engine is given for a cell, and how it shares that among its workers.
+//! The engine's inputs for a cell, and how the engine divides the cell among its workers.
 
 use super::assignment::Assignment;
 use crate::interrupt::Interrupt;
@@ -11,31 +11,32 @@ use crate::transport::{Demand, Endpoint};
 use crate::workload::Workload;
 use std::sync::Arc;
 
-/// By default there is a worker for every so many streams.
+/// By default there is one worker per this many streams.
 const STREAMS_PER_THREAD: usize = 256;
 
-/// Streams pile up in an open loop, to a number that cannot be known beforehand. Its workers are
+/// Streams accumulate in an open loop, and their number cannot be known in advance. The number of workers is
 /// chosen for this many seconds of arrivals.
 const PILE_UP_SECONDS: f64 = 16.0;
 
-/// An open loop may want this many seconds of arrivals at once, so their bodies are built ahead.
+/// An open loop may need this many seconds of arrivals at once, so their bodies are built in advance.
 const BURST_SECONDS: f64 = 0.25;
 
-/// However high the rate, no more streams than this are provided for.
+/// The engine prepares for at most this many streams, however high the rate is.
 const MOST_EXPECTED_STREAMS: f64 = 8192.0;
 
-/// A trace is taken to last at least this long, so that one whose rows come at once has a rate.
+/// A trace is assumed to last at least this long, so that it has a finite rate even if all rows are due at
+/// once.
 const SHORTEST_TRACE_SECONDS: f64 = 0.1;
 
-/// An open loop gets a spare connection for every so many arrivals a second, which is a tenth of a
-/// second's worth...
+/// An open loop gets one spare connection per this many arrivals per second. That covers 0.1 s of arrivals.
 const RATE_PER_SPARE: f64 = 10.0;
-/// ...and each worker these besides: a few, or for a trace's bursts more.
+/// Each worker of an open loop also gets this many extra spare connections. A trace gets more, for its
+/// bursts.
 const EXTRA_SPARES: usize = 2;
 const EXTRA_SPARES_OF_TRACE: usize = 32;
 
-/// A closed loop gets one for every so many slots. It needs them only to replace closed
-/// connections, and each idle one holds a thread of llama.cpp's.
+/// A closed loop gets one spare connection per this many slots. It needs spares only to replace closed
+/// connections, and each idle connection occupies a thread in llama.cpp.
 const SLOTS_PER_SPARE: usize = 8;
 
 pub struct Setup<'a> {
@@ -43,24 +44,25 @@ pub struct Setup<'a> {
     pub workload: &'a Workload<'a>,
     pub endpoint: &'a Arc<Endpoint>,
     pub uri: http::Uri,
-    /// The server closes every connection after one reply.
+    /// Whether the server closes every connection after one reply.
     pub single_use: bool,
     pub multiplex: Option<u32>,
     pub session_headers: &'a [http::HeaderName],
-    /// What goes before a request's id in its `x-request-id`. None sends no such header.
+    /// The prefix of a request's id in its `x-request-id` header. If None, the header is not sent.
     pub id_prefix: Option<&'a str>,
     pub client: &'a ClientSettings,
     pub interrupt: &'a Interrupt,
     pub shard: Shard,
-    /// This server's place among the `servers` that are measured at once, and share the CPUs.
+    /// This server's index among the `servers` that are measured at the same time and share the client's
+    /// CPUs.
     pub server: usize,
     pub servers: usize,
-    /// The agreed start, on the monotonic clock. With none, the cell starts when it is ready.
+    /// The agreed start, on the monotonic clock. If None, the cell starts when it is ready.
     pub start: Option<Nanos>,
 }
 
 impl Setup<'_> {
-    /// An open loop's mean arrivals a second.
+    /// This shard's mean arrivals per second. None for a closed loop.
     fn rate(&self) -> Option<f64> {
         let of_all_shards = match self.cell.load.rate() {
             Some(rate) => rate,
@@ -69,7 +71,7 @@ impl Setup<'_> {
         Some(of_all_shards / f64::from(self.shard.count))
     }
 
-    /// The numbers of this shard's slots, where requests in flight are limited.
+    /// The numbers of this shard's slots. None if there is no limit on requests in flight.
     fn slots(&self) -> Option<impl Iterator<Item = u32>> {
         let load = &self.cell.load;
         Some((0..load.concurrency()?).filter(|&slot| self.shard.owns(load, slot.into())))
@@ -79,7 +81,7 @@ impl Setup<'_> {
         self.slots().map_or(usize::MAX, Iterator::count)
     }
 
-    /// The streams that this many seconds of arrivals make, within the limit on them.
+    /// The number of streams that this many seconds of arrivals create, capped at the concurrency limit.
     fn streams_after(&self, seconds: f64) -> usize {
         let most = self.most_streams();
         let Some(rate) = self.rate() else { return most };
@@ -87,7 +89,7 @@ impl Setup<'_> {
         most.min(arrivals as usize)
     }
 
-    /// How many requests may be wanted at once.
+    /// How many requests may be needed at once.
     pub(super) fn streams(&self) -> usize {
         self.streams_after(BURST_SECONDS)
     }
@@ -104,7 +106,7 @@ impl Setup<'_> {
     pub(super) fn threads(&self) -> usize {
         let cores = match &self.client.cpus {
             Some(cpus) => cpus.0.len(),
-            // One is left for the threads that are not workers.
+            // One core is left for the threads that are not workers.
             None => process::cores() - 1,
         };
         let cores = cores.div_ceil(self.servers);
@@ -113,13 +115,15 @@ impl Setup<'_> {
         self.client.threads.map_or(default, usize::from).min(self.most_streams())
     }
 
-    /// The CPUs are dealt out to every server's first worker, then to every second one, and so on.
+    /// The CPU for a worker. CPUs are assigned to every server's first worker, then to every server's second
+    /// worker, and so on.
     fn cpu(&self, worker: usize) -> Option<usize> {
         let cpus = &self.client.cpus.as_ref()?.0;
         Some(cpus[(worker * self.servers + self.server) % cpus.len()])
     }
 
-    /// The unused connections to keep ready, for one of `threads` workers that has `slots`.
+    /// How many unused connections a worker keeps ready. The worker has `slots` slots and is one of `threads`
+    /// workers.
     fn spare_connections(&self, slots: Option<usize>, threads: usize) -> usize {
         let Some(rate) = self.rate() else {
             return slots.unwrap_or(0).div_ceil(SLOTS_PER_SPARE);
@@ -130,7 +134,7 @@ impl Setup<'_> {
         (for_arrivals + extra).min(STREAMS_PER_THREAD)
     }
 
-    /// The share of the cell that falls to the worker of this number.
+    /// The share of the cell for the worker with this number.
     pub(super) fn assign(&self, number: usize) -> Assignment {
         let threads = self.threads();
         let slots: Option<Vec<u32>> =
@@ -151,7 +155,7 @@ impl Setup<'_> {
             keeps_bodies: self.workload.is_private(),
             first_streams,
             slots,
-            // The branches of sessions make more requests at once than there are slots.
+            // Sessions with branches can have more requests in flight than there are slots.
             demand: Demand {
                 most: most.filter(|_| self.cell.load.session_slots().is_none()),
                 spare,
@@ -163,7 +167,7 @@ impl Setup<'_> {
     }
 }
 
-/// The mean arrivals a second of a trace whose rows are due at these times.
+/// The mean arrivals per second of a trace whose rows are due at these times.
 fn rate_of_trace(times: &[Nanos]) -> f64 {
     let length = time::seconds(times.last().copied().unwrap_or(0));
     times.len() as f64 / length.max(SHORTEST_TRACE_SECONDS)

@@ -1,5 +1,5 @@
-//! The little that a cell's threads share. Workers touch it once a request or once a tick, and
-//! never for a token.
+//! The state that a cell's threads share. Workers access it once per request or once per tick, and never for
+//! a token.
 
 use super::feed::Feed;
 use super::slots::Slots;
@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::Mutex;
 
-/// A time from the cell's start that can only be brought forward.
+/// A time, relative to the cell's start, that can only be moved earlier.
 pub struct Deadline(AtomicU64);
 
 impl Deadline {
@@ -31,7 +31,7 @@ impl Deadline {
     }
 }
 
-/// The schedule and the bodies move in step, under one lock.
+/// The schedule and the request bodies. They advance together, under one lock.
 pub struct Supply {
     pub schedule: Schedule,
     pub warmup: Feed,
@@ -41,15 +41,15 @@ pub struct Supply {
 pub struct Shared {
     pub supply: Mutex<Supply>,
     pub slots: Slots,
-    /// On the monotonic clock. It is set once every worker has its connections.
+    /// The cell's start, on the monotonic clock. It is set when every worker has opened its connections.
     pub start: OnceLock<Nanos>,
-    /// No request is taken from then on.
+    /// No new request starts after this time.
     pub stop: Deadline,
-    /// Requests in flight end then.
+    /// Requests in flight are cut off at this time.
     pub cut_off: Deadline,
-    /// How long the first request to succeed took.
+    /// The latency of the first successful request.
     pub first_latency: OnceLock<Nanos>,
-    /// The jobs whose first request has had a token, or has ended without.
+    /// The number of jobs whose first request has received a token, or has ended without a token.
     pub jobs_begun: AtomicU64,
     pub jobs_ended: AtomicU64,
     pub in_flight: AtomicU64,
@@ -75,7 +75,7 @@ impl Shared {
         }
     }
 
-    /// Waits for the cell to start, and returns when it did.
+    /// Waits for the cell to start, and returns the start time.
     pub fn origin(&self) -> Nanos {
         *self.start.wait()
     }
@@ -85,7 +85,7 @@ impl Shared {
         clock::now().saturating_sub(self.origin())
     }
 
-    /// Sends no more, and cuts off what is still in flight after any `drain`.
+    /// Stops sending. If there is a `drain`, requests that are still in flight after it are cut off.
     pub fn stop_sending(&self, drain: Option<Span>) {
         let now = self.elapsed();
         self.stop.advance(Some(now));
@@ -98,8 +98,8 @@ impl Shared {
         self.stop_sending(Some(Span(0)));
     }
 
-    /// The next session, or None when the cell has started its last. It has no ticket where each of its
-    /// requests takes its own.
+    /// The next session, or None if the cell has started its last session. The session has no ticket if each
+    /// of its requests takes its own ticket.
     pub async fn take(&self) -> Option<(Option<Ticket>, Session)> {
         let mut supply = self.supply.lock().await;
         let ticket = if supply.schedule.is_of_requests() {
@@ -116,7 +116,8 @@ impl Shared {
         Some((ticket, session))
     }
 
-    /// Permission for one request of a session that has no ticket.
+    /// Takes the ticket for one request of a session that has no ticket. None if the cell sends no more
+    /// requests.
     pub async fn take_for_request(&self, purpose: Purpose) -> Option<Ticket> {
         let schedule = &mut self.supply.lock().await.schedule;
         match purpose {

@@ -1,4 +1,4 @@
-//! What the sessions of a cell share: their start, and the thread that writes their requests.
+//! What the sessions of a cell share: their synchronised start, and the thread that builds their requests.
 
 use super::setup::Setup;
 use crate::model::record::SessionSlots;
@@ -11,41 +11,43 @@ use std::sync::mpsc;
 use std::thread::{Scope, ScopedJoinHandle};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
-/// Caches are warmed for this many slots at once, or for one in so many. All at once could overflow
-/// the server's queue.
+/// Caches are warmed for this many slots at once, or for one in `SLOTS_PER_PRIMER` slots if that is more.
+/// Warming all slots at once could overflow the server's queue.
 const FEWEST_PRIMING: usize = 16;
 const SLOTS_PER_PRIMER: usize = 16;
 
-/// A session's next actions, and what writes those after them. None once it has no more.
+/// A session's next actions, and the generator of the actions after them. None if the session has no more
+/// actions.
 pub type NextActions = Option<(Vec<Action>, LaterActions)>;
 
-/// What writes a session's actions, and where the next are to go.
+/// A job for the builder thread: the generator of a session's actions, and the channel for the result.
 type Order = (LaterActions, oneshot::Sender<NextActions>);
 
 pub struct Slots {
     orders: mpsc::Sender<Order>,
     priming: Semaphore,
-    /// It has no permits, and is closed to let the slots go.
+    /// This semaphore has no permits. Closing it releases the waiting slots.
     start: Semaphore,
-    /// The slots whose caches are not yet warm.
+    /// The number of slots whose caches are not yet warm.
     cold: AtomicU64,
-    /// The sessions that have to end before the slots are steady.
+    /// The number of sessions that must still end before the slots are in a steady state.
     filling: AtomicU64,
     has_run_out: AtomicBool,
 }
 
 impl Slots {
-    /// The thread ends when this is dropped, and returns the CPU time that it used.
+    /// Starts the builder thread. The thread ends when `Slots` is dropped, and returns the CPU time that it
+    /// used.
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
         setup: &Setup,
     ) -> (Self, ScopedJoinHandle<'scope, Nanos>) {
-        let (orders, to_write) = mpsc::channel::<Order>();
+        let (orders, pending_orders) = mpsc::channel::<Order>();
         let writer = scope.spawn(move || {
-            process::evict();
-            for (mut later, back) in to_write {
-                // Its session may have ended.
-                let _ = back.send(later.next().map(|actions| (actions, later)));
+            process::lower_priority();
+            for (mut later, result_sender) in pending_orders {
+                // The send fails if the session has already ended.
+                let _ = result_sender.send(later.next().map(|actions| (actions, later)));
             }
             clock::thread_cpu()
         });
@@ -66,20 +68,21 @@ impl Slots {
         (slots, writer)
     }
 
-    /// Has a session's next actions written, while it does those before.
+    /// Asks the builder thread for a session's next actions, so that they are built while the session runs
+    /// its current actions.
     pub fn request_next_actions(&self, later: LaterActions) -> oneshot::Receiver<NextActions> {
-        let (back, written) = oneshot::channel();
-        // If the thread has died, the receiver says so.
-        let _ = self.orders.send((later, back));
-        written
+        let (result_sender, result) = oneshot::channel();
+        // If the thread has died, the receiver returns an error.
+        let _ = self.orders.send((later, result_sender));
+        result
     }
 
-    /// None once the cell is stopping.
+    /// Waits for a turn to warm a cache. None if the cell is stopping.
     pub async fn turn_to_prime(&self) -> Option<SemaphorePermit<'_>> {
         self.priming.acquire().await.ok()
     }
 
-    /// For a slot whose cache is warm.
+    /// Marks a slot's cache as warm, and waits until the caches of all slots are warm.
     pub async fn await_others(&self) {
         if self.cold.fetch_sub(1, Relaxed) == 1 {
             self.start.close();
@@ -95,7 +98,7 @@ impl Slots {
         self.has_run_out.store(true, Relaxed);
     }
 
-    /// Lets go of every slot that waits for the others.
+    /// Releases every slot that is waiting for the other slots.
     pub fn release(&self) {
         self.priming.close();
         self.start.close();

@@ -1,8 +1,8 @@
 //! Time limits on requests in flight.
 //!
-//! A timer per request would have to be polled, and the stall timer reset, for every token.
-//! Instead a request stores the time of its latest token, and its worker looks them all over
-//! a few dozen times a second.
+//! A timer per request would have to be polled for every token, and the stall timer would have to be reset.
+//! Instead, each request stores the time of its latest token, and its worker checks all requests a few dozen
+//! times per second.
 
 use crate::model::time::{MILLISECOND, Nanos};
 use std::cell::{Cell, OnceCell, RefCell};
@@ -12,7 +12,7 @@ use std::rc::{Rc, Weak};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-/// How long a body may stay open after `[DONE]`, for the sake of reusing its connection.
+/// How long a body may stay open after `[DONE]`. Waiting for its end allows the connection to be reused.
 const GRACE_AFTER_DONE: Nanos = 250 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +26,7 @@ pub enum Overrun {
 #[derive(Default)]
 pub struct Watch {
     began: Cell<Nanos>,
-    /// This and the next are when the bytes were read, which may be long after they came.
+    /// This field and `done_at` hold the time when the bytes were read, which may be long after they arrived.
     pub latest_token: Cell<Option<Nanos>>,
     pub done_at: Cell<Option<Nanos>>,
     verdict: Cell<Option<Overrun>>,
@@ -34,7 +34,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Ends its request, unless that is over or already has another verdict.
+    /// Ends the request, unless it has already finished or already has another verdict.
     pub fn end(&self, verdict: Overrun) {
         self.verdict.update(|earlier| earlier.or(Some(verdict)));
         if let Some(waker) = self.waker.get() {
@@ -42,12 +42,13 @@ impl Watch {
         }
     }
 
-    /// Hangs up after this long, if no token has come by then.
+    /// Cancels the request after `wait`, if no token has arrived by then.
     pub fn cancel_after(self: &Rc<Self>, wait: Nanos) {
         let watch = Rc::downgrade(self);
         tokio::task::spawn_local(async move {
             tokio::time::sleep(Duration::from_nanos(wait)).await;
-            if let Some(watch) = watch.upgrade().filter(|it| it.latest_token.get().is_none()) {
+            if let Some(watch) = watch.upgrade().filter(|watch| watch.latest_token.get().is_none())
+            {
                 watch.end(Overrun::Cancelled);
             }
         });
@@ -83,7 +84,7 @@ impl Watches {
         watch
     }
 
-    /// Takes a time in which the worker did not run, and which ended `now`, off every limit.
+    /// Extends every limit by `away`, a period that ended at `now` and in which the worker did not run.
     pub fn excuse(&self, away: Nanos, now: Nanos) {
         let shifted = |since: Nanos| now.min(since + away);
         for watch in self.all.borrow().iter().filter_map(Weak::upgrade) {

@@ -7,23 +7,23 @@ use crate::model::span::Span;
 use crate::model::time::{self, MILLISECOND, Nanos};
 use std::collections::VecDeque;
 
-/// Throughput has collapsed below this share of its best.
+/// Throughput has collapsed if it falls below this share of its best value.
 const COLLAPSE: f64 = 0.2;
 
-/// ...while at least this share of the requests that gave the best were in flight.
+/// A collapse also requires at least this share of the requests in flight that produced the best throughput.
 const AS_BUSY: f64 = 0.9;
 
-/// The limits are checked every few hundredths of a second. After longer than this, the client
+/// The limits are checked every few tens of milliseconds. A longer interval than this means that the client
 /// itself did not run.
 const PAUSE: Nanos = 200 * MILLISECOND;
 
-/// A pause disturbs the watchdog only if it is longer than one of this many parts of its window.
+/// A pause disturbs the watchdog only if it is longer than the window divided by this number.
 const PARTS_OF_WINDOW: u64 = 4;
 
 pub struct CellLimits {
     watchdog: Option<Watchdog>,
     timeout: Option<Span>,
-    /// The time that `timeout` is on top of: the cell's `--duration`, and the client's pauses.
+    /// The time that does not count towards `timeout`: the cell's `--duration`, and the client's pauses.
     allowance: Nanos,
     latest_check: Nanos,
 }
@@ -61,22 +61,23 @@ impl CellLimits {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Checkup {
+struct Sample {
     at: Nanos,
     tokens: f64,
     in_flight: f64,
-    /// Requests in flight, summed over the time so far.
+    /// The number of requests in flight, integrated over the time so far.
     request_seconds: f64,
 }
 
 struct Watchdog {
     window: Nanos,
-    latest: Checkup,
-    /// Reaching back one window.
-    history: VecDeque<Checkup>,
-    /// Checkups before this time are of a client catching up.
+    latest: Sample,
+    /// The samples of the last window.
+    history: VecDeque<Sample>,
+    /// Samples before this time are ignored, because the client is catching up after a pause.
     trusted_from: Nanos,
-    /// The best rate over a window, and the mean of the requests in flight during it.
+    /// The best tokens per second over one window. `best_in_flight` is the mean number of requests in flight
+    /// during that window.
     best_rate: f64,
     best_in_flight: f64,
 }
@@ -85,7 +86,7 @@ impl Watchdog {
     fn new(window: Nanos) -> Self {
         Self {
             window,
-            latest: Checkup::default(),
+            latest: Sample::default(),
             history: VecDeque::new(),
             trusted_from: 0,
             best_rate: 0.0,
@@ -93,7 +94,7 @@ impl Watchdog {
         }
     }
 
-    /// Says what happened, if throughput has collapsed.
+    /// Adds a sample. Returns a message if throughput has collapsed.
     fn observe(&mut self, now: Nanos, tokens: f64, in_flight: u64) -> Option<String> {
         let first = self.add(now, tokens, in_flight as f64)?;
         let seconds = time::seconds(now - first.at);
@@ -105,9 +106,9 @@ impl Watchdog {
         if rate >= COLLAPSE * self.best_rate {
             return None;
         }
-        // When requests drain away or users think, throughput falls too, and nothing is wrong.
+        // Throughput also falls when requests drain or users think, and that is not a fault.
         let busy = (AS_BUSY * self.best_in_flight).max(1.0);
-        let was_busy_throughout = self.history.iter().all(|checkup| checkup.in_flight >= busy);
+        let was_busy_throughout = self.history.iter().all(|sample| sample.in_flight >= busy);
         if !was_busy_throughout {
             return None;
         }
@@ -115,13 +116,13 @@ impl Watchdog {
         Some(format!("throughput collapsed from {best:.0} to {rate:.0} tokens/s (--watchdog)"))
     }
 
-    /// Returns the checkup of a window ago, if there is one to trust.
-    fn add(&mut self, now: Nanos, tokens: f64, in_flight: f64) -> Option<Checkup> {
+    /// Adds a sample. Returns the sample from one window ago, if there is a trusted sample that old.
+    fn add(&mut self, now: Nanos, tokens: f64, in_flight: f64) -> Option<Sample> {
         let step = now - self.latest.at;
         let request_seconds = self.latest.request_seconds + in_flight * time::seconds(step);
-        self.latest = Checkup { at: now, tokens, in_flight, request_seconds };
-        // A pause of the client's looks like a collapse, and the tokens that waited for it like a
-        // rate that the server can never match. A much shorter one than the window does neither.
+        self.latest = Sample { at: now, tokens, in_flight, request_seconds };
+        // A client pause looks like a collapse. The tokens that queued during the pause then look like a rate
+        // that the server can never match. A pause that is much shorter than the window has neither effect.
         if step > PAUSE.max(self.window / PARTS_OF_WINDOW) {
             self.history.clear();
             self.trusted_from = now + self.window;
@@ -130,10 +131,10 @@ impl Watchdog {
             return None;
         }
         self.history.push_back(self.latest);
-        while self.history.get(1).is_some_and(|checkup| checkup.at + self.window <= now) {
+        while self.history.get(1).is_some_and(|sample| sample.at + self.window <= now) {
             self.history.pop_front();
         }
-        self.history.front().copied().filter(|checkup| checkup.at + self.window <= now)
+        self.history.front().copied().filter(|sample| sample.at + self.window <= now)
     }
 }
 
@@ -142,9 +143,9 @@ mod tests {
     use super::*;
     use crate::model::time::SECOND;
 
-    /// The second at which a watchdog of 10 s barks. `state` gives the tokens made in each second
-    /// and the requests in flight, or None while the client is paused.
-    fn barks_at(state: impl Fn(u64) -> Option<(u64, u64)>) -> Option<u64> {
+    /// The second at which a watchdog with a 10 s window triggers. `state` returns the tokens generated in
+    /// each second and the requests in flight, or None while the client is paused.
+    fn triggers_at(state: impl Fn(u64) -> Option<(u64, u64)>) -> Option<u64> {
         let mut watchdog = Watchdog::new(10 * SECOND);
         let mut tokens = 0;
         for second in 1..400 {
@@ -160,7 +161,7 @@ mod tests {
     #[test]
     fn a_collapse_ends_the_cell_but_a_dip_or_a_drain_does_not() {
         let after_20_s =
-            |later| barks_at(|second| Some(if second > 20 { later } else { (100, 8) }));
+            |later| triggers_at(|second| Some(if second > 20 { later } else { (100, 8) }));
         assert_eq!([(5, 8), (50, 8), (5, 1)].map(after_20_s), [Some(29), None, None]);
     }
 
@@ -171,13 +172,13 @@ mod tests {
             6..10 => (400, 4),
             _ => (0, 0),
         };
-        assert_eq!(barks_at(|second| Some(conversation(second))), None);
+        assert_eq!(triggers_at(|second| Some(conversation(second))), None);
         let hangs = |second| Some(if second < 80 { conversation(second) } else { (0, 4) });
-        assert_eq!(barks_at(hangs), Some(90));
+        assert_eq!(triggers_at(hangs), Some(90));
     }
 
     #[test]
-    fn a_pause_of_the_clients_is_no_collapse_and_nor_is_what_follows_its_backlog() {
+    fn neither_a_client_pause_nor_the_rate_after_its_backlog_is_a_collapse() {
         let paused = |second, rate_afterwards| match second {
             20..220 => None,
             220 => Some((0, 8)),
@@ -185,7 +186,7 @@ mod tests {
             ..300 => Some((100, 8)),
             _ => Some((rate_afterwards, 8)),
         };
-        assert_eq!(barks_at(|second| paused(second, 100)), None);
-        assert_eq!(barks_at(|second| paused(second, 0)), Some(308));
+        assert_eq!(triggers_at(|second| paused(second, 100)), None);
+        assert_eq!(triggers_at(|second| paused(second, 0)), Some(308));
     }
 }

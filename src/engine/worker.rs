@@ -19,19 +19,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::SyncSender;
 use tokio::sync::{Notify, mpsc};
 
-/// How often time limits are checked and the loop's own punctuality is sampled.
+/// How often the worker checks time limits and measures its own lateness.
 const TICK: Nanos = 20 * MILLISECOND;
 
 /// A tick later than this means that the thread was busy or had no CPU.
 const LATE: Nanos = 5 * MILLISECOND;
 
-/// A tick later than this is a pause, which the user is told of however long the cell.
+/// A tick later than this is a pause. Every pause is reported to the user, however long the cell is.
 const PAUSE: Nanos = 400 * MILLISECOND;
 
 struct Worker {
     sender: Rc<Sender>,
     read_batching: Arc<ReadBatching>,
-    /// Raised on every tick from the time that sending must stop.
+    /// Notified on every tick after sending must stop.
     stopping: Notify,
 }
 
@@ -76,8 +76,8 @@ pub fn run(
 }
 
 impl Worker {
-    /// Takes a slot, then a session, waits until it is due, and starts it. A closed loop has no
-    /// due times and an open one may have no slots; that is all the difference between them.
+    /// Takes a slot, takes a session, waits until the session is due, and starts it. The only differences
+    /// between the loops are that a closed loop has no due times and an open loop may have no slots.
     async fn send_all(self: Rc<Self>, mut timer: Timer) -> std::io::Result<()> {
         let Assignment { slots, cell, .. } = &self.sender.assignment;
         let shared = &self.sender.shared;
@@ -112,7 +112,7 @@ impl Worker {
             tokio::select! {
                 biased;
                 outcome = timer.sleep_until(shared.origin() + ready) => outcome?,
-                // With no drain, the cut-off is the very time that the last request is due.
+                // With no drain, the cut-off is exactly the time at which the last request is due.
                 () = cut_short => if shared.elapsed() < ready { break },
             }
             self.read_batching.wake_by(None);
@@ -125,7 +125,7 @@ impl Worker {
             );
             tokio::task::spawn_local(prefetched(session));
             if due.is_some() {
-                // However far behind the schedule is, replies must still be read.
+                // Replies must still be read, however far the worker is behind the schedule.
                 tokio::task::consume_budget().await;
             }
         }
@@ -135,7 +135,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Takes account of how far the tick is overdue.
+    /// Records how late the current tick is.
     fn note_lateness(&self, now: Nanos, account: &mut WorkerAccount) {
         let due = self.sender.tick_due.get();
         let away = now.saturating_sub(due);
@@ -157,14 +157,14 @@ impl Worker {
         deadlines.into_iter().filter(|&at| at > latest).fold(latest + TICK, Nanos::min)
     }
 
-    /// Enforces the time limits and looks after the pool. Never returns unless the timer fails.
+    /// Enforces the time limits and maintains the pool. Never returns unless the timer fails.
     async fn tick(&self, mut timer: Timer, account: &mut WorkerAccount) -> std::io::Result<()> {
         let shared = &self.sender.shared;
         let origin = shared.origin();
         let mut now = 0;
         let mut gauge = Gauge::new(clock::thread_cpu());
         loop {
-            // No time lies between one tick and the next, so no pause can go unseen.
+            // Each interval starts exactly where the previous interval ended, so no pause is missed.
             let before = now;
             self.sender.tick_due.set(origin + self.tick_after(before));
             timer.sleep_until(self.sender.tick_due.get()).await?;
@@ -175,7 +175,7 @@ impl Worker {
             shared.events.fetch_add(events, Relaxed);
             let cut_off = now >= shared.cut_off.get();
             let streams = self.sender.watches.inspect(origin + before, origin + now, cut_off);
-            // Multiplexed streams share reads, and a nap would have more of them share a stamp.
+            // Multiplexed streams share reads, and read batching would make more of them share a timestamp.
             if self.sender.assignment.demand.multiplex.is_none() {
                 let period = Period { length: now - before, events, inexact, streams };
                 self.read_batching.review(

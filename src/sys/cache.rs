@@ -1,9 +1,10 @@
-//! Asking the CPU for memory ahead of need.
+//! Prefetches memory into the CPU's caches.
 //!
-//! With hundreds of streams, each one's state has left the caches by its next token. Misses that
-//! are asked for together overlap, where those that the code runs into are waited out one by one.
+//! With hundreds of streams, each stream's state has left the caches before its next token arrives. Cache
+//! misses that are prefetched together overlap in time. Without prefetching, the code waits for each miss in
+//! turn.
 
-/// The bytes in a line of the cache.
+/// The size of a cache line in bytes.
 const LINE: usize = 64;
 
 /// Starts loading the line that holds this address, which need not be valid.
@@ -23,7 +24,7 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// The same for every line of a value.
+/// Prefetches every cache line of a value.
 pub fn prefetch_whole<T>(value: &T) {
     let start = (&raw const *value).cast::<u8>();
     for offset in (0..size_of::<T>()).step_by(LINE) {
@@ -31,7 +32,7 @@ pub fn prefetch_whole<T>(value: &T) {
     }
 }
 
-/// The same future, with all of its state asked for before each poll.
+/// Wraps a future so that all of its state is prefetched before each poll.
 pub fn prefetched<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let mut future = Box::pin(future);
     std::future::poll_fn(move |cx| {

@@ -1,4 +1,4 @@
-//! The monotonic clock that every time in the crate is on, and its relation to the wall clock.
+//! The monotonic clock that all times in the crate use, and its relation to the wall clock.
 
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use rustix::time::{ClockId, clock_gettime};
@@ -6,12 +6,12 @@ use std::cell::Cell;
 
 /// The offset between the clocks is read again after this long, in case the wall clock was stepped.
 const REFRESH: Nanos = 100 * MILLISECOND;
-/// A smaller change than this is the error of reading it, and is not taken up.
+/// A change in the offset of up to this much is measurement error, and is ignored.
 const NOISE: Nanos = 5 * MICROSECOND;
-/// It is read this many times over, in case the thread is preempted during one.
+/// The offset is read this many times, in case the thread is preempted during one reading.
 const READINGS: usize = 3;
 
-/// The wall clock minus the monotonic one.
+/// The wall clock minus the monotonic clock.
 #[derive(Clone, Copy)]
 struct KnownOffset {
     offset: Nanos,
@@ -36,11 +36,11 @@ pub fn thread_cpu() -> Nanos {
     read(ClockId::ThreadCPUTime)
 }
 
-/// Converts a wall-clock time, such as a kernel receive stamp, to the monotonic clock.
+/// Converts a wall-clock time, such as a kernel receive timestamp, to the monotonic clock.
 ///
-/// The clocks are slewed together, so their offset changes only when the wall clock is stepped.
-/// It is cached rather than read with every stamp, because being preempted between the two
-/// readings would move that stamp by a whole time slice.
+/// The clocks are slewed together, so their offset changes only when the wall clock is stepped. The offset is
+/// cached instead of read for every timestamp, because a preemption between the two clock readings would move
+/// that timestamp by a whole time slice.
 pub fn from_wall(wall: Nanos, now: Nanos) -> Nanos {
     let KnownOffset { mut offset, valid_until } = KNOWN.get();
     if now >= valid_until {
@@ -53,7 +53,8 @@ pub fn from_wall(wall: Nanos, now: Nanos) -> Nanos {
     wall.wrapping_sub(offset)
 }
 
-/// The wall clock minus the monotonic one, from the tightest of a few bracketed readings.
+/// The wall clock minus the monotonic clock. Each reading of the wall clock lies between two monotonic
+/// readings, and the closest pair is used.
 fn wall_offset() -> Nanos {
     let reading = |_| {
         let before = now();

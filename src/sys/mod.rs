@@ -7,12 +7,13 @@ pub mod process;
 pub mod stamp;
 pub mod timer;
 
-/// A single-threaded runtime, as every thread that does I/O has.
+/// A single-threaded runtime. Every thread that does I/O has one.
 pub fn runtime() -> std::io::Result<tokio::runtime::LocalRuntime> {
     runtime_with(|| ())
 }
 
-/// `idle` is called each time that its tasks are all waiting, before it looks for I/O.
+/// A single-threaded runtime that calls `idle` whenever all of its tasks are waiting, before it polls for
+/// I/O.
 pub fn runtime_with(
     idle: impl Fn() + Send + Sync + 'static,
 ) -> std::io::Result<tokio::runtime::LocalRuntime> {

@@ -1,13 +1,13 @@
-//! Limits, signals and placement of this process.
+//! This process's resource limits, signals and CPU affinity.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io;
 
-/// The soft limit on open files where there is no hard one. Some systems refuse an unlimited soft
-/// limit even then.
+/// The soft limit on open files to use if there is no hard limit. Some systems refuse an unlimited soft limit
+/// even then.
 const FILES_IF_UNLIMITED: u64 = 1 << 20;
 
-/// The descriptor table takes memory, so it is grown ahead of need only this far.
+/// The descriptor table uses memory, so it is grown in advance to at most this many entries.
 const MOST_RESERVED: u64 = 1 << 16;
 
 /// Raises the soft limit on open files as far as it goes, and returns the limit then in force.
@@ -20,8 +20,8 @@ pub fn raise_open_files() -> u64 {
     }
 }
 
-/// Grows the descriptor table now. In a threaded process each doubling waits out a kernel grace
-/// period of several milliseconds, which would otherwise stall a worker in mid-measurement.
+/// Grows the descriptor table now. In a threaded process, each doubling waits for a kernel grace period of
+/// several milliseconds, which would otherwise stall a worker during a measurement.
 pub fn reserve_descriptors(count: u64) {
     // Failure only means that the table grows on demand.
     let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), count.min(MOST_RESERVED) as i32);
@@ -43,10 +43,11 @@ pub fn ignores(signal: libc::c_int) -> bool {
     }
 }
 
-/// Gives the thread back its earlier CPUs when dropped.
+/// Restores the thread's earlier CPU affinity when it is dropped.
 pub struct Pinned(#[cfg(target_os = "linux")] rustix::thread::CpuSet);
 
-/// Confines the calling thread, and those it starts meanwhile, to these CPUs.
+/// Restricts the calling thread to these CPUs. Threads that it starts while it is pinned inherit the
+/// restriction.
 #[cfg(target_os = "linux")]
 pub fn pin(cpus: &[usize]) -> io::Result<Pinned> {
     use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -87,9 +88,9 @@ impl Drop for Pinned {
     }
 }
 
-/// Has the calling thread give way to others on its core, from now on. It still gets a tenth of a
-/// core that they would fill, as a server on the same host may. Only Linux has this for one thread.
-pub fn evict() {
+/// Permanently lowers the calling thread's scheduling priority. The thread still gets a tenth of a core that
+/// other threads would fill, as a server on the same host may do. Only Linux can do this for a single thread.
+pub fn lower_priority() {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::nice(10);
 }

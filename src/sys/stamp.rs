@@ -7,7 +7,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use tokio::io::ReadBuf;
 
-/// Asks for receive stamps. Where that fails, reads simply come without one.
+/// Enables kernel receive timestamps. If that fails, reads have no timestamp.
 pub fn enable(socket: BorrowedFd) {
     #[cfg(target_os = "linux")]
     {
@@ -29,9 +29,9 @@ pub fn enable(socket: BorrowedFd) {
     let _ = socket;
 }
 
-/// Reads into `buffer`. Returns the byte count and the wall-clock stamp of the last segment read.
+/// Reads into `buffer`. Returns the byte count and the wall-clock timestamp of the last segment read.
 pub fn receive(socket: BorrowedFd, buffer: &mut ReadBuf) -> io::Result<(usize, Option<Nanos>)> {
-    // Room for one stamp and its header, aligned as they must be.
+    // Space for one timestamp and its header, with the required alignment.
     let mut control = [0u64; 8];
     // SAFETY: the kernel only writes initialised bytes to the unfilled part of `buffer`, and says
     // how many. `message` points at locals that outlive the call; all-zero is a valid `msghdr`.
@@ -48,14 +48,14 @@ pub fn receive(socket: BorrowedFd, buffer: &mut ReadBuf) -> io::Result<(usize, O
             .map_err(|_| io::Error::last_os_error())?;
         buffer.assume_init(count);
         buffer.advance(count);
-        Ok((count, stamp_of(&message)))
+        Ok((count, timestamp_of(&message)))
     }
 }
 
 /// # Safety
 /// `message` must have been filled by `recvmsg`, and its control buffer must still be alive.
 #[cfg(target_os = "linux")]
-unsafe fn stamp_of(message: &libc::msghdr) -> Option<Nanos> {
+unsafe fn timestamp_of(message: &libc::msghdr) -> Option<Nanos> {
     // SAFETY: the header lies in the control buffer, and its type says that a `timespec` follows.
     let time = unsafe {
         let header = libc::CMSG_FIRSTHDR(message);
@@ -69,7 +69,7 @@ unsafe fn stamp_of(message: &libc::msghdr) -> Option<Nanos> {
 }
 
 #[cfg(not(target_os = "linux"))]
-unsafe fn stamp_of(_: &libc::msghdr) -> Option<Nanos> {
+unsafe fn timestamp_of(_: &libc::msghdr) -> Option<Nanos> {
     None
 }
 

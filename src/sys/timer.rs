@@ -1,4 +1,4 @@
-//! A timer good to some tens of microseconds. Tokio's own fires about a millisecond late.
+//! A timer that is accurate to a few tens of microseconds. Tokio's own timer fires about a millisecond late.
 
 use super::clock;
 use crate::model::time::{Nanos, SECOND};
