@@ -8,7 +8,7 @@ use crate::model::server::Identity;
 pub const KIND: ServerKind = ServerKind {
     key: "dynamo",
     name: "Dynamo",
-    // NVIDIA's other servers give the same owner, and its list of models for Anthropic's API gives none.
+    // NVIDIA's other servers report the same owner. Dynamo's model list for Anthropic's API reports no owner.
     is_it: |owner, pages| matches!(owner, "nvidia" | "") && pages.text("/metrics").contains(PREFIX),
     describe,
     read_metrics,
@@ -20,10 +20,10 @@ const PREFIX: &str = "dynamo_frontend_";
 const NAMES: &Names =
     &[(Quantity::WAITING, &["queued_requests"]), (Quantity::OUTPUT, &["output_tokens_total"])];
 
-/// These count every request that is open, so also those that wait.
+/// These metrics count every open request, including the requests that are waiting.
 const OPEN: &Names = &[(Quantity::RUNNING, &["active_requests", "inflight_requests"])];
 
-/// It states the limits of one worker.
+/// Dynamo reports the limits of a single worker.
 fn describe(pages: &dyn Pages, server: &mut Identity) {
     let text = pages.text("/metrics");
     let page = MetricsPage::new(&text, &[PREFIX]).of_model("model", server.model.as_deref());

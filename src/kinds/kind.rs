@@ -9,38 +9,39 @@ use crate::protocol::api::Api;
 use serde_json::{Value, json};
 
 pub struct ServerKind {
-    /// As it is saved.
+    /// The kind's identifier in saved results.
     pub key: &'static str,
     pub name: &'static str,
     pub settings: SettingNames<&'static str>,
-    /// Given `owned_by` from `/v1/models`.
+    /// Whether a server is of this kind. `owner` is `owned_by` from `/v1/models`.
     pub is_it: fn(owner: &str, &dyn Pages) -> bool,
-    /// Adds what its own pages tell, such as its version and its limits.
+    /// Adds what the server's own pages report, such as its version and its limits.
     pub describe: fn(&dyn Pages, &mut Identity),
-    /// The optional fields worth trying. The check drops any that it turns out to reject.
+    /// The optional fields worth trying. The server check drops any field that the server rejects.
     pub fields: &'static [Field],
-    /// Those of them that it accepts and ignores, each with the APIs under which it does.
+    /// The fields that the server accepts but ignores, each with the APIs under which it is ignored.
     pub ignored_fields: &'static [(Field, &'static [&'static str])],
-    /// The body of a request to `/tokenize`, if it has that.
+    /// Builds the body of a request to `/tokenize`. None if the server has no such endpoint.
     pub tokenize: Option<fn(model: &str, text: &str) -> Value>,
     pub closes_after_stream: bool,
-    /// How soon it stops work on a stream whose client has gone, if its source shows that it does.
+    /// How soon the server stops work on a stream after the client disconnects. None unless the server's
+    /// source code shows that it stops.
     pub drops_a_stream_within: Option<Nanos>,
-    /// The APIs under which it accepts a format for the reply, and does not keep to it.
+    /// The APIs under which the server accepts a response format but does not enforce it.
     pub ignores_formats_under: &'static [&'static str],
-    /// Where its metrics are, beside the API.
+    /// The path of the metrics page, next to the API's `/v1`.
     pub metrics_path: fn(&Identity) -> String,
-    /// Empty if the page has none of its metrics.
+    /// Reads a metrics page. The reading is empty if the page has none of this kind's metrics.
     pub read_metrics: fn(page: &str, model: Option<&str>) -> EngineReading,
-    /// What its log says, in lower case, when memory has run out.
+    /// The phrases, in lower case, that the server logs when it runs out of memory.
     pub out_of_memory: &'static [&'static str],
-    /// From the start of its log.
+    /// Reads the memory sizes from the start of the server's log.
     pub read_sizes: fn(log: &str) -> Sizes,
-    /// Words in its errors that do not say what to change, each with a sentence that does.
+    /// Phrases from the server's errors that do not say what to change, each with advice that does.
     pub advice: &'static [(&'static str, &'static str)],
 }
 
-/// A server's pages, by their paths beside the API. One that cannot be had is empty.
+/// Fetches a server's pages by their paths next to the API's `/v1`. A page that cannot be fetched is empty.
 pub trait Pages {
     fn text(&self, path: &str) -> String;
 
@@ -49,7 +50,7 @@ pub trait Pages {
     }
 }
 
-/// For each GPU, in GiB.
+/// The memory sizes on each GPU, in GiB.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sizes {
     pub weights_gib: Option<f64>,
@@ -57,7 +58,7 @@ pub struct Sizes {
     pub ranks: Option<Ranks>,
 }
 
-/// What is assumed of a server that is not recognised. Each kind says where it differs from this.
+/// The defaults for a server that is not recognised. Each kind overrides the fields in which it differs.
 pub(super) const UNKNOWN: ServerKind = ServerKind {
     key: Kind::UNKNOWN_KEY,
     name: Kind::UNKNOWN_NAME,
@@ -101,8 +102,8 @@ impl ServerKind {
     }
 
     pub fn advice_on(&self, failure: &Failure) -> Option<&'static str> {
-        let fitting = self.advice.iter().find(|(words, _)| failure.message.contains(words));
-        fitting.map(|&(_, advice)| advice)
+        let matching = self.advice.iter().find(|(words, _)| failure.message.contains(words));
+        matching.map(|&(_, advice)| advice)
     }
 
     pub fn add_advice(&self, failure: &mut Failure) {

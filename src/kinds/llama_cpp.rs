@@ -27,9 +27,9 @@ pub const KIND: ServerKind = ServerKind {
     ],
     ignored_fields: &[],
     tokenize: Some(|model, text| json!({ "model": model, "content": text })),
-    // Although its headers promise to keep the connection alive.
+    // llama.cpp closes the connection although its headers promise to keep it alive.
     closes_after_stream: true,
-    // It notices at the next token, or for a request that waits, at a poll each second.
+    // llama.cpp notices at the next token. For a waiting request, it notices at a poll once per second.
     drops_a_stream_within: Some(1500 * MILLISECOND),
     ignores_formats_under: &["messages", "responses"],
     metrics_path: |server| for_model("/metrics", server),
@@ -73,7 +73,8 @@ const NAMES: &Names = &[
     (Quantity::ACCEPTED, &["spec_decode_num_accepted_tokens_total"]),
 ];
 
-/// As a router of several models, it answers only for one that is named. Otherwise it ignores this.
+/// Adds the model to a path. As a router of several models, llama.cpp answers only if the model is named.
+/// Otherwise it ignores the parameter.
 fn for_model(path: &str, server: &Identity) -> String {
     match &server.model {
         Some(model) => format!("{path}?model={}", utf8_percent_encode(model, NON_ALPHANUMERIC)),
@@ -98,14 +99,14 @@ fn read_metrics(page: &str, _: Option<&str>) -> EngineReading {
         "spec_decode_num_accepted_tokens_per_pos_total",
         "position",
     );
-    // Unlike the others, it leaves cached tokens out of its count of the input.
+    // Unlike the other engines, llama.cpp excludes cached tokens from its input count.
     if let Some(cached) = reading.get(Quantity::CACHED) {
         reading.add(Quantity::INPUT, cached);
     }
     reading
 }
 
-/// It has a line for each buffer on each GPU. Added up, they are those of a single rank.
+/// The log has a line for each buffer on each GPU. Their sums are reported as the sizes of a single rank.
 fn read_sizes(log: &str) -> Sizes {
     let total_gib = |words| Some(numbers_after(log, words).sum1::<f64>()? / MIB_PER_GIB);
     let kv_gib = total_gib("KV buffer size =");

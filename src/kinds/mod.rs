@@ -1,5 +1,6 @@
-//! The kinds of server. Each is a file that says how to recognise it, what it takes, and how to read
-//! its metrics and its log. Outside the simulator, nothing else asks which kind a server is.
+//! The kinds of server. Each kind is a file that says how to recognise the server, which fields it accepts,
+//! and how to read its metrics and its log. Outside the simulator, no other code checks which kind a server
+//! is.
 
 mod dynamo;
 mod kind;
@@ -16,7 +17,7 @@ use crate::model::sample::EngineReading;
 use crate::model::server::Identity;
 use kind::UNKNOWN;
 
-/// The first that fits is taken.
+/// The first kind that matches a server is used.
 static ALL: &[&ServerKind] = &[
     &vllm::KIND,
     &vllm::RUST_FRONT_END,
@@ -27,7 +28,7 @@ static ALL: &[&ServerKind] = &[
     &dynamo::KIND,
 ];
 
-/// What CUDA and PyTorch say under any server.
+/// The out-of-memory phrases of CUDA and PyTorch, which can appear under any server.
 const OUT_OF_MEMORY: [&str; 2] = ["out of memory", "outofmemoryerror"];
 
 pub fn recognise(owner: &str, pages: &dyn Pages) -> &'static ServerKind {
@@ -38,8 +39,8 @@ pub fn of(server: &Identity) -> &'static ServerKind {
     ALL.iter().copied().find(|kind| kind.key == server.kind.key).unwrap_or(&UNKNOWN)
 }
 
-// A gateway hides a server's kind and may still pass on its metrics, and a log is read before the
-// server can be asked what it is. So these three try every kind.
+// The next three functions try every kind. A gateway hides a server's kind but may still forward its metrics,
+// and a log is read before the server can be asked for its kind.
 
 /// None if the page is not an inference engine's.
 pub fn read_metrics(page: &str, model: Option<&str>) -> Option<EngineReading> {
@@ -55,7 +56,7 @@ pub fn read_sizes(log: &str) -> Sizes {
     found.find(|sizes| *sizes != Sizes::default()).unwrap_or_default()
 }
 
-/// In lower case.
+/// The log phrases, in lower case, that show that a server ran out of memory.
 pub fn signs_of_no_memory() -> impl Iterator<Item = &'static str> {
     OUT_OF_MEMORY.into_iter().chain(ALL.iter().flat_map(|kind| kind.out_of_memory).copied())
 }

@@ -3,23 +3,23 @@
 use crate::model::sample::{EngineReading, Quantity};
 use crate::protocol::prometheus::{self, Series};
 
-/// What we call a quantity, and what an engine may. The first of its names that a page has is used.
+/// Each quantity with the metric names that an engine may use for it. The first name that a page has is used.
 pub type Names = [(Quantity, &'static [&'static str])];
 
-/// The series, by their names without the engine's prefix.
+/// One engine's series. Their names have the engine's prefix removed.
 pub struct MetricsPage<'a>(pub Vec<Series<'a>>);
 
 impl<'a> MetricsPage<'a> {
     pub fn new(page: &'a str, prefixes: &[&str]) -> Self {
         let own = prometheus::parse(page).filter_map(|mut series| {
             series.name = prefixes.iter().find_map(|prefix| series.name.strip_prefix(prefix))?;
-            // Histograms' buckets are most of a page, and none is read.
+            // Histogram buckets make up most of a page, and they are never read.
             (!series.name.ends_with("_bucket")).then_some(series)
         });
         Self(own.collect())
     }
 
-    /// Leaves out other models' series, if any series has this model under this label.
+    /// Removes the series of other models, if any series has `model` as its value of `label`.
     pub fn of_model(mut self, label: &str, model: Option<&str>) -> Self {
         if model.is_some() && self.0.iter().any(|series| series.label(label) == model) {
             self.0.retain(|series| series.label(label).is_none_or(|name| Some(name) == model));
@@ -31,12 +31,13 @@ impl<'a> MetricsPage<'a> {
         self.0.iter().filter(|series| series.name == name).collect()
     }
 
-    /// That of the first series of this name.
+    /// The value of the first series with this name.
     pub fn value(&self, name: &str) -> Option<f64> {
         self.0.iter().find(|series| series.name == name).map(|series| series.value)
     }
 
-    /// Several series of one name are those of replicas. They add up, but shares are averaged.
+    /// Reads the quantities. Several series with one name belong to replicas. Their values are summed, except
+    /// that KV cache usage is averaged.
     pub fn read(&self, names: &Names) -> EngineReading {
         let mut reading = EngineReading::default();
         for &(quantity, spellings) in names {
@@ -50,7 +51,7 @@ impl<'a> MetricsPage<'a> {
         reading
     }
 
-    /// Adds the series of this name as the parts of a quantity, each under its value of the label.
+    /// Adds each series with this name as a part of `quantity`. The series' value of `label` names the part.
     pub fn read_parts(
         &self,
         reading: &mut EngineReading,

@@ -28,16 +28,17 @@ pub const KIND: ServerKind = ServerKind {
     read_metrics,
     out_of_memory: &["not enough memory. please try", "leave no gpu memory for the kv cache"],
     read_sizes,
-    // A request that waits is looked at every four seconds.
+    // SGLang checks a waiting request every four seconds.
     drops_a_stream_within: Some(5 * SECOND),
     ..UNKNOWN
 };
 
-/// These algorithms draft one token in each of their steps, and overwrite a length that is given alone.
+/// These algorithms draft one token per speculative step. They overwrite a draft length that is set without
+/// the number of steps.
 const DRAFTING_BY_STEPS: [&str; 5] = ["EAGLE", "EAGLE3", "NEXTN", "FROZEN_KV_MTP", "STANDALONE"];
 const DRAFTS_BY_STEPS: &str = "--speculative-num-steps {drafts} --speculative-eagle-topk 1 --speculative-num-draft-tokens {block}";
 
-/// The labels that tell apart the GPUs of one scheduler.
+/// The labels that distinguish the GPUs of one scheduler.
 const RANK_LABELS: [&str; 3] = ["tp_rank", "pp_rank", "moe_ep_rank"];
 
 const NAMES: &Names = &[
@@ -73,7 +74,7 @@ fn describe(pages: &dyn Pages, server: &mut Identity) {
 fn ranks(info: &Value) -> Option<Ranks> {
     let size = |name: &str| info[name].as_u64().unwrap_or(1);
     let gpus = info["tp_size"].as_u64()?.checked_mul(size("pp_size"))?;
-    // With data-parallel attention the replicas are groups within those GPUs, and not copies of them.
+    // With data-parallel attention, the replicas are groups within those GPUs instead of copies of them.
     let copies = if info["enable_dp_attention"] == true { 1 } else { size("dp_size") };
     let replicas = size("dp_size").checked_mul(size("attn_dp_size"))?;
     Some(Ranks { gpus: gpus.checked_mul(copies)?, replicas })
@@ -93,8 +94,8 @@ fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
     reading
 }
 
-/// Every rank of one scheduler reports the same figures, so only the lowest is kept. There is a
-/// scheduler for each `dp_rank`, whose lowest rank need not be 0.
+/// Every rank of one scheduler reports the same values, so only the lowest rank is kept. Each `dp_rank` has
+/// its own scheduler, whose lowest rank may not be 0.
 fn keep_one_rank(page: &mut MetricsPage) {
     let rank = |series: &Series| RANK_LABELS.map(|label| series.label(label)?.parse::<u32>().ok());
     let mut lowest = HashMap::new();
@@ -105,7 +106,7 @@ fn keep_one_rank(page: &mut MetricsPage) {
     page.0.retain(|series| lowest[&(series.name, series.label("dp_rank"))] == rank(series));
 }
 
-/// A series with an empty priority is the sum of those that have one.
+/// A series with an empty priority is the sum of the series that have a priority.
 fn keep_totals_over_priorities(page: &mut MetricsPage) {
     let is_total = |series: &Series| series.label("priority") == Some("");
     let totalled: HashSet<&str> =
@@ -114,7 +115,7 @@ fn keep_totals_over_priorities(page: &mut MetricsPage) {
 }
 
 fn read_sizes(log: &str) -> Sizes {
-    // An earlier line gives the memory that was in use before loading, in the same words.
+    // An earlier line uses the same words for the memory that was in use before loading.
     let loaded = log.lines().find(|line| line.contains("Load weight end"));
     let kv_size = |line| {
         let in_halves = || Some(number_after(line, "K size:")? + number_after(line, "V size:")?);

@@ -12,7 +12,7 @@ pub const KIND: ServerKind = ServerKind {
     is_it: |owner, _| owner == "tensorrt_llm",
     describe: |pages, server| server.version = short_text(&pages.json("/version")["version"]),
     tokenize: None,
-    // Its /metrics is JSON, of another kind.
+    // TensorRT-LLM's /metrics page is JSON, not Prometheus text.
     metrics_path: |_| "/prometheus/metrics".to_owned(),
     read_metrics,
     ..UNKNOWN
@@ -22,7 +22,7 @@ const NAMES: &Names = &[
     (Quantity::RUNNING, &["num_requests_running"]),
     (Quantity::WAITING, &["num_requests_waiting"]),
     (Quantity::KV_USAGE, &["kv_cache_utilization"]),
-    // It has the rest with `return_perf_metrics`, and adds to them as each request ends.
+    // The remaining metrics need `return_perf_metrics`. They are updated when a request ends.
     (Quantity::INPUT, &["prompt_tokens_total"]),
     (Quantity::OUTPUT, &["generation_tokens_total"]),
     (Quantity::TIMED_INPUT, &["prompt_tokens_total"]),
@@ -36,7 +36,7 @@ const NAMES: &Names = &[
     (Quantity::ACCEPTED, &[ACCEPTED]),
 ];
 
-/// These two have a series for each position in a draft.
+/// These two metrics have a series for each position in a draft.
 const DRAFTED: &str = "spec_decode_drafted_tokens_total";
 const ACCEPTED: &str = "spec_decode_accepted_tokens_total";
 const POSITION: &str = "token_position";
@@ -47,7 +47,7 @@ fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
     page.read_parts(&mut reading, Quantity::ACCEPTED_BY_POSITION, ACCEPTED, POSITION);
     for series in page.named(DRAFTED) {
         let Some(position) = series.label(POSITION) else { continue };
-        // A position has no series of accepted tokens until its first.
+        // A position has no series of accepted tokens until a token is accepted there.
         reading.add_part(Quantity::ACCEPTED_BY_POSITION, position, 0.0);
         reading.add(Quantity::ACCEPTED, 0.0);
         if position == "0" {

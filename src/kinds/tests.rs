@@ -1,4 +1,4 @@
-//! Each kind against pages and logs of its own.
+//! Tests each kind against its own pages and logs.
 
 use super::*;
 use crate::model::server::Ranks;
@@ -59,7 +59,7 @@ fn sizes_are_read_from_each_engines_log() {
 }
 
 #[test]
-fn a_folder_that_saved_only_a_kinds_key_gets_its_words() {
+fn a_folder_that_saved_only_a_kinds_key_gets_its_names() {
     let released =
         ["vllm", "vllm_rust", "llama_cpp", "sglang", "tensor_rt_llm", "ollama", "unknown"];
     for key in released {

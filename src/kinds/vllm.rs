@@ -1,4 +1,4 @@
-//! vLLM, with its Python front end or its Rust one.
+//! vLLM, with its Python or Rust front end.
 
 use super::kind::{Pages, ServerKind, Sizes, UNKNOWN, numbers_after, short_text};
 use super::page::{MetricsPage, Names};
@@ -45,7 +45,7 @@ pub const RUST_FRONT_END: ServerKind = ServerKind {
 
 const GIB: f64 = (1u64 << 30) as f64;
 
-/// Names that start with `gpu_` are those of older versions.
+/// Names that start with `gpu_` come from older versions.
 const NAMES: &Names = &[
     (Quantity::RUNNING, &["num_requests_running"]),
     (Quantity::WAITING, &["num_requests_waiting"]),
@@ -69,14 +69,14 @@ const NAMES: &Names = &[
 
 fn describe(pages: &dyn Pages, server: &mut Identity) {
     server.version = short_text(&pages.json("/version")["version"]);
-    // It has counters of drafts from its start, if it speculates.
+    // If vLLM uses speculative decoding, it has draft counters from the moment it starts.
     let metrics = read_metrics(&pages.text("/metrics"), None);
     server.speculates =
         metrics.get(Quantity::OUTPUT).map(|_| metrics.get(Quantity::DRAFTED).is_some());
-    // It tells its configuration only in development mode.
+    // vLLM reports its configuration only in development mode.
     let config = &pages.json("/server_info?config_format=json")["vllm_config"];
     let parallel = &config["parallel_config"];
-    // Behind a balancer of the user's own, this address reaches only some of the replicas.
+    // Behind the user's own load balancer, this address reaches only some of the replicas.
     let replicas = if parallel["data_parallel_external_lb"] == true {
         Some(1)
     } else if parallel["data_parallel_hybrid_lb"] == true {
@@ -84,18 +84,18 @@ fn describe(pages: &dyn Pages, server: &mut Identity) {
     } else {
         parallel["data_parallel_size"].as_u64()
     };
-    // Each replica has a scheduler of its own.
-    let slots_of_each = config["scheduler_config"]["max_num_seqs"].as_u64();
-    server.slots = slots_of_each.map(|slots| slots.saturating_mul(replicas.unwrap_or(1)));
+    // Each replica has its own scheduler.
+    let slots_per_replica = config["scheduler_config"]["max_num_seqs"].as_u64();
+    server.slots = slots_per_replica.map(|slots| slots.saturating_mul(replicas.unwrap_or(1)));
     server.ranks = ranks(|size| parallel[size].as_u64(), replicas);
 }
 
-/// `size` gives a parallel size by its name.
+/// `size` looks up a parallel size by its name.
 fn ranks(size: impl Fn(&str) -> Option<u64>, replicas: Option<u64>) -> Option<Ranks> {
-    let each =
+    let gpus_per_replica =
         size("tensor_parallel_size")?.checked_mul(size("pipeline_parallel_size").unwrap_or(1))?;
     let replicas = replicas.unwrap_or(1);
-    Some(Ranks { gpus: each.checked_mul(replicas)?, replicas })
+    Some(Ranks { gpus: gpus_per_replica.checked_mul(replicas)?, replicas })
 }
 
 fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
@@ -129,11 +129,12 @@ fn read_metrics(page: &str, model: Option<&str>) -> EngineReading {
     reading
 }
 
-/// The series is always 1, and has the cache's settings as its labels.
+/// Reads the cache's settings from the labels of `cache_config_info`. The series' value is always 1.
 fn add_cache_config(reading: &mut EngineReading, config: &Series) {
     let number =
         |label| config.label(label)?.parse::<f64>().ok().filter(|number| number.is_finite());
-    // This misleads on hybrid models, so it is only for versions that say no better.
+    // The block count is misleading for hybrid models, so it is used only for versions that report nothing
+    // better.
     let in_blocks = || Some(number("num_gpu_blocks")? * number("block_size")?);
     if let Some(tokens) = number("kv_cache_size_tokens").or_else(in_blocks) {
         reading.add(Quantity::KV_TOKENS, tokens);
