@@ -8,8 +8,8 @@ use std::ops::RangeInclusive;
 const MIB_IN_GB: f64 = (1 << 20) as f64 / GB;
 const BYTE_IN_GB: f64 = 1.0 / GB;
 
-/// A figure's names after `DCGM_FI_DEV_`, each with the factor that gives our unit. The first is
-/// from before dcgm-exporter 4.9, which renamed its default fields and changed their units.
+/// A metric's names after `DCGM_FI_DEV_`, each with the factor that converts it to our unit. The first name
+/// is from before dcgm-exporter 4.9, which renamed its default fields and changed their units.
 type Spellings = &'static [(&'static str, f64)];
 
 const UTILIZATION: Spellings = &[("GPU_UTIL", 1.0), ("GPU_UTIL_RATIO", 100.0)];
@@ -24,8 +24,8 @@ const MEMORY_CLOCK: Spellings = &[("MEM_CLOCK", 1.0), ("MEMORY_CLOCK_HERTZ", 1e-
 const TEMPERATURE: Spellings = &[("GPU_TEMP", 1.0), ("GPU_TEMP_CELSIUS", 1.0)];
 const THROTTLE: Spellings = &[("CLOCK_THROTTLE_REASONS", 1.0), ("CLOCKS_EVENT_REASONS", 1.0)];
 
-/// DCGM's stand-ins for a missing value: the very largest integers of 32 bits, and anything from
-/// 2^47 up, which is its own for fractions and below those of 64 bits.
+/// DCGM's placeholders for a missing value: the largest 32-bit integers, and any value from 2^47 up. 2^47 is
+/// its placeholder for floats, and its placeholders for 64-bit integers are larger.
 const BLANK_OF_32_BITS: RangeInclusive<f64> = 0x7FFF_FFF0 as f64..=i32::MAX as f64;
 const LEAST_LARGE_BLANK: f64 = 1.4e14;
 

@@ -1,4 +1,4 @@
-//! Fetching a page of metrics, with a time limit for each occasion.
+//! Fetches a metrics page, with different time limits for different uses.
 
 use crate::model::failure::{Failure, FailureKind};
 use crate::transport::{Client, Limits};
@@ -7,10 +7,11 @@ use std::time::Duration;
 
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A reading that is missed in mid-cell is followed by the next.
+/// A reading during a cell is not retried, because the next reading follows soon.
 pub(super) const SAMPLE: Limits = Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::ZERO };
 
-/// A cell's counters rest on the two readings around it, so those get a second try.
+/// A cell's counters depend on the readings before and after the cell, so these readings get a second
+/// attempt.
 pub(super) const AROUND_CELL: Limits =
     Limits { reply: SCRAPE_TIMEOUT, pauses: Duration::from_millis(300) };
 

@@ -14,7 +14,7 @@ const FORWARDERS: [&str; 8] =
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
 
-/// In bytes.
+/// The host's memory, in bytes.
 pub struct Memory {
     pub total: u64,
     pub available: u64,
@@ -55,7 +55,7 @@ pub fn process_ids() -> impl Iterator<Item = u32> {
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-/// Whether an address is one of this host's, since only those can be bound. Nothing is sent.
+/// Whether an address belongs to this host. Only a local address can be bound. Nothing is sent.
 pub fn owns(address: SocketAddr) -> bool {
     address.ip().is_loopback() || UdpSocket::bind((address.ip(), 0)).is_ok()
 }
@@ -70,8 +70,8 @@ pub fn is_tunnel(port: u16) -> bool {
     forwarders.flat_map(open_files).any(|file| sockets.contains(&file))
 }
 
-/// If this line of `/proc/net/tcp` is of a socket that listens on the port, the name that the socket
-/// has among a process's open files.
+/// The name that a socket has among a process's open files. None unless this line of `/proc/net/tcp`
+/// describes a socket that listens on the port.
 fn listener_on(port: u16, line: &str) -> Option<PathBuf> {
     let fields: Vec<&str> = line.split_whitespace().collect();
     let local_address = *fields.get(1)?;

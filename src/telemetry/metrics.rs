@@ -17,14 +17,14 @@ pub struct MetricsPages {
     model: Option<String>,
 }
 
-/// Reads those pages, on the thread that made it.
+/// Reads a server's metrics pages, on the thread that created the reader.
 pub struct MetricsReader {
     pages: Vec<(Client, String)>,
     model: Option<String>,
 }
 
 impl MetricsPages {
-    /// The `named` pages replace the server's own, which would count the same requests again.
+    /// The `named` pages replace the server's own page, which would count the same requests again.
     pub fn new(client: &Client, server: &Identity, named: &[Arc<Endpoint>]) -> Self {
         let mut pages =
             Vec::from_iter(named.iter().map(|page| (page.clone(), page.address.path.clone())));
@@ -45,12 +45,12 @@ impl MetricsPages {
 }
 
 impl MetricsReader {
-    /// The figures before or after a cell.
+    /// Takes the reading before or after a cell.
     pub fn around_cell(&self) -> Option<EngineReading> {
         self.read(AROUND_CELL)
     }
 
-    /// None unless every page has an engine's figures, since a part would pass for the whole.
+    /// None unless every page has an engine's metrics, because a partial sum would be mistaken for the total.
     pub(super) fn read(&self, limits: Limits) -> Option<EngineReading> {
         let mut all = EngineReading::default();
         for (client, path) in &self.pages {

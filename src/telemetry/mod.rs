@@ -1,5 +1,5 @@
-//! Looking inside the server while a cell runs. Each source is sampled on a thread of its own, so
-//! that a slow one delays neither the other nor the load.
+//! Samples the server's metrics and its GPUs while a cell runs. Each source has its own thread, so that a
+//! slow source delays neither the other source nor the load.
 
 pub mod dcgm;
 mod fetch;
@@ -20,12 +20,12 @@ use std::sync::mpsc;
 use std::thread::{Scope, Thread};
 use std::time::Duration;
 
-/// GPUs are read this many times for each scrape of the engine, since that costs the server nothing.
+/// GPUs are read this many times per scrape of the engine, because reading them costs the server nothing.
 const GPU_READINGS_PER_SCRAPE: u64 = 4;
-/// The first reading comes this many times sooner than the rest, so that a short cell has one.
+/// The wait before the first reading is the period divided by this, so that even a short cell has a reading.
 const FIRST_READING_SOONER_BY: u32 = 4;
 
-/// The sampling threads of one cell. They end when this is dropped.
+/// The sampling threads of one cell. They end when the sampler is dropped.
 pub struct Sampler {
     /// Samples whose times are still on the monotonic clock.
     samples: mpsc::Receiver<Sample>,
@@ -34,7 +34,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// With a period of 0 the engine is left alone, and GPUs are read as if it were a second.
+    /// With a period of 0, the engine is not scraped, and GPUs are read as if the period were one second.
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
         engine: Option<MetricsPages>,
@@ -96,14 +96,14 @@ impl Routine {
         Ok(())
     }
 
-    /// Rests for the whole period between readings, so that a slow server is never asked non-stop.
+    /// Sleeps for the whole period between readings, so that a slow server is never scraped continuously.
     fn repeat(&self, read: impl Fn() -> Sample) {
         let period = Duration::from_nanos(self.period);
         std::thread::park_timeout(period / FIRST_READING_SOONER_BY);
         while !self.stop.is_raised() {
             let sample = read();
             if sample.engine.is_some() || !sample.gpus.is_empty() {
-                // Nobody takes it if the cell has just ended.
+                // The send fails if the cell has just ended.
                 let _ = self.samples.send(Sample { at_us: time::micros(clock::now()), ..sample });
             }
             std::thread::park_timeout(period);

@@ -1,4 +1,4 @@
-//! This host's GPUs, through the driver's library, which is loaded only if it is there.
+//! This host's GPUs, read through NVIDIA's driver library. The library is loaded only if it is installed.
 
 use super::host;
 use crate::model::gpu::{Device, GB, GpuReading, Inventory};
@@ -35,7 +35,7 @@ impl Driver {
         let gpu = self.0.device_by_index(index).ok()?;
         let name = gpu.name().ok();
         let memory = gpu.memory_info();
-        // Some drivers answer for a GB10's memory, though it has none of its own.
+        // Some drivers report memory for a GB10, although it has no memory of its own.
         let system_memory = matches!(memory, Err(NvmlError::NotSupported))
             || name.as_ref().is_some_and(|name| name.contains("GB10"));
         let total = if system_memory {

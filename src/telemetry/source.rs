@@ -13,10 +13,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// After a server has stopped, the memory in use is read this often, and at most this many times.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-const MOST_LOOKS: usize = 120;
-/// Memory is still being given back while it falls by this much from one look to the next.
+/// After a server has stopped, the GPU memory in use is read this often, at most `MOST_POLLS` times.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const MOST_POLLS: usize = 120;
+/// Memory is still being freed while it falls by at least this much between two readings.
 const LEAST_FALL_GB: f64 = 0.1;
 
 enum Origin {
@@ -50,13 +50,13 @@ impl GpuSource {
         Self { origin: Origin::Dcgm(endpoint), inventory }.select(wanted, Vec::new())
     }
 
-    /// An exporter that is not answering. Its GPUs are unknown, so all that it comes to show are read.
+    /// An exporter that is not answering. Its GPUs are unknown, so every GPU that it shows later is read.
     pub fn silent_dcgm(endpoint: Arc<Endpoint>) -> Self {
         Self { origin: Origin::Dcgm(endpoint), inventory: Inventory::default() }
     }
 
-    /// This host's GPUs, if it has any and the server at `peer` runs on it. Unless some are asked
-    /// for, they are those that [`in_use`] finds, or failing that all.
+    /// This host's GPUs. None unless the host has GPUs and the server at `peer` runs on it. If the user names
+    /// no GPUs, the result is the GPUs that [`in_use`] finds, or all GPUs if it finds none.
     pub fn local(
         peer: SocketAddr,
         wanted: Option<&Gpus>,
@@ -91,7 +91,7 @@ impl GpuSource {
         Self { inventory, origin: Origin::Nvml(Box::new(driver)) }.select(wanted, in_use)
     }
 
-    /// Keeps the GPUs that are `wanted`, or by default those `in_use`, or if none is, all.
+    /// Keeps the `wanted` GPUs. The default is the GPUs `in_use`, or all GPUs if that list is empty.
     fn select(mut self, wanted: Option<&Gpus>, in_use: Vec<u32>) -> Result<Option<Self>> {
         let devices = &mut self.inventory.devices;
         let chosen = match wanted {
@@ -110,22 +110,22 @@ impl GpuSource {
         Ok(Some(self))
     }
 
-    /// After a server has stopped: waits while its memory is still being given back.
+    /// Waits while the GPU memory of a stopped server is still being freed.
     pub fn wait_until_free(&self) {
         let Origin::Nvml(driver) = &self.origin else { return };
         let mut used_before = f64::INFINITY;
-        for _ in 0..MOST_LOOKS {
+        for _ in 0..MOST_POLLS {
             let readings = self.inventory.devices.iter().map(|device| driver.read(device));
             let used: f64 = readings.filter_map(|reading| reading.memory_used_gb).sum();
             if used > used_before - LEAST_FALL_GB {
                 break;
             }
             used_before = used;
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
-    /// A way to take readings on the calling thread.
+    /// Returns a function that takes readings on the calling thread.
     pub fn reader(&self, stop: &Interrupt) -> Result<Box<dyn Fn() -> Vec<GpuReading> + '_>> {
         let devices = &self.inventory.devices;
         Ok(match &self.origin {
@@ -154,9 +154,9 @@ impl GpuSource {
     }
 }
 
-/// The GPUs on which a process of the server's `family` computes. If none can be seen, as in a
-/// container, they are those `visible` to it by CUDA_VISIBLE_DEVICES, or else those on which any
-/// process computes.
+/// The GPUs that a process of the server's `family` uses. If no such process is visible, as in a container,
+/// returns the GPUs in `visible`, which is the server's CUDA_VISIBLE_DEVICES. If that is not set, returns the
+/// GPUs that any process uses.
 fn in_use(driver: &Driver, devices: &[Device], family: &[u32], visible: Option<&str>) -> Vec<u32> {
     let indices = || devices.iter().map(|device| device.index);
     let has_family = |&index: &u32| driver.processes(index).iter().any(|id| family.contains(id));
@@ -186,7 +186,7 @@ fn indices_of(devices: &[Device], names: &[String]) -> Result<Vec<u32>> {
     Ok(indices)
 }
 
-/// The GPU with this index, or whose UUID starts like this.
+/// The index of the GPU that `name` identifies. The name is an index or the start of a UUID.
 fn index_of(devices: &[Device], name: &str) -> Option<u32> {
     let has_uuid = |device: &Device| {
         name.contains('-') && device.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name))
