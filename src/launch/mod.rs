@@ -1,4 +1,4 @@
-//! A server that inferload has started. It is stopped when this is dropped.
+//! A server that inferload has started. The server is stopped when its [`Process`] is dropped.
 
 mod log;
 mod relatives;
@@ -19,19 +19,19 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use supervisor::{LOW_MEMORY, Orders, wait_for};
 
-/// A server that no longer listens is given this long to end, so that its exit status can be told.
+/// A server that no longer listens gets this long to exit, so that its exit status can be reported.
 const TIME_TO_END: Duration = Duration::from_secs(15);
 
-/// A stopped server is given this long to free its port, which the next one may need.
+/// A stopped server gets this long to free its port, which the next server may need.
 const TIME_TO_FREE_PORT: Duration = Duration::from_secs(30);
 
 pub struct Process {
     pub address: Address,
     started: Started,
     log: PathBuf,
-    /// None if it was never started.
+    /// None if the server was never started.
     supervisor: Option<Child>,
-    /// What became of it, in words that follow "the server". None while it runs.
+    /// How the server ended, as a phrase that follows "the server". None while the server runs.
     ending: Option<String>,
 }
 
@@ -65,12 +65,12 @@ impl Process {
             && let Some(supervisor) = &mut self.supervisor
             && supervisor::has_exited(supervisor)
         {
-            self.ending = Some(last_words(supervisor));
+            self.ending = Some(read_ending(supervisor));
         }
         self.ending.is_some()
     }
 
-    /// Of the server's processes.
+    /// The ids of the server's processes.
     pub fn ids(&self) -> Vec<u32> {
         match &self.supervisor {
             Some(supervisor) => relatives::descendants(supervisor.id()),
@@ -78,13 +78,13 @@ impl Process {
         }
     }
 
-    /// How it was started, and the sizes that it has logged.
+    /// How the server was started, and the memory sizes that it has logged.
     pub fn record(&self) -> Started {
         let Sizes { weights_gib, kv_gib, ranks } = kinds::read_sizes(&log::head(&self.log));
         Started { weights_gib, kv_gib, ranks, ..self.started.clone() }
     }
 
-    /// After something has failed: the server's part in it, if it has ended or run out of memory.
+    /// Checks whether the server caused a failure. None unless the server has ended or run out of memory.
     pub fn post_mortem(&mut self) -> Option<Failure> {
         if !is_listening(&self.address) {
             wait_for(TIME_TO_END, || self.has_ended());
@@ -97,7 +97,7 @@ impl Process {
             return None;
         }
         let ending = self.ending.as_deref().unwrap_or("ran out of memory");
-        let lines = log::telling_lines(&tail);
+        let lines = log::relevant_lines(&tail);
         let colon = if lines.is_empty() { "" } else { ": " };
         let log = self.started.log.display();
         let kind = if out_of_memory { FailureKind::OutOfMemory } else { FailureKind::Crash };
@@ -108,7 +108,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let Some(supervisor) = &mut self.supervisor else { return };
-        // Waiting closes the pipe first, which is the order to stop.
+        // `wait` first closes the pipe, which tells the supervisor to stop the server.
         if supervisor.wait().is_ok() {
             wait_for(TIME_TO_FREE_PORT, || !is_listening(&self.address));
         }
@@ -124,7 +124,8 @@ fn is_listening(address: &Address) -> bool {
 }
 
 fn start_supervisor(orders: &Orders) -> Result<Child> {
-    // Its own group, so that Ctrl-C reaches only inferload, which closes its connections first.
+    // The supervisor gets its own process group, so that Ctrl-C reaches only inferload. inferload then closes
+    // its connections before the server stops.
     let mut supervisor = Command::new(std::env::current_exe()?)
         .arg("supervise")
         .process_group(0)
@@ -139,11 +140,11 @@ fn start_supervisor(orders: &Orders) -> Result<Child> {
     Ok(supervisor)
 }
 
-/// What a supervisor that has exited says became of its server.
-fn last_words(supervisor: &mut Child) -> String {
-    let mut words = String::new();
+/// Reads how the server ended from the output of a supervisor that has exited.
+fn read_ending(supervisor: &mut Child) -> String {
+    let mut ending = String::new();
     if let Some(mut pipe) = supervisor.stdout.take() {
-        let _ = pipe.read_to_string(&mut words);
+        let _ = pipe.read_to_string(&mut ending);
     }
-    if words.is_empty() { "ended".to_owned() } else { words.trim().to_owned() }
+    if ending.is_empty() { "ended".to_owned() } else { ending.trim().to_owned() }
 }

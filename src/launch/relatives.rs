@@ -3,7 +3,7 @@
 use crate::telemetry::host;
 use itertools::Itertools;
 
-/// The children of `root`, then theirs, and so on.
+/// The children of `root`, then their children, and so on.
 pub fn descendants(root: u32) -> Vec<u32> {
     let mut children_of =
         host::process_ids().filter_map(|id| Some((parent(id)?, id))).into_group_map();

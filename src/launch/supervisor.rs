@@ -1,7 +1,7 @@
-//! The process between inferload and a server that it starts.
+//! The process between inferload and a server that inferload starts.
 //!
-//! It reads a pipe that only inferload holds, so it sees inferload end however that happens, and
-//! it adopts every orphan of the server's, so it can end them all. A parent-death signal would
+//! The supervisor reads a pipe that only inferload holds, so it notices when inferload ends for any reason.
+//! It also adopts every orphaned process of the server, so it can end them all. A parent-death signal would
 //! reach only the direct child.
 
 use super::relatives::descendants;
@@ -20,22 +20,22 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-/// Every wait here looks at its condition this often.
+/// Every wait in this module checks its condition this often.
 const POLL: Duration = Duration::from_millis(25);
 /// A plan's `stop` command gets this long before the signals are sent.
 const STOP_COMMAND_TIME: Duration = Duration::from_secs(60);
-/// Between SIGTERM and SIGKILL.
+/// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(10);
-/// SIGKILL is repeated for up to this long, until nothing of the server's is left.
+/// SIGKILL is repeated for up to this long, until none of the server's processes is left.
 const TIME_TO_KILL: Duration = Duration::from_secs(10);
-/// The last of the server's output gets this long to reach the log.
+/// The server's final output gets this long to reach the log.
 const TIME_TO_COPY: Duration = Duration::from_secs(2);
-/// Progress bars redraw one line for as long as a model loads.
+/// The most bytes that are read as one line. Progress bars redraw one line for as long as a model loads.
 const LONGEST_LINE: u64 = 1 << 20;
 
 pub const LOW_MEMORY: &str = "was stopped because the host was out of memory";
 
-/// Sent down the pipe, so that no secret is in the supervisor's arguments.
+/// The supervisor's instructions. They are sent through the pipe, so that no secret appears in its arguments.
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
     pub launch: Launch,
@@ -43,7 +43,7 @@ pub struct Orders {
     pub secrets: Secrets,
 }
 
-/// Runs the server until it ends or the pipe closes. Returns what became of it.
+/// Runs the server until it ends or the pipe closes. Returns how the server ended.
 pub fn supervise() -> Result<String> {
     let closed = Interrupt::on_signals()?;
     let mut line = String::new();
@@ -96,7 +96,7 @@ fn spawn(words: &[String], launch: &Launch, output: &PipeWriter) -> io::Result<C
 fn watch(server: &mut Child, launch: &Launch, closed: &Interrupt) -> io::Result<String> {
     loop {
         if let Some(status) = server.try_wait()? {
-            // A command such as `docker run -d` returns while its server goes on.
+            // A command such as `docker run -d` returns while its server keeps running.
             let has_detached = status.success() && !launch.stop.is_empty();
             if !has_detached {
                 return Ok(format!("ended with {status}"));
@@ -105,19 +105,20 @@ fn watch(server: &mut Child, launch: &Launch, closed: &Interrupt) -> io::Result<
         if closed.is_raised() {
             return Ok("was stopped".to_owned());
         }
-        if is_starved(launch) {
+        if is_low_on_memory(launch) {
             return Ok(format!("{LOW_MEMORY} (min-free-memory-gb)"));
         }
         std::thread::sleep(POLL);
     }
 }
 
-fn is_starved(launch: &Launch) -> bool {
+fn is_low_on_memory(launch: &Launch) -> bool {
     let Some(least_gb) = launch.min_free_memory_gb else { return false };
     host::memory().is_some_and(|memory| (memory.available as f64) < least_gb * GB)
 }
 
-/// Asks the server's group to end, and after `grace` kills whatever is left, in the group or not.
+/// Sends SIGTERM to the server's process group. After `grace`, kills every remaining process, inside or
+/// outside the group.
 fn end_all(server: &Child, grace: Duration) {
     let group = Pid::from_child(server);
     let _ = kill_process_group(group, Signal::TERM);
@@ -135,12 +136,12 @@ fn end_all(server: &Child, grace: Duration) {
     });
 }
 
-/// A child that cannot be asked counts as gone.
+/// A child whose status cannot be read counts as exited.
 pub fn has_exited(child: &mut Child) -> bool {
     !matches!(child.try_wait(), Ok(None))
 }
 
-/// Returns whether the condition came to hold within the limit.
+/// Returns whether the condition became true within the limit.
 pub fn wait_for(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + limit;
     while !condition() {
@@ -163,7 +164,8 @@ fn all_reaped() -> bool {
     }
 }
 
-/// Servers log their arguments, keys and all. A full disk must not block the server's output.
+/// Copies the server's output to the log with secrets removed, because servers log their arguments, including
+/// keys. Write errors are ignored, so that a full disk does not block the server's output.
 fn copy_scrubbed(output: PipeReader, mut log: File, secrets: &Secrets) {
     let mut output = BufReader::new(output);
     let mut line = Vec::new();
