@@ -1,8 +1,8 @@
-//! Undoing the escapes in which servers quote text, so that a secret is found in any of them.
+//! Decodes the escapes that servers use when they quote text, so that a secret is found in any escaped form.
 
 use std::ops::Range;
 
-/// A gateway quotes, in JSON, a server's JSON, which quotes a URL.
+/// The most layers of escapes. For example, a gateway's JSON quotes a server's JSON, which quotes a URL.
 const DEEPEST_QUOTING: u8 = 3;
 
 const KINDS: [EscapeKind; 3] = [
@@ -11,7 +11,7 @@ const KINDS: [EscapeKind; 3] = [
     EscapeKind { opener: b'&', read: entity },
 ];
 
-/// HTML's names for the marks that credentials hold.
+/// The HTML entity names of the punctuation that credentials contain.
 const ENTITIES: [(&str, char); 16] = [
     ("amp", '&'),
     ("lt", '<'),
@@ -31,45 +31,46 @@ const ENTITIES: [(&str, char); 16] = [
     ("lowbar", '_'),
 ];
 
-/// Such as `&#x0010FFFF;`.
+/// The longest entity in bytes, such as `&#x0010FFFF;`.
 const LONGEST_ENTITY: usize = 12;
 
-/// Gives the places in a text at which it finds something.
+/// Returns the byte ranges of its matches in a text.
 type Finder<'a> = &'a dyn Fn(&[u8]) -> Vec<Range<usize>>;
 
-/// The places that `find` gives in the text, as it is and under its layers of escapes. They may overlap.
+/// The byte ranges that `find` matches in the text, both as it is and with its layers of escapes decoded. The
+/// ranges may overlap.
 pub fn find_through(text: &[u8], find: Finder) -> Vec<Range<usize>> {
     find_under(text, find, DEEPEST_QUOTING)
 }
 
 fn find_under(text: &[u8], find: Finder, layers: u8) -> Vec<Range<usize>> {
-    let mut places = find(text);
+    let mut ranges = find(text);
     if layers > 0 {
         for plain in KINDS.into_iter().filter_map(|kind| Unescaped::new(text, kind)) {
             let within = find_under(&plain.bytes, find, layers - 1);
-            places.extend(within.into_iter().map(|place| plain.origin(place)));
+            ranges.extend(within.into_iter().map(|range| plain.origin(range)));
         }
     }
-    places
+    ranges
 }
 
 struct EscapeKind {
     opener: u8,
-    /// Reads the escape that the text starts with, if it is one.
+    /// Reads the escape at the start of the text. None if it is not a valid escape.
     read: fn(&[u8]) -> Option<Escape>,
 }
 
 struct Escape {
-    /// The bytes that it stands for.
-    meant: Vec<u8>,
-    /// The bytes that it takes up.
+    /// The bytes that the escape represents.
+    decoded: Vec<u8>,
+    /// The escape's own length in bytes.
     length: usize,
 }
 
-/// A text with one kind of escape undone.
+/// A text with one kind of escape decoded.
 struct Unescaped {
     bytes: Vec<u8>,
-    /// Where each byte was in the text, and then the text's end.
+    /// The offset of each byte in the original text, followed by the original text's length.
     origins: Vec<usize>,
 }
 
@@ -83,9 +84,9 @@ impl Unescaped {
         while at < text.len() {
             let start = at;
             if text[at] == kind.opener
-                && let Some(Escape { meant, length }) = (kind.read)(&text[at..])
+                && let Some(Escape { decoded, length }) = (kind.read)(&text[at..])
             {
-                bytes.extend(meant);
+                bytes.extend(decoded);
                 at += length;
             } else {
                 bytes.push(text[at]);
@@ -111,26 +112,26 @@ fn utf8(character: char) -> Vec<u8> {
     character.to_string().into_bytes()
 }
 
-/// As in JSON, and in Python's quoted strings.
+/// Reads a backslash escape, as used in JSON and in Python's quoted strings.
 fn backslashed(text: &[u8]) -> Option<Escape> {
     match *text.get(1)? {
         b'u' => {
-            // A character past the first plane takes two of these escapes.
+            // A character outside the Basic Multilingual Plane takes two of these escapes.
             let units = [hex(text, 2..6)?, hex(text, 8..12).unwrap_or_default()];
             let character = char::decode_utf16(units).next()?.ok()?;
-            Some(Escape { meant: utf8(character), length: 6 * character.len_utf16() })
+            Some(Escape { decoded: utf8(character), length: 6 * character.len_utf16() })
         }
-        b'x' => Some(Escape { meant: vec![hex(text, 2..4)? as u8], length: 4 }),
-        b't' => Some(Escape { meant: vec![b'\t'], length: 2 }),
-        b'n' => Some(Escape { meant: vec![b'\n'], length: 2 }),
-        b'r' => Some(Escape { meant: vec![b'\r'], length: 2 }),
-        mark if mark.is_ascii_punctuation() => Some(Escape { meant: vec![mark], length: 2 }),
+        b'x' => Some(Escape { decoded: vec![hex(text, 2..4)? as u8], length: 4 }),
+        b't' => Some(Escape { decoded: vec![b'\t'], length: 2 }),
+        b'n' => Some(Escape { decoded: vec![b'\n'], length: 2 }),
+        b'r' => Some(Escape { decoded: vec![b'\r'], length: 2 }),
+        mark if mark.is_ascii_punctuation() => Some(Escape { decoded: vec![mark], length: 2 }),
         _ => None,
     }
 }
 
 fn percent(text: &[u8]) -> Option<Escape> {
-    Some(Escape { meant: vec![hex(text, 1..3)? as u8], length: 3 })
+    Some(Escape { decoded: vec![hex(text, 1..3)? as u8], length: 3 })
 }
 
 fn entity(text: &[u8]) -> Option<Escape> {
@@ -144,5 +145,5 @@ fn entity(text: &[u8]) -> Option<Escape> {
         let (_, character) = ENTITIES.iter().find(|(known, _)| *known == name)?;
         *character
     };
-    Some(Escape { meant: utf8(character), length: end + 1 })
+    Some(Escape { decoded: utf8(character), length: end + 1 })
 }

@@ -17,7 +17,7 @@ pub fn add_secrets(launch: &Launch, secrets: &mut Secrets) {
     }
 }
 
-/// As it may be shown and saved.
+/// A copy of the launch with its secrets hidden, which may be shown and saved.
 pub fn public(launch: &Launch, secrets: &Secrets) -> Launch {
     let mut public = Launch {
         command: secrets.scrub_command(&launch.command),
@@ -35,7 +35,7 @@ pub fn public(launch: &Launch, secrets: &Secrets) -> Launch {
 fn add_secrets_of_words<'a>(words: impl Iterator<Item = &'a str>, secrets: &mut Secrets) {
     let mut flag = "";
     for word in words {
-        // The name is in second place in `--env=HF_TOKEN=…`.
+        // Try the first two `=` signs, because the name comes after the first one in `--env=HF_TOKEN=…`.
         for (at, _) in word.match_indices('=').take(2) {
             secrets.add_named(&word[..at], word[at + 1..].trim_matches(['"', '\'']));
         }

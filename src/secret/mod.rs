@@ -11,13 +11,14 @@ use std::ops::Range;
 
 pub const HIDDEN: &str = "[hidden]";
 
-/// Replacing a letter or two everywhere would wreck the text and protect nothing.
+/// The shortest secret that is hidden, in bytes. Replacing one or two letters everywhere would ruin the text
+/// and protect nothing.
 const SHORTEST: usize = 4;
 
 /// The values of switches such as `HF_HUB_DISABLE_IMPLICIT_TOKEN`, which are named like credentials.
 const SWITCH_VALUES: [&str; 4] = ["true", "false", "none", "null"];
 
-/// These mark a credential wherever they are in its name, even across its words.
+/// These strings mark a credential anywhere in a name, even across word boundaries.
 const ANYWHERE: [&str; 10] = [
     "secret",
     "accountkey",
@@ -31,7 +32,7 @@ const ANYWHERE: [&str; 10] = [
     "authorization",
 ];
 
-/// These mark one only as the last word of its name.
+/// These words mark a credential only as the last word of a name.
 const LAST_WORD: [&str; 9] =
     ["key", "keys", "auth", "cookie", "pass", "pat", "pwd", "sig", "signature"];
 
@@ -40,7 +41,7 @@ const LAST_WORD: [&str; 9] =
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
-    /// Those in inferload's own environment, which a server that it starts has too.
+    /// The secrets in inferload's own environment. A server that inferload starts inherits them.
     pub fn inherited() -> Self {
         let mut secrets = Self::default();
         for (name, value) in std::env::vars_os() {
@@ -50,7 +51,7 @@ impl Secrets {
     }
 
     pub fn add(&mut self, secret: &str) {
-        // A log is scrubbed a line at a time, and a query has pluses for spaces.
+        // A log is scrubbed one line at a time, and a URL query has plus signs for spaces.
         for line in secret.lines().map(str::trim) {
             for spelling in [line.to_owned(), line.replace(' ', "+")] {
                 if spelling.len() >= SHORTEST && !self.0.contains(&spelling) {
@@ -60,8 +61,8 @@ impl Secrets {
         }
     }
 
-    /// Adds the value of a variable or flag that is named like a credential; and under any name,
-    /// the password of a URL and the credentials among JSON or a list of settings.
+    /// Adds the value of a variable or flag that is named like a credential. For any name, also adds the
+    /// credentials inside the value: a URL's password, and credentials in JSON or in a list of settings.
     pub fn add_named(&mut self, name: &str, value: &str) {
         if is_credential(name, value) {
             self.add(value);
@@ -94,7 +95,7 @@ impl Secrets {
             }
         }
         if names_a_secret(name) {
-            // Cookies are parted by semicolons, and the parameters of a scheme by commas.
+            // Semicolons separate cookies, and commas separate the parameters of a scheme.
             for pair in value.split(';').chain(value.split(',')) {
                 let part = pair.split_once('=').map_or(pair, |(_, part)| part);
                 self.add_encoded(part.trim().trim_matches('"'));
@@ -102,7 +103,7 @@ impl Secrets {
         }
     }
 
-    /// `user:password`, or a token alone.
+    /// Adds a login, which is `user:password` or only a token.
     fn add_login(&mut self, login: &str) {
         self.add_encoded(login);
         if let Some((_, password)) = login.split_once(':') {
@@ -129,17 +130,17 @@ impl Secrets {
         }
     }
 
-    /// The text with every secret hidden, however it is escaped, and all else as it was.
+    /// The text with every secret hidden, however the secret is escaped. Everything else is unchanged.
     pub fn scrub(&self, text: &str) -> String {
         if self.0.is_empty() {
             return text.to_owned();
         }
         let find = |text: &[u8]| {
-            let places = |secret| {
+            let ranges = |secret| {
                 memchr::memmem::find_iter(text, secret)
                     .map(|start| start..start + String::len(secret))
             };
-            self.0.iter().flat_map(places).collect()
+            self.0.iter().flat_map(ranges).collect()
         };
         replace(text, escape::find_through(text.as_bytes(), &find), HIDDEN)
     }
@@ -179,18 +180,18 @@ impl Secrets {
     }
 }
 
-/// The text with `mark` in each of these places, which may overlap.
-fn replace(text: &str, mut places: Vec<Range<usize>>, mark: &str) -> String {
-    places.sort_by_key(|place| place.start);
+/// Replaces each of these byte ranges of the text with `mark`. The ranges may overlap.
+fn replace(text: &str, mut ranges: Vec<Range<usize>>, mark: &str) -> String {
+    ranges.sort_by_key(|range| range.start);
     let mut replaced = String::with_capacity(text.len());
     let mut done = 0;
-    for place in places {
-        let start = text.floor_char_boundary(place.start);
+    for range in ranges {
+        let start = text.floor_char_boundary(range.start);
         if start >= done {
             replaced += &text[done..start];
             replaced += mark;
         }
-        done = done.max(text.ceil_char_boundary(place.end));
+        done = done.max(text.ceil_char_boundary(range.end));
     }
     replaced + &text[done..]
 }
@@ -205,7 +206,7 @@ fn is_credential(name: &str, value: &str) -> bool {
 /// `max_tokens` or `--tokenizer`.
 pub fn names_a_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    // Digits part words too, so that `HF_TOKEN_2` ends in one that tells.
+    // Digits also separate words, so that the last word of `HF_TOKEN_2` is `token`.
     let words: Vec<&str> =
         name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
     let last_word = words.last().copied().unwrap_or_default();
@@ -220,7 +221,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_are_told_from_token_counts() {
+    fn credentials_are_distinguished_from_token_counts() {
         for name in ["HF_TOKEN", "--api-key", "AWS_SECRET_ACCESS_KEY", "apiKey", "Authorization"] {
             assert!(names_a_secret(name), "{name}");
         }
@@ -233,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn a_command_loses_even_short_keys() {
+    fn even_short_keys_are_hidden_in_a_command() {
         let command = ["run", "--api-key", "x", "--hf-token=y", "-c", "4"].map(String::from);
         let scrubbed = Secrets::default().scrub_command(&command).join(" ");
         assert_eq!(scrubbed, "run --api-key [hidden] --hf-token=[hidden] -c 4");
@@ -263,7 +264,7 @@ mod tests {
     }
 
     #[test]
-    fn a_header_gives_up_each_of_its_parts() {
+    fn each_part_of_a_header_is_a_secret() {
         let mut secrets = Secrets::default();
         secrets.add_header("cookie", r#"sid=first; csrf="second";next=th%2Fird=="#);
         secrets.add_header("authorization", "Basic bWU6Zm91cnRo");

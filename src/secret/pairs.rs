@@ -5,7 +5,7 @@ const QUOTES: [char; 2] = ['"', '\''];
 /// What comes before the credential in an `Authorization` header.
 const SCHEMES: [&str; 4] = ["Bearer", "Basic", "Token", "ApiKey"];
 
-/// No credential is longer, and so the work stays in proportion to the text.
+/// No credential is longer than this many bytes. The limit keeps the work linear in the length of the text.
 const LONGEST_VALUE: usize = 16 << 10;
 
 /// Each `name=value`, `name: value` and `"name":"value"`.

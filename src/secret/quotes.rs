@@ -1,4 +1,4 @@
-//! Keeping a request's text out of the server's error messages, which go into reports.
+//! Removes a request's text from the server's error messages, which go into reports.
 
 use super::{escape, replace};
 use crate::model::text::HIDDEN_TEXT;
@@ -11,11 +11,12 @@ use std::ops::Range;
 const PROMPT_MEMBERS: [&str; 8] =
     ["messages", "prompt", "input", "instructions", "system", "query", "documents", "texts"];
 
-/// Within those, these members hold the API's own words, or an image.
+/// Inside the prompt members, these members hold the API's own keywords or an image.
 const OTHER_MEMBERS: [&str; 3] = ["role", "type", "data"];
 
-/// A message quotes a text if they share this many bytes of letters and digits in a row: two or three
-/// English words, or four Korean syllables. A shorter text counts whole, down to the second number.
+/// A message quotes a text if they share this many consecutive bytes of letters and digits. That is two or
+/// three English words, or four Korean syllables. A shorter text must match as a whole, and must have at
+/// least `SHORTEST_TEXT` bytes.
 const SHORTEST_QUOTE: usize = 12;
 const SHORTEST_TEXT: usize = 4;
 
@@ -68,8 +69,8 @@ fn gather(json: &Value, texts: &mut Vec<Vec<u8>>) {
     }
 }
 
-/// The bytes of a text's letters and digits, and the place of each. Servers change the spaces and
-/// the marks between them.
+/// The bytes of a text's letters and digits, and the offset of each byte. Spaces and punctuation are ignored,
+/// because servers change them.
 fn letters(text: &[u8]) -> (Vec<u8>, Vec<usize>) {
     text.iter()
         .copied()
@@ -78,7 +79,7 @@ fn letters(text: &[u8]) -> (Vec<u8>, Vec<usize>) {
         .unzip()
 }
 
-/// The ranges in which all are true.
+/// The ranges of consecutive true values.
 fn runs(marks: &[bool]) -> impl Iterator<Item = Range<usize>> {
     let mut end = 0;
     marks.chunk_by(|a, b| a == b).filter_map(move |same| {
