@@ -9,12 +9,13 @@ use std::collections::VecDeque;
 /// The prefix cache works in blocks of this many tokens.
 pub const BLOCK: usize = 16;
 
-/// A request that makes no tokens has its prefill, and then a step that it shares with others.
+/// A request that generates no tokens takes this many steps: its prefill, and then one step that it shares
+/// with other requests.
 const POOLING_STEPS: u32 = 2;
 
 pub struct Request<T> {
     pub owner: T,
-    /// When it may leave the queue.
+    /// The earliest time at which the request may leave the queue.
     pub eligible: Nanos,
     pub input_tokens: u32,
     pub output_tokens: u32,
@@ -24,7 +25,7 @@ pub struct Request<T> {
     pub seed: u64,
 }
 
-/// A request's state, as told to its owner with each step.
+/// A request's progress, which is reported to its owner after each step.
 #[derive(Clone, Copy, Default)]
 pub struct Advance {
     pub cached: u32,
@@ -50,7 +51,7 @@ pub struct Totals {
     pub queue: Nanos,
     pub prefill: Nanos,
     pub decode: Nanos,
-    /// The part of that in which the engine was busy with other requests' prompts.
+    /// The part of `decode` in which the engine was prefilling other requests' prompts.
     pub stalled: Nanos,
     pub draft_steps: u64,
     pub drafted: u64,
@@ -67,13 +68,13 @@ struct Running<T> {
     random: Random,
     progress: Advance,
     first_token: Nanos,
-    /// The tokens that its owner has been told of.
-    told: u32,
+    /// The number of tokens that have been reported to the request's owner.
+    reported: u32,
 }
 
 /// What the engine is busy with.
 enum Task {
-    /// For the newest running request.
+    /// The prefill of the newest running request.
     Prefill,
     /// Decoding, and any chunk of prefill.
     Step,
@@ -83,9 +84,9 @@ pub struct Batch<T> {
     settings: Settings,
     waiting: VecDeque<Request<T>>,
     running: Vec<Running<T>>,
-    /// They resume before any waiting request starts, the last of these first.
+    /// The preempted requests. They resume before any waiting request starts, most recently preempted first.
     preempted: Vec<Running<T>>,
-    /// How many times as long this engine takes as its settings say.
+    /// The factor by which this engine is slower than its settings say.
     slowdown: f64,
     work: Option<Task>,
     totals: Totals,
@@ -128,7 +129,7 @@ impl<T> Batch<T> {
         self.waiting.push_back(request);
     }
 
-    /// Drops the requests that still wait, and whose owners have gone.
+    /// Drops the waiting requests whose owners have disconnected.
     pub fn drop_unwanted(&mut self, has_gone: impl Fn(&T) -> bool) {
         self.waiting.retain(|request| !has_gone(&request.owner));
     }
@@ -140,16 +141,16 @@ impl<T> Batch<T> {
         self.settings.queue_limit.is_some_and(|limit| held >= slots + limit as usize)
     }
 
-    /// Ends the work in hand at `now` and starts the next. Returns when to call again, or None
-    /// if the engine is idle. `age` is how long the engine has been running, and `tell` returns false
-    /// for an owner who has gone.
+    /// Ends the current work at `now` and starts the next work. Returns when to call again, or None if the
+    /// engine is idle. `age` is how long the engine has been running. `report` returns false for an owner
+    /// that has disconnected.
     pub fn advance(
         &mut self,
         now: Nanos,
         age: Nanos,
-        tell: impl FnMut(&T, Advance) -> bool,
+        report: impl FnMut(&T, Advance) -> bool,
     ) -> Option<Nanos> {
-        self.finish_work(now, tell);
+        self.finish_work(now, report);
         self.preempt();
         let mut prefilled = 0;
         if let Some(chunk) = self.settings.prefill_chunk {
@@ -166,17 +167,17 @@ impl<T> Batch<T> {
         Some(now + self.start_work(self.step_time(), prefilled, age))
     }
 
-    fn finish_work(&mut self, now: Nanos, mut tell: impl FnMut(&T, Advance) -> bool) {
+    fn finish_work(&mut self, now: Nanos, mut report: impl FnMut(&T, Advance) -> bool) {
         let mut produce = |running: &mut Running<T>| {
             running.produce(&self.settings, &mut self.totals, now);
             running.progress.has_finished = running.has_finished();
             let has_gone = running.take_group(self.settings.stream_interval)
-                && !tell(&running.owner, running.progress);
-            let goes_on = !has_gone && !running.has_finished();
-            if !goes_on {
+                && !report(&running.owner, running.progress);
+            let continues = !has_gone && !running.has_finished();
+            if !continues {
                 self.cache.keep(&running.blocks);
             }
-            goes_on
+            continues
         };
         match self.work.take() {
             Some(Task::Prefill) => drop(self.running.pop_if(|newest| !produce(newest))),
@@ -187,8 +188,8 @@ impl<T> Batch<T> {
         }
     }
 
-    /// Makes room in the KV cache as vLLM does: the newest request loses its context, and recomputes
-    /// it when it resumes.
+    /// Frees space in the KV cache as vLLM does: the newest request loses its context, and recomputes it when
+    /// it resumes.
     fn preempt(&mut self) {
         while self.running.len() > 1 && self.kv_tokens() > self.settings.kv_tokens.into() {
             let mut newest = self.running.pop().expect("several are running");
@@ -198,17 +199,17 @@ impl<T> Batch<T> {
         }
     }
 
-    /// Gives a step's room for prefill to prompts in order of arrival. Returns the tokens taken.
+    /// Spends a step's prefill budget on prompts in order of arrival. Returns the number of tokens prefilled.
     fn prefill_up_to(&mut self, chunk: u32, now: Nanos) -> u32 {
-        let mut room = chunk;
+        let mut budget = chunk;
         loop {
             if let Some(newest) = self.running.last_mut() {
-                let tokens = newest.prompt_left.min(room);
+                let tokens = newest.prompt_left.min(budget);
                 newest.prompt_left -= tokens;
-                room -= tokens;
+                budget -= tokens;
             }
-            if room == 0 || !self.admit_next(now) {
-                return chunk - room;
+            if budget == 0 || !self.admit_next(now) {
+                return chunk - budget;
             }
         }
     }
@@ -219,7 +220,7 @@ impl<T> Batch<T> {
             .filter(|running| running.progress.produced > 0 && running.prompt_left == 0)
     }
 
-    /// Without any prefill.
+    /// The time of one decoding step, without any prefill.
     fn step_time(&self) -> Nanos {
         let settings = &self.settings;
         let streams = self.decoding().count() as f64;
@@ -241,7 +242,7 @@ impl<T> Batch<T> {
         }
     }
 
-    /// Returns how long it takes to prefill so many tokens, together with any step.
+    /// Returns how long it takes to prefill `prefilled` tokens and to run a decoding step of length `step`.
     fn start_work(&mut self, step: Nanos, prefilled: u32, age: Nanos) -> Nanos {
         let deviation = self.settings.jitter * (2.0 * self.random.unit() - 1.0);
         let factor = (1.0 + deviation) * self.slowdown * self.settings.speed.factor(age);
@@ -254,18 +255,18 @@ impl<T> Batch<T> {
         work + self.settings.speed.paused(age, work)
     }
 
-    /// Starts the next request, if there is room for it.
+    /// Starts the next request, if a slot and enough KV cache are free. Returns whether a request started.
     fn admit_next(&mut self, now: Nanos) -> bool {
         if self.running.len() >= self.settings.slots as usize {
             return false;
         }
         if let Some(resuming) = self.preempted.last() {
-            let fits = self.has_room_for(resuming.context());
+            let fits = self.fits_in_kv_cache(resuming.context());
             self.running.extend(self.preempted.pop_if(|_| fits));
             return fits;
         }
         let admits = self.waiting.front().is_some_and(|request| {
-            request.eligible <= now && self.has_room_for(request.input_tokens.into())
+            request.eligible <= now && self.fits_in_kv_cache(request.input_tokens.into())
         });
         if let Some(request) = self.waiting.pop_front_if(|_| admits) {
             self.totals.queue += now - request.eligible;
@@ -274,8 +275,9 @@ impl<T> Batch<T> {
         admits
     }
 
-    /// Every request that would then be running also needs room for its next token.
-    fn has_room_for(&self, context: u64) -> bool {
+    /// Whether a request with this context fits. Every request that would then be running also needs space
+    /// for its next token.
+    fn fits_in_kv_cache(&self, context: u64) -> bool {
         let next_tokens = self.running.len() as u64 + 1;
         self.running.is_empty()
             || self.kv_tokens() + context + next_tokens <= self.settings.kv_tokens.into()
@@ -283,14 +285,15 @@ impl<T> Batch<T> {
 
     fn admit(&mut self, request: Request<T>) {
         let hits = if request.reads_cache { self.cache.hits(&request.blocks) } else { 0 };
-        // The last token is always computed, since it gives the first of the reply.
+        // The last prompt token is always computed, because it produces the reply's first token.
         let cached = ((hits * BLOCK) as u32).min(request.input_tokens.saturating_sub(1));
         self.cache.keep(&request.blocks);
         let prefill = self.settings.prefill.0 * u64::from(request.input_tokens - cached);
         let totals = &mut self.totals;
-        (totals.admitted, totals.prefill) = (totals.admitted + 1, totals.prefill + prefill);
-        (totals.input, totals.cached) =
-            (totals.input + u64::from(request.input_tokens), totals.cached + u64::from(cached));
+        totals.admitted += 1;
+        totals.prefill += prefill;
+        totals.input += u64::from(request.input_tokens);
+        totals.cached += u64::from(cached);
         self.running.push(Running {
             input_tokens: request.input_tokens,
             owner: request.owner,
@@ -300,23 +303,24 @@ impl<T> Batch<T> {
             progress: Advance { cached, prefill, ..Advance::default() },
             prompt_left: request.input_tokens - cached,
             first_token: 0,
-            told: 0,
+            reported: 0,
         });
     }
 }
 
 impl<T> Running<T> {
-    /// Its prompt and its reply so far, in tokens.
+    /// The length of the request's prompt and its reply so far, in tokens.
     fn context(&self) -> u64 {
         u64::from(self.input_tokens + self.progress.produced.min(self.output_tokens))
     }
 
-    /// Whether its owner is now to be told: of its first token, of a whole group, or of its end.
+    /// Whether to report to the owner now: at the first token, after a whole group of tokens, or at the end.
     fn take_group(&mut self, interval: u32) -> bool {
         let produced = self.progress.produced;
-        let is_due = self.told == 0 || produced - self.told >= interval || self.has_finished();
+        let is_due =
+            self.reported == 0 || produced - self.reported >= interval || self.has_finished();
         if is_due {
-            self.told = produced;
+            self.reported = produced;
         }
         is_due
     }
@@ -326,7 +330,7 @@ impl<T> Running<T> {
         self.progress.produced >= last
     }
 
-    /// Makes the first token, or those of one decoding step.
+    /// Generates the first token, or the tokens of one decoding step.
     fn produce(&mut self, settings: &Settings, totals: &mut Totals, now: Nanos) {
         let progress = &mut self.progress;
         if self.output_tokens == 0 {
@@ -401,7 +405,8 @@ mod tests {
     #[test]
     fn a_full_kv_cache_preempts_the_newest_request_and_it_recomputes_its_context() {
         let flags = "sim --step 10ms --step-per-request 0 --prefill 1ms --kv-tokens 24";
-        // With three tokens each they hold 26. The second resumes when the first ends, with 13 to recompute.
+        // With three output tokens each, the requests hold 26 tokens. The second request resumes when the
+        // first ends, and recomputes 13 tokens.
         let times = token_times(flags, &[(10, 5), (10, 5)]);
         assert_eq!(times, [vec![10, 30, 40, 50, 60], vec![20, 30, 40, 73, 83]]);
     }

@@ -1,9 +1,9 @@
-//! The prefix cache. When it is full it forgets the blocks that were used longest ago, and of one
-//! prompt the last first, as vLLM does.
+//! The prefix cache. When it is full, it evicts the least recently used blocks. Within one prompt it evicts
+//! the last block first, as vLLM does.
 
 use std::collections::HashMap;
 
-/// The place of the link that joins the two ends of the ring, and is no block.
+/// The index of the sentinel link, which joins the two ends of the ring and holds no block.
 const ENDS: usize = 0;
 
 #[derive(Clone, Copy, Default)]
@@ -15,7 +15,7 @@ struct Link {
 
 pub struct PrefixCache {
     most_blocks: usize,
-    places: HashMap<u64, usize>,
+    index_of_block: HashMap<u64, usize>,
     /// A ring, in order of use.
     links: Vec<Link>,
 }
@@ -24,52 +24,52 @@ impl PrefixCache {
     pub fn new(most_blocks: usize) -> Self {
         Self {
             most_blocks: most_blocks.max(1),
-            places: HashMap::new(),
+            index_of_block: HashMap::new(),
             links: vec![Link::default()],
         }
     }
 
-    /// How many of a prompt's first blocks it has.
+    /// How many of a prompt's first blocks are in the cache.
     pub fn hits(&self, blocks: &[u64]) -> usize {
-        // It never has a block without those before it.
-        blocks.partition_point(|block| self.places.contains_key(block))
+        // The cache never has a block without the blocks before it.
+        blocks.partition_point(|block| self.index_of_block.contains_key(block))
     }
 
     pub fn keep(&mut self, blocks: &[u64]) {
         let blocks = &blocks[..blocks.len().min(self.most_blocks)];
         let (known, new) = blocks.split_at(self.hits(blocks));
-        // So that they do not make way for the rest of their own prompt.
-        let is_short_of_room = self.places.len() + new.len() > self.most_blocks;
-        let early = if is_short_of_room { known } else { &[] };
+        // Touch the cached blocks first, so that the rest of their own prompt does not evict them.
+        let must_evict = self.index_of_block.len() + new.len() > self.most_blocks;
+        let early = if must_evict { known } else { &[] };
         for &block in early.iter().chain(blocks.iter().rev()) {
-            let place = match self.places.get(&block) {
-                Some(&place) => self.unlink(place),
-                None => self.make_room(block),
+            let index = match self.index_of_block.get(&block) {
+                Some(&index) => self.unlink(index),
+                None => self.allocate(block),
             };
-            let newest = std::mem::replace(&mut self.links[ENDS].older, place);
-            self.links[newest].newer = place;
-            self.links[place] = Link { block, older: newest, newer: ENDS };
+            let newest = std::mem::replace(&mut self.links[ENDS].older, index);
+            self.links[newest].newer = index;
+            self.links[index] = Link { block, older: newest, newer: ENDS };
         }
     }
 
-    fn unlink(&mut self, place: usize) -> usize {
-        let Link { older, newer, .. } = self.links[place];
+    fn unlink(&mut self, index: usize) -> usize {
+        let Link { older, newer, .. } = self.links[index];
         self.links[older].newer = newer;
         self.links[newer].older = older;
-        place
+        index
     }
 
-    fn make_room(&mut self, block: u64) -> usize {
-        let place = if self.places.len() < self.most_blocks {
+    fn allocate(&mut self, block: u64) -> usize {
+        let index = if self.index_of_block.len() < self.most_blocks {
             self.links.push(Link::default());
             self.links.len() - 1
         } else {
             let oldest = self.links[ENDS].newer;
-            self.places.remove(&self.links[oldest].block);
+            self.index_of_block.remove(&self.links[oldest].block);
             self.unlink(oldest)
         };
-        self.places.insert(block, place);
-        place
+        self.index_of_block.insert(block, index);
+        index
     }
 }
 

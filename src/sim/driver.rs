@@ -60,17 +60,18 @@ impl Engine {
                 // The request may have gone to an idle replica.
                 () = self.submitted.notified(), if self.settings.replicas > 1 => continue,
             }
-            // Keeping to planned times avoids drift, but making up for a long delay would send
-            // steps in a burst that no real engine produces.
+            // Using the planned times avoids drift. But catching up after a long delay would send a burst of
+            // steps that no real engine produces.
             self.advance(wake.max(clock::now().saturating_sub(self.settings.step.0 / 2)));
             tokio::task::consume_budget().await;
         }
     }
 
     fn advance(&self, now: Nanos) {
-        let goes_on = self.settings.ignore_cancellations;
+        let ignores_cancellations = self.settings.ignore_cancellations;
         let mut replicas = self.replicas.borrow_mut();
-        replicas.drop_unwanted(|owner| owner.is_closed() && !goes_on);
-        replicas.advance(now, |owner, progress| owner.send(progress).is_ok() || goes_on);
+        replicas.drop_unwanted(|owner| owner.is_closed() && !ignores_cancellations);
+        replicas
+            .advance(now, |owner, progress| owner.send(progress).is_ok() || ignores_cancellations);
     }
 }

@@ -29,7 +29,7 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for SameThread {
 pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
-    // Connections inherit this, so a request that comes before its accept is stamped too.
+    // Connections inherit this option, so a request that arrives before its accept also gets a timestamp.
     crate::sys::stamp::enable(std::os::fd::AsFd::as_fd(&socket));
     socket.bind(address)?;
     socket.listen(4096)
@@ -59,7 +59,7 @@ pub async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, engine: Rc<
     loop {
         match listener.accept().await {
             Ok((stream, _)) => drop(spawn_local(serve(stream, tls.clone(), engine.clone()))),
-            // Out of descriptors, most likely, until a connection closes.
+            // The process is most likely out of file descriptors until a connection closes.
             Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     }

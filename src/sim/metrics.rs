@@ -4,16 +4,16 @@ use super::batch::Totals;
 use super::settings::{Dialect, MODEL, Settings};
 use crate::model::time::seconds;
 
-/// What a token takes in the KV cache of an 8B model.
+/// The KV cache bytes per token of an 8B model.
 const KV_BYTES_PER_TOKEN: u64 = 128 << 10;
 
 pub fn page(settings: &Settings, totals: &Totals) -> String {
-    let as_the_engine = match settings.dialect {
+    let engine_metrics = match settings.dialect {
         Dialect::LlamaCpp => llama_cpp(totals),
         Dialect::Vllm => vllm(settings, totals),
     };
-    // No real engine tells this: the true time of the stalls that `stall_share` estimates.
-    format!("{as_the_engine}sim:stalled_seconds_total {}\n", seconds(totals.stalled))
+    // No real engine reports this metric. It is the true time of the stalls that `stall_share` estimates.
+    format!("{engine_metrics}sim:stalled_seconds_total {}\n", seconds(totals.stalled))
 }
 
 fn count(value: u64) -> f64 {

@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use std::sync::LazyLock;
 
 const DIMENSIONS: usize = 384;
-/// Around a text, and between it and a query.
-const MARKS_OF_A_TEXT: u32 = 2;
-const MARKS_OF_A_QUERY: u32 = 1;
+/// The number of special tokens around a text. A query adds a separator between itself and the text.
+const SPECIAL_TOKENS_PER_TEXT: u32 = 2;
+const SPECIAL_TOKENS_PER_QUERY: u32 = 1;
 
-/// Every text gets the same vector, so that writing them costs next to nothing.
+/// Every text gets the same vector, so that writing vectors costs almost nothing.
 static VECTOR: LazyLock<Vec<f32>> = LazyLock::new(|| {
     let mut random = Random::new(0, "vector", 0);
     (0..DIMENSIONS).map(|_| (random.normal() / (DIMENSIONS as f64).sqrt()) as f32).collect()
@@ -24,7 +24,8 @@ static VECTOR: LazyLock<Vec<f32>> = LazyLock::new(|| {
 static AS_FLOATS: LazyLock<String> =
     LazyLock::new(|| json!(VECTOR.iter().copied().map(f64::from).collect_vec()).to_string());
 static AS_BASE64: LazyLock<String> = LazyLock::new(|| {
-    json!(BASE64.encode(&VECTOR.iter().flat_map(|it| it.to_le_bytes()).collect_vec())).to_string()
+    json!(BASE64.encode(&VECTOR.iter().flat_map(|value| value.to_le_bytes()).collect_vec()))
+        .to_string()
 });
 
 #[derive(Clone, Copy)]
@@ -90,14 +91,15 @@ pub async fn answer(
     Ok(format!(r#"{{"{list}":[{}],"usage":{usage}}}"#, (0..lengths.len()).map(each).join(",")))
 }
 
-/// The tokens of each text, with any query.
+/// The number of tokens in each text, including the query if there is one.
 fn lengths(task: Task, body: &Value) -> Option<Vec<u32>> {
     let tokens = |text: &Value| Some(prompt::tokenize(text.as_str()?).len() as u32);
     let (texts, around) = match task {
-        Task::Embed => (&body["input"], MARKS_OF_A_TEXT),
-        Task::Rerank => {
-            (&body["documents"], MARKS_OF_A_TEXT + MARKS_OF_A_QUERY + tokens(&body["query"])?)
-        }
+        Task::Embed => (&body["input"], SPECIAL_TOKENS_PER_TEXT),
+        Task::Rerank => (
+            &body["documents"],
+            SPECIAL_TOKENS_PER_TEXT + SPECIAL_TOKENS_PER_QUERY + tokens(&body["query"])?,
+        ),
     };
     let texts = texts.as_array().map_or(std::slice::from_ref(texts), Vec::as_slice);
     let lengths: Vec<u32> =

@@ -5,13 +5,14 @@ use data_encoding::BASE64;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// A run of letters and digits, up to this many bytes, is one token; so is any other mark.
+/// A run of letters and digits, up to this many bytes, is one token. Any other character except whitespace is
+/// also one token.
 const LONGEST_TOKEN: usize = 10;
 const VOCABULARY: u64 = 50_000;
-/// An image has a token for each square of this many pixels a side, as in Qwen's models.
+/// An image has one token for each square of this many pixels per side, as in Qwen's models.
 const PATCH: usize = 32;
 const MOST_TOKENS_OF_AN_IMAGE: usize = 16_384;
-/// Nothing is fetched.
+/// The token count of an image whose size cannot be read. The simulator never fetches an image's URL.
 const TOKENS_OF_AN_UNREAD_IMAGE: usize = 256;
 
 pub fn tokenize(text: &str) -> Vec<u32> {
@@ -42,10 +43,10 @@ pub fn of_messages<'a>(messages: impl IntoIterator<Item = &'a Value>) -> Vec<u32
     tokens
 }
 
-/// Its URL or its base64, as chat, Responses or Messages has it.
+/// An image part's URL or base64 data, in the chat, Responses or Messages format.
 fn image_of(part: &Value) -> Option<&str> {
-    let places = ["/image_url/url", "/image_url", "/source/data", "/source/url"];
-    places.iter().find_map(|place| part.pointer(place)?.as_str())
+    let pointers = ["/image_url/url", "/image_url", "/source/data", "/source/url"];
+    pointers.iter().find_map(|pointer| part.pointer(pointer)?.as_str())
 }
 
 /// Equal images have equal tokens, so that the prefix cache finds them.

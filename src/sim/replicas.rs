@@ -6,7 +6,7 @@ use crate::model::time::Nanos;
 
 struct Replica<T> {
     batch: Batch<T>,
-    /// When it next has to be advanced. None while it is idle.
+    /// When the replica must next be advanced. None while it is idle.
     wake: Option<Nanos>,
 }
 
@@ -33,7 +33,7 @@ impl<T> Replicas<T> {
         Self { all, next: 0, started: None, age_at_start: age }
     }
 
-    /// Those of the first replica, as a load balancer passes `/metrics` to only one.
+    /// The totals of the first replica only, because a load balancer forwards `/metrics` to a single replica.
     pub fn totals(&self) -> Totals {
         self.all[0].batch.totals()
     }
@@ -51,7 +51,7 @@ impl<T> Replicas<T> {
         self.next = (self.next + 1) % self.all.len();
     }
 
-    /// Drops the requests that still wait, and whose owners have gone.
+    /// Drops the waiting requests whose owners have disconnected.
     pub fn drop_unwanted(&mut self, has_gone: impl Fn(&T) -> bool) {
         for replica in &mut self.all {
             replica.batch.drop_unwanted(&has_gone);
@@ -63,12 +63,12 @@ impl<T> Replicas<T> {
         self.all.iter().filter_map(|replica| replica.wake).min()
     }
 
-    /// Advances each replica that is due. `tell` returns false for an owner who has gone.
-    pub fn advance(&mut self, now: Nanos, mut tell: impl FnMut(&T, Advance) -> bool) {
+    /// Advances each replica that is due. `report` returns false for an owner that has disconnected.
+    pub fn advance(&mut self, now: Nanos, mut report: impl FnMut(&T, Advance) -> bool) {
         let age = self.age_at_start + now.saturating_sub(self.started.unwrap_or(now));
         for replica in &mut self.all {
             if replica.wake.is_some_and(|wake| wake <= now) {
-                replica.wake = replica.batch.advance(now, age, &mut tell);
+                replica.wake = replica.batch.advance(now, age, &mut report);
             }
         }
     }

@@ -22,7 +22,7 @@ const WORDS: [&str; 16] = [
 
 /// Where a request came from.
 pub struct Caller {
-    /// Its `x-request-id`.
+    /// The request's `x-request-id`.
     pub id: String,
     pub received: Nanos,
     pub wire: Rc<Wire>,
@@ -54,7 +54,7 @@ impl ReplyBody {
         (0..tokens).map(|_| *self.words.pick(&WORDS)).collect()
     }
 
-    /// The events of one step. vLLM sends one for the step, and llama.cpp one for each token.
+    /// The events of one step. vLLM sends one event per step, and llama.cpp sends one event per token.
     fn step(&mut self, before: u32) -> String {
         let produced = self.state.progress.produced;
         let mut events = if before == 0 { self.format.opening(&self.state) } else { String::new() };
@@ -72,7 +72,7 @@ impl ReplyBody {
         events
     }
 
-    /// Drawn again, so that no stream has to keep it.
+    /// The reply's text so far. It is generated again from the seed, so that no stream has to store it.
     fn whole_text(&self) -> String {
         let mut words = Random::new(self.state.seed, "words", 0);
         (0..self.state.progress.produced).map(|_| *words.pick(&WORDS)).collect()

@@ -20,7 +20,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 const LARGEST_REQUEST: usize = 256 << 20;
-/// The tokens in a reply that ends by itself. Any range would do that lets replies differ.
+/// The range of token counts for a reply that ends by itself. Any range works if it lets replies differ in
+/// length.
 const NATURAL_LENGTHS: Range<u64> = 32..128;
 
 type HttpReply = Response<Either<Full<Bytes>, ReplyBody>>;
@@ -107,7 +108,7 @@ fn complete(
         return error(StatusCode::BAD_REQUEST, "The body must be JSON with messages or a prompt.");
     };
     let input_tokens = tokens.len() as u32;
-    let Some(room @ 1..) = settings.context.checked_sub(input_tokens) else {
+    let Some(context_left @ 1..) = settings.context.checked_sub(input_tokens) else {
         let message = format!(
             "The maximum context length is {} tokens, and the prompt has {input_tokens}.",
             settings.context
@@ -118,7 +119,7 @@ fn complete(
         return error(StatusCode::TOO_MANY_REQUESTS, "The queue is full.");
     }
     let seed = prompt::fold(0, &tokens);
-    let limit = format.limit(body).unwrap_or(u64::MAX).clamp(1, room.into());
+    let limit = format.limit(body).unwrap_or(u64::MAX).clamp(1, context_left.into());
     let Range { start, end } = NATURAL_LENGTHS;
     let random = &mut Random::new(seed, "length", 0);
     let usual = start + random.below(end - start);

@@ -6,7 +6,7 @@ use crate::model::{length, numeral};
 use clap::{Parser, value_parser};
 use std::path::PathBuf;
 
-/// In tokens: enough for a thousand streams with a million each.
+/// The largest KV cache, in tokens. It is enough for a thousand streams with a million tokens each.
 const LARGEST_KV_CACHE: u32 = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

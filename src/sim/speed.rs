@@ -43,7 +43,7 @@ impl FromStr for Slowdown {
 }
 
 impl Speed {
-    /// How many times as long work takes, if it starts at this age of the engine.
+    /// The slow-down factor for work that starts at this age of the engine.
     pub fn factor(&self, age: Nanos) -> f64 {
         let age = self.slowdown_every.map_or(age, |period| age % period.0);
         let mut segments = self.slowdown.iter().tuple_windows();

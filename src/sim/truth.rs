@@ -14,7 +14,7 @@ pub struct Entry {
     /// The request's `x-request-id`.
     pub id: String,
     pub received: Nanos,
-    /// One for each token event.
+    /// The write time of each token event.
     pub writes: Vec<WriteMark>,
 }
 
@@ -23,7 +23,7 @@ pub struct Entry {
 pub struct Line {
     pub id: String,
     received_ns: Nanos,
-    /// From the request's receipt.
+    /// The time of each token event, relative to when the request was received.
     pub events_ns: Vec<Nanos>,
 }
 
@@ -55,7 +55,7 @@ impl Truth {
     }
 
     pub fn add(&self, entry: Entry) {
-        // If the file cannot be written, it ends there and the serving goes on.
+        // If the file cannot be written, the file ends there and the simulator keeps serving.
         let _ = self.0.send(entry);
     }
 }

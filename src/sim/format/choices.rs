@@ -42,7 +42,7 @@ impl Format for Choices {
             (true, false) => usage(state),
             (true, true) => timings(state, count),
         };
-        // llama.cpp gives the finish reason an event of its own.
+        // llama.cpp sends the finish reason in a separate event.
         let finish =
             if state.is_finished() && !state.is_llama { finish_reason(state) } else { "null" };
         self.event(state, &self.choice(state, text, finish), &counts)
@@ -113,7 +113,7 @@ fn usage(state: &State) -> String {
     )
 }
 
-/// Empty on vLLM.
+/// llama.cpp's `timings` member. It is empty for the vLLM dialect.
 fn timings(state: &State, produced: u32) -> String {
     if !state.is_llama {
         return String::new();

@@ -9,7 +9,7 @@ pub struct State {
     pub is_streamed: bool,
     pub wants_usage: bool,
     pub wants_running_counts: bool,
-    /// It is the reply's id, and fixes its words.
+    /// The reply's id, which also determines its words.
     pub seed: u64,
     pub created: i64,
     pub input_tokens: u32,
@@ -24,24 +24,24 @@ impl State {
     }
 }
 
-/// Texts are already in JSON's escapes.
+/// One API's wire format. Every text argument is already JSON-escaped.
 pub trait Format {
     /// The tokens of a request's prompt, if it has one.
     fn prompt(&self, request: &Value) -> Option<Vec<u32>>;
     fn limit(&self, request: &Value) -> Option<u64>;
-    /// Whether the reply must go on to its limit.
+    /// Whether the reply must continue to its limit.
     fn is_forced(&self, request: &Value, is_llama: bool) -> bool;
 
     /// The events before the first token.
     fn opening(&self, state: &State) -> String;
-    /// The event with the text of some tokens, the last of which is number `count`.
+    /// The event that carries the text of some tokens. `count` is the number of the last of these tokens.
     fn tokens(&self, state: &State, text: &str, count: u32) -> String;
     fn ending(&self, state: &State, whole_text: &dyn Fn() -> String) -> String;
     /// A reply that is not streamed.
     fn whole(&self, state: &State, text: &str) -> String;
 }
 
-/// An event with its type in both places. `fields` is empty, or starts with a comma.
+/// An event with its type in both the `event:` line and the JSON. `fields` is empty, or starts with a comma.
 pub(super) fn typed_event(kind: &str, fields: &str) -> String {
     format!("event: {kind}\ndata: {{\"type\":\"{kind}\"{fields}}}\n\n")
 }

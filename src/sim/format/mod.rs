@@ -1,4 +1,4 @@
-//! Each API's requests and replies, as vLLM and llama.cpp have them.
+//! Each API's requests and replies, in the formats of vLLM and llama.cpp.
 
 mod choices;
 mod definition;
