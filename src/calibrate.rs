@@ -1,4 +1,5 @@
-//! Calibration: ordinary runs against a simulator in another process, checked against its record.
+//! Calibration: ordinary runs against a simulator in another process. The results are compared with the
+//! simulator's own record.
 
 use crate::analysis::accuracy::{Calibration, Errors, Stage};
 use crate::campaign::{self, Destination};
@@ -21,12 +22,12 @@ use clap::FromArgMatches;
 use std::collections::HashMap;
 use std::path::Path;
 
-/// Short enough for every stage to fit in the time that calibration may take.
+/// The duration of one stage. It is short enough for all stages to fit in calibration's time limit.
 const STAGE_TIME: &str = "2s";
-/// No stage begins after this long, so that a slow host too has its answer within 30 s.
+/// No stage starts after this long, so that even a slow host has its result within 30 s.
 const LATEST_STAGE: Nanos = 24 * SECOND;
 
-/// Loads like those of real servers. Every one is tried.
+/// Loads like the loads on real servers. A fault in one of them does not end the calibration.
 const USUAL_LOADS: [StageLoad; 6] = [
     StageLoad::closed(1, 10.0),
     StageLoad::closed(32, 10.0),
@@ -36,7 +37,7 @@ const USUAL_LOADS: [StageLoad; 6] = [
     StageLoad { converses: true, ..StageLoad::closed(64, 10.0) },
 ];
 
-/// Then the event rate doubles, until the client or the simulator gives out.
+/// After the usual loads, the event rate doubles until the client or the simulator cannot keep up.
 const CLIMB: [StageLoad; 5] = [
     StageLoad::closed(256, 5.0),
     StageLoad::closed(256, 2.5),
@@ -45,21 +46,22 @@ const CLIMB: [StageLoad; 5] = [
     StageLoad::closed(256, 0.3125),
 ];
 
-/// The simulator has given out when its steps take this many times as long as they should.
+/// The simulator is overloaded when its steps take more than this many times their configured time.
 const MOST_SLOWDOWN: f64 = 1.5;
 
 /// Replies last about this long, so that most of them end within the stage.
 const REPLY_MS: f64 = 640.0;
-/// Whatever the step, a reply's length stays within these.
+/// A reply's length stays between these limits, whatever the step time is.
 const FEWEST_REPLY_TOKENS: f64 = 24.0;
 const MOST_REPLY_TOKENS: f64 = 512.0;
 
-/// Conversations like an agent's. Their replies are short, so that they get long within the stage.
+/// Conversations like an agent's. Their replies are short, so that the conversations grow long within the
+/// stage.
 const CONVERSATIONS: &str = "--turns 8 --input-tokens 16k --output-tokens 16 --warmup 0";
 
-/// What one stage asks of the client and the simulator.
+/// The load that one stage puts on the client and the simulator.
 struct StageLoad {
-    /// Requests a second. None for a closed loop, which keeps every slot busy.
+    /// Requests per second. None for a closed loop, which keeps every slot busy.
     rate: Option<u32>,
     /// The streams that the simulator runs at once.
     slots: u32,
@@ -68,7 +70,7 @@ struct StageLoad {
     converses: bool,
 }
 
-/// The stages say for themselves what they are doing.
+/// Discards a run's progress, because calibration reports each stage itself.
 struct Quiet;
 
 impl Progress for Quiet {
@@ -79,7 +81,7 @@ impl Progress for Quiet {
     fn cell_ends(&self, _: &CellResult) {}
 }
 
-/// Gives None if it was interrupted.
+/// Runs the calibration. Returns None if it was interrupted.
 pub fn run(
     cpus: Option<&Cpus>,
     interrupt: &Interrupt,
@@ -97,7 +99,7 @@ pub fn run(
             load.step_ms
         ));
         let mut stage = measure(load, cpus, interrupt);
-        // A real limit shows again, and a passing disturbance does not.
+        // Repeat a stage that had faults. A real limit appears again, and a temporary disturbance does not.
         let is_inconclusive = stage.as_ref().is_ok_and(|first| !first.faults.is_empty());
         if is_inconclusive && clock::now() < deadline {
             stage = measure(load, cpus, interrupt);
@@ -108,9 +110,9 @@ pub fn run(
         let stage = stage?;
         let is_climbing = number >= USUAL_LOADS.len();
         let has_slowed = stage.step_ms.is_some_and(|step| step > MOST_SLOWDOWN * load.step_ms);
-        let gave_out = has_slowed || !stage.faults.is_empty();
+        let is_overloaded = has_slowed || !stage.faults.is_empty();
         stages.push(stage);
-        if is_climbing && gave_out {
+        if is_climbing && is_overloaded {
             break;
         }
     }
@@ -156,7 +158,8 @@ impl StageLoad {
     fn flags(&self) -> String {
         match self.rate {
             Some(rate) => format!("--rate {rate} --warmup 0"),
-            // It keeps its usual warm-up, or it would move in waves that no real run has.
+            // A closed loop keeps its usual warm-up. Otherwise its requests would move in waves that no real
+            // run has.
             None => format!("-c {}", self.slots),
         }
     }
@@ -178,7 +181,7 @@ impl StageLoad {
         Ok(settings)
     }
 
-    /// It records at `truth_path` when it sent each event.
+    /// The launch of a simulator that records in `truth_path` when it sent each event.
     fn simulator(&self, truth_path: &Path) -> Result<Launch> {
         let Self { slots, step_ms, .. } = self;
         let words = format!(

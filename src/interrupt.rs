@@ -1,4 +1,4 @@
-//! Ctrl-C, SIGTERM and SIGHUP, as a flag that long waits look at.
+//! Ctrl-C, SIGTERM and SIGHUP, as a flag that long waits check.
 
 use crate::sys::process;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -9,14 +9,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-/// What a shell gives for a process that Ctrl-C ended: 128 plus the number of SIGINT.
+/// The exit code that a shell reports for a process that Ctrl-C ended: 128 plus the number of SIGINT.
 pub const EXIT_CODE: u8 = 130;
 
-/// `timeout` and other wrappers send one signal twice, but closer together than a person can.
-const ECHO: Duration = Duration::from_millis(100);
+/// A signal that is repeated within this time counts once. `timeout` and other wrappers send one signal
+/// twice, faster than a person can.
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(100);
 
-/// A task that waits for the flag looks at it this often.
-const LOOK_EVERY: Duration = Duration::from_millis(25);
+/// A task that waits for the flag checks it this often.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Default)]
 pub struct Interrupt(Arc<AtomicBool>);
@@ -26,9 +27,9 @@ impl Interrupt {
     pub fn on_signals() -> std::io::Result<Self> {
         let interrupt = Self::default();
         let (signalled, signals) = std::io::pipe()?;
-        let is_second = raised_after_echoes(signalled)?;
+        let is_second = raised_after_duplicates(signalled)?;
         for signal in [SIGINT, SIGTERM, SIGHUP] {
-            // Whoever started this process, such as `nohup`, meant it to outlive the signal.
+            // The program that started this process, such as `nohup`, wants it to survive the signal.
             if process::ignores(signal) {
                 continue;
             }
@@ -38,7 +39,7 @@ impl Interrupt {
             flag::register(signal, interrupt.0.clone())?;
             pipe::register(signal, signals.try_clone()?)?;
         }
-        // With this one handled, a file size limit is a write error instead of sudden death.
+        // With SIGXFSZ handled, a file size limit causes a write error instead of killing the process.
         flag::register(SIGXFSZ, Arc::default())?;
         Ok(interrupt)
     }
@@ -53,18 +54,18 @@ impl Interrupt {
 
     pub async fn raised(&self) {
         while !self.is_raised() {
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-/// A flag that is raised a moment after the first byte comes.
-fn raised_after_echoes(mut signalled: PipeReader) -> std::io::Result<Arc<AtomicBool>> {
+/// Returns a flag that is raised `DUPLICATE_WINDOW` after the first byte arrives on the pipe.
+fn raised_after_duplicates(mut signalled: PipeReader) -> std::io::Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
     let raised = flag.clone();
     std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
         while signalled.read_exact(&mut [0]).is_ok() {
-            std::thread::sleep(ECHO);
+            std::thread::sleep(DUPLICATE_WINDOW);
             raised.store(true, Ordering::Relaxed);
         }
     })?;

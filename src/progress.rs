@@ -5,31 +5,32 @@ use crate::model::cell::Cell;
 use crate::model::results::cell::CellResult;
 use crate::model::sample::Sample;
 
-/// As a cell begins, in seconds.
+/// The estimated time left when a cell begins, in seconds.
 #[derive(Clone, Copy)]
 pub struct TimeLeft {
     pub this_cell: f64,
     pub later_cells: f64,
 }
 
-/// How the cell in hand is getting on.
+/// The progress of the current cell.
 pub struct Snapshot<'a> {
     pub live: &'a Live,
     /// The latest readings of the engine and of the GPUs.
     pub readings: &'a Sample,
-    /// What the cell itself shows of how long it will go on.
+    /// The cell's own estimate of its remaining time. None if it has no estimate.
     pub seconds_left: Option<f64>,
-    /// How well its figures are known so far, if it is run to a precision.
+    /// The margin of error of the cell's figures so far. None unless the cell runs until it reaches a target
+    /// margin of error.
     pub margin_of_error: Option<f64>,
 }
 
-/// Hears how a run is getting on.
+/// Receives the progress of a run.
 pub trait Progress: Sync {
-    /// Something passing, such as a wait.
+    /// Shows a temporary message, such as a wait.
     fn status(&self, text: &str);
-    /// Something that the user should still see afterwards.
+    /// Shows a message that should stay visible afterwards.
     fn notice(&self, text: &str);
-    /// A search does not know how many cells there will be.
+    /// `of` is the total number of cells. It is None in a search, which does not know the total.
     fn cell_begins(&self, cell: &Cell, done: usize, of: Option<usize>, left: Option<TimeLeft>);
     fn tick(&self, snapshot: &Snapshot);
     fn cell_ends(&self, cell: &CellResult);

@@ -1,7 +1,7 @@
 //! Seeded randomness that is the same on every platform and in every release.
 //!
-//! Each use has its own stream, keyed by purpose, so that changing the rate leaves the prompts
-//! alone. The samplers use `libm`, whose results do not depend on the system's C library.
+//! Each use has its own stream, keyed by purpose, so that changing the rate does not change the prompts. The
+//! samplers use `libm`, whose results do not depend on the system's C library.
 
 use crate::model::length::Length;
 use rand_pcg::Pcg64Mcg;
